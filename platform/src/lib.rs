@@ -1,0 +1,7 @@
+//! A [`Policy`] goes in, a running jail comes out.
+
+mod error;
+mod policy;
+
+pub use error::Error;
+pub use policy::{AbsPath, Access, Network, Policy, Rule, Source, TEMP_FOLDERS, Verdict};

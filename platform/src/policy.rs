@@ -1,0 +1,211 @@
+//! What a jail may see and do. Every backend is built from this one description.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::ops::Deref;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Component, Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use crate::Error;
+
+/// An absolute path with no `..` in it, so that comparing components compares places.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(try_from = "std::ffi::OsString", into = "std::ffi::OsString")]
+pub struct AbsPath(PathBuf);
+
+impl AbsPath {
+    pub fn new(path: impl AsRef<Path>) -> Result<Self, Error> {
+        let path = path.as_ref();
+        let plain = path.is_absolute()
+            && !path.components().any(|part| part == Component::ParentDir)
+            && !path.as_os_str().as_bytes().contains(&0);
+        if plain { Ok(Self(path.components().collect())) } else { Err(Error::NotAbsolute(path.into())) }
+    }
+
+    fn depth(&self) -> usize {
+        self.0.components().count()
+    }
+}
+
+impl Deref for AbsPath {
+    type Target = Path;
+
+    fn deref(&self) -> &Path {
+        &self.0
+    }
+}
+
+impl AsRef<Path> for AbsPath {
+    fn as_ref(&self) -> &Path {
+        &self.0
+    }
+}
+
+impl TryFrom<std::ffi::OsString> for AbsPath {
+    type Error = Error;
+
+    fn try_from(path: std::ffi::OsString) -> Result<Self, Error> {
+        Self::new(path)
+    }
+}
+
+impl From<AbsPath> for std::ffi::OsString {
+    fn from(path: AbsPath) -> Self {
+        path.0.into()
+    }
+}
+
+/// What a rule says of its path and everything below it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Access {
+    /// May be read and executed.
+    Read,
+    /// May be read, executed and changed.
+    Write,
+    /// A device that may be opened for reading and writing.
+    Device,
+    /// Cannot be read or changed, unless a deeper rule grants it again.
+    Hidden,
+    /// Cannot be changed, unless a deeper rule grants it again.
+    ReadOnly,
+    /// This folder cannot be renamed, replaced or removed. Its contents are not affected.
+    Pinned,
+    /// Reads as the given file, and cannot be changed.
+    StandIn(AbsPath),
+}
+
+impl Access {
+    pub fn is_grant(&self) -> bool {
+        matches!(self, Self::Read | Self::Write | Self::Device)
+    }
+}
+
+/// Where a rule came from, in the words that the user is shown.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Source {
+    BuiltIn(String),
+    Profile(String),
+    Setting(String),
+    Flag(String),
+}
+
+impl fmt::Display for Source {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::BuiltIn(what) | Self::Flag(what) => out.write_str(what),
+            Self::Profile(name) => write!(out, "profile {name}"),
+            Self::Setting(key) => write!(out, "setting {key}"),
+        }
+    }
+}
+
+/// The path has no symlink in it, except that a limit may name a symlink itself.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Rule {
+    pub path: AbsPath,
+    pub access: Access,
+    pub source: Source,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Network {
+    /// Only the jail's own servers and sockets.
+    #[default]
+    Off,
+    /// IP as on the host. The host's unix sockets stay out of reach.
+    On,
+}
+
+/// Folders that programs expect to write in. The jail's files there end with the jail.
+pub const TEMP_FOLDERS: [&str; 3] = ["/tmp", "/var/tmp", "/dev/shm"];
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Policy {
+    /// What no rule grants is hidden. The order does not matter.
+    pub rules: Vec<Rule>,
+    /// Symlinks on the way to granted paths, such as `/bin`, and their targets.
+    #[serde(with = "pairs")]
+    pub links: BTreeMap<AbsPath, AbsPath>,
+    pub network: Network,
+    /// Root keeps the two capabilities that it needs to write another account's checkout.
+    pub override_ownership: bool,
+}
+
+/// An answer, with the rule that decided it. `None` means that no rule covers the path.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Verdict<'a> {
+    Allowed(&'a Rule),
+    Denied(Option<&'a Rule>),
+}
+
+impl Verdict<'_> {
+    pub fn is_allowed(self) -> bool {
+        matches!(self, Self::Allowed(_))
+    }
+}
+
+impl Rule {
+    /// Limits ignore letter case, because on some file systems `.GIT` opens `.git`.
+    fn covers(&self, path: &Path) -> bool {
+        let (own, path) = (self.path.as_os_str().as_bytes(), path.as_os_str().as_bytes());
+        let Some((head, rest)) = path.split_at_checked(own.len()) else { return false };
+        let same = if self.access.is_grant() { head == own } else { head.eq_ignore_ascii_case(own) };
+        same && (own == b"/" || matches!(rest.first(), None | Some(b'/')))
+    }
+}
+
+impl Policy {
+    /// `path` must be absolute and resolved, as for every question below.
+    pub fn can_read(&self, path: &Path) -> Verdict<'_> {
+        match self.deepest(path, |access| !matches!(access, Access::ReadOnly | Access::Pinned)) {
+            Some(rule) if rule.access != Access::Hidden => Verdict::Allowed(rule),
+            rule => Verdict::Denied(rule),
+        }
+    }
+
+    /// A `Read` rule takes nothing away from a `Write` rule above it.
+    pub fn can_write(&self, path: &Path) -> Verdict<'_> {
+        match self.deepest(path, |access| !matches!(access, Access::Read | Access::Device | Access::Pinned)) {
+            Some(rule) if rule.access == Access::Write => Verdict::Allowed(rule),
+            Some(rule) => Verdict::Denied(Some(rule)),
+            None => Verdict::Denied(self.deepest(path, Access::is_grant)),
+        }
+    }
+
+    /// The deepest rule of the given kinds that covers `path`. At equal depth a limit wins, and
+    /// among limits the one that shows least.
+    fn deepest(&self, path: &Path, kinds: fn(&Access) -> bool) -> Option<&Rule> {
+        let covering = self.rules.iter().filter(|rule| kinds(&rule.access) && rule.covers(path));
+        covering.max_by_key(|rule| {
+            let rank = match rule.access {
+                Access::Read => 0,
+                Access::Device => 1,
+                Access::Write => 2,
+                Access::Pinned | Access::ReadOnly => 3,
+                Access::StandIn(_) => 4,
+                Access::Hidden => 5,
+            };
+            (rule.path.depth(), rank)
+        })
+    }
+}
+
+/// JSON has only text for keys, and a path need not be text.
+mod pairs {
+    use std::collections::BTreeMap;
+
+    use serde::{Deserialize, Deserializer, Serializer};
+
+    use super::AbsPath;
+
+    pub fn serialize<S: Serializer>(map: &BTreeMap<AbsPath, AbsPath>, out: S) -> Result<S::Ok, S::Error> {
+        out.collect_seq(map)
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(input: D) -> Result<BTreeMap<AbsPath, AbsPath>, D::Error> {
+        Ok(Vec::deserialize(input)?.into_iter().collect())
+    }
+}

@@ -1,0 +1,3 @@
+//! The inside of the `autohand` binary. It is a library only so that fuzz targets can reach it.
+
+#![forbid(unsafe_code)]
