@@ -1,3 +1,6 @@
 //! The inside of the `autohand` binary. It is a library only so that fuzz targets can reach it.
 
 #![forbid(unsafe_code)]
+
+pub mod broker;
+pub mod host;

@@ -1,0 +1,25 @@
+//! The mechanisms that can enforce a policy.
+
+use std::fmt;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Backend {
+    Bubblewrap,
+    Landlock,
+    Seatbelt,
+}
+
+impl Backend {
+    /// The backends of this operating system, best first.
+    pub const NATIVE: &[Self] = &[Self::Bubblewrap, Self::Landlock];
+}
+
+impl fmt::Display for Backend {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(match self {
+            Self::Bubblewrap => "bubblewrap",
+            Self::Landlock => "landlock",
+            Self::Seatbelt => "seatbelt",
+        })
+    }
+}

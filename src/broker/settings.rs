@@ -1,0 +1,134 @@
+//! What the user asked of the sandbox: the `sandbox` settings and the flags that go with them.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use autohand_sandbox::{Backend, Network};
+use serde::Deserialize;
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct SandboxSettings {
+    pub enabled: bool,
+    pub fail_if_unavailable: bool,
+    pub backend: BackendChoice,
+    /// `None` chooses those that fit the project and `PATH`.
+    pub profiles: Option<Vec<String>>,
+    pub filesystem: Filesystem,
+    pub credentials: Credentials,
+    pub env: BTreeMap<String, String>,
+    pub pass_env: Vec<String>,
+    pub network: NetworkSettings,
+    pub devices: Vec<String>,
+    pub excluded_commands: Vec<String>,
+    pub allow_unsandboxed_commands: bool,
+}
+
+impl Default for SandboxSettings {
+    fn default() -> Self {
+        Self {
+            enabled: true,
+            fail_if_unavailable: true,
+            backend: BackendChoice::Auto,
+            profiles: None,
+            filesystem: Filesystem::default(),
+            credentials: Credentials::default(),
+            env: BTreeMap::new(),
+            pass_env: Vec::new(),
+            network: NetworkSettings::default(),
+            devices: Vec::new(),
+            excluded_commands: Vec::new(),
+            allow_unsandboxed_commands: true,
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct Filesystem {
+    pub allow_write: Vec<String>,
+    pub allow_read: Vec<String>,
+    pub deny_read: Vec<String>,
+    pub deny_write: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct Credentials {
+    pub files: Vec<String>,
+    pub env_vars: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct NetworkSettings {
+    pub mode: NetworkMode,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum NetworkMode {
+    #[default]
+    Off,
+    On,
+}
+
+impl From<NetworkMode> for Network {
+    fn from(mode: NetworkMode) -> Self {
+        match mode {
+            NetworkMode::Off => Self::Off,
+            NetworkMode::On => Self::On,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum BackendChoice {
+    Auto,
+    Bubblewrap,
+    Landlock,
+    Seatbelt,
+}
+
+impl BackendChoice {
+    /// The backends to try, best first.
+    pub fn candidates(self) -> &'static [Backend] {
+        match self {
+            Self::Auto => Backend::NATIVE,
+            Self::Bubblewrap => &[Backend::Bubblewrap],
+            Self::Landlock => &[Backend::Landlock],
+            Self::Seatbelt => &[Backend::Seatbelt],
+        }
+    }
+}
+
+/// The flags of the agent and of every `sandbox` subcommand.
+#[derive(Clone, Debug, Default, clap::Args)]
+#[command(next_help_heading = "Sandbox")]
+pub struct SandboxFlags {
+    /// The workspace [default: the enclosing repository, else the current folder]
+    #[arg(long, value_name = "DIR")]
+    pub path: Option<PathBuf>,
+    /// Another folder that the jail may write
+    #[arg(long, value_name = "DIR")]
+    pub add_dir: Vec<PathBuf>,
+    /// Another file or folder that the jail may read
+    #[arg(long, value_name = "PATH")]
+    pub allow_read: Vec<PathBuf>,
+    /// A variable to pass into the jail
+    #[arg(long, value_name = "NAME")]
+    pub pass_env: Vec<String>,
+    /// What enforces the jail [default: auto]
+    #[arg(long, value_name = "BACKEND", ignore_case = true)]
+    pub sandbox_backend: Option<BackendChoice>,
+    /// What the jail can reach [default: off]
+    #[arg(long, value_name = "MODE", ignore_case = true)]
+    pub sandbox_network: Option<NetworkMode>,
+    /// A toolchain profile to add
+    #[arg(long, value_name = "NAME|FILE")]
+    pub sandbox_profile: Vec<String>,
+    /// The config file [default: config.json, .yaml, .yml or .toml in ~/.autohand]
+    #[arg(long, value_name = "FILE")]
+    pub config: Option<PathBuf>,
+}
