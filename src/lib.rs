@@ -3,5 +3,10 @@
 #![forbid(unsafe_code)]
 
 pub mod broker;
+pub mod config;
 pub mod host;
+pub mod permissions;
+pub mod provider;
 pub mod scrub;
+pub mod shell;
+pub mod tools;

@@ -1,0 +1,160 @@
+//! JSON, YAML and TOML, each read into the same tree.
+
+use std::collections::BTreeSet;
+use std::fmt;
+use std::path::Path;
+
+use anyhow::bail;
+use serde::de::{self, DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor};
+use serde_json::Value;
+
+use super::explain;
+
+#[derive(Clone, Copy, Debug)]
+pub enum Format {
+    Json,
+    Yaml,
+    Toml,
+}
+
+/// What is wrong with a file. It quotes none of the file's values, since one may be a key.
+#[derive(Debug)]
+pub struct Fault {
+    pub line: Option<usize>,
+    pub message: String,
+}
+
+impl Format {
+    pub fn of(path: &Path) -> anyhow::Result<Self> {
+        match path.extension().unwrap_or_default().to_ascii_lowercase().to_str() {
+            Some("json") => Ok(Self::Json),
+            Some("yaml" | "yml") => Ok(Self::Yaml),
+            Some("toml") => Ok(Self::Toml),
+            _ => bail!("{}: a config file's name must end in .json, .yaml, .yml or .toml", path.display()),
+        }
+    }
+
+    pub fn parse(self, text: &str) -> Result<Value, Fault> {
+        match self {
+            Self::Json => {
+                // Unlike the other two, JSON's parser lets a repeated key silently replace the first.
+                self.walk(text, None)?;
+                serde_json::from_str(text).map_err(json_fault)
+            }
+            Self::Yaml => serde_saphyr::from_str(text).map_err(yaml_fault),
+            Self::Toml => toml::from_str(text).map_err(|error| toml_fault(text, &error)),
+        }
+    }
+
+    /// The line of the value at `path`. Parsers report positions only for errors, so cause one there.
+    pub fn line_of(self, text: &str, path: &[String]) -> Option<usize> {
+        self.walk(text, Some(path)).err()?.line
+    }
+
+    fn walk(self, text: &str, target: Option<&[String]>) -> Result<(), Fault> {
+        let walk = Walk { target };
+        match self {
+            Self::Json => walk.deserialize(&mut serde_json::Deserializer::from_str(text)).map_err(json_fault),
+            Self::Yaml => serde_saphyr::with_deserializer_from_str(text, |input| walk.deserialize(input))
+                .map_err(yaml_fault),
+            Self::Toml => toml::Deserializer::parse(text)
+                .and_then(|input| walk.deserialize(input))
+                .map_err(|error| toml_fault(text, &error)),
+        }
+    }
+}
+
+fn json_fault(error: serde_json::Error) -> Fault {
+    Fault { line: Some(error.line()), message: explain::syntax("JSON", &error.to_string()) }
+}
+
+fn yaml_fault(error: serde_saphyr::Error) -> Fault {
+    let line = error.location().and_then(|location| location.line().try_into().ok());
+    let message = error.without_snippet().render_with_formatter(&serde_saphyr::UserMessageFormatter);
+    Fault { line, message: explain::syntax("YAML", &message) }
+}
+
+fn toml_fault(text: &str, error: &toml::de::Error) -> Fault {
+    let line =
+        error.span().map(|span| 1 + text.bytes().take(span.start).filter(|byte| *byte == b'\n').count());
+    Fault { line, message: explain::syntax("TOML", error.message()) }
+}
+
+/// Visits a whole document, and fails at a repeated key or on reaching its target.
+#[derive(Clone, Copy)]
+struct Walk<'a> {
+    /// The steps that remain, or `None` off the way there.
+    target: Option<&'a [String]>,
+}
+
+impl Walk<'_> {
+    fn below(self, step: &str) -> Self {
+        let on_the_way = self.target.and_then(<[_]>::split_first).filter(|(next, _)| *next == step);
+        Self { target: on_the_way.map(|(_, rest)| rest) }
+    }
+
+    fn arrive<E: de::Error>(self) -> Result<(), E> {
+        if self.target.is_some_and(<[_]>::is_empty) { Err(E::custom("here")) } else { Ok(()) }
+    }
+}
+
+impl<'de> DeserializeSeed<'de> for Walk<'_> {
+    type Value = ();
+
+    fn deserialize<D: Deserializer<'de>>(self, input: D) -> Result<(), D::Error> {
+        input.deserialize_any(self)
+    }
+}
+
+impl<'de> Visitor<'de> for Walk<'_> {
+    type Value = ();
+
+    fn expecting(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str("any value")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut table: A) -> Result<(), A::Error> {
+        self.arrive()?;
+        let mut seen = BTreeSet::new();
+        while let Some(key) = table.next_key::<String>()? {
+            if !seen.insert(key.clone()) {
+                return Err(de::Error::custom(format!("the key {} appears twice", explain::shown(&key))));
+            }
+            table.next_value_seed(self.below(&key))?;
+        }
+        Ok(())
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<(), A::Error> {
+        self.arrive()?;
+        let mut index = 0_usize;
+        while list.next_element_seed(self.below(&index.to_string()))?.is_some() {
+            index += 1;
+        }
+        Ok(())
+    }
+
+    fn visit_unit<E: de::Error>(self) -> Result<(), E> {
+        self.arrive()
+    }
+
+    fn visit_bool<E: de::Error>(self, _: bool) -> Result<(), E> {
+        self.arrive()
+    }
+
+    fn visit_i64<E: de::Error>(self, _: i64) -> Result<(), E> {
+        self.arrive()
+    }
+
+    fn visit_u64<E: de::Error>(self, _: u64) -> Result<(), E> {
+        self.arrive()
+    }
+
+    fn visit_f64<E: de::Error>(self, _: f64) -> Result<(), E> {
+        self.arrive()
+    }
+
+    fn visit_str<E: de::Error>(self, _: &str) -> Result<(), E> {
+        self.arrive()
+    }
+}

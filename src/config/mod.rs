@@ -1,0 +1,175 @@
+//! The user's config file: where it is, and what it may hold.
+
+mod explain;
+mod format;
+mod secret;
+mod sections;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, bail, ensure};
+use serde::Deserialize;
+use serde_json::Value;
+
+use self::format::{Fault, Format};
+pub use self::secret::{Secret, Secrets};
+pub use self::sections::{AgentSettings, NetworkSettings, ProviderSettings};
+use crate::broker::settings::SandboxSettings;
+use crate::host::Host;
+use crate::permissions::PermissionSettings;
+use crate::provider::Kind;
+
+/// Looked for in this order.
+const FILE_NAMES: [&str; 4] = ["config.yaml", "config.yml", "config.json", "config.toml"];
+const MAX_BYTES: u64 = 1 << 20;
+/// A misspelling of one of these would drop every restriction under it.
+const STRICT_SECTIONS: [&str; 2] = ["sandbox", "permissions"];
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, expecting = "a table of settings")]
+pub struct Config {
+    /// Checked only when a model is needed, so that `sandbox run` works whatever it says.
+    pub provider: Option<String>,
+    openrouter: Option<ProviderSettings>,
+    openai: Option<ProviderSettings>,
+    llmgateway: Option<ProviderSettings>,
+    llamacpp: Option<ProviderSettings>,
+    mlx: Option<ProviderSettings>,
+    pub agent: AgentSettings,
+    pub network: NetworkSettings,
+    pub permissions: PermissionSettings,
+    pub sandbox: SandboxSettings,
+    #[serde(flatten)]
+    unused: sections::Unused,
+    /// The file that was read, if there was one.
+    #[serde(skip)]
+    pub file: Option<PathBuf>,
+    /// What the user should hear about that file.
+    #[serde(skip)]
+    pub notices: Vec<String>,
+}
+
+/// Reads the file named by `explicit` or `AUTOHAND_CONFIG`, which must exist, or else the one in
+/// autohand's home, which need not.
+pub fn load(host: &Host, explicit: Option<&Path>) -> anyhow::Result<Config> {
+    let named = explicit.or(host.var("AUTOHAND_CONFIG").map(Path::new));
+    let candidates = match named {
+        Some(path) => vec![std::path::absolute(path).context("the config file's name is empty")?],
+        None => FILE_NAMES
+            .iter()
+            .map(|name| host.autohand_home.join(name))
+            .filter(|path| is_present(path))
+            .collect(),
+    };
+    let Some((path, shadowed)) = candidates.split_first() else { return Ok(Config::default()) };
+
+    let text = read(path).with_context(|| format!("cannot read the config file {}", path.display()))?;
+    let mut config = match parse(Format::of(path)?, &text) {
+        Ok(config) => config,
+        Err(Fault { line: Some(line), message }) => bail!("{}, line {line}: {message}", path.display()),
+        Err(Fault { line: None, message }) => bail!("{}: {message}", path.display()),
+    };
+
+    for other in shadowed {
+        config.notices.push(format!(
+            "{} is not read, because {} comes first",
+            other.display(),
+            path.display()
+        ));
+    }
+    let unused = config.unused_keys();
+    if !unused.is_empty() {
+        config.notices.push(format!("{}: these keys have no effect: {}", path.display(), unused.join(", ")));
+    }
+    config.file = Some(path.clone());
+    Ok(config)
+}
+
+/// A file that cannot be reached, or a link to nowhere, counts: reading it then fails loudly.
+fn is_present(path: &Path) -> bool {
+    !path.symlink_metadata().is_err_and(|error| error.kind() == std::io::ErrorKind::NotFound)
+}
+
+fn read(path: &Path) -> anyhow::Result<String> {
+    ensure!(path.metadata()?.is_file(), "it is not a regular file");
+    let mut bytes = Vec::new();
+    File::open(path)?.take(MAX_BYTES + 1).read_to_end(&mut bytes)?;
+    ensure!(bytes.len() as u64 <= MAX_BYTES, "it is larger than 1 MiB");
+    String::from_utf8(bytes).ok().context("it is not UTF-8 text; save it as UTF-8")
+}
+
+fn parse(format: Format, text: &str) -> Result<Config, Fault> {
+    let text = text.trim_start_matches('\u{feff}');
+    if text.trim().is_empty() {
+        return Ok(Config::default());
+    }
+    let mut tree = format.parse(text)?;
+    if tree.is_null() {
+        return Ok(Config::default());
+    }
+    drop_nulls(&mut tree);
+    let config: Config = serde_path_to_error::deserialize(&tree).map_err(|error| {
+        let path: Vec<String> = error.path().iter().map(explain::step).collect();
+        Fault { line: format.line_of(text, &path), message: explain::mismatch(&path, error.inner()) }
+    })?;
+    for key in config.unused.keys() {
+        let near = |section: &&str| strsim::damerau_levenshtein(&key.to_lowercase(), section) <= 2;
+        let dotted = |section: &&str| key.split_once('.').is_some_and(|(head, _)| head == *section);
+        if let Some(section) = STRICT_SECTIONS.into_iter().find(|section| near(section) || dotted(section)) {
+            let message = format!("unknown key `{}`; did you mean `{section}`?", explain::shown(key));
+            return Err(Fault { line: format.line_of(text, std::slice::from_ref(key)), message });
+        }
+    }
+    Ok(config)
+}
+
+/// A key with no value, as YAML has when everything below it is commented out, is not set.
+fn drop_nulls(value: &mut Value) {
+    if let Value::Object(table) = value {
+        table.retain(|_, value| !value.is_null());
+        table.values_mut().for_each(drop_nulls);
+    }
+}
+
+impl Config {
+    pub fn section(&self, provider: Kind) -> Option<&ProviderSettings> {
+        match provider {
+            Kind::OpenRouter => self.openrouter.as_ref(),
+            Kind::OpenAi => self.openai.as_ref(),
+            Kind::LlmGateway => self.llmgateway.as_ref(),
+            Kind::LlamaCpp => self.llamacpp.as_ref(),
+            Kind::Mlx => self.mlx.as_ref(),
+        }
+    }
+
+    /// Every model key that autohand could come to use, whichever provider this run takes.
+    pub fn secrets(&self, host: &Host) -> Secrets {
+        let keys_of = |provider: Kind| {
+            let section = self.section(provider);
+            let variables =
+                [section.and_then(|section| section.api_key_env.as_deref()), provider.key_variable()];
+            let in_environment =
+                variables.into_iter().flatten().filter_map(|name| Secret::from_variable(host, name));
+            in_environment.chain(section.and_then(|section| section.api_key.clone()))
+        };
+        Kind::ALL.into_iter().flat_map(keys_of).collect()
+    }
+
+    fn unused_keys(&self) -> Vec<String> {
+        let mut tables: BTreeMap<String, &sections::Unused> = BTreeMap::from([
+            (String::new(), &self.unused),
+            ("agent.".into(), &self.agent.unused),
+            ("network.".into(), &self.network.unused),
+        ]);
+        for provider in Kind::ALL {
+            tables.extend(self.section(provider).map(|section| (format!("{provider}."), &section.unused)));
+        }
+        let keys = tables.iter().flat_map(|(prefix, table)| table.keys().map(move |key| (prefix, key)));
+        keys.map(|(prefix, key)| format!("{prefix}{}", explain::shown(key))).collect()
+    }
+}

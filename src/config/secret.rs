@@ -1,0 +1,61 @@
+//! API keys, in a type that cannot be printed by accident.
+
+use std::fmt;
+
+use serde::Deserialize;
+
+use crate::host::Host;
+
+/// Local servers are given keys such as `none`. Hunting for those would mangle ordinary text.
+const SHORTEST_REAL_KEY: usize = 8;
+
+#[derive(Clone, PartialEq, Eq, Deserialize)]
+#[serde(from = "String")]
+pub struct Secret(String);
+
+impl Secret {
+    pub fn from_variable(host: &Host, name: &str) -> Option<Self> {
+        Some(Self::from(host.var(name)?.to_string_lossy().into_owned())).filter(|key| !key.is_empty())
+    }
+
+    pub fn expose(&self) -> &str {
+        &self.0
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+}
+
+impl From<String> for Secret {
+    /// A pasted key often brings a line ending along.
+    fn from(key: String) -> Self {
+        Self(key.trim().to_owned())
+    }
+}
+
+impl fmt::Debug for Secret {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str("Secret(..)")
+    }
+}
+
+/// The keys to keep out of environments and output.
+#[derive(Clone, Debug, Default)]
+pub struct Secrets(Vec<Secret>);
+
+impl Secrets {
+    pub fn values(&self) -> Vec<String> {
+        self.0.iter().map(|key| key.0.clone()).collect()
+    }
+
+    pub fn redact(&self, text: &str) -> String {
+        self.0.iter().fold(text.to_owned(), |text, key| text.replace(&key.0, "[API key hidden]"))
+    }
+}
+
+impl FromIterator<Secret> for Secrets {
+    fn from_iter<I: IntoIterator<Item = Secret>>(keys: I) -> Self {
+        Self(keys.into_iter().filter(|key| key.0.len() >= SHORTEST_REAL_KEY).collect())
+    }
+}

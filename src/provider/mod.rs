@@ -1,0 +1,5 @@
+//! Talking to a model.
+
+mod kind;
+
+pub use self::kind::Kind;

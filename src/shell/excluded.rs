@@ -1,0 +1,81 @@
+//! `sandbox.excludedCommands`: the lines that run outside the jail.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Context;
+
+use super::{CommandPattern, PlainLine, commands_in};
+
+#[derive(Debug, Default)]
+pub struct Excluded(Vec<CommandPattern>);
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Route {
+    Jail,
+    /// The line holds an excluded command but may not leave, for the given reason.
+    KeptInside(String),
+    /// The line to run outside. It is written afresh from the parsed words, so that whatever the
+    /// parser overlooked in the model's text is not there for the shell to find.
+    Outside(String),
+}
+
+impl Excluded {
+    pub fn new(patterns: &[String]) -> anyhow::Result<Self> {
+        let parse = |pattern: &String| {
+            let is_one_command = commands_in(pattern).is_some_and(|commands| commands.len() == 1);
+            CommandPattern::new(pattern).filter(|_| is_one_command).with_context(|| {
+                format!(
+                    "sandbox.excludedCommands: `{pattern}` is not a pattern for one command, like `docker *`"
+                )
+            })
+        };
+        patterns.iter().map(parse).collect::<Result<_, _>>().map(Self)
+    }
+
+    /// `find_program` looks a name up on `PATH`, leaving out the folders that the jail can write.
+    pub fn route(&self, line: &str, find_program: impl Fn(&str) -> Option<PathBuf>) -> Route {
+        if self.0.is_empty() || !commands_in(line).unwrap_or_default().iter().any(|words| self.lists(words)) {
+            return Route::Jail;
+        }
+        self.rebuild(line, find_program).map_or_else(Route::KeptInside, Route::Outside)
+    }
+
+    fn lists(&self, words: &[String]) -> bool {
+        self.0.iter().any(|pattern| pattern.matches(words))
+    }
+
+    fn rebuild(&self, line: &str, find_program: impl Fn(&str) -> Option<PathBuf>) -> Result<String, String> {
+        let plain = PlainLine::parse(line).filter(|plain| !plain.needs_more_than_words).ok_or(
+            "it has more than plain words: a substitution, variable, assignment, redirection, glob, `~`, \
+             comment or group. Write the excluded command with literal arguments, in a call of its own",
+        )?;
+        let mut rebuilt = Vec::new();
+        for command in &plain.commands {
+            let (name, arguments) = command.words.split_first().ok_or("it has an empty command")?;
+            if !self.lists(&command.words) {
+                return Err(format!(
+                    "its `{name}` command is not excluded. Split the line, and run the excluded command in a call \
+                     of its own"
+                ));
+            }
+            let program = trusted(name, &find_program).ok_or_else(|| {
+                format!("`{name}` is not on PATH outside the folders that the sandbox can write")
+            })?;
+            rebuilt.push(quote(&program));
+            rebuilt.extend(arguments.iter().map(|argument| quote(argument)));
+            rebuilt.extend(command.then.map(String::from));
+        }
+        Ok(rebuilt.join(" "))
+    }
+}
+
+/// A program given by path counts only if that is exactly where its name leads.
+fn trusted(name: &str, find_program: impl Fn(&str) -> Option<PathBuf>) -> Option<String> {
+    let found = find_program(name.rsplit('/').next()?)?;
+    let agrees = !name.contains('/') || found == Path::new(name);
+    found.to_str().filter(|_| agrees && found.is_absolute()).map(String::from)
+}
+
+fn quote(word: &str) -> String {
+    format!("'{}'", word.replace('\'', r"'\''"))
+}

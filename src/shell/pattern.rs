@@ -1,0 +1,32 @@
+//! Patterns such as `git push *`, in which `*` is the only special character.
+
+/// No word can hold this, so a space inside a word never passes for the gap between two.
+const WORD_GAP: &str = "\0";
+
+pub fn wildcard_matches(pattern: &str, text: &str) -> bool {
+    let mut pieces = pattern.split('*');
+    let Some(mut rest) = text.strip_prefix(pieces.next().unwrap_or_default()) else { return false };
+    let Some(last) = pieces.next_back() else { return rest.is_empty() };
+    for piece in pieces {
+        let Some((_, after)) = rest.split_once(piece) else { return false };
+        rest = after;
+    }
+    rest.ends_with(last)
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct CommandPattern(Vec<String>);
+
+impl CommandPattern {
+    /// `None` for a blank pattern or an unclosed quote.
+    pub fn new(pattern: &str) -> Option<Self> {
+        shlex::split(pattern).filter(|words| !words.is_empty() && !pattern.contains(WORD_GAP)).map(Self)
+    }
+
+    /// A final `*` also stands for no arguments at all.
+    pub fn matches(&self, words: &[String]) -> bool {
+        let command = words.join(WORD_GAP);
+        let matches = |pattern: &[String]| wildcard_matches(&pattern.join(WORD_GAP), &command);
+        matches(&self.0) || self.0.split_last().is_some_and(|(last, others)| last == "*" && matches(others))
+    }
+}

@@ -1,0 +1,169 @@
+use std::fs;
+use std::os::unix::fs::symlink;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use proptest::prelude::*;
+use proptest::sample::select;
+use proptest::strategy::ValueTree;
+use proptest::test_runner::TestRunner;
+
+use super::*;
+
+fn route(line: &str) -> Route {
+    let excluded = Excluded::new(&["docker *".into(), "git push *".into(), "gone *".into()]).unwrap();
+    excluded.route(line, |name| (name != "gone").then(|| Path::new("/usr/bin").join(name)))
+}
+
+#[test]
+fn listed_commands_leave_with_absolute_programs_and_quoted_words() {
+    let cases = [
+        ("docker", "'/usr/bin/docker'"),
+        ("docker ps -a", "'/usr/bin/docker' 'ps' '-a'"),
+        ("d'ock'er run \\\n  -e A=\"it's\" '$(x)'", r"'/usr/bin/docker' 'run' '-e' 'A=it'\''s' '$(x)'"),
+        (
+            "docker ps && git push\ndocker",
+            "'/usr/bin/docker' 'ps' && '/usr/bin/git' 'push' ; '/usr/bin/docker'",
+        ),
+    ];
+    for (line, expected) in cases {
+        assert_eq!(route(line), Route::Outside(expected.into()));
+    }
+}
+
+#[test]
+fn a_listed_command_takes_nothing_else_along() {
+    let lines = [
+        "touch x && docker ps",
+        "docker ps; touch x",
+        "docker ps\ntouch x",
+        "docker ps | sh",
+        "docker ps & touch x",
+        "docker $(touch x)",
+        "docker \"`touch x`\"",
+        "docker <(touch x)",
+        "docker ps > ~/.bashrc",
+        "docker ps 2>&1",
+        "docker $HOME",
+        "docker *",
+        "docker {a,b}",
+        "PATH=. docker ps",
+        "(docker ps)",
+        "docker() { touch x; }; docker ps",
+        "git push; git config core.pager x",
+        "gone away",
+    ];
+    for line in lines {
+        assert!(matches!(route(line), Route::KeptInside(_)), "{line}");
+    }
+}
+
+#[test]
+fn lookalikes_are_not_listed() {
+    for line in ["./docker ps", "dockerd", "'docker ps'", "git 'push x'", "echo docker ps", "docker 'ps", ""]
+    {
+        assert_eq!(route(line), Route::Jail, "{line}");
+    }
+}
+
+#[test]
+fn a_program_given_by_path_must_be_the_trusted_one() {
+    let excluded = Excluded::new(&["*/docker *".into()]).unwrap();
+    let route = |line| excluded.route(line, |name| Some(Path::new("/usr/bin").join(name)));
+    assert!(matches!(route("/usr/bin/docker ps"), Route::Outside(_)));
+    assert!(matches!(route("./docker ps"), Route::KeptInside(_)));
+}
+
+#[test]
+fn malformed_patterns_are_refused() {
+    for pattern in ["", "docker 'x", "a && b"] {
+        assert!(Excluded::new(&[pattern.into()]).is_err(), "{pattern}");
+    }
+}
+
+#[test]
+fn the_survey_finds_nested_commands_and_displaced_arguments() {
+    let commands = commands_in("for f in $(ls); do A=1 'r'm >log -rf \"$f\"; done").unwrap();
+    assert_eq!(commands, [vec!["ls"], vec!["rm", "-rf", "$f"]]);
+}
+
+#[test]
+fn deep_nesting_does_not_exhaust_the_stack() {
+    let line = format!("{}docker ps{}", "( ".repeat(20_000), " )".repeat(20_000));
+    assert!(!matches!(route(&line), Route::Outside(_)));
+}
+
+/// Two programs, `listed` and `other`, that record how they were called.
+struct Recorder {
+    folder: tempfile::TempDir,
+    bash: PathBuf,
+}
+
+impl Recorder {
+    fn new() -> Self {
+        let (folder, bash) = (tempfile::tempdir().unwrap(), which::which("bash").unwrap());
+        let script = folder.path().join("record");
+        let text = "#!/bin/sh\nrecord=${0##*/}; for word; do record=\"$record<$word>\"; done\n\
+                    printf '%s\\0' \"$record\" >>calls\n";
+        // Written by another process: a descriptor open in this one could leak into a fork made by
+        // another test, and the script would then be too busy to run.
+        let write = Command::new(&bash)
+            .args(["-c", r#"printf %s "$1" >"$0"; chmod +x "$0""#])
+            .arg(&script)
+            .arg(text)
+            .status();
+        assert!(write.unwrap().success());
+        for name in ["listed", "other"] {
+            symlink(&script, folder.path().join(name)).unwrap();
+        }
+        Self { folder, bash }
+    }
+
+    /// Sorted, since a pipeline's commands start in any order.
+    fn calls(&self, line: &str) -> Vec<String> {
+        let log = self.folder.path().join("calls");
+        fs::write(&log, "").unwrap();
+        let mut bash = Command::new(&self.bash);
+        bash.args(["-c", line]).env_clear().env("PATH", self.folder.path()).current_dir(self.folder.path());
+        let output = bash.stdin(Stdio::null()).output().unwrap();
+        assert_eq!(String::from_utf8_lossy(&output.stderr), "", "{line:?}");
+        let mut calls: Vec<_> =
+            fs::read_to_string(log).unwrap().split_terminator('\0').map(String::from).collect();
+        calls.sort();
+        calls
+    }
+}
+
+fn tricky_line() -> impl Strategy<Value = String> {
+    let ordinary =
+        select(&[" a", " -x", " 'b c'", " \"d\"", " && listed", "; listed", " | listed", "\nlisted"][..]);
+    #[rustfmt::skip]
+    let awkward = select(&[
+        "other", " other", "\nother", "; other", "listed", " ", "\t", "\n", "\r", "\u{b}", "\u{a0}", "\u{2028}",
+        "\\", "\\\n", " \\\n", "\\ ", "\\\\", "'", "\"", "''", "\"\"", "\\'", "\\\"", "`", "$", "$(", "$'", "${",
+        "(", ")", "{", "}", ",", "[", "]", "#", " #", "!", "&", "|", "||", ";", ";;", "<", ">", "<<", "=", "==",
+        "=~", "~", "*", "2", "-", "é", "$(other)", "`other`", "\"$(other)\"", "'$(other)'", "\"\\$(other)\"",
+    ][..]);
+    let pieces = prop::collection::vec(prop_oneof![3 => ordinary, 2 => awkward], 1..8);
+    pieces.prop_map(|pieces| format!("listed{}", pieces.concat()))
+}
+
+#[test]
+fn bash_agrees_that_every_line_sent_outside_holds_only_listed_commands() {
+    let (recorder, excluded) = (Recorder::new(), Excluded::new(&["listed *".into()]).unwrap());
+    let (mut runner, lines) = (TestRunner::deterministic(), tricky_line());
+    let mut sent_outside = 0;
+    for _ in 0..1500 {
+        let line = lines.new_tree(&mut runner).unwrap().current();
+        let route = excluded.route(&line, |name| Some(recorder.folder.path().join(name)));
+        let Route::Outside(rebuilt) = route else { continue };
+        sent_outside += 1;
+        let calls = recorder.calls(&line);
+        assert!(
+            calls.iter().all(|call| call == "listed" || call.starts_with("listed<")),
+            "{line:?}: {calls:?}"
+        );
+        assert_eq!(recorder.calls(&rebuilt), calls, "{line:?} became {rebuilt:?}");
+    }
+    assert!(sent_outside > 200, "only {sent_outside} lines were checked");
+}

@@ -1,0 +1,5 @@
+//! What the model can do.
+
+mod name;
+
+pub use self::name::Tool;
