@@ -6,6 +6,7 @@ pub mod broker;
 pub mod config;
 pub mod host;
 pub mod permissions;
+pub mod profiles;
 pub mod provider;
 pub mod scrub;
 pub mod shell;

@@ -74,6 +74,30 @@ pub fn clean_value(name: &[u8], value: &[u8]) -> Option<Vec<u8>> {
     (!has_known_token(&cleaned) && !assigns_secret(&cleaned)).then_some(cleaned)
 }
 
+/// Whether [`clean_value`] finds nothing to remove.
+pub fn is_clean(text: &[u8]) -> bool {
+    clean_value(b"", text).is_some_and(|cleaned| cleaned == text)
+}
+
+/// Some registries put the token in the URL's path. The URL itself must stay, or the tool would turn
+/// to the public registry for private names.
+pub fn mask_url_paths(text: &[u8]) -> Vec<u8> {
+    let mut masked = Vec::with_capacity(text.len());
+    let mut in_path = false;
+    for part in text.split_inclusive(|byte| *byte == b'/' || byte.is_ascii_whitespace()) {
+        let is_host = masked.ends_with(b"://");
+        // `/t/TOKEN/` is conda's form.
+        if in_path && !is_host && (looks_generated(part) || masked.ends_with(b"/t/")) {
+            masked.extend(b"hidden");
+            masked.extend(part.iter().skip_while(|byte| !b"/\"' \t\n".contains(byte)));
+        } else {
+            masked.extend(part);
+        }
+        in_path = (in_path || is_host) && part.ends_with(b"/");
+    }
+    masked
+}
+
 fn is_word_byte(byte: &u8) -> bool {
     byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b'-')
 }
@@ -110,6 +134,7 @@ fn clean_urls(text: &[u8]) -> Vec<u8> {
             let kept = if in_url { without_login(part, cleaned.ends_with(b"ssh://")) } else { part };
             if let Some(query) = memchr::memchr(b'?', kept).filter(|_| in_url) {
                 cleaned.extend(&kept[..query]);
+                cleaned.extend(rest.last().filter(|last| matches!(last, b'"' | b'\'')));
                 break;
             }
             cleaned.extend(kept);

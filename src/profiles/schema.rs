@@ -1,0 +1,161 @@
+//! The format of a profile. `docs/profiles.md` describes it for users.
+
+use std::collections::BTreeMap;
+use std::path::{Component, Path};
+
+use serde::{Deserialize, Serialize};
+
+use super::template::{Choices, PathTemplate};
+use crate::scrub::Format;
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Profile {
+    pub when: When,
+    pub places: BTreeMap<VariableName, Place>,
+    pub config: Vec<Config>,
+    pub jail: Rules,
+    pub online: Rules,
+    pub offline: Rules,
+    pub as_root: Rules,
+}
+
+/// A profile that says nothing here is used only when it is named.
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct When {
+    pub always: bool,
+    pub commands: Vec<String>,
+    pub files: Vec<String>,
+}
+
+/// A path with a name: the first candidate that exists.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Place {
+    #[serde(rename = "try")]
+    pub candidates: Vec<PathTemplate>,
+    /// What the right folder holds, so that a guess cannot name some other one.
+    pub has: Option<Relative>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Rules {
+    pub read: Vec<PathTemplate>,
+    pub devices: Vec<PathTemplate>,
+    pub hide: Vec<PathTemplate>,
+    pub pass: Vec<String>,
+    pub set: BTreeMap<VariableName, Choices>,
+    pub cache: Vec<Cache>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Config {
+    pub files: Vec<PathTemplate>,
+    pub format: Format,
+    pub keep: Vec<String>,
+    /// Names a scrubbed copy of the first file found. The other files get stand-ins.
+    pub variable: Option<VariableName>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Cache {
+    /// The private cache's folder, below `$CACHE`.
+    pub name: Relative,
+    /// Set to the folder that the tool is to use.
+    #[serde(default)]
+    pub variables: Vec<VariableName>,
+    pub host: Option<PathTemplate>,
+    #[serde(default)]
+    pub seed: Contents,
+    /// Links to the host's configs, which the jail sees scrubbed.
+    #[serde(default)]
+    pub configs: Vec<Relative>,
+    /// The tool also looks for `configs` above the project, and must not find them twice.
+    #[serde(default)]
+    pub searches_upward: bool,
+    pub in_place: Option<InPlace>,
+}
+
+/// What goes into a private cache. `skip` wins over `copy`, and `copy` over `link`.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Contents {
+    pub link: Vec<Relative>,
+    pub copy: Vec<Relative>,
+    pub skip: Vec<Relative>,
+    /// Files that are the same for everyone, and their text.
+    pub write: BTreeMap<Relative, String>,
+    /// Host paths whose times change with every download. With none, each start looks at the whole cache.
+    pub watch: Vec<Relative>,
+}
+
+/// When the tool gets the host's cache itself, read-only.
+#[derive(Clone, Copy, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum InPlace {
+    Offline,
+    /// Offline, and cargo has nothing to unpack.
+    CargoUnpacked,
+}
+
+/// A path or pattern that stays below the folder it is joined to.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Relative(String);
+
+impl Relative {
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl AsRef<Path> for Relative {
+    fn as_ref(&self) -> &Path {
+        self.0.as_ref()
+    }
+}
+
+impl TryFrom<String> for Relative {
+    type Error = String;
+
+    fn try_from(path: String) -> Result<Self, String> {
+        let is_plain = Path::new(&path).components().all(|part| matches!(part, Component::Normal(_)));
+        if is_plain && !path.is_empty() && !path.contains('\0') {
+            Ok(Self(path))
+        } else {
+            Err(format!("{path:?} must be a relative path without `..`"))
+        }
+    }
+}
+
+#[derive(PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[serde(try_from = "String")]
+pub struct VariableName(String);
+
+impl VariableName {
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl std::borrow::Borrow<str> for VariableName {
+    fn borrow(&self) -> &str {
+        &self.0
+    }
+}
+
+impl TryFrom<String> for VariableName {
+    type Error = String;
+
+    fn try_from(name: String) -> Result<Self, String> {
+        if !name.is_empty() && name.chars().all(super::template::is_name_char) {
+            Ok(Self(name))
+        } else {
+            Err(format!("{name:?} is not a variable name: use letters, digits and `_`"))
+        }
+    }
+}

@@ -1,0 +1,51 @@
+//! The one decision that every format shares: is this setting shown, and with what value?
+
+use super::{Scrubbed, secret};
+
+/// Names repeat their parents, so an unbounded one would make a small file expensive.
+const MAX_NAME_BYTES: usize = 512;
+
+pub struct Filter<'a> {
+    is_listed: &'a dyn Fn(&str) -> bool,
+    settings: Vec<(String, String)>,
+    withheld: bool,
+}
+
+impl<'a> Filter<'a> {
+    pub fn new(is_listed: &'a dyn Fn(&str) -> bool) -> Self {
+        Self { is_listed, settings: Vec::new(), withheld: false }
+    }
+
+    /// `path` is the setting's key, after those of the sections around it.
+    pub fn admit(&mut self, path: &[&str], value: &str) -> Option<String> {
+        let kept = self.judge(path, value);
+        self.withheld |= kept.as_ref().is_none_or(|(_, shown)| shown != value);
+        self.settings.extend(kept.clone());
+        kept.map(|(_, shown)| shown)
+    }
+
+    fn judge(&self, path: &[&str], value: &str) -> Option<(String, String)> {
+        let key = path.last()?.as_bytes();
+        if path.iter().map(|part| part.len()).sum::<usize>() > MAX_NAME_BYTES {
+            return None;
+        }
+        let name = path.join(".");
+        let is_switch = matches!(value, "true" | "false");
+        // A name can hold a secret too: some formats key their settings by URL.
+        let wanted = (is_switch || (self.is_listed)(&name))
+            && !secret::is_secret_name(key)
+            && secret::is_clean(name.as_bytes())
+            && !secret::looks_generated(name.as_bytes());
+        let cleaned = secret::clean_value(key, wanted.then_some(value)?.as_bytes())?;
+        Some((name, String::from_utf8(secret::mask_url_paths(&cleaned)).ok()?))
+    }
+
+    /// Notes that something was left out for its form.
+    pub fn withhold(&mut self) {
+        self.withheld = true;
+    }
+
+    pub fn finish(self, text: String) -> Scrubbed {
+        Scrubbed { text, settings: self.settings, withheld: self.withheld }
+    }
+}
