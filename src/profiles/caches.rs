@@ -54,7 +54,7 @@ fn grant_contents(cache: &Cache, host: &Path, scope: &Scope, provision: &mut Pro
     for pattern in cache.seed.link.iter().chain(&cache.seed.copy) {
         let top = pattern.as_str().split('/').next().filter(|top| !matches!(*top, "*" | "**"));
         for path in wildcard::expand(host, top.unwrap_or_default()) {
-            provision.grant(path, scope.source());
+            provision.grant(scope.context, path, scope.source());
         }
     }
 }

@@ -13,48 +13,56 @@ use crate::scrub::MAX_CONFIG_BYTES;
 /// Name and text, sorted by name.
 const BUILT_IN: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/profiles.rs"));
 
-pub struct Chosen {
+pub struct Listed {
     pub name: String,
     pub profile: Profile,
     /// `None` if built in.
     pub file: Option<PathBuf>,
-    /// The project has this toolchain's files, or the user named it. Only then is a cache worth seeding.
-    pub in_use: bool,
+    pub usage: Usage,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Usage {
+    /// It grants nothing, but still keeps its secrets.
+    Unused,
+    /// The tool is on `PATH`.
+    Installed,
+    /// The project has its files, or the user named it. Only then is a cache worth seeding.
+    InUse,
 }
 
 /// Later profiles override the variables of earlier ones, so the user's come last.
-pub fn choose(context: &Context, search_path: &SearchPath) -> Result<Vec<Chosen>> {
+pub fn choose(context: &Context, search_path: &SearchPath) -> Result<Vec<Listed>> {
     let mut all = catalog(context)?;
-    let (files, names): (Vec<&String>, Vec<&String>) =
+    let (files, mut names): (Vec<&String>, Vec<&String>) =
         context.extra.iter().partition(|given| given.contains('/') || given.ends_with(".toml"));
-    for name in context.configured.unwrap_or_default().iter().chain(names) {
-        match all.iter_mut().find(|known| known.name == *name) {
-            Some(known) => known.in_use = true,
-            None => bail!(unknown(name, &all)),
-        }
+    names.extend(context.configured.unwrap_or_default());
+    if let Some(name) = names.iter().find(|&&name| !all.iter().any(|known| known.name == *name)) {
+        bail!(unknown(name, &all));
     }
     let project = Project::survey(context);
-    all.retain_mut(|Chosen { profile: Profile { when, .. }, in_use, .. }| {
-        if *in_use || when.always || context.configured.is_some() {
-            *in_use |= when.always;
-            return *in_use;
+    for Listed { name, profile: Profile { when, .. }, usage, .. } in &mut all {
+        let is_candidate = context.configured.is_none() || when.part_of.iter().any(|it| names.contains(&it));
+        let is_named = when.always || names.contains(&&*name);
+        if is_named || (is_candidate && when.files.iter().any(|pattern| project.has(pattern))) {
+            *usage = Usage::InUse;
+        } else if is_candidate && when.commands.iter().any(|it| search_path.folder_of(it).is_some()) {
+            *usage = Usage::Installed;
         }
-        *in_use = when.files.iter().any(|pattern| project.has(pattern));
-        *in_use || when.commands.iter().any(|command| search_path.folder_of(command).is_some())
-    });
-    all.sort_by_key(|chosen| (chosen.file.is_some(), !chosen.profile.when.always));
+    }
+    all.sort_by_key(|listed| (listed.file.is_some(), !listed.profile.when.always));
     for file in files {
-        all.push(Chosen { in_use: true, ..load(context, context.cwd.join(file))? });
+        all.push(Listed { usage: Usage::InUse, ..load(context, context.cwd.join(file))? });
     }
     Ok(all)
 }
 
-fn catalog(context: &Context) -> Result<Vec<Chosen>> {
+fn catalog(context: &Context) -> Result<Vec<Listed>> {
     let mut all = Vec::new();
     for &(name, text) in BUILT_IN {
         let profile =
             parse(text).with_context(|| format!("the built-in sandbox profile {name} is broken"))?;
-        all.push(Chosen { name: name.into(), profile, file: None, in_use: false });
+        all.push(Listed { name: name.into(), profile, file: None, usage: Usage::Unused });
     }
     for file in wildcard::expand(&context.host.autohand_home, "sandbox-profiles/*.toml") {
         // Editors and macOS leave hidden files beside the real ones.
@@ -74,7 +82,7 @@ fn catalog(context: &Context) -> Result<Vec<Chosen>> {
     Ok(all)
 }
 
-fn load(context: &Context, file: PathBuf) -> Result<Chosen> {
+fn load(context: &Context, file: PathBuf) -> Result<Listed> {
     let read = || {
         let bytes = files::read_unless_redirected(context, &file)?;
         ensure!(bytes.len() <= MAX_CONFIG_BYTES, crate::scrub::Error::TooLarge);
@@ -82,7 +90,7 @@ fn load(context: &Context, file: PathBuf) -> Result<Chosen> {
     };
     let profile = read().with_context(|| format!("cannot use the sandbox profile {}", file.display()))?;
     let name = file.file_stem().unwrap_or_default().to_string_lossy().into_owned();
-    Ok(Chosen { name, profile, file: Some(file), in_use: false })
+    Ok(Listed { name, profile, file: Some(file), usage: Usage::Unused })
 }
 
 fn parse(text: &str) -> Result<Profile> {
@@ -92,7 +100,7 @@ fn parse(text: &str) -> Result<Profile> {
     })
 }
 
-fn unknown(name: &str, all: &[Chosen]) -> String {
+fn unknown(name: &str, all: &[Listed]) -> String {
     let names: Vec<&str> = all.iter().map(|known| known.name.as_str()).collect();
     format!("there is no sandbox profile named {name:?}; the profiles are {}", names.join(", "))
 }

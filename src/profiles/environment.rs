@@ -19,7 +19,7 @@ pub fn apply(rules: &Rules, scope: &Scope, provision: &mut Provision) {
             if passes && !provision.env.contains_key(name) {
                 match cleaned(name, value) {
                     Some(value) => drop(provision.env.insert(name.clone(), value)),
-                    None => provision.notices.push(withheld(name)),
+                    None => provision.notice(withheld(name)),
                 }
             }
         }

@@ -69,7 +69,7 @@ pub fn provide(context: &Context, search_path: &SearchPath, provision: &mut Prov
     };
     let paths = PATH_SETTINGS.into_iter().flat_map(|(section, key)| named(section, key));
     for path in paths.chain([xdg.join("attributes")]).filter(|path| path.is_absolute() && path.exists()) {
-        provision.grant(path, source());
+        provision.grant(context, path, source());
     }
     let excludes = named("core", "excludesfile").next_back().unwrap_or_else(|| xdg.join("ignore"));
     provision.user_git_excludes =
@@ -177,7 +177,7 @@ impl Reader<'_> {
     /// Returns what the jail is shown of `file` and of its includes.
     fn follow(&mut self, file: &Path, applies: Applies, depth: usize) -> Vec<Entry> {
         let entries = self.read(file, depth).unwrap_or_else(|problem| {
-            self.provision.notices.push(configs::not_shown(file, &problem));
+            self.provision.notice(configs::not_shown(file, &problem));
             self.mask(file, &[]);
             Vec::new()
         });

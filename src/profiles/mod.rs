@@ -25,7 +25,7 @@ use std::path::{Path, PathBuf};
 use autohand_sandbox::Source;
 use nix::unistd::{AccessFlags, access, geteuid};
 
-use self::catalog::Chosen;
+use self::catalog::{Listed, Usage};
 use self::schema::{Profile, Rules};
 use self::scope::Scope;
 use self::search_path::SearchPath;
@@ -81,40 +81,56 @@ pub struct Provision {
     pub user_git_config: Vec<scrub::git::Entry>,
     /// The user's global ignore patterns.
     pub user_git_excludes: Vec<u8>,
+    /// Each path in `read`, and its real path.
+    readable: Vec<PathBuf>,
+    /// The real path of the home folder, which is never granted whole.
+    home: PathBuf,
 }
 
 pub fn provide(context: &Context) -> anyhow::Result<Provision> {
     let search_path = SearchPath::scan(context);
-    let chosen = catalog::choose(context, &search_path)?;
-    let mut provision = Provision::default();
+    let catalog = catalog::choose(context, &search_path)?;
+    let home = context.host.home.canonicalize().unwrap_or_else(|_| context.host.home.clone());
+    let mut provision = Provision { home, ..Provision::default() };
     let mut secrets = Vec::new();
-    let mut shown_configs = Vec::new();
-    for Chosen { name, profile, file, in_use } in &chosen {
+    let mut found_configs = Vec::new();
+    let mut unused = Vec::new();
+    for Listed { name, profile, file, usage } in &catalog {
         let mut scope = Scope::new(context, &search_path, name, profile);
-        provision.names.push(name.clone());
         if let Some(file) = file {
             provision.protect(context, file, scope.source());
         }
+        if *usage == Usage::Unused {
+            secrets.extend(scope.sourced_paths(&profile.jail.hide));
+            unused.push((profile, scope));
+            continue;
+        }
+        provision.names.push(name.clone());
         for config in &profile.config {
-            shown_configs.extend(configs::show(config, &mut scope, &mut provision));
+            found_configs.extend(configs::show(config, &mut scope, &mut provision));
         }
         for rules in rules_in_force(profile, context) {
-            let found = |templates| scope.paths(templates).into_iter().map(|path| (path, scope.source()));
-            for (path, source) in found(&rules.read) {
-                provision.grant(path, source);
+            for (path, source) in scope.sourced_paths(&rules.read) {
+                provision.grant(context, path, source);
             }
-            provision.devices.extend(found(&rules.devices));
-            secrets.extend(found(&rules.hide));
+            provision.devices.extend(scope.sourced_paths(&rules.devices));
+            secrets.extend(scope.sourced_paths(&rules.hide));
             environment::apply(rules, &scope, &mut provision);
             for cache in &rules.cache {
-                caches::prepare(cache, *in_use, &scope, &mut provision);
+                caches::prepare(cache, *usage == Usage::InUse, &scope, &mut provision);
             }
         }
     }
-    // What follows depends on all that the profiles grant.
-    search_path.grant_tools(&secrets, &mut provision);
+    search_path.grant_tools(&mut secrets, &mut provision);
     git::provide(context, &search_path, &mut provision);
-    configs::place_stand_ins(context, shown_configs, &mut provision);
+
+    // Only now is it known which secrets the grants would uncover.
+    for (profile, scope) in &mut unused {
+        for config in &profile.config {
+            found_configs.extend(configs::find_exposed(config, scope, &mut provision));
+        }
+    }
+    configs::place_stand_ins(context, found_configs, &mut provision);
     provision.hide_exposed(context, secrets);
     Ok(provision)
 }
@@ -126,21 +142,31 @@ fn rules_in_force<'a>(profile: &'a Profile, context: &Context) -> impl Iterator<
 
 impl Provision {
     /// Skips what is readable already, since each grant costs a mount.
-    fn grant(&mut self, path: PathBuf, source: Source) {
-        let leads_elsewhere = || path.canonicalize().is_ok_and(|real| !self.covers(&real));
-        if !self.covers(&path) || (!self.read.iter().any(|(known, _)| *known == path) && leads_elsewhere()) {
+    fn grant(&mut self, context: &Context, path: PathBuf, source: Source) {
+        let Ok(real) = files::resolve(context, &path) else { return };
+        if self.home.starts_with(&real) || (real == path && context.jail_can_write(&real)) {
+            return;
+        }
+        if !self.covers(&path) || !self.covers(&real) {
+            self.readable.extend([real, path.clone()]);
             self.read.push((path, source));
         }
     }
 
     /// Whether `path`, as written, is in a granted folder.
     fn covers(&self, path: &Path) -> bool {
-        self.read.iter().any(|(folder, _)| files::is_within(path, folder))
+        self.readable.iter().any(|folder| files::is_within(path, folder))
     }
 
-    /// Whether the grants would let the jail read `path`, under this name or its real one.
+    /// Whether the grants let the jail read the file that `path` leads to.
     fn exposes(&self, path: &Path) -> bool {
-        self.covers(path) || path.canonicalize().is_ok_and(|real| self.covers(&real))
+        path.canonicalize().is_ok_and(|real| self.covers(&real))
+    }
+
+    fn notice(&mut self, text: String) {
+        if !self.notices.contains(&text) {
+            self.notices.push(text);
+        }
     }
 
     fn protect(&mut self, context: &Context, file: &Path, source: Source) {
@@ -151,19 +177,13 @@ impl Provision {
 
     /// A secret needs a rule only if this user can read it and something granted holds it.
     fn hide_exposed(&mut self, context: &Context, secrets: Vec<(PathBuf, Source)>) {
-        let real_grants: Vec<PathBuf> = self.real_grants(context);
         for (path, source) in secrets {
             let Ok(real) = path.canonicalize() else { continue };
             let is_open = |flags| access(&real, flags).is_ok();
-            let exposed = real_grants.iter().any(|folder| files::is_within(&real, folder));
-            if exposed && (is_open(AccessFlags::R_OK) || is_open(AccessFlags::X_OK)) {
+            let is_exposed = self.covers(&real) || context.jail_can_write(&real);
+            if is_exposed && (is_open(AccessFlags::R_OK) || is_open(AccessFlags::X_OK)) {
                 self.hide.push((path, source));
             }
         }
-    }
-
-    fn real_grants(&self, context: &Context) -> Vec<PathBuf> {
-        let granted = self.read.iter().filter_map(|(path, _)| path.canonicalize().ok());
-        granted.chain(context.writable.iter().cloned()).collect()
     }
 }

@@ -27,6 +27,8 @@ pub struct When {
     pub always: bool,
     pub commands: Vec<String>,
     pub files: Vec<String>,
+    /// `commands` and `files` still choose this profile when `sandbox.profiles` names that one.
+    pub part_of: Option<String>,
 }
 
 /// A path with a name: the first candidate that exists.
@@ -53,11 +55,20 @@ pub struct Rules {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Config {
-    pub files: Vec<PathTemplate>,
     pub format: Format,
     pub keep: Vec<String>,
-    /// Names a scrubbed copy of the first file found. The other files get stand-ins.
-    pub variable: Option<VariableName>,
+    pub copy: Option<ConfigCopy>,
+    /// Each of these reads as its scrubbed self.
+    #[serde(default)]
+    pub files: Vec<PathTemplate>,
+}
+
+/// A scrubbed copy of the first file found, for a tool that has a variable to name its config.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ConfigCopy {
+    pub variable: VariableName,
+    pub of: Vec<PathTemplate>,
 }
 
 #[derive(Deserialize)]

@@ -59,6 +59,10 @@ impl<'a> Scope<'a> {
         templates.iter().filter_map(|template| self.expand(template)).flatten().collect()
     }
 
+    pub fn sourced_paths(&self, templates: &[PathTemplate]) -> Vec<(PathBuf, Source)> {
+        self.paths(templates).into_iter().map(|path| (path, self.source())).collect()
+    }
+
     /// A `*` is a wildcard only in the profile's own text, after the last reference.
     fn expand(&self, PathTemplate(Template(pieces)): &PathTemplate) -> Option<Vec<PathBuf>> {
         let (head, pattern) = match pieces.as_slice() {

@@ -9,14 +9,27 @@ use std::path::{Path, PathBuf};
 
 use autohand_sandbox::Source;
 
-use super::{Context, Provision, files};
+use super::{Context, Provision, files, wildcard};
 
 /// Too large to list at every start, and a distribution's own links stay within the system.
 const SYSTEM_FOLDERS: [&str; 4] = ["/usr/bin", "/usr/sbin", "/bin", "/sbin"];
 
+/// Under WSL it is on `PATH`, slow to list, and without Linux tools.
+const WINDOWS_DRIVE: &str = "/mnt/c";
+
+/// Where package managers' links lead. Profiles grant these.
+const STORES: [&str; 5] = ["/usr", "/nix/store", "/gnu/store", "../Cellar", "/etc/alternatives"];
+
 /// What an installed tool keeps beside its `bin`. The folder above is never granted whole, because
 /// many tools keep their login there, as in `~/.cargo` and `~/.fly`.
 const COMPANIONS: [&str; 7] = ["lib", "lib64", "libexec", "include", "share", "pyvenv.cfg", "node_modules"];
+
+/// A folder on `PATH` is often a checkout of scripts, with what they need to log in.
+const STRAY_SECRETS: [&str; 6] = [".env", ".env.*", ".envrc", ".netrc", ".npmrc", ".git"];
+
+fn source() -> Source {
+    Source::BuiltIn("PATH".into())
+}
 
 pub struct SearchPath<'a> {
     context: &'a Context<'a>,
@@ -26,7 +39,7 @@ pub struct SearchPath<'a> {
 struct Folder {
     path: PathBuf,
     real: PathBuf,
-    /// `None` for a folder that is not listed.
+    /// `None` for a system folder.
     listing: Option<Listing>,
 }
 
@@ -45,10 +58,12 @@ impl<'a> SearchPath<'a> {
                 continue;
             }
             let Ok(real) = files::resolve(context, &path) else { continue };
-            // Windows drives under WSL are slow to list, and hold no links to Linux tools.
-            let is_listed =
-                !SYSTEM_FOLDERS.iter().any(|system| real == Path::new(system)) && !real.starts_with("/mnt/c");
-            folders.push(Folder { listing: is_listed.then(|| Listing::of(&real)), path, real });
+            let listing = if real.starts_with(WINDOWS_DRIVE) {
+                Some(Listing::default())
+            } else {
+                (!SYSTEM_FOLDERS.iter().any(|system| real == Path::new(system))).then(|| Listing::of(&real))
+            };
+            folders.push(Folder { path, real, listing });
         }
         Self { context, folders }
     }
@@ -57,28 +72,28 @@ impl<'a> SearchPath<'a> {
     pub fn folder_of(&self, command: &str) -> Option<&Path> {
         let has_it = |folder: &&Folder| match &folder.listing {
             Some(listing) => listing.names.contains(std::ffi::OsStr::new(command)),
-            None => {
-                SYSTEM_FOLDERS.iter().any(|system| folder.real == Path::new(system))
-                    && folder.real.join(command).exists()
-            }
+            None => folder.real.join(command).exists(),
         };
         let mut found = self.folders.iter().filter(has_it);
         found.find(|folder| !self.context.jail_can_write(&folder.real)).map(|folder| folder.path.as_path())
     }
 
     /// Grants the folders, and the installations that their links lead to.
-    pub fn grant_tools(&self, secrets: &[(PathBuf, Source)], provision: &mut Provision) {
-        let secrets = secrets.iter().filter_map(|(path, _)| path.canonicalize().ok()).collect();
-        let mut grants = Grants { context: self.context, secrets, provision };
+    pub fn grant_tools(&self, secrets: &mut Vec<(PathBuf, Source)>, provision: &mut Provision) {
+        let real_secrets = secrets.iter().filter_map(|(path, _)| path.canonicalize().ok()).collect();
+        let mut grants = Grants { context: self.context, secrets: real_secrets, provision };
         for folder in self.folders.iter().filter(|folder| !self.context.jail_can_write(&folder.real)) {
             let is_new = !grants.provision.covers(&folder.real);
             grants.add(folder.path.clone());
             if is_new {
                 grants.add_companions(&folder.real);
             }
-            for name in folder.listing.iter().flat_map(|listing| &listing.links) {
+            let Some(Listing { names, links }) = &folder.listing else { continue };
+            for name in links {
                 grants.add_linked_tool(&folder.real.join(name));
             }
+            let is_stray = |name: &&OsString| STRAY_SECRETS.iter().any(|it| wildcard::matches_name(it, name));
+            secrets.extend(names.iter().filter(is_stray).map(|name| (folder.real.join(name), source())));
         }
     }
 }
@@ -106,7 +121,7 @@ struct Grants<'a> {
 
 impl Grants<'_> {
     fn add(&mut self, path: PathBuf) {
-        self.provision.grant(path, Source::BuiltIn("PATH".into()));
+        self.provision.grant(self.context, path, source());
     }
 
     /// The real path, if it is no secret and the jail had no say in where it leads.
@@ -121,7 +136,7 @@ impl Grants<'_> {
             return;
         };
         // `~/lib` is the user's own, and every program keeps its data in `~/.local/share`.
-        if self.context.host.home.canonicalize().is_ok_and(|home| home.starts_with(prefix)) {
+        if self.provision.home.starts_with(prefix) {
             return;
         }
         for name in COMPANIONS.into_iter().filter(|&name| name != "share" || !prefix.ends_with(".local")) {
@@ -135,8 +150,9 @@ impl Grants<'_> {
 
     fn add_linked_tool(&mut self, link: &Path) {
         let Ok(target) = fs::read_link(link) else { return };
+        // A neighbour gets its own turn, and links into the system can number thousands.
         let is_neighbour = target.parent() == Some(Path::new(""));
-        if is_neighbour || (target.is_absolute() && self.provision.covers(&target)) {
+        if is_neighbour || STORES.iter().any(|store| target.starts_with(store)) {
             return;
         }
         let Some(program) = self.vetted(link).filter(|real| is_program(real)) else { return };
@@ -156,7 +172,8 @@ impl Grants<'_> {
             }
         }
         // Naming the link itself makes the broker recreate each link on the way.
-        self.provision.read.push((link.into(), Source::BuiltIn("PATH".into())));
+        self.provision.readable.push(program);
+        self.provision.read.push((link.into(), source()));
     }
 }
 
