@@ -12,6 +12,12 @@ pub enum Backend {
 impl Backend {
     /// The backends of this operating system, best first.
     pub const NATIVE: &[Self] = &[Self::Bubblewrap, Self::Landlock];
+
+    /// Whether a limit holds for the path, whatever is there: also while nothing is, and across
+    /// the host replacing the file. A mount holds only for the file that it was put on.
+    pub fn limits_paths(self) -> bool {
+        self != Self::Bubblewrap
+    }
 }
 
 impl fmt::Display for Backend {

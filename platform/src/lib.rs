@@ -1,9 +1,25 @@
-//! A [`Policy`] goes in, a running jail comes out.
+//! A [`Policy`] goes in, a running [`Jail`] comes out.
+//!
+//! The program that uses this crate is also what runs inside the jail: it must call
+//! [`serve_if_inside`] before it does anything else.
+
+#[cfg(not(target_os = "linux"))]
+compile_error!("autohand's sandbox needs Linux; on Windows, build and run it inside WSL2.");
 
 mod backend;
 mod error;
+mod executor;
+mod jail;
+mod linux;
 mod policy;
+pub mod protocol;
+mod remedy;
 
 pub use backend::Backend;
-pub use error::Error;
+pub use error::{Cause, Error};
+pub use executor::{Builtin, serve_if_inside};
+pub use jail::{Command, Jail, Process, Stream, Streams};
+use linux as os;
+pub use os::{Change, Watch, exceptions, forbidden_powers, open_unfollowed};
 pub use policy::{AbsPath, Access, Network, Policy, Rule, Source, TEMP_FOLDERS, Verdict};
+pub use protocol::{Exit, Program};

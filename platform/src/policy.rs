@@ -24,7 +24,7 @@ impl AbsPath {
         if plain { Ok(Self(path.components().collect())) } else { Err(Error::NotAbsolute(path.into())) }
     }
 
-    fn depth(&self) -> usize {
+    pub(crate) fn depth(&self) -> usize {
         self.0.components().count()
     }
 }
@@ -132,6 +132,9 @@ pub struct Policy {
     pub network: Network,
     /// Root keeps the two capabilities that it needs to write another account's checkout.
     pub override_ownership: bool,
+    /// Writable folders have stand-ins, or are likely to get some while the jail runs. Making
+    /// `stat` agree with them has a price on some backends, and is fixed at the start.
+    pub expects_stand_ins: bool,
 }
 
 /// An answer, with the rule that decided it. `None` means that no rule covers the path.
@@ -149,7 +152,7 @@ impl Verdict<'_> {
 
 impl Rule {
     /// Limits ignore letter case, because on some file systems `.GIT` opens `.git`.
-    fn covers(&self, path: &Path) -> bool {
+    pub fn covers(&self, path: &Path) -> bool {
         let (own, path) = (self.path.as_os_str().as_bytes(), path.as_os_str().as_bytes());
         let Some((head, rest)) = path.split_at_checked(own.len()) else { return false };
         let same = if self.access.is_grant() { head == own } else { head.eq_ignore_ascii_case(own) };

@@ -1,0 +1,95 @@
+//! From the executor's fork to the command.
+
+use std::io::{self, Write};
+use std::os::fd::OwnedFd;
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+
+use rustix::io::{Errno, FdFlags};
+
+use super::Builtin;
+use crate::error::Step;
+use crate::os;
+use crate::protocol::{Program, Spawn, StreamKind};
+
+const CANNOT_RUN: u8 = 126;
+const NOT_FOUND: u8 = 127;
+
+pub struct Streams {
+    standard: Vec<OwnedFd>,
+    terminal: Option<OwnedFd>,
+    pub master: Option<OwnedFd>,
+}
+
+impl Streams {
+    pub fn open(
+        kinds: [StreamKind; 3],
+        mut passed: impl Iterator<Item = OwnedFd>,
+        null: &OwnedFd,
+    ) -> io::Result<Self> {
+        let (mut terminal, mut master) = (None, None);
+        if kinds.contains(&StreamKind::Terminal) {
+            let pair = nix::pty::openpty(None, None).step("open a terminal")?;
+            rustix::io::fcntl_setfd(&pair.master, FdFlags::CLOEXEC)?;
+            rustix::io::fcntl_setfd(&pair.slave, FdFlags::CLOEXEC)?;
+            (terminal, master) = (Some(pair.slave), Some(pair.master));
+        }
+        let standard = kinds.iter().map(|kind| match (kind, &terminal) {
+            (StreamKind::Passed, _) => passed.next().ok_or(Errno::BADF.into()),
+            (StreamKind::Terminal, Some(terminal)) => terminal.try_clone(),
+            _ => null.try_clone(),
+        });
+        Ok(Self { standard: standard.collect::<io::Result<_>>()?, terminal, master })
+    }
+}
+
+/// Failures go to the command's own stderr, with a shell's exit status.
+pub fn become_command(
+    spawn: &Spawn,
+    streams: &Streams,
+    builtins: &[(&str, Builtin)],
+    mark: impl FnOnce() -> io::Result<()>,
+) -> ! {
+    let ran = prepare(spawn, streams).and_then(|()| mark()).and_then(|()| run(spawn, builtins));
+    let status = ran.unwrap_or_else(|error| {
+        let _ = writeln!(io::stderr(), "autohand: {error}");
+        if error.kind() == io::ErrorKind::NotFound { NOT_FOUND } else { CANNOT_RUN }
+    });
+    std::process::exit(status.into())
+}
+
+fn prepare(spawn: &Spawn, streams: &Streams) -> io::Result<()> {
+    rustix::stdio::dup2_stdin(&streams.standard[0])?;
+    rustix::stdio::dup2_stdout(&streams.standard[1])?;
+    rustix::stdio::dup2_stderr(&streams.standard[2])?;
+    rustix::process::setsid()?;
+    if let Some(terminal) = &streams.terminal {
+        rustix::process::ioctl_tiocsctty(terminal)?;
+    }
+    os::reset_signals()?;
+    std::env::set_current_dir(&spawn.directory).step(&format!("enter {:?}", spawn.directory))
+}
+
+fn run(spawn: &Spawn, builtins: &[(&str, Builtin)]) -> io::Result<u8> {
+    match &spawn.program {
+        Program::Exec(argv) => {
+            let (program, arguments) = argv.split_first().ok_or(io::ErrorKind::NotFound)?;
+            let env = spawn.env.iter().map(|(name, value)| (name, value));
+            let error = std::process::Command::new(program).args(arguments).env_clear().envs(env).exec();
+            let name = Path::new(program).display();
+            Err(match error.kind() {
+                io::ErrorKind::NotFound => io::Error::new(error.kind(), format!("{name}: command not found")),
+                kind => io::Error::new(kind, format!("{name}: {error}")),
+            })
+        }
+        Program::Builtin(name, arguments) => {
+            let (_, builtin) =
+                builtins.iter().find(|(known, _)| known == name).ok_or(io::ErrorKind::NotFound)?;
+            // From here on this process is as exposed as any command, so it must hold no more.
+            os::close_other_descriptors()?;
+            os::become_ordinary(&spawn.env)?;
+            // Unwinding would drop descriptors that were just closed.
+            Ok(std::panic::catch_unwind(|| builtin(arguments)).unwrap_or(101))
+        }
+    }
+}

@@ -1,0 +1,176 @@
+//! The small server inside the jail. It has one thread, so that forking is sound.
+
+mod child;
+
+use std::collections::HashMap;
+use std::ffi::OsString;
+use std::io::{self, Write};
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+
+use rustix::event::{PollFd, PollFlags};
+use rustix::io::Errno;
+use rustix::process::{Pid, Signal, WaitOptions};
+
+use crate::os::{self, Lineage, Signals};
+use crate::protocol::{self, Exit, Reply, Request, Spawn};
+
+pub(crate) const MARKER: &str = "--internal-executor";
+
+/// A function that the jail can run in place of a program. It returns the exit status.
+pub type Builtin = fn(&[OsString]) -> u8;
+
+/// Becomes the executor, and never returns, if this process was started as one.
+/// Call it first in `main`, before any thread is started or any descriptor is opened.
+pub fn serve_if_inside(builtins: &[(&str, Builtin)]) {
+    if std::env::args_os().nth(1).is_none_or(|argument| argument != MARKER) {
+        return;
+    }
+    if let Err(error) = enter_and_serve(builtins) {
+        let _ = writeln!(io::stderr(), "{error}");
+        std::process::exit(1);
+    }
+    std::process::exit(0);
+}
+
+fn enter_and_serve(builtins: &[(&str, Builtin)]) -> io::Result<()> {
+    os::close_other_descriptors()?;
+    let host = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
+    let null = std::fs::File::options().read(true).write(true).open("/dev/null")?;
+    rustix::stdio::dup2_stdin(&null)?;
+    rustix::stdio::dup2_stdout(&null)?;
+
+    let (setup, _) = protocol::receive(&host)?;
+    let entered = os::enter(&setup)?;
+    let mut executor = Executor {
+        builtins,
+        null: null.into(),
+        signals: Signals::new()?,
+        lineage: Lineage::new()?,
+        running: HashMap::new(),
+        commands_started: 0,
+    };
+    protocol::send(&host, &entered.ready, &entered.handles.iter().map(AsFd::as_fd).collect::<Vec<_>>())?;
+    drop(entered);
+
+    let served = executor.serve(&host);
+    executor.kill_all();
+    served
+}
+
+struct Executor<'a> {
+    builtins: &'a [(&'a str, Builtin)],
+    null: OwnedFd,
+    signals: Signals,
+    lineage: Lineage,
+    /// First processes that have not been reaped, so their ids cannot be anyone else's.
+    running: HashMap<u32, Running>,
+    commands_started: u32,
+}
+
+struct Running {
+    pid: Pid,
+    status: UnixStream,
+}
+
+impl Executor<'_> {
+    fn serve(&mut self, host: &UnixStream) -> io::Result<()> {
+        loop {
+            let mut sources = [PollFd::new(host, PollFlags::IN), PollFd::new(&self.signals, PollFlags::IN)];
+            rustix::io::retry_on_intr(|| rustix::event::poll(&mut sources, None))?;
+            let [from_host, signalled] = sources.map(|source| !source.revents().is_empty());
+            if signalled {
+                if self.signals.take_order_to_end() {
+                    return Ok(());
+                }
+                self.reap();
+            }
+            if from_host {
+                let Ok((request, fds)) = protocol::receive(host) else { return Ok(()) };
+                let (reply, terminal) = self.handle(request, fds);
+                protocol::send(host, &reply, terminal.as_ref().map(AsFd::as_fd).as_slice())?;
+            }
+        }
+    }
+
+    fn handle(&mut self, request: Request, fds: Vec<OwnedFd>) -> (Reply, Option<OwnedFd>) {
+        match request {
+            Request::Spawn(spawn) => {
+                return self
+                    .spawn(&spawn, fds)
+                    .unwrap_or_else(|error| (Reply::NotStarted(error.to_string()), None));
+            }
+            Request::IsIdle => return (Reply::Idle(self.reap()), None),
+            Request::Signal { command, signal } => {
+                self.signal(command, signal, rustix::process::kill_process)
+            }
+            Request::SignalGroup { command, signal } => {
+                self.signal(command, signal, rustix::process::kill_process_group);
+            }
+            Request::KillTree { command } => self.kill_tree(command),
+            Request::KillAll => self.kill_all(),
+        }
+        (Reply::Done, None)
+    }
+
+    fn spawn(&mut self, spawn: &Spawn, fds: Vec<OwnedFd>) -> io::Result<(Reply, Option<OwnedFd>)> {
+        let mut fds = fds.into_iter();
+        let status = fds.next().ok_or(Errno::BADF)?.into();
+        let streams = child::Streams::open(spawn.streams, fds, &self.null)?;
+        self.commands_started += 1;
+        let command = self.commands_started;
+        let Some(pid) = os::fork_single_threaded()? else {
+            child::become_command(spawn, &streams, self.builtins, || self.lineage.mark_self(command))
+        };
+        self.running.insert(command, Running { pid, status });
+        Ok((Reply::Started { command }, streams.master))
+    }
+
+    fn signal(&self, command: u32, signal: i32, send: fn(Pid, Signal) -> rustix::io::Result<()>) {
+        if let (Some(running), Some(signal)) = (self.running.get(&command), Signal::from_named_raw(signal)) {
+            // Just after the fork, the child does not lead a group yet.
+            let _ = send(running.pid, signal).or_else(|_| rustix::process::kill_process(running.pid, signal));
+        }
+    }
+
+    fn kill_tree(&mut self, command: u32) {
+        self.signal(command, libc::SIGKILL, rustix::process::kill_process_group);
+        self.lineage.kill(command..=command);
+    }
+
+    fn kill_all(&mut self) {
+        // A killed process takes a moment to go, and one that is not ours to kill never does.
+        for _ in 0..500 {
+            if self.reap() {
+                return;
+            }
+            for command in self.running.keys() {
+                self.signal(*command, libc::SIGKILL, rustix::process::kill_process_group);
+            }
+            if self.lineage.kill(1..=self.commands_started) == 0 && self.running.is_empty() {
+                self.reap();
+                return;
+            }
+            std::thread::sleep(std::time::Duration::from_millis(1));
+        }
+    }
+
+    /// Reports the commands that have exited, and says whether no process is left. Orphans come
+    /// to the executor, so it has a child for as long as the jail has a process.
+    fn reap(&mut self) -> bool {
+        loop {
+            let (pid, status) = match rustix::process::wait(WaitOptions::NOHANG) {
+                Ok(Some(exited)) => exited,
+                other => return matches!(other, Err(Errno::CHILD)),
+            };
+            let exit = match status.terminating_signal() {
+                Some(signal) => Exit::Signal(signal),
+                None => Exit::Code(status.exit_status().unwrap_or(1)),
+            };
+            for (_, running) in self.running.extract_if(|_, running| running.pid == pid) {
+                // The host may have lost interest.
+                let _ = protocol::send(&running.status, &exit, &[]);
+            }
+        }
+    }
+}

@@ -1,0 +1,277 @@
+//! The host's handle on a running jail.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::io;
+use std::net::Shutdown;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Stdio};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError, mpsc};
+use std::time::Duration;
+
+use rustix::event::{PollFd, PollFlags, Timespec};
+
+use crate::protocol::{self, Exit, Program, Ready, Reply, Request, Setup, Spawn, StreamKind};
+use crate::{AbsPath, Backend, Error, Policy, Rule, executor, os};
+
+/// The executor answers at once, so a silence this long means that it is gone.
+pub(crate) const PATIENCE: Duration = Duration::from_secs(30);
+
+pub struct Command {
+    pub program: Program,
+    pub directory: PathBuf,
+    /// The whole environment. `TMPDIR` is added unless it is set here.
+    pub env: BTreeMap<OsString, OsString>,
+    pub streams: Streams,
+}
+
+#[derive(Default)]
+pub struct Streams {
+    pub stdin: Stream,
+    pub stdout: Stream,
+    pub stderr: Stream,
+}
+
+#[derive(Default)]
+pub enum Stream {
+    #[default]
+    Null,
+    /// A pseudo-terminal of the jail's own; see [`Process::terminal`].
+    Terminal,
+    /// One end of an anonymous pipe. A descriptor of anything else would reach past the policy.
+    Pipe(OwnedFd),
+}
+
+impl From<io::PipeReader> for Stream {
+    fn from(end: io::PipeReader) -> Self {
+        Self::Pipe(end.into())
+    }
+}
+
+impl From<io::PipeWriter> for Stream {
+    fn from(end: io::PipeWriter) -> Self {
+        Self::Pipe(end.into())
+    }
+}
+
+impl Stream {
+    /// Whether `fd` may be given to a command as it is.
+    pub fn accepts(fd: BorrowedFd<'_>) -> bool {
+        os::is_anonymous_pipe(fd)
+    }
+}
+
+/// Dropping it ends every process in the jail, and waits until they are gone.
+pub struct Jail {
+    executor: Executor,
+    limits: Option<os::Limits>,
+}
+
+impl Jail {
+    /// Starting is also the probe: the executor tries what must fail before it reports ready.
+    /// `helper` finds a program, such as `bwrap`, where the jail cannot have put it.
+    pub fn start(
+        backend: Backend,
+        policy: &Policy,
+        helper: &dyn Fn(&str) -> Option<PathBuf>,
+    ) -> Result<Self, Error> {
+        let (executor, limits) =
+            os::start(backend, policy, helper).map_err(|cause| Error::Unavailable { backend, cause })?;
+        let jail = Self { executor, limits: Some(limits) };
+        jail.restrict(&policy.rules)?;
+        Ok(jail)
+    }
+
+    /// An executor that enforces nothing. It still times out whole trees and leaves nothing running.
+    pub fn unconfined() -> Result<Self, Error> {
+        let (executor, _) = Executor::start_self(&Setup::Unconfined).map_err(Error::Executor)?;
+        Ok(Self { executor, limits: None })
+    }
+
+    /// Puts the limits among `rules` in force on whatever their paths name now. It is cheap when
+    /// they already are. After an error the jail is not safe to use.
+    pub fn restrict(&self, rules: &[Rule]) -> Result<(), Error> {
+        let limits: Vec<&Rule> = rules.iter().filter(|rule| !rule.access.is_grant()).collect();
+        self.limits.as_ref().map_or(Ok(()), |enforcer| enforcer.apply(&limits))
+    }
+
+    pub fn spawn(&self, command: Command) -> Result<Process, Error> {
+        let Command { program, directory, mut env, streams } = command;
+        if let Some(temp) = &self.executor.temp {
+            env.entry("TMPDIR".into()).or_insert_with(|| temp.as_os_str().into());
+        }
+        let (status, their_status) = UnixStream::pair().map_err(|error| Error::Spawn(error.to_string()))?;
+        let mut fds = vec![OwnedFd::from(their_status)];
+        let streams = [streams.stdin, streams.stdout, streams.stderr].map(|stream| match stream {
+            Stream::Null => StreamKind::Null,
+            Stream::Terminal => StreamKind::Terminal,
+            Stream::Pipe(fd) => {
+                fds.push(fd);
+                StreamKind::Passed
+            }
+        });
+        let fds: Vec<BorrowedFd<'_>> = fds.iter().map(AsFd::as_fd).collect();
+        if !fds[1..].iter().all(|fd| Stream::accepts(*fd)) {
+            return Err(Error::Spawn("only pipes may be passed into the jail".into()));
+        }
+
+        let spawn = Spawn { program, directory: directory.into(), env: env.into_iter().collect(), streams };
+        let channel = Arc::clone(&self.executor.channel);
+        match channel.call(&Request::Spawn(spawn), &fds)? {
+            (Reply::Started { command }, mut fds) => {
+                Ok(Process { command, channel, status, exit: OnceLock::new(), terminal: fds.pop() })
+            }
+            (Reply::NotStarted(reason), _) => Err(Error::Spawn(reason)),
+            (other, _) => Err(Error::Ended(io::Error::other(format!("unexpected reply {other:?}")))),
+        }
+    }
+
+    /// True if no process that a command started is still there.
+    pub fn is_idle(&self) -> Result<bool, Error> {
+        Ok(matches!(self.executor.channel.call(&Request::IsIdle, &[])?, (Reply::Idle(true), _)))
+    }
+
+    /// Ends every command. The jail and its temp files stay.
+    pub fn kill_all(&self) -> Result<(), Error> {
+        self.executor.channel.call(&Request::KillAll, &[]).map(drop)
+    }
+}
+
+/// A command in a jail. Dropping this leaves it running.
+pub struct Process {
+    command: u32,
+    channel: Arc<Channel>,
+    status: UnixStream,
+    exit: OnceLock<Result<Exit, io::ErrorKind>>,
+    terminal: Option<OwnedFd>,
+}
+
+impl Process {
+    /// Waits for the command's first process, whatever that leaves running. `None` is a timeout.
+    pub fn wait(&self, timeout: Duration) -> Result<Option<Exit>, Error> {
+        if self.exit.get().is_none() && !is_readable(self.status.as_fd(), timeout) {
+            return Ok(None);
+        }
+        let read = || protocol::receive(&self.status).map(|(exit, _)| exit).map_err(|error| error.kind());
+        self.exit.get_or_init(read).map(Some).map_err(|kind| Error::Ended(kind.into()))
+    }
+
+    /// The master side of the command's terminal.
+    pub fn terminal(&self) -> Option<BorrowedFd<'_>> {
+        self.terminal.as_ref().map(AsFd::as_fd)
+    }
+
+    pub fn signal(&self, signal: i32) {
+        self.tell(&Request::Signal { command: self.command, signal });
+    }
+
+    /// Signals the command's process group, as a terminal does for Ctrl-C.
+    pub fn signal_group(&self, signal: i32) {
+        self.tell(&Request::SignalGroup { command: self.command, signal });
+    }
+
+    /// Kills all that the command started, also what left its session.
+    pub fn kill_tree(&self) {
+        self.tell(&Request::KillTree { command: self.command });
+    }
+
+    /// A failure means that the jail has ended, and the command with it; `wait` reports that.
+    fn tell(&self, request: &Request) {
+        let _ = self.channel.call(request, &[]);
+    }
+}
+
+/// Readable once the command has exited, for callers with a poll loop of their own.
+impl AsFd for Process {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.status.as_fd()
+    }
+}
+
+fn is_readable(fd: BorrowedFd<'_>, timeout: Duration) -> bool {
+    let timeout = Timespec::try_from(timeout).ok();
+    let poll = || rustix::event::poll(&mut [PollFd::new(&fd, PollFlags::IN)], timeout.as_ref());
+    rustix::io::retry_on_intr(poll).is_ok_and(|ready| ready > 0)
+}
+
+struct Channel(Mutex<UnixStream>);
+
+impl Channel {
+    fn call(&self, request: &Request, fds: &[BorrowedFd<'_>]) -> Result<(Reply, Vec<OwnedFd>), Error> {
+        let socket = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let reply = match protocol::send(&socket, request, fds) {
+            Err(error) if error.kind() == io::ErrorKind::InvalidInput => {
+                return Err(Error::Spawn(error.to_string()));
+            }
+            sent => sent.and_then(|()| protocol::receive(&socket)),
+        };
+        reply.map_err(|error| {
+            // A late answer must not be taken for that of the next request.
+            let _ = socket.shutdown(Shutdown::Both);
+            Error::Ended(error)
+        })
+    }
+}
+
+/// The host's child process, at whose far end the executor runs.
+pub(crate) struct Executor {
+    child: Child,
+    channel: Arc<Channel>,
+    temp: Option<AbsPath>,
+    /// Keeps the thread that spawned the child alive: a parent-death signal follows the thread.
+    _parent_thread: mpsc::Sender<()>,
+}
+
+impl Executor {
+    pub fn start_self(setup: &Setup) -> io::Result<(Self, Vec<OwnedFd>)> {
+        let mut command = std::process::Command::new(Path::new(os::OWN_PROGRAM));
+        // Under another name, so that `pkill -9 autohand` leaves it to clean up.
+        command.arg0("jail").arg(executor::MARKER).stdout(Stdio::null());
+        Self::start(command, setup)
+    }
+
+    /// Runs `command` with the control socket as its stdin. A failure carries what it printed.
+    pub fn start(mut command: std::process::Command, setup: &Setup) -> io::Result<(Self, Vec<OwnedFd>)> {
+        let (socket, their_socket) = UnixStream::pair()?;
+        socket.set_read_timeout(Some(PATIENCE))?;
+        socket.set_write_timeout(Some(PATIENCE))?;
+        command.env_clear().current_dir("/").stdin(OwnedFd::from(their_socket)).stderr(Stdio::piped());
+
+        let (spawned, child) = mpsc::channel();
+        let (_parent_thread, until_dropped) = mpsc::channel();
+        std::thread::Builder::new().spawn(move || {
+            let child = command.spawn();
+            drop(command);
+            let _ = spawned.send(child);
+            let _ = until_dropped.recv();
+        })?;
+        let mut child: Child = child.recv().map_err(io::Error::other)??;
+
+        match protocol::send(&socket, setup, &[]).and_then(|()| protocol::receive(&socket)) {
+            Ok((Ready { temp }, fds)) => {
+                let channel = Arc::new(Channel(Mutex::new(socket)));
+                Ok((Self { child, channel, temp, _parent_thread }, fds))
+            }
+            Err(error) => {
+                drop(socket);
+                os::wait_or_kill(&mut child, Duration::from_secs(2));
+                let printed = child.stderr.take().map(io::read_to_string).and_then(Result::ok);
+                Err(match printed.as_deref().map(str::trim) {
+                    None | Some("") => io::Error::other(format!("the executor did not answer ({error})")),
+                    Some(printed) => io::Error::other(printed.replace('\n', "; ")),
+                })
+            }
+        }
+    }
+}
+
+impl Drop for Executor {
+    fn drop(&mut self) {
+        // The end of its input is the order to end, so `kill -9` of the host gives the same order.
+        let _ = self.channel.0.lock().unwrap_or_else(PoisonError::into_inner).shutdown(Shutdown::Both);
+        os::wait_or_kill(&mut self.child, PATIENCE);
+    }
+}

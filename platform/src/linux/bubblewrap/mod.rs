@@ -1,0 +1,109 @@
+//! The bubblewrap backend: namespaces and mounts, then Landlock and seccomp from the executor.
+
+mod mounts;
+mod plan;
+
+use std::fs::File;
+use std::io;
+use std::os::fd::OwnedFd;
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::Command;
+
+use caps::Capability;
+pub use mounts::Mounts;
+use plan::{Account, Kind};
+use rustix::fs::OFlags;
+
+use super::domain::{self, ABI_WITH_NAMED_SOCKETS, ABI_WITH_RENAMES, Right, Sockets};
+use super::supervisor::{self, Duties};
+use super::{Entered, Limits, OWN_PROGRAM, privileges, seccomp, sys};
+use crate::jail::Executor;
+use crate::protocol::{Ready, Setup};
+use crate::{AbsPath, Access, Cause, Policy, TEMP_FOLDERS, executor};
+
+pub fn exceptions() -> Vec<(&'static str, &'static str)> {
+    let mut exceptions = vec![
+        ("dotenv", "a mask that the host replaces is back within one file-watch event, not instantly"),
+        ("persistence", "a plant that no mount can cover is removed within one file-watch event"),
+    ];
+    if needs_socket_gate() {
+        exceptions.push(("network", "before Landlock ABI 9, unix datagram sockets are refused"));
+    }
+    exceptions
+}
+
+/// Mounts cannot hide a host socket that lies in the workspace, nor an abstract one when the
+/// network is on. Until Landlock can, the supervisor does.
+fn needs_socket_gate() -> bool {
+    sys::landlock_abi() < ABI_WITH_NAMED_SOCKETS
+}
+
+pub fn start(policy: &Policy, bwrap: &Path) -> Result<(Executor, Limits), Cause> {
+    let account = match rustix::process::geteuid().is_root() {
+        true if privileges::has(Capability::CAP_SYS_ADMIN) => Account::Root,
+        true if policy.override_ownership => return Err(Cause::ForeignWorkspace),
+        true => Account::RootWithoutAdmin,
+        false => Account::User,
+    };
+    let mut command = Command::new(bwrap);
+    command.args(plan::arguments(policy, account, &kind_of));
+    // The binary goes in as stdout, so that it need not be visible in the jail.
+    command.args(["--", "/proc/self/fd/1", executor::MARKER]).stdout(File::open(OWN_PROGRAM)?);
+    // Ctrl-C is for the host to pass on. It would kill bwrap, and the jail with it.
+    command.process_group(0);
+
+    let (executor, handles) = Executor::start(command, &Setup::Bubblewrap(policy.clone()))
+        .map_err(|error| diagnose(error, account))?;
+    let [root, namespace] =
+        <[OwnedFd; 2]>::try_from(handles).map_err(|_| io::Error::other("the executor sent no handles"))?;
+    let mounts = Mounts::new(root, namespace)?;
+    if account != Account::User {
+        mounts.freeze_devices(policy)?;
+    }
+    Ok((executor, Limits::Mounts(mounts)))
+}
+
+fn kind_of(path: &Path) -> Option<Kind> {
+    let kind = path.symlink_metadata().ok()?.file_type();
+    (!kind.is_symlink()).then_some(if kind.is_dir() { Kind::Folder } else { Kind::File })
+}
+
+/// Tries the first thing that bwrap does, rather than reading its message.
+fn diagnose(error: io::Error, account: Account) -> Cause {
+    let user = if account == Account::Root { 0 } else { libc::CLONE_NEWUSER };
+    let flags = (user | libc::CLONE_NEWNS) as u64;
+    match sys::in_child(|| sys::call_with_numbers(libc::SYS_unshare, [flags, 0, 0]).map(drop)) {
+        Ok(()) => error.into(),
+        Err(refusal) => Cause::NoNamespaces(refusal.to_string()),
+    }
+}
+
+pub fn enter(policy: &Policy) -> io::Result<Entered> {
+    let handles = vec![File::open("/")?.into(), File::open("/proc/self/ns/mnt")?.into()];
+    privileges::drop_for_good(policy)?;
+    domain::prove_denied("/probe", OFlags::CREATE | OFlags::WRONLY)?;
+
+    // A read-only mount still lets a FIFO be written, and a passed descriptor be reopened.
+    if sys::landlock_abi() >= ABI_WITH_RENAMES {
+        let mut grants = vec![(Path::new("/"), Right::Read)];
+        grants.extend(["/dev", "/proc"].map(|path| (Path::new(path), Right::Use)));
+        grants.extend(
+            TEMP_FOLDERS
+                .map(Path::new)
+                .into_iter()
+                .filter(|path| !path.is_symlink())
+                .map(|path| (path, Right::Write)),
+        );
+        let writable = policy.rules.iter().filter(|rule| rule.access == Access::Write);
+        grants.extend(writable.map(|rule| (&*rule.path, Right::Write)));
+        domain::enter(grants, Sockets::OwnOnly)?;
+    }
+    if needs_socket_gate() {
+        supervisor::fork(policy, Duties::UnixSockets, || Ok(()))?;
+    } else {
+        privileges::become_untraceable()?;
+        seccomp::install()?;
+    }
+    Ok(Entered { ready: Ready { temp: AbsPath::new("/tmp").ok() }, handles })
+}

@@ -1,0 +1,181 @@
+//! Puts limits in force by mounting over files in a running jail, from outside it.
+//!
+//! It works on descriptors, so it follows no link and creates no placeholder. The kernel drops a
+//! mount when the host replaces the file under it, and the same code then puts it back.
+
+use std::ffi::{CStr, CString};
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::sync::{Mutex, PoisonError};
+
+use libc::{MOUNT_ATTR_NODEV, MOUNT_ATTR_RDONLY};
+use rustix::fs::{AtFlags, FileType, StatVfsMountFlags, StatxAttributes, StatxFlags};
+use rustix::io::Errno;
+use rustix::mount::{FsMountFlags, FsOpenFlags, MountAttrFlags, MoveMountFlags, OpenTreeFlags};
+use rustix::thread::LinkNameSpaceType;
+
+use crate::error::Step;
+use crate::linux::{open_without_links, supervisor, sys};
+use crate::{Access, Error, Policy, Rule};
+
+pub struct Mounts {
+    root: OwnedFd,
+    host_root: OwnedFd,
+    namespace: OwnedFd,
+    /// The user namespace with authority over the jail's mounts, unless it is the host's own.
+    owner: Option<OwnedFd>,
+    one_at_a_time: Mutex<()>,
+}
+
+/// What to mount on a path. Paths are relative to the jail's root.
+enum Cover {
+    Itself,
+    ItselfReadOnly,
+    File(CString),
+    /// An empty folder, or for a file a device that cannot be opened.
+    Nothing,
+}
+
+impl Mounts {
+    pub fn new(root: OwnedFd, namespace: OwnedFd) -> io::Result<Self> {
+        let owner = sys::owner_of(namespace.as_fd()).step("find the jail's user namespace")?;
+        let is_own = rustix::fs::fstat(&owner)?.st_ino == rustix::fs::stat("/proc/self/ns/user")?.st_ino;
+        let host_root = open_without_links(rustix::fs::CWD, c"/")?;
+        Ok(Self {
+            root,
+            host_root,
+            namespace,
+            owner: (!is_own).then_some(owner),
+            one_at_a_time: Mutex::new(()),
+        })
+    }
+
+    /// The device nodes are the host's own, and root could change their modes.
+    pub fn freeze_devices(&self, policy: &Policy) -> io::Result<()> {
+        let granted =
+            policy.rules.iter().filter(|rule| rule.access == Access::Device).map(|rule| &*rule.path);
+        let plain = supervisor::PLAIN_DEVICES.into_iter().chain(["/dev/tty"]).map(Path::new);
+        let devices: Vec<CString> = plain.chain(granted).map(relative).collect();
+        let freeze = |device: &CString| match open_without_links(self.root.as_fd(), device.as_c_str()) {
+            Err(Errno::NOENT) => Ok(()),
+            opened => sys::set_mount_attributes(opened?.as_fd(), MOUNT_ATTR_RDONLY),
+        };
+        sys::in_child(|| self.join().and_then(|()| devices.iter().try_for_each(freeze)))
+            .step("make the jail's devices read-only")
+    }
+
+    pub fn apply(&self, limits: &[&Rule]) -> Result<(), Error> {
+        let _held = self.one_at_a_time.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut covers: Vec<(&Rule, CString, Cover)> =
+            limits.iter().map(|rule| (*rule, relative(&rule.path), Cover::of(&rule.access))).collect();
+        // Outer folders first: each mount takes along those already inside it.
+        covers.sort_by_key(|(rule, _, cover)| (&rule.path, matches!(cover, Cover::File(_) | Cover::Nothing)));
+
+        let first_exposed =
+            || covers.iter().find(|(_, path, cover)| !matches!(self.exposed(path, cover), Ok(None)));
+        let mount_all = || covers.iter().try_for_each(|(_, path, cover)| self.mount(path, cover));
+        // The host may replace a file again while it is being covered.
+        let mut attempts_left = 10;
+        while let Some((rule, ..)) = first_exposed() {
+            match sys::in_child(|| self.join().and_then(|()| mount_all())) {
+                Ok(()) => break,
+                Err(source) if attempts_left == 0 => {
+                    return Err(Error::Uncovered { path: rule.path.to_path_buf(), source });
+                }
+                Err(_) => attempts_left -= 1,
+            }
+        }
+        Ok(())
+    }
+
+    /// The file at `path`, if the jail has it and it lacks its cover.
+    fn exposed(&self, path: &CStr, cover: &Cover) -> Result<Option<OwnedFd>, Errno> {
+        let target = match open_without_links(self.root.as_fd(), path) {
+            Err(Errno::NOENT | Errno::NOTDIR | Errno::LOOP) => return Ok(None),
+            opened => opened?,
+        };
+        let own = rustix::fs::fstat(&target)?;
+        let stat_at = |root, path: &CStr| rustix::fs::statat(root, path, AtFlags::empty());
+        let is =
+            |file| stat_at(&self.root, file).map(|it| (it.st_dev, it.st_ino) == (own.st_dev, own.st_ino));
+        let is_read_only = rustix::fs::fstatvfs(&target)?.f_flag.contains(StatVfsMountFlags::RDONLY);
+        let is_covered = match cover {
+            Cover::Itself => {
+                let stat = rustix::fs::statx(&target, c"", AtFlags::EMPTY_PATH, StatxFlags::empty())?;
+                is_read_only || stat.stx_attributes.contains(StatxAttributes::MOUNT_ROOT)
+            }
+            Cover::ItselfReadOnly => is_read_only,
+            Cover::File(file) => is_folder(&target)? || is(file)?,
+            Cover::Nothing if is_folder(&target)? => match stat_at(&self.host_root, path) {
+                Err(Errno::NOENT) => true,
+                on_host => on_host?.st_dev != own.st_dev,
+            },
+            Cover::Nothing => is(NULL)?,
+        };
+        Ok((!is_covered).then_some(target))
+    }
+
+    fn join(&self) -> Result<(), Errno> {
+        if let Some(owner) = &self.owner {
+            rustix::thread::move_into_link_name_space(owner.as_fd(), Some(LinkNameSpaceType::User))?;
+        }
+        rustix::thread::move_into_link_name_space(self.namespace.as_fd(), Some(LinkNameSpaceType::Mount))
+    }
+
+    fn mount(&self, path: &CStr, cover: &Cover) -> Result<(), Errno> {
+        let target = match self.exposed(path, cover) {
+            // This process can open the user's own closed folders. Others' are closed to the jail too.
+            Ok(None) | Err(Errno::ACCESS) => return Ok(()),
+            Ok(Some(target)) => target,
+            Err(error) => return Err(error),
+        };
+        let source = match cover {
+            Cover::Itself | Cover::ItselfReadOnly => copy_of_tree(target.as_fd())?,
+            Cover::File(file) => {
+                copy_of_tree(open_without_links(self.root.as_fd(), file.as_c_str())?.as_fd())?
+            }
+            Cover::Nothing if is_folder(&target)? => empty_folder()?,
+            Cover::Nothing => copy_of_tree(open_without_links(self.root.as_fd(), NULL)?.as_fd())?,
+        };
+        if !matches!(cover, Cover::Itself) {
+            sys::set_mount_attributes(source.as_fd(), MOUNT_ATTR_RDONLY | MOUNT_ATTR_NODEV)?;
+        }
+        let by_descriptor = MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_EMPTY_PATH;
+        rustix::mount::move_mount(&source, c"", &target, c"", by_descriptor)
+    }
+}
+
+const NULL: &CStr = c"dev/null";
+
+impl Cover {
+    fn of(access: &Access) -> Self {
+        match access {
+            Access::Hidden => Self::Nothing,
+            Access::StandIn(file) => Self::File(relative(file)),
+            Access::ReadOnly => Self::ItselfReadOnly,
+            Access::Pinned | Access::Read | Access::Write | Access::Device => Self::Itself,
+        }
+    }
+}
+
+/// A policy's paths hold no NUL byte.
+fn relative(path: &Path) -> CString {
+    CString::new([b".", path.as_os_str().as_bytes()].concat()).unwrap_or_default()
+}
+
+fn is_folder(fd: &OwnedFd) -> Result<bool, Errno> {
+    Ok(FileType::from_raw_mode(rustix::fs::fstat(fd)?.st_mode) == FileType::Directory)
+}
+
+fn copy_of_tree(fd: BorrowedFd<'_>) -> Result<OwnedFd, Errno> {
+    let flags = OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::AT_RECURSIVE | OpenTreeFlags::AT_EMPTY_PATH;
+    rustix::mount::open_tree(fd, c"", flags | OpenTreeFlags::OPEN_TREE_CLOEXEC)
+}
+
+fn empty_folder() -> Result<OwnedFd, Errno> {
+    let tmpfs = rustix::mount::fsopen(c"tmpfs", FsOpenFlags::FSOPEN_CLOEXEC)?;
+    rustix::mount::fsconfig_create(&tmpfs)?;
+    rustix::mount::fsmount(&tmpfs, FsMountFlags::FSMOUNT_CLOEXEC, MountAttrFlags::empty())
+}

@@ -1,0 +1,90 @@
+//! Landlock domains. Each one that a process enters narrows the one before it.
+
+use std::io;
+use std::path::Path;
+
+use ::landlock::{
+    ABI, Access as _, AccessFs, BitFlags, CompatLevel, Compatible, PathBeneath, Ruleset, RulesetAttr,
+    RulesetCreatedAttr, RulesetStatus, Scope,
+};
+use rustix::fs::{FileType, Mode, OFlags};
+use rustix::io::Errno;
+
+use super::sys;
+use crate::error::Step;
+
+/// Before this, a file cannot be renamed or linked into another folder at all.
+pub const ABI_WITH_RENAMES: u32 = 2;
+const ABI_WITH_SCOPES: u32 = 6;
+pub const ABI_WITH_NAMED_SOCKETS: u32 = 9;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Right {
+    List,
+    Read,
+    /// Opening what is there for reading and writing.
+    Use,
+    Write,
+}
+
+/// Whether the host's unix sockets are cut off here. They belong to the domain that made them, so
+/// where a supervisor makes the jail's sockets, this is for the supervisor's domain alone.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Sockets {
+    OwnOnly,
+    Unchanged,
+}
+
+/// Confines the calling thread, and all that it starts, to `grants`. Absent paths grant nothing.
+pub fn enter<'a>(grants: impl IntoIterator<Item = (&'a Path, Right)>, sockets: Sockets) -> io::Result<()> {
+    let version = sys::landlock_abi().min(ABI_WITH_NAMED_SOCKETS);
+    let abi = ABI::from(version as i32);
+    // A device is reachable only if granted, and then its ioctls come with it.
+    let mut handled = AccessFs::from_all(abi) & !AccessFs::IoctlDev;
+    let mut scopes = BitFlags::from(Scope::Signal);
+    match sockets {
+        Sockets::OwnOnly => scopes |= Scope::AbstractUnixSocket,
+        Sockets::Unchanged => handled &= !AccessFs::ResolveUnix,
+    }
+
+    let ruleset = Ruleset::default().set_compatibility(CompatLevel::HardRequirement);
+    let mut ruleset = ruleset.handle_access(handled).step("set up Landlock")?;
+    if version >= ABI_WITH_SCOPES {
+        ruleset = ruleset.scope(scopes).step("set up Landlock")?;
+    }
+    let mut ruleset = ruleset.create().step("set up Landlock")?;
+
+    for (path, right) in grants {
+        // Policy paths are resolved, so a link here was put in since.
+        let fd = match super::open_without_links(rustix::fs::CWD, path) {
+            Err(Errno::NOENT | Errno::ACCESS) => continue,
+            opened => opened.step(&format!("grant {path:?}"))?,
+        };
+        let mut access = handled
+            & match right {
+                Right::List => AccessFs::ReadDir.into(),
+                Right::Read => AccessFs::from_read(abi),
+                Right::Use => {
+                    AccessFs::ReadFile | AccessFs::ReadDir | AccessFs::WriteFile | AccessFs::Truncate
+                }
+                Right::Write => !(AccessFs::MakeChar | AccessFs::MakeBlock | AccessFs::ResolveUnix),
+            };
+        if FileType::from_raw_mode(rustix::fs::fstat(&fd)?.st_mode) != FileType::Directory {
+            access &= AccessFs::from_file(abi);
+        }
+        ruleset = ruleset.add_rule(PathBeneath::new(fd, access)).step(&format!("grant {path:?}"))?;
+    }
+
+    match ruleset.restrict_self().step("enter the Landlock domain")?.ruleset {
+        RulesetStatus::FullyEnforced => Ok(()),
+        status => Err(io::Error::other(format!("the kernel reports the Landlock domain as {status:?}"))),
+    }
+}
+
+/// The live probe: asking for `access` to `path` must fail now.
+pub fn prove_denied(path: &str, access: OFlags) -> io::Result<()> {
+    match rustix::fs::open(path, access | OFlags::CLOEXEC, Mode::RUSR) {
+        Ok(_) => Err(io::Error::other(format!("the kernel did not keep the jail out of {path}"))),
+        Err(_) => Ok(()),
+    }
+}

@@ -1,0 +1,83 @@
+//! The Landlock backend: no namespaces and no mounts, so it runs in a default container.
+//!
+//! The supervisor opens and changes files for the commands, from an outer domain that bounds its
+//! mistakes. The commands' own domain can change nothing, so a call that the supervisor does not
+//! know fails closed.
+
+use std::io;
+use std::os::unix::net::UnixStream;
+use std::path::Path;
+use std::sync::{Mutex, PoisonError};
+
+use rustix::fs::OFlags;
+
+use super::domain::{self, ABI_WITH_RENAMES, Right, Sockets};
+use super::supervisor::{self, Duties, Temp};
+use super::{Entered, Limits, privileges, sys};
+use crate::jail::Executor;
+use crate::protocol::{self, Ready, Setup};
+use crate::{Access, Cause, Policy, Rule, TEMP_FOLDERS};
+
+pub const EXCEPTIONS: &[(&str, &str)] = &[
+    ("secrets", "the names and metadata of hidden files can be visible"),
+    ("network", "ports are the host's, so the host can connect to the jail's servers"),
+    ("network", "offline, UDP sockets cannot send; unix datagram sockets are always refused"),
+];
+
+const TERMINALS: [&str; 2] = ["/dev/ptmx", "/dev/pts"];
+
+/// The host's socket to the supervisor.
+pub struct Link(Mutex<UnixStream>);
+
+impl Link {
+    pub fn apply(&self, limits: &[&Rule]) -> io::Result<()> {
+        let socket = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        protocol::send(&socket, &limits, &[])?;
+        protocol::receive::<()>(&socket).map(drop)
+    }
+}
+
+pub fn start(policy: &Policy) -> Result<(Executor, Limits), Cause> {
+    let abi = sys::landlock_abi();
+    if abi < ABI_WITH_RENAMES {
+        return Err(Cause::NoLandlock(abi));
+    }
+    let (executor, mut handles) = Executor::start_self(&Setup::Landlock(policy.clone()))?;
+    let link = UnixStream::from(handles.pop().ok_or(io::Error::other("the supervisor sent no link"))?);
+    link.set_read_timeout(Some(crate::jail::PATIENCE))?;
+    Ok((executor, Limits::Supervisor(Link(Mutex::new(link)))))
+}
+
+pub fn enter(policy: &Policy) -> io::Result<Entered> {
+    rustix::process::setsid()?;
+    privileges::drop_for_good(policy)?;
+    let temp_folders = Temp::folders();
+    // `/dev/ptmx` is a link in some containers, and then `/dev/pts` covers its target.
+    let terminals = TERMINALS.map(Path::new).into_iter().filter(|path| !path.is_symlink());
+    let terminals: Vec<_> = terminals.map(|path| (path, Right::Use)).collect();
+
+    let mut outer = vec![(Path::new("/"), Right::List), (Path::new("/proc"), Right::Use)];
+    outer.extend(supervisor::PLAIN_DEVICES.map(|device| (Path::new(device), Right::Use)));
+    outer.extend(temp_folders.iter().map(|folder| (folder.as_path(), Right::Write)));
+    outer.extend(policy.rules.iter().filter_map(|rule| match &rule.access {
+        Access::Read => Some((&*rule.path, Right::Read)),
+        Access::Write => Some((&*rule.path, Right::Write)),
+        Access::Device => Some((&*rule.path, Right::Use)),
+        Access::StandIn(file) => Some((&**file, Right::Read)),
+        Access::Hidden | Access::ReadOnly | Access::Pinned => None,
+    }));
+    // Commands open nothing themselves, but the kernel checks their domain when they exec.
+    let mut inner = vec![(Path::new("/proc"), Right::List)];
+    let executable = outer.iter().filter(|(_, right)| matches!(right, Right::Read | Right::Write));
+    inner.extend(executable.map(|(path, _)| (*path, Right::Read)));
+
+    domain::enter(outer.iter().chain(&terminals).copied(), Sockets::OwnOnly)?;
+    let (temp, own_temp) = Temp::create(temp_folders.clone())
+        .ok_or_else(|| io::Error::other(format!("none of {} is writable", TEMP_FOLDERS.join(", "))))?;
+    let (link, hosts_link) = UnixStream::pair()?;
+    supervisor::fork(policy, Duties::Everything { temp, link }, || {
+        domain::enter(inner.iter().chain(&terminals).copied(), Sockets::Unchanged)?;
+        domain::prove_denied("/", OFlags::RDONLY)
+    })?;
+    Ok(Entered { ready: Ready { temp: Some(own_temp) }, handles: vec![hosts_link.into()] })
+}

@@ -1,0 +1,126 @@
+//! Linux: two backends, built from the same kernel mechanisms, with a file for each mechanism.
+//!
+//! ```text
+//! bubblewrap:  host ─ bwrap ═ [supervisor ─] executor ─ commands     ═ new namespaces
+//! landlock:    host ─ supervisor ─ executor ─ commands
+//! ```
+
+mod bubblewrap;
+mod domain;
+mod landlock;
+mod lineage;
+mod privileges;
+mod processes;
+mod seccomp;
+mod self_test;
+mod signals;
+mod supervisor;
+mod sys;
+mod watch;
+
+use std::io;
+use std::os::fd::{BorrowedFd, OwnedFd};
+use std::path::PathBuf;
+use std::process::Child;
+use std::time::Duration;
+
+pub use lineage::Lineage;
+pub use privileges::become_ordinary;
+use rustix::event::{PollFd, PollFlags, Timespec};
+use rustix::fs::{Mode, OFlags, ResolveFlags};
+use rustix::process::{Pid, PidfdFlags};
+pub use self_test::forbidden_powers;
+pub use signals::{Signals, reset_signals};
+pub use sys::{close_other_descriptors, fork_single_threaded};
+pub use watch::{Change, Watch};
+
+use crate::jail::Executor;
+use crate::protocol::{Ready, Setup};
+use crate::{Backend, Cause, Error, Policy, Rule};
+
+/// Names this very program even if its file has been replaced since it started.
+pub const OWN_PROGRAM: &str = "/proc/self/exe";
+
+/// The host's means of adding limits to a running jail.
+pub enum Limits {
+    Mounts(bubblewrap::Mounts),
+    Supervisor(landlock::Link),
+}
+
+impl Limits {
+    pub fn apply(&self, limits: &[&Rule]) -> Result<(), Error> {
+        match self {
+            Self::Mounts(mounts) => mounts.apply(limits),
+            Self::Supervisor(link) => link.apply(limits).map_err(Error::Ended),
+        }
+    }
+}
+
+pub fn start(
+    backend: Backend,
+    policy: &Policy,
+    helper: &dyn Fn(&str) -> Option<PathBuf>,
+) -> Result<(Executor, Limits), Cause> {
+    match backend {
+        Backend::Bubblewrap => bubblewrap::start(policy, &helper("bwrap").ok_or(Cause::NotInstalled)?),
+        Backend::Landlock => landlock::start(policy),
+        Backend::Seatbelt => Err(Cause::OtherSystem),
+    }
+}
+
+/// A confined executor, and what it hands to the host.
+pub struct Entered {
+    pub ready: Ready,
+    pub handles: Vec<OwnedFd>,
+}
+
+/// Confines this process. Where a supervisor is needed this forks, and returns only in the child.
+pub fn enter(setup: &Setup) -> io::Result<Entered> {
+    let entered = match setup {
+        Setup::Unconfined => {
+            rustix::process::setsid()?;
+            Entered { ready: Ready { temp: None }, handles: Vec::new() }
+        }
+        Setup::Bubblewrap(policy) => bubblewrap::enter(policy)?,
+        Setup::Landlock(policy) => landlock::enter(policy)?,
+    };
+    rustix::process::set_child_subreaper(Some(Pid::INIT))?;
+    Ok(entered)
+}
+
+/// Where `backend` falls short of the promises on this kernel, by the promise's name.
+pub fn exceptions(backend: Backend) -> Vec<(&'static str, &'static str)> {
+    match backend {
+        Backend::Bubblewrap => bubblewrap::exceptions(),
+        Backend::Landlock => landlock::EXCEPTIONS.to_vec(),
+        Backend::Seatbelt => Vec::new(),
+    }
+}
+
+pub fn is_anonymous_pipe(fd: BorrowedFd<'_>) -> bool {
+    const PIPEFS_MAGIC: rustix::fs::FsWord = 0x5049_5045;
+    rustix::fs::fstatfs(fd).is_ok_and(|system| system.f_type == PIPEFS_MAGIC)
+}
+
+pub fn wait_or_kill(child: &mut Child, patience: Duration) {
+    if let Ok(exited) = rustix::process::pidfd_open(Pid::from_child(child), PidfdFlags::empty()) {
+        let patience = Timespec::try_from(patience).ok();
+        let poll = || rustix::event::poll(&mut [PollFd::new(&exited, PollFlags::IN)], patience.as_ref());
+        if rustix::io::retry_on_intr(poll) == Ok(0) {
+            let _ = child.kill();
+        }
+    }
+    let _ = child.wait();
+}
+
+/// An `O_PATH` handle on `path`. Any symlink in it, the last part included, is `ELOOP`.
+fn open_without_links(from: BorrowedFd<'_>, path: impl rustix::path::Arg) -> rustix::io::Result<OwnedFd> {
+    rustix::fs::openat2(from, path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty(), ResolveFlags::NO_SYMLINKS)
+}
+
+/// Opens `path` for reading if no part of it is a symlink, without waiting on a FIFO. This is how
+/// the host looks at a place that a jail can write.
+pub fn open_unfollowed(path: &std::path::Path) -> io::Result<std::fs::File> {
+    let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
+    Ok(rustix::fs::openat2(rustix::fs::CWD, path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS)?.into())
+}

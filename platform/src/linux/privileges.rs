@@ -1,0 +1,51 @@
+//! Capabilities, and who may look into a process.
+
+use std::ffi::OsString;
+use std::io;
+
+use caps::{CapSet, Capability, CapsHashSet};
+use rustix::process::DumpableBehavior;
+
+use super::sys;
+use crate::Policy;
+use crate::error::Step;
+
+/// What root needs to write and `chmod` files that belong to another account.
+pub const OVERRIDE_OWNERSHIP: [Capability; 2] = [Capability::CAP_DAC_OVERRIDE, Capability::CAP_FOWNER];
+
+pub fn has(capability: Capability) -> bool {
+    caps::has_cap(None, CapSet::Effective, capability).unwrap_or(false)
+}
+
+pub fn drop_for_good(policy: &Policy) -> io::Result<()> {
+    let wanted = OVERRIDE_OWNERSHIP.into_iter().filter(|_| policy.override_ownership);
+    let keep: CapsHashSet = wanted.filter(|capability| has(*capability)).collect();
+    // Without this, root would get everything back at the next exec.
+    rustix::thread::set_no_new_privs(true)?;
+    if has(Capability::CAP_SETPCAP) {
+        for capability in caps::all().difference(&keep) {
+            // An older kernel does not know the newest ones.
+            let _ = caps::drop(None, CapSet::Bounding, *capability);
+        }
+    }
+    // Clearing the inheritable set clears the ambient one too.
+    caps::clear(None, CapSet::Inheritable).step("drop capabilities")?;
+    caps::set(None, CapSet::Effective, &keep).step("drop capabilities")?;
+    caps::set(None, CapSet::Permitted, &keep).step("drop capabilities")
+}
+
+/// Commands share the executor's user, but cannot then trace it or open its descriptors.
+pub fn become_untraceable() -> io::Result<()> {
+    Ok(rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?)
+}
+
+/// Makes a forked child of the executor what an exec would have made it.
+pub fn become_ordinary(env: &[(OsString, OsString)]) -> io::Result<()> {
+    sys::set_environment(env);
+    // The supervisor must read the paths that it passes. Without one it stays closed, because
+    // its `/proc/self/exe` leads to the host's own mount of the binary.
+    if super::supervisor::checks_paths() {
+        rustix::process::set_dumpable_behavior(DumpableBehavior::Dumpable)?;
+    }
+    Ok(())
+}

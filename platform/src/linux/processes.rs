@@ -1,0 +1,87 @@
+//! Facts about processes, from `/proc`.
+
+use std::fs;
+use std::io::{self, Read};
+
+use rustix::fs::{Dir, Mode, OFlags};
+use rustix::process::Pid;
+
+pub struct Processes(Dir);
+
+impl Processes {
+    pub fn open() -> io::Result<Self> {
+        let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC;
+        Ok(Self(Dir::new(rustix::fs::open("/proc", flags, Mode::empty())?)?))
+    }
+
+    pub fn list(&mut self) -> Vec<Pid> {
+        self.0.rewind();
+        (&mut self.0)
+            .map_while(Result::ok)
+            .filter_map(|entry| parse_pid(entry.file_name().to_bytes()))
+            .collect()
+    }
+}
+
+pub fn parse_pid(name: &[u8]) -> Option<Pid> {
+    let number: i32 = str::from_utf8(name).ok()?.parse().ok()?;
+    if number > 0 { Pid::from_raw(number) } else { None }
+}
+
+/// Every process below `ancestor`.
+pub fn descendants(ancestor: Pid) -> Vec<Pid> {
+    let all = Processes::open().map(|mut processes| processes.list()).unwrap_or_default();
+    all.into_iter().filter(|pid| descends_from(*pid, ancestor)).collect()
+}
+
+/// `pid` may name a thread.
+pub fn descends_from(pid: Pid, ancestor: Pid) -> bool {
+    // A parent that exits meanwhile breaks the chain, and its orphan then has a new one.
+    (0..3).any(|_| {
+        let parents = std::iter::successors(Stat::of(pid), |stat| Stat::of(stat.parent?));
+        parents.take(4096).any(|stat| stat.parent == Some(ancestor))
+    })
+}
+
+pub struct Stat {
+    pub parent: Option<Pid>,
+    pub group: Option<Pid>,
+    /// The controlling terminal's device number, or zero.
+    pub terminal: u64,
+}
+
+impl Stat {
+    pub fn of(pid: Pid) -> Option<Self> {
+        let line = read(pid, "stat")?;
+        // The name in brackets is the process's to choose, and may hold brackets and spaces.
+        let mut fields = line.rsplit_once(") ")?.1.split(' ').skip(1);
+        let parent = parse_pid(fields.next()?.as_bytes());
+        let group = parse_pid(fields.next()?.as_bytes());
+        let terminal = fields.nth(1)?.parse::<i32>().ok()? as u32;
+        Some(Self { parent, group, terminal: terminal.into() })
+    }
+}
+
+pub struct Status(String);
+
+impl Status {
+    pub fn of(pid: Pid) -> Option<Self> {
+        read(pid, "status").map(Self)
+    }
+
+    pub fn number(&self, field: &str, radix: u32) -> Option<u64> {
+        let value = self.0.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(":\t"))?;
+        u64::from_str_radix(value, radix).ok()
+    }
+
+    pub fn process(&self) -> Option<Pid> {
+        Pid::from_raw(i32::try_from(self.number("Tgid", 10)?).ok()?)
+    }
+}
+
+/// One read gives a consistent view, and the fields used here come early.
+fn read(pid: Pid, file: &str) -> Option<String> {
+    let mut buffer = [0; 4096];
+    let length = fs::File::open(format!("/proc/{}/{file}", pid.as_raw_pid())).ok()?.read(&mut buffer).ok()?;
+    Some(String::from_utf8_lossy(&buffer[..length]).into_owned())
+}

@@ -1,0 +1,220 @@
+//! The seccomp filter: the calls that every jail refuses, and the way a filter is built.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::os::fd::{FromRawFd, OwnedFd};
+
+use libc::{ENOSYS, EPERM, c_long};
+use seccompiler::{
+    BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter, SeccompRule,
+    sock_filter,
+};
+
+use super::sys;
+use crate::error::Step;
+
+/// A test of the argument with the given index.
+#[derive(Clone, Copy)]
+pub enum Arg {
+    Is(u8, u32),
+    IsNot(u8, u32),
+    /// The bits in the mask have the given value.
+    Bits {
+        index: u8,
+        mask: u32,
+        value: u32,
+    },
+    NotNull(u8),
+}
+
+impl Arg {
+    pub const fn has(index: u8, flag: i32) -> Self {
+        Self::Bits { index, mask: flag as u32, value: flag as u32 }
+    }
+
+    pub const fn lacks(index: u8, flags: i32) -> Self {
+        Self::Bits { index, mask: flags as u32, value: 0 }
+    }
+}
+
+/// A call matches if all the tests of any one list hold. No list at all means always.
+pub type When = &'static [&'static [Arg]];
+pub const ALWAYS: When = &[];
+
+/// Fails the matching calls with `errno`.
+pub struct Refusal {
+    pub calls: &'static [c_long],
+    pub when: When,
+    pub errno: i32,
+}
+
+impl Refusal {
+    pub const fn of(calls: &'static [c_long], when: When, errno: i32) -> Self {
+        Self { calls, when, errno }
+    }
+}
+
+/// The number after `mseal`. Later calls, and x32's aliases far above them, fail as on an older
+/// kernel: one of them may change a file in a way that nothing here knows to check.
+const FIRST_UNKNOWN_CALL: u32 = 463;
+
+const NEW_NAMESPACE: When = &[
+    &[Arg::has(0, libc::CLONE_NEWUSER)],
+    &[Arg::has(0, libc::CLONE_NEWNS)],
+    &[Arg::has(0, libc::CLONE_NEWNET)],
+    &[Arg::has(0, libc::CLONE_NEWPID)],
+    &[Arg::has(0, libc::CLONE_NEWIPC)],
+    &[Arg::has(0, libc::CLONE_NEWUTS)],
+    &[Arg::has(0, libc::CLONE_NEWCGROUP)],
+];
+
+const EVERY_JAIL: &[Refusal] = &[
+    // In a namespace of its own, a command would have capabilities again.
+    Refusal::of(&[libc::SYS_clone, libc::SYS_unshare], NEW_NAMESPACE, EPERM),
+    Refusal::of(&[libc::SYS_setns], ALWAYS, EPERM),
+    // Its flags are in memory, where a filter cannot look. The C library falls back to `clone`.
+    Refusal::of(&[libc::SYS_clone3], ALWAYS, ENOSYS),
+    // These could uncover what a mount hides, or reach a file without a path.
+    Refusal::of(
+        &[
+            libc::SYS_mount,
+            libc::SYS_umount2,
+            libc::SYS_pivot_root,
+            libc::SYS_chroot,
+            libc::SYS_open_tree,
+            libc::SYS_move_mount,
+            libc::SYS_fsopen,
+            libc::SYS_fsconfig,
+            libc::SYS_fsmount,
+            libc::SYS_fspick,
+            libc::SYS_mount_setattr,
+            libc::SYS_open_by_handle_at,
+            libc::SYS_fanotify_init,
+        ],
+        ALWAYS,
+        EPERM,
+    ),
+    // Its operations never pass through seccomp.
+    Refusal::of(
+        &[libc::SYS_io_uring_setup, libc::SYS_io_uring_enter, libc::SYS_io_uring_register],
+        ALWAYS,
+        ENOSYS,
+    ),
+    // Keyrings hold the user's tickets and disk keys, and belong to no namespace.
+    Refusal::of(&[libc::SYS_add_key, libc::SYS_request_key, libc::SYS_keyctl], ALWAYS, ENOSYS),
+    // Large parts of the kernel that ordinary work does not need, and the kernel's log.
+    Refusal::of(
+        &[libc::SYS_bpf, libc::SYS_perf_event_open, libc::SYS_userfaultfd, libc::SYS_syslog],
+        ALWAYS,
+        EPERM,
+    ),
+    // Typing into a terminal.
+    Refusal::of(
+        &[libc::SYS_ioctl],
+        &[&[Arg::Is(1, libc::TIOCSTI as u32)], &[Arg::Is(1, libc::TIOCLINUX as u32)]],
+        EPERM,
+    ),
+    // Other families, vsock above all, lead out of a network namespace.
+    Refusal::of(
+        &[libc::SYS_socket, libc::SYS_socketpair],
+        &[
+            &[
+                Arg::IsNot(0, libc::AF_UNIX as u32),
+                Arg::IsNot(0, libc::AF_INET as u32),
+                Arg::IsNot(0, libc::AF_INET6 as u32),
+                Arg::IsNot(0, libc::AF_NETLINK as u32),
+            ],
+            // Routing is what lists the network interfaces.
+            &[Arg::Is(0, libc::AF_NETLINK as u32), Arg::IsNot(2, libc::NETLINK_ROUTE as u32)],
+        ],
+        libc::EAFNOSUPPORT,
+    ),
+];
+
+/// Installs the filter of a jail that has no supervisor.
+pub fn install() -> io::Result<()> {
+    load(&compile(&[], &[])?, 0).step("install the seccomp filter").map(drop)
+}
+
+/// Installs a filter that also refuses `refusals` and sends `gated` to the returned listener.
+pub fn install_with_listener(refusals: &[&Refusal], gated: &[(c_long, When)]) -> io::Result<OwnedFd> {
+    let program = compile(refusals, gated)?;
+    let listener = libc::SECCOMP_FILTER_FLAG_NEW_LISTENER;
+    // Without this flag, a signal could restart a call that the supervisor has already made. It
+    // is as old as Landlock ABI 2, so only bubblewrap's socket gate ever goes without it.
+    let fd = match load(&program, listener | libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV) {
+        Err(rustix::io::Errno::INVAL) => load(&program, listener),
+        loaded => loaded,
+    };
+    let fd = fd.step("install the seccomp filter")?;
+    // SAFETY: with the listener flag the call returns a new descriptor, which nothing else owns.
+    Ok(unsafe { OwnedFd::from_raw_fd(fd as i32) })
+}
+
+fn load(program: &[sock_filter], flags: libc::c_ulong) -> rustix::io::Result<i64> {
+    let program = libc::sock_fprog { len: program.len() as u16, filter: program.as_ptr().cast_mut().cast() };
+    // SAFETY: `program` points at `len` live instructions of the kernel's layout, which it copies.
+    sys::checked(unsafe { libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, flags, &program) })
+}
+
+const LOAD_WORD: u16 = (libc::BPF_LD | libc::BPF_W | libc::BPF_ABS) as u16;
+const IF_AT_LEAST: u16 = (libc::BPF_JMP | libc::BPF_JGE | libc::BPF_K) as u16;
+const JUMP: u16 = (libc::BPF_JMP | libc::BPF_JA) as u16;
+const RETURN: u16 = (libc::BPF_RET | libc::BPF_K) as u16;
+
+/// seccompiler gives a program one verdict, so there is one program a verdict, laid end to end.
+fn compile(refusals: &[&Refusal], gated: &[(c_long, When)]) -> io::Result<BpfProgram> {
+    let mut by_errno: BTreeMap<i32, Vec<(c_long, When)>> = BTreeMap::new();
+    for refusal in EVERY_JAIL.iter().chain(refusals.iter().copied()) {
+        by_errno
+            .entry(refusal.errno)
+            .or_default()
+            .extend(refusal.calls.iter().map(|call| (*call, refusal.when)));
+    }
+    let mut program = vec![
+        sock_filter { code: LOAD_WORD, jt: 0, jf: 0, k: 0 },
+        sock_filter { code: IF_AT_LEAST, jt: 0, jf: 1, k: FIRST_UNKNOWN_CALL },
+        sock_filter { code: RETURN, jt: 0, jf: 0, k: libc::SECCOMP_RET_ERRNO | ENOSYS as u32 },
+    ];
+    for (errno, calls) in by_errno {
+        program.extend(section(&calls, libc::SECCOMP_RET_ERRNO | errno as u32).step("compile the filter")?);
+    }
+    program.extend(section(gated, libc::SECCOMP_RET_USER_NOTIF).step("compile the filter")?);
+    program.push(sock_filter { code: RETURN, jt: 0, jf: 0, k: libc::SECCOMP_RET_ALLOW });
+    Ok(program)
+}
+
+/// Returns `verdict` for the matching calls, kills other architectures, and runs on past its end.
+fn section(calls: &[(c_long, When)], verdict: u32) -> Result<BpfProgram, seccompiler::BackendError> {
+    let mut rules: BTreeMap<i64, Vec<SeccompRule>> = BTreeMap::new();
+    for (call, when) in calls {
+        let alternatives = rules.entry(*call).or_default();
+        for tests in *when {
+            alternatives.push(SeccompRule::new(tests.iter().map(condition).collect::<Result<_, _>>()?)?);
+        }
+    }
+    let (matched, passed) = (SeccompAction::Trap, SeccompAction::Allow);
+    let filter = SeccompFilter::new(rules, passed, matched, std::env::consts::ARCH.try_into()?)?;
+    let mut program = BpfProgram::try_from(filter)?;
+    for (to_end, instruction) in program.iter_mut().rev().enumerate() {
+        match (instruction.code, instruction.k) {
+            (RETURN, libc::SECCOMP_RET_TRAP) => instruction.k = verdict,
+            (RETURN, libc::SECCOMP_RET_ALLOW) => (instruction.code, instruction.k) = (JUMP, to_end as u32),
+            _ => {}
+        }
+    }
+    Ok(program)
+}
+
+/// The kernel reads only the low half of an `int`, so a test of all 64 bits could be dodged.
+fn condition(test: &Arg) -> Result<SeccompCondition, seccompiler::BackendError> {
+    use SeccompCmpArgLen::{Dword, Qword};
+    match *test {
+        Arg::Is(index, value) => SeccompCondition::new(index, Dword, SeccompCmpOp::Eq, value.into()),
+        Arg::IsNot(index, value) => SeccompCondition::new(index, Dword, SeccompCmpOp::Ne, value.into()),
+        Arg::Bits { index, mask, value } => {
+            SeccompCondition::new(index, Dword, SeccompCmpOp::MaskedEq(mask.into()), value.into())
+        }
+        Arg::NotNull(index) => SeccompCondition::new(index, Qword, SeccompCmpOp::Ne, 0),
+    }
+}

@@ -1,0 +1,48 @@
+//! The executor's own signals.
+
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
+
+use nix::sys::signal::{SigSet, Signal};
+use nix::sys::signalfd::{SfdFlags, SignalFd};
+
+use super::sys;
+
+/// What the executor is sent when its supervisor dies.
+pub const PARENT_DIED: rustix::process::Signal = rustix::process::Signal::TERM;
+
+/// Readable when a child has exited, or the executor is told to end.
+pub struct Signals(SignalFd);
+
+impl Signals {
+    pub fn new() -> io::Result<Self> {
+        // Left ignored by whoever started autohand, it would make children vanish unreaped.
+        sys::set_signal_action(Signal::SIGCHLD, false)?;
+        let mut wanted = SigSet::from(Signal::SIGCHLD);
+        // A namespace's first process is safe from every signal that it does not ask for.
+        if !rustix::process::getpid().is_init() {
+            wanted.add(Signal::SIGTERM);
+        }
+        wanted.thread_block()?;
+        Ok(Self(SignalFd::with_flags(&wanted, SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC)?))
+    }
+
+    pub fn take_order_to_end(&self) -> bool {
+        let mut pending = std::iter::from_fn(|| self.0.read_signal().ok().flatten());
+        pending.any(|signal| signal.ssi_signo == libc::SIGTERM as u32)
+    }
+}
+
+impl AsFd for Signals {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+/// A command starts with no signal blocked or ignored: a shell cannot trap one that was.
+pub fn reset_signals() -> io::Result<()> {
+    for signal in Signal::iterator().filter(|signal| !matches!(signal, Signal::SIGKILL | Signal::SIGSTOP)) {
+        sys::set_signal_action(signal, false)?;
+    }
+    Ok(SigSet::empty().thread_set_mask()?)
+}

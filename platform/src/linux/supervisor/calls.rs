@@ -1,0 +1,208 @@
+//! The closed list of calls that go to the supervisor, and of those that could get round it.
+
+use libc::{ENOSYS, EPERM, c_long};
+use rustix::io::Errno;
+
+use super::Supervisor;
+use super::caller::Caller;
+use super::ipc::Kind::{Memory, Queue, Semaphores};
+use super::listener::Answer;
+use super::metadata::Change::{Attribute, Length, Mode, NoAttribute, Owner, Times};
+use super::metadata::{StatLayout, TimeLayout};
+use crate::linux::seccomp::{ALWAYS, Arg, Refusal, When};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Group {
+    Files,
+    /// Only so that a stand-in's size and identity agree with its contents.
+    Stat,
+    Sockets,
+    Signals,
+    Ipc,
+}
+
+impl Group {
+    pub const ALL: [Self; 5] = [Self::Files, Self::Stat, Self::Sockets, Self::Signals, Self::Ipc];
+}
+
+type Gate = (c_long, When, fn(&'static Supervisor, &Caller) -> Result<Answer, Errno>);
+
+/// An `O_PATH` descriptor gives access to nothing, and each way of using one is in this list.
+#[rustfmt::skip]
+const FILES: &[Gate] = &[
+    (libc::SYS_openat, &[&[Arg::lacks(2, libc::O_PATH)]], |s, c| s.open(c, c.path_at(0)?, c.int(2), c.mode(3))),
+    (libc::SYS_mkdirat, ALWAYS, |s, c| s.make_folder(c, c.path_at(0)?, c.mode(2))),
+    (libc::SYS_mknodat, ALWAYS, |s, c| s.make_node(c, c.path_at(0)?, c.int(2))),
+    (libc::SYS_symlinkat, ALWAYS, |s, c| s.make_symlink(c, &c.string(0)?, c.path_at(1)?)),
+    (libc::SYS_linkat, ALWAYS, |s, c| s.link(c, c.path_at(0)?, c.path_at(2)?, c.int(4))),
+    (libc::SYS_unlinkat, ALWAYS, |s, c| s.remove(c, c.path_at(0)?, c.int(2))),
+    (SYS_RENAMEAT, ALWAYS, |s, c| s.rename(c, c.path_at(0)?, c.path_at(2)?, 0)),
+    (libc::SYS_renameat2, ALWAYS, |s, c| s.rename(c, c.path_at(0)?, c.path_at(2)?, c.int(4))),
+    (libc::SYS_truncate, ALWAYS, |s, c| s.change(c, c.path(0)?, Length(c.arguments[1]))),
+    (libc::SYS_fchmod, ALWAYS, |s, c| s.change(c, c.descriptor(0)?, Mode(c.mode(1)))),
+    (libc::SYS_fchmodat, ALWAYS, |s, c| s.change(c, c.path_at(0)?, Mode(c.mode(2)))),
+    (SYS_FCHMODAT2, ALWAYS, |s, c| s.change(c, c.path_at(0)?.with_flags(c.int(3))?, Mode(c.mode(2)))),
+    (libc::SYS_fchown, ALWAYS, |s, c| s.change(c, c.descriptor(0)?, Owner(c.int(1), c.int(2)))),
+    (libc::SYS_fchownat, ALWAYS, |s, c| s.change(c, c.path_at(0)?.with_flags(c.int(4))?, Owner(c.int(2), c.int(3)))),
+    (libc::SYS_utimensat, ALWAYS, |s, c| s.change(c, c.path_at_or_descriptor(0)?.with_flags(c.int(3))?, Times(c.times(2, TimeLayout::Nano)?))),
+    (libc::SYS_setxattr, ALWAYS, |s, c| s.change(c, c.path(0)?, Attribute(c.attribute()?))),
+    (libc::SYS_lsetxattr, ALWAYS, |s, c| s.change(c, c.path(0)?.not_followed(), Attribute(c.attribute()?))),
+    (libc::SYS_fsetxattr, ALWAYS, |s, c| s.change(c, c.descriptor(0)?, Attribute(c.attribute()?))),
+    (libc::SYS_removexattr, ALWAYS, |s, c| s.change(c, c.path(0)?, NoAttribute(c.string(1)?))),
+    (libc::SYS_lremovexattr, ALWAYS, |s, c| s.change(c, c.path(0)?.not_followed(), NoAttribute(c.string(1)?))),
+    (libc::SYS_fremovexattr, ALWAYS, |s, c| s.change(c, c.descriptor(0)?, NoAttribute(c.string(1)?))),
+];
+
+/// The libc crate lacks these for some targets.
+const SYS_FCHMODAT2: c_long = 452;
+const SYS_RENAMEAT: c_long = if cfg!(target_arch = "x86_64") { 264 } else { 38 };
+
+#[rustfmt::skip]
+const OLDER_FILES: &[Gate] = cfg_select! {
+    target_arch = "x86_64" => &[
+        (libc::SYS_open, &[&[Arg::lacks(1, libc::O_PATH)]], |s, c| s.open(c, c.path(0)?, c.int(1), c.mode(2))),
+        (libc::SYS_creat, ALWAYS, |s, c| s.open(c, c.path(0)?, libc::O_CREAT | libc::O_WRONLY | libc::O_TRUNC, c.mode(1))),
+        (libc::SYS_mkdir, ALWAYS, |s, c| s.make_folder(c, c.path(0)?, c.mode(1))),
+        (libc::SYS_mknod, ALWAYS, |s, c| s.make_node(c, c.path(0)?, c.int(1))),
+        (libc::SYS_symlink, ALWAYS, |s, c| s.make_symlink(c, &c.string(0)?, c.path(1)?)),
+        (libc::SYS_link, ALWAYS, |s, c| s.link(c, c.path(0)?, c.path(1)?, 0)),
+        (libc::SYS_unlink, ALWAYS, |s, c| s.remove(c, c.path(0)?, 0)),
+        (libc::SYS_rmdir, ALWAYS, |s, c| s.remove(c, c.path(0)?, libc::AT_REMOVEDIR)),
+        (libc::SYS_rename, ALWAYS, |s, c| s.rename(c, c.path(0)?, c.path(1)?, 0)),
+        (libc::SYS_chmod, ALWAYS, |s, c| s.change(c, c.path(0)?, Mode(c.mode(1)))),
+        (libc::SYS_chown, ALWAYS, |s, c| s.change(c, c.path(0)?, Owner(c.int(1), c.int(2)))),
+        (libc::SYS_lchown, ALWAYS, |s, c| s.change(c, c.path(0)?.not_followed(), Owner(c.int(1), c.int(2)))),
+        (libc::SYS_utime, ALWAYS, |s, c| s.change(c, c.path(0)?, Times(c.times(1, TimeLayout::Seconds)?))),
+        (libc::SYS_utimes, ALWAYS, |s, c| s.change(c, c.path(0)?, Times(c.times(1, TimeLayout::Micro)?))),
+        (libc::SYS_futimesat, ALWAYS, |s, c| s.change(c, c.path_at_or_descriptor(0)?, Times(c.times(2, TimeLayout::Micro)?))),
+    ],
+    _ => &[],
+};
+
+#[rustfmt::skip]
+const STAT: &[Gate] = &[
+    (libc::SYS_newfstatat, &[&[Arg::lacks(3, libc::AT_EMPTY_PATH)]], |s, c| s.stat(c, c.path_at(0), c.int(3), StatLayout::Stat(2))),
+    (libc::SYS_statx, &[&[Arg::lacks(2, libc::AT_EMPTY_PATH)]], |s, c| s.stat(c, c.path_at(0), c.int(2), StatLayout::Statx(4))),
+    #[cfg(target_arch = "x86_64")]
+    (libc::SYS_stat, ALWAYS, |s, c| s.stat(c, c.path(0), 0, StatLayout::Stat(1))),
+    #[cfg(target_arch = "x86_64")]
+    (libc::SYS_lstat, ALWAYS, |s, c| s.stat(c, c.path(0), libc::AT_SYMLINK_NOFOLLOW, StatLayout::Stat(1))),
+];
+
+const fn socket_type(kind: i32) -> Arg {
+    Arg::Bits { index: 1, mask: 0xf, value: kind as u32 }
+}
+
+#[rustfmt::skip]
+const SOCKETS: &[Gate] = &[
+    (libc::SYS_socket, ALWAYS, |s, c| s.socket(c)),
+    (libc::SYS_socketpair, &[&[socket_type(libc::SOCK_DGRAM)], &[socket_type(libc::SOCK_RAW)]], |s, c| s.datagram_pair(c)),
+    (libc::SYS_bind, ALWAYS, |s, c| s.bind(c)),
+    (libc::SYS_listen, ALWAYS, |s, c| s.listen(c)),
+    (libc::SYS_connect, ALWAYS, |s, c| s.connect(c)),
+];
+
+const ANOTHER_PROCESS: When = &[&[Arg::IsNot(0, 0)]];
+
+/// Landlock's own signal scope would still leave the executor open, and misses the later calls.
+#[rustfmt::skip]
+const SIGNALS: &[Gate] = &[
+    (libc::SYS_kill, ALWAYS, |s, c| s.kill(c)),
+    (libc::SYS_tkill, ALWAYS, |s, c| s.aim_at(c, c.int(0))),
+    (libc::SYS_tgkill, ALWAYS, |s, c| s.aim_at(c, c.int(1))),
+    (libc::SYS_rt_sigqueueinfo, ALWAYS, |s, c| s.aim_at(c, c.int(0))),
+    (libc::SYS_rt_tgsigqueueinfo, ALWAYS, |s, c| s.aim_at(c, c.int(1))),
+    (libc::SYS_fcntl, &[&[Arg::Is(1, libc::F_SETOWN as u32)]], |s, c| s.aim_at(c, c.int(2))),
+    // A lowered limit can kill a process, and a lowered priority can starve it.
+    (libc::SYS_prlimit64, &[&[Arg::IsNot(0, 0), Arg::NotNull(2)]], |s, c| s.aim_at(c, c.int(0))),
+    (libc::SYS_setpriority, ALWAYS, |s, c| s.prioritise(c, libc::PRIO_PROCESS as i32)),
+    (libc::SYS_ioprio_set, ALWAYS, |s, c| s.prioritise(c, 1)),
+    (libc::SYS_sched_setaffinity, ANOTHER_PROCESS, |s, c| s.aim_at(c, c.int(0))),
+    (libc::SYS_sched_setattr, ANOTHER_PROCESS, |s, c| s.aim_at(c, c.int(0))),
+    (libc::SYS_sched_setparam, ANOTHER_PROCESS, |s, c| s.aim_at(c, c.int(0))),
+    (libc::SYS_sched_setscheduler, ANOTHER_PROCESS, |s, c| s.aim_at(c, c.int(0))),
+    (libc::SYS_setsid, ALWAYS, |s, _| s.change_group()),
+    (libc::SYS_setpgid, ALWAYS, |s, _| s.change_group()),
+];
+
+#[rustfmt::skip]
+const IPC: &[Gate] = &[
+    (libc::SYS_shmget, ALWAYS, |s, c| s.ipc().get(c, Memory)),
+    (libc::SYS_shmat, ALWAYS, |s, c| s.ipc().use_own(c, Memory)),
+    (libc::SYS_shmctl, ALWAYS, |s, c| s.ipc().use_own(c, Memory)),
+    (libc::SYS_semget, ALWAYS, |s, c| s.ipc().get(c, Semaphores)),
+    (libc::SYS_semop, ALWAYS, |s, c| s.ipc().use_own(c, Semaphores)),
+    (libc::SYS_semtimedop, ALWAYS, |s, c| s.ipc().use_own(c, Semaphores)),
+    (libc::SYS_semctl, ALWAYS, |s, c| s.ipc().use_own(c, Semaphores)),
+    (libc::SYS_msgget, ALWAYS, |s, c| s.ipc().get(c, Queue)),
+    (libc::SYS_msgsnd, ALWAYS, |s, c| s.ipc().use_own(c, Queue)),
+    (libc::SYS_msgrcv, ALWAYS, |s, c| s.ipc().use_own(c, Queue)),
+    (libc::SYS_msgctl, ALWAYS, |s, c| s.ipc().use_own(c, Queue)),
+];
+
+const GATES: [(Group, &[Gate]); 6] = [
+    (Group::Files, FILES),
+    (Group::Files, OLDER_FILES),
+    (Group::Stat, STAT),
+    (Group::Sockets, SOCKETS),
+    (Group::Signals, SIGNALS),
+    (Group::Ipc, IPC),
+];
+
+/// An ioctl request by its type and number, whatever size it encodes.
+const fn ioctl(kind: u8, number: u8) -> Arg {
+    Arg::Bits { index: 1, mask: 0xffff, value: (kind as u32) << 8 | number as u32 }
+}
+
+/// Requests with which an owner changes a file through a descriptor that is only open for reading.
+const FILE_IOCTLS: When = &[
+    &[ioctl(b'f', 2)],   // FS_IOC_SETFLAGS
+    &[ioctl(b'f', 4)],   // EXT4_IOC_SETVERSION
+    &[ioctl(b'f', 9)],   // EXT4_IOC_MIGRATE
+    &[ioctl(b'f', 19)],  // FS_IOC_SET_ENCRYPTION_POLICY
+    &[ioctl(b'f', 24)],  // FS_IOC_REMOVE_ENCRYPTION_KEY
+    &[ioctl(b'f', 133)], // FS_IOC_ENABLE_VERITY
+    &[ioctl(b'v', 2)],   // FS_IOC_SETVERSION
+    &[ioctl(b'X', 32)],  // FS_IOC_FSSETXATTR
+    // All of btrfs, which creates, copies and deletes subvolumes this way, but for cloning.
+    &[
+        Arg::Bits { index: 1, mask: 0xff00, value: 0x9400 },
+        Arg::IsNot(1, libc::FICLONE as u32),
+        Arg::IsNot(1, libc::FICLONERANGE as u32),
+    ],
+];
+
+#[rustfmt::skip]
+const REFUSALS: &[(Group, Refusal)] = &[
+    // Its flags are in memory. Programs fall back to `openat`.
+    (Group::Files, Refusal::of(&[libc::SYS_openat2], ALWAYS, ENOSYS)),
+    (Group::Files, Refusal::of(&[libc::SYS_ioctl], FILE_IOCTLS, EPERM)),
+    // A command's own domain would not bind the calls made for it, so it is told that there is none.
+    (Group::Files, Refusal::of(&[libc::SYS_landlock_create_ruleset], ALWAYS, ENOSYS)),
+    // Reported as done, but not done: the supervisor must still read the caller's arguments.
+    (Group::Sockets, Refusal::of(&[libc::SYS_prctl], &[&[Arg::Is(0, libc::PR_SET_DUMPABLE as u32)]], 0)),
+    // TCP Fast Open connects without `connect`, or long after it.
+    (Group::Sockets, Refusal::of(&[libc::SYS_sendto, libc::SYS_sendmmsg], &[&[Arg::has(3, libc::MSG_FASTOPEN)]], libc::EOPNOTSUPP)),
+    (Group::Sockets, Refusal::of(&[libc::SYS_sendmsg], &[&[Arg::has(2, libc::MSG_FASTOPEN)]], libc::EOPNOTSUPP)),
+    (Group::Sockets, Refusal::of(&[libc::SYS_setsockopt], &[&[Arg::Is(1, libc::IPPROTO_TCP as u32), Arg::Is(2, libc::TCP_FASTOPEN_CONNECT as u32)]], libc::EOPNOTSUPP)),
+    // These name their target in memory, or by a descriptor that can be swapped after a check.
+    (Group::Signals, Refusal::of(&[libc::SYS_pidfd_send_signal], ALWAYS, ENOSYS)),
+    (Group::Signals, Refusal::of(&[libc::SYS_fcntl], &[&[Arg::Is(1, 15)]], EPERM)), // F_SETOWN_EX
+    (Group::Signals, Refusal::of(&[libc::SYS_ioctl], &[&[Arg::Is(1, 0x8901)], &[Arg::Is(1, 0x8902)]], EPERM)), // FIOSETOWN, SIOCSPGRP
+    // POSIX queues are shared with the host.
+    (Group::Ipc, Refusal::of(&[libc::SYS_mq_open, libc::SYS_mq_unlink], ALWAYS, ENOSYS)),
+];
+
+pub fn gated(groups: &[Group]) -> Vec<(c_long, When)> {
+    let gates = GATES.iter().filter(|(group, _)| groups.contains(group)).flat_map(|(_, gates)| *gates);
+    gates.map(|(number, when, _)| (*number, *when)).collect()
+}
+
+pub fn refusals(groups: &[Group]) -> Vec<&'static Refusal> {
+    REFUSALS.iter().filter(|(group, _)| groups.contains(group)).map(|(_, refusal)| refusal).collect()
+}
+
+pub fn handle(supervisor: &'static Supervisor, caller: &Caller) -> Result<Answer, Errno> {
+    let gate = GATES.iter().flat_map(|(_, gates)| *gates).find(|(number, ..)| *number == caller.number);
+    gate.ok_or(Errno::NOSYS)?.2(supervisor, caller)
+}

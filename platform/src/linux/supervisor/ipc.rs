@@ -1,0 +1,75 @@
+//! System V IPC, which has no namespace here. PostgreSQL and X11 programs share memory this way.
+
+use std::collections::{HashMap, HashSet};
+
+use rustix::io::Errno;
+
+use super::caller::Caller;
+use super::listener::Answer;
+use crate::linux::sys;
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Kind {
+    Memory,
+    Semaphores,
+    Queue,
+}
+
+/// The objects that the jail created. An id holds a sequence number, so it is not soon used again.
+#[derive(Default)]
+pub struct Objects {
+    own: HashSet<(Kind, i32)>,
+    by_key: HashMap<(Kind, i32), i32>,
+}
+
+impl Objects {
+    /// The kernel only ever creates private objects for the jail, and the keys are kept here.
+    pub fn get(&mut self, caller: &Caller, kind: Kind) -> Result<Answer, Errno> {
+        let flags_index = if kind == Kind::Queue { 1 } else { 2 };
+        let (key, flags) = (caller.int(0), caller.int(flags_index));
+        let must_be_new = libc::IPC_CREAT | libc::IPC_EXCL;
+        match self.by_key.get(&(kind, key)) {
+            Some(_) if flags & must_be_new == must_be_new => return Err(Errno::EXIST),
+            Some(id) => return Ok(Answer::Value((*id).into())),
+            None if key != libc::IPC_PRIVATE && flags & libc::IPC_CREAT == 0 => return Err(Errno::NOENT),
+            None => {}
+        }
+        let private = [libc::IPC_PRIVATE as u64, caller.arguments[1], caller.arguments[2]];
+        let id = sys::call_with_numbers(caller.number, private)? as i32;
+        self.own.insert((kind, id));
+        if key != libc::IPC_PRIVATE {
+            self.by_key.insert((kind, key), id);
+        }
+        Ok(Answer::Value(id.into()))
+    }
+
+    pub fn use_own(&mut self, caller: &Caller, kind: Kind) -> Result<Answer, Errno> {
+        let id = caller.int(0);
+        if !self.own.contains(&(kind, id)) {
+            return Err(Errno::INVAL);
+        }
+        let command = caller.int(if kind == Kind::Semaphores { 2 } else { 1 });
+        if caller.number == kind.control_call() && command == libc::IPC_RMID {
+            // The id stays ours: removed memory can still be attached while it is in use.
+            self.by_key.retain(|(other, _), known| (*other, *known) != (kind, id));
+        }
+        Ok(Answer::Proceed)
+    }
+
+    pub fn remove_all(&mut self) {
+        for (kind, id) in self.own.drain() {
+            // `IPC_RMID` is zero, so it is in the right place for all three calls.
+            let _ = sys::call_with_numbers(kind.control_call(), [id as u64, libc::IPC_RMID as u64, 0]);
+        }
+    }
+}
+
+impl Kind {
+    fn control_call(self) -> libc::c_long {
+        match self {
+            Self::Memory => libc::SYS_shmctl,
+            Self::Semaphores => libc::SYS_semctl,
+            Self::Queue => libc::SYS_msgctl,
+        }
+    }
+}

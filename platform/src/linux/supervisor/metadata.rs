@@ -1,0 +1,158 @@
+//! Calls that change a file without opening it, none of which Landlock covers; and `stat`.
+
+use std::ffi::{CString, OsStr};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use rustix::fs::{AtFlags, CWD, FileType, Gid, Mode, OFlags, Timespec, Timestamps, Uid, XattrFlags};
+use rustix::io::Errno;
+
+use super::Supervisor;
+use super::caller::{Caller, Named};
+use super::listener::{Answer, DONE};
+use super::rules::{Permit, Want};
+use crate::linux::sys;
+
+pub enum Change {
+    Mode(Mode),
+    /// -1 leaves the user or the group as it is.
+    Owner(i32, i32),
+    Times(Timestamps),
+    Length(u64),
+    Attribute(Attribute),
+    NoAttribute(Vec<u8>),
+}
+
+pub struct Attribute {
+    name: Vec<u8>,
+    value: Vec<u8>,
+    flags: XattrFlags,
+}
+
+#[derive(Clone, Copy)]
+pub enum TimeLayout {
+    #[cfg(target_arch = "x86_64")]
+    Seconds,
+    #[cfg(target_arch = "x86_64")]
+    Micro,
+    Nano,
+}
+
+/// Which structure the call fills, and which argument points to it.
+#[derive(Clone, Copy)]
+pub enum StatLayout {
+    Stat(usize),
+    Statx(usize),
+}
+
+impl Supervisor {
+    pub(super) fn change(&self, caller: &Caller, named: Named, change: Change) -> Result<Answer, Errno> {
+        let rules = self.rules();
+        let found = self.resolver.find(caller, &named)?;
+        if !self.terminals.is_own(caller, &found) {
+            self.check(&rules, caller, &found, Want::Change)?;
+        }
+        // This name leads to the checked file and no further, even if that is a link.
+        let file = found.by_name();
+        match change {
+            Change::Mode(_) if found.facts.kind == FileType::Symlink => Err(Errno::OPNOTSUPP),
+            Change::Mode(mode) => rustix::fs::chmod(file, mode),
+            Change::Owner(user, group) => {
+                let given = |id: i32| (id != -1).then_some(id as u32);
+                rustix::fs::chown(file, given(user).map(Uid::from_raw), given(group).map(Gid::from_raw))
+            }
+            Change::Times(times) => rustix::fs::utimensat(CWD, file, &times, AtFlags::empty()),
+            Change::Length(length) => match found.facts.kind {
+                FileType::RegularFile => rustix::fs::ftruncate(
+                    self.resolver.reopen(&found, OFlags::WRONLY | OFlags::CLOEXEC)?,
+                    length,
+                ),
+                FileType::Directory => Err(Errno::ISDIR),
+                _ => Err(Errno::INVAL),
+            },
+            Change::Attribute(Attribute { name, value, flags }) => {
+                rustix::fs::setxattr(file, name, &value, flags)
+            }
+            Change::NoAttribute(name) => rustix::fs::removexattr(file, name),
+        }?;
+        Ok(DONE)
+    }
+
+    /// `cp`, `tar` and git notice when a file that they open is not the one that they listed.
+    /// Metadata is no secret on this backend, so any other call can safely go ahead.
+    pub(super) fn stat(
+        &self,
+        caller: &Caller,
+        named: Result<Named, Errno>,
+        flags: i32,
+        layout: StatLayout,
+    ) -> Result<Answer, Errno> {
+        let stand_in = || {
+            let named = Named { follow: flags & libc::AT_SYMLINK_NOFOLLOW == 0, ..named.ok()? };
+            let name = Path::new(OsStr::from_bytes(named.path.as_ref()?)).file_name()?;
+            let rules = Some(self.rules()).filter(|rules| rules.has_stand_in_named(name))?;
+            match self.check(&rules, caller, &self.resolver.find(caller, &named).ok()?, Want::Read).ok()? {
+                Permit::StandIn(file) => CString::new(file.as_os_str().as_bytes()).ok(),
+                Permit::Itself => None,
+            }
+        };
+        let Some(file) = stand_in() else { return Ok(Answer::Proceed) };
+
+        let mut buffer = [0u8; 256];
+        let (path, into) = (file.as_ptr(), buffer.as_mut_ptr());
+        let (index, size) = match layout {
+            StatLayout::Stat(index) => (index, size_of::<libc::stat>()),
+            StatLayout::Statx(index) => (index, buffer.len()),
+        };
+        // SAFETY: `file` ends in a NUL, and neither structure is larger than `buffer`.
+        sys::checked(unsafe {
+            match layout {
+                StatLayout::Stat(_) => libc::syscall(libc::SYS_newfstatat, libc::AT_FDCWD, path, into, 0),
+                StatLayout::Statx(_) => {
+                    libc::syscall(libc::SYS_statx, libc::AT_FDCWD, path, 0, caller.int(3), into)
+                }
+            }
+        })?;
+        caller.write(caller.arguments[index], &buffer[..size]).map(|()| DONE)
+    }
+}
+
+impl Caller {
+    /// As [`Caller::path_at`], where a null path means the descriptor.
+    pub fn path_at_or_descriptor(&self, index: usize) -> Result<Named, Errno> {
+        if self.arguments[index + 1] == 0 { self.descriptor(index) } else { self.path_at(index) }
+    }
+
+    pub fn times(&self, index: usize, layout: TimeLayout) -> Result<Timestamps, Errno> {
+        let word = |position: u64| {
+            let bytes = self.read(self.arguments[index].wrapping_add(position * 8), 8)?;
+            bytes.try_into().map(i64::from_ne_bytes).map_err(|_| Errno::FAULT)
+        };
+        let time = |which: u64| {
+            let (tv_sec, tv_nsec) = match layout {
+                _ if self.arguments[index] == 0 => (0, rustix::fs::UTIME_NOW),
+                #[cfg(target_arch = "x86_64")]
+                TimeLayout::Seconds => (word(which)?, 0),
+                #[cfg(target_arch = "x86_64")]
+                TimeLayout::Micro => (word(2 * which)?, word(2 * which + 1)?.saturating_mul(1000)),
+                TimeLayout::Nano => (word(2 * which)?, word(2 * which + 1)?),
+            };
+            Ok::<_, Errno>(Timespec { tv_sec, tv_nsec })
+        };
+        Ok(Timestamps { last_access: time(0)?, last_modification: time(1)? })
+    }
+
+    /// The arguments of the `setxattr` calls.
+    pub fn attribute(&self) -> Result<Attribute, Errno> {
+        const MAX_VALUE_BYTES: u64 = 1 << 16;
+        let value = match self.arguments[3] {
+            length @ ..=MAX_VALUE_BYTES => self.read(self.arguments[2], length as usize)?,
+            _ => return Err(Errno::TOOBIG),
+        };
+        Ok(Attribute {
+            name: self.string(1)?,
+            value,
+            flags: XattrFlags::from_bits_retain(self.int(4) as u32),
+        })
+    }
+}

@@ -1,0 +1,235 @@
+//! Finds what a path names for the caller, and holds on to it.
+
+use std::ffi::{OsStr, OsString};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags, ResolveFlags, StatxFlags};
+use rustix::io::Errno;
+use rustix::process::Pid;
+
+use super::caller::{Caller, Named};
+use crate::linux::{open_without_links, processes};
+
+const MAX_LINKS: u32 = 40;
+
+/// Which file this is. The time of birth tells it from a later file with the same number.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Identity {
+    device: (u32, u32),
+    inode: u64,
+    born: (i64, u32),
+}
+
+#[derive(Clone, Copy)]
+pub struct Facts {
+    pub identity: Identity,
+    pub kind: FileType,
+    pub is_unlinked: bool,
+}
+
+impl Facts {
+    /// An empty `name` means `from` itself. A link is not followed.
+    pub fn at(from: impl AsFd, name: impl rustix::path::Arg) -> Result<Self, Errno> {
+        let wanted = StatxFlags::TYPE | StatxFlags::INO | StatxFlags::NLINK | StatxFlags::BTIME;
+        let stat = rustix::fs::statx(from, name, AtFlags::EMPTY_PATH | AtFlags::SYMLINK_NOFOLLOW, wanted)?;
+        let identity = Identity {
+            device: (stat.stx_dev_major, stat.stx_dev_minor),
+            inode: stat.stx_ino,
+            born: (stat.stx_btime.tv_sec, stat.stx_btime.tv_nsec),
+        };
+        Ok(Self {
+            identity,
+            kind: FileType::from_raw_mode(stat.stx_mode.into()),
+            is_unlinked: stat.stx_nlink == 0,
+        })
+    }
+}
+
+/// A file that exists.
+pub struct Found {
+    /// Opened with `O_PATH`, which has no effect on the file.
+    pub fd: OwnedFd,
+    /// Where the kernel says that it is.
+    pub path: PathBuf,
+    pub facts: Facts,
+}
+
+impl Found {
+    /// Names this very file, for calls that do not take an `O_PATH` descriptor.
+    pub fn by_name(&self) -> String {
+        format!("/proc/self/fd/{}", self.fd.as_raw_fd())
+    }
+}
+
+/// A name in a folder that exists.
+pub struct Entry {
+    pub folder: Found,
+    /// As the caller wrote it, with any slashes after it. No call made with it follows a link.
+    pub name: Vec<u8>,
+    pub path: PathBuf,
+    /// What has that name now.
+    pub occupant: Option<Facts>,
+}
+
+pub struct Resolver {
+    own_descriptors: OwnedFd,
+    executor: Pid,
+}
+
+impl Resolver {
+    pub fn new(executor: Pid) -> Result<Self, Errno> {
+        Ok(Self { own_descriptors: handle(CWD, "/proc/self/fd")?, executor })
+    }
+
+    pub fn find(&self, caller: &Caller, named: &Named) -> Result<Found, Errno> {
+        self.describe(match &named.path {
+            None => start(caller, named.from)?,
+            Some(path) => self.walk(caller, start_of(caller, named.from, path)?, path, named.follow)?,
+        })
+    }
+
+    pub fn entry(&self, caller: &Caller, named: &Named) -> Result<Entry, Errno> {
+        let path = named.path.as_deref().ok_or(Errno::NOENT)?;
+        self.entry_from(caller, start_of(caller, named.from, path)?, path)
+    }
+
+    /// The entry that a link at `link` points to, which need not exist.
+    pub fn behind(&self, caller: &Caller, link: Entry) -> Result<Entry, Errno> {
+        let target = rustix::fs::readlinkat(&link.folder.fd, &link.name[..], Vec::new())?;
+        self.entry_from(caller, Some(link.folder.fd), target.as_bytes())
+    }
+
+    pub fn reopen(&self, found: &Found, flags: OFlags) -> Result<OwnedFd, Errno> {
+        rustix::fs::openat(&self.own_descriptors, found.fd.as_raw_fd().to_string(), flags, Mode::empty())
+    }
+
+    fn entry_from(&self, caller: &Caller, from: Option<OwnedFd>, path: &[u8]) -> Result<Entry, Errno> {
+        let Some(last) = path.iter().rposition(|byte| *byte != b'/') else {
+            return if path.is_empty() { Err(Errno::NOENT) } else { self.entry_from(caller, from, b"/.") };
+        };
+        let first = path[..last].iter().rposition(|byte| *byte == b'/').map_or(0, |slash| slash + 1);
+        let folder = self.describe(match (from, &path[..first]) {
+            (Some(from), b"") => from,
+            (from, way) => self.walk(caller, from, way, true)?,
+        })?;
+        let bare = &path[first..=last];
+        let occupant = match Facts::at(&folder.fd, bare) {
+            Err(Errno::NOENT) => None,
+            facts => Some(facts?),
+        };
+        Ok(Entry {
+            path: folder.path.join(OsStr::from_bytes(bare)),
+            folder,
+            name: path[first..].to_vec(),
+            occupant,
+        })
+    }
+
+    fn describe(&self, fd: OwnedFd) -> Result<Found, Errno> {
+        let facts = Facts::at(&fd, c"")?;
+        let mut path = self.path_of(fd.as_fd())?;
+        if let Some(former) = path.strip_suffix(b" (deleted)").filter(|_| facts.is_unlinked) {
+            path.truncate(former.len());
+        }
+        Ok(Found { fd, path: OsString::from_vec(path).into(), facts })
+    }
+
+    fn path_of(&self, fd: BorrowedFd<'_>) -> Result<Vec<u8>, Errno> {
+        Ok(rustix::fs::readlinkat(&self.own_descriptors, fd.as_raw_fd().to_string(), Vec::new())?
+            .into_bytes())
+    }
+
+    /// The kernel would take `/proc/self` to mean the supervisor, so links are followed by hand.
+    fn walk(
+        &self,
+        caller: &Caller,
+        mut from: Option<OwnedFd>,
+        path: &[u8],
+        follow: bool,
+    ) -> Result<OwnedFd, Errno> {
+        let mut rest = path.to_vec();
+        for _ in 0..=MAX_LINKS {
+            let here = from.as_ref().map_or(CWD, AsFd::as_fd);
+            let last = if follow { OFlags::empty() } else { OFlags::NOFOLLOW };
+            let flags = OFlags::PATH | OFlags::CLOEXEC | last;
+            match rustix::fs::openat2(here, &rest[..], flags, Mode::empty(), ResolveFlags::NO_SYMLINKS) {
+                Err(Errno::LOOP) => {}
+                finished => return finished,
+            }
+            (from, rest) = self.pass_first_link(caller, here, &rest)?;
+            if rest.is_empty() {
+                return from.ok_or(Errno::NOENT);
+            }
+        }
+        Err(Errno::LOOP)
+    }
+
+    /// Where to go on from, and with which path, after the first link in `path`.
+    fn pass_first_link(
+        &self,
+        caller: &Caller,
+        from: BorrowedFd<'_>,
+        path: &[u8],
+    ) -> Result<(Option<OwnedFd>, Vec<u8>), Errno> {
+        let mut start = 0;
+        for name in path.split(|byte| *byte == b'/') {
+            let (way, end) = (&path[..start], start + name.len());
+            start = end + 1;
+            let Ok(target) = rustix::fs::readlinkat(from, &path[..end], Vec::new()) else { continue };
+            let rest = &path[end..];
+            let folder = open_without_links(from, [way, b"."].concat())?;
+            if rustix::fs::fstatfs(&folder)?.f_type != rustix::fs::PROC_SUPER_MAGIC {
+                return Ok((Some(folder), [target.as_bytes(), rest].concat()));
+            }
+
+            let process = || Ok::<_, Errno>(caller.status()?.process().ok_or(Errno::SRCH)?.as_raw_pid());
+            let folder_path = PathBuf::from(OsString::from_vec(self.path_of(folder.as_fd())?));
+            let target = match (process_of(&folder_path), name) {
+                (None, b"self") => process()?.to_string().into_bytes(),
+                (None, b"thread-self") => {
+                    format!("{}/task/{}", process()?, caller.thread.as_raw_pid()).into_bytes()
+                }
+                (None, _) => target.into_bytes(),
+                // Links such as `fd/3` and `cwd` lead to the object itself, not to a name.
+                (Some(pid), _) if self.is_command(caller, pid) => {
+                    let onward = if rest.is_empty() { Vec::new() } else { [b".", rest].concat() };
+                    return Ok((Some(handle(folder.as_fd(), name)?), onward));
+                }
+                (Some(_), _) => return Err(Errno::NOENT),
+            };
+            return Ok((Some(folder), [&target, rest].concat()));
+        }
+        // It is another process's link, which cannot be read, or it has just gone.
+        Err(Errno::NOENT)
+    }
+
+    /// Whether `pid` is a process or thread that a command started.
+    pub fn is_command(&self, caller: &Caller, pid: Pid) -> bool {
+        pid == caller.thread || processes::descends_from(pid, self.executor)
+    }
+}
+
+/// The process that a path below `/proc` is about.
+pub fn process_of(path: &Path) -> Option<Pid> {
+    processes::parse_pid(path.strip_prefix("/proc").ok()?.iter().next()?.as_bytes())
+}
+
+fn start_of(caller: &Caller, from: i32, path: &[u8]) -> Result<Option<OwnedFd>, Errno> {
+    // No command can change its root, so an absolute path means the same here.
+    if path.starts_with(b"/") { Ok(None) } else { start(caller, from).map(Some) }
+}
+
+pub fn start(caller: &Caller, from: i32) -> Result<OwnedFd, Errno> {
+    let thread = caller.thread.as_raw_pid();
+    let link = match from {
+        libc::AT_FDCWD => format!("/proc/{thread}/cwd"),
+        fd => format!("/proc/{thread}/fd/{fd}"),
+    };
+    handle(CWD, link).map_err(|errno| if errno == Errno::NOENT { Errno::BADF } else { errno })
+}
+
+fn handle(from: BorrowedFd<'_>, path: impl rustix::path::Arg) -> Result<OwnedFd, Errno> {
+    rustix::fs::openat(from, path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())
+}

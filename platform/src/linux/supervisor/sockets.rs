@@ -1,0 +1,330 @@
+//! Sockets. A container does not let one process borrow another's socket, so the supervisor creates
+//! each one, and keeps a copy to `bind`, `listen` and `connect` with for as long as that can happen.
+
+use std::collections::{HashMap, HashSet};
+use std::hash::{BuildHasher, RandomState};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::sync::Arc;
+
+use rustix::fs::{AtFlags, CWD, OFlags};
+use rustix::io::Errno;
+use rustix::net::{AddressFamily, Protocol, Shutdown, SocketAddrUnix, SocketFlags, SocketType};
+use rustix::process::Pid;
+
+use super::caller::{Caller, Named};
+use super::listener::{Answer, DONE};
+use super::resolve::{self, Facts, Identity};
+use super::{Supervisor, listeners};
+use crate::linux::{processes, sys};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Ip {
+    /// The network is on, or the jail has a network namespace.
+    AsItIs,
+    /// The jail shares the host's loopback, and may reach only its own servers there.
+    OwnLoopback,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Kind {
+    Unix,
+    Tcp,
+    /// UDP, ping or netlink, which can be connected again and again.
+    Datagram,
+}
+
+type Dial = Box<dyn Fn(&OwnedFd) -> Result<(), Errno> + Send>;
+
+struct Socket {
+    fd: OwnedFd,
+    inode: u64,
+    kind: Kind,
+}
+
+pub struct Sockets {
+    ip: Ip,
+    copies: HashMap<u64, Arc<Socket>>,
+    /// How many copies may pile up before the closed ones are looked for.
+    next_release: usize,
+    listening: HashSet<u64>,
+    /// The socket files that the jail bound. Any other, in the workspace too, is the host's.
+    files: HashSet<Identity>,
+    /// Goes before the jail's abstract names, so that it cannot spell one of the host's.
+    prefix: String,
+}
+
+impl Sockets {
+    pub fn new(ip: Ip) -> Self {
+        let prefix = format!("{:012x}/", RandomState::new().hash_one(()) >> 16);
+        Self {
+            ip,
+            copies: HashMap::new(),
+            next_release: 64,
+            listening: HashSet::new(),
+            files: HashSet::new(),
+            prefix,
+        }
+    }
+
+    /// Drops the copies of sockets that no command has any more, which frees their ports.
+    pub fn release_closed(&mut self, executor: Pid) {
+        if self.copies.is_empty() {
+            return;
+        }
+        let tables = processes::descendants(executor).into_iter();
+        let tables =
+            tables.filter_map(|pid| std::fs::read_dir(format!("/proc/{}/fd", pid.as_raw_pid())).ok());
+        let open: HashSet<u64> =
+            tables.flatten().filter_map(|entry| socket_inode(entry.ok()?.path())).collect();
+        self.copies.retain(|inode, _| open.contains(inode));
+        self.next_release = 64 + 2 * self.copies.len();
+    }
+
+    fn abstract_address(&self, name: &[u8]) -> Result<SocketAddrUnix, Errno> {
+        let prefix = self.prefix.as_bytes();
+        // `getsockname` shows the prefix, and programs pass that name on.
+        let name = name.strip_prefix(prefix).unwrap_or(name);
+        SocketAddrUnix::new_abstract_name(&[prefix, name].concat()).or_else(|_| {
+            let digest = std::hash::BuildHasherDefault::<std::hash::DefaultHasher>::new().hash_one(name);
+            SocketAddrUnix::new_abstract_name(format!("{}{digest:x}", self.prefix).as_bytes())
+        })
+    }
+}
+
+impl Supervisor {
+    pub(super) fn socket(&self, caller: &Caller) -> Result<Answer, Errno> {
+        let (family, protocol) = (caller.int(0), caller.int(2));
+        let (style, flags) = split_type(caller.int(1));
+        let mut sockets = self.sockets();
+        let is_offline = sockets.ip == Ip::OwnLoopback && matches!(family, libc::AF_INET | libc::AF_INET6);
+        let kind = match (family, style, protocol) {
+            (libc::AF_UNIX, SocketType::STREAM | SocketType::SEQPACKET, _) => Kind::Unix,
+            // A datagram carries its own address, and never passes through `connect`.
+            (libc::AF_UNIX, ..) => return Err(Errno::ACCESS),
+            (libc::AF_NETLINK, ..) | (_, SocketType::DGRAM, 0 | libc::IPPROTO_UDP) => Kind::Datagram,
+            (_, SocketType::DGRAM, _) if !is_offline => Kind::Datagram,
+            (_, SocketType::STREAM, 0 | libc::IPPROTO_TCP) => Kind::Tcp,
+            _ => return Err(Errno::PROTONOSUPPORT),
+        };
+        let protocol = std::num::NonZero::new(protocol as u32).map(Protocol::from_raw);
+        let family = AddressFamily::from_raw(family as u16);
+        let fd = rustix::net::socket_with(family, style, flags | SocketFlags::CLOEXEC, protocol)?;
+        if is_offline {
+            // Only a capability could undo this, so even a wildcard listener hears only loopback.
+            bind_to_loopback(&fd)?;
+            if kind == Kind::Datagram {
+                // This reports that there is no peer, and still ends sending for good. Java and
+                // the C library need such a socket to list the interfaces.
+                let _ = rustix::net::shutdown(&fd, Shutdown::Write);
+            }
+        }
+
+        if sockets.copies.len() >= sockets.next_release {
+            sockets.release_closed(self.executor);
+        }
+        let inode = rustix::fs::fstat(&fd)?.st_ino;
+        // Installed under the lock, so that it is never seen as closed before it has arrived.
+        let theirs = rustix::io::fcntl_dupfd_cloexec(&fd, 0)?;
+        let number = self.listener.install(caller, theirs, flags.contains(SocketFlags::CLOEXEC))?;
+        sockets.copies.insert(inode, Arc::new(Socket { fd, inode, kind }));
+        Ok(Answer::Value(number))
+    }
+
+    /// A datagram pair could also send to any other address. A packet pair behaves alike, and cannot.
+    pub(super) fn datagram_pair(&self, caller: &Caller) -> Result<Answer, Errno> {
+        let (_, flags) = split_type(caller.int(1));
+        let family = AddressFamily::from_raw(caller.int(0) as u16);
+        let (first, second) = rustix::net::socketpair(family, SocketType::SEQPACKET, flags, None)?;
+        let install = |fd| self.listener.install(caller, fd, flags.contains(SocketFlags::CLOEXEC));
+        let numbers = [install(first)?, install(second)?].map(|number| (number as i32).to_ne_bytes());
+        caller.write(caller.arguments[3], numbers.as_flattened()).map(|()| DONE)
+    }
+
+    pub(super) fn bind(&self, caller: &Caller) -> Result<Answer, Errno> {
+        let socket = self.copy_of(caller)?.ok_or(Errno::INVAL)?;
+        let address = address_of(caller)?;
+        let attempt = || match (socket.kind, unix_name(&address)) {
+            (Kind::Unix, Ok(UnixName::File(path))) => self.bind_file(caller, &socket, path),
+            (Kind::Unix, name) => {
+                let automatic = socket.inode.to_string();
+                let name = if let UnixName::Abstract(name) = name? { name } else { automatic.as_bytes() };
+                rustix::net::bind(&socket.fd, &self.sockets().abstract_address(name)?)
+            }
+            _ => with_raw_address(libc::bind, &socket.fd, &address),
+        };
+        match attempt() {
+            // Finding a free port means binding it, closing that socket, and binding it again.
+            Err(Errno::ADDRINUSE) => self.sockets().release_closed(self.executor),
+            bound => return bound.map(|()| DONE),
+        }
+        attempt().map(|()| DONE)
+    }
+
+    fn bind_file(&self, caller: &Caller, socket: &Socket, path: &[u8]) -> Result<(), Errno> {
+        let named = Named { from: libc::AT_FDCWD, path: Some(path.into()), follow: false };
+        let added = self.add(caller, &named, |rules, entry| {
+            rules.check_entry(entry)?;
+            caller.adopt_umask()?;
+            // `getsockname` repeats the path, so the caller's own is used if it leads to the folder
+            // that was checked. Like the umask, the current folder is ours while the rules are held.
+            rustix::process::fchdir(resolve::start(caller, libc::AT_FDCWD)?)?;
+            let way = [&path[..path.len() - entry.name.len()], b"."].concat();
+            let is_same =
+                Facts::at(CWD, way).is_ok_and(|facts| facts.identity == entry.folder.facts.identity);
+            let path = if is_same {
+                path
+            } else {
+                rustix::process::fchdir(&entry.folder.fd).map(|()| &entry.name)?
+            };
+            rustix::net::bind(&socket.fd, &SocketAddrUnix::new(path)?)?;
+            self.sockets().files.insert(Facts::at(&entry.folder.fd, &entry.name[..])?.identity);
+            Ok(())
+        });
+        added.map(drop).map_err(|errno| if errno == Errno::EXIST { Errno::ADDRINUSE } else { errno })
+    }
+
+    pub(super) fn listen(&self, caller: &Caller) -> Result<Answer, Errno> {
+        let Some(socket) = self.copy_of(caller)? else {
+            let is_listening = self.sockets().listening.contains(&inode_of(caller)?);
+            return if is_listening { Ok(DONE) } else { Err(Errno::INVAL) };
+        };
+        let mut sockets = self.sockets();
+        if socket.kind == Kind::Tcp && sockets.ip == Ip::OwnLoopback {
+            // With `SO_REUSEPORT`, the jail could otherwise take a share of a host server's clients.
+            let address = SocketAddr::try_from(rustix::net::getsockname(&socket.fd)?)?;
+            if address.port() != 0
+                && !listeners::serving(address)?.iter().all(|it| sockets.listening.contains(it))
+            {
+                return Err(Errno::ADDRINUSE);
+            }
+        }
+        if rustix::net::listen(&socket.fd, caller.int(1)) == Err(Errno::ADDRINUSE) {
+            sockets.release_closed(self.executor);
+        }
+        rustix::net::listen(&socket.fd, caller.int(1))?;
+        sockets.listening.insert(socket.inode);
+        sockets.copies.remove(&socket.inode);
+        Ok(DONE)
+    }
+
+    pub(super) fn connect(&'static self, caller: &Caller) -> Result<Answer, Errno> {
+        let socket = self.copy_of(caller)?.ok_or(Errno::ISCONN)?;
+        let address = address_of(caller)?;
+        let is_offline = self.sockets().ip == Ip::OwnLoopback;
+        let dial: Dial = match socket.kind {
+            Kind::Unix => match unix_name(&address)? {
+                UnixName::File(path) => {
+                    let named = Named { from: libc::AT_FDCWD, path: Some(path.into()), follow: true };
+                    let found = self.resolver.find(caller, &named)?;
+                    if !self.sockets().files.contains(&found.facts.identity) {
+                        return Err(Errno::CONNREFUSED);
+                    }
+                    Box::new(move |fd| rustix::net::connect(fd, &SocketAddrUnix::new(found.by_name())?))
+                }
+                UnixName::Abstract(name) => {
+                    let address = self.sockets().abstract_address(name)?;
+                    Box::new(move |fd| rustix::net::connect(fd, &address))
+                }
+                UnixName::None => return Err(Errno::INVAL),
+            },
+            Kind::Tcp if is_offline => {
+                let address = self.own_server(&address)?;
+                Box::new(move |fd| rustix::net::connect(fd, &address))
+            }
+            Kind::Tcp | Kind::Datagram => Box::new(move |fd| with_raw_address(libc::connect, fd, &address)),
+        };
+
+        let blocks =
+            socket.kind != Kind::Datagram && !rustix::fs::fcntl_getfl(&socket.fd)?.contains(OFlags::NONBLOCK);
+        let finish = move || {
+            let outcome = dial(&socket.fd);
+            // From now on the caller's `close` must end the connection.
+            if socket.kind != Kind::Datagram && matches!(outcome, Ok(()) | Err(Errno::INPROGRESS)) {
+                self.sockets().copies.remove(&socket.inode);
+            }
+            outcome.map(|()| DONE)
+        };
+        if blocks { Ok(Answer::Later(Box::new(finish))) } else { finish() }
+    }
+
+    /// The address to dial, if every listener that could answer there is the jail's.
+    fn own_server(&self, address: &[u8]) -> Result<SocketAddr, Errno> {
+        let mut address = ip_address(address)?;
+        match address.ip() {
+            IpAddr::V4(Ipv4Addr::UNSPECIFIED) => address.set_ip(Ipv4Addr::LOCALHOST.into()),
+            IpAddr::V6(Ipv6Addr::UNSPECIFIED) => address.set_ip(Ipv6Addr::LOCALHOST.into()),
+            ip if ip.to_canonical().is_loopback() => {}
+            _ => return Err(Errno::NETUNREACH),
+        }
+        let serving = if address.port() == 0 { Vec::new() } else { listeners::serving(address)? };
+        let sockets = self.sockets();
+        let is_own = !serving.is_empty() && serving.iter().all(|inode| sockets.listening.contains(inode));
+        if is_own { Ok(address) } else { Err(Errno::CONNREFUSED) }
+    }
+
+    /// `None` if the caller's socket is already connected or listening.
+    fn copy_of(&self, caller: &Caller) -> Result<Option<Arc<Socket>>, Errno> {
+        let inode = inode_of(caller)?;
+        Ok(self.sockets().copies.get(&inode).cloned())
+    }
+}
+
+fn split_type(argument: i32) -> (SocketType, SocketFlags) {
+    (SocketType::from_raw(argument as u32 & 0xf), SocketFlags::from_bits_retain(argument as u32 & !0xf))
+}
+
+fn inode_of(caller: &Caller) -> Result<u64, Errno> {
+    let link = format!("/proc/{}/fd/{}", caller.thread.as_raw_pid(), caller.int(0));
+    let exists = || rustix::fs::statat(CWD, &link, AtFlags::SYMLINK_NOFOLLOW).is_ok();
+    socket_inode(&link).ok_or_else(|| if exists() { Errno::NOTSOCK } else { Errno::BADF })
+}
+
+fn socket_inode(link: impl AsRef<std::path::Path>) -> Option<u64> {
+    std::fs::read_link(link).ok()?.to_str()?.strip_prefix("socket:[")?.strip_suffix(']')?.parse().ok()
+}
+
+fn address_of(caller: &Caller) -> Result<Vec<u8>, Errno> {
+    let length =
+        usize::try_from(caller.int(2)).ok().filter(|length| *length <= size_of::<libc::sockaddr_storage>());
+    caller.read(caller.arguments[1], length.ok_or(Errno::INVAL)?)
+}
+
+enum UnixName<'a> {
+    None,
+    File(&'a [u8]),
+    Abstract(&'a [u8]),
+}
+
+fn unix_name(address: &[u8]) -> Result<UnixName<'_>, Errno> {
+    Ok(match address.strip_prefix(&(libc::AF_UNIX as u16).to_ne_bytes()).ok_or(Errno::INVAL)? {
+        [] => UnixName::None,
+        [0, name @ ..] => UnixName::Abstract(name),
+        path => UnixName::File(path.split(|byte| *byte == 0).next().unwrap_or(path)),
+    })
+}
+
+fn ip_address(address: &[u8]) -> Result<SocketAddr, Errno> {
+    use listeners::field;
+    let ip: IpAddr = match i32::from(u16::from_ne_bytes(field(address, 0)?)) {
+        libc::AF_INET => field::<4>(address, 4)?.into(),
+        libc::AF_INET6 => field::<16>(address, 8)?.into(),
+        _ => return Err(Errno::AFNOSUPPORT),
+    };
+    Ok(SocketAddr::new(ip, u16::from_be_bytes(field(address, 2)?)))
+}
+
+type AddressCall = unsafe extern "C" fn(i32, *const libc::sockaddr, libc::socklen_t) -> i32;
+
+/// For an address that needs no check, so that the kernel alone judges its form.
+fn with_raw_address(call: AddressCall, socket: &OwnedFd, address: &[u8]) -> Result<(), Errno> {
+    // SAFETY: `bind` and `connect` only copy `address`, whose length is passed with it.
+    sys::checked(unsafe { call(socket.as_raw_fd(), address.as_ptr().cast(), address.len() as u32) }).map(drop)
+}
+
+fn bind_to_loopback(socket: &OwnedFd) -> Result<(), Errno> {
+    let (level, option) = (libc::SOL_SOCKET, libc::SO_BINDTODEVICE);
+    // SAFETY: the kernel only reads the two bytes of the name.
+    sys::checked(unsafe { libc::setsockopt(socket.as_raw_fd(), level, option, c"lo".as_ptr().cast(), 2) })
+        .map(drop)
+}

@@ -1,0 +1,60 @@
+//! Pseudo-terminals. `/dev/pts` is the host's, and holds the user's terminals too.
+
+use std::os::fd::OwnedFd;
+use std::path::Path;
+use std::sync::{Mutex, PoisonError};
+
+use rustix::fs::{CWD, Mode, OFlags};
+use rustix::io::Errno;
+
+use super::caller::Caller;
+use super::resolve::{Facts, Found};
+use crate::linux::open_without_links;
+use crate::linux::processes::Stat;
+
+/// Handles on the terminals that commands created. Numbers are used again, but when a terminal
+/// closes its handle shows as unlinked.
+#[derive(Default)]
+pub struct Terminals(Mutex<Vec<OwnedFd>>);
+
+impl Terminals {
+    /// `None` if `found` is no terminal.
+    pub fn open(&self, caller: &Caller, found: &Found, flags: OFlags) -> Option<Result<OwnedFd, Errno>> {
+        let open = |path: &str| rustix::fs::open(path, flags, Mode::empty());
+        match found.path.to_str()? {
+            "/dev/ptmx" | "/dev/pts/ptmx" => Some(open("/dev/ptmx").and_then(|master| self.remember(master))),
+            "/dev/tty" => Some(controlling(caller).ok_or(Errno::NXIO).and_then(|path| open(&path))),
+            _ if self.is_own(caller, found) => Some(open(&found.by_name())),
+            _ => None,
+        }
+    }
+
+    pub fn is_own(&self, caller: &Caller, found: &Found) -> bool {
+        if found.path.parent() != Some(Path::new("/dev/pts")) {
+            return false;
+        }
+        let mut own = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        own.retain(is_open);
+        // The executor has no terminal, so a command's controlling one was made in the jail.
+        own.iter().any(|fd| Facts::at(fd, c"").is_ok_and(|facts| facts.identity == found.facts.identity))
+            || controlling(caller).is_some_and(|path| Path::new(&path) == found.path)
+    }
+
+    fn remember(&self, master: OwnedFd) -> Result<OwnedFd, Errno> {
+        let terminal = open_without_links(CWD, rustix::pty::ptsname(&master, Vec::new())?)?;
+        let mut own = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        own.retain(is_open);
+        own.push(terminal);
+        Ok(master)
+    }
+}
+
+fn is_open(terminal: &OwnedFd) -> bool {
+    Facts::at(terminal, c"").is_ok_and(|facts| !facts.is_unlinked)
+}
+
+fn controlling(caller: &Caller) -> Option<String> {
+    const PTS_MAJOR: u32 = 136;
+    let device = Stat::of(caller.thread)?.terminal;
+    (rustix::fs::major(device) == PTS_MAJOR).then(|| format!("/dev/pts/{}", rustix::fs::minor(device)))
+}

@@ -1,0 +1,186 @@
+//! What the host and the jail say to each other: JSON with a length in front, and descriptors.
+//!
+//! The host treats what it reads here as untrusted input.
+
+use std::ffi::OsString;
+use std::io::{self, IoSlice, IoSliceMut, Read, Write};
+use std::mem::MaybeUninit;
+use std::os::fd::{BorrowedFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+
+use rustix::net::{
+    RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer, SendAncillaryMessage,
+    SendFlags,
+};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::{AbsPath, Policy};
+
+const MAX_MESSAGE_BYTES: usize = 16 << 20;
+const MAX_DESCRIPTORS: usize = 4;
+
+/// The first message to a new executor.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Setup {
+    Unconfined,
+    Bubblewrap(Policy),
+    Landlock(Policy),
+}
+
+/// The answer to [`Setup`].
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Ready {
+    /// What `TMPDIR` should be, if not the host's.
+    pub temp: Option<AbsPath>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Program {
+    /// A program, looked up on the command's `PATH`, and its arguments.
+    Exec(Vec<OsString>),
+    /// A function of this binary, by the name given to [`crate::serve_if_inside`].
+    Builtin(String, Vec<OsString>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum StreamKind {
+    Null,
+    Terminal,
+    /// The next descriptor of the message.
+    Passed,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Spawn {
+    pub program: Program,
+    pub directory: OsString,
+    pub env: Vec<(OsString, OsString)>,
+    pub streams: [StreamKind; 3],
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Request {
+    /// The first descriptor is the socket on which the [`Exit`] is reported.
+    Spawn(Spawn),
+    /// Signals the command's first process.
+    Signal {
+        command: u32,
+        signal: i32,
+    },
+    /// Signals the command's process group, as a terminal would.
+    SignalGroup {
+        command: u32,
+        signal: i32,
+    },
+    KillTree {
+        command: u32,
+    },
+    KillAll,
+    IsIdle,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Reply {
+    /// Carries the terminal's master, if one was asked for.
+    Started {
+        command: u32,
+    },
+    NotStarted(String),
+    Idle(bool),
+    Done,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Exit {
+    Code(i32),
+    Signal(i32),
+}
+
+impl Exit {
+    /// The status as a shell reports it.
+    pub fn code(self) -> i32 {
+        match self {
+            Self::Code(code) => code,
+            Self::Signal(signal) => signal.saturating_add(128),
+        }
+    }
+}
+
+pub fn send(mut socket: &UnixStream, message: &impl Serialize, fds: &[BorrowedFd<'_>]) -> io::Result<()> {
+    let body = serde_json::to_vec(message)?;
+    let mut frame = checked_length(body.len())?.to_le_bytes().to_vec();
+    frame.extend(body);
+
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_DESCRIPTORS))];
+    let mut rights = SendAncillaryBuffer::new(&mut space);
+    if !fds.is_empty() && !rights.push(SendAncillaryMessage::ScmRights(fds)) {
+        return Err(io::Error::other("too many descriptors"));
+    }
+    let sent = rustix::io::retry_on_intr(|| {
+        rustix::net::sendmsg(socket, &[IoSlice::new(&frame)], &mut rights, SendFlags::NOSIGNAL)
+    })?;
+    socket.write_all(&frame[sent..])
+}
+
+pub fn receive<T: DeserializeOwned>(mut socket: &UnixStream) -> io::Result<(T, Vec<OwnedFd>)> {
+    let mut header = [0; 4];
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_DESCRIPTORS))];
+    let mut rights = RecvAncillaryBuffer::new(&mut space);
+    let received = rustix::io::retry_on_intr(|| {
+        rustix::net::recvmsg(
+            socket,
+            &mut [IoSliceMut::new(&mut header)],
+            &mut rights,
+            RecvFlags::CMSG_CLOEXEC,
+        )
+    })?;
+    let mut fds = Vec::new();
+    for message in rights.drain() {
+        if let RecvAncillaryMessage::ScmRights(passed) = message {
+            fds.extend(passed);
+        }
+    }
+    socket.read_exact(&mut header[received.bytes..])?;
+
+    let mut body = vec![0; checked_length(u32::from_le_bytes(header) as usize)? as usize];
+    socket.read_exact(&mut body)?;
+    Ok((serde_json::from_slice(&body)?, fds))
+}
+
+fn checked_length(bytes: usize) -> io::Result<u32> {
+    if bytes > MAX_MESSAGE_BYTES {
+        let reason = format!("a message of {bytes} bytes is past the limit of {MAX_MESSAGE_BYTES}");
+        return Err(io::Error::new(io::ErrorKind::InvalidInput, reason));
+    }
+    Ok(bytes as u32)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::fd::AsFd;
+    use std::os::unix::ffi::OsStringExt;
+
+    use super::*;
+
+    #[test]
+    fn carries_descriptors_and_arguments_that_are_not_text() {
+        let (near, far) = UnixStream::pair().unwrap();
+        let (mut reader, writer) = io::pipe().unwrap();
+        let odd = OsString::from_vec(vec![0xff, b'\n']);
+        send(&near, &Program::Exec(vec![odd.clone()]), &[writer.as_fd()]).unwrap();
+        drop(writer);
+
+        let (Program::Exec(argv), mut fds) = receive(&far).unwrap() else { panic!("another message") };
+        assert_eq!(argv, [odd]);
+        std::fs::File::from(fds.remove(0)).write_all(b"through").unwrap();
+        assert_eq!(io::read_to_string(&mut reader).unwrap(), "through");
+    }
+
+    #[test]
+    fn refuses_an_oversized_message_without_waiting_for_it() {
+        let (mut near, far) = UnixStream::pair().unwrap();
+        near.write_all(&u32::MAX.to_le_bytes()).unwrap();
+        assert!(receive::<Reply>(&far).unwrap_err().to_string().contains("past the limit"));
+    }
+}
