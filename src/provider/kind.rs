@@ -3,6 +3,9 @@
 use std::fmt;
 use std::str::FromStr;
 
+/// Where llama-server and mlx_lm.server listen unless told otherwise.
+pub const LOCAL_SERVER: &str = "http://127.0.0.1:8080";
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
     OpenRouter,
@@ -45,7 +48,7 @@ impl Kind {
             Self::OpenRouter => "https://openrouter.ai/api/v1",
             Self::OpenAi => "https://api.openai.com/v1",
             Self::LlmGateway => "https://api.llmgateway.io/v1",
-            Self::LlamaCpp | Self::Mlx => "http://127.0.0.1:8080",
+            Self::LlamaCpp | Self::Mlx => LOCAL_SERVER,
         }
     }
 

@@ -1,0 +1,94 @@
+use std::io::{BufRead, BufReader, Write};
+use std::net::TcpListener;
+
+use serde_json::{Value, json};
+
+use super::*;
+
+/// A server that gives one answer with these headers.
+fn serve(headers: &'static str) -> String {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = format!("http://{}", listener.local_addr().unwrap());
+    std::thread::spawn(move || {
+        let (mut stream, _) = listener.accept().unwrap();
+        BufReader::new(&stream).lines().map(Result::unwrap).find(String::is_empty);
+        write!(stream, "HTTP/1.1 {headers}\r\nContent-Length: 2\r\n\r\n{{}}").unwrap();
+    });
+    address
+}
+
+async fn pick(variables: &[(&str, &str)], config: Value, local_server: &str) -> anyhow::Result<Choice> {
+    let env = variables.iter().map(|(name, value)| (name.into(), value.into())).collect();
+    let host = Host { env, home: "/home/me".into(), autohand_home: "/home/me/.autohand".into() };
+    choose(&host, &serde_json::from_value(config)?, None, None, local_server).await
+}
+
+/// The address of a request, and the key that it would carry.
+async fn target(variables: &[(&str, &str)], config: Value) -> anyhow::Result<(String, Option<String>)> {
+    let endpoint = pick(variables, config, "").await?.endpoint;
+    Ok((endpoint.url("x").into(), endpoint.key.map(|key| key.expose().into())))
+}
+
+#[tokio::test]
+async fn a_key_variable_chooses_its_provider_and_says_so() {
+    let choice = pick(&[("OPENAI_API_KEY", "k")], json!({}), "").await.unwrap();
+    assert_eq!(choice.endpoint.to_string(), "openai at https://api.openai.com");
+    assert!(choice.notices[0].contains("OPENAI_API_KEY is set"));
+}
+
+#[tokio::test]
+async fn a_local_server_is_recognised_and_other_programs_are_not() {
+    let kind = async |headers| pick(&[], json!({}), &serve(headers)).await.map(|choice| choice.endpoint.kind);
+    assert_eq!(kind("503 Loading\r\nServer: llama.cpp").await.unwrap(), Kind::LlamaCpp);
+    assert_eq!(
+        kind("200 OK\r\nServer: BaseHTTP/0.6\r\nContent-Type: application/json").await.unwrap(),
+        Kind::Mlx
+    );
+    let advice = kind("200 OK\r\nServer: nginx").await.unwrap_err().to_string();
+    assert!(advice.contains("OPENROUTER_API_KEY") && advice.contains("/home/me/.autohand/config.json"));
+}
+
+#[tokio::test]
+async fn a_key_goes_only_to_the_address_that_it_is_for() {
+    let keys = [("OPENAI_API_KEY", "ambient"), ("OPENROUTER_API_KEY", "other")];
+    let redirected = [("OPENAI_API_KEY", "ambient"), ("OPENAI_BASE_URL", "https://b.test/v2")];
+    let cases: [(&[_], _, _, _); 7] = [
+        (&keys, json!({}), "https://api.openai.com/v1/x", Some("ambient")),
+        (&keys, json!({"baseUrl": "https://a.test"}), "https://a.test/v1/x", None),
+        (&keys, json!({"baseUrl": "https://a.test", "apiKey": "own\n"}), "https://a.test/v1/x", Some("own")),
+        (
+            &keys,
+            json!({"baseUrl": "http://a.test", "apiKeyEnv": "OPENAI_API_KEY"}),
+            "http://a.test/v1/x",
+            Some("ambient"),
+        ),
+        (&redirected, json!({}), "https://b.test/v2/x", Some("ambient")),
+        (&redirected, json!({"apiKey": "own"}), "https://api.openai.com/v1/x", Some("own")),
+        (&redirected, json!({"baseUrl": "https://api.openai.com/v1/"}), "https://api.openai.com/v1/x", None),
+    ];
+    for (variables, section, address, key) in cases {
+        let found = target(variables, json!({"provider": "openai", "openai": section})).await.unwrap();
+        assert_eq!(found, (address.into(), key.map(String::from)), "{section}");
+    }
+    let local = target(&keys, json!({"llamacpp": {"port": 9}})).await.unwrap();
+    assert_eq!(local, ("http://127.0.0.1:9/v1/x".into(), None));
+}
+
+#[tokio::test]
+async fn unusable_settings_are_explained() {
+    let cases = [
+        (json!({"provider": "ollama"}), "the providers that work are"),
+        (json!({"provider": "openrouter"}), "set OPENROUTER_API_KEY"),
+        (
+            json!({"openai": {"apiKey": "k", "baseUrl": "https://openrouter.ai/api/v1"}}),
+            "openrouter's address",
+        ),
+        (json!({"mlx": {"baseUrl": "localhost:8080"}}), "mlx.baseUrl: it must be an address"),
+        (json!({"mlx": {"baseUrl": "http://me:pw@a.test"}}), "no user or password"),
+        (json!({"mlx": {"baseUrl": "http://a.test:1", "port": 2}}), "different ports"),
+    ];
+    for (config, expected) in cases {
+        let message = format!("{:#}", target(&[], config).await.unwrap_err());
+        assert!(message.contains(expected), "{message}");
+    }
+}

@@ -1,0 +1,141 @@
+//! Why a request failed, and whether another try could help.
+
+use std::time::{Duration, SystemTime};
+
+use reqwest::header::{HeaderMap, RETRY_AFTER};
+use serde_json::Value;
+
+const MAX_DETAIL_CHARS: usize = 600;
+
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{message}")]
+pub struct Failure {
+    pub message: String,
+    pub outlook: Outlook,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Outlook {
+    Permanent,
+    /// With the wait that the server asked for, if it did.
+    Transient(Option<Duration>),
+    /// A local server is still loading its model.
+    Loading,
+}
+
+impl Failure {
+    pub fn permanent(message: impl Into<String>) -> Self {
+        Self { message: message.into(), outlook: Outlook::Permanent }
+    }
+
+    pub fn transient(message: impl Into<String>) -> Self {
+        Self { message: message.into(), outlook: Outlook::Transient(None) }
+    }
+
+    pub fn of_connection(error: reqwest::Error) -> Self {
+        let error = anyhow::Error::from(error.without_url());
+        Self::transient(format!("the connection failed: {}", error.root_cause()))
+    }
+
+    pub fn of_response(status: u16, headers: &HeaderMap, body: &str) -> Self {
+        let parsed = serde_json::from_str(body).unwrap_or_else(|_| Value::from(body));
+        let error = parsed.get("error").filter(|error| !error.is_boolean()).unwrap_or(&parsed);
+        let mut failure = Self::classify(status, error);
+        failure.message = format!("HTTP {status}: {}", failure.message);
+        if let Outlook::Transient(wait) = &mut failure.outlook {
+            *wait = requested_wait(headers);
+        }
+        failure
+    }
+
+    /// An error that arrives inside a stream, after the status said 200.
+    pub fn of_stream(error: &Value) -> Self {
+        let code = error["code"].as_u64().and_then(|code| code.try_into().ok());
+        let mut failure = Self::classify(code.unwrap_or(500), error);
+        failure.message = format!("the reply ended in an error: {}", failure.message);
+        failure
+    }
+
+    fn classify(status: u16, error: &Value) -> Self {
+        let detail =
+            error["message"].as_str().or(error.as_str()).map_or_else(|| error.to_string(), String::from);
+        let detail = detail.trim();
+        let is = |name: &str| error["type"] == name || error["code"] == name;
+
+        let (outlook, advice) = match status {
+            _ if is("exceed_context_size_error") || is("context_length_exceeded") => {
+                (Outlook::Permanent, "; give the model a larger context, or a smaller task")
+            }
+            _ if is("insufficient_quota") => (Outlook::Permanent, ""),
+            300..=399 => {
+                (Outlook::Permanent, "; redirects are not followed, so put the final address in baseUrl")
+            }
+            401 => (Outlook::Permanent, "; check the API key"),
+            404 => (Outlook::Permanent, "; check the model's name and baseUrl"),
+            // This is how llama-server says that the request itself is at fault.
+            500 if detail.contains("[json.exception.") => (Outlook::Permanent, ""),
+            503 if detail == "Loading model" => (Outlook::Loading, ""),
+            408 | 409 | 429 | 500 | 502..=599 => (Outlook::Transient(None), ""),
+            _ => (Outlook::Permanent, ""),
+        };
+        // Cut between words: half of an echoed key would no longer be recognised and hidden.
+        let detail = match detail.char_indices().nth(MAX_DETAIL_CHARS) {
+            Some((end, _)) => {
+                detail[..end].rsplit_once(char::is_whitespace).map_or("...", |(start, _)| start)
+            }
+            None if detail.is_empty() => "no reason given",
+            None => detail,
+        };
+        Self { message: format!("{detail}{advice}"), outlook }
+    }
+}
+
+fn requested_wait(headers: &HeaderMap) -> Option<Duration> {
+    let value = headers.get(RETRY_AFTER)?.to_str().ok()?.trim();
+    match value.parse() {
+        Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
+        Err(_) => {
+            Some(httpdate::parse_http_date(value).ok()?.duration_since(SystemTime::now()).unwrap_or_default())
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_failures_that_can_pass_are_retried() {
+        let cases = [
+            (429, r#"{"error":{"message":"slow down"}}"#, Outlook::Transient(None)),
+            (502, "<html>Bad gateway</html>", Outlook::Transient(None)),
+            (503, r#"{"error":{"message":"Loading model","code":503}}"#, Outlook::Loading),
+            (429, r#"{"error":{"message":"no credit","code":"insufficient_quota"}}"#, Outlook::Permanent),
+            (
+                500,
+                r#"{"error":{"message":"Bad call: [json.exception.parse_error.101] x"}}"#,
+                Outlook::Permanent,
+            ),
+            (
+                400,
+                r#"{"error":{"message":"too long","type":"exceed_context_size_error"}}"#,
+                Outlook::Permanent,
+            ),
+            (401, r#"{"error":true,"message":"who?"}"#, Outlook::Permanent),
+        ];
+        for (status, body, outlook) in cases {
+            assert_eq!(Failure::of_response(status, &HeaderMap::new(), body).outlook, outlook, "{body}");
+        }
+    }
+
+    #[test]
+    fn retry_after_is_seconds_or_a_date() {
+        let wait =
+            |value: &str| requested_wait(&HeaderMap::from_iter([(RETRY_AFTER, value.parse().unwrap())]));
+        assert_eq!(wait("7"), Some(Duration::from_secs(7)));
+        let in_a_minute =
+            wait(&httpdate::fmt_http_date(SystemTime::now() + Duration::from_secs(60))).unwrap();
+        assert!((50..=60).contains(&in_a_minute.as_secs()));
+        assert_eq!([wait("-1"), wait("NaN"), wait("soon")], [None; 3]);
+    }
+}

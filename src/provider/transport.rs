@@ -1,0 +1,119 @@
+//! HTTP to one endpoint: the only place where a key is put on the wire.
+
+use std::time::{Duration, Instant};
+
+use anyhow::Context;
+use reqwest::header::{AUTHORIZATION, HeaderValue};
+use reqwest::{RequestBuilder, Response, Url};
+
+use super::failure::Failure;
+use super::{Endpoint, Kind};
+
+/// Reasoning models can think for minutes without sending a byte.
+const LONGEST_REMOTE_SILENCE: Duration = Duration::from_secs(600);
+const MAX_ERROR_BYTES: usize = 64 << 10;
+
+pub struct Transport {
+    http: reqwest::Client,
+    endpoint: Endpoint,
+    authorization: Option<HeaderValue>,
+    patience: Duration,
+}
+
+impl Transport {
+    pub fn new(endpoint: Endpoint, patience: Duration) -> anyhow::Result<Self> {
+        let header =
+            endpoint.key.as_ref().map(|key| HeaderValue::from_str(&format!("Bearer {}", key.expose())));
+        let mut authorization = header.transpose().context("the API key holds a control character")?;
+        authorization.iter_mut().for_each(|header| header.set_sensitive(true));
+        Ok(Self { http: http_client(&endpoint.base, patience)?, endpoint, authorization, patience })
+    }
+
+    pub fn endpoint(&self) -> &Endpoint {
+        &self.endpoint
+    }
+
+    pub async fn get(&self, path: &str) -> Result<Response, Failure> {
+        self.send(self.http.get(self.endpoint.url(path))).await
+    }
+
+    pub async fn post(&self, path: &str, body: &serde_json::Value) -> Result<Response, Failure> {
+        self.send(self.http.post(self.endpoint.url(path)).json(body)).await
+    }
+
+    async fn send(&self, mut request: RequestBuilder) -> Result<Response, Failure> {
+        if let Some(authorization) = &self.authorization {
+            request = request.header(AUTHORIZATION, authorization);
+        }
+        let response = self.patiently(request.send()).await?;
+        if response.status().is_success() {
+            return Ok(response);
+        }
+        let (status, headers) = (response.status().as_u16(), response.headers().clone());
+        let body = self.read_all(response, MAX_ERROR_BYTES).await.unwrap_or_default();
+        Err(Failure::of_response(status, &headers, &String::from_utf8_lossy(&body)))
+    }
+
+    pub async fn read_all(&self, mut response: Response, limit: usize) -> Result<Vec<u8>, Failure> {
+        let mut body = Vec::new();
+        while let Some(bytes) = self.patiently(response.chunk()).await? {
+            body.extend_from_slice(&bytes);
+            if body.len() > limit {
+                return Err(Failure::permanent(format!("the reply is larger than {} KiB", limit >> 10)));
+            }
+        }
+        Ok(body)
+    }
+
+    /// Awaits one step of a request for as long as the server can be believed to be working on it.
+    pub async fn patiently<T>(&self, step: impl Future<Output = reqwest::Result<T>>) -> Result<T, Failure> {
+        tokio::select! {
+            biased;
+            result = step => result.map_err(Failure::of_connection),
+            failure = self.watch_silence() => Err(failure),
+        }
+    }
+
+    /// Silence alone proves nothing: a local model may read a long prompt for many minutes.
+    async fn watch_silence(&self) -> Failure {
+        let start = Instant::now();
+        loop {
+            tokio::time::sleep(self.patience).await;
+            let overdue = !self.endpoint.is_local() && start.elapsed() > LONGEST_REMOTE_SILENCE;
+            if overdue || !self.shows_life().await {
+                let seconds = start.elapsed().as_secs();
+                return Failure::transient(format!("no answer for {seconds} s (see network.timeout)"));
+            }
+        }
+    }
+
+    /// Any answer to another request will do, so that request needs no key.
+    async fn shows_life(&self) -> bool {
+        // mlx_lm.server may serve one request at a time, and then cannot be asked.
+        self.endpoint.kind == Kind::Mlx
+            || self.http.get(self.endpoint.url("models")).timeout(self.patience).send().await.is_ok()
+    }
+}
+
+pub fn http_client(address: &Url, connect_timeout: Duration) -> anyhow::Result<reqwest::Client> {
+    // This fails only if it has been done already.
+    _ = rustls::crypto::ring::default_provider().install_default();
+    let mut builder = reqwest::Client::builder()
+        .user_agent(concat!("autohand/", env!("CARGO_PKG_VERSION")))
+        .connect_timeout(connect_timeout)
+        // A redirect would carry the conversation, and perhaps the key, somewhere the user never named.
+        .redirect(reqwest::redirect::Policy::none());
+    if is_loopback(address) {
+        builder = builder.no_proxy();
+    }
+    if address.scheme() == "http" {
+        // A local model must work in a container that has no certificates installed.
+        builder = builder.tls_certs_only([]);
+    }
+    builder.build().context("cannot set up HTTPS; are the system's CA certificates installed?")
+}
+
+pub fn is_loopback(address: &Url) -> bool {
+    let host = address.host_str().unwrap_or_default().trim_matches(['[', ']']);
+    host == "localhost" || host.parse::<std::net::IpAddr>().is_ok_and(|ip| ip.is_loopback())
+}
