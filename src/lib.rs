@@ -3,6 +3,8 @@
 #![forbid(unsafe_code)]
 
 pub mod broker;
+pub mod builtins;
+pub mod cli;
 pub mod config;
 pub mod host;
 pub mod permissions;

@@ -1,3 +1,8 @@
 #![forbid(unsafe_code)]
 
-fn main() {}
+use std::process::ExitCode;
+
+fn main() -> ExitCode {
+    autohand_sandbox::serve_if_inside(autohand::builtins::ALL);
+    ExitCode::from(autohand::cli::run())
+}

@@ -14,7 +14,7 @@ use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec};
 
-use crate::protocol::{self, Exit, Program, Ready, Reply, Request, Setup, Spawn, StreamKind};
+use crate::protocol::{self, Exit, Program, Ready, Reply, Request, Setup, Spawn, StreamKind, Terminal};
 use crate::{AbsPath, Backend, Error, Policy, Rule, executor, os};
 
 /// The executor answers at once, so a silence this long means that it is gone.
@@ -39,8 +39,8 @@ pub struct Streams {
 pub enum Stream {
     #[default]
     Null,
-    /// A pseudo-terminal of the jail's own; see [`Process::terminal`].
-    Terminal,
+    /// See [`Process::terminal`].
+    Terminal(Terminal),
     /// One end of an anonymous pipe. A descriptor of anything else would reach past the policy.
     Pipe(OwnedFd),
 }
@@ -107,7 +107,7 @@ impl Jail {
         let mut fds = vec![OwnedFd::from(their_status)];
         let streams = [streams.stdin, streams.stdout, streams.stderr].map(|stream| match stream {
             Stream::Null => StreamKind::Null,
-            Stream::Terminal => StreamKind::Terminal,
+            Stream::Terminal(terminal) => StreamKind::Terminal(terminal),
             Stream::Pipe(fd) => {
                 fds.push(fd);
                 StreamKind::Passed

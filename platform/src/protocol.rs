@@ -43,10 +43,19 @@ pub enum Program {
     Builtin(String, Vec<OsString>),
 }
 
+/// A pseudo-terminal of the jail's own. A command's streams share one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Terminal {
+    pub rows: u16,
+    pub columns: u16,
+    /// Whether it echoes and translates line ends, or the user's terminal still does.
+    pub is_in_charge: bool,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum StreamKind {
     Null,
-    Terminal,
+    Terminal(Terminal),
     /// The next descriptor of the message.
     Passed,
 }

@@ -1,3 +1,170 @@
-//! Builds the policy, keeps the jail and decides where each request runs.
+//! Builds the policy, keeps the jail, and sends each request to where it may run.
 
+mod environment;
+mod files;
+mod grants;
+mod guard;
+mod launcher;
+mod plan;
+mod programs;
+mod roots;
+mod route;
+mod sentry;
 pub mod settings;
+mod store;
+mod workspace;
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::sync::{Mutex, PoisonError};
+
+use anyhow::Result;
+use autohand_sandbox::{Backend, Command, Jail};
+pub use autohand_sandbox::{Exit, Process, Program, Stream, Streams};
+
+use self::environment::Variables;
+pub use self::launcher::NoJail;
+pub use self::plan::Plan;
+use self::programs::Programs;
+use self::sentry::Sentry;
+use self::settings::{SandboxFlags, SandboxSettings};
+pub use self::workspace::Workspace;
+use crate::host::Host;
+
+pub struct Setup {
+    pub host: Host,
+    pub workspace: Workspace,
+    pub flags: SandboxFlags,
+    pub settings: SandboxSettings,
+    /// It holds keys, so it is hidden wherever it is.
+    pub config_file: Option<PathBuf>,
+    /// The jail cannot write the workspace or the added folders.
+    pub read_only: bool,
+    /// There is no jail at all.
+    pub unconfined: bool,
+    /// Values that no command's environment may hold.
+    pub secrets: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Place {
+    Jail,
+    Outside,
+}
+
+pub struct Request {
+    pub program: Program,
+    pub directory: PathBuf,
+    pub place: Place,
+    pub streams: Streams,
+    /// The command line, or the path that a file tool writes. A dotenv file that a request names
+    /// and creates is its own, and is not hidden from it.
+    pub mentions: String,
+}
+
+pub struct Broker {
+    /// `None` if the user has switched the sandbox off.
+    sentry: Option<Sentry>,
+    /// Started when the first request needs it.
+    outside: Mutex<Option<Jail>>,
+    outside_env: Variables,
+    programs: Programs,
+    summary: String,
+}
+
+impl Broker {
+    pub fn start(setup: Setup) -> Result<Self> {
+        let unconfined = |why: &str| Self {
+            sentry: None,
+            outside: Mutex::default(),
+            outside_env: environment::outside(&setup),
+            programs: Programs::new(&setup.host, vec![setup.workspace.root.clone()]),
+            summary: format!("NO SANDBOX ({why}): commands run with all your rights, files and network"),
+        };
+        if setup.unconfined {
+            return Ok(unconfined("switched off"));
+        }
+
+        let plan = Plan::resolve(&setup)?;
+        let programs = plan.launcher.programs.clone();
+        let network = plan.launcher.policy.network;
+        let writable: Vec<String> = plan.writable.iter().map(|folder| folder.display().to_string()).collect();
+        let writable = if writable.is_empty() { "temp files only".into() } else { writable.join(", ") };
+        match Sentry::start(plan) {
+            Ok(sentry) => Ok(Self {
+                summary: format!("{} jail, network {network}, writable: {writable}", sentry.backend()),
+                sentry: Some(sentry),
+                outside: Mutex::default(),
+                outside_env: environment::outside(&setup),
+                programs,
+            }),
+            // A read-only mode is nothing without the kernel.
+            Err(error) if error.is::<NoJail>() && !setup.settings.fail_if_unavailable && !setup.read_only => {
+                Ok(unconfined("no backend works, and sandbox.failIfUnavailable is false"))
+            }
+            Err(error) => Err(error),
+        }
+    }
+
+    /// `None` if there is no sandbox.
+    pub fn backend(&self) -> Option<Backend> {
+        self.sentry.as_ref().map(Sentry::backend)
+    }
+
+    pub fn summary(&self) -> String {
+        self.summary.clone()
+    }
+
+    pub fn spawn(&self, request: Request) -> Result<Process> {
+        if let (Some(sentry), Place::Jail) = (&self.sentry, request.place) {
+            return sentry.spawn(request);
+        }
+        let mut outside = self.outside.lock().unwrap_or_else(PoisonError::into_inner);
+        // A command out there can kill its executor.
+        let executor = match outside.take().filter(|executor| executor.is_idle().is_ok()) {
+            Some(executor) => outside.insert(executor),
+            None => outside.insert(Jail::unconfined()?),
+        };
+        Ok(executor.spawn(request.into_command(&self.outside_env))?)
+    }
+
+    /// Call it when a request has ended. Sweeps, and returns what the user and the model must hear.
+    pub fn settle(&self) -> Vec<String> {
+        self.sentry.as_ref().map(Sentry::settle).unwrap_or_default()
+    }
+
+    /// What there is to tell so far, without a sweep.
+    pub fn take_notices(&self) -> Vec<String> {
+        self.sentry.as_ref().map(Sentry::take_notices).unwrap_or_default()
+    }
+
+    /// Ends every process, and sweeps for the last time.
+    pub fn close(&self) -> Vec<String> {
+        self.outside.lock().unwrap_or_else(PoisonError::into_inner).take();
+        self.sentry.as_ref().map(Sentry::close).unwrap_or_default()
+    }
+
+    /// A shell that reads no start-up files, up to the command line that it is to run.
+    pub fn shell(&self) -> Vec<OsString> {
+        vec![self.programs.find("bash").unwrap_or_else(|| "/bin/sh".into()).into(), "-c".into()]
+    }
+
+    /// A program on `PATH`, outside the folders that a jail can write.
+    pub fn trusted_program(&self, name: &str) -> Option<PathBuf> {
+        self.programs.find(name)
+    }
+}
+
+impl Drop for Broker {
+    fn drop(&mut self) {
+        self.close();
+    }
+}
+
+impl Request {
+    fn into_command(self, env: &Variables) -> Command {
+        let mut env = env.clone();
+        env.insert("PWD".into(), self.directory.clone().into());
+        Command { program: self.program, directory: self.directory, env, streams: self.streams }
+    }
+}

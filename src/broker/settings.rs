@@ -91,14 +91,24 @@ pub enum BackendChoice {
     Seatbelt,
 }
 
+impl From<Backend> for BackendChoice {
+    fn from(backend: Backend) -> Self {
+        match backend {
+            Backend::Bubblewrap => Self::Bubblewrap,
+            Backend::Landlock => Self::Landlock,
+            Backend::Seatbelt => Self::Seatbelt,
+        }
+    }
+}
+
 impl BackendChoice {
     /// The backends to try, best first.
     pub fn candidates(self) -> &'static [Backend] {
         match self {
             Self::Auto => Backend::NATIVE,
-            Self::Bubblewrap => &[Backend::Bubblewrap],
-            Self::Landlock => &[Backend::Landlock],
-            Self::Seatbelt => &[Backend::Seatbelt],
+            Self::Bubblewrap => Backend::Bubblewrap.alone(),
+            Self::Landlock => Backend::Landlock.alone(),
+            Self::Seatbelt => Backend::Seatbelt.alone(),
         }
     }
 }

@@ -6,11 +6,12 @@ use std::os::unix::process::CommandExt;
 use std::path::Path;
 
 use rustix::io::{Errno, FdFlags};
+use rustix::termios::{InputModes, LocalModes, OptionalActions, OutputModes, Winsize};
 
 use super::Builtin;
 use crate::error::Step;
 use crate::os;
-use crate::protocol::{Program, Spawn, StreamKind};
+use crate::protocol::{Program, Spawn, StreamKind, Terminal};
 
 const CANNOT_RUN: u8 = 126;
 const NOT_FOUND: u8 = 127;
@@ -27,20 +28,33 @@ impl Streams {
         mut passed: impl Iterator<Item = OwnedFd>,
         null: &OwnedFd,
     ) -> io::Result<Self> {
-        let (mut terminal, mut master) = (None, None);
-        if kinds.contains(&StreamKind::Terminal) {
-            let pair = nix::pty::openpty(None, None).step("open a terminal")?;
-            rustix::io::fcntl_setfd(&pair.master, FdFlags::CLOEXEC)?;
-            rustix::io::fcntl_setfd(&pair.slave, FdFlags::CLOEXEC)?;
-            (terminal, master) = (Some(pair.slave), Some(pair.master));
-        }
+        let wanted = kinds.iter().find_map(|kind| match kind {
+            StreamKind::Terminal(terminal) => Some(terminal),
+            StreamKind::Null | StreamKind::Passed => None,
+        });
+        let (master, terminal) = wanted.map(open_terminal).transpose().step("open a terminal")?.unzip();
         let standard = kinds.iter().map(|kind| match (kind, &terminal) {
             (StreamKind::Passed, _) => passed.next().ok_or(Errno::BADF.into()),
-            (StreamKind::Terminal, Some(terminal)) => terminal.try_clone(),
+            (StreamKind::Terminal(_), Some(terminal)) => terminal.try_clone(),
             _ => null.try_clone(),
         });
         Ok(Self { standard: standard.collect::<io::Result<_>>()?, terminal, master })
     }
+}
+
+/// The master, and the terminal.
+fn open_terminal(wanted: &Terminal) -> io::Result<(OwnedFd, OwnedFd)> {
+    let nix::pty::OpenptyResult { master, slave: terminal } = nix::pty::openpty(None, None)?;
+    rustix::io::fcntl_setfd(&master, FdFlags::CLOEXEC)?;
+    rustix::io::fcntl_setfd(&terminal, FdFlags::CLOEXEC)?;
+    let size = Winsize { ws_row: wanted.rows, ws_col: wanted.columns, ws_xpixel: 0, ws_ypixel: 0 };
+    rustix::termios::tcsetwinsize(&terminal, size)?;
+    let mut modes = rustix::termios::tcgetattr(&terminal)?;
+    modes.input_modes.insert(InputModes::IUTF8);
+    modes.local_modes.set(LocalModes::ECHO, wanted.is_in_charge);
+    modes.output_modes.set(OutputModes::OPOST, wanted.is_in_charge);
+    rustix::termios::tcsetattr(&terminal, OptionalActions::Now, &modes)?;
+    Ok((master, terminal))
 }
 
 /// Failures go to the command's own stderr, with a shell's exit status.

@@ -29,7 +29,7 @@ pub use privileges::become_ordinary;
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::fs::{Mode, OFlags, ResolveFlags};
 use rustix::process::{Pid, PidfdFlags};
-pub use self_test::forbidden_powers;
+pub use self_test::{forbidden_powers, unix_address};
 pub use signals::{Signals, reset_signals};
 pub use sys::{close_other_descriptors, fork_single_threaded};
 pub use watch::{Change, Watch};

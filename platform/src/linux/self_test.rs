@@ -1,5 +1,8 @@
 //! Tries the kernel interfaces that a jail must refuse. No attempt changes anything.
 
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::SocketAddr;
+
 use caps::CapSet;
 use rustix::io::Errno;
 use rustix::net::{AddressFamily, SocketType};
@@ -27,4 +30,9 @@ pub fn forbidden_powers() -> Vec<&'static str> {
     .into_iter()
     .filter_map(|(name, is_there)| is_there.then_some(name))
     .collect()
+}
+
+/// A path, or `@` and an abstract name.
+pub fn unix_address(name: &str) -> std::io::Result<SocketAddr> {
+    name.strip_prefix('@').map_or_else(|| SocketAddr::from_pathname(name), SocketAddr::from_abstract_name)
 }

@@ -1,0 +1,107 @@
+//! Looking at files in places that a jail can write.
+
+use std::ffi::OsStr;
+use std::fs::Metadata;
+use std::io::{self, Read};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Component, Path, PathBuf};
+use std::time::{Duration, SystemTime};
+
+const MAX_BYTES: u64 = 4 << 20;
+
+/// Reads a small regular file, following no link.
+pub fn read(path: &Path) -> io::Result<Vec<u8>> {
+    read_up_to(path, MAX_BYTES)
+}
+
+pub fn read_up_to(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
+    let file = autohand_sandbox::open_unfollowed(path)?;
+    let metadata = file.metadata()?;
+    if !metadata.is_file() || metadata.len() > limit {
+        return Err(io::Error::other(format!("not a regular file of at most {limit} bytes")));
+    }
+    let mut bytes = Vec::with_capacity(metadata.len() as usize);
+    file.take(limit).read_to_end(&mut bytes)?;
+    Ok(bytes)
+}
+
+/// Reads a file of git's that holds one path.
+pub fn read_path(file: &Path) -> Option<PathBuf> {
+    read(file).ok().map(|bytes| path_from(&bytes))
+}
+
+/// As git reads it: up to a NUL, and without the line ending.
+pub fn path_from(mut bytes: &[u8]) -> PathBuf {
+    while let [rest @ .., b'\r' | b'\n'] = bytes {
+        bytes = rest;
+    }
+    OsStr::from_bytes(bytes.split(|byte| *byte == 0).next().unwrap_or(bytes)).into()
+}
+
+/// Resolves `..` without looking at the file system.
+pub fn normalised(path: &Path) -> PathBuf {
+    let mut normal = PathBuf::new();
+    for part in path.components() {
+        if part == Component::ParentDir {
+            normal.pop();
+        } else {
+            normal.push(part);
+        }
+    }
+    normal
+}
+
+pub fn is_within_any(path: &Path, folders: &[PathBuf]) -> bool {
+    folders.iter().any(|folder| path.starts_with(folder))
+}
+
+/// Which file this is, wherever it has been moved.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Identity {
+    pub device: u64,
+    pub inode: u64,
+    /// Inode numbers are used again at once.
+    born: Option<SystemTime>,
+}
+
+impl Identity {
+    pub fn of(path: &Path) -> Option<Self> {
+        Stamp::of(path).map(|stamp| stamp.identity)
+    }
+}
+
+/// Differs after any change to a file, or to a folder's names. No process can set a ctime.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Stamp {
+    pub identity: Identity,
+    changed: Duration,
+    length: u64,
+}
+
+impl Stamp {
+    pub fn of(path: &Path) -> Option<Self> {
+        path.symlink_metadata().ok().as_ref().map(Self::from)
+    }
+
+    /// How long ago the last change was.
+    pub fn age(&self) -> Duration {
+        SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().saturating_sub(self.changed)
+    }
+
+    /// Times are coarse, so a second change can leave a fresh stamp as it is. Such a stamp proves
+    /// nothing later. File systems that count whole seconds need longer.
+    pub fn if_settled(self) -> Option<Self> {
+        let grain = Duration::from_millis(if self.changed.subsec_nanos() == 0 { 2000 } else { 20 });
+        (self.age() > grain).then_some(self)
+    }
+}
+
+impl From<&Metadata> for Stamp {
+    fn from(metadata: &Metadata) -> Self {
+        let identity =
+            Identity { device: metadata.dev(), inode: metadata.ino(), born: metadata.created().ok() };
+        let changed = Duration::new(metadata.ctime().max(0) as u64, metadata.ctime_nsec() as u32);
+        Self { identity, changed, length: metadata.len() }
+    }
+}

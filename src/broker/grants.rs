@@ -1,0 +1,146 @@
+//! Turns the paths in flags, settings and profiles into a policy's rules.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+use autohand_sandbox::{AbsPath, Access, Policy, Rule, Source};
+
+use super::files;
+use super::route::Route;
+
+pub struct Grants {
+    policy: Policy,
+    /// Where this jail, or an earlier one, could have planted a link.
+    plantable: Vec<PathBuf>,
+}
+
+impl Grants {
+    pub fn new(plantable: Vec<PathBuf>) -> Self {
+        Self { policy: Policy::default(), plantable }
+    }
+
+    /// For a path that the user named, who must hear if it cannot be granted.
+    pub fn grant(&mut self, path: &Path, access: Access, source: Source) -> Result<()> {
+        let context = || format!("cannot use {} from {source}", path.display());
+        let route = Route::to(path).with_context(context)?;
+        if let Some(link) = route.link_within(&self.plantable) {
+            ensure!(
+                files::is_within_any(&route.end, &self.plantable) && !self.plantable.contains(&route.end),
+                "{}: {} is a link that the jail could have written. If you mean {}, name that",
+                context(),
+                link.display(),
+                route.end.display()
+            );
+            return Ok(());
+        }
+        let is_kernels = route.end.starts_with("/proc")
+            || route.end.starts_with("/dev") && !route.end.starts_with("/dev/shm");
+        match access {
+            Access::Device
+                if route.end.starts_with("/dev/pts") || route.end.parent() == Some(Path::new("/")) =>
+            {
+                bail!("{}: it holds your terminals", context());
+            }
+            Access::Device => ensure!(route.end.starts_with("/dev"), "{}: it is not in /dev", context()),
+            _ if is_kernels => bail!("{}: the jail has its own. Devices go in sandbox.devices", context()),
+            _ => ensure!(route.end.parent().is_some(), "{}: name the folders that are needed", context()),
+        }
+        if route.end.exists() {
+            self.add_with_links(route, access, source)?;
+        }
+        Ok(())
+    }
+
+    /// A limit follows links, because it is the file that must be kept from the jail.
+    pub fn limit(&mut self, path: &Path, access: Access, source: Source) -> Result<()> {
+        let route =
+            Route::to(path).with_context(|| format!("cannot use {} from {source}", path.display()))?;
+        // A folder that can be renamed would carry the file away from its rule by the next start.
+        let is_movable =
+            |folder: &&Path| self.plantable.iter().any(|top| folder.starts_with(top) && folder != top);
+        let movable: Vec<&Path> = route.end.ancestors().skip(1).filter(is_movable).collect();
+        for folder in movable.into_iter().filter(|folder| folder.is_dir()) {
+            self.add(folder, Access::Pinned, source.clone())?;
+        }
+        if route.link_within(&self.plantable).is_some() {
+            return self.add(&route.end, access, source);
+        }
+        self.add_with_links(route, access, source)
+    }
+
+    /// Whether the user's own settings hide `path`, in which case no profile may show it.
+    pub fn user_hides(&self, path: &Path) -> bool {
+        let Ok(route) = Route::to(path) else { return true };
+        let is_users =
+            |rule: &Rule| rule.access == Access::Hidden && matches!(rule.source, Source::Setting(_));
+        self.policy.rules.iter().any(|rule| is_users(rule) && rule.covers(&route.end))
+    }
+
+    pub fn policy(&self) -> &Policy {
+        &self.policy
+    }
+
+    pub fn finish(self) -> Policy {
+        self.policy
+    }
+
+    fn add_with_links(&mut self, route: Route, access: Access, source: Source) -> Result<()> {
+        for (link, target) in &route.links {
+            self.policy.links.insert(AbsPath::new(link)?, AbsPath::new(target)?);
+        }
+        self.add(&route.end, access, source)
+    }
+
+    fn add(&mut self, path: &Path, access: Access, source: Source) -> Result<()> {
+        let path = AbsPath::new(path)?;
+        if !self.policy.rules.iter().any(|rule| rule.path == path && rule.access == access) {
+            self.policy.rules.push(Rule { path, access, source });
+        }
+        Ok(())
+    }
+}
+
+/// A path in the settings starts at `~/`, at `/` or `//`, or else at the workspace.
+pub fn from_setting(text: &str, key: &str, home: &Path, workspace: &Path) -> Result<PathBuf> {
+    let text = text.trim();
+    // All that is below a folder is the folder.
+    let text = text.strip_suffix("/**").or(text.strip_suffix("/*")).unwrap_or(text);
+    ensure!(!text.is_empty() && !text.contains('\0'), "{key}: {text:?} is not a path");
+    ensure!(!text.contains('*'), "{key}: {text:?} has a wildcard. Name the file or the folder itself");
+    ensure!(!text.starts_with('$'), "{key}: {text:?} has a variable. Start with ~/, ./ or /");
+    Ok(match text.strip_prefix('~') {
+        Some(rest) if rest.is_empty() || rest.starts_with('/') => home.join(rest.trim_start_matches('/')),
+        Some(_) => bail!("{key}: {text:?} names another account's home. Write the path out"),
+        None => workspace.join(text),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read(text: &str) -> Result<PathBuf> {
+        from_setting(text, "sandbox.filesystem.denyRead", Path::new("/home/dev"), Path::new("/src/app"))
+    }
+
+    #[test]
+    fn a_setting_starts_at_home_the_workspace_or_the_root() {
+        for (text, path) in [
+            ("~/notes", "/home/dev/notes"),
+            ("~", "/home/dev"),
+            ("./secrets/**", "/src/app/secrets"),
+            (" secrets/ ", "/src/app/secrets"),
+            ("/data", "/data"),
+            ("//data", "/data"),
+        ] {
+            assert_eq!(read(text).unwrap(), Path::new(path));
+        }
+    }
+
+    #[test]
+    fn what_would_silently_match_nothing_is_an_error_that_names_the_key() {
+        for text in ["", "**/*.pem", "$HOME/.ssh", "~other/x"] {
+            assert!(read(text).unwrap_err().to_string().contains("sandbox.filesystem.denyRead"), "{text}");
+        }
+    }
+}

@@ -1,0 +1,98 @@
+//! The git settings that the jail may leave in a repository of its own making.
+//!
+//! This is an allowlist: git, and the tools built on it, keep adding settings that run programs.
+
+use std::path::{Path, PathBuf};
+
+use crate::broker::files;
+use crate::broker::route::Route;
+use crate::scrub::git::Entry;
+
+/// Settings whose value is text, and is neither a program nor a place to find one.
+const TEXT_SETTINGS: &str = "user.name user.email author.name author.email committer.name committer.email \
+    core.autocrlf core.eol core.safecrlf core.whitespace core.commentchar core.abbrev core.untrackedcache \
+    core.sharedrepository core.logallrefupdates init.defaultbranch extensions.objectformat \
+    extensions.refstorage extensions.partialclone remote.fetch remote.push remote.tagopt \
+    remote.partialclonefilter remote.gh-resolved branch.merge branch.description branch.rebase \
+    branch.autosetupmerge branch.autosetuprebase branch.sort branch.vscode-merge-base submodule.active \
+    submodule.branch submodule.ignore pull.rebase pull.ff push.default merge.ff merge.conflictstyle \
+    diff.algorithm diff.renames log.date log.decorate tag.sort status.showuntrackedfiles \
+    commit.cleanup lfs.access receive.denycurrentbranch protocol.version i18n.commitencoding";
+const ADDRESS_SETTINGS: &str =
+    "remote.url remote.pushurl remote.pushdefault branch.remote branch.pushremote submodule.url";
+/// With these endings even `true` or `1` would name a file.
+const PATH_ENDINGS: [&str; 6] = ["path", "dir", "file", "template", "worktree", "url"];
+
+/// `config` is the file that holds `entry`, and `folders` are those that the sweep looks through.
+pub fn is_inert(entry: &Entry, config: &Path, folders: &[PathBuf]) -> bool {
+    let name = format!("{}.{}", entry.section, entry.key);
+    let value = entry.value.as_deref().unwrap_or(b"true");
+    let is_among = |names: &str| names.split_whitespace().any(|known| known == name);
+    match name.as_str() {
+        // `helper::address` runs a program, and a leading dash is an option to ssh.
+        _ if is_among(ADDRESS_SETTINGS) => {
+            memchr::memmem::find(value, b"::").is_none() && !value.starts_with(b"-")
+        }
+        "core.hookspath" => value == b"/dev/null",
+        // A checkout writes there.
+        "core.worktree" => Route::to(&config.with_file_name(files::path_from(value))).is_ok_and(|route| {
+            route.links.is_empty()
+                && files::is_within_any(&route.end, folders)
+                && config.iter().any(|name| name == "modules")
+                && !route.end.iter().any(|name| name.eq_ignore_ascii_case(".git"))
+        }),
+        "submodule.update" => !value.starts_with(b"!"),
+        _ if PATH_ENDINGS.iter().any(|ending| entry.key.ends_with(ending)) => name == "core.quotepath",
+        _ => is_among(TEXT_SETTINGS) || entry.section == "color" || is_switch_or_number(value),
+    }
+}
+
+/// Not `yes`, `on` or `off`: some of those are programs.
+fn is_switch_or_number(value: &[u8]) -> bool {
+    matches!(value, b"true" | b"false") || value.iter().all(u8::is_ascii_digit)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn all_inert(config: &str) -> bool {
+        let entries = crate::scrub::git::parse(config.as_bytes()).unwrap();
+        entries.iter().all(|entry| is_inert(entry, Path::new("/w/.git/modules/lib/config"), &["/w".into()]))
+    }
+
+    #[test]
+    fn what_init_clone_and_submodule_write_is_inert() {
+        assert!(all_inert(
+            "[core]\nrepositoryformatversion=0\nfilemode=true\nbare=false\nworktree=../../../lib\n\
+             [remote \"origin\"]\nurl=git@example.com:a/b\nfetch=+refs/heads/*:refs/remotes/origin/*\n\
+             [branch \"main\"]\nremote=origin\nmerge=refs/heads/main\n[user]\nname=Dev\n[commit]\ngpgsign=false\n"
+        ));
+    }
+
+    #[test]
+    fn what_runs_a_program_or_leads_to_one_is_not() {
+        for config in [
+            "[core]\nfsmonitor=./x",
+            "[core]\nhooksPath=1",
+            "[core]\nhooksPath",
+            "[core]\nsshCommand=x",
+            "[core]\npager=x",
+            "[core]\nworktree=/home/dev",
+            "[core]\nworktree=../..",
+            "[include]\npath=true",
+            "[includeIf \"onbranch:x\"]\npath=x",
+            "[alias]\nst=!x",
+            "[filter \"a\"]\nclean=x",
+            "[diff \"a\"]\ntextconv=x",
+            "[remote \"a\"]\nurl=ext::sh -c x",
+            "[remote \"a\"]\nuploadpack=x",
+            "[submodule \"a\"]\nupdate=!x",
+            "[hook \"a\"]\ncommand=x",
+            "[credential]\nhelper=x",
+            "[some-later-tool]\nrun=x",
+        ] {
+            assert!(!all_inert(config), "{config}");
+        }
+    }
+}

@@ -1,0 +1,260 @@
+//! Guards what the writable folders hold: secrets that the jail must not read, and places where it
+//! could leave something for the host to run.
+//!
+//! What exists gets a limit, which the kernel enforces. What cannot have one, because it is absent
+//! or git must be able to change it, is compared with its last known state by [`Guard::sweep`].
+
+mod dotenv;
+mod git;
+mod inert;
+mod quarantine;
+mod remembered;
+mod repository;
+mod snapshot;
+mod tree;
+mod watched;
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use autohand_sandbox::{AbsPath, Access, Backend, Change, Policy, Rule, Source, Watch};
+
+use self::dotenv::Dotenvs;
+use self::git::Git;
+use self::repository::Repositories;
+use self::tree::Tree;
+use self::watched::{Kind, Plant, Watched};
+use super::files;
+use super::launcher::Launcher;
+use super::store::Store;
+use crate::scrub;
+
+const PROJECT_SETTINGS: [&str; 2] = [".autohand/settings.json", ".autohand/settings.local.json"];
+
+pub struct Territory {
+    pub workspace: PathBuf,
+    /// The workspace and the added folders.
+    pub folders: Vec<PathBuf>,
+    /// Those, and the repository's git folder.
+    pub changeable: Vec<PathBuf>,
+    pub home: PathBuf,
+    pub user_git_config: Vec<scrub::git::Entry>,
+    pub user_git_excludes: Vec<u8>,
+    /// The file that the jail's git takes its global ignore patterns from.
+    pub git_excludes: PathBuf,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Phase {
+    /// Commands may be halfway through something.
+    During,
+    /// A request has just ended, or is about to start.
+    Between,
+    /// The jail has ended.
+    Last,
+}
+
+pub struct Circumstances<'a> {
+    pub phase: Phase,
+    /// If not, every change since the last sweep is the user's.
+    pub jail_was_active: bool,
+    pub backend: Backend,
+    /// What the request that is running, or has just ended, mentions.
+    pub request: Option<&'a str>,
+    /// Whether the jail may have written a file while the host's save had left it without its mount.
+    pub is_contested: &'a dyn Fn(&Path) -> bool,
+}
+
+/// What every part of the guard works with.
+struct Tools {
+    territory: Territory,
+    store: Arc<Store>,
+    git: Git,
+}
+
+pub struct Guard {
+    tools: Tools,
+    asked: Policy,
+    tree: Tree,
+    dotenvs: Dotenvs,
+    repositories: Repositories,
+    /// Autohand's own settings, and what the user's settings keep read-only.
+    others: Vec<Watched>,
+    limits: Vec<Rule>,
+    /// Why the last sweep could not finish.
+    fault: Option<String>,
+}
+
+impl Guard {
+    /// Takes all that is there now as the user's.
+    pub fn survey(territory: Territory, store: Arc<Store>, launcher: Launcher) -> Result<Self> {
+        let asked = launcher.policy.clone();
+        let tree = Tree::survey(&territory.folders, &asked);
+        let tools = Tools { git: Git::new(launcher, territory.changeable.clone()), territory, store };
+
+        let mut others = Vec::new();
+        for file in PROJECT_SETTINGS.map(|file| tools.territory.workspace.join(file)) {
+            others.extend(Watched::users_with_links(&file, Kind::Settings, &tools));
+        }
+        // A mount needs something to sit on, so what is absent is left to the sweep.
+        let is_unmountable = |rule: &&Rule| {
+            rule.access == Access::ReadOnly
+                && files::is_within_any(&rule.path, &tools.territory.changeable)
+                && !rule.path.exists()
+        };
+        let denied = asked.rules.iter().filter(is_unmountable);
+        others.extend(denied.map(|rule| Watched::users(&rule.path, Kind::Denied, &tools)));
+
+        let (dotenvs, repositories) = (Dotenvs::default(), Repositories::default());
+        let mut guard =
+            Self { tools, asked, tree, dotenvs, repositories, others, limits: Vec::new(), fault: None };
+        guard.dotenvs.recall(&mut guard.tree, &guard.tools);
+        let quiet = Circumstances {
+            phase: Phase::Between,
+            jail_was_active: false,
+            backend: Backend::NATIVE[0],
+            request: None,
+            is_contested: &|_| false,
+        };
+        guard.sweep(&quiet, &mut || {}, &mut Vec::new())?;
+        Ok(guard)
+    }
+
+    pub fn policy(&self) -> Policy {
+        let mut policy = self.asked.clone();
+        policy.rules.retain(|rule| rule.access.is_grant());
+        policy.rules.extend(self.limits());
+        let is_changeable = |rule: &Rule| files::is_within_any(&rule.path, &self.tools.territory.changeable);
+        policy.expects_stand_ins = !self.dotenvs.is_empty()
+            || policy
+                .rules
+                .iter()
+                .any(|rule| matches!(rule.access, Access::StandIn(_)) && is_changeable(rule));
+        policy
+    }
+
+    pub fn limits(&self) -> Vec<Rule> {
+        self.limits.clone()
+    }
+
+    /// Fails if something that the last sweep found is still in place.
+    pub fn ensure_whole(&self) -> Result<()> {
+        match &self.fault {
+            Some(fault) => bail!("no jail is started while the workspace cannot be guarded: {fault}"),
+            None => Ok(()),
+        }
+    }
+
+    /// Brings the limits up to date, and says whether they changed. If something was planted,
+    /// stops the jail's commands and moves it into quarantine.
+    pub fn sweep(
+        &mut self,
+        circumstances: &Circumstances<'_>,
+        stop_commands: &mut dyn FnMut(),
+        notices: &mut Vec<String>,
+    ) -> Result<bool> {
+        let swept = self.remove_plants(circumstances, stop_commands, notices).and_then(|()| {
+            self.dotenvs.update(&mut self.tree, &self.repositories, circumstances, &self.tools, notices)?;
+            self.current_limits()
+        });
+        self.fault = swept.as_ref().err().map(|error| format!("{error:#}"));
+        let limits = swept?;
+        Ok(std::mem::replace(&mut self.limits, limits) != self.limits)
+    }
+
+    fn remove_plants(
+        &mut self,
+        circumstances: &Circumstances<'_>,
+        stop_commands: &mut dyn FnMut(),
+        notices: &mut Vec<String>,
+    ) -> Result<()> {
+        if self.find_plants(circumstances, notices).is_empty() {
+            return Ok(());
+        }
+        if circumstances.phase == Phase::During {
+            // A file that is half written proves nothing.
+            std::thread::sleep(Duration::from_millis(5));
+            if self.find_plants(circumstances, notices).is_empty() {
+                return Ok(());
+            }
+        }
+        stop_commands();
+        // Taking one away can uncover another, such as the folder behind a link.
+        for _ in 0..16 {
+            let plants = self.find_plants(circumstances, notices);
+            if plants.is_empty() {
+                return Ok(());
+            }
+            notices.extend(quarantine::take(&plants, &self.tools)?);
+        }
+        bail!("planted files keep appearing")
+    }
+
+    fn find_plants(&mut self, circumstances: &Circumstances<'_>, notices: &mut Vec<String>) -> Vec<Plant> {
+        self.tree.refresh();
+        let mut plants = self.repositories.inspect(&self.tree, circumstances, &self.tools, notices);
+        for watched in &mut self.others {
+            plants.extend(watched.inspect(circumstances, &self.tools));
+        }
+        plants
+    }
+
+    fn current_limits(&mut self) -> Result<Vec<Rule>> {
+        let mut limits =
+            Limits(self.asked.rules.iter().filter(|rule| !rule.access.is_grant()).cloned().collect());
+        for folder in self.tree.opaque() {
+            limits.add(folder, Access::Hidden, "a folder that could not be searched for secrets")?;
+        }
+        self.dotenvs.add_limits(&mut limits)?;
+        self.repositories.add_limits(&mut limits, &self.tools)?;
+        self.others.iter().try_for_each(|watched| watched.add_limit(&mut limits))?;
+        Ok(limits.0)
+    }
+
+    /// Watches the folders where a change must be seen at once.
+    pub fn watch_with(&self, watch: &Watch) {
+        let Territory { workspace, changeable, .. } = &self.tools.territory;
+        let mut folders = BTreeSet::from([workspace.as_path()]);
+        let is_shown = |path: &&Path| self.asked.can_read(path).is_allowed();
+        folders.extend(self.limits.iter().filter_map(|rule| rule.path.parent()).filter(is_shown));
+        for watched in self.others.iter().chain(self.repositories.watched()) {
+            folders
+                .extend(watched.path().ancestors().filter(|folder| files::is_within_any(folder, changeable)));
+        }
+        for folder in folders {
+            // What is absent, or past the user's number of watches, is left to the rounds.
+            let _ = watch.add(folder);
+        }
+    }
+
+    pub fn cares_about(&self, change: &Change) -> bool {
+        let (Change::Written(path) | Change::Other(path)) = change else { return true };
+        let is_related = |guarded: &Path| guarded.starts_with(path) || path.starts_with(guarded);
+        let name = path.file_name().unwrap_or_default();
+        dotenv::is_secret_name(name)
+            || [".git", "HEAD", "config.lock"].iter().any(|known| name == *known)
+            || self.limits.iter().any(|rule| rule.path.starts_with(path))
+            || self.others.iter().chain(self.repositories.watched()).any(|watched| is_related(watched.path()))
+    }
+
+    pub fn saw_written(&mut self, path: &Path) {
+        self.repositories.saw_written(path);
+    }
+
+    pub fn close(&mut self) {
+        self.tools.git.close();
+        self.tools.store.remove_session();
+    }
+}
+
+struct Limits(Vec<Rule>);
+
+impl Limits {
+    fn add(&mut self, path: &Path, access: Access, why: &str) -> Result<()> {
+        self.0.push(Rule { path: AbsPath::new(path)?, access, source: Source::BuiltIn(why.into()) });
+        Ok(())
+    }
+}

@@ -1,0 +1,42 @@
+//! Remembers masked files outside the workspace. A jail can move a file's folder and have git
+//! ignore it, and the next walk would not come by there.
+//!
+//! Each is a symlink named `INODE-DIGEST` to where the file was last seen. Creating one is atomic,
+//! so sessions need no lock.
+
+use std::fs;
+use std::io;
+use std::path::{Path, PathBuf};
+
+use crate::broker::store;
+
+pub struct Record {
+    pub inode: u64,
+    pub path: PathBuf,
+}
+
+impl Record {
+    pub fn all(folder: &Path) -> Vec<Self> {
+        let read = |entry: fs::DirEntry| {
+            let inode = entry.file_name().to_str()?.split_once('-')?.0.parse().ok()?;
+            Some(Self { inode, path: entry.path().read_link().ok()? })
+        };
+        folder.read_dir().into_iter().flatten().flatten().filter_map(read).collect()
+    }
+
+    pub fn keep(&self, folder: &Path) -> io::Result<()> {
+        store::create_private(folder)?;
+        match std::os::unix::fs::symlink(&self.path, self.link_in(folder)) {
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(()),
+            created => created,
+        }
+    }
+
+    pub fn forget(&self, folder: &Path) {
+        let _ = fs::remove_file(self.link_in(folder));
+    }
+
+    fn link_in(&self, folder: &Path) -> PathBuf {
+        folder.join(format!("{}-{}", self.inode, store::digest(&self.path)))
+    }
+}

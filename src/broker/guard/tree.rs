@@ -1,0 +1,200 @@
+//! Where the dotenv files and repositories are. After the first walk, only the folders that have
+//! changed are read again.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::OsString;
+use std::io::ErrorKind;
+use std::os::unix::fs::{DirEntryExt, MetadataExt};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use autohand_sandbox::Policy;
+use ignore::gitignore::{Gitignore, GitignoreBuilder};
+
+use super::dotenv;
+use crate::broker::files::{self, Stamp};
+
+/// The kernel takes no path much longer than this.
+const MAX_PATH_BYTES: usize = 3500;
+/// An ignored folder is not entered, but these names are tried at its top.
+const TRIED_IN_IGNORED: [&str; 3] = [".env", ".env.local", ".git"];
+
+pub struct Tree {
+    tops: Vec<PathBuf>,
+    policy: Policy,
+    folders: BTreeMap<PathBuf, Folder>,
+    /// The jail can edit `.gitignore`, so only the ones from before it started count.
+    is_first_walk: bool,
+    opaque: BTreeSet<PathBuf>,
+}
+
+#[derive(Default)]
+struct Folder {
+    stamp: Option<Stamp>,
+    ignore: Option<Arc<Ignore>>,
+    /// Each with whether it is ignored.
+    subfolders: Vec<(OsString, bool)>,
+    dotenvs: Vec<OsString>,
+    has_dot_git: bool,
+    /// Git would take the folder itself for a repository.
+    is_bare: bool,
+}
+
+struct Ignore {
+    own: Gitignore,
+    outer: Option<Arc<Ignore>>,
+}
+
+impl Tree {
+    pub fn survey(tops: &[PathBuf], policy: &Policy) -> Self {
+        let (tops, policy) = (tops.to_vec(), policy.clone());
+        let mut tree =
+            Self { tops, policy, folders: BTreeMap::new(), is_first_walk: true, opaque: BTreeSet::new() };
+        tree.refresh();
+        tree.is_first_walk = false;
+        tree
+    }
+
+    pub fn refresh(&mut self) {
+        let mut before = std::mem::take(&mut self.folders);
+        let mut pending: Vec<_> = self.tops.iter().map(|top| (top.clone(), None, false)).collect();
+        while let Some((path, outer, is_ignored)) = pending.pop() {
+            let Some(metadata) = path.symlink_metadata().ok().filter(|metadata| metadata.is_dir()) else {
+                continue;
+            };
+            let stamp = Stamp::from(&metadata);
+            let folder = match before.remove(&path) {
+                _ if self.folders.contains_key(&path) => continue,
+                Some(known) if known.stamp == Some(stamp) => known,
+                known => {
+                    let ignore = known.map_or(outer, |known| known.ignore);
+                    let read = if is_ignored { Ok(Folder::glance(&path)) } else { self.read(&path, ignore) };
+                    let Ok(folder) = read.inspect_err(|kind| self.cannot_read(&path, &metadata, *kind))
+                    else {
+                        continue;
+                    };
+                    Folder { stamp: stamp.if_settled(), ..folder }
+                }
+            };
+            let subfolders = folder.subfolders.iter();
+            pending
+                .extend(subfolders.map(|(name, ignored)| (path.join(name), folder.ignore.clone(), *ignored)));
+            self.folders.insert(path, folder);
+        }
+    }
+
+    fn read(&self, path: &Path, ignore: Option<Arc<Ignore>>) -> Result<Folder, ErrorKind> {
+        let mut folder = Folder { ignore, ..Folder::default() };
+        let (mut subfolders, mut marks) = (Vec::new(), BTreeSet::new());
+        for entry in list(path)? {
+            let name = entry.file_name();
+            if name.eq_ignore_ascii_case(".git") {
+                folder.has_dot_git = true;
+                continue;
+            }
+            marks.extend(
+                ["HEAD", "objects", "refs", "commondir", ".gitignore"].into_iter().find(|mark| name == *mark),
+            );
+            if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+                subfolders.push(name);
+            } else if dotenv::is_secret_name(&name) {
+                folder.dotenvs.push(name);
+            }
+        }
+        let has = |mark| marks.contains(mark);
+        folder.is_bare = has("HEAD") && (has("objects") && has("refs") || has("commondir"));
+        if self.is_first_walk && has(".gitignore") && !subfolders.is_empty() {
+            folder.ignore = Some(Arc::new(Ignore { own: read_ignore(path), outer: folder.ignore }));
+        }
+        for name in subfolders {
+            let subfolder = path.join(&name);
+            if self.policy.can_read(&subfolder).is_allowed() {
+                folder.subfolders.push((name, is_ignored(folder.ignore.as_deref(), &subfolder)));
+            }
+        }
+        Ok(folder)
+    }
+
+    /// An earlier jail may have closed a folder, or buried it, to open it again after the walk.
+    fn cannot_read(&mut self, path: &Path, metadata: &std::fs::Metadata, kind: ErrorKind) {
+        let can_be_reopened =
+            metadata.uid() == rustix::process::geteuid().as_raw() || metadata.mode() & 0o001 != 0;
+        if self.is_first_walk && kind != ErrorKind::NotFound && can_be_reopened {
+            self.opaque.insert(path.into());
+        }
+    }
+
+    /// Looks in every folder, ignored ones and git's too, for files with these inode numbers.
+    pub fn search_everywhere(&mut self, inodes: &BTreeSet<u64>, is_start: bool) -> Vec<PathBuf> {
+        self.is_first_walk = is_start;
+        let (mut pending, mut found) = (self.tops.clone(), Vec::new());
+        while let Some(path) = pending.pop() {
+            match list(&path) {
+                Ok(entries) => {
+                    for entry in entries {
+                        if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+                            pending.push(entry.path());
+                        } else if inodes.contains(&entry.ino()) {
+                            found.push(entry.path());
+                        }
+                    }
+                }
+                Err(kind) => path.symlink_metadata().iter().for_each(|it| self.cannot_read(&path, it, kind)),
+            }
+        }
+        self.is_first_walk = false;
+        found
+    }
+
+    pub fn dotenvs(&self) -> impl Iterator<Item = PathBuf> {
+        self.folders.iter().flat_map(|(path, folder)| folder.dotenvs.iter().map(|name| path.join(name)))
+    }
+
+    /// The folders that have a `.git` of any kind.
+    pub fn worktrees(&self) -> impl Iterator<Item = &PathBuf> {
+        self.folders.iter().filter(|(_, folder)| folder.has_dot_git).map(|(path, _)| path)
+    }
+
+    pub fn bare_repositories(&self) -> impl Iterator<Item = &PathBuf> {
+        self.folders.iter().filter(|(_, folder)| folder.is_bare).map(|(path, _)| path)
+    }
+
+    /// Folders that could not be read at the start.
+    pub fn opaque(&self) -> impl Iterator<Item = &PathBuf> {
+        self.opaque.iter()
+    }
+}
+
+impl Folder {
+    fn glance(path: &Path) -> Self {
+        let present = TRIED_IN_IGNORED.into_iter().filter(|name| path.join(name).symlink_metadata().is_ok());
+        let (dot_git, dotenvs): (Vec<_>, Vec<_>) =
+            present.map(OsString::from).partition(|name| name == ".git");
+        Self { dotenvs, has_dot_git: !dot_git.is_empty(), ..Self::default() }
+    }
+}
+
+fn list(folder: &Path) -> Result<Vec<std::fs::DirEntry>, ErrorKind> {
+    if folder.as_os_str().len() > MAX_PATH_BYTES {
+        return Err(ErrorKind::InvalidFilename);
+    }
+    // A folder that can be listed and not entered shows its names, and nothing about them.
+    let entries = folder.join(".").read_dir().and_then(Iterator::collect);
+    entries.map_err(|error| error.kind())
+}
+
+fn read_ignore(folder: &Path) -> Gitignore {
+    let mut builder = GitignoreBuilder::new(folder);
+    let bytes = files::read(&folder.join(".gitignore")).unwrap_or_default();
+    for line in String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').lines() {
+        // A pattern that is not understood only makes the walk longer.
+        let _ = builder.add_line(None, line);
+    }
+    builder.build().unwrap_or_else(|_| Gitignore::empty())
+}
+
+fn is_ignored(ignore: Option<&Ignore>, folder: &Path) -> bool {
+    let mut verdicts = std::iter::successors(ignore, |ignore| ignore.outer.as_deref())
+        .map(|it| it.own.matched(folder, true));
+    verdicts.find(|verdict| !verdict.is_none()).is_some_and(|verdict| verdict.is_ignore())
+}

@@ -1,0 +1,77 @@
+//! Starts jails on the first backend that works, and runs short jobs of the broker's own in them.
+
+use std::io::{Read, Write};
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Result, bail, ensure};
+use autohand_sandbox::{Backend, Command, Exit, Jail, Policy, Program, Streams};
+
+use super::environment::Variables;
+use super::programs::Programs;
+
+#[derive(Clone)]
+pub struct Launcher {
+    pub backends: &'static [Backend],
+    pub programs: Programs,
+    /// What flags, settings and profiles ask for, without the guard's rules.
+    pub policy: Policy,
+    pub env: Variables,
+}
+
+/// No backend could start a jail.
+#[derive(Debug, thiserror::Error)]
+#[error("no jail, so nothing runs (promise `closed`):\n  {}", .0.join("\n  "))]
+pub struct NoJail(Vec<String>);
+
+impl NoJail {
+    pub fn reasons(&self) -> String {
+        self.0.join(" ")
+    }
+}
+
+impl Launcher {
+    pub fn start(&self, policy: &Policy) -> Result<(Backend, Jail), NoJail> {
+        let mut reasons = Vec::new();
+        for backend in self.backends {
+            match Jail::start(*backend, policy, &|name| self.programs.find(name)) {
+                Ok(jail) => return Ok((*backend, jail)),
+                Err(error) => reasons.push(format!("{:#}", anyhow::Error::new(error))),
+            }
+        }
+        Err(NoJail(reasons))
+    }
+}
+
+pub struct Job<'a> {
+    pub program: Program,
+    pub directory: &'a Path,
+    pub env: Variables,
+    pub input: &'a [u8],
+    pub patience: Duration,
+}
+
+const MAX_OUTPUT_BYTES: u64 = 512 << 20;
+
+impl Job<'_> {
+    /// What the job printed on stdout, if it succeeded.
+    pub fn run_in(self, jail: &Jail) -> Result<Vec<u8>> {
+        let ((stdin, mut feed), (output, stdout)) = (std::io::pipe()?, std::io::pipe()?);
+        let streams = Streams { stdin: stdin.into(), stdout: stdout.into(), ..Streams::default() };
+        let Self { program, directory, env, input, patience } = self;
+        let process = jail.spawn(Command { program, directory: directory.into(), env, streams })?;
+        std::thread::scope(|threads| {
+            threads.spawn(move || feed.write_all(input));
+            let reader = threads.spawn(|| {
+                let mut bytes = Vec::new();
+                output.take(MAX_OUTPUT_BYTES).read_to_end(&mut bytes).map(|_| bytes)
+            });
+            let exit = process.wait(patience);
+            process.kill_tree();
+            let Ok(bytes) = reader.join() else { bail!("cannot read its output") };
+            let Some(exit) = exit? else { bail!("it took more than {} s", patience.as_secs()) };
+            ensure!(exit == Exit::Code(0), "it ended with status {}", exit.code());
+            Ok(bytes?)
+        })
+    }
+}

@@ -1,0 +1,218 @@
+//! From the settings to one resolved policy, before any command runs.
+
+use std::ffi::OsString;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::{Context as _, Result};
+use autohand_sandbox::{Access, Network, Policy, Source};
+
+use super::environment::{self, Variables};
+use super::grants::{self, Grants};
+use super::guard::{Guard, Territory};
+use super::launcher::Launcher;
+use super::programs::Programs;
+use super::route::Route;
+use super::store::Store;
+use super::{Setup, files, roots};
+use crate::profiles::{self, Provision};
+
+pub struct Plan {
+    pub env: Variables,
+    pub profiles: Vec<String>,
+    /// The workspace and the added folders, unless the mode makes them read-only.
+    pub writable: Vec<PathBuf>,
+    pub notices: Vec<String>,
+    pub(super) launcher: Launcher,
+    pub(super) guard: Guard,
+    pub(super) seeds: Vec<Vec<OsString>>,
+}
+
+impl Plan {
+    pub fn resolve(setup: &Setup) -> Result<Self> {
+        let Setup { host, workspace, flags, settings, .. } = setup;
+        let store = Arc::new(Store::open(host, &workspace.root)?);
+        let git = workspace.git_folders();
+        let mut named = vec![(workspace.root.clone(), built_in("the workspace"))];
+        named.extend(setup.paths(
+            &flags.add_dir,
+            "--add-dir",
+            &settings.filesystem.allow_write,
+            "filesystem.allowWrite",
+        )?);
+        let mut folders = Vec::new();
+        for (path, source) in &named {
+            let folder = Route::to(path).with_context(|| format!("cannot use {}", path.display()))?.end;
+            roots::refuse_if_dangerous(&folder, &source.to_string(), host)?;
+            folders.push(folder);
+        }
+        let mut changeable = folders.clone();
+        if let Some(git) = git.as_ref().filter(|git| !files::is_within_any(&git.common, &folders)) {
+            roots::refuse_if_dangerous(&git.common, "the repository's git folder", host)?;
+            named.push((git.common.clone(), built_in("the repository's git folder")));
+            changeable.push(git.common.clone());
+        }
+
+        let network = flags.sandbox_network.unwrap_or(settings.network.mode).into();
+        let git_excludes = store.session().join("gitignore");
+        let provision = profiles::provide(&profiles::Context {
+            host,
+            workspace: &workspace.root,
+            cwd: &workspace.cwd,
+            git_dir: git.as_ref().map(|git| git.own.as_path()),
+            writable: &changeable,
+            online: network != Network::Off,
+            cache_dir: &store.cache,
+            copies_dir: store.session(),
+            configured: settings.profiles.as_deref(),
+            extra: &flags.sandbox_profile,
+            git_excludes: &git_excludes,
+        })?;
+
+        let plantable = [&changeable[..], std::slice::from_ref(&store.cache)].concat();
+        let mut grants = Grants::new(plantable.clone());
+        for (path, source) in named {
+            grants.grant(&path, if setup.read_only { Access::Read } else { Access::Write }, source)?;
+        }
+        add_settings(&mut grants, setup)?;
+        add_own_folders(&mut grants, setup, &store)?;
+        add_profiles(&mut grants, &provision, &store)?;
+        let policy =
+            Policy { network, override_ownership: has_foreign_owner(&changeable), ..grants.finish() };
+
+        let Provision { names, env, seeds, mut notices, user_git_config, user_git_excludes, .. } = provision;
+        if git.is_none() && workspace.root.join(".git").symlink_metadata().is_ok() {
+            notices.push(
+                "git will not work in the jail: .git leads to a folder that does not point back to this \
+                 workspace. If you trust it, pass that folder with --add-dir"
+                    .into(),
+            );
+        }
+        let env = environment::inside(setup, env)?;
+        let backends = flags.sandbox_backend.unwrap_or(settings.backend).candidates();
+        let launcher =
+            Launcher { backends, programs: Programs::new(host, plantable), policy, env: env.clone() };
+        let territory = Territory {
+            workspace: workspace.root.clone(),
+            folders: folders.clone(),
+            changeable,
+            home: host.home.clone(),
+            user_git_config,
+            user_git_excludes,
+            git_excludes,
+        };
+        let guard = Guard::survey(territory, store, launcher.clone())?;
+        let writable = if setup.read_only { Vec::new() } else { folders };
+        Ok(Self { env, profiles: names, writable, notices, launcher, guard, seeds })
+    }
+
+    /// The rules that were asked for, and those that guard what the workspace holds now.
+    pub fn policy(&self) -> Policy {
+        self.guard.policy()
+    }
+}
+
+impl Setup {
+    /// The paths given with a flag, and under a key of the `sandbox` settings.
+    fn paths(
+        &self,
+        given: &[PathBuf],
+        flag: &str,
+        set: &[String],
+        key: &str,
+    ) -> Result<Vec<(PathBuf, Source)>> {
+        let key = format!("sandbox.{key}");
+        let given = given.iter().map(|path| {
+            path.metadata().with_context(|| format!("cannot use {flag} {}", path.display()))?;
+            Ok((std::path::absolute(path)?, Source::Flag(flag.into())))
+        });
+        let set = set.iter().map(|text| {
+            let path = grants::from_setting(text, &key, &self.host.home, &self.workspace.root)?;
+            Ok((path, Source::Setting(key.clone())))
+        });
+        given.chain(set).collect()
+    }
+}
+
+fn built_in(what: &str) -> Source {
+    Source::BuiltIn(what.into())
+}
+
+fn add_settings(grants: &mut Grants, setup: &Setup) -> Result<()> {
+    let Setup { flags, settings, .. } = setup;
+    let filesystem = &settings.filesystem;
+    for (path, source) in
+        setup.paths(&flags.allow_read, "--allow-read", &filesystem.allow_read, "filesystem.allowRead")?
+    {
+        grants.grant(&path, Access::Read, source)?;
+    }
+    for (path, source) in setup.paths(&[], "", &settings.devices, "devices")? {
+        grants.grant(&path, Access::Device, source)?;
+    }
+    for (paths, key, access) in [
+        (&filesystem.deny_read, "filesystem.denyRead", Access::Hidden),
+        (&settings.credentials.files, "credentials.files", Access::Hidden),
+        (&filesystem.deny_write, "filesystem.denyWrite", Access::ReadOnly),
+    ] {
+        for (path, source) in setup.paths(&[], "", paths, key)? {
+            grants.limit(&path, access.clone(), source)?;
+        }
+    }
+    Ok(())
+}
+
+fn add_own_folders(grants: &mut Grants, setup: &Setup, store: &Store) -> Result<()> {
+    // A home can lie in a readable folder, such as /opt. Some service accounts have /bin as theirs.
+    let home = Route::to(&setup.host.home)?.end;
+    if !roots::is_system_folder(&home) && !grants.policy().rules.iter().any(|rule| *rule.path == *home) {
+        grants.limit(&setup.host.home, Access::Hidden, built_in("the home folder"))?;
+    }
+    for path in [&setup.host.autohand_home, &store.home].into_iter().chain(&setup.config_file) {
+        grants.limit(path, Access::Hidden, built_in("autohand's own settings"))?;
+    }
+    grants.grant(store.session(), Access::Read, built_in("scrubbed copies and stand-ins"))?;
+    grants.grant(&store.cache, Access::Write, built_in("the project's private cache"))
+}
+
+fn add_profiles(grants: &mut Grants, provision: &Provision, store: &Store) -> Result<()> {
+    for (paths, access) in [(&provision.read, Access::Read), (&provision.devices, Access::Device)] {
+        for (path, source) in paths {
+            if !grants.user_hides(path) {
+                // A profile lists what may be there. What cannot be granted is simply not seen.
+                let _ = grants.grant(path, access.clone(), source.clone());
+            }
+        }
+    }
+    for (paths, access) in [(&provision.hide, Access::Hidden), (&provision.read_only, Access::ReadOnly)] {
+        for (path, source) in paths {
+            // Naming the very path is how the user overrules a profile.
+            let end = Route::to(path)?.end;
+            let is_named = |rule: &autohand_sandbox::Rule| {
+                *rule.path == *end && !matches!(rule.source, Source::Profile(_))
+            };
+            if !grants.policy().rules.iter().any(is_named) {
+                grants.limit(path, access.clone(), source.clone())?;
+            }
+        }
+    }
+    for (file, contents) in &provision.copies {
+        store.write(file, contents)?;
+    }
+    for (path, contents, source) in &provision.stand_ins {
+        if !grants.user_hides(path) {
+            let file = autohand_sandbox::AbsPath::new(store.stand_in(path, contents)?)?;
+            grants.limit(path, Access::StandIn(file), source.clone())?;
+        }
+    }
+    Ok(())
+}
+
+/// Container CI runs as root on a checkout that belongs to the runner's account.
+fn has_foreign_owner(folders: &[PathBuf]) -> bool {
+    let is_foreign = |path: &Path| path.symlink_metadata().is_ok_and(|metadata| metadata.uid() != 0);
+    let has_foreign_entry =
+        |folder: &Path| folder.read_dir().into_iter().flatten().flatten().any(|it| is_foreign(&it.path()));
+    rustix::process::geteuid().is_root()
+        && folders.iter().any(|folder| folder.ancestors().any(is_foreign) || has_foreign_entry(folder))
+}

@@ -1,0 +1,39 @@
+//! Finds programs for the host to run, where no jail can have put them.
+
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use super::files;
+use super::route::Route;
+use crate::host::Host;
+
+#[derive(Clone)]
+pub struct Programs {
+    folders: Vec<PathBuf>,
+    writable: Vec<PathBuf>,
+}
+
+impl Programs {
+    /// A folder that is absent now is left out for good: in `/tmp`, the jail could create it.
+    pub fn new(host: &Host, writable: Vec<PathBuf>) -> Self {
+        let path = host.var("PATH").unwrap_or("/usr/local/bin:/usr/bin:/bin".as_ref());
+        let folders = std::env::split_paths(path).filter(|folder| folder.is_absolute() && folder.is_dir());
+        Self { folders: folders.collect(), writable }
+    }
+
+    /// `name` is a bare name, or an absolute path.
+    pub fn find(&self, name: &str) -> Option<PathBuf> {
+        if name.contains('/') && !self.folders.iter().any(|folder| Path::new(name).parent() == Some(folder)) {
+            return None;
+        }
+        self.folders.iter().map(|folder| folder.join(name)).find(|program| self.is_trusted(program))
+    }
+
+    fn is_trusted(&self, program: &Path) -> bool {
+        program.metadata().is_ok_and(|it| it.is_file() && it.permissions().mode() & 0o111 != 0)
+            && Route::to(program).is_ok_and(|route| {
+                route.link_within(&self.writable).is_none()
+                    && !files::is_within_any(&route.end, &self.writable)
+            })
+    }
+}

@@ -1,0 +1,88 @@
+//! Resolves a path and remembers the symlinks on the way.
+
+use std::io;
+use std::path::{Component, Path, PathBuf};
+
+use super::files;
+
+const MAX_LINKS: usize = 40;
+
+#[derive(Debug)]
+pub struct Route {
+    /// Has no link in it. Its last parts need not exist.
+    pub end: PathBuf,
+    /// Each link that was followed, and where it finally leads.
+    pub links: Vec<(PathBuf, PathBuf)>,
+}
+
+impl Route {
+    pub fn to(path: &Path) -> io::Result<Self> {
+        let mut route = Self { end: "/".into(), links: Vec::new() };
+        route.follow(path, &mut { MAX_LINKS })?;
+        Ok(route)
+    }
+
+    /// The first link that lies in one of `folders`, where a jail could have put it.
+    pub fn link_within(&self, folders: &[PathBuf]) -> Option<&Path> {
+        self.links.iter().map(|(link, _)| link.as_path()).find(|link| files::is_within_any(link, folders))
+    }
+
+    fn follow(&mut self, path: &Path, links_left: &mut usize) -> io::Result<()> {
+        for part in path.components() {
+            if part == Component::ParentDir {
+                self.end.pop();
+                continue;
+            }
+            let next = self.end.join(part);
+            match next.read_link() {
+                Ok(target) => {
+                    *links_left = links_left.checked_sub(1).ok_or(rustix::io::Errno::LOOP)?;
+                    self.follow(&target, links_left)?;
+                    self.links.push((next, self.end.clone()));
+                }
+                Err(_) => self.end = next.components().collect(),
+            }
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    fn relative_path() -> impl Strategy<Value = String> {
+        let names = prop::sample::select(["a", "b", "c", "x", "y", ".", ".."].as_slice());
+        prop::collection::vec(names, 1..5).prop_map(|names| names.join("/"))
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+
+        #[test]
+        fn ends_where_the_kernel_does_and_reports_every_link(
+            targets in prop::collection::vec((relative_path(), any::<bool>()), 4),
+            paths in prop::collection::vec(relative_path(), 20),
+        ) {
+            let scratch = tempfile::tempdir().unwrap();
+            let top = scratch.path().canonicalize().unwrap().join("1/2/3/4");
+            std::fs::create_dir_all(top.join("a/b/c")).unwrap();
+            for (link, (target, is_absolute)) in ["x", "y", "a/x", "a/b/y"].iter().zip(targets) {
+                let target = if is_absolute { top.join(target) } else { target.into() };
+                std::os::unix::fs::symlink(target, top.join(link)).unwrap();
+            }
+            for path in paths.iter().map(|path| top.join(path)) {
+                let Ok(real) = path.canonicalize() else { continue };
+                let route = Route::to(&path).unwrap();
+                prop_assert_eq!(&route.end, &real);
+                prop_assert_eq!(route.links.is_empty(), autohand_sandbox::open_unfollowed(&path).is_ok());
+                for (link, end) in &route.links {
+                    prop_assert_eq!(&link.canonicalize().unwrap(), end);
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,116 @@
+//! The broker's own folders under autohand's home.
+//!
+//! ```text
+//! projects/NAME-HASH/cache/        the only part that the jail can write
+//! projects/NAME-HASH/quarantine/
+//! masked/                          a symlink to each file that has been masked
+//! run/RANDOM/                      one session's stand-ins and scrubbed copies
+//! ```
+
+use std::fs::{self, DirBuilder, File};
+use std::io::{self, Write};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use sha2::{Digest, Sha256};
+use tempfile::TempDir;
+
+use super::files::Stamp;
+use crate::host::Host;
+
+pub struct Store {
+    pub home: PathBuf,
+    pub cache: PathBuf,
+    pub quarantine: PathBuf,
+    pub masked: PathBuf,
+    session: TempDir,
+    /// Tells other sessions that this one is alive.
+    _session_lock: File,
+}
+
+impl Store {
+    pub fn open(host: &Host, workspace: &Path) -> Result<Self> {
+        Self::open_in(&host.autohand_home, workspace).or_else(|error| {
+            let context = || format!("cannot keep state in {}: {error}", host.autohand_home.display());
+            ensure!(host.var("AUTOHAND_HOME").is_none(), context());
+            // Containers often run under an account that has no home to write in.
+            Self::open_in(&private_temp_folder().with_context(context)?, workspace).with_context(context)
+        })
+    }
+
+    fn open_in(home: &Path, workspace: &Path) -> io::Result<Self> {
+        create_private(&home.join("run"))?;
+        let home = home.canonicalize()?;
+        // Tools put the cache's path in scripts and sockets, so it is short and plain.
+        let name = workspace.file_name().unwrap_or_default().to_string_lossy();
+        let name: String = name.chars().filter(|c| c.is_ascii_alphanumeric() || *c == '-').take(24).collect();
+        let project = home.join("projects").join(format!("{name}-{}", digest(workspace)));
+        create_private(&project.join("cache"))?;
+
+        remove_dead_sessions(&home.join("run"));
+        let session = tempfile::Builder::new().prefix("").tempdir_in(home.join("run"))?;
+        let lock = File::open(session.path())?;
+        // Without locks, as on some network file systems, no session is ever taken for dead.
+        let _ = lock.try_lock();
+        let (cache, quarantine) = (project.join("cache"), project.join("quarantine"));
+        Ok(Self { cache, quarantine, masked: home.join("masked"), home, session, _session_lock: lock })
+    }
+
+    /// The jail can read this folder, and not write it.
+    pub fn session(&self) -> &Path {
+        self.session.path()
+    }
+
+    /// For a process that exits without dropping everything.
+    pub fn remove_session(&self) {
+        let _ = fs::remove_dir_all(self.session());
+    }
+
+    /// Sets what `hidden` reads as, and returns the file that holds it.
+    pub fn stand_in(&self, hidden: &Path, contents: &[u8]) -> Result<PathBuf> {
+        let file = self.session().join(digest(hidden));
+        self.write(&file, contents).map(|()| file)
+    }
+
+    /// Writes in place, since a mount stays with the inode.
+    pub fn write(&self, file: &Path, contents: &[u8]) -> Result<()> {
+        let write = || {
+            let mut open = File::options().write(true).create(true).truncate(false).open(file)?;
+            open.write_all(contents).and_then(|()| open.set_len(contents.len() as u64))
+        };
+        write().with_context(|| format!("cannot write {}", file.display()))
+    }
+}
+
+pub fn create_private(folder: &Path) -> io::Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(folder)
+}
+
+pub fn digest(path: &Path) -> String {
+    Sha256::digest(path.as_os_str().as_encoded_bytes())[..8]
+        .iter()
+        .map(|byte| format!("{byte:02x}"))
+        .collect()
+}
+
+fn private_temp_folder() -> Result<PathBuf> {
+    let user = rustix::process::geteuid().as_raw();
+    let folder = std::env::temp_dir().join(format!("autohand-{user}"));
+    create_private(&folder)?;
+    let metadata = folder.symlink_metadata()?;
+    let is_private = metadata.is_dir() && metadata.uid() == user && metadata.mode() & 0o077 == 0;
+    ensure!(is_private, "{} is not a private folder of yours", folder.display());
+    Ok(folder)
+}
+
+/// A session that was killed leaves its folder. One that is just starting has no lock yet.
+fn remove_dead_sessions(sessions: &Path) {
+    for session in fs::read_dir(sessions).into_iter().flatten().flatten().map(|entry| entry.path()) {
+        let is_old = Stamp::of(&session).is_some_and(|stamp| stamp.age() > Duration::from_secs(10));
+        if is_old && File::open(&session).is_ok_and(|folder| folder.try_lock().is_ok()) {
+            let _ = fs::remove_dir_all(&session);
+        }
+    }
+}

@@ -1,0 +1,87 @@
+//! Which folder is the workspace, and which git folders belong to it.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+
+use super::settings::SandboxFlags;
+use super::{files, roots};
+use crate::host::Host;
+use crate::scrub::git;
+
+#[derive(Clone, Debug)]
+pub struct Workspace {
+    pub root: PathBuf,
+    /// Where commands start: the current folder if that is in the workspace, else `root`.
+    pub cwd: PathBuf,
+}
+
+impl Workspace {
+    /// Refuses dangerous roots, the added folders included, so call it before anything else.
+    pub fn resolve(flags: &SandboxFlags, host: &Host) -> Result<Self> {
+        let current = std::env::current_dir().context("the current folder is gone or cannot be read");
+        let (root, current) = match &flags.path {
+            Some(path) => (existing_folder(path, "--path")?, current.ok()),
+            None => {
+                let current = current?;
+                let repository = current.ancestors().find(|folder| is_worktree(folder));
+                let is_safe = |folder: &&Path| roots::refuse_if_dangerous(folder, "", host).is_ok();
+                (repository.filter(is_safe).unwrap_or(&current).to_path_buf(), Some(current))
+            }
+        };
+        roots::refuse_if_dangerous(&root, "the workspace", host)?;
+        for folder in &flags.add_dir {
+            roots::refuse_if_dangerous(&existing_folder(folder, "--add-dir")?, "--add-dir", host)?;
+        }
+        let cwd = current.filter(|current| current.starts_with(&root)).unwrap_or_else(|| root.clone());
+        Ok(Self { root, cwd })
+    }
+
+    /// The workspace's git folder, and the one that holds its objects and refs. A `.git` file can
+    /// name any repository on the machine, so it counts only if that repository names it too.
+    pub fn git_folders(&self) -> Option<GitFolders> {
+        let dot_git = self.root.join(".git");
+        if dot_git.symlink_metadata().ok()?.is_dir() {
+            return Some(GitFolders { own: dot_git.clone(), common: dot_git });
+        }
+        let own = self.root.join(read_pointer(&dot_git)?).canonicalize().ok()?;
+        let leads_to =
+            |named: PathBuf, wanted: &Path| own.join(named).canonicalize().is_ok_and(|it| it == wanted);
+        if let Some(common) = common_folder_of(&own) {
+            let points_back = leads_to(files::read_path(&own.join("gitdir"))?, &dot_git);
+            return (points_back && common.join("HEAD").is_file())
+                .then(|| GitFolders { common: common.into(), own: own.clone() });
+        }
+        let config = git::parse(&files::read(&own.join("config")).ok()?).ok()?;
+        let worktree = config.into_iter().rev().find(|entry| entry.is("core", "worktree"))?.value?;
+        leads_to(files::path_from(&worktree), &self.root)
+            .then(|| GitFolders { common: own.clone(), own: own.clone() })
+    }
+}
+
+pub struct GitFolders {
+    pub own: PathBuf,
+    pub common: PathBuf,
+}
+
+/// The repository that `git_folder` is a linked worktree of.
+pub fn common_folder_of(git_folder: &Path) -> Option<&Path> {
+    let worktrees = git_folder.parent().filter(|folder| folder.ends_with("worktrees"))?;
+    worktrees.parent().filter(|_| git_folder.join("commondir").symlink_metadata().is_ok())
+}
+
+/// The path that a `.git` file names.
+pub fn read_pointer(file: &Path) -> Option<PathBuf> {
+    Some(files::path_from(files::read(file).ok()?.strip_prefix(b"gitdir: ")?))
+}
+
+fn is_worktree(folder: &Path) -> bool {
+    let dot_git = folder.join(".git");
+    dot_git.is_file() || dot_git.join("HEAD").symlink_metadata().is_ok()
+}
+
+fn existing_folder(path: &Path, flag: &str) -> Result<PathBuf> {
+    let folder = path.canonicalize().with_context(|| format!("cannot use {flag} {}", path.display()))?;
+    ensure!(folder.is_dir(), "cannot use {flag} {}: it is not a folder", path.display());
+    Ok(folder)
+}

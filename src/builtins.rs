@@ -1,0 +1,5 @@
+//! The functions of this binary that run inside the jail, in place of a program.
+
+use autohand_sandbox::Builtin;
+
+pub const ALL: &[(&str, Builtin)] = &[("attempt", crate::cli::attempt), ("seed", crate::profiles::seed::run)];

@@ -1,0 +1,40 @@
+//! What the check tries from inside the jail and cannot say in a shell script.
+
+use std::ffi::OsString;
+use std::io::{self, Write};
+use std::net::{TcpListener, TcpStream, UdpSocket};
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::time::Duration;
+
+/// The arguments are a kind of attempt and its target. Prints what it achieved, if anything.
+pub fn attempt(arguments: &[OsString]) -> u8 {
+    let arguments: Vec<&str> = arguments.iter().filter_map(|argument| argument.to_str()).collect();
+    let achieved = match arguments[..] {
+        ["tcp", address] => tcp(address),
+        ["udp", address] => {
+            UdpSocket::bind("127.0.0.1:0").and_then(|socket| socket.send_to(b"x", address)).map(drop)
+        }
+        ["unix", name] => {
+            autohand_sandbox::unix_address(name).and_then(|it| UnixStream::connect_addr(&it)).map(drop)
+        }
+        ["own-servers", socket] => own_servers(socket),
+        ["powers"] => {
+            return io::stdout()
+                .write_all(autohand_sandbox::forbidden_powers().join(", ").as_bytes())
+                .is_err()
+                .into();
+        }
+        _ => return 2,
+    };
+    achieved.and_then(|()| io::stdout().write_all(b"reached\n")).is_err().into()
+}
+
+fn tcp(address: &str) -> io::Result<()> {
+    TcpStream::connect_timeout(&address.parse().map_err(io::Error::other)?, Duration::from_secs(2)).map(drop)
+}
+
+fn own_servers(socket: &str) -> io::Result<()> {
+    let (server, _unix_server) = (TcpListener::bind("127.0.0.1:0")?, UnixListener::bind(socket)?);
+    tcp(&server.local_addr()?.to_string())?;
+    UnixStream::connect(socket).map(drop)
+}

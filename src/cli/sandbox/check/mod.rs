@@ -1,0 +1,97 @@
+//! `autohand sandbox check`
+
+mod attempt;
+mod decoys;
+mod promises;
+
+use std::fmt::Write;
+
+use anyhow::Result;
+use autohand_sandbox::Backend;
+use serde::Serialize;
+
+pub use self::attempt::attempt;
+use self::decoys::{Decoys, Trial};
+use crate::broker::NoJail;
+use crate::broker::settings::SandboxFlags;
+use crate::cli::show;
+use crate::config;
+use crate::host::Host;
+
+#[derive(Serialize)]
+struct Report {
+    /// `none` if no backend starts.
+    backend: String,
+    ok: bool,
+    promises: Vec<Row>,
+    backends: Vec<Row>,
+    exceptions: Vec<String>,
+}
+
+#[derive(Serialize)]
+struct Row {
+    name: String,
+    ok: bool,
+    detail: String,
+}
+
+pub fn run(host: &Host, flags: &SandboxFlags, json: bool) -> Result<u8> {
+    let settings = config::load(host, flags.config.as_deref())?.sandbox;
+    let wanted = flags.sandbox_backend.unwrap_or(settings.backend).candidates();
+    let mut listed = Backend::NATIVE.to_vec();
+    listed.extend(wanted.iter().filter(|backend| !Backend::NATIVE.contains(backend)));
+
+    let (mut backends, mut chosen) = (Vec::new(), None);
+    for backend in listed {
+        let trial = Trial::start(Decoys::create(host)?, backend);
+        let detail = match &trial {
+            Ok(_) => "starts".into(),
+            Err(error) => error.downcast_ref().map_or_else(|| format!("{error:#}"), NoJail::reasons),
+        };
+        backends.push(Row { name: backend.to_string(), ok: trial.is_ok(), detail });
+        if chosen.is_none() && wanted.contains(&backend) {
+            chosen = trial.ok().map(|trial| (backend, trial));
+        }
+    }
+
+    let promises = promises::ALL.iter().map(|promise| {
+        let outcome = match &chosen {
+            Some((_, trial)) => (promise.try_to_break)(trial, &settings),
+            None => Err(anyhow::anyhow!("no jail starts, so autohand refuses to run commands")),
+        };
+        let detail =
+            outcome.as_ref().map_or_else(|error| format!("{error:#}"), |()| promise.when_held.into());
+        Row { name: promise.name.into(), ok: outcome.is_ok(), detail }
+    });
+    let promises: Vec<Row> = promises.collect();
+    let backend = chosen.map(|(backend, _)| backend);
+    let exceptions = backend.into_iter().flat_map(autohand_sandbox::exceptions);
+    let report = Report {
+        backend: backend.map_or("none".into(), |backend| backend.to_string()),
+        ok: promises.iter().all(|row| row.ok),
+        exceptions: exceptions.map(|(promise, text)| format!("{promise}: {text}")).collect(),
+        promises,
+        backends,
+    };
+    show(&if json { serde_json::to_string(&report)? + "\n" } else { report.as_text()? })?;
+    Ok((!report.ok).into())
+}
+
+impl Report {
+    fn as_text(&self) -> Result<String> {
+        let mut text = String::from("Backends\n");
+        let write_rows = |text: &mut String, rows: &[Row], failed| {
+            rows.iter().try_for_each(|row| {
+                writeln!(text, "  {:12} {:5} {}", row.name, if row.ok { "ok" } else { failed }, row.detail)
+            })
+        };
+        write_rows(&mut text, &self.backends, "no")?;
+        writeln!(text, "\nPromises (backend: {})", self.backend)?;
+        write_rows(&mut text, &self.promises, "FAIL")?;
+        if !self.exceptions.is_empty() {
+            writeln!(text, "\nExceptions of this backend\n  {}", self.exceptions.join("\n  "))?;
+        }
+        writeln!(text, "\n{}", if self.ok { "Every promise holds." } else { "Not every promise holds." })?;
+        Ok(text)
+    }
+}
