@@ -2,4 +2,7 @@
 
 use autohand_sandbox::Builtin;
 
-pub const ALL: &[(&str, Builtin)] = &[("attempt", crate::cli::attempt), ("seed", crate::profiles::seed::run)];
+use crate::tools::worker;
+
+pub const ALL: &[(&str, Builtin)] =
+    &[("attempt", crate::cli::attempt), ("seed", crate::profiles::seed::run), (worker::NAME, worker::serve)];

@@ -2,6 +2,7 @@
 
 #![forbid(unsafe_code)]
 
+pub mod agent;
 pub mod broker;
 pub mod builtins;
 pub mod cli;
@@ -12,4 +13,6 @@ pub mod profiles;
 pub mod provider;
 pub mod scrub;
 pub mod shell;
+pub mod stop;
 pub mod tools;
+pub mod ui;

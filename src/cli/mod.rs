@@ -1,12 +1,14 @@
 //! The command line.
 
 mod sandbox;
+mod task;
 
 use std::io::{self, Write};
 
 use clap::Parser;
 
 pub use self::sandbox::attempt;
+use crate::host::Host;
 
 const BAD_USAGE: u8 = 2;
 
@@ -15,7 +17,9 @@ const BAD_USAGE: u8 = 2;
 #[command(name = "autohand", version, args_conflicts_with_subcommands = true, disable_help_subcommand = true)]
 struct Cli {
     #[command(subcommand)]
-    command: Command,
+    command: Option<Command>,
+    #[command(flatten)]
+    task: task::TaskArgs,
 }
 
 #[derive(clap::Subcommand)]
@@ -38,7 +42,8 @@ pub fn run() -> u8 {
         }
     };
     let outcome = match cli.command {
-        Command::Sandbox(command) => command.run(),
+        Some(Command::Sandbox(command)) => command.run(),
+        None => Host::current().map(|host| task::run(&cli.task, &host)),
     };
     outcome.unwrap_or_else(|error| {
         tell(&format!("{error:#}"));

@@ -50,12 +50,13 @@ impl Secrets {
     }
 
     pub fn redact(&self, text: &str) -> String {
-        self.0.iter().fold(text.to_owned(), |text, key| text.replace(&key.0, "[API key hidden]"))
+        let real = self.0.iter().filter(|key| key.0.len() >= SHORTEST_REAL_KEY);
+        real.fold(text.to_owned(), |text, key| text.replace(&key.0, "[API key hidden]"))
     }
 }
 
 impl FromIterator<Secret> for Secrets {
     fn from_iter<I: IntoIterator<Item = Secret>>(keys: I) -> Self {
-        Self(keys.into_iter().filter(|key| key.0.len() >= SHORTEST_REAL_KEY).collect())
+        Self(keys.into_iter().filter(|key| !key.is_empty()).collect())
     }
 }

@@ -8,7 +8,7 @@ mod tests;
 
 use std::path::Path;
 
-use anyhow::bail;
+use anyhow::ensure;
 
 pub use self::paths::{Anchors, PathPattern};
 use self::rule::{Effect, Matcher, Rule};
@@ -55,32 +55,30 @@ pub struct Permissions {
     rules: Vec<Rule>,
     tools: Vec<Tool>,
     anchors: Anchors,
-    /// False when there is no jail.
     confined: bool,
 }
 
 impl Permissions {
-    pub fn new(
-        settings: &PermissionSettings,
-        mode: Mode,
-        anchors: Anchors,
-        confined: bool,
-    ) -> anyhow::Result<Self> {
-        match mode {
-            Mode::Auto | Mode::Plan => bail!(
-                "the permission mode `{mode}` is not available; use interactive, accept-edits, restricted or \
-                 unrestricted"
-            ),
-            Mode::Restricted if !confined => {
-                bail!("restricted mode needs the sandbox, which is what keeps the workspace read-only")
-            }
-            _ => {}
-        }
+    pub fn new(settings: &PermissionSettings, mode: Mode, anchors: Anchors) -> anyhow::Result<Self> {
+        ensure!(
+            !matches!(mode, Mode::Auto | Mode::Plan),
+            "the permission mode `{mode}` is not available; use interactive, accept-edits, restricted or \
+             unrestricted"
+        );
         let available =
             |tool: &Tool| settings.available_tools.as_ref().is_none_or(|tools| tools.contains(tool));
         let usable = |tool: &Tool| !(mode == Mode::Restricted && tool.edits());
         let tools = Tool::ALL.into_iter().filter(available).filter(usable).collect();
-        Ok(Self { mode, rules: settings.all_rules(), tools, anchors, confined })
+        Ok(Self { mode, rules: settings.all_rules(), tools, anchors, confined: true })
+    }
+
+    /// With no jail, nothing is approved on the strength of being confined.
+    pub fn without_jail(self) -> anyhow::Result<Self> {
+        ensure!(
+            self.mode != Mode::Restricted,
+            "restricted mode needs the sandbox, which is what keeps the workspace read-only"
+        );
+        Ok(Self { confined: false, ..self })
     }
 
     /// The tools that the model is offered.

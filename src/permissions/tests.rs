@@ -6,7 +6,8 @@ const MODES: [Mode; 4] = [Mode::Interactive, Mode::AcceptEdits, Mode::Restricted
 
 fn build(mode: Mode, settings: Value, confined: bool) -> anyhow::Result<Permissions> {
     let anchors = Anchors { workspace: "/home/me/app".into(), home: "/home/me".into() };
-    Permissions::new(&serde_json::from_value(settings)?, mode, anchors, confined)
+    let permissions = Permissions::new(&serde_json::from_value(settings)?, mode, anchors)?;
+    if confined { Ok(permissions) } else { permissions.without_jail() }
 }
 
 fn permissions(mode: Mode, settings: Value) -> Permissions {

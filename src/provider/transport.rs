@@ -96,8 +96,13 @@ impl Transport {
 }
 
 pub fn http_client(address: &Url, connect_timeout: Duration) -> anyhow::Result<reqwest::Client> {
+    #[allow(
+        deprecated,
+        reason = "ring lacks post-quantum key exchange, but its successor is a far heavier build"
+    )]
+    let cryptography = rustls::crypto::ring::default_provider();
     // This fails only if it has been done already.
-    _ = rustls::crypto::ring::default_provider().install_default();
+    _ = cryptography.install_default();
     let mut builder = reqwest::Client::builder()
         .user_agent(concat!("autohand/", env!("CARGO_PKG_VERSION")))
         .connect_timeout(connect_timeout)

@@ -1,0 +1,67 @@
+//! All that a run has to say. Every kind of output is made from these.
+
+use serde::Serialize;
+
+use crate::provider::Usage;
+use crate::tools::Status;
+
+#[derive(Debug, Serialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub enum Event<'a> {
+    Start {
+        provider: &'a str,
+        address: &'a str,
+        model: &'a str,
+        workspace: &'a str,
+        mode: &'a str,
+        sandbox: &'a str,
+    },
+    Notice {
+        message: &'a str,
+    },
+    /// A piece of the model's reasoning.
+    Reasoning {
+        text: &'a str,
+    },
+    /// A piece of the model's reply.
+    Text {
+        text: &'a str,
+    },
+    /// The pieces since the last `reply` are void.
+    Retry {
+        cause: &'a str,
+        delay_ms: u128,
+    },
+    /// A whole reply. If it has no calls, it is the answer.
+    Reply {
+        text: &'a str,
+        tool_calls: usize,
+        usage: Option<Usage>,
+    },
+    /// `arguments` is the model's own text where that is not JSON.
+    ToolCall {
+        id: &'a str,
+        name: &'a str,
+        arguments: &'a serde_json::Value,
+    },
+    ToolResult {
+        id: &'a str,
+        name: &'a str,
+        status: Status,
+        output: &'a str,
+    },
+    /// Always the last.
+    Finish {
+        exit_code: u8,
+        answer: Option<&'a str>,
+        error: Option<&'a str>,
+    },
+}
+
+pub trait Observer {
+    fn observe(&mut self, event: &Event<'_>);
+
+    fn notice(&mut self, message: &str) {
+        self.observe(&Event::Notice { message });
+    }
+}

@@ -1,0 +1,125 @@
+//! Gathers `AGENTS.md` files and what they include.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use super::Observer;
+use super::includes::includes_in;
+use crate::host::Host;
+use crate::tools::{Context, Files, Problem, worker};
+
+const FILE_NAME: &str = "AGENTS.md";
+const MAX_DEPTH: usize = 5;
+const MAX_LOOKUPS: usize = 100;
+const MAX_TOTAL_BYTES: usize = 128 << 10;
+
+/// Who chose a path, and so where it may be opened.
+#[derive(Clone, Copy, PartialEq)]
+enum Author {
+    User,
+    Repository,
+}
+
+/// The user's file, and then the repository's from its root down to the current folder.
+/// `writable` lists the folders that the jail can change, by their real paths.
+pub fn gather_instructions(
+    host: &Host,
+    writable: &[PathBuf],
+    context: Context<'_>,
+    observer: &mut dyn Observer,
+) -> anyhow::Result<String> {
+    let mut gatherer = Gatherer {
+        host,
+        writable,
+        context,
+        observer,
+        text: String::new(),
+        seen: BTreeSet::new(),
+        lookups: 0,
+    };
+    gatherer.add(&host.autohand_home.join(FILE_NAME), Author::User, 0)?;
+    let workspace = context.workspace;
+    let inner = workspace.cwd.ancestors().take_while(|folder| folder.starts_with(&workspace.root));
+    for folder in inner.collect::<Vec<_>>().into_iter().rev() {
+        gatherer.add(&folder.join(FILE_NAME), Author::Repository, 0)?;
+    }
+    Ok(gatherer.text)
+}
+
+struct Gatherer<'a> {
+    host: &'a Host,
+    writable: &'a [PathBuf],
+    context: Context<'a>,
+    observer: &'a mut dyn Observer,
+    text: String,
+    /// By real path, so that a cycle ends whatever it is spelled like.
+    seen: BTreeSet<PathBuf>,
+    lookups: usize,
+}
+
+impl Gatherer<'_> {
+    /// Whether anything was found at `path`. A file that cannot be used costs a notice, not the run.
+    fn add(&mut self, path: &Path, author: Author, depth: usize) -> anyhow::Result<bool> {
+        match self.try_add(path, author, depth) {
+            Ok(found) => Ok(found),
+            Err(Problem::Fatal(error)) => Err(error),
+            Err(Problem::Failed(reason) | Problem::Denied(reason)) => {
+                self.observer.notice(&format!("instructions left out: {reason}"));
+                Ok(true)
+            }
+        }
+    }
+
+    fn try_add(&mut self, path: &Path, author: Author, depth: usize) -> Result<bool, Problem> {
+        // Whatever lies in the jail's reach is the repository's, whoever pointed to it.
+        let author =
+            if author == Author::User && self.is_out_of_reach(path) { author } else { Author::Repository };
+        let files = Files(self.context);
+        let found = match author {
+            Author::User => path.canonicalize().ok(),
+            Author::Repository => files.find(path)?,
+        };
+        let Some(real) = found else { return Ok(false) };
+        if self.seen.contains(&real) {
+            return Ok(true);
+        }
+        let refusal = |reason: String| Problem::Failed(format!("{}: {reason}", path.display()));
+        if depth > MAX_DEPTH {
+            return Err(refusal(format!("includes go at most {MAX_DEPTH} deep")));
+        }
+        self.seen.insert(real.clone());
+        let text = match author {
+            Author::User => worker::read_whole(&real).map_err(|error| refusal(format!("{error:#}")))?,
+            Author::Repository => files.read_whole(&real)?,
+        };
+        if self.text.len() + text.len() > MAX_TOTAL_BYTES {
+            return Err(refusal(format!("all files together may have {} KiB", MAX_TOTAL_BYTES >> 10)));
+        }
+        self.text.push_str(&format!("\n\n# Instructions from {}\n\n{}", real.display(), text.trim()));
+
+        for include in includes_in(&text) {
+            self.lookups += 1;
+            if self.lookups > MAX_LOOKUPS {
+                return Err(refusal(format!("only the first {MAX_LOOKUPS} `@` references are followed")));
+            }
+            let target = match include.path.strip_prefix("~/") {
+                Some(rest) => self.host.home.join(rest),
+                None => real.with_file_name(include.path),
+            };
+            if !self.add(&target, author, depth + 1).map_err(Problem::Fatal)? && include.is_certain {
+                let missing =
+                    format!("{} includes {}, which is missing or hidden", real.display(), include.path);
+                self.observer.notice(&missing);
+            }
+        }
+        Ok(true)
+    }
+
+    /// Whether the jail can change neither the file nor any link on the way to it.
+    fn is_out_of_reach(&self, path: &Path) -> bool {
+        let mut in_reach = false;
+        let end =
+            worker::trace(path, |place| in_reach |= self.writable.iter().any(|it| place.starts_with(it)));
+        end.is_ok() && !in_reach
+    }
+}

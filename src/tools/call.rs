@@ -1,0 +1,113 @@
+//! A tool call's arguments, checked and typed.
+
+use std::num::{NonZeroU64, NonZeroUsize};
+use std::path::PathBuf;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use super::Tool;
+
+pub enum Call {
+    Run(Run),
+    JobOutput(JobId),
+    JobStop(JobId),
+    File { tool: Tool, path: PathBuf, operation: Operation },
+}
+
+/// Unknown fields are refused throughout: a misnamed `directory`, ignored, would run the command
+/// in the wrong place.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Run {
+    pub command: String,
+    pub directory: Option<PathBuf>,
+    pub timeout: Option<NonZeroU64>,
+    #[serde(default)]
+    pub background: bool,
+    #[serde(default)]
+    pub outside: bool,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct JobId {
+    pub id: u32,
+}
+
+/// What the worker in the jail does with a path. The variants for tools bear the tools' names.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case", deny_unknown_fields)]
+pub enum Operation {
+    ReadFile {
+        offset: Option<usize>,
+        limit: Option<NonZeroUsize>,
+    },
+    WriteFile {
+        contents: String,
+    },
+    EditFile {
+        old_string: String,
+        new_string: String,
+        #[serde(default)]
+        replace_all: bool,
+    },
+    ApplyPatch {
+        patch: String,
+    },
+    Search {
+        query: String,
+        glob: Option<String>,
+    },
+    ListTree {
+        depth: Option<NonZeroUsize>,
+        glob: Option<String>,
+    },
+    /// The path with its symlinks followed. It need not exist.
+    Resolve,
+    /// The same, for a folder that must exist.
+    ResolveFolder,
+    /// The same if anything is there, and otherwise the empty string.
+    Find,
+    /// A small text file, as it is.
+    ReadWhole,
+}
+
+impl Call {
+    /// The error is written for the model.
+    pub fn parse(name: &str, arguments: &str) -> Result<Self, String> {
+        let tool = Tool::ALL.into_iter().find(|tool| tool.name() == name);
+        let tool = tool.ok_or_else(|| format!("there is no tool named {name:?}"))?;
+        let mut fields: Map<String, Value> = match arguments.trim() {
+            "" => Map::new(),
+            text => serde_json::from_str(text)
+                .map_err(|error| format!("the arguments are not a JSON object: {error}"))?,
+        };
+        // Models often spell out the arguments that they do not use.
+        fields.retain(|_, value| !value.is_null());
+
+        match tool {
+            Tool::RunCommand => typed(fields.into()).map(Self::Run),
+            Tool::JobOutput | Tool::JobStop => {
+                // To a model an id is often text, whatever the schema says.
+                let number = fields.get("id").and_then(Value::as_str).and_then(|id| id.parse::<u32>().ok());
+                fields.extend(number.map(|id| ("id".to_owned(), id.into())));
+                typed(fields.into()).map(if tool == Tool::JobStop { Self::JobStop } else { Self::JobOutput })
+            }
+            _ => {
+                let path = match fields.remove("path") {
+                    Some(Value::String(path)) => path.into(),
+                    None if matches!(tool, Tool::Search | Tool::ListTree) => ".".into(),
+                    _ => return Err("wrong arguments: `path` must be given, as a string".into()),
+                };
+                let operation = typed(Value::from_iter([(name, fields)]))?;
+                Ok(Self::File { tool, path, operation })
+            }
+        }
+    }
+}
+
+fn typed<T: DeserializeOwned>(arguments: Value) -> Result<T, String> {
+    serde_path_to_error::deserialize(arguments).map_err(|error| format!("wrong arguments: {error}"))
+}

@@ -1,0 +1,144 @@
+//! Collects a process's output in bounded memory.
+
+use std::collections::VecDeque;
+use std::io::{self, PipeReader, PipeWriter, Read};
+use std::os::fd::AsFd;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use nix::fcntl::{FcntlArg, OFlag, fcntl};
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+
+const READ_BYTES: usize = 64 << 10;
+/// Enough to empty the largest pipe that Linux hands out by default.
+const READS_TO_DRAIN: usize = 16;
+
+/// The start and the end of a text of any length.
+#[derive(Debug)]
+pub struct Clipped {
+    limit: usize,
+    head: Vec<u8>,
+    tail: VecDeque<u8>,
+    cut: u64,
+}
+
+impl Clipped {
+    pub fn new(limit: usize) -> Self {
+        Self { limit, head: Vec::new(), tail: VecDeque::new(), cut: 0 }
+    }
+
+    pub fn push(&mut self, bytes: &[u8]) {
+        // The end gets the larger share: that is where results and errors are.
+        let head_limit = self.limit / 3;
+        let (start, rest) = bytes.split_at(bytes.len().min(head_limit - self.head.len()));
+        self.head.extend_from_slice(start);
+        self.tail.extend(rest);
+        let excess = self.tail.len().saturating_sub(self.limit - head_limit);
+        self.tail.drain(..excess);
+        self.cut += excess as u64;
+    }
+
+    pub fn into_text(mut self) -> String {
+        if self.cut > 0 {
+            self.head.extend_from_slice(format!("\n[... {} bytes cut here ...]\n", self.cut).as_bytes());
+        }
+        self.head.extend(self.tail);
+        String::from_utf8_lossy(&self.head).into_owned()
+    }
+}
+
+/// A pipe that a thread keeps empty until its last writer is gone, so that a daemon which
+/// outlives its command neither blocks nor dies of SIGPIPE.
+pub struct Capture(Arc<Shared>);
+
+struct Shared {
+    pipe: PipeReader,
+    output: Mutex<Clipped>,
+}
+
+impl Capture {
+    pub fn start(limit: usize) -> io::Result<(Self, PipeWriter)> {
+        let (pipe, writer) = io::pipe()?;
+        fcntl(&pipe, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
+        let shared = Arc::new(Shared { pipe, output: Mutex::new(Clipped::new(limit)) });
+        let pump = Arc::clone(&shared);
+        std::thread::Builder::new().spawn(move || {
+            loop {
+                _ = poll(&mut [PollFd::new(pump.pipe.as_fd(), PollFlags::POLLIN)], PollTimeout::NONE);
+                if pump.read_into(&mut pump.lock()) == Flow::Closed {
+                    break;
+                }
+            }
+        })?;
+        Ok((Self(shared), writer))
+    }
+
+    /// All that was written since the last call. It does not wait for the pipe to close.
+    pub fn take(&self) -> String {
+        let mut output = self.0.lock();
+        for _ in 0..READS_TO_DRAIN {
+            if self.0.read_into(&mut output) != Flow::More {
+                break;
+            }
+        }
+        let fresh = Clipped::new(output.limit);
+        std::mem::replace(&mut *output, fresh).into_text()
+    }
+}
+
+#[derive(PartialEq)]
+enum Flow {
+    More,
+    Empty,
+    Closed,
+}
+
+impl Shared {
+    fn lock(&self) -> MutexGuard<'_, Clipped> {
+        self.output.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Reading under the lock keeps the two readers' bytes in order.
+    fn read_into(&self, output: &mut Clipped) -> Flow {
+        let mut buffer = [0; READ_BYTES];
+        match (&self.pipe).read(&mut buffer) {
+            Ok(0) => Flow::Closed,
+            Ok(count) => {
+                output.push(&buffer[..count]);
+                Flow::More
+            }
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => Flow::More,
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => Flow::Empty,
+            Err(_) => Flow::Closed,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+
+    use super::*;
+
+    #[test]
+    fn long_output_keeps_its_head_and_tail_and_counts_the_rest() {
+        let mut clipped = Clipped::new(9);
+        ["ab", "cdefghijk", "lmnop"].iter().for_each(|piece| clipped.push(piece.as_bytes()));
+        assert_eq!(clipped.into_text(), "abc\n[... 7 bytes cut here ...]\nklmnop");
+    }
+
+    #[test]
+    fn a_letter_across_head_and_tail_survives_when_nothing_is_cut() {
+        let mut clipped = Clipped::new(9);
+        clipped.push("aa€€".as_bytes());
+        assert_eq!(clipped.into_text(), "aa€€");
+    }
+
+    #[test]
+    fn output_is_complete_while_the_pipe_is_still_open() {
+        let (capture, mut writer) = Capture::start(100).unwrap();
+        for text in ["first", "second"] {
+            writer.write_all(text.as_bytes()).unwrap();
+            assert_eq!(capture.take(), text);
+        }
+    }
+}

@@ -1,0 +1,89 @@
+//! A shell line, from its start to its end.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use nix::sys::signal::Signal;
+
+use super::capture::Capture;
+use super::{Context, Outcome, Problem, Status};
+use crate::broker::{Broker, Exit, Place, Process, Program, Request, Stream, Streams};
+use crate::stop::{Stop, Stopped, TICK};
+
+const MAX_OUTPUT_BYTES: usize = 30_000;
+/// For traps to run after a signal, and for a killed tree to be gone.
+pub const GRACE: Duration = Duration::from_secs(2);
+
+pub struct Running {
+    pub process: Arc<Process>,
+    /// Stdout and stderr share one pipe, which keeps them in order.
+    output: Capture,
+}
+
+impl Running {
+    pub fn start(broker: &Broker, line: &str, directory: PathBuf, place: Place) -> Result<Self, Problem> {
+        let (output, writer) = Capture::start(MAX_OUTPUT_BYTES)?;
+        let streams =
+            Streams { stdin: Stream::Null, stdout: writer.try_clone()?.into(), stderr: writer.into() };
+        let program = Program::Exec(broker.shell().into_iter().chain([line.into()]).collect());
+        let process = broker.spawn(Request { program, directory, place, streams, mentions: line.into() })?;
+        Ok(Self { process: Arc::new(process), output })
+    }
+
+    /// The model can shorten the user's limit, but not lengthen it.
+    pub fn finish(self, context: Context<'_>, timeout: Option<Duration>) -> Result<Outcome, Problem> {
+        let limit = timeout.unwrap_or(Duration::MAX).min(context.time_limit);
+        let exit = wait(&self.process, context.stop, limit).inspect_err(|problem| {
+            if let Problem::Fatal(error) = problem
+                && let Some(Stopped::Signal(signal)) = error.downcast_ref()
+            {
+                self.process.signal_group(*signal);
+                _ = self.process.wait(GRACE);
+            }
+            self.process.kill_tree();
+        })?;
+        let state = exit.map_or_else(
+            || {
+                format!(
+                    "timed out after {} s and was killed; use `background` for what takes longer",
+                    limit.as_secs()
+                )
+            },
+            describe,
+        );
+        let status = if exit == Some(Exit::Code(0)) { Status::Ok } else { Status::Failed };
+        Ok(Outcome::new(status, self.report(&state)))
+    }
+
+    /// The output that has not been reported yet, and then `state`.
+    pub fn report(&self, state: &str) -> String {
+        let output = self.output.take();
+        let separator = if output.is_empty() || output.ends_with('\n') { "" } else { "\n" };
+        format!("{output}{separator}[{state}]")
+    }
+}
+
+/// `None` means that the time ran out, and that the process and all it started were killed.
+pub fn wait(process: &Process, stop: &Stop, limit: Duration) -> Result<Option<Exit>, Problem> {
+    let start = Instant::now();
+    while start.elapsed() < limit {
+        if let Some(exit) = process.wait(TICK)? {
+            return Ok(Some(exit));
+        }
+        stop.check()?;
+    }
+    process.kill_tree();
+    process.wait(GRACE)?;
+    Ok(None)
+}
+
+pub fn describe(exit: Exit) -> String {
+    match exit {
+        Exit::Code(code) => format!("exit status {code}"),
+        Exit::Signal(number) => match Signal::try_from(number) {
+            Ok(signal) => format!("killed by {signal}"),
+            Err(_) => format!("killed by signal {number}"),
+        },
+    }
+}

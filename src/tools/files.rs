@@ -1,0 +1,85 @@
+//! The host's end of a file request. The worker shares the jail with the model's commands, so its
+//! answer is bounded in size and time, and never acted on outside the jail.
+
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use super::call::Operation;
+use super::capture::Capture;
+use super::command::{GRACE, describe, wait};
+use super::{Context, Problem, without_dots, worker};
+use crate::broker::{Place, Program, Request, Stream, Streams};
+use crate::permissions::PathPattern;
+
+/// Room for the worker's largest answer with every byte escaped.
+const MAX_ANSWER_BYTES: usize = 512 << 10;
+const MAX_PATH_BYTES: usize = 4096;
+
+#[derive(Clone, Copy)]
+pub struct Files<'a>(pub Context<'a>);
+
+impl Files<'_> {
+    /// Where `path` really leads, if the jail sees anything there.
+    pub fn find(self, path: &Path) -> Result<Option<PathBuf>, Problem> {
+        Ok(Some(self.ask(path, Operation::Find)?).filter(|found| !found.is_empty()).map(PathBuf::from))
+    }
+
+    pub fn read_whole(self, path: &Path) -> Result<String, Problem> {
+        self.ask(path, Operation::ReadWhole)
+    }
+
+    pub(super) fn resolve(self, path: &Path) -> Result<PathBuf, Problem> {
+        Ok(without_dots(self.ask(path, Operation::Resolve)?.as_ref()))
+    }
+
+    pub(super) fn resolve_folder(self, path: &Path) -> Result<PathBuf, Problem> {
+        Ok(without_dots(self.ask(path, Operation::ResolveFolder)?.as_ref()))
+    }
+
+    fn ask(self, path: &Path, operation: Operation) -> Result<String, Problem> {
+        self.request(path, operation, Vec::new(), None)
+    }
+
+    /// `written` is the file that the operation changes, if any.
+    pub(super) fn request(
+        self,
+        path: &Path,
+        operation: Operation,
+        withheld: Vec<PathPattern>,
+        written: Option<&Path>,
+    ) -> Result<String, Problem> {
+        let Context { broker, workspace, stop, time_limit } = self.0;
+        if path.as_os_str().len() > MAX_PATH_BYTES {
+            return Err(Problem::Failed(format!("the path is longer than {MAX_PATH_BYTES} bytes")));
+        }
+        let path = if path.as_os_str().is_empty() { Path::new(".") } else { path };
+        let request = worker::Request { path: path.into(), operation, withheld };
+        let request = serde_json::to_vec(&request).map_err(io::Error::from)?;
+
+        let (stdin, mut feed) = io::pipe()?;
+        let (answer, stdout) = Capture::start(MAX_ANSWER_BYTES)?;
+        // On a thread, since a worker that never reads must not hold up the clock.
+        std::thread::Builder::new().spawn(move || feed.write_all(&request))?;
+        let process = broker.spawn(Request {
+            program: Program::Builtin(worker::NAME.into(), Vec::new()),
+            directory: workspace.cwd.clone(),
+            place: Place::Jail,
+            streams: Streams { stdin: stdin.into(), stdout: stdout.into(), stderr: Stream::Null },
+            mentions: written.map(|path| path.to_string_lossy().into_owned()).unwrap_or_default(),
+        })?;
+
+        let exit = wait(&process, stop, time_limit).inspect_err(|_| {
+            // An edit that is cut off would leave its draft behind.
+            if written.is_some() {
+                _ = process.wait(GRACE);
+            }
+            process.kill_tree();
+        })?;
+        let exit =
+            exit.ok_or_else(|| Problem::Failed(format!("timed out after {} s", time_limit.as_secs())))?;
+        match serde_json::from_str::<worker::Answer>(&answer.take()) {
+            Ok(answer) => answer.map_err(Problem::Failed),
+            Err(_) => Err(Problem::Failed(format!("the file tool gave no answer ({})", describe(exit)))),
+        }
+    }
+}

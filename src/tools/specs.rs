@@ -1,0 +1,79 @@
+//! How each tool is described to the model.
+
+use serde_json::{Map, Value, json};
+
+use super::Tool;
+use crate::provider::ToolSpec;
+
+/// Name, JSON type and description.
+type Parameter = (&'static str, &'static str, &'static str);
+
+const PATH: Parameter = ("path", "string", "Absolute, or relative to the current folder");
+const FOLDER: Parameter = ("path", "string", "Where to look; the current folder by default");
+const GLOB: Parameter = ("glob", "string", "Only files that match, such as *.rs or src/**/*.ts");
+const JOB: Parameter = ("id", "integer", "The job's number");
+
+impl Tool {
+    pub fn spec(self) -> ToolSpec {
+        let (description, required, optional): (&str, &[Parameter], &[Parameter]) = match self {
+            Self::RunCommand => (
+                "Run a shell command in the sandbox. Returns its output and exit status.",
+                &[("command", "string", "The command line")],
+                &[
+                    ("directory", "string", "Folder to run in"),
+                    ("timeout", "integer", "Seconds"),
+                    ("background", "boolean", "Return a job number at once; for servers"),
+                    ("outside", "boolean", "Leave the sandbox; needs a person's approval"),
+                ],
+            ),
+            Self::JobOutput => {
+                ("Get a background job's state, and its output since the last look.", &[JOB], &[])
+            }
+            Self::JobStop => ("End a background job and all that it started.", &[JOB], &[]),
+            Self::ReadFile => (
+                "Read a text file. Each line comes after its number and a tab, which are not in the file.",
+                &[PATH],
+                &[("offset", "integer", "First line, from 1"), ("limit", "integer", "How many lines")],
+            ),
+            Self::WriteFile => (
+                "Create a file, with its folders, or replace all of its contents.",
+                &[PATH, ("contents", "string", "The whole file")],
+                &[],
+            ),
+            Self::EditFile => (
+                "Replace text in a file. The text must match exactly, indentation included, and only once.",
+                &[
+                    PATH,
+                    ("old_string", "string", "The text to replace"),
+                    ("new_string", "string", "Its replacement"),
+                ],
+                &[("replace_all", "boolean", "Replace every match")],
+            ),
+            Self::ApplyPatch => (
+                "Apply a unified diff to one file. Either every hunk applies or nothing changes.",
+                &[PATH, ("patch", "string", "Hunks that start with @@, with a few lines of context")],
+                &[],
+            ),
+            Self::Search => (
+                "Find lines by regular expression. Skips binary files and what git ignores.",
+                &[("query", "string", "A regular expression; start it with (?i) to ignore case")],
+                &[FOLDER, GLOB],
+            ),
+            Self::ListTree => (
+                "List files and folders. Skips what git ignores.",
+                &[],
+                &[FOLDER, ("depth", "integer", "Levels to descend; 3 by default, all with a glob"), GLOB],
+            ),
+        };
+        let property = |(name, kind, about): &Parameter| {
+            ((*name).to_owned(), json!({"type": kind, "description": about}))
+        };
+        let properties: Map<String, Value> = required.iter().chain(optional).map(property).collect();
+        let required: Vec<_> = required.iter().map(|(name, ..)| name).collect();
+        ToolSpec {
+            name: self.name().into(),
+            description: description.into(),
+            parameters: json!({"type": "object", "properties": properties, "required": required}),
+        }
+    }
+}

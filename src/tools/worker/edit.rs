@@ -1,0 +1,90 @@
+//! `write_file` and `edit_file`. The model sees neither a byte order mark nor carriage returns, so
+//! it cannot be asked to reproduce them: they are carried over here.
+
+use std::io::Read;
+use std::path::Path;
+
+use anyhow::{bail, ensure};
+use memchr::memmem;
+
+use super::file::{self, MAX_EDIT_BYTES};
+
+/// How much of a file that is being replaced is looked at for its conventions.
+const SAMPLE_BYTES: u64 = 64 << 10;
+
+pub fn write(path: &Path, contents: &str) -> anyhow::Result<String> {
+    ensure!(!path.as_os_str().as_encoded_bytes().ends_with(b"/"), "that names a folder");
+    let existed = path.try_exists()?;
+    let mut sample = Vec::new();
+    if existed {
+        file::open(path)?.take(SAMPLE_BYTES).read_to_end(&mut sample)?;
+    }
+    let mark = if contents.starts_with('\u{feff}') { &[] } else { file::split_mark(&sample).0 };
+    let ending = if contents.contains('\r') { "\n" } else { file::ending_near(&sample, 0) };
+    let bytes = [mark, contents.replace('\n', ending).as_bytes()].concat();
+    file::save(path, &bytes)?;
+    Ok(format!("{} {} ({} bytes)", if existed { "Replaced" } else { "Created" }, path.display(), bytes.len()))
+}
+
+pub fn replace(path: &Path, old: &str, new: &str, replace_all: bool) -> anyhow::Result<String> {
+    let (old, new) = (old.replace("\r\n", "\n"), new.replace("\r\n", "\n"));
+    ensure!(!old.is_empty(), "old_string is empty; write_file creates files");
+    ensure!(old != new, "old_string and new_string are the same");
+    let bytes = file::load(path, MAX_EDIT_BYTES)?;
+    let view = UnixView::of(&bytes);
+
+    let starts: Vec<usize> = memmem::find_iter(&view.text, &old).collect();
+    let Some(first) = starts.first() else {
+        ensure!(
+            !old.contains('\u{fffd}'),
+            "old_string has \u{fffd} for bytes that are not UTF-8; leave those out"
+        );
+        bail!("old_string is not in the file; read it again, and mind the white space");
+    };
+    // Searching on from the next byte also finds a second match that overlaps the first.
+    if !replace_all && memmem::find(&view.text[first + 1..], old.as_bytes()).is_some() {
+        bail!("old_string is in the file more than once; add surrounding lines, or set replace_all");
+    }
+
+    let mut edited = Vec::new();
+    let mut copied = 0;
+    for start in &starts {
+        let span = view.original(*start)..view.original(start + old.len());
+        edited.extend_from_slice(&bytes[copied..span.start]);
+        let ending = if new.contains('\n') { file::ending_near(&bytes, span.start) } else { "\n" };
+        edited.extend_from_slice(new.replace('\n', ending).as_bytes());
+        file::require_editable_size(&edited)?;
+        copied = span.end;
+    }
+    edited.extend_from_slice(&bytes[copied..]);
+    file::save(path, &edited)?;
+    Ok(match starts.len() {
+        1 => format!("Edited {}", path.display()),
+        count => format!("Edited {} in {count} places", path.display()),
+    })
+}
+
+/// A file with every CRLF shortened to LF, and the way back.
+struct UnixView {
+    text: Vec<u8>,
+    /// The positions in `text` of the line feeds that lost a carriage return.
+    shortened: Vec<usize>,
+}
+
+impl UnixView {
+    fn of(bytes: &[u8]) -> Self {
+        let mut view = Self { text: Vec::with_capacity(bytes.len()), shortened: Vec::new() };
+        for (text, ending) in file::lines(bytes).map(file::split_ending) {
+            view.text.extend_from_slice(text);
+            if ending == b"\r\n" {
+                view.shortened.push(view.text.len());
+            }
+            view.text.extend(ending.last());
+        }
+        view
+    }
+
+    fn original(&self, position: usize) -> usize {
+        position + self.shortened.partition_point(|feed| *feed < position)
+    }
+}

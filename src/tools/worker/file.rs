@@ -1,0 +1,134 @@
+//! Opening and saving files without hanging on a FIFO or losing anything.
+
+use std::fs::{self, File, OpenOptions, Permissions};
+use std::io::{self, Read, Write};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt, fchown};
+use std::path::{Component, Path, PathBuf};
+
+use anyhow::{Context, bail, ensure};
+use nix::fcntl::OFlag;
+
+pub const MAX_EDIT_BYTES: u64 = 16 << 20;
+const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
+/// As in the kernel.
+const MAX_LINKS: usize = 40;
+
+pub fn open(path: &Path) -> anyhow::Result<File> {
+    open_regular(path, OpenOptions::new().read(true))
+}
+
+/// The first look keeps devices unopened. The flags and the second look cover a swap in between.
+fn open_regular(path: &Path, options: &mut OpenOptions) -> anyhow::Result<File> {
+    let require_regular = |kind: fs::Metadata| {
+        ensure!(!kind.is_dir(), "it is a folder");
+        ensure!(kind.is_file(), "it is not a regular file");
+        Ok(())
+    };
+    require_regular(path.metadata()?)?;
+    let file = options.custom_flags((OFlag::O_NONBLOCK | OFlag::O_NOCTTY).bits()).open(path)?;
+    require_regular(file.metadata()?)?;
+    Ok(file)
+}
+
+/// A text file's bytes.
+pub fn load(path: &Path, limit: u64) -> anyhow::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    open(path)?.take(limit + 1).read_to_end(&mut bytes)?;
+    ensure!(bytes.len() as u64 <= limit, "it is larger than {} KiB", limit >> 10);
+    require_text(&bytes)?;
+    Ok(bytes)
+}
+
+/// Git's test: a NUL among the first 8,000 bytes.
+pub fn require_text(bytes: &[u8]) -> anyhow::Result<()> {
+    ensure!(!bytes.iter().take(8000).any(|byte| *byte == 0), "it is a binary or UTF-16 file");
+    Ok(())
+}
+
+pub fn require_editable_size(bytes: &[u8]) -> anyhow::Result<()> {
+    ensure!(bytes.len() as u64 <= MAX_EDIT_BYTES, "it would be larger than {} KiB", MAX_EDIT_BYTES >> 10);
+    Ok(())
+}
+
+/// Writes a new file beside the old one and renames it into place, so that a full disk or a kill
+/// leaves the old contents whole.
+pub fn save(path: &Path, contents: &[u8]) -> anyhow::Result<()> {
+    require_editable_size(contents)?;
+    let path = resolve(path)?;
+    let folder = path.parent().context("it is a folder")?;
+    // A rename asks nothing of the old file, so ask here whether that may be written.
+    let old = match path.try_exists()? {
+        true => Some(open_regular(&path, OpenOptions::new().write(true))?.metadata()?),
+        false => None,
+    };
+    fs::create_dir_all(folder)?;
+
+    let mode = Permissions::from_mode(if old.is_some() { 0o600 } else { 0o666 });
+    let draft = tempfile::Builder::new().prefix(".autohand-draft-").permissions(mode).tempfile_in(folder);
+    // The draft's name would only confuse.
+    let draft = draft.map_err(|error| io::Error::from(error.kind()))?;
+    draft.as_file().write_all(contents)?;
+    if let Some(old) = old {
+        // Only root can give a file away. For anyone else it becomes theirs, as with any editor.
+        _ = fchown(draft.as_file(), Some(old.uid()), Some(old.gid()));
+        draft.as_file().set_permissions(old.permissions())?;
+    }
+    draft.as_file().sync_all()?;
+    draft.persist(&path).map_err(|failure| failure.error)?;
+    Ok(())
+}
+
+/// Like `canonicalize`, but the path, or a link's target, need not exist yet.
+pub fn resolve(path: &Path) -> anyhow::Result<PathBuf> {
+    trace(path, |_| {})
+}
+
+/// Resolves `path`, showing `visit` every place on the way.
+pub fn trace(path: &Path, mut visit: impl FnMut(&Path)) -> anyhow::Result<PathBuf> {
+    let mut rest = std::path::absolute(path)?;
+    let mut resolved = PathBuf::new();
+    let mut links = 0;
+    loop {
+        let mut parts = rest.components();
+        match parts.next() {
+            None => return Ok(resolved),
+            Some(Component::CurDir) => {}
+            Some(Component::ParentDir) => _ = resolved.pop(),
+            Some(part) => resolved.push(part),
+        }
+        visit(&resolved);
+        rest = match resolved.read_link() {
+            Ok(_) if links == MAX_LINKS => bail!("its symlinks form a loop"),
+            Ok(target) => {
+                links += 1;
+                resolved.pop();
+                target.components().chain(parts).collect()
+            }
+            Err(_) => parts.collect(),
+        };
+    }
+}
+
+/// The byte order mark, if there is one, and the rest.
+pub fn split_mark(bytes: &[u8]) -> (&[u8], &[u8]) {
+    bytes.split_at(if bytes.starts_with(BYTE_ORDER_MARK) { BYTE_ORDER_MARK.len() } else { 0 })
+}
+
+/// A line's text, and its ending if it has one.
+pub fn split_ending(line: &[u8]) -> (&[u8], &[u8]) {
+    let text = line.strip_suffix(b"\r\n").or(line.strip_suffix(b"\n")).unwrap_or(line);
+    line.split_at(text.len())
+}
+
+pub fn lines(bytes: &[u8]) -> impl Iterator<Item = &[u8]> {
+    bytes.split_inclusive(|byte| *byte == b'\n')
+}
+
+/// The ending of the line that holds `position`, or else of the line before it.
+pub fn ending_near(bytes: &[u8], position: usize) -> &'static str {
+    let next = memchr::memchr(b'\n', &bytes[position..]).map(|offset| position + offset);
+    match next.or_else(|| memchr::memrchr(b'\n', bytes)) {
+        Some(end) if bytes[..end].ends_with(b"\r") => "\r\n",
+        _ => "\n",
+    }
+}

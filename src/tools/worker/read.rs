@@ -1,0 +1,44 @@
+//! `read_file`.
+
+use std::io::{BufRead, BufReader, Read};
+use std::num::NonZeroUsize;
+use std::path::Path;
+
+use super::{MAX_ANSWER_BYTES, MAX_LINE_BYTES, file, shown_line};
+
+const DEFAULT_LINES: usize = 2000;
+
+/// Holds one line at a time, so the file can be of any size.
+pub fn numbered(path: &Path, offset: Option<usize>, limit: Option<NonZeroUsize>) -> anyhow::Result<String> {
+    let mut reader = BufReader::new(file::open(path)?);
+    let start = reader.fill_buf()?;
+    file::require_text(start)?;
+    let mark = file::split_mark(start).0.len();
+    reader.consume(mark);
+
+    let first = offset.unwrap_or(1).max(1);
+    let end = first.saturating_add(limit.map_or(DEFAULT_LINES, NonZeroUsize::get));
+    let mut number = 1;
+    while number < first && reader.skip_until(b'\n')? > 0 {
+        number += 1;
+    }
+
+    let mut answer = String::new();
+    while !reader.fill_buf()?.is_empty() {
+        if number == end || answer.len() > MAX_ANSWER_BYTES {
+            return Ok(format!("{answer}[the file goes on; continue with offset {number}]"));
+        }
+        let mut line = Vec::new();
+        (&mut reader).take(MAX_LINE_BYTES as u64 + 2).read_until(b'\n', &mut line)?;
+        if !line.ends_with(b"\n") {
+            reader.skip_until(b'\n')?;
+        }
+        answer.push_str(&format!("{number}\t{}\n", shown_line(&line)));
+        number += 1;
+    }
+    Ok(match number - 1 {
+        0 => "[the file is empty]".into(),
+        last if answer.is_empty() => format!("[the file ends at line {last}]"),
+        _ => answer,
+    })
+}

@@ -1,0 +1,150 @@
+//! `search` and `list_tree`.
+
+use std::num::NonZeroUsize;
+use std::path::{Path, PathBuf};
+
+use anyhow::Context;
+use globset::{GlobBuilder, GlobMatcher};
+use grep_matcher::LineTerminator;
+use grep_regex::RegexMatcherBuilder;
+use grep_searcher::{BinaryDetection, SearcherBuilder, sinks};
+use ignore::{DirEntry, WalkBuilder};
+
+use super::{MAX_ANSWER_BYTES, file, shown_line};
+use crate::permissions::PathPattern;
+
+const MAX_MATCHES: usize = 200;
+const MAX_ENTRIES: usize = 1000;
+const DEFAULT_DEPTH: usize = 3;
+/// A file with a longer line than this counts as unreadable.
+const MAX_SEARCH_BUFFER: usize = 16 << 20;
+
+pub struct Walk {
+    /// As the model wrote it, and so as it is shown.
+    named: PathBuf,
+    root: PathBuf,
+    glob: Option<GlobMatcher>,
+    withheld: Vec<PathPattern>,
+}
+
+impl Walk {
+    pub fn new(path: &Path, glob: Option<&str>, withheld: Vec<PathPattern>) -> anyhow::Result<Self> {
+        let root = path.canonicalize()?;
+        // An unreadable start must be an error, not an empty answer.
+        if root.is_dir() {
+            root.read_dir()?;
+        } else {
+            file::open(&root)?;
+        }
+        let compile = |glob: &str| {
+            // Without a folder in it, a glob is about names at any depth.
+            let anchored =
+                if glob.contains('/') { glob.trim_start_matches("./").into() } else { format!("**/{glob}") };
+            GlobBuilder::new(&anchored).literal_separator(true).build().map(|glob| glob.compile_matcher())
+        };
+        let glob = glob.filter(|glob| !glob.is_empty()).map(compile).transpose()?;
+        Ok(Self { named: path.strip_prefix(".").unwrap_or(path).into(), root, glob, withheld })
+    }
+
+    pub fn search(&self, query: &str) -> anyhow::Result<String> {
+        let matcher = RegexMatcherBuilder::new().multi_line(true).crlf(true).build(query);
+        let matcher = matcher.context("the query is not a valid regular expression")?;
+        let mut searcher = SearcherBuilder::new()
+            .line_terminator(LineTerminator::crlf())
+            .binary_detection(BinaryDetection::quit(0))
+            .heap_limit(Some(MAX_SEARCH_BUFFER))
+            .build();
+        let mut report = Report::new(MAX_MATCHES);
+        self.visit(None, &mut report, |entry, shown, report| {
+            if !entry.file_type().is_some_and(|kind| kind.is_file()) {
+                return Ok(());
+            }
+            let sink = sinks::Bytes(|number, line| {
+                report.add(&format!("{shown}:{number}:{}", shown_line(line)));
+                Ok(!report.overflowed)
+            });
+            Ok(searcher.search_file(&matcher, &file::open(entry.path())?, sink)?)
+        });
+        Ok(report.finish("no matches"))
+    }
+
+    pub fn list(&self, depth: Option<NonZeroUsize>) -> anyhow::Result<String> {
+        let depth = depth.map(NonZeroUsize::get).or(self.glob.is_none().then_some(DEFAULT_DEPTH));
+        let mut report = Report::new(MAX_ENTRIES);
+        self.visit(depth, &mut report, |entry, shown, report| {
+            match entry.file_type() {
+                Some(kind) if kind.is_dir() && entry.depth() == 0 => {}
+                Some(kind) if kind.is_dir() => report.add(&format!("{shown}/")),
+                Some(kind) if kind.is_symlink() => {
+                    report.add(&format!("{shown} -> {}", entry.path().read_link()?.display()));
+                }
+                _ => report.add(shown),
+            }
+            Ok(())
+        });
+        Ok(report.finish("no files"))
+    }
+
+    /// Links are not followed, so every path met is a real one that rules can be held against.
+    fn visit(
+        &self,
+        depth: Option<usize>,
+        report: &mut Report,
+        mut visitor: impl FnMut(&DirEntry, &str, &mut Report) -> anyhow::Result<()>,
+    ) {
+        let mut walker = WalkBuilder::new(&self.root);
+        walker.hidden(false).require_git(false).max_depth(depth).sort_by_file_name(Ord::cmp);
+        walker.filter_entry(|entry| entry.file_name() != ".git");
+        for entry in walker.build() {
+            let Ok(entry) = entry else {
+                report.skipped += 1;
+                continue;
+            };
+            let inner = entry.path().strip_prefix(&self.root).unwrap_or(entry.path());
+            let shown: PathBuf = self.named.join(inner).components().collect();
+            if !self.glob.as_ref().is_none_or(|glob| glob.is_match(inner) || glob.is_match(&shown)) {
+                continue;
+            }
+            let is_withheld = self.withheld.iter().any(|pattern| pattern.matches(entry.path()));
+            if is_withheld || visitor(&entry, &shown.to_string_lossy(), report).is_err() {
+                report.skipped += 1;
+            }
+            if report.overflowed {
+                return;
+            }
+        }
+    }
+}
+
+struct Report {
+    text: String,
+    room: usize,
+    overflowed: bool,
+    skipped: usize,
+}
+
+impl Report {
+    fn new(room: usize) -> Self {
+        Self { text: String::new(), room, overflowed: false, skipped: 0 }
+    }
+
+    fn add(&mut self, line: &str) {
+        self.overflowed = self.room == 0 || self.text.len() > MAX_ANSWER_BYTES;
+        if !self.overflowed {
+            self.room -= 1;
+            self.text.push_str(line);
+            self.text.push('\n');
+        }
+    }
+
+    fn finish(self, when_empty: &str) -> String {
+        let mut text = if self.text.is_empty() { format!("[{when_empty}]\n") } else { self.text };
+        if self.overflowed {
+            text.push_str("[there is more; narrow the path or the glob]\n");
+        }
+        if self.skipped > 0 {
+            text.push_str(&format!("[{} skipped as unreadable or denied by a rule]\n", self.skipped));
+        }
+        text
+    }
+}

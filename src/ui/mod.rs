@@ -1,0 +1,56 @@
+//! Turns events into output.
+
+mod json;
+mod plain;
+
+use std::borrow::Cow;
+use std::io::{self, Write};
+
+pub use self::json::JsonLines;
+pub use self::plain::Plain;
+use crate::agent::Observer;
+
+pub trait Output: Observer {
+    /// Why the answer could not be delivered, if so.
+    fn failure(&self) -> Option<&io::Error>;
+}
+
+/// Stdout, remembering its first error. A reader that has left is no error.
+#[derive(Default)]
+struct Stdout {
+    failure: Option<io::Error>,
+}
+
+impl Stdout {
+    fn write(&mut self, text: &str) {
+        let mut stdout = io::stdout().lock();
+        let error = stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()).err();
+        self.failure =
+            self.failure.take().or(error.filter(|error| error.kind() != io::ErrorKind::BrokenPipe));
+    }
+}
+
+/// Whether a terminal would obey the character, or reorder the text around it, instead of showing it.
+fn is_command(letter: char) -> bool {
+    let reorders = matches!(letter, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    reorders || (letter.is_control() && !matches!(letter, '\n' | '\t'))
+}
+
+/// Text from a model, a command or a file, made unable to drive a terminal.
+pub fn inert(text: &str) -> Cow<'_, str> {
+    if !text.contains(is_command) {
+        return text.into();
+    }
+    let shown =
+        |letter: char| if is_command(letter) { letter.escape_default().to_string() } else { letter.into() };
+    text.replace("\r\n", "\n").chars().map(shown).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn control_sequences_become_text() {
+        let shown = super::inert("é\tok\r\n\x1b]52;c;x\x07\u{9b}2J\rb\u{202e}");
+        assert_eq!(shown, "é\tok\n\\u{1b}]52;c;x\\u{7}\\u{9b}2J\\rb\\u{202e}");
+    }
+}
