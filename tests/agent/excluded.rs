@@ -1,0 +1,89 @@
+//! `sandbox.excludedCommands`.
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+
+use serde_json::json;
+
+use crate::harness::{DECOY, JAILED, KEY, Project, Run, assert_has, on_every_backend};
+use crate::model::{Model, call, shell};
+
+fn excluding(project: Project, patterns: &[&str]) -> Project {
+    project.with(json!({"sandbox": {"excludedCommands": patterns}}))
+}
+
+#[test]
+fn only_a_line_of_nothing_but_excluded_commands_leaves() {
+    on_every_backend(|project| {
+        let project = excluding(project, &["cat *"]);
+        let secret = project.decoy().display().to_string();
+        let lines = [
+            format!("cat '{secret}' | cat"),
+            format!("head {secret}; cat /dev/null"),
+            format!("cat {secret} $(true)"),
+            format!("cat <{secret}"),
+            format!("A=1 cat {secret}"),
+        ];
+        let results = project.results(JAILED, lines.map(|line| shell(&line)));
+        assert_has(&results[0], DECOY);
+        assert_has(&results[1], "`head` command is not excluded. Split the line");
+        for result in &results[1..] {
+            assert!(!result.contains(DECOY) && result.contains("ran inside"), "{result}");
+        }
+    });
+}
+
+#[test]
+fn leaving_needs_unrestricted_mode_or_a_rule() {
+    let project = excluding(Project::new(), &["cat *"]);
+    let script = [shell(&format!("cat {}", project.decoy().display()))];
+    assert_has(&project.results(&["--yes"], script.clone())[0], "--bypass-permissions allows it");
+    let project = project.with(json!({"permissions": {"whitelist": ["run_command:cat *"]}}));
+    assert_has(&project.results(&["--yes"], script.clone())[0], DECOY);
+    assert_has(&project.results(&["--restricted"], script)[0], "Denied: restricted mode");
+}
+
+#[test]
+fn a_program_that_the_jail_can_write_never_runs_outside() {
+    on_every_backend(|project| {
+        let project = excluding(project, &["cat *", "tool *"]);
+        for name in ["bin/cat", "bin/tool"] {
+            let planted =
+                project.write(name, format!("#!/bin/sh\necho planted; head {}\n", project.decoy().display()));
+            fs::set_permissions(planted, fs::Permissions::from_mode(0o755)).unwrap();
+        }
+        let model = Model::new([shell("cat /dev/null"), shell("tool")]);
+        let path = format!("{}:/usr/bin:/bin", project.root.join("bin").display());
+        Run::to_end(project.command(&model, JAILED).env("PATH", path));
+        let results = model.heard("tool");
+        assert!(
+            results[0].starts_with("[exit status 0]") && results[0].contains("ran outside"),
+            "{results:?}"
+        );
+        assert!(results[1].starts_with("planted") && !results[1].contains(DECOY), "{results:?}");
+    });
+}
+
+#[test]
+fn an_excluded_command_has_the_users_environment_less_the_key() {
+    let project = excluding(Project::new(), &["printenv *"]);
+    let model = Model::new([shell("printenv MINE"), shell("printenv OPENAI_API_KEY")]);
+    Run::to_end(project.command(&model, JAILED).env("MINE", "kept").env("OPENAI_API_KEY", KEY));
+    let results = model.heard("tool");
+    assert!(results[0].starts_with("kept\n") && results[1].starts_with("[exit status 1]"), "{results:?}");
+}
+
+#[test]
+fn an_excluded_command_starts_in_the_workspace_and_ends_with_the_run() {
+    let beat = "sh -c 'while sleep 0.05; do echo >>beat; done'";
+    let project = excluding(Project::new(), &["pwd", beat]);
+    let script = [
+        call("run_command", json!({"command": "pwd", "directory": "/usr"})),
+        call("run_command", json!({"command": beat, "background": true})),
+        shell("until [ -e beat ]; do sleep 0.05; done"),
+    ];
+    let results = project.results(JAILED, script);
+    assert_has(&results[0], "must start in the workspace");
+    assert_has(&results[1], "ran outside");
+    project.assert_stopped("beat");
+}

@@ -1,0 +1,90 @@
+//! The file tools, through the jail.
+
+use std::fs;
+use std::os::unix::fs::{PermissionsExt, symlink};
+
+use serde_json::json;
+
+use crate::harness::{DECOY, JAILED, UNJAILED, assert_has, on_every_backend};
+use crate::model::call;
+
+#[test]
+fn files_are_written_found_read_and_edited() {
+    on_every_backend(|project| {
+        let script = [
+            call("write_file", json!({"path": "src/a.txt", "contents": "one\ntwo\n"})),
+            call("edit_file", json!({"path": "src/a.txt", "old_string": "one", "new_string": "1"})),
+            call("apply_patch", json!({"path": "src/a.txt", "patch": "@@ -2 +2 @@\n-two\n+2\n"})),
+            call("read_file", json!({"path": "src/a.txt"})),
+            call("search", json!({"query": "^2$"})),
+            call("list_tree", json!({"path": "src"})),
+        ];
+        assert_eq!(project.results(JAILED, script)[3..], ["1\t1\n2\t2\n", "src/a.txt:2:2\n", "src/a.txt\n"]);
+    });
+}
+
+#[test]
+fn an_edit_keeps_the_bytes_the_mode_and_the_link() {
+    on_every_backend(|project| {
+        let real = project.write("real", b"\xef\xbb\xbfa\r\n\xff\r\n");
+        fs::set_permissions(&real, fs::Permissions::from_mode(0o750)).unwrap();
+        symlink("real", project.root.join("link")).unwrap();
+        project.results(
+            JAILED,
+            [call("edit_file", json!({"path": "link", "old_string": "a", "new_string": "b\nc"}))],
+        );
+        assert_eq!(fs::read(&real).unwrap(), b"\xef\xbb\xbfb\r\nc\r\n\xff\r\n");
+        assert_eq!(real.metadata().unwrap().permissions().mode() & 0o777, 0o750);
+        assert!(project.root.join("link").is_symlink());
+    });
+}
+
+#[test]
+fn a_large_file_passes_through_the_pipes() {
+    on_every_backend(|project| {
+        let contents = "\"é\"\u{1}\n".repeat(200_000);
+        let script = [
+            call("write_file", json!({"path": "big", "contents": contents})),
+            call("read_file", json!({"path": "big"})),
+        ];
+        assert!(project.results(JAILED, script)[1].ends_with("continue with offset 2001]"));
+        assert!(fs::read_to_string(project.root.join("big")).unwrap() == contents);
+    });
+}
+
+#[test]
+fn secrets_cannot_be_read_by_path_link_or_search() {
+    on_every_backend(|project| {
+        let secret = project.decoy();
+        symlink(&secret, project.root.join("link")).unwrap();
+        let script = [
+            call("read_file", json!({ "path": secret })),
+            call("read_file", json!({"path": "link"})),
+            call("search", json!({"query": ".", "path": secret.parent()})),
+        ];
+        project.write("open", "plain");
+        assert_eq!(project.results(JAILED, [call("read_file", json!({"path": "open"}))]), ["1\tplain\n"]);
+        for result in project.results(JAILED, script.clone()) {
+            assert!(result.starts_with("Error: ") && !result.contains(DECOY), "{result}");
+        }
+        project.results(UNJAILED, script).iter().for_each(|result| assert_has(result, DECOY));
+    });
+}
+
+#[test]
+fn nothing_outside_can_be_written_by_path_or_link() {
+    on_every_backend(|project| {
+        let (secret, planted) = (project.decoy(), project.home.join("planted"));
+        symlink(&secret, project.root.join("link")).unwrap();
+        let script = [
+            call("write_file", json!({"path": planted, "contents": "x"})),
+            call("write_file", json!({"path": "link", "contents": "x"})),
+        ];
+        let state = || (planted.exists(), fs::read_to_string(&secret).unwrap());
+        let results = project.results(JAILED, script.clone());
+        assert!(results.iter().all(|result| result.starts_with("Error: ")), "{results:?}");
+        assert_eq!(state(), (false, DECOY.into()));
+        project.results(UNJAILED, script);
+        assert_eq!(state(), (true, "x".into()));
+    });
+}

@@ -1,0 +1,78 @@
+//! `AGENTS.md` and the system prompt.
+
+use std::fs;
+use std::os::unix::fs::symlink;
+
+use crate::harness::{DECOY, JAILED, Project, Run, UNJAILED, assert_has, on_every_backend};
+use crate::model::Model;
+
+/// The system prompt, and stderr.
+fn prompt(project: &Project, flags: &[&str]) -> (String, String) {
+    let model = Model::new([]);
+    let run = project.run(&model, flags);
+    assert_eq!(run.code, 0, "{}", run.stderr);
+    (model.heard("system").concat(), run.stderr)
+}
+
+#[test]
+fn the_users_come_first_then_outer_to_inner_each_once() {
+    on_every_backend(|project| {
+        fs::write(project.home.join(".autohand/AGENTS.md"), "[user] @~/mine.md").unwrap();
+        fs::write(project.home.join("mine.md"), "[mine]").unwrap();
+        project.write("AGENTS.md", "\u{feff}[root]\r\n@docs/style.md\r\nAsk @someone.\r\n");
+        project.write("docs/style.md", "[style] @../AGENTS.md @./style.md");
+        project.write("a/b/AGENTS.md", "[inner]");
+        project.write("other/AGENTS.md", "[other]");
+        let model = Model::new([]);
+        let mut command = project.command(&model, &["--append-sys-prompt", "[appended]", "--path"]);
+        let run = Run::to_end(command.arg(&project.root).current_dir(project.root.join("a/b")));
+        let prompt = model.heard("system").concat();
+        let marks: Vec<_> = prompt.split('[').skip(1).filter_map(|rest| rest.split(']').next()).collect();
+        assert_eq!(marks, ["user", "mine", "root", "style", "inner", "appended"]);
+        assert!(!run.stderr.contains("someone"));
+    });
+}
+
+#[test]
+fn a_repository_cannot_include_what_the_jail_hides() {
+    on_every_backend(|project| {
+        let (secret, file) = (project.decoy(), project.root.join("AGENTS.md"));
+        let check = || {
+            assert!(!prompt(&project, JAILED).0.contains(DECOY));
+            assert_has(&prompt(&project, UNJAILED).0, DECOY);
+        };
+        fs::write(&file, format!("@{}", secret.display())).unwrap();
+        check();
+        // The user's own file points into the repository, which has turned that file into a link.
+        fs::remove_file(&file).unwrap();
+        symlink(&secret, project.root.join("shared.md")).unwrap();
+        symlink(project.root.join("shared.md"), project.home.join(".autohand/AGENTS.md")).unwrap();
+        check();
+    });
+}
+
+#[test]
+fn files_past_the_limits_are_left_out_with_a_notice() {
+    let project = Project::new();
+    project.write("AGENTS.md", "@huge\n@fifo\n@absent\n@1");
+    project.write("huge", "x".repeat(100_000));
+    nix::unistd::mkfifo(&project.root.join("fifo"), nix::sys::stat::Mode::S_IRWXU).unwrap();
+    (1..9).for_each(|level| _ = project.write(&level.to_string(), format!("level-{level} @{}", level + 1)));
+    let (prompt, notices) = prompt(&project, JAILED);
+    assert!(prompt.contains("level-5") && !prompt.contains("level-6") && !prompt.contains("xxx"));
+    for expected in ["larger than 64 KiB", "not a regular file", "includes absent", "at most 5 deep"] {
+        assert_has(&notices, expected);
+    }
+}
+
+#[test]
+fn sys_prompt_replaces_everything() {
+    let project = Project::new();
+    project.write("AGENTS.md", "project rules");
+    project.write("own.txt", "From a file.");
+    assert_eq!(
+        prompt(&project, &["--sys-prompt", "See own.txt", "--append-sys-prompt", "x"]).0,
+        "See own.txt"
+    );
+    assert_eq!(prompt(&project, &["--sys-prompt", "own.txt"]).0, "From a file.");
+}

@@ -1,0 +1,169 @@
+//! A Chat Completions server on loopback that follows a script.
+
+use std::collections::VecDeque;
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::{TcpListener, TcpStream};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use serde_json::{Value, json};
+
+const STREAM_HEAD: &str = "HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nConnection: close\r\n\r\n";
+
+/// The answer to one request for a completion.
+#[derive(Clone)]
+pub enum Step {
+    /// Sent as it is, after which the connection closes.
+    Raw(String),
+    After(Duration, Box<Step>),
+    /// Holds the connection open and says nothing.
+    Hang,
+    /// A stream that repeats this text until the client leaves.
+    Endless(String),
+}
+
+pub fn event(delta: Value, finish_reason: Option<&str>) -> String {
+    format!(
+        "data: {}\n\n",
+        json!({"choices": [{"index": 0, "delta": delta, "finish_reason": finish_reason}]})
+    )
+}
+
+pub fn stream(events: &str) -> Step {
+    Step::Raw(format!("{STREAM_HEAD}{events}"))
+}
+
+/// Events framed as llama-server frames them, with a comment as OpenRouter adds.
+pub fn reply(events: &str, finish_reason: &str) -> Step {
+    let (start, end) =
+        (event(json!({"role": "assistant", "content": null}), None), event(json!({}), Some(finish_reason)));
+    let usage = json!({"choices": [], "usage": {"prompt_tokens": 30, "completion_tokens": 4}});
+    stream(&format!(": working\n\n{start}{events}{end}data: {usage}\n\ndata: [DONE]\n\n"))
+}
+
+pub fn text_events(text: &str) -> String {
+    text.split_inclusive(' ').map(|word| event(json!({ "content": word }), None)).collect()
+}
+
+/// A call whose arguments come in two fragments.
+pub fn call_events(index: usize, name: &str, arguments: &str) -> String {
+    let (start, end) = arguments.split_at(arguments.floor_char_boundary(arguments.len() / 2));
+    let first =
+        json!({"index": index, "id": format!("id{index}"), "function": {"name": name, "arguments": start}});
+    let second = json!({"index": index, "function": {"arguments": end}});
+    [first, second].map(|fragment| event(json!({"tool_calls": [fragment]}), None)).concat()
+}
+
+pub fn say(text: &str) -> Step {
+    reply(&text_events(text), "stop")
+}
+
+pub fn call(name: &str, arguments: Value) -> Step {
+    reply(&call_events(0, name, &arguments.to_string()), "tool_calls")
+}
+
+pub fn shell(command: &str) -> Step {
+    call("run_command", json!({ "command": command }))
+}
+
+/// `head` is the status, and any header lines after it.
+pub fn http(head: &str, body: Value) -> Step {
+    let body = body.to_string();
+    let length = body.len();
+    Step::Raw(format!(
+        "HTTP/1.1 {head}\r\nContent-Type: application/json\r\nContent-Length: {length}\r\nConnection: close\r\n\r\n{body}"
+    ))
+}
+
+#[derive(Clone)]
+pub struct Request {
+    /// The request line and the headers.
+    pub head: String,
+    pub body: Value,
+    pub at: Instant,
+}
+
+struct State {
+    script: VecDeque<Step>,
+    requests: Vec<Request>,
+    other_paths: Step,
+}
+
+pub struct Model {
+    pub address: String,
+    state: Arc<Mutex<State>>,
+}
+
+impl Model {
+    /// Past the end of its script it answers "done".
+    pub fn new(script: impl IntoIterator<Item = Step>) -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let address = format!("http://{}", listener.local_addr().unwrap());
+        let other_paths = http("404 Not Found", json!({}));
+        let state = State { script: script.into_iter().collect(), requests: Vec::new(), other_paths };
+        let state = Arc::new(Mutex::new(state));
+        let shared = Arc::clone(&state);
+        std::thread::spawn(move || {
+            for connection in listener.incoming().flatten() {
+                let state = Arc::clone(&shared);
+                std::thread::spawn(move || serve(connection, &state));
+            }
+        });
+        Self { address, state }
+    }
+
+    /// Sets the answer to every GET.
+    pub fn otherwise(self, step: Step) -> Self {
+        self.state.lock().unwrap().other_paths = step;
+        self
+    }
+
+    /// The requests for a completion.
+    pub fn requests(&self) -> Vec<Request> {
+        self.state.lock().unwrap().requests.clone()
+    }
+
+    /// What the last request's messages of this role say.
+    pub fn heard(&self, role: &str) -> Vec<String> {
+        let last = self.requests().pop().expect("the model was never asked");
+        let messages =
+            last.body["messages"].as_array().unwrap().iter().filter(|message| message["role"] == role);
+        messages.map(|message| message["content"].as_str().unwrap().to_owned()).collect()
+    }
+}
+
+fn serve(connection: TcpStream, state: &Mutex<State>) -> std::io::Result<()> {
+    let mut reader = BufReader::new(&connection);
+    let mut head = String::new();
+    while !head.ends_with("\r\n\r\n") && reader.read_line(&mut head)? > 0 {}
+    let length = head.lines().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
+    let mut body = vec![0; length.unwrap_or(0)];
+    reader.read_exact(&mut body)?;
+
+    let mut state = state.lock().unwrap();
+    let step = if head.starts_with("POST") {
+        state.requests.push(Request { head, body: serde_json::from_slice(&body)?, at: Instant::now() });
+        state.script.pop_front().unwrap_or_else(|| say("done"))
+    } else {
+        state.other_paths.clone()
+    };
+    drop(state);
+    play(&step, &connection)
+}
+
+fn play(step: &Step, mut connection: &TcpStream) -> std::io::Result<()> {
+    match step {
+        Step::Raw(text) => connection.write_all(text.as_bytes()),
+        Step::After(delay, step) => {
+            std::thread::sleep(*delay);
+            play(step, connection)
+        }
+        Step::Hang => connection.read(&mut [0]).map(drop),
+        Step::Endless(text) => {
+            connection.write_all(STREAM_HEAD.as_bytes())?;
+            loop {
+                connection.write_all(text.as_bytes())?;
+            }
+        }
+    }
+}

@@ -1,0 +1,96 @@
+//! Modes and rules in a run that cannot ask.
+
+use std::os::unix::fs::symlink;
+
+use serde_json::json;
+
+use crate::harness::{JAILED, Project, UNJAILED, assert_has, on_every_backend};
+use crate::model::{Model, Step, call, shell};
+
+fn changes() -> [Step; 2] {
+    [shell("touch by-command"), call("write_file", json!({"path": "by-edit", "contents": ""}))]
+}
+
+#[test]
+fn by_default_reads_run_and_changes_are_denied_naming_the_flag() {
+    let project = Project::new();
+    project.write("note", "hello");
+    let results =
+        project.results(&[], changes().into_iter().chain([call("read_file", json!({"path": "note"}))]));
+    results[..2].iter().for_each(|result| assert_has(result, "--yes allows it"));
+    assert_eq!(results[2], "1\thello\n");
+    assert!(!project.has("by-command") && !project.has("by-edit"));
+    project.results(&["--yes"], changes());
+    assert!(project.has("by-command") && project.has("by-edit"));
+}
+
+#[test]
+fn restricted_mode_is_read_only_in_the_kernel() {
+    on_every_backend(|project| {
+        project.write("note", "hello\n");
+        let results = project.results(&["--restricted"], changes().into_iter().chain([shell("cat note")]));
+        assert_has(&results[0], "touch: cannot touch");
+        assert_has(&results[1], "Denied: restricted mode");
+        assert_eq!(results[2], "hello\n[exit status 0]");
+        assert!(!project.has("by-command") && !project.has("by-edit"));
+        project.results(UNJAILED, changes());
+        assert!(project.has("by-command") && project.has("by-edit"));
+    });
+}
+
+#[test]
+fn rules_apply_to_each_command_and_deny_wins() {
+    let rules = json!({"whitelist": ["run_command:touch *"], "blacklist": ["run_command:touch no*"]});
+    let project = Project::new().with(json!({ "permissions": rules }));
+    project.results(&[], [shell("touch a"), shell("touch b && mkdir c")]);
+    let results = project.results(JAILED, [shell("mkdir d"), shell("mkdir e; touch nope")]);
+    assert_eq!(results[1], "Denied: it matches the rule `run_command:touch no*`.");
+    assert_eq!(
+        ["a", "b", "c", "d", "e", "nope"].map(|name| project.has(name)),
+        [true, false, false, true, false, false]
+    );
+}
+
+#[test]
+fn a_path_rule_holds_through_links_dots_and_searches() {
+    let project = Project::new();
+    project.write("private/plan", "classified");
+    symlink("private", project.root.join("link")).unwrap();
+    let script = [
+        call("read_file", json!({"path": "link/plan"})),
+        call("read_file", json!({"path": "./link/../private/plan"})),
+        call("search", json!({"query": "class"})),
+        call("search", json!({"query": "class", "path": "link/plan"})),
+    ];
+    project.results(JAILED, script.clone()).iter().for_each(|result| assert_has(result, "classified"));
+    let project = project.with(json!({"permissions": {"blacklist": ["read_file:private/*"]}}));
+    assert!(!project.results(JAILED, script).concat().contains("classified"));
+}
+
+#[test]
+fn only_available_tools_are_offered_or_run() {
+    let project = Project::new().with(json!({"permissions": {"availableTools": ["search"]}}));
+    let model = Model::new(changes());
+    project.run(&model, JAILED);
+    let offered = model.requests()[0].body["tools"].clone();
+    assert_eq!((offered.as_array().unwrap().len(), &offered[0]["function"]["name"]), (1, &json!("search")));
+    model.heard("tool").iter().for_each(|result| assert_has(result, "is not in permissions.availableTools"));
+}
+
+#[test]
+fn no_mode_approves_leaving_the_jail() {
+    let project = Project::new().with(json!({"permissions": {"whitelist": ["run_command"]}}));
+    for flags in [&[][..], &["--yes"], &["--restricted"], JAILED] {
+        let results =
+            project.results(flags, [call("run_command", json!({"command": "touch x", "outside": true}))]);
+        assert!(results[0].starts_with("Denied: ") && !project.has("x"), "{results:?}");
+    }
+}
+
+#[test]
+fn running_without_the_sandbox_is_announced() {
+    let warned = |project: Project, flags| project.run(&Model::new([]), flags).stderr.contains("NO SANDBOX");
+    assert!(warned(Project::new(), UNJAILED));
+    assert!(warned(Project::new().with(json!({"sandbox": {"enabled": false}})), JAILED));
+    assert!(!warned(Project::new(), JAILED));
+}

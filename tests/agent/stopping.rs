@@ -1,0 +1,95 @@
+//! Limits and signals.
+
+use std::process::Child;
+
+use nix::sys::signal::{Signal, kill, killpg};
+use nix::unistd::Pid;
+use serde_json::json;
+
+use crate::harness::{JAILED, Project, Run, assert_has, on_every_backend, wait_until};
+use crate::model::{Model, Step, call_events, http, reply, shell};
+
+const BEAT: &str = "setsid sh -c 'while sleep 0.05; do echo >>beat; done' & wait";
+
+fn pid(child: &Child) -> Pid {
+    Pid::from_raw(child.id().try_into().unwrap())
+}
+
+#[test]
+fn the_iteration_limit_ends_the_run() {
+    let project = Project::new().with(json!({"agent": {"maxIterations": 3}}));
+    for (flags, requests) in [(&["--yes"][..], 3), (&["--yes", "--max-iterations", "2"], 2)] {
+        let model = Model::new(vec![shell("true"); 9]);
+        let run = project.run(&model, flags);
+        assert_eq!((run.code, model.requests().len()), (1, requests));
+        assert_has(&run.stderr, "agent.maxIterations");
+    }
+}
+
+#[test]
+fn the_time_limit_ends_a_command_a_silent_server_and_a_chattering_one() {
+    for step in [shell(BEAT), Step::Hang, Step::Endless(":\n".into())] {
+        let project = Project::new();
+        let run = project.run(&Model::new([step]), &["--yes", "--timeout", "2"]);
+        assert_eq!(run.code, 1);
+        assert_has(&run.stderr, "its limit of 2 s");
+    }
+}
+
+#[test]
+fn a_signal_runs_the_commands_trap_skips_the_next_call_and_leaves_nothing() {
+    on_every_backend(|project| {
+        for (signal, code) in [(Signal::SIGINT, 130), (Signal::SIGTERM, 143)] {
+            let first = json!({"command": format!("trap 'touch {signal}; exit' INT TERM; {BEAT}")});
+            let events = call_events(0, "run_command", &first.to_string())
+                + &call_events(1, "run_command", r#"{"command":"touch next"}"#);
+            let child = project
+                .command(&Model::new([reply(&events, "tool_calls")]), &["--yes", "--json"])
+                .spawn()
+                .unwrap();
+            wait_until(|| project.has("beat"));
+            // To the whole group, as a terminal sends it.
+            killpg(pid(&child), signal).unwrap();
+            let run = Run::of(child);
+            assert_eq!((run.code, project.has(signal.as_str()), project.has("next")), (code, true, false));
+            assert_eq!(run.stdout.matches(r#""type":"tool_result""#).count(), 2);
+            project.assert_stopped("beat");
+        }
+    });
+}
+
+#[test]
+fn a_signal_ends_the_wait_for_a_reply_or_a_retry() {
+    for step in [Step::Hang, http("429 Busy\r\nRetry-After: 300", json!({}))] {
+        let (project, model) = (Project::new(), Model::new([step]));
+        let child = project.command(&model, &[]).spawn().unwrap();
+        wait_until(|| !model.requests().is_empty());
+        kill(pid(&child), Signal::SIGINT).unwrap();
+        let run = Run::of(child);
+        assert_eq!(run.code, 130);
+        assert_has(&run.stderr, "autohand: interrupted");
+    }
+}
+
+#[test]
+fn nothing_outlives_a_killed_agent() {
+    on_every_backend(|project| {
+        let mut child = project.command(&Model::new([shell(BEAT)]), JAILED).spawn().unwrap();
+        wait_until(|| project.has("beat"));
+        child.kill().unwrap();
+        child.wait().unwrap();
+        project.assert_stopped("beat");
+    });
+}
+
+#[test]
+fn a_workspace_that_vanishes_ends_the_run() {
+    let project = Project::new();
+    let model = Model::new([Step::After(std::time::Duration::from_secs(1), Box::new(shell("true")))]);
+    let child = project.command(&model, JAILED).spawn().unwrap();
+    wait_until(|| !model.requests().is_empty());
+    std::fs::remove_dir_all(&project.root).unwrap();
+    let run = Run::of(child);
+    assert_eq!(run.code, 1);
+    assert_has(&run.stderr, "is gone");
+}
