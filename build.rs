@@ -1,20 +1,22 @@
-//! Lists `sandbox-profiles/*.toml` for embedding, so that a new toolchain needs no code.
+//! Embeds `sandbox-profiles/*.toml`, so that a new toolchain needs no code. Every start reads them
+//! all, so they are embedded as JSON, which is several times quicker to parse.
 
 use std::error::Error;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::{env, fs};
 
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=sandbox-profiles");
-    let mut rows = Vec::new();
+    let mut profiles = Vec::new();
     for entry in fs::read_dir("sandbox-profiles")? {
-        let path: PathBuf = entry?.path();
+        let path = entry?.path();
         if let Some(name) = path.file_name().and_then(|name| name.to_str()?.strip_suffix(".toml")) {
-            let file = format!("/sandbox-profiles/{name}.toml");
-            rows.push(format!("({name:?}, include_str!(concat!(env!(\"CARGO_MANIFEST_DIR\"), {file:?}))),"));
+            let profile: serde_json::Value = toml::from_str(&fs::read_to_string(&path)?)
+                .map_err(|error| format!("{}: {error}", path.display()))?;
+            profiles.push((name.to_owned(), profile.to_string()));
         }
     }
-    rows.sort();
-    fs::write(Path::new(&env::var("OUT_DIR")?).join("profiles.rs"), format!("&[{}]", rows.concat()))?;
+    profiles.sort();
+    fs::write(Path::new(&env::var("OUT_DIR")?).join("profiles.rs"), format!("&{profiles:?}"))?;
     Ok(())
 }

@@ -3,7 +3,7 @@
 //! That is worth knowing because a dependency's path is part of its fingerprint: with any other
 //! `CARGO_HOME`, the host and the jail would each rebuild all that the other left in `target/`.
 
-use std::collections::BTreeSet;
+use std::collections::HashSet;
 use std::ffi::OsString;
 use std::fs;
 use std::path::Path;
@@ -13,9 +13,9 @@ use super::{Context, files};
 /// Cargo unpacks a download on first use, and again after it has cleaned up unused sources.
 pub fn is_unpacked(context: &Context, home: &Path) -> bool {
     let checkouts = home.join("git/checkouts");
-    let mut packed: BTreeSet<OsString> = BTreeSet::new();
+    let mut packed = HashSet::new();
     for registry in names(&home.join("registry/cache")) {
-        let sources: BTreeSet<OsString> = names(&home.join("registry/src").join(&registry)).collect();
+        let sources: HashSet<OsString> = names(&home.join("registry/src").join(&registry)).collect();
         let archives = names(&home.join("registry/cache").join(&registry));
         let packages = archives.filter_map(|archive| Path::new(&archive).file_stem().map(OsString::from));
         packed.extend(packages.filter(|package| !sources.contains(package)));

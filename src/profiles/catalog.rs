@@ -10,7 +10,7 @@ use super::search_path::SearchPath;
 use super::{Context, files, wildcard};
 use crate::scrub::MAX_CONFIG_BYTES;
 
-/// Name and text, sorted by name.
+/// Name and JSON, sorted by name.
 const BUILT_IN: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/profiles.rs"));
 
 pub struct Listed {
@@ -60,8 +60,8 @@ pub fn choose(context: &Context, search_path: &SearchPath) -> Result<Vec<Listed>
 fn catalog(context: &Context) -> Result<Vec<Listed>> {
     let mut all = Vec::new();
     for &(name, text) in BUILT_IN {
-        let profile =
-            parse(text).with_context(|| format!("the built-in sandbox profile {name} is broken"))?;
+        let profile = serde_json::from_str(text)
+            .with_context(|| format!("the built-in sandbox profile {name} is broken"))?;
         all.push(Listed { name: name.into(), profile, file: None, usage: Usage::Unused });
     }
     for file in wildcard::expand(&context.host.autohand_home, "sandbox-profiles/*.toml") {

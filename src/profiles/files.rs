@@ -42,7 +42,7 @@ pub fn resolve(context: &Context, path: &Path) -> io::Result<PathBuf> {
             Component::ParentDir => drop(real.pop()),
             _ => real.push(part),
         }
-        if fs::symlink_metadata(&real)?.is_symlink() {
+        if matches!(part, Component::Normal(_)) && fs::symlink_metadata(&real)?.is_symlink() {
             links += 1;
             if links > MAX_LINKS {
                 return Err(nix::errno::Errno::ELOOP.into());

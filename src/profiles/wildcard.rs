@@ -22,6 +22,10 @@ pub fn matches_name(pattern: &str, name: &OsStr) -> bool {
 
 /// The existing paths below `base` that `pattern` names. A `*` stays within one component.
 pub fn expand(base: &Path, pattern: &str) -> Vec<PathBuf> {
+    if !pattern.contains('*') && !pattern.contains("..") {
+        let path = if pattern.is_empty() { base.into() } else { base.join(pattern.trim_matches('/')) };
+        return Vec::from_iter(path.exists().then_some(path));
+    }
     let mut found = vec![base.to_owned()];
     for part in pattern.split('/').filter(|part| !part.is_empty()) {
         if part.contains('*') {

@@ -64,7 +64,7 @@ fn is_long_and_mixed(word: &[u8]) -> bool {
 pub fn clean_value(name: &[u8], value: &[u8]) -> Option<Vec<u8>> {
     let mut cleaned = clean_urls(value);
     // Proxies are often written without a scheme, as `user:password@host:port`.
-    if memmem::find(&name.to_ascii_lowercase(), b"proxy").is_some()
+    if name.windows(5).any(|part| part.eq_ignore_ascii_case(b"proxy"))
         && let Some(at) = memchr::memrchr(b'@', &cleaned)
     {
         let host = cleaned.split_off(at + 1);
@@ -125,6 +125,10 @@ fn assigns_secret(text: &[u8]) -> bool {
 fn clean_urls(text: &[u8]) -> Vec<u8> {
     let mut cleaned = Vec::with_capacity(text.len());
     for word in text.split_inclusive(u8::is_ascii_whitespace) {
+        if !word.contains(&b':') {
+            cleaned.extend(word);
+            continue;
+        }
         let (mut rest, space) = word.split_at(word.trim_ascii_end().len());
         let mut in_url = false;
         loop {

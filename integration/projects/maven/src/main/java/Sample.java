@@ -1,0 +1,5 @@
+class Sample {
+    static int twice(int number) {
+        return 2 * number;
+    }
+}

@@ -1,0 +1,5 @@
+import idna
+
+
+def to_ascii(host: str) -> bytes:
+    return idna.encode(host)
