@@ -30,6 +30,10 @@ impl<'a> Filter<'a> {
             return None;
         }
         let name = path.join(".");
+        // Written back, an odd name could read as part of its neighbour.
+        if key.is_empty() || !name.bytes().all(|byte| byte == b' ' || byte.is_ascii_graphic()) {
+            return None;
+        }
         let is_switch = matches!(value, "true" | "false");
         // A name can hold a secret too: some formats key their settings by URL.
         let wanted = (is_switch || (self.is_listed)(&name))
