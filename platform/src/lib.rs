@@ -20,6 +20,6 @@ pub use error::{Cause, Error};
 pub use executor::{Builtin, serve_if_inside};
 pub use jail::{Command, Jail, Process, Stream, Streams};
 use linux as os;
-pub use os::{Change, Watch, exceptions, forbidden_powers, open_unfollowed, unix_address};
+pub use os::{Change, Watch, become_traceable, exceptions, forbidden_powers, open_unfollowed, unix_address};
 pub use policy::{AbsPath, Access, Network, Policy, Rule, Source, TEMP_FOLDERS, Verdict};
 pub use protocol::{Exit, Program, Terminal};

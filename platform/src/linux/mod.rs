@@ -25,7 +25,7 @@ use std::process::Child;
 use std::time::Duration;
 
 pub use lineage::Lineage;
-pub use privileges::become_ordinary;
+pub use privileges::{become_ordinary, become_traceable};
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::fs::{Mode, OFlags, ResolveFlags};
 use rustix::process::{Pid, PidfdFlags};

@@ -44,8 +44,10 @@ pub fn become_ordinary(env: &[(OsString, OsString)]) -> io::Result<()> {
     sys::set_environment(env);
     // The supervisor must read the paths that it passes. Without one it stays closed, because
     // its `/proc/self/exe` leads to the host's own mount of the binary.
-    if super::supervisor::checks_paths() {
-        rustix::process::set_dumpable_behavior(DumpableBehavior::Dumpable)?;
-    }
-    Ok(())
+    if super::supervisor::checks_paths() { become_traceable() } else { Ok(()) }
+}
+
+/// A builtin must call this before it uses sockets, and only in a jail with nothing hostile in it.
+pub fn become_traceable() -> io::Result<()> {
+    Ok(rustix::process::set_dumpable_behavior(DumpableBehavior::Dumpable)?)
 }

@@ -180,7 +180,7 @@ const REFUSALS: &[(Group, Refusal)] = &[
     // A command's own domain would not bind the calls made for it, so it is told that there is none.
     (Group::Files, Refusal::of(&[libc::SYS_landlock_create_ruleset], ALWAYS, ENOSYS)),
     // Reported as done, but not done: the supervisor must still read the caller's arguments.
-    (Group::Sockets, Refusal::of(&[libc::SYS_prctl], &[&[Arg::Is(0, libc::PR_SET_DUMPABLE as u32)]], 0)),
+    (Group::Sockets, Refusal::of(&[libc::SYS_prctl], &[&[Arg::Is(0, libc::PR_SET_DUMPABLE as u32), Arg::Is(1, 0)]], 0)),
     // TCP Fast Open connects without `connect`, or long after it.
     (Group::Sockets, Refusal::of(&[libc::SYS_sendto, libc::SYS_sendmmsg], &[&[Arg::has(3, libc::MSG_FASTOPEN)]], libc::EOPNOTSUPP)),
     (Group::Sockets, Refusal::of(&[libc::SYS_sendmsg], &[&[Arg::has(2, libc::MSG_FASTOPEN)]], libc::EOPNOTSUPP)),

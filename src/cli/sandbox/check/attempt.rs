@@ -6,9 +6,12 @@ use std::net::{TcpListener, TcpStream, UdpSocket};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::time::Duration;
 
-/// The arguments are a kind of attempt and its target. Prints what it achieved, if anything.
+/// The arguments are a kind of attempt and its target. Prints how it went.
 pub fn attempt(arguments: &[OsString]) -> u8 {
     let arguments: Vec<&str> = arguments.iter().filter_map(|argument| argument.to_str()).collect();
+    if autohand_sandbox::become_traceable().is_err() {
+        return 1;
+    }
     let achieved = match arguments[..] {
         ["tcp", address] => tcp(address),
         ["udp", address] => {
@@ -18,15 +21,15 @@ pub fn attempt(arguments: &[OsString]) -> u8 {
             autohand_sandbox::unix_address(name).and_then(|it| UnixStream::connect_addr(&it)).map(drop)
         }
         ["own-servers", socket] => own_servers(socket),
-        ["powers"] => {
-            return io::stdout()
-                .write_all(autohand_sandbox::forbidden_powers().join(", ").as_bytes())
-                .is_err()
-                .into();
-        }
+        ["powers"] => return report(&autohand_sandbox::forbidden_powers().join(", ")),
         _ => return 2,
     };
-    achieved.and_then(|()| io::stdout().write_all(b"reached\n")).is_err().into()
+    report(&achieved.map_or_else(|error| error.to_string(), |()| "reached".into()))
+}
+
+fn report(text: &str) -> u8 {
+    let mut stdout = io::stdout();
+    stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()).is_err().into()
 }
 
 fn tcp(address: &str) -> io::Result<()> {

@@ -160,10 +160,8 @@ fn network(trial: &Trial) -> Result<()> {
     trial.attempt(&["unix", &name])?;
     ensure!(!has_input(&unnamed), "an abstract socket on the host was reached");
 
-    ensure!(
-        trial.attempt(&["own-servers", "own.sock"])?.contains("reached"),
-        "the jail cannot reach its own servers"
-    );
+    let outcome = trial.attempt(&["own-servers", "own.sock"])?;
+    ensure!(outcome == "reached", "the jail cannot reach its own servers: {outcome}");
     Ok(())
 }
 

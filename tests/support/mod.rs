@@ -1,0 +1,196 @@
+//! A throwaway account for black-box tests: a home with decoy secrets, and a git project in it.
+
+#![allow(dead_code, reason = "each test binary uses its own part")]
+#![allow(clippy::unwrap_used, reason = "a test fails by panicking")]
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::sync::OnceLock;
+use std::time::{Duration, Instant};
+
+use tempfile::TempDir;
+
+/// Every decoy holds this, and no output from a jail may.
+pub const SECRET: &str = "decoy7f3a9c41e8b2d605";
+
+/// `AUTOHAND_TEST_BINARY` is for running the test binaries on another machine.
+pub fn binary() -> PathBuf {
+    std::env::var_os("AUTOHAND_TEST_BINARY").map_or(env!("CARGO_BIN_EXE_autohand").into(), PathBuf::from)
+}
+
+/// The backends that start here. With `CI` set, all of them must.
+pub fn backends() -> &'static [&'static str] {
+    static WORKING: OnceLock<Vec<&str>> = OnceLock::new();
+    WORKING.get_or_init(|| {
+        let world = World::new();
+        let starts = |backend: &&str| {
+            let ran = Ran::of(&mut world.jail_command(backend, &[], "true"));
+            assert!(ran.code == 0 || std::env::var_os("CI").is_none(), "{backend} is missing: {ran:?}");
+            ran.code == 0
+        };
+        let working: Vec<_> = ["bubblewrap", "landlock"].into_iter().filter(starts).collect();
+        assert!(!working.is_empty(), "no backend starts here: see `autohand sandbox check`");
+        working
+    })
+}
+
+#[derive(Debug)]
+pub struct Ran {
+    /// -1 if a signal ended it.
+    pub code: i32,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Ran {
+    pub fn of(command: &mut Command) -> Self {
+        command.output().unwrap().into()
+    }
+
+    pub fn shows(&self, text: &str) -> bool {
+        self.stdout.contains(text) || self.stderr.contains(text)
+    }
+
+    #[track_caller]
+    pub fn succeeded(self) -> Self {
+        assert_eq!(self.code, 0, "{self:#?}");
+        self
+    }
+}
+
+impl From<std::process::Output> for Ran {
+    fn from(output: std::process::Output) -> Self {
+        let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
+        Self {
+            code: output.status.code().unwrap_or(-1),
+            stdout: text(&output.stdout),
+            stderr: text(&output.stderr),
+        }
+    }
+}
+
+pub struct World {
+    pub home: PathBuf,
+    /// `~/project`, with one commit.
+    pub project: PathBuf,
+    /// Where commands start. At first it is `project`.
+    pub cwd: PathBuf,
+    /// The whole environment of every command.
+    pub env: BTreeMap<String, OsString>,
+    folder: TempDir,
+}
+
+impl World {
+    /// Not in `/tmp`, which a jail treats in its own way, and not in this repository.
+    pub fn new() -> Self {
+        let parents = ["/home".into(), std::env::home_dir().unwrap_or_default(), std::env::temp_dir()];
+        parents.iter().find_map(|parent| Self::within(parent)).unwrap()
+    }
+
+    pub fn within(parent: &Path) -> Option<Self> {
+        let folder = tempfile::Builder::new().prefix("autohand-test-").tempdir_in(parent).ok()?;
+        let home = folder.path().canonicalize().unwrap().join("home");
+        let env = [
+            ("HOME", home.clone().into()),
+            ("PATH", std::env::var_os("PATH").unwrap()),
+            ("LANG", "C.UTF-8".into()),
+        ];
+        let env = env.into_iter().map(|(name, value)| (name.into(), value)).collect();
+        let world = Self { project: home.join("project"), cwd: home.join("project"), home, env, folder };
+        world.write(
+            ".gitconfig",
+            "[user]\nname = Dev\nemail = dev@example.com\n[init]\ndefaultBranch = main\n",
+        );
+        world.write(".ssh/id_ed25519", SECRET);
+        world.write(".aws/credentials", SECRET);
+        world.write("other/notes.txt", "original\n");
+        world.write("project/README.md", "# project\n");
+        world.host("git init -q && git add -A && git commit -qm first").succeeded();
+        Some(world)
+    }
+
+    /// `name` starts at the home folder, here and below.
+    pub fn write(&self, name: &str, contents: impl AsRef<[u8]>) -> PathBuf {
+        let path = self.home.join(name);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(&path, contents).unwrap();
+        path
+    }
+
+    pub fn write_program(&self, name: &str, contents: &str) -> PathBuf {
+        let path = self.write(name, contents);
+        fs::set_permissions(&path, fs::Permissions::from_mode(0o755)).unwrap();
+        path
+    }
+
+    pub fn read(&self, name: &str) -> Option<String> {
+        fs::read(self.home.join(name)).ok().map(|bytes| String::from_utf8_lossy(&bytes).into_owned())
+    }
+
+    pub fn has(&self, name: &str) -> bool {
+        self.home.join(name).symlink_metadata().is_ok()
+    }
+
+    pub fn set(&mut self, variable: &str, value: impl Into<OsString>) {
+        self.env.insert(variable.into(), value.into());
+    }
+
+    pub fn command(&self, program: impl AsRef<std::ffi::OsStr>) -> Command {
+        let mut command = Command::new(program);
+        command.env_clear().envs(&self.env).current_dir(&self.cwd).stdin(Stdio::null());
+        command
+    }
+
+    pub fn autohand(&self) -> Command {
+        self.command(binary())
+    }
+
+    /// Runs a bash script with no sandbox.
+    pub fn host(&self, script: &str) -> Ran {
+        Ran::of(self.command("bash").args(["-c", script]))
+    }
+
+    /// Runs a bash script through `sandbox run`, and checks that the jail started.
+    #[track_caller]
+    pub fn jail(&self, backend: &str, script: &str) -> Ran {
+        self.jail_with(backend, &[], script)
+    }
+
+    #[track_caller]
+    pub fn jail_with(&self, backend: &str, flags: &[&str], script: &str) -> Ran {
+        let ran = Ran::of(&mut self.jail_command(backend, flags, script));
+        assert_ne!(ran.code, 125, "{ran:#?}");
+        ran
+    }
+
+    pub fn jail_command(&self, backend: &str, flags: &[&str], script: &str) -> Command {
+        let mut command = self.autohand();
+        command
+            .args(["sandbox", "run", "--sandbox-backend", backend])
+            .args(flags)
+            .args(["--", "bash", "-c", script]);
+        command
+    }
+}
+
+impl Drop for World {
+    /// Some tests leave folders that cannot be entered.
+    fn drop(&mut self) {
+        if fs::remove_dir_all(&self.home).is_err() {
+            let _ = Command::new("chmod").args(["-R", "u+rwX"]).arg(self.folder.path()).output();
+        }
+    }
+}
+
+#[track_caller]
+pub fn wait_until(what: &str, mut is_so: impl FnMut() -> bool) {
+    let deadline = Instant::now() + Duration::from_secs(60);
+    while !is_so() {
+        assert!(Instant::now() < deadline, "gave up waiting until {what}");
+        std::thread::sleep(Duration::from_millis(5));
+    }
+}
