@@ -1,6 +1,6 @@
 //! What ends a run from outside: a signal, or the clock.
 
-use std::io;
+use std::io::{self, IsTerminal};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
@@ -30,7 +30,10 @@ impl Stop {
     /// ends the process at once, which takes the jail along.
     pub fn install(limit: Duration) -> io::Result<Self> {
         let (signal, signalled) = (Arc::new(AtomicUsize::new(0)), Arc::new(AtomicBool::new(false)));
-        for number in [SIGINT, SIGTERM, SIGHUP] {
+        // A handler would undo `nohup`, which is known by its leaving no stream on the terminal.
+        let on_terminal =
+            io::stdin().is_terminal() || io::stdout().is_terminal() || io::stderr().is_terminal();
+        for number in [SIGINT, SIGTERM].into_iter().chain(on_terminal.then_some(SIGHUP)) {
             flag::register_conditional_default(number, Arc::clone(&signalled))?;
             flag::register(number, Arc::clone(&signalled))?;
             flag::register_usize(number, Arc::clone(&signal), number as usize)?;

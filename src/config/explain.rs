@@ -55,6 +55,8 @@ fn nearest<'a>(word: &str, known: impl Iterator<Item = &'a str>) -> Option<&'a s
 fn in_plain_words(expected: &str) -> &str {
     match expected {
         "a sequence" => "a list",
+        "a string" => "text, in quotes if it looks like something else",
+        "string or map" => "a word",
         "a boolean" => "true or false",
         "u32" | "u64" => "a whole number",
         "a nonzero u32" => "a whole number above 0",

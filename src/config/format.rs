@@ -41,7 +41,11 @@ impl Format {
                 self.walk(text, None)?;
                 serde_json::from_str(text).map_err(json_fault)
             }
-            Self::Yaml => serde_saphyr::from_str(text).map_err(yaml_fault),
+            Self::Yaml => {
+                // Otherwise the network modes `on` and `off` would be read as booleans.
+                let options = serde_saphyr::options! { strict_booleans: true };
+                serde_saphyr::from_str_with_options(text, options).map_err(yaml_fault)
+            }
             Self::Toml => toml::from_str(text).map_err(|error| toml_fault(text, &error)),
         }
     }

@@ -9,7 +9,7 @@ const JSON: &str = r#"{
   "openrouter": { "apiKey": "abc", "model": "m" },
   "agent": { "maxIterations": 7 },
   "permissions": { "blacklist": ["run_command:rm *"] },
-  "sandbox": { "excludedCommands": ["docker *"] }
+  "sandbox": { "excludedCommands": ["docker *"], "network": { "mode": "on" } }
 }
 "#;
 const YAML: &str = "provider: openrouter
@@ -25,6 +25,8 @@ permissions:
     - run_command:rm *
 sandbox:
   excludedCommands: ['docker *']
+  network:
+    mode: on
 ";
 const TOML: &str = r#"provider = "openrouter"
 openrouter = { apiKey = "abc", model = "m" }
@@ -32,6 +34,7 @@ agent.maxIterations = 7
 [permissions]
 blacklist = ["run_command:rm *"]
 [sandbox]
+network.mode = "on"
 excludedCommands = ["docker *"]
 "#;
 

@@ -7,7 +7,10 @@ mod survey;
 #[cfg(test)]
 mod tests;
 
-use tree_sitter::{Parser, Tree};
+use std::ops::ControlFlow;
+use std::time::{Duration, Instant};
+
+use tree_sitter::{ParseOptions, ParseState, Parser, Tree};
 
 pub use self::excluded::{Excluded, Route};
 pub use self::pattern::{CommandPattern, wildcard_matches};
@@ -17,14 +20,24 @@ pub use self::survey::commands_in;
 /// Linux takes no longer argument, so the shell could not be given a longer line anyway.
 pub const MAX_LINE_BYTES: usize = 128 * 1024 - 1;
 
-/// `None` if the line has a syntax error.
+/// Real lines take milliseconds, but a contrived one can keep the parser busy for minutes.
+const PATIENCE: Duration = Duration::from_secs(2);
+
+/// `None` if the line has a syntax error, or is past a limit.
 fn parse(line: &str) -> Option<Tree> {
     if line.len() > MAX_LINE_BYTES {
         return None;
     }
     let mut parser = Parser::new();
     parser.set_language(&tree_sitter_bash::LANGUAGE.into()).ok()?;
-    parser.parse(line, None).filter(|tree| !tree.root_node().has_error())
+    let start = Instant::now();
+    let mut watch = |_: &ParseState| match start.elapsed() < PATIENCE {
+        true => ControlFlow::Continue(()),
+        false => ControlFlow::Break(()),
+    };
+    let mut text_from = |offset: usize, _| line.as_bytes().get(offset..).unwrap_or_default();
+    let tree = parser.parse_with_options(&mut text_from, None, Some(ParseOptions::new().progress_callback(&mut watch)));
+    tree.filter(|tree| !tree.root_node().has_error())
 }
 
 /// The children of `node`, in the order in which a stack should receive them.

@@ -2,17 +2,23 @@
 
 use tree_sitter::Node;
 
+/// Each level repeats the text of those inside it, so depth costs memory and time squared.
+const MAX_DEPTH: usize = 500;
+
 /// The words of each command, those in substitutions, loops and functions included. A word that
-/// the shell would expand is given as written. `None` if the line does not parse.
+/// the shell would expand is given as written. `None` if the line does not parse, or nests too deeply.
 pub fn commands_in(line: &str) -> Option<Vec<Vec<String>>> {
     let tree = super::parse(line)?;
     let mut commands = Vec::new();
-    let mut pending = vec![tree.root_node()];
-    while let Some(node) = pending.pop() {
+    let mut pending = vec![(tree.root_node(), 0)];
+    while let Some((node, depth)) = pending.pop() {
+        if depth > MAX_DEPTH {
+            return None;
+        }
         if matches!(node.kind(), "command" | "declaration_command" | "unset_command") {
             commands.push(words_of(node, line));
         }
-        pending.extend(super::children_reversed(node));
+        pending.extend(super::children_reversed(node).into_iter().map(|child| (child, depth + 1)));
     }
     Some(commands)
 }

@@ -88,9 +88,11 @@ fn the_survey_finds_nested_commands_and_displaced_arguments() {
 }
 
 #[test]
-fn deep_nesting_does_not_exhaust_the_stack() {
-    let line = format!("{}docker ps{}", "( ".repeat(20_000), " )".repeat(20_000));
-    assert!(!matches!(route(&line), Route::Outside(_)));
+fn deep_nesting_is_refused_without_exhausting_stack_or_memory() {
+    for (open, close) in [("( ", " )"), ("a $(", ")"), ("a && ", "")] {
+        let line = format!("{}docker ps{}", open.repeat(20_000), close.repeat(20_000));
+        assert_eq!((commands_in(&line), route(&line)), (None, Route::Jail));
+    }
 }
 
 /// Two programs, `listed` and `other`, that record how they were called.

@@ -28,7 +28,7 @@ fn bad_usage_settings_or_workspace_exit_with_2_before_the_model_is_asked() {
     fs::write(&broken, "{\n\"provider\": }").unwrap();
     let cases: [(&[&str], &str); 9] = [
         (&[], "no task was given"),
-        (&["task", "--yes", "--restricted"], "cannot be used with"),
+        (&["task", "--unrestricted", "--restricted"], "cannot be used with"),
         (&["task", "--permission-mode", "auto"], "`auto` is not available"),
         (&["task", "--restricted", "--no-sandbox"], "restricted mode needs the sandbox"),
         (&["task", "--provider", "ollama"], "the providers that work are"),

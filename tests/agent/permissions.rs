@@ -28,7 +28,8 @@ fn by_default_reads_run_and_changes_are_denied_naming_the_flag() {
 fn restricted_mode_is_read_only_in_the_kernel() {
     on_every_backend(|project| {
         project.write("note", "hello\n");
-        let results = project.results(&["--restricted"], changes().into_iter().chain([shell("cat note")]));
+        let results =
+            project.results(&["--yes", "--restricted"], changes().into_iter().chain([shell("cat note")]));
         assert_has(&results[0], "touch: cannot touch");
         assert_has(&results[1], "Denied: restricted mode");
         assert_eq!(results[2], "hello\n[exit status 0]");

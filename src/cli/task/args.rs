@@ -46,7 +46,7 @@ pub struct TaskArgs {
     #[arg(long, value_name = "MODE", group = "mode", ignore_case = true, help_heading = "Permissions")]
     permission_mode: Option<Mode>,
     /// Run everything that the sandbox confines (accept-edits)
-    #[arg(short, long, group = "mode", help_heading = "Permissions")]
+    #[arg(short, long, help_heading = "Permissions")]
     yes: bool,
     /// Also run excludedCommands (unrestricted); the sandbox stays on
     #[arg(long, visible_alias = "unrestricted", group = "mode", help_heading = "Permissions")]
@@ -81,9 +81,10 @@ pub enum SystemPrompt {
 impl TaskArgs {
     pub(super) fn mode(&self) -> Option<Mode> {
         let shorthands = [
-            (self.yes, Mode::AcceptEdits),
             (self.bypass_permissions, Mode::Unrestricted),
             (self.restricted, Mode::Restricted),
+            // Last, since scripts pass it beside the others.
+            (self.yes, Mode::AcceptEdits),
         ];
         self.permission_mode.or(shorthands.into_iter().find_map(|(given, mode)| given.then_some(mode)))
     }
