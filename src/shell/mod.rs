@@ -36,7 +36,11 @@ fn parse(line: &str) -> Option<Tree> {
         false => ControlFlow::Break(()),
     };
     let mut text_from = |offset: usize, _| line.as_bytes().get(offset..).unwrap_or_default();
-    let tree = parser.parse_with_options(&mut text_from, None, Some(ParseOptions::new().progress_callback(&mut watch)));
+    let tree = parser.parse_with_options(
+        &mut text_from,
+        None,
+        Some(ParseOptions::new().progress_callback(&mut watch)),
+    );
     tree.filter(|tree| !tree.root_node().has_error())
 }
 

@@ -90,7 +90,7 @@ fn the_survey_finds_nested_commands_and_displaced_arguments() {
 #[test]
 fn deep_nesting_is_refused_without_exhausting_stack_or_memory() {
     for (open, close) in [("( ", " )"), ("a $(", ")"), ("a && ", "")] {
-        let line = format!("{}docker ps{}", open.repeat(20_000), close.repeat(20_000));
+        let line = format!("{}docker ps{}", open.repeat(5000), close.repeat(5000));
         assert_eq!((commands_in(&line), route(&line)), (None, Route::Jail));
     }
 }

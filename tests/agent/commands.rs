@@ -4,8 +4,9 @@ use std::net::TcpListener;
 
 use serde_json::json;
 
-use crate::harness::{JAILED, KEY, Project, Run, UNJAILED, assert_has, on_every_backend};
+use crate::harness::{JAILED, KEY, Project, UNJAILED, assert_has, on_every_backend};
 use crate::model::{Model, call, say, shell};
+use crate::support::Ran;
 
 #[test]
 fn the_main_job() {
@@ -46,7 +47,7 @@ fn the_key_is_in_no_environment_and_no_output() {
             let model =
                 Model::new([shell("env | rev"), shell(&format!("cat {}", project.config_file().display()))]);
             let mut command = project.command(&model, flags);
-            let run = Run::to_end(command.arg("--json").env("COPY", KEY).env("PLAIN", "stressed"));
+            let run = Ran::of(command.arg("--json").env("COPY", KEY).env("PLAIN", "stressed"));
             assert_has(&model.heard("tool")[0], "desserts");
             assert!(!model.heard("tool")[0].contains(&KEY.chars().rev().collect::<String>()));
             assert!(![run.stdout, run.stderr, model.heard("tool").concat()].concat().contains(KEY));

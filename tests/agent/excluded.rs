@@ -5,8 +5,9 @@ use std::os::unix::fs::PermissionsExt;
 
 use serde_json::json;
 
-use crate::harness::{DECOY, JAILED, KEY, Project, Run, assert_has, on_every_backend};
+use crate::harness::{JAILED, KEY, Project, assert_has, on_every_backend};
 use crate::model::{Model, call, shell};
+use crate::support::{Ran, SECRET};
 
 fn excluding(project: Project, patterns: &[&str]) -> Project {
     project.with(json!({"sandbox": {"excludedCommands": patterns}}))
@@ -25,10 +26,10 @@ fn only_a_line_of_nothing_but_excluded_commands_leaves() {
             format!("A=1 cat {secret}"),
         ];
         let results = project.results(JAILED, lines.map(|line| shell(&line)));
-        assert_has(&results[0], DECOY);
+        assert_has(&results[0], SECRET);
         assert_has(&results[1], "`head` command is not excluded. Split the line");
         for result in &results[1..] {
-            assert!(!result.contains(DECOY) && result.contains("ran inside"), "{result}");
+            assert!(!result.contains(SECRET) && result.contains("ran inside"), "{result}");
         }
     });
 }
@@ -39,7 +40,7 @@ fn leaving_needs_unrestricted_mode_or_a_rule() {
     let script = [shell(&format!("cat {}", project.decoy().display()))];
     assert_has(&project.results(&["--yes"], script.clone())[0], "--bypass-permissions allows it");
     let project = project.with(json!({"permissions": {"whitelist": ["run_command:cat *"]}}));
-    assert_has(&project.results(&["--yes"], script.clone())[0], DECOY);
+    assert_has(&project.results(&["--yes"], script.clone())[0], SECRET);
     assert_has(&project.results(&["--restricted"], script)[0], "Denied: restricted mode");
 }
 
@@ -54,13 +55,13 @@ fn a_program_that_the_jail_can_write_never_runs_outside() {
         }
         let model = Model::new([shell("cat /dev/null"), shell("tool")]);
         let path = format!("{}:/usr/bin:/bin", project.root.join("bin").display());
-        Run::to_end(project.command(&model, JAILED).env("PATH", path));
+        Ran::of(project.command(&model, JAILED).env("PATH", path));
         let results = model.heard("tool");
         assert!(
             results[0].starts_with("[exit status 0]") && results[0].contains("ran outside"),
             "{results:?}"
         );
-        assert!(results[1].starts_with("planted") && !results[1].contains(DECOY), "{results:?}");
+        assert!(results[1].starts_with("planted") && !results[1].contains(SECRET), "{results:?}");
     });
 }
 
@@ -68,7 +69,7 @@ fn a_program_that_the_jail_can_write_never_runs_outside() {
 fn an_excluded_command_has_the_users_environment_less_the_key() {
     let project = excluding(Project::new(), &["printenv *"]);
     let model = Model::new([shell("printenv MINE"), shell("printenv OPENAI_API_KEY")]);
-    Run::to_end(project.command(&model, JAILED).env("MINE", "kept").env("OPENAI_API_KEY", KEY));
+    Ran::of(project.command(&model, JAILED).env("MINE", "kept").env("OPENAI_API_KEY", KEY));
     let results = model.heard("tool");
     assert!(results[0].starts_with("kept\n") && results[1].starts_with("[exit status 1]"), "{results:?}");
 }

@@ -5,8 +5,9 @@ use std::os::unix::fs::{PermissionsExt, symlink};
 
 use serde_json::json;
 
-use crate::harness::{DECOY, JAILED, UNJAILED, assert_has, on_every_backend};
-use crate::model::call;
+use crate::harness::{JAILED, UNJAILED, assert_has, on_every_backend};
+use crate::model::{Model, call};
+use crate::support::{Ran, SECRET};
 
 #[test]
 fn files_are_written_found_read_and_edited() {
@@ -65,9 +66,9 @@ fn secrets_cannot_be_read_by_path_link_or_search() {
         project.write("open", "plain");
         assert_eq!(project.results(JAILED, [call("read_file", json!({"path": "open"}))]), ["1\tplain\n"]);
         for result in project.results(JAILED, script.clone()) {
-            assert!(result.starts_with("Error: ") && !result.contains(DECOY), "{result}");
+            assert!(result.starts_with("Error: ") && !result.contains(SECRET), "{result}");
         }
-        project.results(UNJAILED, script).iter().for_each(|result| assert_has(result, DECOY));
+        project.results(UNJAILED, script).iter().for_each(|result| assert_has(result, SECRET));
     });
 }
 
@@ -83,8 +84,26 @@ fn nothing_outside_can_be_written_by_path_or_link() {
         let state = || (planted.exists(), fs::read_to_string(&secret).unwrap());
         let results = project.results(JAILED, script.clone());
         assert!(results.iter().all(|result| result.starts_with("Error: ")), "{results:?}");
-        assert_eq!(state(), (false, DECOY.into()));
+        assert_eq!(state(), (false, SECRET.into()));
         project.results(UNJAILED, script);
         assert_eq!(state(), (true, "x".into()));
+    });
+}
+
+#[test]
+fn a_write_that_fails_halfway_loses_nothing() {
+    on_every_backend(|project| {
+        let path = project.write("file", "precious");
+        let model =
+            Model::new([call("write_file", json!({"path": "file", "contents": "x".repeat(2 << 20)}))]);
+        let agent = project.command(&model, JAILED);
+        let mut limited = project.world.command("bash");
+        limited
+            .args(["-c", r#"ulimit -c 0 -f 1024; exec "$@""#, "bash"])
+            .arg(agent.get_program())
+            .args(agent.get_args());
+        Ran::of(&mut limited).succeeded();
+        assert_has(&model.heard("tool")[0], "SIGXFSZ");
+        assert_eq!(fs::read_to_string(path).unwrap(), "precious");
     });
 }

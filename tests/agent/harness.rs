@@ -4,14 +4,14 @@ use std::fs;
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use serde_json::{Value, json};
 
 use crate::model::{Model, Step};
+use crate::support::{self, Ran, World, wait_until};
 
 pub const KEY: &str = "sk-decoy-5f0c1e7a9b3d";
-pub const DECOY: &str = "decoy private key";
 pub const JAILED: &[&str] = &["--bypass-permissions"];
 /// The control: whatever the jail is said to stop must succeed with these.
 pub const UNJAILED: &[&str] = &["--bypass-permissions", "--no-sandbox"];
@@ -21,32 +21,26 @@ pub struct Project {
     pub root: PathBuf,
     backend: &'static str,
     settings: Value,
-    _scratch: tempfile::TempDir,
-}
-
-pub struct Run {
-    pub code: i32,
-    pub stdout: String,
-    pub stderr: String,
+    pub world: World,
 }
 
 pub fn on_every_backend(test: impl Fn(Project)) {
-    for backend in ["bubblewrap", "landlock"] {
+    for backend in support::backends() {
         test(Project { backend, ..Project::new() });
     }
 }
 
 impl Project {
     pub fn new() -> Self {
-        let scratch = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
-        let home = scratch.path().join("home");
-        let root = home.join("project");
-        for folder in [".ssh", ".autohand", "project"] {
-            fs::create_dir_all(home.join(folder)).unwrap();
+        let world = World::new();
+        world.write(".autohand/config.json", "");
+        Self {
+            home: world.home.clone(),
+            root: world.project.clone(),
+            backend: "auto",
+            settings: json!({}),
+            world,
         }
-        Command::new("git").args(["init", "-q"]).current_dir(&root).status().unwrap();
-        fs::write(home.join(".ssh/id_ed25519"), DECOY).unwrap();
-        Self { home, root, backend: "auto", settings: json!({}), _scratch: scratch }
     }
 
     /// Adds sections to the config file.
@@ -55,7 +49,7 @@ impl Project {
         self
     }
 
-    /// A secret in the home folder, which holds `DECOY`.
+    /// A secret in the home folder, which holds `SECRET`.
     pub fn decoy(&self) -> PathBuf {
         self.home.join(".ssh/id_ed25519")
     }
@@ -65,10 +59,7 @@ impl Project {
     }
 
     pub fn write(&self, name: &str, contents: impl AsRef<[u8]>) -> PathBuf {
-        let path = self.root.join(name);
-        fs::create_dir_all(path.parent().unwrap()).unwrap();
-        fs::write(&path, contents).unwrap();
-        path
+        self.world.write(&format!("project/{name}"), contents)
     }
 
     pub fn has(&self, name: &str) -> bool {
@@ -78,7 +69,7 @@ impl Project {
     /// Checks that the loop which kept writing this file is gone, or goes promptly.
     pub fn assert_stopped(&self, name: &str) {
         assert!(self.has(name), "the loop never ran");
-        wait_until(|| {
+        wait_until("the loop has ended", || {
             fs::remove_file(self.root.join(name)).unwrap();
             std::thread::sleep(Duration::from_millis(400));
             !self.has(name)
@@ -94,14 +85,9 @@ impl Project {
         config.as_object_mut().unwrap().extend(self.settings.as_object().unwrap().clone());
         fs::write(self.config_file(), config.to_string()).unwrap();
 
-        let mut command = Command::new(env!("CARGO_BIN_EXE_autohand"));
-        command
-            .env_clear()
-            .env("HOME", &self.home)
-            .env("PATH", "/usr/local/bin:/usr/bin:/bin")
-            .current_dir(&self.root);
+        let mut command = self.world.autohand();
         command.args(["--sandbox-backend", self.backend]).process_group(0);
-        command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        command.stdout(Stdio::piped()).stderr(Stdio::piped());
         command
     }
 
@@ -111,8 +97,8 @@ impl Project {
         command
     }
 
-    pub fn run(&self, model: &Model, flags: &[&str]) -> Run {
-        Run::to_end(&mut self.command(model, flags))
+    pub fn run(&self, model: &Model, flags: &[&str]) -> Ran {
+        Ran::of(&mut self.command(model, flags))
     }
 
     /// What the model is told about each of its calls, in a run that must succeed.
@@ -124,28 +110,11 @@ impl Project {
     }
 }
 
-impl Run {
-    pub fn to_end(command: &mut Command) -> Self {
-        Self::of(command.spawn().unwrap())
-    }
-
-    pub fn of(child: Child) -> Self {
-        let output = child.wait_with_output().unwrap();
-        let text = |bytes| String::from_utf8(bytes).unwrap();
-        Self { code: output.status.code().unwrap(), stdout: text(output.stdout), stderr: text(output.stderr) }
-    }
+pub fn finish(child: Child) -> Ran {
+    child.wait_with_output().unwrap().into()
 }
 
 #[track_caller]
 pub fn assert_has(text: &str, part: &str) {
     assert!(text.contains(part), "{part:?} is not in {text:?}");
-}
-
-#[track_caller]
-pub fn wait_until(mut condition: impl FnMut() -> bool) {
-    let start = Instant::now();
-    while !condition() {
-        assert!(start.elapsed() < Duration::from_secs(20), "gave up waiting");
-        std::thread::sleep(Duration::from_millis(20));
-    }
 }

@@ -3,8 +3,9 @@
 use std::fs;
 use std::os::unix::fs::symlink;
 
-use crate::harness::{DECOY, JAILED, Project, Run, UNJAILED, assert_has, on_every_backend};
+use crate::harness::{JAILED, Project, UNJAILED, assert_has, on_every_backend};
 use crate::model::Model;
+use crate::support::{Ran, SECRET};
 
 /// The system prompt, and stderr.
 fn prompt(project: &Project, flags: &[&str]) -> (String, String) {
@@ -25,7 +26,7 @@ fn the_users_come_first_then_outer_to_inner_each_once() {
         project.write("other/AGENTS.md", "[other]");
         let model = Model::new([]);
         let mut command = project.command(&model, &["--append-sys-prompt", "[appended]", "--path"]);
-        let run = Run::to_end(command.arg(&project.root).current_dir(project.root.join("a/b")));
+        let run = Ran::of(command.arg(&project.root).current_dir(project.root.join("a/b")));
         let prompt = model.heard("system").concat();
         let marks: Vec<_> = prompt.split('[').skip(1).filter_map(|rest| rest.split(']').next()).collect();
         assert_eq!(marks, ["user", "mine", "root", "style", "inner", "appended"]);
@@ -38,8 +39,8 @@ fn a_repository_cannot_include_what_the_jail_hides() {
     on_every_backend(|project| {
         let (secret, file) = (project.decoy(), project.root.join("AGENTS.md"));
         let check = || {
-            assert!(!prompt(&project, JAILED).0.contains(DECOY));
-            assert_has(&prompt(&project, UNJAILED).0, DECOY);
+            assert!(!prompt(&project, JAILED).0.contains(SECRET));
+            assert_has(&prompt(&project, UNJAILED).0, SECRET);
         };
         fs::write(&file, format!("@{}", secret.display())).unwrap();
         check();

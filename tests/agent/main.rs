@@ -12,3 +12,5 @@ mod output;
 mod permissions;
 mod providers;
 mod stopping;
+#[path = "../support/mod.rs"]
+mod support;

@@ -5,8 +5,9 @@ use std::io::Read;
 
 use serde_json::{Value, json};
 
-use crate::harness::{JAILED, Project, Run, assert_has};
+use crate::harness::{JAILED, Project, assert_has};
 use crate::model::{Model, call_events, reply, say, shell, text_events};
+use crate::support::Ran;
 
 #[test]
 fn the_task_comes_from_an_argument_a_flag_or_stdin() {
@@ -16,7 +17,7 @@ fn the_task_comes_from_an_argument_a_flag_or_stdin() {
         [(&["as is"][..], "as is"), (&["-p", "--dashed"], "--dashed"), (&[], "from stdin")]
     {
         let model = Model::new([]);
-        Run::to_end(project.without_task(&model).args(arguments).stdin(File::open(&piped).unwrap()));
+        Ran::of(project.without_task(&model).args(arguments).stdin(File::open(&piped).unwrap()));
         assert_eq!(model.heard("user"), [expected]);
     }
 }
@@ -39,11 +40,11 @@ fn bad_usage_settings_or_workspace_exit_with_2_before_the_model_is_asked() {
     ];
     for (arguments, expected) in cases {
         let model = Model::new([]);
-        let run = Run::to_end(project.without_task(&model).args(arguments));
+        let run = Ran::of(project.without_task(&model).args(arguments));
         assert_eq!((run.code, run.stdout.as_str(), model.requests().len()), (2, "", 0), "{arguments:?}");
         assert_has(&run.stderr, expected);
     }
-    let endless = Run::to_end(project.without_task(&Model::new([])).stdin(File::open("/dev/zero").unwrap()));
+    let endless = Ran::of(project.without_task(&Model::new([])).stdin(File::open("/dev/zero").unwrap()));
     assert_has(&endless.stderr, "larger than 1 MiB");
 }
 
@@ -100,10 +101,10 @@ fn a_closed_pipe_is_no_error_but_a_full_disk_is() {
     for flags in [&["--yes"][..], &["--yes", "--json"]] {
         let (_, closed) = std::io::pipe().unwrap();
         let mut command = project.command(&Model::new([shell("echo")]), flags);
-        assert_eq!(Run::to_end(command.stdout(closed.try_clone().unwrap()).stderr(closed)).code, 0);
+        assert_eq!(Ran::of(command.stdout(closed.try_clone().unwrap()).stderr(closed)).code, 0);
     }
     let full = File::options().write(true).open("/dev/full").unwrap();
-    let run = Run::to_end(project.command(&Model::new([]), &[]).stdout(full));
+    let run = Ran::of(project.command(&Model::new([]), &[]).stdout(full));
     assert_eq!(run.code, 1);
     assert_has(&run.stderr, "cannot write to stdout");
 }

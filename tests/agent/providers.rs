@@ -4,8 +4,9 @@ use std::time::Duration;
 
 use serde_json::json;
 
-use crate::harness::{JAILED, KEY, Project, Run, assert_has};
+use crate::harness::{JAILED, KEY, Project, assert_has};
 use crate::model::{Model, Step, call_events, event, http, reply, say, stream, text_events};
+use crate::support::Ran;
 
 fn error(head: &str, message: &str) -> Step {
     http(head, json!({"error": {"message": message}}))
@@ -31,7 +32,7 @@ fn with_no_config_the_key_variable_finds_the_provider() {
     let (project, model) = (Project::new(), Model::new([]));
     let mut command = project.command(&model, &[]);
     std::fs::remove_file(project.config_file()).unwrap();
-    let run = Run::to_end(command.env("OPENAI_API_KEY", KEY).env("OPENAI_BASE_URL", &model.address));
+    let run = Ran::of(command.env("OPENAI_API_KEY", KEY).env("OPENAI_BASE_URL", &model.address));
     assert_has(&run.stderr, "using openai: OPENAI_API_KEY is set");
     assert_has(&model.requests()[0].head, KEY);
 }

@@ -6,8 +6,9 @@ use nix::sys::signal::{Signal, kill, killpg};
 use nix::unistd::Pid;
 use serde_json::json;
 
-use crate::harness::{JAILED, Project, Run, assert_has, on_every_backend, wait_until};
+use crate::harness::{JAILED, Project, assert_has, finish, on_every_backend};
 use crate::model::{Model, Step, call_events, http, reply, shell};
+use crate::support::wait_until;
 
 const BEAT: &str = "setsid sh -c 'while sleep 0.05; do echo >>beat; done' & wait";
 
@@ -47,10 +48,10 @@ fn a_signal_runs_the_commands_trap_skips_the_next_call_and_leaves_nothing() {
                 .command(&Model::new([reply(&events, "tool_calls")]), &["--yes", "--json"])
                 .spawn()
                 .unwrap();
-            wait_until(|| project.has("beat"));
+            wait_until("the command runs", || project.has("beat"));
             // To the whole group, as a terminal sends it.
             killpg(pid(&child), signal).unwrap();
-            let run = Run::of(child);
+            let run = finish(child);
             assert_eq!((run.code, project.has(signal.as_str()), project.has("next")), (code, true, false));
             assert_eq!(run.stdout.matches(r#""type":"tool_result""#).count(), 2);
             project.assert_stopped("beat");
@@ -63,9 +64,9 @@ fn a_signal_ends_the_wait_for_a_reply_or_a_retry() {
     for step in [Step::Hang, http("429 Busy\r\nRetry-After: 300", json!({}))] {
         let (project, model) = (Project::new(), Model::new([step]));
         let child = project.command(&model, &[]).spawn().unwrap();
-        wait_until(|| !model.requests().is_empty());
+        wait_until("the model is asked", || !model.requests().is_empty());
         kill(pid(&child), Signal::SIGINT).unwrap();
-        let run = Run::of(child);
+        let run = finish(child);
         assert_eq!(run.code, 130);
         assert_has(&run.stderr, "autohand: interrupted");
     }
@@ -75,7 +76,7 @@ fn a_signal_ends_the_wait_for_a_reply_or_a_retry() {
 fn nothing_outlives_a_killed_agent() {
     on_every_backend(|project| {
         let mut child = project.command(&Model::new([shell(BEAT)]), JAILED).spawn().unwrap();
-        wait_until(|| project.has("beat"));
+        wait_until("the command runs", || project.has("beat"));
         child.kill().unwrap();
         child.wait().unwrap();
         project.assert_stopped("beat");
@@ -87,9 +88,9 @@ fn a_workspace_that_vanishes_ends_the_run() {
     let project = Project::new();
     let model = Model::new([Step::After(std::time::Duration::from_secs(1), Box::new(shell("true")))]);
     let child = project.command(&model, JAILED).spawn().unwrap();
-    wait_until(|| !model.requests().is_empty());
+    wait_until("the model is asked", || !model.requests().is_empty());
     std::fs::remove_dir_all(&project.root).unwrap();
-    let run = Run::of(child);
+    let run = finish(child);
     assert_eq!(run.code, 1);
     assert_has(&run.stderr, "is gone");
 }
