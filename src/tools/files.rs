@@ -1,5 +1,5 @@
 //! The host's end of a file request. The worker shares the jail with the model's commands, so its
-//! answer is bounded in size and time, and never acted on outside the jail.
+//! answer is bounded in size and time, and the host opens no path that it names.
 
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
