@@ -53,6 +53,8 @@ prepare_pnpm() {
 
 prepare_yarn() {
   sample npm
+  # As root, Yarn would otherwise cache outside the home.
+  export XDG_CACHE_HOME=$HOME/.cache
   yarn install --registry "$(npm config get registry)"
   check='rm -rf node_modules && yarn install && yarn test'
 }
@@ -169,7 +171,7 @@ prepare_chromium() {
   flags=(--sandbox-profile browser)
   # shellcheck disable=SC2016 # The jail expands it.
   check='chromium --headless --no-sandbox --disable-gpu --disable-background-networking --dump-dom \
-    "file://$PWD/index.html" | grep "</script>42"'
+    "file://$PWD/index.html" | grep "<body>42"'
 }
 
 # Uses this checkout and the real cargo home, so that a warm `target/` must stay warm.
@@ -193,7 +195,7 @@ run_project() {
   "prepare_$name"
   before=$(home_state)
   timeout 600 "$autohand" sandbox run --sandbox-backend "$backend" "${flags[@]}" -- bash -c "$check"
-  diff <(echo "$before") <(home_state)
+  diff <(echo "$before") <(printf '%s\n' "$(home_state)")
 }
 
 failures=0

@@ -1,8 +1,9 @@
 //! Points each tool at a private cache, and decides whether that needs seeding from the host's.
 
+use std::ffi::OsString;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use super::schema::{Cache, InPlace, Relative};
 use super::scope::Scope;
@@ -59,7 +60,7 @@ fn grant_contents(cache: &Cache, host: &Path, scope: &Scope, provision: &mut Pro
     }
 }
 
-fn config_links(cache: &Cache, context: &Context, host: &Path) -> Vec<(Relative, std::ffi::OsString)> {
+fn config_links(cache: &Cache, context: &Context, host: &Path) -> Vec<(Relative, OsString)> {
     let is_above = host.parent().and_then(|parent| parent.canonicalize().ok());
     if cache.searches_upward && is_above.is_some_and(|parent| files::is_within(context.cwd, &parent)) {
         return Vec::new();
@@ -69,24 +70,28 @@ fn config_links(cache: &Cache, context: &Context, host: &Path) -> Vec<(Relative,
 }
 
 /// A finished seed leaves a stamp, whose name sums up the job and the state of the host's cache.
-/// It lies directly in the private cache, so looking for it follows no link and opens nothing.
-fn unless_done(mut job: Job, cache: &Cache, context: &Context) -> Option<Vec<std::ffi::OsString>> {
+fn unless_done(mut job: Job, cache: &Cache, context: &Context) -> Option<Vec<OsString>> {
     if job.from.is_none() || !cache.seed.watch.is_empty() {
         let mut state = DefaultHasher::new();
         job.arguments()?.hash(&mut state);
         if let Some(from) = &job.from {
-            let watched =
-                cache.seed.watch.iter().flat_map(|part| wildcard::expand(from.as_ref(), part.as_str()));
-            for metadata in watched.filter_map(|path| path.metadata().ok()) {
-                (metadata.ino(), metadata.ctime(), metadata.ctime_nsec()).hash(&mut state);
-            }
+            let watched = cache.seed.watch.iter().flat_map(|it| wildcard::expand(from.as_ref(), it.as_str()));
+            watched.for_each(|path| change_time(&path).hash(&mut state));
         }
-        let name = cache.name.as_str().replace('/', "-");
-        let stamp: PathBuf = context.cache_dir.join(format!(".seeded-{name}.{:016x}", state.finish()));
-        if stamp.symlink_metadata().is_ok() {
+        let name = cache.name.as_str();
+        let stamp =
+            context.cache_dir.join(format!(".seeded-{}.{:016x}", name.replace('/', "-"), state.finish()));
+        // A folder that is newer than the stamp may have been emptied. Both lie directly in the
+        // private cache, so looking at them follows no link and opens nothing.
+        let folder = change_time(&context.cache_dir.join(name.split('/').next()?));
+        if folder.is_some() && folder <= change_time(&stamp) {
             return None;
         }
         job.stamp = Some(stamp.into());
     }
     job.arguments()
+}
+
+fn change_time(path: &Path) -> Option<(i64, i64)> {
+    path.symlink_metadata().ok().map(|metadata| (metadata.ctime(), metadata.ctime_nsec()))
 }

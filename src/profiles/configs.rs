@@ -15,54 +15,67 @@ pub struct Found {
     path: PathBuf,
     real: PathBuf,
     text: String,
+    settings: Vec<(String, String)>,
     /// The real file holds nothing that the scrubbed one lacks, bar harmless comments.
     is_harmless: bool,
-    /// The tool looks for it at `path`.
-    is_wanted: bool,
     source: Source,
 }
 
 /// Reads a chosen profile's configs, and points the tool at the copy if it takes one.
 pub fn show(config: &Config, scope: &mut Scope, provision: &mut Provision) -> Vec<Found> {
+    let context = scope.context;
     let mut all = Vec::new();
     if let Some(ConfigCopy { variable, of }) = &config.copy {
-        all.extend(scope.paths(of).into_iter().filter_map(|path| read(config, path, scope, provision)));
+        read(config, scope.paths(of), scope, provision, &mut all);
         if let Some(first) = all.first() {
-            let copy = scope.context.copies_dir.join(variable.as_str());
+            let copy = context.copies_dir.join(variable.as_str());
             provision.env.insert(variable.as_str().into(), copy.clone().into());
             provision.copies.push((copy, first.text.clone().into()));
         }
     }
-    for path in scope.paths(&config.files) {
-        all.extend(read(config, path, scope, provision).map(|found| Found { is_wanted: true, ..found }));
+    read(config, scope.paths(&config.files), scope, provision, &mut all);
+    // A setting can lead to a grant, so none is taken from a file that a jail may have written:
+    // one in this workspace, or above it in what may be another's.
+    for found in all.iter().filter(|found| !context.jail_can_write(&found.real)) {
+        scope.learn(&found.settings);
     }
+    let folders = context.workspace.ancestors().skip(1);
+    let above = folders.flat_map(|folder| config.above.iter().map(|name| folder.join(name)));
+    read(config, above.filter(|path| path.exists()).collect(), scope, provision, &mut all);
     all
 }
 
 /// A token in `/etc/pip.conf` is no less secret in a project that has no Python.
-pub fn find_exposed(config: &Config, scope: &mut Scope, provision: &mut Provision) -> Vec<Found> {
+pub fn find_exposed(config: &Config, scope: &Scope, provision: &mut Provision) -> Vec<Found> {
     let mut paths = scope.paths(&config.files);
     paths.extend(config.copy.iter().flat_map(|copy| scope.paths(&copy.of)));
     paths.retain(|path| provision.exposes(path));
-    paths.into_iter().filter_map(|path| read(config, path, scope, provision)).collect()
+    let mut all = Vec::new();
+    read(config, paths, scope, provision, &mut all);
+    all
 }
 
-fn read(config: &Config, path: PathBuf, scope: &mut Scope, provision: &mut Provision) -> Option<Found> {
-    let real = files::resolve(scope.context, &path).ok().filter(|real| real.is_file())?;
-    let (text, is_harmless) = match scrub_file(config, &real) {
-        Ok((scrubbed, is_harmless)) => {
-            // The jail must not choose what is granted to the next jail.
-            if !scope.context.jail_can_write(&real) {
-                scope.learn(scrubbed.settings);
+fn read(
+    config: &Config,
+    paths: Vec<PathBuf>,
+    scope: &Scope,
+    provision: &mut Provision,
+    all: &mut Vec<Found>,
+) {
+    for path in paths {
+        let Ok(real) = files::resolve(scope.context, &path) else { continue };
+        if !real.is_file() || all.iter().any(|found| found.real == real) {
+            continue;
+        }
+        let (text, settings, is_harmless) = match scrub_file(config, &real) {
+            Ok((Scrubbed { text, settings, .. }, is_harmless)) => (text, settings, is_harmless),
+            Err(problem) => {
+                provision.notice(not_shown(&real, &problem));
+                (config.format.empty().to_owned(), Vec::new(), false)
             }
-            (scrubbed.text, is_harmless)
-        }
-        Err(problem) => {
-            provision.notice(not_shown(&real, &problem));
-            (config.format.empty().to_owned(), false)
-        }
-    };
-    Some(Found { path, real, text, is_harmless, is_wanted: false, source: scope.source() })
+        };
+        all.push(Found { path, real, text, settings, is_harmless, source: scope.source() });
+    }
 }
 
 pub fn not_shown(path: &Path, problem: &anyhow::Error) -> String {
@@ -86,12 +99,13 @@ fn folded(name: &str) -> String {
     name.to_ascii_lowercase().replace('_', "-")
 }
 
+/// Even a config with a copy gets one: Yarn and Bun read `~/.npmrc` whatever npm's variable says.
 pub fn place_stand_ins(context: &Context, configs: Vec<Found>, provision: &mut Provision) {
     let mut placed = BTreeSet::new();
-    for Found { path, real, text, is_harmless, is_wanted, source } in configs {
-        let needs_stand_in = if provision.exposes(&path) { !is_harmless } else { is_wanted };
+    for Found { path, real, text, is_harmless, source, .. } in configs {
+        let is_fine_as_it_is = is_harmless && provision.covers(&real);
         // A stand-in among the project's files would end up in a commit.
-        if needs_stand_in && !context.jail_can_write(&real) && placed.insert(real) {
+        if !is_fine_as_it_is && !context.jail_can_write(&real) && placed.insert(real) {
             provision.stand_ins.push((path, text.into(), source));
         }
     }

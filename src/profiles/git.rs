@@ -78,10 +78,16 @@ pub fn provide(context: &Context, search_path: &SearchPath, provision: &mut Prov
     let mut overrides = OVERRIDES.map(|(section, key, value)| Entry::new(section, key, value)).to_vec();
     overrides.push(Entry::new("core", "excludesfile", context.git_excludes.as_os_str().as_bytes()));
     export(&overrides, provision);
+    let text = git::write(&[fallback_identity(context), shown, overrides].concat());
+    // libgit2, JGit and older gits know nothing of the variable.
+    for file in [host.home.join(".gitconfig"), xdg.join("config")] {
+        let is_hidden = |real: PathBuf| !context.jail_can_write(&real) && !provision.covers(&real);
+        if file.is_file() && files::resolve(context, &file).is_ok_and(is_hidden) {
+            provision.stand_ins.push((file, text.clone(), source()));
+        }
+    }
     let copy = context.copies_dir.join("gitconfig");
-    provision
-        .copies
-        .push((copy.clone(), git::write(&[fallback_identity(context), shown, overrides].concat())));
+    provision.copies.push((copy.clone(), text));
     provision.env.insert("GIT_CONFIG_GLOBAL".into(), copy.into());
     provision.env.insert("GIT_CONFIG_NOSYSTEM".into(), "1".into());
     provision.user_git_config = user;

@@ -125,7 +125,7 @@ pub fn provide(context: &Context) -> anyhow::Result<Provision> {
     git::provide(context, &search_path, &mut provision);
 
     // Only now is it known which secrets the grants would uncover.
-    for (profile, scope) in &mut unused {
+    for (profile, scope) in &unused {
         for config in &profile.config {
             found_configs.extend(configs::find_exposed(config, scope, &mut provision));
         }

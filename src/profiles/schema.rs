@@ -61,6 +61,9 @@ pub struct Config {
     /// Each of these reads as its scrubbed self.
     #[serde(default)]
     pub files: Vec<PathTemplate>,
+    /// So does each of these in the folders above the workspace, for a tool that searches upward.
+    #[serde(default)]
+    pub above: Vec<Relative>,
 }
 
 /// A scrubbed copy of the first file found, for a tool that has a variable to name its config.

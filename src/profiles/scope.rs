@@ -45,8 +45,8 @@ impl<'a> Scope<'a> {
     }
 
     /// Makes a config's settings available as `${config:KEY}`.
-    pub fn learn(&mut self, settings: Vec<(String, String)>) {
-        self.settings.extend(settings);
+    pub fn learn(&mut self, settings: &[(String, String)]) {
+        self.settings.extend_from_slice(settings);
     }
 
     /// `None` if a reference has no value.

@@ -162,7 +162,8 @@ impl<'a> Mirror<'a> {
             match self.action(&path, is_folder) {
                 Action::Skip => {}
                 Action::Link => link(&source.join(&name), &mirror.join(&name))?,
-                Action::Copy | Action::Enter if self.seen.contains_key(path.as_os_str()) && !is_new => {}
+                Action::Copy | Action::Enter
+                    if self.seen.contains_key(path.as_os_str()) && mirror.join(&name).exists() => {}
                 Action::Copy | Action::Enter => due.push(path),
             }
             names.insert(name);
@@ -184,15 +185,18 @@ impl<'a> Mirror<'a> {
 
     fn action(&self, path: &Path, is_folder: bool) -> Action {
         let parts: Vec<&OsStr> = path.iter().collect();
-        let fit = |patterns: &Patterns| {
-            patterns.iter().map(|it| wildcard::fit(it, &parts, is_folder)).max().unwrap_or(Fit::Apart)
-        };
-        match (fit(&self.skip), fit(&self.copy), fit(&self.link)) {
-            (Fit::Match, _, _) => Action::Skip,
-            (_, Fit::Match, _) if !is_folder => Action::Copy,
-            (_, _, Fit::Match) => Action::Link,
-            (_, Fit::Above, _) | (_, _, Fit::Above) => Action::Enter,
-            _ => Action::Skip,
+        let any =
+            |patterns: &Patterns, fit| patterns.iter().any(|it| wildcard::fit(it, &parts, is_folder) == fit);
+        if any(&self.skip, Fit::Match) {
+            Action::Skip
+        } else if !is_folder && any(&self.copy, Fit::Match) {
+            Action::Copy
+        } else if any(&self.link, Fit::Match) {
+            Action::Link
+        } else if any(&self.copy, Fit::Above) || any(&self.link, Fit::Above) {
+            Action::Enter
+        } else {
+            Action::Skip
         }
     }
 }

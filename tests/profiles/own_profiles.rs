@@ -1,0 +1,95 @@
+//! Profiles that users write, and how profiles are chosen.
+
+use crate::support::{Ran, SECRET, World, backends};
+use crate::{assert_kept_secret, assert_prints};
+
+const PROFILE: &str = r#"
+[when]
+files = ["*.own"]
+
+[places]
+SDK.try = ["~/missing", "~/sdk-*"]
+SDK.has = "version"
+
+[jail]
+read = ["$SDK"]
+hide = ["$SDK/login"]
+pass = ["OWN_*"]
+set.SDK = "$SDK"
+
+[offline]
+set.MODE = ["$UNSET", "offline"]
+"#;
+
+fn world_with_sdk() -> World {
+    let mut world = World::new();
+    world.write("sdk-1/notes", "");
+    world.write("sdk-2/version", "2\n");
+    world.write("sdk-2/login", SECRET);
+    world.set("OWN_COLOR", "red");
+    world
+}
+
+const SCRIPT: &str = "echo $(cat ~/sdk-2/version) ${SDK##*/} $OWN_COLOR $MODE";
+const EXPECTED: &str = "2 sdk-2 red offline";
+
+#[test]
+fn a_profile_is_chosen_by_the_projects_files_or_by_name() {
+    let world = world_with_sdk();
+    world.write(".autohand/sandbox-profiles/own.toml", PROFILE);
+    assert_prints(&world, &[], SCRIPT, "");
+    assert_prints(&world, &["--sandbox-profile", "own"], SCRIPT, EXPECTED);
+    world.write("project/services/api/main.own", "");
+    assert_prints(&world, &[], SCRIPT, EXPECTED);
+    assert_kept_secret(&world, &[], "cat ~/sdk-2/login");
+    world.write(".autohand/config.json", r#"{"sandbox": {"profiles": ["rust"]}}"#);
+    assert_prints(&world, &[], SCRIPT, "");
+}
+
+#[test]
+fn a_profile_in_the_workspace_cannot_be_rewritten() {
+    let world = world_with_sdk();
+    let text = format!("\u{feff}{}", PROFILE.replace('\n', "\r\n"));
+    world.write("project/ci/own.toml", &text);
+    let flags = ["--sandbox-profile", "ci/own.toml"];
+    assert_prints(&world, &flags, SCRIPT, EXPECTED);
+    for backend in backends() {
+        world.jail_with(backend, &flags, "echo >> ci/own.toml; mv ci old; mkdir ci; echo > ci/own.toml");
+        assert_eq!(world.read("project/ci/own.toml").as_ref(), Some(&text), "{backend}");
+    }
+}
+
+#[test]
+fn a_bad_profile_stops_the_start_with_its_file_and_line() {
+    let world = World::new();
+    let refusal = |name| {
+        let ran = Ran::of(&mut world.jail_command(backends()[0], &["--sandbox-profile", name], "true"));
+        assert_eq!(ran.code, 125, "{ran:#?}");
+        ran.stderr
+    };
+    for (text, message) in [
+        ("[jail]\nraed = []\n", "line 2: unknown field `raed`"),
+        ("[jail]\nread = [\n  'sdk',\n]\n", "\"sdk\" must start with `/`"),
+        ("[jail]\nset.A = '${B'\n", "line 2: in \"${B\": `${` has no closing `}`"),
+        ("[[jail.cache]]\nname = '../out'\n", "line 2: \"../out\" must be a relative path"),
+        ("\n\n[jail\n", "line 3"),
+    ] {
+        world.write("bad.toml", text);
+        let error = refusal("../bad.toml");
+        assert!(error.contains("bad.toml: line") && error.contains(message), "{error}");
+    }
+    assert!(refusal("rsut").contains("no sandbox profile named \"rsut\"; the profiles are base, browser"));
+}
+
+#[test]
+fn the_manuals_example_and_every_built_in_profile_start() {
+    let world = World::new();
+    let (_, example) = include_str!("../../docs/profiles.md").split_once("```toml\n").unwrap();
+    world.write("zig.toml", example.split_once("```").unwrap().0);
+    let mut flags = vec!["--sandbox-profile=../zig.toml".to_owned()];
+    for entry in std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/sandbox-profiles")).unwrap() {
+        flags.push(format!("--sandbox-profile={}", entry.unwrap().path().file_stem().unwrap().display()));
+    }
+    let flags: Vec<&str> = flags.iter().map(String::as_str).collect();
+    assert_prints(&world, &flags, "echo $ZIG_OFFLINE $UV_OFFLINE", "1 1");
+}
