@@ -48,7 +48,7 @@ prepare_npm() {
 prepare_pnpm() {
   sample npm
   pnpm install
-  check='rm -rf node_modules && pnpm install && pnpm test'
+  check='pnpm install && rm -rf node_modules && pnpm install && pnpm test'
 }
 
 prepare_yarn() {
@@ -79,8 +79,7 @@ prepare_uv() {
 }
 
 prepare_conda() {
-  printf 'channels: [conda-forge]\n' >"$HOME/.condarc"
-  printf 'pkgs_dirs: [~/.conda/pkgs]\n' >>"$HOME/.condarc"
+  printf 'channels: [conda-forge]\npkgs_dirs: [~/.conda/pkgs]\n' >"$HOME/.condarc"
   conda create --yes --prefix ./env --override-channels --channel conda-forge jq
   check='rm -rf env && conda create --yes --prefix ./env jq && env/bin/jq -n 1'
 }

@@ -109,7 +109,7 @@ pub fn provide(context: &Context) -> anyhow::Result<Provision> {
         for config in &profile.config {
             found_configs.extend(configs::show(config, &mut scope, &mut provision));
         }
-        for rules in rules_in_force(profile, context) {
+        for rules in rules_in_force(profile, *usage, context.online) {
             for (path, source) in scope.sourced_paths(&rules.read) {
                 provision.grant(context, path, source);
             }
@@ -135,9 +135,11 @@ pub fn provide(context: &Context) -> anyhow::Result<Provision> {
     Ok(provision)
 }
 
-fn rules_in_force<'a>(profile: &'a Profile, context: &Context) -> impl Iterator<Item = &'a Rules> {
-    let network = if context.online { &profile.online } else { &profile.offline };
-    [&profile.jail, network].into_iter().chain(geteuid().is_root().then_some(&profile.as_root))
+fn rules_in_force(profile: &Profile, usage: Usage, online: bool) -> impl Iterator<Item = &Rules> {
+    let network = if online { &profile.online } else { &profile.offline };
+    let as_root = geteuid().is_root().then_some(&profile.as_root);
+    let in_use = (usage == Usage::InUse).then_some(&profile.in_use);
+    [&profile.jail, network].into_iter().chain(as_root).chain(in_use)
 }
 
 impl Provision {

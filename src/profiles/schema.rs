@@ -18,6 +18,8 @@ pub struct Profile {
     pub online: Rules,
     pub offline: Rules,
     pub as_root: Rules,
+    /// The project has the toolchain's files, or the user named the profile.
+    pub in_use: Rules,
 }
 
 /// A profile that says nothing here is used only when it is named.
