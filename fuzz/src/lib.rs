@@ -8,6 +8,7 @@ pub fn check_scrubber(format: Format, input: &[u8]) {
     let Ok(scrubbed) = format.scrub(input, &is_listed) else { return };
     let again = format.scrub(scrubbed.text.as_bytes(), &|_| true).expect("the output must parse");
     for (name, value) in again.settings {
-        assert!(is_listed(&name) || value == "true" || value == "false", "{name:?} in {:?}", scrubbed.text);
+        let is_switch = matches!(value.to_ascii_lowercase().trim_matches('"'), "true" | "false");
+        assert!(is_listed(&name) || is_switch, "{name:?} in {:?}", scrubbed.text);
     }
 }

@@ -8,7 +8,7 @@ use std::path::Path;
 use super::schema::{Cache, InPlace, Relative};
 use super::scope::Scope;
 use super::seed::Job;
-use super::{Context, Provision, cargo, files, wildcard};
+use super::{Context, Provision, cargo, files, npm, wildcard};
 
 pub fn prepare(cache: &Cache, in_use: bool, scope: &Scope, provision: &mut Provision) {
     let context = scope.context;
@@ -31,6 +31,9 @@ pub fn prepare(cache: &Cache, in_use: bool, scope: &Scope, provision: &mut Provi
                 to: folder.clone().into(),
                 contents: cache.seed.clone(),
                 configs: host.iter().flat_map(|host| config_links(cache, context, host)).collect(),
+                npm_locks: source
+                    .filter(|_| cache.narrow_by_npm_lock)
+                    .and_then(|source| npm::lock_files_if_large(context, source)),
                 stamp: None,
             };
             let has_work = job.from.is_some() || !job.configs.is_empty() || !cache.seed.write.is_empty();
@@ -78,6 +81,7 @@ fn unless_done(mut job: Job, cache: &Cache, context: &Context) -> Option<Vec<OsS
             let watched = cache.seed.watch.iter().flat_map(|it| wildcard::expand(from.as_ref(), it.as_str()));
             watched.for_each(|path| change_time(&path).hash(&mut state));
         }
+        job.npm_locks.iter().flatten().for_each(|lock| change_time(lock.as_ref()).hash(&mut state));
         let name = cache.name.as_str();
         let stamp =
             context.cache_dir.join(format!(".seeded-{}.{:016x}", name.replace('/', "-"), state.finish()));

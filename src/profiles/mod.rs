@@ -10,6 +10,7 @@ mod configs;
 mod environment;
 mod files;
 mod git;
+mod npm;
 mod project;
 mod schema;
 mod scope;

@@ -94,6 +94,9 @@ pub struct Cache {
     #[serde(default)]
     pub searches_upward: bool,
     pub in_place: Option<InPlace>,
+    /// The cache is npm's, and a large one is seeded from the project's lock files.
+    #[serde(default)]
+    pub narrow_by_npm_lock: bool,
 }
 
 /// What goes into a private cache. `skip` wins over `copy`, and `copy` over `link`.

@@ -15,6 +15,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
+use super::npm;
 use super::schema::{Contents, Relative};
 use super::wildcard::{self, Fit};
 
@@ -30,6 +31,8 @@ pub(super) struct Job {
     pub contents: Contents,
     /// Links to make, and their targets.
     pub configs: Vec<(Relative, OsString)>,
+    /// If set, only what these files name is seeded.
+    pub npm_locks: Option<Vec<OsString>>,
     /// A file to create on success, in place of those that differ only in their extension.
     pub stamp: Option<OsString>,
 }
@@ -48,8 +51,16 @@ impl Job {
         for (name, target) in &self.configs {
             link(target.as_ref(), &to.join(name))?;
         }
-        if let Some(from) = &self.from {
-            Mirror::new(from.as_ref(), to, &self.contents)?.update()?;
+        match (self.from.as_deref().map(Path::new), &self.npm_locks) {
+            (Some(from), Some(locks)) => {
+                for lock in locks.iter().flat_map(fs::read_to_string) {
+                    for path in npm::locked_content(&lock).filter(|path| from.join(path).exists()) {
+                        link(&from.join(&path), &to.join(&path))?;
+                    }
+                }
+            }
+            (Some(from), None) => Mirror::new(from, to, &self.contents)?.update()?,
+            (None, _) => {}
         }
         if let Some(stamp) = self.stamp.as_deref().map(Path::new) {
             let pattern = format!("{}.*", stamp.file_stem().unwrap_or_default().display());

@@ -34,7 +34,8 @@ impl<'a> Filter<'a> {
         if key.is_empty() || !name.bytes().all(|byte| byte == b' ' || byte.is_ascii_graphic()) {
             return None;
         }
-        let is_switch = matches!(value, "true" | "false");
+        let is_switch =
+            ["true", "false"].iter().any(|word| value.trim_matches('"').eq_ignore_ascii_case(word));
         // A name can hold a secret too: some formats key their settings by URL.
         let wanted = (is_switch || (self.is_listed)(&name))
             && !secret::is_secret_name(key)

@@ -90,8 +90,11 @@ fn jails_that_start_together_each_find_the_whole_cache() {
 
 #[test]
 fn npm_installs_what_the_host_has_cached() {
-    for backend in backends() {
+    for (backend, is_large) in backends().iter().flat_map(|backend| [(backend, false), (backend, true)]) {
         let world = World::new();
+        for entry in 0..if is_large { 20 } else { 1 } {
+            world.write(&format!(".npm/_cacache/index-v5/00/{entry:02}/unrelated"), "");
+        }
         world.write("other/package.json", r#"{"name": "dependency", "version": "1.0.0"}"#);
         world.write("other/index.js", "console.log('loaded')");
         world.write("project/package.json", "{}");
@@ -103,6 +106,8 @@ fn npm_installs_what_the_host_has_cached() {
         let before = snapshot(&world, "~/.npm");
         let ran = world.jail(backend, "npm ci --silent && node -r dependency -e ''").succeeded();
         assert_eq!((ran.stdout.as_str(), snapshot(&world, "~/.npm")), ("loaded\n", before), "{backend}");
+        let unrelated = world.jail(backend, "test -e $npm_config_cache/_cacache/index-v5/00/00/unrelated");
+        assert_eq!(unrelated.code != 0, is_large, "{backend}");
     }
 }
 

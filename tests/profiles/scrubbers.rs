@@ -80,8 +80,8 @@ fn a_lone_cr_cannot_carry_a_token_past_the_filter() {
 #[test]
 fn only_switches_need_no_listing() {
     let scrubbed =
-        Format::Lines.scrub(b"fund=false\nmine=SECRET\ntag=next\n", &|name| name == "tag").unwrap();
-    assert_eq!(scrubbed.text, "fund=false\ntag=next\n");
+        Format::Lines.scrub(b"fund=False\nmine=SECRET\ntag=next\n", &|name| name == "tag").unwrap();
+    assert_eq!(scrubbed.text, "fund=False\ntag=next\n");
     assert!(scrubbed.withheld);
 }
 
