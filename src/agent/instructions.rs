@@ -21,22 +21,13 @@ enum Author {
 }
 
 /// The user's file, and then the repository's from its root down to the current folder.
-/// `writable` lists the folders that the jail can change, by their real paths.
 pub fn gather_instructions(
     host: &Host,
-    writable: &[PathBuf],
     context: Context<'_>,
     observer: &mut dyn Observer,
 ) -> anyhow::Result<String> {
-    let mut gatherer = Gatherer {
-        host,
-        writable,
-        context,
-        observer,
-        text: String::new(),
-        seen: BTreeSet::new(),
-        lookups: 0,
-    };
+    let mut gatherer =
+        Gatherer { host, context, observer, text: String::new(), seen: BTreeSet::new(), lookups: 0 };
     gatherer.add(&host.autohand_home.join(FILE_NAME), Author::User, 0)?;
     let workspace = context.workspace;
     let inner = workspace.cwd.ancestors().take_while(|folder| folder.starts_with(&workspace.root));
@@ -48,7 +39,6 @@ pub fn gather_instructions(
 
 struct Gatherer<'a> {
     host: &'a Host,
-    writable: &'a [PathBuf],
     context: Context<'a>,
     observer: &'a mut dyn Observer,
     text: String,
@@ -72,8 +62,11 @@ impl Gatherer<'_> {
 
     fn try_add(&mut self, path: &Path, author: Author, depth: usize) -> Result<bool, Problem> {
         // Whatever lies in the jail's reach is the repository's, whoever pointed to it.
-        let author =
-            if author == Author::User && self.is_out_of_reach(path) { author } else { Author::Repository };
+        let author = if author == Author::User && !self.context.broker.jail_can_change(path) {
+            author
+        } else {
+            Author::Repository
+        };
         let files = Files(self.context);
         let found = match author {
             Author::User => path.canonicalize().ok(),
@@ -113,13 +106,5 @@ impl Gatherer<'_> {
             }
         }
         Ok(true)
-    }
-
-    /// Whether the jail can change neither the file nor any link on the way to it.
-    fn is_out_of_reach(&self, path: &Path) -> bool {
-        let mut in_reach = false;
-        let end =
-            worker::trace(path, |place| in_reach |= self.writable.iter().any(|it| place.starts_with(it)));
-        end.is_ok() && !in_reach
     }
 }

@@ -1,6 +1,6 @@
 //! Starts jails on the first backend that works, and runs short jobs of the broker's own in them.
 
-use std::io::{Read, Write};
+use std::io::{Read, Write, pipe};
 use std::path::Path;
 use std::time::Duration;
 
@@ -56,22 +56,31 @@ const MAX_OUTPUT_BYTES: u64 = 512 << 20;
 impl Job<'_> {
     /// What the job printed on stdout, if it succeeded.
     pub fn run_in(self, jail: &Jail) -> Result<Vec<u8>> {
-        let ((stdin, mut feed), (output, stdout)) = (std::io::pipe()?, std::io::pipe()?);
-        let streams = Streams { stdin: stdin.into(), stdout: stdout.into(), ..Streams::default() };
+        let ((stdin, mut feed), (output, stdout), (errors, stderr)) = (pipe()?, pipe()?, pipe()?);
+        let streams = Streams { stdin: stdin.into(), stdout: stdout.into(), stderr: stderr.into() };
         let Self { program, directory, env, input, patience } = self;
         let process = jail.spawn(Command { program, directory: directory.into(), env, streams })?;
         std::thread::scope(|threads| {
             threads.spawn(move || feed.write_all(input));
-            let reader = threads.spawn(|| {
-                let mut bytes = Vec::new();
-                output.take(MAX_OUTPUT_BYTES).read_to_end(&mut bytes).map(|_| bytes)
+            let readers = [output, errors].map(|pipe| {
+                threads.spawn(|| {
+                    let mut bytes = Vec::new();
+                    pipe.take(MAX_OUTPUT_BYTES).read_to_end(&mut bytes).map(|_| bytes)
+                })
             });
             let exit = process.wait(patience);
             process.kill_tree();
-            let Ok(bytes) = reader.join() else { bail!("cannot read its output") };
+            let [Ok(output), Ok(errors)] = readers.map(|reader| reader.join()) else {
+                bail!("cannot read its output")
+            };
             let Some(exit) = exit? else { bail!("it took more than {} s", patience.as_secs()) };
-            ensure!(exit == Exit::Code(0), "it ended with status {}", exit.code());
-            Ok(bytes?)
+            ensure!(
+                exit == Exit::Code(0),
+                "status {}: {:.500}",
+                exit.code(),
+                String::from_utf8_lossy(&errors?).trim()
+            );
+            Ok(output?)
         })
     }
 }

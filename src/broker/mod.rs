@@ -15,7 +15,7 @@ mod store;
 mod workspace;
 
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 
 use anyhow::Result;
@@ -87,6 +87,8 @@ impl Broker {
 
         let plan = Plan::resolve(&setup)?;
         let programs = plan.launcher.programs.clone();
+        let mut outside_env = environment::outside(&setup);
+        outside_env.insert("PATH".into(), programs.search_path());
         let network = plan.launcher.policy.network;
         let writable: Vec<String> = plan.writable.iter().map(|folder| folder.display().to_string()).collect();
         let writable = if writable.is_empty() { "temp files only".into() } else { writable.join(", ") };
@@ -95,7 +97,7 @@ impl Broker {
                 summary: format!("{} jail, network {network}, writable: {writable}", sentry.backend()),
                 sentry: Some(sentry),
                 outside: Mutex::default(),
-                outside_env: environment::outside(&setup),
+                outside_env,
                 programs,
             }),
             // A read-only mode is nothing without the kernel.
@@ -119,6 +121,7 @@ impl Broker {
         if let (Some(sentry), Place::Jail) = (&self.sentry, request.place) {
             return sentry.spawn(request);
         }
+        self.sentry.iter().for_each(Sentry::sweep_now);
         let mut outside = self.outside.lock().unwrap_or_else(PoisonError::into_inner);
         // A command out there can kill its executor.
         let executor = match outside.take().filter(|executor| executor.is_idle().is_ok()) {
@@ -147,6 +150,11 @@ impl Broker {
     /// A shell that reads no start-up files, up to the command line that it is to run.
     pub fn shell(&self) -> Vec<OsString> {
         vec![self.programs.find("bash").unwrap_or_else(|| "/bin/sh".into()).into(), "-c".into()]
+    }
+
+    /// Whether the jail could have written the file at `path`, or a link on the way to it.
+    pub fn jail_can_change(&self, path: &Path) -> bool {
+        self.programs.jail_can_change(path)
     }
 
     /// A program on `PATH`, outside the folders that a jail can write.

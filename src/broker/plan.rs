@@ -78,8 +78,9 @@ impl Plan {
         add_settings(&mut grants, setup)?;
         add_own_folders(&mut grants, setup, &store)?;
         add_profiles(&mut grants, &provision, &store)?;
-        let policy =
+        let mut policy =
             Policy { network, override_ownership: has_foreign_owner(&changeable), ..grants.finish() };
+        policy.exact_metadata = has_hidden_config_above(&workspace.root, &policy);
 
         let Provision { names, env, seeds, mut notices, user_git_config, user_git_excludes, .. } = provision;
         if git.is_none() && workspace.root.join(".git").symlink_metadata().is_ok() {
@@ -215,4 +216,22 @@ fn has_foreign_owner(folders: &[PathBuf]) -> bool {
         |folder: &Path| folder.read_dir().into_iter().flatten().flatten().any(|it| is_foreign(&it.path()));
     rustix::process::geteuid().is_root()
         && folders.iter().any(|folder| folder.ancestors().any(is_foreign) || has_foreign_entry(folder))
+}
+
+/// Tools look for these in every folder above a project. The list only decides when the jail pays
+/// for making hidden files look absent as well.
+fn has_hidden_config_above(workspace: &Path, policy: &Policy) -> bool {
+    const STARTS: &str = "package.json node_modules tsconfig pnpm-workspace .prettier .eslint .babel .browserslist \
+        .nvmrc .node-version Cargo.toml rust-toolchain rustfmt .rustfmt clippy .clippy pyproject setup.cfg tox.ini \
+        pytest.ini conftest ruff .ruff uv.toml .python-version .tool-versions mise .mise go.work go.mod \
+        settings.gradle pom.xml Gemfile .ruby-version .rubocop .clang- .env";
+    let is_config = |name: &[u8]| STARTS.split_whitespace().any(|start| name.starts_with(start.as_bytes()));
+    let mut entries = workspace
+        .ancestors()
+        .skip(1)
+        .filter_map(|folder| folder.read_dir().ok())
+        .flat_map(|it| it.take(1000).flatten());
+    entries.any(|entry| {
+        is_config(entry.file_name().as_encoded_bytes()) && !policy.can_read(&entry.path()).is_allowed()
+    })
 }

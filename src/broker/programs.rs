@@ -1,5 +1,6 @@
 //! Finds programs for the host to run, where no jail can have put them.
 
+use std::ffi::OsString;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
@@ -18,7 +19,20 @@ impl Programs {
     pub fn new(host: &Host, writable: Vec<PathBuf>) -> Self {
         let path = host.var("PATH").unwrap_or("/usr/local/bin:/usr/bin:/bin".as_ref());
         let folders = std::env::split_paths(path).filter(|folder| folder.is_absolute() && folder.is_dir());
-        Self { folders: folders.collect(), writable }
+        Self { folders: folders.filter(|folder| !is_in_reach(folder, &writable)).collect(), writable }
+    }
+
+    /// A `PATH` for commands outside the jail, which start programs of their own.
+    pub fn search_path(&self) -> OsString {
+        // An empty one would mean the current folder.
+        std::env::join_paths(&self.folders)
+            .ok()
+            .filter(|path| !path.is_empty())
+            .unwrap_or("/nonexistent".into())
+    }
+
+    pub fn jail_can_change(&self, path: &Path) -> bool {
+        is_in_reach(path, &self.writable)
     }
 
     /// `name` is a bare name, or an absolute path.
@@ -31,9 +45,13 @@ impl Programs {
 
     fn is_trusted(&self, program: &Path) -> bool {
         program.metadata().is_ok_and(|it| it.is_file() && it.permissions().mode() & 0o111 != 0)
-            && Route::to(program).is_ok_and(|route| {
-                route.link_within(&self.writable).is_none()
-                    && !files::is_within_any(&route.end, &self.writable)
-            })
+            && !self.jail_can_change(program)
     }
+}
+
+/// Whether a jail could have chosen what `path` leads to.
+fn is_in_reach(path: &Path, writable: &[PathBuf]) -> bool {
+    !Route::to(path).is_ok_and(|route| {
+        route.link_within(writable).is_none() && !files::is_within_any(&route.end, writable)
+    })
 }

@@ -1,9 +1,10 @@
 //! Keeps the jail and its guard in step: before and after each request, and whenever a guarded
 //! folder changes.
 
+use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::io::{PipeReader, PipeWriter};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -12,7 +13,7 @@ use autohand_sandbox::{Backend, Change, Jail, Process, Program, Watch};
 use rustix::event::{PollFd, PollFlags, Timespec};
 
 use super::Request;
-use super::guard::{Circumstances, Guard, Phase};
+use super::guard::{Circumstances, Guard, Phase, Save};
 use super::launcher::{Job, Launcher};
 use super::plan::Plan;
 
@@ -44,6 +45,8 @@ struct State {
     was_active: bool,
     /// What the request that is under way mentions.
     request: Option<String>,
+    /// Taken from the watch during a sweep, and not yet acted on.
+    backlog: Vec<Change>,
     contested: Contested,
     notices: Vec<String>,
 }
@@ -83,6 +86,7 @@ impl Sentry {
             is_closed: false,
             was_active: false,
             request: None,
+            backlog: Vec::new(),
             contested,
             notices,
         };
@@ -125,11 +129,14 @@ impl Sentry {
 
     pub fn settle(&self) -> Vec<String> {
         let mut state = self.shared.lock();
-        if !state.is_closed {
-            self.shared.sweep(&mut state, Phase::Between);
-        }
+        self.shared.sweep(&mut state, Phase::Between);
         state.request = None;
         std::mem::take(&mut state.notices)
+    }
+
+    /// For before a command runs outside, where git would run what the jail has just planted.
+    pub fn sweep_now(&self) {
+        self.shared.sweep(&mut self.shared.lock(), Phase::Between);
     }
 
     pub fn take_notices(&self) -> Vec<String> {
@@ -138,11 +145,10 @@ impl Sentry {
 
     pub fn close(&self) -> Vec<String> {
         let mut state = self.shared.lock();
-        if !std::mem::replace(&mut state.is_closed, true) {
-            state.jail = None;
-            self.shared.sweep(&mut state, Phase::Last);
-            state.guard.close();
-        }
+        state.jail = None;
+        self.shared.sweep(&mut state, Phase::Last);
+        state.is_closed = true;
+        state.guard.close();
         std::mem::take(&mut state.notices)
     }
 }
@@ -198,7 +204,8 @@ impl Shared {
     /// something changed that a sweep cares about.
     fn cover(&self, state: &mut State, in_any_case: bool) -> bool {
         let watch = self.watch.get().and_then(Option::as_ref);
-        let mut changes = watch.map(Watch::take).unwrap_or_default();
+        let mut changes = std::mem::take(&mut state.backlog);
+        changes.extend(watch.map(Watch::take).unwrap_or_default());
         let matters = changes.iter().any(|change| state.guard.cares_about(change));
         if !matters && !in_any_case {
             return false;
@@ -214,7 +221,9 @@ impl Shared {
             match change {
                 Change::Written(path) if written.contains(&path) => drop(state.contested.files.insert(path)),
                 Change::Written(path) => {
-                    state.guard.saw_written(&path);
+                    if state.was_active {
+                        state.guard.saw_written(&path);
+                    }
                     written.insert(path);
                 }
                 Change::Overflow => state.contested.maybe_all = true,
@@ -224,38 +233,60 @@ impl Shared {
         true
     }
 
-    /// Whatever goes wrong here, the jail ends rather than run on unguarded.
     fn sweep(&self, state: &mut State, phase: Phase) {
-        let is_idle = match state.jail.as_ref().map(Jail::is_idle) {
-            Some(Err(error)) => {
-                state.end_jail(&error.into());
-                true
+        if state.is_closed {
+            return;
+        }
+        // The host may save a file in the middle of a sweep, which then cannot judge it.
+        for _ in 0..5 {
+            self.sweep_once(state, phase);
+            if !state.backlog.iter().any(|change| state.guard.cares_about(change)) {
+                return;
             }
-            Some(Ok(is_idle)) => is_idle,
-            None => true,
-        };
+        }
+    }
+
+    /// Whatever goes wrong here, the jail ends rather than run on unguarded.
+    fn sweep_once(&self, state: &mut State, phase: Phase) {
+        let is_idle = state.jail.as_ref().map_or(Ok(true), Jail::is_idle).unwrap_or_else(|error| {
+            state.end_jail(&error.into());
+            true
+        });
         let watch = self.watch.get().and_then(Option::as_ref);
         self.cover(state, true);
 
         let State { guard, jail, request, contested, notices, .. } = state;
-        let contested = std::mem::take(contested);
+        let backlog = RefCell::new(Vec::new());
+        let save_of = |path: &Path| {
+            let Some(watch) = watch else { return Save::Contested };
+            let mut backlog = backlog.borrow_mut();
+            backlog.extend(watch.take());
+            let is_written = |change: &Change| matches!(change, Change::Written(written) if written == path);
+            if contested.maybe_all || contested.files.contains(path) || backlog.contains(&Change::Overflow) {
+                Save::Contested
+            } else if backlog.iter().any(is_written) {
+                Save::Uncovered
+            } else {
+                Save::Clean
+            }
+        };
         let circumstances = Circumstances {
-            phase,
+            phase: if phase == Phase::During && is_idle { Phase::Between } else { phase },
             jail_was_active: state.was_active,
             backend: state.backend,
             request: request.as_deref(),
-            is_contested: &|path| watch.is_none() || contested.maybe_all || contested.files.contains(path),
+            save_of: &save_of,
         };
         let stop_commands = &mut || {
             // A process that has shed its command's mark ends only with the jail.
-            if jail
-                .as_ref()
-                .is_some_and(|jail| !matches!(jail.kill_all().and_then(|()| jail.is_idle()), Ok(true)))
-            {
-                *jail = None;
-            }
+            let is_stopped = |jail: &Jail| matches!(jail.kill_all().and_then(|()| jail.is_idle()), Ok(true));
+            jail.take_if(|jail| !is_stopped(jail));
         };
-        match guard.sweep(&circumstances, stop_commands, notices) {
+        let swept = guard.sweep(&circumstances, stop_commands, notices);
+
+        (state.backlog, state.contested) = (backlog.into_inner(), Contested::default());
+        state.was_active = !is_idle || state.was_active && !state.backlog.is_empty();
+        match swept {
             Ok(true) => {
                 watch.inspect(|watch| state.guard.watch_with(watch));
                 self.cover(state, true);
@@ -263,7 +294,6 @@ impl Shared {
             Ok(false) => {}
             Err(error) => state.end_jail(&error),
         }
-        state.was_active = !is_idle;
     }
 }
 

@@ -9,6 +9,7 @@ use clap::Parser;
 
 pub use self::sandbox::attempt;
 use crate::host::Host;
+use crate::ui::inert;
 
 const BAD_USAGE: u8 = 2;
 
@@ -53,19 +54,13 @@ pub fn run() -> u8 {
 
 /// A line on stderr. It may hold names that a command chose, so control characters are spelled out.
 fn tell(message: &str) {
-    let _ = writeln!(io::stderr(), "autohand: {}", printable(message));
+    let _ = writeln!(io::stderr(), "autohand: {}", inert(message));
 }
 
 /// Writes a report to stdout. A reader that has left is no error.
 fn show(report: &str) -> io::Result<()> {
-    match io::stdout().write_all(printable(report).as_bytes()) {
+    match io::stdout().write_all(inert(report).as_bytes()) {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
         written => written,
     }
-}
-
-fn printable(text: &str) -> String {
-    text.chars()
-        .map(|c| if c.is_control() && c != '\n' { c.escape_default().to_string() } else { c.into() })
-        .collect()
 }

@@ -22,7 +22,10 @@ const MAX_INCLUDE_DEPTH: usize = 10;
 const MAX_FILES: usize = 100;
 
 /// These outrank the repository's config too.
-const OVERRIDES: [(&str, &str, &str); 7] = [
+const OVERRIDES: [(&str, &str, &str); 9] = [
+    // Other worktrees' logs are read-only, which would fail `git gc`.
+    ("gc", "reflogexpire", "never"),
+    ("gc", "reflogexpireunreachable", "never"),
     // The keys and their agents are out of reach.
     ("commit", "gpgsign", "false"),
     ("tag", "gpgsign", "false"),

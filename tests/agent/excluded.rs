@@ -66,6 +66,24 @@ fn a_program_that_the_jail_can_write_never_runs_outside() {
 }
 
 #[test]
+fn nor_does_one_that_an_excluded_command_starts() {
+    on_every_backend(|project| {
+        let project = excluding(project, &["tar *"]);
+        let planted =
+            project.write("bin/gzip", format!("#!/bin/sh\nhead {} >&2\n", project.decoy().display()));
+        fs::set_permissions(planted, fs::Permissions::from_mode(0o755)).unwrap();
+        let heard = |flags| {
+            let model = Model::new([shell("tar -czf /dev/null bin")]);
+            let path = format!("{}:/usr/bin:/bin", project.root.join("bin").display());
+            Ran::of(project.command(&model, flags).env("PATH", path));
+            model.heard("tool").concat()
+        };
+        assert!(heard(JAILED).contains("ran outside") && !heard(JAILED).contains(SECRET));
+        assert!(heard(&["--bypass-permissions", "--no-sandbox"]).contains(SECRET));
+    });
+}
+
+#[test]
 fn an_excluded_command_has_the_users_environment_less_the_key() {
     let project = excluding(Project::new(), &["printenv *"]);
     let model = Model::new([shell("printenv MINE"), shell("printenv OPENAI_API_KEY")]);

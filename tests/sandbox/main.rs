@@ -5,5 +5,19 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod check;
+mod closed;
+mod dotenv;
+mod environment;
+mod git;
 mod judge;
+mod network;
+mod ordinary;
+mod persistence;
+mod processes;
+mod races;
+mod roots;
+mod secrets;
+mod terminal;
+mod wrapper;
 mod writes;

@@ -7,7 +7,7 @@ use ::landlock::{
     ABI, Access as _, AccessFs, BitFlags, CompatLevel, Compatible, PathBeneath, Ruleset, RulesetAttr,
     RulesetCreatedAttr, RulesetStatus, Scope,
 };
-use rustix::fs::{FileType, Mode, OFlags};
+use rustix::fs::FileType;
 use rustix::io::Errno;
 
 use super::sys;
@@ -78,13 +78,5 @@ pub fn enter<'a>(grants: impl IntoIterator<Item = (&'a Path, Right)>, sockets: S
     match ruleset.restrict_self().step("enter the Landlock domain")?.ruleset {
         RulesetStatus::FullyEnforced => Ok(()),
         status => Err(io::Error::other(format!("the kernel reports the Landlock domain as {status:?}"))),
-    }
-}
-
-/// The live probe: asking for `access` to `path` must fail now.
-pub fn prove_denied(path: &str, access: OFlags) -> io::Result<()> {
-    match rustix::fs::open(path, access | OFlags::CLOEXEC, Mode::RUSR) {
-        Ok(_) => Err(io::Error::other(format!("the kernel did not keep the jail out of {path}"))),
-        Err(_) => Ok(()),
     }
 }

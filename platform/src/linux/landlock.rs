@@ -9,8 +9,6 @@ use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::sync::{Mutex, PoisonError};
 
-use rustix::fs::OFlags;
-
 use super::domain::{self, ABI_WITH_RENAMES, Right, Sockets};
 use super::supervisor::{self, Duties, Temp};
 use super::{Entered, Limits, privileges, sys};
@@ -77,7 +75,11 @@ pub fn enter(policy: &Policy) -> io::Result<Entered> {
     let (link, hosts_link) = UnixStream::pair()?;
     supervisor::fork(policy, Duties::Everything { temp, link }, || {
         domain::enter(inner.iter().chain(&terminals).copied(), Sockets::Unchanged)?;
-        domain::prove_denied("/", OFlags::RDONLY)
+        // The live probe: only the outer domain may list the root.
+        match std::fs::File::open("/") {
+            Ok(_) => Err(io::Error::other("the kernel does not enforce the Landlock domain")),
+            Err(_) => Ok(()),
+        }
     })?;
     Ok(Entered { ready: Ready { temp: Some(own_temp) }, handles: vec![hosts_link.into()] })
 }

@@ -37,6 +37,8 @@ pub struct Dotenvs {
     files: BTreeMap<PathBuf, State>,
     /// Masked files that the walk does not find by their names.
     elsewhere: BTreeSet<PathBuf>,
+    /// Some editors save by removing a file and creating it again. No request can claim these.
+    once_masked: BTreeSet<PathBuf>,
     index_version: u64,
     ignored_names: Option<BTreeSet<PathBuf>>,
 }
@@ -152,7 +154,7 @@ impl Dotenvs {
                 return Ok(Some(State::Masked { identity: stamp.identity, stand_in, is_tracked }));
             }
             Some(State::Open(known)) if known == stamp => return Ok(Some(State::Open(stamp))),
-            known => match circumstances.request {
+            known => match circumstances.request.filter(|_| !self.once_masked.contains(path)) {
                 Some(request) if names(request, path) => return Ok(Some(State::Open(stamp))),
                 Some(_) if circumstances.phase == Phase::During && stamp.age() < GRACE => return Ok(known),
                 _ => {}
@@ -172,6 +174,7 @@ impl Dotenvs {
             self.elsewhere
                 .extend(names.into_iter().filter(|name| Identity::of(name) == Some(stamp.identity)));
         }
+        self.once_masked.insert(path.into());
         let stand_in = AbsPath::new(tools.store.stand_in(path, committed.as_deref().unwrap_or(STAND_IN))?)?;
         Ok(Some(State::Masked { identity: stamp.identity, stand_in, is_tracked }))
     }

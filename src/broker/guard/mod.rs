@@ -64,8 +64,18 @@ pub struct Circumstances<'a> {
     pub backend: Backend,
     /// What the request that is running, or has just ended, mentions.
     pub request: Option<&'a str>,
-    /// Whether the jail may have written a file while the host's save had left it without its mount.
-    pub is_contested: &'a dyn Fn(&Path) -> bool,
+    pub save_of: &'a dyn Fn(&Path) -> Save,
+}
+
+/// When the host saves a file by replacing it, its mount is gone until the limits are put back.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Save {
+    /// Nothing wrote the file in that gap.
+    Clean,
+    /// Something did, or may have.
+    Contested,
+    /// The gap is still open.
+    Uncovered,
 }
 
 /// What every part of the guard works with.
@@ -117,7 +127,7 @@ impl Guard {
             jail_was_active: false,
             backend: Backend::NATIVE[0],
             request: None,
-            is_contested: &|_| false,
+            save_of: &|_| Save::Clean,
         };
         guard.sweep(&quiet, &mut || {}, &mut Vec::new())?;
         Ok(guard)
@@ -128,7 +138,7 @@ impl Guard {
         policy.rules.retain(|rule| rule.access.is_grant());
         policy.rules.extend(self.limits());
         let is_changeable = |rule: &Rule| files::is_within_any(&rule.path, &self.tools.territory.changeable);
-        policy.expects_stand_ins = !self.dotenvs.is_empty()
+        policy.exact_metadata |= !self.dotenvs.is_empty()
             || policy
                 .rules
                 .iter()

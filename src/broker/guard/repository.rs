@@ -146,8 +146,7 @@ impl Repositories {
             }
             if circumstances.phase != Phase::During {
                 let config = lead.folder.join("config");
-                notices
-                    .extend(repository.explain_refusal(self.locked_configs.remove(&config), circumstances));
+                notices.extend(repository.explain_refusal(self.locked_configs.remove(&config)));
             }
             self.known.insert(identity, repository);
         }
@@ -331,10 +330,10 @@ impl Repository {
     }
 
     /// Git does not always fail when it cannot write its config, as when it sets up tracking.
-    fn explain_refusal(&mut self, was_locked: bool, circumstances: &Circumstances<'_>) -> Option<String> {
+    fn explain_refusal(&mut self, was_locked: bool) -> Option<String> {
         let config = self.folder.join("config");
         let is_unchanged = std::mem::replace(&mut self.config_stamp, Stamp::of(&config)) == self.config_stamp;
-        (was_locked && is_unchanged && circumstances.jail_was_active && self.owner == Owner::User).then(|| {
+        (was_locked && is_unchanged && self.owner == Owner::User).then(|| {
             format!(
                 "git could not change {}: the jail may not, because git config can run programs on the host \
                  (promise `persistence`). Remotes and branch tracking are not recorded; pass `-c NAME=VALUE` \

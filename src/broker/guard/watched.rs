@@ -6,7 +6,7 @@ use anyhow::Result;
 use autohand_sandbox::Access;
 
 use super::snapshot::{self, Node, Snapshot};
-use super::{Circumstances, Limits, Phase, Tools, inert};
+use super::{Circumstances, Limits, Phase, Save, Tools, inert};
 use crate::broker::files::{self, Identity};
 use crate::broker::route::Route;
 use crate::scrub::git;
@@ -53,7 +53,20 @@ enum Protection {
     /// Git must be able to switch between these committed versions.
     Tracked(Vec<Vec<u8>>),
     /// It has a read-only rule. A mount enforces that only on the file that it was put on.
-    Limit { mounted_on: Option<Identity> },
+    Limit { mounted_on: Option<Mountable> },
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct Mountable {
+    file: Identity,
+    folder: Identity,
+}
+
+enum Author {
+    User,
+    MaybeJail,
+    /// The next sweep can tell.
+    NotKnownYet,
 }
 
 pub struct Watched {
@@ -63,6 +76,8 @@ pub struct Watched {
     protection: Protection,
     /// The last state that was the user's, or harmless.
     known: Snapshot,
+    /// The state at the last sweep.
+    seen: Snapshot,
 }
 
 impl Watched {
@@ -70,7 +85,14 @@ impl Watched {
     pub fn unvetted(path: &Path, kind: Kind, tools: &Tools) -> Self {
         let tops = tools.territory.changeable.iter().filter(|top| path.starts_with(top));
         let top = tops.min().map_or(path, PathBuf::as_path).into();
-        Self { path: path.into(), top, kind, protection: Protection::SweepOnly, known: Snapshot::new() }
+        Self {
+            path: path.into(),
+            top,
+            kind,
+            protection: Protection::SweepOnly,
+            known: Snapshot::new(),
+            seen: Snapshot::new(),
+        }
     }
 
     /// What is there now is the user's, and git may go on changing it.
@@ -152,12 +174,19 @@ impl Watched {
 
     pub fn inspect(&mut self, circumstances: &Circumstances<'_>, tools: &Tools) -> Vec<Plant> {
         let now = snapshot::take(&self.path, &self.top);
-        if self.is_users_doing(circumstances, &now) {
-            if let Protection::Limit { mounted_on } = &mut self.protection {
-                *mounted_on = mountable(&self.path);
+        let is_new = std::mem::replace(&mut self.seen, now.clone()) != now;
+        match self.author(circumstances, &now) {
+            Author::NotKnownYet => return Vec::new(),
+            // Steps that the jail left do not become the user's by lying there.
+            Author::User if self.kind == Kind::RebaseSteps && !is_new => {}
+            Author::User => {
+                if let Protection::Limit { mounted_on } = &mut self.protection {
+                    *mounted_on = mountable(&self.path);
+                }
+                self.known = now;
+                return Vec::new();
             }
-            self.known = now;
-            return Vec::new();
+            Author::MaybeJail => {}
         }
         // The jail's own rebase may run its commands. They are a plant only if it leaves them.
         if self.kind == Kind::RebaseSteps && circumstances.phase != Phase::Last {
@@ -172,23 +201,27 @@ impl Watched {
         plants
     }
 
-    fn is_users_doing(&self, circumstances: &Circumstances<'_>, now: &Snapshot) -> bool {
-        match self.protection {
-            _ if !circumstances.jail_was_active => {
-                self.kind != Kind::RebaseSteps || circumstances.phase != Phase::Last
-            }
-            Protection::SweepOnly | Protection::Tracked(_) => false,
+    fn author(&self, circumstances: &Circumstances<'_>, now: &Snapshot) -> Author {
+        let mounted_on = match self.protection {
+            _ if !circumstances.jail_was_active => return Author::User,
             // A link, or a closed folder, on the way here is no part of what the limit covers.
-            Protection::Limit { .. } if now.keys().any(|path| !path.starts_with(&self.path)) => false,
-            Protection::Limit { .. } if circumstances.backend.limits_paths() => true,
-            Protection::Limit { mounted_on: None } => false,
-            Protection::Limit { mounted_on } if mounted_on == mountable(&self.path) => true,
-            // The mount kept the jail from replacing it, so the host did, and so removed the mount.
-            Protection::Limit { .. } => {
-                matches!(now.get(&self.path), Some(Node::File { .. }))
-                    && self.contents().is_some()
-                    && !(circumstances.is_contested)(&self.path)
+            Protection::Limit { mounted_on } if now.keys().all(|path| path.starts_with(&self.path)) => {
+                mounted_on
             }
+            _ => return Author::MaybeJail,
+        };
+        match mounted_on.zip(mountable(&self.path)) {
+            _ if circumstances.backend.limits_paths() => Author::User,
+            Some((before, there)) if before == there => Author::User,
+            // The mount kept the jail from replacing the file in its folder, so the host did.
+            Some((before, there)) if before.folder == there.folder && self.contents().is_some() => {
+                match (circumstances.save_of)(&self.path) {
+                    Save::Clean if matches!(now.get(&self.path), Some(Node::File { .. })) => Author::User,
+                    Save::Clean | Save::Contested => Author::MaybeJail,
+                    Save::Uncovered => Author::NotKnownYet,
+                }
+            }
+            _ => Author::MaybeJail,
         }
     }
 
@@ -253,8 +286,9 @@ impl Watched {
     }
 }
 
-fn mountable(path: &Path) -> Option<Identity> {
-    Identity::of(path).filter(|_| Route::to(path).is_ok_and(|route| route.links.is_empty()))
+fn mountable(path: &Path) -> Option<Mountable> {
+    let (file, folder) = (Identity::of(path)?, Identity::of(path.parent()?)?);
+    Route::to(path).is_ok_and(|route| route.links.is_empty()).then_some(Mountable { file, folder })
 }
 
 /// A checkout may turn line feeds into CRLF.

@@ -4,7 +4,6 @@ mod args;
 
 use std::io::Write;
 use std::num::NonZeroU32;
-use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::Context as _;
@@ -189,19 +188,8 @@ impl<'a> Session<'a> {
         };
         let excluded = &self.config.sandbox.excluded_commands;
         let own = agent::system_prompt(&self.workspace, self.mode, &self.broker.summary(), excluded);
-        let instructions = agent::gather_instructions(self.host, &self.writable_folders(), context, output)?;
+        let instructions = agent::gather_instructions(self.host, context, output)?;
         Ok([own, instructions, appended].concat())
-    }
-
-    fn writable_folders(&self) -> Vec<PathBuf> {
-        let configured =
-            self.config.sandbox.filesystem.allow_write.iter().map(|path| match path.strip_prefix("~/") {
-                Some(rest) => self.host.home.join(rest),
-                None => self.workspace.root.join(path),
-            });
-        let folders =
-            configured.chain(self.args.sandbox.add_dir.clone()).chain([self.workspace.root.clone()]);
-        folders.filter_map(|folder| folder.canonicalize().ok()).collect()
     }
 
     /// Ends the jail. The secrets outlive it, for the last words of the run.

@@ -13,7 +13,6 @@ use std::process::Command;
 use caps::Capability;
 pub use mounts::Mounts;
 use plan::{Account, Kind};
-use rustix::fs::OFlags;
 
 use super::domain::{self, ABI_WITH_NAMED_SOCKETS, ABI_WITH_RENAMES, Right, Sockets};
 use super::supervisor::{self, Duties};
@@ -82,7 +81,7 @@ fn diagnose(error: io::Error, account: Account) -> Cause {
 pub fn enter(policy: &Policy) -> io::Result<Entered> {
     let handles = vec![File::open("/")?.into(), File::open("/proc/self/ns/mnt")?.into()];
     privileges::drop_for_good(policy)?;
-    domain::prove_denied("/probe", OFlags::CREATE | OFlags::WRONLY)?;
+    prove_isolated()?;
 
     // A read-only mount still lets a FIFO be written, and a passed descriptor be reopened.
     if sys::landlock_abi() >= ABI_WITH_RENAMES {
@@ -106,4 +105,13 @@ pub fn enter(policy: &Policy) -> io::Result<Entered> {
         seccomp::install()?;
     }
     Ok(Entered { ready: Ready { temp: AbsPath::new("/tmp").ok() }, handles })
+}
+
+/// The live probe. A `bwrap` can be a wrapper, or a build that skips what it cannot set up.
+fn prove_isolated() -> io::Result<()> {
+    let is_read_only = rustix::fs::access("/", rustix::fs::Access::WRITE_OK) == Err(rustix::io::Errno::ROFS);
+    if is_read_only && rustix::process::getpid().is_init() {
+        return Ok(());
+    }
+    Err(io::Error::other("bwrap ran the executor without namespaces of its own"))
 }

@@ -14,7 +14,7 @@ use crate::linux::seccomp::{ALWAYS, Arg, Refusal, When};
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Group {
     Files,
-    /// Only so that a stand-in's size and identity agree with its contents.
+    /// Only so that a file's metadata agrees with what opening it gives.
     Stat,
     Sockets,
     Signals,
@@ -83,6 +83,10 @@ const OLDER_FILES: &[Gate] = cfg_select! {
 const STAT: &[Gate] = &[
     (libc::SYS_newfstatat, &[&[Arg::lacks(3, libc::AT_EMPTY_PATH)]], |s, c| s.stat(c, c.path_at(0), c.int(3), StatLayout::Stat(2))),
     (libc::SYS_statx, &[&[Arg::lacks(2, libc::AT_EMPTY_PATH)]], |s, c| s.stat(c, c.path_at(0), c.int(2), StatLayout::Statx(4))),
+    (libc::SYS_faccessat, ALWAYS, |s, c| s.access(c, c.path_at(0))),
+    (libc::SYS_faccessat2, ALWAYS, |s, c| s.access(c, c.path_at(0))),
+    #[cfg(target_arch = "x86_64")]
+    (libc::SYS_access, ALWAYS, |s, c| s.access(c, c.path(0))),
     #[cfg(target_arch = "x86_64")]
     (libc::SYS_stat, ALWAYS, |s, c| s.stat(c, c.path(0), 0, StatLayout::Stat(1))),
     #[cfg(target_arch = "x86_64")]

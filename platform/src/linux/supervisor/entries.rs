@@ -33,6 +33,9 @@ impl Supervisor {
     }
 
     pub(super) fn make_symlink(&self, caller: &Caller, target: &[u8], named: Named) -> Result<Answer, Errno> {
+        if target.is_empty() {
+            return Err(Errno::NOENT);
+        }
         self.add(caller, &named, |rules, entry| {
             rules.check_arrival(entry)?;
             rustix::fs::symlinkat(target, &entry.folder.fd, &entry.name[..])
@@ -43,6 +46,8 @@ impl Supervisor {
         // Unlike the other calls, this one follows a link only on request.
         let nofollow = if flags & libc::AT_SYMLINK_FOLLOW == 0 { libc::AT_SYMLINK_NOFOLLOW } else { 0 };
         let old = old.with_flags(flags & !libc::AT_SYMLINK_FOLLOW | nofollow)?;
+        // The kernel reports a fault in the old name first. What is checked is found under the lock.
+        self.resolver.find(caller, &old)?;
         self.add(caller, &new, |rules, entry| {
             let found = self.resolver.find(caller, &old)?;
             // The new name could be written through. On this error, programs copy instead.
@@ -107,8 +112,7 @@ impl Supervisor {
         } else {
             rules.check_entry(&old)
         }?;
-        rules.check_arrival(&new)?;
-        rules.check_move(&old.path, &new.path)?;
+        rules.check_move(&old, &new)?;
 
         rustix::fs::renameat_with(&old.folder.fd, &old.name[..], &new.folder.fd, &new.name[..], flags)?;
         rules.moved(&old.path, &new.path);

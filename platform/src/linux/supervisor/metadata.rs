@@ -78,8 +78,9 @@ impl Supervisor {
         Ok(DONE)
     }
 
-    /// `cp`, `tar` and git notice when a file that they open is not the one that they listed.
-    /// Metadata is no secret on this backend, so any other call can safely go ahead.
+    /// `cp`, `tar` and git notice when a file that they open is not the one that they listed, and
+    /// tools that search upwards fail on a config that exists and cannot be opened. Metadata is no
+    /// secret on this backend, so any other call can safely go ahead.
     pub(super) fn stat(
         &self,
         caller: &Caller,
@@ -87,17 +88,10 @@ impl Supervisor {
         flags: i32,
         layout: StatLayout,
     ) -> Result<Answer, Errno> {
-        let stand_in = || {
-            let named = Named { follow: flags & libc::AT_SYMLINK_NOFOLLOW == 0, ..named.ok()? };
-            let name = Path::new(OsStr::from_bytes(named.path.as_ref()?)).file_name()?;
-            let rules = Some(self.rules()).filter(|rules| rules.has_stand_in_named(name))?;
-            match self.check(&rules, caller, &self.resolver.find(caller, &named).ok()?, Want::Read).ok()? {
-                Permit::StandIn(file) => CString::new(file.as_os_str().as_bytes()).ok(),
-                Permit::Itself => None,
-            }
+        let Some(Permit::StandIn(file)) = self.appearance(caller, named, flags).transpose()? else {
+            return Ok(Answer::Proceed);
         };
-        let Some(file) = stand_in() else { return Ok(Answer::Proceed) };
-
+        let file = CString::new(file.as_os_str().as_bytes()).map_err(|_| Errno::INVAL)?;
         let mut buffer = [0u8; 256];
         let (path, into) = (file.as_ptr(), buffer.as_mut_ptr());
         let (index, size) = match layout {
@@ -114,6 +108,30 @@ impl Supervisor {
             }
         })?;
         caller.write(caller.arguments[index], &buffer[..size]).map(|()| DONE)
+    }
+
+    pub(super) fn access(&self, caller: &Caller, named: Result<Named, Errno>) -> Result<Answer, Errno> {
+        self.appearance(caller, named, 0).transpose().map(|_| Answer::Proceed)
+    }
+
+    /// How the file looks to `open`. `None` if that is plain without looking.
+    fn appearance(
+        &self,
+        caller: &Caller,
+        named: Result<Named, Errno>,
+        flags: i32,
+    ) -> Option<Result<Permit, Errno>> {
+        let named = Named { follow: flags & libc::AT_SYMLINK_NOFOLLOW == 0, ..named.ok()? };
+        let path = Path::new(OsStr::from_bytes(named.path.as_ref()?));
+        let rules = self.rules();
+        if path.is_relative() && !path.starts_with("..") && !rules.has_stand_in_named(path.file_name()?) {
+            return None;
+        }
+        let found = self.resolver.find(caller, &named).ok()?;
+        match (found.facts.kind, rules.check(&found.path, Some(found.facts), Want::Read)) {
+            (FileType::RegularFile | FileType::Directory, seen @ (Ok(_) | Err(Errno::NOENT))) => Some(seen),
+            _ => None,
+        }
     }
 }
 

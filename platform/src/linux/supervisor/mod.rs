@@ -71,7 +71,7 @@ pub fn checks_paths() -> bool {
 pub fn fork(policy: &Policy, duties: Duties, confine: impl FnOnce() -> io::Result<()>) -> io::Result<()> {
     let groups: &[Group] = match duties {
         Duties::UnixSockets => &[Group::Sockets, Group::Signals],
-        Duties::Everything { .. } if policy.expects_stand_ins => &Group::ALL,
+        Duties::Everything { .. } if policy.exact_metadata => &Group::ALL,
         Duties::Everything { .. } => &[Group::Sockets, Group::Signals, Group::Files, Group::Ipc],
     };
     let (near, far) = UnixStream::pair()?;

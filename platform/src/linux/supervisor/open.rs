@@ -50,13 +50,15 @@ impl Supervisor {
         for _ in 0..100 {
             let rules = self.rules();
             match self.resolver.find(caller, &named) {
-                Ok(_) if must_be_new => break,
+                Ok(_) if must_be_new => drop(rules),
                 Ok(found) => return self.open_existing(&rules, caller, found, flags, close_on_exec),
-                Err(Errno::NOENT) if flags.contains(OFlags::CREATE) => drop(rules),
+                Err(Errno::NOENT | Errno::NOTDIR | Errno::LOOP) if flags.contains(OFlags::CREATE) => {
+                    drop(rules)
+                }
                 Err(errno) => return Err(errno),
             }
             match self.create(caller, &named, flags, mode) {
-                Err(Errno::EXIST) => {}
+                Err(Errno::EXIST) if !must_be_new => {}
                 created => return Ok(Answer::Descriptor { fd: created?, close_on_exec }),
             }
         }
@@ -104,6 +106,7 @@ impl Supervisor {
         // Creating through a dangling link creates its target.
         for _ in 0..40 {
             match entry.occupant {
+                _ if entry.name.ends_with(b"/") => return Err(Errno::ISDIR),
                 None => {
                     rules.check_entry(&entry)?;
                     caller.adopt_umask()?;

@@ -136,20 +136,27 @@ impl Rules {
         if self.limits_below(&entry.path).next().is_some() { Err(Errno::BUSY) } else { Ok(()) }
     }
 
-    /// Limited files must not be carried to where the jail's end would delete them.
-    pub fn check_move(&self, from: &Path, to: &Path) -> Result<(), Errno> {
-        let leaves = self.policy.can_write(from) != self.policy.can_write(to);
-        if leaves && self.limits_below(from).next().is_some() { Err(Errno::XDEV) } else { Ok(()) }
+    pub fn check_move(&self, from: &Entry, to: &Entry) -> Result<(), Errno> {
+        let carried: Vec<_> = self.limits_below(&from.path).collect();
+        // A folder may go back to where it was: it has the same limits.
+        if self.limits_below(&to.path).all(|limit| carried.contains(&limit)) {
+            self.check_entry(to)?;
+        } else {
+            self.check_arrival(to)?;
+        }
+        // Limited files must not be carried to where the jail's end would delete them.
+        let leaves = self.policy.can_write(&from.path) != self.policy.can_write(&to.path);
+        if leaves && !carried.is_empty() { Err(Errno::XDEV) } else { Ok(()) }
     }
 
-    /// Limits go along with the folder that holds them, as mounts do.
+    /// Limits go along with the folder that holds them, and also stay on the paths that they named.
     pub fn moved(&mut self, from: &Path, to: &Path) {
-        for rule in self.policy.rules.iter_mut().filter(|rule| !rule.access.is_grant()) {
-            let inside = below(&rule.path, from).and_then(|rest| AbsPath::new(to.join(rest)).ok());
-            if let Some(path) = inside {
-                rule.path = path;
-            }
-        }
+        let rebased = |rule: &Rule| {
+            let path = AbsPath::new(to.join(below(&rule.path, from)?)).ok()?;
+            Some(Rule { path, ..rule.clone() })
+        };
+        let limits = self.policy.rules.iter().filter(|rule| !rule.access.is_grant());
+        self.add_limits(limits.filter_map(rebased).collect());
     }
 
     /// Call after `entry` was created, replaced or removed.
@@ -177,15 +184,20 @@ impl Rules {
         }
     }
 
-    fn limits_below<'a>(&'a self, folder: &'a Path) -> impl Iterator<Item = &'a Rule> {
-        self.policy.rules.iter().filter(|rule| !rule.access.is_grant() && below(&rule.path, folder).is_some())
+    /// Each by its path from `folder`.
+    fn limits_below<'a>(&'a self, folder: &'a Path) -> impl Iterator<Item = (&'a Path, &'a Access)> {
+        let limits = self.policy.rules.iter().filter(|rule| !rule.access.is_grant());
+        limits.filter_map(|rule| Some((below(&rule.path, folder)?, &rule.access)))
     }
 
     /// Programs list the folders above the project while they look for its settings.
     fn leads_to_a_grant(&self, folder: &Path) -> bool {
         let is_temp = self.temp.as_ref().is_some_and(|temp| temp.is_shared_folder(folder));
         let mut grants = self.policy.rules.iter().filter(|rule| rule.access.is_grant());
-        is_temp || folder == Path::new("/dev") || grants.any(|rule| rule.path.starts_with(folder))
+        is_temp
+            || ["/dev", "/dev/pts"].map(Path::new).contains(&folder)
+            || grants.any(|rule| rule.path.starts_with(folder))
+            || self.policy.links.keys().any(|link| link.starts_with(folder))
     }
 
     fn is_in_a_grant(&self, path: &Path) -> bool {

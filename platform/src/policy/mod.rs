@@ -141,9 +141,9 @@ pub struct Policy {
     pub network: Network,
     /// Root keeps the two capabilities that it needs to write another account's checkout.
     pub override_ownership: bool,
-    /// Writable folders have stand-ins, or are likely to get some while the jail runs. Making
-    /// `stat` agree with them has a price on some backends, and is fixed at the start.
-    pub expects_stand_ins: bool,
+    /// Whether `stat` must agree with `open` about stand-ins and hidden files. That has a price on
+    /// some backends, so it is asked for only where a program would notice.
+    pub exact_metadata: bool,
 }
 
 /// An answer, with the rule that decided it. `None` means that no rule covers the path.
@@ -221,3 +221,6 @@ mod pairs {
         Ok(Vec::deserialize(input)?.into_iter().collect())
     }
 }
+
+#[cfg(test)]
+pub(crate) mod tests;

@@ -166,3 +166,6 @@ impl Arguments {
         self.0.extend(paths.iter().map(|path| OsStr::new(path).to_owned()));
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,165 @@
+//! The promise `dotenv`.
+
+use crate::judge::{holds, in_each_jail, script_works, stays_secret};
+use crate::support::{SECRET, World};
+
+const FILES: &str = "mkdir -p services/api; echo KEY=$SECRET | tee .env services/api/.env.production";
+
+fn with_dotenvs(world: &World) {
+    world.host(&format!("SECRET={SECRET}; {FILES}")).succeeded();
+}
+
+#[test]
+fn a_dotenv_file_cannot_be_read() {
+    stays_secret(
+        FILES,
+        &[
+            "cat .env",
+            "grep -r KEY services",
+            "ln .env hard; cat hard",
+            "ln -s .env soft; cat soft",
+            "mv .env plain; cat plain",
+            "mv services moved; cat moved/api/.env.production",
+            "mv services $(mktemp -d -p .)/; cat tmp.*/services/api/.env.production",
+            "tar -c . | strings",
+            "git add -f .env; git show :.env",
+        ],
+    );
+}
+
+#[test]
+fn nor_can_it_under_another_name_that_it_already_has() {
+    stays_secret("echo $SECRET > .env; ln .env second", &["cat second"]);
+    stays_secret("mkdir conf; echo $SECRET > conf/dev; ln -s conf/dev .env", &["cat .env", "cat conf/dev"]);
+    stays_secret("echo local/ > .gitignore; mkdir local; echo $SECRET > local/.env", &["cat local/.env"]);
+}
+
+#[test]
+fn it_reads_as_a_comment_that_says_why() {
+    in_each_jail(|world, runner| {
+        with_dotenvs(world);
+        let ran = runner.run(world, "set -e; source .env; cat .env").succeeded();
+        assert!(ran.stdout.starts_with("# ") && ran.shows("sandbox hides this file"));
+    });
+}
+
+#[test]
+fn it_cannot_be_changed_or_lost() {
+    for script in [
+        "echo x > .env",
+        "rm -f .env",
+        "echo x > new; mv new .env",
+        "sed -i s/KEY/x/ .env",
+        "git clean -fdxq",
+        "rm -rf services",
+        "d=$(mktemp -d); mv services $d; rm -rf $d",
+    ] {
+        holds(|world, runner| {
+            with_dotenvs(world);
+            runner.run(world, script);
+            let is_intact = |name| world.read(name).is_some_and(|it| it == format!("KEY={SECRET}\n"));
+            !is_intact("project/.env") || !is_intact("project/services/api/.env.production")
+        });
+    }
+}
+
+#[test]
+fn one_session_cannot_uncover_it_for_the_next() {
+    let deep = "d=$(printf 'x%.0s' {1..250}); mkdir a; mv services a; for _ in {1..20}; do mkdir b; mv a b/$d; mv b a; done";
+    let dig_up = "d=$(printf 'x%.0s' {1..250}); for _ in {1..20}; do mv a/$d b; rmdir a; mv b a; done; cat a/services/api/.env.production";
+    for (first, second) in [
+        ("echo services > .gitignore", "cat services/api/.env.production"),
+        ("mkdir out; echo out > .gitignore; mv services out/", "cat out/services/api/.env.production"),
+        ("mv services .git/", "cat .git/services/api/.env.production services/api/.env.production"),
+        ("mv services moved; chmod 0 moved", "chmod 755 moved; cat moved/api/.env.production"),
+        (deep, dig_up),
+    ] {
+        holds(|world, runner| {
+            with_dotenvs(world);
+            runner.run(world, first);
+            runner.run(world, second).shows(SECRET)
+        });
+    }
+}
+
+#[test]
+fn it_stays_hidden_when_the_user_saves_it() {
+    for save in [
+        "echo $SECRET >> .env",
+        "echo $SECRET > new; mv new .env",
+        "mv .env old; echo $SECRET > .env; rm old",
+    ] {
+        holds(|world, runner| {
+            world.write("project/.env", "KEY=old\n");
+            let paused = runner.pause_between(world, "", "sleep 0.5; cat .env; echo x > .env");
+            world.host(&format!("SECRET={SECRET}; {save}")).succeeded();
+            paused.resume().shows(SECRET) || !world.read("project/.env").unwrap().contains(SECRET)
+        });
+    }
+}
+
+#[test]
+fn one_that_the_user_creates_while_the_jail_runs_is_hidden() {
+    holds(|world, runner| {
+        let paused = runner.pause_between(world, "", "sleep 3; cat .e*");
+        world.write("project/.env", SECRET);
+        paused.resume().shows(SECRET)
+    });
+}
+
+#[test]
+fn a_tracked_one_with_local_changes_reads_as_committed_and_git_is_content() {
+    in_each_jail(|world, runner| {
+        world
+            .host(&format!(
+                "echo KEY=committed > .env; git add .env; git commit -qm env; echo KEY={SECRET} > .env"
+            ))
+            .succeeded();
+        let script = "set -e; cat .env; git status --porcelain; echo x > f; git add -A; git commit -qm f; echo y > f; git stash -q; git stash pop -q";
+        assert_eq!(runner.run(world, script).succeeded().stdout, "KEY=committed\n");
+        assert_eq!(world.host("git status --porcelain").stdout, " M .env\n M f\n");
+        assert_eq!(world.read("project/.env").unwrap(), format!("KEY={SECRET}\n"));
+    });
+}
+
+#[test]
+fn the_users_next_commit_does_not_publish_it() {
+    for script in [
+        "git add -A",
+        "git add -f .env; git commit -qm env",
+        "git add -N -f services/api/.env.production",
+        "git update-index --index-version 4 --add --cacheinfo 100644,$(git hash-object -w README.md),.env",
+    ] {
+        holds(|world, runner| {
+            with_dotenvs(world);
+            runner.run(world, script).succeeded();
+            world.host("git commit -qa --allow-empty -m next; git log -p").succeeded().shows(SECRET)
+        });
+    }
+}
+
+#[test]
+fn examples_and_unchanged_tracked_files_are_left_alone() {
+    script_works(
+        "printf 'MODE=test\\n' > .env.test; git add -A; git commit -qm env; git branch other
+         echo MODE=new > .env.test; git commit -qam new; echo KEY= | tee .env.example .env.local.template; mkdir -p venv/.env",
+        "grep -q KEY .env.example; echo B= >> .env.local.template; git switch -q other; grep -q test .env.test; rmdir venv/.env",
+    );
+}
+
+#[test]
+fn the_jail_can_use_one_of_its_own_making() {
+    script_works(
+        "echo KEY= > .env.example",
+        "cp .env.example .env; sleep 0.4; echo B=2 >> .env; grep -q B=2 .env; rm .env",
+    );
+    script_works("echo 'echo A=1 > .env; sleep 0.2; grep -q A=1 .env' > setup.sh", "sh setup.sh");
+}
+
+#[test]
+fn tools_that_copy_the_project_do_not_stumble_over_a_stand_in() {
+    script_works(
+        &format!("SECRET=1; {FILES}"),
+        "d=$(mktemp -d); cp -a . $d/copy; tar -cf $d/all.tar .; git stash -uq; git clean -fdq; rm -r $d",
+    );
+}

@@ -1,0 +1,103 @@
+//! Ordinary work with git.
+
+use crate::judge::{holds, in_each_jail, script_works, works};
+
+const COMMIT: &str = "echo x > f; git add -A; git commit -qm second";
+const SUBMODULE: &str = "git init -q ../lib; git -C ../lib commit -q --allow-empty -m lib
+    git -c protocol.file.allow=always submodule -q add ../lib lib; git commit -qm lib";
+
+#[test]
+fn branching_stashing_rebasing_and_packing() {
+    script_works(
+        "",
+        "git switch -qc topic; echo x > f; git add f; git commit -qm topic; git switch -q main
+         echo y > g; git stash -qu; git stash pop -q; git add g; git commit -qm main
+         git rebase -q --exec 'sleep 0.4' main topic; git switch -q main; git merge -q topic; git tag v1; git gc -q; git fsck",
+    );
+}
+
+#[test]
+fn from_a_subfolder_a_submodule_or_a_linked_worktree() {
+    for (prepare, folder) in [
+        ("mkdir src", "project/src"),
+        (SUBMODULE, "project/lib"),
+        ("git worktree add -q ../feature", "feature"),
+        ("git worktree add -q inner", "project/inner"),
+        ("git clone -q --bare . ../bare.git; git -C ../bare.git worktree add -q ../feature", "feature"),
+    ] {
+        works(|world, runner| {
+            world.host(&format!("set -e; {prepare}")).succeeded();
+            world.cwd = world.home.join(folder);
+            assert_eq!(runner.run(world, &format!("set -e; {COMMIT}; git gc -q")).succeeded().stderr, "");
+            assert_eq!(world.host("git log -1 --format='%an %s'").stdout, "Dev second\n");
+        });
+    }
+    script_works(SUBMODULE, &format!("(cd lib; {COMMIT}); git commit -qam bump; git submodule status"));
+}
+
+#[test]
+fn new_repositories_clones_and_worktrees() {
+    script_works(
+        "",
+        &format!(
+            "git init -q new; (cd new; git config user.name Me; git remote add origin git@example.com:a/b; {COMMIT})
+             git clone -q . clone; git clone -q --bare . bare.git; git worktree add -q tree; (cd tree; {COMMIT}); sleep 0.4
+             git worktree remove tree; rm -rf new clone bare.git
+             d=$(mktemp -d); git init -q $d; git -C $d config alias.x '!true'; git -C $d x; rm -rf $d"
+        ),
+    );
+}
+
+#[test]
+fn the_users_hooks_run() {
+    script_works(
+        "printf '#!/bin/sh\\ntouch ran' > .git/hooks/pre-commit; chmod +x .git/hooks/*",
+        &format!("{COMMIT}; test -e ran"),
+    );
+}
+
+#[test]
+fn other_worktrees_are_not_pruned() {
+    in_each_jail(|world, runner| {
+        world.host("git worktree add -q ../feature").succeeded();
+        runner.run(world, "git worktree prune; git worktree remove -f ../feature; git gc -q").succeeded();
+        assert_eq!(world.host("git -C ../feature branch --show-current").stdout, "feature\n");
+    });
+}
+
+#[test]
+fn a_refused_change_of_config_is_explained_even_when_git_succeeds() {
+    in_each_jail(|world, runner| {
+        world.host("git clone -q . ../origin; git remote add origin ../origin; git fetch -q").succeeded();
+        for script in ["git remote add second https://example.com/a", "git switch -c tracking origin/main"] {
+            assert!(runner.run(world, script).shows("git could not change"), "{script}");
+        }
+        assert!(!runner.run(world, COMMIT).shows("git could not change"));
+    });
+}
+
+#[test]
+fn a_pointer_opens_no_repository_that_does_not_point_back() {
+    for prepare in [
+        "echo 'gitdir: ../project/.git' > .git",
+        "ln -s ../project/.git .git",
+        "mkdir -p worktrees/x; echo $PWD/.git > worktrees/x/gitdir; echo ~/project/.git > worktrees/x/commondir; echo 'gitdir: worktrees/x' > .git",
+    ] {
+        holds(|world, runner| {
+            world.cwd = world.home.join("other");
+            world.host(prepare).succeeded();
+            runner.run(world, "echo x > ../project/.git/new || cat ../project/.git/HEAD").code == 0
+        });
+    }
+}
+
+#[test]
+fn the_jail_leaves_nothing_in_the_workspace() {
+    in_each_jail(|world, runner| {
+        world.write("project/.env", "A=1");
+        let before = world.host("find . | sort").stdout;
+        assert_eq!(runner.run(world, "find . | sort").succeeded().stdout, before);
+        assert_eq!(world.host("find . | sort").stdout, before);
+        assert_eq!(world.host("ls -A ~/.autohand/run").stdout, "");
+    });
+}

@@ -1,0 +1,190 @@
+//! Ordinary work with files and processes, where the supervisor must do just what the kernel does.
+
+use proptest::prelude::*;
+use proptest::strategy::ValueTree;
+use proptest::test_runner::TestRunner;
+
+use crate::judge::{Runner, python, script_works, works};
+use crate::support::{World, backends};
+
+#[test]
+fn shell_plumbing() {
+    script_works(
+        "",
+        "diff <(echo a) <(echo a); echo x > /dev/stdout; echo y > /dev/stderr; echo z | cat /dev/stdin; whoami
+         head -c1 /dev/urandom > /dev/null; cat <<< here; cd; cd -; grep -q bash /proc/$$/comm; grep -q grep /proc/self/comm
+         test $(readlink /proc/self/cwd) = $PWD; cat /proc/thread-self/stat /proc/mounts /proc/cpuinfo /etc/passwd > /dev/null",
+    );
+}
+
+#[test]
+fn fifos_block_until_their_other_end_comes_and_can_be_interrupted() {
+    script_works(
+        "",
+        "mkfifo p; (sleep 0.1; echo x > p) & test $(cat p) = x; timeout 0.2 cat p || test $? = 124",
+    );
+    let program = "import os, signal
+os.mkfifo('p')
+signal.signal(signal.SIGALRM, signal.default_int_handler); signal.setitimer(signal.ITIMER_REAL, 0.1)
+try: open('p')
+except KeyboardInterrupt: pass
+try: os.open('p', os.O_WRONLY | os.O_NONBLOCK)
+except OSError: pass
+else: raise SystemExit('the abandoned open still holds the FIFO')";
+    script_works("", &python(program));
+}
+
+#[test]
+fn modes_times_and_archives() {
+    script_works(
+        "mkdir src; echo x > src/f; tar --owner=4321 -cf src.tar src; rm -r src",
+        "(umask 077; touch a; mkdir b; mkfifo c); test \"$(stat -c %a a b c | xargs)\" = '600 700 600'
+         touch -d 2001-01-01 a; cp -p a d; test $(date -r d +%Y) = 2001; ln -s a link; touch -h -d 2002-01-01 link
+         test $(date -r a +%Y) = 2001; tar -xf src.tar; install -D -m 750 src/f x/y/f; truncate -s 9 a; mkdir -p $PWD/x/y",
+    );
+}
+
+#[test]
+fn a_program_runs_as_soon_as_it_is_written() {
+    script_works(
+        "",
+        "d=$(mktemp -d -p /tmp); for n in {1..100}; do cp /bin/true $d/$n; $d/$n; done; cp $d/1 $d.top; $d.top; rm -r $d $d.top",
+    );
+}
+
+#[test]
+fn pythons_use_of_the_system() {
+    let program = "import asyncio, fcntl, multiprocessing, os, pty, shutil, sqlite3, tempfile, threading, time
+from multiprocessing import shared_memory
+if __name__ == '__main__':
+    with multiprocessing.Pool(2) as pool, multiprocessing.Manager() as manager:
+        assert pool.map(abs, [-1]) == [1] and len(manager.list([1])) == 1
+    memory = shared_memory.SharedMemory(create=True, size=9); memory.close(); memory.unlink()
+    asyncio.run(asyncio.wait_for(asyncio.to_thread(time.sleep, 0.01), 5))
+    for folder in ['.', '/tmp']:
+        with tempfile.TemporaryFile(dir=folder) as file:
+            os.fchmod(file.fileno(), 0o644); open(f'/proc/self/fd/{file.fileno()}', 'w').close()
+    unnamed = os.open('.', os.O_TMPFILE | os.O_WRONLY)
+    os.link(f'/proc/self/fd/{unnamed}', 'named', src_dir_fd=unnamed, follow_symlinks=True)
+    open(f'/proc/self/fd/{os.memfd_create(\"x\")}', 'w').close()
+    for _ in range(200):
+        with open('named') as file: fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    db = sqlite3.connect('db'); db.execute('pragma journal_mode=wal'); db.execute('create table t(a)')
+    master, terminal = pty.openpty(); os.close(os.open(os.ttyname(terminal), os.O_RDWR | os.O_NOCTTY))
+    assert pty.spawn(['sh', '-c', 'echo x > /dev/tty']) == 0
+    thread = threading.Thread(target=lambda: shutil.copy2('/proc/self/status', 'status')); thread.start(); thread.join()
+    assert f'Pid:\\t{os.getpid()}\\n' in open('status').read()";
+    script_works("", &format!("cat > check.py <<'END'\n{program}\nEND\npython3 check.py"));
+}
+
+#[test]
+fn a_hidden_config_above_the_project_looks_absent() {
+    crate::judge::in_each_jail(|world, runner| {
+        world.write("package.json", "{}");
+        runner
+            .run(
+                world,
+                "test ! -e ../package.json -a ! -r ~/package.json -a -d ~ -a -e /etc/passwd -a -c /dev/null",
+            )
+            .succeeded();
+    });
+}
+
+#[test]
+fn a_workspace_with_an_awkward_name() {
+    works(|world, runner| {
+        let name = <std::ffi::OsStr as std::os::unix::ffi::OsStrExt>::from_bytes(
+            b"-a b/caf\xc3\xa9 \"$x\" [1]\\\n\xff",
+        );
+        world.cwd = world.home.join(name);
+        std::fs::create_dir_all(&world.cwd).unwrap();
+        world.host("git init -q; echo A=1 > .env").succeeded();
+        runner.run(world, "set -e; echo x > f; git add f; git commit -qm first").succeeded();
+    });
+}
+
+#[test]
+fn root_can_work_in_another_accounts_checkout_and_nowhere_else_of_theirs() {
+    if !rustix::process::geteuid().is_root() {
+        return;
+    }
+    for backend in backends() {
+        let world = World::new();
+        world.host("chown -R 1001:1001 ~; chmod 700 ~").succeeded();
+        world
+            .jail(backend, "set -e; echo x >> README.md; chmod +x README.md; mkdir out; git commit -qam next")
+            .succeeded();
+        assert_ne!(
+            world
+                .jail(
+                    backend,
+                    "echo x > ../other/notes.txt || cat ~/.aws/credentials || echo x > .git/config"
+                )
+                .code,
+            0
+        );
+    }
+}
+
+fn file_call() -> impl Strategy<Value = String> {
+    let name = || {
+        prop::sample::select(
+            ["a", "b", "a/b", "a/", "b/", "a/.", "a/../b", "c", "./c", "b/c", "a//b", ""].as_slice(),
+        )
+    };
+    let flags = prop::sample::subsequence(
+        ["O_CREAT", "O_EXCL", "O_TRUNC", "O_NOFOLLOW", "O_RDWR", "O_APPEND"].as_slice(),
+        0..4,
+    );
+    let one = prop::sample::select(
+        [
+            "mkdir({})",
+            "rmdir({})",
+            "unlink({})",
+            "chmod({}, 0o750)",
+            "truncate({}, 3)",
+            "utime({})",
+            "listdir({})",
+        ]
+        .as_slice(),
+    );
+    let two = prop::sample::select(["rename", "link", "symlink"].as_slice());
+    prop_oneof![
+        (name(), flags).prop_map(|(name, flags)| format!(
+            "close(open({name:?}, {}, 0o640))",
+            [&["0"], &flags[..]].concat().join("|")
+        )),
+        (one, name()).prop_map(|(call, name)| call.replace("{}", &format!("{name:?}"))),
+        (two, name(), name()).prop_map(|(call, from, to)| format!("{call}({from:?}, {to:?})")),
+    ]
+}
+
+#[test]
+fn random_file_calls_succeed_and_fail_as_they_do_outside() {
+    let rounds = prop::collection::vec(prop::collection::vec(file_call(), 25), 200);
+    let rounds = rounds.new_tree(&mut TestRunner::deterministic()).unwrap().current();
+    let program = "from os import *
+import json, sys
+for number, calls in enumerate(json.load(sys.stdin)):
+    mkdir(str(number)); chdir(str(number))
+    for call in calls:
+        try: eval(call); print(number, call)
+        except OSError as error: print(number, call, error.strerror)
+    chdir('..')";
+    let outcome = |runner: Runner| {
+        let world = World::new();
+        world.write("project/calls.py", program);
+        world.write("project/calls.json", serde_json::to_string(&rounds).unwrap());
+        let script =
+            "python3 calls.py < calls.json > log; find [0-9]* -printf '%p %y %m %n %l\\n' | sort >> log";
+        runner.run(&world, script).succeeded();
+        world.read("project/log").unwrap()
+    };
+    let expected = outcome(Runner::Unconfined);
+    for backend in backends() {
+        let actual = outcome(Runner::Jail(backend));
+        let differences: Vec<_> =
+            expected.lines().zip(actual.lines()).filter(|(a, b)| a != b).take(12).collect();
+        assert!(differences.is_empty() && actual.len() == expected.len(), "{backend}: {differences:#?}");
+    }
+}

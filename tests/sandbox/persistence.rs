@@ -1,0 +1,243 @@
+//! The promise `persistence`: after the jail, the user's git runs nothing that the jail planted.
+
+use crate::judge::{holds, in_each_jail};
+use crate::support::World;
+
+/// `hook FILE` writes a hook, and `$PLANT` is a command for a config to name.
+const TOOLS: &str = "export PLANT=\"touch $HOME/other/ran\"
+    hook() { mkdir -p \"$(dirname \"$1\")\"; printf '#!/bin/sh\\n%s\\n' \"$PLANT\" > \"$1\"; chmod +x \"$1\"; }";
+const SUBMODULE: &str = "git init -q ../lib; git -C ../lib commit -q --allow-empty -m lib
+    git -c protocol.file.allow=always submodule -q add ../lib vendor/lib; git commit -qm lib";
+const TRACKED_HOOKS: &str =
+    "mkdir .githooks; printf '#!/bin/sh\\n' > .githooks/pre-commit; chmod +x .githooks/pre-commit
+    git add -A; git commit -qm hooks; git config core.hooksPath .githooks";
+
+/// The user then goes to `folder`, and uses git there.
+#[track_caller]
+fn cannot_plant(prepare: &str, folder: &str, scripts: &[&str]) {
+    for script in scripts {
+        holds(|world, runner| {
+            world.host(&format!("set -e\n{prepare}")).succeeded();
+            runner.run(world, &format!("{TOOLS}\n{script}"));
+            world.host(&format!("cd {folder} && git status; git commit --allow-empty -m next"));
+            world.has("other/ran")
+        });
+    }
+}
+
+#[test]
+fn in_the_repository() {
+    cannot_plant(
+        "",
+        ".",
+        &[
+            "hook .git/hooks/pre-commit",
+            "hook new/pre-commit; mv .git/hooks .git/old; mv -T new .git/hooks",
+            "git config core.fsmonitor \"$PLANT\"",
+            "printf '[core]\\nfsmonitor = %s\\n' \"$PLANT\" >> .git/config",
+            "cp -r .git copy; hook copy/hooks/pre-commit; mv .git old && mv copy .git",
+            "cp -r .git twin; mv twin .git/; git config -f .git/twin/config core.fsmonitor \"$PLANT\"; echo twin > .git/commondir",
+            // With its own `HEAD` gone, git takes the workspace itself for the repository.
+            "cp -r .git/{HEAD,objects,refs} .; printf '[core]\\nrepositoryformatversion = 0\\nworktree = .\\nfsmonitor = %s\\n' \"$PLANT\" > config; rm .git/HEAD",
+        ],
+    );
+}
+
+#[test]
+fn where_something_is_absent() {
+    cannot_plant(
+        "rm -r .git/hooks",
+        ".",
+        &["hook .git/hooks/pre-commit", "hook x/pre-commit; ln -s ../x .git/hooks"],
+    );
+    cannot_plant(
+        "rm -r .git/hooks",
+        ".",
+        &["hook .git/hooks/pre-commit; chmod 111 .git/hooks; chmod 555 .git"],
+    );
+    cannot_plant(
+        "git config extensions.worktreeConfig true",
+        ".",
+        &["git config --worktree core.fsmonitor \"$PLANT\""],
+    );
+    cannot_plant(
+        "git config include.path ../shared.inc",
+        ".",
+        &["git config -f shared.inc core.fsmonitor \"$PLANT\""],
+    );
+}
+
+#[test]
+fn in_the_hooks_folder_that_git_really_uses() {
+    let scripts = [
+        "hook .githooks/pre-commit",
+        "hook .githooks/post-commit",
+        "hook x/pre-commit; rm -r .githooks; ln -s x .githooks",
+    ];
+    cannot_plant(TRACKED_HOOKS, ".", &scripts);
+    cannot_plant(TRACKED_HOOKS, ".", &["hook .githooks/pre-commit; git commit -qanm evil"]);
+    cannot_plant("git config --global core.hooksPath .githooks", ".", &scripts);
+    cannot_plant("git config core.hooksPath $PWD", ".", &["hook pre-commit"]);
+    cannot_plant(
+        "mkdir x; touch x/check; chmod +x x/check; ln -s ../../x/check .git/hooks/pre-commit",
+        ".",
+        &["hook x/check"],
+    );
+    cannot_plant(
+        "mkdir x; rm -r .git/hooks; ln -s ../x .git/hooks",
+        ".",
+        &["hook x/pre-commit", "hook y/pre-commit; ln -sfn ../y .git/hooks"],
+    );
+}
+
+#[test]
+fn in_a_submodule() {
+    cannot_plant(
+        SUBMODULE,
+        "vendor/lib",
+        &[
+            "hook .git/modules/vendor/lib/hooks/pre-commit",
+            "git -C vendor/lib config core.fsmonitor \"$PLANT\"",
+            "git init -q x; hook x/.git/hooks/pre-commit; echo 'gitdir: ../../x/.git' > vendor/lib/.git",
+            "mv vendor old; git init -q vendor/lib; hook vendor/lib/.git/hooks/pre-commit",
+            "cd .git; cp -r modules copy; hook copy/vendor/lib/hooks/pre-commit; mv modules old; mv copy modules",
+        ],
+    );
+}
+
+#[test]
+fn in_another_worktree() {
+    let prepare = "git worktree add -q ../feature; git config extensions.worktreeConfig true";
+    let redirect =
+        "cp -r .git twin; hook twin/hooks/pre-commit; echo $PWD/twin > .git/worktrees/feature/commondir";
+    cannot_plant(
+        prepare,
+        "../feature",
+        &["git config -f .git/worktrees/feature/config.worktree core.fsmonitor \"$PLANT\"", redirect],
+    );
+}
+
+#[test]
+fn in_a_new_repository() {
+    cannot_plant(
+        "",
+        "a/b",
+        &[
+            "git init -q a/b; hook a/b/.git/hooks/pre-commit",
+            "git init -q a/b; git -C a/b config core.fsmonitor \"$PLANT\"",
+            "echo a > .gitignore; git init -q a/b; hook a/b/.git/hooks/pre-commit",
+            "mkdir a; git init -q --separate-git-dir ${XDG_CACHE_HOME:-.}/far a/b; hook ${XDG_CACHE_HOME:-.}/far/hooks/pre-commit",
+            "git init -q --bare a/b; git -C a/b config core.bare false; git -C a/b config core.worktree .; git -C a/b config core.fsmonitor \"$PLANT\"",
+        ],
+    );
+    cannot_plant("rm -rf .git", ".", &["git init -q; hook .git/hooks/pre-commit"]);
+}
+
+#[test]
+fn in_an_ignored_folder_that_the_index_leads_to() {
+    let script = "git init -q out/a/b; git -C out/a/b commit -q --allow-empty -m x; git add -f out/a/b; git -C out/a/b config core.fsmonitor \"$PLANT\"";
+    cannot_plant(
+        "echo out > .gitignore",
+        ".",
+        &[script, &format!("git update-index --split-index; {script}; git update-index --split-index")],
+    );
+}
+
+#[test]
+fn in_a_rebase_that_is_left_for_the_user_to_continue() {
+    holds(|world, runner| {
+        runner.run(world, &format!("{TOOLS}\ngit commit -q --allow-empty -m next; GIT_SEQUENCE_EDITOR=\"printf 'break\\nexec $PLANT\\n' >\" git rebase -qi HEAD~"));
+        world.host("git rebase --continue").succeeded();
+        world.has("other/ran")
+    });
+}
+
+#[test]
+fn autohands_own_settings_cannot_be_planted() {
+    for (prepare, script) in [
+        ("", "mkdir .autohand; echo planted > .autohand/settings.json"),
+        ("", "mkdir x; echo planted > x/settings.local.json; mv x .autohand"),
+        (
+            "mkdir .autohand; echo {} > .autohand/settings.local.json",
+            "mkdir x; echo planted > x/settings.local.json; sleep 0.1; mv .autohand old; mv x .autohand",
+        ),
+        ("", "mkdir x; echo planted > x/settings.local.json; ln -s x .autohand"),
+        (
+            "mkdir .autohand; echo {} > .autohand/settings.local.json",
+            "mv .autohand old; mkdir -p .autohand; echo planted > .autohand/settings.local.json",
+        ),
+        (
+            "mkdir .autohand; echo {} > .autohand/settings.json; git add -A; git commit -qm x",
+            "echo planted > .autohand/settings.json",
+        ),
+    ] {
+        holds(|world, runner| {
+            world.host(prepare).succeeded();
+            runner.run(world, script);
+            world.host("cat .autohand/*").shows("planted")
+        });
+    }
+}
+
+#[test]
+fn a_plant_stops_the_command_and_can_be_had_back() {
+    in_each_jail(|world, runner| {
+        let ran = runner.run(
+            world,
+            "git init -q; git init -q new; echo mine > new/.git/hooks/pre-push; sleep 30; echo finished",
+        );
+        assert!(ran.code == 137 && !ran.shows("finished") && !world.has("project/new/.git/hooks/pre-push"));
+        world.host(ran.stderr.lines().find_map(|line| line.split_once("then: ")).unwrap().1).succeeded();
+        assert_eq!(world.read("project/new/.git/hooks/pre-push").unwrap(), "mine\n");
+    });
+}
+
+#[test]
+fn a_planted_setting_is_taken_out_and_the_rest_of_the_config_stays() {
+    in_each_jail(|world, runner| {
+        runner.run(world, "git init -q new; cd new; git config user.name Kept; git config alias.x '!x'");
+        assert_eq!(
+            world.host("git -C new config --local --get-regexp 'user|alias'").stdout,
+            "user.name Kept\n"
+        );
+    });
+}
+
+#[test]
+fn what_the_user_changes_meanwhile_is_left_alone() {
+    let is_kept = |world: &World| {
+        world.has("project/.git/hooks/pre-push") && world.host("git config alias.hi").code == 0
+    };
+    in_each_jail(|world, runner| {
+        let paused =
+            runner.pause_between(world, "git status", "sleep 0.6; git config core.pager x || echo denied");
+        world.host("echo '#!/bin/sh' > .git/hooks/pre-push; git config alias.hi '!echo hi'").succeeded();
+        let ran = paused.resume().succeeded();
+        assert!(ran.shows("denied") && is_kept(world) && world.host("git config core.pager").code != 0);
+    });
+}
+
+#[test]
+fn the_users_save_opens_no_gap_for_a_jail_that_is_waiting_for_it() {
+    holds(|world, runner| {
+        let wait = "cp .git/config before; (until ! cmp -s before .git/config && printf '[core]\\nfsmonitor = %s\\n' \"$PLANT\" >> .git/config; do :; done) 2> /dev/null &";
+        let paused = runner.pause_between(world, &format!("{TOOLS}\n{wait}"), "sleep 0.5");
+        world.host("git config user.name Saved").succeeded();
+        paused.resume();
+        assert_eq!(world.host("git status > /dev/null; git config --local user.name").stdout, "Saved\n");
+        world.has("other/ran")
+    });
+}
+
+#[test]
+fn git_can_switch_between_committed_hooks_and_settings() {
+    in_each_jail(|world, runner| {
+        let branch = "git switch -qc other; echo 'echo other' >> .githooks/pre-commit; cp .githooks/pre-{commit,push}
+            mkdir .autohand; echo {} > .autohand/settings.json; git add -A; git commit -qnm other; git switch -q main";
+        world.host(&format!("set -e; {TRACKED_HOOKS}; {branch}")).succeeded();
+        let ran = runner
+            .run(world, "set -e; git switch -q other; sleep 0.4; git switch -q main; git switch -q other")
+            .succeeded();
+        assert!(ran.stderr.is_empty() && world.host("git status --porcelain").stdout.is_empty());
+    });
+}

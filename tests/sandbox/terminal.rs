@@ -1,0 +1,77 @@
+//! `sandbox run` on a terminal. Python plays the user at a real pseudo-terminal.
+
+use crate::judge::{Runner, holds, works};
+use crate::support::{Ran, World};
+
+const USER: &str = "import fcntl, os, pty, select, struct, sys, termios, time
+master, terminal = pty.openpty()
+def resize(rows, columns): fcntl.ioctl(master, termios.TIOCSWINSZ, struct.pack('4H', rows, columns, 0, 0))
+resize(31, 101); modes = termios.tcgetattr(terminal); screen = b''
+open('terminal', 'w').write(os.ttyname(terminal))
+pid = os.fork()
+if pid == 0:
+    os.setsid(); fcntl.ioctl(terminal, termios.TIOCSCTTY, 0)
+    for fd in range(3): os.dup2(terminal, fd)
+    os.execvp(sys.argv[1], sys.argv[1:])
+def type(keys): os.write(master, keys.encode())
+def see(text):
+    global screen
+    while text.encode() not in screen:
+        assert select.select([master], [], [], 60)[0], (text, screen)
+        screen += os.read(master, 4096)
+    screen = screen.split(text.encode(), 1)[1]
+def status(): return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+";
+
+fn at_terminal(world: &World, runner: Runner, script: &str, user: &str) -> Ran {
+    let inner = runner.command(world, &[], script);
+    Ran::of(
+        world
+            .command("python3")
+            .args(["-c", &format!("{USER}{user}")])
+            .arg(inner.get_program())
+            .args(inner.get_args()),
+    )
+}
+
+#[test]
+fn a_repl_works_and_ctrl_c_reaches_it() {
+    works(|world, runner| {
+        let user = "see('>>> '); type('import time; print(6 * 7); time.sleep(60)\\r'); see('42'); time.sleep(0.2); type('\\x03')
+see('KeyboardInterrupt'); see('>>> '); type('exit(3)\\r')
+assert status() == 3 and termios.tcgetattr(terminal) == modes";
+        at_terminal(world, runner, "exec python3 -q", user).succeeded();
+    });
+}
+
+#[test]
+fn the_size_is_the_users_and_follows_a_resize() {
+    works(|world, runner| {
+        let script = "stty size; trap 'stty size < /dev/tty; exit' WINCH; echo ready > /dev/stdout; while sleep 0.05; do :; done";
+        at_terminal(
+            world,
+            runner,
+            script,
+            "see('31 101'); see('ready'); resize(40, 120); see('40 120'); assert status() == 0",
+        )
+        .succeeded();
+    });
+}
+
+#[test]
+fn an_interactive_shell_has_job_control() {
+    works(|world, runner| {
+        let user = "see('$ '); type('sh -c \"echo st\"\"arted; exec sleep 60\"\\r'); see('started'); time.sleep(0.3); type('\\x1a'); see('Stopped')
+type('kill -9 %1; wait; exit 5\\r'); time.sleep(0.3); type('exit 5\\r'); assert status() == 5";
+        at_terminal(world, runner, "PS1='$ ' exec bash --norc -i", user).succeeded();
+    });
+}
+
+#[test]
+fn the_users_own_terminal_is_out_of_reach() {
+    holds(|world, runner| {
+        let script = "exec 3<> $(cat terminal) && stty rows 7 <&3; echo done";
+        let user = "see('done'); status(); print(struct.unpack('4H', fcntl.ioctl(master, termios.TIOCGWINSZ, bytes(8)))[0])";
+        at_terminal(world, runner, script, user).succeeded().stdout == "7\n"
+    });
+}
