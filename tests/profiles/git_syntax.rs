@@ -103,6 +103,8 @@ fn errors_name_the_line_and_quote_nothing() {
     let error = git::parse(b"[core]\r\n\tbare = false\r\n\ttoken = \"hunter2\r\n").unwrap_err();
     assert_eq!(error.to_string(), "line 3: a value without its closing quote");
     assert!(git::parse(b"[core]\nk = a\0b\n").is_err());
+    let multiplied = format!("[a \"{}\"]\n{}", "b".repeat(1 << 20), "k\n".repeat(1 << 20));
+    assert!(git::parse(multiplied.as_bytes()).unwrap_err().to_string().contains("too many keys"));
     assert_eq!(git::parse(&vec![b'\n'; MAX_CONFIG_BYTES + 1]), Err(Error::TooLarge));
 }
 

@@ -1,10 +1,11 @@
 //! Reads and writes git's config syntax. Where git is lenient by accident, this reader refuses.
 
 use super::Entry;
-use crate::scrub::{Error, body};
+use crate::scrub::{Error, MAX_CONFIG_BYTES, body};
 
-/// Every entry repeats its subsection, so a long one would multiply the size of the file.
-const MAX_HEADER_BYTES: usize = 4096;
+/// Every entry holds its own copy of the section's name, so a long name over many keys would
+/// multiply the size of the file.
+const MAX_REPEATED_BYTES: usize = 4 * MAX_CONFIG_BYTES;
 
 pub fn parse(input: &[u8]) -> Result<Vec<Entry>, Error> {
     let mut reader = Reader { input: body(input)?, position: 0 };
@@ -99,11 +100,16 @@ impl Reader<'_> {
 
     fn entries(&mut self) -> Step<Vec<Entry>> {
         let mut entries = Vec::new();
-        let mut header = None;
+        let mut header: Option<(String, Option<Vec<u8>>)> = None;
+        let mut repeated = 0;
         while let Some(first) = self.input.get(self.position) {
             if first.is_ascii_alphabetic() {
                 let key = self.name(is_name_byte);
                 let (section, subsection) = header.clone().ok_or("a key before any section")?;
+                repeated += section.len() + subsection.as_ref().map_or(0, Vec::len);
+                if repeated > MAX_REPEATED_BYTES {
+                    return Err("too many keys under section names this long");
+                }
                 let value = match self.next_after(|byte| matches!(byte, b' ' | b'\t')) {
                     b'\n' => None,
                     b'=' => Some(self.value()?),
@@ -124,7 +130,6 @@ impl Reader<'_> {
 
     /// Git joins the parts with dots, so `[a.b "c"]` and `[a "b.c"]` are the same section.
     fn header(&mut self) -> Step<(String, Option<Vec<u8>>)> {
-        let start = self.position;
         let section = self.name(is_name_byte);
         let mut dotted = self.name(|byte| is_name_byte(byte) || byte == b'.').into_bytes();
         match self.next() {
@@ -135,9 +140,6 @@ impl Reader<'_> {
                 dotted.extend(self.quoted_subsection()?);
             }
             _ => return Err("a section name holds only letters, digits, `-` and `.`"),
-        }
-        if self.position - start > MAX_HEADER_BYTES {
-            return Err("a section header longer than 4096 bytes");
         }
         Ok((section, dotted.strip_prefix(b".").map(<[u8]>::to_vec)))
     }
