@@ -33,6 +33,9 @@ use self::search_path::SearchPath;
 use crate::host::Host;
 use crate::scrub;
 
+/// Service accounts have their homes in these. They are granted even so, and the broker hides the home.
+const MAY_HOLD_HOME: [&str; 5] = ["/usr", "/opt", "/etc", "/bin", "/sbin"];
+
 pub struct Context<'a> {
     pub host: &'a Host,
     pub workspace: &'a Path,
@@ -147,7 +150,9 @@ impl Provision {
     /// Skips what is readable already, since each grant costs a mount.
     fn grant(&mut self, context: &Context, path: PathBuf, source: Source) {
         let Ok(real) = files::resolve(context, &path) else { return };
-        if self.home.starts_with(&real) || (real == path && context.jail_can_write(&real)) {
+        let holds_home =
+            self.home.starts_with(&real) && !MAY_HOLD_HOME.iter().any(|it| path == Path::new(it));
+        if holds_home || (real == path && context.jail_can_write(&real)) {
             return;
         }
         if !self.covers(&path) || !self.covers(&real) {
@@ -156,9 +161,11 @@ impl Provision {
         }
     }
 
-    /// Whether `path`, as written, is in a granted folder.
+    /// Whether `path`, as written, is in a granted folder. A grant above the home ends at the home.
     fn covers(&self, path: &Path) -> bool {
-        self.readable.iter().any(|folder| files::is_within(path, folder))
+        let in_home = files::is_within(path, &self.home);
+        let mut above = self.readable.iter().filter(|folder| files::is_within(path, folder));
+        above.any(|folder| !in_home || files::is_within(folder, &self.home))
     }
 
     /// Whether the grants let the jail read the file that `path` leads to.

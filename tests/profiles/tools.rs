@@ -59,3 +59,13 @@ fn a_link_that_the_jail_could_redirect_grants_nothing() {
     put_first_on_path(&mut world, "project/tools");
     assert_kept_secret(&world, &[], "cat ~/bin/cli ~/other/deploy");
 }
+
+#[test]
+fn a_home_in_a_system_folder_takes_nothing_from_the_system() {
+    let mut world = World::new();
+    world.set("AUTOHAND_HOME", world.home.join(".autohand"));
+    for home in ["/usr/sbin", "/bin", "/usr/share/misc"] {
+        world.set("HOME", home);
+        assert_prints(&world, &[], "/bin/sh -c '/usr/bin/env echo ran'", "ran");
+    }
+}
