@@ -38,9 +38,7 @@ impl Failure {
     }
 
     pub fn of_response(status: u16, headers: &HeaderMap, body: &str) -> Self {
-        let parsed = serde_json::from_str(body).unwrap_or_else(|_| Value::from(body));
-        let error = parsed.get("error").filter(|error| !error.is_boolean()).unwrap_or(&parsed);
-        let mut failure = Self::classify(status, error);
+        let mut failure = Self::classify(status, &error_in(body));
         failure.message = format!("HTTP {status}: {}", failure.message);
         if let Outlook::Transient(wait) = &mut failure.outlook {
             *wait = requested_wait(headers);
@@ -56,10 +54,12 @@ impl Failure {
         failure
     }
 
+    pub fn of_error_event(data: &str) -> Self {
+        Self::of_stream(&error_in(data))
+    }
+
     fn classify(status: u16, error: &Value) -> Self {
-        let detail =
-            error["message"].as_str().or(error.as_str()).map_or_else(|| error.to_string(), String::from);
-        let detail = detail.trim();
+        let detail = detail_of(error);
         let is = |name: &str| error["type"] == name || error["code"] == name;
 
         let (outlook, advice) = match status {
@@ -78,16 +78,34 @@ impl Failure {
             408 | 409 | 429 | 500 | 502..=599 => (Outlook::Transient(None), ""),
             _ => (Outlook::Permanent, ""),
         };
-        // Cut between words: half of an echoed key would no longer be recognised and hidden.
+        // Half of an echoed key would no longer be recognised and hidden.
         let detail = match detail.char_indices().nth(MAX_DETAIL_CHARS) {
             Some((end, _)) => {
-                detail[..end].rsplit_once(char::is_whitespace).map_or("...", |(start, _)| start)
+                format!("{}...", detail[..end].trim_end_matches(|letter: char| letter.is_ascii_graphic()))
             }
-            None if detail.is_empty() => "no reason given",
+            None if detail.is_empty() => "no reason given".into(),
             None => detail,
         };
         Self { message: format!("{detail}{advice}"), outlook }
     }
+}
+
+fn error_in(body: &str) -> Value {
+    let parsed = serde_json::from_str(body).unwrap_or_else(|_| Value::from(body));
+    parsed.get("error").filter(|error| !error.is_boolean()).unwrap_or(&parsed).clone()
+}
+
+/// On one line, though a proxy may have sent a whole web page.
+fn detail_of(error: &Value) -> String {
+    let message = |error: &Value| {
+        error["message"].as_str().or(error.as_str()).map_or_else(|| error.to_string(), String::from)
+    };
+    // OpenRouter's own message is only "Provider returned error".
+    let detail = match error["metadata"]["raw"].as_str() {
+        Some(upstream) => format!("{}: {}", message(error), message(&error_in(upstream))),
+        None => message(error),
+    };
+    detail.split_whitespace().collect::<Vec<_>>().join(" ")
 }
 
 fn requested_wait(headers: &HeaderMap) -> Option<Duration> {
@@ -126,6 +144,17 @@ mod tests {
         for (status, body, outlook) in cases {
             assert_eq!(Failure::of_response(status, &HeaderMap::new(), body).outlook, outlook, "{body}");
         }
+    }
+
+    #[test]
+    fn the_reason_is_given_on_one_line_and_cut_between_words() {
+        let shown = |body: &str| Failure::of_response(400, &HeaderMap::new(), body).message;
+        let relayed =
+            r#"{"error":{"message":"Failed","metadata":{"raw":"{\"error\":{\"message\":\"why\"}}"}}}"#;
+        assert_eq!(shown(relayed), "HTTP 400: Failed: why");
+        assert_eq!(shown("<p>\r\n  Bad\n</p>\n"), "HTTP 400: <p> Bad </p>");
+        let unspaced = "错".repeat(MAX_DETAIL_CHARS - 5);
+        assert_eq!(shown(&format!("{unspaced}sk-decoy-key")), format!("HTTP 400: {unspaced}..."));
     }
 
     #[test]

@@ -147,3 +147,18 @@ fn a_llama_server_that_would_drop_the_tools_is_refused() {
         assert_eq!((run.code, run.stderr.contains("--jinja")), (code, !supports_tools));
     }
 }
+
+#[test]
+fn an_answer_that_the_server_gave_up_on_is_asked_for_again() {
+    let half = text_events("half an");
+    let error_event =
+        format!("{half}event: error\ndata: {{\"message\": \"overloaded\"}}\n\ndata: [DONE]\n\n");
+    let model = Model::new([
+        reply(&half, "abort"),
+        reply(&half, "insufficient_system_resource"),
+        stream(&error_event),
+    ]);
+    let run = Project::new().run(&model, &[]);
+    assert_eq!(run.stdout, "done\n");
+    assert_has(&run.stderr, "overloaded");
+}

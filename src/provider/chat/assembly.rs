@@ -95,7 +95,10 @@ impl Assembly {
         self.add_delta(choice.delta.or(choice.message).unwrap_or_default(), progress)?;
         self.ending = match choice.finish_reason.as_deref() {
             None | Some("") => self.ending,
-            Some("error") => return Err(Failure::transient("the reply ended in an error")),
+            // vLLM says `abort` when its engine stops, and DeepSeek has a word for being overloaded.
+            Some(reason @ ("error" | "abort" | "insufficient_system_resource")) => {
+                return Err(Failure::transient(format!("the server gave up on the reply ({reason})")));
+            }
             Some("length") => Some(Ending::OutOfTokens),
             Some("content_filter") => Some(Ending::Filtered),
             // Not every server says `tool_calls` when there are some, so the calls speak for themselves.

@@ -114,13 +114,17 @@ pub async fn receive(
     });
     let mut events = pin!(SseByteStream::new(bytes));
     while let Some(event) = events.next().await {
-        match event.map(|event| event.data.unwrap_or_default()).as_deref().map(str::trim) {
-            Ok("") => {}
-            Ok("[DONE]") => return assembly.finish(true),
-            Ok(chunk) => assembly.add(chunk, progress)?,
+        let event = match event {
+            Ok(event) => event,
             // Only the token counts are still to come.
             Err(_) if assembly.has_ended() => break,
-            Err(error) => return Err(stream_failure(error)),
+            Err(error) => return Err(stream_failure(&error)),
+        };
+        match event.data.as_deref().unwrap_or_default().trim() {
+            data if event.event.as_deref() == Some("error") => return Err(Failure::of_error_event(data)),
+            "" => {}
+            "[DONE]" => return assembly.finish(true),
+            chunk => assembly.add(chunk, progress)?,
         }
         // A server that never pauses must not keep Ctrl-C from being noticed.
         tokio::task::consume_budget().await;
