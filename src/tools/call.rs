@@ -97,6 +97,10 @@ impl Call {
             }
             _ => {
                 let path = match fields.remove("path") {
+                    // Taken literally it would make a folder named `~`, which invites `rm -r ~`.
+                    Some(Value::String(path)) if path.split('/').next() == Some("~") => {
+                        return Err("`~` is not expanded in `path`; give an absolute path".into());
+                    }
                     Some(Value::String(path)) => path.into(),
                     None if matches!(tool, Tool::Search | Tool::ListTree) => ".".into(),
                     _ => return Err("wrong arguments: `path` must be given, as a string".into()),

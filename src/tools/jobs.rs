@@ -2,11 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
 use super::command::{GRACE, Running, describe};
 use super::{Outcome, Problem, Status};
+use crate::broker::Exit;
 
 /// Each holds a pipe, a thread and a buffer.
 const MAX_JOBS: usize = 32;
@@ -19,8 +21,23 @@ pub struct Jobs {
 
 struct Job {
     running: Running,
+    timer: Option<Timer>,
+}
+
+struct Timer {
+    fired: Arc<AtomicBool>,
     /// Dropping this calls the timeout off.
-    _timer: Option<mpsc::Sender<()>>,
+    _armed: mpsc::Sender<()>,
+}
+
+impl Job {
+    fn describe(&self, exit: Exit) -> String {
+        let fired = self.timer.as_ref().is_some_and(|timer| timer.fired.load(Ordering::SeqCst));
+        match exit {
+            Exit::Signal(_) if fired => "timed out and was killed".into(),
+            _ => describe(exit),
+        }
+    }
 }
 
 impl Jobs {
@@ -38,34 +55,39 @@ impl Jobs {
         let timer = timeout.map(|timeout| kill_after(&running, timeout)).transpose();
         let timer = timer.inspect_err(|_| running.process.kill_tree())?;
         self.last_id += 1;
-        self.jobs.insert(self.last_id, Job { running, _timer: timer });
+        self.jobs.insert(self.last_id, Job { running, timer });
         Ok(Outcome::new(Status::Ok, format!("Started job {}.", self.last_id)))
     }
 
     pub fn output(&self, id: u32) -> Result<Outcome, Problem> {
-        let running = &self.jobs.get(&id).ok_or_else(|| unknown(id))?.running;
-        let state = running.process.wait(Duration::ZERO)?.map_or_else(|| "still running".into(), describe);
-        Ok(Outcome::new(Status::Ok, running.report(&state)))
+        let job = self.jobs.get(&id).ok_or_else(|| unknown(id))?;
+        let exit = job.running.process.wait(Duration::ZERO)?;
+        let state = exit.map_or_else(|| "still running".into(), |exit| job.describe(exit));
+        Ok(Outcome::new(Status::Ok, job.running.report(&state)))
     }
 
     pub fn stop(&mut self, id: u32) -> Result<Outcome, Problem> {
-        let running = self.jobs.remove(&id).ok_or_else(|| unknown(id))?.running;
+        let job = self.jobs.remove(&id).ok_or_else(|| unknown(id))?;
+        let running = &job.running;
         // Asked first, so that a server can remove its lock files.
         if running.process.wait(Duration::ZERO)?.is_none() {
             running.process.signal_group(nix::sys::signal::SIGTERM as i32);
             running.process.wait(GRACE)?;
         }
         running.process.kill_tree();
-        let state = running.process.wait(GRACE)?.map_or_else(|| "killed".into(), describe);
+        let state = running.process.wait(GRACE)?.map_or_else(|| "killed".into(), |exit| job.describe(exit));
         Ok(Outcome::new(Status::Ok, running.report(&format!("stopped: {state}"))))
     }
 }
 
-fn kill_after(running: &Running, timeout: Duration) -> std::io::Result<mpsc::Sender<()>> {
-    let (timer, called_off) = mpsc::channel();
-    let process = Arc::clone(&running.process);
+fn kill_after(running: &Running, timeout: Duration) -> std::io::Result<Timer> {
+    let (armed, called_off) = mpsc::channel();
+    let timer = Timer { fired: Arc::default(), _armed: armed };
+    let (process, fired) = (Arc::clone(&running.process), Arc::clone(&timer.fired));
     std::thread::Builder::new().spawn(move || {
         if called_off.recv_timeout(timeout) == Err(RecvTimeoutError::Timeout) {
+            // A job that has ended in time may still have left processes behind.
+            fired.store(matches!(process.wait(Duration::ZERO), Ok(None)), Ordering::SeqCst);
             process.kill_tree();
         }
     })?;

@@ -10,7 +10,7 @@ type Parameter = (&'static str, &'static str, &'static str);
 
 const PATH: Parameter = ("path", "string", "Absolute, or relative to the current folder");
 const FOLDER: Parameter = ("path", "string", "Where to look; the current folder by default");
-const GLOB: Parameter = ("glob", "string", "Only files that match, such as *.rs or src/**/*.ts");
+const GLOB: Parameter = ("glob", "string", "Only files that match, such as *.rs, src/**/*.ts or !*.md");
 const JOB: Parameter = ("id", "integer", "The job's number");
 
 impl Tool {

@@ -114,7 +114,10 @@ fn a_job_runs_until_it_is_stopped_or_times_out() {
         ];
         let results = project.results(JAILED, script);
         assert_eq!(results[..2], ["Started job 1.", "Started job 2."]);
-        assert_eq!(results[3..6], ["ready\n[still running]", "[still running]", "[killed by SIGKILL]"]);
+        assert_eq!(
+            results[3..6],
+            ["ready\n[still running]", "[still running]", "[timed out and was killed]"]
+        );
         assert!(results[6].ends_with("bye\n[stopped: exit status 7]"), "{}", results[6]);
         assert_eq!(results[7], "Error: there is no job 1");
     });
@@ -125,6 +128,7 @@ fn bad_calls_are_explained_and_the_loop_goes_on() {
     let project = Project::new();
     project.write("sub/file", "");
     let cases = [
+        (call("write_file", json!({"path": "~/notes", "contents": ""})), "`~` is not expanded"),
         (call("teleport", json!({})), "there is no tool named \"teleport\""),
         (call("run_command", json!(["ls"])), "not a JSON object"),
         (call("run_command", json!({})), "missing field `command`"),

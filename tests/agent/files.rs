@@ -3,9 +3,10 @@
 use std::fs;
 use std::os::unix::fs::{PermissionsExt, symlink};
 
+use rustix::fs::{XattrFlags, getxattr, setxattr};
 use serde_json::json;
 
-use crate::harness::{JAILED, UNJAILED, assert_has, on_every_backend};
+use crate::harness::{JAILED, KEY, Project, UNJAILED, assert_has, on_every_backend};
 use crate::model::{Model, call};
 use crate::support::{Ran, SECRET};
 
@@ -106,4 +107,43 @@ fn a_write_that_fails_halfway_loses_nothing() {
         assert_has(&model.heard("tool")[0], "SIGXFSZ");
         assert_eq!(fs::read_to_string(path).unwrap(), "precious");
     });
+}
+
+#[test]
+fn an_edit_keeps_extended_attributes_and_spares_a_linked_store() {
+    on_every_backend(|project| {
+        let (path, stored) = (project.write("file", "old"), project.home.join("stored"));
+        fs::hard_link(&path, &stored).unwrap();
+        setxattr(&path, "user.colour", b"red", XattrFlags::empty()).unwrap();
+        let edit = call("edit_file", json!({"path": "file", "old_string": "old", "new_string": "new"}));
+        assert_has(&project.results(JAILED, [edit])[0], "other hard links keep the old contents");
+        assert_eq!([&path, &stored].map(|path| fs::read_to_string(path).unwrap()), ["new", "old"]);
+        let mut colour = [0; 3];
+        getxattr(&path, "user.colour", &mut colour[..]).unwrap();
+        assert_eq!(&colour, b"red");
+    });
+}
+
+#[test]
+fn a_file_that_is_granted_without_its_folder_can_be_edited() {
+    on_every_backend(|project| {
+        let project = project.with(json!({"sandbox": {"filesystem": {"allowWrite": ["~/notes"]}}}));
+        let path = project.world.write("notes", "first");
+        for contents in ["a longer text", "short"] {
+            project.results(JAILED, [call("write_file", json!({"path": path, "contents": contents}))]);
+            assert_eq!(fs::read_to_string(&path).unwrap(), contents);
+        }
+    });
+}
+
+#[test]
+fn what_reading_left_out_is_not_lost_by_writing_it_back() {
+    let project = Project::new();
+    for contents in [b"caf\xe9".to_vec(), vec![b'x'; 3000], format!("key = {KEY}").into_bytes()] {
+        let path = project.write("file", &contents);
+        let read = project.results(JAILED, [call("read_file", json!({"path": "file"}))]).remove(0);
+        let write = call("write_file", json!({"path": "file", "contents": read.strip_prefix("1\t")}));
+        assert_has(&project.results(JAILED, [write])[0], "use edit_file");
+        assert_eq!(fs::read(path).unwrap(), contents);
+    }
 }

@@ -7,23 +7,38 @@ use std::path::Path;
 use anyhow::{bail, ensure};
 use memchr::memmem;
 
+use super::LINE_IS_CUT;
 use super::file::{self, MAX_EDIT_BYTES};
+use super::save::save;
 
-/// How much of a file that is being replaced is looked at for its conventions.
-const SAMPLE_BYTES: u64 = 64 << 10;
+/// What the model is shown in place of a file's real bytes. Written back, it would destroy them.
+const PLACEHOLDERS: [&str; 3] = ["\u{fffd}", LINE_IS_CUT, "[API key hidden]"];
 
 pub fn write(path: &Path, contents: &str) -> anyhow::Result<String> {
     ensure!(!path.as_os_str().as_encoded_bytes().ends_with(b"/"), "that names a folder");
     let existed = path.try_exists()?;
-    let mut sample = Vec::new();
+    let mut old = Vec::new();
     if existed {
-        file::open(path)?.take(SAMPLE_BYTES).read_to_end(&mut sample)?;
+        file::open(path)?.take(MAX_EDIT_BYTES).read_to_end(&mut old)?;
+        refuse_placeholders(&old, contents)?;
     }
-    let mark = if contents.starts_with('\u{feff}') { &[] } else { file::split_mark(&sample).0 };
-    let ending = if contents.contains('\r') { "\n" } else { file::ending_near(&sample, 0) };
+    let mark = if contents.starts_with('\u{feff}') { &[] } else { file::split_mark(&old).0 };
+    let ending = if contents.contains('\r') { "\n" } else { file::ending_near(&old, 0) };
     let bytes = [mark, contents.replace('\n', ending).as_bytes()].concat();
-    file::save(path, &bytes)?;
-    Ok(format!("{} {} ({} bytes)", if existed { "Replaced" } else { "Created" }, path.display(), bytes.len()))
+    let remark = save(path, &bytes)?;
+    let verb = if existed { "Replaced" } else { "Created" };
+    Ok(format!("{verb} {} ({} bytes){remark}", path.display(), bytes.len()))
+}
+
+fn refuse_placeholders(old: &[u8], new: &str) -> anyhow::Result<()> {
+    for placeholder in PLACEHOLDERS {
+        ensure!(
+            !new.contains(placeholder) || memmem::find(old, placeholder.as_bytes()).is_some(),
+            "`{placeholder}` is not in the file, but stands for what read_file cannot show; use edit_file, which \
+             keeps that"
+        );
+    }
+    Ok(())
 }
 
 pub fn replace(path: &Path, old: &str, new: &str, replace_all: bool) -> anyhow::Result<String> {
@@ -57,10 +72,10 @@ pub fn replace(path: &Path, old: &str, new: &str, replace_all: bool) -> anyhow::
         copied = span.end;
     }
     edited.extend_from_slice(&bytes[copied..]);
-    file::save(path, &edited)?;
+    let remark = save(path, &edited)?;
     Ok(match starts.len() {
-        1 => format!("Edited {}", path.display()),
-        count => format!("Edited {} in {count} places", path.display()),
+        1 => format!("Edited {}{remark}", path.display()),
+        count => format!("Edited {} in {count} places{remark}", path.display()),
     })
 }
 

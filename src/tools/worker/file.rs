@@ -1,11 +1,11 @@
-//! Opening and saving files without hanging on a FIFO or losing anything.
+//! Opening files without hanging on a FIFO, and taking their text apart.
 
-use std::fs::{self, File, OpenOptions, Permissions};
-use std::io::{self, Read, Write};
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt, fchown};
+use std::fs::{self, File, OpenOptions};
+use std::io::Read;
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Component, Path, PathBuf};
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{bail, ensure};
 use nix::fcntl::OFlag;
 
 pub const MAX_EDIT_BYTES: u64 = 16 << 20;
@@ -18,7 +18,7 @@ pub fn open(path: &Path) -> anyhow::Result<File> {
 }
 
 /// The first look keeps devices unopened. The flags and the second look cover a swap in between.
-fn open_regular(path: &Path, options: &mut OpenOptions) -> anyhow::Result<File> {
+pub fn open_regular(path: &Path, options: &mut OpenOptions) -> anyhow::Result<File> {
     let require_regular = |kind: fs::Metadata| {
         ensure!(!kind.is_dir(), "it is a folder");
         ensure!(kind.is_file(), "it is not a regular file");
@@ -47,34 +47,6 @@ pub fn require_text(bytes: &[u8]) -> anyhow::Result<()> {
 
 pub fn require_editable_size(bytes: &[u8]) -> anyhow::Result<()> {
     ensure!(bytes.len() as u64 <= MAX_EDIT_BYTES, "it would be larger than {} KiB", MAX_EDIT_BYTES >> 10);
-    Ok(())
-}
-
-/// Writes a new file beside the old one and renames it into place, so that a full disk or a kill
-/// leaves the old contents whole.
-pub fn save(path: &Path, contents: &[u8]) -> anyhow::Result<()> {
-    require_editable_size(contents)?;
-    let path = resolve(path)?;
-    let folder = path.parent().context("it is a folder")?;
-    // A rename asks nothing of the old file, so ask here whether that may be written.
-    let old = match path.try_exists()? {
-        true => Some(open_regular(&path, OpenOptions::new().write(true))?.metadata()?),
-        false => None,
-    };
-    fs::create_dir_all(folder)?;
-
-    let mode = Permissions::from_mode(if old.is_some() { 0o600 } else { 0o666 });
-    let draft = tempfile::Builder::new().prefix(".autohand-draft-").permissions(mode).tempfile_in(folder);
-    // The draft's name would only confuse.
-    let draft = draft.map_err(|error| io::Error::from(error.kind()))?;
-    draft.as_file().write_all(contents)?;
-    if let Some(old) = old {
-        // Only root can give a file away. For anyone else it becomes theirs, as with any editor.
-        _ = fchown(draft.as_file(), Some(old.uid()), Some(old.gid()));
-        draft.as_file().set_permissions(old.permissions())?;
-    }
-    draft.as_file().sync_all()?;
-    draft.persist(&path).map_err(|failure| failure.error)?;
     Ok(())
 }
 

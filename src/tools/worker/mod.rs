@@ -4,6 +4,7 @@ mod edit;
 mod file;
 mod patch;
 mod read;
+mod save;
 #[cfg(test)]
 mod tests;
 mod walk;
@@ -24,6 +25,7 @@ pub const NAME: &str = "files";
 /// An answer stops at the first line that ends past this.
 const MAX_ANSWER_BYTES: usize = 48 << 10;
 const MAX_LINE_BYTES: usize = 2000;
+const LINE_IS_CUT: &str = "[... the rest of this line is cut]";
 const MAX_WHOLE_BYTES: u64 = 64 << 10;
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -91,7 +93,7 @@ fn shown_line(line: &[u8]) -> String {
     let line = file::split_ending(line).0;
     match line.split_at_checked(MAX_LINE_BYTES) {
         Some((start, [_, ..])) => {
-            format!("{} [... the rest of this line is cut]", String::from_utf8_lossy(start))
+            format!("{} {LINE_IS_CUT}", String::from_utf8_lossy(start))
         }
         _ => String::from_utf8_lossy(line).into_owned(),
     }

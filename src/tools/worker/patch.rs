@@ -6,6 +6,7 @@ use std::path::Path;
 use anyhow::{Context, bail, ensure};
 
 use super::file::{self, MAX_EDIT_BYTES};
+use super::save::save;
 
 #[derive(Default)]
 struct Hunk<'a> {
@@ -33,8 +34,8 @@ pub fn apply(path: &Path, patch: &str) -> anyhow::Result<String> {
     ensure!(bytes.is_empty() || !from_nothing, "the patch creates the file, but it exists");
 
     let (mark, body) = file::split_mark(&bytes);
-    file::save(path, &[mark, &patched(body, &hunks)?].concat())?;
-    Ok(format!("{} {}", if creates { "Created" } else { "Patched" }, path.display()))
+    let remark = save(path, &[mark, &patched(body, &hunks)?].concat())?;
+    Ok(format!("{} {}{remark}", if creates { "Created" } else { "Patched" }, path.display()))
 }
 
 fn parse(patch: &str) -> anyhow::Result<Vec<Hunk<'_>>> {
@@ -48,6 +49,13 @@ fn parse(patch: &str) -> anyhow::Result<Vec<Hunk<'_>>> {
         }
         let Some(hunk) = hunks.last_mut() else {
             ensure!(!line.starts_with("+++ /dev/null"), "a patch cannot delete a file; use run_command");
+            let is_change =
+                line.starts_with(['-', '+']) && !line.starts_with("---") && !line.starts_with("+++");
+            ensure!(
+                !is_change,
+                "line {} of the patch is a change, but no `@@` line comes before it",
+                index + 1
+            );
             continue;
         };
         let starts = |offset: usize, start: &str| {

@@ -79,6 +79,7 @@ fn a_patch_applies_whole_or_not_at_all() {
         ("@@\n-a\n+A\n--- a/g\n+++ b/g\n@@\n-x\n", "several files"),
         ("@@\n-a\né\n", "line 3 of the patch"),
         ("--- /dev/null\n+++ b/f\n@@ -0,0 +1 @@\n+a\n", "but it exists"),
+        ("--- a/f\n+++ b/f\n-a\n+A\n@@ -3 +3 @@\n-x\n+y\n", "line 3 of the patch is a change"),
         ("just words", "no hunk"),
     ];
     for (text, expected) in cases {
@@ -146,6 +147,7 @@ fn walks_skip_what_is_ignored_binary_or_withheld() {
     let walk = |tool, arguments| relative(run(&root, tool, arguments).unwrap());
     assert_eq!(walk("search", json!({"query": "^hit$"})), "a/b.rs:2:hit\na/c.md:1:hit\n");
     assert_eq!(walk("search", json!({"query": "hit", "glob": "*.md"})), "a/c.md:1:hit\n");
+    assert_eq!(walk("search", json!({"query": "hit", "glob": "!*.md"})), "a/b.rs:2:hit\n");
     assert_eq!(walk("list_tree", json!({"depth": 1})), ".gitignore\na/\nbin\n");
     assert_eq!(walk("list_tree", json!({"glob": "a/*.rs"})), "a/b.rs\n");
     assert!(

@@ -24,6 +24,8 @@ pub struct Walk {
     named: PathBuf,
     root: PathBuf,
     glob: Option<GlobMatcher>,
+    /// The glob began with `!`, and so names what to leave out.
+    inverted: bool,
     withheld: Vec<PathPattern>,
 }
 
@@ -42,8 +44,15 @@ impl Walk {
                 if glob.contains('/') { glob.trim_start_matches("./").into() } else { format!("**/{glob}") };
             GlobBuilder::new(&anchored).literal_separator(true).build().map(|glob| glob.compile_matcher())
         };
-        let glob = glob.filter(|glob| !glob.is_empty()).map(compile).transpose()?;
-        Ok(Self { named: path.strip_prefix(".").unwrap_or(path).into(), root, glob, withheld })
+        let unwanted = glob.and_then(|glob| glob.strip_prefix('!'));
+        let glob = unwanted.or(glob).filter(|glob| !glob.is_empty()).map(compile).transpose()?;
+        Ok(Self {
+            named: path.strip_prefix(".").unwrap_or(path).into(),
+            root,
+            glob,
+            inverted: unwanted.is_some(),
+            withheld,
+        })
     }
 
     pub fn search(&self, query: &str) -> anyhow::Result<String> {
@@ -102,7 +111,9 @@ impl Walk {
             };
             let inner = entry.path().strip_prefix(&self.root).unwrap_or(entry.path());
             let shown: PathBuf = self.named.join(inner).components().collect();
-            if !self.glob.as_ref().is_none_or(|glob| glob.is_match(inner) || glob.is_match(&shown)) {
+            let admits =
+                |glob: &GlobMatcher| (glob.is_match(inner) || glob.is_match(&shown)) != self.inverted;
+            if !self.glob.as_ref().is_none_or(admits) {
                 continue;
             }
             let is_withheld = self.withheld.iter().any(|pattern| pattern.matches(entry.path()));

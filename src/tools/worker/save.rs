@@ -1,0 +1,79 @@
+//! Replacing a file's contents without losing anything.
+
+use std::fs::{self, File, OpenOptions, Permissions};
+use std::io::{self, ErrorKind, Write};
+use std::os::unix::fs::{FileExt, MetadataExt, PermissionsExt, fchown};
+use std::path::Path;
+
+use anyhow::Context;
+use rustix::fs::{XattrFlags, fgetxattr, flistxattr, fsetxattr};
+
+use super::file;
+
+/// Linux's limit, for one value and for the list of names.
+const MAX_ATTRIBUTE_BYTES: usize = 64 << 10;
+
+/// Returns what must be added to the report of success, which is usually nothing.
+pub fn save(path: &Path, contents: &[u8]) -> anyhow::Result<&'static str> {
+    file::require_editable_size(contents)?;
+    let path = file::resolve(path)?;
+    let folder = path.parent().context("it is a folder")?;
+    if !path.try_exists()? {
+        fs::create_dir_all(folder)?;
+        rename_into_place(folder, &path, contents, None)?;
+        return Ok("");
+    }
+
+    // A rename asks nothing of the old file, so ask here whether that may be written.
+    let old = file::open_regular(&path, OpenOptions::new().write(true))?;
+    let is_shared = old.metadata()?.nlink() > 1;
+    match rename_into_place(folder, &path, contents, Some(&old)).map_err(|error| (error.kind(), error)) {
+        // Writing through the link would change pnpm's or uv's store, and so every other project.
+        Ok(()) if is_shared => return Ok("; its other hard links keep the old contents"),
+        Ok(()) => {}
+        // The file was granted or mounted by itself, without its folder.
+        Err((ErrorKind::ReadOnlyFilesystem | ErrorKind::PermissionDenied | ErrorKind::ResourceBusy, _)) => {
+            overwrite(&old, contents)?;
+        }
+        Err((_, error)) => return Err(error.into()),
+    }
+    Ok("")
+}
+
+/// A full disk or a kill leaves the old contents whole.
+fn rename_into_place(folder: &Path, path: &Path, contents: &[u8], old: Option<&File>) -> io::Result<()> {
+    let mode = Permissions::from_mode(if old.is_some() { 0o600 } else { 0o666 });
+    let draft = tempfile::Builder::new().prefix(".autohand-draft-").permissions(mode).tempfile_in(folder);
+    // The draft's name would only confuse.
+    let draft = draft.map_err(|error| io::Error::from(error.kind()))?;
+    draft.as_file().write_all(contents)?;
+    if let Some(old) = old {
+        copy_attributes(old, draft.as_file());
+        let metadata = old.metadata()?;
+        // Only root can give a file away. For anyone else it becomes theirs, as with any editor.
+        _ = fchown(draft.as_file(), Some(metadata.uid()), Some(metadata.gid()));
+        draft.as_file().set_permissions(metadata.permissions())?;
+    }
+    draft.as_file().sync_all()?;
+    draft.persist(path).map(drop).map_err(|failure| failure.error)
+}
+
+/// Extended attributes, ACLs among them. One that takes a privilege to set must not stop the edit.
+fn copy_attributes(from: &File, to: &File) {
+    let (mut names, mut value) = (vec![0; MAX_ATTRIBUTE_BYTES], vec![0; MAX_ATTRIBUTE_BYTES]);
+    let listed = flistxattr(from, &mut names[..]).unwrap_or(0);
+    for name in names[..listed].split(|byte| *byte == 0).filter(|name| !name.is_empty()) {
+        _ = fgetxattr(from, name, &mut value[..])
+            .and_then(|length| fsetxattr(to, name, &value[..length], XattrFlags::empty()));
+    }
+}
+
+/// The file grows first, so that a full disk shows before any old byte is gone.
+fn overwrite(file: &File, contents: &[u8]) -> io::Result<()> {
+    let old_length = file.metadata()?.len();
+    let (start, growth) = contents.split_at(contents.len().min(old_length as usize));
+    file.write_all_at(growth, old_length).inspect_err(|_| _ = file.set_len(old_length))?;
+    file.write_all_at(start, 0)?;
+    file.set_len(contents.len() as u64)?;
+    file.sync_all()
+}
