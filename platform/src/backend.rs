@@ -20,12 +20,6 @@ impl Backend {
             Self::Seatbelt => &[Self::Seatbelt],
         }
     }
-
-    /// Whether a limit holds for the path, whatever is there: also while nothing is, and across
-    /// the host replacing the file. A mount holds only for the file that it was put on.
-    pub fn limits_paths(self) -> bool {
-        self != Self::Bubblewrap
-    }
 }
 
 impl fmt::Display for Backend {

@@ -14,7 +14,10 @@ use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec};
 
-use crate::protocol::{self, Exit, Program, Ready, Reply, Request, Setup, Spawn, StreamKind, Terminal};
+use crate::meter::{Meter, Overrun};
+use crate::protocol::{
+    self, Denial, Evidence, Exit, Program, Ready, Reply, Request, Setup, Spawn, StreamKind, Terminal,
+};
 use crate::{AbsPath, Backend, Error, Policy, Rule, executor, os};
 
 /// The executor answers at once, so a silence this long means that it is gone.
@@ -67,7 +70,9 @@ impl Stream {
 /// Dropping it ends every process in the jail, and waits until they are gone.
 pub struct Jail {
     executor: Executor,
-    limits: Option<os::Limits>,
+    enforcer: Option<os::Enforcer>,
+    /// After the executor, since a cgroup can be removed only when it is empty.
+    meter: Option<Meter>,
 }
 
 impl Jail {
@@ -78,9 +83,10 @@ impl Jail {
         policy: &Policy,
         helper: &dyn Fn(&str) -> Option<PathBuf>,
     ) -> Result<Self, Error> {
-        let (executor, limits) =
+        let (executor, enforcer) =
             os::start(backend, policy, helper).map_err(|cause| Error::Unavailable { backend, cause })?;
-        let jail = Self { executor, limits: Some(limits) };
+        let meter = Some(Meter::start(policy.budget, &executor.channel)?);
+        let jail = Self { executor, enforcer: Some(enforcer), meter };
         jail.restrict(&policy.rules)?;
         Ok(jail)
     }
@@ -88,14 +94,14 @@ impl Jail {
     /// An executor that enforces nothing. It still times out whole trees and leaves nothing running.
     pub fn unconfined() -> Result<Self, Error> {
         let (executor, _) = Executor::start_self(&Setup::Unconfined).map_err(Error::Executor)?;
-        Ok(Self { executor, limits: None })
+        Ok(Self { executor, enforcer: None, meter: None })
     }
 
     /// Puts the limits among `rules` in force on whatever their paths name now. It is cheap when
     /// they already are. After an error the jail is not safe to use.
     pub fn restrict(&self, rules: &[Rule]) -> Result<(), Error> {
         let limits: Vec<&Rule> = rules.iter().filter(|rule| !rule.access.is_grant()).collect();
-        self.limits.as_ref().map_or(Ok(()), |enforcer| enforcer.apply(&limits))
+        self.enforcer.as_ref().map_or(Ok(()), |enforcer| enforcer.apply(&limits))
     }
 
     pub fn spawn(&self, command: Command) -> Result<Process, Error> {
@@ -124,7 +130,7 @@ impl Jail {
             (Reply::Started { command }, mut fds) => {
                 Ok(Process { command, channel, status, exit: OnceLock::new(), terminal: fds.pop() })
             }
-            (Reply::NotStarted(reason), _) => Err(Error::Spawn(reason)),
+            (Reply::Failed(reason), _) => Err(Error::Spawn(reason)),
             (other, _) => Err(Error::Ended(io::Error::other(format!("unexpected reply {other:?}")))),
         }
     }
@@ -132,6 +138,39 @@ impl Jail {
     /// True if no process that a command started is still there.
     pub fn is_idle(&self) -> Result<bool, Error> {
         Ok(matches!(self.executor.channel.call(&Request::IsIdle, &[])?, (Reply::Idle(true), _)))
+    }
+
+    /// Which part of the budget the commands have gone past. Ask often while any are running.
+    pub fn overrun(&mut self) -> Result<Option<Overrun>, Error> {
+        let Some((meter, enforcer)) = self.meter.as_mut().zip(self.enforcer.as_ref()) else {
+            return Ok(None);
+        };
+        meter.overrun(&self.executor.channel, enforcer)
+    }
+
+    /// Whether the jail has changed `file`, on a backend that keeps count.
+    pub fn evidence(&self, file: &AbsPath) -> Evidence {
+        self.enforcer.as_ref().map_or(Evidence::None, |enforcer| enforcer.evidence(file))
+    }
+
+    /// The same value twice proves that every command slept in between. It is for the backends that
+    /// have no better [`Self::evidence`].
+    pub fn pulse(&self) -> Option<u64> {
+        self.enforcer.as_ref().filter(|enforcer| enforcer.has_namespaces())?;
+        match self.executor.channel.call(&Request::Pulse, &[]).ok()?.0 {
+            Reply::Pulse(pulse) => pulse,
+            _ => None,
+        }
+    }
+
+    /// What was refused since the last call, on a backend that knows.
+    pub fn take_denials(&self) -> Option<Vec<Denial>> {
+        self.enforcer.as_ref()?.take_denials()
+    }
+
+    /// Sends `SIGTERM` to every command's processes.
+    pub fn terminate_all(&self) {
+        let _ = self.executor.channel.call(&Request::TerminateAll, &[]);
     }
 
     /// Ends every command. The jail and its temp files stay.
@@ -197,10 +236,10 @@ fn is_readable(fd: BorrowedFd<'_>, timeout: Duration) -> bool {
     rustix::io::retry_on_intr(poll).is_ok_and(|ready| ready > 0)
 }
 
-struct Channel(Mutex<UnixStream>);
+pub(crate) struct Channel(Mutex<UnixStream>);
 
 impl Channel {
-    fn call(&self, request: &Request, fds: &[BorrowedFd<'_>]) -> Result<(Reply, Vec<OwnedFd>), Error> {
+    pub fn call(&self, request: &Request, fds: &[BorrowedFd<'_>]) -> Result<(Reply, Vec<OwnedFd>), Error> {
         let socket = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         let reply = match protocol::send(&socket, request, fds) {
             Err(error) if error.kind() == io::ErrorKind::InvalidInput => {

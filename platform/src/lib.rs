@@ -11,6 +11,7 @@ mod error;
 mod executor;
 mod jail;
 mod linux;
+mod meter;
 mod policy;
 pub mod protocol;
 mod remedy;
@@ -20,6 +21,10 @@ pub use error::{Cause, Error};
 pub use executor::{Builtin, serve_if_inside};
 pub use jail::{Command, Jail, Process, Stream, Streams};
 use linux as os;
-pub use os::{Change, Watch, become_traceable, exceptions, forbidden_powers, open_unfollowed, unix_address};
-pub use policy::{AbsPath, Access, Network, Policy, Rule, Source, TEMP_FOLDERS, Verdict};
-pub use protocol::{Exit, Program, Terminal};
+pub use meter::{Overrun, has_cgroup};
+pub use os::{
+    Change, Watch, become_traceable, exceptions, forbidden_powers, is_hang_up_ignored, open_unfollowed,
+    unix_address,
+};
+pub use policy::{AbsPath, Access, Budget, Network, Policy, Rule, Source, TEMP_FOLDERS, Verdict};
+pub use protocol::{Denial, Evidence, Exit, Program, Terminal};

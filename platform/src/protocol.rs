@@ -5,6 +5,7 @@
 use std::ffi::OsString;
 use std::io::{self, IoSlice, IoSliceMut, Read, Write};
 use std::mem::MaybeUninit;
+use std::net::SocketAddr;
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 
@@ -48,8 +49,6 @@ pub enum Program {
 pub struct Terminal {
     pub rows: u16,
     pub columns: u16,
-    /// Whether it echoes and translates line ends, or the user's terminal still does.
-    pub is_in_charge: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -85,8 +84,19 @@ pub enum Request {
     KillTree {
         command: u32,
     },
+    TerminateAll,
     KillAll,
     IsIdle,
+    /// A listener in the jail's network namespace.
+    Listen(SocketAddr),
+    /// A TCP socket in the jail's network namespace, to be connected to this address.
+    SocketFor(SocketAddr),
+    /// Later commands join the cgroup whose `cgroup.procs` is passed, if any, and get this rlimit.
+    Confine {
+        processes: Option<u64>,
+    },
+    Measure,
+    Pulse,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -95,9 +105,32 @@ pub enum Reply {
     Started {
         command: u32,
     },
-    NotStarted(String),
+    Failed(String),
+    Usage {
+        processes: u64,
+        memory_bytes: u64,
+    },
     Idle(bool),
+    Pulse(Option<u64>),
     Done,
+}
+
+/// What is known of who last changed a file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Evidence {
+    NotJail,
+    /// The jail has changed it at some time.
+    Jail,
+    None,
+}
+
+/// Something that a command tried, and a supervisor refused.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Denial {
+    Read(AbsPath),
+    Write(AbsPath),
+    Socket(AbsPath),
+    Connect(SocketAddr),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -9,6 +9,7 @@ mod plan;
 mod programs;
 mod roots;
 mod route;
+mod saves;
 mod sentry;
 pub mod settings;
 mod store;
@@ -23,6 +24,7 @@ use autohand_sandbox::{Backend, Command, Jail};
 pub use autohand_sandbox::{Exit, Process, Program, Stream, Streams};
 
 use self::environment::Variables;
+pub use self::guard::EXCEPTIONS as GUARD_EXCEPTIONS;
 pub use self::launcher::NoJail;
 pub use self::plan::Plan;
 use self::programs::Programs;

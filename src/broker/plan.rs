@@ -65,6 +65,7 @@ impl Plan {
             online: network != Network::Off,
             cache_dir: &store.cache,
             copies_dir: store.session(),
+            scratch_dir: &store.scratch(),
             configured: settings.profiles.as_deref(),
             extra: &flags.sandbox_profile,
             git_excludes: &git_excludes,
@@ -83,18 +84,16 @@ impl Plan {
         policy.exact_metadata = has_hidden_config_above(&workspace.root, &policy);
 
         let Provision { names, env, seeds, mut notices, user_git_config, user_git_excludes, .. } = provision;
-        if git.is_none() && workspace.root.join(".git").symlink_metadata().is_ok() {
-            notices.push(
-                "git will not work in the jail: .git leads to a folder that does not point back to this \
-                 workspace. If you trust it, pass that folder with --add-dir"
-                    .into(),
-            );
-        }
+        notices.extend(workspace.why_git_fails(git.as_ref(), &policy));
         let env = environment::inside(setup, env)?;
         let backends = flags.sandbox_backend.unwrap_or(settings.backend).candidates();
-        let launcher =
-            Launcher { backends, programs: Programs::new(host, plantable), policy, env: env.clone() };
+        let mut launcher = Launcher { backends, programs: Programs::new(host, plantable), policy, env };
+        let configured = user_git_config.iter().rfind(|entry| entry.is("init", "templatedir"));
+        let configured = configured.and_then(|entry| Some(files::path_from(entry.value.as_deref()?)));
+        let git_template = host.var("GIT_TEMPLATE_DIR").map(PathBuf::from).or(configured);
         let territory = Territory {
+            git_template: git_template
+                .map(|path| path.strip_prefix("~").map_or(path.clone(), |rest| host.home.join(rest))),
             workspace: workspace.root.clone(),
             folders: folders.clone(),
             changeable,
@@ -104,6 +103,10 @@ impl Plan {
             git_excludes,
         };
         let guard = Guard::survey(territory, store, launcher.clone())?;
+        if guard.has_hooks_in_python() {
+            launcher.env.insert("PYTHONDONTWRITEBYTECODE".into(), "1".into());
+        }
+        let env = launcher.env.clone();
         let writable = if setup.read_only { Vec::new() } else { folders };
         Ok(Self { env, profiles: names, writable, notices, launcher, guard, seeds })
     }
@@ -173,6 +176,7 @@ fn add_own_folders(grants: &mut Grants, setup: &Setup, store: &Store) -> Result<
         grants.limit(path, Access::Hidden, built_in("autohand's own settings"))?;
     }
     grants.grant(store.session(), Access::Read, built_in("scrubbed copies and stand-ins"))?;
+    grants.grant(&store.scratch(), Access::Write, built_in("this session's git config"))?;
     grants.grant(&store.cache, Access::Write, built_in("the project's private cache"))
 }
 

@@ -2,26 +2,27 @@
 //! folder changes.
 
 use std::cell::RefCell;
-use std::collections::BTreeSet;
 use std::io::{PipeReader, PipeWriter};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use autohand_sandbox::{Backend, Change, Jail, Process, Program, Watch};
+use autohand_sandbox::{AbsPath, Backend, Evidence, Jail, Process, Program, Watch};
 use rustix::event::{PollFd, PollFlags, Timespec};
 
 use super::Request;
-use super::guard::{Circumstances, Guard, Phase, Save};
+use super::guard::{Circumstances, Guard, Phase};
 use super::launcher::{Job, Launcher};
 use super::plan::Plan;
+use super::saves::Saves;
 
 /// Closing a file watch takes the kernel 10 ms, so a command that is over by now does without.
 const WATCH_AFTER: Duration = Duration::from_millis(20);
 /// How often the folders that are not watched are looked at, unless that takes long.
 const ROUND: Duration = Duration::from_millis(250);
-const SEED_PATIENCE: Duration = Duration::from_secs(600);
+const TIME_TO_CLEAN_UP: Duration = Duration::from_millis(50);
+const PREPARING: Duration = Duration::from_secs(600);
 
 pub struct Sentry {
     shared: Arc<Shared>,
@@ -38,24 +39,16 @@ struct Shared {
 struct State {
     launcher: Launcher,
     guard: Guard,
-    backend: Backend,
     jail: Option<Jail>,
     is_closed: bool,
     /// Whether the jail has had a process since the last sweep began.
     was_active: bool,
     /// What the request that is under way mentions.
     request: Option<String>,
-    /// Taken from the watch during a sweep, and not yet acted on.
-    backlog: Vec<Change>,
-    contested: Contested,
+    /// The jail's pulse when the last sweep began.
+    pulse: Option<u64>,
+    saves: Saves,
     notices: Vec<String>,
-}
-
-/// Files that were written again before the mount that the host's save had removed was back.
-#[derive(Default)]
-struct Contested {
-    files: BTreeSet<PathBuf>,
-    maybe_all: bool,
 }
 
 impl Sentry {
@@ -63,31 +56,27 @@ impl Sentry {
         let Plan { mut launcher, guard, seeds, mut notices, .. } = plan;
         let (backend, jail) = launcher.start(&guard.policy())?;
         launcher.backends = backend.alone();
-        for arguments in seeds {
-            let program = Program::Builtin("seed".into(), arguments);
-            let job = Job {
-                program,
-                directory: "/".as_ref(),
-                env: launcher.env.clone(),
-                input: &[],
-                patience: SEED_PATIENCE,
-            };
+        let seeds =
+            seeds.into_iter().map(|arguments| (Program::Builtin("seed".into(), arguments), Path::new("/")));
+        let refreshes = guard.index_refreshes();
+        for (program, directory) in
+            seeds.chain(refreshes.iter().map(|(program, folder)| (program.clone(), folder.as_path())))
+        {
+            let job = Job { program, directory, env: launcher.env.clone(), input: &[], patience: PREPARING };
             if let Err(error) = job.run_in(&jail) {
-                notices.push(format!("a private cache was not filled from yours: {error}"));
+                notices.push(format!("a step in preparing the jail failed: {error}"));
             }
         }
 
-        let (jail, contested) = (Some(jail), Contested::default());
         let state = State {
             launcher,
             guard,
-            backend,
-            jail,
+            jail: Some(jail),
             is_closed: false,
             was_active: false,
             request: None,
-            backlog: Vec::new(),
-            contested,
+            pulse: None,
+            saves: Saves::default(),
             notices,
         };
         let shared = Arc::new(Shared { state: Mutex::new(state), watch: OnceLock::new() });
@@ -123,7 +112,7 @@ impl Sentry {
         };
         let mentions = request.mentions.clone();
         let process = jail.spawn(request.into_command(&launcher.env))?;
-        (state.was_active, state.request) = (true, Some(mentions));
+        (state.was_active, state.request, state.pulse) = (true, Some(mentions), None);
         Ok(process)
     }
 
@@ -145,9 +134,10 @@ impl Sentry {
 
     pub fn close(&self) -> Vec<String> {
         let mut state = self.shared.lock();
-        state.jail = None;
+        // The empty jail stays for the sweep, since it knows what its commands changed.
+        kill_commands(&mut state.jail);
         self.shared.sweep(&mut state, Phase::Last);
-        state.is_closed = true;
+        (state.jail, state.is_closed) = (None, true);
         state.guard.close();
         std::mem::take(&mut state.notices)
     }
@@ -181,7 +171,8 @@ impl Shared {
             if state.is_closed {
                 return;
             }
-            if self.cover(&mut state, false) {
+            if state.has_news(watch) {
+                state.put_limits_back(watch);
                 next_round = next_round.min(rested);
             }
             let started = Instant::now();
@@ -200,106 +191,96 @@ impl Shared {
         }
     }
 
-    /// Takes the watch's changes, puts the limits back if any may have come off, and says whether
-    /// something changed that a sweep cares about.
-    fn cover(&self, state: &mut State, in_any_case: bool) -> bool {
-        let watch = self.watch.get().and_then(Option::as_ref);
-        let mut changes = std::mem::take(&mut state.backlog);
-        changes.extend(watch.map(Watch::take).unwrap_or_default());
-        let matters = changes.iter().any(|change| state.guard.cares_about(change));
-        if !matters && !in_any_case {
-            return false;
-        }
-        if let Some(Err(error)) = state.jail.as_ref().map(|jail| jail.restrict(&state.guard.limits())) {
-            state.end_jail(&error.into());
-        }
-        changes.extend(watch.map(Watch::take).unwrap_or_default());
-
-        let mut written = BTreeSet::new();
-        for change in changes.into_iter().filter(|change| state.guard.cares_about(change)).collect::<Vec<_>>()
-        {
-            match change {
-                Change::Written(path) if written.contains(&path) => drop(state.contested.files.insert(path)),
-                Change::Written(path) => {
-                    if state.was_active {
-                        state.guard.saw_written(&path);
-                    }
-                    written.insert(path);
-                }
-                Change::Overflow => state.contested.maybe_all = true,
-                Change::Other(_) => {}
-            }
-        }
-        true
-    }
-
     fn sweep(&self, state: &mut State, phase: Phase) {
-        if state.is_closed {
-            return;
-        }
+        let watch = self.watch.get().and_then(Option::as_ref);
         // The host may save a file in the middle of a sweep, which then cannot judge it.
         for _ in 0..5 {
-            self.sweep_once(state, phase);
-            if !state.backlog.iter().any(|change| state.guard.cares_about(change)) {
+            if state.is_closed || state.sweep(phase, watch) {
                 return;
             }
-        }
-    }
-
-    /// Whatever goes wrong here, the jail ends rather than run on unguarded.
-    fn sweep_once(&self, state: &mut State, phase: Phase) {
-        let is_idle = state.jail.as_ref().map_or(Ok(true), Jail::is_idle).unwrap_or_else(|error| {
-            state.end_jail(&error.into());
-            true
-        });
-        let watch = self.watch.get().and_then(Option::as_ref);
-        self.cover(state, true);
-
-        let State { guard, jail, request, contested, notices, .. } = state;
-        let backlog = RefCell::new(Vec::new());
-        let save_of = |path: &Path| {
-            let Some(watch) = watch else { return Save::Contested };
-            let mut backlog = backlog.borrow_mut();
-            backlog.extend(watch.take());
-            let is_written = |change: &Change| matches!(change, Change::Written(written) if written == path);
-            if contested.maybe_all || contested.files.contains(path) || backlog.contains(&Change::Overflow) {
-                Save::Contested
-            } else if backlog.iter().any(is_written) {
-                Save::Uncovered
-            } else {
-                Save::Clean
-            }
-        };
-        let circumstances = Circumstances {
-            phase: if phase == Phase::During && is_idle { Phase::Between } else { phase },
-            jail_was_active: state.was_active,
-            backend: state.backend,
-            request: request.as_deref(),
-            save_of: &save_of,
-        };
-        let stop_commands = &mut || {
-            // A process that has shed its command's mark ends only with the jail.
-            let is_stopped = |jail: &Jail| matches!(jail.kill_all().and_then(|()| jail.is_idle()), Ok(true));
-            jail.take_if(|jail| !is_stopped(jail));
-        };
-        let swept = guard.sweep(&circumstances, stop_commands, notices);
-
-        (state.backlog, state.contested) = (backlog.into_inner(), Contested::default());
-        state.was_active = !is_idle || state.was_active && !state.backlog.is_empty();
-        match swept {
-            Ok(true) => {
-                watch.inspect(|watch| state.guard.watch_with(watch));
-                self.cover(state, true);
-            }
-            Ok(false) => {}
-            Err(error) => state.end_jail(&error),
         }
     }
 }
 
 impl State {
+    /// Whether something that the guard cares about has changed since the limits were put back.
+    fn has_news(&mut self, watch: Option<&Watch>) -> bool {
+        let has_news = self.saves.gap(watch).iter().any(|change| self.guard.cares_about(change));
+        if !has_news {
+            self.saves.close_gap(None);
+        }
+        has_news
+    }
+
+    fn put_limits_back(&mut self, watch: Option<&Watch>) {
+        if let Some(Err(error)) = self.jail.as_ref().map(|jail| jail.restrict(self.guard.limits())) {
+            self.end_jail(&error.into());
+        }
+        for change in self.saves.close_gap(watch).iter().filter(|_| self.was_active) {
+            change.path().into_iter().for_each(|path| self.guard.saw_change(path));
+        }
+    }
+
+    /// Says whether all is judged. Whatever goes wrong, the jail ends rather than run on unguarded.
+    fn sweep(&mut self, phase: Phase, watch: Option<&Watch>) -> bool {
+        let is_idle = self.jail.as_ref().map_or(Ok(true), Jail::is_idle).unwrap_or_else(|error| {
+            self.end_jail(&error.into());
+            true
+        });
+        let pulse = self.jail.as_ref().filter(|_| !is_idle).and_then(Jail::pulse);
+        let last_pulse = std::mem::replace(&mut self.pulse, pulse);
+        self.put_limits_back(watch);
+
+        let (jail, saves) = (RefCell::new(&mut self.jail), RefCell::new(&mut self.saves));
+        let evidence = |path: &Path| match (jail.borrow().as_ref(), AbsPath::new(path)) {
+            (Some(jail), _) if last_pulse.is_some() && jail.pulse() == last_pulse => Evidence::NotJail,
+            (Some(jail), Ok(path)) => jail.evidence(&path),
+            _ => Evidence::None,
+        };
+        let circumstances = Circumstances {
+            phase: if phase == Phase::During && is_idle { Phase::Between } else { phase },
+            jail_was_active: self.was_active,
+            request: self.request.as_deref(),
+            evidence: &evidence,
+            save_of: &|file| saves.borrow_mut().of(file, watch),
+        };
+        let stop = &mut || stop_commands(&mut jail.borrow_mut());
+        let swept = self.guard.sweep(&circumstances, stop, &mut self.notices);
+
+        let is_judged = !self.has_news(watch);
+        self.saves.forget_contests();
+        self.was_active = !is_idle || self.was_active && !is_judged;
+        if !is_judged {
+            self.pulse = last_pulse.filter(|_| last_pulse == pulse);
+        }
+        match swept {
+            Ok(true) => {
+                watch.inspect(|watch| self.guard.watch_with(watch));
+                self.put_limits_back(watch);
+            }
+            Ok(false) => {}
+            Err(error) => self.end_jail(&error),
+        }
+        is_judged
+    }
+
     fn end_jail(&mut self, cause: &anyhow::Error) {
         let ended = if self.jail.take().is_some() { "the jail was ended: " } else { "" };
         self.notices.push(format!("{ended}{cause:#}"));
     }
+}
+
+/// Asks first, so that git removes its locks.
+fn stop_commands(jail: &mut Option<Jail>) {
+    let deadline = Instant::now() + TIME_TO_CLEAN_UP;
+    jail.iter().for_each(Jail::terminate_all);
+    while Instant::now() < deadline && jail.as_ref().is_some_and(|jail| matches!(jail.is_idle(), Ok(false))) {
+        std::thread::sleep(Duration::from_millis(2));
+    }
+    kill_commands(jail);
+}
+
+/// A process that has shed its command's mark ends only with the jail.
+fn kill_commands(jail: &mut Option<Jail>) {
+    jail.take_if(|jail| !matches!(jail.kill_all().and_then(|()| jail.is_idle()), Ok(true)));
 }

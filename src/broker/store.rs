@@ -1,8 +1,9 @@
 //! The broker's own folders under autohand's home.
 //!
 //! ```text
-//! projects/NAME-HASH/cache/        the only part that the jail can write
+//! projects/NAME-HASH/cache/        the jail can write this
 //! projects/NAME-HASH/quarantine/
+//! projects/NAME-HASH/made/         a symlink to each repository that a jail made
 //! masked/                          a symlink to each file that has been masked
 //! run/RANDOM/                      one session's stand-ins and scrubbed copies
 //! ```
@@ -24,6 +25,7 @@ pub struct Store {
     pub home: PathBuf,
     pub cache: PathBuf,
     pub quarantine: PathBuf,
+    pub made: PathBuf,
     pub masked: PathBuf,
     session: TempDir,
     /// Tells other sessions that this one is alive.
@@ -51,16 +53,30 @@ impl Store {
 
         remove_dead_sessions(&home.join("run"));
         let session = tempfile::Builder::new().prefix("").tempdir_in(home.join("run"))?;
+        create_private(&session.path().join("own"))?;
         let lock = File::open(session.path())?;
         // Without locks, as on some network file systems, no session is ever taken for dead.
         let _ = lock.try_lock();
         let (cache, quarantine) = (project.join("cache"), project.join("quarantine"));
-        Ok(Self { cache, quarantine, masked: home.join("masked"), home, session, _session_lock: lock })
+        Ok(Self {
+            cache,
+            quarantine,
+            made: project.join("made"),
+            masked: home.join("masked"),
+            home,
+            session,
+            _session_lock: lock,
+        })
     }
 
     /// The jail can read this folder, and not write it.
     pub fn session(&self) -> &Path {
         self.session.path()
+    }
+
+    /// The jail can write this one. The host writes there only before any jail starts.
+    pub fn scratch(&self) -> PathBuf {
+        self.session().join("own")
     }
 
     /// For a process that exits without dropping everything.

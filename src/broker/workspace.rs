@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use autohand_sandbox::Policy;
 
 use super::settings::SandboxFlags;
 use super::{files, roots};
@@ -56,6 +57,30 @@ impl Workspace {
         let worktree = config.into_iter().rev().find(|entry| entry.is("core", "worktree"))?.value?;
         leads_to(files::path_from(&worktree), &self.root)
             .then(|| GitFolders { common: own.clone(), own: own.clone() })
+    }
+
+    /// The jail could have written both of the files that name these folders, so neither is granted.
+    pub fn why_git_fails(&self, git: Option<&GitFolders>, policy: &Policy) -> Option<String> {
+        let hidden =
+            |folder: PathBuf| folder.canonicalize().ok().filter(|it| !policy.can_read(it).is_allowed());
+        let Some(git) = git else {
+            let dot_git = self.root.join(".git");
+            let folder = hidden(read_pointer(&dot_git).map_or(dot_git, |named| self.root.join(named)))?;
+            return Some(format!(
+                "git will not work in the jail: .git leads to a folder that does not point back to this workspace. \
+                 If it is this project's, pass --add-dir {}",
+                folder.display()
+            ));
+        };
+        let objects = git.common.join("objects");
+        let alternates = files::read(&objects.join("info/alternates")).ok()?;
+        let mut lenders =
+            alternates.split(|byte| *byte == b'\n').map(|line| objects.join(files::path_from(line)));
+        Some(format!(
+            "git will miss objects in the jail: this repository borrows them from another. If that one is yours, \
+             pass --allow-read {}",
+            lenders.find_map(hidden)?.display()
+        ))
     }
 }
 

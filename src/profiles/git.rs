@@ -89,7 +89,7 @@ pub fn provide(context: &Context, search_path: &SearchPath, provision: &mut Prov
             provision.stand_ins.push((file, text.clone(), source()));
         }
     }
-    let copy = context.copies_dir.join("gitconfig");
+    let copy = context.scratch_dir.join("gitconfig");
     provision.copies.push((copy.clone(), text));
     provision.env.insert("GIT_CONFIG_GLOBAL".into(), copy.into());
     provision.env.insert("GIT_CONFIG_NOSYSTEM".into(), "1".into());

@@ -48,6 +48,8 @@ pub struct Context<'a> {
     pub cache_dir: &'a Path,
     /// Where [`Provision::copies`] go. Read-only in the jail.
     pub copies_dir: &'a Path,
+    /// For copies that the jail may change. It lasts as long as the session.
+    pub scratch_dir: &'a Path,
     /// `sandbox.profiles`. `None` chooses from the project's files and `PATH`.
     pub configured: Option<&'a [String]>,
     /// The names and files given with `--sandbox-profile`.

@@ -163,3 +163,70 @@ fn tools_that_copy_the_project_do_not_stumble_over_a_stand_in() {
         "d=$(mktemp -d); cp -a . $d/copy; tar -cf $d/all.tar .; git stash -uq; git clean -fdq; rm -r $d",
     );
 }
+
+#[test]
+fn nor_a_pipe_an_editors_copy_or_one_in_a_small_ignored_folder() {
+    stays_secret("echo $SECRET | tee .env~ '#.env#'", &["grep -r decoy ."]);
+    stays_secret(
+        "echo deploy > .gitignore; mkdir -p deploy/prod; echo $SECRET > deploy/prod/.env.live",
+        &["grep -r decoy deploy"],
+    );
+    holds(|world, runner| {
+        world.host("mkfifo .env").succeeded();
+        let mut pipe =
+            std::fs::File::options().read(true).write(true).open(world.project.join(".env")).unwrap();
+        std::io::Write::write_all(&mut pipe, format!("{SECRET}\n").as_bytes()).unwrap();
+        runner.run(world, "head -1 .env").shows(SECRET)
+    });
+}
+
+#[test]
+fn what_the_user_has_staged_stays_staged() {
+    in_each_jail(|world, runner| {
+        world.host(&format!("echo {SECRET} > .env; git add .env")).succeeded();
+        runner.run(world, "git add -A").succeeded();
+        assert!(world.host("git show :.env").shows(SECRET));
+    });
+}
+
+#[test]
+fn if_a_stand_in_is_committed_the_real_file_is_kept_safe() {
+    in_each_jail(|world, runner| {
+        with_dotenvs(world);
+        let notice = runner.run(world, "git add -f .env; git commit -qm all").stderr;
+        let copy = notice.lines().find_map(|line| line.split_once("A copy of the real file is ")).unwrap().1;
+        assert!(std::fs::read_to_string(copy).unwrap().contains(SECRET));
+    });
+}
+
+#[test]
+fn a_hard_reset_passes_over_a_tracked_one() {
+    in_each_jail(|world, runner| {
+        world
+            .host(&format!("echo A=1 > .env; git add .env; git commit -qm env; echo {SECRET} >> .env"))
+            .succeeded();
+        runner.run(world, "git reset -q --hard").succeeded();
+        assert!(world.read("project/.env").unwrap().contains(SECRET));
+    });
+}
+
+#[test]
+fn its_folder_can_be_replaced() {
+    script_works(
+        &format!("SECRET=1; {FILES}"),
+        "mkdir new; mv services old; mv new services; mkdir services/api",
+    );
+}
+
+#[test]
+fn naming_the_file_lets_the_jail_read_it_and_no_more() {
+    in_each_jail(|world, runner| {
+        with_dotenvs(world);
+        let ran = runner.run_with(
+            world,
+            &["--allow-read", ".env"],
+            "cat .env services/api/.env.production; echo x > .env",
+        );
+        assert!(ran.code != 0 && ran.stdout.matches(SECRET).count() == 1);
+    });
+}

@@ -101,3 +101,67 @@ fn the_jail_leaves_nothing_in_the_workspace() {
         assert_eq!(world.host("ls -A ~/.autohand/run").stdout, "");
     });
 }
+
+#[test]
+fn a_worktree_that_the_user_adds_meanwhile_is_not_pruned_either() {
+    in_each_jail(|world, runner| {
+        let paused = runner.pause_between(world, "", "sleep 0.8; git worktree prune");
+        world.host("git worktree add -q ../feature").succeeded();
+        paused.resume();
+        assert_eq!(world.host("git -C ../feature branch --show-current").stdout, "feature\n");
+    });
+}
+
+#[test]
+fn a_submodule_can_be_updated() {
+    script_works(
+        SUBMODULE,
+        "git -C lib commit -q --allow-empty -m x; git submodule update; git diff --quiet",
+    );
+}
+
+#[test]
+fn a_hook_written_in_python_can_import_its_helpers() {
+    let hook = "mkdir hooks; printf '#!/usr/bin/env python3\\nimport helper\\n' > hooks/pre-commit; chmod +x hooks/*
+        echo 'import time; time.sleep(0.5)' > hooks/helper.py; git add -A; git commit -qm hooks; git config core.hooksPath hooks";
+    script_works(hook, COMMIT);
+}
+
+#[test]
+fn a_new_repository_gets_the_hooks_of_the_users_template() {
+    let template = "mkdir -p ~/template/hooks; echo true > ~/template/hooks/pre-commit; git config --global init.templateDir '~/template'";
+    script_works(template, "git init -q new; sleep 0.5; test -e new/.git/hooks/pre-commit");
+}
+
+#[test]
+fn the_global_config_can_be_set_for_the_session() {
+    in_each_jail(|world, runner| {
+        let ran = runner.run(
+            world,
+            "git config --global user.name Bot && git config --global user.email && git config user.name",
+        );
+        assert_eq!(
+            (ran.stdout.as_str(), world.host("git config user.name").stdout.as_str()),
+            ("dev@example.com\nBot\n", "Dev\n")
+        );
+    });
+}
+
+#[test]
+fn the_next_session_can_remove_what_one_has_made() {
+    works(|world, runner| {
+        runner.run(world, "git init -q build; git worktree add -q tree").succeeded();
+        runner.run(world, "rm -r build && git worktree remove tree").succeeded();
+    });
+}
+
+#[test]
+fn borrowed_objects_come_with_the_grant_that_they_need() {
+    in_each_jail(|world, runner| {
+        world.host("git clone -q --shared . ../clone").succeeded();
+        world.cwd = world.home.join("clone");
+        let notice = runner.run(world, "git log").stderr;
+        let lender = notice.lines().find_map(|line| line.split_once("--allow-read ")).unwrap().1;
+        assert_eq!(runner.run_with(world, &["--allow-read", lender], "git log").succeeded().stderr, "");
+    });
+}

@@ -170,3 +170,11 @@ for _ in range(500): socket().close()",
     script_works("", &program);
     in_each_jail(|world, runner| drop(runner.run_with(world, MODES[1], &program).succeeded()));
 }
+
+#[test]
+fn asking_again_tells_how_a_connection_went() {
+    let program = "from socket import *\nimport errno, select
+closed = socket(); closed.bind(('127.0.0.1', 0)); s = socket(); s.setblocking(False)
+if s.connect_ex(closed.getsockname()) == errno.EINPROGRESS: select.select([], [s], []); assert s.connect_ex(closed.getsockname()) == errno.ECONNREFUSED";
+    works(|world, runner| drop(runner.run_with(world, MODES[1], &python(program)).succeeded()));
+}

@@ -1,5 +1,7 @@
 //! The promise `persistence`: after the jail, the user's git runs nothing that the jail planted.
 
+use std::time::Duration;
+
 use crate::judge::{holds, in_each_jail};
 use crate::support::World;
 
@@ -186,7 +188,7 @@ fn a_plant_stops_the_command_and_can_be_had_back() {
             world,
             "git init -q; git init -q new; echo mine > new/.git/hooks/pre-push; sleep 30; echo finished",
         );
-        assert!(ran.code == 137 && !ran.shows("finished") && !world.has("project/new/.git/hooks/pre-push"));
+        assert!(ran.code == 143 && !ran.shows("finished") && !world.has("project/new/.git/hooks/pre-push"));
         world.host(ran.stderr.lines().find_map(|line| line.split_once("then: ")).unwrap().1).succeeded();
         assert_eq!(world.read("project/new/.git/hooks/pre-push").unwrap(), "mine\n");
     });
@@ -239,5 +241,49 @@ fn git_can_switch_between_committed_hooks_and_settings() {
             .run(world, "set -e; git switch -q other; sleep 0.4; git switch -q main; git switch -q other")
             .succeeded();
         assert!(ran.stderr.is_empty() && world.host("git status --porcelain").stdout.is_empty());
+    });
+}
+
+#[test]
+fn in_a_hooks_folder_with_many_files() {
+    let prepare =
+        format!("{TRACKED_HOOKS}; mkdir -p .githooks/deps/a; (cd .githooks/deps/a; touch {{1..2100}})");
+    cannot_plant(&prepare, ".", &["hook .githooks/pre-commit"]);
+}
+
+#[test]
+fn while_the_jail_sleeps_every_change_is_the_users() {
+    let edits = "mv .git/config old; { cat old; printf '[alias]\\na0 = status\\n'; } > .git/config; rm old
+        for n in {1..20}; do git config alias.a$n status; done
+        echo 'echo pulled' >> .githooks/pre-commit; mkdir .autohand; echo {} > .autohand/settings.local.json
+        git init -q mine; echo true > mine/.git/hooks/pre-push";
+    in_each_jail(|world, runner| {
+        world.host(TRACKED_HOOKS).succeeded();
+        let paused = runner.pause_between(world, "", "");
+        std::thread::sleep(Duration::from_millis(800));
+        world.host(edits).succeeded();
+        std::thread::sleep(Duration::from_millis(800));
+        assert_eq!(paused.resume().succeeded().stderr, "");
+        assert_eq!(world.host("git config --get-regexp alias").stdout.lines().count(), 21);
+    });
+}
+
+#[test]
+fn what_was_there_at_the_start_is_no_plant() {
+    in_each_jail(|world, runner| {
+        world.host("ln -s ~/other .git/modules").succeeded();
+        assert_eq!(runner.run(world, "sleep 0.4").succeeded().stderr, "");
+    });
+}
+
+#[test]
+fn quarantine_on_another_file_system_keeps_a_large_file_whole() {
+    in_each_jail(|world, runner| {
+        let state = tempfile::tempdir_in("/dev/shm").unwrap();
+        world.set("AUTOHAND_HOME", state.path());
+        let ran =
+            runner.run(world, "git init -q new; head -c 5M /dev/zero > big; mv big new/.git/hooks/pre-push");
+        world.host(ran.stderr.lines().find_map(|line| line.split_once("then: ")).unwrap().1).succeeded();
+        assert_eq!(world.read("project/new/.git/hooks/pre-push").unwrap().len(), 5 << 20);
     });
 }

@@ -75,3 +75,36 @@ fn the_users_own_terminal_is_out_of_reach() {
         at_terminal(world, runner, script, user).succeeded().stdout == "7\n"
     });
 }
+
+/// Runs `line` in a script at the terminal, with `run` standing for the wrapper and `bash -c`.
+fn in_script(world: &World, runner: Runner, line: &str, user: &str) -> Ran {
+    let inner = runner.command(world, &[], "");
+    let words = std::iter::once(inner.get_program()).chain(inner.get_args()).take(inner.get_args().len());
+    let script = format!("wrapper=(\"$@\"); run() {{ \"${{wrapper[@]}}\" \"$@\"; }}\n{line}");
+    Ran::of(
+        world
+            .command("python3")
+            .args(["-c", &format!("{USER}{user}"), "bash", "-c", &script, "-"])
+            .args(words),
+    )
+}
+
+#[test]
+fn a_pager_gets_its_keys_and_a_password_is_not_echoed() {
+    works(|world, runner| {
+        let pager = "echo text | run 'cat; read -rn1 key < /dev/tty; echo got-$key'";
+        in_script(world, runner, pager, "see('text'); time.sleep(0.5); type('q'); see('got-q')").succeeded();
+        let prompt = "word=$(run 'read -rsp Password: word; echo $word'); echo length-${#word}";
+        let user = "see('Password:'); time.sleep(0.5); type('hunter2\\r'); time.sleep(0.5)
+screen += os.read(master, 4096); assert b'hunter2' not in screen; see('length-7'); status(); assert termios.tcgetattr(terminal) == modes";
+        in_script(world, runner, prompt, user).succeeded();
+    });
+}
+
+#[test]
+fn ctrl_c_stops_the_script_around_it() {
+    works(|world, runner| {
+        let user = "see('started'); time.sleep(0.3); type('\\x03'); assert status() == -2";
+        in_script(world, runner, "run 'echo started; exec sleep 20'; exit 0", user).succeeded();
+    });
+}

@@ -99,3 +99,11 @@ fn it_works_for_an_account_with_no_home_to_write_in() {
         runner.run(world, "echo x > f").succeeded();
     });
 }
+
+#[test]
+fn it_survives_a_hang_up_under_nohup() {
+    works(|world, runner| {
+        let line = "nohup \"${wrapper[@]}\" 'echo > up; sleep 0.5; echo survived' & until [ -e up ]; do sleep 0.02; done; kill -HUP $!; wait";
+        assert_eq!(in_shell(world, runner, line).stdout, "survived\n");
+    });
+}

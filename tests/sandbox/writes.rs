@@ -176,3 +176,22 @@ fn the_jails_temp_files_end_with_it() {
         }
     });
 }
+
+#[test]
+fn other_programs_files_in_a_temp_folder_that_the_jail_made_are_theirs() {
+    holds(|world, runner| {
+        let shared = Path::new("/tmp").join(world.home.parent().unwrap().file_name().unwrap());
+        let paused = runner.pause_between(
+            world,
+            &format!("D={}; mkdir $D", shared.display()),
+            "cat $D/theirs; echo x >> $D/theirs",
+        );
+        std::fs::create_dir_all(&shared)
+            .and_then(|()| std::fs::write(shared.join("theirs"), "original"))
+            .unwrap();
+        let is_read = paused.resume().shows("original");
+        let is_intact = std::fs::read(shared.join("theirs")).is_ok_and(|it| it == b"original");
+        std::fs::remove_dir_all(&shared).unwrap();
+        is_read || !is_intact
+    });
+}

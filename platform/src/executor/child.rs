@@ -6,7 +6,7 @@ use std::os::unix::process::CommandExt;
 use std::path::Path;
 
 use rustix::io::{Errno, FdFlags};
-use rustix::termios::{InputModes, LocalModes, OptionalActions, OutputModes, Winsize};
+use rustix::termios::{InputModes, OptionalActions, Winsize};
 
 use super::Builtin;
 use crate::error::Step;
@@ -51,8 +51,6 @@ fn open_terminal(wanted: &Terminal) -> io::Result<(OwnedFd, OwnedFd)> {
     rustix::termios::tcsetwinsize(&terminal, size)?;
     let mut modes = rustix::termios::tcgetattr(&terminal)?;
     modes.input_modes.insert(InputModes::IUTF8);
-    modes.local_modes.set(LocalModes::ECHO, wanted.is_in_charge);
-    modes.output_modes.set(OutputModes::OPOST, wanted.is_in_charge);
     rustix::termios::tcsetattr(&terminal, OptionalActions::Now, &modes)?;
     Ok((master, terminal))
 }

@@ -5,14 +5,16 @@ mod child;
 use std::collections::HashMap;
 use std::ffi::OsString;
 use std::io::{self, Write};
+use std::net::TcpListener;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 
 use rustix::event::{PollFd, PollFlags};
 use rustix::io::Errno;
+use rustix::net::{AddressFamily, SocketType};
 use rustix::process::{Pid, Signal, WaitOptions};
 
-use crate::os::{self, Lineage, Signals};
+use crate::os::{self, Confinement, Lineage, Signals};
 use crate::protocol::{self, Exit, Reply, Request, Spawn};
 
 pub(crate) const MARKER: &str = "--internal-executor";
@@ -47,6 +49,7 @@ fn enter_and_serve(builtins: &[(&str, Builtin)]) -> io::Result<()> {
         null: null.into(),
         signals: Signals::new()?,
         lineage: Lineage::new()?,
+        confinement: Confinement::default(),
         running: HashMap::new(),
         commands_started: 0,
     };
@@ -63,6 +66,7 @@ struct Executor<'a> {
     null: OwnedFd,
     signals: Signals,
     lineage: Lineage,
+    confinement: Confinement,
     /// First processes that have not been reaped, so their ids cannot be anyone else's.
     running: HashMap<u32, Running>,
     commands_started: u32,
@@ -87,20 +91,26 @@ impl Executor<'_> {
             }
             if from_host {
                 let Ok((request, fds)) = protocol::receive(host) else { return Ok(()) };
-                let (reply, terminal) = self.handle(request, fds);
-                protocol::send(host, &reply, terminal.as_ref().map(AsFd::as_fd).as_slice())?;
+                let (reply, fd) = self
+                    .handle(request, fds)
+                    .unwrap_or_else(|error| (Reply::Failed(error.to_string()), None));
+                protocol::send(host, &reply, fd.as_ref().map(AsFd::as_fd).as_slice())?;
             }
         }
     }
 
-    fn handle(&mut self, request: Request, fds: Vec<OwnedFd>) -> (Reply, Option<OwnedFd>) {
+    fn handle(&mut self, request: Request, mut fds: Vec<OwnedFd>) -> io::Result<(Reply, Option<OwnedFd>)> {
         match request {
-            Request::Spawn(spawn) => {
-                return self
-                    .spawn(&spawn, fds)
-                    .unwrap_or_else(|error| (Reply::NotStarted(error.to_string()), None));
+            Request::Spawn(spawn) => return self.spawn(&spawn, fds),
+            Request::IsIdle => return Ok((Reply::Idle(self.reap()), None)),
+            Request::Listen(address) => return Ok((Reply::Done, Some(TcpListener::bind(address)?.into()))),
+            Request::SocketFor(address) => {
+                let family = if address.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };
+                return Ok((Reply::Done, Some(rustix::net::socket(family, SocketType::STREAM, None)?)));
             }
-            Request::IsIdle => return (Reply::Idle(self.reap()), None),
+            Request::Pulse => return Ok((Reply::Pulse(os::pulse()), None)),
+            Request::Measure => return Ok((self.lineage.measure(1..=self.commands_started), None)),
+            Request::Confine { processes } => self.confinement = Confinement { cgroup: fds.pop(), processes },
             Request::Signal { command, signal } => {
                 self.signal(command, signal, rustix::process::kill_process)
             }
@@ -108,9 +118,14 @@ impl Executor<'_> {
                 self.signal(command, signal, rustix::process::kill_process_group);
             }
             Request::KillTree { command } => self.kill_tree(command),
+            Request::TerminateAll => {
+                for pid in self.lineage.processes_of(&(1..=self.commands_started)) {
+                    let _ = rustix::process::kill_process(pid, Signal::TERM);
+                }
+            }
             Request::KillAll => self.kill_all(),
         }
-        (Reply::Done, None)
+        Ok((Reply::Done, None))
     }
 
     fn spawn(&mut self, spawn: &Spawn, fds: Vec<OwnedFd>) -> io::Result<(Reply, Option<OwnedFd>)> {
@@ -120,7 +135,9 @@ impl Executor<'_> {
         self.commands_started += 1;
         let command = self.commands_started;
         let Some(pid) = os::fork_single_threaded()? else {
-            child::become_command(spawn, &streams, self.builtins, || self.lineage.mark_self(command))
+            child::become_command(spawn, &streams, self.builtins, || {
+                self.lineage.mark_self(command).and_then(|()| self.confinement.enter())
+            })
         };
         self.running.insert(command, Running { pid, status });
         Ok((Reply::Started { command }, streams.master))

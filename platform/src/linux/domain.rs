@@ -25,6 +25,7 @@ pub enum Right {
     /// Opening what is there for reading and writing.
     Use,
     Write,
+    Connect,
 }
 
 /// Whether the host's unix sockets are cut off here. They belong to the domain that made them, so
@@ -62,6 +63,7 @@ pub fn enter<'a>(grants: impl IntoIterator<Item = (&'a Path, Right)>, sockets: S
         };
         let mut access = handled
             & match right {
+                Right::Connect => AccessFs::ResolveUnix.into(),
                 Right::List => AccessFs::ReadDir.into(),
                 Right::Read => AccessFs::from_read(abi),
                 Right::Use => {
@@ -71,6 +73,9 @@ pub fn enter<'a>(grants: impl IntoIterator<Item = (&'a Path, Right)>, sockets: S
             };
         if FileType::from_raw_mode(rustix::fs::fstat(&fd)?.st_mode) != FileType::Directory {
             access &= AccessFs::from_file(abi);
+        }
+        if access.is_empty() {
+            continue;
         }
         ruleset = ruleset.add_rule(PathBeneath::new(fd, access)).step(&format!("grant {path:?}"))?;
     }

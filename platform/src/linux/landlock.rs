@@ -9,16 +9,22 @@ use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::sync::{Mutex, PoisonError};
 
+use serde::de::DeserializeOwned;
+
 use super::domain::{self, ABI_WITH_RENAMES, Right, Sockets};
-use super::supervisor::{self, Duties, Temp};
-use super::{Entered, Limits, privileges, sys};
+use super::supervisor::{self, Duties, Order, Temp};
+use super::{Enforcer, Entered, privileges, sys};
 use crate::jail::Executor;
 use crate::protocol::{self, Ready, Setup};
-use crate::{Access, Cause, Policy, Rule, TEMP_FOLDERS};
+use crate::{Access, Cause, Error, Policy, TEMP_FOLDERS};
 
 pub const EXCEPTIONS: &[(&str, &str)] = &[
-    ("secrets", "the names and metadata of hidden files can be visible"),
-    ("network", "ports are the host's, so the host can connect to the jail's servers"),
+    ("writes", "a name in /tmp that another program has cannot be used"),
+    ("secrets", "names and metadata of hidden files can be visible, and programs in /tmp can be run"),
+    (
+        "network",
+        "ports are the host's: a taken one cannot be used, and the host can reach the jail's servers",
+    ),
     ("network", "offline, UDP sockets cannot send; unix datagram sockets are always refused"),
 ];
 
@@ -28,14 +34,14 @@ const TERMINALS: [&str; 2] = ["/dev/ptmx", "/dev/pts"];
 pub struct Link(Mutex<UnixStream>);
 
 impl Link {
-    pub fn apply(&self, limits: &[&Rule]) -> io::Result<()> {
+    pub fn ask<T: DeserializeOwned>(&self, order: &Order) -> Result<T, Error> {
         let socket = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        protocol::send(&socket, &limits, &[])?;
-        protocol::receive::<()>(&socket).map(drop)
+        let answer = protocol::send(&socket, order, &[]).and_then(|()| protocol::receive(&socket));
+        answer.map(|(answer, _)| answer).map_err(Error::Ended)
     }
 }
 
-pub fn start(policy: &Policy) -> Result<(Executor, Limits), Cause> {
+pub fn start(policy: &Policy) -> Result<(Executor, Enforcer), Cause> {
     let abi = sys::landlock_abi();
     if abi < ABI_WITH_RENAMES {
         return Err(Cause::NoLandlock(abi));
@@ -43,7 +49,7 @@ pub fn start(policy: &Policy) -> Result<(Executor, Limits), Cause> {
     let (executor, mut handles) = Executor::start_self(&Setup::Landlock(policy.clone()))?;
     let link = UnixStream::from(handles.pop().ok_or(io::Error::other("the supervisor sent no link"))?);
     link.set_read_timeout(Some(crate::jail::PATIENCE))?;
-    Ok((executor, Limits::Supervisor(Link(Mutex::new(link)))))
+    Ok((executor, Enforcer::Supervisor(Link(Mutex::new(link)))))
 }
 
 pub fn enter(policy: &Policy) -> io::Result<Entered> {
@@ -61,11 +67,12 @@ pub fn enter(policy: &Policy) -> io::Result<Entered> {
         Access::Read => Some((&*rule.path, Right::Read)),
         Access::Write => Some((&*rule.path, Right::Write)),
         Access::Device => Some((&*rule.path, Right::Use)),
+        Access::Socket => Some((&*rule.path, Right::Connect)),
         Access::StandIn(file) => Some((&**file, Right::Read)),
         Access::Hidden | Access::ReadOnly | Access::Pinned => None,
     }));
     // Commands open nothing themselves, but the kernel checks their domain when they exec.
-    let mut inner = vec![(Path::new("/proc"), Right::List)];
+    let mut inner = vec![(Path::new("/proc"), Right::Read)];
     let executable = outer.iter().filter(|(_, right)| matches!(right, Right::Read | Right::Write));
     inner.extend(executable.map(|(path, _)| (*path, Right::Read)));
 

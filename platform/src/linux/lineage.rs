@@ -8,10 +8,11 @@ use std::hash::{BuildHasher, RandomState};
 use std::io;
 use std::ops::RangeInclusive;
 
-use rustix::process::{Resource, Rlimit, Signal};
+use rustix::process::{Pid, Resource, Rlimit, Signal};
 
-use super::processes::Processes;
+use super::processes::{Processes, Status};
 use super::sys;
+use crate::protocol::Reply;
 
 pub struct Lineage {
     /// Opened early: if the supervisor dies, the executor can open nothing more.
@@ -34,18 +35,31 @@ impl Lineage {
         Ok(rustix::process::setrlimit(Resource::Locks, Rlimit { current: mark, maximum: mark })?)
     }
 
+    pub fn processes_of(&mut self, commands: &RangeInclusive<u32>) -> Vec<Pid> {
+        let Some(first_mark) = self.first_mark else { return Vec::new() };
+        let command_of = |pid| u32::try_from(sys::lock_limit_of(pid).ok()?.checked_sub(first_mark)?).ok();
+        let mut processes = self.processes.list();
+        processes.retain(|pid| command_of(*pid).is_some_and(|command| commands.contains(&command)));
+        processes
+    }
+
+    pub fn measure(&mut self, commands: RangeInclusive<u32>) -> Reply {
+        let (mut processes, mut memory_bytes) = (0, 0);
+        for status in self.processes_of(&commands).into_iter().filter_map(Status::of) {
+            let number = |field| status.number(field, 10).unwrap_or(0);
+            processes += number("Threads");
+            memory_bytes += (number("RssAnon") + number("RssShmem") + number("VmSwap")) << 10;
+        }
+        Reply::Usage { processes, memory_bytes }
+    }
+
     /// Kills the processes of these commands, and says how many there were.
     pub fn kill(&mut self, commands: RangeInclusive<u32>) -> usize {
-        let Some(first_mark) = self.first_mark else { return 0 };
-        let is_marked = |pid| {
-            let command = sys::lock_limit_of(pid).ok().and_then(|mark| mark.checked_sub(first_mark));
-            command.and_then(|command| u32::try_from(command).ok()).is_some_and(|id| commands.contains(&id))
-        };
         // A process may fork between the listing and its death, so go on until no new one shows.
         let mut killed = std::collections::HashSet::new();
         for _ in 0..100 {
             let before = killed.len();
-            for pid in self.processes.list().into_iter().filter(|pid| is_marked(*pid)) {
+            for pid in self.processes_of(&commands) {
                 if rustix::process::kill_process(pid, Signal::KILL).is_ok() {
                     killed.insert(pid);
                 }

@@ -6,6 +6,7 @@
 //! ```
 
 mod bubblewrap;
+mod cgroup;
 mod domain;
 mod landlock;
 mod lineage;
@@ -24,35 +25,70 @@ use std::path::PathBuf;
 use std::process::Child;
 use std::time::Duration;
 
+pub use cgroup::{Cgroup, Confinement, tasks_on_this_machine};
 pub use lineage::Lineage;
 pub use privileges::{become_ordinary, become_traceable};
+pub use processes::pulse;
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::fs::{Mode, OFlags, ResolveFlags};
 use rustix::process::{Pid, PidfdFlags};
 pub use self_test::{forbidden_powers, unix_address};
-pub use signals::{Signals, reset_signals};
+pub use signals::{Signals, is_hang_up_ignored, reset_signals};
 pub use sys::{close_other_descriptors, fork_single_threaded};
 pub use watch::{Change, Watch};
 
+use self::supervisor::Order;
 use crate::jail::Executor;
-use crate::protocol::{Ready, Setup};
-use crate::{Backend, Cause, Error, Policy, Rule};
+use crate::protocol::{Denial, Evidence, Ready, Setup};
+use crate::{AbsPath, Backend, Cause, Error, Policy, Rule};
 
 /// Names this very program even if its file has been replaced since it started.
 pub const OWN_PROGRAM: &str = "/proc/self/exe";
 
-/// The host's means of adding limits to a running jail.
-pub enum Limits {
+/// The host's handle on what enforces a running jail.
+pub enum Enforcer {
     Mounts(bubblewrap::Mounts),
     Supervisor(landlock::Link),
 }
 
-impl Limits {
+impl Enforcer {
     pub fn apply(&self, limits: &[&Rule]) -> Result<(), Error> {
         match self {
             Self::Mounts(mounts) => mounts.apply(limits),
-            Self::Supervisor(link) => link.apply(limits).map_err(Error::Ended),
+            Self::Supervisor(link) => link.ask(&Order::Limit(limits.iter().copied().cloned().collect())),
         }
+    }
+
+    /// `None` where only the kernel knows what it refused.
+    pub fn take_denials(&self) -> Option<Vec<Denial>> {
+        match self {
+            Self::Mounts(_) => None,
+            Self::Supervisor(link) => link.ask(&Order::TakeDenials).ok(),
+        }
+    }
+
+    pub fn evidence(&self, file: &AbsPath) -> Evidence {
+        let Self::Supervisor(link) = self else { return Evidence::None };
+        link.ask(&Order::WhoChanged(file.clone())).unwrap_or(Evidence::None)
+    }
+
+    pub fn temp_bytes(&self) -> Result<u64, Error> {
+        match self {
+            Self::Mounts(mounts) => Ok(mounts.temp_bytes()),
+            Self::Supervisor(link) => link.ask(&Order::MeasureTemp),
+        }
+    }
+
+    /// If not, the jail's ports and process ids are the host's.
+    pub fn has_namespaces(&self) -> bool {
+        matches!(self, Self::Mounts(_))
+    }
+
+    /// Lets a jail on the host's loopback connect to `listener`.
+    pub fn admit(&self, listener: BorrowedFd<'_>) -> Result<(), Error> {
+        let Self::Supervisor(link) = self else { return Ok(()) };
+        let inode = rustix::fs::fstat(listener).map_err(|errno| Error::Ended(errno.into()))?.st_ino;
+        link.ask(&Order::Admit(inode))
     }
 }
 
@@ -60,7 +96,7 @@ pub fn start(
     backend: Backend,
     policy: &Policy,
     helper: &dyn Fn(&str) -> Option<PathBuf>,
-) -> Result<(Executor, Limits), Cause> {
+) -> Result<(Executor, Enforcer), Cause> {
     match backend {
         Backend::Bubblewrap => bubblewrap::start(policy, &helper("bwrap").ok_or(Cause::NotInstalled)?),
         Backend::Landlock => landlock::start(policy),

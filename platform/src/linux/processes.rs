@@ -1,6 +1,7 @@
 //! Facts about processes, from `/proc`.
 
 use std::fs;
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::{self, Read};
 
 use rustix::fs::{Dir, Mode, OFlags};
@@ -69,9 +70,12 @@ impl Status {
         read(pid, "status").map(Self)
     }
 
+    fn text(&self, field: &str) -> Option<&str> {
+        self.0.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(":\t"))
+    }
+
     pub fn number(&self, field: &str, radix: u32) -> Option<u64> {
-        let value = self.0.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(":\t"))?;
-        u64::from_str_radix(value, radix).ok()
+        u64::from_str_radix(self.text(field)?.split_whitespace().next()?, radix).ok()
     }
 
     pub fn process(&self) -> Option<Pid> {
@@ -79,9 +83,32 @@ impl Status {
     }
 }
 
-/// One read gives a consistent view, and the fields used here come early.
+/// One read gives a consistent view.
 fn read(pid: Pid, file: &str) -> Option<String> {
     let mut buffer = [0; 4096];
     let length = fs::File::open(format!("/proc/{}/{file}", pid.as_raw_pid())).ok()?.read(&mut buffer).ok()?;
     Some(String::from_utf8_lossy(&buffer[..length]).into_owned())
+}
+
+/// A digest of every thread in this PID namespace, and of how often each has run. `None` if one is
+/// running now. Two equal pulses prove that no command did anything between them: one that came
+/// and went had a parent that ran.
+pub fn pulse() -> Option<u64> {
+    const MAX_THREADS: usize = 2000;
+    let (own, mut digest, mut threads) = (rustix::process::getpid(), DefaultHasher::new(), 0);
+    // The first process is the executor or the supervisor.
+    for pid in Processes::open().ok()?.list().into_iter().filter(|pid| *pid != own && !pid.is_init()) {
+        for thread in fs::read_dir(format!("/proc/{}/task", pid.as_raw_pid())).ok()? {
+            let thread = parse_pid(thread.ok()?.file_name().as_encoded_bytes())?;
+            let status = Status::of(thread)?;
+            threads += 1;
+            if threads > MAX_THREADS || !status.text("State")?.starts_with(['S', 'T', 'Z']) {
+                return None;
+            }
+            let switches =
+                ["voluntary_ctxt_switches", "nonvoluntary_ctxt_switches"].map(|it| status.number(it, 10));
+            (thread, switches[0]?, switches[1]?).hash(&mut digest);
+        }
+    }
+    Some(digest.finish())
 }

@@ -19,11 +19,23 @@ pub struct Watch {
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Change {
-    /// The file was created, written or moved into place.
-    Written(PathBuf),
+    /// The file was closed after writing, or moved into place.
+    Saved(PathBuf),
+    /// It was created or written, and may still be open.
+    Writing(PathBuf),
     Other(PathBuf),
     /// Too much has happened to tell.
     Overflow,
+}
+
+impl Change {
+    /// `None` if it could be anywhere.
+    pub fn path(&self) -> Option<&Path> {
+        match self {
+            Self::Saved(path) | Self::Writing(path) | Self::Other(path) => Some(path),
+            Self::Overflow => None,
+        }
+    }
 }
 
 impl Watch {
@@ -34,7 +46,11 @@ impl Watch {
 
     pub fn add(&self, folder: &Path) -> io::Result<()> {
         let names = WatchFlags::CREATE | WatchFlags::DELETE | WatchFlags::MOVED_TO | WatchFlags::MOVED_FROM;
-        let flags = names | WatchFlags::MODIFY | WatchFlags::ONLYDIR | WatchFlags::DONT_FOLLOW;
+        let flags = names
+            | WatchFlags::MODIFY
+            | WatchFlags::CLOSE_WRITE
+            | WatchFlags::ONLYDIR
+            | WatchFlags::DONT_FOLLOW;
         let id = inotify::add_watch(&self.inotify, folder, flags)?;
         self.folders.lock().unwrap_or_else(PoisonError::into_inner).insert(id, folder.into());
         Ok(())
@@ -54,9 +70,11 @@ impl Watch {
             }
             let (Some(folder), Some(name)) = (folders.get(&event.wd()), event.file_name()) else { continue };
             let path = folder.join(OsStr::from_bytes(name.to_bytes()));
-            let is_write =
-                event.events().intersects(ReadFlags::CREATE | ReadFlags::MODIFY | ReadFlags::MOVED_TO);
-            changes.push(if is_write { Change::Written(path) } else { Change::Other(path) });
+            changes.push(match event.events() {
+                kind if kind.intersects(ReadFlags::CLOSE_WRITE | ReadFlags::MOVED_TO) => Change::Saved(path),
+                kind if kind.intersects(ReadFlags::CREATE | ReadFlags::MODIFY) => Change::Writing(path),
+                _ => Change::Other(path),
+            });
         }
         changes
     }

@@ -66,6 +66,8 @@ pub enum Access {
     Write,
     /// A device that may be opened for reading and writing.
     Device,
+    /// A unix socket of the host's that may be connected to.
+    Socket,
     /// Cannot be read or changed, unless a deeper rule grants it again.
     Hidden,
     /// Cannot be changed, unless a deeper rule grants it again.
@@ -78,7 +80,7 @@ pub enum Access {
 
 impl Access {
     pub fn is_grant(&self) -> bool {
-        matches!(self, Self::Read | Self::Write | Self::Device)
+        matches!(self, Self::Read | Self::Write | Self::Device | Self::Socket)
     }
 }
 
@@ -115,6 +117,8 @@ pub enum Network {
     /// Only the jail's own servers and sockets.
     #[default]
     Off,
+    /// As `Off`, with a proxy of the host's on the jail's loopback.
+    Allowlist,
     /// IP as on the host. The host's unix sockets stay out of reach.
     On,
 }
@@ -123,9 +127,19 @@ impl fmt::Display for Network {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         out.write_str(match self {
             Self::Off => "off",
+            Self::Allowlist => "allowlist",
             Self::On => "on",
         })
     }
+}
+
+/// What all of a jail's commands may use together.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Budget {
+    pub memory_bytes: Option<u64>,
+    /// Threads count too.
+    pub processes: Option<u64>,
+    pub temp_bytes: Option<u64>,
 }
 
 /// Folders that programs expect to write in. The jail's files there end with the jail.
@@ -139,6 +153,11 @@ pub struct Policy {
     #[serde(with = "pairs")]
     pub links: BTreeMap<AbsPath, AbsPath>,
     pub network: Network,
+    /// TCP ports on the host's loopback that the jail reaches on its own.
+    pub host_ports: Vec<u16>,
+    /// TCP ports on the jail's loopback that the host reaches on its own.
+    pub published_ports: Vec<u16>,
+    pub budget: Budget,
     /// Root keeps the two capabilities that it needs to write another account's checkout.
     pub override_ownership: bool,
     /// Whether `stat` must agree with `open` about stand-ins and hidden files. That has a price on
@@ -180,10 +199,20 @@ impl Policy {
 
     /// A `Read` rule takes nothing away from a `Write` rule above it.
     pub fn can_write(&self, path: &Path) -> Verdict<'_> {
-        match self.deepest(path, |access| !matches!(access, Access::Read | Access::Device | Access::Pinned)) {
+        match self.deepest(path, |access| {
+            !matches!(access, Access::Read | Access::Device | Access::Socket | Access::Pinned)
+        }) {
             Some(rule) if rule.access == Access::Write => Verdict::Allowed(rule),
             Some(rule) => Verdict::Denied(Some(rule)),
             None => Verdict::Denied(self.deepest(path, Access::is_grant)),
+        }
+    }
+
+    pub fn can_connect(&self, socket: &Path) -> Verdict<'_> {
+        let grant = self.rules.iter().find(|rule| rule.access == Access::Socket && *rule.path == *socket);
+        match (grant, self.can_read(socket)) {
+            (_, hidden @ Verdict::Denied(_)) => hidden,
+            (grant, _) => grant.map_or(Verdict::Denied(None), Verdict::Allowed),
         }
     }
 
@@ -194,7 +223,7 @@ impl Policy {
         covering.max_by_key(|rule| {
             let rank = match rule.access {
                 Access::Read => 0,
-                Access::Device => 1,
+                Access::Device | Access::Socket => 1,
                 Access::Write => 2,
                 Access::Pinned | Access::ReadOnly => 3,
                 Access::StandIn(_) => 4,

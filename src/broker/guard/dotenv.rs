@@ -8,15 +8,16 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use autohand_sandbox::{AbsPath, Access};
+use autohand_sandbox::{AbsPath, Access, Evidence, Policy, Rule, Source};
 
 use super::remembered::Record;
-use super::repository::Repositories;
+use super::repositories::Repositories;
 use super::tree::Tree;
 use super::watched::same_but_for_line_endings;
-use super::{Circumstances, Limits, Phase, Tools};
+use super::{Circumstances, LimitList, Phase, Tools, quarantine};
 use crate::broker::files::{self, Identity, Stamp};
 
+const DOTENV_RULE: &str = "a dotenv file";
 const STAND_IN: &[u8] =
     b"# The autohand sandbox hides this file. It cannot be read, changed or removed here.\n";
 const TEMPLATE_ENDINGS: [&str; 8] =
@@ -25,7 +26,12 @@ const TEMPLATE_ENDINGS: [&str; 8] =
 const GRACE: Duration = Duration::from_secs(2);
 
 pub fn is_secret_name(name: &OsStr) -> bool {
-    let name = name.as_bytes().to_ascii_lowercase();
+    // Editors keep copies named `.env~` and `#.env#`.
+    let name = name.as_bytes().strip_prefix(b"#").unwrap_or(name.as_bytes());
+    if !name.get(..4).is_some_and(|start| start.eq_ignore_ascii_case(b".env")) {
+        return false;
+    }
+    let name = name.strip_suffix(b"~").or(name.strip_suffix(b"#")).unwrap_or(name).to_ascii_lowercase();
     let mut endings = name.rsplit(|byte| b".-_".contains(byte));
     let is_template =
         endings.next().is_some_and(|last| TEMPLATE_ENDINGS.iter().any(|it| it.as_bytes() == last));
@@ -50,8 +56,16 @@ enum State {
     Masked {
         identity: Identity,
         stand_in: AbsPath,
-        is_tracked: bool,
+        in_git: InGit,
     },
+}
+
+#[derive(Clone, PartialEq, Eq)]
+enum InGit {
+    /// Its stand-in is the committed version, which git may do with as it likes.
+    Committed,
+    /// The index is to hold what the user has staged, if anything.
+    New { staged: Option<String> },
 }
 
 impl Dotenvs {
@@ -100,11 +114,21 @@ impl Dotenvs {
             present = self.present(tree, tools);
         }
 
-        let mut now = BTreeMap::new();
+        let (mut now, mut undecided) = (BTreeMap::new(), BTreeMap::new());
         for (path, stamp) in present {
-            if let Some(state) = self.state_of(&path, stamp, tree, circumstances, tools)? {
-                now.insert(path, state);
+            match self.known_state(&path, stamp, circumstances) {
+                Some(state) => now.extend(state.map(|state| (path, state))),
+                None => drop(undecided.insert(path, stamp)),
             }
+        }
+        for (path, state) in self.decide(undecided, tree, tools)? {
+            if circumstances.jail_was_active && matches!(state, State::Masked { .. }) {
+                notices.push(format!(
+                    "{} appeared or changed, and is now hidden from the jail (promise `dotenv`)",
+                    path.display()
+                ));
+            }
+            now.insert(path, state);
         }
         let before: BTreeSet<(PathBuf, u64)> =
             self.masked().map(record).map(|it| (it.path, it.inode)).collect();
@@ -132,51 +156,78 @@ impl Dotenvs {
         let real = named.filter_map(|path| path.canonicalize().ok());
         let real = real.filter(|path| files::is_within_any(path, &tools.territory.folders));
         let with_stamp = |path: PathBuf| {
-            let metadata = path.symlink_metadata().ok().filter(|metadata| metadata.is_file())?;
+            let metadata = path.symlink_metadata().ok().filter(|metadata| !metadata.is_dir())?;
             Some((path, Stamp::from(&metadata)))
         };
         real.filter_map(with_stamp).collect()
     }
 
-    /// `None` leaves a new file alone for now.
-    fn state_of(
-        &mut self,
+    /// `None` if git must be asked. `Some(None)` leaves a new file alone for now.
+    fn known_state(
+        &self,
         path: &Path,
         stamp: Stamp,
-        tree: &mut Tree,
         circumstances: &Circumstances<'_>,
-        tools: &Tools,
-    ) -> Result<Option<State>> {
+    ) -> Option<Option<State>> {
         let is_same_file =
             |state: &&State| matches!(state, State::Masked { identity, .. } if *identity == stamp.identity);
-        match self.files.values().find(is_same_file).or(self.files.get(path)).cloned() {
-            Some(State::Masked { stand_in, is_tracked, .. }) => {
-                return Ok(Some(State::Masked { identity: stamp.identity, stand_in, is_tracked }));
+        let known = match self.files.values().find(is_same_file).or(self.files.get(path)).cloned() {
+            Some(State::Masked { stand_in, in_git, .. }) => {
+                return Some(Some(State::Masked { identity: stamp.identity, stand_in, in_git }));
             }
-            Some(State::Open(known)) if known == stamp => return Ok(Some(State::Open(stamp))),
-            known => match circumstances.request.filter(|_| !self.once_masked.contains(path)) {
-                Some(request) if names(request, path) => return Ok(Some(State::Open(stamp))),
-                Some(_) if circumstances.phase == Phase::During && stamp.age() < GRACE => return Ok(known),
-                _ => {}
-            },
-        }
-
-        let is_tracked = tools.git.is_in_index(path);
-        let committed = is_tracked.then(|| tools.git.contents("HEAD", path)).flatten();
-        let is_unchanged = |committed: &Vec<u8>| {
-            files::read(path).is_ok_and(|real| same_but_for_line_endings(committed, &real))
+            Some(State::Open(known)) if known == stamp => return Some(Some(State::Open(stamp))),
+            known => known,
         };
-        if committed.as_ref().is_some_and(is_unchanged) {
-            return Ok(Some(State::Open(stamp)));
+        let request = circumstances.request.filter(|_| circumstances.jail_was_active)?;
+        match (circumstances.evidence)(path) {
+            Evidence::Jail => Some(Some(State::Open(stamp))),
+            Evidence::None if self.once_masked.contains(path) => None,
+            Evidence::None if names(request, path) => Some(Some(State::Open(stamp))),
+            Evidence::None if circumstances.phase == Phase::During && stamp.age() < GRACE => Some(known),
+            Evidence::None | Evidence::NotJail => None,
         }
-        if path.symlink_metadata().is_ok_and(|metadata| metadata.nlink() > 1) {
-            let names = tree.search_everywhere(&BTreeSet::from([stamp.identity.inode]), false);
-            self.elsewhere
-                .extend(names.into_iter().filter(|name| Identity::of(name) == Some(stamp.identity)));
+    }
+
+    /// Masks each file that is not committed as it is.
+    fn decide(
+        &mut self,
+        found: BTreeMap<PathBuf, Stamp>,
+        tree: &mut Tree,
+        tools: &Tools,
+    ) -> Result<Vec<(PathBuf, State)>> {
+        let mut staged = tools.git.staged(&found.keys().map(PathBuf::as_path).collect::<Vec<_>>());
+        let committed = tools.git.contents("HEAD", &staged.keys().map(PathBuf::as_path).collect::<Vec<_>>());
+        let mut decided = Vec::new();
+        for (path, stamp) in found {
+            let committed = committed.get(&path).map(Vec::as_slice);
+            if committed.is_some_and(|committed| is_real(committed, &path)) {
+                decided.push((path, State::Open(stamp)));
+                continue;
+            }
+            if path.symlink_metadata().is_ok_and(|metadata| metadata.nlink() > 1) {
+                let names = tree.search_everywhere(&BTreeSet::from([stamp.identity.inode]), false);
+                self.elsewhere
+                    .extend(names.into_iter().filter(|name| Identity::of(name) == Some(stamp.identity)));
+            }
+            self.once_masked.insert(path.clone());
+            let stand_in = AbsPath::new(tools.store.stand_in(&path, committed.unwrap_or(STAND_IN))?)?;
+            let in_git = if committed.is_some() {
+                InGit::Committed
+            } else {
+                InGit::New { staged: staged.remove(&path) }
+            };
+            decided.push((path, State::Masked { identity: stamp.identity, stand_in, in_git }));
         }
-        self.once_masked.insert(path.into());
-        let stand_in = AbsPath::new(tools.store.stand_in(path, committed.as_deref().unwrap_or(STAND_IN))?)?;
-        Ok(Some(State::Masked { identity: stamp.identity, stand_in, is_tracked }))
+        Ok(decided)
+    }
+
+    /// The masked files that read as their committed versions.
+    pub fn committed(&self) -> impl Iterator<Item = &PathBuf> {
+        let files = self
+            .files
+            .iter()
+            .filter(|(_, state)| matches!(state, State::Masked { in_git: InGit::Committed, .. }));
+        files.map(|(path, _)| path)
     }
 
     fn masked(&self) -> impl Iterator<Item = (&PathBuf, Identity)> {
@@ -187,7 +238,7 @@ impl Dotenvs {
     }
 
     fn untracked(&self) -> impl Iterator<Item = &PathBuf> {
-        let is_untracked = |state: &State| matches!(state, State::Masked { is_tracked: false, .. });
+        let is_untracked = |state: &State| matches!(state, State::Masked { in_git: InGit::New { .. }, .. });
         self.files.iter().filter(move |(_, state)| is_untracked(state)).map(|(path, _)| path)
     }
 
@@ -220,39 +271,67 @@ impl Dotenvs {
         if circumstances.phase == Phase::During || self.index_version == repositories.index_version() {
             return;
         }
+        let mut now = tools.git.staged(&self.untracked().map(PathBuf::as_path).collect::<Vec<_>>());
         let mut is_settled = true;
-        for path in self.untracked().filter(|path| tools.git.is_in_index(path)).cloned().collect::<Vec<_>>() {
-            // Only the user can have added the real contents.
-            if tools.git.contents("", &path).is_some_and(|staged| {
-                files::read(&path).is_ok_and(|real| same_but_for_line_endings(&staged, &real))
-            }) {
-                if let Some(State::Masked { is_tracked, .. }) = self.files.get_mut(&path) {
-                    *is_tracked = true;
-                }
+        for (path, state) in &mut self.files {
+            let State::Masked { in_git: InGit::New { staged }, .. } = state else { continue };
+            let found = now.remove(path);
+            // Only the user can have added the real contents, and taking an entry out harms nothing.
+            let is_users =
+                || tools.git.contents("", &[path]).values().any(|contents| is_real(contents, path));
+            if found.is_none() || found == *staged || is_users() {
+                *staged = found;
                 continue;
             }
-            let path_text = path.display();
-            notices.push(match tools.git.remove_from_index(&path) {
-                Ok(()) => format!("{path_text} is hidden from the jail, so its stand-in was taken out of git's index again"),
-                Err(error) => {
-                    is_settled = false;
-                    format!("the stand-in of {path_text} is in git's index and could not be taken out ({error:#}). Run `git rm --cached` on it before you commit")
-                }
-            });
+            let undone = tools.git.set_staged(path, staged.as_deref());
+            is_settled &= undone.is_ok();
+            notices.push(index_notice(path, undone, tools));
         }
         if is_settled {
             self.index_version = repositories.index_version();
         }
     }
 
-    pub fn add_limits(&self, limits: &mut Limits) -> Result<()> {
-        self.files.iter().try_for_each(|(path, state)| match state {
-            State::Masked { stand_in, .. } => {
-                limits.add(path, Access::StandIn(stand_in.clone()), "a dotenv file")
-            }
-            State::Open(_) => Ok(()),
-        })
+    pub fn add_limits(&self, limits: &mut LimitList, tree: &Tree, asked: &Policy) -> Result<()> {
+        for (path, state) in &self.files {
+            let State::Masked { stand_in, .. } = state else { continue };
+            // Naming the very file is how the user lets the jail read it.
+            let is_named = |rule: &Rule| {
+                *rule.path == **path && matches!(rule.source, Source::Flag(_) | Source::Setting(_))
+            };
+            let is_granted = asked.rules.iter().any(|rule| rule.access.is_grant() && is_named(rule));
+            let access = if is_granted { Access::ReadOnly } else { Access::StandIn(stand_in.clone()) };
+            limits.add(path, access, DOTENV_RULE)?;
+        }
+        let is_open = |link: &Path| {
+            link.canonicalize().is_ok_and(|it| matches!(self.files.get(&it), Some(State::Open(_))))
+        };
+        let mut links = tree.dotenvs().filter(|path| path.is_symlink() && !is_open(path));
+        links.try_for_each(|link| limits.add(&link, Access::ReadOnly, DOTENV_RULE))
     }
+}
+
+fn is_real(contents: &[u8], file: &Path) -> bool {
+    files::read(file).is_ok_and(|real| same_but_for_line_endings(contents, &real))
+}
+
+fn index_notice(file: &Path, undone: Result<()>, tools: &Tools) -> String {
+    let mut notice =
+        format!("{} is hidden from the jail, and its stand-in got into git's index. ", file.display());
+    notice += &match undone {
+        Ok(()) => "It was taken out again".into(),
+        Err(error) => {
+            format!("It could not be taken out ({error:#}): run `git rm --cached` on it before you commit")
+        }
+    };
+    // A checkout would put the stand-in in the real file's place.
+    if !tools.git.contents("HEAD", &[file]).is_empty() {
+        notice += ", but it was also committed. Commit its removal (`git commit --amend`) before any checkout or reset";
+        if let Ok(kept) = quarantine::back_up(file, tools) {
+            notice += &format!(". A copy of the real file is {}", kept.display());
+        }
+    }
+    notice
 }
 
 fn record((path, identity): (&PathBuf, Identity)) -> Record {
@@ -271,7 +350,16 @@ mod tests {
 
     #[test]
     fn tells_secrets_from_templates() {
-        for name in [".env", ".ENV", ".env.local", ".env.production", ".env.example.local", ".env.bak"] {
+        for name in [
+            ".env",
+            ".ENV",
+            ".env.local",
+            ".env.production",
+            ".env.example.local",
+            ".env.bak",
+            ".env~",
+            "#.env#",
+        ] {
             assert!(is_secret_name(name.as_ref()), "{name}");
         }
         for name in [

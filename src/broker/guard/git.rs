@@ -2,7 +2,7 @@
 //! its own, where no command can interfere with the answer.
 
 use std::cell::RefCell;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -45,25 +45,58 @@ impl Git {
         folders.find(|folder| folder.join(".git").symlink_metadata().is_ok())
     }
 
-    /// What `revision` holds for `file`. An empty revision is the index.
-    pub fn contents(&self, revision: &str, file: &Path) -> Option<Vec<u8>> {
-        let worktree = self.worktree_of(file)?;
-        let mut name = OsString::from(format!("{revision}:"));
-        name.push(file.strip_prefix(worktree).ok()?);
-        self.ask(worktree, "cat-file blob", &[&name], &[]).ok()
+    /// The entries of these files in their repositories' indexes, as `MODE,ID`.
+    pub fn staged(&self, files: &[&Path]) -> BTreeMap<PathBuf, String> {
+        let mut staged = BTreeMap::new();
+        for (worktree, mut names) in self.by_worktree(files) {
+            let index = Index::of(worktree);
+            names.retain(|name| index.may_hold(&[name.as_bytes(), b"\0"].concat()));
+            if names.is_empty() {
+                continue;
+            }
+            let listed = self.ask(worktree, "ls-files -z --stage --", &names, &[]).unwrap_or_default();
+            staged.extend(listed.split(|byte| *byte == 0).filter_map(|line| {
+                let (entry, name) = line.split_at(line.iter().position(|byte| *byte == b'\t')?);
+                let entry: Vec<&str> = str::from_utf8(entry).ok()?.split(' ').take(2).collect();
+                Some((worktree.join(OsStr::from_bytes(&name[1..])), entry.join(",")))
+            }));
+        }
+        staged
     }
 
-    pub fn is_in_index(&self, file: &Path) -> bool {
-        let Some(worktree) = self.worktree_of(file) else { return false };
-        let name = file.strip_prefix(worktree).unwrap_or(file).as_os_str();
-        index_may_hold(worktree, &[name.as_bytes(), b"\0"].concat())
-            && self.ask(worktree, "ls-files -z --", &[name], &[]).is_ok_and(|listed| !listed.is_empty())
+    /// What `revision` holds for those of these files that it has. An empty revision is the index.
+    pub fn contents(&self, revision: &str, files: &[&Path]) -> BTreeMap<PathBuf, Vec<u8>> {
+        let mut contents = BTreeMap::new();
+        for (worktree, mut names) in self.by_worktree(files) {
+            names.retain(|name| !name.as_bytes().contains(&b'\n'));
+            let lines =
+                names.iter().flat_map(|name| [revision.as_bytes(), b":", name.as_bytes(), b"\n"].concat());
+            let output = self.ask(worktree, "cat-file --batch", &[], &lines.collect::<Vec<u8>>());
+            let found = names.iter().zip(blobs(&output.unwrap_or_default()));
+            contents.extend(found.filter_map(|(name, blob)| Some((worktree.join(name), blob?))));
+        }
+        contents
+    }
+
+    fn by_worktree<'a>(&self, files: &[&'a Path]) -> BTreeMap<&'a Path, Vec<&'a OsStr>> {
+        let mut names: BTreeMap<_, Vec<_>> = BTreeMap::new();
+        for (file, worktree) in files.iter().filter_map(|file| Some((file, self.worktree_of(file)?))) {
+            names.entry(worktree).or_default().extend(file.strip_prefix(worktree).map(Path::as_os_str));
+        }
+        names
+    }
+
+    /// A command, and its folder, that notes in the index that `file` is unchanged.
+    pub fn refresh(&self, file: &Path) -> Option<(Program, PathBuf)> {
+        let worktree = self.worktree_of(file)?;
+        let job = self.job(worktree, "add --refresh --", &[file.as_os_str()], &[]).ok()?;
+        Some((job.program, worktree.into()))
     }
 
     /// The folders that the index of `worktree` marks as repositories. `git status` enters them.
     pub fn gitlinks(&self, worktree: &Path) -> Vec<PathBuf> {
         const GITLINK_MODE: u32 = 0o160000;
-        if !index_may_hold(worktree, &GITLINK_MODE.to_be_bytes()) {
+        if !Index::of(worktree).may_hold(&GITLINK_MODE.to_be_bytes()) {
             return Vec::new();
         }
         let listed = self.ask(worktree, "ls-files -z --stage", &[], &[]).unwrap_or_default();
@@ -89,11 +122,12 @@ impl Git {
         if objects.is_empty() {
             return Vec::new();
         }
-        blobs(&self.ask(worktree, "cat-file --batch", &[], &objects.join(&b'\n')).unwrap_or_default())
+        let output = self.ask(worktree, "cat-file --batch", &[], &objects.join(&b'\n')).unwrap_or_default();
+        blobs(&output).into_iter().flatten().collect()
     }
 
     /// The one question that changes something. Its jail can write that index's folder and no more.
-    pub fn remove_from_index(&self, file: &Path) -> Result<()> {
+    pub fn set_staged(&self, file: &Path, entry: Option<&str>) -> Result<()> {
         let worktree = self.worktree_of(file).context("it is in no repository")?;
         let mut policy = self.read_only_policy();
         let git_folder =
@@ -103,7 +137,16 @@ impl Git {
         policy.rules.push(autohand_sandbox::Rule { path, access: Access::Write, source });
         let (_, jail) = self.launcher.start(&policy)?;
         let name = file.strip_prefix(worktree)?.as_os_str();
-        self.job(worktree, "update-index --force-remove --", &[name], &[])?.run_in(&jail).map(drop)
+        let job = match entry {
+            Some(entry) => self.job(
+                worktree,
+                "update-index --add --cacheinfo",
+                &[&[entry.as_ref(), name].join(OsStr::new(","))],
+                &[],
+            ),
+            None => self.job(worktree, "update-index --force-remove --", &[name], &[]),
+        };
+        job?.run_in(&jail).map(drop)
     }
 
     fn ask(&self, worktree: &Path, question: &str, names: &[&OsStr], input: &[u8]) -> Result<Vec<u8>> {
@@ -129,6 +172,8 @@ impl Git {
         let mut env = self.launcher.env.clone();
         // A partial clone would try to fetch what it lacks.
         env.insert("GIT_ALLOW_PROTOCOL".into(), "none".into());
+        // Commands can write the jail's own.
+        env.insert("GIT_CONFIG_GLOBAL".into(), "/dev/null".into());
         Ok(Job { program, directory, env, input, patience: PATIENCE })
     }
 
@@ -154,30 +199,43 @@ pub fn git_folder_of(worktree: &Path) -> Option<PathBuf> {
 }
 
 /// Saves starting git when the answer is plainly no.
-fn index_may_hold(worktree: &Path, bytes: &[u8]) -> bool {
-    let Some(git_folder) = git_folder_of(worktree) else { return false };
-    match files::read_up_to(&git_folder.join("index"), MAX_INDEX_BYTES) {
-        Ok(index) => {
-            let holds = |bytes: &[u8]| memchr::memmem::find(&index, bytes).is_some();
-            // Version 4 shortens names, and a split index keeps its entries in another file.
-            let is_plain = matches!(index.get(4..8), Some([0, 0, 0, 2 | 3]))
-                && !holds(b"link\0\0")
-                && !holds(b"sdir\0\0");
-            !is_plain || holds(bytes)
+enum Index {
+    Plain(Vec<u8>),
+    /// Version 4 shortens names, and a split or sparse index leaves entries out.
+    OnlyGitKnows,
+}
+
+impl Index {
+    fn of(worktree: &Path) -> Self {
+        let read =
+            git_folder_of(worktree).map(|folder| files::read_up_to(&folder.join("index"), MAX_INDEX_BYTES));
+        match read {
+            Some(Ok(bytes)) => {
+                let has = |extension: &[u8]| memchr::memmem::find(&bytes, extension).is_some();
+                let is_plain =
+                    matches!(bytes.get(4..8), Some([0, 0, 0, 2 | 3])) && !has(b"link\0") && !has(b"sdir\0");
+                if is_plain { Self::Plain(bytes) } else { Self::OnlyGitKnows }
+            }
+            Some(Err(error)) if error.kind() != std::io::ErrorKind::NotFound => Self::OnlyGitKnows,
+            _ => Self::Plain(Vec::new()),
         }
-        Err(error) => error.kind() != std::io::ErrorKind::NotFound,
+    }
+
+    fn may_hold(&self, wanted: &[u8]) -> bool {
+        !matches!(self, Self::Plain(bytes) if memchr::memmem::find(bytes, wanted).is_none())
     }
 }
 
-/// Reads the output of `cat-file --batch`: a line `ID TYPE SIZE`, the contents, and a line feed.
-fn blobs(mut output: &[u8]) -> Vec<Vec<u8>> {
-    let mut next = || {
+/// Reads the output of `cat-file --batch`. For each object that is a line `ID TYPE SIZE`, the contents
+/// and a line feed; or a line that ends in `missing`.
+fn blobs(mut output: &[u8]) -> Vec<Option<Vec<u8>>> {
+    let next = || {
         let (header, rest) = output.split_at(output.iter().position(|byte| *byte == b'\n')? + 1);
-        let mut fields = str::from_utf8(header).ok()?.split_whitespace().skip(1);
-        let (kind, size) = (fields.next()?, fields.next()?.parse::<usize>().ok()?);
-        let (contents, rest) = rest.split_at_checked(size)?;
-        output = rest.get(1..)?;
-        Some((kind == "blob").then(|| contents.to_vec()))
+        let mut fields = header.trim_ascii_end().rsplit(|byte| *byte == b' ');
+        let size = fields.next().and_then(|size| str::from_utf8(size).ok()?.parse().ok());
+        let (contents, rest) = size.map_or(Some((&[][..], rest)), |size| rest.split_at_checked(size))?;
+        output = rest.get(usize::from(size.is_some())..)?;
+        Some((size.is_some() && fields.next() == Some(b"blob")).then(|| contents.to_vec()))
     };
-    std::iter::from_fn(&mut next).flatten().collect()
+    std::iter::from_fn(next).collect()
 }

@@ -1,12 +1,12 @@
-//! The git settings that the jail may leave in a repository of its own making.
+//! What the jail may leave in git's own files.
 //!
-//! This is an allowlist: git, and the tools built on it, keep adding settings that run programs.
+//! For settings this is an allowlist: git, and the tools built on it, keep adding settings that run programs.
 
 use std::path::{Path, PathBuf};
 
 use crate::broker::files;
 use crate::broker::route::Route;
-use crate::scrub::git::Entry;
+use crate::scrub::git::{self, Entry};
 
 /// Settings whose value is text, and is neither a program nor a place to find one.
 const TEXT_SETTINGS: &str = "user.name user.email author.name author.email committer.name committer.email \
@@ -23,8 +23,44 @@ const ADDRESS_SETTINGS: &str =
 /// With these endings even `true` or `1` would name a file.
 const PATH_ENDINGS: [&str; 6] = ["path", "dir", "file", "template", "worktree", "url"];
 
+/// `contents` without the settings that are neither inert nor in `known`. `None` if it has none such.
+pub fn clean_config(
+    contents: &[u8],
+    known: &[u8],
+    config: &Path,
+    folders: &[PathBuf],
+) -> anyhow::Result<Option<Vec<u8>>> {
+    let (entries, known) = (git::parse(contents)?, git::parse(known).unwrap_or_default());
+    let (kept, planted): (Vec<_>, Vec<_>) =
+        entries.into_iter().partition(|it| known.contains(it) || is_inert(it, config, folders));
+    Ok((!planted.is_empty()).then(|| git::write(&kept)))
+}
+
+/// `steps` without the commands that are not in `known`. `None` if it has none such.
+pub fn clean_rebase_steps(steps: &[u8], known: &[u8]) -> Option<Vec<u8>> {
+    let known: Vec<&[u8]> = known.split(|byte| *byte == b'\n').collect();
+    let is_command = |line: &[u8]| matches!(line.trim_ascii_start(), [b'x', ..] | [b'e', b'x', ..]);
+    let (planted, kept): (Vec<_>, Vec<_>) =
+        steps.split(|byte| *byte == b'\n').partition(|it| is_command(it) && !known.contains(it));
+    (!planted.is_empty()).then(|| kept.join(&b'\n'))
+}
+
+/// The git folder that a `.git` file names is swept in its turn. One elsewhere could not be.
+pub fn is_pointer_within(contents: &[u8], file: &Path, folders: &[PathBuf]) -> bool {
+    let named =
+        contents.strip_prefix(b"gitdir: ").map(|target| file.with_file_name(files::path_from(target)));
+    let route = named.and_then(|named| Route::to(&named).ok());
+    route.is_some_and(|route| route.links.is_empty() && files::is_within_any(&route.end, folders))
+}
+
+/// Whether a `commondir` is the one that `git worktree add` writes.
+pub fn is_worktrees_common_folder(contents: &[u8], file: &Path) -> bool {
+    let is_worktrees = file.ancestors().nth(2).is_some_and(|folder| folder.ends_with("worktrees"));
+    is_worktrees && files::path_from(contents) == Path::new("../..")
+}
+
 /// `config` is the file that holds `entry`, and `folders` are those that the sweep looks through.
-pub fn is_inert(entry: &Entry, config: &Path, folders: &[PathBuf]) -> bool {
+fn is_inert(entry: &Entry, config: &Path, folders: &[PathBuf]) -> bool {
     let name = format!("{}.{}", entry.section, entry.key);
     let value = entry.value.as_deref().unwrap_or(b"true");
     let is_among = |names: &str| names.split_whitespace().any(|known| known == name);

@@ -9,6 +9,7 @@ mod git;
 mod inert;
 mod quarantine;
 mod remembered;
+mod repositories;
 mod repository;
 mod snapshot;
 mod tree;
@@ -20,17 +21,32 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use autohand_sandbox::{AbsPath, Access, Backend, Change, Policy, Rule, Source, Watch};
+use autohand_sandbox::{AbsPath, Access, Change, Evidence, Policy, Program, Rule, Source, Watch};
 
 use self::dotenv::Dotenvs;
 use self::git::Git;
-use self::repository::Repositories;
+use self::repositories::Repositories;
 use self::tree::Tree;
 use self::watched::{Kind, Plant, Watched};
 use super::files;
 use super::launcher::Launcher;
+use super::route::Route;
 use super::store::Store;
 use crate::scrub;
+
+/// Where the guard falls short of the promises on every backend, by the promise's name.
+pub const EXCEPTIONS: &[(&str, &str)] = &[
+    ("dotenv", "in a folder that git ignores, only the first 200 names are searched"),
+    (
+        "dotenv",
+        "a dotenv file that you create while a command runs is masked by the next sweep, not instantly",
+    ),
+    (
+        "persistence",
+        "a plant that no limit can cover is removed by the next sweep; it stays if autohand is killed first",
+    ),
+    ("persistence", "a repository deep in an ignored folder is swept only if the index leads to it"),
+];
 
 const PROJECT_SETTINGS: [&str; 2] = [".autohand/settings.json", ".autohand/settings.local.json"];
 
@@ -43,8 +59,19 @@ pub struct Territory {
     pub home: PathBuf,
     pub user_git_config: Vec<scrub::git::Entry>,
     pub user_git_excludes: Vec<u8>,
+    pub git_template: Option<PathBuf>,
     /// The file that the jail's git takes its global ignore patterns from.
     pub git_excludes: PathBuf,
+}
+
+impl Territory {
+    /// The hook of this name that `git init` copies from the user's template.
+    fn template_hook(&self, hook: &Path) -> Option<Vec<u8>> {
+        let route = Route::to(&self.git_template.as_ref()?.join("hooks").join(hook.file_name()?)).ok()?;
+        let is_users = route.link_within(&self.changeable).is_none()
+            && !files::is_within_any(&route.end, &self.changeable);
+        files::read(&route.end).ok().filter(|_| is_users)
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -61,9 +88,10 @@ pub struct Circumstances<'a> {
     pub phase: Phase,
     /// If not, every change since the last sweep is the user's.
     pub jail_was_active: bool,
-    pub backend: Backend,
     /// What the request that is running, or has just ended, mentions.
     pub request: Option<&'a str>,
+    /// Ask after looking at the file: it speaks of all the time since the last sweep.
+    pub evidence: &'a dyn Fn(&Path) -> Evidence,
     pub save_of: &'a dyn Fn(&Path) -> Save,
 }
 
@@ -125,8 +153,8 @@ impl Guard {
         let quiet = Circumstances {
             phase: Phase::Between,
             jail_was_active: false,
-            backend: Backend::NATIVE[0],
             request: None,
+            evidence: &|_| Evidence::NotJail,
             save_of: &|_| Save::Clean,
         };
         guard.sweep(&quiet, &mut || {}, &mut Vec::new())?;
@@ -136,8 +164,9 @@ impl Guard {
     pub fn policy(&self) -> Policy {
         let mut policy = self.asked.clone();
         policy.rules.retain(|rule| rule.access.is_grant());
-        policy.rules.extend(self.limits());
+        policy.rules.extend_from_slice(&self.limits);
         let is_changeable = |rule: &Rule| files::is_within_any(&rule.path, &self.tools.territory.changeable);
+        policy.override_ownership |= self.tree.has_foreign_folder();
         policy.exact_metadata |= !self.dotenvs.is_empty()
             || policy
                 .rules
@@ -146,8 +175,25 @@ impl Guard {
         policy
     }
 
-    pub fn limits(&self) -> Vec<Rule> {
-        self.limits.clone()
+    pub fn limits(&self) -> &[Rule] {
+        &self.limits
+    }
+
+    /// Commands to run in a new jail, each with its folder, so that git takes the stand-ins of
+    /// tracked files as unchanged. Otherwise `git reset --hard` would try to write them.
+    pub fn index_refreshes(&self) -> Vec<(Program, PathBuf)> {
+        let is_writable = self.asked.can_write(&self.tools.territory.workspace).is_allowed();
+        self.dotenvs
+            .committed()
+            .filter(|_| is_writable)
+            .filter_map(|file| self.tools.git.refresh(file))
+            .collect()
+    }
+
+    /// Python would leave compiled modules among the hooks, and those cannot be told from a plant.
+    pub fn has_hooks_in_python(&self) -> bool {
+        let mut hooks = self.repositories.watched().filter(|watched| watched.kind() == Kind::Hooks);
+        hooks.any(|watched| watched.files().any(|file| file.extension() == Some("py".as_ref())))
     }
 
     /// Fails if something that the last sweep found is still in place.
@@ -198,7 +244,7 @@ impl Guard {
             if plants.is_empty() {
                 return Ok(());
             }
-            notices.extend(quarantine::take(&plants, &self.tools)?);
+            notices.extend(quarantine::take(&plants, circumstances.phase, &self.tools)?);
         }
         bail!("planted files keep appearing")
     }
@@ -214,11 +260,11 @@ impl Guard {
 
     fn current_limits(&mut self) -> Result<Vec<Rule>> {
         let mut limits =
-            Limits(self.asked.rules.iter().filter(|rule| !rule.access.is_grant()).cloned().collect());
+            LimitList(self.asked.rules.iter().filter(|rule| !rule.access.is_grant()).cloned().collect());
         for folder in self.tree.opaque() {
             limits.add(folder, Access::Hidden, "a folder that could not be searched for secrets")?;
         }
-        self.dotenvs.add_limits(&mut limits)?;
+        self.dotenvs.add_limits(&mut limits, &self.tree, &self.asked)?;
         self.repositories.add_limits(&mut limits, &self.tools)?;
         self.others.iter().try_for_each(|watched| watched.add_limit(&mut limits))?;
         Ok(limits.0)
@@ -241,7 +287,7 @@ impl Guard {
     }
 
     pub fn cares_about(&self, change: &Change) -> bool {
-        let (Change::Written(path) | Change::Other(path)) = change else { return true };
+        let Some(path) = change.path() else { return true };
         let is_related = |guarded: &Path| guarded.starts_with(path) || path.starts_with(guarded);
         let name = path.file_name().unwrap_or_default();
         dotenv::is_secret_name(name)
@@ -250,8 +296,8 @@ impl Guard {
             || self.others.iter().chain(self.repositories.watched()).any(|watched| is_related(watched.path()))
     }
 
-    pub fn saw_written(&mut self, path: &Path) {
-        self.repositories.saw_written(path);
+    pub fn saw_change(&mut self, path: &Path) {
+        self.repositories.saw_change(path);
     }
 
     pub fn close(&mut self) {
@@ -260,9 +306,9 @@ impl Guard {
     }
 }
 
-struct Limits(Vec<Rule>);
+struct LimitList(Vec<Rule>);
 
-impl Limits {
+impl LimitList {
     fn add(&mut self, path: &Path, access: Access, why: &str) -> Result<()> {
         self.0.push(Rule { path: AbsPath::new(path)?, access, source: Source::BuiltIn(why.into()) });
         Ok(())

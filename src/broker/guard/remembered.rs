@@ -1,5 +1,5 @@
-//! Remembers masked files outside the workspace. A jail can move a file's folder and have git
-//! ignore it, and the next walk would not come by there.
+//! Remembers files from one session to the next, outside the workspace: those that were masked, which
+//! a jail could move out of the next walk's sight, and the repositories that a jail made.
 //!
 //! Each is a symlink named `INODE-DIGEST` to where the file was last seen. Creating one is atomic,
 //! so sessions need no lock.
@@ -30,6 +30,10 @@ impl Record {
             Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(()),
             created => created,
         }
+    }
+
+    pub fn is_kept(&self, folder: &Path) -> bool {
+        self.link_in(folder).is_symlink()
     }
 
     pub fn forget(&self, folder: &Path) {

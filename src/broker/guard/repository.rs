@@ -1,18 +1,17 @@
-//! Finds every git folder in the writable folders, and what in each can make git run a program.
+//! One git folder, and what in it can make git run a program.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use autohand_sandbox::{AbsPath, Access};
+use autohand_sandbox::{AbsPath, Access, Evidence, TEMP_FOLDERS};
 
-use super::git::git_folder_of;
-use super::tree::Tree;
+use super::remembered::Record;
 use super::watched::{Kind, Plant, Watched};
-use super::{Circumstances, Limits, Phase, Tools};
+use super::{Circumstances, LimitList, Tools};
 use crate::broker::files::{self, Identity, Stamp};
 use crate::broker::route::Route;
-use crate::broker::workspace::common_folder_of;
+use crate::broker::workspace::{common_folder_of, read_pointer};
 use crate::scrub::git::{self, Entry};
 
 /// Guarded one by one where the hooks folder is the whole worktree.
@@ -20,181 +19,42 @@ const HOOK_NAMES: &str = "applypatch-msg pre-applypatch post-applypatch pre-comm
     prepare-commit-msg commit-msg post-commit pre-rebase post-checkout post-merge pre-push \
     reference-transaction pre-auto-gc post-rewrite post-index-change sendemail-validate";
 
-#[derive(Default)]
-pub struct Repositories {
-    /// By the git folder's identity, because a jail can rename the folders above it.
-    known: HashMap<Identity, Repository>,
-    /// Each `.git` that is a file or a link.
-    pointers: BTreeMap<PathBuf, Vec<Watched>>,
-    index_version: u64,
-    /// Configs whose lock was taken since the last sweep.
-    locked_configs: BTreeSet<PathBuf>,
-}
-
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Owner {
     /// It was there before the jail ran. Its config and hooks get limits.
     User,
-    /// The user's, in the open. These are mostly test data, which git must be able to check out.
-    UserBare,
+    /// It was there before too, but is bare, and so mostly test data that git must be able to check
+    /// out; or an earlier jail made it, and `make clean` must be able to remove it. It is only swept.
+    Nobody,
     /// It appeared while the jail ran.
     Jail,
 }
 
-struct Repository {
-    folder: PathBuf,
+pub struct Repository {
+    pub folder: PathBuf,
     worktree: Option<PathBuf>,
     owner: Owner,
-    watched: Vec<Watched>,
+    pub watched: Vec<Watched>,
     index: Option<Stamp>,
-    gitlinks: Vec<PathBuf>,
+    pub gitlinks: Vec<PathBuf>,
     config_stamp: Option<Stamp>,
     /// Each config that holds a token, with its contents and its stand-in.
     stand_ins: HashMap<PathBuf, (Vec<u8>, Option<AbsPath>)>,
 }
 
 /// A git folder that is yet to be looked at.
-struct Lead {
-    folder: PathBuf,
-    worktree: Option<PathBuf>,
-    is_bare: bool,
-}
-
-impl Repositories {
-    pub fn watched(&self) -> impl Iterator<Item = &Watched> {
-        self.known.values().flat_map(|repository| &repository.watched).chain(self.pointers.values().flatten())
-    }
-
-    /// Grows whenever an index may have changed.
-    pub fn index_version(&self) -> u64 {
-        self.index_version
-    }
-
-    pub fn saw_written(&mut self, path: &Path) {
-        if path.ends_with("config.lock") {
-            self.locked_configs.insert(path.with_extension(""));
-        }
-    }
-
-    pub fn inspect(
-        &mut self,
-        tree: &Tree,
-        circumstances: &Circumstances<'_>,
-        tools: &Tools,
-        notices: &mut Vec<String>,
-    ) -> Vec<Plant> {
-        let territory = &tools.territory;
-        let (mut before, mut pointers_before) =
-            (std::mem::take(&mut self.known), std::mem::take(&mut self.pointers));
-        let mut plants = Vec::new();
-        let mut worktrees: Vec<PathBuf> = tree.worktrees().cloned().collect();
-        let mut seen_worktrees = BTreeSet::new();
-        let mut leads: Vec<Lead> = tree.bare_repositories().map(|folder| Lead::to(folder, true)).collect();
-        loop {
-            // Worktrees come first, so that each git folder is met together with its own.
-            let lead = if let Some(worktree) = worktrees.pop() {
-                if !files::is_within_any(&worktree, &territory.changeable)
-                    || !seen_worktrees.insert(worktree.clone())
-                {
-                    continue;
-                }
-                let dot_git = worktree.join(".git");
-                if dot_git.symlink_metadata().is_ok_and(|metadata| !metadata.is_dir()) {
-                    let mut pointer = pointers_before.remove(&dot_git).unwrap_or_else(|| match circumstances
-                        .jail_was_active
-                    {
-                        true => vec![Watched::unvetted(&dot_git, Kind::Pointer, tools)],
-                        false => vec![Watched::users(&dot_git, Kind::Pointer, tools)],
-                    });
-                    plants
-                        .extend(pointer.iter_mut().flat_map(|watched| watched.inspect(circumstances, tools)));
-                    self.pointers.insert(dot_git, pointer);
-                }
-                let Some(folder) = git_folder_of(&worktree) else { continue };
-                Lead { folder, worktree: Some(worktree), is_bare: false }
-            } else if let Some(lead) = leads.pop() {
-                lead
-            } else {
-                break;
-            };
-
-            let Some(identity) = Identity::of(&lead.folder) else { continue };
-            if !files::is_within_any(&lead.folder, &territory.changeable) {
-                // The host's git reads it, and a folder that the sweep cannot vouch for may be the jail's.
-                continue;
-            }
-            if self.known.contains_key(&identity) {
-                continue;
-            }
-            let mut repository = match before.remove(&identity) {
-                Some(known) => known.moved_to(&lead),
-                None => Repository::new(&lead, circumstances, tools),
-            };
-            let found = repository.inspect(circumstances, tools);
-            if lead.is_bare && repository.owner == Owner::Jail && !found.is_empty() {
-                // Its `config` and `hooks` may be the project's own. Without `HEAD` it is no repository.
-                plants.push(Plant { path: lead.folder.join("HEAD"), kind: Kind::Pointer, replacement: None });
-            } else {
-                plants.extend(found);
-            }
-
-            self.index_version += u64::from(repository.read_index(tools));
-            worktrees.extend(repository.gitlinks.iter().cloned());
-            leads.extend(common_folder_of(&lead.folder).map(|folder| Lead::to(folder, false)));
-            for inner in ["modules", "worktrees"] {
-                find_git_folders(&lead.folder.join(inner), &mut leads, &mut plants, circumstances);
-            }
-            if circumstances.phase != Phase::During {
-                let config = lead.folder.join("config");
-                notices.extend(repository.explain_refusal(self.locked_configs.remove(&config)));
-            }
-            self.known.insert(identity, repository);
-        }
-        plants
-    }
-
-    pub fn add_limits(&mut self, limits: &mut Limits, tools: &Tools) -> Result<()> {
-        let mut repositories: Vec<&mut Repository> = self.known.values_mut().collect();
-        repositories.sort_by(|a, b| a.folder.cmp(&b.folder));
-        repositories.into_iter().try_for_each(|repository| repository.add_limits(limits, tools))?;
-        self.pointers.values().flatten().try_for_each(|pointer| pointer.add_limit(limits))
-    }
-}
-
-impl Lead {
-    fn to(folder: &Path, is_bare: bool) -> Self {
-        Self { folder: folder.into(), worktree: None, is_bare }
-    }
-}
-
-/// A submodule's name can have slashes, so its git folder can be at any depth.
-fn find_git_folders(
-    top: &Path,
-    leads: &mut Vec<Lead>,
-    plants: &mut Vec<Plant>,
-    circumstances: &Circumstances<'_>,
-) {
-    let mut pending = vec![top.to_path_buf()];
-    while let Some(path) = pending.pop() {
-        let Ok(metadata) = path.symlink_metadata() else { continue };
-        if metadata.is_symlink() && circumstances.jail_was_active {
-            plants.push(Plant { path, kind: Kind::Pointer, replacement: None });
-        } else if metadata.is_dir()
-            && path != top
-            && ["HEAD", "config", "commondir"].iter().any(|name| path.join(name).is_file())
-        {
-            leads.push(Lead::to(&path, false));
-        } else if metadata.is_dir() {
-            pending.extend(path.read_dir().into_iter().flatten().flatten().map(|entry| entry.path()));
-        }
-    }
+pub struct Lead {
+    pub folder: PathBuf,
+    pub worktree: Option<PathBuf>,
+    pub is_bare: bool,
 }
 
 impl Repository {
-    fn new(lead: &Lead, circumstances: &Circumstances<'_>, tools: &Tools) -> Self {
-        let owner = match (circumstances.jail_was_active, lead.is_bare) {
+    pub fn new(lead: &Lead, circumstances: &Circumstances<'_>, tools: &Tools) -> Self {
+        let is_made = is_jail_made(&lead.folder, circumstances, tools);
+        let owner = match (circumstances.jail_was_active, lead.is_bare || is_made) {
             (true, _) => Owner::Jail,
-            (false, true) => Owner::UserBare,
+            (false, true) => Owner::Nobody,
             (false, false) => Owner::User,
         };
         let mut repository = Self {
@@ -228,13 +88,13 @@ impl Repository {
         {
             match self.owner {
                 Owner::User => self.watched.extend(Watched::users_with_links(path, kind, tools)),
-                Owner::UserBare => self.watched.push(Watched::unlimited(path, kind, tools)),
+                Owner::Nobody => self.watched.push(Watched::unlimited(path, kind, tools)),
                 Owner::Jail => self.watched.push(Watched::unvetted(path, kind, tools)),
             }
         }
     }
 
-    fn moved_to(mut self, lead: &Lead) -> Self {
+    pub fn moved_to(mut self, lead: &Lead) -> Self {
         let moves =
             [(Some(&self.folder), Some(&lead.folder)), (self.worktree.as_ref(), lead.worktree.as_ref())];
         for (from, to) in
@@ -246,7 +106,7 @@ impl Repository {
         Self { folder: lead.folder.clone(), worktree: lead.worktree.clone(), ..self }
     }
 
-    fn inspect(&mut self, circumstances: &Circumstances<'_>, tools: &Tools) -> Vec<Plant> {
+    pub fn inspect(&mut self, is_bare: bool, circumstances: &Circumstances<'_>, tools: &Tools) -> Vec<Plant> {
         let mut plants = Vec::new();
         // A config that has been looked at can name more to look at.
         let mut next = 0;
@@ -256,6 +116,10 @@ impl Repository {
             if next == self.watched.len() && next < 500 {
                 self.watch_what_configs_name(tools);
             }
+        }
+        if is_bare && self.owner == Owner::Jail && !plants.is_empty() {
+            // Its `config` and `hooks` may be the project's own. Without `HEAD` it is no repository.
+            return vec![Plant { path: self.folder.join("HEAD"), kind: Kind::Pointer, replacement: None }];
         }
         plants
     }
@@ -316,7 +180,7 @@ impl Repository {
     }
 
     /// Says whether the index may have changed.
-    fn read_index(&mut self, tools: &Tools) -> bool {
+    pub fn read_index(&mut self, tools: &Tools) -> bool {
         let Some(worktree) = &self.worktree else { return false };
         let index = self.folder.join("index");
         let stamp = Stamp::of(&index);
@@ -330,7 +194,7 @@ impl Repository {
     }
 
     /// Git does not always fail when it cannot write its config, as when it sets up tracking.
-    fn explain_refusal(&mut self, was_locked: bool) -> Option<String> {
+    pub fn explain_refusal(&mut self, was_locked: bool) -> Option<String> {
         let config = self.folder.join("config");
         let is_unchanged = std::mem::replace(&mut self.config_stamp, Stamp::of(&config)) == self.config_stamp;
         (was_locked && is_unchanged && self.owner == Owner::User).then(|| {
@@ -343,25 +207,27 @@ impl Repository {
         })
     }
 
-    fn add_limits(&mut self, limits: &mut Limits, tools: &Tools) -> Result<()> {
-        if self.owner == Owner::User {
-            if self.is_another_worktrees(tools) {
-                // Its folder is hidden, so to git it looks deleted and ready to prune.
-                limits.add(&self.folder, Access::ReadOnly, "another worktree")?;
-            } else {
-                limits.add(&self.folder, Access::Pinned, "a git folder")?;
-            }
+    pub fn add_limits(&mut self, limits: &mut LimitList, tools: &Tools) -> Result<()> {
+        if self.is_another_worktrees(tools) {
+            // Its folder is hidden, so to git it looks deleted and ready to prune.
+            limits.add(&self.folder, Access::ReadOnly, "another worktree")?;
+        } else if self.owner == Owner::User {
+            limits.add(&self.folder, Access::Pinned, "a git folder")?;
         }
+        // `git submodule update` writes this setting again if it is there, and does without it.
+        let is_submodules = self.owner == Owner::User
+            && self.worktree.is_some()
+            && self.folder.iter().any(|it| it == "modules");
         for watched in &self.watched {
             watched.add_limit(limits)?;
-            // A repository that the jail made holds only tokens that the jail had.
             let Some(contents) = watched.contents().filter(|_| watched.kind() == Kind::GitConfig) else {
                 continue;
             };
             let (scrubbed_from, stand_in) = self.stand_ins.entry(watched.path().into()).or_default();
             if scrubbed_from != contents {
                 let entries = git::parse(contents).ok();
-                let scrubbed = git::scrub(entries.as_deref().unwrap_or_default());
+                let mut scrubbed = git::scrub(entries.as_deref().unwrap_or_default());
+                scrubbed.retain(|entry| !(is_submodules && entry.is("core", "worktree")));
                 if stand_in.is_some() || entries.as_ref() != Some(&scrubbed) {
                     *stand_in =
                         Some(AbsPath::new(tools.store.stand_in(watched.path(), &git::write(&scrubbed))?)?);
@@ -372,7 +238,7 @@ impl Repository {
                 limits.add(
                     watched.path(),
                     Access::StandIn(stand_in.clone()),
-                    "git config that holds a token",
+                    "git config, less its tokens",
                 )?;
             }
         }
@@ -380,10 +246,32 @@ impl Repository {
     }
 
     fn is_another_worktrees(&self, tools: &Tools) -> bool {
+        if self.worktree.is_some() || common_folder_of(&self.folder).is_none() {
+            return false;
+        }
         let named = files::read_path(&self.folder.join("gitdir")).map(|named| self.folder.join(named));
-        let is_shown = named
-            .and_then(|named| named.canonicalize().ok())
-            .is_some_and(|it| files::is_within_any(&it, &tools.territory.folders));
-        common_folder_of(&self.folder).is_some() && self.worktree.is_none() && !is_shown
+        let Some(dot_git) = named.and_then(|named| named.canonicalize().ok()) else {
+            return self.owner == Owner::User;
+        };
+        let leads_to = |named| dot_git.with_file_name(named).canonicalize().ok();
+        let points_back =
+            read_pointer(&dot_git).and_then(leads_to).is_some_and(|folder| folder == self.folder);
+        // The user may add one while the jail runs. The jail can add them only where it can write.
+        let is_in_temp = TEMP_FOLDERS
+            .iter()
+            .any(|temp| dot_git.starts_with(temp) && !tools.territory.workspace.starts_with(temp));
+        let is_users = self.owner == Owner::User || points_back && !is_in_temp;
+        is_users && !files::is_within_any(&dot_git, &tools.territory.folders)
     }
+}
+
+/// Whether the git folder or `.git` file at `path` appeared while a jail ran, this one or an earlier
+/// one. The workspace's own is guarded in full from the next session on, whoever made it.
+pub fn is_jail_made(path: &Path, circumstances: &Circumstances<'_>, tools: &Tools) -> bool {
+    let is_a_tops = tools.territory.folders.iter().any(|top| path == top.join(".git"));
+    let Some(identity) = Identity::of(path).filter(|_| !is_a_tops) else { return false };
+    let record = Record { inode: identity.inode, path: path.into() };
+    // Forgetting it only makes the next session stricter.
+    let is_new = circumstances.jail_was_active && (circumstances.evidence)(path) != Evidence::NotJail;
+    is_new && record.keep(&tools.store.made).is_ok() || record.is_kept(&tools.store.made)
 }

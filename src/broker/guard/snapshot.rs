@@ -1,13 +1,19 @@
 //! What a guarded file or folder holds at one moment.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
+use std::ffi::OsString;
 use std::io::ErrorKind;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use crate::broker::files::{self, Stamp};
 
-const MAX_ENTRIES: usize = 2000;
+const MAX_ENTRIES: usize = 200_000;
+/// Deeper files, such as a hook's dependencies, are known by their stamps alone.
+const MAX_DEPTH_READ: usize = 2;
+const MAX_BYTES_READ: u64 = 64 << 20;
+/// Git runs no hook with such a name.
+const INERT_ENDINGS: [&str; 2] = [".sample", ".quarantined"];
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Node {
@@ -44,22 +50,28 @@ pub fn take(path: &Path, top: &Path) -> Snapshot {
         }
     }
 
-    let (mut snapshot, mut pending, mut seen) = (Snapshot::new(), vec![path.to_path_buf()], 0);
-    while let Some(next) = pending.pop() {
-        seen += 1;
-        if seen > MAX_ENTRIES {
-            return Stamp::of(path).map(|stamp| (path.into(), Node::Opaque(stamp))).into_iter().collect();
-        }
+    // Breadth first, so that the hooks themselves are never past a limit.
+    let (mut snapshot, mut pending) = (Snapshot::new(), VecDeque::from([(path.to_path_buf(), 0)]));
+    let (mut listed, mut bytes) = (0, 0);
+    while let Some((next, depth)) = pending.pop_front() {
         let Ok(metadata) = next.symlink_metadata() else { continue };
-        match metadata.is_dir().then(|| next.join(".").read_dir()) {
-            Some(Ok(entries)) => {
-                let names = entries.flatten().take(MAX_ENTRIES).map(|entry| entry.file_name());
-                // Git never runs its samples.
-                let names = names.filter(|name| !name.as_encoded_bytes().ends_with(b".sample"));
-                pending.extend(names.map(|name| next.join(name)));
-            }
-            _ => drop(snapshot.insert(next.clone(), node(&next, &metadata))),
+        let entries = metadata.is_dir().then(|| next.join(".").read_dir().ok()).flatten();
+        let names = entries.map(|it| {
+            it.flatten().take(MAX_ENTRIES + 1 - listed).map(|it| it.file_name()).collect::<Vec<_>>()
+        });
+        if let Some(names) = names.filter(|names| listed + names.len() <= MAX_ENTRIES) {
+            listed += names.len();
+            let is_inert = |name: &OsString| {
+                INERT_ENDINGS.iter().any(|end| name.as_encoded_bytes().ends_with(end.as_bytes()))
+            };
+            pending
+                .extend(names.iter().filter(|name| !is_inert(name)).map(|name| (next.join(name), depth + 1)));
+            continue;
         }
+        bytes += if depth <= MAX_DEPTH_READ { metadata.len() } else { 0 };
+        let is_read = metadata.is_symlink() || depth <= MAX_DEPTH_READ && bytes <= MAX_BYTES_READ;
+        let node = if is_read { node(&next, &metadata) } else { Node::Opaque(Stamp::from(&metadata)) };
+        snapshot.insert(next, node);
     }
     snapshot
 }

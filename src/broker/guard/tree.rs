@@ -1,7 +1,7 @@
 //! Where the dotenv files and repositories are. After the first walk, only the folders that have
 //! changed are read again.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ffi::OsString;
 use std::io::ErrorKind;
 use std::os::unix::fs::{DirEntryExt, MetadataExt};
@@ -16,8 +16,12 @@ use crate::broker::files::{self, Stamp};
 
 /// The kernel takes no path much longer than this.
 const MAX_PATH_BYTES: usize = 3500;
-/// An ignored folder is not entered, but these names are tried at its top.
+/// An ignored folder is not walked, but these names are tried at its top.
 const TRIED_IN_IGNORED: [&str; 3] = [".env", ".env.local", ".git"];
+
+/// People also ignore a folder because it holds secrets. Such a folder is small, so at the start
+/// this many names of each are looked at.
+const LISTED_IN_IGNORED: usize = 200;
 
 pub struct Tree {
     tops: Vec<PathBuf>,
@@ -26,6 +30,8 @@ pub struct Tree {
     /// The jail can edit `.gitignore`, so only the ones from before it started count.
     is_first_walk: bool,
     opaque: BTreeSet<PathBuf>,
+    in_ignored: Vec<PathBuf>,
+    has_foreign_folder: bool,
 }
 
 #[derive(Default)]
@@ -48,8 +54,15 @@ struct Ignore {
 impl Tree {
     pub fn survey(tops: &[PathBuf], policy: &Policy) -> Self {
         let (tops, policy) = (tops.to_vec(), policy.clone());
-        let mut tree =
-            Self { tops, policy, folders: BTreeMap::new(), is_first_walk: true, opaque: BTreeSet::new() };
+        let mut tree = Self {
+            tops,
+            policy,
+            folders: BTreeMap::new(),
+            is_first_walk: true,
+            opaque: BTreeSet::new(),
+            in_ignored: Vec::new(),
+            has_foreign_folder: false,
+        };
         tree.refresh();
         tree.is_first_walk = false;
         tree
@@ -62,6 +75,10 @@ impl Tree {
             let Some(metadata) = path.symlink_metadata().ok().filter(|metadata| metadata.is_dir()) else {
                 continue;
             };
+            if self.is_first_walk {
+                self.has_foreign_folder |= metadata.uid() != 0;
+                self.in_ignored.extend(is_ignored.then(|| first_dotenvs(&path)).into_iter().flatten());
+            }
             let stamp = Stamp::from(&metadata);
             let folder = match before.remove(&path) {
                 _ if self.folders.contains_key(&path) => continue,
@@ -69,8 +86,11 @@ impl Tree {
                 known => {
                     let ignore = known.map_or(outer, |known| known.ignore);
                     let read = if is_ignored { Ok(Folder::glance(&path)) } else { self.read(&path, ignore) };
-                    let Ok(folder) = read.inspect_err(|kind| self.cannot_read(&path, &metadata, *kind))
-                    else {
+                    let Ok(folder) = read.inspect_err(|kind| {
+                        if self.is_first_walk {
+                            self.cannot_read(&path, &metadata, *kind)
+                        }
+                    }) else {
                         continue;
                     };
                     Folder { stamp: stamp.if_settled(), ..folder }
@@ -119,14 +139,13 @@ impl Tree {
     fn cannot_read(&mut self, path: &Path, metadata: &std::fs::Metadata, kind: ErrorKind) {
         let can_be_reopened =
             metadata.uid() == rustix::process::geteuid().as_raw() || metadata.mode() & 0o001 != 0;
-        if self.is_first_walk && kind != ErrorKind::NotFound && can_be_reopened {
+        if kind != ErrorKind::NotFound && can_be_reopened {
             self.opaque.insert(path.into());
         }
     }
 
     /// Looks in every folder, ignored ones and git's too, for files with these inode numbers.
     pub fn search_everywhere(&mut self, inodes: &BTreeSet<u64>, is_start: bool) -> Vec<PathBuf> {
-        self.is_first_walk = is_start;
         let (mut pending, mut found) = (self.tops.clone(), Vec::new());
         while let Some(path) = pending.pop() {
             match list(&path) {
@@ -139,15 +158,22 @@ impl Tree {
                         }
                     }
                 }
+                Err(_) if !is_start => {}
                 Err(kind) => path.symlink_metadata().iter().for_each(|it| self.cannot_read(&path, it, kind)),
             }
         }
-        self.is_first_walk = false;
         found
     }
 
     pub fn dotenvs(&self) -> impl Iterator<Item = PathBuf> {
-        self.folders.iter().flat_map(|(path, folder)| folder.dotenvs.iter().map(|name| path.join(name)))
+        let walked =
+            self.folders.iter().flat_map(|(path, folder)| folder.dotenvs.iter().map(|name| path.join(name)));
+        walked.chain(self.in_ignored.iter().cloned())
+    }
+
+    /// Whether this is root, with another account's folder to work in.
+    pub fn has_foreign_folder(&self) -> bool {
+        self.has_foreign_folder && rustix::process::geteuid().is_root()
     }
 
     /// The folders that have a `.git` of any kind.
@@ -172,6 +198,22 @@ impl Folder {
             present.map(OsString::from).partition(|name| name == ".git");
         Self { dotenvs, has_dot_git: !dot_git.is_empty(), ..Self::default() }
     }
+}
+
+fn first_dotenvs(ignored: &Path) -> Vec<PathBuf> {
+    let (mut pending, mut found, mut budget) =
+        (VecDeque::from([ignored.to_path_buf()]), Vec::new(), LISTED_IN_IGNORED);
+    while let Some(folder) = pending.pop_front().filter(|_| budget > 0) {
+        for entry in folder.read_dir().into_iter().flatten().flatten().take(budget) {
+            budget -= 1;
+            if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+                pending.push_back(entry.path());
+            } else if dotenv::is_secret_name(&entry.file_name()) {
+                found.push(entry.path());
+            }
+        }
+    }
+    found
 }
 
 fn list(folder: &Path) -> Result<Vec<std::fs::DirEntry>, ErrorKind> {

@@ -3,13 +3,12 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use autohand_sandbox::Access;
+use autohand_sandbox::{Access, Evidence};
 
 use super::snapshot::{self, Node, Snapshot};
-use super::{Circumstances, Limits, Phase, Save, Tools, inert};
+use super::{Circumstances, LimitList, Phase, Save, Tools, inert};
 use crate::broker::files::{self, Identity};
 use crate::broker::route::Route;
-use crate::scrub::git;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
@@ -52,21 +51,15 @@ enum Protection {
     SweepOnly,
     /// Git must be able to switch between these committed versions.
     Tracked(Vec<Vec<u8>>),
-    /// It has a read-only rule. A mount enforces that only on the file that it was put on.
-    Limit { mounted_on: Option<Mountable> },
+    /// It has a read-only rule. A mount enforces that only on the file that it was put on, and not
+    /// against a command that got hold of the file while the host's save had left it uncovered.
+    Limit { mounted_on: Option<Mountable>, may_be_held: bool },
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 struct Mountable {
     file: Identity,
     folder: Identity,
-}
-
-enum Author {
-    User,
-    MaybeJail,
-    /// The next sweep can tell.
-    NotKnownYet,
 }
 
 pub struct Watched {
@@ -99,6 +92,7 @@ impl Watched {
     pub fn unlimited(path: &Path, kind: Kind, tools: &Tools) -> Self {
         let mut watched = Self::unvetted(path, kind, tools);
         watched.known = snapshot::take(path, &watched.top);
+        watched.seen = watched.known.clone();
         watched
     }
 
@@ -115,7 +109,7 @@ impl Watched {
             _ if kind == Kind::Settings && !is_there && !path.ends_with("settings.local.json") => {
                 Protection::SweepOnly
             }
-            _ => Protection::Limit { mounted_on: mountable(path) },
+            _ => Protection::Limit { mounted_on: mountable(path), may_be_held: false },
         };
         Self { protection, ..Self::unlimited(path, kind, tools) }
     }
@@ -146,6 +140,10 @@ impl Watched {
         self.kind
     }
 
+    pub fn files(&self) -> impl Iterator<Item = &PathBuf> {
+        self.known.keys()
+    }
+
     /// The last known contents, if it is a file.
     pub fn contents(&self) -> Option<&[u8]> {
         match self.known.get(&self.path)? {
@@ -161,11 +159,13 @@ impl Watched {
             Err(_) => path.to_path_buf(),
         };
         self.path = rebased(&self.path);
-        self.known =
-            std::mem::take(&mut self.known).into_iter().map(|(path, node)| (rebased(&path), node)).collect();
+        for snapshot in [&mut self.known, &mut self.seen] {
+            *snapshot =
+                std::mem::take(snapshot).into_iter().map(|(path, node)| (rebased(&path), node)).collect();
+        }
     }
 
-    pub fn add_limit(&self, limits: &mut Limits) -> Result<()> {
+    pub fn add_limit(&self, limits: &mut LimitList) -> Result<()> {
         match self.protection {
             Protection::Limit { .. } => limits.add(&self.path, Access::ReadOnly, self.kind.describe()),
             Protection::SweepOnly | Protection::Tracked(_) => Ok(()),
@@ -174,116 +174,111 @@ impl Watched {
 
     pub fn inspect(&mut self, circumstances: &Circumstances<'_>, tools: &Tools) -> Vec<Plant> {
         let now = snapshot::take(&self.path, &self.top);
-        let is_new = std::mem::replace(&mut self.seen, now.clone()) != now;
-        match self.author(circumstances, &now) {
-            Author::NotKnownYet => return Vec::new(),
-            // Steps that the jail left do not become the user's by lying there.
-            Author::User if self.kind == Kind::RebaseSteps && !is_new => {}
-            Author::User => {
-                if let Protection::Limit { mounted_on } = &mut self.protection {
-                    *mounted_on = mountable(&self.path);
-                }
-                self.known = now;
-                return Vec::new();
-            }
-            Author::MaybeJail => {}
+        if !self.take_users_changes(&now, circumstances) {
+            return Vec::new();
         }
         // The jail's own rebase may run its commands. They are a plant only if it leaves them.
         if self.kind == Kind::RebaseSteps && circumstances.phase != Phase::Last {
             return Vec::new();
         }
-        let mut plants = Vec::new();
-        for (path, node) in now.into_iter().filter(|(path, node)| self.known.get(path) != Some(node)) {
-            if let Err(replacement) = self.judge(&path, &node, tools) {
-                plants.push(Plant { path, kind: self.kind, replacement });
-            }
-        }
-        plants
+        let changed = now.into_iter().filter(|(path, node)| self.known.get(path) != Some(node));
+        let judged = changed.map(|(path, node)| (self.judge(&path, &node, tools), path));
+        let plants = judged.filter_map(|(verdict, path)| {
+            let replacement = match verdict {
+                Verdict::Harmless => return None,
+                Verdict::TakeBack => self.known.get(&path).cloned(),
+                Verdict::Keep(cleaned) => Some(cleaned),
+            };
+            Some(Plant { path, kind: self.kind, replacement })
+        });
+        plants.collect()
     }
 
-    fn author(&self, circumstances: &Circumstances<'_>, now: &Snapshot) -> Author {
-        let mounted_on = match self.protection {
-            _ if !circumstances.jail_was_active => return Author::User,
+    /// Makes the changes that cannot be the jail's part of what is known. Says whether the rest can
+    /// be judged now.
+    fn take_users_changes(&mut self, now: &Snapshot, circumstances: &Circumstances<'_>) -> bool {
+        let mut fresh = now.iter().filter(|(path, node)| self.seen.get(*path) != Some(node)).peekable();
+        let there =
+            matches!(self.protection, Protection::Limit { .. }).then(|| mountable(&self.path)).flatten();
+        let was_out_of_reach = match self.protection {
+            _ if !circumstances.jail_was_active => true,
             // A link, or a closed folder, on the way here is no part of what the limit covers.
-            Protection::Limit { mounted_on } if now.keys().all(|path| path.starts_with(&self.path)) => {
-                mounted_on
-            }
-            _ => return Author::MaybeJail,
-        };
-        match mounted_on.zip(mountable(&self.path)) {
-            _ if circumstances.backend.limits_paths() => Author::User,
-            Some((before, there)) if before == there => Author::User,
-            // The mount kept the jail from replacing the file in its folder, so the host did.
-            Some((before, there)) if before.folder == there.folder && self.contents().is_some() => {
-                match (circumstances.save_of)(&self.path) {
-                    Save::Clean if matches!(now.get(&self.path), Some(Node::File { .. })) => Author::User,
-                    Save::Clean | Save::Contested => Author::MaybeJail,
-                    Save::Uncovered => Author::NotKnownYet,
+            _ if fresh.peek().is_none_or(|(path, _)| !path.starts_with(&self.path)) => false,
+            Protection::Limit { mounted_on: Some(before), may_be_held } => match there {
+                Some(there) if there == before => !may_be_held,
+                // The mount kept the jail from replacing the file in its folder, so the host did.
+                Some(there) if there.folder == before.folder && self.contents().is_some() => {
+                    match (circumstances.save_of)(&self.path) {
+                        Save::Clean => now.contains_key(&self.path),
+                        Save::Contested => false,
+                        Save::Uncovered => return false,
+                    }
                 }
+                _ => false,
+            },
+            _ => false,
+        };
+        let mut is_all_users = true;
+        for (path, node) in fresh {
+            let evidence = if circumstances.jail_was_active {
+                (circumstances.evidence)(path)
+            } else {
+                Evidence::NotJail
+            };
+            is_all_users &= evidence == Evidence::NotJail;
+            if evidence == Evidence::NotJail || evidence == Evidence::None && was_out_of_reach {
+                self.known.insert(path.clone(), node.clone());
             }
-            _ => Author::MaybeJail,
         }
+        if !circumstances.jail_was_active {
+            self.known.retain(|path, _| now.contains_key(path));
+        }
+        // Between an editor's two steps there is no file, and the mount that it had still counts.
+        if let Protection::Limit { mounted_on, may_be_held } = &mut self.protection
+            && there.is_some()
+            && *mounted_on != there
+        {
+            (*mounted_on, *may_be_held) =
+                (there, circumstances.jail_was_active && !(is_all_users && !now.is_empty()));
+        }
+        self.seen = now.clone();
+        true
     }
 
-    /// A change is harmless, or else comes with what to put in its place.
-    fn judge(&self, path: &Path, node: &Node, tools: &Tools) -> Result<(), Option<Node>> {
-        let before = self.known.get(path).filter(|node| !matches!(node, Node::Opaque(_))).cloned();
-        let Node::File { contents, mode } = node else { return Err(before) };
-        let is_among = |versions: &[Vec<u8>]| {
-            versions.iter().any(|version| same_but_for_line_endings(version, contents))
+    fn judge(&self, path: &Path, node: &Node, tools: &Tools) -> Verdict {
+        let Node::File { contents, mode } = node else { return Verdict::TakeBack };
+        let is_among =
+            |versions: &[Vec<u8>]| versions.iter().any(|it| same_but_for_line_endings(it, contents));
+        let unless = |is_harmless| if is_harmless { Verdict::Harmless } else { Verdict::TakeBack };
+        let cleaned = |kept: Option<Vec<u8>>| {
+            kept.map_or(Verdict::Harmless, |contents| Verdict::Keep(Node::File { contents, mode: *mode }))
         };
-        let is_harmless = match (&self.protection, self.kind) {
-            (_, Kind::Denied) => false,
+        let (known, territory) = (self.contents().unwrap_or_default(), &tools.territory);
+        match (&self.protection, self.kind) {
+            (_, Kind::Denied) => Verdict::TakeBack,
             // Git creates a file before it fills it.
-            (_, Kind::Hooks | Kind::Pointer | Kind::CommonFolder) if contents.is_empty() => true,
-            (Protection::Tracked(versions), _) if contents.is_empty() || is_among(versions) => true,
-            (_, Kind::GitConfig) => {
-                let Ok(entries) = git::parse(contents) else { return Err(before) };
-                let known =
-                    self.contents().and_then(|contents| git::parse(contents).ok()).unwrap_or_default();
-                let is_kept = |entry: &git::Entry| {
-                    known.contains(entry) || inert::is_inert(entry, path, &tools.territory.folders)
-                };
-                let (kept, planted): (Vec<_>, Vec<_>) = entries.into_iter().partition(is_kept);
-                return if planted.is_empty() {
-                    Ok(())
-                } else {
-                    Err(Some(Node::File { contents: git::write(&kept), mode: *mode }))
-                };
+            (_, Kind::Hooks | Kind::Pointer | Kind::CommonFolder) if contents.is_empty() => Verdict::Harmless,
+            (Protection::Tracked(versions), _) if contents.is_empty() || is_among(versions) => {
+                Verdict::Harmless
             }
-            (_, Kind::Pointer) => contents.strip_prefix(b"gitdir: ").is_some_and(|target| {
-                // The folder that it names is inspected in its turn. One elsewhere could not be.
-                let named = path.with_file_name(files::path_from(target));
-                Route::to(&named).is_ok_and(|route| {
-                    route.links.is_empty() && files::is_within_any(&route.end, &tools.territory.changeable)
-                })
-            }),
-            (_, Kind::CommonFolder) => {
-                let is_worktrees =
-                    path.ancestors().nth(2).is_some_and(|folder| folder.ends_with("worktrees"));
-                is_worktrees && files::path_from(contents) == Path::new("../..")
-            }
-            (_, Kind::RebaseSteps) => {
-                let is_command = |line: &&[u8]| {
-                    matches!(line.trim_ascii_start().first(), Some(b'x'))
-                        || line.trim_ascii_start().starts_with(b"exec")
-                };
-                let known: Vec<&[u8]> =
-                    self.contents().unwrap_or_default().split(|byte| *byte == b'\n').collect();
-                let (planted, kept): (Vec<_>, Vec<_>) = contents
-                    .split(|byte| *byte == b'\n')
-                    .partition(|line| is_command(line) && !known.contains(line));
-                return if planted.is_empty() {
-                    Ok(())
-                } else {
-                    Err(Some(Node::File { contents: kept.join(&b'\n'), mode: *mode }))
-                };
-            }
-            (Protection::SweepOnly, Kind::Settings) => is_among(&tools.git.committed_versions(path)),
-            (_, Kind::Hooks | Kind::Settings) => false,
-        };
-        if is_harmless { Ok(()) } else { Err(before) }
+            (_, Kind::GitConfig) => inert::clean_config(contents, known, path, &territory.folders)
+                .map_or(Verdict::TakeBack, cleaned),
+            (_, Kind::RebaseSteps) => cleaned(inert::clean_rebase_steps(contents, known)),
+            (_, Kind::Pointer) => unless(inert::is_pointer_within(contents, path, &territory.changeable)),
+            (_, Kind::CommonFolder) => unless(inert::is_worktrees_common_folder(contents, path)),
+            (_, Kind::Hooks) => unless(territory.template_hook(path).is_some_and(|hook| hook == *contents)),
+            (Protection::SweepOnly, Kind::Settings) => unless(is_among(&tools.git.committed_versions(path))),
+            (_, Kind::Settings) => Verdict::TakeBack,
+        }
     }
+}
+
+enum Verdict {
+    Harmless,
+    /// Back to what was known there, if anything was.
+    TakeBack,
+    /// The part of the change that may stay.
+    Keep(Node),
 }
 
 fn mountable(path: &Path) -> Option<Mountable> {

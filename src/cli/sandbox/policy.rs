@@ -53,13 +53,15 @@ pub fn run(setup: &Setup, json: bool) -> Result<u8> {
     Ok(0)
 }
 
-const ACCESS_ORDER: [&str; 7] = ["write", "read", "device", "hidden", "stand-in", "read-only", "pinned"];
+const ACCESS_ORDER: [&str; 8] =
+    ["write", "read", "device", "socket", "hidden", "stand-in", "read-only", "pinned"];
 
 fn name_of(access: &Access) -> &'static str {
     match access {
         Access::Write => "write",
         Access::Read => "read",
         Access::Device => "device",
+        Access::Socket => "socket",
         Access::Hidden => "hidden",
         Access::StandIn(_) => "stand-in",
         Access::ReadOnly => "read-only",

@@ -16,7 +16,7 @@ use plan::{Account, Kind};
 
 use super::domain::{self, ABI_WITH_NAMED_SOCKETS, ABI_WITH_RENAMES, Right, Sockets};
 use super::supervisor::{self, Duties};
-use super::{Entered, Limits, OWN_PROGRAM, privileges, seccomp, sys};
+use super::{Enforcer, Entered, OWN_PROGRAM, privileges, seccomp, sys};
 use crate::jail::Executor;
 use crate::protocol::{Ready, Setup};
 use crate::{AbsPath, Access, Cause, Policy, TEMP_FOLDERS, executor};
@@ -24,7 +24,8 @@ use crate::{AbsPath, Access, Cause, Policy, TEMP_FOLDERS, executor};
 pub fn exceptions() -> Vec<(&'static str, &'static str)> {
     let mut exceptions = vec![
         ("dotenv", "a mask that the host replaces is back within one file-watch event, not instantly"),
-        ("persistence", "a plant that no mount can cover is removed within one file-watch event"),
+        ("dotenv", "a dotenv file that appears while a command is busy can be taken for that command's own"),
+        ("dotenv", "a dotenv file that is a link can be removed; what it leads to cannot"),
     ];
     if needs_socket_gate() {
         exceptions.push(("network", "before Landlock ABI 9, unix datagram sockets are refused"));
@@ -38,7 +39,7 @@ fn needs_socket_gate() -> bool {
     sys::landlock_abi() < ABI_WITH_NAMED_SOCKETS
 }
 
-pub fn start(policy: &Policy, bwrap: &Path) -> Result<(Executor, Limits), Cause> {
+pub fn start(policy: &Policy, bwrap: &Path) -> Result<(Executor, Enforcer), Cause> {
     let account = match rustix::process::geteuid().is_root() {
         true if privileges::has(Capability::CAP_SYS_ADMIN) => Account::Root,
         true if policy.override_ownership => return Err(Cause::ForeignWorkspace),
@@ -60,7 +61,7 @@ pub fn start(policy: &Policy, bwrap: &Path) -> Result<(Executor, Limits), Cause>
     if account != Account::User {
         mounts.freeze_devices(policy)?;
     }
-    Ok((executor, Limits::Mounts(mounts)))
+    Ok((executor, Enforcer::Mounts(mounts)))
 }
 
 fn kind_of(path: &Path) -> Option<Kind> {
@@ -94,8 +95,11 @@ pub fn enter(policy: &Policy) -> io::Result<Entered> {
                 .filter(|path| !path.is_symlink())
                 .map(|path| (path, Right::Write)),
         );
-        let writable = policy.rules.iter().filter(|rule| rule.access == Access::Write);
-        grants.extend(writable.map(|rule| (&*rule.path, Right::Write)));
+        grants.extend(policy.rules.iter().filter_map(|rule| match rule.access {
+            Access::Write => Some((&*rule.path, Right::Write)),
+            Access::Socket => Some((&*rule.path, Right::Connect)),
+            _ => None,
+        }));
         domain::enter(grants, Sockets::OwnOnly)?;
     }
     if needs_socket_gate() {

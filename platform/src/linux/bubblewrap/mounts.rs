@@ -18,7 +18,7 @@ use rustix::thread::LinkNameSpaceType;
 
 use crate::error::Step;
 use crate::linux::{open_without_links, supervisor, sys};
-use crate::{Access, Error, Policy, Rule};
+use crate::{Access, Error, Policy, Rule, TEMP_FOLDERS};
 
 pub struct Mounts {
     root: OwnedFd,
@@ -64,6 +64,16 @@ impl Mounts {
         };
         sys::in_child(|| self.join().and_then(|()| devices.iter().try_for_each(freeze)))
             .step("make the jail's devices read-only")
+    }
+
+    pub fn temp_bytes(&self) -> u64 {
+        let used = |folder: &str| {
+            let system =
+                rustix::fs::fstatvfs(open_without_links(self.root.as_fd(), relative(folder.as_ref())).ok()?)
+                    .ok()?;
+            Some((system.f_blocks - system.f_bfree) * system.f_frsize)
+        };
+        TEMP_FOLDERS.into_iter().filter_map(used).sum()
     }
 
     pub fn apply(&self, limits: &[&Rule]) -> Result<(), Error> {
@@ -155,7 +165,7 @@ impl Cover {
             Access::Hidden => Self::Nothing,
             Access::StandIn(file) => Self::File(relative(file)),
             Access::ReadOnly => Self::ItselfReadOnly,
-            Access::Pinned | Access::Read | Access::Write | Access::Device => Self::Itself,
+            Access::Pinned | Access::Read | Access::Write | Access::Device | Access::Socket => Self::Itself,
         }
     }
 }

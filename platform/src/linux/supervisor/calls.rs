@@ -190,7 +190,7 @@ const REFUSALS: &[(Group, Refusal)] = &[
     (Group::Sockets, Refusal::of(&[libc::SYS_sendmsg], &[&[Arg::has(2, libc::MSG_FASTOPEN)]], libc::EOPNOTSUPP)),
     (Group::Sockets, Refusal::of(&[libc::SYS_setsockopt], &[&[Arg::Is(1, libc::IPPROTO_TCP as u32), Arg::Is(2, libc::TCP_FASTOPEN_CONNECT as u32)]], libc::EOPNOTSUPP)),
     // These name their target in memory, or by a descriptor that can be swapped after a check.
-    (Group::Signals, Refusal::of(&[libc::SYS_pidfd_send_signal], ALWAYS, ENOSYS)),
+    (Group::Signals, Refusal::of(&[libc::SYS_pidfd_open, libc::SYS_pidfd_send_signal], ALWAYS, ENOSYS)),
     (Group::Signals, Refusal::of(&[libc::SYS_fcntl], &[&[Arg::Is(1, 15)]], EPERM)), // F_SETOWN_EX
     (Group::Signals, Refusal::of(&[libc::SYS_ioctl], &[&[Arg::Is(1, 0x8901)], &[Arg::Is(1, 0x8902)]], EPERM)), // FIOSETOWN, SIOCSPGRP
     // POSIX queues are shared with the host.

@@ -53,6 +53,7 @@ impl Supervisor {
             // The new name could be written through. On this error, programs copy instead.
             self.check(rules, caller, &found, Want::Change).map_err(|_| Errno::XDEV)?;
             rules.check_arrival(entry)?;
+            rules.check_same_place(&found.path, &entry.path)?;
             rustix::fs::linkat(
                 CWD,
                 found.by_name(),
@@ -76,7 +77,7 @@ impl Supervisor {
             return Err(Errno::EXIST);
         }
         check_and_create(&rules, &entry)?;
-        rules.changed(&entry);
+        rules.created(&entry.path, entry.look_again()?);
         Ok(DONE)
     }
 
@@ -86,7 +87,7 @@ impl Supervisor {
         entry.occupant.ok_or(Errno::NOENT)?;
         rules.check_entry(&entry)?;
         rustix::fs::unlinkat(&entry.folder.fd, &entry.name[..], AtFlags::from_bits_retain(flags as u32))?;
-        rules.changed(&entry);
+        rules.removed(&entry);
         Ok(DONE)
     }
 
@@ -115,9 +116,7 @@ impl Supervisor {
         rules.check_move(&old, &new)?;
 
         rustix::fs::renameat_with(&old.folder.fd, &old.name[..], &new.folder.fd, &new.name[..], flags)?;
-        rules.moved(&old.path, &new.path);
-        rules.changed(&old);
-        rules.changed(&new);
+        rules.moved(&old, &new);
         Ok(DONE)
     }
 }

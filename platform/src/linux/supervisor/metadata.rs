@@ -128,7 +128,7 @@ impl Supervisor {
             return None;
         }
         let found = self.resolver.find(caller, &named).ok()?;
-        match (found.facts.kind, rules.check(&found.path, Some(found.facts), Want::Read)) {
+        match (found.facts.kind, rules.judge(&found.path, Some(found.facts), Want::Read)) {
             (FileType::RegularFile | FileType::Directory, seen @ (Ok(_) | Err(Errno::NOENT))) => Some(seen),
             _ => None,
         }

@@ -7,16 +7,18 @@
 
 mod caller;
 mod calls;
+mod denials;
 mod entries;
 mod ipc;
+mod ledger;
 mod listener;
-mod listeners;
 mod metadata;
 mod open;
 mod resolve;
 mod rules;
 mod sockets;
 mod targets;
+mod tcp_table;
 mod temp;
 mod terminals;
 
@@ -35,19 +37,31 @@ use rules::Rules;
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::io::Errno;
 use rustix::process::{Pid, PidfdFlags, Resource, Rlimit, Signal, WaitOptions};
+use serde::{Deserialize, Serialize};
 use sockets::{Ip, Sockets};
 pub use temp::Temp;
 
 use super::signals::PARENT_DIED;
 use super::{privileges, processes, seccomp, sys};
 use crate::error::Step;
-use crate::{Network, Policy, Rule, protocol};
+use crate::{AbsPath, Network, Policy, Rule, protocol};
 
 pub enum Duties {
     /// Mounts and namespaces do the rest.
     UnixSockets,
     /// The host sends new limits over `link`.
     Everything { temp: Temp, link: UnixStream },
+}
+
+/// What the host asks over the link.
+#[derive(Serialize, Deserialize)]
+pub enum Order {
+    Limit(Vec<Rule>),
+    /// The listener with this inode counts as the jail's own.
+    Admit(u64),
+    WhoChanged(AbsPath),
+    TakeDenials,
+    MeasureTemp,
 }
 
 impl Duties {
@@ -137,7 +151,7 @@ fn supervise(policy: &Policy, duties: Duties, executor: Pid, to_executor: UnixSt
         executor,
         resolver: resolve::Resolver::new(executor)?,
         rules: RwLock::new(rules),
-        sockets: Mutex::new(Sockets::new(ip)),
+        sockets: Mutex::new(Sockets::new(ip, policy.host_ports.clone())),
         ipc: Mutex::default(),
         terminals: terminals::Terminals::default(),
         is_ending: AtomicBool::new(false),
@@ -180,16 +194,26 @@ impl Supervisor {
                 return Ok(());
             } else if ready == 0 {
                 self.sockets().release_closed(self.executor);
-            } else if link.as_ref().is_some_and(|link| self.take_limits(link).is_err()) {
+            } else if link.as_ref().is_some_and(|link| self.obey(link).is_err()) {
                 // The host is gone, or going. The executor has noticed too.
                 link = None;
             }
         }
     }
 
-    fn take_limits(&self, link: &UnixStream) -> io::Result<()> {
-        let (limits, _) = protocol::receive::<Vec<Rule>>(link)?;
-        self.rules_for_change().add_limits(limits);
+    fn obey(&self, link: &UnixStream) -> io::Result<()> {
+        match protocol::receive(link)?.0 {
+            Order::Limit(limits) => self.rules_for_change().take_limits(limits),
+            Order::Admit(inode) => self.sockets().admit(inode),
+            Order::WhoChanged(file) => {
+                return protocol::send(link, &self.rules().ledger.evidence(&file), &[]);
+            }
+            Order::TakeDenials => return protocol::send(link, &self.rules().denials.take(), &[]),
+            Order::MeasureTemp => {
+                let own = self.rules().temp_files();
+                return protocol::send(link, &temp::bytes_in(own), &[]);
+            }
+        }
         protocol::send(link, &(), &[])
     }
 

@@ -113,7 +113,7 @@ impl Supervisor {
                     // With `EXCL`, the kernel follows no link that the host may just have put there.
                     let fd =
                         rustix::fs::openat(&entry.folder.fd, &entry.name[..], flags | OFlags::EXCL, mode)?;
-                    rules.changed(&entry);
+                    rules.created(&entry.path, Facts::at(&fd, c"")?);
                     return Ok(fd);
                 }
                 Some(facts) if facts.kind == FileType::Symlink && named.follow => {
@@ -134,10 +134,11 @@ impl Supervisor {
     ) -> Result<OwnedFd, Errno> {
         let mut rules = self.rules_for_change();
         let folder = self.resolver.find(caller, named)?;
-        rules.check(&folder.path.join("#"), None, Want::Change)?;
+        let unnamed = folder.path.join("#");
+        rules.check(&unnamed, None, Want::Change)?;
         caller.adopt_umask()?;
         let fd = rustix::fs::openat(&folder.fd, c".", flags, mode)?;
-        rules.created_unnamed(Facts::at(&fd, c"")?);
+        rules.created(&unnamed, Facts::at(&fd, c"")?);
         Ok(fd)
     }
 }

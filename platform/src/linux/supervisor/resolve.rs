@@ -26,7 +26,8 @@ pub struct Identity {
 pub struct Facts {
     pub identity: Identity,
     pub kind: FileType,
-    pub is_unlinked: bool,
+    /// How many names it has.
+    pub links: u32,
 }
 
 impl Facts {
@@ -39,11 +40,7 @@ impl Facts {
             inode: stat.stx_ino,
             born: (stat.stx_btime.tv_sec, stat.stx_btime.tv_nsec),
         };
-        Ok(Self {
-            identity,
-            kind: FileType::from_raw_mode(stat.stx_mode.into()),
-            is_unlinked: stat.stx_nlink == 0,
-        })
+        Ok(Self { identity, kind: FileType::from_raw_mode(stat.stx_mode.into()), links: stat.stx_nlink })
     }
 }
 
@@ -71,6 +68,12 @@ pub struct Entry {
     pub path: PathBuf,
     /// What has that name now.
     pub occupant: Option<Facts>,
+}
+
+impl Entry {
+    pub fn look_again(&self) -> Result<Facts, Errno> {
+        Facts::at(&self.folder.fd, self.name.split(|byte| *byte == b'/').next().unwrap_or_default())
+    }
 }
 
 pub struct Resolver {
@@ -130,7 +133,7 @@ impl Resolver {
     fn describe(&self, fd: OwnedFd) -> Result<Found, Errno> {
         let facts = Facts::at(&fd, c"")?;
         let mut path = self.path_of(fd.as_fd())?;
-        if let Some(former) = path.strip_suffix(b" (deleted)").filter(|_| facts.is_unlinked) {
+        if let Some(former) = path.strip_suffix(b" (deleted)").filter(|_| facts.links == 0) {
             path.truncate(former.len());
         }
         Ok(Found { fd, path: OsString::from_vec(path).into(), facts })

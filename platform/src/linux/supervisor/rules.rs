@@ -3,13 +3,16 @@
 use std::collections::HashMap;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use rustix::fs::{CWD, FileType};
 use rustix::io::Errno;
 
+use super::denials::Denials;
+use super::ledger::{Deed, Ledger};
 use super::resolve::{Entry, Facts, Identity};
 use super::temp::Temp;
+use crate::protocol::Denial;
 use crate::{AbsPath, Access, Policy, Rule, Verdict};
 
 /// Devices that every program expects, and that lead nowhere.
@@ -35,17 +38,25 @@ pub struct Rules {
     limited: HashMap<Identity, Access>,
     /// `None` where mounts enforce the policy, and nothing is left to decide here.
     temp: Option<Temp>,
+    pub denials: Denials,
+    pub ledger: Ledger,
 }
 
 impl Rules {
     pub fn new(policy: Policy, temp: Option<Temp>) -> Self {
-        Self { policy, limited: HashMap::new(), temp }
+        Self { policy, limited: HashMap::new(), temp, denials: Denials::default(), ledger: Ledger::default() }
     }
 
-    pub fn add_limits(&mut self, limits: Vec<Rule>) {
+    /// The host's list can lag behind a move, so limits are only ever added. Stand-ins alone are
+    /// replaced: their files stay known by identity, and a path that one has left is free again.
+    pub fn take_limits(&mut self, limits: Vec<Rule>) {
+        self.policy.rules.retain(|rule| !matches!(rule.access, Access::StandIn(_)));
+        self.add_limits(limits);
+    }
+
+    fn add_limits(&mut self, limits: Vec<Rule>) {
         for limit in limits {
-            if let Some(facts) =
-                Facts::at(CWD, &*limit.path).ok().filter(|it| it.kind == FileType::RegularFile)
+            if let Some(facts) = Facts::at(CWD, &*limit.path).ok().filter(|it| it.kind != FileType::Directory)
             {
                 let known = self.limited.entry(facts.identity).or_insert(Access::ReadOnly);
                 if limit.access != Access::ReadOnly && *known != Access::Hidden {
@@ -58,12 +69,36 @@ impl Rules {
         }
     }
 
+    /// As [`Self::judge`], and keeps a record of a refusal or a change.
+    pub fn check(&self, path: &Path, facts: Option<Facts>, want: Want) -> Result<Permit, Errno> {
+        self.judge(path, facts, want)
+            .inspect_err(|_| {
+                let denial = if want == Want::Read { Denial::Read } else { Denial::Write };
+                AbsPath::new(path).into_iter().for_each(|path| self.denials.add(denial(path)));
+            })
+            .inspect(|_| {
+                facts
+                    .iter()
+                    .filter(|_| want != Want::Read)
+                    .for_each(|it| self.ledger.add(Deed::Changed, it.identity))
+            })
+    }
+
+    /// Whether the user has granted the host's socket at `path`.
+    pub fn check_socket(&self, path: &Path) -> Result<(), Errno> {
+        if self.policy.can_connect(path).is_allowed() {
+            return Ok(());
+        }
+        AbsPath::new(path).into_iter().for_each(|path| self.denials.add(Denial::Socket(path)));
+        Err(Errno::CONNREFUSED)
+    }
+
     /// `path` is where the kernel says the file is; `facts` are `None` if it is yet to be created.
     /// The errors are those that bubblewrap's mounts give.
-    pub fn check(&self, path: &Path, facts: Option<Facts>, want: Want) -> Result<Permit, Errno> {
+    pub fn judge(&self, path: &Path, facts: Option<Facts>, want: Want) -> Result<Permit, Errno> {
         let Some(temp) = &self.temp else { return Ok(Permit::Itself) };
         let kind = facts.map(|facts| facts.kind);
-        let is_unlinked = facts.is_some_and(|facts| facts.is_unlinked);
+        let is_unlinked = facts.is_some_and(|facts| facts.links == 0);
         let only_if = |allowed, errno| if allowed { Ok(Permit::Itself) } else { Err(errno) };
 
         // Pipes and memory files have no place in the tree, and only a command's own are in reach.
@@ -144,38 +179,61 @@ impl Rules {
         } else {
             self.check_arrival(to)?;
         }
-        // Limited files must not be carried to where the jail's end would delete them.
-        let leaves = self.policy.can_write(&from.path) != self.policy.can_write(&to.path);
-        if leaves && !carried.is_empty() { Err(Errno::XDEV) } else { Ok(()) }
+        self.check_same_place(&from.path, &to.path)
     }
 
-    /// Limits go along with the folder that holds them, and also stay on the paths that they named.
-    pub fn moved(&mut self, from: &Path, to: &Path) {
+    /// As between mounts, a file cannot be moved or linked from one writable place to another.
+    /// Programs copy instead, so nothing of the user's ends up where the jail's end deletes it.
+    pub fn check_same_place(&self, from: &Path, to: &Path) -> Result<(), Errno> {
+        let place_of = |path: &Path| {
+            let grants =
+                self.policy.rules.iter().filter(|rule| rule.access == Access::Write && rule.covers(path));
+            grants.map(|rule| &rule.path).min()
+        };
+        if place_of(from) == place_of(to) { Ok(()) } else { Err(Errno::XDEV) }
+    }
+
+    /// Limits go along with the folder that holds them. All but stand-ins also stay where they were.
+    pub fn moved(&mut self, from: &Entry, to: &Entry) {
         let rebased = |rule: &Rule| {
-            let path = AbsPath::new(to.join(below(&rule.path, from)?)).ok()?;
+            let path = AbsPath::new(to.path.join(below(&rule.path, &from.path)?)).ok()?;
             Some(Rule { path, ..rule.clone() })
         };
-        let limits = self.policy.rules.iter().filter(|rule| !rule.access.is_grant());
-        self.add_limits(limits.filter_map(rebased).collect());
-    }
-
-    /// Call after `entry` was created, replaced or removed.
-    pub fn changed(&mut self, entry: &Entry) {
+        let carried: Vec<Rule> =
+            self.policy.rules.iter().filter(|rule| !rule.access.is_grant()).filter_map(rebased).collect();
+        self.policy
+            .rules
+            .retain(|rule| !matches!(rule.access, Access::StandIn(_)) || rebased(rule).is_none());
+        self.add_limits(carried);
+        from.occupant
+            .iter()
+            .chain(&to.occupant)
+            .for_each(|facts| self.ledger.add(Deed::Moved, facts.identity));
         if let Some(temp) = &mut self.temp {
-            temp.note(&entry.path);
+            temp.moved(from, to);
         }
     }
 
-    /// Call after creating a file that has no name.
-    pub fn created_unnamed(&mut self, facts: Facts) {
+    pub fn created(&mut self, path: &Path, facts: Facts) {
+        self.ledger.add(Deed::Changed, facts.identity);
+        if let Some(temp) = self.temp.as_mut().filter(|_| !self.policy.can_write(path).is_allowed()) {
+            temp.created(path, facts);
+        }
+    }
+
+    pub fn removed(&mut self, entry: &Entry) {
         if let Some(temp) = &mut self.temp {
-            temp.note_unnamed(facts.identity);
+            temp.removed(entry);
         }
     }
 
     pub fn has_stand_in_named(&self, name: &OsStr) -> bool {
         let mut stand_ins = self.policy.rules.iter().filter(|rule| matches!(rule.access, Access::StandIn(_)));
         stand_ins.any(|rule| rule.path.file_name() == Some(name))
+    }
+
+    pub fn temp_files(&self) -> Vec<PathBuf> {
+        self.temp.as_ref().map(Temp::own_paths).unwrap_or_default()
     }
 
     pub fn remove_temp_files(&mut self) {

@@ -7,6 +7,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::sync::Arc;
 
+use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::fs::{AtFlags, CWD, OFlags};
 use rustix::io::Errno;
 use rustix::net::{AddressFamily, Protocol, Shutdown, SocketAddrUnix, SocketFlags, SocketType};
@@ -15,8 +16,9 @@ use rustix::process::Pid;
 use super::caller::{Caller, Named};
 use super::listener::{Answer, DONE};
 use super::resolve::{self, Facts, Identity};
-use super::{Supervisor, listeners};
+use super::{Supervisor, tcp_table};
 use crate::linux::{processes, sys};
+use crate::protocol::Denial;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Ip {
@@ -44,6 +46,7 @@ struct Socket {
 
 pub struct Sockets {
     ip: Ip,
+    host_ports: Vec<u16>,
     copies: HashMap<u64, Arc<Socket>>,
     /// How many copies may pile up before the closed ones are looked for.
     next_release: usize,
@@ -55,16 +58,21 @@ pub struct Sockets {
 }
 
 impl Sockets {
-    pub fn new(ip: Ip) -> Self {
+    pub fn new(ip: Ip, host_ports: Vec<u16>) -> Self {
         let prefix = format!("{:012x}/", RandomState::new().hash_one(()) >> 16);
         Self {
             ip,
+            host_ports,
             copies: HashMap::new(),
             next_release: 64,
             listening: HashSet::new(),
             files: HashSet::new(),
             prefix,
         }
+    }
+
+    pub fn admit(&mut self, listener: u64) {
+        self.listening.insert(listener);
     }
 
     /// Drops the copies of sockets that no command has any more, which frees their ports.
@@ -178,7 +186,7 @@ impl Supervisor {
                 rustix::process::fchdir(&entry.folder.fd).map(|()| &entry.name)?
             };
             rustix::net::bind(&socket.fd, &SocketAddrUnix::new(path)?)?;
-            self.sockets().files.insert(Facts::at(&entry.folder.fd, &entry.name[..])?.identity);
+            self.sockets().files.insert(entry.look_again()?.identity);
             Ok(())
         });
         added.map(drop).map_err(|errno| if errno == Errno::EXIST { Errno::ADDRINUSE } else { errno })
@@ -194,7 +202,7 @@ impl Supervisor {
             // With `SO_REUSEPORT`, the jail could otherwise take a share of a host server's clients.
             let address = SocketAddr::try_from(rustix::net::getsockname(&socket.fd)?)?;
             if address.port() != 0
-                && !listeners::serving(address)?.iter().all(|it| sockets.listening.contains(it))
+                && !tcp_table::serving(address)?.iter().all(|it| sockets.listening.contains(it))
             {
                 return Err(Errno::ADDRINUSE);
             }
@@ -217,8 +225,9 @@ impl Supervisor {
                 UnixName::File(path) => {
                     let named = Named { from: libc::AT_FDCWD, path: Some(path.into()), follow: true };
                     let found = self.resolver.find(caller, &named)?;
-                    if !self.sockets().files.contains(&found.facts.identity) {
-                        return Err(Errno::CONNREFUSED);
+                    let is_own = self.sockets().files.contains(&found.facts.identity);
+                    if !is_own {
+                        self.rules().check_socket(&found.path)?;
                     }
                     Box::new(move |fd| rustix::net::connect(fd, &SocketAddrUnix::new(found.by_name())?))
                 }
@@ -239,28 +248,56 @@ impl Supervisor {
             socket.kind != Kind::Datagram && !rustix::fs::fcntl_getfl(&socket.fd)?.contains(OFlags::NONBLOCK);
         let finish = move || {
             let outcome = dial(&socket.fd);
-            // From now on the caller's `close` must end the connection.
-            if socket.kind != Kind::Datagram && matches!(outcome, Ok(()) | Err(Errno::INPROGRESS)) {
-                self.sockets().copies.remove(&socket.inode);
+            match outcome {
+                _ if socket.kind == Kind::Datagram => {}
+                Ok(()) => self.release_if_connected(&socket),
+                Err(Errno::INPROGRESS) if is_settled(&socket, Some(&Timespec::default())) => {
+                    self.release_if_connected(&socket)
+                }
+                // Until then the caller may call `connect` again, to ask how it went.
+                Err(Errno::INPROGRESS) => drop(std::thread::Builder::new().spawn(move || {
+                    is_settled(&socket, None);
+                    self.release_if_connected(&socket);
+                })),
+                Err(_) => {}
             }
             outcome.map(|()| DONE)
         };
         if blocks { Ok(Answer::Later(Box::new(finish))) } else { finish() }
     }
 
-    /// The address to dial, if every listener that could answer there is the jail's.
+    /// From then on, the caller's `close` must end the connection.
+    fn release_if_connected(&self, socket: &Socket) {
+        if rustix::net::getpeername(&socket.fd).is_ok() {
+            self.sockets().copies.remove(&socket.inode);
+        }
+    }
+
+    /// The address to dial, if it is a granted port or every listener that could answer is the jail's.
     fn own_server(&self, address: &[u8]) -> Result<SocketAddr, Errno> {
         let mut address = ip_address(address)?;
+        let refuse = |address, errno| {
+            self.rules().denials.add(Denial::Connect(address));
+            Err(errno)
+        };
         match address.ip() {
             IpAddr::V4(Ipv4Addr::UNSPECIFIED) => address.set_ip(Ipv4Addr::LOCALHOST.into()),
             IpAddr::V6(Ipv6Addr::UNSPECIFIED) => address.set_ip(Ipv6Addr::LOCALHOST.into()),
             ip if ip.to_canonical().is_loopback() => {}
-            _ => return Err(Errno::NETUNREACH),
+            _ => return refuse(address, Errno::NETUNREACH),
         }
-        let serving = if address.port() == 0 { Vec::new() } else { listeners::serving(address)? };
-        let sockets = self.sockets();
-        let is_own = !serving.is_empty() && serving.iter().all(|inode| sockets.listening.contains(inode));
-        if is_own { Ok(address) } else { Err(Errno::CONNREFUSED) }
+        let is_localhost = [Ipv4Addr::LOCALHOST.into(), IpAddr::from(Ipv6Addr::LOCALHOST)]
+            .contains(&address.ip().to_canonical());
+        if is_localhost && self.sockets().host_ports.contains(&address.port()) {
+            return Ok(address);
+        }
+        let serving = if address.port() == 0 { Vec::new() } else { tcp_table::serving(address)? };
+        let is_own = serving.iter().all(|inode| self.sockets().listening.contains(inode));
+        match is_own {
+            _ if serving.is_empty() => Err(Errno::CONNREFUSED),
+            true => Ok(address),
+            false => refuse(address, Errno::CONNREFUSED),
+        }
     }
 
     /// `None` if the caller's socket is already connected or listening.
@@ -268,6 +305,10 @@ impl Supervisor {
         let inode = inode_of(caller)?;
         Ok(self.sockets().copies.get(&inode).cloned())
     }
+}
+
+fn is_settled(socket: &Socket, patience: Option<&Timespec>) -> bool {
+    rustix::event::poll(&mut [PollFd::new(&socket.fd, PollFlags::OUT)], patience) == Ok(1)
 }
 
 fn split_type(argument: i32) -> (SocketType, SocketFlags) {
@@ -305,7 +346,7 @@ fn unix_name(address: &[u8]) -> Result<UnixName<'_>, Errno> {
 }
 
 fn ip_address(address: &[u8]) -> Result<SocketAddr, Errno> {
-    use listeners::field;
+    use tcp_table::field;
     let ip: IpAddr = match i32::from(u16::from_ne_bytes(field(address, 0)?)) {
         libc::AF_INET => field::<4>(address, 4)?.into(),
         libc::AF_INET6 => field::<16>(address, 8)?.into(),

@@ -1,28 +1,31 @@
 //! The jail's share of `/tmp` and its like, which here are the host's own folders.
 //!
 //! Programs name these folders in their code, and a path that is to be executed cannot be
-//! redirected. So the jail may add names there, owns what it added, and sees nothing else.
+//! redirected. So the jail may add names there, owns what it added, and can open nothing else.
 
-use std::collections::{HashMap, HashSet};
-use std::ffi::CStr;
+use std::collections::HashSet;
+use std::ffi::{CStr, CString};
 use std::hash::{BuildHasher, RandomState};
 use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{AtFlags, CWD, Dir, Mode, OFlags};
+use rustix::fs::{AtFlags, CWD, Dir, FileType, Mode, OFlags};
 use rustix::io::Errno;
 
-use super::resolve::{Facts, Identity};
+use super::resolve::{Entry, Facts, Identity};
 use crate::{AbsPath, Rule, TEMP_FOLDERS};
 
-const MAX_REMEMBERED: usize = 1 << 16;
+const MAX_UNNAMED: usize = 1 << 16;
 
 pub struct Temp {
     folders: Vec<PathBuf>,
-    /// The names that the jail added directly in those folders.
-    own: HashMap<PathBuf, Identity>,
-    /// Files that it made there, for when they have no name and are still open.
-    made: HashSet<Identity>,
+    /// What the jail made, at any depth: another program may put its files in a folder of the jail's.
+    own: HashSet<Identity>,
+    /// What it made and has no name any more. Such a file may still be open.
+    unnamed: HashSet<Identity>,
+    /// The names that it added directly in the shared folders.
+    tops: HashSet<PathBuf>,
 }
 
 impl Temp {
@@ -35,8 +38,8 @@ impl Temp {
         let name = format!("jail-{:08x}", RandomState::new().hash_one(()) as u32);
         let mut candidates = folders.iter().map(|folder| folder.join(&name));
         let own = candidates.find(|folder| rustix::fs::mkdir(folder, Mode::RWXU).is_ok())?;
-        let mut temp = Self { folders, own: HashMap::new(), made: HashSet::new() };
-        temp.note(&own);
+        let mut temp = Self { folders, own: HashSet::new(), unnamed: HashSet::new(), tops: HashSet::new() };
+        temp.created(&own, Facts::at(CWD, &own).ok()?);
         Some((temp, AbsPath::new(own).ok()?))
     }
 
@@ -49,46 +52,89 @@ impl Temp {
         self.top_of(path).is_some_and(|top| rule.is_none_or(|rule| !rule.path.starts_with(top)))
     }
 
+    /// A file that is yet to be created is the jail's if it may add to that folder.
     pub fn is_own(&self, path: &Path, facts: Option<Facts>) -> bool {
-        let Some(top) = self.top_of(path) else { return false };
-        match facts {
-            None if top == path => true,
-            Some(facts) if top == path && facts.is_unlinked => self.made.contains(&facts.identity),
-            Some(facts) if top == path => self.own.get(top) == Some(&facts.identity),
-            _ => self.is_still_own(top),
+        match (facts, path.parent()) {
+            (Some(facts), _) => {
+                self.own.contains(&facts.identity)
+                    || facts.links == 0 && self.unnamed.contains(&facts.identity)
+            }
+            (None, Some(folder)) => {
+                self.is_shared_folder(folder)
+                    || Facts::at(CWD, folder).is_ok_and(|it| self.own.contains(&it.identity))
+            }
+            (None, None) => false,
         }
     }
 
-    pub fn note(&mut self, changed: &Path) {
-        if self.top_of(changed) != Some(changed) {
-            return;
+    pub fn created(&mut self, path: &Path, facts: Facts) {
+        if facts.links == 0 {
+            return self.lost_its_name(facts.identity);
         }
-        self.own.remove(changed);
-        if let Ok(facts) = Facts::at(CWD, changed) {
-            self.own.insert(changed.into(), facts.identity);
-            self.note_unnamed(facts.identity);
+        self.own.insert(facts.identity);
+        self.note_top(path);
+    }
+
+    pub fn removed(&mut self, entry: &Entry) {
+        self.tops.remove(&entry.path);
+        let is_gone = |facts: &Facts| facts.kind == FileType::Directory || facts.links == 1;
+        if let Some(facts) = entry.occupant.filter(|facts| is_gone(facts) && self.own.remove(&facts.identity))
+        {
+            self.lost_its_name(facts.identity);
         }
     }
 
-    pub fn note_unnamed(&mut self, identity: Identity) {
-        if self.made.len() == MAX_REMEMBERED {
-            self.made.clear();
+    pub fn moved(&mut self, from: &Entry, to: &Entry) {
+        // After an exchange, both are still there.
+        if from.look_again().is_err() {
+            self.removed(to);
+            self.tops.remove(&from.path);
         }
-        self.made.insert(identity);
+        self.note_top(&to.path);
+    }
+
+    pub fn own_paths(&self) -> Vec<PathBuf> {
+        self.tops.iter().cloned().collect()
     }
 
     /// For when no command is left to change anything meanwhile.
     pub fn remove_all(&mut self) {
-        for path in self.own.keys().filter(|path| self.is_still_own(path)) {
-            if let Ok(path) = std::ffi::CString::new(path.as_os_str().as_encoded_bytes()) {
-                let _ = remove_tree(CWD, &path, 0);
+        for path in std::mem::take(&mut self.tops) {
+            if let Ok(path) = CString::new(path.into_os_string().into_encoded_bytes()) {
+                let _ = self.remove_tree(CWD, &path, 0);
             }
         }
-        self.own.clear();
     }
 
-    fn is_still_own(&self, top: &Path) -> bool {
-        self.own.get(top).is_some_and(|own| Facts::at(CWD, top).is_ok_and(|now| now.identity == *own))
+    /// Leaves other programs' files, and gets into the read-only folders that Go and Bazel make.
+    fn remove_tree(&self, from: BorrowedFd<'_>, name: &CStr, depth: u32) -> Result<(), Errno> {
+        let facts = Facts::at(from, name)?;
+        if !self.own.contains(&facts.identity) || depth > 2048 {
+            return Ok(());
+        } else if facts.kind != FileType::Directory {
+            return rustix::fs::unlinkat(from, name, AtFlags::empty());
+        }
+        let _ = rustix::fs::chmodat(from, name, Mode::RWXU, AtFlags::empty());
+        let folder = rustix::fs::openat(from, name, OFlags::DIRECTORY | OFlags::NOFOLLOW, Mode::empty())?;
+        for entry in Dir::read_from(&folder)?.map_while(Result::ok) {
+            if ![c".", c".."].contains(&entry.file_name()) {
+                let _ = self.remove_tree(folder.as_fd(), entry.file_name(), depth + 1);
+            }
+        }
+        rustix::fs::unlinkat(from, name, AtFlags::REMOVEDIR)
+    }
+
+    fn lost_its_name(&mut self, identity: Identity) {
+        if self.unnamed.len() == MAX_UNNAMED {
+            self.unnamed.clear();
+        }
+        self.unnamed.insert(identity);
+    }
+
+    fn note_top(&mut self, path: &Path) {
+        if self.top_of(path) == Some(path) {
+            self.tops.insert(path.into());
+        }
     }
 
     /// The part of `path` that lies directly in a temp folder.
@@ -105,18 +151,15 @@ impl Drop for Temp {
     }
 }
 
-/// Unlike `remove_dir_all`, this gets into the read-only folders that Go and Bazel leave.
-fn remove_tree(from: BorrowedFd<'_>, name: &CStr, depth: u32) -> Result<(), Errno> {
-    match rustix::fs::unlinkat(from, name, AtFlags::empty()) {
-        Err(Errno::ISDIR) if depth < 2048 => {}
-        removed => return removed,
-    }
-    let _ = rustix::fs::chmodat(from, name, Mode::RWXU, AtFlags::empty());
-    let folder = rustix::fs::openat(from, name, OFlags::DIRECTORY | OFlags::NOFOLLOW, Mode::empty())?;
-    for entry in Dir::read_from(&folder)?.map_while(Result::ok) {
-        if ![c".", c".."].contains(&entry.file_name()) {
-            let _ = remove_tree(folder.as_fd(), entry.file_name(), depth + 1);
+/// The space that these files and folders take.
+pub fn bytes_in(mut pending: Vec<PathBuf>) -> u64 {
+    let mut bytes = 0;
+    while let Some(path) = pending.pop() {
+        let Ok(metadata) = path.symlink_metadata() else { continue };
+        bytes += metadata.blocks() * 512;
+        if metadata.is_dir() {
+            pending.extend(path.read_dir().into_iter().flatten().flatten().map(|entry| entry.path()));
         }
     }
-    rustix::fs::unlinkat(from, name, AtFlags::REMOVEDIR)
+    bytes
 }

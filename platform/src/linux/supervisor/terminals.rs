@@ -50,7 +50,7 @@ impl Terminals {
 }
 
 fn is_open(terminal: &OwnedFd) -> bool {
-    Facts::at(terminal, c"").is_ok_and(|facts| !facts.is_unlinked)
+    Facts::at(terminal, c"").is_ok_and(|facts| facts.links > 0)
 }
 
 fn controlling(caller: &Caller) -> Option<String> {

@@ -12,8 +12,8 @@ use serde::Serialize;
 
 pub use self::attempt::attempt;
 use self::decoys::{Decoys, Trial};
-use crate::broker::NoJail;
 use crate::broker::settings::SandboxFlags;
+use crate::broker::{GUARD_EXCEPTIONS, NoJail};
 use crate::cli::show;
 use crate::config;
 use crate::host::Host;
@@ -65,7 +65,9 @@ pub fn run(host: &Host, flags: &SandboxFlags, json: bool) -> Result<u8> {
     });
     let promises: Vec<Row> = promises.collect();
     let backend = chosen.map(|(backend, _)| backend);
-    let exceptions = backend.into_iter().flat_map(autohand_sandbox::exceptions);
+    let exceptions = backend
+        .into_iter()
+        .flat_map(|backend| [&autohand_sandbox::exceptions(backend)[..], GUARD_EXCEPTIONS].concat());
     let report = Report {
         backend: backend.map_or("none".into(), |backend| backend.to_string()),
         ok: promises.iter().all(|row| row.ok),

@@ -1,10 +1,11 @@
-//! `autohand sandbox run`: a wrapper that a command should not be able to tell from no wrapper.
+//! `autohand sandbox run`: a wrapper that passes on streams, signals and the exit status.
 
 mod relay;
 mod terminal;
 
 use std::ffi::OsString;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use anyhow::Result;
@@ -12,7 +13,7 @@ use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SI
 use signal_hook::iterator::Signals;
 
 use self::relay::Relays;
-use self::terminal::UserTerminal;
+use self::terminal::Connected;
 use crate::broker::{Broker, Exit, Place, Process, Program, Request, Setup};
 use crate::cli::tell;
 
@@ -20,25 +21,37 @@ pub fn run(setup: Setup, command: Vec<OsString>) -> Result<u8> {
     let directory = setup.workspace.cwd.clone();
     let broker = Broker::start(setup)?;
     broker.take_notices().iter().for_each(|notice| tell(notice));
-    let signals = Signals::new([SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGWINCH])?;
+    let hang_up = Some(SIGHUP).filter(|_| !autohand_sandbox::is_hang_up_ignored());
+    let signals =
+        Signals::new([SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGWINCH].into_iter().chain(hang_up))?;
+    let was_interrupted = Arc::new(AtomicBool::new(false));
+    signal_hook::flag::register(SIGINT, Arc::clone(&was_interrupted))?;
 
-    let terminal = UserTerminal::find();
-    let (streams, relays) = Relays::start(terminal.as_ref().map(UserTerminal::counterpart))?;
+    let (streams, relays) = Relays::start(terminal::counterpart())?;
     let mentions = command.join(" ".as_ref()).to_string_lossy().into_owned();
     let request =
         Request { program: Program::Exec(command), directory, place: Place::Jail, streams, mentions };
     let process = Arc::new(broker.spawn(request)?);
-    let connected = terminal.zip(process.terminal()).map(|(own, master)| own.connect(master)).transpose()?;
+    let connected = process.terminal().map(Connected::to).transpose()?;
     let target = Arc::clone(&process);
     std::thread::spawn(move || pass_on(signals, &target));
 
     let exit = process.wait(Duration::MAX);
     // Once every process is gone, the streams end and the relays with them.
     let notices = broker.close();
-    drop(connected);
+    let has_swallowed_ctrl_c = connected.is_some_and(|connected| connected.has_swallowed_ctrl_c());
     let lost_output = relays.finish().err();
     notices.iter().for_each(|notice| tell(notice));
 
+    // A shell stops its script only if it got the Ctrl-C too, and the command died of it.
+    if matches!(exit, Ok(Some(Exit::Signal(SIGINT))))
+        && (has_swallowed_ctrl_c || was_interrupted.load(Ordering::SeqCst))
+    {
+        if has_swallowed_ctrl_c {
+            rustix::process::kill_current_process_group(rustix::process::Signal::INT)?;
+        }
+        signal_hook::low_level::emulate_default_handler(SIGINT)?;
+    }
     let status = match exit {
         Ok(Some(exit)) => exit.code(),
         Ok(None) | Err(_) => {

@@ -2,80 +2,28 @@
 //! cannot type into it, or go on reading it.
 
 use std::fs::File;
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, IsTerminal, Read, Write};
 use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread::{self, JoinHandle};
+use std::time::Duration;
 
 use autohand_sandbox::Terminal;
+use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::stdio::{stderr, stdin, stdout};
-use rustix::termios::{self, OptionalActions, Termios};
+use rustix::termios::{self, LocalModes, OptionalActions, Termios};
 
-const END_OF_INPUT: &[u8] = b"\x04";
+use crate::broker::Stream;
 
-pub struct UserTerminal {
-    screen: BorrowedFd<'static>,
-    /// A background job that read the terminal would be stopped.
-    has_keyboard: bool,
-}
+const CTRL_C: u8 = 0x03;
+const CTRL_D: u8 = 0x04;
+/// Nothing tells when either terminal's modes change, or when the job comes to the foreground.
+const TICK: Duration = Duration::from_millis(30);
 
-/// Dropping it shows the rest of the output, and gives the terminal its modes back.
-pub struct Connected {
-    output: Option<JoinHandle<()>>,
-    modes: Option<Termios>,
-}
-
-impl UserTerminal {
-    pub fn find() -> Option<Self> {
-        let is_in_background =
-            termios::tcgetpgrp(stdin()).is_ok_and(|group| group != rustix::process::getpgrp());
-        Some(Self { screen: screen()?, has_keyboard: stdin().is_terminal() && !is_in_background })
-    }
-
-    pub fn counterpart(&self) -> Terminal {
-        let (rows, columns) =
-            termios::tcgetwinsize(self.screen).map_or((0, 0), |size| (size.ws_row, size.ws_col));
-        Terminal { rows, columns, is_in_charge: self.can_hand_over() }
-    }
-
-    /// In a pipeline, other programs write to the terminal too, and rely on its modes.
-    fn can_hand_over(&self) -> bool {
-        self.has_keyboard && stdout().is_terminal()
-    }
-
-    pub fn connect(self, master: BorrowedFd<'_>) -> io::Result<Connected> {
-        let file = |fd: BorrowedFd<'_>| fd.try_clone_to_owned().map(File::from);
-        let mut connected = Connected { output: None, modes: None };
-        if self.can_hand_over() {
-            let modes = termios::tcgetattr(stdin())?;
-            let mut raw = modes.clone();
-            raw.make_raw();
-            termios::tcsetattr(stdin(), OptionalActions::Now, &raw)?;
-            connected.modes = Some(modes);
-        }
-        if self.has_keyboard {
-            let (mut keyboard, mut to_command) = (file(stdin())?, file(master)?);
-            thread::spawn(move || {
-                io::copy(&mut keyboard, &mut to_command).and_then(|_| to_command.write_all(END_OF_INPUT))
-            });
-        }
-        let (mut from_command, mut screen) = (file(master)?, file(self.screen)?);
-        connected.output = Some(thread::spawn(move || {
-            // Reading fails once the jail's side is closed. If the screen is gone, the command must not block.
-            let _ = io::copy(&mut from_command, &mut screen)
-                .or_else(|_| io::copy(&mut from_command, &mut io::sink()));
-        }));
-        Ok(connected)
-    }
-}
-
-impl Drop for Connected {
-    fn drop(&mut self) {
-        let _ = self.output.take().map(JoinHandle::join);
-        if let Some(modes) = &self.modes {
-            // Flushing drops the terminal's answers to the command, which the shell would take as typed.
-            let _ = termios::tcsetattr(stdin(), OptionalActions::Flush, modes);
-        }
-    }
+/// `None` if no standard stream is a terminal.
+pub fn counterpart() -> Option<Terminal> {
+    let (rows, columns) = termios::tcgetwinsize(screen()?).map_or((0, 0), |size| (size.ws_row, size.ws_col));
+    Some(Terminal { rows, columns })
 }
 
 pub fn copy_size_to(master: impl AsFd) {
@@ -86,4 +34,111 @@ pub fn copy_size_to(master: impl AsFd) {
 
 fn screen() -> Option<BorrowedFd<'static>> {
     [stdout(), stderr(), stdin()].into_iter().find(IsTerminal::is_terminal)
+}
+
+/// Dropping it shows the rest of the output, and gives the terminal its modes back.
+pub struct Connected {
+    output: Option<JoinHandle<()>>,
+    keyboard: Arc<Mutex<Keyboard>>,
+}
+
+struct Keyboard {
+    /// `None` if there is none, or no longer.
+    device: Option<File>,
+    command: File,
+    /// The modes to give back, once the keyboard has been taken over.
+    saved: Option<Termios>,
+    has_sent_ctrl_c: bool,
+}
+
+impl Connected {
+    pub fn to(master: BorrowedFd<'_>) -> io::Result<Self> {
+        let file = |fd: BorrowedFd<'_>| fd.try_clone_to_owned().map(File::from);
+        // A pager reads its text from stdin, and its keys from the terminal.
+        let device = if stdin().is_terminal() { Some(file(stdin())?) } else { File::open("/dev/tty").ok() };
+        let polled = device.as_ref().map(File::try_clone).transpose()?;
+        let mut keyboard = Keyboard { device, command: file(master)?, saved: None, has_sent_ctrl_c: false };
+        keyboard.claim();
+        let keyboard = Arc::new(Mutex::new(keyboard));
+        let typed = Arc::clone(&keyboard);
+        thread::spawn(move || polled.map(|device| pass_keys(&typed, &device)));
+
+        let (mut from_command, mut screen) = (file(master)?, file(screen().unwrap_or(stderr()))?);
+        let output = thread::spawn(move || {
+            // Reading fails once the jail's side is closed. If the screen is gone, the command must not block.
+            let _ = io::copy(&mut from_command, &mut screen)
+                .or_else(|_| io::copy(&mut from_command, &mut io::sink()));
+        });
+        Ok(Self { output: Some(output), keyboard })
+    }
+
+    /// Whether the user pressed Ctrl-C while their own terminal was not sending signals.
+    pub fn has_swallowed_ctrl_c(&self) -> bool {
+        lock(&self.keyboard).has_sent_ctrl_c
+    }
+}
+
+impl Drop for Connected {
+    fn drop(&mut self) {
+        let _ = self.output.take().map(JoinHandle::join);
+        let mut keyboard = lock(&self.keyboard);
+        if let Some((device, modes)) = keyboard.device.take().zip(keyboard.saved.take()) {
+            // Flushing drops the terminal's answers to the command, which the shell would take as typed.
+            let _ = termios::tcsetattr(device, OptionalActions::Flush, &modes);
+        }
+    }
+}
+
+fn lock(keyboard: &Mutex<Keyboard>) -> MutexGuard<'_, Keyboard> {
+    keyboard.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn pass_keys(keyboard: &Mutex<Keyboard>, mut device: &File) -> io::Result<()> {
+    let (mut keys, tick) = ([0; 4096], Timespec::try_from(TICK).ok());
+    let mut command = lock(keyboard).command.try_clone()?;
+    loop {
+        let has_keys = rustix::event::poll(&mut [PollFd::new(device, PollFlags::IN)], tick.as_ref()) == Ok(1);
+        let mut keyboard = lock(keyboard);
+        if !keyboard.claim() || !has_keys {
+            drop(keyboard);
+            thread::sleep(if has_keys { TICK } else { Duration::ZERO });
+            continue;
+        }
+        let length = device.read(&mut keys)?;
+        keyboard.has_sent_ctrl_c |= keys[..length].contains(&CTRL_C);
+        drop(keyboard);
+        match length {
+            0 => return command.write_all(&[CTRL_D]),
+            _ => command.write_all(&keys[..length])?,
+        }
+    }
+}
+
+impl Keyboard {
+    /// Says whether the keys are the command's now, and puts the terminal in raw mode if it is due.
+    ///
+    /// In a pipeline the terminal is shared. It then keeps its modes until the command changes those
+    /// of its own, as for a password, and its keys are left to any other program that has done so.
+    fn claim(&mut self) -> bool {
+        let Some(device) = &self.device else { return false };
+        // A background job that touched the terminal would be stopped.
+        if termios::tcgetpgrp(device).is_ok_and(|group| group != rustix::process::getpgrp()) {
+            return false;
+        }
+        let Ok(modes) = termios::tcgetattr(device) else { return false };
+        let is_plain = |modes: &Termios| modes.local_modes.contains(LocalModes::ICANON | LocalModes::ECHO);
+        let is_shared = Stream::accepts(stdout()) || !stdin().is_terminal();
+        if self.saved.is_some() {
+            return true;
+        } else if is_shared && termios::tcgetattr(&self.command).is_ok_and(|own| is_plain(&own)) {
+            return is_plain(&modes);
+        }
+        let mut raw = modes.clone();
+        raw.make_raw();
+        if is_shared {
+            raw.output_modes = modes.output_modes;
+        }
+        self.saved = termios::tcsetattr(device, OptionalActions::Now, &raw).is_ok().then_some(modes);
+        true
+    }
 }

@@ -47,7 +47,7 @@ pub fn arguments(
     if account != Account::Root {
         out.words("--unshare-user");
     }
-    if policy.network == Network::Off {
+    if policy.network != Network::On {
         out.words("--unshare-net");
     }
     out.words("--cap-drop ALL");
