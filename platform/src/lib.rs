@@ -14,6 +14,7 @@ mod linux;
 mod meter;
 mod policy;
 pub mod protocol;
+pub mod proxy;
 mod remedy;
 
 pub use backend::Backend;

@@ -1,0 +1,103 @@
+//! The entries of `allowedDomains`, and what they match. Nothing here touches the network.
+
+use std::fmt;
+use std::net::IpAddr;
+use std::str::FromStr;
+
+use super::destination::{Destination, Host, Malformed, Name, split_port};
+
+/// Labels under which countries register everyone's domains, as in `co.uk` and `com.au`. This catches
+/// a slip of the pen; it is not the public suffix list.
+const COUNTRY_REGISTRIES: [&str; 9] = ["ac", "co", "com", "edu", "gov", "ne", "net", "or", "org"];
+
+/// One entry: a name, `*.name` or an IP address. Without a port, it covers every port.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Domain {
+    hosts: Hosts,
+    port: Option<u16>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+enum Hosts {
+    Exactly(Host),
+    /// Subdomains at any depth, but not the name itself.
+    Below(Name),
+}
+
+impl Domain {
+    pub fn matches(&self, destination: &Destination) -> bool {
+        let host_matches = match (&self.hosts, &destination.host) {
+            (Hosts::Exactly(listed), host) => listed == host,
+            (Hosts::Below(parent), Host::Name(name)) => name.is_below(parent),
+            (Hosts::Below(_), Host::Address(_)) => false,
+        };
+        host_matches && self.port.is_none_or(|port| port == destination.port)
+    }
+}
+
+impl FromStr for Domain {
+    type Err = Malformed;
+
+    fn from_str(text: &str) -> Result<Self, Malformed> {
+        let (hosts, port) = split_port(text)?;
+        Ok(Self { hosts: hosts.parse()?, port })
+    }
+}
+
+impl FromStr for Hosts {
+    type Err = Malformed;
+
+    fn from_str(text: &str) -> Result<Self, Malformed> {
+        let parent = text.strip_prefix("*.");
+        let host = parent.unwrap_or(text);
+        if text == "*" {
+            return Err(Malformed::TooWide);
+        }
+        if host.contains('*') {
+            return Err(Malformed::Wildcard);
+        }
+        match (parent, host.parse()?) {
+            (Some(_), Host::Address(_)) => Err(Malformed::Wildcard),
+            (Some(_), Host::Name(name)) if is_registry(&name) => Err(Malformed::TooWide),
+            (Some(_), Host::Name(name)) => Ok(Self::Below(name)),
+            // Few who write `010.0.0.1` mean 8.0.0.1.
+            (None, Host::Address(address)) if host.trim_matches(['[', ']']).parse::<IpAddr>().is_err() => {
+                Err(Malformed::Spelling(address))
+            }
+            (None, host) => Ok(Self::Exactly(host)),
+        }
+    }
+}
+
+fn is_registry(name: &Name) -> bool {
+    name.as_str()
+        .split_once('.')
+        .is_none_or(|(label, top)| top.len() == 2 && COUNTRY_REGISTRIES.contains(&label))
+}
+
+impl fmt::Display for Domain {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match &self.hosts {
+            Hosts::Exactly(host) => write!(f, "{host}")?,
+            Hosts::Below(parent) => write!(f, "*.{}", parent.as_str())?,
+        }
+        self.port.map_or(Ok(()), |port| write!(f, ":{port}"))
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Allowlist(Vec<Domain>);
+
+impl Allowlist {
+    /// The first entry that covers `destination`. A name that is covered is still refused if it turns
+    /// out to lead to a private address that is not.
+    pub fn matching(&self, destination: &Destination) -> Option<&Domain> {
+        self.0.iter().find(|domain| domain.matches(destination))
+    }
+}
+
+impl FromIterator<Domain> for Allowlist {
+    fn from_iter<I: IntoIterator<Item = Domain>>(domains: I) -> Self {
+        Self(domains.into_iter().collect())
+    }
+}

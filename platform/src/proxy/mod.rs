@@ -1,0 +1,186 @@
+//! The way out of a jail whose network is an allowlist.
+//!
+//! The kernel blocks the jail's direct traffic. This proxy runs in the host process and speaks plain
+//! HTTP, CONNECT and SOCKS5 on one port. All three go through `gate`, which alone decides and dials.
+//!
+//! It judges where a connection goes, not what it carries: TLS is not opened, so a server that hosts
+//! many sites can be asked for any of them.
+
+mod address;
+mod allowlist;
+mod consent;
+mod destination;
+mod failure;
+mod gate;
+mod http;
+mod limits;
+mod network;
+mod socks;
+mod stream;
+#[cfg(test)]
+mod tests;
+mod upstream;
+
+use std::io;
+use std::sync::Arc;
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+
+use tokio::net::{TcpListener, TcpStream};
+use tokio::runtime::{self, Handle};
+use tokio::sync::{Semaphore, oneshot};
+use tokio::task::spawn_blocking;
+use tokio::time::{sleep, timeout};
+
+pub use allowlist::{Allowlist, Domain};
+pub use consent::{Answer, Ask};
+pub use destination::{Destination, Malformed};
+pub use failure::{Reason, Refusal};
+use gate::Gate;
+use limits::Limits;
+use network::Network;
+pub use network::{Resolve, SystemResolver};
+use stream::{Watched, relay};
+pub use upstream::{BadUpstream, Upstream};
+
+/// Gives a shortage of descriptors time to pass.
+const PAUSE_AFTER_FAILED_ACCEPT: Duration = Duration::from_millis(100);
+
+/// Hears of a refusal before the client does. It runs on the proxy's thread, so it must not block.
+pub type OnRefusal = Arc<dyn Fn(Refusal) + Send + Sync>;
+
+/// Opens the far end of a forwarded port. It may block.
+pub type DialPort = Arc<dyn Fn() -> io::Result<std::net::TcpStream> + Send + Sync>;
+
+/// The default refuses everything.
+#[derive(Clone)]
+pub struct Settings {
+    pub allowlist: Allowlist,
+    pub upstream: Upstream,
+    pub resolver: Arc<dyn Resolve>,
+    /// Without it, what is not listed is refused.
+    pub ask: Option<Ask>,
+    pub on_refusal: OnRefusal,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            allowlist: Allowlist::default(),
+            upstream: Upstream::default(),
+            resolver: Arc::new(SystemResolver),
+            ask: None,
+            on_refusal: Arc::new(drop),
+        }
+    }
+}
+
+/// Dropping it closes every listener and connection.
+pub struct Proxy {
+    gate: Arc<Gate>,
+    limits: Limits,
+    proxied: Arc<Semaphore>,
+    forwarded: Arc<Semaphore>,
+    runtime: Handle,
+    running: Option<(oneshot::Sender<()>, JoinHandle<()>)>,
+}
+
+impl Proxy {
+    pub fn start(settings: Settings) -> io::Result<Self> {
+        let network = Network::real(settings.resolver.clone());
+        Self::start_on(network, Limits::DEFAULT, settings)
+    }
+
+    fn start_on(network: Network, limits: Limits, settings: Settings) -> io::Result<Self> {
+        let runtime = runtime::Builder::new_current_thread().enable_all().build()?;
+        let handle = runtime.handle().clone();
+        let (stop, stopped) = oneshot::channel();
+        let thread = thread::Builder::new().name("proxy".into()).spawn(move || {
+            let _ = runtime.block_on(stopped);
+            // An open question or a slow lookup cannot be interrupted, and is not worth waiting for.
+            runtime.shutdown_background();
+        })?;
+        Ok(Self {
+            gate: Arc::new(Gate::new(settings, network, limits)),
+            limits,
+            proxied: Arc::new(Semaphore::new(limits.proxied)),
+            forwarded: Arc::new(Semaphore::new(limits.forwarded)),
+            runtime: handle,
+            running: Some((stop, thread)),
+        })
+    }
+
+    /// Serves as a proxy to whoever connects to `listener`, alongside any earlier listeners.
+    pub fn serve(&self, listener: std::net::TcpListener) -> io::Result<()> {
+        let (gate, limits) = (self.gate.clone(), self.limits);
+        self.accept(listener, self.proxied.clone(), move |client| converse(client, gate.clone(), limits))
+    }
+
+    /// Joins each connection to `listener` with one from `dial`. The allowlist plays no part.
+    pub fn forward(&self, listener: std::net::TcpListener, dial: DialPort) -> io::Result<()> {
+        self.accept(listener, self.forwarded.clone(), move |client| join(client, dial.clone()))
+    }
+
+    fn accept<F: Future<Output = io::Result<()>> + Send + 'static>(
+        &self,
+        listener: std::net::TcpListener,
+        places: Arc<Semaphore>,
+        handle: impl Fn(TcpStream) -> F + Send + 'static,
+    ) -> io::Result<()> {
+        let _context = self.runtime.enter();
+        listener.set_nonblocking(true)?;
+        let listener = TcpListener::from_std(listener)?;
+        tokio::spawn(async move {
+            loop {
+                let Ok((client, _)) = listener.accept().await else {
+                    sleep(PAUSE_AFTER_FAILED_ACCEPT).await;
+                    continue;
+                };
+                // While every place is taken, further clients wait in the kernel's backlog.
+                let place = places.clone().acquire_owned().await;
+                let connection = handle(client);
+                tokio::spawn(async move {
+                    // A broken connection concerns its client alone, who sees it close.
+                    let _ = connection.await;
+                    drop(place);
+                });
+            }
+        });
+        Ok(())
+    }
+}
+
+impl Drop for Proxy {
+    fn drop(&mut self) {
+        if let Some((stop, thread)) = self.running.take() {
+            drop(stop);
+            let _ = thread.join();
+        }
+    }
+}
+
+async fn converse(client: TcpStream, gate: Arc<Gate>, limits: Limits) -> io::Result<()> {
+    client.set_nodelay(true)?;
+    let mut first = [0];
+    timeout(limits.request, client.peek(&mut first)).await??;
+    let (client, activity) = Watched::new(client);
+    let conversation = async {
+        match first {
+            [socks::VERSION] => socks::serve(client, &gate, limits).await,
+            _ => http::serve(client, &gate, limits).await,
+        }
+    };
+    tokio::select! {
+        result = conversation => result,
+        () = activity.ceased_for(limits.idle) => Err(io::ErrorKind::TimedOut.into()),
+    }
+}
+
+/// Has no idle limit, since a pooled database connection rests for hours.
+async fn join(client: TcpStream, dial: DialPort) -> io::Result<()> {
+    let server = spawn_blocking(move || dial()).await??;
+    server.set_nonblocking(true)?;
+    server.set_nodelay(true)?;
+    client.set_nodelay(true)?;
+    relay(client, TcpStream::from_std(server)?).await
+}
