@@ -171,7 +171,7 @@ impl Permissions {
     /// Approval must cover all of the action, as it will really happen.
     fn is_allowed_by_rules(&self, action: Action<'_>) -> bool {
         let approvals: Vec<_> = self.matchers(Effect::Allow, action.tool()).collect();
-        let approves = |words: &[String]| approvals.iter().any(|it| it.matches_command(words));
+        let approves = |words: &[String]| approvals.iter().any(|it| it.admits_command(words));
         match action {
             _ if approvals.iter().any(|it| it.pattern().is_none()) => true,
             Action::Command { line, .. } => {

@@ -85,8 +85,11 @@ impl Matcher {
     }
 
     pub fn matches_command(&self, words: &[String]) -> bool {
-        self.pattern()
-            .is_none_or(|pattern| CommandPattern::new(pattern).is_some_and(|pattern| pattern.matches(words)))
+        self.pattern().is_none_or(|pattern| CommandPattern::new(pattern).is_some_and(|it| it.matches(words)))
+    }
+
+    pub fn admits_command(&self, words: &[String]) -> bool {
+        self.pattern().is_none_or(|pattern| CommandPattern::new(pattern).is_some_and(|it| it.admits(words)))
     }
 }
 

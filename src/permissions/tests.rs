@@ -73,6 +73,13 @@ fn an_allow_rule_must_cover_the_whole_line() {
 }
 
 #[test]
+fn an_allow_rule_is_about_the_program_that_runs() {
+    let permissions = permissions(Mode::Interactive, json!({"whitelist": ["run_command:*/pytest *"]}));
+    assert_eq!(letter(permissions.decide(command("venv/bin/pytest -q"))), 'y');
+    assert_eq!(letter(permissions.decide(command("rm -r src x/pytest"))), '?');
+}
+
+#[test]
 fn a_deny_rule_wins_in_every_mode_and_anywhere_in_the_line() {
     let settings = json!({"whitelist": ["run_command"], "denyList": ["run_command:rm -rf *"]});
     for mode in MODES {

@@ -41,7 +41,7 @@ impl Excluded {
     }
 
     fn lists(&self, words: &[String]) -> bool {
-        self.0.iter().any(|pattern| pattern.matches(words))
+        self.0.iter().any(|pattern| pattern.admits(words))
     }
 
     fn rebuild(&self, line: &str, find_program: impl Fn(&str) -> Option<PathBuf>) -> Result<String, String> {

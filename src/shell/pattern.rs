@@ -29,4 +29,11 @@ impl CommandPattern {
         let matches = |pattern: &[String]| wildcard_matches(&pattern.join(WORD_GAP), &command);
         matches(&self.0) || self.0.split_last().is_some_and(|(last, others)| last == "*" && matches(others))
     }
+
+    /// The stricter match, for patterns that grant something. A `*` can span words, so `*/docker *`
+    /// matches `rm x/docker`; here the first word must fit the program by itself.
+    pub fn admits(&self, words: &[String]) -> bool {
+        let first = self.0.first().zip(words.first());
+        first.is_some_and(|(pattern, program)| wildcard_matches(pattern, program)) && self.matches(words)
+    }
 }

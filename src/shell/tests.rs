@@ -75,6 +75,15 @@ fn a_program_given_by_path_must_be_the_trusted_one() {
 }
 
 #[test]
+fn an_argument_cannot_stand_in_for_the_program() {
+    let excluded = Excluded::new(&["*/docker *".into(), "*compose up".into()]).unwrap();
+    let route = |line| excluded.route(line, |name| Some(Path::new("/usr/bin").join(name)));
+    assert_eq!(route("rm x/docker y"), Route::Jail);
+    assert_eq!(route("rm compose up"), Route::Jail);
+    assert!(matches!(route("docker-compose up"), Route::Outside(_)));
+}
+
+#[test]
 fn malformed_patterns_are_refused() {
     for pattern in ["", "docker 'x", "a && b"] {
         assert!(Excluded::new(&[pattern.into()]).is_err(), "{pattern}");
