@@ -15,4 +15,5 @@ pub mod scrub;
 pub mod shell;
 pub mod stop;
 pub mod tools;
+pub mod trust;
 pub mod ui;

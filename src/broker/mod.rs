@@ -24,10 +24,12 @@ use autohand_sandbox::{Backend, Command, Jail};
 pub use autohand_sandbox::{Exit, Process, Program, Stream, Streams};
 
 use self::environment::Variables;
+pub use self::grants::from_setting as path_from_setting;
 pub use self::guard::EXCEPTIONS as GUARD_EXCEPTIONS;
 pub use self::launcher::NoJail;
 pub use self::plan::Plan;
 use self::programs::Programs;
+pub use self::route::Route;
 use self::sentry::Sentry;
 use self::settings::{SandboxFlags, SandboxSettings};
 pub use self::workspace::Workspace;

@@ -65,7 +65,7 @@ pub struct NetworkSettings {
     pub mode: NetworkMode,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "lowercase")]
 pub enum NetworkMode {
     #[default]
@@ -138,6 +138,9 @@ pub struct SandboxFlags {
     /// A toolchain profile to add
     #[arg(long, value_name = "NAME|FILE")]
     pub sandbox_profile: Vec<String>,
+    /// Trust the project's settings for this run only
+    #[arg(long)]
+    pub trust_project: bool,
     /// The config file [default: config.json, .yaml, .yml or .toml in ~/.autohand]
     #[arg(long, value_name = "FILE")]
     pub config: Option<PathBuf>,

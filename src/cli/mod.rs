@@ -2,6 +2,7 @@
 
 mod sandbox;
 mod task;
+mod trust;
 
 use std::io::{self, Write};
 
@@ -28,6 +29,8 @@ enum Command {
     /// Run a command in the jail, or look at the jail itself
     #[command(subcommand)]
     Sandbox(sandbox::Command),
+    /// Show what this project's settings would loosen, and trust that content
+    Trust(trust::TrustArgs),
 }
 
 /// Returns the exit status.
@@ -44,6 +47,7 @@ pub fn run() -> u8 {
     };
     let outcome = match cli.command {
         Some(Command::Sandbox(command)) => command.run(),
+        Some(Command::Trust(args)) => trust::run(args),
         None => Host::current().map(|host| task::run(&cli.task, &host)),
     };
     outcome.unwrap_or_else(|error| {

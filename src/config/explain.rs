@@ -6,10 +6,15 @@ use serde_path_to_error::Segment;
 const LONGEST_WORD: usize = 28;
 
 /// `word` itself if it could be a setting's name or a word of a sentence.
-pub fn shown(word: &str) -> &str {
+fn shown(word: &str) -> &str {
     let core = word.trim_matches(|letter: char| !letter.is_alphanumeric());
     let plain = core.len() <= LONGEST_WORD && !core.contains("sk-") && !core.contains(char::is_numeric);
     if plain || core.len() < 8 { word } else { "(not shown)" }
+}
+
+/// A key from a file, which cannot start a line of its own or pass for another key.
+pub fn key(name: &str) -> String {
+    shown(name).escape_default().collect()
 }
 
 pub fn syntax(format: &str, message: &str) -> String {
@@ -29,7 +34,7 @@ pub fn step(segment: &Segment) -> String {
 /// Why the value at `path` does not fit its setting.
 pub fn mismatch(path: &[String], error: &serde_json::Error) -> String {
     let message = error.to_string();
-    let name = path.iter().map(|step| shown(step)).collect::<Vec<_>>().join(".");
+    let name = path.iter().map(|step| key(step)).collect::<Vec<_>>().join(".");
     let expected = message.rsplit_once(", expected ").map(|(_, expected)| expected);
 
     if message.starts_with("unknown field") {

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::fmt;
 use std::path::Path;
 
-use anyhow::bail;
+use anyhow::{anyhow, bail};
 use serde::de::{self, DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_json::Value;
 
@@ -22,6 +22,13 @@ pub enum Format {
 pub struct Fault {
     pub line: Option<usize>,
     pub message: String,
+}
+
+impl Fault {
+    pub fn in_file(self, path: &Path) -> anyhow::Error {
+        let line = self.line.map(|line| format!(", line {line}")).unwrap_or_default();
+        anyhow!("{}{line}: {}", path.display(), self.message)
+    }
 }
 
 impl Format {
@@ -122,7 +129,7 @@ impl<'de> Visitor<'de> for Walk<'_> {
         let mut seen = BTreeSet::new();
         while let Some(key) = table.next_key::<String>()? {
             if !seen.insert(key.clone()) {
-                return Err(de::Error::custom(format!("the key {} appears twice", explain::shown(&key))));
+                return Err(de::Error::custom(format!("the key {} appears twice", explain::key(&key))));
             }
             table.next_value_seed(self.below(&key))?;
         }

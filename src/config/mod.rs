@@ -1,9 +1,11 @@
-//! The user's config file: where it is, and what it may hold.
+//! The settings files: where they are, and what they may hold.
 
 mod explain;
 mod format;
+mod project;
 mod secret;
 mod sections;
+mod setting;
 #[cfg(test)]
 mod tests;
 
@@ -12,13 +14,15 @@ use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, anyhow, ensure};
 use serde::Deserialize;
 use serde_json::Value;
 
 use self::format::{Fault, Format};
+pub use self::project::ProjectFiles;
 pub use self::secret::{Secret, Secrets};
 pub use self::sections::{AgentSettings, NetworkSettings, ProviderSettings};
+pub use self::setting::Setting;
 use crate::broker::settings::SandboxSettings;
 use crate::host::Host;
 use crate::permissions::PermissionSettings;
@@ -29,6 +33,10 @@ const FILE_NAMES: [&str; 4] = ["config.yaml", "config.yml", "config.json", "conf
 const MAX_BYTES: u64 = 1 << 20;
 /// A misspelling of one of these would drop every restriction under it.
 const STRICT_SECTIONS: [&str; 2] = ["sandbox", "permissions"];
+/// Other names for the lists under `permissions`.
+const ALIASES: [(&str, &str); 2] = [("allowList", "whitelist"), ("denyList", "blacklist")];
+
+type Table = serde_json::Map<String, Value>;
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, expecting = "a table of settings")]
@@ -54,40 +62,50 @@ pub struct Config {
     pub notices: Vec<String>,
 }
 
-/// Reads the file named by `explicit` or `AUTOHAND_CONFIG`, which must exist, or else the one in
-/// autohand's home, which need not.
+/// The user's settings alone.
 pub fn load(host: &Host, explicit: Option<&Path>) -> anyhow::Result<Config> {
-    let named = explicit.or(host.var("AUTOHAND_CONFIG").map(Path::new));
-    let candidates = match named {
-        Some(path) => vec![std::path::absolute(path).context("the config file's name is empty")?],
-        None => FILE_NAMES
+    UserFile::read(host, explicit)?.with(&[])
+}
+
+/// The user's config file, checked and ready to have a project's settings laid over it.
+#[derive(Default)]
+pub struct UserFile {
+    path: Option<PathBuf>,
+    table: Table,
+    notices: Vec<String>,
+}
+
+impl UserFile {
+    /// Reads the file named by `explicit` or `AUTOHAND_CONFIG`, which must exist, or else the one in
+    /// autohand's home, which need not.
+    pub fn read(host: &Host, explicit: Option<&Path>) -> anyhow::Result<Self> {
+        let named = explicit.or(host.var("AUTOHAND_CONFIG").map(Path::new));
+        let candidates = match named {
+            Some(path) => vec![std::path::absolute(path).context("the config file's name is empty")?],
+            None => FILE_NAMES
+                .iter()
+                .map(|name| host.autohand_home.join(name))
+                .filter(|path| is_present(path))
+                .collect(),
+        };
+        let Some((path, shadowed)) = candidates.split_first() else { return Ok(Self::default()) };
+
+        let text = read(path).with_context(|| format!("cannot read the config file {}", path.display()))?;
+        let (table, config) = parse(Format::of(path)?, &text).map_err(|fault| fault.in_file(path))?;
+        let shadowed = shadowed
             .iter()
-            .map(|name| host.autohand_home.join(name))
-            .filter(|path| is_present(path))
-            .collect(),
-    };
-    let Some((path, shadowed)) = candidates.split_first() else { return Ok(Config::default()) };
-
-    let text = read(path).with_context(|| format!("cannot read the config file {}", path.display()))?;
-    let mut config = match parse(Format::of(path)?, &text) {
-        Ok(config) => config,
-        Err(Fault { line: Some(line), message }) => bail!("{}, line {line}: {message}", path.display()),
-        Err(Fault { line: None, message }) => bail!("{}: {message}", path.display()),
-    };
-
-    for other in shadowed {
-        config.notices.push(format!(
-            "{} is not read, because {} comes first",
-            other.display(),
-            path.display()
-        ));
+            .map(|other| format!("{} is not read, because {} comes first", other.display(), path.display()));
+        let notices = shadowed.chain(config.idle_keys_notice(path)).collect();
+        Ok(Self { path: Some(path.clone()), table, notices })
     }
-    let unused = config.unused_keys();
-    if !unused.is_empty() {
-        config.notices.push(format!("{}: these keys have no effect: {}", path.display(), unused.join(", ")));
+
+    /// Lays `settings` over the file in their order, whatever they say.
+    pub fn with(&self, settings: &[Setting]) -> anyhow::Result<Config> {
+        let mut table = self.table.clone();
+        settings.iter().for_each(|setting| setting.lay_over(&mut table));
+        let config = typed(&Value::Object(table)).map_err(|(_, message)| anyhow!(message))?;
+        Ok(Config { file: self.path.clone(), notices: self.notices.clone(), ..config })
     }
-    config.file = Some(path.clone());
-    Ok(config)
 }
 
 /// A file that cannot be reached, or a link to nowhere, counts: reading it then fails loudly.
@@ -97,35 +115,52 @@ fn is_present(path: &Path) -> bool {
 
 fn read(path: &Path) -> anyhow::Result<String> {
     ensure!(path.metadata()?.is_file(), "it is not a regular file");
-    let mut bytes = Vec::new();
-    File::open(path)?.take(MAX_BYTES + 1).read_to_end(&mut bytes)?;
-    ensure!(bytes.len() as u64 <= MAX_BYTES, "it is larger than 1 MiB");
-    String::from_utf8(bytes).ok().context("it is not UTF-8 text; save it as UTF-8")
+    text_of(File::open(path)?)
 }
 
-fn parse(format: Format, text: &str) -> Result<Config, Fault> {
-    let text = text.trim_start_matches('\u{feff}');
-    if text.trim().is_empty() {
-        return Ok(Config::default());
-    }
-    let mut tree = format.parse(text)?;
+/// Without the BOM and the carriage returns that Windows adds.
+fn text_of(file: File) -> anyhow::Result<String> {
+    let mut bytes = Vec::new();
+    file.take(MAX_BYTES + 1).read_to_end(&mut bytes)?;
+    ensure!(bytes.len() as u64 <= MAX_BYTES, "it is larger than 1 MiB");
+    let text = String::from_utf8(bytes).ok().context("it is not UTF-8 text; save it as UTF-8")?;
+    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n"))
+}
+
+/// The file as a table with one name for each key, and what it means by itself.
+fn parse(format: Format, text: &str) -> Result<(Table, Config), Fault> {
+    let mut tree = if text.trim().is_empty() { Value::Null } else { format.parse(text)? };
     if tree.is_null() {
-        return Ok(Config::default());
+        return Ok(Default::default());
     }
     drop_nulls(&mut tree);
-    let config: Config = serde_path_to_error::deserialize(&tree).map_err(|error| {
-        let path: Vec<String> = error.path().iter().map(explain::step).collect();
-        Fault { line: format.line_of(text, &path), message: explain::mismatch(&path, error.inner()) }
-    })?;
+    let config =
+        typed(&tree).map_err(|(path, message)| Fault { line: format.line_of(text, &path), message })?;
     for key in config.unused.keys() {
         let near = |section: &&str| strsim::damerau_levenshtein(&key.to_lowercase(), section) <= 2;
         let dotted = |section: &&str| key.split_once('.').is_some_and(|(head, _)| head == *section);
         if let Some(section) = STRICT_SECTIONS.into_iter().find(|section| near(section) || dotted(section)) {
-            let message = format!("unknown key `{}`; did you mean `{section}`?", explain::shown(key));
+            let message = format!("unknown key `{}`; did you mean `{section}`?", explain::key(key));
             return Err(Fault { line: format.line_of(text, std::slice::from_ref(key)), message });
         }
     }
-    Ok(config)
+    let mut table = tree.as_object().cloned().unwrap_or_default();
+    if let Some(Value::Object(permissions)) = table.get_mut("permissions") {
+        for (alias, name) in ALIASES {
+            let list = permissions.remove(alias);
+            permissions.extend(list.map(|list| (name.into(), list)));
+        }
+    }
+    Ok((table, config))
+}
+
+/// An error comes with the steps to the value that it is about.
+fn typed(tree: &Value) -> Result<Config, (Vec<String>, String)> {
+    serde_path_to_error::deserialize(tree).map_err(|error| {
+        let path: Vec<String> = error.path().iter().map(explain::step).collect();
+        let message = explain::mismatch(&path, error.inner());
+        (path, message)
+    })
 }
 
 /// A key with no value, as YAML has when everything below it is commented out, is not set.
@@ -160,7 +195,7 @@ impl Config {
         Kind::ALL.into_iter().flat_map(keys_of).collect()
     }
 
-    fn unused_keys(&self) -> Vec<String> {
+    fn idle_keys_notice(&self, file: &Path) -> Option<String> {
         let mut tables: BTreeMap<String, &sections::Unused> = BTreeMap::from([
             (String::new(), &self.unused),
             ("agent.".into(), &self.agent.unused),
@@ -170,6 +205,8 @@ impl Config {
             tables.extend(self.section(provider).map(|section| (format!("{provider}."), &section.unused)));
         }
         let keys = tables.iter().flat_map(|(prefix, table)| table.keys().map(move |key| (prefix, key)));
-        keys.map(|(prefix, key)| format!("{prefix}{}", explain::shown(key))).collect()
+        let keys: Vec<_> = keys.map(|(prefix, key)| format!("{prefix}{}", explain::key(key))).collect();
+        (!keys.is_empty())
+            .then(|| format!("{}: these keys have no effect: {}", file.display(), keys.join(", ")))
     }
 }

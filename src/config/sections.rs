@@ -25,16 +25,27 @@ pub struct ProviderSettings {
     pub(super) unused: Unused,
 }
 
-#[derive(Debug, Default, Deserialize)]
+#[derive(Debug, Deserialize)]
 #[serde(default, rename_all = "camelCase", expecting = "a table")]
 pub struct AgentSettings {
-    pub max_iterations: Option<NonZeroU32>,
+    pub max_iterations: NonZeroU32,
     /// In seconds.
-    pub tool_timeout: Option<NonZeroU32>,
+    pub tool_timeout: NonZeroU32,
     /// In seconds.
-    pub run_timeout: Option<NonZeroU32>,
+    pub run_timeout: NonZeroU32,
     #[serde(flatten)]
     pub(super) unused: Unused,
+}
+
+impl Default for AgentSettings {
+    fn default() -> Self {
+        Self {
+            max_iterations: const { NonZeroU32::new(100).unwrap() },
+            tool_timeout: const { NonZeroU32::new(900).unwrap() },
+            run_timeout: const { NonZeroU32::new(7200).unwrap() },
+            unused: Unused::new(),
+        }
+    }
 }
 
 #[derive(Debug, Default, Deserialize)]

@@ -54,12 +54,16 @@ fn refusal(name: &str, contents: impl AsRef<[u8]>) -> String {
 
 #[test]
 fn every_format_gives_the_same_settings_also_as_windows_saves_it() {
-    let expected = parse(Format::Json, JSON).unwrap();
-    assert_eq!(expected.agent.max_iterations.unwrap().get(), 7);
+    let read = |name, text: &str| {
+        let (_folder, host) = host_with(&[(name, text.as_bytes())]);
+        Config { file: None, ..load(&host, None).unwrap() }
+    };
+    let expected = read("config.json", JSON);
+    assert_eq!(expected.agent.max_iterations.get(), 7);
     assert_eq!(expected.sandbox.excluded_commands, ["docker *"]);
-    for (format, text) in [(Format::Json, JSON), (Format::Yaml, YAML), (Format::Toml, TOML)] {
+    for (name, text) in [("config.json", JSON), ("config.yaml", YAML), ("config.toml", TOML)] {
         for text in [text.to_owned(), format!("\u{feff}{}", text.replace('\n', "\r\n"))] {
-            assert_eq!(format!("{:?}", parse(format, &text).unwrap()), format!("{expected:?}"), "{text}");
+            assert_eq!(format!("{:?}", read(name, &text)), format!("{expected:?}"), "{text}");
         }
     }
 }

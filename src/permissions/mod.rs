@@ -11,7 +11,7 @@ use std::path::Path;
 use anyhow::ensure;
 
 pub use self::paths::{Anchors, PathPattern};
-use self::rule::{Effect, Matcher, Rule};
+pub use self::rule::{Effect, Matcher, Rule};
 pub use self::settings::{Mode, PermissionSettings};
 use crate::shell::{PlainLine, commands_in};
 use crate::tools::Tool;
@@ -56,6 +56,7 @@ pub struct Permissions {
     tools: Vec<Tool>,
     anchors: Anchors,
     confined: bool,
+    may_ask_to_leave: bool,
 }
 
 impl Permissions {
@@ -69,7 +70,7 @@ impl Permissions {
             |tool: &Tool| settings.available_tools.as_ref().is_none_or(|tools| tools.contains(tool));
         let usable = |tool: &Tool| !(mode == Mode::Restricted && tool.edits());
         let tools = Tool::ALL.into_iter().filter(available).filter(usable).collect();
-        Ok(Self { mode, rules: settings.all_rules(), tools, anchors, confined: true })
+        Ok(Self { mode, rules: settings.all_rules(), tools, anchors, confined: true, may_ask_to_leave: true })
     }
 
     /// With no jail, nothing is approved on the strength of being confined.
@@ -79,6 +80,11 @@ impl Permissions {
             "restricted mode needs the sandbox, which is what keeps the workspace read-only"
         );
         Ok(Self { confined: false, ..self })
+    }
+
+    /// Not even a person is asked about `outside: true`.
+    pub fn never_leaving(self) -> Self {
+        Self { may_ask_to_leave: false, ..self }
     }
 
     /// The tools that the model is offered.
@@ -113,6 +119,11 @@ impl Permissions {
             return Decision::Deny(reason);
         }
         if let Action::Command { reach: Reach::AskedToLeave, .. } = action {
+            if !self.may_ask_to_leave {
+                return Decision::Deny(
+                    "`outside: true` is switched off by sandbox.allowUnsandboxedCommands".into(),
+                );
+            }
             return Decision::Ask(
                 "no mode or rule approves `outside: true`; the user can list the command in \
                  sandbox.excludedCommands"

@@ -25,6 +25,19 @@ pub enum Mode {
     Plan,
 }
 
+impl Mode {
+    /// Whether this mode lets nothing run unasked that `other` would not. Neither of `interactive` and
+    /// `restricted` is within the other: one lets a rule approve edits, the other runs commands.
+    pub fn is_within(self, other: Self) -> bool {
+        use Mode::{AcceptEdits, Interactive, Restricted, Unrestricted};
+        self == other
+            || matches!(
+                (self, other),
+                (Interactive | Restricted, AcceptEdits | Unrestricted) | (AcceptEdits, Unrestricted)
+            )
+    }
+}
+
 impl fmt::Display for Mode {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         out.write_str(match self {
@@ -45,8 +58,8 @@ pub struct PermissionSettings {
     #[serde(alias = "allowList")]
     whitelist: Vec<Matcher>,
     #[serde(alias = "denyList")]
-    blacklist: Vec<Matcher>,
-    rules: Vec<Rule>,
+    pub blacklist: Vec<Matcher>,
+    pub rules: Vec<Rule>,
     pub available_tools: Option<Vec<Tool>>,
     /// A run that asks nothing has no answers to remember, so either value holds.
     #[serde(rename = "rememberSession")]

@@ -102,6 +102,16 @@ fn no_rule_approves_leaving_and_a_prompt_rule_holds_in_every_mode() {
 }
 
 #[test]
+fn leaving_can_be_switched_off_without_touching_excluded_commands() {
+    for mode in MODES {
+        let permissions = permissions(mode, json!({"whitelist": ["*"]})).never_leaving();
+        let decide = |reach| letter(permissions.decide(Action::Command { line: "ls", reach }));
+        assert_eq!(decide(Reach::AskedToLeave), 'n', "{mode}");
+        assert_eq!(decide(Reach::Excluded), if mode == Mode::Restricted { 'n' } else { 'y' }, "{mode}");
+    }
+}
+
+#[test]
 fn a_write_rule_covers_every_editing_tool_and_follows_links() {
     let settings =
         json!({"whitelist": ["write_file:src/*"], "blacklist": ["write_file:**/*.lock", "read_file:~/x"]});

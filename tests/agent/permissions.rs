@@ -79,12 +79,22 @@ fn only_available_tools_are_offered_or_run() {
 }
 
 #[test]
-fn no_mode_approves_leaving_the_jail() {
-    let project = Project::new().with(json!({"permissions": {"whitelist": ["run_command"]}}));
-    for flags in [&[][..], &["--yes"], &["--restricted"], JAILED] {
-        let results =
-            project.results(flags, [call("run_command", json!({"command": "touch x", "outside": true}))]);
-        assert!(results[0].starts_with("Denied: ") && !project.has("x"), "{results:?}");
+fn no_mode_or_rule_approves_leaving_the_jail() {
+    let rules = json!({"whitelist": ["*"], "rules": [{"tool": "run_command", "action": "allow"}]});
+    let touch =
+        |name: &str, outside| call("run_command", json!({"command": format!(">{name}"), "outside": outside}));
+    for (may_ask, reason) in
+        [(true, "needs a person's approval"), (false, "sandbox.allowUnsandboxedCommands")]
+    {
+        let sandbox = json!({ "allowUnsandboxedCommands": may_ask });
+        let project = Project::new().with(json!({"permissions": rules, "sandbox": sandbox}));
+        for flags in [&[][..], &["--yes"], JAILED, UNJAILED] {
+            let results = project.results(flags, [touch("left", true), touch("stayed", false)]);
+            assert_has(&results[0], reason);
+            assert!(results[0].starts_with("Denied: ") && !project.has("left"), "{results:?}");
+            std::fs::remove_file(project.root.join("stayed")).unwrap();
+        }
+        assert_has(&project.results(&["--restricted"], [touch("left", true)])[0], "Denied: restricted mode");
     }
 }
 

@@ -11,7 +11,7 @@ use anyhow::Result;
 pub use self::check::attempt;
 use crate::broker::settings::SandboxFlags;
 use crate::broker::{Setup, Workspace};
-use crate::config;
+use crate::cli::trust::project_settings;
 use crate::host::Host;
 
 pub const NO_JAIL: u8 = 125;
@@ -58,7 +58,7 @@ impl Command {
 /// These commands always mean the jail, also where the settings switch it off for the agent.
 fn setup(host: Host, flags: SandboxFlags) -> Result<Setup> {
     let workspace = Workspace::resolve(&flags, &host)?;
-    let config = config::load(&host, flags.config.as_deref())?;
+    let config = project_settings(&host, &workspace, &flags)?;
     let mut settings = config.sandbox;
     settings.fail_if_unavailable = true;
     let (config_file, secrets) = (config.file, Vec::new());

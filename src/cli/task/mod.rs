@@ -14,18 +14,15 @@ pub use self::args::TaskArgs;
 use super::BAD_USAGE;
 use crate::agent::{self, Agent, Event, Observer};
 use crate::broker::{Broker, NoJail, Setup, Workspace};
-use crate::config::{self, Config, Secrets};
+use crate::config::{Config, Secrets};
 use crate::host::Host;
 use crate::permissions::{Anchors, Mode, Permissions};
 use crate::provider::{self, Client, LOCAL_SERVER, Message};
 use crate::shell::Excluded;
 use crate::stop::{Stop, Stopped};
 use crate::tools::{Context, Toolbox};
+use crate::trust;
 use crate::ui::{JsonLines, Output, Plain};
-
-const DEFAULT_ITERATIONS: u32 = 100;
-const DEFAULT_TOOL_SECONDS: u32 = 900;
-const DEFAULT_RUN_SECONDS: u32 = 7200;
 
 const RUN_FAILED: u8 = 1;
 
@@ -88,20 +85,22 @@ impl<'a> Session<'a> {
         output: &mut dyn Observer,
     ) -> anyhow::Result<(Self, Work)> {
         let workspace = Workspace::resolve(&args.sandbox, host)?;
-        let config = config::load(host, args.sandbox.config.as_deref())?;
-        config.notices.iter().for_each(|notice| output.notice(notice));
+        let (config, notices) = trust::settings(host, &workspace, &args.sandbox)?;
+        config.notices.iter().chain(&notices).for_each(|notice| output.notice(notice));
         let mode = args.mode().unwrap_or(config.permissions.mode);
         let anchors = Anchors {
             workspace: workspace.root.clone(),
             home: host.home.canonicalize().unwrap_or_else(|_| host.home.clone()),
         };
         let permissions = Permissions::new(&config.permissions, mode, anchors)?;
+        let permissions =
+            if config.sandbox.allow_unsandboxed_commands { permissions } else { permissions.never_leaving() };
         let excluded = Excluded::new(&config.sandbox.excluded_commands)?;
         let prompt = args.read_system_prompt(host)?;
         // Until here Ctrl-C simply ends the process, also while it waits for stdin.
         let task = args.read_task()?;
 
-        let stop = Stop::install(seconds(args.timeout.or(config.agent.run_timeout), DEFAULT_RUN_SECONDS))?;
+        let stop = Stop::install(seconds(args.timeout.unwrap_or(config.agent.run_timeout)))?;
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
         let runtime = runtime.context("cannot start the network runtime")?;
         let choosing = provider::choose(host, &config, args.provider, args.model.as_deref(), LOCAL_SERVER);
@@ -141,23 +140,22 @@ impl<'a> Session<'a> {
             mode: &self.mode.to_string(),
             sandbox: &self.broker.summary(),
         });
-        self.warn(output);
+        self.broker.take_notices().iter().for_each(|notice| output.notice(notice));
 
         let context = Context {
             broker: &self.broker,
             workspace: &self.workspace,
             stop: &self.stop,
-            time_limit: seconds(args.tool_timeout.or(config.agent.tool_timeout), DEFAULT_TOOL_SECONDS),
+            time_limit: seconds(args.tool_timeout.unwrap_or(config.agent.tool_timeout)),
         };
         let prompt = self.secrets.redact(&self.system_prompt(work.prompt, context, output)?);
-        let max_iterations = args.max_iterations.or(config.agent.max_iterations);
         let mut agent = Agent {
             runtime: &self.runtime,
             client: work.client,
             toolbox: Toolbox::new(context, work.permissions, work.excluded, self.secrets.clone()),
             stop: &self.stop,
             secrets: &self.secrets,
-            max_iterations: max_iterations.map_or(DEFAULT_ITERATIONS, NonZeroU32::get),
+            max_iterations: args.max_iterations.unwrap_or(config.agent.max_iterations).get(),
             conversation: vec![Message::System(prompt)],
         };
         let answer = agent.run(work.task, output)?;
@@ -165,15 +163,6 @@ impl<'a> Session<'a> {
             output.notice("the model finished without an answer");
         }
         Ok(answer)
-    }
-
-    fn warn(&self, output: &mut dyn Observer) {
-        for name in [".autohand/settings.json", ".autohand/settings.local.json"] {
-            if self.workspace.root.join(name).symlink_metadata().is_ok() {
-                output.notice(&format!("{name} has no effect: only your own config file is read"));
-            }
-        }
-        self.broker.take_notices().iter().for_each(|notice| output.notice(notice));
     }
 
     fn system_prompt(
@@ -201,6 +190,6 @@ impl<'a> Session<'a> {
     }
 }
 
-fn seconds(chosen: Option<NonZeroU32>, default: u32) -> Duration {
-    Duration::from_secs(chosen.map_or(default, NonZeroU32::get).into())
+fn seconds(count: NonZeroU32) -> Duration {
+    Duration::from_secs(count.get().into())
 }

@@ -13,8 +13,9 @@ use serde::Serialize;
 pub use self::attempt::attempt;
 use self::decoys::{Decoys, Trial};
 use crate::broker::settings::SandboxFlags;
-use crate::broker::{GUARD_EXCEPTIONS, NoJail};
+use crate::broker::{GUARD_EXCEPTIONS, NoJail, Workspace};
 use crate::cli::show;
+use crate::cli::trust::project_settings;
 use crate::config;
 use crate::host::Host;
 
@@ -36,7 +37,11 @@ struct Row {
 }
 
 pub fn run(host: &Host, flags: &SandboxFlags, json: bool) -> Result<u8> {
-    let settings = config::load(host, flags.config.as_deref())?.sandbox;
+    // The check has decoys of its own, so it also runs where there can be no workspace.
+    let settings = match Workspace::resolve(flags, host) {
+        Ok(workspace) => project_settings(host, &workspace, flags)?.sandbox,
+        Err(_) => config::load(host, flags.config.as_deref())?.sandbox,
+    };
     let wanted = flags.sandbox_backend.unwrap_or(settings.backend).candidates();
     let mut listed = Backend::NATIVE.to_vec();
     listed.extend(wanted.iter().filter(|backend| !Backend::NATIVE.contains(backend)));

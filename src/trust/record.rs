@@ -1,0 +1,143 @@
+//! What autohand remembers of one workspace's settings, in `trust/` under its home.
+
+use std::fs::{self, DirBuilder, File};
+use std::io::{ErrorKind, Write};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+
+use crate::config::Setting;
+use crate::host::Host;
+
+const VERSION: u32 = 1;
+
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Record {
+    version: u32,
+    /// For a person who looks through the records. The file's name is what counts.
+    workspace: String,
+    /// The digest of the content that the user trusts.
+    trusted: Option<String>,
+    /// Each one that has applied since the user last trusted the project, oldest first.
+    restrictions: Vec<Restriction>,
+}
+
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+struct Restriction {
+    #[serde(flatten)]
+    setting: Setting,
+    /// It was part of trusted content, so it applies even if it would otherwise need trust.
+    approved: bool,
+}
+
+impl Record {
+    pub fn trusts(&self, digest: &[u8]) -> bool {
+        self.trusted == Some(hex(digest))
+    }
+
+    pub fn trust(&mut self, digest: &[u8]) {
+        self.trusted = Some(hex(digest));
+    }
+
+    pub fn revoke(&mut self) {
+        self.trusted = None;
+    }
+
+    pub fn settings(&self) -> impl Iterator<Item = &Setting> {
+        self.restrictions.iter().map(|kept| &kept.setting)
+    }
+
+    pub fn forget(&mut self, settings: &[Setting]) {
+        self.restrictions.retain(|kept| !settings.contains(&kept.setting));
+    }
+
+    pub fn approves(&self, setting: &Setting) -> bool {
+        self.restrictions.iter().any(|kept| kept.approved && kept.setting == *setting)
+    }
+
+    pub fn remember(&mut self, settings: &[Setting], approved: bool) {
+        for setting in settings {
+            match self.restrictions.iter_mut().find(|kept| kept.setting == *setting) {
+                Some(kept) => kept.approved |= approved,
+                None => self.restrictions.push(Restriction { setting: setting.clone(), approved }),
+            }
+        }
+    }
+}
+
+pub struct RecordFile {
+    folder: PathBuf,
+    path: PathBuf,
+    blank: Record,
+}
+
+impl RecordFile {
+    pub fn of(host: &Host, workspace: &Path) -> Self {
+        let folder = host.autohand_home.join("trust");
+        let name = hex(&Sha256::digest(workspace.as_os_str().as_encoded_bytes()));
+        let workspace = workspace.to_string_lossy().into_owned();
+        let blank = Record { version: VERSION, workspace, trusted: None, restrictions: Vec::new() };
+        Self { path: folder.join(format!("{name}.json")), folder, blank }
+    }
+
+    /// A record that cannot be read is an error, since it may hold restrictions.
+    pub fn read(&self) -> Result<Record> {
+        let record = match fs::read(&self.path) {
+            Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
+                return Ok(self.blank.clone());
+            }
+            bytes => bytes.map_err(Into::into).and_then(|bytes| parse(&bytes)),
+        };
+        record.with_context(|| {
+            format!("cannot use the trust record {} (remove it to start afresh)", self.path.display())
+        })
+    }
+
+    /// Writes only if `change` changes something.
+    pub fn update(&self, change: impl Fn(&mut Record)) -> Result<()> {
+        let before = self.read()?;
+        let mut after = before.clone();
+        change(&mut after);
+        if after == before {
+            return Ok(());
+        }
+        self.rewrite(change).with_context(|| {
+            let folder = self.folder.display();
+            format!("cannot record the project's settings in {folder} (AUTOHAND_HOME can name another place)")
+        })
+    }
+
+    fn rewrite(&self, change: impl Fn(&mut Record)) -> Result<()> {
+        DirBuilder::new().recursive(true).mode(0o700).create(&self.folder)?;
+        // Runs take turns, or one could drop what another has just recorded. Some network file
+        // systems have no locks.
+        let folder = File::open(&self.folder)?;
+        let _ = folder.lock();
+        let mut record = self.read()?;
+        change(&mut record);
+
+        // It is created with mode 0600.
+        let mut file = tempfile::NamedTempFile::new_in(&self.folder)?;
+        file.write_all(&serde_json::to_vec_pretty(&record)?)?;
+        file.as_file().sync_all()?;
+        file.persist(&self.path)?;
+        Ok(())
+    }
+}
+
+fn parse(bytes: &[u8]) -> Result<Record> {
+    #[derive(Deserialize)]
+    struct Header {
+        version: u32,
+    }
+    let Header { version } = serde_json::from_slice(bytes)?;
+    ensure!(version == VERSION, "it has format version {version}, which needs a newer autohand");
+    Ok(serde_json::from_slice(bytes)?)
+}
+
+fn hex(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+}

@@ -1,0 +1,77 @@
+//! The allowlist of settings that can tighten. A key that is not named here needs trust.
+
+use serde_json::Result;
+
+use crate::config::{Config, Setting};
+use crate::permissions::{Effect, Rule};
+use crate::tools::Tool;
+
+/// What came of applying a setting as far as it restricts. With neither flag, it was so already.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Outcome {
+    pub tightened: bool,
+    /// It asks for something that only trust can give.
+    pub loosens: bool,
+}
+
+impl Outcome {
+    pub const NEEDS_TRUST: Self = Self { tightened: false, loosens: true };
+    const TIGHTENED: Self = Self { tightened: true, loosens: false };
+}
+
+pub fn restrict(config: &mut Config, setting: &Setting) -> Result<Outcome> {
+    let Config { sandbox, permissions, agent, .. } = config;
+    Ok(match setting.key()[..] {
+        ["sandbox", "enabled"] => narrow(&mut sandbox.enabled, setting.value()?, bool::ge),
+        ["sandbox", "failIfUnavailable"] => {
+            narrow(&mut sandbox.fail_if_unavailable, setting.value()?, bool::ge)
+        }
+        ["sandbox", "allowUnsandboxedCommands"] => {
+            lower(&mut sandbox.allow_unsandboxed_commands, setting.value()?)
+        }
+        ["sandbox", "network", "mode"] => lower(&mut sandbox.network.mode, setting.value()?),
+        ["sandbox", "filesystem", "denyRead"] => add(&mut sandbox.filesystem.deny_read, setting.value()?),
+        ["sandbox", "filesystem", "denyWrite"] => add(&mut sandbox.filesystem.deny_write, setting.value()?),
+        ["sandbox", "credentials", "files"] => add(&mut sandbox.credentials.files, setting.value()?),
+        ["sandbox", "credentials", "envVars"] => add(&mut sandbox.credentials.env_vars, setting.value()?),
+        ["permissions", "mode"] => {
+            narrow(&mut permissions.mode, setting.value()?, |new, old| new.is_within(*old))
+        }
+        ["permissions", "blacklist"] => add(&mut permissions.blacklist, setting.value()?),
+        ["permissions", "rules"] => match setting.value::<[Rule; 1]>()? {
+            [Rule { effect: Effect::Allow, .. }] => Outcome::NEEDS_TRUST,
+            [limit] => add(&mut permissions.rules, [limit]),
+        },
+        ["permissions", "availableTools"] => keep_only(
+            permissions.available_tools.get_or_insert(Tool::ALL.into()),
+            &setting.value::<Vec<_>>()?,
+        ),
+        ["agent", "maxIterations"] => lower(&mut agent.max_iterations, setting.value()?),
+        ["agent", "toolTimeout"] => lower(&mut agent.tool_timeout, setting.value()?),
+        ["agent", "runTimeout"] => lower(&mut agent.run_timeout, setting.value()?),
+        _ => Outcome::NEEDS_TRUST,
+    })
+}
+
+fn narrow<T: PartialEq>(current: &mut T, wanted: T, is_within: fn(&T, &T) -> bool) -> Outcome {
+    if !is_within(&wanted, current) {
+        return Outcome::NEEDS_TRUST;
+    }
+    let before = std::mem::replace(current, wanted);
+    Outcome { tightened: before != *current, loosens: false }
+}
+
+fn lower<T: PartialOrd>(current: &mut T, wanted: T) -> Outcome {
+    narrow(current, wanted, T::le)
+}
+
+fn add<T>(limits: &mut Vec<T>, limit: [T; 1]) -> Outcome {
+    limits.extend(limit);
+    Outcome::TIGHTENED
+}
+
+fn keep_only(tools: &mut Vec<Tool>, wanted: &[Tool]) -> Outcome {
+    let tightened = tools.iter().any(|tool| !wanted.contains(tool));
+    tools.retain(|tool| wanted.contains(tool));
+    Outcome { tightened, loosens: wanted.iter().any(|tool| !tools.contains(tool)) }
+}
