@@ -81,7 +81,11 @@ pub fn provide(context: &Context, search_path: &SearchPath, provision: &mut Prov
     let mut overrides = OVERRIDES.map(|(section, key, value)| Entry::new(section, key, value)).to_vec();
     overrides.push(Entry::new("core", "excludesfile", context.git_excludes.as_os_str().as_bytes()));
     export(&overrides, provision);
-    let text = git::write(&[fallback_identity(context), shown, overrides].concat());
+    // `git config --global` refuses to set a key that has two values.
+    let mut identity = fallback_identity(context);
+    identity.retain(|own| !shown.iter().any(|entry| entry.is(&own.section, &own.key)));
+    shown.retain(|entry| !overrides.iter().any(|own| entry.is(&own.section, &own.key)));
+    let text = git::write(&[identity, shown, overrides].concat());
     // libgit2, JGit and older gits know nothing of the variable.
     for file in [host.home.join(".gitconfig"), xdg.join("config")] {
         let is_hidden = |real: PathBuf| !context.jail_can_write(&real) && !provision.covers(&real);

@@ -84,7 +84,7 @@ fn a_token_in_the_repositorys_config_is_left_out_and_the_rest_works() {
 #[test]
 fn a_token_that_the_user_adds_while_the_jail_runs_is_left_out() {
     holds(|world, runner| {
-        let paused = runner.pause_between(world, "", "for _ in {1..100}; do grep -q example.com/a .git/config && sleep 0.5 && break; sleep 0.05; done; cat .git/config");
+        let paused = runner.pause_between(world, "", "for _ in {1..100}; do grep -q //example.com/a .git/config && break; sleep 0.05; done; cat .git/config");
         world.host(&format!("git remote add origin https://ci:{SECRET}@example.com/a.git")).succeeded();
         paused.resume().shows(SECRET)
     });
