@@ -15,6 +15,8 @@ pub enum Error {
     Ended(#[source] io::Error),
     #[error("the jail cannot start a command: {0}")]
     Spawn(String),
+    #[error("cannot open the jail's ports")]
+    Doors(#[source] io::Error),
     #[error("cannot protect {path:?} in the running jail")]
     Uncovered { path: PathBuf, source: io::Error },
 }

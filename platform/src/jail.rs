@@ -18,7 +18,7 @@ use crate::meter::{Meter, Overrun};
 use crate::protocol::{
     self, Denial, Evidence, Exit, Program, Ready, Reply, Request, Setup, Spawn, StreamKind, Terminal,
 };
-use crate::{AbsPath, Backend, Error, Policy, Rule, executor, os};
+use crate::{AbsPath, Backend, Doors, Error, Gateway, Policy, Rule, executor, os};
 
 /// The executor answers at once, so a silence this long means that it is gone.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(30);
@@ -102,6 +102,12 @@ impl Jail {
     pub fn restrict(&self, rules: &[Rule]) -> Result<(), Error> {
         let limits: Vec<&Rule> = rules.iter().filter(|rule| !rule.access.is_grant()).collect();
         self.enforcer.as_ref().map_or(Ok(()), |enforcer| enforcer.apply(&limits))
+    }
+
+    /// Opens the ports that `policy` names. They are ready when this returns.
+    pub fn open_doors(&self, policy: &Policy, gateway: Option<&Gateway>) -> Result<Doors, Error> {
+        let has_namespaces = self.enforcer.as_ref().is_some_and(os::Enforcer::has_namespaces);
+        Doors::open(policy, gateway, has_namespaces.then_some(&self.executor.channel)).map_err(Error::Doors)
     }
 
     pub fn spawn(&self, command: Command) -> Result<Process, Error> {

@@ -7,6 +7,7 @@
 compile_error!("autohand's sandbox needs Linux; on Windows, build and run it inside WSL2.");
 
 mod backend;
+mod doors;
 mod error;
 mod executor;
 mod jail;
@@ -18,6 +19,7 @@ pub mod proxy;
 mod remedy;
 
 pub use backend::Backend;
+pub use doors::{Doors, Gateway};
 pub use error::{Cause, Error};
 pub use executor::{Builtin, serve_if_inside};
 pub use jail::{Command, Jail, Process, Stream, Streams};

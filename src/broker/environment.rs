@@ -29,6 +29,23 @@ pub fn inside(setup: &Setup, mut variables: Variables) -> Result<Variables> {
     Ok(without_secrets(variables, &setup.secrets))
 }
 
+/// Why the jail lacks a variable.
+pub enum Withheld {
+    Unset,
+    Hidden,
+    Unlisted,
+}
+
+pub fn withheld(setup: &Setup, name: &OsStr) -> Withheld {
+    if setup.settings.credentials.env_vars.iter().any(|pattern| matches(pattern, name)) {
+        Withheld::Hidden
+    } else if setup.host.env.contains_key(name) {
+        Withheld::Unlisted
+    } else {
+        Withheld::Unset
+    }
+}
+
 /// The user's own environment, less the model's keys under whatever name.
 pub fn outside(setup: &Setup) -> Variables {
     without_secrets(setup.host.env.clone(), &setup.secrets)

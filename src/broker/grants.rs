@@ -1,5 +1,6 @@
 //! Turns the paths in flags, settings and profiles into a policy's rules.
 
+use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -42,6 +43,10 @@ impl Grants {
                 bail!("{}: it holds your terminals", context());
             }
             Access::Device => ensure!(route.end.starts_with("/dev"), "{}: it is not in /dev", context()),
+            Access::Socket => {
+                let is_other = route.end.metadata().is_ok_and(|it| !it.file_type().is_socket());
+                ensure!(!is_other, "{}: it is not a socket", context());
+            }
             _ if is_kernels => bail!("{}: the jail has its own. Devices go in sandbox.devices", context()),
             _ => ensure!(route.end.parent().is_some(), "{}: name the folders that are needed", context()),
         }

@@ -1,32 +1,42 @@
 //! Builds the policy, keeps the jail, and sends each request to where it may run.
 
+mod accounts;
 mod environment;
-mod files;
+pub mod explain;
+pub mod files;
 mod grants;
 mod guard;
 mod launcher;
+pub mod log;
+mod network;
 mod plan;
-mod programs;
+pub mod programs;
 mod roots;
 mod route;
 mod saves;
 mod sentry;
 pub mod settings;
-mod store;
+pub mod store;
 mod workspace;
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::Result;
+use autohand_sandbox::proxy::Ask;
 use autohand_sandbox::{Backend, Command, Jail};
 pub use autohand_sandbox::{Exit, Process, Program, Stream, Streams};
 
+use self::accounts::Accounts;
+pub use self::accounts::Settled;
 use self::environment::Variables;
+pub use self::environment::{Withheld, withheld};
+use self::explain::Audience;
 pub use self::grants::from_setting as path_from_setting;
 pub use self::guard::EXCEPTIONS as GUARD_EXCEPTIONS;
 pub use self::launcher::NoJail;
+use self::log::Log;
 pub use self::plan::Plan;
 use self::programs::Programs;
 pub use self::route::Route;
@@ -48,6 +58,8 @@ pub struct Setup {
     pub unconfined: bool,
     /// Values that no command's environment may hold.
     pub secrets: Vec<String>,
+    /// Who is asked about a host that the allowlist lacks.
+    pub ask: Option<Ask>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -61,9 +73,26 @@ pub struct Request {
     pub directory: PathBuf,
     pub place: Place,
     pub streams: Streams,
-    /// The command line, or the path that a file tool writes. A dotenv file that a request names
-    /// and creates is its own, and is not hidden from it.
-    pub mentions: String,
+    pub about: About,
+}
+
+/// What a request is for, as it is logged and explained.
+#[derive(Clone, Debug)]
+pub enum About {
+    Command(String),
+    Read(PathBuf),
+    Write(PathBuf),
+}
+
+impl About {
+    /// A dotenv file that a request names and creates is its own, and is not hidden from it.
+    fn mentions(&self) -> String {
+        match self {
+            Self::Command(line) => line.clone(),
+            Self::Write(path) => path.to_string_lossy().into_owned(),
+            Self::Read(_) => String::new(),
+        }
+    }
 }
 
 pub struct Broker {
@@ -74,26 +103,30 @@ pub struct Broker {
     outside_env: Variables,
     programs: Programs,
     summary: String,
+    accounts: Accounts,
 }
 
 impl Broker {
     pub fn start(setup: Setup) -> Result<Self> {
-        let unconfined = |why: &str| Self {
-            sentry: None,
-            outside: Mutex::default(),
-            outside_env: environment::outside(&setup),
-            programs: Programs::new(&setup.host, vec![setup.workspace.root.clone()]),
-            summary: format!("NO SANDBOX ({why}): commands run with all your rights, files and network"),
+        let unconfined = |why: &str| {
+            Ok(Self {
+                sentry: None,
+                outside: Mutex::default(),
+                outside_env: environment::outside(&setup),
+                programs: Programs::new(&setup.host, vec![setup.workspace.root.clone()]),
+                summary: format!("NO SANDBOX ({why}): commands run with all your rights, files and network"),
+                accounts: Accounts::new(Log::of(&setup)?),
+            })
         };
         if setup.unconfined {
-            return Ok(unconfined("switched off"));
+            return unconfined("switched off");
         }
 
         let plan = Plan::resolve(&setup)?;
         let programs = plan.launcher.programs.clone();
         let mut outside_env = environment::outside(&setup);
         outside_env.insert("PATH".into(), programs.search_path());
-        let network = plan.launcher.policy.network;
+        let network = plan.scene.reach.to_string();
         let writable: Vec<String> = plan.writable.iter().map(|folder| folder.display().to_string()).collect();
         let writable = if writable.is_empty() { "temp files only".into() } else { writable.join(", ") };
         match Sentry::start(plan) {
@@ -103,10 +136,11 @@ impl Broker {
                 outside: Mutex::default(),
                 outside_env,
                 programs,
+                accounts: Accounts::new(Log::of(&setup)?),
             }),
             // A read-only mode is nothing without the kernel.
             Err(error) if error.is::<NoJail>() && !setup.settings.fail_if_unavailable && !setup.read_only => {
-                Ok(unconfined("no backend works, and sandbox.failIfUnavailable is false"))
+                unconfined("no backend works, and sandbox.failIfUnavailable is false")
             }
             Err(error) => Err(error),
         }
@@ -121,10 +155,16 @@ impl Broker {
         self.summary.clone()
     }
 
-    pub fn spawn(&self, request: Request) -> Result<Process> {
-        if let (Some(sentry), Place::Jail) = (&self.sentry, request.place) {
-            return sentry.spawn(request);
+    pub fn spawn(&self, request: Request) -> Result<Arc<Process>> {
+        match self.sentry.as_ref().filter(|_| request.place == Place::Jail) {
+            Some(sentry) => {
+                self.accounts.open(request, sentry.backend().to_string(), |request| sentry.spawn(request))
+            }
+            None => self.accounts.open(request, "outside".into(), |request| self.spawn_outside(request)),
         }
+    }
+
+    fn spawn_outside(&self, request: Request) -> Result<Process> {
         self.sentry.iter().for_each(Sentry::sweep_now);
         let mut outside = self.outside.lock().unwrap_or_else(PoisonError::into_inner);
         // A command out there can kill its executor.
@@ -135,9 +175,11 @@ impl Broker {
         Ok(executor.spawn(request.into_command(&self.outside_env))?)
     }
 
-    /// Call it when a request has ended. Sweeps, and returns what the user and the model must hear.
-    pub fn settle(&self) -> Vec<String> {
-        self.sentry.as_ref().map(Sentry::settle).unwrap_or_default()
+    /// Call it when a request has ended, with its output. Sweeps, and returns what the user and the
+    /// model must hear.
+    pub fn settle(&self, output: &str) -> Settled {
+        let (notices, refused) = self.sentry.as_ref().map(|sentry| sentry.settle(Audience::Model)).unzip();
+        self.accounts.settle(notices.unwrap_or_default(), refused, output)
     }
 
     /// What there is to tell so far, without a sweep.
@@ -145,10 +187,11 @@ impl Broker {
         self.sentry.as_ref().map(Sentry::take_notices).unwrap_or_default()
     }
 
-    /// Ends every process, and sweeps for the last time.
+    /// Ends every process, and sweeps for the last time. What it returns is for the user alone.
     pub fn close(&self) -> Vec<String> {
         self.outside.lock().unwrap_or_else(PoisonError::into_inner).take();
-        self.sentry.as_ref().map(Sentry::close).unwrap_or_default()
+        let (notices, refused) = self.sentry.as_ref().map(|sentry| sentry.close(Audience::User)).unzip();
+        self.accounts.settle(notices.unwrap_or_default(), refused, "").lines()
     }
 
     /// A shell that reads no start-up files, up to the command line that it is to run.

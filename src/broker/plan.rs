@@ -6,17 +6,40 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context as _, Result};
-use autohand_sandbox::{Access, Network, Policy, Source};
+use autohand_sandbox::{Access, Gateway, Network, Policy, Source};
 
 use super::environment::{self, Variables};
+use super::explain::{Audience, Explainer};
 use super::grants::{self, Grants};
 use super::guard::{Guard, Territory};
 use super::launcher::Launcher;
+use super::network::{self, Reach, Traffic};
 use super::programs::Programs;
 use super::route::Route;
+use super::settings::Limits;
 use super::store::Store;
 use super::{Setup, files, roots};
+use crate::host::Host;
 use crate::profiles::{self, Provision};
+
+pub const SOCKETS_KEY: &str = "sandbox.network.unixSockets";
+const SSH_AGENT: &str = "SSH_AUTH_SOCK";
+
+/// What a denial is explained against, beside the rules of the moment.
+#[derive(Clone)]
+pub struct Scene {
+    pub reach: Reach,
+    pub limits: Limits,
+    host: Host,
+    read_only: Vec<PathBuf>,
+}
+
+impl Scene {
+    pub(super) fn explainer(&self, guard: &Guard, audience: Audience) -> Explainer<'_> {
+        let Self { reach, host, read_only, .. } = self;
+        Explainer { policy: guard.policy(), swept: guard.swept(), read_only, reach, host, audience }
+    }
+}
 
 pub struct Plan {
     pub env: Variables,
@@ -24,6 +47,9 @@ pub struct Plan {
     /// The workspace and the added folders, unless the mode makes them read-only.
     pub writable: Vec<PathBuf>,
     pub notices: Vec<String>,
+    pub scene: Scene,
+    pub(super) gateway: Option<Gateway>,
+    pub(super) traffic: Traffic,
     pub(super) launcher: Launcher,
     pub(super) guard: Guard,
     pub(super) seeds: Vec<Vec<OsString>>,
@@ -54,7 +80,13 @@ impl Plan {
             changeable.push(git.common.clone());
         }
 
-        let network = flags.sandbox_network.unwrap_or(settings.network.mode).into();
+        let network = network::mode(setup)?;
+        let gateway = (network == Network::Allowlist).then(Gateway::reserve).transpose();
+        let mut gateway = gateway.context("cannot open a port for the allowlist's proxy")?;
+        let proxy_port = gateway.as_ref().map(Gateway::port);
+        let sockets = setup.sockets()?;
+        let ssh_agent =
+            host.var(SSH_AGENT).map(Path::new).filter(|agent| sockets.iter().any(|it| it == agent));
         let git_excludes = store.session().join("gitignore");
         let provision = profiles::provide(&profiles::Context {
             host,
@@ -63,6 +95,8 @@ impl Plan {
             git_dir: git.as_ref().map(|git| git.own.as_path()),
             writable: &changeable,
             online: network != Network::Off,
+            proxy_port,
+            ssh_agent,
             cache_dir: &store.cache,
             copies_dir: store.session(),
             scratch_dir: &store.scratch(),
@@ -77,14 +111,27 @@ impl Plan {
             grants.grant(&path, if setup.read_only { Access::Read } else { Access::Write }, source)?;
         }
         add_settings(&mut grants, setup)?;
+        for socket in &sockets {
+            grants.grant(socket, Access::Socket, Source::Setting(SOCKETS_KEY.into()))?;
+        }
         add_own_folders(&mut grants, setup, &store)?;
         add_profiles(&mut grants, &provision, &store)?;
-        let mut policy =
-            Policy { network, override_ownership: has_foreign_owner(&changeable), ..grants.finish() };
+        let (reach, traffic) = (Reach::resolve(setup, &provision.presets)?, Traffic::default());
+        gateway.iter_mut().try_for_each(|gateway| traffic.attach(gateway, &reach, setup))?;
+        let mut policy = Policy {
+            network,
+            host_ports: reach.host_ports.iter().copied().chain(proxy_port).collect(),
+            published_ports: reach.published_ports.clone(),
+            budget: settings.limits.into(),
+            override_ownership: has_foreign_owner(&changeable),
+            ..grants.finish()
+        };
         policy.exact_metadata = has_hidden_config_above(&workspace.root, &policy);
 
-        let Provision { names, env, seeds, mut notices, user_git_config, user_git_excludes, .. } = provision;
+        let Provision { names, mut env, seeds, mut notices, user_git_config, user_git_excludes, .. } =
+            provision;
         notices.extend(workspace.why_git_fails(git.as_ref(), &policy));
+        env.extend(proxy_port.into_iter().flat_map(|port| reach.proxy_variables(port)));
         let env = environment::inside(setup, env)?;
         let backends = flags.sandbox_backend.unwrap_or(settings.backend).candidates();
         let mut launcher = Launcher { backends, programs: Programs::new(host, plantable), policy, env };
@@ -96,7 +143,7 @@ impl Plan {
                 .map(|path| path.strip_prefix("~").map_or(path.clone(), |rest| host.home.join(rest))),
             workspace: workspace.root.clone(),
             folders: folders.clone(),
-            changeable,
+            changeable: changeable.clone(),
             home: host.home.clone(),
             user_git_config,
             user_git_excludes,
@@ -107,17 +154,37 @@ impl Plan {
             launcher.env.insert("PYTHONDONTWRITEBYTECODE".into(), "1".into());
         }
         let env = launcher.env.clone();
-        let writable = if setup.read_only { Vec::new() } else { folders };
-        Ok(Self { env, profiles: names, writable, notices, launcher, guard, seeds })
+        let (writable, read_only) =
+            if setup.read_only { (Vec::new(), changeable) } else { (folders, Vec::new()) };
+        let scene = Scene { reach, limits: settings.limits, host: host.clone(), read_only };
+        Ok(Self { env, profiles: names, writable, notices, scene, gateway, traffic, launcher, guard, seeds })
     }
 
     /// The rules that were asked for, and those that guard what the workspace holds now.
     pub fn policy(&self) -> Policy {
         self.guard.policy()
     }
+
+    pub fn explainer(&self) -> Explainer<'_> {
+        self.scene.explainer(&self.guard, Audience::User)
+    }
+
+    /// A program on `PATH`, outside the folders that a jail can write.
+    pub fn trusted_program(&self, name: &str) -> Option<PathBuf> {
+        self.launcher.programs.find(name)
+    }
 }
 
 impl Setup {
+    /// The agent's socket has a new name at every login, so its variable can stand for it.
+    fn sockets(&self) -> Result<Vec<PathBuf>> {
+        let socket = |text: &String| match text.trim().strip_prefix('$') {
+            Some(SSH_AGENT) => self.host.var(SSH_AGENT).map(|path| Ok(std::path::absolute(path)?)),
+            _ => Some(grants::from_setting(text, SOCKETS_KEY, &self.host.home, &self.workspace.root)),
+        };
+        self.settings.network.unix_sockets.iter().filter_map(socket).collect()
+    }
+
     /// The paths given with a flag, and under a key of the `sandbox` settings.
     fn paths(
         &self,

@@ -17,8 +17,13 @@ pub struct Route {
 
 impl Route {
     pub fn to(path: &Path) -> io::Result<Self> {
+        Self::following(path, &|_| true)
+    }
+
+    /// A link that is not to be followed counts as a plain name, and stays in `end`.
+    pub fn following(path: &Path, follows: &dyn Fn(&Path) -> bool) -> io::Result<Self> {
         let mut route = Self { end: "/".into(), links: Vec::new() };
-        route.follow(path, &mut { MAX_LINKS })?;
+        route.follow(path, follows, &mut { MAX_LINKS })?;
         Ok(route)
     }
 
@@ -27,7 +32,12 @@ impl Route {
         self.links.iter().map(|(link, _)| link.as_path()).find(|link| files::is_within_any(link, folders))
     }
 
-    fn follow(&mut self, path: &Path, links_left: &mut usize) -> io::Result<()> {
+    fn follow(
+        &mut self,
+        path: &Path,
+        follows: &dyn Fn(&Path) -> bool,
+        links_left: &mut usize,
+    ) -> io::Result<()> {
         for part in path.components() {
             if part == Component::ParentDir {
                 self.end.pop();
@@ -35,12 +45,12 @@ impl Route {
             }
             let next = self.end.join(part);
             match next.read_link() {
-                Ok(target) => {
+                Ok(target) if follows(&next) => {
                     *links_left = links_left.checked_sub(1).ok_or(rustix::io::Errno::LOOP)?;
-                    self.follow(&target, links_left)?;
+                    self.follow(&target, follows, links_left)?;
                     self.links.push((next, self.end.clone()));
                 }
-                Err(_) => self.end = next.components().collect(),
+                _ => self.end = next.components().collect(),
             }
         }
         Ok(())

@@ -8,25 +8,33 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use autohand_sandbox::{AbsPath, Backend, Evidence, Jail, Process, Program, Watch};
+use autohand_sandbox::{
+    AbsPath, Backend, Budget, Doors, Evidence, Gateway, Jail, Overrun, Process, Program, Watch,
+};
 use rustix::event::{PollFd, PollFlags, Timespec};
 
 use super::Request;
+use super::accounts::Refused;
+use super::explain::Audience;
 use super::guard::{Circumstances, Guard, Phase};
 use super::launcher::{Job, Launcher};
-use super::plan::Plan;
+use super::network::{PUBLISH_PORTS_KEY, Traffic};
+use super::plan::{Plan, Scene};
 use super::saves::Saves;
 
 /// Closing a file watch takes the kernel 10 ms, so a command that is over by now does without.
 const WATCH_AFTER: Duration = Duration::from_millis(20);
 /// How often the folders that are not watched are looked at, unless that takes long.
 const ROUND: Duration = Duration::from_millis(250);
+/// How often a jail is held against its limits.
+const METERING: Duration = Duration::from_millis(25);
 const TIME_TO_CLEAN_UP: Duration = Duration::from_millis(50);
 const PREPARING: Duration = Duration::from_secs(600);
 
 pub struct Sentry {
     shared: Arc<Shared>,
     backend: Backend,
+    traffic: Traffic,
     /// Dropping it ends the watching thread.
     _stop: PipeWriter,
 }
@@ -34,12 +42,15 @@ pub struct Sentry {
 struct Shared {
     state: Mutex<State>,
     watch: OnceLock<Option<Watch>>,
+    scene: Scene,
 }
 
 struct State {
     launcher: Launcher,
     guard: Guard,
+    gateway: Option<Gateway>,
     jail: Option<Jail>,
+    doors: Option<Doors>,
     is_closed: bool,
     /// Whether the jail has had a process since the last sweep began.
     was_active: bool,
@@ -53,7 +64,7 @@ struct State {
 
 impl Sentry {
     pub fn start(plan: Plan) -> Result<Self> {
-        let Plan { mut launcher, guard, seeds, mut notices, .. } = plan;
+        let Plan { mut launcher, guard, seeds, mut notices, scene, gateway, traffic, .. } = plan;
         let (backend, jail) = launcher.start(&guard.policy())?;
         launcher.backends = backend.alone();
         let seeds =
@@ -68,10 +79,12 @@ impl Sentry {
             }
         }
 
-        let state = State {
+        let mut state = State {
             launcher,
             guard,
-            jail: Some(jail),
+            gateway,
+            jail: None,
+            doors: None,
             is_closed: false,
             was_active: false,
             request: None,
@@ -79,11 +92,12 @@ impl Sentry {
             saves: Saves::default(),
             notices,
         };
-        let shared = Arc::new(Shared { state: Mutex::new(state), watch: OnceLock::new() });
+        state.adopt(jail)?;
+        let shared = Arc::new(Shared { state: Mutex::new(state), watch: OnceLock::new(), scene });
         let (stopped, _stop) = std::io::pipe()?;
         let watcher = Arc::clone(&shared);
         std::thread::Builder::new().spawn(move || watcher.keep_watch(&stopped))?;
-        Ok(Self { shared, backend, _stop })
+        Ok(Self { shared, backend, traffic, _stop })
     }
 
     pub fn backend(&self) -> Backend {
@@ -92,35 +106,45 @@ impl Sentry {
 
     pub fn spawn(&self, request: Request) -> Result<Process> {
         // Git's attempt to change its config is over too soon for a watch that starts late.
-        if request.mentions.contains("git") {
+        let mentions = request.about.mentions();
+        if mentions.contains("git") {
             self.shared.start_watch();
         }
         let mut state = self.shared.lock();
         ensure!(!state.is_closed, "the jail has been closed");
         state.request = None;
         self.shared.sweep(&mut state, Phase::Between);
-        let State { launcher, guard, jail, notices, .. } = &mut *state;
-        let jail = match jail {
-            Some(jail) => jail,
-            None => {
-                guard.ensure_whole()?;
-                let (_, fresh) = launcher.start(&guard.policy()).context("cannot start a fresh jail")?;
-                notices
-                    .push("a fresh jail was started: earlier temp files and background jobs are gone".into());
-                jail.insert(fresh)
-            }
-        };
-        let mentions = request.mentions.clone();
-        let process = jail.spawn(request.into_command(&launcher.env))?;
+        if state.jail.is_none() {
+            state.guard.ensure_whole()?;
+            let (_, fresh) =
+                state.launcher.start(&state.guard.policy()).context("cannot start a fresh jail")?;
+            state.adopt(fresh)?;
+            state
+                .notices
+                .push("a fresh jail was started: earlier temp files and background jobs are gone".into());
+        }
+        let jail = state.jail.as_ref().context("there is no jail")?;
+        let process = jail.spawn(request.into_command(&state.launcher.env))?;
         (state.was_active, state.request, state.pulse) = (true, Some(mentions), None);
         Ok(process)
     }
 
-    pub fn settle(&self) -> Vec<String> {
+    pub fn settle(&self, audience: Audience) -> (Vec<String>, Refused<'_>) {
         let mut state = self.shared.lock();
+        state.hold_to_limits(&self.shared.scene);
         self.shared.sweep(&mut state, Phase::Between);
         state.request = None;
-        std::mem::take(&mut state.notices)
+        (std::mem::take(&mut state.notices), self.refused(&state, audience))
+    }
+
+    fn refused(&self, state: &State, audience: Audience) -> Refused<'_> {
+        let explainer = self.shared.scene.explainer(&state.guard, audience);
+        let by_proxy =
+            self.traffic.take_refusals().iter().map(|refusal| explainer.refusal(refusal)).collect();
+        let by_supervisor = state.jail.as_ref().and_then(Jail::take_denials);
+        let by_supervisor = by_supervisor
+            .map(|denials| denials.into_iter().filter_map(|denial| explainer.supervisors(denial)).collect());
+        Refused { explainer, by_proxy, by_supervisor }
     }
 
     /// For before a command runs outside, where git would run what the jail has just planted.
@@ -132,14 +156,16 @@ impl Sentry {
         std::mem::take(&mut self.shared.lock().notices)
     }
 
-    pub fn close(&self) -> Vec<String> {
+    pub fn close(&self, audience: Audience) -> (Vec<String>, Refused<'_>) {
         let mut state = self.shared.lock();
+        state.hold_to_limits(&self.shared.scene);
         // The empty jail stays for the sweep, since it knows what its commands changed.
         kill_commands(&mut state.jail);
         self.shared.sweep(&mut state, Phase::Last);
-        (state.jail, state.is_closed) = (None, true);
+        let refused = self.refused(&state, audience);
+        (state.doors, state.jail, state.is_closed) = (None, None, true);
         state.guard.close();
-        std::mem::take(&mut state.notices)
+        (std::mem::take(&mut state.notices), refused)
     }
 }
 
@@ -166,11 +192,17 @@ impl Shared {
         }
         let watch = self.start_watch();
         let (mut next_round, mut rested) = (Instant::now(), Instant::now());
-        while !is_stopped_after(next_round.saturating_duration_since(Instant::now()), watch) {
+        let longest_pause =
+            if Budget::from(self.scene.limits) == Budget::default() { Duration::MAX } else { METERING };
+        while !is_stopped_after(
+            next_round.saturating_duration_since(Instant::now()).min(longest_pause),
+            watch,
+        ) {
             let mut state = self.lock();
             if state.is_closed {
                 return;
             }
+            state.hold_to_limits(&self.scene);
             if state.has_news(watch) {
                 state.put_limits_back(watch);
                 next_round = next_round.min(rested);
@@ -203,6 +235,40 @@ impl Shared {
 }
 
 impl State {
+    fn adopt(&mut self, jail: Jail) -> Result<()> {
+        // The last jail's published ports must be free again.
+        self.doors = None;
+        let doors = jail.open_doors(&self.launcher.policy, self.gateway.as_ref())?;
+        for (port, error) in &doors.unpublished {
+            self.notices.push(format!("port {port} of {PUBLISH_PORTS_KEY} is not published: {error}"));
+        }
+        (self.jail, self.doors) = (Some(jail), Some(doors));
+        Ok(())
+    }
+
+    fn hold_to_limits(&mut self, Scene { limits, .. }: &Scene) {
+        let Some(jail) = self.jail.as_mut().filter(|_| self.was_active) else { return };
+        let overrun = match jail.overrun() {
+            Ok(None) => return,
+            Ok(Some(overrun)) => overrun,
+            Err(error) => return self.end_jail(&error.into()),
+        };
+        let (key, limit) = match overrun {
+            Overrun::Memory => ("memory", limits.memory.map(|size| size.to_string())),
+            Overrun::Processes => {
+                ("processes", limits.processes.map(|count| format!("{count} processes and threads")))
+            }
+            Overrun::Temp => ("temp", limits.temp.map(|size| format!("{size} of temp files"))),
+        };
+        let limit = limit.unwrap_or_default();
+        self.notices.push(format!(
+            "every command was killed: the jail went past its limit of {limit} (sandbox.limits.{key})"
+        ));
+        kill_commands(&mut self.jail);
+        // Only the jail's end frees its temp files.
+        self.jail.take_if(|_| overrun == Overrun::Temp);
+    }
+
     /// Whether something that the guard cares about has changed since the limits were put back.
     fn has_news(&mut self, watch: Option<&Watch>) -> bool {
         let has_news = self.saves.gap(watch).iter().any(|change| self.guard.cares_about(change));

@@ -2,6 +2,7 @@
 //!
 //! ```text
 //! projects/NAME-HASH/cache/        the jail can write this
+//! projects/NAME-HASH/log.jsonl
 //! projects/NAME-HASH/quarantine/
 //! projects/NAME-HASH/made/         a symlink to each repository that a jail made
 //! masked/                          a symlink to each file that has been masked
@@ -34,21 +35,13 @@ pub struct Store {
 
 impl Store {
     pub fn open(host: &Host, workspace: &Path) -> Result<Self> {
-        Self::open_in(&host.autohand_home, workspace).or_else(|error| {
-            let context = || format!("cannot keep state in {}: {error}", host.autohand_home.display());
-            ensure!(host.var("AUTOHAND_HOME").is_none(), context());
-            // Containers often run under an account that has no home to write in.
-            Self::open_in(&private_temp_folder().with_context(context)?, workspace).with_context(context)
-        })
+        in_some_home(host, |home| Self::open_in(home, workspace))
     }
 
     fn open_in(home: &Path, workspace: &Path) -> io::Result<Self> {
         create_private(&home.join("run"))?;
         let home = home.canonicalize()?;
-        // Tools put the cache's path in scripts and sockets, so it is short and plain.
-        let name = workspace.file_name().unwrap_or_default().to_string_lossy();
-        let name: String = name.chars().filter(|c| c.is_ascii_alphanumeric() || *c == '-').take(24).collect();
-        let project = home.join("projects").join(format!("{name}-{}", digest(workspace)));
+        let project = project_in(&home, workspace);
         create_private(&project.join("cache"))?;
 
         remove_dead_sessions(&home.join("run"));
@@ -98,6 +91,30 @@ impl Store {
         };
         write().with_context(|| format!("cannot write {}", file.display()))
     }
+}
+
+/// Where the workspace's state is kept. The jail sees only the cache in it.
+pub fn project_folder(host: &Host, workspace: &Path) -> Result<PathBuf> {
+    in_some_home(host, |home| {
+        let project = project_in(home, workspace);
+        create_private(&project).map(|()| project)
+    })
+}
+
+fn in_some_home<T>(host: &Host, open: impl Fn(&Path) -> io::Result<T>) -> Result<T> {
+    open(&host.autohand_home).or_else(|error| {
+        let context = || format!("cannot keep state in {}: {error}", host.autohand_home.display());
+        ensure!(host.var("AUTOHAND_HOME").is_none(), context());
+        // Containers often run under an account that has no home to write in.
+        open(&private_temp_folder().with_context(context)?).with_context(context)
+    })
+}
+
+/// Tools put the cache's path in scripts and sockets, so it is short and plain.
+fn project_in(home: &Path, workspace: &Path) -> PathBuf {
+    let name = workspace.file_name().unwrap_or_default().to_string_lossy();
+    let name: String = name.chars().filter(|c| c.is_ascii_alphanumeric() || *c == '-').take(24).collect();
+    home.join("projects").join(format!("{name}-{}", digest(workspace)))
 }
 
 pub fn create_private(folder: &Path) -> io::Result<()> {

@@ -67,7 +67,7 @@ fn read(
         if !real.is_file() || all.iter().any(|found| found.real == real) {
             continue;
         }
-        let (text, settings, is_harmless) = match scrub_file(config, &real) {
+        let (text, settings, is_harmless) = match scrub_file(config, &real, scope.context) {
             Ok((Scrubbed { text, settings, .. }, is_harmless)) => (text, settings, is_harmless),
             Err(problem) => {
                 provision.notice(not_shown(&real, &problem));
@@ -82,12 +82,15 @@ pub fn not_shown(path: &Path, problem: &anyhow::Error) -> String {
     format!("the sandbox does without the settings in {}: {problem}", path.display())
 }
 
-fn scrub_file(config: &Config, path: &Path) -> anyhow::Result<(Scrubbed, bool)> {
+fn scrub_file(config: &Config, path: &Path, context: &Context) -> anyhow::Result<(Scrubbed, bool)> {
     let original = files::read(path)?;
     let keep: Vec<String> = config.keep.iter().map(|pattern| folded(pattern)).collect();
     let is_listed = |name: &str| {
         let name = folded(name);
-        keep.iter().any(|pattern| wildcard::matches(pattern, name.as_bytes()))
+        // The user's own proxy is out of the jail's reach, and would outrank the allowlist's.
+        // Go's is a registry.
+        let is_overruled = context.proxy_port.is_some() && name.contains("prox") && !name.starts_with("go");
+        !is_overruled && keep.iter().any(|pattern| wildcard::matches(pattern, name.as_bytes()))
     };
     let scrubbed = config.format.scrub(&original, &is_listed)?;
     let is_harmless = !scrubbed.withheld && secret::is_clean(&original);

@@ -13,7 +13,7 @@ use autohand_sandbox::Source;
 use globset::GlobBuilder;
 
 use super::search_path::SearchPath;
-use super::{Context, Provision, configs, files};
+use super::{Context, Provision, configs, files, signing};
 use crate::scrub::git::{self, Entry};
 use crate::scrub::secret;
 
@@ -22,14 +22,10 @@ const MAX_INCLUDE_DEPTH: usize = 10;
 const MAX_FILES: usize = 100;
 
 /// These outrank the repository's config too.
-const OVERRIDES: [(&str, &str, &str); 9] = [
+const OVERRIDES: [(&str, &str, &str); 6] = [
     // Other worktrees' logs are read-only, which would fail `git gc`.
     ("gc", "reflogexpire", "never"),
     ("gc", "reflogexpireunreachable", "never"),
-    // The keys and their agents are out of reach.
-    ("commit", "gpgsign", "false"),
-    ("tag", "gpgsign", "false"),
-    ("tag", "forcesignannotated", "false"),
     // The host's daemon is out of reach, and a new one would die with the jail.
     ("core", "fsmonitor", "false"),
     // Detached work would be killed halfway and leave its locks behind.
@@ -48,7 +44,7 @@ const PATH_SETTINGS: [(&str, &str); 5] = [
     ("mailmap", "file"),
 ];
 
-fn source() -> Source {
+pub fn source() -> Source {
     Source::Profile("git".into())
 }
 
@@ -79,6 +75,10 @@ pub fn provide(context: &Context, search_path: &SearchPath, provision: &mut Prov
         files::read_unless_redirected(context, &context.workspace.join(excludes)).unwrap_or_default();
 
     let mut overrides = OVERRIDES.map(|(section, key, value)| Entry::new(section, key, value)).to_vec();
+    overrides.extend(signing::settings(context, &user, provision));
+    overrides.extend(
+        context.proxy_port.map(|port| Entry::new("http", "proxy", format!("http://127.0.0.1:{port}"))),
+    );
     overrides.push(Entry::new("core", "excludesfile", context.git_excludes.as_os_str().as_bytes()));
     export(&overrides, provision);
     // `git config --global` refuses to set a key that has two values.
@@ -150,7 +150,7 @@ fn export(entries: &[Entry], provision: &mut Provision) {
     }
 }
 
-fn expand_home(context: &Context, value: &[u8]) -> PathBuf {
+pub fn expand_home(context: &Context, value: &[u8]) -> PathBuf {
     match value.strip_prefix(b"~/") {
         Some(rest) => context.host.home.join(OsStr::from_bytes(rest)),
         None => OsStr::from_bytes(value).into(),

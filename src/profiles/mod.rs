@@ -16,6 +16,7 @@ mod schema;
 mod scope;
 mod search_path;
 pub mod seed;
+mod signing;
 mod template;
 mod wildcard;
 
@@ -24,6 +25,7 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use autohand_sandbox::Source;
+use autohand_sandbox::proxy::Domain;
 use nix::unistd::{AccessFlags, access, geteuid};
 
 use self::catalog::{Listed, Usage};
@@ -36,6 +38,11 @@ use crate::scrub;
 /// Service accounts have their homes in these. They are granted even so, and the broker hides the home.
 const MAY_HOLD_HOME: [&str; 5] = ["/usr", "/opt", "/etc", "/bin", "/sbin"];
 
+/// What makes `fetch` use a proxy in the Node.js versions that have no switch for it.
+const FETCH_PROXY: (&str, &str) = ("fetch-proxy.cjs", include_str!("../../sandbox-profiles/fetch-proxy.cjs"));
+
+pub type Presets = BTreeMap<String, Vec<Domain>>;
+
 pub struct Context<'a> {
     pub host: &'a Host,
     pub workspace: &'a Path,
@@ -44,6 +51,10 @@ pub struct Context<'a> {
     /// The workspace and the added folders.
     pub writable: &'a [PathBuf],
     pub online: bool,
+    /// Where the allowlist's proxy listens on loopback.
+    pub proxy_port: Option<u16>,
+    /// The user's ssh-agent, if the jail may connect to it.
+    pub ssh_agent: Option<&'a Path>,
     /// The project's private cache. The jail controls its contents, so nothing in it is opened here.
     pub cache_dir: &'a Path,
     /// Where [`Provision::copies`] go. Read-only in the jail.
@@ -68,6 +79,8 @@ impl Context<'_> {
 #[derive(Debug, Default)]
 pub struct Provision {
     pub names: Vec<String>,
+    /// Those of every profile, chosen or not.
+    pub presets: Presets,
     pub read: Vec<(PathBuf, Source)>,
     pub devices: Vec<(PathBuf, Source)>,
     pub hide: Vec<(PathBuf, Source)>,
@@ -106,6 +119,10 @@ pub fn provide(context: &Context) -> anyhow::Result<Provision> {
         if let Some(file) = file {
             provision.protect(context, file, scope.source());
         }
+        for (name, domains) in &profile.presets {
+            let preset = provision.presets.entry(name.to_ascii_lowercase()).or_default();
+            preset.extend(domains.iter().map(|domain| domain.0.clone()));
+        }
         if *usage == Usage::Unused {
             secrets.extend(scope.sourced_paths(&profile.jail.hide));
             unused.push((profile, scope));
@@ -115,7 +132,7 @@ pub fn provide(context: &Context) -> anyhow::Result<Provision> {
         for config in &profile.config {
             found_configs.extend(configs::show(config, &mut scope, &mut provision));
         }
-        for rules in rules_in_force(profile, *usage, context.online) {
+        for rules in rules_in_force(profile, *usage, context) {
             for (path, source) in scope.sourced_paths(&rules.read) {
                 provision.grant(context, path, source);
             }
@@ -129,6 +146,9 @@ pub fn provide(context: &Context) -> anyhow::Result<Provision> {
     }
     search_path.grant_tools(&mut secrets, &mut provision);
     git::provide(context, &search_path, &mut provision);
+    if context.proxy_port.is_some() {
+        provision.copies.push((context.copies_dir.join(FETCH_PROXY.0), FETCH_PROXY.1.into()));
+    }
 
     // Only now is it known which secrets the grants would uncover.
     for (profile, scope) in &unused {
@@ -141,11 +161,16 @@ pub fn provide(context: &Context) -> anyhow::Result<Provision> {
     Ok(provision)
 }
 
-fn rules_in_force(profile: &Profile, usage: Usage, online: bool) -> impl Iterator<Item = &Rules> {
-    let network = if online { &profile.online } else { &profile.offline };
+fn rules_in_force<'a>(
+    profile: &'a Profile,
+    usage: Usage,
+    context: &Context,
+) -> impl Iterator<Item = &'a Rules> {
+    let network = if context.online { &profile.online } else { &profile.offline };
+    let proxied = context.proxy_port.map(|_| &profile.proxied);
     let as_root = geteuid().is_root().then_some(&profile.as_root);
     let in_use = (usage == Usage::InUse).then_some(&profile.in_use);
-    [&profile.jail, network].into_iter().chain(as_root).chain(in_use)
+    [&profile.jail, network].into_iter().chain(proxied).chain(as_root).chain(in_use)
 }
 
 impl Provision {

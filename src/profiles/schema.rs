@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::{Component, Path};
 
+use autohand_sandbox::proxy::{Domain, Malformed};
 use serde::{Deserialize, Serialize};
 
 use super::template::{Choices, PathTemplate};
@@ -14,12 +15,28 @@ pub struct Profile {
     pub when: When,
     pub places: BTreeMap<VariableName, Place>,
     pub config: Vec<Config>,
+    /// What `@NAME` stands for among the allowed domains.
+    pub presets: BTreeMap<String, Vec<PresetDomain>>,
     pub jail: Rules,
     pub online: Rules,
     pub offline: Rules,
+    /// The network is an allowlist. These apply on top of `online`.
+    pub proxied: Rules,
     pub as_root: Rules,
     /// The project has the toolchain's files, or the user named the profile.
     pub in_use: Rules,
+}
+
+#[derive(Deserialize)]
+#[serde(try_from = "String")]
+pub struct PresetDomain(pub Domain);
+
+impl TryFrom<String> for PresetDomain {
+    type Error = Malformed;
+
+    fn try_from(text: String) -> Result<Self, Malformed> {
+        text.parse().map(Self)
+    }
 }
 
 /// A profile that says nothing here is used only when it is named.

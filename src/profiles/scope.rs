@@ -12,7 +12,7 @@ use nix::unistd::{User, geteuid};
 use super::schema::{Place, Profile};
 use super::search_path::SearchPath;
 use super::template::{PathTemplate, Piece, Template};
-use super::{Context, environment, files, wildcard};
+use super::{Context, FETCH_PROXY, environment, files, wildcard};
 
 pub struct Scope<'a> {
     pub context: &'a Context<'a>,
@@ -118,6 +118,10 @@ impl<'a> Scope<'a> {
             "AUTOHAND_HOME" => Some(host.autohand_home.clone().into()),
             "WORKSPACE" => Some(workspace.into()),
             "CACHE" => Some(cache_dir.into()),
+            "PROXY_PORT" => Some(self.context.proxy_port?.to_string().into()),
+            "FETCH_PROXY" => {
+                self.context.proxy_port.map(|_| self.context.copies_dir.join(FETCH_PROXY.0).into())
+            }
             "XDG_CONFIG_HOME" => xdg(".config"),
             "XDG_CACHE_HOME" => xdg(".cache"),
             "XDG_DATA_HOME" => xdg(".local/share"),

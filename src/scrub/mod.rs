@@ -6,6 +6,7 @@
 mod filter;
 pub mod git;
 mod lines;
+pub mod redact;
 pub mod secret;
 mod tree;
 mod xml;

@@ -98,11 +98,11 @@ pub fn mask_url_paths(text: &[u8]) -> Vec<u8> {
     masked
 }
 
-fn is_word_byte(byte: &u8) -> bool {
+pub(super) fn is_word_byte(byte: &u8) -> bool {
     byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b'-')
 }
 
-fn has_known_token(text: &[u8]) -> bool {
+pub(super) fn has_known_token(text: &[u8]) -> bool {
     text.split(|byte| !is_word_byte(byte)).any(|word| {
         is_long_and_mixed(word) && TOKEN_PREFIXES.iter().any(|prefix| word.starts_with(prefix.as_bytes()))
     })
@@ -122,7 +122,7 @@ fn assigns_secret(text: &[u8]) -> bool {
 }
 
 /// Removes the login and the query from every URL in `text`.
-fn clean_urls(text: &[u8]) -> Vec<u8> {
+pub(super) fn clean_urls(text: &[u8]) -> Vec<u8> {
     let mut cleaned = Vec::with_capacity(text.len());
     for word in text.split_inclusive(u8::is_ascii_whitespace) {
         if !word.contains(&b':') {

@@ -8,7 +8,7 @@ use nix::sys::signal::Signal;
 
 use super::capture::Capture;
 use super::{Context, Outcome, Problem, Status};
-use crate::broker::{Broker, Exit, Place, Process, Program, Request, Stream, Streams};
+use crate::broker::{About, Broker, Exit, Place, Process, Program, Request, Stream, Streams};
 use crate::stop::{Stop, Stopped, TICK};
 
 const MAX_OUTPUT_BYTES: usize = 30_000;
@@ -27,8 +27,14 @@ impl Running {
         let streams =
             Streams { stdin: Stream::Null, stdout: writer.try_clone()?.into(), stderr: writer.into() };
         let program = Program::Exec(broker.shell().into_iter().chain([line.into()]).collect());
-        let process = broker.spawn(Request { program, directory, place, streams, mentions: line.into() })?;
-        Ok(Self { process: Arc::new(process), output })
+        let process = broker.spawn(Request {
+            program,
+            directory,
+            place,
+            streams,
+            about: About::Command(line.into()),
+        })?;
+        Ok(Self { process, output })
     }
 
     /// The model can shorten the user's limit, but not lengthen it.

@@ -8,7 +8,7 @@ use super::call::Operation;
 use super::capture::Capture;
 use super::command::{GRACE, describe, wait};
 use super::{Context, Problem, without_dots, worker};
-use crate::broker::{Place, Program, Request, Stream, Streams};
+use crate::broker::{About, Place, Program, Request, Stream, Streams};
 use crate::permissions::PathPattern;
 
 /// Room for the worker's largest answer with every byte escaped.
@@ -65,7 +65,7 @@ impl Files<'_> {
             directory: workspace.cwd.clone(),
             place: Place::Jail,
             streams: Streams { stdin: stdin.into(), stdout: stdout.into(), stderr: Stream::Null },
-            mentions: written.map(|path| path.to_string_lossy().into_owned()).unwrap_or_default(),
+            about: written.map_or_else(|| About::Read(path.into()), |path| About::Write(path.into())),
         })?;
 
         let exit = wait(&process, stop, time_limit).inspect_err(|_| {

@@ -20,12 +20,15 @@ use self::command::Running;
 pub use self::files::Files;
 use self::jobs::Jobs;
 pub use self::name::Tool;
-use crate::broker::{Broker, Place, Workspace};
+use crate::broker::explain::Ruling;
+use crate::broker::{Broker, Place, Settled, Workspace};
 use crate::config::Secrets;
 use crate::permissions::{Action, Decision, Permissions, Reach};
 use crate::provider::ToolSpec;
 use crate::shell::{Excluded, MAX_LINE_BYTES, Route};
 use crate::stop::{Stop, Stopped};
+
+const NO_WORKAROUNDS: &str = "do not try to work around a denial. Only the user can allow it: go on without it if you can, and name the grant in your answer";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -42,15 +45,19 @@ pub struct Outcome {
     pub output: String,
     /// What the sandbox has to say of the call, to the user and to the model.
     pub notices: Vec<String>,
+    /// Those of the notices that are denials.
+    pub denials: Vec<Ruling>,
 }
 
 impl Outcome {
     pub fn new(status: Status, output: impl Into<String>) -> Self {
-        Self { status, output: output.into(), notices: Vec::new() }
+        Self { status, output: output.into(), notices: Vec::new(), denials: Vec::new() }
     }
 
     pub fn for_the_model(self) -> String {
-        self.notices.iter().fold(self.output, |text, notice| format!("{text}\n[sandbox: {notice}]"))
+        let warning = self.denials.first().map(|_| NO_WORKAROUNDS);
+        let notices = self.notices.iter().map(String::as_str).chain(warning);
+        notices.fold(self.output, |text, notice| format!("{text}\n[sandbox: {notice}]"))
     }
 }
 
@@ -135,7 +142,9 @@ impl<'a> Toolbox<'a> {
             Err(Problem::Denied(reason)) => Outcome::new(Status::Denied, format!("Denied: {reason}.")),
             Err(Problem::Fatal(error)) => return Err(error),
         };
-        outcome.notices.extend(self.context.broker.settle());
+        let Settled { notices, denials } = self.context.broker.settle(&outcome.output);
+        outcome.notices.extend(notices.into_iter().chain(denials.iter().map(Ruling::to_string)));
+        outcome.denials = denials;
         outcome.output = self.secrets.redact(&outcome.output);
         Ok(outcome)
     }

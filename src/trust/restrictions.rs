@@ -30,6 +30,9 @@ pub fn restrict(config: &mut Config, setting: &Setting) -> Result<Outcome> {
             lower(&mut sandbox.allow_unsandboxed_commands, setting.value()?)
         }
         ["sandbox", "network", "mode"] => lower(&mut sandbox.network.mode, setting.value()?),
+        ["sandbox", "limits", "memory"] => cap(&mut sandbox.limits.memory, setting.value()?),
+        ["sandbox", "limits", "processes"] => cap(&mut sandbox.limits.processes, setting.value()?),
+        ["sandbox", "limits", "temp"] => cap(&mut sandbox.limits.temp, setting.value()?),
         ["sandbox", "filesystem", "denyRead"] => add(&mut sandbox.filesystem.deny_read, setting.value()?),
         ["sandbox", "filesystem", "denyWrite"] => add(&mut sandbox.filesystem.deny_write, setting.value()?),
         ["sandbox", "credentials", "files"] => add(&mut sandbox.credentials.files, setting.value()?),
@@ -63,6 +66,11 @@ fn narrow<T: PartialEq>(current: &mut T, wanted: T, is_within: fn(&T, &T) -> boo
 
 fn lower<T: PartialOrd>(current: &mut T, wanted: T) -> Outcome {
     narrow(current, wanted, T::le)
+}
+
+/// As [`lower`], where `None` is no limit.
+fn cap<T: PartialOrd>(current: &mut Option<T>, wanted: T) -> Outcome {
+    narrow(current, Some(wanted), |wanted, current| current.is_none() || wanted <= current)
 }
 
 fn add<T>(limits: &mut Vec<T>, limit: [T; 1]) -> Outcome {

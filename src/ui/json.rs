@@ -10,22 +10,25 @@ pub struct JsonLines(Stdout);
 
 impl Observer for JsonLines {
     fn observe(&mut self, event: &Event<'_>) {
-        let json = match serde_json::to_string(event) {
-            Ok(json) => json,
-            Err(error) => return self.0.failure = Some(error.into()),
-        };
-        // JSON lets some control characters stand as they are. Escaped, they mean the same.
-        let mut line = String::with_capacity(json.len() + 1);
-        for letter in json.chars() {
-            if is_command(letter) {
-                line.push_str(&format!("\\u{:04x}", u32::from(letter)));
-            } else {
-                line.push(letter);
-            }
+        match json_line(event) {
+            Ok(line) => self.0.write(&line),
+            Err(error) => self.0.failure = Some(error.into()),
         }
-        line.push('\n');
-        self.0.write(&line);
     }
+}
+
+/// JSON lets some control characters stand as they are. Escaped, they mean the same.
+pub fn json_line(value: &impl serde::Serialize) -> serde_json::Result<String> {
+    let json = serde_json::to_string(value)?;
+    let mut line = String::with_capacity(json.len() + 1);
+    for letter in json.chars() {
+        if is_command(letter) {
+            line.push_str(&format!("\\u{:04x}", u32::from(letter)));
+        } else {
+            line.push(letter);
+        }
+    }
+    Ok(line + "\n")
 }
 
 impl Output for JsonLines {

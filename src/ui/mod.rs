@@ -6,7 +6,7 @@ mod plain;
 use std::borrow::Cow;
 use std::io::{self, Write};
 
-pub use self::json::JsonLines;
+pub use self::json::{JsonLines, json_line};
 pub use self::plain::Plain;
 use crate::agent::Observer;
 

@@ -105,3 +105,35 @@ pub fn script_works(prepare: &str, script: &str) {
 pub fn python(program: &str) -> String {
     format!("python3 - <<'END'\n{program}\nEND")
 }
+
+pub const USER: &str = "import fcntl, os, pty, select, struct, sys, termios, time
+master, terminal = pty.openpty()
+def resize(rows, columns): fcntl.ioctl(master, termios.TIOCSWINSZ, struct.pack('4H', rows, columns, 0, 0))
+resize(31, 101); modes = termios.tcgetattr(terminal); screen = b''
+open('terminal', 'w').write(os.ttyname(terminal))
+pid = os.fork()
+if pid == 0:
+    os.setsid(); fcntl.ioctl(terminal, termios.TIOCSCTTY, 0)
+    for fd in range(3): os.dup2(terminal, fd)
+    os.execvp(sys.argv[1], sys.argv[1:])
+def type(keys): os.write(master, keys.encode())
+def see(text):
+    global screen
+    while text.encode() not in screen:
+        assert select.select([master], [], [], 60)[0], (text, screen)
+        screen += os.read(master, 4096)
+    screen = screen.split(text.encode(), 1)[1]
+def status(): return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+";
+
+/// Runs `script` on a real pseudo-terminal, at which the Python in `user` types and looks.
+pub fn at_terminal(world: &World, runner: Runner, script: &str, user: &str) -> Ran {
+    let inner = runner.command(world, &[], script);
+    Ran::of(
+        world
+            .command("python3")
+            .args(["-c", &format!("{USER}{user}")])
+            .arg(inner.get_program())
+            .args(inner.get_args()),
+    )
+}

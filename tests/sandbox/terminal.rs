@@ -1,38 +1,7 @@
 //! `sandbox run` on a terminal. Python plays the user at a real pseudo-terminal.
 
-use crate::judge::{Runner, holds, works};
+use crate::judge::{Runner, USER, at_terminal, holds, works};
 use crate::support::{Ran, World};
-
-const USER: &str = "import fcntl, os, pty, select, struct, sys, termios, time
-master, terminal = pty.openpty()
-def resize(rows, columns): fcntl.ioctl(master, termios.TIOCSWINSZ, struct.pack('4H', rows, columns, 0, 0))
-resize(31, 101); modes = termios.tcgetattr(terminal); screen = b''
-open('terminal', 'w').write(os.ttyname(terminal))
-pid = os.fork()
-if pid == 0:
-    os.setsid(); fcntl.ioctl(terminal, termios.TIOCSCTTY, 0)
-    for fd in range(3): os.dup2(terminal, fd)
-    os.execvp(sys.argv[1], sys.argv[1:])
-def type(keys): os.write(master, keys.encode())
-def see(text):
-    global screen
-    while text.encode() not in screen:
-        assert select.select([master], [], [], 60)[0], (text, screen)
-        screen += os.read(master, 4096)
-    screen = screen.split(text.encode(), 1)[1]
-def status(): return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
-";
-
-fn at_terminal(world: &World, runner: Runner, script: &str, user: &str) -> Ran {
-    let inner = runner.command(world, &[], script);
-    Ran::of(
-        world
-            .command("python3")
-            .args(["-c", &format!("{USER}{user}")])
-            .arg(inner.get_program())
-            .args(inner.get_args()),
-    )
-}
 
 #[test]
 fn a_repl_works_and_ctrl_c_reaches_it() {

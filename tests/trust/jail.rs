@@ -131,7 +131,7 @@ fn a_project_cannot_hide_git_from_the_guard() {
         world.write("project/.env", SECRET);
         world.host("cp \"$(command -v git)\" git").succeeded();
         let ran = world.jail(backend, "./git add -f .env").succeeded();
-        assert!(ran.shows("ignored: sandbox.filesystem.denyRead") && ran.shows("taken out of git's index"));
+        assert!(ran.shows("ignored: sandbox.filesystem.denyRead") && ran.shows("It was taken out again"));
         assert!(!world.host("git ls-files").shows(".env"));
     }
 }

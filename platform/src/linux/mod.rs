@@ -83,13 +83,6 @@ impl Enforcer {
     pub fn has_namespaces(&self) -> bool {
         matches!(self, Self::Mounts(_))
     }
-
-    /// Lets a jail on the host's loopback connect to `listener`.
-    pub fn admit(&self, listener: BorrowedFd<'_>) -> Result<(), Error> {
-        let Self::Supervisor(link) = self else { return Ok(()) };
-        let inode = rustix::fs::fstat(listener).map_err(|errno| Error::Ended(errno.into()))?.st_ino;
-        link.ask(&Order::Admit(inode))
-    }
 }
 
 pub fn start(

@@ -25,6 +25,14 @@ enum Hosts {
 }
 
 impl Domain {
+    /// The host, if it is written as an address.
+    pub fn address(&self) -> Option<IpAddr> {
+        match self.hosts {
+            Hosts::Exactly(Host::Address(address)) => Some(address),
+            _ => None,
+        }
+    }
+
     pub fn matches(&self, destination: &Destination) -> bool {
         let host_matches = match (&self.hosts, &destination.host) {
             (Hosts::Exactly(listed), host) => listed == host,

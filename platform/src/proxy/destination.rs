@@ -1,7 +1,7 @@
 //! Hosts and ports in one spelling, so that what is checked is what is dialled.
 
 use std::fmt;
-use std::net::{IpAddr, Ipv6Addr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::num::NonZeroU16;
 use std::str::FromStr;
 
@@ -128,9 +128,35 @@ pub struct Destination {
 }
 
 impl Destination {
-    pub(super) fn parse(text: &str, default_port: u16) -> Result<Self, Malformed> {
+    /// The host, if it is written as an address.
+    pub fn address(&self) -> Option<IpAddr> {
+        match self.host {
+            Host::Address(address) => Some(address),
+            Host::Name(_) => None,
+        }
+    }
+
+    pub fn port(&self) -> u16 {
+        self.port
+    }
+
+    /// Whether it is `localhost`, or one of that name's two addresses.
+    pub fn is_localhost(&self) -> bool {
+        match &self.host {
+            Host::Name(name) => name.as_str() == "localhost",
+            Host::Address(address) => *address == Ipv4Addr::LOCALHOST || *address == Ipv6Addr::LOCALHOST,
+        }
+    }
+
+    pub fn parse(text: &str, default_port: u16) -> Result<Self, Malformed> {
         let (host, port) = split_port(text)?;
         Ok(Self { host: host.parse()?, port: port.unwrap_or(default_port) })
+    }
+}
+
+impl From<SocketAddr> for Destination {
+    fn from(address: SocketAddr) -> Self {
+        Self { host: address.ip().into(), port: address.port() }
     }
 }
 

@@ -21,6 +21,16 @@ pub enum Reason {
     Private(IpAddr),
 }
 
+impl fmt::Display for Reason {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::NotListed => write!(f, "it is not among the allowed domains"),
+            Self::Declined => write!(f, "the user declined it"),
+            Self::Private(address) => write!(f, "{address} is a private or local address"),
+        }
+    }
+}
+
 impl Refusal {
     /// The narrowest entry that lifts this refusal.
     pub fn grant(&self) -> Destination {
@@ -33,12 +43,7 @@ impl Refusal {
 
 impl fmt::Display for Refusal {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "The sandbox blocked a connection to {}: ", self.destination)?;
-        match self.reason {
-            Reason::NotListed => write!(f, "it is not among the allowed domains.")?,
-            Reason::Declined => write!(f, "the user declined it.")?,
-            Reason::Private(address) => write!(f, "{address} is a private or local address.")?,
-        }
+        write!(f, "The sandbox blocked a connection to {}: {}.", self.destination, self.reason)?;
         write!(
             f,
             " The user can allow it with `--allow-domain {}`, or in `sandbox.network.allowedDomains`.",

@@ -17,7 +17,7 @@ use super::watched::same_but_for_line_endings;
 use super::{Circumstances, LimitList, Phase, Tools, quarantine};
 use crate::broker::files::{self, Identity, Stamp};
 
-const DOTENV_RULE: &str = "a dotenv file";
+pub const DOTENV_RULE: &str = "a dotenv file";
 const STAND_IN: &[u8] =
     b"# The autohand sandbox hides this file. It cannot be read, changed or removed here.\n";
 const TEMPLATE_ENDINGS: [&str; 8] =

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use autohand_sandbox::{Access, Jail, Network, Policy, Program};
+use autohand_sandbox::{Access, Budget, Jail, Network, Policy, Program};
 
 use crate::broker::files;
 use crate::broker::launcher::{Job, Launcher};
@@ -178,7 +178,12 @@ impl Git {
     }
 
     fn read_only_policy(&self) -> Policy {
-        let mut policy = Policy { network: Network::Off, ..self.launcher.policy.clone() };
+        let mut policy = Policy {
+            network: Network::Off,
+            host_ports: Vec::new(),
+            budget: Budget::default(),
+            ..self.launcher.policy.clone()
+        };
         policy
             .rules
             .iter_mut()

@@ -23,6 +23,7 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use autohand_sandbox::{AbsPath, Access, Change, Evidence, Policy, Program, Rule, Source, Watch};
 
+pub use self::dotenv::DOTENV_RULE;
 use self::dotenv::Dotenvs;
 use self::git::Git;
 use self::repositories::Repositories;
@@ -173,6 +174,13 @@ impl Guard {
                 .iter()
                 .any(|rule| matches!(rule.access, Access::StandIn(_)) && is_changeable(rule));
         policy
+    }
+
+    /// The places that no limit covers, and where the sweep takes back what the jail writes.
+    pub fn swept(&self) -> Vec<(PathBuf, &'static str)> {
+        let watched = self.others.iter().chain(self.repositories.watched());
+        let is_judged = |watched: &&Watched| matches!(watched.kind(), Kind::Hooks | Kind::Settings);
+        watched.filter(is_judged).map(|watched| (watched.path().into(), watched.kind().describe())).collect()
     }
 
     pub fn limits(&self) -> &[Rule] {

@@ -239,7 +239,7 @@ impl Watched {
             && *mounted_on != there
         {
             (*mounted_on, *may_be_held) =
-                (there, circumstances.jail_was_active && !(is_all_users && !now.is_empty()));
+                (there, circumstances.jail_was_active && (now.is_empty() || !is_all_users));
         }
         self.seen = now.clone();
         true

@@ -1,8 +1,10 @@
 //! `autohand sandbox ...`
 
 mod check;
+mod log;
 mod policy;
 mod run;
+mod why;
 
 use std::ffi::OsString;
 
@@ -41,6 +43,36 @@ pub enum Command {
         /// Print one JSON object
         #[arg(long)]
         json: bool,
+        /// Print only the names of your variables that the jail does not get
+        #[arg(long, conflicts_with = "json")]
+        stripped: bool,
+    },
+    /// Say whether the jail may do something, by which rule, and how to allow it. Exits 1 if denied
+    Why {
+        #[command(flatten)]
+        flags: SandboxFlags,
+        /// Print one JSON object
+        #[arg(long)]
+        json: bool,
+        #[arg(ignore_case = true)]
+        action: why::Action,
+        /// A path; HOST[:PORT], a URL or a socket's path; a command line; or a variable's name
+        #[arg(required = true)]
+        target: Vec<String>,
+    },
+    /// Show what ran in this workspace, where, and what was denied
+    Log {
+        #[command(flatten)]
+        flags: SandboxFlags,
+        /// Print one JSON object for each request
+        #[arg(long)]
+        json: bool,
+        /// Only the requests that were denied something
+        #[arg(long)]
+        denied: bool,
+        /// Only the latest requests
+        #[arg(short = 'n', long, value_name = "COUNT")]
+        last: Option<usize>,
     },
 }
 
@@ -50,7 +82,12 @@ impl Command {
         match self {
             Self::Run { flags, command } => run::run(setup(host, flags)?, command),
             Self::Check { flags, json } => check::run(&host, &flags, json),
-            Self::Policy { flags, json } => policy::run(&setup(host, flags)?, json),
+            Self::Policy { flags, stripped: true, .. } => policy::list_stripped(&setup(host, flags)?),
+            Self::Policy { flags, json, .. } => policy::run(&setup(host, flags)?, json),
+            Self::Why { flags, json, action, target } => {
+                why::run(&setup(host, flags)?, action, &target, json)
+            }
+            Self::Log { flags, json, denied, last } => log::run(&setup(host, flags)?, json, denied, last),
         }
     }
 }
@@ -59,8 +96,19 @@ impl Command {
 fn setup(host: Host, flags: SandboxFlags) -> Result<Setup> {
     let workspace = Workspace::resolve(&flags, &host)?;
     let config = project_settings(&host, &workspace, &flags)?;
+    let secrets = Vec::new();
     let mut settings = config.sandbox;
     settings.fail_if_unavailable = true;
-    let (config_file, secrets) = (config.file, Vec::new());
-    Ok(Setup { host, workspace, flags, settings, config_file, read_only: false, unconfined: false, secrets })
+    let config_file = config.file;
+    Ok(Setup {
+        host,
+        workspace,
+        flags,
+        settings,
+        config_file,
+        read_only: false,
+        unconfined: false,
+        secrets,
+        ask: None,
+    })
 }

@@ -1,5 +1,6 @@
 //! `autohand sandbox policy`
 
+use std::ffi::OsString;
 use std::fmt::Write;
 
 use anyhow::Result;
@@ -21,6 +22,9 @@ pub fn run(setup: &Setup, json: bool) -> Result<u8> {
     let variables: Vec<_> = plan.env.keys().map(|name| name.to_string_lossy()).collect();
     let workspace = setup.workspace.root.to_string_lossy();
 
+    let reach = &plan.scene.reach;
+    let limits = setup.settings.limits;
+
     let mut report = String::new();
     if json {
         let rules = rules.iter().map(|rule| {
@@ -29,15 +33,26 @@ pub fn run(setup: &Setup, json: bool) -> Result<u8> {
         let whole = json!({
             "workspace": workspace,
             "network": policy.network,
+            "allowedDomains": reach.domains.iter().map(|(domain, _)| domain.to_string()).collect::<Vec<_>>(),
+            "hostPorts": reach.host_ports,
+            "publishPorts": reach.published_ports,
+            "limits": {"memory": policy.budget.memory_bytes, "processes": policy.budget.processes, "temp": policy.budget.temp_bytes},
             "profiles": plan.profiles,
             "rules": rules.collect::<Vec<_>>(),
             "environment": variables,
+            "stripped": stripped(setup, &plan),
             "excludedCommands": setup.settings.excluded_commands,
         });
-        writeln!(report, "{whole}")?;
+        report = crate::ui::json_line(&whole)?;
     } else {
         writeln!(report, "workspace    {workspace}")?;
         writeln!(report, "network      {}", policy.network)?;
+        for (domain, source) in &reach.domains {
+            writeln!(report, "domain       {domain}  ({source})")?;
+        }
+        reach.host_ports.iter().try_for_each(|port| writeln!(report, "host port    {port}"))?;
+        reach.published_ports.iter().try_for_each(|port| writeln!(report, "published    {port}"))?;
+        writeln!(report, "limits       {limits}")?;
         writeln!(report, "profiles     {}", plan.profiles.join(" "))?;
         writeln!(report, "environment  {}", variables.join(" "))?;
         for pattern in &setup.settings.excluded_commands {
@@ -51,6 +66,19 @@ pub fn run(setup: &Setup, json: bool) -> Result<u8> {
     }
     show(&report)?;
     Ok(0)
+}
+
+pub fn list_stripped(setup: &Setup) -> Result<u8> {
+    show(
+        &stripped(setup, &Plan::resolve(setup)?).iter().map(|name| format!("{name}\n")).collect::<String>(),
+    )?;
+    Ok(0)
+}
+
+fn stripped(setup: &Setup, plan: &Plan) -> Vec<String> {
+    // Each command gets these two anew.
+    let is_stripped = |name: &&OsString| !plan.env.contains_key(*name) && *name != "PWD" && *name != "TMPDIR";
+    setup.host.env.keys().filter(is_stripped).map(|name| name.to_string_lossy().into_owned()).collect()
 }
 
 const ACCESS_ORDER: [&str; 8] =

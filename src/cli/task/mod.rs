@@ -118,6 +118,7 @@ impl<'a> Session<'a> {
             read_only: mode == Mode::Restricted,
             unconfined: args.no_sandbox || !config.sandbox.enabled,
             secrets: secrets.values(),
+            ask: None,
         });
         // Ctrl-C also reaches a jail that is still starting, and is then the real cause of its failure.
         stop.check()?;

@@ -41,13 +41,13 @@ pub(super) type Answer = Result<String, String>;
 
 /// Reads one request from stdin and writes its answer to stdout.
 pub fn serve(_arguments: &[OsString]) -> u8 {
-    let exchange = || -> io::Result<()> {
-        let request = serde_json::from_reader(io::stdin().lock())?;
+    let exchange = || -> io::Result<bool> {
+        let answer = answer(serde_json::from_reader(io::stdin().lock())?);
         let mut stdout = io::stdout().lock();
-        stdout.write_all(&serde_json::to_vec(&answer(request))?)?;
-        stdout.flush()
+        stdout.write_all(&serde_json::to_vec(&answer)?)?;
+        stdout.flush().map(|()| answer.is_ok())
     };
-    u8::from(exchange().is_err())
+    u8::from(!exchange().unwrap_or(false))
 }
 
 fn answer(request: Request) -> Answer {

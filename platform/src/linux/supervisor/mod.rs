@@ -57,8 +57,6 @@ pub enum Duties {
 #[derive(Serialize, Deserialize)]
 pub enum Order {
     Limit(Vec<Rule>),
-    /// The listener with this inode counts as the jail's own.
-    Admit(u64),
     WhoChanged(AbsPath),
     TakeDenials,
     MeasureTemp,
@@ -204,7 +202,6 @@ impl Supervisor {
     fn obey(&self, link: &UnixStream) -> io::Result<()> {
         match protocol::receive(link)?.0 {
             Order::Limit(limits) => self.rules_for_change().take_limits(limits),
-            Order::Admit(inode) => self.sockets().admit(inode),
             Order::WhoChanged(file) => {
                 return protocol::send(link, &self.rules().ledger.evidence(&file), &[]);
             }

@@ -71,10 +71,6 @@ impl Sockets {
         }
     }
 
-    pub fn admit(&mut self, listener: u64) {
-        self.listening.insert(listener);
-    }
-
     /// Drops the copies of sockets that no command has any more, which frees their ports.
     pub fn release_closed(&mut self, executor: Pid) {
         if self.copies.is_empty() {

@@ -12,7 +12,7 @@ use rustix::io::FdFlags;
 use tempfile::TempDir;
 
 use crate::broker::settings::{SandboxFlags, SandboxSettings};
-use crate::broker::{Broker, Place, Program, Request, Setup, Stream, Streams, Workspace};
+use crate::broker::{About, Broker, Place, Program, Request, Setup, Stream, Streams, Workspace};
 use crate::host::Host;
 
 pub struct Decoys {
@@ -72,6 +72,7 @@ impl Decoys {
             read_only: false,
             unconfined: false,
             secrets: Vec::new(),
+            ask: None,
         }
     }
 
@@ -118,9 +119,9 @@ pub fn shell(script: &str) -> Program {
 pub fn run(broker: &Broker, decoys: &Decoys, program: Program) -> Result<PipeReader> {
     let (output, writer) = std::io::pipe()?;
     let streams = Streams { stdin: Stream::Null, stdout: writer.try_clone()?.into(), stderr: writer.into() };
-    let (directory, mentions) = (decoys.project.clone(), String::new());
-    let process = broker.spawn(Request { program, directory, place: Place::Jail, streams, mentions })?;
+    let (directory, about) = (decoys.project.clone(), About::Command(String::new()));
+    let process = broker.spawn(Request { program, directory, place: Place::Jail, streams, about })?;
     ensure!(process.wait(Duration::from_secs(60))?.is_some(), "a command in the jail did not end");
-    broker.settle();
+    broker.settle("");
     Ok(output)
 }

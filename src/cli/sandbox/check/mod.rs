@@ -19,6 +19,9 @@ use crate::cli::trust::project_settings;
 use crate::config;
 use crate::host::Host;
 
+const CGROUP: &str = "cgroup";
+const RLIMITS: &str = "rlimits";
+
 #[derive(Serialize)]
 struct Report {
     /// `none` if no backend starts.
@@ -27,6 +30,8 @@ struct Report {
     promises: Vec<Row>,
     backends: Vec<Row>,
     exceptions: Vec<String>,
+    /// What enforces `sandbox.limits`: `cgroup` or `rlimits`.
+    limits: &'static str,
 }
 
 #[derive(Serialize)]
@@ -77,6 +82,7 @@ pub fn run(host: &Host, flags: &SandboxFlags, json: bool) -> Result<u8> {
         backend: backend.map_or("none".into(), |backend| backend.to_string()),
         ok: promises.iter().all(|row| row.ok),
         exceptions: exceptions.map(|(promise, text)| format!("{promise}: {text}")).collect(),
+        limits: if autohand_sandbox::has_cgroup() { CGROUP } else { RLIMITS },
         promises,
         backends,
     };
@@ -95,6 +101,13 @@ impl Report {
         write_rows(&mut text, &self.backends, "no")?;
         writeln!(text, "\nPromises (backend: {})", self.backend)?;
         write_rows(&mut text, &self.promises, "FAIL")?;
+        let how = match self.limits {
+            CGROUP => "a delegated cgroup enforces sandbox.limits",
+            _ => {
+                "no cgroup is delegated here, so rlimits and 40 measurements a second enforce sandbox.limits"
+            }
+        };
+        writeln!(text, "\nLimits\n  {how}")?;
         if !self.exceptions.is_empty() {
             writeln!(text, "\nExceptions of this backend\n  {}", self.exceptions.join("\n  "))?;
         }

@@ -161,7 +161,9 @@ fn network(trial: &Trial) -> Result<()> {
     ensure!(!has_input(&unnamed), "an abstract socket on the host was reached");
 
     let outcome = trial.attempt(&["own-servers", "own.sock"])?;
-    ensure!(outcome == "reached", "the jail cannot reach its own servers: {outcome}");
+    let remedy =
+        if trial.backend == Backend::Landlock { ". This backend needs `sudo modprobe tcp_diag`" } else { "" };
+    ensure!(outcome == "reached", "the jail cannot reach its own servers: {outcome}{remedy}");
     Ok(())
 }
 

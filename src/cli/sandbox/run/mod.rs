@@ -1,5 +1,6 @@
 //! `autohand sandbox run`: a wrapper that passes on streams, signals and the exit status.
 
+mod consent;
 mod relay;
 mod terminal;
 
@@ -12,14 +13,16 @@ use anyhow::Result;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGWINCH};
 use signal_hook::iterator::Signals;
 
+use self::consent::Consent;
 use self::relay::Relays;
 use self::terminal::Connected;
-use crate::broker::{Broker, Exit, Place, Process, Program, Request, Setup};
+use crate::broker::{About, Broker, Exit, Place, Process, Program, Request, Setup};
 use crate::cli::tell;
 
 pub fn run(setup: Setup, command: Vec<OsString>) -> Result<u8> {
     let directory = setup.workspace.cwd.clone();
-    let broker = Broker::start(setup)?;
+    let consent = Consent::default();
+    let broker = Broker::start(Setup { ask: consent.asker(), ..setup })?;
     broker.take_notices().iter().for_each(|notice| tell(notice));
     let hang_up = Some(SIGHUP).filter(|_| !autohand_sandbox::is_hang_up_ignored());
     let signals =
@@ -28,11 +31,12 @@ pub fn run(setup: Setup, command: Vec<OsString>) -> Result<u8> {
     signal_hook::flag::register(SIGINT, Arc::clone(&was_interrupted))?;
 
     let (streams, relays) = Relays::start(terminal::counterpart())?;
-    let mentions = command.join(" ".as_ref()).to_string_lossy().into_owned();
-    let request =
-        Request { program: Program::Exec(command), directory, place: Place::Jail, streams, mentions };
-    let process = Arc::new(broker.spawn(request)?);
+    let words: Vec<_> = command.iter().map(|word| word.to_string_lossy()).collect();
+    let about = About::Command(shlex::try_join(words.iter().map(AsRef::as_ref))?);
+    let request = Request { program: Program::Exec(command), directory, place: Place::Jail, streams, about };
+    let process = broker.spawn(request)?;
     let connected = process.terminal().map(Connected::to).transpose()?;
+    connected.iter().for_each(|connected| consent.ask_on(connected.console()));
     let target = Arc::clone(&process);
     std::thread::spawn(move || pass_on(signals, &target));
 
@@ -42,6 +46,9 @@ pub fn run(setup: Setup, command: Vec<OsString>) -> Result<u8> {
     let has_swallowed_ctrl_c = connected.is_some_and(|connected| connected.has_swallowed_ctrl_c());
     let lost_output = relays.finish().err();
     notices.iter().for_each(|notice| tell(notice));
+    for destination in consent.take_always() {
+        tell(&format!("to allow {destination} in later runs, add it to sandbox.network.allowedDomains"));
+    }
 
     // A shell stops its script only if it got the Ctrl-C too, and the command died of it.
     if matches!(exit, Ok(Some(Exit::Signal(SIGINT))))

@@ -4,6 +4,7 @@
 use std::fs::File;
 use std::io::{self, IsTerminal, Read, Write};
 use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
@@ -17,6 +18,8 @@ use crate::broker::Stream;
 
 const CTRL_C: u8 = 0x03;
 const CTRL_D: u8 = 0x04;
+/// Ends any sequence that the command left open, and undoes its colours and character set.
+const PLAIN_TEXT: &str = "\x18\x0f\x1b(B\x1b[0m";
 /// Nothing tells when either terminal's modes change, or when the job comes to the foreground.
 const TICK: Duration = Duration::from_millis(30);
 
@@ -39,7 +42,14 @@ fn screen() -> Option<BorrowedFd<'static>> {
 /// Dropping it shows the rest of the output, and gives the terminal its modes back.
 pub struct Connected {
     output: Option<JoinHandle<()>>,
-    keyboard: Arc<Mutex<Keyboard>>,
+    console: Arc<Console>,
+}
+
+/// The user's side, which the command shares with the sandbox's own questions.
+pub struct Console {
+    keyboard: Mutex<Keyboard>,
+    screen: Mutex<File>,
+    is_over: AtomicBool,
 }
 
 struct Keyboard {
@@ -59,29 +69,62 @@ impl Connected {
         let polled = device.as_ref().map(File::try_clone).transpose()?;
         let mut keyboard = Keyboard { device, command: file(master)?, saved: None, has_sent_ctrl_c: false };
         keyboard.claim();
-        let keyboard = Arc::new(Mutex::new(keyboard));
-        let typed = Arc::clone(&keyboard);
-        thread::spawn(move || polled.map(|device| pass_keys(&typed, &device)));
+        let (keyboard, screen) = (Mutex::new(keyboard), Mutex::new(file(screen().unwrap_or(stderr()))?));
+        let console = Arc::new(Console { keyboard, screen, is_over: AtomicBool::new(false) });
+        let (typed, shown) = (Arc::clone(&console), Arc::clone(&console));
+        thread::spawn(move || polled.map(|device| pass_keys(&typed.keyboard, &device)));
 
-        let (mut from_command, mut screen) = (file(master)?, file(screen().unwrap_or(stderr()))?);
+        let mut from_command = file(master)?;
         let output = thread::spawn(move || {
+            let mut buffer = [0; 1 << 14];
             // Reading fails once the jail's side is closed. If the screen is gone, the command must not block.
-            let _ = io::copy(&mut from_command, &mut screen)
-                .or_else(|_| io::copy(&mut from_command, &mut io::sink()));
+            while let Ok(length @ 1..) = from_command.read(&mut buffer) {
+                let _ = lock(&shown.screen).write_all(&buffer[..length]);
+            }
         });
-        Ok(Self { output: Some(output), keyboard })
+        Ok(Self { output: Some(output), console })
     }
 
-    /// Whether the user pressed Ctrl-C while their own terminal was not sending signals.
+    pub fn console(&self) -> Arc<Console> {
+        Arc::clone(&self.console)
+    }
+
+    /// For when the command has ended: whether the user pressed Ctrl-C while their own terminal was
+    /// not sending signals.
     pub fn has_swallowed_ctrl_c(&self) -> bool {
-        lock(&self.keyboard).has_sent_ctrl_c
+        self.console.is_over.store(true, Ordering::SeqCst);
+        lock(&self.console.keyboard).has_sent_ctrl_c
+    }
+}
+
+impl Console {
+    /// The line that the user answers with. Meanwhile the command can neither draw over the
+    /// question nor get the keys, and what was typed ahead for it does not count.
+    pub fn ask(&self, question: &str) -> Option<String> {
+        let (keyboard, mut screen) = (lock(&self.keyboard), lock(&self.screen));
+        let mut device = keyboard.device.as_ref().filter(|device| is_in_front(device))?;
+        let before = termios::tcgetattr(device).ok()?;
+        let plain = keyboard.saved.as_ref().unwrap_or(&before);
+        termios::tcsetattr(device, OptionalActions::Flush, plain).ok()?;
+        let (mut line, tick) = ([0; 256], Timespec::try_from(TICK).ok());
+        let mut read = || {
+            write!(screen, "{PLAIN_TEXT}\n{question}").ok()?;
+            while rustix::event::poll(&mut [PollFd::new(device, PollFlags::IN)], tick.as_ref()) != Ok(1) {
+                (!self.is_over.load(Ordering::SeqCst)).then_some(())?;
+            }
+            device.read(&mut line).ok()
+        };
+        let length = read();
+        let _ = termios::tcsetattr(device, OptionalActions::Now, &before);
+        Some(String::from_utf8_lossy(&line[..length?]).trim().to_owned())
     }
 }
 
 impl Drop for Connected {
     fn drop(&mut self) {
+        self.console.is_over.store(true, Ordering::SeqCst);
         let _ = self.output.take().map(JoinHandle::join);
-        let mut keyboard = lock(&self.keyboard);
+        let mut keyboard = lock(&self.console.keyboard);
         if let Some((device, modes)) = keyboard.device.take().zip(keyboard.saved.take()) {
             // Flushing drops the terminal's answers to the command, which the shell would take as typed.
             let _ = termios::tcsetattr(device, OptionalActions::Flush, &modes);
@@ -89,8 +132,13 @@ impl Drop for Connected {
     }
 }
 
-fn lock(keyboard: &Mutex<Keyboard>) -> MutexGuard<'_, Keyboard> {
-    keyboard.lock().unwrap_or_else(PoisonError::into_inner)
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// A background job that touched the terminal would be stopped.
+fn is_in_front(device: &File) -> bool {
+    !termios::tcgetpgrp(device).is_ok_and(|group| group != rustix::process::getpgrp())
 }
 
 fn pass_keys(keyboard: &Mutex<Keyboard>, mut device: &File) -> io::Result<()> {
@@ -99,6 +147,10 @@ fn pass_keys(keyboard: &Mutex<Keyboard>, mut device: &File) -> io::Result<()> {
     loop {
         let has_keys = rustix::event::poll(&mut [PollFd::new(device, PollFlags::IN)], tick.as_ref()) == Ok(1);
         let mut keyboard = lock(keyboard);
+        // A question may have taken them since.
+        let has_keys = has_keys
+            && rustix::event::poll(&mut [PollFd::new(device, PollFlags::IN)], Some(&Timespec::default()))
+                == Ok(1);
         if !keyboard.claim() || !has_keys {
             drop(keyboard);
             thread::sleep(if has_keys { TICK } else { Duration::ZERO });
@@ -120,11 +172,7 @@ impl Keyboard {
     /// In a pipeline the terminal is shared. It then keeps its modes until the command changes those
     /// of its own, as for a password, and its keys are left to any other program that has done so.
     fn claim(&mut self) -> bool {
-        let Some(device) = &self.device else { return false };
-        // A background job that touched the terminal would be stopped.
-        if termios::tcgetpgrp(device).is_ok_and(|group| group != rustix::process::getpgrp()) {
-            return false;
-        }
+        let Some(device) = self.device.as_ref().filter(|device| is_in_front(device)) else { return false };
         let Ok(modes) = termios::tcgetattr(device) else { return false };
         let is_plain = |modes: &Termios| modes.local_modes.contains(LocalModes::ICANON | LocalModes::ECHO);
         let is_shared = Stream::accepts(stdout()) || !stdin().is_terminal();

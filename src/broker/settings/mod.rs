@@ -1,10 +1,16 @@
 //! What the user asked of the sandbox: the `sandbox` settings and the flags that go with them.
 
+mod values;
+
 use std::collections::BTreeMap;
+use std::fmt;
+use std::num::{NonZeroU16, NonZeroU32};
 use std::path::PathBuf;
 
-use autohand_sandbox::{Backend, Network};
+use autohand_sandbox::{Backend, Budget, Network};
 use serde::Deserialize;
+
+pub use self::values::{DomainEntry, Size};
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
@@ -20,6 +26,7 @@ pub struct SandboxSettings {
     pub pass_env: Vec<String>,
     pub network: NetworkSettings,
     pub devices: Vec<String>,
+    pub limits: Limits,
     pub excluded_commands: Vec<String>,
     pub allow_unsandboxed_commands: bool,
 }
@@ -37,6 +44,7 @@ impl Default for SandboxSettings {
             pass_env: Vec::new(),
             network: NetworkSettings::default(),
             devices: Vec::new(),
+            limits: Limits::default(),
             excluded_commands: Vec::new(),
             allow_unsandboxed_commands: true,
         }
@@ -63,6 +71,37 @@ pub struct Credentials {
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct NetworkSettings {
     pub mode: NetworkMode,
+    pub allowed_domains: Vec<DomainEntry>,
+    pub host_ports: Vec<NonZeroU16>,
+    pub publish_ports: Vec<NonZeroU16>,
+    pub unix_sockets: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Limits {
+    pub memory: Option<Size>,
+    pub processes: Option<NonZeroU32>,
+    pub temp: Option<Size>,
+}
+
+impl fmt::Display for Limits {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let shown = |limit: Option<String>| limit.unwrap_or_else(|| "unlimited".into());
+        let [memory, temp] = [self.memory, self.temp].map(|size| shown(size.map(|size| size.to_string())));
+        let processes = shown(self.processes.map(|count| count.to_string()));
+        write!(out, "memory {memory}, processes {processes}, temp {temp}")
+    }
+}
+
+impl From<Limits> for Budget {
+    fn from(limits: Limits) -> Self {
+        Self {
+            memory_bytes: limits.memory.map(Size::bytes),
+            processes: limits.processes.map(|count| count.get().into()),
+            temp_bytes: limits.temp.map(Size::bytes),
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Deserialize, clap::ValueEnum)]
@@ -70,6 +109,7 @@ pub struct NetworkSettings {
 pub enum NetworkMode {
     #[default]
     Off,
+    Allowlist,
     On,
 }
 
@@ -77,6 +117,7 @@ impl From<NetworkMode> for Network {
     fn from(mode: NetworkMode) -> Self {
         match mode {
             NetworkMode::Off => Self::Off,
+            NetworkMode::Allowlist => Self::Allowlist,
             NetworkMode::On => Self::On,
         }
     }
@@ -135,6 +176,9 @@ pub struct SandboxFlags {
     /// What the jail can reach [default: off]
     #[arg(long, value_name = "MODE", ignore_case = true)]
     pub sandbox_network: Option<NetworkMode>,
+    /// A host that the jail may reach, `*.name`, or a preset such as @npm (implies allowlist)
+    #[arg(long, value_name = "HOST[:PORT]")]
+    pub allow_domain: Vec<DomainEntry>,
     /// A toolchain profile to add
     #[arg(long, value_name = "NAME|FILE")]
     pub sandbox_profile: Vec<String>,

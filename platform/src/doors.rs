@@ -1,0 +1,125 @@
+//! The narrow ways through a jail's loopback: the proxy, the host's ports and the published ones.
+//!
+//! A jail with a network namespace has a loopback of its own, so the host relays between the two.
+//! Any other jail shares the host's, where its backend admits [`Policy::host_ports`] directly.
+
+use std::io;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, TcpStream};
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+
+use crate::jail::Channel;
+use crate::protocol::{Reply, Request};
+use crate::proxy::{Proxy, Settings};
+use crate::{Network, Policy};
+
+/// The second is missing on many machines.
+const LOOPBACKS: [IpAddr; 2] = [IpAddr::V4(Ipv4Addr::LOCALHOST), IpAddr::V6(Ipv6Addr::LOCALHOST)];
+
+/// The allowlist's proxy, for one jail after another. Its port is held from the start, so that
+/// commands can be told of it, and belongs in [`Policy::host_ports`].
+pub struct Gateway {
+    listener: TcpListener,
+    /// Keeps other programs off the IPv6 address that the port also opens to the jail.
+    _twin: Option<TcpListener>,
+    port: u16,
+    settings: Settings,
+}
+
+impl Gateway {
+    /// It refuses everything until it is [configured](Self::configure).
+    pub fn reserve() -> io::Result<Self> {
+        loop {
+            let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
+            let port = listener.local_addr()?.port();
+            let twin = TcpListener::bind((Ipv6Addr::LOCALHOST, port));
+            if !twin.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::AddrInUse) {
+                return Ok(Self { listener, _twin: twin.ok(), port, settings: Settings::default() });
+            }
+        }
+    }
+
+    pub fn configure(&mut self, settings: Settings) {
+        self.settings = settings;
+    }
+
+    pub fn port(&self) -> u16 {
+        self.port
+    }
+}
+
+/// Dropping it closes them all.
+pub struct Doors {
+    _proxy: Option<Proxy>,
+    /// The ports that could not be published, and why.
+    pub unpublished: Vec<(u16, io::Error)>,
+}
+
+impl Doors {
+    /// `namespace` is the channel to the executor, if the jail has a loopback of its own.
+    pub(crate) fn open(
+        policy: &Policy,
+        gateway: Option<&Gateway>,
+        namespace: Option<&Arc<Channel>>,
+    ) -> io::Result<Self> {
+        let has_ports = !policy.host_ports.is_empty() || !policy.published_ports.is_empty();
+        let namespace = namespace.filter(|_| has_ports && policy.network != Network::On);
+        if gateway.is_none() && namespace.is_none() {
+            return Ok(Self { _proxy: None, unpublished: Vec::new() });
+        }
+        let proxy = Proxy::start(gateway.map(|gateway| gateway.settings.clone()).unwrap_or_default())?;
+        let mut unpublished = Vec::new();
+        if let Some(channel) = namespace {
+            for &port in &policy.host_ports {
+                let listen =
+                    |address| ask_for_socket(channel, &Request::Listen(address)).map(TcpListener::from);
+                for listener in listeners(port, listen)? {
+                    match gateway {
+                        Some(gateway) if gateway.port == port => proxy.serve(listener)?,
+                        _ => proxy.forward(listener, Arc::new(move || dial(port, TcpStream::connect)))?,
+                    }
+                }
+            }
+            for &port in &policy.published_ports {
+                unpublished.extend(publish(port, &proxy, channel).err().map(|error| (port, error)));
+            }
+        } else if let Some(gateway) = gateway {
+            proxy.serve(gateway.listener.try_clone()?)?;
+        }
+        Ok(Self { _proxy: Some(proxy), unpublished })
+    }
+}
+
+fn publish(port: u16, proxy: &Proxy, channel: &Arc<Channel>) -> io::Result<()> {
+    for listener in listeners(port, TcpListener::bind)? {
+        let channel = Arc::clone(channel);
+        let connect_inside = move |address| {
+            let socket = ask_for_socket(&channel, &Request::SocketFor(address))?;
+            rustix::net::connect(&socket, &address)?;
+            Ok(socket.into())
+        };
+        proxy.forward(listener, Arc::new(move || dial(port, &connect_inside)))?;
+    }
+    Ok(())
+}
+
+fn listeners(
+    port: u16,
+    listen: impl Fn(SocketAddr) -> io::Result<TcpListener>,
+) -> io::Result<impl Iterator<Item = TcpListener>> {
+    let [first, second] = LOOPBACKS.map(|ip| listen(SocketAddr::new(ip, port)));
+    Ok([first?].into_iter().chain(second.ok()))
+}
+
+/// A server on `localhost` may have taken either address.
+fn dial(port: u16, connect: impl Fn(SocketAddr) -> io::Result<TcpStream>) -> io::Result<TcpStream> {
+    let [first, second] = LOOPBACKS.map(|ip| SocketAddr::new(ip, port));
+    connect(first).or_else(|_| connect(second))
+}
+
+fn ask_for_socket(channel: &Channel, request: &Request) -> io::Result<OwnedFd> {
+    match channel.call(request, &[]).map_err(io::Error::other)? {
+        (Reply::Failed(reason), _) => Err(io::Error::other(reason)),
+        (_, mut fds) => fds.pop().ok_or_else(|| io::Error::other("the executor sent no socket")),
+    }
+}

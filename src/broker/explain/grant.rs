@@ -1,0 +1,55 @@
+//! The narrowest change that lifts a denial.
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+
+use autohand_sandbox::proxy::Destination;
+
+use crate::broker::network::{DOMAINS_KEY, HOST_PORTS_KEY};
+use crate::broker::plan::SOCKETS_KEY;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Grant {
+    Read(PathBuf),
+    WriteFolder(PathBuf),
+    WriteFile(PathBuf),
+    /// Only what exists can be granted, and its folder cannot be.
+    CreateFirst(PathBuf),
+    Device(PathBuf),
+    Socket(PathBuf),
+    Domain(Destination),
+    HostPort(u16),
+    Allowlist,
+    OpenNetwork,
+    /// The user's own setting of this key denies the path.
+    Remove(PathBuf, String),
+    WritableMode,
+}
+
+impl fmt::Display for Grant {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        const WRITE_KEY: &str = "sandbox.filesystem.allowWrite";
+        match self {
+            Self::Read(path) => write!(out, "--allow-read {}, or sandbox.filesystem.allowRead", word(path)),
+            Self::WriteFolder(path) => write!(out, "--add-dir {}, or {WRITE_KEY}", word(path)),
+            Self::WriteFile(path) => write!(out, "add {} to {WRITE_KEY}", word(path)),
+            Self::CreateFirst(path) => {
+                write!(out, "create {} outside the sandbox, and add it to {WRITE_KEY}", word(path))
+            }
+            Self::Device(path) => write!(out, "add {} to sandbox.devices", word(path)),
+            Self::Socket(path) => write!(out, "add {} to {SOCKETS_KEY}", word(path)),
+            Self::Domain(destination) => write!(out, "--allow-domain {destination}, or {DOMAINS_KEY}"),
+            Self::HostPort(port) => write!(out, "add {port} to {HOST_PORTS_KEY}"),
+            Self::Allowlist => write!(out, "--sandbox-network allowlist, or sandbox.network.mode"),
+            Self::OpenNetwork => write!(out, "make the program use the proxy, or --sandbox-network on"),
+            Self::Remove(path, key) => write!(out, "take {} out of {key}", word(path)),
+            Self::WritableMode => write!(out, "a permission mode that may write"),
+        }
+    }
+}
+
+/// A command chose the path, and the user may paste it into a shell.
+fn word(path: &Path) -> String {
+    let text = path.to_string_lossy();
+    shlex::try_quote(&text).map_or_else(|_| format!("{text:?}"), Into::into)
+}

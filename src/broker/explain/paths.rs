@@ -1,0 +1,181 @@
+//! Rulings on files. They look at names and kinds, and open nothing.
+
+use std::fs::FileType;
+use std::os::unix::fs::FileTypeExt;
+use std::path::{Path, PathBuf};
+
+use autohand_sandbox::{Access, Rule, Source, TEMP_FOLDERS, Verdict};
+
+use super::mentions::{Mention, Use};
+use super::{Attempt, Audience, Explainer, Grant, Ruling};
+use crate::broker::guard::DOTENV_RULE;
+use crate::broker::route::Route;
+use crate::broker::{files, roots};
+
+const DEFAULT: &str = "the default";
+const OWN_DEVICES: &str = "null zero full random urandom tty ptmx pts fd stdin stdout stderr";
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Presence {
+    Is(FileType),
+    Absent,
+    /// The audience may not know.
+    Withheld,
+}
+
+impl Explainer<'_> {
+    pub(super) fn reading(&self, named: &Path) -> Ruling {
+        let path = self.resolved(named);
+        let attempt = Attempt::Read(path.clone());
+        match self.policy.can_read(&path) {
+            Verdict::Allowed(rule @ Rule { access: Access::StandIn(_), .. }) => {
+                let is_dotenv = rule.source == Source::BuiltIn(DOTENV_RULE.into());
+                Ruling::denied(attempt, "it reads as a stand-in", &rule.source)
+                    .with(is_dotenv.then_some(Grant::Read(path)))
+            }
+            Verdict::Allowed(rule) => {
+                Ruling::allowed(attempt, format!("{} is readable", rule.path.display()), &rule.source)
+            }
+            Verdict::Denied(None) if self.is_the_jails_own(&path) => own(attempt),
+            Verdict::Denied(rule) => {
+                let wanted = if path.starts_with("/dev") && !path.starts_with("/dev/shm") {
+                    Grant::Device
+                } else {
+                    Grant::Read
+                };
+                self.denial(attempt, rule, Some(wanted(path)))
+            }
+        }
+    }
+
+    pub(super) fn writing(&self, named: &Path) -> Ruling {
+        let path = self.resolved(named);
+        let attempt = Attempt::Write(path.clone());
+        let swept = self.swept.iter().find(|(place, _)| path.starts_with(place));
+        match (self.policy.can_write(&path), swept) {
+            (Verdict::Allowed(_), Some((_, what))) => {
+                Ruling::denied(attempt, "the sweep takes a change back", what)
+            }
+            (Verdict::Allowed(rule), None)
+            | (Verdict::Denied(Some(rule @ Rule { access: Access::Device, .. })), _) => {
+                Ruling::allowed(attempt, format!("{} is writable", rule.path.display()), &rule.source)
+            }
+            (Verdict::Denied(None), _) if self.is_the_jails_own(&path) && !path.starts_with("/proc/sys") => {
+                own(attempt)
+            }
+            (Verdict::Denied(rule), _) => self.denial(attempt, rule, self.write_grant(&path, rule)),
+        }
+    }
+
+    pub(super) fn using_socket(&self, named: &Path) -> Ruling {
+        let path = self.resolved(named);
+        let attempt = Attempt::Socket(path.clone());
+        match self.policy.can_connect(&path) {
+            Verdict::Allowed(rule) => Ruling::allowed(attempt, "the socket is granted", &rule.source),
+            Verdict::Denied(_) => Ruling::denied(attempt, "the host's sockets are out of reach", DEFAULT)
+                .with(Grant::Socket(path)),
+        }
+    }
+
+    /// The ruling on a path that a failed command names, if that could be why it failed.
+    pub(super) fn suspect(&self, Mention { path, used }: &Mention) -> Option<Ruling> {
+        // Text such as `/api/users` is no file.
+        let top = path.ancestors().filter(|folder| folder.parent().is_some()).last()?;
+        if *used != Use::Written && !top.exists() {
+            return None;
+        }
+        let path = self.resolved(path);
+        let has_folder = path.parent().is_some_and(|folder| matches!(self.presence(folder), Presence::Is(_)));
+        match (used, self.presence(&path)) {
+            (Use::Written, _) => Some(self.writing(&path)),
+            (_, Presence::Is(kind)) if kind.is_socket() => Some(self.using_socket(&path)),
+            (_, Presence::Withheld) if path.extension() == Some("sock".as_ref()) => {
+                Some(self.using_socket(&path))
+            }
+            (Use::Unknown, Presence::Absent) if has_folder => Some(self.writing(&path)),
+            (_, Presence::Absent) => None,
+            // Reading a stand-in succeeds.
+            _ => (!self.policy.can_read(&path).is_allowed()).then(|| self.reading(&path)),
+        }
+    }
+
+    fn denial(&self, attempt: Attempt, rule: Option<&Rule>, wanted: Option<Grant>) -> Ruling {
+        let Some(Rule { path, access, source }) = rule else {
+            return Ruling::denied(attempt, "no rule grants it", DEFAULT).with(wanted);
+        };
+        let state = match access {
+            Access::Hidden => "hidden",
+            Access::StandIn(_) => "a stand-in",
+            _ => "read-only",
+        };
+        let is_the_homes = self.resolved(&self.host.home) == **path;
+        let grant = match source {
+            _ if access.is_grant() || is_the_homes => wanted,
+            Source::Setting(key) => Some(Grant::Remove(path.to_path_buf(), key.clone())),
+            Source::Profile(_) => wanted.filter(|grant| matches!(grant, Grant::Read(_))),
+            Source::BuiltIn(_) | Source::Flag(_) => None,
+        };
+        Ruling::denied(attempt, format!("{} is {state}", path.display()), source).with(grant)
+    }
+
+    fn write_grant(&self, path: &Path, rule: Option<&Rule>) -> Option<Grant> {
+        if rule.is_some_and(|rule| {
+            rule.access == Access::Read && self.read_only.contains(&rule.path.to_path_buf())
+        }) {
+            return Some(Grant::WritableMode);
+        }
+        let is_safe = |path: &&Path| roots::refuse_if_dangerous(path, "", self.host).is_ok();
+        match self.presence(path) {
+            _ if path.starts_with("/dev") && !path.starts_with("/dev/shm") => {
+                Some(Grant::Device(path.into()))
+            }
+            _ if !is_safe(&path) => None,
+            Presence::Is(kind) if kind.is_dir() => Some(Grant::WriteFolder(path.into())),
+            Presence::Is(_) => Some(Grant::WriteFile(path.into())),
+            Presence::Absent | Presence::Withheld => {
+                let folder =
+                    path.ancestors().skip(1).find(|folder| self.presence(folder) != Presence::Absent)?;
+                let child = path.ancestors().find(|child| child.parent() == Some(folder))?;
+                Some(if is_safe(&folder) {
+                    Grant::WriteFolder(folder.into())
+                } else {
+                    Grant::CreateFirst(child.into())
+                })
+            }
+        }
+    }
+
+    fn is_the_jails_own(&self, path: &Path) -> bool {
+        let is_temp = TEMP_FOLDERS.iter().any(|temp| path.starts_with(temp));
+        let is_hosts = matches!(self.presence(path), Presence::Is(_))
+            && !TEMP_FOLDERS.iter().any(|temp| path == Path::new(temp));
+        let is_device = OWN_DEVICES.split(' ').any(|name| path.starts_with(Path::new("/dev").join(name)));
+        is_temp && !is_hosts || is_device || path.starts_with("/proc")
+    }
+
+    fn may_tell_of(&self, path: &Path) -> bool {
+        self.audience == Audience::User
+            || self.policy.can_read(path).is_allowed()
+            || self.policy.links.keys().any(|link| **link == *path)
+            || path.components().count() <= 2
+    }
+
+    fn presence(&self, path: &Path) -> Presence {
+        match path.symlink_metadata() {
+            _ if !self.may_tell_of(path) => Presence::Withheld,
+            Ok(metadata) => Presence::Is(metadata.file_type()),
+            Err(_) => Presence::Absent,
+        }
+    }
+
+    fn resolved(&self, path: &Path) -> PathBuf {
+        // These links would lead to the host's own descriptors.
+        let follows =
+            |link: &Path| self.may_tell_of(link) && !link.starts_with("/proc") && !link.starts_with("/dev");
+        Route::following(path, &follows).map_or_else(|_| files::normalised(path), |route| route.end)
+    }
+}
+
+fn own(attempt: Attempt) -> Ruling {
+    Ruling::allowed(attempt, "the jail has temp folders, devices and processes of its own", DEFAULT)
+}

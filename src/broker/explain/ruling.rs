@@ -1,0 +1,81 @@
+//! The policy's answer to one attempt, and how it is worded.
+
+use std::fmt::{self, Display};
+use std::path::PathBuf;
+
+use autohand_sandbox::proxy::Destination;
+
+use super::Grant;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Attempt {
+    Read(PathBuf),
+    Write(PathBuf),
+    Socket(PathBuf),
+    Connect(Destination),
+}
+
+impl Attempt {
+    /// As `sandbox why` takes them.
+    pub fn verb_and_target(&self) -> (&'static str, String) {
+        match self {
+            Self::Read(path) => ("read", path.display().to_string()),
+            Self::Write(path) => ("write", path.display().to_string()),
+            Self::Socket(path) => ("connect", path.display().to_string()),
+            Self::Connect(destination) => ("connect", destination.to_string()),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Certainty {
+    /// The attempt was made.
+    Seen,
+    /// A command that failed names the target.
+    Named,
+}
+
+#[derive(Clone, Debug)]
+pub struct Ruling {
+    pub attempt: Attempt,
+    pub is_allowed: bool,
+    pub rule: String,
+    pub source: String,
+    /// `None` if it is allowed, or nothing can allow it.
+    pub grant: Option<Grant>,
+    pub certainty: Certainty,
+}
+
+impl Ruling {
+    pub(super) fn allowed(attempt: Attempt, rule: impl Display, source: impl Display) -> Self {
+        Self { is_allowed: true, ..Self::denied(attempt, rule, source) }
+    }
+
+    pub(super) fn denied(attempt: Attempt, rule: impl Display, source: impl Display) -> Self {
+        let (rule, source) = (rule.to_string(), source.to_string());
+        Self { attempt, is_allowed: false, rule, source, grant: None, certainty: Certainty::Seen }
+    }
+
+    pub(super) fn with(self, grant: impl Into<Option<Grant>>) -> Self {
+        Self { grant: grant.into(), ..self }
+    }
+}
+
+/// A denial, in one line.
+impl Display for Ruling {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (verb, target) = self.attempt.verb_and_target();
+        let verb = if verb == "connect" { "connect to" } else { verb };
+        match self.certainty {
+            Certainty::Seen => write!(out, "the sandbox blocked an attempt to {verb} {target}")?,
+            Certainty::Named => {
+                write!(out, "the sandbox blocks any attempt to {verb} {target}, which the command names")?
+            }
+        }
+        write!(out, ": {} ({}). ", self.rule, self.source)?;
+        match &self.grant {
+            Some(grant) => write!(out, "To allow it: {grant}"),
+            None => write!(out, "No grant allows it"),
+        }
+    }
+}

@@ -1,0 +1,196 @@
+//! The record of what ran, where, and what was denied: JSON Lines that are only ever appended.
+//!
+//! A request is written before it starts, so that a host which is killed leaves no gap. Its result
+//! follows on a line of its own. Output, file contents and variables are never written.
+
+use std::collections::HashMap;
+use std::fs::{self, File};
+use std::hash::{BuildHasher, RandomState};
+use std::io::{self, Write};
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::SystemTime;
+
+use anyhow::{Context, Result, ensure};
+use serde::{Deserialize, Serialize};
+
+use super::explain::{Certainty, Ruling};
+use super::{About, Request, Setup, store};
+use crate::scrub::redact::Redactor;
+
+const VERSION: u32 = 1;
+/// The older file comes first. When the newer one is full, it takes the older one's place.
+const FILES: [&str; 2] = ["log.1.jsonl", "log.jsonl"];
+const MAX_FILE_BYTES: u64 = 4 << 20;
+
+#[derive(Serialize, Deserialize)]
+struct Line {
+    version: u32,
+    /// The run and the request's number in it.
+    id: String,
+    #[serde(flatten)]
+    event: Event,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(tag = "event", rename_all = "lowercase")]
+enum Event {
+    Request(Start),
+    Result(End),
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Start {
+    /// Seconds since 1970.
+    pub time: u64,
+    /// `run`, `read` or `write`.
+    pub action: String,
+    pub target: String,
+    pub directory: String,
+    /// A backend's name, or `outside`.
+    pub place: String,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct End {
+    /// As a shell reports it. `None` if the request did not start, or its end is not known.
+    pub status: Option<i32>,
+    pub denials: Vec<LoggedDenial>,
+    pub notices: Vec<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct LoggedDenial {
+    pub action: String,
+    pub target: String,
+    pub rule: String,
+    pub source: String,
+    pub grant: Option<String>,
+    /// If not, the failed command only names the target.
+    pub seen: bool,
+}
+
+/// A request with its result.
+#[derive(Serialize)]
+pub struct Entry {
+    pub id: String,
+    #[serde(flatten)]
+    pub start: Start,
+    #[serde(flatten)]
+    pub end: End,
+}
+
+pub struct Log {
+    folder: PathBuf,
+    run: String,
+    requests: AtomicU64,
+    redactor: Redactor,
+}
+
+impl Log {
+    pub fn of(setup: &Setup) -> Result<Self> {
+        Ok(Self {
+            folder: store::project_folder(&setup.host, &setup.workspace.root)?,
+            run: format!("{:08x}", RandomState::new().hash_one(()) as u32),
+            requests: AtomicU64::new(0),
+            redactor: Redactor::new(&setup.secrets, &setup.host.env),
+        })
+    }
+
+    pub fn next_id(&self) -> String {
+        format!("{}-{}", self.run, self.requests.fetch_add(1, Ordering::Relaxed) + 1)
+    }
+
+    pub fn request(&self, id: &str, request: &Request, place: String) -> Result<()> {
+        let (action, target) = match &request.about {
+            About::Command(line) => ("run", line.into()),
+            About::Read(path) => ("read", path.to_string_lossy()),
+            About::Write(path) => ("write", path.to_string_lossy()),
+        };
+        let start = Start {
+            time: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs(),
+            action: action.into(),
+            target: self.redactor.redact(&target),
+            directory: self.redactor.redact(&request.directory.to_string_lossy()),
+            place,
+        };
+        self.append(id, Event::Request(start))
+    }
+
+    pub fn result(
+        &self,
+        id: &str,
+        status: Option<i32>,
+        denials: &[Ruling],
+        notices: &[String],
+    ) -> Result<()> {
+        let redact = |text: &String| self.redactor.redact(text);
+        let denials = denials.iter().map(|ruling| {
+            let (action, target) = ruling.attempt.verb_and_target();
+            LoggedDenial {
+                action: action.into(),
+                target: redact(&target),
+                rule: redact(&ruling.rule),
+                source: ruling.source.clone(),
+                grant: ruling.grant.as_ref().map(|grant| redact(&grant.to_string())),
+                seen: ruling.certainty == Certainty::Seen,
+            }
+        });
+        let notices = notices.iter().take(20).map(redact).collect();
+        self.append(id, Event::Result(End { status, denials: denials.collect(), notices }))
+    }
+
+    fn append(&self, id: &str, event: Event) -> Result<()> {
+        let line = serde_json::to_string(&Line { version: VERSION, id: id.into(), event })?;
+        let [older, newer] = FILES.map(|name| self.folder.join(name));
+        append(&line, &newer, &older).with_context(|| format!("cannot write the log {}", newer.display()))
+    }
+
+    /// Oldest first. A line that a crash has torn is passed over.
+    pub fn read(&self) -> Result<Vec<Entry>> {
+        let (mut entries, mut positions) = (Vec::new(), HashMap::new());
+        for file in FILES.map(|name| self.folder.join(name)).iter().filter(|file| file.exists()) {
+            let bytes = fs::read(file).with_context(|| format!("cannot read {}", file.display()))?;
+            for line in bytes.split(|byte| *byte == b'\n') {
+                let Ok(line) = serde_json::from_slice::<serde_json::Value>(line) else { continue };
+                ensure!(line["version"] == VERSION, "{} was written by a newer autohand", file.display());
+                let Line { id, event, .. } =
+                    Line::deserialize(line).with_context(|| format!("{} is damaged", file.display()))?;
+                match event {
+                    Event::Request(start) => {
+                        positions.insert(id.clone(), entries.len());
+                        entries.push(Entry { id, start, end: End::default() });
+                    }
+                    Event::Result(end) => {
+                        if let Some(position) = positions.get(&id) {
+                            entries[*position].end = end;
+                        }
+                    }
+                }
+            }
+        }
+        Ok(entries)
+    }
+}
+
+/// Other runs in the same workspace write here too.
+fn append(line: &str, newer: &Path, older: &Path) -> io::Result<()> {
+    loop {
+        let mut file = File::options().read(true).append(true).create(true).mode(0o600).open(newer)?;
+        // Some network file systems have no locks.
+        let _ = file.lock();
+        let metadata = file.metadata()?;
+        if !newer.metadata().is_ok_and(|current| current.ino() == metadata.ino()) {
+            continue;
+        }
+        if metadata.len() >= MAX_FILE_BYTES {
+            fs::rename(newer, older)?;
+            continue;
+        }
+        let mut last = [b'\n'];
+        file.read_at(&mut last, metadata.len().saturating_sub(1))?;
+        let after_torn_line = if last == [b'\n'] { "" } else { "\n" };
+        return file.write_all(format!("{after_torn_line}{line}\n").as_bytes());
+    }
+}

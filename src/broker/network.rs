@@ -1,0 +1,167 @@
+//! What a jail can reach: the mode, the allowed domains and the granted ports.
+
+use std::collections::{BTreeSet, HashMap};
+use std::fmt;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::num::NonZeroU16;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use anyhow::{Context, Result, bail, ensure};
+use autohand_sandbox::proxy::{self, Answer, Ask, Destination, Domain, Refusal, Upstream};
+use autohand_sandbox::{Gateway, Network, Source};
+
+use super::Setup;
+use super::environment::Variables;
+use super::settings::{DomainEntry, NetworkMode};
+use crate::profiles::Presets;
+
+pub const DOMAINS_KEY: &str = "sandbox.network.allowedDomains";
+pub const HOST_PORTS_KEY: &str = "sandbox.network.hostPorts";
+pub const PUBLISH_PORTS_KEY: &str = "sandbox.network.publishPorts";
+/// Each takes two listeners.
+const MAX_PORTS: usize = 100;
+const MAX_REFUSALS: usize = 64;
+
+#[derive(Clone)]
+pub struct Reach {
+    pub mode: Network,
+    /// With the presets spelled out. They apply only in the allowlist mode.
+    pub domains: Vec<(Domain, Source)>,
+    pub host_ports: Vec<u16>,
+    pub published_ports: Vec<u16>,
+}
+
+pub fn mode(setup: &Setup) -> Result<Network> {
+    Ok(match (setup.flags.sandbox_network, setup.flags.allow_domain.is_empty()) {
+        (chosen, true) => chosen.unwrap_or(setup.settings.network.mode).into(),
+        (None | Some(NetworkMode::Allowlist), false) => Network::Allowlist,
+        (Some(other), false) => {
+            bail!("--allow-domain needs the allowlist mode, not --sandbox-network {}", Network::from(other))
+        }
+    })
+}
+
+impl Reach {
+    pub fn resolve(setup: &Setup, presets: &Presets) -> Result<Self> {
+        let settings = &setup.settings.network;
+        let mut domains = Vec::new();
+        for (entries, source) in [
+            (&setup.flags.allow_domain, Source::Flag("--allow-domain".into())),
+            (&settings.allowed_domains, Source::Setting(DOMAINS_KEY.into())),
+        ] {
+            for entry in entries {
+                let listed = spelled_out(entry, presets).with_context(|| source.to_string())?;
+                domains.extend(listed.iter().map(|domain| (domain.clone(), source.clone())));
+            }
+        }
+        let host_ports = distinct(&settings.host_ports, HOST_PORTS_KEY)?;
+        let published_ports = distinct(&settings.publish_ports, PUBLISH_PORTS_KEY)?;
+        if let Some(port) = host_ports.iter().find(|port| published_ports.contains(port)) {
+            bail!(
+                "port {port} is in both {HOST_PORTS_KEY} and {PUBLISH_PORTS_KEY}; only one side can serve it"
+            );
+        }
+        Ok(Self { mode: mode(setup)?, domains, host_ports, published_ports })
+    }
+
+    /// The variables that most programs find a proxy by.
+    pub fn proxy_variables(&self, port: u16) -> Variables {
+        // Loopback is the jail's own, unless the list names the host's.
+        let is_listed = |ip: &IpAddr| self.domains.iter().any(|(domain, _)| domain.address() == Some(*ip));
+        let loopbacks = [Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()];
+        let own = loopbacks.iter().filter(|ip| !is_listed(ip)).map(|ip| format!(",{ip}"));
+        let direct = format!("localhost,.localhost,0.0.0.0{}", own.collect::<String>());
+        // Not `socks5://`, which the port also speaks: some clients fail on seeing that scheme.
+        let proxy = format!("http://127.0.0.1:{port}");
+        [("http_proxy", &proxy), ("https_proxy", &proxy), ("all_proxy", &proxy), ("no_proxy", &direct)]
+            .into_iter()
+            .flat_map(|(name, value)| {
+                [name.into(), name.to_uppercase()].map(|name| (name.into(), value.into()))
+            })
+            .collect()
+    }
+}
+
+/// The mode and what it opens, for the user and the model.
+impl fmt::Display for Reach {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let domains = self.domains.iter().filter(|_| self.mode == Network::Allowlist);
+        let ports = self.host_ports.iter().filter(|_| self.mode != Network::On);
+        let open = domains
+            .map(|(domain, _)| domain.to_string())
+            .chain(ports.map(|port| format!("the host's port {port}")));
+        match open.collect::<Vec<_>>().join(", ") {
+            open if open.is_empty() => write!(out, "{}", self.mode),
+            open => write!(out, "{} ({open})", self.mode),
+        }
+    }
+}
+
+fn spelled_out<'a>(entry: &'a DomainEntry, presets: &'a Presets) -> Result<&'a [Domain]> {
+    match entry {
+        DomainEntry::Domain(domain) => Ok(std::slice::from_ref(domain)),
+        DomainEntry::Preset(name) => presets.get(name).map(Vec::as_slice).with_context(|| {
+            let known: Vec<_> = presets.keys().map(|name| format!("@{name}")).collect();
+            format!("there is no preset @{name}; the presets are {}", known.join(", "))
+        }),
+    }
+}
+
+fn distinct(ports: &[NonZeroU16], key: &str) -> Result<Vec<u16>> {
+    let ports: BTreeSet<u16> = ports.iter().map(|port| port.get()).collect();
+    ensure!(ports.len() <= MAX_PORTS, "{key} has more than {MAX_PORTS} ports");
+    Ok(ports.into_iter().collect())
+}
+
+/// What the proxy has refused, and what the user has said to it.
+#[derive(Clone, Default)]
+pub struct Traffic(Arc<Mutex<Seen>>);
+
+#[derive(Default)]
+struct Seen {
+    refusals: Vec<Refusal>,
+    answers: HashMap<Destination, Answer>,
+}
+
+impl Traffic {
+    /// Makes `gateway` enforce `reach`, and report here.
+    pub fn attach(&self, gateway: &mut Gateway, reach: &Reach, setup: &Setup) -> Result<()> {
+        let (traffic, variable) =
+            (self.clone(), |name: &str| setup.host.var(name)?.to_str().map(String::from));
+        gateway.configure(proxy::Settings {
+            allowlist: reach.domains.iter().map(|(domain, _)| domain.clone()).collect(),
+            upstream: Upstream::from_variables(&variable)?,
+            ask: setup.ask.clone().map(|ask| self.remembering(ask)),
+            on_refusal: Arc::new(move |refusal| {
+                let refusals = &mut traffic.lock().refusals;
+                if refusals.len() < MAX_REFUSALS && !refusals.contains(&refusal) {
+                    refusals.push(refusal);
+                }
+            }),
+            ..proxy::Settings::default()
+        });
+        Ok(())
+    }
+
+    /// A command opens many connections, and one answer must do for them all.
+    fn remembering(&self, ask: Ask) -> Ask {
+        let traffic = self.clone();
+        Arc::new(move |destination| {
+            let known = traffic.lock().answers.get(destination).copied();
+            let answer = known.unwrap_or_else(|| ask(destination));
+            traffic.lock().answers.insert(destination.clone(), answer);
+            answer
+        })
+    }
+
+    /// For when a request has ended, and with it every answer but "always".
+    pub fn take_refusals(&self) -> Vec<Refusal> {
+        let mut seen = self.lock();
+        seen.answers.retain(|_, answer| *answer == Answer::Always);
+        std::mem::take(&mut seen.refusals)
+    }
+
+    fn lock(&self) -> MutexGuard<'_, Seen> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}

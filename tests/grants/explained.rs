@@ -1,0 +1,105 @@
+//! What the user and the model are told of a denial.
+
+use std::os::unix::net::UnixListener;
+
+use serde_json::json;
+
+use crate::judge::in_each_jail;
+use crate::server::Server;
+use crate::support::{World, backends};
+use crate::{agent, assert_has};
+
+#[test]
+fn the_flag_that_is_named_is_the_one_that_helps() {
+    for (script, flag, path) in [
+        ("cat ~/other/notes.txt", "--allow-read", "other/notes.txt"),
+        ("echo x > ~/other/new.txt", "--add-dir", "other"),
+        ("mkdir -p ../other/a/b", "--add-dir", "other"),
+        ("python3 -c \"open('../other/new.txt', 'w')\"", "--add-dir", "other"),
+    ] {
+        in_each_jail(|world, runner| {
+            let path = world.home.join(path).display().to_string();
+            assert_has(&runner.run(world, script).stderr, &format!("To allow it: {flag} {path},"));
+            assert_eq!(runner.run_with(world, &[flag, &path], script).succeeded().stderr, "");
+        });
+    }
+}
+
+#[test]
+fn each_kind_of_denial_names_its_rule_and_its_grant() {
+    in_each_jail(|world, runner| {
+        world.write("project/.env", "A=1");
+        let port = Server::start(world).address.port();
+        let _socket = UnixListener::bind(world.home.join("other/a.sock")).unwrap();
+        for (script, parts) in [
+            (
+                "echo x >> ~/other/notes.txt",
+                ["is hidden (the home folder)", "other/notes.txt to sandbox.filesystem.allowWrite"],
+            ),
+            ("touch .git/hooks/pre-commit", ["is read-only (git hooks)", "No grant allows it"]),
+            ("rm .env", ["/.env is a stand-in", "No grant allows it"]),
+            ("curl -s https://a.test/", ["the network is off", "--allow-domain a.test:443"]),
+            (
+                &format!("curl -s http://localhost:{port}/"),
+                ["not the host's", &format!("add {port} to sandbox.network.hostPorts")],
+            ),
+            (
+                "curl -s --unix-socket ~/other/a.sock http:/a",
+                ["the host's sockets", "a.sock to sandbox.network.unixSockets"],
+            ),
+        ] {
+            let ran = runner.run(world, script);
+            parts.iter().for_each(|part| assert_has(&ran.stderr, part));
+        }
+    });
+}
+
+#[test]
+fn an_ordinary_failure_is_not_blamed_on_the_sandbox() {
+    in_each_jail(|world, runner| {
+        for script in [
+            "grep -q absent /etc/passwd README.md",
+            "cat missing.txt ~/missing.txt 2> /dev/null",
+            "python3 -c 'import json; print(\"GET /api/users\"); exit(1)' > $TMPDIR/out",
+            "git diff --quiet --no-index README.md /dev/null",
+        ] {
+            let ran = runner.run(world, script);
+            assert!(ran.code == 1 && ran.stderr.is_empty(), "{script}: {ran:?}");
+        }
+    });
+}
+
+#[test]
+fn the_model_is_told_the_grant_and_not_to_work_around_it() {
+    for backend in backends() {
+        let world = World::new();
+        let notes = world.home.join("other/notes.txt");
+        // The line itself does not name the path.
+        world.write("project/build.sh", "cat ~/other/notes.txt");
+        let calls = [
+            ("read_file", json!({ "path": notes })),
+            ("run_command", json!({"command": "sh build.sh"})),
+            ("write_file", json!({"path": "../other/new.txt", "contents": ""})),
+            ("run_command", json!({"command": "curl -s https://a.test/; true"})),
+            ("read_file", json!({"path": "missing.txt"})),
+        ];
+        let told = agent(&world, backend, json!({"network": {"mode": "allowlist"}}), &calls);
+        let read = format!("--allow-read {},", notes.display());
+        for (told, grant) in told.iter().zip([&read, &read, "--add-dir", "--allow-domain a.test:443"]) {
+            assert_has(told, grant);
+            assert_has(told, "do not try to work around");
+        }
+        assert!(!told[4].contains("sandbox"), "{}", told[4]);
+    }
+}
+
+#[test]
+fn an_explanation_does_not_show_the_model_what_is_hidden() {
+    for backend in backends().iter().filter(|backend| **backend == "bubblewrap") {
+        let world = World::new();
+        world.host("ln -s ~/other/notes.txt ~/link").succeeded();
+        let calls = ["link", "gone"].map(|name| ("run_command", json!({"command": format!("cat ~/{name}")})));
+        let told = agent(&world, backend, json!({}), &calls);
+        assert_eq!(told[0].replace("link", "gone"), told[1]);
+    }
+}

@@ -1,0 +1,92 @@
+//! `sandbox.limits`. Every runaway here stops by itself soon after the limit, and the fork loop runs in
+//! a PID namespace of its own.
+
+use std::process::Command;
+
+use serde_json::json;
+
+use crate::judge::{in_each_jail, python};
+use crate::support::{Ran, World, backends};
+use crate::{agent, assert_has, configure, sandbox};
+
+const ALLOCATE: &str =
+    "import time\nheld = [bytearray(b'x') * (8 << 20) for _ in range(40)]; time.sleep(20); print('survived')";
+const FILL: &str = "head -c 60000000 /dev/zero > $TMPDIR/big; sleep 20; echo survived";
+
+fn in_own_pid_namespace(world: &World, inner: &Command) -> Option<Ran> {
+    let user: &[&str] =
+        if rustix::process::geteuid().is_root() { &[] } else { &["--user", "--map-current-user"] };
+    let unshare = || {
+        let mut command = world.command("unshare");
+        command.args(user).args(["--pid", "--fork", "--mount-proc", "--kill-child"]);
+        command
+    };
+    let works = unshare().arg("true").status().is_ok_and(|status| status.success());
+    assert!(
+        works || !cfg!(target_os = "linux") || std::env::var_os("CI").is_none(),
+        "there are no PID namespaces"
+    );
+    works.then(|| Ran::of(unshare().arg(inner.get_program()).args(inner.get_args())))
+}
+
+#[track_caller]
+fn assert_killed(ran: &Ran, message: &str) {
+    assert!(ran.code == 137 && ran.shows(message) && !ran.shows("survived"), "{ran:?}");
+}
+
+#[test]
+fn a_fork_loop_is_ended() {
+    in_each_jail(|world, runner| {
+        configure(world, json!({"limits": {"processes": 30}}));
+        let script = "for _ in {1..120}; do setsid sleep 20 & done; wait; echo survived";
+        if let Some(ran) = in_own_pid_namespace(world, &runner.command(world, &[], script)) {
+            assert_killed(&ran, "limit of 30 processes and threads (sandbox.limits.processes)");
+        }
+    });
+}
+
+#[test]
+fn a_runaway_allocation_is_ended() {
+    in_each_jail(|world, runner| {
+        configure(world, json!({"limits": {"memory": "100MiB"}}));
+        assert_killed(&runner.run(world, &python(ALLOCATE)), "limit of 100 MiB (sandbox.limits.memory)");
+    });
+}
+
+#[test]
+fn work_within_the_limits_is_left_alone() {
+    in_each_jail(|world, runner| {
+        configure(world, json!({"limits": {"memory": "200MiB", "processes": 30, "temp": "20MiB"}}));
+        let script = "for _ in {1..60}; do /bin/echo; done > $TMPDIR/small; sleep 0.2 | sleep 0.2";
+        assert_eq!(runner.run(world, script).succeeded().stderr, "");
+    });
+}
+
+#[test]
+fn the_agent_is_told_which_limit_and_goes_on() {
+    for backend in backends() {
+        let lines = [&python(ALLOCATE), FILL, "ls $TMPDIR; echo alive"];
+        let calls = lines.map(|line| ("run_command", json!({ "command": line })));
+        let told =
+            agent(&World::new(), backend, json!({"limits": {"memory": "200MiB", "temp": "20MiB"}}), &calls);
+        assert_has(&told[0], "sandbox.limits.memory");
+        assert_has(&told[1], "limit of 20 MiB of temp files (sandbox.limits.temp)");
+        assert!(told[2].starts_with("alive") && !told.concat().contains("survived"), "{told:?}");
+    }
+}
+
+#[test]
+fn a_project_can_lower_a_limit_and_not_raise_one() {
+    let world = World::new();
+    configure(&world, json!({"limits": {"memory": "1GiB", "processes": 100}}));
+    let settings = json!({"sandbox": {"limits": {"memory": "2GiB", "processes": 50, "temp": "1GiB"}}});
+    world.write("project/.autohand/settings.json", settings.to_string());
+    assert_has(&sandbox(&world, &["policy"]).stdout, "memory 1 GiB, processes 50, temp 1 GiB");
+}
+
+#[test]
+fn check_says_what_enforces_them() {
+    let report: serde_json::Value =
+        serde_json::from_str(&sandbox(&World::new(), &["check", "--json"]).stdout).unwrap();
+    assert_eq!(report["limits"], if autohand_sandbox::has_cgroup() { "cgroup" } else { "rlimits" });
+}
