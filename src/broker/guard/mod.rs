@@ -40,7 +40,7 @@ pub const EXCEPTIONS: &[(&str, &str)] = &[
     ("dotenv", "in a folder that git ignores, only the first 200 names are searched"),
     (
         "dotenv",
-        "a dotenv file that you create while a command runs is masked by the next sweep, not instantly",
+        "a dotenv file, or a token in .git/config, that you add while a command runs is masked by the next sweep",
     ),
     (
         "persistence",

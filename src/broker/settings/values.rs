@@ -4,11 +4,13 @@ use std::fmt;
 use std::str::FromStr;
 
 use autohand_sandbox::proxy::Domain;
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 /// An entry of `allowedDomains`.
-#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
+#[schemars(with = "String")]
 pub enum DomainEntry {
     Domain(Domain),
     /// `@name`, which a profile defines.
@@ -34,9 +36,10 @@ impl TryFrom<String> for DomainEntry {
     }
 }
 
-/// A number of bytes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+/// A number of bytes, or one with a unit such as `8GiB`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, JsonSchema)]
 #[serde(try_from = "serde_json::Value")]
+#[schemars(with = "serde_json::Value")]
 pub struct Size(u64);
 
 const UNITS: [&str; 5] = ["B", "KiB", "MiB", "GiB", "TiB"];
