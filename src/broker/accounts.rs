@@ -1,13 +1,13 @@
 //! Follows each request to its end, explains what was denied to it, and logs both.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use anyhow::Result;
 use autohand_sandbox::{Exit, Process};
 
-use super::explain::{Explainer, Failure, Ruling};
+use super::explain::{Evidence, Explainer, Ruling};
 use super::log::Log;
 use super::{About, Place, Request};
 
@@ -30,8 +30,7 @@ impl Settled {
 pub struct Refused<'a> {
     pub explainer: Explainer<'a>,
     pub by_proxy: Vec<Ruling>,
-    /// `None` on a backend without one.
-    pub by_supervisor: Option<Vec<Ruling>>,
+    pub by_supervisor: Vec<Ruling>,
 }
 
 pub struct Accounts {
@@ -55,6 +54,8 @@ struct Open {
     process: Arc<Process>,
     /// What was refused while it was the latest request.
     denials: Vec<Ruling>,
+    /// Whether an earlier call started it, and left it running.
+    is_job: bool,
 }
 
 impl Accounts {
@@ -70,7 +71,7 @@ impl Accounts {
         spawn: impl FnOnce(Request) -> Result<Process>,
     ) -> Result<Arc<Process>> {
         let id = self.log.next_id();
-        self.lock().note(self.log.request(&id, &request, place_name));
+        self.lock().note(self.log.request(&id, &request.about, &request.directory, place_name));
         let (about, directory, place) = (request.about.clone(), request.directory.clone(), request.place);
         let process = Arc::new(spawn(request).inspect_err(|error| {
             self.lock().note(self.log.result(&id, None, &[], &[format!("{error:#}")]));
@@ -81,43 +82,39 @@ impl Accounts {
             directory,
             place,
             process: Arc::clone(&process),
+            is_job: false,
             denials: Vec::new(),
         });
         Ok(process)
     }
 
-    /// `output` is that of the latest request.
+    /// For a command that was not let out of the jail, and so never ran.
+    pub fn refuse(&self, line: &str, directory: &Path, reason: &str) {
+        let (id, about) = (self.log.next_id(), About::Command(line.into()));
+        let logged = self.log.request(&id, &about, directory, "refused".into());
+        self.lock().note(logged.and_then(|()| self.log.result(&id, None, &[], &[reason.into()])));
+    }
+
+    /// `output` is that of the call which has just ended.
     pub fn settle(&self, notices: Vec<String>, refused: Option<Refused<'_>>, output: &str) -> Settled {
         let mut book = self.lock();
         let mut settled = Settled { notices, denials: Vec::new() };
         if let Some(refused) = &refused {
             settled.denials.clone_from(&refused.by_proxy);
+            add_new(&mut settled.denials, &book.causes(refused, output));
             if let Some(latest) = book.open.last_mut() {
-                latest
-                    .denials
-                    .extend(refused.by_proxy.iter().chain(refused.by_supervisor.iter().flatten()).cloned());
+                add_new(&mut latest.denials, &settled.denials);
+                add_new(&mut latest.denials, &refused.by_supervisor);
                 latest.denials.truncate(MAX_LOGGED_DENIALS);
             }
         }
         let latest = book.open.last().map(|open| open.id.clone());
-        for mut open in std::mem::take(&mut book.open) {
-            let exit = match open.process.wait(Duration::ZERO) {
-                Ok(None) => {
-                    book.open.push(open);
-                    continue;
-                }
-                ended => ended.ok().flatten(),
+        for open in std::mem::take(&mut book.open) {
+            let Some(exit) = open.ending() else {
+                book.open.push(Open { is_job: true, ..open });
+                continue;
             };
-            let is_latest = latest.as_ref() == Some(&open.id);
-            let has_failed = matches!(exit, Some(Exit::Code(1..))) && open.place == Place::Jail;
-            if let Some(refused) = refused.as_ref().filter(|_| has_failed) {
-                let output = if is_latest { output } else { "" };
-                let failure = Failure { about: &open.about, directory: &open.directory, output };
-                let causes = refused.explainer.causes(&failure, refused.by_supervisor.as_deref());
-                add_new(&mut open.denials, &causes);
-                add_new(&mut settled.denials, &causes);
-            }
-            let notices = if is_latest { &settled.notices[..] } else { &[] };
+            let notices = if latest.as_ref() == Some(&open.id) { &settled.notices[..] } else { &[] };
             book.note(self.log.result(&open.id, exit.map(Exit::code), &open.denials, notices));
         }
         if book.fault.is_some() && !std::mem::replace(&mut book.is_fault_told, true) {
@@ -131,7 +128,32 @@ impl Accounts {
     }
 }
 
+impl Open {
+    /// `None` while it runs. Its exit is unknown if the jail ended first.
+    fn ending(&self) -> Option<Option<Exit>> {
+        self.process.wait(Duration::ZERO).map_or(Some(None), |exit| exit.map(Some))
+    }
+}
+
 impl Book {
+    fn causes(&self, refused: &Refused<'_>, output: &str) -> Vec<Ruling> {
+        let latest = self.open.last().filter(|latest| !latest.is_job);
+        let failed = latest.filter(|latest| matches!(latest.ending(), Some(Some(Exit::Code(1..)))));
+        // What a file tool returns is no error message.
+        let has_read_a_file =
+            failed.is_none() && latest.is_some_and(|it| !matches!(it.about, About::Command(_)));
+        if has_read_a_file || latest.is_some_and(|latest| latest.place == Place::Outside) {
+            return Vec::new();
+        }
+        refused.explainer.causes(&Evidence {
+            failed: failed.map(|request| &request.about),
+            directory: latest.map(|request| &*request.directory),
+            output,
+            facts: &refused.by_supervisor,
+            has_jobs: self.open.iter().any(|open| open.is_job),
+        })
+    }
+
     fn note(&mut self, written: Result<()>) {
         self.fault = self.fault.take().or(written.err().map(|error| format!("{error:#}")));
     }

@@ -52,6 +52,11 @@ pub fn normalised(path: &Path) -> PathBuf {
     normal
 }
 
+/// `/dev/shm` is a temp folder.
+pub fn is_among_devices(path: &Path) -> bool {
+    path.starts_with("/dev") && !path.starts_with("/dev/shm")
+}
+
 pub fn is_within_any(path: &Path, folders: &[PathBuf]) -> bool {
     folders.iter().any(|folder| path.starts_with(folder))
 }

@@ -34,8 +34,7 @@ impl Grants {
             );
             return Ok(());
         }
-        let is_kernels = route.end.starts_with("/proc")
-            || route.end.starts_with("/dev") && !route.end.starts_with("/dev/shm");
+        let is_kernels = route.end.starts_with("/proc") || files::is_among_devices(&route.end);
         match access {
             Access::Device
                 if route.end.starts_with("/dev/pts") || route.end.parent() == Some(Path::new("/")) =>

@@ -1,7 +1,7 @@
 //! The record of what ran, where, and what was denied: JSON Lines that are only ever appended.
 //!
 //! A request is written before it starts, so that a host which is killed leaves no gap. Its result
-//! follows on a line of its own. Output, file contents and variables are never written.
+//! follows on a line of its own. Of the output, only a path or host that was denied is written.
 
 use std::collections::HashMap;
 use std::fs::{self, File};
@@ -16,7 +16,7 @@ use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::explain::{Certainty, Ruling};
-use super::{About, Request, Setup, store};
+use super::{About, Setup, store};
 use crate::scrub::redact::Redactor;
 
 const VERSION: u32 = 1;
@@ -48,7 +48,7 @@ pub struct Start {
     pub action: String,
     pub target: String,
     pub directory: String,
-    /// A backend's name, or `outside`.
+    /// A backend's name, `outside`, or `refused` if it was not let out.
     pub place: String,
 }
 
@@ -102,17 +102,17 @@ impl Log {
         format!("{}-{}", self.run, self.requests.fetch_add(1, Ordering::Relaxed) + 1)
     }
 
-    pub fn request(&self, id: &str, request: &Request, place: String) -> Result<()> {
-        let (action, target) = match &request.about {
-            About::Command(line) => ("run", line.into()),
-            About::Read(path) => ("read", path.to_string_lossy()),
-            About::Write(path) => ("write", path.to_string_lossy()),
+    pub fn request(&self, id: &str, about: &About, directory: &Path, place: String) -> Result<()> {
+        let (action, target) = match about {
+            About::Command(line) => ("run", self.redactor.redact_line(line)),
+            About::Read(path) => ("read", self.redactor.redact(&path.to_string_lossy())),
+            About::Write(path) => ("write", self.redactor.redact(&path.to_string_lossy())),
         };
         let start = Start {
             time: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs(),
             action: action.into(),
-            target: self.redactor.redact(&target),
-            directory: self.redactor.redact(&request.directory.to_string_lossy()),
+            target,
+            directory: self.redactor.redact(&directory.to_string_lossy()),
             place,
         };
         self.append(id, Event::Request(start))
@@ -133,7 +133,7 @@ impl Log {
                 target: redact(&target),
                 rule: redact(&ruling.rule),
                 source: ruling.source.clone(),
-                grant: ruling.grant.as_ref().map(|grant| redact(&grant.to_string())),
+                grant: ruling.remedy().as_ref().map(redact),
                 seen: ruling.certainty == Certainty::Seen,
             }
         });

@@ -37,7 +37,7 @@ pub use self::grants::from_setting as path_from_setting;
 pub use self::guard::EXCEPTIONS as GUARD_EXCEPTIONS;
 pub use self::launcher::NoJail;
 use self::log::Log;
-pub use self::plan::Plan;
+pub use self::plan::{Plan, SOCKETS_KEY, SSH_AGENT};
 use self::programs::Programs;
 pub use self::route::Route;
 use self::sentry::Sentry;
@@ -180,6 +180,11 @@ impl Broker {
     pub fn settle(&self, output: &str) -> Settled {
         let (notices, refused) = self.sentry.as_ref().map(|sentry| sentry.settle(Audience::Model)).unzip();
         self.accounts.settle(notices.unwrap_or_default(), refused, output)
+    }
+
+    /// Logs a command that wanted to leave the jail, and was not allowed to.
+    pub fn log_refusal(&self, line: &str, directory: &Path, reason: &str) {
+        self.accounts.refuse(line, directory, reason);
     }
 
     /// What there is to tell so far, without a sweep.

@@ -29,6 +29,7 @@ pub struct Reach {
     pub domains: Vec<(Domain, Source)>,
     pub host_ports: Vec<u16>,
     pub published_ports: Vec<u16>,
+    pub presets: Presets,
 }
 
 pub fn mode(setup: &Setup) -> Result<Network> {
@@ -61,7 +62,7 @@ impl Reach {
                 "port {port} is in both {HOST_PORTS_KEY} and {PUBLISH_PORTS_KEY}; only one side can serve it"
             );
         }
-        Ok(Self { mode: mode(setup)?, domains, host_ports, published_ports })
+        Ok(Self { mode: mode(setup)?, domains, host_ports, published_ports, presets: presets.clone() })
     }
 
     /// The variables that most programs find a proxy by.

@@ -20,10 +20,10 @@ use super::settings::Limits;
 use super::store::Store;
 use super::{Setup, files, roots};
 use crate::host::Host;
-use crate::profiles::{self, Provision};
+use crate::profiles::{self, Hints, Provision};
 
 pub const SOCKETS_KEY: &str = "sandbox.network.unixSockets";
-const SSH_AGENT: &str = "SSH_AUTH_SOCK";
+pub const SSH_AGENT: &str = "SSH_AUTH_SOCK";
 
 /// What a denial is explained against, beside the rules of the moment.
 #[derive(Clone)]
@@ -31,13 +31,14 @@ pub struct Scene {
     pub reach: Reach,
     pub limits: Limits,
     host: Host,
+    hints: Hints,
     read_only: Vec<PathBuf>,
 }
 
 impl Scene {
     pub(super) fn explainer(&self, guard: &Guard, audience: Audience) -> Explainer<'_> {
-        let Self { reach, host, read_only, .. } = self;
-        Explainer { policy: guard.policy(), swept: guard.swept(), read_only, reach, host, audience }
+        let Self { reach, host, hints, read_only, .. } = self;
+        Explainer { policy: guard.policy(), swept: guard.swept(), read_only, reach, host, hints, audience }
     }
 }
 
@@ -128,8 +129,11 @@ impl Plan {
         };
         policy.exact_metadata = has_hidden_config_above(&workspace.root, &policy);
 
-        let Provision { names, mut env, seeds, mut notices, user_git_config, user_git_excludes, .. } =
-            provision;
+        let Provision {
+            names, hints, mut env, seeds, mut notices, user_git_config, user_git_excludes, ..
+        } = provision;
+        let absent = sockets.iter().filter(|socket| !socket.exists());
+        notices.extend(absent.map(|socket| format!("{SOCKETS_KEY}: there is no {}", socket.display())));
         notices.extend(workspace.why_git_fails(git.as_ref(), &policy));
         env.extend(proxy_port.into_iter().flat_map(|port| reach.proxy_variables(port)));
         let env = environment::inside(setup, env)?;
@@ -156,7 +160,7 @@ impl Plan {
         let env = launcher.env.clone();
         let (writable, read_only) =
             if setup.read_only { (Vec::new(), changeable) } else { (folders, Vec::new()) };
-        let scene = Scene { reach, limits: settings.limits, host: host.clone(), read_only };
+        let scene = Scene { reach, limits: settings.limits, host: host.clone(), hints, read_only };
         Ok(Self { env, profiles: names, writable, notices, scene, gateway, traffic, launcher, guard, seeds })
     }
 

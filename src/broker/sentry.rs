@@ -141,9 +141,9 @@ impl Sentry {
         let explainer = self.shared.scene.explainer(&state.guard, audience);
         let by_proxy =
             self.traffic.take_refusals().iter().map(|refusal| explainer.refusal(refusal)).collect();
-        let by_supervisor = state.jail.as_ref().and_then(Jail::take_denials);
-        let by_supervisor = by_supervisor
-            .map(|denials| denials.into_iter().filter_map(|denial| explainer.supervisors(denial)).collect());
+        let by_supervisor = state.jail.as_ref().and_then(Jail::take_denials).unwrap_or_default();
+        let by_supervisor =
+            by_supervisor.into_iter().filter_map(|denial| explainer.supervisors(denial)).collect();
         Refused { explainer, by_proxy, by_supervisor }
     }
 

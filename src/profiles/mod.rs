@@ -29,6 +29,7 @@ use autohand_sandbox::proxy::Domain;
 use nix::unistd::{AccessFlags, access, geteuid};
 
 use self::catalog::{Listed, Usage};
+pub use self::schema::Downloads;
 use self::schema::{Profile, Rules};
 use self::scope::Scope;
 use self::search_path::SearchPath;
@@ -42,6 +43,13 @@ const MAY_HOLD_HOME: [&str; 5] = ["/usr", "/opt", "/etc", "/bin", "/sbin"];
 const FETCH_PROXY: (&str, &str) = ("fetch-proxy.cjs", include_str!("../../sandbox-profiles/fetch-proxy.cjs"));
 
 pub type Presets = BTreeMap<String, Vec<Domain>>;
+
+/// What helps to explain a denial.
+#[derive(Clone, Debug, Default)]
+pub struct Hints {
+    pub downloads: Vec<Downloads>,
+    pub routine: Vec<String>,
+}
 
 pub struct Context<'a> {
     pub host: &'a Host,
@@ -81,6 +89,7 @@ pub struct Provision {
     pub names: Vec<String>,
     /// Those of every profile, chosen or not.
     pub presets: Presets,
+    pub hints: Hints,
     pub read: Vec<(PathBuf, Source)>,
     pub devices: Vec<(PathBuf, Source)>,
     pub hide: Vec<(PathBuf, Source)>,
@@ -129,6 +138,8 @@ pub fn provide(context: &Context) -> anyhow::Result<Provision> {
             continue;
         }
         provision.names.push(name.clone());
+        provision.hints.downloads.extend_from_slice(&profile.downloads);
+        provision.hints.routine.extend_from_slice(&profile.routine);
         for config in &profile.config {
             found_configs.extend(configs::show(config, &mut scope, &mut provision));
         }

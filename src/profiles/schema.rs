@@ -17,6 +17,9 @@ pub struct Profile {
     pub config: Vec<Config>,
     /// What `@NAME` stands for among the allowed domains.
     pub presets: BTreeMap<String, Vec<PresetDomain>>,
+    pub downloads: Vec<Downloads>,
+    /// Paths that the tools try and can do without, so that their denial explains nothing.
+    pub routine: Vec<String>,
     pub jail: Rules,
     pub online: Rules,
     pub offline: Rules,
@@ -25,6 +28,17 @@ pub struct Profile {
     pub as_root: Rules,
     /// The project has the toolchain's files, or the user named the profile.
     pub in_use: Rules,
+}
+
+/// How to tell that a tool failed for want of the network. Offline, many do not even try it.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Downloads {
+    /// How such commands start.
+    pub commands: Vec<String>,
+    /// What they then print, in lower case.
+    pub errors: Vec<String>,
+    pub preset: Option<String>,
 }
 
 #[derive(Deserialize)]

@@ -1,6 +1,7 @@
 //! Reading shell lines. This only saves prompts and picks a place to run: the kernel is the boundary.
 
 mod excluded;
+mod outline;
 mod pattern;
 mod plain;
 mod survey;
@@ -13,6 +14,7 @@ use std::time::{Duration, Instant};
 use tree_sitter::{ParseOptions, ParseState, Parser, Tree};
 
 pub use self::excluded::{Excluded, Route};
+pub use self::outline::{Outline, Word, script_in};
 pub use self::pattern::{CommandPattern, wildcard_matches};
 pub use self::plain::PlainLine;
 pub use self::survey::commands_in;

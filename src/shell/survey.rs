@@ -1,6 +1,6 @@
 //! Finds every command in a line of any shape. Deny rules are held against these.
 
-use tree_sitter::Node;
+use tree_sitter::{Node, Tree};
 
 /// Each level repeats the text of those inside it, so depth costs memory and time squared.
 const MAX_DEPTH: usize = 500;
@@ -9,21 +9,28 @@ const MAX_DEPTH: usize = 500;
 /// the shell would expand is given as written. `None` if the line does not parse, or nests too deeply.
 pub fn commands_in(line: &str) -> Option<Vec<Vec<String>>> {
     let tree = super::parse(line)?;
-    let mut commands = Vec::new();
-    let mut pending = vec![(tree.root_node(), 0)];
+    let is_command =
+        |node: &Node<'_>| matches!(node.kind(), "command" | "declaration_command" | "unset_command");
+    let words = |command| {
+        word_nodes(command).iter().filter_map(|word| line.get(word.byte_range())).map(unquoted).collect()
+    };
+    Some(nodes_of(&tree)?.into_iter().filter(is_command).map(words).collect())
+}
+
+/// In the order of the text. `None` if they nest too deeply.
+pub(super) fn nodes_of(tree: &Tree) -> Option<Vec<Node<'_>>> {
+    let (mut nodes, mut pending) = (Vec::new(), vec![(tree.root_node(), 0)]);
     while let Some((node, depth)) = pending.pop() {
         if depth > MAX_DEPTH {
             return None;
         }
-        if matches!(node.kind(), "command" | "declaration_command" | "unset_command") {
-            commands.push(words_of(node, line));
-        }
+        nodes.push(node);
         pending.extend(super::children_reversed(node).into_iter().map(|child| (child, depth + 1)));
     }
-    Some(commands)
+    Some(nodes)
 }
 
-fn words_of(command: Node<'_>, line: &str) -> Vec<String> {
+pub(super) fn word_nodes(command: Node<'_>) -> Vec<Node<'_>> {
     let is_word =
         |node: &Node<'_>| node.kind() != "variable_assignment" && !node.kind().ends_with("_redirect");
     let mut words: Vec<Node<'_>> = command.children(&mut command.walk()).filter(is_word).collect();
@@ -33,10 +40,10 @@ fn words_of(command: Node<'_>, line: &str) -> Vec<String> {
         words.extend(node.children_by_field_name("destination", &mut node.walk()).skip(1));
         redirect = node.next_sibling();
     }
-    words.iter().filter_map(|word| line.get(word.byte_range())).map(unquoted).collect()
+    words
 }
 
-fn unquoted(word: &str) -> String {
+pub(super) fn unquoted(word: &str) -> String {
     match shlex::split(word).as_deref() {
         Some([only]) => only.clone(),
         _ => word.to_owned(),

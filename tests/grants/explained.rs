@@ -38,6 +38,9 @@ fn each_kind_of_denial_names_its_rule_and_its_grant() {
             ),
             ("touch .git/hooks/pre-commit", ["is read-only (git hooks)", "No grant allows it"]),
             ("rm .env", ["/.env is a stand-in", "No grant allows it"]),
+            ("ls ~/other", ["is hidden (the home folder)", "--allow-read"]),
+            ("cat ~/.ssh/id_ed25519", ["--allow-read", "take care"]),
+            ("npm install absent", ["the network is off", "--allow-domain @npm"]),
             ("curl -s https://a.test/", ["the network is off", "--allow-domain a.test:443"]),
             (
                 &format!("curl -s http://localhost:{port}/"),
@@ -45,7 +48,7 @@ fn each_kind_of_denial_names_its_rule_and_its_grant() {
             ),
             (
                 "curl -s --unix-socket ~/other/a.sock http:/a",
-                ["the host's sockets", "a.sock to sandbox.network.unixSockets"],
+                ["its own sockets", "a.sock to sandbox.network.unixSockets"],
             ),
         ] {
             let ran = runner.run(world, script);
@@ -62,6 +65,9 @@ fn an_ordinary_failure_is_not_blamed_on_the_sandbox() {
             "cat missing.txt ~/missing.txt 2> /dev/null",
             "python3 -c 'import json; print(\"GET /api/users\"); exit(1)' > $TMPDIR/out",
             "git diff --quiet --no-index README.md /dev/null",
+            "grep -q https://a.test/docs README.md",
+            "curl -s http://localhost:1/ || false",
+            "mkdir -p /usr/lib sub && cp -t . /usr/bin/true && cd sub && touch ../a && test -e /usr/lib/absent.so",
         ] {
             let ran = runner.run(world, script);
             assert!(ran.code == 1 && ran.stderr.is_empty(), "{script}: {ran:?}");
@@ -90,6 +96,31 @@ fn the_model_is_told_the_grant_and_not_to_work_around_it() {
             assert_has(told, "do not try to work around");
         }
         assert!(!told[4].contains("sandbox"), "{}", told[4]);
+    }
+}
+
+#[test]
+fn the_model_hears_of_a_denial_wherever_its_error_shows_and_of_no_other() {
+    for backend in backends() {
+        let run = |line| ("run_command", json!({ "command": line }));
+        let calls = [
+            run("cat ~/other/notes.txt 2>&1 | tail -n 1"),
+            run("echo x > /etc/absent"),
+            run("python3 -m pip download absent 2>&1 | tail"),
+            (
+                "run_command",
+                json!({"command": "until [ -e go ]; do sleep 0.05; done; touch ~/other/a; touch done", "background": true}),
+            ),
+            run("touch go; until [ -e done ]; do sleep 0.05; done; echo failed; false"),
+            ("job_stop", json!({"id": 1})),
+        ];
+        let told = agent(&World::new(), backend, json!({}), &calls);
+        let denials: Vec<usize> = told
+            .iter()
+            .map(|told| told.matches("To allow it").count() + told.matches("No grant").count())
+            .collect();
+        assert_eq!(denials, [1, 1, 1, 0, 0, 1], "{told:#?}");
+        assert_has(&told[2], "--allow-domain @pypi");
     }
 }
 

@@ -24,7 +24,9 @@ use super::stream::Duplex;
 pub enum BadUpstream {
     #[error("{0} is not a proxy's address; write it as http://[USER:PASSWORD@]HOST[:PORT]")]
     Malformed(String),
-    #[error("{0} must name an http:// proxy; the sandbox cannot chain to one over https:// or SOCKS")]
+    #[error(
+        "{0} must name an http:// proxy; the sandbox cannot chain to one over https:// or SOCKS. Unset it to connect directly"
+    )]
     Scheme(String),
 }
 

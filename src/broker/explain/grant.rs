@@ -17,7 +17,10 @@ pub enum Grant {
     CreateFirst(PathBuf),
     Device(PathBuf),
     Socket(PathBuf),
-    Domain(Destination),
+    /// With a preset that has it, since a registry seldom is one host.
+    Domain(Destination, Option<String>),
+    Preset(String),
+    SomeDomain,
     HostPort(u16),
     Allowlist,
     OpenNetwork,
@@ -38,10 +41,21 @@ impl fmt::Display for Grant {
             }
             Self::Device(path) => write!(out, "add {} to sandbox.devices", word(path)),
             Self::Socket(path) => write!(out, "add {} to {SOCKETS_KEY}", word(path)),
-            Self::Domain(destination) => write!(out, "--allow-domain {destination}, or {DOMAINS_KEY}"),
+            Self::Domain(destination, None) => write!(out, "--allow-domain {destination}, or {DOMAINS_KEY}"),
+            Self::Domain(destination, Some(preset)) => {
+                write!(
+                    out,
+                    "--allow-domain {destination} (@{preset} has its other hosts too), or {DOMAINS_KEY}"
+                )
+            }
+            Self::Preset(name) => write!(out, "--allow-domain @{name}, or {DOMAINS_KEY}"),
+            Self::SomeDomain => write!(out, "--allow-domain HOST, or {DOMAINS_KEY}"),
             Self::HostPort(port) => write!(out, "add {port} to {HOST_PORTS_KEY}"),
             Self::Allowlist => write!(out, "--sandbox-network allowlist, or sandbox.network.mode"),
-            Self::OpenNetwork => write!(out, "make the program use the proxy, or --sandbox-network on"),
+            Self::OpenNetwork => write!(
+                out,
+                "for a program that cannot use a proxy, sandbox.excludedCommands or --sandbox-network on"
+            ),
             Self::Remove(path, key) => write!(out, "take {} out of {key}", word(path)),
             Self::WritableMode => write!(out, "a permission mode that may write"),
         }

@@ -1,92 +1,164 @@
-//! The paths and hosts that a failed command names. These only say where to look: whether something
-//! is denied is for the policy to say.
+//! The paths and hosts that a failed command, or an error in the output, names. These only say where
+//! to look: whether something is denied is for the policy to say.
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use autohand_sandbox::proxy::Destination;
 
-use super::Failure;
-use crate::shell::commands_in;
+use super::Evidence;
+use crate::profiles::Downloads;
+use crate::shell::{Outline, Word, script_in};
 
 const MAX_MENTIONS: usize = 200;
 const MAX_PATH_BYTES: usize = 4096;
-const WRITES_ALL: &str = "touch mkdir rmdir rm unlink mv tee truncate mkfifo";
+const WRITES_ALL: &str = "touch rmdir rm unlink mv tee truncate";
 const WRITES_LAST: &str = "cp ln install rsync chmod chown";
-const ONLY_READS: &str =
-    "cat ls test stat file head tail less wc grep rg find diff cd source . readlink which";
 const WRITE_ERRORS: [&str; 4] = ["read-only file system", "erofs", "resource busy", "ebusy"];
+/// A write below a hidden folder fails as a read does.
+const WRITING: [&str; 3] = ["cannot touch", "cannot create", "mkdir"];
 const FILE_ERRORS: [&str; 5] = ["no such file", "enoent", "permission denied", "eacces", "not permitted"];
-const NETWORK_ERRORS: [&str; 7] =
-    ["resol", "unreachable", "refused", "enotfound", "eai_again", "connect", "network"];
+const CONNECTION_ERRORS: [&str; 4] =
+    ["connection refused", "econnrefused", "failed to connect", "cannot connect"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Use {
     Written,
+    /// Written, unless it is there.
+    Created,
     Read,
+    /// It stands in the text of a program.
     Unknown,
 }
 
-#[derive(Debug, PartialEq, Eq)]
+impl Use {
+    pub fn writes(self) -> bool {
+        matches!(self, Self::Written | Self::Created)
+    }
+}
+
 pub struct Mention {
     pub path: PathBuf,
     pub used: Use,
 }
 
 pub struct Mentions<'a> {
-    /// Those that are written come first.
     pub paths: Vec<Mention>,
     pub destinations: Vec<Destination>,
-    directory: &'a Path,
+    /// The kind of download that seems to have failed.
+    pub download: Option<&'a Downloads>,
+    /// `None` once the line has left it.
+    directory: Option<&'a Path>,
     home: &'a Path,
+    downloads: &'a [Downloads],
 }
 
 impl<'a> Mentions<'a> {
-    pub fn of(line: &str, failure: &Failure<'a>, home: &'a Path) -> Self {
+    /// `line` is that of a command that failed.
+    pub fn of(
+        line: Option<&str>,
+        evidence: &Evidence<'a>,
+        home: &'a Path,
+        downloads: &'a [Downloads],
+    ) -> Self {
+        let directory = evidence.directory;
         let mut mentions =
-            Self { paths: Vec::new(), destinations: Vec::new(), directory: failure.directory, home };
-        mentions.add_line(line, true);
-        for printed in failure.output.lines().rev() {
-            let folded = printed.to_ascii_lowercase();
-            let has_any = |phrases: &[&str]| phrases.iter().any(|phrase| folded.contains(phrase));
-            if has_any(&WRITE_ERRORS) {
-                mentions.add_paths_in(printed, Use::Written);
-            } else if has_any(&FILE_ERRORS) {
-                mentions.add_paths_in(printed, Use::Read);
-            } else if has_any(&NETWORK_ERRORS) {
-                mentions.add_urls_in(printed);
-            }
+            Self { paths: Vec::new(), destinations: Vec::new(), download: None, directory, home, downloads };
+        line.into_iter().for_each(|line| mentions.add_line(line, true));
+        if !evidence.output.trim().is_empty() {
+            mentions.hold_against(evidence.output);
         }
-        mentions.paths.sort_by_key(|mention| mention.used != Use::Written);
-        let mut seen = std::collections::HashSet::new();
+        mentions.paths.sort_by_key(|mention| !mention.used.writes());
+        let mut seen = HashSet::new();
         mentions.paths.retain(|mention| seen.insert(mention.path.clone()));
         mentions
     }
 
-    fn add_line(&mut self, line: &str, look_into_shells: bool) {
-        self.add_urls_in(line);
-        for target in line.split('>').skip(1).filter_map(|rest| pieces(rest).next()) {
-            if is_path(target) || target.starts_with('.') {
-                self.add(target, Use::Written);
+    /// Keeps what an error bears out, and adds what errors name.
+    fn hold_against(&mut self, output: &str) {
+        let (named, hosts) = (std::mem::take(&mut self.paths), std::mem::take(&mut self.destinations));
+        let (by_command, mut has_network_error) = (self.download.take(), false);
+        for printed in output.lines().rev() {
+            let folded = printed.to_ascii_lowercase();
+            let has_any = |phrases: &[&str]| phrases.iter().any(|phrase| folded.contains(phrase));
+            let mut download =
+                self.downloads.iter().filter(|it| it.errors.iter().any(|error| folded.contains(error)));
+            let download = download.next_back();
+            if download.is_some() || has_any(&CONNECTION_ERRORS) {
+                has_network_error = true;
+                self.download = [download, by_command.filter(|_| download.is_some()), self.download]
+                    .into_iter()
+                    .flatten()
+                    .max_by_key(|it| it.preset.is_some());
+                self.add_urls_in(printed);
+                pieces(printed)
+                    .filter(|piece| piece.contains(".sock"))
+                    .for_each(|it| self.add_paths_in(it, Use::Read));
+            } else if has_any(&WRITE_ERRORS) || has_any(&FILE_ERRORS) {
+                let is_here = |path: &Path| {
+                    path.file_name().is_some_and(|name| printed.contains(&*name.to_string_lossy()))
+                };
+                let borne_out = named
+                    .iter()
+                    .filter(|mention| is_here(&mention.path))
+                    .take(MAX_MENTIONS.saturating_sub(self.paths.len()));
+                self.paths.extend(
+                    borne_out.map(|Mention { path, used }| Mention { path: path.clone(), used: *used }),
+                );
+                // A shell starts the line with its own name, or the script's.
+                let rest =
+                    printed.split_once(": ").filter(|(first, rest)| is_path(first) && rest.contains(": "));
+                let used = if has_any(&WRITE_ERRORS) || has_any(&WRITING) { Use::Written } else { Use::Read };
+                self.add_paths_in(rest.map_or(printed, |(_, rest)| rest), used);
             }
         }
-        for words in commands_in(line).unwrap_or_default() {
-            let Some((program, arguments)) = words.split_first() else { continue };
-            let is_one_of =
-                |names: &str| names.split(' ').any(|name| program.rsplit('/').next() == Some(name));
-            let operands: Vec<&String> = arguments.iter().filter(|word| !word.starts_with('-')).collect();
-            let edits = is_one_of("sed") && arguments.iter().any(|word| word.starts_with("-i"));
-            self.add_paths_in(program, Use::Read);
-            if is_one_of("sh bash zsh") && look_into_shells {
-                operands.iter().for_each(|script| self.add_line(script, false));
-            } else if is_one_of(WRITES_ALL) {
-                operands.iter().for_each(|path| self.add(path, Use::Written));
-            } else if is_one_of(WRITES_LAST) || edits {
-                operands.last().into_iter().for_each(|path| self.add(path, Use::Written));
+        if has_network_error {
+            self.destinations.extend(hosts);
+        }
+    }
+
+    fn add_line(&mut self, line: &str, look_into_shells: bool) {
+        let Some(Outline { commands, read, written, .. }) = Outline::of(line) else { return };
+        if commands.iter().any(|words| {
+            words.first().is_some_and(|program| ["cd", "pushd"].contains(&program.text.as_str()))
+        }) {
+            self.directory = None;
+        }
+        written.iter().for_each(|target| self.add(&target.text, Use::Written));
+        read.iter().for_each(|source| self.add(&source.text, Use::Read));
+        for words in &commands {
+            match script_in(words).filter(|_| look_into_shells) {
+                Some(script) => self.add_line(&script.text, false),
+                None => self.add_command(words),
             }
-            let used = if is_one_of(ONLY_READS) || is_one_of(WRITES_LAST) { Use::Read } else { Use::Unknown };
-            // A name with spaces in it is whole only as an operand.
-            operands.iter().filter(|word| is_path(word)).for_each(|path| self.add(path, used));
-            arguments.iter().filter(|word| !is_path(word)).for_each(|word| self.add_paths_in(word, used));
+        }
+    }
+
+    fn add_command(&mut self, words: &[Word]) {
+        let words: Vec<&str> = words.iter().map(|word| word.text.as_str()).collect();
+        let Some((program, arguments)) = words.split_first() else { return };
+        let name = program.rsplit('/').next().unwrap_or(program);
+        let is_one_of = |names: &str| names.split(' ').any(|known| known == name);
+        let has_flag = |flag| arguments.iter().any(|word| word.starts_with(flag));
+        let operands: Vec<&str> = arguments.iter().copied().filter(|word| !word.starts_with('-')).collect();
+        match operands[..] {
+            _ if name == "mkdir" => operands.iter().for_each(|path| self.add(path, Use::Created)),
+            _ if is_one_of(WRITES_ALL) => operands.iter().for_each(|path| self.add(path, Use::Written)),
+            [_, .., last] if is_one_of(WRITES_LAST) && !has_flag("-t") || name == "sed" && has_flag("-i") => {
+                self.add(last, Use::Written)
+            }
+            _ => {}
+        }
+        // These print their arguments, and do nothing with them.
+        for word in words.iter().filter(|_| !is_one_of("echo printf")) {
+            if is_path(word) { self.add(word, Use::Read) } else { self.add_paths_in(word, Use::Unknown) }
+        }
+        let spoken = format!("{name} {} ", arguments.join(" "));
+        let downloads =
+            |kind: &&Downloads| kind.commands.iter().any(|start| spoken.starts_with(&format!("{start} ")));
+        if let Some(download) = self.downloads.iter().find(downloads).filter(|_| !has_flag("--unix-socket")) {
+            self.download = Some(download);
+            arguments.iter().for_each(|word| self.add_urls_in(word));
         }
     }
 
@@ -99,15 +171,27 @@ impl<'a> Mentions<'a> {
     fn add(&mut self, text: &str, used: Use) {
         let in_home = ["~/", "$HOME/", "${HOME}/"].iter().find_map(|start| text.strip_prefix(start));
         let is_literal = !in_home.unwrap_or(text).contains(['$', '`', '*']);
-        if is_literal && self.paths.len() < MAX_MENTIONS && text.len() <= MAX_PATH_BYTES {
-            let path = in_home.map_or_else(|| self.directory.join(text), |rest| self.home.join(rest));
-            self.paths.push(Mention { path, used });
-        }
+        let path = match in_home {
+            Some(rest) => Some(self.home.join(rest)),
+            None if text.starts_with('/') => Some(text.into()),
+            None => self.directory.map(|directory| directory.join(text)),
+        };
+        let has_room = self.paths.len() < MAX_MENTIONS && text.len() <= MAX_PATH_BYTES;
+        self.paths.extend(path.filter(|_| is_literal && has_room).map(|path| Mention { path, used }));
     }
 
     fn add_urls_in(&mut self, text: &str) {
-        let room = MAX_MENTIONS - self.destinations.len();
-        self.destinations.extend(pieces(text).filter_map(destination_of).take(room));
+        let room = MAX_MENTIONS.saturating_sub(self.destinations.len());
+        let local = |piece: &str| {
+            piece
+                .trim_end_matches([':', '.'])
+                .parse()
+                .ok()
+                .filter(|it: &Destination| it.is_localhost() && piece.contains(':'))
+        };
+        let found = pieces(text)
+            .filter_map(|piece| destination_of(piece).or_else(|| local(piece.split('/').next()?)));
+        self.destinations.extend(found.take(room));
     }
 }
 
@@ -129,23 +213,38 @@ pub fn destination_of(url: &str) -> Option<Destination> {
         "ssh" => 22,
         "postgres" | "postgresql" => 5432,
         "redis" => 6379,
-        "file" | "unix" => return None,
-        _ => 443,
+        "https" | "wss" => 443,
+        "mysql" => 3306,
+        _ => 0,
     };
     let host = rest.split(['/', '?', '#']).next()?.rsplit('@').next()?;
-    Destination::parse(host.trim_end_matches(':'), port).ok()
+    Destination::parse(host.trim_end_matches(':'), port).ok().filter(|destination| destination.port() != 0)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::broker::About;
 
     fn found(line: &str, output: &str) -> Vec<String> {
-        let failure = Failure { about: &About::Command(line.into()), directory: Path::new("/work"), output };
-        let Mentions { paths, destinations, .. } = Mentions::of(line, &failure, Path::new("/home/dev"));
+        let texts = |texts: &[&str]| texts.iter().map(|text| text.to_string()).collect();
+        let downloads = [
+            Downloads { commands: texts(&["git clone"]), errors: texts(&["eai_again"]), preset: None },
+            Downloads { commands: texts(&["npm i"]), errors: Vec::new(), preset: Some("npm".into()) },
+        ];
+        let evidence = Evidence {
+            failed: None,
+            directory: Some(Path::new("/work")),
+            output,
+            facts: &[],
+            has_jobs: false,
+        };
+        let Mentions { paths, destinations, download, .. } =
+            Mentions::of(Some(line), &evidence, Path::new("/home/dev"), &downloads);
         let paths = paths.iter().map(|Mention { path, used }| format!("{used:?} {}", path.display()));
-        paths.chain(destinations.iter().map(ToString::to_string)).collect()
+        paths
+            .chain(destinations.iter().map(ToString::to_string))
+            .chain(download.and_then(|it| it.preset.clone()))
+            .collect()
     }
 
     #[test]
@@ -158,10 +257,21 @@ mod tests {
     }
 
     #[test]
-    fn output_counts_only_where_it_reports_an_error_of_the_kind() {
-        let output = "see https://docs.example.com and /var/guide\n\
+    fn text_that_only_looks_like_a_target_is_none() {
+        for line in
+            ["echo '<p>/usr/share</p>'", "grep https://example.com a # https://a.test", "cd sub; touch ../a"]
+        {
+            assert_eq!(found(line, ""), [""; 0], "{line}");
+        }
+        assert_eq!(found("npm i /data/a", "see https://docs.example.com and /var/guide"), [""; 0]);
+    }
+
+    #[test]
+    fn errors_in_the_output_name_targets_too() {
+        let output = "/usr/bin/bash: line 1: .env: Read-only file system\n\
             npm error EROFS: read-only file system, mkdir '/usr/lib/x'\n\
             request to http://registry.example.com/a failed, reason: getaddrinfo EAI_AGAIN";
-        assert_eq!(found("npm i -g x", output), ["Written /usr/lib/x", "registry.example.com:80"]);
+        let expected = ["Written /usr/lib/x", "Written /work/.env", "registry.example.com:80", "npm"];
+        assert_eq!(found("npm i -g x > .env", output), expected);
     }
 }

@@ -38,11 +38,7 @@ impl Explainer<'_> {
             }
             Verdict::Denied(None) if self.is_the_jails_own(&path) => own(attempt),
             Verdict::Denied(rule) => {
-                let wanted = if path.starts_with("/dev") && !path.starts_with("/dev/shm") {
-                    Grant::Device
-                } else {
-                    Grant::Read
-                };
+                let wanted = if files::is_among_devices(&path) { Grant::Device } else { Grant::Read };
                 self.denial(attempt, rule, Some(wanted(path)))
             }
         }
@@ -72,22 +68,25 @@ impl Explainer<'_> {
         let attempt = Attempt::Socket(path.clone());
         match self.policy.can_connect(&path) {
             Verdict::Allowed(rule) => Ruling::allowed(attempt, "the socket is granted", &rule.source),
-            Verdict::Denied(_) => Ruling::denied(attempt, "the host's sockets are out of reach", DEFAULT)
-                .with(Grant::Socket(path)),
+            Verdict::Denied(_) => {
+                Ruling::denied(attempt, "the jail reaches its own sockets, and not the host's", DEFAULT)
+                    .with(Grant::Socket(path))
+            }
         }
     }
 
     /// The ruling on a path that a failed command names, if that could be why it failed.
-    pub(super) fn suspect(&self, Mention { path, used }: &Mention) -> Option<Ruling> {
+    pub(super) fn suspect(&self, Mention { path, used, .. }: &Mention) -> Option<Ruling> {
         // Text such as `/api/users` is no file.
         let top = path.ancestors().filter(|folder| folder.parent().is_some()).last()?;
-        if *used != Use::Written && !top.exists() {
+        if !used.writes() && !top.exists() {
             return None;
         }
         let path = self.resolved(path);
         let has_folder = path.parent().is_some_and(|folder| matches!(self.presence(folder), Presence::Is(_)));
         match (used, self.presence(&path)) {
-            (Use::Written, _) => Some(self.writing(&path)),
+            (Use::Created, Presence::Is(_)) => None,
+            (Use::Written | Use::Created, _) => Some(self.writing(&path)),
             (_, Presence::Is(kind)) if kind.is_socket() => Some(self.using_socket(&path)),
             (_, Presence::Withheld) if path.extension() == Some("sock".as_ref()) => {
                 Some(self.using_socket(&path))
@@ -100,6 +99,26 @@ impl Explainer<'_> {
     }
 
     fn denial(&self, attempt: Attempt, rule: Option<&Rule>, wanted: Option<Grant>) -> Ruling {
+        let (Attempt::Read(path) | Attempt::Write(path)) = &attempt else {
+            return self.by_rule(attempt, rule, wanted);
+        };
+        let first_in_home =
+            path.strip_prefix(self.resolved(&self.host.home)).map(|below| below.iter().next());
+        let is_private = match first_in_home {
+            Ok(name) => name.is_none_or(|name| name.as_encoded_bytes().starts_with(b".") && name != ".cache"),
+            Err(_) => rule.is_some_and(|rule| {
+                rule.access == Access::Hidden && matches!(rule.source, Source::Profile(_))
+            }),
+        };
+        let caveat = match self.presence(path) {
+            _ if is_private => Some("take care: such a place can hold logins, or what runs when you log in"),
+            Presence::Withheld => Some("only what exists can be granted"),
+            Presence::Is(_) | Presence::Absent => None,
+        };
+        Ruling { caveat, ..self.by_rule(attempt, rule, wanted) }
+    }
+
+    fn by_rule(&self, attempt: Attempt, rule: Option<&Rule>, wanted: Option<Grant>) -> Ruling {
         let Some(Rule { path, access, source }) = rule else {
             return Ruling::denied(attempt, "no rule grants it", DEFAULT).with(wanted);
         };
@@ -126,9 +145,7 @@ impl Explainer<'_> {
         }
         let is_safe = |path: &&Path| roots::refuse_if_dangerous(path, "", self.host).is_ok();
         match self.presence(path) {
-            _ if path.starts_with("/dev") && !path.starts_with("/dev/shm") => {
-                Some(Grant::Device(path.into()))
-            }
+            _ if files::is_among_devices(&path) => Some(Grant::Device(path.into())),
             _ if !is_safe(&path) => None,
             Presence::Is(kind) if kind.is_dir() => Some(Grant::WriteFolder(path.into())),
             Presence::Is(_) => Some(Grant::WriteFile(path.into())),

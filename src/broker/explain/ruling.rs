@@ -13,6 +13,8 @@ pub enum Attempt {
     Write(PathBuf),
     Socket(PathBuf),
     Connect(Destination),
+    /// To a host that is not known.
+    Download,
 }
 
 impl Attempt {
@@ -22,6 +24,7 @@ impl Attempt {
             Self::Read(path) => ("read", path.display().to_string()),
             Self::Write(path) => ("write", path.display().to_string()),
             Self::Socket(path) => ("connect", path.display().to_string()),
+            Self::Download => ("connect", "the network".into()),
             Self::Connect(destination) => ("connect", destination.to_string()),
         }
     }
@@ -31,7 +34,7 @@ impl Attempt {
 pub enum Certainty {
     /// The attempt was made.
     Seen,
-    /// A command that failed names the target.
+    /// A command that failed, or an error that it printed, names the target.
     Named,
 }
 
@@ -43,6 +46,8 @@ pub struct Ruling {
     pub source: String,
     /// `None` if it is allowed, or nothing can allow it.
     pub grant: Option<Grant>,
+    /// What to know before giving the grant.
+    pub caveat: Option<&'static str>,
     pub certainty: Certainty,
 }
 
@@ -53,7 +58,20 @@ impl Ruling {
 
     pub(super) fn denied(attempt: Attempt, rule: impl Display, source: impl Display) -> Self {
         let (rule, source) = (rule.to_string(), source.to_string());
-        Self { attempt, is_allowed: false, rule, source, grant: None, certainty: Certainty::Seen }
+        Self {
+            attempt,
+            is_allowed: false,
+            rule,
+            source,
+            grant: None,
+            caveat: None,
+            certainty: Certainty::Seen,
+        }
+    }
+
+    pub fn remedy(&self) -> Option<String> {
+        let caveat = self.caveat.map(|caveat| format!(" ({caveat})")).unwrap_or_default();
+        self.grant.as_ref().map(|grant| format!("{grant}{caveat}"))
     }
 
     pub(super) fn with(self, grant: impl Into<Option<Grant>>) -> Self {
@@ -69,11 +87,11 @@ impl Display for Ruling {
         match self.certainty {
             Certainty::Seen => write!(out, "the sandbox blocked an attempt to {verb} {target}")?,
             Certainty::Named => {
-                write!(out, "the sandbox blocks any attempt to {verb} {target}, which the command names")?
+                write!(out, "the command may have needed to {verb} {target}, which the sandbox blocks")?
             }
         }
         write!(out, ": {} ({}). ", self.rule, self.source)?;
-        match &self.grant {
+        match self.remedy() {
             Some(grant) => write!(out, "To allow it: {grant}"),
             None => write!(out, "No grant allows it"),
         }

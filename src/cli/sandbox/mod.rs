@@ -56,7 +56,7 @@ pub enum Command {
         json: bool,
         #[arg(ignore_case = true)]
         action: why::Action,
-        /// A path; HOST[:PORT], a URL or a socket's path; a command line; or a variable's name
+        /// A path; HOST[:PORT], a URL or a socket's path; a command line, in quotes or after `--`; or a variable's name
         #[arg(required = true)]
         target: Vec<String>,
     },
@@ -99,6 +99,7 @@ fn setup(host: Host, flags: SandboxFlags) -> Result<Setup> {
     let secrets = Vec::new();
     let mut settings = config.sandbox;
     settings.fail_if_unavailable = true;
+    crate::shell::Excluded::new(&settings.excluded_commands)?;
     let config_file = config.file;
     Ok(Setup {
         host,

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, bail};
 use serde::Serialize;
 
 use crate::broker::explain::{Attempt, Ruling, destination_of};
-use crate::broker::{Plan, Setup, Withheld, withheld};
+use crate::broker::{Plan, SOCKETS_KEY, SSH_AGENT, Setup, Withheld, withheld};
 use crate::cli::show;
 use crate::shell::{Excluded, Route, commands_in};
 use crate::ui::json_line;
@@ -32,9 +32,9 @@ struct Answer {
 }
 
 impl From<Ruling> for Answer {
-    fn from(Ruling { attempt, is_allowed, rule, source, grant, .. }: Ruling) -> Self {
-        let grant = grant.map(|grant| grant.to_string());
-        Self { allowed: is_allowed, target: attempt.verb_and_target().1, rule, source, grant }
+    fn from(ruling: Ruling) -> Self {
+        let (grant, (_, target)) = (ruling.remedy(), ruling.attempt.verb_and_target());
+        Self { allowed: ruling.is_allowed, target, rule: ruling.rule, source: ruling.source, grant }
     }
 }
 
@@ -96,7 +96,10 @@ fn running(line: String, setup: &Setup, plan: &Plan) -> Result<Answer> {
     let route =
         Excluded::new(&setup.settings.excluded_commands)?.route(&line, |name| plan.trusted_program(name));
     if let Route::Outside(_) = route {
-        return Ok(allowed("the agent runs it outside the jail, with all your rights".into(), EXCLUDED));
+        return Ok(allowed(
+            "if its permissions approve, the agent runs it outside the jail, with all your rights".into(),
+            EXCLUDED,
+        ));
     }
     let commands = commands_in(&line).filter(|commands| !commands.is_empty());
     for name in commands
@@ -115,7 +118,7 @@ fn running(line: String, setup: &Setup, plan: &Plan) -> Result<Answer> {
     }
     Ok(match route {
         Route::KeptInside(reason) => allowed(format!("it runs inside the jail, because {reason}"), EXCLUDED),
-        _ => allowed("it runs inside the jail".into(), "the default"),
+        _ => allowed("it runs inside the jail, if there is such a command".into(), "the default"),
     })
 }
 
@@ -131,6 +134,11 @@ fn variable(name: String, setup: &Setup, plan: &Plan) -> Answer {
             (false, Withheld::Unset) => {
                 ("it is not set outside either", "your environment", Some("set it in sandbox.env".into()))
             }
+            (false, Withheld::Unlisted) if name == SSH_AGENT => (
+                "the agent's socket is not granted",
+                "the default",
+                Some(format!("add \"${SSH_AGENT}\" to {SOCKETS_KEY}")),
+            ),
             (false, Withheld::Unlisted) => (
                 "variables pass by allowlist",
                 "the default",

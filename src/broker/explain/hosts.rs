@@ -1,0 +1,94 @@
+//! Rulings on connections. They look up no name, and dial nothing.
+
+use std::io::ErrorKind;
+use std::net::{Ipv4Addr, TcpListener};
+
+use autohand_sandbox::Network;
+use autohand_sandbox::proxy::{Destination, Reason, Refusal};
+
+use super::mentions::Mentions;
+use super::{Attempt, Explainer, Grant, Ruling};
+use crate::broker::network::{DOMAINS_KEY, HOST_PORTS_KEY};
+
+const SSH: u16 = 22;
+
+impl Explainer<'_> {
+    pub fn refusal(&self, refusal: &Refusal) -> Ruling {
+        let ruling =
+            Ruling::denied(Attempt::Connect(refusal.destination.clone()), refusal.reason, DOMAINS_KEY);
+        let caveat = refusal
+            .grant()
+            .is_localhost()
+            .then_some("that is the host's; the jail's own servers are at `localhost`");
+        Ruling { caveat, ..ruling.with(self.domain_grant(refusal.grant())) }
+    }
+
+    pub(super) fn network_suspects(&self, mentions: &Mentions<'_>) -> Vec<Ruling> {
+        let is_offline = self.reach.mode == Network::Off;
+        // Otherwise it is the jail's own server that is not up.
+        let host_has = |port| {
+            TcpListener::bind((Ipv4Addr::LOCALHOST, port))
+                .is_err_and(|error| error.kind() == ErrorKind::AddrInUse)
+        };
+        let is_suspect = |it: &&Destination| if it.is_localhost() { host_has(it.port()) } else { is_offline };
+        let named = mentions.destinations.iter().filter(is_suspect).map(|it| self.connecting(it.clone()));
+        let unnamed = mentions.download.filter(|_| is_offline && mentions.destinations.is_empty());
+        named.chain(unnamed.map(|download| self.downloading(download.preset.clone()))).collect()
+    }
+
+    pub(super) fn downloading(&self, preset: Option<String>) -> Ruling {
+        let grant = preset.map_or(Grant::SomeDomain, Grant::Preset);
+        Ruling::denied(Attempt::Download, "the network is off", self.mode_source()).with(grant)
+    }
+
+    pub(super) fn connecting(&self, destination: Destination) -> Ruling {
+        let listed = self.reach.domains.iter().find(|(domain, _)| domain.matches(&destination));
+        let is_proxied = self.reach.mode == Network::Allowlist
+            && (!destination.is_localhost() || listed.is_some() && destination.address().is_some());
+        if !is_proxied {
+            return self.connecting_directly(destination);
+        }
+        match listed {
+            Some((domain, source)) => {
+                let proviso =
+                    destination.address().map_or(", unless it resolves to a private address", |_| "");
+                Ruling::allowed(
+                    Attempt::Connect(destination),
+                    format!("it matches {domain}{proviso}"),
+                    source,
+                )
+            }
+            None => self.refusal(&Refusal { destination, reason: Reason::NotListed }),
+        }
+    }
+
+    pub(super) fn connecting_directly(&self, destination: Destination) -> Ruling {
+        let (attempt, port, source) =
+            (Attempt::Connect(destination.clone()), destination.port(), self.mode_source());
+        let is_listed = self.reach.domains.iter().any(|(domain, _)| domain.matches(&destination));
+        let (rule, grant) = match self.reach.mode {
+            Network::On => return Ruling::allowed(attempt, "the network is on", source),
+            _ if destination.is_localhost() && self.reach.host_ports.contains(&port) => {
+                return Ruling::allowed(attempt, "the host's port is granted", HOST_PORTS_KEY);
+            }
+            _ if destination.is_localhost() => {
+                ("the jail reaches its own servers there, and not the host's", Grant::HostPort(port))
+            }
+            Network::Off if is_listed => ("it is listed, but the network is off", Grant::Allowlist),
+            Network::Off if port == SSH => ("the network is off", Grant::OpenNetwork),
+            Network::Off => ("the network is off", self.domain_grant(destination)),
+            Network::Allowlist => ("it did not go through the proxy in $https_proxy", Grant::OpenNetwork),
+        };
+        Ruling::denied(attempt, rule, source).with(grant)
+    }
+
+    fn domain_grant(&self, destination: Destination) -> Grant {
+        let mut presets = self.reach.presets.iter();
+        let preset = presets.find(|(_, domains)| domains.iter().any(|domain| domain.matches(&destination)));
+        Grant::Domain(destination, preset.map(|(name, _)| name.clone()))
+    }
+
+    fn mode_source(&self) -> String {
+        format!("network mode {}", self.reach.mode)
+    }
+}

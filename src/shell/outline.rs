@@ -1,0 +1,59 @@
+//! Where a line's words, redirections and inline files are.
+
+use std::ops::Range;
+
+use super::survey::{nodes_of, unquoted, word_nodes};
+
+pub struct Word {
+    pub place: Range<usize>,
+    /// Without its quotes.
+    pub text: String,
+}
+
+#[derive(Default)]
+pub struct Outline {
+    pub commands: Vec<Vec<Word>>,
+    pub read: Vec<Word>,
+    pub written: Vec<Word>,
+    /// Here-documents and here-strings.
+    pub contents: Vec<Range<usize>>,
+}
+
+impl Outline {
+    /// `None` if the line does not parse.
+    pub fn of(line: &str) -> Option<Self> {
+        let (tree, mut outline) = (super::parse(line)?, Self::default());
+        let word = |node: tree_sitter::Node<'_>| {
+            Some(Word { place: node.byte_range(), text: unquoted(line.get(node.byte_range())?) })
+        };
+        for node in nodes_of(&tree)? {
+            match node.kind() {
+                "command" => outline.commands.push(word_nodes(node).into_iter().filter_map(word).collect()),
+                "heredoc_body" => outline.contents.push(node.byte_range()),
+                "herestring_redirect" => {
+                    outline.contents.extend(node.named_child(0).map(|text| text.byte_range()))
+                }
+                "file_redirect" => {
+                    let Some(target) =
+                        node.child_by_field_name("destination").filter(|it| it.kind() != "number")
+                    else {
+                        continue;
+                    };
+                    let writes =
+                        line.get(node.start_byte()..target.start_byte()).is_some_and(|it| it.contains('>'));
+                    if writes { &mut outline.written } else { &mut outline.read }.extend(word(target));
+                }
+                _ => {}
+            }
+        }
+        Some(outline)
+    }
+}
+
+/// The script in `sh -c SCRIPT`.
+pub fn script_in(words: &[Word]) -> Option<&Word> {
+    let is_shell = matches!(words.first()?.text.rsplit('/').next(), Some("sh" | "bash" | "dash" | "zsh"));
+    let takes_script =
+        |word: &Word| word.text.starts_with('-') && !word.text.starts_with("--") && word.text.ends_with('c');
+    words.get(words.iter().position(takes_script)? + 1).filter(|_| is_shell)
+}
