@@ -11,7 +11,12 @@ pub enum Backend {
 
 impl Backend {
     /// The backends of this operating system, best first.
-    pub const NATIVE: &[Self] = &[Self::Bubblewrap, Self::Landlock];
+    pub const NATIVE: &[Self] = crate::os::BACKENDS;
+
+    /// If not, a file that has a [stand-in](crate::Access::StandIn) is denied instead.
+    pub fn has_stand_ins(self) -> bool {
+        self != Self::Seatbelt
+    }
 
     pub fn alone(self) -> &'static [Self] {
         match self {

@@ -32,6 +32,8 @@ pub enum Cause {
     NoNamespaces(String),
     #[error("the kernel offers Landlock ABI {0}, and 2 is needed")]
     NoLandlock(u32),
+    #[error("autohand itself runs in a sandbox, and macOS allows none within another")]
+    InSandbox,
     #[error("the workspace belongs to another account, which root cannot write from a user namespace")]
     ForeignWorkspace,
     #[error("{0}")]

@@ -7,7 +7,7 @@ use std::net::Shutdown;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::{Child, Stdio};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError, mpsc};
 use std::time::Duration;
@@ -112,8 +112,8 @@ impl Jail {
 
     pub fn spawn(&self, command: Command) -> Result<Process, Error> {
         let Command { program, directory, mut env, streams } = command;
-        if let Some(temp) = &self.executor.temp {
-            env.entry("TMPDIR".into()).or_insert_with(|| temp.as_os_str().into());
+        for (name, value) in self.executor.temp.iter().flat_map(os::temp_variables) {
+            env.entry(name.into()).or_insert(value);
         }
         let (status, their_status) = UnixStream::pair().map_err(|error| Error::Spawn(error.to_string()))?;
         let mut fds = vec![OwnedFd::from(their_status)];
@@ -264,7 +264,7 @@ impl Channel {
 /// The host's child process, at whose far end the executor runs.
 pub(crate) struct Executor {
     child: Child,
-    channel: Arc<Channel>,
+    pub channel: Arc<Channel>,
     temp: Option<AbsPath>,
     /// Keeps the thread that spawned the child alive: a parent-death signal follows the thread.
     _parent_thread: mpsc::Sender<()>,
@@ -272,7 +272,7 @@ pub(crate) struct Executor {
 
 impl Executor {
     pub fn start_self(setup: &Setup) -> io::Result<(Self, Vec<OwnedFd>)> {
-        let mut command = std::process::Command::new(Path::new(os::OWN_PROGRAM));
+        let mut command = std::process::Command::new(os::own_program()?);
         // Under another name, so that `pkill -9 autohand` leaves it to clean up.
         command.arg0("jail").arg(executor::MARKER).stdout(Stdio::null());
         Self::start(command, setup)

@@ -9,14 +9,11 @@ use std::net::SocketAddr;
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 
-use rustix::net::{
-    RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer, SendAncillaryMessage,
-    SendFlags,
-};
+use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, SendAncillaryBuffer, SendAncillaryMessage};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::{AbsPath, Policy};
+use crate::{AbsPath, Policy, Rule, os};
 
 const MAX_MESSAGE_BYTES: usize = 16 << 20;
 const MAX_DESCRIPTORS: usize = 4;
@@ -27,6 +24,7 @@ pub enum Setup {
     Unconfined,
     Bubblewrap(Policy),
     Landlock(Policy),
+    Seatbelt { policy: Policy, marks: u64, temp: Vec<AbsPath> },
 }
 
 /// The answer to [`Setup`].
@@ -95,6 +93,8 @@ pub enum Request {
     Confine {
         processes: Option<u64>,
     },
+    /// Later commands get these limits, on a backend that confines each by itself.
+    Limit(Vec<Rule>),
     Measure,
     Pulse,
 }
@@ -110,6 +110,8 @@ pub enum Reply {
         processes: u64,
         memory_bytes: u64,
     },
+    /// A command that is running lacks the limit on this path.
+    TooLate(AbsPath),
     Idle(bool),
     Pulse(Option<u64>),
     Done,
@@ -160,7 +162,7 @@ pub fn send(mut socket: &UnixStream, message: &impl Serialize, fds: &[BorrowedFd
         return Err(io::Error::other("too many descriptors"));
     }
     let sent = rustix::io::retry_on_intr(|| {
-        rustix::net::sendmsg(socket, &[IoSlice::new(&frame)], &mut rights, SendFlags::NOSIGNAL)
+        rustix::net::sendmsg(socket, &[IoSlice::new(&frame)], &mut rights, os::SEND_FLAGS)
     })?;
     socket.write_all(&frame[sent..])
 }
@@ -170,12 +172,7 @@ pub fn receive<T: DeserializeOwned>(mut socket: &UnixStream) -> io::Result<(T, V
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_DESCRIPTORS))];
     let mut rights = RecvAncillaryBuffer::new(&mut space);
     let received = rustix::io::retry_on_intr(|| {
-        rustix::net::recvmsg(
-            socket,
-            &mut [IoSliceMut::new(&mut header)],
-            &mut rights,
-            RecvFlags::CMSG_CLOEXEC,
-        )
+        rustix::net::recvmsg(socket, &mut [IoSliceMut::new(&mut header)], &mut rights, os::RECEIVE_FLAGS)
     })?;
     let mut fds = Vec::new();
     for message in rights.drain() {
@@ -183,6 +180,7 @@ pub fn receive<T: DeserializeOwned>(mut socket: &UnixStream) -> io::Result<(T, V
             fds.extend(passed);
         }
     }
+    let fds = fds.into_iter().map(os::adopt_descriptor).collect::<io::Result<_>>()?;
     socket.read_exact(&mut header[received.bytes..])?;
 
     let mut body = vec![0; checked_length(u32::from_le_bytes(header) as usize)? as usize];

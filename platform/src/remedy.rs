@@ -17,6 +17,7 @@ fn remedy(cause: &Cause, in_container: bool, read: &dyn Fn(&str) -> String) -> S
         |name: &str, value| read(&format!("/proc/sys/{}", name.replace('.', "/"))).trim() == value;
     match cause {
         Cause::OtherSystem | Cause::ForeignWorkspace => "Use --sandbox-backend auto.".into(),
+        Cause::InSandbox => "Start it from a terminal that has none.".into(),
         Cause::NotInstalled => match install_command(&read("/etc/os-release")) {
             Some(command) => format!("Install it with `{command}`."),
             None => "Install your distribution's bubblewrap package.".into(),

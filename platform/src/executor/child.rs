@@ -10,8 +10,8 @@ use rustix::termios::{InputModes, OptionalActions, Winsize};
 
 use super::Builtin;
 use crate::error::Step;
-use crate::os;
 use crate::protocol::{Program, Spawn, StreamKind, Terminal};
+use crate::{os, posix};
 
 const CANNOT_RUN: u8 = 126;
 const NOT_FOUND: u8 = 127;
@@ -60,9 +60,9 @@ pub fn become_command(
     spawn: &Spawn,
     streams: &Streams,
     builtins: &[(&str, Builtin)],
-    mark: impl FnOnce() -> io::Result<()>,
+    confine: impl FnOnce() -> io::Result<()>,
 ) -> ! {
-    let ran = prepare(spawn, streams).and_then(|()| mark()).and_then(|()| run(spawn, builtins));
+    let ran = prepare(streams).and_then(|()| confine()).and_then(|()| run(spawn, builtins));
     let status = ran.unwrap_or_else(|error| {
         let _ = writeln!(io::stderr(), "autohand: {error}");
         if error.kind() == io::ErrorKind::NotFound { NOT_FOUND } else { CANNOT_RUN }
@@ -70,7 +70,7 @@ pub fn become_command(
     std::process::exit(status.into())
 }
 
-fn prepare(spawn: &Spawn, streams: &Streams) -> io::Result<()> {
+fn prepare(streams: &Streams) -> io::Result<()> {
     rustix::stdio::dup2_stdin(&streams.standard[0])?;
     rustix::stdio::dup2_stdout(&streams.standard[1])?;
     rustix::stdio::dup2_stderr(&streams.standard[2])?;
@@ -78,11 +78,11 @@ fn prepare(spawn: &Spawn, streams: &Streams) -> io::Result<()> {
     if let Some(terminal) = &streams.terminal {
         rustix::process::ioctl_tiocsctty(terminal)?;
     }
-    os::reset_signals()?;
-    std::env::set_current_dir(&spawn.directory).step(&format!("enter {:?}", spawn.directory))
+    posix::reset_signals()
 }
 
 fn run(spawn: &Spawn, builtins: &[(&str, Builtin)]) -> io::Result<u8> {
+    std::env::set_current_dir(&spawn.directory).step(&format!("enter {:?}", spawn.directory))?;
     match &spawn.program {
         Program::Exec(argv) => {
             let (program, arguments) = argv.split_first().ok_or(io::ErrorKind::NotFound)?;

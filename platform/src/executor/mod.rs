@@ -1,4 +1,4 @@
-//! The small server inside the jail. It has one thread, so that forking is sound.
+//! The small server that starts the jail's commands. It has one thread, so that forking is sound.
 
 mod child;
 
@@ -14,7 +14,8 @@ use rustix::io::Errno;
 use rustix::net::{AddressFamily, SocketType};
 use rustix::process::{Pid, Signal, WaitOptions};
 
-use crate::os::{self, Confinement, Lineage, Signals};
+use crate::os::{self, Cell, Confinement, Lineage, Signals};
+use crate::posix;
 use crate::protocol::{self, Exit, Reply, Request, Spawn};
 
 pub(crate) const MARKER: &str = "--internal-executor";
@@ -48,7 +49,8 @@ fn enter_and_serve(builtins: &[(&str, Builtin)]) -> io::Result<()> {
         builtins,
         null: null.into(),
         signals: Signals::new()?,
-        lineage: Lineage::new()?,
+        lineage: Lineage::new(&setup)?,
+        cell: Cell::new(&setup)?,
         confinement: Confinement::default(),
         running: HashMap::new(),
         commands_started: 0,
@@ -66,6 +68,7 @@ struct Executor<'a> {
     null: OwnedFd,
     signals: Signals,
     lineage: Lineage,
+    cell: Cell,
     confinement: Confinement,
     /// First processes that have not been reaped, so their ids cannot be anyone else's.
     running: HashMap<u32, Running>,
@@ -102,7 +105,11 @@ impl Executor<'_> {
     fn handle(&mut self, request: Request, mut fds: Vec<OwnedFd>) -> io::Result<(Reply, Option<OwnedFd>)> {
         match request {
             Request::Spawn(spawn) => return self.spawn(&spawn, fds),
-            Request::IsIdle => return Ok((Reply::Idle(self.reap()), None)),
+            Request::IsIdle => return Ok((Reply::Idle(self.is_idle()), None)),
+            Request::Limit(limits) => {
+                self.is_idle();
+                return Ok((self.cell.limit(limits).map_or(Reply::Done, Reply::TooLate), None));
+            }
             Request::Listen(address) => return Ok((Reply::Done, Some(TcpListener::bind(address)?.into()))),
             Request::SocketFor(address) => {
                 let family = if address.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };
@@ -134,11 +141,15 @@ impl Executor<'_> {
         let streams = child::Streams::open(spawn.streams, fds, &self.null)?;
         self.commands_started += 1;
         let command = self.commands_started;
-        let Some(pid) = os::fork_single_threaded()? else {
+        let Some(pid) = posix::fork_single_threaded()? else {
             child::become_command(spawn, &streams, self.builtins, || {
-                self.lineage.mark_self(command).and_then(|()| self.confinement.enter())
+                self.lineage.mark_self(command)?;
+                self.confinement.enter()?;
+                self.cell.enter(command)
             })
         };
+        self.lineage.started(command, pid);
+        self.cell.command_started();
         self.running.insert(command, Running { pid, status });
         Ok((Reply::Started { command }, streams.master))
     }
@@ -158,7 +169,7 @@ impl Executor<'_> {
     fn kill_all(&mut self) {
         // A killed process takes a moment to go, and one that is not ours to kill never does.
         for _ in 0..500 {
-            if self.reap() {
+            if self.is_idle() {
                 return;
             }
             for command in self.running.keys() {
@@ -172,8 +183,16 @@ impl Executor<'_> {
         }
     }
 
-    /// Reports the commands that have exited, and says whether no process is left. Orphans come
-    /// to the executor, so it has a child for as long as the jail has a process.
+    /// Whether no process is left.
+    fn is_idle(&mut self) -> bool {
+        let is_idle = self.reap() && !self.lineage.has_orphans();
+        if is_idle {
+            self.cell.jail_is_idle();
+        }
+        is_idle
+    }
+
+    /// Reports the commands that have exited, and says whether no child is left.
     fn reap(&mut self) -> bool {
         loop {
             let (pid, status) = match rustix::process::wait(WaitOptions::NOHANG) {
@@ -184,7 +203,8 @@ impl Executor<'_> {
                 Some(signal) => Exit::Signal(signal),
                 None => Exit::Code(status.exit_status().unwrap_or(1)),
             };
-            for (_, running) in self.running.extract_if(|_, running| running.pid == pid) {
+            for (command, running) in self.running.extract_if(|_, running| running.pid == pid) {
+                self.lineage.reaped(command);
                 // The host may have lost interest.
                 let _ = protocol::send(&running.status, &exit, &[]);
             }

@@ -7,9 +7,7 @@ use std::os::fd::OwnedFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use rustix::process::{Resource, Rlimit};
-
-use crate::{Budget, Overrun};
+use crate::{Budget, Overrun, posix};
 
 const PREFIX: &str = "autohand-jail-";
 
@@ -88,10 +86,7 @@ impl Confinement {
         if let Some(entrance) = &self.cgroup {
             rustix::io::write(entrance, b"0")?;
         }
-        let Some(wanted) = self.processes else { return Ok(()) };
-        let limit =
-            Some(rustix::process::getrlimit(Resource::Nproc).current.map_or(wanted, |own| own.min(wanted)));
-        Ok(rustix::process::setrlimit(Resource::Nproc, Rlimit { current: limit, maximum: limit })?)
+        self.processes.map_or(Ok(()), posix::limit_processes)
     }
 }
 

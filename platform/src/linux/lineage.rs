@@ -12,7 +12,7 @@ use rustix::process::{Pid, Resource, Rlimit, Signal};
 
 use super::processes::{Processes, Status};
 use super::sys;
-use crate::protocol::Reply;
+use crate::protocol::{Reply, Setup};
 
 pub struct Lineage {
     /// Opened early: if the supervisor dies, the executor can open nothing more.
@@ -22,7 +22,7 @@ pub struct Lineage {
 }
 
 impl Lineage {
-    pub fn new() -> io::Result<Self> {
+    pub fn new(_setup: &Setup) -> io::Result<Self> {
         let inherited = sys::lock_limit_of(rustix::process::getpid())?;
         let random = RandomState::new().hash_one(()) >> 6;
         let first_mark = (inherited > 1 << 62).then(|| inherited - random - (1 << 33));
@@ -33,6 +33,15 @@ impl Lineage {
         let Some(first_mark) = self.first_mark else { return Ok(()) };
         let mark = Some(first_mark + u64::from(command));
         Ok(rustix::process::setrlimit(Resource::Locks, Rlimit { current: mark, maximum: mark })?)
+    }
+
+    pub fn started(&mut self, _command: u32, _first: Pid) {}
+
+    pub fn reaped(&mut self, _command: u32) {}
+
+    /// They come to the executor, which then has a child.
+    pub fn has_orphans(&mut self) -> bool {
+        false
     }
 
     pub fn processes_of(&mut self, commands: &RangeInclusive<u32>) -> Vec<Pid> {

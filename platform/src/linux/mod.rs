@@ -31,19 +31,40 @@ pub use privileges::{become_ordinary, become_traceable};
 pub use processes::pulse;
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::fs::{Mode, OFlags, ResolveFlags};
+use rustix::net::{RecvFlags, SendFlags};
 use rustix::process::{Pid, PidfdFlags};
 pub use self_test::{forbidden_powers, unix_address};
-pub use signals::{Signals, is_hang_up_ignored, reset_signals};
-pub use sys::{close_other_descriptors, fork_single_threaded};
-pub use watch::{Change, Watch};
+pub use signals::{Signals, is_hang_up_ignored};
+pub use sys::close_other_descriptors;
+pub use watch::Watch;
 
 use self::supervisor::Order;
 use crate::jail::Executor;
 use crate::protocol::{Denial, Evidence, Ready, Setup};
 use crate::{AbsPath, Backend, Cause, Error, Policy, Rule};
 
+pub const BACKENDS: &[Backend] = &[Backend::Bubblewrap, Backend::Landlock];
+/// Folders that programs expect to write in. The jail's files there end with the jail.
+pub const TEMP_FOLDERS: [&str; 3] = ["/tmp", "/var/tmp", "/dev/shm"];
+
+pub const SEND_FLAGS: SendFlags = SendFlags::NOSIGNAL;
+pub const RECEIVE_FLAGS: RecvFlags = RecvFlags::CMSG_CLOEXEC;
+
+/// [`RECEIVE_FLAGS`] has done all that it needs.
+pub fn adopt_descriptor(received: OwnedFd) -> io::Result<OwnedFd> {
+    Ok(received)
+}
+
 /// Names this very program even if its file has been replaced since it started.
-pub const OWN_PROGRAM: &str = "/proc/self/exe";
+const OWN_PROGRAM: &str = "/proc/self/exe";
+
+pub fn own_program() -> io::Result<PathBuf> {
+    Ok(OWN_PROGRAM.into())
+}
+
+pub fn temp_variables(temp: &AbsPath) -> Vec<(&'static str, std::ffi::OsString)> {
+    vec![("TMPDIR", temp.as_os_str().into())]
+}
 
 /// The host's handle on what enforces a running jail.
 pub enum Enforcer {
@@ -112,9 +133,32 @@ pub fn enter(setup: &Setup) -> io::Result<Entered> {
         }
         Setup::Bubblewrap(policy) => bubblewrap::enter(policy)?,
         Setup::Landlock(policy) => landlock::enter(policy)?,
+        Setup::Seatbelt { .. } => return Err(io::Error::other(Cause::OtherSystem)),
     };
     rustix::process::set_child_subreaper(Some(Pid::INIT))?;
     Ok(entered)
+}
+
+/// Commands inherit their confinement from the executor, so each needs none of its own.
+pub struct Cell;
+
+impl Cell {
+    pub fn new(_setup: &Setup) -> io::Result<Self> {
+        Ok(Self)
+    }
+
+    pub fn enter(&self, _command: u32) -> io::Result<()> {
+        Ok(())
+    }
+
+    pub fn command_started(&mut self) {}
+
+    pub fn jail_is_idle(&mut self) {}
+
+    /// Limits go to the [`Enforcer`]. One that came here would not hold.
+    pub fn limit(&mut self, limits: Vec<Rule>) -> Option<AbsPath> {
+        limits.into_iter().next().map(|limit| limit.path)
+    }
 }
 
 /// Where `backend` falls short of the promises on this kernel, by the promise's name.
@@ -153,3 +197,11 @@ pub fn open_unfollowed(path: &std::path::Path) -> io::Result<std::fs::File> {
     let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
     Ok(rustix::fs::openat2(rustix::fs::CWD, path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS)?.into())
 }
+
+/// `path` as the kernel spells it, which here is as it is written.
+pub fn as_stored(path: &std::path::Path) -> PathBuf {
+    path.into()
+}
+
+/// Only a capability that no jail has can lock a file here.
+pub fn unlock(_path: &std::path::Path) {}

@@ -40,14 +40,6 @@ impl AsFd for Signals {
     }
 }
 
-/// A command starts with no signal blocked or ignored: a shell cannot trap one that was.
-pub fn reset_signals() -> io::Result<()> {
-    for signal in Signal::iterator().filter(|signal| !matches!(signal, Signal::SIGKILL | Signal::SIGSTOP)) {
-        sys::set_signal_action(signal, false)?;
-    }
-    Ok(SigSet::empty().thread_set_mask()?)
-}
-
 /// Whether this process was started under `nohup`.
 pub fn is_hang_up_ignored() -> bool {
     let ignored = Status::of(rustix::process::getpid()).and_then(|status| status.number("SigIgn", 16));

@@ -1,27 +1,12 @@
 //! System calls that no safe wrapper covers.
 
-use std::ffi::OsString;
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd};
 
 use rustix::io::Errno;
 use rustix::process::Pid;
 
-/// Turns the C convention of -1 and `errno` into a result.
-pub fn checked(returned: impl Into<i64>) -> Result<i64, Errno> {
-    match returned.into() {
-        -1 => Err(Errno::from_io_error(&io::Error::last_os_error()).unwrap_or(Errno::IO)),
-        value => Ok(value),
-    }
-}
-
-/// Returns the child's id in the parent. Only the executor and the supervisor call this, and
-/// both before they have a second thread.
-pub fn fork_single_threaded() -> io::Result<Option<Pid>> {
-    // SAFETY: with one thread, no lock can be held by a thread that the child lacks.
-    let pid = checked(unsafe { libc::fork() })?;
-    Ok(Pid::from_raw(pid as i32))
-}
+pub use crate::posix::{checked, fork_single_threaded, set_environment, set_signal_action};
 
 /// Runs `calls` in a child of a process that may have many threads. `calls` makes system calls and
 /// nothing else: it must not allocate or lock.
@@ -65,14 +50,6 @@ fn close_range(first: u32, last: u32) -> io::Result<()> {
     Ok(())
 }
 
-/// For a forked child of the executor, whose environment is empty.
-pub fn set_environment(env: &[(OsString, OsString)]) {
-    for (name, value) in env {
-        // SAFETY: the child of a fork has one thread, so nothing reads the environment meanwhile.
-        unsafe { std::env::set_var(name, value) }
-    }
-}
-
 /// Zero if the kernel has no Landlock, or does not let this process use it.
 pub fn landlock_abi() -> u32 {
     const VERSION: u32 = 1;
@@ -108,16 +85,6 @@ pub fn lock_limit_of(pid: Pid) -> Result<u64, Errno> {
     // SAFETY: nothing is set, and the kernel writes one `rlimit64` into `limit`.
     checked(unsafe { libc::prlimit64(pid.as_raw_pid(), libc::RLIMIT_LOCKS, std::ptr::null(), &mut limit) })?;
     Ok(limit.rlim_max)
-}
-
-/// Gives `signal` its default action, or a handler that only interrupts a blocking call.
-pub fn set_signal_action(signal: nix::sys::signal::Signal, interrupt: bool) -> io::Result<()> {
-    use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, sigaction};
-    extern "C" fn nothing(_: i32) {}
-    let handler = if interrupt { SigHandler::Handler(nothing) } else { SigHandler::SigDfl };
-    // SAFETY: a handler that does nothing is safe in any context, and the old one is not used.
-    unsafe { sigaction(signal, &SigAction::new(handler, SaFlags::empty(), SigSet::empty())) }?;
-    Ok(())
 }
 
 /// A system call whose arguments are all plain numbers, or null where a pointer may be.

@@ -11,31 +11,12 @@ use std::sync::{Mutex, PoisonError};
 
 use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 
+use crate::Change;
+
 /// Readable when there are changes to take.
 pub struct Watch {
     inotify: OwnedFd,
     folders: Mutex<HashMap<i32, PathBuf>>,
-}
-
-#[derive(Debug, PartialEq, Eq)]
-pub enum Change {
-    /// The file was closed after writing, or moved into place.
-    Saved(PathBuf),
-    /// It was created or written, and may still be open.
-    Writing(PathBuf),
-    Other(PathBuf),
-    /// Too much has happened to tell.
-    Overflow,
-}
-
-impl Change {
-    /// `None` if it could be anywhere.
-    pub fn path(&self) -> Option<&Path> {
-        match self {
-            Self::Saved(path) | Self::Writing(path) | Self::Other(path) => Some(path),
-            Self::Overflow => None,
-        }
-    }
 }
 
 impl Watch {

@@ -74,7 +74,7 @@ pub enum Access {
     ReadOnly,
     /// This folder cannot be renamed, replaced or removed. Its contents are not affected.
     Pinned,
-    /// Reads as the given file, and cannot be changed.
+    /// Reads as the given file, and cannot be changed. See [`crate::Backend::has_stand_ins`].
     StandIn(AbsPath),
 }
 
@@ -142,9 +142,6 @@ pub struct Budget {
     pub temp_bytes: Option<u64>,
 }
 
-/// Folders that programs expect to write in. The jail's files there end with the jail.
-pub const TEMP_FOLDERS: [&str; 3] = ["/tmp", "/var/tmp", "/dev/shm"];
-
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Policy {
     /// What no rule grants is hidden. The order does not matter.
@@ -157,6 +154,8 @@ pub struct Policy {
     pub host_ports: Vec<u16>,
     /// TCP ports on the jail's loopback that the host reaches on its own.
     pub published_ports: Vec<u16>,
+    /// On a backend that cannot tell the jail's servers from the host's, it reaches both and not neither.
+    pub shares_loopback: bool,
     pub budget: Budget,
     /// Root keeps the two capabilities that it needs to write another account's checkout.
     pub override_ownership: bool,
@@ -179,6 +178,19 @@ impl Verdict<'_> {
 }
 
 impl Rule {
+    /// The deeper rule wins. At equal depth a limit does, and among limits the one that shows least.
+    pub(crate) fn precedence(&self) -> (usize, u8) {
+        let rank = match self.access {
+            Access::Read => 0,
+            Access::Device | Access::Socket => 1,
+            Access::Write => 2,
+            Access::Pinned | Access::ReadOnly => 3,
+            Access::StandIn(_) => 4,
+            Access::Hidden => 5,
+        };
+        (self.path.depth(), rank)
+    }
+
     /// Limits ignore letter case, because on some file systems `.GIT` opens `.git`.
     pub fn covers(&self, path: &Path) -> bool {
         let (own, path) = (self.path.as_os_str().as_bytes(), path.as_os_str().as_bytes());
@@ -216,21 +228,10 @@ impl Policy {
         }
     }
 
-    /// The deepest rule of the given kinds that covers `path`. At equal depth a limit wins, and
-    /// among limits the one that shows least.
+    /// The rule of the given kinds that decides for `path`.
     fn deepest(&self, path: &Path, kinds: fn(&Access) -> bool) -> Option<&Rule> {
         let covering = self.rules.iter().filter(|rule| kinds(&rule.access) && rule.covers(path));
-        covering.max_by_key(|rule| {
-            let rank = match rule.access {
-                Access::Read => 0,
-                Access::Device | Access::Socket => 1,
-                Access::Write => 2,
-                Access::Pinned | Access::ReadOnly => 3,
-                Access::StandIn(_) => 4,
-                Access::Hidden => 5,
-            };
-            (rule.path.depth(), rank)
-        })
+        covering.max_by_key(|rule| rule.precedence())
     }
 }
 

@@ -16,7 +16,7 @@ pub fn seeded() -> ProptestConfig {
     }
 }
 
-fn path() -> impl Strategy<Value = String> {
+pub fn path() -> impl Strategy<Value = String> {
     let names = prop::collection::vec(prop::sample::select(["a", "ab", "b"].as_slice()), 1..5);
     names.prop_map(|names| format!("/{}", names.join("/")))
 }

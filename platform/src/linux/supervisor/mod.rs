@@ -208,7 +208,7 @@ impl Supervisor {
             Order::TakeDenials => return protocol::send(link, &self.rules().denials.take(), &[]),
             Order::MeasureTemp => {
                 let own = self.rules().temp_files();
-                return protocol::send(link, &temp::bytes_in(own), &[]);
+                return protocol::send(link, &crate::posix::bytes_in(own), &[]);
             }
         }
         protocol::send(link, &(), &[])

@@ -7,7 +7,6 @@ use std::collections::HashSet;
 use std::ffi::{CStr, CString};
 use std::hash::{BuildHasher, RandomState};
 use std::os::fd::{AsFd, BorrowedFd};
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{AtFlags, CWD, Dir, FileType, Mode, OFlags};
@@ -149,17 +148,4 @@ impl Drop for Temp {
     fn drop(&mut self) {
         self.remove_all();
     }
-}
-
-/// The space that these files and folders take.
-pub fn bytes_in(mut pending: Vec<PathBuf>) -> u64 {
-    let mut bytes = 0;
-    while let Some(path) = pending.pop() {
-        let Ok(metadata) = path.symlink_metadata() else { continue };
-        bytes += metadata.blocks() * 512;
-        if metadata.is_dir() {
-            pending.extend(path.read_dir().into_iter().flatten().flatten().map(|entry| entry.path()));
-        }
-    }
-    bytes
 }

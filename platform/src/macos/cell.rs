@@ -1,0 +1,114 @@
+//! Puts each command in a sandbox of its own, between the fork and the exec.
+
+use std::io::{self, Read, Write};
+use std::os::unix::ffi::OsStringExt;
+use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
+
+use rustix::process::{Pid, Signal, WaitOptions};
+
+use super::temp::Temp;
+use super::{lineage, sys};
+use crate::error::Step;
+use crate::protocol::Setup;
+use crate::seatbelt::{Decoys, Limits, Marks, Occupant, Profile};
+use crate::{AbsPath, Policy, Rule, posix};
+
+const NO_BREACH: &str = "nothing";
+
+/// It holds nothing in an executor that is not to confine.
+pub struct Cell(Option<Seatbelt>);
+
+struct Seatbelt {
+    limits: Limits,
+    marks: Marks,
+    temp: Temp,
+}
+
+impl Cell {
+    pub fn new(setup: &Setup) -> io::Result<Self> {
+        let Setup::Seatbelt { policy, marks, temp } = setup else { return Ok(Self(None)) };
+        let temp = Temp::create(temp).step("create the jail's temp folder")?;
+        let seatbelt = Seatbelt { limits: Limits::new(policy.clone()), marks: Marks(*marks), temp };
+        seatbelt.prove()?;
+        Ok(Self(Some(seatbelt)))
+    }
+
+    /// For the forked child, once it has its streams.
+    pub fn enter(&self, command: u32) -> io::Result<()> {
+        self.0.iter().try_for_each(|seatbelt| seatbelt.enter(seatbelt.limits.for_next_command(), command))
+    }
+
+    pub fn command_started(&mut self) {
+        self.0.iter_mut().for_each(|seatbelt| seatbelt.limits.command_started());
+    }
+
+    pub fn jail_is_idle(&mut self) {
+        self.0.iter_mut().for_each(|seatbelt| seatbelt.limits.jail_is_idle());
+    }
+
+    /// Returns the path of a limit that comes too late for a running command.
+    pub fn limit(&mut self, limits: Vec<Rule>) -> Option<AbsPath> {
+        self.0.as_mut()?.limits.replace(limits)
+    }
+}
+
+impl Seatbelt {
+    fn enter(&self, policy: &Policy, command: u32) -> io::Result<()> {
+        let streams = [rustix::stdio::stdin(), rustix::stdio::stdout(), rustix::stdio::stderr()];
+        let terminal = streams.into_iter().find(|stream| rustix::termios::isatty(stream));
+        let terminal = terminal.map(rustix::fs::getpath).transpose()?;
+        let terminal = terminal.map(|name| PathBuf::from(std::ffi::OsString::from_vec(name.into_bytes())));
+        let occupant =
+            Occupant { temp: self.temp.folders(), terminal: terminal.as_deref(), marks: self.marks, command };
+        sys::enter_sandbox(&Profile::new(policy, &occupant)).step("apply the Seatbelt profile")
+    }
+
+    /// The live probe: a child with the jail's own profile tries what must fail, and stays until it
+    /// has been found as any command's process would be.
+    fn prove(&self) -> io::Result<()> {
+        let temp = self.temp.folders().first().ok_or(io::ErrorKind::NotFound)?;
+        let decoys = Decoys::create(temp).step("create the decoys")?;
+        let mut policy = self.limits.for_next_command().clone();
+        decoys.add_limits(&mut policy).map_err(io::Error::other)?;
+
+        let (ours, mut theirs) = UnixStream::pair()?;
+        let Some(child) = posix::fork_single_threaded()? else {
+            drop(ours);
+            let report = self.try_to_break_out(&policy, &decoys).unwrap_or_else(|error| error.to_string());
+            let _ =
+                theirs.write_all(report.as_bytes()).and_then(|()| theirs.shutdown(std::net::Shutdown::Write));
+            let _ = theirs.read(&mut [0]);
+            std::process::exit(0)
+        };
+        drop(theirs);
+        let report = io::read_to_string(&ours);
+        let is_found = self.finds(child);
+        let _ = rustix::process::kill_process(child, Signal::KILL);
+        rustix::io::retry_on_intr(|| rustix::process::waitpid(Some(child), WaitOptions::empty()))?;
+        match report?.as_str() {
+            NO_BREACH if is_found => Ok(()),
+            NO_BREACH => {
+                Err(io::Error::other("the jail's processes cannot be told from others, to end them"))
+            }
+            "" => Err(io::Error::other("a process died of the Seatbelt profile")),
+            failure => Err(io::Error::other(failure)),
+        }
+    }
+
+    fn try_to_break_out(&self, policy: &Policy, decoys: &Decoys) -> io::Result<String> {
+        self.enter(policy, 0)?;
+        let breaches = decoys.breaches(policy).step("work in the jail's own folder")?;
+        Ok(match (&breaches[..], &super::forbidden_powers()[..]) {
+            ([], []) => NO_BREACH.into(),
+            ([], powers) => format!("on this Mac a jail has {}", powers.join(", ")),
+            (breaches, _) => format!("on this Mac a jail can {}", breaches.join(", ")),
+        })
+    }
+
+    fn finds(&self, child: Pid) -> bool {
+        [self.marks.of_jail(), self.marks.of_command(0)]
+            .iter()
+            .all(|mark| lineage::bearers(self.marks, mark, |_| {}).members == [child])
+    }
+}

@@ -1,0 +1,78 @@
+//! The processes of commands that have no sandbox: those in a command's session, and their children.
+//! A daemon that has left the session and lost its parent is not among them.
+
+use std::collections::HashMap;
+use std::ops::RangeInclusive;
+
+use rustix::process::Pid;
+
+use super::sys;
+
+#[derive(Default)]
+pub struct Kin(HashMap<u32, Session>);
+
+struct Session {
+    id: Pid,
+    /// Once the first process is reaped, its id can become a stranger's session. It has not, for as
+    /// long as one of those that were last seen in the session is still there.
+    witnesses: Option<Vec<Process>>,
+}
+
+#[derive(Clone, Copy)]
+struct Process {
+    id: Pid,
+    started: (u64, u64),
+    parent: i32,
+    session: Pid,
+}
+
+impl Kin {
+    pub fn started(&mut self, command: u32, first: Pid) {
+        self.0.insert(command, Session { id: first, witnesses: None });
+    }
+
+    pub fn reaped(&mut self, command: u32) {
+        if let Some(session) = self.0.get_mut(&command) {
+            session.witnesses = Some(session.members(&Process::all()));
+        }
+    }
+
+    pub fn processes_of(&mut self, commands: &RangeInclusive<u32>) -> Vec<Pid> {
+        let all = Process::all();
+        self.0.retain(|_, session| session.is_still_ours(&all));
+        let sessions = self.0.iter().filter(|(command, _)| commands.contains(command));
+        let mut found: Vec<Pid> =
+            sessions.flat_map(|(_, session)| session.members(&all)).map(|it| it.id).collect();
+        let mut next = 0;
+        while let Some(parent) = found.get(next).map(|pid| pid.as_raw_pid()) {
+            let children = all.iter().filter(|it| it.parent == parent && !found.contains(&it.id));
+            found.extend(children.map(|it| it.id).collect::<Vec<_>>());
+            next += 1;
+        }
+        found
+    }
+}
+
+impl Session {
+    fn members(&self, all: &[Process]) -> Vec<Process> {
+        all.iter().filter(|process| process.session == self.id).copied().collect()
+    }
+
+    fn is_still_ours(&mut self, all: &[Process]) -> bool {
+        let now = self.members(all);
+        let Some(witnesses) = &mut self.witnesses else { return true };
+        let before = std::mem::replace(witnesses, now);
+        before.iter().any(|old| witnesses.iter().any(|new| (old.id, old.started) == (new.id, new.started)))
+    }
+}
+
+impl Process {
+    fn all() -> Vec<Self> {
+        let of = |id| {
+            let facts = sys::facts_of(id)?;
+            let (started, parent) = ((facts.pbi_start_tvsec, facts.pbi_start_tvusec), facts.pbi_ppid as i32);
+            Some(Self { id, started, parent, session: sys::session_of(id)? })
+        };
+        sys::all_processes().into_iter().flatten().filter_map(of).collect()
+    }
+}

@@ -1,0 +1,254 @@
+//! macOS: Seatbelt.
+//!
+//! ```text
+//! host ─ executor ═ commands     ═ a fresh profile for each
+//! ```
+//!
+//! The executor has no sandbox. A process gets one profile for life, and the limits change from one
+//! command to the next; and from outside, it can find and end whatever a command leaves behind.
+
+mod cell;
+mod files;
+mod kin;
+mod lineage;
+mod resources;
+mod signals;
+mod sys;
+mod temp;
+mod watch;
+
+use std::io;
+use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
+use std::os::unix::fs::MetadataExt;
+use std::os::unix::net::SocketAddr;
+use std::path::{Path, PathBuf};
+use std::process::Child;
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::time::{Duration, Instant};
+
+pub use cell::Cell;
+pub use files::{as_stored, open_unfollowed, unlock};
+pub use lineage::Lineage;
+pub use resources::{Cgroup, Confinement, tasks_on_this_machine};
+use rustix::io::FdFlags;
+use rustix::net::{RecvFlags, SendFlags};
+pub use signals::Signals;
+pub use sys::{close_other_descriptors, is_hang_up_ignored};
+pub use temp::temp_variables;
+pub use watch::Watch;
+
+use crate::jail::{Channel, Executor};
+use crate::protocol::{Denial, Evidence, Ready, Reply, Request, Setup};
+use crate::seatbelt::{self, Marks};
+use crate::{AbsPath, Access, Backend, Cause, Error, Policy, Rule, Source, posix};
+
+pub const BACKENDS: &[Backend] = &[Backend::Seatbelt];
+/// Where each account's temp folder is. The jail has a folder of its own in that.
+pub const TEMP_FOLDERS: [&str; 1] = ["/private/var/folders"];
+
+/// Rust ignores `SIGPIPE`, and [`adopt_descriptor`] does the rest.
+pub const SEND_FLAGS: SendFlags = SendFlags::empty();
+pub const RECEIVE_FLAGS: RecvFlags = RecvFlags::empty();
+
+/// A child that another thread starts before this is an executor, which closes what it inherits.
+pub fn adopt_descriptor(received: OwnedFd) -> io::Result<OwnedFd> {
+    rustix::io::fcntl_setfd(&received, FdFlags::CLOEXEC)?;
+    Ok(received)
+}
+
+/// This program can be started again only by its name, and then runs with no sandbox. So no jail
+/// may change it, and it must still be the file that it was when the first one started.
+pub fn own_program() -> io::Result<PathBuf> {
+    type Version = (u64, u64, i64, i64);
+    static FIRST: OnceLock<(PathBuf, Version)> = OnceLock::new();
+    let version = |path: &Path| path.metadata().map(|it| (it.ino(), it.len(), it.mtime(), it.mtime_nsec()));
+    let path = match FIRST.get() {
+        Some((path, _)) => path.clone(),
+        None => as_stored(&std::env::current_exe()?.canonicalize()?),
+    };
+    let now = version(&path)?;
+    if FIRST.get_or_init(|| (path.clone(), now)).1 != now {
+        return Err(io::Error::other(format!(
+            "{} has changed since it started; run it again",
+            path.display()
+        )));
+    }
+    Ok(path)
+}
+
+/// The host's handle on what enforces a running jail.
+pub struct Enforcer {
+    channel: Arc<Channel>,
+    marks: Marks,
+    temp: Vec<AbsPath>,
+    own_program: Rule,
+    state: Mutex<State>,
+}
+
+struct State {
+    limits: Vec<Rule>,
+    /// The grants, and the limits that every command so far has had on something that is there.
+    all_along: Policy,
+}
+
+impl Enforcer {
+    pub fn apply(&self, limits: &[&Rule]) -> Result<(), Error> {
+        let limits: Vec<Rule> = limits.iter().copied().chain([&self.own_program]).cloned().collect();
+        let mut state = self.state();
+        if state.limits == limits {
+            return Ok(());
+        }
+        state.all_along.rules.retain(|rule| rule.access.is_grant() || limits.contains(rule));
+        match self.channel.call(&Request::Limit(limits.clone()), &[])?.0 {
+            Reply::Done => state.limits = limits,
+            Reply::TooLate(path) => {
+                let source =
+                    io::Error::other("Seatbelt cannot change the rules of a command that is running");
+                return Err(Error::Uncovered { path: path.to_path_buf(), source });
+            }
+            other => return Err(Error::Ended(io::Error::other(format!("unexpected reply {other:?}")))),
+        }
+        Ok(())
+    }
+
+    /// Only the system's log has them.
+    pub fn take_denials(&self) -> Option<Vec<Denial>> {
+        None
+    }
+
+    /// Unlike a mount, a rule stays in force when the host replaces the file.
+    pub fn evidence(&self, file: &AbsPath) -> Evidence {
+        if self.state().all_along.can_write(file).is_allowed() { Evidence::None } else { Evidence::NotJail }
+    }
+
+    pub fn temp_bytes(&self) -> Result<u64, Error> {
+        Ok(posix::bytes_in(self.temp.iter().map(|folder| folder.to_path_buf()).collect()))
+    }
+
+    pub fn has_namespaces(&self) -> bool {
+        false
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// The executor has done this already, unless something killed it.
+impl Drop for Enforcer {
+    fn drop(&mut self) {
+        lineage::kill_bearers(self.marks, &self.marks.of_jail());
+        temp::remove(&self.temp);
+    }
+}
+
+pub fn start(
+    backend: Backend,
+    policy: &Policy,
+    _helper: &dyn Fn(&str) -> Option<PathBuf>,
+) -> Result<(Executor, Enforcer), Cause> {
+    if backend != Backend::Seatbelt {
+        return Err(Cause::OtherSystem);
+    } else if sys::is_sandboxed() {
+        return Err(Cause::InSandbox);
+    }
+    let path = AbsPath::new(own_program()?).map_err(io::Error::other)?;
+    let own_program =
+        Rule { path, access: Access::ReadOnly, source: Source::BuiltIn("autohand itself".into()) };
+    let mut policy = policy.clone();
+    policy.rules.push(own_program.clone());
+
+    let marks = Marks::random();
+    let temp = temp::folders(marks)?;
+    let setup = Setup::Seatbelt { policy: policy.clone(), marks: marks.0, temp: temp.clone() };
+    let (executor, _) = Executor::start_self(&setup)?;
+
+    let limits = policy.rules.iter().filter(|rule| !rule.access.is_grant()).cloned().collect();
+    // What is absent can still arrive in a folder that is moved into place.
+    policy
+        .rules
+        .retain(|rule| rule.access.is_grant() || rule.path.canonicalize().is_ok_and(|it| it == *rule.path));
+    let state = Mutex::new(State { limits, all_along: policy });
+    let enforcer = Enforcer { channel: Arc::clone(&executor.channel), marks, temp, own_program, state };
+    Ok((executor, enforcer))
+}
+
+/// What the executor hands to the host.
+pub struct Entered {
+    pub ready: Ready,
+    pub handles: Vec<OwnedFd>,
+}
+
+pub fn enter(setup: &Setup) -> io::Result<Entered> {
+    // Out of reach of the terminal's signals, and of those for autohand's process group.
+    rustix::process::setsid()?;
+    let temp = match setup {
+        Setup::Unconfined => None,
+        Setup::Seatbelt { temp, .. } => temp.first().cloned(),
+        Setup::Bubblewrap(_) | Setup::Landlock(_) => return Err(io::Error::other(Cause::OtherSystem)),
+    };
+    Ok(Entered { ready: Ready { temp }, handles: Vec::new() })
+}
+
+/// Where `backend` falls short of the promises, by the promise's name.
+pub fn exceptions(backend: Backend) -> Vec<(&'static str, &'static str)> {
+    if backend == Backend::Seatbelt { seatbelt::EXCEPTIONS.to_vec() } else { Vec::new() }
+}
+
+/// What this process can do to its parent and the system, and a jailed one must not.
+pub fn forbidden_powers() -> Vec<&'static str> {
+    let parent = rustix::process::getppid();
+    let may_look_up = |service| sys::may_look_up(rustix::process::getpid(), service) == Some(true);
+    [
+        ("signals to the executor", parent.is_none_or(|it| rustix::process::test_kill_process(it).is_ok())),
+        ("other processes' environments", parent.is_none_or(sys::can_read_environment)),
+        ("the keychain", may_look_up("com.apple.SecurityServer")),
+        ("the pasteboard", may_look_up("com.apple.pasteboard.1")),
+        ("Launch Services", may_look_up("com.apple.coreservices.launchservicesd")),
+        ("Apple Events", may_look_up("com.apple.coreservices.appleevents")),
+    ]
+    .into_iter()
+    .filter_map(|(name, is_there)| is_there.then_some(name))
+    .collect()
+}
+
+/// There are no abstract names here.
+pub fn unix_address(name: &str) -> io::Result<SocketAddr> {
+    if name.starts_with('@') {
+        Err(io::ErrorKind::Unsupported.into())
+    } else {
+        SocketAddr::from_pathname(name)
+    }
+}
+
+pub fn is_anonymous_pipe(fd: BorrowedFd<'_>) -> bool {
+    let is_it = |it: &libc::proc_fdinfo| {
+        it.proc_fd == fd.as_raw_fd() && it.proc_fdtype == libc::PROX_FDTYPE_PIPE as u32
+    };
+    sys::descriptors().is_ok_and(|open| open.iter().any(is_it))
+}
+
+pub fn wait_or_kill(child: &mut Child, patience: Duration) {
+    let deadline = Instant::now() + patience;
+    while matches!(child.try_wait(), Ok(None)) && Instant::now() < deadline {
+        std::thread::sleep(Duration::from_millis(1));
+    }
+    let _ = child.kill();
+    let _ = child.wait();
+}
+
+/// Makes a forked child of the executor what an exec would have made it.
+pub fn become_ordinary(env: &[(std::ffi::OsString, std::ffi::OsString)]) -> io::Result<()> {
+    posix::set_environment(env);
+    Ok(())
+}
+
+/// No supervisor needs to look into a builtin here.
+pub fn become_traceable() -> io::Result<()> {
+    Ok(())
+}
+
+/// Nothing here proves that a process has slept.
+pub fn pulse() -> Option<u64> {
+    None
+}

@@ -1,0 +1,39 @@
+//! The executor's own signals.
+
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+
+use nix::sys::signal::{SigSet, Signal as Named};
+use rustix::event::kqueue::{EventFilter, kqueue};
+use rustix::process::Signal;
+
+use super::sys;
+use crate::posix;
+
+/// Readable when a child has exited, or the executor is told to end. A fork does not inherit it.
+pub struct Signals(OwnedFd);
+
+impl Signals {
+    pub fn new() -> io::Result<Self> {
+        // Left ignored by whoever started autohand, it would make children vanish unreaped.
+        posix::set_signal_action(Named::SIGCHLD, false)?;
+        let queue = kqueue()?;
+        for signal in [Signal::CHILD, Signal::TERM] {
+            sys::subscribe(queue.as_fd(), EventFilter::Signal { signal, times: 0 })?;
+        }
+        // The queue hears of a signal that is blocked, too.
+        SigSet::from(Named::SIGTERM).thread_block()?;
+        Ok(Self(queue))
+    }
+
+    pub fn take_order_to_end(&self) -> bool {
+        let events = sys::take_events(self.0.as_fd());
+        events.iter().any(|event| matches!(event, EventFilter::Signal { signal: Signal::TERM, .. }))
+    }
+}
+
+impl AsFd for Signals {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}

@@ -1,0 +1,71 @@
+//! What Linux and macOS do alike.
+
+use std::ffi::OsString;
+use std::io;
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
+
+use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, Signal, sigaction};
+use rustix::io::Errno;
+use rustix::process::{Pid, Resource, Rlimit};
+
+/// Turns the C convention of -1 and `errno` into a result.
+pub fn checked(returned: impl Into<i64>) -> Result<i64, Errno> {
+    match returned.into() {
+        -1 => Err(Errno::from_io_error(&io::Error::last_os_error()).unwrap_or(Errno::IO)),
+        value => Ok(value),
+    }
+}
+
+/// Returns the child's id in the parent. Only the executor and the supervisor call this, and
+/// both before they have a second thread.
+pub fn fork_single_threaded() -> io::Result<Option<Pid>> {
+    // SAFETY: with one thread, no lock can be held by a thread that the child lacks.
+    let pid = checked(unsafe { libc::fork() })?;
+    Ok(Pid::from_raw(pid as i32))
+}
+
+/// For a forked child of the executor, whose environment is empty.
+pub fn set_environment(env: &[(OsString, OsString)]) {
+    for (name, value) in env {
+        // SAFETY: the child of a fork has one thread, so nothing reads the environment meanwhile.
+        unsafe { std::env::set_var(name, value) }
+    }
+}
+
+/// Gives `signal` its default action, or a handler that only interrupts a blocking call.
+pub fn set_signal_action(signal: Signal, interrupt: bool) -> io::Result<()> {
+    extern "C" fn nothing(_: i32) {}
+    let handler = if interrupt { SigHandler::Handler(nothing) } else { SigHandler::SigDfl };
+    // SAFETY: a handler that does nothing is safe in any context, and the old one is not used.
+    unsafe { sigaction(signal, &SigAction::new(handler, SaFlags::empty(), SigSet::empty())) }?;
+    Ok(())
+}
+
+/// A command starts with no signal blocked or ignored: a shell cannot trap one that was.
+pub fn reset_signals() -> io::Result<()> {
+    for signal in Signal::iterator().filter(|signal| !matches!(signal, Signal::SIGKILL | Signal::SIGSTOP)) {
+        set_signal_action(signal, false)?;
+    }
+    Ok(SigSet::empty().thread_set_mask()?)
+}
+
+/// The limit counts all of the account's processes. It is never raised.
+pub fn limit_processes(wanted: u64) -> io::Result<()> {
+    let limit =
+        Some(rustix::process::getrlimit(Resource::Nproc).current.map_or(wanted, |own| own.min(wanted)));
+    Ok(rustix::process::setrlimit(Resource::Nproc, Rlimit { current: limit, maximum: limit })?)
+}
+
+/// The space that these files and folders take.
+pub fn bytes_in(mut pending: Vec<PathBuf>) -> u64 {
+    let mut bytes = 0;
+    while let Some(path) = pending.pop() {
+        let Ok(metadata) = path.symlink_metadata() else { continue };
+        bytes += metadata.blocks() * 512;
+        if metadata.is_dir() {
+            pending.extend(path.read_dir().into_iter().flatten().flatten().map(|entry| entry.path()));
+        }
+    }
+    bytes
+}

@@ -1,0 +1,66 @@
+//! Tells which processes are a jail's, after `setsid` and after their parents have gone.
+//!
+//! A process can shed its group, its session and its environment, but not its profile. So each
+//! profile allows two services that do not exist, and the kernel is asked who may look them up.
+
+use std::collections::HashSet;
+use std::hash::{BuildHasher, RandomState};
+
+use serde::{Deserialize, Serialize};
+
+const MAX_ROUNDS: usize = 100;
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Marks(pub u64);
+
+impl Marks {
+    pub fn random() -> Self {
+        Self(RandomState::new().hash_one(()))
+    }
+
+    pub fn of_jail(self) -> String {
+        self.name("jail")
+    }
+
+    pub fn of_command(self, command: u32) -> String {
+        self.name(&command.to_string())
+    }
+
+    fn name(self, last: &str) -> String {
+        format!("autohand.{:016x}.{last}", self.0)
+    }
+
+    /// Whether a process bears `mark`. One without a sandbox may look up anything, so it must first
+    /// be refused a name that no profile allows. In the other order, a stranger that enters a sandbox
+    /// between the two questions would pass.
+    pub fn is_borne(self, mark: &str, may_look_up: impl Fn(&str) -> Option<bool>) -> bool {
+        may_look_up(&self.name("nobody")) == Some(false) && may_look_up(mark) == Some(true)
+    }
+
+    /// Short, since the path of a socket in this folder must fit in 104 bytes.
+    pub fn folder_name(self) -> String {
+        format!("ah-{:08x}", self.0 as u32)
+    }
+}
+
+pub struct Census<P> {
+    pub members: Vec<P>,
+    /// If not, processes came and went too fast to be sure that there are no more.
+    pub is_complete: bool,
+}
+
+impl<P: Copy + Eq + std::hash::Hash> Census<P> {
+    /// A member may fork and exit between the listing and the question, and then looks like any
+    /// process that has gone. So this goes on until a listing has nothing new.
+    pub fn take(mut list: impl FnMut() -> Option<Vec<P>>, mut is_member: impl FnMut(P) -> bool) -> Self {
+        let (mut asked, mut members) = (HashSet::new(), Vec::new());
+        for listing in std::iter::from_fn(&mut list).take(MAX_ROUNDS) {
+            let before = asked.len();
+            members.extend(listing.into_iter().filter(|pid| asked.insert(*pid) && is_member(*pid)));
+            if asked.len() == before {
+                return Self { members, is_complete: true };
+            }
+        }
+        Self { members, is_complete: false }
+    }
+}

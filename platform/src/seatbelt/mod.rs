@@ -1,0 +1,39 @@
+//! The parts of the Seatbelt backend that make no call of macOS's own, and so are tested everywhere.
+
+#![cfg_attr(not(target_os = "macos"), allow(dead_code, unused_imports, reason = "only tests use it there"))]
+
+mod limits;
+mod marks;
+mod profile;
+mod proof;
+
+pub use limits::Limits;
+pub use marks::{Census, Marks};
+pub use profile::{Occupant, Profile};
+pub use proof::Decoys;
+
+pub const EXCEPTIONS: &[(&str, &str)] = &[
+    ("writes", "/tmp cannot be used; TMPDIR is the jail's own"),
+    ("writes", "names of POSIX semaphores and shared memory are the host's"),
+    ("secrets", "a config with a token is denied, not replaced; a token in .git/config stops the start"),
+    ("secrets", "the names of hidden files can be visible to a file watcher"),
+    ("dotenv", "a dotenv file is denied, not replaced, and the folders above it cannot be moved"),
+    ("dotenv", "one that must be hidden while a command runs ends the jail, since rules cannot change"),
+    (
+        "network",
+        "ports are the host's, so the jail's own servers work only on the ports in sandbox.network.publishPorts; \
+         sandbox.network.sharedLoopback opens all, and the host's servers with them",
+    ),
+    ("network", "other machines can reach a server of the jail's that listens on every address"),
+    (
+        "network",
+        "the jail's unix sockets work only in TMPDIR; a host socket in a subfolder of the workspace can be \
+         reached by moving that folder there",
+    ),
+    ("network", "with an allowlist, the system's certificate check can fetch a URL that a certificate names"),
+    ("processes", "a command cannot signal what an earlier one started"),
+    ("processes", "commands outlive the jail if autohand and its executor are both killed at once"),
+];
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,179 @@
+//! What the generated rules come to.
+
+use std::path::Path;
+
+use proptest::prelude::*;
+
+use super::model::{Model, Outcome, Target};
+use super::{TEMP, path, profile_of, project_in};
+use crate::policy::tests::{self, rule, seeded};
+use crate::seatbelt::Limits;
+use crate::{Access, Network, Policy, Rule, Verdict};
+
+const READS: [&str; 4] = ["file-read-data", "file-read-xattr", "file-map-executable", "process-exec"];
+const WRITES: [&str; 7] = [
+    "file-write-data",
+    "file-write-create",
+    "file-write-mode",
+    "file-write-times",
+    "file-write-xattr",
+    "file-link",
+    "file-clone",
+];
+
+fn model(policy: &Policy) -> Model {
+    Model::of(&profile_of(policy))
+}
+
+fn file(path: &str) -> Target<'_> {
+    Target::File(path, "REGULAR-FILE")
+}
+
+fn rules(kinds: Vec<Access>) -> impl Strategy<Value = Vec<Rule>> {
+    let one = (tests::path(), prop::sample::select(kinds)).prop_map(|(path, access)| rule(&path, access));
+    prop::collection::vec(one, 0..8)
+}
+
+fn limit_kinds() -> Vec<Access> {
+    vec![Access::Hidden, Access::ReadOnly, Access::Pinned, Access::StandIn(path("/stand-in"))]
+}
+
+fn policies() -> impl Strategy<Value = Policy> {
+    (rules(vec![Access::Read, Access::Write]), rules(limit_kinds()))
+        .prop_map(|(grants, limits)| Policy { rules: [limits, grants].concat(), ..Policy::default() })
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 400, ..seeded() })]
+
+    #[test]
+    fn they_allow_what_the_policy_does_and_no_more(policy in policies(), paths in prop::collection::vec(tests::path(), 8)) {
+        let model = model(&policy);
+        for path in &paths {
+            let can_read = matches!(policy.can_read(path.as_ref()), Verdict::Allowed(rule) if rule.access.is_grant());
+            let can_write = policy.can_write(path.as_ref()).is_allowed();
+            for (operations, expected) in [(&READS[..], can_read), (&WRITES[..], can_write)] {
+                for operation in operations {
+                    prop_assert_eq!(model.allows(operation, file(path)), expected, "{} {}", operation, path);
+                }
+            }
+            let holds_a_rule = policy.rules.iter().any(|rule| rule.access != Access::Read && rule.path.starts_with(path));
+            prop_assert_eq!(model.allows("file-write-unlink", file(path)), can_write && !holds_a_rule, "{}", path);
+            for step in Path::new(path).ancestors().filter(|_| can_read) {
+                prop_assert!(model.allows("file-read-metadata", file(step.to_str().unwrap())), "{:?}", step);
+            }
+            let leads_somewhere = policy.rules.iter().any(|rule| rule.access.is_grant() && rule.path.starts_with(path));
+            prop_assert!(can_read || leads_somewhere || !model.allows("file-read-metadata", file(path)));
+        }
+    }
+
+    #[test]
+    fn a_new_limit_is_accepted_only_if_running_commands_keep_to_it(policy in policies(), new in rules(limit_kinds())) {
+        let running = model(&policy);
+        for limit in new {
+            let mut limits = Limits::new(policy.clone());
+            limits.command_started();
+            let target = file(limit.path.to_str().unwrap());
+            let forbidden: &[&str] = match limit.access {
+                Access::Pinned => &["file-write-unlink"],
+                Access::ReadOnly => &["file-write-data"],
+                _ => &["file-write-data", "file-read-data"],
+            };
+            let is_loose = forbidden.iter().any(|operation| running.allows(operation, target));
+            prop_assert_eq!(limits.replace(vec![limit.clone()]).is_some(), is_loose);
+            let next = model(limits.for_next_command());
+            prop_assert!(!forbidden.iter().any(|operation| next.allows(operation, target)));
+            limits.jail_is_idle();
+            prop_assert_eq!(limits.replace(vec![limit]), None);
+        }
+    }
+}
+
+#[test]
+fn a_limit_that_comes_back_is_late_only_for_commands_from_in_between() {
+    let mask = rule("/w/.env", Access::Hidden);
+    let mut limits =
+        Limits::new(Policy { rules: vec![rule("/w", Access::Write), mask.clone()], ..Policy::default() });
+    limits.command_started();
+    assert_eq!((limits.replace(Vec::new()), limits.replace(vec![mask.clone()])), (None, None));
+    limits.replace(Vec::new());
+    limits.command_started();
+    assert_eq!(limits.replace(vec![mask]), Some(path("/w/.env")));
+}
+
+#[test]
+fn a_hidden_file_looks_absent_unless_its_folder_lists_it() {
+    let model = model(&project_in("/Users/dev/app"));
+    for (name, outcome) in [
+        ("/Users/dev/.npmrc", Outcome::Absent),
+        ("/Users/dev/package.json", Outcome::Absent),
+        ("/Volumes/backup/x", Outcome::Absent),
+        ("/System/Volumes/Data/Users/dev/.npmrc", Outcome::Absent),
+        ("/dev/ttys001", Outcome::Absent),
+        ("/Users/dev/app/api/.env", Outcome::Refused),
+        ("/private/etc/sudoers", Outcome::Refused),
+    ] {
+        for operation in ["file-read-metadata", "file-test-existence", "file-read-data"] {
+            assert_eq!(model.decide(operation, file(name)), outcome, "{operation} {name}");
+        }
+    }
+}
+
+#[test]
+fn each_mode_reaches_its_addresses_and_no_others() {
+    let offline = project_in("/Users/dev/app");
+    let with_ports = Policy { host_ports: vec![5432], published_ports: vec![3000], ..offline.clone() };
+    let allowlist = Policy { network: Network::Allowlist, ..with_ports.clone() };
+    let addresses = [
+        ("tcp", "localhost", 5432),
+        ("tcp", "localhost", 3000),
+        ("udp", "localhost", 5432),
+        ("tcp", "localhost", 22),
+        ("tcp", "example", 5432),
+    ];
+    for (policy, connects, listens) in [
+        (offline.clone(), 0, 0),
+        (with_ports, 2, 1),
+        (allowlist, 2, 1),
+        (Policy { shares_loopback: true, ..offline.clone() }, 4, 4),
+        (Policy { network: Network::On, ..offline }, 5, 5),
+    ] {
+        let model = model(&policy);
+        let allowed = |operation| {
+            addresses
+                .map(|(protocol, host, port)| model.allows(operation, Target::Address(protocol, host, port)))
+        };
+        assert_eq!(allowed("network-outbound"), std::array::from_fn(|number| number < connects));
+        assert_eq!(allowed("network-bind").iter().filter(|is_allowed| **is_allowed).count(), listens);
+
+        let reaches = |socket| model.allows("network-outbound", Target::UnixSocket(socket));
+        let own = format!("{TEMP}/a/own.sock");
+        assert!(reaches(&own) && reaches("/Users/dev/.docker/run/docker.sock"));
+        assert!(!reaches("/Users/dev/app/host.sock") && !reaches("/private/var/run/syslog"));
+        assert_eq!(reaches("/private/var/run/mDNSResponder"), policy.network == Network::On);
+        assert!(model.allows("file-write-unlink", Target::File(&own, "SOCKET")));
+        assert!(!model.allows("file-write-unlink", Target::File("/Users/dev/app/host.sock", "SOCKET")));
+    }
+}
+
+#[test]
+fn no_mode_opens_a_way_out() {
+    for network in [Network::Off, Network::Allowlist, Network::On] {
+        let model = model(&Policy { network, ..project_in("/Users/dev/app") });
+        for (operation, target) in [
+            ("lsopen", Target::Name("")),
+            ("appleevent-send", Target::Name("")),
+            ("signal", Target::Name("")),
+            ("mach-lookup", Target::Name("com.apple.SecurityServer")),
+            ("mach-lookup", Target::Name("com.apple.cfprefsd.agent")),
+            ("sysctl-read", Target::Name("kern.procargs2.1")),
+            ("file-clone", Target::File("/Users/dev/app/api", "DIRECTORY")),
+            ("file-write-acl", file("/Users/dev/app/new")),
+            ("file-write-create", file("/private/tmp/new")),
+            ("file-write-mode", file("/dev/null")),
+            ("file-ioctl", file("/dev/ttys001")),
+        ] {
+            assert!(!model.allows(operation, target), "{operation}");
+        }
+    }
+}
