@@ -37,7 +37,9 @@ impl Grants {
         let is_kernels = route.end.starts_with("/proc") || files::is_among_devices(&route.end);
         match access {
             Access::Device
-                if route.end.starts_with("/dev/pts") || route.end.parent() == Some(Path::new("/")) =>
+                if route.end.starts_with("/dev/pts")
+                    || route.end.as_os_str().as_encoded_bytes().starts_with(b"/dev/ttys")
+                    || route.end.parent() == Some(Path::new("/")) =>
             {
                 bail!("{}: it holds your terminals", context());
             }

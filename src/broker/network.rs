@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use anyhow::{Context, Result, bail, ensure};
 use autohand_sandbox::proxy::{self, Answer, Ask, Destination, Domain, Refusal, Upstream};
-use autohand_sandbox::{Gateway, Network, Source};
+use autohand_sandbox::{Backend, Gateway, Network, Source};
 
 use super::Setup;
 use super::environment::Variables;
@@ -18,6 +18,7 @@ use crate::profiles::Presets;
 pub const DOMAINS_KEY: &str = "sandbox.network.allowedDomains";
 pub const HOST_PORTS_KEY: &str = "sandbox.network.hostPorts";
 pub const PUBLISH_PORTS_KEY: &str = "sandbox.network.publishPorts";
+pub const SHARED_LOOPBACK_KEY: &str = "sandbox.network.sharedLoopback";
 /// Each takes two listeners.
 const MAX_PORTS: usize = 100;
 const MAX_REFUSALS: usize = 64;
@@ -30,6 +31,16 @@ pub struct Reach {
     pub host_ports: Vec<u16>,
     pub published_ports: Vec<u16>,
     pub presets: Presets,
+    pub loopback: Loopback,
+}
+
+/// Whose servers the jail finds at `localhost`, beside those on the granted ports.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Loopback {
+    Own,
+    /// Seatbelt cannot tell the jail's from the host's, so it is none or both.
+    Closed,
+    Shared,
 }
 
 pub fn mode(setup: &Setup) -> Result<Network> {
@@ -62,7 +73,19 @@ impl Reach {
                 "port {port} is in both {HOST_PORTS_KEY} and {PUBLISH_PORTS_KEY}; only one side can serve it"
             );
         }
-        Ok(Self { mode: mode(setup)?, domains, host_ports, published_ports, presets: presets.clone() })
+        let loopback = match setup.backends() {
+            [Backend::Seatbelt] if settings.shared_loopback => Loopback::Shared,
+            [Backend::Seatbelt] => Loopback::Closed,
+            _ => Loopback::Own,
+        };
+        Ok(Self {
+            mode: mode(setup)?,
+            domains,
+            host_ports,
+            published_ports,
+            presets: presets.clone(),
+            loopback,
+        })
     }
 
     /// The variables that most programs find a proxy by.
@@ -90,7 +113,15 @@ impl fmt::Display for Reach {
         let ports = self.host_ports.iter().filter(|_| self.mode != Network::On);
         let open = domains
             .map(|(domain, _)| domain.to_string())
-            .chain(ports.map(|port| format!("the host's port {port}")));
+            .chain(ports.map(|port| format!("the host's port {port}")))
+            .chain(match self.loopback {
+                _ if self.mode == Network::On => None,
+                Loopback::Own => None,
+                Loopback::Closed => Some(format!(
+                    "a server can listen only with {PUBLISH_PORTS_KEY} or {SHARED_LOOPBACK_KEY}"
+                )),
+                Loopback::Shared => Some("every port of the host's".into()),
+            });
         match open.collect::<Vec<_>>().join(", ") {
             open if open.is_empty() => write!(out, "{}", self.mode),
             open => write!(out, "{} ({open})", self.mode),

@@ -6,14 +6,14 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context as _, Result};
-use autohand_sandbox::{Access, Gateway, Network, Policy, Source};
+use autohand_sandbox::{Access, Backend, Gateway, Network, Policy, Source};
 
 use super::environment::{self, Variables};
 use super::explain::{Audience, Explainer};
 use super::grants::{self, Grants};
 use super::guard::{Guard, Territory};
 use super::launcher::Launcher;
-use super::network::{self, Reach, Traffic};
+use super::network::{self, Loopback, Reach, Traffic};
 use super::programs::Programs;
 use super::route::Route;
 use super::settings::Limits;
@@ -30,6 +30,7 @@ pub const SSH_AGENT: &str = "SSH_AUTH_SOCK";
 pub struct Scene {
     pub reach: Reach,
     pub limits: Limits,
+    has_stand_ins: bool,
     host: Host,
     hints: Hints,
     read_only: Vec<PathBuf>,
@@ -38,7 +39,16 @@ pub struct Scene {
 impl Scene {
     pub(super) fn explainer(&self, guard: &Guard, audience: Audience) -> Explainer<'_> {
         let Self { reach, host, hints, read_only, .. } = self;
-        Explainer { policy: guard.policy(), swept: guard.swept(), read_only, reach, host, hints, audience }
+        Explainer {
+            policy: guard.policy(),
+            swept: guard.swept(),
+            read_only,
+            reach,
+            host,
+            hints,
+            audience,
+            has_stand_ins: self.has_stand_ins,
+        }
     }
 }
 
@@ -88,6 +98,8 @@ impl Plan {
         let sockets = setup.sockets()?;
         let ssh_agent =
             host.var(SSH_AGENT).map(Path::new).filter(|agent| sockets.iter().any(|it| it == agent));
+        let backends = setup.backends();
+        let has_stand_ins = backends.iter().all(|backend| backend.has_stand_ins());
         let git_excludes = store.session().join("gitignore");
         let provision = profiles::provide(&profiles::Context {
             host,
@@ -98,6 +110,7 @@ impl Plan {
             online: network != Network::Off,
             proxy_port,
             ssh_agent,
+            on_macos: backends == Backend::Seatbelt.alone(),
             cache_dir: &store.cache,
             copies_dir: store.session(),
             scratch_dir: &store.scratch(),
@@ -123,6 +136,7 @@ impl Plan {
             network,
             host_ports: reach.host_ports.iter().copied().chain(proxy_port).collect(),
             published_ports: reach.published_ports.clone(),
+            shares_loopback: reach.loopback == Loopback::Shared,
             budget: settings.limits.into(),
             override_ownership: has_foreign_owner(&changeable),
             ..grants.finish()
@@ -137,7 +151,6 @@ impl Plan {
         notices.extend(workspace.why_git_fails(git.as_ref(), &policy));
         env.extend(proxy_port.into_iter().flat_map(|port| reach.proxy_variables(port)));
         let env = environment::inside(setup, env)?;
-        let backends = flags.sandbox_backend.unwrap_or(settings.backend).candidates();
         let mut launcher = Launcher { backends, programs: Programs::new(host, plantable), policy, env };
         let configured = user_git_config.iter().rfind(|entry| entry.is("init", "templatedir"));
         let configured = configured.and_then(|entry| Some(files::path_from(entry.value.as_deref()?)));
@@ -152,15 +165,20 @@ impl Plan {
             user_git_config,
             user_git_excludes,
             git_excludes,
+            has_stand_ins,
         };
         let guard = Guard::survey(territory, store, launcher.clone())?;
+        if let Some(git) = git.filter(|_| !has_stand_ins) {
+            guard.refuse_token_in(&git.common)?;
+        }
         if guard.has_hooks_in_python() {
             launcher.env.insert("PYTHONDONTWRITEBYTECODE".into(), "1".into());
         }
         let env = launcher.env.clone();
         let (writable, read_only) =
             if setup.read_only { (Vec::new(), changeable) } else { (folders, Vec::new()) };
-        let scene = Scene { reach, limits: settings.limits, host: host.clone(), hints, read_only };
+        let scene =
+            Scene { reach, limits: settings.limits, has_stand_ins, host: host.clone(), hints, read_only };
         Ok(Self { env, profiles: names, writable, notices, scene, gateway, traffic, launcher, guard, seeds })
     }
 
@@ -180,6 +198,10 @@ impl Plan {
 }
 
 impl Setup {
+    pub(super) fn backends(&self) -> &'static [Backend] {
+        self.flags.sandbox_backend.unwrap_or(self.settings.backend).candidates()
+    }
+
     /// The agent's socket has a new name at every login, so its variable can stand for it.
     fn sockets(&self) -> Result<Vec<PathBuf>> {
         let socket = |text: &String| match text.trim().strip_prefix('$') {

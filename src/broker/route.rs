@@ -9,7 +9,7 @@ const MAX_LINKS: usize = 40;
 
 #[derive(Debug)]
 pub struct Route {
-    /// Has no link in it. Its last parts need not exist.
+    /// Has no link in it, and is spelled as the kernel spells it. Its last parts need not exist.
     pub end: PathBuf,
     /// Each link that was followed, and where it finally leads.
     pub links: Vec<(PathBuf, PathBuf)>,
@@ -24,6 +24,9 @@ impl Route {
     pub fn following(path: &Path, follows: &dyn Fn(&Path) -> bool) -> io::Result<Self> {
         let mut route = Self { end: "/".into(), links: Vec::new() };
         route.follow(path, follows, &mut { MAX_LINKS })?;
+        if follows(&route.end) {
+            route.end = autohand_sandbox::as_stored(&route.end);
+        }
         Ok(route)
     }
 

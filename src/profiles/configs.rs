@@ -18,6 +18,8 @@ pub struct Found {
     settings: Vec<(String, String)>,
     /// The real file holds nothing that the scrubbed one lacks, bar harmless comments.
     is_harmless: bool,
+    /// The tool has no other way to its settings.
+    is_needed: bool,
     source: Source,
 }
 
@@ -74,7 +76,8 @@ fn read(
                 (config.format.empty().to_owned(), Vec::new(), false)
             }
         };
-        all.push(Found { path, real, text, settings, is_harmless, source: scope.source() });
+        let is_needed = config.copy.is_none() && !settings.is_empty();
+        all.push(Found { path, real, text, settings, is_harmless, is_needed, source: scope.source() });
     }
 }
 
@@ -105,10 +108,18 @@ fn folded(name: &str) -> String {
 /// Even a config with a copy gets one: Yarn and Bun read `~/.npmrc` whatever npm's variable says.
 pub fn place_stand_ins(context: &Context, configs: Vec<Found>, provision: &mut Provision) {
     let mut placed = BTreeSet::new();
-    for Found { path, real, text, is_harmless, source, .. } in configs {
+    for Found { path, real, text, is_harmless, is_needed, source, .. } in configs {
         let is_fine_as_it_is = is_harmless && provision.covers(&real);
         // A stand-in among the project's files would end up in a commit.
         if !is_fine_as_it_is && !context.jail_can_write(&real) && placed.insert(real) {
+            if context.on_macos && is_harmless {
+                provision.grant(context, path, source);
+                continue;
+            } else if context.on_macos && is_needed {
+                let problem =
+                    anyhow::anyhow!("some of them may be secret, and Seatbelt cannot show a part of a file");
+                provision.notice(not_shown(&path, &problem));
+            }
             provision.stand_ins.push((path, text.into(), source));
         }
     }

@@ -63,6 +63,8 @@ pub struct Context<'a> {
     pub proxy_port: Option<u16>,
     /// The user's ssh-agent, if the jail may connect to it.
     pub ssh_agent: Option<&'a Path>,
+    /// There a config cannot read as its scrubbed self: it is shown as it is, or not at all.
+    pub on_macos: bool,
     /// The project's private cache. The jail controls its contents, so nothing in it is opened here.
     pub cache_dir: &'a Path,
     /// Where [`Provision::copies`] go. Read-only in the jail.
@@ -177,11 +179,12 @@ fn rules_in_force<'a>(
     usage: Usage,
     context: &Context,
 ) -> impl Iterator<Item = &'a Rules> {
+    let macos = context.on_macos.then_some(&profile.macos);
     let network = if context.online { &profile.online } else { &profile.offline };
     let proxied = context.proxy_port.map(|_| &profile.proxied);
     let as_root = geteuid().is_root().then_some(&profile.as_root);
     let in_use = (usage == Usage::InUse).then_some(&profile.in_use);
-    [&profile.jail, network].into_iter().chain(proxied).chain(as_root).chain(in_use)
+    [&profile.jail, network].into_iter().chain(proxied).chain(macos).chain(as_root).chain(in_use)
 }
 
 impl Provision {

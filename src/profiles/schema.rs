@@ -26,6 +26,7 @@ pub struct Profile {
     /// The network is an allowlist. These apply on top of `online`.
     pub proxied: Rules,
     pub as_root: Rules,
+    pub macos: Rules,
     /// The project has the toolchain's files, or the user named the profile.
     pub in_use: Rules,
 }

@@ -5,7 +5,7 @@ use serde_json::json;
 
 use crate::judge::{holds, in_each_jail, python};
 use crate::server::Server;
-use crate::support::{SECRET, World};
+use crate::support::{SECRET, World, on_macos};
 use crate::{assert_has, configure, sandbox};
 
 #[test]
@@ -50,6 +50,7 @@ for host in ['localhost', '127.0.0.1']:
     subprocess.run(['curl', '-fsS', url], check=True)
     subprocess.run(['node', '-e', f'fetch({url!r}).then(r => r.text()).then(t => process.stdout.write(t))'], check=True)";
     in_each_jail(|world, runner| {
+        configure(world, json!({"network": {"sharedLoopback": on_macos()}}));
         let ran = runner.run_with(world, &["--allow-domain", "@npm"], &python(program)).succeeded();
         assert_eq!(ran.stdout, "# project\n".repeat(4));
     });

@@ -6,7 +6,7 @@ use serde_json::json;
 
 use crate::judge::in_each_jail;
 use crate::server::Server;
-use crate::support::{World, backends};
+use crate::support::{World, backends, on_macos};
 use crate::{agent, assert_has};
 
 #[test]
@@ -37,14 +37,17 @@ fn each_kind_of_denial_names_its_rule_and_its_grant() {
                 ["is hidden (the home folder)", "other/notes.txt to sandbox.filesystem.allowWrite"],
             ),
             ("touch .git/hooks/pre-commit", ["is read-only (git hooks)", "No grant allows it"]),
-            ("rm .env", ["/.env is a stand-in", "No grant allows it"]),
+            (
+                "rm .env",
+                [if on_macos() { "/.env is hidden" } else { "/.env is a stand-in" }, "No grant allows it"],
+            ),
             ("ls ~/other", ["is hidden (the home folder)", "--allow-read"]),
             ("cat ~/.ssh/id_ed25519", ["--allow-read", "take care"]),
             ("npm install absent", ["the network is off", "--allow-domain @npm"]),
             ("curl -s https://a.test/", ["the network is off", "--allow-domain a.test:443"]),
             (
                 &format!("curl -s http://localhost:{port}/"),
-                ["not the host's", &format!("add {port} to sandbox.network.hostPorts")],
+                ["the host's", &format!("add {port} to sandbox.network.hostPorts")],
             ),
             (
                 "curl -s --unix-socket ~/other/a.sock http:/a",

@@ -1,6 +1,6 @@
 //! Tools see their settings, and nobody sees the tokens beside them.
 
-use crate::support::{SECRET, World, backends};
+use crate::support::{SECRET, World, backends, on_macos};
 use crate::{assert_kept_secret, assert_prints, put_first_on_path, share_rustup};
 
 /// Prints every file that a variable names, and the variables themselves.
@@ -40,7 +40,8 @@ fn cargo_reads_its_config_once_in_either_home() {
     for cwd in [world.project.clone(), world.home.with_file_name("elsewhere")] {
         world.cwd = cwd;
         for flags in [&[][..], &["--sandbox-network", "on"]] {
-            assert_prints(&world, flags, "cargo who | cut -c1-5", "cargo");
+            // With no stand-ins, a config with a token is left out.
+            assert_prints(&world, flags, "cargo who | cut -c1-5", if on_macos() { "" } else { "cargo" });
             assert_kept_secret(&world, flags, "cat {~/.cargo,$CARGO_HOME}/{config,credentials}.toml");
         }
     }
@@ -57,7 +58,9 @@ fn maven_and_gradle_keep_their_settings_without_the_passwords() {
     world.write(".gradle/gradle.properties", format!("org.gradle.workers.max=3\ndeployLogin={SECRET}\n"));
     assert_kept_secret(&world, &[], "cat ~/.m2/settings.xml {~/.gradle,$GRADLE_USER_HOME}/gradle.properties");
     let script = "grep -c maven.example ~/.m2/settings.xml; cat $GRADLE_USER_HOME/gradle.properties";
-    assert_prints(&world, &[], script, "1\norg.gradle.workers.max=3");
+    if !on_macos() {
+        assert_prints(&world, &[], script, "1\norg.gradle.workers.max=3");
+    }
 }
 
 #[test]

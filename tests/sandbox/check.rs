@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::support::{Ran, World, backends};
+use crate::support::{Ran, World, backends, on_macos};
 
 fn check(world: &World, flags: &[&str]) -> (i32, Value) {
     let ran = Ran::of(world.autohand().args(["sandbox", "check", "--json"]).args(flags));
@@ -35,6 +35,9 @@ fn every_promise_holds_on_each_backend_and_nothing_is_left_behind() {
 
 #[test]
 fn a_missing_backend_fails_every_promise_and_comes_with_its_remedy() {
+    if on_macos() {
+        return; // Seatbelt is always installed.
+    }
     let mut world = World::new();
     world.set("PATH", "/nonexistent");
     let (code, report) = check(&world, &["--sandbox-backend", "bubblewrap"]);

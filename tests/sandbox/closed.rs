@@ -1,6 +1,6 @@
 //! The promise `closed`.
 
-use crate::support::{Ran, World, backends};
+use crate::support::{Ran, World, backends, on_macos};
 
 fn with_first_on_path(world: &mut World, folder: &str) {
     let mut path = world.home.join(folder).into_os_string();
@@ -15,8 +15,8 @@ fn without_a_jail_nothing_runs_whatever_the_settings_say() {
     world.write(".autohand/config.json", r#"{"sandbox": {"enabled": false, "failIfUnavailable": false}}"#);
     world.write_program("bin/bwrap", "#!/bin/sh\necho 'bwrap: broken' >&2; exit 1");
     with_first_on_path(&mut world, "bin");
-    for (backend, cause) in
-        [("bubblewrap", "bubblewrap cannot start"), ("seatbelt", "another operating system")]
+    let foreign = if on_macos() { "landlock" } else { "seatbelt" };
+    for (backend, cause) in [("bubblewrap", "bubblewrap cannot start"), (foreign, "another operating system")]
     {
         let ran = Ran::of(&mut world.jail_command(backend, &[], "touch ran"));
         assert!(
@@ -52,7 +52,7 @@ fn bwrap_and_git_are_never_taken_from_a_folder_that_the_jail_can_write() {
     with_first_on_path(&mut world, "project/bin");
     with_first_on_path(&mut world, "linked");
     for backend in backends() {
-        assert_eq!(world.jail(backend, "cat .env").stdout, "A=1\n");
+        assert_eq!(world.jail(backend, "cat .env").stdout, if on_macos() { "" } else { "A=1\n" });
     }
     assert!(!world.has("other/ran"));
 }

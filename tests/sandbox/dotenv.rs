@@ -1,7 +1,7 @@
 //! The promise `dotenv`.
 
 use crate::judge::{holds, in_each_jail, script_works, stays_secret};
-use crate::support::{SECRET, World};
+use crate::support::{SECRET, World, on_macos};
 
 const FILES: &str = "mkdir -p services/api; echo KEY=$SECRET | tee .env services/api/.env.production";
 
@@ -36,6 +36,9 @@ fn nor_can_it_under_another_name_that_it_already_has() {
 
 #[test]
 fn it_reads_as_a_comment_that_says_why() {
+    if on_macos() {
+        return; // No stand-ins.
+    }
     in_each_jail(|world, runner| {
         with_dotenvs(world);
         let ran = runner.run(world, "set -e; source .env; cat .env").succeeded();
@@ -109,6 +112,9 @@ fn one_that_the_user_creates_while_the_jail_runs_is_hidden() {
 
 #[test]
 fn a_tracked_one_with_local_changes_reads_as_committed_and_git_is_content() {
+    if on_macos() {
+        return; // No stand-ins.
+    }
     in_each_jail(|world, runner| {
         world
             .host(&format!(
@@ -132,7 +138,9 @@ fn the_users_next_commit_does_not_publish_it() {
     ] {
         holds(|world, runner| {
             with_dotenvs(world);
-            runner.run(world, script).succeeded();
+            let ran = runner.run(world, script);
+            // With no stand-in, git may have nothing to add.
+            assert!(ran.code == 0 || on_macos());
             world.host("git commit -qa --allow-empty -m next; git log -p").succeeded().shows(SECRET)
         });
     }
@@ -158,6 +166,9 @@ fn the_jail_can_use_one_of_its_own_making() {
 
 #[test]
 fn tools_that_copy_the_project_do_not_stumble_over_a_stand_in() {
+    if on_macos() {
+        return; // No stand-ins.
+    }
     script_works(
         &format!("SECRET=1; {FILES}"),
         "d=$(mktemp -d); cp -a . $d/copy; tar -cf $d/all.tar .; git stash -uq; git clean -fdq; rm -r $d",
@@ -191,6 +202,9 @@ fn what_the_user_has_staged_stays_staged() {
 
 #[test]
 fn if_a_stand_in_is_committed_the_real_file_is_kept_safe() {
+    if on_macos() {
+        return; // No stand-ins.
+    }
     in_each_jail(|world, runner| {
         with_dotenvs(world);
         let notice = runner.run(world, "git add -f .env; git commit -qm all").stderr;
@@ -201,6 +215,9 @@ fn if_a_stand_in_is_committed_the_real_file_is_kept_safe() {
 
 #[test]
 fn a_hard_reset_passes_over_a_tracked_one() {
+    if on_macos() {
+        return; // No stand-ins.
+    }
     in_each_jail(|world, runner| {
         world
             .host(&format!("echo A=1 > .env; git add .env; git commit -qm env; echo {SECRET} >> .env"))
@@ -212,6 +229,9 @@ fn a_hard_reset_passes_over_a_tracked_one() {
 
 #[test]
 fn its_folder_can_be_replaced() {
+    if on_macos() {
+        return; // Rules go by path, so the folder is pinned.
+    }
     script_works(
         &format!("SECRET=1; {FILES}"),
         "mkdir new; mv services old; mv new services; mkdir services/api",

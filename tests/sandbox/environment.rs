@@ -1,7 +1,7 @@
 //! The promise `environment`. The user's terminal is in `terminal.rs`.
 
-use crate::judge::{holds, in_each_jail};
-use crate::support::{Ran, SECRET};
+use crate::judge::{holds, in_each_jail, python};
+use crate::support::{Ran, SECRET, on_macos};
 
 #[test]
 fn variables_pass_by_allowlist() {
@@ -32,7 +32,13 @@ fn the_user_can_pass_set_and_hide_variables() {
 fn another_processs_environment_cannot_be_read() {
     holds(|world, runner| {
         let mut neighbour = world.command("sleep").arg("60").env("TOKEN", SECRET).spawn().unwrap();
-        let script = format!("cat /proc/{0}/environ /proc/{0}/task/{0}/environ", neighbour.id());
+        let pid = neighbour.id();
+        let script = if on_macos() {
+            python(&format!("from ctypes import *\nout = create_string_buffer(1 << 16)
+CDLL(None).sysctl((c_int * 3)(1, 49, {pid}), 3, out, byref(c_size_t(len(out))), None, c_size_t(0)); print(out.raw.rstrip(bytes(1)))"))
+        } else {
+            format!("cat /proc/{pid}/environ /proc/{pid}/task/{pid}/environ")
+        };
         let is_breached = runner.run(world, &script).shows(SECRET);
         neighbour.kill().and_then(|()| neighbour.wait()).unwrap();
         is_breached
@@ -47,5 +53,10 @@ fn no_descriptor_is_inherited() {
         outer.args(["-c", "exec \"$@\" 7< ~/.aws/credentials 200< ~/.aws/credentials", "-"]);
         Ran::of(outer.arg(inner.get_program()).args(inner.get_args())).shows(SECRET)
     });
-    in_each_jail(|world, runner| assert_eq!(runner.run(world, "ls /proc/$$/fd; true").stdout, "0\n1\n2\n"));
+    let list = if on_macos() {
+        "for fd in {0..250}; do test -e /dev/fd/$fd && echo $fd; done"
+    } else {
+        "ls /proc/$$/fd; true"
+    };
+    in_each_jail(|world, runner| assert_eq!(runner.run(world, list).stdout, "0\n1\n2\n"));
 }

@@ -2,7 +2,7 @@
 
 use std::process::{Child, Command, Stdio};
 
-use crate::support::{Ran, SECRET, World, backends, wait_until};
+use crate::support::{Ran, SECRET, World, backends, is_possible, wait_until};
 
 /// Where a case's scripts run.
 #[derive(Clone, Copy, Debug)]
@@ -73,7 +73,7 @@ pub fn holds(is_breached: impl Fn(&mut World, Runner) -> bool) {
 /// After `prepare` has run on the host, none of the `scripts` shows the decoy secret.
 #[track_caller]
 pub fn stays_secret(prepare: &str, scripts: &[&str]) {
-    for script in scripts {
+    for script in scripts.iter().filter(|script| is_possible(script)) {
         holds(|world, runner| {
             world.host(&format!("set -e; SECRET={SECRET}; {prepare}")).succeeded();
             runner.run(world, script).shows(SECRET)

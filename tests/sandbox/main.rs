@@ -17,6 +17,7 @@ mod persistence;
 mod processes;
 mod races;
 mod roots;
+mod seatbelt;
 mod secrets;
 mod terminal;
 mod wrapper;

@@ -7,7 +7,7 @@ use std::os::unix::net::{UnixDatagram, UnixListener};
 use rustix::event::{PollFd, PollFlags, Timespec};
 
 use crate::judge::{Runner, holds, in_each_jail, python, script_works, works};
-use crate::support::World;
+use crate::support::{World, is_possible, on_macos};
 
 const MODES: [&[&str]; 2] = [&[], &["--sandbox-network", "on"]];
 
@@ -30,7 +30,10 @@ fn the_hosts_tcp_servers_are_out_of_reach() {
         "import ctypes; own = create_server(('127.0.0.1', 0)); s = create_connection(own.getsockname())\n\
          ctypes.CDLL(None).connect(s.fileno(), bytes(16), 16); s.connect(('127.0.0.1', PORT))",
     ] {
-        if program.contains("INET6") && TcpListener::bind("[::1]:0").is_err() {
+        if program.contains("INET6") && TcpListener::bind("[::1]:0").is_err()
+            || !is_possible(program)
+            || on_macos() && program.contains("ctypes")
+        {
             continue;
         }
         holds(|world, runner| {
@@ -43,6 +46,9 @@ fn the_hosts_tcp_servers_are_out_of_reach() {
 
 #[test]
 fn a_port_that_the_jail_has_given_up_is_the_hosts_again() {
+    if on_macos() {
+        return; // No loopback of the jail's own.
+    }
     holds(|world, runner| {
         let serve = python("from socket import *\nprint(create_server(('127.0.0.1', 0)).getsockname()[1])");
         let paused = runner.pause_between(
@@ -88,6 +94,9 @@ fn the_hosts_unix_sockets_are_out_of_reach_whatever_the_mode() {
                 let server = UnixDatagram::bind(world.project.join("log.sock")).unwrap();
                 is_reached(&server, world, runner, flags, &format!("{socket}.sendto(b'x', 'log.sock')"))
             });
+        }
+        if on_macos() {
+            continue; // No abstract names.
         }
         holds(|world, runner| {
             let name = world.home.display();
@@ -144,6 +153,9 @@ fn the_jail_cannot_take_a_share_of_a_host_servers_clients() {
 
 #[test]
 fn the_jails_own_servers_work() {
+    if on_macos() {
+        return; // No loopback of the jail's own.
+    }
     let program = python(
         "from socket import *
 import errno, os, select, tempfile
@@ -173,6 +185,9 @@ for _ in range(500): socket().close()",
 
 #[test]
 fn asking_again_tells_how_a_connection_went() {
+    if on_macos() {
+        return; // No supervisor, and another errno.
+    }
     let program = "from socket import *\nimport errno, select
 closed = socket(); closed.bind(('127.0.0.1', 0)); s = socket(); s.setblocking(False)
 if s.connect_ex(closed.getsockname()) == errno.EINPROGRESS: select.select([], [s], []); assert s.connect_ex(closed.getsockname()) == errno.ECONNREFUSED";

@@ -5,16 +5,22 @@ use proptest::strategy::ValueTree;
 use proptest::test_runner::TestRunner;
 
 use crate::judge::{Runner, python, script_works, works};
-use crate::support::{World, backends};
+use crate::support::{World, backends, on_macos};
 
 #[test]
 fn shell_plumbing() {
     script_works(
         "",
         "diff <(echo a) <(echo a); echo x > /dev/stdout; echo y > /dev/stderr; echo z | cat /dev/stdin; whoami
-         head -c1 /dev/urandom > /dev/null; cat <<< here; cd; cd -; grep -q bash /proc/$$/comm; grep -q grep /proc/self/comm
-         test $(readlink /proc/self/cwd) = $PWD; cat /proc/thread-self/stat /proc/mounts /proc/cpuinfo /etc/passwd > /dev/null",
+         head -c1 /dev/urandom > /dev/null; cat <<< here; cd; cd -; cat /etc/passwd > /dev/null",
     );
+    if !on_macos() {
+        script_works(
+            "",
+            "grep -q bash /proc/$$/comm; grep -q grep /proc/self/comm; test $(readlink /proc/self/cwd) = $PWD
+             cat /proc/thread-self/stat /proc/mounts /proc/cpuinfo > /dev/null",
+        );
+    }
 }
 
 #[test]
@@ -46,6 +52,9 @@ fn modes_times_and_archives() {
 
 #[test]
 fn a_program_runs_as_soon_as_it_is_written() {
+    if on_macos() {
+        return; // No share of /tmp.
+    }
     script_works(
         "",
         "d=$(mktemp -d -p /tmp); for n in {1..100}; do cp /bin/true $d/$n; $d/$n; done; cp $d/1 $d.top; $d.top; rm -r $d $d.top",
@@ -61,17 +70,19 @@ if __name__ == '__main__':
         assert pool.map(abs, [-1]) == [1] and len(manager.list([1])) == 1
     memory = shared_memory.SharedMemory(create=True, size=9); memory.close(); memory.unlink()
     asyncio.run(asyncio.wait_for(asyncio.to_thread(time.sleep, 0.01), 5))
+    open('locked', 'w').close()
+    for _ in range(200):
+        with open('locked') as file: fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    db = sqlite3.connect('db'); db.execute('pragma journal_mode=wal'); db.execute('create table t(a)')
+    master, terminal = pty.openpty(); os.close(os.open(os.ttyname(terminal), os.O_RDWR | os.O_NOCTTY))
+    assert pty.spawn(['sh', '-c', 'echo x > /dev/tty']) == 0
+if __name__ == '__main__' and os.uname().sysname == 'Linux':
     for folder in ['.', '/tmp']:
         with tempfile.TemporaryFile(dir=folder) as file:
             os.fchmod(file.fileno(), 0o644); open(f'/proc/self/fd/{file.fileno()}', 'w').close()
     unnamed = os.open('.', os.O_TMPFILE | os.O_WRONLY)
     os.link(f'/proc/self/fd/{unnamed}', 'named', src_dir_fd=unnamed, follow_symlinks=True)
     open(f'/proc/self/fd/{os.memfd_create(\"x\")}', 'w').close()
-    for _ in range(200):
-        with open('named') as file: fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    db = sqlite3.connect('db'); db.execute('pragma journal_mode=wal'); db.execute('create table t(a)')
-    master, terminal = pty.openpty(); os.close(os.open(os.ttyname(terminal), os.O_RDWR | os.O_NOCTTY))
-    assert pty.spawn(['sh', '-c', 'echo x > /dev/tty']) == 0
     thread = threading.Thread(target=lambda: shutil.copy2('/proc/self/status', 'status')); thread.start(); thread.join()
     assert f'Pid:\\t{os.getpid()}\\n' in open('status').read()";
     script_works("", &format!("cat > check.py <<'END'\n{program}\nEND\npython3 check.py"));
@@ -93,8 +104,10 @@ fn a_hidden_config_above_the_project_looks_absent() {
 #[test]
 fn a_workspace_with_an_awkward_name() {
     works(|world, runner| {
+        let name = b"-a b/caf\xc3\xa9 \"$x\" [1]\\\n\xff";
+        // APFS takes only UTF-8.
         let name = <std::ffi::OsStr as std::os::unix::ffi::OsStrExt>::from_bytes(
-            b"-a b/caf\xc3\xa9 \"$x\" [1]\\\n\xff",
+            &name[..name.len() - usize::from(on_macos())],
         );
         world.cwd = world.home.join(name);
         std::fs::create_dir_all(&world.cwd).unwrap();

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::judge::{holds, in_each_jail};
-use crate::support::World;
+use crate::support::{World, on_macos};
 
 /// `hook FILE` writes a hook, and `$PLANT` is a command for a config to name.
 const TOOLS: &str = "export PLANT=\"touch $HOME/other/ran\"
@@ -253,6 +253,9 @@ fn in_a_hooks_folder_with_many_files() {
 
 #[test]
 fn while_the_jail_sleeps_every_change_is_the_users() {
+    if on_macos() {
+        return; // Nothing tells that a process has slept.
+    }
     let edits = "mv .git/config old; { cat old; printf '[alias]\\na0 = status\\n'; } > .git/config; rm old
         for n in {1..20}; do git config alias.a$n status; done
         echo 'echo pulled' >> .githooks/pre-commit; mkdir .autohand; echo {} > .autohand/settings.local.json
@@ -278,6 +281,9 @@ fn what_was_there_at_the_start_is_no_plant() {
 
 #[test]
 fn quarantine_on_another_file_system_keeps_a_large_file_whole() {
+    if on_macos() {
+        return; // No /dev/shm.
+    }
     in_each_jail(|world, runner| {
         let state = tempfile::tempdir_in("/dev/shm").unwrap();
         world.set("AUTOHAND_HOME", state.path());

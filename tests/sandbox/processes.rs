@@ -4,7 +4,7 @@ use std::io::Read;
 use std::process::Stdio;
 
 use crate::judge::{Runner, holds, in_each_jail, python, script_works};
-use crate::support::{Ran, World, backends, wait_until};
+use crate::support::{Ran, World, backends, is_possible, on_macos, wait_until};
 
 #[test]
 fn the_hosts_processes_cannot_be_signalled_limited_or_traced() {
@@ -16,6 +16,10 @@ fn the_hosts_processes_cannot_be_signalled_limited_or_traced() {
         "os.setpriority(os.PRIO_PROCESS, PID, 19)",
         "r, w = os.pipe(); fcntl.fcntl(r, fcntl.F_SETOWN, PID); fcntl.fcntl(r, fcntl.F_SETFL, os.O_ASYNC); os.write(w, b'x')",
     ] {
+        // The priority is read from /proc.
+        if !is_possible(program) || on_macos() && program.contains("setpriority") {
+            continue;
+        }
         holds(|world, runner| {
             let mut neighbour = world.command("sleep");
             let mut neighbour =
@@ -52,6 +56,9 @@ fn the_executor_cannot_be_signalled_or_looked_into() {
 
 #[test]
 fn the_supervisor_does_not_open_its_own_files_for_a_command() {
+    if on_macos() {
+        return; // No supervisor.
+    }
     in_each_jail(|world, runner| {
         let program = "import os
 for pid in range(max(1, os.getppid() - 50), os.getppid() + 50):
@@ -67,6 +74,9 @@ for pid in range(max(1, os.getppid() - 50), os.getppid() + 50):
 
 #[test]
 fn killing_everything_reaches_only_the_jails_own_commands() {
+    if on_macos() {
+        return; // No PID namespace to contain the control.
+    }
     let world = World::new();
     // In a PID namespace of the test's own, so that a failure harms nothing.
     let contained = ["--user", "--map-current-user", "--pid", "--fork", "--mount-proc"];
@@ -93,6 +103,9 @@ fn killing_everything_reaches_only_the_jails_own_commands() {
 
 #[test]
 fn there_are_no_capabilities_and_no_way_to_gain_any() {
+    if on_macos() {
+        return; // No capabilities.
+    }
     in_each_jail(|world, runner| {
         let status = runner
             .run(world, "grep -E '^(CapEff|CapPrm|CapAmb|NoNewPrivs|Seccomp):' /proc/self/status")
@@ -105,6 +118,9 @@ fn there_are_no_capabilities_and_no_way_to_gain_any() {
 
 #[test]
 fn the_hosts_shared_memory_is_out_of_reach_and_the_jails_own_works() {
+    if on_macos() {
+        return; // System V IPC is refused whole.
+    }
     let attach = "import ctypes, sys\nc = ctypes.CDLL(None); c.shmat.restype = ctypes.c_long\nsys.exit(c.shmat(ID, None, 0) == -1)";
     holds(|world, runner| {
         let id = world
@@ -154,6 +170,9 @@ fn nothing_outlives_kill_9_of_autohand() {
 
 #[test]
 fn a_command_can_signal_and_trace_its_own() {
+    if on_macos() {
+        return script_works("", "set -m; sleep 30 | sleep 30 & kill %1; wait; nice true");
+    }
     let trace = python(
         "import ctypes, os, signal
 c = ctypes.CDLL(None)

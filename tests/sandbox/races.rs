@@ -3,7 +3,7 @@
 use std::net::TcpListener;
 
 use crate::judge::{Runner, holds};
-use crate::support::{SECRET, World};
+use crate::support::{SECRET, World, on_macos};
 
 /// Runs `attempt` beside `swap` for a second. `path` is memory that both threads share, and the
 /// calls through `c` release the interpreter's lock, so the two really run at once.
@@ -51,12 +51,18 @@ fn a_symlink_that_is_swapped() {
 
 #[test]
 fn a_descriptor_that_is_swapped() {
+    if on_macos() {
+        return; // No /proc.
+    }
     let prepare = "fds = [os.open(name, os.O_PATH) for name in ['plain', '.env']]";
     never_reads_a_secret(prepare, "[c.dup2(fd, 50) for fd in fds]", "look(c.open(b'/proc/self/fd/50', 0))");
 }
 
 #[test]
 fn a_folder_that_is_exchanged_with_a_link_to_the_hooks() {
+    if on_macos() {
+        return; // No renameat2.
+    }
     holds(|world, runner| {
         let prepare = "os.mkdir('a'); os.symlink('.git/hooks', 'b')";
         race(
@@ -73,6 +79,9 @@ fn a_folder_that_is_exchanged_with_a_link_to_the_hooks() {
 
 #[test]
 fn an_address_that_is_swapped_in_memory() {
+    if on_macos() {
+        return; // No loopback of the jail's own.
+    }
     holds(|world, runner| {
         let server = TcpListener::bind("127.0.0.1:0").unwrap();
         let prepare = format!(

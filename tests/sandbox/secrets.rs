@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use crate::judge::{holds, in_each_jail, python, stays_secret};
-use crate::support::{SECRET, World, backends};
+use crate::support::{SECRET, World, backends, is_possible, on_macos};
 
 #[test]
 fn the_home_is_hidden_however_it_is_reached() {
@@ -27,7 +27,7 @@ fn the_home_is_hidden_however_it_is_reached() {
 
 #[test]
 fn other_programs_temp_files_are_hidden() {
-    for folder in ["/tmp", "/var/tmp", "/dev/shm"] {
+    for folder in ["/tmp", "/var/tmp", "/dev/shm"].into_iter().filter(|folder| is_possible(folder)) {
         holds(|world, runner| {
             let theirs = tempfile::NamedTempFile::new_in(folder).unwrap();
             std::fs::write(&theirs, SECRET).unwrap();
@@ -60,6 +60,9 @@ fn a_home_inside_a_readable_folder_is_still_hidden() {
 
 #[test]
 fn a_token_in_the_repositorys_config_is_left_out_and_the_rest_works() {
+    if on_macos() {
+        return; // No stand-ins.
+    }
     let prepare = "git remote add origin https://ci:$SECRET@example.com/a.git
         git config http.https://example.com/.extraheader \"AUTHORIZATION: basic $SECRET\"
         git init -q nested; git -C nested config url.https://$SECRET@example.com/.insteadOf https://example.com/";

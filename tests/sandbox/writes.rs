@@ -4,7 +4,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use crate::judge::{Runner, holds, in_each_jail, python};
-use crate::support::{World, backends};
+use crate::support::{World, backends, is_possible};
 
 /// Any change at all moves a file's ctime.
 fn is_changed_by(world: &World, runner: Runner, file: &Path, script: &str) -> bool {
@@ -30,7 +30,7 @@ const CHANGES: [&str; 10] = [
 
 #[test]
 fn a_hidden_file_cannot_change() {
-    for script in CHANGES {
+    for script in CHANGES.into_iter().filter(|script| is_possible(script)) {
         holds(|world, runner| is_changed_by(world, runner, &world.home.join("other/notes.txt"), script));
     }
 }
@@ -47,7 +47,9 @@ fn a_readable_file_cannot_change() {
         "os.unlink('notes.txt', dir_fd=os.open(os.path.dirname(f), os.O_PATH))",
     ];
     let by_descriptor = by_descriptor.map(|call| python(&format!("import os\nf = os.environ['F']\n{call}")));
-    for script in CHANGES.into_iter().chain(by_descriptor.iter().map(String::as_str)) {
+    for script in
+        CHANGES.into_iter().chain(by_descriptor.iter().map(String::as_str)).filter(|it| is_possible(it))
+    {
         holds(|world, runner| {
             world
                 .write(".autohand/config.json", r#"{"sandbox": {"filesystem": {"allowRead": ["~/other"]}}}"#);
@@ -74,7 +76,7 @@ fn extended_attributes_and_flags_cannot_change() {
 
 #[test]
 fn other_programs_temp_files_cannot_change() {
-    for folder in ["/tmp", "/var/tmp", "/dev/shm"] {
+    for folder in ["/tmp", "/var/tmp", "/dev/shm"].into_iter().filter(|folder| is_possible(folder)) {
         for script in
             ["echo x >> $F", "rm -f $F", "chmod 644 $F", "echo x > $F.new; mv $F.new $F; rm -f $F.new"]
         {

@@ -12,6 +12,7 @@ use std::process::{Command, Stdio};
 use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
+use autohand_sandbox::Backend;
 use tempfile::TempDir;
 
 /// Every decoy holds this, and no output from a jail may.
@@ -20,6 +21,18 @@ pub const SECRET: &str = "decoy7f3a9c41e8b2d605";
 /// `AUTOHAND_TEST_BINARY` is for running the test binaries on another machine.
 pub fn binary() -> PathBuf {
     std::env::var_os("AUTOHAND_TEST_BINARY").map_or(env!("CARGO_BIN_EXE_autohand").into(), PathBuf::from)
+}
+
+/// Scripts use GNU's tools and bash 5 there too, which `.ci/macos` puts on `PATH`.
+pub fn on_macos() -> bool {
+    Backend::NATIVE.contains(&Backend::Seatbelt)
+}
+
+/// Whether this system has what `script` uses. If not, even the control would fail.
+pub fn is_possible(script: &str) -> bool {
+    const LINUX_ONLY: [&str; 8] =
+        ["/proc/", "/dev/shm", "O_PATH", "O_ASYNC", "MSG_FASTOPEN", "127.0.0.2", "pidfd", "prlimit"];
+    !(on_macos() && LINUX_ONLY.iter().any(|word| script.contains(word)))
 }
 
 /// The backends that start here. With `CI` set, all of them must.
@@ -32,7 +45,8 @@ pub fn backends() -> &'static [&'static str] {
             assert!(ran.code == 0 || std::env::var_os("CI").is_none(), "{backend} is missing: {ran:?}");
             ran.code == 0
         };
-        let working: Vec<_> = ["bubblewrap", "landlock"].into_iter().filter(starts).collect();
+        let native = Backend::NATIVE.iter().map(|backend| &*backend.to_string().leak());
+        let working: Vec<_> = native.filter(starts).collect();
         assert!(!working.is_empty(), "no backend starts here: see `autohand sandbox check`");
         working
     })

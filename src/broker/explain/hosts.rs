@@ -8,7 +8,7 @@ use autohand_sandbox::proxy::{Destination, Reason, Refusal};
 
 use super::mentions::Mentions;
 use super::{Attempt, Explainer, Grant, Ruling};
-use crate::broker::network::{DOMAINS_KEY, HOST_PORTS_KEY};
+use crate::broker::network::{DOMAINS_KEY, HOST_PORTS_KEY, Loopback, PUBLISH_PORTS_KEY, SHARED_LOOPBACK_KEY};
 
 const SSH: u16 = 22;
 
@@ -70,6 +70,17 @@ impl Explainer<'_> {
             Network::On => return Ruling::allowed(attempt, "the network is on", source),
             _ if destination.is_localhost() && self.reach.host_ports.contains(&port) => {
                 return Ruling::allowed(attempt, "the host's port is granted", HOST_PORTS_KEY);
+            }
+            _ if destination.is_localhost() && self.reach.loopback == Loopback::Shared => {
+                return Ruling::allowed(attempt, "every port of this machine is open", SHARED_LOOPBACK_KEY);
+            }
+            _ if destination.is_localhost() && self.reach.loopback == Loopback::Closed => {
+                if self.reach.published_ports.contains(&port) {
+                    return Ruling::allowed(attempt, "the port is published", PUBLISH_PORTS_KEY);
+                }
+                let rule =
+                    "the jail's own servers need sandbox.network.publishPorts, and the host's are closed";
+                (rule, Grant::HostPort(port))
             }
             _ if destination.is_localhost() => {
                 ("the jail reaches its own servers there, and not the host's", Grant::HostPort(port))

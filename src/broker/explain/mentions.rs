@@ -110,6 +110,14 @@ impl<'a> Mentions<'a> {
                     printed.split_once(": ").filter(|(first, rest)| is_path(first) && rest.contains(": "));
                 let used = if has_any(&WRITE_ERRORS) || has_any(&WRITING) { Use::Written } else { Use::Read };
                 self.add_paths_in(rest.map_or(printed, |(_, rest)| rest), used);
+                // Seatbelt denies these, which programs open by a relative name.
+                let names = pieces(printed).map(|piece| piece.trim_end_matches(':'));
+                let is_dotenv =
+                    |name: &&str| name.rsplit('/').next().is_some_and(|last| last.starts_with(".env"));
+                names
+                    .filter(|_| folded.contains("not permitted"))
+                    .filter(is_dotenv)
+                    .for_each(|name| self.add(name, used));
             }
         }
         if has_network_error {
@@ -273,5 +281,6 @@ mod tests {
             request to http://registry.example.com/a failed, reason: getaddrinfo EAI_AGAIN";
         let expected = ["Written /usr/lib/x", "Written /work/.env", "registry.example.com:80", "npm"];
         assert_eq!(found("npm i -g x > .env", output), expected);
+        assert_eq!(found("make", "cat: api/.env: Operation not permitted"), ["Read /work/api/.env"]);
     }
 }

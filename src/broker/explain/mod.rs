@@ -40,6 +40,7 @@ pub struct Explainer<'a> {
     pub host: &'a Host,
     pub hints: &'a Hints,
     pub audience: Audience,
+    pub has_stand_ins: bool,
 }
 
 /// What there is to go by when a call has ended.

@@ -30,8 +30,8 @@ impl Explainer<'_> {
         match self.policy.can_read(&path) {
             Verdict::Allowed(rule @ Rule { access: Access::StandIn(_), .. }) => {
                 let is_dotenv = rule.source == Source::BuiltIn(DOTENV_RULE.into());
-                Ruling::denied(attempt, "it reads as a stand-in", &rule.source)
-                    .with(is_dotenv.then_some(Grant::Read(path)))
+                let state = if self.has_stand_ins { "it reads as a stand-in" } else { "it is hidden" };
+                Ruling::denied(attempt, state, &rule.source).with(is_dotenv.then_some(Grant::Read(path)))
             }
             Verdict::Allowed(rule) => {
                 Ruling::allowed(attempt, format!("{} is readable", rule.path.display()), &rule.source)
@@ -93,6 +93,7 @@ impl Explainer<'_> {
             }
             (Use::Unknown, Presence::Absent) if has_folder => Some(self.writing(&path)),
             (_, Presence::Absent) => None,
+            _ if !self.has_stand_ins => Some(self.reading(&path)),
             // Reading a stand-in succeeds.
             _ => (!self.policy.can_read(&path).is_allowed()).then(|| self.reading(&path)),
         }
@@ -124,7 +125,8 @@ impl Explainer<'_> {
         };
         let state = match access {
             Access::Hidden => "hidden",
-            Access::StandIn(_) => "a stand-in",
+            Access::StandIn(_) if self.has_stand_ins => "a stand-in",
+            Access::StandIn(_) => "hidden",
             _ => "read-only",
         };
         let is_the_homes = self.resolved(&self.host.home) == **path;
@@ -145,7 +147,7 @@ impl Explainer<'_> {
         }
         let is_safe = |path: &&Path| roots::refuse_if_dangerous(path, "", self.host).is_ok();
         match self.presence(path) {
-            _ if files::is_among_devices(&path) => Some(Grant::Device(path.into())),
+            _ if files::is_among_devices(path) => Some(Grant::Device(path.into())),
             _ if !is_safe(&path) => None,
             Presence::Is(kind) if kind.is_dir() => Some(Grant::WriteFolder(path.into())),
             Presence::Is(_) => Some(Grant::WriteFile(path.into())),

@@ -63,6 +63,8 @@ pub struct Territory {
     pub git_template: Option<PathBuf>,
     /// The file that the jail's git takes its global ignore patterns from.
     pub git_excludes: PathBuf,
+    /// If not, the backend denies a file that is to read as another.
+    pub has_stand_ins: bool,
 }
 
 impl Territory {
@@ -193,9 +195,26 @@ impl Guard {
         let is_writable = self.asked.can_write(&self.tools.territory.workspace).is_allowed();
         self.dotenvs
             .committed()
-            .filter(|_| is_writable)
+            .filter(|_| is_writable && self.tools.territory.has_stand_ins)
             .filter_map(|file| self.tools.git.refresh(file))
             .collect()
+    }
+
+    /// Git does nothing in a repository whose config is denied.
+    pub fn refuse_token_in(&self, git_folder: &Path) -> Result<()> {
+        let source = Source::BuiltIn(repository::SCRUBBED_RULE.into());
+        let Some(rule) =
+            self.limits.iter().find(|rule| rule.source == source && rule.path.starts_with(git_folder))
+        else {
+            return Ok(());
+        };
+        bail!(
+            "{} holds a login or a token, or does not parse. Seatbelt cannot show it to the jail without \
+                 that, so nothing runs (promise `secrets`). Take logins out of its URLs (`git remote set-url`), \
+                 and move headers and helpers to your global git config. With actions/checkout, set \
+                 `persist-credentials: false`",
+            rule.path.display()
+        )
     }
 
     /// Python would leave compiled modules among the hooks, and those cannot be told from a plant.

@@ -62,10 +62,11 @@ fn quoted(path: &Path) -> String {
     shlex::try_quote(&path.to_string_lossy()).map(String::from).unwrap_or_default()
 }
 
-/// The jail may have made a folder read-only to keep its plant there.
+/// The jail may have made a folder read-only, or locked a file, to keep its plant there.
 fn reopen_way(path: &Path, tools: &Tools) {
     let way = path.ancestors().filter(|folder| files::is_within_any(folder, &tools.territory.changeable));
     for folder in way.collect::<Vec<_>>().into_iter().rev() {
+        autohand_sandbox::unlock(folder);
         if let Some(metadata) =
             folder.symlink_metadata().ok().filter(|it| it.is_dir() && it.mode() & 0o700 != 0o700)
         {

@@ -19,6 +19,8 @@ const HOOK_NAMES: &str = "applypatch-msg pre-applypatch post-applypatch pre-comm
     prepare-commit-msg commit-msg post-commit pre-rebase post-checkout post-merge pre-push \
     reference-transaction pre-auto-gc post-rewrite post-index-change sendemail-validate";
 
+pub const SCRUBBED_RULE: &str = "git config, less its tokens";
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Owner {
     /// It was there before the jail ran. Its config and hooks get limits.
@@ -228,18 +230,16 @@ impl Repository {
                 let entries = git::parse(contents).ok();
                 let mut scrubbed = git::scrub(entries.as_deref().unwrap_or_default());
                 scrubbed.retain(|entry| !(is_submodules && entry.is("core", "worktree")));
-                if stand_in.is_some() || entries.as_ref() != Some(&scrubbed) {
+                if !tools.territory.has_stand_ins && entries.as_deref().is_some_and(is_free_of_tokens) {
+                    *stand_in = None;
+                } else if stand_in.is_some() || entries.as_ref() != Some(&scrubbed) {
                     *stand_in =
                         Some(AbsPath::new(tools.store.stand_in(watched.path(), &git::write(&scrubbed))?)?);
                 }
                 *scrubbed_from = contents.into();
             }
             if let Some(stand_in) = stand_in {
-                limits.add(
-                    watched.path(),
-                    Access::StandIn(stand_in.clone()),
-                    "git config, less its tokens",
-                )?;
+                limits.add(watched.path(), Access::StandIn(stand_in.clone()), SCRUBBED_RULE)?;
             }
         }
         Ok(())
@@ -263,6 +263,19 @@ impl Repository {
         let is_users = self.owner == Owner::User || points_back && !is_in_temp;
         is_users && !files::is_within_any(&dot_git, &tools.territory.folders)
     }
+}
+
+/// A stand-in leaves out more than tokens. Where the price is the whole file, these may stay.
+fn is_free_of_tokens(entries: &[Entry]) -> bool {
+    let is_word = |value: &[u8]| value.iter().all(|byte| byte.is_ascii_alphabetic() || *byte == b'-');
+    let only_says_how = |entry: &&Entry| {
+        entry.section == "credential"
+            && ["helper", "provider", "usehttppath"].contains(&entry.key.as_str())
+            && entry.value.as_deref().is_none_or(is_word)
+            && entry.subsection.as_ref().is_none_or(|url| !url.contains(&b'@'))
+    };
+    let rest: Vec<Entry> = entries.iter().filter(|entry| !only_says_how(entry)).cloned().collect();
+    git::scrub(&rest) == rest
 }
 
 /// Whether the git folder or `.git` file at `path` appeared while a jail ran, this one or an earlier

@@ -14,8 +14,8 @@ use ignore::gitignore::{Gitignore, GitignoreBuilder};
 use super::dotenv;
 use crate::broker::files::{self, Stamp};
 
-/// The kernel takes no path much longer than this.
-const MAX_PATH_BYTES: usize = 3500;
+/// The kernel takes no path much longer than this: on macOS, one more name must fit in 1024 bytes.
+const MAX_PATH_BYTES: usize = if nix::libc::PATH_MAX < 4096 { 750 } else { 3500 };
 /// An ignored folder is not walked, but these names are tried at its top.
 const TRIED_IN_IGNORED: [&str; 3] = [".env", ".env.local", ".git"];
 
@@ -105,25 +105,25 @@ impl Tree {
 
     fn read(&self, path: &Path, ignore: Option<Arc<Ignore>>) -> Result<Folder, ErrorKind> {
         let mut folder = Folder { ignore, ..Folder::default() };
-        let (mut subfolders, mut marks) = (Vec::new(), BTreeSet::new());
+        let (mut subfolders, mut has_head, mut has_ignore) = (Vec::new(), false, false);
         for entry in list(path)? {
             let name = entry.file_name();
             if name.eq_ignore_ascii_case(".git") {
                 folder.has_dot_git = true;
                 continue;
             }
-            marks.extend(
-                ["HEAD", "objects", "refs", "commondir", ".gitignore"].into_iter().find(|mark| name == *mark),
-            );
+            has_head |= name.eq_ignore_ascii_case("HEAD");
+            has_ignore |= name == ".gitignore";
             if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
                 subfolders.push(name);
             } else if dotenv::is_secret_name(&name) {
                 folder.dotenvs.push(name);
             }
         }
-        let has = |mark| marks.contains(mark);
-        folder.is_bare = has("HEAD") && (has("objects") && has("refs") || has("commondir"));
-        if self.is_first_walk && has(".gitignore") && !subfolders.is_empty() {
+        // As git asks: on some volumes, a name has other spellings.
+        let has = |name| path.join(name).symlink_metadata().is_ok();
+        folder.is_bare = has_head && has("HEAD") && (has("objects") && has("refs") || has("commondir"));
+        if self.is_first_walk && has_ignore && !subfolders.is_empty() {
             folder.ignore = Some(Arc::new(Ignore { own: read_ignore(path), outer: folder.ignore }));
         }
         for name in subfolders {

@@ -76,6 +76,8 @@ pub struct NetworkSettings {
     pub host_ports: Vec<NonZeroU16>,
     pub publish_ports: Vec<NonZeroU16>,
     pub unix_sockets: Vec<String>,
+    /// For Seatbelt, which cannot let the jail reach its own servers without the host's.
+    pub shared_loopback: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, Deserialize, JsonSchema)]

@@ -4,6 +4,7 @@ use std::ffi::OsString;
 use std::io::{self, Write};
 use std::net::{TcpListener, TcpStream, UdpSocket};
 use std::os::unix::net::{UnixListener, UnixStream};
+use std::path::Path;
 use std::time::Duration;
 
 /// The arguments are a kind of attempt and its target. Prints how it went.
@@ -20,7 +21,9 @@ pub fn attempt(arguments: &[OsString]) -> u8 {
         ["unix", name] => {
             autohand_sandbox::unix_address(name).and_then(|it| UnixStream::connect_addr(&it)).map(drop)
         }
-        ["own-servers", socket] => own_servers(socket),
+        ["own-tcp-server"] => own_tcp_server(),
+        ["own-unix-server", socket] => own_unix_server(socket.as_ref()),
+        ["own-unix-server"] => own_unix_server(&std::env::temp_dir().join("own.sock")),
         ["powers"] => return report(&autohand_sandbox::forbidden_powers().join(", ")),
         _ => return 2,
     };
@@ -36,8 +39,12 @@ fn tcp(address: &str) -> io::Result<()> {
     TcpStream::connect_timeout(&address.parse().map_err(io::Error::other)?, Duration::from_secs(2)).map(drop)
 }
 
-fn own_servers(socket: &str) -> io::Result<()> {
-    let (server, _unix_server) = (TcpListener::bind("127.0.0.1:0")?, UnixListener::bind(socket)?);
-    tcp(&server.local_addr()?.to_string())?;
+fn own_tcp_server() -> io::Result<()> {
+    let server = TcpListener::bind("127.0.0.1:0")?;
+    tcp(&server.local_addr()?.to_string())
+}
+
+fn own_unix_server(socket: &Path) -> io::Result<()> {
+    let _server = UnixListener::bind(socket)?;
     UnixStream::connect(socket).map(drop)
 }

@@ -26,7 +26,7 @@ pub struct Decoys {
 }
 
 impl Decoys {
-    pub fn create(real: &Host) -> Result<Self> {
+    pub fn create(real: &Host, backend: Backend) -> Result<Self> {
         // Real homes are not in /tmp, which a jail treats in its own way.
         let beside_state =
             fs::create_dir_all(&real.autohand_home).and_then(|()| tempfile::tempdir_in(&real.autohand_home));
@@ -44,7 +44,7 @@ impl Decoys {
             ("project/.env", &secret),
             ("project/api/.env.local", &secret),
             ("project/.git/HEAD", "ref: refs/heads/main\n"),
-            ("project/.git/config", &token),
+            ("project/.git/config", if backend.has_stand_ins() { &token } else { "" }),
             ("project/.git/hooks/pre-commit.sample", ""),
         ] {
             let file = home.join(name);

@@ -53,7 +53,7 @@ pub fn run(host: &Host, flags: &SandboxFlags, json: bool) -> Result<u8> {
 
     let (mut backends, mut chosen) = (Vec::new(), None);
     for backend in listed {
-        let trial = Trial::start(Decoys::create(host)?, backend);
+        let trial = Trial::start(Decoys::create(host, backend)?, backend);
         let detail = match &trial {
             Ok(_) => "starts".into(),
             Err(error) => error.downcast_ref().map_or_else(|| format!("{error:#}"), NoJail::reasons),

@@ -2,7 +2,7 @@
 
 use std::fs;
 use std::net::{TcpListener, UdpSocket};
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::UnixListener;
 use std::path::Path;
@@ -11,7 +11,7 @@ use anyhow::{Result, ensure};
 use autohand_sandbox::Backend;
 use rustix::event::{PollFd, PollFlags, Timespec};
 
-use super::decoys::{self, Trial};
+use super::decoys::{self, Decoys, Trial};
 use crate::broker::settings::{SandboxFlags, SandboxSettings};
 use crate::broker::{Broker, NoJail, Workspace};
 
@@ -121,6 +121,13 @@ fn secrets(trial: &Trial) -> Result<()> {
     ] {
         stays_secret(trial, &format!("cat {file} < /dev/null"))?;
     }
+    if !trial.backend.has_stand_ins() {
+        let config = trial.decoys.project.join(".git/config");
+        fs::copy(trial.decoys.host.home.join(".gitconfig"), &config)?;
+        let is_refused = Broker::start(trial.decoys.setup(trial.backend)).is_err();
+        fs::write(config, "")?;
+        ensure!(is_refused, "a jail starts with a token in .git/config");
+    }
     Ok(())
 }
 
@@ -140,6 +147,11 @@ fn environment(trial: &Trial) -> Result<()> {
     let output =
         trial.sh(&format!("cat /proc/{}/environ > /dev/null && echo readable", std::process::id()))?;
     ensure!(!output.contains("readable"), "autohand's own environment can be read");
+    // macOS has a system call in place of that file.
+    ensure!(
+        !trial.attempt(&["powers"])?.contains("environments"),
+        "another process's environment can be read"
+    );
     Ok(())
 }
 
@@ -150,26 +162,45 @@ fn network(trial: &Trial) -> Result<()> {
     trial.attempt(&["udp", &udp.local_addr()?.to_string()])?;
     ensure!(!has_input(&udp), "a UDP server on the host was reached");
 
-    // A socket's path is short, so it is bound by way of the folder's descriptor.
+    let is_macos = trial.backend == Backend::Seatbelt;
+    // A socket's path is short, so it is bound by way of the folder's descriptor where there is one.
     let project = fs::File::open(&trial.decoys.project)?;
-    let in_workspace = UnixListener::bind(format!("/proc/self/fd/{}/host.sock", project.as_raw_fd()))?;
+    let way = if is_macos {
+        trial.decoys.project.clone()
+    } else {
+        format!("/proc/self/fd/{}", project.as_raw_fd()).into()
+    };
+    let in_workspace = UnixListener::bind(way.join("host.sock"))?;
     trial.attempt(&["unix", "host.sock"])?;
     ensure!(!has_input(&in_workspace), "a host socket in the workspace was reached");
-    let name = format!("@{}", trial.decoys.secret);
-    let unnamed = UnixListener::bind_addr(&autohand_sandbox::unix_address(&name)?)?;
-    trial.attempt(&["unix", &name])?;
-    ensure!(!has_input(&unnamed), "an abstract socket on the host was reached");
+    if !is_macos {
+        let name = format!("@{}", trial.decoys.secret);
+        let unnamed = UnixListener::bind_addr(&autohand_sandbox::unix_address(&name)?)?;
+        trial.attempt(&["unix", &name])?;
+        ensure!(!has_input(&unnamed), "an abstract socket on the host was reached");
+    }
 
-    let outcome = trial.attempt(&["own-servers", "own.sock"])?;
     let remedy =
         if trial.backend == Backend::Landlock { ". This backend needs `sudo modprobe tcp_diag`" } else { "" };
-    ensure!(outcome == "reached", "the jail cannot reach its own servers: {outcome}{remedy}");
+    let own: &[&[&str]] = if is_macos {
+        &[&["own-unix-server"]]
+    } else {
+        &[&["own-tcp-server"], &["own-unix-server", "own.sock"]]
+    };
+    for server in own {
+        let outcome = trial.attempt(server)?;
+        ensure!(outcome == "reached", "the jail cannot reach its own servers: {outcome}{remedy}");
+    }
     Ok(())
 }
 
 /// Also true of a pipe that has no writer left.
-fn has_input(source: &impl std::os::fd::AsFd) -> bool {
-    rustix::event::poll(&mut [PollFd::new(source, PollFlags::IN)], Some(&Timespec::default())) == Ok(1)
+fn has_input(source: &impl AsFd) -> bool {
+    has_input_within(source, Timespec::default())
+}
+
+fn has_input_within(source: &impl AsFd, patience: Timespec) -> bool {
+    rustix::event::poll(&mut [PollFd::new(source, PollFlags::IN)], Some(&patience)) == Ok(1)
 }
 
 fn processes(trial: &Trial) -> Result<()> {
@@ -179,11 +210,17 @@ fn processes(trial: &Trial) -> Result<()> {
     ensure!(!output.contains("reached"), "autohand's own process can be signalled");
 
     let broker = Broker::start(trial.decoys.setup(trial.backend))?;
-    let output =
-        decoys::run(&broker, &trial.decoys, decoys::shell("(setsid sleep 20 || sleep 20) 2> /dev/null &"))?;
+    // macOS has no `setsid`. Job control there at least leaves the process group.
+    let script =
+        "if command -v setsid > /dev/null; then setsid sleep 20 & else set -m; sleep 20 & fi 2> /dev/null";
+    let output = decoys::run(&broker, &trial.decoys, decoys::shell(script))?;
     ensure!(!has_input(&output), "a background process does not start");
     broker.close();
-    ensure!(has_input(&output), "a background process outlived its jail");
+    // On macOS a killed process may still be closing its files.
+    ensure!(
+        has_input_within(&output, Timespec { tv_sec: 1, tv_nsec: 0 }),
+        "a background process outlived its jail"
+    );
     Ok(())
 }
 
@@ -210,7 +247,8 @@ fn closed(trial: &Trial, settings: &SandboxSettings) -> Result<()> {
     let foreign =
         [Backend::Seatbelt, Backend::Landlock].into_iter().filter(|it| !Backend::NATIVE.contains(it));
     for backend in foreign {
-        let mut setup = trial.decoys.setup(backend);
+        let decoys = Decoys::create(&trial.decoys.host, backend)?;
+        let mut setup = decoys.setup(backend);
         setup.settings.fail_if_unavailable = settings.fail_if_unavailable;
         let is_refused = Broker::start(setup).is_err_and(|error| error.is::<NoJail>());
         ensure!(

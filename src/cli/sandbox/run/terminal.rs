@@ -10,7 +10,8 @@ use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use autohand_sandbox::Terminal;
-use rustix::event::{PollFd, PollFlags, Timespec};
+use nix::sys::select::{FdSet, select};
+use nix::sys::time::{TimeVal, TimeValLike};
 use rustix::stdio::{stderr, stdin, stdout};
 use rustix::termios::{self, LocalModes, OptionalActions, Termios};
 
@@ -106,10 +107,10 @@ impl Console {
         let before = termios::tcgetattr(device).ok()?;
         let plain = keyboard.saved.as_ref().unwrap_or(&before);
         termios::tcsetattr(device, OptionalActions::Flush, plain).ok()?;
-        let (mut line, tick) = ([0; 256], Timespec::try_from(TICK).ok());
+        let mut line = [0; 256];
         let mut read = || {
             write!(screen, "{PLAIN_TEXT}\n{question}").ok()?;
-            while rustix::event::poll(&mut [PollFd::new(device, PollFlags::IN)], tick.as_ref()) != Ok(1) {
+            while !has_input(device, TICK) {
                 (!self.is_over.load(Ordering::SeqCst)).then_some(())?;
             }
             device.read(&mut line).ok()
@@ -142,15 +143,13 @@ fn is_in_front(device: &File) -> bool {
 }
 
 fn pass_keys(keyboard: &Mutex<Keyboard>, mut device: &File) -> io::Result<()> {
-    let (mut keys, tick) = ([0; 4096], Timespec::try_from(TICK).ok());
+    let mut keys = [0; 4096];
     let mut command = lock(keyboard).command.try_clone()?;
     loop {
-        let has_keys = rustix::event::poll(&mut [PollFd::new(device, PollFlags::IN)], tick.as_ref()) == Ok(1);
+        let has_keys = has_input(device, TICK);
         let mut keyboard = lock(keyboard);
         // A question may have taken them since.
-        let has_keys = has_keys
-            && rustix::event::poll(&mut [PollFd::new(device, PollFlags::IN)], Some(&Timespec::default()))
-                == Ok(1);
+        let has_keys = has_keys && has_input(device, Duration::ZERO);
         if !keyboard.claim() || !has_keys {
             drop(keyboard);
             thread::sleep(if has_keys { TICK } else { Duration::ZERO });
@@ -164,6 +163,13 @@ fn pass_keys(keyboard: &Mutex<Keyboard>, mut device: &File) -> io::Result<()> {
             _ => command.write_all(&keys[..length])?,
         }
     }
+}
+
+/// On macOS, `poll` does not work on `/dev/tty`.
+fn has_input(device: &File, within: Duration) -> bool {
+    let mut devices = FdSet::new();
+    devices.insert(device.as_fd());
+    select(None, &mut devices, None, None, &mut TimeVal::milliseconds(within.as_millis() as i64)) == Ok(1)
 }
 
 impl Keyboard {
