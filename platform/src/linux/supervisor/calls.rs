@@ -58,26 +58,26 @@ const SYS_FCHMODAT2: c_long = 452;
 const SYS_RENAMEAT: c_long = if cfg!(target_arch = "x86_64") { 264 } else { 38 };
 
 #[rustfmt::skip]
-const OLDER_FILES: &[Gate] = cfg_select! {
-    target_arch = "x86_64" => &[
-        (libc::SYS_open, &[&[Arg::lacks(1, libc::O_PATH)]], |s, c| s.open(c, c.path(0)?, c.int(1), c.mode(2))),
-        (libc::SYS_creat, ALWAYS, |s, c| s.open(c, c.path(0)?, libc::O_CREAT | libc::O_WRONLY | libc::O_TRUNC, c.mode(1))),
-        (libc::SYS_mkdir, ALWAYS, |s, c| s.make_folder(c, c.path(0)?, c.mode(1))),
-        (libc::SYS_mknod, ALWAYS, |s, c| s.make_node(c, c.path(0)?, c.int(1))),
-        (libc::SYS_symlink, ALWAYS, |s, c| s.make_symlink(c, &c.string(0)?, c.path(1)?)),
-        (libc::SYS_link, ALWAYS, |s, c| s.link(c, c.path(0)?, c.path(1)?, 0)),
-        (libc::SYS_unlink, ALWAYS, |s, c| s.remove(c, c.path(0)?, 0)),
-        (libc::SYS_rmdir, ALWAYS, |s, c| s.remove(c, c.path(0)?, libc::AT_REMOVEDIR)),
-        (libc::SYS_rename, ALWAYS, |s, c| s.rename(c, c.path(0)?, c.path(1)?, 0)),
-        (libc::SYS_chmod, ALWAYS, |s, c| s.change(c, c.path(0)?, Mode(c.mode(1)))),
-        (libc::SYS_chown, ALWAYS, |s, c| s.change(c, c.path(0)?, Owner(c.int(1), c.int(2)))),
-        (libc::SYS_lchown, ALWAYS, |s, c| s.change(c, c.path(0)?.not_followed(), Owner(c.int(1), c.int(2)))),
-        (libc::SYS_utime, ALWAYS, |s, c| s.change(c, c.path(0)?, Times(c.times(1, TimeLayout::Seconds)?))),
-        (libc::SYS_utimes, ALWAYS, |s, c| s.change(c, c.path(0)?, Times(c.times(1, TimeLayout::Micro)?))),
-        (libc::SYS_futimesat, ALWAYS, |s, c| s.change(c, c.path_at_or_descriptor(0)?, Times(c.times(2, TimeLayout::Micro)?))),
-    ],
-    _ => &[],
-};
+#[cfg(target_arch = "x86_64")]
+const OLDER_FILES: &[Gate] = &[
+    (libc::SYS_open, &[&[Arg::lacks(1, libc::O_PATH)]], |s, c| s.open(c, c.path(0)?, c.int(1), c.mode(2))),
+    (libc::SYS_creat, ALWAYS, |s, c| s.open(c, c.path(0)?, libc::O_CREAT | libc::O_WRONLY | libc::O_TRUNC, c.mode(1))),
+    (libc::SYS_mkdir, ALWAYS, |s, c| s.make_folder(c, c.path(0)?, c.mode(1))),
+    (libc::SYS_mknod, ALWAYS, |s, c| s.make_node(c, c.path(0)?, c.int(1))),
+    (libc::SYS_symlink, ALWAYS, |s, c| s.make_symlink(c, &c.string(0)?, c.path(1)?)),
+    (libc::SYS_link, ALWAYS, |s, c| s.link(c, c.path(0)?, c.path(1)?, 0)),
+    (libc::SYS_unlink, ALWAYS, |s, c| s.remove(c, c.path(0)?, 0)),
+    (libc::SYS_rmdir, ALWAYS, |s, c| s.remove(c, c.path(0)?, libc::AT_REMOVEDIR)),
+    (libc::SYS_rename, ALWAYS, |s, c| s.rename(c, c.path(0)?, c.path(1)?, 0)),
+    (libc::SYS_chmod, ALWAYS, |s, c| s.change(c, c.path(0)?, Mode(c.mode(1)))),
+    (libc::SYS_chown, ALWAYS, |s, c| s.change(c, c.path(0)?, Owner(c.int(1), c.int(2)))),
+    (libc::SYS_lchown, ALWAYS, |s, c| s.change(c, c.path(0)?.not_followed(), Owner(c.int(1), c.int(2)))),
+    (libc::SYS_utime, ALWAYS, |s, c| s.change(c, c.path(0)?, Times(c.times(1, TimeLayout::Seconds)?))),
+    (libc::SYS_utimes, ALWAYS, |s, c| s.change(c, c.path(0)?, Times(c.times(1, TimeLayout::Micro)?))),
+    (libc::SYS_futimesat, ALWAYS, |s, c| s.change(c, c.path_at_or_descriptor(0)?, Times(c.times(2, TimeLayout::Micro)?))),
+];
+#[cfg(not(target_arch = "x86_64"))]
+const OLDER_FILES: &[Gate] = &[];
 
 #[rustfmt::skip]
 const STAT: &[Gate] = &[
