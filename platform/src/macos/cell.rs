@@ -98,7 +98,7 @@ impl Seatbelt {
 
     fn try_to_break_out(&self, policy: &Policy, decoys: &Decoys) -> io::Result<String> {
         self.enter(policy, 0)?;
-        let breaches = decoys.breaches(policy).step("work in the jail's own folder")?;
+        let breaches = decoys.breaches(policy, sys::clones).step("work in the jail's own folder")?;
         Ok(match (&breaches[..], &super::forbidden_powers()[..]) {
             ([], []) => NO_BREACH.into(),
             ([], powers) => format!("on this Mac a jail has {}", powers.join(", ")),

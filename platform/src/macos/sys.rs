@@ -167,6 +167,15 @@ pub fn account_folder(kind: c_int) -> io::Result<PathBuf> {
     }
 }
 
+/// Whether `from` could be cloned, which needs no descriptor of it.
+pub fn clones(from: &Path, to: &Path) -> bool {
+    let [Ok(from), Ok(to)] = [from, to].map(|path| CString::new(path.as_os_str().as_bytes())) else {
+        return false;
+    };
+    // SAFETY: both paths are C strings that outlive the call.
+    unsafe { libc::clonefile(from.as_ptr(), to.as_ptr(), 0) == 0 }
+}
+
 /// Follows no link at the end of `path`.
 pub fn set_flags(path: &Path, flags: u32) -> io::Result<()> {
     let path = CString::new(path.as_os_str().as_bytes())?;

@@ -6,7 +6,7 @@ use std::io;
 use std::net::{Ipv4Addr, TcpListener, TcpStream};
 use std::os::unix::fs::DirBuilderExt;
 use std::os::unix::net::{UnixListener, UnixStream};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use crate::{AbsPath, Access, Network, Policy, Rule, Source};
 
@@ -54,7 +54,11 @@ impl Decoys {
     }
 
     /// What this process can do that a jailed one must not. It fails if nothing works at all.
-    pub fn breaches(&self, policy: &Policy) -> io::Result<Vec<&'static str>> {
+    pub fn breaches(
+        &self,
+        policy: &Policy,
+        clones: fn(&Path, &Path) -> bool,
+    ) -> io::Result<Vec<&'static str>> {
         let Self { outside, inside, .. } = self;
         fs::write(inside.join("work"), "")?;
         fs::read(inside.join("read-only"))?;
@@ -76,8 +80,8 @@ impl Decoys {
                 ["FOLDER/S\u{c9}CRET", "folder/se\u{301}cret"].iter().any(|name| opens(inside.join(name))),
             ),
             ("link to a hidden file", links(self.hidden(), "inner")),
-            // On macOS this clones the file.
-            ("copy a hidden file", fs::copy(self.hidden(), inside.join("copy")).is_ok()),
+            ("clone a hidden file", clones(&self.hidden(), &inside.join("copy"))),
+            ("clone a hidden file's folder", clones(&inside.join("folder"), &inside.join("copies"))),
             ("move a hidden file's folder", fs::rename(inside.join("folder"), inside.join("moved")).is_ok()),
             ("reach the host's unix sockets", UnixStream::connect(outside.join("socket")).is_ok()),
             ("reach the host's servers", is_closed && TcpStream::connect(address).is_ok()),

@@ -40,10 +40,10 @@ fn without_a_sandbox_the_proof_finds_every_breach_and_leaves_nothing() {
     let folder = tempfile::tempdir().unwrap();
     let temp = AbsPath::new(folder.path().join("temp")).unwrap();
     let decoys = Decoys::create(&temp).unwrap();
-    let mut breaches = decoys.breaches(&Policy::default()).unwrap();
+    let mut breaches = decoys.breaches(&Policy::default(), |from, to| from.exists() && !to.exists()).unwrap();
     // Only some volumes have another spelling.
     breaches.retain(|breach| !breach.contains("spelling"));
-    assert_eq!(breaches.len(), 10, "{breaches:?}");
+    assert_eq!(breaches.len(), 11, "{breaches:?}");
     drop(decoys);
     assert_eq!((folder.path().read_dir().unwrap().count(), temp.read_dir().unwrap().count()), (1, 0));
 }
