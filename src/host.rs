@@ -2,7 +2,10 @@
 
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
-use std::path::PathBuf;
+use std::fs::DirBuilder;
+use std::io;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
@@ -29,5 +32,26 @@ impl Host {
     /// A variable that is set and not empty.
     pub fn var(&self, name: &str) -> Option<&OsStr> {
         self.env.get(OsStr::new(name)).map(OsString::as_os_str).filter(|value| !value.is_empty())
+    }
+
+    /// The same as text, without the space around it.
+    pub fn text(&self, name: &str) -> Option<String> {
+        Some(self.var(name)?.to_string_lossy().trim().to_owned()).filter(|text| !text.is_empty())
+    }
+
+    /// Whether a variable says yes. `0` and `false` do not.
+    pub fn is_on(&self, name: &str) -> bool {
+        self.text(name).is_some_and(|text| ["1", "true", "yes", "on"].contains(&text.to_lowercase().as_str()))
+    }
+
+    /// `written`, with the home folder in place of a leading `~`.
+    pub fn expand(&self, written: &str) -> PathBuf {
+        Path::new(written).strip_prefix("~").map_or_else(|_| written.into(), |rest| self.home.join(rest))
+    }
+
+    /// A folder in autohand's home that only the user can enter. It is created if need be.
+    pub fn private_folder(&self, name: &str) -> io::Result<PathBuf> {
+        let folder = self.autohand_home.join(name);
+        DirBuilder::new().recursive(true).mode(0o700).create(&folder).map(|()| folder)
     }
 }

@@ -1,4 +1,4 @@
-//! The inside of the `autohand` binary. It is a library only so that fuzz targets can reach it.
+//! The inside of the `autohand` binary. It is a library only so that tests and fuzz targets can reach it.
 
 #![forbid(unsafe_code)]
 
@@ -7,11 +7,14 @@ pub mod broker;
 pub mod builtins;
 pub mod cli;
 pub mod config;
+pub mod hooks;
 pub mod host;
+pub mod memory;
 pub mod permissions;
 pub mod profiles;
 pub mod provider;
 pub mod scrub;
+pub mod session;
 pub mod shell;
 pub mod stop;
 pub mod tools;

@@ -1,12 +1,14 @@
-//! What ends a run from outside: a signal, or the clock.
+//! What ends a task from outside: a signal, another thread, or the clock.
 
 use std::io::{self, IsTerminal};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
+use anyhow::Context;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::flag;
+use tokio::runtime::Runtime;
 
 /// How long any wait may go without looking at the `Stop`.
 pub const TICK: Duration = Duration::from_millis(50);
@@ -19,44 +21,115 @@ pub enum Stopped {
     OutOfTime(Duration),
 }
 
+/// Clones share one state. The default has no time limit and hears no signal.
+#[derive(Clone, Default)]
 pub struct Stop {
     signal: Arc<AtomicUsize>,
+    signalled: Arc<AtomicBool>,
+    clock: Arc<Mutex<Option<Clock>>>,
+}
+
+#[derive(Clone, Copy)]
+struct Clock {
     start: Instant,
     limit: Duration,
 }
 
 impl Stop {
-    /// Starts the clock. From here on the first signal asks for an orderly end, and a second one
-    /// ends the process at once, which takes the jail along.
+    /// One that hears signals, with its clock running.
     pub fn install(limit: Duration) -> io::Result<Self> {
-        let (signal, signalled) = (Arc::new(AtomicUsize::new(0)), Arc::new(AtomicBool::new(false)));
+        let stop = Self::default();
+        stop.start_clock(limit);
+        stop.catch_signals().map(|()| stop)
+    }
+
+    /// From here on the first signal asks for an orderly end, and a second one ends the process at
+    /// once, which takes the jail along.
+    pub fn catch_signals(&self) -> io::Result<()> {
         // A handler would undo `nohup`, which is known by its leaving no stream on the terminal.
         let on_terminal =
             io::stdin().is_terminal() || io::stdout().is_terminal() || io::stderr().is_terminal();
         for number in [SIGINT, SIGTERM].into_iter().chain(on_terminal.then_some(SIGHUP)) {
-            flag::register_conditional_default(number, Arc::clone(&signalled))?;
-            flag::register(number, Arc::clone(&signalled))?;
-            flag::register_usize(number, Arc::clone(&signal), number as usize)?;
+            flag::register_conditional_default(number, Arc::clone(&self.signalled))?;
+            flag::register(number, Arc::clone(&self.signalled))?;
+            flag::register_usize(number, Arc::clone(&self.signal), number as usize)?;
         }
-        Ok(Self { signal, start: Instant::now(), limit })
+        Ok(())
+    }
+
+    pub fn start_clock(&self, limit: Duration) {
+        *self.clock() = Some(Clock { start: Instant::now(), limit });
+    }
+
+    /// Does what Ctrl-C does.
+    pub fn interrupt(&self) {
+        self.signal.store(SIGINT as usize, Ordering::SeqCst);
+    }
+
+    /// Forgets an interruption and starts the clock over, for the next piece of work.
+    pub fn reset(&self) {
+        self.signal.store(0, Ordering::SeqCst);
+        self.signalled.store(false, Ordering::SeqCst);
+        self.clock().iter_mut().for_each(|clock| clock.start = Instant::now());
+    }
+
+    /// One that hears the same interruptions, and has no time limit.
+    pub fn without_clock(&self) -> Self {
+        Self { clock: Arc::default(), ..self.clone() }
+    }
+
+    /// The time that a person takes to answer is not the task's.
+    pub fn off_the_clock<T>(&self, wait: impl FnOnce() -> T) -> T {
+        let (paused, since) = (self.clock().take(), Instant::now());
+        let result = wait();
+        *self.clock() = paused.map(|clock| Clock { start: clock.start + since.elapsed(), ..clock });
+        result
     }
 
     pub fn check(&self) -> Result<(), Stopped> {
-        match self.signal.load(Ordering::SeqCst) {
-            0 if self.start.elapsed() < self.limit => Ok(()),
-            0 => Err(Stopped::OutOfTime(self.limit)),
-            number => Err(Stopped::Signal(number as i32)),
+        match (self.signal.load(Ordering::SeqCst), *self.clock()) {
+            (0, Some(Clock { start, limit })) if start.elapsed() >= limit => Err(Stopped::OutOfTime(limit)),
+            (0, _) => Ok(()),
+            (number, _) => Err(Stopped::Signal(number as i32)),
         }
     }
 
-    /// Runs `work` until it is done or the run must stop.
-    pub async fn guard<T>(&self, work: impl Future<Output = T>) -> Result<T, Stopped> {
-        let mut work = std::pin::pin!(work);
-        loop {
-            self.check()?;
-            if let Ok(result) = tokio::time::timeout(TICK, &mut work).await {
-                return Ok(result);
+    fn clock(&self) -> MutexGuard<'_, Option<Clock>> {
+        self.clock.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// Runs network requests on the calling thread.
+pub struct Reactor(Option<Runtime>);
+
+impl Reactor {
+    pub fn new() -> anyhow::Result<Self> {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+        Ok(Self(Some(runtime.context("cannot start the network runtime")?)))
+    }
+
+    /// Runs `work` until it is done or must stop.
+    pub fn run<T>(&self, stop: &Stop, work: impl Future<Output = T>) -> Result<T, Stopped> {
+        let guarded = async {
+            let mut work = std::pin::pin!(work);
+            loop {
+                stop.check()?;
+                if let Ok(result) = tokio::time::timeout(TICK, &mut work).await {
+                    return Ok(result);
+                }
             }
-        }
+        };
+        let runtime = self.0.as_ref().expect("only dropping takes the runtime");
+        // An abandoned connection closes only while the runtime runs, and until then its server works on.
+        runtime
+            .block_on(guarded)
+            .inspect_err(|_| runtime.block_on(async { tokio::time::sleep(TICK / 5).await }))
+    }
+}
+
+impl Drop for Reactor {
+    /// A name lookup that hangs must not keep the process alive.
+    fn drop(&mut self) {
+        self.0.take().into_iter().for_each(Runtime::shutdown_background);
     }
 }

@@ -15,6 +15,7 @@ pub enum Event<'a> {
         workspace: &'a str,
         mode: &'a str,
         sandbox: &'a str,
+        session: &'a str,
     },
     Notice {
         message: &'a str,
@@ -44,17 +45,36 @@ pub enum Event<'a> {
         name: &'a str,
         arguments: &'a serde_json::Value,
     },
+    /// Lines from a command that is still running. Its result has them again.
+    ToolOutput {
+        id: &'a str,
+        text: &'a str,
+    },
     ToolResult {
         id: &'a str,
         name: &'a str,
         status: Status,
         output: &'a str,
     },
+    /// Earlier turns have been replaced by a summary. The counts are estimates.
+    Compacted {
+        tokens_before: u64,
+        tokens_after: u64,
+    },
+    /// The answer was a plan, and is saved here.
+    Plan {
+        path: &'a str,
+    },
+    /// Only with `--debug`.
+    Debug {
+        message: &'a str,
+    },
     /// Always the last.
     Finish {
         exit_code: u8,
         answer: Option<&'a str>,
         error: Option<&'a str>,
+        usage: Usage,
     },
 }
 

@@ -1,4 +1,4 @@
-//! Gathers `AGENTS.md` files and what they include.
+//! Gathers `AGENTS.md` files and what they include, and the notes in memory.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -6,7 +6,9 @@ use std::path::{Path, PathBuf};
 use super::Observer;
 use super::includes::includes_in;
 use crate::host::Host;
-use crate::tools::{Context, Files, Problem, worker};
+use crate::memory;
+use crate::permissions::Permissions;
+use crate::tools::{Context, Files, Problem, without_dots, worker};
 
 const FILE_NAME: &str = "AGENTS.md";
 const MAX_DEPTH: usize = 5;
@@ -20,25 +22,63 @@ enum Author {
     Repository,
 }
 
-/// The user's file, and then the repository's from its root down to the current folder.
+#[derive(Clone, Copy, PartialEq)]
+enum Kind {
+    Instructions,
+    /// The model may have written it, so it includes nothing.
+    Memory,
+}
+
+/// The user's file, and then the repository's from its root down to the current folder. Then the
+/// user's memory, and the project's.
 pub fn gather_instructions(
     host: &Host,
+    permissions: &Permissions,
     context: Context<'_>,
     observer: &mut dyn Observer,
 ) -> anyhow::Result<String> {
-    let mut gatherer =
-        Gatherer { host, context, observer, text: String::new(), seen: BTreeSet::new(), lookups: 0 };
+    let mut gatherer = Gatherer {
+        host,
+        permissions,
+        context,
+        observer,
+        kind: Kind::Instructions,
+        text: String::new(),
+        seen: BTreeSet::new(),
+        lookups: 0,
+    };
     gatherer.add(&host.autohand_home.join(FILE_NAME), Author::User, 0)?;
     let workspace = context.workspace;
     let inner = workspace.cwd.ancestors().take_while(|folder| folder.starts_with(&workspace.root));
     for folder in inner.collect::<Vec<_>>().into_iter().rev() {
         gatherer.add(&folder.join(FILE_NAME), Author::Repository, 0)?;
     }
+
+    gatherer.kind = Kind::Memory;
+    let (users, projects) = (memory::user_folder(host), memory::project_folder(&workspace.root));
+    let listed = match Files(context).list_notes(&projects) {
+        Err(Problem::Fatal(error)) => return Err(error),
+        listed => listed.unwrap_or_default(),
+    };
+    for (folder, names, author) in
+        [(&users, worker::list_notes(&users), Author::User), (&projects, listed, Author::Repository)]
+    {
+        if names.len() > MAX_LOOKUPS {
+            gatherer
+                .observer
+                .notice(&format!("only the first {MAX_LOOKUPS} files in {} are read", folder.display()));
+        }
+        for name in names.iter().take(MAX_LOOKUPS) {
+            gatherer.add(&folder.join(name), author, 0)?;
+        }
+    }
     Ok(gatherer.text)
 }
 
 struct Gatherer<'a> {
     host: &'a Host,
+    permissions: &'a Permissions,
+    kind: Kind,
     context: Context<'a>,
     observer: &'a mut dyn Observer,
     text: String,
@@ -77,6 +117,13 @@ impl Gatherer<'_> {
             return Ok(true);
         }
         let refusal = |reason: String| Problem::Failed(format!("{}: {reason}", path.display()));
+        if let Some(reason) = self
+            .permissions
+            .withholds(&without_dots(path), &real, depth > 0)
+            .filter(|_| author != Author::User)
+        {
+            return Err(refusal(reason));
+        }
         if depth > MAX_DEPTH {
             return Err(refusal(format!("includes go at most {MAX_DEPTH} deep")));
         }
@@ -88,7 +135,12 @@ impl Gatherer<'_> {
         if self.text.len() + text.len() > MAX_TOTAL_BYTES {
             return Err(refusal(format!("all files together may have {} KiB", MAX_TOTAL_BYTES >> 10)));
         }
-        self.text.push_str(&format!("\n\n# Instructions from {}\n\n{}", real.display(), text.trim()));
+        let heading =
+            if self.kind == Kind::Memory { "Notes from earlier sessions, in" } else { "Instructions from" };
+        self.text.push_str(&format!("\n\n# {heading} {}\n\n{}", real.display(), text.trim()));
+        if self.kind == Kind::Memory {
+            return Ok(true);
+        }
 
         for include in includes_in(&text) {
             self.lookups += 1;

@@ -1,60 +1,63 @@
 //! The loop: ask the model, run what it calls, tell it the results.
 
+mod compaction;
 mod event;
 mod includes;
 mod instructions;
 mod prompt;
+mod repeats;
 
-use anyhow::bail;
+use std::time::Instant;
+
+use anyhow::{Result, bail};
 use serde_json::Value;
-use tokio::runtime::Runtime;
 
+use self::compaction::Keep;
 pub use self::event::{Event, Observer};
 pub use self::instructions::gather_instructions;
 pub use self::prompt::system_prompt;
+use self::repeats::Repeats;
 use crate::config::Secrets;
-use crate::provider::{Client, Ending, Message, Progress, Reply, ToolCall, ToolSpec};
-use crate::stop::Stop;
-use crate::tools::{Outcome, Status, Toolbox};
+use crate::provider::{self, Client, Ending, Overflow, Progress, Prompt, Reply, ToolResult};
+use crate::session::{Conversation, Entry};
+use crate::stop::{Stop, Stopped};
+use crate::tools::{Occasion, Outcome, Problem, Site, Status, Toolbox};
 
-const CUT_OFF: &str =
-    "Error: your reply hit the token limit, so none of its calls were run. Send less at a time.";
+const CUT_OFF: &str = "your reply hit the token limit, so none of its calls were run. Send less at a time.";
+/// The rest of the window is for the reply, and for the error in the estimate.
+const COMPACT_AT_PERCENT: u64 = 75;
 
-pub struct Agent<'a> {
-    pub runtime: &'a Runtime,
+pub struct Agent {
     pub client: Client,
-    pub toolbox: Toolbox<'a>,
-    pub stop: &'a Stop,
-    pub secrets: &'a Secrets,
+    pub toolbox: Toolbox,
+    pub conversation: Conversation,
+    pub system: String,
+    pub secrets: Secrets,
     pub max_iterations: u32,
-    /// Every call in it is followed by its result.
-    pub conversation: Vec<Message>,
+    pub debug: bool,
 }
 
-impl Agent<'_> {
-    /// Works on `task` until the model answers without calling a tool.
-    pub fn run(&mut self, task: String, observer: &mut dyn Observer) -> anyhow::Result<String> {
-        let tools = self.toolbox.specs();
-        self.conversation.push(Message::User(task));
+impl Agent {
+    /// Works on the conversation's last task until the model answers without calling a tool.
+    pub fn run(&mut self, site: &mut Site, observer: &mut dyn Observer) -> Result<String> {
+        let mut repeats = Repeats::default();
         for _ in 0..self.max_iterations {
-            let reply = self.ask(&tools, observer)?;
+            let reply = self.next_reply(&site.stop, observer)?;
             observer.observe(&Event::Reply {
                 text: &reply.text,
                 tool_calls: reply.calls.len(),
                 usage: reply.usage,
             });
-            match reply.ending {
-                Ending::Filtered => bail!("the provider's content filter stopped the reply"),
-                Ending::OutOfTokens if reply.calls.is_empty() => {
-                    bail!("the model's token limit cut its answer short")
-                }
-                _ => {}
+            if reply.ending == Ending::Filtered {
+                bail!("the provider's content filter stopped the reply");
             }
-            self.conversation.push(Message::Assistant(reply.clone()));
-            if reply.calls.is_empty() {
-                return Ok(reply.text);
+            // Saved before any call runs, so that a resumed session knows of whatever may have happened.
+            self.conversation.record(Entry::Reply(reply.clone()))?;
+            match (reply.ending, reply.calls.is_empty()) {
+                (Ending::OutOfTokens, true) => bail!("the model's token limit cut its answer short"),
+                (_, true) => return Ok(reply.text),
+                (_, false) => self.answer_calls(&reply, site, &mut repeats, observer)?,
             }
-            self.answer_calls(&reply, observer)?;
         }
         bail!(
             "the model was not done after {} replies, which is the limit (--max-iterations, agent.maxIterations)",
@@ -62,38 +65,115 @@ impl Agent<'_> {
         )
     }
 
-    fn ask(&mut self, tools: &[ToolSpec], observer: &mut dyn Observer) -> anyhow::Result<Reply> {
+    /// An estimate of the next prompt's size.
+    pub fn tokens(&self) -> u64 {
+        let tools = &self.toolbox.specs();
+        provider::estimate_tokens(Prompt {
+            system: &self.system,
+            tools,
+            messages: self.conversation.messages(),
+        })
+    }
+
+    /// Summarises all that can be. Says whether there was anything.
+    pub fn compact_all(&mut self, stop: &Stop, observer: &mut dyn Observer) -> Result<bool> {
+        self.compact(Keep::Nothing, 0, stop, observer)
+    }
+
+    /// Makes room before the window fills, and again if the provider finds it full.
+    fn next_reply(&mut self, stop: &Stop, observer: &mut dyn Observer) -> Result<Reply> {
+        let tokens = self.tokens();
+        let window = self.client.window_for(tokens, stop)?;
+        self.trace(observer, || {
+            format!(
+                "asking with {} messages, about {tokens} of {window} tokens",
+                self.conversation.messages().len()
+            )
+        });
+        if tokens > window / 100 * COMPACT_AT_PERCENT {
+            // With a long system prompt, a small gain would be paid for again at every turn.
+            self.compact(Keep::Recent, window / 8, stop, observer)?;
+        }
+        let mut remedies = [Keep::Recent, Keep::Nothing].into_iter();
+        loop {
+            let overflow = match self.ask(stop, observer) {
+                Err(error) if error.is::<Overflow>() => self.secrets.redact(&error.to_string()),
+                reply => return reply,
+            };
+            observer.observe(&Event::Retry { cause: &overflow, delay_ms: 0 });
+            loop {
+                let Some(keep) = remedies.next() else {
+                    bail!("{overflow}; give the model a larger context, or a smaller task")
+                };
+                if self.compact(keep, 0, stop, observer)? {
+                    break;
+                }
+            }
+        }
+    }
+
+    fn ask(&mut self, stop: &Stop, observer: &mut dyn Observer) -> Result<Reply> {
+        let mut so_far = String::new();
         let mut progress = |progress: Progress<'_>| match progress {
-            Progress::Text(text) => observer.observe(&Event::Text { text }),
+            Progress::Text(text) => {
+                so_far.push_str(text);
+                observer.observe(&Event::Text { text });
+            }
             Progress::Reasoning(text) => observer.observe(&Event::Reasoning { text }),
             Progress::Retry { cause, delay } => {
+                so_far.clear();
                 observer.observe(&Event::Retry {
                     cause: &self.secrets.redact(cause),
                     delay_ms: delay.as_millis(),
                 });
             }
         };
-        self.runtime.block_on(self.stop.guard(self.client.reply(&self.conversation, tools, &mut progress)))?
+        let prompt = Prompt {
+            system: &self.system,
+            tools: &self.toolbox.specs(),
+            messages: self.conversation.messages(),
+        };
+        let reply = self.client.reply(prompt, stop, &mut progress);
+        if reply.as_ref().is_err_and(|error| error.is::<Stopped>()) && !so_far.trim().is_empty() {
+            self.conversation.record(Entry::Reply(Reply {
+                text: so_far,
+                ending: Ending::Interrupted,
+                ..Reply::default()
+            }))?;
+        }
+        reply
     }
 
-    /// Gives every call a result, also once the run must end: providers refuse a conversation in
+    /// Gives every call a result, also once the task must end: providers refuse a conversation in
     /// which one is missing.
-    fn answer_calls(&mut self, reply: &Reply, observer: &mut dyn Observer) -> anyhow::Result<()> {
-        let mut ending: anyhow::Result<()> = Ok(());
-        for ToolCall { id, name, arguments, .. } in &reply.calls {
-            let parsed = serde_json::from_str(arguments).unwrap_or_else(|_| Value::from(arguments.as_str()));
-            observer.observe(&Event::ToolCall { id, name, arguments: &parsed });
-            let outcome = if ending.is_err() {
-                Outcome::new(Status::Failed, "Error: not run, because the run is ending")
-            } else if reply.ending == Ending::OutOfTokens {
-                Outcome::new(Status::Failed, CUT_OFF)
-            } else {
-                self.toolbox.call(name, arguments).unwrap_or_else(|error| {
-                    let outcome = Outcome::new(Status::Failed, format!("Error: {error:#}"));
-                    ending = Err(error);
-                    outcome
-                })
+    fn answer_calls(
+        &mut self,
+        reply: &Reply,
+        site: &mut Site,
+        repeats: &mut Repeats,
+        observer: &mut dyn Observer,
+    ) -> Result<()> {
+        let mut ending = None;
+        let mut excuse = (reply.ending == Ending::OutOfTokens).then(|| CUT_OFF.to_owned());
+        for call in &reply.calls {
+            let (id, name, start) = (&call.id, &call.name, Instant::now());
+            let arguments =
+                &serde_json::from_str(&call.arguments).unwrap_or_else(|_| Value::from(&*call.arguments));
+            observer.observe(&Event::ToolCall { id, name, arguments });
+            excuse = excuse.or_else(|| leave_removed_folder(site, observer));
+            let mut outcome: Outcome = match &excuse {
+                Some(excuse) => Problem::Failed(excuse.clone()).into(),
+                None => repeats.watch(name, arguments, || {
+                    let (requests, context) = (self.conversation.requests(), site.context());
+                    self.toolbox.call(Occasion { call, arguments, requests, context, observer })
+                }),
             };
+            let result = ToolResult {
+                call_id: id.clone(),
+                output: outcome.for_the_model(),
+                failed: outcome.status != Status::Ok,
+            };
+            let unsaved = self.conversation.record(Entry::Result(result)).err();
             observer.observe(&Event::ToolResult {
                 id,
                 name,
@@ -101,9 +181,31 @@ impl Agent<'_> {
                 output: &outcome.output,
             });
             outcome.notices.iter().for_each(|notice| observer.notice(notice));
-            self.conversation
-                .push(Message::ToolResult { call_id: id.clone(), output: outcome.for_the_model() });
+            self.trace(observer, || format!("{name} took {} ms", start.elapsed().as_millis()));
+            ending = ending.or(outcome.ending.take()).or(unsaved);
+            if ending.is_some() {
+                excuse = Some("not run, because the run is ending".into());
+            }
         }
-        ending
+        ending.map_or(Ok(()), Err)
     }
+
+    pub fn trace(&self, observer: &mut dyn Observer, message: impl FnOnce() -> String) {
+        if self.debug {
+            observer.observe(&Event::Debug { message: &self.secrets.redact(&message()) });
+        }
+    }
+}
+
+/// Calls that were written for the old folder must not run in the new one, so this returns why not.
+fn leave_removed_folder(site: &mut Site, observer: &mut dyn Observer) -> Option<String> {
+    let workspace = &mut site.workspace;
+    if workspace.cwd.is_dir() || !workspace.root.is_dir() {
+        return None;
+    }
+    let gone = std::mem::replace(&mut workspace.cwd, workspace.root.clone());
+    let news =
+        format!("the current folder {} is gone, so it is now {}", gone.display(), workspace.root.display());
+    observer.notice(&news);
+    Some(format!("not run: {news}. Check the paths, and call again."))
 }

@@ -1,14 +1,20 @@
 //! The command line.
 
+mod auto_mode;
+mod config;
+mod overview;
 mod sandbox;
+mod sessions;
+mod setup;
 mod task;
 mod trust;
 
-use std::io::{self, Write};
+use std::io::{self, IsTerminal, Write};
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 
 pub use self::sandbox::attempt;
+use crate::agent::{Event, Observer};
 use crate::host::Host;
 use crate::ui::inert;
 
@@ -22,6 +28,15 @@ struct Cli {
     command: Option<Command>,
     #[command(flatten)]
     task: task::TaskArgs,
+    /// Choose a provider and a model, and save them
+    #[arg(long, group = "instead", conflicts_with_all = ["task", "prompt"], help_heading = "Instead of a task")]
+    setup: bool,
+    /// Show the permission mode and the rules that apply here
+    #[arg(long, group = "instead", conflicts_with_all = ["task", "prompt"], help_heading = "Instead of a task")]
+    permissions: bool,
+    /// Show the version, and where settings and sessions are kept
+    #[arg(long, group = "instead", conflicts_with_all = ["task", "prompt"], help_heading = "Instead of a task")]
+    about: bool,
 }
 
 #[derive(clap::Subcommand)]
@@ -31,6 +46,14 @@ enum Command {
     Sandbox(sandbox::Command),
     /// Show what this project's settings would loosen, and trust that content
     Trust(trust::TrustArgs),
+    /// List this workspace's sessions, the latest first
+    Ls(sessions::LsArgs),
+    /// Read and change your settings
+    Config(config::ConfigArgs),
+    /// Look at the rules of auto mode's classifier
+    AutoMode(auto_mode::AutoModeArgs),
+    /// Print a shell's completion script
+    Completion { shell: clap_complete::Shell },
 }
 
 /// Returns the exit status.
@@ -48,12 +71,40 @@ pub fn run() -> u8 {
     let outcome = match cli.command {
         Some(Command::Sandbox(command)) => command.run(),
         Some(Command::Trust(args)) => trust::run(args),
+        Some(Command::Ls(args)) => sessions::run(args),
+        Some(Command::Config(args)) => config::run(args),
+        Some(Command::AutoMode(args)) => auto_mode::run(args),
+        Some(Command::Completion { shell }) => completion(shell),
+        None if cli.setup => setup::run(cli.task.sandbox.config.as_deref()),
+        None if cli.permissions => overview::permissions(&cli.task),
+        None if cli.about => overview::about(cli.task.sandbox.config.as_deref()),
         None => Host::current().map(|host| task::run(&cli.task, &host)),
     };
     outcome.unwrap_or_else(|error| {
         tell(&format!("{error:#}"));
         cannot_start
     })
+}
+
+fn completion(shell: clap_complete::Shell) -> anyhow::Result<u8> {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "autohand", &mut script);
+    Ok(show(&String::from_utf8_lossy(&script)).map(|()| 0)?)
+}
+
+fn can_ask(host: &Host) -> bool {
+    io::stdin().is_terminal() && io::stdout().is_terminal() && !host.is_on("AUTOHAND_NON_INTERACTIVE")
+}
+
+/// Shows notices, for the commands that have no other events.
+struct Teller;
+
+impl Observer for Teller {
+    fn observe(&mut self, event: &Event<'_>) {
+        if let Event::Notice { message } = event {
+            tell(message);
+        }
+    }
 }
 
 /// A line on stderr. It may hold names that a command chose, so control characters are spelled out.

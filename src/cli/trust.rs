@@ -1,11 +1,11 @@
 //! `autohand trust`
 
-use std::io::{self, IsTerminal};
+use std::io;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 
-use super::{show, tell};
+use super::{can_ask, show, tell};
 use crate::broker::Workspace;
 use crate::broker::settings::SandboxFlags;
 use crate::config::{Config, Setting};
@@ -51,7 +51,7 @@ pub fn run(args: TrustArgs) -> Result<u8> {
         show("You already trust them. `autohand trust --revoke` takes that back.\n")?;
         return Ok(0);
     }
-    if !args.yes && !confirm(review.loosening.len() + review.removed.len())? {
+    if !args.yes && !confirm(&host, review.loosening.len() + review.removed.len())? {
         show("Nothing was trusted.\n")?;
         return Ok(DECLINED);
     }
@@ -89,8 +89,10 @@ fn report(review: &Review) -> String {
 /// For the keys whose names do not say what is at stake.
 fn consequence(setting: &Setting) -> Option<&'static str> {
     Some(match setting.key()[..] {
-        ["provider"] | [_, "baseUrl" | "port"] => "decides where your API key and your code are sent",
-        [_, "apiKeyEnv"] => "sends the value of that variable to the provider's address",
+        ["provider"] | [_, "baseUrl" | "port"] | ["providers", _, "baseUrl" | "port"] => {
+            "decides where your API key and your code are sent"
+        }
+        [.., "apiKeyEnv"] => "sends the value of that variable to the provider's address",
         ["sandbox", "enabled" | "failIfUnavailable"] => "lets commands run with no jail",
         ["sandbox", "excludedCommands"] => "runs outside the jail, as you; `docker *` amounts to root",
         ["sandbox", "network", "unixSockets" | "hostPorts"] => {
@@ -99,14 +101,17 @@ fn consequence(setting: &Setting) -> Option<&'static str> {
         ["sandbox", "filesystem", "denyRead" | "denyWrite"] | ["sandbox", "credentials", _] => {
             "could get in the way of the sandbox's own checks"
         }
-        ["permissions", "whitelist" | "rules"] => "approves calls without asking you",
+        ["hooks", ..] => "runs unasked, in the jail, in place of your own hook",
+        ["permissions", "whitelist" | "rules"] | ["workspace", "allowDangerousOps"] => {
+            "approves calls without asking you"
+        }
         _ => return None,
     })
 }
 
-fn confirm(changes: usize) -> Result<bool> {
+fn confirm(host: &Host, changes: usize) -> Result<bool> {
     ensure!(
-        io::stdin().is_terminal() && io::stdout().is_terminal(),
+        can_ask(host),
         "there is no terminal to ask on, so nothing was trusted; --yes trusts without asking"
     );
     show(&format!("Trust {changes} {}? [y/N] ", if changes == 1 { "change" } else { "changes" }))?;

@@ -8,9 +8,9 @@ use anyhow::{anyhow, bail};
 use serde::de::{self, DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_json::Value;
 
-use super::explain;
+use super::{Table, explain};
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, clap::ValueEnum)]
 pub enum Format {
     Json,
     Yaml,
@@ -41,7 +41,22 @@ impl Format {
         }
     }
 
-    pub fn parse(self, text: &str) -> Result<Value, Fault> {
+    /// An empty file is an empty table.
+    pub(super) fn tree(self, text: &str) -> Result<Value, Fault> {
+        let mut tree = if text.trim().is_empty() { Value::Null } else { self.parse(text)? };
+        drop_nulls(&mut tree);
+        Ok(if tree.is_null() { Table::new().into() } else { tree })
+    }
+
+    pub fn render(self, table: &Table) -> anyhow::Result<String> {
+        Ok(match self {
+            Self::Json => serde_json::to_string_pretty(table)? + "\n",
+            Self::Yaml => serde_saphyr::to_string(table)?,
+            Self::Toml => toml::to_string_pretty(table)?,
+        })
+    }
+
+    fn parse(self, text: &str) -> Result<Value, Fault> {
         match self {
             Self::Json => {
                 // Unlike the other two, JSON's parser lets a repeated key silently replace the first.
@@ -58,7 +73,7 @@ impl Format {
     }
 
     /// The line of the value at `path`. Parsers report positions only for errors, so cause one there.
-    pub fn line_of(self, text: &str, path: &[String]) -> Option<usize> {
+    pub(super) fn line_of(self, text: &str, path: &[String]) -> Option<usize> {
         self.walk(text, Some(path)).err()?.line
     }
 
@@ -72,6 +87,14 @@ impl Format {
                 .and_then(|input| walk.deserialize(input))
                 .map_err(|error| toml_fault(text, &error)),
         }
+    }
+}
+
+/// A key with no value, as YAML has when everything below it is commented out, is not set.
+fn drop_nulls(value: &mut Value) {
+    if let Value::Object(table) = value {
+        table.retain(|_, value| !value.is_null());
+        table.values_mut().for_each(drop_nulls);
     }
 }
 

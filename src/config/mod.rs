@@ -1,59 +1,90 @@
 //! The settings files: where they are, and what they may hold.
 
+mod edit;
 mod explain;
+mod export;
 mod format;
 mod project;
+mod schema;
 mod secret;
 mod sections;
 mod setting;
+mod store;
 #[cfg(test)]
 mod tests;
 
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::Read;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow, ensure};
+use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
 
-use self::format::{Fault, Format};
-pub use self::project::ProjectFiles;
-pub use self::secret::{Secret, Secrets};
-pub use self::sections::{AgentSettings, NetworkSettings, ProviderSettings};
+pub use self::edit::Change;
+pub use self::export::without_secrets;
+use self::format::Fault;
+pub use self::format::Format;
+pub use self::project::{LocalFile, ProjectFiles};
+pub use self::schema::schema;
+pub use self::secret::{HIDDEN_KEY, Secret, Secrets};
+pub use self::sections::{
+    AgentSettings, NetworkSettings, ProviderSettings, Unused, WorkspaceSettings, temperature,
+};
 pub use self::setting::Setting;
+pub use self::store::Editor;
 use crate::broker::settings::SandboxSettings;
+use crate::hooks::HookSettings;
 use crate::host::Host;
-use crate::permissions::PermissionSettings;
+use crate::permissions::{AutoModeSettings, Disable, Mode, PermissionSettings};
 use crate::provider::Kind;
 
 /// Looked for in this order.
 const FILE_NAMES: [&str; 4] = ["config.yaml", "config.yml", "config.json", "config.toml"];
 const MAX_BYTES: u64 = 1 << 20;
 /// A misspelling of one of these would drop every restriction under it.
-const STRICT_SECTIONS: [&str; 2] = ["sandbox", "permissions"];
+const STRICT_SECTIONS: [&str; 4] = ["sandbox", "permissions", "autoMode", "disableAutoMode"];
+/// These describe a file, and set nothing.
+const LABELS: [&str; 2] = ["$schema", "version"];
 /// Other names for the lists under `permissions`.
 const ALIASES: [(&str, &str); 2] = [("allowList", "whitelist"), ("denyList", "blacklist")];
 
-type Table = serde_json::Map<String, Value>;
+pub type Table = serde_json::Map<String, Value>;
 
-#[derive(Debug, Default, Deserialize)]
-#[serde(default, expecting = "a table of settings")]
+/// Autohand's settings.
+#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase", expecting = "a table of settings")]
 pub struct Config {
-    /// Checked only when a model is needed, so that `sandbox run` works whatever it says.
+    /// A built-in provider, or a name under `providers`.
+    // Checked only when a model is needed, so that `sandbox run` works whatever it says.
     pub provider: Option<String>,
     openrouter: Option<ProviderSettings>,
     openai: Option<ProviderSettings>,
     llmgateway: Option<ProviderSettings>,
     llamacpp: Option<ProviderSettings>,
     mlx: Option<ProviderSettings>,
+    anthropic: Option<ProviderSettings>,
+    deepseek: Option<ProviderSettings>,
+    ollama: Option<ProviderSettings>,
+    /// More servers, each under a name of your choice.
+    pub providers: BTreeMap<String, ProviderSettings>,
+    pub workspace: WorkspaceSettings,
     pub agent: AgentSettings,
     pub network: NetworkSettings,
     pub permissions: PermissionSettings,
+    pub auto_mode: AutoModeSettings,
+    pub disable_auto_mode: Option<Disable>,
+    pub hooks: HookSettings,
     pub sandbox: SandboxSettings,
     #[serde(flatten)]
+    #[schemars(skip)]
     unused: sections::Unused,
+    /// Kept apart from the user's own key, which is read again during a session.
+    #[serde(skip)]
+    pub project_disables_auto_mode: bool,
     /// The file that was read, if there was one.
     #[serde(skip)]
     pub file: Option<PathBuf>,
@@ -79,15 +110,7 @@ impl UserFile {
     /// Reads the file named by `explicit` or `AUTOHAND_CONFIG`, which must exist, or else the one in
     /// autohand's home, which need not.
     pub fn read(host: &Host, explicit: Option<&Path>) -> anyhow::Result<Self> {
-        let named = explicit.or(host.var("AUTOHAND_CONFIG").map(Path::new));
-        let candidates = match named {
-            Some(path) => vec![std::path::absolute(path).context("the config file's name is empty")?],
-            None => FILE_NAMES
-                .iter()
-                .map(|name| host.autohand_home.join(name))
-                .filter(|path| is_present(path))
-                .collect(),
-        };
+        let candidates = candidates(host, explicit)?;
         let Some((path, shadowed)) = candidates.split_first() else { return Ok(Self::default()) };
 
         let text = read(path).with_context(|| format!("cannot read the config file {}", path.display()))?;
@@ -95,17 +118,55 @@ impl UserFile {
         let shadowed = shadowed
             .iter()
             .map(|other| format!("{} is not read, because {} comes first", other.display(), path.display()));
-        let notices = shadowed.chain(config.idle_keys_notice(path)).collect();
+        let has_key = config.provider_sections().any(|(_, section)| section.api_key.is_some());
+        let exposed = (has_key && is_open_to_others(path)).then(|| {
+            format!("other accounts can read the API key in {0}; run chmod 600 {0}", path.display())
+        });
+        let notices = shadowed.chain(config.idle_keys_notice(path)).chain(exposed).collect();
         Ok(Self { path: Some(path.clone()), table, notices })
     }
 
-    /// Lays `settings` over the file in their order, whatever they say.
+    /// The file that is read, or the one that would be created.
+    pub fn location(host: &Host, explicit: Option<&Path>) -> anyhow::Result<PathBuf> {
+        Ok(candidates(host, explicit)?.into_iter().next().unwrap_or(host.autohand_home.join("config.json")))
+    }
+
+    pub fn table(&self) -> &Table {
+        &self.table
+    }
+
+    /// Lays a project's `settings` over the file in their order, whatever they say.
     pub fn with(&self, settings: &[Setting]) -> anyhow::Result<Config> {
         let mut table = self.table.clone();
         settings.iter().for_each(|setting| setting.lay_over(&mut table));
-        let config = typed(&Value::Object(table)).map_err(|(_, message)| anyhow!(message))?;
+        let tree = Value::Object(table);
+        let mut config = typed(&tree).map_err(|(_, message)| anyhow!(message))?;
+        if config.workspace.allow_dangerous_ops && tree["permissions"]["mode"].is_null() {
+            config.permissions.mode = Mode::AcceptEdits;
+        }
+        for setting in settings {
+            match setting.key()[..] {
+                ["hooks", name, ..] => config.hooks.confine(name),
+                ["disableAutoMode"] => config.project_disables_auto_mode = true,
+                _ => {}
+            }
+        }
         Ok(Config { file: self.path.clone(), notices: self.notices.clone(), ..config })
     }
+}
+
+fn candidates(host: &Host, explicit: Option<&Path>) -> anyhow::Result<Vec<PathBuf>> {
+    Ok(match explicit.or(host.var("AUTOHAND_CONFIG").map(Path::new)) {
+        Some(path) => vec![std::path::absolute(path).context("the config file's name is empty")?],
+        None => {
+            FILE_NAMES.iter().map(|name| host.autohand_home.join(name)).filter(|it| is_present(it)).collect()
+        }
+    })
+}
+
+fn is_open_to_others(file: &Path) -> bool {
+    let grants = |path: &Path, bits: u32| path.metadata().is_ok_and(|it| it.permissions().mode() & bits != 0);
+    grants(file, 0o044) && file.ancestors().skip(1).all(|folder| grants(folder, 0o011))
 }
 
 /// A file that cannot be reached, or a link to nowhere, counts: reading it then fails loudly.
@@ -115,29 +176,43 @@ fn is_present(path: &Path) -> bool {
 
 fn read(path: &Path) -> anyhow::Result<String> {
     ensure!(path.metadata()?.is_file(), "it is not a regular file");
-    text_of(File::open(path)?)
+    Ok(text_of(File::open(path)?)?.replace("\r\n", "\n"))
 }
 
-/// Without the BOM and the carriage returns that Windows adds.
-fn text_of(file: File) -> anyhow::Result<String> {
+/// UTF-8, or UTF-16 if a BOM says so, as Notepad and PowerShell write it.
+fn text_of(file: impl Read) -> anyhow::Result<String> {
     let mut bytes = Vec::new();
     file.take(MAX_BYTES + 1).read_to_end(&mut bytes)?;
     ensure!(bytes.len() as u64 <= MAX_BYTES, "it is larger than 1 MiB");
-    let text = String::from_utf8(bytes).ok().context("it is not UTF-8 text; save it as UTF-8")?;
-    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n"))
+    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
+    ensure!(!is_malformed, "it is not UTF-8 text; save it as UTF-8");
+    Ok(text.into_owned())
+}
+
+/// Checked settings from a file other than the config, or from stdin if there is no `path`.
+pub fn read_table(path: Option<&Path>) -> anyhow::Result<Table> {
+    let (name, format, text) = match path {
+        Some(path) => (path, Format::of(path)?, read(path)),
+        None => (Path::new("stdin"), Format::Json, text_of(std::io::stdin())),
+    };
+    let text = text.with_context(|| format!("cannot read {}", name.display()))?;
+    Ok(parse(format, &text).map_err(|fault| fault.in_file(name))?.0)
+}
+
+/// The name that a step of a key has in a parsed table.
+pub fn usual_name(step: &str) -> &str {
+    ALIASES.iter().find(|(alias, _)| *alias == step).map_or(step, |(_, name)| name)
 }
 
 /// The file as a table with one name for each key, and what it means by itself.
 fn parse(format: Format, text: &str) -> Result<(Table, Config), Fault> {
-    let mut tree = if text.trim().is_empty() { Value::Null } else { format.parse(text)? };
-    if tree.is_null() {
-        return Ok(Default::default());
-    }
-    drop_nulls(&mut tree);
-    let config =
+    let tree = format.tree(text)?;
+    let mut config =
         typed(&tree).map_err(|(path, message)| Fault { line: format.line_of(text, &path), message })?;
+    config.unused.retain(|key, _| !LABELS.contains(&key.as_str()));
     for key in config.unused.keys() {
-        let near = |section: &&str| strsim::damerau_levenshtein(&key.to_lowercase(), section) <= 2;
+        let near =
+            |section: &&str| strsim::damerau_levenshtein(&key.to_lowercase(), &section.to_lowercase()) <= 2;
         let dotted = |section: &&str| key.split_once('.').is_some_and(|(head, _)| head == *section);
         if let Some(section) = STRICT_SECTIONS.into_iter().find(|section| near(section) || dotted(section)) {
             let message = format!("unknown key `{}`; did you mean `{section}`?", explain::key(key));
@@ -163,14 +238,6 @@ fn typed(tree: &Value) -> Result<Config, (Vec<String>, String)> {
     })
 }
 
-/// A key with no value, as YAML has when everything below it is commented out, is not set.
-fn drop_nulls(value: &mut Value) {
-    if let Value::Object(table) = value {
-        table.retain(|_, value| !value.is_null());
-        table.values_mut().for_each(drop_nulls);
-    }
-}
-
 impl Config {
     pub fn section(&self, provider: Kind) -> Option<&ProviderSettings> {
         match provider {
@@ -179,31 +246,39 @@ impl Config {
             Kind::LlmGateway => self.llmgateway.as_ref(),
             Kind::LlamaCpp => self.llamacpp.as_ref(),
             Kind::Mlx => self.mlx.as_ref(),
+            Kind::Anthropic => self.anthropic.as_ref(),
+            Kind::DeepSeek => self.deepseek.as_ref(),
+            Kind::Ollama => self.ollama.as_ref(),
+            Kind::Compatible => None,
         }
+    }
+
+    /// Each with its key in the file.
+    fn provider_sections(&self) -> impl Iterator<Item = (String, &ProviderSettings)> {
+        let built_in = Kind::ALL.into_iter().filter_map(|kind| Some((kind.to_string(), self.section(kind)?)));
+        built_in
+            .chain(self.providers.iter().map(|(name, it)| (format!("providers.{}", explain::key(name)), it)))
     }
 
     /// Every model key that autohand could come to use, whichever provider this run takes.
     pub fn secrets(&self, host: &Host) -> Secrets {
-        let keys_of = |provider: Kind| {
-            let section = self.section(provider);
-            let variables =
-                [section.and_then(|section| section.api_key_env.as_deref()), provider.key_variable()];
-            let in_environment =
-                variables.into_iter().flatten().filter_map(|name| Secret::from_variable(host, name));
-            in_environment.chain(section.and_then(|section| section.api_key.clone()))
-        };
-        Kind::ALL.into_iter().flat_map(keys_of).collect()
+        let sections = || self.provider_sections().map(|(_, section)| section);
+        let named = sections().filter_map(|section| section.api_key_env.as_deref());
+        let variables = Kind::ALL.into_iter().filter_map(|kind| kind.key_variable());
+        let in_environment = named.filter_map(|name| Secret::from_variable(host, name));
+        let usual = variables.filter_map(|name| Secret::from_variable(host, name));
+        in_environment.chain(usual).chain(sections().filter_map(|section| section.api_key.clone())).collect()
     }
 
     fn idle_keys_notice(&self, file: &Path) -> Option<String> {
         let mut tables: BTreeMap<String, &sections::Unused> = BTreeMap::from([
             (String::new(), &self.unused),
             ("agent.".into(), &self.agent.unused),
+            ("hooks.".into(), &self.hooks.unused),
             ("network.".into(), &self.network.unused),
+            ("workspace.".into(), &self.workspace.unused),
         ]);
-        for provider in Kind::ALL {
-            tables.extend(self.section(provider).map(|section| (format!("{provider}."), &section.unused)));
-        }
+        tables.extend(self.provider_sections().map(|(name, section)| (format!("{name}."), &section.unused)));
         let keys = tables.iter().flat_map(|(prefix, table)| table.keys().map(move |key| (prefix, key)));
         let keys: Vec<_> = keys.map(|(prefix, key)| format!("{prefix}{}", explain::key(key))).collect();
         (!keys.is_empty())

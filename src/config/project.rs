@@ -1,20 +1,20 @@
 //! A project's own settings files. The repository or the jail may have written them.
 
+use std::fs::File;
 use std::io::ErrorKind;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
+use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 use sha2::{Digest, Sha256};
 
 use super::format::{Fault, Format};
-use super::{Config, Setting, parse, text_of};
+use super::{Change, Config, Editor, LABELS, Setting, Table, parse, text_of};
 use crate::broker::path_from_setting;
 
 /// The later one wins.
 const NAMES: [&str; 2] = [".autohand/settings.json", ".autohand/settings.local.json"];
-/// These describe the file, and set nothing.
-const LABELS: [&str; 2] = ["$schema", "version"];
 /// A person has to be able to read through them.
 const MAX_SETTINGS: usize = 1000;
 
@@ -25,20 +25,71 @@ pub struct ProjectFiles {
     pub digest: [u8; 32],
     /// These matter only if the settings are trusted.
     pub notices: Vec<String>,
+    /// The files have `autoMode` keys, which `settings` leaves out: no project may instruct its own judge.
+    pub has_auto_mode: bool,
 }
 
 impl ProjectFiles {
     pub fn read(workspace: &Path) -> Result<Self> {
+        let [shared, local] = NAMES.map(|name| read_named(workspace, name));
+        Self::of(workspace, [&shared?, &local?])
+    }
+
+    fn of(workspace: &Path, texts: [&str; 2]) -> Result<Self> {
         let (mut settings, mut notices, mut digest) = (Vec::new(), Vec::new(), Sha256::new());
-        for path in NAMES.map(|name| workspace.join(name)) {
-            let text = read(&path).with_context(|| format!("cannot read {}", path.display()))?;
-            let (own, config) = settings_in(&text).map_err(|fault| fault.in_file(&path))?;
+        for (path, text) in NAMES.map(|name| workspace.join(name)).iter().zip(texts) {
+            let text = text.replace("\r\n", "\n");
+            let (own, config) = settings_in(&text).map_err(|fault| fault.in_file(path))?;
             digest.update(Sha256::digest(&text));
             settings.extend(own);
-            notices.extend(config.idle_keys_notice(&path));
+            notices.extend(config.idle_keys_notice(path));
         }
-        Ok(Self { settings, digest: digest.finalize().into(), notices })
+        let has_auto_mode = settings.extract_if(.., |setting| setting.key()[0] == "autoMode").count() > 0;
+        Ok(Self { settings, digest: digest.finalize().into(), notices, has_auto_mode })
     }
+}
+
+/// `settings.local.json`, locked for a change.
+pub struct LocalFile<'a> {
+    workspace: &'a Path,
+    shared: String,
+    editor: Editor,
+}
+
+impl<'a> LocalFile<'a> {
+    /// Follows no link below `workspace`.
+    pub fn open(workspace: &'a Path) -> Result<Self> {
+        let path = workspace.join(NAMES[1]);
+        let open = || {
+            let root = autohand_sandbox::open_unfollowed(workspace)?;
+            _ = rustix::fs::mkdirat(&root, ".autohand", Mode::from_raw_mode(0o777));
+            let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+            let folder = rustix::fs::openat(&root, ".autohand", flags, Mode::empty());
+            let folder = File::from(folder.context("its folder cannot be made, or is a symlink")?);
+            Editor::in_folder(folder, path.file_name().unwrap_or_default(), &path)
+        };
+        let editor = open().with_context(|| format!("cannot change {}", path.display()))?;
+        Ok(Self { workspace, shared: read_named(workspace, NAMES[0])?, editor })
+    }
+
+    /// As they are with the changes made so far.
+    pub fn files(&self) -> Result<ProjectFiles> {
+        ProjectFiles::of(self.workspace, [&self.shared, self.editor.text()])
+    }
+
+    pub fn allow(&mut self, rules: &[String]) -> Result<()> {
+        let new = Table::from_iter([("permissions".into(), serde_json::json!({ "whitelist": rules }))]);
+        self.editor.apply(&Change::merging(&self.editor.table()?, &new))
+    }
+
+    pub fn save(self) -> Result<()> {
+        self.editor.save().map(drop)
+    }
+}
+
+fn read_named(workspace: &Path, name: &str) -> Result<String> {
+    let path = workspace.join(name);
+    read(&path).with_context(|| format!("cannot read {}", path.display()))
 }
 
 fn read(path: &Path) -> Result<String> {
@@ -57,11 +108,8 @@ fn read(path: &Path) -> Result<String> {
 }
 
 fn settings_in(text: &str) -> Result<(Vec<Setting>, Config), Fault> {
-    let (mut table, mut config) = parse(Format::Json, text)?;
-    for label in LABELS {
-        table.remove(label);
-        config.unused.remove(label);
-    }
+    let (mut table, config) = parse(Format::Json, text)?;
+    table.retain(|key, _| !LABELS.contains(&key.as_str()));
     let settings = Setting::all_in(&table);
     if settings.len() > MAX_SETTINGS {
         let message = format!("it has more than {MAX_SETTINGS} values and list entries");

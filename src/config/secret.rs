@@ -6,10 +6,12 @@ use serde::Deserialize;
 
 use crate::host::Host;
 
+/// What stands in a text where a key was.
+pub const HIDDEN_KEY: &str = "[API key hidden]";
 /// Local servers are given keys such as `none`. Hunting for those would mangle ordinary text.
 const SHORTEST_REAL_KEY: usize = 8;
 
-#[derive(Clone, PartialEq, Eq, Deserialize)]
+#[derive(Clone, PartialEq, Eq, Deserialize, schemars::JsonSchema)]
 #[serde(from = "String")]
 pub struct Secret(String);
 
@@ -51,7 +53,7 @@ impl Secrets {
 
     pub fn redact(&self, text: &str) -> String {
         let real = self.0.iter().filter(|key| key.0.len() >= SHORTEST_REAL_KEY);
-        real.fold(text.to_owned(), |text, key| text.replace(&key.0, "[API key hidden]"))
+        real.fold(text.to_owned(), |text, key| text.replace(&key.0, HIDDEN_KEY))
     }
 }
 

@@ -4,15 +4,17 @@ use std::collections::BTreeMap;
 use std::num::{NonZeroU16, NonZeroU32};
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
 use super::Secret;
+use crate::provider::{Kind, Thinking};
 
 /// Keys that have no effect. Their values are dropped, since some are tokens.
-pub(super) type Unused = BTreeMap<String, IgnoredAny>;
+pub type Unused = BTreeMap<String, IgnoredAny>;
 
-#[derive(Debug, Default, Deserialize)]
+#[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase", expecting = "a table")]
 pub struct ProviderSettings {
     pub api_key: Option<Secret>,
@@ -21,19 +23,86 @@ pub struct ProviderSettings {
     pub base_url: Option<String>,
     pub port: Option<NonZeroU16>,
     pub model: Option<String>,
+    /// Under `providers`: the format that the server speaks.
+    pub api: Option<Api>,
+    /// The model's context, in tokens.
+    pub context_window: Option<NonZeroU32>,
+    /// The longest reply, in tokens.
+    pub max_tokens: Option<NonZeroU32>,
+    pub temperature: Option<Temperature>,
     #[serde(flatten)]
+    #[schemars(skip)]
     pub(super) unused: Unused,
 }
 
-#[derive(Debug, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Api {
+    #[default]
+    OpenAi,
+    Anthropic,
+    Ollama,
+}
+
+impl From<Api> for Kind {
+    fn from(api: Api) -> Self {
+        match api {
+            Api::OpenAi => Self::Compatible,
+            Api::Anthropic => Self::Anthropic,
+            Api::Ollama => Self::Ollama,
+        }
+    }
+}
+
+/// From 0 to 2.
+#[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]
+#[serde(try_from = "f64")]
+pub struct Temperature(f64);
+
+pub fn temperature(value: f64) -> Result<f64, &'static str> {
+    if (0.0..=2.0).contains(&value) { Ok(value) } else { Err("it must be a number from 0 to 2") }
+}
+
+impl TryFrom<f64> for Temperature {
+    type Error = &'static str;
+
+    fn try_from(value: f64) -> Result<Self, Self::Error> {
+        temperature(value).map(Self)
+    }
+}
+
+impl From<Temperature> for f64 {
+    fn from(temperature: Temperature) -> Self {
+        temperature.0
+    }
+}
+
+#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase", expecting = "a table")]
+pub struct WorkspaceSettings {
+    /// Where a task works when it is started outside any repository.
+    pub default_root: Option<String>,
+    /// Makes `accept-edits` the default mode.
+    pub allow_dangerous_ops: bool,
+    #[serde(flatten)]
+    #[schemars(skip)]
+    pub(super) unused: Unused,
+}
+
+#[derive(Debug, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase", expecting = "a table")]
 pub struct AgentSettings {
+    /// The most replies in one task.
     pub max_iterations: NonZeroU32,
     /// In seconds.
     pub tool_timeout: NonZeroU32,
     /// In seconds.
     pub run_timeout: NonZeroU32,
+    pub thinking_level: Thinking,
+    /// Describes each step on stderr.
+    pub debug: bool,
     #[serde(flatten)]
+    #[schemars(skip)]
     pub(super) unused: Unused,
 }
 
@@ -43,18 +112,25 @@ impl Default for AgentSettings {
             max_iterations: const { NonZeroU32::new(100).unwrap() },
             tool_timeout: const { NonZeroU32::new(900).unwrap() },
             run_timeout: const { NonZeroU32::new(7200).unwrap() },
+            thinking_level: Thinking::Normal,
+            debug: false,
             unused: Unused::new(),
         }
     }
 }
 
-#[derive(Debug, Default, Deserialize)]
+/// Requests to the model. The jail's network is under `sandbox`.
+#[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase", expecting = "a table")]
+#[schemars(rename = "RequestSettings")]
 pub struct NetworkSettings {
     max_retries: Option<Retries>,
+    /// In milliseconds.
     timeout: Option<NonZeroU32>,
+    /// In milliseconds.
     retry_delay: Option<u32>,
     #[serde(flatten)]
+    #[schemars(skip)]
     pub(super) unused: Unused,
 }
 
@@ -72,7 +148,8 @@ impl NetworkSettings {
     }
 }
 
-#[derive(Debug, Deserialize)]
+/// At most 5.
+#[derive(Debug, Deserialize, JsonSchema)]
 #[serde(try_from = "u32")]
 struct Retries(u32);
 

@@ -36,6 +36,11 @@ impl Setting {
         }
     }
 
+    /// An entry of `permissions.whitelist`.
+    pub fn approval(rule: &str) -> Self {
+        Self { key: vec!["permissions".into(), "whitelist".into()], value: [rule].into() }
+    }
+
     pub fn key(&self) -> Vec<&str> {
         self.key.iter().map(String::as_str).collect()
     }
@@ -73,7 +78,7 @@ impl fmt::Display for Setting {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         let key = self.key.iter().map(|step| step.escape_default().to_string()).collect::<Vec<_>>().join(".");
         let text = match (&self.key()[..], self.value.as_array().map(Vec::as_slice)) {
-            ([_, "apiKey"], _) => format!("{key} = (not shown)"),
+            ([.., "apiKey"], _) => format!("{key} = (not shown)"),
             (_, Some([entry])) if adds_up(&self.key) => format!("{key} += {entry}"),
             _ => format!("{key} = {}", self.value),
         };

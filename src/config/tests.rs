@@ -54,16 +54,18 @@ fn refusal(name: &str, contents: impl AsRef<[u8]>) -> String {
 
 #[test]
 fn every_format_gives_the_same_settings_also_as_windows_saves_it() {
-    let read = |name, text: &str| {
-        let (_folder, host) = host_with(&[(name, text.as_bytes())]);
-        Config { file: None, ..load(&host, None).unwrap() }
+    let read = |name, bytes: &[u8]| {
+        let (_folder, host) = host_with(&[(name, bytes)]);
+        Config { file: None, notices: Vec::new(), ..load(&host, None).unwrap() }
     };
-    let expected = read("config.json", JSON);
+    let expected = read("config.json", JSON.as_bytes());
     assert_eq!(expected.agent.max_iterations.get(), 7);
     assert_eq!(expected.sandbox.excluded_commands, ["docker *"]);
     for (name, text) in [("config.json", JSON), ("config.yaml", YAML), ("config.toml", TOML)] {
-        for text in [text.to_owned(), format!("\u{feff}{}", text.replace('\n', "\r\n"))] {
-            assert_eq!(format!("{:?}", read(name, &text)), format!("{expected:?}"), "{text}");
+        let windows = format!("\u{feff}{}", text.replace('\n', "\r\n"));
+        let wide: Vec<u8> = windows.encode_utf16().flat_map(u16::to_le_bytes).collect();
+        for bytes in [text.as_bytes(), windows.as_bytes(), &wide] {
+            assert_eq!(format!("{:?}", read(name, bytes)), format!("{expected:?}"), "{text}");
         }
     }
 }
@@ -93,12 +95,12 @@ fn the_flag_wins_over_the_variable_which_wins_over_the_home() {
 
 #[test]
 fn a_shadowed_file_and_idle_keys_are_announced() {
-    let yaml = b"ui: {theme: dark}\nauth: {token: hunter2}\nagent: {debug: true}\n";
+    let yaml = b"ui: {theme: dark}\nauth: {token: hunter2}\nagent: {colour: true}\n";
     let (_folder, host) = host_with(&[("config.yaml", yaml), ("config.json", b"{}")]);
     let notices = load(&host, None).unwrap().notices;
     assert_eq!(notices.len(), 2);
     assert!(notices[0].contains("config.json is not read"));
-    assert!(notices[1].ends_with("these keys have no effect: auth, ui, agent.debug"), "{notices:?}");
+    assert!(notices[1].ends_with("these keys have no effect: auth, ui, agent.colour"), "{notices:?}");
 }
 
 #[test]
@@ -112,7 +114,7 @@ fn errors_name_the_file_and_line_and_never_the_key() {
         ("config.yaml", format!("provider: openai\nopenai:\n  apiKey: {KEY}: x\n"), 3),
         ("config.yaml", format!("provider: openai\nopenai: apiKey={KEY}\n"), 2),
         ("config.yaml", format!("provider: openai\n{KEY}: 1\n{KEY}: 2\n"), 3),
-        ("config.yaml", format!("agent:\n  debug: 1\n  maxIterations: {KEY}\n"), 3),
+        ("config.yaml", format!("agent:\n  debug: true\n  maxIterations: {KEY}\n"), 3),
         ("config.toml", format!("[openai]\napiKey = {KEY}\n"), 2),
         ("config.toml", format!("[openai]\nmodel = 'm'\napiKey = ['{KEY}']\n"), 3),
     ];
@@ -145,7 +147,7 @@ fn a_restriction_is_never_lost_to_a_slip() {
 #[test]
 fn huge_deep_and_binary_files_are_refused() {
     assert!(refusal("config.json", " ".repeat(2 << 20)).contains("larger than 1 MiB"));
-    assert!(refusal("config.json", b"\xff\xfe{\0}\0").contains("save it as UTF-8"));
+    assert!(refusal("config.json", b"{\"provider\": \"\xe9\"}").contains("save it as UTF-8"));
     for (name, start) in [("config.json", ""), ("config.yaml", "a: "), ("config.toml", "a = ")] {
         assert!(refusal(name, format!("{start}{}", "[".repeat(100_000))).contains("not valid"));
     }

@@ -1,5 +1,10 @@
 //! Whether a call may be made at all. What an allowed call can reach is the jail's business.
 
+mod approver;
+mod auto;
+mod blocks;
+mod callback;
+mod gate;
 mod paths;
 mod rule;
 mod settings;
@@ -10,11 +15,18 @@ use std::path::Path;
 
 use anyhow::ensure;
 
+pub use self::approver::{Answer, Approver, Nobody, Question};
+pub use self::auto::{AutoModeSettings, Classifier, Disable, Rules as AutoRules};
+pub use self::callback::Callback;
+pub use self::gate::{Gate, Proposal};
 pub use self::paths::{Anchors, PathPattern};
-pub use self::rule::{Effect, Matcher, Rule};
+pub use self::rule::{Effect, Matcher, Rule, ToolPattern};
 pub use self::settings::{Mode, PermissionSettings};
-use crate::shell::{PlainLine, commands_in};
+use crate::shell::{PlainLine, all_that_runs};
 use crate::tools::Tool;
+
+/// The pattern by which a rule names the user's memory.
+const USER_MEMORY: &str = "user";
 
 /// A call, reduced to what rules look at.
 #[derive(Clone, Copy, Debug)]
@@ -30,6 +42,10 @@ pub enum Action<'a> {
         resolved: &'a Path,
     },
     Job(Tool),
+    /// A note for all of the user's projects, which is kept outside the jail.
+    UserMemory,
+    /// A tool that is not built in, such as `mcp__server__tool`.
+    External(&'a str),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -44,41 +60,50 @@ pub enum Reach {
 #[derive(Debug, PartialEq, Eq)]
 pub enum Decision {
     Allow,
-    /// A person could allow it. The text says what would let it run without one.
-    Ask(String),
+    /// Auto mode's classifier decides.
+    Classify,
+    Ask(Need),
     Deny(String),
+}
+
+/// Why a call needs approval.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Need {
+    /// No rule covers it. With what would let it run unasked.
+    Uncovered(String),
+    /// A `prompt` rule wants an answer each time.
+    Prompted(String),
+    /// `outside: true`, which only a person can approve, and only once.
+    Person,
 }
 
 #[derive(Debug)]
 pub struct Permissions {
     mode: Mode,
     rules: Vec<Rule>,
-    tools: Vec<Tool>,
+    available: Vec<ToolPattern>,
     anchors: Anchors,
     confined: bool,
     may_ask_to_leave: bool,
+    classifies_all_shell: bool,
 }
 
 impl Permissions {
-    pub fn new(settings: &PermissionSettings, mode: Mode, anchors: Anchors) -> anyhow::Result<Self> {
-        ensure!(
-            !matches!(mode, Mode::Auto | Mode::Plan),
-            "the permission mode `{mode}` is not available; use interactive, accept-edits, restricted or \
-             unrestricted"
-        );
-        let available =
-            |tool: &Tool| settings.available_tools.as_ref().is_none_or(|tools| tools.contains(tool));
-        let usable = |tool: &Tool| !(mode == Mode::Restricted && tool.edits());
-        let tools = Tool::ALL.into_iter().filter(available).filter(usable).collect();
-        Ok(Self { mode, rules: settings.all_rules(), tools, anchors, confined: true, may_ask_to_leave: true })
+    pub fn new(settings: &PermissionSettings, mode: Mode, anchors: Anchors) -> Self {
+        Self {
+            mode,
+            rules: settings.all_rules(),
+            available: settings.available_tools.clone().unwrap_or(vec![ToolPattern::any()]),
+            anchors,
+            confined: true,
+            may_ask_to_leave: true,
+            classifies_all_shell: false,
+        }
     }
 
     /// With no jail, nothing is approved on the strength of being confined.
     pub fn without_jail(self) -> anyhow::Result<Self> {
-        ensure!(
-            self.mode != Mode::Restricted,
-            "restricted mode needs the sandbox, which is what keeps the workspace read-only"
-        );
+        self.mode.refuse_without_jail()?;
         Ok(Self { confined: false, ..self })
     }
 
@@ -87,68 +112,113 @@ impl Permissions {
         Self { may_ask_to_leave: false, ..self }
     }
 
-    /// The tools that the model is offered.
-    pub fn tools(&self) -> &[Tool] {
-        &self.tools
+    /// In auto mode, no rule approves a command.
+    pub fn classifying_all_shell(self) -> Self {
+        Self { classifies_all_shell: true, ..self }
     }
 
-    /// Whether a decision about this tool depends on where its path really leads.
-    pub fn has_path_rules(&self, tool: Tool) -> bool {
-        self.rules.iter().any(|rule| rule.matcher.covers(tool) && rule.matcher.pattern().is_some())
+    pub fn mode(&self) -> Mode {
+        self.mode
+    }
+
+    pub fn is_available(&self, name: &str) -> bool {
+        self.available.iter().any(|pattern| pattern.matches(name))
+    }
+
+    /// The built-in tools that the model is offered.
+    pub fn tools(&self) -> impl Iterator<Item = Tool> {
+        let is_usable = |tool: &Tool| !(self.mode.is_read_only() && tool.writes());
+        Tool::ALL.into_iter().filter(is_usable).filter(|tool| self.is_available(tool.name()))
+    }
+
+    /// Whether a decision about this tool, or the question for it, depends on where its path really leads.
+    pub fn needs_real_path(&self, tool: Tool) -> bool {
+        let has_path = |rule: &Rule| rule.matcher.covers(tool.name()) && rule.matcher.pattern().is_some();
+        self.rules.iter().any(has_path) || (tool.writes() && !self.mode_allows(self.confined))
     }
 
     /// What a search or a listing must pass over, because a rule keeps it from being read.
     pub fn withheld_from(&self, tool: Tool) -> Vec<PathPattern> {
         let limits = self.rules.iter().filter(|rule| rule.effect != Effect::Allow).map(|rule| &rule.matcher);
-        let relevant =
-            limits.filter(|it| it.covers(tool) || (tool == Tool::Search && it.covers(Tool::ReadFile)));
+        let reads = |it: &Matcher| tool == Tool::Search && it.covers(Tool::ReadFile.name());
+        let relevant = limits.filter(|it| it.covers(tool.name()) || reads(it));
         relevant.map(|matcher| PathPattern::new(matcher.pattern().unwrap_or("/*"), &self.anchors)).collect()
     }
 
+    /// Why a file must not go into the system prompt, if a rule for reading says so. A rule about
+    /// all files spares those that are loaded for their name, and not because another includes them.
+    pub fn withholds(&self, named: &Path, resolved: &Path, is_included: bool) -> Option<String> {
+        let limits = [Effect::Deny, Effect::Prompt].map(|it| self.matchers(it, Tool::ReadFile.name()));
+        let mut limits = limits.into_iter().flatten().filter(|it| is_included || it.pattern().is_some());
+        let matching = limits.find(|it| self.matches_path(it, named) || self.matches_path(it, resolved));
+        matching.map(|matcher| format!("it matches the rule `{matcher}`"))
+    }
+
     pub fn decide(&self, action: Action<'_>) -> Decision {
-        let tool = action.tool();
-        if self.mode == Mode::Restricted && (tool.edits() || action.leaves_the_jail()) {
-            return Decision::Deny(
-                "restricted mode changes no files and runs nothing outside the sandbox".into(),
-            );
+        let (tool, mode) = (action.tool(), self.mode);
+        let is_read =
+            matches!(action, Action::Job(_)) || matches!(action, Action::File { tool, .. } if !tool.writes());
+        let only_looks = is_read || matches!(action, Action::Command { reach: Reach::Inside, .. });
+        if mode.is_read_only() && !only_looks && !matches!(action, Action::External(_)) {
+            return Decision::Deny(format!(
+                "{mode} mode changes no files and runs nothing outside the sandbox"
+            ));
         }
-        if !self.tools.contains(&tool) {
+        if !self.is_available(tool) {
             return Decision::Deny(format!("{tool} is not in permissions.availableTools"));
         }
-        if let Some(reason) = self.limit(Effect::Deny, action) {
+        if let Some(reason) =
+            self.limit(Effect::Deny, action).or_else(|| blocks::against(action, &self.anchors))
+        {
             return Decision::Deny(reason);
         }
         if let Action::Command { reach: Reach::AskedToLeave, .. } = action {
-            if !self.may_ask_to_leave {
-                return Decision::Deny(
+            return match self.may_ask_to_leave {
+                true => Decision::Ask(Need::Person),
+                false => Decision::Deny(
                     "`outside: true` is switched off by sandbox.allowUnsandboxedCommands".into(),
-                );
-            }
-            return Decision::Ask(
-                "no mode or rule approves `outside: true`; the user can list the command in \
-                 sandbox.excludedCommands"
-                    .into(),
-            );
+                ),
+            };
         }
         if let Some(reason) = self.limit(Effect::Prompt, action) {
-            return Decision::Ask(reason);
+            return Decision::Ask(Need::Prompted(reason));
         }
-
-        let changes_things = tool.edits() || tool == Tool::RunCommand;
-        let jailed = self.confined && !action.leaves_the_jail();
-        let mode_allows = match self.mode {
-            Mode::Unrestricted => true,
-            Mode::AcceptEdits | Mode::Restricted => jailed,
-            Mode::Interactive | Mode::Auto | Mode::Plan => false,
-        };
-        if !changes_things || mode_allows || self.is_allowed_by_rules(action) {
+        if is_read || self.is_allowed_by_rules(action) {
             return Decision::Allow;
         }
+        // It would steer the model in every other project, so no mode approves it.
+        if let Action::UserMemory = action {
+            let remedy = format!("the rule `{}` in permissions.whitelist allows it", user_memory_rule());
+            return Decision::Ask(Need::Uncovered(remedy));
+        }
+        let jailed = self.is_jailed(action);
         let flag = if jailed { "--yes" } else { "--bypass-permissions" };
-        Decision::Ask(format!("{flag} allows it, as does a rule in permissions.whitelist"))
+        match mode {
+            _ if self.mode_allows(jailed) => Decision::Allow,
+            Mode::Auto => Decision::Classify,
+            _ => Decision::Ask(Need::Uncovered(format!(
+                "{flag} allows it, as does a rule in permissions.whitelist"
+            ))),
+        }
     }
 
-    fn matchers(&self, effect: Effect, tool: Tool) -> impl Iterator<Item = &Matcher> {
+    fn mode_allows(&self, jailed: bool) -> bool {
+        match self.mode {
+            Mode::Unrestricted => true,
+            Mode::AcceptEdits | Mode::Restricted | Mode::Plan => jailed,
+            Mode::Interactive | Mode::Auto => false,
+        }
+    }
+
+    fn is_jailed(&self, action: Action<'_>) -> bool {
+        self.confined
+            && matches!(
+                action,
+                Action::Command { reach: Reach::Inside, .. } | Action::File { .. } | Action::Job(_)
+            )
+    }
+
+    fn matchers<'a>(&'a self, effect: Effect, tool: &'a str) -> impl Iterator<Item = &'a Matcher> {
         self.rules
             .iter()
             .filter(move |rule| rule.effect == effect && rule.matcher.covers(tool))
@@ -161,61 +231,103 @@ impl Permissions {
         let first = *limits.peek()?;
         let matching = match action {
             Action::Command { line, .. } => {
-                let Some(commands) = commands_in(line) else {
+                let Some(commands) = all_that_runs(line) else {
                     return Some(format!(
                         "the line does not parse, so it cannot be held against the rule `{first}`"
                     ));
                 };
-                let bare: Vec<_> = commands.iter().map(|words| without_folder(words)).collect();
-                let matches =
-                    |it: &Matcher| commands.iter().chain(&bare).any(|words| it.matches_command(words));
-                limits.find(|it| it.pattern().is_none() || matches(it))
+                limits.find(|it| {
+                    it.pattern().is_none() || commands.iter().any(|words| it.matches_command(words))
+                })
             }
             Action::File { named, resolved, .. } => {
                 limits.find(|it| self.matches_path(it, named) || self.matches_path(it, resolved))
             }
-            Action::Job(_) => limits.find(|it| it.pattern().is_none()),
+            Action::UserMemory => limits.find(|it| it.pattern().is_none_or(|pattern| pattern == USER_MEMORY)),
+            Action::Job(_) | Action::External(_) => limits.find(|it| it.pattern().is_none()),
         };
         matching.map(|matcher| format!("it matches the rule `{matcher}`"))
     }
 
     /// Approval must cover all of the action, as it will really happen.
     fn is_allowed_by_rules(&self, action: Action<'_>) -> bool {
-        let approvals: Vec<_> = self.matchers(Effect::Allow, action.tool()).collect();
+        let is_command = matches!(action, Action::Command { .. });
+        let approvals = self.matchers(Effect::Allow, action.tool());
+        let approvals: Vec<_> = approvals.filter(|it| !(is_command && self.sets_aside(it))).collect();
         let approves = |words: &[String]| approvals.iter().any(|it| it.admits_command(words));
         match action {
+            Action::UserMemory => approvals.iter().any(|it| it.to_string() == user_memory_rule()),
             _ if approvals.iter().any(|it| it.pattern().is_none()) => true,
             Action::Command { line, .. } => {
                 PlainLine::parse(line).is_some_and(|line| line.commands.iter().all(|it| approves(&it.words)))
             }
             Action::File { resolved, .. } => approvals.iter().any(|it| self.matches_path(it, resolved)),
-            Action::Job(_) => false,
+            Action::Job(_) | Action::External(_) => false,
         }
+    }
+
+    /// Whether auto mode ignores this allow rule for commands.
+    pub fn sets_aside(&self, approval: &Matcher) -> bool {
+        self.mode == Mode::Auto
+            && approval.covers(Tool::RunCommand.name())
+            && (self.classifies_all_shell || auto::runs_any_code(approval))
     }
 
     fn matches_path(&self, matcher: &Matcher, path: &Path) -> bool {
         matcher.pattern().is_none_or(|pattern| PathPattern::new(pattern, &self.anchors).matches(path))
     }
+
+    /// An allow rule for this call and no other, if one can be written.
+    fn exact_rule(&self, action: Action<'_>) -> Option<Matcher> {
+        let rule = match action {
+            // A rule is about one command, and the parts of a longer line may do something else alone.
+            Action::Command { line, .. } => match &PlainLine::parse(line)?.commands[..] {
+                [only] => format!(
+                    "{}:{}",
+                    action.tool(),
+                    shlex::try_join(only.words.iter().map(String::as_str)).ok()?
+                ),
+                _ => return None,
+            },
+            Action::File { resolved, .. } => {
+                let path = resolved
+                    .strip_prefix(&self.anchors.workspace)
+                    .map_or(resolved.into(), |it| Path::new(".").join(it));
+                // A rule for a folder would cover all that is in it.
+                format!(
+                    "{}:{}",
+                    Tool::WriteFile,
+                    path.to_str().filter(|it| it.trim() == *it && !resolved.is_dir())?
+                )
+            }
+            Action::UserMemory => user_memory_rule(),
+            Action::Job(_) | Action::External(_) => action.tool().to_owned(),
+        };
+        Some(rule).filter(|rule| !rule.contains('*'))?.try_into().ok()
+    }
 }
 
-impl Action<'_> {
-    fn tool(self) -> Tool {
+impl<'a> Action<'a> {
+    fn tool(self) -> &'a str {
         match self {
-            Self::Command { .. } => Tool::RunCommand,
-            Self::File { tool, .. } | Self::Job(tool) => tool,
+            Self::Command { .. } => Tool::RunCommand.name(),
+            Self::File { tool, .. } | Self::Job(tool) => tool.name(),
+            Self::UserMemory => Tool::SaveMemory.name(),
+            Self::External(name) => name,
         }
     }
-
-    fn leaves_the_jail(self) -> bool {
-        matches!(self, Self::Command { reach: Reach::Excluded | Reach::AskedToLeave, .. })
-    }
 }
 
-/// `/bin/rm x` is also `rm x`.
-fn without_folder(words: &[String]) -> Vec<String> {
-    let mut words = words.to_vec();
-    if let Some(program) = words.first_mut() {
-        *program = program.rsplit('/').next().unwrap_or_default().to_owned();
+fn user_memory_rule() -> String {
+    format!("{}:{USER_MEMORY}", Tool::SaveMemory)
+}
+
+impl Mode {
+    pub fn refuse_without_jail(self) -> anyhow::Result<()> {
+        ensure!(
+            !self.is_read_only(),
+            "{self} mode needs the sandbox, which is what keeps the workspace read-only"
+        );
+        Ok(())
     }
-    words
 }

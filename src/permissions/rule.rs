@@ -2,12 +2,13 @@
 
 use std::fmt;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::shell::{CommandPattern, commands_in, wildcard_matches};
 use crate::tools::Tool;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Effect {
     Allow,
@@ -15,14 +16,14 @@ pub enum Effect {
     Prompt,
 }
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(try_from = "WrittenRule")]
 pub struct Rule {
     pub matcher: Matcher,
     pub effect: Effect,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct WrittenRule {
     tool: String,
@@ -38,11 +39,55 @@ impl TryFrom<WrittenRule> for Rule {
     }
 }
 
+/// How the names of an MCP server's tools start.
+const EXTERNAL: &str = "mcp__";
+
+/// A tool's name, in which `*` matches any text. `mcp__SERVER` is all of that server's tools.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, JsonSchema)]
+#[serde(try_from = "String")]
+pub struct ToolPattern(String);
+
+impl ToolPattern {
+    pub fn any() -> Self {
+        Self("*".into())
+    }
+
+    pub fn matches(&self, name: &str) -> bool {
+        let is_server = self.0.strip_prefix(EXTERNAL).is_some_and(|rest| !rest.contains("__"));
+        wildcard_matches(&self.0, name) || (is_server && wildcard_matches(&format!("{}__*", self.0), name))
+    }
+
+    /// Whether it matches every name that `other` does.
+    pub fn includes(&self, other: &Self) -> bool {
+        self.matches(&other.0)
+    }
+}
+
+impl TryFrom<String> for ToolPattern {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        let pattern = Self(text.trim().to_owned());
+        let is_external = pattern.0.strip_prefix(EXTERNAL).is_some_and(|rest| !rest.is_empty());
+        if is_external || Tool::ALL.iter().any(|tool| pattern.matches(tool.name())) {
+            return Ok(pattern);
+        }
+        let tools = Tool::ALL.map(Tool::name).join(", ");
+        Err(format!("this names no tool; the tools are {tools}, and {EXTERNAL}SERVER__TOOL"))
+    }
+}
+
+impl fmt::Display for ToolPattern {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(&self.0)
+    }
+}
+
 /// Written `TOOL` or `TOOL:PATTERN`.
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
 pub struct Matcher {
-    tool: String,
+    tool: ToolPattern,
     /// `None` matches every call.
     pattern: Option<String>,
 }
@@ -51,20 +96,19 @@ impl Matcher {
     /// A rule that could never match is refused, since its author believes that it protects them.
     fn new(tool: &str, pattern: Option<&str>) -> Result<Self, String> {
         let pattern = pattern.map(str::trim).filter(|pattern| *pattern != "*");
-        let matcher = Self { tool: tool.trim().to_owned(), pattern: pattern.map(String::from) };
-        if !Tool::ALL.into_iter().any(|tool| matcher.covers(tool)) {
-            return Err(format!(
-                "this rule names no tool; the tools are {}",
-                Tool::ALL.map(Tool::name).join(", ")
-            ));
-        }
+        let matcher = Self { tool: tool.to_owned().try_into()?, pattern: pattern.map(String::from) };
         let Some(pattern) = pattern else { return Ok(matcher) };
         let has_several_commands = || commands_in(pattern).is_some_and(|commands| commands.len() > 1);
-        match matcher.tool.as_str() {
+        match matcher.tool.0.as_str() {
             _ if pattern.is_empty() => {
                 Err("this rule's pattern is empty; leave it out to match every call".into())
             }
+            // As text copied from a web page has them.
+            "run_command" if pattern.contains('\u{a0}') => {
+                Err("this rule holds a no-break space; type it again".into())
+            }
             "job_output" | "job_stop" => Err("a rule for a job tool takes no pattern".into()),
+            tool if tool.starts_with(EXTERNAL) => Err("a rule for an MCP tool takes no pattern".into()),
             "run_command" if CommandPattern::new(pattern).is_none() || has_several_commands() => {
                 Err("a pattern is matched against one command at a time, so it must be one, like `npm *`"
                     .into())
@@ -76,8 +120,9 @@ impl Matcher {
         }
     }
 
-    pub fn covers(&self, tool: Tool) -> bool {
-        wildcard_matches(&self.tool, tool.name()) || (self.tool == Tool::WriteFile.name() && tool.edits())
+    pub fn covers(&self, tool: &str) -> bool {
+        let writes = || Tool::named(tool).is_some_and(Tool::writes);
+        self.tool.matches(tool) || (self.tool.0 == Tool::WriteFile.name() && writes())
     }
 
     pub fn pattern(&self) -> Option<&str> {
@@ -104,7 +149,7 @@ impl TryFrom<String> for Matcher {
 
 impl fmt::Display for Matcher {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        out.write_str(&self.tool)?;
+        out.write_str(&self.tool.0)?;
         self.pattern().map_or(Ok(()), |pattern| write!(out, ":{pattern}"))
     }
 }

@@ -2,12 +2,12 @@
 
 use std::fmt;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::rule::{Effect, Matcher, Rule};
-use crate::tools::Tool;
+use super::rule::{Effect, Matcher, Rule, ToolPattern};
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema, clap::ValueEnum)]
 #[serde(rename_all = "kebab-case")]
 pub enum Mode {
     /// Reads run. Edits and commands need a rule that allows them.
@@ -15,26 +15,31 @@ pub enum Mode {
     Interactive,
     /// Everything that the sandbox confines runs.
     AcceptEdits,
+    /// A classifier model approves or denies edits and commands.
+    Auto,
+    /// The workspace is read-only, and the answer is saved as a plan.
+    Plan,
     /// The workspace is read-only.
     Restricted,
     /// Everything runs that no rule denies. The sandbox stays on.
     Unrestricted,
-    #[value(hide = true)]
-    Auto,
-    #[value(hide = true)]
-    Plan,
 }
 
 impl Mode {
+    pub fn is_read_only(self) -> bool {
+        matches!(self, Self::Plan | Self::Restricted)
+    }
+
     /// Whether this mode lets nothing run unasked that `other` would not. Neither of `interactive` and
-    /// `restricted` is within the other: one lets a rule approve edits, the other runs commands.
+    /// `restricted` is within the other: one lets a rule approve edits, the other runs commands. Nor
+    /// is `interactive` within `auto`, which sets broad rules aside.
     pub fn is_within(self, other: Self) -> bool {
-        use Mode::{AcceptEdits, Interactive, Restricted, Unrestricted};
-        self == other
-            || matches!(
-                (self, other),
-                (Interactive | Restricted, AcceptEdits | Unrestricted) | (AcceptEdits, Unrestricted)
-            )
+        match other {
+            Self::Unrestricted => true,
+            Self::AcceptEdits => !matches!(self, Self::Auto | Self::Unrestricted),
+            Self::Plan | Self::Restricted => self.is_read_only(),
+            Self::Interactive | Self::Auto => self == other,
+        }
     }
 }
 
@@ -51,23 +56,25 @@ impl fmt::Display for Mode {
     }
 }
 
-#[derive(Debug, Default, Deserialize)]
+#[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase", deny_unknown_fields)]
 pub struct PermissionSettings {
     pub mode: Mode,
+    /// Calls that need no approval.
     #[serde(alias = "allowList")]
-    whitelist: Vec<Matcher>,
+    pub whitelist: Vec<Matcher>,
+    /// Calls that are denied in every mode.
     #[serde(alias = "denyList")]
     pub blacklist: Vec<Matcher>,
     pub rules: Vec<Rule>,
-    pub available_tools: Option<Vec<Tool>>,
-    /// A run that asks nothing has no answers to remember, so either value holds.
-    #[serde(rename = "rememberSession")]
-    _remember_session: bool,
+    /// The only tools that the model is given.
+    pub available_tools: Option<Vec<ToolPattern>>,
+    /// Whether an approval can last for the session. It can by default.
+    pub remember_session: Option<bool>,
 }
 
 impl PermissionSettings {
-    pub(super) fn all_rules(&self) -> Vec<Rule> {
+    pub fn all_rules(&self) -> Vec<Rule> {
         let allowed =
             self.whitelist.iter().map(|matcher| Rule { matcher: matcher.clone(), effect: Effect::Allow });
         let denied =

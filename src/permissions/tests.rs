@@ -2,11 +2,12 @@ use serde_json::{Value, json};
 
 use super::*;
 
-const MODES: [Mode; 4] = [Mode::Interactive, Mode::AcceptEdits, Mode::Restricted, Mode::Unrestricted];
+const MODES: [Mode; 6] =
+    [Mode::Interactive, Mode::AcceptEdits, Mode::Restricted, Mode::Unrestricted, Mode::Auto, Mode::Plan];
 
 fn build(mode: Mode, settings: Value, confined: bool) -> anyhow::Result<Permissions> {
     let anchors = Anchors { workspace: "/home/me/app".into(), home: "/home/me".into() };
-    let permissions = Permissions::new(&serde_json::from_value(settings)?, mode, anchors)?;
+    let permissions = Permissions::new(&serde_json::from_value(settings)?, mode, anchors);
     if confined { Ok(permissions) } else { permissions.without_jail() }
 }
 
@@ -25,6 +26,7 @@ fn file(tool: Tool, path: &str) -> Action<'_> {
 fn letter(decision: Decision) -> char {
     match decision {
         Decision::Allow => 'y',
+        Decision::Classify => 'c',
         Decision::Ask(_) => '?',
         Decision::Deny(_) => 'n',
     }
@@ -33,11 +35,13 @@ fn letter(decision: Decision) -> char {
 #[test]
 fn what_each_mode_allows() {
     let cases = [
-        (file(Tool::ReadFile, "/home/me/app/a"), "yyyy"),
-        (file(Tool::EditFile, "/home/me/app/a"), "?yny"),
-        (command("make"), "?yyy"),
-        (Action::Command { line: "docker ps", reach: Reach::Excluded }, "??ny"),
-        (Action::Command { line: "ls", reach: Reach::AskedToLeave }, "??n?"),
+        (file(Tool::ReadFile, "/home/me/app/a"), "yyyyyy"),
+        (file(Tool::EditFile, "/home/me/app/a"), "?ynycn"),
+        (command("make"), "?yyycy"),
+        (Action::Command { line: "docker ps", reach: Reach::Excluded }, "??nycn"),
+        (Action::Command { line: "ls", reach: Reach::AskedToLeave }, "??n??n"),
+        (Action::UserMemory, "??n??n"),
+        (Action::External("mcp__db__query"), "???yc?"),
     ];
     for (action, expected) in cases {
         let decisions = MODES.map(|mode| letter(permissions(mode, json!({})).decide(action)));
@@ -48,7 +52,7 @@ fn what_each_mode_allows() {
 #[test]
 fn without_a_jail_only_unrestricted_mode_approves_on_its_own() {
     let decide = |mode| build(mode, json!({}), false).map(|it| letter(it.decide(command("make")))).ok();
-    assert_eq!(MODES.map(decide), [Some('?'), Some('?'), None, Some('y')]);
+    assert_eq!(MODES.map(decide), [Some('?'), Some('?'), None, Some('y'), Some('c'), None]);
 }
 
 #[test]
@@ -89,7 +93,7 @@ fn a_deny_rule_wins_in_every_mode_and_anywhere_in_the_line() {
         {
             assert_eq!(letter(permissions.decide(command(line))), 'n', "{mode} {line}");
         }
-        assert_eq!(permissions.decide(command("echo rm -rf x")), Decision::Allow);
+        assert_ne!(letter(permissions.decide(command("echo rm -rf x"))), 'n');
     }
 }
 
@@ -104,10 +108,10 @@ fn no_rule_approves_leaving_and_a_prompt_rule_holds_in_every_mode() {
 #[test]
 fn leaving_can_be_switched_off_without_touching_excluded_commands() {
     for mode in MODES {
-        let permissions = permissions(mode, json!({"whitelist": ["*"]})).never_leaving();
+        let permissions = permissions(mode, json!({"whitelist": ["run_command:ls"]})).never_leaving();
         let decide = |reach| letter(permissions.decide(Action::Command { line: "ls", reach }));
         assert_eq!(decide(Reach::AskedToLeave), 'n', "{mode}");
-        assert_eq!(decide(Reach::Excluded), if mode == Mode::Restricted { 'n' } else { 'y' }, "{mode}");
+        assert_eq!(decide(Reach::Excluded), if mode.is_read_only() { 'n' } else { 'y' }, "{mode}");
     }
 }
 
@@ -133,8 +137,113 @@ fn a_write_rule_covers_every_editing_tool_and_follows_links() {
 
 #[test]
 fn rules_that_could_never_match_are_refused() {
-    for rule in ["shell:rm *", "run_command:", "run_command:curl * | sh", "run_command:echo 'a", "job_stop:1"]
-    {
+    for rule in [
+        "shell:rm *",
+        "run_command:",
+        "run_command:curl * | sh",
+        "run_command:echo 'a",
+        "job_stop:1",
+        "run_command:rm\u{a0}*",
+        "mcp__",
+        "mcp__db__query:x",
+    ] {
         assert!(build(Mode::Interactive, json!({"blacklist": [rule]}), true).is_err(), "{rule}");
+    }
+}
+
+#[test]
+fn a_deny_rule_sees_through_programs_that_start_another() {
+    let permissions = permissions(Mode::Unrestricted, json!({"blacklist": ["run_command:git push *"]}));
+    let hidden = [
+        "env A=1 -u B git push",
+        "/usr/bin/env -i /usr/bin/git push origin",
+        "env -S 'git push'",
+        "sh -c 'cd x && git push'",
+        "bash -eo pipefail -lc \"env sh -c 'git push'\"",
+        "eval git push",
+        "command git push",
+        "timeout -s KILL 5 nice -n 3 nohup git push",
+        "echo a | xargs -n 1 git push",
+        "find . -name x -exec git push {} ';'",
+        "flock lock -c 'git push'",
+        &format!("{}ls", "env ".repeat(20)),
+    ];
+    for line in hidden {
+        assert_eq!(letter(permissions.decide(command(line))), 'n', "{line}");
+    }
+    for line in
+        ["env echo git push", "sh -c 'echo git push'", "sh run.sh -c 'git push'", "timeout 5 git pull"]
+    {
+        assert_eq!(letter(permissions.decide(command(line))), 'y', "{line}");
+    }
+}
+
+#[test]
+fn the_built_in_blocks_are_few_and_no_rule_lifts_them() {
+    let permissions = permissions(Mode::Unrestricted, json!({"whitelist": ["*"]}));
+    let blocked = [
+        "sudo ls",
+        "env /sbin/mkfs.ext4 x",
+        "rm -rf /",
+        "rm -r -f /*",
+        "sh -c 'rm -fR ~/'",
+        "rm --recursive \"$HOME\"",
+        "rm -rf x /home/me/.",
+    ];
+    for line in blocked {
+        assert_eq!(letter(permissions.decide(command(line))), 'n', "{line}");
+    }
+    for line in
+        ["grep sudo x", "command -v sudo", "rm -rf ./ /tmp/x ~/app/target *", "rm ~", "ls -R /", "echo '"]
+    {
+        assert_eq!(letter(permissions.decide(command(line))), 'y', "{line}");
+    }
+}
+
+#[test]
+fn auto_mode_sets_aside_the_rules_that_allow_any_code() {
+    let cases = [
+        ("*", "ls", 'c'),
+        ("run_command:python3.12 *", "python3.12 x.py", 'c'),
+        ("run_command:/bin/bash -c *", "/bin/bash -c ls", 'c'),
+        ("run_command:npm *", "npm test", 'c'),
+        ("run_command:uv run *", "uv run x", 'c'),
+        ("run_command:py*", "python x", 'c'),
+        ("run_command:python3 x.py", "python3 x.py", 'y'),
+        ("run_command:cargo test *", "cargo test -q", 'y'),
+    ];
+    for (rule, line, expected) in cases {
+        let with = |mode| permissions(mode, json!({ "whitelist": [rule] }));
+        assert_eq!(letter(with(Mode::Auto).decide(command(line))), expected, "{rule}");
+        assert_eq!(letter(with(Mode::Auto).classifying_all_shell().decide(command(line))), 'c');
+        assert_eq!(letter(with(Mode::Interactive).classifying_all_shell().decide(command(line))), 'y');
+    }
+}
+
+#[test]
+fn rules_can_name_an_mcp_tool_or_a_whole_server() {
+    let settings = json!({
+        "whitelist": ["mcp__db"],
+        "blacklist": ["mcp__db__drop*"],
+        "availableTools": ["mcp__db", "mcp__db2__query"],
+    });
+    let permissions = permissions(Mode::Interactive, settings);
+    let names = ["mcp__db__query", "mcp__db__drop_table", "mcp__db2__query", "mcp__db2__other"];
+    assert_eq!(names.map(|name| letter(permissions.decide(Action::External(name)))), ['y', 'n', '?', 'n']);
+}
+
+#[test]
+fn a_saved_approval_covers_its_call_and_no_wider_one() {
+    let rule = |action| permissions(Mode::Interactive, json!({})).exact_rule(action).map(|it| it.to_string());
+    for action in
+        [command("git commit -m 'a b'"), command("make X=1 2>&1"), file(Tool::EditFile, "/home/me/app/~/a")]
+    {
+        let saved = json!({ "whitelist": [rule(action).unwrap()] });
+        assert_eq!(permissions(Mode::Interactive, saved).decide(action), Decision::Allow, "{action:?}");
+    }
+    for action in
+        [command("rm *.o"), command("cd x && rm -r y"), command("echo $A"), file(Tool::WriteFile, "/a*")]
+    {
+        assert_eq!(rule(action), None, "{action:?}");
     }
 }

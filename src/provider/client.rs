@@ -3,72 +3,176 @@
 use std::hash::{BuildHasher, RandomState};
 use std::time::{Duration, Instant};
 
-use anyhow::bail;
-use serde_json::Value;
+use anyhow::{Result, bail};
 
+use super::choose::{Choice, choose};
+use super::facts::{self, Facts};
 use super::failure::{Failure, Outlook};
+use super::kind::LOCAL_SERVER;
+use super::lines::Lines;
 use super::transport::Transport;
-use super::{Endpoint, Kind, Message, Progress, Reply, ToolSpec, chat};
-use crate::config::NetworkSettings;
+use super::{
+    Ending, Endpoint, Kind, Listener, Message, Progress, Prompt, Reply, Thinking, Usage, Wish, anthropic,
+    chat, history, ollama,
+};
+use crate::config::Config;
+use crate::host::Host;
+use crate::stop::{Reactor, Stop};
 
 const LONGEST_BACKOFF: Duration = Duration::from_secs(60);
 /// For a model to load, or a rate limit to lift.
 const LONGEST_WAIT: Duration = Duration::from_secs(600);
-const MAX_PROPERTIES_BYTES: usize = 1 << 20;
+/// Below this many tokens, a prompt is not worth a request for the server's list of models.
+const SURELY_FITS: u64 = 3000;
+const OLLAMAS_LEAST_WINDOW: u64 = 4096;
+
+/// The prompt does not fit the model's context.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Overflow(String);
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Tuning {
+    pub temperature: Option<f64>,
+    pub thinking: Thinking,
+    pub max_tokens: Option<u64>,
+}
 
 pub struct Client {
+    reactor: Reactor,
+    link: Link,
+}
+
+struct Link {
     transport: Transport,
-    temperature: Option<f64>,
+    tuning: Tuning,
     max_retries: u32,
     retry_delay: Duration,
-    tool_support_checked: bool,
+    /// `None` until the server has been asked.
+    facts: Option<Facts>,
+    has_read_the_list: bool,
+    /// The user's figure, or one that the server has shown to be the most.
+    known_window: Option<u64>,
+    /// The server drops old messages without a word.
+    truncates: bool,
+    used: Usage,
 }
 
 impl Client {
-    pub fn new(
-        endpoint: Endpoint,
-        network: &NetworkSettings,
-        temperature: Option<f64>,
-    ) -> anyhow::Result<Self> {
-        Ok(Self {
-            tool_support_checked: endpoint.kind != Kind::LlamaCpp,
-            transport: Transport::new(endpoint, network.timeout())?,
-            temperature,
-            max_retries: network.max_retries(),
-            retry_delay: network.retry_delay(),
-        })
+    /// Also returns what the user should hear about the choice.
+    pub fn connect(host: &Host, config: &Config, wish: &Wish, stop: &Stop) -> Result<(Self, Vec<String>)> {
+        let reactor = Reactor::new()?;
+        let choosing = choose(host, config, wish, [LOCAL_SERVER, Kind::Ollama.default_address()]);
+        let Choice { endpoint, tuning, window, notices } = reactor.run(stop, choosing)??;
+        let link = Link {
+            transport: Transport::new(endpoint, config.network.timeout())?,
+            tuning,
+            max_retries: config.network.max_retries(),
+            retry_delay: config.network.retry_delay(),
+            facts: None,
+            has_read_the_list: false,
+            known_window: window,
+            truncates: false,
+            used: Usage::default(),
+        };
+        Ok((Self { reactor, link }, notices))
     }
 
     pub fn endpoint(&self) -> &Endpoint {
-        self.transport.endpoint()
+        self.link.transport.endpoint()
     }
 
-    /// Dropping the future abandons the request.
-    pub async fn reply(
-        &mut self,
-        conversation: &[Message],
-        tools: &[ToolSpec],
-        progress: &mut dyn FnMut(Progress<'_>),
-    ) -> anyhow::Result<Reply> {
-        let body = chat::request(self.transport.endpoint(), self.temperature, conversation, tools);
+    /// The model's context in tokens, as far as it is known.
+    pub fn window(&self) -> u64 {
+        self.link.window()
+    }
+
+    /// The same, after asking the server if that matters for a prompt of this many tokens.
+    pub fn window_for(&mut self, tokens: u64, stop: &Stop) -> Result<u64> {
+        self.reactor.run(stop, self.link.look_up_window(tokens))?;
+        Ok(self.window())
+    }
+
+    /// The tokens used since the last call.
+    pub fn take_usage(&mut self) -> Usage {
+        std::mem::take(&mut self.link.used)
+    }
+
+    pub fn reply(&mut self, prompt: Prompt<'_>, stop: &Stop, progress: &mut Listener<'_>) -> Result<Reply> {
+        self.reactor.run(stop, self.link.reply(prompt, progress))?
+    }
+
+    /// One question, with no tools and nothing shown on the way.
+    pub fn ask(&mut self, system: &str, question: String, stop: &Stop) -> Result<Reply> {
+        self.reply(Prompt { system, tools: &[], messages: &[Message::User(question)] }, stop, &mut |_| {})
+    }
+}
+
+impl Link {
+    fn window(&self) -> u64 {
+        let kind = self.transport.endpoint().kind;
+        match (self.known_window, self.facts.and_then(|facts| facts.window)) {
+            // Ollama is told its window. Every other server's is a ceiling.
+            (Some(known), Some(stated)) if kind != Kind::Ollama => known.min(stated),
+            (known, stated) => known.or(stated).unwrap_or(kind.assumed_window()),
+        }
+    }
+
+    async fn look_up_window(&mut self, tokens: u64) {
+        if self.facts.is_none() {
+            self.facts = facts::essentials(&self.transport).await.ok();
+        }
+        let is_listed = !matches!(self.transport.endpoint().kind, Kind::Anthropic | Kind::Mlx);
+        if let Some(facts @ Facts { window: None, .. }) = &mut self.facts
+            && is_listed
+            && self.known_window.is_none()
+            && tokens > SURELY_FITS
+            && !std::mem::replace(&mut self.has_read_the_list, true)
+        {
+            facts.window = facts::listed_window(&self.transport).await;
+        }
+    }
+
+    async fn reply(&mut self, prompt: Prompt<'_>, progress: &mut Listener<'_>) -> Result<Reply> {
+        let endpoint = self.transport.endpoint();
+        let (author, opening) = (format!("{}/{}", endpoint.name, endpoint.model), history::opening(prompt));
+        let (endpoint, messages) =
+            (endpoint.to_string(), history::fitted(prompt.messages, &author, &opening));
+        let prompt = Prompt { messages: &messages, ..prompt };
         let start = Instant::now();
         let (mut attempts, mut retries) = (0, 0);
         loop {
-            let failure = match self.attempt(&body, !tools.is_empty(), progress).await {
-                Ok(reply) => return Ok(reply),
+            let mut failure = match self.attempt(prompt, progress).await {
+                Ok(reply) => return Ok(Reply { author, opening, ..reply }),
                 Err(failure) => failure,
             };
-            let endpoint = self.transport.endpoint();
             let delay = match failure.outlook {
+                Outlook::Overflow(stated) => {
+                    // Ollama reloads the model for each new window, and it was told this one.
+                    if self.transport.endpoint().kind != Kind::Ollama {
+                        let refused = history::estimate_tokens(prompt).max(SURELY_FITS);
+                        self.known_window = Some(stated.unwrap_or(refused.min(self.window())));
+                    }
+                    bail!(Overflow(format!("{endpoint}: {failure}")))
+                }
+                Outlook::Invalid if let Some(option) = self.give_up_option(&failure.message) => {
+                    failure.message.push_str(&format!("; going on without the {option}"));
+                    Duration::ZERO
+                }
                 Outlook::Loading if start.elapsed() < LONGEST_WAIT => {
                     self.backoff(attempts).min(LONGEST_BACKOFF / 10)
                 }
                 Outlook::Transient(Some(wait)) if wait > LONGEST_WAIT => {
                     bail!("{endpoint}: {failure}; it asks for a wait of {} s", wait.as_secs())
                 }
-                Outlook::Transient(wait) if retries < self.max_retries => {
+                Outlook::Transient(_) | Outlook::Unreachable if retries < self.max_retries => {
+                    let asked = if let Outlook::Transient(Some(wait)) = failure.outlook {
+                        wait
+                    } else {
+                        Duration::ZERO
+                    };
                     retries += 1;
-                    self.backoff(retries - 1).max(wait.unwrap_or_default())
+                    self.backoff(retries - 1).max(asked)
                 }
                 _ if attempts == 0 => bail!("{endpoint}: {failure}"),
                 _ => bail!("{endpoint}: {failure} (tried {} times)", attempts + 1),
@@ -79,38 +183,59 @@ impl Client {
         }
     }
 
-    async fn attempt(
-        &mut self,
-        body: &Value,
-        offers_tools: bool,
-        progress: &mut dyn FnMut(Progress<'_>),
-    ) -> Result<Reply, Failure> {
-        if offers_tools && !self.tool_support_checked {
-            self.check_tool_support().await?;
-            self.tool_support_checked = true;
+    /// Which models take a temperature or a thinking level changes with each release, so the server
+    /// is left to say.
+    fn give_up_option(&mut self, refusal: &str) -> Option<&'static str> {
+        let refusal = refusal.to_lowercase();
+        if refusal.contains("temperature") && self.tuning.temperature.take().is_some() {
+            return Some("temperature");
         }
-        let response = self.transport.post("chat/completions", body).await?;
-        chat::receive(&self.transport, response, progress).await
+        let is_about_thinking = ["think", "reasoning", "effort"].iter().any(|word| refusal.contains(word));
+        (is_about_thinking && std::mem::take(&mut self.tuning.thinking) != Thinking::Normal)
+            .then_some("thinking level")
     }
 
-    /// llama-server silently drops the tools if its template has no place for them, and the model
-    /// then makes up their results.
-    async fn check_tool_support(&self) -> Result<(), Failure> {
-        let response = match self.transport.get("../props").await {
-            Ok(response) => response,
-            Err(failure) if failure.outlook == Outlook::Loading => return Err(failure),
-            // A proxy in front may not pass this path. A real fault shows in the request that follows.
-            Err(_) => return Ok(()),
+    async fn attempt(&mut self, prompt: Prompt<'_>, progress: &mut Listener<'_>) -> Result<Reply, Failure> {
+        let facts = match self.facts {
+            Some(facts) => facts,
+            None => *self.facts.insert(facts::essentials(&self.transport).await?),
         };
-        let body = self.transport.read_all(response, MAX_PROPERTIES_BYTES).await?;
-        let properties: Value = serde_json::from_slice(&body).unwrap_or_default();
-        if properties["chat_template_caps"]["supports_tools"] == false {
+        if facts.drops_tools && !prompt.tools.is_empty() {
             return Err(Failure::permanent(
                 "this model's chat template cannot call tools; start llama-server with --jinja and a model or \
                  --chat-template-file that can",
             ));
         }
-        Ok(())
+        let (transport, endpoint, mut is_ollama) = (&self.transport, self.transport.endpoint(), false);
+        let send = async |path, body| Lines::new(transport, transport.post(path, &body).await?);
+        let reply = match endpoint.kind {
+            Kind::Anthropic => {
+                let body = anthropic::request(&endpoint.model, self.tuning, facts, prompt);
+                anthropic::receive(send(anthropic::PATH, body).await?, progress).await?
+            }
+            Kind::Ollama => {
+                let body = ollama::request(&endpoint.model, self.tuning, self.window(), prompt);
+                ollama::receive(send(ollama::PATH, body).await?, progress).await?
+            }
+            _ => {
+                let body = chat::request(endpoint, self.tuning, prompt);
+                chat::receive(send(chat::PATH, body).await?, progress, &mut is_ollama).await?
+            }
+        };
+        self.used += reply.usage.unwrap_or_default();
+
+        if is_ollama && !std::mem::replace(&mut self.truncates, true) {
+            let loaded = facts::loaded_window(&self.transport).await;
+            self.known_window = loaded.or(self.known_window).or(Some(OLLAMAS_LEAST_WINDOW));
+        }
+        // The estimate errs on the high side, so only a prompt that is clearly too long counts.
+        let was_truncated = self.truncates && history::estimate_tokens(prompt) / 4 * 3 > self.window();
+        let ran_out_of_room = reply.ending == Ending::OutOfTokens
+            && reply.usage.is_some_and(|usage| usage.total() >= self.window() / 100 * 99);
+        if was_truncated || ran_out_of_room {
+            return Err(Failure::filled_the_window(Some(self.window())));
+        }
+        Ok(reply)
     }
 
     /// Doubles each time, plus up to a quarter so that runs which failed together do not retry together.

@@ -6,6 +6,16 @@ use reqwest::header::{HeaderMap, RETRY_AFTER};
 use serde_json::Value;
 
 const MAX_DETAIL_CHARS: usize = 600;
+/// How OpenAI, DeepSeek, vLLM, OpenRouter, Anthropic, Ollama and Gemini say that a prompt does not fit.
+const OVERFLOW_WORDS: [&str; 7] = [
+    "maximum context length",
+    "exceeds the context",
+    "exceeds the available context",
+    "prompt is too long",
+    "prompt too long",
+    "exceed context limit",
+    "input token count",
+];
 
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{message}")]
@@ -21,6 +31,12 @@ pub enum Outlook {
     Transient(Option<Duration>),
     /// A local server is still loading its model.
     Loading,
+    /// Nothing answers at the address.
+    Unreachable,
+    /// The prompt does not fit, with the window if the server names it.
+    Overflow(Option<u64>),
+    /// The server refuses something in the request.
+    Invalid,
 }
 
 impl Failure {
@@ -32,9 +48,18 @@ impl Failure {
         Self { message: message.into(), outlook: Outlook::Transient(None) }
     }
 
+    pub fn cut_short() -> Self {
+        Self::transient("the reply was cut short")
+    }
+
+    pub fn filled_the_window(window: Option<u64>) -> Self {
+        Self { message: "the model's context filled up".into(), outlook: Outlook::Overflow(window) }
+    }
+
     pub fn of_connection(error: reqwest::Error) -> Self {
+        let outlook = if error.is_connect() { Outlook::Unreachable } else { Outlook::Transient(None) };
         let error = anyhow::Error::from(error.without_url());
-        Self::transient(format!("the connection failed: {}", error.root_cause()))
+        Self { message: format!("the connection failed: {}", error.root_cause()), outlook }
     }
 
     pub fn of_response(status: u16, headers: &HeaderMap, body: &str) -> Self {
@@ -49,7 +74,8 @@ impl Failure {
     /// An error that arrives inside a stream, after the status said 200.
     pub fn of_stream(error: &Value) -> Self {
         let code = error["code"].as_u64().and_then(|code| code.try_into().ok());
-        let mut failure = Self::classify(code.unwrap_or(500), error);
+        let unless_stated = if error["type"] == "invalid_request_error" { 400 } else { 500 };
+        let mut failure = Self::classify(code.unwrap_or(unless_stated), error);
         failure.message = format!("the reply ended in an error: {}", failure.message);
         failure
     }
@@ -62,10 +88,18 @@ impl Failure {
         let detail = detail_of(error);
         let is = |name: &str| error["type"] == name || error["code"] == name;
 
+        let says_overflow = || OVERFLOW_WORDS.iter().any(|words| detail.to_lowercase().contains(words));
         let (outlook, advice) = match status {
             _ if is("exceed_context_size_error") || is("context_length_exceeded") => {
-                (Outlook::Permanent, "; give the model a larger context, or a smaller task")
+                (Outlook::Overflow(error["n_ctx"].as_u64()), "")
             }
+            413 => (Outlook::Overflow(None), ""),
+            400 | 422 | 500 if says_overflow() => (Outlook::Overflow(None), ""),
+            400 if detail.ends_with("does not support tools") => {
+                (Outlook::Permanent, "; choose a model that does")
+            }
+            400 | 422 => (Outlook::Invalid, ""),
+            402 => (Outlook::Permanent, "; check the account's balance"),
             _ if is("insufficient_quota") => (Outlook::Permanent, ""),
             300..=399 => {
                 (Outlook::Permanent, "; redirects are not followed, so put the final address in baseUrl")
@@ -109,6 +143,9 @@ fn detail_of(error: &Value) -> String {
 }
 
 fn requested_wait(headers: &HeaderMap) -> Option<Duration> {
+    if let Some(milliseconds) = headers.get("retry-after-ms").and_then(|it| it.to_str().ok()?.parse().ok()) {
+        return Some(Duration::from_millis(milliseconds));
+    }
     let value = headers.get(RETRY_AFTER)?.to_str().ok()?.trim();
     match value.parse() {
         Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
@@ -136,9 +173,21 @@ mod tests {
             ),
             (
                 400,
-                r#"{"error":{"message":"too long","type":"exceed_context_size_error"}}"#,
-                Outlook::Permanent,
+                r#"{"error":{"message":"too long","type":"exceed_context_size_error","n_ctx":9}}"#,
+                Outlook::Overflow(Some(9)),
             ),
+            (
+                400,
+                r#"{"error":{"message":"prompt is too long: 9 tokens > 8 maximum"}}"#,
+                Outlook::Overflow(None),
+            ),
+            (
+                400,
+                r#"{"error":{"message":"This model's maximum context length is 8"}}"#,
+                Outlook::Overflow(None),
+            ),
+            (529, r#"{"type":"error","error":{"type":"overloaded_error"}}"#, Outlook::Transient(None)),
+            (402, r#"{"error":{"message":"Insufficient Balance"}}"#, Outlook::Permanent),
             (401, r#"{"error":true,"message":"who?"}"#, Outlook::Permanent),
         ];
         for (status, body, outlook) in cases {

@@ -1,7 +1,6 @@
 //! The providers, and what is assumed of each when the user says nothing.
 
 use std::fmt;
-use std::str::FromStr;
 
 /// Where llama-server and mlx_lm.server listen unless told otherwise.
 pub const LOCAL_SERVER: &str = "http://127.0.0.1:8080";
@@ -13,11 +12,29 @@ pub enum Kind {
     LlmGateway,
     LlamaCpp,
     Mlx,
+    Anthropic,
+    DeepSeek,
+    Ollama,
+    /// A profile's server, of which only the Chat Completions format is known.
+    Compatible,
 }
 
 impl Kind {
-    /// In the order of preference.
-    pub const ALL: [Self; 5] = [Self::OpenRouter, Self::OpenAi, Self::LlmGateway, Self::LlamaCpp, Self::Mlx];
+    /// Those with a section of their own, in the order of preference.
+    pub const ALL: [Self; 8] = [
+        Self::OpenRouter,
+        Self::OpenAi,
+        Self::LlmGateway,
+        Self::LlamaCpp,
+        Self::Mlx,
+        Self::Anthropic,
+        Self::DeepSeek,
+        Self::Ollama,
+    ];
+
+    pub fn named(name: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|kind| kind.name().eq_ignore_ascii_case(name.trim()))
+    }
 
     pub fn name(self) -> &'static str {
         match self {
@@ -26,6 +43,10 @@ impl Kind {
             Self::LlmGateway => "llmgateway",
             Self::LlamaCpp => "llamacpp",
             Self::Mlx => "mlx",
+            Self::Anthropic => "anthropic",
+            Self::DeepSeek => "deepseek",
+            Self::Ollama => "ollama",
+            Self::Compatible => "compatible",
         }
     }
 
@@ -35,40 +56,61 @@ impl Kind {
             Self::OpenRouter => Some("OPENROUTER_API_KEY"),
             Self::OpenAi => Some("OPENAI_API_KEY"),
             Self::LlmGateway => Some("LLM_GATEWAY_API_KEY"),
-            Self::LlamaCpp | Self::Mlx => None,
+            Self::Anthropic => Some("ANTHROPIC_API_KEY"),
+            Self::DeepSeek => Some("DEEPSEEK_API_KEY"),
+            Self::LlamaCpp | Self::Mlx | Self::Ollama | Self::Compatible => None,
+        }
+    }
+
+    /// The variable with which the provider's own clients are pointed elsewhere.
+    pub fn address_variable(self) -> Option<&'static str> {
+        match self {
+            Self::OpenAi => Some("OPENAI_BASE_URL"),
+            Self::Anthropic => Some("ANTHROPIC_BASE_URL"),
+            Self::Ollama => Some("OLLAMA_HOST"),
+            _ => None,
         }
     }
 
     pub fn is_local(self) -> bool {
-        matches!(self, Self::LlamaCpp | Self::Mlx)
+        matches!(self, Self::LlamaCpp | Self::Mlx | Self::Ollama)
     }
 
+    /// Empty for a profile, which must state its own.
     pub fn default_address(self) -> &'static str {
         match self {
             Self::OpenRouter => "https://openrouter.ai/api/v1",
             Self::OpenAi => "https://api.openai.com/v1",
             Self::LlmGateway => "https://api.llmgateway.io/v1",
             Self::LlamaCpp | Self::Mlx => LOCAL_SERVER,
+            Self::Anthropic => "https://api.anthropic.com",
+            Self::DeepSeek => "https://api.deepseek.com",
+            Self::Ollama => "http://127.0.0.1:11434",
+            Self::Compatible => "",
         }
     }
 
-    pub fn default_model(self) -> &'static str {
-        match self {
+    pub fn default_model(self) -> Option<&'static str> {
+        Some(match self {
             Self::OpenRouter => "openrouter/auto",
             Self::OpenAi | Self::LlmGateway => "gpt-4o",
             Self::LlamaCpp => "default",
             // Any other name makes mlx_lm.server fetch a model of that name.
             Self::Mlx => "default_model",
-        }
+            Self::Anthropic => "claude-sonnet-5-5",
+            Self::DeepSeek => "deepseek-flash",
+            Self::Ollama | Self::Compatible => return None,
+        })
     }
-}
 
-impl FromStr for Kind {
-    type Err = String;
-
-    fn from_str(name: &str) -> Result<Self, String> {
-        let known = Self::ALL.into_iter().find(|kind| kind.name().eq_ignore_ascii_case(name.trim()));
-        known.ok_or_else(|| format!("the providers that work are {}", Self::ALL.map(Self::name).join(", ")))
+    /// In tokens, for a server that does not say.
+    pub fn assumed_window(self) -> u64 {
+        match self {
+            Self::DeepSeek => 1_000_000,
+            Self::Anthropic => 200_000,
+            Self::LlamaCpp | Self::Mlx | Self::Ollama => 32_768,
+            _ => 128_000,
+        }
     }
 }
 

@@ -1,68 +1,152 @@
 //! Talking to a model. The conversation's types belong to no wire format.
 
+mod anthropic;
 mod chat;
 mod choose;
 mod client;
+mod facts;
 mod failure;
+mod history;
 mod kind;
+mod lines;
+mod ollama;
 mod transport;
 
-use serde::Serialize;
-use serde_json::{Map, Value};
+use std::hash::{BuildHasher, RandomState};
+use std::ops::AddAssign;
 
-pub use self::choose::{Choice, Endpoint, choose};
-pub use self::client::Client;
-pub use self::kind::{Kind, LOCAL_SERVER};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value, json};
 
-#[derive(Clone, Debug)]
+pub use self::choose::{Endpoint, Wish, check_address};
+pub use self::client::{Client, Overflow};
+pub use self::history::{estimate_tokens, tokens_in};
+pub use self::kind::Kind;
+pub use self::transport::http_client;
+
+#[derive(Clone, Debug, PartialEq)]
 pub enum Message {
-    System(String),
     User(String),
     Assistant(Reply),
-    ToolResult { call_id: String, output: String },
+    ToolResult(ToolResult),
 }
 
-/// A reply that arrived whole.
-#[derive(Clone, Debug, PartialEq)]
+/// Sessions store this type and those in it, so their fields are a file format.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Reply {
     pub text: String,
     pub calls: Vec<ToolCall>,
     pub ending: Ending,
     pub usage: Option<Usage>,
     /// Fields, such as reasoning, that the provider refuses to go on without.
+    #[serde(default, skip_serializing_if = "Map::is_empty")]
     pub echo: Map<String, Value>,
+    /// The provider and the model that wrote it. No other gets `echo`.
+    #[serde(default)]
+    pub author: String,
+    /// A digest of how the conversation began, which a signature in `echo` is bound to.
+    #[serde(default)]
+    pub opening: String,
 }
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct ToolCall {
     pub id: String,
     pub name: String,
     /// As the model wrote them, which may not be JSON.
     pub arguments: String,
     /// As for `Reply::echo`.
+    #[serde(default, skip_serializing_if = "Map::is_empty")]
     pub echo: Map<String, Value>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+impl ToolCall {
+    /// Servers parse the history too, and one broken call in it would fail every later request.
+    fn sound_arguments(&self) -> Map<String, Value> {
+        serde_json::from_str(&self.arguments).unwrap_or_default()
+    }
+
+    fn sound_name(&self) -> &str {
+        if self.name.is_empty() { "unnamed" } else { &self.name }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ToolResult {
+    pub call_id: String,
+    pub output: String,
+    pub failed: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Ending {
+    #[default]
     Finished,
     /// The token limit cut the reply, so its calls cannot be trusted to be whole.
     OutOfTokens,
     Filtered,
+    /// The task was stopped, and this is the text that had arrived.
+    Interrupted,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Usage {
+    /// The whole prompt, its cached parts included.
     pub input_tokens: u64,
     pub output_tokens: u64,
+    pub cache_read_tokens: u64,
+    pub cache_write_tokens: u64,
 }
 
-#[derive(Clone, Debug)]
+impl Usage {
+    pub fn total(self) -> u64 {
+        self.input_tokens.saturating_add(self.output_tokens)
+    }
+}
+
+impl AddAssign for Usage {
+    fn add_assign(&mut self, more: Self) {
+        self.input_tokens = self.input_tokens.saturating_add(more.input_tokens);
+        self.output_tokens = self.output_tokens.saturating_add(more.output_tokens);
+        self.cache_read_tokens = self.cache_read_tokens.saturating_add(more.cache_read_tokens);
+        self.cache_write_tokens = self.cache_write_tokens.saturating_add(more.cache_write_tokens);
+    }
+}
+
+#[derive(Clone, Debug, Serialize)]
 pub struct ToolSpec {
     pub name: String,
     pub description: String,
     /// A JSON Schema.
     pub parameters: Value,
+}
+
+impl ToolSpec {
+    /// As OpenAI and Ollama both take it.
+    fn as_function(&self) -> Value {
+        json!({ "type": "function", "function": self })
+    }
+}
+
+/// All that a model is shown for one reply.
+#[derive(Clone, Copy)]
+pub struct Prompt<'a> {
+    pub system: &'a str,
+    pub tools: &'a [ToolSpec],
+    pub messages: &'a [Message],
+}
+
+/// How much the model reasons before it answers.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum Thinking {
+    None,
+    #[default]
+    Normal,
+    Extended,
 }
 
 /// What can be shown while a reply is awaited.
@@ -75,4 +159,18 @@ pub enum Progress<'a> {
         cause: &'a str,
         delay: std::time::Duration,
     },
+}
+
+type Listener<'a> = dyn FnMut(Progress<'_>) + 'a;
+
+/// Results are paired with calls by id, which not every server gives or keeps apart.
+fn with_distinct_ids(calls: impl IntoIterator<Item = ToolCall>) -> Vec<ToolCall> {
+    let mut distinct: Vec<ToolCall> = Vec::new();
+    for mut call in calls {
+        if call.id.is_empty() || distinct.iter().any(|earlier| earlier.id == call.id) {
+            call.id = format!("call_{:016x}", RandomState::new().hash_one(()));
+        }
+        distinct.push(call);
+    }
+    distinct
 }

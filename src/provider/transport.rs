@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::Context;
-use reqwest::header::{AUTHORIZATION, HeaderValue};
+use reqwest::header::{HeaderMap, HeaderValue};
 use reqwest::{RequestBuilder, Response, Url};
 
 use super::failure::Failure;
@@ -16,17 +16,27 @@ const MAX_ERROR_BYTES: usize = 64 << 10;
 pub struct Transport {
     http: reqwest::Client,
     endpoint: Endpoint,
-    authorization: Option<HeaderValue>,
+    credentials: HeaderMap,
     patience: Duration,
 }
 
 impl Transport {
     pub fn new(endpoint: Endpoint, patience: Duration) -> anyhow::Result<Self> {
-        let header =
-            endpoint.key.as_ref().map(|key| HeaderValue::from_str(&format!("Bearer {}", key.expose())));
-        let mut authorization = header.transpose().context("the API key holds a control character")?;
-        authorization.iter_mut().for_each(|header| header.set_sensitive(true));
-        Ok(Self { http: http_client(&endpoint.base, patience)?, endpoint, authorization, patience })
+        let mut credentials = HeaderMap::new();
+        let (name, scheme) = match endpoint.kind {
+            Kind::Anthropic => {
+                credentials.insert("anthropic-version", HeaderValue::from_static(super::anthropic::VERSION));
+                ("x-api-key", "")
+            }
+            _ => ("authorization", "Bearer "),
+        };
+        if let Some(key) = &endpoint.key {
+            let header = HeaderValue::from_str(&format!("{scheme}{}", key.expose()));
+            let mut header = header.context("the API key holds a control character")?;
+            header.set_sensitive(true);
+            credentials.insert(name, header);
+        }
+        Ok(Self { http: http_client(&endpoint.base, patience)?, endpoint, credentials, patience })
     }
 
     pub fn endpoint(&self) -> &Endpoint {
@@ -41,11 +51,8 @@ impl Transport {
         self.send(self.http.post(self.endpoint.url(path)).json(body)).await
     }
 
-    async fn send(&self, mut request: RequestBuilder) -> Result<Response, Failure> {
-        if let Some(authorization) = &self.authorization {
-            request = request.header(AUTHORIZATION, authorization);
-        }
-        let response = self.patiently(request.send()).await?;
+    async fn send(&self, request: RequestBuilder) -> Result<Response, Failure> {
+        let response = self.patiently(request.headers(self.credentials.clone()).send()).await?;
         if response.status().is_success() {
             return Ok(response);
         }

@@ -7,6 +7,7 @@ mod plain;
 mod survey;
 #[cfg(test)]
 mod tests;
+mod wrappers;
 
 use std::ops::ControlFlow;
 use std::time::{Duration, Instant};
@@ -18,6 +19,7 @@ pub use self::outline::{Outline, Word, script_in};
 pub use self::pattern::{CommandPattern, wildcard_matches};
 pub use self::plain::PlainLine;
 pub use self::survey::commands_in;
+pub use self::wrappers::{all_that_runs, is_wrapper};
 
 /// Linux takes no longer argument, so the shell could not be given a longer line anyway.
 pub const MAX_LINE_BYTES: usize = 128 * 1024 - 1;

@@ -1,19 +1,21 @@
 //! A tool call's arguments, checked and typed.
 
 use std::num::{NonZeroU64, NonZeroUsize};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::Tool;
+use crate::memory;
 
 pub enum Call {
     Run(Run),
     JobOutput(JobId),
     JobStop(JobId),
     File { tool: Tool, path: PathBuf, operation: Operation },
+    UserMemory(String),
 }
 
 /// Unknown fields are refused throughout: a misnamed `directory`, ignored, would run the command
@@ -34,6 +36,22 @@ pub struct Run {
 #[serde(deny_unknown_fields)]
 pub struct JobId {
     pub id: u32,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Note {
+    fact: String,
+    #[serde(default)]
+    scope: Scope,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum Scope {
+    #[default]
+    Project,
+    User,
 }
 
 /// What the worker in the jail does with a path. The variants for tools bear the tools' names.
@@ -64,6 +82,12 @@ pub enum Operation {
         depth: Option<NonZeroUsize>,
         glob: Option<String>,
     },
+    /// Adds a line to a file of notes.
+    AddNote {
+        line: String,
+    },
+    /// The names of the notes in a folder, one a line.
+    ListNotes,
     /// The path with its symlinks followed. It need not exist.
     Resolve,
     /// The same, for a folder that must exist.
@@ -76,8 +100,8 @@ pub enum Operation {
 
 impl Call {
     /// The error is written for the model.
-    pub fn parse(name: &str, arguments: &str) -> Result<Self, String> {
-        let tool = Tool::ALL.into_iter().find(|tool| tool.name() == name);
+    pub fn parse(name: &str, arguments: &str, workspace: &Path) -> Result<Self, String> {
+        let tool = Tool::named(name);
         let tool = tool.ok_or_else(|| format!("there is no tool named {name:?}"))?;
         let mut fields: Map<String, Value> = match arguments.trim() {
             "" => Map::new(),
@@ -94,6 +118,17 @@ impl Call {
                 let number = fields.get("id").and_then(Value::as_str).and_then(|id| id.parse::<u32>().ok());
                 fields.extend(number.map(|id| ("id".to_owned(), id.into())));
                 typed(fields.into()).map(if tool == Tool::JobStop { Self::JobStop } else { Self::JobOutput })
+            }
+            Tool::SaveMemory => {
+                let Note { fact, scope } = typed(fields.into())?;
+                let line = memory::line_for(&fact)?;
+                Ok(match scope {
+                    Scope::User => Self::UserMemory(line),
+                    Scope::Project => {
+                        let path = memory::project_folder(workspace).join(memory::FILE_NAME);
+                        Self::File { tool, path, operation: Operation::AddNote { line } }
+                    }
+                })
             }
             _ => {
                 let path = match fields.remove("path") {

@@ -19,14 +19,19 @@ pub struct Clipped {
     head: Vec<u8>,
     tail: VecDeque<u8>,
     cut: u64,
+    /// What has not been shown live. It overflows if nobody looks.
+    unshown: Vec<u8>,
 }
 
 impl Clipped {
     pub fn new(limit: usize) -> Self {
-        Self { limit, head: Vec::new(), tail: VecDeque::new(), cut: 0 }
+        Self { limit, head: Vec::new(), tail: VecDeque::new(), cut: 0, unshown: Vec::new() }
     }
 
     pub fn push(&mut self, bytes: &[u8]) {
+        if self.unshown.len() < READ_BYTES {
+            self.unshown.extend_from_slice(bytes);
+        }
         // The end gets the larger share: that is where results and errors are.
         let head_limit = self.limit / 3;
         let (start, rest) = bytes.split_at(bytes.len().min(head_limit - self.head.len()));
@@ -70,6 +75,15 @@ impl Capture {
             }
         })?;
         Ok((Self(shared), writer))
+    }
+
+    /// The whole lines that have arrived since the last look. `take` still gives them.
+    pub fn peek_lines(&self) -> String {
+        let unshown = &mut self.0.lock().unshown;
+        let end = memchr::memrchr(b'\n', unshown).map_or(0, |last| last + 1);
+        let lines = String::from_utf8_lossy(&unshown[..end]).into_owned();
+        unshown.drain(..if unshown.len() < READ_BYTES { end } else { unshown.len() });
+        lines
     }
 
     /// All that was written since the last call. It does not wait for the pipe to close.

@@ -12,6 +12,8 @@ use crate::broker::{About, Broker, Exit, Place, Process, Program, Request, Strea
 use crate::stop::{Stop, Stopped, TICK};
 
 const MAX_OUTPUT_BYTES: usize = 30_000;
+/// As `timeout` reports it.
+const TIMED_OUT: i32 = 124;
 /// For traps to run after a signal, and for a killed tree to be gone.
 pub const GRACE: Duration = Duration::from_secs(2);
 
@@ -23,10 +25,24 @@ pub struct Running {
 
 impl Running {
     pub fn start(broker: &Broker, line: &str, directory: PathBuf, place: Place) -> Result<Self, Problem> {
+        Self::start_with(broker, &[], line, directory, place)
+    }
+
+    /// The shell finds `variables` in its environment, so they are never read as code.
+    pub fn start_with(
+        broker: &Broker,
+        variables: &[(&str, &str)],
+        line: &str,
+        directory: PathBuf,
+        place: Place,
+    ) -> Result<Self, Problem> {
         let (output, writer) = Capture::start(MAX_OUTPUT_BYTES)?;
         let streams =
             Streams { stdin: Stream::Null, stdout: writer.try_clone()?.into(), stderr: writer.into() };
-        let program = Program::Exec(broker.shell().into_iter().chain([line.into()]).collect());
+        let setter = variables.first().map(|_| "/usr/bin/env".into());
+        let variables = variables.iter().map(|(name, value)| format!("{name}={value}").into());
+        let words = setter.into_iter().chain(variables).chain(broker.shell()).chain([line.into()]);
+        let program = Program::Exec(words.collect());
         let process = broker.spawn(Request {
             program,
             directory,
@@ -37,29 +53,41 @@ impl Running {
         Ok(Self { process, output })
     }
 
-    /// The model can shorten the user's limit, but not lengthen it.
-    pub fn finish(self, context: Context<'_>, timeout: Option<Duration>) -> Result<Outcome, Problem> {
+    /// The model can shorten the user's limit, but not lengthen it. `show` gets lines as they come.
+    pub fn finish(
+        self,
+        context: Context<'_>,
+        timeout: Option<Duration>,
+        show: &mut dyn FnMut(&str),
+    ) -> Result<Outcome, Problem> {
         let limit = timeout.unwrap_or(Duration::MAX).min(context.time_limit);
-        let exit = wait(&self.process, context.stop, limit).inspect_err(|problem| {
-            if let Problem::Fatal(error) = problem
-                && let Some(Stopped::Signal(signal)) = error.downcast_ref()
-            {
-                self.process.signal_group(*signal);
-                _ = self.process.wait(GRACE);
-            }
-            self.process.kill_tree();
-        })?;
-        let state = exit.map_or_else(
-            || {
-                format!(
-                    "timed out after {} s and was killed; use `background` for what takes longer",
-                    limit.as_secs()
-                )
-            },
-            describe,
-        );
+        let exit = match wait(&self.process, context.stop, limit, &mut || show(&self.output.peek_lines())) {
+            Ok(exit) => exit,
+            Err(problem) => return self.abandon(problem),
+        };
+        let timed_out = || {
+            format!(
+                "timed out after {} s and was killed; use `background` for what takes longer",
+                limit.as_secs()
+            )
+        };
         let status = if exit == Some(Exit::Code(0)) { Status::Ok } else { Status::Failed };
-        Ok(Outcome::new(status, self.report(&state)))
+        let exit_code = Some(exit.map_or(TIMED_OUT, Exit::code));
+        Ok(Outcome { exit_code, ..Outcome::new(status, self.report(&exit.map_or_else(timed_out, describe))) })
+    }
+
+    /// What the command had printed by then is kept.
+    fn abandon(self, problem: Problem) -> Result<Outcome, Problem> {
+        if let Problem::Fatal(error) = &problem
+            && let Some(Stopped::Signal(signal)) = error.downcast_ref()
+        {
+            self.process.signal_group(*signal);
+            _ = self.process.wait(GRACE);
+        }
+        self.process.kill_tree();
+        let Problem::Fatal(error) = problem else { return Err(problem) };
+        let output = self.report(&format!("stopped: {error:#}"));
+        Ok(Outcome { ending: Some(error), ..Outcome::new(Status::Failed, output) })
     }
 
     /// The output that has not been reported yet, and then `state`.
@@ -71,11 +99,18 @@ impl Running {
 }
 
 /// `None` means that the time ran out, and that the process and all it started were killed.
-pub fn wait(process: &Process, stop: &Stop, limit: Duration) -> Result<Option<Exit>, Problem> {
+pub fn wait(
+    process: &Process,
+    stop: &Stop,
+    limit: Duration,
+    meanwhile: &mut dyn FnMut(),
+) -> Result<Option<Exit>, Problem> {
     let start = Instant::now();
     while start.elapsed() < limit {
-        if let Some(exit) = process.wait(TICK)? {
-            return Ok(Some(exit));
+        let exit = process.wait(TICK)?;
+        meanwhile();
+        if exit.is_some() {
+            return Ok(exit);
         }
         stop.check()?;
     }

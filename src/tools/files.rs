@@ -28,6 +28,10 @@ impl Files<'_> {
         self.ask(path, Operation::ReadWhole)
     }
 
+    pub fn list_notes(self, folder: &Path) -> Result<Vec<String>, Problem> {
+        Ok(self.ask(folder, Operation::ListNotes)?.lines().map(String::from).collect())
+    }
+
     pub(super) fn resolve(self, path: &Path) -> Result<PathBuf, Problem> {
         Ok(without_dots(self.ask(path, Operation::Resolve)?.as_ref()))
     }
@@ -68,7 +72,7 @@ impl Files<'_> {
             about: written.map_or_else(|| About::Read(path.into()), |path| About::Write(path.into())),
         })?;
 
-        let exit = wait(&process, stop, time_limit).inspect_err(|_| {
+        let exit = wait(&process, stop, time_limit, &mut || {}).inspect_err(|_| {
             // An edit that is cut off would leave its draft behind.
             if written.is_some() {
                 _ = process.wait(GRACE);

@@ -59,6 +59,11 @@ impl Jobs {
         Ok(Outcome::new(Status::Ok, format!("Started job {}.", self.last_id)))
     }
 
+    /// For when their jail has ended. Numbers are not used again.
+    pub fn forget(&mut self) {
+        self.jobs.clear();
+    }
+
     pub fn output(&self, id: u32) -> Result<Outcome, Problem> {
         let job = self.jobs.get(&id).ok_or_else(|| unknown(id))?;
         let exit = job.running.process.wait(Duration::ZERO)?;

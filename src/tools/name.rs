@@ -2,10 +2,7 @@
 
 use std::fmt;
 
-use serde::Deserialize;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
-#[serde(rename_all = "snake_case")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Tool {
     RunCommand,
     JobOutput,
@@ -16,10 +13,11 @@ pub enum Tool {
     ApplyPatch,
     Search,
     ListTree,
+    SaveMemory,
 }
 
 impl Tool {
-    pub const ALL: [Self; 9] = [
+    pub const ALL: [Self; 10] = [
         Self::RunCommand,
         Self::JobOutput,
         Self::JobStop,
@@ -29,7 +27,12 @@ impl Tool {
         Self::ApplyPatch,
         Self::Search,
         Self::ListTree,
+        Self::SaveMemory,
     ];
+
+    pub fn named(name: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|tool| tool.name() == name)
+    }
 
     pub fn name(self) -> &'static str {
         match self {
@@ -42,11 +45,12 @@ impl Tool {
             Self::ApplyPatch => "apply_patch",
             Self::Search => "search",
             Self::ListTree => "list_tree",
+            Self::SaveMemory => "save_memory",
         }
     }
 
-    pub fn edits(self) -> bool {
-        matches!(self, Self::WriteFile | Self::EditFile | Self::ApplyPatch)
+    pub fn writes(self) -> bool {
+        matches!(self, Self::WriteFile | Self::EditFile | Self::ApplyPatch | Self::SaveMemory)
     }
 }
 

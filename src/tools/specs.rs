@@ -64,6 +64,11 @@ impl Tool {
                 &[],
                 &[FOLDER, ("depth", "integer", "Levels to descend; 3 by default, all with a glob"), GLOB],
             ),
+            Self::SaveMemory => (
+                "Keep a lasting fact or preference for later sessions. Never a secret.",
+                &[("fact", "string", "One sentence that makes sense by itself")],
+                &[("scope", "string", "project (the default), or user for every project")],
+            ),
         };
         let property = |(name, kind, about): &Parameter| {
             ((*name).to_owned(), json!({"type": kind, "description": about}))

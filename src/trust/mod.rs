@@ -16,18 +16,38 @@ use self::record::{Record, RecordFile};
 use self::restrictions::{Outcome, restrict};
 use crate::broker::Workspace;
 use crate::broker::settings::SandboxFlags;
-use crate::config::{Config, ProjectFiles, Setting, UserFile};
+use crate::config::{Config, LocalFile, ProjectFiles, Setting, UserFile};
 use crate::host::Host;
+use crate::permissions::Matcher;
 
 const MAX_NAMES_IN_NOTICE: usize = 12;
 
 /// The settings for a run in `workspace`, and what the user must hear about the project's part in them.
 pub fn settings(host: &Host, workspace: &Workspace, flags: &SandboxFlags) -> Result<(Config, Vec<String>)> {
     let project = Project::read(host, workspace, flags.config.as_deref())?;
-    if flags.trust_project {
-        return Ok((project.user.with(&project.files.settings)?, project.files.notices));
-    }
-    if project.is_trusted() { project.with_trust() } else { project.without_trust() }
+    let about_auto_mode = "this project's `autoMode` is ignored: it counts only in your own config";
+    let about_auto_mode = project.files.has_auto_mode.then(|| about_auto_mode.to_owned());
+    let (config, mut notices) = match (flags.trust_project, project.is_trusted()) {
+        (true, _) => (project.user.with(&project.files.settings)?, project.files.notices),
+        (_, true) => project.with_trust()?,
+        _ => project.without_trust()?,
+    };
+    notices.extend(about_auto_mode);
+    Ok((config, notices))
+}
+
+/// Adds allow rules to the project's local settings, and trusts those alone: content that was
+/// trusted stays so, and content that was not does not become so. No jail may be running, or its
+/// guard could take the change for a plant.
+pub fn save_approvals(host: &Host, workspace: &Path, rules: &[String]) -> Result<()> {
+    let mut file = LocalFile::open(workspace)?;
+    let before = file.files()?.digest;
+    file.allow(rules)?;
+    let after = file.files()?.digest;
+    let approvals: Vec<_> = rules.iter().map(|rule| Setting::approval(rule)).collect();
+    // The record comes first and keeps the old digest, so a crash between the two lapses nothing.
+    RecordFile::of(host, workspace).update(|record| record.add_approvals(&approvals, &before, &after))?;
+    file.save()
 }
 
 /// The content is untrusted again. Its restrictions stay. Says whether anything had been trusted.
@@ -145,6 +165,10 @@ impl<'a> Project<'a> {
     }
 
     fn apply_untrusted(&self, config: &mut Config, setting: &Setting) -> Result<Outcome> {
+        if self.record.is_approval(setting) {
+            config.permissions.whitelist.extend(setting.value::<[Matcher; 1]>()?);
+            return Ok(Outcome { tightened: false, loosens: false });
+        }
         if !self.record.approves(setting) && may_blind_the_guard(setting, self.host, self.workspace) {
             return Ok(Outcome::NEEDS_TRUST);
         }

@@ -21,6 +21,12 @@ pub struct Record {
     workspace: String,
     /// The digest of the content that the user trusts.
     trusted: Option<String>,
+    /// The digests of that content after the user's own approvals were added to it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    extended: Vec<String>,
+    /// Allow rules that the user has given in answer to a question. Each applies while the files have it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    approvals: Vec<Setting>,
     /// Each one that has applied since the user last trusted the project, oldest first.
     restrictions: Vec<Restriction>,
 }
@@ -35,15 +41,28 @@ struct Restriction {
 
 impl Record {
     pub fn trusts(&self, digest: &[u8]) -> bool {
-        self.trusted == Some(hex(digest))
+        self.trusted.iter().chain(&self.extended).any(|trusted| *trusted == hex(digest))
     }
 
     pub fn trust(&mut self, digest: &[u8]) {
-        self.trusted = Some(hex(digest));
+        (self.trusted, self.extended) = (Some(hex(digest)), Vec::new());
     }
 
     pub fn revoke(&mut self) {
-        self.trusted = None;
+        (self.trusted, self.extended, self.approvals) = Default::default();
+    }
+
+    /// The content `before` is about to become `after`, by gaining these approvals and nothing else.
+    pub fn add_approvals(&mut self, approvals: &[Setting], before: &[u8], after: &[u8]) {
+        if self.trusts(before) && !self.trusts(after) {
+            self.extended.push(hex(after));
+        }
+        self.approvals.retain(|known| !approvals.contains(known));
+        self.approvals.extend_from_slice(approvals);
+    }
+
+    pub fn is_approval(&self, setting: &Setting) -> bool {
+        self.approvals.contains(setting)
     }
 
     pub fn settings(&self) -> impl Iterator<Item = &Setting> {
@@ -79,7 +98,14 @@ impl RecordFile {
         let folder = host.autohand_home.join("trust");
         let name = hex(&Sha256::digest(workspace.as_os_str().as_encoded_bytes()));
         let workspace = workspace.to_string_lossy().into_owned();
-        let blank = Record { version: VERSION, workspace, trusted: None, restrictions: Vec::new() };
+        let blank = Record {
+            version: VERSION,
+            workspace,
+            trusted: None,
+            extended: Vec::new(),
+            approvals: Vec::new(),
+            restrictions: Vec::new(),
+        };
         Self { path: folder.join(format!("{name}.json")), folder, blank }
     }
 

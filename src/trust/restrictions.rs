@@ -3,8 +3,7 @@
 use serde_json::Result;
 
 use crate::config::{Config, Setting};
-use crate::permissions::{Effect, Rule};
-use crate::tools::Tool;
+use crate::permissions::{Effect, Rule, ToolPattern};
 
 /// What came of applying a setting as far as it restricts. With neither flag, it was so already.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -20,7 +19,7 @@ impl Outcome {
 }
 
 pub fn restrict(config: &mut Config, setting: &Setting) -> Result<Outcome> {
-    let Config { sandbox, permissions, agent, .. } = config;
+    let Config { sandbox, permissions, agent, project_disables_auto_mode, .. } = config;
     Ok(match setting.key()[..] {
         ["sandbox", "enabled"] => narrow(&mut sandbox.enabled, setting.value()?, bool::ge),
         ["sandbox", "failIfUnavailable"] => {
@@ -46,9 +45,10 @@ pub fn restrict(config: &mut Config, setting: &Setting) -> Result<Outcome> {
             [limit] => add(&mut permissions.rules, [limit]),
         },
         ["permissions", "availableTools"] => keep_only(
-            permissions.available_tools.get_or_insert(Tool::ALL.into()),
+            permissions.available_tools.get_or_insert(vec![ToolPattern::any()]),
             &setting.value::<Vec<_>>()?,
         ),
+        ["disableAutoMode"] => narrow(project_disables_auto_mode, true, bool::ge),
         ["agent", "maxIterations"] => lower(&mut agent.max_iterations, setting.value()?),
         ["agent", "toolTimeout"] => lower(&mut agent.tool_timeout, setting.value()?),
         ["agent", "runTimeout"] => lower(&mut agent.run_timeout, setting.value()?),
@@ -78,8 +78,14 @@ fn add<T>(limits: &mut Vec<T>, limit: [T; 1]) -> Outcome {
     Outcome::TIGHTENED
 }
 
-fn keep_only(tools: &mut Vec<Tool>, wanted: &[Tool]) -> Outcome {
-    let tightened = tools.iter().any(|tool| !wanted.contains(tool));
-    tools.retain(|tool| wanted.contains(tool));
-    Outcome { tightened, loosens: wanted.iter().any(|tool| !tools.contains(tool)) }
+fn keep_only(tools: &mut Vec<ToolPattern>, wanted: &[ToolPattern]) -> Outcome {
+    let within = |inner: &[ToolPattern], outer: &[ToolPattern]| -> Vec<ToolPattern> {
+        inner.iter().filter(|tool| outer.iter().any(|pattern| pattern.includes(tool))).cloned().collect()
+    };
+    let (kept, granted) = (within(tools, wanted), within(wanted, tools));
+    let outcome = Outcome { tightened: kept.len() < tools.len(), loosens: granted.len() < wanted.len() };
+    *tools = [kept, granted].concat();
+    tools.sort();
+    tools.dedup();
+    outcome
 }

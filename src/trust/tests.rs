@@ -56,13 +56,13 @@ fn any_file() -> impl Strategy<Value = Value> {
     let choices = json!({
         "provider": ["openai", "mlx"],
         "openai": [{}, {"baseUrl": "http://127.0.0.1:1"}, {"apiKeyEnv": "TOKEN"}],
-        "hooks": [{"start": "make"}],
+        "hooks": [{"preCommand": "make"}],
         "agent.maxIterations": [1, 500],
-        "permissions.mode": ["interactive", "accept-edits", "restricted", "unrestricted"],
+        "permissions.mode": ["interactive", "accept-edits", "restricted", "unrestricted", "plan"],
         "permissions.allowList": [[], ["*"], ["write_file"]],
         "permissions.blacklist": [[], ["run_command:make *"], ["read_file:a"]],
         "permissions.rules": [[], rule("allow"), rule("deny"), rule("prompt"), [["run_command", null, "allow"]]],
-        "permissions.availableTools": [[], ["read_file"], ["run_command", "write_file"]],
+        "permissions.availableTools": [[], ["read_file"], ["*_file"], ["run_command", "write_file"]],
         "sandbox.enabled": [true, false],
         "sandbox.failIfUnavailable": [true, false],
         "sandbox.allowUnsandboxedCommands": [true, false],
@@ -89,14 +89,14 @@ fn any_file() -> impl Strategy<Value = Value> {
 /// For each of some calls: 0 if it is denied, 1 if it needs a person, 2 if it runs.
 fn freedoms(config: &Config) -> Vec<u8> {
     let anchors = Anchors { workspace: "/app".into(), home: "/home".into() };
-    let permissions = Permissions::new(&config.permissions, config.permissions.mode, anchors).unwrap();
+    let permissions = Permissions::new(&config.permissions, config.permissions.mode, anchors);
     let (named, resolved) = (Path::new("/app/a"), Path::new("/app/a"));
     let files = [Tool::ReadFile, Tool::WriteFile].map(|tool| Action::File { tool, named, resolved });
     let commands = [Reach::Inside, Reach::Excluded, Reach::AskedToLeave]
         .map(|reach| Action::Command { line: "make all", reach });
     let rank = |action| match permissions.decide(action) {
         Decision::Deny(_) => 0,
-        Decision::Ask(_) => 1,
+        Decision::Ask(_) | Decision::Classify => 1,
         Decision::Allow => 2,
     };
     files.into_iter().chain(commands).map(rank).collect()

@@ -2,14 +2,24 @@
 
 use std::io;
 
-use super::{Output, Stdout, is_command};
+use super::stream::Stream;
+use super::{Output, inert, is_command};
 use crate::agent::{Event, Observer};
+use crate::stop::Stop;
 
-#[derive(Default)]
-pub struct JsonLines(Stdout);
+pub struct JsonLines(Stream, Stream);
+
+impl JsonLines {
+    pub fn new(stop: &Stop) -> Self {
+        Self(Stream::new(io::stdout(), stop), Stream::new(io::stderr(), stop))
+    }
+}
 
 impl Observer for JsonLines {
     fn observe(&mut self, event: &Event<'_>) {
+        if let Event::Debug { message } = event {
+            return self.1.write(&format!("debug: {}\n", inert(message)));
+        }
         match json_line(event) {
             Ok(line) => self.0.write(&line),
             Err(error) => self.0.failure = Some(error.into()),

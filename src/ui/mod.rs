@@ -2,32 +2,19 @@
 
 mod json;
 mod plain;
+mod stream;
 
 use std::borrow::Cow;
-use std::io::{self, Write};
+use std::io;
 
 pub use self::json::{JsonLines, json_line};
 pub use self::plain::Plain;
+pub use self::stream::Stream;
 use crate::agent::Observer;
 
 pub trait Output: Observer {
     /// Why the answer could not be delivered, if so.
     fn failure(&self) -> Option<&io::Error>;
-}
-
-/// Stdout, remembering its first error. A reader that has left is no error.
-#[derive(Default)]
-struct Stdout {
-    failure: Option<io::Error>,
-}
-
-impl Stdout {
-    fn write(&mut self, text: &str) {
-        let mut stdout = io::stdout().lock();
-        let error = stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()).err();
-        self.failure =
-            self.failure.take().or(error.filter(|error| error.kind() != io::ErrorKind::BrokenPipe));
-    }
 }
 
 /// Whether a terminal would obey the character, or reorder the text around it, instead of showing it.

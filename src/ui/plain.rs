@@ -1,42 +1,55 @@
 //! The answer on stdout, and progress on stderr.
 
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, IsTerminal};
 
 use serde_json::Value;
 
-use super::{Output, Stdout, inert};
+use super::stream::Stream;
+use super::{Output, inert};
 use crate::agent::{Event, Observer};
+use crate::provider::Usage;
+use crate::stop::Stop;
 use crate::tools::{Status, Tool};
 
 const PREVIEW_LINES: usize = 6;
 const PREVIEW_WIDTH: usize = 300;
 
 pub struct Plain {
-    stdout: Stdout,
+    stdout: Stream,
+    stderr: Stream,
     /// Text that is still arriving may turn out not to be the answer, so it is shown at once only
     /// where both streams end up before the same eyes.
     live: bool,
+    /// Otherwise it waits here.
+    unshown: String,
     line_is_open: bool,
-}
-
-impl Default for Plain {
-    fn default() -> Self {
-        let live = io::stdout().is_terminal() && io::stderr().is_terminal();
-        Self { stdout: Stdout::default(), live, line_is_open: false }
-    }
+    /// The running command's output has been shown as it came.
+    has_streamed: bool,
+    has_banner: bool,
 }
 
 impl Observer for Plain {
     fn observe(&mut self, event: &Event<'_>) {
+        if matches!(event, Event::Reply { .. } | Event::Retry { .. }) {
+            self.unshown.clear();
+        }
         match *event {
-            Event::Start { provider, address, model, mode, sandbox, .. } => {
+            // That there is no jail is said on every run.
+            Event::Start { sandbox, .. } if !self.has_banner && !sandbox.starts_with("NO SANDBOX") => {}
+            Event::Start { provider, address, model, mode, sandbox, session, .. } => {
                 self.progress(&format!(
-                    "autohand: {model} on {provider} ({address}), {mode} mode; {sandbox}"
+                    "autohand: {model} on {provider} ({address}), {mode} mode, session {session}; {sandbox}"
                 ));
             }
-            Event::Notice { message } | Event::Finish { error: Some(message), .. } => {
-                self.progress(&format!("autohand: {message}"));
+            Event::Notice { message } => self.progress(&format!("autohand: {message}")),
+            Event::Debug { message } => self.progress(&format!("debug: {message}")),
+            Event::Compacted { tokens_before, tokens_after } => {
+                self.progress(&format!("autohand: compacted from about {tokens_before} to {tokens_after} tokens"));
             }
+            Event::Plan { path } => self.progress(&format!(
+                "autohand: the plan is saved in {path}; to approve it: autohand --continue --yes \"carry out the plan\""
+            )),
+            Event::Finish { error, usage, .. } => self.finish(error, usage),
             Event::Retry { cause, delay_ms } => {
                 self.progress(&format!(
                     "autohand: {cause}; trying again in {:.1} s",
@@ -47,6 +60,7 @@ impl Observer for Plain {
                 self.stdout.write(&inert(text));
                 self.line_is_open = !text.ends_with('\n');
             }
+            Event::Text { text } => self.unshown.push_str(text),
             Event::Reply { .. } if self.live => self.close_line(),
             Event::Reply { text, .. } if text.trim().is_empty() => {}
             Event::Reply { text, tool_calls: 0, .. } => {
@@ -55,6 +69,13 @@ impl Observer for Plain {
             }
             Event::Reply { text, .. } => self.progress(text.trim()),
             Event::ToolCall { name, arguments, .. } => self.progress(&heading(name, arguments)),
+            Event::ToolOutput { text, .. } => {
+                self.has_streamed = true;
+                self.progress(&text.lines().map(|line| format!("  | {line}")).collect::<Vec<_>>().join("\n"));
+            }
+            Event::ToolResult { output, .. } if std::mem::take(&mut self.has_streamed) => {
+                self.progress(&preview(output.lines().last().unwrap_or_default()));
+            }
             Event::ToolResult { name, status, output, .. } => {
                 let only_read =
                     [Tool::ReadFile, Tool::Search, Tool::ListTree].iter().any(|it| it.name() == name);
@@ -62,7 +83,7 @@ impl Observer for Plain {
                     self.progress(&preview(output));
                 }
             }
-            Event::Text { .. } | Event::Reasoning { .. } | Event::Finish { .. } => {}
+            Event::Reasoning { .. } => {}
         }
     }
 }
@@ -74,6 +95,33 @@ impl Output for Plain {
 }
 
 impl Plain {
+    pub fn new(stop: &Stop, has_banner: bool) -> Self {
+        Self {
+            stdout: Stream::new(io::stdout(), stop),
+            stderr: Stream::new(io::stderr(), stop),
+            live: io::stdout().is_terminal() && io::stderr().is_terminal(),
+            unshown: String::new(),
+            line_is_open: false,
+            has_streamed: false,
+            has_banner,
+        }
+    }
+
+    fn finish(&mut self, error: Option<&str>, usage: Usage) {
+        // Half a reply is no answer, so it stays off stdout.
+        let unfinished = std::mem::take(&mut self.unshown);
+        if !unfinished.trim().is_empty() {
+            self.progress(&format!("{}\nautohand: that reply is unfinished", unfinished.trim()));
+        }
+        if usage != Usage::default() {
+            let Usage { input_tokens, output_tokens, cache_read_tokens, .. } = usage;
+            self.progress(&format!(
+                "autohand: {input_tokens} tokens in ({cache_read_tokens} cached), {output_tokens} out"
+            ));
+        }
+        error.into_iter().for_each(|error| self.progress(&format!("autohand: {error}")));
+    }
+
     fn close_line(&mut self) {
         if std::mem::take(&mut self.line_is_open) {
             self.stdout.write("\n");
@@ -83,7 +131,7 @@ impl Plain {
     /// Stderr is made inert even when it is no terminal, since logs are later shown on one.
     fn progress(&mut self, text: &str) {
         self.close_line();
-        _ = io::stderr().write_all(format!("{}\n", inert(text)).as_bytes());
+        self.stderr.write(&format!("{}\n", inert(text)));
     }
 }
 
@@ -96,7 +144,7 @@ fn heading(name: &str, arguments: &Value) -> String {
     };
     let words = [name.to_owned()]
         .into_iter()
-        .chain(["command", "query", "path", "glob", "id"].into_iter().filter_map(subject));
+        .chain(["command", "query", "path", "glob", "id", "fact"].into_iter().filter_map(subject));
     format!("> {}", words.collect::<Vec<_>>().join(" ").replace('\n', "\n>   "))
 }
 

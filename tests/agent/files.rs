@@ -97,7 +97,7 @@ fn a_write_that_fails_halfway_loses_nothing() {
         let path = project.write("file", "precious");
         let model =
             Model::new([call("write_file", json!({"path": "file", "contents": "x".repeat(2 << 20)}))]);
-        let agent = project.command(&model, JAILED);
+        let agent = project.command(&model, &["--bypass-permissions", "--no-session"]);
         let mut limited = project.world.command("bash");
         limited
             .args(["-c", r#"ulimit -c 0 -f 1024; exec "$@""#, "bash"])

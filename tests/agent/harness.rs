@@ -19,7 +19,7 @@ pub const UNJAILED: &[&str] = &["--bypass-permissions", "--no-sandbox"];
 pub struct Project {
     pub home: PathBuf,
     pub root: PathBuf,
-    backend: &'static str,
+    pub backend: &'static str,
     settings: Value,
     pub world: World,
 }
@@ -76,15 +76,23 @@ impl Project {
         });
     }
 
-    pub fn without_task(&self, model: &Model) -> Command {
+    pub fn configure(&self, model: &Model) {
         let mut config = json!({
             "provider": "openai",
-            "openai": {"baseUrl": model.address, "apiKey": KEY},
+            "openai": {"baseUrl": model.address, "apiKey": KEY, "contextWindow": 100_000_000},
             "network": {"retryDelay": 10},
         });
         config.as_object_mut().unwrap().extend(self.settings.as_object().unwrap().clone());
         fs::write(self.config_file(), config.to_string()).unwrap();
+    }
 
+    /// A subcommand, with the config file as it is.
+    pub fn autohand(&self, arguments: &[&str]) -> Ran {
+        Ran::of(self.world.autohand().args(arguments))
+    }
+
+    pub fn without_task(&self, model: &Model) -> Command {
+        self.configure(model);
         let mut command = self.world.autohand();
         command.args(["--sandbox-backend", self.backend]).process_group(0);
         command.stdout(Stdio::piped()).stderr(Stdio::piped());
@@ -117,4 +125,31 @@ pub fn finish(child: Child) -> Ran {
 #[track_caller]
 pub fn assert_has(text: &str, part: &str) {
     assert!(text.contains(part), "{part:?} is not in {text:?}");
+}
+
+/// The events of this type in the output of `--json`.
+pub fn events(run: &Ran, kind: &str) -> Vec<Value> {
+    let all = run.stdout.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
+    all.filter(|event| event["type"] == kind).collect()
+}
+
+pub fn mode_of(path: &std::path::Path) -> u32 {
+    std::os::unix::fs::PermissionsExt::mode(&path.metadata().unwrap().permissions()) & 0o777
+}
+
+/// What providers demand: each call is followed by its result, and each result follows its call.
+#[track_caller]
+pub fn assert_paired(request: &crate::model::Request) {
+    let mut open: Vec<Value> = Vec::new();
+    for message in request.body["messages"].as_array().unwrap() {
+        if message["role"] == "tool" {
+            assert_eq!(open.remove(0), message["tool_call_id"]);
+        } else {
+            assert!(open.is_empty(), "{:#}", request.body["messages"]);
+            open.extend(
+                message["tool_calls"].as_array().into_iter().flatten().map(|call| call["id"].clone()),
+            );
+        }
+    }
+    assert!(open.is_empty(), "{:#}", request.body["messages"]);
 }

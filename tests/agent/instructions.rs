@@ -77,3 +77,19 @@ fn sys_prompt_replaces_everything() {
     );
     assert_eq!(prompt(&project, &["--sys-prompt", "own.txt"]).0, "From a file.");
 }
+
+#[test]
+fn an_include_obeys_the_rules_for_reading() {
+    let project = Project::new();
+    project.write("private/plan.md", "classified");
+    symlink("private", project.root.join("link")).unwrap();
+    project.write("AGENTS.md", "[own]\n@link/plan.md");
+    assert_has(&prompt(&project, JAILED).0, "classified");
+    let mut project = project;
+    for rule in ["read_file:private", "read_file"] {
+        project = project.with(serde_json::json!({"permissions": {"blacklist": [rule]}}));
+        let (prompt, notices) = prompt(&project, JAILED);
+        assert!(prompt.contains("[own]") && !prompt.contains("classified"));
+        assert_has(&notices, &format!("it matches the rule `{rule}`"));
+    }
+}

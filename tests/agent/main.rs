@@ -2,15 +2,24 @@
 
 #![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]
 
+mod approvals;
+mod auto_mode;
+mod captures;
 mod commands;
+mod context;
 mod excluded;
 mod files;
+mod formats;
 mod harness;
+mod hooks;
 mod instructions;
+mod memory;
 mod model;
 mod output;
 mod permissions;
 mod providers;
+mod sessions;
+mod settings;
 mod stopping;
 #[path = "../support/mod.rs"]
 mod support;

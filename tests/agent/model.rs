@@ -1,4 +1,4 @@
-//! A Chat Completions server on loopback that follows a script.
+//! A server on loopback that follows a script. The helpers speak Chat Completions.
 
 use std::collections::VecDeque;
 use std::io::{BufRead, BufReader, Read, Write};
@@ -20,6 +20,8 @@ pub enum Step {
     Hang,
     /// A stream that repeats this text until the client leaves.
     Endless(String),
+    /// A stream that sends this text and then says nothing.
+    Stall(String),
 }
 
 pub fn event(delta: Value, finish_reason: Option<&str>) -> String {
@@ -87,6 +89,7 @@ struct State {
     script: VecDeque<Step>,
     requests: Vec<Request>,
     other_paths: Step,
+    routes: Vec<(&'static str, Step)>,
 }
 
 pub struct Model {
@@ -100,7 +103,12 @@ impl Model {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let address = format!("http://{}", listener.local_addr().unwrap());
         let other_paths = http("404 Not Found", json!({}));
-        let state = State { script: script.into_iter().collect(), requests: Vec::new(), other_paths };
+        let state = State {
+            script: script.into_iter().collect(),
+            requests: Vec::new(),
+            other_paths,
+            routes: Vec::new(),
+        };
         let state = Arc::new(Mutex::new(state));
         let shared = Arc::clone(&state);
         std::thread::spawn(move || {
@@ -115,6 +123,12 @@ impl Model {
     /// Sets the answer to every GET.
     pub fn otherwise(self, step: Step) -> Self {
         self.state.lock().unwrap().other_paths = step;
+        self
+    }
+
+    /// Sets the answer to every request for this path, which the script then never sees.
+    pub fn on(self, path: &'static str, step: Step) -> Self {
+        self.state.lock().unwrap().routes.push((path, step));
         self
     }
 
@@ -141,7 +155,10 @@ fn serve(connection: TcpStream, state: &Mutex<State>) -> std::io::Result<()> {
     reader.read_exact(&mut body)?;
 
     let mut state = state.lock().unwrap();
-    let step = if head.starts_with("POST") {
+    let route = state.routes.iter().find(|(path, _)| head.split(' ').nth(1) == Some(path));
+    let step = if let Some((_, step)) = route {
+        step.clone()
+    } else if head.starts_with("POST") {
         state.requests.push(Request { head, body: serde_json::from_slice(&body)?, at: Instant::now() });
         state.script.pop_front().unwrap_or_else(|| say("done"))
     } else {
@@ -159,6 +176,10 @@ fn play(step: &Step, mut connection: &TcpStream) -> std::io::Result<()> {
             play(step, connection)
         }
         Step::Hang => connection.read(&mut [0]).map(drop),
+        Step::Stall(text) => {
+            connection.write_all(format!("{STREAM_HEAD}{text}").as_bytes())?;
+            play(&Step::Hang, connection)
+        }
         Step::Endless(text) => {
             connection.write_all(STREAM_HEAD.as_bytes())?;
             loop {

@@ -1,11 +1,12 @@
 //! What goes in and what comes out: tasks, streams, events and exit codes.
 
 use std::fs::{self, File};
-use std::io::Read;
+use std::io::{Read, Write};
+use std::process::Stdio;
 
 use serde_json::{Value, json};
 
-use crate::harness::{JAILED, Project, assert_has};
+use crate::harness::{JAILED, Project, assert_has, events, finish};
 use crate::model::{Model, call_events, reply, say, shell, text_events};
 use crate::support::Ran;
 
@@ -13,9 +14,11 @@ use crate::support::Ran;
 fn the_task_comes_from_an_argument_a_flag_or_stdin() {
     let project = Project::new();
     let piped = project.write("task", "\u{feff}from stdin\r\n");
-    for (arguments, expected) in
-        [(&["as is"][..], "as is"), (&["-p", "--dashed"], "--dashed"), (&[], "from stdin")]
-    {
+    for (arguments, expected) in [
+        (&["as is"][..], "as is\n\n<stdin>\nfrom stdin\n</stdin>"),
+        (&["-p", "--dashed"], "--dashed\n\n<stdin>\nfrom stdin\n</stdin>"),
+        (&[], "from stdin"),
+    ] {
         let model = Model::new([]);
         Ran::of(project.without_task(&model).args(arguments).stdin(File::open(&piped).unwrap()));
         assert_eq!(model.heard("user"), [expected]);
@@ -30,9 +33,9 @@ fn bad_usage_settings_or_workspace_exit_with_2_before_the_model_is_asked() {
     let cases: [(&[&str], &str); 9] = [
         (&[], "no task was given"),
         (&["task", "--unrestricted", "--restricted"], "cannot be used with"),
-        (&["task", "--permission-mode", "auto"], "`auto` is not available"),
+        (&["task", "--permission-mode", "plan", "--no-sandbox"], "plan mode needs the sandbox"),
         (&["task", "--restricted", "--no-sandbox"], "restricted mode needs the sandbox"),
-        (&["task", "--provider", "ollama"], "the providers that work are"),
+        (&["task", "--provider", "other"], "the providers that work are"),
         (&["task", "--sys-prompt", "./absent"], "cannot read the system prompt"),
         (&["task", "--config", broken.to_str().unwrap()], "broken.json, line 2: not valid JSON"),
         (&["task", "--path", "absent"], "absent"),
@@ -62,7 +65,10 @@ fn json_is_one_event_a_line() {
         Project::new().run(&Model::new([shell("exit 3"), say("It\u{9b}s three")]), &["--json", "--yes"]);
     let events: Vec<Value> = run.stdout.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
     let events: Vec<_> = events.into_iter().filter(|event| event["type"] != "notice").collect();
-    let usage = json!({"input_tokens": 30, "output_tokens": 4});
+    let usage =
+        json!({"input_tokens": 30, "output_tokens": 4, "cache_read_tokens": 0, "cache_write_tokens": 0});
+    let total =
+        json!({"input_tokens": 60, "output_tokens": 8, "cache_read_tokens": 0, "cache_write_tokens": 0});
     let expected = [
         json!({"type": "reply", "text": "", "tool_calls": 1, "usage": usage}),
         json!({"type": "tool_call", "id": "id0", "name": "run_command", "arguments": {"command": "exit 3"}}),
@@ -70,7 +76,7 @@ fn json_is_one_event_a_line() {
         json!({"type": "text", "text": "It\u{9b}s "}),
         json!({"type": "text", "text": "three"}),
         json!({"type": "reply", "text": "It\u{9b}s three", "tool_calls": 0, "usage": usage}),
-        json!({"type": "finish", "exit_code": 0, "answer": "It\u{9b}s three", "error": null}),
+        json!({"type": "finish", "exit_code": 0, "answer": "It\u{9b}s three", "error": null, "usage": total}),
     ];
     assert_eq!((&events[0]["type"], &events[0]["mode"]), (&json!("start"), &json!("accept-edits")));
     assert_eq!(events[1..], expected);
@@ -107,4 +113,40 @@ fn a_closed_pipe_is_no_error_but_a_full_disk_is() {
     let run = Ran::of(project.command(&Model::new([]), &[]).stdout(full));
     assert_eq!(run.code, 1);
     assert_has(&run.stderr, "cannot write to stdout");
+}
+
+#[test]
+fn a_silent_stdin_does_not_hold_up_a_task_unless_it_is_awaited() {
+    let project = Project::new();
+    let (hurried, patient) = (Model::new([]), Model::new([]));
+    let mut first = project.command(&hurried, &[]).stdin(Stdio::piped()).spawn().unwrap();
+    let _never_closed = first.stdin.take();
+    let other = Project::new();
+    let mut second = other.command(&patient, &["--stdin"]).stdin(Stdio::piped()).spawn().unwrap();
+    assert_has(&finish(first).stderr, "--stdin waits for it");
+    assert_eq!(hurried.heard("user"), ["do the task"]);
+
+    std::thread::sleep(std::time::Duration::from_secs(1));
+    second.stdin.take().unwrap().write_all(b"late").unwrap();
+    finish(second).succeeded();
+    assert_has(&patient.heard("user")[0], "late");
+}
+
+#[test]
+fn variables_choose_what_is_shown() {
+    let project = Project::new();
+    let run = |variable: &str, flags: &[&str]| {
+        let model = Model::new([shell("echo one $AUTOHAND_CODE; sleep 0.3; echo two")]);
+        Ran::of(project.command(&model, flags).env(variable, "1").env("AUTOHAND_YES", "true"))
+    };
+    let streamed = events(&run("AUTOHAND_STREAM_TOOL_OUTPUT", &["--json"]), "tool_output");
+    assert_eq!(streamed.iter().map(|it| it["text"].as_str().unwrap()).collect::<String>(), "one 1\ntwo\n");
+    assert!(!run("AUTOHAND_NO_BANNER", &[]).stderr.contains("accept-edits mode"));
+    assert_has(&run("AUTOHAND_NO_BANNER", &["--no-sandbox"]).stderr, "NO SANDBOX");
+    assert_has(&run("AUTOHAND_DEBUG", &["--json"]).stderr, "debug: run_command took");
+    assert_has(&run("UNRELATED", &["-d"]).stderr, "debug: asking with 3 messages");
+    let usual = run("UNRELATED", &[]).stderr;
+    assert!(
+        usual.contains("accept-edits mode") && usual.contains("60 tokens in") && !usual.contains("debug:")
+    );
 }

@@ -4,8 +4,8 @@ use std::os::unix::fs::symlink;
 
 use serde_json::json;
 
-use crate::harness::{JAILED, Project, UNJAILED, assert_has, on_every_backend};
-use crate::model::{Model, Step, call, shell};
+use crate::harness::{JAILED, Project, UNJAILED, assert_has, events, mode_of, on_every_backend};
+use crate::model::{Model, Step, call, say, shell};
 
 fn changes() -> [Step; 2] {
     [shell("touch by-command"), call("write_file", json!({"path": "by-edit", "contents": ""}))]
@@ -104,4 +104,34 @@ fn running_without_the_sandbox_is_announced() {
     assert!(warned(Project::new(), UNJAILED));
     assert!(warned(Project::new().with(json!({"sandbox": {"enabled": false}})), JAILED));
     assert!(!warned(Project::new(), JAILED));
+}
+
+#[test]
+fn plan_mode_changes_nothing_and_saves_a_plan_that_can_be_carried_out() {
+    on_every_backend(|project| {
+        let model = Model::new(changes().into_iter().chain([say("1. Touch it.")]));
+        let run = project.run(&model, &["--permission-mode", "plan", "--json"]);
+        assert_has(&model.heard("system")[0], "This is plan mode");
+        assert_has(&model.heard("tool")[0], "touch: cannot touch");
+        assert!(!project.has("by-command") && !project.has("by-edit"));
+        let plan = std::path::PathBuf::from(events(&run, "plan")[0]["path"].as_str().unwrap());
+        assert!(plan.starts_with(project.home.join(".autohand/plans")) && mode_of(&plan) == 0o600);
+        assert_eq!(std::fs::read_to_string(plan).unwrap(), "1. Touch it.\n");
+
+        let model = Model::new(changes());
+        project.run(&model, &["--continue", "--yes"]);
+        assert!(model.heard("assistant").contains(&"1. Touch it.".into()) && project.has("by-edit"));
+    });
+}
+
+#[test]
+fn the_rules_in_effect_can_be_shown() {
+    let project = Project::new().with(json!({"permissions": {"allowList": ["run_command:npm *"]}}));
+    project.configure(&Model::new([]));
+    project
+        .write(".autohand/settings.json", r#"{"permissions": {"denyList": ["search"], "allowList": ["*"]}}"#);
+    let shown = project.autohand(&["--permissions", "--permission-mode", "auto"]).succeeded().stdout;
+    for part in ["Mode:       auto", "Allowed (1)\n  run_command:npm *  (set aside", "Denied (1)\n  search"] {
+        assert_has(&shown, part);
+    }
 }

@@ -6,9 +6,9 @@ use nix::sys::signal::{Signal, kill, killpg};
 use nix::unistd::Pid;
 use serde_json::json;
 
-use crate::harness::{JAILED, Project, assert_has, finish, on_every_backend};
-use crate::model::{Model, Step, call_events, http, reply, shell};
-use crate::support::wait_until;
+use crate::harness::{JAILED, Project, assert_has, events, finish, on_every_backend};
+use crate::model::{Model, Step, call, call_events, http, reply, say, shell, text_events};
+use crate::support::{Ran, wait_until};
 
 const BEAT: &str = "setsid sh -c 'while sleep 0.05; do echo >>beat; done' & wait";
 
@@ -93,4 +93,49 @@ fn a_workspace_that_vanishes_ends_the_run() {
     let run = finish(child);
     assert_eq!(run.code, 1);
     assert_has(&run.stderr, "is gone");
+}
+
+#[test]
+fn the_time_limit_holds_while_nobody_reads_the_output() {
+    for flags in [&["--timeout", "2"][..], &["--timeout", "2", "--json"]] {
+        let (project, model) = (Project::new(), Model::new([say(&"x".repeat(1 << 20))]));
+        let (_unread, writer) = std::io::pipe().unwrap();
+        let mut child = project.command(&model, flags).stdout(writer).spawn().unwrap();
+        wait_until("the run ends", || child.try_wait().unwrap().is_some());
+        let run = finish(child);
+        assert_eq!(run.code, 1);
+        assert_has(&run.stderr, "nothing reads it");
+    }
+}
+
+#[test]
+fn what_had_arrived_is_kept_when_the_run_is_stopped() {
+    let project = Project::new();
+    let model = Model::new([shell("echo so far; touch begun; sleep 60")]);
+    let child = project.command(&model, &["--yes", "--json"]).spawn().unwrap();
+    wait_until("the command runs", || project.has("begun"));
+    kill(pid(&child), Signal::SIGINT).unwrap();
+    assert_eq!(events(&finish(child), "tool_result")[0]["output"], "so far\n[stopped: interrupted]");
+
+    let run =
+        project.run(&Model::new([Step::Stall(text_events("Half a thought"))]), &["-c", "--timeout", "4"]);
+    assert_eq!((run.code, run.stdout.as_str()), (1, ""));
+    assert_has(&run.stderr, "Half a thought\nautohand: that reply is unfinished");
+    let next = Model::new([]);
+    project.run(&next, &["-c"]);
+    assert!(next.heard("assistant")[1] == "Half a thought" && next.heard("tool")[0].starts_with("so far"));
+}
+
+#[test]
+fn a_removed_current_folder_gives_way_to_the_root_and_nothing_runs_there_by_surprise() {
+    let project = Project::new();
+    project.write("inner/file", "");
+    let events = call_events(0, "run_command", r#"{"command":"rm -r ../inner"}"#)
+        + &call_events(1, "run_command", r#"{"command":"rm -f *"}"#)
+        + &call_events(2, "run_command", r#"{"command":"rm -f *"}"#);
+    let model = Model::new([reply(&events, "tool_calls"), call("read_file", json!({"path": "README.md"}))]);
+    Ran::of(project.command(&model, JAILED).current_dir(project.root.join("inner"))).succeeded();
+    let results = model.heard("tool");
+    results[1..3].iter().for_each(|result| assert_has(result, "not run: the current folder"));
+    assert_has(&results[3], "# project");
 }

@@ -46,7 +46,7 @@ fn only_a_small_regular_file_is_read() {
         ("mkfifo .autohand/settings.json", "not a regular file"),
         ("mkdir .autohand/settings.json", "not a regular file"),
         ("truncate -s 2M .autohand/settings.json", "larger than 1 MiB"),
-        ("printf '\\377\\376' >.autohand/settings.json", "not UTF-8"),
+        ("printf '\\351' >.autohand/settings.json", "not UTF-8"),
         (r#"echo "{\"a\": [$(seq -s, 1001)]}" >.autohand/settings.json"#, "more than 1000"),
     ] {
         let world = World::new();

@@ -6,7 +6,7 @@ use std::os::unix::fs::PermissionsExt;
 use sha2::{Digest, Sha256};
 
 use crate::support::{Ran, SECRET, World};
-use crate::{HIDES_PLAN, SHARED, SHOWS_KEYS, assert_has, reads_key, trust};
+use crate::{HIDES_PLAN, LOCAL, SHARED, SHOWS_KEYS, assert_has, autohand, reads_key, trust};
 
 fn record_name(world: &World) -> String {
     let digest = Sha256::digest(world.project.as_os_str().as_encoded_bytes());
@@ -24,6 +24,19 @@ fn a_record_of_version_1_keeps_its_meaning() {
     assert!(reads_key(&world));
     let ran = world.jail("auto", "cat plan.txt /etc/passwd");
     assert!(!ran.shows(SECRET) && !ran.shows("root:"), "{ran:?}");
+}
+
+#[test]
+fn a_record_of_version_1_with_approvals_keeps_its_meaning() {
+    let world = World::new();
+    world.write(SHARED, include_str!("samples/v1-settings.json"));
+    world.write(&record_name(&world), include_str!("samples/v1-record-with-approvals.json"));
+    assert!(reads_key(&world));
+
+    world
+        .write(LOCAL, r#"{"permissions": {"whitelist": ["run_command:make test", "run_command:make all"]}}"#);
+    assert_has(&autohand(&world, &["--permissions"]).stdout, "Allowed (1)\n  run_command:make test\n");
+    assert!(!reads_key(&world));
 }
 
 #[test]

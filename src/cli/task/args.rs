@@ -1,18 +1,16 @@
 //! The agent's flags, and the text that they stand for.
 
-use std::io::{self, IsTerminal, Read};
 use std::num::NonZeroU32;
 use std::path::Path;
 
-use anyhow::{Context, ensure};
+use anyhow::Context;
 
 use crate::broker::settings::SandboxFlags;
 use crate::host::Host;
 use crate::permissions::Mode;
-use crate::provider::Kind;
+use crate::provider::{Thinking, Wish};
+use crate::session::{History, Options, SystemPrompt};
 use crate::tools::worker;
-
-const MAX_TASK_BYTES: u64 = 1 << 20;
 
 #[derive(Debug, clap::Args)]
 pub struct TaskArgs {
@@ -25,17 +23,39 @@ pub struct TaskArgs {
     /// Print one JSON event a line, instead of the answer and progress
     #[arg(long)]
     pub(super) json: bool,
+    /// Wait for stdin however long it is silent, and add it to the task
+    #[arg(long)]
+    pub(super) stdin: bool,
+    /// Describe each step on stderr
+    #[arg(short, long)]
+    debug: bool,
 
-    /// openrouter, openai, llmgateway, llamacpp or mlx
+    /// Go on with this workspace's latest session
+    #[arg(short, long, group = "history", help_heading = "Session")]
+    r#continue: bool,
+    /// Go on with the session that has this id or name
+    #[arg(short, long, value_name = "ID", group = "history", help_heading = "Session")]
+    resume: Option<String>,
+    /// Name the session
+    #[arg(long, conflicts_with = "no_session", help_heading = "Session")]
+    name: Option<String>,
+    /// Do not save the session
+    #[arg(long, group = "history", help_heading = "Session")]
+    no_session: bool,
+
+    /// openrouter, openai, anthropic, deepseek, llmgateway, ollama, llamacpp, mlx, or a profile
     #[arg(long, value_name = "NAME", help_heading = "Model")]
-    pub(super) provider: Option<Kind>,
+    provider: Option<String>,
     /// The model's name at that provider
     #[arg(long, value_name = "NAME", help_heading = "Model")]
-    pub(super) model: Option<String>,
+    model: Option<String>,
     /// From 0 to 2 [default: the provider's]
     #[arg(long, value_name = "NUMBER", value_parser = temperature, help_heading = "Model")]
-    pub(super) temperature: Option<f64>,
-    /// Replace the system prompt and AGENTS.md
+    temperature: Option<f64>,
+    /// How much the model reasons [default: normal]
+    #[arg(long, value_name = "LEVEL", ignore_case = true, help_heading = "Model")]
+    thinking: Option<Thinking>,
+    /// Replace the system prompt, AGENTS.md and memory
     #[arg(long, value_name = "TEXT|FILE", help_heading = "Model")]
     sys_prompt: Option<String>,
     /// Add to the system prompt
@@ -57,29 +77,23 @@ pub struct TaskArgs {
 
     /// The most replies to ask the model for [default: 100]
     #[arg(long, value_name = "COUNT", help_heading = "Limits")]
-    pub(super) max_iterations: Option<NonZeroU32>,
+    max_iterations: Option<NonZeroU32>,
     /// The longest that one tool call may take [default: 900]
     #[arg(long, value_name = "SECONDS", help_heading = "Limits")]
-    pub(super) tool_timeout: Option<NonZeroU32>,
+    tool_timeout: Option<NonZeroU32>,
     /// The longest that the run may take [default: 7200]
     #[arg(long, value_name = "SECONDS", help_heading = "Limits")]
-    pub(super) timeout: Option<NonZeroU32>,
+    timeout: Option<NonZeroU32>,
 
     /// Run the tools with no jail, able to do all that you can
     #[arg(long, help_heading = "Sandbox")]
-    pub(super) no_sandbox: bool,
+    no_sandbox: bool,
     #[command(flatten)]
-    pub(super) sandbox: SandboxFlags,
-}
-
-pub enum SystemPrompt {
-    Replace(String),
-    /// With this at its end.
-    Default(Option<String>),
+    pub sandbox: SandboxFlags,
 }
 
 impl TaskArgs {
-    pub(super) fn mode(&self) -> Option<Mode> {
+    fn mode(&self) -> Option<Mode> {
         let shorthands = [
             (self.bypass_permissions, Mode::Unrestricted),
             (self.restricted, Mode::Restricted),
@@ -89,26 +103,35 @@ impl TaskArgs {
         self.permission_mode.or(shorthands.into_iter().find_map(|(given, mode)| given.then_some(mode)))
     }
 
-    pub(super) fn read_task(&self) -> anyhow::Result<String> {
-        let task = match self.task.as_ref().or(self.prompt.as_ref()) {
-            Some(task) => task.clone(),
-            None if io::stdin().is_terminal() => String::new(),
-            None => {
-                let mut bytes = Vec::new();
-                io::stdin().take(MAX_TASK_BYTES + 1).read_to_end(&mut bytes).context("cannot read stdin")?;
-                ensure!(bytes.len() as u64 <= MAX_TASK_BYTES, "the task on stdin is larger than 1 MiB");
-                String::from_utf8(bytes).ok().context("the task on stdin is not UTF-8 text")?
-            }
-        };
-        let task = task.trim_start_matches('\u{feff}').trim();
-        ensure!(
-            !task.is_empty(),
-            "no task was given; try: autohand --yes \"run the tests\", or autohand --help"
-        );
-        Ok(task.into())
+    pub(super) fn task(&self) -> Option<&str> {
+        self.task.as_deref().or(self.prompt.as_deref())
     }
 
-    pub(super) fn read_system_prompt(&self, host: &Host) -> anyhow::Result<SystemPrompt> {
+    pub fn options(&self, host: &Host) -> anyhow::Result<Options> {
+        let usual = Options::new(host.clone());
+        let (provider, model) = (self.provider.clone(), self.model.clone());
+        Ok(Options {
+            sandbox: self.sandbox.clone(),
+            no_sandbox: self.no_sandbox,
+            mode: self.mode(),
+            model: Wish { provider, model, temperature: self.temperature, thinking: self.thinking },
+            prompt: self.read_system_prompt(host)?,
+            max_iterations: self.max_iterations,
+            tool_timeout: self.tool_timeout,
+            run_timeout: self.timeout,
+            history: match &self.resume {
+                Some(wanted) => History::Named(wanted.clone()),
+                None if self.r#continue => History::Latest,
+                None if self.no_session => History::Unsaved,
+                None => History::New,
+            },
+            name: self.name.clone(),
+            debug: self.debug || usual.debug,
+            ..usual
+        })
+    }
+
+    fn read_system_prompt(&self, host: &Host) -> anyhow::Result<SystemPrompt> {
         let read =
             |value: &Option<String>| value.as_deref().map(|value| text_or_file(value, host)).transpose();
         Ok(match read(&self.sys_prompt)? {
@@ -119,7 +142,7 @@ impl TaskArgs {
 }
 
 fn temperature(text: &str) -> Result<f64, &'static str> {
-    text.parse().ok().filter(|value| (0.0..=2.0).contains(value)).ok_or("it must be a number from 0 to 2")
+    crate::config::temperature(text.parse().unwrap_or(f64::NAN))
 }
 
 fn text_or_file(value: &str, host: &Host) -> anyhow::Result<String> {
@@ -130,6 +153,6 @@ fn text_or_file(value: &str, host: &Host) -> anyhow::Result<String> {
     if !(starts_like_path || (is_name && (ends_like_path || value.contains('/')))) {
         return Ok(value.into());
     }
-    let path = value.strip_prefix("~/").map_or_else(|| value.into(), |rest| host.home.join(rest));
+    let path = host.expand(value);
     worker::read_whole(&path).with_context(|| format!("cannot read the system prompt in {}", path.display()))
 }

@@ -1,22 +1,18 @@
 //! Puts a reply together from its chunks.
 
-use std::hash::{BuildHasher, RandomState};
-
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use super::is_json_object;
 use crate::provider::failure::Failure;
-use crate::provider::{Ending, Progress, Reply, ToolCall, Usage};
-
-/// Of text, reasoning and arguments together, and so also of any one chunk.
-const MAX_REPLY_BYTES: usize = 8 << 20;
-const MAX_CALLS: usize = 128;
+use crate::provider::lines::check_size;
+use crate::provider::{Ending, Progress, Reply, ToolCall, Usage, with_distinct_ids};
 
 #[derive(Deserialize)]
 struct Chunk {
     choices: Option<Vec<Choice>>,
     usage: Option<Value>,
+    system_fingerprint: Option<Value>,
     error: Option<Value>,
 }
 
@@ -66,26 +62,26 @@ pub struct Assembly {
     ending: Option<Ending>,
     usage: Option<Usage>,
     bytes: usize,
+    pub is_ollama: bool,
 }
 
 impl Assembly {
     pub fn add(&mut self, chunk: &str, progress: &mut dyn FnMut(Progress<'_>)) -> Result<(), Failure> {
-        if self.bytes + chunk.len() > MAX_REPLY_BYTES {
-            return Err(Failure::permanent(format!(
-                "the reply is larger than {} MiB",
-                MAX_REPLY_BYTES >> 20
-            )));
-        }
+        check_size(self.bytes + chunk.len(), self.calls.len())?;
         let chunk: Chunk = serde_json::from_str(chunk)
             .map_err(|_| Failure::transient("part of the reply is not in the Chat Completions format"))?;
         if let Some(error) = &chunk.error {
             return Err(Failure::of_stream(error));
         }
+        self.is_ollama |= chunk.system_fingerprint.is_some_and(|mark| mark == "fp_ollama");
         if let Some(usage) = chunk.usage {
-            let count = |name: &str| usage[name].as_u64().unwrap_or_default();
+            let count = |place: &str| usage.pointer(place).and_then(Value::as_u64);
+            let cached = count("/prompt_tokens_details/cached_tokens").or(count("/prompt_cache_hit_tokens"));
             self.usage = Some(Usage {
-                input_tokens: count("prompt_tokens"),
-                output_tokens: count("completion_tokens"),
+                input_tokens: count("/prompt_tokens").unwrap_or_default(),
+                output_tokens: count("/completion_tokens").unwrap_or_default(),
+                cache_read_tokens: cached.unwrap_or_default(),
+                cache_write_tokens: count("/prompt_tokens_details/cache_write_tokens").unwrap_or_default(),
             });
         }
         let Some(choice) = chunk.choices.into_iter().flatten().next() else { return Ok(()) };
@@ -172,10 +168,8 @@ impl Assembly {
             self.calls.iter().rposition(|(index, _)| fragment.index.is_none() || *index == fragment.index);
         let position = match latest.filter(|position| !is_followed(&self.calls[*position].1)) {
             Some(position) => position,
-            None if self.calls.len() == MAX_CALLS => {
-                return Err(Failure::permanent(format!("the reply has more than {MAX_CALLS} tool calls")));
-            }
             None => {
+                check_size(self.bytes, self.calls.len() + 1)?;
                 self.calls.push((fragment.index, ToolCall::default()));
                 self.calls.len() - 1
             }
@@ -201,26 +195,19 @@ impl Assembly {
         let has_content = !self.text.is_empty() || !self.calls.is_empty();
         let looks_whole = has_content && self.calls.iter().all(|(_, call)| is_json_object(&call.arguments));
         let Some(ending) = self.ending.or((closed && looks_whole).then_some(Ending::Finished)) else {
-            return Err(Failure::transient("the reply was cut short"));
+            return Err(Failure::cut_short());
         };
 
-        let mut calls: Vec<ToolCall> = Vec::new();
-        for (_, mut call) in self.calls {
-            // Results are paired with calls by id.
-            if call.id.is_empty() || calls.iter().any(|earlier| earlier.id == call.id) {
-                call.id = format!("call_{:016x}", RandomState::new().hash_one(()));
-            }
-            calls.push(call);
-        }
+        let calls = with_distinct_ids(self.calls.into_iter().map(|(_, call)| call));
         let mut echo = self.reasoning;
         if !self.reasoning_details.is_empty() {
             echo.insert("reasoning_details".into(), self.reasoning_details.into());
         }
-        Ok(Reply { text: self.text, calls, ending, usage: self.usage, echo })
+        Ok(Reply { text: self.text, calls, ending, usage: self.usage, echo, ..Reply::default() })
     }
 }
 
-fn append(table: &mut Map<String, Value>, field: &str, text: &str) {
+pub fn append(table: &mut Map<String, Value>, field: &str, text: &str) {
     match table.get_mut(field) {
         Some(Value::String(so_far)) => so_far.push_str(text),
         _ => _ = table.insert(field.into(), text.into()),

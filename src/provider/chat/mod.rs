@@ -4,61 +4,73 @@ mod assembly;
 #[cfg(test)]
 mod tests;
 
-use std::pin::pin;
-
-use futures_util::{StreamExt, stream};
-use reqwest::Response;
-use reqwest::header::CONTENT_TYPE;
 use serde_json::{Map, Value, json};
-use sse_stream::SseByteStream;
 
 use self::assembly::Assembly;
+pub(super) use self::assembly::append;
+use super::client::Tuning;
 use super::failure::Failure;
-use super::transport::Transport;
-use super::{Endpoint, Kind, Message, Progress, Reply, ToolCall, ToolSpec};
+use super::lines::Lines;
+use super::{Endpoint, Kind, Listener, Message, Prompt, Reply, Thinking, ToolCall, ToolSpec};
 
-/// Each token comes wrapped in some 300 bytes, so this is room for 200,000 of them.
-const MAX_WIRE_BYTES: usize = 64 << 20;
+pub const PATH: &str = "chat/completions";
 /// Left to itself, mlx_lm.server stops after 512 tokens.
-const MLX_MAX_TOKENS: u32 = 16_384;
+const MLX_MAX_TOKENS: u64 = 16_384;
 
-pub fn request(
-    endpoint: &Endpoint,
-    temperature: Option<f64>,
-    conversation: &[Message],
-    tools: &[ToolSpec],
-) -> Value {
+pub fn request(endpoint: &Endpoint, tuning: Tuning, prompt: Prompt<'_>) -> Value {
+    let kind = endpoint.kind;
+    let mut messages = vec![json!({ "role": "system", "content": prompt.system })];
+    messages.extend(prompt.messages.iter().map(message));
+    if kind == Kind::DeepSeek {
+        // It refuses a past reply without this field, even one that another model wrote.
+        let replies = messages.iter_mut().filter(|message| message["role"] == "assistant");
+        replies.filter_map(Value::as_object_mut).for_each(|reply| append(reply, "reasoning_content", ""));
+    }
     let mut body = json!({
         "model": endpoint.model,
-        "messages": conversation.iter().map(message).collect::<Value>(),
+        "messages": messages,
         "stream": true,
         "stream_options": { "include_usage": true },
     });
     // OpenAI refuses an empty list.
-    if !tools.is_empty() {
-        body["tools"] = tools.iter().map(tool).collect();
+    if !prompt.tools.is_empty() {
+        body["tools"] = prompt.tools.iter().map(ToolSpec::as_function).collect();
     }
-    if let Some(temperature) = temperature {
+    if let Some(temperature) = tuning.temperature {
         body["temperature"] = temperature.into();
     }
-    if endpoint.kind == Kind::Mlx {
-        body["max_tokens"] = MLX_MAX_TOKENS.into();
+    if let Some(limit) = tuning.max_tokens.or((kind == Kind::Mlx).then_some(MLX_MAX_TOKENS)) {
+        // OpenAI's reasoning models refuse the older name, which is the only one that others know.
+        body[if kind == Kind::OpenAi { "max_completion_tokens" } else { "max_tokens" }] = limit.into();
+    }
+    // Other vendors' models cache unasked.
+    if kind == Kind::OpenRouter && endpoint.model.trim_start_matches('~').starts_with("anthropic/") {
+        body["cache_control"] = json!({ "type": "ephemeral" });
+    }
+    if tuning.thinking != Thinking::Normal {
+        let (field, value) = thinking(kind, tuning.thinking == Thinking::Extended);
+        body[field] = value;
     }
     body
 }
 
-fn tool(spec: &ToolSpec) -> Value {
-    let function =
-        json!({ "name": spec.name, "description": spec.description, "parameters": spec.parameters });
-    json!({ "type": "function", "function": function })
+fn thinking(kind: Kind, is_wanted: bool) -> (&'static str, Value) {
+    let effort = if is_wanted { "high" } else { "none" };
+    match kind {
+        Kind::OpenRouter => ("reasoning", json!({ "effort": effort })),
+        // Its default is `high` already.
+        Kind::DeepSeek if is_wanted => ("reasoning_effort", "max".into()),
+        Kind::DeepSeek => ("thinking", json!({ "type": "disabled" })),
+        Kind::LlamaCpp | Kind::Mlx => ("chat_template_kwargs", json!({ "enable_thinking": is_wanted })),
+        _ => ("reasoning_effort", effort.into()),
+    }
 }
 
 fn message(message: &Message) -> Value {
     match message {
-        Message::System(text) => json!({ "role": "system", "content": text }),
         Message::User(text) => json!({ "role": "user", "content": text }),
-        Message::ToolResult { call_id, output } => {
-            json!({ "role": "tool", "tool_call_id": call_id, "content": output })
+        Message::ToolResult(result) => {
+            json!({ "role": "tool", "tool_call_id": result.call_id, "content": result.output })
         }
         Message::Assistant(reply) => {
             let mut message = Value::Object(reply.echo.clone());
@@ -73,13 +85,12 @@ fn message(message: &Message) -> Value {
 }
 
 fn past_call(call: &ToolCall) -> Value {
-    // Servers parse the history too, and one broken call in it would fail every later request.
+    // The model's own spelling keeps the server's cache valid, but a broken call would fail the request.
     let arguments = if is_json_object(&call.arguments) { &call.arguments } else { "{}" };
-    let name = if call.name.is_empty() { "unnamed" } else { &call.name };
     let mut entry = Value::Object(call.echo.clone());
     entry["id"] = call.id.as_str().into();
     entry["type"] = "function".into();
-    entry["function"] = json!({ "name": name, "arguments": arguments });
+    entry["function"] = json!({ "name": call.sound_name(), "arguments": arguments });
     entry
 }
 
@@ -87,52 +98,29 @@ fn is_json_object(text: &str) -> bool {
     text.trim_end().ends_with('}') && serde_json::from_str::<Map<String, Value>>(text).is_ok()
 }
 
+/// `is_ollama` is set if the reply bears Ollama's mark.
 pub async fn receive(
-    transport: &Transport,
-    response: Response,
-    progress: &mut dyn FnMut(Progress<'_>),
+    mut lines: Lines<'_>,
+    progress: &mut Listener<'_>,
+    is_ollama: &mut bool,
 ) -> Result<Reply, Failure> {
     let mut assembly = Assembly::default();
-    let content_type =
-        response.headers().get(CONTENT_TYPE).and_then(|value| value.to_str().ok()).unwrap_or_default();
-    if content_type.starts_with("text/html") {
-        return Err(Failure::permanent("the answer is a web page, not a model's reply; check baseUrl"));
-    }
-    // Some gateways ignore `stream`, and some report errors as JSON with a status of 200.
-    if content_type.starts_with("application/json") {
-        let body = transport.read_all(response, MAX_WIRE_BYTES).await?;
-        assembly.add(&String::from_utf8_lossy(&body), progress)?;
-        return assembly.finish(true);
-    }
-
-    let bytes = stream::try_unfold((response, 0), |(mut response, received)| async move {
-        let Some(bytes) = transport.patiently(response.chunk()).await? else { return Ok(None) };
-        match received + bytes.len() {
-            received @ ..=MAX_WIRE_BYTES => Ok(Some((bytes, (response, received)))),
-            _ => Err(Failure::permanent(format!("the reply is larger than {} MiB", MAX_WIRE_BYTES >> 20))),
-        }
-    });
-    let mut events = pin!(SseByteStream::new(bytes));
-    while let Some(event) = events.next().await {
-        let event = match event {
-            Ok(event) => event,
-            // Only the token counts are still to come.
-            Err(_) if assembly.has_ended() => break,
-            Err(error) => return Err(stream_failure(&error)),
-        };
-        match event.data.as_deref().unwrap_or_default().trim() {
-            data if event.event.as_deref() == Some("error") => return Err(Failure::of_error_event(data)),
-            "" => {}
-            "[DONE]" => return assembly.finish(true),
-            chunk => assembly.add(chunk, progress)?,
-        }
-        // A server that never pauses must not keep Ctrl-C from being noticed.
-        tokio::task::consume_budget().await;
-    }
-    assembly.finish(false)
-}
-
-fn stream_failure(error: &sse_stream::Error) -> Failure {
-    let own = std::error::Error::source(error).and_then(|source| source.downcast_ref::<Failure>());
-    own.cloned().unwrap_or_else(|| Failure::transient(format!("the reply is garbled: {error}")))
+    let closed = match lines.document().await? {
+        Some(body) => assembly.add(&body, progress).map(|()| true)?,
+        None => loop {
+            let added = match lines.event().await {
+                Ok(Some(data)) if data == "[DONE]" => break true,
+                Ok(Some(chunk)) => assembly.add(&chunk, progress),
+                Ok(None) => break false,
+                Err(failure) => Err(failure),
+            };
+            match added {
+                // Only the token counts were still to come.
+                Err(_) if assembly.has_ended() => break false,
+                added => added?,
+            }
+        },
+    };
+    *is_ollama = assembly.is_ollama;
+    assembly.finish(closed)
 }

@@ -37,7 +37,7 @@ fn interleaved_fragments_are_joined_by_index_and_usage_comes_last() {
     ];
     let reply = assemble(&chunks, true).unwrap();
     assert_eq!(calls(&reply), [("search", r#"{"query":"x"}"#), ("list_tree", "{}")]);
-    assert_eq!(reply.usage, Some(Usage { input_tokens: 12, output_tokens: 5 }));
+    assert_eq!(reply.usage, Some(Usage { input_tokens: 12, output_tokens: 5, ..Usage::default() }));
 }
 
 #[test]

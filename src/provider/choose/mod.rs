@@ -1,25 +1,36 @@
 //! Settles which model to use, at which address, with which key.
 
+mod address;
+mod local;
 #[cfg(test)]
 mod tests;
 
 use std::fmt;
-use std::time::Duration;
 
-use anyhow::{Context, anyhow, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use reqwest::Url;
-use reqwest::header::SERVER;
 
-use super::Kind;
-use super::transport::{http_client, is_loopback};
+pub use self::address::check_address;
+use super::client::Tuning;
+use super::transport::is_loopback;
+use super::{Kind, Thinking};
 use crate::config::{Config, ProviderSettings, Secret};
 use crate::host::Host;
 
-const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
+/// What flags and variables ask for. It wins over the settings.
+#[derive(Clone, Debug, Default)]
+pub struct Wish {
+    pub provider: Option<String>,
+    pub model: Option<String>,
+    pub temperature: Option<f64>,
+    pub thinking: Option<Thinking>,
+}
 
 #[derive(Debug)]
 pub struct Endpoint {
     pub kind: Kind,
+    /// The provider's or the profile's.
+    pub name: String,
     pub model: String,
     /// Ends in a slash.
     pub(super) base: Url,
@@ -45,138 +56,144 @@ impl Endpoint {
 
 impl fmt::Display for Endpoint {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(out, "{} at {}", self.kind, self.origin())
+        write!(out, "{} at {}", self.name, self.origin())
     }
 }
 
 #[derive(Debug)]
 pub struct Choice {
     pub endpoint: Endpoint,
+    pub tuning: Tuning,
+    pub window: Option<u64>,
     pub notices: Vec<String>,
 }
 
-/// `provider` and `model` are the flags. `local_server` is where to look if nothing else names one.
-pub async fn choose(
-    host: &Host,
-    config: &Config,
-    provider: Option<Kind>,
-    model: Option<&str>,
-    local_server: &str,
-) -> anyhow::Result<Choice> {
-    let mut notices = Vec::new();
-    let mut found_at = None;
-    let kind = match (provider, &config.provider) {
-        (Some(kind), _) => kind,
-        (None, Some(name)) => {
-            name.parse().map_err(|hint| anyhow!("the config's `provider` is not available; {hint}"))?
-        }
-        (None, None) => {
-            let (kind, reason) = match from_settings(host, config) {
+/// `local_servers` is where to look if nothing names a provider: llama-server's place, then Ollama's.
+pub async fn choose(host: &Host, config: &Config, wish: &Wish, local_servers: [&str; 2]) -> Result<Choice> {
+    let (mut notices, mut found_at) = (Vec::new(), None);
+    let name = match wish.provider.as_ref().or(config.provider.as_ref()) {
+        Some(name) => name.trim().to_owned(),
+        None => {
+            let (name, reason) = match from_settings(host, config) {
                 Some(found) => found,
                 None => {
-                    found_at = Some(local_server);
-                    (
-                        probe(local_server).await.with_context(|| how_to_set_up(host))?,
-                        format!("it answers at {local_server}"),
-                    )
+                    let (kind, address) = local::find(local_servers).await.with_context(how_to_set_up)?;
+                    found_at = Some(address);
+                    (kind.name().into(), format!("it answers at {address}"))
                 }
             };
-            notices.push(format!("no provider is named, so using {kind}: {reason}"));
-            kind
+            notices.push(format!("no provider is named, so using {name}: {reason}"));
+            name
         }
     };
 
     let unset = ProviderSettings::default();
-    let settings = config.section(kind).unwrap_or(&unset);
-    // `OPENAI_BASE_URL` is the common way to say whose key `OPENAI_API_KEY` really is.
-    let variable_address = match host.var("OPENAI_BASE_URL").filter(|_| kind == Kind::OpenAi) {
-        Some(address) => parse_address(&address.to_string_lossy()).context("OPENAI_BASE_URL")?,
-        None => parse_address(found_at.unwrap_or(kind.default_address()))?,
-    };
-    let own_key = configured_key(host, kind, settings)?;
-    let base = match (&settings.base_url, &own_key) {
-        (None, None) if settings.port.is_none() => variable_address.clone(),
-        _ => configured_address(kind, settings)?,
-    };
-    let key = match own_key {
-        Some(key) => Some(key),
-        None => key_from_environment(host, kind, &base, &variable_address, &mut notices)?,
+    let (kind, name, settings, base, key) = match (Kind::named(&name), config.providers.get(&name)) {
+        (Some(_), Some(_)) => bail!("providers.{name} has the name of a built-in provider; give it another"),
+        (Some(kind), None) => {
+            let settings = config.section(kind).unwrap_or(&unset);
+            let (base, key) = built_in(host, kind, settings, found_at, &mut notices)?;
+            (kind, kind.name().to_owned(), settings, base, key)
+        }
+        (None, Some(profile)) => {
+            let (kind, label) = (profile.api.unwrap_or_default().into(), format!("providers.{name}"));
+            ensure!(profile.base_url.is_some(), "{label} needs a baseUrl");
+            (
+                kind,
+                name,
+                profile,
+                address::configured(kind, &label, profile)?,
+                own_key(host, &label, profile)?,
+            )
+        }
+        (None, None) => {
+            let names = Kind::ALL
+                .into_iter()
+                .map(|kind| kind.name().to_owned())
+                .chain(config.providers.keys().cloned());
+            bail!(
+                "there is no such provider; the providers that work are {}",
+                Vec::from_iter(names).join(", ")
+            )
+        }
     };
 
     if key.is_some() && base.scheme() == "http" && !is_loopback(&base) {
-        notices.push(format!("the key for {kind} travels unencrypted, since its address is not https"));
+        notices.push(format!("the key for {name} travels unencrypted, since its address is not https"));
     }
-    let model = model.or(settings.model.as_deref()).map(str::trim).filter(|model| !model.is_empty());
-    let model = model.unwrap_or(kind.default_model()).to_owned();
-    Ok(Choice { endpoint: Endpoint { kind, model, base, key }, notices })
+    let model =
+        wish.model.as_deref().or(settings.model.as_deref()).map(str::trim).filter(|it| !it.is_empty());
+    let model = match model.or(kind.default_model()) {
+        Some(model) => model.to_owned(),
+        None if kind == Kind::Ollama => local::only_model(&base).await?,
+        None => bail!("providers.{name} names no model; set its `model`, or pass --model"),
+    };
+    let tuning = Tuning {
+        temperature: wish.temperature.or(settings.temperature.map(f64::from)),
+        thinking: wish.thinking.unwrap_or(config.agent.thinking_level),
+        max_tokens: settings.max_tokens.map(|count| count.get().into()),
+    };
+    let window = settings.context_window.map(|count| count.get().into());
+    Ok(Choice { endpoint: Endpoint { kind, name, model, base, key }, tuning, window, notices })
 }
 
-fn from_settings(host: &Host, config: &Config) -> Option<(Kind, String)> {
-    let configured = Kind::ALL.into_iter().find(|kind| config.section(*kind).is_some());
+fn built_in(
+    host: &Host,
+    kind: Kind,
+    settings: &ProviderSettings,
+    found_at: Option<&str>,
+    notices: &mut Vec<String>,
+) -> Result<(Url, Option<Secret>)> {
+    // `OPENAI_BASE_URL` is the common way to say whose key `OPENAI_API_KEY` really is.
+    let variable_address = match kind.address_variable().and_then(|name| Some((name, host.text(name)?))) {
+        Some((name, written)) => address::from_variable(kind, &written).context(name)?,
+        None => address::parse(kind, found_at.unwrap_or(kind.default_address()))?,
+    };
+    let own_key = own_key(host, kind.name(), settings)?;
+    let base = match (&settings.base_url, &own_key) {
+        (None, None) if settings.port.is_none() => variable_address.clone(),
+        _ => {
+            let base = address::configured(kind, kind.name(), settings)?;
+            address::refuse_another_providers(kind, &base).map(|()| base)?
+        }
+    };
+    let key = match own_key {
+        Some(key) => Some(key),
+        None => key_from_environment(host, kind, &base, &variable_address, notices)?,
+    };
+    Ok((base, key))
+}
+
+fn from_settings(host: &Host, config: &Config) -> Option<(String, String)> {
+    let configured = Kind::ALL.into_iter().find(|kind| config.section(*kind).is_some()).map(Kind::name);
+    let configured = configured.or(config.providers.keys().next().map(String::as_str));
     let has_key = |kind: Kind| {
         let variable = kind.key_variable().filter(|name| Secret::from_variable(host, name).is_some())?;
-        Some((kind, format!("{variable} is set")))
+        Some((kind.name().into(), format!("{variable} is set")))
     };
-    let configured = configured.map(|kind| (kind, "the config file has a section for it".into()));
+    let configured = configured.map(|name| (name.into(), "the config file has a section for it".into()));
     configured.or_else(|| Kind::ALL.into_iter().find_map(has_key))
 }
 
-/// Many programs use that port, and the task must not be sent to one that is no model server.
-async fn probe(address: &str) -> Option<Kind> {
-    let url = parse_address(address).ok()?.join("models").ok()?;
-    let response =
-        http_client(&url, PROBE_TIMEOUT).ok()?.get(url).timeout(PROBE_TIMEOUT).send().await.ok()?;
-    let server = response.headers().get(SERVER)?.to_str().ok()?;
-    let is_json = response.headers().get("content-type").is_some_and(|kind| kind == "application/json");
-    match server {
-        "llama.cpp" => Some(Kind::LlamaCpp),
-        _ if server.starts_with("BaseHTTP") && response.status().is_success() && is_json => Some(Kind::Mlx),
-        _ => None,
-    }
-}
-
-fn how_to_set_up(host: &Host) -> String {
+fn how_to_set_up() -> String {
     let variables: Vec<_> = Kind::ALL.into_iter().filter_map(Kind::key_variable).collect();
     format!(
         "no model provider was found. Do one of these:\n  \
+         - run autohand --setup\n  \
          - set one of {}\n  \
-         - start llama-server or mlx_lm.server on its default port, 8080\n  \
-         - write {}, for example:\n    \
-         {{\"provider\": \"openai\", \"openai\": {{\"baseUrl\": \"...\", \"apiKey\": \"...\", \"model\": \"...\"}}}}",
+         - start Ollama, llama-server or mlx_lm.server on its default port",
         variables.join(", "),
-        host.autohand_home.join("config.json").display(),
     )
 }
 
-fn configured_key(host: &Host, kind: Kind, settings: &ProviderSettings) -> anyhow::Result<Option<Secret>> {
+fn own_key(host: &Host, section: &str, settings: &ProviderSettings) -> Result<Option<Secret>> {
     match (settings.api_key.clone().filter(|key| !key.is_empty()), &settings.api_key_env) {
-        (Some(_), Some(_)) => bail!("{kind} has both apiKey and apiKeyEnv; keep one"),
+        (Some(_), Some(_)) => bail!("{section} has both apiKey and apiKeyEnv; keep one"),
         // The name is not repeated, in case the key itself was pasted there.
         (None, Some(name)) => Secret::from_variable(host, name)
             .map(Some)
-            .with_context(|| format!("the variable that {kind}.apiKeyEnv names is not set")),
+            .with_context(|| format!("the variable that {section}.apiKeyEnv names is not set")),
         (key, None) => Ok(key),
-    }
-}
-
-fn configured_address(kind: Kind, settings: &ProviderSettings) -> anyhow::Result<Url> {
-    let written = settings.base_url.as_deref().unwrap_or(kind.default_address());
-    let mut address = parse_address(written).with_context(|| format!("{kind}.baseUrl"))?;
-    if let Some(port) = settings.port.map(u16::from) {
-        let stated = settings.base_url.as_ref().and(address.port());
-        ensure!(
-            stated.is_none_or(|stated| stated == port),
-            "{kind}.port and {kind}.baseUrl name different ports"
-        );
-        address.set_port(Some(port)).map_err(|()| anyhow!("{kind}.baseUrl cannot have a port"))?;
-    }
-    let is_foreign = |other: &Kind| {
-        let is_its_host = |usual: Url| usual.host() == address.host();
-        *other != kind && !other.is_local() && Url::parse(other.default_address()).is_ok_and(is_its_host)
-    };
-    match Kind::ALL.into_iter().find(is_foreign) {
-        Some(other) => bail!("{kind}.baseUrl is {other}'s address; use the provider {other} for it"),
-        None => Ok(address),
     }
 }
 
@@ -187,7 +204,7 @@ fn key_from_environment(
     base: &Url,
     its_address: &Url,
     notices: &mut Vec<String>,
-) -> anyhow::Result<Option<Secret>> {
+) -> Result<Option<Secret>> {
     let Some(variable) = kind.key_variable() else { return Ok(None) };
     match Secret::from_variable(host, variable) {
         Some(key) if base.origin() == its_address.origin() => return Ok(Some(key)),
@@ -200,16 +217,4 @@ fn key_from_environment(
         None => {}
     }
     Ok(None)
-}
-
-fn parse_address(written: &str) -> anyhow::Result<Url> {
-    let address = Url::parse(written.trim()).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
-    let mut address = address.context("it must be an address that starts with http:// or https://")?;
-    ensure!(
-        address.username().is_empty() && address.password().is_none(),
-        "it must hold no user or password"
-    );
-    let path = address.path().trim_end_matches('/').trim_end_matches("/chat/completions");
-    address.set_path(&format!("{}/", if path.is_empty() { "/v1" } else { path }));
-    Ok(address)
 }

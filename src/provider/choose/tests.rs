@@ -20,7 +20,7 @@ fn serve(headers: &'static str) -> String {
 async fn pick(variables: &[(&str, &str)], config: Value, local_server: &str) -> anyhow::Result<Choice> {
     let env = variables.iter().map(|(name, value)| (name.into(), value.into())).collect();
     let host = Host { env, home: "/home/me".into(), autohand_home: "/home/me/.autohand".into() };
-    choose(&host, &serde_json::from_value(config)?, None, None, local_server).await
+    choose(&host, &serde_json::from_value(config)?, &Wish::default(), [local_server, ""]).await
 }
 
 /// The address of a request, and the key that it would carry.
@@ -45,7 +45,7 @@ async fn a_local_server_is_recognised_and_other_programs_are_not() {
         Kind::Mlx
     );
     let advice = kind("200 OK\r\nServer: nginx").await.unwrap_err().to_string();
-    assert!(advice.contains("OPENROUTER_API_KEY") && advice.contains("/home/me/.autohand/config.json"));
+    assert!(advice.contains("OPENROUTER_API_KEY") && advice.contains("--setup"));
 }
 
 #[tokio::test]
@@ -77,7 +77,10 @@ async fn a_key_goes_only_to_the_address_that_it_is_for() {
 #[tokio::test]
 async fn unusable_settings_are_explained() {
     let cases = [
-        (json!({"provider": "ollama"}), "the providers that work are"),
+        (json!({"provider": "other", "providers": {"mine": {}}}), "deepseek, ollama, mine"),
+        (json!({"providers": {"mine": {}}}), "providers.mine needs a baseUrl"),
+        (json!({"providers": {"mine": {"baseUrl": "https://a.test"}}}), "names no model"),
+        (json!({"providers": {"openai": {}}}), "the name of a built-in provider"),
         (json!({"provider": "openrouter"}), "set OPENROUTER_API_KEY"),
         (
             json!({"openai": {"apiKey": "k", "baseUrl": "https://openrouter.ai/api/v1"}}),
@@ -90,5 +93,29 @@ async fn unusable_settings_are_explained() {
     for (config, expected) in cases {
         let message = format!("{:#}", target(&[], config).await.unwrap_err());
         assert!(message.contains(expected), "{message}");
+    }
+}
+
+#[tokio::test]
+async fn addresses_are_taken_as_each_providers_own_clients_take_them() {
+    let cases: [(&[_], _, _); 6] = [
+        (&[("OLLAMA_HOST", "0.0.0.0")], json!({"ollama": {"model": "m"}}), "http://127.0.0.1:11434/api/x"),
+        (&[("OLLAMA_HOST", "a.test:9")], json!({"ollama": {"model": "m"}}), "http://a.test:9/api/x"),
+        (&[], json!({"ollama": {"model": "m", "baseUrl": "http://a.test/v1"}}), "http://a.test/api/x"),
+        (&[("ANTHROPIC_API_KEY", "k")], json!({}), "https://api.anthropic.com/v1/x"),
+        (&[], json!({"anthropic": {"baseUrl": "https://a.test/anthropic"}}), "https://a.test/anthropic/v1/x"),
+        (&[], json!({"openai": {"baseUrl": "https://api.deepseek.com"}}), "https://api.deepseek.com/v1/x"),
+    ];
+    for (variables, config, expected) in cases {
+        assert_eq!(target(variables, config).await.unwrap().0, expected);
+    }
+}
+
+#[tokio::test]
+async fn a_profile_gets_no_key_but_its_own() {
+    let keys = [("OPENAI_API_KEY", "ambient"), ("ANTHROPIC_API_KEY", "ambient")];
+    for api in ["openai", "anthropic"] {
+        let config = json!({"providers": {"mine": {"baseUrl": "https://a.test", "model": "m", "api": api}}});
+        assert_eq!(target(&keys, config).await.unwrap().1, None);
     }
 }

@@ -10,9 +10,10 @@ use memchr::memmem;
 use super::LINE_IS_CUT;
 use super::file::{self, MAX_EDIT_BYTES};
 use super::save::save;
+use crate::config::HIDDEN_KEY;
 
 /// What the model is shown in place of a file's real bytes. Written back, it would destroy them.
-const PLACEHOLDERS: [&str; 3] = ["\u{fffd}", LINE_IS_CUT, "[API key hidden]"];
+const PLACEHOLDERS: [&str; 3] = ["\u{fffd}", LINE_IS_CUT, HIDDEN_KEY];
 
 pub fn write(path: &Path, contents: &str) -> anyhow::Result<String> {
     ensure!(!path.as_os_str().as_encoded_bytes().ends_with(b"/"), "that names a folder");

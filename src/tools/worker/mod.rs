@@ -2,6 +2,7 @@
 
 mod edit;
 mod file;
+mod notes;
 mod patch;
 mod read;
 mod save;
@@ -17,6 +18,7 @@ use anyhow::{Context, ensure};
 use serde::{Deserialize, Serialize};
 
 pub use self::file::trace;
+pub use self::notes::{add_note, list_notes};
 use super::call::Operation;
 use crate::permissions::PathPattern;
 
@@ -70,6 +72,8 @@ fn perform(Request { path, operation, withheld }: Request) -> anyhow::Result<Str
             walk::Walk::new(&path, glob.as_deref(), withheld)?.search(&query)
         }
         Operation::ListTree { depth, glob } => walk::Walk::new(&path, glob.as_deref(), withheld)?.list(depth),
+        Operation::AddNote { line } => add_note(&path, &line),
+        Operation::ListNotes => Ok(list_notes(&path).join("\n")),
         Operation::Resolve => as_text(file::resolve(&path)?),
         Operation::ResolveFolder => {
             ensure!(path.metadata()?.is_dir(), "it is not a folder");

@@ -1,0 +1,58 @@
+//! Notices a call that keeps failing in the same way.
+
+use std::collections::{HashMap, HashSet};
+
+use anyhow::anyhow;
+use serde_json::Value;
+
+use crate::tools::{Outcome, Problem, Status, Tool};
+
+/// At this many like failures the model is warned, then the call is refused, and then the task ends.
+const WARN_AT: u32 = 3;
+const REFUSE_AFTER: u32 = 5;
+const GIVE_UP_AT: u32 = 8;
+
+const ADVICE: &str = "Do not repeat it. Find the cause, try another way, or tell the user what blocks you.";
+
+#[derive(Default)]
+pub struct Repeats {
+    /// For each call, how it last failed and how often it has in that way.
+    failures: HashMap<String, (String, u32)>,
+    successes: HashSet<String>,
+}
+
+impl Repeats {
+    pub fn watch(&mut self, name: &str, arguments: &Value, run: impl FnOnce() -> Outcome) -> Outcome {
+        let call = format!("{name} {arguments}");
+        if let Some((_, count @ REFUSE_AFTER..)) = self.failures.get_mut(&call) {
+            *count += 1;
+            return Outcome::from(match *count {
+                GIVE_UP_AT.. => Problem::Fatal(anyhow!("the model kept repeating a failing call to {name}")),
+                _ => Problem::Failed(format!(
+                    "not run: this call has failed {REFUSE_AFTER} times alike. {ADVICE}"
+                )),
+            });
+        }
+        let mut outcome = run();
+        if outcome.status == Status::Ok {
+            self.failures.remove(&call);
+            // After a change, the same call is a new experiment. Making the same change again is none.
+            let may_change = Tool::named(name).is_none_or(|tool| tool.writes() || tool == Tool::RunCommand);
+            if may_change && self.successes.insert(call) {
+                self.failures.clear();
+            }
+            return outcome;
+        }
+        // Timings and process ids differ from one like failure to the next.
+        let failure = outcome.output.replace(|letter: char| letter.is_ascii_digit(), "");
+        let (last, count) = self.failures.entry(call).or_default();
+        *count = if *last == failure { *count + 1 } else { 1 };
+        *last = failure;
+        if *count >= WARN_AT {
+            outcome
+                .output
+                .push_str(&format!("\n[This call has now failed {count} times in the same way. {ADVICE}]"));
+        }
+        outcome
+    }
+}

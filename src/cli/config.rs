@@ -1,0 +1,185 @@
+//! `autohand config`
+
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use serde_json::Value;
+
+use super::{show, tell};
+use crate::config::{self, Change, Editor, Format, Table, UserFile};
+use crate::host::Host;
+
+const NOT_SET: u8 = 1;
+
+#[derive(clap::Args)]
+pub struct ConfigArgs {
+    #[command(subcommand)]
+    command: Command,
+    /// The config file [default: the one in ~/.autohand]
+    #[arg(long, value_name = "FILE", global = true)]
+    config: Option<PathBuf>,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Print a key's value, such as that of openai.model; exits 1 if it is not set
+    Get {
+        key: String,
+        /// Show API keys and tokens too
+        #[arg(long)]
+        include_keys: bool,
+    },
+    /// Change one key, and nothing else in the file
+    Set {
+        key: String,
+        /// JSON or plain text; `-` reads a line from stdin, which keeps a key out of the shell's history
+        #[arg(allow_hyphen_values = true)]
+        value: String,
+    },
+    /// Remove one key
+    Unset { key: String },
+    /// Print where the config file is, or would be
+    Path,
+    /// Print the settings, without API keys and tokens
+    Export {
+        /// Write this file instead
+        file: Option<PathBuf>,
+        /// Keep API keys and tokens in
+        #[arg(long)]
+        include_keys: bool,
+        /// For stdout [default: json]
+        #[arg(long, conflicts_with = "file", ignore_case = true)]
+        format: Option<Format>,
+    },
+    /// Merge a file's settings into yours
+    Import {
+        /// `-` reads JSON from stdin
+        file: PathBuf,
+        /// Replace yours instead, and keep them in a backup
+        #[arg(long)]
+        replace: bool,
+    },
+    /// Print the JSON Schema of the settings
+    Schema,
+}
+
+pub fn run(args: ConfigArgs) -> Result<u8> {
+    let host = Host::current()?;
+    let path = UserFile::location(&host, args.config.as_deref())?;
+    let read = || UserFile::read(&host, args.config.as_deref()).map(|file| file.table().clone());
+    match args.command {
+        Command::Get { key, include_keys } => return get(read()?, &steps(&key)?, include_keys),
+        Command::Set { key, value } => set(&path, steps(&key)?, value)?,
+        Command::Unset { key } => change(&path, &[Change { key: steps(&key)?, value: None }])?,
+        Command::Path => show(&format!("{}\n", path.display()))?,
+        Command::Export { file, include_keys, format } => {
+            let table = if include_keys { read()? } else { shareable(read()?) };
+            match file {
+                Some(file) => export(&table, &file)?,
+                None => show(&format.unwrap_or(Format::Json).render(&table)?)?,
+            }
+        }
+        Command::Import { file, replace } => {
+            import(
+                &path,
+                &config::read_table(Some(file.as_path()).filter(|file| *file != Path::new("-")))?,
+                replace,
+            )?;
+        }
+        Command::Schema => show(&format!("{:#}\n", config::schema()))?,
+    }
+    Ok(0)
+}
+
+/// Makes the changes in the file as it is now.
+pub fn change(path: &Path, changes: &[Change]) -> Result<()> {
+    let mut editor = Editor::open(path)?;
+    editor.apply(changes)?;
+    save(editor)
+}
+
+fn save(editor: Editor) -> Result<()> {
+    editor.save()?.iter().for_each(|notice| tell(notice));
+    Ok(())
+}
+
+fn steps(key: &str) -> Result<Vec<String>> {
+    let steps: Vec<_> = key.trim().split('.').map(String::from).collect();
+    ensure!(steps.iter().all(|step| !step.is_empty()), "a key is written like openai.model");
+    Ok(steps)
+}
+
+fn get(table: Table, key: &[String], include_keys: bool) -> Result<u8> {
+    let find = |table: Table| {
+        key.iter().try_fold(Value::from(table), |tree, step| tree.get(config::usual_name(step)).cloned())
+    };
+    let Some(whole) = find(table.clone()) else { return Ok(NOT_SET) };
+    let shown = if include_keys { Some(whole.clone()) } else { find(config::without_secrets(table).0) };
+    if shown.as_ref() != Some(&whole) {
+        tell("API keys and tokens are left out; --include-keys shows them");
+    }
+    match shown {
+        Some(Value::String(text)) => show(&format!("{text}\n"))?,
+        Some(value) => show(&format!("{value:#}\n"))?,
+        None => {}
+    }
+    Ok(0)
+}
+
+fn set(path: &Path, key: Vec<String>, mut text: String) -> Result<()> {
+    if text == "-" {
+        text = io::stdin().lines().next().context("stdin is empty")??.trim().into();
+    }
+    let mut editor = Editor::open(path)?;
+    let mut put = |value| editor.apply(&[Change { key: key.clone(), value: Some(value) }]);
+    match serde_json::from_str::<Value>(&text).ok().filter(|value| !value.is_null()) {
+        // A model can be called 7, or a key be all digits.
+        Some(value @ (Value::Number(_) | Value::Bool(_))) => {
+            put(value).or_else(|error| put(text.into()).or(Err(error)))?
+        }
+        Some(value) => put(value)?,
+        None => put(text.into())?,
+    }
+    save(editor)
+}
+
+fn shareable(table: Table) -> Table {
+    let (table, left_out) = config::without_secrets(table);
+    if !left_out.is_empty() {
+        tell(&format!("left out, as they may be secret: {}; --include-keys keeps them", left_out.join(", ")));
+    }
+    table
+}
+
+/// It never replaces a file, which might be the config itself.
+fn export(table: &Table, file: &Path) -> Result<()> {
+    let text = Format::of(file)?.render(table)?;
+    let write = || {
+        // It is created with mode 0600.
+        let mut draft = tempfile::NamedTempFile::new_in(std::path::absolute(file)?.with_file_name(""))?;
+        draft.write_all(text.as_bytes())?;
+        draft.persist_noclobber(file).map(drop).map_err(|failure| failure.error)
+    };
+    write().with_context(|| format!("cannot create {}", file.display()))
+}
+
+fn import(path: &Path, new: &Table, replace: bool) -> Result<()> {
+    // As an export that failed leaves it.
+    ensure!(!new.is_empty(), "there are no settings in that file, so nothing was imported");
+    let mut editor = Editor::open(path)?;
+    let report = if replace {
+        let backup =
+            editor.replace_all(new)?.map(|backup| format!(" The old settings are in {}.", backup.display()));
+        format!("Replaced {}.{}\n", path.display(), backup.unwrap_or_default())
+    } else {
+        let changes = Change::merging(&editor.table()?, new);
+        editor.apply(&changes)?;
+        match &changes.iter().map(Change::name).collect::<Vec<_>>()[..] {
+            [] => "Nothing changed.\n".into(),
+            names => format!("Changed in {}: {}\n", path.display(), names.join(", ")),
+        }
+    };
+    save(editor)?;
+    Ok(show(&report)?)
+}

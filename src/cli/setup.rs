@@ -1,0 +1,94 @@
+//! `autohand --setup`
+
+use std::io::{self, Write};
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use rustix::termios::{self, LocalModes, OptionalActions};
+use serde_json::Value;
+
+use super::show;
+use crate::config::{Change, Editor, UserFile};
+use crate::host::Host;
+use crate::provider::{Kind, check_address};
+
+pub fn run(config_file: Option<&Path>) -> Result<u8> {
+    let host = Host::current()?;
+    ensure!(
+        !host.is_on("AUTOHAND_NON_INTERACTIVE"),
+        "AUTOHAND_NON_INTERACTIVE is set; use `autohand config set`"
+    );
+    let path = UserFile::location(&host, config_file)?;
+    // The lock is not held while a person thinks.
+    let old = Value::from(Editor::open(&path)?.table()?);
+
+    let names = Kind::ALL.map(Kind::name).join(", ");
+    show(&format!(
+        "Providers: {names}.\nAny other name makes a profile for an OpenAI-compatible server.\n\n"
+    ))?;
+    let name = ask("Provider", old["provider"].as_str().or(Some(Kind::OpenRouter.name())))?;
+    let kind = Kind::named(&name).unwrap_or(Kind::Compatible);
+    let section = if kind == Kind::Compatible { vec!["providers", &name] } else { vec![kind.name()] };
+    let known = section.iter().fold(&old, |tree, step| &tree[step]);
+    let key = |name| [&section[..], &[name]].concat();
+    let mut changes = vec![Change::set(&["provider"], section[section.len() - 1])];
+
+    let usual = known["baseUrl"].as_str().or(Some(kind.default_address()).filter(|it| !it.is_empty()));
+    let address = loop {
+        let address = ask("Address", usual)?;
+        match check_address(&address) {
+            Ok(_) => break address,
+            Err(error) => show(&format!("{error}\n"))?,
+        }
+    };
+    if Some(address.as_str()) != usual {
+        // The old key was for the old address.
+        changes.extend(["port", "apiKey", "apiKeyEnv"].map(|name| Change::remove(&key(name))));
+        changes.push(Change::set(&key("baseUrl"), address.as_str()));
+    }
+    if !kind.is_local() {
+        let keeps =
+            Some(address.as_str()) == usual && !(known["apiKey"].is_null() && known["apiKeyEnv"].is_null());
+        let otherwise = match kind.key_variable() {
+            _ if keeps => "keeps the one you have".into(),
+            Some(variable) => format!("leaves it to {variable}"),
+            None => "for none".into(),
+        };
+        let secret = unseen(|| line(&format!("API key (not shown; Enter {otherwise}): ")))?;
+        if !secret.is_empty() {
+            changes.extend([Change::remove(&key("apiKeyEnv")), Change::set(&key("apiKey"), secret)]);
+        }
+    }
+    changes.push(Change::set(&key("model"), ask("Model", known["model"].as_str().or(kind.default_model()))?));
+
+    super::config::change(&path, &changes)?;
+    show(&format!("\nSaved in {}. Try: autohand \"what does this project do?\"\n", path.display()))?;
+    Ok(0)
+}
+
+fn ask(label: &str, usual: Option<&str>) -> Result<String> {
+    let hint = usual.map(|usual| format!(" [{usual}]")).unwrap_or_default();
+    loop {
+        let answer = line(&format!("{label}{hint}: "))?;
+        if let Some(answer) = Some(answer).filter(|it| !it.is_empty()).or(usual.map(String::from)) {
+            return Ok(answer);
+        }
+    }
+}
+
+fn line(question: &str) -> Result<String> {
+    show(question)?;
+    io::stdout().flush()?;
+    Ok(io::stdin().lines().next().context("the input ended, so nothing was saved")??.trim().into())
+}
+
+/// Switches the terminal's echo off meanwhile, if there is a terminal.
+fn unseen(read: impl FnOnce() -> Result<String>) -> Result<String> {
+    let Ok(usual) = termios::tcgetattr(io::stdin()) else { return read() };
+    let mut quiet = usual.clone();
+    quiet.local_modes = (usual.local_modes - LocalModes::ECHO) | LocalModes::ECHONL;
+    termios::tcsetattr(io::stdin(), OptionalActions::Now, &quiet)?;
+    let answer = read();
+    termios::tcsetattr(io::stdin(), OptionalActions::Now, &usual)?;
+    answer
+}

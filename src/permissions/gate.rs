@@ -1,0 +1,152 @@
+//! Takes a call from its decision to a yes or a no: by rule, by classifier, or by asking.
+
+use std::collections::BTreeSet;
+
+use serde_json::{Value, json};
+
+use super::{
+    Action, Answer, Approver, Classifier, Decision, Effect, Mode, Need, Permissions, Question, Rule,
+};
+use crate::agent::Observer;
+use crate::provider::Usage;
+use crate::stop::Stop;
+use crate::tools::Problem;
+
+const ONLY_A_PERSON: &str =
+    "no mode or rule approves `outside: true`; the user can list the command in sandbox.excludedCommands";
+
+/// A call that awaits approval.
+#[derive(Clone, Copy)]
+pub struct Proposal<'a> {
+    pub action: Action<'a>,
+    pub arguments: &'a Value,
+    /// What the user has asked for in this session, oldest first.
+    pub requests: &'a [String],
+}
+
+pub struct Gate {
+    permissions: Permissions,
+    approver: Box<dyn Approver>,
+    /// There is one in auto mode.
+    classifier: Option<Classifier>,
+    remembers: bool,
+    approved: BTreeSet<String>,
+    /// The rules of `Always` answers, until they are taken to be saved.
+    unsaved: Vec<String>,
+}
+
+impl Gate {
+    /// `remembers` is `permissions.rememberSession`.
+    pub fn new(permissions: Permissions, approver: Box<dyn Approver>, remembers: bool) -> Self {
+        Self {
+            permissions,
+            approver,
+            classifier: None,
+            remembers,
+            approved: BTreeSet::new(),
+            unsaved: Vec::new(),
+        }
+    }
+
+    pub fn permissions(&self) -> &Permissions {
+        &self.permissions
+    }
+
+    pub fn set_mode(&mut self, mode: Mode, classifier: Option<Classifier>) {
+        (self.permissions.mode, self.classifier) = (mode, classifier);
+    }
+
+    pub fn take_unsaved(&mut self) -> Vec<String> {
+        std::mem::take(&mut self.unsaved)
+    }
+
+    pub fn take_usage(&mut self) -> Usage {
+        self.classifier.as_mut().map(Classifier::take_usage).unwrap_or_default()
+    }
+
+    pub fn approve(
+        &mut self,
+        call: Proposal<'_>,
+        stop: &Stop,
+        observer: &mut dyn Observer,
+    ) -> Result<(), Problem> {
+        let verdict = match self.permissions.decide(call.action) {
+            Decision::Allow => Ok(()),
+            Decision::Deny(reason) => Err(reason),
+            Decision::Ask(need) => self.ask(call, &need, stop),
+            Decision::Classify => match self.classifier.as_mut().filter(|it| !it.is_disabled()) {
+                Some(classifier) => {
+                    let confined = self.permissions.is_jailed(call.action);
+                    classifier.judge(call, confined, &self.permissions.anchors.workspace, stop)
+                }
+                None => {
+                    observer.notice("auto mode is disabled in the settings now, so the mode is interactive");
+                    self.set_mode(Mode::Interactive, None);
+                    return self.approve(call, stop, observer);
+                }
+            },
+        };
+        // A yes that comes after Ctrl-C starts nothing.
+        stop.check()?;
+        verdict.map_err(Problem::Denied)
+    }
+
+    fn ask(&mut self, call: Proposal<'_>, need: &Need, stop: &Stop) -> Result<(), String> {
+        let Proposal { action, arguments, .. } = call;
+        let (remedy, is_ordinary) = match need {
+            Need::Uncovered(remedy) => (remedy.as_str(), true),
+            Need::Prompted(rule) => (rule.as_str(), false),
+            Need::Person => (ONLY_A_PERSON, false),
+        };
+        let unanswered = |cause: &str| Err(format!("this needs a person's approval, and {cause}: {remedy}"));
+        if is_ordinary && self.approved.contains(&identity(call)) {
+            return Ok(());
+        }
+        if self.permissions.mode == Mode::Unrestricted {
+            return unanswered("unrestricted mode never asks");
+        }
+        if *need == Need::Person && !self.approver.is_person() {
+            return unanswered("this run cannot ask one");
+        }
+
+        let matcher = self.permissions.exact_rule(action).filter(|_| is_ordinary);
+        let rule = matcher.as_ref().map(ToString::to_string);
+        let question = Question {
+            tool: action.tool(),
+            arguments,
+            command: if let Action::Command { line, .. } = action { Some(line) } else { None },
+            path: if let Action::File { resolved, .. } = action { resolved.to_str() } else { None },
+            sandboxed: self.permissions.is_jailed(action),
+            can_remember: is_ordinary && self.remembers,
+            rule: rule.as_deref(),
+        };
+        let answer = match self.approver.is_person() {
+            true => stop.off_the_clock(|| self.approver.ask(&question, stop)),
+            false => self.approver.ask(&question, stop),
+        };
+        match (answer, matcher) {
+            (Answer::Unanswered(cause), _) => return unanswered(&cause),
+            (Answer::No(reason), _) if reason.trim().is_empty() => return Err("the user said no".into()),
+            (Answer::No(reason), _) => return Err(format!("the user said no: {}", reason.trim())),
+            (Answer::Always, Some(matcher)) => {
+                self.unsaved.push(matcher.to_string());
+                self.permissions.rules.push(Rule { matcher, effect: Effect::Allow });
+            }
+            (Answer::Always | Answer::Session, _) if question.can_remember => {
+                _ = self.approved.insert(identity(call))
+            }
+            (Answer::Always | Answer::Session | Answer::Once, _) => {}
+        }
+        Ok(())
+    }
+}
+
+/// What two calls must share for one answer to cover both.
+fn identity(call: Proposal<'_>) -> String {
+    match call.action {
+        Action::Command { line, reach } => json!([format!("{reach:?}"), line, call.arguments["directory"]]),
+        Action::File { resolved, .. } => json!(["edit", resolved.to_string_lossy()]),
+        other => json!([other.tool()]),
+    }
+    .to_string()
+}

@@ -1,0 +1,134 @@
+//! Anthropic's Messages format.
+
+mod assembly;
+
+use std::collections::{HashMap, HashSet};
+
+use serde_json::{Value, json};
+
+use self::assembly::Assembly;
+use super::client::Tuning;
+use super::facts::Facts;
+use super::failure::Failure;
+use super::lines::Lines;
+use super::{Listener, Message, Prompt, Reply, Thinking, ToolSpec};
+
+pub const PATH: &str = "messages";
+pub const VERSION: &str = "2023-06-01";
+/// Where an echo keeps a reply's blocks, which must go back in their order if any is signed.
+pub const BLOCKS: &str = "blocks";
+/// The format requires a limit. This one leaves room for thinking and a long file.
+const USUAL_MAX_TOKENS: u64 = 32_000;
+const LEAST_BUDGET: u64 = 1024;
+
+pub fn request(model: &str, tuning: Tuning, facts: Facts, prompt: Prompt<'_>) -> Value {
+    let usual = facts.max_output.map_or(USUAL_MAX_TOKENS, |most| most.min(USUAL_MAX_TOKENS));
+    let max_tokens = tuning.max_tokens.unwrap_or(usual);
+    let mut body = json!({
+        "model": model,
+        "max_tokens": max_tokens,
+        "messages": turns(prompt.messages),
+        "stream": true,
+    });
+    // The tools come before the system prompt, so this mark caches both.
+    if !prompt.system.trim().is_empty() {
+        body["system"] = json!([{ "type": "text", "text": prompt.system, "cache_control": cache_mark() }]);
+    }
+    if !prompt.tools.is_empty() {
+        let tool = |spec: &ToolSpec| json!({ "name": spec.name, "description": spec.description, "input_schema": spec.parameters });
+        body["tools"] = prompt.tools.iter().map(tool).collect();
+    }
+    if let Some(temperature) = tuning.temperature {
+        body["temperature"] = temperature.into();
+    }
+    match tuning.thinking {
+        Thinking::Normal => {}
+        Thinking::None => body["thinking"] = json!({ "type": "disabled" }),
+        Thinking::Extended if facts.thinks_on_a_budget => {
+            body["thinking"] =
+                json!({ "type": "enabled", "budget_tokens": LEAST_BUDGET.max(max_tokens / 2) });
+        }
+        Thinking::Extended => {
+            body["thinking"] = json!({ "type": "adaptive", "display": "summarized" });
+            body["output_config"] = json!({ "effort": "high" });
+        }
+    }
+    body
+}
+
+fn cache_mark() -> Value {
+    json!({ "type": "ephemeral" })
+}
+
+/// Results are blocks of the user's turn, and all of one reply's must be in the same turn.
+fn turns(messages: &[Message]) -> Vec<Value> {
+    let mut turns: Vec<(&str, Vec<Value>)> = Vec::new();
+    let mut ids = Ids::default();
+    for message in messages {
+        let (role, blocks) = match message {
+            Message::User(text) => ("user", vec![json!({ "type": "text", "text": text })]),
+            Message::Assistant(reply) => ("assistant", past_blocks(reply, &mut ids)),
+            Message::ToolResult(result) => {
+                let id = ids.latest.get(&result.call_id);
+                let block = json!({
+                    "type": "tool_result", "tool_use_id": id, "content": result.output, "is_error": result.failed,
+                });
+                ("user", vec![block])
+            }
+        };
+        match turns.last_mut() {
+            Some((last, earlier)) if *last == role => earlier.extend(blocks),
+            _ => turns.push((role, blocks)),
+        }
+    }
+    // The last mark writes the cache. The one before it is where the previous request wrote, which
+    // the server looks only 20 blocks back for.
+    let users = turns.iter_mut().rev().filter(|(role, _)| *role == "user");
+    for block in users.take(2).filter_map(|(_, blocks)| blocks.last_mut()) {
+        block["cache_control"] = cache_mark();
+    }
+    turns.into_iter().map(|(role, blocks)| json!({ "role": role, "content": blocks })).collect()
+}
+
+fn past_blocks(reply: &Reply, ids: &mut Ids) -> Vec<Value> {
+    let text = (!reply.text.trim().is_empty()).then(|| json!({ "type": "text", "text": reply.text }));
+    let calls = reply.calls.iter().map(|call| {
+        let (id, name) = (ids.admit(&call.id), call.sound_name());
+        json!({ "type": "tool_use", "id": id, "name": name, "input": call.sound_arguments() })
+    });
+    let rebuilt = text.into_iter().chain(calls).collect();
+    reply.echo.get(BLOCKS).and_then(Value::as_array).cloned().unwrap_or(rebuilt)
+}
+
+/// Other providers' ids may repeat, or hold characters that this one refuses.
+#[derive(Default)]
+struct Ids {
+    used: HashSet<String>,
+    latest: HashMap<String, String>,
+}
+
+impl Ids {
+    fn admit(&mut self, id: &str) -> String {
+        let mut fit = id.replace(|letter: char| !letter.is_ascii_alphanumeric() && letter != '-', "_");
+        if self.used.contains(&fit) {
+            fit = format!("{fit}_{}", self.used.len());
+        }
+        self.used.insert(fit.clone());
+        self.latest.insert(id.into(), fit.clone());
+        fit
+    }
+}
+
+pub async fn receive(mut lines: Lines<'_>, progress: &mut Listener<'_>) -> Result<Reply, Failure> {
+    let mut assembly = Assembly::default();
+    if let Some(message) = lines.document().await? {
+        assembly.add(&message, progress)?;
+        return assembly.finish();
+    }
+    while !assembly.is_closed()
+        && let Some(event) = lines.event().await?
+    {
+        assembly.add(&event, progress)?;
+    }
+    assembly.finish()
+}

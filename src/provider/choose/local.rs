@@ -1,0 +1,58 @@
+//! Looks for a model server on this machine.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use reqwest::header::SERVER;
+use reqwest::{Response, Url};
+use serde_json::Value;
+
+use super::address;
+use crate::provider::{Kind, http_client};
+
+const PATIENCE: Duration = Duration::from_secs(2);
+
+/// Many programs use these ports, and the task must not be sent to one that is no model server.
+pub async fn find([llama, ollama]: [&str; 2]) -> Option<(Kind, &str)> {
+    if let Some(kind) = chat_server(llama).await {
+        return Some((kind, llama));
+    }
+    installed(&address::parse(Kind::Ollama, ollama).ok()?).await.map(|_| (Kind::Ollama, ollama))
+}
+
+/// Ollama has no default model, so one is taken only if there is no choice.
+pub async fn only_model(base: &Url) -> Result<String> {
+    let origin = base.origin().ascii_serialization();
+    match &installed(base).await.with_context(|| format!("Ollama does not answer at {origin}; start it"))?[..]
+    {
+        [] => bail!("Ollama has no model; fetch one with `ollama pull`"),
+        [only] => Ok(only.clone()),
+        several => bail!("name one of Ollama's models with --model or ollama.model: {}", several.join(", ")),
+    }
+}
+
+async fn chat_server(address: &str) -> Option<Kind> {
+    let response = get(address::parse(Kind::LlamaCpp, address).ok()?.join("models").ok()?).await?;
+    let server = response.headers().get(SERVER)?.to_str().ok()?;
+    let is_json = response.headers().get("content-type").is_some_and(|kind| kind == "application/json");
+    match server {
+        "llama.cpp" => Some(Kind::LlamaCpp),
+        _ if server.starts_with("BaseHTTP") && response.status().is_success() && is_json => Some(Kind::Mlx),
+        _ => None,
+    }
+}
+
+async fn installed(base: &Url) -> Option<Vec<String>> {
+    let list: Value = get(base.join("tags").ok()?).await?.json().await.ok()?;
+    Some(
+        list["models"]
+            .as_array()?
+            .iter()
+            .filter_map(|model| model["name"].as_str().map(String::from))
+            .collect(),
+    )
+}
+
+async fn get(url: Url) -> Option<Response> {
+    http_client(&url, PATIENCE).ok()?.get(url).timeout(PATIENCE).send().await.ok()
+}

@@ -1,0 +1,105 @@
+//! What a server says of its model. Many say nothing, so a question without an answer is no error.
+
+use std::time::Duration;
+
+use serde_json::{Value, json};
+
+use super::Kind;
+use super::failure::{Failure, Outlook};
+use super::transport::Transport;
+
+/// OpenRouter's list of models has a few MiB.
+const MAX_BYTES: usize = 16 << 20;
+const PATIENCE: Duration = Duration::from_secs(30);
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Facts {
+    pub window: Option<u64>,
+    pub max_output: Option<u64>,
+    /// llama-server silently drops the tools if its template has no place for them, and the model
+    /// then makes up their results.
+    pub drops_tools: bool,
+    /// Anthropic's earlier models take a budget for thinking, and its later ones refuse that.
+    pub thinks_on_a_budget: bool,
+}
+
+/// What has to be known before the first request.
+pub async fn essentials(transport: &Transport) -> Result<Facts, Failure> {
+    let endpoint = transport.endpoint();
+    Ok(match endpoint.kind {
+        Kind::LlamaCpp => {
+            let properties = ask(transport, "../props", None).await?;
+            Facts {
+                window: count(&properties["default_generation_settings"]["n_ctx"]),
+                drops_tools: properties["chat_template_caps"]["supports_tools"] == false,
+                ..Facts::default()
+            }
+        }
+        Kind::Anthropic => {
+            let model = ask(transport, &format!("models/{}", endpoint.model), None).await?;
+            Facts {
+                window: count(&model["max_input_tokens"]),
+                max_output: count(&model["max_tokens"]),
+                thinks_on_a_budget: model["capabilities"]["thinking"]["types"]["adaptive"]["supported"]
+                    != true,
+                ..Facts::default()
+            }
+        }
+        Kind::Ollama => {
+            let model = ask(transport, "show", Some(&json!({ "model": endpoint.model }))).await?;
+            Facts { window: ollama_window(&model), ..Facts::default() }
+        }
+        _ => Facts::default(),
+    })
+}
+
+/// The Modelfile's, or else the model's own as far as a laptop's memory holds it.
+fn ollama_window(model: &Value) -> Option<u64> {
+    let mut parameters = model["parameters"].as_str().unwrap_or_default().lines();
+    let chosen = parameters.find_map(|line| line.strip_prefix("num_ctx")?.trim().parse().ok());
+    let about = &model["model_info"];
+    let family = about["general.architecture"].as_str().unwrap_or_default();
+    let trained = count(&about[format!("{family}.context_length")]);
+    let wanted = chosen.filter(|tokens| *tokens > 0).unwrap_or(Kind::Ollama.assumed_window());
+    Some(wanted.min(trained.unwrap_or(u64::MAX)))
+}
+
+/// From the list of models, under the names that OpenRouter, vLLM, Groq and llama-server use.
+pub async fn listed_window(transport: &Transport) -> Option<u64> {
+    let list = ask(transport, "models", None).await.ok()?;
+    let model =
+        list["data"].as_array()?.iter().find(|model| model["id"] == transport.endpoint().model.as_str())?;
+    let places = ["/context_length", "/max_model_len", "/context_window", "/meta/n_ctx"];
+    places.iter().find_map(|place| count(model.pointer(place)?))
+}
+
+/// For an Ollama that is spoken to in OpenAI's format, which has no way to choose the window.
+pub async fn loaded_window(transport: &Transport) -> Option<u64> {
+    let loaded = ask(transport, "../api/ps", None).await.ok()?;
+    let wanted = transport.endpoint().model.trim_end_matches(":latest");
+    let is_wanted =
+        |model: &&Value| model["name"].as_str().is_some_and(|it| it.trim_end_matches(":latest") == wanted);
+    count(&loaded["models"].as_array()?.iter().find(is_wanted)?["context_length"])
+}
+
+fn count(value: &Value) -> Option<u64> {
+    value.as_u64().filter(|count| *count > 0)
+}
+
+/// A proxy in front may not pass the path. A real fault shows in the request for a reply.
+async fn ask(transport: &Transport, path: &str, body: Option<&Value>) -> Result<Value, Failure> {
+    let exchange = async {
+        let response = match body {
+            Some(body) => transport.post(path, body).await?,
+            None => transport.get(path).await?,
+        };
+        transport.read_all(response, MAX_BYTES).await
+    };
+    match tokio::time::timeout(PATIENCE, exchange).await {
+        Ok(Ok(bytes)) => Ok(serde_json::from_slice(&bytes).unwrap_or_default()),
+        Ok(Err(failure)) if matches!(failure.outlook, Outlook::Loading | Outlook::Unreachable) => {
+            Err(failure)
+        }
+        _ => Ok(Value::Null),
+    }
+}

@@ -1,0 +1,96 @@
+//! Fits a conversation to the model that is to read it, and judges its size.
+
+use sha2::{Digest, Sha256};
+
+use super::{Message, Prompt};
+
+/// The fields of an echo that carry a signature.
+const SIGNED: [&str; 2] = [super::anthropic::BLOCKS, "reasoning_details"];
+
+/// Changes when the system prompt or the tools do, and at each compaction.
+pub fn opening(prompt: Prompt<'_>) -> String {
+    let first = match prompt.messages.first() {
+        Some(Message::User(text)) => text.as_str(),
+        _ => "",
+    };
+    let digest = Sha256::digest(serde_json::json!([prompt.system, prompt.tools, first]).to_string());
+    digest[..8].iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+/// Reasoning goes back only to the model that wrote it. Signed reasoning is refused once anything
+/// before it has changed, so only its last unbroken run goes back.
+pub fn fitted(messages: &[Message], author: &str, opening: &str) -> Vec<Message> {
+    let mut fitted: Vec<Message> = Vec::new();
+    for message in messages {
+        match (fitted.last_mut(), message) {
+            // Some chat templates insist that the roles alternate.
+            (Some(Message::User(earlier)), Message::User(text)) => earlier.push_str(&format!("\n\n{text}")),
+            (_, Message::Assistant(reply)) if reply.text.trim().is_empty() && reply.calls.is_empty() => {}
+            _ => fitted.push(message.clone()),
+        }
+    }
+    let mut is_unbroken = true;
+    for message in fitted.iter_mut().rev() {
+        let Message::Assistant(reply) = message else { continue };
+        is_unbroken &= reply.author == author && reply.opening == opening;
+        reply.echo.retain(|field, _| is_unbroken || !SIGNED.contains(&field.as_str()));
+        if reply.author != author {
+            reply.echo.clear();
+            reply.calls.iter_mut().for_each(|call| call.echo.clear());
+        }
+    }
+    fitted
+}
+
+/// On the high side for prose and code, and about right for Chinese.
+const BYTES_PER_TOKEN: u64 = 3;
+
+pub fn tokens_in(message: &Message) -> u64 {
+    let bytes = match message {
+        Message::User(text) => text.len(),
+        Message::ToolResult(result) => result.output.len(),
+        Message::Assistant(reply) => {
+            reply.text.len() + reply.calls.iter().map(|call| call.arguments.len() + 40).sum::<usize>()
+        }
+    };
+    bytes as u64 / BYTES_PER_TOKEN + 4
+}
+
+/// The provider's last count, and a guess for what has been added since.
+pub fn estimate_tokens(prompt: Prompt<'_>) -> u64 {
+    let fixed = prompt.system.len() + serde_json::json!(prompt.tools).to_string().len();
+    let guess = fixed as u64 / BYTES_PER_TOKEN + prompt.messages.iter().map(tokens_in).sum::<u64>();
+    let mut since = 0;
+    for message in prompt.messages.iter().rev() {
+        if let Message::Assistant(super::Reply { usage: Some(usage), .. }) = message {
+            // Some servers count only what they did not have cached.
+            return usage.total().saturating_add(since).max(guess / 2);
+        }
+        since += tokens_in(message);
+    }
+    guess
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::provider::Reply;
+
+    #[test]
+    fn reasoning_goes_back_only_where_it_is_still_valid() {
+        let reply = |(author, opening): (&str, &str)| {
+            let echo =
+                json!({"reasoning_content": "why", "reasoning_details": []}).as_object().unwrap().clone();
+            let (author, opening) = (author.into(), opening.into());
+            Message::Assistant(Reply { text: "so".into(), echo, author, opening, ..Reply::default() })
+        };
+        let messages = [("other", "now"), ("me", "now"), ("me", "before"), ("me", "now")].map(reply);
+        let fields = |message: &Message| match message {
+            Message::Assistant(reply) => reply.echo.len(),
+            _ => unreachable!(),
+        };
+        assert_eq!(fitted(&messages, "me", "now").iter().map(fields).collect::<Vec<_>>(), [0, 1, 1, 2]);
+    }
+}

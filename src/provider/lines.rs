@@ -1,0 +1,106 @@
+//! A streamed body as lines, or as server-sent events.
+
+use reqwest::Response;
+use reqwest::header::CONTENT_TYPE;
+
+use super::failure::Failure;
+use super::transport::Transport;
+
+/// Each token comes wrapped in some 300 bytes, so this is room for 200,000 of them.
+const MAX_WIRE_BYTES: usize = 64 << 20;
+/// Of text, reasoning and arguments together.
+const MAX_REPLY_BYTES: usize = 8 << 20;
+const MAX_CALLS: usize = 128;
+
+pub fn check_size(bytes: usize, calls: usize) -> Result<(), Failure> {
+    if bytes > MAX_REPLY_BYTES {
+        return Err(too_large(MAX_REPLY_BYTES));
+    }
+    if calls > MAX_CALLS {
+        return Err(Failure::permanent(format!("the reply has more than {MAX_CALLS} tool calls")));
+    }
+    Ok(())
+}
+
+fn too_large(limit: usize) -> Failure {
+    Failure::permanent(format!("the reply is larger than {} MiB", limit >> 20))
+}
+
+pub struct Lines<'a> {
+    transport: &'a Transport,
+    response: Response,
+    buffer: Vec<u8>,
+    /// Where the next line starts in `buffer`.
+    start: usize,
+    received: usize,
+    /// Some gateways ignore `stream`, and some report errors as JSON with a status of 200.
+    is_one_document: bool,
+}
+
+impl<'a> Lines<'a> {
+    pub fn new(transport: &'a Transport, response: Response) -> Result<Self, Failure> {
+        let kind = response.headers().get(CONTENT_TYPE).and_then(|it| it.to_str().ok()).unwrap_or_default();
+        if kind.starts_with("text/html") {
+            return Err(Failure::permanent("the answer is a web page, not a model's reply; check baseUrl"));
+        }
+        let is_one_document = kind.starts_with("application/json");
+        Ok(Self { transport, response, buffer: Vec::new(), start: 0, received: 0, is_one_document })
+    }
+
+    /// The whole body, if it is JSON and no stream.
+    pub async fn document(&mut self) -> Result<Option<String>, Failure> {
+        while self.is_one_document && self.fill().await? {}
+        Ok(self.is_one_document.then(|| String::from_utf8_lossy(&self.buffer).into_owned()))
+    }
+
+    /// Without its ending, which the last one need not have.
+    pub async fn line(&mut self) -> Result<Option<String>, Failure> {
+        // A server that never pauses must not keep Ctrl-C from being noticed.
+        tokio::task::consume_budget().await;
+        let mut searched = 0;
+        let length = loop {
+            let pending = &self.buffer[self.start..];
+            if let Some(end) = memchr::memchr(b'\n', &pending[searched..]) {
+                break searched + end + 1;
+            }
+            searched = pending.len();
+            if !self.fill().await? {
+                break searched;
+            }
+        };
+        let line = String::from_utf8_lossy(&self.buffer[self.start..][..length]);
+        self.start += length;
+        Ok((length > 0)
+            .then(|| line.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']).to_owned()))
+    }
+
+    /// The data of the next event. An error event is a failure.
+    pub async fn event(&mut self) -> Result<Option<String>, Failure> {
+        let (mut data, mut is_error) = (String::new(), false);
+        while let Some(line) = self.line().await? {
+            match line.split_once(':') {
+                Some(("data", more)) => data.extend([more.trim_start(), "\n"]),
+                Some(("event", name)) => is_error = name.trim() == "error",
+                // No field of the standard's, but how some builds of llama-server report a failure.
+                Some(("error", error)) => return Err(Failure::of_error_event(error)),
+                None if line.is_empty() && (is_error || !data.trim().is_empty()) => break,
+                _ => {}
+            }
+        }
+        if is_error {
+            return Err(Failure::of_error_event(data.trim()));
+        }
+        Ok(Some(data.trim().to_owned()).filter(|data| !data.is_empty()))
+    }
+
+    async fn fill(&mut self) -> Result<bool, Failure> {
+        let Some(bytes) = self.transport.patiently(self.response.chunk()).await? else { return Ok(false) };
+        self.received += bytes.len();
+        if self.received > MAX_WIRE_BYTES {
+            return Err(too_large(MAX_WIRE_BYTES));
+        }
+        self.buffer.drain(..std::mem::take(&mut self.start));
+        self.buffer.extend_from_slice(&bytes);
+        Ok(true)
+    }
+}

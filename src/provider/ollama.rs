@@ -1,0 +1,112 @@
+//! Ollama's own format. Unlike its `/v1`, it can be given a window and told not to drop messages.
+
+use serde_json::{Value, json};
+
+use super::client::Tuning;
+use super::failure::Failure;
+use super::lines::{Lines, check_size};
+use super::{Ending, Listener, Message, Progress, Prompt, Reply, Thinking, ToolCall, ToolSpec, Usage};
+
+pub const PATH: &str = "chat";
+
+pub fn request(model: &str, tuning: Tuning, window: u64, prompt: Prompt<'_>) -> Value {
+    let mut messages = vec![json!({ "role": "system", "content": prompt.system })];
+    let mut calls: &[ToolCall] = &[];
+    for message in prompt.messages {
+        messages.push(match message {
+            Message::User(text) => json!({ "role": "user", "content": text }),
+            Message::Assistant(reply) => {
+                calls = &reply.calls;
+                past_reply(reply)
+            }
+            Message::ToolResult(result) => {
+                let name = calls.iter().find(|call| call.id == result.call_id).map(ToolCall::sound_name);
+                json!({ "role": "tool", "tool_call_id": result.call_id, "tool_name": name, "content": result.output })
+            }
+        });
+    }
+    let mut body = json!({
+        "model": model,
+        "messages": messages,
+        "tools": prompt.tools.iter().map(ToolSpec::as_function).collect::<Value>(),
+        "stream": true,
+        // The first drops old messages from a long prompt, and the second does so during a long reply.
+        "truncate": false,
+        "shift": false,
+        "options": { "num_ctx": window },
+    });
+    if let Some(temperature) = tuning.temperature {
+        body["options"]["temperature"] = temperature.into();
+    }
+    if let Some(limit) = tuning.max_tokens {
+        body["options"]["num_predict"] = limit.into();
+    }
+    if tuning.thinking != Thinking::Normal {
+        body["think"] = (tuning.thinking == Thinking::Extended).into();
+    }
+    body
+}
+
+fn past_reply(reply: &Reply) -> Value {
+    let past_call = |call: &ToolCall| json!({ "id": call.id, "function": { "name": call.sound_name(), "arguments": call.sound_arguments() } });
+    let mut message = Value::Object(reply.echo.clone());
+    message["role"] = "assistant".into();
+    message["content"] = reply.text.as_str().into();
+    message["tool_calls"] = reply.calls.iter().map(past_call).collect();
+    message
+}
+
+pub async fn receive(mut lines: Lines<'_>, progress: &mut Listener<'_>) -> Result<Reply, Failure> {
+    let (mut reply, mut thinking, mut bytes) = (Reply::default(), String::new(), 0);
+    while let Some(line) = lines.line().await? {
+        if line.trim().is_empty() {
+            continue;
+        }
+        let chunk: Value = serde_json::from_str(&line)
+            .map_err(|_| Failure::transient("part of the reply is not in Ollama's format"))?;
+        if !chunk["error"].is_null() {
+            return Err(Failure::of_stream(&chunk["error"]));
+        }
+        let piece = |field: &str| chunk["message"][field].as_str().filter(|text| !text.is_empty());
+        if let Some(text) = piece("thinking") {
+            progress(Progress::Reasoning(text));
+            thinking.push_str(text);
+        }
+        if let Some(text) = piece("content") {
+            progress(Progress::Text(text));
+            reply.text.push_str(text);
+        }
+        for call in chunk["message"]["tool_calls"].as_array().into_iter().flatten().map(whole_call) {
+            bytes += call.arguments.len();
+            reply.calls.push(call);
+        }
+        check_size(bytes + thinking.len() + reply.text.len(), reply.calls.len())?;
+
+        if chunk["done"] == true {
+            let count = |name: &str| chunk[name].as_u64().unwrap_or_default();
+            let (input_tokens, output_tokens) = (count("prompt_eval_count"), count("eval_count"));
+            reply.usage = Some(Usage { input_tokens, output_tokens, ..Usage::default() });
+            // It says `stop` beside calls too.
+            reply.ending =
+                if chunk["done_reason"] == "length" { Ending::OutOfTokens } else { Ending::Finished };
+            reply.calls = super::with_distinct_ids(reply.calls);
+            reply.echo.extend((!thinking.is_empty()).then(|| ("thinking".into(), thinking.into())));
+            return Ok(reply);
+        }
+    }
+    Err(Failure::cut_short())
+}
+
+fn whole_call(call: &Value) -> ToolCall {
+    let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
+    let arguments = match &call["function"]["arguments"] {
+        object @ Value::Object(_) => object.to_string(),
+        other => text(other),
+    };
+    ToolCall {
+        id: text(&call["id"]),
+        name: text(&call["function"]["name"]),
+        arguments,
+        ..ToolCall::default()
+    }
+}

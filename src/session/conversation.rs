@@ -1,0 +1,122 @@
+//! What the model has been told. It changes by entries alone, so that replaying them gives it back.
+
+use anyhow::Result;
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::journal::Journal;
+use crate::provider::{Message, Reply, ToolResult};
+
+const NO_RESULT: &str =
+    "Error: autohand ended before this call had a result. It may have run in part, in full or not at all.";
+
+/// A line of a session's file, after the first.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub enum Entry {
+    Name {
+        name: String,
+    },
+    Task {
+        at: Timestamp,
+        #[serde(flatten)]
+        task: Task,
+    },
+    Reply(Reply),
+    Result(ToolResult),
+    /// `summary` replaces all but the last `kept` messages.
+    Compaction {
+        summary: String,
+        kept: usize,
+    },
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Task {
+    /// The user's own words.
+    pub text: String,
+    /// What was piped in beside them. It is data, and carries none of the user's authority.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub input: Option<String>,
+}
+
+impl From<&str> for Task {
+    fn from(text: &str) -> Self {
+        Self { text: text.into(), input: None }
+    }
+}
+
+#[derive(Default)]
+pub struct Conversation {
+    messages: Vec<Message>,
+    /// Compaction leaves these as they are.
+    requests: Vec<String>,
+    /// The last reply's calls that have no result yet.
+    open_calls: Vec<String>,
+    journal: Option<Journal>,
+}
+
+impl Conversation {
+    pub(super) fn replay(entries: Vec<Entry>, journal: Option<Journal>) -> Self {
+        let mut conversation = Self { journal, ..Self::default() };
+        entries.into_iter().for_each(|entry| conversation.apply(entry));
+        conversation.close_calls();
+        conversation
+    }
+
+    pub fn messages(&self) -> &[Message] {
+        &self.messages
+    }
+
+    pub fn requests(&self) -> &[String] {
+        &self.requests
+    }
+
+    /// What cannot be saved does not happen, so the file and the memory never differ.
+    pub fn record(&mut self, entry: Entry) -> Result<()> {
+        self.journal.iter_mut().try_for_each(|journal| journal.append(&entry))?;
+        self.apply(entry);
+        Ok(())
+    }
+
+    fn apply(&mut self, entry: Entry) {
+        if !matches!(entry, Entry::Result(_) | Entry::Name { .. }) {
+            self.close_calls();
+        }
+        match entry {
+            Entry::Name { .. } => {}
+            Entry::Task { task: Task { text, input }, .. } => {
+                let input = input.map(|input| format!("\n\n<stdin>\n{input}\n</stdin>")).unwrap_or_default();
+                self.messages.push(Message::User(format!("{text}{input}")));
+                self.requests.push(text);
+            }
+            Entry::Reply(reply) => {
+                self.open_calls = reply.calls.iter().map(|call| call.id.clone()).collect();
+                self.messages.push(Message::Assistant(reply));
+            }
+            Entry::Result(result) => {
+                if self.open_calls.extract_if(.., |id| *id == result.call_id).count() > 0 {
+                    self.messages.push(Message::ToolResult(result));
+                }
+            }
+            Entry::Compaction { summary, kept } => {
+                let mut cut = self.messages.len().saturating_sub(kept);
+                cut +=
+                    self.messages[cut..].iter().take_while(|it| matches!(it, Message::ToolResult(_))).count();
+                self.messages.splice(..cut, [Message::User(summary)]);
+                // Their counts were of the longer conversation.
+                for message in &mut self.messages {
+                    if let Message::Assistant(reply) = message {
+                        reply.usage = None;
+                    }
+                }
+            }
+        }
+    }
+
+    fn close_calls(&mut self) {
+        let result =
+            |call_id| Message::ToolResult(ToolResult { call_id, output: NO_RESULT.into(), failed: true });
+        self.messages.extend(self.open_calls.drain(..).map(result));
+    }
+}

@@ -1,0 +1,299 @@
+//! A session: one conversation in one jail, for as many tasks as there are.
+//!
+//! It owns all that it needs and can move to another thread. A clone of its [`Stop`] interrupts the
+//! work at hand from anywhere, and [`Stop::reset`] readies it for the next.
+
+mod conversation;
+mod journal;
+mod options;
+mod store;
+
+use anyhow::{Context as _, Result};
+use jiff::Timestamp;
+
+pub use self::conversation::{Conversation, Entry, Task};
+pub use self::options::{History, Options, Settings, SystemPrompt, with_environment, workspace_for};
+pub use self::store::{Listing, list};
+use crate::agent::{self, Agent, Event, Observer};
+use crate::broker::{Broker, Workspace};
+use crate::hooks::{Hooks, Moment};
+use crate::permissions::{Approver, Classifier, Gate, Mode};
+use crate::provider::{Client, Endpoint, Message, Usage, Wish};
+use crate::shell::Excluded;
+use crate::stop::{Stop, Stopped};
+use crate::tools::{Context, Site, Toolbox};
+use crate::trust;
+
+pub struct Session {
+    id: String,
+    settings: Settings,
+    site: Site,
+    agent: Agent,
+    /// Whether the jail is read-only. `None` if one has ended and no other would start.
+    jail_is_read_only: Option<bool>,
+    /// Whether the system prompt has yet to be written for this mode and jail.
+    prompt_is_stale: bool,
+    used: Usage,
+}
+
+impl Session {
+    /// Checks all input before the jail starts, and starts the jail before the model hears anything.
+    /// The clock of `stop` starts here.
+    pub fn open(
+        settings: Settings,
+        approver: Box<dyn Approver>,
+        stop: Stop,
+        observer: &mut dyn Observer,
+    ) -> Result<Self> {
+        let Settings { options, config, secrets, .. } = &settings;
+        let (host, mode) = (&options.host, settings.mode());
+        stop.start_clock(settings.run_timeout());
+        let excluded = Excluded::new(&config.sandbox.excluded_commands)?;
+        let name = options.name.as_deref().map(store::name_entry).transpose()?;
+        let (client, notices) = Client::connect(host, config, &options.model, &stop)?;
+        notices.iter().for_each(|notice| observer.notice(notice));
+        let classifier = classifier_for(mode, &settings, client.endpoint(), &stop)?;
+        let (id, mut conversation) = store::open(options, &settings.workspace.root, secrets, observer)?;
+
+        let setup = settings.setup(&settings.workspace, mode);
+        let workspace = setup.workspace.clone();
+        let broker = Broker::start(setup);
+        // Ctrl-C also reaches a jail that is still starting, and is then the real cause of its failure.
+        stop.check()?;
+        let site = Site { broker: broker?, workspace, stop, time_limit: settings.tool_timeout() };
+
+        let permissions = settings.permissions(&site.workspace);
+        let permissions =
+            if site.broker.backend().is_some() { permissions } else { permissions.without_jail()? };
+        let mut gate = Gate::new(permissions, approver, config.permissions.remember_session.unwrap_or(true));
+        gate.set_mode(mode, classifier);
+        let hooks = Hooks::new(config.hooks.clone(), host, &id, secrets, site.context(), observer);
+        let mut toolbox = Toolbox::new(gate, hooks, host.clone(), excluded, secrets.clone());
+        toolbox.streams_output = options.streams_output;
+        name.into_iter().try_for_each(|name| conversation.record(name))?;
+        let agent = Agent {
+            client,
+            toolbox,
+            conversation,
+            system: String::new(),
+            secrets: secrets.clone(),
+            max_iterations: options.max_iterations.unwrap_or(config.agent.max_iterations).get(),
+            debug: options.debug || config.agent.debug,
+        };
+        let jail_is_read_only = Some(mode.is_read_only());
+        let session = Self {
+            id,
+            settings,
+            site,
+            agent,
+            jail_is_read_only,
+            prompt_is_stale: true,
+            used: Usage::default(),
+        };
+        session.announce(observer);
+        Ok(session)
+    }
+
+    /// One task, from its first word to its last hook. After an error the session can go on.
+    pub fn run(&mut self, task: Task, observer: &mut dyn Observer) -> Result<String> {
+        let answer = self.work_on(task, observer);
+        self.after_task(&answer, observer);
+        answer
+    }
+
+    /// Starts a fresh jail if the workspace becomes read-only or writable, which ends background jobs.
+    pub fn set_mode(&mut self, mode: Mode, observer: &mut dyn Observer) -> Result<()> {
+        if self.site.broker.backend().is_none() {
+            mode.refuse_without_jail()?;
+        }
+        let classifier = classifier_for(mode, &self.settings, self.endpoint(), &self.site.stop)?;
+        if self.jail_is_read_only != Some(mode.is_read_only()) {
+            self.end_jail(observer);
+            let mut setup = self.settings.setup(&self.site.workspace, mode);
+            // The rules were set up for a jail.
+            setup.settings.fail_if_unavailable = true;
+            self.site.broker = Broker::start(setup)?;
+            self.jail_is_read_only = Some(mode.is_read_only());
+        }
+        self.prompt_is_stale |= mode.is_read_only() || self.mode().is_read_only();
+        self.count_usage();
+        self.agent.toolbox.gate.set_mode(mode, classifier);
+        self.announce(observer);
+        Ok(())
+    }
+
+    /// What `wish` leaves open stays as it is, bar the model if the provider changes.
+    pub fn set_model(&mut self, wish: Wish, observer: &mut dyn Observer) -> Result<()> {
+        let (Settings { options, config, .. }, now) = (&self.settings, self.endpoint());
+        let wish = Wish {
+            model: wish.model.or(wish.provider.is_none().then(|| now.model.clone())),
+            provider: wish.provider.or(Some(now.name.clone())),
+            temperature: wish.temperature.or(options.model.temperature),
+            thinking: wish.thinking.or(options.model.thinking),
+        };
+        let (client, notices) = Client::connect(&options.host, config, &wish, &self.site.stop)?;
+        let classifier = classifier_for(self.mode(), &self.settings, client.endpoint(), &self.site.stop)?;
+        notices.iter().for_each(|notice| observer.notice(notice));
+        self.count_usage();
+        self.agent.toolbox.gate.set_mode(self.mode(), classifier);
+        (self.agent.client, self.settings.options.model) = (client, wish);
+        self.announce(observer);
+        Ok(())
+    }
+
+    /// Replaces the conversation with a summary. Says whether there was anything to summarise.
+    pub fn compact(&mut self, observer: &mut dyn Observer) -> Result<bool> {
+        let compacted = self.agent.compact_all(&self.site.stop, observer);
+        self.count_usage();
+        compacted
+    }
+
+    pub fn rename(&mut self, name: &str) -> Result<()> {
+        self.agent.conversation.record(store::name_entry(name)?)
+    }
+
+    /// Ends the jail, and saves what was approved for always.
+    pub fn close(mut self, observer: &mut dyn Observer) {
+        self.end_jail(observer);
+    }
+
+    pub fn id(&self) -> &str {
+        &self.id
+    }
+
+    pub fn mode(&self) -> Mode {
+        self.agent.toolbox.gate.permissions().mode()
+    }
+
+    pub fn endpoint(&self) -> &Endpoint {
+        self.agent.client.endpoint()
+    }
+
+    pub fn workspace(&self) -> &Workspace {
+        &self.site.workspace
+    }
+
+    pub fn messages(&self) -> &[Message] {
+        self.agent.conversation.messages()
+    }
+
+    /// Since it was opened, summaries and the classifier included.
+    pub fn usage(&self) -> Usage {
+        self.used
+    }
+
+    /// About how many tokens the conversation takes, and how many the model has room for.
+    pub fn context_use(&self) -> (u64, u64) {
+        (self.agent.tokens(), self.agent.client.window())
+    }
+
+    fn work_on(&mut self, task: Task, observer: &mut dyn Observer) -> Result<String> {
+        self.jail_is_read_only.context("no jail is running; set the mode again to start one")?;
+        self.agent.conversation.record(Entry::Task { at: Timestamp::now(), task })?;
+        if self.prompt_is_stale {
+            self.agent.system = self.settings.secrets.redact(&self.system_prompt(observer)?);
+            self.prompt_is_stale = false;
+            self.agent.trace(observer, || format!("the system prompt is:\n{}", self.agent.system));
+        }
+        let answer = self.agent.run(&mut self.site, observer)?;
+        if answer.trim().is_empty() {
+            observer.notice("the model finished without an answer");
+        } else if self.mode() == Mode::Plan {
+            match store::save_plan(
+                &self.settings.options.host,
+                &self.id,
+                &self.settings.secrets.redact(&answer),
+            ) {
+                Ok(path) => observer.observe(&Event::Plan { path: &path.to_string_lossy() }),
+                Err(error) => observer.notice(&format!("the plan could not be saved: {error}")),
+            }
+        }
+        Ok(answer)
+    }
+
+    fn after_task(&mut self, answer: &Result<String>, observer: &mut dyn Observer) {
+        self.count_usage();
+        // A task that has run out of time still gets its hook, which has a limit of its own.
+        let stop = &self.site.stop.without_clock();
+        let (hooks, context) = (&self.agent.toolbox.hooks, Context { stop, ..self.site.context() });
+        match answer {
+            Ok(_) => hooks.notify(Moment::OnComplete, &[], context, observer),
+            Err(error) if matches!(error.downcast_ref(), Some(Stopped::Signal(_))) => {}
+            Err(error) => {
+                let error = self.settings.secrets.redact(&format!("{error:#}")).replace('\0', " ");
+                hooks.notify(
+                    Moment::OnError,
+                    &[("AUTOHAND_EXIT_CODE", "1"), ("AUTOHAND_ERROR", &error)],
+                    context,
+                    observer,
+                );
+            }
+        }
+    }
+
+    fn system_prompt(&self, observer: &mut dyn Observer) -> Result<String> {
+        let Settings { options, config, .. } = &self.settings;
+        let appended = match &options.prompt {
+            SystemPrompt::Replace(prompt) => return Ok(prompt.clone()),
+            SystemPrompt::Default(appended) => {
+                appended.as_ref().map(|text| format!("\n\n{text}")).unwrap_or_default()
+            }
+        };
+        let (sandbox, excluded) = (self.site.broker.summary(), &config.sandbox.excluded_commands);
+        let own = agent::system_prompt(&self.site.workspace, self.mode(), &sandbox, excluded);
+        let permissions = self.agent.toolbox.gate.permissions();
+        let instructions =
+            agent::gather_instructions(&options.host, permissions, self.site.context(), observer)?;
+        Ok([own, instructions, appended].concat())
+    }
+
+    fn announce(&self, observer: &mut dyn Observer) {
+        let endpoint = self.endpoint();
+        observer.observe(&Event::Start {
+            provider: &endpoint.name,
+            address: &endpoint.origin(),
+            model: &endpoint.model,
+            workspace: &self.site.workspace.root.to_string_lossy(),
+            mode: &self.mode().to_string(),
+            sandbox: &self.site.broker.summary(),
+            session: &self.id,
+        });
+        self.site.broker.take_notices().iter().for_each(|notice| observer.notice(notice));
+    }
+
+    fn count_usage(&mut self) {
+        self.used += self.agent.client.take_usage();
+        self.used += self.agent.toolbox.gate.take_usage();
+    }
+
+    fn end_jail(&mut self, observer: &mut dyn Observer) {
+        self.site.broker.close().iter().for_each(|notice| observer.notice(notice));
+        self.jail_is_read_only = None;
+        self.agent.toolbox.forget_jobs();
+        // Only now can nothing in the jail race the write, or its guard take the write for a plant.
+        let rules = self.agent.toolbox.gate.take_unsaved();
+        if !rules.is_empty() {
+            let saved =
+                trust::save_approvals(&self.settings.options.host, &self.settings.workspace.root, &rules);
+            observer.notice(&match saved {
+                Ok(()) => {
+                    format!("always allowed now, in .autohand/settings.local.json: {}", rules.join(", "))
+                }
+                Err(error) => format!("the approvals were not saved: {error:#}"),
+            });
+        }
+    }
+}
+
+fn classifier_for(
+    mode: Mode,
+    settings: &Settings,
+    agent: &Endpoint,
+    stop: &Stop,
+) -> Result<Option<Classifier>> {
+    let Settings { options, config, .. } = settings;
+    let agent =
+        Wish { provider: Some(agent.name.clone()), model: Some(agent.model.clone()), ..Wish::default() };
+    let start = || Classifier::new(&options.host, config, options.sandbox.config.as_deref(), &agent, stop);
+    (mode == Mode::Auto).then(start).transpose()
+}

@@ -1,0 +1,191 @@
+//! What a session is opened with, and the settings that follow from it.
+
+use std::num::NonZeroU32;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use autohand_sandbox::proxy::Ask;
+use clap::ValueEnum;
+
+use crate::agent::Observer;
+use crate::broker::settings::SandboxFlags;
+use crate::broker::{Setup, Workspace};
+use crate::config::{self, Config, Secrets};
+use crate::host::Host;
+use crate::permissions::{Anchors, Mode, Permissions};
+use crate::provider::{Thinking, Wish};
+use crate::trust;
+
+/// What is set here wins over the environment, which wins over the files.
+pub struct Options {
+    pub host: Host,
+    pub sandbox: SandboxFlags,
+    pub no_sandbox: bool,
+    /// Who is asked about a host that the allowlist lacks.
+    pub ask_about_hosts: Option<Ask>,
+    pub mode: Option<Mode>,
+    pub model: Wish,
+    pub prompt: SystemPrompt,
+    pub max_iterations: Option<NonZeroU32>,
+    /// In seconds.
+    pub tool_timeout: Option<NonZeroU32>,
+    /// In seconds.
+    pub run_timeout: Option<NonZeroU32>,
+    pub history: History,
+    pub name: Option<String>,
+    pub debug: bool,
+    pub streams_output: bool,
+}
+
+impl Options {
+    pub fn new(host: Host) -> Self {
+        Self {
+            debug: host.is_on("AUTOHAND_DEBUG"),
+            streams_output: host.is_on("AUTOHAND_STREAM_TOOL_OUTPUT"),
+            host,
+            sandbox: SandboxFlags::default(),
+            no_sandbox: false,
+            ask_about_hosts: None,
+            mode: None,
+            model: Wish::default(),
+            prompt: SystemPrompt::Default(None),
+            max_iterations: None,
+            tool_timeout: None,
+            run_timeout: None,
+            history: History::New,
+            name: None,
+        }
+    }
+}
+
+pub enum SystemPrompt {
+    Replace(String),
+    /// With this at its end.
+    Default(Option<String>),
+}
+
+/// Which conversation the session has.
+pub enum History {
+    New,
+    /// A new one that no file keeps.
+    Unsaved,
+    /// The workspace's latest.
+    Latest,
+    /// By its id or name.
+    Named(String),
+}
+
+/// The options, with the settings files read.
+pub struct Settings {
+    pub options: Options,
+    pub workspace: Workspace,
+    pub config: Config,
+    pub secrets: Secrets,
+}
+
+impl Settings {
+    pub fn load(mut options: Options, observer: &mut dyn Observer) -> Result<Self> {
+        let workspace = workspace_for(&options.host, &options.sandbox)?;
+        let (mut config, notices) = trust::settings(&options.host, &workspace, &options.sandbox)?;
+        config.notices.iter().chain(&notices).for_each(|notice| observer.notice(notice));
+        options.model = with_environment(options.model, &options.host)?;
+
+        let is_disabled = config.disable_auto_mode.is_some() || config.project_disables_auto_mode;
+        let mode = &mut config.permissions.mode;
+        match *mode {
+            // A variable that is set for every run does not lift a stricter mode.
+            Mode::Interactive if options.host.is_on("AUTOHAND_YES") => *mode = Mode::AcceptEdits,
+            Mode::Auto if is_disabled && options.mode.is_none() => {
+                observer.notice("auto mode is switched off by disableAutoMode, so the mode is interactive");
+                *mode = Mode::Interactive;
+            }
+            _ => {}
+        }
+        // Tells scripts that an agent runs them.
+        options.host.env.insert("AUTOHAND_CODE".into(), "1".into());
+        config.sandbox.env.entry("AUTOHAND_CODE".into()).or_insert("1".into());
+        Ok(Self { secrets: config.secrets(&options.host), options, workspace, config })
+    }
+
+    /// The mode to start in.
+    pub fn mode(&self) -> Mode {
+        self.options.mode.unwrap_or(self.config.permissions.mode)
+    }
+
+    pub fn run_timeout(&self) -> Duration {
+        seconds(self.options.run_timeout.unwrap_or(self.config.agent.run_timeout))
+    }
+
+    pub fn tool_timeout(&self) -> Duration {
+        seconds(self.options.tool_timeout.unwrap_or(self.config.agent.tool_timeout))
+    }
+
+    /// Every jail of the session starts from this.
+    pub fn setup(&self, workspace: &Workspace, mode: Mode) -> Setup {
+        let Self { options, config, .. } = self;
+        Setup {
+            host: options.host.clone(),
+            workspace: workspace.clone(),
+            flags: options.sandbox.clone(),
+            settings: config.sandbox.clone(),
+            config_file: config.file.clone(),
+            read_only: mode.is_read_only(),
+            unconfined: options.no_sandbox || !config.sandbox.enabled,
+            secrets: self.secrets.values(),
+            ask: options.ask_about_hosts.clone(),
+        }
+    }
+
+    pub fn permissions(&self, workspace: &Workspace) -> Permissions {
+        let Self { options: Options { host, .. }, config, .. } = self;
+        let home = host.home.canonicalize().unwrap_or_else(|_| host.home.clone());
+        let mut permissions = Permissions::new(
+            &config.permissions,
+            self.mode(),
+            Anchors { workspace: workspace.root.clone(), home },
+        );
+        if !config.sandbox.allow_unsandboxed_commands {
+            permissions = permissions.never_leaving();
+        }
+        if config.auto_mode.classify_all_shell {
+            permissions = permissions.classifying_all_shell();
+        }
+        permissions
+    }
+}
+
+/// `workspace.defaultRoot` stands in where the current folder is neither in a repository nor below it.
+pub fn workspace_for(host: &Host, flags: &SandboxFlags) -> Result<Workspace> {
+    let here = Workspace::resolve(flags, host);
+    if flags.path.is_some() || here.as_ref().is_ok_and(|here| here.root.join(".git").exists()) {
+        return here;
+    }
+    // A broken config is reported when it is read for good, after a refused workspace would be.
+    let user = config::load(host, flags.config.as_deref()).ok();
+    let Some(written) = user.and_then(|user| user.workspace.default_root) else { return here };
+    let default = host.home.join(host.expand(&written)).canonicalize();
+    let default = default.with_context(|| format!("cannot use workspace.defaultRoot {written}"));
+    match (here, default) {
+        (Ok(here), Ok(default)) if here.root.starts_with(&default) => Ok(here),
+        (Ok(here), Err(_)) => Ok(here),
+        (_, default) => Workspace::resolve(&SandboxFlags { path: Some(default?), ..flags.clone() }, host),
+    }
+}
+
+pub fn with_environment(wish: Wish, host: &Host) -> Result<Wish> {
+    let level =
+        host.text("AUTOHAND_THINKING_LEVEL").map(|level| Thinking::from_str(&level, true)).transpose();
+    Ok(Wish {
+        // The variable's model belongs to the variable's provider.
+        model: wish.model.or(host.text("AUTOHAND_MODEL").filter(|_| wish.provider.is_none())),
+        provider: wish.provider.or(host.text("AUTOHAND_PROVIDER")),
+        thinking: wish
+            .thinking
+            .or(level.ok().context("AUTOHAND_THINKING_LEVEL must be none, normal or extended")?),
+        ..wish
+    })
+}
+
+fn seconds(count: NonZeroU32) -> Duration {
+    Duration::from_secs(count.get().into())
+}

@@ -1,0 +1,113 @@
+//! Looks through the programs that only start another: `env`, `sh -c`, `xargs` and their like.
+
+use super::commands_in;
+
+/// Each level may parse all of the line again.
+const MAX_DEPTH: usize = 8;
+const SHELLS: [&str; 7] = ["sh", "bash", "dash", "zsh", "ksh", "ash", "fish"];
+
+/// A program, its options that take a value, and how many operands come before the command.
+const WRAPPERS: [(&str, &[&str], usize); 18] = [
+    ("builtin", &[], 0),
+    ("busybox", &[], 0),
+    ("chrt", &[], 1),
+    ("command", &[], 0),
+    ("doas", &["-u", "-C"], 0),
+    ("env", &["-u", "--unset", "-C", "--chdir", "-a", "--argv0"], 0),
+    ("exec", &["-a"], 0),
+    ("flock", &["-w", "--timeout", "-E"], 1),
+    ("ionice", &["-c", "-n"], 0),
+    ("nice", &["-n", "--adjustment"], 0),
+    ("nohup", &[], 0),
+    ("setsid", &[], 0),
+    ("stdbuf", &["-i", "-o", "-e"], 0),
+    ("sudo", &["-u", "--user", "-g", "--group", "-C", "-D", "-p"], 0),
+    ("taskset", &[], 1),
+    ("time", &["-f", "--format", "-o", "--output"], 0),
+    ("timeout", &["-s", "--signal", "-k", "--kill-after"], 1),
+    ("xargs", &["-a", "-d", "-E", "-I", "-L", "-n", "-P", "-s", "--max-args", "--max-procs"], 0),
+];
+
+/// Every command that the line's text shows it to run, each with and without its program's folder.
+/// `None` if some part does not parse, or nests too deeply.
+pub fn all_that_runs(line: &str) -> Option<Vec<Vec<String>>> {
+    let mut pending: Vec<_> = commands_in(line)?.into_iter().map(|words| (words, 0)).collect();
+    let mut found = Vec::new();
+    while let Some((words, depth)) = pending.pop() {
+        let Some((program, arguments)) = words.split_first() else { continue };
+        if depth > MAX_DEPTH {
+            return None;
+        }
+        let name = program.rsplit('/').next().unwrap_or_default();
+        pending.extend(started_by(name, arguments)?.into_iter().map(|inner| (inner, depth + 1)));
+        if name != program {
+            found.push([&[name.to_owned()], arguments].concat());
+        }
+        found.push(words);
+    }
+    Some(found)
+}
+
+/// Whether the program runs whatever its arguments say.
+pub fn is_wrapper(name: &str) -> bool {
+    SHELLS.contains(&name) || ["eval", "find"].contains(&name) || WRAPPERS.iter().any(|(it, ..)| *it == name)
+}
+
+fn started_by(name: &str, arguments: &[String]) -> Option<Vec<Vec<String>>> {
+    match name {
+        "eval" => commands_in(&arguments.join(" ")),
+        "command" if arguments.first().is_some_and(|option| option.eq_ignore_ascii_case("-v")) => {
+            Some(Vec::new())
+        }
+        "find" => {
+            let actions =
+                arguments.split(|word| ["-exec", "-execdir", "-ok", "-okdir"].contains(&word.as_str()));
+            let command = |action: &[String]| {
+                action.iter().take_while(|it| *it != ";" && *it != "+").cloned().collect()
+            };
+            Some(actions.skip(1).map(command).collect())
+        }
+        _ if SHELLS.contains(&name) => script_of(arguments).map_or(Some(Vec::new()), commands_in),
+        _ => match WRAPPERS.iter().find(|(wrapper, ..)| *wrapper == name) {
+            Some((_, valued, operands)) => wrapped(name, arguments, valued, *operands),
+            None => Some(Vec::new()),
+        },
+    }
+}
+
+/// With `-c` among the options, alone or as in `-lc`, the first operand is the script.
+fn script_of(arguments: &[String]) -> Option<&str> {
+    let (mut words, mut has_script) = (arguments.iter(), false);
+    while let Some(word) = words.next() {
+        if !word.starts_with(['-', '+']) {
+            return has_script.then_some(word);
+        }
+        let is_short = !word.starts_with("--");
+        has_script |= is_short && word.contains('c');
+        if (is_short && word.ends_with(['o', 'O'])) || ["--rcfile", "--init-file"].contains(&word.as_str()) {
+            words.next();
+        }
+    }
+    None
+}
+
+fn wrapped(
+    name: &str,
+    mut rest: &[String],
+    valued: &[&str],
+    mut operands: usize,
+) -> Option<Vec<Vec<String>>> {
+    while let [word, after @ ..] = rest {
+        // These take the command as one word.
+        let joined = ["--split-string=", "--split-string", "-S"].iter().find_map(|it| word.strip_prefix(it));
+        match (name, joined) {
+            ("env", Some(start)) => return commands_in(&format!("env {start} {}", after.join(" "))),
+            ("flock", _) if word == "-c" => return commands_in(&after.join(" ")),
+            _ if valued.contains(&word.as_str()) => rest = after.get(1..).unwrap_or_default(),
+            _ if word.starts_with('-') || word.contains('=') => rest = after,
+            _ if operands > 0 => (rest, operands) = (after, operands - 1),
+            _ => break,
+        }
+    }
+    Some(vec![rest.to_vec()])
+}

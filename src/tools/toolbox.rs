@@ -1,0 +1,178 @@
+//! The way of every call: parsed, approved, routed and run, in that order.
+
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::anyhow;
+use serde_json::Value;
+
+use super::call::{Call, Operation, Run};
+use super::jobs::Jobs;
+use super::{Context, Files, Outcome, Problem, Running, Status, Tool, without_dots};
+use crate::agent::{Event, Observer};
+use crate::broker::explain::Ruling;
+use crate::broker::{Place, Settled};
+use crate::config::Secrets;
+use crate::hooks::{Hooks, Moment};
+use crate::host::Host;
+use crate::memory;
+use crate::permissions::{Action, Gate, Proposal, Reach};
+use crate::provider::{ToolCall, ToolSpec};
+use crate::shell::{Excluded, MAX_LINE_BYTES, Route};
+
+pub struct Toolbox {
+    pub gate: Gate,
+    pub hooks: Hooks,
+    /// Whether a command's output is also reported while it runs.
+    pub streams_output: bool,
+    host: Host,
+    excluded: Excluded,
+    secrets: Secrets,
+    jobs: Jobs,
+}
+
+/// One call, and what surrounds it.
+pub struct Occasion<'a> {
+    pub call: &'a ToolCall,
+    /// The call's arguments, parsed.
+    pub arguments: &'a Value,
+    /// What the user has asked for in this session.
+    pub requests: &'a [String],
+    pub context: Context<'a>,
+    pub observer: &'a mut dyn Observer,
+}
+
+impl Toolbox {
+    pub fn new(gate: Gate, hooks: Hooks, host: Host, excluded: Excluded, secrets: Secrets) -> Self {
+        Self { gate, hooks, streams_output: false, host, excluded, secrets, jobs: Jobs::default() }
+    }
+
+    pub fn specs(&self) -> Vec<ToolSpec> {
+        self.gate.permissions().tools().map(Tool::spec).collect()
+    }
+
+    /// For when the jail has been replaced.
+    pub fn forget_jobs(&mut self) {
+        self.jobs.forget();
+    }
+
+    pub fn call(&mut self, mut occasion: Occasion<'_>) -> Outcome {
+        let mut outcome = self.perform(&mut occasion).unwrap_or_else(Outcome::from);
+        let Settled { notices, denials } = occasion.context.broker.settle(&outcome.output);
+        outcome.notices.extend(notices.into_iter().chain(denials.iter().map(Ruling::to_string)));
+        outcome.denials = denials;
+        outcome.output = self.secrets.redact(&outcome.output);
+        // Only now, or the command's denials would be taken for the hook's.
+        if let (Some(code), Some(line)) = (outcome.exit_code, occasion.arguments["command"].as_str()) {
+            let data = [("AUTOHAND_COMMAND", line), ("AUTOHAND_EXIT_CODE", &code.to_string())];
+            self.hooks.notify(Moment::PostCommand, &data, occasion.context, occasion.observer);
+        }
+        outcome
+    }
+
+    fn perform(&mut self, occasion: &mut Occasion<'_>) -> Result<Outcome, Problem> {
+        occasion.context.stop.check()?;
+        let root = &occasion.context.workspace.root;
+        if !root.is_dir() {
+            return Err(Problem::Fatal(anyhow!("the workspace {} is gone", root.display())));
+        }
+        match Call::parse(&occasion.call.name, &occasion.call.arguments, root).map_err(Problem::Failed)? {
+            Call::Run(run) => self.run_command(&run, occasion),
+            Call::JobOutput(job) => {
+                self.approve(Action::Job(Tool::JobOutput), occasion)?;
+                self.jobs.output(job.id)
+            }
+            Call::JobStop(job) => {
+                self.approve(Action::Job(Tool::JobStop), occasion)?;
+                self.jobs.stop(job.id)
+            }
+            Call::File { tool, path, operation } => self.use_file(tool, &path, operation, occasion),
+            Call::UserMemory(line) => {
+                self.approve(Action::UserMemory, occasion)?;
+                let saved = memory::save_for_user(&self.host, occasion.context.broker, &line);
+                Ok(Outcome::new(Status::Ok, saved.map_err(|error| Problem::Failed(format!("{error:#}")))?))
+            }
+        }
+    }
+
+    fn approve(&mut self, action: Action<'_>, occasion: &mut Occasion<'_>) -> Result<(), Problem> {
+        let proposal = Proposal { action, arguments: occasion.arguments, requests: occasion.requests };
+        self.gate.approve(proposal, occasion.context.stop, occasion.observer)
+    }
+
+    fn use_file(
+        &mut self,
+        tool: Tool,
+        path: &Path,
+        operation: Operation,
+        occasion: &mut Occasion<'_>,
+    ) -> Result<Outcome, Problem> {
+        let files = Files(occasion.context);
+        let named = without_dots(&occasion.context.workspace.cwd.join(path));
+        let resolved =
+            if self.gate.permissions().needs_real_path(tool) { files.resolve(path)? } else { named.clone() };
+        self.approve(Action::File { tool, named: &named, resolved: &resolved }, occasion)?;
+        let written = tool.writes().then_some(resolved.as_path());
+        let answer = files.request(path, operation, self.gate.permissions().withheld_from(tool), written)?;
+        Ok(Outcome::new(Status::Ok, answer))
+    }
+
+    fn run_command(&mut self, run: &Run, occasion: &mut Occasion<'_>) -> Result<Outcome, Problem> {
+        let (line, context) = (run.command.as_str(), occasion.context);
+        if line.trim().is_empty() || line.contains('\0') || line.len() > MAX_LINE_BYTES {
+            return Err(Problem::Failed("`command` must be a line of text, shorter than 128 KiB".into()));
+        }
+        let route = self.excluded.route(line, |name| context.broker.trusted_program(name));
+        let (reach, place, text, notice) = match &route {
+            Route::Outside(rebuilt) => (
+                Reach::Excluded,
+                Place::Outside,
+                rebuilt.as_str(),
+                Some("outside, as excludedCommands says".into()),
+            ),
+            _ if run.outside => {
+                (Reach::AskedToLeave, Place::Outside, line, Some("outside, as the user allowed".into()))
+            }
+            Route::KeptInside(reason) => (
+                Reach::Inside,
+                Place::Jail,
+                line,
+                Some(format!("inside despite excludedCommands, because {reason}")),
+            ),
+            Route::Jail => (Reach::Inside, Place::Jail, line, None),
+        };
+        self.approve(Action::Command { line, reach }, occasion)?;
+
+        let directory = match &run.directory {
+            Some(directory) => Files(context).resolve_folder(directory)?,
+            None => context.workspace.cwd.clone(),
+        };
+        if place == Place::Outside && !directory.starts_with(&context.workspace.root) {
+            return Err(Problem::Denied("a command outside the sandbox must start in the workspace".into()));
+        }
+        self.hooks
+            .run(Moment::PreCommand, &[("AUTOHAND_COMMAND", line)], context, occasion.observer)
+            .map_err(|problem| match problem {
+                Problem::Failed(reason) => Problem::Denied(reason),
+                other => other,
+            })?;
+
+        let timeout = run.timeout.map(|seconds| Duration::from_secs(seconds.get()));
+        let start = || Running::start(context.broker, text, directory, place);
+        let mut outcome = if run.background {
+            self.jobs.add(start, timeout)?
+        } else {
+            start()?.finish(context, timeout, &mut |lines| self.show(lines, occasion))?
+        };
+        outcome.notices.extend(notice.map(|place| format!("this line ran {place}")));
+        Ok(outcome)
+    }
+
+    fn show(&self, lines: &str, occasion: &mut Occasion<'_>) {
+        if self.streams_output && !lines.is_empty() {
+            occasion
+                .observer
+                .observe(&Event::ToolOutput { id: &occasion.call.id, text: &self.secrets.redact(lines) });
+        }
+    }
+}
