@@ -90,12 +90,12 @@ impl Settings {
         config.notices.iter().chain(&notices).for_each(|notice| observer.notice(notice));
         options.model = with_environment(options.model, &options.host)?;
 
-        let is_disabled = config.disable_auto_mode.is_some() || config.project_disables_auto_mode;
         let mode = &mut config.permissions.mode;
         match *mode {
             // A variable that is set for every run does not lift a stricter mode.
             Mode::Interactive if options.host.is_on("AUTOHAND_YES") => *mode = Mode::AcceptEdits,
-            Mode::Auto if is_disabled && options.mode.is_none() => {
+            // A project's switch stops the run instead: `interactive` would bring broad allow rules back.
+            Mode::Auto if config.disable_auto_mode.is_some() && options.mode.is_none() => {
                 observer.notice("auto mode is switched off by disableAutoMode, so the mode is interactive");
                 *mode = Mode::Interactive;
             }

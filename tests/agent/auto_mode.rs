@@ -111,6 +111,8 @@ fn a_project_cannot_instruct_the_classifier_but_can_switch_it_off() {
     project.write(".autohand/settings.json", r#"{"disableAutoMode": "disable"}"#);
     assert_eq!(project.run(&Model::new([]), AUTO).code, 2);
     let project = project.with(json!({"permissions": {"mode": "auto"}}));
+    assert_eq!(project.run(&Model::new([]), &[]).code, 2);
+    let project = project.with(json!({"disableAutoMode": "disable"}));
     assert_has(&project.results(&[], [shell("true")])[0], "--yes allows it");
 }
 

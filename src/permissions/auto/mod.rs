@@ -102,7 +102,10 @@ impl Classifier {
             config_file: config_file.map(PathBuf::from),
         };
         let is_disabled = config.project_disables_auto_mode || classifier.is_disabled();
-        ensure!(!is_disabled, "auto mode is switched off by disableAutoMode");
+        ensure!(
+            !is_disabled,
+            "auto mode is switched off by disableAutoMode; choose another --permission-mode"
+        );
         Ok(classifier)
     }
 
