@@ -136,12 +136,12 @@ impl Link {
     async fn reply(&mut self, prompt: Prompt<'_>, progress: &mut Listener<'_>) -> Result<Reply> {
         let endpoint = self.transport.endpoint();
         let (author, opening) = (format!("{}/{}", endpoint.name, endpoint.model), history::opening(prompt));
-        let (endpoint, messages) =
+        let (endpoint, mut messages) =
             (endpoint.to_string(), history::fitted(prompt.messages, &author, &opening));
-        let prompt = Prompt { messages: &messages, ..prompt };
         let start = Instant::now();
         let (mut attempts, mut retries) = (0, 0);
         loop {
+            let prompt = Prompt { messages: &messages, ..prompt };
             let mut failure = match self.attempt(prompt, progress).await {
                 Ok(reply) => return Ok(Reply { author, opening, ..reply }),
                 Err(failure) => failure,
@@ -157,6 +157,13 @@ impl Link {
                 }
                 Outlook::Invalid if let Some(option) = self.give_up_option(&failure.message) => {
                     failure.message.push_str(&format!("; going on without the {option}"));
+                    Duration::ZERO
+                }
+                // The same prompt would often get the same reply.
+                Outlook::Discarded if retries < self.max_retries => {
+                    retries += 1;
+                    let hint = Message::User(ollama::hint_after_discard(prompt.tools));
+                    messages = history::fitted(&[messages, vec![hint]].concat(), &author, &opening);
                     Duration::ZERO
                 }
                 Outlook::Loading if start.elapsed() < LONGEST_WAIT => {
@@ -234,6 +241,11 @@ impl Link {
             && reply.usage.is_some_and(|usage| usage.total() >= self.window() / 100 * 99);
         if was_truncated || ran_out_of_room {
             return Err(Failure::filled_the_window(Some(self.window())));
+        }
+        if (is_ollama || self.transport.endpoint().kind == Kind::Ollama) && ollama::was_discarded(&reply) {
+            let message =
+                "Ollama discarded the reply, as it does with a tool call that it cannot read".into();
+            return Err(Failure { message, outlook: Outlook::Discarded });
         }
         Ok(reply)
     }

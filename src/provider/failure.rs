@@ -37,6 +37,8 @@ pub enum Outlook {
     Overflow(Option<u64>),
     /// The server refuses something in the request.
     Invalid,
+    /// The model wrote something that the server did not pass on.
+    Discarded,
 }
 
 impl Failure {

@@ -8,6 +8,8 @@ use super::lines::{Lines, check_size};
 use super::{Ending, Listener, Message, Progress, Prompt, Reply, Thinking, ToolCall, ToolSpec, Usage};
 
 pub const PATH: &str = "chat";
+/// In tokens. A model that has nothing to say uses fewer.
+const SHORTEST_CALL: u64 = 8;
 
 pub fn request(model: &str, tuning: Tuning, window: u64, prompt: Prompt<'_>) -> Value {
     let mut messages = vec![json!({ "role": "system", "content": prompt.system })];
@@ -95,6 +97,22 @@ pub async fn receive(mut lines: Lines<'_>, progress: &mut Listener<'_>) -> Resul
         }
     }
     Err(Failure::cut_short())
+}
+
+/// A call that is malformed, or names no tool, leaves nothing but its count of tokens.
+pub fn was_discarded(reply: &Reply) -> bool {
+    let is_empty = reply.text.trim().is_empty() && reply.calls.is_empty() && reply.echo.is_empty();
+    is_empty
+        && reply.ending == Ending::Finished
+        && reply.usage.is_some_and(|it| it.output_tokens >= SHORTEST_CALL)
+}
+
+pub fn hint_after_discard(tools: &[ToolSpec]) -> String {
+    let names: Vec<_> = tools.iter().map(|tool| tool.name.as_str()).collect();
+    format!(
+        "Your tool call could not be read. The only tools are: {}. Call one by that exact name.",
+        names.join(", ")
+    )
 }
 
 fn whole_call(call: &Value) -> ToolCall {

@@ -153,3 +153,14 @@ fn a_prompt_that_ollamas_other_api_has_silently_cut_is_not_taken_as_answered() {
     let run = run("openai", &model, &["--model", "smol135", "--sys-prompt", &"word ".repeat(5000)]);
     assert_has(&error(&run), "the model's context filled up");
 }
+
+#[test]
+fn a_call_that_ollama_discards_is_asked_for_again_and_never_passes_for_an_answer() {
+    let empty =
+        |tokens: u32| http("200 OK", json!({"message": {"content": ""}, "done": true, "eval_count": tokens}));
+    let model = server([empty(24), capture("ollama-native-run-1-toolcall.ndjson"), empty(1)]);
+    run("ollama", &model, &[]).succeeded();
+    assert_has(&model.requests()[1].body.to_string(), "The only tools are: run_command");
+    assert_eq!((model.heard("user"), model.heard("tool").len()), (vec!["do the task".into()], 1));
+    assert_has(&error(&run("ollama", &server(vec![empty(24); 4]), &[])), "Ollama discarded the reply");
+}
