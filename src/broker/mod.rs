@@ -19,13 +19,13 @@ pub mod settings;
 pub mod store;
 mod workspace;
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::Result;
 use autohand_sandbox::proxy::Ask;
-use autohand_sandbox::{Backend, Command, Jail};
+use autohand_sandbox::{Backend, Command, Jail, Network};
 pub use autohand_sandbox::{Exit, Process, Program, Stream, Streams};
 
 use self::accounts::Accounts;
@@ -37,14 +37,16 @@ pub use self::grants::from_setting as path_from_setting;
 pub use self::guard::EXCEPTIONS as GUARD_EXCEPTIONS;
 pub use self::launcher::NoJail;
 use self::log::Log;
+use self::network::{Loopback, Reach};
 pub use self::plan::{Plan, SOCKETS_KEY, SSH_AGENT};
 use self::programs::Programs;
 pub use self::route::Route;
 use self::sentry::Sentry;
-use self::settings::{SandboxFlags, SandboxSettings};
+use self::settings::{DomainEntry, SandboxFlags, SandboxSettings};
 pub use self::workspace::Workspace;
 use crate::host::Host;
 
+#[derive(Clone)]
 pub struct Setup {
     pub host: Host,
     pub workspace: Workspace,
@@ -60,6 +62,8 @@ pub struct Setup {
     pub secrets: Vec<String>,
     /// Who is asked about a host that the allowlist lacks.
     pub ask: Option<Ask>,
+    /// A skill or a server, whose jail must not share the session's caches.
+    pub tenant: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -96,6 +100,7 @@ impl About {
 }
 
 pub struct Broker {
+    setup: Setup,
     /// `None` if the user has switched the sandbox off.
     sentry: Option<Sentry>,
     /// Started when the first request needs it.
@@ -116,6 +121,7 @@ impl Broker {
                 programs: Programs::new(&setup.host, vec![setup.workspace.root.clone()]),
                 summary: format!("NO SANDBOX ({why}): commands run with all your rights, files and network"),
                 accounts: Accounts::new(Log::of(&setup)?),
+                setup: setup.clone(),
             })
         };
         if setup.unconfined {
@@ -137,6 +143,7 @@ impl Broker {
                 outside_env,
                 programs,
                 accounts: Accounts::new(Log::of(&setup)?),
+                setup: setup.clone(),
             }),
             // A read-only mode is nothing without the kernel.
             Err(error) if error.is::<NoJail>() && !setup.settings.fail_if_unavailable && !setup.read_only => {
@@ -144,6 +151,42 @@ impl Broker {
             }
             Err(error) => Err(error),
         }
+    }
+
+    pub fn setup(&self) -> &Setup {
+        &self.setup
+    }
+
+    /// Call [`Self::close`] first, for its notices. After an error nothing runs in a jail.
+    pub fn restart(&mut self, mut setup: Setup) -> Result<()> {
+        self.close();
+        // What was approved so far was approved for a jail.
+        (setup.settings.fail_if_unavailable, setup.unconfined) = (true, self.sentry.is_none());
+        self.setup = setup.clone();
+        *self = Self::start(setup)?;
+        Ok(())
+    }
+
+    /// The part of `wanted` that commands can reach, and the entries of which no part is.
+    pub fn reachable(&self, wanted: &[DomainEntry]) -> (Vec<DomainEntry>, Vec<DomainEntry>) {
+        self.sentry.as_ref().map_or((wanted.into(), Vec::new()), |sentry| sentry.reach().split(wanted))
+    }
+
+    /// Whether commands can reach anything outside the jail.
+    pub fn is_connected_outward(&self) -> bool {
+        let has_doors = |reach: &Reach| {
+            reach.mode != Network::Off || !reach.host_ports.is_empty() || reach.loopback == Loopback::Shared
+        };
+        self.sentry.as_ref().is_none_or(|it| has_doors(it.reach()))
+            || !self.setup.settings.network.unix_sockets.is_empty()
+    }
+
+    /// As commands get it.
+    pub fn variable(&self, name: &str) -> Option<OsString> {
+        let name = OsStr::new(name);
+        self.sentry
+            .as_ref()
+            .map_or_else(|| self.outside_env.get(name).cloned(), |sentry| sentry.variable(name))
     }
 
     /// `None` if there is no sandbox.

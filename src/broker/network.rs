@@ -12,7 +12,7 @@ use autohand_sandbox::{Backend, Gateway, Network, Source};
 
 use super::Setup;
 use super::environment::Variables;
-use super::settings::{DomainEntry, NetworkMode};
+use super::settings::{DomainEntry, NetworkMode, NetworkSettings};
 use crate::profiles::Presets;
 
 pub const DOMAINS_KEY: &str = "sandbox.network.allowedDomains";
@@ -43,14 +43,28 @@ pub enum Loopback {
     Shared,
 }
 
-pub fn mode(setup: &Setup) -> Result<Network> {
-    Ok(match (setup.flags.sandbox_network, setup.flags.allow_domain.is_empty()) {
-        (chosen, true) => chosen.unwrap_or(setup.settings.network.mode).into(),
-        (None | Some(NetworkMode::Allowlist), false) => Network::Allowlist,
-        (Some(other), false) => {
-            bail!("--allow-domain needs the allowlist mode, not --sandbox-network {}", Network::from(other))
-        }
-    })
+impl Setup {
+    pub fn network_mode(&self) -> Result<NetworkMode> {
+        Ok(match (self.flags.sandbox_network, self.flags.allow_domain.is_empty()) {
+            (chosen, true) => chosen.unwrap_or(self.settings.network.mode),
+            (None | Some(NetworkMode::Allowlist), false) => NetworkMode::Allowlist,
+            (Some(other), false) => {
+                bail!(
+                    "--allow-domain needs the allowlist mode, not --sandbox-network {}",
+                    Network::from(other)
+                )
+            }
+        })
+    }
+
+    /// Takes away every other domain, and the host's ports and sockets.
+    pub fn reach_only(&mut self, allowed_domains: Vec<DomainEntry>) {
+        let mode = if allowed_domains.is_empty() { NetworkMode::Off } else { NetworkMode::Allowlist };
+        let publish_ports = std::mem::take(&mut self.settings.network.publish_ports);
+        self.settings.network =
+            NetworkSettings { mode, allowed_domains, publish_ports, ..NetworkSettings::default() };
+        (self.flags.sandbox_network, self.flags.allow_domain) = (None, Vec::new());
+    }
 }
 
 impl Reach {
@@ -79,13 +93,31 @@ impl Reach {
             _ => Loopback::Own,
         };
         Ok(Self {
-            mode: mode(setup)?,
+            mode: setup.network_mode()?.into(),
             domains,
             host_ports,
             published_ports,
             presets: presets.clone(),
             loopback,
         })
+    }
+
+    /// The part of `wanted` that is in reach, and the entries of which no part is.
+    pub fn split(&self, wanted: &[DomainEntry]) -> (Vec<DomainEntry>, Vec<DomainEntry>) {
+        let (mut within, mut beyond) = (Vec::new(), Vec::new());
+        for entry in wanted {
+            let domains = spelled_out(entry, &self.presets).unwrap_or_default().iter();
+            let shared: Vec<Domain> = match self.mode {
+                Network::Off => Vec::new(),
+                Network::Allowlist => {
+                    domains.flat_map(|it| self.domains.iter().filter_map(|(own, _)| it.within(own))).collect()
+                }
+                Network::On => domains.cloned().collect(),
+            };
+            beyond.extend(shared.is_empty().then(|| entry.clone()));
+            within.extend(shared.into_iter().map(DomainEntry::Domain));
+        }
+        (within, beyond)
     }
 
     /// The variables that most programs find a proxy by.

@@ -13,7 +13,7 @@ use super::explain::{Audience, Explainer};
 use super::grants::{self, Grants};
 use super::guard::{Guard, Territory};
 use super::launcher::Launcher;
-use super::network::{self, Loopback, Reach, Traffic};
+use super::network::{Loopback, Reach, Traffic};
 use super::programs::Programs;
 use super::route::Route;
 use super::settings::Limits;
@@ -69,7 +69,7 @@ pub struct Plan {
 impl Plan {
     pub fn resolve(setup: &Setup) -> Result<Self> {
         let Setup { host, workspace, flags, settings, .. } = setup;
-        let store = Arc::new(Store::open(host, &workspace.root)?);
+        let store = Arc::new(Store::open(host, &workspace.root, setup.tenant.as_deref())?);
         let git = workspace.git_folders();
         let mut named = vec![(workspace.root.clone(), built_in("the workspace"))];
         named.extend(setup.paths(
@@ -91,7 +91,7 @@ impl Plan {
             changeable.push(git.common.clone());
         }
 
-        let network = network::mode(setup)?;
+        let network = Network::from(setup.network_mode()?);
         let gateway = (network == Network::Allowlist).then(Gateway::reserve).transpose();
         let mut gateway = gateway.context("cannot open a port for the allowlist's proxy")?;
         let proxy_port = gateway.as_ref().map(Gateway::port);

@@ -2,6 +2,7 @@
 //! folder changes.
 
 use std::cell::RefCell;
+use std::ffi::{OsStr, OsString};
 use std::io::{PipeReader, PipeWriter};
 use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
@@ -18,7 +19,7 @@ use super::accounts::Refused;
 use super::explain::Audience;
 use super::guard::{Circumstances, Guard, Phase};
 use super::launcher::{Job, Launcher};
-use super::network::{PUBLISH_PORTS_KEY, Traffic};
+use super::network::{PUBLISH_PORTS_KEY, Reach, Traffic};
 use super::plan::{Plan, Scene};
 use super::saves::Saves;
 
@@ -102,6 +103,14 @@ impl Sentry {
 
     pub fn backend(&self) -> Backend {
         self.backend
+    }
+
+    pub fn reach(&self) -> &Reach {
+        &self.shared.scene.reach
+    }
+
+    pub fn variable(&self, name: &OsStr) -> Option<OsString> {
+        self.shared.lock().launcher.env.get(name).cloned()
     }
 
     pub fn spawn(&self, request: Request) -> Result<Process> {

@@ -2,6 +2,7 @@
 //!
 //! ```text
 //! projects/NAME-HASH/cache/        the jail can write this
+//! projects/NAME-HASH/cache-TENANT/ the same for a skill's or a server's jail
 //! projects/NAME-HASH/log.jsonl
 //! projects/NAME-HASH/quarantine/
 //! projects/NAME-HASH/made/         a symlink to each repository that a jail made
@@ -28,37 +29,47 @@ pub struct Store {
     pub quarantine: PathBuf,
     pub made: PathBuf,
     pub masked: PathBuf,
-    session: TempDir,
-    /// Tells other sessions that this one is alive.
-    _session_lock: File,
+    session: RunFolder,
+}
+
+/// A folder that lasts as long as this value. If its process is killed, a later one removes it.
+pub struct RunFolder {
+    folder: TempDir,
+    /// Tells other processes that this one is alive.
+    _lock: File,
+}
+
+impl RunFolder {
+    pub fn create(host: &Host) -> Result<Self> {
+        in_some_home(host, Self::create_in)
+    }
+
+    fn create_in(home: &Path) -> io::Result<Self> {
+        create_private(&home.join("run"))?;
+        let parent = home.canonicalize()?.join("run");
+        remove_dead_sessions(&parent);
+        let folder = tempfile::Builder::new().prefix("").tempdir_in(parent)?;
+        let lock = File::open(folder.path())?;
+        // Without locks, as on some network file systems, no session is ever taken for dead.
+        let _ = lock.try_lock();
+        Ok(Self { folder, _lock: lock })
+    }
+
+    pub fn path(&self) -> &Path {
+        self.folder.path()
+    }
 }
 
 impl Store {
-    pub fn open(host: &Host, workspace: &Path) -> Result<Self> {
-        in_some_home(host, |home| Self::open_in(home, workspace))
-    }
-
-    fn open_in(home: &Path, workspace: &Path) -> io::Result<Self> {
-        create_private(&home.join("run"))?;
-        let home = home.canonicalize()?;
-        let project = project_in(&home, workspace);
-        create_private(&project.join("cache"))?;
-
-        remove_dead_sessions(&home.join("run"));
-        let session = tempfile::Builder::new().prefix("").tempdir_in(home.join("run"))?;
-        create_private(&session.path().join("own"))?;
-        let lock = File::open(session.path())?;
-        // Without locks, as on some network file systems, no session is ever taken for dead.
-        let _ = lock.try_lock();
-        let (cache, quarantine) = (project.join("cache"), project.join("quarantine"));
-        Ok(Self {
-            cache,
-            quarantine,
-            made: project.join("made"),
-            masked: home.join("masked"),
-            home,
-            session,
-            _session_lock: lock,
+    pub fn open(host: &Host, workspace: &Path, tenant: Option<&str>) -> Result<Self> {
+        in_some_home(host, |home| {
+            let (session, home) = (RunFolder::create_in(home)?, home.canonicalize()?);
+            let project = project_in(&home, workspace);
+            let cache = project.join(tenant.map_or("cache".into(), |tenant| format!("cache-{tenant}")));
+            create_private(&cache)?;
+            create_private(&session.path().join("own"))?;
+            let (quarantine, made) = (project.join("quarantine"), project.join("made"));
+            Ok(Self { cache, quarantine, made, masked: home.join("masked"), home, session })
         })
     }
 

@@ -133,6 +133,7 @@ impl Settings {
             unconfined: options.no_sandbox || !config.sandbox.enabled,
             secrets: self.secrets.values(),
             ask: options.ask_about_hosts.clone(),
+            tenant: None,
         }
     }
 

@@ -33,6 +33,20 @@ impl Domain {
         }
     }
 
+    /// What both allow.
+    pub fn within(&self, other: &Self) -> Option<Self> {
+        let covers = |wide: &Hosts, narrow: &Hosts| match (wide, narrow) {
+            (Hosts::Below(parent), Hosts::Below(name) | Hosts::Exactly(Host::Name(name))) => {
+                wide == narrow || name.is_below(parent)
+            }
+            _ => wide == narrow,
+        };
+        let pairs = [(&self.hosts, &other.hosts), (&other.hosts, &self.hosts)];
+        let (_, hosts) = pairs.into_iter().find(|(wide, narrow)| covers(wide, narrow))?;
+        let ports_agree = self.port.zip(other.port).is_none_or(|(ours, theirs)| ours == theirs);
+        ports_agree.then(|| Self { hosts: hosts.clone(), port: self.port.or(other.port) })
+    }
+
     pub fn matches(&self, destination: &Destination) -> bool {
         let host_matches = match (&self.hosts, &destination.host) {
             (Hosts::Exactly(listed), host) => listed == host,

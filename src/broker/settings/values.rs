@@ -28,6 +28,15 @@ impl FromStr for DomainEntry {
     }
 }
 
+impl fmt::Display for DomainEntry {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Domain(domain) => domain.fmt(out),
+            Self::Preset(name) => write!(out, "@{name}"),
+        }
+    }
+}
+
 impl TryFrom<String> for DomainEntry {
     type Error = String;
 

@@ -111,5 +111,6 @@ fn setup(host: Host, flags: SandboxFlags) -> Result<Setup> {
         unconfined: false,
         secrets,
         ask: None,
+        tenant: None,
     })
 }

@@ -133,3 +133,23 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn what_is_within_two_entries_is_what_both_match() {
+    let entries =
+        ["a.test", "a.test:443", "x.a.test:80", "*.a.test", "*.x.a.test:443", "b.test", "127.0.0.1"];
+    let entries = entries.map(|text| text.parse::<crate::proxy::Domain>().unwrap());
+    let hosts = ["a.test", "x.a.test", "y.x.a.test", "b.test", "127.0.0.1"];
+    for (first, second) in entries.iter().flat_map(|first| entries.iter().map(move |second| (first, second)))
+    {
+        for text in hosts.iter().flat_map(|host| [80, 443].map(|port| format!("{host}:{port}"))) {
+            let destination = text.parse().unwrap();
+            let is_within = first.within(second).is_some_and(|both| both.matches(&destination));
+            assert_eq!(
+                is_within,
+                first.matches(&destination) && second.matches(&destination),
+                "{first} {second} {text}"
+            );
+        }
+    }
+}

@@ -73,6 +73,7 @@ impl Decoys {
             unconfined: false,
             secrets: Vec::new(),
             ask: None,
+            tenant: None,
         }
     }
 
