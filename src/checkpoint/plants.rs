@@ -1,0 +1,107 @@
+//! Keeps undo from planting what the guard would have taken out.
+//!
+//! A snapshot that was taken while a jail lived, or after autohand was killed, can hold a hook or a
+//! git config that no sweep has judged. Such a file is written only if a vetted snapshot has it too.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use super::journal::Record;
+use super::objects::Objects;
+use super::repository::GitFolder;
+use super::tree::{Entry, Kind, Tree, is_alike};
+use crate::broker::files;
+use crate::scrub::git;
+
+const IN_GIT_FOLDER: [&str; 5] =
+    ["config", "config.worktree", "commondir", "hooks", "rebase-merge/git-rebase-todo"];
+const ANYWHERE: [&str; 3] = [".git", ".autohand/settings.json", ".autohand/settings.local.json"];
+const MAX_CONFIGS: usize = 100;
+
+pub struct Plants<'a> {
+    record: &'a Record,
+    objects: &'a Objects,
+    /// The hooks folders and included configs that the repositories name, and what their hooks link to.
+    named: Vec<PathBuf>,
+}
+
+impl<'a> Plants<'a> {
+    pub fn new(record: &'a Record, objects: &'a Objects) -> Self {
+        Self { record, objects, named: Vec::new() }
+    }
+
+    /// `tree` is what `folder` held before the record.
+    pub fn enter(&mut self, folder: &Path, tree: &Tree) -> io::Result<()> {
+        let Some(dot_git) = tree.get(".git") else { return Ok(()) };
+        let mut git_folder = folder.join(".git");
+        if dot_git.kind == Kind::File {
+            let pointer = self.objects.read(dot_git.id)?;
+            git_folder = folder.join(files::path_from(pointer.strip_prefix(b"gitdir: ").unwrap_or_default()));
+        }
+        let common = git_folder.join(files::path_from(&self.read(&git_folder.join("commondir"))?));
+        let mut configs = vec![common.join("config"), git_folder.join("config.worktree")];
+        configs.extend(
+            std::env::home_dir().iter().flat_map(|it| [it.join(".gitconfig"), it.join(".config/git/config")]),
+        );
+        let mut hooks = vec![common.join("hooks"), folder.join(".husky")];
+        for _ in 0..MAX_CONFIGS {
+            let Some(config) = configs.pop() else { break };
+            for entry in git::parse(&self.read(&config)?).unwrap_or_default() {
+                let named = files::path_from(entry.value.as_deref().unwrap_or_default());
+                if entry.is("core", "hookspath") {
+                    hooks.push(folder.join(named));
+                } else if matches!(entry.section.as_str(), "include" | "includeif") {
+                    configs.push(config.with_file_name(named));
+                }
+            }
+            self.named.push(files::normalised(&config));
+        }
+        hooks.iter().try_for_each(|hooks| self.add_hooks(files::normalised(hooks)))
+    }
+
+    fn add_hooks(&mut self, hooks: PathBuf) -> io::Result<()> {
+        let folder = self.record.before.find(&hooks, self.objects)?;
+        let inner = Tree::within(folder.as_ref(), self.objects)?;
+        let inner = inner.entries().iter().map(|hook| (hooks.join(&hook.name), hook));
+        for (link, entry) in inner.chain(folder.iter().map(|folder| (hooks.clone(), folder))) {
+            if entry.kind == Kind::Link {
+                let target = files::path_from(&self.objects.read(entry.id)?);
+                self.named.push(files::normalised(&link.with_file_name(target)));
+            }
+        }
+        self.named.push(hooks);
+        Ok(())
+    }
+
+    pub fn may_be_planted(&self, path: &Path, entry: &Entry, git: Option<&GitFolder>) -> io::Result<bool> {
+        let in_git_folder = git.map(|git| git.inner(path)).is_some_and(|inner| {
+            // It is `HEAD` that makes an ordinary folder a bare repository.
+            let makes_repository = inner == Path::new("HEAD") && !path.iter().any(|name| name == ".git");
+            entry.kind == Kind::Link
+                || makes_repository
+                || IN_GIT_FOLDER.iter().any(|name| inner.starts_with(name))
+        });
+        let is_run = in_git_folder
+            || ANYWHERE.iter().any(|name| path.ends_with(name))
+            || files::is_within_any(path, &self.named);
+        if !is_run || entry.is_folder() || path.extension().is_some_and(|ending| ending == "sample") {
+            return Ok(false);
+        }
+        for snapshot in &self.record.vetted {
+            if is_alike(snapshot.find(path, self.objects)?.as_ref(), Some(entry)) {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    /// As it was before the record. What lies outside the snapshot is the user's, and is read as it is.
+    fn read(&self, path: &Path) -> io::Result<Vec<u8>> {
+        let path = files::normalised(path);
+        if !files::is_within_any(&path, &self.record.scope.roots) {
+            return Ok(path.canonicalize().and_then(|path| files::read(&path)).unwrap_or_default());
+        }
+        let file = self.record.before.find(&path, self.objects)?.filter(|entry| entry.kind == Kind::File);
+        file.map_or(Ok(Vec::new()), |file| self.objects.read(file.id))
+    }
+}

@@ -1,0 +1,238 @@
+//! Works out what the files would be with one record taken back. It changes nothing on disk.
+//!
+//! Each path has three states: `before` and `after` the record, and `now`. Where the first two differ
+//! and `now` is still as `after`, the path goes back to `before`.
+
+use std::collections::{BTreeMap, HashSet};
+use std::io;
+use std::path::{Path, PathBuf};
+
+use super::coverage::is_git_folder;
+use super::journal::Record;
+use super::objects::Objects;
+use super::plants::Plants;
+use super::repository::{GitFolder, Repositories};
+use super::tree::{self, Entry, Kind, Tree, is_alike, is_same};
+
+/// Why a path was not taken back.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Kept {
+    ChangedSince,
+    /// The jail could not write it.
+    NotTheTasks,
+    /// The user has committed or switched since, and it belongs to that.
+    RepositoryMovedOn,
+    OtherWorktree,
+    /// The task made it, and checkpoints do not cover it.
+    NotCovered,
+    /// The task removed it, and checkpoints do not cover it.
+    NotSaved,
+    /// The host would run it, and a jail may have written it. With the saved copy.
+    Unvetted(PathBuf),
+    /// It is a folder now, and holds something that is not the task's.
+    Occupied,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Manner {
+    Careful,
+    /// Also over the user's later changes.
+    Forced,
+    /// The record is an undo that was killed, turned around. What it did by half is no change of the user's.
+    Resumed,
+}
+
+#[derive(Clone, Copy)]
+pub struct Sides<T> {
+    pub before: T,
+    pub after: T,
+    pub now: T,
+}
+
+impl<T> Sides<T> {
+    pub fn map<U>(self, mut convert: impl FnMut(T) -> U) -> Sides<U> {
+        Sides { before: convert(self.before), after: convert(self.after), now: convert(self.now) }
+    }
+
+    pub fn try_map<U>(self, mut convert: impl FnMut(T) -> io::Result<U>) -> io::Result<Sides<U>> {
+        Ok(Sides { before: convert(self.before)?, after: convert(self.after)?, now: convert(self.now)? })
+    }
+
+    pub fn as_ref(&self) -> Sides<&T> {
+        Sides { before: &self.before, after: &self.after, now: &self.now }
+    }
+
+    pub fn all(self) -> [T; 3] {
+        [self.before, self.after, self.now]
+    }
+}
+
+struct Revert<'a> {
+    record: &'a Record,
+    objects: &'a Objects,
+    manner: Manner,
+    repositories: Repositories<'a>,
+    plants: Plants<'a>,
+    /// Files that the record has under a new name.
+    arrived: HashSet<u64>,
+    kept: &'a mut BTreeMap<PathBuf, Kept>,
+}
+
+pub fn revert(
+    record: &Record,
+    now: &Tree,
+    manner: Manner,
+    objects: &Objects,
+    kept: &mut BTreeMap<PathBuf, Kept>,
+) -> io::Result<Tree> {
+    let snapshots = Sides { before: &record.before, after: &record.after, now };
+    let changes = tree::changes(Path::new(""), &record.before, &record.after, objects)?;
+    let new = changes.iter().filter(|it| it.old.is_none()).filter_map(|it| it.new.as_ref());
+    let mut revert = Revert {
+        record,
+        objects,
+        manner,
+        repositories: Repositories::new(snapshots, &record.scope, objects),
+        plants: Plants::new(record, objects),
+        arrived: new.map(|entry| entry.stamp.inode).collect(),
+        kept,
+    };
+    revert.entries(Path::new(""), snapshots, None)
+}
+
+impl Revert<'_> {
+    fn entries(&mut self, folder: &Path, trees: Sides<&Tree>, git: Option<&GitFolder>) -> io::Result<Tree> {
+        let names = Tree::names(trees.all()).into_iter();
+        let reverted =
+            names.map(|name| self.entry(&folder.join(name), trees.map(|tree| tree.get(name)), git));
+        reverted.filter_map(Result::transpose).collect()
+    }
+
+    fn entry(
+        &mut self,
+        path: &Path,
+        sides: Sides<Option<&Entry>>,
+        git: Option<&GitFolder>,
+    ) -> io::Result<Option<Entry>> {
+        let Sides { before, after, now } = sides;
+        // The refs that come back need their objects, whoever has removed those since.
+        let is_revived = git.is_some_and(|git| git.revives(path));
+        if is_same(before, now) || is_same(before, after) && !is_revived {
+            return Ok(now.cloned());
+        }
+        if let Some(why) = self.hold(path, sides) {
+            return self.keep_whole(path, sides, why);
+        }
+        let chosen = match (before, now) {
+            (Some(_), None) if is_revived => before,
+            _ => self.choose(path, sides, git)?,
+        };
+        // With neither, nothing in it was saved, or it is in the way and will be moved aside whole.
+        let is_unsaved = |side: Option<&Entry>| side.is_some_and(|entry| entry.kind.is_unsaved());
+        if !sides.all().into_iter().flatten().any(Entry::is_folder)
+            || is_unsaved(before)
+            || is_unsaved(chosen)
+        {
+            return Ok(chosen.cloned());
+        }
+        if chosen.is_some_and(|chosen| !chosen.is_folder()) && is_alike(chosen, now) {
+            return self.keep_whole(path, sides, Kept::ChangedSince);
+        }
+
+        let trees = sides.try_map(|side| Tree::within(side, self.objects))?;
+        let trees = trees.as_ref();
+        self.plants.enter(path, trees.before)?;
+        let is_git = path.ends_with(".git")
+            || trees.all().iter().any(|tree| is_git_folder(|name| tree.get(name).is_some()));
+        let inner_git = is_git.then(|| self.repositories.enter(path, sides)).transpose()?;
+        if let Some(why) = self.hold(path, sides) {
+            return self.keep_whole(path, sides, why);
+        }
+        let inner = self.entries(path, trees, inner_git.as_ref().or(git))?;
+
+        let folder = match chosen {
+            Some(chosen) if chosen.is_folder() => chosen,
+            _ if inner.entries().is_empty() => return Ok(chosen.cloned()),
+            Some(_) if self.manner != Manner::Careful => return Ok(chosen.cloned()),
+            _ => {
+                self.kept.extend(chosen.map(|_| (path.into(), Kept::Occupied)));
+                let folders = [now, before].into_iter().flatten().find(|entry| entry.is_folder());
+                folders.ok_or(io::ErrorKind::InvalidData)?
+            }
+        };
+        Ok(Some(Entry { id: inner.save(self.objects)?, ..folder.clone() }))
+    }
+
+    /// What is to be at `path`, leaving aside what is in it.
+    fn choose<'e>(
+        &mut self,
+        path: &Path,
+        sides: Sides<Option<&'e Entry>>,
+        git: Option<&GitFolder>,
+    ) -> io::Result<Option<&'e Entry>> {
+        let Sides { before, after, now } = sides;
+        let kinds = sides.map(|side| side.map(|entry| entry.kind));
+        if self.manner == Manner::Resumed {
+            let is_half_done = now.is_none() && kinds.before != kinds.after
+                || kinds.now == Some(Kind::Folder) && [kinds.before, kinds.after].contains(&kinds.now);
+            return Ok(if is_half_done || is_alike(after, now) { before } else { now });
+        }
+        if is_alike(before, after) || is_alike(before, now) {
+            return Ok(now);
+        }
+        if git.is_some_and(
+            |git| if before.is_some() { git.never_writes(path) } else { git.never_removes(path) },
+        ) {
+            return Ok(now);
+        }
+        let is_as_left = is_alike(after, now) || self.repositories.means_the_same(path, after, now, git)?;
+        let why = match (kinds.before, kinds.now) {
+            (Some(Kind::UnsavedFile | Kind::UnsavedFolder | Kind::Special), _) => {
+                self.kept
+                    .extend((kinds.before != Some(Kind::Special)).then(|| (path.into(), Kept::NotSaved)));
+                return Ok(now.filter(|_| !(is_as_left && kinds.now == Some(Kind::Link))));
+            }
+            (None, Some(kind)) if kind.is_unsaved() => Kept::NotCovered,
+            _ if !is_as_left && self.manner == Manner::Careful => {
+                if self.repositories.means_the_same(path, before, after, git)? {
+                    return Ok(now);
+                }
+                Kept::ChangedSince
+            }
+            _ => match before {
+                Some(entry) if self.plants.may_be_planted(path, entry, git)? => {
+                    Kept::Unvetted(self.objects.path(entry.id))
+                }
+                _ => return Ok(before),
+            },
+        };
+        self.kept.insert(path.into(), why);
+        Ok(now)
+    }
+
+    /// Why `path` stays as it is now, with all that is in it.
+    fn hold(&self, path: &Path, Sides { before, after, .. }: Sides<Option<&Entry>>) -> Option<Kept> {
+        if self.manner != Manner::Careful {
+            return None;
+        }
+        // The jail can move a masked file's folder away, and put a file of its own under the old name.
+        let was_moved = before.is_some_and(|it| !it.is_folder() && self.arrived.contains(&it.stamp.inode));
+        let is_out_of_reach = self.record.scope.out_of_reach.iter().any(|it| it == path);
+        let is_users = is_out_of_reach && after.is_some() && !was_moved;
+        if is_users { Some(Kept::NotTheTasks) } else { self.repositories.hold(path) }
+    }
+
+    fn keep_whole(
+        &mut self,
+        path: &Path,
+        sides: Sides<Option<&Entry>>,
+        why: Kept,
+    ) -> io::Result<Option<Entry>> {
+        let differs_from =
+            |other| tree::changes_at(path, sides.before, other, self.objects).map(|it| !it.is_empty());
+        if differs_from(sides.after)? && differs_from(sides.now)? {
+            self.kept.insert(path.into(), why);
+        }
+        Ok(sides.now.cloned())
+    }
+}

@@ -1,0 +1,133 @@
+//! Records the tasks that run in one jail.
+
+use anyhow::{Context, Result};
+
+use super::history::History;
+use super::journal::{Action, Lock, Record, State};
+use super::patch::listed;
+use super::progress::Waiting;
+use super::prune::{self, Limits};
+use super::scan::{self, Earlier, Request};
+use super::scope::Scope;
+use super::tree::Tree;
+use crate::broker::Setup;
+use crate::broker::store::Store;
+use crate::stop::Stopped;
+
+const MAX_TITLE_LETTERS: usize = 200;
+
+pub struct Session {
+    history: History,
+    scope: Scope,
+    is_jailed: bool,
+    /// From the first checkpoint on, which is taken before the jail has run anything.
+    vetted: Option<Vec<Tree>>,
+    running: Option<(Record, Lock)>,
+    /// The tasks that have ended, and changed something.
+    ended: Vec<u64>,
+}
+
+impl Session {
+    /// Call it before the jail starts, while the paths in `setup` still lead where the user meant.
+    pub fn new(setup: &Setup) -> Result<Self> {
+        let store = Store::open(&setup.host, &setup.workspace.root)?;
+        Ok(Self {
+            history: History::of(&store, &setup.workspace.root),
+            scope: Scope::of(setup, &store)?,
+            is_jailed: !setup.unconfined,
+            vetted: None,
+            running: None,
+            ended: Vec::new(),
+        })
+    }
+
+    pub fn history(&self) -> &History {
+        &self.history
+    }
+
+    /// If this fails, the task must not start.
+    pub fn begin(&mut self, task: &str, waiting: &mut Waiting<'_>) -> Result<()> {
+        self.end(waiting)?;
+        self.take_checkpoint(task, waiting).map_err(|error| {
+            // Half a checkpoint is of no use, and may be what has filled the disk.
+            let _ = self.history.prune(Limits::default());
+            if error.is::<Stopped>() {
+                return error;
+            }
+            error.context(format!(
+                "no checkpoint, so the task was not started. Make room for {}, or have git ignore what is large",
+                self.history.journal.folder.display()
+            ))
+        })
+    }
+
+    fn take_checkpoint(&mut self, task: &str, waiting: &mut Waiting<'_>) -> Result<()> {
+        let History { journal, workspace, masked, .. } = &self.history;
+        let _lock = journal.share(waiting)?;
+        let records = self.history.records_with_ends(waiting)?;
+        let mut scope = self.scope.clone();
+        let masked = scope.masked(masked);
+        scope.out_of_reach.extend(masked.iter().filter(|_| self.is_jailed).cloned());
+        scope.keep_secret(masked);
+
+        let latest = |root| records.iter().rev().find_map(|record| record.after.get(root)).cloned();
+        let cache: Tree = scope.roots.iter().filter_map(latest).collect();
+        let Scope { roots, skipped, .. } = &scope;
+        let request = Request { roots, skipped, unseen_name: None, earlier: Earlier::Cache(&cache) };
+        let what = if records.is_empty() { "taking the first checkpoint" } else { "taking a checkpoint" };
+        let scanned = waiting.for_work(what, |progress| scan::scan(&request, &journal.objects, progress))?;
+        if !scanned.unprotected.is_empty() {
+            let names = listed(&scanned.unprotected, workspace);
+            waiting
+                .output
+                .notice(&format!("undo does not cover what is ignored and large, or unreadable: {names}"));
+        }
+
+        // What a killed jail has planted, or a running one is planting, is there to this day.
+        let unswept = records.last().filter(|last| last.is_task() && last.state != State::Ended);
+        let vetted = unswept.map_or_else(|| vec![scanned.snapshot.clone()], |last| last.vetted.clone());
+        let vetted = self.vetted.get_or_insert(vetted).clone();
+        let title = Action::Task(task.chars().take(MAX_TITLE_LETTERS).collect());
+        let mut record = Record::new(title, scope, scanned.snapshot.clone(), scanned.snapshot, vetted);
+        record.overlapped = records.iter().any(|other| journal.is_running(other));
+        let running = journal.add(&mut record)?;
+        self.running = Some((record, running));
+        Ok(())
+    }
+
+    /// Does nothing if no task is running.
+    pub fn end(&mut self, waiting: &mut Waiting<'_>) -> Result<()> {
+        let Some((mut record, _running)) = self.running.take() else { return Ok(()) };
+        let journal = &self.history.journal;
+        let mut record_end = || {
+            let _lock = journal.share(waiting)?;
+            self.history.look_at_end(&mut record, waiting)?;
+            record.overlapped |= journal.records()?.iter().any(|other| other.number > record.number);
+            record.state = State::Ended;
+            journal.write(&mut record)
+        };
+        record_end().context("cannot record the task's end; the checkpoint from before it is kept")?;
+        self.ended.extend((record.before != record.after).then_some(record.number));
+        Ok(())
+    }
+
+    /// Call it after the jail's last sweep. The hooks and configs that are there now have passed it.
+    pub fn close(self, waiting: &mut Waiting<'_>) -> Result<()> {
+        let journal = &self.history.journal;
+        let lock = journal.share(waiting)?;
+        let mut records = journal.records()?;
+        records.retain(|record| self.ended.contains(&record.number));
+        if let Some(last) = records.last() {
+            let swept = self.history.snapshot_like(&last.after, &last.scope, waiting)?;
+            for mut record in records {
+                record.vetted.push(swept.clone());
+                journal.write(&mut record)?;
+            }
+        }
+        drop(lock);
+        if prune::is_due(journal, Limits::default())? {
+            self.history.prune(Limits::default())?;
+        }
+        Ok(())
+    }
+}

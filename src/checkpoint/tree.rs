@@ -1,0 +1,210 @@
+//! Snapshots. Each folder's list is an object of its own, so a folder that has not changed costs nothing.
+
+use std::collections::BTreeSet;
+use std::ffi::{OsStr, OsString};
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use super::objects::{Id, Objects};
+use super::stored_path;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+#[repr(u8)]
+pub enum Kind {
+    File = b'f',
+    Link = b'l',
+    Folder = b'd',
+    /// A pipe, a socket or a device.
+    Special = b's',
+    /// It was there, and its contents were not saved.
+    UnsavedFile = b'F',
+    UnsavedFolder = b'D',
+}
+
+impl Kind {
+    const ALL: [Self; 6] =
+        [Self::File, Self::Link, Self::Folder, Self::Special, Self::UnsavedFile, Self::UnsavedFolder];
+
+    pub fn is_unsaved(self) -> bool {
+        matches!(self, Self::UnsavedFile | Self::UnsavedFolder)
+    }
+
+    pub fn has_contents(self) -> bool {
+        matches!(self, Self::File | Self::Link)
+    }
+}
+
+/// While this stays the same, a file need not be read again. The times are in nanoseconds.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Stamp {
+    pub inode: u64,
+    pub modified: i64,
+    /// 0 if it was too fresh to prove anything.
+    pub changed: i64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Entry {
+    /// An absolute path at the top of a snapshot.
+    #[serde(with = "stored_path")]
+    pub name: OsString,
+    pub kind: Kind,
+    /// Git would not list it: it is ignored and untracked, or part of a git folder.
+    pub ignored: bool,
+    pub mode: u32,
+    pub user: u32,
+    pub group: u32,
+    pub size: u64,
+    pub stamp: Stamp,
+    /// The contents, the link's target or the folder's list.
+    pub id: Id,
+}
+
+impl Entry {
+    pub fn is_folder(&self) -> bool {
+        self.kind == Kind::Folder
+    }
+
+    fn encode(&self, out: &mut Vec<u8>) {
+        out.extend([self.kind as u8, self.ignored.into()]);
+        out.extend([self.mode, self.user, self.group].map(u32::to_le_bytes).as_flattened());
+        out.extend([self.size, self.stamp.inode].map(u64::to_le_bytes).as_flattened());
+        out.extend([self.stamp.modified, self.stamp.changed].map(i64::to_le_bytes).as_flattened());
+        out.extend(self.id.0);
+        out.extend(self.name.as_bytes());
+        out.push(0);
+    }
+
+    fn decode(input: &mut &[u8]) -> Option<Self> {
+        fn take<const N: usize>(input: &mut &[u8]) -> Option<[u8; N]> {
+            input.split_off(..N)?.try_into().ok()
+        }
+        let [kind, ignored] = take(input)?;
+        Some(Self {
+            kind: Kind::ALL.into_iter().find(|known| *known as u8 == kind)?,
+            ignored: ignored != 0,
+            mode: u32::from_le_bytes(take(input)?),
+            user: u32::from_le_bytes(take(input)?),
+            group: u32::from_le_bytes(take(input)?),
+            size: u64::from_le_bytes(take(input)?),
+            stamp: Stamp {
+                inode: u64::from_le_bytes(take(input)?),
+                modified: i64::from_le_bytes(take(input)?),
+                changed: i64::from_le_bytes(take(input)?),
+            },
+            id: Id(take(input)?),
+            name: OsStr::from_bytes(input.split_off(..=memchr::memchr(0, input)?)?.split_last()?.1).into(),
+        })
+    }
+}
+
+/// Whether the two are alike, leaving aside what is in a folder.
+pub fn is_alike(one: Option<&Entry>, other: Option<&Entry>) -> bool {
+    let essence = |entry: &Entry| match entry.kind {
+        Kind::File => (entry.kind, entry.mode, entry.id),
+        Kind::Link => (entry.kind, 0, entry.id),
+        Kind::Folder => (entry.kind, entry.mode, Id::default()),
+        Kind::Special | Kind::UnsavedFile | Kind::UnsavedFolder => (entry.kind, 0, Id::default()),
+    };
+    one.map(essence) == other.map(essence)
+}
+
+/// Whether the two are plainly the same throughout. Folders that differ only in stamps are not.
+pub fn is_same(one: Option<&Entry>, other: Option<&Entry>) -> bool {
+    is_alike(one, other) && one.map(|entry| entry.id) == other.map(|entry| entry.id)
+}
+
+/// Entries in the order of their names: a folder's, or the roots of a snapshot.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Tree(Vec<Entry>);
+
+impl FromIterator<Entry> for Tree {
+    fn from_iter<I: IntoIterator<Item = Entry>>(entries: I) -> Self {
+        let mut entries = Vec::from_iter(entries);
+        entries.sort_by(|one, other| one.name.cmp(&other.name));
+        Self(entries)
+    }
+}
+
+impl Tree {
+    /// Empty for all that is no folder.
+    pub fn within(entry: Option<&Entry>, objects: &Objects) -> io::Result<Self> {
+        let Some(folder) = entry.filter(|entry| entry.is_folder()) else { return Ok(Self::default()) };
+        let bytes = objects.read(folder.id)?;
+        let (mut input, mut entries) = (bytes.as_slice(), Vec::new());
+        while !input.is_empty() {
+            entries.push(Entry::decode(&mut input).ok_or(io::ErrorKind::InvalidData)?);
+        }
+        Ok(Self(entries))
+    }
+
+    pub fn save(&self, objects: &Objects) -> io::Result<Id> {
+        let mut bytes = Vec::new();
+        self.0.iter().for_each(|entry| entry.encode(&mut bytes));
+        objects.put(&bytes)
+    }
+
+    pub fn entries(&self) -> &[Entry] {
+        &self.0
+    }
+
+    pub fn get(&self, name: impl AsRef<OsStr>) -> Option<&Entry> {
+        let found = self.0.binary_search_by(|entry| entry.name.as_os_str().cmp(name.as_ref()));
+        found.ok().map(|place| &self.0[place])
+    }
+
+    pub fn names<'a>(trees: impl IntoIterator<Item = &'a Self>) -> BTreeSet<&'a OsStr> {
+        trees.into_iter().flat_map(|tree| &tree.0).map(|entry| entry.name.as_os_str()).collect()
+    }
+
+    /// What a snapshot has at an absolute path.
+    pub fn find(&self, path: &Path, objects: &Objects) -> io::Result<Option<Entry>> {
+        let below = self.0.iter().find_map(|root| Some((root, path.strip_prefix(&root.name).ok()?)));
+        let Some((root, rest)) = below else { return Ok(None) };
+        rest.iter().try_fold(Some(root.clone()), |entry, name| {
+            Ok(Self::within(entry.as_ref(), objects)?.get(name).cloned())
+        })
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Change {
+    pub path: PathBuf,
+    pub old: Option<Entry>,
+    pub new: Option<Entry>,
+}
+
+impl Change {
+    pub fn sides(&self) -> impl Iterator<Item = &Entry> {
+        self.old.iter().chain(&self.new)
+    }
+}
+
+/// Every path below `folder` at which the two are not alike.
+pub fn changes(folder: &Path, old: &Tree, new: &Tree, objects: &Objects) -> io::Result<Vec<Change>> {
+    let mut found = Vec::new();
+    for name in Tree::names([old, new]) {
+        found.extend(changes_at(&folder.join(name), old.get(name), new.get(name), objects)?);
+    }
+    Ok(found)
+}
+
+/// As [`changes`], at `path` and below it.
+pub fn changes_at(
+    path: &Path,
+    old: Option<&Entry>,
+    new: Option<&Entry>,
+    objects: &Objects,
+) -> io::Result<Vec<Change>> {
+    if is_same(old, new) {
+        return Ok(Vec::new());
+    }
+    let own =
+        (!is_alike(old, new)).then(|| Change { path: path.into(), old: old.cloned(), new: new.cloned() });
+    let inner = changes(path, &Tree::within(old, objects)?, &Tree::within(new, objects)?, objects)?;
+    Ok(own.into_iter().chain(inner).collect())
+}

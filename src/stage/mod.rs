@@ -1,0 +1,89 @@
+//! Where a task works, and what is kept so that it can be taken back.
+
+mod copy;
+mod flags;
+mod preview;
+mod redirect;
+mod slot;
+mod tmux;
+mod worktree;
+
+use std::cell::RefCell;
+
+use anyhow::Result;
+
+pub use self::flags::StageFlags;
+use self::preview::Preview;
+pub use self::preview::print_patch;
+use crate::agent::Observer;
+use crate::broker::Setup;
+use crate::checkpoint::{History, Session, Waiting};
+use crate::stop::Stop;
+
+pub struct Stage(Ground);
+
+enum Ground {
+    /// The real files, with a checkpoint before each task.
+    Workspace(RefCell<Session>),
+    Copy(Preview),
+    /// The jail can change nothing.
+    ReadOnly,
+}
+
+impl Stage {
+    /// Runs before the jail starts, and may point `setup` at another workspace.
+    pub fn prepare(
+        flags: &StageFlags,
+        setup: &mut Setup,
+        stop: &Stop,
+        output: &mut dyn Observer,
+    ) -> Result<Self> {
+        let waiting = &mut Waiting { stop: Some(stop), output };
+        preview::rescue_abandoned(setup, waiting)?;
+        if let Some(product) = flags.product() {
+            return Ok(Self(Ground::Copy(Preview::prepare(product, setup, waiting)?)));
+        }
+        if let Some(name) = flags.worktree_name(&setup.host) {
+            worktree::enter(&name, setup, waiting)?;
+        }
+        Ok(Self(if setup.read_only {
+            Ground::ReadOnly
+        } else {
+            Ground::Workspace(Session::new(setup)?.into())
+        }))
+    }
+
+    /// The jail is up. An error keeps the task from starting.
+    pub fn begin_task(&self, task: &str, stop: &Stop, output: &mut dyn Observer) -> Result<()> {
+        let Ground::Workspace(session) = &self.0 else { return Ok(()) };
+        session.borrow_mut().begin(task, &mut Waiting { stop: Some(stop), output })
+    }
+
+    /// The model is done with the task, for whatever reason. In a one-shot run the jail has ended.
+    pub fn end_task(&self, output: &mut dyn Observer) -> Result<()> {
+        let Ground::Workspace(session) = &self.0 else { return Ok(()) };
+        session.borrow_mut().end(&mut Waiting { stop: None, output })
+    }
+
+    /// For listing, showing and taking back tasks between them. `None` where no checkpoints are taken.
+    pub fn with_history<T>(&self, work: impl FnOnce(&History) -> T) -> Option<T> {
+        let Ground::Workspace(session) = &self.0 else { return None };
+        Some(work(session.borrow().history()))
+    }
+
+    /// The jail has ended.
+    pub fn finish(self, succeeded: bool, output: &mut dyn Observer) -> Result<()> {
+        let waiting = &mut Waiting { stop: None, output };
+        match self.0 {
+            Ground::Workspace(session) => {
+                // The tasks are on record by now, so this is no failure of the run.
+                if let Err(error) = session.into_inner().close(waiting) {
+                    waiting.output.notice(&format!("cannot tidy the checkpoints: {error:#}"));
+                }
+                Ok(())
+            }
+            Ground::Copy(preview) => preview.finish(succeeded, waiting),
+            Ground::ReadOnly => Ok(()),
+        }
+    }
+}

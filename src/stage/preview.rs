@@ -1,0 +1,333 @@
+//! `--patch` and `--dry-run`: the task works on a copy, and only a description of its changes comes out.
+
+use std::fs::{self, File};
+use std::io::{self, BufRead, BufReader, IsTerminal, Seek, Write};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use autohand_sandbox::{Access, Policy};
+use serde::{Deserialize, Serialize};
+
+use super::copy::Copier;
+use super::redirect::{as_setting, hide, redirect};
+use super::slot::{self, Slot};
+use crate::broker::programs::Programs;
+use crate::broker::store::{Store, create_private};
+use crate::broker::{Plan, Route, Setup, files};
+use crate::checkpoint::objects::Objects;
+use crate::checkpoint::patch::{Difference, Writer, find_git, listed};
+use crate::checkpoint::scan::{Earlier, Request, scan};
+use crate::checkpoint::scope::{outermost, resolved, writable};
+use crate::checkpoint::tree::{self, Tree};
+use crate::checkpoint::{Style, Waiting, stored_path};
+use crate::host::Host;
+use crate::stop::Stopped;
+use crate::ui::inert;
+
+const FORMAT: u32 = 1;
+
+pub enum Product {
+    Patch,
+    PatchIn(PathBuf),
+    Summary,
+    SummaryAsNotice,
+}
+
+pub struct Preview {
+    product: Product,
+    copy: Copy,
+}
+
+struct Copy {
+    slot: Slot,
+    start: Start,
+    host: Host,
+    git: PathBuf,
+    /// Autohand's.
+    home: PathBuf,
+}
+
+/// All that is needed to make the patch, also after a kill.
+#[derive(Serialize, Deserialize)]
+struct Start {
+    format: u32,
+    /// The real one.
+    #[serde(with = "stored_path")]
+    workspace: PathBuf,
+    /// Where the copy lacks a file, or has a stand-in.
+    #[serde(with = "stored_path::list")]
+    secret: Vec<PathBuf>,
+    snapshot: Tree,
+}
+
+impl Preview {
+    pub fn prepare(product: Product, setup: &mut Setup, waiting: &mut Waiting<'_>) -> Result<Self> {
+        ensure!(
+            !setup.unconfined,
+            "--patch and --dry-run need the sandbox, which is what keeps the workspace as it is"
+        );
+        let writable = writable(setup)?;
+        let product = match product {
+            Product::PatchIn(file) => Product::PatchIn(checked_output(&file, &writable)?),
+            product => product,
+        };
+        let workspace = setup.workspace.root.clone();
+        let store = Store::open(&setup.host, &workspace)?;
+        let git = find_git(&Programs::new(
+            &setup.host,
+            [&writable[..], std::slice::from_ref(&store.home)].concat(),
+        ))?;
+        let git_folder = setup.workspace.git_folders().map(|git| git.common);
+        let originals = outermost([workspace.clone()].into_iter().chain(git_folder).collect());
+
+        // The stand-ins last as long as the plan.
+        let plan = Plan::resolve(setup)?;
+        let mut policy = plan.policy();
+        policy.rules.retain(|rule| files::is_within_any(&rule.path, &writable));
+        policy.rules.retain(|rule| !(rule.access.is_grant() && rule.path.starts_with(&store.home)));
+        let hidden =
+            policy.rules.iter().filter(|rule| matches!(rule.access, Access::Hidden | Access::StandIn(_)));
+        let hidden: Vec<PathBuf> = hidden.map(|rule| rule.path.to_path_buf()).collect();
+
+        let slot = Slot::new(&store.home, &writable)?;
+        let secret = hidden.iter().map(|path| slot.copy_of(path)).collect();
+        let start = Start { format: FORMAT, workspace, secret, snapshot: Tree::default() };
+        let mut copy = Copy { slot, start, host: setup.host.clone(), git, home: store.home.clone() };
+        copy.fill(&originals, &policy, &store.cache, waiting)?;
+        confine(setup, &copy.slot, &originals, &hidden, waiting)?;
+        Ok(Self { product, copy })
+    }
+
+    pub fn finish(mut self, succeeded: bool, waiting: &mut Waiting<'_>) -> Result<()> {
+        let copy = &mut self.copy;
+        let is_summary = matches!(self.product, Product::Summary | Product::SummaryAsNotice);
+        copy.slot.is_kept = true;
+        let context = || format!("cannot make the patch; the task's work is in {}", copy.root().display());
+        let style = if is_summary && succeeded { Style::Summary } else { Style::Patch };
+        let mut patch = copy.patch(style, waiting).with_context(context)?;
+        let is_empty = patch.metadata()?.len() == 0;
+        // Half a change must not reach a `git apply` that waits at the other end of a pipe.
+        let delivered = if succeeded { deliver(&self.product, &mut patch, waiting) } else { Ok(()) };
+        if is_empty && succeeded {
+            waiting.output.notice("the task changed nothing that a patch can hold");
+        } else if !is_empty && style == Style::Patch && (!succeeded || delivered.is_err()) {
+            let kept = copy.keep(patch).with_context(context)?;
+            waiting.output.notice(&format!("the work so far is kept as a patch: {}", kept.display()));
+        }
+        copy.slot.is_kept = false;
+        delivered
+    }
+}
+
+/// Turns what killed runs have left into patches.
+pub fn rescue_abandoned(setup: &Setup, waiting: &mut Waiting<'_>) -> Result<()> {
+    let (host, home) = (&setup.host, Store::open(&setup.host, &setup.workspace.root)?.home);
+    let writable = writable(setup)?;
+    for mut slot in Slot::abandoned(&home, &writable) {
+        let Ok(json) = fs::read(slot.start_file()) else {
+            slot.is_kept = false;
+            continue;
+        };
+        let Some(start) = serde_json::from_slice::<Start>(&json).ok().filter(|it| it.format == FORMAT) else {
+            continue;
+        };
+        let in_reach =
+            [&writable[..], &[home.clone(), start.workspace.clone(), slot.folder.clone()]].concat();
+        let Ok(git) = find_git(&Programs::new(host, in_reach)) else { continue };
+        let mut copy = Copy { slot, start, host: host.clone(), git, home: home.clone() };
+        let rescued = copy.patch(Style::Patch, waiting).and_then(|patch| {
+            let is_empty = patch.metadata()?.len() == 0;
+            (!is_empty).then(|| copy.keep(patch)).transpose()
+        });
+        copy.slot.is_kept = rescued.is_err();
+        let told = match rescued {
+            Ok(None) => continue,
+            Ok(Some(patch)) => format!("is kept as a patch: {}", patch.display()),
+            Err(error) if error.is::<Stopped>() => return Err(error),
+            Err(error) => format!("is in {} (no patch could be made: {error:#})", copy.root().display()),
+        };
+        let workspace = copy.start.workspace.display();
+        waiting
+            .output
+            .notice(&format!("an earlier run on a copy of {workspace} was killed, and its work {told}"));
+    }
+    Ok(())
+}
+
+impl Copy {
+    fn root(&self) -> PathBuf {
+        self.slot.copy_of(&self.start.workspace)
+    }
+
+    fn objects(&self) -> Objects {
+        Objects::new(self.slot.folder.join("objects"))
+    }
+
+    fn fill(
+        &mut self,
+        originals: &[PathBuf],
+        policy: &Policy,
+        cache: &Path,
+        waiting: &mut Waiting<'_>,
+    ) -> Result<()> {
+        // The broker finds a project's private cache by the workspace's path.
+        let (slot, cache_of_copy) = (&self.slot, Store::open(&self.host, &self.root())?.cache);
+        let unreadable = waiting.for_work("copying the workspace", |progress| {
+            let mut copier =
+                Copier { policy, originals, mirror: &slot.mirror(), progress, unreadable: Vec::new() };
+            for original in originals {
+                create_private(&slot.copy_of(original))?;
+                copier.copy(original, &slot.copy_of(original))?;
+            }
+            let unreadable = std::mem::take(&mut copier.unreadable);
+            Copier { policy: &Policy::default(), ..copier }.copy(cache, &cache_of_copy)?;
+            Ok(unreadable)
+        })?;
+        if !unreadable.is_empty() {
+            let names = listed(&unreadable, &self.start.workspace);
+            waiting.output.notice(&format!("the copy lacks what cannot be read: {names}"));
+        }
+        self.start.snapshot = self.snapshot(Earlier::Cache(&Tree::default()), waiting)?;
+        Ok(fs::write(self.slot.start_file(), serde_json::to_vec(&self.start)?)?)
+    }
+
+    fn snapshot(&self, earlier: Earlier<'_>, waiting: &mut Waiting<'_>) -> Result<Tree> {
+        let (root, objects) = (self.root(), self.objects());
+        let skipped = &[root.join(".git")];
+        let request = Request { roots: std::slice::from_ref(&root), skipped, unseen_name: None, earlier };
+        Ok(waiting.for_work("reading the copy", |progress| scan(&request, &objects, progress))?.snapshot)
+    }
+
+    fn patch(&self, style: Style, waiting: &mut Waiting<'_>) -> Result<File> {
+        let (Start { snapshot, secret, .. }, root, objects) = (&self.start, self.root(), &self.objects());
+        let end = self.snapshot(Earlier::Pattern(snapshot), waiting)?;
+        let changes = tree::changes(Path::new(""), snapshot, &end, objects)?;
+        let difference =
+            Difference::sort(changes, std::slice::from_ref(&root), |it| files::is_within_any(it, secret));
+        difference.notes(&root).iter().for_each(|note| waiting.output.notice(note));
+        let writer =
+            Writer { git: &self.git, objects, scratch: &self.slot.folder, mirror: Some(&self.slot.mirror()) };
+        writer.write(&difference.shown, &root, style)
+    }
+
+    fn keep(&self, mut patch: File) -> Result<PathBuf> {
+        let folder = self.home.join("patches");
+        create_private(&folder)?;
+        let mut kept = tempfile::Builder::new().prefix("unfinished-").suffix(".patch").tempfile_in(folder)?;
+        patch.rewind()?;
+        io::copy(&mut patch, kept.as_file_mut())?;
+        Ok(kept.keep()?.1)
+    }
+}
+
+impl Drop for Copy {
+    /// Removes what the broker has kept for the copy. What it has quarantined stays.
+    fn drop(&mut self) {
+        let Ok(store) = Store::open(&self.host, &self.root()) else { return };
+        let _ = (
+            slot::remove(&store.cache),
+            slot::remove(&store.made),
+            fs::remove_dir(store.cache.with_file_name("")),
+        );
+        for link in store.masked.read_dir().into_iter().flatten().flatten().map(|entry| entry.path()) {
+            if link.read_link().is_ok_and(|file| file.starts_with(&self.slot.folder)) {
+                let _ = fs::remove_file(link);
+            }
+        }
+    }
+}
+
+/// Leaves the jail nothing to write but the copy, and no way out.
+fn confine(
+    setup: &mut Setup,
+    slot: &Slot,
+    originals: &[PathBuf],
+    hidden: &[PathBuf],
+    waiting: &mut Waiting<'_>,
+) -> Result<()> {
+    let moved = |path: &Path| files::is_within_any(path, originals).then(|| slot.copy_of(path));
+    let (flags, filesystem) = (&setup.flags, &setup.settings.filesystem);
+    let added = resolved(setup, &flags.add_dir, &filesystem.allow_write, "filesystem.allowWrite")?;
+    let readable = resolved(setup, &flags.allow_read, &filesystem.allow_read, "filesystem.allowRead")?;
+    let allow_write =
+        added.iter().filter_map(|path| moved(path)).map(|it| as_setting(&it)).collect::<Result<_>>()?;
+    let mut allow_read: Vec<PathBuf> = readable.iter().filter_map(|path| moved(path)).collect();
+    let outside = |paths: &[PathBuf]| Vec::from_iter(paths.iter().filter(|it| moved(it).is_none()).cloned());
+    let read_only = outside(&added);
+    allow_read.extend(read_only.iter().cloned().chain(outside(&readable)));
+    // So that `../library` leads from the copy to where it leads from the workspace.
+    for path in outermost([outside(&readable), read_only.clone()].concat()) {
+        let link = slot.copy_of(&path);
+        create_private(&link.with_file_name(""))?;
+        allow_read.extend(std::os::unix::fs::symlink(&path, &link).is_ok().then_some(link));
+    }
+    allow_read.retain(|path| path.exists());
+    // Those that the user named through a link are to be found under that name too.
+    let is_elsewhere = |path: &&PathBuf| path.canonicalize().is_ok_and(|real| moved(&real).is_none());
+    allow_read.extend(flags.allow_read.iter().filter(is_elsewhere).cloned());
+    if !read_only.is_empty() {
+        let names = listed(&read_only, Path::new("/nonexistent"));
+        waiting
+            .output
+            .notice(&format!("a patch describes only the workspace, so these are read-only: {names}"));
+    }
+
+    redirect(setup, &moved)?;
+    originals.iter().chain(&outside(hidden)).try_for_each(|path| hide(setup, path))?;
+    let Setup { flags, settings, .. } = setup;
+    (flags.add_dir, flags.allow_read) = (Vec::new(), allow_read);
+    (settings.filesystem.allow_write, settings.filesystem.allow_read) = (allow_write, Vec::new());
+    if !std::mem::take(&mut settings.excluded_commands).is_empty() {
+        waiting
+            .output
+            .notice("sandbox.excludedCommands could change the real workspace, so they run in the jail too");
+    }
+    (settings.allow_unsandboxed_commands, settings.fail_if_unavailable) = (false, true);
+    Ok(())
+}
+
+/// Fails now, not after the task.
+fn checked_output(file: &Path, writable: &[PathBuf]) -> Result<PathBuf> {
+    let context = || format!("cannot use --output {}", file.display());
+    let file = std::path::absolute(file).with_context(context)?;
+    let route = Route::to(&file).with_context(context)?;
+    let link = route.link_within(writable).map(Path::display);
+    link.map_or(Ok(()), |link| Err(anyhow::anyhow!("{link} is a link that a jail could have written")))
+        .with_context(context)?;
+    ensure!(!file.is_dir(), "{}: it is a folder", context());
+    ensure!(file.parent().is_some_and(Path::is_dir), "{}: its folder does not exist", context());
+    Ok(file)
+}
+
+fn deliver(product: &Product, patch: &mut File, waiting: &mut Waiting<'_>) -> Result<()> {
+    match product {
+        Product::Patch | Product::Summary => {
+            print_patch(patch.try_clone()?).context("cannot write to stdout")
+        }
+        Product::PatchIn(file) => {
+            let written = File::create(file).and_then(|mut file| io::copy(patch, &mut file));
+            written.map(drop).with_context(|| format!("cannot write {}", file.display()))
+        }
+        Product::SummaryAsNotice => {
+            let summary = io::read_to_string(patch)?;
+            if !summary.is_empty() {
+                waiting.output.notice(&format!("the task would change:\n{}", summary.trim_end()));
+            }
+            Ok(())
+        }
+    }
+}
+
+/// Byte for byte, unless a terminal would obey what is in it. A reader that has left is no error.
+pub fn print_patch(mut patch: File) -> io::Result<()> {
+    let mut stdout = io::stdout().lock();
+    let printed = if stdout.is_terminal() {
+        let mut lines = BufReader::new(patch).split(b'\n');
+        lines.try_for_each(|line| write!(stdout, "{}", inert(&(String::from_utf8_lossy(&line?) + "\n"))))
+    } else {
+        io::copy(&mut patch, &mut stdout).map(drop)
+    };
+    printed
+        .and_then(|()| stdout.flush())
+        .or_else(|it| if it.kind() == io::ErrorKind::BrokenPipe { Ok(()) } else { Err(it) })
+}
