@@ -3,11 +3,10 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use clap::{ArgMatches, Args, Command, FromArgMatches};
+use clap::{ArgGroup, ArgMatches, Args, Command, FromArgMatches};
 
 use super::preview::Product;
 use super::{tmux, worktree};
-use crate::broker::settings::SandboxFlags;
 use crate::host::Host;
 
 #[derive(Clone, Debug, Default, Args)]
@@ -40,7 +39,6 @@ struct Given {
 #[derive(Clone, Debug, Default)]
 pub struct StageFlags {
     given: Given,
-    sandbox: SandboxFlags,
     is_json: bool,
     has_task: bool,
 }
@@ -58,7 +56,7 @@ impl StageFlags {
         }
         let is_due = self.given.tmux && host.var(tmux::WORKTREE_VARIABLE).is_none();
         let name = self.worktree_name(host).filter(|_| is_due);
-        name.map(|name| tmux::launch(&name, &self.sandbox, self.has_task, host)).transpose()
+        name.map(|name| tmux::launch(&name, self.has_task, host)).transpose()
     }
 
     pub(super) fn product(&self) -> Option<Product> {
@@ -84,6 +82,9 @@ impl Args for StageFlags {
     fn augment_args(command: Command) -> Command {
         let on_a_copy = ["patch", "dry_run"].map(|flag| (flag, "true", "true"));
         Given::augment_args(command).mut_arg("yes", |yes| yes.default_value_ifs(on_a_copy))
+            // The values have been taken out of the matches by the time they get here. Groups stay.
+            .group(ArgGroup::new("is_json").arg("json"))
+            .group(ArgGroup::new("has_task").args(["task", "prompt"]).multiple(true))
     }
 
     fn augment_args_for_update(command: Command) -> Command {
@@ -95,9 +96,9 @@ impl FromArgMatches for StageFlags {
     fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
         Ok(Self {
             given: Given::from_arg_matches(matches)?,
-            sandbox: SandboxFlags::from_arg_matches(matches)?,
-            is_json: matches.get_flag("json"),
-            has_task: matches.contains_id("task") || matches.contains_id("prompt"),
+            
+            is_json: matches.contains_id("is_json"),
+            has_task: matches.contains_id("has_task"),
         })
     }
 

@@ -1,0 +1,116 @@
+//! Undo touches only what the task changed, and keeps what the user has done since.
+
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+
+use crate::harness::{Project, assert_has, finish};
+use crate::tasks::{assert_same, state};
+
+#[test]
+fn a_file_that_the_user_has_changed_since_is_kept_and_reported() {
+    let project = Project::new();
+    project.user("for name in both tasks users gone; do echo old > $name; done");
+    project.task("echo task | tee both tasks made; rm gone; mkdir new; touch new/tasks");
+    project.user("echo user | tee both users made gone new/users");
+    let report = project.undo();
+    assert_eq!(
+        project.user("cat both tasks users made gone; ls new"),
+        "user\nold\nuser\nuser\nuser\nusers\n"
+    );
+    for name in ["both", "made", "gone"] {
+        assert_has(&report, &format!("kept     {name}: you have changed it since"));
+    }
+
+    assert_has(&report, "autohand undo --force 1");
+    let kept = state(&project.root);
+    project.autohand("undo --force 1").succeeded();
+    assert_eq!(project.user("cat both users gone new/users; test ! -e made"), "old\nuser\nold\nuser\n");
+    project.autohand("undo --redo").succeeded();
+    assert_same(&state(&project.root), &kept);
+}
+
+#[test]
+fn git_status_and_git_gc_are_no_changes_of_the_users() {
+    let project = Project::new();
+    project.user("echo staged > a; git add a; echo more >> a");
+    let look = || project.user("git status --porcelain; git log --format=%H; git show :a");
+    let before = look();
+    project.task("git commit -qam mine");
+    project.user("touch -d 2020-01-01 README.md; git status; git reflog expire --expire=now --all; git gc -q --prune=now");
+    project.undo();
+    assert_eq!(look(), before);
+    project.user("git fsck --no-dangling");
+}
+
+#[test]
+fn a_commit_that_the_user_has_made_since_stays_whole() {
+    for format in ["files", "reftable"] {
+        let project = Project::new();
+        if project.world.host(&format!("rm -rf .git; git init -q --ref-format={format}")).code != 0 {
+            project.user("git init -q");
+        }
+        project.user("git add -A; git commit -qm first");
+        project.task("git switch -qc feature; echo task > a; git add a; git commit -qm task");
+        project.user("echo user > b; git add b; git commit -qm user");
+        assert_has(&project.undo(), "you have committed or switched branches since");
+        let found = project
+            .user("git fsck --no-dangling; git branch --show-current; git log --format=%s; git status -s");
+        assert_eq!(found, "feature\nuser\ntask\nfirst\n D a\n", "{format}");
+    }
+}
+
+#[test]
+fn a_repository_that_the_task_made_stays_once_the_user_has_used_it() {
+    let project = Project::new();
+    project.task("git init -q lib; cd lib; echo task > a; git add a; git commit -qm task");
+    project.user("cd lib; git commit -qm user --allow-empty");
+    project.undo();
+    assert_eq!(project.user("cd lib; git fsck; git log --format=%s"), "user\ntask\n");
+}
+
+#[test]
+fn what_the_jail_cannot_write_is_the_users_also_during_the_task() {
+    let project = Project::new();
+    project.write(".env", "KEY=old\n");
+    let task = project.unfinished_task(&["--yes"], "touch a");
+    project.user("echo KEY=new > .env; git remote add origin ../other");
+    kill(Pid::from_raw(task.id().try_into().unwrap()), Signal::SIGINT).unwrap();
+    assert_eq!(finish(task).code, 130);
+    let report = project.undo();
+    assert_eq!(project.user("cat .env; git remote; test ! -e a"), "KEY=new\norigin\n");
+    assert!(!report.contains("killed"), "{report}");
+}
+
+#[test]
+fn a_masked_file_goes_back_with_the_folder_that_the_task_moved() {
+    let project = Project::new();
+    project.write("api/.env", "KEY=real\n");
+    let before = state(&project.root);
+    project.task("mv api moved");
+    project.undo();
+    assert_same(&state(&project.root), &before);
+}
+
+#[test]
+fn a_killed_task_is_undone_and_the_doubt_is_told() {
+    let project = Project::new();
+    let before = state(&project.root);
+    project.killed_task(&["--yes"], "rm README.md; touch a");
+    project.user("echo user > b");
+    let killed = state(&project.root);
+    assert_has(&project.autohand("undo --list").stdout, "killed");
+    assert_has(&project.undo(), "cannot be told apart");
+    assert_same(&state(&project.root), &before);
+    project.autohand("undo --redo").succeeded();
+    assert_same(&state(&project.root), &killed);
+}
+
+#[test]
+fn a_killed_task_is_not_blamed_for_what_came_after_the_next_one() {
+    let project = Project::new();
+    project.killed_task(&["--yes"], "touch killed");
+    project.task("touch next");
+    project.user("touch users");
+    project.autohand("undo 1").succeeded();
+    assert_eq!(project.user("ls"), "README.md\nnext\nusers\n");
+}

@@ -1,0 +1,22 @@
+//! Undo, patch mode and worktrees, with the real binary, real jails and real git. Only the model is scripted.
+
+#![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]
+
+mod coverage;
+mod diff;
+#[allow(dead_code, reason = "shared with tests/agent")]
+#[path = "../agent/harness.rs"]
+mod harness;
+mod later_changes;
+#[allow(dead_code, reason = "shared with tests/agent")]
+#[path = "../agent/model.rs"]
+mod model;
+mod patch;
+mod random;
+mod restoring;
+mod safety;
+mod store;
+#[path = "../support/mod.rs"]
+mod support;
+mod tasks;
+mod worktree;

@@ -1,0 +1,198 @@
+//! `--patch` and `--dry-run`
+
+use std::path::Path;
+
+use serde_json::{Value, json};
+
+use crate::harness::{Project, assert_has, on_every_backend};
+use crate::model::{Model, shell};
+use crate::support::{SECRET, World};
+use crate::tasks::{assert_same, state};
+
+const PATCH: &[&str] = &["--patch"];
+
+fn kept_patch(project: &Project) -> String {
+    project.user("cat ~/.autohand/patches/*.patch")
+}
+
+#[test]
+fn the_workspace_stays_as_it_is_and_stdout_holds_only_the_patch() {
+    on_every_backend(|project| {
+        project.user(
+            "seq 100 > long; echo x | tee run gone; git add -A; git commit -qm more; echo users >> README.md",
+        );
+        let before = state(&project.root);
+        let script = format!(
+            r#"echo tasks >> README.md; mv long renamed; chmod +x run; rm gone; printf '\0\1' > binary
+               git add -A; git commit -qm mine; touch {}/escaped && exit 1; ln -s "$PWD/run" link"#,
+            project.root.display()
+        );
+        let ran = project.task_with(PATCH, &script);
+        assert_same(&state(&project.root), &before);
+        assert!(ran.stdout.starts_with("diff --git") && ran.stderr.ends_with("done\n"), "{ran:?}");
+        assert_has(&ran.stdout, "rename to renamed");
+        project.apply(ran.stdout);
+        let found = project.user(
+            "cat README.md; test -x run -a ! -e gone; wc -l < renamed; od -An -tx1 binary; readlink link",
+        );
+        assert_eq!(found, format!("# project\nusers\ntasks\n100\n 00 01\n{}/run\n", project.root.display()));
+        assert_eq!(project.user("ls -A ~/.autohand-copies; ls ~/.autohand/projects | wc -l"), "1\n");
+    });
+}
+
+#[test]
+fn dependencies_and_the_private_cache_can_be_used_and_only_their_copies_change() {
+    on_every_backend(|project| {
+        project.user(
+            r#"printf 'node_modules\n.venv\n' > .gitignore; mkdir -p node_modules/a lib; echo dependency > node_modules/a/x
+               python3 -m venv --without-pip .venv; echo 'NAME = "old"' > lib/mine.py
+               echo "$PWD/lib" > "$(echo .venv/lib/*/site-packages)/mine.pth"
+               printf '#!%s\nimport mine; print(mine.NAME)\n' "$PWD/.venv/bin/python" > .venv/bin/tool; chmod +x .venv/bin/tool"#,
+        );
+        project.task("true");
+        project.user("echo fetched > $(echo ~/.autohand/projects/*/cache)/package");
+        let mut project = project;
+        let mut path = project.root.join(".venv/bin:").into_os_string();
+        path.push(&project.world.env["PATH"]);
+        project.world.set("PATH", path);
+        let before = state(&project.root);
+        let ran = project.task_with(
+            PATCH,
+            r#"grep -q dependency node_modules/a/x; echo changed > node_modules/a/x
+               echo 'NAME = "new"' > lib/mine.py; test "$(tool)" = new"#,
+        );
+        assert_same(&state(&project.root), &before);
+        assert_eq!(ran.stdout.matches("diff --git").count(), 1, "{ran:?}");
+        project.killed_task(PATCH, "true");
+        assert_eq!(project.user("cat ~/.autohand/projects/*/cache/package"), "fetched\nfetched\n");
+    });
+}
+
+#[test]
+fn no_secret_is_in_the_copy_or_in_the_patch() {
+    on_every_backend(|project| {
+        let denied = json!(["./private", project.root.join("key")]);
+        let project = project.with(json!({"sandbox": {"filesystem": {"denyRead": denied}}}));
+        project.user("echo committed > .env.test; git add -A; git commit -qm env; ln -s real .env.local");
+        for name in [".env", ".env.test", "real", "private/key", "key", "../other/.env"] {
+            project.write(name, SECRET);
+        }
+        project.user(&format!("git remote add origin https://user:{SECRET}@example.com/a.git"));
+        let script = format!(
+            "grep -rs decoy . {0} {0}/../other; cat .env.test; echo more >> .env.test; touch a",
+            project.root.display()
+        );
+        let model = Model::new([shell(&script)]);
+        let ran = project.run(&model, &["--patch", "--add-dir", "../other"]).succeeded();
+        assert_has(&model.heard("tool")[0], "committed");
+        assert!(!model.heard("tool")[0].contains(SECRET) && !ran.shows(SECRET), "{ran:?}");
+        project.apply(ran.stdout);
+
+        project.killed_task(PATCH, "true");
+        assert_eq!(
+            project.user(&format!("ls ~/.autohand-copies | wc -l; ! grep -rl {SECRET} ~/.autohand-copies")),
+            "1\n"
+        );
+    });
+}
+
+#[test]
+fn a_workspace_in_a_readable_system_folder_is_hidden_from_its_copys_jail() {
+    let Some(world) = World::within(Path::new("/opt")) else { return };
+    let mut project = Project::new();
+    world.write("project/.env", SECRET);
+    project.world.cwd = world.project.clone();
+    let ran = project.task_with(PATCH, &format!("cat {}/.env > found || true", world.project.display()));
+    assert!(ran.shows("b/found") && !ran.shows(SECRET), "{ran:?}");
+}
+
+#[test]
+fn nothing_that_is_granted_leads_back_to_the_real_files() {
+    on_every_backend(|project| {
+        let sandbox =
+            json!({"excludedCommands": ["touch *"], "filesystem": {"allowWrite": [project.root, "~/other"]}});
+        let project = project.with(json!({ "sandbox": sandbox }));
+        let before = [state(&project.root), state(&project.home.join("other"))];
+        let escape = shell(&format!("touch {}/escaped", project.root.display()));
+        let model = Model::new([escape, shell("cp ../other/notes.txt .; echo x > ../other/notes.txt")]);
+        let ran = project.run(&model, &["--patch", "--bypass-permissions", "--add-dir", "."]).succeeded();
+        assert_eq!([state(&project.root), state(&project.home.join("other"))], before);
+        assert_has(&ran.stdout, "+original");
+        assert_has(&ran.stderr, "so these are read-only");
+    });
+}
+
+#[test]
+fn git_works_in_the_copy_of_a_linked_worktree() {
+    on_every_backend(|mut project| {
+        project.user("git worktree add -q ../linked");
+        project.world.cwd = project.home.join("linked");
+        let before = [state(&project.root), state(&project.world.cwd)];
+        let ran = project.task_with(PATCH, "git log --format=%s > log; git add log; git commit -qm mine");
+        assert_eq!([state(&project.root), state(&project.world.cwd)], before);
+        assert_has(&ran.stdout, "+first");
+    });
+}
+
+#[test]
+fn the_patch_can_go_to_a_file_and_a_dry_run_prints_a_summary() {
+    let project = Project::new();
+    let before = state(&project.root);
+    let script = "echo new > a; rm README.md";
+    assert_eq!(project.task_with(&["--patch", "--output", "../out.patch"], script).stdout, "done\n");
+    project.user("git apply --check ../out.patch");
+    let summary = project.task_with(&["--dry-run"], script).stdout;
+    assert_has(&summary, "2 files changed");
+    assert_has(&summary, "delete mode 100644 README.md");
+    let events = project.task_with(&["--dry-run", "--json"], script).stdout;
+    assert!(events.lines().all(|line| serde_json::from_str::<Value>(line).is_ok()), "{events}");
+    assert_has(&events, "2 files changed");
+    assert_same(&state(&project.root), &before);
+}
+
+#[test]
+fn the_work_of_a_run_that_fails_is_kept_and_not_printed() {
+    let project = Project::new();
+    let ran = project.run(&Model::new([shell("echo half > a")]), &["--patch", "--max-iterations", "1"]);
+    assert_eq!((ran.code, ran.stdout.as_str()), (1, ""));
+    assert_has(&ran.stderr, "the work so far is kept as a patch");
+    assert_has(&kept_patch(&project), "+half");
+}
+
+#[test]
+fn a_patch_that_cannot_be_written_is_kept() {
+    let project = Project::new();
+    let ran = project.run(&Model::new([shell("echo whole > a")]), &["--patch", "--output", "/dev/full"]);
+    assert_eq!(ran.code, 1);
+    assert_has(&kept_patch(&project), "+whole");
+}
+
+#[test]
+fn the_work_of_a_killed_run_is_rescued_by_the_next() {
+    let project = Project::new();
+    project.killed_task(PATCH, "echo half > a");
+    assert_has(&project.task("true").stderr, "was killed, and its work is kept as a patch");
+    assert_has(&kept_patch(&project), "+half");
+    assert_eq!(project.user("ls -A ~/.autohand-copies"), "");
+}
+
+#[test]
+fn what_would_break_the_promise_is_refused_before_the_model_is_asked() {
+    let project = Project::new();
+    project.user("ln -s ../other/notes.txt out.patch");
+    for (flags, cause) in [
+        ("--patch --no-sandbox", "need the sandbox"),
+        ("--dry-run --no-sandbox", "need the sandbox"),
+        ("--patch --json", "--output"),
+        ("--output x", "--patch"),
+        ("--dry-run --output x", "cannot be used"),
+        ("--patch --output absent/x", "its folder does not exist"),
+        ("--patch --output out.patch", "a link that a jail could have written"),
+        ("--patch --worktree", "cannot be used"),
+    ] {
+        let model = Model::new([]);
+        let ran = project.run(&model, &Vec::from_iter(flags.split(' ')));
+        assert_eq!((ran.code, model.requests().len()), (2, 0), "{flags}");
+        assert_has(&ran.stderr, cause);
+    }
+}

@@ -1,0 +1,110 @@
+//! Any sequence of file operations can be undone, and its patch gives the changed tree.
+
+use std::os::unix::fs::MetadataExt;
+
+use proptest::prelude::*;
+use proptest::sample::select;
+use proptest::test_runner::{RngSeed, TestRunner};
+
+use crate::harness::{Project, on_every_backend};
+use crate::tasks::{State, assert_back, assert_same, state};
+
+const CASES: u32 = 10;
+/// Few, so that operations meet. They are spelled for bash.
+const NAMES: &[&str] = &["a", "a", "a", "b", "b", "'c d'", r"$'n\nl'", r"$'\xff\x22'"];
+const OPERATIONS: &[&str] = &[
+    "mkdir -p \"$(dirname P)\"; seq N > P",
+    "mkdir -p \"$(dirname P)\"; seq N > P",
+    "rm -rf P; seq N > P",
+    "test ! -L P && echo N >> P",
+    r"rm -rf P; printf '\0N\377' > P",
+    r"rm -rf P; printf 'N\r\nno end' > P",
+    "rm -rf P; : > P",
+    "rm -rf P",
+    "rm -f P; mkdir -p P",
+    "mv -T P Q",
+    "mv P moved; mkdir -p P; mv moved P/b",
+    "cp -a P Q",
+    "ln -f P Q",
+    "rm -rf P; ln -s Q P",
+    "chmod 755 P",
+    "chmod 700 P",
+    "test -f P && chmod 640 P",
+];
+const GIT_OPERATIONS: &[&str] = &[
+    "git add -A",
+    "git add -A; git commit -m N",
+    "git reset --hard",
+    "git clean -fd",
+    "git stash -u",
+    "git gc --prune=now",
+];
+
+fn script(operations: Vec<&'static str>) -> impl Strategy<Value = String> {
+    let path = || prop::collection::vec(select(NAMES), 1..3).prop_map(|names| names.join("/"));
+    let line = (select(operations), path(), path(), 1..40u8).prop_map(|(operation, p, q, number)| {
+        operation.replace('N', &number.to_string()).replace('P', &p).replace('Q', &q)
+    });
+    // An operation that does not fit what is there simply fails.
+    prop::collection::vec(line, 10..30)
+        .prop_map(|lines| format!("set +e; {{ {}; }} >/dev/null 2>&1; true", lines.join("\n")))
+}
+
+/// `UNDO_TEST_SEED` and `PROPTEST_CASES` are for longer searches.
+fn check(seed: u64, operations: Vec<&'static str>, test: impl Fn(&Project, &str)) {
+    let number = |name| std::env::var(name).ok().and_then(|text| text.parse::<u32>().ok());
+    let config = ProptestConfig {
+        cases: number("PROPTEST_CASES").unwrap_or(CASES),
+        rng_seed: RngSeed::Fixed(number("UNDO_TEST_SEED").map_or(seed, u64::from)),
+        failure_persistence: None,
+        max_shrink_iters: 0,
+        ..ProptestConfig::default()
+    };
+    let scripts = (script(operations.clone()), script(operations));
+    let outcome = TestRunner::new(config).run(&scripts, |(users, tasks)| {
+        on_every_backend(|project| {
+            project.user(&users);
+            test(&project, &tasks);
+        });
+        Ok(())
+    });
+    outcome.unwrap();
+}
+
+#[test]
+fn undo_gives_back_the_same_tree_and_redo_the_changed_one() {
+    check(1, [OPERATIONS, GIT_OPERATIONS].concat(), |project, script| {
+        let before = state(&project.root);
+        project.task(script);
+        let after = state(&project.root);
+        project.undo();
+        assert_back(&project.root, &before);
+        project.autohand("undo --redo").succeeded();
+        assert_back(&project.root, &after);
+    });
+}
+
+/// What a patch can say: no folders, and of a mode only whether the owner may run the file.
+fn as_git_sees(project: &Project, folder: &str) -> State {
+    let mut state = state(&project.home.join(folder));
+    let is_folder = |path: &std::path::Path| {
+        project.home.join(folder).join(path).symlink_metadata().unwrap().mode() & 0o40000 != 0
+    };
+    state.retain(|path, _| !path.starts_with(".git") && !is_folder(path));
+    state.values_mut().for_each(|(mode, _)| *mode &= 0o170100);
+    state
+}
+
+#[test]
+fn the_patch_applied_to_the_original_gives_the_changed_tree() {
+    check(2, OPERATIONS.into(), |project, script| {
+        // A copy has no hard links, and git cannot know of empty folders.
+        project.user("find . -name .git -prune -o -type d -empty -print0 | xargs -0r rmdir -p --ignore-fail-on-non-empty || true");
+        project.user(&format!("cp -a --no-preserve=links . ../expected; cd ../expected; {script}"));
+        let before = state(&project.root);
+        project.task_with(&["--patch", "--output", "../changes.patch"], script);
+        assert_same(&state(&project.root), &before);
+        project.user("git apply --allow-empty --whitespace=nowarn ../changes.patch || { cat ../changes.patch; false; }");
+        assert_same(&as_git_sees(project, "project"), &as_git_sees(project, "expected"));
+    });
+}
