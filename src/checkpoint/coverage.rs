@@ -187,7 +187,7 @@ impl Coverage {
 
 /// Whether a folder that `has` these names is a repository's own, or a linked worktree's.
 pub fn is_git_folder(has: impl Fn(&str) -> bool) -> bool {
-    has("HEAD") && (has("objects") && has("refs") || has("commondir"))
+    has("HEAD") && (has("objects") && has("refs") || has("commondir")) && !has(".git")
 }
 
 fn is_often_built(name: &OsStr) -> bool {

@@ -162,7 +162,13 @@ impl History {
         waiting: &mut Waiting<'_>,
     ) -> Result<Tree> {
         let Scope { roots, skipped, .. } = scope;
-        let request = Request { roots, skipped, unseen_name: None, earlier: Earlier::Pattern(pattern) };
+        let request = Request {
+            roots,
+            workspace: &self.workspace,
+            skipped,
+            unseen_name: None,
+            earlier: Earlier::Pattern(pattern),
+        };
         let scanning = |progress: &_| scan::scan(&request, &self.journal.objects, progress);
         Ok(waiting.for_work("saving what has changed", scanning)?.snapshot)
     }

@@ -1,6 +1,7 @@
 //! Writes changes as a patch. Git does that in an empty repository of autohand's own, with no
 //! config, no attributes and no environment: of the workspace it gets only names and contents.
 
+use std::collections::HashSet;
 use std::fs::File;
 use std::io::{self, BufWriter, Seek, Write};
 use std::os::unix::ffi::OsStrExt;
@@ -9,7 +10,7 @@ use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
 
-use super::objects::Objects;
+use super::objects::{Id, Objects};
 use super::tree::{Change, Entry, Kind};
 use crate::broker::files;
 use crate::broker::programs::Programs;
@@ -39,6 +40,10 @@ pub struct Difference {
 impl Difference {
     pub fn sort(changes: Vec<Change>, roots: &[PathBuf], is_secret: impl Fn(&Path) -> bool) -> Self {
         let mut sorted = Self::default();
+        // A secret stays one under a new name.
+        let secrets = changes.iter().filter(|it| is_secret(&it.path)).filter_map(|it| it.old.as_ref());
+        let secrets: HashSet<Id> =
+            secrets.filter(|it| it.kind == Kind::File && it.size > 0).map(|it| it.id).collect();
         for change in changes.into_iter().filter(|change| !change.sides().all(Entry::is_folder)) {
             let root = roots.iter().find(|root| change.path.starts_with(root));
             let inner =
@@ -48,7 +53,7 @@ impl Difference {
                 |name: &std::ffi::OsStr| [".git", "git~1"].iter().any(|it| name.eq_ignore_ascii_case(it));
             let list = if inner.is_ok_and(|inner| inner.iter().any(is_git)) {
                 &mut sorted.in_git
-            } else if is_secret(&change.path) {
+            } else if is_secret(&change.path) || change.sides().any(|side| secrets.contains(&side.id)) {
                 &mut sorted.secret
             } else if change.sides().all(|side| side.ignored) {
                 &mut sorted.ignored

@@ -73,7 +73,7 @@ impl<'a> Plants<'a> {
         Ok(())
     }
 
-    pub fn may_be_planted(&self, path: &Path, entry: &Entry, git: Option<&GitFolder>) -> io::Result<bool> {
+    pub fn may_be_planted(&self, path: &Path, entry: &Entry, git: Option<&GitFolder>) -> bool {
         let in_git_folder = git.map(|git| git.inner(path)).is_some_and(|inner| {
             // It is `HEAD` that makes an ordinary folder a bare repository.
             let makes_repository = inner == Path::new("HEAD") && !path.iter().any(|name| name == ".git");
@@ -85,14 +85,11 @@ impl<'a> Plants<'a> {
             || ANYWHERE.iter().any(|name| path.ends_with(name))
             || files::is_within_any(path, &self.named);
         if !is_run || entry.is_folder() || path.extension().is_some_and(|ending| ending == "sample") {
-            return Ok(false);
+            return false;
         }
-        for snapshot in &self.record.vetted {
-            if is_alike(snapshot.find(path, self.objects)?.as_ref(), Some(entry)) {
-                return Ok(false);
-            }
-        }
-        Ok(true)
+        let mut vetted =
+            self.record.vetted.iter().filter_map(|snapshot| snapshot.find(path, self.objects).ok());
+        !vetted.any(|vetted| is_alike(vetted.as_ref(), Some(entry)))
     }
 
     /// As it was before the record. What lies outside the snapshot is the user's, and is read as it is.

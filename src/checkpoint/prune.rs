@@ -98,7 +98,8 @@ fn mark(tree: &Tree, known: &HashSet<Use>, more: &mut HashSet<Use>, objects: &Ob
         let used = (entry.id, entry.is_folder());
         if !known.contains(&used) && more.insert(used) {
             bytes += entry.size;
-            if entry.is_folder() {
+            // A list that is lost must not keep all else from being pruned.
+            if entry.is_folder() && objects.path(entry.id).try_exists()? {
                 bytes += objects.path(entry.id).metadata()?.len();
                 bytes += mark(&Tree::within(Some(entry), objects)?, known, more, objects)?;
             }

@@ -7,7 +7,7 @@ use std::path::{Component, Path, PathBuf};
 
 use super::index;
 use super::objects::Objects;
-use super::revert::{Kept, Sides};
+use super::revert::{Kept, Manner, Sides};
 use super::scope::Scope;
 use super::tree::{self, Entry, Kind, Tree, is_alike};
 use crate::broker::files;
@@ -141,27 +141,75 @@ impl<'a> Repositories<'a> {
             || indexes.after.is_some_and(is_restaged))
     }
 
-    /// Whether git has only rewritten the file: refreshed the index, or packed a ref.
-    pub fn means_the_same(
+    /// Whether `path` still says what it said after the record, however git has rewritten it.
+    pub fn is_as_left(
+        &self,
+        path: &Path,
+        after: Option<&Entry>,
+        now: Option<&Entry>,
+        git: Option<&GitFolder>,
+    ) -> io::Result<bool> {
+        let may_be_ref = [after, now].into_iter().flatten().all(|entry| entry.kind == Kind::File);
+        match git {
+            Some(git) if may_be_ref && git.inner(path).starts_with("refs") => {
+                let tip = |snapshot| self.tip(snapshot, &git.path, git.inner(path));
+                Ok(tip(self.snapshots.after)? == tip(self.snapshots.now)?)
+            }
+            _ => Ok(is_alike(after, now) || self.is_refreshed_index(path, after, now)?),
+        }
+    }
+
+    pub fn is_refreshed_index(
         &self,
         path: &Path,
         old: Option<&Entry>,
         new: Option<&Entry>,
-        git: Option<&GitFolder>,
     ) -> io::Result<bool> {
-        let (Some(git), Some(old)) = (git, old.filter(|old| old.kind == Kind::File)) else {
-            return Ok(false);
-        };
-        match new {
-            Some(new) if new.kind == Kind::File && path.ends_with("index") => {
+        match old
+            .zip(new)
+            .filter(|(old, new)| old.kind == Kind::File && new.kind == Kind::File && old.mode == new.mode)
+        {
+            Some((old, new)) if path.ends_with("index") => {
                 Ok(index::stage_the_same(&self.objects.read(old.id)?, &self.objects.read(new.id)?))
-            }
-            None if git.inner(path).starts_with("refs") => {
-                let packed = self.tip(self.snapshots.now, &git.path, git.inner(path))?;
-                Ok(packed.as_deref() == Some(self.objects.read(old.id)?.trim_ascii()))
             }
             _ => Ok(false),
         }
+    }
+
+    /// Takes back ref by ref, since the file also holds the user's later ones. `None` if it can go
+    /// back as a whole.
+    pub fn revert_packed_refs(
+        &self,
+        git: &GitFolder,
+        sides: Sides<Option<&Entry>>,
+        manner: Manner,
+        kept: &mut BTreeMap<PathBuf, Kept>,
+    ) -> io::Result<Option<Entry>> {
+        let Some(file) = sides.now.filter(|it| it.kind == Kind::File && manner != Manner::Resumed) else {
+            return Ok(None);
+        };
+        let texts = self.snapshots.try_map(|snapshot| self.read(snapshot, &git.path.join("packed-refs")))?;
+        let Sides { before, after, now } =
+            texts.as_ref().map(|text| packed_refs(text.as_deref().unwrap_or_default()));
+        let mut merged = now.clone();
+        for name in before.keys().chain(after.keys()) {
+            let (path, wanted) = (git.path.join(files::path_from(name)), before.get(name));
+            if wanted == after.get(name) || wanted == now.get(name) {
+                continue;
+            }
+            let why = self.hold(&path).or((after.get(name) != now.get(name)).then_some(Kept::ChangedSince));
+            match (why.filter(|_| manner == Manner::Careful), wanted) {
+                (Some(why), _) => drop(kept.insert(path, why)),
+                (None, Some(lines)) => drop(merged.insert(name, lines.clone())),
+                (None, None) => drop(merged.remove(name)),
+            }
+        }
+        if merged == before && is_alike(sides.after, sides.now) {
+            return Ok(None);
+        }
+        // Without a header, git assumes nothing of the lines.
+        let text = Vec::from_iter(merged.into_values()).concat();
+        Ok(Some(Entry { id: self.objects.put(&text)?, size: text.len() as u64, ..file.clone() }))
     }
 
     fn real_changes(
@@ -173,9 +221,8 @@ impl<'a> Repositories<'a> {
         let mut paths = Vec::new();
         for change in tree::changes_at(&git.path, old, new, self.objects)? {
             let (old, new) = (change.old.as_ref(), change.new.as_ref());
-            let is_refreshed =
-                change.path.ends_with("index") && self.means_the_same(&change.path, old, new, Some(git))?;
-            paths.extend((!is_refreshed && !is_alike(old, new)).then_some(change.path));
+            let is_refreshed = self.is_refreshed_index(&change.path, old, new)?;
+            paths.extend((!is_refreshed).then_some(change.path));
         }
         Ok(paths)
     }
@@ -193,4 +240,16 @@ impl<'a> Repositories<'a> {
         let file = snapshot.find(path, self.objects)?.filter(|entry| entry.kind == Kind::File);
         file.map(|file| self.objects.read(file.id)).transpose()
     }
+}
+
+/// Each ref's line, `ID NAME`, and the line `^ID` that follows a tag's.
+fn packed_refs(text: &[u8]) -> BTreeMap<&[u8], Vec<u8>> {
+    let (mut refs, mut name) = (BTreeMap::<_, Vec<u8>>::new(), None);
+    for line in text.split_inclusive(|byte| *byte == b'\n').filter(|line| !line.starts_with(b"#")) {
+        if !line.starts_with(b"^") {
+            name = line.trim_ascii_end().splitn(2, |byte| *byte == b' ').nth(1);
+        }
+        name.into_iter().for_each(|name| refs.entry(name).or_default().extend(line));
+    }
+    refs
 }

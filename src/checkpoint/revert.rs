@@ -123,6 +123,11 @@ impl Revert<'_> {
         if let Some(why) = self.hold(path, sides) {
             return self.keep_whole(path, sides, why);
         }
+        if let Some(git) = git.filter(|git| git.inner(path) == Path::new("packed-refs"))
+            && let Some(merged) = self.repositories.revert_packed_refs(git, sides, self.manner, self.kept)?
+        {
+            return Ok(Some(merged));
+        }
         let chosen = match (before, now) {
             (Some(_), None) if is_revived => before,
             _ => self.choose(path, sides, git)?,
@@ -185,7 +190,7 @@ impl Revert<'_> {
         ) {
             return Ok(now);
         }
-        let is_as_left = is_alike(after, now) || self.repositories.means_the_same(path, after, now, git)?;
+        let is_as_left = self.repositories.is_as_left(path, after, now, git)?;
         let why = match (kinds.before, kinds.now) {
             (Some(Kind::UnsavedFile | Kind::UnsavedFolder | Kind::Special), _) => {
                 self.kept
@@ -194,13 +199,13 @@ impl Revert<'_> {
             }
             (None, Some(kind)) if kind.is_unsaved() => Kept::NotCovered,
             _ if !is_as_left && self.manner == Manner::Careful => {
-                if self.repositories.means_the_same(path, before, after, git)? {
+                if self.repositories.is_refreshed_index(path, before, after)? {
                     return Ok(now);
                 }
                 Kept::ChangedSince
             }
             _ => match before {
-                Some(entry) if self.plants.may_be_planted(path, entry, git)? => {
+                Some(entry) if self.plants.may_be_planted(path, entry, git) => {
                     Kept::Unvetted(self.objects.path(entry.id))
                 }
                 _ => return Ok(before),

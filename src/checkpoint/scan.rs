@@ -36,6 +36,8 @@ pub enum Earlier<'a> {
 
 pub struct Request<'a> {
     pub roots: &'a [PathBuf],
+    /// It is saved by its own rules, also if it lies in another root that ignores it.
+    pub workspace: &'a Path,
     pub skipped: &'a [PathBuf],
     /// Files of this name are passed over as if they were not there.
     pub unseen_name: Option<&'a OsStr>,
@@ -175,8 +177,11 @@ impl Scan<'_> {
         let folder = outer.folder.enter_as_owner(entry, 0o500).map_err(Unreadable)?;
         let names = folder.names().map_err(Unreadable)?;
         let earlier = earlier.filter(|earlier| earlier.is_folder());
-        let is_wanted = outer.depth == 0 || self.follows_pattern && earlier.is_some();
-        let coverage = match outer.coverage.inside(path, &folder, &names, is_wanted) {
+        let is_wanted = outer.depth == 0
+            || self.request.workspace.starts_with(path)
+            || self.follows_pattern && earlier.is_some();
+        let around = if path == self.request.workspace { &Coverage::new() } else { outer.coverage };
+        let coverage = match around.inside(path, &folder, &names, is_wanted) {
             Ok(coverage) => coverage,
             Err(why) => return Ok(Err(why)),
         };

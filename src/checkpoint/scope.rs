@@ -36,27 +36,23 @@ impl Scope {
         let mut secret =
             resolved(setup, setup.config_file.as_slice(), &filesystem.deny_read, "filesystem.denyRead")?;
         secret.extend(resolved(setup, &[], &setup.settings.credentials.files, "credentials.files")?);
-        let git = setup.workspace.git_folders();
-        let mut scope = Self {
-            roots: outermost(writable(setup)?),
-            skipped: vec![Route::to(&setup.host.autohand_home)?.end, store.home.clone()],
-            secret,
-            out_of_reach: Vec::new(),
-            git_folders: git.iter().flat_map(|git| [git.own.clone(), git.common.clone()]).collect(),
-        };
-        if !setup.unconfined {
-            scope.skipped.extend(scope.secret.iter().cloned());
-            scope.out_of_reach = resolved(setup, &[], &filesystem.deny_write, "filesystem.denyWrite")?;
-            scope
-                .out_of_reach
-                .extend(git.iter().flat_map(|git| ["config", "hooks"].map(|it| git.common.join(it))));
-            // A limit needs something to sit on.
-            scope.out_of_reach.retain(|path| path.symlink_metadata().is_ok_and(|it| !it.is_symlink()));
-        }
-        // A root is granted by its own name, also below a folder that is denied.
-        scope.skipped.retain(|path| files::is_within_any(path, &scope.roots));
-        scope.secret.retain(|path| files::is_within_any(path, &scope.roots));
-        Ok(scope)
+        let (git, writable) = (setup.workspace.git_folders(), writable(setup)?);
+        let roots = outermost(writable.clone());
+        secret.retain(|path| files::is_within_any(path, &roots));
+        // A deeper grant opens a denied folder again.
+        let is_closed = |path: &PathBuf| !writable.iter().any(|folder| folder.starts_with(path));
+        let is_surely_jailed = !setup.unconfined && setup.settings.fail_if_unavailable;
+        let mut skipped = vec![Route::to(&setup.host.autohand_home)?.end, store.home.clone()];
+        skipped.extend(secret.iter().filter(|path| is_surely_jailed && is_closed(path)).cloned());
+        skipped.retain(|path| files::is_within_any(path, &roots));
+
+        let mut out_of_reach = resolved(setup, &[], &filesystem.deny_write, "filesystem.denyWrite")?;
+        out_of_reach.extend(git.iter().flat_map(|git| ["config", "hooks"].map(|it| git.common.join(it))));
+        // A limit needs something to sit on.
+        let is_there = |path: &PathBuf| path.symlink_metadata().is_ok_and(|it| !it.is_symlink());
+        out_of_reach.retain(|path| !setup.unconfined && is_closed(path) && is_there(path));
+        let git_folders = git.into_iter().flat_map(|git| [git.own, git.common]).collect();
+        Ok(Self { roots, skipped, secret, out_of_reach, git_folders })
     }
 
     /// The files here that the guard has masked, among the links in `masked`.
@@ -75,7 +71,8 @@ impl Scope {
 
 /// The workspace, the added folders and the repository's git folder.
 pub fn writable(setup: &Setup) -> Result<Vec<PathBuf>> {
-    let allowed = &setup.settings.filesystem.allow_write;
+    // With no jail the setting grants nothing, and nothing checks that it does not name a whole home.
+    let allowed = if setup.unconfined { &[][..] } else { &setup.settings.filesystem.allow_write };
     let mut folders = resolved(setup, &setup.flags.add_dir, allowed, "filesystem.allowWrite")?;
     folders.push(setup.workspace.root.clone());
     folders.extend(setup.workspace.git_folders().map(|git| git.common));

@@ -55,7 +55,8 @@ impl Session {
                 return error;
             }
             error.context(format!(
-                "no checkpoint, so the task was not started. Make room for {}, or have git ignore what is large",
+                "no checkpoint, so the task was not started. If the disk is full, make room for {}, or \
+                 have git ignore what is large",
                 self.history.journal.folder.display()
             ))
         })
@@ -73,7 +74,8 @@ impl Session {
         let latest = |root| records.iter().rev().find_map(|record| record.after.get(root)).cloned();
         let cache: Tree = scope.roots.iter().filter_map(latest).collect();
         let Scope { roots, skipped, .. } = &scope;
-        let request = Request { roots, skipped, unseen_name: None, earlier: Earlier::Cache(&cache) };
+        let request =
+            Request { roots, workspace, skipped, unseen_name: None, earlier: Earlier::Cache(&cache) };
         let what = if records.is_empty() { "taking the first checkpoint" } else { "taking a checkpoint" };
         let scanned = waiting.for_work(what, |progress| scan::scan(&request, &journal.objects, progress))?;
         if !scanned.unprotected.is_empty() {

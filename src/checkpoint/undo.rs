@@ -90,7 +90,8 @@ impl History {
         let (objects, draft_name) = (&self.journal.objects, draft_name(&record));
         let Scope { roots, skipped, .. } = &record.scope;
         let earlier = Earlier::Pattern(&record.before);
-        let request = Request { roots, skipped, unseen_name: Some(&draft_name), earlier };
+        let request =
+            Request { roots, workspace: &self.workspace, skipped, unseen_name: Some(&draft_name), earlier };
         let now =
             waiting.for_work("saving what has changed", |it| scan::scan(&request, objects, it))?.snapshot;
         let turned = Record { before: record.after.clone(), after: record.before.clone(), ..record.clone() };
@@ -225,7 +226,9 @@ impl Kept {
             Self::RepositoryMovedOn => "you have committed or switched branches since".into(),
             Self::OtherWorktree => "it is in use in another worktree".into(),
             Self::NotCovered => "it is new, and checkpoints do not cover it".into(),
-            Self::NotSaved => "it was removed, and cannot come back: checkpoints do not cover it".into(),
+            Self::NotSaved => {
+                "it was removed or replaced, and cannot come back: checkpoints do not cover it".into()
+            }
             Self::Occupied => "it is a folder now, and not all in it can be taken back".into(),
             Self::Unvetted(saved) => format!(
                 "git or autohand would act on the saved version, and a jail may have written that. Read it first: {}",

@@ -81,7 +81,8 @@ impl StageFlags {
 impl Args for StageFlags {
     fn augment_args(command: Command) -> Command {
         let on_a_copy = ["patch", "dry_run"].map(|flag| (flag, "true", "true"));
-        Given::augment_args(command).mut_arg("yes", |yes| yes.default_value_ifs(on_a_copy))
+        Given::augment_args(command)
+            .mut_arg("yes", |yes| yes.default_value_ifs(on_a_copy))
             // The values have been taken out of the matches by the time they get here. Groups stay.
             .group(ArgGroup::new("is_json").arg("json"))
             .group(ArgGroup::new("has_task").args(["task", "prompt"]).multiple(true))
@@ -96,7 +97,7 @@ impl FromArgMatches for StageFlags {
     fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
         Ok(Self {
             given: Given::from_arg_matches(matches)?,
-            
+
             is_json: matches.contains_id("is_json"),
             has_task: matches.contains_id("has_task"),
         })

@@ -194,7 +194,13 @@ impl Copy {
     fn snapshot(&self, earlier: Earlier<'_>, waiting: &mut Waiting<'_>) -> Result<Tree> {
         let (root, objects) = (self.root(), self.objects());
         let skipped = &[root.join(".git")];
-        let request = Request { roots: std::slice::from_ref(&root), skipped, unseen_name: None, earlier };
+        let request = Request {
+            roots: std::slice::from_ref(&root),
+            workspace: &root,
+            skipped,
+            unseen_name: None,
+            earlier,
+        };
         Ok(waiting.for_work("reading the copy", |progress| scan(&request, &objects, progress))?.snapshot)
     }
 

@@ -5,8 +5,8 @@
 //! private file, which the other side removes first thing.
 
 use std::ffi::{OsStr, OsString};
-use std::os::unix::ffi::OsStrExt;
 use std::io::{self, IsTerminal, Read, Seek, Write};
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -38,7 +38,7 @@ struct Job {
 }
 
 pub fn launch(worktree: &str, has_task: bool, host: &Host) -> Result<u8> {
- let flags = &folder_flags();
+    let flags = &folder_flags();
     let workspace = Workspace::resolve(flags, host)?;
     let git = workspace.git_folders();
     let git = git.with_context(|| {

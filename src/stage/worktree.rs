@@ -59,6 +59,12 @@ pub fn enter(name: &str, setup: &mut Setup, waiting: &mut Waiting<'_>) -> Result
     }
     // In a jail of its own, whose guard knows the worktree's tracked hooks as the user's.
     if !git_folder()?.join("index").exists() {
+        let is_empty = folder.read_dir()?.count() == 1;
+        ensure!(
+            is_empty,
+            "the worktree {} has files and no index; run `git reset` there, or remove it",
+            folder.display()
+        );
         Git::start(setup, worktree.clone(), None)?
             .run(&["reset", "--quiet", "--hard"].map(OsStr::new), waiting)?;
     }

@@ -1,5 +1,7 @@
 //! Which files a checkpoint saves.
 
+use serde_json::json;
+
 use crate::harness::{Project, assert_has};
 use crate::tasks::{assert_same, state};
 
@@ -18,7 +20,7 @@ fn small_ignored_files_are_covered_and_build_folders_are_not() {
     let report = project.undo();
     assert_eq!(project.user("ls -d * */*"), "README.md\nbuild\nbuild/x\nnotes\nnotes/x\nsmall.db\n");
     for name in ["target", "node_modules", "many", "large.db"] {
-        assert_has(&report, &format!("{name}: it was removed, and cannot come back"));
+        assert_has(&report, &format!("{name}: it was removed or replaced, and cannot come back"));
     }
 }
 
@@ -73,4 +75,16 @@ fn folders_nested_without_end_do_not_keep_undo_from_working() {
     project.task("rm README.md; mkdir -p $(printf 'd/%.0s' $(seq 300))");
     project.undo();
     assert!(project.has("README.md"));
+}
+
+#[test]
+fn what_is_granted_inside_something_that_is_left_out_is_covered() {
+    let filesystem = json!({"denyRead": ["./private"], "denyWrite": ["./fixed"], "allowWrite": ["./private/open", "./fixed/open"]});
+    let mut project = Project::new().with(json!({"sandbox": {"filesystem": filesystem}}));
+    project.user("echo build > .gitignore; mkdir -p build/w/{private,fixed}/open; touch build/w/{.,private/open,fixed/open}/a");
+    project.world.cwd = project.root.join("build/w");
+    let before = state(&project.root);
+    project.task_with(&["--yes", "--path", ".", "--add-dir", "../.."], "rm a private/open/a fixed/open/a");
+    project.undo();
+    assert_same(&state(&project.root), &before);
 }

@@ -34,7 +34,7 @@ fn no_secret_is_shown() {
     ));
     for (flags, script) in [
         (&["--yes"][..], "mv api moved; mv linked elsewhere; rm local.txt; git branch new"),
-        (UNJAILED, "rm -r moved private; git config a.b c; git branch newer"),
+        (UNJAILED, "rm -r moved; mv private public; git config a.b c; git branch newer"),
     ] {
         project.task_with(flags, script);
         let diff = project.autohand("diff").succeeded();

@@ -114,3 +114,24 @@ fn a_killed_task_is_not_blamed_for_what_came_after_the_next_one() {
     project.autohand("undo 1").succeeded();
     assert_eq!(project.user("ls"), "README.md\nnext\nusers\n");
 }
+
+#[test]
+fn packed_refs_go_back_one_by_one() {
+    let project = Project::new();
+    project.user(
+        "git branch deleted; git tag -am note v1; git pack-refs --all; git branch moved; git branch both",
+    );
+    project.task(
+        "git commit -qm task --allow-empty; git branch -qD deleted; git tag -d v1; git branch -f moved; git branch made
+         git branch -f both; git pack-refs --all",
+    );
+    project.user(
+        "git branch users; git branch -f both $(git commit-tree -m user HEAD^{tree}); git pack-refs --all",
+    );
+    assert_has(&project.undo(), "kept     .git/refs/heads/both");
+    let refs =
+        || project.user("git fsck --no-dangling; git for-each-ref --format='%(refname:short) %(subject)'");
+    assert_eq!(refs(), "both user\ndeleted first\nmain first\nmoved first\nusers task\nv1 note\n");
+    project.autohand("undo --force 1").succeeded();
+    assert_eq!(refs(), "both first\ndeleted first\nmain first\nmoved first\nusers task\nv1 note\n");
+}

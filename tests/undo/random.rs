@@ -26,12 +26,15 @@ const OPERATIONS: &[&str] = &[
     "mv P moved; mkdir -p P; mv moved P/b",
     "cp -a P Q",
     "ln -f P Q",
-    "rm -rf P; ln -s Q P",
+    "rm -rf P; ln -s nowhere/N P",
+    "rm -rf P; ln -s . P",
     "chmod 755 P",
     "chmod 700 P",
     "test -f P && chmod 640 P",
 ];
-const GIT_OPERATIONS: &[&str] = &[
+/// `git apply` cannot look past a loop of links, and a patch says nothing of the repository.
+const UNDO_ONLY: &[&str] = &[
+    "rm -rf P; ln -s Q P",
     "git add -A",
     "git add -A; git commit -m N",
     "git reset --hard",
@@ -73,7 +76,7 @@ fn check(seed: u64, operations: Vec<&'static str>, test: impl Fn(&Project, &str)
 
 #[test]
 fn undo_gives_back_the_same_tree_and_redo_the_changed_one() {
-    check(1, [OPERATIONS, GIT_OPERATIONS].concat(), |project, script| {
+    check(1, [OPERATIONS, UNDO_ONLY].concat(), |project, script| {
         let before = state(&project.root);
         project.task(script);
         let after = state(&project.root);

@@ -1,6 +1,7 @@
 //! The checkpoints themselves: their cost, their limits, their format, and what goes wrong with them.
 
 use std::fs;
+use std::io::{BufRead, BufReader};
 use std::path::Path;
 use std::process::Stdio;
 use std::time::{Duration, SystemTime};
@@ -10,6 +11,8 @@ use autohand::broker::store::Store;
 use autohand::broker::{Setup, Workspace};
 use autohand::checkpoint::{History, Limits, Session, Target, Waiting};
 use autohand::host::Host;
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
 use serde_json::{Value, json};
 
 use crate::harness::{Project, assert_has, finish};
@@ -113,11 +116,13 @@ fn with_no_checkpoint_the_task_does_not_start() {
 #[test]
 fn a_long_checkpoint_shows_progress_and_can_be_interrupted() {
     let project = Project::new();
-    project.user("for name in $(seq 200); do truncate -s 500M $name; done");
+    project.user("truncate -s 20M $(seq 5000)");
     let model = Model::new([]);
-    let ran = project.run(&model, &["--yes", "--timeout", "4"]);
-    assert_eq!((ran.code, model.requests().len()), (1, 0));
-    assert_has(&ran.stderr, "taking the first checkpoint: ");
+    let mut task = project.command(&model, &["--yes"]).spawn().unwrap();
+    let mut lines = BufReader::new(task.stderr.take().unwrap()).lines();
+    assert!(lines.any(|line| line.unwrap().contains("taking the first checkpoint: ")));
+    kill(Pid::from_raw(task.id().try_into().unwrap()), Signal::SIGINT).unwrap();
+    assert_eq!((finish(task).code, model.requests().len()), (130, 0));
 }
 
 #[test]
@@ -127,14 +132,16 @@ fn an_undo_that_is_killed_is_finished_by_the_next() {
     project.task("touch earlier");
     let before = state(&project.root);
     project.task("chmod u+w ??; rm -r ??; touch 25");
-    let mut undo = project.world.autohand().arg("undo").stdout(Stdio::null()).spawn().unwrap();
-    while !project.has("11/2") && undo.try_wait().unwrap().is_none() {}
-    undo.kill().unwrap();
-    undo.wait().unwrap();
-    // On a busy machine it can get to its end first.
-    if project.autohand("undo --list").stdout.contains("killed") {
-        assert_has(&project.undo(), "Finished an undo");
-    }
+    // On a busy machine an undo can get to its end before the kill.
+    let is_cut_short = (0..20).any(|_| {
+        let mut undo = project.world.autohand().arg("undo").stdout(Stdio::null()).spawn().unwrap();
+        while !project.has("11/2") && undo.try_wait().unwrap().is_none() {}
+        undo.kill().unwrap();
+        undo.wait().unwrap();
+        project.autohand("undo --list").stdout.contains("killed") || project.autohand("undo --redo").code != 0
+    });
+    assert!(is_cut_short);
+    assert_has(&project.undo(), "Finished an undo");
     assert_same(&state(&project.root), &before);
 }
 

@@ -75,7 +75,9 @@ impl Project {
     pub fn unfinished_task(&self, flags: &[&str], script: &str) -> Child {
         let model = Model::new([shell(script), Step::Hang]);
         let mut child = self.command(&model, flags).spawn().unwrap();
-        wait_until("the script has run", || model.requests().len() == 2 || child.try_wait().unwrap().is_some());
+        wait_until("the script has run", || {
+            model.requests().len() == 2 || child.try_wait().unwrap().is_some()
+        });
         assert!(child.try_wait().unwrap().is_none(), "{:?}", finish(child));
         child
     }
