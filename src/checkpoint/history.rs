@@ -203,7 +203,7 @@ pub(super) fn doubts(record: &Record) -> Vec<String> {
     let number = record.number;
     let killed = (record.state == State::EndedLate).then(|| {
         format!(
-            "task {number} was killed before its end was recorded, so what you changed between then and the next \
+            "task {number} was killed, or its end could not be recorded, so what you changed between then and the next \
              autohand command cannot be told apart from its changes"
         )
     });

@@ -162,12 +162,12 @@ impl Writer<'_> {
             Style::Readable => "--patch",
             Style::Summary => "--stat=120 --summary",
         };
+        // `git apply` takes a link that is renamed for one that is still there, and will not write below it.
+        let has = |change: &Change, kind| change.sides().any(|side| side.kind == kind);
+        let is_link_and_folder = changes.iter().any(|it| has(it, Kind::Link) && has(it, Kind::Folder));
+        let renames = if is_link_and_folder { "--no-renames" } else { "--find-renames" };
         let mut patch = new_file()?;
-        git(
-            &format!("diff-tree -r --find-renames {options} old new"),
-            Stdio::null(),
-            patch.try_clone()?.into(),
-        )?;
+        git(&format!("diff-tree -r {renames} {options} old new"), Stdio::null(), patch.try_clone()?.into())?;
         patch.rewind()?;
         Ok(patch)
     }

@@ -196,9 +196,10 @@ impl Undone {
                 .then(|| format!("  restored {}", listed(&repositories, &self.workspace))),
         );
         lines.extend(self.changes.is_empty().then(|| "  no file was changed".into()));
-        lines.extend(
-            self.kept.iter().map(|(path, why)| format!("  kept     {}: {}", name(path), why.explain())),
-        );
+        lines.extend(self.kept.iter().map(|(path, why)| {
+            let verb = if *why == Kept::NotSaved { "lost" } else { "kept" };
+            format!("  {verb}     {}: {}", name(path), why.explain())
+        }));
         let moved = self.restored.moved_aside.iter();
         lines.extend(
             moved.map(|(from, to)| format!("  moved    {} to {}: it was in the way", name(from), name(to))),

@@ -1,5 +1,6 @@
 //! Where a task works, and what is kept so that it can be taken back.
 
+mod confine;
 mod copy;
 mod flags;
 mod preview;
@@ -24,8 +25,8 @@ pub struct Stage(Ground);
 
 enum Ground {
     /// The real files, with a checkpoint before each task.
-    Workspace(RefCell<Session>),
-    Copy(Preview),
+    Workspace(Box<RefCell<Session>>),
+    Copy(Box<Preview>),
     /// The jail can change nothing.
     ReadOnly,
 }
@@ -41,7 +42,7 @@ impl Stage {
         let waiting = &mut Waiting { stop: Some(stop), output };
         preview::rescue_abandoned(setup, waiting)?;
         if let Some(product) = flags.product() {
-            return Ok(Self(Ground::Copy(Preview::prepare(product, setup, waiting)?)));
+            return Ok(Self(Ground::Copy(Preview::prepare(product, setup, waiting)?.into())));
         }
         if let Some(name) = flags.worktree_name(&setup.host) {
             worktree::enter(&name, setup, waiting)?;
@@ -49,7 +50,7 @@ impl Stage {
         Ok(Self(if setup.read_only {
             Ground::ReadOnly
         } else {
-            Ground::Workspace(Session::new(setup)?.into())
+            Ground::Workspace(RefCell::new(Session::new(setup)?).into())
         }))
     }
 

@@ -8,8 +8,8 @@ use anyhow::{Context, Result, ensure};
 use autohand_sandbox::{Access, Policy};
 use serde::{Deserialize, Serialize};
 
+use super::confine::confine;
 use super::copy::Copier;
-use super::redirect::{as_setting, hide, redirect};
 use super::slot::{self, Slot};
 use crate::broker::programs::Programs;
 use crate::broker::store::{Store, create_private};
@@ -17,10 +17,11 @@ use crate::broker::{Plan, Route, Setup, files};
 use crate::checkpoint::objects::Objects;
 use crate::checkpoint::patch::{Difference, Writer, find_git, listed};
 use crate::checkpoint::scan::{Earlier, Request, scan};
-use crate::checkpoint::scope::{outermost, resolved, writable};
+use crate::checkpoint::scope::{outermost, writable};
 use crate::checkpoint::tree::{self, Tree};
 use crate::checkpoint::{Style, Waiting, stored_path};
 use crate::host::Host;
+use crate::scrub::git;
 use crate::stop::Stopped;
 use crate::ui::inert;
 
@@ -77,7 +78,8 @@ impl Preview {
             &setup.host,
             [&writable[..], std::slice::from_ref(&store.home)].concat(),
         ))?;
-        let git_folder = setup.workspace.git_folders().map(|git| git.common);
+        let git_folders = setup.workspace.git_folders();
+        let git_folder = git_folders.as_ref().map(|git| git.common.clone());
         let originals = outermost([workspace.clone()].into_iter().chain(git_folder).collect());
 
         // The stand-ins last as long as the plan.
@@ -94,6 +96,11 @@ impl Preview {
         let start = Start { format: FORMAT, workspace, secret, snapshot: Tree::default() };
         let mut copy = Copy { slot, start, host: setup.host.clone(), git, home: store.home.clone() };
         copy.fill(&originals, &policy, &store.cache, waiting)?;
+        if let Some(git) =
+            git_folders.filter(|git| git.own == git.common && !git.own.starts_with(&copy.start.workspace))
+        {
+            copy.point_back(&git.own).context("cannot set up git in the copy")?;
+        }
         confine(setup, &copy.slot, &originals, &hidden, waiting)?;
         Ok(Self { product, copy })
     }
@@ -191,6 +198,13 @@ impl Copy {
         Ok(fs::write(self.slot.start_file(), serde_json::to_vec(&self.start)?)?)
     }
 
+    /// A submodule's git folder counts only if it names its worktree, and its config's stand-in does not.
+    fn point_back(&self, git_folder: &Path) -> io::Result<()> {
+        let entry = git::Entry::new("core", "worktree", self.root().as_os_str().as_encoded_bytes());
+        let mut config = File::options().append(true).open(self.slot.copy_of(git_folder).join("config"))?;
+        config.write_all(&[&b"\n"[..], &git::write(&[entry])].concat())
+    }
+
     fn snapshot(&self, earlier: Earlier<'_>, waiting: &mut Waiting<'_>) -> Result<Tree> {
         let (root, objects) = (self.root(), self.objects());
         let skipped = &[root.join(".git")];
@@ -241,55 +255,6 @@ impl Drop for Copy {
             }
         }
     }
-}
-
-/// Leaves the jail nothing to write but the copy, and no way out.
-fn confine(
-    setup: &mut Setup,
-    slot: &Slot,
-    originals: &[PathBuf],
-    hidden: &[PathBuf],
-    waiting: &mut Waiting<'_>,
-) -> Result<()> {
-    let moved = |path: &Path| files::is_within_any(path, originals).then(|| slot.copy_of(path));
-    let (flags, filesystem) = (&setup.flags, &setup.settings.filesystem);
-    let added = resolved(setup, &flags.add_dir, &filesystem.allow_write, "filesystem.allowWrite")?;
-    let readable = resolved(setup, &flags.allow_read, &filesystem.allow_read, "filesystem.allowRead")?;
-    let allow_write =
-        added.iter().filter_map(|path| moved(path)).map(|it| as_setting(&it)).collect::<Result<_>>()?;
-    let mut allow_read: Vec<PathBuf> = readable.iter().filter_map(|path| moved(path)).collect();
-    let outside = |paths: &[PathBuf]| Vec::from_iter(paths.iter().filter(|it| moved(it).is_none()).cloned());
-    let read_only = outside(&added);
-    allow_read.extend(read_only.iter().cloned().chain(outside(&readable)));
-    // So that `../library` leads from the copy to where it leads from the workspace.
-    for path in outermost([outside(&readable), read_only.clone()].concat()) {
-        let link = slot.copy_of(&path);
-        create_private(&link.with_file_name(""))?;
-        allow_read.extend(std::os::unix::fs::symlink(&path, &link).is_ok().then_some(link));
-    }
-    allow_read.retain(|path| path.exists());
-    // Those that the user named through a link are to be found under that name too.
-    let is_elsewhere = |path: &&PathBuf| path.canonicalize().is_ok_and(|real| moved(&real).is_none());
-    allow_read.extend(flags.allow_read.iter().filter(is_elsewhere).cloned());
-    if !read_only.is_empty() {
-        let names = listed(&read_only, Path::new("/nonexistent"));
-        waiting
-            .output
-            .notice(&format!("a patch describes only the workspace, so these are read-only: {names}"));
-    }
-
-    redirect(setup, &moved)?;
-    originals.iter().chain(&outside(hidden)).try_for_each(|path| hide(setup, path))?;
-    let Setup { flags, settings, .. } = setup;
-    (flags.add_dir, flags.allow_read) = (Vec::new(), allow_read);
-    (settings.filesystem.allow_write, settings.filesystem.allow_read) = (allow_write, Vec::new());
-    if !std::mem::take(&mut settings.excluded_commands).is_empty() {
-        waiting
-            .output
-            .notice("sandbox.excludedCommands could change the real workspace, so they run in the jail too");
-    }
-    (settings.allow_unsandboxed_commands, settings.fail_if_unavailable) = (false, true);
-    Ok(())
 }
 
 /// Fails now, not after the task.

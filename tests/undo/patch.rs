@@ -123,14 +123,18 @@ fn nothing_that_is_granted_leads_back_to_the_real_files() {
 }
 
 #[test]
-fn git_works_in_the_copy_of_a_linked_worktree() {
+fn git_works_in_the_copy_of_a_linked_worktree_or_a_submodule() {
     on_every_backend(|mut project| {
-        project.user("git worktree add -q ../linked");
-        project.world.cwd = project.home.join("linked");
-        let before = [state(&project.root), state(&project.world.cwd)];
-        let ran = project.task_with(PATCH, "git log --format=%s > log; git add log; git commit -qm mine");
-        assert_eq!([state(&project.root), state(&project.world.cwd)], before);
-        assert_has(&ran.stdout, "+first");
+        project.user(
+            "git worktree add -q ../linked; git -c protocol.file.allow=always submodule add -q $PWD sub",
+        );
+        for workspace in ["linked", "project/sub"] {
+            project.world.cwd = project.home.join(workspace);
+            let before = [state(&project.root), state(&project.world.cwd)];
+            let ran = project.task_with(PATCH, "git log --format=%s > log; git add log; git commit -qm mine");
+            assert_eq!([state(&project.root), state(&project.world.cwd)], before);
+            assert_has(&ran.stdout, "+first");
+        }
     });
 }
 
@@ -195,4 +199,12 @@ fn what_would_break_the_promise_is_refused_before_the_model_is_asked() {
         assert_eq!((ran.code, model.requests().len()), (2, 0), "{flags}");
         assert_has(&ran.stderr, cause);
     }
+}
+
+#[test]
+fn a_link_that_moves_into_a_folder_of_its_own_name_gives_a_patch_that_applies() {
+    let project = Project::new();
+    project.user("ln -s nowhere a");
+    project.apply(project.task_with(PATCH, "mv a moved; mkdir a; mv moved a/b").stdout);
+    assert_eq!(project.user("readlink a/b"), "nowhere\n");
 }

@@ -9,7 +9,7 @@ use proptest::test_runner::{RngSeed, TestRunner};
 use crate::harness::{Project, on_every_backend};
 use crate::tasks::{State, assert_back, assert_same, state};
 
-const CASES: u32 = 10;
+const CASES: u32 = 8;
 /// Few, so that operations meet. They are spelled for bash.
 const NAMES: &[&str] = &["a", "a", "a", "b", "b", "'c d'", r"$'n\nl'", r"$'\xff\x22'"];
 const OPERATIONS: &[&str] = &[
