@@ -24,7 +24,7 @@ const OPERATIONS: &[&str] = &[
     "rm -f P; mkdir -p P",
     "mv -T P Q",
     "mv P moved; mkdir -p P; mv moved P/b",
-    "cp -a P Q",
+    "cp -a P copied; mv -T copied Q; rm -rf copied",
     "ln -f P Q",
     "rm -rf P; ln -s nowhere/N P",
     "rm -rf P; ln -s . P",
