@@ -5,6 +5,7 @@
 pub mod agent;
 pub mod broker;
 pub mod builtins;
+pub mod checkpoint;
 pub mod cli;
 pub mod config;
 pub mod hooks;
@@ -16,6 +17,7 @@ pub mod provider;
 pub mod scrub;
 pub mod session;
 pub mod shell;
+pub mod stage;
 pub mod stop;
 pub mod tools;
 pub mod trust;

@@ -30,7 +30,7 @@ pub struct Session {
 impl Session {
     /// Call it before the jail starts, while the paths in `setup` still lead where the user meant.
     pub fn new(setup: &Setup) -> Result<Self> {
-        let store = Store::open(&setup.host, &setup.workspace.root)?;
+        let store = Store::open(&setup.host, &setup.workspace.root, None)?;
         Ok(Self {
             history: History::of(&store, &setup.workspace.root),
             scope: Scope::of(setup, &store)?,

@@ -93,7 +93,7 @@ impl Place {
     fn history(&self, host: &Host) -> Result<History> {
         let workspace =
             Workspace::resolve(&SandboxFlags { path: self.path.clone(), ..SandboxFlags::default() }, host)?;
-        let store = Store::open(host, &workspace.root)?;
+        let store = Store::open(host, &workspace.root, None)?;
         let is_repository = workspace.root.join(".git").symlink_metadata().is_ok();
         let upward =
             workspace.cwd.ancestors().take_while(|it| !is_repository || it.starts_with(&workspace.root));

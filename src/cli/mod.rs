@@ -2,6 +2,7 @@
 
 mod auto_mode;
 mod config;
+mod history;
 mod overview;
 mod sandbox;
 mod sessions;
@@ -48,6 +49,8 @@ enum Command {
     Trust(trust::TrustArgs),
     /// List this workspace's sessions, the latest first
     Ls(sessions::LsArgs),
+    #[command(flatten)]
+    History(history::Command),
     /// Read and change your settings
     Config(config::ConfigArgs),
     /// Look at the rules of auto mode's classifier
@@ -72,13 +75,16 @@ pub fn run() -> u8 {
         Some(Command::Sandbox(command)) => command.run(),
         Some(Command::Trust(args)) => trust::run(args),
         Some(Command::Ls(args)) => sessions::run(args),
+        Some(Command::History(command)) => command.run(),
         Some(Command::Config(args)) => config::run(args),
         Some(Command::AutoMode(args)) => auto_mode::run(args),
         Some(Command::Completion { shell }) => completion(shell),
         None if cli.setup => setup::run(cli.task.sandbox.config.as_deref()),
         None if cli.permissions => overview::permissions(&cli.task),
         None if cli.about => overview::about(cli.task.sandbox.config.as_deref()),
-        None => Host::current().map(|host| task::run(&cli.task, &host)),
+        None => Host::current().and_then(|host| {
+            Ok(cli.task.stage.hand_over(&host)?.unwrap_or_else(|| task::run(&cli.task, &host)))
+        }),
     };
     outcome.unwrap_or_else(|error| {
         tell(&format!("{error:#}"));

@@ -15,11 +15,12 @@ pub use self::conversation::{Conversation, Entry, Task};
 pub use self::options::{History, Options, Settings, SystemPrompt, with_environment, workspace_for};
 pub use self::store::{Listing, list};
 use crate::agent::{self, Agent, Event, Observer};
-use crate::broker::{Broker, Workspace};
+use crate::broker::{Broker, Setup, Workspace};
 use crate::hooks::{Hooks, Moment};
 use crate::permissions::{Approver, Classifier, Gate, Mode};
 use crate::provider::{Client, Endpoint, Message, Usage, Wish};
 use crate::shell::Excluded;
+use crate::stage::Stage;
 use crate::stop::{Stop, Stopped};
 use crate::tools::{Context, Site, Toolbox};
 use crate::trust;
@@ -28,6 +29,7 @@ pub struct Session {
     id: String,
     settings: Settings,
     site: Site,
+    stage: Stage,
     agent: Agent,
     /// Whether the jail is read-only. `None` if one has ended and no other would start.
     jail_is_read_only: Option<bool>,
@@ -48,21 +50,23 @@ impl Session {
         let Settings { options, config, secrets, .. } = &settings;
         let (host, mode) = (&options.host, settings.mode());
         stop.start_clock(settings.run_timeout());
-        let excluded = Excluded::new(&config.sandbox.excluded_commands)?;
+        Excluded::new(&config.sandbox.excluded_commands)?;
         let name = options.name.as_deref().map(store::name_entry).transpose()?;
         let (client, notices) = Client::connect(host, config, &options.model, &stop)?;
         notices.iter().for_each(|notice| observer.notice(notice));
         let classifier = classifier_for(mode, &settings, client.endpoint(), &stop)?;
         let (id, mut conversation) = store::open(options, &settings.workspace.root, secrets, observer)?;
 
-        let setup = settings.setup(&settings.workspace, mode);
+        let mut setup = settings.setup();
+        let stage = Stage::prepare(&options.stage, &mut setup, &stop, observer)?;
+        let excluded = Excluded::new(&setup.settings.excluded_commands)?;
         let workspace = setup.workspace.clone();
         let broker = Broker::start(setup);
         // Ctrl-C also reaches a jail that is still starting, and is then the real cause of its failure.
         stop.check()?;
         let site = Site { broker: broker?, workspace, stop, time_limit: settings.tool_timeout() };
 
-        let permissions = settings.permissions(&site.workspace);
+        let permissions = settings.permissions(site.broker.setup());
         let permissions =
             if site.broker.backend().is_some() { permissions } else { permissions.without_jail()? };
         let mut gate = Gate::new(permissions, approver, config.permissions.remember_session.unwrap_or(true));
@@ -85,6 +89,7 @@ impl Session {
             id,
             settings,
             site,
+            stage,
             agent,
             jail_is_read_only,
             prompt_is_stale: true,
@@ -98,7 +103,16 @@ impl Session {
     pub fn run(&mut self, task: Task, observer: &mut dyn Observer) -> Result<String> {
         let answer = self.work_on(task, observer);
         self.after_task(&answer, observer);
-        answer
+        let recorded = self.stage.end_task(observer);
+        answer.and_then(|answer| recorded.map(|()| answer))
+    }
+
+    /// As [`Self::run`] and [`Self::close`], but what the task's jobs write until they end counts as its own.
+    pub fn run_and_close(mut self, task: Task, observer: &mut dyn Observer) -> (Result<String>, Usage) {
+        let answer = self.work_on(task, observer);
+        self.after_task(&answer, observer);
+        let (used, closed) = (self.used, self.end(answer.is_ok(), observer));
+        (answer.and_then(|answer| closed.map(|()| answer)), used)
     }
 
     /// Starts a fresh jail if the workspace becomes read-only or writable, which ends background jobs.
@@ -109,10 +123,8 @@ impl Session {
         let classifier = classifier_for(mode, &self.settings, self.endpoint(), &self.site.stop)?;
         if self.jail_is_read_only != Some(mode.is_read_only()) {
             self.end_jail(observer);
-            let mut setup = self.settings.setup(&self.site.workspace, mode);
-            // The rules were set up for a jail.
-            setup.settings.fail_if_unavailable = true;
-            self.site.broker = Broker::start(setup)?;
+            let setup = Setup { read_only: mode.is_read_only(), ..self.site.broker.setup().clone() };
+            self.site.restart(setup, observer)?;
             self.jail_is_read_only = Some(mode.is_read_only());
         }
         self.prompt_is_stale |= mode.is_read_only() || self.mode().is_read_only();
@@ -153,8 +165,14 @@ impl Session {
     }
 
     /// Ends the jail, and saves what was approved for always.
-    pub fn close(mut self, observer: &mut dyn Observer) {
+    pub fn close(self, observer: &mut dyn Observer) -> Result<()> {
+        self.end(true, observer)
+    }
+
+    fn end(mut self, succeeded: bool, observer: &mut dyn Observer) -> Result<()> {
         self.end_jail(observer);
+        let recorded = self.stage.end_task(observer);
+        self.stage.finish(succeeded, observer).and(recorded)
     }
 
     pub fn id(&self) -> &str {
@@ -189,6 +207,9 @@ impl Session {
 
     fn work_on(&mut self, task: Task, observer: &mut dyn Observer) -> Result<String> {
         self.jail_is_read_only.context("no jail is running; set the mode again to start one")?;
+        if !self.mode().is_read_only() {
+            self.stage.begin_task(&self.settings.secrets.redact(&task.text), &self.site.stop, observer)?;
+        }
         self.agent.conversation.record(Entry::Task { at: Timestamp::now(), task })?;
         if self.prompt_is_stale {
             self.agent.system = self.settings.secrets.redact(&self.system_prompt(observer)?);
@@ -232,14 +253,15 @@ impl Session {
     }
 
     fn system_prompt(&self, observer: &mut dyn Observer) -> Result<String> {
-        let Settings { options, config, .. } = &self.settings;
+        let Settings { options, .. } = &self.settings;
         let appended = match &options.prompt {
             SystemPrompt::Replace(prompt) => return Ok(prompt.clone()),
             SystemPrompt::Default(appended) => {
                 appended.as_ref().map(|text| format!("\n\n{text}")).unwrap_or_default()
             }
         };
-        let (sandbox, excluded) = (self.site.broker.summary(), &config.sandbox.excluded_commands);
+        let (sandbox, excluded) =
+            (self.site.broker.summary(), &self.site.broker.setup().settings.excluded_commands);
         let own = agent::system_prompt(&self.site.workspace, self.mode(), &sandbox, excluded);
         let permissions = self.agent.toolbox.gate.permissions();
         let instructions =

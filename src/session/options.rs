@@ -14,6 +14,7 @@ use crate::config::{self, Config, Secrets};
 use crate::host::Host;
 use crate::permissions::{Anchors, Mode, Permissions};
 use crate::provider::{Thinking, Wish};
+use crate::stage::StageFlags;
 use crate::trust;
 
 /// What is set here wins over the environment, which wins over the files.
@@ -21,6 +22,7 @@ pub struct Options {
     pub host: Host,
     pub sandbox: SandboxFlags,
     pub no_sandbox: bool,
+    pub stage: StageFlags,
     /// Who is asked about a host that the allowlist lacks.
     pub ask_about_hosts: Option<Ask>,
     pub mode: Option<Mode>,
@@ -45,6 +47,7 @@ impl Options {
             host,
             sandbox: SandboxFlags::default(),
             no_sandbox: false,
+            stage: StageFlags::default(),
             ask_about_hosts: None,
             mode: None,
             model: Wish::default(),
@@ -120,9 +123,9 @@ impl Settings {
         seconds(self.options.tool_timeout.unwrap_or(self.config.agent.tool_timeout))
     }
 
-    /// Every jail of the session starts from this.
-    pub fn setup(&self, workspace: &Workspace, mode: Mode) -> Setup {
-        let Self { options, config, .. } = self;
+    /// For the session's first jail. Each later one starts from the one before it.
+    pub fn setup(&self) -> Setup {
+        let (Self { options, config, workspace, .. }, mode) = (self, self.mode());
         Setup {
             host: options.host.clone(),
             workspace: workspace.clone(),
@@ -137,7 +140,7 @@ impl Settings {
         }
     }
 
-    pub fn permissions(&self, workspace: &Workspace) -> Permissions {
+    pub fn permissions(&self, Setup { workspace, settings, .. }: &Setup) -> Permissions {
         let Self { options: Options { host, .. }, config, .. } = self;
         let home = host.home.canonicalize().unwrap_or_else(|_| host.home.clone());
         let mut permissions = Permissions::new(
@@ -145,7 +148,7 @@ impl Settings {
             self.mode(),
             Anchors { workspace: workspace.root.clone(), home },
         );
-        if !config.sandbox.allow_unsandboxed_commands {
+        if !settings.allow_unsandboxed_commands {
             permissions = permissions.never_leaving();
         }
         if config.auto_mode.classify_all_shell {

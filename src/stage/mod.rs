@@ -27,8 +27,6 @@ enum Ground {
     /// The real files, with a checkpoint before each task.
     Workspace(Box<RefCell<Session>>),
     Copy(Box<Preview>),
-    /// The jail can change nothing.
-    ReadOnly,
 }
 
 impl Stage {
@@ -47,11 +45,7 @@ impl Stage {
         if let Some(name) = flags.worktree_name(&setup.host) {
             worktree::enter(&name, setup, waiting)?;
         }
-        Ok(Self(if setup.read_only {
-            Ground::ReadOnly
-        } else {
-            Ground::Workspace(RefCell::new(Session::new(setup)?).into())
-        }))
+        Ok(Self(Ground::Workspace(RefCell::new(Session::new(setup)?).into())))
     }
 
     /// The jail is up. An error keeps the task from starting.
@@ -84,7 +78,6 @@ impl Stage {
                 Ok(())
             }
             Ground::Copy(preview) => preview.finish(succeeded, waiting),
-            Ground::ReadOnly => Ok(()),
         }
     }
 }

@@ -73,7 +73,7 @@ impl Preview {
             product => product,
         };
         let workspace = setup.workspace.root.clone();
-        let store = Store::open(&setup.host, &workspace)?;
+        let store = Store::open(&setup.host, &workspace, None)?;
         let git = find_git(&Programs::new(
             &setup.host,
             [&writable[..], std::slice::from_ref(&store.home)].concat(),
@@ -128,7 +128,7 @@ impl Preview {
 
 /// Turns what killed runs have left into patches.
 pub fn rescue_abandoned(setup: &Setup, waiting: &mut Waiting<'_>) -> Result<()> {
-    let (host, home) = (&setup.host, Store::open(&setup.host, &setup.workspace.root)?.home);
+    let (host, home) = (&setup.host, Store::open(&setup.host, &setup.workspace.root, None)?.home);
     let writable = writable(setup)?;
     for mut slot in Slot::abandoned(&home, &writable) {
         let Ok(json) = fs::read(slot.start_file()) else {
@@ -178,7 +178,7 @@ impl Copy {
         waiting: &mut Waiting<'_>,
     ) -> Result<()> {
         // The broker finds a project's private cache by the workspace's path.
-        let (slot, cache_of_copy) = (&self.slot, Store::open(&self.host, &self.root())?.cache);
+        let (slot, cache_of_copy) = (&self.slot, Store::open(&self.host, &self.root(), None)?.cache);
         let unreadable = waiting.for_work("copying the workspace", |progress| {
             let mut copier =
                 Copier { policy, originals, mirror: &slot.mirror(), progress, unreadable: Vec::new() };
@@ -243,7 +243,7 @@ impl Copy {
 impl Drop for Copy {
     /// Removes what the broker has kept for the copy. What it has quarantined stays.
     fn drop(&mut self) {
-        let Ok(store) = Store::open(&self.host, &self.root()) else { return };
+        let Ok(store) = Store::open(&self.host, &self.root(), None) else { return };
         let _ = (
             slot::remove(&store.cache),
             slot::remove(&store.made),

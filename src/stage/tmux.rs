@@ -44,7 +44,7 @@ pub fn launch(worktree: &str, has_task: bool, host: &Host) -> Result<u8> {
     let git = git.with_context(|| {
         format!("--tmux needs a git repository, and {} is none", workspace.root.display())
     })?;
-    let store = Store::open(host, &workspace.root)?;
+    let store = Store::open(host, &workspace.root, None)?;
     let mut writable = vec![workspace.root.clone(), git.common, store.home.clone()];
     writable.extend(flags.add_dir.iter().filter_map(|folder| folder.canonicalize().ok()));
     for text in trust::settings(host, &workspace, flags)?.0.sandbox.filesystem.allow_write {

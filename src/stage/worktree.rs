@@ -13,7 +13,7 @@ use anyhow::{Context, Result, bail, ensure};
 use super::redirect::{hide, redirect};
 use crate::broker::programs::Programs;
 use crate::broker::settings::{Filesystem, NetworkMode, SandboxFlags, SandboxSettings};
-use crate::broker::{Broker, Exit, Place, Program, Request, Setup, Streams, Workspace, files};
+use crate::broker::{About, Broker, Exit, Place, Program, Request, Setup, Streams, Workspace, files};
 use crate::checkpoint::Waiting;
 use crate::checkpoint::scope::{resolved, writable};
 use crate::stop::TICK;
@@ -116,6 +116,8 @@ impl Git {
         let trusted = Programs::new(&host, writable(setup)?);
         host.env.insert("PATH".into(), trusted.search_path());
         let broker = Broker::start(Setup {
+            ask: None,
+            tenant: None,
             host,
             workspace,
             flags: SandboxFlags {
@@ -154,7 +156,7 @@ impl Git {
                 stdout: stderr.try_clone()?.into(),
                 stderr: stderr.into(),
             },
-            mentions: String::new(),
+            about: About::Command("git worktree add".into()),
         })?;
         let reader = std::thread::spawn(move || {
             let mut start = Vec::new();
@@ -169,7 +171,7 @@ impl Git {
             }
         };
         process.kill_tree();
-        self.broker.settle().iter().for_each(|notice| waiting.output.notice(notice));
+        self.broker.settle("").notices.iter().for_each(|notice| waiting.output.notice(notice));
         if exit != Exit::Code(0) {
             bail!(
                 "cannot make the worktree: {}",

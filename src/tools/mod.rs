@@ -19,8 +19,9 @@ pub use self::command::Running;
 pub use self::files::Files;
 pub use self::name::Tool;
 pub use self::toolbox::{Occasion, Toolbox};
+use crate::agent::Observer;
 use crate::broker::explain::Ruling;
-use crate::broker::{Broker, Workspace};
+use crate::broker::{Broker, Setup, Workspace};
 use crate::stop::{Stop, Stopped};
 
 const NO_WORKAROUNDS: &str = "do not try to work around a denial. Only the user can allow it: go on without it if you can, and name the grant in your answer";
@@ -138,6 +139,12 @@ pub struct Site {
 }
 
 impl Site {
+    /// Replaces the jail, which ends its jobs.
+    pub fn restart(&mut self, setup: Setup, observer: &mut dyn Observer) -> anyhow::Result<()> {
+        self.broker.close().iter().for_each(|notice| observer.notice(notice));
+        self.broker.restart(Setup { workspace: self.workspace.clone(), ..setup })
+    }
+
     pub fn context(&self) -> Context<'_> {
         Context {
             broker: &self.broker,

@@ -26,6 +26,7 @@ pub struct Plain {
     /// The running command's output has been shown as it came.
     has_streamed: bool,
     has_banner: bool,
+    answers_on_stderr: bool,
 }
 
 impl Observer for Plain {
@@ -63,7 +64,7 @@ impl Observer for Plain {
             Event::Text { text } => self.unshown.push_str(text),
             Event::Reply { .. } if self.live => self.close_line(),
             Event::Reply { text, .. } if text.trim().is_empty() => {}
-            Event::Reply { text, tool_calls: 0, .. } => {
+            Event::Reply { text, tool_calls: 0, .. } if !self.answers_on_stderr => {
                 let text = if io::stdout().is_terminal() { inert(text) } else { text.into() };
                 self.stdout.write(&format!("{}\n", text.trim_end_matches('\n')));
             }
@@ -104,7 +105,13 @@ impl Plain {
             line_is_open: false,
             has_streamed: false,
             has_banner,
+            answers_on_stderr: false,
         }
+    }
+
+    /// For a run whose stdout holds something else than the answer.
+    pub fn on_stderr(self) -> Self {
+        Self { live: false, answers_on_stderr: true, ..self }
     }
 
     fn finish(&mut self, error: Option<&str>, usage: Usage) {

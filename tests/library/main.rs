@@ -87,7 +87,7 @@ fn an_interrupted_task_leaves_the_session_and_its_jail_alive() {
     stop.reset();
     assert_eq!(session.run("two".into(), &mut Quiet).unwrap(), "done");
     assert_eq!(model.heard("tool"), ["[stopped: interrupted]", "kept\n[exit status 0]"]);
-    session.close(&mut Quiet);
+    session.close(&mut Quiet).unwrap();
 }
 
 fn mode_model_and_context_change_between_tasks() {
@@ -127,7 +127,7 @@ fn a_person_lets_one_command_out_at_a_time() {
     // Less than the person takes.
     stop.start_clock(Duration::from_secs(3));
     session.run("read it".into(), &mut Quiet).unwrap();
-    session.close(&mut Quiet);
+    session.close(&mut Quiet).unwrap();
     assert!(model.heard("tool")[0].starts_with(SECRET) && model.heard("tool")[1].contains("once was enough"));
     assert!(!world.has("project/.autohand"));
 }

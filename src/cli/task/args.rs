@@ -10,6 +10,7 @@ use crate::host::Host;
 use crate::permissions::Mode;
 use crate::provider::{Thinking, Wish};
 use crate::session::{History, Options, SystemPrompt};
+use crate::stage::StageFlags;
 use crate::tools::worker;
 
 #[derive(Debug, clap::Args)]
@@ -90,6 +91,8 @@ pub struct TaskArgs {
     no_sandbox: bool,
     #[command(flatten)]
     pub sandbox: SandboxFlags,
+    #[command(flatten)]
+    pub stage: StageFlags,
 }
 
 impl TaskArgs {
@@ -112,6 +115,7 @@ impl TaskArgs {
         let (provider, model) = (self.provider.clone(), self.model.clone());
         Ok(Options {
             sandbox: self.sandbox.clone(),
+            stage: self.stage.clone(),
             no_sandbox: self.no_sandbox,
             mode: self.mode(),
             model: Wish { provider, model, temperature: self.temperature, thinking: self.thinking },

@@ -26,13 +26,15 @@ pub fn run(args: &TaskArgs, host: &Host) -> u8 {
     let stop = Stop::default();
     let mut output: Box<dyn Output> = match args.json {
         true => Box::new(JsonLines::new(&stop)),
-        false => Box::new(Plain::new(&stop, !host.is_on("AUTOHAND_NO_BANNER"))),
+        false => {
+            let plain = Plain::new(&stop, !host.is_on("AUTOHAND_NO_BANNER"));
+            Box::new(if args.stage.takes_stdout() { plain.on_stderr() } else { plain })
+        }
     };
     let mut secrets = Secrets::default();
     let (result, failure_code, usage) = match prepare(args, host, &stop, &mut secrets, output.as_mut()) {
-        Ok((mut session, task)) => {
-            let (answer, usage) = (session.run(task, output.as_mut()), session.usage());
-            session.close(output.as_mut());
+        Ok((session, task)) => {
+            let (answer, usage) = session.run_and_close(task, output.as_mut());
             (answer, RUN_FAILED, usage)
         }
         Err(error) if error.is::<NoJail>() => (Err(error), RUN_FAILED, Usage::default()),
