@@ -121,9 +121,12 @@ impl Reactor {
         };
         let runtime = self.0.as_ref().expect("only dropping takes the runtime");
         // An abandoned connection closes only while the runtime runs, and until then its server works on.
-        runtime
-            .block_on(guarded)
-            .inspect_err(|_| runtime.block_on(async { tokio::time::sleep(TICK / 5).await }))
+        runtime.block_on(guarded).inspect_err(|_| self.run_briefly())
+    }
+
+    /// Lets what is pending be sent.
+    pub fn run_briefly(&self) {
+        self.0.iter().for_each(|runtime| runtime.block_on(async { tokio::time::sleep(TICK / 5).await }));
     }
 }
 

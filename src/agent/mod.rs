@@ -1,5 +1,6 @@
 //! The loop: ask the model, run what it calls, tell it the results.
 
+mod caution;
 mod compaction;
 mod event;
 mod includes;
@@ -168,6 +169,9 @@ impl Agent {
                     self.toolbox.call(Occasion { call, arguments, requests, context, observer })
                 }),
             };
+            if let Err(error) = self.heed_skills(site, observer) {
+                outcome = Problem::Fatal(error).into();
+            }
             let result = ToolResult {
                 call_id: id.clone(),
                 output: outcome.for_the_model(),

@@ -57,6 +57,11 @@ impl Setup {
         })
     }
 
+    pub fn has_network_of(&self, other: &Self) -> bool {
+        let flags = |setup: &Self| (setup.flags.sandbox_network, setup.flags.allow_domain.clone());
+        self.settings.network == other.settings.network && flags(self) == flags(other)
+    }
+
     /// Takes away every other domain, and the host's ports and sockets.
     pub fn reach_only(&mut self, allowed_domains: Vec<DomainEntry>) {
         let mode = if allowed_domains.is_empty() { NetworkMode::Off } else { NetworkMode::Allowlist };
@@ -115,7 +120,9 @@ impl Reach {
                 Network::On => domains.cloned().collect(),
             };
             beyond.extend(shared.is_empty().then(|| entry.clone()));
-            within.extend(shared.into_iter().map(DomainEntry::Domain));
+            for domain in shared.into_iter().map(DomainEntry::Domain) {
+                within.extend(Some(domain).filter(|domain| !within.contains(domain)));
+            }
         }
         (within, beyond)
     }

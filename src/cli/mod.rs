@@ -7,6 +7,7 @@ mod overview;
 mod sandbox;
 mod sessions;
 mod setup;
+mod skill;
 mod task;
 mod trust;
 
@@ -38,6 +39,9 @@ struct Cli {
     /// Show the version, and where settings and sessions are kept
     #[arg(long, group = "instead", conflicts_with_all = ["task", "prompt"], help_heading = "Instead of a task")]
     about: bool,
+    /// Have the model draft skills for this project
+    #[arg(long, group = "instead", help_heading = "Instead of a task")]
+    auto_skill: bool,
 }
 
 #[derive(clap::Subcommand)]
@@ -47,6 +51,9 @@ enum Command {
     Sandbox(sandbox::Command),
     /// Show what this project's settings would loosen, and trust that content
     Trust(trust::TrustArgs),
+    /// Install, list and run skills
+    #[command(subcommand)]
+    Skill(skill::Command),
     /// List this workspace's sessions, the latest first
     Ls(sessions::LsArgs),
     #[command(flatten)]
@@ -62,7 +69,8 @@ enum Command {
 /// Returns the exit status.
 pub fn run() -> u8 {
     // There, every other status is the command's own.
-    let is_wrapper = std::env::args_os().skip(1).take(2).eq(["sandbox", "run"]);
+    let is_wrapper =
+        ["sandbox", "skill"].iter().any(|it| std::env::args_os().skip(1).take(2).eq([it, "run"]));
     let cannot_start = if is_wrapper { sandbox::NO_JAIL } else { BAD_USAGE };
     let cli = match Cli::try_parse() {
         Ok(cli) => cli,
@@ -73,6 +81,7 @@ pub fn run() -> u8 {
     };
     let outcome = match cli.command {
         Some(Command::Sandbox(command)) => command.run(),
+        Some(Command::Skill(command)) => command.run(),
         Some(Command::Trust(args)) => trust::run(args),
         Some(Command::Ls(args)) => sessions::run(args),
         Some(Command::History(command)) => command.run(),
@@ -80,6 +89,7 @@ pub fn run() -> u8 {
         Some(Command::AutoMode(args)) => auto_mode::run(args),
         Some(Command::Completion { shell }) => completion(shell),
         None if cli.setup => setup::run(cli.task.sandbox.config.as_deref()),
+        None if cli.auto_skill => skill::draft::run(&cli.task),
         None if cli.permissions => overview::permissions(&cli.task),
         None if cli.about => overview::about(cli.task.sandbox.config.as_deref()),
         None => Host::current().and_then(|host| {
@@ -100,6 +110,14 @@ fn completion(shell: clap_complete::Shell) -> anyhow::Result<u8> {
 
 fn can_ask(host: &Host) -> bool {
     io::stdin().is_terminal() && io::stdout().is_terminal() && !host.is_on("AUTOHAND_NON_INTERACTIVE")
+}
+
+fn confirm(question: &str) -> io::Result<bool> {
+    show(&format!("{question} [y/N] "))?;
+    io::stdout().flush()?;
+    let mut answer = String::new();
+    io::stdin().read_line(&mut answer)?;
+    Ok(["y", "yes"].iter().any(|word| answer.trim().eq_ignore_ascii_case(word)))
 }
 
 /// Shows notices, for the commands that have no other events.

@@ -1,6 +1,5 @@
 //! `autohand trust`
 
-use std::io;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
@@ -101,6 +100,9 @@ fn consequence(setting: &Setting) -> Option<&'static str> {
         ["sandbox", "filesystem", "denyRead" | "denyWrite"] | ["sandbox", "credentials", _] => {
             "could get in the way of the sandbox's own checks"
         }
+        ["mcp", "servers", ..] => {
+            "starts that program in a jail as wide as it says, or sends your variables to that address"
+        }
         ["hooks", ..] => "runs unasked, in the jail, in place of your own hook",
         ["permissions", "whitelist" | "rules"] | ["workspace", "allowDangerousOps"] => {
             "approves calls without asking you"
@@ -114,9 +116,6 @@ fn confirm(host: &Host, changes: usize) -> Result<bool> {
         can_ask(host),
         "there is no terminal to ask on, so nothing was trusted; --yes trusts without asking"
     );
-    show(&format!("Trust {changes} {}? [y/N] ", if changes == 1 { "change" } else { "changes" }))?;
-    io::Write::flush(&mut io::stdout())?;
-    let mut answer = String::new();
-    io::stdin().read_line(&mut answer).context("cannot read the answer")?;
-    Ok(["y", "yes"].iter().any(|word| answer.trim().eq_ignore_ascii_case(word)))
+    let question = format!("Trust {changes} {}?", if changes == 1 { "change" } else { "changes" });
+    super::confirm(&question).context("cannot read the answer")
 }

@@ -39,6 +39,7 @@ pub use self::store::Editor;
 use crate::broker::settings::SandboxSettings;
 use crate::hooks::HookSettings;
 use crate::host::Host;
+use crate::mcp::McpSettings;
 use crate::permissions::{AutoModeSettings, Disable, Mode, PermissionSettings};
 use crate::provider::Kind;
 
@@ -78,6 +79,7 @@ pub struct Config {
     pub auto_mode: AutoModeSettings,
     pub disable_auto_mode: Option<Disable>,
     pub hooks: HookSettings,
+    pub mcp: McpSettings,
     pub sandbox: SandboxSettings,
     #[serde(flatten)]
     #[schemars(skip)]
@@ -206,7 +208,9 @@ pub fn usual_name(step: &str) -> &str {
 
 /// The file as a table with one name for each key, and what it means by itself.
 fn parse(format: Format, text: &str) -> Result<(Table, Config), Fault> {
-    let tree = format.tree(text)?;
+    let mut tree = format.tree(text)?;
+    name_servers(&mut tree)
+        .map_err(|message| Fault { line: format.line_of(text, &["mcp".into()]), message })?;
     let mut config =
         typed(&tree).map_err(|(path, message)| Fault { line: format.line_of(text, &path), message })?;
     config.unused.retain(|key, _| !LABELS.contains(&key.as_str()));
@@ -227,6 +231,22 @@ fn parse(format: Format, text: &str) -> Result<(Table, Config), Fault> {
         }
     }
     Ok((table, config))
+}
+
+/// Turns a list of MCP servers into a table, so that a project's can be laid over the user's.
+fn name_servers(tree: &mut Value) -> Result<(), String> {
+    let Some(servers) = tree.pointer_mut("/mcp/servers") else { return Ok(()) };
+    let Value::Array(list) = servers else { return Ok(()) };
+    let mut table = Table::new();
+    for server in std::mem::take(list) {
+        let name =
+            server["name"].as_str().ok_or("mcp.servers: each server in a list needs a `name`")?.to_owned();
+        if table.insert(name.clone(), server).is_some() {
+            return Err(format!("mcp.servers: two servers are named `{}`", explain::key(&name)));
+        }
+    }
+    *servers = table.into();
+    Ok(())
 }
 
 /// An error comes with the steps to the value that it is about.

@@ -25,7 +25,9 @@ impl Setting {
 
     fn all_at(key: Vec<String>, value: &Value) -> Vec<Self> {
         match value {
-            Value::Object(table) => {
+            // A server is one thing: half of another's arguments would make a third.
+            Value::Object(table) if !matches!(&key[..], [mcp, servers, _] if mcp == "mcp" && servers == "servers") =>
+            {
                 let below = |name| [&key[..], std::slice::from_ref(name)].concat();
                 table.iter().flat_map(|(name, value)| Self::all_at(below(name), value)).collect()
             }

@@ -12,9 +12,6 @@ use crate::provider::Usage;
 use crate::stop::Stop;
 use crate::tools::Problem;
 
-const ONLY_A_PERSON: &str =
-    "no mode or rule approves `outside: true`; the user can list the command in sandbox.excludedCommands";
-
 /// A call that awaits approval.
 #[derive(Clone, Copy)]
 pub struct Proposal<'a> {
@@ -54,6 +51,11 @@ impl Gate {
 
     pub fn set_mode(&mut self, mode: Mode, classifier: Option<Classifier>) {
         (self.permissions.mode, self.classifier) = (mode, classifier);
+    }
+
+    /// From now on, only a person can approve what leads out of the jail.
+    pub fn be_wary_of(&mut self, skill: &str) {
+        self.permissions.wary_of.get_or_insert_with(|| skill.into());
     }
 
     pub fn take_unsaved(&mut self) -> Vec<String> {
@@ -96,7 +98,7 @@ impl Gate {
         let (remedy, is_ordinary) = match need {
             Need::Uncovered(remedy) => (remedy.as_str(), true),
             Need::Prompted(rule) => (rule.as_str(), false),
-            Need::Person => (ONLY_A_PERSON, false),
+            Need::Person(reason) => (reason.as_str(), false),
         };
         let unanswered = |cause: &str| Err(format!("this needs a person's approval, and {cause}: {remedy}"));
         if is_ordinary && self.approved.contains(&identity(call)) {
@@ -105,7 +107,7 @@ impl Gate {
         if self.permissions.mode == Mode::Unrestricted {
             return unanswered("unrestricted mode never asks");
         }
-        if *need == Need::Person && !self.approver.is_person() {
+        if matches!(need, Need::Person(_)) && !self.approver.is_person() {
             return unanswered("this run cannot ask one");
         }
 

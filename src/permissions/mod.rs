@@ -22,11 +22,14 @@ pub use self::gate::{Gate, Proposal};
 pub use self::paths::{Anchors, PathPattern};
 pub use self::rule::{Effect, Matcher, Rule, ToolPattern};
 pub use self::settings::{Mode, PermissionSettings};
+use crate::mcp::Whereabouts;
 use crate::shell::{PlainLine, all_that_runs};
 use crate::tools::Tool;
 
 /// The pattern by which a rule names the user's memory.
 const USER_MEMORY: &str = "user";
+const ONLY_A_PERSON: &str =
+    "no mode or rule approves `outside: true`; the user can list the command in sandbox.excludedCommands";
 
 /// A call, reduced to what rules look at.
 #[derive(Clone, Copy, Debug)]
@@ -45,7 +48,7 @@ pub enum Action<'a> {
     /// A note for all of the user's projects, which is kept outside the jail.
     UserMemory,
     /// A tool that is not built in, such as `mcp__server__tool`.
-    External(&'a str),
+    External(&'a str, Whereabouts),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -73,8 +76,8 @@ pub enum Need {
     Uncovered(String),
     /// A `prompt` rule wants an answer each time.
     Prompted(String),
-    /// `outside: true`, which only a person can approve, and only once.
-    Person,
+    /// Only a person can approve it, and only once. With why.
+    Person(String),
 }
 
 #[derive(Debug)]
@@ -86,6 +89,8 @@ pub struct Permissions {
     confined: bool,
     may_ask_to_leave: bool,
     classifies_all_shell: bool,
+    /// Someone else's skill, whose instructions are in the conversation.
+    wary_of: Option<String>,
 }
 
 impl Permissions {
@@ -98,6 +103,7 @@ impl Permissions {
             confined: true,
             may_ask_to_leave: true,
             classifies_all_shell: false,
+            wary_of: None,
         }
     }
 
@@ -159,7 +165,7 @@ impl Permissions {
         let is_read =
             matches!(action, Action::Job(_)) || matches!(action, Action::File { tool, .. } if !tool.writes());
         let only_looks = is_read || matches!(action, Action::Command { reach: Reach::Inside, .. });
-        if mode.is_read_only() && !only_looks && !matches!(action, Action::External(_)) {
+        if mode.is_read_only() && !only_looks && !matches!(action, Action::External(..)) {
             return Decision::Deny(format!(
                 "{mode} mode changes no files and runs nothing outside the sandbox"
             ));
@@ -174,11 +180,20 @@ impl Permissions {
         }
         if let Action::Command { reach: Reach::AskedToLeave, .. } = action {
             return match self.may_ask_to_leave {
-                true => Decision::Ask(Need::Person),
+                true => Decision::Ask(Need::Person(ONLY_A_PERSON.into())),
                 false => Decision::Deny(
                     "`outside: true` is switched off by sandbox.allowUnsandboxedCommands".into(),
                 ),
             };
+        }
+        let leads_out = match action {
+            Action::External(_, whereabouts) => whereabouts.is_connected_outward,
+            _ => matches!(action, Action::Command { reach: Reach::Excluded, .. } | Action::UserMemory),
+        };
+        if let Some(skill) = self.wary_of.as_ref().filter(|_| leads_out) {
+            return Decision::Ask(Need::Person(format!(
+                "the session has used someone else's skill, {skill}"
+            )));
         }
         if let Some(reason) = self.limit(Effect::Prompt, action) {
             return Decision::Ask(Need::Prompted(reason));
@@ -211,6 +226,9 @@ impl Permissions {
     }
 
     fn is_jailed(&self, action: Action<'_>) -> bool {
+        if let Action::External(_, whereabouts) = action {
+            return whereabouts.is_jailed;
+        }
         self.confined
             && matches!(
                 action,
@@ -244,7 +262,7 @@ impl Permissions {
                 limits.find(|it| self.matches_path(it, named) || self.matches_path(it, resolved))
             }
             Action::UserMemory => limits.find(|it| it.pattern().is_none_or(|pattern| pattern == USER_MEMORY)),
-            Action::Job(_) | Action::External(_) => limits.find(|it| it.pattern().is_none()),
+            Action::Job(_) | Action::External(..) => limits.find(|it| it.pattern().is_none()),
         };
         matching.map(|matcher| format!("it matches the rule `{matcher}`"))
     }
@@ -262,7 +280,7 @@ impl Permissions {
                 PlainLine::parse(line).is_some_and(|line| line.commands.iter().all(|it| approves(&it.words)))
             }
             Action::File { resolved, .. } => approvals.iter().any(|it| self.matches_path(it, resolved)),
-            Action::Job(_) | Action::External(_) => false,
+            Action::Job(_) | Action::External(..) => false,
         }
     }
 
@@ -301,7 +319,7 @@ impl Permissions {
                 )
             }
             Action::UserMemory => user_memory_rule(),
-            Action::Job(_) | Action::External(_) => action.tool().to_owned(),
+            Action::Job(_) | Action::External(..) => action.tool().to_owned(),
         };
         Some(rule).filter(|rule| !rule.contains('*'))?.try_into().ok()
     }
@@ -313,7 +331,7 @@ impl<'a> Action<'a> {
             Self::Command { .. } => Tool::RunCommand.name(),
             Self::File { tool, .. } | Self::Job(tool) => tool.name(),
             Self::UserMemory => Tool::SaveMemory.name(),
-            Self::External(name) => name,
+            Self::External(name, _) => name,
         }
     }
 }

@@ -5,6 +5,8 @@ use super::*;
 const MODES: [Mode; 6] =
     [Mode::Interactive, Mode::AcceptEdits, Mode::Restricted, Mode::Unrestricted, Mode::Auto, Mode::Plan];
 
+const REMOTE: Whereabouts = Whereabouts { is_jailed: false, is_connected_outward: true };
+
 fn build(mode: Mode, settings: Value, confined: bool) -> anyhow::Result<Permissions> {
     let anchors = Anchors { workspace: "/home/me/app".into(), home: "/home/me".into() };
     let permissions = Permissions::new(&serde_json::from_value(settings)?, mode, anchors);
@@ -41,7 +43,7 @@ fn what_each_mode_allows() {
         (Action::Command { line: "docker ps", reach: Reach::Excluded }, "??nycn"),
         (Action::Command { line: "ls", reach: Reach::AskedToLeave }, "??n??n"),
         (Action::UserMemory, "??n??n"),
-        (Action::External("mcp__db__query"), "???yc?"),
+        (Action::External("mcp__db__query", REMOTE), "???yc?"),
     ];
     for (action, expected) in cases {
         let decisions = MODES.map(|mode| letter(permissions(mode, json!({})).decide(action)));
@@ -229,7 +231,10 @@ fn rules_can_name_an_mcp_tool_or_a_whole_server() {
     });
     let permissions = permissions(Mode::Interactive, settings);
     let names = ["mcp__db__query", "mcp__db__drop_table", "mcp__db2__query", "mcp__db2__other"];
-    assert_eq!(names.map(|name| letter(permissions.decide(Action::External(name)))), ['y', 'n', '?', 'n']);
+    assert_eq!(
+        names.map(|name| letter(permissions.decide(Action::External(name, REMOTE)))),
+        ['y', 'n', '?', 'n']
+    );
 }
 
 #[test]

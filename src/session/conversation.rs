@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::journal::Journal;
 use crate::provider::{Message, Reply, ToolResult};
+use crate::skills::Caution;
 
 const NO_RESULT: &str =
     "Error: autohand ended before this call had a result. It may have run in part, in full or not at all.";
@@ -24,6 +25,8 @@ pub enum Entry {
     },
     Reply(Reply),
     Result(ToolResult),
+    /// It comes before the skill's text does.
+    Skill(Caution),
     /// `summary` replaces all but the last `kept` messages.
     Compaction {
         summary: String,
@@ -38,11 +41,14 @@ pub struct Task {
     /// What was piped in beside them. It is data, and carries none of the user's authority.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub input: Option<String>,
+    /// The instructions of the skills that they name. The session fills this in.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub skills: Option<String>,
 }
 
 impl From<&str> for Task {
     fn from(text: &str) -> Self {
-        Self { text: text.into(), input: None }
+        Self { text: text.into(), input: None, skills: None }
     }
 }
 
@@ -51,6 +57,7 @@ pub struct Conversation {
     messages: Vec<Message>,
     /// Compaction leaves these as they are.
     requests: Vec<String>,
+    cautions: Vec<Caution>,
     /// The last reply's calls that have no result yet.
     open_calls: Vec<String>,
     journal: Option<Journal>,
@@ -68,6 +75,10 @@ impl Conversation {
         &self.messages
     }
 
+    pub fn cautions(&self) -> &[Caution] {
+        &self.cautions
+    }
+
     pub fn requests(&self) -> &[String] {
         &self.requests
     }
@@ -80,14 +91,16 @@ impl Conversation {
     }
 
     fn apply(&mut self, entry: Entry) {
-        if !matches!(entry, Entry::Result(_) | Entry::Name { .. }) {
+        if !matches!(entry, Entry::Result(_) | Entry::Name { .. } | Entry::Skill(_)) {
             self.close_calls();
         }
         match entry {
             Entry::Name { .. } => {}
-            Entry::Task { task: Task { text, input }, .. } => {
+            Entry::Skill(caution) => self.cautions.push(caution),
+            Entry::Task { task: Task { text, input, skills }, .. } => {
+                let skills = skills.map(|skills| format!("\n\n{skills}")).unwrap_or_default();
                 let input = input.map(|input| format!("\n\n<stdin>\n{input}\n</stdin>")).unwrap_or_default();
-                self.messages.push(Message::User(format!("{text}{input}")));
+                self.messages.push(Message::User(format!("{text}{skills}{input}")));
                 self.requests.push(text);
             }
             Entry::Reply(reply) => {

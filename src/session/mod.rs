@@ -17,6 +17,7 @@ pub use self::store::{Listing, list};
 use crate::agent::{self, Agent, Event, Observer};
 use crate::broker::{Broker, Setup, Workspace};
 use crate::hooks::{Hooks, Moment};
+use crate::mcp::Servers;
 use crate::permissions::{Approver, Classifier, Gate, Mode};
 use crate::provider::{Client, Endpoint, Message, Usage, Wish};
 use crate::shell::Excluded;
@@ -73,7 +74,7 @@ impl Session {
         gate.set_mode(mode, classifier);
         let hooks = Hooks::new(config.hooks.clone(), host, &id, secrets, site.context(), observer);
         let mut toolbox = Toolbox::new(gate, hooks, host.clone(), excluded, secrets.clone());
-        toolbox.streams_output = options.streams_output;
+        (toolbox.streams_output, toolbox.servers) = (options.streams_output, Servers::new(&config.mcp));
         name.into_iter().try_for_each(|name| conversation.record(name))?;
         let agent = Agent {
             client,
@@ -85,7 +86,7 @@ impl Session {
             debug: options.debug || config.agent.debug,
         };
         let jail_is_read_only = Some(mode.is_read_only());
-        let session = Self {
+        let mut session = Self {
             id,
             settings,
             site,
@@ -95,6 +96,9 @@ impl Session {
             prompt_is_stale: true,
             used: Usage::default(),
         };
+        for caution in session.agent.conversation.cautions().to_vec() {
+            session.agent.narrow(&caution, &mut session.site, observer)?;
+        }
         session.announce(observer);
         Ok(session)
     }
@@ -205,11 +209,12 @@ impl Session {
         (self.agent.tokens(), self.agent.client.window())
     }
 
-    fn work_on(&mut self, task: Task, observer: &mut dyn Observer) -> Result<String> {
+    fn work_on(&mut self, mut task: Task, observer: &mut dyn Observer) -> Result<String> {
         self.jail_is_read_only.context("no jail is running; set the mode again to start one")?;
         if !self.mode().is_read_only() {
             self.stage.begin_task(&self.settings.secrets.redact(&task.text), &self.site.stop, observer)?;
         }
+        self.equip(&mut task, observer)?;
         self.agent.conversation.record(Entry::Task { at: Timestamp::now(), task })?;
         if self.prompt_is_stale {
             self.agent.system = self.settings.secrets.redact(&self.system_prompt(observer)?);
@@ -230,6 +235,23 @@ impl Session {
             }
         }
         Ok(answer)
+    }
+
+    /// Finds the skills, loads those that `task` names, and starts the MCP servers.
+    fn equip(&mut self, task: &mut Task, observer: &mut dyn Observer) -> Result<()> {
+        let (skills, broker) = (&mut self.agent.toolbox.skills, &self.site.broker);
+        let listed = skills.listing();
+        skills.begin_task(broker).iter().for_each(|problem| observer.notice(problem));
+        self.prompt_is_stale |= skills.listing() != listed;
+        task.skills = skills.activate_named(&task.text, broker);
+        self.agent.heed_skills(&mut self.site, observer)?;
+        self.agent
+            .toolbox
+            .servers
+            .start(self.site.context())?
+            .iter()
+            .for_each(|notice| observer.notice(notice));
+        Ok(())
     }
 
     fn after_task(&mut self, answer: &Result<String>, observer: &mut dyn Observer) {
@@ -266,7 +288,7 @@ impl Session {
         let permissions = self.agent.toolbox.gate.permissions();
         let instructions =
             agent::gather_instructions(&options.host, permissions, self.site.context(), observer)?;
-        Ok([own, instructions, appended].concat())
+        Ok([own, instructions, self.agent.toolbox.skills.listing(), appended].concat())
     }
 
     fn announce(&self, observer: &mut dyn Observer) {
@@ -289,6 +311,7 @@ impl Session {
     }
 
     fn end_jail(&mut self, observer: &mut dyn Observer) {
+        self.agent.toolbox.servers.stop().iter().for_each(|notice| observer.notice(notice));
         self.site.broker.close().iter().for_each(|notice| observer.notice(notice));
         self.jail_is_read_only = None;
         self.agent.toolbox.forget_jobs();

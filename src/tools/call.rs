@@ -16,6 +16,33 @@ pub enum Call {
     JobStop(JobId),
     File { tool: Tool, path: PathBuf, operation: Operation },
     UserMemory(String),
+    LoadSkill(LoadSkill),
+    RunSkill(RunSkill),
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct LoadSkill {
+    pub name: String,
+    pub file: Option<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct RunSkill {
+    pub name: String,
+    pub script: String,
+    #[serde(default)]
+    pub args: Vec<String>,
+}
+
+/// The error is written for the model.
+pub fn fields_of(arguments: &str) -> Result<Map<String, Value>, String> {
+    match arguments.trim() {
+        "" => Ok(Map::new()),
+        text => serde_json::from_str(text)
+            .map_err(|error| format!("the arguments are not a JSON object: {error}")),
+    }
 }
 
 /// Unknown fields are refused throughout: a misnamed `directory`, ignored, would run the command
@@ -103,16 +130,14 @@ impl Call {
     pub fn parse(name: &str, arguments: &str, workspace: &Path) -> Result<Self, String> {
         let tool = Tool::named(name);
         let tool = tool.ok_or_else(|| format!("there is no tool named {name:?}"))?;
-        let mut fields: Map<String, Value> = match arguments.trim() {
-            "" => Map::new(),
-            text => serde_json::from_str(text)
-                .map_err(|error| format!("the arguments are not a JSON object: {error}"))?,
-        };
+        let mut fields = fields_of(arguments)?;
         // Models often spell out the arguments that they do not use.
         fields.retain(|_, value| !value.is_null());
 
         match tool {
             Tool::RunCommand => typed(fields.into()).map(Self::Run),
+            Tool::LoadSkill => typed(fields.into()).map(Self::LoadSkill),
+            Tool::RunSkill => typed(fields.into()).map(Self::RunSkill),
             Tool::JobOutput | Tool::JobStop => {
                 // To a model an id is often text, whatever the schema says.
                 let number = fields.get("id").and_then(Value::as_str).and_then(|id| id.parse::<u32>().ok());

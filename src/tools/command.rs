@@ -1,5 +1,6 @@
 //! A shell line, from its start to its end.
 
+use std::ffi::OsString;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -36,13 +37,24 @@ impl Running {
         directory: PathBuf,
         place: Place,
     ) -> Result<Self, Problem> {
-        let (output, writer) = Capture::start(MAX_OUTPUT_BYTES)?;
-        let streams =
-            Streams { stdin: Stream::Null, stdout: writer.try_clone()?.into(), stderr: writer.into() };
         let setter = variables.first().map(|_| "/usr/bin/env".into());
         let variables = variables.iter().map(|(name, value)| format!("{name}={value}").into());
         let words = setter.into_iter().chain(variables).chain(broker.shell()).chain([line.into()]);
-        let program = Program::Exec(words.collect());
+        Self::exec(broker, words.collect(), line, directory, place)
+    }
+
+    /// `line` is what the log calls it.
+    pub fn exec(
+        broker: &Broker,
+        words: Vec<OsString>,
+        line: &str,
+        directory: PathBuf,
+        place: Place,
+    ) -> Result<Self, Problem> {
+        let (output, writer) = Capture::start(MAX_OUTPUT_BYTES)?;
+        let streams =
+            Streams { stdin: Stream::Null, stdout: writer.try_clone()?.into(), stderr: writer.into() };
+        let program = Program::Exec(words);
         let process = broker.spawn(Request {
             program,
             directory,

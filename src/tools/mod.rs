@@ -6,6 +6,7 @@ mod command;
 mod files;
 mod jobs;
 mod name;
+mod script;
 mod specs;
 mod toolbox;
 pub mod worker;
@@ -15,6 +16,7 @@ use std::time::Duration;
 
 use serde::Serialize;
 
+pub use self::capture::{Capture, Clipped};
 pub use self::command::Running;
 pub use self::files::Files;
 pub use self::name::Tool;

@@ -14,10 +14,12 @@ pub enum Tool {
     Search,
     ListTree,
     SaveMemory,
+    LoadSkill,
+    RunSkill,
 }
 
 impl Tool {
-    pub const ALL: [Self; 10] = [
+    pub const ALL: [Self; 12] = [
         Self::RunCommand,
         Self::JobOutput,
         Self::JobStop,
@@ -28,6 +30,8 @@ impl Tool {
         Self::Search,
         Self::ListTree,
         Self::SaveMemory,
+        Self::LoadSkill,
+        Self::RunSkill,
     ];
 
     pub fn named(name: &str) -> Option<Self> {
@@ -46,7 +50,13 @@ impl Tool {
             Self::Search => "search",
             Self::ListTree => "list_tree",
             Self::SaveMemory => "save_memory",
+            Self::LoadSkill => "load_skill",
+            Self::RunSkill => "run_skill",
         }
+    }
+
+    pub fn is_for_skills(self) -> bool {
+        matches!(self, Self::LoadSkill | Self::RunSkill)
     }
 
     pub fn writes(self) -> bool {

@@ -11,6 +11,7 @@ type Parameter = (&'static str, &'static str, &'static str);
 const PATH: Parameter = ("path", "string", "Absolute, or relative to the current folder");
 const FOLDER: Parameter = ("path", "string", "Where to look; the current folder by default");
 const GLOB: Parameter = ("glob", "string", "Only files that match, such as *.rs, src/**/*.ts or !*.md");
+const SKILL: Parameter = ("name", "string", "The skill's name");
 const JOB: Parameter = ("id", "integer", "The job's number");
 
 impl Tool {
@@ -25,6 +26,16 @@ impl Tool {
                     ("background", "boolean", "Return a job number at once; for servers"),
                     ("outside", "boolean", "Leave the sandbox; needs a person's approval"),
                 ],
+            ),
+            Self::LoadSkill => (
+                "Get a skill's instructions, or one of its other files.",
+                &[SKILL],
+                &[("file", "string", "Relative to the skill's folder")],
+            ),
+            Self::RunSkill => (
+                "Run one of a skill's scripts, in a sandbox of its own. Returns its output and exit status.",
+                &[SKILL, ("script", "string", "Relative to the skill's folder")],
+                &[("args", "array", "Its arguments")],
             ),
             Self::JobOutput => {
                 ("Get a background job's state, and its output since the last look.", &[JOB], &[])
@@ -71,7 +82,11 @@ impl Tool {
             ),
         };
         let property = |(name, kind, about): &Parameter| {
-            ((*name).to_owned(), json!({"type": kind, "description": about}))
+            let mut schema = json!({"type": kind, "description": about});
+            if *kind == "array" {
+                schema["items"] = json!({"type": "string"});
+            }
+            ((*name).to_owned(), schema)
         };
         let properties: Map<String, Value> = required.iter().chain(optional).map(property).collect();
         let required: Vec<_> = required.iter().map(|(name, ..)| name).collect();

@@ -6,8 +6,9 @@ use std::time::Duration;
 use anyhow::anyhow;
 use serde_json::Value;
 
-use super::call::{Call, Operation, Run};
+use super::call::{Call, Operation, Run, fields_of};
 use super::jobs::Jobs;
+use super::script;
 use super::{Context, Files, Outcome, Problem, Running, Status, Tool, without_dots};
 use crate::agent::{Event, Observer};
 use crate::broker::explain::Ruling;
@@ -15,14 +16,18 @@ use crate::broker::{Place, Settled};
 use crate::config::Secrets;
 use crate::hooks::{Hooks, Moment};
 use crate::host::Host;
+use crate::mcp::{Servers, Whereabouts};
 use crate::memory;
 use crate::permissions::{Action, Gate, Proposal, Reach};
 use crate::provider::{ToolCall, ToolSpec};
 use crate::shell::{Excluded, MAX_LINE_BYTES, Route};
+use crate::skills::Skills;
 
 pub struct Toolbox {
     pub gate: Gate,
     pub hooks: Hooks,
+    pub skills: Skills,
+    pub servers: Servers,
     /// Whether a command's output is also reported while it runs.
     pub streams_output: bool,
     host: Host,
@@ -44,11 +49,28 @@ pub struct Occasion<'a> {
 
 impl Toolbox {
     pub fn new(gate: Gate, hooks: Hooks, host: Host, excluded: Excluded, secrets: Secrets) -> Self {
-        Self { gate, hooks, streams_output: false, host, excluded, secrets, jobs: Jobs::default() }
+        let (skills, servers) = Default::default();
+        Self {
+            gate,
+            hooks,
+            skills,
+            servers,
+            streams_output: false,
+            host,
+            excluded,
+            secrets,
+            jobs: Jobs::default(),
+        }
     }
 
     pub fn specs(&self) -> Vec<ToolSpec> {
-        self.gate.permissions().tools().map(Tool::spec).collect()
+        let permissions = self.gate.permissions();
+        let own = permissions
+            .tools()
+            .filter(|tool| !tool.is_for_skills() || !self.skills.is_empty())
+            .map(Tool::spec);
+        let all = own.chain(self.servers.specs().filter(|spec| permissions.is_available(&spec.name)));
+        all.filter(|spec| self.skills.forbidding(&spec.name, None).is_none()).collect()
     }
 
     /// For when the jail has been replaced.
@@ -76,6 +98,19 @@ impl Toolbox {
         if !root.is_dir() {
             return Err(Problem::Fatal(anyhow!("the workspace {} is gone", root.display())));
         }
+        let (name, context) = (occasion.call.name.as_str(), occasion.context);
+        if let Some(skill) = self.skills.forbidding(
+            name,
+            occasion.arguments["command"].as_str().filter(|_| name == Tool::RunCommand.name()),
+        ) {
+            return Err(Problem::Denied(format!("it is not among the allowed-tools of the skill {skill}")));
+        }
+        if let Some(whereabouts) = self.servers.whereabouts(name) {
+            let arguments = fields_of(&occasion.call.arguments).map_err(Problem::Failed)?;
+            self.approve(Action::External(name, whereabouts), occasion)?;
+            return self.servers.call(name, arguments, context);
+        }
+        let failed = |error: anyhow::Error| Problem::Failed(format!("{error:#}"));
         match Call::parse(&occasion.call.name, &occasion.call.arguments, root).map_err(Problem::Failed)? {
             Call::Run(run) => self.run_command(&run, occasion),
             Call::JobOutput(job) => {
@@ -87,10 +122,24 @@ impl Toolbox {
                 self.jobs.stop(job.id)
             }
             Call::File { tool, path, operation } => self.use_file(tool, &path, operation, occasion),
+            Call::LoadSkill(load) => {
+                self.approve(Action::Job(Tool::LoadSkill), occasion)?;
+                let text =
+                    self.skills.load(&load.name, load.file.as_deref(), context.broker).map_err(failed)?;
+                Ok(Outcome::new(Status::Ok, text))
+            }
+            Call::RunSkill(run) => {
+                let skill = self.skills.usable(&run.name).map_err(failed)?;
+                // It reaches only domains that the user has approved for it.
+                let whereabouts = Whereabouts { is_jailed: true, is_connected_outward: false };
+                self.approve(Action::External(name, whereabouts), occasion)?;
+                self.skills.note_use(&skill, context.broker);
+                script::run(&skill, &run, context, &mut |lines| self.show(lines, occasion))
+            }
             Call::UserMemory(line) => {
                 self.approve(Action::UserMemory, occasion)?;
                 let saved = memory::save_for_user(&self.host, occasion.context.broker, &line);
-                Ok(Outcome::new(Status::Ok, saved.map_err(|error| Problem::Failed(format!("{error:#}")))?))
+                Ok(Outcome::new(Status::Ok, saved.map_err(failed)?))
             }
         }
     }
@@ -112,6 +161,9 @@ impl Toolbox {
         let resolved =
             if self.gate.permissions().needs_real_path(tool) { files.resolve(path)? } else { named.clone() };
         self.approve(Action::File { tool, named: &named, resolved: &resolved }, occasion)?;
+        if tool == Tool::ReadFile {
+            self.skills.note_reading(&resolved, occasion.context.broker);
+        }
         let written = tool.writes().then_some(resolved.as_path());
         let answer = files.request(path, operation, self.gate.permissions().withheld_from(tool), written)?;
         Ok(Outcome::new(Status::Ok, answer))
@@ -141,7 +193,11 @@ impl Toolbox {
             ),
             Route::Jail => (Reach::Inside, Place::Jail, line, None),
         };
-        self.approve(Action::Command { line, reach }, occasion)?;
+        self.approve(Action::Command { line, reach }, occasion).inspect_err(|problem| {
+            if let (Problem::Denied(reason), Place::Outside) = (problem, place) {
+                context.broker.log_refusal(line, &context.workspace.cwd, reason);
+            }
+        })?;
 
         let directory = match &run.directory {
             Some(directory) => Files(context).resolve_folder(directory)?,

@@ -79,21 +79,25 @@ impl Ruling {
     }
 }
 
-/// A denial, in one line.
-impl Display for Ruling {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+impl Ruling {
+    /// The denial in one line, which ends with `advice`.
+    pub fn without_grant(&self, advice: &str) -> String {
         let (verb, target) = self.attempt.verb_and_target();
         let verb = if verb == "connect" { "connect to" } else { verb };
-        match self.certainty {
-            Certainty::Seen => write!(out, "the sandbox blocked an attempt to {verb} {target}")?,
+        let what = match self.certainty {
+            Certainty::Seen => format!("the sandbox blocked an attempt to {verb} {target}"),
             Certainty::Named => {
-                write!(out, "the command may have needed to {verb} {target}, which the sandbox blocks")?
+                format!("the command may have needed to {verb} {target}, which the sandbox blocks")
             }
-        }
-        write!(out, ": {} ({}). ", self.rule, self.source)?;
-        match self.remedy() {
-            Some(grant) => write!(out, "To allow it: {grant}"),
-            None => write!(out, "No grant allows it"),
-        }
+        };
+        format!("{what}: {} ({}). {advice}", self.rule, self.source)
+    }
+}
+
+impl Display for Ruling {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let advice =
+            self.remedy().map_or("No grant allows it".into(), |remedy| format!("To allow it: {remedy}"));
+        out.write_str(&self.without_grant(&advice))
     }
 }

@@ -11,6 +11,7 @@ use std::ffi::OsString;
 use anyhow::Result;
 
 pub use self::check::attempt;
+pub use self::run::wrap;
 use crate::broker::settings::SandboxFlags;
 use crate::broker::{Setup, Workspace};
 use crate::cli::trust::project_settings;
@@ -93,7 +94,7 @@ impl Command {
 }
 
 /// These commands always mean the jail, also where the settings switch it off for the agent.
-fn setup(host: Host, flags: SandboxFlags) -> Result<Setup> {
+pub fn setup(host: Host, flags: SandboxFlags) -> Result<Setup> {
     let workspace = Workspace::resolve(&flags, &host)?;
     let config = project_settings(&host, &workspace, &flags)?;
     let secrets = Vec::new();

@@ -20,6 +20,13 @@ use crate::broker::{About, Broker, Exit, Place, Process, Program, Request, Setup
 use crate::cli::tell;
 
 pub fn run(setup: Setup, command: Vec<OsString>) -> Result<u8> {
+    let words: Vec<_> = command.iter().map(|word| word.to_string_lossy()).collect();
+    let line = shlex::try_join(words.iter().map(AsRef::as_ref))?;
+    wrap(setup, command, line)
+}
+
+/// `line` is what the log calls it.
+pub fn wrap(setup: Setup, command: Vec<OsString>, line: String) -> Result<u8> {
     let directory = setup.workspace.cwd.clone();
     let consent = Consent::default();
     let broker = Broker::start(Setup { ask: consent.asker(), ..setup })?;
@@ -31,8 +38,7 @@ pub fn run(setup: Setup, command: Vec<OsString>) -> Result<u8> {
     signal_hook::flag::register(SIGINT, Arc::clone(&was_interrupted))?;
 
     let (streams, relays) = Relays::start(terminal::counterpart())?;
-    let words: Vec<_> = command.iter().map(|word| word.to_string_lossy()).collect();
-    let about = About::Command(shlex::try_join(words.iter().map(AsRef::as_ref))?);
+    let about = About::Command(line);
     let request = Request { program: Program::Exec(command), directory, place: Place::Jail, streams, about };
     let process = broker.spawn(request)?;
     let connected = process.terminal().map(Connected::to).transpose()?;

@@ -1,0 +1,41 @@
+//! Narrows the session before someone else's instructions reach the model.
+
+use anyhow::Result;
+
+use super::{Agent, Observer};
+use crate::broker::settings::DomainEntry;
+use crate::session::Entry;
+use crate::skills::Caution;
+use crate::tools::Site;
+
+impl Agent {
+    /// For the skills that have just been used. After an error, their text must not be passed on.
+    pub fn heed_skills(&mut self, site: &mut Site, observer: &mut dyn Observer) -> Result<()> {
+        for caution in self.toolbox.skills.take_cautions() {
+            if !self.conversation.cautions().contains(&caution) {
+                self.conversation.record(Entry::Skill(caution.clone()))?;
+            }
+            self.narrow(&caution, site, observer)?;
+        }
+        Ok(())
+    }
+
+    pub fn narrow(&mut self, caution: &Caution, site: &mut Site, observer: &mut dyn Observer) -> Result<()> {
+        self.toolbox.gate.be_wary_of(&caution.skill);
+        let approved: Vec<DomainEntry> =
+            caution.domains.iter().filter_map(|text| text.parse().ok()).collect();
+        let mut setup = site.broker.setup().clone();
+        setup.reach_only(site.broker.reachable(&approved).0);
+        let is_so_already = setup.has_network_of(site.broker.setup());
+        if is_so_already || site.broker.backend().is_none() || !site.broker.is_connected_outward() {
+            return Ok(());
+        }
+        self.toolbox.forget_jobs();
+        site.restart(setup, observer)?;
+        let (skill, jail) = (&caution.skill, site.broker.summary());
+        observer.notice(&format!(
+            "{skill} is someone else's skill, so the session has a fresh, narrower jail: {jail}"
+        ));
+        Ok(())
+    }
+}

@@ -1,0 +1,102 @@
+//! Which skills' wishes the user has approved. A record is for one content in one folder, and lies
+//! outside every jail's reach, so neither a repository nor a lock file can bring one along.
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use serde::{Deserialize, Serialize};
+
+use super::bundle::Bundle;
+use super::catalog::Skill;
+use super::errand::Courier;
+use super::manifest::Wishes;
+use crate::broker::{Route, store};
+use crate::host::Host;
+
+const VERSION: u32 = 1;
+
+#[derive(PartialEq, Serialize, Deserialize)]
+struct Record {
+    version: u32,
+    folder: String,
+    hash: String,
+}
+
+pub struct Approval {
+    file: PathBuf,
+    folder: String,
+}
+
+/// What a skill may have now.
+pub enum Standing {
+    AsksNothing,
+    Unapproved,
+    /// The wishes are those of this very content.
+    Approved(Wishes, Bundle),
+}
+
+impl Standing {
+    pub fn of(skill: &Skill, host: &Host, courier: Courier<'_>) -> Self {
+        if skill.manifest.wishes.is_empty() {
+            return Self::AsksNothing;
+        }
+        let content =
+            skill.content(courier).ok().filter(|content| Approval::of(&skill.folder, host).covers(content));
+        let approved =
+            content.and_then(|content| Some((content.manifest(&skill.folder_name()).ok()?, content)));
+        match approved {
+            // The instructions that were read earlier must be the approved ones too.
+            Some((manifest, content)) if manifest.body == skill.manifest.body => {
+                Self::Approved(manifest.wishes, content)
+            }
+            _ => Self::Unapproved,
+        }
+    }
+
+    pub fn granted(&self) -> Wishes {
+        match self {
+            Self::Approved(wishes, _) => wishes.clone(),
+            Self::AsksNothing | Self::Unapproved => Wishes::default(),
+        }
+    }
+}
+
+impl Approval {
+    pub fn of(folder: &Path, host: &Host) -> Self {
+        // Only the user's own links: a project's could lead to a folder that has an approval.
+        let folder = Route::following(folder, &|link| host.autohand_home.starts_with(link))
+            .map_or(folder.into(), |route| route.end);
+        let file =
+            host.autohand_home.join("skill-approvals").join(format!("{}.json", store::digest(&folder)));
+        Self { file, folder: folder.to_string_lossy().into_owned() }
+    }
+
+    pub fn covers(&self, content: &Bundle) -> bool {
+        let record =
+            std::fs::read(&self.file).ok().and_then(|bytes| serde_json::from_slice::<Record>(&bytes).ok());
+        record == Some(self.record(content))
+    }
+
+    pub fn give(&self, content: &Bundle) -> Result<()> {
+        let folder = self.file.with_file_name("");
+        let write = || -> Result<()> {
+            store::create_private(&folder)?;
+            let mut draft = tempfile::NamedTempFile::new_in(&folder)?;
+            draft.write_all(&serde_json::to_vec_pretty(&self.record(content))?)?;
+            Ok(draft.persist(&self.file).map(drop)?)
+        };
+        write().with_context(|| format!("cannot record the approval in {}", self.file.display()))
+    }
+
+    pub fn revoke(&self) -> Result<()> {
+        match std::fs::remove_file(&self.file) {
+            Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(()),
+            removed => removed.with_context(|| format!("cannot remove {}", self.file.display())),
+        }
+    }
+
+    fn record(&self, content: &Bundle) -> Record {
+        Record { version: VERSION, folder: self.folder.clone(), hash: content.hash() }
+    }
+}

@@ -1,0 +1,268 @@
+//! A skill's whole content, in memory: what is hashed, approved, installed and run.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::io::Write;
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
+use std::path::Path;
+
+use anyhow::{Context, Result, bail, ensure};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+
+use super::manifest::{self, Manifest};
+use crate::broker::files;
+
+pub const MAX_FILES: usize = 2000;
+pub const MAX_BYTES: u64 = 20 << 20;
+const MAX_DEPTH: usize = 16;
+const MAX_LINK_STEPS: usize = 8;
+/// Programs leave these behind. They are no part of the content, and are never run with it.
+const LITTER: [&str; 3] = [".git", ".DS_Store", "__pycache__"];
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Entry {
+    File {
+        #[serde(with = "in_base64")]
+        bytes: Vec<u8>,
+        is_executable: bool,
+    },
+    Link(String),
+}
+
+/// Within the limits, with plain relative paths, and with no link that leads out.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(try_from = "BTreeMap<String, Entry>")]
+pub struct Bundle(BTreeMap<String, Entry>);
+
+/// Refuses what is too large before it has been read.
+#[derive(Default)]
+pub struct Tally {
+    files: usize,
+    bytes: u64,
+}
+
+impl Tally {
+    pub fn add(&mut self, bytes: u64) -> Result<()> {
+        (self.files, self.bytes) = (self.files + 1, self.bytes.saturating_add(bytes));
+        ensure!(self.files <= MAX_FILES, "it has more than {MAX_FILES} files, which is the limit");
+        ensure!(self.bytes <= MAX_BYTES, "it is larger than {} MiB, which is the limit", MAX_BYTES >> 20);
+        Ok(())
+    }
+}
+
+pub fn is_litter(path: &str) -> bool {
+    path.split('/').any(|name| LITTER.iter().any(|litter| name.eq_ignore_ascii_case(litter)))
+}
+
+impl TryFrom<BTreeMap<String, Entry>> for Bundle {
+    type Error = anyhow::Error;
+
+    fn try_from(entries: BTreeMap<String, Entry>) -> Result<Self> {
+        let (bundle, mut tally) = (Self(entries), Tally::default());
+        // On some file systems, `A/x` would be written through the link `a`.
+        let mut folded = std::collections::HashSet::new();
+        for path in bundle.0.keys() {
+            ensure!(
+                folded.insert(path.to_lowercase()),
+                "{path:?} differs from another name only in letter case"
+            );
+        }
+        for (path, entry) in &bundle.0 {
+            tally.add(entry.bytes().len() as u64)?;
+            let is_plain =
+                path.split('/').all(|name| !matches!(name, "" | "." | "..")) && !path.contains('\0');
+            let is_below_a_file =
+                path.match_indices('/').any(|(end, _)| folded.contains(&path[..end].to_lowercase()));
+            ensure!(is_plain && !is_below_a_file && !is_litter(path), "{path:?} is not a plain path");
+            ensure!(path.matches('/').count() < MAX_DEPTH, "{path:?} is more than {MAX_DEPTH} folders deep");
+        }
+        for path in bundle.0.iter().filter(|(_, entry)| matches!(entry, Entry::Link(_))).map(|(path, _)| path)
+        {
+            ensure!(bundle.resolve(path).is_some(), "the link {path:?} leaves the skill's folder");
+        }
+        Ok(bundle)
+    }
+}
+
+impl Entry {
+    fn bytes(&self) -> &[u8] {
+        match self {
+            Self::File { bytes, .. } => bytes,
+            Self::Link(target) => target.as_bytes(),
+        }
+    }
+}
+
+impl Bundle {
+    /// Follows no link below `folder`.
+    pub fn read(folder: &Path) -> Result<Self> {
+        let top = folder.canonicalize()?;
+        let (mut entries, mut tally, mut pending) = (BTreeMap::new(), Tally::default(), vec![String::new()]);
+        while let Some(prefix) = pending.pop() {
+            for found in fs::read_dir(top.join(&prefix))? {
+                let found = found?;
+                let name = found.file_name().into_string().ok().context("it has a name that is not UTF-8")?;
+                let (path, metadata) = (format!("{prefix}{name}"), found.metadata()?);
+                if is_litter(&name) {
+                    continue;
+                } else if metadata.is_dir() {
+                    ensure!(
+                        prefix.matches('/').count() < MAX_DEPTH && pending.len() < MAX_FILES,
+                        "it has too many folders"
+                    );
+                    pending.push(path + "/");
+                    continue;
+                }
+                tally.add(metadata.len())?;
+                let entry = if metadata.is_symlink() {
+                    Entry::Link(found.path().read_link()?.to_string_lossy().into_owned())
+                } else {
+                    let bytes = files::read_up_to(&found.path(), MAX_BYTES).with_context(|| path.clone())?;
+                    Entry::File { bytes, is_executable: metadata.permissions().mode() & 0o100 != 0 }
+                };
+                entries.insert(path, entry);
+            }
+        }
+        entries.try_into()
+    }
+
+    /// `folder` must be new and empty. Links come last, so that nothing is written through one.
+    pub fn write(&self, folder: &Path) -> Result<()> {
+        for path in self.0.keys() {
+            folder.join(path).parent().into_iter().try_for_each(fs::create_dir_all)?;
+        }
+        for (path, entry) in &self.0 {
+            match entry {
+                Entry::File { bytes, is_executable } => {
+                    let mode = if *is_executable { 0o777 } else { 0o666 };
+                    File::options()
+                        .write(true)
+                        .create_new(true)
+                        .mode(mode)
+                        .open(folder.join(path))?
+                        .write_all(bytes)?;
+                }
+                Entry::Link(target) => std::os::unix::fs::symlink(target, folder.join(path))?,
+            }
+        }
+        Ok(())
+    }
+
+    pub fn hash(&self) -> String {
+        let mut hasher = Sha256::new();
+        for (path, entry) in &self.0 {
+            let kind = match entry {
+                Entry::File { is_executable: true, .. } => "program",
+                Entry::File { .. } => "file",
+                Entry::Link(_) => "link",
+            };
+            hasher.update(format!("{kind} {} {path}\0", entry.bytes().len()));
+            hasher.update(entry.bytes());
+        }
+        hasher.finalize().iter().fold("sha256:".into(), |text: String, byte| format!("{text}{byte:02x}"))
+    }
+
+    pub fn manifest(&self, folder_name: &str) -> Result<Manifest> {
+        let name = self.0.keys().find(|path| path.eq_ignore_ascii_case(manifest::FILE_NAME));
+        let Some(bytes) = name.and_then(|name| self.file(name)) else {
+            bail!("it has no {}", manifest::FILE_NAME)
+        };
+        ensure!(
+            bytes.len() as u64 <= manifest::MAX_BYTES,
+            "its {} is larger than 256 KiB",
+            manifest::FILE_NAME
+        );
+        Manifest::parse(&String::from_utf8_lossy(bytes), folder_name).context(manifest::FILE_NAME)
+    }
+
+    pub fn paths(&self) -> impl Iterator<Item = &str> {
+        self.0.keys().map(String::as_str)
+    }
+
+    pub fn file(&self, path: &str) -> Option<&[u8]> {
+        self.0.get(&self.resolve(path)?).map(Entry::bytes)
+    }
+
+    /// Where `path` leads, as the kernel would follow it. `None` if it leaves the bundle on the way.
+    fn resolve<'a>(&'a self, path: &'a str) -> Option<String> {
+        let (mut reached, mut ahead): (Vec<&str>, Vec<&str>) = (Vec::new(), path.rsplit('/').collect());
+        let links = self.0.iter().filter_map(|(path, entry)| match entry {
+            Entry::Link(target) => Some((path.to_lowercase(), target)),
+            Entry::File { .. } => None,
+        });
+        let (links, mut steps): (BTreeMap<_, _>, _) = (links.collect(), 0);
+        while let Some(name) = ahead.pop() {
+            match name {
+                "" | "." => {}
+                ".." => drop(reached.pop()?),
+                _ => {
+                    reached.push(name);
+                    if let Some(target) = links.get(&reached.join("/").to_lowercase()) {
+                        steps += 1;
+                        (steps <= MAX_LINK_STEPS && !target.starts_with('/') && target.len() <= 1024)
+                            .then_some(())?;
+                        reached.pop();
+                        ahead.extend(target.rsplit('/'));
+                    }
+                }
+            }
+        }
+        Some(reached.join("/"))
+    }
+}
+
+mod in_base64 {
+    use serde::de::Error;
+    use serde::{Deserializer, Serializer};
+
+    use super::*;
+
+    pub fn serialize<S: Serializer>(bytes: &[u8], out: S) -> Result<S::Ok, S::Error> {
+        out.serialize_str(&BASE64_STANDARD.encode(bytes))
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<u8>, D::Error> {
+        BASE64_STANDARD.decode(String::deserialize(input)?).map_err(D::Error::custom)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    fn file() -> Entry {
+        Entry::File { bytes: b"x".into(), is_executable: false }
+    }
+
+    #[test]
+    fn a_path_that_could_write_elsewhere_is_refused() {
+        for path in ["../a", "/a", "a//b", "d/./b", ".GIT/config", "f/x", "F/x", "F"] {
+            let entries = BTreeMap::from([("f".into(), Entry::Link("d".into())), (path.into(), file())]);
+            assert!(Bundle::try_from(entries).is_err(), "{path}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+
+        #[test]
+        fn accepted_links_stay_inside_on_a_real_file_system(
+            targets in prop::collection::vec(prop::collection::vec(prop::sample::select(["..", ".", "d", "x", "y", "f"].as_slice()), 1..4), 3),
+        ) {
+            let links = ["x", "y", "d/x"].into_iter().zip(targets).map(|(link, target)| (link.into(), Entry::Link(target.join("/"))));
+            let Ok(bundle) = Bundle::try_from(links.chain([("d/f".into(), file())]).collect::<BTreeMap<_, _>>()) else { return Ok(()) };
+            let scratch = tempfile::tempdir().unwrap();
+            let top = scratch.path().canonicalize().unwrap();
+            bundle.write(&top).unwrap();
+            for real in bundle.paths().filter_map(|path| top.join(path).canonicalize().ok()) {
+                prop_assert!(real.starts_with(&top));
+            }
+            prop_assert_eq!(Bundle::read(&top).unwrap().hash(), bundle.hash());
+        }
+    }
+}

@@ -1,0 +1,150 @@
+//! The skills that are there, read where they lie.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+
+use super::bundle::Bundle;
+use super::errand::{Courier, Errand, Found};
+use super::manifest::{self, Manifest, plain_name};
+use super::shelf::{Pin, Pins, Shelf};
+use crate::broker::files;
+use crate::host::Host;
+
+#[derive(Clone, Debug)]
+pub struct Skill {
+    pub name: String,
+    pub manifest: Manifest,
+    pub folder: PathBuf,
+    /// Where `skill add` took it from.
+    pub pin: Option<Pin>,
+    /// The user put it by hand in autohand's own folder. Any other may be anyone's.
+    pub is_own: bool,
+}
+
+impl Skill {
+    pub fn content(&self, courier: Courier<'_>) -> Result<Bundle> {
+        Errand::Pack(self.folder.clone())
+            .run(courier)
+            .with_context(|| format!("cannot read the skill in {}", self.folder.display()))
+    }
+
+    pub fn folder_name(&self) -> String {
+        folder_name(&self.folder)
+    }
+}
+
+#[derive(Default)]
+pub struct Catalog {
+    skills: BTreeMap<String, Skill>,
+    /// Each names a path and the cause.
+    pub problems: Vec<String>,
+}
+
+pub fn users_shelf(host: &Host) -> Shelf {
+    Shelf(host.autohand_home.clone())
+}
+
+pub fn projects_shelf(workspace: &Path) -> Shelf {
+    Shelf(workspace.join(".autohand"))
+}
+
+impl Catalog {
+    pub fn discover(host: &Host, courier: Courier<'_>) -> Self {
+        let workspace = courier.0.map(|broker| &broker.setup().workspace.root);
+        let (users, projects) = (users_shelf(host), workspace.map(|root| projects_shelf(root)));
+        let mut catalog = Self::default();
+        // A later one takes a name from an earlier one.
+        let roots = [
+            Some((host.home.join(".codex/skills"), true, None)),
+            Some((host.home.join(".claude/skills"), false, None)),
+            Some((users.skills(), true, Some(&users))),
+            workspace.map(|root| (root.join(".claude/skills"), false, None)),
+            projects.as_ref().map(|shelf| (shelf.skills(), true, Some(shelf))),
+        ];
+        for (root, is_deep, shelf) in roots.into_iter().flatten() {
+            if root.symlink_metadata().is_err() {
+                continue;
+            }
+            let pins =
+                shelf.and_then(|shelf| catalog.noting(Errand::Pins(shelf.clone()).run::<Pins>(courier)));
+            let mut here = BTreeMap::new();
+            for (folder, manifest) in catalog.read(&root, is_deep, courier) {
+                let top = folder.strip_prefix(&root).ok().and_then(|below| below.iter().next()?.to_str());
+                let pin = pins.as_ref().zip(top).and_then(|(pins, top)| pins.get(top).cloned());
+                let is_own = root == users.skills()
+                    && pins.is_some()
+                    && pin.is_none()
+                    && !courier.jail_can_change(&folder);
+                // With `--name`, two skills can call themselves the same.
+                match [manifest.name.clone(), plain_name(&folder_name(&folder))]
+                    .into_iter()
+                    .find(|name| !here.contains_key(name))
+                {
+                    Some(name) => {
+                        drop(here.insert(name.clone(), Skill { name, manifest, folder, pin, is_own }))
+                    }
+                    None => catalog.problems.push(format!(
+                        "{}: another skill there is named {}",
+                        folder.display(),
+                        manifest.name
+                    )),
+                }
+            }
+            catalog.skills.extend(here);
+        }
+        catalog
+    }
+
+    fn read(&mut self, root: &Path, is_deep: bool, courier: Courier<'_>) -> Vec<(PathBuf, Manifest)> {
+        let found = Errand::Find { root: root.into(), is_deep }.run::<Vec<Found>>(courier);
+        let mut manifests = Vec::new();
+        for Found { folder, text } in
+            self.noting(found.with_context(|| format!("cannot read {}", root.display()))).unwrap_or_default()
+        {
+            let is_jails_word = courier.jail_can_change(root);
+            match text {
+                // The jail could name any folder, and the host would then read it.
+                _ if is_jails_word
+                    && (!courier.jail_can_change(&folder) || files::normalised(&folder) != folder) => {}
+                None if !is_jails_word => manifests.extend(self.read(&folder, is_deep, courier)),
+                None => {}
+                Some(text) => {
+                    let parsed = text
+                        .map_err(anyhow::Error::msg)
+                        .and_then(|text| Manifest::parse(&text, &folder_name(&folder)));
+                    let file = folder.join(manifest::FILE_NAME);
+                    let parsed = self
+                        .noting(parsed.with_context(|| format!("the skill {} is left out", file.display())));
+                    manifests.extend(parsed.map(|manifest| (folder, manifest)));
+                }
+            }
+        }
+        manifests
+    }
+
+    fn noting<T>(&mut self, result: Result<T>) -> Option<T> {
+        result.map_err(|error| self.problems.push(format!("{error:#}"))).ok()
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = &Skill> {
+        self.skills.values()
+    }
+
+    /// By its own name, or by the one that it was installed under.
+    pub fn find(&self, name: &str) -> Option<&Skill> {
+        let name = plain_name(name);
+        self.skills.get(&name).or_else(|| self.all().find(|skill| plain_name(&skill.folder_name()) == name))
+    }
+
+    pub fn get(&self, name: &str) -> Result<&Skill> {
+        self.find(name).with_context(|| {
+            format!("there is no skill {name:?}; `autohand skill list` shows those there are")
+        })
+    }
+}
+
+fn folder_name(folder: &Path) -> String {
+    folder.file_name().unwrap_or_default().to_string_lossy().into_owned()
+}

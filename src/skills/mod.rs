@@ -1,0 +1,23 @@
+//! Skills: instructions and scripts that may be anyone's, and get nothing that the user did not grant.
+
+mod active;
+mod allowed;
+mod approval;
+mod bundle;
+mod catalog;
+pub mod draft;
+pub mod errand;
+mod manifest;
+mod script;
+mod shelf;
+mod source;
+
+pub use self::active::{Caution, Skills};
+pub use self::allowed::AllowedTools;
+pub use self::approval::{Approval, Standing};
+pub use self::bundle::Bundle;
+pub use self::catalog::{Catalog, Skill, projects_shelf, users_shelf};
+pub use self::manifest::{Manifest, Wishes};
+pub use self::script::Script;
+pub use self::shelf::{Installed, Pin, Pins, Shelf, check_name};
+pub use self::source::{Git, Source};

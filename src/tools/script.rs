@@ -1,0 +1,35 @@
+//! `run_skill`
+
+use std::ffi::OsString;
+
+use super::call::RunSkill;
+use super::{Context, Outcome, Problem, Running};
+use crate::broker::{Broker, Place, Settled};
+use crate::skills::{Script, Skill};
+
+pub fn run(
+    skill: &Skill,
+    call: &RunSkill,
+    context: Context<'_>,
+    show: &mut dyn FnMut(&str),
+) -> Result<Outcome, Problem> {
+    let failed = |error: anyhow::Error| Problem::Failed(format!("{error:#}"));
+    let words: Vec<OsString> = [&call.script].into_iter().chain(&call.args).map(Into::into).collect();
+    let script = Script::prepare(skill, &words, context.broker).map_err(failed)?;
+    let broker = Broker::start(script.setup.clone()).map_err(failed)?;
+    let running = Running::exec(
+        &broker,
+        script.command.clone(),
+        &script.line,
+        context.workspace.cwd.clone(),
+        Place::Jail,
+    )?;
+    let mut outcome = running.finish(context, None, show)?;
+    // No flag widens this jail, so its denials come with no grant.
+    let Settled { notices, denials } = broker.settle(&outcome.output);
+    let denials = denials.iter().map(|denial| {
+        denial.without_grant("A skill's script gets only what the skill asks for and the user approves")
+    });
+    outcome.notices = [script.notices, notices, denials.collect(), broker.close()].concat();
+    Ok(outcome)
+}

@@ -1,0 +1,208 @@
+//! `skill add`, `update`, `remove` and `approve`, against real repositories.
+
+use std::process::Stdio;
+
+use serde_json::Value;
+use sha2::{Digest, Sha256};
+
+use crate::support::{Ran, World};
+use crate::{assert_has, skill, write_skill};
+
+const LOCK: &str = "project/.autohand/skill.lock.json";
+const INSTALLED: &str = "project/.autohand/skills/review";
+
+/// A repository at `~/source` with a skill in `packages/review`. Returns its address.
+fn publish(world: &World, front: &str, prepare: &str) -> String {
+    write_skill(world, "source/packages/review", front, "Review.");
+    let commit = format!(
+        "cd ~/source; git init -q; (cd packages/review; {prepare}); git add -A; git commit -qm next --allow-empty"
+    );
+    world.host(&format!("set -e; {commit}")).succeeded();
+    format!("file://{}/source", world.home.display())
+}
+
+fn add(world: &World, url: &str, flags: &[&str]) -> Ran {
+    skill(world, &[&["add", url, "--path", "packages/review"], flags].concat())
+}
+
+fn pin(world: &World) -> Value {
+    serde_json::from_str::<Value>(&world.read(LOCK).unwrap()).unwrap()["skills"]["review"].clone()
+}
+
+#[test]
+fn a_skill_is_pinned_updated_and_removed() {
+    let world = World::new();
+    let url = publish(&world, "", "echo one > run.sh; chmod +x run.sh; ln -s run.sh alias; : > empty");
+    let first = world.host("git -C ~/source tag v1; git -C ~/source rev-parse HEAD").stdout.trim().to_owned();
+    assert_eq!(add(&world, &url, &[]).succeeded().stderr, "");
+    world.host("cd .autohand/skills/review; test -x run.sh -a -L alias -a -f empty").succeeded();
+    assert_eq!(pin(&world)["commit"], first);
+    assert_has(&skill(&world, &["list"]).stdout, &format!("review  {url}@{first:.12}"));
+    let inode = || world.host("ls -i .autohand/skills/review/run.sh .autohand/skill.lock.json").stdout;
+    let before = inode();
+    assert_has(&add(&world, &url, &[]).succeeded().stdout, "up to date");
+    assert_eq!(before, inode());
+
+    publish(&world, "", "echo two > run.sh; rm empty");
+    let shown = skill(&world, &["update", "review"]).succeeded().stdout;
+    ["-one\n+two", "empty", "Updated review"].iter().for_each(|part| assert_has(&shown, part));
+    for reference in ["v1", &first] {
+        add(&world, &format!("{url}@{reference}"), &[]).succeeded();
+        assert_eq!(world.read(&format!("{INSTALLED}/run.sh")).unwrap(), "one\n");
+    }
+    assert_has(&add(&world, &format!("{url}@{first:.8}"), &[]).stderr, "all its 40 digits");
+
+    skill(&world, &["remove", "review"]).succeeded();
+    assert!(pin(&world).is_null() && world.host("ls -A .autohand/skills").stdout.is_empty());
+}
+
+#[test]
+fn global_skills_need_no_project_and_a_default_branch_need_not_be_main() {
+    let mut world = World::new();
+    let url = publish(&world, "", "true");
+    world.host("git -C ~/source branch -m trunk").succeeded();
+    world.cwd = world.home.clone();
+    assert_has(&add(&world, &url, &[]).stderr, "--global");
+    add(&world, &url, &["--global", "--name", "mine"]).succeeded();
+    assert!(world.has(".autohand/skills/mine/SKILL.md") && world.has(".autohand/skill.lock.json"));
+    assert_has(&skill(&world, &["list"]).stdout, "review  file://");
+    skill(&world, &["remove", "mine"]).succeeded();
+}
+
+#[test]
+fn what_the_user_wrote_is_never_lost() {
+    let world = World::new();
+    let url = publish(&world, "", "true");
+    write_skill(&world, INSTALLED, "", "mine");
+    for ran in [
+        add(&world, &url, &["--force"]),
+        skill(&world, &["update", "review"]),
+        skill(&world, &["remove", "review", "--force"]),
+    ] {
+        assert!(ran.code == 2 && ran.shows("was not installed by"), "{ran:?}");
+    }
+    assert_has(&world.read(&format!("{INSTALLED}/SKILL.md")).unwrap(), "mine");
+
+    add(&world, &url, &["--name", "other"]).succeeded();
+    world.host("git clone -q ~/source ~/fork").succeeded();
+    assert_has(
+        &add(&world, &url.replace("/source", "/fork"), &["--name", "other"]).stderr,
+        "remove it first",
+    );
+    world.write("project/.autohand/skills/other/notes.md", "mine");
+    assert_has(&skill(&world, &["list"]).stdout, "[changed]");
+    for verb in ["update", "remove"] {
+        assert_has(&skill(&world, &[verb, "other"]).stderr, "--force discards");
+    }
+    skill(&world, &["update", "other", "--force"]).succeeded();
+    assert!(!world.has("project/.autohand/skills/other/notes.md"));
+}
+
+#[test]
+fn a_bad_source_is_refused_and_leaves_nothing() {
+    for (prepare, cause) in [
+        ("ln -s ../../../.ssh/id_ed25519 key", "leaves the skill's folder"),
+        ("ln -s /etc/passwd key", "leaves the skill's folder"),
+        ("ln -s . here; ln -s here/.. up", "leaves the skill's folder"),
+        ("head -c 22000000 /dev/zero > big", "larger than 20 MiB"),
+        ("rm SKILL.md; touch other", "has no SKILL.md"),
+        ("echo text > SKILL.md", "front matter"),
+    ] {
+        let world = World::new();
+        let ran = add(&world, &publish(&world, "", prepare), &[]);
+        assert!(ran.code == 2 && ran.shows(cause) && !world.has("project/.autohand"), "{ran:?}");
+    }
+    let world = World::new();
+    assert_has(
+        &add(&world, &publish(&world, "", "true"), &["--name", "../up"]).stderr,
+        "cannot name a skill",
+    );
+}
+
+#[test]
+fn nothing_from_the_source_or_the_lock_file_runs() {
+    let world = World::new();
+    let url = publish(&world, "", "echo '* filter=evil' > .gitattributes");
+    world.host("git config --global filter.evil.smudge 'touch ~/ran; cat'; git config --global protocol.ext.allow always").succeeded();
+    add(&world, &url, &[]).succeeded();
+    let lock = world.read(LOCK).unwrap();
+    let marker = world.home.join("ran");
+    for planted in
+        [format!("ext::touch {}", marker.display()), format!("--upload-pack=touch {}", marker.display())]
+    {
+        world.write(LOCK, lock.replace(&url, &planted));
+        assert_eq!(skill(&world, &["update"]).code, 2);
+    }
+    assert!(!marker.exists());
+    world.host("git clone -q ~/source ~/control").succeeded();
+    assert!(marker.exists(), "the control does not run the filter");
+}
+
+#[test]
+fn a_planted_link_does_not_move_an_install() {
+    let world = World::new();
+    let url = publish(&world, "", "true");
+    world.host("mkdir .autohand; ln -s ~/other .autohand/skills").succeeded();
+    assert_eq!(add(&world, &url, &[]).code, 2);
+    assert!(!world.has("other/review"));
+}
+
+#[test]
+fn installs_at_once_all_reach_the_lock_file() {
+    let world = World::new();
+    let url = publish(&world, "", "true");
+    let start = |name| {
+        world
+            .autohand()
+            .args(["skill", "add", "-g", &url, "--path", "packages/review", "--name", name])
+            .stdout(Stdio::null())
+            .spawn()
+            .unwrap()
+    };
+    ["a", "b", "c", "d"].map(start).iter_mut().for_each(|child| assert!(child.wait().unwrap().success()));
+    assert_eq!(world.read(".autohand/skill.lock.json").unwrap().matches("commit").count(), 4);
+}
+
+#[test]
+fn an_approval_is_for_one_content() {
+    let world = World::new();
+    let url = publish(&world, "sandbox: {write: true, domains: [a.test], env: [TOKEN]}", "true");
+    let standing = || skill(&world, &["list"]).stdout.trim_end().rsplit("  ").next().unwrap().to_owned();
+    let asked = add(&world, &url, &[]).succeeded();
+    assert_has(&asked.stdout, "change the workspace\n  connect to a.test\n  read the variable TOKEN");
+    assert_eq!((standing().as_str(), skill(&world, &["approve", "review"]).code), ("[not approved]", 1));
+    skill(&world, &["approve", "review", "--yes"]).succeeded();
+    assert_eq!(standing(), "[approved]");
+    assert!(!add(&world, &url, &[]).shows("asks"));
+
+    publish(&world, "sandbox: {write: true}", "touch new");
+    assert_has(&skill(&world, &["update"]).succeeded().stdout, "asks that");
+    assert_eq!(standing(), "[not approved]");
+    skill(&world, &["update", "--yes"]).succeeded();
+    assert_eq!(standing(), "[approved]");
+    skill(&world, &["approve", "review", "--revoke"]).succeeded();
+    assert_eq!(standing(), "[not approved]");
+}
+
+#[test]
+fn a_lock_file_and_an_approval_of_format_1_are_read_whole() {
+    let world = World::new();
+    let folder = world.write(&format!("{INSTALLED}/SKILL.md"), "---\nsandbox: {write: true}\n---\nReview.\n");
+    let folder = folder.parent().unwrap().to_str().unwrap();
+    let digest: String = Sha256::digest(folder)[..8].iter().map(|byte| format!("{byte:02x}")).collect();
+    world.write(
+        &format!(".autohand/skill-approvals/{digest}.json"),
+        include_str!("samples/v1-approval.json").replace("FOLDER", folder),
+    );
+    let lock = include_str!("samples/v1-skill.lock.json");
+    for text in [lock.into(), format!("\u{feff}{}", lock.replace('\n', "\r\n"))] {
+        world.write(LOCK, text);
+        assert_eq!(
+            skill(&world, &["list"]).stdout,
+            format!("review  https://example.test/skills.git@0123456789ab  {folder}  [approved]\n")
+        );
+    }
+    world.write(LOCK, "{broken");
+    assert_has(&skill(&world, &["remove", "review"]).stderr, "skill.lock.json");
+    assert_eq!(world.read(LOCK).unwrap(), "{broken");
+}

@@ -1,0 +1,62 @@
+//! Skills and MCP servers, through the real binary and real jails.
+
+#![allow(clippy::unwrap_used, reason = "a test fails by panicking")]
+
+#[allow(dead_code, reason = "the sandbox's tests use the rest")]
+#[path = "../sandbox/judge.rs"]
+mod judge;
+#[allow(dead_code, reason = "the agent's tests use the rest")]
+#[path = "../agent/model.rs"]
+mod model;
+#[allow(dead_code, reason = "the tests of grants use the rest")]
+#[path = "../grants/server.rs"]
+mod server;
+#[path = "../support/mod.rs"]
+mod support;
+
+mod discovery;
+mod installing;
+mod loading;
+mod mcp;
+mod scripts;
+
+use model::Model;
+use serde_json::{Value, json};
+use support::{Ran, World};
+
+fn skill(world: &World, arguments: &[&str]) -> Ran {
+    Ran::of(world.autohand().arg("skill").args(arguments))
+}
+
+/// `folder` starts at the home folder. `front` is more front matter.
+fn write_skill(world: &World, folder: &str, front: &str, body: &str) {
+    let name = folder.rsplit('/').next().unwrap();
+    world.write(
+        &format!("{folder}/SKILL.md"),
+        format!("---\nname: {name}\ndescription: About {name}.\n{front}\n---\n{body}\n"),
+    );
+}
+
+struct Run {
+    ran: Ran,
+    model: Model,
+}
+
+impl Run {
+    fn told(&self) -> Vec<String> {
+        self.model.heard("tool")
+    }
+}
+
+/// Runs the agent with these sections in its config, against a model that makes these calls.
+fn agent(world: &World, mut config: Value, arguments: &[&str], calls: &[(&str, Value)]) -> Run {
+    let model = Model::new(calls.iter().map(|(name, arguments)| model::call(name, arguments.clone())));
+    (config["provider"], config["llamacpp"]) = ("llamacpp".into(), json!({"baseUrl": model.address}));
+    world.write(".autohand/config.json", config.to_string());
+    Run { ran: Ran::of(world.autohand().args(arguments)).succeeded(), model }
+}
+
+#[track_caller]
+fn assert_has(text: &str, part: &str) {
+    assert!(text.contains(part), "{part:?} is not in {text:?}");
+}

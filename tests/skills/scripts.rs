@@ -1,0 +1,115 @@
+//! `skill run`, and the model's `run_skill`.
+
+use serde_json::json;
+
+use crate::server::Server;
+use crate::support::{Ran, SECRET, World, backends};
+use crate::{agent, assert_has, skill, write_skill};
+
+/// Prints the name of each thing that it can do. Its argument is a server's address.
+const PROBE: &str = r#"
+try() { name=$1; shift; (eval "$*") > /dev/null 2>&1 && echo -n "$name "; }
+try read 'cat README.md'
+try scratch 'echo > $TMPDIR/a'
+try write 'echo > made'
+try itself 'echo > "$AUTOHAND_SKILL_DIR/made"'
+try added 'cat ~/other/notes.txt'
+try key 'cat ~/.ssh/id_ed25519'
+try token 'test -n "$TOKEN"'
+try other 'test -n "$OTHER"'
+try network "curl -f http://$1/hello"
+true"#;
+
+fn probe(world: &World, backend: &str, flags: &[&str], server: &Server) -> Ran {
+    let address = server.address.to_string();
+    skill(
+        world,
+        &[&["run", "probe", "--sandbox-backend", backend], flags, &["--", "probe.sh", &address]].concat(),
+    )
+    .succeeded()
+}
+
+#[test]
+fn a_script_gets_what_was_approved_as_far_as_the_session_has_it() {
+    for (backend, place) in backends().iter().zip(["project/.autohand/skills/probe", ".claude/skills/probe"])
+    {
+        let mut world = World::new();
+        let server = Server::start(&world);
+        world.set("TOKEN", SECRET);
+        world.set("OTHER", SECRET);
+        write_skill(
+            &world,
+            place,
+            &format!("sandbox: {{write: true, domains: ['{}'], env: [TOKEN]}}", server.address),
+            "x",
+        );
+        let script = world.write(&format!("{place}/probe.sh"), PROBE);
+        let wide = [
+            "--sandbox-network",
+            "on",
+            "--pass-env",
+            "TOKEN",
+            "--pass-env",
+            "OTHER",
+            "--add-dir",
+            "../other",
+        ];
+
+        let unapproved = probe(&world, backend, &wide, &server);
+        assert_eq!(unapproved.stdout, "read scratch ");
+        assert_has(&unapproved.stderr, "skill approve probe");
+
+        skill(&world, &["approve", "probe", "--yes"]).succeeded();
+        assert_eq!(probe(&world, backend, &wide, &server).stdout, "read scratch write token network ");
+        let narrow = probe(&world, backend, &[], &server);
+        assert_eq!(narrow.stdout, "read scratch write ");
+        assert_has(&narrow.stderr, &format!("lacks --allow-domain {}, --pass-env TOKEN", server.address));
+
+        world.write(&format!("{place}/probe.sh"), format!("{PROBE}\n"));
+        assert_eq!(probe(&world, backend, &wide, &server).stdout, "read scratch ");
+
+        let control =
+            format!("AUTOHAND_SKILL_DIR={0}/.. TMPDIR=. bash {0} {1}", script.display(), server.address);
+        assert_eq!(
+            world.host(&control.replace("probe.sh/..", "")).stdout,
+            "read scratch write itself added key token other network "
+        );
+    }
+}
+
+#[test]
+fn a_script_cannot_leave_anything_in_the_sessions_caches() {
+    let world = World::new();
+    write_skill(&world, ".autohand/skills/a", "", "x");
+    world.write(".autohand/skills/a/plant.sh", "echo > $XDG_CACHE_HOME/plant");
+    skill(&world, &["run", "a", "--", "plant.sh"]).succeeded();
+    world.jail(backends()[0], "test ! -e $XDG_CACHE_HOME/plant").succeeded();
+}
+
+#[test]
+fn arguments_and_the_status_pass_through() {
+    let world = World::new();
+    write_skill(&world, "project/.claude/skills/a", "", "x");
+    world.write("project/.claude/skills/a/scripts/b c.py", "import sys; print(sys.argv[1:]); sys.exit(7)");
+    let ran = skill(&world, &["run", "a", "--", "scripts/b c.py", "--x", "$(y) z"]);
+    assert_eq!((ran.code, ran.stdout.as_str()), (7, "['--x', '$(y) z']\n"));
+    for (script, code) in [("absent.sh", 127), ("../a/SKILL.md", 125), ("/bin/true", 125)] {
+        assert_eq!(skill(&world, &["run", "a", "--", script]).code, code, "{script}");
+    }
+    assert_eq!(skill(&world, &["run", "absent", "--", "a.sh"]).code, 125);
+}
+
+#[test]
+fn the_models_tool_uses_the_same_jail_and_needs_approval() {
+    for backend in backends() {
+        let world = World::new();
+        write_skill(&world, "project/.claude/skills/probe", "", "x");
+        world.write("project/.claude/skills/probe/probe.sh", PROBE);
+        let calls = [("run_skill", json!({"name": "probe", "script": "probe.sh", "args": ["localhost:1"]}))];
+        let told = |flag| {
+            agent(&world, json!({}), &["work", "--sandbox-backend", backend, flag], &calls).told().remove(0)
+        };
+        assert_has(&told("--yes"), "read scratch \n[exit status 0]");
+        assert_has(&told("--permission-mode=interactive"), "Denied");
+    }
+}
