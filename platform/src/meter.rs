@@ -60,14 +60,24 @@ impl Meter {
                 return Ok(Some(overrun));
             }
         } else if memory_bytes.or(processes).is_some() {
-            match channel.call(&Request::Measure, &[])?.0 {
-                Reply::Usage { processes: used, .. } if exceeds(used, processes) => {
-                    return Ok(Some(Overrun::Processes));
-                }
-                Reply::Usage { memory_bytes: used, .. } if exceeds(used, memory_bytes) => {
-                    return Ok(Some(Overrun::Memory));
-                }
-                _ => {}
+            let measure = |is_quick| {
+                Ok::<_, Error>(match channel.call(&Request::Measure { is_quick }, &[])?.0 {
+                    Reply::Usage { processes: used, .. } if exceeds(used, processes) => {
+                        Some(Overrun::Processes)
+                    }
+                    Reply::Usage { memory_bytes: used, .. } if exceeds(used, memory_bytes) => {
+                        Some(Overrun::Memory)
+                    }
+                    _ => None,
+                })
+            };
+            let overrun = match measure(true)? {
+                // Processes come and go while they are added up, so once proves little.
+                Some(Overrun::Memory) => measure(false)?.map(|_| measure(false)).transpose()?.flatten(),
+                other => other,
+            };
+            if overrun.is_some() {
+                return Ok(overrun);
             }
         }
         let started = Instant::now();

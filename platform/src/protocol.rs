@@ -95,7 +95,10 @@ pub enum Request {
     },
     /// Later commands get these limits, on a backend that confines each by itself.
     Limit(Vec<Rule>),
-    Measure,
+    /// A quick measure counts shared memory once for each process that has it.
+    Measure {
+        is_quick: bool,
+    },
     Pulse,
 }
 

@@ -6,7 +6,7 @@ use std::process::Command;
 use serde_json::json;
 
 use crate::judge::{in_each_jail, python};
-use crate::support::{Ran, World, backends};
+use crate::support::{Ran, World, backends, on_macos};
 use crate::{agent, assert_has, configure, sandbox};
 
 const ALLOCATE: &str =
@@ -59,6 +59,32 @@ fn work_within_the_limits_is_left_alone() {
         configure(world, json!({"limits": {"memory": "200MiB", "processes": 30, "temp": "20MiB"}}));
         let script = "for _ in {1..60}; do /bin/echo; done > $TMPDIR/small; sleep 0.2 | sleep 0.2";
         assert_eq!(runner.run(world, script).succeeded().stderr, "");
+    });
+}
+
+#[test]
+fn memory_that_processes_share_counts_once() {
+    in_each_jail(|world, runner| {
+        configure(world, json!({"limits": {"memory": "100MiB"}}));
+        let program = "import os, subprocess, time
+held = b'x' * (60 << 20)
+for _ in range(100): subprocess.run('true')
+for _ in range(3):
+    if os.fork() == 0: time.sleep(0.5); os._exit(0)
+time.sleep(0.5)";
+        runner.run(world, &python(program)).succeeded();
+    });
+}
+
+#[test]
+fn a_temp_file_with_no_name_counts_too() {
+    if on_macos() {
+        return; // There, only the files in the temp folder are added up.
+    }
+    in_each_jail(|world, runner| {
+        configure(world, json!({"limits": {"temp": "20MiB"}}));
+        let program = "import tempfile, time\nfile = tempfile.TemporaryFile(); file.write(bytes(50 << 20)); time.sleep(20)";
+        assert_killed(&runner.run(world, &python(program)), "sandbox.limits.temp");
     });
 }
 

@@ -116,7 +116,9 @@ impl Executor<'_> {
                 return Ok((Reply::Done, Some(rustix::net::socket(family, SocketType::STREAM, None)?)));
             }
             Request::Pulse => return Ok((Reply::Pulse(os::pulse()), None)),
-            Request::Measure => return Ok((self.lineage.measure(1..=self.commands_started), None)),
+            Request::Measure { is_quick } => {
+                return Ok((self.lineage.measure(1..=self.commands_started, is_quick), None));
+            }
             Request::Confine { processes } => self.confinement = Confinement { cgroup: fds.pop(), processes },
             Request::Signal { command, signal } => {
                 self.signal(command, signal, rustix::process::kill_process)

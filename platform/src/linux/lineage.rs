@@ -52,12 +52,14 @@ impl Lineage {
         processes
     }
 
-    pub fn measure(&mut self, commands: RangeInclusive<u32>) -> Reply {
+    pub fn measure(&mut self, commands: RangeInclusive<u32>, is_quick: bool) -> Reply {
         let (mut processes, mut memory_bytes) = (0, 0);
-        for status in self.processes_of(&commands).into_iter().filter_map(Status::of) {
-            let number = |field| status.number(field, 10).unwrap_or(0);
-            processes += number("Threads");
-            memory_bytes += (number("RssAnon") + number("RssShmem") + number("VmSwap")) << 10;
+        for (pid, status) in
+            self.processes_of(&commands).into_iter().filter_map(|pid| Some((pid, Status::of(pid)?)))
+        {
+            processes += status.sum(&["Threads"]);
+            let share = if is_quick { None } else { share_of(pid, &status) };
+            memory_bytes += share.unwrap_or_else(|| status.sum(&["RssAnon", "RssShmem", "VmSwap"])) << 10;
         }
         Reply::Usage { processes, memory_bytes }
     }
@@ -79,4 +81,15 @@ impl Lineage {
         }
         killed.len()
     }
+}
+
+/// In KiB, with each shared page split among those that have it. This walks the page tables.
+fn share_of(pid: Pid, status: &Status) -> Option<u64> {
+    // After `vfork`, the child has its parent's very memory while the parent waits.
+    let parent = Pid::from_raw(status.sum(&["PPid"]) as i32).and_then(Status::of);
+    if parent.is_some_and(|parent| parent.is_blocked() && parent.sum(&["VmSize"]) == status.sum(&["VmSize"]))
+    {
+        return Some(0);
+    }
+    Status::of_memory(pid).map(|shares| shares.sum(&["Pss_Anon", "Pss_Shmem", "SwapPss"]))
 }

@@ -1,8 +1,11 @@
 //! Facts about processes, from `/proc`.
 
+use std::collections::HashMap;
 use std::fs;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::{self, Read};
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
 
 use rustix::fs::{Dir, Mode, OFlags};
 use rustix::process::Pid;
@@ -71,7 +74,20 @@ impl Status {
     }
 
     fn text(&self, field: &str) -> Option<&str> {
-        self.0.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(":\t"))
+        self.0.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(':')).map(str::trim_start)
+    }
+
+    /// Its totals for memory, which come in the same form.
+    pub fn of_memory(pid: Pid) -> Option<Self> {
+        read(pid, "smaps_rollup").map(Self)
+    }
+
+    pub fn sum(&self, fields: &[&str]) -> u64 {
+        fields.iter().filter_map(|field| self.number(field, 10)).sum()
+    }
+
+    pub fn is_blocked(&self) -> bool {
+        self.text("State").is_some_and(|state| state.starts_with('D'))
     }
 
     pub fn number(&self, field: &str, radix: u32) -> Option<u64> {
@@ -111,4 +127,21 @@ pub fn pulse() -> Option<u64> {
         }
     }
     Some(digest.finish())
+}
+
+/// The space of the files in `folders` that these processes have unlinked, and still hold open.
+pub fn unlinked_bytes(processes: &[Pid], folders: &[&str]) -> u64 {
+    let tables =
+        processes.iter().filter_map(|pid| std::fs::read_dir(format!("/proc/{}/fd", pid.as_raw_pid())).ok());
+    let is_there =
+        |link: &PathBuf| link.read_link().is_ok_and(|file| folders.iter().any(|it| file.starts_with(it)));
+    let files = tables
+        .flatten()
+        .flatten()
+        .map(|entry| entry.path())
+        .filter(is_there)
+        .filter_map(|link| link.metadata().ok());
+    let unlinked: HashMap<_, _> =
+        files.filter(|file| file.nlink() == 0).map(|it| ((it.dev(), it.ino()), it.blocks())).collect();
+    unlinked.values().sum::<u64>() * 512
 }

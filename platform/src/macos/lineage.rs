@@ -50,7 +50,7 @@ impl Lineage {
         self.census(commands, |_| {}).members
     }
 
-    pub fn measure(&mut self, commands: RangeInclusive<u32>) -> Reply {
+    pub fn measure(&mut self, commands: RangeInclusive<u32>, _is_quick: bool) -> Reply {
         let members = self.processes_of(&commands);
         Reply::Usage {
             processes: members.iter().filter_map(|pid| sys::threads_of(*pid)).sum(),

@@ -208,7 +208,9 @@ impl Supervisor {
             Order::TakeDenials => return protocol::send(link, &self.rules().denials.take(), &[]),
             Order::MeasureTemp => {
                 let own = self.rules().temp_files();
-                return protocol::send(link, &crate::posix::bytes_in(own), &[]);
+                let unlinked =
+                    processes::unlinked_bytes(&processes::descendants(self.executor), &crate::TEMP_FOLDERS);
+                return protocol::send(link, &(crate::posix::bytes_in(own) + unlinked), &[]);
             }
         }
         protocol::send(link, &(), &[])

@@ -168,7 +168,13 @@ impl Rules {
     /// prepared folder would bring with it what a limit further down keeps from being created.
     pub fn check_arrival(&self, entry: &Entry) -> Result<(), Errno> {
         self.check_entry(entry)?;
-        if self.limits_below(&entry.path).next().is_some() { Err(Errno::BUSY) } else { Ok(()) }
+        // A masked file that has been moved away is known by its identity, and its old path is free.
+        let mut limits = self.limits_below(&entry.path);
+        if limits.any(|(_, access)| !matches!(access, Access::StandIn(_))) {
+            Err(Errno::BUSY)
+        } else {
+            Ok(())
+        }
     }
 
     pub fn check_move(&self, from: &Entry, to: &Entry) -> Result<(), Errno> {
