@@ -222,7 +222,13 @@ impl Repository {
             && self.folder.iter().any(|it| it == "modules");
         for watched in &self.watched {
             watched.add_limit(limits)?;
-            let Some(contents) = watched.contents().filter(|_| watched.kind() == Kind::GitConfig) else {
+            // A save of the user's that cannot be told from the jail's may still hold a token.
+            let contents = if self.owner == Owner::User {
+                watched.latest_contents().or(watched.contents())
+            } else {
+                watched.contents()
+            };
+            let Some(contents) = contents.filter(|_| watched.kind() == Kind::GitConfig) else {
                 continue;
             };
             let (scrubbed_from, stand_in) = self.stand_ins.entry(watched.path().into()).or_default();

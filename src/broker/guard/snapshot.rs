@@ -26,6 +26,15 @@ pub enum Node {
     Opaque(Stamp),
 }
 
+impl Node {
+    pub fn contents(&self) -> Option<&[u8]> {
+        match self {
+            Self::File { contents, .. } => Some(contents),
+            Self::Link(_) | Self::Opaque(_) => None,
+        }
+    }
+}
+
 /// Folders do not appear, only what is in them.
 pub type Snapshot = BTreeMap<PathBuf, Node>;
 

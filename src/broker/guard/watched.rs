@@ -146,10 +146,12 @@ impl Watched {
 
     /// The last known contents, if it is a file.
     pub fn contents(&self) -> Option<&[u8]> {
-        match self.known.get(&self.path)? {
-            Node::File { contents, .. } => Some(contents),
-            Node::Link(_) | Node::Opaque(_) => None,
-        }
+        self.known.get(&self.path)?.contents()
+    }
+
+    /// What it held at the last sweep, whoever wrote that.
+    pub fn latest_contents(&self) -> Option<&[u8]> {
+        self.seen.get(&self.path)?.contents()
     }
 
     /// Follows a folder above it that was renamed.
