@@ -39,7 +39,7 @@ fn a_tracked_file_is_covered_wherever_it_is_and_however_the_index_is_written() {
              git add -Af; git update-index {rewrite}; echo edited > dist/a/tracked; touch dist/a/built"
         ));
         project.task("rm -r dist");
-        assert_has(&project.autohand("diff").stdout, "-edited");
+        assert_has(&project.enter("diff").stdout, "-edited");
         project.undo();
         assert_eq!(project.user("cat dist/a/*; ls dist/a"), "edited\ntracked\n", "{init} {rewrite}");
     }

@@ -12,12 +12,12 @@ fn the_diff_is_the_tasks_alone_and_applies_to_what_was_there() {
     project.user("echo users >> README.md; seq 100 > long; echo x > run; echo x > gone");
     project.task(r"echo tasks >> README.md; mv long renamed; chmod +x run; rm gone; printf '\0\1' > binary; ln -s run link");
     let after = state(&project.root);
-    let patch = project.autohand("diff").succeeded().stdout;
+    let patch = project.enter("diff").succeeded().stdout;
     for part in [" users\n+tasks", "rename to renamed", "new mode 100755", "deleted file", "GIT binary patch"]
     {
         assert_has(&patch, part);
     }
-    assert_has(&project.autohand("diff --stat").stdout, "6 files changed");
+    assert_has(&project.enter("diff --stat").stdout, "6 files changed");
     project.undo();
     project.apply(patch);
     assert_back(&project.root, &after);
@@ -37,7 +37,7 @@ fn no_secret_is_shown() {
         (UNJAILED, "rm -r moved; mv private public; git config a.b c; git branch newer"),
     ] {
         project.task_with(flags, script);
-        let diff = project.autohand("diff").succeeded();
+        let diff = project.enter("diff").succeeded();
         assert!(!diff.shows(SECRET), "{diff:?}");
         assert_has(&diff.stderr, "because they may hold secrets");
         assert_has(&diff.stderr, "refs/heads/new");
@@ -48,17 +48,17 @@ fn no_secret_is_shown() {
 fn an_added_folder_has_a_patch_of_its_own() {
     let project = Project::new();
     project.task_with(&["--yes", "--add-dir", "../other"], "echo changed > ../other/notes.txt");
-    let diff = project.autohand("diff").succeeded();
+    let diff = project.enter("diff").succeeded();
     assert_eq!(diff.stdout, "");
     assert_has(&diff.stderr, "autohand diff --folder");
-    assert_has(&project.autohand("diff --folder ../other").stdout, "+++ b/notes.txt");
+    assert_has(&project.enter("diff --folder ../other").stdout, "+++ b/notes.txt");
 }
 
 #[test]
 fn a_terminal_gets_no_control_sequence_and_a_pipe_gets_every_byte() {
     let project = Project::new();
     project.task(r"printf '\033]0;title\007\n' > $'name\033[2J'");
-    assert_has(&project.autohand("diff").stdout, "+\x1b]0;title\x07");
+    assert_has(&project.enter("diff").stdout, "+\x1b]0;title\x07");
     for command in ["diff", "undo"] {
         let shown = project.user(&format!("script -qec '{} {command}' /dev/null", binary().display()));
         assert!(shown.contains("\\u{1b}") && !shown.contains('\x1b'), "{shown:?}");
@@ -69,8 +69,8 @@ fn a_terminal_gets_no_control_sequence_and_a_pipe_gets_every_byte() {
 fn a_running_task_can_be_looked_at_and_not_undone() {
     let project = Project::new();
     let mut task = project.unfinished_task(&["--yes"], "echo early > a");
-    assert_has(&project.autohand("diff").stdout, "+early");
-    assert_has(&project.autohand("undo").stderr, "task 1 is still running");
+    assert_has(&project.enter("diff").stdout, "+early");
+    assert_has(&project.enter("undo").stderr, "task 1 is still running");
     assert!(project.has("a"));
     task.kill().unwrap();
     task.wait().unwrap();

@@ -23,9 +23,9 @@ fn a_file_that_the_user_has_changed_since_is_kept_and_reported() {
 
     assert_has(&report, "autohand undo --force 1");
     let kept = state(&project.root);
-    project.autohand("undo --force 1").succeeded();
+    project.enter("undo --force 1").succeeded();
     assert_eq!(project.user("cat both users gone new/users; test ! -e made"), "old\nuser\nold\nuser\n");
-    project.autohand("undo --redo").succeeded();
+    project.enter("undo --redo").succeeded();
     assert_same(&state(&project.root), &kept);
 }
 
@@ -98,10 +98,10 @@ fn a_killed_task_is_undone_and_the_doubt_is_told() {
     project.killed_task(&["--yes"], "rm README.md; touch a");
     project.user("echo user > b");
     let killed = state(&project.root);
-    assert_has(&project.autohand("undo --list").stdout, "killed");
+    assert_has(&project.enter("undo --list").stdout, "killed");
     assert_has(&project.undo(), "cannot be told apart");
     assert_same(&state(&project.root), &before);
-    project.autohand("undo --redo").succeeded();
+    project.enter("undo --redo").succeeded();
     assert_same(&state(&project.root), &killed);
 }
 
@@ -111,7 +111,7 @@ fn a_killed_task_is_not_blamed_for_what_came_after_the_next_one() {
     project.killed_task(&["--yes"], "touch killed");
     project.task("touch next");
     project.user("touch users");
-    project.autohand("undo 1").succeeded();
+    project.enter("undo 1").succeeded();
     assert_eq!(project.user("ls"), "README.md\nnext\nusers\n");
 }
 
@@ -132,6 +132,6 @@ fn packed_refs_go_back_one_by_one() {
     let refs =
         || project.user("git fsck --no-dangling; git for-each-ref --format='%(refname:short) %(subject)'");
     assert_eq!(refs(), "both user\ndeleted first\nmain first\nmoved first\nusers task\nv1 note\n");
-    project.autohand("undo --force 1").succeeded();
+    project.enter("undo --force 1").succeeded();
     assert_eq!(refs(), "both first\ndeleted first\nmain first\nmoved first\nusers task\nv1 note\n");
 }

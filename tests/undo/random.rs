@@ -82,7 +82,7 @@ fn undo_gives_back_the_same_tree_and_redo_the_changed_one() {
         let after = state(&project.root);
         project.undo();
         assert_back(&project.root, &before);
-        project.autohand("undo --redo").succeeded();
+        project.enter("undo --redo").succeeded();
         assert_back(&project.root, &after);
     });
 }

@@ -53,7 +53,7 @@ fn a_checkpoint_leaves_the_users_repository_as_it_is() {
     project.user(WORK);
     let before = state(&project.root);
     project.task("true");
-    assert_eq!(project.autohand("diff").succeeded().stdout, "");
+    assert_eq!(project.enter("diff").succeeded().stdout, "");
     assert_has(&project.undo(), "no file was changed");
     assert_same(&state(&project.root), &before);
 }
@@ -105,14 +105,14 @@ fn undo_goes_back_task_by_task_and_can_be_undone() {
         states.push(state(&project.root));
     }
     for (line, at) in [("undo", 2), ("undo", 1), ("undo --redo", 2), ("undo --redo", 3), ("undo --to 1", 0)] {
-        project.autohand(line).succeeded();
+        project.enter(line).succeeded();
         assert_same(&state(&project.root), &states[at]);
     }
-    assert_eq!(project.autohand("undo --list").succeeded().stdout.matches("undone   do the task").count(), 3);
-    let nothing_left = project.autohand("undo");
+    assert_eq!(project.enter("undo --list").succeeded().stdout.matches("undone   do the task").count(), 3);
+    let nothing_left = project.enter("undo");
     assert_eq!(nothing_left.code, 1);
     assert_has(&nothing_left.stderr, "every task here has been undone");
-    project.autohand("undo --redo").succeeded();
+    project.enter("undo --redo").succeeded();
     assert_same(&state(&project.root), &states[3]);
 }
 
@@ -128,7 +128,7 @@ fn a_change_that_keeps_a_files_size_and_time_is_seen() {
 #[test]
 fn bad_usage_names_the_cause() {
     let project = Project::new();
-    assert_has(&project.autohand("undo").stderr, "no task is on record");
+    assert_has(&project.enter("undo").stderr, "no task is on record");
     project.task("touch a");
     for (line, code, cause) in [
         ("undo 9", 1, "no checkpoint 9"),
@@ -138,7 +138,7 @@ fn bad_usage_names_the_cause() {
         ("undo --force --redo", 2, "cannot be used"),
         ("undo --path /etc", 2, "system folder"),
     ] {
-        let ran = project.autohand(line);
+        let ran = project.enter(line);
         assert_eq!(ran.code, code, "{ran:?}");
         assert_has(&ran.stderr, cause);
     }

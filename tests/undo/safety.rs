@@ -25,7 +25,7 @@ fn a_link_that_has_replaced_a_folder_since_is_not_followed() {
     project.task("echo original > folder/notes.txt");
     project.user("rm -r folder; ln -s ../other folder");
     assert_has(&project.undo(), "kept     folder");
-    project.autohand("undo --force 1").succeeded();
+    project.enter("undo --force 1").succeeded();
     assert_eq!(project.user("cat ../other/notes.txt"), "original\n");
 }
 
@@ -49,7 +49,7 @@ fn what_the_guard_has_quarantined_does_not_come_back() {
     let ran = project.run(&crate::model::Model::new([crate::model::shell(script)]), &["--yes"]);
     assert_has(&ran.stderr, "the change was taken back");
     project.undo();
-    project.autohand("undo --redo").succeeded();
+    project.enter("undo --redo").succeeded();
     assert!(project.has("lib/.git/config") && !project.has("lib/.git/hooks/post-commit"));
 }
 
@@ -64,8 +64,8 @@ fn what_a_killed_task_planted_is_removed_and_never_written_again() {
         ["tools/hooks/pre-commit", "shared.inc", ".autohand/settings.local.json", "lib/.git/hooks/pre-push"];
     plants.iter().for_each(|plant| drop(project.write(plant, "# planted\n")));
     project.user("git config core.fsmonitor ./planted");
-    project.autohand("undo --force 1").succeeded();
-    let report = project.autohand("undo --force 2").succeeded().stdout;
+    project.enter("undo --force 1").succeeded();
+    let report = project.enter("undo --force 2").succeeded().stdout;
     assert!(project.has("harmless"));
     assert_eq!(project.text(".git/config"), config);
     for plant in plants {
@@ -96,7 +96,7 @@ fn diff_runs_nothing_that_the_repository_names_or_holds() {
     let mut path = project.root.join("bin:").into_os_string();
     path.push(&project.world.env["PATH"]);
     project.world.set("PATH", path);
-    assert_has(&project.autohand("diff").succeeded().stdout, "+changed");
+    assert_has(&project.enter("diff").succeeded().stdout, "+changed");
     project.undo();
     assert!(traps.iter().all(|trap| fs::metadata(trap.with_extension("ran")).is_err()));
 }

@@ -29,7 +29,9 @@ fn host(project: &Project) -> Host {
 }
 
 fn prune(project: &Project, limits: Limits) {
-    History::of(&Store::open(&host(project), &project.root).unwrap(), &project.root).prune(limits).unwrap();
+    History::of(&Store::open(&host(project), &project.root, None).unwrap(), &project.root)
+        .prune(limits)
+        .unwrap();
 }
 
 fn stored_bytes(project: &Project) -> usize {
@@ -37,7 +39,7 @@ fn stored_bytes(project: &Project) -> usize {
 }
 
 fn numbers(project: &Project) -> Vec<u64> {
-    let list = project.autohand("undo --list").stdout;
+    let list = project.enter("undo --list").stdout;
     list.lines().map(|line| line.split_whitespace().next().unwrap().parse().unwrap()).collect()
 }
 
@@ -78,11 +80,11 @@ fn old_checkpoints_go_by_age_and_by_size_and_the_rest_still_work() {
     prune(&project, Limits { bytes: 450_000, ..Limits::default() });
     assert_eq!(numbers(&project), [4, 5]);
     assert!(stored_bytes(&project) < 700_000);
-    project.autohand("undo --to 4").succeeded();
+    project.enter("undo --to 4").succeeded();
     assert_eq!(project.user("wc -c < a"), "300000\n");
 
     prune(&project, Limits { bytes: 0, age: Duration::ZERO, records: 0 });
-    project.autohand("undo --redo").succeeded();
+    project.enter("undo --redo").succeeded();
     assert_eq!(project.text("a"), "last\n");
 }
 
@@ -138,7 +140,7 @@ fn an_undo_that_is_killed_is_finished_by_the_next() {
         while !project.has("11/2") && undo.try_wait().unwrap().is_none() {}
         undo.kill().unwrap();
         undo.wait().unwrap();
-        project.autohand("undo --list").stdout.contains("killed") || project.autohand("undo --redo").code != 0
+        project.enter("undo --list").stdout.contains("killed") || project.enter("undo --redo").code != 0
     });
     assert!(is_cut_short);
     assert_has(&project.undo(), "Finished an undo");
@@ -151,7 +153,7 @@ fn a_damaged_copy_is_reported_and_not_written() {
     project.write("a", "precious\n");
     project.task("echo changed > a; rm README.md");
     project.user("echo precioux > $(grep -rlx precious ~/.autohand/checkpoints)");
-    let undo = project.autohand("undo");
+    let undo = project.enter("undo");
     assert_eq!(undo.code, 1);
     assert_has(&undo.stdout, "FAILED   a: the saved copy");
     assert_eq!(project.user("ls -A; cat a"), ".git\nREADME.md\na\nchanged\n");
@@ -171,7 +173,7 @@ fn sessions_at_the_same_time_share_the_store() {
         task
     });
     tasks.into_iter().for_each(|task| drop(finish(task).succeeded()));
-    assert_has(&project.autohand("undo --to 1").succeeded().stdout, "another task ran here at the same time");
+    assert_has(&project.enter("undo --to 1").succeeded().stdout, "another task ran here at the same time");
     assert_same(&state(&project.root), &before);
 }
 
@@ -194,6 +196,8 @@ fn an_account_with_no_home_to_write_in_has_undo_and_patches_too() {
 fn one_session_can_run_several_tasks_and_go_back_between_them() {
     let project = Project::new();
     let setup = Setup {
+        ask: None,
+        tenant: None,
         host: host(&project),
         workspace: Workspace { root: project.root.clone(), cwd: project.root.clone() },
         flags: Default::default(),
@@ -232,10 +236,10 @@ fn a_checkpoint_in_the_first_format_is_still_undone() {
         project.checkpoints().display(),
         sample.display()
     ));
-    assert_has(&project.autohand("diff").stdout, "-old\n+new");
+    assert_has(&project.enter("diff").stdout, "-old\n+new");
     project.undo();
     assert_eq!(project.user("cat link; stat -c %a bin/run"), "old\n755\n");
 
     edit_record(&project, 1, "format", json!(2));
-    assert_has(&project.autohand("undo --redo").stderr, "needs a later autohand");
+    assert_has(&project.enter("undo --redo").stderr, "needs a later autohand");
 }

@@ -88,13 +88,13 @@ impl Project {
         child.wait().unwrap();
     }
 
-    pub fn autohand(&self, line: &str) -> Ran {
+    pub fn enter(&self, line: &str) -> Ran {
         Ran::of(self.world.autohand().args(line.split(' ')))
     }
 
     #[track_caller]
     pub fn undo(&self) -> String {
-        self.autohand("undo").succeeded().stdout
+        self.enter("undo").succeeded().stdout
     }
 
     pub fn text(&self, name: &str) -> String {
