@@ -77,8 +77,9 @@ impl<'a> LocalFile<'a> {
         ProjectFiles::of(self.workspace, [&self.shared, self.editor.text()])
     }
 
-    pub fn allow(&mut self, rules: &[String]) -> Result<()> {
-        let new = Table::from_iter([("permissions".into(), serde_json::json!({ "whitelist": rules }))]);
+    pub fn add(&mut self, settings: &[Setting]) -> Result<()> {
+        let mut new = Table::new();
+        settings.iter().for_each(|setting| setting.lay_over(&mut new));
         self.editor.apply(&Change::merging(&self.editor.table()?, &new))
     }
 

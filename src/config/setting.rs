@@ -43,6 +43,10 @@ impl Setting {
         Self { key: vec!["permissions".into(), "whitelist".into()], value: [rule].into() }
     }
 
+    pub fn allowed_domain(entry: &str) -> Self {
+        Self { key: ["sandbox", "network", "allowedDomains"].map(String::from).into(), value: [entry].into() }
+    }
+
     pub fn key(&self) -> Vec<&str> {
         self.key.iter().map(String::as_str).collect()
     }

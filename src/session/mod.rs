@@ -16,6 +16,7 @@ pub use self::options::{History, Options, Settings, SystemPrompt, with_environme
 pub use self::store::{Listing, list};
 use crate::agent::{self, Agent, Event, Observer};
 use crate::broker::{Broker, Setup, Workspace};
+use crate::config::Setting;
 use crate::hooks::{Hooks, Moment};
 use crate::mcp::Servers;
 use crate::permissions::{Approver, Classifier, Gate, Mode};
@@ -318,8 +319,9 @@ impl Session {
         // Only now can nothing in the jail race the write, or its guard take the write for a plant.
         let rules = self.agent.toolbox.gate.take_unsaved();
         if !rules.is_empty() {
+            let approvals: Vec<_> = rules.iter().map(|rule| Setting::approval(rule)).collect();
             let saved =
-                trust::save_approvals(&self.settings.options.host, &self.settings.workspace.root, &rules);
+                trust::save_approvals(&self.settings.options.host, &self.settings.workspace.root, &approvals);
             observer.notice(&match saved {
                 Ok(()) => {
                     format!("always allowed now, in .autohand/settings.local.json: {}", rules.join(", "))

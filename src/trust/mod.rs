@@ -36,17 +36,16 @@ pub fn settings(host: &Host, workspace: &Workspace, flags: &SandboxFlags) -> Res
     Ok((config, notices))
 }
 
-/// Adds allow rules to the project's local settings, and trusts those alone: content that was
+/// Adds what the user has approved to the project's local settings, and trusts those alone: content that was
 /// trusted stays so, and content that was not does not become so. No jail may be running, or its
 /// guard could take the change for a plant.
-pub fn save_approvals(host: &Host, workspace: &Path, rules: &[String]) -> Result<()> {
+pub fn save_approvals(host: &Host, workspace: &Path, approvals: &[Setting]) -> Result<()> {
     let mut file = LocalFile::open(workspace)?;
     let before = file.files()?.digest;
-    file.allow(rules)?;
+    file.add(approvals)?;
     let after = file.files()?.digest;
-    let approvals: Vec<_> = rules.iter().map(|rule| Setting::approval(rule)).collect();
     // The record comes first and keeps the old digest, so a crash between the two lapses nothing.
-    RecordFile::of(host, workspace).update(|record| record.add_approvals(&approvals, &before, &after))?;
+    RecordFile::of(host, workspace).update(|record| record.add_approvals(approvals, &before, &after))?;
     file.save()
 }
 
@@ -166,7 +165,10 @@ impl<'a> Project<'a> {
 
     fn apply_untrusted(&self, config: &mut Config, setting: &Setting) -> Result<Outcome> {
         if self.record.is_approval(setting) {
-            config.permissions.whitelist.extend(setting.value::<[Matcher; 1]>()?);
+            match setting.key()[..] {
+                ["sandbox", ..] => config.sandbox.network.allowed_domains.extend(setting.value::<Vec<_>>()?),
+                _ => config.permissions.whitelist.extend(setting.value::<[Matcher; 1]>()?),
+            }
             return Ok(Outcome { tightened: false, loosens: false });
         }
         if !self.record.approves(setting) && may_blind_the_guard(setting, self.host, self.workspace) {

@@ -26,6 +26,16 @@ fn one_yes_does_for_the_whole_command() {
 }
 
 #[test]
+fn always_is_saved_and_needs_no_trust() {
+    in_each_jail(|world, runner| {
+        configure(world, json!({"network": {"mode": "allowlist"}}));
+        at_terminal(world, runner, SCRIPT, &format!("{ASKED}; type('a\\r'); {AFTER}")).succeeded();
+        at_terminal(world, runner, SCRIPT, &format!("see('is a private or local address'); {AFTER}"))
+            .succeeded();
+    });
+}
+
+#[test]
 fn anything_else_is_a_no() {
     answering("", "the user declined it");
     answering("2;1$y", "the user declined it");

@@ -55,6 +55,14 @@ fn it_has_each_request_with_its_place_result_and_denials() {
 }
 
 #[test]
+fn it_has_the_commands_that_were_not_let_out() {
+    let world = World::new();
+    agent(&world, backends()[0], json!({}), &[("run_command", json!({"command": "uname", "outside": true}))]);
+    let entry = entries(&world).pop().unwrap();
+    assert_eq!([&entry["target"], &entry["place"]], ["uname", "refused"]);
+}
+
+#[test]
 fn it_holds_no_secrets() {
     let mut world = World::new();
     world.set("DEPLOY_TOKEN", "plain words");

@@ -6,6 +6,10 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use autohand_sandbox::proxy::{Answer, Ask, Destination};
 
 use super::terminal::Console;
+use crate::broker::Setup;
+use crate::cli::tell;
+use crate::config::Setting;
+use crate::trust;
 
 #[derive(Clone, Default)]
 pub struct Consent {
@@ -26,8 +30,17 @@ impl Consent {
         let _ = self.console.set(console);
     }
 
-    pub fn take_always(&self) -> Vec<Destination> {
-        std::mem::take(&mut self.always.lock().unwrap_or_else(PoisonError::into_inner))
+    /// Call it when the jail has ended.
+    pub fn save(&self, Setup { host, workspace, .. }: &Setup) {
+        let always = self.always.lock().unwrap_or_else(PoisonError::into_inner);
+        let settings: Vec<_> =
+            always.iter().map(|destination| Setting::allowed_domain(&destination.to_string())).collect();
+        if !settings.is_empty() {
+            tell(&match trust::save_approvals(host, &workspace.root, &settings) {
+                Ok(()) => "what you allowed always is now in .autohand/settings.local.json".into(),
+                Err(error) => format!("what you allowed always was not saved: {error:#}"),
+            });
+        }
     }
 
     fn ask(&self, destination: &Destination) -> Answer {

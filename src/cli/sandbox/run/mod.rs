@@ -52,9 +52,7 @@ pub fn wrap(setup: Setup, command: Vec<OsString>, line: String) -> Result<u8> {
     let has_swallowed_ctrl_c = connected.is_some_and(|connected| connected.has_swallowed_ctrl_c());
     let lost_output = relays.finish().err();
     notices.iter().for_each(|notice| tell(notice));
-    for destination in consent.take_always() {
-        tell(&format!("to allow {destination} in later runs, add it to sandbox.network.allowedDomains"));
-    }
+    consent.save(broker.setup());
 
     // A shell stops its script only if it got the Ctrl-C too, and the command died of it.
     if matches!(exit, Ok(Some(Exit::Signal(SIGINT))))
