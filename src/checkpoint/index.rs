@@ -5,7 +5,8 @@
 const STAT_BYTES: usize = 24;
 const HAS_MORE_FLAGS: u16 = 0x4000;
 const NAME_LENGTH: u16 = 0x0fff;
-const MAX_NAME_BYTES: usize = 4096;
+/// Version 4 shortens names, so a small file could otherwise fill the memory with them.
+const MAX_NAME_BYTES_IN_ALL: usize = 512 << 20;
 
 #[derive(PartialEq, Eq)]
 pub struct Staged<'a> {
@@ -31,6 +32,7 @@ impl<'a> Index<'a> {
         let mut number = || Some(u32::from_be_bytes(input.split_off(..4)?.try_into().ok()?));
         let (version, count) = (number().filter(|version| (2..=4).contains(version))?, number()?);
         let mut entries: Vec<Staged<'_>> = Vec::new();
+        let mut room = MAX_NAME_BYTES_IN_ALL;
         for _ in 0..count {
             let start = input.len();
             let mode = input.split_off(..STAT_BYTES + 16)?.get(STAT_BYTES..STAT_BYTES + 4)?;
@@ -44,11 +46,10 @@ impl<'a> Index<'a> {
             }
             name.extend(input.split_off(..memchr::memchr(0, input)?)?);
             input.split_off(..if version == 4 { 1 } else { 8 - (start - input.len()) % 8 })?;
-            if name.len().min(NAME_LENGTH.into()) != usize::from(flags & NAME_LENGTH)
-                || name.len() > MAX_NAME_BYTES
-            {
+            if name.len().min(NAME_LENGTH.into()) != usize::from(flags & NAME_LENGTH) {
                 return None;
             }
+            room = room.checked_sub(name.len())?;
             entries.push(Staged { name, mode, object_and_flags });
         }
         Some(Self { entries, is_split: memchr::memmem::find(input, b"link\0").is_some() })

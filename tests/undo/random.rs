@@ -107,7 +107,7 @@ fn the_patch_applied_to_the_original_gives_the_changed_tree() {
         let before = state(&project.root);
         project.task_with(&["--patch", "--output", "../changes.patch"], script);
         assert_same(&state(&project.root), &before);
-        project.user("git apply --allow-empty --whitespace=nowarn ../changes.patch || { cat ../changes.patch; false; }");
+        project.user("test ! -s ../changes.patch || git apply --whitespace=nowarn ../changes.patch");
         assert_same(&as_git_sees(project, "project"), &as_git_sees(project, "expected"));
     });
 }
