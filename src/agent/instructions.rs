@@ -5,10 +5,11 @@ use std::path::{Path, PathBuf};
 
 use super::Observer;
 use super::includes::includes_in;
+use crate::broker::files::normalised;
 use crate::host::Host;
 use crate::memory;
 use crate::permissions::Permissions;
-use crate::tools::{Context, Files, Problem, without_dots, worker};
+use crate::tools::{Context, Files, Problem, worker};
 
 const FILE_NAME: &str = "AGENTS.md";
 const MAX_DEPTH: usize = 5;
@@ -117,10 +118,8 @@ impl Gatherer<'_> {
             return Ok(true);
         }
         let refusal = |reason: String| Problem::Failed(format!("{}: {reason}", path.display()));
-        if let Some(reason) = self
-            .permissions
-            .withholds(&without_dots(path), &real, depth > 0)
-            .filter(|_| author != Author::User)
+        if let Some(reason) =
+            self.permissions.withholds(&normalised(path), &real, depth > 0).filter(|_| author != Author::User)
         {
             return Err(refusal(reason));
         }

@@ -1,12 +1,14 @@
 //! Looking at files in places that a jail can write.
 
 use std::ffi::OsStr;
-use std::fs::Metadata;
+use std::fs::{File, Metadata};
 use std::io::{self, Read};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
 use std::time::{Duration, SystemTime};
+
+use rustix::fs::{Mode, OFlags};
 
 const MAX_BYTES: u64 = 4 << 20;
 
@@ -16,7 +18,16 @@ pub fn read(path: &Path) -> io::Result<Vec<u8>> {
 }
 
 pub fn read_up_to(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
-    let file = autohand_sandbox::open_unfollowed(path)?;
+    contents(autohand_sandbox::open_unfollowed(path)?, limit)
+}
+
+/// For where a link in a folder above is no danger, as inside the jail, which lacks the stricter call.
+pub fn read_last_unfollowed(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
+    let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
+    contents(rustix::fs::open(path, flags, Mode::empty())?.into(), limit)
+}
+
+fn contents(file: File, limit: u64) -> io::Result<Vec<u8>> {
     let metadata = file.metadata()?;
     if !metadata.is_file() || metadata.len() > limit {
         return Err(io::Error::other(format!("not a regular file of at most {limit} bytes")));

@@ -8,7 +8,11 @@ const MODES: [Mode; 6] =
 const REMOTE: Whereabouts = Whereabouts { is_jailed: false, is_connected_outward: true };
 
 fn build(mode: Mode, settings: Value, confined: bool) -> anyhow::Result<Permissions> {
-    let anchors = Anchors { workspace: "/home/me/app".into(), home: "/home/me".into() };
+    let anchors = Anchors {
+        workspace: "/home/me/app".into(),
+        original: "/home/me/app".into(),
+        home: "/home/me".into(),
+    };
     let permissions = Permissions::new(&serde_json::from_value(settings)?, mode, anchors);
     if confined { Ok(permissions) } else { permissions.without_jail() }
 }

@@ -146,7 +146,7 @@ impl Settings {
         let mut permissions = Permissions::new(
             &config.permissions,
             self.mode(),
-            Anchors { workspace: workspace.root.clone(), home },
+            Anchors { workspace: workspace.root.clone(), original: self.workspace.root.clone(), home },
         );
         if !settings.allow_unsandboxed_commands {
             permissions = permissions.never_leaving();

@@ -119,7 +119,8 @@ impl Bundle {
                 let entry = if metadata.is_symlink() {
                     Entry::Link(found.path().read_link()?.to_string_lossy().into_owned())
                 } else {
-                    let bytes = files::read_up_to(&found.path(), MAX_BYTES).with_context(|| path.clone())?;
+                    let bytes = files::read_last_unfollowed(&found.path(), MAX_BYTES)
+                        .with_context(|| path.clone())?;
                     Entry::File { bytes, is_executable: metadata.permissions().mode() & 0o100 != 0 }
                 };
                 entries.insert(path, entry);

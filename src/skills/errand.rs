@@ -160,7 +160,7 @@ fn find(root: PathBuf, is_deep: bool, may_enter: &dyn Fn(&Path) -> bool) -> Resu
         names.sort();
         if let Some(name) = names.iter().find(|name| name.eq_ignore_ascii_case(manifest::FILE_NAME)) {
             let file = folder.join(name);
-            let read = || files::read_up_to(&file.canonicalize()?, manifest::MAX_BYTES);
+            let read = || files::read_last_unfollowed(&file.canonicalize()?, manifest::MAX_BYTES);
             let text = || {
                 read()
                     .map(|bytes| String::from_utf8_lossy(&bytes).into_owned())

@@ -16,6 +16,7 @@ use super::source::Source;
 use crate::broker::files;
 
 const LOCK_FILE: &str = "skill.lock.json";
+const MAX_LOCK_BYTES: u64 = 1 << 20;
 const VERSION: u32 = 1;
 /// Discovery passes over names that start with a dot.
 const STAGING: &str = ".staging-";
@@ -67,12 +68,14 @@ impl Shelf {
     pub fn pins(&self) -> Result<Pins> {
         let file = self.0.join(LOCK_FILE);
         let read = || {
-            let bytes = match file.canonicalize().and_then(|real| files::read(&real)) {
-                Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
-                    return Ok(Pins::new());
-                }
-                read => read?,
-            };
+            let bytes =
+                match file.canonicalize().and_then(|real| files::read_last_unfollowed(&real, MAX_LOCK_BYTES))
+                {
+                    Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
+                        return Ok(Pins::new());
+                    }
+                    read => read?,
+                };
             let tree: serde_json::Value =
                 serde_json::from_str(str::from_utf8(&bytes)?.trim_start_matches('\u{feff}'))?;
             ensure!(

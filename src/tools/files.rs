@@ -7,7 +7,8 @@ use std::path::{Path, PathBuf};
 use super::call::Operation;
 use super::capture::Capture;
 use super::command::{GRACE, describe, wait};
-use super::{Context, Problem, without_dots, worker};
+use super::{Context, Problem, worker};
+use crate::broker::files::normalised;
 use crate::broker::{About, Place, Program, Request, Stream, Streams};
 use crate::permissions::PathPattern;
 
@@ -33,11 +34,11 @@ impl Files<'_> {
     }
 
     pub(super) fn resolve(self, path: &Path) -> Result<PathBuf, Problem> {
-        Ok(without_dots(self.ask(path, Operation::Resolve)?.as_ref()))
+        Ok(normalised(self.ask(path, Operation::Resolve)?.as_ref()))
     }
 
     pub(super) fn resolve_folder(self, path: &Path) -> Result<PathBuf, Problem> {
-        Ok(without_dots(self.ask(path, Operation::ResolveFolder)?.as_ref()))
+        Ok(normalised(self.ask(path, Operation::ResolveFolder)?.as_ref()))
     }
 
     fn ask(self, path: &Path, operation: Operation) -> Result<String, Problem> {

@@ -11,7 +11,6 @@ mod specs;
 mod toolbox;
 pub mod worker;
 
-use std::path::{Component, Path, PathBuf};
 use std::time::Duration;
 
 use serde::Serialize;
@@ -155,15 +154,4 @@ impl Site {
             time_limit: self.time_limit,
         }
     }
-}
-
-/// Removes `.` and `..` by the text alone.
-pub fn without_dots(path: &Path) -> PathBuf {
-    path.components().fold(PathBuf::new(), |mut plain, part| {
-        match part {
-            Component::ParentDir => _ = plain.pop(),
-            _ => plain.push(part),
-        }
-        plain
-    })
 }

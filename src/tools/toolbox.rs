@@ -9,9 +9,10 @@ use serde_json::Value;
 use super::call::{Call, Operation, Run, fields_of};
 use super::jobs::Jobs;
 use super::script;
-use super::{Context, Files, Outcome, Problem, Running, Status, Tool, without_dots};
+use super::{Context, Files, Outcome, Problem, Running, Status, Tool};
 use crate::agent::{Event, Observer};
 use crate::broker::explain::Ruling;
+use crate::broker::files::normalised;
 use crate::broker::{Place, Settled};
 use crate::config::Secrets;
 use crate::hooks::{Hooks, Moment};
@@ -157,7 +158,7 @@ impl Toolbox {
         occasion: &mut Occasion<'_>,
     ) -> Result<Outcome, Problem> {
         let files = Files(occasion.context);
-        let named = without_dots(&occasion.context.workspace.cwd.join(path));
+        let named = normalised(&occasion.context.workspace.cwd.join(path));
         let resolved =
             if self.gate.permissions().needs_real_path(tool) { files.resolve(path)? } else { named.clone() };
         self.approve(Action::File { tool, named: &named, resolved: &resolved }, occasion)?;

@@ -88,7 +88,7 @@ fn any_file() -> impl Strategy<Value = Value> {
 
 /// For each of some calls: 0 if it is denied, 1 if it needs a person, 2 if it runs.
 fn freedoms(config: &Config) -> Vec<u8> {
-    let anchors = Anchors { workspace: "/app".into(), home: "/home".into() };
+    let anchors = Anchors { workspace: "/app".into(), original: "/app".into(), home: "/home".into() };
     let permissions = Permissions::new(&config.permissions, config.permissions.mode, anchors);
     let (named, resolved) = (Path::new("/app/a"), Path::new("/app/a"));
     let files = [Tool::ReadFile, Tool::WriteFile].map(|tool| Action::File { tool, named, resolved });

@@ -5,7 +5,7 @@ use std::process::Stdio;
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 
-use crate::support::{Ran, World};
+use crate::support::{Ran, World, backends};
 use crate::{assert_has, skill, write_skill};
 
 const LOCK: &str = "project/.autohand/skill.lock.json";
@@ -31,7 +31,12 @@ fn pin(world: &World) -> Value {
 
 #[test]
 fn a_skill_is_pinned_updated_and_removed() {
+    backends().iter().for_each(|backend| pin_update_and_remove(backend));
+}
+
+fn pin_update_and_remove(backend: &str) {
     let world = World::new();
+    world.write(".autohand/config.toml", format!("sandbox.backend = '{backend}'"));
     let url = publish(&world, "", "echo one > run.sh; chmod +x run.sh; ln -s run.sh alias; : > empty");
     let first = world.host("git -C ~/source tag v1; git -C ~/source rev-parse HEAD").stdout.trim().to_owned();
     assert_eq!(add(&world, &url, &[]).succeeded().stderr, "");

@@ -29,7 +29,7 @@ fn the_workspace_stays_as_it_is_and_stdout_holds_only_the_patch() {
         );
         let ran = project.task_with(PATCH, &script);
         assert_same(&state(&project.root), &before);
-        assert!(ran.stdout.starts_with("diff --git") && ran.stderr.ends_with("done\n"), "{ran:?}");
+        assert!(ran.stdout.starts_with("diff --git") && ran.stderr.contains("\ndone\n"), "{ran:?}");
         assert_has(&ran.stdout, "rename to renamed");
         project.apply(ran.stdout);
         let found = project.user(
@@ -207,4 +207,14 @@ fn a_link_that_moves_into_a_folder_of_its_own_name_gives_a_patch_that_applies() 
     project.user("ln -s nowhere a");
     project.apply(project.task_with(PATCH, "mv a moved; mkdir a; mv moved a/b").stdout);
     assert_eq!(project.user("readlink a/b"), "nowhere\n");
+}
+
+#[test]
+fn a_rule_that_names_the_real_file_holds_for_its_copy() {
+    let project = Project::new()
+        .with(serde_json::json!({"permissions": {"blacklist": ["read_file:~/project/README.md"]}}));
+    let read = || crate::model::call("read_file", serde_json::json!({"path": "README.md"}));
+    for flag in ["--patch", "--worktree"] {
+        assert_has(&project.results(&[flag], [read()])[0], "Denied");
+    }
 }

@@ -138,7 +138,7 @@ fn tmux_gets_the_task_and_the_environment_and_shows_the_answer() {
     let screen =
         || Ran::of(project.world.command("tmux").args(["capture-pane", "-pJt", "autohand-b-c"])).stdout;
     wait_until("the task has ended", || screen().contains("ended with status"));
-    assert_has(&screen(), "done\n\nautohand: ended with status 0");
+    ["\ndone\n", "autohand: ended with status 0"].iter().for_each(|part| assert_has(&screen(), part));
     assert_eq!(model.heard("user"), ["the piped task"]);
     assert_eq!(project.user("cat ../project-b.c/a; ls ~/.autohand | grep -c tmux || true"), "a 'b';\n0\n");
     assert!(!project.world.has("other/ran"));

@@ -154,7 +154,10 @@ fn walks_skip_what_is_ignored_binary_or_withheld() {
         run(&root, "search", json!({"query": "("})).unwrap_err().contains("not a valid regular expression")
     );
 
-    let withheld = vec![PathPattern::new("*.md", &Anchors { workspace: root.clone(), home: root.clone() })];
+    let withheld = vec![PathPattern::new(
+        "*.md",
+        &Anchors { workspace: root.clone(), original: root.clone(), home: root.clone() },
+    )];
     let operation = Operation::Search { query: "hit".into(), glob: None };
     let found = relative(answer(Request { path: root.clone(), operation, withheld }).unwrap());
     assert_eq!(found, "a/b.rs:2:hit\n[1 skipped as unreadable or denied by a rule]\n");
