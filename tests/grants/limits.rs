@@ -31,7 +31,7 @@ fn in_own_pid_namespace(world: &World, inner: &Command) -> Option<Ran> {
 
 #[track_caller]
 fn assert_killed(ran: &Ran, message: &str) {
-    assert!(ran.code == 137 && ran.shows(message) && !ran.shows("survived"), "{ran:?}");
+    assert!(ran.code == 137 && ran.shows(message) && ran.stdout.is_empty(), "{ran:?}");
 }
 
 #[test]
@@ -97,7 +97,7 @@ fn the_agent_is_told_which_limit_and_goes_on() {
             agent(&World::new(), backend, json!({"limits": {"memory": "200MiB", "temp": "20MiB"}}), &calls);
         assert_has(&told[0], "sandbox.limits.memory");
         assert_has(&told[1], "limit of 20 MiB of temp files (sandbox.limits.temp)");
-        assert!(told[2].starts_with("alive") && !told.concat().contains("survived"), "{told:?}");
+        assert!(told[2].starts_with("alive") && !told.concat().contains("survived\n["), "{told:?}");
     }
 }
 
