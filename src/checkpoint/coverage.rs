@@ -28,7 +28,7 @@ const BUILT_NAMES: [&str; 8] = [
     ".gradle",
     ".parcel-cache",
 ];
-/// These need a second sign: they are ignored, or hold a marker.
+/// People also keep results under these names, so it takes a marker too.
 const OFTEN_BUILT_NAMES: &str = "target build _build .build dist out obj vendor deps Pods .venv venv \
     .next .nuxt .svelte-kit .turbo .cache coverage .dart_tool .zig-cache";
 const MARKERS: [&str; 3] = ["CACHEDIR.TAG", "pyvenv.cfg", "CMakeCache.txt"];
@@ -113,8 +113,8 @@ impl Coverage {
         }
         let is_matched = self.matches(path, true);
         let name = path.file_name().unwrap_or_default();
-        let signs = [is_matched, is_often_built(name), MARKERS.into_iter().any(has)];
-        let is_built = BUILT_NAMES.iter().any(|it| name == *it) || signs.iter().filter(|it| **it).count() > 1;
+        let is_built = BUILT_NAMES.iter().any(|it| name == *it)
+            || MARKERS.into_iter().any(has) && (is_matched || is_often_built(name));
         let left_out = if is_built || self.zone == Zone::TrackedOnly {
             Some(LeftOut::Built)
         } else {

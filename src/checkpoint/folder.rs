@@ -155,6 +155,13 @@ impl Folder {
         Ok(fs::renameat(&self.handle, from, &self.handle, to)?)
     }
 
+    pub fn move_to_free_name(&self, name: &OsStr, folder: &Self, new_name: &OsStr) -> io::Result<()> {
+        if folder.look_at(new_name)?.is_some() {
+            return Err(io::ErrorKind::AlreadyExists.into());
+        }
+        Ok(fs::renameat(&self.handle, name, &folder.handle, new_name)?)
+    }
+
     /// Root, working in another account's checkout, must not leave files of its own there.
     pub fn give_to_owner(&self, name: &OsStr, like: &Entry) {
         if rustix::process::geteuid().is_root() {

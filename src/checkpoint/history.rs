@@ -6,13 +6,15 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result};
 
+use super::index;
 use super::journal::{self, Action, Journal, Lock, Record, State};
-use super::patch::{self, Difference, Style, Writer};
+use super::moves::Moves;
+use super::patch::{self, Difference, Style, Writer, listed};
 use super::progress::Waiting;
 use super::prune::{self, Limits};
 use super::scan::{self, Earlier, Request};
 use super::scope::{Scope, may_be_dotenv};
-use super::tree::{self, Tree};
+use super::tree::{self, Kind, Tree};
 use crate::broker::files;
 use crate::broker::programs::Programs;
 use crate::broker::store::{Store, digest};
@@ -87,17 +89,25 @@ impl History {
         Ok(listed.collect())
     }
 
-    /// By default, of the latest task that has not been undone. A task that is running is shown as far as it has got.
+    /// By default, of the latest task that changed something and has not been undone. A task that is
+    /// running is shown as far as it has got.
     pub fn changes(&self, number: Option<u64>, waiting: &mut Waiting<'_>) -> Result<Changes<'_>> {
         let lock = self.journal.share(waiting)?;
         let records = self.records_with_ends(waiting)?;
-        let mut record = match number {
-            Some(number) => numbered(&records, number)?,
-            None => tasks_in_effect(&records).next().context("every task here has been undone")?,
-        }
-        .clone();
+        let (record, mut notes) = match number {
+            Some(number) => (numbered(&records, number)?, Vec::new()),
+            None => self.last_task(&records)?,
+        };
+        let mut record = record.clone();
         if record.is_task() && record.state == State::Open {
             self.look_at_end(&mut record, waiting)?;
+        }
+        if record.is_task() && self.is_idle(&record)? {
+            notes.push(format!(
+                "task {} changed no covered file{}",
+                record.number,
+                self.uncovered(&record.after)?
+            ));
         }
         let Scope { roots, secret, git_folders, .. } = &record.scope;
         let is_secret =
@@ -112,11 +122,72 @@ impl History {
             |folder: &&PathBuf| difference.shown.iter().any(|change| change.path.starts_with(folder));
         Ok(Changes {
             folders: roots.iter().filter(has_changes).cloned().collect(),
-            notes: [doubts(&record), difference.notes(&self.workspace)].concat(),
+            notes: [notes, doubts(&record), difference.notes(&self.workspace)].concat(),
             history: self,
             roots: roots.clone(),
             difference,
             _lock: lock,
+        })
+    }
+
+    /// The linked worktrees of this repository that have a later task than any record here.
+    pub fn worktrees_with_later_tasks(&self) -> Vec<PathBuf> {
+        let (since, git_folder) = (self.last_used(), self.workspace.join(".git"));
+        let workspace_of = |journal: Journal| {
+            let records = journal.records().ok()?;
+            let Scope { roots, git_folders, .. } = &tasks_in_effect(&records).next()?.scope;
+            let is_its_own = |root: &&PathBuf| journal.folder.ends_with(digest(root)) && root.is_dir();
+            roots.iter().find(is_its_own).filter(|_| git_folders.last() == Some(&git_folder)).cloned()
+        };
+        let all = self.home.join("checkpoints").read_dir().into_iter().flatten().flatten();
+        let others = all.map(|it| Journal::at(it.path())).filter(|it| it.folder != self.journal.folder);
+        others.filter(|other| other.last_used() > since).filter_map(workspace_of).collect()
+    }
+
+    /// A question changes nothing, and is not what the user means. With a note if any was passed over.
+    pub(super) fn last_task<'r>(&self, records: &'r [Record]) -> Result<(&'r Record, Vec<String>)> {
+        let latest = tasks_in_effect(records).next().context("every task here has been undone")?;
+        for task in tasks_in_effect(records) {
+            if task.state != State::Open && self.is_idle(task)? {
+                continue;
+            }
+            if task.number == latest.number {
+                break;
+            }
+            let (number, uncovered) = (task.number, self.uncovered(&latest.after)?);
+            return Ok((
+                task,
+                vec![format!("this is task {number}, as no later one changed a covered file{uncovered}")],
+            ));
+        }
+        Ok((latest, Vec::new()))
+    }
+
+    /// Whether it has changed nothing but what `git status` rewrites.
+    fn is_idle(&self, record: &Record) -> Result<bool> {
+        let objects = &self.journal.objects;
+        for change in tree::changes(Path::new(""), &record.before, &record.after, objects)? {
+            let is_index = change.path.ends_with("index") && change.sides().all(|it| it.kind == Kind::File);
+            match change.old.zip(change.new).filter(|_| is_index) {
+                Some((old, new)) if index::stage_the_same(&objects.read(old.id)?, &objects.read(new.id)?) => {
+                }
+                _ => return Ok(false),
+            }
+        }
+        Ok(true)
+    }
+
+    /// Ends a line that says that nothing has changed, with the places of which that is not known.
+    pub(super) fn uncovered(&self, snapshot: &Tree) -> Result<String> {
+        let mut paths = Vec::new();
+        snapshot.walk(Path::new(""), &self.journal.objects, &mut |path, entry| {
+            paths.extend(entry.kind.is_unsaved().then_some(path));
+            Ok(())
+        })?;
+        Ok(if paths.is_empty() {
+            String::new()
+        } else {
+            format!("; not covered: {}", listed(&paths, &self.workspace))
         })
     }
 
@@ -151,6 +222,7 @@ impl History {
 
     pub(super) fn look_at_end(&self, record: &mut Record, waiting: &mut Waiting<'_>) -> Result<()> {
         record.after = self.snapshot_like(&record.before, &record.scope, waiting)?;
+        record.moves = Moves::find(record, &self.journal.objects)?;
         record.scope.keep_secret(record.scope.masked(&self.masked));
         Ok(())
     }
@@ -175,13 +247,19 @@ impl History {
 }
 
 impl Changes<'_> {
-    /// The changes in `folder`, with paths that start there.
+    /// A warning, if `git apply` in the current folder would pass over some of the changes in `folder`.
+    pub fn passed_over(&self, folder: &Path) -> Option<String> {
+        let paths = self.difference.shown.iter().map(|change| change.path.clone());
+        patch::passed_over(paths.filter(|path| path.starts_with(folder)), patch::start_of_paths(folder))
+    }
+
+    /// The changes in `folder`.
     pub fn write(&self, host: &Host, folder: &Path, style: Style) -> Result<File> {
         let History { journal, home, .. } = self.history;
         let git =
             patch::find_git(&Programs::new(host, [&self.roots[..], std::slice::from_ref(home)].concat()))?;
         let writer = Writer { git: &git, objects: &journal.objects, scratch: &journal.folder, mirror: None };
-        writer.write(&self.difference.shown, folder, style)
+        writer.write(&self.difference.shown, folder, patch::start_of_paths(folder), style)
     }
 }
 

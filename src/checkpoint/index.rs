@@ -1,6 +1,12 @@
 //! Reads git's index, as gitformat-index(5) describes it. The jail writes that file, so git on the
 //! host is not asked.
 
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+
+use super::revert::Sides;
+use crate::broker::files;
+
 /// The times, device and inode, which say nothing about what is staged.
 const STAT_BYTES: usize = 24;
 const HAS_MORE_FLAGS: u16 = 0x4000;
@@ -60,6 +66,20 @@ impl<'a> Index<'a> {
 pub fn stage_the_same(one: &[u8], other: &[u8]) -> bool {
     let whole = |bytes| Index::parse(bytes).filter(|index| !index.is_split);
     whole(one).zip(whole(other)).is_some_and(|(one, other)| one.entries == other.entries)
+}
+
+/// The paths that were staged between `before` and `after`, and still are as they were then.
+pub fn still_staged(indexes: Sides<&[u8]>) -> Vec<PathBuf> {
+    let [Some(before), Some(after), Some(now)] = indexes.all().map(|bytes| {
+        let index = Index::parse(bytes).filter(|index| !index.is_split);
+        let entries = index.map(|index| index.entries).or(bytes.is_empty().then(Vec::new))?;
+        Some(BTreeMap::from_iter(entries.into_iter().map(|it| (it.name, (it.mode, it.object_and_flags)))))
+    }) else {
+        return Vec::new();
+    };
+    let names = BTreeSet::from_iter(before.keys().chain(after.keys())).into_iter();
+    let staged = names.filter(|it| before.get(*it) != after.get(*it) && after.get(*it) == now.get(*it));
+    staged.map(|name| files::path_from(name)).collect()
 }
 
 fn varint(input: &mut &[u8]) -> Option<usize> {

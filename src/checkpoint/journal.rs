@@ -17,6 +17,7 @@ use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 use tempfile::NamedTempFile;
 
+use super::moves::Moves;
 use super::objects::Objects;
 use super::progress::Waiting;
 use super::scope::Scope;
@@ -64,6 +65,8 @@ pub struct Record {
     /// Snapshots in which every hook and git config was the user's, or had passed the guard's sweep.
     pub vetted: Vec<Tree>,
     pub added_bytes: u64,
+    #[serde(default)]
+    pub moves: Moves,
 }
 
 impl Record {
@@ -81,6 +84,7 @@ impl Record {
             after,
             vetted,
             added_bytes: 0,
+            moves: Moves::default(),
         }
     }
 

@@ -103,6 +103,21 @@ pub fn named(path: &Path, workspace: &Path) -> String {
     short.to_string_lossy().replace('\n', "\\n")
 }
 
+/// In a repository, `git apply` reads paths from its top, wherever it is run.
+pub fn start_of_paths(folder: &Path) -> &Path {
+    let is_top = |it: &&Path| it.join(".git").is_file() || it.join(".git/HEAD").exists();
+    folder.ancestors().find(is_top).unwrap_or(folder)
+}
+
+/// In a subfolder, `git apply` drops the changes outside it without a word. This is the word.
+pub fn passed_over(paths: impl Iterator<Item = PathBuf>, start: &Path) -> Option<String> {
+    let current = std::env::current_dir().ok().filter(|current| current.starts_with(start))?;
+    let outside = Vec::from_iter(paths.filter(|path| !path.starts_with(&current)));
+    let (names, start) = (listed(&outside, start), start.display());
+    (!outside.is_empty())
+        .then(|| format!("`git apply` in this folder would pass over {names}; run it in {start}"))
+}
+
 pub struct Writer<'a> {
     pub git: &'a Path,
     pub objects: &'a Objects,
@@ -117,8 +132,9 @@ pub fn find_git(programs: &Programs) -> Result<PathBuf> {
 }
 
 impl Writer<'_> {
-    /// The changes in `folder`, with paths that start there. The file is ready to be read.
-    pub fn write(&self, changes: &[Change], folder: &Path, style: Style) -> Result<File> {
+    /// The changes in `folder`, with paths from `start`, which is that folder or one around it. The
+    /// file is ready to be read.
+    pub fn write(&self, changes: &[Change], folder: &Path, start: &Path, style: Style) -> Result<File> {
         let repository = tempfile::tempdir_in(self.scratch)?;
         let new_file = || tempfile::tempfile_in(self.scratch);
         let git = |arguments: &str, input: Stdio, output: Stdio| {
@@ -136,16 +152,17 @@ impl Writer<'_> {
             Ok(())
         };
         let mut commits = BufWriter::new(new_file()?);
+        let inside = || changes.iter().filter(|change| change.path.starts_with(folder));
         self.commit(
             "old",
-            changes.iter().filter_map(|it| Some((&it.path, it.old.as_ref()?))),
-            folder,
+            inside().filter_map(|it| Some((&it.path, it.old.as_ref()?))),
+            start,
             &mut commits,
         )?;
         self.commit(
             "new",
-            changes.iter().filter_map(|it| Some((&it.path, it.new.as_ref()?))),
-            folder,
+            inside().filter_map(|it| Some((&it.path, it.new.as_ref()?))),
+            start,
             &mut commits,
         )?;
         let mut commits = commits.into_inner()?;
@@ -181,9 +198,7 @@ impl Writer<'_> {
         out: &mut impl Write,
     ) -> io::Result<()> {
         write!(out, "commit refs/heads/{branch}\ncommitter <> 0 +0000\ndata 0\n")?;
-        for (path, entry) in
-            entries.filter(|(path, entry)| entry.kind.has_contents() && path.starts_with(folder))
-        {
+        for (path, entry) in entries.filter(|(_, entry)| entry.kind.has_contents()) {
             // What is granted may be a single file.
             let start = if path == folder { folder.with_file_name("") } else { folder.into() };
             let name = path.strip_prefix(start).unwrap_or(path).as_os_str().as_bytes();

@@ -92,6 +92,15 @@ impl<'a> Plants<'a> {
         !vetted.any(|vetted| is_alike(vetted.as_ref(), Some(entry)))
     }
 
+    /// Whether something unsaved, and so unvetted, could be or hold a hook or config if it were at `path`.
+    pub fn could_lie_at(&self, path: &Path) -> bool {
+        let scope = &self.record.scope;
+        let mut guarded = self.named.iter().chain(&scope.out_of_reach).chain(&scope.git_folders);
+        let root = scope.roots.iter().find_map(|root| path.strip_prefix(root).ok());
+        root.unwrap_or(path).iter().any(|name| name == ".git" || name == ".autohand")
+            || guarded.any(|it| it.starts_with(path) || path.starts_with(it))
+    }
+
     /// As it was before the record. What lies outside the snapshot is the user's, and is read as it is.
     fn read(&self, path: &Path) -> io::Result<Vec<u8>> {
         let path = files::normalised(path);

@@ -7,6 +7,7 @@ use std::path::{Component, Path, PathBuf};
 
 use super::index;
 use super::objects::Objects;
+use super::refs::{self, STASH, STASH_LOG};
 use super::revert::{Kept, Manner, Sides};
 use super::scope::Scope;
 use super::tree::{self, Entry, Kind, Tree, is_alike};
@@ -14,6 +15,8 @@ use crate::broker::files;
 
 /// What one worktree has checked out, beside its branch.
 const CHECKOUT: [&str; 5] = ["HEAD", "index", "logs/HEAD", "ORIG_HEAD", "COMMIT_EDITMSG"];
+/// What the main checkout's git folder holds for all worktrees.
+const SHARED: [&str; 7] = ["objects", "lfs", "refs", "packed-refs", "reftable", "logs", "worktrees"];
 
 pub struct GitFolder {
     path: PathBuf,
@@ -55,15 +58,21 @@ pub struct Repositories<'a> {
     scope: &'a Scope,
     objects: &'a Objects,
     held: BTreeMap<PathBuf, Kept>,
+    settled: BTreeMap<PathBuf, Option<Entry>>,
 }
 
 impl<'a> Repositories<'a> {
     pub fn new(snapshots: Sides<&'a Tree>, scope: &'a Scope, objects: &'a Objects) -> Self {
-        Self { snapshots, scope, objects, held: BTreeMap::new() }
+        Self { snapshots, scope, objects, held: BTreeMap::new(), settled: BTreeMap::new() }
     }
 
     pub fn hold(&self, path: &Path) -> Option<Kept> {
         self.held.get(path).cloned()
+    }
+
+    /// What is to be at `path`, if that is a blend of the record's state and the user's.
+    pub fn settled(&self, path: &Path) -> Option<&Option<Entry>> {
+        self.settled.get(path)
     }
 
     /// Decides what in this git folder has to stay as it is.
@@ -87,10 +96,71 @@ impl<'a> Repositories<'a> {
         let linked = self.snapshots.now.find(&path.join("worktrees"), self.objects)?;
         let linked = Tree::within(linked.as_ref(), self.objects)?;
         let linked = linked.entries().iter().map(|entry| path.join("worktrees").join(&entry.name));
-        for checkout in linked.chain([path.into()]) {
-            self.hold_if_in_use(path, &checkout)?;
+        let checkouts = Vec::from_iter(linked.chain([path.into()]));
+        self.hold_shared_refs(path, &checkouts)?;
+        for checkout in &checkouts {
+            self.hold_if_in_use(path, checkout)?;
         }
+        self.return_dropped_stashes(path)?;
         Ok(git)
+    }
+
+    /// Nothing tells in which worktree a tag, a stash or a fetch was made. So of the refs that were
+    /// set meanwhile, only the branches that the task alone was on are its own.
+    fn hold_shared_refs(&mut self, common: &Path, checkouts: &[PathBuf]) -> io::Result<()> {
+        let [own, shared] = self.scope.git_folders.as_slice() else { return Ok(()) };
+        if shared != common {
+            return Ok(());
+        }
+        let Sides { before, after, .. } = self.snapshots;
+        let visited = |checkout| refs::visited([before, after], checkout, self.objects);
+        let (mut tasks, mut is_shared) = (visited(own)?, own != shared);
+        for other in checkouts {
+            if self.is_used_elsewhere(common, other)? {
+                tasks = &tasks - &visited(other)?;
+                is_shared = true;
+            }
+        }
+        if !is_shared {
+            return Ok(());
+        }
+        let old = refs::all(before, common, self.objects)?;
+        for (name, tip) in refs::all(after, common, self.objects)? {
+            if old.get(&name) != Some(&tip) && !tasks.contains(&name) {
+                let paths = [common.join(&name), common.join("logs").join(&name)];
+                self.held.extend(paths.map(|path| (path, Kept::SharedRef)));
+            }
+        }
+        if self.read(after, &common.join("reftable/tables.list"))?.is_some_and(|list| !list.is_empty()) {
+            self.held.entry(common.join("reftable")).or_insert(Kept::SharedRef);
+        }
+        Ok(())
+    }
+
+    /// Where the stash cannot go back as a whole, those that the record dropped go below the others.
+    fn return_dropped_stashes(&mut self, common: &Path) -> io::Result<()> {
+        let (log, tip) = (common.join(STASH_LOG), common.join(STASH));
+        let texts = self.snapshots.try_map(|it| self.read(it, &log).map(Option::unwrap_or_default))?;
+        let Sides { before: mut stashes, after, now } = texts.as_ref().map(|text| refs::stashes(text));
+        stashes.retain(|(commit, _)| !after.iter().chain(&now).any(|(other, _)| other == commit));
+        if stashes.is_empty() || now.is_empty() || after == now && self.hold(&tip).is_none() {
+            return Ok(());
+        }
+        stashes.extend(now);
+        let text = refs::stash_log(&stashes);
+        let (id, size) = (self.objects.put(&text)?, text.len() as u64);
+        let merged = self.snapshots.now.find(&log, self.objects)?.map(|file| Entry { id, size, ..file });
+        let top = self.snapshots.now.find(&tip, self.objects)?;
+        // The packed refs must not bring an older one back.
+        self.held.insert(tip.clone(), Kept::ChangedSince);
+        self.settled.extend([(log, merged), (tip, top)]);
+        Ok(())
+    }
+
+    pub fn why_index_is_kept(&self, path: &Path) -> io::Result<Kept> {
+        let indexes = self.snapshots.try_map(|it| self.read(it, path).map(Option::unwrap_or_default))?;
+        let staged = index::still_staged(indexes.as_ref().map(Vec::as_slice));
+        Ok(if staged.is_empty() { Kept::ChangedSince } else { Kept::StillStaged(staged) })
     }
 
     fn hold_if_in_use(&mut self, common: &Path, checkout: &Path) -> io::Result<()> {
@@ -102,10 +172,13 @@ impl<'a> Repositories<'a> {
             Some(branch) => self.tip(snapshot, common, branch),
             None => Ok(None),
         })?;
+        let is_used_elsewhere = self.is_used_elsewhere(common, checkout)?;
+        if is_used_elsewhere {
+            self.hold_checkout(common, checkout)?;
+        }
         let why = if heads.after.is_some() && (heads.after != heads.now || tips.after != tips.now) {
             Kept::RepositoryMovedOn
-        } else if self.is_used_elsewhere(common, checkout)? {
-            self.held.extend((checkout != common).then(|| (checkout.into(), Kept::OtherWorktree)));
+        } else if is_used_elsewhere {
             Kept::OtherWorktree
         } else {
             return Ok(());
@@ -114,6 +187,21 @@ impl<'a> Repositories<'a> {
             branch.iter().flat_map(|branch| [common.join(branch), common.join("logs").join(branch)]);
         let paths = CHECKOUT.iter().map(|name| checkout.join(name)).chain(of_branch);
         self.held.extend(paths.map(|path| (path, why.clone())));
+        Ok(())
+    }
+
+    /// With any merge or rebase that is under way there.
+    fn hold_checkout(&mut self, common: &Path, checkout: &Path) -> io::Result<()> {
+        if checkout != common {
+            self.held.insert(checkout.into(), Kept::OtherWorktree);
+            return Ok(());
+        }
+        let trees = self
+            .snapshots
+            .try_map(|it| Tree::within(it.find(common, self.objects)?.as_ref(), self.objects))?;
+        let names = Tree::names(trees.as_ref().all()).into_iter();
+        let own = names.filter(|name| !SHARED.iter().any(|shared| name == shared));
+        self.held.extend(own.map(|name| (common.join(name), Kept::OtherWorktree)));
         Ok(())
     }
 
@@ -190,7 +278,7 @@ impl<'a> Repositories<'a> {
         };
         let texts = self.snapshots.try_map(|snapshot| self.read(snapshot, &git.path.join("packed-refs")))?;
         let Sides { before, after, now } =
-            texts.as_ref().map(|text| packed_refs(text.as_deref().unwrap_or_default()));
+            texts.as_ref().map(|text| refs::packed(text.as_deref().unwrap_or_default()));
         let mut merged = now.clone();
         for name in before.keys().chain(after.keys()) {
             let (path, wanted) = (git.path.join(files::path_from(name)), before.get(name));
@@ -237,19 +325,6 @@ impl<'a> Repositories<'a> {
     }
 
     fn read(&self, snapshot: &Tree, path: &Path) -> io::Result<Option<Vec<u8>>> {
-        let file = snapshot.find(path, self.objects)?.filter(|entry| entry.kind == Kind::File);
-        file.map(|file| self.objects.read(file.id)).transpose()
+        refs::read(snapshot, path, self.objects)
     }
-}
-
-/// Each ref's line, `ID NAME`, and the line `^ID` that follows a tag's.
-fn packed_refs(text: &[u8]) -> BTreeMap<&[u8], Vec<u8>> {
-    let (mut refs, mut name) = (BTreeMap::<_, Vec<u8>>::new(), None);
-    for line in text.split_inclusive(|byte| *byte == b'\n').filter(|line| !line.starts_with(b"#")) {
-        if !line.starts_with(b"^") {
-            name = line.trim_ascii_end().splitn(2, |byte| *byte == b' ').nth(1);
-        }
-        name.into_iter().for_each(|name| refs.entry(name).or_default().extend(line));
-    }
-    refs
 }

@@ -3,12 +3,13 @@
 //! Each path has three states: `before` and `after` the record, and `now`. Where the first two differ
 //! and `now` is still as `after`, the path goes back to `before`.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::io;
 use std::path::{Path, PathBuf};
 
 use super::coverage::is_git_folder;
 use super::journal::Record;
+use super::moves::{Renamed, WayBack};
 use super::objects::Objects;
 use super::plants::Plants;
 use super::repository::{GitFolder, Repositories};
@@ -23,6 +24,12 @@ pub enum Kept {
     /// The user has committed or switched since, and it belongs to that.
     RepositoryMovedOn,
     OtherWorktree,
+    /// A ref that any worktree may have set.
+    SharedRef,
+    /// An index that the user has changed since, with the task's paths that are still staged in it.
+    StillStaged(Vec<PathBuf>),
+    /// The task moved it here from a place that checkpoints do not cover. With that place, if it is known.
+    OnlyCopy(Option<PathBuf>),
     /// The task made it, and checkpoints do not cover it.
     NotCovered,
     /// The task removed it, and checkpoints do not cover it.
@@ -75,7 +82,17 @@ struct Revert<'a> {
     plants: Plants<'a>,
     /// Files that the record has under a new name.
     arrived: HashSet<u64>,
+    only_copies: HashMap<&'a Path, Kept>,
+    /// Names that a rename is to fill.
+    awaited: HashSet<&'a Path>,
     kept: &'a mut BTreeMap<PathBuf, Kept>,
+}
+
+/// What a snapshot cannot say.
+#[derive(Default)]
+pub struct Remainder {
+    pub kept: BTreeMap<PathBuf, Kept>,
+    pub ways_back: Vec<WayBack>,
 }
 
 pub fn revert(
@@ -83,11 +100,17 @@ pub fn revert(
     now: &Tree,
     manner: Manner,
     objects: &Objects,
-    kept: &mut BTreeMap<PathBuf, Kept>,
+    Remainder { kept, ways_back }: &mut Remainder,
 ) -> io::Result<Tree> {
     let snapshots = Sides { before: &record.before, after: &record.after, now };
     let changes = tree::changes(Path::new(""), &record.before, &record.after, objects)?;
     let new = changes.iter().filter(|it| it.old.is_none()).filter_map(|it| it.new.as_ref());
+    let mut renamed = Vec::new();
+    for it in &record.moves.renamed {
+        // A later task may have moved it on.
+        let is_on_its_way = ways_back.iter().any(|way| way.rename.to == it.to);
+        renamed.extend((is_on_its_way || now.find(&it.to, objects)?.is_some()).then_some(it));
+    }
     let mut revert = Revert {
         record,
         objects,
@@ -95,9 +118,18 @@ pub fn revert(
         repositories: Repositories::new(snapshots, &record.scope, objects),
         plants: Plants::new(record, objects),
         arrived: new.map(|entry| entry.stamp.inode).collect(),
+        only_copies: record.moves.held(),
+        awaited: renamed.iter().map(|it| it.from.as_path()).collect(),
         kept,
     };
-    revert.entries(Path::new(""), snapshots, None)
+    let wanted = revert.entries(Path::new(""), snapshots, None)?;
+    for Renamed { from, to } in renamed.into_iter().filter(|it| !revert.plants.could_lie_at(&it.from)) {
+        let earlier = ways_back.iter().position(|way| way.rename.to == *to);
+        let present = earlier.map_or_else(|| to.clone(), |place| ways_back.remove(place).rename.from);
+        let rename = Renamed { from: present, to: from.clone() };
+        ways_back.push(WayBack { rename, before: record.before.clone() });
+    }
+    Ok(wanted)
 }
 
 impl Revert<'_> {
@@ -115,9 +147,19 @@ impl Revert<'_> {
         git: Option<&GitFolder>,
     ) -> io::Result<Option<Entry>> {
         let Sides { before, after, now } = sides;
+        if let Some(settled) = self.repositories.settled(path).filter(|_| self.manner == Manner::Careful) {
+            return Ok(settled.clone());
+        }
         // The refs that come back need their objects, whoever has removed those since.
         let is_revived = git.is_some_and(|git| git.revives(path));
         if is_same(before, now) || is_same(before, after) && !is_revived {
+            return Ok(now.cloned());
+        }
+        if now.is_none() && self.awaited.contains(path) {
+            return Ok(None);
+        }
+        if let Some(why) = self.only_copies.get(path).filter(|_| now.is_some()) {
+            self.kept.insert(path.into(), why.clone());
             return Ok(now.cloned());
         }
         if let Some(why) = self.hold(path, sides) {
@@ -202,7 +244,10 @@ impl Revert<'_> {
                 if self.repositories.is_refreshed_index(path, before, after)? {
                     return Ok(now);
                 }
-                Kept::ChangedSince
+                match git.filter(|git| git.inner(path) == Path::new("index")) {
+                    Some(_) => self.repositories.why_index_is_kept(path)?,
+                    None => Kept::ChangedSince,
+                }
             }
             _ => match before {
                 Some(entry) if self.plants.may_be_planted(path, entry, git) => {

@@ -12,6 +12,7 @@ use anyhow::{Context, Result};
 
 use super::coverage::{Coverage, LeftOut};
 use super::folder::{Folder, has_vanished};
+use super::moves;
 use super::objects::{Id, Objects};
 use super::progress::Progress;
 use super::tree::{Entry, Kind, Stamp, Tree};
@@ -129,7 +130,7 @@ impl Scan<'_> {
         if is_worth_telling && !was_unsaved {
             self.unprotected.lock().unwrap_or_else(PoisonError::into_inner).push(path.into());
         }
-        Ok(Some(Entry { kind: unsaved, size: 0, stamp: Stamp::default(), id: Id::default(), ..entry }))
+        Ok(Some(Entry { kind: unsaved, size: 0, stamp: moves::identity(path), id: Id::default(), ..entry }))
     }
 
     fn save_file(

@@ -43,7 +43,7 @@ impl Kind {
 pub struct Stamp {
     pub inode: u64,
     pub modified: i64,
-    /// 0 if it was too fresh to prove anything.
+    /// 0 if it was too fresh to prove anything. An unsaved entry has the time of its birth here.
     pub changed: i64,
 }
 
@@ -167,6 +167,31 @@ impl Tree {
         let Some((root, rest)) = below else { return Ok(None) };
         rest.iter().try_fold(Some(root.clone()), |entry, name| {
             Ok(Self::within(entry.as_ref(), objects)?.get(name).cloned())
+        })
+    }
+
+    /// The same with `entry` at `path`, provided that the folder around it is there.
+    pub fn with(&self, path: &Path, entry: Option<Entry>, objects: &Objects) -> io::Result<Self> {
+        let mut entries = Vec::from_iter(self.0.iter().filter(|it| it.name != path).cloned());
+        if let Some(outer) = entries.iter_mut().find(|it| it.is_folder() && path.starts_with(&it.name)) {
+            let rest = path.strip_prefix(&outer.name).unwrap_or(path);
+            outer.id = Self::within(Some(outer), objects)?.with(rest, entry, objects)?.save(objects)?;
+        } else if path.iter().count() == 1 {
+            entries.extend(entry.map(|entry| Entry { name: path.into(), ..entry }));
+        }
+        Ok(entries.into_iter().collect())
+    }
+
+    /// Visits all that is below `folder` and is no saved folder.
+    pub fn walk(
+        &self,
+        folder: &Path,
+        objects: &Objects,
+        visit: &mut dyn FnMut(PathBuf, &Entry) -> io::Result<()>,
+    ) -> io::Result<()> {
+        self.0.iter().try_for_each(|entry| match folder.join(&entry.name) {
+            path if entry.is_folder() => Self::within(Some(entry), objects)?.walk(&path, objects, visit),
+            path => visit(path, entry),
         })
     }
 }

@@ -73,6 +73,12 @@ impl Command {
         let (Self::Diff(DiffArgs { place, .. }) | Self::Undo(UndoArgs { place, .. })) = &self;
         let history = place.history(&host)?;
         let waiting = &mut Waiting { stop: None, output: &mut Notices };
+        for worktree in history.worktrees_with_later_tasks() {
+            tell(&format!(
+                "a later task ran in the worktree {}; for that one, run this there",
+                worktree.display()
+            ));
+        }
         let outcome = match &self {
             _ if history.last_used().is_none() => {
                 Err(anyhow::anyhow!("no task is on record in {}", history.workspace().display()))
@@ -117,6 +123,9 @@ fn diff(args: &DiffArgs, history: &History, host: &Host, waiting: &mut Waiting<'
     };
     let changes = history.changes(args.number, waiting)?;
     print_patch(changes.write(host, &wanted, style)?)?;
+    if let Some(warning) = changes.passed_over(&wanted).filter(|_| style == Style::Patch) {
+        tell(&warning);
+    }
     for other in changes.folders.iter().filter(|other| args.folder.is_none() && **other != wanted) {
         // One patch can describe only one folder.
         if style == Style::Patch {

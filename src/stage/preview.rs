@@ -15,7 +15,7 @@ use crate::broker::programs::Programs;
 use crate::broker::store::{Store, create_private};
 use crate::broker::{Plan, Route, Setup, files};
 use crate::checkpoint::objects::Objects;
-use crate::checkpoint::patch::{Difference, Writer, find_git, listed};
+use crate::checkpoint::patch::{Difference, Writer, find_git, listed, passed_over, start_of_paths};
 use crate::checkpoint::scan::{Earlier, Request, scan};
 use crate::checkpoint::scope::{outermost, writable};
 use crate::checkpoint::tree::{self, Tree};
@@ -26,6 +26,7 @@ use crate::stop::Stopped;
 use crate::ui::inert;
 
 const FORMAT: u32 = 1;
+const UNFINISHED: &str = "unfinished-";
 
 pub enum Product {
     Patch,
@@ -111,15 +112,28 @@ impl Preview {
         copy.slot.is_kept = true;
         let context = || format!("cannot make the patch; the task's work is in {}", copy.root().display());
         let style = if is_summary && succeeded { Style::Summary } else { Style::Patch };
-        let mut patch = copy.patch(style, waiting).with_context(context)?;
+        let (mut patch, warning) = copy.patch(style, waiting).with_context(context)?;
         let is_empty = patch.metadata()?.len() == 0;
         // Half a change must not reach a `git apply` that waits at the other end of a pipe.
         let delivered = if succeeded { deliver(&self.product, &mut patch, waiting) } else { Ok(()) };
+        if let (Product::PatchIn(file), false) = (&self.product, succeeded) {
+            waiting.output.notice(&format!(
+                "{} was not written, so what is there is not from this run",
+                file.display()
+            ));
+        }
         if is_empty && succeeded {
             waiting.output.notice("the task changed nothing that a patch can hold");
         } else if !is_empty && style == Style::Patch && (!succeeded || delivered.is_err()) {
-            let kept = copy.keep(patch).with_context(context)?;
+            let kept = copy.keep(patch, UNFINISHED).with_context(context)?;
             waiting.output.notice(&format!("the work so far is kept as a patch: {}", kept.display()));
+        } else if let Some(warning) = warning.filter(|_| style == Style::Patch) {
+            waiting.output.notice(&warning);
+            // A pipe has the only copy, and may have dropped a part of it by now.
+            if matches!(self.product, Product::Patch) {
+                let kept = copy.keep(patch, "whole-").with_context(context)?;
+                waiting.output.notice(&format!("the whole patch is kept: {}", kept.display()));
+            }
         }
         copy.slot.is_kept = false;
         delivered
@@ -142,9 +156,9 @@ pub fn rescue_abandoned(setup: &Setup, waiting: &mut Waiting<'_>) -> Result<()> 
             [&writable[..], &[home.clone(), start.workspace.clone(), slot.folder.clone()]].concat();
         let Ok(git) = find_git(&Programs::new(host, in_reach)) else { continue };
         let mut copy = Copy { slot, start, host: host.clone(), git, home: home.clone() };
-        let rescued = copy.patch(Style::Patch, waiting).and_then(|patch| {
+        let rescued = copy.patch(Style::Patch, waiting).and_then(|(patch, _)| {
             let is_empty = patch.metadata()?.len() == 0;
-            (!is_empty).then(|| copy.keep(patch)).transpose()
+            (!is_empty).then(|| copy.keep(patch, UNFINISHED)).transpose()
         });
         copy.slot.is_kept = rescued.is_err();
         let told = match rescued {
@@ -218,7 +232,8 @@ impl Copy {
         Ok(waiting.for_work("reading the copy", |progress| scan(&request, &objects, progress))?.snapshot)
     }
 
-    fn patch(&self, style: Style, waiting: &mut Waiting<'_>) -> Result<File> {
+    /// With a warning, if `git apply` in the current folder would take only a part of it.
+    fn patch(&self, style: Style, waiting: &mut Waiting<'_>) -> Result<(File, Option<String>)> {
         let (Start { snapshot, secret, .. }, root, objects) = (&self.start, self.root(), &self.objects());
         let end = self.snapshot(Earlier::Pattern(snapshot), waiting)?;
         let changes = tree::changes(Path::new(""), snapshot, &end, objects)?;
@@ -227,13 +242,19 @@ impl Copy {
         difference.notes(&root).iter().for_each(|note| waiting.output.notice(note));
         let writer =
             Writer { git: &self.git, objects, scratch: &self.slot.folder, mirror: Some(&self.slot.mirror()) };
-        writer.write(&difference.shown, &root, style)
+        let (workspace, start) = (&self.start.workspace, start_of_paths(&self.start.workspace));
+        let real =
+            difference.shown.iter().filter_map(|it| Some(workspace.join(it.path.strip_prefix(&root).ok()?)));
+        Ok((
+            writer.write(&difference.shown, &root, &self.slot.copy_of(start), style)?,
+            passed_over(real, start),
+        ))
     }
 
-    fn keep(&self, mut patch: File) -> Result<PathBuf> {
+    fn keep(&self, mut patch: File, prefix: &str) -> Result<PathBuf> {
         let folder = self.home.join("patches");
         create_private(&folder)?;
-        let mut kept = tempfile::Builder::new().prefix("unfinished-").suffix(".patch").tempfile_in(folder)?;
+        let mut kept = tempfile::Builder::new().prefix(prefix).suffix(".patch").tempfile_in(folder)?;
         patch.rewind()?;
         io::copy(&mut patch, kept.as_file_mut())?;
         Ok(kept.keep()?.1)

@@ -71,7 +71,7 @@ pub fn enter(name: &str, setup: &mut Setup, waiting: &mut Waiting<'_>) -> Result
     let state = if is_new {
         format!("a new worktree on the branch {name}")
     } else {
-        "a worktree that was there".into()
+        format!("a worktree that was there{}", present_branch(name, &git_folder()?, &folder)?)
     };
     waiting
         .output
@@ -86,6 +86,24 @@ pub fn enter(name: &str, setup: &mut Setup, waiting: &mut Waiting<'_>) -> Result
     let granted = resolved(setup, &flagged, &[&allow_read[..], allow_write].concat(), "filesystem")?;
     redirect(setup, &moved)?;
     if files::is_within_any(&original, &granted) { Ok(()) } else { hide(setup, &original) }
+}
+
+/// Says where a worktree that is used again has got to. `a/b` and `a-b` have the same folder.
+fn present_branch(name: &str, git_folder: &Path, folder: &Path) -> Result<String> {
+    let head = files::read(&git_folder.join("HEAD")).unwrap_or_default();
+    Ok(match String::from_utf8_lossy(&head).trim().strip_prefix("ref: refs/heads/") {
+        // A reftable has the real one.
+        Some(".invalid") => String::new(),
+        Some(branch) if branch == name => format!(", on the branch {name}"),
+        Some(branch) if branch.replace('/', "-") == name.replace('/', "-") => {
+            bail!(
+                "{} is the worktree of the branch {branch}; choose another name than {name}",
+                folder.display()
+            )
+        }
+        Some(branch) => format!(", now on the branch {branch:.200} and not on {name}"),
+        None => ", now on no branch".into(),
+    })
 }
 
 fn add(name: &str, folder: &Path, setup: &Setup, waiting: &mut Waiting<'_>) -> Result<()> {

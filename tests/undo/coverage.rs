@@ -10,7 +10,7 @@ fn small_ignored_files_are_covered_and_build_folders_are_not() {
     let project = Project::new();
     project.write(".gitignore", "\u{feff}notes/\r\n*.db\r\ntarget/\r\nmany/\r\n");
     project.user(
-        "mkdir -p notes target node_modules/a many build; touch {notes,target,node_modules/a,build}/x small.db
+        "mkdir -p notes target node_modules/a many build; touch {notes,target,node_modules/a,build}/x small.db target/CACHEDIR.TAG
          truncate -s 33M large.db; cd many; touch $(seq 2001)",
     );
     assert_has(
@@ -36,7 +36,7 @@ fn a_tracked_file_is_covered_wherever_it_is_and_however_the_index_is_written() {
         let project = Project::new();
         project.user(&format!(
             "rm -rf .git; git init -q {init}; mkdir -p dist/a; echo dist > .gitignore; echo old > dist/a/tracked
-             git add -Af; git update-index {rewrite}; echo edited > dist/a/tracked; touch dist/a/built"
+             git add -Af; git update-index {rewrite}; echo edited > dist/a/tracked; touch dist/a/built dist/CACHEDIR.TAG"
         ));
         project.task("rm -r dist");
         assert_has(&project.enter("diff").stdout, "-edited");
@@ -49,7 +49,7 @@ fn a_tracked_file_is_covered_wherever_it_is_and_however_the_index_is_written() {
 fn editing_gitignore_neither_hides_a_change_nor_exposes_a_build_folder() {
     let project = Project::new();
     project
-        .user("echo target > .gitignore; mkdir target build; echo built > target/x; echo source > build/x");
+        .user("echo target > .gitignore; mkdir target build; touch target/CACHEDIR.TAG; echo built > target/x; echo source > build/x");
     let before = state(&project.root);
     project.task("echo build > .gitignore; echo changed > build/x; touch build/y");
     project.undo();
@@ -87,4 +87,17 @@ fn what_is_granted_inside_something_that_is_left_out_is_covered() {
     project.task_with(&["--yes", "--path", ".", "--add-dir", "../.."], "rm a private/open/a fixed/open/a");
     project.undo();
     assert_same(&state(&project.root), &before);
+}
+
+#[test]
+fn a_small_ignored_folder_is_covered_under_any_name_and_what_is_not_is_named() {
+    let project = Project::new();
+    project.user("echo out > .gitignore; mkdir out node_modules; echo mine > out/notes.md");
+    project.task("echo task > out/notes.md");
+    project.undo();
+    assert_eq!(project.text("out/notes.md"), "mine\n");
+
+    project.task("touch node_modules/x");
+    assert_has(&project.enter("diff").stderr, "changed no covered file; not covered: node_modules");
+    assert_has(&project.undo(), "no covered file was changed; not covered: node_modules");
 }

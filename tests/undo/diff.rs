@@ -75,3 +75,16 @@ fn a_running_task_can_be_looked_at_and_not_undone() {
     task.kill().unwrap();
     task.wait().unwrap();
 }
+
+#[test]
+fn a_task_that_changed_nothing_is_passed_over() {
+    let project = Project::new();
+    project.task("echo work > a");
+    project.user("touch -d 2020-01-01 README.md");
+    project.task("git status");
+    let diff = project.enter("diff").succeeded();
+    assert_has(&diff.stdout, "+work");
+    assert_has(&diff.stderr, "this is task 1, as no later one changed a covered file");
+    assert_has(&project.undo(), "Took back task 1");
+    assert!(!project.has("a"));
+}

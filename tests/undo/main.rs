@@ -11,10 +11,12 @@ mod later_changes;
 #[allow(dead_code, reason = "shared with tests/agent")]
 #[path = "../agent/model.rs"]
 mod model;
+mod moved;
 mod patch;
 mod random;
 mod restoring;
 mod safety;
+mod shared_work;
 mod store;
 #[path = "../support/mod.rs"]
 mod support;

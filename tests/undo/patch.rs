@@ -218,3 +218,42 @@ fn a_rule_that_names_the_real_file_holds_for_its_copy() {
         assert_has(&project.results(&[flag], [read()])[0], "Denied");
     }
 }
+
+#[test]
+fn a_workspace_inside_a_repository_gives_patches_that_apply_there() {
+    let mut project = Project::new();
+    project.write("src/b", "old\n");
+    project.world.cwd = project.root.join("src");
+    project.apply(project.task_with(&["--patch", "--path", "."], "echo patched > b").stdout);
+    assert_eq!(project.text("src/b"), "patched\n");
+
+    project.task_with(&["--yes", "--path", "."], "echo changed > b");
+    let patch = project.enter("diff").succeeded().stdout;
+    project.undo();
+    project.apply(patch);
+    assert_eq!(project.text("src/b"), "changed\n");
+}
+
+#[test]
+fn a_patch_that_reaches_outside_the_current_folder_is_kept_with_a_warning() {
+    let mut project = Project::new();
+    project.write("src/b", "old\n");
+    project.world.cwd = project.root.join("src");
+    assert!(!project.task_with(PATCH, "echo new > b").stderr.contains("pass over"));
+    let ran = project.task_with(PATCH, "echo new | tee b ../a");
+    assert_has(&ran.stderr, "`git apply` in this folder would pass over a; run it in");
+    assert_eq!(kept_patch(&project), ran.stdout);
+
+    project.task("echo new | tee b ../a");
+    assert_has(&project.enter("diff").stderr, "would pass over a;");
+}
+
+#[test]
+fn a_run_that_fails_says_that_the_output_file_is_not_its_own() {
+    let project = Project::new();
+    project.write("out.patch", "earlier\n");
+    let flags = ["--patch", "--output", "out.patch", "--max-iterations", "1"];
+    let ran = project.run(&Model::new([shell("echo half > a")]), &flags);
+    assert_has(&ran.stderr, "out.patch was not written");
+    assert_eq!(project.text("out.patch"), "earlier\n");
+}

@@ -54,7 +54,7 @@ fn a_checkpoint_leaves_the_users_repository_as_it_is() {
     let before = state(&project.root);
     project.task("true");
     assert_eq!(project.enter("diff").succeeded().stdout, "");
-    assert_has(&project.undo(), "no file was changed");
+    assert_has(&project.undo(), "no covered file was changed");
     assert_same(&state(&project.root), &before);
 }
 

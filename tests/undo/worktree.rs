@@ -73,7 +73,7 @@ fn undo_in_a_worktree_leaves_what_was_done_in_another_meanwhile() {
     project.world.cwd = project.home.join("project-fix-a");
     assert_has(&project.undo(), "it is in use in another worktree");
     let branches = project.user("git fsck --no-dangling; git branch --format='%(refname:short) %(subject)'");
-    assert_eq!(branches, "fix/a first\nmain user\nthird user\n");
+    assert_eq!(branches, "extra task\nfix/a first\nmain user\nthird user\n");
     assert_eq!(project.user("git -C ../project status -s; git -C ../third status -s"), "");
 }
 
@@ -143,4 +143,29 @@ fn tmux_gets_the_task_and_the_environment_and_shows_the_answer() {
     assert_eq!(project.user("cat ../project-b.c/a; ls ~/.autohand | grep -c tmux || true"), "a 'b';\n0\n");
     assert!(!project.world.has("other/ran"));
     drop(server);
+}
+
+#[test]
+fn a_worktree_that_is_used_again_is_on_the_branch_that_is_named() {
+    let project = Project::new();
+    project.task_with(NAMED, "true");
+    let other = project.run(&Model::new([]), &["--worktree", "fix-a"]);
+    assert_eq!(other.code, 2);
+    assert_has(&other.stderr, "is the worktree of the branch fix/a");
+    assert_has(&project.task_with(NAMED, "git switch -qc next").stderr, "was there, on the branch fix/a");
+    assert_has(&project.task_with(NAMED, "true").stderr, "now on the branch next and not on fix/a");
+}
+
+#[test]
+fn the_main_checkout_names_the_worktree_that_has_a_later_task() {
+    let mut project = Project::new();
+    project.task_with(NAMED, "rm -rf ../project/.git/{HEAD,refs,objects}");
+    for command in ["undo", "diff"] {
+        assert_has(&project.enter(command).stderr, "project-fix-a; for that one, run this there");
+    }
+    project.world.cwd = project.home.join("project-fix-a");
+    project.undo();
+    project.world.cwd = project.root.clone();
+    project.user("git fsck; git log main fix/a");
+    assert!(!project.enter("undo").stderr.contains("worktree"));
 }

@@ -1,0 +1,91 @@
+//! The user and the task work in one repository: its refs, its stash and its index.
+
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+
+use crate::harness::{Project, assert_has, finish};
+
+/// The user's script runs after the task's, and before the task ends.
+fn side_by_side(project: &Project, flags: &[&str], tasks: &str, users: &str) {
+    let task = project.unfinished_task(flags, tasks);
+    project.user(users);
+    kill(Pid::from_raw(task.id().try_into().unwrap()), Signal::SIGINT).unwrap();
+    finish(task);
+}
+
+fn refs(project: &Project) -> String {
+    project.user("git fsck --no-dangling; git for-each-ref --format='%(refname:short) %(subject)' refs/heads refs/tags")
+}
+
+#[test]
+fn undo_in_a_worktree_keeps_the_stash_branches_and_tags_that_were_made_meanwhile() {
+    for packing in ["true", "git pack-refs --all"] {
+        let mut project = Project::new();
+        side_by_side(
+            &project,
+            &["--yes", "--worktree", "w"],
+            "git commit -qm task --allow-empty; git switch -qc side; git switch -q w",
+            &format!(
+                "echo edit >> README.md; git stash -qm mine; git switch -qc feat; git commit -qm user --allow-empty
+                 git tag v1; git switch -q main; git merge -q --no-ff --no-commit feat; {packing}"
+            ),
+        );
+        project.world.cwd = project.home.join("project-w");
+        let report = project.undo();
+        assert_eq!(refs(&project), "feat user\nmain first\nw first\nv1 user\n", "{report}");
+        assert_has(&project.user("git stash list; git -C ../project rev-parse MERGE_HEAD"), "mine");
+        for part in
+            ["refs/tags/v1: all worktrees share it", "refs/heads/side, which was at", "refs/heads/w, which"]
+        {
+            assert_has(&report, part);
+        }
+    }
+}
+
+#[test]
+fn a_tag_leaves_no_trace_of_its_worktree_and_goes_only_by_force() {
+    let mut project = Project::new();
+    side_by_side(&project, &["--yes", "--worktree", "w"], "touch x", "git tag v1");
+    project.world.cwd = project.home.join("project-w");
+    project.undo();
+    assert_has(&refs(&project), "v1");
+    assert_has(&project.enter("undo --force 1").succeeded().stdout, "refs/tags/v1, which was at");
+    assert_eq!(refs(&project), "main first\nw first\n");
+}
+
+#[test]
+fn a_stash_that_the_task_dropped_comes_back_below_the_users_later_one() {
+    let project = Project::new();
+    project.user("echo old > README.md; git stash -qm old");
+    project.task("git stash drop");
+    project.user("echo new > README.md; git stash -qm new; git gc -q --prune=now");
+    let report = project.undo();
+    assert!(report.contains("restored .git/refs/stash") && !report.contains("--force"), "{report}");
+    let stashes = "git show stash@{0}:README.md stash@{1}:README.md 2>&1; git fsck --no-dangling";
+    assert_eq!(project.user(stashes), "new\nold\n");
+    project.enter("undo --redo").succeeded();
+    assert_eq!(project.user("git stash list --format=%s"), "On main: new\n");
+}
+
+#[test]
+fn the_tasks_work_that_stays_staged_is_named_with_a_command_that_unstages_it() {
+    let project = Project::new();
+    project.task("git switch -qc side; touch 't t'; git add -A; git commit -qm task");
+    project.user("touch u; git add u");
+    let report = project.undo();
+    let command = report.split('`').find(|part| part.starts_with("git reset")).expect(&report);
+    project.user(command);
+    assert_eq!(project.user("git status -s"), "A  u\n");
+}
+
+#[test]
+fn undo_says_that_what_was_saved_during_the_task_goes_too_and_redo_has_it() {
+    let project = Project::new();
+    side_by_side(&project, &["--yes"], "touch tasks", "echo mine > notes");
+    let report = project.undo();
+    for part in ["removed  notes", "what you saved here while a task ran", "--redo"] {
+        assert_has(&report, part);
+    }
+    project.enter("undo --redo").succeeded();
+    assert_eq!(project.text("notes"), "mine\n");
+}
