@@ -1,7 +1,7 @@
 //! What a task has moved out of a place that checkpoints do not cover. Under its new name it looks
 //! like the task's own work, but it is the only copy, so undo must not remove it.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap};
 use std::fs::Metadata;
 use std::io;
 use std::os::unix::fs::MetadataExt;
@@ -53,16 +53,14 @@ impl Moves {
     /// The files must still be as `task.after` has them.
     pub fn find(task: &Record, objects: &Objects) -> io::Result<Self> {
         let changes = tree::changes(Path::new(""), &task.before, &task.after, objects)?;
-        let old = || changes.iter().filter_map(|it| Some((&it.path, it.old.as_ref()?)));
-        let unsaved: HashMap<_, _> = old()
+        let old = changes.iter().filter_map(|it| Some((&it.path, it.old.as_ref()?)));
+        let unsaved: HashMap<_, _> = old
             .filter(|(_, entry)| entry.kind.is_unsaved())
             .map(|(path, it)| ((it.stamp.inode, it.stamp.changed, it.kind == Kind::UnsavedFolder), path))
             .collect();
-        let saved: HashSet<u64> =
-            old().filter(|(_, it)| it.kind.has_contents()).map(|(_, it)| it.stamp.inode).collect();
         let start = task.started.cast_signed().saturating_mul(1_000_000_000) - CLOCK_LAG_NANOSECONDS;
 
-        let mut moves = Self::default();
+        let (mut moves, mut older) = (Self::default(), HashMap::new());
         for (path, new) in changes.iter().filter_map(|it| Some((&it.path, it.new.as_ref()?))) {
             let Ok(found) = path.symlink_metadata() else { continue };
             let born = birth(&found);
@@ -76,11 +74,17 @@ impl Moves {
             } else if new.kind == Kind::File
                 && found.nlink() == 1
                 && born.is_some_and(|born| (1..start).contains(&born))
-                && !saved.contains(&found.ino())
             {
-                moves.brought_in.push(path.clone());
+                older.insert(found.ino(), path.clone());
             }
         }
+        if !older.is_empty() {
+            task.before.walk(Path::new(""), objects, &mut |_, saved| {
+                older.remove(&saved.stamp.inode);
+                Ok(())
+            })?;
+        }
+        moves.brought_in = older.into_values().collect();
         Ok(moves)
     }
 

@@ -124,6 +124,10 @@ pub fn revert(
     };
     let wanted = revert.entries(Path::new(""), snapshots, None)?;
     for Renamed { from, to } in renamed.into_iter().filter(|it| !revert.plants.could_lie_at(&it.from)) {
+        // It has replaced something, and renaming it would leave a gap that looks like a finished undo.
+        if record.before.find(to, objects)?.is_some() {
+            continue;
+        }
         let earlier = ways_back.iter().position(|way| way.rename.to == *to);
         let present = earlier.map_or_else(|| to.clone(), |place| ways_back.remove(place).rename.from);
         let rename = Renamed { from: present, to: from.clone() };
@@ -158,7 +162,10 @@ impl Revert<'_> {
         if now.is_none() && self.awaited.contains(path) {
             return Ok(None);
         }
-        if let Some(why) = self.only_copies.get(path).filter(|_| now.is_some()) {
+        if let Some(why) = self.only_copies.get(path).filter(|_| now.is_some())
+            // Moving an old file there must be no way to make a hook stay.
+            && !(*why == Kept::OnlyCopy(None) && self.plants.could_lie_at(path))
+        {
             self.kept.insert(path.into(), why.clone());
             return Ok(now.cloned());
         }

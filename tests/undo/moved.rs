@@ -38,11 +38,15 @@ fn it_is_followed_through_several_tasks() {
 #[test]
 fn a_file_from_inside_an_uncovered_folder_is_kept() {
     let project = Project::new();
-    project.user("mkdir node_modules; echo only > node_modules/a; sleep 1.1");
-    project.task("mv node_modules/a a; mv README.md b; touch c");
+    project.user("mkdir node_modules; echo only | tee node_modules/{a,hook}; git config core.hooksPath hooks; sleep 1.1");
+    project.task("mv node_modules/a a; mv README.md b; cp b README.md; touch c");
     assert_has(&project.undo(), "kept     a: it was moved here");
     project.enter("undo --force 1").succeeded();
     assert_eq!(project.user("ls; cat a"), "README.md\na\nnode_modules\nonly\n");
+
+    project.task_with(UNJAILED, "mkdir -p hooks; mv node_modules/hook hooks/pre-commit");
+    project.undo();
+    assert!(!project.has("hooks/pre-commit"));
 }
 
 #[test]
@@ -61,4 +65,15 @@ fn nothing_is_renamed_to_where_git_would_run_it() {
     project.task_with(UNJAILED, "mv node_modules away; touch away/hooks/pre-commit");
     assert_has(&project.undo(), "kept     away: it is the only copy of what was node_modules");
     assert!(!project.has("node_modules") && project.has("away/hooks/pre-commit"));
+}
+
+#[test]
+fn what_has_replaced_a_saved_file_stays_until_the_user_has_moved_it() {
+    let project = Project::new();
+    project.user("echo big > .gitignore; truncate -s 33M big");
+    project.task("mv big README.md");
+    assert_has(&project.undo(), "kept     README.md: it is the only copy of what was big");
+    project.user("mv README.md big");
+    project.enter("undo --force 1").succeeded();
+    assert_eq!(project.user("cat README.md; stat -c %s big"), "# project\n34603008\n");
 }
