@@ -8,13 +8,13 @@ use anyhow::{Context, Result};
 
 use super::index;
 use super::journal::{self, Action, Journal, Lock, Record, State};
-use super::moves::Moves;
 use super::patch::{self, Difference, Style, Writer, listed};
 use super::progress::Waiting;
 use super::prune::{self, Limits};
 use super::scan::{self, Earlier, Request};
 use super::scope::{Scope, may_be_dotenv};
 use super::tree::{self, Kind, Tree};
+use super::undo::moves::Moves;
 use crate::broker::files;
 use crate::broker::programs::Programs;
 use crate::broker::store::{Store, digest};

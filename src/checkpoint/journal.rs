@@ -17,11 +17,11 @@ use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 use tempfile::NamedTempFile;
 
-use super::moves::Moves;
 use super::objects::Objects;
 use super::progress::Waiting;
 use super::scope::Scope;
 use super::tree::Tree;
+use super::undo::moves::Moves;
 use crate::broker::store::create_private;
 use crate::stop::TICK;
 

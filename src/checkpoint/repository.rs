@@ -1,13 +1,15 @@
 //! What undo must know about git folders. Their files are saved like any others, but depend on
 //! each other, so taking back one and keeping another could break the repository.
 
+pub(super) mod refs;
+
 use std::collections::BTreeMap;
 use std::io;
 use std::path::{Component, Path, PathBuf};
 
+use self::refs::{STASH, STASH_LOG};
 use super::index;
 use super::objects::Objects;
-use super::refs::{self, STASH, STASH_LOG};
 use super::revert::{Kept, Manner, Sides};
 use super::scope::Scope;
 use super::tree::{self, Entry, Kind, Tree, is_alike};

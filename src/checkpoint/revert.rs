@@ -9,11 +9,11 @@ use std::path::{Path, PathBuf};
 
 use super::coverage::is_git_folder;
 use super::journal::Record;
-use super::moves::{Renamed, WayBack};
 use super::objects::Objects;
 use super::plants::Plants;
 use super::repository::{GitFolder, Repositories};
 use super::tree::{self, Entry, Kind, Tree, is_alike, is_same};
+use super::undo::moves::{Renamed, WayBack};
 
 /// Why a path was not taken back.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -12,10 +12,10 @@ use anyhow::{Context, Result};
 
 use super::coverage::{Coverage, LeftOut};
 use super::folder::{Folder, has_vanished};
-use super::moves;
 use super::objects::{Id, Objects};
 use super::progress::Progress;
 use super::tree::{Entry, Kind, Stamp, Tree};
+use super::undo::moves;
 
 /// Each level holds a descriptor and a piece of the stack.
 const MAX_DEPTH: usize = 100;

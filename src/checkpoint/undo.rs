@@ -1,17 +1,20 @@
 //! Takes records back. An undo is a record too, written before the first file is touched: that is
 //! how it can be undone, and finished after a kill.
 
+pub(super) mod moves;
+mod report;
+
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 
+use self::moves::Renamed;
+use self::report::ref_lines;
 use super::history::{History, doubts, numbered, tasks_in_effect};
 use super::journal::{self, Action, Record, State};
-use super::moves::Renamed;
 use super::progress::Waiting;
-use super::report::ref_lines;
 use super::restore::{Restored, restore};
 use super::revert::{Kept, Manner, Remainder, revert};
 use super::scan::{self, Earlier, Request};
@@ -34,15 +37,15 @@ pub struct Undone {
     /// The records that were taken back, latest first.
     pub numbers: Vec<u64>,
     pub kept: BTreeMap<PathBuf, Kept>,
-    pub(super) headings: Vec<String>,
-    pub(super) doubts: Vec<String>,
-    pub(super) changes: Vec<Change>,
-    pub(super) refs: Vec<String>,
-    pub(super) renamed: Vec<Renamed>,
+    headings: Vec<String>,
+    doubts: Vec<String>,
+    changes: Vec<Change>,
+    refs: Vec<String>,
+    renamed: Vec<Renamed>,
     /// Ends the line that says that nothing was changed.
-    pub(super) uncovered: String,
-    pub(super) restored: Restored,
-    pub(super) workspace: PathBuf,
+    uncovered: String,
+    restored: Restored,
+    workspace: PathBuf,
 }
 
 impl History {

@@ -83,8 +83,7 @@ impl Toolbox {
         let mut outcome = self.perform(&mut occasion).unwrap_or_else(Outcome::from);
         // What a server or a skill has to say comes from another jail, or from none.
         let is_this_jails = Tool::named(&occasion.call.name).is_some_and(|tool| !tool.is_for_skills());
-        let Settled { notices, denials } =
-            occasion.context.broker.settle(if is_this_jails { &outcome.output } else { "" });
+        let Settled { notices, denials } = occasion.context.broker.settle(if is_this_jails { &outcome.output } else { "" });
         outcome.notices.extend(notices.into_iter().chain(denials.iter().map(Ruling::to_string)));
         outcome.denials = denials;
         outcome.output = self.secrets.redact(&outcome.output);

@@ -5,13 +5,13 @@ use std::ffi::OsStr;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use super::objects::Objects;
-use super::patch::{listed, named};
-use super::refs::{self, STASH, STASH_LOG};
-use super::revert::Kept;
-use super::scope::outermost;
-use super::tree::{Change, Entry, Tree};
-use super::undo::Undone;
+use super::Undone;
+use crate::checkpoint::objects::Objects;
+use crate::checkpoint::patch::{listed, named};
+use crate::checkpoint::repository::refs::{self, STASH, STASH_LOG};
+use crate::checkpoint::revert::Kept;
+use crate::checkpoint::scope::outermost;
+use crate::checkpoint::tree::{Change, Entry, Tree};
 
 const MAX_LINES_OF_A_KIND: usize = 50;
 

@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::path::{Path, PathBuf};
 
-use super::objects::Objects;
-use super::tree::{Kind, Tree};
 use crate::broker::files;
+use crate::checkpoint::objects::Objects;
+use crate::checkpoint::tree::{Kind, Tree};
 
 pub const STASH: &str = "refs/stash";
 pub const STASH_LOG: &str = "logs/refs/stash";

@@ -10,13 +10,13 @@ use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
-use super::folder::Folder;
-use super::journal::Record;
-use super::objects::Objects;
-use super::revert::Kept;
-use super::stored_path;
-use super::tree::{self, Entry, Kind, Stamp, Tree};
 use crate::broker::files;
+use crate::checkpoint::folder::Folder;
+use crate::checkpoint::journal::Record;
+use crate::checkpoint::objects::Objects;
+use crate::checkpoint::revert::Kept;
+use crate::checkpoint::stored_path;
+use crate::checkpoint::tree::{self, Entry, Kind, Stamp, Tree};
 
 /// A file's times come from a clock that lags.
 const CLOCK_LAG_NANOSECONDS: i64 = 50_000_000;
