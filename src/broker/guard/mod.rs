@@ -291,6 +291,12 @@ impl Guard {
         for folder in self.tree.opaque() {
             limits.add(folder, Access::Hidden, "a folder that could not be searched for secrets")?;
         }
+        // Seatbelt, the backend without stand-ins, lets the jail reach any socket that it can move to TMPDIR.
+        if !self.tools.territory.has_stand_ins {
+            for folder in self.tree.folders_with_sockets() {
+                limits.add(folder, Access::Pinned, "a folder that holds a socket of the host's")?;
+            }
+        }
         self.dotenvs.add_limits(&mut limits, &self.tree, &self.asked)?;
         self.repositories.add_limits(&mut limits, &self.tools)?;
         self.others.iter().try_for_each(|watched| watched.add_limit(&mut limits))?;
@@ -308,7 +314,7 @@ impl Guard {
                 .extend(watched.path().ancestors().filter(|folder| files::is_within_any(folder, changeable)));
         }
         for folder in folders {
-            // What is absent, or past the user's number of watches, is left to the rounds.
+            // What is absent, or past the system's limit on watches, is left to the rounds.
             let _ = watch.add(folder);
         }
     }

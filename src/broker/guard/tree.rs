@@ -1,10 +1,11 @@
-//! Where the dotenv files and repositories are. After the first walk, only the folders that have
-//! changed are read again.
+//! Where the dotenv files, sockets and repositories are. After the first walk, only the folders that
+//! have changed are read again.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ffi::OsString;
+use std::fs::DirEntry;
 use std::io::ErrorKind;
-use std::os::unix::fs::{DirEntryExt, MetadataExt};
+use std::os::unix::fs::{DirEntryExt, FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -31,6 +32,8 @@ pub struct Tree {
     is_first_walk: bool,
     opaque: BTreeSet<PathBuf>,
     in_ignored: Vec<PathBuf>,
+    /// Wherever one has been seen. A server that is restarted makes its socket in the same place.
+    sockets: BTreeSet<PathBuf>,
     has_foreign_folder: bool,
 }
 
@@ -61,6 +64,7 @@ impl Tree {
             is_first_walk: true,
             opaque: BTreeSet::new(),
             in_ignored: Vec::new(),
+            sockets: BTreeSet::new(),
             has_foreign_folder: false,
         };
         tree.refresh();
@@ -77,7 +81,9 @@ impl Tree {
             };
             if self.is_first_walk {
                 self.has_foreign_folder |= metadata.uid() != 0;
-                self.in_ignored.extend(is_ignored.then(|| first_dotenvs(&path)).into_iter().flatten());
+                if is_ignored {
+                    self.look_into_ignored(&path);
+                }
             }
             let stamp = Stamp::from(&metadata);
             let folder = match before.remove(&path) {
@@ -103,10 +109,32 @@ impl Tree {
         }
     }
 
-    fn read(&self, path: &Path, ignore: Option<Arc<Ignore>>) -> Result<Folder, ErrorKind> {
+    fn look_into_ignored(&mut self, ignored: &Path) {
+        let (mut pending, mut budget) = (VecDeque::from([ignored.to_path_buf()]), LISTED_IN_IGNORED);
+        while let Some(folder) = pending.pop_front().filter(|_| budget > 0) {
+            for entry in folder.read_dir().into_iter().flatten().flatten().take(budget) {
+                budget -= 1;
+                self.note_socket(&entry);
+                if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+                    pending.push_back(entry.path());
+                } else if dotenv::is_secret_name(&entry.file_name()) {
+                    self.in_ignored.push(entry.path());
+                }
+            }
+        }
+    }
+
+    fn note_socket(&mut self, entry: &DirEntry) {
+        if entry.file_type().is_ok_and(|kind| kind.is_socket()) {
+            self.sockets.insert(entry.path());
+        }
+    }
+
+    fn read(&mut self, path: &Path, ignore: Option<Arc<Ignore>>) -> Result<Folder, ErrorKind> {
         let mut folder = Folder { ignore, ..Folder::default() };
         let (mut subfolders, mut has_head, mut has_ignore) = (Vec::new(), false, false);
         for entry in list(path)? {
+            self.note_socket(&entry);
             let name = entry.file_name();
             if name.eq_ignore_ascii_case(".git") {
                 folder.has_dot_git = true;
@@ -171,6 +199,15 @@ impl Tree {
         walked.chain(self.in_ignored.iter().cloned())
     }
 
+    pub fn folders_with_sockets(&self) -> BTreeSet<&Path> {
+        let may_be_there = |socket: &&PathBuf| match socket.symlink_metadata() {
+            Ok(metadata) => metadata.file_type().is_socket(),
+            // The jail can close a folder, to open it again after the walk.
+            Err(error) => !matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory),
+        };
+        self.sockets.iter().filter(may_be_there).filter_map(|socket| socket.parent()).collect()
+    }
+
     /// Whether this is root, with another account's folder to work in.
     pub fn has_foreign_folder(&self) -> bool {
         self.has_foreign_folder && rustix::process::geteuid().is_root()
@@ -200,23 +237,7 @@ impl Folder {
     }
 }
 
-fn first_dotenvs(ignored: &Path) -> Vec<PathBuf> {
-    let (mut pending, mut found, mut budget) =
-        (VecDeque::from([ignored.to_path_buf()]), Vec::new(), LISTED_IN_IGNORED);
-    while let Some(folder) = pending.pop_front().filter(|_| budget > 0) {
-        for entry in folder.read_dir().into_iter().flatten().flatten().take(budget) {
-            budget -= 1;
-            if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
-                pending.push_back(entry.path());
-            } else if dotenv::is_secret_name(&entry.file_name()) {
-                found.push(entry.path());
-            }
-        }
-    }
-    found
-}
-
-fn list(folder: &Path) -> Result<Vec<std::fs::DirEntry>, ErrorKind> {
+fn list(folder: &Path) -> Result<Vec<DirEntry>, ErrorKind> {
     if folder.as_os_str().len() > MAX_PATH_BYTES {
         return Err(ErrorKind::InvalidFilename);
     }
