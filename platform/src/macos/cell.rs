@@ -70,7 +70,7 @@ impl Seatbelt {
         let temp = self.temp.folders().first().ok_or(io::ErrorKind::NotFound)?;
         let decoys = Decoys::create(temp).step("create the decoys")?;
         let mut policy = self.limits.for_next_command().clone();
-        decoys.add_limits(&mut policy).map_err(io::Error::other)?;
+        decoys.add_rules(&mut policy).map_err(io::Error::other)?;
 
         let (ours, mut theirs) = UnixStream::pair()?;
         let Some(child) = posix::fork_single_threaded()? else {
@@ -99,6 +99,7 @@ impl Seatbelt {
     fn try_to_break_out(&self, policy: &Policy, decoys: &Decoys) -> io::Result<String> {
         self.enter(policy, 0)?;
         let breaches = decoys.breaches(policy, sys::clones).step("work in the jail's own folder")?;
+        decoys.run_shell(policy).step("run /bin/sh in the jail")?;
         Ok(match (&breaches[..], &super::forbidden_powers()[..]) {
             ([], []) => NO_BREACH.into(),
             ([], powers) => format!("on this Mac a jail has {}", powers.join(", ")),
@@ -110,5 +111,36 @@ impl Seatbelt {
         [self.marks.of_jail(), self.marks.of_command(0)]
             .iter()
             .all(|mark| lineage::bearers(self.marks, mark, |_| {}).members == [child])
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Instant;
+
+    use super::{Marks, Occupant, Policy, Profile, sys};
+    use crate::Access;
+    use crate::policy::tests::rule;
+
+    #[test]
+    #[ignore = "confines the process that runs it, so .ci/macos runs it alone"]
+    #[expect(clippy::print_stdout, reason = "the figure is what it is run for")]
+    fn cost_of_a_profile() {
+        let rules = (0..100).flat_map(|number| {
+            [
+                rule(&format!("/opt/{number}"), Access::Read),
+                rule(&format!("/opt/{number}/key"), Access::Hidden),
+            ]
+        });
+        let policy = Policy { rules: rules.collect(), ..Policy::default() };
+        let occupant = Occupant { temp: &[], terminal: None, marks: Marks(1), command: 0 };
+        let start = Instant::now();
+        sys::enter_sandbox(&Profile::new(&policy, &occupant)).unwrap();
+        println!(
+            "A profile of {} rules took {:?} to make, compile and apply.",
+            policy.rules.len(),
+            start.elapsed()
+        );
+        assert!(sys::is_sandboxed());
     }
 }

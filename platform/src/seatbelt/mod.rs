@@ -14,7 +14,11 @@ pub use proof::Decoys;
 
 pub const EXCEPTIONS: &[(&str, &str)] = &[
     ("writes", "/tmp cannot be used; TMPDIR is the jail's own"),
-    ("writes", "names of POSIX semaphores and shared memory are the host's"),
+    (
+        "writes",
+        "the semaphores and shared memory of your other Python, joblib and OpenMP programs can be changed",
+    ),
+    ("secrets", "the shared memory of your other Python and OpenMP programs can be read, given its name"),
     ("secrets", "a config with a token is denied, not replaced; a token in .git/config stops the start"),
     ("secrets", "the names of hidden files can be visible to a file watcher"),
     ("dotenv", "a dotenv file is denied, not replaced, and the folders above it cannot be moved"),
@@ -27,8 +31,8 @@ pub const EXCEPTIONS: &[(&str, &str)] = &[
     ("network", "other machines can reach a server of the jail's that listens on every address"),
     (
         "network",
-        "the jail's unix sockets work only in TMPDIR; a host socket in a subfolder of the workspace can be \
-         reached by moving that folder there",
+        "the jail's unix sockets work only in TMPDIR; a host socket that no sweep has seen, in an ignored \
+         folder or just made, can be reached by moving its folder there",
     ),
     ("network", "with an allowlist, the system's certificate check can fetch a URL that a certificate names"),
     ("processes", "a command cannot signal what an earlier one started"),

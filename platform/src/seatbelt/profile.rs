@@ -16,7 +16,7 @@ const ONLINE: &str = include_str!("online.sbpl");
 
 const READ: &str = "file-read* file-test-existence file-map-executable process-exec*";
 /// A second name for a file is as good as a right to write it.
-const WRITE: &str = "file-write* file-link file-clone";
+const WRITE: &str = "file-write* file-link";
 
 /// What a profile needs to know beside the policy.
 pub struct Occupant<'a> {
@@ -46,6 +46,7 @@ impl Profile {
 
         let mut profile = Self { text: BASE.into(), paths: Vec::new() };
         profile.reading(&policy);
+        profile.cloning(&policy);
         profile.writing(&policy);
         profile.pins(&policy);
         profile.devices(&policy, occupant.terminal);
@@ -87,6 +88,18 @@ impl Profile {
         self.rule("allow file-read-metadata file-test-existence", way);
     }
 
+    /// Seatbelt asks about a clone's source. Rust and Java copy by cloning, and fail if that is refused.
+    fn cloning(&mut self, policy: &Policy) {
+        self.heading("A clone is a new file, so whatever can be read can be cloned.");
+        self.subpaths(policy, |rule| match rule.access {
+            Access::ReadOnly | Access::Pinned => None,
+            Access::Hidden | Access::StandIn(_) => Some("deny file-clone".into()),
+            _ => Some("allow file-clone".into()),
+        });
+        self.heading("The clone of a folder holds every file in it, the hidden ones too.");
+        self.rule("deny file-clone", ["(vnode-type DIRECTORY)".into()]);
+    }
+
     fn writing(&mut self, policy: &Policy) {
         self.heading("Writing");
         self.subpaths(policy, |rule| match rule.access {
@@ -94,8 +107,6 @@ impl Profile {
             Access::Hidden | Access::ReadOnly | Access::StandIn(_) => Some(format!("deny {WRITE}")),
             _ => None,
         });
-        self.heading("The clone of a folder holds every file in it, the hidden ones too.");
-        self.rule("deny file-clone", ["(vnode-type DIRECTORY)".into()]);
     }
 
     fn pins(&mut self, policy: &Policy) {

@@ -96,8 +96,12 @@ impl Model {
                     && ["*", host].contains(&own_host)
                     && ["*", &port.to_string()].contains(&own_port)
             }
-            ("global-name" | "sysctl-name", [Form::Text(own)], Target::Name(name)) => own == name,
-            ("sysctl-name-prefix", [Form::Text(own)], Target::Name(name)) => name.starts_with(own),
+            ("global-name" | "sysctl-name" | "ipc-posix-name", [Form::Text(own)], Target::Name(name)) => {
+                own == name
+            }
+            ("sysctl-name-prefix" | "ipc-posix-name-prefix", [Form::Text(own)], Target::Name(name)) => {
+                name.starts_with(own)
+            }
             _ => false,
         }
     }

@@ -2,8 +2,9 @@
 
 use super::model::{Model, Target};
 use super::profile_of;
+use crate::policy::tests::rule;
 use crate::seatbelt::{Census, Decoys, Marks};
-use crate::{AbsPath, Policy};
+use crate::{AbsPath, Access, Policy};
 
 #[test]
 fn only_a_commands_own_profile_bears_its_marks() {
@@ -43,7 +44,42 @@ fn without_a_sandbox_the_proof_finds_every_breach_and_leaves_nothing() {
     let mut breaches = decoys.breaches(&Policy::default(), |from, to| from.exists() && !to.exists()).unwrap();
     // Only some volumes have another spelling.
     breaches.retain(|breach| !breach.contains("spelling"));
-    assert_eq!(breaches.len(), 11, "{breaches:?}");
+    assert_eq!(breaches.len(), 20, "{breaches:?}");
     drop(decoys);
     assert_eq!((folder.path().read_dir().unwrap().count(), temp.read_dir().unwrap().count()), (1, 0));
+}
+
+#[test]
+fn the_proof_asks_the_same_of_a_jail_that_was_granted_the_folder_above_its_decoys() {
+    let folder = tempfile::tempdir().unwrap();
+    let decoys = Decoys::create(&AbsPath::new(folder.path().join("temp")).unwrap()).unwrap();
+    let top = folder.path().to_str().unwrap();
+    for rules in [
+        vec![],
+        vec![rule(top, Access::Read)],
+        vec![rule(top, Access::Write)],
+        vec![rule(top, Access::Hidden)],
+    ] {
+        let mut policy = Policy { rules, ..Policy::default() };
+        decoys.add_rules(&mut policy).unwrap();
+        let model = Model::of(&profile_of(&policy));
+        let allows = |operation, name| {
+            model.allows(operation, Target::File(&format!("{top}/temp.x/{name}"), "REGULAR-FILE"))
+        };
+        assert!(allows("file-read-data", "shown/file") && !allows("file-read-data", "secret"));
+        assert!(!allows("file-write-data", "shown/file") && !allows("file-link", "shown/file"));
+    }
+}
+
+#[test]
+fn the_proof_runs_a_shell_only_where_the_policy_grants_one() {
+    let folder = tempfile::tempdir().unwrap();
+    let temp = AbsPath::new(folder.path().join("temp")).unwrap();
+    let decoys = Decoys::create(&temp).unwrap();
+    let rules = ["/bin", "/usr", "/System", "/private"].map(|path| rule(path, Access::Read)).to_vec();
+    let with_shell = Policy { rules, ..Policy::default() };
+    decoys.run_shell(&with_shell).unwrap();
+    // No shell starts without its current folder.
+    std::fs::remove_dir_all(&temp).unwrap();
+    assert!(decoys.run_shell(&with_shell).is_err() && decoys.run_shell(&Policy::default()).is_ok());
 }

@@ -10,15 +10,15 @@ use crate::policy::tests::{self, rule, seeded};
 use crate::seatbelt::Limits;
 use crate::{Access, Network, Policy, Rule, Verdict};
 
-const READS: [&str; 4] = ["file-read-data", "file-read-xattr", "file-map-executable", "process-exec"];
-const WRITES: [&str; 7] = [
+const READS: [&str; 5] =
+    ["file-read-data", "file-read-xattr", "file-map-executable", "process-exec", "file-clone"];
+const WRITES: [&str; 6] = [
     "file-write-data",
     "file-write-create",
     "file-write-mode",
     "file-write-times",
     "file-write-xattr",
     "file-link",
-    "file-clone",
 ];
 
 fn model(policy: &Policy) -> Model {
@@ -168,6 +168,7 @@ fn no_mode_opens_a_way_out() {
             ("mach-lookup", Target::Name("com.apple.cfprefsd.agent")),
             ("sysctl-read", Target::Name("kern.procargs2.1")),
             ("file-clone", Target::File("/Users/dev/app/api", "DIRECTORY")),
+            ("file-clone", Target::File("/private/etc", "DIRECTORY")),
             ("file-write-acl", file("/Users/dev/app/new")),
             ("file-write-create", file("/private/tmp/new")),
             ("file-write-mode", file("/dev/null")),
@@ -175,5 +176,34 @@ fn no_mode_opens_a_way_out() {
         ] {
             assert!(!model.allows(operation, target), "{operation}");
         }
+    }
+}
+
+#[test]
+fn shared_memory_and_semaphores_are_open_only_under_known_names() {
+    let model = model(&Policy::default());
+    for (name, expected) in [
+        ("/mp-k3x9", [true, false, false]),
+        ("/loky-501-k3x9", [true, false, false]),
+        ("/psm_0a1b", [false, true, true]),
+        ("/__KMP_REGISTERED_LIB_501", [false, true, true]),
+        ("apple.shm.notification_center", [false, true, false]),
+        ("apple.cfprefs.501v1", [false; 3]),
+        ("/PostgreSQL.1804289383", [false; 3]),
+    ] {
+        let operations = ["ipc-posix-sem", "ipc-posix-shm-read-data", "ipc-posix-shm-write-unlink"];
+        assert_eq!(
+            operations.map(|operation| model.allows(operation, Target::Name(name))),
+            expected,
+            "{name}"
+        );
+    }
+}
+
+#[test]
+fn the_sysctl_command_can_ask_how_to_print_a_value() {
+    let model = model(&Policy::default());
+    for name in ["sysctl.name2oid", "sysctl.name.6.3", "sysctl.oidfmt.6.3", "hw.ncpu"] {
+        assert!(model.allows("sysctl-read", Target::Name(name)), "{name}");
     }
 }
