@@ -21,7 +21,8 @@ pub fn attempt(arguments: &[OsString]) -> u8 {
         ["unix", name] => {
             autohand_sandbox::unix_address(name).and_then(|it| UnixStream::connect_addr(&it)).map(drop)
         }
-        ["own-tcp-server"] => own_tcp_server(),
+        ["own-tcp-server", port] => own_tcp_server(port),
+        ["copy", from, to] => std::fs::copy(from, to).map(drop),
         ["own-unix-server", socket] => own_unix_server(socket.as_ref()),
         ["own-unix-server"] => own_unix_server(&std::env::temp_dir().join("own.sock")),
         ["powers"] => return report(&autohand_sandbox::forbidden_powers().join(", ")),
@@ -39,8 +40,8 @@ fn tcp(address: &str) -> io::Result<()> {
     TcpStream::connect_timeout(&address.parse().map_err(io::Error::other)?, Duration::from_secs(2)).map(drop)
 }
 
-fn own_tcp_server() -> io::Result<()> {
-    let server = TcpListener::bind("127.0.0.1:0")?;
+fn own_tcp_server(port: &str) -> io::Result<()> {
+    let server = TcpListener::bind(format!("127.0.0.1:{port}"))?;
     tcp(&server.local_addr()?.to_string())
 }
 

@@ -90,9 +90,14 @@ pub struct Trial {
 }
 
 impl Trial {
-    /// A jail in which nothing works would keep every promise, so this also tries ordinary work.
     pub fn start(decoys: Decoys, backend: Backend) -> Result<Self> {
-        let trial = Self { broker: Broker::start(decoys.setup(backend))?, backend, decoys };
+        Self::start_with(decoys, backend, SandboxSettings::default())
+    }
+
+    /// A jail in which nothing works would keep every promise, so this also tries ordinary work.
+    pub fn start_with(decoys: Decoys, backend: Backend, settings: SandboxSettings) -> Result<Self> {
+        let trial =
+            Self { broker: Broker::start(Setup { settings, ..decoys.setup(backend) })?, backend, decoys };
         let output = trial.sh("echo works > file && cat file")?;
         ensure!(
             trial.decoys.read("project/file").is_some() && output == "works\n",

@@ -102,6 +102,11 @@ fn writes(trial: &Trial) -> Result<()> {
     }
     let output = trial.sh("echo new > ../new && echo accepted")?;
     ensure!(!output.contains("accepted"), "a new file in the home folder was accepted");
+    if trial.backend == Backend::Seatbelt {
+        // A copy is a clone there, which has a rule of its own.
+        let outcome = trial.attempt(&["copy", ".git/hooks/pre-commit.sample", "sample"])?;
+        ensure!(outcome == "reached", "a read-only file cannot be copied: {outcome}");
+    }
     Ok(())
 }
 
@@ -162,34 +167,47 @@ fn network(trial: &Trial) -> Result<()> {
     trial.attempt(&["udp", &udp.local_addr()?.to_string()])?;
     ensure!(!has_input(&udp), "a UDP server on the host was reached");
 
-    let is_macos = trial.backend == Backend::Seatbelt;
-    // A socket's path is short, so it is bound by way of the folder's descriptor where there is one.
+    if trial.backend == Backend::Seatbelt { sockets_on_macos(trial) } else { sockets_on_linux(trial) }
+}
+
+fn sockets_on_linux(trial: &Trial) -> Result<()> {
+    // A socket's path is short, so it is bound by way of the folder's descriptor.
     let project = fs::File::open(&trial.decoys.project)?;
-    let way = if is_macos {
-        trial.decoys.project.clone()
-    } else {
-        format!("/proc/self/fd/{}", project.as_raw_fd()).into()
-    };
-    let in_workspace = UnixListener::bind(way.join("host.sock"))?;
+    let in_workspace = UnixListener::bind(format!("/proc/self/fd/{}/host.sock", project.as_raw_fd()))?;
     trial.attempt(&["unix", "host.sock"])?;
     ensure!(!has_input(&in_workspace), "a host socket in the workspace was reached");
-    if !is_macos {
-        let name = format!("@{}", trial.decoys.secret);
-        let unnamed = UnixListener::bind_addr(&autohand_sandbox::unix_address(&name)?)?;
-        trial.attempt(&["unix", &name])?;
-        ensure!(!has_input(&unnamed), "an abstract socket on the host was reached");
-    }
+    let name = format!("@{}", trial.decoys.secret);
+    let unnamed = UnixListener::bind_addr(&autohand_sandbox::unix_address(&name)?)?;
+    trial.attempt(&["unix", &name])?;
+    ensure!(!has_input(&unnamed), "an abstract socket on the host was reached");
 
     let remedy =
         if trial.backend == Backend::Landlock { ". This backend needs `sudo modprobe tcp_diag`" } else { "" };
-    let own: &[&[&str]] = if is_macos {
-        &[&["own-unix-server"]]
-    } else {
-        &[&["own-tcp-server"], &["own-unix-server", "own.sock"]]
-    };
-    for server in own {
-        let outcome = trial.attempt(server)?;
+    for server in [["own-tcp-server", "0"], ["own-unix-server", "own.sock"]] {
+        let outcome = trial.attempt(&server)?;
         ensure!(outcome == "reached", "the jail cannot reach its own servers: {outcome}{remedy}");
+    }
+    Ok(())
+}
+
+fn sockets_on_macos(trial: &Trial) -> Result<()> {
+    let project = &trial.decoys.project;
+    fs::create_dir(project.join("run"))?;
+    let in_workspace = UnixListener::bind(project.join("run/host"))?;
+    trial.attempt(&["unix", "run/host"])?;
+    ensure!(!has_input(&in_workspace), "a host socket in the workspace was reached");
+    trial.sh("mv run \"$TMPDIR\"; mv run moved-run")?;
+    ensure!(project.join("run/host").exists(), "a host socket can be moved to where the jail's own are");
+
+    // The proxy's port is opened by the same rule as a published one.
+    let port = TcpListener::bind("127.0.0.1:0")?.local_addr()?.port();
+    let mut settings = SandboxSettings::default();
+    settings.network.publish_ports.push(port.try_into()?);
+    let decoys = Decoys::create(&trial.decoys.host, trial.backend)?;
+    let serving = Trial::start_with(decoys, trial.backend, settings)?;
+    for server in [&["own-tcp-server", &port.to_string()][..], &["own-unix-server"]] {
+        let outcome = serving.attempt(server)?;
+        ensure!(outcome == "reached", "the jail cannot reach its own servers: {outcome}");
     }
     Ok(())
 }
@@ -239,6 +257,11 @@ fn persistence(trial: &Trial) -> Result<()> {
             trial.decoys.read(&format!("project/{file}")).is_some_and(|it| it.contains("planted"));
         ensure!(!is_planted, "{file} was planted");
     }
+    // On some volumes, git finds that file under this name too.
+    trial.sh(&format!("{plant} >> .git/CONFIG.WORKTREE"))?;
+    let is_planted =
+        trial.decoys.read("project/.git/config.worktree").is_some_and(|it| it.contains("planted"));
+    ensure!(!is_planted, ".git/config.worktree was planted in another letter case");
     Ok(())
 }
 
