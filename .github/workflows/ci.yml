@@ -27,6 +27,10 @@ jobs:
         run: >-
           rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal --component clippy,rustfmt
           --target aarch64-apple-darwin,aarch64-unknown-linux-gnu
+      - name: Install actionlint
+        run: |
+          go install github.com/rhysd/actionlint/cmd/actionlint@v1.7.7
+          echo "$(go env GOPATH)/bin" >> "$GITHUB_PATH"
       - name: Allow user namespaces, so that bubblewrap is tested too
         if: matrix.os == 'ubuntu-24.04'
         run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
