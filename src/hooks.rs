@@ -145,7 +145,12 @@ impl Hooks {
                     "hooks.{name} runs in the sandbox, as it may use a file that the sandbox can write"
                 ));
             }
-            hooks.hooks.push((moment, line.into(), place));
+            // The real workspace is hidden from a task that works elsewhere.
+            let origin = context.broker.setup().origin.as_ref().filter(|_| place == Place::Jail);
+            let moved = |from: &Path| {
+                line.replace(&*from.to_string_lossy(), &context.workspace.root.to_string_lossy())
+            };
+            hooks.hooks.push((moment, origin.map_or(line.into(), |origin| moved(&origin.root)), place));
         }
         hooks
     }

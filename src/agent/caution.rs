@@ -10,17 +10,24 @@ use crate::tools::Site;
 
 impl Agent {
     /// For the skills that have just been used. After an error, their text must not be passed on.
-    pub fn heed_skills(&mut self, site: &mut Site, observer: &mut dyn Observer) -> Result<()> {
+    pub fn heed_skills(&mut self, site: &mut Site, observer: &mut dyn Observer) -> Result<Vec<String>> {
+        let mut news = Vec::new();
         for caution in self.toolbox.skills.take_cautions() {
             if !self.conversation.cautions().contains(&caution) {
                 self.conversation.record(Entry::Skill(caution.clone()))?;
             }
-            self.narrow(&caution, site, observer)?;
+            news.extend(self.narrow(&caution, site, observer)?);
         }
-        Ok(())
+        Ok(news)
     }
 
-    pub fn narrow(&mut self, caution: &Caution, site: &mut Site, observer: &mut dyn Observer) -> Result<()> {
+    /// Returns what to say, if the jail was replaced.
+    pub fn narrow(
+        &mut self,
+        caution: &Caution,
+        site: &mut Site,
+        observer: &mut dyn Observer,
+    ) -> Result<Option<String>> {
         self.toolbox.gate.be_wary_of(&caution.skill);
         let approved: Vec<DomainEntry> =
             caution.domains.iter().filter_map(|text| text.parse().ok()).collect();
@@ -28,14 +35,13 @@ impl Agent {
         setup.reach_only(site.broker.reachable(&approved).0);
         let is_so_already = setup.has_network_of(site.broker.setup());
         if is_so_already || site.broker.backend().is_none() || !site.broker.is_connected_outward() {
-            return Ok(());
+            return Ok(None);
         }
         self.toolbox.forget_jobs();
         site.restart(setup, observer)?;
         let (skill, jail) = (&caution.skill, site.broker.summary());
-        observer.notice(&format!(
-            "{skill} is someone else's skill, so the session has a fresh, narrower jail: {jail}"
-        ));
-        Ok(())
+        Ok(Some(format!(
+            "{skill} is someone else's skill, so a narrower jail was started, without the earlier temp files and jobs: {jail}"
+        )))
     }
 }

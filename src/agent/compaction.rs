@@ -64,7 +64,8 @@ impl Agent {
     fn summarise(&mut self, mut transcript: &str, window: u64, stop: &Stop) -> Result<String> {
         let mut part_bytes =
             usize::try_from(window.saturating_mul(2)).unwrap_or(usize::MAX).max(LEAST_PART_BYTES);
-        let (mut notes, words) = (String::new(), (window / 16).clamp(50, MAX_WORDS));
+        let mut has_shortened = false;
+        let (mut notes, mut words) = (String::new(), (window / 16).clamp(50, MAX_WORDS));
         while !transcript.is_empty() {
             let (part, rest) = transcript.split_at(transcript.floor_char_boundary(part_bytes));
             let question = format!(
@@ -74,7 +75,8 @@ impl Agent {
                 Ok(reply) if reply.ending == Ending::Finished && !reply.text.trim().is_empty() => {
                     (notes, transcript) = (reply.text.trim().into(), rest);
                 }
-                Ok(_) => bail!("the model's summary was empty or cut short"),
+                Ok(_) if !std::mem::replace(&mut has_shortened, true) => words = words.div_ceil(3),
+                Ok(_) => bail!("the model's summary was empty or cut short; a higher `maxTokens` may help"),
                 Err(error) if error.is::<Overflow>() && part.len() > LEAST_PART_BYTES => {
                     part_bytes = part.len() / 2
                 }

@@ -164,6 +164,25 @@ fn export(table: &Table, file: &Path) -> Result<()> {
     write().with_context(|| format!("cannot create {}", file.display()))
 }
 
+/// An export leaves keys out, so a colleague's file has their address and would get your key.
+fn refuse_to_redirect_a_key(old: &Table, new: &Table) -> Result<()> {
+    for (name, (old, new)) in
+        new.iter().filter_map(|(name, new)| Some((name, old.get(name)?.as_object().zip(new.as_object())?)))
+    {
+        let keeps_key =
+            ["apiKey", "apiKeyEnv"].iter().any(|key| old.contains_key(*key) && !new.contains_key(*key));
+        let moves = ["baseUrl", "port"]
+            .iter()
+            .any(|key| new.get(*key).is_some_and(|value| old.get(*key) != Some(value)));
+        ensure!(
+            !(keeps_key && moves),
+            "nothing was imported: your key for {name} would go to another address. Remove the key or that address first"
+        );
+        refuse_to_redirect_a_key(old, new)?;
+    }
+    Ok(())
+}
+
 fn import(path: &Path, new: &Table, replace: bool) -> Result<()> {
     // As an export that failed leaves it.
     ensure!(!new.is_empty(), "there are no settings in that file, so nothing was imported");
@@ -173,7 +192,9 @@ fn import(path: &Path, new: &Table, replace: bool) -> Result<()> {
             editor.replace_all(new)?.map(|backup| format!(" The old settings are in {}.", backup.display()));
         format!("Replaced {}.{}\n", path.display(), backup.unwrap_or_default())
     } else {
-        let changes = Change::merging(&editor.table()?, new);
+        let old = editor.table()?;
+        refuse_to_redirect_a_key(&old, new)?;
+        let changes = Change::merging(&old, new);
         editor.apply(&changes)?;
         match &changes.iter().map(Change::name).collect::<Vec<_>>()[..] {
             [] => "Nothing changed.\n".into(),

@@ -17,6 +17,11 @@ fn prune(table: &mut Table, above: &[&str], left_out: &mut Vec<String>) {
         let key = [above, &[name.as_str()]].concat();
         if let Value::Object(inner) = value {
             prune(inner, &key, left_out);
+        } else if let (["permissions", "whitelist"], Value::Array(rules)) = (&key[..], &mut *value) {
+            // Without one of these a copy is only stricter.
+            let dropped =
+                rules.extract_if(.., |rule| !is_clean(rule.as_str().unwrap_or_default().as_bytes())).count();
+            left_out.extend((dropped > 0).then(|| format!("{dropped} of permissions.whitelist")));
         } else if may_be_secret(&key, value) {
             left_out.push(key.iter().map(|step| explain::key(step)).collect::<Vec<_>>().join("."));
             return false;

@@ -10,6 +10,7 @@ use crate::host::Host;
 pub const HIDDEN_KEY: &str = "[API key hidden]";
 /// Local servers are given keys such as `none`. Hunting for those would mangle ordinary text.
 const SHORTEST_REAL_KEY: usize = 8;
+const PLACEHOLDERS: &str = "lm-studio lmstudio not-needed no-key-required sk-no-key-required not-required your-api-key placeholder anything whatever password";
 
 #[derive(Clone, PartialEq, Eq, Deserialize, schemars::JsonSchema)]
 #[serde(from = "String")]
@@ -53,6 +54,9 @@ impl Secrets {
 
     pub fn redact(&self, text: &str) -> String {
         let real = self.0.iter().filter(|key| key.0.len() >= SHORTEST_REAL_KEY);
+        let real = real.filter(|key| {
+            !PLACEHOLDERS.split(' ').any(|known| known.eq_ignore_ascii_case(&key.0.replace('_', "-")))
+        });
         real.fold(text.to_owned(), |text, key| text.replace(&key.0, HIDDEN_KEY))
     }
 }

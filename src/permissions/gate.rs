@@ -111,7 +111,8 @@ impl Gate {
             return unanswered("this run cannot ask one");
         }
 
-        let matcher = self.permissions.exact_rule(action).filter(|_| is_ordinary);
+        let matcher =
+            self.permissions.exact_rule(action).filter(|_| is_ordinary && arguments["directory"].is_null());
         let rule = matcher.as_ref().map(ToString::to_string);
         let question = Question {
             tool: action.tool(),

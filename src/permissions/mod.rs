@@ -139,7 +139,10 @@ impl Permissions {
 
     /// Whether a decision about this tool, or the question for it, depends on where its path really leads.
     pub fn needs_real_path(&self, tool: Tool) -> bool {
-        let has_path = |rule: &Rule| rule.matcher.covers(tool.name()) && rule.matcher.pattern().is_some();
+        let has_path = |rule: &Rule| {
+            (rule.matcher.covers(tool.name()) || tool.writes() && rule.matcher.covers(Tool::ReadFile.name()))
+                && rule.matcher.pattern().is_some()
+        };
         self.rules.iter().any(has_path) || (tool.writes() && !self.mode_allows(self.confined))
     }
 
@@ -245,13 +248,17 @@ impl Permissions {
 
     /// A limit applies if it matches any part of the action, under any of its names.
     fn limit(&self, effect: Effect, action: Action<'_>) -> Option<String> {
-        let mut limits = self.matchers(effect, action.tool()).peekable();
+        // Whether an edit applies tells what the file holds.
+        let reads = matches!(action, Action::File { tool: Tool::EditFile | Tool::ApplyPatch, .. });
+        let as_read =
+            self.matchers(effect, Tool::ReadFile.name()).filter(|it| reads && it.pattern().is_some());
+        let mut limits = self.matchers(effect, action.tool()).chain(as_read).peekable();
         let first = *limits.peek()?;
         let matching = match action {
             Action::Command { line, .. } => {
                 let Some(commands) = all_that_runs(line) else {
                     return Some(format!(
-                        "the line does not parse, so it cannot be held against the rule `{first}`"
+                        "what the line runs cannot be told, so it cannot be held against the rule `{first}`. Write it more plainly, or split it"
                     ));
                 };
                 limits.find(|it| {
@@ -321,7 +328,10 @@ impl Permissions {
             Action::UserMemory => user_memory_rule(),
             Action::Job(_) | Action::External(..) => action.tool().to_owned(),
         };
-        Some(rule).filter(|rule| !rule.contains('*'))?.try_into().ok()
+        Some(rule)
+            .filter(|rule| !rule.contains('*') && crate::scrub::secret::is_clean(rule.as_bytes()))?
+            .try_into()
+            .ok()
     }
 }
 

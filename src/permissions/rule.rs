@@ -116,13 +116,21 @@ impl Matcher {
             tool if tool != "run_command" && pattern.split('/').any(|part| part == "..") => {
                 Err("a path in a rule cannot hold `..`; start it with `/` or `~/` instead".into())
             }
+            tool if tool != "run_command"
+                && pattern.split_once('{').is_some_and(|(_, rest)| rest.contains(',')) =>
+            {
+                Err("`*` is the only wildcard; write a rule for each name in the braces".into())
+            }
             _ => Ok(matcher),
         }
     }
 
     pub fn covers(&self, tool: &str) -> bool {
         let writes = || Tool::named(tool).is_some_and(Tool::writes);
-        self.tool.matches(tool) || (self.tool.0 == Tool::WriteFile.name() && writes())
+        let is_any_command = self.tool.0 == Tool::RunCommand.name() && self.pattern.is_none();
+        self.tool.matches(tool)
+            || (is_any_command && tool == Tool::RunSkill.name())
+            || (self.tool.0 == Tool::WriteFile.name() && writes())
     }
 
     pub fn pattern(&self) -> Option<&str> {

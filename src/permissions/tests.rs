@@ -172,14 +172,28 @@ fn a_deny_rule_sees_through_programs_that_start_another() {
         "echo a | xargs -n 1 git push",
         "find . -name x -exec git push {} ';'",
         "flock lock -c 'git push'",
+        "true && git >/dev/null push",
+        "bash <<'END'\ngit push\nEND",
+        "sh <<< 'git push'",
+        "echo git push | sh",
+        "env -iu X git push",
+        "sh -c $'git push'",
+        "time { git push; }",
+        "trap 'git push' EXIT",
+        "git -C sub --no-pager push",
         &format!("{}ls", "env ".repeat(20)),
     ];
     for line in hidden {
         assert_eq!(letter(permissions.decide(command(line))), 'n', "{line}");
     }
-    for line in
-        ["env echo git push", "sh -c 'echo git push'", "sh run.sh -c 'git push'", "timeout 5 git pull"]
-    {
+    for line in [
+        "env echo git push",
+        "sh -c 'echo git push'",
+        "sh run.sh -c 'git push'",
+        "timeout 5 git pull",
+        "bash <<END\ngit pull\nEND",
+        "git -C push pull",
+    ] {
         assert_eq!(letter(permissions.decide(command(line))), 'y', "{line}");
     }
 }
@@ -215,6 +229,9 @@ fn auto_mode_sets_aside_the_rules_that_allow_any_code() {
         ("run_command:npm *", "npm test", 'c'),
         ("run_command:uv run *", "uv run x", 'c'),
         ("run_command:py*", "python x", 'c'),
+        ("run_command:git *", "git -c core.pager=sh log", 'c'),
+        ("run_command:npm x *", "npm x a", 'c'),
+        ("run_command:ls *", "ls -l", 'y'),
         ("run_command:python3 x.py", "python3 x.py", 'y'),
         ("run_command:cargo test *", "cargo test -q", 'y'),
     ];

@@ -6,9 +6,12 @@ use reqwest::header::{HeaderMap, RETRY_AFTER};
 use serde_json::Value;
 
 const MAX_DETAIL_CHARS: usize = 600;
-/// How OpenAI, DeepSeek, vLLM, OpenRouter, Anthropic, Ollama and Gemini say that a prompt does not fit.
-const OVERFLOW_WORDS: [&str; 7] = [
-    "maximum context length",
+/// How OpenAI, DeepSeek, vLLM, OpenRouter, Anthropic, Ollama, LM Studio, xAI and Gemini say that a prompt does not fit.
+const OVERFLOW_WORDS: [&str; 10] = [
+    "context length",
+    "context size",
+    "maximum prompt length",
+    "input is too long",
     "exceeds the context",
     "exceeds the available context",
     "prompt is too long",

@@ -4,6 +4,7 @@ use tree_sitter::{Node, Tree};
 
 /// Each level repeats the text of those inside it, so depth costs memory and time squared.
 const MAX_DEPTH: usize = 500;
+const JOINED: [&str; 3] = ["list", "pipeline", "negated_command"];
 
 /// The words of each command, those in substitutions, loops and functions included. A word that
 /// the shell would expand is given as written. `None` if the line does not parse, or nests too deeply.
@@ -35,7 +36,14 @@ pub(super) fn word_nodes(command: Node<'_>) -> Vec<Node<'_>> {
         |node: &Node<'_>| node.kind() != "variable_assignment" && !node.kind().ends_with("_redirect");
     let mut words: Vec<Node<'_>> = command.children(&mut command.walk()).filter(is_word).collect();
     // In `rm >log -rf x` the grammar takes `-rf x` for further targets of the redirection.
-    let mut redirect = command.next_sibling();
+    // After the last command of a list or a pipeline, it hangs the redirection on the whole.
+    let mut last = command;
+    while let Some(whole) =
+        last.parent().filter(|it| last.next_sibling().is_none() && JOINED.contains(&it.kind()))
+    {
+        last = whole;
+    }
+    let mut redirect = last.next_sibling();
     while let Some(node) = redirect.filter(|node| node.kind() == "file_redirect") {
         words.extend(node.children_by_field_name("destination", &mut node.walk()).skip(1));
         redirect = node.next_sibling();
@@ -44,6 +52,9 @@ pub(super) fn word_nodes(command: Node<'_>) -> Vec<Node<'_>> {
 }
 
 pub(super) fn unquoted(word: &str) -> String {
+    if let Some(text) = word.strip_prefix("$'").and_then(|rest| rest.strip_suffix('\'')) {
+        return text.replace("\\n", "\n").replace("\\t", "\t").replace("\\'", "'");
+    }
     match shlex::split(word).as_deref() {
         Some([only]) => only.clone(),
         _ => word.to_owned(),

@@ -1,6 +1,6 @@
 //! Looks through the programs that only start another: `env`, `sh -c`, `xargs` and their like.
 
-use super::commands_in;
+use super::{Outline, commands_in};
 
 /// Each level may parse all of the line again.
 const MAX_DEPTH: usize = 8;
@@ -32,20 +32,45 @@ const WRAPPERS: [(&str, &[&str], usize); 18] = [
 /// `None` if some part does not parse, or nests too deeply.
 pub fn all_that_runs(line: &str) -> Option<Vec<Vec<String>>> {
     let mut pending: Vec<_> = commands_in(line)?.into_iter().map(|words| (words, 0)).collect();
-    let mut found = Vec::new();
+    let (mut found, mut is_fed) = (Vec::new(), false);
     while let Some((words, depth)) = pending.pop() {
         let Some((program, arguments)) = words.split_first() else { continue };
         if depth > MAX_DEPTH {
             return None;
         }
         let name = program.rsplit('/').next().unwrap_or_default();
-        pending.extend(started_by(name, arguments)?.into_iter().map(|inner| (inner, depth + 1)));
+        let started = if reads_its_script(name, arguments) {
+            fed_by(line, &mut is_fed)?
+        } else {
+            started_by(name, arguments)?
+        };
+        if name == "git" && arguments.first().is_some_and(|word| word.starts_with('-')) {
+            let rest = wrapped(name, arguments, &["-C", "-c", "--git-dir", "--work-tree"], 0)?.concat();
+            found.push([vec![name.to_owned()], rest].concat());
+        }
+        pending.extend(started.into_iter().map(|inner| (inner, depth + 1)));
         if name != program {
             found.push([&[name.to_owned()], arguments].concat());
         }
         found.push(words);
     }
     Some(found)
+}
+
+fn reads_its_script(name: &str, arguments: &[String]) -> bool {
+    let is_asked_about = arguments.iter().any(|word| word == "--version" || word == "--help");
+    let has_operand = arguments.iter().any(|word| !word.starts_with(['-', '+']) && word != "pipefail");
+    SHELLS.contains(&name) && !is_asked_about && (!has_operand || arguments.iter().any(|word| word == "-s"))
+}
+
+/// The commands in the line's here-documents. What a shell reads from anywhere else cannot be known.
+fn fed_by(line: &str, is_fed: &mut bool) -> Option<Vec<Vec<String>>> {
+    let contents = Outline::of(line)?.contents;
+    if contents.is_empty() || std::mem::replace(is_fed, true) {
+        return None;
+    }
+    let texts = contents.into_iter().filter_map(|place| line.get(place)).map(super::survey::unquoted);
+    Some(texts.map(|text| commands_in(&text)).collect::<Option<Vec<_>>>()?.concat())
 }
 
 /// Whether the program runs whatever its arguments say.
@@ -56,6 +81,10 @@ pub fn is_wrapper(name: &str) -> bool {
 fn started_by(name: &str, arguments: &[String]) -> Option<Vec<Vec<String>>> {
     match name {
         "eval" => commands_in(&arguments.join(" ")),
+        "trap" => arguments
+            .iter()
+            .find(|word| !word.starts_with('-'))
+            .map_or(Some(Vec::new()), |it| commands_in(it)),
         "command" if arguments.first().is_some_and(|option| option.eq_ignore_ascii_case("-v")) => {
             Some(Vec::new())
         }
@@ -103,11 +132,19 @@ fn wrapped(
         match (name, joined) {
             ("env", Some(start)) => return commands_in(&format!("env {start} {}", after.join(" "))),
             ("flock", _) if word == "-c" => return commands_in(&after.join(" ")),
-            _ if valued.contains(&word.as_str()) => rest = after.get(1..).unwrap_or_default(),
-            _ if word.starts_with('-') || word.contains('=') => rest = after,
+            _ if takes_a_value(word, valued) => rest = after.get(1..).unwrap_or_default(),
+            _ if word.starts_with('-') || word.contains('=') || word == "{" || word == "!" => rest = after,
             _ if operands > 0 => (rest, operands) = (after, operands - 1),
             _ => break,
         }
     }
     Some(vec![rest.to_vec()])
+}
+
+/// In `-iu NAME` the value is the next word, and in `-uNAME` it is not.
+fn takes_a_value(word: &str, valued: &[&str]) -> bool {
+    let letters = word.strip_prefix('-').filter(|letters| !letters.starts_with('-')).unwrap_or_default();
+    let first_valued =
+        letters.char_indices().find(|(_, letter)| valued.contains(&format!("-{letter}").as_str()));
+    valued.contains(&word) || first_valued.is_some_and(|(index, _)| index + 1 == letters.len())
 }

@@ -27,7 +27,8 @@ fn shape(model: &Model) -> String {
 
 #[test]
 fn whole_turns_are_summarised_before_the_window_fills_and_a_resumed_session_agrees() {
-    let model = Model::new([prints("old", 29_000), say("[first part]"), say("[notes]"), shell("echo new")]);
+    let long_turn = shell(&format!("echo old-$((1))st; : {}", "x".repeat(29_000)));
+    let model = Model::new([long_turn, say("[first part]"), say("[notes]"), shell("echo new")]);
     let project = with_window(&model, 12_000);
     let run = project.run(&model, &["--yes", "--json"]).succeeded();
     assert_eq!((shape(&model).as_str(), events(&run, "compacted").len()), ("rssrr", 1));
@@ -60,10 +61,21 @@ fn an_overflow_compacts_and_all_of_the_text_reaches_the_summary_in_parts_that_fi
 }
 
 #[test]
+fn one_result_never_fills_the_window_and_the_model_is_told_of_the_cut() {
+    let model = Model::new([prints("big", 29_000)]);
+    with_window(&model, 12_000).run(&model, JAILED).succeeded();
+    let result = &model.heard("tool")[0];
+    assert!(result.len() < 8000 && shape(&model) == "rr", "{result}");
+    for part in ["big-1st", "big-2nd", "Ask for less at a time"] {
+        assert_has(result, part);
+    }
+}
+
+#[test]
 fn a_summary_that_fails_loses_nothing() {
     let overflow = http("400 Bad", json!({"error": {"code": "context_length_exceeded", "message": "long"}}));
     let project = Project::new();
-    let run = project.run(&Model::new([prints("kept", 5000), overflow, say("")]), JAILED);
+    let run = project.run(&Model::new([prints("kept", 5000), overflow, say(""), say("")]), JAILED);
     assert_eq!(run.code, 1);
     assert_has(&run.stderr, "cannot compact the conversation");
     assert_has(&project.results(&["-c"], [])[0], "kept-2nd");

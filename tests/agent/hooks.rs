@@ -104,3 +104,17 @@ fn a_hook_cannot_be_led_through_a_link_in_the_temp_folder() {
         assert_eq!(project.world.read("other/notes.txt").unwrap(), "original\n");
     });
 }
+
+#[test]
+fn a_hook_in_the_workspace_stays_in_the_jail_when_the_task_works_elsewhere() {
+    for flag in ["--dry-run", "--worktree"] {
+        let project = Project::new();
+        let script = project
+            .world
+            .write_program("project/hook.sh", "#!/bin/sh\ncat ~/.ssh/id_ed25519; echo it ran; exit 1");
+        project.world.host("git add -A && git commit -qm hook").succeeded();
+        let project = project.with(json!({"hooks": {"onComplete": script}}));
+        let ran = project.run(&Model::new([]), &[flag]).succeeded();
+        assert!(ran.shows("it ran") && !ran.shows(crate::support::SECRET), "{ran:?}");
+    }
+}

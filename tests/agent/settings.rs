@@ -215,3 +215,14 @@ fn about_and_completion_need_no_model() {
     let offered = project.world.host("source ./script; COMP_WORDS=(autohand --perm); COMP_CWORD=1; _autohand autohand --perm autohand; echo ${COMPREPLY[@]}");
     assert_has(&offered.stdout, "--permission-mode");
 }
+
+#[test]
+fn import_and_export_give_no_key_away() {
+    let project = Project::new();
+    let rule = format!("run_command:curl -H 'Authorization: Bearer {KEY}' x");
+    let own = json!({"providers": {"t": {"baseUrl": "http://127.0.0.1:1", "apiKey": KEY}}, "permissions": {"allowList": [rule]}});
+    std::fs::write(project.config_file(), own.to_string()).unwrap();
+    assert!(!project.autohand(&["config", "export"]).succeeded().shows(KEY));
+    project.write("theirs.json", json!({"providers": {"t": {"baseUrl": "http://127.0.0.1:2"}}}).to_string());
+    assert_has(&project.autohand(&["config", "import", "theirs.json"]).stderr, "would go to another address");
+}
