@@ -22,11 +22,12 @@ use crate::config::Secrets;
 use crate::provider::{self, Client, Ending, Overflow, Progress, Prompt, Reply, ToolResult};
 use crate::session::{Conversation, Entry};
 use crate::stop::{Stop, Stopped};
-use crate::tools::{Occasion, Outcome, Problem, Site, Status, Toolbox};
+use crate::tools::{Clipped, Occasion, Outcome, Problem, Site, Status, Toolbox};
 
 const CUT_OFF: &str = "your reply hit the token limit, so none of its calls were run. Send less at a time.";
 /// The rest of the window is for the reply, and for the error in the estimate.
 const COMPACT_AT_PERCENT: u64 = 75;
+const BYTES_A_TOKEN: usize = 3;
 
 pub struct Agent {
     pub client: Client,
@@ -93,7 +94,13 @@ impl Agent {
         });
         if tokens > window / 100 * COMPACT_AT_PERCENT {
             // With a long system prompt, a small gain would be paid for again at every turn.
-            self.compact(Keep::Recent, window / 8, stop, observer)?;
+            match self.compact(Keep::Recent, window / 8, stop, observer) {
+                // The prompt may well still fit.
+                Err(error) if tokens < window && !error.is::<Stopped>() => {
+                    observer.notice(&self.secrets.redact(&format!("{error:#}")));
+                }
+                compacted => _ = compacted?,
+            }
         }
         let mut remedies = [Keep::Recent, Keep::Nothing].into_iter();
         loop {
@@ -169,9 +176,11 @@ impl Agent {
                     self.toolbox.call(Occasion { call, arguments, requests, context, observer })
                 }),
             };
-            if let Err(error) = self.heed_skills(site, observer) {
-                outcome = Problem::Fatal(error).into();
+            match self.heed_skills(site, observer) {
+                Ok(news) => outcome.notices.extend(news),
+                Err(error) => outcome = Problem::Fatal(error).into(),
             }
+            self.fit_to_window(&mut outcome.output);
             let result = ToolResult {
                 call_id: id.clone(),
                 output: outcome.for_the_model(),
@@ -192,6 +201,16 @@ impl Agent {
             }
         }
         ending.map_or(Ok(()), Err)
+    }
+
+    /// A larger result would be summarised before the model had seen it.
+    fn fit_to_window(&self, output: &mut String) {
+        let room = usize::try_from(self.client.window()).unwrap_or(usize::MAX) / 5 * BYTES_A_TOKEN;
+        if output.len() > room {
+            let mut clipped = Clipped::new(room);
+            clipped.push(output.as_bytes());
+            *output = clipped.into_text() + "\n[That was too much for your context. Ask for less at a time.]";
+        }
     }
 
     pub fn trace(&self, observer: &mut dyn Observer, message: impl FnOnce() -> String) {

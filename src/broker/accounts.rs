@@ -7,9 +7,9 @@ use std::time::Duration;
 use anyhow::Result;
 use autohand_sandbox::{Exit, Process};
 
-use super::explain::{Evidence, Explainer, Ruling};
+use super::explain::{Evidence, Explainer, Grant, Ruling};
 use super::log::Log;
-use super::{About, Place, Request};
+use super::{About, Place, Request, Tenant};
 
 const MAX_LOGGED_DENIALS: usize = 64;
 
@@ -35,6 +35,7 @@ pub struct Refused<'a> {
 
 pub struct Accounts {
     log: Log,
+    tenant: Option<Tenant>,
     book: Mutex<Book>,
 }
 
@@ -59,8 +60,8 @@ struct Open {
 }
 
 impl Accounts {
-    pub fn new(log: Log) -> Self {
-        Self { log, book: Mutex::default() }
+    pub fn new(log: Log, tenant: Option<Tenant>) -> Self {
+        Self { log, tenant, book: Mutex::default() }
     }
 
     /// `place_name` is where `spawn` will run the request.
@@ -102,6 +103,14 @@ impl Accounts {
         if let Some(refused) = &refused {
             settled.denials.clone_from(&refused.by_proxy);
             add_new(&mut settled.denials, &book.causes(refused, output));
+            // No flag of the session's widens a tenant's jail alone.
+            for grant in settled.denials.iter_mut().filter_map(|denial| denial.grant.as_mut()) {
+                match &self.tenant {
+                    Some(Tenant::Skill(_)) => *grant = Grant::BySkill,
+                    Some(Tenant::Server(name)) => *grant = Grant::ByServer(name.clone()),
+                    None => {}
+                }
+            }
             if let Some(latest) = book.open.last_mut() {
                 add_new(&mut latest.denials, &settled.denials);
                 add_new(&mut latest.denials, &refused.by_supervisor);

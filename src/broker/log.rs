@@ -91,7 +91,7 @@ pub struct Log {
 impl Log {
     pub fn of(setup: &Setup) -> Result<Self> {
         Ok(Self {
-            folder: store::project_folder(&setup.host, &setup.workspace.root)?,
+            folder: store::project_folder(&setup.host, setup.lasting_root())?,
             run: format!("{:08x}", RandomState::new().hash_one(()) as u32),
             requests: AtomicU64::new(0),
             redactor: Redactor::new(&setup.secrets, &setup.host.env),

@@ -40,6 +40,7 @@ use self::log::Log;
 use self::network::{Loopback, Reach};
 pub use self::plan::{Plan, SOCKETS_KEY, SSH_AGENT};
 use self::programs::Programs;
+pub use self::roots::refuse_if_dangerous;
 pub use self::route::Route;
 use self::sentry::Sentry;
 use self::settings::{DomainEntry, SandboxFlags, SandboxSettings};
@@ -62,8 +63,39 @@ pub struct Setup {
     pub secrets: Vec<String>,
     /// Who is asked about a host that the allowlist lacks.
     pub ask: Option<Ask>,
-    /// A skill or a server, whose jail must not share the session's caches.
-    pub tenant: Option<String>,
+    pub tenant: Option<Tenant>,
+    pub origin: Option<Origin>,
+}
+
+/// Whose jail it is, if not the session's. Its caches are its own, since what is in a cache gets run.
+#[derive(Clone)]
+pub enum Tenant {
+    /// By its folder.
+    Skill(PathBuf),
+    Server(String),
+}
+
+/// The user's own workspace, while a task works in a copy or a worktree of it.
+#[derive(Clone)]
+pub struct Origin {
+    pub root: PathBuf,
+    /// Earlier jails could write these, so nothing in them is trusted.
+    pub writable: Vec<PathBuf>,
+    pub is_copied: bool,
+}
+
+impl Setup {
+    /// The workspace whose log and sessions this run belongs to. A copy does not last.
+    pub fn lasting_root(&self) -> &Path {
+        self.origin
+            .as_ref()
+            .filter(|origin| origin.is_copied)
+            .map_or(&self.workspace.root, |origin| &origin.root)
+    }
+
+    fn formerly_writable(&self) -> &[PathBuf] {
+        self.origin.as_ref().map_or(&[], |origin| &origin.writable)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -120,7 +152,7 @@ impl Broker {
                 outside_env: environment::outside(&setup),
                 programs: Programs::new(&setup.host, vec![setup.workspace.root.clone()]),
                 summary: format!("NO SANDBOX ({why}): commands run with all your rights, files and network"),
-                accounts: Accounts::new(Log::of(&setup)?),
+                accounts: Accounts::new(Log::of(&setup)?, None),
                 setup: setup.clone(),
             })
         };
@@ -142,7 +174,7 @@ impl Broker {
                 outside: Mutex::default(),
                 outside_env,
                 programs,
-                accounts: Accounts::new(Log::of(&setup)?),
+                accounts: Accounts::new(Log::of(&setup)?, setup.tenant.clone()),
                 setup: setup.clone(),
             }),
             // A read-only mode is nothing without the kernel.

@@ -18,7 +18,7 @@ use super::programs::Programs;
 use super::route::Route;
 use super::settings::Limits;
 use super::store::Store;
-use super::{Setup, files, roots};
+use super::{Setup, Tenant, files, roots};
 use crate::host::Host;
 use crate::profiles::{self, Hints, Provision};
 
@@ -69,7 +69,7 @@ pub struct Plan {
 impl Plan {
     pub fn resolve(setup: &Setup) -> Result<Self> {
         let Setup { host, workspace, flags, settings, .. } = setup;
-        let store = Arc::new(Store::open(host, &workspace.root, setup.tenant.as_deref())?);
+        let store = Arc::new(Store::open(host, &workspace.root, setup.tenant.as_ref())?);
         let git = workspace.git_folders();
         let mut named = vec![(workspace.root.clone(), built_in("the workspace"))];
         named.extend(setup.paths(
@@ -108,6 +108,7 @@ impl Plan {
             git_dir: git.as_ref().map(|git| git.own.as_path()),
             writable: &changeable,
             online: network != Network::Off,
+            toolchains_only: matches!(setup.tenant, Some(Tenant::Skill(_))),
             proxy_port,
             ssh_agent,
             on_macos: backends == Backend::Seatbelt.alone(),
@@ -151,7 +152,12 @@ impl Plan {
         notices.extend(workspace.why_git_fails(git.as_ref(), &policy));
         env.extend(proxy_port.into_iter().flat_map(|port| reach.proxy_variables(port)));
         let env = environment::inside(setup, env)?;
-        let mut launcher = Launcher { backends, programs: Programs::new(host, plantable), policy, env };
+        let mut launcher = Launcher {
+            backends,
+            programs: Programs::new(host, [&plantable, setup.formerly_writable()].concat()),
+            policy,
+            env,
+        };
         let configured = user_git_config.iter().rfind(|entry| entry.is("init", "templatedir"));
         let configured = configured.and_then(|entry| Some(files::path_from(entry.value.as_deref()?)));
         let git_template = host.var("GIT_TEMPLATE_DIR").map(PathBuf::from).or(configured);

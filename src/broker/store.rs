@@ -20,6 +20,7 @@ use anyhow::{Context, Result, ensure};
 use sha2::{Digest, Sha256};
 use tempfile::TempDir;
 
+use super::Tenant;
 use super::files::Stamp;
 use crate::host::Host;
 
@@ -61,11 +62,15 @@ impl RunFolder {
 }
 
 impl Store {
-    pub fn open(host: &Host, workspace: &Path, tenant: Option<&str>) -> Result<Self> {
+    pub fn open(host: &Host, workspace: &Path, tenant: Option<&Tenant>) -> Result<Self> {
         in_some_home(host, |home| {
             let (session, home) = (RunFolder::create_in(home)?, home.canonicalize()?);
             let project = project_in(&home, workspace);
-            let cache = project.join(tenant.map_or("cache".into(), |tenant| format!("cache-{tenant}")));
+            let cache = project.join(match tenant {
+                None => "cache".into(),
+                Some(Tenant::Skill(folder)) => format!("cache-skill-{}", digest(folder)),
+                Some(Tenant::Server(name)) => format!("cache-mcp-{}", digest(name.as_ref())),
+            });
             create_private(&cache)?;
             create_private(&session.path().join("own"))?;
             let (quarantine, made) = (project.join("quarantine"), project.join("made"));

@@ -17,7 +17,7 @@ use self::server::Server;
 pub use self::server::Whereabouts;
 pub use self::settings::McpSettings;
 use self::wire::Fault;
-use crate::broker::{Settled, store};
+use crate::broker::store;
 use crate::provider::ToolSpec;
 use crate::scrub::redact::Redactor;
 use crate::stop::Reactor;
@@ -50,13 +50,19 @@ struct Offered {
 impl Servers {
     pub fn new(settings: &McpSettings) -> Self {
         let wanted = settings.servers.iter().filter(|(_, server)| settings.enabled && server.is_on());
-        // With `__` in it, one server could answer to another's rules.
-        let plain =
-            |name: &str| plain(name).split('_').filter(|part| !part.is_empty()).collect::<Vec<_>>().join("_");
-        Self {
-            servers: wanted.map(|(name, it)| Server::new(plain(name), it.clone())).collect(),
-            ..Self::default()
+        let (mut servers, settings_has) =
+            (Vec::<Server>::new(), |name: &str| settings.servers.contains_key(name));
+        for (written, settings) in wanted {
+            // With `__` in its name, or with another's, a server could answer to that one's rules.
+            let mut name =
+                plain(written).split('_').filter(|part| !part.is_empty()).collect::<Vec<_>>().join("_");
+            let is_taken = settings_has(&name) || servers.iter().any(|server| server.name == name);
+            if name != *written && (name.is_empty() || is_taken) {
+                name = format!("{name}-{:.8}", store::digest(written.as_ref()));
+            }
+            servers.push(Server::new(name, settings.clone()));
         }
+        Self { servers, ..Self::default() }
     }
 
     /// Starts them side by side, unless they are up. Returns what the user must hear.
@@ -137,11 +143,7 @@ impl Servers {
         let mut output = Clipped::new(MAX_RESULT_BYTES);
         output.push(text.as_bytes());
         let outcome = Outcome::new(if succeeded { Status::Ok } else { Status::Failed }, output.into_text());
-        let Settled { notices, denials } = server.settle(&outcome.output);
-        let denials = denials
-            .iter()
-            .map(|denial| format!("{denial}, in the `sandbox` of the MCP server {}", server.name));
-        Ok(Outcome { notices: notices.into_iter().chain(denials).collect(), ..outcome })
+        Ok(Outcome { notices: server.settle(&outcome.output).lines(), ..outcome })
     }
 
     fn offer(&mut self, server: usize, tools: Vec<ToolSpec>) -> Option<String> {
@@ -182,8 +184,7 @@ fn obituary(server: &mut Server, fate: &str, error: &anyhow::Error, context: Con
         .filter(|it| !it.is_empty())
         .map(|it| format!("; it printed: {it}"))
         .unwrap_or_default();
-    let known: Vec<String> =
-        server.settings.env.values().chain(server.settings.headers.values()).cloned().collect();
+    let known = server.settings.secrets(context.broker.setup());
     let cause = Redactor::new(&known, &context.broker.setup().host.env).redact(&format!("{error}{printed}"));
     [format!("the MCP server {} {fate}: {cause}", server.name)].into_iter().chain(notices).collect()
 }

@@ -85,7 +85,7 @@ impl Server {
             (pipe()?, pipe()?, Capture::start(MAX_COMPLAINT_BYTES)?);
         broker.spawn(Request {
             program: Program::Exec(command),
-            directory: session.workspace.root.clone(),
+            directory: session.workspace.root.join(self.settings.cwd.as_deref().unwrap_or(".")),
             place: Place::Jail,
             streams: Streams { stdin: stdin.into(), stdout: stdout.into(), stderr: complaints.into() },
             about: About::Command(shlex::try_join(words)?),

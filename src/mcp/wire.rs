@@ -50,7 +50,9 @@ impl Connection {
             Line::Pipes(from, to) => {
                 let (from, to) =
                     (pipe::Receiver::from_owned_fd(from.into())?, pipe::Sender::from_owned_fd(to.into())?);
-                serve_client(us, Metered(AsyncRwTransport::new(from, to), Arc::clone(&received))).await?
+                serve_client(us, Metered(AsyncRwTransport::new(from, to), Arc::clone(&received)))
+                    .await
+                    .map_err(plainly)?
             }
             Line::Http { client, url, headers } => {
                 let config = StreamableHttpClientTransportConfig::with_uri(url).custom_headers(headers);
@@ -61,7 +63,8 @@ impl Connection {
                         Arc::clone(&received),
                     ),
                 )
-                .await?
+                .await
+                .map_err(plainly)?
             }
         };
         if service.peer_info().is_some_and(|server| server.capabilities.tools.is_none()) {
@@ -85,11 +88,23 @@ impl Connection {
             _ if self.received.load(Ordering::Relaxed) > MAX_MESSAGES => {
                 Fault::Broken(anyhow::anyhow!("it sent more than {MAX_MESSAGES} messages during one call"))
             }
-            other => Fault::Broken(other.into()),
+            other => Fault::Broken(plainly(other)),
         })?;
         let result = serde_json::to_value(result).map_err(|error| Fault::Broken(error.into()))?;
         Ok((as_text(&result), result["isError"] != true))
     }
+}
+
+/// rmcp's messages name its own types and functions.
+fn plainly(error: impl std::fmt::Display) -> anyhow::Error {
+    let text = error.to_string();
+    let cause = text.rsplit_once("] error: ").map_or(&*text, |(_, cause)| cause);
+    let has = |words: &[&str]| words.iter().any(|word| cause.to_lowercase().contains(word));
+    anyhow::Error::msg(match () {
+        () if has(&["broken pipe", "closed"]) => "it ended before it answered".into(),
+        () if has(&["max_line_length"]) => "a message was larger than 16 MiB".into(),
+        () => cause.to_owned(),
+    })
 }
 
 fn as_text(result: &Value) -> String {

@@ -41,7 +41,12 @@ pub fn choose(context: &Context, search_path: &SearchPath) -> Result<Vec<Listed>
         bail!(unknown(name, &all));
     }
     let project = Project::survey(context);
-    for Listed { name, profile: Profile { when, .. }, usage, .. } in &mut all {
+    for Listed { name, profile: Profile { when, .. }, usage, file } in &mut all {
+        let is_toolchain =
+            file.is_none() && (when.always || !when.commands.is_empty() || !when.files.is_empty());
+        if context.toolchains_only && !is_toolchain {
+            continue;
+        }
         let is_candidate = context.configured.is_none() || when.part_of.iter().any(|it| names.contains(&it));
         let is_named = when.always || names.contains(&&*name);
         if is_named || (is_candidate && when.files.iter().any(|pattern| project.has(pattern))) {

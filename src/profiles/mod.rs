@@ -59,6 +59,8 @@ pub struct Context<'a> {
     /// The workspace and the added folders.
     pub writable: &'a [PathBuf],
     pub online: bool,
+    /// The user's own profiles, and those that are used only when named, grant nothing.
+    pub toolchains_only: bool,
     /// Where the allowlist's proxy listens on loopback.
     pub proxy_port: Option<u16>,
     /// The user's ssh-agent, if the jail may connect to it.

@@ -27,6 +27,8 @@ use crate::stop::{Stop, Stopped};
 use crate::tools::{Context, Site, Toolbox};
 use crate::trust;
 
+const RESUMED: &str = "\nThis session was resumed. Earlier changes may have been undone, or made to a copy: look before you rely on them.";
+
 pub struct Session {
     id: String,
     settings: Settings,
@@ -57,10 +59,11 @@ impl Session {
         let (client, notices) = Client::connect(host, config, &options.model, &stop)?;
         notices.iter().for_each(|notice| observer.notice(notice));
         let classifier = classifier_for(mode, &settings, client.endpoint(), &stop)?;
-        let (id, mut conversation) = store::open(options, &settings.workspace.root, secrets, observer)?;
 
         let mut setup = settings.setup();
-        let stage = Stage::prepare(&options.stage, &mut setup, &stop, observer)?;
+        let by_servers = config.mcp.written(&setup);
+        let stage = Stage::prepare(&options.stage, &mut setup, &by_servers, &stop, observer)?;
+        let (id, mut conversation) = store::open(options, setup.lasting_root(), secrets, observer)?;
         let excluded = Excluded::new(&setup.settings.excluded_commands)?;
         let workspace = setup.workspace.clone();
         let broker = Broker::start(setup);
@@ -98,7 +101,10 @@ impl Session {
             used: Usage::default(),
         };
         for caution in session.agent.conversation.cautions().to_vec() {
-            session.agent.narrow(&caution, &mut session.site, observer)?;
+            session
+                .agent
+                .narrow(&caution, &mut session.site, observer)?
+                .inspect(|news| observer.notice(news));
         }
         session.announce(observer);
         Ok(session)
@@ -245,7 +251,7 @@ impl Session {
         skills.begin_task(broker).iter().for_each(|problem| observer.notice(problem));
         self.prompt_is_stale |= skills.listing() != listed;
         task.skills = skills.activate_named(&task.text, broker);
-        self.agent.heed_skills(&mut self.site, observer)?;
+        self.agent.heed_skills(&mut self.site, observer)?.iter().for_each(|news| observer.notice(news));
         self.agent
             .toolbox
             .servers
@@ -289,7 +295,9 @@ impl Session {
         let permissions = self.agent.toolbox.gate.permissions();
         let instructions =
             agent::gather_instructions(&options.host, permissions, self.site.context(), observer)?;
-        Ok([own, instructions, self.agent.toolbox.skills.listing(), appended].concat())
+        let resumed =
+            if matches!(options.history, History::Latest | History::Named(_)) { RESUMED } else { "" };
+        Ok([own, resumed.into(), instructions, self.agent.toolbox.skills.listing(), appended].concat())
     }
 
     fn announce(&self, observer: &mut dyn Observer) {

@@ -95,8 +95,10 @@ impl Settings {
 
         let mode = &mut config.permissions.mode;
         match *mode {
-            // A variable that is set for every run does not lift a stricter mode.
-            Mode::Interactive if options.host.is_on("AUTOHAND_YES") => *mode = Mode::AcceptEdits,
+            // Neither lifts a mode that the user has chosen.
+            Mode::Interactive if options.host.is_on("AUTOHAND_YES") || options.stage.works_on_a_copy() => {
+                *mode = Mode::AcceptEdits
+            }
             // A project's switch stops the run instead: `interactive` would bring broad allow rules back.
             Mode::Auto if config.disable_auto_mode.is_some() && options.mode.is_none() => {
                 observer.notice("auto mode is switched off by disableAutoMode, so the mode is interactive");
@@ -137,6 +139,7 @@ impl Settings {
             secrets: self.secrets.values(),
             ask: options.ask_about_hosts.clone(),
             tenant: None,
+            origin: None,
         }
     }
 

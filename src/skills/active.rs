@@ -103,10 +103,21 @@ impl Skills {
             .with_context(|| format!("there is no skill named {name:?}"))
     }
 
-    /// Reading a project's skill as a plain file is loading it too.
-    pub fn note_reading(&mut self, path: &Path, broker: &Broker) {
-        let skill = self.catalog.all().find(|skill| path.starts_with(&skill.folder)).cloned();
-        skill.iter().for_each(|skill| self.caution(skill, broker));
+    /// Reading or searching a project's skill as plain files is loading it too. `paths` are one file's names.
+    pub fn note_reading(&mut self, paths: [&Path; 2], broker: &Broker) {
+        let is_in = |folder: &Path| paths.iter().any(|path| path.starts_with(folder));
+        let skill =
+            self.catalog.all().find(|skill| is_in(&skill.folder) || is_in(&skill.real_folder)).cloned();
+        let root = &broker.setup().workspace.root;
+        match (
+            skill,
+            [".claude/skills", ".autohand/skills"].into_iter().find(|place| is_in(&root.join(place))),
+        ) {
+            (Some(skill), _) => self.caution(&skill, broker),
+            // One that is broken, or that another has taken the name of.
+            (None, Some(place)) => self.unheeded.push(Caution { skill: place.into(), domains: Vec::new() }),
+            (None, None) => {}
+        }
     }
 
     pub fn note_use(&mut self, skill: &Skill, broker: &Broker) {

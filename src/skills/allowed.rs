@@ -31,8 +31,8 @@ impl Default for AllowedTools {
 }
 
 impl AllowedTools {
-    /// Takes `read_file search` as well as `Read, Bash(git add:*)`. `None` if it names nothing.
-    pub fn parse(text: &str) -> Option<Self> {
+    /// Takes `read_file search` as well as `Read, Bash(git add:*)`.
+    pub fn parse(text: &str) -> Self {
         let mut allowed = Self { names: Vec::new(), commands: Some(Vec::new()) };
         let mut depth = 0;
         let is_between = |letter: char| {
@@ -45,13 +45,19 @@ impl AllowedTools {
             let name = name.to_lowercase();
             let ours = OTHER_NAMES.iter().find(|(other, _)| *other == name).map_or(&*name, |(_, ours)| ours);
             allowed.names.extend(ours.split(' ').map(String::from));
-            match (wildcard_matches(ours.split(' ').next()?, "run_command"), pattern, &mut allowed.commands) {
-                (true, Some(pattern), Some(patterns)) => patterns.push(pattern.replace(":*", " *")),
+            match (
+                wildcard_matches(ours.split(' ').next().unwrap_or(ours), "run_command"),
+                pattern,
+                &mut allowed.commands,
+            ) {
+                (true, Some(pattern), Some(patterns)) => {
+                    patterns.push(pattern.replace(":*", " *").replace(": *", " *"))
+                }
                 (true, None, commands) => *commands = None,
                 _ => {}
             }
         }
-        Some(allowed).filter(|allowed| !allowed.names.is_empty())
+        allowed
     }
 
     pub fn has(&self, tool: &str) -> bool {
@@ -73,16 +79,15 @@ mod tests {
     #[test]
     fn both_spellings_name_the_same_tools() {
         for text in ["read_file search run_command", "Read, Grep,Bash WebFetch"] {
-            let allowed = AllowedTools::parse(text).unwrap();
+            let allowed = AllowedTools::parse(text);
             assert!(["read_file", "search", "run_command", "job_stop"].iter().all(|tool| allowed.has(tool)));
             assert!(!allowed.has("write_file") && allowed.admits_line("anything"));
         }
-        assert!(AllowedTools::parse(" , ").is_none());
     }
 
     #[test]
     fn a_pattern_holds_for_every_command_of_a_line() {
-        let allowed = AllowedTools::parse("Bash(git add:*) Bash(make test), mcp__docs__*").unwrap();
+        let allowed = AllowedTools::parse("Bash(git add:*) Bash(make test), mcp__docs__*");
         assert!(allowed.admits_line("git add a b && make test") && allowed.has("mcp__docs__Find"));
         assert!(!allowed.admits_line("git add a && git push") && !allowed.has("mcp__other__find"));
     }

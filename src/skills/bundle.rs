@@ -168,6 +168,13 @@ impl Bundle {
     pub fn manifest(&self, folder_name: &str) -> Result<Manifest> {
         let name = self.0.keys().find(|path| path.eq_ignore_ascii_case(manifest::FILE_NAME));
         let Some(bytes) = name.and_then(|name| self.file(name)) else {
+            let others = self
+                .paths()
+                .filter_map(|path| path.strip_suffix("/SKILL.md"))
+                .take(20)
+                .collect::<Vec<_>>()
+                .join(", ");
+            ensure!(others.is_empty(), "it has no SKILL.md; choose one of its skills with --path: {others}");
             bail!("it has no {}", manifest::FILE_NAME)
         };
         ensure!(

@@ -17,6 +17,8 @@ pub struct Skill {
     pub name: String,
     pub manifest: Manifest,
     pub folder: PathBuf,
+    /// Where that leads, by the jail's word. It is only ever compared.
+    pub real_folder: PathBuf,
     /// Where `skill add` took it from.
     pub pin: Option<Pin>,
     /// The user put it by hand in autohand's own folder. Any other may be anyone's.
@@ -70,26 +72,42 @@ impl Catalog {
             let pins =
                 shelf.and_then(|shelf| catalog.noting(Errand::Pins(shelf.clone()).run::<Pins>(courier)));
             let mut here = BTreeMap::new();
-            for (folder, manifest) in catalog.read(&root, is_deep, courier) {
-                let top = folder.strip_prefix(&root).ok().and_then(|below| below.iter().next()?.to_str());
-                let pin = pins.as_ref().zip(top).and_then(|(pins, top)| pins.get(top).cloned());
-                let is_own = root == users.skills()
-                    && pins.is_some()
-                    && pin.is_none()
-                    && !courier.jail_can_change(&folder);
-                // With `--name`, two skills can call themselves the same.
-                match [manifest.name.clone(), plain_name(&folder_name(&folder))]
-                    .into_iter()
-                    .find(|name| !here.contains_key(name))
-                {
-                    Some(name) => {
-                        drop(here.insert(name.clone(), Skill { name, manifest, folder, pin, is_own }))
+            let skills = catalog.read(&root, is_deep, true, courier).into_iter().map(
+                |(Found { folder, real, .. }, manifest)| {
+                    let top = folder.strip_prefix(&root).ok().and_then(|below| below.iter().next()?.to_str());
+                    let pin = pins.as_ref().zip(top).and_then(|(pins, top)| pins.get(top).cloned());
+                    let is_own = root == users.skills()
+                        && pins.is_some()
+                        && pin.is_none()
+                        && !courier.jail_can_change(&folder);
+                    Skill {
+                        name: plain_name(&folder_name(&folder)),
+                        manifest,
+                        folder,
+                        real_folder: real,
+                        pin,
+                        is_own,
                     }
-                    None => catalog.problems.push(format!(
+                },
+            );
+            // The user chose the folders' names, and a stranger may have chosen those in front matter.
+            let mut skills: Vec<Skill> = skills.collect();
+            skills.sort_by_key(|skill| (skill.pin.is_some(), skill.name != skill.manifest.name));
+            for mut skill in skills {
+                let claimed = &skill.manifest.name;
+                if !here.contains_key(claimed)
+                    && !(skill.pin.is_some() && catalog.skills.contains_key(claimed))
+                {
+                    skill.name.clone_from(claimed);
+                }
+                if here.contains_key(&skill.name) {
+                    catalog.problems.push(format!(
                         "{}: another skill there is named {}",
-                        folder.display(),
-                        manifest.name
-                    )),
+                        skill.folder.display(),
+                        skill.name
+                    ));
+                } else {
+                    here.insert(skill.name.clone(), skill);
                 }
             }
             catalog.skills.extend(here);
@@ -97,10 +115,16 @@ impl Catalog {
         catalog
     }
 
-    fn read(&mut self, root: &Path, is_deep: bool, courier: Courier<'_>) -> Vec<(PathBuf, Manifest)> {
-        let found = Errand::Find { root: root.into(), is_deep }.run::<Vec<Found>>(courier);
+    fn read(
+        &mut self,
+        root: &Path,
+        is_deep: bool,
+        is_place: bool,
+        courier: Courier<'_>,
+    ) -> Vec<(Found, Manifest)> {
+        let found = Errand::Find { root: root.into(), is_deep, is_place }.run::<Vec<Found>>(courier);
         let mut manifests = Vec::new();
-        for Found { folder, text } in
+        for Found { folder, real, text } in
             self.noting(found.with_context(|| format!("cannot read {}", root.display()))).unwrap_or_default()
         {
             let is_jails_word = courier.jail_can_change(root);
@@ -108,7 +132,9 @@ impl Catalog {
                 // The jail could name any folder, and the host would then read it.
                 _ if is_jails_word
                     && (!courier.jail_can_change(&folder) || files::normalised(&folder) != folder) => {}
-                None if !is_jails_word => manifests.extend(self.read(&folder, is_deep, courier)),
+                None if !is_jails_word => {
+                    manifests.extend(self.read(&folder, is_deep, folder == root && is_place, courier))
+                }
                 None => {}
                 Some(text) => {
                     let parsed = text
@@ -117,7 +143,7 @@ impl Catalog {
                     let file = folder.join(manifest::FILE_NAME);
                     let parsed = self
                         .noting(parsed.with_context(|| format!("the skill {} is left out", file.display())));
-                    manifests.extend(parsed.map(|manifest| (folder, manifest)));
+                    manifests.extend(parsed.map(|manifest| (Found { folder, real, text: None }, manifest)));
                 }
             }
         }

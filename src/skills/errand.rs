@@ -6,14 +6,14 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, to_value};
 
 use super::bundle::{self, Bundle};
 use super::manifest;
-use super::shelf::{Pin, Shelf};
+use super::shelf::{Pin, STAGING, Shelf};
 use crate::broker::{About, Broker, Place, Program, Request, Route, Stream, Streams, files};
 use crate::tools::Capture;
 
@@ -30,6 +30,8 @@ pub enum Errand {
     Find {
         root: PathBuf,
         is_deep: bool,
+        /// If not, it is one of a place's folders, and may be a skill itself.
+        is_place: bool,
     },
     Pack(PathBuf),
     Pins(Shelf),
@@ -65,8 +67,16 @@ impl Courier<'_> {
 #[derive(Serialize, Deserialize)]
 pub struct Found {
     pub folder: PathBuf,
+    /// With its links followed.
+    pub real: PathBuf,
     /// Its `SKILL.md`, or why that cannot be read. `None` if it is left for the jail to read.
     pub text: Option<Result<String, String>>,
+}
+
+impl Found {
+    fn at(folder: PathBuf, text: Option<Result<String, String>>) -> Self {
+        Self { real: folder.canonicalize().unwrap_or_else(|_| folder.clone()), folder, text }
+    }
 }
 
 impl Errand {
@@ -108,7 +118,7 @@ impl Errand {
 
     fn perform(self, may_enter: &dyn Fn(&Path) -> bool) -> Result<Value> {
         Ok(match self {
-            Self::Find { root, is_deep } => to_value(find(root, is_deep, may_enter)?),
+            Self::Find { root, is_deep, is_place } => to_value(find(root, is_deep, is_place, may_enter)),
             Self::Pack(folder) => to_value(Bundle::read(&folder)?),
             Self::Pins(shelf) => to_value(shelf.pins()?),
             Self::Install { shelf, name, bundle, pin, force } => {
@@ -132,15 +142,18 @@ pub fn serve(_arguments: &[OsString]) -> u8 {
 }
 
 /// A skill's own subfolders are not searched: they hold its examples and templates.
-fn find(root: PathBuf, is_deep: bool, may_enter: &dyn Fn(&Path) -> bool) -> Result<Vec<Found>> {
+fn find(root: PathBuf, is_deep: bool, is_place: bool, may_enter: &dyn Fn(&Path) -> bool) -> Vec<Found> {
     let (mut found, mut pending, mut seen) = (Vec::new(), vec![(root, 0)], std::collections::HashSet::new());
     while let Some((folder, depth)) = pending.pop() {
-        ensure!(
-            found.len() <= MAX_SKILLS && seen.len() <= MAX_FOLDERS,
-            "it has more than {MAX_SKILLS} skills or {MAX_FOLDERS} folders"
-        );
+        if found.len() >= MAX_SKILLS || seen.len() >= MAX_FOLDERS {
+            let limits = format!(
+                "so is all after it, past the limit of {MAX_SKILLS} skills or {MAX_FOLDERS} folders in one place"
+            );
+            found.push(Found::at(folder, Some(Err(limits))));
+            break;
+        }
         if !may_enter(&folder) {
-            found.push(Found { folder, text: None });
+            found.push(Found::at(folder, None));
             continue;
         }
         let entries = match folder
@@ -152,13 +165,17 @@ fn find(root: PathBuf, is_deep: bool, may_enter: &dyn Fn(&Path) -> bool) -> Resu
             Ok((true, entries)) => entries.take(MAX_FOLDERS).flatten(),
             Err(error) if error.kind() == io::ErrorKind::NotADirectory => continue,
             Err(error) => {
-                found.push(Found { folder, text: Some(Err(error.to_string())) });
+                found.push(Found::at(folder, Some(Err(error.to_string()))));
                 continue;
             }
         };
         let mut names: Vec<OsString> = entries.map(|entry| entry.file_name()).collect();
         names.sort();
-        if let Some(name) = names.iter().find(|name| name.eq_ignore_ascii_case(manifest::FILE_NAME)) {
+        let mut own = names.iter().find(|name| name.eq_ignore_ascii_case(manifest::FILE_NAME));
+        if own.take_if(|_| is_place && depth == 0).is_some() {
+            found.push(Found::at(folder.clone(), Some(Err("a skill needs a folder of its own".into()))));
+        }
+        if let Some(name) = own {
             let file = folder.join(name);
             let read = || files::read_last_unfollowed(&file.canonicalize()?, manifest::MAX_BYTES);
             let text = || {
@@ -171,13 +188,15 @@ fn find(root: PathBuf, is_deep: bool, may_enter: &dyn Fn(&Path) -> bool) -> Resu
             } else {
                 Err("it is a link into the workspace; link its folder instead".into())
             };
-            found.push(Found { folder, text: Some(text) });
+            found.push(Found::at(folder, Some(text)));
         } else if depth < if is_deep { MAX_DEPTH } else { 1 } {
             names.retain(|name| {
-                name.to_str().is_some_and(|name| !name.starts_with('.') && name != "node_modules")
+                name.to_str().is_some_and(|name| {
+                    !name.starts_with(STAGING) && name != ".git" && name != "node_modules"
+                })
             });
             pending.extend(names.iter().rev().map(|name| (folder.join(name), depth + 1)));
         }
     }
-    Ok(found)
+    found
 }

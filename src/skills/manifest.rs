@@ -40,7 +40,9 @@ impl Manifest {
         let (front, body) = split(&text)?;
         let fields = fields(front)?;
         let text_of = |key| fields.get(key).filter(|value| !value.is_null()).map(plain_text);
-        let name = plain_name(&text_of("name").unwrap_or_else(|| folder_name.into()));
+        let name = plain_name(
+            &text_of("name").filter(|_| !fields["name"].is_boolean()).unwrap_or_else(|| folder_name.into()),
+        );
         ensure!(!name.is_empty(), "its name has no letter or digit");
         let first_line =
             || body.lines().map(|line| line.trim_start_matches('#').trim()).find(|line| !line.is_empty());
@@ -52,9 +54,10 @@ impl Manifest {
             name,
             description,
             allowed_tools: fields
-                .get("allowed-tools")
-                .and_then(|value| AllowedTools::parse(&list(value).join(","))),
-            is_manual: fields.get("disable-model-invocation").is_some_and(is_yes),
+                .get("allowedtools")
+                .filter(|value| !value.is_null())
+                .map(|value| AllowedTools::parse(&list(value).join(","))),
+            is_manual: fields.get("disablemodelinvocation").is_some_and(is_yes),
             wishes: fields.get("sandbox").map(Wishes::parse).transpose()?.unwrap_or_default(),
             body: body.trim().into(),
         })
@@ -74,33 +77,54 @@ fn split(text: &str) -> Result<(&str, &str)> {
     bail!("its front matter has no closing `---`")
 }
 
+/// Other agents take much that is not YAML, such as `description: Use when: ...`. So each key is
+/// parsed by itself, and only those that matter here.
 fn fields(front: &str) -> Result<Map<String, Value>> {
-    let parse = |yaml: &str| serde_saphyr::from_str::<Value>(yaml);
-    let parsed = parse(front).or_else(|error| parse(&with_prose_quoted(front)).map_err(|_| error));
-    // The parser's own message quotes the file.
-    let line = |error: &serde_saphyr::Error| error.location().map_or(1, |at| at.line() + 1);
-    match parsed.map_err(|error| anyhow!("line {}: its front matter is not valid YAML", line(&error)))? {
-        Value::Null => Ok(Map::new()),
-        Value::Object(table) => Ok(with_plain_keys(&table)),
-        _ => bail!("its front matter is not a table of keys"),
+    let parse = |yaml: &str| serde_saphyr::from_str::<Value>(yaml).ok();
+    if let Some(Value::Object(table)) = parse(front) {
+        return Ok(with_plain_keys(&table));
     }
+    let is_key = |key: &str| {
+        !key.is_empty() && key.chars().all(|letter| letter.is_ascii_alphanumeric() || "-_".contains(letter))
+    };
+    let mut entries: Vec<(usize, &str, String)> = Vec::new();
+    for (number, line) in (2..).zip(front.lines()) {
+        match (line.split_once(':').filter(|(key, _)| is_key(key)), entries.last_mut()) {
+            (Some((key, value)), _) => entries.push((number, key, value.into())),
+            (None, Some((_, _, value))) => value.extend(["\n", line]),
+            (None, None) => ensure!(
+                line.trim().is_empty() || line.starts_with('#'),
+                "its front matter is not a table of keys"
+            ),
+        }
+    }
+    let mut table = Map::new();
+    for (number, key, text) in entries {
+        let key = plain_key(key);
+        let is_closed = [('[', ']'), ('{', '}')]
+            .iter()
+            .all(|(open, close)| text.matches(*open).count() <= text.matches(*close).count());
+        let value = match (parse(&format!("key:{text}")), key.as_str()) {
+            (Some(mut parsed), _) if parsed.as_object().is_some_and(|it| it.len() == 1) => {
+                parsed["key"].take()
+            }
+            (_, "description" | "allowedtools") if is_closed => text.into(),
+            (_, "name" | "description" | "allowedtools" | "disablemodelinvocation" | "sandbox") => {
+                bail!("line {number}: its front matter is not valid YAML")
+            }
+            _ => continue,
+        };
+        table.insert(key, value);
+    }
+    Ok(table)
 }
 
-/// `description: Use when: ...` and `argument-hint: [a] [b]` are not YAML, but other agents take them.
-fn with_prose_quoted(front: &str) -> String {
-    let quote = |line: &str| match line.split_once(": ") {
-        Some((key @ ("description" | "argument-hint" | "when_to_use"), text))
-            if !text.trim().starts_with(['|', '>']) =>
-        {
-            format!("{key}: >-\n  {}\n", text.trim())
-        }
-        _ => format!("{line}\n"),
-    };
-    front.lines().map(quote).collect()
+fn plain_key(key: &str) -> String {
+    key.to_lowercase().replace(['_', '-'], "")
 }
 
 fn with_plain_keys(table: &Map<String, Value>) -> Map<String, Value> {
-    table.iter().map(|(key, value)| (key.to_lowercase().replace('_', "-"), value.clone())).collect()
+    table.iter().map(|(key, value)| (plain_key(key), value.clone())).collect()
 }
 
 fn plain_text(value: &Value) -> String {
@@ -195,6 +219,11 @@ mod tests {
             );
             assert!(manifest.wishes.is_empty() && manifest.allowed_tools.is_none());
         }
+        let odd = parse(
+            "---\nauthor: @me\nglobs: **/*.ts\nallowedTools: *\ndescription: a\n<example>b: c</example>\n---\nx",
+        );
+        assert!(odd.allowed_tools.unwrap().has("search") && odd.description == "a <example>b: c</example>");
+        assert!(!parse("---\nallowed-tools: []\n---\nx").allowed_tools.unwrap().has("search"));
         let bare = parse("---\n---\n# Title\ntext");
         assert_eq!([bare.name, bare.description], ["folder", "Title"]);
         assert_eq!(parse(&format!("---\ndescription: {}\n---\n", "x".repeat(3000))).description.len(), 3000);
@@ -215,7 +244,7 @@ mod tests {
         for (text, cause) in [
             ("# Title", "does not start with front matter"),
             ("---\nname: a\n", "no closing"),
-            ("---\nname: a\nb: [\n---\nx", "not valid YAML"),
+            ("---\nname: a\ndescription: [b\n---\nx", "line 3: its front matter is not valid YAML"),
             ("---\n- a\n---\nx", "not a table"),
             ("---\nname: a\n---\n", "no description"),
             ("---\nsandbox: {env: '*'}\n---\nx", "sandbox.env"),

@@ -8,13 +8,16 @@ use anyhow::{Result, ensure};
 use super::errand::Courier;
 use super::{Skill, Standing};
 use crate::broker::settings::{Filesystem, SandboxFlags, SandboxSettings};
-use crate::broker::store::{self, RunFolder};
-use crate::broker::{Broker, Setup};
+use crate::broker::store::RunFolder;
+use crate::broker::{Broker, Setup, Tenant};
 
 /// Few published scripts are marked executable. The script and its arguments are never part of this text.
 const LAUNCHER: &str = r#"
 [ -f "$0" ] || { echo "the skill has no script ${0#"$AUTOHAND_SKILL_DIR"/}" >&2; exit 127; }
-[ -x "$0" ] && [ "$(head -c 2 "$0")" = '#!' ] && exec "$0" "$@"
+case $(head -n 1 "$0") in
+  *"$(printf '\r')") ;;
+  '#!'*) [ -x "$0" ] && exec "$0" "$@" ;;
+esac 2> /dev/null
 case $0 in
   *.py) exec python3 "$0" "$@" ;;
   *.js | *.mjs | *.cjs) exec node "$0" "$@" ;;
@@ -23,6 +26,9 @@ esac
 [ -x "$0" ] && exec "$0" "$@"
 exec bash "$0" "$@"
 "#;
+
+/// A skill that may write must not change the others, or where they are fetched from.
+const PROJECT_SKILLS: [&str; 3] = ["./.claude/skills", "./.autohand/skills", "./.autohand/skill.lock.json"];
 
 pub struct Script {
     pub setup: Setup,
@@ -70,7 +76,10 @@ impl Script {
         if !courier.jail_can_change(folder) {
             setup.flags.allow_read.push(folder.into());
         }
-        setup.settings.env.insert("AUTOHAND_SKILL_DIR".into(), folder.to_string_lossy().into());
+        // Many published skills know only the second.
+        for name in ["AUTOHAND_SKILL_DIR", "CLAUDE_SKILL_DIR"] {
+            setup.settings.env.insert(name.into(), folder.to_string_lossy().into());
+        }
         setup.read_only |= !granted.write;
         let mut lacking =
             Vec::from_iter((granted.write && outer.read_only).then(|| "a mode that may write".to_owned()));
@@ -106,7 +115,8 @@ fn bare(outer: &Setup, skill: &Skill) -> Setup {
     let SandboxSettings { backend, profiles, filesystem, credentials, limits, .. } = outer.settings.clone();
     let own_folder =
         skill.folder.to_str().filter(|_| skill.folder.starts_with(&outer.workspace.root)).map(String::from);
-    let deny_write = filesystem.deny_write.into_iter().chain(own_folder).collect();
+    let deny_write =
+        filesystem.deny_write.into_iter().chain(own_folder).chain(PROJECT_SKILLS.map(String::from)).collect();
     let filesystem = Filesystem { deny_read: filesystem.deny_read, deny_write, ..Filesystem::default() };
     Setup {
         flags: SandboxFlags { sandbox_backend: outer.flags.sandbox_backend, ..SandboxFlags::default() },
@@ -120,8 +130,7 @@ fn bare(outer: &Setup, skill: &Skill) -> Setup {
         },
         unconfined: false,
         ask: None,
-        // What it put in the session's caches would run with the session's rights.
-        tenant: Some(format!("skill-{}", store::digest(&skill.folder))),
+        tenant: Some(Tenant::Skill(skill.folder.clone())),
         ..outer.clone()
     }
 }

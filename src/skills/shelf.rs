@@ -18,8 +18,7 @@ use crate::broker::files;
 const LOCK_FILE: &str = "skill.lock.json";
 const MAX_LOCK_BYTES: u64 = 1 << 20;
 const VERSION: u32 = 1;
-/// Discovery passes over names that start with a dot.
-const STAGING: &str = ".staging-";
+pub const STAGING: &str = ".staging-";
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Pin {
@@ -185,7 +184,9 @@ fn is_there(path: &Path) -> bool {
 /// The hash of what `folder` holds, if losing that loses none of the user's edits.
 fn unchanged_hash(folder: &Path, pin: &Pin, force: bool) -> Result<String> {
     let hash = Bundle::read(folder).map(|bundle| bundle.hash()).unwrap_or_default();
-    let is_known = hash == pin.hash || pin.replacing.as_ref() == Some(&hash);
+    // No install makes a `.git`, and no hash covers one.
+    let is_known =
+        (hash == pin.hash || pin.replacing.as_ref() == Some(&hash)) && !is_there(&folder.join(".git"));
     ensure!(
         is_known || force,
         "{} has been changed since it was installed; --force discards the changes",

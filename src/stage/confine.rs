@@ -48,6 +48,7 @@ pub fn confine(
     }
 
     redirect(setup, &moved)?;
+    setup.origin.iter_mut().for_each(|origin| origin.is_copied = true);
     originals.iter().chain(&outside(hidden)).try_for_each(|path| hide(setup, path))?;
     let Setup { flags, settings, .. } = setup;
     (flags.add_dir, flags.allow_read) = (Vec::new(), allow_read);

@@ -49,6 +49,10 @@ impl StageFlags {
         matches!(self.product(), Some(Product::Patch | Product::Summary))
     }
 
+    pub fn works_on_a_copy(&self) -> bool {
+        self.product().is_some()
+    }
+
     /// Runs before all else. `Some` is the exit status of a run that took place elsewhere.
     pub fn hand_over(&self, host: &Host) -> Result<Option<u8>> {
         if let Some(job) = &self.given.tmux_job {
@@ -80,9 +84,7 @@ impl StageFlags {
 
 impl Args for StageFlags {
     fn augment_args(command: Command) -> Command {
-        let on_a_copy = ["patch", "dry_run"].map(|flag| (flag, "true", "true"));
         Given::augment_args(command)
-            .mut_arg("yes", |yes| yes.default_value_ifs(on_a_copy))
             // The values have been taken out of the matches by the time they get here. Groups stay.
             .group(ArgGroup::new("is_json").arg("json"))
             .group(ArgGroup::new("has_task").args(["task", "prompt"]).multiple(true))

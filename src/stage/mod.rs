@@ -30,10 +30,12 @@ enum Ground {
 }
 
 impl Stage {
-    /// Runs before the jail starts, and may point `setup` at another workspace.
+    /// Runs before the jail starts, and may point `setup` at another workspace. `also_written` are
+    /// the folders that other jails of the session may write.
     pub fn prepare(
         flags: &StageFlags,
         setup: &mut Setup,
+        also_written: &[String],
         stop: &Stop,
         output: &mut dyn Observer,
     ) -> Result<Self> {
@@ -45,7 +47,9 @@ impl Stage {
         if let Some(name) = flags.worktree_name(&setup.host) {
             worktree::enter(&name, setup, waiting)?;
         }
-        Ok(Self(Ground::Workspace(RefCell::new(Session::new(setup)?).into())))
+        let mut covered = setup.clone();
+        covered.settings.filesystem.allow_write.extend_from_slice(also_written);
+        Ok(Self(Ground::Workspace(RefCell::new(Session::new(&covered)?).into())))
     }
 
     /// The jail is up. An error keeps the task from starting.

@@ -7,11 +7,13 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 
 use crate::broker::programs::Programs;
-use crate::broker::{Setup, Workspace};
+use crate::broker::{Origin, Setup, Workspace};
 use crate::checkpoint::scope::{resolved, writable};
 
 /// `moved` says where a path has its counterpart, if it has one.
 pub fn redirect(setup: &mut Setup, moved: &dyn Fn(&Path) -> Option<PathBuf>) -> Result<()> {
+    setup.origin =
+        Some(Origin { root: setup.workspace.root.clone(), writable: writable(setup)?, is_copied: false });
     let in_both_places = |set: &[String], key| -> Result<Vec<String>> {
         let real = resolved(setup, &[], set, key)?;
         real.iter()

@@ -136,6 +136,7 @@ impl Git {
         let broker = Broker::start(Setup {
             ask: None,
             tenant: None,
+            origin: None,
             host,
             workspace,
             flags: SandboxFlags {

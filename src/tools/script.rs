@@ -4,7 +4,7 @@ use std::ffi::OsString;
 
 use super::call::RunSkill;
 use super::{Context, Outcome, Problem, Running};
-use crate::broker::{Broker, Place, Settled};
+use crate::broker::{Broker, Place};
 use crate::skills::{Script, Skill};
 
 pub fn run(
@@ -25,11 +25,6 @@ pub fn run(
         Place::Jail,
     )?;
     let mut outcome = running.finish(context, None, show)?;
-    // No flag widens this jail, so its denials come with no grant.
-    let Settled { notices, denials } = broker.settle(&outcome.output);
-    let denials = denials.iter().map(|denial| {
-        denial.without_grant("A skill's script gets only what the skill asks for and the user approves")
-    });
-    outcome.notices = [script.notices, notices, denials.collect(), broker.close()].concat();
+    outcome.notices = [script.notices, broker.settle(&outcome.output).lines(), broker.close()].concat();
     Ok(outcome)
 }

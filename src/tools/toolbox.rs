@@ -83,7 +83,8 @@ impl Toolbox {
         let mut outcome = self.perform(&mut occasion).unwrap_or_else(Outcome::from);
         // What a server or a skill has to say comes from another jail, or from none.
         let is_this_jails = Tool::named(&occasion.call.name).is_some_and(|tool| !tool.is_for_skills());
-        let Settled { notices, denials } = occasion.context.broker.settle(if is_this_jails { &outcome.output } else { "" });
+        let Settled { notices, denials } =
+            occasion.context.broker.settle(if is_this_jails { &outcome.output } else { "" });
         outcome.notices.extend(notices.into_iter().chain(denials.iter().map(Ruling::to_string)));
         outcome.denials = denials;
         outcome.output = self.secrets.redact(&outcome.output);
@@ -127,6 +128,13 @@ impl Toolbox {
             Call::File { tool, path, operation } => self.use_file(tool, &path, operation, occasion),
             Call::LoadSkill(load) => {
                 self.approve(Action::Job(Tool::LoadSkill), occasion)?;
+                let skill = self.skills.usable(&load.name).map_err(failed)?;
+                let [named, real] = [skill.folder, skill.real_folder]
+                    .map(|it| normalised(&it.join(load.file.as_deref().unwrap_or("SKILL.md"))));
+                self.gate
+                    .permissions()
+                    .withholds(&named, &real, load.file.is_some())
+                    .map_or(Ok(()), |reason| Err(Problem::Denied(reason)))?;
                 let text =
                     self.skills.load(&load.name, load.file.as_deref(), context.broker).map_err(failed)?;
                 Ok(Outcome::new(Status::Ok, text))
@@ -136,6 +144,10 @@ impl Toolbox {
                 // It reaches only domains that the user has approved for it.
                 let whereabouts = Whereabouts { is_jailed: true, is_connected_outward: false };
                 self.approve(Action::External(name, whereabouts), occasion)?;
+                self.before_command(
+                    &format!("skill run {} -- {} {}", skill.name, run.script, run.args.join(" ")),
+                    occasion,
+                )?;
                 self.skills.note_use(&skill, context.broker);
                 script::run(&skill, &run, context, &mut |lines| self.show(lines, occasion))
             }
@@ -161,11 +173,17 @@ impl Toolbox {
     ) -> Result<Outcome, Problem> {
         let files = Files(occasion.context);
         let named = normalised(&occasion.context.workspace.cwd.join(path));
-        let resolved =
-            if self.gate.permissions().needs_real_path(tool) { files.resolve(path)? } else { named.clone() };
+        let reads = matches!(tool, Tool::ReadFile | Tool::Search);
+        let may_be_skill = reads
+            && self.skills.catalog.all().any(|skill| occasion.context.broker.jail_can_change(&skill.folder));
+        let resolved = if self.gate.permissions().needs_real_path(tool) || may_be_skill {
+            files.resolve(path)?
+        } else {
+            named.clone()
+        };
         self.approve(Action::File { tool, named: &named, resolved: &resolved }, occasion)?;
-        if tool == Tool::ReadFile {
-            self.skills.note_reading(&resolved, occasion.context.broker);
+        if reads {
+            self.skills.note_reading([&named, &resolved], occasion.context.broker);
         }
         let written = tool.writes().then_some(resolved.as_path());
         let answer = files.request(path, operation, self.gate.permissions().withheld_from(tool), written)?;
@@ -209,12 +227,7 @@ impl Toolbox {
         if place == Place::Outside && !directory.starts_with(&context.workspace.root) {
             return Err(Problem::Denied("a command outside the sandbox must start in the workspace".into()));
         }
-        self.hooks
-            .run(Moment::PreCommand, &[("AUTOHAND_COMMAND", line)], context, occasion.observer)
-            .map_err(|problem| match problem {
-                Problem::Failed(reason) => Problem::Denied(reason),
-                other => other,
-            })?;
+        self.before_command(line, occasion)?;
 
         let timeout = run.timeout.map(|seconds| Duration::from_secs(seconds.get()));
         let start = || Running::start(context.broker, text, directory, place);
@@ -225,6 +238,15 @@ impl Toolbox {
         };
         outcome.notices.extend(notice.map(|place| format!("this line ran {place}")));
         Ok(outcome)
+    }
+
+    fn before_command(&self, line: &str, occasion: &mut Occasion<'_>) -> Result<(), Problem> {
+        self.hooks
+            .run(Moment::PreCommand, &[("AUTOHAND_COMMAND", line)], occasion.context, occasion.observer)
+            .map_err(|problem| match problem {
+                Problem::Failed(reason) => Problem::Denied(reason),
+                other => other,
+            })
     }
 
     fn show(&self, lines: &str, occasion: &mut Occasion<'_>) {

@@ -61,6 +61,16 @@ fn each_kind_of_denial_names_its_rule_and_its_grant() {
 }
 
 #[test]
+fn a_readable_folder_is_not_called_hidden() {
+    in_each_jail(|world, runner| {
+        assert_has(
+            &runner.run_with(world, &["--allow-read", "../other"], "touch ../other/a").stderr,
+            "other is read-only (--allow-read)",
+        );
+    });
+}
+
+#[test]
 fn an_ordinary_failure_is_not_blamed_on_the_sandbox() {
     in_each_jail(|world, runner| {
         for script in [

@@ -88,7 +88,8 @@ fn the_manuals_example_and_every_built_in_profile_start() {
     world.write("zig.toml", example.split_once("```").unwrap().0);
     let mut flags = vec!["--sandbox-profile=../zig.toml".to_owned()];
     for entry in std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/sandbox-profiles")).unwrap() {
-        flags.push(format!("--sandbox-profile={}", entry.unwrap().path().file_stem().unwrap().display()));
+        let name = entry.unwrap().file_name().into_string().unwrap();
+        flags.extend(name.strip_suffix(".toml").map(|name| format!("--sandbox-profile={name}")));
     }
     let flags: Vec<&str> = flags.iter().map(String::as_str).collect();
     assert_prints(&world, &flags, "echo $ZIG_OFFLINE $UV_OFFLINE", "1 1");

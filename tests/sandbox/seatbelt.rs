@@ -162,3 +162,11 @@ fn apples_own_tools_find_a_temp_folder() {
         "set -e; PATH=/usr/bin:/bin; cd $(mktemp -d); git init -q; echo 'int main(){}' > a.c; make a; ./a";
     assert_eq!(JAIL.run(&World::new(), script).succeeded().stderr, "");
 }
+
+#[test]
+fn a_folder_with_a_hosts_socket_cannot_be_moved() {
+    let world = World::new();
+    world.write("project/run/pid", "");
+    let _socket = std::os::unix::net::UnixListener::bind(world.home.join("project/run/s")).unwrap();
+    assert_eq!(access_to(&world, "project/run"), ["pinned"]);
+}

@@ -101,6 +101,11 @@ fn what_the_user_wrote_is_never_lost() {
     }
     skill(&world, &["update", "other", "--force"]).succeeded();
     assert!(!world.has("project/.autohand/skills/other/notes.md"));
+    world.host("git init -q .autohand/skills/other").succeeded();
+    assert_has(&skill(&world, &["remove", "other"]).stderr, "--force discards");
+
+    // It calls itself `review`, and sorts first.
+    assert_has(&skill(&world, &["list"]).stdout, "review  (local)");
 }
 
 #[test]

@@ -94,6 +94,8 @@ fn someone_elses_skill_narrows_the_session_for_good() {
             NARROWED
         );
         assert_eq!(tries(&[], &["use $theirs"]), NARROWED);
+        world.host("ln -s .claude/skills link").succeeded();
+        assert_eq!(tries(&[("search", json!({"query": ".", "path": "link/theirs"}))], &["work"]), NARROWED);
         assert_eq!(tries(&[load("theirs")], &["work"]), NARROWED);
         assert_eq!(tries(&[], &["--continue", "go on"]), NARROWED);
         world.write("project/.claude/skills/theirs/new", "");

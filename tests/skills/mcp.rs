@@ -89,6 +89,7 @@ fn a_server_that_fails_floods_or_hangs_does_not_stop_the_agent() {
         "absent": {"command": "no-such-program"},
         "mute": {"command": "sleep", "args": ["60"], "timeout": 1},
         "empty": {},
+        "loud": {"command": "sh", "args": ["-c", "echo $A >&2"], "env": {"A": "${LANG}-ish", "PORT": 1}},
     }));
     let tool = |name| (name, json!({}));
     let calls = [
@@ -112,6 +113,7 @@ fn a_server_that_fails_floods_or_hangs_does_not_stop_the_agent() {
         "no-such-program: command not found",
         "mute is left out: it did not answer within 1 s",
         "`command` or a `url`",
+        "loud is left out: it ended before it answered; it printed: [hidden]-ish",
     ]
     .iter()
     .for_each(|part| assert_has(&run.ran.stderr, part));
@@ -185,4 +187,18 @@ fn a_server_on_http_is_outside_the_jail_and_is_judged_so() {
     assert_eq!(ran(&unrestricted), [true, false, false, true]);
     assert_eq!(ran(&yes), [false, false, false, true]);
     assert!(yes.ran.shows("stranger is left out") && !yes.ran.shows(SECRET), "{:?}", yes.ran);
+}
+
+#[test]
+fn what_a_server_writes_elsewhere_can_be_undone_and_is_not_written_in_a_dry_run() {
+    let world = world();
+    let config =
+        servers(json!({"a": stdio(json!({"sandbox": {"filesystem": {"allowWrite": ["~/other"]}}}))}));
+    let calls = [sh("mcp__a__sh", "echo changed > ~/other/notes.txt")];
+    for (flag, after) in [("--dry-run", "original\n"), ("--yes", "changed\n")] {
+        agent(&world, config.clone(), &[flag, "work"], &calls);
+        assert_eq!(world.read("other/notes.txt").unwrap(), after);
+    }
+    Ran::of(world.autohand().arg("undo")).succeeded();
+    assert_eq!(world.read("other/notes.txt").unwrap(), "original\n");
 }

@@ -37,6 +37,10 @@ fn a_script_gets_what_was_approved_as_far_as_the_session_has_it() {
         let server = Server::start(&world);
         world.set("TOKEN", SECRET);
         world.set("OTHER", SECRET);
+        world.write(
+            ".autohand/sandbox-profiles/mine.toml",
+            "when.always = true\n[jail]\nread = ['~/other']\npass = ['OTHER']",
+        );
         write_skill(
             &world,
             place,

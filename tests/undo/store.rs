@@ -198,6 +198,7 @@ fn one_session_can_run_several_tasks_and_go_back_between_them() {
     let setup = Setup {
         ask: None,
         tenant: None,
+        origin: None,
         host: host(&project),
         workspace: Workspace { root: project.root.clone(), cwd: project.root.clone() },
         flags: Default::default(),

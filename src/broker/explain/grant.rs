@@ -27,6 +27,8 @@ pub enum Grant {
     /// The user's own setting of this key denies the path.
     Remove(PathBuf, String),
     WritableMode,
+    BySkill,
+    ByServer(String),
 }
 
 impl fmt::Display for Grant {
@@ -57,6 +59,11 @@ impl fmt::Display for Grant {
                 "for a program that cannot use a proxy, sandbox.excludedCommands or --sandbox-network on"
             ),
             Self::Remove(path, key) => write!(out, "take {} out of {key}", word(path)),
+            Self::BySkill => write!(
+                out,
+                "the skill must ask, and it can ask only for workspace writes, domains and variables"
+            ),
+            Self::ByServer(name) => write!(out, "widen the `sandbox` of the MCP server {name}"),
             Self::WritableMode => write!(out, "a permission mode that may write"),
         }
     }

@@ -59,7 +59,14 @@ impl Explainer<'_> {
             (Verdict::Denied(None), _) if self.is_the_jails_own(&path) && !path.starts_with("/proc/sys") => {
                 own(attempt)
             }
-            (Verdict::Denied(rule), _) => self.denial(attempt, rule, self.write_grant(&path, rule)),
+            (Verdict::Denied(rule), _) => {
+                // A readable folder inside the hidden home is read-only, and not hidden.
+                let rule = match (rule, self.policy.can_read(&path)) {
+                    (Some(Rule { access: Access::Hidden, .. }), Verdict::Allowed(readable)) => Some(readable),
+                    _ => rule,
+                };
+                self.denial(attempt, rule, self.write_grant(&path, rule))
+            }
         }
     }
 

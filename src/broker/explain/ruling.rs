@@ -79,25 +79,19 @@ impl Ruling {
     }
 }
 
-impl Ruling {
-    /// The denial in one line, which ends with `advice`.
-    pub fn without_grant(&self, advice: &str) -> String {
-        let (verb, target) = self.attempt.verb_and_target();
-        let verb = if verb == "connect" { "connect to" } else { verb };
-        let what = match self.certainty {
-            Certainty::Seen => format!("the sandbox blocked an attempt to {verb} {target}"),
-            Certainty::Named => {
-                format!("the command may have needed to {verb} {target}, which the sandbox blocks")
-            }
-        };
-        format!("{what}: {} ({}). {advice}", self.rule, self.source)
-    }
-}
-
+/// A denial, in one line.
 impl Display for Ruling {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (verb, target) = self.attempt.verb_and_target();
+        let verb = if verb == "connect" { "connect to" } else { verb };
+        match self.certainty {
+            Certainty::Seen => write!(out, "the sandbox blocked an attempt to {verb} {target}")?,
+            Certainty::Named => {
+                write!(out, "the command may have needed to {verb} {target}, which the sandbox blocks")?
+            }
+        }
         let advice =
             self.remedy().map_or("No grant allows it".into(), |remedy| format!("To allow it: {remedy}"));
-        out.write_str(&self.without_grant(&advice))
+        write!(out, ": {} ({}). {advice}", self.rule, self.source)
     }
 }

@@ -113,5 +113,6 @@ pub fn setup(host: Host, flags: SandboxFlags) -> Result<Setup> {
         secrets,
         ask: None,
         tenant: None,
+        origin: None,
     })
 }

@@ -124,6 +124,12 @@ impl<'a> Installer<'a> {
         let folder = self.shelf.skills().join(name);
         let before = Errand::Pack(folder.clone()).run::<Bundle>(self.courier()).ok();
         let origin = format!("{} at {commit:.12}", source.url);
+        if let Some(old) = self.pins()?.get(name).filter(|old| old.commit != commit && before.is_none()) {
+            tell(&format!(
+                "{name} was pinned to {0}, and is not there; add it with @{0} for that version",
+                old.commit
+            ));
+        }
         let pin = Pin { source, commit, hash: bundle.hash(), replacing: None };
         let errand = Errand::Install {
             shelf: self.shelf.clone(),
@@ -161,7 +167,7 @@ fn seek_approval(host: &Host, name: &str, folder: &Path, content: &Bundle, yes: 
         return Ok(true);
     }
     show(&format!("{name} asks that its scripts may\n{wishes}"))?;
-    if !yes && !(can_ask(host) && confirm("Approve that, for this content?")?) {
+    if !(yes || can_ask(host) && confirm("Approve that, for this content?")?) {
         tell(&format!(
             "nothing is approved, so {name} runs without it; `autohand skill approve {name}` asks again"
         ));

@@ -74,6 +74,7 @@ impl Decoys {
             secrets: Vec::new(),
             ask: None,
             tenant: None,
+            origin: None,
         }
     }
 
