@@ -180,7 +180,7 @@ impl Agent {
                 Ok(news) => outcome.notices.extend(news),
                 Err(error) => outcome = Problem::Fatal(error).into(),
             }
-            self.fit_to_window(&mut outcome.output);
+            self.fit_to_window(&mut outcome.output, site.context().stop);
             let result = ToolResult {
                 call_id: id.clone(),
                 output: outcome.for_the_model(),
@@ -204,8 +204,10 @@ impl Agent {
     }
 
     /// A larger result would be summarised before the model had seen it.
-    fn fit_to_window(&self, output: &mut String) {
-        let room = usize::try_from(self.client.window()).unwrap_or(usize::MAX) / 5 * BYTES_A_TOKEN;
+    fn fit_to_window(&mut self, output: &mut String, stop: &Stop) {
+        let tokens = (output.len() / BYTES_A_TOKEN) as u64;
+        let window = self.client.window_for(tokens, stop).unwrap_or_else(|_| self.client.window());
+        let room = usize::try_from(window).unwrap_or(usize::MAX) / 5 * BYTES_A_TOKEN;
         if output.len() > room {
             let mut clipped = Clipped::new(room);
             clipped.push(output.as_bytes());

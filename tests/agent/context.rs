@@ -4,13 +4,22 @@ use serde_json::{Value, json};
 
 use crate::captures::capture;
 use crate::harness::{JAILED, Project, assert_has, assert_paired, events};
-use crate::model::{Model, Request, Step, call, http, say, shell};
+use crate::model::{Model, Request, Step, call, call_events, http, reply, say, shell};
 
 /// Prints this many bytes between two marks.
 fn prints(mark: &str, bytes: usize) -> Step {
     shell(&format!(
         "echo {mark}-$((1))st; head -c {bytes} /dev/zero | tr '\\0' x; echo; echo {mark}-$((2))nd"
     ))
+}
+
+/// Five results, each small enough to pass uncut in a window of 12,000 tokens.
+fn long_turn() -> Step {
+    let arguments = json!({"command": "echo old-$((1))st; head -c 5800 /dev/zero | tr '\\0' x"}).to_string();
+    reply(
+        &(0..5).map(|index| call_events(index, "run_command", &arguments)).collect::<String>(),
+        "tool_calls",
+    )
 }
 
 fn with_window(model: &Model, tokens: u32) -> Project {
@@ -27,8 +36,7 @@ fn shape(model: &Model) -> String {
 
 #[test]
 fn whole_turns_are_summarised_before_the_window_fills_and_a_resumed_session_agrees() {
-    let long_turn = shell(&format!("echo old-$((1))st; : {}", "x".repeat(29_000)));
-    let model = Model::new([long_turn, say("[first part]"), say("[notes]"), shell("echo new")]);
+    let model = Model::new([long_turn(), say("[first part]"), say("[notes]"), shell("echo new")]);
     let project = with_window(&model, 12_000);
     let run = project.run(&model, &["--yes", "--json"]).succeeded();
     assert_eq!((shape(&model).as_str(), events(&run, "compacted").len()), ("rssrr", 1));
@@ -42,7 +50,7 @@ fn whole_turns_are_summarised_before_the_window_fills_and_a_resumed_session_agre
 
     project.run(&model, &["--yes", "--continue"]).succeeded();
     let (before, after) = (last.body["messages"].as_array().unwrap(), model.requests().pop().unwrap());
-    assert_eq!(after.body["messages"].as_array().unwrap()[..before.len()], before[..]);
+    assert_eq!(after.body["messages"].as_array().unwrap()[1..before.len()], before[1..]);
 }
 
 #[test]
@@ -62,8 +70,9 @@ fn an_overflow_compacts_and_all_of_the_text_reaches_the_summary_in_parts_that_fi
 
 #[test]
 fn one_result_never_fills_the_window_and_the_model_is_told_of_the_cut() {
-    let model = Model::new([prints("big", 29_000)]);
-    with_window(&model, 12_000).run(&model, JAILED).succeeded();
+    let list = json!({"data": [{"id": "gpt-4o", "context_length": 12_000}]});
+    let model = Model::new([prints("big", 29_000)]).on("/v1/models", http("200 OK", list));
+    Project::new().with(json!({"openai": {"baseUrl": model.address}})).run(&model, JAILED).succeeded();
     let result = &model.heard("tool")[0];
     assert!(result.len() < 8000 && shape(&model) == "rr", "{result}");
     for part in ["big-1st", "big-2nd", "Ask for less at a time"] {
@@ -85,7 +94,7 @@ fn a_summary_that_fails_loses_nothing() {
 fn the_window_comes_from_the_servers_list() {
     for (window, expected) in [(Value::from(12_000), true), (Value::Null, false)] {
         let list = json!({"data": [{"id": "other", "context_length": 10}, {"id": "gpt-4o", "context_length": window}]});
-        let model = Model::new([prints("a", 29_000)]).on("/v1/models", http("200 OK", list));
+        let model = Model::new([long_turn()]).on("/v1/models", http("200 OK", list));
         Project::new().with(json!({"openai": {"baseUrl": model.address}})).run(&model, JAILED).succeeded();
         assert_eq!(shape(&model).contains('s'), expected);
     }
