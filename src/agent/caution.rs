@@ -28,17 +28,21 @@ impl Agent {
         site: &mut Site,
         observer: &mut dyn Observer,
     ) -> Result<Option<String>> {
+        // The proxy remembers the hosts that a person has allowed, which no setting shows.
+        let may_reach_more = site.broker.setup().ask.is_some() && self.toolbox.gate.wary_of().is_none();
         self.toolbox.gate.be_wary_of(&caution.skill);
         let approved: Vec<DomainEntry> =
             caution.domains.iter().filter_map(|text| text.parse().ok()).collect();
         let mut setup = site.broker.setup().clone();
         setup.reach_only(site.broker.reachable(&approved).0);
-        let is_so_already = setup.has_network_of(site.broker.setup());
+        let is_so_already = setup.has_network_of(site.broker.setup()) && !may_reach_more;
         if is_so_already || site.broker.backend().is_none() || !site.broker.is_connected_outward() {
+            observer.narrowed(&caution.skill, &site.broker);
             return Ok(None);
         }
         self.toolbox.forget_jobs();
         site.restart(setup, observer)?;
+        observer.narrowed(&caution.skill, &site.broker);
         let (skill, jail) = (&caution.skill, site.broker.summary());
         Ok(Some(format!(
             "{skill} is someone else's skill, so a narrower jail was started, without the earlier temp files and jobs: {jail}"

@@ -2,8 +2,10 @@
 
 use serde::Serialize;
 
+use crate::broker::Broker;
+use crate::broker::explain::Ruling;
 use crate::provider::Usage;
-use crate::tools::Status;
+use crate::tools::{JobView, Status};
 
 #[derive(Debug, Serialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
@@ -84,4 +86,13 @@ pub trait Observer {
     fn notice(&mut self, message: &str) {
         self.observe(&Event::Notice { message });
     }
+
+    /// With `Toolbox::previews_writes`: the text that the call at hand would replace, or why it cannot be shown.
+    fn replacing(&mut self, _old: Result<String, String>) {}
+
+    /// A call has ended. A person could lift these denials, and stop these jobs.
+    fn settled(&mut self, _denials: &[Ruling], _jobs: Vec<JobView>) {}
+
+    /// Someone else's skill has been used, and this is the jail from now on.
+    fn narrowed(&mut self, _skill: &str, _broker: &Broker) {}
 }

@@ -15,6 +15,7 @@ use serde_json::Value;
 
 use self::compaction::Keep;
 pub use self::event::{Event, Observer};
+pub use self::includes::includes_in;
 pub use self::instructions::gather_instructions;
 pub use self::prompt::system_prompt;
 use self::repeats::Repeats;

@@ -1,5 +1,7 @@
 //! Records the tasks that run in one jail.
 
+use std::path::Path;
+
 use anyhow::{Context, Result};
 
 use super::history::History;
@@ -8,10 +10,10 @@ use super::patch::listed;
 use super::progress::Waiting;
 use super::prune::{self, Limits};
 use super::scan::{self, Earlier, Request};
-use super::scope::Scope;
+use super::scope::{Scope, outermost};
 use super::tree::Tree;
-use crate::broker::Setup;
 use crate::broker::store::Store;
+use crate::broker::{Route, Setup};
 use crate::stop::Stopped;
 
 const MAX_TITLE_LETTERS: usize = 200;
@@ -39,6 +41,16 @@ impl Session {
             running: None,
             ended: Vec::new(),
         })
+    }
+
+    /// Covers `path` from the next task on. Call it when a fresh jail may write there, and has run nothing.
+    pub fn cover(&mut self, path: &Path, setup: &Setup) -> Result<()> {
+        let wider = Scope::of(setup, &Store::open(&setup.host, &setup.workspace.root, None)?)?;
+        // The earlier paths are not resolved again, since a jail has had the time to redirect them.
+        let roots = outermost([&self.scope.roots[..], &[Route::to(path)?.end]].concat());
+        self.scope.keep_secret(wider.secret);
+        (self.scope.roots, self.scope.skipped, self.vetted) = (roots, wider.skipped, None);
+        Ok(())
     }
 
     pub fn history(&self) -> &History {

@@ -3,6 +3,7 @@
 mod auto_mode;
 mod config;
 mod history;
+mod interactive;
 mod overview;
 mod sandbox;
 mod sessions;
@@ -92,8 +93,10 @@ pub fn run() -> u8 {
         None if cli.auto_skill => skill::draft::run(&cli.task),
         None if cli.permissions => overview::permissions(&cli.task),
         None if cli.about => overview::about(cli.task.sandbox.config.as_deref()),
-        None => Host::current().and_then(|host| {
-            Ok(cli.task.stage.hand_over(&host)?.unwrap_or_else(|| task::run(&cli.task, &host)))
+        None => Host::current().and_then(|host| match cli.task.stage.hand_over(&host)? {
+            Some(status) => Ok(status),
+            None if cli.task.is_interactive() && can_ask(&host) => interactive::run(&cli.task, &host),
+            None => Ok(task::run(&cli.task, &host)),
         }),
     };
     outcome.unwrap_or_else(|error| {

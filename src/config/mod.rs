@@ -32,7 +32,7 @@ pub use self::project::{LocalFile, ProjectFiles};
 pub use self::schema::schema;
 pub use self::secret::{HIDDEN_KEY, Secret, Secrets};
 pub use self::sections::{
-    AgentSettings, NetworkSettings, ProviderSettings, Unused, WorkspaceSettings, temperature,
+    AgentSettings, NetworkSettings, ProviderSettings, UiSettings, Unused, WorkspaceSettings, temperature,
 };
 pub use self::setting::Setting;
 pub use self::store::Editor;
@@ -74,6 +74,7 @@ pub struct Config {
     pub providers: BTreeMap<String, ProviderSettings>,
     pub workspace: WorkspaceSettings,
     pub agent: AgentSettings,
+    pub ui: UiSettings,
     pub network: NetworkSettings,
     pub permissions: PermissionSettings,
     pub auto_mode: AutoModeSettings,
@@ -296,6 +297,7 @@ impl Config {
             ("agent.".into(), &self.agent.unused),
             ("hooks.".into(), &self.hooks.unused),
             ("network.".into(), &self.network.unused),
+            ("ui.".into(), &self.ui.unused),
             ("workspace.".into(), &self.workspace.unused),
         ]);
         tables.extend(self.provider_sections().map(|(name, section)| (format!("{name}."), &section.unused)));

@@ -101,6 +101,8 @@ pub struct AgentSettings {
     pub thinking_level: Thinking,
     /// Describes each step on stderr.
     pub debug: bool,
+    /// Whether the terminal queues a request that is sent while the agent works.
+    pub enable_request_queue: bool,
     #[serde(flatten)]
     #[schemars(skip)]
     pub(super) unused: Unused,
@@ -114,6 +116,39 @@ impl Default for AgentSettings {
             run_timeout: const { NonZeroU32::new(7200).unwrap() },
             thinking_level: Thinking::Normal,
             debug: false,
+            enable_request_queue: true,
+            unused: Unused::new(),
+        }
+    }
+}
+
+/// The interactive terminal.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase", expecting = "a table")]
+pub struct UiSettings {
+    /// auto, dark, light, darkcolorblind or lightcolorblind.
+    pub theme: Option<String>,
+    /// en-US or zh-CN. By default it follows the environment.
+    pub locale: Option<String>,
+    pub show_thinking: bool,
+    pub terminal_bell: bool,
+    pub show_completion_notification: bool,
+    /// How much is shown of what a read or a search found. The model gets all of it.
+    pub read_file_char_limit: usize,
+    #[serde(flatten)]
+    #[schemars(skip)]
+    pub(super) unused: Unused,
+}
+
+impl Default for UiSettings {
+    fn default() -> Self {
+        Self {
+            theme: None,
+            locale: None,
+            show_thinking: true,
+            terminal_bell: true,
+            show_completion_notification: true,
+            read_file_char_limit: 300,
             unused: Unused::new(),
         }
     }

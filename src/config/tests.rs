@@ -95,12 +95,12 @@ fn the_flag_wins_over_the_variable_which_wins_over_the_home() {
 
 #[test]
 fn a_shadowed_file_and_idle_keys_are_announced() {
-    let yaml = b"ui: {theme: dark}\nauth: {token: hunter2}\nagent: {colour: true}\n";
+    let yaml = b"ui: {theme: dark, glow: 1}\nauth: {token: hunter2}\nagent: {colour: true}\n";
     let (_folder, host) = host_with(&[("config.yaml", yaml), ("config.json", b"{}")]);
     let notices = load(&host, None).unwrap().notices;
     assert_eq!(notices.len(), 2);
     assert!(notices[0].contains("config.json is not read"));
-    assert!(notices[1].ends_with("these keys have no effect: auth, ui, agent.colour"), "{notices:?}");
+    assert!(notices[1].ends_with("these keys have no effect: auth, agent.colour, ui.glow"), "{notices:?}");
 }
 
 #[test]

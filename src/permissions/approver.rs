@@ -26,6 +26,8 @@ pub enum Answer {
     Once,
     Session,
     Always,
+    /// This call, and from now on all that the jail confines, as in `accept-edits`.
+    AllInJail,
     /// The model is told the reason, which may be empty.
     No(String),
     /// Nobody answered, for this cause.

@@ -30,6 +30,8 @@ pub struct Gate {
     approved: BTreeSet<String>,
     /// The rules of `Always` answers, until they are taken to be saved.
     unsaved: Vec<String>,
+    /// Denied calls, by tool and arguments, that a person has since approved for one more try.
+    pardoned: Vec<(String, Value)>,
 }
 
 impl Gate {
@@ -42,6 +44,7 @@ impl Gate {
             remembers,
             approved: BTreeSet::new(),
             unsaved: Vec::new(),
+            pardoned: Vec::new(),
         }
     }
 
@@ -56,6 +59,31 @@ impl Gate {
     /// From now on, only a person can approve what leads out of the jail.
     pub fn be_wary_of(&mut self, skill: &str) {
         self.permissions.wary_of.get_or_insert_with(|| skill.into());
+    }
+
+    pub fn wary_of(&self) -> Option<&str> {
+        self.permissions.wary_of.as_deref()
+    }
+
+    /// Stands in for the classifier or a question, once. It lifts no rule, and lets nothing out of the jail.
+    pub fn pardon(&mut self, tool: String, arguments: Value) {
+        self.pardoned.push((tool, arguments));
+    }
+
+    pub fn forget_pardons(&mut self) {
+        self.pardoned.clear();
+    }
+
+    /// Those that were given for the session.
+    pub fn forget_approvals(&mut self) {
+        self.approved.clear();
+    }
+
+    fn take_pardon(&mut self, call: Proposal<'_>) -> bool {
+        let is_for_it = |(tool, arguments): &mut (String, Value)| {
+            tool == call.action.tool() && arguments == call.arguments
+        };
+        self.pardoned.extract_if(.., is_for_it).next().is_some()
     }
 
     pub fn take_unsaved(&mut self) -> Vec<String> {
@@ -75,6 +103,11 @@ impl Gate {
         let verdict = match self.permissions.decide(call.action) {
             Decision::Allow => Ok(()),
             Decision::Deny(reason) => Err(reason),
+            Decision::Classify | Decision::Ask(Need::Uncovered(_))
+                if self.permissions.is_jailed(call.action) && self.take_pardon(call) =>
+            {
+                Ok(())
+            }
             Decision::Ask(need) => self.ask(call, &need, stop),
             Decision::Classify => match self.classifier.as_mut().filter(|it| !it.is_disabled()) {
                 Some(classifier) => {
@@ -138,7 +171,10 @@ impl Gate {
             (Answer::Always | Answer::Session, _) if question.can_remember => {
                 _ = self.approved.insert(identity(call))
             }
-            (Answer::Always | Answer::Session | Answer::Once, _) => {}
+            (Answer::AllInJail, _) if self.permissions.mode == Mode::Interactive => {
+                self.set_mode(Mode::AcceptEdits, None)
+            }
+            (Answer::Always | Answer::Session | Answer::Once | Answer::AllInJail, _) => {}
         }
         Ok(())
     }

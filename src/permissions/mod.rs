@@ -127,6 +127,10 @@ impl Permissions {
         self.mode
     }
 
+    pub fn rules(&self) -> &[Rule] {
+        &self.rules
+    }
+
     pub fn is_available(&self, name: &str) -> bool {
         self.available.iter().any(|pattern| pattern.matches(name))
     }

@@ -19,7 +19,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
-pub use self::choose::{Endpoint, Wish, check_address};
+pub use self::choose::{Endpoint, NoProvider, Wish, check_address};
 pub use self::client::{Client, Overflow};
 pub use self::history::{estimate_tokens, tokens_in};
 pub use self::kind::Kind;

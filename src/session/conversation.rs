@@ -32,6 +32,10 @@ pub enum Entry {
         summary: String,
         kept: usize,
     },
+    /// All from this task on, counted from 0, is taken back.
+    Rewind {
+        task: usize,
+    },
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -57,6 +61,8 @@ pub struct Conversation {
     messages: Vec<Message>,
     /// Compaction leaves these as they are.
     requests: Vec<String>,
+    /// Where each request is among the messages, unless a summary has replaced it.
+    starts: Vec<Option<usize>>,
     cautions: Vec<Caution>,
     /// The last reply's calls that have no result yet.
     open_calls: Vec<String>,
@@ -83,6 +89,10 @@ impl Conversation {
         &self.requests
     }
 
+    pub fn can_rewind_to(&self, task: usize) -> bool {
+        matches!(self.starts.get(task), Some(Some(_)))
+    }
+
     /// What cannot be saved does not happen, so the file and the memory never differ.
     pub fn record(&mut self, entry: Entry) -> Result<()> {
         self.journal.iter_mut().try_for_each(|journal| journal.append(&entry))?;
@@ -100,8 +110,16 @@ impl Conversation {
             Entry::Task { task: Task { text, input, skills }, .. } => {
                 let skills = skills.map(|skills| format!("\n\n{skills}")).unwrap_or_default();
                 let input = input.map(|input| format!("\n\n<stdin>\n{input}\n</stdin>")).unwrap_or_default();
+                self.starts.push(Some(self.messages.len()));
                 self.messages.push(Message::User(format!("{text}{skills}{input}")));
                 self.requests.push(text);
+            }
+            Entry::Rewind { task } => {
+                if let Some(&Some(start)) = self.starts.get(task) {
+                    self.messages.truncate(start);
+                    self.requests.truncate(task);
+                    self.starts.truncate(task);
+                }
             }
             Entry::Reply(reply) => {
                 self.open_calls = reply.calls.iter().map(|call| call.id.clone()).collect();
@@ -117,6 +135,9 @@ impl Conversation {
                 cut +=
                     self.messages[cut..].iter().take_while(|it| matches!(it, Message::ToolResult(_))).count();
                 self.messages.splice(..cut, [Message::User(summary)]);
+                for start in &mut self.starts {
+                    *start = start.and_then(|start| Some(start.checked_sub(cut)? + 1));
+                }
                 // Their counts were of the longer conversation.
                 for message in &mut self.messages {
                     if let Message::Assistant(reply) = message {

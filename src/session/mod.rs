@@ -5,14 +5,18 @@
 
 mod conversation;
 mod journal;
+mod mentions;
 mod options;
+mod steering;
 mod store;
 
 use anyhow::{Context as _, Result};
 use jiff::Timestamp;
 
 pub use self::conversation::{Conversation, Entry, Task};
+pub use self::mentions::OwnCommand;
 pub use self::options::{History, Options, Settings, SystemPrompt, with_environment, workspace_for};
+pub use self::steering::Widening;
 pub use self::store::{Listing, list};
 use crate::agent::{self, Agent, Event, Observer};
 use crate::broker::{Broker, Setup, Workspace};

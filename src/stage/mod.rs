@@ -10,8 +10,9 @@ mod tmux;
 mod worktree;
 
 use std::cell::RefCell;
+use std::path::Path;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 
 pub use self::flags::StageFlags;
 use self::preview::Preview;
@@ -62,6 +63,14 @@ impl Stage {
     pub fn end_task(&self, output: &mut dyn Observer) -> Result<()> {
         let Ground::Workspace(session) = &self.0 else { return Ok(()) };
         session.borrow_mut().end(&mut Waiting { stop: None, output })
+    }
+
+    /// For a path that a fresh jail may write, and the one before it could not.
+    pub fn cover(&self, path: &Path, setup: &Setup) -> Result<()> {
+        let Ground::Workspace(session) = &self.0 else {
+            bail!("a run on a copy writes nothing but the copy")
+        };
+        session.borrow_mut().cover(path, setup)
     }
 
     /// For listing, showing and taking back tasks between them. `None` where no checkpoints are taken.

@@ -115,6 +115,8 @@ pub enum Operation {
     },
     /// The names of the notes in a folder, one a line.
     ListNotes,
+    /// The files and folders below a folder that git does not ignore, one a line.
+    ListPaths,
     /// The path with its symlinks followed. It need not exist.
     Resolve,
     /// The same, for a folder that must exist.

@@ -20,6 +20,7 @@ pub const GRACE: Duration = Duration::from_secs(2);
 
 pub struct Running {
     pub process: Arc<Process>,
+    pub line: String,
     /// Stdout and stderr share one pipe, which keeps them in order.
     output: Capture,
 }
@@ -62,7 +63,7 @@ impl Running {
             streams,
             about: About::Command(line.into()),
         })?;
-        Ok(Self { process, output })
+        Ok(Self { process, line: line.into(), output })
     }
 
     /// The model can shorten the user's limit, but not lengthen it. `show` gets lines as they come.

@@ -33,6 +33,16 @@ impl Files<'_> {
         Ok(self.ask(folder, Operation::ListNotes)?.lines().map(String::from).collect())
     }
 
+    /// Folders end in a slash.
+    pub fn list_paths(self, folder: &Path, withheld: Vec<PathPattern>) -> Result<Vec<String>, Problem> {
+        Ok(self.request(folder, Operation::ListPaths, withheld, None)?.lines().map(String::from).collect())
+    }
+
+    /// As `read_file` gives it.
+    pub fn read_start(self, path: &Path) -> Result<String, Problem> {
+        self.ask(path, Operation::ReadFile { offset: None, limit: None })
+    }
+
     pub(super) fn resolve(self, path: &Path) -> Result<PathBuf, Problem> {
         Ok(normalised(self.ask(path, Operation::Resolve)?.as_ref()))
     }

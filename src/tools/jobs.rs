@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use super::command::{GRACE, Running, describe};
 use super::{Outcome, Problem, Status};
-use crate::broker::Exit;
+use crate::broker::{Exit, Process};
 
 /// Each holds a pipe, a thread and a buffer.
 const MAX_JOBS: usize = 32;
@@ -22,6 +22,20 @@ pub struct Jobs {
 struct Job {
     running: Running,
     timer: Option<Timer>,
+}
+
+/// A job, for watching from another thread.
+#[derive(Clone)]
+pub struct JobView {
+    pub id: u32,
+    pub line: String,
+    process: Arc<Process>,
+}
+
+impl JobView {
+    pub fn is_running(&self) -> bool {
+        matches!(self.process.wait(Duration::ZERO), Ok(None))
+    }
 }
 
 struct Timer {
@@ -62,6 +76,15 @@ impl Jobs {
     /// For when their jail has ended. Numbers are not used again.
     pub fn forget(&mut self) {
         self.jobs.clear();
+    }
+
+    pub fn views(&self) -> Vec<JobView> {
+        let view = |(id, Job { running, .. }): (&u32, &Job)| JobView {
+            id: *id,
+            line: running.line.clone(),
+            process: Arc::clone(&running.process),
+        };
+        self.jobs.iter().map(view).collect()
     }
 
     pub fn output(&self, id: u32) -> Result<Outcome, Problem> {

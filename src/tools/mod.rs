@@ -18,6 +18,7 @@ use serde::Serialize;
 pub use self::capture::{Capture, Clipped};
 pub use self::command::Running;
 pub use self::files::Files;
+pub use self::jobs::JobView;
 pub use self::name::Tool;
 pub use self::toolbox::{Occasion, Toolbox};
 use crate::agent::Observer;
@@ -89,6 +90,16 @@ pub enum Problem {
     Denied(String),
     /// The run cannot go on.
     Fatal(anyhow::Error),
+}
+
+impl Problem {
+    /// For work that the user asked for, where no model is there to be told.
+    pub fn into_error(self) -> anyhow::Error {
+        match self {
+            Self::Failed(reason) | Self::Denied(reason) => anyhow::Error::msg(reason),
+            Self::Fatal(error) => error,
+        }
+    }
 }
 
 impl From<Stopped> for Problem {

@@ -31,10 +31,12 @@ pub struct Toolbox {
     pub servers: Servers,
     /// Whether a command's output is also reported while it runs.
     pub streams_output: bool,
+    /// Whether the observer is shown what `write_file` would replace.
+    pub previews_writes: bool,
     host: Host,
     excluded: Excluded,
     secrets: Secrets,
-    jobs: Jobs,
+    pub jobs: Jobs,
 }
 
 /// One call, and what surrounds it.
@@ -57,6 +59,7 @@ impl Toolbox {
             skills,
             servers,
             streams_output: false,
+            previews_writes: false,
             host,
             excluded,
             secrets,
@@ -86,6 +89,7 @@ impl Toolbox {
         let Settled { notices, denials } =
             occasion.context.broker.settle(if is_this_jails { &outcome.output } else { "" });
         outcome.notices.extend(notices.into_iter().chain(denials.iter().map(Ruling::to_string)));
+        occasion.observer.settled(&denials, self.jobs.views());
         outcome.denials = denials;
         outcome.output = self.secrets.redact(&outcome.output);
         // Only now, or the command's denials would be taken for the hook's.
@@ -181,6 +185,14 @@ impl Toolbox {
         } else {
             named.clone()
         };
+        if self.previews_writes && tool == Tool::WriteFile {
+            let old = files.find(path).and_then(|found| found.map(|_| files.read_whole(path)).transpose());
+            occasion.observer.replacing(match old {
+                Ok(old) => Ok(self.secrets.redact(&old.unwrap_or_default())),
+                Err(Problem::Failed(reason) | Problem::Denied(reason)) => Err(reason),
+                Err(fatal) => return Err(fatal),
+            });
+        }
         self.approve(Action::File { tool, named: &named, resolved: &resolved }, occasion)?;
         if reads {
             self.skills.note_reading([&named, &resolved], occasion.context.broker);

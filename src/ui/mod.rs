@@ -3,6 +3,7 @@
 mod json;
 mod plain;
 mod stream;
+pub mod terminal;
 
 use std::borrow::Cow;
 use std::io;

@@ -15,7 +15,7 @@ use crate::tools::worker;
 
 #[derive(Debug, clap::Args)]
 pub struct TaskArgs {
-    /// What to do [default: what is piped to stdin]
+    /// What to do [default: what is piped to stdin; on a terminal, an interactive session]
     #[arg(conflicts_with = "prompt")]
     task: Option<String>,
     /// The task, given as a flag
@@ -104,6 +104,11 @@ impl TaskArgs {
             (self.yes, Mode::AcceptEdits),
         ];
         self.permission_mode.or(shorthands.into_iter().find_map(|(given, mode)| given.then_some(mode)))
+    }
+
+    /// Whether nothing here asks for a single task.
+    pub fn is_interactive(&self) -> bool {
+        self.task().is_none() && !self.json && !self.stdin && !self.stage.takes_stdout()
     }
 
     pub(super) fn task(&self) -> Option<&str> {

@@ -77,7 +77,7 @@ pub async fn choose(host: &Host, config: &Config, wish: &Wish, local_servers: [&
             let (name, reason) = match from_settings(host, config) {
                 Some(found) => found,
                 None => {
-                    let (kind, address) = local::find(local_servers).await.with_context(how_to_set_up)?;
+                    let (kind, address) = local::find(local_servers).await.context(NoProvider)?;
                     found_at = Some(address);
                     (kind.name().into(), format!("it answers at {address}"))
                 }
@@ -174,6 +174,10 @@ fn from_settings(host: &Host, config: &Config) -> Option<(String, String)> {
     let configured = configured.map(|name| (name.into(), "the config file has a section for it".into()));
     configured.or_else(|| Kind::ALL.into_iter().find_map(has_key))
 }
+
+#[derive(Debug, thiserror::Error)]
+#[error("{}", how_to_set_up())]
+pub struct NoProvider;
 
 fn how_to_set_up() -> String {
     let variables: Vec<_> = Kind::ALL.into_iter().filter_map(Kind::key_variable).collect();

@@ -74,6 +74,7 @@ fn perform(Request { path, operation, withheld }: Request) -> anyhow::Result<Str
         Operation::ListTree { depth, glob } => walk::Walk::new(&path, glob.as_deref(), withheld)?.list(depth),
         Operation::AddNote { line } => add_note(&path, &line),
         Operation::ListNotes => Ok(list_notes(&path).join("\n")),
+        Operation::ListPaths => Ok(walk::Walk::new(&path, None, withheld)?.paths()),
         Operation::Resolve => as_text(file::resolve(&path)?),
         Operation::ResolveFolder => {
             ensure!(path.metadata()?.is_dir(), "it is not a folder");

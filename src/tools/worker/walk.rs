@@ -15,6 +15,8 @@ use crate::permissions::PathPattern;
 
 const MAX_MATCHES: usize = 200;
 const MAX_ENTRIES: usize = 1000;
+/// Fits the host's limit for an answer, also when each byte is escaped.
+const MAX_PATHS_BYTES: usize = 250 << 10;
 const DEFAULT_DEPTH: usize = 3;
 /// A file with a longer line than this counts as unreadable.
 const MAX_SEARCH_BUFFER: usize = 16 << 20;
@@ -92,6 +94,23 @@ impl Walk {
             Ok(())
         });
         Ok(report.finish("no files"))
+    }
+
+    pub fn paths(&self) -> String {
+        let mut paths = String::new();
+        self.visit(None, &mut Report::new(0), |entry, shown, report| {
+            if entry.depth() > 0 && !shown.contains(char::is_control) {
+                paths.push_str(shown);
+                paths.push_str(if entry.file_type().is_some_and(|kind| kind.is_dir()) {
+                    "/\n"
+                } else {
+                    "\n"
+                });
+            }
+            report.overflowed = paths.len() > MAX_PATHS_BYTES;
+            Ok(())
+        });
+        paths
     }
 
     /// Links are not followed, so every path met is a real one that rules can be held against.

@@ -1,0 +1,135 @@
+//! What a person can name in a request: files, skills and their own commands. Whatever the
+//! repository may have written is read through the jail.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use anyhow::{Result, bail};
+
+use super::Session;
+use crate::agent::{Observer, includes_in};
+use crate::broker::files::normalised;
+use crate::skills::Catalog;
+use crate::skills::errand::Courier;
+use crate::stop::Stopped;
+use crate::tools::{Files, Problem, Tool, worker};
+
+const MAX_MENTIONS: usize = 20;
+const MAX_COMMANDS: usize = 100;
+const PLACEHOLDER: &str = "$ARGUMENTS";
+
+/// A Markdown file in a `commands/` folder.
+#[derive(Clone, Debug)]
+pub struct OwnCommand {
+    pub name: String,
+    pub description: String,
+    body: String,
+}
+
+impl OwnCommand {
+    fn parse(file_name: &str, text: &str) -> Self {
+        let text = text.replace("\r\n", "\n");
+        let front = text.strip_prefix("---\n").and_then(|rest| rest.split_once("\n---\n"));
+        let (front, body) = front.map_or(("", text.trim()), |(front, body)| (front, body.trim()));
+        let described = front.lines().find_map(|line| line.strip_prefix("description:"));
+        let description =
+            described.or(body.lines().next()).unwrap_or_default().trim().trim_matches(['"', '\'']);
+        let name = Path::new(file_name).with_extension("").to_string_lossy().to_lowercase();
+        Self { name, description: description.into(), body: body.into() }
+    }
+
+    pub fn request(&self, arguments: &str) -> String {
+        match self.body.contains(PLACEHOLDER) {
+            true => self.body.replace(PLACEHOLDER, arguments),
+            false => format!("{}\n\n{arguments}", self.body).trim_end().into(),
+        }
+    }
+}
+
+impl Session {
+    /// From the current folder down.
+    pub fn paths(&self) -> Result<Vec<String>> {
+        let withheld = self.agent.toolbox.gate.permissions().withheld_from(Tool::Search);
+        Files(self.site.context()).list_paths(Path::new("."), withheld).map_err(Problem::into_error)
+    }
+
+    /// As they are now, so that one installed a moment ago is there.
+    pub fn skills(&self) -> Catalog {
+        Catalog::discover(&self.settings.options.host, Courier(Some(&self.site.broker)))
+    }
+
+    /// The user's come first, so that a repository cannot take one of their names.
+    pub fn own_commands(&self, observer: &mut dyn Observer) -> Vec<OwnCommand> {
+        let users = self.settings.options.host.autohand_home.join("commands");
+        let projects = self.site.workspace.root.join(".autohand/commands");
+        let (mut commands, is_exposed) = (Vec::new(), |path: &Path| self.site.broker.jail_can_change(path));
+        for folder in [users, projects.clone()] {
+            let is_repositorys = folder == projects || is_exposed(&folder);
+            let names = match is_repositorys {
+                true => Files(self.site.context()).list_notes(&folder).unwrap_or_default(),
+                false => worker::list_notes(&folder),
+            };
+            for name in names.iter().take(MAX_COMMANDS) {
+                let path = folder.join(name);
+                let text = match is_repositorys || is_exposed(&path) {
+                    true => self.read_jailed(&path, |files| files.read_whole(&path)),
+                    false => worker::read_whole(&path).map(Some),
+                };
+                match text {
+                    Ok(text) => commands.extend(text.map(|text| OwnCommand::parse(name, &text))),
+                    Err(error) => {
+                        observer.notice(&format!("the command {} is left out: {error:#}", path.display()))
+                    }
+                }
+            }
+        }
+        let mut seen = BTreeSet::new();
+        commands.retain(|command| seen.insert(command.name.clone()));
+        commands
+    }
+
+    /// Each file or folder that `text` names with `@path` or `@"a path"`, and what it holds.
+    pub fn mentioned_files(&self, text: &str, observer: &mut dyn Observer) -> Result<Vec<(String, String)>> {
+        let quoted = text.split("@\"").skip(1).filter_map(|rest| Some(rest.split_once('"')?.0));
+        let bare = includes_in(text).into_iter().map(|it| it.path).filter(|path| !path.starts_with('"'));
+        let mut seen = BTreeSet::new();
+        let names: Vec<&str> = bare.chain(quoted).filter(|name| seen.insert(*name)).collect();
+        if names.len() > MAX_MENTIONS {
+            observer.notice(&format!("only the first {MAX_MENTIONS} `@` references are followed"));
+        }
+        let mut found = Vec::new();
+        for name in names.into_iter().take(MAX_MENTIONS) {
+            let path = self.settings.options.host.expand(name);
+            let withheld = self.agent.toolbox.gate.permissions().withheld_from(Tool::Search);
+            let read = |files: Files<'_>| match name.ends_with('/') {
+                true => files.list_paths(&path, withheld).map(|all| all[..all.len().min(500)].join("\n")),
+                false => files.read_start(&path),
+            };
+            match self.read_jailed(&path, read) {
+                Ok(Some(text)) => found.push((name.into(), self.settings.secrets.redact(&text))),
+                // Any other may be a person or a decorator.
+                Ok(None) if name.contains(['/', '.']) => observer
+                    .notice(&format!("@{name} is not attached: it is missing, or hidden from the jail")),
+                Ok(None) => {}
+                Err(error) if error.is::<Stopped>() => return Err(error),
+                Err(error) => observer.notice(&format!("@{name} is not attached: {error:#}")),
+            }
+        }
+        Ok(found)
+    }
+
+    /// `None` if the jail sees nothing at `path`.
+    fn read_jailed(
+        &self,
+        path: &Path,
+        read: impl FnOnce(Files<'_>) -> Result<String, Problem>,
+    ) -> Result<Option<String>> {
+        let files = Files(self.site.context());
+        let Some(real) = files.find(path).map_err(Problem::into_error)? else { return Ok(None) };
+        let named = normalised(&self.site.workspace.cwd.join(path));
+        if let Some(reason) = self.agent.toolbox.gate.permissions().withholds(&named, &real, true) {
+            bail!(reason);
+        }
+        read(files).map(Some).map_err(Problem::into_error)
+    }
+}

@@ -1,0 +1,216 @@
+//! What a person does to a session between its tasks.
+
+use std::num::NonZeroU16;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context as _, Result, ensure};
+use serde_json::Value;
+
+use super::{Entry, History, Session, Settings, store};
+use crate::agent::{Event, Observer};
+use crate::broker::explain::{Grant, Ruling};
+use crate::broker::settings::{NetworkMode, SandboxFlags};
+use crate::broker::{Broker, Place, Settled, Setup, Workspace};
+use crate::checkpoint;
+use crate::hooks::Hooks;
+use crate::permissions::Rule;
+use crate::tools::{JobView, Outcome, Problem, Running};
+
+/// A grant that a running session can take on.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Widening {
+    Read(PathBuf),
+    WriteFolder(PathBuf),
+    WriteFile(PathBuf),
+    Device(PathBuf),
+    Socket(PathBuf),
+    /// An entry for the allowlist.
+    Domain(String),
+    HostPort(NonZeroU16),
+    /// The allowlist as the settings have it.
+    Allowlist,
+    /// An allowlist that lacks every host, so that each is asked about.
+    Asking,
+}
+
+impl Widening {
+    /// `None` where the user must act outside the session, or the grant is not narrow.
+    pub fn of(grant: &Grant) -> Option<Self> {
+        Some(match grant.clone() {
+            Grant::Read(path) => Self::Read(path),
+            Grant::WriteFolder(path) => Self::WriteFolder(path),
+            Grant::WriteFile(path) => Self::WriteFile(path),
+            Grant::Device(path) => Self::Device(path),
+            Grant::Socket(path) => Self::Socket(path),
+            Grant::Domain(destination, _) => Self::Domain(destination.to_string()),
+            Grant::Preset(name) => Self::Domain(format!("@{name}")),
+            Grant::HostPort(port) => Self::HostPort(NonZeroU16::new(port)?),
+            Grant::Allowlist => Self::Allowlist,
+            Grant::SomeDomain => Self::Asking,
+            Grant::CreateFirst(_) | Grant::OpenNetwork | Grant::Remove(..) | Grant::WritableMode => {
+                return None;
+            }
+        })
+    }
+
+    fn apply(&self, setup: &mut Setup) -> Result<()> {
+        if matches!(self, Self::Domain(_) | Self::Asking) && setup.network_mode()? == NetworkMode::Off {
+            // What is listed while the network is off must not come along.
+            setup.settings.network.allowed_domains.clear();
+        }
+        if matches!(self, Self::Domain(_) | Self::Asking | Self::Allowlist)
+            && setup.network_mode()? == NetworkMode::Off
+        {
+            setup.flags.sandbox_network = Some(NetworkMode::Allowlist);
+        }
+        let Setup { flags, settings, host, workspace, .. } = setup;
+        match self {
+            Self::Read(path) => flags.allow_read.push(path.clone()),
+            Self::WriteFolder(path) => {
+                let alone = SandboxFlags {
+                    path: Some(workspace.root.clone()),
+                    add_dir: vec![path.clone()],
+                    ..SandboxFlags::default()
+                };
+                Workspace::resolve(&alone, host)?;
+                flags.add_dir.push(path.clone());
+            }
+            Self::WriteFile(path) => settings.filesystem.allow_write.push(as_setting(path)?),
+            Self::Device(path) => settings.devices.push(as_setting(path)?),
+            Self::Socket(path) => settings.network.unix_sockets.push(as_setting(path)?),
+            Self::Domain(entry) => settings
+                .network
+                .allowed_domains
+                .push(entry.parse().ok().with_context(|| format!("{entry} is not a host"))?),
+            Self::HostPort(port) => settings.network.host_ports.push(*port),
+            Self::Allowlist | Self::Asking => {}
+        }
+        Ok(())
+    }
+}
+
+/// A command chose the path, and a setting would read `folder/*` as the whole folder.
+fn as_setting(path: &Path) -> Result<String> {
+    let text = path.to_str().filter(|text| !text.contains('*') && text.trim() == *text);
+    text.map(String::from).with_context(|| format!("no setting can name {path:?}"))
+}
+
+impl Session {
+    pub fn settings(&self) -> &Settings {
+        &self.settings
+    }
+
+    pub fn broker(&self) -> &Broker {
+        &self.site.broker
+    }
+
+    /// The user's own words, oldest first.
+    pub fn requests(&self) -> &[String] {
+        self.agent.conversation.requests()
+    }
+
+    /// Someone else's skill that has narrowed the session.
+    pub fn wary_of(&self) -> Option<&str> {
+        self.agent.toolbox.gate.wary_of()
+    }
+
+    /// With those that were approved for always.
+    pub fn rules(&self) -> &[Rule] {
+        self.agent.toolbox.gate.permissions().rules()
+    }
+
+    pub fn jobs(&self) -> Vec<JobView> {
+        self.agent.toolbox.jobs.views()
+    }
+
+    /// The observer also gets running commands' output, and what a write would replace.
+    pub fn show_details(&mut self) {
+        (self.agent.toolbox.streams_output, self.agent.toolbox.previews_writes) = (true, true);
+    }
+
+    /// Starts a wider jail, which ends background jobs. If that fails, the jail is as narrow as before.
+    pub fn widen(&mut self, widening: &Widening, observer: &mut dyn Observer) -> Result<()> {
+        ensure!(self.site.broker.backend().is_some(), "there is no sandbox to widen");
+        let narrow = Setup { read_only: self.mode().is_read_only(), ..self.site.broker.setup().clone() };
+        let mut wide = narrow.clone();
+        widening.apply(&mut wide)?;
+        let widened = self.replace_jail(wide, observer).and_then(|()| match widening {
+            Widening::WriteFolder(path) | Widening::WriteFile(path) => {
+                self.stage.cover(path, self.site.broker.setup())
+            }
+            _ => Ok(()),
+        });
+        widened.or_else(|error| self.replace_jail(narrow, observer).and(Err(error)))
+    }
+
+    fn replace_jail(&mut self, setup: Setup, observer: &mut dyn Observer) -> Result<()> {
+        self.end_jail(observer);
+        self.site.restart(setup, observer)?;
+        (self.jail_is_read_only, self.prompt_is_stale) = (Some(self.mode().is_read_only()), true);
+        self.announce(observer);
+        Ok(())
+    }
+
+    /// Runs the user's own command line in the jail. No rule is asked, and the model hears nothing.
+    pub fn run_line(&mut self, line: &str, observer: &mut dyn Observer) -> Result<Outcome> {
+        self.jail_is_read_only.context("no jail is running; set the mode again to start one")?;
+        let (context, secrets) = (self.site.context(), &self.settings.secrets);
+        let mut show = |lines: &str| {
+            if !lines.is_empty() {
+                observer.observe(&Event::ToolOutput { id: "", text: &secrets.redact(lines) });
+            }
+        };
+        let running = Running::start(context.broker, line, context.workspace.cwd.clone(), Place::Jail);
+        let mut outcome = running
+            .and_then(|running| running.finish(context, None, &mut show))
+            .map_err(Problem::into_error)?;
+        let Settled { notices, denials } = context.broker.settle(&outcome.output);
+        outcome.notices.extend(notices.into_iter().chain(denials.iter().map(Ruling::to_string)));
+        observer.settled(&denials, self.jobs());
+        Ok(Outcome { output: secrets.redact(&outcome.output), denials, ..outcome })
+    }
+
+    /// Returns what the job had printed.
+    pub fn stop_job(&mut self, id: u32) -> Result<String> {
+        let outcome = self.agent.toolbox.jobs.stop(id).map_err(Problem::into_error)?;
+        Ok(self.settings.secrets.redact(&outcome.output))
+    }
+
+    /// Does `work`, in which this one call needs neither the classifier nor a question.
+    pub fn pardoning<T>(&mut self, tool: String, arguments: Value, work: impl FnOnce(&mut Self) -> T) -> T {
+        self.agent.toolbox.gate.pardon(tool, arguments);
+        let result = work(self);
+        self.agent.toolbox.gate.forget_pardons();
+        result
+    }
+
+    /// A new conversation under a new id, in the same jail, mode and model.
+    pub fn start_over(&mut self, observer: &mut dyn Observer) -> Result<()> {
+        let Settings { options, workspace, secrets, config } = &mut self.settings;
+        if !matches!(options.history, History::Unsaved) {
+            options.history = History::New;
+        }
+        options.name = None;
+        (self.id, self.agent.conversation) = store::open(options, &workspace.root, secrets, observer)?;
+        let toolbox = &mut self.agent.toolbox;
+        toolbox.hooks =
+            Hooks::new(config.hooks.clone(), &options.host, &self.id, secrets, self.site.context(), observer);
+        toolbox.gate.forget_approvals();
+        self.prompt_is_stale = true;
+        Ok(())
+    }
+
+    pub fn with_history<T>(&self, work: impl FnOnce(&checkpoint::History) -> Result<T>) -> Result<T> {
+        self.stage.with_history(work).context("a run on a copy takes no checkpoints")?
+    }
+
+    /// Takes this one of the [`Self::requests`] and all after it out of the conversation, unless a
+    /// summary has replaced it. Says whether it did.
+    pub fn forget_from(&mut self, task: usize) -> Result<bool> {
+        let can = self.agent.conversation.can_rewind_to(task);
+        if can {
+            self.agent.conversation.record(Entry::Rewind { task })?;
+        }
+        Ok(can)
+    }
+}

@@ -1,0 +1,180 @@
+//! A question with a list of answers.
+
+use std::time::{Duration, Instant};
+
+use crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
+
+use super::app::App;
+use super::editor::Editor;
+use super::look::{BOLD, Look, PLAIN};
+use super::screen::Live;
+use super::text::{Para, span};
+use super::transcript::Transcript;
+
+/// A key that comes sooner was pressed before the question could be read.
+const READING_TIME: Duration = Duration::from_millis(300);
+
+enum Effect {
+    Now(Box<dyn FnOnce(&mut App)>),
+    /// After the user has typed something.
+    WithWords(Box<dyn FnOnce(&mut App, String)>),
+}
+
+struct Choice {
+    key: Option<char>,
+    label: String,
+    effect: Effect,
+}
+
+/// Dropping it answers no.
+#[derive(Default)]
+pub struct Dialog {
+    /// Printed into the scrollback when it opens, where no length is too much.
+    pub evidence: Vec<Para>,
+    /// Stays above the choices.
+    pub heading: Vec<Para>,
+    /// The user asked for it, and so expects it.
+    pub is_invited: bool,
+    /// The work at hand waits for it, so it ends with that work.
+    pub holds_up_work: bool,
+    choices: Vec<Choice>,
+    selected: usize,
+    words: Option<Editor>,
+    opened_at: Option<Instant>,
+}
+
+impl Dialog {
+    pub fn question(title: impl Into<String>, look: &Look) -> Self {
+        Self { heading: vec![Para::styled("? ", title, look.warning.bold())], ..Self::default() }
+    }
+
+    pub fn menu(title: impl Into<String>) -> Self {
+        Self { heading: vec![Para::styled("", title, BOLD)], is_invited: true, ..Self::default() }
+    }
+
+    pub fn offer(
+        &mut self,
+        key: impl Into<Option<char>>,
+        label: impl Into<String>,
+        effect: impl FnOnce(&mut App) + 'static,
+    ) {
+        self.choices.push(Choice {
+            key: key.into(),
+            label: label.into(),
+            effect: Effect::Now(Box::new(effect)),
+        });
+    }
+
+    pub fn offer_with_words(
+        &mut self,
+        key: char,
+        label: &str,
+        effect: impl FnOnce(&mut App, String) + 'static,
+    ) {
+        self.choices.push(Choice {
+            key: Some(key),
+            label: label.into(),
+            effect: Effect::WithWords(Box::new(effect)),
+        });
+    }
+
+    /// Enter takes the choice that was offered last so far.
+    pub fn prefer_latest(&mut self) {
+        self.selected = self.choices.len().saturating_sub(1);
+    }
+
+    pub fn invited(self) -> Self {
+        Self { is_invited: true, ..self }
+    }
+
+    pub fn is_open(&self) -> bool {
+        self.opened_at.is_some()
+    }
+
+    pub fn open(&mut self, transcript: &mut Transcript) {
+        if !self.evidence.is_empty() {
+            transcript.gap();
+        }
+        transcript.add_all(self.evidence.iter().cloned());
+        self.opened_at = Some(Instant::now());
+    }
+
+    pub fn words(&mut self) -> Option<&mut Editor> {
+        self.words.as_mut()
+    }
+
+    /// Says whether a choice has been made.
+    pub fn press(&mut self, key: KeyEvent) -> bool {
+        if !self.is_invited && self.opened_at.is_none_or(|at| at.elapsed() < READING_TIME) {
+            return false;
+        }
+        if let Some(words) = &mut self.words {
+            words.press(key);
+            return key.code == KeyCode::Enter;
+        }
+        let count = self.choices.len().max(1);
+        match key.code {
+            KeyCode::Up | KeyCode::BackTab => self.selected = (self.selected + count - 1) % count,
+            KeyCode::Down | KeyCode::Tab => self.selected = (self.selected + 1) % count,
+            KeyCode::Enter => return self.choose(self.selected),
+            KeyCode::Char(letter) if (key.modifiers - KeyModifiers::SHIFT).is_empty() => {
+                let index =
+                    self.choices.iter().position(|choice| choice.key == Some(letter.to_ascii_lowercase()));
+                return index.is_some_and(|index| self.choose(index));
+            }
+            _ => {}
+        }
+        false
+    }
+
+    fn choose(&mut self, index: usize) -> bool {
+        self.selected = index;
+        if let Some(Choice { effect: Effect::WithWords(_), .. }) = self.choices.get(index) {
+            self.words = Some(Editor::default());
+        }
+        self.words.is_none()
+    }
+
+    pub fn conclude(self, app: &mut App) {
+        match self.choices.into_iter().nth(self.selected).map(|choice| choice.effect) {
+            Some(Effect::Now(effect)) => effect(app),
+            Some(Effect::WithWords(effect)) => effect(app, self.words.unwrap_or_default().take()),
+            None => {}
+        }
+    }
+
+    pub fn view(&self, look: &Look, width: usize, height: usize) -> Live {
+        let mut rows: Vec<_> = self.heading.iter().flat_map(|para| para.wrap(width)).collect();
+        let above = self.evidence.iter().take(height).map(|para| para.wrap(width).len()).sum::<usize>();
+        if above + rows.len() + self.choices.len() >= height && !self.evidence.is_empty() {
+            let warning = look.say(
+                "It is longer than the screen: scroll up to read all of it.",
+                "内容超过一屏：请向上滚动阅读全部内容。",
+            );
+            rows.extend(Para::styled("  ", warning, look.warning).wrap(width));
+        }
+        let row = |(index, choice): (usize, &Choice)| {
+            let (mark, style) = if index == self.selected { ("❯ ", look.accent) } else { ("  ", PLAIN) };
+            let key = choice.key.map(|key| format!("{key}  ")).unwrap_or_default();
+            Para::new(span(mark, style), vec![span(key, style.bold()), span(&choice.label, style)])
+                .clip(width)
+        };
+        let Some(words) = &self.words else {
+            let room = height.saturating_sub(rows.len()).clamp(1, 12);
+            rows.extend(
+                self.choices
+                    .iter()
+                    .enumerate()
+                    .skip((self.selected + 1).saturating_sub(room))
+                    .take(room)
+                    .map(row),
+            );
+            return Live { rows, cursor: None };
+        };
+        rows.extend(self.choices.iter().enumerate().nth(self.selected).map(row));
+        let typed = words.view(span("  › ", look.accent), width, 3);
+        let cursor = typed.cursor.map(|(row, column)| (row + rows.len(), column));
+        rows.extend(typed.rows);
+        Live { rows, cursor }
+    }
+}

@@ -1,0 +1,152 @@
+//! Carries the session's events and questions to the app.
+
+use std::sync::mpsc::{self, RecvTimeoutError, SyncSender};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use autohand_sandbox::proxy::{self, Ask, Destination};
+
+use super::app::App;
+use super::call::Call;
+use super::questions::Approval;
+use super::status::Jail;
+use crate::agent::{Event, Observer};
+use crate::broker::Broker;
+use crate::broker::explain::Ruling;
+use crate::permissions::{Answer, Approver, Question};
+use crate::stop::{Stop, TICK};
+use crate::tools::JobView;
+
+pub enum Update {
+    Input(crossterm::event::Event),
+    /// Apart from the rest, since it is still shown when the app has ended.
+    Notice(String),
+    Change(Box<dyn FnOnce(&mut App) + Send>),
+}
+
+#[derive(Clone)]
+pub struct Relay {
+    sender: SyncSender<Update>,
+    unsaved_hosts: Arc<Mutex<Vec<String>>>,
+}
+
+impl Relay {
+    pub fn new(sender: SyncSender<Update>) -> Self {
+        Self { sender, unsaved_hosts: Arc::default() }
+    }
+
+    /// What nobody is left to hear is dropped, which answers a question with no.
+    pub fn send(&self, update: Update) {
+        let _ = self.sender.send(update);
+    }
+
+    pub fn tell(&self, change: impl FnOnce(&mut App) + Send + 'static) {
+        self.send(Update::Change(Box::new(change)));
+    }
+
+    pub fn host_asker(&self) -> Ask {
+        let relay = self.clone();
+        Arc::new(move |destination: &Destination| {
+            let (host, (reply, answer)) = (destination.to_string(), mpsc::channel());
+            relay.tell(move |app| app.ask_about_host(host, reply));
+            let answer = answer.recv().unwrap_or(proxy::Answer::No);
+            if answer == proxy::Answer::Always {
+                relay
+                    .unsaved_hosts
+                    .lock()
+                    .unwrap_or_else(PoisonError::into_inner)
+                    .push(destination.to_string());
+            }
+            answer
+        })
+    }
+
+    /// Those that were allowed always.
+    pub fn take_hosts(&self) -> Vec<String> {
+        std::mem::take(&mut self.unsaved_hosts.lock().unwrap_or_else(PoisonError::into_inner))
+    }
+
+    fn tell_text(&self, text: &str, change: fn(&mut App, &str)) {
+        let text = text.to_owned();
+        self.tell(move |app| change(app, &text));
+    }
+}
+
+impl Observer for Relay {
+    fn observe(&mut self, event: &Event<'_>) {
+        match *event {
+            Event::Notice { message } => self.send(Update::Notice(message.into())),
+            Event::Debug { message } => self.tell_text(message, App::note),
+            Event::Reasoning { text } => self.tell_text(text, |app, text| {
+                app.transcript.thought.push_str(if app.ui.show_thinking { text } else { "" });
+            }),
+            Event::Text { text } => self.tell_text(text, |app, text| app.transcript.stream(text, &app.look)),
+            Event::Retry { cause, .. } => self.tell_text(cause, |app, cause| {
+                app.warn(&format!("{cause}; {}", app.look.say("the reply starts over", "正在重新生成回复")));
+            }),
+            Event::Reply { usage, .. } => self.tell(move |app| {
+                app.transcript.end_reply(&app.look);
+                app.status.context.0 = usage.map_or(app.status.context.0, |usage| usage.total());
+            }),
+            Event::ToolCall { name, arguments, .. } => {
+                let call = Call::new(name, arguments.clone());
+                self.tell(|app| app.call = Some(call));
+            }
+            Event::ToolOutput { text, .. } => self.tell_text(text, |app, text| {
+                app.call.iter_mut().for_each(|call| call.hear(text));
+            }),
+            Event::ToolResult { status, output, .. } => {
+                let output = output.to_owned();
+                self.tell(move |app| app.end_call(status, &output));
+            }
+            Event::Compacted { tokens_before: before, tokens_after: after } => self.tell(move |app| {
+                app.note(&app.look.say(
+                    format!("Compacted from about {before} to {after} tokens."),
+                    format!("已从约 {before} 个 token 压缩到 {after} 个。"),
+                ));
+            }),
+            Event::Plan { path } => self.tell_text(path, |app, path| {
+                app.note(&format!("{} {path}", app.look.say("The plan is saved in", "计划已保存到")));
+            }),
+            Event::Start { .. } | Event::Finish { .. } => {}
+        }
+    }
+
+    fn replacing(&mut self, old: Result<String, String>) {
+        self.tell(|app| app.call.iter_mut().for_each(move |call| call.old = old.clone()));
+    }
+
+    fn settled(&mut self, denials: &[Ruling], jobs: Vec<JobView>) {
+        let denials = denials.to_vec();
+        self.tell(|app| {
+            app.status.jobs = jobs;
+            denials.into_iter().for_each(|ruling| app.denials.add_ruling(ruling));
+        });
+    }
+
+    fn narrowed(&mut self, skill: &str, broker: &Broker) {
+        let (skill, jail) = (skill.to_owned(), Jail::of(broker));
+        self.tell(|app| {
+            app.allowed_hosts.clear();
+            app.status.wary_of.get_or_insert(skill);
+            app.status.jail = jail;
+        });
+    }
+}
+
+impl Approver for Relay {
+    fn ask(&mut self, question: &Question<'_>, stop: &Stop) -> Answer {
+        let (approval, (reply, answer)) = (Approval::of(question), mpsc::channel());
+        self.tell(move |app| app.ask_approval(&approval, &reply));
+        loop {
+            match answer.recv_timeout(TICK) {
+                Ok(answer) => return answer,
+                Err(RecvTimeoutError::Timeout) if stop.check().is_ok() => {}
+                Err(_) => return Answer::Unanswered("the user did not answer".into()),
+            }
+        }
+    }
+
+    fn is_person(&self) -> bool {
+        true
+    }
+}
