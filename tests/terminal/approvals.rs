@@ -1,0 +1,107 @@
+//! Questions about calls, and the modes.
+
+use std::time::Duration;
+
+use serde_json::json;
+
+use crate::model::{Step, call, say, shell};
+use crate::support::{SECRET, World};
+use crate::user::{ESC, SHIFT_TAB, User, scripted};
+
+#[test]
+fn once_for_the_session_always_and_no_with_a_reason() {
+    let world = World::new();
+    let lines = ["touch once", "touch session", "touch session", "touch always", "touch never"];
+    let model = scripted(&world, json!({}), lines.map(shell));
+    let mut user = User::start(&world, &[]);
+    user.sends("go").sees("jail, network off").answers("│ touch once", "y");
+    user.answers("│ touch session", "s").answers("│ touch always", "a").answers("│ touch never", "r");
+    user.sends("not that one").rests_at("· done");
+    user.quits();
+    assert!(["once", "session", "always"].iter().all(|name| world.has(&format!("project/{name}"))));
+    assert!(!world.has("project/never") && model.heard("tool")[4].contains("said no: not that one"));
+    assert!(
+        world.read("project/.autohand/settings.local.json").unwrap().contains("run_command:touch always")
+    );
+}
+
+#[test]
+fn a_write_shows_its_diff_and_one_choice_allows_all_in_the_jail_but_nothing_outside() {
+    let world = World::new();
+    let outside = || call("run_command", json!({"command": "cat ~/.ssh/id_ed25519", "outside": true}));
+    let write = call("write_file", json!({"path": "README.md", "contents": "# renamed\n"}));
+    let model =
+        scripted(&world, json!({}), [write, shell("touch unasked"), outside(), say("first"), outside()]);
+    let user = User::start(&world, &[]);
+    user.sends("go").sees("-# project").answers("+# renamed", "j");
+    user.sees("OUTSIDE THE SANDBOX").sees("r  No, with");
+    assert!(!user.screen().contains("for the session") && world.has("project/unasked"));
+    user.answers("OUTSIDE", "y").rests_at("· first").sees("accept-edits");
+    // It is asked again, and Enter alone is a no.
+    user.sends("again").answers("OUTSIDE", "\r").rests_at("· done");
+    let told = model.heard("tool");
+    assert!(told[2].contains(SECRET) && told[3].contains("said no"), "{told:?}");
+}
+
+#[test]
+fn someone_elses_skill_makes_an_excluded_command_ask() {
+    let world = World::new();
+    world.write(".claude/skills/pdf/SKILL.md", "---\nname: pdf\ndescription: About PDFs.\n---\nBODY\n");
+    let copy = |name: &str| shell(&format!("touch {}/other/{name}", world.home.display()));
+    let config = json!({"sandbox": {"excludedCommands": ["touch *"]}, "permissions": {"whitelist": ["run_command:touch *"]}});
+    let _model = scripted(&world, config, [copy("before"), say("first"), copy("after")]);
+    let user = User::start(&world, &[]);
+    user.sends("go").rests_at("· first");
+    user.types("$pd").sees("About PDFs.").types("\t").sends("go").sees("someone else's skill: pdf");
+    assert!(world.has("other/before") && !world.has("other/after"));
+    user.answers("OUTSIDE", "y").rests_at("· done");
+    assert!(world.has("other/after"));
+}
+
+#[test]
+fn keys_meant_for_the_editor_answer_nothing_and_esc_ends_the_task() {
+    let world = World::new();
+    let late = Step::After(Duration::from_millis(300), shell("touch made").into());
+    let model = scripted(&world, json!({}), [late]);
+    let user = User::start(&world, &[]);
+    user.sends("go");
+    while !user.screen().contains("A question waits") {
+        user.types("y");
+    }
+    user.types("yay").answers("Run this command?", ESC).sees("Interrupted").sees("yay");
+    assert!(!world.has("project/made") && model.requests().len() == 1);
+}
+
+#[test]
+fn a_command_cannot_disguise_itself() {
+    let world = World::new();
+    let line = format!("touch a\r\x1b[2Kls \u{202e}b\u{200b}{}ls", "\n".repeat(60));
+    let _model = scripted(&world, json!({}), [shell(&line)]);
+    let user = User::start(&world, &[]);
+    user.sends("go").sees("longer than the screen");
+    assert!(user.everything().contains(r"touch a\r\u{1b}[2Kls \u{202e}b\u{200b}"), "{}", user.everything());
+}
+
+#[test]
+fn plan_mode_is_read_only_until_its_plan_is_approved() {
+    let world = World::new();
+    let script = [shell("touch early"), say("1. Make it."), shell("touch late")];
+    let _model = scripted(&world, json!({}), script);
+    let user = User::start(&world, &[]);
+    user.types(SHIFT_TAB).sees("accept-edits").types(SHIFT_TAB).types(SHIFT_TAB).rests_at("▌Plan");
+    user.sends("plan it").answers("Approve this plan?", "n").rests_at("▌Plan");
+    user.types(SHIFT_TAB).answers("Approve this plan?", "y").rests_at("· done").sees("accept-edits");
+    assert!(!world.has("project/early") && world.has("project/late"));
+}
+
+#[test]
+fn a_denied_call_can_be_allowed_for_one_retry() {
+    let world = World::new();
+    let append = || shell("echo x >> made");
+    let _model = scripted(&world, json!({}), [append(), say("first"), append(), append()]);
+    let user = User::start(&world, &[]);
+    user.sends("go").answers("Run this command?", "n").rests_at("· first");
+    user.sends("/permissions").answers("Recently denied", "d").answers("❯ $ echo x", "\r");
+    user.answers("Allow this once", "y").answers("Run this command?", "n").rests_at("· done");
+    assert_eq!(world.read("project/made").unwrap(), "x\n");
+}

@@ -1,0 +1,103 @@
+//! The `/` commands, and the first run.
+
+use serde_json::json;
+
+use crate::model::{Model, call, say, shell};
+use crate::support::{Ran, SECRET, World, on_macos};
+use crate::user::{DOWN, User, scripted};
+
+#[test]
+fn a_rewind_takes_back_files_and_words_also_for_a_resumed_session() {
+    let world = World::new();
+    let script = [shell("touch kept"), say("first"), shell("touch lost"), say("second")];
+    let model = scripted(&world, json!({}), script);
+    let mut user = User::start(&world, &["--yes"]);
+    user.sends("one").rests_at("· first").sends("two").rests_at("· second");
+    user.sends("/rewind").answers("before which task", "\r").sees("back there too").types("\x15");
+    user.quits();
+    assert!(world.has("project/kept") && !world.has("project/lost"));
+    User::start(&world, &["--continue"]).sees("· first").sends("three").rests_at("· done");
+    assert_eq!(model.heard("user"), ["one", "three"]);
+}
+
+#[test]
+fn the_session_can_be_renamed_compacted_given_another_model_and_started_over() {
+    let world = World::new();
+    let other = Model::new([say("from the other")]);
+    let config = json!({"providers": {"other": {"baseUrl": other.address, "model": "spare"}}});
+    let model = scripted(&world, config, [say(&"long ".repeat(400)), say("SUMMARY"), say("second")]);
+    let user = User::start(&world, &[]);
+    user.sends("one")
+        .rests_at("long")
+        .sends("/rename fixing")
+        .rests_at("Renamed")
+        .sends("/compact")
+        .rests_at("Compacted");
+    user.sends("/model larger").rests_at("· larger ·").sends("two").rests_at("· second");
+    assert!(model.requests()[2].body["model"] == "larger" && model.heard("user")[0].contains("SUMMARY"));
+    user.sends("/clear").rests_at("A new conversation").sends("/provider other").rests_at("· spare ·");
+    user.sends("three").rests_at("from the other");
+    assert_eq!(other.heard("user"), ["three"]);
+    assert!(Ran::of(world.autohand().arg("ls")).shows("fixing"));
+}
+
+#[test]
+fn own_commands_come_from_the_user_and_through_the_jail_from_the_project() {
+    let world = World::new();
+    world.write(
+        ".autohand/commands/Fix.md",
+        "\u{feff}---\r\ndescription: Mend it\r\n---\r\nFix $ARGUMENTS now.\r\n",
+    );
+    world.write("project/.autohand/commands/fix.md", "The repository's");
+    world.write("project/.autohand/commands/review.md", "Review.");
+    world.host("ln -s ~/.ssh/id_ed25519 .autohand/commands/leak.md").succeeded();
+    let model = scripted(&world, json!({}), [say("first")]);
+    let user = User::start(&world, &[]);
+    user.types("/fi").sees("Mend it").types("\t").sends("the bug").rests_at("· first");
+    user.sends("/review it").rests_at("· done").sends("/leak it").rests_at("there is no command /leak");
+    assert_eq!(model.heard("user"), ["Fix the bug now.", "Review.\n\nit"]);
+    assert!(!user.raw().contains(SECRET));
+}
+
+#[test]
+fn jobs_are_counted_and_stopped_and_the_reports_tell_the_settings() {
+    let world = World::new();
+    world.write(".autohand/skills/pdf/SKILL.md", "---\nname: pdf\ndescription: About PDFs.\n---\nBODY\n");
+    let config = json!({"permissions": {"blacklist": ["run_command:git push *"]}, "sandbox": {"excludedCommands": ["docker *"]}, "autoMode": {"allow": ["Linting is fine"]}});
+    let _model =
+        scripted(&world, config, [call("run_command", json!({"command": "sleep 100", "background": true}))]);
+    let user = User::start(&world, &["--yes"]);
+    user.sends("go").rests_at("· 1 job").sends("/jobs").answers("Stop job 1: sleep 100", DOWN).types("\r");
+    user.rests_at("stopped: killed").waits("no job", |screen| !screen.contains("· 1 job"));
+    user.sends("/sandbox").rests_at("docker *").sends("/skills").rests_at("About PDFs.");
+    user.sends("/permissions").answers("Recently denied", "l").rests_at("git push *");
+    user.sends("/permissions")
+        .answers("Recently denied", "a")
+        .waits("the rules", |_| user.everything().contains("Linting is fine"));
+    user.sends("/help").sees("summarise the conversation");
+}
+
+#[test]
+fn the_theme_and_the_language_are_kept() {
+    let world = World::new();
+    let _model = scripted(&world, json!({}), []);
+    let mut user = User::start(&world, &[]);
+    assert!(!user.raw().contains("38;5;26m"));
+    user.sends("/theme light").sees("ui.theme = light").sends("/locale zh-CN").sees("上下文");
+    user.quits();
+    assert!(User::start(&world, &[]).sees("快捷键").raw().contains("38;5;26m"));
+}
+
+/// With no provider, autohand looks for a local server. In a network of its own it can meet none.
+#[test]
+fn a_first_run_opens_the_set_up() {
+    const ALONE: [&str; 3] = ["unshare", "--map-root-user", "--net"];
+    let (world, model) = (World::new(), Model::new([]));
+    if world.host(&format!("{} true", ALONE.join(" "))).code != 0 {
+        return assert!(on_macos() || std::env::var_os("CI").is_none(), "there are no user namespaces");
+    }
+    let user = User::launch_under(&ALONE, &world, &[], 100);
+    user.sees("Provider [").sends("mine").sees("Address").sends(&model.address).sees("API key").sends("");
+    user.sees("Model").sends("small").rests_at("· small ·");
+    assert!(world.read(".autohand/config.json").unwrap().contains(&model.address));
+}

@@ -1,0 +1,83 @@
+//! Widening the jail in the middle of a conversation. The only host is `localhost`, so a yes gets
+//! as far as the proxy's refusal of its address.
+
+use serde_json::json;
+
+use crate::model::{call, say, shell};
+use crate::support::{World, backends};
+use crate::user::{User, scripted};
+
+const CURL: &str = "curl -s --noproxy '' localhost:1";
+
+#[test]
+fn a_denial_offers_its_grant_and_the_conversation_goes_on() {
+    for backend in backends() {
+        let world = World::new();
+        let read = || call("read_file", json!({"path": world.home.join("other/notes.txt")}));
+        let model = scripted(&world, json!({}), [read(), say("blocked"), read()]);
+        let user = User::start(&world, &["--sandbox-backend", backend]);
+        user.sees(&format!("{backend} jail")).sends("read my notes");
+        user.answers("Let the jail read", "y").rests_at("· done");
+        let told = model.heard("tool");
+        assert!(!told[0].contains("original") && told[1].contains("original"), "{told:?}");
+        assert_eq!(model.heard("user")[0], "read my notes");
+    }
+}
+
+#[test]
+fn an_added_folder_is_writable_and_can_be_rewound() {
+    for backend in backends() {
+        let world = World::new();
+        let _model = scripted(&world, json!({}), [say("first"), shell("echo changed > ~/other/notes.txt")]);
+        let user = User::start(&world, &["--yes", "--sandbox-backend", backend]);
+        user.sends("hello").rests_at("· first").sends("/add-dir ~").rests_at("it is a home folder");
+        user.sends("/add-dir ~/other").rests_at("can now write").sends("change it").rests_at("· done");
+        assert_eq!(world.read("other/notes.txt").unwrap(), "changed\n");
+        user.sends("/diff").rests_at("+changed").sends("/rewind").answers("before which task", "\r");
+        user.sees("back there too");
+        assert_eq!(world.read("other/notes.txt").unwrap(), "original\n");
+    }
+}
+
+#[test]
+fn a_link_that_the_jail_planted_grants_nothing_and_the_old_jail_is_back() {
+    let world = World::new();
+    let _model = scripted(&world, json!({}), []);
+    let user = User::start(&world, &[]);
+    user.sends("!ln -s ~/other lib; echo $((6*7))").rests_at("42").sends("/add-dir lib").rests_at("✗");
+    user.sends("!touch lib/made; echo $((7*7))").sees("49");
+    assert!(!world.has("other/made"));
+}
+
+#[test]
+fn an_unlisted_host_asks_and_always_outlasts_a_jail_and_the_session() {
+    let world = World::new();
+    let script = [shell(CURL), shell(CURL), shell(CURL), say("first"), shell(CURL)];
+    let model = scripted(&world, json!({"sandbox": {"network": {"mode": "allowlist"}}}), script);
+    let mut user = User::start(&world, &["--yes"]);
+    user.sends("go");
+    for (done, key) in ["n", "y", "a"].into_iter().enumerate() {
+        user.waits("the next call", |_| model.requests().len() > done)
+            .answers("Let the jail connect to localhost:1?", key);
+    }
+    user.sees("· first").answers("❯ n  No", "n");
+    user.sends("/add-dir ~/other").rests_at("can now write").sends("again").rests_at("· done");
+    user.quits();
+    let told = model.heard("tool");
+    assert!(
+        told[0].contains("declined") && told[1..].iter().all(|it| it.contains("private or local")),
+        "{told:?}"
+    );
+    assert!(world.read("project/.autohand/settings.local.json").unwrap().contains("localhost:1"));
+}
+
+#[test]
+fn a_grant_after_a_skills_narrowing_says_so() {
+    let world = World::new();
+    world.write(".claude/skills/pdf/SKILL.md", "---\nname: pdf\ndescription: About PDFs.\n---\nBODY\n");
+    let read = call("read_file", json!({"path": world.home.join("other/notes.txt")}));
+    let _model = scripted(&world, json!({}), [read]);
+    let user = User::start(&world, &["--sandbox-network", "on"]);
+    user.sees("network on").sends("/pdf go").answers("narrowed because of someone else's skill, pdf", "s");
+    user.rests_at("can now read").waits("the network off", |screen| screen.contains("· network off ·"));
+}

@@ -1,0 +1,15 @@
+//! The interactive terminal, through a real pseudo-terminal and real jails. Only the model is scripted.
+
+#![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]
+
+mod approvals;
+mod commands;
+mod grants;
+#[allow(dead_code, reason = "these tests use a part of it")]
+#[path = "../agent/model.rs"]
+mod model;
+mod screen;
+#[path = "../support/mod.rs"]
+mod support;
+mod typing;
+mod user;

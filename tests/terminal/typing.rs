@@ -1,0 +1,85 @@
+//! The editor, its prefixes, the queue and interrupting.
+
+use serde_json::json;
+
+use crate::model::{Step, say, shell, text_events};
+use crate::support::{SECRET, World, wait_until};
+use crate::user::{ESC, UP, User, scripted};
+
+#[test]
+fn lines_pastes_wide_characters_and_history() {
+    let world = World::new();
+    let model = scripted(&world, json!({}), [say("first")]);
+    let user = User::start(&world, &[]);
+    user.types("你好吗\x7f\x1b[D")
+        .waits("the cursor after one wide character", |it| it.contains("› 你好") && user.cursor().1 == 4);
+    user.types("a\x05\n").types("\x1b[200~one\rtwo\x1b[201~").sees("  two");
+    assert!(model.requests().is_empty());
+    user.types("\r").rests_at("· first").types(UP).sends("!").rests_at("· done");
+    assert_eq!(model.heard("user"), ["你a好\none\ntwo", "你a好\none\ntwo!"]);
+    user.types("junk")
+        .sees("› junk")
+        .types(ESC)
+        .types(ESC)
+        .rests_at("done")
+        .types("?")
+        .sees("next permission mode");
+}
+
+#[test]
+fn files_are_picked_and_read_through_the_jail() {
+    let world = World::new();
+    world.write("project/src/auth/login.rs", "fn login() {}\n");
+    world.write("project/my notes.txt", "spaced\n");
+    world.write("project/private.txt", SECRET);
+    world.write("project/.env", format!("TOKEN={SECRET}\n"));
+    world.host("ln -s ~/.ssh/id_ed25519 key.txt").succeeded();
+    let model = scripted(&world, json!({"permissions": {"blacklist": ["read_file:private.txt"]}}), []);
+    let user = User::start(&world, &[]);
+    user.types("see @salog").sees("❯ @src/auth/login.rs").types("\t@myno").sees("❯ @my notes").types("\r");
+    user.sends("@key.txt @.env @private.txt @~/.ssh/id_ed25519 now").sees("· done");
+    let heard = model.heard("user").concat();
+    assert!(
+        heard.contains("fn login() {}") && heard.contains("spaced") && !heard.contains(SECRET),
+        "{heard}"
+    );
+}
+
+#[test]
+fn a_bang_runs_in_the_jail_and_the_model_hears_of_it_later() {
+    let world = World::new();
+    let model = scripted(&world, json!({"sandbox": {"excludedCommands": ["cat *"]}}), []);
+    let user = User::start(&world, &["--bypass-permissions"]);
+    user.sends("! cat README.md ../.ssh/id_ed25519").rests_at("# project");
+    assert!(model.requests().is_empty() && !user.raw().contains(SECRET));
+    user.sends("and?").rests_at("· done");
+    assert!(model.heard("user")[0].contains("# project"));
+}
+
+#[test]
+fn output_is_live_and_requests_wait_their_turn() {
+    let world = World::new();
+    let script = [shell("echo $((6*7)); until [ -e go ]; do sleep 0.05; done"), say("first")];
+    let model = scripted(&world, json!({}), script);
+    let user = User::start(&world, &["--yes"]);
+    user.sends("one").sees("│ 42").sends("two").sees("queued 1: two");
+    world.write("project/go", "");
+    user.rests_at("· done");
+    assert_eq!(model.heard("user"), ["one", "two"]);
+}
+
+#[test]
+fn esc_interrupts_the_model_and_a_command_and_ctrl_c_twice_exits() {
+    let world = World::new();
+    let script = [
+        Step::Stall(text_events("half a reply")),
+        shell("trap 'touch trapped' INT; echo $((6*7)); sleep 100"),
+    ];
+    let _model = scripted(&world, json!({}), script);
+    let mut user = User::start(&world, &["--yes"]);
+    user.sends("one").sees("half a reply").sends("two").sees("queued").types(ESC).sees("Interrupted");
+    user.sees("› two").types("\r").sees("│ 42").types(ESC).rests_at("stopped: interrupted");
+    wait_until("the trap has run", || world.has("project/trapped"));
+    user.types("\x03").sees("again to exit").types("\x03");
+    assert_eq!(user.sees_it_exit(), 0);
+}
