@@ -47,10 +47,10 @@ impl OwnCommand {
 }
 
 impl Session {
-    /// From the current folder down.
-    pub fn paths(&self) -> Result<Vec<String>> {
+    /// From `folder` down, as far as one answer has room.
+    pub fn paths(&self, folder: &str) -> Result<Vec<String>> {
         let withheld = self.agent.toolbox.gate.permissions().withheld_from(Tool::Search);
-        Files(self.site.context()).list_paths(Path::new("."), withheld).map_err(Problem::into_error)
+        Files(self.site.context()).list_paths(Path::new(folder), withheld).map_err(Problem::into_error)
     }
 
     /// As they are now, so that one installed a moment ago is there.

@@ -86,12 +86,13 @@ fn a_command_cannot_disguise_itself() {
 fn plan_mode_is_read_only_until_its_plan_is_approved() {
     let world = World::new();
     let script = [shell("touch early"), say("1. Make it."), shell("touch late")];
-    let _model = scripted(&world, json!({}), script);
+    let model = scripted(&world, json!({}), script);
     let user = User::start(&world, &[]);
     user.types(SHIFT_TAB).sees("accept-edits").types(SHIFT_TAB).types(SHIFT_TAB).rests_at("▌Plan");
     user.sends("plan it").answers("Approve this plan?", "n").rests_at("▌Plan");
     user.types(SHIFT_TAB).answers("Approve this plan?", "y").rests_at("· done").sees("accept-edits");
     assert!(!world.has("project/early") && world.has("project/late"));
+    assert!(model.heard("tool")[0].contains("a permission mode that may write"), "{:?}", model.heard("tool"));
 }
 
 #[test]

@@ -101,3 +101,17 @@ fn a_first_run_opens_the_set_up() {
     user.sees("Model").sends("small").rests_at("· small ·");
     assert!(world.read(".autohand/config.json").unwrap().contains(&model.address));
 }
+
+#[test]
+fn a_stored_session_with_a_rewind_goes_on() {
+    let world = World::new();
+    let sample = include_str!("samples/v1-rewound-session.jsonl");
+    world.write(
+        ".autohand/sessions/0123456789ab.jsonl",
+        sample.replace("/home/dev/gone", world.project.to_str().unwrap()),
+    );
+    let model = scripted(&world, json!({}), []);
+    User::start(&world, &["--continue"]).sends("next").rests_at("· done");
+    assert_eq!(model.heard("user").concat().replace('\n', ""), "A summary.next");
+    assert!(model.heard("assistant").is_empty());
+}

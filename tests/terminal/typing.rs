@@ -83,3 +83,14 @@ fn esc_interrupts_the_model_and_a_command_and_ctrl_c_twice_exits() {
     user.types("\x03").sees("again to exit").types("\x03");
     assert_eq!(user.sees_it_exit(), 0);
 }
+
+#[test]
+fn the_picker_reaches_the_deep_files_of_a_large_project_through_their_folder() {
+    let world = World::new();
+    for number in 0..1500 {
+        world.write(&format!("project/a/{number:0200}"), "");
+    }
+    world.write("project/zoo/deep/down.txt", "");
+    let _model = scripted(&world, json!({}), []);
+    User::start(&world, &[]).types("@zo").sees("❯ @zoo/").types("\t").sees("@zoo/deep/down.txt");
+}

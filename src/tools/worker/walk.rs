@@ -17,6 +17,7 @@ const MAX_MATCHES: usize = 200;
 const MAX_ENTRIES: usize = 1000;
 /// Fits the host's limit for an answer, also when each byte is escaped.
 const MAX_PATHS_BYTES: usize = 250 << 10;
+const MAX_PATHS_WALKED: usize = 200_000;
 const DEFAULT_DEPTH: usize = 3;
 /// A file with a longer line than this counts as unreadable.
 const MAX_SEARCH_BUFFER: usize = 16 << 20;
@@ -96,21 +97,24 @@ impl Walk {
         Ok(report.finish("no files"))
     }
 
+    /// Where not all fit, the deepest are left out.
     pub fn paths(&self) -> String {
-        let mut paths = String::new();
+        let mut found = Vec::new();
         self.visit(None, &mut Report::new(0), |entry, shown, report| {
             if entry.depth() > 0 && !shown.contains(char::is_control) {
-                paths.push_str(shown);
-                paths.push_str(if entry.file_type().is_some_and(|kind| kind.is_dir()) {
-                    "/\n"
-                } else {
-                    "\n"
-                });
+                let end = if entry.file_type().is_some_and(|kind| kind.is_dir()) { "/\n" } else { "\n" };
+                found.push((entry.depth(), format!("{shown}{end}")));
             }
-            report.overflowed = paths.len() > MAX_PATHS_BYTES;
+            report.overflowed = found.len() == MAX_PATHS_WALKED;
             Ok(())
         });
-        paths
+        found.sort_by_key(|(depth, _)| *depth);
+        let mut size = 0;
+        let fits = |path: &String| {
+            size += path.len();
+            size <= MAX_PATHS_BYTES
+        };
+        found.into_iter().map(|(_, path)| path).take_while(fits).collect()
     }
 
     /// Links are not followed, so every path met is a real one that rules can be held against.

@@ -183,9 +183,7 @@ impl App {
     /// Opens the next question, or starts the next work, if its time has come.
     pub fn advance(&mut self) {
         if let Some(dialog) = self.dialogs.front_mut() {
-            if !dialog.is_open()
-                && (dialog.is_invited || self.typed_at.is_none_or(|at| at.elapsed() > TYPING_PAUSE))
-            {
+            if !dialog.is_open() && self.typed_at.is_none_or(|at| at.elapsed() > TYPING_PAUSE) {
                 self.alert = self
                     .alert
                     .or((!dialog.is_invited).then_some(self.look.say("waiting for you", "等待你的回答")));
@@ -268,7 +266,8 @@ impl App {
             if self.busy_since.is_none() {
                 self.stop.reset();
             }
-            let _ = self.orders.send(Order::Index);
+            let folder = self.editor.before_cursor().rsplit_once('@').map(|(_, folder)| folder.to_owned());
+            let _ = self.orders.send(Order::Index(folder.unwrap_or_default()));
         }
     }
 

@@ -12,6 +12,7 @@ use super::transcript::Transcript;
 use crate::tools::{Status, Tool};
 
 const OUTPUT_LINES: usize = 5;
+const FAILURE_LINES: usize = 12;
 const USERS_OUTPUT_LINES: usize = 200;
 const DIFF_LINES: usize = 24;
 const LINE_LETTERS: usize = 240;
@@ -170,8 +171,13 @@ impl Call {
                 start_of(&output, read_limit).lines().take(read_limit.div_ceil(100)).collect();
             transcript.add_all(start.iter().map(|line| quoted(line)).chain(more(lines.len() - start.len())));
         } else {
-            let hidden =
-                lines.len().saturating_sub(if self.is_users { USERS_OUTPUT_LINES } else { OUTPUT_LINES + 1 });
+            let room = match (self.is_users, is_ok) {
+                (true, _) => USERS_OUTPUT_LINES,
+                (false, true) => OUTPUT_LINES,
+                (false, false) => FAILURE_LINES,
+            };
+            // Saying that one line is hidden takes a line too.
+            let hidden = Some(lines.len().saturating_sub(room)).filter(|hidden| *hidden > 1).unwrap_or(0);
             transcript.add_all(
                 more(hidden).into_iter().chain(lines[hidden..].iter().map(|line| quoted(&cut(line)))),
             );

@@ -44,6 +44,11 @@ impl Denials {
         self.add(Denied::BySandbox(ruling));
     }
 
+    /// Whatever the answer, the host is not offered again when the work ends.
+    pub fn note_asked(&mut self, host: &str) {
+        self.offered.push(Widening::Domain(host.into()));
+    }
+
     pub fn add_call(&mut self, call: Call, reason: &str) {
         self.add(Denied::Call(call, reason.into()));
     }
@@ -62,7 +67,11 @@ impl App {
         }
         let mut offers = Vec::new();
         for ruling in std::mem::take(&mut self.denials.fresh) {
-            let widening = ruling.grant.as_ref().and_then(Widening::of);
+            let is_futile = |it: &Widening| {
+                self.status.mode.is_read_only()
+                    && matches!(it, Widening::WriteFolder(_) | Widening::WriteFile(_))
+            };
+            let widening = ruling.grant.as_ref().and_then(Widening::of).filter(|it| !is_futile(it));
             if let Some(widening) =
                 widening.filter(|it| offers.len() < MAX_OFFERED && !self.denials.offered.contains(it))
             {

@@ -70,9 +70,9 @@ pub fn diff_line(line: &str, look: &Look) -> Spans {
     vec![span(line, style)]
 }
 
-/// Only `\n` ends a line, so that a lone `\r` cannot carry text out from behind its sign.
+/// A lone `\r` ends no line, so it cannot carry text out from behind its sign.
 pub fn unified(old: &str, new: &str, is_whole_file: bool) -> String {
-    let [old, new] = [old, new].map(|text| text.split_terminator('\n').collect::<Vec<_>>());
+    let [old, new] = [old, new].map(|text| text.lines().collect::<Vec<_>>());
     let diff = TextDiff::configure().timeout(DIFF_PATIENCE).diff_slices(&old, &new);
     let mut text = String::new();
     for hunk in diff.unified_diff().iter_hunks() {

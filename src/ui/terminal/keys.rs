@@ -1,4 +1,4 @@
-//! What each key does.
+//! What each key does. Ctrl+Z does nothing: it would stop the guard, and leave the jail running.
 
 use std::time::{Duration, Instant};
 
@@ -13,7 +13,7 @@ use super::look::THEMES;
 /// How long the first press of a double one counts.
 pub const SECOND_PRESS: Duration = Duration::from_secs(2);
 
-pub const KEYS: [(&str, &str, &str); 13] = [
+pub const KEYS: [(&str, &str, &str); 12] = [
     ("Enter", "send; while the agent works, queue", "发送；工作中则排队"),
     (
         "Ctrl+J",
@@ -28,14 +28,9 @@ pub const KEYS: [(&str, &str, &str); 13] = [
     ("Esc", "interrupt; twice, clear the line", "中断；按两次清空输入"),
     ("Ctrl+W U K", "delete a word, to the start, to the end", "删除单词、至行首、至行尾"),
     ("Ctrl+G", "next theme", "切换主题"),
-    ("Ctrl+Z", "suspend", "挂起"),
     ("Ctrl+C", "interrupt; twice, exit", "中断；按两次退出"),
     ("?", "these keys", "显示快捷键"),
 ];
-
-pub fn suspends(key: KeyEvent) -> bool {
-    (key.code, key.modifiers) == (KeyCode::Char('z'), KeyModifiers::CONTROL)
-}
 
 impl App {
     pub fn press(&mut self, key: KeyEvent) {
@@ -96,6 +91,8 @@ impl App {
 
     fn edit(&mut self, key: KeyEvent) {
         let is_empty = self.editor.text().is_empty();
+        // Only typing holds a question back, and not a key that asks for one.
+        self.typed_at = None;
         match (key.code, key.modifiers) {
             (KeyCode::Enter, KeyModifiers::NONE) if self.editor.before_cursor().ends_with('\\') => {
                 let end = self.editor.before_cursor().len();
@@ -124,7 +121,7 @@ impl App {
         // The arrows must go on through the history.
         let typed = if self.editor.is_browsing() { "" } else { self.editor.before_cursor() };
         self.completion = Completion::of(typed, &self.index, &self.look);
-        if self.completion.is_some() && !was_open {
+        if self.completion.is_some() && (!was_open || typed.ends_with('/')) {
             self.refresh_index();
         }
     }

@@ -92,6 +92,7 @@ impl Terminal {
         while shown.is_ok() && !app.is_quitting && signal.load(Ordering::SeqCst) == 0 && !screen.is_lost() {
             shown = frame(&mut app, &mut screen, &updates);
         }
+        stop.interrupt();
         if !screen.is_lost() {
             app.transcript.end_reply(&app.look);
             let _ = screen.draw(&app.transcript.take_rows(screen.width()), Live::default());
@@ -99,7 +100,6 @@ impl Terminal {
         drop((screen, app));
         is_leaving.store(true, Ordering::SeqCst);
 
-        stop.interrupt();
         while !worker.is_finished() {
             if let Ok(Update::Notice(notice)) = updates.recv_timeout(FRAME) {
                 afterwards.notice(&notice);
@@ -125,7 +125,6 @@ fn frame(app: &mut App, screen: &mut Screen, updates: &Receiver<Update>) -> io::
     while let Some(update) = next {
         match update {
             Update::Input(Event::Resize(..)) => screen.measure(),
-            Update::Input(Event::Key(key)) if keys::suspends(key) => screen.suspend()?,
             Update::Input(Event::Key(key)) => app.press(key),
             Update::Input(Event::Paste(text)) => app.paste(&text),
             Update::Input(_) => {}

@@ -17,6 +17,8 @@ pub struct Modes {
     cycle: Vec<Mode>,
     /// Chosen at that time, and not in force yet.
     pub wanted: Option<(Mode, Instant)>,
+    /// The worker is setting it.
+    pub coming: Option<Mode>,
     pub has_plan: bool,
 }
 
@@ -30,21 +32,23 @@ impl Modes {
         cycle.extend(session.broker().backend().map(|_| Mode::Plan));
         cycle.extend(Some(mode).filter(|mode| !cycle.contains(mode)));
         let has_plan = mode == Mode::Plan && matches!(session.messages().last(), Some(Message::Assistant(_)));
-        Self { cycle, wanted: None, has_plan }
+        Self { cycle, wanted: None, coming: None, has_plan }
     }
 
     /// When work has ended.
     pub fn settle(&mut self, mode: Mode, has_answered: bool) {
+        self.coming = None;
         self.has_plan = mode == Mode::Plan && (self.has_plan || has_answered);
     }
 }
 
 impl App {
     pub fn cycle_mode(&mut self) {
-        let Modes { cycle, wanted, .. } = &self.modes;
-        let shown = wanted.map_or(self.status.mode, |(mode, _)| mode);
+        let Modes { cycle, wanted, coming, .. } = &self.modes;
+        let now = coming.unwrap_or(self.status.mode);
+        let shown = wanted.map_or(now, |(mode, _)| mode);
         let next = cycle[cycle.iter().position(|mode| *mode == shown).map_or(0, |at| (at + 1) % cycle.len())];
-        match self.status.mode {
+        match now {
             Mode::Plan if self.busy_since.is_some() => {}
             Mode::Plan => self.ask_about_plan(Some(next)),
             now => self.modes.wanted = (next != now).then(|| (next, Instant::now())),
@@ -56,6 +60,7 @@ impl App {
         let is_due =
             |(_, since): &mut (Mode, Instant)| since.elapsed() > SETTLING_TIME || !self.queue.is_empty();
         if let Some((mode, _)) = self.modes.wanted.take_if(is_due) {
+            self.modes.coming = Some(mode);
             self.switch_to(mode, None);
         }
     }

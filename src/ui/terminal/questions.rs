@@ -1,5 +1,6 @@
 //! What the session asks while it works: about a call, and about a host.
 
+use std::path::Path;
 use std::sync::mpsc::Sender;
 
 use autohand_sandbox::proxy;
@@ -8,8 +9,9 @@ use super::app::App;
 use super::call::Call;
 use super::dialog::Dialog;
 use super::look::BOLD;
-use super::text::{Para, exact_name};
+use super::text::{Para, exact_name, span};
 use crate::permissions::{Answer, Mode, Question};
+use crate::tools::Tool;
 
 pub struct Approval {
     call: Call,
@@ -39,9 +41,21 @@ impl App {
         if let Some(running) = &mut self.call {
             (running.was_shown, call.old) = (true, running.old.clone());
         }
-        let title = match approval.is_command {
-            true => look.say("Run this command?", "运行这条命令？"),
-            false => look.say("Allow this?", "允许此操作？"),
+        let title = match &approval.path {
+            _ if approval.is_command => look.say("Run this command?", "运行这条命令？").into(),
+            Some(path) => {
+                let name = exact_name(
+                    &Path::new(path)
+                        .strip_prefix(&self.status.cwd)
+                        .unwrap_or(path.as_ref())
+                        .to_string_lossy(),
+                );
+                match Tool::named(&call.name).is_some_and(Tool::writes) {
+                    true => look.say(format!("Change {name}?"), format!("修改 {name}？")),
+                    false => look.say(format!("Read {name}?"), format!("读取 {name}？")),
+                }
+            }
+            None => look.say("Allow this call?", "允许此调用？").into(),
         };
         let mut dialog = Dialog::question(title, &look);
         let subject = match &approval.path {
@@ -129,7 +143,7 @@ impl App {
             None => {
                 let text =
                     look.say("OUTSIDE THE SANDBOX, with all your rights", "在沙箱之外，拥有你的全部权限");
-                Para::new("  ".into(), vec![super::text::span(text, look.alarm())])
+                Para::new("  ".into(), vec![span(text, look.alarm())])
             }
         }
     }
@@ -143,6 +157,7 @@ impl App {
         if self.status.mode == Mode::Unrestricted {
             return;
         }
+        self.denials.note_asked(&host);
         let (look, name) = (self.look, exact_name(&host));
         let mut dialog = Dialog::question(
             look.say(format!("Let the jail connect to {name}?"), format!("允许沙箱连接 {name}？")),

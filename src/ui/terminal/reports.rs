@@ -21,12 +21,12 @@ impl App {
         self.transcript.end_reply(&self.look);
         for (name, about) in rows {
             let padding = span(" ".repeat(widest.saturating_sub(name.width()) + 2), PLAIN);
-            let (mut lead, mut body) = (vec!["  ".into()], vec![span(about, PLAIN)]);
-            // A lead is cut where the screen is narrow.
-            let place = if name.width() > widest { &mut body } else { &mut lead };
-            let at = usize::from(name.width() <= widest);
-            place.splice(at..at, [name, padding]);
-            self.transcript.add(Para { lead, body });
+            let (indent, about) = (span("  ", PLAIN), span(about, PLAIN));
+            // A lead is cut where the screen is narrow, so a long name is none.
+            self.transcript.add(match name.width() > widest {
+                true => Para::new(indent, vec![name, padding, about]),
+                false => Para { lead: vec![indent, name, padding], body: vec![about] },
+            });
         }
     }
 

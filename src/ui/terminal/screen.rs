@@ -40,15 +40,11 @@ impl Screen {
             restore();
             report(panic);
         }));
-        let mut screen = Self { shown: Live::default(), columns: 0, height: 0, depth: 0 };
-        screen.enter().map(|()| screen)
-    }
-
-    fn enter(&mut self) -> io::Result<()> {
         terminal::enable_raw_mode()?;
         IS_RAW.store(true, Ordering::SeqCst);
-        self.measure();
-        emit(ENTER)
+        let mut screen = Self { shown: Live::default(), columns: 0, height: 0, depth: 0 };
+        screen.measure();
+        emit(ENTER).map(|()| screen)
     }
 
     /// Whether a panic on any thread has given the terminal back.
@@ -95,14 +91,6 @@ impl Screen {
         let _ = write!(out, "\x1b[J\x1b[?7h\r{up}{}{cursor}\x1b[?2026l", moved(column, 'C'));
         (self.shown, self.depth) = (live, row);
         emit(&out)
-    }
-
-    /// As Ctrl-Z does in any other program.
-    pub fn suspend(&mut self) -> io::Result<()> {
-        self.draw(&[], Live::default())?;
-        restore();
-        signal_hook::low_level::raise(signal_hook::consts::SIGTSTP)?;
-        self.enter()
     }
 
     /// `notification` is never a model's text.

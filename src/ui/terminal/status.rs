@@ -2,11 +2,12 @@
 
 use std::path::PathBuf;
 
+use autohand_sandbox::Network;
+
 use crate::broker::Broker;
 use crate::permissions::Mode;
 use crate::session::Session;
 use crate::tools::JobView;
-use autohand_sandbox::Network;
 
 pub struct Status {
     pub provider: String,

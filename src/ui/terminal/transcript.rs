@@ -102,7 +102,7 @@ impl Transcript {
         let thought = std::mem::take(&mut self.thought);
         let Some(first) = thought.trim().lines().next() else { return };
         let (gist, style) = (start_of(first, GIST_LETTERS), look.faint.italic());
-        let more = if gist == thought.trim() { "" } else { "… (Tab)" };
+        let more = if gist == thought.trim() { "" } else { " … (Tab)" };
         let title = format!("{} {gist}", look.say("Thought:", "思考："));
         self.gap();
         self.add(Para::styled("· ", format!("{title}{more}"), style));

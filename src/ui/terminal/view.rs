@@ -9,7 +9,7 @@ use super::app::App;
 use super::keys::SECOND_PRESS;
 use super::look::PLAIN;
 use super::screen::Live;
-use super::text::{GUTTER, Para, Row, Spans, exact_name, span};
+use super::text::{GUTTER, Para, Row, Spans, exact_name, span, start_of};
 use crate::permissions::Mode;
 
 const SPINNER: [&str; 10] = ["⠋ ", "⠙ ", "⠹ ", "⠸ ", "⠼ ", "⠴ ", "⠦ ", "⠧ ", "⠇ ", "⠏ "];
@@ -76,7 +76,7 @@ fn activity(app: &App, width: usize) -> Vec<Row> {
     let queued: Vec<&String> = app.queue.iter().filter_map(|work| work.typed.as_ref()).collect();
     for (index, text) in queued.iter().enumerate().skip(queued.len().saturating_sub(QUEUE_ROWS)) {
         let lead = format!("  {} {}: ", look.say("queued", "排队"), index + 1);
-        rows.push(Para::styled(&lead, super::text::start_of(text, width), look.faint).clip(width));
+        rows.push(Para::styled(&lead, start_of(text, width), look.faint).clip(width));
     }
     rows
 }
@@ -119,7 +119,7 @@ fn status(app: &App, width: usize) -> Vec<Row> {
     let mode = match app.modes.wanted {
         Some((wanted, _)) if app.busy_since.is_some() => format!("{} → {wanted}", status.mode),
         Some((wanted, _)) => wanted.to_string(),
-        None => status.mode.to_string(),
+        None => app.modes.coming.unwrap_or(status.mode).to_string(),
     };
     let mut parts = vec![span(mode, if status.mode == Mode::Unrestricted { look.bad } else { look.accent })];
     match &status.jail.backend {

@@ -1,6 +1,6 @@
 //! The thread that owns the session.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Write as _;
 use std::sync::mpsc::Receiver;
 
@@ -11,9 +11,9 @@ use super::call::Call;
 use super::completion::Index;
 use super::relay::Relay;
 use super::status::Status;
-use crate::agent::Observer;
+use crate::agent::{Event, Observer};
 use crate::config::Setting;
-use crate::session::{Session, Task};
+use crate::session::{History, Session, Task};
 use crate::stop::Stopped;
 use crate::tools::Tool;
 use crate::trust;
@@ -25,7 +25,8 @@ pub type Job = Box<dyn FnOnce(&mut Worker) -> Result<()> + Send>;
 pub enum Order {
     /// The app counts as busy until it hears how this ended.
     Work(Job),
-    Index,
+    /// With the folder that the picker is in, which a large project's listing may not reach.
+    Index(String),
 }
 
 pub enum Ending {
@@ -51,9 +52,12 @@ impl Worker {
     /// Until the app hangs up.
     pub fn serve(mut self, orders: &Receiver<Order>) -> Result<()> {
         for order in orders {
-            let Order::Work(job) = order else {
-                self.index();
-                continue;
+            let job = match order {
+                Order::Work(job) => job,
+                Order::Index(folder) => {
+                    self.index(&folder);
+                    continue;
+                }
             };
             let ending = match job(&mut self) {
                 Ok(()) => Ending::Done,
@@ -70,11 +74,10 @@ impl Worker {
         let Self { session, mut relay, .. } = self;
         let settings = session.settings();
         let (host, root) = (settings.options.host.clone(), settings.workspace.root.clone());
-        let is_kept = !session.requests().is_empty()
-            && !matches!(settings.options.history, crate::session::History::Unsaved);
+        let is_kept = !session.requests().is_empty() && !matches!(settings.options.history, History::Unsaved);
         let id = is_kept.then(|| session.id().to_owned());
         let closed = session.close(&mut relay);
-        let hosts = std::collections::BTreeSet::from_iter(relay.take_hosts());
+        let hosts = BTreeSet::from_iter(relay.take_hosts());
         let approvals: Vec<_> = hosts.iter().map(|host| Setting::allowed_domain(host)).collect();
         if !approvals.is_empty() {
             relay.notice(&match trust::save_approvals(&host, &root, &approvals) {
@@ -89,14 +92,20 @@ impl Worker {
         closed
     }
 
-    fn index(&mut self) {
+    fn index(&mut self, folder: &str) {
         struct Unheard;
         impl Observer for Unheard {
-            fn observe(&mut self, _: &crate::agent::Event<'_>) {}
+            fn observe(&mut self, _: &Event<'_>) {}
         }
         let (commands, skills) = (self.session.own_commands(&mut Unheard), self.session.skills());
+        let mut paths = self.session.paths(".").unwrap_or_default();
+        if paths.iter().any(|path| path == folder) {
+            paths.extend(self.session.paths(folder).unwrap_or_default());
+            paths.sort();
+            paths.dedup();
+        }
         let index = Index {
-            paths: self.session.paths().unwrap_or_default(),
+            paths,
             skills: skills.all().map(|it| (it.name.clone(), it.manifest.description.clone())).collect(),
             commands: commands.into_iter().map(|it| (it.name, it.description)).collect(),
         };
