@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use crate::model::{Model, call, say, shell};
-use crate::support::{Ran, SECRET, World, on_macos};
+use crate::support::{Ran, SECRET, World, backends, on_macos};
 use crate::user::{DOWN, User, scripted};
 
 #[test]
@@ -43,20 +43,22 @@ fn the_session_can_be_renamed_compacted_given_another_model_and_started_over() {
 
 #[test]
 fn own_commands_come_from_the_user_and_through_the_jail_from_the_project() {
-    let world = World::new();
-    world.write(
-        ".autohand/commands/Fix.md",
-        "\u{feff}---\r\ndescription: Mend it\r\n---\r\nFix $ARGUMENTS now.\r\n",
-    );
-    world.write("project/.autohand/commands/fix.md", "The repository's");
-    world.write("project/.autohand/commands/review.md", "Review.");
-    world.host("ln -s ~/.ssh/id_ed25519 .autohand/commands/leak.md").succeeded();
-    let model = scripted(&world, json!({}), [say("first")]);
-    let user = User::start(&world, &[]);
-    user.types("/fi").sees("Mend it").types("\t").sends("the bug").rests_at("· first");
-    user.sends("/review it").rests_at("· done").sends("/leak it").rests_at("there is no command /leak");
-    assert_eq!(model.heard("user"), ["Fix the bug now.", "Review.\n\nit"]);
-    assert!(!user.raw().contains(SECRET));
+    for backend in backends() {
+        let world = World::new();
+        world.write(
+            ".autohand/commands/Fix.md",
+            "\u{feff}---\r\ndescription: Mend it\r\n---\r\nFix $ARGUMENTS now.\r\n",
+        );
+        world.write("project/.autohand/commands/fix.md", "The repository's");
+        world.write("project/.autohand/commands/review.md", "Review.");
+        world.host("ln -s ~/.ssh/id_ed25519 .autohand/commands/leak.md").succeeded();
+        let model = scripted(&world, json!({}), [say("first")]);
+        let user = User::start(&world, &["--sandbox-backend", backend]);
+        user.types("/fi").sees("Mend it").types("\t").sends("the bug").rests_at("· first");
+        user.sends("/review it").rests_at("· done").sends("/leak it").rests_at("there is no command /leak");
+        assert_eq!(model.heard("user"), ["Fix the bug now.", "Review.\n\nit"]);
+        assert!(!user.raw().contains(SECRET));
+    }
 }
 
 #[test]

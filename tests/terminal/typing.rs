@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use crate::model::{Step, say, shell, text_events};
-use crate::support::{SECRET, World, wait_until};
+use crate::support::{SECRET, World, backends, wait_until};
 use crate::user::{ESC, UP, User, scripted};
 
 #[test]
@@ -28,21 +28,27 @@ fn lines_pastes_wide_characters_and_history() {
 
 #[test]
 fn files_are_picked_and_read_through_the_jail() {
-    let world = World::new();
-    world.write("project/src/auth/login.rs", "fn login() {}\n");
-    world.write("project/my notes.txt", "spaced\n");
-    world.write("project/private.txt", SECRET);
-    world.write("project/.env", format!("TOKEN={SECRET}\n"));
-    world.host("ln -s ~/.ssh/id_ed25519 key.txt").succeeded();
-    let model = scripted(&world, json!({"permissions": {"blacklist": ["read_file:private.txt"]}}), []);
-    let user = User::start(&world, &[]);
-    user.types("see @salog").sees("❯ @src/auth/login.rs").types("\t@myno").sees("❯ @my notes").types("\r");
-    user.sends("@key.txt @.env @private.txt @~/.ssh/id_ed25519 now").sees("· done");
-    let heard = model.heard("user").concat();
-    assert!(
-        heard.contains("fn login() {}") && heard.contains("spaced") && !heard.contains(SECRET),
-        "{heard}"
-    );
+    for backend in backends() {
+        let world = World::new();
+        world.write("project/src/auth/login.rs", "fn login() {}\n");
+        world.write("project/my notes.txt", "spaced\n");
+        world.write("project/private.txt", SECRET);
+        world.write("project/.env", format!("TOKEN={SECRET}\n"));
+        world.host("ln -s ~/.ssh/id_ed25519 key.txt").succeeded();
+        let model = scripted(&world, json!({"permissions": {"blacklist": ["read_file:private.txt"]}}), []);
+        let user = User::start(&world, &["--sandbox-backend", backend]);
+        user.types("see @salog")
+            .sees("❯ @src/auth/login.rs")
+            .types("\t@myno")
+            .sees("❯ @my notes")
+            .types("\r");
+        user.sends("@key.txt @.env @private.txt @~/.ssh/id_ed25519 now").sees("· done");
+        let heard = model.heard("user").concat();
+        assert!(
+            heard.contains("fn login() {}") && heard.contains("spaced") && !heard.contains(SECRET),
+            "{heard}"
+        );
+    }
 }
 
 #[test]

@@ -63,7 +63,8 @@ pub struct App {
     pub alert: Option<&'static str>,
     pub is_quitting: bool,
     has_answered: bool,
-    is_indexing: bool,
+    /// How often the index was asked for since it last came. Only the first was passed on.
+    index_wishes: usize,
     orders: Sender<Order>,
     stop: Stop,
 }
@@ -95,7 +96,7 @@ impl App {
             alert: None,
             is_quitting: false,
             has_answered: false,
-            is_indexing: false,
+            index_wishes: 0,
             orders,
             stop,
         };
@@ -262,7 +263,8 @@ impl App {
     }
 
     pub fn refresh_index(&mut self) {
-        if !std::mem::replace(&mut self.is_indexing, true) {
+        self.index_wishes += 1;
+        if self.index_wishes == 1 {
             if self.busy_since.is_none() {
                 self.stop.reset();
             }
@@ -272,7 +274,10 @@ impl App {
     }
 
     pub fn set_index(&mut self, index: Index) {
-        (self.index, self.is_indexing) = (index, false);
+        self.index = index;
+        if std::mem::take(&mut self.index_wishes) > 1 {
+            self.refresh_index();
+        }
         if let Some(old) = self.completion.take() {
             self.completion =
                 Completion::of(self.editor.before_cursor(), &self.index, &self.look).map(|new| {

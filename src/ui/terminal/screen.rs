@@ -143,3 +143,30 @@ fn paint(row: &Row, out: &mut String) {
     }
     out.push_str("\x1b[0m");
 }
+
+#[cfg(test)]
+mod tests {
+    use std::process::Command;
+
+    use rustix::termios::{LocalModes, tcgetattr};
+
+    use super::*;
+
+    /// Runs itself again, on a terminal of its own.
+    #[test]
+    fn a_panic_on_any_thread_gives_the_terminal_back() {
+        const INNER: &str = "AUTOHAND_TEST_PANICS";
+        if std::env::var_os(INNER).is_some() {
+            let screen = Screen::take().unwrap();
+            let is_cooked = || tcgetattr(io::stdin()).unwrap().local_modes.contains(LocalModes::ICANON);
+            assert!(!is_cooked());
+            assert!(std::thread::spawn(|| panic!("on purpose")).join().is_err());
+            return assert!(is_cooked() && screen.is_lost());
+        }
+        let pty = nix::pty::openpty(None, None).unwrap();
+        let mut inner = Command::new(std::env::current_exe().unwrap());
+        inner.arg("a_panic_on_any_thread").env(INNER, "1").stdin(pty.slave);
+        let ran = inner.output().unwrap();
+        assert!(ran.status.success() && String::from_utf8_lossy(&ran.stdout).contains(LEAVE), "{ran:?}");
+    }
+}
