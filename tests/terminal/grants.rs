@@ -3,7 +3,7 @@
 
 use serde_json::json;
 
-use crate::model::{call, say, shell};
+use crate::model::{Model, call, http, say, shell};
 use crate::support::{World, backends};
 use crate::user::{User, scripted};
 
@@ -80,4 +80,25 @@ fn a_grant_after_a_skills_narrowing_says_so() {
     let user = User::start(&world, &["--sandbox-network", "on"]);
     user.sees("network on").sends("/pdf go").answers("narrowed because of someone else's skill, pdf", "s");
     user.rests_at("can now read").waits("the network off", |screen| screen.contains("· network off ·"));
+}
+
+#[test]
+fn a_port_and_a_declined_host_can_be_granted_afterwards() {
+    let world = World::new();
+    let server = Model::new([]).otherwise(http("200 OK", json!("served")));
+    let fetch = |flags: &str| shell(&format!("curl -sS {flags} {}/", server.address));
+
+    let model = scripted(&world, json!({}), [fetch(""), say("first"), fetch("")]);
+    let mut user = User::start(&world, &["--yes"]);
+    user.sends("go").answers("reach this machine's port", "y").rests_at("· done");
+    user.quits();
+    assert_eq!(Vec::from_iter(model.heard("tool").iter().map(|it| it.contains("served"))), [false, true]);
+
+    let script = [fetch("--noproxy ''"), say("first"), fetch("--noproxy ''")];
+    let model = scripted(&world, json!({}), script);
+    let user = User::start(&world, &["--yes", "--sandbox-network", "allowlist"]);
+    user.sends("go").answers("Let the jail connect", "n").rests_at("· first");
+    user.sends("/permissions").answers("Recently denied", "d").answers("❯ connect", "\r");
+    user.answers("and retry", "y").rests_at("· done");
+    assert_eq!(Vec::from_iter(model.heard("tool").iter().map(|it| it.contains("served"))), [false, true]);
 }

@@ -14,10 +14,12 @@ use super::transcript::Transcript;
 /// A key that comes sooner was pressed before the question could be read.
 const READING_TIME: Duration = Duration::from_millis(300);
 
+type TakesWords = dyn FnOnce(&mut App, String);
+
 enum Effect {
     Now(Box<dyn FnOnce(&mut App)>),
     /// After the user has typed something.
-    WithWords(Box<dyn FnOnce(&mut App, String)>),
+    WithWords(Box<TakesWords>),
 }
 
 struct Choice {
