@@ -47,7 +47,12 @@ impl Widening {
             Grant::HostPort(port) => Self::HostPort(NonZeroU16::new(port)?),
             Grant::Allowlist => Self::Allowlist,
             Grant::SomeDomain => Self::Asking,
-            Grant::CreateFirst(_) | Grant::OpenNetwork | Grant::Remove(..) | Grant::WritableMode => {
+            Grant::CreateFirst(_)
+            | Grant::OpenNetwork
+            | Grant::Remove(..)
+            | Grant::WritableMode
+            | Grant::BySkill
+            | Grant::ByServer(_) => {
                 return None;
             }
         })
