@@ -95,8 +95,8 @@ impl Catalog {
             skills.sort_by_key(|skill| (skill.pin.is_some(), skill.name != skill.manifest.name));
             for mut skill in skills {
                 let claimed = &skill.manifest.name;
-                if !here.contains_key(claimed)
-                    && !(skill.pin.is_some() && catalog.skills.contains_key(claimed))
+                if !(here.contains_key(claimed)
+                    || skill.pin.is_some() && catalog.skills.contains_key(claimed))
                 {
                     skill.name.clone_from(claimed);
                 }
