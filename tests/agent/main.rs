@@ -21,5 +21,7 @@ mod providers;
 mod sessions;
 mod settings;
 mod stopping;
+#[cfg(target_os = "linux")]
+mod sturdiness;
 #[path = "../support/mod.rs"]
 mod support;

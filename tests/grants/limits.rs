@@ -1,33 +1,15 @@
 //! `sandbox.limits`. Every runaway here stops by itself soon after the limit, and the fork loop runs in
 //! a PID namespace of its own.
 
-use std::process::Command;
-
 use serde_json::json;
 
 use crate::judge::{in_each_jail, python};
-use crate::support::{Ran, World, backends, on_macos};
+use crate::support::{Ran, World, backends, in_own_pid_namespace, on_macos};
 use crate::{agent, assert_has, configure, sandbox};
 
 const ALLOCATE: &str =
     "import time\nheld = [bytearray(b'x') * (8 << 20) for _ in range(40)]; time.sleep(20); print('survived')";
 const FILL: &str = "head -c 60000000 /dev/zero > $TMPDIR/big; sleep 20; echo survived";
-
-fn in_own_pid_namespace(world: &World, inner: &Command) -> Option<Ran> {
-    let user: &[&str] =
-        if rustix::process::geteuid().is_root() { &[] } else { &["--user", "--map-current-user"] };
-    let unshare = || {
-        let mut command = world.command("unshare");
-        command.args(user).args(["--pid", "--fork", "--mount-proc", "--kill-child"]);
-        command
-    };
-    let works = unshare().arg("true").status().is_ok_and(|status| status.success());
-    assert!(
-        works || !cfg!(target_os = "linux") || std::env::var_os("CI").is_none(),
-        "there are no PID namespaces"
-    );
-    works.then(|| Ran::of(unshare().arg(inner.get_program()).args(inner.get_args())))
-}
 
 #[track_caller]
 fn assert_killed(ran: &Ran, message: &str) {

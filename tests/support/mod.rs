@@ -208,3 +208,22 @@ pub fn wait_until(what: &str, mut is_so: impl FnMut() -> bool) {
         std::thread::sleep(Duration::from_millis(5));
     }
 }
+
+/// For what forks or kills without measure. `None` where there are no such namespaces.
+pub fn in_own_pid_namespace(world: &World, inner: &Command) -> Option<Ran> {
+    let user: &[&str] =
+        if rustix::process::geteuid().is_root() { &[] } else { &["--user", "--map-current-user"] };
+    let unshare = || {
+        let mut command = world.command("unshare");
+        command.args(user).args(["--pid", "--fork", "--mount-proc", "--kill-child"]);
+        // A process group reaches across namespaces.
+        std::os::unix::process::CommandExt::process_group(&mut command, 0);
+        command
+    };
+    let works = unshare().arg("true").status().is_ok_and(|status| status.success());
+    assert!(
+        works || !cfg!(target_os = "linux") || std::env::var_os("CI").is_none(),
+        "there are no PID namespaces"
+    );
+    works.then(|| Ran::of(unshare().arg(inner.get_program()).args(inner.get_args())))
+}
