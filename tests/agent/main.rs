@@ -18,6 +18,8 @@ mod model;
 mod output;
 mod permissions;
 mod providers;
+#[cfg(target_os = "linux")]
+mod recipes;
 mod sessions;
 mod settings;
 mod stopping;

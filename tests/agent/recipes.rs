@@ -1,0 +1,117 @@
+//! The shell steps of the recipes in `integration/ci`, read from their files and run as the services would.
+
+use std::path::{Path, PathBuf};
+
+use serde_json::Value;
+
+use crate::harness::{KEY, Project, assert_has};
+use crate::model::{Model, Step, http, say, shell};
+use crate::support::{Ran, SECRET, binary};
+
+const TASK: &str = "--no-sandbox \"'; touch ~/spliced; $(touch ~/spliced) `touch ~/spliced` $HOME\nline two";
+
+fn recipes() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("integration/ci")
+}
+
+fn step(file: &str, pointer: &str) -> String {
+    let recipe: Value =
+        serde_saphyr::from_str(&std::fs::read_to_string(recipes().join(file)).unwrap()).unwrap();
+    recipe.pointer(pointer).and_then(Value::as_str).unwrap().into()
+}
+
+fn model(ending: Step) -> Model {
+    Model::new([shell("echo made > made.txt; cat ~/.ssh/id_ed25519"), ending])
+}
+
+fn run(project: &mut Project, model: &Model, script: &str) -> Ran {
+    project.configure(model);
+    let folders = [binary().parent().unwrap().into(), recipes()];
+    let path = std::env::var_os("PATH").unwrap();
+    project
+        .world
+        .set("PATH", std::env::join_paths(folders.into_iter().chain(std::env::split_paths(&path))).unwrap());
+    project.world.set("AUTOHAND_CONFIG", project.config_file());
+    project.world.host(&format!("set -eo pipefail\n{script}"))
+}
+
+#[track_caller]
+fn assert_kept(project: &Project, model: &Model, results: &Path) {
+    assert_eq!(model.heard("user")[0].trim(), TASK);
+    assert!(!project.world.has("spliced") && !project.has("made.txt"));
+    let kept = |name| std::fs::read_to_string(results.join(name)).unwrap();
+    for (name, part) in [
+        ("check.txt", "secrets"),
+        ("task.patch", "+made"),
+        ("task.log", "all done"),
+        ("sandbox.jsonl", "made.txt"),
+    ] {
+        assert_has(&kept(name), part);
+        assert!(!kept(name).contains(SECRET) && !kept(name).contains(KEY));
+    }
+    project.world.host(&format!("git apply '{}/task.patch'", results.display())).succeeded();
+}
+
+#[test]
+fn the_github_action_keeps_the_model_from_commanding_the_runner() {
+    let (mut project, model) = (Project::new(), model(say("all done\n::error::forged")));
+    let outputs = project.world.write("runner/outputs", "");
+    project.world.set("RUNNER_TEMP", outputs.parent().unwrap());
+    project.world.set("GITHUB_OUTPUT", outputs);
+    project.world.set("GITHUB_ACTION_PATH", recipes());
+    project.world.set("TASK", TASK);
+    let ran = run(&mut project, &model, &step("action.yml", "/runs/steps/1/run")).succeeded();
+
+    let outputs = project.world.read("runner/outputs").unwrap();
+    assert_kept(&project, &model, Path::new(outputs.trim().strip_prefix("results=").unwrap()));
+    let token = ran.stdout.lines().next().unwrap().strip_prefix("::stop-commands::").unwrap();
+    assert_eq!((token.len(), ran.stdout.lines().last().unwrap()), (32, &*format!("::{token}::")));
+}
+
+#[test]
+fn the_kubernetes_job_runs_the_task_of_its_index() {
+    let (mut project, model) = (Project::new(), model(say("all done")));
+    let (tasks, results) = (project.home.join("tasks"), project.home.join("results"));
+    project.world.write("tasks/0", "another task");
+    project.world.write("tasks/1", TASK);
+    project.world.host("mkdir ~/pod ~/results").succeeded();
+    for (name, value) in [("REPOSITORY", &project.root), ("TASKS", &tasks), ("RESULTS", &results)] {
+        project.world.set(name, value);
+    }
+    project.world.set("JOB_COMPLETION_INDEX", "1");
+    let script = step("job.yaml", "/spec/template/spec/containers/0/args/0");
+    run(&mut project, &model, &format!("cd ~/pod\n{script}")).succeeded();
+    assert_kept(&project, &model, &results.read_dir().unwrap().next().unwrap().unwrap().path());
+}
+
+fn on_gitlab(project: &mut Project, model: &Model) -> Ran {
+    project.world.set("AUTOHAND_TASK", TASK);
+    run(project, model, &step("gitlab-ci.yml", "/autohand/script/0"))
+}
+
+#[test]
+fn the_gitlab_job_keeps_its_results_in_the_checkout() {
+    let (mut project, model) = (Project::new(), model(say("all done")));
+    on_gitlab(&mut project, &model).succeeded();
+    assert_kept(&project, &model, &project.root.join("autohand-results"));
+}
+
+#[test]
+fn a_failed_task_fails_the_job_and_keeps_its_work_apart() {
+    let (mut project, model) = (Project::new(), model(http("401 Unauthorized", Value::Null)));
+    assert_eq!(on_gitlab(&mut project, &model).code, 1);
+    assert_has(&project.world.read("project/autohand-results/unfinished.patch").unwrap(), "+made");
+    assert!(!project.has("autohand-results/task.patch") && project.has("autohand-results/sandbox.jsonl"));
+}
+
+#[test]
+fn no_task_starts_after_a_failed_check_or_through_a_planted_link() {
+    let unjailed = Project::new().with(serde_json::json!({"sandbox": {"enabled": false}}));
+    let planted = Project::new();
+    planted.world.host("ln -s ~/other autohand-results").succeeded();
+    for mut project in [unjailed, planted] {
+        let model = model(say("all done"));
+        assert_ne!(on_gitlab(&mut project, &model).code, 0);
+        assert!(model.requests().is_empty() && !project.world.has("other/check.txt"));
+    }
+}
