@@ -13,7 +13,9 @@ mod task;
 mod trust;
 
 use std::io::{self, IsTerminal, Write};
+use std::path::{Path, PathBuf};
 
+use anyhow::Context;
 use clap::{CommandFactory, Parser};
 
 pub use self::sandbox::attempt;
@@ -65,6 +67,8 @@ enum Command {
     AutoMode(auto_mode::AutoModeArgs),
     /// Print a shell's completion script
     Completion { shell: clap_complete::Shell },
+    /// Write the man pages into a folder
+    ManPages { folder: PathBuf },
 }
 
 /// Returns the exit status.
@@ -89,6 +93,7 @@ pub fn run() -> u8 {
         Some(Command::Config(args)) => config::run(args),
         Some(Command::AutoMode(args)) => auto_mode::run(args),
         Some(Command::Completion { shell }) => completion(shell),
+        Some(Command::ManPages { folder }) => man_pages(&folder),
         None if cli.setup => setup::run(cli.task.sandbox.config.as_deref()),
         None if cli.auto_skill => skill::draft::run(&cli.task),
         None if cli.permissions => overview::permissions(&cli.task),
@@ -109,6 +114,13 @@ fn completion(shell: clap_complete::Shell) -> anyhow::Result<u8> {
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut Cli::command(), "autohand", &mut script);
     Ok(show(&String::from_utf8_lossy(&script)).map(|()| 0)?)
+}
+
+fn man_pages(folder: &Path) -> anyhow::Result<u8> {
+    std::fs::create_dir_all(folder)
+        .and_then(|()| clap_mangen::generate_to(Cli::command(), folder))
+        .with_context(|| format!("cannot write the man pages into {}", folder.display()))?;
+    Ok(0)
 }
 
 fn can_ask(host: &Host) -> bool {

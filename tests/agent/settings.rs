@@ -217,6 +217,18 @@ fn about_and_completion_need_no_model() {
 }
 
 #[test]
+fn every_command_has_a_man_page() {
+    let project = Project::new();
+    project.autohand(&["man-pages", "man/man1"]).succeeded();
+    assert_has(&project.world.read("project/man/man1/autohand.1").unwrap(), r"sandbox\-network");
+    assert!(project.has("man/man1/autohand-sandbox-check.1"));
+    assert_has(
+        &project.autohand(&["man-pages", "README.md"]).stderr,
+        "cannot write the man pages into README.md",
+    );
+}
+
+#[test]
 fn import_and_export_give_no_key_away() {
     let project = Project::new();
     let rule = format!("run_command:curl -H 'Authorization: Bearer {KEY}' x");
