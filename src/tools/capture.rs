@@ -79,7 +79,7 @@ impl Capture {
 
     /// The whole lines that have arrived since the last look. `take` still gives them.
     pub fn peek_lines(&self) -> String {
-        let unshown = &mut self.0.lock().unshown;
+        let unshown = &mut self.drained().unshown;
         let end = memchr::memrchr(b'\n', unshown).map_or(0, |last| last + 1);
         let lines = String::from_utf8_lossy(&unshown[..end]).into_owned();
         unshown.drain(..if unshown.len() < READ_BYTES { end } else { unshown.len() });
@@ -88,14 +88,20 @@ impl Capture {
 
     /// All that was written since the last call. It does not wait for the pipe to close.
     pub fn take(&self) -> String {
+        let mut output = self.drained();
+        let fresh = Clipped::new(output.limit);
+        std::mem::replace(&mut *output, fresh).into_text()
+    }
+
+    /// The thread may not yet have read what a command wrote just before it ended.
+    fn drained(&self) -> MutexGuard<'_, Clipped> {
         let mut output = self.0.lock();
         for _ in 0..READS_TO_DRAIN {
             if self.0.read_into(&mut output) != Flow::More {
                 break;
             }
         }
-        let fresh = Clipped::new(output.limit);
-        std::mem::replace(&mut *output, fresh).into_text()
+        output
     }
 }
 
