@@ -68,7 +68,18 @@ fn keys_meant_for_the_editor_answer_nothing_and_esc_ends_the_task() {
     while !user.screen().contains("A question waits") {
         user.types("y");
     }
-    user.types("yay").answers("Run this command?", ESC).sees("Interrupted").sees("yay");
+    // Neither sending a line nor a long pause within one lets the next letters through.
+    user.sends("yay");
+    for letter in "say ".chars() {
+        user.types(&letter.to_string());
+        std::thread::sleep(Duration::from_millis(150));
+    }
+    std::thread::sleep(Duration::from_millis(1500));
+    user.types("a").sees("send or clear your line").sees("› say a").types("\x15");
+    // Nor does a question that is open take a sentence, or the Enter after a paste.
+    user.answers("Run this command?", "look at it").sees("› look at it").types("\x15");
+    user.answers("Run this command?", "\x1b[200~pasted\x1b[201~\r").sees("queued 2: pasted");
+    user.answers("Run this command?", ESC).sees("Interrupted").sees("yay");
     assert!(!world.has("project/made") && model.requests().len() == 1);
 }
 
@@ -80,6 +91,15 @@ fn a_command_cannot_disguise_itself() {
     let user = User::start(&world, &[]);
     user.sends("go").sees("longer than the screen");
     assert!(user.everything().contains(r"touch a\r\u{1b}[2Kls \u{202e}b\u{200b}"), "{}", user.everything());
+}
+
+#[test]
+fn a_change_of_line_ends_is_shown() {
+    let world = World::new();
+    let write = |contents| call("write_file", json!({"path": "README.md", "contents": contents}));
+    let _model = scripted(&world, json!({}), [write("# project\r\n"), write("# project")]);
+    let user = User::start(&world, &[]);
+    user.sends("go").answers(r"+# project\r", "n").answers("loses its line end", "n").rests_at("· done");
 }
 
 #[test]

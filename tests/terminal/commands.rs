@@ -13,7 +13,7 @@ fn a_rewind_takes_back_files_and_words_also_for_a_resumed_session() {
     let model = scripted(&world, json!({}), script);
     let mut user = User::start(&world, &["--yes"]);
     user.sends("one").rests_at("· first").sends("two").rests_at("· second");
-    user.sends("/rewind").answers("before which task", "\r").sees("back there too").types("\x15");
+    user.sends("/rewind").answers("❯ None", DOWN).types("\r").sees("back there too").types("\x15");
     user.quits();
     assert!(world.has("project/kept") && !world.has("project/lost"));
     User::start(&world, &["--continue"]).sees("· first").sends("three").rests_at("· done");

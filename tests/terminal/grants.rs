@@ -5,7 +5,7 @@ use serde_json::json;
 
 use crate::model::{Model, call, http, say, shell};
 use crate::support::{World, backends};
-use crate::user::{User, scripted};
+use crate::user::{DOWN, User, scripted};
 
 const CURL: &str = "curl -s --noproxy '' localhost:1";
 
@@ -33,7 +33,7 @@ fn an_added_folder_is_writable_and_can_be_rewound() {
         user.sends("hello").rests_at("· first").sends("/add-dir ~").rests_at("it is a home folder");
         user.sends("/add-dir ~/other").rests_at("can now write").sends("change it").rests_at("· done");
         assert_eq!(world.read("other/notes.txt").unwrap(), "changed\n");
-        user.sends("/diff").rests_at("+changed").sends("/rewind").answers("before which task", "\r");
+        user.sends("/diff").rests_at("+changed").sends("/rewind").answers("❯ None", DOWN).types("\r");
         user.sees("back there too");
         assert_eq!(world.read("other/notes.txt").unwrap(), "original\n");
     }

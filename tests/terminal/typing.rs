@@ -91,6 +91,17 @@ fn esc_interrupts_the_model_and_a_command_and_ctrl_c_twice_exits() {
 }
 
 #[test]
+fn no_request_becomes_a_part_of_a_command() {
+    let world = World::new();
+    let model = scripted(&world, json!({}), [Step::Stall(text_events("half a reply"))]);
+    let user = User::start(&world, &[]);
+    user.sends("one").sees("half a reply").sends("!true").sends("rm README.md is wrong").sees("queued 2");
+    user.types(ESC).sees("Interrupted").sees("brings it back: !true").types("\r").rests_at("· done");
+    assert!(world.has("project/README.md") && model.heard("user").concat().contains("is wrong"));
+    user.sends("/new fix it").sees("takes nothing").sees("› /new fix it");
+}
+
+#[test]
 fn the_picker_reaches_the_deep_files_of_a_large_project_through_their_folder() {
     let world = World::new();
     for number in 0..1500 {

@@ -56,6 +56,8 @@ pub struct App {
     pub denials: Denials,
     /// Allowed always. A fresh jail has a fresh proxy, which asks again.
     pub allowed_hosts: BTreeSet<String>,
+    /// The settings have the network off, so a host that was saved there would allow nothing.
+    pub began_offline: bool,
     pub busy_since: Option<Instant>,
     pub typed_at: Option<Instant>,
     /// What pressing the same key again would do, and since when.
@@ -90,6 +92,7 @@ impl App {
             modes: Modes::of(session),
             denials: Denials::default(),
             allowed_hosts: BTreeSet::new(),
+            began_offline: Status::of(session).is_offline(),
             busy_since: None,
             typed_at: None,
             hint: None,
@@ -184,10 +187,12 @@ impl App {
     /// Opens the next question, or starts the next work, if its time has come.
     pub fn advance(&mut self) {
         if let Some(dialog) = self.dialogs.front_mut() {
-            if !dialog.is_open() && self.typed_at.is_none_or(|at| at.elapsed() > TYPING_PAUSE) {
-                self.alert = self
-                    .alert
-                    .or((!dialog.is_invited).then_some(self.look.say("waiting for you", "等待你的回答")));
+            let has_paused = self.typed_at.is_none_or(|at| at.elapsed() > TYPING_PAUSE);
+            if has_paused && dialog.should_ring() {
+                self.alert = self.alert.or(Some(self.look.say("waiting for you", "等待你的回答")));
+            }
+            // However long the pause, the next word of a draft could begin with an answer.
+            if !dialog.is_open() && self.editor.text().is_empty() && (has_paused || dialog.is_invited) {
                 dialog.open(&mut self.transcript);
             }
             return;
@@ -253,9 +258,17 @@ impl App {
         self.stop.check().is_err()
     }
 
-    /// Puts what was queued back into the editor.
+    /// Puts the queued requests back into the editor. A `!` or `/` line would swallow those after it.
     fn unqueue(&mut self) {
-        let mut texts: Vec<String> = self.queue.drain(..).filter_map(|work| work.typed).collect();
+        let (commands, mut texts): (Vec<_>, Vec<_>) = self
+            .queue
+            .drain(..)
+            .filter_map(|work| work.typed)
+            .partition(|typed| typed.starts_with(['!', '/']));
+        for command in commands {
+            let note = self.look.say("Not run; ↑ brings it back:", "未运行，按 ↑ 可找回：");
+            self.note(&format!("{note} {}", start_of(&command, MAX_ECHOED_LETTERS)));
+        }
         if !texts.is_empty() {
             texts.extend(Some(self.editor.text().to_owned()).filter(|draft| !draft.is_empty()));
             self.editor.replace(0..self.editor.text().len(), &texts.join("\n"));

@@ -193,7 +193,7 @@ impl Call {
 
 pub fn diff_paras(diff: &str, look: &Look) -> Vec<Para> {
     let para = |line: &str| Para::new(span(GUTTER, look.faint), highlight::diff_line(&exact(line), look));
-    diff.lines().map(para).collect()
+    diff.split_terminator('\n').map(para).collect()
 }
 
 fn cut(line: &str) -> String {

@@ -1,5 +1,7 @@
 //! What a line that was sent sets off.
 
+use std::time::Instant;
+
 use anyhow::{Context, Result};
 use clap::ValueEnum;
 
@@ -29,6 +31,10 @@ enum Run {
 const fn command(name: &'static str, english: &'static str, chinese: &'static str, run: Run) -> Command {
     Command { name, english, chinese, run }
 }
+
+/// The others refuse what follows their name, which would be lost.
+const WITH_ARGUMENT: [&str; 8] =
+    ["model", "provider", "rename", "theme", "locale", "lang", "add-dir", "diff"];
 
 pub const COMMANDS: &[Command] = &[
     command("help", "list the commands", "列出所有命令", Run::AtOnce(|app, _| app.show_help())),
@@ -85,8 +91,12 @@ impl App {
         if typed.is_empty() || self.busy_since.is_some() && !self.queues_requests && !is_at_once {
             return;
         }
+        if built_in.is_some_and(|it| !rest.is_empty() && !WITH_ARGUMENT.contains(&it.name)) {
+            let refusal = self.look.say("takes nothing after its name.", "不接受参数。");
+            return self.fail(&format!("{first} {refusal}"));
+        }
         self.editor.take();
-        (self.completion, self.typed_at) = (None, None);
+        (self.completion, self.typed_at) = (None, Some(Instant::now()));
         let (text, rest) = (typed.clone(), rest.trim().to_owned());
         match (built_in.map(|command| &command.run), name, typed.strip_prefix('!')) {
             (Some(Run::AtOnce(run)), ..) => {

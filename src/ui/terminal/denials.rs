@@ -9,14 +9,13 @@ use super::call::Call;
 use super::dialog::Dialog;
 use super::look::Look;
 use super::text::{Para, exact_name};
-use super::worker::Worker;
+use super::worker::{RETRY_WIDENED, Worker};
 use crate::broker::explain::Ruling;
 use crate::permissions::Mode;
 use crate::session::Widening;
 
 const MAX_RECENT: usize = 20;
 const MAX_OFFERED: usize = 3;
-const RETRY: &str = "I have widened the sandbox. Try again what it blocked, and go on.";
 
 #[derive(Clone)]
 enum Denied {
@@ -67,10 +66,7 @@ impl App {
         }
         let mut offers = Vec::new();
         for ruling in std::mem::take(&mut self.denials.fresh) {
-            let is_futile = |it: &Widening| {
-                self.status.mode.is_read_only()
-                    && matches!(it, Widening::WriteFolder(_) | Widening::WriteFile(_))
-            };
+            let is_futile = |it: &Widening| self.status.mode.is_read_only() && writes(it);
             let widening = ruling.grant.as_ref().and_then(Widening::of).filter(|it| !is_futile(it));
             if let Some(widening) =
                 widening.filter(|it| offers.len() < MAX_OFFERED && !self.denials.offered.contains(it))
@@ -98,7 +94,7 @@ impl App {
                     worker.widen(&again)?;
                     match users_line {
                         Some(line) => worker.shell(&line),
-                        None => worker.task(RETRY),
+                        None => worker.task(RETRY_WIDENED),
                     }
                 });
             },
@@ -185,10 +181,21 @@ impl Worker {
         let widening = widening.clone();
         self.relay.tell(move |app| {
             let what = described(&widening, &app.look);
-            app.note(&app.look.say(format!("The jail can now {what}."), format!("沙箱现在可以{what}。")));
+            app.note(&if app.status.mode.is_read_only() && writes(&widening) {
+                app.look.say(
+                    format!("Once you leave this mode, the jail can {what}."),
+                    format!("退出此模式后，沙箱可以{what}。"),
+                )
+            } else {
+                app.look.say(format!("The jail can now {what}."), format!("沙箱现在可以{what}。"))
+            });
         });
         Ok(())
     }
+}
+
+fn writes(widening: &Widening) -> bool {
+    matches!(widening, Widening::WriteFolder(_) | Widening::WriteFile(_))
 }
 
 fn described(widening: &Widening, look: &Look) -> String {

@@ -43,6 +43,8 @@ pub struct Dialog {
     selected: usize,
     words: Option<Editor>,
     opened_at: Option<Instant>,
+    has_shown_evidence: bool,
+    has_rung: bool,
 }
 
 impl Dialog {
@@ -94,11 +96,35 @@ impl Dialog {
     }
 
     pub fn open(&mut self, transcript: &mut Transcript) {
-        if !self.evidence.is_empty() {
+        if !std::mem::replace(&mut self.has_shown_evidence, true) && !self.evidence.is_empty() {
             transcript.gap();
+            transcript.add_all(self.evidence.iter().cloned());
         }
-        transcript.add_all(self.evidence.iter().cloned());
         self.opened_at = Some(Instant::now());
+    }
+
+    /// Gives the keyboard back to the editor, until it is opened again.
+    pub fn step_aside(&mut self) {
+        self.opened_at = None;
+    }
+
+    /// True only once, and only if the user does not expect it.
+    pub fn should_ring(&mut self) -> bool {
+        !self.is_invited && !std::mem::replace(&mut self.has_rung, true)
+    }
+
+    /// A letter that answers nothing, or comes too soon, shows that the user is writing something else.
+    pub fn is_typed_past(&self, key: KeyEvent) -> bool {
+        self.words.is_none()
+            && letter_of(key).is_some_and(|letter| !self.is_read() || self.choice_for(letter).is_none())
+    }
+
+    fn is_read(&self) -> bool {
+        self.is_invited || self.opened_at.is_some_and(|at| at.elapsed() >= READING_TIME)
+    }
+
+    fn choice_for(&self, letter: char) -> Option<usize> {
+        self.choices.iter().position(|choice| choice.key == Some(letter.to_ascii_lowercase()))
     }
 
     pub fn words(&mut self) -> Option<&mut Editor> {
@@ -107,7 +133,9 @@ impl Dialog {
 
     /// Says whether a choice has been made.
     pub fn press(&mut self, key: KeyEvent) -> bool {
-        if !self.is_invited && self.opened_at.is_none_or(|at| at.elapsed() < READING_TIME) {
+        if !self.is_read() {
+            // So that a key which is held down never gets through.
+            self.opened_at = Some(Instant::now());
             return false;
         }
         if let Some(words) = &mut self.words {
@@ -119,12 +147,10 @@ impl Dialog {
             KeyCode::Up | KeyCode::BackTab => self.selected = (self.selected + count - 1) % count,
             KeyCode::Down | KeyCode::Tab => self.selected = (self.selected + 1) % count,
             KeyCode::Enter => return self.choose(self.selected),
-            KeyCode::Char(letter) if (key.modifiers - KeyModifiers::SHIFT).is_empty() => {
-                let index =
-                    self.choices.iter().position(|choice| choice.key == Some(letter.to_ascii_lowercase()));
+            _ => {
+                let index = letter_of(key).and_then(|letter| self.choice_for(letter));
                 return index.is_some_and(|index| self.choose(index));
             }
-            _ => {}
         }
         false
     }
@@ -179,4 +205,8 @@ impl Dialog {
         rows.extend(typed.rows);
         Live { rows, cursor }
     }
+}
+
+fn letter_of(key: KeyEvent) -> Option<char> {
+    key.code.as_char().filter(|_| (key.modifiers - KeyModifiers::SHIFT).is_empty())
 }

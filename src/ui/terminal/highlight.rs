@@ -72,7 +72,12 @@ pub fn diff_line(line: &str, look: &Look) -> Spans {
 
 /// A lone `\r` ends no line, so it cannot carry text out from behind its sign.
 pub fn unified(old: &str, new: &str, is_whole_file: bool) -> String {
-    let [old, new] = [old, new].map(|text| text.lines().collect::<Vec<_>>());
+    let last_line = match [old, new].map(|text| (!text.is_empty()).then(|| text.ends_with('\n'))) {
+        [Some(true), Some(false)] => "\\ The last line loses its line end\n",
+        [Some(false), Some(true)] => "\\ The last line gains a line end\n",
+        _ => "",
+    };
+    let [old, new] = [old, new].map(|text| text.split_terminator('\n').collect::<Vec<_>>());
     let diff = TextDiff::configure().timeout(DIFF_PATIENCE).diff_slices(&old, &new);
     let mut text = String::new();
     for hunk in diff.unified_diff().iter_hunks() {
@@ -83,5 +88,5 @@ pub fn unified(old: &str, new: &str, is_whole_file: bool) -> String {
         }
         text.extend(hunk.iter_changes().map(|change| format!("{}{}\n", change.tag(), change.value())));
     }
-    text
+    text + last_line
 }

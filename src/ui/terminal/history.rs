@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use super::call::diff_paras;
 use super::dialog::Dialog;
 use super::text::{Para, exact_name};
-use super::worker::Worker;
+use super::worker::{RETRY_CALL, RETRY_WIDENED, Worker};
 use crate::agent::Observer;
 use crate::checkpoint::{Action, Listed, Status, Style, Target, Waiting};
 
@@ -73,6 +73,7 @@ impl Worker {
                 "该任务及其后的任务都将撤销。按 Esc 取消。",
             );
             menu.heading.push(Para::styled("", scope, app.look.faint));
+            menu.offer(None, app.look.say("None", "不回退"), |_| {});
             for (number, title) in tasks {
                 menu.offer(None, format!("{number}  {}", exact_name(&title)), move |app| {
                     app.do_next(move |worker| worker.rewind(number))
@@ -98,6 +99,7 @@ impl Worker {
 
         let first = self.marks.split_off(&number).remove(&number);
         let request = first.and_then(|first| self.session.requests().get(first).cloned());
+        let request = request.filter(|request| ![RETRY_CALL, RETRY_WIDENED].contains(&request.as_str()));
         if first.map(|first| self.session.forget_from(first)).transpose()? == Some(true) {
             self.relay.tell(|app| {
                 app.note(app.look.say("The conversation is back there too.", "对话也已回退。"));

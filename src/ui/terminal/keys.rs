@@ -43,6 +43,9 @@ impl App {
             self.hint = (first_press != Some(hint)).then(|| (hint, Instant::now()));
             self.hint.is_none()
         };
+        if let Some(dialog) = self.dialogs.front_mut().filter(|dialog| dialog.is_typed_past(key)) {
+            dialog.step_aside();
+        }
         let is_asked = self.dialogs.front().is_some_and(Dialog::is_open);
         match (key.code, key.modifiers) {
             (KeyCode::Char('c'), KeyModifiers::CONTROL) => {
@@ -84,15 +87,17 @@ impl App {
         if self.editor.text().len() + text.len() > MAX_BYTES {
             return self.fail(self.look.say("A request may have 1 MiB at most.", "一条请求最多 1 MiB。"));
         }
-        let words = self.dialogs.front_mut().and_then(Dialog::words);
-        words.unwrap_or(&mut self.editor).insert(text);
+        if let Some(words) = self.dialogs.front_mut().and_then(Dialog::words) {
+            return words.insert(text);
+        }
+        self.dialogs.iter_mut().for_each(Dialog::step_aside);
+        self.editor.insert(text);
         (self.typed_at, self.completion) = (Some(Instant::now()), None);
     }
 
     fn edit(&mut self, key: KeyEvent) {
         let is_empty = self.editor.text().is_empty();
-        // Only typing holds a question back, and not a key that asks for one.
-        self.typed_at = None;
+        self.typed_at = Some(Instant::now());
         match (key.code, key.modifiers) {
             (KeyCode::Enter, KeyModifiers::NONE) if self.editor.before_cursor().ends_with('\\') => {
                 let end = self.editor.before_cursor().len();
@@ -112,7 +117,6 @@ impl App {
             }
             _ => self.editor.press(key),
         }
-        self.typed_at = Some(Instant::now());
         self.complete();
     }
 

@@ -170,7 +170,11 @@ impl App {
         });
         dialog.offer(
             'a',
-            look.say("Yes, always in this project", "在此项目中始终允许"),
+            if self.began_offline {
+                look.say("Yes, until you exit", "退出前始终允许")
+            } else {
+                look.say("Yes, always in this project", "在此项目中始终允许")
+            },
             move |app| {
                 app.allowed_hosts.insert(host);
                 let _ = reply.send(proxy::Answer::Always);

@@ -9,6 +9,7 @@ use crate::ui::inert;
 
 pub const TAB: &str = "    ";
 pub const GUTTER: &str = "  │ ";
+const WRAPPED: &str = "↳";
 
 pub type Spans = Vec<Span<'static>>;
 
@@ -57,11 +58,16 @@ impl Para {
         };
         let hang: Vec<Cell> = lead.iter().map(blank).collect();
         let (mut rows, mut open, mut used) = (Vec::new(), Vec::<Cell>::new(), 0);
-        let mut close = |cells: &[Cell]| rows.push(row(if rows.is_empty() { &lead } else { &hang }, cells));
+        // In a command or a diff, where a line ends decides what it means.
+        let mut wrapped = hang.clone();
+        if self.lead.iter().any(|span| span.content == GUTTER) {
+            wrapped.iter_mut().filter(|(text, _)| text == "│").for_each(|(text, _)| *text = WRAPPED.into());
+        }
+        let mut margin = &lead;
         for cell in cells(&self.body) {
             if cell.0 == "\n" {
-                close(&std::mem::take(&mut open));
-                used = 0;
+                rows.push(row(margin, &std::mem::take(&mut open)));
+                (used, margin) = (0, &hang);
                 continue;
             }
             // A space may hang over the edge, into the column that is kept free.
@@ -70,13 +76,13 @@ impl Para {
                 let rest = open.split_off(
                     space.filter(|at| width_of(&open[..*at]) > room / 2).map_or(open.len(), |at| at + 1),
                 );
-                close(&open);
-                (used, open) = (width_of(&rest), rest);
+                rows.push(row(margin, &open));
+                (used, open, margin) = (width_of(&rest), rest, &wrapped);
             }
             used += cell.0.width();
             open.push(cell);
         }
-        close(&open);
+        rows.push(row(margin, &open));
         rows
     }
 
@@ -166,6 +172,17 @@ mod tests {
             prop_assert!(!shown.contains(char::is_control) && shown == inert(&text));
             prop_assert!(Para::styled("", text, Style::new()).clip(width).0.width() <= width);
         }
+    }
+
+    #[test]
+    fn a_wrapped_line_cannot_pass_for_two() {
+        let rows = |text: &str| {
+            Vec::from_iter(
+                Para::styled(GUTTER, text, Style::new()).wrap(12).iter().map(|row| row.0.to_string()),
+            )
+        };
+        assert_eq!(rows("ls # xxx rm a"), ["  │ ls # xxx ", "  ↳ rm a"]);
+        assert_eq!(rows("ls # xxx\nrm a"), ["  │ ls # xxx", "  │ rm a"]);
     }
 
     #[test]

@@ -85,6 +85,9 @@ fn progress(app: &App, since: Instant) -> Para {
     let (look, elapsed) = (&app.look, since.elapsed());
     let state = match &app.call {
         _ if app.is_stopping() => look.say("Stopping", "正在停止"),
+        _ if !app.dialogs.is_empty() && !app.editor.text().is_empty() => {
+            look.say("A question waits: send or clear your line", "有问题等待回答：请先发送或清空输入")
+        }
         _ if !app.dialogs.is_empty() => look.say("A question waits", "有问题等待回答"),
         Some(_) => look.say("Running", "运行中"),
         None if !app.transcript.thought.is_empty() => look.say("Thinking", "思考中"),

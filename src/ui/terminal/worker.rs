@@ -18,6 +18,10 @@ use crate::stop::Stopped;
 use crate::tools::Tool;
 use crate::trust;
 
+/// Requests that an answer makes in the user's name.
+pub const RETRY_CALL: &str =
+    "I approve the denied call that follows, once. Make it again with the same arguments, and go on.";
+pub const RETRY_WIDENED: &str = "I have widened the sandbox. Try again what it blocked, and go on.";
 const MAX_ASIDES: usize = 8;
 
 pub type Job = Box<dyn FnOnce(&mut Worker) -> Result<()> + Send>;
@@ -51,6 +55,7 @@ impl Worker {
 
     /// Until the app hangs up.
     pub fn serve(mut self, orders: &Receiver<Order>) -> Result<()> {
+        let began_offline = Status::of(&self.session).is_offline();
         for order in orders {
             let job = match order {
                 Order::Work(job) => job,
@@ -66,6 +71,9 @@ impl Worker {
             };
             let status = Status::of(&self.session);
             self.relay.tell(|app| app.end_work(ending, status));
+        }
+        if began_offline {
+            self.relay.take_hosts();
         }
         self.close()
     }
@@ -122,12 +130,7 @@ impl Worker {
         let Call { name, arguments, .. } = call;
         // The arguments are the model's words, so they do not go where the user's own are read.
         let input = Some(format!("{name} {arguments}"));
-        let task = Task {
-            input,
-            ..Task::from(
-                "I approve the denied call that follows, once. Make it again with the same arguments, and go on.",
-            )
-        };
+        let task = Task { input, ..Task::from(RETRY_CALL) };
         self.recording(|session, relay| {
             session.pardoning(name, arguments, |session| session.run(task, relay))
         })
