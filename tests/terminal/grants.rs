@@ -72,6 +72,18 @@ fn an_unlisted_host_asks_and_always_outlasts_a_jail_and_the_session() {
 }
 
 #[test]
+fn always_is_not_promised_where_the_settings_have_the_network_off() {
+    let world = World::new();
+    let _model = scripted(&world, json!({}), [shell(CURL)]);
+    let mut user = User::start(&world, &["--yes"]);
+    user.sends("!echo 'curl: (6) Could not resolve host: a.invalid'; false");
+    user.answers("Let the jail", "s").rests_at("can now");
+    user.sends("go").answers("Yes, until you exit", "a").sees("· done").answers("❯ n  No", "n");
+    user.quits();
+    assert!(!world.has("project/.autohand/settings.local.json"));
+}
+
+#[test]
 fn a_grant_after_a_skills_narrowing_says_so() {
     let world = World::new();
     world.write(".claude/skills/pdf/SKILL.md", "---\nname: pdf\ndescription: About PDFs.\n---\nBODY\n");

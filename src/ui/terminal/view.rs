@@ -73,6 +73,11 @@ fn activity(app: &App, width: usize) -> Vec<Row> {
         }
         rows.push(progress(app, since).clip(width));
     }
+    if !app.dialogs.is_empty() && !app.editor.text().is_empty() {
+        let hint =
+            look.say("To see the question, send or clear your line.", "发送或清空输入后即可看到问题。");
+        rows.push(Para::styled("? ", hint, look.warning).clip(width));
+    }
     let queued: Vec<&String> = app.queue.iter().filter_map(|work| work.typed.as_ref()).collect();
     for (index, text) in queued.iter().enumerate().skip(queued.len().saturating_sub(QUEUE_ROWS)) {
         let lead = format!("  {} {}: ", look.say("queued", "排队"), index + 1);
@@ -85,9 +90,6 @@ fn progress(app: &App, since: Instant) -> Para {
     let (look, elapsed) = (&app.look, since.elapsed());
     let state = match &app.call {
         _ if app.is_stopping() => look.say("Stopping", "正在停止"),
-        _ if !app.dialogs.is_empty() && !app.editor.text().is_empty() => {
-            look.say("A question waits: send or clear your line", "有问题等待回答：请先发送或清空输入")
-        }
         _ if !app.dialogs.is_empty() => look.say("A question waits", "有问题等待回答"),
         Some(_) => look.say("Running", "运行中"),
         None if !app.transcript.thought.is_empty() => look.say("Thinking", "思考中"),
