@@ -52,6 +52,12 @@ impl Gate {
         &self.permissions
     }
 
+    pub fn can_approve_leaving(&self) -> bool {
+        self.permissions.may_ask_to_leave
+            && self.permissions.mode != Mode::Unrestricted
+            && self.approver.is_person()
+    }
+
     pub fn set_mode(&mut self, mode: Mode, classifier: Option<Classifier>) {
         (self.permissions.mode, self.classifier) = (mode, classifier);
     }

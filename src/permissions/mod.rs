@@ -28,8 +28,7 @@ use crate::tools::Tool;
 
 /// The pattern by which a rule names the user's memory.
 const USER_MEMORY: &str = "user";
-const ONLY_A_PERSON: &str =
-    "no mode or rule approves `outside: true`; the user can list the command in sandbox.excludedCommands";
+const ONLY_A_PERSON: &str = "no mode or rule approves `outside: true`. Run it without that, or the user can list the command in sandbox.excludedCommands";
 
 /// A call, reduced to what rules look at.
 #[derive(Clone, Copy, Debug)]

@@ -12,10 +12,12 @@ const PATH: Parameter = ("path", "string", "Absolute, or relative to the current
 const FOLDER: Parameter = ("path", "string", "Where to look; the current folder by default");
 const GLOB: Parameter = ("glob", "string", "Only files that match, such as *.rs, src/**/*.ts or !*.md");
 const SKILL: Parameter = ("name", "string", "The skill's name");
+const OUTSIDE: Parameter = ("outside", "boolean", "Leave the sandbox; needs a person's approval");
 const JOB: Parameter = ("id", "integer", "The job's number");
 
 impl Tool {
-    pub fn spec(self) -> ToolSpec {
+    /// A small model sets every argument that it is shown, so `outside` is shown only if it can succeed.
+    pub fn spec(self, can_leave: bool) -> ToolSpec {
         let (description, required, optional): (&str, &[Parameter], &[Parameter]) = match self {
             Self::RunCommand => (
                 "Run a shell command in the sandbox. Returns its output and exit status.",
@@ -24,7 +26,7 @@ impl Tool {
                     ("directory", "string", "Folder to run in"),
                     ("timeout", "integer", "Seconds"),
                     ("background", "boolean", "Return a job number at once; for servers"),
-                    ("outside", "boolean", "Leave the sandbox; needs a person's approval"),
+                    OUTSIDE,
                 ],
             ),
             Self::LoadSkill => (
@@ -88,6 +90,7 @@ impl Tool {
             }
             ((*name).to_owned(), schema)
         };
+        let optional = optional.iter().filter(|parameter| can_leave || **parameter != OUTSIDE);
         let properties: Map<String, Value> = required.iter().chain(optional).map(property).collect();
         let required: Vec<_> = required.iter().map(|(name, ..)| name).collect();
         ToolSpec {

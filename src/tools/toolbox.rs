@@ -72,7 +72,7 @@ impl Toolbox {
         let own = permissions
             .tools()
             .filter(|tool| !tool.is_for_skills() || !self.skills.is_empty())
-            .map(Tool::spec);
+            .map(|tool| tool.spec(self.gate.can_approve_leaving()));
         let all = own.chain(self.servers.specs().filter(|spec| permissions.is_available(&spec.name)));
         all.filter(|spec| self.skills.forbidding(&spec.name, None).is_none()).collect()
     }

@@ -21,6 +21,16 @@ fn the_main_job() {
 }
 
 #[test]
+fn leaving_the_jail_is_not_offered_where_nobody_could_approve_it() {
+    for flags in [JAILED, &["--yes"]] {
+        let model = Model::new([]);
+        Project::new().run(&model, flags).succeeded();
+        let tools = model.requests()[0].body["tools"].to_string();
+        assert!(tools.contains("\"background\"") && !tools.contains("\"outside\""), "{tools}");
+    }
+}
+
+#[test]
 fn a_command_reaches_no_secret_no_other_folder_and_no_host_port() {
     on_every_backend(|project| {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();

@@ -39,6 +39,7 @@ fn a_write_shows_its_diff_and_one_choice_allows_all_in_the_jail_but_nothing_outs
     user.answers("OUTSIDE", "y").rests_at("· first").sees("accept-edits");
     // It is asked again, and Enter alone is a no.
     user.sends("again").answers("OUTSIDE", "\r").rests_at("· done");
+    assert!(model.requests()[0].body["tools"].to_string().contains("\"outside\""));
     let told = model.heard("tool");
     assert!(told[2].contains(SECRET) && told[3].contains("said no"), "{told:?}");
 }
