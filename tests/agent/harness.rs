@@ -9,6 +9,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use crate::model::{Model, Step};
+pub use crate::support::assert_has;
 use crate::support::{self, Ran, World, wait_until};
 
 pub const KEY: &str = "sk-decoy-5f0c1e7a9b3d";
@@ -120,11 +121,6 @@ impl Project {
 
 pub fn finish(child: Child) -> Ran {
     child.wait_with_output().unwrap().into()
-}
-
-#[track_caller]
-pub fn assert_has(text: &str, part: &str) {
-    assert!(text.contains(part), "{part:?} is not in {text:?}");
 }
 
 /// The events of this type in the output of `--json`.

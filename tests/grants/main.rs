@@ -21,7 +21,7 @@ mod server;
 mod why;
 
 use serde_json::{Value, json};
-use support::{Ran, World};
+use support::{Ran, World, assert_has};
 
 fn configure(world: &World, sandbox: Value) {
     world.write(".autohand/config.json", json!({ "sandbox": sandbox }).to_string());
@@ -40,9 +40,4 @@ fn agent(world: &World, backend: &str, settings: Value, calls: &[(&str, Value)])
     Ran::of(world.autohand().args(["--bypass-permissions", "--sandbox-backend", backend, "work"]))
         .succeeded();
     model.heard("tool")
-}
-
-#[track_caller]
-fn assert_has(text: &str, part: &str) {
-    assert!(text.contains(part), "{part:?} is not in {text:?}");
 }

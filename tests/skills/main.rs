@@ -22,7 +22,7 @@ mod scripts;
 
 use model::Model;
 use serde_json::{Value, json};
-use support::{Ran, World};
+use support::{Ran, World, assert_has};
 
 fn skill(world: &World, arguments: &[&str]) -> Ran {
     Ran::of(world.autohand().arg("skill").args(arguments))
@@ -54,9 +54,4 @@ fn agent(world: &World, mut config: Value, arguments: &[&str], calls: &[(&str, V
     (config["provider"], config["llamacpp"]) = ("llamacpp".into(), json!({"baseUrl": model.address}));
     world.write(".autohand/config.json", config.to_string());
     Run { ran: Ran::of(world.autohand().args(arguments)).succeeded(), model }
-}
-
-#[track_caller]
-fn assert_has(text: &str, part: &str) {
-    assert!(text.contains(part), "{part:?} is not in {text:?}");
 }

@@ -13,7 +13,7 @@ mod records;
 #[path = "../support/mod.rs"]
 mod support;
 
-use support::{Ran, World};
+use support::{Ran, World, assert_has};
 
 const SHARED: &str = "project/.autohand/settings.json";
 const LOCAL: &str = "project/.autohand/settings.local.json";
@@ -37,9 +37,4 @@ fn trust(world: &World) -> Ran {
 #[track_caller]
 fn reads_key(world: &World) -> bool {
     world.jail("auto", "cat ~/.ssh/id_ed25519").shows(support::SECRET)
-}
-
-#[track_caller]
-fn assert_has(text: &str, part: &str) {
-    assert!(text.contains(part), "{part:?} is not in {text:?}");
 }
