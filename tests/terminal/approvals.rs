@@ -38,7 +38,7 @@ fn a_write_shows_its_diff_and_one_choice_allows_all_in_the_jail_but_nothing_outs
     assert!(!user.screen().contains("for the session") && world.has("project/unasked"));
     user.answers("OUTSIDE", "y").rests_at("· first").sees("accept-edits");
     // It is asked again, and Enter alone is a no.
-    user.sends("again").answers("OUTSIDE", "\r").rests_at("· done");
+    user.sends("again").reacts("OUTSIDE", "\r").rests_at("· done");
     assert!(model.requests()[0].body["tools"].to_string().contains("\"outside\""));
     let told = model.heard("tool");
     assert!(told[2].contains(SECRET) && told[3].contains("said no"), "{told:?}");
@@ -78,9 +78,25 @@ fn keys_meant_for_the_editor_answer_nothing_and_esc_ends_the_task() {
     std::thread::sleep(Duration::from_millis(1500));
     user.types("a").sees("send or clear your line").sees("› say a").types("\x15");
     // Nor does a question that is open take a sentence, or the Enter after a paste.
-    user.answers("Run this command?", "look at it").sees("› look at it").types("\x15");
-    user.answers("Run this command?", "\x1b[200~pasted\x1b[201~\r").sees("queued 2: pasted");
-    user.answers("Run this command?", ESC).sees("Interrupted").sees("yay");
+    user.reacts("Run this command?", "look at it").sees("› look at it").types("\x15");
+    user.reacts("Run this command?", "\x1b[200~pasted\x1b[201~\r").sees("queued 2: pasted");
+    user.reacts("Run this command?", ESC).sees("Interrupted").sees("yay");
+    assert!(!world.has("project/made") && model.requests().len() == 1);
+}
+
+#[test]
+fn a_sentence_that_begins_with_a_choices_letter_answers_nothing() {
+    let world = World::new();
+    let model = scripted(&world, json!({}), [shell("touch made")]);
+    let user = User::start(&world, &[]);
+    user.sends("go");
+    for (letter, rest, draft) in [("a", "lso", "› also"), ("y", "\x1b[200~ou\x1b[201~", "› you")] {
+        // However long the user thinks about the rest.
+        user.reacts("Run this command?", letter).reacts("(press Enter)", rest).sees(draft).types("\x15");
+    }
+    // A letter that was deleted does not leave its choice marked.
+    user.reacts("Run this command?", "a\x7f").sees("A question waits").sees("❯ y  Yes, once");
+    user.reacts("Run this command?", "just stop\r").sees("queued 1: just stop");
     assert!(!world.has("project/made") && model.requests().len() == 1);
 }
 
@@ -123,7 +139,7 @@ fn a_denied_call_can_be_allowed_for_one_retry() {
     let _model = scripted(&world, json!({}), [append(), say("first"), append(), append()]);
     let user = User::start(&world, &[]);
     user.sends("go").answers("Run this command?", "n").rests_at("· first");
-    user.sends("/permissions").answers("Recently denied", "d").answers("❯ $ echo x", "\r");
+    user.sends("/permissions").answers("Recently denied", "d").reacts("❯ $ echo x", "\r");
     user.answers("Allow this once", "y").answers("Run this command?", "n").rests_at("· done");
     assert_eq!(world.read("project/made").unwrap(), "x\n");
 }

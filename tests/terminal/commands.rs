@@ -13,7 +13,7 @@ fn a_rewind_takes_back_files_and_words_also_for_a_resumed_session() {
     let model = scripted(&world, json!({}), script);
     let mut user = User::start(&world, &["--yes"]);
     user.sends("one").rests_at("· first").sends("two").rests_at("· second");
-    user.sends("/rewind").answers("❯ None", DOWN).types("\r").sees("back there too").types("\x15");
+    user.sends("/rewind").reacts("❯ None", DOWN).types("\r").sees("back there too").types("\x15");
     user.quits();
     assert!(world.has("project/kept") && !world.has("project/lost"));
     User::start(&world, &["--continue"]).sees("· first").sends("three").rests_at("· done");
@@ -69,7 +69,7 @@ fn jobs_are_counted_and_stopped_and_the_reports_tell_the_settings() {
     let _model =
         scripted(&world, config, [call("run_command", json!({"command": "sleep 100", "background": true}))]);
     let user = User::start(&world, &["--yes"]);
-    user.sends("go").rests_at("· 1 job").sends("/jobs").answers("Stop job 1: sleep 100", DOWN).types("\r");
+    user.sends("go").rests_at("· 1 job").sends("/jobs").reacts("Stop job 1: sleep 100", DOWN).types("\r");
     user.rests_at("stopped: killed").waits("no job", |screen| !screen.contains("· 1 job"));
     user.sends("/sandbox").rests_at("docker *").sends("/skills").rests_at("About PDFs.");
     user.sends("/permissions").answers("Recently denied", "l").rests_at("git push *");

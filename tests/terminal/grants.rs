@@ -33,7 +33,7 @@ fn an_added_folder_is_writable_and_can_be_rewound() {
         user.sends("hello").rests_at("· first").sends("/add-dir ~").rests_at("it is a home folder");
         user.sends("/add-dir ~/other").rests_at("can now write").sends("change it").rests_at("· done");
         assert_eq!(world.read("other/notes.txt").unwrap(), "changed\n");
-        user.sends("/diff").rests_at("+changed").sends("/rewind").answers("❯ None", DOWN).types("\r");
+        user.sends("/diff").rests_at("+changed").sends("/rewind").reacts("❯ None", DOWN).types("\r");
         user.sees("back there too");
         assert_eq!(world.read("other/notes.txt").unwrap(), "original\n");
     }
@@ -110,7 +110,7 @@ fn a_port_and_a_declined_host_can_be_granted_afterwards() {
     let model = scripted(&world, json!({}), script);
     let user = User::start(&world, &["--yes", "--sandbox-network", "allowlist"]);
     user.sends("go").answers("Let the jail connect", "n").rests_at("· first");
-    user.sends("/permissions").answers("Recently denied", "d").answers("❯ connect", "\r");
+    user.sends("/permissions").answers("Recently denied", "d").reacts("❯ connect", "\r");
     user.answers("and retry", "y").rests_at("· done");
     assert_eq!(Vec::from_iter(model.heard("tool").iter().map(|it| it.contains("served"))), [false, true]);
 }

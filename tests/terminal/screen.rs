@@ -25,7 +25,7 @@ fn a_long_reply_goes_into_the_scrollback_once_and_the_rest_is_folded() {
         ["hidden part", "│ 1050", "**", "```", "Esc interrupts"].iter().all(|it| !all.contains(it)),
         "{all}"
     );
-    user.types("\t").answers("Unfold", "\r").sees("Then the hidden part.");
+    user.types("\t").reacts("Unfold", "\r").sees("Then the hidden part.");
     let raw = user.raw();
     assert!(raw.contains("38;5;176mlet") && raw.contains("\x1b]9;autohand: finished\x1b\\\x07"));
     assert!(!raw.contains("\x1b[?1049h") && !raw.contains("\x1b[?1000h"));

@@ -93,9 +93,15 @@ impl User {
         self.types(line).types("\r")
     }
 
+    /// Types a choice's letter, and Enter.
+    #[track_caller]
+    pub fn answers(&self, question: &str, letter: &str) -> &Self {
+        self.reacts(question, letter).types("\r")
+    }
+
     /// Takes a moment to read the question, as a person must.
     #[track_caller]
-    pub fn answers(&self, question: &str, keys: &str) -> &Self {
+    pub fn reacts(&self, question: &str, keys: &str) -> &Self {
         self.sees(question);
         sleep(Duration::from_millis(450));
         self.types(keys)

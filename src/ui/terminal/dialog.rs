@@ -41,6 +41,8 @@ pub struct Dialog {
     pub holds_up_work: bool,
     choices: Vec<Choice>,
     selected: usize,
+    /// A choice's key. It may as well be the start of a sentence, so it takes Enter to choose.
+    letter: Option<char>,
     words: Option<Editor>,
     opened_at: Option<Instant>,
     has_shown_evidence: bool,
@@ -103,9 +105,10 @@ impl Dialog {
         self.opened_at = Some(Instant::now());
     }
 
-    /// Gives the keyboard back to the editor, until it is opened again.
-    pub fn step_aside(&mut self) {
+    /// Gives the keyboard back to the editor, until it is opened again. Returns what was typed for that.
+    pub fn step_aside(&mut self) -> String {
         self.opened_at = None;
+        String::from_iter(self.letter.take())
     }
 
     /// True only once, and only if the user does not expect it.
@@ -113,8 +116,12 @@ impl Dialog {
         !self.is_invited && !std::mem::replace(&mut self.has_rung, true)
     }
 
-    /// A letter that answers nothing, or comes too soon, shows that the user is writing something else.
+    /// Whether `key` shows that the user is writing something else: it is a letter that comes too soon
+    /// or marks no choice, or it goes on from one that did.
     pub fn is_typed_past(&self, key: KeyEvent) -> bool {
+        if self.letter.is_some() {
+            return !is_enter(key) && !matches!(key.code, KeyCode::Up | KeyCode::Down | KeyCode::Esc);
+        }
         self.words.is_none()
             && letter_of(key).is_some_and(|letter| !self.is_read() || self.choice_for(letter).is_none())
     }
@@ -125,6 +132,10 @@ impl Dialog {
 
     fn choice_for(&self, letter: char) -> Option<usize> {
         self.choices.iter().position(|choice| choice.key == Some(letter.to_ascii_lowercase()))
+    }
+
+    fn marked(&self) -> usize {
+        self.letter.and_then(|letter| self.choice_for(letter)).unwrap_or(self.selected)
     }
 
     pub fn words(&mut self) -> Option<&mut Editor> {
@@ -142,25 +153,18 @@ impl Dialog {
             words.press(key);
             return key.code == KeyCode::Enter;
         }
-        let count = self.choices.len().max(1);
+        let (count, marked) = (self.choices.len().max(1), self.marked());
+        (self.selected, self.letter) = (marked, letter_of(key));
         match key.code {
-            KeyCode::Up | KeyCode::BackTab => self.selected = (self.selected + count - 1) % count,
-            KeyCode::Down | KeyCode::Tab => self.selected = (self.selected + 1) % count,
-            KeyCode::Enter => return self.choose(self.selected),
-            _ => {
-                let index = letter_of(key).and_then(|letter| self.choice_for(letter));
-                return index.is_some_and(|index| self.choose(index));
-            }
+            KeyCode::Up | KeyCode::BackTab => self.selected = (marked + count - 1) % count,
+            KeyCode::Down | KeyCode::Tab => self.selected = (marked + 1) % count,
+            _ if !is_enter(key) => {}
+            _ => match self.choices.get(marked) {
+                Some(Choice { effect: Effect::WithWords(_), .. }) => self.words = Some(Editor::default()),
+                _ => return true,
+            },
         }
         false
-    }
-
-    fn choose(&mut self, index: usize) -> bool {
-        self.selected = index;
-        if let Some(Choice { effect: Effect::WithWords(_), .. }) = self.choices.get(index) {
-            self.words = Some(Editor::default());
-        }
-        self.words.is_none()
     }
 
     pub fn conclude(self, app: &mut App) {
@@ -182,10 +186,14 @@ impl Dialog {
             rows.extend(Para::styled("  ", warning, look.warning).wrap(width));
         }
         let row = |(index, choice): (usize, &Choice)| {
-            let (mark, style) = if index == self.selected { ("❯ ", look.accent) } else { ("  ", PLAIN) };
+            let is_marked = index == self.marked();
+            let (mark, style) = if is_marked { ("❯ ", look.accent) } else { ("  ", PLAIN) };
             let key = choice.key.map(|key| format!("{key}  ")).unwrap_or_default();
-            Para::new(span(mark, style), vec![span(key, style.bold()), span(&choice.label, style)])
-                .clip(width)
+            let mut body = vec![span(key, style.bold()), span(&choice.label, style)];
+            if is_marked && self.letter.is_some() {
+                body.push(span(look.say("  (press Enter)", "（按 Enter 确认）"), look.warning));
+            }
+            Para::new(span(mark, style), body).clip(width)
         };
         let Some(words) = &self.words else {
             let room = height.saturating_sub(rows.len()).clamp(1, 12);
@@ -193,7 +201,7 @@ impl Dialog {
                 self.choices
                     .iter()
                     .enumerate()
-                    .skip((self.selected + 1).saturating_sub(room))
+                    .skip((self.marked() + 1).saturating_sub(room))
                     .take(room)
                     .map(row),
             );
@@ -209,4 +217,9 @@ impl Dialog {
 
 fn letter_of(key: KeyEvent) -> Option<char> {
     key.code.as_char().filter(|_| (key.modifiers - KeyModifiers::SHIFT).is_empty())
+}
+
+/// With a modifier, it starts a new line.
+fn is_enter(key: KeyEvent) -> bool {
+    key.code == KeyCode::Enter && key.modifiers.is_empty()
 }

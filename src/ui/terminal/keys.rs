@@ -44,7 +44,7 @@ impl App {
             self.hint.is_none()
         };
         if let Some(dialog) = self.dialogs.front_mut().filter(|dialog| dialog.is_typed_past(key)) {
-            dialog.step_aside();
+            self.editor.insert(&dialog.step_aside());
         }
         let is_asked = self.dialogs.front().is_some_and(Dialog::is_open);
         match (key.code, key.modifiers) {
@@ -90,8 +90,8 @@ impl App {
         if let Some(words) = self.dialogs.front_mut().and_then(Dialog::words) {
             return words.insert(text);
         }
-        self.dialogs.iter_mut().for_each(Dialog::step_aside);
-        self.editor.insert(text);
+        let begun: String = self.dialogs.iter_mut().map(Dialog::step_aside).collect();
+        self.editor.insert(&(begun + text));
         (self.typed_at, self.completion) = (Some(Instant::now()), None);
     }
 
