@@ -6,6 +6,7 @@ use std::sync::mpsc::Sender;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use autohand_sandbox::Network;
 
 use super::call::Call;
 use super::completion::{Completion, Index};
@@ -56,8 +57,8 @@ pub struct App {
     pub denials: Denials,
     /// Allowed always. A fresh jail has a fresh proxy, which asks again.
     pub allowed_hosts: BTreeSet<String>,
-    /// The settings have the network off, so a host that was saved there would allow nothing.
-    pub began_offline: bool,
+    /// `None` if the settings have the network off, so that a host saved there would allow nothing.
+    pub hosts_to_save: Option<BTreeSet<String>>,
     pub busy_since: Option<Instant>,
     pub typed_at: Option<Instant>,
     /// What pressing the same key again would do, and since when.
@@ -75,13 +76,13 @@ impl App {
     pub fn new(session: &Session, orders: Sender<Order>, stop: Stop) -> Self {
         let settings = session.settings();
         let (look, notices) = Look::new(&settings.config.ui, &settings.options.host);
+        let status = Status::of(session);
         let mut app = Self {
             host: settings.options.host.clone(),
             config_file: settings.options.sandbox.config.clone(),
             ui: settings.config.ui.clone(),
             queues_requests: settings.config.agent.enable_request_queue,
             look,
-            status: Status::of(session),
             transcript: Transcript::default(),
             call: None,
             editor: Editor::with_history(session.requests().to_vec()),
@@ -92,7 +93,8 @@ impl App {
             modes: Modes::of(session),
             denials: Denials::default(),
             allowed_hosts: BTreeSet::new(),
-            began_offline: Status::of(session).is_offline(),
+            hosts_to_save: (status.jail.network != Network::Off).then(BTreeSet::new),
+            status,
             busy_since: None,
             typed_at: None,
             hint: None,
@@ -108,6 +110,11 @@ impl App {
         app.replay(session);
         app.refresh_index();
         app
+    }
+
+    /// Each question that is still open gets a no.
+    pub fn leave(self) {
+        let _ = self.orders.send(Order::Close(self.hosts_to_save.unwrap_or_default()));
     }
 
     fn greet(&mut self) {

@@ -5,6 +5,7 @@ use std::time::Instant;
 use anyhow::{Context, Result};
 use clap::ValueEnum;
 
+use self::Run::{AtOnce, Queued};
 use super::app::App;
 use super::dialog::Dialog;
 use super::look::{Locale, THEMES};
@@ -19,6 +20,8 @@ pub struct Command {
     pub english: &'static str,
     pub chinese: &'static str,
     run: Run,
+    /// If not, what follows its name is refused, since it would be lost.
+    takes_argument: bool,
 }
 
 /// Each gets what follows the command's name.
@@ -29,53 +32,47 @@ enum Run {
 }
 
 const fn command(name: &'static str, english: &'static str, chinese: &'static str, run: Run) -> Command {
-    Command { name, english, chinese, run }
+    Command { name, english, chinese, run, takes_argument: false }
 }
 
-/// The others refuse what follows their name, which would be lost.
-const WITH_ARGUMENT: [&str; 8] =
-    ["model", "provider", "rename", "theme", "locale", "lang", "add-dir", "diff"];
+impl Command {
+    const fn with_argument(self) -> Self {
+        Self { takes_argument: true, ..self }
+    }
+}
 
 pub const COMMANDS: &[Command] = &[
-    command("help", "list the commands", "列出所有命令", Run::AtOnce(|app, _| app.show_help())),
-    command("new", "start a new conversation", "开始新会话", Run::Queued(Worker::start_over)),
-    command("clear", "the same as /new", "同 /new", Run::Queued(Worker::start_over)),
-    command(
-        "model",
-        "change the model, or how much it thinks",
-        "切换模型或思考档位",
-        Run::Queued(Worker::model),
-    ),
-    command("provider", "change the provider", "切换服务商", Run::Queued(Worker::provider)),
-    command("rename", "name this session", "重命名当前会话", Run::Queued(Worker::rename)),
-    command("theme", "change the colours", "选择主题", Run::AtOnce(App::theme)),
-    command("locale", "change the language", "切换语言", Run::AtOnce(App::locale)),
-    command("lang", "the same as /locale", "同 /locale", Run::AtOnce(App::locale)),
+    command("help", "list the commands", "列出所有命令", AtOnce(|app, _| app.show_help())),
+    command("new", "start a new conversation", "开始新会话", Queued(Worker::start_over)),
+    command("clear", "the same as /new", "同 /new", Queued(Worker::start_over)),
+    command("model", "change the model, or how much it thinks", "切换模型或思考档位", Queued(Worker::model))
+        .with_argument(),
+    command("provider", "change the provider", "切换服务商", Queued(Worker::provider)).with_argument(),
+    command("rename", "name this session", "重命名当前会话", Queued(Worker::rename)).with_argument(),
+    command("theme", "change the colours", "选择主题", AtOnce(App::theme)).with_argument(),
+    command("locale", "change the language", "切换语言", AtOnce(App::locale)).with_argument(),
+    command("lang", "the same as /locale", "同 /locale", AtOnce(App::locale)).with_argument(),
     command(
         "permissions",
         "rules, and what was denied",
         "权限规则与最近被拒绝的操作",
-        Run::AtOnce(|app, _| app.permissions()),
+        AtOnce(|app, _| app.permissions()),
     ),
-    command(
-        "sandbox",
-        "what the jail can reach",
-        "沙箱可以访问什么",
-        Run::Queued(|worker, _| worker.sandbox()),
-    ),
-    command("add-dir", "let the jail write another folder", "添加可写目录", Run::AtOnce(App::add_dir)),
-    command("skills", "list the skills", "列出技能", Run::Queued(|worker, _| worker.skills())),
-    command("jobs", "list and stop background jobs", "查看或停止后台任务", Run::AtOnce(|app, _| app.jobs())),
-    command("diff", "what the last task changed", "上一个任务的改动", Run::Queued(Worker::diff)),
+    command("sandbox", "what the jail can reach", "沙箱可以访问什么", Queued(|worker, _| worker.sandbox())),
+    command("add-dir", "let the jail write another folder", "添加可写目录", AtOnce(App::add_dir))
+        .with_argument(),
+    command("skills", "list the skills", "列出技能", Queued(|worker, _| worker.skills())),
+    command("jobs", "list and stop background jobs", "查看或停止后台任务", AtOnce(|app, _| app.jobs())),
+    command("diff", "what the last task changed", "上一个任务的改动", Queued(Worker::diff)).with_argument(),
     command(
         "rewind",
         "go back to before a task",
         "回退到某个任务之前",
-        Run::Queued(|worker, _| worker.offer_rewind()),
+        Queued(|worker, _| worker.offer_rewind()),
     ),
-    command("compact", "summarise the conversation", "压缩对话", Run::Queued(|worker, _| worker.compact())),
-    command("quit", "exit", "退出", Run::AtOnce(|app, _| app.is_quitting = true)),
-    command("exit", "the same as /quit", "同 /quit", Run::AtOnce(|app, _| app.is_quitting = true)),
+    command("compact", "summarise the conversation", "压缩对话", Queued(|worker, _| worker.compact())),
+    command("quit", "exit", "退出", AtOnce(|app, _| app.is_quitting = true)),
+    command("exit", "the same as /quit", "同 /quit", AtOnce(|app, _| app.is_quitting = true)),
 ];
 
 impl App {
@@ -87,11 +84,11 @@ impl App {
         let built_in = COMMANDS
             .iter()
             .find(|it| Some(it.name) == name.as_deref() || it.name == "exit" && typed == "exit");
-        let is_at_once = matches!(built_in, Some(Command { run: Run::AtOnce(_), .. }));
+        let is_at_once = matches!(built_in, Some(Command { run: AtOnce(_), .. }));
         if typed.is_empty() || self.busy_since.is_some() && !self.queues_requests && !is_at_once {
             return;
         }
-        if built_in.is_some_and(|it| !rest.is_empty() && !WITH_ARGUMENT.contains(&it.name)) {
+        if built_in.is_some_and(|it| !rest.is_empty() && !it.takes_argument) {
             let refusal = self.look.say("takes nothing after its name.", "不接受参数。");
             return self.fail(&format!("{first} {refusal}"));
         }
@@ -99,11 +96,11 @@ impl App {
         (self.completion, self.typed_at) = (None, Some(Instant::now()));
         let (text, rest) = (typed.clone(), rest.trim().to_owned());
         match (built_in.map(|command| &command.run), name, typed.strip_prefix('!')) {
-            (Some(Run::AtOnce(run)), ..) => {
+            (Some(AtOnce(run)), ..) => {
                 self.echo(&typed);
                 run(self, &rest);
             }
-            (Some(Run::Queued(run)), ..) => self.enqueue(&typed, move |worker| run(worker, &rest)),
+            (Some(Queued(run)), ..) => self.enqueue(&typed, move |worker| run(worker, &rest)),
             (None, Some(name), _) => self.enqueue(&typed, move |worker| worker.own_command(&name, &rest)),
             (None, None, Some(_)) => self.enqueue(&typed, move |worker| worker.shell(text[1..].trim())),
             (None, None, None) => self.enqueue(&typed, move |worker| worker.task(&text)),

@@ -61,7 +61,7 @@ impl Terminal {
     /// Starts the jail, and does not touch the terminal yet.
     pub fn open(mut settings: Settings, observer: &mut dyn Observer) -> Result<Self> {
         let (sender, updates) = mpsc::sync_channel(BACKLOG);
-        let (relay, stop) = (Relay::new(sender), Stop::default());
+        let (relay, stop) = (Relay(sender), Stop::default());
         settings.options.ask_about_hosts = Some(relay.host_asker());
         let mut session = Session::open(settings, Box::new(relay.clone()), stop.clone(), observer)?;
         session.show_details();
@@ -97,7 +97,8 @@ impl Terminal {
             app.transcript.end_reply(&app.look);
             let _ = screen.draw(&app.transcript.take_rows(screen.width()), Live::default());
         }
-        drop((screen, app));
+        drop(screen);
+        app.leave();
         is_leaving.store(true, Ordering::SeqCst);
 
         while !worker.is_finished() {

@@ -170,12 +170,13 @@ impl App {
         });
         dialog.offer(
             'a',
-            if self.began_offline {
+            if self.hosts_to_save.is_none() {
                 look.say("Yes, until you exit", "退出前始终允许")
             } else {
                 look.say("Yes, always in this project", "在此项目中始终允许")
             },
             move |app| {
+                app.hosts_to_save.iter_mut().for_each(|hosts| _ = hosts.insert(host.clone()));
                 app.allowed_hosts.insert(host);
                 let _ = reply.send(proxy::Answer::Always);
             },

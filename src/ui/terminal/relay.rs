@@ -1,7 +1,7 @@
 //! Carries the session's events and questions to the app.
 
+use std::sync::Arc;
 use std::sync::mpsc::{self, RecvTimeoutError, SyncSender};
-use std::sync::{Arc, Mutex, PoisonError};
 
 use autohand_sandbox::proxy::{self, Ask, Destination};
 
@@ -24,19 +24,12 @@ pub enum Update {
 }
 
 #[derive(Clone)]
-pub struct Relay {
-    sender: SyncSender<Update>,
-    unsaved_hosts: Arc<Mutex<Vec<String>>>,
-}
+pub struct Relay(pub SyncSender<Update>);
 
 impl Relay {
-    pub fn new(sender: SyncSender<Update>) -> Self {
-        Self { sender, unsaved_hosts: Arc::default() }
-    }
-
     /// What nobody is left to hear is dropped, which answers a question with no.
     pub fn send(&self, update: Update) {
-        let _ = self.sender.send(update);
+        let _ = self.0.send(update);
     }
 
     pub fn tell(&self, change: impl FnOnce(&mut App) + Send + 'static) {
@@ -48,21 +41,8 @@ impl Relay {
         Arc::new(move |destination: &Destination| {
             let (host, (reply, answer)) = (destination.to_string(), mpsc::channel());
             relay.tell(move |app| app.ask_about_host(host, reply));
-            let answer = answer.recv().unwrap_or(proxy::Answer::No);
-            if answer == proxy::Answer::Always {
-                relay
-                    .unsaved_hosts
-                    .lock()
-                    .unwrap_or_else(PoisonError::into_inner)
-                    .push(destination.to_string());
-            }
-            answer
+            answer.recv().unwrap_or(proxy::Answer::No)
         })
-    }
-
-    /// Those that were allowed always.
-    pub fn take_hosts(&self) -> Vec<String> {
-        std::mem::take(&mut self.unsaved_hosts.lock().unwrap_or_else(PoisonError::into_inner))
     }
 
     fn tell_text(&self, text: &str, change: fn(&mut App, &str)) {

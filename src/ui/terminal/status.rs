@@ -30,10 +30,6 @@ pub struct Jail {
 }
 
 impl Status {
-    pub fn is_offline(&self) -> bool {
-        self.jail.network == Network::Off
-    }
-
     pub fn of(session: &Session) -> Self {
         Self {
             provider: session.endpoint().name.clone(),

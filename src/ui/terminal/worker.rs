@@ -31,6 +31,8 @@ pub enum Order {
     Work(Job),
     /// With the folder that the picker is in, which a large project's listing may not reach.
     Index(String),
+    /// With the hosts that were allowed always.
+    Close(BTreeSet<String>),
 }
 
 pub enum Ending {
@@ -53,39 +55,34 @@ impl Worker {
         Self { session, relay, marks: BTreeMap::new(), asides: Vec::new() }
     }
 
-    /// Until the app hangs up.
+    /// Until the app leaves.
     pub fn serve(mut self, orders: &Receiver<Order>) -> Result<()> {
-        let began_offline = Status::of(&self.session).is_offline();
-        for order in orders {
-            let job = match order {
-                Order::Work(job) => job,
-                Order::Index(folder) => {
-                    self.index(&folder);
-                    continue;
-                }
-            };
-            let ending = match job(&mut self) {
-                Ok(()) => Ending::Done,
-                Err(error) if matches!(error.downcast_ref(), Some(Stopped::Signal(_))) => Ending::Interrupted,
-                Err(error) => Ending::Failed(self.session.settings().secrets.redact(&format!("{error:#}"))),
-            };
-            let status = Status::of(&self.session);
-            self.relay.tell(|app| app.end_work(ending, status));
+        loop {
+            match orders.recv().unwrap_or(Order::Close(BTreeSet::new())) {
+                Order::Work(job) => self.work(job),
+                Order::Index(folder) => self.index(&folder),
+                Order::Close(hosts) => return self.close(hosts),
+            }
         }
-        if began_offline {
-            self.relay.take_hosts();
-        }
-        self.close()
     }
 
-    fn close(self) -> Result<()> {
+    fn work(&mut self, job: Job) {
+        let ending = match job(self) {
+            Ok(()) => Ending::Done,
+            Err(error) if matches!(error.downcast_ref(), Some(Stopped::Signal(_))) => Ending::Interrupted,
+            Err(error) => Ending::Failed(self.session.settings().secrets.redact(&format!("{error:#}"))),
+        };
+        let status = Status::of(&self.session);
+        self.relay.tell(|app| app.end_work(ending, status));
+    }
+
+    fn close(self, hosts: BTreeSet<String>) -> Result<()> {
         let Self { session, mut relay, .. } = self;
         let settings = session.settings();
         let (host, root) = (settings.options.host.clone(), settings.workspace.root.clone());
         let is_kept = !session.requests().is_empty() && !matches!(settings.options.history, History::Unsaved);
         let id = is_kept.then(|| session.id().to_owned());
         let closed = session.close(&mut relay);
-        let hosts = BTreeSet::from_iter(relay.take_hosts());
         let approvals: Vec<_> = hosts.iter().map(|host| Setting::allowed_domain(host)).collect();
         if !approvals.is_empty() {
             relay.notice(&match trust::save_approvals(&host, &root, &approvals) {
