@@ -111,3 +111,14 @@ fn the_picker_reaches_the_deep_files_of_a_large_project_through_their_folder() {
     let _model = scripted(&world, json!({}), []);
     User::start(&world, &[]).types("@zo").sees("❯ @zoo/").types("\t").sees("@zoo/deep/down.txt");
 }
+
+#[test]
+fn a_request_past_its_limit_is_refused_whether_pasted_or_typed() {
+    let world = World::new();
+    let _model = scripted(&world, json!({}), []);
+    let user = User::start(&world, &[]);
+    let paste = |bytes| format!("\x1b[200~{}\x1b[201~", "a".repeat(bytes));
+    user.types(&paste((1 << 20) + 1)).rests_at("1 MiB at most").types(&paste(1 << 20)).sees("aaaa");
+    user.types("b").waits("a second refusal", |screen| screen.matches("1 MiB at most").count() == 2);
+    assert!(!user.screen().contains("aab"));
+}

@@ -215,7 +215,7 @@ impl Dialog {
     }
 }
 
-fn letter_of(key: KeyEvent) -> Option<char> {
+pub fn letter_of(key: KeyEvent) -> Option<char> {
     key.code.as_char().filter(|_| (key.modifiers - KeyModifiers::SHIFT).is_empty())
 }
 

@@ -12,7 +12,7 @@ use super::screen::Live;
 use super::text::{Para, TAB, span};
 use crate::ui::inert;
 
-pub const MAX_BYTES: usize = 1 << 20;
+const MAX_BYTES: usize = 1 << 20;
 /// Only this much on either side of the cursor is laid out, so a long paste does not slow typing.
 const WINDOW_BYTES: usize = 4 << 10;
 
@@ -50,6 +50,10 @@ impl Editor {
         }
         (self.cursor, self.browsing) = (0, None);
         text
+    }
+
+    pub fn has_room_for(&self, text: &str) -> bool {
+        self.text.len() + text.len() <= MAX_BYTES
     }
 
     pub fn insert(&mut self, text: &str) {

@@ -6,8 +6,7 @@ use crossterm::event::{KeyCode, KeyEvent, KeyEventKind, KeyModifiers};
 
 use super::app::App;
 use super::completion::Completion;
-use super::dialog::Dialog;
-use super::editor::MAX_BYTES;
+use super::dialog::{Dialog, letter_of};
 use super::look::THEMES;
 
 /// How long the first press of a double one counts.
@@ -34,7 +33,9 @@ pub const KEYS: [(&str, &str, &str); 12] = [
 
 impl App {
     pub fn press(&mut self, key: KeyEvent) {
-        if key.kind == KeyEventKind::Release {
+        if key.kind == KeyEventKind::Release
+            || letter_of(key).is_some_and(|letter| !self.has_room_for(letter.encode_utf8(&mut [0; 4])))
+        {
             return;
         }
         let first_press =
@@ -83,9 +84,19 @@ impl App {
         }
     }
 
+    /// Says so if not.
+    fn has_room_for(&mut self, text: &str) -> bool {
+        let words = self.dialogs.front_mut().and_then(Dialog::words);
+        let has_room = words.unwrap_or(&mut self.editor).has_room_for(text);
+        if !has_room {
+            self.fail(self.look.say("A request may have 1 MiB at most.", "一条请求最多 1 MiB。"));
+        }
+        has_room
+    }
+
     pub fn paste(&mut self, text: &str) {
-        if self.editor.text().len() + text.len() > MAX_BYTES {
-            return self.fail(self.look.say("A request may have 1 MiB at most.", "一条请求最多 1 MiB。"));
+        if !self.has_room_for(text) {
+            return;
         }
         if let Some(words) = self.dialogs.front_mut().and_then(Dialog::words) {
             return words.insert(text);

@@ -10,6 +10,8 @@ use super::text::{Para, Spans, span};
 
 /// What is unfinished is rendered again for each frame, so it must stay small.
 const MAX_OPEN_BYTES: usize = 8 << 10;
+/// Each line repeats the signs of the quotes and lists around it.
+const MAX_SHOWN_NESTING: usize = 16;
 
 #[derive(Clone, Default)]
 pub struct Markdown {
@@ -122,8 +124,10 @@ impl Page {
 
     fn end_line(&mut self) {
         if !self.body.is_empty() {
-            self.paras.push(Para { lead: self.leads.clone(), body: std::mem::take(&mut self.body) });
-            for lead in self.leads.iter_mut().filter(|lead| !lead.content.starts_with('│')) {
+            let shown = self.leads.len().min(MAX_SHOWN_NESTING);
+            let leads = &mut self.leads[..shown];
+            self.paras.push(Para { lead: leads.to_vec(), body: std::mem::take(&mut self.body) });
+            for lead in leads.iter_mut().filter(|lead| !lead.content.starts_with('│')) {
                 lead.content = " ".repeat(lead.width()).into();
             }
         }
@@ -204,6 +208,12 @@ impl Page {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn nesting_without_end_keeps_all_the_text_and_few_signs() {
+        let paras = render(&format!("{} {}", ">".repeat(4000), "a\n".repeat(2000)), &Look::default());
+        assert!(paras.len() == 2000 && paras.iter().all(|para| para.lead.len() == MAX_SHOWN_NESTING));
+    }
 
     #[test]
     fn the_result_does_not_depend_on_how_the_text_was_cut() {
