@@ -11,12 +11,12 @@ use super::bundle::Bundle;
 use super::catalog::Skill;
 use super::errand::Courier;
 use super::manifest::Wishes;
-use crate::broker::{Route, store};
+use crate::broker::{Route, files, store};
 use crate::host::Host;
 
 const VERSION: u32 = 1;
 
-#[derive(PartialEq, Serialize, Deserialize)]
+#[derive(Serialize, Deserialize)]
 struct Record {
     version: u32,
     folder: String,
@@ -41,8 +41,9 @@ impl Standing {
         if skill.manifest.wishes.is_empty() {
             return Self::AsksNothing;
         }
-        let content =
-            skill.content(courier).ok().filter(|content| Approval::of(&skill.folder, host).covers(content));
+        let crlf = skill.pin.as_ref().map_or(&[][..], |pin| &pin.crlf);
+        let hash = Approval::of(&skill.folder, host).hash();
+        let content = hash.and_then(|hash| skill.on_disk(courier).ok()?.as_hashed(&hash, crlf));
         let approved =
             content.and_then(|content| Some((content.manifest(&skill.folder_name()).ok()?, content)));
         match approved {
@@ -73,17 +74,23 @@ impl Approval {
     }
 
     pub fn covers(&self, content: &Bundle) -> bool {
-        let record =
-            std::fs::read(&self.file).ok().and_then(|bytes| serde_json::from_slice::<Record>(&bytes).ok());
-        record == Some(self.record(content))
+        self.hash() == Some(content.hash())
+    }
+
+    /// Of the content that is approved.
+    fn hash(&self) -> Option<String> {
+        let json = files::read(&self.file.canonicalize().ok()?).ok()?;
+        let Record { version, folder, hash } = serde_json::from_slice(&json).ok()?;
+        (version == VERSION && folder == self.folder).then_some(hash)
     }
 
     pub fn give(&self, content: &Bundle) -> Result<()> {
         let folder = self.file.with_file_name("");
+        let record = Record { version: VERSION, folder: self.folder.clone(), hash: content.hash() };
         let write = || -> Result<()> {
             store::create_private(&folder)?;
             let mut draft = tempfile::NamedTempFile::new_in(&folder)?;
-            draft.write_all(&serde_json::to_vec_pretty(&self.record(content))?)?;
+            draft.write_all(&serde_json::to_vec_pretty(&record)?)?;
             Ok(draft.persist(&self.file).map(drop)?)
         };
         write().with_context(|| format!("cannot record the approval in {}", self.file.display()))
@@ -94,9 +101,5 @@ impl Approval {
             Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(()),
             removed => removed.with_context(|| format!("cannot remove {}", self.file.display())),
         }
-    }
-
-    fn record(&self, content: &Bundle) -> Record {
-        Record { version: VERSION, folder: self.folder.clone(), hash: content.hash() }
     }
 }

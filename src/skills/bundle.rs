@@ -32,7 +32,7 @@ pub enum Entry {
 }
 
 /// Within the limits, with plain relative paths, and with no link that leads out.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "BTreeMap<String, Entry>")]
 pub struct Bundle(BTreeMap<String, Entry>);
 
@@ -92,6 +92,13 @@ impl Entry {
             Self::File { bytes, .. } => bytes,
             Self::Link(target) => target.as_bytes(),
         }
+    }
+
+    /// Whether it is text in which every line ends as a checkout with `core.autocrlf` ends it.
+    fn has_crlf(&self) -> bool {
+        let Self::File { bytes, .. } = self else { return false };
+        let mut ends = memchr::memchr_iter(b'\n', bytes).peekable();
+        !bytes.contains(&0) && ends.peek().is_some() && ends.all(|end| bytes[..end].ends_with(b"\r"))
     }
 }
 
@@ -163,6 +170,27 @@ impl Bundle {
             hasher.update(entry.bytes());
         }
         hasher.finalize().iter().fold("sha256:".into(), |text: String, byte| format!("{text}{byte:02x}"))
+    }
+
+    pub fn paths_with_crlf(&self) -> Vec<String> {
+        self.0.iter().filter(|(_, entry)| entry.has_crlf()).map(|(path, _)| path.clone()).collect()
+    }
+
+    /// The content that has `hash`, if this is it or a CRLF checkout of it. `crlf` are the files that
+    /// had such line ends all along.
+    ///
+    /// A line end can change what a script does, so what is returned is what must run.
+    pub fn as_hashed(&self, hash: &str, crlf: &[String]) -> Option<Self> {
+        let mut content = self.clone();
+        if content.hash() == hash {
+            return Some(content);
+        }
+        for (_, entry) in content.0.iter_mut().filter(|(path, it)| it.has_crlf() && !crlf.contains(path)) {
+            let Entry::File { bytes, .. } = entry else { continue };
+            let is_kept = |at: &usize| !bytes[*at..].starts_with(b"\r\n");
+            *bytes = (0..bytes.len()).filter(is_kept).map(|at| bytes[at]).collect();
+        }
+        (content.hash() == hash).then_some(content)
     }
 
     pub fn manifest(&self, folder_name: &str) -> Result<Manifest> {

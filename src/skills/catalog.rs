@@ -26,7 +26,22 @@ pub struct Skill {
 }
 
 impl Skill {
+    /// With the line ends that it was installed with, if nothing else has changed.
     pub fn content(&self, courier: Courier<'_>) -> Result<Bundle> {
+        let found = self.on_disk(courier)?;
+        Ok(self.as_installed(&found).unwrap_or(found))
+    }
+
+    /// `None` if it was not installed, or has been changed since.
+    pub fn as_installed(&self, found: &Bundle) -> Option<Bundle> {
+        self.pin.as_ref()?.content_in(found)
+    }
+
+    pub fn is_changed(&self, courier: Courier<'_>) -> bool {
+        self.pin.is_some() && self.on_disk(courier).ok().and_then(|found| self.as_installed(&found)).is_none()
+    }
+
+    pub fn on_disk(&self, courier: Courier<'_>) -> Result<Bundle> {
         Errand::Pack(self.folder.clone())
             .run(courier)
             .with_context(|| format!("cannot read the skill in {}", self.folder.display()))

@@ -6,7 +6,7 @@ use std::path::{Component, Path};
 use anyhow::{Result, ensure};
 
 use super::errand::Courier;
-use super::{Skill, Standing};
+use super::{Bundle, Skill, Standing};
 use crate::broker::settings::{Filesystem, SandboxFlags, SandboxSettings};
 use crate::broker::store::RunFolder;
 use crate::broker::{Broker, Setup, Tenant};
@@ -37,7 +37,6 @@ pub struct Script {
     pub line: String,
     /// What it asks for and does not get.
     pub notices: Vec<String>,
-    /// Approved content runs from a copy, so that nothing can change it after the check.
     _copy: Option<RunFolder>,
 }
 
@@ -55,21 +54,17 @@ impl Script {
         let (outer, courier) = (session.setup(), Courier(Some(session)));
         let standing = Standing::of(skill, &outer.host, courier);
         let (mut notices, granted) = (Vec::new(), standing.granted());
-        let copy = match &standing {
-            Standing::AsksNothing => None,
-            Standing::Unapproved => {
-                notices.push(format!(
-                    "what {0} asks for is not approved for this content; see `autohand skill approve {0}`",
-                    skill.name
-                ));
-                None
-            }
-            Standing::Approved(_, content) => {
-                let copy = RunFolder::create(&outer.host)?;
-                content.write(copy.path())?;
-                Some(copy)
-            }
-        };
+        if matches!(standing, Standing::Unapproved) {
+            notices.push(format!(
+                "what {0} asks for is not approved for this content; see `autohand skill approve {0}`",
+                skill.name
+            ));
+        }
+        let copy = content_to_copy(skill, standing, courier).map(|content| {
+            let copy = RunFolder::create(&outer.host)?;
+            content.write(copy.path()).map(|()| copy)
+        });
+        let copy = copy.transpose()?;
         let folder = copy.as_ref().map_or(&*skill.folder, RunFolder::path);
 
         let mut setup = bare(outer, skill);
@@ -107,6 +102,16 @@ impl Script {
         let command = launcher.into_iter().chain(words[1..].iter().cloned()).collect();
         Ok(Self { setup, command, line, notices, _copy: copy })
     }
+}
+
+/// Approved content runs from a copy, so that nothing can change it after the check. So does a CRLF
+/// checkout of an installed skill, which a shell could not read.
+fn content_to_copy(skill: &Skill, standing: Standing, courier: Courier<'_>) -> Option<Bundle> {
+    if let Standing::Approved(_, content) = standing {
+        return Some(content);
+    }
+    let found = skill.pin.as_ref().and_then(|_| skill.on_disk(courier).ok())?;
+    skill.as_installed(&found).filter(|installed| *installed != found)
 }
 
 /// Every restriction of the session's, and none of its grants. Fields are listed, so that a new kind

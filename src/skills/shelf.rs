@@ -29,6 +29,20 @@ pub struct Pin {
     /// The hash of what an install was replacing when it was killed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub replacing: Option<String>,
+    /// The files that came with CRLF line ends.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub crlf: Vec<String>,
+}
+
+impl Pin {
+    pub fn new(source: Source, commit: String, content: &Bundle) -> Self {
+        Self { source, commit, hash: content.hash(), replacing: None, crlf: content.paths_with_crlf() }
+    }
+
+    /// What was installed, if that is what has been `found`.
+    pub fn content_in(&self, found: &Bundle) -> Option<Bundle> {
+        found.as_hashed(&self.hash, &self.crlf)
+    }
 }
 
 pub type Pins = BTreeMap<String, Pin>;
@@ -183,7 +197,8 @@ fn is_there(path: &Path) -> bool {
 
 /// The hash of what `folder` holds, if losing that loses none of the user's edits.
 fn unchanged_hash(folder: &Path, pin: &Pin, force: bool) -> Result<String> {
-    let hash = Bundle::read(folder).map(|bundle| bundle.hash()).unwrap_or_default();
+    let content = Bundle::read(folder).map(|found| pin.content_in(&found).unwrap_or(found));
+    let hash = content.map(|content| content.hash()).unwrap_or_default();
     // No install makes a `.git`, and no hash covers one.
     let is_known =
         (hash == pin.hash || pin.replacing.as_ref() == Some(&hash)) && !is_there(&folder.join(".git"));

@@ -195,9 +195,38 @@ fn an_approval_is_for_one_content() {
 }
 
 #[test]
+fn a_crlf_checkout_is_the_same_skill_and_runs_as_it_was_installed() {
+    let world = World::new();
+    let front = "sandbox: {write: true}";
+    let files = r"printf 'echo one \\\ntwo\n' > run.sh; printf 'a\r\n' > own.bat; printf '\0\r\n' > binary";
+    add(&world, &publish(&world, front, files), &["--yes"]).succeeded();
+    let listed = skill(&world, &["list"]).stdout;
+    let check_out = "git add -A; git commit -qm skill; rm -r .autohand; git -c core.autocrlf=true checkout .";
+    world.host(check_out).succeeded();
+    assert_eq!(world.read(&format!("{INSTALLED}/run.sh")).unwrap(), "echo one \\\r\ntwo\r\n");
+
+    let run = || skill(&world, &["run", "review", "--", "run.sh"]).stdout;
+    assert_eq!((skill(&world, &["list"]).stdout, run()), (listed.clone(), "one two\n".into()));
+    skill(&world, &["approve", "review", "--revoke"]).succeeded();
+    assert_eq!(run(), "one two\n");
+    assert!(!skill(&world, &["approve", "review", "--yes"]).succeeded().shows("has been changed"));
+    assert_has(&skill(&world, &["update"]).succeeded().stdout, "up to date");
+
+    // The first makes two commands of one.
+    for changed in ["echo one \\\r\ntwo\n", "echo one \\\r\nthree\r\n"] {
+        world.write(&format!("{INSTALLED}/run.sh"), changed);
+        assert_has(&skill(&world, &["list"]).stdout, "[changed]  [not approved]");
+    }
+    world.write(&format!("{INSTALLED}/run.sh"), "echo one \\\r\ntwo\r\n");
+    publish(&world, front, "echo new > added");
+    assert_has(&skill(&world, &["update"]).succeeded().stdout, "1 file changed, 1 insertion(+)");
+}
+
+#[test]
 fn a_lock_file_and_an_approval_of_format_1_are_read_whole() {
     let world = World::new();
-    let folder = world.write(&format!("{INSTALLED}/SKILL.md"), "---\nsandbox: {write: true}\n---\nReview.\n");
+    let manifest = "---\nsandbox: {write: true}\n---\nReview.\n";
+    let folder = world.write(&format!("{INSTALLED}/SKILL.md"), manifest);
     let folder = folder.parent().unwrap().to_str().unwrap();
     let digest: String = Sha256::digest(folder)[..8].iter().map(|byte| format!("{byte:02x}")).collect();
     world.write(
@@ -211,6 +240,7 @@ fn a_lock_file_and_an_approval_of_format_1_are_read_whole() {
             skill(&world, &["list"]).stdout,
             format!("review  https://example.test/skills.git@0123456789ab  {folder}  [approved]\n")
         );
+        world.write(&format!("{INSTALLED}/SKILL.md"), manifest.replace('\n', "\r\n"));
     }
     world.write(LOCK, "{broken");
     assert_has(&skill(&world, &["remove", "review"]).stderr, "skill.lock.json");

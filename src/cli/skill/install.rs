@@ -12,7 +12,8 @@ use crate::cli::{can_ask, confirm, show, tell};
 use crate::host::Host;
 use crate::skills::errand::{Courier, Errand};
 use crate::skills::{
-    Approval, Bundle, Git, Installed, Pin, Pins, Shelf, Source, check_name, projects_shelf, users_shelf,
+    Approval, Bundle, Git, Installed, Pin, Pins, Shelf, Source, Standing, check_name, projects_shelf,
+    users_shelf,
 };
 
 const MAX_CHANGED_LINES: usize = 2000;
@@ -122,15 +123,17 @@ impl<'a> Installer<'a> {
         bundle.manifest(name).with_context(refused)?;
 
         let folder = self.shelf.skills().join(name);
+        let old = self.pins()?.remove(name);
         let before = Errand::Pack(folder.clone()).run::<Bundle>(self.courier()).ok();
+        let before = before.map(|found| old.as_ref().and_then(|old| old.content_in(&found)).unwrap_or(found));
         let origin = format!("{} at {commit:.12}", source.url);
-        if let Some(old) = self.pins()?.get(name).filter(|old| old.commit != commit && before.is_none()) {
+        if let Some(old) = old.filter(|old| old.commit != commit && before.is_none()) {
             tell(&format!(
                 "{name} was pinned to {0}, and is not there; add it with @{0} for that version",
                 old.commit
             ));
         }
-        let pin = Pin { source, commit, hash: bundle.hash(), replacing: None };
+        let pin = Pin::new(source, commit, &bundle);
         let errand = Errand::Install {
             shelf: self.shelf.clone(),
             name: name.into(),
@@ -211,19 +214,21 @@ pub fn remove(host: &Host, Named { name, how }: &Named) -> Result<()> {
 /// Exits with 1 if the user declines.
 pub fn approve(host: &Host, name: &str, yes: bool, revoke: bool) -> Result<u8> {
     let jail = workspace_jail(host, SandboxFlags::default())?;
-    let catalog = discover(host, Courier(jail.as_ref()));
+    let courier = Courier(jail.as_ref());
+    let catalog = discover(host, courier);
     let skill = catalog.get(name)?;
     if revoke {
         Approval::of(&skill.folder, host).revoke()?;
         show(&format!("{name} has no approval now.\n"))?;
         return Ok(0);
     }
-    let content = skill.content(Courier(jail.as_ref()))?;
-    if skill.pin.as_ref().is_some_and(|pin| pin.hash != content.hash()) {
+    if skill.is_changed(courier) {
         tell(&format!("{} has been changed since it was installed", skill.folder.display()));
     }
-    if content.manifest(name)?.wishes.is_empty() || Approval::of(&skill.folder, host).covers(&content) {
+    if !matches!(Standing::of(skill, host, courier), Standing::Unapproved) {
         show(&format!("{name} has all that it asks for.\n"))?;
+        return Ok(0);
     }
+    let content = skill.content(courier)?;
     Ok((!seek_approval(host, name, &skill.folder, &content, yes)?).into())
 }

@@ -100,14 +100,13 @@ fn list(host: &Host) -> Result<()> {
 fn describe(skill: &Skill, host: &Host, courier: Courier<'_>) -> String {
     let source =
         skill.pin.as_ref().map_or("(local)".into(), |pin| format!("{}@{:.12}", pin.source.url, pin.commit));
-    let is_changed =
-        skill.pin.as_ref().is_some_and(|pin| !skill.content(courier).is_ok_and(|it| it.hash() == pin.hash));
+    let change = if skill.is_changed(courier) { "  [changed]" } else { "" };
     let standing = match Standing::of(skill, host, courier) {
         Standing::AsksNothing => "",
         Standing::Unapproved => "  [not approved]",
         Standing::Approved(..) => "  [approved]",
     };
-    format!("{source}  {}{}{standing}", skill.folder.display(), if is_changed { "  [changed]" } else { "" })
+    format!("{source}  {}{change}{standing}", skill.folder.display())
 }
 
 fn run_script(host: Host, flags: SandboxFlags, name: &str, words: &[OsString]) -> Result<u8> {
