@@ -29,6 +29,7 @@ const MAX_NAME_BYTES: usize = 64;
 const MAX_DESCRIPTION_CHARS: usize = 2000;
 const MAX_SCHEMA_BYTES: usize = 32 << 10;
 const MAX_RESULT_BYTES: usize = 48 << 10;
+const MAX_CAUSE_CHARS: usize = 4000;
 const MAX_RESTARTS: u32 = 3;
 
 #[derive(Default)]
@@ -36,7 +37,6 @@ pub struct Servers {
     servers: Vec<Server>,
     /// By the name that the model and the rules know.
     tools: BTreeMap<String, Offered>,
-    restarts: BTreeMap<usize, u32>,
     /// There is one while the servers are up. It comes last, since their lines need it.
     reactor: Option<Reactor>,
 }
@@ -50,17 +50,17 @@ struct Offered {
 impl Servers {
     pub fn new(settings: &McpSettings) -> Self {
         let wanted = settings.servers.iter().filter(|(_, server)| settings.enabled && server.is_on());
-        let (mut servers, settings_has) =
-            (Vec::<Server>::new(), |name: &str| settings.servers.contains_key(name));
-        for (written, settings) in wanted {
+        let mut servers = Vec::<Server>::new();
+        for (written, its_settings) in wanted {
             // With `__` in its name, or with another's, a server could answer to that one's rules.
             let mut name =
                 plain(written).split('_').filter(|part| !part.is_empty()).collect::<Vec<_>>().join("_");
-            let is_taken = settings_has(&name) || servers.iter().any(|server| server.name == name);
+            let is_taken =
+                settings.servers.contains_key(&name) || servers.iter().any(|server| server.name == name);
             if name != *written && (name.is_empty() || is_taken) {
                 name = format!("{name}-{:.8}", store::digest(written.as_ref()));
             }
-            servers.push(Server::new(name, settings.clone()));
+            servers.push(Server::new(name, its_settings.clone()));
         }
         Self { servers, ..Self::default() }
     }
@@ -76,7 +76,7 @@ impl Servers {
             match started {
                 Ok(tools) => notices.extend(self.offer(index, tools)),
                 Err(error) => {
-                    notices.extend(obituary(&mut self.servers[index], "is left out", &error, context))
+                    notices.extend(stop_and_explain(&mut self.servers[index], "is left out", &error, context))
                 }
             }
         }
@@ -112,12 +112,12 @@ impl Servers {
         else {
             return Err(Problem::Failed(format!("there is no tool named {tool:?}")));
         };
-        let (server, restarts) = (&mut self.servers[*index], self.restarts.entry(*index).or_default());
+        let server = &mut self.servers[*index];
         let broken = |server: &mut Server, error| {
-            Problem::Failed(obituary(server, "has failed", &error, context).join("\n"))
+            Problem::Failed(stop_and_explain(server, "has failed", &error, context).join("\n"))
         };
-        if server.connection.is_none() && *restarts < MAX_RESTARTS {
-            *restarts += 1;
+        if server.connection.is_none() && server.restarts < MAX_RESTARTS {
+            server.restarts += 1;
             reactor
                 .run(context.stop, server.start(context.broker.setup()))?
                 .map_err(|error| broken(server, error))?;
@@ -177,8 +177,13 @@ fn plain(name: &str) -> String {
         .collect()
 }
 
-/// Stops the server, and says why. Its address and its output may hold its tokens.
-fn obituary(server: &mut Server, fate: &str, error: &anyhow::Error, context: Context<'_>) -> Vec<String> {
+/// Its address and its output may hold its tokens, so the cause is redacted.
+fn stop_and_explain(
+    server: &mut Server,
+    fate: &str,
+    error: &anyhow::Error,
+    context: Context<'_>,
+) -> Vec<String> {
     let (printed, notices) = server.stop();
     let printed = Some(printed.trim())
         .filter(|it| !it.is_empty())
@@ -186,5 +191,8 @@ fn obituary(server: &mut Server, fate: &str, error: &anyhow::Error, context: Con
         .unwrap_or_default();
     let known = server.settings.secrets(context.broker.setup());
     let cause = Redactor::new(&known, &context.broker.setup().host.env).redact(&format!("{error}{printed}"));
-    [format!("the MCP server {} {fate}: {cause}", server.name)].into_iter().chain(notices).collect()
+    [format!("the MCP server {} {fate}: {cause:.MAX_CAUSE_CHARS$}", server.name)]
+        .into_iter()
+        .chain(notices)
+        .collect()
 }

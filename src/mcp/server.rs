@@ -20,6 +20,7 @@ pub struct Server {
     pub name: String,
     pub settings: ServerSettings,
     pub connection: Option<Connection>,
+    pub restarts: u32,
     /// It outlasts a failure, since the call that starts the server again is judged first.
     pub whereabouts: Whereabouts,
     jail: Option<Jail>,
@@ -41,7 +42,7 @@ struct Jail {
 impl Server {
     pub fn new(name: String, settings: ServerSettings) -> Self {
         let whereabouts = Whereabouts { is_jailed: false, is_connected_outward: true };
-        Self { name, settings, connection: None, whereabouts, jail: None }
+        Self { name, settings, connection: None, restarts: 0, whereabouts, jail: None }
     }
 
     pub fn timeout(&self) -> Option<Duration> {

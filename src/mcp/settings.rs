@@ -126,12 +126,7 @@ impl ServerSettings {
         let texts = own.iter().chain(&self.args).chain(&self.url);
         let names =
             texts.flat_map(|text| text.split("${").skip(1)).filter_map(|rest| rest.split(['}', ':']).next());
-        names
-            .filter_map(|name| session.host.text(name))
-            .collect::<Vec<_>>()
-            .into_iter()
-            .chain(own.clone())
-            .collect()
+        names.filter_map(|name| session.host.text(name)).chain(own.clone()).collect()
     }
 
     pub fn is_on(&self) -> bool {

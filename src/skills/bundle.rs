@@ -14,10 +14,13 @@ use sha2::{Digest, Sha256};
 use super::manifest::{self, Manifest};
 use crate::broker::files;
 
-pub const MAX_FILES: usize = 2000;
+const MAX_FILES: usize = 2000;
 pub const MAX_BYTES: u64 = 20 << 20;
+const MAX_FOLDERS: usize = 10_000;
 const MAX_DEPTH: usize = 16;
+const MAX_PATH_BYTES: usize = 4096;
 const MAX_LINK_STEPS: usize = 8;
+const MAX_LINK_BYTES: usize = 1024;
 /// Programs leave these behind. They are no part of the content, and are never run with it.
 const LITTER: [&str; 3] = [".git", ".DS_Store", "__pycache__"];
 
@@ -65,6 +68,11 @@ impl TryFrom<BTreeMap<String, Entry>> for Bundle {
         let mut folded = std::collections::HashSet::new();
         for path in bundle.0.keys() {
             ensure!(
+                path.len() <= MAX_PATH_BYTES,
+                "the path {path:.100}... is longer than {MAX_PATH_BYTES} bytes"
+            );
+            ensure!(path.matches('/').count() < MAX_DEPTH, "{path:?} is more than {MAX_DEPTH} folders deep");
+            ensure!(
                 folded.insert(path.to_lowercase()),
                 "{path:?} differs from another name only in letter case"
             );
@@ -76,11 +84,10 @@ impl TryFrom<BTreeMap<String, Entry>> for Bundle {
             let is_below_a_file =
                 path.match_indices('/').any(|(end, _)| folded.contains(&path[..end].to_lowercase()));
             ensure!(is_plain && !is_below_a_file && !is_litter(path), "{path:?} is not a plain path");
-            ensure!(path.matches('/').count() < MAX_DEPTH, "{path:?} is more than {MAX_DEPTH} folders deep");
         }
-        for path in bundle.0.iter().filter(|(_, entry)| matches!(entry, Entry::Link(_))).map(|(path, _)| path)
-        {
-            ensure!(bundle.resolve(path).is_some(), "the link {path:?} leaves the skill's folder");
+        let links = bundle.links();
+        for (path, _) in bundle.0.iter().filter(|(_, entry)| matches!(entry, Entry::Link(_))) {
+            ensure!(resolve(path, &links).is_some(), "the link {path:?} leaves the skill's folder");
         }
         Ok(bundle)
     }
@@ -107,6 +114,7 @@ impl Bundle {
     pub fn read(folder: &Path) -> Result<Self> {
         let top = folder.canonicalize()?;
         let (mut entries, mut tally, mut pending) = (BTreeMap::new(), Tally::default(), vec![String::new()]);
+        let mut folders = 0;
         while let Some(prefix) = pending.pop() {
             for found in fs::read_dir(top.join(&prefix))? {
                 let found = found?;
@@ -115,9 +123,14 @@ impl Bundle {
                 if is_litter(&name) {
                     continue;
                 } else if metadata.is_dir() {
+                    folders += 1;
                     ensure!(
-                        prefix.matches('/').count() < MAX_DEPTH && pending.len() < MAX_FILES,
-                        "it has too many folders"
+                        folders <= MAX_FOLDERS,
+                        "it has more than {MAX_FOLDERS} folders, which is the limit"
+                    );
+                    ensure!(
+                        prefix.matches('/').count() < MAX_DEPTH,
+                        "{path:?} is more than {MAX_DEPTH} folders deep"
                     );
                     pending.push(path + "/");
                     continue;
@@ -218,35 +231,40 @@ impl Bundle {
     }
 
     pub fn file(&self, path: &str) -> Option<&[u8]> {
-        self.0.get(&self.resolve(path)?).map(Entry::bytes)
+        self.0.get(&resolve(path, &self.links())?).map(Entry::bytes)
     }
 
-    /// Where `path` leads, as the kernel would follow it. `None` if it leaves the bundle on the way.
-    fn resolve<'a>(&'a self, path: &'a str) -> Option<String> {
-        let (mut reached, mut ahead): (Vec<&str>, Vec<&str>) = (Vec::new(), path.rsplit('/').collect());
+    /// Each link's target, by its path in lower case.
+    fn links(&self) -> BTreeMap<String, &str> {
         let links = self.0.iter().filter_map(|(path, entry)| match entry {
-            Entry::Link(target) => Some((path.to_lowercase(), target)),
+            Entry::Link(target) => Some((path.to_lowercase(), target.as_str())),
             Entry::File { .. } => None,
         });
-        let (links, mut steps): (BTreeMap<_, _>, _) = (links.collect(), 0);
-        while let Some(name) = ahead.pop() {
-            match name {
-                "" | "." => {}
-                ".." => drop(reached.pop()?),
-                _ => {
-                    reached.push(name);
-                    if let Some(target) = links.get(&reached.join("/").to_lowercase()) {
-                        steps += 1;
-                        (steps <= MAX_LINK_STEPS && !target.starts_with('/') && target.len() <= 1024)
-                            .then_some(())?;
-                        reached.pop();
-                        ahead.extend(target.rsplit('/'));
-                    }
-                }
-            }
-        }
-        Some(reached.join("/"))
+        links.collect()
     }
+}
+
+/// Where `path` leads, as the kernel would follow it. `None` if it leaves the bundle on the way.
+fn resolve<'a>(path: &'a str, links: &BTreeMap<String, &'a str>) -> Option<String> {
+    let (mut reached, mut ahead, mut steps) = (Vec::new(), Vec::from_iter(path.rsplit('/')), 0);
+    while let Some(name) = ahead.pop() {
+        match name {
+            "" | "." => continue,
+            ".." => _ = reached.pop()?,
+            _ => reached.push(name),
+        }
+        // No link lies deeper.
+        let link = (reached.len() <= MAX_DEPTH).then(|| links.get(&reached.join("/").to_lowercase()));
+        if let Some(target) = link.flatten() {
+            steps += 1;
+            if steps > MAX_LINK_STEPS || target.starts_with('/') || target.len() > MAX_LINK_BYTES {
+                return None;
+            }
+            reached.pop();
+            ahead.extend(target.rsplit('/'));
+        }
+    }
+    Some(reached.join("/"))
 }
 
 mod in_base64 {
@@ -281,6 +299,23 @@ mod tests {
             let entries = BTreeMap::from([("f".into(), Entry::Link("d".into())), (path.into(), file())]);
             assert!(Bundle::try_from(entries).is_err(), "{path}");
         }
+    }
+
+    #[test]
+    fn content_past_a_limit_is_refused_with_that_limit() {
+        let links = |count| Vec::from_iter((0..count).map(|it| (format!("{it}"), Entry::Link("f".into()))));
+        assert!(Bundle::try_from(BTreeMap::from_iter(links(MAX_FILES))).is_ok());
+        for (entries, limit) in [
+            (links(MAX_FILES + 1), "2000 files"),
+            (vec![("d/".repeat(MAX_DEPTH) + "f", file())], "16 folders deep"),
+            (vec![("d/".repeat(1 << 20), file())], "4096 bytes"),
+        ] {
+            let error = Bundle::try_from(BTreeMap::from_iter(entries)).unwrap_err().to_string();
+            assert!(error.contains(limit), "{error}");
+        }
+        let scratch = tempfile::tempdir().unwrap();
+        (0..=MAX_FOLDERS).for_each(|name| fs::create_dir(scratch.path().join(name.to_string())).unwrap());
+        assert!(Bundle::read(scratch.path()).unwrap_err().to_string().contains("10000 folders"));
     }
 
     proptest! {

@@ -55,6 +55,8 @@ impl Skill {
 #[derive(Default)]
 pub struct Catalog {
     skills: BTreeMap<String, Skill>,
+    /// The skills' names, by those of their folders.
+    aliases: BTreeMap<String, String>,
     /// Each names a path and the cause.
     pub problems: Vec<String>,
 }
@@ -127,6 +129,8 @@ impl Catalog {
             }
             catalog.skills.extend(here);
         }
+        let alias = |skill: &Skill| (plain_name(&skill.folder_name()), skill.name.clone());
+        catalog.aliases = catalog.skills.values().rev().map(alias).collect();
         catalog
     }
 
@@ -176,7 +180,7 @@ impl Catalog {
     /// By its own name, or by the one that it was installed under.
     pub fn find(&self, name: &str) -> Option<&Skill> {
         let name = plain_name(name);
-        self.skills.get(&name).or_else(|| self.all().find(|skill| plain_name(&skill.folder_name()) == name))
+        self.skills.get(&name).or_else(|| self.skills.get(self.aliases.get(&name)?))
     }
 
     pub fn get(&self, name: &str) -> Result<&Skill> {

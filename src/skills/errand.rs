@@ -95,8 +95,14 @@ impl Errand {
         *place =
             Route::following(place, &|link| !link.parent().is_some_and(|up| broker.jail_can_change(up)))?.end;
         let about = if is_reading { About::Read(place.clone()) } else { About::Write(place.clone()) };
-        let answer: Result<T, String> = serde_json::from_str(&self.send(about, broker)?)
-            .context("the jail gave no answer about the skills")?;
+        let answer: Result<T, String> =
+            serde_json::from_str(&self.send(about, broker)?).with_context(|| {
+                format!(
+                    "the jail gave no answer about the skills within {} s and {} MiB",
+                    PATIENCE.as_secs(),
+                    MAX_ANSWER_BYTES >> 20
+                )
+            })?;
         answer.map_err(|error| anyhow!(error))
     }
 

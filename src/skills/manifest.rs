@@ -13,6 +13,8 @@ pub const MAX_BYTES: u64 = 256 << 10;
 pub const MAX_NAME_CHARS: usize = 64;
 /// A person has to read through them.
 const MAX_WISHES: usize = 32;
+/// As [`plain_key`] spells them.
+const KEYS: [&str; 5] = ["name", "description", "allowedtools", "disablemodelinvocation", "sandbox"];
 
 #[derive(Clone, Debug)]
 pub struct Manifest {
@@ -99,22 +101,21 @@ fn fields(front: &str) -> Result<Map<String, Value>> {
         }
     }
     let mut table = Map::new();
-    for (number, key, text) in entries {
-        let key = plain_key(key);
+    for key in KEYS {
+        let Some((number, _, text)) = entries.iter().rfind(|(_, its, _)| plain_key(its) == key) else {
+            continue;
+        };
         let is_closed = [('[', ']'), ('{', '}')]
             .iter()
             .all(|(open, close)| text.matches(*open).count() <= text.matches(*close).count());
-        let value = match (parse(&format!("key:{text}")), key.as_str()) {
+        let value = match (parse(&format!("key:{text}")), key) {
             (Some(mut parsed), _) if parsed.as_object().is_some_and(|it| it.len() == 1) => {
                 parsed["key"].take()
             }
-            (_, "description" | "allowedtools") if is_closed => text.into(),
-            (_, "name" | "description" | "allowedtools" | "disablemodelinvocation" | "sandbox") => {
-                bail!("line {number}: its front matter is not valid YAML")
-            }
-            _ => continue,
+            (_, "description" | "allowedtools") if is_closed => text.as_str().into(),
+            _ => bail!("line {number}: its front matter is not valid YAML, or is nested too deeply"),
         };
-        table.insert(key, value);
+        table.insert(key.into(), value);
     }
     Ok(table)
 }
@@ -245,6 +246,8 @@ mod tests {
             ("# Title", "does not start with front matter"),
             ("---\nname: a\n", "no closing"),
             ("---\nname: a\ndescription: [b\n---\nx", "line 3: its front matter is not valid YAML"),
+            (&format!("---\nsandbox: {}{}\n---\nx", "[".repeat(100_000), "]".repeat(100_000)), "too deeply"),
+            (&format!("---\nsandbox: {{env: {}}}\n---\nx", "A ".repeat(33)), "more than 32 entries"),
             ("---\n- a\n---\nx", "not a table"),
             ("---\nname: a\n---\n", "no description"),
             ("---\nsandbox: {env: '*'}\n---\nx", "sandbox.env"),

@@ -126,6 +126,15 @@ fn a_server_that_fails_floods_or_hangs_does_not_stop_the_agent() {
 }
 
 #[test]
+fn a_long_refusal_is_cut_and_a_message_past_the_limit_ends_the_server() {
+    let refusing = |words: u32| stdio(json!({"env": {"REFUSAL": words}}));
+    let config = servers(json!({"long": refusing(100_000), "huge": refusing(6_000_000)}));
+    let told = agent(&world(), config, &["work"], &[]).ran.stderr;
+    assert!(told.len() < 6000, "{}", told.len());
+    ["long is left out", "no no no", "huge is left out"].iter().for_each(|part| assert_has(&told, part));
+}
+
+#[test]
 fn its_tools_pass_through_permissions() {
     let world = world();
     let mut config = servers(json!({"a": stdio(json!({}))}));

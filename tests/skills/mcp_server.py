@@ -29,6 +29,8 @@ def call(name, arguments):
 
 def answer(request):
     params = request.get("params") or {}
+    if "REFUSAL" in os.environ:
+        return {"jsonrpc": "2.0", "id": request["id"], "error": {"code": 1, "message": "no " * int(os.environ["REFUSAL"])}}
     if request["method"] == "initialize":
         result = {"protocolVersion": "2025-06-18", "capabilities": {"tools": {}}, "serverInfo": {"name": "t", "version": "1"}}
     elif request["method"] == "tools/list":
