@@ -259,7 +259,8 @@ impl Changes<'_> {
         let git =
             patch::find_git(&Programs::new(host, [&self.roots[..], std::slice::from_ref(home)].concat()))?;
         let writer = Writer { git: &git, objects: &journal.objects, scratch: &journal.folder, mirror: None };
-        writer.write(&self.difference.shown, folder, patch::start_of_paths(folder), style)
+        let patch = writer.write(&self.difference.shown, folder, patch::start_of_paths(folder), style);
+        patch.with_context(|| format!("cannot make the patch in {}", journal.folder.display()))
     }
 }
 

@@ -4,7 +4,7 @@
 pub(super) mod moves;
 mod report;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
@@ -20,6 +20,8 @@ use super::revert::{Kept, Manner, Remainder, revert};
 use super::scan::{self, Earlier, Request};
 use super::scope::{Scope, outermost};
 use super::tree::{self, Change, Tree};
+
+const NOT_STARTED: &str = "nothing was taken back, because the present state cannot be saved first";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Target {
@@ -54,7 +56,7 @@ impl History {
         if let Some(running) = self.journal.records()?.iter().find(|record| self.journal.is_running(record)) {
             bail!("task {} is still running in {}; stop it first", running.number, self.workspace.display());
         }
-        let records = self.records_with_ends(waiting)?;
+        let records = self.records_with_ends(waiting).context(NOT_STARTED)?;
         if let Some(killed) = records.last().filter(|last| last.state == State::Open) {
             let finished = self.finish(killed.clone(), waiting)?;
             // The same command again is how the user asks for the rest of it.
@@ -75,17 +77,21 @@ impl History {
             chosen.iter().flat_map(|it| &it.scope.roots).all(|root| scope.roots.contains(root));
         ensure!(has_same_roots, "these tasks had folders that lie in each other; take them back one by one");
         let pattern = scope.roots.iter().filter_map(|root| chosen.iter().find_map(|it| it.after.get(root)));
-        let now = self.snapshot_like(&pattern.cloned().collect(), &scope, waiting)?;
-        let (mut wanted, mut remainder) = (now.clone(), Remainder::default());
-        for record in &chosen {
-            wanted = revert(record, &wanted, manner, &self.journal.objects, &mut remainder)?;
-        }
-
-        let action = Action::Undo(chosen.iter().map(|record| record.number).collect());
-        let vetted = chosen.iter().flat_map(|record| record.vetted.clone()).collect();
-        let mut record = Record::new(action, scope, now.clone(), wanted.clone(), vetted);
-        let _running = self.journal.add(&mut record)?;
-        let undone = self.carry_out(record, &now, &wanted, remainder)?;
+        let pattern: Tree = pattern.cloned().collect();
+        let mut plan = || {
+            let now = self.snapshot_like(&pattern, &scope, waiting)?;
+            let (mut wanted, mut remainder) = (now.clone(), Remainder::default());
+            for record in &chosen {
+                wanted = revert(record, &wanted, manner, &self.journal.objects, &mut remainder)?;
+            }
+            let action = Action::Undo(chosen.iter().map(|record| record.number).collect());
+            let vetted = chosen.iter().flat_map(|record| record.vetted.clone()).collect();
+            let mut record = Record::new(action, scope.clone(), now, wanted, vetted);
+            let running = self.journal.add(&mut record)?;
+            anyhow::Ok((record, remainder, running))
+        };
+        let (record, remainder, _running) = plan().context(NOT_STARTED)?;
+        let undone = self.carry_out(record.clone(), &record.before, &record.after, remainder)?;
         notes.extend(chosen.iter().flat_map(|record| doubts(record)));
         if !undone.changes.is_empty() && chosen.iter().any(|record| record.is_task()) {
             notes.push(
@@ -125,14 +131,15 @@ impl History {
         let objects = &self.journal.objects;
         let mut changes = tree::changes(Path::new(""), now, wanted, objects)?;
         let restored = restore(now, wanted, &draft_name(&record), objects);
-        changes.retain(|change| !restored.failed.iter().any(|(failed, _)| change.path.starts_with(failed)));
+        let failed: HashSet<&Path> = restored.failed.iter().map(|(path, _)| path.as_path()).collect();
+        changes.retain(|change| !change.path.ancestors().any(|path| failed.contains(path)));
         for way in ways_back {
             if way.take(&mut record.after, &mut kept, objects)? {
                 record.moves.renamed.push(way.rename);
             }
         }
         record.state = State::Ended;
-        self.journal.write(&mut record)?;
+        self.journal.write(&mut record).context("the undo was cut short; run it again to finish it")?;
         let numbers = match record.action {
             Action::Undo(numbers) => numbers,
             Action::Task(_) => Vec::new(),

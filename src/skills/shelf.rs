@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use rustix::fs::{CWD, RenameFlags};
 use serde::{Deserialize, Serialize};
-use tempfile::TempDir;
+use tempfile::{NamedTempFile, TempDir};
 
 use super::bundle::Bundle;
 use super::source::Source;
@@ -149,12 +149,13 @@ impl Shelf {
     pub fn remove(&self, name: &str, force: bool) -> Result<()> {
         let (_held, mut pins, folder) = self.take(name)?;
         let pin = pins.remove(name).with_context(|| format!("{name} was not installed by autohand"))?;
-        let staging = self.staging()?;
+        // Written first, so that a full disk shows before anything is gone.
+        let (staging, lock_file) = (self.staging()?, self.draft(&pins)?);
         if is_there(&folder) {
             unchanged_hash(&folder, &pin, force)?;
             fs::rename(&folder, staging.path().join("old"))?;
         }
-        self.save(&pins)
+        self.put_in_place(lock_file)
     }
 
     /// Waits for other installs, and clears away what a killed one has left.
@@ -174,21 +175,41 @@ impl Shelf {
     }
 
     fn staging(&self) -> Result<TempDir> {
-        Ok(tempfile::Builder::new().prefix(STAGING).tempdir_in(self.skills())?)
+        let staging = tempfile::Builder::new().prefix(STAGING).tempdir_in(self.skills());
+        staging.with_context(|| cannot_write(&self.skills()))
     }
 
     fn stage(&self, bundle: &Bundle) -> Result<TempDir> {
         let staging = self.staging()?;
-        bundle.write(&staging.path().join("skill")).map(|()| staging)
+        bundle.write(&staging.path().join("skill")).with_context(|| cannot_write(&self.skills()))?;
+        Ok(staging)
     }
 
     fn save(&self, pins: &Pins) -> Result<()> {
-        let text = serde_json::to_string_pretty(&LockFile { version: VERSION, skills: pins.clone() })? + "\n";
-        let mut draft =
-            tempfile::Builder::new().permissions(PermissionsExt::from_mode(0o666)).tempfile_in(&self.0)?;
-        draft.write_all(text.as_bytes()).and_then(|()| draft.as_file().sync_all())?;
-        draft.persist(self.0.join(LOCK_FILE)).map(drop).with_context(|| format!("cannot write {LOCK_FILE}"))
+        self.put_in_place(self.draft(pins)?)
     }
+
+    /// The lock file, under another name.
+    fn draft(&self, pins: &Pins) -> Result<NamedTempFile> {
+        let text = serde_json::to_string_pretty(&LockFile { version: VERSION, skills: pins.clone() })? + "\n";
+        let write = || {
+            let draft = tempfile::Builder::new()
+                .permissions(PermissionsExt::from_mode(0o666))
+                .tempfile_in(&self.0)?;
+            draft.as_file().write_all(text.as_bytes())?;
+            draft.as_file().sync_all().map(|()| draft)
+        };
+        write().with_context(|| cannot_write(&self.0.join(LOCK_FILE)))
+    }
+
+    fn put_in_place(&self, draft: NamedTempFile) -> Result<()> {
+        let file = self.0.join(LOCK_FILE);
+        draft.persist(&file).map(drop).with_context(|| cannot_write(&file))
+    }
+}
+
+fn cannot_write(path: &Path) -> String {
+    format!("cannot write {}", path.display())
 }
 
 fn is_there(path: &Path) -> bool {

@@ -1,9 +1,11 @@
 //! Fetches a skill from a git repository. Nothing is checked out, so no hook or filter can run.
 
 use std::collections::BTreeMap;
-use std::io::{Read, Seek, Write};
+use std::fs::File;
+use std::io::{Read, Seek};
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::Command;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -13,9 +15,13 @@ use super::bundle::{self, Bundle, Entry, Tally};
 use crate::broker::store::RunFolder;
 use crate::host::Host;
 use crate::scrub::secret;
+use crate::tools::Capture;
 
 const DEFAULT_REF: &str = "main";
 const MAX_DOWNLOAD_BYTES: u64 = 500 << 20;
+/// Of one call of git. A small download can unfold into a listing of any length.
+const MAX_OUTPUT_BYTES: u64 = 64 << 20;
+const MAX_COMPLAINT_BYTES: usize = 1000;
 const PATIENCE: Duration = Duration::from_secs(600);
 /// Not `ext` or a remote helper, which run a program that the address names.
 const PROTOCOLS: &str = "https:http:ssh:git:file";
@@ -121,7 +127,7 @@ impl<'a> Git<'a> {
             String::from_utf8(self.run(&["rev-parse", "FETCH_HEAD^{commit}"], b"")?)?.trim().to_owned();
         let listing = self.run(&["ls-tree", "-r", "-l", "-z", &format!("{commit}:{}", source.path)], b"");
         let listing =
-            listing.ok().with_context(|| format!("{} has no folder {:?}", source.url, source.path))?;
+            listing.with_context(|| format!("cannot list the folder {:?} of {}", source.path, source.url))?;
         Ok((commit, self.read_tree(&listing)?))
     }
 
@@ -179,39 +185,54 @@ impl<'a> Git<'a> {
         command
     }
 
-    /// The streams are files, so that waiting needs no threads.
     fn run(&self, arguments: &[&str], input: &[u8]) -> Result<Vec<u8>> {
-        let [mut stdin, mut stdout, mut stderr] =
-            [tempfile::tempfile()?, tempfile::tempfile()?, tempfile::tempfile()?];
-        stdin.write_all(input).and_then(|()| stdin.rewind())?;
-        let mut command = self.command();
-        command
-            .args(arguments)
-            .stdin(stdin)
-            .stdout(stdout.try_clone()?)
-            .stderr(Stdio::from(stderr.try_clone()?));
-        let (mut child, started) = (command.spawn().context("cannot run git")?, Instant::now());
-        let status = loop {
-            if let Some(status) = child.try_wait()? {
-                break status;
-            }
-            let packs = self.scratch.path().join("objects/pack").read_dir().into_iter().flatten().flatten();
-            let written = packs.filter_map(|pack| pack.metadata().ok()).map(|pack| pack.len()).sum::<u64>()
-                + stdout.metadata()?.len();
-            if written > MAX_DOWNLOAD_BYTES || started.elapsed() > PATIENCE {
-                child.kill().and_then(|()| child.wait())?;
-                bail!(
-                    "git went past {} MiB or {} s, which are the limits",
-                    MAX_DOWNLOAD_BYTES >> 20,
-                    PATIENCE.as_secs()
-                );
-            }
-            std::thread::sleep(Duration::from_millis(5));
+        let new_file = |contents: &[u8]| {
+            let file = tempfile::tempfile_in(self.scratch.path());
+            let file = file.and_then(|file| file.write_all_at(contents, 0).map(|()| file));
+            file.with_context(|| format!("cannot write in {}", self.scratch.path().display()))
         };
-        let (printed, mut bytes) = (if status.success() { &mut stdout } else { &mut stderr }, Vec::new());
-        printed.rewind().and_then(|()| printed.read_to_end(&mut bytes))?;
-        ensure!(status.success(), "{:.500}", String::from_utf8_lossy(&bytes).trim());
+        // Not a file, which could not take the news that the disk is full.
+        let (complaints, stderr) = Capture::start(MAX_COMPLAINT_BYTES)?;
+        let (mut command, mut stdout) = (self.command(), new_file(b"")?);
+        command.args(arguments).stdin(new_file(input)?).stdout(stdout.try_clone()?).stderr(stderr);
+        let (mut child, started) = (command.spawn().context("cannot run git")?, Instant::now());
+        loop {
+            let status = child.try_wait()?;
+            if let Err(error) = self.check_limits(&stdout, started) {
+                child.kill().and_then(|()| child.wait())?;
+                return Err(error);
+            }
+            match status {
+                Some(status) if status.success() => break,
+                Some(_) => bail!("{}", complaints.take().trim()),
+                None => std::thread::sleep(Duration::from_millis(5)),
+            }
+        }
+        let mut bytes = Vec::new();
+        stdout.rewind().and_then(|()| stdout.read_to_end(&mut bytes))?;
         Ok(bytes)
+    }
+
+    fn check_limits(&self, stdout: &File, started: Instant) -> Result<()> {
+        let packs = self.scratch.path().join("objects/pack").read_dir().into_iter().flatten().flatten();
+        let fetched: u64 = packs.filter_map(|pack| pack.metadata().ok()).map(|pack| pack.len()).sum();
+        let printed = stdout.metadata()?.len();
+        ensure!(
+            fetched <= MAX_DOWNLOAD_BYTES,
+            "git fetched more than {} MiB, which is the limit",
+            MAX_DOWNLOAD_BYTES >> 20
+        );
+        ensure!(
+            printed <= MAX_OUTPUT_BYTES,
+            "git printed more than {} MiB, which is the limit",
+            MAX_OUTPUT_BYTES >> 20
+        );
+        ensure!(
+            started.elapsed() <= PATIENCE,
+            "git took more than {} s, which is the limit",
+            PATIENCE.as_secs()
+        );
+        Ok(())
     }
 }
 

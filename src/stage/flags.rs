@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use clap::{ArgGroup, ArgMatches, Args, Command, FromArgMatches};
 
-use super::preview::Product;
+use super::product::Product;
 use super::{tmux, worktree};
 use crate::host::Host;
 
@@ -99,7 +99,6 @@ impl FromArgMatches for StageFlags {
     fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
         Ok(Self {
             given: Given::from_arg_matches(matches)?,
-
             is_json: matches.contains_id("is_json"),
             has_task: matches.contains_id("has_task"),
         })

@@ -4,6 +4,7 @@ mod confine;
 mod copy;
 mod flags;
 mod preview;
+mod product;
 mod redirect;
 mod slot;
 mod tmux;
@@ -16,7 +17,7 @@ use anyhow::{Result, bail};
 
 pub use self::flags::StageFlags;
 use self::preview::Preview;
-pub use self::preview::print_patch;
+pub use self::product::print_patch;
 use crate::agent::Observer;
 use crate::broker::Setup;
 use crate::checkpoint::{History, Session, Waiting};

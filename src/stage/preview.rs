@@ -1,7 +1,7 @@
 //! `--patch` and `--dry-run`: the task works on a copy, and only a description of its changes comes out.
 
 use std::fs::{self, File};
-use std::io::{self, BufRead, BufReader, IsTerminal, Seek, Write};
+use std::io::{self, Seek, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
@@ -10,10 +10,11 @@ use serde::{Deserialize, Serialize};
 
 use super::confine::confine;
 use super::copy::Copier;
+use super::product::{Product, checked_output, deliver};
 use super::slot::{self, Slot};
 use crate::broker::programs::Programs;
 use crate::broker::store::{Store, create_private};
-use crate::broker::{Plan, Route, Setup, files};
+use crate::broker::{Plan, Setup, files};
 use crate::checkpoint::objects::Objects;
 use crate::checkpoint::patch::{Difference, Writer, find_git, listed, passed_over, start_of_paths};
 use crate::checkpoint::scan::{Earlier, Request, scan};
@@ -23,17 +24,9 @@ use crate::checkpoint::{Style, Waiting, stored_path};
 use crate::host::Host;
 use crate::scrub::git;
 use crate::stop::Stopped;
-use crate::ui::inert;
 
 const FORMAT: u32 = 1;
 const UNFINISHED: &str = "unfinished-";
-
-pub enum Product {
-    Patch,
-    PatchIn(PathBuf),
-    Summary,
-    SummaryAsNotice,
-}
 
 pub struct Preview {
     product: Product,
@@ -140,15 +133,14 @@ impl Preview {
     }
 }
 
-/// Turns what killed runs have left into patches.
+/// Makes the patches that earlier runs could not, because they were killed or the disk was full.
 pub fn rescue_abandoned(setup: &Setup, waiting: &mut Waiting<'_>) -> Result<()> {
     let (host, home) = (&setup.host, Store::open(&setup.host, &setup.workspace.root, None)?.home);
     let writable = writable(setup)?;
     for mut slot in Slot::abandoned(&home, &writable) {
-        let Ok(json) = fs::read(slot.start_file()) else {
-            slot.is_kept = false;
-            continue;
-        };
+        // With no such file, the task never started.
+        slot.is_kept = !matches!(slot.start_file().try_exists(), Ok(false));
+        let Ok(json) = fs::read(slot.start_file()) else { continue };
         let Some(start) = serde_json::from_slice::<Start>(&json).ok().filter(|it| it.format == FORMAT) else {
             continue;
         };
@@ -170,7 +162,7 @@ pub fn rescue_abandoned(setup: &Setup, waiting: &mut Waiting<'_>) -> Result<()> 
         let workspace = copy.start.workspace.display();
         waiting
             .output
-            .notice(&format!("an earlier run on a copy of {workspace} was killed, and its work {told}"));
+            .notice(&format!("an earlier run on a copy of {workspace} did not finish, and its work {told}"));
     }
     Ok(())
 }
@@ -209,7 +201,9 @@ impl Copy {
             waiting.output.notice(&format!("the copy lacks what cannot be read: {names}"));
         }
         self.start.snapshot = self.snapshot(Earlier::Cache(&Tree::default()), waiting)?;
-        Ok(fs::write(self.slot.start_file(), serde_json::to_vec(&self.start)?)?)
+        let file = self.slot.start_file();
+        fs::write(&file, serde_json::to_vec(&self.start)?)
+            .with_context(|| format!("cannot write {}", file.display()))
     }
 
     /// A submodule's git folder counts only if it names its worktree, and its config's stand-in does not.
@@ -276,50 +270,4 @@ impl Drop for Copy {
             }
         }
     }
-}
-
-/// Fails now, not after the task.
-fn checked_output(file: &Path, writable: &[PathBuf]) -> Result<PathBuf> {
-    let context = || format!("cannot use --output {}", file.display());
-    let file = std::path::absolute(file).with_context(context)?;
-    let route = Route::to(&file).with_context(context)?;
-    let link = route.link_within(writable).map(Path::display);
-    link.map_or(Ok(()), |link| Err(anyhow::anyhow!("{link} is a link that a jail could have written")))
-        .with_context(context)?;
-    ensure!(!file.is_dir(), "{}: it is a folder", context());
-    ensure!(file.parent().is_some_and(Path::is_dir), "{}: its folder does not exist", context());
-    Ok(file)
-}
-
-fn deliver(product: &Product, patch: &mut File, waiting: &mut Waiting<'_>) -> Result<()> {
-    match product {
-        Product::Patch | Product::Summary => {
-            print_patch(patch.try_clone()?).context("cannot write to stdout")
-        }
-        Product::PatchIn(file) => {
-            let written = File::create(file).and_then(|mut file| io::copy(patch, &mut file));
-            written.map(drop).with_context(|| format!("cannot write {}", file.display()))
-        }
-        Product::SummaryAsNotice => {
-            let summary = io::read_to_string(patch)?;
-            if !summary.is_empty() {
-                waiting.output.notice(&format!("the task would change:\n{}", summary.trim_end()));
-            }
-            Ok(())
-        }
-    }
-}
-
-/// Byte for byte, unless a terminal would obey what is in it. A reader that has left is no error.
-pub fn print_patch(mut patch: File) -> io::Result<()> {
-    let mut stdout = io::stdout().lock();
-    let printed = if stdout.is_terminal() {
-        let mut lines = BufReader::new(patch).split(b'\n');
-        lines.try_for_each(|line| write!(stdout, "{}", inert(&(String::from_utf8_lossy(&line?) + "\n"))))
-    } else {
-        io::copy(&mut patch, &mut stdout).map(drop)
-    };
-    printed
-        .and_then(|()| stdout.flush())
-        .or_else(|it| if it.kind() == io::ErrorKind::BrokenPipe { Ok(()) } else { Err(it) })
 }

@@ -5,6 +5,7 @@ use std::process::Stdio;
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 
+use crate::small_disk::on_small_disk;
 use crate::support::{Ran, World, backends};
 use crate::{assert_has, skill, write_skill};
 
@@ -127,6 +128,38 @@ fn a_bad_source_is_refused_and_leaves_nothing() {
         &add(&world, &publish(&world, "", "true"), &["--name", "../up"]).stderr,
         "cannot name a skill",
     );
+}
+
+#[test]
+fn a_small_repository_that_unfolds_without_end_is_refused() {
+    let world = World::new();
+    let url = publish(&world, "", "true");
+    let unfold = r#"cd ~/source; entry="100644 blob $(git hash-object -w /dev/null)"
+        for level in {1..9}; do
+            entry="040000 tree $(for name in {0..9}; do printf '%s\t%0200d\n' "$entry" $name; done | git mktree)"
+        done
+        git update-ref HEAD $(git commit-tree -m many ${entry##* })"#;
+    world.host(unfold).succeeded();
+    assert_has(&skill(&world, &["add", &url]).stderr, "more than 64 MiB");
+}
+
+#[test]
+fn a_full_disk_is_named_and_leaves_the_installed_skill() {
+    // The download is kept in the home folder.
+    for (disk, parts) in
+        [("project", ["cannot write", "skill.lock.json"]), ("", ["cannot fetch", "cannot install"])]
+    {
+        let world = World::new();
+        add(&world, &publish(&world, "", "true"), &[]).succeeded();
+        publish(&world, "", "head -c 2M /dev/urandom > big");
+        let script = format!(
+            "cp -a .autohand ~/../before; leave 1M; fails autohand skill update
+             if [ -n '{disk}' ]; then leave 0; fails autohand skill remove review; fi
+             diff -r .autohand ~/../before; make_room; autohand skill update > /dev/null; test -s .autohand/skills/review/big"
+        );
+        let Some(ran) = on_small_disk(&world, disk, None, &script) else { return };
+        parts.iter().chain(&["No space left"]).for_each(|part| assert_has(&ran.stderr, part));
+    }
 }
 
 #[test]

@@ -11,6 +11,8 @@ mod model;
 #[allow(dead_code, reason = "the tests of grants use the rest")]
 #[path = "../grants/server.rs"]
 mod server;
+#[path = "../undo/small_disk.rs"]
+mod small_disk;
 #[path = "../support/mod.rs"]
 mod support;
 

@@ -4,6 +4,7 @@
 
 mod coverage;
 mod diff;
+mod full_disk;
 #[allow(dead_code, reason = "shared with tests/agent")]
 #[path = "../agent/harness.rs"]
 mod harness;
@@ -17,6 +18,7 @@ mod random;
 mod restoring;
 mod safety;
 mod shared_work;
+mod small_disk;
 mod store;
 #[path = "../support/mod.rs"]
 mod support;

@@ -175,7 +175,7 @@ fn a_patch_that_cannot_be_written_is_kept() {
 fn the_work_of_a_killed_run_is_rescued_by_the_next() {
     let project = Project::new();
     project.killed_task(PATCH, "echo half > a");
-    assert_has(&project.task("true").stderr, "was killed, and its work is kept as a patch");
+    assert_has(&project.task("true").stderr, "did not finish, and its work is kept as a patch");
     assert_has(&kept_patch(&project), "+half");
     assert_eq!(project.user("ls -A ~/.autohand-copies"), "");
 }

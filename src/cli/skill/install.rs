@@ -117,8 +117,8 @@ impl<'a> Installer<'a> {
         let git = Programs::new(self.host, here.into_iter().collect())
             .find("git")
             .context("there is no git on PATH")?;
-        let git = Git::new(git, self.host)?;
         let refused = || format!("cannot install {name}");
+        let git = Git::new(git, self.host).with_context(refused)?;
         let (commit, bundle) = git.fetch(&source).with_context(refused)?;
         bundle.manifest(name).with_context(refused)?;
 
