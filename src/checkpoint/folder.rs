@@ -15,6 +15,8 @@ use rustix::io::Errno;
 use super::objects::Id;
 use super::tree::{Entry, Kind, Stamp};
 
+/// Each level of a walk holds a descriptor and a piece of the stack.
+pub const MAX_DEPTH: usize = 100;
 const READ: OFlags = OFlags::RDONLY.union(OFlags::NOFOLLOW).union(OFlags::NONBLOCK).union(OFlags::CLOEXEC);
 
 pub struct Folder {
@@ -139,11 +141,26 @@ impl Folder {
         Ok(fs::unlinkat(&self.handle, name, AtFlags::REMOVEDIR)?)
     }
 
+    /// Also what is closed to its owner, and however deep it goes.
     pub fn remove_all(&self, name: &OsStr) -> io::Result<()> {
+        if let Some(folder) = self.look_at(name)?.filter(Entry::is_folder) {
+            let top = self.enter_as_owner(&folder, 0o700)?;
+            while let names @ [_, ..] = top.names()?.as_slice() {
+                names.iter().try_for_each(|name| top.remove_below(name, &top, 0))?;
+            }
+        }
+        self.remove_below(name, self, 0)
+    }
+
+    /// What lies too deep is moved into `top`, for the next round.
+    fn remove_below(&self, name: &OsStr, top: &Self, depth: usize) -> io::Result<()> {
         match self.look_at(name)? {
             Some(entry) if entry.is_folder() => {
                 let inner = self.enter_as_owner(&entry, 0o700)?;
-                inner.names()?.iter().try_for_each(|name| inner.remove_all(name))?;
+                if depth >= MAX_DEPTH {
+                    return self.move_to_free_name(name, top, format!("deep-{}", entry.stamp.inode).as_ref());
+                }
+                inner.names()?.iter().try_for_each(|name| inner.remove_below(name, top, depth + 1))?;
                 self.remove_empty_folder(name)
             }
             Some(_) => self.remove_file(name),

@@ -13,7 +13,7 @@ use super::progress::Waiting;
 use super::prune::{self, Limits};
 use super::scan::{self, Earlier, Request};
 use super::scope::{Scope, may_be_dotenv};
-use super::tree::{self, Kind, Tree};
+use super::tree::{self, Tree};
 use super::undo::moves::Moves;
 use crate::broker::files;
 use crate::broker::programs::Programs;
@@ -167,11 +167,8 @@ impl History {
     fn is_idle(&self, record: &Record) -> Result<bool> {
         let objects = &self.journal.objects;
         for change in tree::changes(Path::new(""), &record.before, &record.after, objects)? {
-            let is_index = change.path.ends_with("index") && change.sides().all(|it| it.kind == Kind::File);
-            match change.old.zip(change.new).filter(|_| is_index) {
-                Some((old, new)) if index::stage_the_same(&objects.read(old.id)?, &objects.read(new.id)?) => {
-                }
-                _ => return Ok(false),
+            if !index::is_only_refreshed(&change.path, change.old.as_ref(), change.new.as_ref(), objects)? {
+                return Ok(false);
             }
         }
         Ok(true)

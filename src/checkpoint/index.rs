@@ -2,9 +2,12 @@
 //! host is not asked.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::PathBuf;
+use std::io;
+use std::path::{Path, PathBuf};
 
+use super::objects::Objects;
 use super::revert::Sides;
+use super::tree::{Entry, Kind};
 use crate::broker::files;
 
 /// The times, device and inode, which say nothing about what is staged.
@@ -63,6 +66,22 @@ impl<'a> Index<'a> {
 }
 
 /// Even `git status` rewrites the index, with nothing in it changed but times.
+pub fn is_only_refreshed(
+    path: &Path,
+    old: Option<&Entry>,
+    new: Option<&Entry>,
+    objects: &Objects,
+) -> io::Result<bool> {
+    let are_files =
+        |(old, new): &(&Entry, &Entry)| [old.kind, new.kind] == [Kind::File; 2] && old.mode == new.mode;
+    match old.zip(new).filter(are_files) {
+        Some((old, new)) if path.ends_with("index") => {
+            Ok(stage_the_same(&objects.read(old.id)?, &objects.read(new.id)?))
+        }
+        _ => Ok(false),
+    }
+}
+
 pub fn stage_the_same(one: &[u8], other: &[u8]) -> bool {
     let whole = |bytes| Index::parse(bytes).filter(|index| !index.is_split);
     whole(one).zip(whole(other)).is_some_and(|(one, other)| one.entries == other.entries)

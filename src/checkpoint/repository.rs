@@ -25,6 +25,8 @@ pub struct GitFolder {
     /// The record made it, so it goes as a whole.
     is_new: bool,
     was_changed: bool,
+    /// What each ref pointed at after the record, and what it points at now.
+    tips: [BTreeMap<PathBuf, Vec<u8>>; 2],
 }
 
 impl GitFolder {
@@ -45,6 +47,10 @@ impl GitFolder {
 
     pub fn revives(&self, path: &Path) -> bool {
         self.was_changed && self.holds_objects(path) && !self.never_writes(path)
+    }
+
+    fn tips_of(&self, name: &Path) -> [Option<&Vec<u8>>; 2] {
+        self.tips.each_ref().map(|tips| tips.get(name))
     }
 
     fn holds_objects(&self, path: &Path) -> bool {
@@ -83,6 +89,10 @@ impl<'a> Repositories<'a> {
             path: path.into(),
             is_new: !sides.before.is_some_and(Entry::is_folder),
             was_changed: false,
+            tips: [
+                refs::all(self.snapshots.after, path, self.objects)?,
+                refs::all(self.snapshots.now, path, self.objects)?,
+            ],
         };
         git.was_changed = !self.real_changes(&git, sides.before, sides.after)?.is_empty();
         let since = self.real_changes(&git, sides.after, sides.now)?;
@@ -101,7 +111,7 @@ impl<'a> Repositories<'a> {
         let checkouts = Vec::from_iter(linked.chain([path.into()]));
         self.hold_shared_refs(path, &checkouts)?;
         for checkout in &checkouts {
-            self.hold_if_in_use(path, checkout)?;
+            self.hold_if_in_use(&git, checkout)?;
         }
         self.return_dropped_stashes(path)?;
         Ok(git)
@@ -165,20 +175,18 @@ impl<'a> Repositories<'a> {
         Ok(if staged.is_empty() { Kept::ChangedSince } else { Kept::StillStaged(staged) })
     }
 
-    fn hold_if_in_use(&mut self, common: &Path, checkout: &Path) -> io::Result<()> {
+    fn hold_if_in_use(&mut self, git: &GitFolder, checkout: &Path) -> io::Result<()> {
+        let common = git.path.as_path();
         let heads = self.snapshots.try_map(|snapshot| self.read(snapshot, &checkout.join("HEAD")))?;
         let Some(head) = &heads.now else { return Ok(()) };
         let branch = head.strip_prefix(b"ref: ").map(files::path_from);
         let branch = branch.filter(|branch| branch.components().all(|it| matches!(it, Component::Normal(_))));
-        let tips = self.snapshots.try_map(|snapshot| match &branch {
-            Some(branch) => self.tip(snapshot, common, branch),
-            None => Ok(None),
-        })?;
+        let [left, present] = git.tips_of(branch.as_deref().unwrap_or(Path::new("")));
         let is_used_elsewhere = self.is_used_elsewhere(common, checkout)?;
         if is_used_elsewhere {
             self.hold_checkout(common, checkout)?;
         }
-        let why = if heads.after.is_some() && (heads.after != heads.now || tips.after != tips.now) {
+        let why = if heads.after.is_some() && (heads.after != heads.now || left != present) {
             Kept::RepositoryMovedOn
         } else if is_used_elsewhere {
             Kept::OtherWorktree
@@ -240,29 +248,9 @@ impl<'a> Repositories<'a> {
         git: Option<&GitFolder>,
     ) -> io::Result<bool> {
         let may_be_ref = [after, now].into_iter().flatten().all(|entry| entry.kind == Kind::File);
-        match git {
-            Some(git) if may_be_ref && git.inner(path).starts_with("refs") => {
-                let tip = |snapshot| self.tip(snapshot, &git.path, git.inner(path));
-                Ok(tip(self.snapshots.after)? == tip(self.snapshots.now)?)
-            }
-            _ => Ok(is_alike(after, now) || self.is_refreshed_index(path, after, now)?),
-        }
-    }
-
-    pub fn is_refreshed_index(
-        &self,
-        path: &Path,
-        old: Option<&Entry>,
-        new: Option<&Entry>,
-    ) -> io::Result<bool> {
-        match old
-            .zip(new)
-            .filter(|(old, new)| old.kind == Kind::File && new.kind == Kind::File && old.mode == new.mode)
-        {
-            Some((old, new)) if path.ends_with("index") => {
-                Ok(index::stage_the_same(&self.objects.read(old.id)?, &self.objects.read(new.id)?))
-            }
-            _ => Ok(false),
+        match git.filter(|_| may_be_ref).map(|git| git.tips_of(git.inner(path))) {
+            Some([left, present]) if left.or(present).is_some() => Ok(left == present),
+            _ => Ok(is_alike(after, now) || index::is_only_refreshed(path, after, now, self.objects)?),
         }
     }
 
@@ -311,19 +299,10 @@ impl<'a> Repositories<'a> {
         let mut paths = Vec::new();
         for change in tree::changes_at(&git.path, old, new, self.objects)? {
             let (old, new) = (change.old.as_ref(), change.new.as_ref());
-            let is_refreshed = self.is_refreshed_index(&change.path, old, new)?;
+            let is_refreshed = index::is_only_refreshed(&change.path, old, new, self.objects)?;
             paths.extend((!is_refreshed).then_some(change.path));
         }
         Ok(paths)
-    }
-
-    fn tip(&self, snapshot: &Tree, common: &Path, branch: &Path) -> io::Result<Option<Vec<u8>>> {
-        if let Some(loose) = self.read(snapshot, &common.join(branch))? {
-            return Ok(Some(loose.trim_ascii().into()));
-        }
-        let packed = self.read(snapshot, &common.join("packed-refs"))?.unwrap_or_default();
-        let ending = [b" ", branch.as_os_str().as_encoded_bytes()].concat();
-        Ok(packed.split(|byte| *byte == b'\n').find_map(|line| line.strip_suffix(&ending[..])).map(Vec::from))
     }
 
     fn read(&self, snapshot: &Tree, path: &Path) -> io::Result<Option<Vec<u8>>> {

@@ -8,6 +8,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use super::coverage::is_git_folder;
+use super::index;
 use super::journal::Record;
 use super::objects::Objects;
 use super::plants::Plants;
@@ -248,7 +249,7 @@ impl Revert<'_> {
             }
             (None, Some(kind)) if kind.is_unsaved() => Kept::NotCovered,
             _ if !is_as_left && self.manner == Manner::Careful => {
-                if self.repositories.is_refreshed_index(path, before, after)? {
+                if index::is_only_refreshed(path, before, after, self.objects)? {
                     return Ok(now);
                 }
                 match git.filter(|git| git.inner(path) == Path::new("index")) {

@@ -11,14 +11,12 @@ use std::time::SystemTime;
 use anyhow::{Context, Result};
 
 use super::coverage::{Coverage, LeftOut};
-use super::folder::{Folder, has_vanished};
+use super::folder::{Folder, MAX_DEPTH, has_vanished};
 use super::objects::{Id, Objects};
 use super::progress::Progress;
 use super::tree::{Entry, Kind, Stamp, Tree};
 use super::undo::moves;
 
-/// Each level holds a descriptor and a piece of the stack.
-const MAX_DEPTH: usize = 100;
 const MAX_THREADS: usize = 8;
 /// Below this, folders are mostly too small to be worth a thread.
 const MAX_DEPTH_TO_SHARE: usize = 3;

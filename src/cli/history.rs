@@ -6,8 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 
-use super::{show, tell};
-use crate::agent::{Event, Observer};
+use super::{Teller, show, tell};
 use crate::broker::Workspace;
 use crate::broker::settings::SandboxFlags;
 use crate::broker::store::Store;
@@ -72,7 +71,7 @@ impl Command {
         let host = Host::current()?;
         let (Self::Diff(DiffArgs { place, .. }) | Self::Undo(UndoArgs { place, .. })) = &self;
         let history = place.history(&host)?;
-        let waiting = &mut Waiting { stop: None, output: &mut Notices };
+        let waiting = &mut Waiting { stop: None, output: &mut Teller };
         for worktree in history.worktrees_with_later_tasks() {
             tell(&format!(
                 "a later task ran in the worktree {}; for that one, run this there",
@@ -179,15 +178,5 @@ fn ago(age: Duration) -> String {
         minutes @ ..120 => format!("{minutes} min ago"),
         minutes @ ..2880 => format!("{} h ago", minutes / 60),
         minutes => format!("{} d ago", minutes / 1440),
-    }
-}
-
-struct Notices;
-
-impl Observer for Notices {
-    fn observe(&mut self, event: &Event<'_>) {
-        if let Event::Notice { message } = event {
-            tell(message);
-        }
     }
 }

@@ -12,11 +12,10 @@ use anyhow::{Context, Result};
 use autohand_sandbox::{Access, Policy, Rule, Verdict};
 
 use crate::broker::files;
-use crate::checkpoint::folder::{Folder, has_vanished};
+use crate::checkpoint::folder::{Folder, MAX_DEPTH, has_vanished};
 use crate::checkpoint::progress::Progress;
 use crate::checkpoint::tree::{Entry, Kind};
 
-const MAX_DEPTH: usize = 100;
 const MAX_BYTES_TO_REWRITE: u64 = 4 << 20;
 
 pub struct Copier<'a> {

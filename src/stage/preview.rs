@@ -15,6 +15,7 @@ use super::slot::{self, Slot};
 use crate::broker::programs::Programs;
 use crate::broker::store::{Store, create_private};
 use crate::broker::{Plan, Setup, files};
+use crate::checkpoint::folder::MAX_DEPTH;
 use crate::checkpoint::objects::Objects;
 use crate::checkpoint::patch::{Difference, Writer, find_git, listed, passed_over, start_of_paths};
 use crate::checkpoint::scan::{Earlier, Request, scan};
@@ -198,7 +199,9 @@ impl Copy {
         })?;
         if !unreadable.is_empty() {
             let names = listed(&unreadable, &self.start.workspace);
-            waiting.output.notice(&format!("the copy lacks what cannot be read: {names}"));
+            waiting.output.notice(&format!(
+                "the copy lacks what cannot be read, or lies more than {MAX_DEPTH} folders deep: {names}"
+            ));
         }
         self.start.snapshot = self.snapshot(Earlier::Cache(&Tree::default()), waiting)?;
         let file = self.slot.start_file();

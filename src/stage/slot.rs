@@ -77,10 +77,8 @@ impl Drop for Slot {
     }
 }
 
-/// Also if the jail has closed folders in it.
 pub fn remove(path: &Path) -> io::Result<()> {
-    fs::remove_dir_all(path)
-        .or_else(|_| Folder::holding(path).and_then(|(parent, name)| parent.remove_all(name)))
+    Folder::holding(path).and_then(|(parent, name)| parent.remove_all(name))
 }
 
 /// Autohand's home itself is refused as a workspace. The temp folder comes second, being often in memory.

@@ -18,7 +18,7 @@ use serde::{Deserialize, Serialize};
 use crate::broker::programs::Programs;
 use crate::broker::settings::SandboxFlags;
 use crate::broker::store::Store;
-use crate::broker::{Workspace, path_from_setting};
+use crate::broker::{Workspace, files, path_from_setting};
 use crate::host::Host;
 use crate::trust;
 
@@ -28,6 +28,8 @@ pub const WORKTREE_VARIABLE: &str = "AUTOHAND_TMUX_WORKTREE";
 /// These describe the terminal, which is now tmux's.
 const TMUX_VARIABLES: [&str; 4] = ["TERM", "TERM_PROGRAM", "TMUX", "TMUX_PANE"];
 const MAX_TASK_BYTES: u64 = 1 << 20;
+/// More than the task, and all the arguments and variables that a process can have, take as JSON.
+const MAX_JOB_BYTES: u64 = 64 << 20;
 
 #[derive(Serialize, Deserialize)]
 struct Job {
@@ -115,7 +117,8 @@ fn piped_task() -> Result<Vec<u8>> {
 
 /// Runs in the session, and keeps it open afterwards so that the answer can be read.
 pub fn run_job(file: &Path, host: &Host) -> Result<u8> {
-    let read = || anyhow::Ok(serde_json::from_slice::<Job>(&std::fs::read(file)?)?);
+    let read =
+        || anyhow::Ok(serde_json::from_slice::<Job>(&files::read_last_unfollowed(file, MAX_JOB_BYTES)?)?);
     let job = read().with_context(|| format!("cannot read {}", file.display()))?;
     std::fs::remove_file(file)?;
     let mut command = Command::new(std::env::current_exe()?);

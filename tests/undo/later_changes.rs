@@ -135,3 +135,11 @@ fn packed_refs_go_back_one_by_one() {
     project.enter("undo --force 1").succeeded();
     assert_eq!(refs(), "both first\ndeleted first\nmain first\nmoved first\nusers task\nv1 note\n");
 }
+
+#[test]
+fn thousands_of_new_refs_go_back() {
+    let project = Project::new();
+    project.task("seq -f \"create refs/tags/%g $(git rev-parse HEAD)\" 4000 | git update-ref --stdin");
+    assert_has(&project.undo(), "and 3950 more");
+    assert_eq!(project.user("git tag"), "");
+}

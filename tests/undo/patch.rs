@@ -5,8 +5,8 @@ use std::path::Path;
 use serde_json::{Value, json};
 
 use crate::harness::{Project, assert_has, on_every_backend};
-use crate::model::{Model, shell};
-use crate::support::{SECRET, World};
+use crate::model::{Model, call, shell};
+use crate::support::{Ran, SECRET, World};
 use crate::tasks::{assert_same, state};
 
 const PATCH: &[&str] = &["--patch"];
@@ -181,6 +181,18 @@ fn the_work_of_a_killed_run_is_rescued_by_the_next() {
 }
 
 #[test]
+fn a_copy_is_removed_also_if_it_has_more_levels_than_a_process_has_descriptors() {
+    let project = Project::new();
+    let model = Model::new([shell("mkdir -p $(printf 'd/%.0s' $(seq 600)); chmod 0 d; touch a")]);
+    let task = project.command(&model, PATCH);
+    let mut limited = project.world.command("bash");
+    limited.args(["-c", r#"ulimit -n 256; exec "$@""#, "-"]).arg(task.get_program()).args(task.get_args());
+    let ran = Ran::of(&mut limited).succeeded();
+    assert!(ran.stdout.contains("b/a") && ran.stderr.contains("too large"), "{ran:?}");
+    assert_eq!(project.user("ls -A ~/.autohand-copies"), "");
+}
+
+#[test]
 fn what_would_break_the_promise_is_refused_before_the_model_is_asked() {
     let project = Project::new();
     project.user("ln -s ../other/notes.txt out.patch");
@@ -211,9 +223,9 @@ fn a_link_that_moves_into_a_folder_of_its_own_name_gives_a_patch_that_applies() 
 
 #[test]
 fn a_rule_that_names_the_real_file_holds_for_its_copy() {
-    let project = Project::new()
-        .with(serde_json::json!({"permissions": {"blacklist": ["read_file:~/project/README.md"]}}));
-    let read = || crate::model::call("read_file", serde_json::json!({"path": "README.md"}));
+    let project =
+        Project::new().with(json!({"permissions": {"blacklist": ["read_file:~/project/README.md"]}}));
+    let read = || call("read_file", json!({"path": "README.md"}));
     for flag in ["--patch", "--worktree"] {
         assert_has(&project.results(&[flag], [read()])[0], "Denied");
     }

@@ -4,6 +4,7 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 
 use crate::harness::{Project, UNJAILED, assert_has, on_every_backend};
+use crate::model::{Model, shell};
 use crate::tasks::{assert_same, state};
 
 #[test]
@@ -46,7 +47,7 @@ fn the_jail_cannot_reach_the_checkpoints() {
 fn what_the_guard_has_quarantined_does_not_come_back() {
     let project = Project::new();
     let script = "git init -q lib; printf '#!/bin/sh\\ntouch ~/ran\\n' > lib/.git/hooks/post-commit";
-    let ran = project.run(&crate::model::Model::new([crate::model::shell(script)]), &["--yes"]);
+    let ran = project.run(&Model::new([shell(script)]), &["--yes"]);
     assert_has(&ran.stderr, "the change was taken back");
     project.undo();
     project.enter("undo --redo").succeeded();
