@@ -1,5 +1,6 @@
 //! One workspace's checkpoints: where they are, what they hold, and what a task changed.
 
+use std::collections::HashSet;
 use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
@@ -118,6 +119,15 @@ impl History {
             it.path.iter().any(|name| name == ".git") || !files::is_within_any(&it.path, git_folders)
         });
         let difference = Difference::sort(changes, roots, is_secret);
+        let saved: HashSet<&PathBuf> = record.saved_meanwhile.iter().collect();
+        let shown = difference.shown.iter().map(|change| &change.path);
+        let users = Vec::from_iter(shown.filter(|path| saved.contains(path)).cloned());
+        if !users.is_empty() {
+            let names = listed(&users, &self.workspace);
+            notes.push(format!(
+                "you saved these while the task was waiting, so your changes are shown too: {names}"
+            ));
+        }
         let has_changes =
             |folder: &&PathBuf| difference.shown.iter().any(|change| change.path.starts_with(folder));
         Ok(Changes {

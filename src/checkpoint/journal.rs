@@ -20,6 +20,7 @@ use tempfile::NamedTempFile;
 use super::objects::Objects;
 use super::progress::Waiting;
 use super::scope::Scope;
+use super::stored_path;
 use super::tree::Tree;
 use super::undo::moves::Moves;
 use crate::broker::store::create_private;
@@ -67,6 +68,9 @@ pub struct Record {
     pub added_bytes: u64,
     #[serde(default)]
     pub moves: Moves,
+    /// The changed files that were last written while the task could write nothing.
+    #[serde(default, with = "stored_path::list")]
+    pub saved_meanwhile: Vec<PathBuf>,
 }
 
 impl Record {
@@ -85,6 +89,7 @@ impl Record {
             vetted,
             added_bytes: 0,
             moves: Moves::default(),
+            saved_meanwhile: Vec::new(),
         }
     }
 

@@ -9,6 +9,7 @@ use std::path::{Component, Path, PathBuf};
 
 use self::refs::{STASH, STASH_LOG};
 use super::index;
+use super::journal::Record;
 use super::objects::Objects;
 use super::revert::{Kept, Manner, Sides};
 use super::scope::Scope;
@@ -64,14 +65,16 @@ impl GitFolder {
 pub struct Repositories<'a> {
     snapshots: Sides<&'a Tree>,
     scope: &'a Scope,
+    saved_meanwhile: &'a [PathBuf],
     objects: &'a Objects,
     held: BTreeMap<PathBuf, Kept>,
     settled: BTreeMap<PathBuf, Option<Entry>>,
 }
 
 impl<'a> Repositories<'a> {
-    pub fn new(snapshots: Sides<&'a Tree>, scope: &'a Scope, objects: &'a Objects) -> Self {
-        Self { snapshots, scope, objects, held: BTreeMap::new(), settled: BTreeMap::new() }
+    pub fn new(snapshots: Sides<&'a Tree>, record: &'a Record, objects: &'a Objects) -> Self {
+        let Record { scope, saved_meanwhile, .. } = record;
+        Self { snapshots, scope, saved_meanwhile, objects, held: BTreeMap::new(), settled: BTreeMap::new() }
     }
 
     pub fn hold(&self, path: &Path) -> Option<Kept> {
@@ -95,7 +98,8 @@ impl<'a> Repositories<'a> {
             ],
         };
         git.was_changed = !self.real_changes(&git, sides.before, sides.after)?.is_empty();
-        let since = self.real_changes(&git, sides.after, sides.now)?;
+        let mut since = self.real_changes(&git, sides.after, sides.now)?;
+        since.extend(self.refs_set_meanwhile(path).map(|name| path.join(name)));
         if git.is_new && !since.is_empty() {
             self.held.insert(path.into(), Kept::RepositoryMovedOn);
         }
@@ -113,8 +117,34 @@ impl<'a> Repositories<'a> {
         for checkout in &checkouts {
             self.hold_if_in_use(&git, checkout)?;
         }
+        for name in self.refs_set_meanwhile(path).filter(|name| name.starts_with("refs")) {
+            for file in ref_and_log(path, name) {
+                self.held.entry(file).or_insert(Kept::SavedMeanwhile);
+            }
+        }
         self.return_dropped_stashes(path)?;
         Ok(git)
+    }
+
+    /// By the user, while the task was waiting. The index tells nothing: an editor's `git status` saves it.
+    fn refs_set_meanwhile<'p>(&self, common: &'p Path) -> impl Iterator<Item = &'a Path> + use<'a, 'p> {
+        let names = self.saved_meanwhile.iter().filter_map(move |path| path.strip_prefix(common).ok());
+        names.filter(|name| {
+            name.starts_with("refs")
+                || name.starts_with("reftable")
+                || name.ends_with("HEAD") && !name.iter().any(|it| it == "logs")
+        })
+    }
+
+    /// Whether the user committed or switched in `checkout` while the task was waiting.
+    fn has_moved_meanwhile(&self, common: &Path, checkout: &Path) -> io::Result<bool> {
+        let visited = refs::visited([self.snapshots.before, self.snapshots.after], checkout, self.objects)?;
+        let is_its_own = |name: &Path| {
+            visited.contains(name)
+                || name.starts_with("reftable")
+                || common.join(name) == checkout.join("HEAD")
+        };
+        Ok(self.refs_set_meanwhile(common).any(is_its_own))
     }
 
     /// Nothing tells in which worktree a tag, a stash or a fetch was made. So of the refs that were
@@ -139,8 +169,7 @@ impl<'a> Repositories<'a> {
         let old = refs::all(before, common, self.objects)?;
         for (name, tip) in refs::all(after, common, self.objects)? {
             if old.get(&name) != Some(&tip) && !tasks.contains(&name) {
-                let paths = [common.join(&name), common.join("logs").join(&name)];
-                self.held.extend(paths.map(|path| (path, Kept::SharedRef)));
+                self.held.extend(ref_and_log(common, &name).map(|path| (path, Kept::SharedRef)));
             }
         }
         if self.read(after, &common.join("reftable/tables.list"))?.is_some_and(|list| !list.is_empty()) {
@@ -190,11 +219,12 @@ impl<'a> Repositories<'a> {
             Kept::RepositoryMovedOn
         } else if is_used_elsewhere {
             Kept::OtherWorktree
+        } else if self.has_moved_meanwhile(common, checkout)? {
+            Kept::RepositoryMovedOn
         } else {
             return Ok(());
         };
-        let of_branch =
-            branch.iter().flat_map(|branch| [common.join(branch), common.join("logs").join(branch)]);
+        let of_branch = branch.iter().flat_map(|branch| ref_and_log(common, branch));
         let paths = CHECKOUT.iter().map(|name| checkout.join(name)).chain(of_branch);
         self.held.extend(paths.map(|path| (path, why.clone())));
         Ok(())
@@ -308,4 +338,8 @@ impl<'a> Repositories<'a> {
     fn read(&self, snapshot: &Tree, path: &Path) -> io::Result<Option<Vec<u8>>> {
         refs::read(snapshot, path, self.objects)
     }
+}
+
+fn ref_and_log(common: &Path, name: &Path) -> [PathBuf; 2] {
+    [common.join(name), common.join("logs").join(name)]
 }

@@ -20,6 +20,8 @@ use super::undo::moves::{Renamed, WayBack};
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Kept {
     ChangedSince,
+    /// The user saved it while the task was waiting.
+    SavedMeanwhile,
     /// The jail could not write it.
     NotTheTasks,
     /// The user has committed or switched since, and it belongs to that.
@@ -84,6 +86,7 @@ struct Revert<'a> {
     /// Files that the record has under a new name.
     arrived: HashSet<u64>,
     only_copies: HashMap<&'a Path, Kept>,
+    saved_meanwhile: HashSet<&'a Path>,
     /// Names that a rename is to fill.
     awaited: HashSet<&'a Path>,
     kept: &'a mut BTreeMap<PathBuf, Kept>,
@@ -116,10 +119,11 @@ pub fn revert(
         record,
         objects,
         manner,
-        repositories: Repositories::new(snapshots, &record.scope, objects),
+        repositories: Repositories::new(snapshots, record, objects),
         plants: Plants::new(record, objects),
         arrived: new.map(|entry| entry.stamp.inode).collect(),
         only_copies: record.moves.held(),
+        saved_meanwhile: record.saved_meanwhile.iter().map(PathBuf::as_path).collect(),
         awaited: renamed.iter().map(|it| it.from.as_path()).collect(),
         kept,
     };
@@ -170,7 +174,7 @@ impl Revert<'_> {
             self.kept.insert(path.into(), why.clone());
             return Ok(now.cloned());
         }
-        if let Some(why) = self.hold(path, sides) {
+        if let Some(why) = self.hold(path, sides, git) {
             return self.keep_whole(path, sides, why);
         }
         if let Some(git) = git.filter(|git| git.inner(path) == Path::new("packed-refs"))
@@ -200,7 +204,7 @@ impl Revert<'_> {
         let is_git = path.ends_with(".git")
             || trees.all().iter().any(|tree| is_git_folder(|name| tree.get(name).is_some()));
         let inner_git = is_git.then(|| self.repositories.enter(path, sides)).transpose()?;
-        if let Some(why) = self.hold(path, sides) {
+        if let Some(why) = self.hold(path, sides, git) {
             return self.keep_whole(path, sides, why);
         }
         let inner = self.entries(path, trees, inner_git.as_ref().or(git))?;
@@ -269,15 +273,25 @@ impl Revert<'_> {
     }
 
     /// Why `path` stays as it is now, with all that is in it.
-    fn hold(&self, path: &Path, Sides { before, after, .. }: Sides<Option<&Entry>>) -> Option<Kept> {
+    fn hold(
+        &self,
+        path: &Path,
+        Sides { before, after, .. }: Sides<Option<&Entry>>,
+        git: Option<&GitFolder>,
+    ) -> Option<Kept> {
         if self.manner != Manner::Careful {
             return None;
         }
         // The jail can move a masked file's folder away, and put a file of its own under the old name.
         let was_moved = before.is_some_and(|it| !it.is_folder() && self.arrived.contains(&it.stamp.inode));
         let is_out_of_reach = self.record.scope.out_of_reach.iter().any(|it| it == path);
-        let is_users = is_out_of_reach && after.is_some() && !was_moved;
-        if is_users { Some(Kept::NotTheTasks) } else { self.repositories.hold(path) }
+        if is_out_of_reach && after.is_some() && !was_moved {
+            Some(Kept::NotTheTasks)
+        } else if git.is_none() && self.saved_meanwhile.contains(path) {
+            Some(Kept::SavedMeanwhile)
+        } else {
+            self.repositories.hold(path)
+        }
     }
 
     fn keep_whole(

@@ -7,6 +7,7 @@ use anyhow::{Context, Result};
 use super::history::History;
 use super::journal::{Action, Lock, Record, State};
 use super::patch::listed;
+use super::pauses::Pauses;
 use super::progress::Waiting;
 use super::prune::{self, Limits};
 use super::scan::{self, Earlier, Request};
@@ -59,7 +60,7 @@ impl Session {
 
     /// If this fails, the task must not start.
     pub fn begin(&mut self, task: &str, waiting: &mut Waiting<'_>) -> Result<()> {
-        self.end(waiting)?;
+        self.end(&Pauses::default(), waiting)?;
         self.take_checkpoint(task, waiting).map_err(|error| {
             // Half a checkpoint is of no use, and may be what has filled the disk.
             let _ = self.history.prune(Limits::default());
@@ -110,12 +111,13 @@ impl Session {
     }
 
     /// Does nothing if no task is running.
-    pub fn end(&mut self, waiting: &mut Waiting<'_>) -> Result<()> {
+    pub fn end(&mut self, pauses: &Pauses, waiting: &mut Waiting<'_>) -> Result<()> {
         let Some((mut record, _running)) = self.running.take() else { return Ok(()) };
         let journal = &self.history.journal;
         let mut record_end = || {
             let _lock = journal.share(waiting)?;
             self.history.look_at_end(&mut record, waiting)?;
+            record.saved_meanwhile = pauses.saved_in(&record, &journal.objects)?;
             record.overlapped |= journal.records()?.iter().any(|other| other.number > record.number);
             record.state = State::Ended;
             journal.write(&mut record)

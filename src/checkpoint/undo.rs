@@ -94,10 +94,7 @@ impl History {
         let undone = self.carry_out(record.clone(), &record.before, &record.after, remainder)?;
         notes.extend(chosen.iter().flat_map(|record| doubts(record)));
         if !undone.changes.is_empty() && chosen.iter().any(|record| record.is_task()) {
-            notes.push(
-                "what you saved here while a task ran counts as that task's, and is taken back with it"
-                    .into(),
-            );
+            notes.push("what you saved here while a task's command or job ran counts as that task's".into());
         }
         Ok(Undone {
             headings: chosen.iter().map(|record| heading(record)).collect(),

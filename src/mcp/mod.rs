@@ -92,6 +92,11 @@ impl Servers {
         notices
     }
 
+    /// Such a server could write at any time.
+    pub fn has_processes(&self) -> bool {
+        self.servers.iter().any(Server::has_process)
+    }
+
     pub fn specs(&self) -> impl Iterator<Item = ToolSpec> {
         self.tools.iter().map(|(name, offered)| ToolSpec { name: name.clone(), ..offered.spec.clone() })
     }

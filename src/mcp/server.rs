@@ -64,6 +64,10 @@ impl Server {
         Ok(tools)
     }
 
+    pub fn has_process(&self) -> bool {
+        self.jail.is_some()
+    }
+
     pub fn settle(&self, output: &str) -> Settled {
         self.jail.as_ref().map(|jail| jail.broker.settle(output)).unwrap_or_default()
     }

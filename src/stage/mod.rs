@@ -20,7 +20,7 @@ use self::preview::Preview;
 pub use self::product::print_patch;
 use crate::agent::Observer;
 use crate::broker::Setup;
-use crate::checkpoint::{History, Session, Waiting};
+use crate::checkpoint::{History, Pauses, Session, Waiting};
 use crate::stop::Stop;
 
 pub struct Stage(Ground);
@@ -61,9 +61,9 @@ impl Stage {
     }
 
     /// The model is done with the task, for whatever reason. In a one-shot run the jail has ended.
-    pub fn end_task(&self, output: &mut dyn Observer) -> Result<()> {
+    pub fn end_task(&self, pauses: &Pauses, output: &mut dyn Observer) -> Result<()> {
         let Ground::Workspace(session) = &self.0 else { return Ok(()) };
-        session.borrow_mut().end(&mut Waiting { stop: None, output })
+        session.borrow_mut().end(pauses, &mut Waiting { stop: None, output })
     }
 
     /// For a path that a fresh jail may write, and the one before it could not.

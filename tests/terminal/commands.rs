@@ -21,6 +21,18 @@ fn a_rewind_takes_back_files_and_words_also_for_a_resumed_session() {
 }
 
 #[test]
+fn a_rewind_keeps_what_was_saved_while_a_question_was_open() {
+    let world = World::new();
+    let _model = scripted(&world, json!({}), [call("write_file", json!({"path": "tasks", "contents": ""}))]);
+    let user = User::start(&world, &[]);
+    user.sends("go").reacts("Change tasks?", "");
+    world.write("project/mine", "");
+    user.answers("Change tasks?", "y").rests_at("· done");
+    user.sends("/rewind").reacts("❯ None", DOWN).types("\r").sees("back there too");
+    assert!(world.has("project/mine") && !world.has("project/tasks"));
+}
+
+#[test]
 fn the_session_can_be_renamed_compacted_given_another_model_and_started_over() {
     let world = World::new();
     let other = Model::new([say("from the other")]);

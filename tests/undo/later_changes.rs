@@ -1,9 +1,6 @@
 //! Undo touches only what the task changed, and keeps what the user has done since.
 
-use nix::sys::signal::{Signal, kill};
-use nix::unistd::Pid;
-
-use crate::harness::{Project, assert_has, finish};
+use crate::harness::{Project, assert_has};
 use crate::tasks::{assert_same, state};
 
 #[test]
@@ -72,10 +69,7 @@ fn a_repository_that_the_task_made_stays_once_the_user_has_used_it() {
 fn what_the_jail_cannot_write_is_the_users_also_during_the_task() {
     let project = Project::new();
     project.write(".env", "KEY=old\n");
-    let task = project.unfinished_task(&["--yes"], "touch a");
-    project.user("echo KEY=new > .env; git remote add origin ../other");
-    kill(Pid::from_raw(task.id().try_into().unwrap()), Signal::SIGINT).unwrap();
-    assert_eq!(finish(task).code, 130);
+    project.side_by_side(&["--yes"], "touch a", "echo KEY=new > .env; git remote add origin ../other");
     let report = project.undo();
     assert_eq!(project.user("cat .env; git remote; test ! -e a"), "KEY=new\norigin\n");
     assert!(!report.contains("killed"), "{report}");

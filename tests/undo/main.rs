@@ -9,6 +9,7 @@ mod full_disk;
 #[path = "../agent/harness.rs"]
 mod harness;
 mod later_changes;
+mod meanwhile;
 #[allow(dead_code, reason = "shared with tests/agent")]
 #[path = "../agent/model.rs"]
 mod model;

@@ -1,17 +1,6 @@
 //! The user and the task work in one repository: its refs, its stash and its index.
 
-use nix::sys::signal::{Signal, kill};
-use nix::unistd::Pid;
-
-use crate::harness::{Project, assert_has, finish};
-
-/// The user's script runs after the task's, and before the task ends.
-fn side_by_side(project: &Project, flags: &[&str], tasks: &str, users: &str) {
-    let task = project.unfinished_task(flags, tasks);
-    project.user(users);
-    kill(Pid::from_raw(task.id().try_into().unwrap()), Signal::SIGINT).unwrap();
-    finish(task);
-}
+use crate::harness::{Project, assert_has};
 
 fn refs(project: &Project) -> String {
     project.user("git fsck --no-dangling; git for-each-ref --format='%(refname:short) %(subject)' refs/heads refs/tags")
@@ -21,9 +10,7 @@ fn refs(project: &Project) -> String {
 fn undo_in_a_worktree_keeps_the_stash_branches_and_tags_that_were_made_meanwhile() {
     for packing in ["true", "git pack-refs --all"] {
         let mut project = Project::new();
-        side_by_side(
-            &project,
-            &["--yes", "--worktree", "w"],
+        project.side_by_side(&["--yes", "--worktree", "w"],
             "git commit -qm task --allow-empty; git switch -qc side; git switch -q w",
             &format!(
                 "echo edit >> README.md; git stash -qm mine; git switch -qc feat; git commit -qm user --allow-empty
@@ -45,7 +32,7 @@ fn undo_in_a_worktree_keeps_the_stash_branches_and_tags_that_were_made_meanwhile
 #[test]
 fn a_tag_leaves_no_trace_of_its_worktree_and_goes_only_by_force() {
     let mut project = Project::new();
-    side_by_side(&project, &["--yes", "--worktree", "w"], "touch x", "git tag v1");
+    project.side_by_side(&["--yes", "--worktree", "w"], "touch x", "git tag v1");
     project.world.cwd = project.home.join("project-w");
     project.undo();
     assert_has(&refs(&project), "v1");
@@ -76,16 +63,4 @@ fn the_tasks_work_that_stays_staged_is_named_with_a_command_that_unstages_it() {
     let command = report.split('`').find(|part| part.starts_with("git reset")).expect(&report);
     project.user(command);
     assert_eq!(project.user("git status -s"), "A  u\n");
-}
-
-#[test]
-fn undo_says_that_what_was_saved_during_the_task_goes_too_and_redo_has_it() {
-    let project = Project::new();
-    side_by_side(&project, &["--yes"], "touch tasks", "echo mine > notes");
-    let report = project.undo();
-    for part in ["removed  notes", "what you saved here while a task ran", "--redo"] {
-        assert_has(&report, part);
-    }
-    project.enter("undo --redo").succeeded();
-    assert_eq!(project.text("notes"), "mine\n");
 }

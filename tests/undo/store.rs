@@ -9,16 +9,14 @@ use std::time::{Duration, SystemTime};
 use autohand::agent::{Event, Observer};
 use autohand::broker::store::Store;
 use autohand::broker::{Setup, Workspace};
-use autohand::checkpoint::{History, Limits, Session, Target, Waiting};
+use autohand::checkpoint::{History, Limits, Pauses, Session, Target, Waiting};
 use autohand::host::Host;
-use nix::sys::signal::{Signal, kill};
-use nix::unistd::Pid;
 use serde_json::{Value, json};
 
 use crate::harness::{Project, assert_has, finish};
 use crate::model::{Model, shell};
 use crate::support::wait_until;
-use crate::tasks::{assert_same, state};
+use crate::tasks::{assert_same, interrupt, state};
 
 fn host(project: &Project) -> Host {
     Host {
@@ -123,8 +121,7 @@ fn a_long_checkpoint_shows_progress_and_can_be_interrupted() {
     let mut task = project.command(&model, &["--yes"]).spawn().unwrap();
     let mut lines = BufReader::new(task.stderr.take().unwrap()).lines();
     assert!(lines.any(|line| line.unwrap().contains("taking the first checkpoint: ")));
-    kill(Pid::from_raw(task.id().try_into().unwrap()), Signal::SIGINT).unwrap();
-    assert_eq!((finish(task).code, model.requests().len()), (130, 0));
+    assert_eq!((interrupt(task).code, model.requests().len()), (130, 0));
 }
 
 #[test]
@@ -218,7 +215,7 @@ fn one_session_can_run_several_tasks_and_go_back_between_them() {
     ] {
         session.begin(script, waiting).unwrap();
         project.user(script);
-        session.end(waiting).unwrap();
+        session.end(&Pauses::default(), waiting).unwrap();
     }
     assert_eq!(session.history().list(waiting).unwrap().len(), 3);
     assert_eq!(session.history().undo(Target::BackTo(2), waiting).unwrap().numbers, [3, 2]);

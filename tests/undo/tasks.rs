@@ -7,6 +7,9 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::Child;
 
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+
 use crate::harness::{Project, finish};
 use crate::model::{Model, Step, shell};
 use crate::support::{Ran, wait_until};
@@ -50,6 +53,12 @@ pub fn assert_same(found: &State, wanted: &State) {
     assert!(differing.is_empty(), "(found, wanted): {differing:?}");
 }
 
+/// As Ctrl-C does.
+pub fn interrupt(task: Child) -> Ran {
+    kill(Pid::from_raw(task.id().try_into().unwrap()), Signal::SIGINT).unwrap();
+    finish(task)
+}
+
 impl Project {
     /// Runs `script` on the host, as the user.
     #[track_caller]
@@ -80,6 +89,13 @@ impl Project {
         });
         assert!(child.try_wait().unwrap().is_none(), "{:?}", finish(child));
         child
+    }
+
+    /// The user's script runs after the task's, well inside the task's wait for the model.
+    pub fn side_by_side(&self, flags: &[&str], tasks: &str, users: &str) {
+        let task = self.unfinished_task(flags, tasks);
+        self.user(&format!("sleep 0.2; {users}\nsleep 0.2"));
+        assert_eq!(interrupt(task).code, 130);
     }
 
     pub fn killed_task(&self, flags: &[&str], script: &str) {

@@ -3,8 +3,6 @@
 use std::io::Write;
 use std::process::Stdio;
 
-use nix::sys::signal::{Signal, kill};
-use nix::unistd::Pid;
 use serde_json::json;
 
 use crate::harness::{KEY, Project, assert_has, finish, on_every_backend};
@@ -66,10 +64,11 @@ fn making_one_runs_nothing_on_the_host_and_keeps_tracked_hooks_and_the_users_lim
 #[test]
 fn undo_in_a_worktree_leaves_what_was_done_in_another_meanwhile() {
     let mut project = Project::new();
-    let task = project.unfinished_task(NAMED, "git commit -qm task --allow-empty; git branch extra");
-    project.user("touch b; git add b; git commit -qm user; git worktree add -q ../third");
-    kill(Pid::from_raw(task.id().try_into().unwrap()), Signal::SIGINT).unwrap();
-    finish(task);
+    project.side_by_side(
+        NAMED,
+        "git commit -qm task --allow-empty; git branch extra",
+        "touch b; git add b; git commit -qm user; git worktree add -q ../third",
+    );
     project.world.cwd = project.home.join("project-fix-a");
     assert_has(&project.undo(), "it is in use in another worktree");
     let branches = project.user("git fsck --no-dangling; git branch --format='%(refname:short) %(subject)'");

@@ -52,8 +52,9 @@ impl Undone {
             Kept::NotSaved => !is_elsewhere(path),
             _ => !is_log_of_ref(path),
         });
-        let (many, few): (Vec<_>, Vec<_>) =
-            kept.partition(|(_, why)| matches!(why, Kept::OnlyCopy(None) | Kept::SharedRef));
+        let (many, few): (Vec<_>, Vec<_>) = kept.partition(|(_, why)| {
+            matches!(why, Kept::OnlyCopy(None) | Kept::SharedRef | Kept::SavedMeanwhile)
+        });
         let kept_line = |(path, why): (&PathBuf, &Kept)| {
             let verb = if *why == Kept::NotSaved { "lost" } else { "kept" };
             format!("  {verb}     {}: {}", name(path), why.explain(&self.workspace))
@@ -83,6 +84,7 @@ impl Kept {
     fn explain(&self, workspace: &Path) -> String {
         match self {
             Self::ChangedSince => "you have changed it since".into(),
+            Self::SavedMeanwhile => "you saved it while the task was waiting".into(),
             Self::NotTheTasks => "the jail cannot write it, so the change is yours".into(),
             Self::RepositoryMovedOn => "you have committed or switched branches since".into(),
             Self::OtherWorktree => "it is in use in another worktree".into(),
