@@ -45,7 +45,10 @@ impl Agent {
     pub fn run(&mut self, site: &mut Site, observer: &mut dyn Observer) -> Result<String> {
         let mut repeats = Repeats::default();
         for _ in 0..self.max_iterations {
-            let reply = self.next_reply(&site.stop, observer)?;
+            self.toolbox.pause(&site.broker);
+            let reply = self.next_reply(&site.stop, observer);
+            self.toolbox.pauses.end();
+            let reply = reply?;
             observer.observe(&Event::Reply {
                 text: &reply.text,
                 tool_calls: reply.calls.len(),

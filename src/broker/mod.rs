@@ -257,6 +257,13 @@ impl Broker {
         self.accounts.settle(notices.unwrap_or_default(), refused, output)
     }
 
+    /// Whether every process that was started has ended, in the jail and outside.
+    pub fn is_idle(&self) -> bool {
+        let outside = self.outside.lock().unwrap_or_else(PoisonError::into_inner);
+        outside.as_ref().is_none_or(|executor| matches!(executor.is_idle(), Ok(true)))
+            && self.sentry.as_ref().is_none_or(Sentry::is_idle)
+    }
+
     /// Logs a command that wanted to leave the jail, and was not allowed to.
     pub fn log_refusal(&self, line: &str, directory: &Path, reason: &str) {
         self.accounts.refuse(line, directory, reason);

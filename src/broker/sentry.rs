@@ -161,6 +161,12 @@ impl Sentry {
         self.shared.sweep(&mut self.shared.lock(), Phase::Between);
     }
 
+    /// Whether the jail has no process. After a sweep that found none, it need not be asked.
+    pub fn is_idle(&self) -> bool {
+        let state = self.shared.lock();
+        !state.was_active || state.jail.as_ref().is_none_or(|jail| matches!(jail.is_idle(), Ok(true)))
+    }
+
     pub fn take_notices(&self) -> Vec<String> {
         std::mem::take(&mut self.shared.lock().notices)
     }

@@ -118,7 +118,7 @@ impl Session {
     pub fn run(&mut self, task: Task, observer: &mut dyn Observer) -> Result<String> {
         let answer = self.work_on(task, observer);
         self.after_task(&answer, observer);
-        let recorded = self.stage.end_task(observer);
+        let recorded = self.stage.end_task(&std::mem::take(&mut self.agent.toolbox.pauses), observer);
         answer.and_then(|answer| recorded.map(|()| answer))
     }
 
@@ -186,7 +186,7 @@ impl Session {
 
     fn end(mut self, succeeded: bool, observer: &mut dyn Observer) -> Result<()> {
         self.end_jail(observer);
-        let recorded = self.stage.end_task(observer);
+        let recorded = self.stage.end_task(&std::mem::take(&mut self.agent.toolbox.pauses), observer);
         self.stage.finish(succeeded, observer).and(recorded)
     }
 

@@ -13,7 +13,8 @@ use super::{Context, Files, Outcome, Problem, Running, Status, Tool};
 use crate::agent::{Event, Observer};
 use crate::broker::explain::Ruling;
 use crate::broker::files::normalised;
-use crate::broker::{Place, Settled};
+use crate::broker::{Broker, Place, Settled};
+use crate::checkpoint::Pauses;
 use crate::config::Secrets;
 use crate::hooks::{Hooks, Moment};
 use crate::host::Host;
@@ -37,6 +38,7 @@ pub struct Toolbox {
     excluded: Excluded,
     secrets: Secrets,
     pub jobs: Jobs,
+    pub pauses: Pauses,
 }
 
 /// One call, and what surrounds it.
@@ -64,6 +66,7 @@ impl Toolbox {
             excluded,
             secrets,
             jobs: Jobs::default(),
+            pauses: Pauses::default(),
         }
     }
 
@@ -80,6 +83,13 @@ impl Toolbox {
     /// For when the jail has been replaced.
     pub fn forget_jobs(&mut self) {
         self.jobs.forget();
+    }
+
+    /// For a wait in which nothing is started. Undo keeps what is saved before `pauses.end()`.
+    pub fn pause(&mut self, broker: &Broker) {
+        if !self.servers.has_processes() && broker.is_idle() {
+            self.pauses.begin();
+        }
     }
 
     pub fn call(&mut self, mut occasion: Occasion<'_>) -> Outcome {
@@ -165,7 +175,10 @@ impl Toolbox {
 
     fn approve(&mut self, action: Action<'_>, occasion: &mut Occasion<'_>) -> Result<(), Problem> {
         let proposal = Proposal { action, arguments: occasion.arguments, requests: occasion.requests };
-        self.gate.approve(proposal, occasion.context.stop, occasion.observer)
+        self.pause(occasion.context.broker);
+        let approved = self.gate.approve(proposal, occasion.context.stop, occasion.observer);
+        self.pauses.end();
+        approved
     }
 
     fn use_file(
