@@ -98,11 +98,13 @@ pub fn run() -> u8 {
         None if cli.auto_skill => skill::draft::run(&cli.task),
         None if cli.permissions => overview::permissions(&cli.task),
         None if cli.about => overview::about(cli.task.sandbox.config.as_deref()),
-        None => Host::current().and_then(|host| match cli.task.stage.hand_over(&host)? {
-            Some(status) => Ok(status),
-            None if cli.task.is_interactive() && can_ask(&host) => interactive::run(&cli.task, &host),
-            None => Ok(task::run(&cli.task, &host)),
-        }),
+        None => {
+            Host::current().and_then(|host| match cli.task.stage.hand_over(&cli.task.sandbox, &host)? {
+                Some(status) => Ok(status),
+                None if cli.task.is_interactive() && can_ask(&host) => interactive::run(&cli.task, &host),
+                None => Ok(task::run(&cli.task, &host)),
+            })
+        }
     };
     outcome.unwrap_or_else(|error| {
         tell(&format!("{error:#}"));

@@ -7,6 +7,7 @@ use clap::{ArgGroup, ArgMatches, Args, Command, FromArgMatches};
 
 use super::product::Product;
 use super::{tmux, worktree};
+use crate::broker::settings::SandboxFlags;
 use crate::host::Host;
 
 #[derive(Clone, Debug, Default, Args)]
@@ -54,13 +55,13 @@ impl StageFlags {
     }
 
     /// Runs before all else. `Some` is the exit status of a run that took place elsewhere.
-    pub fn hand_over(&self, host: &Host) -> Result<Option<u8>> {
+    pub fn hand_over(&self, sandbox: &SandboxFlags, host: &Host) -> Result<Option<u8>> {
         if let Some(job) = &self.given.tmux_job {
             return tmux::run_job(job, host).map(Some);
         }
         let is_due = self.given.tmux && host.var(tmux::WORKTREE_VARIABLE).is_none();
         let name = self.worktree_name(host).filter(|_| is_due);
-        name.map(|name| tmux::launch(&name, self.has_task, host)).transpose()
+        name.map(|name| tmux::launch(&name, self.has_task, sandbox, host)).transpose()
     }
 
     pub(super) fn product(&self) -> Option<Product> {

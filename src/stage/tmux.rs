@@ -4,11 +4,10 @@
 //! command line. So the arguments, the environment with its keys, and a piped task travel in a
 //! private file, which the other side removes first thing.
 
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsString;
 use std::io::{self, IsTerminal, Read, Seek, Write};
-use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::ExitStatusExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::{Command, Stdio};
 use std::sync::Arc;
 
@@ -39,8 +38,7 @@ struct Job {
     stdin: Option<Vec<u8>>,
 }
 
-pub fn launch(worktree: &str, has_task: bool, host: &Host) -> Result<u8> {
-    let flags = &folder_flags();
+pub fn launch(worktree: &str, has_task: bool, flags: &SandboxFlags, host: &Host) -> Result<u8> {
     let workspace = Workspace::resolve(flags, host)?;
     let git = workspace.git_folders();
     let git = git.with_context(|| {
@@ -85,26 +83,6 @@ pub fn launch(worktree: &str, has_task: bool, host: &Host) -> Result<u8> {
         tmux(&[verb, "-t", &format!("={session}")]).status().context("cannot run tmux")?;
     }
     Ok(0)
-}
-
-/// Those of the command line's flags that decide what a jail can write.
-fn folder_flags() -> SandboxFlags {
-    let words: Vec<OsString> = std::env::args_os().collect();
-    let values = |flag: &str| -> Vec<PathBuf> {
-        let value = |(place, word): (usize, &OsString)| match word.as_bytes().strip_prefix(flag.as_bytes())? {
-            [] => words.get(place + 1).map(PathBuf::from),
-            [b'=', value @ ..] => Some(OsStr::from_bytes(value).into()),
-            _ => None,
-        };
-        words.iter().enumerate().filter_map(value).collect()
-    };
-    SandboxFlags {
-        path: values("--path").pop(),
-        add_dir: values("--add-dir"),
-        config: values("--config").pop(),
-        trust_project: words.iter().any(|word| word == "--trust-project"),
-        ..SandboxFlags::default()
-    }
 }
 
 fn piped_task() -> Result<Vec<u8>> {
