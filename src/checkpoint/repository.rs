@@ -9,6 +9,7 @@ use std::path::{Component, Path, PathBuf};
 
 use self::refs::{STASH, STASH_LOG};
 use super::index;
+use super::journal::Record;
 use super::objects::Objects;
 use super::revert::{Kept, Manner, Sides};
 use super::scope::Scope;
@@ -25,6 +26,8 @@ pub struct GitFolder {
     /// The record made it, so it goes as a whole.
     is_new: bool,
     was_changed: bool,
+    /// What each ref pointed at after the record, and what it points at now.
+    tips: [BTreeMap<PathBuf, Vec<u8>>; 2],
 }
 
 impl GitFolder {
@@ -47,6 +50,10 @@ impl GitFolder {
         self.was_changed && self.holds_objects(path) && !self.never_writes(path)
     }
 
+    fn tips_of(&self, name: &Path) -> [Option<&Vec<u8>>; 2] {
+        self.tips.each_ref().map(|tips| tips.get(name))
+    }
+
     fn holds_objects(&self, path: &Path) -> bool {
         let inner = self.inner(path);
         // These only describe the objects, and have to match them.
@@ -58,14 +65,16 @@ impl GitFolder {
 pub struct Repositories<'a> {
     snapshots: Sides<&'a Tree>,
     scope: &'a Scope,
+    saved_meanwhile: &'a [PathBuf],
     objects: &'a Objects,
     held: BTreeMap<PathBuf, Kept>,
     settled: BTreeMap<PathBuf, Option<Entry>>,
 }
 
 impl<'a> Repositories<'a> {
-    pub fn new(snapshots: Sides<&'a Tree>, scope: &'a Scope, objects: &'a Objects) -> Self {
-        Self { snapshots, scope, objects, held: BTreeMap::new(), settled: BTreeMap::new() }
+    pub fn new(snapshots: Sides<&'a Tree>, record: &'a Record, objects: &'a Objects) -> Self {
+        let Record { scope, saved_meanwhile, .. } = record;
+        Self { snapshots, scope, saved_meanwhile, objects, held: BTreeMap::new(), settled: BTreeMap::new() }
     }
 
     pub fn hold(&self, path: &Path) -> Option<Kept> {
@@ -83,9 +92,14 @@ impl<'a> Repositories<'a> {
             path: path.into(),
             is_new: !sides.before.is_some_and(Entry::is_folder),
             was_changed: false,
+            tips: [
+                refs::all(self.snapshots.after, path, self.objects)?,
+                refs::all(self.snapshots.now, path, self.objects)?,
+            ],
         };
         git.was_changed = !self.real_changes(&git, sides.before, sides.after)?.is_empty();
-        let since = self.real_changes(&git, sides.after, sides.now)?;
+        let mut since = self.real_changes(&git, sides.after, sides.now)?;
+        since.extend(self.refs_set_meanwhile(path).map(|name| path.join(name)));
         if git.is_new && !since.is_empty() {
             self.held.insert(path.into(), Kept::RepositoryMovedOn);
         }
@@ -101,10 +115,36 @@ impl<'a> Repositories<'a> {
         let checkouts = Vec::from_iter(linked.chain([path.into()]));
         self.hold_shared_refs(path, &checkouts)?;
         for checkout in &checkouts {
-            self.hold_if_in_use(path, checkout)?;
+            self.hold_if_in_use(&git, checkout)?;
+        }
+        for name in self.refs_set_meanwhile(path).filter(|name| name.starts_with("refs")) {
+            for file in ref_and_log(path, name) {
+                self.held.entry(file).or_insert(Kept::SavedMeanwhile);
+            }
         }
         self.return_dropped_stashes(path)?;
         Ok(git)
+    }
+
+    /// By the user, while the task was waiting. The index tells nothing: an editor's `git status` saves it.
+    fn refs_set_meanwhile<'p>(&self, common: &'p Path) -> impl Iterator<Item = &'a Path> + use<'a, 'p> {
+        let names = self.saved_meanwhile.iter().filter_map(move |path| path.strip_prefix(common).ok());
+        names.filter(|name| {
+            name.starts_with("refs")
+                || name.starts_with("reftable")
+                || name.ends_with("HEAD") && !name.iter().any(|it| it == "logs")
+        })
+    }
+
+    /// Whether the user committed or switched in `checkout` while the task was waiting.
+    fn has_moved_meanwhile(&self, common: &Path, checkout: &Path) -> io::Result<bool> {
+        let visited = refs::visited([self.snapshots.before, self.snapshots.after], checkout, self.objects)?;
+        let is_its_own = |name: &Path| {
+            visited.contains(name)
+                || name.starts_with("reftable")
+                || common.join(name) == checkout.join("HEAD")
+        };
+        Ok(self.refs_set_meanwhile(common).any(is_its_own))
     }
 
     /// Nothing tells in which worktree a tag, a stash or a fetch was made. So of the refs that were
@@ -129,8 +169,7 @@ impl<'a> Repositories<'a> {
         let old = refs::all(before, common, self.objects)?;
         for (name, tip) in refs::all(after, common, self.objects)? {
             if old.get(&name) != Some(&tip) && !tasks.contains(&name) {
-                let paths = [common.join(&name), common.join("logs").join(&name)];
-                self.held.extend(paths.map(|path| (path, Kept::SharedRef)));
+                self.held.extend(ref_and_log(common, &name).map(|path| (path, Kept::SharedRef)));
             }
         }
         if self.read(after, &common.join("reftable/tables.list"))?.is_some_and(|list| !list.is_empty()) {
@@ -165,28 +204,27 @@ impl<'a> Repositories<'a> {
         Ok(if staged.is_empty() { Kept::ChangedSince } else { Kept::StillStaged(staged) })
     }
 
-    fn hold_if_in_use(&mut self, common: &Path, checkout: &Path) -> io::Result<()> {
+    fn hold_if_in_use(&mut self, git: &GitFolder, checkout: &Path) -> io::Result<()> {
+        let common = git.path.as_path();
         let heads = self.snapshots.try_map(|snapshot| self.read(snapshot, &checkout.join("HEAD")))?;
         let Some(head) = &heads.now else { return Ok(()) };
         let branch = head.strip_prefix(b"ref: ").map(files::path_from);
         let branch = branch.filter(|branch| branch.components().all(|it| matches!(it, Component::Normal(_))));
-        let tips = self.snapshots.try_map(|snapshot| match &branch {
-            Some(branch) => self.tip(snapshot, common, branch),
-            None => Ok(None),
-        })?;
+        let [left, present] = git.tips_of(branch.as_deref().unwrap_or(Path::new("")));
         let is_used_elsewhere = self.is_used_elsewhere(common, checkout)?;
         if is_used_elsewhere {
             self.hold_checkout(common, checkout)?;
         }
-        let why = if heads.after.is_some() && (heads.after != heads.now || tips.after != tips.now) {
+        let why = if heads.after.is_some() && (heads.after != heads.now || left != present) {
             Kept::RepositoryMovedOn
         } else if is_used_elsewhere {
             Kept::OtherWorktree
+        } else if self.has_moved_meanwhile(common, checkout)? {
+            Kept::RepositoryMovedOn
         } else {
             return Ok(());
         };
-        let of_branch =
-            branch.iter().flat_map(|branch| [common.join(branch), common.join("logs").join(branch)]);
+        let of_branch = branch.iter().flat_map(|branch| ref_and_log(common, branch));
         let paths = CHECKOUT.iter().map(|name| checkout.join(name)).chain(of_branch);
         self.held.extend(paths.map(|path| (path, why.clone())));
         Ok(())
@@ -240,29 +278,9 @@ impl<'a> Repositories<'a> {
         git: Option<&GitFolder>,
     ) -> io::Result<bool> {
         let may_be_ref = [after, now].into_iter().flatten().all(|entry| entry.kind == Kind::File);
-        match git {
-            Some(git) if may_be_ref && git.inner(path).starts_with("refs") => {
-                let tip = |snapshot| self.tip(snapshot, &git.path, git.inner(path));
-                Ok(tip(self.snapshots.after)? == tip(self.snapshots.now)?)
-            }
-            _ => Ok(is_alike(after, now) || self.is_refreshed_index(path, after, now)?),
-        }
-    }
-
-    pub fn is_refreshed_index(
-        &self,
-        path: &Path,
-        old: Option<&Entry>,
-        new: Option<&Entry>,
-    ) -> io::Result<bool> {
-        match old
-            .zip(new)
-            .filter(|(old, new)| old.kind == Kind::File && new.kind == Kind::File && old.mode == new.mode)
-        {
-            Some((old, new)) if path.ends_with("index") => {
-                Ok(index::stage_the_same(&self.objects.read(old.id)?, &self.objects.read(new.id)?))
-            }
-            _ => Ok(false),
+        match git.filter(|_| may_be_ref).map(|git| git.tips_of(git.inner(path))) {
+            Some([left, present]) if left.or(present).is_some() => Ok(left == present),
+            _ => Ok(is_alike(after, now) || index::is_only_refreshed(path, after, now, self.objects)?),
         }
     }
 
@@ -311,22 +329,17 @@ impl<'a> Repositories<'a> {
         let mut paths = Vec::new();
         for change in tree::changes_at(&git.path, old, new, self.objects)? {
             let (old, new) = (change.old.as_ref(), change.new.as_ref());
-            let is_refreshed = self.is_refreshed_index(&change.path, old, new)?;
+            let is_refreshed = index::is_only_refreshed(&change.path, old, new, self.objects)?;
             paths.extend((!is_refreshed).then_some(change.path));
         }
         Ok(paths)
     }
 
-    fn tip(&self, snapshot: &Tree, common: &Path, branch: &Path) -> io::Result<Option<Vec<u8>>> {
-        if let Some(loose) = self.read(snapshot, &common.join(branch))? {
-            return Ok(Some(loose.trim_ascii().into()));
-        }
-        let packed = self.read(snapshot, &common.join("packed-refs"))?.unwrap_or_default();
-        let ending = [b" ", branch.as_os_str().as_encoded_bytes()].concat();
-        Ok(packed.split(|byte| *byte == b'\n').find_map(|line| line.strip_suffix(&ending[..])).map(Vec::from))
-    }
-
     fn read(&self, snapshot: &Tree, path: &Path) -> io::Result<Option<Vec<u8>>> {
         refs::read(snapshot, path, self.objects)
     }
+}
+
+fn ref_and_log(common: &Path, name: &Path) -> [PathBuf; 2] {
+    [common.join(name), common.join("logs").join(name)]
 }

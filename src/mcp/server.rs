@@ -20,6 +20,7 @@ pub struct Server {
     pub name: String,
     pub settings: ServerSettings,
     pub connection: Option<Connection>,
+    pub restarts: u32,
     /// It outlasts a failure, since the call that starts the server again is judged first.
     pub whereabouts: Whereabouts,
     jail: Option<Jail>,
@@ -41,7 +42,7 @@ struct Jail {
 impl Server {
     pub fn new(name: String, settings: ServerSettings) -> Self {
         let whereabouts = Whereabouts { is_jailed: false, is_connected_outward: true };
-        Self { name, settings, connection: None, whereabouts, jail: None }
+        Self { name, settings, connection: None, restarts: 0, whereabouts, jail: None }
     }
 
     pub fn timeout(&self) -> Option<Duration> {
@@ -61,6 +62,10 @@ impl Server {
             opened.map_err(|_| anyhow!("it did not answer within {} s", patience.as_secs()))??;
         self.connection = Some(connection);
         Ok(tools)
+    }
+
+    pub fn has_process(&self) -> bool {
+        self.jail.is_some()
     }
 
     pub fn settle(&self, output: &str) -> Settled {

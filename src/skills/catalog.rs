@@ -26,7 +26,22 @@ pub struct Skill {
 }
 
 impl Skill {
+    /// With the line ends that it was installed with, if nothing else has changed.
     pub fn content(&self, courier: Courier<'_>) -> Result<Bundle> {
+        let found = self.on_disk(courier)?;
+        Ok(self.as_installed(&found).unwrap_or(found))
+    }
+
+    /// `None` if it was not installed, or has been changed since.
+    pub fn as_installed(&self, found: &Bundle) -> Option<Bundle> {
+        self.pin.as_ref()?.content_in(found)
+    }
+
+    pub fn is_changed(&self, courier: Courier<'_>) -> bool {
+        self.pin.is_some() && self.on_disk(courier).ok().and_then(|found| self.as_installed(&found)).is_none()
+    }
+
+    pub fn on_disk(&self, courier: Courier<'_>) -> Result<Bundle> {
         Errand::Pack(self.folder.clone())
             .run(courier)
             .with_context(|| format!("cannot read the skill in {}", self.folder.display()))
@@ -40,6 +55,8 @@ impl Skill {
 #[derive(Default)]
 pub struct Catalog {
     skills: BTreeMap<String, Skill>,
+    /// The skills' names, by those of their folders.
+    aliases: BTreeMap<String, String>,
     /// Each names a path and the cause.
     pub problems: Vec<String>,
 }
@@ -112,6 +129,8 @@ impl Catalog {
             }
             catalog.skills.extend(here);
         }
+        let alias = |skill: &Skill| (plain_name(&skill.folder_name()), skill.name.clone());
+        catalog.aliases = catalog.skills.values().rev().map(alias).collect();
         catalog
     }
 
@@ -161,7 +180,7 @@ impl Catalog {
     /// By its own name, or by the one that it was installed under.
     pub fn find(&self, name: &str) -> Option<&Skill> {
         let name = plain_name(name);
-        self.skills.get(&name).or_else(|| self.all().find(|skill| plain_name(&skill.folder_name()) == name))
+        self.skills.get(&name).or_else(|| self.skills.get(self.aliases.get(&name)?))
     }
 
     pub fn get(&self, name: &str) -> Result<&Skill> {

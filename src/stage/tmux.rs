@@ -4,11 +4,10 @@
 //! command line. So the arguments, the environment with its keys, and a piped task travel in a
 //! private file, which the other side removes first thing.
 
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsString;
 use std::io::{self, IsTerminal, Read, Seek, Write};
-use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::ExitStatusExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::{Command, Stdio};
 use std::sync::Arc;
 
@@ -18,7 +17,7 @@ use serde::{Deserialize, Serialize};
 use crate::broker::programs::Programs;
 use crate::broker::settings::SandboxFlags;
 use crate::broker::store::Store;
-use crate::broker::{Workspace, path_from_setting};
+use crate::broker::{Workspace, files, path_from_setting};
 use crate::host::Host;
 use crate::trust;
 
@@ -28,6 +27,8 @@ pub const WORKTREE_VARIABLE: &str = "AUTOHAND_TMUX_WORKTREE";
 /// These describe the terminal, which is now tmux's.
 const TMUX_VARIABLES: [&str; 4] = ["TERM", "TERM_PROGRAM", "TMUX", "TMUX_PANE"];
 const MAX_TASK_BYTES: u64 = 1 << 20;
+/// More than the task, and all the arguments and variables that a process can have, take as JSON.
+const MAX_JOB_BYTES: u64 = 64 << 20;
 
 #[derive(Serialize, Deserialize)]
 struct Job {
@@ -37,8 +38,7 @@ struct Job {
     stdin: Option<Vec<u8>>,
 }
 
-pub fn launch(worktree: &str, has_task: bool, host: &Host) -> Result<u8> {
-    let flags = &folder_flags();
+pub fn launch(worktree: &str, has_task: bool, flags: &SandboxFlags, host: &Host) -> Result<u8> {
     let workspace = Workspace::resolve(flags, host)?;
     let git = workspace.git_folders();
     let git = git.with_context(|| {
@@ -85,26 +85,6 @@ pub fn launch(worktree: &str, has_task: bool, host: &Host) -> Result<u8> {
     Ok(0)
 }
 
-/// Those of the command line's flags that decide what a jail can write.
-fn folder_flags() -> SandboxFlags {
-    let words: Vec<OsString> = std::env::args_os().collect();
-    let values = |flag: &str| -> Vec<PathBuf> {
-        let value = |(place, word): (usize, &OsString)| match word.as_bytes().strip_prefix(flag.as_bytes())? {
-            [] => words.get(place + 1).map(PathBuf::from),
-            [b'=', value @ ..] => Some(OsStr::from_bytes(value).into()),
-            _ => None,
-        };
-        words.iter().enumerate().filter_map(value).collect()
-    };
-    SandboxFlags {
-        path: values("--path").pop(),
-        add_dir: values("--add-dir"),
-        config: values("--config").pop(),
-        trust_project: words.iter().any(|word| word == "--trust-project"),
-        ..SandboxFlags::default()
-    }
-}
-
 fn piped_task() -> Result<Vec<u8>> {
     let mut task = Vec::new();
     io::stdin().take(MAX_TASK_BYTES + 1).read_to_end(&mut task).context("cannot read stdin")?;
@@ -115,7 +95,8 @@ fn piped_task() -> Result<Vec<u8>> {
 
 /// Runs in the session, and keeps it open afterwards so that the answer can be read.
 pub fn run_job(file: &Path, host: &Host) -> Result<u8> {
-    let read = || anyhow::Ok(serde_json::from_slice::<Job>(&std::fs::read(file)?)?);
+    let read =
+        || anyhow::Ok(serde_json::from_slice::<Job>(&files::read_last_unfollowed(file, MAX_JOB_BYTES)?)?);
     let job = read().with_context(|| format!("cannot read {}", file.display()))?;
     std::fs::remove_file(file)?;
     let mut command = Command::new(std::env::current_exe()?);
