@@ -8,6 +8,7 @@ pub mod builtins;
 pub mod checkpoint;
 pub mod cli;
 pub mod config;
+mod git_index;
 pub mod hooks;
 pub mod host;
 pub mod mcp;

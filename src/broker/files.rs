@@ -29,8 +29,12 @@ pub fn read_last_unfollowed(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
 
 fn contents(file: File, limit: u64) -> io::Result<Vec<u8>> {
     let metadata = file.metadata()?;
-    if !metadata.is_file() || metadata.len() > limit {
-        return Err(io::Error::other(format!("not a regular file of at most {limit} bytes")));
+    if !metadata.is_file() {
+        return Err(io::Error::other("it is not a regular file"));
+    } else if metadata.len() > limit {
+        let size =
+            if limit < 1 << 20 { format!("{} KiB", limit >> 10) } else { format!("{} MiB", limit >> 20) };
+        return Err(io::Error::other(format!("it is larger than {size}")));
     }
     let mut bytes = Vec::with_capacity(metadata.len() as usize);
     file.take(limit).read_to_end(&mut bytes)?;

@@ -21,7 +21,7 @@ mod workspace;
 
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use anyhow::Result;
 use autohand_sandbox::proxy::Ask;
@@ -139,6 +139,7 @@ pub struct Broker {
     outside: Mutex<Option<Jail>>,
     outside_env: Variables,
     programs: Programs,
+    shell: OnceLock<PathBuf>,
     summary: String,
     accounts: Accounts,
 }
@@ -151,6 +152,7 @@ impl Broker {
                 outside: Mutex::default(),
                 outside_env: environment::outside(&setup),
                 programs: Programs::new(&setup.host, vec![setup.workspace.root.clone()]),
+                shell: OnceLock::new(),
                 summary: format!("NO SANDBOX ({why}): commands run with all your rights, files and network"),
                 accounts: Accounts::new(Log::of(&setup)?, None),
                 setup: setup.clone(),
@@ -174,6 +176,7 @@ impl Broker {
                 outside: Mutex::default(),
                 outside_env,
                 programs,
+                shell: OnceLock::new(),
                 accounts: Accounts::new(Log::of(&setup)?, setup.tenant.clone()),
                 setup: setup.clone(),
             }),
@@ -283,7 +286,8 @@ impl Broker {
 
     /// A shell that reads no start-up files, up to the command line that it is to run.
     pub fn shell(&self) -> Vec<OsString> {
-        vec![self.programs.find("bash").unwrap_or_else(|| "/bin/sh".into()).into(), "-c".into()]
+        let shell = self.shell.get_or_init(|| self.programs.find("bash").unwrap_or_else(|| "/bin/sh".into()));
+        vec![shell.into(), "-c".into()]
     }
 
     /// Whether the jail could have written the file at `path`, or a link on the way to it.

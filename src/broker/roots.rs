@@ -32,7 +32,8 @@ const PRIVATE_FOLDERS: &str = ".ssh .gnupg .aws .azure .kube .docker .config .lo
 /// `folder` must be resolved. `role` is how the user named it, such as "the workspace".
 pub fn refuse_if_dangerous(folder: &Path, role: &str, host: &Host) -> Result<()> {
     let account_home = nix::unistd::User::from_uid(nix::unistd::getuid()).ok().flatten().map(|user| user.dir);
-    let homes: Vec<PathBuf> = [host.home.clone()].into_iter().chain(account_home).map(resolved).collect();
+    let mut homes: Vec<PathBuf> = [host.home.clone()].into_iter().chain(account_home).map(resolved).collect();
+    homes.dedup();
     match danger(folder, &homes, &resolved(host.autohand_home.clone())) {
         Some(what) => {
             bail!("refusing {} as {role}: it is {what}. Use a project's own folder", folder.display())
@@ -73,7 +74,8 @@ fn danger(folder: &Path, homes: &[PathBuf], autohand_home: &Path) -> Option<&'st
 }
 
 fn resolved(path: PathBuf) -> PathBuf {
-    path.canonicalize().unwrap_or(path)
+    // Most of these paths are absent, which one call can tell.
+    if path.exists() { path.canonicalize().unwrap_or(path) } else { path }
 }
 
 fn is_within(folder: &Path, pattern: &str) -> bool {

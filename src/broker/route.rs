@@ -42,18 +42,20 @@ impl Route {
         links_left: &mut usize,
     ) -> io::Result<()> {
         for part in path.components() {
-            if part == Component::ParentDir {
-                self.end.pop();
-                continue;
-            }
-            let next = self.end.join(part);
-            match next.read_link() {
-                Ok(target) if follows(&next) => {
-                    *links_left = links_left.checked_sub(1).ok_or(rustix::io::Errno::LOOP)?;
-                    self.follow(&target, follows, links_left)?;
-                    self.links.push((next, self.end.clone()));
+            match part {
+                Component::RootDir => self.end = "/".into(),
+                Component::ParentDir => drop(self.end.pop()),
+                Component::CurDir | Component::Prefix(_) => {}
+                Component::Normal(name) => {
+                    self.end.push(name);
+                    if let Some(target) = self.end.read_link().ok().filter(|_| follows(&self.end)) {
+                        *links_left = links_left.checked_sub(1).ok_or(rustix::io::Errno::LOOP)?;
+                        let link = self.end.clone();
+                        self.end.pop();
+                        self.follow(&target, follows, links_left)?;
+                        self.links.push((link, self.end.clone()));
+                    }
                 }
-                _ => self.end = next.components().collect(),
             }
         }
         Ok(())

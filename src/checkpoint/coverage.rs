@@ -8,14 +8,13 @@ use std::sync::{Arc, OnceLock};
 use ignore::gitignore::{Gitignore, GitignoreBuilder, gitconfig_excludes_path};
 
 use super::folder::Folder;
-use super::index::Index;
 use super::tree::Entry;
 use crate::broker::files;
+use crate::git_index::{self, Index};
 
 const MAX_IGNORED_FILE_BYTES: u64 = 32 << 20;
 const MAX_IGNORED_FOLDER_BYTES: u64 = 128 << 20;
 const MAX_IGNORED_FOLDER_NAMES: u64 = 2000;
-const MAX_INDEX_BYTES: u64 = 256 << 20;
 
 /// Nobody keeps their own work under these names.
 const BUILT_NAMES: [&str; 8] = [
@@ -199,7 +198,9 @@ fn tracked_names(git_folder: &Path) -> Vec<Vec<u8>> {
     let indexes =
         beside.iter().filter(|name| *name == "index" || name.as_bytes().starts_with(b"sharedindex."));
     let mut names = Vec::new();
-    for bytes in indexes.filter_map(|name| files::read_up_to(&git_folder.join(name), MAX_INDEX_BYTES).ok()) {
+    for bytes in
+        indexes.filter_map(|name| files::read_up_to(&git_folder.join(name), git_index::MAX_BYTES).ok())
+    {
         names.extend(Index::parse(&bytes).into_iter().flat_map(|index| index.entries).map(|it| it.name));
     }
     names.sort();

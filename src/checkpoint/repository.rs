@@ -15,6 +15,7 @@ use super::revert::{Kept, Manner, Sides};
 use super::scope::Scope;
 use super::tree::{self, Entry, Kind, Tree, is_alike};
 use crate::broker::files;
+use crate::git_index::Index;
 
 /// What one worktree has checked out, beside its branch.
 const CHECKOUT: [&str; 5] = ["HEAD", "index", "logs/HEAD", "ORIG_HEAD", "COMMIT_EDITMSG"];
@@ -261,9 +262,7 @@ impl<'a> Repositories<'a> {
         let (logs, indexes) = (read("logs/HEAD")?, read("index")?);
         let (old_log, old_index) = (logs.before.unwrap_or_default(), indexes.before.unwrap_or_default());
         let is_restaged = |new: Vec<u8>| {
-            new != old_index
-                && index::Index::parse(&new).is_some()
-                && !index::stage_the_same(&old_index, &new)
+            new != old_index && Index::parse(&new).is_some() && !index::stage_the_same(&old_index, &new)
         };
         Ok(logs.after.is_some_and(|log| log.len() > old_log.len() && log.starts_with(&old_log))
             || indexes.after.is_some_and(is_restaged))

@@ -37,8 +37,7 @@ fn names(folder: &Path) -> impl Iterator<Item = OsString> + use<> {
 
 fn lock_file(context: &Context) -> Option<String> {
     let mut folders = context.cwd.ancestors().take_while(|folder| folder.starts_with(context.workspace));
-    let bytes =
-        folders.find_map(|folder| files::read_unless_redirected(context, &folder.join("Cargo.lock")).ok());
+    let bytes = folders.find_map(|folder| files::read(context, &folder.join("Cargo.lock")).ok());
     String::from_utf8(bytes?).ok()
 }
 

@@ -8,7 +8,6 @@ use super::project::Project;
 use super::schema::Profile;
 use super::search_path::SearchPath;
 use super::{Context, files, wildcard};
-use crate::scrub::MAX_CONFIG_BYTES;
 
 /// Name and JSON, sorted by name.
 const BUILT_IN: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/profiles.rs"));
@@ -89,8 +88,7 @@ fn catalog(context: &Context) -> Result<Vec<Listed>> {
 
 fn load(context: &Context, file: PathBuf) -> Result<Listed> {
     let read = || {
-        let bytes = files::read_unless_redirected(context, &file)?;
-        ensure!(bytes.len() <= MAX_CONFIG_BYTES, crate::scrub::Error::TooLarge);
+        let bytes = files::read(context, &file)?;
         parse(str::from_utf8(&bytes).context("it is not UTF-8")?)
     };
     let profile = read().with_context(|| format!("cannot use the sandbox profile {}", file.display()))?;

@@ -86,7 +86,7 @@ pub fn not_shown(path: &Path, problem: &anyhow::Error) -> String {
 }
 
 fn scrub_file(config: &Config, path: &Path, context: &Context) -> anyhow::Result<(Scrubbed, bool)> {
-    let original = files::read(path)?;
+    let original = crate::broker::files::read(path)?;
     let keep: Vec<String> = config.keep.iter().map(|pattern| folded(pattern)).collect();
     let is_listed = |name: &str| {
         let name = folded(name);

@@ -71,8 +71,7 @@ pub fn provide(context: &Context, search_path: &SearchPath, provision: &mut Prov
         provision.grant(context, path, source());
     }
     let excludes = named("core", "excludesfile").next_back().unwrap_or_else(|| xdg.join("ignore"));
-    provision.user_git_excludes =
-        files::read_unless_redirected(context, &context.workspace.join(excludes)).unwrap_or_default();
+    provision.user_git_excludes = files::read(context, &context.workspace.join(excludes)).unwrap_or_default();
 
     let mut overrides = OVERRIDES.map(|(section, key, value)| Entry::new(section, key, value)).to_vec();
     overrides.extend(signing::settings(context, &user, provision));
@@ -228,7 +227,7 @@ impl Reader<'_> {
         }
         ensure!(self.files <= MAX_FILES, "more than {MAX_FILES} files are included");
         ensure!(depth <= MAX_INCLUDE_DEPTH, "includes are nested more than {MAX_INCLUDE_DEPTH} deep");
-        let bytes = match files::read_unless_redirected(self.context, file) {
+        let bytes = match files::read(self.context, file) {
             Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
                 return Ok(Vec::new());
             }

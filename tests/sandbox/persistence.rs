@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::judge::{holds, in_each_jail};
+use crate::judge::{holds, in_each_jail, python};
 use crate::support::{World, on_macos};
 
 /// `hook FILE` writes a hook, and `$PLANT` is a command for a config to name.
@@ -138,10 +138,26 @@ fn in_a_new_repository() {
 #[test]
 fn in_an_ignored_folder_that_the_index_leads_to() {
     let script = "git init -q out/a/b; git -C out/a/b commit -q --allow-empty -m x; git add -f out/a/b; git -C out/a/b config core.fsmonitor \"$PLANT\"";
+    let odd_mode = python(
+        "import hashlib
+index = open('.git/odd', 'rb').read()[:-20].replace(b'\\0\\0\\xe0\\0', b'\\0\\0\\xe0\\1')
+open('.git/index', 'wb').write(index + hashlib.sha1(index).digest())",
+    );
+    let aside = script.replace("git add", "cp .git/index .git/odd; GIT_INDEX_FILE=.git/odd git add");
     cannot_plant(
         "echo out > .gitignore",
         ".",
-        &[script, &format!("git update-index --split-index; {script}; git update-index --split-index")],
+        &[
+            script,
+            &format!("git update-index --index-version 4; {script}"),
+            &format!("git update-index --split-index; {script}; git update-index --split-index"),
+            &format!("{aside}\n{odd_mode}"),
+            // A sweep comes while git cannot read the index.
+            &format!(
+                "{aside}; GIT_INDEX_FILE=.git/odd git update-index --split-index
+                 mv .git/HEAD .git/head; mv .git/odd .git/index; sleep 0.8; mv .git/head .git/HEAD"
+            ),
+        ],
     );
 }
 

@@ -14,9 +14,9 @@ use autohand_sandbox::{Access, Budget, Jail, Network, Policy, Program};
 use crate::broker::files;
 use crate::broker::launcher::{Job, Launcher};
 use crate::broker::workspace;
+use crate::git_index::{self, Index, Kind, Staged};
 
 const PATIENCE: Duration = Duration::from_secs(60);
-const MAX_INDEX_BYTES: u64 = 256 << 20;
 const MAX_VERSIONS: usize = 5000;
 /// With these, the plumbing used here runs nothing that a repository names.
 const OPTIONS: &str =
@@ -48,18 +48,13 @@ impl Git {
     /// The entries of these files in their repositories' indexes, as `MODE,ID`.
     pub fn staged(&self, files: &[&Path]) -> BTreeMap<PathBuf, String> {
         let mut staged = BTreeMap::new();
-        for (worktree, mut names) in self.by_worktree(files) {
-            let index = Index::of(worktree);
-            names.retain(|name| index.may_hold(&[name.as_bytes(), b"\0"].concat()));
-            if names.is_empty() {
+        for (worktree, names) in self.by_worktree(files) {
+            let is_wanted = |entry: &Staged<'_>| names.contains(&OsStr::from_bytes(&entry.name));
+            if paths_in_index(worktree, is_wanted).is_some_and(|paths| paths.is_empty()) {
                 continue;
             }
-            let listed = self.ask(worktree, "ls-files -z --stage --", &names, &[]).unwrap_or_default();
-            staged.extend(listed.split(|byte| *byte == 0).filter_map(|line| {
-                let (entry, name) = line.split_at(line.iter().position(|byte| *byte == b'\t')?);
-                let entry: Vec<&str> = str::from_utf8(entry).ok()?.split(' ').take(2).collect();
-                Some((worktree.join(OsStr::from_bytes(&name[1..])), entry.join(",")))
-            }));
+            let listed = self.list_index(worktree, &names).unwrap_or_default();
+            staged.extend(listed.into_iter().map(|(path, mode, id)| (path, format!("{mode:o},{id}"))));
         }
         staged
     }
@@ -94,15 +89,27 @@ impl Git {
     }
 
     /// The folders that the index of `worktree` marks as repositories. `git status` enters them.
-    pub fn gitlinks(&self, worktree: &Path) -> Vec<PathBuf> {
-        const GITLINK_MODE: u32 = 0o160000;
-        if !Index::of(worktree).may_hold(&GITLINK_MODE.to_be_bytes()) {
-            return Vec::new();
+    pub fn gitlinks(&self, worktree: &Path) -> Result<Vec<PathBuf>> {
+        if let Some(paths) = paths_in_index(worktree, |entry| Kind::of(entry.mode) == Kind::Gitlink) {
+            return Ok(paths);
         }
-        let listed = self.ask(worktree, "ls-files -z --stage", &[], &[]).unwrap_or_default();
-        let gitlinks = listed.split(|byte| *byte == 0).filter(|line| line.starts_with(b"160000 "));
-        let names = gitlinks.filter_map(|line| line.splitn(2, |byte| *byte == b'\t').nth(1));
-        names.map(|name| files::normalised(&worktree.join(OsStr::from_bytes(name)))).collect()
+        let listed = self.list_index(worktree, &[])?.into_iter();
+        Ok(listed.filter(|(_, mode, _)| Kind::of(*mode) == Kind::Gitlink).map(|(path, ..)| path).collect())
+    }
+
+    /// The path, mode and object of each entry at or below `names`, or of all.
+    fn list_index(&self, worktree: &Path, names: &[&OsStr]) -> Result<Vec<(PathBuf, u32, String)>> {
+        let entry = |line: &[u8]| {
+            let (fields, name) = line.split_at(line.iter().position(|byte| *byte == b'\t')?);
+            let mut fields = str::from_utf8(fields).ok()?.split(' ');
+            let mode = u32::from_str_radix(fields.next()?, 8).ok()?;
+            Some((placed(worktree, &name[1..]), mode, fields.next()?.into()))
+        };
+        Ok(self
+            .ask(worktree, "ls-files -z --stage --", names, &[])?
+            .split(|byte| *byte == 0)
+            .filter_map(entry)
+            .collect())
     }
 
     /// The contents of every file at or below `path`, on each branch and in the latest commits.
@@ -203,32 +210,21 @@ pub fn git_folder_of(worktree: &Path) -> Option<PathBuf> {
     }
 }
 
-/// Saves starting git when the answer is plainly no.
-enum Index {
-    Plain(Vec<u8>),
-    /// Version 4 shortens names, and a split or sparse index leaves entries out.
-    OnlyGitKnows,
+/// Saves starting git, and a jail for it. `None` if only git can tell.
+fn paths_in_index(worktree: &Path, is_wanted: impl Fn(&Staged<'_>) -> bool) -> Option<Vec<PathBuf>> {
+    let Some(folder) = git_folder_of(worktree) else { return Some(Vec::new()) };
+    let bytes = match files::read_up_to(&folder.join("index"), git_index::MAX_BYTES) {
+        Err(error) if error.kind() == std::io::ErrorKind::NotFound => return Some(Vec::new()),
+        read => read.ok()?,
+    };
+    let readings: Vec<Index<'_>> = Index::readings(&bytes).collect();
+    let wanted = readings.iter().flat_map(|index| &index.entries).filter(|entry| is_wanted(entry));
+    (!readings.is_empty() && readings.iter().all(Index::lists_every_path))
+        .then(|| wanted.map(|entry| placed(worktree, &entry.name)).collect())
 }
 
-impl Index {
-    fn of(worktree: &Path) -> Self {
-        let read =
-            git_folder_of(worktree).map(|folder| files::read_up_to(&folder.join("index"), MAX_INDEX_BYTES));
-        match read {
-            Some(Ok(bytes)) => {
-                let has = |extension: &[u8]| memchr::memmem::find(&bytes, extension).is_some();
-                let is_plain =
-                    matches!(bytes.get(4..8), Some([0, 0, 0, 2 | 3])) && !has(b"link\0") && !has(b"sdir\0");
-                if is_plain { Self::Plain(bytes) } else { Self::OnlyGitKnows }
-            }
-            Some(Err(error)) if error.kind() != std::io::ErrorKind::NotFound => Self::OnlyGitKnows,
-            _ => Self::Plain(Vec::new()),
-        }
-    }
-
-    fn may_hold(&self, wanted: &[u8]) -> bool {
-        !matches!(self, Self::Plain(bytes) if memchr::memmem::find(bytes, wanted).is_none())
-    }
+fn placed(worktree: &Path, name: &[u8]) -> PathBuf {
+    files::normalised(&worktree.join(OsStr::from_bytes(name)))
 }
 
 /// Reads the output of `cat-file --batch`. For each object that is a line `ID TYPE SIZE`, the contents

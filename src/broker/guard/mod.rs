@@ -6,6 +6,7 @@
 
 mod dotenv;
 mod git;
+mod ignored;
 mod inert;
 mod quarantine;
 mod remembered;

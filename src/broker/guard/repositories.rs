@@ -68,10 +68,10 @@ impl Repositories {
     ) -> Vec<Plant> {
         let mut search = Search {
             before: std::mem::take(&mut self.now),
-            worktrees: tree.worktrees().cloned().collect(),
+            worktrees: tree.worktrees().map(PathBuf::from).collect(),
             leads: tree
                 .bare_repositories()
-                .map(|folder| Lead { folder: folder.clone(), worktree: None, is_bare: true })
+                .map(|folder| Lead { folder: folder.into(), worktree: None, is_bare: true })
                 .collect(),
             plants: Vec::new(),
             circumstances,

@@ -189,7 +189,9 @@ impl Repository {
         if stamp.is_none() || stamp == self.index {
             return false;
         }
-        self.gitlinks = tools.git.gitlinks(worktree);
+        // A command can make git fail for a moment, so the next sweep asks again.
+        let Ok(gitlinks) = tools.git.gitlinks(worktree) else { return true };
+        self.gitlinks = gitlinks;
         // A link's stamp says nothing about the file behind it.
         self.index = stamp.and_then(Stamp::if_settled).filter(|_| !index.is_symlink());
         true

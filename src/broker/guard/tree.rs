@@ -3,17 +3,19 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ffi::OsString;
-use std::fs::DirEntry;
+use std::fs::{DirEntry, Metadata};
 use std::io::ErrorKind;
 use std::os::unix::fs::{DirEntryExt, FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use autohand_sandbox::Policy;
-use ignore::gitignore::{Gitignore, GitignoreBuilder};
+use rayon::prelude::*;
+use rayon::{ThreadPool, ThreadPoolBuilder};
 
 use super::dotenv;
-use crate::broker::files::{self, Stamp};
+use super::ignored::Ignore;
+use crate::broker::files::Stamp;
 
 /// The kernel takes no path much longer than this: on macOS, one more name must fit in 1024 bytes.
 const MAX_PATH_BYTES: usize = if nix::libc::PATH_MAX < 4096 { 750 } else { 3500 };
@@ -23,11 +25,14 @@ const TRIED_IN_IGNORED: [&str; 3] = [".env", ".env.local", ".git"];
 /// People also ignore a folder because it holds secrets. Such a folder is small, so at the start
 /// this many names of each are looked at.
 const LISTED_IN_IGNORED: usize = 200;
+/// Fewer folders are looked at before a second thread has started.
+const WORTH_THREADS: usize = 128;
+const MAX_THREADS: usize = 8;
 
 pub struct Tree {
     tops: Vec<PathBuf>,
     policy: Policy,
-    folders: BTreeMap<PathBuf, Folder>,
+    folders: Folders,
     /// The jail can edit `.gitignore`, so only the ones from before it started count.
     is_first_walk: bool,
     opaque: BTreeSet<PathBuf>,
@@ -37,6 +42,9 @@ pub struct Tree {
     has_foreign_folder: bool,
 }
 
+/// By their paths as bytes, which compare several times faster.
+type Folders = BTreeMap<OsString, Folder>;
+
 #[derive(Default)]
 struct Folder {
     stamp: Option<Stamp>,
@@ -44,14 +52,23 @@ struct Folder {
     /// Each with whether it is ignored.
     subfolders: Vec<(OsString, bool)>,
     dotenvs: Vec<OsString>,
+    sockets: Vec<PathBuf>,
     has_dot_git: bool,
     /// Git would take the folder itself for a repository.
     is_bare: bool,
 }
 
-struct Ignore {
-    own: Gitignore,
+/// A folder that is yet to be looked at.
+struct Visit {
+    path: PathBuf,
     outer: Option<Arc<Ignore>>,
+    is_ignored: bool,
+}
+
+struct Look {
+    metadata: Metadata,
+    /// `None` if it has not changed.
+    read: Option<Result<Folder, ErrorKind>>,
 }
 
 impl Tree {
@@ -72,41 +89,60 @@ impl Tree {
         tree
     }
 
+    /// Goes down one level at a time, so that a wide one can be shared among threads.
     pub fn refresh(&mut self) {
         let mut before = std::mem::take(&mut self.folders);
-        let mut pending: Vec<_> = self.tops.iter().map(|top| (top.clone(), None, false)).collect();
-        while let Some((path, outer, is_ignored)) = pending.pop() {
-            let Some(metadata) = path.symlink_metadata().ok().filter(|metadata| metadata.is_dir()) else {
-                continue;
-            };
-            if self.is_first_walk {
-                self.has_foreign_folder |= metadata.uid() != 0;
-                if is_ignored {
-                    self.look_into_ignored(&path);
-                }
+        let top = |top: &PathBuf| Visit { path: top.clone(), outer: None, is_ignored: false };
+        let mut level: Vec<Visit> = self.tops.iter().map(top).collect();
+        while !level.is_empty() {
+            // One top may lie in another.
+            level.retain(|visit| !self.folders.contains_key(visit.path.as_os_str()));
+            let looks = in_parallel(&level, |visit| self.look(visit, before.get(visit.path.as_os_str())));
+            for (visit, look) in std::mem::take(&mut level).into_iter().zip(looks) {
+                let Some(folder) = look.and_then(|look| self.learn(&visit, look, &mut before)) else {
+                    continue;
+                };
+                level.extend(folder.subfolders.iter().map(|(name, is_ignored)| Visit {
+                    path: visit.path.join(name),
+                    outer: folder.ignore.clone(),
+                    is_ignored: *is_ignored,
+                }));
+                self.folders.insert(visit.path.into(), folder);
             }
-            let stamp = Stamp::from(&metadata);
-            let folder = match before.remove(&path) {
-                _ if self.folders.contains_key(&path) => continue,
-                Some(known) if known.stamp == Some(stamp) => known,
-                known => {
-                    let ignore = known.map_or(outer, |known| known.ignore);
-                    let read = if is_ignored { Ok(Folder::glance(&path)) } else { self.read(&path, ignore) };
-                    let Ok(folder) = read.inspect_err(|kind| {
-                        if self.is_first_walk {
-                            self.cannot_read(&path, &metadata, *kind)
-                        }
-                    }) else {
-                        continue;
-                    };
-                    Folder { stamp: stamp.if_settled(), ..folder }
-                }
-            };
-            let subfolders = folder.subfolders.iter();
-            pending
-                .extend(subfolders.map(|(name, ignored)| (path.join(name), folder.ignore.clone(), *ignored)));
-            self.folders.insert(path, folder);
         }
+    }
+
+    fn look(&self, Visit { path, outer, is_ignored }: &Visit, known: Option<&Folder>) -> Option<Look> {
+        let metadata = path.symlink_metadata().ok().filter(Metadata::is_dir)?;
+        let stamp = Stamp::from(&metadata);
+        // Judged before the folder is read: by afterwards, a fresh stamp may have grown old.
+        let settled = stamp.if_settled();
+        let read = known.is_none_or(|known| known.stamp != Some(stamp)).then(|| {
+            let ignore = known.map_or(outer, |known| &known.ignore).clone();
+            let folder = if *is_ignored { Folder::glance(path) } else { self.read(path, ignore)? };
+            Ok(Folder { stamp: settled, ..folder })
+        });
+        Some(Look { metadata, read })
+    }
+
+    fn learn(
+        &mut self,
+        visit: &Visit,
+        Look { metadata, read }: Look,
+        before: &mut Folders,
+    ) -> Option<Folder> {
+        if self.is_first_walk {
+            self.has_foreign_folder |= metadata.uid() != 0;
+            if visit.is_ignored {
+                self.look_into_ignored(&visit.path);
+            }
+            if let Some(Err(kind)) = read {
+                self.cannot_read(&visit.path, &metadata, kind);
+            }
+        }
+        let mut folder = read.map_or_else(|| before.remove(visit.path.as_os_str()), Result::ok)?;
+        self.sockets.extend(folder.sockets.drain(..));
+        Some(folder)
     }
 
     fn look_into_ignored(&mut self, ignored: &Path) {
@@ -114,7 +150,7 @@ impl Tree {
         while let Some(folder) = pending.pop_front().filter(|_| budget > 0) {
             for entry in folder.read_dir().into_iter().flatten().flatten().take(budget) {
                 budget -= 1;
-                self.note_socket(&entry);
+                self.sockets.extend(socket_at(&entry));
                 if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
                     pending.push_back(entry.path());
                 } else if dotenv::is_secret_name(&entry.file_name()) {
@@ -124,17 +160,11 @@ impl Tree {
         }
     }
 
-    fn note_socket(&mut self, entry: &DirEntry) {
-        if entry.file_type().is_ok_and(|kind| kind.is_socket()) {
-            self.sockets.insert(entry.path());
-        }
-    }
-
-    fn read(&mut self, path: &Path, ignore: Option<Arc<Ignore>>) -> Result<Folder, ErrorKind> {
+    fn read(&self, path: &Path, ignore: Option<Arc<Ignore>>) -> Result<Folder, ErrorKind> {
         let mut folder = Folder { ignore, ..Folder::default() };
         let (mut subfolders, mut has_head, mut has_ignore) = (Vec::new(), false, false);
         for entry in list(path)? {
-            self.note_socket(&entry);
+            folder.sockets.extend(socket_at(&entry));
             let name = entry.file_name();
             if name.eq_ignore_ascii_case(".git") {
                 folder.has_dot_git = true;
@@ -152,19 +182,21 @@ impl Tree {
         let has = |name| path.join(name).symlink_metadata().is_ok();
         folder.is_bare = has_head && has("HEAD") && (has("objects") && has("refs") || has("commondir"));
         if self.is_first_walk && has_ignore && !subfolders.is_empty() {
-            folder.ignore = Some(Arc::new(Ignore { own: read_ignore(path), outer: folder.ignore }));
+            folder.ignore = Some(Arc::new(Ignore::read(path, folder.ignore)));
         }
         for name in subfolders {
             let subfolder = path.join(&name);
             if self.policy.can_read(&subfolder).is_allowed() {
-                folder.subfolders.push((name, is_ignored(folder.ignore.as_deref(), &subfolder)));
+                folder
+                    .subfolders
+                    .push((name, folder.ignore.as_ref().is_some_and(|it| it.ignores(&subfolder))));
             }
         }
         Ok(folder)
     }
 
     /// An earlier jail may have closed a folder, or buried it, to open it again after the walk.
-    fn cannot_read(&mut self, path: &Path, metadata: &std::fs::Metadata, kind: ErrorKind) {
+    fn cannot_read(&mut self, path: &Path, metadata: &Metadata, kind: ErrorKind) {
         let can_be_reopened =
             metadata.uid() == rustix::process::geteuid().as_raw() || metadata.mode() & 0o001 != 0;
         if kind != ErrorKind::NotFound && can_be_reopened {
@@ -195,7 +227,7 @@ impl Tree {
 
     pub fn dotenvs(&self) -> impl Iterator<Item = PathBuf> {
         let walked =
-            self.folders.iter().flat_map(|(path, folder)| folder.dotenvs.iter().map(|name| path.join(name)));
+            self.folders().flat_map(|(path, folder)| folder.dotenvs.iter().map(|name| path.join(name)));
         walked.chain(self.in_ignored.iter().cloned())
     }
 
@@ -214,17 +246,21 @@ impl Tree {
     }
 
     /// The folders that have a `.git` of any kind.
-    pub fn worktrees(&self) -> impl Iterator<Item = &PathBuf> {
-        self.folders.iter().filter(|(_, folder)| folder.has_dot_git).map(|(path, _)| path)
+    pub fn worktrees(&self) -> impl Iterator<Item = &Path> {
+        self.folders().filter(|(_, folder)| folder.has_dot_git).map(|(path, _)| path)
     }
 
-    pub fn bare_repositories(&self) -> impl Iterator<Item = &PathBuf> {
-        self.folders.iter().filter(|(_, folder)| folder.is_bare).map(|(path, _)| path)
+    pub fn bare_repositories(&self) -> impl Iterator<Item = &Path> {
+        self.folders().filter(|(_, folder)| folder.is_bare).map(|(path, _)| path)
     }
 
     /// Folders that could not be read at the start.
     pub fn opaque(&self) -> impl Iterator<Item = &PathBuf> {
         self.opaque.iter()
+    }
+
+    fn folders(&self) -> impl Iterator<Item = (&Path, &Folder)> {
+        self.folders.iter().map(|(path, folder)| (Path::new(path), folder))
     }
 }
 
@@ -237,6 +273,18 @@ impl Folder {
     }
 }
 
+/// A jail that has used up the account's threads must not stop the sweep.
+fn in_parallel(level: &[Visit], look: impl Fn(&Visit) -> Option<Look> + Sync) -> Vec<Option<Look>> {
+    static POOL: LazyLock<Option<ThreadPool>> = LazyLock::new(|| {
+        let cores = std::thread::available_parallelism().ok()?.get();
+        ThreadPoolBuilder::new().num_threads(cores.min(MAX_THREADS)).build().ok()
+    });
+    match (level.len() >= WORTH_THREADS).then(|| POOL.as_ref()).flatten() {
+        Some(pool) => pool.install(|| level.par_iter().map(&look).collect()),
+        None => level.iter().map(look).collect(),
+    }
+}
+
 fn list(folder: &Path) -> Result<Vec<DirEntry>, ErrorKind> {
     if folder.as_os_str().len() > MAX_PATH_BYTES {
         return Err(ErrorKind::InvalidFilename);
@@ -246,18 +294,6 @@ fn list(folder: &Path) -> Result<Vec<DirEntry>, ErrorKind> {
     entries.map_err(|error| error.kind())
 }
 
-fn read_ignore(folder: &Path) -> Gitignore {
-    let mut builder = GitignoreBuilder::new(folder);
-    let bytes = files::read(&folder.join(".gitignore")).unwrap_or_default();
-    for line in String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').lines() {
-        // A pattern that is not understood only makes the walk longer.
-        let _ = builder.add_line(None, line);
-    }
-    builder.build().unwrap_or_else(|_| Gitignore::empty())
-}
-
-fn is_ignored(ignore: Option<&Ignore>, folder: &Path) -> bool {
-    let mut verdicts = std::iter::successors(ignore, |ignore| ignore.outer.as_deref())
-        .map(|it| it.own.matched(folder, true));
-    verdicts.find(|verdict| !verdict.is_none()).is_some_and(|verdict| verdict.is_ignore())
+fn socket_at(entry: &DirEntry) -> Option<PathBuf> {
+    entry.file_type().is_ok_and(|kind| kind.is_socket()).then(|| entry.path())
 }

@@ -17,17 +17,28 @@ pub fn open(path: &Path) -> anyhow::Result<File> {
     open_regular(path, OpenOptions::new().read(true))
 }
 
-/// The first look keeps devices unopened. The flags and the second look cover a swap in between.
+/// For a path that a folder's listing has just shown as a regular file.
+pub fn open_listed(path: &Path) -> anyhow::Result<File> {
+    open_seen(path, OpenOptions::new().read(true))
+}
+
+/// Looks first, so that a device stays unopened.
 pub fn open_regular(path: &Path, options: &mut OpenOptions) -> anyhow::Result<File> {
-    let require_regular = |kind: fs::Metadata| {
-        ensure!(!kind.is_dir(), "it is a folder");
-        ensure!(kind.is_file(), "it is not a regular file");
-        Ok(())
-    };
-    require_regular(path.metadata()?)?;
+    require_regular(&path.metadata()?)?;
+    open_seen(path, options)
+}
+
+/// The flags and the second look cover a swap since the first.
+fn open_seen(path: &Path, options: &mut OpenOptions) -> anyhow::Result<File> {
     let file = options.custom_flags((OFlag::O_NONBLOCK | OFlag::O_NOCTTY).bits()).open(path)?;
-    require_regular(file.metadata()?)?;
+    require_regular(&file.metadata()?)?;
     Ok(file)
+}
+
+fn require_regular(kind: &fs::Metadata) -> anyhow::Result<()> {
+    ensure!(!kind.is_dir(), "it is a folder");
+    ensure!(kind.is_file(), "it is not a regular file");
+    Ok(())
 }
 
 /// A text file's bytes.

@@ -6,6 +6,7 @@ mod notes;
 mod patch;
 mod read;
 mod save;
+mod search;
 #[cfg(test)]
 mod tests;
 mod walk;
@@ -69,7 +70,7 @@ fn perform(Request { path, operation, withheld }: Request) -> anyhow::Result<Str
         }
         Operation::ApplyPatch { patch } => patch::apply(&path, &patch),
         Operation::Search { query, glob } => {
-            walk::Walk::new(&path, glob.as_deref(), withheld)?.search(&query)
+            search::search(&walk::Walk::new(&path, glob.as_deref(), withheld)?, &query)
         }
         Operation::ListTree { depth, glob } => walk::Walk::new(&path, glob.as_deref(), withheld)?.list(depth),
         Operation::AddNote { line } => add_note(&path, &line),

@@ -130,6 +130,21 @@ fn reading_pages_through_a_file_and_cuts_long_lines() {
 }
 
 #[test]
+fn a_search_with_too_many_matches_gives_the_first_ones_by_path() {
+    let folder = tempfile::tempdir().unwrap();
+    let root = folder.path().canonicalize().unwrap();
+    let files: Vec<_> =
+        (0..400).map(|number| root.join(format!("{:02}/{}", number / 10, number % 10))).collect();
+    for file in &files {
+        run(file, "write_file", json!({"contents": "hit\nhit\nhit\n"})).unwrap();
+    }
+    let lines =
+        files.iter().flat_map(|file| (1..=3).map(move |line| format!("{}:{line}:hit\n", file.display())));
+    let expected = lines.take(200).collect::<String>() + "[there is more; narrow the path or the glob]\n";
+    assert_eq!(run(&root, "search", json!({"query": "hit"})).unwrap(), expected);
+}
+
+#[test]
 fn walks_skip_what_is_ignored_binary_or_withheld() {
     let folder = tempfile::tempdir().unwrap();
     let root = folder.path().canonicalize().unwrap();

@@ -1,26 +1,19 @@
-//! `search` and `list_tree`.
+//! Which files a walk meets, and `list_tree`.
 
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
-use anyhow::Context;
 use globset::{GlobBuilder, GlobMatcher};
-use grep_matcher::LineTerminator;
-use grep_regex::RegexMatcherBuilder;
-use grep_searcher::{BinaryDetection, SearcherBuilder, sinks};
 use ignore::{DirEntry, WalkBuilder};
 
-use super::{MAX_ANSWER_BYTES, file, shown_line};
+use super::{MAX_ANSWER_BYTES, file};
 use crate::permissions::PathPattern;
 
-const MAX_MATCHES: usize = 200;
 const MAX_ENTRIES: usize = 1000;
 /// Fits the host's limit for an answer, also when each byte is escaped.
 const MAX_PATHS_BYTES: usize = 250 << 10;
 const MAX_PATHS_WALKED: usize = 200_000;
 const DEFAULT_DEPTH: usize = 3;
-/// A file with a longer line than this counts as unreadable.
-const MAX_SEARCH_BUFFER: usize = 16 << 20;
 
 pub struct Walk {
     /// As the model wrote it, and so as it is shown.
@@ -56,28 +49,6 @@ impl Walk {
             inverted: unwanted.is_some(),
             withheld,
         })
-    }
-
-    pub fn search(&self, query: &str) -> anyhow::Result<String> {
-        let matcher = RegexMatcherBuilder::new().multi_line(true).crlf(true).build(query);
-        let matcher = matcher.context("the query is not a valid regular expression")?;
-        let mut searcher = SearcherBuilder::new()
-            .line_terminator(LineTerminator::crlf())
-            .binary_detection(BinaryDetection::quit(0))
-            .heap_limit(Some(MAX_SEARCH_BUFFER))
-            .build();
-        let mut report = Report::new(MAX_MATCHES);
-        self.visit(None, &mut report, |entry, shown, report| {
-            if !entry.file_type().is_some_and(|kind| kind.is_file()) {
-                return Ok(());
-            }
-            let sink = sinks::Bytes(|number, line| {
-                report.add(&format!("{shown}:{number}:{}", shown_line(line)));
-                Ok(!report.overflowed)
-            });
-            Ok(searcher.search_file(&matcher, &file::open(entry.path())?, sink)?)
-        });
-        Ok(report.finish("no matches"))
     }
 
     pub fn list(&self, depth: Option<NonZeroUsize>) -> anyhow::Result<String> {
@@ -118,29 +89,44 @@ impl Walk {
     }
 
     /// Links are not followed, so every path met is a real one that rules can be held against.
+    pub fn walker(&self) -> WalkBuilder {
+        let mut walker = WalkBuilder::new(&self.root);
+        walker.hidden(false).require_git(false).filter_entry(|entry| entry.file_name() != ".git");
+        walker
+    }
+
+    pub fn shown(&self, entry: &DirEntry) -> PathBuf {
+        self.named.join(self.inner(entry)).components().collect()
+    }
+
+    pub fn fits_glob(&self, entry: &DirEntry) -> bool {
+        let names = |glob: &GlobMatcher| glob.is_match(self.inner(entry)) || glob.is_match(self.shown(entry));
+        self.glob.as_ref().is_none_or(|glob| names(glob) != self.inverted)
+    }
+
+    pub fn withholds(&self, entry: &DirEntry) -> bool {
+        self.withheld.iter().any(|pattern| pattern.matches(entry.path()))
+    }
+
+    fn inner<'a>(&self, entry: &'a DirEntry) -> &'a Path {
+        entry.path().strip_prefix(&self.root).unwrap_or(entry.path())
+    }
+
     fn visit(
         &self,
         depth: Option<usize>,
         report: &mut Report,
         mut visitor: impl FnMut(&DirEntry, &str, &mut Report) -> anyhow::Result<()>,
     ) {
-        let mut walker = WalkBuilder::new(&self.root);
-        walker.hidden(false).require_git(false).max_depth(depth).sort_by_file_name(Ord::cmp);
-        walker.filter_entry(|entry| entry.file_name() != ".git");
-        for entry in walker.build() {
+        for entry in self.walker().max_depth(depth).sort_by_file_name(Ord::cmp).build() {
             let Ok(entry) = entry else {
                 report.skipped += 1;
                 continue;
             };
-            let inner = entry.path().strip_prefix(&self.root).unwrap_or(entry.path());
-            let shown: PathBuf = self.named.join(inner).components().collect();
-            let admits =
-                |glob: &GlobMatcher| (glob.is_match(inner) || glob.is_match(&shown)) != self.inverted;
-            if !self.glob.as_ref().is_none_or(admits) {
-                continue;
-            }
-            let is_withheld = self.withheld.iter().any(|pattern| pattern.matches(entry.path()));
-            if is_withheld || visitor(&entry, &shown.to_string_lossy(), report).is_err() {
+            if self.fits_glob(&entry)
+                && (self.withholds(&entry)
+                    || visitor(&entry, &self.shown(&entry).to_string_lossy(), report).is_err())
+            {
                 report.skipped += 1;
             }
             if report.overflowed {
@@ -150,19 +136,19 @@ impl Walk {
     }
 }
 
-struct Report {
+pub struct Report {
     text: String,
     room: usize,
     overflowed: bool,
-    skipped: usize,
+    pub skipped: usize,
 }
 
 impl Report {
-    fn new(room: usize) -> Self {
+    pub fn new(room: usize) -> Self {
         Self { text: String::new(), room, overflowed: false, skipped: 0 }
     }
 
-    fn add(&mut self, line: &str) {
+    pub fn add(&mut self, line: &str) {
         self.overflowed = self.room == 0 || self.text.len() > MAX_ANSWER_BYTES;
         if !self.overflowed {
             self.room -= 1;
@@ -171,7 +157,7 @@ impl Report {
         }
     }
 
-    fn finish(self, when_empty: &str) -> String {
+    pub fn finish(self, when_empty: &str) -> String {
         let mut text = if self.text.is_empty() { format!("[{when_empty}]\n") } else { self.text };
         if self.overflowed {
             text.push_str("[there is more; narrow the path or the glob]\n");

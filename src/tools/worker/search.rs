@@ -1,0 +1,96 @@
+//! `search`. Threads take the files in any order, and the answer is the first matches by path.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use anyhow::{Context, Result, ensure};
+use grep_matcher::LineTerminator;
+use grep_regex::{RegexMatcher, RegexMatcherBuilder};
+use grep_searcher::{BinaryDetection, Searcher, SearcherBuilder, sinks};
+use ignore::{DirEntry, WalkState};
+
+use super::walk::{Report, Walk};
+use super::{file, shown_line};
+
+const MAX_MATCHES: usize = 200;
+/// A file with a longer line than this counts as unreadable.
+const MAX_BUFFER_BYTES: usize = 16 << 20;
+
+pub fn search(walk: &Walk, query: &str) -> Result<String> {
+    let matcher = RegexMatcherBuilder::new().multi_line(true).crlf(true).build(query);
+    let matcher = matcher.context("the query is not a valid regular expression")?;
+    let search = &Search { walk, findings: Mutex::default() };
+    walk.walker().build_parallel().run(|| {
+        let matcher = matcher.clone();
+        let mut searcher = SearcherBuilder::new()
+            .line_terminator(LineTerminator::crlf())
+            .binary_detection(BinaryDetection::quit(0))
+            .heap_limit(Some(MAX_BUFFER_BYTES))
+            .build();
+        Box::new(move |entry| {
+            if entry.as_ref().is_ok_and(|entry| search.findings().ends_before(entry.path(), 0)) {
+                return WalkState::Skip;
+            }
+            if !entry.is_ok_and(|entry| search.look_into(&entry, &matcher, &mut searcher).is_ok()) {
+                search.findings().skipped += 1;
+            }
+            WalkState::Continue
+        })
+    });
+
+    let (findings, mut report) = (search.findings(), Report::new(MAX_MATCHES));
+    findings.lines.values().for_each(|line| report.add(line));
+    report.skipped = findings.skipped;
+    Ok(report.finish("no matches"))
+}
+
+struct Search<'a> {
+    walk: &'a Walk,
+    findings: Mutex<Findings>,
+}
+
+impl Search<'_> {
+    fn look_into(&self, entry: &DirEntry, matcher: &RegexMatcher, searcher: &mut Searcher) -> Result<()> {
+        if !self.walk.fits_glob(entry) {
+            return Ok(());
+        }
+        ensure!(!self.walk.withholds(entry), "a rule denies it");
+        if !entry.file_type().is_some_and(|kind| kind.is_file()) {
+            return Ok(());
+        }
+        let sink = sinks::Bytes(|number, line| {
+            let line = format!("{}:{number}:{}", self.walk.shown(entry).display(), shown_line(line));
+            let mut findings = self.findings();
+            findings.add(entry.path(), number, line);
+            Ok(!findings.ends_before(entry.path(), number + 1))
+        });
+        Ok(searcher.search_file(matcher, &file::open_listed(entry.path())?, sink)?)
+    }
+
+    fn findings(&self) -> MutexGuard<'_, Findings> {
+        self.findings.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+#[derive(Default)]
+struct Findings {
+    /// One more than are shown, which tells that there are more.
+    lines: BTreeMap<(PathBuf, u64), String>,
+    skipped: usize,
+}
+
+impl Findings {
+    fn add(&mut self, file: &Path, number: u64, line: String) {
+        self.lines.insert((file.into(), number), line);
+        if self.lines.len() > MAX_MATCHES + 1 {
+            self.lines.pop_last();
+        }
+    }
+
+    /// Whether nothing from this line on, or in this folder, could be among them.
+    fn ends_before(&self, path: &Path, number: u64) -> bool {
+        let last = self.lines.keys().next_back().filter(|_| self.lines.len() > MAX_MATCHES);
+        last.is_some_and(|(file, line)| (file.as_path(), *line) < (path, number))
+    }
+}
