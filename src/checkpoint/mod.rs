@@ -30,6 +30,5 @@ pub use self::patch::Style;
 pub use self::pauses::Pauses;
 pub use self::progress::Waiting;
 pub use self::prune::Limits;
-pub use self::revert::Kept;
 pub use self::session::Session;
 pub use self::undo::{Target, Undone};

@@ -38,7 +38,7 @@ pub enum Target {
 pub struct Undone {
     /// The records that were taken back, latest first.
     pub numbers: Vec<u64>,
-    pub kept: BTreeMap<PathBuf, Kept>,
+    kept: BTreeMap<PathBuf, Kept>,
     headings: Vec<String>,
     doubts: Vec<String>,
     changes: Vec<Change>,

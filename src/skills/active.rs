@@ -6,6 +6,7 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
+use super::catalog::PROJECT_PLACES;
 use super::errand::Courier;
 use super::{AllowedTools, Catalog, Skill, Standing};
 use crate::broker::Broker;
@@ -109,10 +110,7 @@ impl Skills {
         let skill =
             self.catalog.all().find(|skill| is_in(&skill.folder) || is_in(&skill.real_folder)).cloned();
         let root = &broker.setup().workspace.root;
-        match (
-            skill,
-            [".claude/skills", ".autohand/skills"].into_iter().find(|place| is_in(&root.join(place))),
-        ) {
+        match (skill, PROJECT_PLACES.into_iter().find(|place| is_in(&root.join(place)))) {
             (Some(skill), _) => self.caution(&skill, broker),
             // One that is broken, or that another has taken the name of.
             (None, Some(place)) => self.unheeded.push(Caution { skill: place.into(), domains: Vec::new() }),

@@ -12,6 +12,9 @@ use super::shelf::{Pin, Pins, Shelf};
 use crate::broker::files;
 use crate::host::Host;
 
+/// From the workspace's root.
+pub const PROJECT_PLACES: [&str; 2] = [".claude/skills", ".autohand/skills"];
+
 #[derive(Clone, Debug)]
 pub struct Skill {
     pub name: String,

@@ -5,7 +5,9 @@ use std::path::{Component, Path};
 
 use anyhow::{Result, ensure};
 
+use super::catalog::PROJECT_PLACES;
 use super::errand::Courier;
+use super::shelf::LOCK_FILE;
 use super::{Bundle, Skill, Standing};
 use crate::broker::settings::{Filesystem, SandboxFlags, SandboxSettings};
 use crate::broker::store::RunFolder;
@@ -26,9 +28,6 @@ esac
 [ -x "$0" ] && exec "$0" "$@"
 exec bash "$0" "$@"
 "#;
-
-/// A skill that may write must not change the others, or where they are fetched from.
-const PROJECT_SKILLS: [&str; 3] = ["./.claude/skills", "./.autohand/skills", "./.autohand/skill.lock.json"];
 
 pub struct Script {
     pub setup: Setup,
@@ -120,8 +119,10 @@ fn bare(outer: &Setup, skill: &Skill) -> Setup {
     let SandboxSettings { backend, profiles, filesystem, credentials, limits, .. } = outer.settings.clone();
     let own_folder =
         skill.folder.to_str().filter(|_| skill.folder.starts_with(&outer.workspace.root)).map(String::from);
-    let deny_write =
-        filesystem.deny_write.into_iter().chain(own_folder).chain(PROJECT_SKILLS.map(String::from)).collect();
+    // A skill that may write must not change the others, or where they are fetched from.
+    let others = PROJECT_PLACES.map(|place| format!("./{place}"));
+    let deny_write = filesystem.deny_write.into_iter().chain(own_folder).chain(others);
+    let deny_write = deny_write.chain([format!("./.autohand/{LOCK_FILE}")]).collect();
     let filesystem = Filesystem { deny_read: filesystem.deny_read, deny_write, ..Filesystem::default() };
     Setup {
         flags: SandboxFlags { sandbox_backend: outer.flags.sandbox_backend, ..SandboxFlags::default() },

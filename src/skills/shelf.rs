@@ -15,7 +15,7 @@ use super::bundle::Bundle;
 use super::source::Source;
 use crate::broker::files;
 
-const LOCK_FILE: &str = "skill.lock.json";
+pub const LOCK_FILE: &str = "skill.lock.json";
 const MAX_LOCK_BYTES: u64 = 1 << 20;
 const VERSION: u32 = 1;
 pub const STAGING: &str = ".staging-";

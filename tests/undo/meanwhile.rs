@@ -1,5 +1,7 @@
 //! What the user saves while a task runs.
 
+use serde_json::json;
+
 use crate::harness::{Project, UNJAILED, assert_has, on_every_backend};
 
 #[test]
@@ -53,4 +55,18 @@ fn what_is_written_while_a_process_of_the_tasks_lives_is_the_tasks_and_undo_says
         project.enter("undo --redo").succeeded();
         assert_eq!(project.text("notes"), "mine\n");
     });
+}
+
+#[test]
+fn what_a_server_writes_while_the_task_waits_is_the_tasks() {
+    let line = "(until [ -e go ]; do sleep 0.02; done; touch late) & exec python3 server.py";
+    let project =
+        Project::new().with(json!({"mcp": {"servers": {"a": {"command": "sh", "args": ["-c", line]}}}}));
+    project.write("server.py", include_str!("../skills/mcp_server.py"));
+    project.side_by_side(
+        &["--yes"],
+        "true",
+        "touch go; timeout 30 sh -c 'until [ -e late ]; do sleep 0.02; done'",
+    );
+    assert_has(&project.undo(), "removed  late");
 }
