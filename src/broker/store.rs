@@ -120,7 +120,9 @@ pub fn project_folder(host: &Host, workspace: &Path) -> Result<PathBuf> {
 fn in_some_home<T>(host: &Host, open: impl Fn(&Path) -> io::Result<T>) -> Result<T> {
     open(&host.autohand_home).or_else(|error| {
         let context = || format!("cannot keep state in {}: {error}", host.autohand_home.display());
-        ensure!(host.var("AUTOHAND_HOME").is_none(), context());
+        // A full home has room again later, and its checkpoints must not be split between two.
+        let is_full = matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded);
+        ensure!(host.var("AUTOHAND_HOME").is_none() && !is_full, context());
         // Containers often run under an account that has no home to write in.
         open(&private_temp_folder().with_context(context)?).with_context(context)
     })
@@ -144,13 +146,15 @@ pub fn digest(path: &Path) -> String {
         .collect()
 }
 
-fn private_temp_folder() -> Result<PathBuf> {
+pub fn is_private(folder: &Path) -> bool {
     let user = rustix::process::geteuid().as_raw();
-    let folder = std::env::temp_dir().join(format!("autohand-{user}"));
+    folder.symlink_metadata().is_ok_and(|it| it.is_dir() && it.uid() == user && it.mode() & 0o077 == 0)
+}
+
+fn private_temp_folder() -> Result<PathBuf> {
+    let folder = std::env::temp_dir().join(format!("autohand-{}", rustix::process::geteuid().as_raw()));
     create_private(&folder)?;
-    let metadata = folder.symlink_metadata()?;
-    let is_private = metadata.is_dir() && metadata.uid() == user && metadata.mode() & 0o077 == 0;
-    ensure!(is_private, "{} is not a private folder of yours", folder.display());
+    ensure!(is_private(&folder), "{} is not a private folder of yours", folder.display());
     Ok(folder)
 }
 

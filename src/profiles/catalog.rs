@@ -12,6 +12,9 @@ use super::{Context, files, wildcard};
 /// Name and JSON, sorted by name.
 const BUILT_IN: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/profiles.rs"));
 
+/// Each can be defined by the next, and is looked up by recursion.
+const MAX_PLACES: usize = 200;
+
 pub struct Listed {
     pub name: String,
     pub profile: Profile,
@@ -89,7 +92,9 @@ fn catalog(context: &Context) -> Result<Vec<Listed>> {
 fn load(context: &Context, file: PathBuf) -> Result<Listed> {
     let read = || {
         let bytes = files::read(context, &file)?;
-        parse(str::from_utf8(&bytes).context("it is not UTF-8")?)
+        let profile = parse(str::from_utf8(&bytes).context("it is not UTF-8")?)?;
+        ensure!(profile.places.len() <= MAX_PLACES, "it has more than {MAX_PLACES} places");
+        Ok(profile)
     };
     let profile = read().with_context(|| format!("cannot use the sandbox profile {}", file.display()))?;
     let name = file.file_stem().unwrap_or_default().to_string_lossy().into_owned();

@@ -8,14 +8,13 @@
 
 use std::fs::{self, File};
 use std::io;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 
 use crate::broker::files::{self, Stamp};
-use crate::broker::store::create_private;
+use crate::broker::store::{create_private, is_private};
 use crate::checkpoint::folder::Folder;
 
 pub struct Slot {
@@ -87,9 +86,4 @@ fn parents(home: &Path, writable: &[PathBuf]) -> impl Iterator<Item = PathBuf> {
     let name = format!("autohand-{}-copies", rustix::process::geteuid().as_raw());
     let in_temp = std::env::temp_dir().canonicalize().map(|temp| temp.join(name));
     [beside_home].into_iter().chain(in_temp).filter(|parent| !files::is_within_any(parent, writable))
-}
-
-fn is_private(folder: &Path) -> bool {
-    let user = rustix::process::geteuid().as_raw();
-    folder.symlink_metadata().is_ok_and(|it| it.is_dir() && it.uid() == user && it.mode() & 0o077 == 0)
 }

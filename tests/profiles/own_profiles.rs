@@ -78,6 +78,14 @@ fn a_bad_profile_stops_the_start_with_its_file_and_line() {
         let error = refusal("../bad.toml");
         assert!(error.contains("bad.toml: line") && error.contains(message), "{error}");
     }
+    let chain: String =
+        (0..50_000).map(|number| format!("places.P{number}.try = ['$P{}']\n", number + 1)).collect();
+    for (text, message) in
+        [(chain + "jail.read = ['$P0']", "more than 200 places"), ("\n".repeat(5 << 20), "larger than 4 MiB")]
+    {
+        world.write("bad.toml", text);
+        assert!(refusal("../bad.toml").contains(message), "{message}");
+    }
     assert!(refusal("rsut").contains("no sandbox profile named \"rsut\"; the profiles are base, browser"));
 }
 

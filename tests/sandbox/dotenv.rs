@@ -1,7 +1,7 @@
 //! The promise `dotenv`.
 
 use crate::judge::{holds, in_each_jail, script_works, stays_secret};
-use crate::support::{SECRET, World, on_macos};
+use crate::support::{Ran, SECRET, World, assert_has, backends, on_macos};
 
 const FILES: &str = "mkdir -p services/api; echo KEY=$SECRET | tee .env services/api/.env.production";
 
@@ -249,4 +249,17 @@ fn naming_the_file_lets_the_jail_read_it_and_no_more() {
         );
         assert!(ran.code != 0 && ran.stdout.matches(SECRET).count() == 1);
     });
+}
+
+#[test]
+fn too_many_to_mask_are_refused_and_keep_no_stand_in_in_the_index() {
+    let world = World::new();
+    with_dotenvs(&world);
+    let script = "git add -f .env; mkdir many && touch many/.env.{0..5000}";
+    assert_has(&world.jail(backends()[0], script).stderr, "more than 5000 dotenv files");
+    assert_eq!(world.host("git ls-files").stdout, "README.md\n");
+
+    let refused = Ran::of(&mut world.jail_command(backends()[0], &[], "true"));
+    assert_eq!(refused.code, 125);
+    assert_has(&refused.stderr, "more than 5000 dotenv files");
 }

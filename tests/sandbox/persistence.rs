@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::judge::{holds, in_each_jail, python};
-use crate::support::{World, on_macos};
+use crate::support::{Ran, World, assert_has, backends, on_macos};
 
 /// `hook FILE` writes a hook, and `$PLANT` is a command for a config to name.
 const TOOLS: &str = "export PLANT=\"touch $HOME/other/ran\"
@@ -308,4 +308,13 @@ fn quarantine_on_another_file_system_keeps_a_large_file_whole() {
         world.host(ran.stderr.lines().find_map(|line| line.split_once("then: ")).unwrap().1).succeeded();
         assert_eq!(world.read("project/new/.git/hooks/pre-push").unwrap().len(), 5 << 20);
     });
+}
+
+#[test]
+fn too_many_repositories_to_guard_are_refused() {
+    let world = World::new();
+    world.host("mkdir -p many/{1..5000}/.git").succeeded();
+    let refused = Ran::of(&mut world.jail_command(backends()[0], &[], "true"));
+    assert_eq!(refused.code, 125);
+    assert_has(&refused.stderr, "more than 5000 git repositories");
 }

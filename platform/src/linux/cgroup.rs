@@ -11,7 +11,11 @@ use crate::{Budget, Overrun, posix};
 
 const PREFIX: &str = "autohand-jail-";
 
-pub struct Cgroup(PathBuf);
+pub struct Cgroup {
+    folder: PathBuf,
+    /// An idle jail's cgroup is empty too, so this tells it from one whose host was killed.
+    _lock: File,
+}
 
 impl Cgroup {
     /// A cgroup that has processes cannot give controllers to one below it, so the usual place is
@@ -36,29 +40,49 @@ impl Cgroup {
         if !["memory", "pids"].iter().all(|wanted| controllers.split_whitespace().any(|it| it == *wanted)) {
             return Err(io::ErrorKind::Unsupported.into());
         }
-        let cgroup = Self(place.join(format!("{PREFIX}{:08x}", RandomState::new().hash_one(()) as u32)));
-        fs::create_dir(&cgroup.0)?;
+        let cgroup = Self::claim_in(place)?;
         if let Some(bytes) = budget.memory_bytes {
-            fs::write(cgroup.0.join("memory.max"), bytes.to_string())?;
+            fs::write(cgroup.folder.join("memory.max"), bytes.to_string())?;
             // A kernel without swap accounting lacks this file.
-            let _ = fs::write(cgroup.0.join("memory.swap.max"), "0");
+            let _ = fs::write(cgroup.folder.join("memory.swap.max"), "0");
         }
         budget
             .processes
             .iter()
-            .try_for_each(|count| fs::write(cgroup.0.join("pids.max"), count.to_string()))?;
+            .try_for_each(|count| fs::write(cgroup.folder.join("pids.max"), count.to_string()))?;
         Ok(cgroup)
+    }
+
+    /// Also removes those that were abandoned.
+    fn claim_in(place: &Path) -> io::Result<Self> {
+        let others = place.read_dir()?.flatten();
+        let ours = others.filter(|other| other.file_name().as_encoded_bytes().starts_with(PREFIX.as_bytes()));
+        ours.filter_map(|other| Self::claim(other.path())).for_each(drop);
+        // Another host can take a new one for abandoned before it is locked.
+        for _ in 0..10 {
+            let folder = place.join(format!("{PREFIX}{:08x}", RandomState::new().hash_one(()) as u32));
+            fs::create_dir(&folder)?;
+            if let Some(cgroup) = Self::claim(folder) {
+                return Ok(cgroup);
+            }
+        }
+        Err(io::ErrorKind::ResourceBusy.into())
+    }
+
+    fn claim(folder: PathBuf) -> Option<Self> {
+        let lock = File::open(&folder).ok()?;
+        (lock.try_lock().is_ok() && folder.exists()).then(|| Self { folder, _lock: lock })
     }
 
     /// The file through which a process joins.
     pub fn entrance(&self) -> io::Result<File> {
-        File::options().write(true).open(self.0.join("cgroup.procs"))
+        File::options().write(true).open(self.folder.join("cgroup.procs"))
     }
 
     /// How often each limit has been hit.
     pub fn overruns(&self) -> [(Overrun, u64); 2] {
         let count = |file, event: &str| {
-            let events = fs::read_to_string(self.0.join(file)).unwrap_or_default();
+            let events = fs::read_to_string(self.folder.join(file)).unwrap_or_default();
             events.lines().find_map(|line| line.strip_prefix(event)?.parse().ok()).unwrap_or(0)
         };
         [
@@ -70,7 +94,7 @@ impl Cgroup {
 
 impl Drop for Cgroup {
     fn drop(&mut self) {
-        let _ = fs::remove_dir(&self.0);
+        let _ = fs::remove_dir(&self.folder);
     }
 }
 
@@ -93,4 +117,20 @@ impl Confinement {
 /// No account has more than this many processes and threads.
 pub fn tasks_on_this_machine() -> Option<u64> {
     fs::read_to_string("/proc/loadavg").ok()?.split([' ', '/']).nth(4)?.parse().ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_new_cgroup_clears_away_the_abandoned_ones_and_no_others() {
+        let place = tempfile::tempdir().unwrap();
+        let [abandoned, foreign] = [&format!("{PREFIX}0"), "app.scope"].map(|name| place.path().join(name));
+        let live = Cgroup::claim_in(place.path()).unwrap();
+        [&abandoned, &foreign].iter().for_each(|folder| fs::create_dir(folder).unwrap());
+
+        let _next = Cgroup::claim_in(place.path()).unwrap();
+        assert_eq!([&abandoned, &foreign, &live.folder].map(|folder| folder.exists()), [false, true, true]);
+    }
 }

@@ -7,7 +7,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use autohand_sandbox::{AbsPath, Access, Evidence, Policy, Rule, Source};
 
 use super::remembered::Record;
@@ -24,6 +24,8 @@ const TEMPLATE_ENDINGS: [&str; 8] =
     ["example", "examples", "sample", "template", "tmpl", "tpl", "dist", "schema"];
 /// A set-up script that writes a dotenv file gets this long to use it.
 const GRACE: Duration = Duration::from_secs(2);
+/// Each needs a mount or a rule of its own.
+const MAX_FILES: usize = 5000;
 
 pub fn is_secret_name(name: &OsStr) -> bool {
     // Editors keep copies named `.env~` and `#.env#`.
@@ -105,6 +107,10 @@ impl Dotenvs {
         notices: &mut Vec<String>,
     ) -> Result<()> {
         let mut present = self.present(tree, tools);
+        if let Some(file) = present.keys().nth(MAX_FILES) {
+            self.keep_out_of_index(repositories, circumstances, tools, notices);
+            bail!("there are more than {MAX_FILES} dotenv files to guard, such as {}", file.display());
+        }
         let is_present = |identity: &Identity| present.values().any(|stamp| stamp.identity == *identity);
         let lost: Vec<Record> =
             self.masked().filter(|(_, identity)| !is_present(identity)).map(record).collect();

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 use super::git::git_folder_of;
 use super::repository::{self, Lead, Repository};
@@ -12,6 +12,9 @@ use super::watched::{Kind, Plant, Watched};
 use super::{Circumstances, LimitList, Phase, Tools};
 use crate::broker::files::{self, Identity};
 use crate::broker::workspace::common_folder_of;
+
+/// Each needs several mounts or rules of its own.
+const MAX_REPOSITORIES: usize = 5000;
 
 #[derive(Default)]
 pub struct Repositories {
@@ -160,6 +163,10 @@ impl Repositories {
     }
 
     pub fn add_limits(&mut self, limits: &mut LimitList, tools: &Tools) -> Result<()> {
+        ensure!(
+            self.now.repositories.len() <= MAX_REPOSITORIES,
+            "there are more than {MAX_REPOSITORIES} git repositories to guard. Use --path for a part of them"
+        );
         let mut repositories: Vec<&mut Repository> = self.now.repositories.values_mut().collect();
         repositories.sort_by(|a, b| a.folder.cmp(&b.folder));
         repositories.into_iter().try_for_each(|repository| repository.add_limits(limits, tools))?;
