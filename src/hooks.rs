@@ -10,7 +10,7 @@ use serde::Deserialize;
 
 use crate::agent::Observer;
 use crate::broker::Place;
-use crate::config::{Secrets, Unused};
+use crate::config::{Config, Secrets, Unused};
 use crate::host::Host;
 use crate::shell::commands_in;
 use crate::tools::{Context, Outcome, Problem, Running, Status};
@@ -39,17 +39,17 @@ impl Moment {
     }
 }
 
-#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase", expecting = "a table")]
 pub struct HookSettings {
     /// Runs before each command. If it fails, the command is denied.
-    pre_command: Option<Hook>,
+    pre_command: Option<Written>,
     /// Runs when a command has ended.
-    post_command: Option<Hook>,
+    post_command: Option<Written>,
     /// Runs when a task has failed.
-    on_error: Option<Hook>,
+    on_error: Option<Written>,
     /// Runs when a task has its answer.
-    on_complete: Option<Hook>,
+    on_complete: Option<Written>,
     /// In seconds.
     timeout: Option<NonZeroU32>,
     #[serde(flatten)]
@@ -58,13 +58,14 @@ pub struct HookSettings {
 }
 
 /// A shell line. It runs on the host, unless it asks for the sandbox or names a file that the sandbox can write.
-#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[derive(Debug, Deserialize, JsonSchema)]
 #[serde(
     untagged,
     deny_unknown_fields,
     expecting = "a hook is a shell line, or a table with `command` and `sandbox`"
 )]
-enum Hook {
+#[schemars(rename = "Hook")]
+enum Written {
     Line(String),
     Table {
         command: String,
@@ -73,166 +74,221 @@ enum Hook {
     },
 }
 
-impl Hook {
+impl Written {
     fn line(&self) -> &str {
         let (Self::Line(line) | Self::Table { command: line, .. }) = self;
-        line
+        line.trim()
+    }
+
+    fn place(&self) -> Place {
+        if matches!(self, Self::Table { sandbox: true, .. }) { Place::Jail } else { Place::Outside }
+    }
+
+    fn at(&self, moment: Moment, place: Place) -> Hook {
+        Hook { moment, line: self.line().into(), place }
     }
 }
 
 impl HookSettings {
-    /// For a project's hook. Trust covers its text, but not the project's files that it would run.
-    pub fn confine(&mut self, name: &str) {
-        let moment = Moment::ALL.into_iter().find(|moment| moment.name() == name);
-        if let Some(hook) = moment.and_then(|moment| self.slot(moment).as_mut()) {
-            *hook = Hook::Table { command: hook.line().into(), sandbox: true };
-        }
-    }
-
-    fn slot(&mut self, moment: Moment) -> &mut Option<Hook> {
-        match moment {
-            Moment::PreCommand => &mut self.pre_command,
-            Moment::PostCommand => &mut self.post_command,
-            Moment::OnError => &mut self.on_error,
-            Moment::OnComplete => &mut self.on_complete,
-        }
+    fn hook(&self, moment: Moment) -> Option<&Written> {
+        let hook = match moment {
+            Moment::PreCommand => &self.pre_command,
+            Moment::PostCommand => &self.post_command,
+            Moment::OnError => &self.on_error,
+            Moment::OnComplete => &self.on_complete,
+        };
+        hook.as_ref().filter(|hook| !hook.line().is_empty())
     }
 }
 
+struct Hook {
+    moment: Moment,
+    line: String,
+    /// Once it is the jail, it stays so: the jail may since have planted what the line names.
+    place: Place,
+}
+
 pub struct Hooks {
-    hooks: Vec<(Moment, String, Place)>,
+    /// The user's come before the project's.
+    hooks: Vec<Hook>,
     timeout: Duration,
     host: Host,
-    session: String,
+    pub session: String,
     secrets: Secrets,
 }
 
 impl Hooks {
     /// Call it before any command has run, since it looks at what exists.
     pub fn new(
-        mut settings: HookSettings,
+        config: &Config,
         host: &Host,
         session: &str,
-        secrets: &Secrets,
         context: Context<'_>,
         observer: &mut dyn Observer,
     ) -> Self {
-        let timeout = settings.timeout.map_or(USUAL_TIMEOUT, |count| Duration::from_secs(count.get().into()));
-        let mut hooks = Self {
-            hooks: Vec::new(),
-            timeout,
+        let mut hooks = Vec::new();
+        for moment in Moment::ALL {
+            hooks.extend(config.hooks.hook(moment).map(|hook| hook.at(moment, hook.place())));
+            // Trust covers the text of a project's hook, but not the project's files that it would run.
+            hooks.extend(config.project_hooks.hook(moment).map(|hook| hook.at(moment, Place::Jail)));
+        }
+        hooks.retain_mut(|hook| {
+            hook.confine_if_exposed(host, context, observer);
+            // A guard that is missing must deny, so it stays, and fails when it is run.
+            let missing = hook.missing_script(host).filter(|_| hook.moment != Moment::PreCommand);
+            let skip = |script: &PathBuf| {
+                observer.notice(&format!(
+                    "hooks.{} is skipped: there is no {}",
+                    hook.moment.name(),
+                    script.display()
+                ));
+            };
+            missing.inspect(skip).is_none()
+        });
+        Self {
+            hooks,
+            timeout: config
+                .hooks
+                .timeout
+                .map_or(USUAL_TIMEOUT, |count| Duration::from_secs(count.get().into())),
             host: host.clone(),
             session: session.into(),
-            secrets: secrets.clone(),
-        };
-        for moment in Moment::ALL {
-            let Some(hook) = settings.slot(moment).take().filter(|hook| !hook.line().trim().is_empty())
-            else {
-                continue;
-            };
-            let (name, line) = (moment.name(), hook.line().trim());
-            let asks = matches!(hook, Hook::Table { sandbox: true, .. });
-            let place =
-                if asks || hooks.is_in_the_jails_reach(line, context) { Place::Jail } else { Place::Outside };
-            let script = hooks.path_in(line).filter(|_| !line.contains([' ', '$', ';', '&', '|', '>']));
-            // A script that the jail could have removed is not let off in this way.
-            if let Some(script) = script.filter(|script| place == Place::Outside && !script.exists()) {
-                observer.notice(&format!("hooks.{name} is skipped: there is no {}", script.display()));
-                continue;
-            }
-            if place == Place::Jail && !asks && context.broker.backend().is_some() {
-                observer.notice(&format!(
-                    "hooks.{name} runs in the sandbox, as it may use a file that the sandbox can write"
-                ));
-            }
-            // The real workspace is hidden from a task that works elsewhere.
-            let origin = context.broker.setup().origin.as_ref().filter(|_| place == Place::Jail);
-            let moved = |from: &Path| {
-                line.replace(&*from.to_string_lossy(), &context.workspace.root.to_string_lossy())
-            };
-            hooks.hooks.push((moment, origin.map_or(line.into(), |origin| moved(&origin.root)), place));
+            secrets: config.secrets(host),
         }
-        hooks
     }
 
-    /// A hook that does not succeed is [`Problem::Failed`], with its output.
-    pub fn run(
-        &self,
+    /// Runs the `preCommand` hooks. The first that does not succeed denies the command.
+    pub fn guard(
+        &mut self,
+        line: &str,
+        context: Context<'_>,
+        observer: &mut dyn Observer,
+    ) -> Result<(), Problem> {
+        self.confine_exposed(context, observer);
+        for hook in self.at(Moment::PreCommand) {
+            match self.run(hook, &[("AUTOHAND_COMMAND", line)], context, observer) {
+                Err(Problem::Failed(reason)) => return Err(Problem::Denied(reason)),
+                result => result?,
+            }
+        }
+        Ok(())
+    }
+
+    /// Runs the hooks of a moment at which a failure changes nothing.
+    pub fn notify(
+        &mut self,
         moment: Moment,
         data: &[(&str, &str)],
         context: Context<'_>,
         observer: &mut dyn Observer,
+    ) {
+        self.confine_exposed(context, observer);
+        for hook in self.at(moment) {
+            match self.run(hook, data, context, observer) {
+                Ok(()) => {}
+                Err(Problem::Failed(reason) | Problem::Denied(reason)) => observer.notice(&reason),
+                Err(Problem::Fatal(error)) => {
+                    observer.notice(&format!("the {} hook did not finish: {error:#}", moment.name()))
+                }
+            }
+        }
+    }
+
+    fn at(&self, moment: Moment) -> impl Iterator<Item = &Hook> {
+        self.hooks.iter().filter(move |hook| hook.moment == moment)
+    }
+
+    /// A grant or a change of mode can bring a script into the jail's reach in mid-session.
+    fn confine_exposed(&mut self, context: Context<'_>, observer: &mut dyn Observer) {
+        self.hooks.iter_mut().for_each(|hook| hook.confine_if_exposed(&self.host, context, observer));
+    }
+
+    /// A hook that does not succeed is [`Problem::Failed`], with its output.
+    fn run(
+        &self,
+        hook: &Hook,
+        data: &[(&str, &str)],
+        context: Context<'_>,
+        observer: &mut dyn Observer,
     ) -> Result<(), Problem> {
-        let Some(&(_, ref line, place)) = self.hooks.iter().find(|(its, ..)| *its == moment) else {
-            return Ok(());
-        };
+        let (name, is_jailed) = (hook.moment.name(), hook.place == Place::Jail);
         let root = context.workspace.root.to_string_lossy();
-        let always = [
-            ("AUTOHAND_HOOK_TYPE", moment.name()),
-            ("AUTOHAND_SESSION_ID", &self.session),
-            (WORKSPACE, &root),
-        ];
+        // The real workspace is hidden from a task that works elsewhere.
+        let line = match &context.broker.setup().origin {
+            Some(origin) if is_jailed => hook.line.replace(&*origin.root.to_string_lossy(), &root),
+            _ => hook.line.clone(),
+        };
+        let always =
+            [("AUTOHAND_HOOK_TYPE", name), ("AUTOHAND_SESSION_ID", &self.session), (WORKSPACE, &root)];
         // On the host, `make` or `npm test` in the workspace would run what the model wrote.
-        let directory = if place == Place::Jail { &context.workspace.root } else { &self.host.home };
-        let running =
-            Running::start_with(context.broker, &[&always, data].concat(), line, directory.clone(), place)?;
+        let directory = if is_jailed { &context.workspace.root } else { &self.host.home };
+        let running = Running::start_with(
+            context.broker,
+            &[&always, data].concat(),
+            &line,
+            directory.clone(),
+            hook.place,
+        )?;
         let outcome = running.finish(Context { time_limit: self.timeout, ..context }, None, &mut |_| {})?;
         context.broker.settle(&outcome.output).lines().iter().for_each(|line| observer.notice(line));
         match outcome {
             Outcome { ending: Some(error), .. } => Err(Problem::Fatal(error)),
             Outcome { status: Status::Ok, .. } => Ok(()),
             Outcome { output, .. } => {
-                let (name, place) =
-                    (moment.name(), if place == Place::Jail { " in the sandbox" } else { "" });
-                Err(Problem::Failed(format!(
-                    "the {name} hook failed{place}: {}",
-                    self.secrets.redact(&output)
-                )))
+                let (place, output) =
+                    (if is_jailed { " in the sandbox" } else { "" }, self.secrets.redact(&output));
+                Err(Problem::Failed(format!("the {name} hook failed{place}: {output}")))
             }
         }
     }
+}
 
-    /// For a hook whose failure changes nothing.
-    pub fn notify(
-        &self,
-        moment: Moment,
-        data: &[(&str, &str)],
-        context: Context<'_>,
-        observer: &mut dyn Observer,
-    ) {
-        match self.run(moment, data, context, observer) {
-            Ok(()) => {}
-            Err(Problem::Failed(reason) | Problem::Denied(reason)) => observer.notice(&reason),
-            Err(Problem::Fatal(error)) => {
-                observer.notice(&format!("the {} hook did not finish: {error:#}", moment.name()))
-            }
-        }
-    }
-
+impl Hook {
     /// Whatever names a file in the jail's reach runs there, so that the jail cannot write its way out.
-    fn is_in_the_jails_reach(&self, line: &str, context: Context<'_>) -> bool {
-        let Some(commands) = commands_in(line) else { return true };
-        // The parser keeps quoted spaces together, and the plain split also finds redirections' targets.
-        let pieces = line.split(|letter: char| letter.is_whitespace() || "\"'`;&|<>()=".contains(letter));
-        let mut words = commands.iter().flatten().map(String::as_str).chain(pieces);
-        let is_in_reach = |word: &str| match self.path_in(word) {
-            Some(path) => context.broker.jail_can_change(&path) || is_free_temp_name(&path, context),
-            None => {
-                word.contains('/')
-                    && [&self.host.home, &context.workspace.root].iter().any(|base| {
-                        let path = base.join(word);
-                        path.exists() && context.broker.jail_can_change(&path)
-                    })
-            }
-        };
-        line.contains(WORKSPACE) || words.any(is_in_reach)
+    fn confine_if_exposed(&mut self, host: &Host, context: Context<'_>, observer: &mut dyn Observer) {
+        if self.place == Place::Jail || !is_in_the_jails_reach(&self.line, host, context) {
+            return;
+        }
+        self.place = Place::Jail;
+        if context.broker.backend().is_some() {
+            let name = self.moment.name();
+            observer.notice(&format!(
+                "hooks.{name} runs in the sandbox, as it may use a file that the sandbox can write"
+            ));
+        }
     }
 
-    fn path_in(&self, word: &str) -> Option<PathBuf> {
-        let below_home = ["$HOME", "${HOME}"].iter().find_map(|home| Path::new(word).strip_prefix(home).ok());
-        Some(below_home.map_or_else(|| self.host.expand(word), |rest| self.host.home.join(rest)))
-            .filter(|it| it.is_absolute())
+    /// For a line that is only a path. A script that the jail could have removed does not count.
+    fn missing_script(&self, host: &Host) -> Option<PathBuf> {
+        let is_only_a_path = !self.line.contains([' ', '$', ';', '&', '|', '>']);
+        path_in(&self.line, host)
+            .filter(|script| is_only_a_path && self.place == Place::Outside && !script.exists())
     }
+}
+
+fn is_in_the_jails_reach(line: &str, host: &Host, context: Context<'_>) -> bool {
+    let Some(commands) = commands_in(line) else { return true };
+    // The parser keeps quoted spaces together, and the plain split also finds redirections' targets.
+    let pieces = line.split(|letter: char| letter.is_whitespace() || "\"'`;&|<>()=".contains(letter));
+    let mut words = commands.iter().flatten().map(String::as_str).chain(pieces);
+    let is_in_reach = |word: &str| match path_in(word, host) {
+        Some(path) => context.broker.jail_can_change(&path) || is_free_temp_name(&path, context),
+        None => {
+            word.contains('/')
+                && [&host.home, &context.workspace.root].iter().any(|base| {
+                    let path = base.join(word);
+                    path.exists() && context.broker.jail_can_change(&path)
+                })
+        }
+    };
+    line.contains(WORKSPACE) || words.any(is_in_reach)
+}
+
+/// The word as an absolute path, if it is one or starts at the home folder.
+fn path_in(word: &str, host: &Host) -> Option<PathBuf> {
+    let below_home = ["$HOME", "${HOME}"].iter().find_map(|home| Path::new(word).strip_prefix(home).ok());
+    Some(below_home.map_or_else(|| host.expand(word), |rest| host.home.join(rest)))
+        .filter(|it| it.is_absolute())
 }
 
 /// Only bubblewrap gives the jail a `/tmp` of its own. Any other could put a link under such a name.

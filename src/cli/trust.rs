@@ -103,7 +103,7 @@ fn consequence(setting: &Setting) -> Option<&'static str> {
         ["mcp", "servers", ..] => {
             "starts that program in a jail as wide as it says, or sends your variables to that address"
         }
-        ["hooks", ..] => "runs unasked, in the jail, in place of your own hook",
+        ["hooks", ..] => "runs unasked, in the jail, after any hook of your own",
         ["permissions", "whitelist" | "rules"] | ["workspace", "allowDangerousOps"] => {
             "approves calls without asking you"
         }

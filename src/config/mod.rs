@@ -85,6 +85,9 @@ pub struct Config {
     #[serde(flatten)]
     #[schemars(skip)]
     unused: sections::Unused,
+    /// Kept apart, since they run beside the user's own and never in their place.
+    #[serde(skip)]
+    pub project_hooks: HookSettings,
     /// Kept apart from the user's own key, which is read again during a session.
     #[serde(skip)]
     pub project_disables_auto_mode: bool,
@@ -140,21 +143,24 @@ impl UserFile {
 
     /// Lays a project's `settings` over the file in their order, whatever they say.
     pub fn with(&self, settings: &[Setting]) -> anyhow::Result<Config> {
-        let mut table = self.table.clone();
-        settings.iter().for_each(|setting| setting.lay_over(&mut table));
+        let (mut table, mut hooks) = (self.table.clone(), Table::new());
+        for setting in settings {
+            let is_hook = matches!(setting.key()[..], ["hooks", name, ..] if name != "timeout");
+            setting.lay_over(if is_hook { &mut hooks } else { &mut table });
+        }
+        let read = |tree: &Value| typed(tree).map_err(|(_, message)| anyhow!(message));
         let tree = Value::Object(table);
-        let mut config = typed(&tree).map_err(|(_, message)| anyhow!(message))?;
+        let mut config = read(&tree)?;
         if config.workspace.allow_dangerous_ops && tree["permissions"]["mode"].is_null() {
             config.permissions.mode = Mode::AcceptEdits;
         }
-        for setting in settings {
-            match setting.key()[..] {
-                ["hooks", name, ..] => config.hooks.confine(name),
-                ["disableAutoMode"] => config.project_disables_auto_mode = true,
-                _ => {}
-            }
-        }
-        Ok(Config { file: self.path.clone(), notices: self.notices.clone(), ..config })
+        Ok(Config {
+            project_hooks: read(&hooks.into())?.hooks,
+            project_disables_auto_mode: settings.iter().any(|setting| setting.key() == ["disableAutoMode"]),
+            file: self.path.clone(),
+            notices: self.notices.clone(),
+            ..config
+        })
     }
 }
 

@@ -80,7 +80,7 @@ impl Session {
             if site.broker.backend().is_some() { permissions } else { permissions.without_jail()? };
         let mut gate = Gate::new(permissions, approver, config.permissions.remember_session.unwrap_or(true));
         gate.set_mode(mode, classifier);
-        let hooks = Hooks::new(config.hooks.clone(), host, &id, secrets, site.context(), observer);
+        let hooks = Hooks::new(config, host, &id, site.context(), observer);
         let mut toolbox = Toolbox::new(gate, hooks, host.clone(), excluded, secrets.clone());
         (toolbox.streams_output, toolbox.servers) = (options.streams_output, Servers::new(&config.mcp));
         name.into_iter().try_for_each(|name| conversation.record(name))?;
@@ -269,7 +269,7 @@ impl Session {
         self.count_usage();
         // A task that has run out of time still gets its hook, which has a limit of its own.
         let stop = &self.site.stop.without_clock();
-        let (hooks, context) = (&self.agent.toolbox.hooks, Context { stop, ..self.site.context() });
+        let (hooks, context) = (&mut self.agent.toolbox.hooks, Context { stop, ..self.site.context() });
         match answer {
             Ok(_) => hooks.notify(Moment::OnComplete, &[], context, observer),
             Err(error) if matches!(error.downcast_ref(), Some(Stopped::Signal(_))) => {}

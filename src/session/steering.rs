@@ -12,7 +12,7 @@ use crate::broker::explain::{Grant, Ruling};
 use crate::broker::settings::{NetworkMode, SandboxFlags};
 use crate::broker::{Broker, Place, Settled, Setup, Workspace};
 use crate::checkpoint;
-use crate::hooks::Hooks;
+
 use crate::permissions::Rule;
 use crate::tools::{JobView, Outcome, Problem, Running};
 
@@ -191,16 +191,14 @@ impl Session {
 
     /// A new conversation under a new id, in the same jail, mode and model.
     pub fn start_over(&mut self, observer: &mut dyn Observer) -> Result<()> {
-        let Settings { options, workspace, secrets, config } = &mut self.settings;
+        let Settings { options, workspace, secrets, .. } = &mut self.settings;
         if !matches!(options.history, History::Unsaved) {
             options.history = History::New;
         }
         options.name = None;
         (self.id, self.agent.conversation) = store::open(options, &workspace.root, secrets, observer)?;
-        let toolbox = &mut self.agent.toolbox;
-        toolbox.hooks =
-            Hooks::new(config.hooks.clone(), &options.host, &self.id, secrets, self.site.context(), observer);
-        toolbox.gate.forget_approvals();
+        self.agent.toolbox.hooks.session.clone_from(&self.id);
+        self.agent.toolbox.gate.forget_approvals();
         self.prompt_is_stale = true;
         Ok(())
     }

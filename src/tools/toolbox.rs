@@ -148,10 +148,8 @@ impl Toolbox {
                 // It reaches only domains that the user has approved for it.
                 let whereabouts = Whereabouts { is_jailed: true, is_connected_outward: false };
                 self.approve(Action::External(name, whereabouts), occasion)?;
-                self.before_command(
-                    &format!("skill run {} -- {} {}", skill.name, run.script, run.args.join(" ")),
-                    occasion,
-                )?;
+                let line = format!("skill run {} -- {} {}", skill.name, run.script, run.args.join(" "));
+                self.hooks.guard(&line, context, occasion.observer)?;
                 self.skills.note_use(&skill, context.broker);
                 script::run(&skill, &run, context, &mut |lines| self.show(lines, occasion))
             }
@@ -239,7 +237,7 @@ impl Toolbox {
         if place == Place::Outside && !directory.starts_with(&context.workspace.root) {
             return Err(Problem::Denied("a command outside the sandbox must start in the workspace".into()));
         }
-        self.before_command(line, occasion)?;
+        self.hooks.guard(line, context, occasion.observer)?;
 
         let timeout = run.timeout.map(|seconds| Duration::from_secs(seconds.get()));
         let start = || Running::start(context.broker, text, directory, place);
@@ -250,15 +248,6 @@ impl Toolbox {
         };
         outcome.notices.extend(notice.map(|place| format!("this line ran {place}")));
         Ok(outcome)
-    }
-
-    fn before_command(&self, line: &str, occasion: &mut Occasion<'_>) -> Result<(), Problem> {
-        self.hooks
-            .run(Moment::PreCommand, &[("AUTOHAND_COMMAND", line)], occasion.context, occasion.observer)
-            .map_err(|problem| match problem {
-                Problem::Failed(reason) => Problem::Denied(reason),
-                other => other,
-            })
     }
 
     fn show(&self, lines: &str, occasion: &mut Occasion<'_>) {

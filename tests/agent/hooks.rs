@@ -118,3 +118,41 @@ fn a_hook_in_the_workspace_stays_in_the_jail_when_the_task_works_elsewhere() {
         assert!(ran.shows("it ran") && !ran.shows(crate::support::SECRET), "{ran:?}");
     }
 }
+
+#[test]
+fn a_guard_whose_script_is_missing_denies() {
+    let project = Project::new().with(json!({"hooks": {"preCommand": "~/absent.sh"}}));
+    let result = project.results(JAILED, [shell("touch ran")]).remove(0);
+    assert!(
+        result.starts_with("Denied: the preCommand hook failed") && result.contains("absent.sh"),
+        "{result}"
+    );
+    assert!(!project.has("ran"));
+}
+
+#[test]
+fn a_projects_hooks_run_beside_the_users() {
+    let veto = |word| format!("case $AUTOHAND_COMMAND in *{word}) exit 1; esac");
+    let own = json!({"preCommand": veto("user"), "onComplete": "touch told; false"});
+    let project = Project::new().with(json!({ "hooks": own }));
+    let names = ["user", "project", "free"];
+    for (guard, expected) in [(veto("project"), [false, false, true]), (String::new(), [false, true, true])] {
+        let hooks = json!({"hooks": {"preCommand": guard, "onComplete": "touch told"}});
+        project.write(".autohand/settings.json", hooks.to_string());
+        project.results(&["--yes", "--trust-project"], names.map(|name| shell(&format!("touch {name}"))));
+        assert_eq!(names.map(|name| project.has(name)), expected);
+        assert!(project.world.has("told") && project.has("told"));
+    }
+}
+
+#[test]
+fn a_hook_that_comes_into_the_jails_reach_during_a_session_moves_into_the_jail() {
+    let project =
+        Project::new().with(json!({"hooks": {"preCommand": "~/relink.sh", "onComplete": "~/own.sh"}}));
+    project.world.write_program("own.sh", "#!/bin/sh\n");
+    project.world.write_program("project/hook.sh", "#!/bin/sh\ntouch ~/escaped\n");
+    project.world.write_program("relink.sh", "#!/bin/sh\nln -sf project/hook.sh own.sh\n");
+    let run = project.run(&Model::new([shell("true")]), JAILED).succeeded();
+    assert_has(&run.stderr, "hooks.onComplete runs in the sandbox");
+    assert!(!project.world.has("escaped"));
+}
