@@ -175,6 +175,7 @@ fn a_deny_rule_sees_through_programs_that_start_another() {
         "true && git >/dev/null push",
         "bash <<'END'\ngit push\nEND",
         "sh <<< 'git push'",
+        "cat <<END\nsee `git push`\nEND",
         "echo git push | sh",
         "env -iu X git push",
         "sh -c $'git push'",
@@ -193,6 +194,7 @@ fn a_deny_rule_sees_through_programs_that_start_another() {
         "timeout 5 git pull",
         "bash <<END\ngit pull\nEND",
         "git -C push pull",
+        "cat <<'END'\nsee `git push`\nEND",
     ] {
         assert_eq!(letter(permissions.decide(command(line))), 'y', "{line}");
     }

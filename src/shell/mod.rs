@@ -1,6 +1,7 @@
 //! Reading shell lines. This only saves prompts and picks a place to run: the kernel is the boundary.
 
 mod excluded;
+mod heredoc;
 mod outline;
 mod pattern;
 mod plain;

@@ -2,20 +2,33 @@
 
 use tree_sitter::{Node, Tree};
 
+use super::heredoc::overlooked_scripts;
+
 /// Each level repeats the text of those inside it, so depth costs memory and time squared.
 const MAX_DEPTH: usize = 500;
+/// Each level parses its part of the line again.
+const MAX_HEREDOC_DEPTH: usize = 8;
 const JOINED: [&str; 3] = ["list", "pipeline", "negated_command"];
 
 /// The words of each command, those in substitutions, loops and functions included. A word that
 /// the shell would expand is given as written. `None` if the line does not parse, or nests too deeply.
 pub fn commands_in(line: &str) -> Option<Vec<Vec<String>>> {
+    commands_within(line, MAX_HEREDOC_DEPTH)
+}
+
+fn commands_within(line: &str, levels_left: usize) -> Option<Vec<Vec<String>>> {
     let tree = super::parse(line)?;
+    let nodes = nodes_of(&tree)?;
     let is_command =
         |node: &Node<'_>| matches!(node.kind(), "command" | "declaration_command" | "unset_command");
     let words = |command| {
         word_nodes(command).iter().filter_map(|word| line.get(word.byte_range())).map(unquoted).collect()
     };
-    Some(nodes_of(&tree)?.into_iter().filter(is_command).map(words).collect())
+    let mut commands: Vec<Vec<String>> = nodes.iter().copied().filter(is_command).map(words).collect();
+    for script in overlooked_scripts(line, &nodes)? {
+        commands.extend(commands_within(&script, levels_left.checked_sub(1)?)?);
+    }
+    Some(commands)
 }
 
 /// In the order of the text. `None` if they nest too deeply.

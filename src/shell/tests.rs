@@ -104,6 +104,42 @@ fn deep_nesting_is_refused_without_exhausting_stack_or_memory() {
     }
 }
 
+#[test]
+fn the_survey_finds_in_a_here_document_what_bash_runs_there() {
+    let recorder = Recorder::new();
+    let bodies = [
+        "`other`",
+        "a \"b\" `other x` c $A `listed`",
+        "é '`other`'",
+        "$A\n\t`other`",
+        "  $(other)",
+        "a\n\t$( (other) )",
+        "a $(listed ')') `other`",
+        "`listed \\`other\\``",
+        "${A:-`other`}",
+        "a \\`other\\` \\$(other)",
+        "a\n  $((1 + 2)) other",
+    ];
+    for start in ["<<END", "<<-END", "<<'END'", "<<\"END\"", "<<\\END"] {
+        for body in bodies {
+            let line = format!("listed {start}\n{body}\nEND");
+            let runs = recorder.calls(&line).iter().any(|call| call.starts_with("other"));
+            let found = commands_in(&line).map(|commands| commands.iter().any(|words| words[0] == "other"));
+            assert_eq!(found, Some(runs), "{line:?}");
+        }
+    }
+    assert_eq!(commands_in("listed <<END\n`other\nEND"), None);
+}
+
+#[test]
+fn here_documents_nest_only_so_deep() {
+    let nested = |levels| {
+        (0..levels).fold("ls".to_owned(), |inner, level| format!("cat <<E{level}.\n $({inner}\n)\nE{level}."))
+    };
+    assert!(commands_in(&nested(3)).unwrap().contains(&vec!["ls".into()]));
+    assert_eq!(commands_in(&nested(1000)), None);
+}
+
 /// Two programs, `listed` and `other`, that record how they were called.
 struct Recorder {
     folder: tempfile::TempDir,
