@@ -20,7 +20,7 @@ const LEAST_PART_BYTES: usize = 512;
 
 #[derive(Clone, Copy)]
 pub(super) enum Keep {
-    /// The latest turns, up to a quarter of the window.
+    /// The latest turn, whose results the model has yet to see, and more up to a quarter of the window.
     Recent,
     /// Only a task that has no reply yet.
     Nothing,
@@ -35,13 +35,11 @@ impl Agent {
         stop: &Stop,
         observer: &mut dyn Observer,
     ) -> Result<bool> {
-        let (window, tokens_before) = (self.client.window(), self.tokens());
-        let messages = self.conversation.messages();
-        let room = match keep {
-            Keep::Recent => window / 4,
-            Keep::Nothing => 0,
-        };
-        let (older, recent) = messages.split_at(cut(messages, room));
+        let (window, messages) = (self.client.window(), self.conversation.messages());
+        let (older, recent) = messages.split_at(match keep {
+            Keep::Recent => start_of_recent(messages, window / 4),
+            Keep::Nothing => messages.len() - usize::from(messages.last().is_some_and(is_from_user)),
+        });
         let is_only_the_task = matches!(older, [Message::User(_)]) && !recent.iter().any(is_from_user);
         if is_only_the_task || older.iter().map(tokens_in).sum::<u64>() <= least_gain {
             return Ok(false);
@@ -53,6 +51,7 @@ impl Agent {
             task.map(|task| format!("\n\n[The user's latest request, in full:]\n{task}")).unwrap_or_default();
         let (kept, transcript) = (recent.len(), older.iter().map(as_text).collect::<String>());
 
+        let tokens_before = self.tokens();
         observer.notice("summarising earlier turns, to make room in the model's context");
         let notes = self.summarise(&transcript, window, stop).context("cannot compact the conversation")?;
         self.conversation.record(Entry::Compaction { summary: format!("{PREFACE}\n{notes}{task}"), kept })?;
@@ -91,19 +90,19 @@ fn is_from_user(message: &Message) -> bool {
     matches!(message, Message::User(_))
 }
 
-/// Where the turns that stay begin. It is never between a call and its result.
-fn cut(messages: &[Message], room: u64) -> usize {
-    let mut cut = messages.len() - usize::from(messages.last().is_some_and(is_from_user));
-    let mut tokens = 0;
+/// Where the last turn begins, or an earlier one that `room` reaches to. It is never between a call
+/// and its result.
+fn start_of_recent(messages: &[Message], room: u64) -> usize {
+    let (mut start, mut tokens) = (None, 0);
     for (index, message) in messages.iter().enumerate().rev() {
         tokens += tokens_in(message);
         match message {
-            _ if tokens > room => break,
+            _ if tokens > room && start.is_some() => break,
             Message::ToolResult(_) => {}
-            Message::User(_) | Message::Assistant(_) => cut = index,
+            Message::User(_) | Message::Assistant(_) => start = Some(index),
         }
     }
-    cut
+    start.unwrap_or_default()
 }
 
 fn as_text(message: &Message) -> String {

@@ -7,6 +7,7 @@ mod includes;
 mod instructions;
 mod prompt;
 mod repeats;
+mod room;
 
 use std::time::Instant;
 
@@ -19,16 +20,16 @@ pub use self::includes::includes_in;
 pub use self::instructions::gather_instructions;
 pub use self::prompt::system_prompt;
 use self::repeats::Repeats;
+use self::room::Room;
 use crate::config::Secrets;
-use crate::provider::{self, Client, Ending, Overflow, Progress, Prompt, Reply, ToolResult};
+use crate::provider::{self, Client, Ending, Overflow, Progress, Prompt, Reply, ToolResult, ToolSpec};
 use crate::session::{Conversation, Entry};
 use crate::stop::{Stop, Stopped};
-use crate::tools::{Clipped, Occasion, Outcome, Problem, Site, Status, Toolbox};
+use crate::tools::{Occasion, Outcome, Problem, Site, Status, Toolbox};
 
 const CUT_OFF: &str = "your reply hit the token limit, so none of its calls were run. Send less at a time.";
 /// The rest of the window is for the reply, and for the error in the estimate.
 const COMPACT_AT_PERCENT: u64 = 75;
-const BYTES_A_TOKEN: usize = 3;
 
 pub struct Agent {
     pub client: Client,
@@ -70,7 +71,10 @@ impl Agent {
 
     /// An estimate of the next prompt's size.
     pub fn tokens(&self) -> u64 {
-        let tools = &self.toolbox.specs();
+        self.tokens_with(&self.toolbox.specs())
+    }
+
+    fn tokens_with(&self, tools: &[ToolSpec]) -> u64 {
         provider::estimate_tokens(Prompt {
             system: &self.system,
             tools,
@@ -85,7 +89,8 @@ impl Agent {
 
     /// Makes room before the window fills, and again if the provider finds it full.
     fn next_reply(&mut self, stop: &Stop, observer: &mut dyn Observer) -> Result<Reply> {
-        let tokens = self.tokens();
+        let tools = self.toolbox.specs();
+        let tokens = self.tokens_with(&tools);
         let window = self.client.window_for(tokens, stop)?;
         self.trace(observer, || {
             format!(
@@ -105,7 +110,7 @@ impl Agent {
         }
         let mut remedies = [Keep::Recent, Keep::Nothing].into_iter();
         loop {
-            let overflow = match self.ask(stop, observer) {
+            let overflow = match self.ask(&tools, stop, observer) {
                 Err(error) if error.is::<Overflow>() => self.secrets.redact(&error.to_string()),
                 reply => return reply,
             };
@@ -121,7 +126,7 @@ impl Agent {
         }
     }
 
-    fn ask(&mut self, stop: &Stop, observer: &mut dyn Observer) -> Result<Reply> {
+    fn ask(&mut self, tools: &[ToolSpec], stop: &Stop, observer: &mut dyn Observer) -> Result<Reply> {
         let mut so_far = String::new();
         let mut progress = |progress: Progress<'_>| match progress {
             Progress::Text(text) => {
@@ -137,11 +142,7 @@ impl Agent {
                 });
             }
         };
-        let prompt = Prompt {
-            system: &self.system,
-            tools: &self.toolbox.specs(),
-            messages: self.conversation.messages(),
-        };
+        let prompt = Prompt { system: &self.system, tools, messages: self.conversation.messages() };
         let reply = self.client.reply(prompt, stop, &mut progress);
         if reply.as_ref().is_err_and(|error| error.is::<Stopped>()) && !so_far.trim().is_empty() {
             self.conversation.record(Entry::Reply(Reply {
@@ -162,7 +163,7 @@ impl Agent {
         repeats: &mut Repeats,
         observer: &mut dyn Observer,
     ) -> Result<()> {
-        let mut ending = None;
+        let (mut ending, mut room) = (None, Room::default());
         let mut excuse = (reply.ending == Ending::OutOfTokens).then(|| CUT_OFF.to_owned());
         for call in &reply.calls {
             let (id, name, start) = (&call.id, &call.name, Instant::now());
@@ -181,7 +182,7 @@ impl Agent {
                 Ok(news) => outcome.notices.extend(news),
                 Err(error) => outcome = Problem::Fatal(error).into(),
             }
-            self.fit_to_window(&mut outcome.output, site.context().stop);
+            room.fit(&mut outcome.output, &mut self.client, &site.stop);
             let result = ToolResult {
                 call_id: id.clone(),
                 output: outcome.for_the_model(),
@@ -202,18 +203,6 @@ impl Agent {
             }
         }
         ending.map_or(Ok(()), Err)
-    }
-
-    /// A larger result would be summarised before the model had seen it.
-    fn fit_to_window(&mut self, output: &mut String, stop: &Stop) {
-        let tokens = (output.len() / BYTES_A_TOKEN) as u64;
-        let window = self.client.window_for(tokens, stop).unwrap_or_else(|_| self.client.window());
-        let room = usize::try_from(window).unwrap_or(usize::MAX) / 5 * BYTES_A_TOKEN;
-        if output.len() > room {
-            let mut clipped = Clipped::new(room);
-            clipped.push(output.as_bytes());
-            *output = clipped.into_text() + "\n[That was too much for your context. Ask for less at a time.]";
-        }
     }
 
     pub fn trace(&self, observer: &mut dyn Observer, message: impl FnOnce() -> String) {

@@ -43,7 +43,7 @@ pub fn fitted(messages: &[Message], author: &str, opening: &str) -> Vec<Message>
 }
 
 /// On the high side for prose and code, and about right for Chinese.
-const BYTES_PER_TOKEN: u64 = 3;
+pub const BYTES_PER_TOKEN: u64 = 3;
 
 pub fn tokens_in(message: &Message) -> u64 {
     let bytes = match message {

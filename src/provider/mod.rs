@@ -21,7 +21,7 @@ use serde_json::{Map, Value, json};
 
 pub use self::choose::{Endpoint, NoProvider, Wish, check_address};
 pub use self::client::{Client, Overflow};
-pub use self::history::{estimate_tokens, tokens_in};
+pub use self::history::{BYTES_PER_TOKEN, estimate_tokens, tokens_in};
 pub use self::kind::Kind;
 pub use self::transport::http_client;
 

@@ -4,22 +4,24 @@ use serde_json::{Value, json};
 
 use crate::captures::capture;
 use crate::harness::{JAILED, Project, assert_has, assert_paired, events};
-use crate::model::{Model, Request, Step, call, call_events, http, reply, say, shell};
+use crate::model::{Model, Request, Step, call, call_events, event, http, reply, say, shell, stream};
 
-/// Prints this many bytes between two marks.
-fn prints(mark: &str, bytes: usize) -> Step {
-    shell(&format!(
-        "echo {mark}-$((1))st; head -c {bytes} /dev/zero | tr '\\0' x; echo; echo {mark}-$((2))nd"
-    ))
+/// The events of a call that prints this many bytes between two marks.
+fn printing(index: usize, mark: &str, bytes: usize) -> String {
+    let line =
+        format!("echo {mark}-$((1))st; head -c {bytes} /dev/zero | tr '\\0' x; echo; echo {mark}-$((2))nd");
+    call_events(index, "run_command", &json!({ "command": line }).to_string())
 }
 
-/// Five results, each small enough to pass uncut in a window of 12,000 tokens.
-fn long_turn() -> Step {
-    let arguments = json!({"command": "echo old-$((1))st; head -c 5800 /dev/zero | tr '\\0' x"}).to_string();
-    reply(
-        &(0..5).map(|index| call_events(index, "run_command", &arguments)).collect::<String>(),
-        "tool_calls",
-    )
+fn prints(mark: &str, bytes: usize) -> Step {
+    reply(&printing(0, mark, bytes), "tool_calls")
+}
+
+/// Two turns that take most of a window of 12,000 tokens. Each result alone would pass uncut.
+fn long_turns(last_calls: usize) -> [Step; 2] {
+    let calls: String = (0..last_calls).map(|index| printing(index, &format!("last{index}"), 5800)).collect();
+    let (end, usage) = (event(json!({}), Some("tool_calls")), json!({"usage": {"prompt_tokens": 8000}}));
+    [prints("old", 5800), stream(&format!("{calls}{end}data: {usage}\n\n"))]
 }
 
 fn with_window(model: &Model, tokens: u32) -> Project {
@@ -36,10 +38,10 @@ fn shape(model: &Model) -> String {
 
 #[test]
 fn whole_turns_are_summarised_before_the_window_fills_and_a_resumed_session_agrees() {
-    let model = Model::new([long_turn(), say("[first part]"), say("[notes]"), shell("echo new")]);
+    let model = Model::new(long_turns(1).into_iter().chain([say("[notes]"), shell("echo new")]));
     let project = with_window(&model, 12_000);
     let run = project.run(&model, &["--yes", "--json"]).succeeded();
-    assert_eq!((shape(&model).as_str(), events(&run, "compacted").len()), ("rssrr", 1));
+    assert_eq!((shape(&model).as_str(), events(&run, "compacted").len()), ("rrsrr", 1));
     let summarised: String =
         model.requests().iter().filter(|it| is_summary(it)).map(|it| it.body.to_string()).collect();
     let last = model.requests().pop().unwrap();
@@ -81,6 +83,18 @@ fn one_result_never_fills_the_window_and_the_model_is_told_of_the_cut() {
 }
 
 #[test]
+fn many_large_results_of_one_reply_are_shown_to_the_model_and_not_summarised() {
+    let model = Model::new(long_turns(5).into_iter().chain([say("[notes]")]));
+    with_window(&model, 12_000).run(&model, JAILED).succeeded();
+    assert_eq!(shape(&model), "rrsr");
+    assert!(!model.requests()[2].body.to_string().contains("last0"));
+    let results = model.heard("tool");
+    let cut: Vec<_> = results.iter().map(|result| result.contains("Ask for less at a time")).collect();
+    assert_eq!(cut, [false, false, true, true, true]);
+    assert_has(&results[4], "last4-2nd\n[exit status 0]");
+}
+
+#[test]
 fn a_summary_that_fails_loses_nothing() {
     let overflow = http("400 Bad", json!({"error": {"code": "context_length_exceeded", "message": "long"}}));
     let project = Project::new();
@@ -94,7 +108,7 @@ fn a_summary_that_fails_loses_nothing() {
 fn the_window_comes_from_the_servers_list() {
     for (window, expected) in [(Value::from(12_000), true), (Value::Null, false)] {
         let list = json!({"data": [{"id": "other", "context_length": 10}, {"id": "gpt-4o", "context_length": window}]});
-        let model = Model::new([long_turn()]).on("/v1/models", http("200 OK", list));
+        let model = Model::new(long_turns(1)).on("/v1/models", http("200 OK", list));
         Project::new().with(json!({"openai": {"baseUrl": model.address}})).run(&model, JAILED).succeeded();
         assert_eq!(shape(&model).contains('s'), expected);
     }
