@@ -1,6 +1,7 @@
 //! Notices a call that keeps failing in the same way.
 
 use std::collections::{HashMap, HashSet};
+use std::hash::{BuildHasher, RandomState};
 
 use anyhow::anyhow;
 use serde_json::Value;
@@ -14,16 +15,18 @@ const GIVE_UP_AT: u32 = 8;
 
 const ADVICE: &str = "Do not repeat it. Find the cause, try another way, or tell the user what blocks you.";
 
+/// Calls and failures are kept as digests, since one can hold a whole file.
 #[derive(Default)]
 pub struct Repeats {
     /// For each call, how it last failed and how often it has in that way.
-    failures: HashMap<String, (String, u32)>,
-    successes: HashSet<String>,
+    failures: HashMap<u64, (u64, u32)>,
+    successes: HashSet<u64>,
+    digests: RandomState,
 }
 
 impl Repeats {
     pub fn watch(&mut self, name: &str, arguments: &Value, run: impl FnOnce() -> Outcome) -> Outcome {
-        let call = format!("{name} {arguments}");
+        let call = self.digests.hash_one((name, arguments));
         if let Some((_, count @ REFUSE_AFTER..)) = self.failures.get_mut(&call) {
             *count += 1;
             return Outcome::from(match *count {
@@ -44,7 +47,8 @@ impl Repeats {
             return outcome;
         }
         // Timings and process ids differ from one like failure to the next.
-        let failure = outcome.output.replace(|letter: char| letter.is_ascii_digit(), "");
+        let failure =
+            self.digests.hash_one(outcome.output.replace(|letter: char| letter.is_ascii_digit(), ""));
         let (last, count) = self.failures.entry(call).or_default();
         *count = if *last == failure { *count + 1 } else { 1 };
         *last = failure;

@@ -163,7 +163,8 @@ impl Link {
                 Outlook::Discarded if retries < self.max_retries => {
                     retries += 1;
                     let hint = Message::User(ollama::hint_after_discard(prompt.tools));
-                    messages = history::fitted(&[messages, vec![hint]].concat(), &author, &opening);
+                    let hinted = [&messages[..], &[hint]].concat();
+                    messages = history::fitted(&hinted, &author, &opening).into_owned().into();
                     Duration::ZERO
                 }
                 Outlook::Loading if start.elapsed() < LONGEST_WAIT => {

@@ -1,5 +1,7 @@
 //! Fits a conversation to the model that is to read it, and judges its size.
 
+use std::borrow::Cow;
+
 use sha2::{Digest, Sha256};
 
 use super::{Message, Prompt};
@@ -19,13 +21,22 @@ pub fn opening(prompt: Prompt<'_>) -> String {
 
 /// Reasoning goes back only to the model that wrote it. Signed reasoning is refused once anything
 /// before it has changed, so only its last unbroken run goes back.
-pub fn fitted(messages: &[Message], author: &str, opening: &str) -> Vec<Message> {
+pub fn fitted<'a>(messages: &'a [Message], author: &str, opening: &str) -> Cow<'a, [Message]> {
+    // On most turns nothing has to change, and then the conversation is not copied.
+    let is_fit = |message: &Message| match message {
+        Message::Assistant(reply) => !reply.is_blank() && reply.author == author && reply.opening == opening,
+        _ => true,
+    };
+    let repeats_a_role = |pair: &[Message]| matches!(pair, [Message::User(_), Message::User(_)]);
+    if messages.iter().all(is_fit) && !messages.windows(2).any(repeats_a_role) {
+        return messages.into();
+    }
     let mut fitted: Vec<Message> = Vec::new();
     for message in messages {
         match (fitted.last_mut(), message) {
             // Some chat templates insist that the roles alternate.
             (Some(Message::User(earlier)), Message::User(text)) => earlier.push_str(&format!("\n\n{text}")),
-            (_, Message::Assistant(reply)) if reply.text.trim().is_empty() && reply.calls.is_empty() => {}
+            (_, Message::Assistant(reply)) if reply.is_blank() => {}
             _ => fitted.push(message.clone()),
         }
     }
@@ -39,7 +50,7 @@ pub fn fitted(messages: &[Message], author: &str, opening: &str) -> Vec<Message>
             reply.calls.iter_mut().for_each(|call| call.echo.clear());
         }
     }
-    fitted
+    fitted.into()
 }
 
 /// On the high side for prose and code, and about right for Chinese.
@@ -58,7 +69,7 @@ pub fn tokens_in(message: &Message) -> u64 {
 
 /// The provider's last count, and a guess for what has been added since.
 pub fn estimate_tokens(prompt: Prompt<'_>) -> u64 {
-    let fixed = prompt.system.len() + serde_json::json!(prompt.tools).to_string().len();
+    let fixed = prompt.system.len() + serde_json::to_vec(prompt.tools).map_or(0, |tools| tools.len());
     let guess = fixed as u64 / BYTES_PER_TOKEN + prompt.messages.iter().map(tokens_in).sum::<u64>();
     let mut since = 0;
     for message in prompt.messages.iter().rev() {

@@ -50,6 +50,12 @@ pub struct Reply {
     pub opening: String,
 }
 
+impl Reply {
+    fn is_blank(&self) -> bool {
+        self.text.trim().is_empty() && self.calls.is_empty()
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct ToolCall {
     pub id: String,

@@ -29,7 +29,6 @@ pub fn request(model: &str, tuning: Tuning, window: u64, prompt: Prompt<'_>) -> 
     }
     let mut body = json!({
         "model": model,
-        "messages": messages,
         "tools": prompt.tools.iter().map(ToolSpec::as_function).collect::<Value>(),
         "stream": true,
         // The first drops old messages from a long prompt, and the second does so during a long reply.
@@ -37,6 +36,7 @@ pub fn request(model: &str, tuning: Tuning, window: u64, prompt: Prompt<'_>) -> 
         "shift": false,
         "options": { "num_ctx": window },
     });
+    body["messages"] = messages.into();
     if let Some(temperature) = tuning.temperature {
         body["options"]["temperature"] = temperature.into();
     }
@@ -101,8 +101,8 @@ pub async fn receive(mut lines: Lines<'_>, progress: &mut Listener<'_>) -> Resul
 
 /// A call that is malformed, or names no tool, leaves nothing but its count of tokens.
 pub fn was_discarded(reply: &Reply) -> bool {
-    let is_empty = reply.text.trim().is_empty() && reply.calls.is_empty() && reply.echo.is_empty();
-    is_empty
+    reply.is_blank()
+        && reply.echo.is_empty()
         && reply.ending == Ending::Finished
         && reply.usage.is_some_and(|it| it.output_tokens >= SHORTEST_CALL)
 }

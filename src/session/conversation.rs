@@ -1,10 +1,13 @@
 //! What the model has been told. It changes by entries alone, so that replaying them gives it back.
 
+use std::path::PathBuf;
+
 use anyhow::Result;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::journal::Journal;
+use super::journal::{Header, Journal};
+use crate::config::Secrets;
 use crate::provider::{Message, Reply, ToolResult};
 use crate::skills::Caution;
 
@@ -70,11 +73,15 @@ pub struct Conversation {
 }
 
 impl Conversation {
-    pub(super) fn replay(entries: Vec<Entry>, journal: Option<Journal>) -> Self {
-        let mut conversation = Self { journal, ..Self::default() };
-        entries.into_iter().for_each(|entry| conversation.apply(entry));
+    pub(super) fn new(journal: Option<Journal>) -> Self {
+        Self { journal, ..Self::default() }
+    }
+
+    pub(super) fn resume(path: PathBuf, secrets: &Secrets) -> Result<(Self, Header)> {
+        let mut conversation = Self::default();
+        let (journal, header) = Journal::resume(path, secrets, |entry| conversation.apply(entry))?;
         conversation.close_calls();
-        conversation
+        Ok((Self { journal: Some(journal), ..conversation }, header))
     }
 
     pub fn messages(&self) -> &[Message] {

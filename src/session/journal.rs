@@ -1,7 +1,7 @@
 //! One session's file: JSON Lines that are only ever added to, by one process at a time.
 
 use std::fs::{File, TryLockError};
-use std::io::{Read, Write};
+use std::io::{BufRead, BufReader, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
@@ -37,6 +37,8 @@ impl Header {
     }
 
     pub fn parse(line: &[u8]) -> Result<Self> {
+        // An editor may have added a BOM when a damaged line was removed.
+        let line = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line);
         let header: serde_json::Value = serde_json::from_slice(line).context("line 1 is damaged")?;
         let version = header["version"].as_u64().context("it is not a session")?;
         ensure!(
@@ -63,31 +65,35 @@ impl Journal {
         journal.write_line(header).map(|()| journal)
     }
 
+    /// Hands each entry to `replay` as it is read, so a long session is never in memory as a whole.
     /// A last line that was torn is cut off. Damage anywhere else is an error, and changes nothing.
-    pub fn resume(path: PathBuf, secrets: &Secrets) -> Result<(Self, Header, Vec<Entry>)> {
+    pub fn resume(path: PathBuf, secrets: &Secrets, mut replay: impl FnMut(Entry)) -> Result<(Self, Header)> {
         let file = File::options().read(true).append(true).open(&path)?;
         let mut journal = Self::locked(file, path, secrets, true)?;
-        let mut bytes = Vec::new();
-        journal.file.read_to_end(&mut bytes)?;
-
-        let mut lines = (1..).zip(bytes.split_inclusive(|byte| *byte == b'\n'));
-        let header = Header::parse(lines.next().context("it is empty")?.1)?;
-        let (mut entries, mut torn) = (Vec::new(), 0);
-        for (number, line) in lines.filter(|(_, line)| !line.trim_ascii().is_empty()) {
-            match serde_json::from_slice(line) {
-                Ok(entry) => entries.push(entry),
-                Err(_) if !line.ends_with(b"\n") => torn = line.len(),
+        let (mut reader, mut line) = (BufReader::new(journal.file.try_clone()?), Vec::new());
+        ensure!(reader.read_until(b'\n', &mut line)? > 0, "it is empty");
+        let header = Header::parse(&line)?;
+        for number in 2_u64.. {
+            journal.length += line.len() as u64;
+            if !line.ends_with(b"\n") {
+                journal.write("\n")?;
+                break;
+            }
+            line.clear();
+            if reader.read_until(b'\n', &mut line)? == 0 {
+                break;
+            }
+            match serde_json::from_slice(&line) {
+                Ok(entry) => replay(entry),
+                Err(_) if !line.ends_with(b"\n") => {
+                    journal.file.set_len(journal.length)?;
+                    break;
+                }
+                Err(_) if line.trim_ascii().is_empty() => {}
                 Err(_) => bail!("line {number} is damaged; remove that line to go on without it"),
             }
         }
-        bytes.truncate(bytes.len() - torn);
-        journal.length = bytes.len() as u64;
-        if torn > 0 {
-            journal.file.set_len(journal.length)?;
-        } else if !bytes.ends_with(b"\n") {
-            journal.write("\n")?;
-        }
-        Ok((journal, header, entries))
+        Ok((journal, header))
     }
 
     /// The kernel lets go of the lock however the process ends.

@@ -51,8 +51,9 @@ pub fn list<'a>(host: &Host, workspace: Option<&'a Path>) -> impl Iterator<Item 
         .flatten()
         .map(|entry| entry.path());
     let paths = paths.filter(|path| path.extension().is_some_and(|it| it == "jsonl"));
-    let mut dated: Vec<_> =
-        paths.filter_map(|path| Some((path.metadata().ok()?.modified().ok()?, path))).collect();
+    // Opening a FIFO would wait for ever.
+    let modified = |path: &Path| path.metadata().ok().filter(|it| it.is_file())?.modified().ok();
+    let mut dated: Vec<_> = paths.filter_map(|path| Some((modified(&path)?, path))).collect();
     dated.sort();
     dated.into_iter().rev().filter_map(move |(modified, path)| {
         let listing = glance_at(&path, modified.try_into().unwrap_or_default(), workspace);
@@ -111,7 +112,7 @@ pub fn open(
                         host.autohand_home.display()
                     ));
                 });
-            return Ok((id, Conversation::replay(Vec::new(), journal.ok())));
+            return Ok((id, Conversation::new(journal.ok())));
         }
         History::Latest => {
             let mut readable = list(host, Some(workspace))
@@ -124,8 +125,8 @@ pub fn open(
         History::Named(wanted) => find(host, workspace, wanted)?,
     };
     let path = file_of(host, &id);
-    let resumed = Journal::resume(path.clone(), secrets);
-    let (journal, header, entries) = resumed.with_context(|| format!("cannot resume {}", path.display()))?;
+    let resumed = Conversation::resume(path.clone(), secrets);
+    let (conversation, header) = resumed.with_context(|| format!("cannot resume {}", path.display()))?;
     // The model would take this project for that one.
     let is_elsewhere =
         header.workspace != workspace.to_string_lossy() && Path::new(&header.workspace).exists();
@@ -134,7 +135,7 @@ pub fn open(
         "session {id} belongs to {}; resume it there, or name the workspace with --path",
         header.workspace
     );
-    Ok((id, Conversation::replay(entries, Some(journal))))
+    Ok((id, conversation))
 }
 
 pub fn name_entry(name: &str) -> Result<Entry> {

@@ -124,6 +124,15 @@ fn a_file_cut_anywhere_resumes_and_resumes_again() {
 }
 
 #[test]
+fn a_file_that_an_editor_has_saved_still_resumes() {
+    let project = Project::new();
+    project.world.write(SAMPLE_FILE, format!("\u{feff}{}", SAMPLE.replace('\n', "\r\n\r\n")));
+    history(&project, "[again]", &["--resume", "flaky test"]);
+    let said = history(&project, "more", &["--resume", "flaky test"]).concat();
+    assert!(said.contains("test_clock") && said.contains("[again]"), "{said}");
+}
+
+#[test]
 fn a_damaged_or_newer_file_is_refused_and_left_alone() {
     let project = Project::new();
     for (text, expected) in [

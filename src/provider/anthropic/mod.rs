@@ -27,9 +27,9 @@ pub fn request(model: &str, tuning: Tuning, facts: Facts, prompt: Prompt<'_>) ->
     let mut body = json!({
         "model": model,
         "max_tokens": max_tokens,
-        "messages": turns(prompt.messages),
         "stream": true,
     });
+    body["messages"] = turns(prompt.messages).into();
     // The tools come before the system prompt, so this mark caches both.
     if !prompt.system.trim().is_empty() {
         body["system"] = json!([{ "type": "text", "text": prompt.system, "cache_control": cache_mark() }]);
@@ -87,7 +87,10 @@ fn turns(messages: &[Message]) -> Vec<Value> {
     for block in users.take(2).filter_map(|(_, blocks)| blocks.last_mut()) {
         block["cache_control"] = cache_mark();
     }
-    turns.into_iter().map(|(role, blocks)| json!({ "role": role, "content": blocks })).collect()
+    turns
+        .into_iter()
+        .map(|(role, blocks)| Value::from_iter([("role", Value::from(role)), ("content", blocks.into())]))
+        .collect()
 }
 
 fn past_blocks(reply: &Reply, ids: &mut Ids) -> Vec<Value> {

@@ -161,8 +161,8 @@ impl Assembly {
         // Some servers give every call the index 0, so a name can also open a new call.
         let is_followed = |call: &ToolCall| {
             let has_other_id = !id.is_empty() && id != call.id;
-            let starts_over = (id.is_empty() || !arguments.is_empty()) && is_json_object(&call.arguments);
-            !name.is_empty() && !call.name.is_empty() && (has_other_id || starts_over)
+            let starts_over = || (id.is_empty() || !arguments.is_empty()) && is_json_object(&call.arguments);
+            !name.is_empty() && !call.name.is_empty() && (has_other_id || starts_over())
         };
         let latest =
             self.calls.iter().rposition(|(index, _)| fragment.index.is_none() || *index == fragment.index);

@@ -28,10 +28,11 @@ pub fn request(endpoint: &Endpoint, tuning: Tuning, prompt: Prompt<'_>) -> Value
     }
     let mut body = json!({
         "model": endpoint.model,
-        "messages": messages,
         "stream": true,
         "stream_options": { "include_usage": true },
     });
+    // Inside `json!`, the whole conversation would be copied.
+    body["messages"] = messages.into();
     // OpenAI refuses an empty list.
     if !prompt.tools.is_empty() {
         body["tools"] = prompt.tools.iter().map(ToolSpec::as_function).collect();

@@ -110,6 +110,16 @@ fn reasoning_goes_back_as_it_came_and_broken_arguments_do_not() {
 }
 
 #[test]
+fn long_arguments_are_not_parsed_again_for_each_fragment() {
+    let start =
+        fragment(json!({"id": "a", "function": {"name": "write_file", "arguments": "{\"contents\":\""}}));
+    let more = fragment(json!({"function": {"arguments": "}".repeat(400)}}));
+    let begun = std::time::Instant::now();
+    let reply = assemble(&[vec![start], vec![more; 10_000], vec![end("stop")]].concat(), true).unwrap();
+    assert!(reply.calls[0].arguments.len() > 4_000_000 && begun.elapsed().as_secs() < 20);
+}
+
+#[test]
 fn replies_are_bounded() {
     let text = vec![delta(json!({"content": "x".repeat(1 << 20)})); 9];
     assert!(assemble(&text, true).unwrap_err().message.contains("larger than 8 MiB"));
