@@ -1,16 +1,20 @@
 //! `autohand config`
 
-use std::io::{self, Write};
+use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
-use super::{show, tell};
+use super::{ask, show, tell};
 use crate::config::{self, Change, Editor, Format, Table, UserFile};
 use crate::host::Host;
 
 const NOT_SET: u8 = 1;
+/// Each step nests the value one level deeper.
+const MAX_KEY_STEPS: usize = 16;
+/// The file is read back after each one.
+const MAX_MERGED_KEYS: usize = 1000;
 
 #[derive(clap::Args)]
 pub struct ConfigArgs {
@@ -107,6 +111,7 @@ fn save(editor: Editor) -> Result<()> {
 fn steps(key: &str) -> Result<Vec<String>> {
     let steps: Vec<_> = key.trim().split('.').map(String::from).collect();
     ensure!(steps.iter().all(|step| !step.is_empty()), "a key is written like openai.model");
+    ensure!(steps.len() <= MAX_KEY_STEPS, "a key may have at most {MAX_KEY_STEPS} parts");
     Ok(steps)
 }
 
@@ -129,7 +134,7 @@ fn get(table: Table, key: &[String], include_keys: bool) -> Result<u8> {
 
 fn set(path: &Path, key: Vec<String>, mut text: String) -> Result<()> {
     if text == "-" {
-        text = io::stdin().lines().next().context("stdin is empty")??.trim().into();
+        text = ask("")?.context("stdin is empty")?;
     }
     let mut editor = Editor::open(path)?;
     let mut put = |value| editor.apply(&[Change { key: key.clone(), value: Some(value) }]);
@@ -195,6 +200,10 @@ fn import(path: &Path, new: &Table, replace: bool) -> Result<()> {
         let old = editor.table()?;
         refuse_to_redirect_a_key(&old, new)?;
         let changes = Change::merging(&old, new);
+        ensure!(
+            changes.len() <= MAX_MERGED_KEYS,
+            "nothing was imported: that would change more than {MAX_MERGED_KEYS} keys; --replace takes the file whole"
+        );
         editor.apply(&changes)?;
         match &changes.iter().map(Change::name).collect::<Vec<_>>()[..] {
             [] => "Nothing changed.\n".into(),

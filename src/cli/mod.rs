@@ -12,7 +12,7 @@ mod skill;
 mod task;
 mod trust;
 
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, BufRead, IsTerminal, Read, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
@@ -24,6 +24,7 @@ use crate::host::Host;
 use crate::ui::inert;
 
 const BAD_USAGE: u8 = 2;
+const MAX_STDIN_BYTES: u64 = 1 << 20;
 
 /// A coding agent whose every tool runs in a jail that the kernel enforces.
 #[derive(Parser)]
@@ -128,11 +129,20 @@ fn can_ask(host: &Host) -> bool {
 }
 
 fn confirm(question: &str) -> io::Result<bool> {
-    show(&format!("{question} [y/N] "))?;
+    let answer = ask(&format!("{question} [y/N] "))?.unwrap_or_default();
+    Ok(["y", "yes"].iter().any(|word| answer.eq_ignore_ascii_case(word)))
+}
+
+/// The next line of stdin, without the space around it. `None` at the end of the input.
+fn ask(question: &str) -> io::Result<Option<String>> {
+    show(question)?;
     io::stdout().flush()?;
-    let mut answer = String::new();
-    io::stdin().read_line(&mut answer)?;
-    Ok(["y", "yes"].iter().any(|word| answer.trim().eq_ignore_ascii_case(word)))
+    let mut line = String::new();
+    match io::stdin().lock().take(MAX_STDIN_BYTES + 1).read_line(&mut line)? as u64 {
+        0 => Ok(None),
+        1..=MAX_STDIN_BYTES => Ok(Some(line.trim_start_matches('\u{feff}').trim().into())),
+        _ => Err(io::Error::other("a line of stdin is longer than 1 MiB")),
+    }
 }
 
 /// Shows notices, for the commands that have no other events.

@@ -1,9 +1,9 @@
 //! `autohand --setup`
 
-use std::io::{self, Write};
+use std::io;
 use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use rustix::termios::{self, LocalModes, OptionalActions};
 use serde_json::Value;
 
@@ -11,6 +11,9 @@ use super::show;
 use crate::config::{Change, Editor, UserFile};
 use crate::host::Host;
 use crate::provider::{Kind, check_address};
+
+/// Input that never ends must not keep a question coming back.
+const MAX_TRIES: usize = 10;
 
 pub fn run(config_file: Option<&Path>) -> Result<u8> {
     let host = Host::current()?;
@@ -34,13 +37,7 @@ pub fn run(config_file: Option<&Path>) -> Result<u8> {
     let mut changes = vec![Change::set(&["provider"], section[section.len() - 1])];
 
     let usual = known["baseUrl"].as_str().or(Some(kind.default_address()).filter(|it| !it.is_empty()));
-    let address = loop {
-        let address = ask("Address", usual)?;
-        match check_address(&address) {
-            Ok(_) => break address,
-            Err(error) => show(&format!("{error}\n"))?,
-        }
-    };
+    let address = ask_until("Address", usual, |address| check_address(address).map(drop))?;
     if Some(address.as_str()) != usual {
         // The old key was for the old address.
         changes.extend(["port", "apiKey", "apiKeyEnv"].map(|name| Change::remove(&key(name))));
@@ -67,19 +64,26 @@ pub fn run(config_file: Option<&Path>) -> Result<u8> {
 }
 
 fn ask(label: &str, usual: Option<&str>) -> Result<String> {
+    ask_until(label, usual, |_| Ok(()))
+}
+
+fn ask_until(label: &str, usual: Option<&str>, check: impl Fn(&str) -> Result<()>) -> Result<String> {
     let hint = usual.map(|usual| format!(" [{usual}]")).unwrap_or_default();
-    loop {
+    for _ in 0..MAX_TRIES {
         let answer = line(&format!("{label}{hint}: "))?;
-        if let Some(answer) = Some(answer).filter(|it| !it.is_empty()).or(usual.map(String::from)) {
-            return Ok(answer);
+        let Some(answer) = Some(answer).filter(|it| !it.is_empty()).or(usual.map(String::from)) else {
+            continue;
+        };
+        match check(&answer) {
+            Ok(()) => return Ok(answer),
+            Err(error) => show(&format!("{error}\n"))?,
         }
     }
+    bail!("{label} got no usable answer in {MAX_TRIES} tries, so nothing was saved")
 }
 
 fn line(question: &str) -> Result<String> {
-    show(question)?;
-    io::stdout().flush()?;
-    Ok(io::stdin().lines().next().context("the input ended, so nothing was saved")??.trim().into())
+    super::ask(question)?.context("the input ended, so nothing was saved")
 }
 
 /// Switches the terminal's echo off meanwhile, if there is a terminal.

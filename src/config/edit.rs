@@ -1,5 +1,7 @@
 //! Changes one key in a file's text. Comments, order and spacing stay as the user wrote them.
 
+use std::collections::HashSet;
+
 use anyhow::{Context, Result, anyhow, ensure};
 use jsonc_parser::cst::{CstInputValue, CstRootNode};
 use serde_json::Value;
@@ -36,8 +38,9 @@ impl Change {
                 (Some(Value::Array(old)), Value::Array(new))
                     if !["args", "availableTools"].contains(&name.as_str()) =>
                 {
+                    let known: HashSet<&Value> = old.iter().collect();
                     let both: Vec<_> =
-                        old.iter().chain(new.iter().filter(|it| !old.contains(it))).cloned().collect();
+                        old.iter().chain(new.iter().filter(|it| !known.contains(it))).cloned().collect();
                     changes.extend((both != *old).then(|| Self::set(&[name], both)));
                 }
                 _ => changes.push(Self::set(&[name], value.clone())),

@@ -15,8 +15,6 @@ use crate::broker::path_from_setting;
 
 /// The later one wins.
 const NAMES: [&str; 2] = [".autohand/settings.json", ".autohand/settings.local.json"];
-/// A person has to be able to read through them.
-const MAX_SETTINGS: usize = 1000;
 
 /// What both files held at one reading.
 pub struct ProjectFiles {
@@ -111,11 +109,7 @@ fn read(path: &Path) -> Result<String> {
 fn settings_in(text: &str) -> Result<(Vec<Setting>, Config), Fault> {
     let (mut table, config) = parse(Format::Json, text)?;
     table.retain(|key, _| !LABELS.contains(&key.as_str()));
-    let settings = Setting::all_in(&table);
-    if settings.len() > MAX_SETTINGS {
-        let message = format!("it has more than {MAX_SETTINGS} values and list entries");
-        return Err(Fault { line: None, message });
-    }
+    let settings = Setting::all_in(&table).map_err(|message| Fault { line: None, message })?;
     check_denied_paths(text, &config)?;
     Ok((settings, config))
 }

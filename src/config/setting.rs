@@ -10,6 +10,11 @@ use super::{Table, explain};
 /// These lists name all that there is. Every other list adds to the one below it.
 const WHOLE_LISTS: [[&str; 2]; 2] = [["permissions", "availableTools"], ["sandbox", "profiles"]];
 
+/// A person has to be able to read through a file's settings.
+const MAX_SETTINGS: usize = 1000;
+/// Each entry of a list holds its key again.
+const MAX_KEY_BYTES: usize = 1024;
+
 /// One value, or one entry of a list that adds up. An entry is still wrapped in a list.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Setting {
@@ -19,23 +24,34 @@ pub struct Setting {
 
 impl Setting {
     /// An empty table yields nothing, and neither does an empty list that adds up.
-    pub fn all_in(table: &Table) -> Vec<Self> {
-        table.iter().flat_map(|(name, value)| Self::all_at(vec![name.clone()], value)).collect()
+    pub(super) fn all_in(table: &Table) -> Result<Vec<Self>, String> {
+        let mut all = Vec::new();
+        table.iter().try_for_each(|(name, value)| Self::gather(vec![name.clone()], value, &mut all))?;
+        Ok(all)
     }
 
-    fn all_at(key: Vec<String>, value: &Value) -> Vec<Self> {
+    fn gather(key: Vec<String>, value: &Value, all: &mut Vec<Self>) -> Result<(), String> {
+        if key.iter().map(String::len).sum::<usize>() > MAX_KEY_BYTES {
+            return Err(format!("it has a key of more than {MAX_KEY_BYTES} bytes"));
+        }
+        // A server is one thing: half of another's arguments would make a third.
+        let is_server = matches!(&key[..], [mcp, servers, _] if mcp == "mcp" && servers == "servers");
         match value {
-            // A server is one thing: half of another's arguments would make a third.
-            Value::Object(table) if !matches!(&key[..], [mcp, servers, _] if mcp == "mcp" && servers == "servers") =>
-            {
-                let below = |name| [&key[..], std::slice::from_ref(name)].concat();
-                table.iter().flat_map(|(name, value)| Self::all_at(below(name), value)).collect()
+            Value::Object(table) if !is_server => {
+                for (name, value) in table {
+                    Self::gather([&key[..], std::slice::from_ref(name)].concat(), value, all)?;
+                }
             }
             Value::Array(entries) if adds_up(&key) => {
-                entries.iter().map(|entry| Self { key: key.clone(), value: [entry.clone()].into() }).collect()
+                let setting = |entry: &Value| Self { key: key.clone(), value: [entry.clone()].into() };
+                all.extend(entries.iter().take(MAX_SETTINGS + 1).map(setting));
             }
-            _ => vec![Self { key, value: value.clone() }],
+            _ => all.push(Self { key, value: value.clone() }),
         }
+        if all.len() > MAX_SETTINGS {
+            return Err(format!("it has more than {MAX_SETTINGS} values and list entries"));
+        }
+        Ok(())
     }
 
     /// An entry of `permissions.whitelist`.

@@ -146,6 +146,10 @@ fn a_restriction_is_never_lost_to_a_slip() {
 
 #[test]
 fn huge_deep_and_binary_files_are_refused() {
+    let doubling = (1..60).map(|level| format!("a{level}: &a{level} [*a{0}, *a{0}]\n", level - 1));
+    assert!(
+        refusal("config.yaml", format!("a0: &a0 [x]\n{}", String::from_iter(doubling))).contains("not valid")
+    );
     assert!(refusal("config.json", " ".repeat(2 << 20)).contains("larger than 1 MiB"));
     assert!(refusal("config.json", b"{\"provider\": \"\xe9\"}").contains("save it as UTF-8"));
     for (name, start) in [("config.json", ""), ("config.yaml", "a: "), ("config.toml", "a = ")] {

@@ -9,7 +9,7 @@ use serde_json::json;
 
 use super::{Answer, Approver, Question};
 use crate::host::Host;
-use crate::provider::{check_address, http_client};
+use crate::provider::{check_address, http_client, read_body};
 use crate::stop::{Reactor, Stop};
 
 const ADDRESS: &str = "AUTOHAND_PERMISSION_CALLBACK_URL";
@@ -52,17 +52,11 @@ impl Callback {
     async fn exchange(&self, question: &Question<'_>) -> Result<Verdict> {
         let request = json!({ "type": "permission_request", "context": question });
         let request = self.http.post(self.address.clone()).timeout(self.timeout).json(&request);
-        let mut response = request.send().await.map_err(reqwest::Error::without_url)?;
+        let response = request.send().await.map_err(reqwest::Error::without_url)?;
         ensure!(response.status().is_success(), "HTTP {}", response.status().as_u16());
-        let mut body = Vec::new();
-        while let Some(bytes) = response.chunk().await.map_err(reqwest::Error::without_url)? {
-            body.extend_from_slice(&bytes);
-            ensure!(
-                body.len() <= MAX_ANSWER_BYTES,
-                "its answer is larger than {} KiB",
-                MAX_ANSWER_BYTES >> 10
-            );
-        }
+        let body = read_body(response, MAX_ANSWER_BYTES).await.map_err(reqwest::Error::without_url)?;
+        let body =
+            body.with_context(|| format!("its answer is larger than {} KiB", MAX_ANSWER_BYTES >> 10))?;
         serde_json::from_slice(&body).ok().context(r#"its answer is not like {"allowed": true}"#)
     }
 }

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::Kind;
 use super::failure::{Failure, Outlook};
-use super::transport::Transport;
+use super::transport::{Transport, read_body};
 
 /// OpenRouter's list of models has a few MiB.
 const MAX_BYTES: usize = 16 << 20;
@@ -93,10 +93,10 @@ async fn ask(transport: &Transport, path: &str, body: Option<&Value>) -> Result<
             Some(body) => transport.post(path, body).await?,
             None => transport.get(path).await?,
         };
-        transport.read_all(response, MAX_BYTES).await
+        transport.patiently(read_body(response, MAX_BYTES)).await
     };
     match tokio::time::timeout(PATIENCE, exchange).await {
-        Ok(Ok(bytes)) => Ok(serde_json::from_slice(&bytes).unwrap_or_default()),
+        Ok(Ok(Some(bytes))) => Ok(serde_json::from_slice(&bytes).unwrap_or_default()),
         Ok(Err(failure)) if matches!(failure.outlook, Outlook::Loading | Outlook::Unreachable) => {
             Err(failure)
         }

@@ -23,7 +23,7 @@ pub use self::choose::{Endpoint, NoProvider, Wish, check_address};
 pub use self::client::{Client, Overflow};
 pub use self::history::{BYTES_PER_TOKEN, estimate_tokens, tokens_in};
 pub use self::kind::Kind;
-pub use self::transport::http_client;
+pub use self::transport::{http_client, read_body};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Message {

@@ -57,19 +57,9 @@ impl Transport {
             return Ok(response);
         }
         let (status, headers) = (response.status().as_u16(), response.headers().clone());
-        let body = self.read_all(response, MAX_ERROR_BYTES).await.unwrap_or_default();
+        let body =
+            self.patiently(read_body(response, MAX_ERROR_BYTES)).await.ok().flatten().unwrap_or_default();
         Err(Failure::of_response(status, &headers, &String::from_utf8_lossy(&body)))
-    }
-
-    pub async fn read_all(&self, mut response: Response, limit: usize) -> Result<Vec<u8>, Failure> {
-        let mut body = Vec::new();
-        while let Some(bytes) = self.patiently(response.chunk()).await? {
-            body.extend_from_slice(&bytes);
-            if body.len() > limit {
-                return Err(Failure::permanent(format!("the reply is larger than {} KiB", limit >> 10)));
-            }
-        }
-        Ok(body)
     }
 
     /// Awaits one step of a request for as long as the server can be believed to be working on it.
@@ -100,6 +90,18 @@ impl Transport {
         self.endpoint.kind == Kind::Mlx
             || self.http.get(self.endpoint.url("models")).timeout(self.patience).send().await.is_ok()
     }
+}
+
+/// `None` if the body is larger than `limit`.
+pub async fn read_body(mut response: Response, limit: usize) -> reqwest::Result<Option<Vec<u8>>> {
+    let mut body = Vec::new();
+    while let Some(bytes) = response.chunk().await? {
+        body.extend_from_slice(&bytes);
+        if body.len() > limit {
+            return Ok(None);
+        }
+    }
+    Ok(Some(body))
 }
 
 pub fn http_client(address: &Url, connect_timeout: Duration) -> anyhow::Result<reqwest::Client> {

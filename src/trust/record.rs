@@ -5,7 +5,7 @@ use std::io::{ErrorKind, Write};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
@@ -111,11 +111,12 @@ impl RecordFile {
 
     /// A record that cannot be read is an error, since it may hold restrictions.
     pub fn read(&self) -> Result<Record> {
-        let record = match fs::read(&self.path) {
+        let record = match self.path.metadata() {
             Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
                 return Ok(self.blank.clone());
             }
-            bytes => bytes.map_err(Into::into).and_then(|bytes| parse(&bytes)),
+            Ok(found) if !found.is_file() => Err(anyhow!("it is not a regular file")),
+            _ => fs::read(&self.path).map_err(Into::into).and_then(|bytes| parse(&bytes)),
         };
         record.with_context(|| {
             format!("cannot use the trust record {} (remove it to start afresh)", self.path.display())

@@ -13,6 +13,7 @@ mod formats;
 mod harness;
 mod hooks;
 mod instructions;
+mod limits;
 mod memory;
 mod model;
 mod output;

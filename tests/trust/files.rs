@@ -48,6 +48,10 @@ fn only_a_small_regular_file_is_read() {
         ("truncate -s 2M .autohand/settings.json", "larger than 1 MiB"),
         ("printf '\\351' >.autohand/settings.json", "not UTF-8"),
         (r#"echo "{\"a\": [$(seq -s, 1001)]}" >.autohand/settings.json"#, "more than 1000"),
+        (
+            r#"echo "{\"$(printf %0400000d 0)\": [$(seq -s, 50000)]}" >.autohand/settings.json"#,
+            "a key of more than 1024",
+        ),
     ] {
         let world = World::new();
         world.host(&format!("set -e; mkdir .autohand; {prepare}")).succeeded();

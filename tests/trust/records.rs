@@ -62,6 +62,13 @@ fn a_damaged_or_newer_record_stops_the_run() {
 }
 
 #[test]
+fn a_fifo_in_a_records_place_is_refused_at_once() {
+    let world = World::new();
+    world.host(&format!("mkdir -p ~/.autohand/trust; mkfifo ~/{}", record_name(&world))).succeeded();
+    assert_has(&autohand(&world, &["trust"]).stderr, "not a regular file");
+}
+
+#[test]
 fn a_restriction_that_cannot_be_recorded_stops_the_run() {
     let world = World::new();
     world.write(".autohand/trust", "not a folder");

@@ -6,9 +6,9 @@ use anyhow::{Context, Result, ensure};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use crate::agent::Observer;
+use crate::cli::MAX_STDIN_BYTES;
 use crate::session::Task;
 
-const MAX_BYTES: u64 = 1 << 20;
 /// Many programs start others with a pipe that they never write or close.
 const PATIENCE: Timespec = Timespec { tv_sec: 3, tv_nsec: 0 };
 
@@ -38,7 +38,7 @@ fn stdin_stirs() -> bool {
 
 fn read_stdin() -> Result<String> {
     let mut bytes = Vec::new();
-    io::stdin().take(MAX_BYTES + 1).read_to_end(&mut bytes).context("cannot read stdin")?;
-    ensure!(bytes.len() as u64 <= MAX_BYTES, "stdin is larger than 1 MiB");
+    io::stdin().take(MAX_STDIN_BYTES + 1).read_to_end(&mut bytes).context("cannot read stdin")?;
+    ensure!(bytes.len() as u64 <= MAX_STDIN_BYTES, "stdin is larger than 1 MiB");
     String::from_utf8(bytes).ok().context("stdin is not UTF-8 text")
 }

@@ -8,9 +8,10 @@ use reqwest::{Response, Url};
 use serde_json::Value;
 
 use super::address;
-use crate::provider::{Kind, http_client};
+use crate::provider::{Kind, http_client, read_body};
 
 const PATIENCE: Duration = Duration::from_secs(2);
+const MAX_LIST_BYTES: usize = 4 << 20;
 
 /// Many programs use these ports, and the task must not be sent to one that is no model server.
 pub async fn find([llama, ollama]: [&str; 2]) -> Option<(Kind, &str)> {
@@ -23,7 +24,9 @@ pub async fn find([llama, ollama]: [&str; 2]) -> Option<(Kind, &str)> {
 /// Ollama has no default model, so one is taken only if there is no choice.
 pub async fn only_model(base: &Url) -> Result<String> {
     let origin = base.origin().ascii_serialization();
-    match &installed(base).await.with_context(|| format!("Ollama does not answer at {origin}; start it"))?[..]
+    match &installed(base)
+        .await
+        .with_context(|| format!("Ollama does not answer at {origin} with a list of models; start it"))?[..]
     {
         [] => bail!("Ollama has no model; fetch one with `ollama pull`"),
         [only] => Ok(only.clone()),
@@ -43,14 +46,10 @@ async fn chat_server(address: &str) -> Option<Kind> {
 }
 
 async fn installed(base: &Url) -> Option<Vec<String>> {
-    let list: Value = get(base.join("tags").ok()?).await?.json().await.ok()?;
-    Some(
-        list["models"]
-            .as_array()?
-            .iter()
-            .filter_map(|model| model["name"].as_str().map(String::from))
-            .collect(),
-    )
+    let list = read_body(get(base.join("tags").ok()?).await?, MAX_LIST_BYTES).await.ok()??;
+    let list: Value = serde_json::from_slice(&list).ok()?;
+    let name = |model: &Value| model["name"].as_str().map(String::from);
+    Some(list["models"].as_array()?.iter().filter_map(name).collect())
 }
 
 async fn get(url: Url) -> Option<Response> {

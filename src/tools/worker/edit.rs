@@ -63,11 +63,15 @@ pub fn replace(path: &Path, old: &str, new: &str, replace_all: bool) -> anyhow::
     }
 
     let mut edited = Vec::new();
-    let mut copied = 0;
+    let (mut copied, mut line_end, mut ending) = (0, 0, "\n");
     for start in &starts {
         let span = view.original(*start)..view.original(start + old.len());
         edited.extend_from_slice(&bytes[copied..span.start]);
-        let ending = if new.contains('\n') { file::ending_near(&bytes, span.start) } else { "\n" };
+        // Once a line, since a minified file is one line with many matches.
+        if span.start >= line_end {
+            ending = file::ending_near(&bytes, span.start);
+            line_end = span.start + file::lines(&bytes[span.start..]).next().map_or(0, <[u8]>::len);
+        }
         edited.extend_from_slice(new.replace('\n', ending).as_bytes());
         file::require_editable_size(&edited)?;
         copied = span.end;

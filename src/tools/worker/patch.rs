@@ -138,12 +138,14 @@ impl Hunk<'_> {
         }
         let fits =
             |start: &usize| lines[*start..].iter().map(|(text, _)| text).take(wanted.len()).eq(&wanted);
-        let places: Vec<usize> = (from..lines.len()).filter(fits).collect();
-        match (places.as_slice(), self.line.map(|line| line.saturating_sub(1))) {
-            ([], _) => bail!("its old lines are not in the file, or come before the previous hunk's"),
-            ([only], _) => Ok(*only),
-            (_, Some(stated)) if places.contains(&stated) => Ok(stated),
-            _ => bail!("it fits in {} places; give more context or the exact line number", places.len()),
+        let stated = self.line.map(|line| line.saturating_sub(1));
+        if let Some(stated) = stated.filter(|start| (from..lines.len()).contains(start) && fits(start)) {
+            return Ok(stated);
+        }
+        match (from..lines.len()).filter(fits).collect::<Vec<_>>().as_slice() {
+            [] => bail!("its old lines are not in the file, or come before the previous hunk's"),
+            [only] => Ok(*only),
+            places => bail!("it fits in {} places; give more context or the exact line number", places.len()),
         }
     }
 }

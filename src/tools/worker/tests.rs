@@ -89,6 +89,17 @@ fn a_patch_applies_whole_or_not_at_all() {
 }
 
 #[test]
+fn many_changes_to_a_large_file_do_not_each_search_all_of_it() {
+    let begun = std::time::Instant::now();
+    let split = json!({"old_string": ",", "new_string": "\n", "replace_all": true});
+    let after = change(format!("{}\r\n,\n", "a,".repeat(300_000)).as_bytes(), "edit_file", split).unwrap();
+    assert!(after == format!("{}\r\n\n\n", "a\r\n".repeat(300_000)).as_bytes());
+    let hunks: String = (1..=50_000).map(|line| format!("@@ -{line} +{line} @@\n-a\n+b\n")).collect();
+    assert!(patch(&b"a\n".repeat(50_000), &hunks).unwrap() == b"b\n".repeat(50_000));
+    assert!(begun.elapsed().as_secs() < 20);
+}
+
+#[test]
 fn saving_keeps_the_mode_and_the_link_and_makes_folders() {
     let folder = tempfile::tempdir().unwrap();
     let (script, link) = (folder.path().join("deep/script"), folder.path().join("link"));
