@@ -36,13 +36,6 @@ struct Clock {
 }
 
 impl Stop {
-    /// One that hears signals, with its clock running.
-    pub fn install(limit: Duration) -> io::Result<Self> {
-        let stop = Self::default();
-        stop.start_clock(limit);
-        stop.catch_signals().map(|()| stop)
-    }
-
     /// From here on the first signal asks for an orderly end, and a second one ends the process at
     /// once, which takes the jail along.
     pub fn catch_signals(&self) -> io::Result<()> {

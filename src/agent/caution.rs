@@ -40,7 +40,7 @@ impl Agent {
             observer.narrowed(&caution.skill, &site.broker);
             return Ok(None);
         }
-        self.toolbox.forget_jobs();
+        self.toolbox.jobs.forget();
         site.restart(setup, observer)?;
         observer.narrowed(&caution.skill, &site.broker);
         let (skill, jail) = (&caution.skill, site.broker.summary());

@@ -1,9 +1,8 @@
 //! `autohand auto-mode`
 
-use std::path::PathBuf;
-
 use anyhow::{Result, ensure};
 
+use super::config::ConfigFlag;
 use super::{show, tell};
 use crate::config::{self, Change, Config, UserFile};
 use crate::host::Host;
@@ -23,9 +22,8 @@ another, that are in the wrong list or allow more than was probably meant, and b
 pub struct AutoModeArgs {
     #[command(subcommand)]
     command: Command,
-    /// The config file [default: the one in ~/.autohand]
-    #[arg(long, value_name = "FILE", global = true)]
-    config: Option<PathBuf>,
+    #[command(flatten)]
+    config: ConfigFlag,
 }
 
 #[derive(clap::Subcommand)]
@@ -41,7 +39,7 @@ enum Command {
 }
 
 pub fn run(args: AutoModeArgs) -> Result<u8> {
-    let (host, file) = (Host::current()?, args.config.as_deref());
+    let (host, file) = (Host::current()?, args.config.file.as_deref());
     match args.command {
         Command::Config => print(&config::load(&host, file)?.auto_mode.rules())?,
         Command::Defaults => print(&AutoRules::default())?,

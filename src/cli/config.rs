@@ -20,9 +20,15 @@ const MAX_MERGED_KEYS: usize = 1000;
 pub struct ConfigArgs {
     #[command(subcommand)]
     command: Command,
+    #[command(flatten)]
+    config: ConfigFlag,
+}
+
+#[derive(clap::Args)]
+pub struct ConfigFlag {
     /// The config file [default: the one in ~/.autohand]
-    #[arg(long, value_name = "FILE", global = true)]
-    config: Option<PathBuf>,
+    #[arg(id = "config", long = "config", value_name = "FILE", global = true)]
+    pub file: Option<PathBuf>,
 }
 
 #[derive(clap::Subcommand)]
@@ -70,8 +76,8 @@ enum Command {
 
 pub fn run(args: ConfigArgs) -> Result<u8> {
     let host = Host::current()?;
-    let path = UserFile::location(&host, args.config.as_deref())?;
-    let read = || UserFile::read(&host, args.config.as_deref()).map(|file| file.table().clone());
+    let path = UserFile::location(&host, args.config.file.as_deref())?;
+    let read = || UserFile::read(&host, args.config.file.as_deref()).map(|file| file.table().clone());
     match args.command {
         Command::Get { key, include_keys } => return get(read()?, &steps(&key)?, include_keys),
         Command::Set { key, value } => set(&path, steps(&key)?, value)?,

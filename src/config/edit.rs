@@ -51,7 +51,7 @@ impl Change {
 
     /// The key, fit for a message.
     pub fn name(&self) -> String {
-        self.key.iter().map(|step| explain::key(step)).collect::<Vec<_>>().join(".")
+        explain::dotted(&self.key)
     }
 
     /// `text` must parse. The result is read back, so a slip of an editing library loses nothing.

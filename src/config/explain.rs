@@ -17,6 +17,11 @@ pub fn key(name: &str) -> String {
     shown(name).escape_default().collect()
 }
 
+/// The steps of a key, as in `openai.model`.
+pub fn dotted(steps: &[impl AsRef<str>]) -> String {
+    steps.iter().map(|step| key(step.as_ref())).collect::<Vec<_>>().join(".")
+}
+
 pub fn syntax(format: &str, message: &str) -> String {
     let sentence = message.lines().next().unwrap_or_default();
     let sentence = sentence.split(" at line ").next().unwrap_or_default();
@@ -34,7 +39,7 @@ pub fn step(segment: &Segment) -> String {
 /// Why the value at `path` does not fit its setting.
 pub fn mismatch(path: &[String], error: &serde_json::Error) -> String {
     let message = error.to_string();
-    let name = path.iter().map(|step| key(step)).collect::<Vec<_>>().join(".");
+    let name = dotted(path);
     let expected = message.rsplit_once(", expected ").map(|(_, expected)| expected);
 
     if message.starts_with("unknown field") {

@@ -23,7 +23,7 @@ fn prune(table: &mut Table, above: &[&str], left_out: &mut Vec<String>) {
                 rules.extract_if(.., |rule| !is_clean(rule.as_str().unwrap_or_default().as_bytes())).count();
             left_out.extend((dropped > 0).then(|| format!("{dropped} of permissions.whitelist")));
         } else if may_be_secret(&key, value) {
-            left_out.push(key.iter().map(|step| explain::key(step)).collect::<Vec<_>>().join("."));
+            left_out.push(explain::dotted(&key));
             return false;
         }
         true

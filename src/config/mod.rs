@@ -16,10 +16,11 @@ mod tests;
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::Read;
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow, ensure};
+use rustix::fs::OFlags;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
@@ -84,7 +85,7 @@ pub struct Config {
     pub sandbox: SandboxSettings,
     #[serde(flatten)]
     #[schemars(skip)]
-    unused: sections::Unused,
+    unused: Unused,
     /// Kept apart, since they run beside the user's own and never in their place.
     #[serde(skip)]
     pub project_hooks: HookSettings,
@@ -184,8 +185,14 @@ fn is_present(path: &Path) -> bool {
 }
 
 fn read(path: &Path) -> anyhow::Result<String> {
-    ensure!(path.metadata()?.is_file(), "it is not a regular file");
-    Ok(text_of(File::open(path)?)?.replace("\r\n", "\n"))
+    // Without this flag, opening a FIFO waits for a writer.
+    let file = File::options().read(true).custom_flags(OFlags::NONBLOCK.bits().cast_signed()).open(path)?;
+    Ok(text_of_file(file)?.replace("\r\n", "\n"))
+}
+
+fn text_of_file(file: File) -> anyhow::Result<String> {
+    ensure!(file.metadata()?.is_file(), "it is not a regular file");
+    text_of(file)
 }
 
 /// UTF-8, or UTF-16 if a BOM says so, as Notepad and PowerShell write it.
@@ -298,7 +305,7 @@ impl Config {
     }
 
     fn idle_keys_notice(&self, file: &Path) -> Option<String> {
-        let mut tables: BTreeMap<String, &sections::Unused> = BTreeMap::from([
+        let mut tables: BTreeMap<String, &Unused> = BTreeMap::from([
             (String::new(), &self.unused),
             ("agent.".into(), &self.agent.unused),
             ("hooks.".into(), &self.hooks.unused),

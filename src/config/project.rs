@@ -4,13 +4,13 @@ use std::fs::File;
 use std::io::ErrorKind;
 use std::path::Path;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 use sha2::{Digest, Sha256};
 
 use super::format::{Fault, Format};
-use super::{Change, Config, Editor, LABELS, Setting, Table, parse, text_of};
+use super::{Change, Config, Editor, LABELS, Setting, Table, parse, text_of_file};
 use crate::broker::path_from_setting;
 
 /// The later one wins.
@@ -96,14 +96,12 @@ fn read(path: &Path) -> Result<String> {
     if path.symlink_metadata().is_err_and(|error| is_absent(error.kind())) {
         return Ok(String::new());
     }
-    let file = match autohand_sandbox::open_unfollowed(path) {
+    match autohand_sandbox::open_unfollowed(path) {
         Err(error) if Errno::from_io_error(&error) == Some(Errno::LOOP) => {
             bail!("it or its folder is a symlink, which is not followed; put the file itself there")
         }
-        opened => opened?,
-    };
-    ensure!(file.metadata()?.is_file(), "it is not a regular file");
-    text_of(file)
+        opened => text_of_file(opened?),
+    }
 }
 
 fn settings_in(text: &str) -> Result<(Vec<Setting>, Config), Fault> {

@@ -73,7 +73,7 @@ impl Setting {
 
     /// The key, fit for a notice.
     pub fn name(&self) -> String {
-        self.key.iter().map(|step| explain::key(step)).collect::<Vec<_>>().join(".")
+        explain::dotted(&self.key)
     }
 
     pub(super) fn lay_over(&self, table: &mut Table) {

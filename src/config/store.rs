@@ -11,7 +11,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use rustix::fs::{AtFlags, Mode, OFlags};
 use rustix::io::Errno;
 
-use super::{Change, Format, MAX_BYTES, Table, parse, text_of};
+use super::{Change, Format, MAX_BYTES, Table, parse, text_of_file};
 
 /// Other writers wait for as long as it lives.
 pub struct Editor {
@@ -43,11 +43,7 @@ impl Editor {
         let text = match rustix::fs::openat(&folder, name, flags, Mode::empty()).map(File::from) {
             Err(Errno::NOENT) => String::new(),
             Err(Errno::LOOP) => bail!("it is a symlink, which is not followed"),
-            opened => {
-                let file = opened?;
-                ensure!(file.metadata()?.is_file(), "it is not a regular file");
-                text_of(file)?
-            }
+            opened => text_of_file(opened?)?,
         };
         let format = Format::of(path)?;
         format.tree(&text).map_err(|fault| fault.in_file(path))?;

@@ -30,8 +30,9 @@ pub struct Gate {
     approved: BTreeSet<String>,
     /// The rules of `Always` answers, until they are taken to be saved.
     unsaved: Vec<String>,
-    /// Denied calls, by tool and arguments, that a person has since approved for one more try.
-    pardoned: Vec<(String, Value)>,
+    /// A denied call, by tool and arguments, that a person has since approved for one more try. It
+    /// stands in for the classifier or a question, but lifts no rule and lets nothing out of the jail.
+    pub pardon: Option<(String, Value)>,
 }
 
 impl Gate {
@@ -44,7 +45,7 @@ impl Gate {
             remembers,
             approved: BTreeSet::new(),
             unsaved: Vec::new(),
-            pardoned: Vec::new(),
+            pardon: None,
         }
     }
 
@@ -71,15 +72,6 @@ impl Gate {
         self.permissions.wary_of.as_deref()
     }
 
-    /// Stands in for the classifier or a question, once. It lifts no rule, and lets nothing out of the jail.
-    pub fn pardon(&mut self, tool: String, arguments: Value) {
-        self.pardoned.push((tool, arguments));
-    }
-
-    pub fn forget_pardons(&mut self) {
-        self.pardoned.clear();
-    }
-
     /// Those that were given for the session.
     pub fn forget_approvals(&mut self) {
         self.approved.clear();
@@ -89,7 +81,7 @@ impl Gate {
         let is_for_it = |(tool, arguments): &mut (String, Value)| {
             tool == call.action.tool() && arguments == call.arguments
         };
-        self.pardoned.extract_if(.., is_for_it).next().is_some()
+        self.pardon.take_if(is_for_it).is_some()
     }
 
     pub fn take_unsaved(&mut self) -> Vec<String> {

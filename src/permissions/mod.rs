@@ -13,8 +13,6 @@ mod tests;
 
 use std::path::Path;
 
-use anyhow::ensure;
-
 pub use self::approver::{Answer, Approver, Nobody, Question};
 pub use self::auto::{AutoModeSettings, Classifier, Disable, Rules as AutoRules};
 pub use self::callback::Callback;
@@ -43,10 +41,11 @@ pub enum Action<'a> {
         named: &'a Path,
         resolved: &'a Path,
     },
-    Job(Tool),
+    /// It needs no approval, and has nothing for a pattern to match: the job tools and `load_skill`.
+    Plain(Tool),
     /// A note for all of the user's projects, which is kept outside the jail.
     UserMemory,
-    /// A tool that is not built in, such as `mcp__server__tool`.
+    /// It runs apart from the session's jail: an MCP tool, or a skill's script.
     External(&'a str, Whereabouts),
 }
 
@@ -168,8 +167,8 @@ impl Permissions {
 
     pub fn decide(&self, action: Action<'_>) -> Decision {
         let (tool, mode) = (action.tool(), self.mode);
-        let is_read =
-            matches!(action, Action::Job(_)) || matches!(action, Action::File { tool, .. } if !tool.writes());
+        let is_read = matches!(action, Action::Plain(_))
+            || matches!(action, Action::File { tool, .. } if !tool.writes());
         let only_looks = is_read || matches!(action, Action::Command { reach: Reach::Inside, .. });
         if mode.is_read_only() && !only_looks && !matches!(action, Action::External(..)) {
             return Decision::Deny(format!(
@@ -238,7 +237,7 @@ impl Permissions {
         self.confined
             && matches!(
                 action,
-                Action::Command { reach: Reach::Inside, .. } | Action::File { .. } | Action::Job(_)
+                Action::Command { reach: Reach::Inside, .. } | Action::File { .. } | Action::Plain(_)
             )
     }
 
@@ -272,7 +271,7 @@ impl Permissions {
                 limits.find(|it| self.matches_path(it, named) || self.matches_path(it, resolved))
             }
             Action::UserMemory => limits.find(|it| it.pattern().is_none_or(|pattern| pattern == USER_MEMORY)),
-            Action::Job(_) | Action::External(..) => limits.find(|it| it.pattern().is_none()),
+            Action::Plain(_) | Action::External(..) => limits.find(|it| it.pattern().is_none()),
         };
         matching.map(|matcher| format!("it matches the rule `{matcher}`"))
     }
@@ -290,7 +289,7 @@ impl Permissions {
                 PlainLine::parse(line).is_some_and(|line| line.commands.iter().all(|it| approves(&it.words)))
             }
             Action::File { resolved, .. } => approvals.iter().any(|it| self.matches_path(it, resolved)),
-            Action::Job(_) | Action::External(..) => false,
+            Action::Plain(_) | Action::External(..) => false,
         }
     }
 
@@ -329,7 +328,7 @@ impl Permissions {
                 )
             }
             Action::UserMemory => user_memory_rule(),
-            Action::Job(_) | Action::External(..) => action.tool().to_owned(),
+            Action::Plain(_) | Action::External(..) => action.tool().to_owned(),
         };
         Some(rule)
             .filter(|rule| !rule.contains('*') && crate::scrub::secret::is_clean(rule.as_bytes()))?
@@ -342,7 +341,7 @@ impl<'a> Action<'a> {
     fn tool(self) -> &'a str {
         match self {
             Self::Command { .. } => Tool::RunCommand.name(),
-            Self::File { tool, .. } | Self::Job(tool) => tool.name(),
+            Self::File { tool, .. } | Self::Plain(tool) => tool.name(),
             Self::UserMemory => Tool::SaveMemory.name(),
             Self::External(name, _) => name,
         }
@@ -351,14 +350,4 @@ impl<'a> Action<'a> {
 
 fn user_memory_rule() -> String {
     format!("{}:{USER_MEMORY}", Tool::SaveMemory)
-}
-
-impl Mode {
-    pub fn refuse_without_jail(self) -> anyhow::Result<()> {
-        ensure!(
-            !self.is_read_only(),
-            "{self} mode needs the sandbox, which is what keeps the workspace read-only"
-        );
-        Ok(())
-    }
 }

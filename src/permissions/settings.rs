@@ -30,6 +30,14 @@ impl Mode {
         matches!(self, Self::Plan | Self::Restricted)
     }
 
+    pub fn refuse_without_jail(self) -> anyhow::Result<()> {
+        anyhow::ensure!(
+            !self.is_read_only(),
+            "{self} mode needs the sandbox, which is what keeps the workspace read-only"
+        );
+        Ok(())
+    }
+
     /// Whether this mode lets nothing run unasked that `other` would not. Neither of `interactive` and
     /// `restricted` is within the other: one lets a rule approve edits, the other runs commands. Nor
     /// is `interactive` within `auto`, which sets broad rules aside.

@@ -57,6 +57,10 @@ impl Failure {
         Self::transient("the reply was cut short")
     }
 
+    pub fn too_large(limit: usize) -> Self {
+        Self::permanent(format!("the reply is larger than {} MiB", limit >> 20))
+    }
+
     pub fn filled_the_window(window: Option<u64>) -> Self {
         Self { message: "the model's context filled up".into(), outlook: Outlook::Overflow(window) }
     }

@@ -8,23 +8,6 @@ use super::transport::Transport;
 
 /// Each token comes wrapped in some 300 bytes, so this is room for 200,000 of them.
 const MAX_WIRE_BYTES: usize = 64 << 20;
-/// Of text, reasoning and arguments together.
-const MAX_REPLY_BYTES: usize = 8 << 20;
-const MAX_CALLS: usize = 128;
-
-pub fn check_size(bytes: usize, calls: usize) -> Result<(), Failure> {
-    if bytes > MAX_REPLY_BYTES {
-        return Err(too_large(MAX_REPLY_BYTES));
-    }
-    if calls > MAX_CALLS {
-        return Err(Failure::permanent(format!("the reply has more than {MAX_CALLS} tool calls")));
-    }
-    Ok(())
-}
-
-fn too_large(limit: usize) -> Failure {
-    Failure::permanent(format!("the reply is larger than {} MiB", limit >> 20))
-}
 
 pub struct Lines<'a> {
     transport: &'a Transport,
@@ -97,7 +80,7 @@ impl<'a> Lines<'a> {
         let Some(bytes) = self.transport.patiently(self.response.chunk()).await? else { return Ok(false) };
         self.received += bytes.len();
         if self.received > MAX_WIRE_BYTES {
-            return Err(too_large(MAX_WIRE_BYTES));
+            return Err(Failure::too_large(MAX_WIRE_BYTES));
         }
         self.buffer.drain(..std::mem::take(&mut self.start));
         self.buffer.extend_from_slice(&bytes);

@@ -10,9 +10,9 @@ mod history;
 mod kind;
 mod lines;
 mod ollama;
+mod pieces;
 mod transport;
 
-use std::hash::{BuildHasher, RandomState};
 use std::ops::AddAssign;
 
 use schemars::JsonSchema;
@@ -168,15 +168,3 @@ pub enum Progress<'a> {
 }
 
 type Listener<'a> = dyn FnMut(Progress<'_>) + 'a;
-
-/// Results are paired with calls by id, which not every server gives or keeps apart.
-fn with_distinct_ids(calls: impl IntoIterator<Item = ToolCall>) -> Vec<ToolCall> {
-    let mut distinct: Vec<ToolCall> = Vec::new();
-    for mut call in calls {
-        if call.id.is_empty() || distinct.iter().any(|earlier| earlier.id == call.id) {
-            call.id = format!("call_{:016x}", RandomState::new().hash_one(()));
-        }
-        distinct.push(call);
-    }
-    distinct
-}

@@ -4,7 +4,8 @@ use serde_json::{Value, json};
 
 use super::client::Tuning;
 use super::failure::Failure;
-use super::lines::{Lines, check_size};
+use super::lines::Lines;
+use super::pieces::{check_size, with_distinct_ids};
 use super::{Ending, Listener, Message, Progress, Prompt, Reply, Thinking, ToolCall, ToolSpec, Usage};
 
 pub const PATH: &str = "chat";
@@ -91,7 +92,7 @@ pub async fn receive(mut lines: Lines<'_>, progress: &mut Listener<'_>) -> Resul
             // It says `stop` beside calls too.
             reply.ending =
                 if chunk["done_reason"] == "length" { Ending::OutOfTokens } else { Ending::Finished };
-            reply.calls = super::with_distinct_ids(reply.calls);
+            reply.calls = with_distinct_ids(reply.calls);
             reply.echo.extend((!thinking.is_empty()).then(|| ("thinking".into(), thinking.into())));
             return Ok(reply);
         }

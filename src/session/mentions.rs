@@ -1,5 +1,5 @@
-//! What a person can name in a request: files, skills and their own commands. Whatever the
-//! repository may have written is read through the jail.
+//! What a person can name in a request: files and skills. Whatever the repository may have written
+//! is read through the jail.
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -12,39 +12,10 @@ use crate::broker::files::normalised;
 use crate::skills::Catalog;
 use crate::skills::errand::Courier;
 use crate::stop::Stopped;
-use crate::tools::{Files, Problem, Tool, worker};
+use crate::tools::{Files, Problem, Tool};
 
 const MAX_MENTIONS: usize = 20;
-const MAX_COMMANDS: usize = 100;
-const PLACEHOLDER: &str = "$ARGUMENTS";
-
-/// A Markdown file in a `commands/` folder.
-#[derive(Clone, Debug)]
-pub struct OwnCommand {
-    pub name: String,
-    pub description: String,
-    body: String,
-}
-
-impl OwnCommand {
-    fn parse(file_name: &str, text: &str) -> Self {
-        let text = text.replace("\r\n", "\n");
-        let front = text.strip_prefix("---\n").and_then(|rest| rest.split_once("\n---\n"));
-        let (front, body) = front.map_or(("", text.trim()), |(front, body)| (front, body.trim()));
-        let described = front.lines().find_map(|line| line.strip_prefix("description:"));
-        let description =
-            described.or(body.lines().next()).unwrap_or_default().trim().trim_matches(['"', '\'']);
-        let name = Path::new(file_name).with_extension("").to_string_lossy().to_lowercase();
-        Self { name, description: description.into(), body: body.into() }
-    }
-
-    pub fn request(&self, arguments: &str) -> String {
-        match self.body.contains(PLACEHOLDER) {
-            true => self.body.replace(PLACEHOLDER, arguments),
-            false => format!("{}\n\n{arguments}", self.body).trim_end().into(),
-        }
-    }
-}
+const MAX_PATHS_OF_A_FOLDER: usize = 500;
 
 impl Session {
     /// From `folder` down, as far as one answer has room.
@@ -56,36 +27,6 @@ impl Session {
     /// As they are now, so that one installed a moment ago is there.
     pub fn skills(&self) -> Catalog {
         Catalog::discover(&self.settings.options.host, Courier(Some(&self.site.broker)))
-    }
-
-    /// The user's come first, so that a repository cannot take one of their names.
-    pub fn own_commands(&self, observer: &mut dyn Observer) -> Vec<OwnCommand> {
-        let users = self.settings.options.host.autohand_home.join("commands");
-        let projects = self.site.workspace.root.join(".autohand/commands");
-        let (mut commands, is_exposed) = (Vec::new(), |path: &Path| self.site.broker.jail_can_change(path));
-        for folder in [users, projects.clone()] {
-            let is_repositorys = folder == projects || is_exposed(&folder);
-            let names = match is_repositorys {
-                true => Files(self.site.context()).list_notes(&folder).unwrap_or_default(),
-                false => worker::list_notes(&folder),
-            };
-            for name in names.iter().take(MAX_COMMANDS) {
-                let path = folder.join(name);
-                let text = match is_repositorys || is_exposed(&path) {
-                    true => self.read_jailed(&path, |files| files.read_whole(&path)),
-                    false => worker::read_whole(&path).map(Some),
-                };
-                match text {
-                    Ok(text) => commands.extend(text.map(|text| OwnCommand::parse(name, &text))),
-                    Err(error) => {
-                        observer.notice(&format!("the command {} is left out: {error:#}", path.display()))
-                    }
-                }
-            }
-        }
-        let mut seen = BTreeSet::new();
-        commands.retain(|command| seen.insert(command.name.clone()));
-        commands
     }
 
     /// Each file or folder that `text` names with `@path` or `@"a path"`, and what it holds.
@@ -102,7 +43,9 @@ impl Session {
             let path = self.settings.options.host.expand(name);
             let withheld = self.agent.toolbox.gate.permissions().withheld_from(Tool::Search);
             let read = |files: Files<'_>| match name.ends_with('/') {
-                true => files.list_paths(&path, withheld).map(|all| all[..all.len().min(500)].join("\n")),
+                true => files
+                    .list_paths(&path, withheld)
+                    .map(|all| all[..all.len().min(MAX_PATHS_OF_A_FOLDER)].join("\n")),
                 false => files.read_start(&path),
             };
             match self.read_jailed(&path, read) {
@@ -119,7 +62,7 @@ impl Session {
     }
 
     /// `None` if the jail sees nothing at `path`.
-    fn read_jailed(
+    pub(super) fn read_jailed(
         &self,
         path: &Path,
         read: impl FnOnce(Files<'_>) -> Result<String, Problem>,

@@ -3,21 +3,23 @@
 //! It owns all that it needs and can move to another thread. A clone of its [`Stop`] interrupts the
 //! work at hand from anywhere, and [`Stop::reset`] readies it for the next.
 
+mod commands;
 mod conversation;
 mod journal;
 mod mentions;
 mod options;
 mod steering;
 mod store;
+mod widening;
 
-use anyhow::{Context as _, Result};
+use anyhow::{Result, ensure};
 use jiff::Timestamp;
 
+pub use self::commands::OwnCommand;
 pub use self::conversation::{Conversation, Entry, Task};
-pub use self::mentions::OwnCommand;
 pub use self::options::{History, Options, Settings, SystemPrompt, with_environment, workspace_for};
-pub use self::steering::Widening;
 pub use self::store::{Listing, list};
+pub use self::widening::Widening;
 use crate::agent::{self, Agent, Event, Observer};
 use crate::broker::{Broker, Setup, Workspace};
 use crate::config::Setting;
@@ -220,8 +222,13 @@ impl Session {
         (self.agent.tokens(), self.agent.client.window())
     }
 
+    fn require_jail(&self) -> Result<()> {
+        ensure!(self.jail_is_read_only.is_some(), "no jail is running; set the mode again to start one");
+        Ok(())
+    }
+
     fn work_on(&mut self, mut task: Task, observer: &mut dyn Observer) -> Result<String> {
-        self.jail_is_read_only.context("no jail is running; set the mode again to start one")?;
+        self.require_jail()?;
         if !self.mode().is_read_only() {
             self.stage.begin_task(&self.settings.secrets.redact(&task.text), &self.site.stop, observer)?;
         }
@@ -256,12 +263,8 @@ impl Session {
         self.prompt_is_stale |= skills.listing() != listed;
         task.skills = skills.activate_named(&task.text, broker);
         self.agent.heed_skills(&mut self.site, observer)?.iter().for_each(|news| observer.notice(news));
-        self.agent
-            .toolbox
-            .servers
-            .start(self.site.context())?
-            .iter()
-            .for_each(|notice| observer.notice(notice));
+        let notices = self.agent.toolbox.servers.start(self.site.context())?;
+        notices.iter().for_each(|notice| observer.notice(notice));
         Ok(())
     }
 
@@ -327,7 +330,7 @@ impl Session {
         self.agent.toolbox.servers.stop().iter().for_each(|notice| observer.notice(notice));
         self.site.broker.close().iter().for_each(|notice| observer.notice(notice));
         self.jail_is_read_only = None;
-        self.agent.toolbox.forget_jobs();
+        self.agent.toolbox.jobs.forget();
         // Only now can nothing in the jail race the write, or its guard take the write for a plant.
         let rules = self.agent.toolbox.gate.take_unsaved();
         if !rules.is_empty() {

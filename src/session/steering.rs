@@ -1,104 +1,15 @@
 //! What a person does to a session between its tasks.
 
-use std::num::NonZeroU16;
-use std::path::{Path, PathBuf};
-
 use anyhow::{Context as _, Result, ensure};
 use serde_json::Value;
 
-use super::{Entry, History, Session, Settings, store};
+use super::{Entry, History, Session, Settings, Widening, store};
 use crate::agent::{Event, Observer};
-use crate::broker::explain::{Grant, Ruling};
-use crate::broker::settings::{NetworkMode, SandboxFlags};
-use crate::broker::{Broker, Place, Settled, Setup, Workspace};
+use crate::broker::explain::Ruling;
+use crate::broker::{Broker, Place, Settled, Setup};
 use crate::checkpoint;
-
 use crate::permissions::Rule;
 use crate::tools::{JobView, Outcome, Problem, Running};
-
-/// A grant that a running session can take on.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Widening {
-    Read(PathBuf),
-    WriteFolder(PathBuf),
-    WriteFile(PathBuf),
-    Device(PathBuf),
-    Socket(PathBuf),
-    /// An entry for the allowlist.
-    Domain(String),
-    HostPort(NonZeroU16),
-    /// The allowlist as the settings have it.
-    Allowlist,
-    /// An allowlist that lacks every host, so that each is asked about.
-    Asking,
-}
-
-impl Widening {
-    /// `None` where the user must act outside the session, or the grant is not narrow.
-    pub fn of(grant: &Grant) -> Option<Self> {
-        Some(match grant.clone() {
-            Grant::Read(path) => Self::Read(path),
-            Grant::WriteFolder(path) => Self::WriteFolder(path),
-            Grant::WriteFile(path) => Self::WriteFile(path),
-            Grant::Device(path) => Self::Device(path),
-            Grant::Socket(path) => Self::Socket(path),
-            Grant::Domain(destination, _) => Self::Domain(destination.to_string()),
-            Grant::Preset(name) => Self::Domain(format!("@{name}")),
-            Grant::HostPort(port) => Self::HostPort(NonZeroU16::new(port)?),
-            Grant::Allowlist => Self::Allowlist,
-            Grant::SomeDomain => Self::Asking,
-            Grant::CreateFirst(_)
-            | Grant::OpenNetwork
-            | Grant::Remove(..)
-            | Grant::WritableMode
-            | Grant::BySkill
-            | Grant::ByServer(_) => {
-                return None;
-            }
-        })
-    }
-
-    fn apply(&self, setup: &mut Setup) -> Result<()> {
-        if matches!(self, Self::Domain(_) | Self::Asking) && setup.network_mode()? == NetworkMode::Off {
-            // What is listed while the network is off must not come along.
-            setup.settings.network.allowed_domains.clear();
-        }
-        if matches!(self, Self::Domain(_) | Self::Asking | Self::Allowlist)
-            && setup.network_mode()? == NetworkMode::Off
-        {
-            setup.flags.sandbox_network = Some(NetworkMode::Allowlist);
-        }
-        let Setup { flags, settings, host, workspace, .. } = setup;
-        match self {
-            Self::Read(path) => flags.allow_read.push(path.clone()),
-            Self::WriteFolder(path) => {
-                let alone = SandboxFlags {
-                    path: Some(workspace.root.clone()),
-                    add_dir: vec![path.clone()],
-                    ..SandboxFlags::default()
-                };
-                Workspace::resolve(&alone, host)?;
-                flags.add_dir.push(path.clone());
-            }
-            Self::WriteFile(path) => settings.filesystem.allow_write.push(as_setting(path)?),
-            Self::Device(path) => settings.devices.push(as_setting(path)?),
-            Self::Socket(path) => settings.network.unix_sockets.push(as_setting(path)?),
-            Self::Domain(entry) => settings
-                .network
-                .allowed_domains
-                .push(entry.parse().ok().with_context(|| format!("{entry} is not a host"))?),
-            Self::HostPort(port) => settings.network.host_ports.push(*port),
-            Self::Allowlist | Self::Asking => {}
-        }
-        Ok(())
-    }
-}
-
-/// A command chose the path, and a setting would read `folder/*` as the whole folder.
-fn as_setting(path: &Path) -> Result<String> {
-    let text = path.to_str().filter(|text| !text.contains('*') && text.trim() == *text);
-    text.map(String::from).with_context(|| format!("no setting can name {path:?}"))
-}
 
 impl Session {
     pub fn settings(&self) -> &Settings {
@@ -158,7 +69,7 @@ impl Session {
 
     /// Runs the user's own command line in the jail. No rule is asked, and the model hears nothing.
     pub fn run_line(&mut self, line: &str, observer: &mut dyn Observer) -> Result<Outcome> {
-        self.jail_is_read_only.context("no jail is running; set the mode again to start one")?;
+        self.require_jail()?;
         let (context, secrets) = (self.site.context(), &self.settings.secrets);
         let mut show = |lines: &str| {
             if !lines.is_empty() {
@@ -183,9 +94,9 @@ impl Session {
 
     /// Does `work`, in which this one call needs neither the classifier nor a question.
     pub fn pardoning<T>(&mut self, tool: String, arguments: Value, work: impl FnOnce(&mut Self) -> T) -> T {
-        self.agent.toolbox.gate.pardon(tool, arguments);
+        self.agent.toolbox.gate.pardon = Some((tool, arguments));
         let result = work(self);
-        self.agent.toolbox.gate.forget_pardons();
+        self.agent.toolbox.gate.pardon = None;
         result
     }
 

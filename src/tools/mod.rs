@@ -93,6 +93,11 @@ pub enum Problem {
 }
 
 impl Problem {
+    /// An error that the model can act on.
+    fn failed(error: anyhow::Error) -> Self {
+        Self::Failed(format!("{error:#}"))
+    }
+
     /// For work that the user asked for, where no model is there to be told.
     pub fn into_error(self) -> anyhow::Error {
         match self {
@@ -125,7 +130,7 @@ impl From<anyhow::Error> for Problem {
     fn from(error: anyhow::Error) -> Self {
         match error.downcast_ref() {
             Some(autohand_sandbox::Error::Spawn(_) | autohand_sandbox::Error::Ended(_)) => {
-                Self::Failed(format!("{error:#}"))
+                Self::failed(error)
             }
             _ => Self::Fatal(error),
         }

@@ -1,4 +1,4 @@
-//! `run_skill`
+//! `run_skill`: a skill's script, in a jail of its own.
 
 use std::ffi::OsString;
 
@@ -13,10 +13,9 @@ pub fn run(
     context: Context<'_>,
     show: &mut dyn FnMut(&str),
 ) -> Result<Outcome, Problem> {
-    let failed = |error: anyhow::Error| Problem::Failed(format!("{error:#}"));
     let words: Vec<OsString> = [&call.script].into_iter().chain(&call.args).map(Into::into).collect();
-    let script = Script::prepare(skill, &words, context.broker).map_err(failed)?;
-    let broker = Broker::start(script.setup.clone()).map_err(failed)?;
+    let script = Script::prepare(skill, &words, context.broker).map_err(Problem::failed)?;
+    let broker = Broker::start(script.setup.clone()).map_err(Problem::failed)?;
     let running = Running::exec(
         &broker,
         script.command.clone(),

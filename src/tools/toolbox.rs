@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::anyhow;
 use serde_json::Value;
 
-use super::call::{Call, Operation, Run, fields_of};
+use super::call::{Call, LoadSkill, Operation, Run, RunSkill, fields_of};
 use super::jobs::Jobs;
 use super::script;
 use super::{Context, Files, Outcome, Problem, Running, Status, Tool};
@@ -29,6 +29,7 @@ pub struct Toolbox {
     pub hooks: Hooks,
     pub skills: Skills,
     pub servers: Servers,
+    pub jobs: Jobs,
     /// Whether a command's output is also reported while it runs.
     pub streams_output: bool,
     /// Whether the observer is shown what `write_file` would replace.
@@ -36,7 +37,6 @@ pub struct Toolbox {
     host: Host,
     excluded: Excluded,
     secrets: Secrets,
-    pub jobs: Jobs,
 }
 
 /// One call, and what surrounds it.
@@ -77,11 +77,6 @@ impl Toolbox {
         all.filter(|spec| self.skills.forbidding(&spec.name, None).is_none()).collect()
     }
 
-    /// For when the jail has been replaced.
-    pub fn forget_jobs(&mut self) {
-        self.jobs.forget();
-    }
-
     pub fn call(&mut self, mut occasion: Occasion<'_>) -> Outcome {
         let mut outcome = self.perform(&mut occasion).unwrap_or_else(Outcome::from);
         // What a server or a skill has to say comes from another jail, or from none.
@@ -118,45 +113,24 @@ impl Toolbox {
             self.approve(Action::External(name, whereabouts), occasion)?;
             return self.servers.call(name, arguments, context);
         }
-        let failed = |error: anyhow::Error| Problem::Failed(format!("{error:#}"));
+
         match Call::parse(&occasion.call.name, &occasion.call.arguments, root).map_err(Problem::Failed)? {
             Call::Run(run) => self.run_command(&run, occasion),
             Call::JobOutput(job) => {
-                self.approve(Action::Job(Tool::JobOutput), occasion)?;
+                self.approve(Action::Plain(Tool::JobOutput), occasion)?;
                 self.jobs.output(job.id)
             }
             Call::JobStop(job) => {
-                self.approve(Action::Job(Tool::JobStop), occasion)?;
+                self.approve(Action::Plain(Tool::JobStop), occasion)?;
                 self.jobs.stop(job.id)
             }
             Call::File { tool, path, operation } => self.use_file(tool, &path, operation, occasion),
-            Call::LoadSkill(load) => {
-                self.approve(Action::Job(Tool::LoadSkill), occasion)?;
-                let skill = self.skills.usable(&load.name).map_err(failed)?;
-                let [named, real] = [skill.folder, skill.real_folder]
-                    .map(|it| normalised(&it.join(load.file.as_deref().unwrap_or("SKILL.md"))));
-                self.gate
-                    .permissions()
-                    .withholds(&named, &real, load.file.is_some())
-                    .map_or(Ok(()), |reason| Err(Problem::Denied(reason)))?;
-                let text =
-                    self.skills.load(&load.name, load.file.as_deref(), context.broker).map_err(failed)?;
-                Ok(Outcome::new(Status::Ok, text))
-            }
-            Call::RunSkill(run) => {
-                let skill = self.skills.usable(&run.name).map_err(failed)?;
-                // It reaches only domains that the user has approved for it.
-                let whereabouts = Whereabouts { is_jailed: true, is_connected_outward: false };
-                self.approve(Action::External(name, whereabouts), occasion)?;
-                let line = format!("skill run {} -- {} {}", skill.name, run.script, run.args.join(" "));
-                self.hooks.guard(&line, context, occasion.observer)?;
-                self.skills.note_use(&skill, context.broker);
-                script::run(&skill, &run, context, &mut |lines| self.show(lines, occasion))
-            }
+            Call::LoadSkill(load) => self.load_skill(&load, occasion),
+            Call::RunSkill(run) => self.run_skill(&run, occasion),
             Call::UserMemory(line) => {
                 self.approve(Action::UserMemory, occasion)?;
                 let saved = memory::save_for_user(&self.host, occasion.context.broker, &line);
-                Ok(Outcome::new(Status::Ok, saved.map_err(failed)?))
+                Ok(Outcome::new(Status::Ok, saved.map_err(Problem::failed)?))
             }
         }
     }
@@ -164,6 +138,29 @@ impl Toolbox {
     fn approve(&mut self, action: Action<'_>, occasion: &mut Occasion<'_>) -> Result<(), Problem> {
         let proposal = Proposal { action, arguments: occasion.arguments, requests: occasion.requests };
         self.gate.approve(proposal, occasion.context.stop, occasion.observer)
+    }
+
+    fn load_skill(&mut self, call: &LoadSkill, occasion: &mut Occasion<'_>) -> Result<Outcome, Problem> {
+        self.approve(Action::Plain(Tool::LoadSkill), occasion)?;
+        let (skill, file) = (self.skills.usable(&call.name).map_err(Problem::failed)?, call.file.as_deref());
+        let [named, real] =
+            [&skill.folder, &skill.real_folder].map(|it| normalised(&it.join(file.unwrap_or("SKILL.md"))));
+        if let Some(reason) = self.gate.permissions().withholds(&named, &real, file.is_some()) {
+            return Err(Problem::Denied(reason));
+        }
+        let text = self.skills.load(&call.name, file, occasion.context.broker).map_err(Problem::failed)?;
+        Ok(Outcome::new(Status::Ok, text))
+    }
+
+    fn run_skill(&mut self, call: &RunSkill, occasion: &mut Occasion<'_>) -> Result<Outcome, Problem> {
+        let (skill, context) = (self.skills.usable(&call.name).map_err(Problem::failed)?, occasion.context);
+        // It reaches only domains that the user has approved for it.
+        let whereabouts = Whereabouts { is_jailed: true, is_connected_outward: false };
+        self.approve(Action::External(Tool::RunSkill.name(), whereabouts), occasion)?;
+        let line = format!("skill run {} -- {} {}", skill.name, call.script, call.args.join(" "));
+        self.hooks.guard(&line, context, occasion.observer)?;
+        self.skills.note_use(&skill, context.broker);
+        script::run(&skill, call, context, &mut |lines| self.show(lines, occasion))
     }
 
     fn use_file(

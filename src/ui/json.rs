@@ -7,22 +7,25 @@ use super::{Output, inert, is_command};
 use crate::agent::{Event, Observer};
 use crate::stop::Stop;
 
-pub struct JsonLines(Stream, Stream);
+pub struct JsonLines {
+    stdout: Stream,
+    stderr: Stream,
+}
 
 impl JsonLines {
     pub fn new(stop: &Stop) -> Self {
-        Self(Stream::new(io::stdout(), stop), Stream::new(io::stderr(), stop))
+        Self { stdout: Stream::new(io::stdout(), stop), stderr: Stream::new(io::stderr(), stop) }
     }
 }
 
 impl Observer for JsonLines {
     fn observe(&mut self, event: &Event<'_>) {
         if let Event::Debug { message } = event {
-            return self.1.write(&format!("debug: {}\n", inert(message)));
+            return self.stderr.write(&format!("debug: {}\n", inert(message)));
         }
         match json_line(event) {
-            Ok(line) => self.0.write(&line),
-            Err(error) => self.0.failure = Some(error.into()),
+            Ok(line) => self.stdout.write(&line),
+            Err(error) => self.stdout.failure = Some(error.into()),
         }
     }
 }
@@ -43,6 +46,6 @@ pub fn json_line(value: &impl serde::Serialize) -> serde_json::Result<String> {
 
 impl Output for JsonLines {
     fn failure(&self) -> Option<&io::Error> {
-        self.0.failure.as_ref()
+        self.stdout.failure.as_ref()
     }
 }

@@ -6,8 +6,8 @@ use serde_json::{Map, Value};
 
 use super::BLOCKS;
 use crate::provider::failure::Failure;
-use crate::provider::lines::check_size;
-use crate::provider::{Ending, Listener, Progress, Reply, ToolCall, Usage, with_distinct_ids};
+use crate::provider::pieces::{append, check_size, with_distinct_ids};
+use crate::provider::{Ending, Listener, Progress, Reply, ToolCall, Usage};
 
 /// Where a call's arguments gather, since they are no object until they are whole.
 const ARGUMENTS: &str = "partial_json";
@@ -74,7 +74,7 @@ impl Assembly {
         for field in ["text", "thinking", "signature", ARGUMENTS] {
             if let Some(piece) = delta[field].as_str() {
                 self.bytes += piece.len();
-                crate::provider::chat::append(block, field, piece);
+                append(block, field, piece);
             }
         }
     }

@@ -5,8 +5,8 @@ use serde_json::{Map, Value};
 
 use super::is_json_object;
 use crate::provider::failure::Failure;
-use crate::provider::lines::check_size;
-use crate::provider::{Ending, Progress, Reply, ToolCall, Usage, with_distinct_ids};
+use crate::provider::pieces::{append, check_size, with_distinct_ids};
+use crate::provider::{Ending, Progress, Reply, ToolCall, Usage};
 
 #[derive(Deserialize)]
 struct Chunk {
@@ -204,12 +204,5 @@ impl Assembly {
             echo.insert("reasoning_details".into(), self.reasoning_details.into());
         }
         Ok(Reply { text: self.text, calls, ending, usage: self.usage, echo, ..Reply::default() })
-    }
-}
-
-pub fn append(table: &mut Map<String, Value>, field: &str, text: &str) {
-    match table.get_mut(field) {
-        Some(Value::String(so_far)) => so_far.push_str(text),
-        _ => _ = table.insert(field.into(), text.into()),
     }
 }

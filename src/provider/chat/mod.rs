@@ -7,10 +7,10 @@ mod tests;
 use serde_json::{Map, Value, json};
 
 use self::assembly::Assembly;
-pub(super) use self::assembly::append;
 use super::client::Tuning;
 use super::failure::Failure;
 use super::lines::Lines;
+use super::pieces::append;
 use super::{Endpoint, Kind, Listener, Message, Prompt, Reply, Thinking, ToolCall, ToolSpec};
 
 pub const PATH: &str = "chat/completions";
