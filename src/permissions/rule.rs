@@ -107,7 +107,9 @@ impl Matcher {
             "run_command" if pattern.contains('\u{a0}') => {
                 Err("this rule holds a no-break space; type it again".into())
             }
-            "job_output" | "job_stop" => Err("a rule for a job tool takes no pattern".into()),
+            tool @ ("job_output" | "job_stop" | "load_skill" | "run_skill") => {
+                Err(format!("a rule for {tool} takes no pattern"))
+            }
             tool if tool.starts_with(EXTERNAL) => Err("a rule for an MCP tool takes no pattern".into()),
             "run_command" if CommandPattern::new(pattern).is_none() || has_several_commands() => {
                 Err("a pattern is matched against one command at a time, so it must be one, like `npm *`"

@@ -149,6 +149,7 @@ fn rules_that_could_never_match_are_refused() {
         "run_command:curl * | sh",
         "run_command:echo 'a",
         "job_stop:1",
+        "run_skill:deploy",
         "run_command:rm\u{a0}*",
         "mcp__",
         "mcp__db__query:x",
