@@ -133,7 +133,7 @@ impl Hooks {
             hooks.extend(config.project_hooks.hook(moment).map(|hook| hook.at(moment, Place::Jail)));
         }
         hooks.retain_mut(|hook| {
-            hook.confine_if_exposed(host, context, observer);
+            hook.confine_if_exposed(host, &[&host.home, &context.workspace.root], context, observer);
             // A guard that is missing must deny, so it stays, and fails when it is run.
             let missing = hook.missing_script(host).filter(|_| hook.moment != Moment::PreCommand);
             let skip = |script: &PathBuf| {
@@ -198,9 +198,12 @@ impl Hooks {
         self.hooks.iter().filter(move |hook| hook.moment == moment)
     }
 
-    /// A grant or a change of mode can bring a script into the jail's reach in mid-session.
+    /// A grant or a change of mode can bring a script into the jail's reach in mid-session. Relative
+    /// paths are not looked up in the workspace now, or the model could move a guard by creating a file.
     fn confine_exposed(&mut self, context: Context<'_>, observer: &mut dyn Observer) {
-        self.hooks.iter_mut().for_each(|hook| hook.confine_if_exposed(&self.host, context, observer));
+        for hook in &mut self.hooks {
+            hook.confine_if_exposed(&self.host, &[&self.host.home], context, observer);
+        }
     }
 
     /// A hook that does not succeed is [`Problem::Failed`], with its output.
@@ -245,8 +248,15 @@ impl Hooks {
 
 impl Hook {
     /// Whatever names a file in the jail's reach runs there, so that the jail cannot write its way out.
-    fn confine_if_exposed(&mut self, host: &Host, context: Context<'_>, observer: &mut dyn Observer) {
-        if self.place == Place::Jail || !is_in_the_jails_reach(&self.line, host, context) {
+    /// `bases` are the folders in which a relative path is looked up.
+    fn confine_if_exposed(
+        &mut self,
+        host: &Host,
+        bases: &[&Path],
+        context: Context<'_>,
+        observer: &mut dyn Observer,
+    ) {
+        if self.place == Place::Jail || !is_in_the_jails_reach(&self.line, host, bases, context) {
             return;
         }
         self.place = Place::Jail;
@@ -266,7 +276,7 @@ impl Hook {
     }
 }
 
-fn is_in_the_jails_reach(line: &str, host: &Host, context: Context<'_>) -> bool {
+fn is_in_the_jails_reach(line: &str, host: &Host, bases: &[&Path], context: Context<'_>) -> bool {
     let Some(commands) = commands_in(line) else { return true };
     // The parser keeps quoted spaces together, and the plain split also finds redirections' targets.
     let pieces = line.split(|letter: char| letter.is_whitespace() || "\"'`;&|<>()=".contains(letter));
@@ -275,7 +285,7 @@ fn is_in_the_jails_reach(line: &str, host: &Host, context: Context<'_>) -> bool 
         Some(path) => context.broker.jail_can_change(&path) || is_free_temp_name(&path, context),
         None => {
             word.contains('/')
-                && [&host.home, &context.workspace.root].iter().any(|base| {
+                && bases.iter().any(|base| {
                     let path = base.join(word);
                     path.exists() && context.broker.jail_can_change(&path)
                 })

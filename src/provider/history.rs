@@ -22,7 +22,7 @@ pub fn opening(prompt: Prompt<'_>) -> String {
 /// Reasoning goes back only to the model that wrote it. Signed reasoning is refused once anything
 /// before it has changed, so only its last unbroken run goes back.
 pub fn fitted<'a>(messages: &'a [Message], author: &str, opening: &str) -> Cow<'a, [Message]> {
-    // On most turns nothing has to change, and then the conversation is not copied.
+    // The conversation is copied only if something in it may have to change.
     let is_fit = |message: &Message| match message {
         Message::Assistant(reply) => !reply.is_blank() && reply.author == author && reply.opening == opening,
         _ => true,

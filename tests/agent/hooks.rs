@@ -156,3 +156,10 @@ fn a_hook_that_comes_into_the_jails_reach_during_a_session_moves_into_the_jail()
     assert_has(&run.stderr, "hooks.onComplete runs in the sandbox");
     assert!(!project.world.has("escaped"));
 }
+
+#[test]
+fn a_file_that_the_model_creates_does_not_move_a_hook_off_the_host() {
+    let project = Project::new().with(json!({"hooks": {"onComplete": "echo told >other/log"}}));
+    project.results(JAILED, [shell("mkdir other; touch other/log")]);
+    assert_eq!(project.world.read("other/log").as_deref(), Some("told\n"));
+}
