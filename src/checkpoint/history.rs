@@ -1,5 +1,6 @@
 //! One workspace's checkpoints: where they are, what they hold, and what a task changed.
 
+use std::collections::HashSet;
 use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
@@ -13,7 +14,7 @@ use super::progress::Waiting;
 use super::prune::{self, Limits};
 use super::scan::{self, Earlier, Request};
 use super::scope::{Scope, may_be_dotenv};
-use super::tree::{self, Kind, Tree};
+use super::tree::{self, Tree};
 use super::undo::moves::Moves;
 use crate::broker::files;
 use crate::broker::programs::Programs;
@@ -118,6 +119,15 @@ impl History {
             it.path.iter().any(|name| name == ".git") || !files::is_within_any(&it.path, git_folders)
         });
         let difference = Difference::sort(changes, roots, is_secret);
+        let saved: HashSet<&PathBuf> = record.saved_meanwhile.iter().collect();
+        let shown = difference.shown.iter().map(|change| &change.path);
+        let users = Vec::from_iter(shown.filter(|path| saved.contains(path)).cloned());
+        if !users.is_empty() {
+            let names = listed(&users, &self.workspace);
+            notes.push(format!(
+                "you saved these while the task was waiting, so your changes are shown too: {names}"
+            ));
+        }
         let has_changes =
             |folder: &&PathBuf| difference.shown.iter().any(|change| change.path.starts_with(folder));
         Ok(Changes {
@@ -167,11 +177,8 @@ impl History {
     fn is_idle(&self, record: &Record) -> Result<bool> {
         let objects = &self.journal.objects;
         for change in tree::changes(Path::new(""), &record.before, &record.after, objects)? {
-            let is_index = change.path.ends_with("index") && change.sides().all(|it| it.kind == Kind::File);
-            match change.old.zip(change.new).filter(|_| is_index) {
-                Some((old, new)) if index::stage_the_same(&objects.read(old.id)?, &objects.read(new.id)?) => {
-                }
-                _ => return Ok(false),
+            if !index::is_only_refreshed(&change.path, change.old.as_ref(), change.new.as_ref(), objects)? {
+                return Ok(false);
             }
         }
         Ok(true)
@@ -259,7 +266,8 @@ impl Changes<'_> {
         let git =
             patch::find_git(&Programs::new(host, [&self.roots[..], std::slice::from_ref(home)].concat()))?;
         let writer = Writer { git: &git, objects: &journal.objects, scratch: &journal.folder, mirror: None };
-        writer.write(&self.difference.shown, folder, patch::start_of_paths(folder), style)
+        let patch = writer.write(&self.difference.shown, folder, patch::start_of_paths(folder), style);
+        patch.with_context(|| format!("cannot make the patch in {}", journal.folder.display()))
     }
 }
 

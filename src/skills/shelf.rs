@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use rustix::fs::{CWD, RenameFlags};
 use serde::{Deserialize, Serialize};
-use tempfile::TempDir;
+use tempfile::{NamedTempFile, TempDir};
 
 use super::bundle::Bundle;
 use super::source::Source;
@@ -29,6 +29,20 @@ pub struct Pin {
     /// The hash of what an install was replacing when it was killed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub replacing: Option<String>,
+    /// The files that came with CRLF line ends.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub crlf: Vec<String>,
+}
+
+impl Pin {
+    pub fn new(source: Source, commit: String, content: &Bundle) -> Self {
+        Self { source, commit, hash: content.hash(), replacing: None, crlf: content.paths_with_crlf() }
+    }
+
+    /// What was installed, if that is what has been `found`.
+    pub fn content_in(&self, found: &Bundle) -> Option<Bundle> {
+        found.as_hashed(&self.hash, &self.crlf)
+    }
 }
 
 pub type Pins = BTreeMap<String, Pin>;
@@ -135,12 +149,13 @@ impl Shelf {
     pub fn remove(&self, name: &str, force: bool) -> Result<()> {
         let (_held, mut pins, folder) = self.take(name)?;
         let pin = pins.remove(name).with_context(|| format!("{name} was not installed by autohand"))?;
-        let staging = self.staging()?;
+        // Written first, so that a full disk shows before anything is gone.
+        let (staging, lock_file) = (self.staging()?, self.draft(&pins)?);
         if is_there(&folder) {
             unchanged_hash(&folder, &pin, force)?;
             fs::rename(&folder, staging.path().join("old"))?;
         }
-        self.save(&pins)
+        self.put_in_place(lock_file)
     }
 
     /// Waits for other installs, and clears away what a killed one has left.
@@ -160,21 +175,41 @@ impl Shelf {
     }
 
     fn staging(&self) -> Result<TempDir> {
-        Ok(tempfile::Builder::new().prefix(STAGING).tempdir_in(self.skills())?)
+        let staging = tempfile::Builder::new().prefix(STAGING).tempdir_in(self.skills());
+        staging.with_context(|| cannot_write(&self.skills()))
     }
 
     fn stage(&self, bundle: &Bundle) -> Result<TempDir> {
         let staging = self.staging()?;
-        bundle.write(&staging.path().join("skill")).map(|()| staging)
+        bundle.write(&staging.path().join("skill")).with_context(|| cannot_write(&self.skills()))?;
+        Ok(staging)
     }
 
     fn save(&self, pins: &Pins) -> Result<()> {
-        let text = serde_json::to_string_pretty(&LockFile { version: VERSION, skills: pins.clone() })? + "\n";
-        let mut draft =
-            tempfile::Builder::new().permissions(PermissionsExt::from_mode(0o666)).tempfile_in(&self.0)?;
-        draft.write_all(text.as_bytes()).and_then(|()| draft.as_file().sync_all())?;
-        draft.persist(self.0.join(LOCK_FILE)).map(drop).with_context(|| format!("cannot write {LOCK_FILE}"))
+        self.put_in_place(self.draft(pins)?)
     }
+
+    /// The lock file, under another name.
+    fn draft(&self, pins: &Pins) -> Result<NamedTempFile> {
+        let text = serde_json::to_string_pretty(&LockFile { version: VERSION, skills: pins.clone() })? + "\n";
+        let write = || {
+            let draft = tempfile::Builder::new()
+                .permissions(PermissionsExt::from_mode(0o666))
+                .tempfile_in(&self.0)?;
+            draft.as_file().write_all(text.as_bytes())?;
+            draft.as_file().sync_all().map(|()| draft)
+        };
+        write().with_context(|| cannot_write(&self.0.join(LOCK_FILE)))
+    }
+
+    fn put_in_place(&self, draft: NamedTempFile) -> Result<()> {
+        let file = self.0.join(LOCK_FILE);
+        draft.persist(&file).map(drop).with_context(|| cannot_write(&file))
+    }
+}
+
+fn cannot_write(path: &Path) -> String {
+    format!("cannot write {}", path.display())
 }
 
 fn is_there(path: &Path) -> bool {
@@ -183,7 +218,8 @@ fn is_there(path: &Path) -> bool {
 
 /// The hash of what `folder` holds, if losing that loses none of the user's edits.
 fn unchanged_hash(folder: &Path, pin: &Pin, force: bool) -> Result<String> {
-    let hash = Bundle::read(folder).map(|bundle| bundle.hash()).unwrap_or_default();
+    let content = Bundle::read(folder).map(|found| pin.content_in(&found).unwrap_or(found));
+    let hash = content.map(|content| content.hash()).unwrap_or_default();
     // No install makes a `.git`, and no hash covers one.
     let is_known =
         (hash == pin.hash || pin.replacing.as_ref() == Some(&hash)) && !is_there(&folder.join(".git"));

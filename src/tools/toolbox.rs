@@ -13,7 +13,8 @@ use super::{Context, Files, Outcome, Problem, Running, Status, Tool};
 use crate::agent::{Event, Observer};
 use crate::broker::explain::Ruling;
 use crate::broker::files::normalised;
-use crate::broker::{Place, Settled};
+use crate::broker::{Broker, Place, Settled};
+use crate::checkpoint::Pauses;
 use crate::config::Secrets;
 use crate::hooks::{Hooks, Moment};
 use crate::host::Host;
@@ -30,6 +31,7 @@ pub struct Toolbox {
     pub skills: Skills,
     pub servers: Servers,
     pub jobs: Jobs,
+    pub pauses: Pauses,
     /// Whether a command's output is also reported while it runs.
     pub streams_output: bool,
     /// Whether the observer is shown what `write_file` would replace.
@@ -64,6 +66,7 @@ impl Toolbox {
             excluded,
             secrets,
             jobs: Jobs::default(),
+            pauses: Pauses::default(),
         }
     }
 
@@ -75,6 +78,13 @@ impl Toolbox {
             .map(|tool| tool.spec(self.gate.can_approve_leaving()));
         let all = own.chain(self.servers.specs().filter(|spec| permissions.is_available(&spec.name)));
         all.filter(|spec| self.skills.forbidding(&spec.name, None).is_none()).collect()
+    }
+
+    /// For a wait in which nothing is started. Undo keeps what is saved before `pauses.end()`.
+    pub fn pause(&mut self, broker: &Broker) {
+        if !self.servers.has_processes() && broker.is_idle() {
+            self.pauses.begin();
+        }
     }
 
     pub fn call(&mut self, mut occasion: Occasion<'_>) -> Outcome {
@@ -137,7 +147,10 @@ impl Toolbox {
 
     fn approve(&mut self, action: Action<'_>, occasion: &mut Occasion<'_>) -> Result<(), Problem> {
         let proposal = Proposal { action, arguments: occasion.arguments, requests: occasion.requests };
-        self.gate.approve(proposal, occasion.context.stop, occasion.observer)
+        self.pause(occasion.context.broker);
+        let approved = self.gate.approve(proposal, occasion.context.stop, occasion.observer);
+        self.pauses.end();
+        approved
     }
 
     fn load_skill(&mut self, call: &LoadSkill, occasion: &mut Occasion<'_>) -> Result<Outcome, Problem> {

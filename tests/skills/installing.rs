@@ -5,6 +5,7 @@ use std::process::Stdio;
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 
+use crate::small_disk::on_small_disk;
 use crate::support::{Ran, World, backends};
 use crate::{assert_has, skill, write_skill};
 
@@ -130,6 +131,38 @@ fn a_bad_source_is_refused_and_leaves_nothing() {
 }
 
 #[test]
+fn a_small_repository_that_unfolds_without_end_is_refused() {
+    let world = World::new();
+    let url = publish(&world, "", "true");
+    let unfold = r#"cd ~/source; entry="100644 blob $(git hash-object -w /dev/null)"
+        for level in {1..9}; do
+            entry="040000 tree $(for name in {0..9}; do printf '%s\t%0200d\n' "$entry" $name; done | git mktree)"
+        done
+        git update-ref HEAD $(git commit-tree -m many ${entry##* })"#;
+    world.host(unfold).succeeded();
+    assert_has(&skill(&world, &["add", &url]).stderr, "more than 64 MiB");
+}
+
+#[test]
+fn a_full_disk_is_named_and_leaves_the_installed_skill() {
+    // The download is kept in the home folder.
+    for (disk, parts) in
+        [("project", ["cannot write", "skill.lock.json"]), ("", ["cannot fetch", "cannot install"])]
+    {
+        let world = World::new();
+        add(&world, &publish(&world, "", "true"), &[]).succeeded();
+        publish(&world, "", "head -c 2M /dev/urandom > big");
+        let script = format!(
+            "cp -a .autohand ~/../before; leave 1M; fails autohand skill update
+             if [ -n '{disk}' ]; then leave 0; fails autohand skill remove review; fi
+             diff -r .autohand ~/../before; make_room; autohand skill update > /dev/null; test -s .autohand/skills/review/big"
+        );
+        let Some(ran) = on_small_disk(&world, disk, None, &script) else { return };
+        parts.iter().chain(&["No space left"]).for_each(|part| assert_has(&ran.stderr, part));
+    }
+}
+
+#[test]
 fn nothing_from_the_source_or_the_lock_file_runs() {
     let world = World::new();
     let url = publish(&world, "", "echo '* filter=evil' > .gitattributes");
@@ -195,9 +228,38 @@ fn an_approval_is_for_one_content() {
 }
 
 #[test]
+fn a_crlf_checkout_is_the_same_skill_and_runs_as_it_was_installed() {
+    let world = World::new();
+    let front = "sandbox: {write: true}";
+    let files = r"printf 'echo one \\\ntwo\n' > run.sh; printf 'a\r\n' > own.bat; printf '\0\r\n' > binary";
+    add(&world, &publish(&world, front, files), &["--yes"]).succeeded();
+    let listed = skill(&world, &["list"]).stdout;
+    let check_out = "git add -A; git commit -qm skill; rm -r .autohand; git -c core.autocrlf=true checkout .";
+    world.host(check_out).succeeded();
+    assert_eq!(world.read(&format!("{INSTALLED}/run.sh")).unwrap(), "echo one \\\r\ntwo\r\n");
+
+    let run = || skill(&world, &["run", "review", "--", "run.sh"]).stdout;
+    assert_eq!((skill(&world, &["list"]).stdout, run()), (listed.clone(), "one two\n".into()));
+    skill(&world, &["approve", "review", "--revoke"]).succeeded();
+    assert_eq!(run(), "one two\n");
+    assert!(!skill(&world, &["approve", "review", "--yes"]).succeeded().shows("has been changed"));
+    assert_has(&skill(&world, &["update"]).succeeded().stdout, "up to date");
+
+    // The first makes two commands of one.
+    for changed in ["echo one \\\r\ntwo\n", "echo one \\\r\nthree\r\n"] {
+        world.write(&format!("{INSTALLED}/run.sh"), changed);
+        assert_has(&skill(&world, &["list"]).stdout, "[changed]  [not approved]");
+    }
+    world.write(&format!("{INSTALLED}/run.sh"), "echo one \\\r\ntwo\r\n");
+    publish(&world, front, "echo new > added");
+    assert_has(&skill(&world, &["update"]).succeeded().stdout, "1 file changed, 1 insertion(+)");
+}
+
+#[test]
 fn a_lock_file_and_an_approval_of_format_1_are_read_whole() {
     let world = World::new();
-    let folder = world.write(&format!("{INSTALLED}/SKILL.md"), "---\nsandbox: {write: true}\n---\nReview.\n");
+    let manifest = "---\nsandbox: {write: true}\n---\nReview.\n";
+    let folder = world.write(&format!("{INSTALLED}/SKILL.md"), manifest);
     let folder = folder.parent().unwrap().to_str().unwrap();
     let digest: String = Sha256::digest(folder)[..8].iter().map(|byte| format!("{byte:02x}")).collect();
     world.write(
@@ -211,6 +273,7 @@ fn a_lock_file_and_an_approval_of_format_1_are_read_whole() {
             skill(&world, &["list"]).stdout,
             format!("review  https://example.test/skills.git@0123456789ab  {folder}  [approved]\n")
         );
+        world.write(&format!("{INSTALLED}/SKILL.md"), manifest.replace('\n', "\r\n"));
     }
     world.write(LOCK, "{broken");
     assert_has(&skill(&world, &["remove", "review"]).stderr, "skill.lock.json");
