@@ -16,10 +16,11 @@ mod tests;
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::Read;
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow, ensure};
+use rustix::fs::OFlags;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
@@ -84,7 +85,10 @@ pub struct Config {
     pub sandbox: SandboxSettings,
     #[serde(flatten)]
     #[schemars(skip)]
-    unused: sections::Unused,
+    unused: Unused,
+    /// Kept apart, since they run beside the user's own and never in their place.
+    #[serde(skip)]
+    pub project_hooks: HookSettings,
     /// Kept apart from the user's own key, which is read again during a session.
     #[serde(skip)]
     pub project_disables_auto_mode: bool,
@@ -140,21 +144,24 @@ impl UserFile {
 
     /// Lays a project's `settings` over the file in their order, whatever they say.
     pub fn with(&self, settings: &[Setting]) -> anyhow::Result<Config> {
-        let mut table = self.table.clone();
-        settings.iter().for_each(|setting| setting.lay_over(&mut table));
+        let (mut table, mut hooks) = (self.table.clone(), Table::new());
+        for setting in settings {
+            let is_hook = matches!(setting.key()[..], ["hooks", name, ..] if name != "timeout");
+            setting.lay_over(if is_hook { &mut hooks } else { &mut table });
+        }
+        let read = |tree: &Value| typed(tree).map_err(|(_, message)| anyhow!(message));
         let tree = Value::Object(table);
-        let mut config = typed(&tree).map_err(|(_, message)| anyhow!(message))?;
+        let mut config = read(&tree)?;
         if config.workspace.allow_dangerous_ops && tree["permissions"]["mode"].is_null() {
             config.permissions.mode = Mode::AcceptEdits;
         }
-        for setting in settings {
-            match setting.key()[..] {
-                ["hooks", name, ..] => config.hooks.confine(name),
-                ["disableAutoMode"] => config.project_disables_auto_mode = true,
-                _ => {}
-            }
-        }
-        Ok(Config { file: self.path.clone(), notices: self.notices.clone(), ..config })
+        Ok(Config {
+            project_hooks: read(&hooks.into())?.hooks,
+            project_disables_auto_mode: settings.iter().any(|setting| setting.key() == ["disableAutoMode"]),
+            file: self.path.clone(),
+            notices: self.notices.clone(),
+            ..config
+        })
     }
 }
 
@@ -178,8 +185,14 @@ fn is_present(path: &Path) -> bool {
 }
 
 fn read(path: &Path) -> anyhow::Result<String> {
-    ensure!(path.metadata()?.is_file(), "it is not a regular file");
-    Ok(text_of(File::open(path)?)?.replace("\r\n", "\n"))
+    // Without this flag, opening a FIFO waits for a writer.
+    let file = File::options().read(true).custom_flags(OFlags::NONBLOCK.bits().cast_signed()).open(path)?;
+    Ok(text_of_file(file)?.replace("\r\n", "\n"))
+}
+
+fn text_of_file(file: File) -> anyhow::Result<String> {
+    ensure!(file.metadata()?.is_file(), "it is not a regular file");
+    text_of(file)
 }
 
 /// UTF-8, or UTF-16 if a BOM says so, as Notepad and PowerShell write it.
@@ -292,7 +305,7 @@ impl Config {
     }
 
     fn idle_keys_notice(&self, file: &Path) -> Option<String> {
-        let mut tables: BTreeMap<String, &sections::Unused> = BTreeMap::from([
+        let mut tables: BTreeMap<String, &Unused> = BTreeMap::from([
             (String::new(), &self.unused),
             ("agent.".into(), &self.agent.unused),
             ("hooks.".into(), &self.hooks.unused),

@@ -4,19 +4,17 @@ use std::fs::File;
 use std::io::ErrorKind;
 use std::path::Path;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 use sha2::{Digest, Sha256};
 
 use super::format::{Fault, Format};
-use super::{Change, Config, Editor, LABELS, Setting, Table, parse, text_of};
+use super::{Change, Config, Editor, LABELS, Setting, Table, parse, text_of_file};
 use crate::broker::path_from_setting;
 
 /// The later one wins.
 const NAMES: [&str; 2] = [".autohand/settings.json", ".autohand/settings.local.json"];
-/// A person has to be able to read through them.
-const MAX_SETTINGS: usize = 1000;
 
 /// What both files held at one reading.
 pub struct ProjectFiles {
@@ -98,24 +96,18 @@ fn read(path: &Path) -> Result<String> {
     if path.symlink_metadata().is_err_and(|error| is_absent(error.kind())) {
         return Ok(String::new());
     }
-    let file = match autohand_sandbox::open_unfollowed(path) {
+    match autohand_sandbox::open_unfollowed(path) {
         Err(error) if Errno::from_io_error(&error) == Some(Errno::LOOP) => {
             bail!("it or its folder is a symlink, which is not followed; put the file itself there")
         }
-        opened => opened?,
-    };
-    ensure!(file.metadata()?.is_file(), "it is not a regular file");
-    text_of(file)
+        opened => text_of_file(opened?),
+    }
 }
 
 fn settings_in(text: &str) -> Result<(Vec<Setting>, Config), Fault> {
     let (mut table, config) = parse(Format::Json, text)?;
     table.retain(|key, _| !LABELS.contains(&key.as_str()));
-    let settings = Setting::all_in(&table);
-    if settings.len() > MAX_SETTINGS {
-        let message = format!("it has more than {MAX_SETTINGS} values and list entries");
-        return Err(Fault { line: None, message });
-    }
+    let settings = Setting::all_in(&table).map_err(|message| Fault { line: None, message })?;
     check_denied_paths(text, &config)?;
     Ok((settings, config))
 }

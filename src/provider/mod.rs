@@ -10,9 +10,9 @@ mod history;
 mod kind;
 mod lines;
 mod ollama;
+mod pieces;
 mod transport;
 
-use std::hash::{BuildHasher, RandomState};
 use std::ops::AddAssign;
 
 use schemars::JsonSchema;
@@ -21,9 +21,9 @@ use serde_json::{Map, Value, json};
 
 pub use self::choose::{Endpoint, NoProvider, Wish, check_address};
 pub use self::client::{Client, Overflow};
-pub use self::history::{estimate_tokens, tokens_in};
+pub use self::history::{BYTES_PER_TOKEN, estimate_tokens, tokens_in};
 pub use self::kind::Kind;
-pub use self::transport::http_client;
+pub use self::transport::{http_client, read_body};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Message {
@@ -48,6 +48,12 @@ pub struct Reply {
     /// A digest of how the conversation began, which a signature in `echo` is bound to.
     #[serde(default)]
     pub opening: String,
+}
+
+impl Reply {
+    fn is_blank(&self) -> bool {
+        self.text.trim().is_empty() && self.calls.is_empty()
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -162,15 +168,3 @@ pub enum Progress<'a> {
 }
 
 type Listener<'a> = dyn FnMut(Progress<'_>) + 'a;
-
-/// Results are paired with calls by id, which not every server gives or keeps apart.
-fn with_distinct_ids(calls: impl IntoIterator<Item = ToolCall>) -> Vec<ToolCall> {
-    let mut distinct: Vec<ToolCall> = Vec::new();
-    for mut call in calls {
-        if call.id.is_empty() || distinct.iter().any(|earlier| earlier.id == call.id) {
-            call.id = format!("call_{:016x}", RandomState::new().hash_one(()));
-        }
-        distinct.push(call);
-    }
-    distinct
-}

@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::anyhow;
 use serde_json::Value;
 
-use super::call::{Call, Operation, Run, fields_of};
+use super::call::{Call, LoadSkill, Operation, Run, RunSkill, fields_of};
 use super::jobs::Jobs;
 use super::script;
 use super::{Context, Files, Outcome, Problem, Running, Status, Tool};
@@ -30,6 +30,8 @@ pub struct Toolbox {
     pub hooks: Hooks,
     pub skills: Skills,
     pub servers: Servers,
+    pub jobs: Jobs,
+    pub pauses: Pauses,
     /// Whether a command's output is also reported while it runs.
     pub streams_output: bool,
     /// Whether the observer is shown what `write_file` would replace.
@@ -37,8 +39,6 @@ pub struct Toolbox {
     host: Host,
     excluded: Excluded,
     secrets: Secrets,
-    pub jobs: Jobs,
-    pub pauses: Pauses,
 }
 
 /// One call, and what surrounds it.
@@ -78,11 +78,6 @@ impl Toolbox {
             .map(|tool| tool.spec(self.gate.can_approve_leaving()));
         let all = own.chain(self.servers.specs().filter(|spec| permissions.is_available(&spec.name)));
         all.filter(|spec| self.skills.forbidding(&spec.name, None).is_none()).collect()
-    }
-
-    /// For when the jail has been replaced.
-    pub fn forget_jobs(&mut self) {
-        self.jobs.forget();
     }
 
     /// For a wait in which nothing is started. Undo keeps what is saved before `pauses.end()`.
@@ -128,47 +123,24 @@ impl Toolbox {
             self.approve(Action::External(name, whereabouts), occasion)?;
             return self.servers.call(name, arguments, context);
         }
-        let failed = |error: anyhow::Error| Problem::Failed(format!("{error:#}"));
+
         match Call::parse(&occasion.call.name, &occasion.call.arguments, root).map_err(Problem::Failed)? {
             Call::Run(run) => self.run_command(&run, occasion),
             Call::JobOutput(job) => {
-                self.approve(Action::Job(Tool::JobOutput), occasion)?;
+                self.approve(Action::Plain(Tool::JobOutput), occasion)?;
                 self.jobs.output(job.id)
             }
             Call::JobStop(job) => {
-                self.approve(Action::Job(Tool::JobStop), occasion)?;
+                self.approve(Action::Plain(Tool::JobStop), occasion)?;
                 self.jobs.stop(job.id)
             }
             Call::File { tool, path, operation } => self.use_file(tool, &path, operation, occasion),
-            Call::LoadSkill(load) => {
-                self.approve(Action::Job(Tool::LoadSkill), occasion)?;
-                let skill = self.skills.usable(&load.name).map_err(failed)?;
-                let [named, real] = [skill.folder, skill.real_folder]
-                    .map(|it| normalised(&it.join(load.file.as_deref().unwrap_or("SKILL.md"))));
-                self.gate
-                    .permissions()
-                    .withholds(&named, &real, load.file.is_some())
-                    .map_or(Ok(()), |reason| Err(Problem::Denied(reason)))?;
-                let text =
-                    self.skills.load(&load.name, load.file.as_deref(), context.broker).map_err(failed)?;
-                Ok(Outcome::new(Status::Ok, text))
-            }
-            Call::RunSkill(run) => {
-                let skill = self.skills.usable(&run.name).map_err(failed)?;
-                // It reaches only domains that the user has approved for it.
-                let whereabouts = Whereabouts { is_jailed: true, is_connected_outward: false };
-                self.approve(Action::External(name, whereabouts), occasion)?;
-                self.before_command(
-                    &format!("skill run {} -- {} {}", skill.name, run.script, run.args.join(" ")),
-                    occasion,
-                )?;
-                self.skills.note_use(&skill, context.broker);
-                script::run(&skill, &run, context, &mut |lines| self.show(lines, occasion))
-            }
+            Call::LoadSkill(load) => self.load_skill(&load, occasion),
+            Call::RunSkill(run) => self.run_skill(&run, occasion),
             Call::UserMemory(line) => {
                 self.approve(Action::UserMemory, occasion)?;
                 let saved = memory::save_for_user(&self.host, occasion.context.broker, &line);
-                Ok(Outcome::new(Status::Ok, saved.map_err(failed)?))
+                Ok(Outcome::new(Status::Ok, saved.map_err(Problem::failed)?))
             }
         }
     }
@@ -179,6 +151,29 @@ impl Toolbox {
         let approved = self.gate.approve(proposal, occasion.context.stop, occasion.observer);
         self.pauses.end();
         approved
+    }
+
+    fn load_skill(&mut self, call: &LoadSkill, occasion: &mut Occasion<'_>) -> Result<Outcome, Problem> {
+        self.approve(Action::Plain(Tool::LoadSkill), occasion)?;
+        let (skill, file) = (self.skills.usable(&call.name).map_err(Problem::failed)?, call.file.as_deref());
+        let [named, real] =
+            [&skill.folder, &skill.real_folder].map(|it| normalised(&it.join(file.unwrap_or("SKILL.md"))));
+        if let Some(reason) = self.gate.permissions().withholds(&named, &real, file.is_some()) {
+            return Err(Problem::Denied(reason));
+        }
+        let text = self.skills.load(&call.name, file, occasion.context.broker).map_err(Problem::failed)?;
+        Ok(Outcome::new(Status::Ok, text))
+    }
+
+    fn run_skill(&mut self, call: &RunSkill, occasion: &mut Occasion<'_>) -> Result<Outcome, Problem> {
+        let (skill, context) = (self.skills.usable(&call.name).map_err(Problem::failed)?, occasion.context);
+        // It reaches only domains that the user has approved for it.
+        let whereabouts = Whereabouts { is_jailed: true, is_connected_outward: false };
+        self.approve(Action::External(Tool::RunSkill.name(), whereabouts), occasion)?;
+        let line = format!("skill run {} -- {} {}", skill.name, call.script, call.args.join(" "));
+        self.hooks.guard(&line, context, occasion.observer)?;
+        self.skills.note_use(&skill, context.broker);
+        script::run(&skill, call, context, &mut |lines| self.show(lines, occasion))
     }
 
     fn use_file(
@@ -252,7 +247,7 @@ impl Toolbox {
         if place == Place::Outside && !directory.starts_with(&context.workspace.root) {
             return Err(Problem::Denied("a command outside the sandbox must start in the workspace".into()));
         }
-        self.before_command(line, occasion)?;
+        self.hooks.guard(line, context, occasion.observer)?;
 
         let timeout = run.timeout.map(|seconds| Duration::from_secs(seconds.get()));
         let start = || Running::start(context.broker, text, directory, place);
@@ -263,15 +258,6 @@ impl Toolbox {
         };
         outcome.notices.extend(notice.map(|place| format!("this line ran {place}")));
         Ok(outcome)
-    }
-
-    fn before_command(&self, line: &str, occasion: &mut Occasion<'_>) -> Result<(), Problem> {
-        self.hooks
-            .run(Moment::PreCommand, &[("AUTOHAND_COMMAND", line)], occasion.context, occasion.observer)
-            .map_err(|problem| match problem {
-                Problem::Failed(reason) => Problem::Denied(reason),
-                other => other,
-            })
     }
 
     fn show(&self, lines: &str, occasion: &mut Occasion<'_>) {

@@ -5,8 +5,8 @@ use serde_json::{Map, Value};
 
 use super::is_json_object;
 use crate::provider::failure::Failure;
-use crate::provider::lines::check_size;
-use crate::provider::{Ending, Progress, Reply, ToolCall, Usage, with_distinct_ids};
+use crate::provider::pieces::{append, check_size, with_distinct_ids};
+use crate::provider::{Ending, Progress, Reply, ToolCall, Usage};
 
 #[derive(Deserialize)]
 struct Chunk {
@@ -161,8 +161,8 @@ impl Assembly {
         // Some servers give every call the index 0, so a name can also open a new call.
         let is_followed = |call: &ToolCall| {
             let has_other_id = !id.is_empty() && id != call.id;
-            let starts_over = (id.is_empty() || !arguments.is_empty()) && is_json_object(&call.arguments);
-            !name.is_empty() && !call.name.is_empty() && (has_other_id || starts_over)
+            let starts_over = || (id.is_empty() || !arguments.is_empty()) && is_json_object(&call.arguments);
+            !name.is_empty() && !call.name.is_empty() && (has_other_id || starts_over())
         };
         let latest =
             self.calls.iter().rposition(|(index, _)| fragment.index.is_none() || *index == fragment.index);
@@ -204,12 +204,5 @@ impl Assembly {
             echo.insert("reasoning_details".into(), self.reasoning_details.into());
         }
         Ok(Reply { text: self.text, calls, ending, usage: self.usage, echo, ..Reply::default() })
-    }
-}
-
-pub fn append(table: &mut Map<String, Value>, field: &str, text: &str) {
-    match table.get_mut(field) {
-        Some(Value::String(so_far)) => so_far.push_str(text),
-        _ => _ = table.insert(field.into(), text.into()),
     }
 }
