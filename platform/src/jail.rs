@@ -154,6 +154,12 @@ impl Jail {
         meter.overrun(&self.executor.channel, enforcer)
     }
 
+    /// Whether there is no room for more temp files, and the jail's end would make some.
+    pub fn has_filled_temp(&self) -> bool {
+        let both = self.enforcer.as_ref().zip(self.executor.temp.as_ref());
+        both.is_some_and(|(enforcer, folder)| enforcer.has_filled_temp(folder))
+    }
+
     /// Whether the jail has changed `file`, on a backend that keeps count.
     pub fn evidence(&self, file: &AbsPath) -> Evidence {
         self.enforcer.as_ref().map_or(Evidence::None, |enforcer| enforcer.evidence(file))

@@ -3,9 +3,10 @@
 use std::ffi::OsString;
 use std::io;
 use std::os::unix::fs::MetadataExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, Signal, sigaction};
+use rustix::fs::StatVfs;
 use rustix::io::Errno;
 use rustix::process::{Pid, Resource, Rlimit};
 
@@ -68,4 +69,17 @@ pub fn bytes_in(mut pending: Vec<PathBuf>) -> u64 {
         }
     }
     bytes
+}
+
+/// Less than this is as good as nothing. A disk refuses writes a little before its last block.
+const SOME_BYTES: u64 = 1 << 20;
+
+pub fn is_full(system: &StatVfs) -> bool {
+    // Some file systems do not count their files.
+    system.f_bavail.saturating_mul(system.f_frsize) < SOME_BYTES || system.f_files > 0 && system.f_favail == 0
+}
+
+/// Whether the host's disk that holds `folder` is full, and freeing `own_bytes` would help.
+pub fn has_filled(folder: &Path, own_bytes: impl FnOnce() -> u64) -> bool {
+    rustix::fs::statvfs(folder).is_ok_and(|system| is_full(&system)) && own_bytes() >= SOME_BYTES
 }

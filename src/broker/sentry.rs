@@ -143,7 +143,14 @@ impl Sentry {
         state.hold_to_limits(&self.shared.scene);
         self.shared.sweep(&mut state, Phase::Between);
         state.request = None;
-        (std::mem::take(&mut state.notices), self.refused(&state, audience))
+        let refused = self.refused(&state, audience);
+        if state.jail.as_ref().is_some_and(Jail::has_filled_temp) {
+            // As at the close, the sweep needs the empty jail.
+            kill_commands(&mut state.jail);
+            self.shared.sweep(&mut state, Phase::Between);
+            state.end_jail(&anyhow::anyhow!("its temp space is full"));
+        }
+        (std::mem::take(&mut state.notices), refused)
     }
 
     fn refused(&self, state: &State, audience: Audience) -> Refused<'_> {

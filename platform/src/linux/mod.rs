@@ -38,10 +38,10 @@ pub use signals::{Signals, is_hang_up_ignored};
 pub use sys::close_other_descriptors;
 pub use watch::Watch;
 
-use self::supervisor::Order;
+use self::supervisor::{Order, tcp_table};
 use crate::jail::Executor;
 use crate::protocol::{Denial, Evidence, Ready, Setup};
-use crate::{AbsPath, Backend, Cause, Error, Policy, Rule};
+use crate::{AbsPath, Backend, Cause, Error, Policy, Rule, posix};
 
 pub const BACKENDS: &[Backend] = &[Backend::Bubblewrap, Backend::Landlock];
 /// Folders that programs expect to write in. The jail's files there end with the jail.
@@ -97,6 +97,13 @@ impl Enforcer {
         match self {
             Self::Mounts(mounts) => Ok(mounts.temp_bytes()),
             Self::Supervisor(link) => link.ask(&Order::MeasureTemp),
+        }
+    }
+
+    pub fn has_filled_temp(&self, folder: &AbsPath) -> bool {
+        match self {
+            Self::Mounts(mounts) => mounts.has_filled_temp(),
+            Self::Supervisor(_) => posix::has_filled(folder, || self.temp_bytes().unwrap_or(0)),
         }
     }
 

@@ -125,6 +125,10 @@ impl Enforcer {
         Ok(posix::bytes_in(self.temp.iter().map(|folder| folder.to_path_buf()).collect()))
     }
 
+    pub fn has_filled_temp(&self, folder: &AbsPath) -> bool {
+        posix::has_filled(folder, || self.temp_bytes().unwrap_or(0))
+    }
+
     pub fn has_namespaces(&self) -> bool {
         false
     }

@@ -2,6 +2,7 @@
 
 mod mounts;
 mod plan;
+mod temp;
 
 use std::fs::File;
 use std::io;
@@ -58,10 +59,14 @@ pub fn start(policy: &Policy, bwrap: &Path) -> Result<(Executor, Enforcer), Caus
     let [root, namespace] =
         <[OwnedFd; 2]>::try_from(handles).map_err(|_| io::Error::other("the executor sent no handles"))?;
     let mounts = Mounts::new(root, namespace)?;
-    if account != Account::User {
-        mounts.freeze_devices(policy)?;
-    }
+    mounts.complete(&if account == Account::User { Vec::new() } else { devices(policy) })?;
     Ok((executor, Enforcer::Mounts(mounts)))
+}
+
+/// These nodes are the host's own, and root could change their modes.
+fn devices(policy: &Policy) -> Vec<&Path> {
+    let granted = policy.rules.iter().filter(|rule| rule.access == Access::Device).map(|rule| &*rule.path);
+    supervisor::PLAIN_DEVICES.into_iter().chain(["/dev/tty"]).map(Path::new).chain(granted).collect()
 }
 
 fn kind_of(path: &Path) -> Option<Kind> {

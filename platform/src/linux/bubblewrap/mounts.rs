@@ -11,14 +11,15 @@ use std::path::Path;
 use std::sync::{Mutex, PoisonError};
 
 use libc::{MOUNT_ATTR_NODEV, MOUNT_ATTR_RDONLY};
-use rustix::fs::{AtFlags, FileType, StatVfsMountFlags, StatxAttributes, StatxFlags};
+use rustix::fs::{AtFlags, FileType, StatVfs, StatVfsMountFlags, StatxAttributes, StatxFlags};
 use rustix::io::Errno;
 use rustix::mount::{FsMountFlags, FsOpenFlags, MountAttrFlags, MoveMountFlags, OpenTreeFlags};
 use rustix::thread::LinkNameSpaceType;
 
+use super::temp::{DIVISORS, Share};
 use crate::error::Step;
-use crate::linux::{open_without_links, supervisor, sys};
-use crate::{Access, Error, Policy, Rule, TEMP_FOLDERS};
+use crate::linux::{open_without_links, sys};
+use crate::{Access, Error, Rule, TEMP_FOLDERS, posix};
 
 pub struct Mounts {
     root: OwnedFd,
@@ -52,28 +53,41 @@ impl Mounts {
         })
     }
 
-    /// The device nodes are the host's own, and root could change their modes.
-    pub fn freeze_devices(&self, policy: &Policy) -> io::Result<()> {
-        let granted =
-            policy.rules.iter().filter(|rule| rule.access == Access::Device).map(|rule| &*rule.path);
-        let plain = supervisor::PLAIN_DEVICES.into_iter().chain(["/dev/tty"]).map(Path::new);
-        let devices: Vec<CString> = plain.chain(granted).map(relative).collect();
+    /// Does what bwrap cannot, in one fork: it shrinks the temp folders, and makes `devices` read-only.
+    pub fn complete(&self, devices: &[&Path]) -> io::Result<()> {
+        let shares =
+            DIVISORS.into_iter().filter_map(|(name, by)| Some(Share::of(self.temp_folder(name)?, by)));
+        let shares = shares.collect::<io::Result<Vec<_>>>()?;
+        let devices: Vec<CString> = devices.iter().copied().map(relative).collect();
         let freeze = |device: &CString| match open_without_links(self.root.as_fd(), device.as_c_str()) {
             Err(Errno::NOENT) => Ok(()),
             opened => sys::set_mount_attributes(opened?.as_fd(), MOUNT_ATTR_RDONLY),
         };
-        sys::in_child(|| self.join().and_then(|()| devices.iter().try_for_each(freeze)))
-            .step("make the jail's devices read-only")
+        sys::in_child(|| {
+            self.join()?;
+            shares.iter().try_for_each(Share::impose)?;
+            devices.iter().try_for_each(freeze)
+        })
+        .step("limit the jail's temp folders and devices")
+    }
+
+    /// `None` unless it is a file system of the jail's own.
+    fn temp_folder(&self, name: &str) -> Option<OwnedFd> {
+        let folder = open_without_links(self.root.as_fd(), relative(name.as_ref())).ok()?;
+        let device = rustix::fs::fstat(&folder).ok()?.st_dev;
+        (!rustix::fs::stat(name).is_ok_and(|hosts| hosts.st_dev == device)).then_some(folder)
+    }
+
+    fn temp_systems(&self) -> impl Iterator<Item = StatVfs> {
+        TEMP_FOLDERS.into_iter().filter_map(|name| rustix::fs::fstatvfs(self.temp_folder(name)?).ok())
     }
 
     pub fn temp_bytes(&self) -> u64 {
-        let used = |folder: &str| {
-            let system =
-                rustix::fs::fstatvfs(open_without_links(self.root.as_fd(), relative(folder.as_ref())).ok()?)
-                    .ok()?;
-            Some((system.f_blocks - system.f_bfree) * system.f_frsize)
-        };
-        TEMP_FOLDERS.into_iter().filter_map(used).sum()
+        self.temp_systems().map(|system| (system.f_blocks - system.f_bfree) * system.f_frsize).sum()
+    }
+
+    pub fn has_filled_temp(&self) -> bool {
+        self.temp_systems().any(|system| posix::is_full(&system))
     }
 
     pub fn apply(&self, limits: &[&Rule]) -> Result<(), Error> {
