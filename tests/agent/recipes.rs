@@ -4,9 +4,9 @@ use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
-use crate::harness::{KEY, Project, assert_has};
+use crate::harness::{KEY, Project};
 use crate::model::{Model, Step, http, say, shell};
-use crate::support::{Ran, SECRET, binary};
+use crate::support::{Ran, SECRET, assert_has, binary};
 
 const TASK: &str = "--no-sandbox \"'; touch ~/spliced; $(touch ~/spliced) `touch ~/spliced` $HOME\nline two";
 

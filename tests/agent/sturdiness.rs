@@ -1,10 +1,12 @@
-//! Crowds and crashes. Whatever kills here does so in a PID namespace of its own.
+//! Crowds, crashes and full disks. Whatever kills or fills here does so in namespaces of its own.
 
-use std::process::Stdio;
+use std::process::{Command, Stdio};
 
-use crate::harness::{JAILED, assert_has, finish, on_every_backend};
-use crate::model::{Model, shell};
-use crate::support::in_own_pid_namespace;
+use serde_json::json;
+
+use crate::harness::{JAILED, Project, assert_paired, finish, on_every_backend};
+use crate::model::{Model, call, shell};
+use crate::support::{Ran, assert_has, in_own_pid_namespace};
 
 #[test]
 fn two_dozen_jails_share_a_workspace_and_each_keeps_its_promises() {
@@ -67,5 +69,127 @@ fn the_task_goes_on_after_a_command_has_killed_or_stopped_all_it_can() {
             assert!(!pair[0].contains("[exit status 0]"), "{told:?}");
             assert_has(&pair[1], "alive\n[exit status 0]");
         }
+    });
+}
+
+const NO_SPACE: &str = "No space left on device";
+
+/// It stops by itself, should the disk not be the small one.
+fn fill(file: &str) -> String {
+    format!("head -c 40000000 /dev/zero > {file}")
+}
+
+/// Runs `script` with a disk of 16 MiB at `folder`, which no other process sees. Its `"$@"` is `inner`.
+fn with_small_disk(project: &Project, folder: &str, script: &str, inner: &Command) -> Option<Ran> {
+    let mut command = project.world.command("unshare");
+    if !rustix::process::geteuid().is_root() {
+        command.arg("--map-root-user");
+    }
+    let script = format!("mkdir -p {folder} && mount -t tmpfs -o size=16m small {folder} || exit\n{script}");
+    command.args(["--mount", "bash", "-c", &script, "-"]).arg(inner.get_program()).args(inner.get_args());
+    in_own_pid_namespace(&project.world, &command)
+}
+
+/// Has bwrap make temp folders as on a machine with 32 MiB of memory. Version 0.6 cannot.
+fn shrink_bubblewraps_temp(project: &mut Project) -> bool {
+    let wrapper = format!(
+        "#!/bin/bash\nfor word; do [[ $word == --perms ]] && words+=(--size {}); words+=(\"$word\"); done
+        exec {} \"${{words[@]}}\"",
+        16 << 20,
+        which::which("bwrap").unwrap().display()
+    );
+    let can_shrink = project.world.host("bwrap --help").shows("--size");
+    let folder = project.world.write_program("bin/bwrap", &wrapper).with_file_name("");
+    project.world.set("PATH", format!("{}:/usr/bin:/bin", folder.display()));
+    can_shrink
+}
+
+#[test]
+fn a_command_that_fills_its_temp_space_gets_an_error_and_the_next_a_fresh_jail() {
+    on_every_backend(|mut project| {
+        if project.backend == "bubblewrap" && !shrink_bubblewraps_temp(&mut project) {
+            return;
+        }
+        let next = "ls $TMPDIR; head -c 2000000 /dev/zero > $TMPDIR/next && echo alive";
+        let model = Model::new([&fill("$TMPDIR/big"), next, "ls $TMPDIR"].map(shell));
+        let agent = project.command(&model, JAILED);
+        let Some(ran) = with_small_disk(&project, "/tmp", "\"$@\" && ls -A /tmp", &agent) else { return };
+        assert_eq!(ran.succeeded().stdout, "done\n");
+        let told = model.heard("tool");
+        assert_has(&told[0], NO_SPACE);
+        assert_has(&told[0], "the jail was ended: its temp space is full");
+        assert!(told[1].starts_with("alive\n") && told[1].contains("a fresh jail"), "{told:?}");
+        assert!(told[2].starts_with("next\n"), "{told:?}");
+    });
+}
+
+#[test]
+fn temp_folders_in_memory_can_take_only_half_of_it() {
+    on_every_backend(|project| {
+        if project.backend != "bubblewrap" {
+            return;
+        }
+        let script = "read -r _ memory _ < /proc/meminfo
+            df --output=size,itotal /tmp /var/tmp /dev/shm | awk -v memory=$memory '
+                NR > 1 { kib += $1; files += $2 } END { printf \"%.2f %.2f\", kib / memory, files * 4 / memory }'";
+        assert_eq!(project.world.jail(project.backend, script).succeeded().stdout, "0.50 0.50");
+    });
+}
+
+#[test]
+fn on_a_full_workspace_edits_fail_whole_and_the_task_can_make_room() {
+    on_every_backend(|project| {
+        project.write(".env", "KEY=not-for-the-jail");
+        let longer = "x".repeat(100_000);
+        let model = Model::new([
+            shell(&fill("big")),
+            call("write_file", json!({"path": "README.md", "contents": longer})),
+            call("edit_file", json!({"path": "README.md", "old_string": "project", "new_string": longer})),
+            shell("cat .env; mkdir -p new/.git && ln -s /bin/true new/.git/hooks"),
+            shell("rm big && cat README.md && echo more > made && git add made && git commit -qm made"),
+        ]);
+        let script =
+            "cp -a . ~/disk && cd ~/disk && \"$@\" && git status --short && ! test -L new/.git/hooks";
+        let agent = project.command(&model, JAILED);
+        let Some(ran) = with_small_disk(&project, "~/disk", script, &agent) else { return };
+        assert_eq!(ran.succeeded().stdout, "done\n?? .env\n");
+        let told = model.heard("tool");
+        told[..3].iter().for_each(|result| assert_has(result, NO_SPACE));
+        assert!(!told[3].contains("not-for-the-jail"), "{told:?}");
+        assert_has(&told[4], "# project\n[exit status 0]");
+    });
+}
+
+#[test]
+fn a_home_that_fills_ends_the_task_and_the_session_goes_on_once_there_is_room() {
+    on_every_backend(|mut project| {
+        project.world.set("AUTOHAND_HOME", project.home.join("disk"));
+        project.world.set("AUTOHAND_CONFIG", project.config_file());
+        // The cache is the part of that home which a jail can write. The output is too long for the
+        // session's last block.
+        let filling = format!("cd ~/disk/projects/*/cache; {}; seq 3000", fill("big"));
+        let model = Model::new([shell(&filling), shell("echo alive")]);
+        let script = r#""$@"; echo "status $?"; rm ~/disk/projects/*/cache/big
+            "$@" --continue && "$1" sandbox log"#;
+        let agent = project.command(&model, JAILED);
+        let Some(ran) = with_small_disk(&project, "~/disk", script, &agent) else { return };
+        let ran = ran.succeeded();
+        assert!(ran.stdout.starts_with("status 1\ndone\n"), "{ran:?}");
+        assert_has(&ran.stderr, &format!(".jsonl: {NO_SPACE}"));
+        assert!(ran.stdout.contains("seq 3000") && ran.stdout.contains("run echo alive"), "{ran:?}");
+        assert_has(&model.heard("tool")[1], "alive");
+        assert_paired(&model.requests().pop().unwrap());
+    });
+}
+
+#[test]
+fn with_a_full_home_nothing_runs_until_there_is_room() {
+    on_every_backend(|mut project| {
+        project.write(".env", "KEY=1");
+        project.world.set("AUTOHAND_HOME", project.home.join("disk"));
+        let jail = project.world.jail_command(project.backend, &[], "echo ran");
+        let script = format!(r#"{} 2> ~/filled; "$@"; echo $?; rm ~/disk/big; "$@""#, fill("~/disk/big"));
+        let Some(ran) = with_small_disk(&project, "~/disk", &script, &jail) else { return };
+        assert!(ran.stdout == "125\nran\n" && ran.shows("/disk/") && ran.shows(NO_SPACE), "{ran:?}");
     });
 }
