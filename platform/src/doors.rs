@@ -11,7 +11,7 @@ use std::sync::Arc;
 use crate::jail::Channel;
 use crate::protocol::{Reply, Request};
 use crate::proxy::{Proxy, Settings};
-use crate::{Network, Policy};
+use crate::{Network, Policy, os};
 
 /// The second is missing on many machines.
 const LOOPBACKS: [IpAddr; 2] = [IpAddr::V4(Ipv4Addr::LOCALHOST), IpAddr::V6(Ipv6Addr::LOCALHOST)];
@@ -84,7 +84,11 @@ impl Doors {
                 unpublished.extend(publish(port, &proxy, channel).err().map(|error| (port, error)));
             }
         } else if let Some(gateway) = gateway {
-            proxy.serve(gateway.listener.try_clone()?)?;
+            // Other accounts share this loopback, and must not borrow the user's upstream proxy.
+            proxy.serve_only(
+                gateway.listener.try_clone()?,
+                os::own_clients(gateway.listener.local_addr()?)?,
+            )?;
         }
         Ok(Self { _proxy: Some(proxy), unpublished })
     }

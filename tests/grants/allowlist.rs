@@ -1,11 +1,13 @@
 //! `network.mode: "allowlist"`. A name that is not listed is refused before any lookup, so these tests
 //! reach only their own servers.
 
+use std::os::unix::process::CommandExt;
+
 use serde_json::json;
 
-use crate::judge::{holds, in_each_jail, python};
+use crate::judge::{Runner, holds, in_each_jail, python};
 use crate::server::Server;
-use crate::support::{SECRET, World, on_macos};
+use crate::support::{Ran, SECRET, World, backends, on_macos};
 use crate::{assert_has, configure, sandbox};
 
 #[test]
@@ -38,6 +40,26 @@ fn nothing_else_is_reached() {
             server.was_reached()
         });
     }
+}
+
+#[test]
+fn another_account_cannot_use_the_proxy_on_the_hosts_loopback() {
+    if !backends().contains(&"landlock") || !rustix::process::geteuid().is_root() {
+        return;
+    }
+    let world = World::new();
+    let address = Server::start(&world).address.to_string();
+    configure(&world, json!({"network": {"mode": "allowlist", "allowedDomains": [address]}}));
+    let jail = Runner::Jail("landlock").pause_between(&world, "echo -n $http_proxy > proxy", "");
+    let fetch_as = |account| {
+        let mut curl = world.command("/usr/bin/curl");
+        curl.args(["-qsS", "--proxy", &world.read("project/proxy").unwrap(), &format!("{address}/hello")]);
+        Ran::of(curl.current_dir("/").uid(account))
+    };
+    let (own, other) = (fetch_as(0), fetch_as(65534));
+    jail.resume().succeeded();
+    // The two statuses are curl's for a server that hangs up.
+    assert!(own.stdout == "hello" && matches!(other.code, 52 | 56), "{own:?} {other:?}");
 }
 
 #[test]

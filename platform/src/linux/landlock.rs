@@ -23,7 +23,7 @@ pub const EXCEPTIONS: &[(&str, &str)] = &[
     ("secrets", "names and metadata of hidden files can be visible, and programs in /tmp can be run"),
     (
         "network",
-        "ports are the host's: a taken one cannot be used, and the host can reach the jail's servers and proxy",
+        "ports are the host's: a taken one cannot be used, and the host can reach the jail's servers",
     ),
     ("network", "offline, UDP sockets cannot send; unix datagram sockets are always refused"),
 ];

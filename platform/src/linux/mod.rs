@@ -20,6 +20,7 @@ mod sys;
 mod watch;
 
 use std::io;
+use std::net::SocketAddr;
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::path::PathBuf;
 use std::process::Child;
@@ -175,6 +176,19 @@ pub fn exceptions(backend: Backend) -> Vec<(&'static str, &'static str)> {
         Backend::Landlock => landlock::EXCEPTIONS.to_vec(),
         Backend::Seatbelt => Vec::new(),
     }
+}
+
+/// Tells whether a client of `server`, on the host's loopback, belongs to this account.
+pub fn own_clients(server: SocketAddr) -> io::Result<impl Fn(SocketAddr) -> bool + Send> {
+    tcp_table::serving(server).map_err(|_| {
+        io::Error::other("the kernel cannot tell who connects to the proxy; run `sudo modprobe tcp_diag`")
+    })?;
+    Ok(move |client| match (client, server) {
+        (SocketAddr::V4(client), SocketAddr::V4(server)) => {
+            tcp_table::owner_of(client, server) == Some(rustix::process::geteuid().as_raw())
+        }
+        _ => false,
+    })
 }
 
 pub fn is_anonymous_pipe(fd: BorrowedFd<'_>) -> bool {

@@ -225,6 +225,13 @@ pub fn unix_address(name: &str) -> io::Result<SocketAddr> {
     }
 }
 
+/// Nothing asks whose a client is here, so every account's is taken. See [`exceptions`].
+pub fn own_clients(
+    _server: std::net::SocketAddr,
+) -> io::Result<impl Fn(std::net::SocketAddr) -> bool + Send> {
+    Ok(|_| true)
+}
+
 pub fn is_anonymous_pipe(fd: BorrowedFd<'_>) -> bool {
     let is_it = |it: &libc::proc_fdinfo| {
         it.proc_fd == fd.as_raw_fd() && it.proc_fdtype == libc::PROX_FDTYPE_PIPE as u32

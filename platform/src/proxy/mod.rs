@@ -22,6 +22,7 @@ mod tests;
 mod upstream;
 
 use std::io;
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
@@ -112,20 +113,31 @@ impl Proxy {
 
     /// Serves as a proxy to whoever connects to `listener`, alongside any earlier listeners.
     pub fn serve(&self, listener: std::net::TcpListener) -> io::Result<()> {
+        self.serve_only(listener, |_| true)
+    }
+
+    /// As [`Self::serve`], but hangs up on a client whose address `is_welcome` refuses.
+    pub(crate) fn serve_only(
+        &self,
+        listener: std::net::TcpListener,
+        is_welcome: impl Fn(SocketAddr) -> bool + Send + 'static,
+    ) -> io::Result<()> {
         let (gate, limits) = (self.gate.clone(), self.limits);
-        self.accept(listener, self.proxied.clone(), move |client| converse(client, gate.clone(), limits))
+        self.accept(listener, self.proxied.clone(), move |client| {
+            client.peer_addr().is_ok_and(&is_welcome).then(|| converse(client, gate.clone(), limits))
+        })
     }
 
     /// Joins each connection to `listener` with one from `dial`. The allowlist plays no part.
     pub fn forward(&self, listener: std::net::TcpListener, dial: DialPort) -> io::Result<()> {
-        self.accept(listener, self.forwarded.clone(), move |client| join(client, dial.clone()))
+        self.accept(listener, self.forwarded.clone(), move |client| Some(join(client, dial.clone())))
     }
 
     fn accept<F: Future<Output = io::Result<()>> + Send + 'static>(
         &self,
         listener: std::net::TcpListener,
         places: Arc<Semaphore>,
-        handle: impl Fn(TcpStream) -> F + Send + 'static,
+        handle: impl Fn(TcpStream) -> Option<F> + Send + 'static,
     ) -> io::Result<()> {
         let _context = self.runtime.enter();
         listener.set_nonblocking(true)?;
@@ -136,9 +148,9 @@ impl Proxy {
                     sleep(PAUSE_AFTER_FAILED_ACCEPT).await;
                     continue;
                 };
+                let Some(connection) = handle(client) else { continue };
                 // While every place is taken, further clients wait in the kernel's backlog.
                 let place = places.clone().acquire_owned().await;
-                let connection = handle(client);
                 tokio::spawn(async move {
                     // A broken connection concerns its client alone, who sees it close.
                     let _ = connection.await;

@@ -35,6 +35,7 @@ pub const EXCEPTIONS: &[(&str, &str)] = &[
          folder or just made, can be reached by moving its folder there",
     ),
     ("network", "with an allowlist, the system's certificate check can fetch a URL that a certificate names"),
+    ("network", "other accounts on this Mac can use the allowlist's proxy"),
     ("processes", "a command cannot signal what an earlier one started"),
     ("processes", "commands outlive the jail if autohand and its executor are both killed at once"),
 ];

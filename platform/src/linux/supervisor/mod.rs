@@ -18,7 +18,7 @@ mod resolve;
 mod rules;
 mod sockets;
 mod targets;
-mod tcp_table;
+pub mod tcp_table;
 mod temp;
 mod terminals;
 

@@ -1,33 +1,62 @@
-//! Asks the kernel which TCP sockets listen. `/proc/net/tcp` takes milliseconds to say the same.
+//! Asks the kernel about TCP sockets. `/proc/net/tcp` takes milliseconds to say the same.
 
-use std::net::{IpAddr, Ipv6Addr, SocketAddr};
+use std::net::{IpAddr, Ipv6Addr, SocketAddr, SocketAddrV4};
 
 use rustix::io::Errno;
 use rustix::net::{AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType, netlink};
 
 const SOCK_DIAG_BY_FAMILY: u16 = 20;
-const TCP_LISTEN: u32 = 10;
+const TCP_LISTEN: u8 = 10;
+const LOOPBACK_INTERFACE: u32 = 1;
 const HEADER_BYTES: usize = 16;
+
+/// An `inet_diag_sockid`: two ports, two addresses, an interface and a cookie.
+type Id = [u8; 48];
+
+struct Socket {
+    state: u8,
+    ip: IpAddr,
+    owner: u32,
+    /// Zero once it is closed.
+    inode: u64,
+}
 
 /// The inode of every listener that could get a connection to `address`. A wildcard on either
 /// side matches, across both families.
 pub fn serving(address: SocketAddr) -> Result<Vec<u64>, Errno> {
     let wanted = address.ip().to_canonical();
-    let mut listeners = on_port(libc::AF_INET, address.port())?;
-    listeners.extend(on_port(libc::AF_INET6, address.port())?);
-    listeners.retain(|(ip, _)| ip.is_unspecified() || wanted.is_unspecified() || *ip == wanted);
-    Ok(listeners.into_iter().map(|(_, inode)| inode).collect())
+    let mut id: Id = [0; _];
+    id[0..2].copy_from_slice(&address.port().to_be_bytes());
+    let mut listeners = ask(libc::AF_INET, libc::NLM_F_DUMP, &id)?;
+    listeners.extend(ask(libc::AF_INET6, libc::NLM_F_DUMP, &id)?);
+    listeners.retain(|Socket { ip, .. }| ip.is_unspecified() || wanted.is_unspecified() || *ip == wanted);
+    Ok(listeners.iter().map(|listener| listener.inode).collect())
 }
 
-fn on_port(family: i32, port: u16) -> Result<Vec<(IpAddr, u64)>, Errno> {
+/// The account that made the `client` end of a connection over loopback, while that end is open.
+pub fn owner_of(client: SocketAddrV4, server: SocketAddrV4) -> Option<u32> {
+    // A cookie of all ones matches any socket.
+    let mut id: Id = [0xff; _];
+    id[0..2].copy_from_slice(&client.port().to_be_bytes());
+    id[2..4].copy_from_slice(&server.port().to_be_bytes());
+    id[4..8].copy_from_slice(&client.ip().octets());
+    id[20..24].copy_from_slice(&server.ip().octets());
+    id[36..40].copy_from_slice(&LOOPBACK_INTERFACE.to_ne_bytes());
+    let socket = ask(libc::AF_INET, libc::NLM_F_ACK, &id).ok()?.pop()?;
+    // The kernel shows a closed end as root's, and answers for one that is gone with a listener on its port.
+    (socket.inode != 0 && socket.state != TCP_LISTEN).then_some(socket.owner)
+}
+
+/// With `NLM_F_DUMP`, the listeners on the port of `id`. With `NLM_F_ACK`, the one socket that it names.
+fn ask(family: i32, flag: i32, id: &Id) -> Result<Vec<Socket>, Errno> {
     // A `nlmsghdr`, then an `inet_diag_req_v2`.
     let mut request = [0; HEADER_BYTES + 56];
     request[0..4].copy_from_slice(&(HEADER_BYTES as u32 + 56).to_ne_bytes());
     request[4..6].copy_from_slice(&SOCK_DIAG_BY_FAMILY.to_ne_bytes());
-    request[6..8].copy_from_slice(&((libc::NLM_F_REQUEST | libc::NLM_F_DUMP) as u16).to_ne_bytes());
+    request[6..8].copy_from_slice(&((libc::NLM_F_REQUEST | flag) as u16).to_ne_bytes());
     request[16..18].copy_from_slice(&[family as u8, libc::IPPROTO_TCP as u8]);
     request[20..24].copy_from_slice(&(1u32 << TCP_LISTEN).to_ne_bytes());
-    request[24..26].copy_from_slice(&port.to_be_bytes());
+    request[24..].copy_from_slice(id);
     let kernel = rustix::net::socket_with(
         AddressFamily::NETLINK,
         SocketType::RAW,
@@ -36,7 +65,7 @@ fn on_port(family: i32, port: u16) -> Result<Vec<(IpAddr, u64)>, Errno> {
     )?;
     rustix::net::send(&kernel, &request, SendFlags::empty())?;
 
-    let mut listeners = Vec::new();
+    let mut sockets = Vec::new();
     let mut buffer = [0; 8192];
     loop {
         let (length, _) = rustix::net::recv(&kernel, &mut buffer, RecvFlags::empty())?;
@@ -44,9 +73,9 @@ fn on_port(family: i32, port: u16) -> Result<Vec<(IpAddr, u64)>, Errno> {
         while !rest.is_empty() {
             let length = (u32::from_ne_bytes(field(rest, 0)?) as usize).max(HEADER_BYTES);
             match u16::from_ne_bytes(field(rest, 4)?) {
-                SOCK_DIAG_BY_FAMILY => listeners.push(listener(&rest[HEADER_BYTES..], family)?),
+                SOCK_DIAG_BY_FAMILY => sockets.push(socket(&rest[HEADER_BYTES..], family)?),
                 // The list ends with a status, which is an error if the kernel lacks `tcp_diag`.
-                _ if i32::from_ne_bytes(field(rest, HEADER_BYTES)?) == 0 => return Ok(listeners),
+                _ if i32::from_ne_bytes(field(rest, HEADER_BYTES)?) == 0 => return Ok(sockets),
                 _ => return Err(Errno::NETUNREACH),
             }
             rest = rest.get(length.next_multiple_of(4)..).unwrap_or_default();
@@ -55,12 +84,13 @@ fn on_port(family: i32, port: u16) -> Result<Vec<(IpAddr, u64)>, Errno> {
 }
 
 /// Reads an `inet_diag_msg`.
-fn listener(message: &[u8], family: i32) -> Result<(IpAddr, u64), Errno> {
+fn socket(message: &[u8], family: i32) -> Result<Socket, Errno> {
     let ip = match family {
         libc::AF_INET => IpAddr::from(field::<4>(message, 8)?),
         _ => Ipv6Addr::from(field::<16>(message, 8)?).to_canonical(),
     };
-    Ok((ip, u32::from_ne_bytes(field(message, 68)?).into()))
+    let ([state], number) = (field(message, 1)?, |offset| field(message, offset).map(u32::from_ne_bytes));
+    Ok(Socket { state, ip, owner: number(64)?, inode: number(68)?.into() })
 }
 
 pub fn field<const N: usize>(bytes: &[u8], offset: usize) -> Result<[u8; N], Errno> {
@@ -69,7 +99,7 @@ pub fn field<const N: usize>(bytes: &[u8], offset: usize) -> Result<[u8; N], Err
 
 #[cfg(test)]
 mod tests {
-    use std::net::TcpListener;
+    use std::net::{TcpListener, TcpStream};
 
     use super::*;
 
@@ -85,5 +115,18 @@ mod tests {
         assert!(!at("127.0.0.3").contains(&inode));
         drop(listener);
         assert!(!at("127.0.0.2").contains(&inode));
+    }
+
+    #[test]
+    fn a_client_has_an_owner_only_while_it_is_connected() {
+        let v4 = |address: std::io::Result<SocketAddr>| address.unwrap().to_string().parse().unwrap();
+        let [server, other] = [(); 2].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
+        let client = TcpStream::connect(server.local_addr().unwrap()).unwrap();
+        let (from, to) = (v4(client.local_addr()), v4(server.local_addr()));
+
+        assert_eq!(owner_of(from, to), Some(rustix::process::geteuid().as_raw()));
+        assert_eq!(owner_of(v4(other.local_addr()), to), None);
+        drop(client);
+        assert_eq!(owner_of(from, to), None);
     }
 }
