@@ -8,8 +8,20 @@ use tokio::task::spawn_blocking;
 
 use super::destination::Destination;
 
-/// Puts the question. It may block, and is never called twice at a time.
-pub type Ask = Arc<dyn Fn(&Destination) -> Answer + Send + Sync>;
+pub type Ask = Arc<dyn Asker>;
+
+pub trait Asker: Send + Sync {
+    /// Puts the question. It may block, and is never called twice at a time. Once `is_awaited` says
+    /// that every client has left, it may take the question back and return `None`.
+    fn ask(&self, destination: &Destination, is_awaited: &dyn Fn() -> bool) -> Option<Answer>;
+}
+
+/// A plain function has only `No` for a question that was dropped with its command.
+impl<F: Fn(&Destination) -> Answer + Send + Sync> Asker for F {
+    fn ask(&self, destination: &Destination, is_awaited: &dyn Fn() -> bool) -> Option<Answer> {
+        Some(self(destination)).filter(|answer| *answer != Answer::No || is_awaited())
+    }
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Answer {
@@ -49,18 +61,31 @@ impl Consent {
     }
 
     async fn settle(self: Arc<Self>, destination: Destination, question: Question) {
-        let answer = tokio::select! {
+        loop {
+            let answer = self.put(&destination, &question).await;
+            let mut questions = self.questions.lock().await;
+            // A client has tried again while the question was being taken back.
+            if answer.is_none() && !question.is_closed() {
+                continue;
+            }
+            if answer != Some(Answer::Always) {
+                questions.remove(&destination);
+            }
+            question.send_replace(answer);
+            return;
+        }
+    }
+
+    async fn put(&self, destination: &Destination, question: &Question) -> Option<Answer> {
+        tokio::select! {
             biased;
             // Nobody is left to hear the answer, so the user is spared the question.
-            () = question.closed() => Answer::No,
+            () = question.closed() => None,
             _turn = self.turn.lock() => {
-                let (ask, destination) = (self.ask.clone(), destination.clone());
-                spawn_blocking(move || ask(&destination)).await.unwrap_or(Answer::No)
+                let (asker, destination, question) = (self.ask.clone(), destination.clone(), question.clone());
+                let asking = spawn_blocking(move || asker.ask(&destination, &|| !question.is_closed()));
+                asking.await.unwrap_or(Some(Answer::No))
             }
-        };
-        if answer != Answer::Always {
-            self.questions.lock().await.remove(&destination);
         }
-        question.send_replace(Some(answer));
     }
 }

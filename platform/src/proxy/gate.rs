@@ -47,7 +47,7 @@ pub struct Link<'a> {
 
 impl Gate {
     pub fn new(settings: Settings, network: Network, limits: Limits) -> Self {
-        let Settings { allowlist, upstream, ask, on_refusal, .. } = settings;
+        let Settings { allowlist, upstream, ask, on_refusal } = settings;
         Self { allowlist, upstream, consent: ask.map(Consent::new), on_refusal, network, limits }
     }
 

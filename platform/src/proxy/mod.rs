@@ -34,13 +34,12 @@ use tokio::task::spawn_blocking;
 use tokio::time::{sleep, timeout};
 
 pub use allowlist::{Allowlist, Domain};
-pub use consent::{Answer, Ask};
+pub use consent::{Answer, Ask, Asker};
 pub use destination::{Destination, Malformed};
 pub use failure::{Reason, Refusal};
 use gate::Gate;
 use limits::Limits;
 use network::Network;
-pub use network::{Resolve, SystemResolver};
 use stream::{Watched, relay};
 pub use upstream::{BadUpstream, Upstream};
 
@@ -58,7 +57,6 @@ pub type DialPort = Arc<dyn Fn() -> io::Result<std::net::TcpStream> + Send + Syn
 pub struct Settings {
     pub allowlist: Allowlist,
     pub upstream: Upstream,
-    pub resolver: Arc<dyn Resolve>,
     /// Without it, what is not listed is refused.
     pub ask: Option<Ask>,
     pub on_refusal: OnRefusal,
@@ -69,7 +67,6 @@ impl Default for Settings {
         Self {
             allowlist: Allowlist::default(),
             upstream: Upstream::default(),
-            resolver: Arc::new(SystemResolver),
             ask: None,
             on_refusal: Arc::new(drop),
         }
@@ -88,8 +85,7 @@ pub struct Proxy {
 
 impl Proxy {
     pub fn start(settings: Settings) -> io::Result<Self> {
-        let network = Network::real(settings.resolver.clone());
-        Self::start_on(network, Limits::DEFAULT, settings)
+        Self::start_on(Network::real(), Limits::DEFAULT, settings)
     }
 
     fn start_on(network: Network, limits: Limits, settings: Settings) -> io::Result<Self> {

@@ -23,7 +23,7 @@ pub trait Resolve: Send + Sync {
     fn resolve(&self, name: &str) -> io::Result<Vec<IpAddr>>;
 }
 
-pub struct SystemResolver;
+struct SystemResolver;
 
 impl Resolve for SystemResolver {
     fn resolve(&self, name: &str) -> io::Result<Vec<IpAddr>> {
@@ -45,8 +45,8 @@ impl Network {
         Self { resolver, dial, lookups: Arc::new(Semaphore::new(LOOKUPS)) }
     }
 
-    pub fn real(resolver: Arc<dyn Resolve>) -> Self {
-        Self::new(resolver, Arc::new(|address| Box::pin(TcpStream::connect(address))))
+    pub fn real() -> Self {
+        Self::new(Arc::new(SystemResolver), Arc::new(|address| Box::pin(TcpStream::connect(address))))
     }
 
     /// Empty if the lookup fails, or takes longer than `patience`.

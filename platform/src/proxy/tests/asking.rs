@@ -1,5 +1,5 @@
 use super::*;
-use crate::proxy::Answer;
+use crate::proxy::{Answer, Destination};
 
 struct User {
     questions: mpsc::Receiver<String>,
@@ -25,7 +25,7 @@ fn attended() -> (Rig, User) {
     let ((asked, questions), (answers, answered)) = (mpsc::channel(), mpsc::channel());
     let answered = Mutex::new(answered);
     let mut settings = allowing(&["listed.test"]);
-    settings.ask = Some(Arc::new(move |destination| {
+    settings.ask = Some(Arc::new(move |destination: &Destination| {
         asked.send(destination.to_string()).unwrap();
         answered.lock().unwrap().recv().unwrap()
     }));

@@ -15,8 +15,8 @@ use std::thread;
 use std::time::Duration;
 
 use super::limits::Limits;
-use super::network::{Dial, Network};
-use super::{Allowlist, Proxy, Reason, Refusal, Resolve, Settings};
+use super::network::{Dial, Network, Resolve};
+use super::{Allowlist, Proxy, Reason, Refusal, Settings};
 
 const PATIENCE: Duration = Duration::from_secs(20);
 /// Long enough for the proxy to do what a test expects it not to do.

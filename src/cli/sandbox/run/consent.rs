@@ -3,7 +3,7 @@
 use std::io::{self, IsTerminal};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
-use autohand_sandbox::proxy::{Answer, Ask, Destination};
+use autohand_sandbox::proxy::{Answer, Ask, Asker, Destination};
 
 use super::terminal::Console;
 use crate::broker::Setup;
@@ -21,9 +21,8 @@ pub struct Consent {
 impl Consent {
     /// `None` if nobody is there.
     pub fn asker(&self) -> Option<Ask> {
-        let consent = self.clone();
         let is_attended = io::stdin().is_terminal() && io::stderr().is_terminal();
-        is_attended.then(|| Arc::new(move |destination: &Destination| consent.ask(destination)) as Ask)
+        is_attended.then(|| Arc::new(self.clone()) as Ask)
     }
 
     pub fn ask_on(&self, console: Arc<Console>) {
@@ -42,17 +41,19 @@ impl Consent {
             });
         }
     }
+}
 
-    fn ask(&self, destination: &Destination) -> Answer {
+impl Asker for Consent {
+    fn ask(&self, destination: &Destination, is_awaited: &dyn Fn() -> bool) -> Option<Answer> {
         let question = format!("autohand: let the jail connect to {destination}? [o]nce, [a]lways, [N]o: ");
         // Whole lines only, since a command can make the terminal itself type some letters.
-        match self.console.wait().ask(&question).unwrap_or_default().to_ascii_lowercase().as_str() {
+        Some(match self.console.wait().ask(&question, is_awaited)?.to_ascii_lowercase().as_str() {
             "o" | "once" | "y" | "yes" => Answer::Once,
             "a" | "always" => {
                 self.always.lock().unwrap_or_else(PoisonError::into_inner).push(destination.clone());
                 Answer::Always
             }
             _ => Answer::No,
-        }
+        })
     }
 }

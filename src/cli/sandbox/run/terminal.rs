@@ -7,13 +7,13 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread::{self, JoinHandle};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use autohand_sandbox::Terminal;
 use nix::sys::select::{FdSet, select};
 use nix::sys::time::{TimeVal, TimeValLike};
 use rustix::stdio::{stderr, stdin, stdout};
-use rustix::termios::{self, LocalModes, OptionalActions, Termios};
+use rustix::termios::{self, LocalModes, OptionalActions, QueueSelector, Termios};
 
 use crate::broker::Stream;
 
@@ -23,6 +23,8 @@ const CTRL_D: u8 = 0x04;
 const PLAIN_TEXT: &str = "\x18\x0f\x1b(B\x1b[0m";
 /// Nothing tells when either terminal's modes change, or when the job comes to the foreground.
 const TICK: Duration = Duration::from_millis(30);
+/// How long someone may still be answering a question that has been withdrawn.
+const LATE_ANSWER: Duration = Duration::from_secs(2);
 
 /// `None` if no standard stream is a terminal.
 pub fn counterpart() -> Option<Terminal> {
@@ -99,25 +101,48 @@ impl Connected {
 }
 
 impl Console {
-    /// The line that the user answers with. Meanwhile the command can neither draw over the
-    /// question nor get the keys, and what was typed ahead for it does not count.
-    pub fn ask(&self, question: &str) -> Option<String> {
+    /// The line that the user answers with, which is empty if they cannot be asked. `None` if the
+    /// answer is no longer awaited. Meanwhile the command can neither draw over the question nor get
+    /// the keys, and what was typed ahead for it does not count.
+    pub fn ask(&self, question: &str, is_awaited: &dyn Fn() -> bool) -> Option<String> {
         let (keyboard, mut screen) = (lock(&self.keyboard), lock(&self.screen));
-        let mut device = keyboard.device.as_ref().filter(|device| is_in_front(device))?;
-        let before = termios::tcgetattr(device).ok()?;
-        let plain = keyboard.saved.as_ref().unwrap_or(&before);
-        termios::tcsetattr(device, OptionalActions::Flush, plain).ok()?;
-        let mut line = [0; 256];
-        let mut read = || {
-            write!(screen, "{PLAIN_TEXT}\n{question}").ok()?;
-            while !has_input(device, TICK) {
-                (!self.is_over.load(Ordering::SeqCst)).then_some(())?;
-            }
-            device.read(&mut line).ok()
+        let device = keyboard.device.as_ref().filter(|device| is_in_front(device));
+        let Some((device, before)) = device.and_then(|it| Some((it, termios::tcgetattr(it).ok()?))) else {
+            return Some(String::new());
         };
-        let length = read();
+        let mut converse = || {
+            termios::tcsetattr(device, OptionalActions::Flush, keyboard.saved.as_ref().unwrap_or(&before))?;
+            write!(screen, "{PLAIN_TEXT}\n{question}")?;
+            let line = self.read_line(device, is_awaited)?;
+            if line.is_none() {
+                writeln!(screen, "(withdrawn: the command no longer waits)")?;
+                self.drop_late_answer(device)?;
+            }
+            io::Result::Ok(line)
+        };
+        let line = converse();
         let _ = termios::tcsetattr(device, OptionalActions::Now, &before);
-        Some(String::from_utf8_lossy(&line[..length?]).trim().to_owned())
+        line.unwrap_or(Some(String::new()))
+    }
+
+    fn read_line(&self, mut device: &File, is_awaited: &dyn Fn() -> bool) -> io::Result<Option<String>> {
+        while !has_input(device, TICK) {
+            if self.is_over.load(Ordering::SeqCst) || !is_awaited() {
+                return Ok(None);
+            }
+        }
+        let mut line = [0; 256];
+        let length = device.read(&mut line)?;
+        Ok(Some(String::from_utf8_lossy(&line[..length]).trim().to_owned()))
+    }
+
+    /// It must reach neither the command nor the next question, which may be about another host.
+    fn drop_late_answer(&self, device: &File) -> io::Result<()> {
+        let start = Instant::now();
+        while start.elapsed() < LATE_ANSWER && !self.is_over.load(Ordering::SeqCst) {
+            thread::sleep(TICK);
+        }
+        Ok(termios::tcflush(device, QueueSelector::IFlush)?)
     }
 }
 

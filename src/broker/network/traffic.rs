@@ -1,0 +1,86 @@
+//! What the proxy has refused, and what the user has said to it.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use anyhow::Result;
+use autohand_sandbox::Gateway;
+use autohand_sandbox::proxy::{self, Answer, Ask, Asker, Destination, Refusal, Upstream};
+
+use super::Reach;
+use crate::broker::Setup;
+
+const MAX_REFUSALS: usize = 64;
+/// A mode that never asks answers as fast as a command can make up names.
+const MAX_ANSWERS: usize = 1000;
+
+#[derive(Clone, Default)]
+pub struct Traffic(Arc<Mutex<Seen>>);
+
+#[derive(Default)]
+struct Seen {
+    refusals: Vec<Refusal>,
+    answers: HashMap<Destination, Answer>,
+}
+
+impl Traffic {
+    /// Makes `gateway` enforce `reach`, and report here.
+    pub fn attach(&self, gateway: &mut Gateway, reach: &Reach, setup: &Setup) -> Result<()> {
+        let traffic = self.clone();
+        gateway.configure(proxy::Settings {
+            allowlist: reach.domains.iter().map(|(domain, _)| domain.clone()).collect(),
+            upstream: Upstream::from_variables(&|name| setup.host.var(name)?.to_str().map(String::from))?,
+            ask: setup.ask.clone().map(|user| Arc::new(Remembering { user, traffic: self.clone() }) as Ask),
+            on_refusal: Arc::new(move |refusal| {
+                let refusals = &mut traffic.lock().refusals;
+                if refusals.len() < MAX_REFUSALS && !refusals.contains(&refusal) {
+                    refusals.push(refusal);
+                }
+            }),
+        });
+        Ok(())
+    }
+
+    /// For when a request has ended, and with it every answer but "always".
+    pub fn take_refusals(&self) -> Vec<Refusal> {
+        let mut seen = self.lock();
+        seen.answers.retain(|_, answer| *answer == Answer::Always);
+        std::mem::take(&mut seen.refusals)
+    }
+
+    fn lock(&self) -> MutexGuard<'_, Seen> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// A command opens many connections, and one answer must do for them all.
+struct Remembering {
+    user: Ask,
+    traffic: Traffic,
+}
+
+impl Asker for Remembering {
+    fn ask(&self, destination: &Destination, is_awaited: &dyn Fn() -> bool) -> Option<Answer> {
+        let known = self.traffic.lock().answers.get(destination).copied();
+        let answer = known.or_else(|| self.user.ask(destination, is_awaited))?;
+        let answers = &mut self.traffic.lock().answers;
+        if answers.len() < MAX_ANSWERS {
+            answers.insert(destination.clone(), answer);
+        }
+        Some(answer)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_question_that_ended_with_its_command_does_not_answer_for_the_next() {
+        let script = Mutex::new(vec![Answer::No, Answer::Once, Answer::No]);
+        let user = Arc::new(move |_: &Destination| script.lock().unwrap().pop().unwrap());
+        let (asker, host) = (Remembering { user, traffic: Traffic::default() }, "a.test".parse().unwrap());
+        let answers = [false, true, true].map(|is_awaited| asker.ask(&host, &|| is_awaited));
+        assert_eq!(answers, [None, Some(Answer::Once), Some(Answer::Once)]);
+    }
+}
