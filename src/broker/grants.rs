@@ -9,6 +9,9 @@ use autohand_sandbox::{AbsPath, Access, Policy, Rule, Source};
 use super::files;
 use super::route::Route;
 
+/// The backends hold each rule against the others.
+const MAX_RULES: usize = 5000;
+
 pub struct Grants {
     policy: Policy,
     /// Where this jail, or an earlier one, could have planted a link.
@@ -100,6 +103,10 @@ impl Grants {
     fn add(&mut self, path: &Path, access: Access, source: Source) -> Result<()> {
         let path = AbsPath::new(path)?;
         if !self.policy.rules.iter().any(|rule| rule.path == path && rule.access == access) {
+            ensure!(
+                self.policy.rules.len() < MAX_RULES,
+                "{source}: the policy has more than {MAX_RULES} paths"
+            );
             self.policy.rules.push(Rule { path, access, source });
         }
         Ok(())

@@ -1,6 +1,6 @@
 //! The one decision that every format shares: is this setting shown, and with what value?
 
-use super::{Scrubbed, secret};
+use super::{Error, MAX_SETTINGS, Scrubbed, secret};
 
 /// Names repeat their parents, so an unbounded one would make a small file expensive.
 const MAX_NAME_BYTES: usize = 512;
@@ -18,6 +18,9 @@ impl<'a> Filter<'a> {
 
     /// `path` is the setting's key, after those of the sections around it.
     pub fn admit(&mut self, path: &[&str], value: &str) -> Option<String> {
+        if self.settings.len() > MAX_SETTINGS {
+            return None;
+        }
         let kept = self.judge(path, value);
         self.withheld |= kept.as_ref().is_none_or(|(_, shown)| shown != value);
         self.settings.extend(kept.clone());
@@ -50,7 +53,10 @@ impl<'a> Filter<'a> {
         self.withheld = true;
     }
 
-    pub fn finish(self, text: String) -> Scrubbed {
-        Scrubbed { text, settings: self.settings, withheld: self.withheld }
+    pub fn finish(self, text: String) -> Result<Scrubbed, Error> {
+        if self.settings.len() > MAX_SETTINGS {
+            return Err(Error::TooManySettings);
+        }
+        Ok(Scrubbed { text, settings: self.settings, withheld: self.withheld })
     }
 }

@@ -101,10 +101,9 @@ pub fn scrub_properties(text: &str, filter: &mut Filter) -> Result<String, Error
         // Java's own writer escapes these, which would hide a URL's login from the filter.
         let whole = whole.replace("\\:", ":").replace("\\=", "=");
         let (key, separator, value) = split_property(whole.trim_end());
-        match filter.admit(&[key.trim_matches('"')], value) {
+        if let Some(value) = filter.admit(&[key.trim_matches('"')], value) {
             // A last backslash would join the next line to this one.
-            Some(value) => out += &format!("{key}{separator}{}\n", value.trim_end_matches('\\')),
-            None => filter.withhold(),
+            out += &format!("{key}{separator}{}\n", value.trim_end_matches('\\'));
         }
     }
     Ok(out)

@@ -17,6 +17,8 @@ use self::filter::Filter;
 
 /// No real config comes near this size.
 pub const MAX_CONFIG_BYTES: usize = 4 << 20;
+/// Each item of a list counts, and holds a copy of the list's name.
+const MAX_SETTINGS: usize = 50_000;
 
 const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
 
@@ -58,7 +60,7 @@ impl Format {
             Self::Yaml => tree::scrub_yaml(text, &mut filter),
             Self::Xml => xml::scrub(text, &mut filter),
         }?;
-        Ok(filter.finish(text))
+        filter.finish(text)
     }
 
     /// A file with no settings that the tool still accepts.
@@ -80,6 +82,8 @@ pub enum Error {
     Shape(&'static str),
     #[error("it is larger than {} MiB", MAX_CONFIG_BYTES >> 20)]
     TooLarge,
+    #[error("it has more than {MAX_SETTINGS} settings")]
+    TooManySettings,
 }
 
 impl Error {

@@ -50,7 +50,7 @@ impl Redactor {
     /// Also cuts it short.
     pub fn redact(&self, text: &str) -> String {
         let text = secret::mask_url_paths(&secret::clean_urls(self.without_known(text).as_bytes()));
-        let mut shown = without_secrets(&String::from_utf8_lossy(&text));
+        let mut shown = start_without_secrets(&String::from_utf8_lossy(&text));
         if shown.len() > MAX_BYTES {
             shown.truncate(shown.floor_char_boundary(MAX_BYTES));
             shown.push_str(" [...]");
@@ -110,10 +110,14 @@ fn names_secret(name: &[u8]) -> bool {
     secret::is_secret_name(name) || name.to_ascii_lowercase().ends_with(b"key")
 }
 
-fn without_secrets(mut rest: &str) -> String {
+/// Stops once it has more than is shown, since each word may search all that follows it.
+fn start_without_secrets(mut rest: &str) -> String {
     let is_word = |letter: char| u8::try_from(letter).is_ok_and(|byte| secret::is_word_byte(&byte));
     let mut shown = String::new();
     while let Some(start) = rest.find(is_word) {
+        if shown.len() > MAX_BYTES {
+            return shown;
+        }
         shown.push_str(&rest[..start]);
         let (word, after) =
             rest[start..].split_at(rest[start..].find(|it| !is_word(it)).unwrap_or(rest.len() - start));
@@ -214,5 +218,6 @@ mod tests {
             assert_eq!(redact(text), text);
         }
         assert!(redact(&"é ".repeat(5000)).len() < MAX_BYTES + 10);
+        assert!(redact(&"a:".repeat(1 << 19)).ends_with("a: [...]"));
     }
 }

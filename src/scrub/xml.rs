@@ -41,7 +41,7 @@ pub fn scrub(text: &str, filter: &mut Filter) -> Result<String, Error> {
                 return Err(fault("a closing tag that does not match"));
             }
             (Token::ElementEnd { end: ElementEnd::Close(..) | ElementEnd::Empty, .. }, _) => {
-                let element = open.pop().ok_or(fault("a closing tag that does not match"))?;
+                let element = open.pop().ok_or_else(|| fault("a closing tag that does not match"))?;
                 let name = element.name;
                 let xml = render(element, &open, filter);
                 match open.last_mut() {
@@ -52,7 +52,7 @@ pub fn scrub(text: &str, filter: &mut Filter) -> Result<String, Error> {
             _ => {}
         }
     }
-    root.ok_or(Error::at(text.as_bytes(), text.len(), "the root element is missing or not closed"))
+    root.ok_or_else(|| Error::at(text.as_bytes(), text.len(), "the root element is missing or not closed"))
 }
 
 fn render(element: Element, parents: &[Element], filter: &mut Filter) -> Option<String> {

@@ -198,3 +198,23 @@ fn a_malformed_setting_is_an_error_that_names_its_key() {
     let ran = sandbox(&world, &["run", "--sandbox-network", "off", "--allow-domain", "a.test", "--", "true"]);
     assert!(ran.code == 125 && ran.shows("needs the allowlist mode"), "{ran:?}");
 }
+
+#[test]
+fn a_list_past_its_limit_is_an_error_that_names_both() {
+    let world = World::new();
+    let names = |count, ending| Vec::from_iter((0..count).map(|number| format!("n{number}{ending}")));
+    for (settings, message) in [
+        (
+            json!({"network": {"allowedDomains": names(10_001, ".test")}}),
+            "allowedDomains: the allowlist has more than 10000 entries",
+        ),
+        (json!({"network": {"hostPorts": Vec::from_iter(1..=101)}}), "hostPorts has more than 100 ports"),
+        (
+            json!({"filesystem": {"denyRead": names(5001, "")}}),
+            "denyRead: the policy has more than 5000 paths",
+        ),
+    ] {
+        configure(&world, settings);
+        assert_has(&sandbox(&world, &["run", "--", "true"]).stderr, message);
+    }
+}

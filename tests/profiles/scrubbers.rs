@@ -100,7 +100,30 @@ fn what_does_not_parse_is_refused_by_line() {
     ] {
         assert_eq!(scrub(format, input).unwrap_err().to_string(), message);
     }
+}
+
+#[test]
+fn a_config_past_a_limit_is_refused() {
     assert_eq!(scrub(Format::Yaml, vec![b'['; MAX_CONFIG_BYTES + 1]), Err(Error::TooLarge));
+    assert_eq!(scrub(Format::Lines, "a=1\n".repeat(50_001)), Err(Error::TooManySettings));
+    let nested = |depth| format!("{}{}", "[".repeat(depth), "]".repeat(depth));
+    let aliases = (1..30).map(|level| format!("a{level}: &a{level} [*a{0}, *a{0}]\n", level - 1));
+    for (format, input) in [
+        (Format::Toml, format!("a = {}", nested(100))),
+        (Format::Toml, format!("a = {}", nested(100_000))),
+        (Format::Toml, format!("{}a = 1", "a.".repeat(100_000))),
+        (Format::Yaml, format!("a: {}", nested(100))),
+        (Format::Yaml, format!("a:\n{}b", "- ".repeat(100_000))),
+        (Format::Yaml, format!("a0: &a0 x\n{}", aliases.collect::<String>())),
+    ] {
+        assert!(scrub(format, &input).is_err(), "{input:.40}");
+    }
+}
+
+#[test]
+fn closing_tags_do_not_each_read_the_file_again() {
+    let many = format!("<a>{}</a>", "<b/>".repeat(200_000));
+    assert_eq!(scrub(Format::Xml, many).unwrap(), "<a/>\n");
 }
 
 proptest! {
