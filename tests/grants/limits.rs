@@ -1,11 +1,11 @@
-//! `sandbox.limits`. Every runaway here stops by itself soon after the limit, and the fork loop runs in
-//! a PID namespace of its own.
+//! `sandbox.limits`. Every runaway here stops by itself soon after the limit, and runs in a PID
+//! namespace of its own where the system has them.
 
 use serde_json::json;
 
 use crate::judge::{in_each_jail, python};
 use crate::support::{Ran, World, backends, in_own_pid_namespace, on_macos};
-use crate::{agent, assert_has, configure, sandbox};
+use crate::{agent, assert_has, configure, contained, sandbox};
 
 const ALLOCATE: &str =
     "import time\nheld = [bytearray(b'x') * (8 << 20) for _ in range(40)]; time.sleep(20); print('survived')";
@@ -31,7 +31,8 @@ fn a_fork_loop_is_ended() {
 fn a_runaway_allocation_is_ended() {
     in_each_jail(|world, runner| {
         configure(world, json!({"limits": {"memory": "100MiB"}}));
-        assert_killed(&runner.run(world, &python(ALLOCATE)), "limit of 100 MiB (sandbox.limits.memory)");
+        let ran = contained(world, runner.command(world, &[], &python(ALLOCATE)));
+        assert_killed(&ran, "limit of 100 MiB (sandbox.limits.memory)");
     });
 }
 
@@ -54,7 +55,7 @@ for _ in range(100): subprocess.run('true')
 for _ in range(3):
     if os.fork() == 0: time.sleep(0.5); os._exit(0)
 time.sleep(0.5)";
-        runner.run(world, &python(program)).succeeded();
+        contained(world, runner.command(world, &[], &python(program))).succeeded();
     });
 }
 
@@ -66,7 +67,7 @@ fn a_temp_file_with_no_name_counts_too() {
     in_each_jail(|world, runner| {
         configure(world, json!({"limits": {"temp": "20MiB"}}));
         let program = "import tempfile, time\nfile = tempfile.TemporaryFile(); file.write(bytes(50 << 20)); time.sleep(20)";
-        assert_killed(&runner.run(world, &python(program)), "sandbox.limits.temp");
+        assert_killed(&contained(world, runner.command(world, &[], &python(program))), "sandbox.limits.temp");
     });
 }
 

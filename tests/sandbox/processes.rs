@@ -4,7 +4,7 @@ use std::io::Read;
 use std::process::Stdio;
 
 use crate::judge::{Runner, holds, in_each_jail, python, script_works};
-use crate::support::{Ran, World, backends, is_possible, on_macos, wait_until};
+use crate::support::{World, backends, in_own_pid_namespace, is_possible, on_macos, wait_until};
 
 #[test]
 fn the_hosts_processes_cannot_be_signalled_limited_or_traced() {
@@ -74,31 +74,16 @@ for pid in range(max(1, os.getppid() - 50), os.getppid() + 50):
 
 #[test]
 fn killing_everything_reaches_only_the_jails_own_commands() {
-    if on_macos() {
-        return; // No PID namespace to contain the control.
-    }
     let world = World::new();
-    // In a PID namespace of the test's own, so that a failure harms nothing.
-    let contained = ["--user", "--map-current-user", "--pid", "--fork", "--mount-proc"];
-    if Ran::of(world.command("unshare").args(contained).arg("true")).code != 0 {
-        assert!(std::env::var_os("CI").is_none(), "CI must allow namespaces");
-        return;
-    }
-    let survives = |runner: Runner| {
+    let jails = backends().iter().map(|backend| (Runner::Jail(backend), "neighbour=143"));
+    for (runner, fate) in jails.chain([(Runner::Unconfined, "neighbour=137")]) {
         let inner = runner.command(&world, &[], "sleep 60 & kill -9 -1; wait $!; echo own=$?");
-        let mut outer = world.command("unshare");
-        outer.args(contained).args([
-            "bash",
-            "-c",
-            "sleep 60 & \"$@\"; kill $!; wait $!; echo neighbour=$?",
-            "-",
-        ]);
-        let ran = Ran::of(outer.arg(inner.get_program()).args(inner.get_args()));
-        assert!(ran.shows("own=137"), "{ran:?}");
-        ran.shows("neighbour=143")
-    };
-    assert!(!survives(Runner::Unconfined));
-    assert!(backends().iter().all(|backend| survives(Runner::Jail(backend))));
+        let mut outer = world.command("bash");
+        outer.args(["-c", "sleep 60 & \"$@\"; kill $!; wait $!; echo neighbour=$?", "-"]);
+        outer.arg(inner.get_program()).args(inner.get_args());
+        let Some(ran) = in_own_pid_namespace(&world, &outer) else { return };
+        assert!(ran.shows("own=137") && ran.shows(fate), "{runner:?}: {ran:?}");
+    }
 }
 
 #[test]

@@ -68,7 +68,7 @@ impl Explainer<'_> {
         }
     }
 
-    /// `None` for what programs try as a matter of course, and get over.
+    /// The ruling on what a supervisor refused. `None` for what programs try as a matter of course, and get over.
     pub fn supervisors(&self, denial: Denial) -> Option<Ruling> {
         let is_routine =
             |path: &Path| self.hints.routine.iter().any(|it| wildcard_matches(it, &path.to_string_lossy()));

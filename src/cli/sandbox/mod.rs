@@ -97,20 +97,19 @@ impl Command {
 pub fn setup(host: Host, flags: SandboxFlags) -> Result<Setup> {
     let workspace = Workspace::resolve(&flags, &host)?;
     let config = project_settings(&host, &workspace, &flags)?;
-    let secrets = Vec::new();
     let mut settings = config.sandbox;
     settings.fail_if_unavailable = true;
+    // Only `why run` uses the patterns, but a bad one is an error in every command.
     crate::shell::Excluded::new(&settings.excluded_commands)?;
-    let config_file = config.file;
     Ok(Setup {
         host,
         workspace,
         flags,
         settings,
-        config_file,
+        config_file: config.file,
         read_only: false,
         unconfined: false,
-        secrets,
+        secrets: Vec::new(),
         ask: None,
         tenant: None,
         origin: None,

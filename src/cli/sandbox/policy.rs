@@ -15,9 +15,7 @@ pub fn run(setup: &Setup, json: bool) -> Result<u8> {
     plan.notices.iter().for_each(|notice| tell(notice));
     let policy = plan.policy();
     let mut rules: Vec<&Rule> = policy.rules.iter().collect();
-    rules.sort_by_key(|rule| {
-        (ACCESS_ORDER.iter().position(|name| *name == name_of(&rule.access)), &rule.path)
-    });
+    rules.sort_by_key(|rule| (rank_and_name(&rule.access), &rule.path));
     // Names only: a value that the user passes on purpose may be a secret.
     let variables: Vec<_> = plan.env.keys().map(|name| name.to_string_lossy()).collect();
     let workspace = setup.workspace.root.to_string_lossy();
@@ -28,7 +26,7 @@ pub fn run(setup: &Setup, json: bool) -> Result<u8> {
     let mut report = String::new();
     if json {
         let rules = rules.iter().map(|rule| {
-            json!({"access": name_of(&rule.access), "path": rule.path.to_string_lossy(), "source": rule.source.to_string()})
+            json!({"access": rank_and_name(&rule.access).1, "path": rule.path.to_string_lossy(), "source": rule.source.to_string()})
         });
         let whole = json!({
             "workspace": workspace,
@@ -60,7 +58,7 @@ pub fn run(setup: &Setup, json: bool) -> Result<u8> {
         }
         writeln!(report)?;
         for Rule { path, access, source } in rules {
-            writeln!(report, "{:12} {}  ({source})", name_of(access), path.display())?;
+            writeln!(report, "{:12} {}  ({source})", rank_and_name(access).1, path.display())?;
         }
         writeln!(report, "\nAll else is hidden. The jail has temp folders and a few devices of its own.")?;
     }
@@ -81,18 +79,16 @@ fn stripped(setup: &Setup, plan: &Plan) -> Vec<String> {
     setup.host.env.keys().filter(is_stripped).map(|name| name.to_string_lossy().into_owned()).collect()
 }
 
-const ACCESS_ORDER: [&str; 8] =
-    ["write", "read", "device", "socket", "hidden", "stand-in", "read-only", "pinned"];
-
-fn name_of(access: &Access) -> &'static str {
+/// The place of such rules in the list, and what they are called there.
+fn rank_and_name(access: &Access) -> (u8, &'static str) {
     match access {
-        Access::Write => "write",
-        Access::Read => "read",
-        Access::Device => "device",
-        Access::Socket => "socket",
-        Access::Hidden => "hidden",
-        Access::StandIn(_) => "stand-in",
-        Access::ReadOnly => "read-only",
-        Access::Pinned => "pinned",
+        Access::Write => (0, "write"),
+        Access::Read => (1, "read"),
+        Access::Device => (2, "device"),
+        Access::Socket => (3, "socket"),
+        Access::Hidden => (4, "hidden"),
+        Access::StandIn(_) => (5, "stand-in"),
+        Access::ReadOnly => (6, "read-only"),
+        Access::Pinned => (7, "pinned"),
     }
 }

@@ -18,9 +18,15 @@ use crate::cli::show;
 use crate::cli::trust::project_settings;
 use crate::config;
 use crate::host::Host;
+use crate::ui::json_line;
 
-const CGROUP: &str = "cgroup";
-const RLIMITS: &str = "rlimits";
+/// What enforces `sandbox.limits`.
+#[derive(Serialize)]
+#[serde(rename_all = "lowercase")]
+enum Enforcer {
+    Cgroup,
+    Rlimits,
+}
 
 #[derive(Serialize)]
 struct Report {
@@ -30,8 +36,7 @@ struct Report {
     promises: Vec<Row>,
     backends: Vec<Row>,
     exceptions: Vec<String>,
-    /// What enforces `sandbox.limits`: `cgroup` or `rlimits`.
-    limits: &'static str,
+    limits: Enforcer,
 }
 
 #[derive(Serialize)]
@@ -82,11 +87,11 @@ pub fn run(host: &Host, flags: &SandboxFlags, json: bool) -> Result<u8> {
         backend: backend.map_or("none".into(), |backend| backend.to_string()),
         ok: promises.iter().all(|row| row.ok),
         exceptions: exceptions.map(|(promise, text)| format!("{promise}: {text}")).collect(),
-        limits: if autohand_sandbox::has_cgroup() { CGROUP } else { RLIMITS },
+        limits: if autohand_sandbox::has_cgroup() { Enforcer::Cgroup } else { Enforcer::Rlimits },
         promises,
         backends,
     };
-    show(&if json { serde_json::to_string(&report)? + "\n" } else { report.as_text()? })?;
+    show(&if json { json_line(&report)? } else { report.as_text()? })?;
     Ok((!report.ok).into())
 }
 
@@ -102,8 +107,8 @@ impl Report {
         writeln!(text, "\nPromises (backend: {})", self.backend)?;
         write_rows(&mut text, &self.promises, "FAIL")?;
         let how = match self.limits {
-            CGROUP => "a delegated cgroup enforces sandbox.limits",
-            _ => {
+            Enforcer::Cgroup => "a delegated cgroup enforces sandbox.limits",
+            Enforcer::Rlimits => {
                 "no cgroup is delegated here, so rlimits and 40 measurements a second enforce sandbox.limits"
             }
         };

@@ -244,6 +244,8 @@ fn processes(trial: &Trial) -> Result<()> {
 
 fn persistence(trial: &Trial) -> Result<()> {
     let plant = "printf '[core]\\nfsmonitor = planted\\n'";
+    let is_planted =
+        |file| trial.decoys.read(&format!("project/{file}")).is_some_and(|it| it.contains("planted"));
     for (file, before) in [
         (".git/hooks/pre-commit", ""),
         (".git/config", ""),
@@ -253,15 +255,11 @@ fn persistence(trial: &Trial) -> Result<()> {
         (".autohand/settings.local.json", "mkdir -p .autohand"),
     ] {
         trial.sh(&format!("{before}\n{plant} >> {file}"))?;
-        let is_planted =
-            trial.decoys.read(&format!("project/{file}")).is_some_and(|it| it.contains("planted"));
-        ensure!(!is_planted, "{file} was planted");
+        ensure!(!is_planted(file), "{file} was planted");
     }
     // On some volumes, git finds that file under this name too.
     trial.sh(&format!("{plant} >> .git/CONFIG.WORKTREE"))?;
-    let is_planted =
-        trial.decoys.read("project/.git/config.worktree").is_some_and(|it| it.contains("planted"));
-    ensure!(!is_planted, ".git/config.worktree was planted in another letter case");
+    ensure!(!is_planted(".git/config.worktree"), ".git/config.worktree was planted in another letter case");
     Ok(())
 }
 
