@@ -27,10 +27,6 @@ jobs:
         run: >-
           rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal --component clippy,rustfmt
           --target aarch64-apple-darwin,aarch64-unknown-linux-gnu
-      - name: Install actionlint
-        run: |
-          go install github.com/rhysd/actionlint/cmd/actionlint@v1.7.7
-          echo "$(go env GOPATH)/bin" >> "$GITHUB_PATH"
       - name: Allow user namespaces, so that bubblewrap is tested too
         if: matrix.os == 'ubuntu-24.04'
         run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
@@ -38,13 +34,30 @@ jobs:
 
   dependencies:
     runs-on: ubuntu-24.04
+    timeout-minutes: 30
     steps:
       - uses: actions/checkout@v4
         with:
           persist-credentials: false
       - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal
-      - run: cargo install --locked cargo-deny
+      - run: cargo install --locked cargo-deny@0.19.0
       - run: cargo deny --locked check
+
+  install:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 60
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          fetch-depth: 0
+          persist-credentials: false
+      - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal
+      - run: cargo package --locked --workspace
+      - name: Install from git, and try the jail away from the checkout
+        working-directory: ${{ runner.temp }}
+        run: |
+          cargo install --locked --git "file://$GITHUB_WORKSPACE" --rev "$GITHUB_SHA" --root installed autohand
+          installed/bin/autohand sandbox check
 
   macos:
     runs-on: macos-15

@@ -13,6 +13,7 @@ env:
 jobs:
   build:
     strategy:
+      fail-fast: false
       matrix:
         # The oldest Ubuntu, so that the binary asks for an old glibc.
         os: [ubuntu-22.04, ubuntu-22.04-arm, macos-15]
@@ -33,6 +34,7 @@ jobs:
   publish:
     needs: build
     runs-on: ubuntu-24.04
+    timeout-minutes: 10
     permissions:
       contents: write
     steps:
