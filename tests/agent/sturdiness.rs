@@ -85,7 +85,12 @@ fn with_small_disk(project: &Project, folder: &str, script: &str, inner: &Comman
     if !rustix::process::geteuid().is_root() {
         command.arg("--map-root-user");
     }
-    let script = format!("mkdir -p {folder} && mount -t tmpfs -o size=16m small {folder} || exit\n{script}");
+    // The disk may cover the program's own folder.
+    let script = format!(
+        r#"exec 9< "$1"; set -- /proc/self/fd/9 "${{@:2}}"
+        mkdir -p {folder} && mount -t tmpfs -o size=16m small {folder} || exit
+        {script}"#
+    );
     command.args(["--mount", "bash", "-c", &script, "-"]).arg(inner.get_program()).args(inner.get_args());
     in_own_pid_namespace(&project.world, &command)
 }
