@@ -20,6 +20,7 @@ mod sys;
 mod watch;
 
 use std::io;
+use std::net::SocketAddr;
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::path::PathBuf;
 use std::process::Child;
@@ -38,10 +39,10 @@ pub use signals::{Signals, is_hang_up_ignored};
 pub use sys::close_other_descriptors;
 pub use watch::Watch;
 
-use self::supervisor::Order;
+use self::supervisor::{Order, tcp_table};
 use crate::jail::Executor;
 use crate::protocol::{Denial, Evidence, Ready, Setup};
-use crate::{AbsPath, Backend, Cause, Error, Policy, Rule};
+use crate::{AbsPath, Backend, Cause, Error, Policy, Rule, posix};
 
 pub const BACKENDS: &[Backend] = &[Backend::Bubblewrap, Backend::Landlock];
 /// Folders that programs expect to write in. The jail's files there end with the jail.
@@ -97,6 +98,13 @@ impl Enforcer {
         match self {
             Self::Mounts(mounts) => Ok(mounts.temp_bytes()),
             Self::Supervisor(link) => link.ask(&Order::MeasureTemp),
+        }
+    }
+
+    pub fn has_filled_temp(&self, folder: &AbsPath) -> bool {
+        match self {
+            Self::Mounts(mounts) => mounts.has_filled_temp(),
+            Self::Supervisor(_) => posix::has_filled(folder, || self.temp_bytes().unwrap_or(0)),
         }
     }
 
@@ -168,6 +176,19 @@ pub fn exceptions(backend: Backend) -> Vec<(&'static str, &'static str)> {
         Backend::Landlock => landlock::EXCEPTIONS.to_vec(),
         Backend::Seatbelt => Vec::new(),
     }
+}
+
+/// Tells whether a client of `server`, on the host's loopback, belongs to this account.
+pub fn own_clients(server: SocketAddr) -> io::Result<impl Fn(SocketAddr) -> bool + Send> {
+    tcp_table::serving(server).map_err(|_| {
+        io::Error::other("the kernel cannot tell who connects to the proxy; run `sudo modprobe tcp_diag`")
+    })?;
+    Ok(move |client| match (client, server) {
+        (SocketAddr::V4(client), SocketAddr::V4(server)) => {
+            tcp_table::owner_of(client, server) == Some(rustix::process::geteuid().as_raw())
+        }
+        _ => false,
+    })
 }
 
 pub fn is_anonymous_pipe(fd: BorrowedFd<'_>) -> bool {

@@ -125,6 +125,10 @@ impl Enforcer {
         Ok(posix::bytes_in(self.temp.iter().map(|folder| folder.to_path_buf()).collect()))
     }
 
+    pub fn has_filled_temp(&self, folder: &AbsPath) -> bool {
+        posix::has_filled(folder, || self.temp_bytes().unwrap_or(0))
+    }
+
     pub fn has_namespaces(&self) -> bool {
         false
     }
@@ -219,6 +223,13 @@ pub fn unix_address(name: &str) -> io::Result<SocketAddr> {
     } else {
         SocketAddr::from_pathname(name)
     }
+}
+
+/// Nothing asks whose a client is here, so every account's is taken. See [`exceptions`].
+pub fn own_clients(
+    _server: std::net::SocketAddr,
+) -> io::Result<impl Fn(std::net::SocketAddr) -> bool + Send> {
+    Ok(|_| true)
 }
 
 pub fn is_anonymous_pipe(fd: BorrowedFd<'_>) -> bool {

@@ -1,15 +1,17 @@
 //! What a jail can reach: the mode, the allowed domains and the granted ports.
 
-use std::collections::{BTreeSet, HashMap};
+mod traffic;
+
+use std::collections::BTreeSet;
 use std::fmt;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::num::NonZeroU16;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use anyhow::{Context, Result, bail, ensure};
-use autohand_sandbox::proxy::{self, Answer, Ask, Destination, Domain, Refusal, Upstream};
-use autohand_sandbox::{Backend, Gateway, Network, Source};
+use autohand_sandbox::proxy::Domain;
+use autohand_sandbox::{Backend, Network, Source};
 
+pub use self::traffic::Traffic;
 use super::Setup;
 use super::environment::Variables;
 use super::settings::{DomainEntry, NetworkMode, NetworkSettings};
@@ -21,7 +23,8 @@ pub const PUBLISH_PORTS_KEY: &str = "sandbox.network.publishPorts";
 pub const SHARED_LOOPBACK_KEY: &str = "sandbox.network.sharedLoopback";
 /// Each takes two listeners.
 const MAX_PORTS: usize = 100;
-const MAX_REFUSALS: usize = 64;
+/// Each connection is held against them all.
+const MAX_DOMAINS: usize = 10_000;
 
 #[derive(Clone)]
 pub struct Reach {
@@ -83,6 +86,10 @@ impl Reach {
             for entry in entries {
                 let listed = spelled_out(entry, presets).with_context(|| source.to_string())?;
                 domains.extend(listed.iter().map(|domain| (domain.clone(), source.clone())));
+                ensure!(
+                    domains.len() <= MAX_DOMAINS,
+                    "{source}: the allowlist has more than {MAX_DOMAINS} entries"
+                );
             }
         }
         let host_ports = distinct(&settings.host_ports, HOST_PORTS_KEY)?;
@@ -182,57 +189,4 @@ fn distinct(ports: &[NonZeroU16], key: &str) -> Result<Vec<u16>> {
     let ports: BTreeSet<u16> = ports.iter().map(|port| port.get()).collect();
     ensure!(ports.len() <= MAX_PORTS, "{key} has more than {MAX_PORTS} ports");
     Ok(ports.into_iter().collect())
-}
-
-/// What the proxy has refused, and what the user has said to it.
-#[derive(Clone, Default)]
-pub struct Traffic(Arc<Mutex<Seen>>);
-
-#[derive(Default)]
-struct Seen {
-    refusals: Vec<Refusal>,
-    answers: HashMap<Destination, Answer>,
-}
-
-impl Traffic {
-    /// Makes `gateway` enforce `reach`, and report here.
-    pub fn attach(&self, gateway: &mut Gateway, reach: &Reach, setup: &Setup) -> Result<()> {
-        let (traffic, variable) =
-            (self.clone(), |name: &str| setup.host.var(name)?.to_str().map(String::from));
-        gateway.configure(proxy::Settings {
-            allowlist: reach.domains.iter().map(|(domain, _)| domain.clone()).collect(),
-            upstream: Upstream::from_variables(&variable)?,
-            ask: setup.ask.clone().map(|ask| self.remembering(ask)),
-            on_refusal: Arc::new(move |refusal| {
-                let refusals = &mut traffic.lock().refusals;
-                if refusals.len() < MAX_REFUSALS && !refusals.contains(&refusal) {
-                    refusals.push(refusal);
-                }
-            }),
-            ..proxy::Settings::default()
-        });
-        Ok(())
-    }
-
-    /// A command opens many connections, and one answer must do for them all.
-    fn remembering(&self, ask: Ask) -> Ask {
-        let traffic = self.clone();
-        Arc::new(move |destination| {
-            let known = traffic.lock().answers.get(destination).copied();
-            let answer = known.unwrap_or_else(|| ask(destination));
-            traffic.lock().answers.insert(destination.clone(), answer);
-            answer
-        })
-    }
-
-    /// For when a request has ended, and with it every answer but "always".
-    pub fn take_refusals(&self) -> Vec<Refusal> {
-        let mut seen = self.lock();
-        seen.answers.retain(|_, answer| *answer == Answer::Always);
-        std::mem::take(&mut seen.refusals)
-    }
-
-    fn lock(&self) -> MutexGuard<'_, Seen> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
 }
