@@ -21,6 +21,7 @@ pub mod session;
 pub mod shell;
 pub mod skills;
 pub mod stage;
+mod stdin;
 pub mod stop;
 pub mod tools;
 pub mod trust;

@@ -6,14 +6,14 @@ import statistics
 import subprocess
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
 from scripted_model import Call, Script, server_for
 
 from speed.bench import BACKENDS, LARGE, NEEDLE, SMALL, Bench, Failed
-from speed.figures import Figure, medians, timed
+from speed.figures import Figure, Race
 
 # So many share one reply that the request to the model hardly counts.
 COMMANDS_A_REPLY = 100
@@ -22,9 +22,9 @@ COMMANDS_A_REPLY = 100
 class Task:
     """`autohand TASK`, in a mode that asks nothing."""
 
-    def __init__(self, bench: Bench, backend: str, project: Path, mode: str = "unrestricted") -> None:
+    def __init__(self, bench: Bench, backend: str, project: Path) -> None:
         self.bench, self.project = bench, project
-        self.flags = ["--sandbox-backend", backend, "--permission-mode", mode, "--max-iterations", "100000"]
+        self.flags = ["--sandbox-backend", backend, "--bypass-permissions", "--max-iterations", "100000"]
         self.pid = 0
         # When the jail was ready, and the checkpoint began.
         self.started = 0.0
@@ -54,49 +54,44 @@ def expect(results: Sequence[str], count: int, text: str) -> None:
         raise Failed(f"expected {count} results with {text!r}, and got {results[:3]}")
 
 
-def against(task: Task, rounds: int, calls: list[Call], text: str, bare: Callable[[], float]) -> tuple[float, float]:
-    """The medians for one of `calls` and for `bare`, which take turns."""
-    turns = []
+def against(
+    bench: Bench, measure: str, project: Path, calls: list[Call], text: str, bare: list[str]
+) -> Iterator[Figure]:
+    """One of `calls`, whose results must hold `text`, against the command `bare`."""
+    baseline = Path(bare[0]).name
 
-    def script() -> Script:
-        for _ in range(rounds + 1):
+    def script(race: Race, backend: str) -> Script:
+        for _ in race.rounds():
             start = time.perf_counter()
             results = yield calls
-            seconds = time.perf_counter() - start
+            race.note(backend, (time.perf_counter() - start) / len(calls))
             expect(results, len(calls), text)
-            turns.append((seconds / len(calls), statistics.mean(bare() for _ in calls)))
+            race.note(baseline, statistics.mean(bench.time(bare, project) for _ in calls))
 
-    task.run(script())
-    own, baseline = zip(*turns[1:], strict=True)
-    return statistics.median(own), statistics.median(baseline)
-
-
-def commands_in(bench: Bench, measure: str, project: Path, mode: str, count: int) -> Iterator[Figure]:
-    calls: list[Call] = [("run_command", {"command": "true"})] * count
-    bare = partial(bench.time, [shutil.which("bash") or "bash", "-c", "true"], project)
     for backend in BACKENDS:
-        own, baseline = against(Task(bench, backend, project, mode), 9, calls, "[exit status 0]", bare)
-        yield timed(measure, "bash -c", baseline, baseline)
-        yield timed(measure, backend, own, baseline, 1.5)
+        race = Race(measure, bench.seconds / len(BACKENDS))
+        Task(bench, backend, project).run(script(race, backend))
+        yield from race.figures(baseline, {backend: 1.5})
+
+
+def commands_in(bench: Bench, measure: str, files: int, count: int) -> Iterator[Figure]:
+    calls: list[Call] = [("run_command", {"command": "true"})] * count
+    bash = [shutil.which("bash") or "bash", "-c", "true"]
+    return against(bench, measure, bench.source_tree(files * bench.scale), calls, "[exit status 0]", bash)
 
 
 def command(bench: Bench) -> Iterator[Figure]:
-    return commands_in(bench, "command", bench.source_tree(SMALL * bench.scale), "unrestricted", COMMANDS_A_REPLY)
+    return commands_in(bench, "command", SMALL, COMMANDS_A_REPLY)
 
 
 def large_command(bench: Bench) -> Iterator[Figure]:
-    project = bench.source_tree(LARGE * bench.scale)
-    return commands_in(bench, "large-command", project, "unrestricted", COMMANDS_A_REPLY // bench.scale)
+    return commands_in(bench, "large-command", LARGE, COMMANDS_A_REPLY // 10)
 
 
 def search(bench: Bench) -> Iterator[Figure]:
     project, query = bench.source_tree(LARGE * bench.scale), rf"{NEEDLE}_\w*7"
-    ripgrep = partial(bench.time, ["rg", "--hidden", "--glob", "!.git", "--line-number", query, "."], project)
-    for backend in BACKENDS:
-        task = Task(bench, backend, project)
-        own, baseline = against(task, 9 if bench.scale == 1 else 3, [("search", {"query": query})], NEEDLE, ripgrep)
-        yield timed("search", "ripgrep", baseline, baseline)
-        yield timed("search", backend, own, baseline, 1.5)
+    ripgrep = ["rg", "--hidden", "--glob", "!.git", "--line-number", query, "."]
+    return against(bench, "search", project, [("search", {"query": query})], NEEDLE, ripgrep)
 
 
 def checkpoint(bench: Bench) -> Iterator[Figure]:
@@ -114,10 +109,8 @@ def checkpoint(bench: Bench) -> Iterator[Figure]:
         return asked[0] - task.started
 
     shutil.rmtree(bench.home / ".autohand", ignore_errors=True)
-    first = take()
+    race = Race("checkpoint", bench.seconds / 2)
+    race.note("the first", take())
     bench.shell("sync", project)
-    times = medians(5, {"git status": partial(bench.time, ["git", "status"], project), "no changes": take})
-    status = times["git status"]
-    yield timed("checkpoint", "git status", status, status)
-    yield timed("checkpoint", "no changes", times["no changes"], status, 2)
-    yield timed("checkpoint", "the first", first, status)
+    race.run({"git status": partial(bench.time, ["git", "status"], project), "no changes": take})
+    return race.figures("git status", {"no changes": 2})

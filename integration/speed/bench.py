@@ -20,8 +20,8 @@ class Failed(Exception):
 
 
 class Bench:
-    def __init__(self, folder: Path, scale: int) -> None:
-        self.scale = scale
+    def __init__(self, folder: Path, scale: int, seconds: float) -> None:
+        self.scale, self.seconds = scale, seconds
         self.autohand = binary()
         self.home = folder / "home"
         self.home.mkdir(parents=True, exist_ok=True)

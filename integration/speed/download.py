@@ -7,7 +7,7 @@ from functools import partial
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 from speed.bench import BACKENDS, SMALL, Bench
-from speed.figures import Figure, medians, target
+from speed.figures import Figure, Race, target
 
 MEGABYTE = bytes(10**6)
 
@@ -39,11 +39,13 @@ def download(bench: Bench) -> Iterator[Figure]:
             threading.Thread(target=server.serve_forever, daemon=True).start()
             address = f"127.0.0.1:{server.server_port}"
             curl = ["curl", "--fail", "--silent", "--insecure", "-o", "/dev/null", f"{scheme}://{address}/{megabytes}"]
-            ways = {"direct": []} | {backend: bench.jail(backend, "--allow-domain", address) for backend in BACKENDS}
-            contenders = {name: partial(bench.time, [*way, *curl], project) for name, way in ways.items()}
-            times = medians(9 if bench.scale == 1 else 3, contenders)
+            contenders = {"direct": partial(bench.time, curl, project)}
+            for backend in BACKENDS:
+                jail = bench.jail(backend, "--allow-domain", address)
+                contenders[backend] = partial(bench.time, [*jail, *curl], project)
+            race = Race(f"download, {scheme}", bench.seconds / 2).run(contenders)
             server.shutdown()
-        for name, seconds in times.items():
-            speed = times["direct"] / seconds
-            goal = "" if name == "direct" else target("at least 0.8", speed >= 0.8)
-            yield Figure(f"download, {scheme}", name, f"{megabytes / seconds:.0f} MB/s", speed, goal)
+        for who in race.times:
+            amount, speed = f"{megabytes / race.median(who):.0f} MB/s", race.median("direct") / race.median(who)
+            goal = "" if who == "direct" else target("at least 0.8", speed >= 0.8)
+            yield Figure(race.measure, who, len(race.counted(who)), amount, speed, goal)

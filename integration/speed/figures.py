@@ -1,49 +1,78 @@
-"""Takes medians, and prints them as rows of a table."""
+"""Times contenders in turns, and prints their medians as rows of a table."""
 
 import statistics
 import sys
-from collections.abc import Callable, Mapping
+import time
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
 from speed.bench import Failed
 
-HEADER = "| Measure | Who | Median | Ratio | Target |\n|---|---|---|---|---|"
+HEADER = "| Measure | Who | Rounds | Median | Ratio | Target |\n|---|---|---|---|---|---|"
+MAX_ROUNDS = 200
 
 
 @dataclass
 class Figure:
     measure: str
     who: str
+    rounds: int
     amount: str
     ratio: float | None = None
     target: str = ""
 
     def __str__(self) -> str:
         ratio = "" if self.ratio is None else f"{self.ratio:.2f}"
-        return f"| {self.measure} | {self.who} | {self.amount} | {ratio} | {self.target} |"
-
-
-def timed(measure: str, who: str, seconds: float, baseline: float, limit: float | None = None) -> Figure:
-    amount = f"{seconds * 1000:.2f} ms" if seconds < 1 else f"{seconds:.2f} s"
-    ratio = seconds / baseline
-    return Figure(measure, who, amount, ratio, "" if limit is None else target(f"{limit:.3g}", ratio <= limit))
+        return f"| {self.measure} | {self.who} | {self.rounds} | {self.amount} | {ratio} | {self.target} |"
 
 
 def target(text: str, is_met: bool) -> str:
     return text if is_met else f"{text}, MISSED"
 
 
-def medians(rounds: int, contenders: Mapping[str, Callable[[], float]]) -> dict[str, float]:
-    """They take turns, in a rotating order, so that drift hits all alike. A first run warms each up."""
-    times: dict[str, list[float]] = {}
-    for name, contender in contenders.items():
-        try:
-            contender()
-            times[name] = []
-        except Failed as failure:
-            print(f"{name} is left out: {failure}", file=sys.stderr)
-    names = list(times)
-    for turn in range(rounds):
-        for name in names[turn % len(names) :] + names[: turn % len(names)]:
-            times[name].append(contenders[name]())
-    return {name: statistics.median(seconds) for name, seconds in times.items()}
+class Race:
+    """Contenders take turns, so that a drift in the machine's speed hits all alike."""
+
+    def __init__(self, measure: str, seconds: float) -> None:
+        self.measure, self.seconds = measure, seconds
+        self.times: dict[str, list[float]] = {}
+
+    def rounds(self) -> Iterator[int]:
+        deadline = time.monotonic() + self.seconds
+        for number in range(MAX_ROUNDS + 1):
+            yield number
+            if time.monotonic() > deadline:
+                return
+
+    def note(self, who: str, seconds: float) -> None:
+        self.times.setdefault(who, []).append(seconds)
+
+    def run(self, contenders: Mapping[str, Callable[[], float]]) -> "Race":
+        names = list(contenders)
+        for number in self.rounds():
+            first = number % len(names)
+            for name in names[first:] + names[:first]:
+                try:
+                    self.note(name, contenders[name]())
+                except Failed as failure:
+                    print(f"{self.measure}: {name} is left out: {failure}", file=sys.stderr)
+                    names.remove(name)
+                    self.times.pop(name, None)
+        return self
+
+    def counted(self, who: str) -> list[float]:
+        """The first round only warms up, unless there was time for no other."""
+        return self.times[who][1:] or self.times[who]
+
+    def median(self, who: str) -> float:
+        return statistics.median(self.counted(who))
+
+    def figure(self, who: str, baseline: str, limit: float | None = None, less: float = 0) -> Figure:
+        seconds = self.median(who) - less
+        ratio = seconds / self.median(baseline)
+        amount = f"{seconds * 1000:.2f} ms" if seconds < 1 else f"{seconds:.2f} s"
+        goal = "" if limit is None else target(f"{limit:.3g}", ratio <= limit)
+        return Figure(self.measure, who, len(self.counted(who)), amount, ratio, goal)
+
+    def figures(self, baseline: str, limits: Mapping[str, float]) -> Iterator[Figure]:
+        return (self.figure(who, baseline, limits.get(who)) for who in self.times)

@@ -30,7 +30,8 @@ def megabytes(pid: int, field: str) -> float:
 
 def script(task: Task, backend: str, figures: list[Figure]) -> Script:
     def note(what: str, amount: float, limit: float) -> None:
-        figures.append(Figure(f"memory, {what}", backend, f"{amount:.1f} MB", None, target(f"{limit} MB", amount < limit)))
+        goal = target(f"{limit} MB", amount < limit)
+        figures.append(Figure(f"memory, {what}", backend, 1, f"{amount:.1f} MB", None, goal))
 
     scale = task.bench.scale
     note("idle", megabytes(task.pid, "VmRSS"), 40)

@@ -8,10 +8,11 @@ from functools import partial
 from pathlib import Path
 
 from speed.bench import BACKENDS, LARGE, REPOSITORY, SMALL, Bench, write_sources
-from speed.figures import Figure, medians, timed
+from speed.figures import Figure, Race
 
 PLAIN = "plain bubblewrap"
 BARE = "no sandbox"
+UNWRAPPED: dict[str, list[str]] = {BARE: []}
 
 
 def ours(bench: Bench) -> dict[str, list[str]]:
@@ -35,40 +36,38 @@ def peers(bench: Bench, project: Path) -> dict[str, list[str]]:
     return {name: [path, *words[1:], "--"] for name, words in commands.items() if (path := shutil.which(words[0]))}
 
 
-def race(
-    bench: Bench, rounds: int, wrappers: Mapping[str, list[str]], command: Sequence[str], project: Path
-) -> dict[str, float]:
-    return medians(rounds, {name: partial(bench.time, [*it, *command], project) for name, it in wrappers.items()})
+def race(bench: Bench, measure: str, wrappers: Mapping[str, list[str]], command: Sequence[str], project: Path) -> Race:
+    contenders = {name: partial(bench.time, [*words, *command], project) for name, words in wrappers.items()}
+    return Race(measure, bench.seconds).run(contenders)
 
 
 def start(bench: Bench) -> Iterator[Figure]:
     project = bench.source_tree(SMALL * bench.scale)
-    times = race(bench, 100, peers(bench, project) | ours(bench), ["true"], project)
-    limits = {"landlock": min(1, times.get("sandlock", 1) / times[PLAIN]), "bubblewrap": 2}
-    for name, seconds in times.items():
-        yield timed("start", name, seconds, times[PLAIN], limits.get(name))
+    starts = race(bench, "start", peers(bench, project) | ours(bench), ["true"], project)
+    fastest = min(starts.median(rival) for rival in [PLAIN, "sandlock"] if rival in starts.times)
+    return starts.figures(PLAIN, {"landlock": fastest / starts.median(PLAIN), "bubblewrap": 2})
 
 
 def large_start(bench: Bench) -> Iterator[Figure]:
+    """What a large repository adds to the start in a small one."""
     small, large = bench.source_tree(SMALL), bench.source_tree(LARGE * bench.scale)
     contenders = {"git status": partial(bench.time, ["git", "status"], large)}
     for backend, jail in ours(bench).items():
         contenders[backend] = partial(bench.time, [*jail, "true"], large)
         contenders[f"{backend}, small"] = partial(bench.time, [*jail, "true"], small)
-    times = medians(15 if bench.scale == 1 else 5, contenders)
-    status = times["git status"]
-    yield timed("large-start", "git status", status, status)
+    starts = Race("large-start", bench.seconds).run(contenders)
+    yield starts.figure("git status", "git status")
     for backend in BACKENDS:
-        yield timed("large-start", f"{backend} adds", times[backend] - times[f"{backend}, small"], status, 1)
+        yield starts.figure(backend, "git status", 1, less=starts.median(f"{backend}, small"))
 
 
 def build(bench: Bench) -> Iterator[Figure]:
-    """Builds and tests real crates from clean: the sandbox's own, or at the usual size a tenth of that work."""
+    """From clean: a small crate with serde_json and regex-lite, or at the larger size the sandbox's own."""
 
     def copy(project: Path) -> None:
         if bench.scale == 1:
             shutil.copytree(REPOSITORY / "integration/projects/cargo", project, dirs_exist_ok=True)
-            bench.shell("cargo add --quiet serde_json url --no-default-features -F serde_json/std", project)
+            bench.shell("cargo add --quiet serde_json regex-lite", project)
         else:
             bench.shell(f"git -C '{REPOSITORY}' archive HEAD | tar -x", project)
         (project / ".gitignore").write_text("/target\n")
@@ -79,9 +78,8 @@ def build(bench: Bench) -> Iterator[Figure]:
     project = bench.project(f"crate-{bench.scale}", copy)
     package = "sample" if bench.scale == 1 else "autohand-sandbox"
     command = ["bash", "-c", f"rm -rf target && cargo test --offline --package {package}"]
-    times = race(bench, 6 if bench.scale == 1 else 3, {BARE: []} | ours(bench), command, project)
-    for name, seconds in times.items():
-        yield timed("build", name, seconds, times[BARE], None if name == BARE else 1.05)
+    builds = race(bench, "build", UNWRAPPED | ours(bench), command, project)
+    return builds.figures(BARE, dict.fromkeys(BACKENDS, 1.05))
 
 
 def churn(bench: Bench) -> Iterator[Figure]:
@@ -89,7 +87,5 @@ def churn(bench: Bench) -> Iterator[Figure]:
     project = bench.project(f"churn-{files}", lambda project: write_sources(project / "seed", files))
     script = """rm -rf work && cp -r seed work && cd work && git init -q && git add -A && git commit -qm copy &&
         grep -rl --exclude-dir=.git needle . && cd .. && rm -rf work"""
-    wrappers = {BARE: []} | (peers(bench, project) if bench.scale == 1 else {}) | ours(bench)
-    times = race(bench, 5 if bench.scale == 1 else 3, wrappers, ["bash", "-c", script], project)
-    for name, seconds in times.items():
-        yield timed("churn", name, seconds, times[BARE], {"landlock": 1.5, "bubblewrap": 1.1}.get(name))
+    churns = race(bench, "churn", UNWRAPPED | peers(bench, project) | ours(bench), ["bash", "-c", script], project)
+    return churns.figures(BARE, {"landlock": 1.5, "bubblewrap": 1.1})

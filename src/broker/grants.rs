@@ -128,6 +128,12 @@ pub fn from_setting(text: &str, key: &str, home: &Path, workspace: &Path) -> Res
     })
 }
 
+/// A command may have chosen the path, and [`from_setting`] would read `folder/*` as the whole folder.
+pub fn as_setting(path: &Path) -> Result<String> {
+    let text = path.to_str().filter(|text| !text.contains('*') && text.trim() == *text);
+    text.map(String::from).with_context(|| format!("no setting can name {path:?}; give it a plainer name"))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -33,7 +33,7 @@ pub use self::accounts::Settled;
 use self::environment::Variables;
 pub use self::environment::{Withheld, withheld};
 use self::explain::Audience;
-pub use self::grants::from_setting as path_from_setting;
+pub use self::grants::{as_setting, from_setting as path_from_setting};
 pub use self::guard::EXCEPTIONS as GUARD_EXCEPTIONS;
 pub use self::launcher::NoJail;
 use self::log::Log;

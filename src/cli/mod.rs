@@ -12,7 +12,7 @@ mod skill;
 mod task;
 mod trust;
 
-use std::io::{self, BufRead, IsTerminal, Read, Write};
+use std::io::{self, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
@@ -24,7 +24,6 @@ use crate::host::Host;
 use crate::ui::inert;
 
 const BAD_USAGE: u8 = 2;
-const MAX_STDIN_BYTES: u64 = 1 << 20;
 
 /// A coding agent whose every tool runs in a jail that the kernel enforces.
 #[derive(Parser)]
@@ -130,21 +129,17 @@ fn can_ask(host: &Host) -> bool {
     io::stdin().is_terminal() && io::stdout().is_terminal() && !host.is_on("AUTOHAND_NON_INTERACTIVE")
 }
 
-fn confirm(question: &str) -> io::Result<bool> {
+fn confirm(question: &str) -> anyhow::Result<bool> {
     let answer = ask(&format!("{question} [y/N] "))?.unwrap_or_default();
     Ok(["y", "yes"].iter().any(|word| answer.eq_ignore_ascii_case(word)))
 }
 
 /// The next line of stdin, without the space around it. `None` at the end of the input.
-fn ask(question: &str) -> io::Result<Option<String>> {
+fn ask(question: &str) -> anyhow::Result<Option<String>> {
     show(question)?;
     io::stdout().flush()?;
-    let mut line = String::new();
-    match io::stdin().lock().take(MAX_STDIN_BYTES + 1).read_line(&mut line)? as u64 {
-        0 => Ok(None),
-        1..=MAX_STDIN_BYTES => Ok(Some(line.trim_start_matches('\u{feff}').trim().into())),
-        _ => Err(io::Error::other("a line of stdin is longer than 1 MiB")),
-    }
+    let line = crate::stdin::read_line()?;
+    Ok((!line.is_empty()).then(|| line.trim_start_matches('\u{feff}').trim().into()))
 }
 
 /// Shows notices, for the commands that have no other events.

@@ -1,13 +1,13 @@
 //! Turns a grant that a denial has named into the setup of a wider jail.
 
 use std::num::NonZeroU16;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 
 use crate::broker::explain::Grant;
 use crate::broker::settings::{NetworkMode, SandboxFlags};
-use crate::broker::{Setup, Workspace};
+use crate::broker::{Setup, Workspace, as_setting};
 
 /// A grant that a running session can take on.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -85,10 +85,4 @@ impl Widening {
         }
         Ok(())
     }
-}
-
-/// A command chose the path, and a setting would read `folder/*` as the whole folder.
-fn as_setting(path: &Path) -> Result<String> {
-    let text = path.to_str().filter(|text| !text.contains('*') && text.trim() == *text);
-    text.map(String::from).with_context(|| format!("no setting can name {path:?}"))
 }

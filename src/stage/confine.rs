@@ -4,10 +4,10 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
-use super::redirect::{as_setting, hide, redirect};
+use super::redirect::{hide, redirect};
 use super::slot::Slot;
 use crate::broker::store::create_private;
-use crate::broker::{Setup, files};
+use crate::broker::{Setup, as_setting, files};
 use crate::checkpoint::Waiting;
 use crate::checkpoint::patch::listed;
 use crate::checkpoint::scope::{outermost, resolved};

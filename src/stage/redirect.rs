@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 
 use crate::broker::programs::Programs;
-use crate::broker::{Origin, Setup, Workspace};
+use crate::broker::{Origin, Setup, Workspace, as_setting};
 use crate::checkpoint::scope::{resolved, writable};
 
 /// `moved` says where a path has its counterpart, if it has one.
@@ -54,11 +54,6 @@ pub fn redirect(setup: &mut Setup, moved: &dyn Fn(&Path) -> Option<PathBuf>) -> 
 pub fn hide(setup: &mut Setup, path: &Path) -> Result<()> {
     setup.settings.filesystem.deny_read.push(as_setting(path)?);
     Ok(())
-}
-
-pub fn as_setting(path: &Path) -> Result<String> {
-    let text = path.to_str().filter(|text| !text.contains('*') && text.trim() == *text);
-    Ok(text.with_context(|| format!("cannot make a rule for {path:?}; give it a plainer name"))?.into())
 }
 
 /// A variable such as `PATH`, `PYTHONPATH` or `VIRTUAL_ENV`.

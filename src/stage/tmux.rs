@@ -5,7 +5,7 @@
 //! private file, which the other side removes first thing.
 
 use std::ffi::OsString;
-use std::io::{self, IsTerminal, Read, Seek, Write};
+use std::io::{self, IsTerminal, Seek, Write};
 use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
 use std::process::{Command, Stdio};
@@ -26,7 +26,6 @@ pub const JOB_FLAG: &str = "tmux-job";
 pub const WORKTREE_VARIABLE: &str = "AUTOHAND_TMUX_WORKTREE";
 /// These describe the terminal, which is now tmux's.
 const TMUX_VARIABLES: [&str; 4] = ["TERM", "TERM_PROGRAM", "TMUX", "TMUX_PANE"];
-const MAX_TASK_BYTES: u64 = 1 << 20;
 /// More than the task, and all the arguments and variables that a process can have, take as JSON.
 const MAX_JOB_BYTES: u64 = 64 << 20;
 
@@ -35,7 +34,7 @@ struct Job {
     arguments: Vec<OsString>,
     env: Vec<(OsString, OsString)>,
     directory: OsString,
-    stdin: Option<Vec<u8>>,
+    stdin: Option<String>,
 }
 
 pub fn launch(worktree: &str, has_task: bool, flags: &SandboxFlags, host: &Host) -> Result<u8> {
@@ -85,10 +84,8 @@ pub fn launch(worktree: &str, has_task: bool, flags: &SandboxFlags, host: &Host)
     Ok(0)
 }
 
-fn piped_task() -> Result<Vec<u8>> {
-    let mut task = Vec::new();
-    io::stdin().take(MAX_TASK_BYTES + 1).read_to_end(&mut task).context("cannot read stdin")?;
-    ensure!(task.len() as u64 <= MAX_TASK_BYTES, "the task on stdin is larger than 1 MiB");
+fn piped_task() -> Result<String> {
+    let task = crate::stdin::read_all()?;
     ensure!(!task.trim_ascii().is_empty(), "no task was given; try: autohand --yes --tmux \"run the tests\"");
     Ok(task)
 }
@@ -104,7 +101,7 @@ pub fn run_job(file: &Path, host: &Host) -> Result<u8> {
     command.envs(TMUX_VARIABLES.iter().filter_map(|name| Some((name, host.var(name)?))));
     if let Some(task) = job.stdin {
         let mut stdin = tempfile::tempfile_in(file.with_file_name(""))?;
-        stdin.write_all(&task).and_then(|()| stdin.rewind())?;
+        stdin.write_all(task.as_bytes()).and_then(|()| stdin.rewind())?;
         command.stdin(stdin);
     }
     // Ctrl-C is for the task. If it ended this process, tmux would close the session on the task.
@@ -112,6 +109,6 @@ pub fn run_job(file: &Path, host: &Host) -> Result<u8> {
     let status = command.status().context("cannot start the task")?;
     let code = status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1);
     let _ = write!(io::stderr(), "\nautohand: ended with status {code}. Press Enter to close this session.");
-    let _ = io::stdin().read_line(&mut String::new());
+    let _ = crate::stdin::read_line();
     Ok(code as u8)
 }
