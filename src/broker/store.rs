@@ -140,10 +140,7 @@ pub fn create_private(folder: &Path) -> io::Result<()> {
 }
 
 pub fn digest(path: &Path) -> String {
-    Sha256::digest(path.as_os_str().as_encoded_bytes())[..8]
-        .iter()
-        .map(|byte| format!("{byte:02x}"))
-        .collect()
+    hex::encode(&Sha256::digest(path.as_os_str().as_encoded_bytes())[..8])
 }
 
 pub fn is_private(folder: &Path) -> bool {

@@ -31,8 +31,7 @@ pub fn locked_content(lock: &str) -> impl Iterator<Item = PathBuf> {
     lock.split(['"', ' ']).filter_map(|word| {
         let (algorithm, digest) =
             word.split_once('-').filter(|(name, _)| matches!(*name, "sha512" | "sha1"))?;
-        let hex: String =
-            BASE64_STANDARD.decode(digest).ok()?.iter().map(|byte| format!("{byte:02x}")).collect();
+        let hex = hex::encode(BASE64_STANDARD.decode(digest).ok()?);
         Some(
             ["_cacache/content-v2", algorithm, hex.get(..2)?, hex.get(2..4)?, hex.get(4..)?].iter().collect(),
         )

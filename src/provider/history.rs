@@ -16,7 +16,7 @@ pub fn opening(prompt: Prompt<'_>) -> String {
         _ => "",
     };
     let digest = Sha256::digest(serde_json::json!([prompt.system, prompt.tools, first]).to_string());
-    digest[..8].iter().map(|byte| format!("{byte:02x}")).collect()
+    hex::encode(&digest[..8])
 }
 
 /// Reasoning goes back only to the model that wrote it. Signed reasoning is refused once anything

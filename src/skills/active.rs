@@ -79,18 +79,17 @@ impl Skills {
     }
 
     /// The model's way in: the instructions, or one of the skill's other files.
-    pub fn load(&mut self, name: &str, file: Option<&str>, broker: &Broker) -> Result<String> {
-        let skill = self.usable(name)?;
-        let Some(file) = file else { return Ok(self.instructions(&skill, broker)) };
+    pub fn load(&mut self, skill: &Skill, file: Option<&str>, broker: &Broker) -> Result<String> {
+        let Some(file) = file else { return Ok(self.instructions(skill, broker)) };
         // Authors keep their own keys in the likes of `.env`.
         let is_hidden = file.split('/').any(|name| name.starts_with('.') && name != ".");
         let content = skill.content(Courier(Some(broker)))?;
         let bytes = content
             .file(file)
             .filter(|_| !is_hidden)
-            .with_context(|| format!("{name} has no file {file:?}"))?;
+            .with_context(|| format!("{} has no file {file:?}", skill.name))?;
         ensure!(bytes.len() <= MAX_FILE_BYTES, "{file} is larger than {} KiB", MAX_FILE_BYTES >> 10);
-        self.note_use(&skill, broker);
+        self.note_use(skill, broker);
         Ok(String::from_utf8_lossy(bytes).into_owned())
     }
 

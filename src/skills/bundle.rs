@@ -182,7 +182,7 @@ impl Bundle {
             hasher.update(format!("{kind} {} {path}\0", entry.bytes().len()));
             hasher.update(entry.bytes());
         }
-        hasher.finalize().iter().fold("sha256:".into(), |text: String, byte| format!("{text}{byte:02x}"))
+        format!("sha256:{}", hex::encode(hasher.finalize()))
     }
 
     pub fn paths_with_crlf(&self) -> Vec<String> {

@@ -161,7 +161,7 @@ impl Toolbox {
         if let Some(reason) = self.gate.permissions().withholds(&named, &real, file.is_some()) {
             return Err(Problem::Denied(reason));
         }
-        let text = self.skills.load(&call.name, file, occasion.context.broker).map_err(Problem::failed)?;
+        let text = self.skills.load(&skill, file, occasion.context.broker).map_err(Problem::failed)?;
         Ok(Outcome::new(Status::Ok, text))
     }
 

@@ -41,11 +41,11 @@ struct Restriction {
 
 impl Record {
     pub fn trusts(&self, digest: &[u8]) -> bool {
-        self.trusted.iter().chain(&self.extended).any(|trusted| *trusted == hex(digest))
+        self.trusted.iter().chain(&self.extended).any(|trusted| *trusted == hex::encode(digest))
     }
 
     pub fn trust(&mut self, digest: &[u8]) {
-        (self.trusted, self.extended) = (Some(hex(digest)), Vec::new());
+        (self.trusted, self.extended) = (Some(hex::encode(digest)), Vec::new());
     }
 
     pub fn revoke(&mut self) {
@@ -55,7 +55,7 @@ impl Record {
     /// The content `before` is about to become `after`, by gaining these approvals and nothing else.
     pub fn add_approvals(&mut self, approvals: &[Setting], before: &[u8], after: &[u8]) {
         if self.trusts(before) && !self.trusts(after) {
-            self.extended.push(hex(after));
+            self.extended.push(hex::encode(after));
         }
         self.approvals.retain(|known| !approvals.contains(known));
         self.approvals.extend_from_slice(approvals);
@@ -96,7 +96,7 @@ pub struct RecordFile {
 impl RecordFile {
     pub fn of(host: &Host, workspace: &Path) -> Self {
         let folder = host.autohand_home.join("trust");
-        let name = hex(&Sha256::digest(workspace.as_os_str().as_encoded_bytes()));
+        let name = hex::encode(Sha256::digest(workspace.as_os_str().as_encoded_bytes()));
         let workspace = workspace.to_string_lossy().into_owned();
         let blank = Record {
             version: VERSION,
@@ -163,8 +163,4 @@ fn parse(bytes: &[u8]) -> Result<Record> {
     let Header { version } = serde_json::from_slice(bytes)?;
     ensure!(version == VERSION, "it has format version {version}, which needs a newer autohand");
     Ok(serde_json::from_slice(bytes)?)
-}
-
-fn hex(bytes: &[u8]) -> String {
-    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }
