@@ -4,7 +4,8 @@
 //! write nothing. No process can set a file's ctime, so a file that has such a time was saved by
 //! someone else. This costs a tool call no look at any file.
 
-use std::fs::{File, FileTimes};
+use std::collections::{BTreeSet, HashSet};
+use std::fs::{File, FileTimes, Metadata};
 use std::io;
 use std::ops::Range;
 use std::os::unix::fs::MetadataExt;
@@ -44,13 +45,43 @@ impl Pauses {
         if self.ended.is_empty() {
             return Ok(Vec::new());
         }
-        let changes = tree::changes(Path::new(""), &task.before, &task.after, objects)?.into_iter();
-        let saved = changes.filter(|change| change.new.as_ref().is_some_and(|file| self.saw_saving(file)));
+        let changes = tree::changes(Path::new(""), &task.before, &task.after, objects)?;
+        let gone = changes.iter().filter_map(|change| change.old.as_ref().filter(|old| old.is_folder()));
+        let gone: HashSet<u64> = gone.map(|folder| folder.stamp.inode).collect();
+        let saved = changes
+            .into_iter()
+            .filter(|change| change.new.as_ref().is_some_and(|file| self.saw_saving(file)));
         let mut saved: Vec<PathBuf> = saved.map(|change| change.path).collect();
+        // A file keeps its times when its folder is moved.
+        let mut moved = Vec::new();
+        for folder in BTreeSet::from_iter(saved.iter().flat_map(|file| file.ancestors().skip(1))) {
+            moved.extend(self.task_may_have_moved(folder, task, &gone, objects)?.then(|| folder.to_owned()));
+        }
+        saved.retain(|path| !files::is_within_any(path, &moved));
         let mut roots = task.scope.roots.clone();
         roots.retain(|root| saved.iter().any(|path| path.starts_with(root)) && keeps_our_time(root));
         saved.retain(|path| files::is_within_any(path, &roots));
         Ok(saved)
+    }
+
+    /// `gone` has the inodes of the folders that are no longer where they were.
+    fn task_may_have_moved(
+        &self,
+        folder: &Path,
+        task: &Record,
+        gone: &HashSet<u64>,
+        objects: &Objects,
+    ) -> io::Result<bool> {
+        let Some(inode) = task.after.find(folder, objects)?.map(|it| it.stamp.inode) else {
+            return Ok(false);
+        };
+        let is_another =
+            task.before.find(folder, objects)?.map_or(gone.contains(&inode), |it| it.stamp.inode != inode);
+        // A folder of the user's can get the number of one that was removed. A move sets its ctime.
+        let is_users = |now: Metadata| {
+            self.cover(now.ctime().saturating_mul(1_000_000_000).saturating_add(now.ctime_nsec()))
+        };
+        Ok(is_another && !folder.symlink_metadata().is_ok_and(is_users))
     }
 
     /// The ctime would not do alone: backup and sync programs change it by setting attributes.

@@ -121,7 +121,7 @@ pub fn revert(
         manner,
         repositories: Repositories::new(snapshots, record, objects),
         plants: Plants::new(record, objects),
-        arrived: new.map(|entry| entry.stamp.inode).collect(),
+        arrived: new.filter(|entry| !entry.is_folder()).map(|entry| entry.stamp.inode).collect(),
         only_copies: record.moves.held(),
         saved_meanwhile: record.saved_meanwhile.iter().map(PathBuf::as_path).collect(),
         awaited: renamed.iter().map(|it| it.from.as_path()).collect(),

@@ -198,7 +198,7 @@ impl Scan<'_> {
             Some(earlier) if known.as_ref() == Some(&tree) => earlier.id,
             _ => tree.save(self.objects)?,
         };
-        (entry.size, entry.stamp) = (0, Stamp::default());
+        (entry.size, entry.stamp) = (0, Stamp { inode: entry.stamp.inode, ..Stamp::default() });
         Ok(Ok(()))
     }
 

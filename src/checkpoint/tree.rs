@@ -38,7 +38,8 @@ impl Kind {
     }
 }
 
-/// While this stays the same, a file need not be read again. The times are in nanoseconds.
+/// While this stays the same, a file need not be read again. The times are in nanoseconds, and a
+/// saved folder has none.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Stamp {
     pub inode: u64,

@@ -1,8 +1,12 @@
 //! What the user saves while a task runs.
 
+use std::time::Duration;
+
 use serde_json::json;
 
-use crate::harness::{Project, UNJAILED, assert_has, on_every_backend};
+use crate::harness::{Project, UNJAILED, assert_has, finish, on_every_backend};
+use crate::model::{Model, Step, shell};
+use crate::support::wait_until;
 
 #[test]
 fn what_is_saved_while_the_task_waits_is_kept() {
@@ -30,6 +34,21 @@ fn a_commit_a_tag_and_a_clone_that_are_made_while_the_task_waits_stay_whole() {
     let found =
         "git fsck --no-dangling; git -C lib fsck; git log --format=%s; git tag; git branch; git status -s";
     assert_eq!(project.user(found), "user\nfirst\nv1\n* main\n?? lib/\n");
+}
+
+#[test]
+fn a_file_that_the_task_then_moves_with_its_folder_is_the_tasks() {
+    for script in ["rm -r prod; mv dev prod", "mv dev moved"] {
+        let project = Project::new();
+        project.user("mkdir dev prod; echo dev > dev/conf; echo prod > prod/conf");
+        let model = Model::new([Step::After(Duration::from_secs(2), Box::new(shell(script)))]);
+        let task = project.command(&model, &["--yes"]).spawn().unwrap();
+        wait_until("the task waits", || model.requests().len() == 1);
+        project.user("sleep 0.2; echo mine > dev/conf");
+        finish(task).succeeded();
+        project.undo();
+        assert_eq!(project.user("ls; cat dev/conf prod/conf"), "README.md\ndev\nprod\ndev\nprod\n");
+    }
 }
 
 #[test]

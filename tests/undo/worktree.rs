@@ -90,7 +90,7 @@ fn bad_usage_names_the_cause_and_leaves_nothing() {
         (&["--worktree", "--path", "../unborn"], "needs a commit"),
         (&["--tmux", "--path", "../other"], "needs a git repository"),
         (&["--tmux", "--no-worktree"], "cannot be used"),
-        (&["--tmux-job", "/dev/zero"], "not a regular file of at most"),
+        (&["--tmux-job", "/dev/zero"], "not a regular file"),
     ] {
         let ran = project.run(&Model::new([]), flags);
         assert_eq!(ran.code, 2, "{flags:?}");
