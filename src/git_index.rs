@@ -2,6 +2,8 @@
 //! host is not asked.
 
 pub const MAX_BYTES: u64 = 256 << 20;
+pub const SHA1_BYTES: usize = 20;
+const SHA256_BYTES: usize = 32;
 /// The times, device and inode, which say nothing about what is staged.
 const STAT_BYTES: usize = 24;
 const HAS_MORE_FLAGS: u16 = 0x4000;
@@ -40,24 +42,24 @@ pub struct Index<'a> {
     pub entries: Vec<Staged<'a>>,
     /// More entries are in a `sharedindex.*` file.
     pub is_split: bool,
+    /// A table tells git's threads where entries start, and may point anywhere.
+    has_offsets: bool,
 }
 
 impl<'a> Index<'a> {
+    /// The file does not say whether its objects are named by SHA-1 or by SHA-256.
     pub fn parse(bytes: &'a [u8]) -> Option<Self> {
-        Self::readings(bytes).next()
+        [SHA1_BYTES, SHA256_BYTES].into_iter().find_map(|hash_bytes| Self::parse_with(bytes, hash_bytes))
     }
 
-    /// The file does not say whether its objects are named by SHA-1 or by SHA-256, and a contrived
-    /// one parses both ways.
-    pub fn readings(bytes: &'a [u8]) -> impl Iterator<Item = Self> {
-        [20, 32].into_iter().filter_map(|hash_bytes| Self::parse_with(bytes, hash_bytes))
-    }
-
+    /// Whether git sees these entries and no others, even in a contrived file.
     pub fn lists_every_path(&self) -> bool {
-        !self.is_split && self.entries.iter().all(|entry| Kind::of(entry.mode) != Kind::Folder)
+        !self.is_split
+            && !self.has_offsets
+            && self.entries.iter().all(|entry| Kind::of(entry.mode) != Kind::Folder)
     }
 
-    fn parse_with(bytes: &'a [u8], hash_bytes: usize) -> Option<Self> {
+    pub fn parse_with(bytes: &'a [u8], hash_bytes: usize) -> Option<Self> {
         let mut input = bytes.strip_prefix(b"DIRC")?;
         let mut number = || Some(u32::from_be_bytes(input.split_off(..4)?.try_into().ok()?));
         let (version, count) = (number().filter(|version| (2..=4).contains(version))?, number()?);
@@ -82,7 +84,8 @@ impl<'a> Index<'a> {
             room = room.checked_sub(name.len())?;
             entries.push(Staged { name, mode, object_and_flags });
         }
-        Some(Self { entries, is_split: memchr::memmem::find(input, b"link\0").is_some() })
+        let has = |extension: &[u8]| memchr::memmem::find(input, extension).is_some();
+        Some(Self { entries, is_split: has(b"link\0"), has_offsets: has(b"IEOT") })
     }
 }
 

@@ -143,6 +143,17 @@ fn in_an_ignored_folder_that_the_index_leads_to() {
 index = open('.git/odd', 'rb').read()[:-20].replace(b'\\0\\0\\xe0\\0', b'\\0\\0\\xe0\\1')
 open('.git/index', 'wb').write(index + hashlib.sha1(index).digest())",
     );
+    // To git, the first name holds NULs and the second entry is a gitlink. With SHA-256, both are files.
+    let two_faced = python(
+        "import hashlib
+def entry(mode, id, name):
+    body = mode.to_bytes(28, 'big').ljust(40, b'\\0') + id + len(name).to_bytes(2, 'big') + name
+    return body + bytes(8 - len(body) % 8)
+decoys = entry(0o100644, bytes(32), b'b') + entry(0o100644, bytes(32), b'c')
+entries = entry(0o100644, hashlib.sha1(b'blob 0\\0').digest(), b'a' + decoys[63:159]) + entry(0o160000, b'1' * 20, b'out/a/b')
+index = b'DIRC\\0\\0\\0\\2\\0\\0\\0\\2' + entries
+open('.git/index', 'wb').write(index + hashlib.sha1(index).digest())",
+    );
     let aside = script.replace("git add", "cp .git/index .git/odd; GIT_INDEX_FILE=.git/odd git add");
     cannot_plant(
         "echo out > .gitignore",
@@ -152,6 +163,7 @@ open('.git/index', 'wb').write(index + hashlib.sha1(index).digest())",
             &format!("git update-index --index-version 4; {script}"),
             &format!("git update-index --split-index; {script}; git update-index --split-index"),
             &format!("{aside}\n{odd_mode}"),
+            &format!("{aside}; git hash-object -w /dev/null\n{two_faced}"),
             // A sweep comes while git cannot read the index.
             &format!(
                 "{aside}; GIT_INDEX_FILE=.git/odd git update-index --split-index

@@ -15,6 +15,7 @@ use crate::broker::files;
 use crate::broker::launcher::{Job, Launcher};
 use crate::broker::workspace;
 use crate::git_index::{self, Index, Kind, Staged};
+use crate::scrub;
 
 const PATIENCE: Duration = Duration::from_secs(60);
 const MAX_VERSIONS: usize = 5000;
@@ -217,10 +218,28 @@ fn paths_in_index(worktree: &Path, is_wanted: impl Fn(&Staged<'_>) -> bool) -> O
         Err(error) if error.kind() == std::io::ErrorKind::NotFound => return Some(Vec::new()),
         read => read.ok()?,
     };
-    let readings: Vec<Index<'_>> = Index::readings(&bytes).collect();
-    let wanted = readings.iter().flat_map(|index| &index.entries).filter(|entry| is_wanted(entry));
-    (!readings.is_empty() && readings.iter().all(Index::lists_every_path))
-        .then(|| wanted.map(|entry| placed(worktree, &entry.name)).collect())
+    // A contrived index parses with the wrong hash too, and then shows other entries.
+    let index = Index::parse_with(&bytes, git_index::SHA1_BYTES)
+        .filter(|index| index.lists_every_path() && is_plainly_sha1(&folder))?;
+    Some(
+        index
+            .entries
+            .iter()
+            .filter(|entry| is_wanted(entry))
+            .map(|entry| placed(worktree, &entry.name))
+            .collect(),
+    )
+}
+
+/// The config that says how `git_folder` stores things.
+pub fn format_config_of(git_folder: &Path) -> PathBuf {
+    workspace::common_folder_of(git_folder).unwrap_or(git_folder).join("config")
+}
+
+fn is_plainly_sha1(git_folder: &Path) -> bool {
+    let config =
+        files::read(&format_config_of(git_folder)).ok().and_then(|bytes| scrub::git::parse(&bytes).ok());
+    config.is_some_and(|entries| !entries.iter().any(|entry| entry.is("extensions", "objectformat")))
 }
 
 fn placed(worktree: &Path, name: &[u8]) -> PathBuf {

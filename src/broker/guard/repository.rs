@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use autohand_sandbox::{AbsPath, Access, Evidence, TEMP_FOLDERS};
 
+use super::git::format_config_of;
 use super::remembered::Record;
 use super::watched::{Kind, Plant, Watched};
 use super::{Circumstances, LimitList, Tools};
@@ -37,7 +38,8 @@ pub struct Repository {
     worktree: Option<PathBuf>,
     owner: Owner,
     pub watched: Vec<Watched>,
-    index: Option<Stamp>,
+    /// When the index was last read: its stamp, and that of the config which says how to read it.
+    index: Option<[Option<Stamp>; 2]>,
     pub gitlinks: Vec<PathBuf>,
     config_stamp: Option<Stamp>,
     /// Each config that holds a token, with its contents and its stand-in.
@@ -184,16 +186,18 @@ impl Repository {
     /// Says whether the index may have changed.
     pub fn read_index(&mut self, tools: &Tools) -> bool {
         let Some(worktree) = &self.worktree else { return false };
-        let index = self.folder.join("index");
-        let stamp = Stamp::of(&index);
-        if stamp.is_none() || stamp == self.index {
+        let files = [self.folder.join("index"), format_config_of(&self.folder)];
+        let stamps = files.each_ref().map(|file| Stamp::of(file));
+        if stamps[0].is_none() || Some(stamps) == self.index {
             return false;
         }
-        // A command can make git fail for a moment, so the next sweep asks again.
-        let Ok(gitlinks) = tools.git.gitlinks(worktree) else { return true };
-        self.gitlinks = gitlinks;
         // A link's stamp says nothing about the file behind it.
-        self.index = stamp.and_then(Stamp::if_settled).filter(|_| !index.is_symlink());
+        let is_proof = stamps.iter().flatten().all(|stamp| stamp.if_settled().is_some())
+            && !files.iter().any(|file| file.is_symlink());
+        // A command can make git fail for a moment, so the next sweep asks again.
+        if let Ok(gitlinks) = tools.git.gitlinks(worktree) {
+            (self.gitlinks, self.index) = (gitlinks, is_proof.then_some(stamps));
+        }
         true
     }
 
