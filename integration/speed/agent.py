@@ -1,8 +1,8 @@
 """Measures of a whole task. The model is scripted, and times what happens between two requests."""
 
 import json
+import shlex
 import shutil
-import statistics
 import subprocess
 import threading
 import time
@@ -49,9 +49,10 @@ class Task:
             raise Failed(f"the task ended with status {task.returncode}: {last.decode()}")
 
 
-def expect(results: Sequence[str], count: int, text: str) -> None:
-    if len(results) != count or not all(text in result for result in results):
-        raise Failed(f"expected {count} results with {text!r}, and got {results[:3]}")
+def expect(results: Sequence[str], texts: Sequence[str]) -> None:
+    for result, text in zip(results, texts, strict=True):
+        if text not in result:
+            raise Failed(f"expected {text!r} in {result[:500]!r}")
 
 
 def against(
@@ -59,14 +60,16 @@ def against(
 ) -> Iterator[Figure]:
     """One of `calls`, whose results must hold `text`, against the command `bare`."""
     baseline = Path(bare[0]).name
+    # One after another from a small program, so that this one's cost of starting them does not count.
+    loop = ["sh", "-ec", f"{shlex.join(bare)}\n" * len(calls)]
 
     def script(race: Race, backend: str) -> Script:
         for _ in race.rounds():
             start = time.perf_counter()
             results = yield calls
             race.note(backend, (time.perf_counter() - start) / len(calls))
-            expect(results, len(calls), text)
-            race.note(baseline, statistics.mean(bench.time(bare, project) for _ in calls))
+            expect(results, [text] * len(calls))
+            race.note(baseline, bench.time(loop, project) / len(calls))
 
     for backend in BACKENDS:
         race = Race(measure, bench.seconds / len(BACKENDS))

@@ -36,8 +36,9 @@ class Bench:
             shutil.rmtree(draft, ignore_errors=True)
             draft.mkdir()
             fill(draft)
-            # With that threshold, git writes one pack and no loose objects.
-            self.shell("git init -q && git -c core.bigFileThreshold=1 add --all && git commit -qm first", draft)
+            # With that threshold git writes packs and no loose objects, in time that is quadratic for each.
+            add = "split -t '\\0' -l 20000 --filter 'git -c core.bigFileThreshold=1 update-index -z --add --stdin'"
+            self.shell(f"git init -q && git ls-files -oz --exclude-standard | {add} && git commit -qm first", draft)
             # Git reads a file again for as long as it is no older than the index.
             self.shell("sleep 2 && git status && sync", draft)
             draft.rename(project)

@@ -3,7 +3,7 @@
 import statistics
 import sys
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping
 from dataclasses import dataclass
 
 from speed.bench import Failed
@@ -47,7 +47,7 @@ class Race:
     def note(self, who: str, seconds: float) -> None:
         self.times.setdefault(who, []).append(seconds)
 
-    def run(self, contenders: Mapping[str, Callable[[], float]]) -> "Race":
+    def run(self, contenders: Mapping[str, Callable[[], float]], may_fail: Container[str] = ()) -> "Race":
         names = list(contenders)
         for number in self.rounds():
             first = number % len(names)
@@ -55,6 +55,8 @@ class Race:
                 try:
                     self.note(name, contenders[name]())
                 except Failed as failure:
+                    if name not in may_fail:
+                        raise
                     print(f"{self.measure}: {name} is left out: {failure}", file=sys.stderr)
                     names.remove(name)
                     self.times.pop(name, None)

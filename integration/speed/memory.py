@@ -6,15 +6,16 @@ from pathlib import Path
 from scripted_model import Call, Script
 
 from speed.agent import Task, expect
-from speed.bench import BACKENDS, SMALL, Bench
+from speed.bench import BACKENDS, NEEDLE, SMALL, Bench
 from speed.figures import Figure, target
 
-CALLS: list[Call] = [
-    ("run_command", {"command": "ls -l package0/module0/part0"}),
-    ("read_file", {"path": "package0/module0/part0/file1.c"}),
-    ("write_file", {"path": "build/notes.log", "contents": "ignored\n"}),
-    ("search", {"query": "needle"}),
-    ("list_tree", {}),
+# Each with what its result holds.
+CALLS: list[tuple[Call, str]] = [
+    (("run_command", {"command": "ls -l package0/module0/part0"}), "file19.c"),
+    (("read_file", {"path": "package0/module0/part0/file0.c"}), NEEDLE),
+    (("write_file", {"path": "build/notes.log", "contents": "ignored\n"}), "(8 bytes)"),
+    (("search", {"query": "needle"}), NEEDLE),
+    (("list_tree", {}), "part4/"),
 ]
 # The conversation itself grows until it is compacted.
 FLAT_MEGABYTES = 5
@@ -35,14 +36,14 @@ def script(task: Task, backend: str, figures: list[Figure]) -> Script:
 
     scale = task.bench.scale
     note("idle", megabytes(task.pid, "VmRSS"), 40)
-    expect((yield [("run_command", {"command": f"yes | head -c {scale}GB"})]), 1, "bytes cut here")
+    expect((yield [("run_command", {"command": f"yes | head -c {scale}GB"})]), ["bytes cut here"])
     note(f"peak with {scale} GB of output", megabytes(task.pid, "VmHWM"), 100)
 
     warm = 0.0
     for calls in range(0, 100 + 1000 * scale, len(CALLS)):
         if calls == 100:
             warm = megabytes(task.pid, "VmRSS")
-        expect((yield CALLS), len(CALLS), "")
+        expect((yield [call for call, _ in CALLS]), [text for _, text in CALLS])
     note(f"growth over {1000 * scale:,} calls", megabytes(task.pid, "VmRSS") - warm, FLAT_MEGABYTES)
 
 

@@ -38,7 +38,7 @@ def peers(bench: Bench, project: Path) -> dict[str, list[str]]:
 
 def race(bench: Bench, measure: str, wrappers: Mapping[str, list[str]], command: Sequence[str], project: Path) -> Race:
     contenders = {name: partial(bench.time, [*words, *command], project) for name, words in wrappers.items()}
-    return Race(measure, bench.seconds).run(contenders)
+    return Race(measure, bench.seconds).run(contenders, may_fail=set(wrappers) - {BARE, PLAIN, *BACKENDS})
 
 
 def start(bench: Bench) -> Iterator[Figure]:
