@@ -65,6 +65,7 @@ fn the_task_goes_on_after_a_command_has_killed_or_stopped_all_it_can() {
         let Some(ran) = in_own_pid_namespace(&project.world, &agent) else { return };
         ran.succeeded();
         let told = model.heard("tool");
+        assert_eq!(told.len(), lines.len());
         for pair in told.chunks(2) {
             assert!(!pair[0].contains("[exit status 0]"), "{told:?}");
             assert_has(&pair[1], "alive\n[exit status 0]");

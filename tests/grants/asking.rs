@@ -54,9 +54,12 @@ fn a_command_that_gives_up_takes_its_question_along() {
 fn a_question_is_withdrawn_when_its_client_gives_up_and_a_late_answer_goes_nowhere() {
     in_each_jail(|world, runner| {
         configure(world, json!({"network": {"mode": "allowlist"}}));
-        let script = format!("curl -s --max-time 2 --noproxy '' localhost:1; {SCRIPT}");
+        // A client that came at once would keep the question open.
+        let script = format!(
+            "curl -s --max-time 2 --noproxy '' localhost:1; until rm seen 2> /dev/null; do sleep 0.05; done; {SCRIPT}"
+        );
         let user = format!(
-            "{ASKED}; see('withdrawn'); type('a\\r'); {ASKED}; type('n\\r'); see('the user declined it'); {AFTER}"
+            "{ASKED}; see('withdrawn'); type('a\\r'); open('seen', 'w'); {ASKED}; type('n\\r'); see('the user declined it'); {AFTER}"
         );
         at_terminal(world, runner, &script, &user).succeeded();
         assert!(!world.has("project/.autohand/settings.local.json"));
