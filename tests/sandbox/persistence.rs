@@ -156,7 +156,8 @@ open('.git/index', 'wb').write(index + hashlib.sha1(index).digest())",
     );
     let aside = script.replace("git add", "cp .git/index .git/odd; GIT_INDEX_FILE=.git/odd git add");
     cannot_plant(
-        "echo out > .gitignore",
+        // Patterns are read only where there is a folder at the start.
+        "mkdir out; echo out > .gitignore",
         ".",
         &[
             script,
