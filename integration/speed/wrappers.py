@@ -20,16 +20,17 @@ def ours(bench: Bench) -> dict[str, list[str]]:
 
 
 def peers(bench: Bench, project: Path) -> dict[str, list[str]]:
-    """Each with a writable project and no network, and otherwise as it comes."""
+    """Each with a writable project, no network and what git needs, and otherwise as it comes."""
     here, settings = str(project), bench.home / "srt.json"
     files = {"allowWrite": [here], "denyRead": [], "denyWrite": []}
     settings.write_text(json.dumps({"filesystem": files, "network": {"allowedDomains": [], "deniedDomains": []}}))
-    system = [word for it in ["/usr", "/lib", "/lib64", "/bin", "/etc"] if Path(it).exists() for word in ["-r", it]]
+    config = str(bench.home / ".gitconfig")
+    needed = [it for it in ["/usr", "/lib", "/lib64", "/bin", "/etc", "/dev/urandom", config] if Path(it).exists()]
     mounts = ["--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc", "--bind", here, here]
     commands = {
         PLAIN: ["bwrap", "--unshare-all", *mounts],
-        "sandlock": ["sandlock", "run", *system, "-r", str(bench.home / ".gitconfig"), "-w", "/dev/null", "-w", here],
-        "nono": ["nono", "run", "--silent", "--block-net", "--allow", here, "--read-file", str(bench.home / ".gitconfig")],
+        "sandlock": ["sandlock", "run", *(word for it in needed for word in ["-r", it]), "-w", "/dev/null", "-w", here],
+        "nono": ["nono", "run", "--silent", "--block-net", "--allow", here, "--read-file", config],
         "Codex CLI": ["codex", "sandbox", "--permission-profile", ":workspace"],
         "sandbox-runtime": ["srt", "--settings", str(settings)],
     }
@@ -62,22 +63,19 @@ def large_start(bench: Bench) -> Iterator[Figure]:
 
 
 def build(bench: Bench) -> Iterator[Figure]:
-    """From clean: a small crate with serde_json and regex-lite, or at the larger size the sandbox's own."""
+    """Builds and tests a crate from clean, with real dependencies."""
+    crates = "serde_json regex-lite" + ("" if bench.scale == 1 else " regex clap url toml rayon jiff tempfile")
 
     def copy(project: Path) -> None:
-        if bench.scale == 1:
-            shutil.copytree(REPOSITORY / "integration/projects/cargo", project, dirs_exist_ok=True)
-            bench.shell("cargo add --quiet serde_json regex-lite", project)
-        else:
-            bench.shell(f"git -C '{REPOSITORY}' archive HEAD | tar -x", project)
+        shutil.copytree(REPOSITORY / "integration/projects/cargo", project, dirs_exist_ok=True)
+        bench.shell(f"cargo add --quiet {crates}", project)
         (project / ".gitignore").write_text("/target\n")
         bench.shell("cargo fetch --quiet", project)
 
     bench.env |= {"CARGO_HOME": str(Path.home() / ".cargo"), "RUSTUP_HOME": str(Path.home() / ".rustup")}
     bench.env |= {name: value for name, value in os.environ.items() if name in ["CARGO_HOME", "RUSTUP_HOME"]}
     project = bench.project(f"crate-{bench.scale}", copy)
-    package = "sample" if bench.scale == 1 else "autohand-sandbox"
-    command = ["bash", "-c", f"rm -rf target && cargo test --offline --package {package}"]
+    command = ["bash", "-c", "rm -rf target && cargo test --offline"]
     builds = race(bench, "build", UNWRAPPED | ours(bench), command, project)
     return builds.figures(BARE, dict.fromkeys(BACKENDS, 1.05))
 
