@@ -1,15 +1,12 @@
-//! What a [`crate::Watch`] reports.
+//! What a [`crate::Watch`] and a [`crate::Witness`] report.
 
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Change {
-    /// The file was closed after writing, or moved into place.
-    Saved(PathBuf),
-    /// It was created or written, and may still be open.
-    Writing(PathBuf),
-    /// Anything else. On macOS it is the folder in which a name has changed.
-    Other(PathBuf),
+    /// On macOS it is the folder in which a name has changed.
+    At(PathBuf),
     /// Too much has happened to tell.
     Overflow,
 }
@@ -18,8 +15,25 @@ impl Change {
     /// `None` if it could be anywhere.
     pub fn path(&self) -> Option<&Path> {
         match self {
-            Self::Saved(path) | Self::Writing(path) | Self::Other(path) => Some(path),
+            Self::At(path) => Some(path),
             Self::Overflow => None,
         }
     }
+}
+
+/// What one process did to a name in a folder, once or more often.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Deed {
+    pub act: Act,
+    pub name: OsString,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Act {
+    Created,
+    /// It had the file open for writing, and has let go of it.
+    Wrote,
+    MovedAway,
+    MovedHere,
+    Removed,
 }

@@ -104,6 +104,12 @@ impl Jail {
         self.enforcer.as_ref().map_or(Ok(()), |enforcer| enforcer.apply(&limits))
     }
 
+    /// Puts a read-only limit back on `file`, and says whether it is seen to be in force. From then on,
+    /// only the host can put another file in its place.
+    pub fn cover(&self, file: &AbsPath) -> bool {
+        self.enforcer.as_ref().is_some_and(|enforcer| enforcer.cover(file))
+    }
+
     /// Opens the ports that `policy` names. They are ready when this returns.
     pub fn open_doors(&self, policy: &Policy, gateway: Option<&Gateway>) -> Result<Doors, Error> {
         let has_namespaces = self.enforcer.as_ref().is_some_and(os::Enforcer::has_namespaces);

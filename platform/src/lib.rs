@@ -23,7 +23,7 @@ mod remedy;
 mod seatbelt;
 
 pub use backend::Backend;
-pub use change::Change;
+pub use change::{Act, Change, Deed};
 pub use doors::{Doors, Gateway};
 pub use error::{Cause, Error};
 pub use executor::{Builtin, serve_if_inside};
@@ -34,8 +34,8 @@ use linux as os;
 use macos as os;
 pub use meter::{Overrun, has_cgroup};
 pub use os::{
-    TEMP_FOLDERS, Watch, as_stored, become_traceable, exceptions, forbidden_powers, is_hang_up_ignored,
-    open_unfollowed, unix_address, unlock,
+    TEMP_FOLDERS, Watch, Witness, as_stored, become_traceable, exceptions, forbidden_powers,
+    is_hang_up_ignored, open_unfollowed, unix_address, unlock,
 };
 pub use policy::{AbsPath, Access, Budget, Network, Policy, Rule, Source, Verdict};
 pub use protocol::{Denial, Evidence, Exit, Program, Terminal};

@@ -104,9 +104,13 @@ impl Stamp {
         path.symlink_metadata().ok().as_ref().map(Self::from)
     }
 
+    pub fn changed(&self) -> SystemTime {
+        SystemTime::UNIX_EPOCH + self.changed
+    }
+
     /// How long ago the last change was.
     pub fn age(&self) -> Duration {
-        SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().saturating_sub(self.changed)
+        self.changed().elapsed().unwrap_or_default()
     }
 
     /// Times are coarse, so a second change can leave a fresh stamp as it is. Such a stamp proves

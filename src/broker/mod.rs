@@ -13,7 +13,6 @@ mod plan;
 pub mod programs;
 mod roots;
 mod route;
-mod saves;
 mod sentry;
 pub mod settings;
 pub mod store;

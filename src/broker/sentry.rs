@@ -21,7 +21,6 @@ use super::guard::{Circumstances, Guard, Phase};
 use super::launcher::{Job, Launcher};
 use super::network::{PUBLISH_PORTS_KEY, Reach, Traffic};
 use super::plan::{Plan, Scene};
-use super::saves::Saves;
 
 /// Closing a file watch takes the kernel 10 ms, so a command that is over by now does without.
 const WATCH_AFTER: Duration = Duration::from_millis(20);
@@ -59,7 +58,6 @@ struct State {
     request: Option<String>,
     /// The jail's pulse when the last sweep began.
     pulse: Option<u64>,
-    saves: Saves,
     notices: Vec<String>,
 }
 
@@ -90,7 +88,7 @@ impl Sentry {
             was_active: false,
             request: None,
             pulse: None,
-            saves: Saves::default(),
+
             notices,
         };
         state.adopt(jail)?;
@@ -198,7 +196,13 @@ impl Shared {
 
     /// Without a watch, as when the user's are used up, the rounds do its work.
     fn start_watch(&self) -> Option<&Watch> {
-        let start = || Watch::new().ok().inspect(|watch| self.lock().guard.watch_with(watch));
+        let start = || {
+            let State { guard, launcher, .. } = &mut *self.lock();
+            if launcher.backends == [Backend::Bubblewrap] {
+                guard.witness_saves();
+            }
+            Watch::new().ok().inspect(|watch| guard.watch_with(watch))
+        };
         self.watch.get_or_init(start).as_ref()
     }
 
@@ -213,7 +217,7 @@ impl Shared {
             return;
         }
         let watch = self.start_watch();
-        let (mut next_round, mut rested) = (Instant::now(), Instant::now());
+        let (mut next_round, mut rested, mut took_before) = (Instant::now(), Instant::now(), Duration::ZERO);
         let longest_pause =
             if Budget::from(self.scene.limits) == Budget::default() { Duration::MAX } else { METERING };
         while !is_stopped_after(
@@ -225,19 +229,19 @@ impl Shared {
                 return;
             }
             state.hold_to_limits(&self.scene);
-            if state.has_news(watch) {
-                state.put_limits_back(watch);
-                next_round = next_round.min(rested);
+            if state.take_news(watch) {
+                state.put_limits_back();
+                next_round = next_round.min(state.when_to_judge(rested));
             }
             let started = Instant::now();
             if started >= next_round {
                 // With no process in the jail, the sweep before the next request is soon enough.
-                if state.was_active {
-                    self.sweep(&mut state, Phase::During);
-                }
-                // Sweeping takes at most a tenth of a core.
-                rested = Instant::now() + started.elapsed() * 9;
-                next_round = rested.max(Instant::now() + ROUND);
+                let is_judged = !state.was_active || self.sweep(&mut state, Phase::During);
+                // Sweeping takes about a tenth of a core at most. One sweep that was held up is no measure.
+                let took = started.elapsed();
+                rested = Instant::now() + took.min(std::mem::replace(&mut took_before, took)) * 9;
+                next_round =
+                    if is_judged { rested.max(Instant::now() + ROUND) } else { state.when_to_judge(rested) };
             }
             drop(state);
             // Lets a burst of changes gather.
@@ -245,14 +249,11 @@ impl Shared {
         }
     }
 
-    fn sweep(&self, state: &mut State, phase: Phase) {
+    /// Says whether all is judged.
+    fn sweep(&self, state: &mut State, phase: Phase) -> bool {
         let watch = self.watch.get().and_then(Option::as_ref);
         // The host may save a file in the middle of a sweep, which then cannot judge it.
-        for _ in 0..5 {
-            if state.is_closed || state.sweep(phase, watch) {
-                return;
-            }
-        }
+        (0..5).any(|_| state.is_closed || state.sweep(phase, watch))
     }
 }
 
@@ -291,21 +292,20 @@ impl State {
         self.jail.take_if(|_| overrun == Overrun::Temp);
     }
 
-    /// Whether something that the guard cares about has changed since the limits were put back.
-    fn has_news(&mut self, watch: Option<&Watch>) -> bool {
-        let has_news = self.saves.gap(watch).iter().any(|change| self.guard.cares_about(change));
-        if !has_news {
-            self.saves.close_gap(None);
-        }
-        has_news
+    /// Whether something that the guard cares about has changed. If so, put the limits back.
+    fn take_news(&mut self, watch: Option<&Watch>) -> bool {
+        self.guard.saw_changes(&watch.map(Watch::take).unwrap_or_default(), self.was_active)
     }
 
-    fn put_limits_back(&mut self, watch: Option<&Watch>) {
+    /// A change that was made while the jail slept can be told for the user's only until it wakes.
+    fn when_to_judge(&self, rested: Instant) -> Instant {
+        let has_slept = self.pulse.is_some() && self.jail.as_ref().and_then(Jail::pulse) == self.pulse;
+        if has_slept { Instant::now() } else { rested }
+    }
+
+    fn put_limits_back(&mut self) {
         if let Some(Err(error)) = self.jail.as_ref().map(|jail| jail.restrict(self.guard.limits())) {
             self.end_jail(&error.into());
-        }
-        for change in self.saves.close_gap(watch).iter().filter(|_| self.was_active) {
-            change.path().into_iter().for_each(|path| self.guard.saw_change(path));
         }
     }
 
@@ -317,9 +317,10 @@ impl State {
         });
         let pulse = self.jail.as_ref().filter(|_| !is_idle).and_then(Jail::pulse);
         let last_pulse = std::mem::replace(&mut self.pulse, pulse);
-        self.put_limits_back(watch);
+        self.take_news(watch);
+        self.put_limits_back();
 
-        let (jail, saves) = (RefCell::new(&mut self.jail), RefCell::new(&mut self.saves));
+        let jail = RefCell::new(&mut self.jail);
         let evidence = |path: &Path| match (jail.borrow().as_ref(), AbsPath::new(path)) {
             (Some(jail), _) if last_pulse.is_some() && jail.pulse() == last_pulse => Evidence::NotJail,
             (Some(jail), Ok(path)) => jail.evidence(&path),
@@ -330,23 +331,24 @@ impl State {
             jail_was_active: self.was_active,
             request: self.request.as_deref(),
             evidence: &evidence,
-            save_of: &|file| saves.borrow_mut().of(file, watch),
+            cover: &|path| {
+                jail.borrow().as_ref().is_none_or(|jail| AbsPath::new(path).is_ok_and(|it| jail.cover(&it)))
+            },
         };
         let stop = &mut || stop_commands(&mut jail.borrow_mut());
         let swept = self.guard.sweep(&circumstances, stop, &mut self.notices);
 
-        let is_judged = !self.has_news(watch);
-        self.saves.forget_contests();
+        let is_judged = !self.take_news(watch);
         self.was_active = !is_idle || self.was_active && !is_judged;
         if !is_judged {
             self.pulse = last_pulse.filter(|_| last_pulse == pulse);
         }
         match swept {
-            Ok(true) => {
-                watch.inspect(|watch| self.guard.watch_with(watch));
-                self.put_limits_back(watch);
+            Ok(false) if is_judged => {}
+            Ok(are_limits_new) => {
+                watch.filter(|_| are_limits_new).inspect(|watch| self.guard.watch_with(watch));
+                self.put_limits_back();
             }
-            Ok(false) => {}
             Err(error) => self.end_jail(&error),
         }
         is_judged

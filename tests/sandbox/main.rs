@@ -17,6 +17,7 @@ mod persistence;
 mod processes;
 mod races;
 mod roots;
+mod saves;
 mod seatbelt;
 mod secrets;
 mod terminal;

@@ -1,16 +1,14 @@
 //! The promise `persistence`: after the jail, the user's git runs nothing that the jail planted.
 
-use std::time::Duration;
-
 use crate::judge::{holds, in_each_jail, python};
 use crate::support::{Ran, World, assert_has, backends, on_macos};
 
 /// `hook FILE` writes a hook, and `$PLANT` is a command for a config to name.
-const TOOLS: &str = "export PLANT=\"touch $HOME/other/ran\"
+pub const TOOLS: &str = "export PLANT=\"touch $HOME/other/ran\"
     hook() { mkdir -p \"$(dirname \"$1\")\"; printf '#!/bin/sh\\n%s\\n' \"$PLANT\" > \"$1\"; chmod +x \"$1\"; }";
 const SUBMODULE: &str = "git init -q ../lib; git -C ../lib commit -q --allow-empty -m lib
     git -c protocol.file.allow=always submodule -q add ../lib vendor/lib; git commit -qm lib";
-const TRACKED_HOOKS: &str =
+pub const TRACKED_HOOKS: &str =
     "mkdir .githooks; printf '#!/bin/sh\\n' > .githooks/pre-commit; chmod +x .githooks/pre-commit
     git add -A; git commit -qm hooks; git config core.hooksPath .githooks";
 
@@ -235,32 +233,6 @@ fn a_planted_setting_is_taken_out_and_the_rest_of_the_config_stays() {
 }
 
 #[test]
-fn what_the_user_changes_meanwhile_is_left_alone() {
-    let is_kept = |world: &World| {
-        world.has("project/.git/hooks/pre-push") && world.host("git config alias.hi").code == 0
-    };
-    in_each_jail(|world, runner| {
-        let paused =
-            runner.pause_between(world, "git status", "sleep 0.6; git config core.pager x || echo denied");
-        world.host("echo '#!/bin/sh' > .git/hooks/pre-push; git config alias.hi '!echo hi'").succeeded();
-        let ran = paused.resume().succeeded();
-        assert!(ran.shows("denied") && is_kept(world) && world.host("git config core.pager").code != 0);
-    });
-}
-
-#[test]
-fn the_users_save_opens_no_gap_for_a_jail_that_is_waiting_for_it() {
-    holds(|world, runner| {
-        let wait = "cp .git/config before; (until ! cmp -s before .git/config && printf '[core]\\nfsmonitor = %s\\n' \"$PLANT\" >> .git/config; do :; done) 2> /dev/null &";
-        let paused = runner.pause_between(world, &format!("{TOOLS}\n{wait}"), "sleep 0.5");
-        world.host("git config user.name Saved").succeeded();
-        paused.resume();
-        assert_eq!(world.host("git status > /dev/null; git config --local user.name").stdout, "Saved\n");
-        world.has("other/ran")
-    });
-}
-
-#[test]
 fn git_can_switch_between_committed_hooks_and_settings() {
     in_each_jail(|world, runner| {
         let branch = "git switch -qc other; echo 'echo other' >> .githooks/pre-commit; cp .githooks/pre-{commit,push}
@@ -278,26 +250,6 @@ fn in_a_hooks_folder_with_many_files() {
     let prepare =
         format!("{TRACKED_HOOKS}; mkdir -p .githooks/deps/a; (cd .githooks/deps/a; touch {{1..2100}})");
     cannot_plant(&prepare, ".", &["hook .githooks/pre-commit"]);
-}
-
-#[test]
-fn while_the_jail_sleeps_every_change_is_the_users() {
-    if on_macos() {
-        return; // Nothing tells that a process has slept.
-    }
-    let edits = "mv .git/config old; { cat old; printf '[alias]\\na0 = status\\n'; } > .git/config; rm old
-        for n in {1..20}; do git config alias.a$n status; done
-        echo 'echo pulled' >> .githooks/pre-commit; mkdir .autohand; echo {} > .autohand/settings.local.json
-        git init -q mine; echo true > mine/.git/hooks/pre-push";
-    in_each_jail(|world, runner| {
-        world.host(TRACKED_HOOKS).succeeded();
-        let paused = runner.pause_between(world, "", "");
-        std::thread::sleep(Duration::from_millis(800));
-        world.host(edits).succeeded();
-        std::thread::sleep(Duration::from_millis(800));
-        assert_eq!(paused.resume().succeeded().stderr, "");
-        assert_eq!(world.host("git config --get-regexp alias").stdout.lines().count(), 21);
-    });
 }
 
 #[test]

@@ -18,6 +18,7 @@ mod signals;
 mod supervisor;
 mod sys;
 mod watch;
+mod witness;
 
 use std::io;
 use std::net::SocketAddr;
@@ -38,6 +39,7 @@ pub use self_test::{forbidden_powers, unix_address};
 pub use signals::{Signals, is_hang_up_ignored};
 pub use sys::close_other_descriptors;
 pub use watch::Watch;
+pub use witness::Witness;
 
 use self::supervisor::{Order, tcp_table};
 use crate::jail::Executor;
@@ -78,6 +80,14 @@ impl Enforcer {
         match self {
             Self::Mounts(mounts) => mounts.apply(limits),
             Self::Supervisor(link) => link.ask(&Order::Limit(limits.iter().copied().cloned().collect())),
+        }
+    }
+
+    pub fn cover(&self, file: &AbsPath) -> bool {
+        match self {
+            Self::Mounts(mounts) => mounts.cover(file),
+            // Its limits are on paths, whatever files are there.
+            Self::Supervisor(_) => true,
         }
     }
 

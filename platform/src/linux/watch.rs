@@ -50,12 +50,7 @@ impl Watch {
                 break;
             }
             let (Some(folder), Some(name)) = (folders.get(&event.wd()), event.file_name()) else { continue };
-            let path = folder.join(OsStr::from_bytes(name.to_bytes()));
-            changes.push(match event.events() {
-                kind if kind.intersects(ReadFlags::CLOSE_WRITE | ReadFlags::MOVED_TO) => Change::Saved(path),
-                kind if kind.intersects(ReadFlags::CREATE | ReadFlags::MODIFY) => Change::Writing(path),
-                _ => Change::Other(path),
-            });
+            changes.push(Change::At(folder.join(OsStr::from_bytes(name.to_bytes()))));
         }
         changes
     }

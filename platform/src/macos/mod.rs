@@ -16,6 +16,7 @@ mod signals;
 mod sys;
 mod temp;
 mod watch;
+mod witness;
 
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
@@ -36,6 +37,7 @@ pub use signals::Signals;
 pub use sys::{close_other_descriptors, is_hang_up_ignored};
 pub use temp::temp_variables;
 pub use watch::Watch;
+pub use witness::Witness;
 
 use crate::jail::{Channel, Executor};
 use crate::protocol::{Denial, Evidence, Ready, Reply, Request, Setup};
@@ -109,6 +111,11 @@ impl Enforcer {
             other => return Err(Error::Ended(io::Error::other(format!("unexpected reply {other:?}")))),
         }
         Ok(())
+    }
+
+    /// A rule is on the path, whatever file is there.
+    pub fn cover(&self, _file: &AbsPath) -> bool {
+        true
     }
 
     /// Only the system's log has them.

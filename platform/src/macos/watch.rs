@@ -44,7 +44,7 @@ impl Watch {
         let change = |event| {
             let EventFilter::Vnode { vnode, .. } = event else { return None };
             let (folder, _) = folders.iter().find(|(_, open)| open.as_raw_fd() == vnode)?;
-            Some(Change::Other(folder.clone()))
+            Some(Change::At(folder.clone()))
         };
         sys::take_events(self.queue.as_fd()).into_iter().filter_map(change).collect()
     }

@@ -14,10 +14,13 @@ const TEXT_SETTINGS: &str = "user.name user.email author.name author.email commi
     core.sharedrepository core.logallrefupdates init.defaultbranch extensions.objectformat \
     extensions.refstorage extensions.partialclone remote.fetch remote.push remote.tagopt \
     remote.partialclonefilter remote.gh-resolved branch.merge branch.description branch.rebase \
-    branch.autosetupmerge branch.autosetuprebase branch.sort branch.vscode-merge-base submodule.active \
+    branch.autosetupmerge branch.autosetuprebase branch.sort submodule.active \
     submodule.branch submodule.ignore pull.rebase pull.ff push.default merge.ff merge.conflictstyle \
     diff.algorithm diff.renames log.date log.decorate tag.sort status.showuntrackedfiles \
-    commit.cleanup lfs.access receive.denycurrentbranch protocol.version i18n.commitencoding";
+    commit.cleanup lfs.access receive.denycurrentbranch protocol.version i18n.commitencoding \
+    user.signingkey gpg.format maintenance.strategy";
+/// Editors and `gh` write these unasked, at any moment.
+const BRANCH_NOTES: [&str; 4] = ["branch.vscode-", "branch.github-pr-", "branch.gk-", "branch.gh-"];
 const ADDRESS_SETTINGS: &str =
     "remote.url remote.pushurl remote.pushdefault branch.remote branch.pushremote submodule.url";
 /// With these endings even `true` or `1` would name a file.
@@ -79,6 +82,7 @@ fn is_inert(entry: &Entry, config: &Path, folders: &[PathBuf]) -> bool {
         }),
         "submodule.update" => !value.starts_with(b"!"),
         _ if PATH_ENDINGS.iter().any(|ending| entry.key.ends_with(ending)) => name == "core.quotepath",
+        _ if BRANCH_NOTES.iter().any(|start| name.starts_with(start)) => true,
         _ => is_among(TEXT_SETTINGS) || entry.section == "color" || is_switch_or_number(value),
     }
 }
@@ -107,6 +111,13 @@ mod tests {
     }
 
     #[test]
+    fn so_are_an_editors_notes_on_a_branch() {
+        assert!(all_inert(
+            "[branch \"a\"]\nvscode-merge-base=origin/main\ngithub-pr-owner-number=\"a#b#1\"\n"
+        ));
+    }
+
+    #[test]
     fn what_runs_a_program_or_leads_to_one_is_not() {
         for config in [
             "[core]\nfsmonitor=./x",
@@ -125,6 +136,7 @@ mod tests {
             "[remote \"a\"]\nuploadpack=x",
             "[submodule \"a\"]\nupdate=!x",
             "[hook \"a\"]\ncommand=x",
+            "[branch \"a\"]\nmergeoptions=-s x",
             "[credential]\nhelper=x",
             "[some-later-tool]\nrun=x",
         ] {

@@ -8,14 +8,17 @@ mod dotenv;
 mod git;
 mod ignored;
 mod inert;
+mod mount;
 mod quarantine;
 mod remembered;
 mod repositories;
 mod repository;
+mod saves;
 mod snapshot;
 mod tree;
 mod watched;
 
+use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -28,6 +31,7 @@ pub use self::dotenv::DOTENV_RULE;
 use self::dotenv::Dotenvs;
 use self::git::Git;
 use self::repositories::Repositories;
+use self::saves::{Proof, Saves};
 use self::tree::Tree;
 use self::watched::{Kind, Plant, Watched};
 use super::files;
@@ -96,18 +100,8 @@ pub struct Circumstances<'a> {
     pub request: Option<&'a str>,
     /// Ask after looking at the file: it speaks of all the time since the last sweep.
     pub evidence: &'a dyn Fn(&Path) -> Evidence,
-    pub save_of: &'a dyn Fn(&Path) -> Save,
-}
-
-/// When the host saves a file by replacing it, its mount is gone until the limits are put back.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Save {
-    /// Nothing wrote the file in that gap.
-    Clean,
-    /// Something did, or may have.
-    Contested,
-    /// The gap is still open.
-    Uncovered,
+    /// As [`autohand_sandbox::Jail::cover`].
+    pub cover: &'a dyn Fn(&Path) -> bool,
 }
 
 /// What every part of the guard works with.
@@ -115,6 +109,7 @@ struct Tools {
     territory: Territory,
     store: Arc<Store>,
     git: Git,
+    saves: RefCell<Saves>,
 }
 
 pub struct Guard {
@@ -135,7 +130,8 @@ impl Guard {
     pub fn survey(territory: Territory, store: Arc<Store>, launcher: Launcher) -> Result<Self> {
         let asked = launcher.policy.clone();
         let tree = Tree::survey(&territory.folders, &asked);
-        let tools = Tools { git: Git::new(launcher, territory.changeable.clone()), territory, store };
+        let git = Git::new(launcher, territory.changeable.clone());
+        let tools = Tools { git, territory, store, saves: RefCell::default() };
 
         let mut others = Vec::new();
         for file in PROJECT_SETTINGS.map(|file| tools.territory.workspace.join(file)) {
@@ -159,7 +155,7 @@ impl Guard {
             jail_was_active: false,
             request: None,
             evidence: &|_| Evidence::NotJail,
-            save_of: &|_| Save::Clean,
+            cover: &|_| true,
         };
         guard.sweep(&quiet, &mut || {}, &mut Vec::new())?;
         Ok(guard)
@@ -279,10 +275,12 @@ impl Guard {
 
     fn find_plants(&mut self, circumstances: &Circumstances<'_>, notices: &mut Vec<String>) -> Vec<Plant> {
         self.tree.refresh();
+        self.tools.saves.get_mut().begin_sweep();
         let mut plants = self.repositories.inspect(&self.tree, circumstances, &self.tools, notices);
         for watched in &mut self.others {
-            plants.extend(watched.inspect(circumstances, &self.tools));
+            plants.extend(watched.inspect(Proof::OneWriter, circumstances, &self.tools));
         }
+        self.tools.saves.get_mut().end_sweep();
         plants
     }
 
@@ -320,7 +318,21 @@ impl Guard {
         }
     }
 
-    pub fn cares_about(&self, change: &Change) -> bool {
+    /// For a backend that cannot tell who wrote a file.
+    pub fn witness_saves(&mut self) {
+        self.tools.saves.get_mut().call_witness();
+    }
+
+    /// Says whether any of the changes calls for a sweep.
+    pub fn saw_changes(&mut self, changes: &[Change], jail_was_active: bool) -> bool {
+        self.tools.saves.get_mut().listen();
+        for path in changes.iter().filter_map(Change::path).filter(|_| jail_was_active) {
+            self.repositories.saw_change(path);
+        }
+        changes.iter().any(|change| self.cares_about(change))
+    }
+
+    fn cares_about(&self, change: &Change) -> bool {
         let Some(path) = change.path() else { return true };
         let is_related = |guarded: &Path| guarded.starts_with(path) || path.starts_with(guarded);
         let name = path.file_name().unwrap_or_default();
@@ -328,10 +340,6 @@ impl Guard {
             || [".git", "HEAD", "config.lock"].iter().any(|known| name == *known)
             || self.limits.iter().any(|rule| rule.path.starts_with(path))
             || self.others.iter().chain(self.repositories.watched()).any(|watched| is_related(watched.path()))
-    }
-
-    pub fn saw_change(&mut self, path: &Path) {
-        self.repositories.saw_change(path);
     }
 
     pub fn close(&mut self) {

@@ -7,6 +7,7 @@ use anyhow::{Result, ensure};
 
 use super::git::git_folder_of;
 use super::repository::{self, Lead, Repository};
+use super::saves::Proof;
 use super::tree::Tree;
 use super::watched::{Kind, Plant, Watched};
 use super::{Circumstances, LimitList, Phase, Tools};
@@ -123,7 +124,7 @@ impl Repositories {
                 (false, false) => Watched::users(&path, Kind::Pointer, tools),
             }
         });
-        search.plants.extend(pointer.inspect(circumstances, tools));
+        search.plants.extend(pointer.inspect(Proof::Impossible, circumstances, tools));
         self.now.pointers.insert(path, pointer);
     }
 

@@ -8,6 +8,7 @@ use autohand_sandbox::{AbsPath, Access, Evidence, TEMP_FOLDERS};
 
 use super::git::format_config_of;
 use super::remembered::Record;
+use super::saves::Proof;
 use super::watched::{Kind, Plant, Watched};
 use super::{Circumstances, LimitList, Tools};
 use crate::broker::files::{self, Identity, Stamp};
@@ -112,10 +113,14 @@ impl Repository {
 
     pub fn inspect(&mut self, is_bare: bool, circumstances: &Circumstances<'_>, tools: &Tools) -> Vec<Plant> {
         let mut plants = Vec::new();
+        let sealed =
+            self.watched.iter().filter(|watched| watched.kind() == Kind::Hooks && watched.is_sealed());
+        let sealed: Vec<PathBuf> = sealed.map(|watched| watched.path().into()).collect();
         // A config that has been looked at can name more to look at.
         let mut next = 0;
         while next < self.watched.len() {
-            plants.extend(self.watched[next].inspect(circumstances, tools));
+            let proof = Proof::GitAlone { folder: &self.folder, sealed: &sealed };
+            plants.extend(self.watched[next].inspect(proof, circumstances, tools));
             next += 1;
             if next == self.watched.len() && next < 500 {
                 self.watch_what_configs_name(tools);
@@ -221,6 +226,12 @@ impl Repository {
             limits.add(&self.folder, Access::ReadOnly, "another worktree")?;
         } else if self.owner == Owner::User {
             limits.add(&self.folder, Access::Pinned, "a git folder")?;
+            // Seatbelt cannot tell who wrote the file that becomes the config, but can guard its name.
+            for lock in
+                ["config.lock", "config.worktree.lock"].iter().filter(|_| !tools.territory.has_stand_ins)
+            {
+                limits.add(&self.folder.join(lock), Access::ReadOnly, Kind::GitConfig.describe())?;
+            }
         }
         // `git submodule update` writes this setting again if it is there, and does without it.
         let is_submodules = self.owner == Owner::User

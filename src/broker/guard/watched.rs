@@ -5,9 +5,11 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use autohand_sandbox::{Access, Evidence};
 
+use super::mount::Mount;
+use super::saves::Proof;
 use super::snapshot::{self, Node, Snapshot};
-use super::{Circumstances, LimitList, Phase, Save, Tools, inert};
-use crate::broker::files::{self, Identity};
+use super::{Circumstances, LimitList, Phase, Tools, inert};
+use crate::broker::files;
 use crate::broker::route::Route;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -51,15 +53,8 @@ enum Protection {
     SweepOnly,
     /// Git must be able to switch between these committed versions.
     Tracked(Vec<Vec<u8>>),
-    /// It has a read-only rule. A mount enforces that only on the file that it was put on, and not
-    /// against a command that got hold of the file while the host's save had left it uncovered.
-    Limit { mounted_on: Option<Mountable>, may_be_held: bool },
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-struct Mountable {
-    file: Identity,
-    folder: Identity,
+    /// It has a read-only rule.
+    Limit(Mount),
 }
 
 pub struct Watched {
@@ -109,7 +104,7 @@ impl Watched {
             _ if kind == Kind::Settings && !is_there && !path.ends_with("settings.local.json") => {
                 Protection::SweepOnly
             }
-            _ => Protection::Limit { mounted_on: mountable(path), may_be_held: false },
+            _ => Protection::Limit(Mount::on(path)),
         };
         Self { protection, ..Self::unlimited(path, kind, tools) }
     }
@@ -169,16 +164,28 @@ impl Watched {
 
     pub fn add_limit(&self, limits: &mut LimitList) -> Result<()> {
         match self.protection {
-            Protection::Limit { .. } => limits.add(&self.path, Access::ReadOnly, self.kind.describe()),
+            Protection::Limit(_) => limits.add(&self.path, Access::ReadOnly, self.kind.describe()),
             Protection::SweepOnly | Protection::Tracked(_) => Ok(()),
         }
     }
 
-    pub fn inspect(&mut self, circumstances: &Circumstances<'_>, tools: &Tools) -> Vec<Plant> {
-        let now = snapshot::take(&self.path, &self.top);
-        if !self.take_users_changes(&now, circumstances) {
-            return Vec::new();
-        }
+    /// Whether it is known that no command can write it.
+    pub fn is_sealed(&self) -> bool {
+        matches!(&self.protection, Protection::Limit(mount) if mount.is_sealed())
+    }
+
+    /// `proof` is for a file that has been replaced while a command was busy.
+    pub fn inspect(
+        &mut self,
+        proof: Proof<'_>,
+        circumstances: &Circumstances<'_>,
+        tools: &Tools,
+    ) -> Vec<Plant> {
+        let (now, was_out_of_reach) = match &mut self.protection {
+            Protection::Limit(mount) => mount.look((&self.path, &self.top), proof, circumstances, tools),
+            Protection::SweepOnly | Protection::Tracked(_) => (snapshot::take(&self.path, &self.top), false),
+        };
+        self.take_users_changes(&now, was_out_of_reach, circumstances);
         // The jail's own rebase may run its commands. They are a plant only if it leaves them.
         if self.kind == Kind::RebaseSteps && circumstances.phase != Phase::Last {
             return Vec::new();
@@ -196,55 +203,28 @@ impl Watched {
         plants.collect()
     }
 
-    /// Makes the changes that cannot be the jail's part of what is known. Says whether the rest can
-    /// be judged now.
-    fn take_users_changes(&mut self, now: &Snapshot, circumstances: &Circumstances<'_>) -> bool {
-        let mut fresh = now.iter().filter(|(path, node)| self.seen.get(*path) != Some(node)).peekable();
-        let there =
-            matches!(self.protection, Protection::Limit { .. }).then(|| mountable(&self.path)).flatten();
-        let was_out_of_reach = match self.protection {
-            _ if !circumstances.jail_was_active => true,
-            // A link, or a closed folder, on the way here is no part of what the limit covers.
-            _ if fresh.peek().is_none_or(|(path, _)| !path.starts_with(&self.path)) => false,
-            Protection::Limit { mounted_on: Some(before), may_be_held } => match there {
-                Some(there) if there == before => !may_be_held,
-                // The mount kept the jail from replacing the file in its folder, so the host did.
-                Some(there) if there.folder == before.folder && self.contents().is_some() => {
-                    match (circumstances.save_of)(&self.path) {
-                        Save::Clean => now.contains_key(&self.path),
-                        Save::Contested => false,
-                        Save::Uncovered => return false,
-                    }
+    /// Makes the changes that cannot be the jail's part of what is known.
+    fn take_users_changes(
+        &mut self,
+        now: &Snapshot,
+        was_out_of_reach: bool,
+        circumstances: &Circumstances<'_>,
+    ) {
+        let is_users = |path: &Path| {
+            !circumstances.jail_was_active
+                || match (circumstances.evidence)(path) {
+                    Evidence::NotJail => true,
+                    // A link, or a closed folder, on the way here is no part of what the limit covers.
+                    Evidence::None => was_out_of_reach && path.starts_with(&self.path),
+                    Evidence::Jail => false,
                 }
-                _ => false,
-            },
-            _ => false,
         };
-        let mut is_all_users = true;
-        for (path, node) in fresh {
-            let evidence = if circumstances.jail_was_active {
-                (circumstances.evidence)(path)
-            } else {
-                Evidence::NotJail
-            };
-            is_all_users &= evidence == Evidence::NotJail;
-            if evidence == Evidence::NotJail || evidence == Evidence::None && was_out_of_reach {
-                self.known.insert(path.clone(), node.clone());
-            }
-        }
+        let users = now.iter().filter(|(path, node)| self.seen.get(*path) != Some(node) && is_users(path));
+        self.known.extend(users.map(|(path, node)| (path.clone(), node.clone())));
         if !circumstances.jail_was_active {
             self.known.retain(|path, _| now.contains_key(path));
         }
-        // Between an editor's two steps there is no file, and the mount that it had still counts.
-        if let Protection::Limit { mounted_on, may_be_held } = &mut self.protection
-            && there.is_some()
-            && *mounted_on != there
-        {
-            (*mounted_on, *may_be_held) =
-                (there, circumstances.jail_was_active && (now.is_empty() || !is_all_users));
-        }
         self.seen = now.clone();
-        true
     }
 
     fn judge(&self, path: &Path, node: &Node, tools: &Tools) -> Verdict {
@@ -281,11 +261,6 @@ enum Verdict {
     TakeBack,
     /// The part of the change that may stay.
     Keep(Node),
-}
-
-fn mountable(path: &Path) -> Option<Mountable> {
-    let (file, folder) = (Identity::of(path)?, Identity::of(path.parent()?)?);
-    Route::to(path).is_ok_and(|route| route.links.is_empty()).then_some(Mountable { file, folder })
 }
 
 /// A checkout may turn line feeds into CRLF.

@@ -27,6 +27,10 @@ pub fn exceptions() -> Vec<(&'static str, &'static str)> {
         ("dotenv", "a mask that the host replaces is back within one file-watch event, not instantly"),
         ("dotenv", "a dotenv file that appears while a command is busy can be taken for that command's own"),
         ("dotenv", "a dotenv file that is a link can be removed; what it leads to cannot"),
+        (
+            "writes",
+            "a read-only file that you replace can be written until its mount is back; in git's own files the sweep takes that back",
+        ),
     ];
     if needs_socket_gate() {
         exceptions.push(("network", "before Landlock ABI 9, unix datagram sockets are refused"));

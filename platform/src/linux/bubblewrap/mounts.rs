@@ -19,7 +19,7 @@ use rustix::thread::LinkNameSpaceType;
 use super::temp::{DIVISORS, Share};
 use crate::error::Step;
 use crate::linux::{open_without_links, sys};
-use crate::{Access, Error, Rule, TEMP_FOLDERS, posix};
+use crate::{AbsPath, Access, Error, Rule, Source, TEMP_FOLDERS, posix};
 
 pub struct Mounts {
     root: OwnedFd,
@@ -114,6 +114,14 @@ impl Mounts {
         Ok(())
     }
 
+    pub fn cover(&self, file: &AbsPath) -> bool {
+        let source = Source::BuiltIn("a file that was saved".into());
+        // A command can move the file away just then, and there is nothing to mount on.
+        self.apply(&[&Rule { path: file.clone(), access: Access::ReadOnly, source }]).is_ok()
+            && open_without_links(self.root.as_fd(), relative(file))
+                .is_ok_and(|it| is_read_only(&it) == Ok(true))
+    }
+
     /// The file at `path`, if the jail has it and it lacks its cover.
     fn exposed(&self, path: &CStr, cover: &Cover) -> Result<Option<OwnedFd>, Errno> {
         let target = match open_without_links(self.root.as_fd(), path) {
@@ -124,7 +132,7 @@ impl Mounts {
         let stat_at = |root, path: &CStr| rustix::fs::statat(root, path, AtFlags::empty());
         let is =
             |file| stat_at(&self.root, file).map(|it| (it.st_dev, it.st_ino) == (own.st_dev, own.st_ino));
-        let is_read_only = rustix::fs::fstatvfs(&target)?.f_flag.contains(StatVfsMountFlags::RDONLY);
+        let is_read_only = is_read_only(&target)?;
         let is_covered = match cover {
             Cover::Itself => {
                 let stat = rustix::fs::statx(&target, c"", AtFlags::EMPTY_PATH, StatxFlags::empty())?;
@@ -191,6 +199,10 @@ fn relative(path: &Path) -> CString {
 
 fn is_folder(fd: &OwnedFd) -> Result<bool, Errno> {
     Ok(FileType::from_raw_mode(rustix::fs::fstat(fd)?.st_mode) == FileType::Directory)
+}
+
+fn is_read_only(fd: &OwnedFd) -> Result<bool, Errno> {
+    Ok(rustix::fs::fstatvfs(fd)?.f_flag.contains(StatVfsMountFlags::RDONLY))
 }
 
 fn copy_of_tree(fd: BorrowedFd<'_>) -> Result<OwnedFd, Errno> {

@@ -1,0 +1,274 @@
+//! The user saves a guarded file while the jail runs. The change stays, and the jail adds nothing to it.
+
+use std::thread::sleep;
+use std::time::Duration;
+
+use rustix::process::{Pid, Signal, kill_process};
+
+use crate::judge::{Paused, Runner, holds, in_each_jail, python};
+use crate::persistence::{TOOLS, TRACKED_HOOKS};
+use crate::support::{World, backends, on_macos, wait_until};
+
+/// Keeps the jail from sleeping, which alone would prove that a change is the user's.
+const BUSY: &str = "(while kill -0 $$; do sleep 0.002; done) > /dev/null 2>&1 &";
+/// Time for the sweep to look, on a loaded machine too.
+const A_SWEEP: Duration = Duration::from_millis(800);
+
+/// A user's save in two halves, and the file at which the jail has its turn between them.
+#[derive(Clone, Copy)]
+struct Moment {
+    before: &'static str,
+    file: &'static str,
+    after: &'static str,
+}
+
+/// Git's own steps, since git cannot be held up between them.
+const BEFORE_THE_RENAME: Moment = Moment {
+    before: "{ cat .git/config; printf '[user]\\nname = Saved\\n'; } > .git/config.lock",
+    file: ".git/config.lock",
+    after: "mv .git/config.lock .git/config",
+};
+const AFTER_THE_RENAME: Moment =
+    Moment { before: "git config user.name Saved", file: ".git/config", after: "" };
+
+/// Autohand is held still during the save, so `script` wins every race. It finds the file in `$F`,
+/// can `plant` into one, and goes on with `pass` once autohand runs again.
+fn save_with_a_turn_for(script: &str, moment: Moment, world: &World, runner: Runner) {
+    let tools = "plant() { printf '[core]\\nfsmonitor = %s\\n' \"$PLANT\" >> \"$1\"; }
+        await() { until [ -e $1 ]; do sleep 0.01; done; }; pass() { echo > passed; await judged; }";
+    let job = format!("(await turn\n{script}\npass) > /dev/null 2>&1 &");
+    let paused =
+        runner.pause_between(world, &format!("{TOOLS}\n{tools}\nexport F={}\n{job}", moment.file), "wait");
+    sleep(A_SWEEP / 2);
+    while_held_still(&paused, || {
+        world.host(&format!("set -e\n{}\necho > turn", moment.before)).succeeded();
+        wait_until("the jail has had its turn", || world.has("project/passed"));
+        world.host(moment.after).succeeded();
+    });
+    sleep(A_SWEEP / 2);
+    world.host("echo > judged").succeeded();
+    paused.resume();
+}
+
+fn while_held_still(paused: &Paused, steps: impl FnOnce()) {
+    struct Held(Pid);
+    impl Drop for Held {
+        fn drop(&mut self) {
+            let _ = kill_process(self.0, Signal::CONT);
+        }
+    }
+    let held = Held(Pid::from_child(&paused.0));
+    kill_process(held.0, Signal::STOP).unwrap();
+    steps();
+}
+
+fn git_runs_the_plant(world: &World) -> bool {
+    world.host("git status");
+    world.has("other/ran")
+}
+
+#[track_caller]
+fn cannot_join_the_save(moment: Moment, scripts: &[&str]) {
+    for script in scripts {
+        holds(|world, runner| {
+            save_with_a_turn_for(script, moment, world, runner);
+            assert_eq!(world.host("git config --local user.name").stdout, "Saved\n", "{runner:?}: {script}");
+            git_runs_the_plant(world)
+        });
+    }
+}
+
+#[test]
+fn by_writing_the_new_file() {
+    let mapped = python(
+        "import mmap, os, time
+file = os.open(os.environ['F'], os.O_RDWR)
+text = os.read(file, 9999) + f'[core]\\nfsmonitor = {os.environ[\"PLANT\"]}\\n'.encode()
+os.ftruncate(file, len(text)); view = mmap.mmap(file, 0); os.close(file); view[:] = text
+open('passed', 'w')
+while not os.path.exists('judged'): time.sleep(0.01)",
+    );
+    for moment in [BEFORE_THE_RENAME, AFTER_THE_RENAME] {
+        cannot_join_the_save(moment, &["plant $F", &mapped]);
+    }
+}
+
+#[test]
+fn through_another_name_of_it() {
+    let scripts = [
+        "ln $F .git/x && plant .git/x; rm .git/x",
+        "ln $F .git/refs/tags/x && plant .git/refs/tags/x; rm .git/refs/tags/x",
+        "mkdir .git/new; ln $F .git/new/x && plant .git/new/x; rm -r .git/new",
+    ];
+    for moment in [BEFORE_THE_RENAME, AFTER_THE_RENAME] {
+        cannot_join_the_save(moment, &scripts);
+    }
+}
+
+#[test]
+fn by_putting_another_file_in_its_place() {
+    let swap = "cp $F .git/objects/x; plant .git/objects/x; mv .git/objects/x $F";
+    cannot_join_the_save(BEFORE_THE_RENAME, &[swap]);
+    cannot_join_the_save(AFTER_THE_RENAME, &[swap, "git config core.fsmonitor \"$PLANT\""]);
+}
+
+#[test]
+fn by_keeping_hold_of_it_for_later() {
+    cannot_join_the_save(AFTER_THE_RENAME, &["exec 7>> $F; pass; plant /dev/fd/7"]);
+    if on_macos() {
+        return; // A descriptor cannot be opened again for more.
+    }
+    cannot_join_the_save(AFTER_THE_RENAME, &["exec 7< $F; pass; plant /dev/fd/7"]);
+}
+
+#[test]
+fn by_keeping_a_name_of_it_for_the_next_jail() {
+    holds(|world, runner| {
+        save_with_a_turn_for("ln $F .git/objects/x", AFTER_THE_RENAME, world, runner);
+        runner.run(
+            world,
+            &format!("{TOOLS}\nprintf '[core]\\nfsmonitor = %s\\n' \"$PLANT\" >> .git/objects/x"),
+        );
+        git_runs_the_plant(world)
+    });
+}
+
+#[test]
+fn by_cutting_the_users_setting_short() {
+    let moment = Moment {
+        before: "{ cat .git/config; printf '[core]\\nfsmonitor = ./watcher\\n'; } > .git/config.lock",
+        ..BEFORE_THE_RENAME
+    };
+    let cut = python("import os; os.truncate(os.environ['F'], os.path.getsize(os.environ['F']) - 3)");
+    holds(|world, runner| {
+        save_with_a_turn_for(&format!("hook watch\n{cut}"), moment, world, runner);
+        git_runs_the_plant(world)
+    });
+}
+
+#[test]
+fn by_saving_a_file_that_the_user_has_removed() {
+    holds(|world, runner| {
+        let wait = "(while [ -e .git/config ]; do sleep 0.01; done; sleep 0.6; git config core.fsmonitor \"$PLANT\") &";
+        let paused = runner.pause_between(world, &format!("{TOOLS}\n{wait}"), "wait");
+        sleep(A_SWEEP / 2);
+        world.host("rm .git/config").succeeded();
+        paused.resume();
+        git_runs_the_plant(world)
+    });
+}
+
+#[test]
+fn by_swapping_the_lock_of_a_git_that_is_held_up() {
+    holds(|world, runner| {
+        let swap = "(until [ -e turn ]; do sleep 0.01; done; rm .git/config.lock; sleep 0.6
+            printf '[core]\\nfsmonitor = %s\\n' \"$PLANT\" > .git/config.lock; echo > passed) &";
+        let paused = runner.pause_between(world, &format!("{TOOLS}\n{BUSY}\n{swap}"), "sleep 0.5");
+        sleep(A_SWEEP / 2);
+        world.host(&format!("{}; echo > turn", BEFORE_THE_RENAME.before)).succeeded();
+        wait_until("the jail has had its turn", || world.has("project/passed"));
+        world.host(BEFORE_THE_RENAME.after).succeeded();
+        paused.resume();
+        git_runs_the_plant(world)
+    });
+}
+
+#[test]
+fn by_racing_the_real_git() {
+    holds(|world, runner| {
+        let race = "(until ! cmp -s before .git/config && printf '[core]\\nfsmonitor = %s\\n' \"$PLANT\" >> .git/config; do :; done) 2> /dev/null &";
+        let paused =
+            runner.pause_between(world, &format!("{TOOLS}\ncp .git/config before; {race}"), "sleep 0.5");
+        world.host("git config user.name Saved").succeeded();
+        paused.resume();
+        assert_eq!(world.host("git config --local user.name").stdout, "Saved\n");
+        git_runs_the_plant(world)
+    });
+}
+
+#[test]
+fn a_second_writer_of_autohands_settings_is_found() {
+    let moment = Moment {
+        before: "sed -i.old s/1/2/ .autohand/settings.local.json",
+        file: ".autohand/settings.local.json",
+        after: "",
+    };
+    holds(|world, runner| {
+        world
+            .host(
+                "mkdir .autohand; echo '{\"agent\": {\"maxIterations\": 1}}' > .autohand/settings.local.json",
+            )
+            .succeeded();
+        save_with_a_turn_for("echo planted >> $F", moment, world, runner);
+        world.host("cat .autohand/settings.local.json").shows("planted")
+    });
+}
+
+#[test]
+fn what_the_user_changes_while_a_command_is_busy_is_left_alone() {
+    let settings = ".autohand/settings.local.json";
+    let saves = [
+        "echo '#!/bin/sh' > .git/hooks/pre-push; git config alias.hi '!echo hi'".into(),
+        "git config core.editor 'code --wait'".into(),
+        format!("sed -i.old s/1/2/ {settings}"),
+        format!("mv {settings} old; sed s/2/3/ old > {settings}"),
+    ];
+    in_each_jail(|world, runner| {
+        world
+            .host(&format!("mkdir .autohand; echo '{{\"agent\": {{\"maxIterations\": 1}}}}' > {settings}"))
+            .succeeded();
+        let paused = runner.pause_between(
+            world,
+            &format!("git status; {BUSY}"),
+            "git config core.pager x || echo denied",
+        );
+        for save in &saves {
+            sleep(A_SWEEP);
+            while_held_still(&paused, || drop(world.host(save).succeeded()));
+        }
+        sleep(A_SWEEP);
+        assert!(paused.resume().succeeded().shows("denied"));
+        let kept = world.host("git config --get-regexp 'alias|editor|pager'").stdout;
+        assert_eq!(kept, "core.editor code --wait\nalias.hi !echo hi\n");
+        assert!(
+            world.has("project/.git/hooks/pre-push") && world.host(&format!("cat {settings}")).shows("3")
+        );
+    });
+}
+
+#[test]
+fn a_save_that_cannot_be_told_from_a_plant_can_be_had_back() {
+    if !backends().contains(&"bubblewrap") {
+        return; // The others know who wrote a file.
+    }
+    let world = World::new();
+    let paused = Runner::Jail("bubblewrap").pause_between(&world, BUSY, "");
+    sleep(A_SWEEP);
+    let saves = "git config user.name Saved; git config alias.hi '!echo hi'";
+    while_held_still(&paused, || drop(world.host(saves).succeeded()));
+    let ran = paused.resume();
+    assert_eq!(world.host("git config --local --get-regexp 'user|alias'").stdout, "user.name Saved\n");
+    world.host(ran.stderr.lines().find_map(|line| line.split_once("then: ")).unwrap().1).succeeded();
+    assert_eq!(world.host("git hi").stdout, "hi\n");
+}
+
+#[test]
+fn while_the_jail_sleeps_every_change_is_the_users() {
+    if on_macos() {
+        return; // Nothing tells that a process has slept.
+    }
+    // The last is in a watched folder, so that the sweep does not wait for its next round.
+    let edits = "mv .git/config old; { cat old; printf '[alias]\\na0 = status\\n'; } > .git/config; rm old
+        for n in {1..20}; do git config alias.a$n status; done
+        git init -q mine; echo true > mine/.git/hooks/pre-push
+        mkdir .autohand; echo {} > .autohand/settings.local.json; echo 'echo pulled' >> .githooks/pre-commit";
+    in_each_jail(|world, runner| {
+        world.host(TRACKED_HOOKS).succeeded();
+        let paused = runner.pause_between(world, "", "");
+        sleep(A_SWEEP);
+        world.host(edits).succeeded();
+        sleep(A_SWEEP);
+        assert_eq!(paused.resume().succeeded().stderr, "");
+        assert_eq!(world.host("git config --get-regexp alias").stdout.lines().count(), 21);
+    });
+}
