@@ -26,3 +26,4 @@ pub mod stop;
 pub mod tools;
 pub mod trust;
 pub mod ui;
+mod wildcard;

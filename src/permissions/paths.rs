@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use crate::shell::wildcard_matches;
+use crate::wildcard;
 
 /// The folders that patterns are relative to.
 #[derive(Clone, Debug)]
@@ -53,6 +53,6 @@ impl PathPattern {
         // As in .gitignore, `**/` may stand for no folder at all.
         let spellings = [self.pattern.clone(), self.pattern.replace("**/", "")];
         let mut parts = relative.ancestors().map(Path::to_string_lossy);
-        parts.any(|part| spellings.iter().any(|pattern| wildcard_matches(pattern, &part)))
+        parts.any(|part| spellings.iter().any(|pattern| wildcard::matches(pattern, &*part)))
     }
 }

@@ -5,8 +5,9 @@ use std::fmt;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::shell::{CommandPattern, commands_in, wildcard_matches};
+use crate::shell::{CommandPattern, commands_in};
 use crate::tools::Tool;
+use crate::wildcard;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
@@ -54,7 +55,7 @@ impl ToolPattern {
 
     pub fn matches(&self, name: &str) -> bool {
         let is_server = self.0.strip_prefix(EXTERNAL).is_some_and(|rest| !rest.contains("__"));
-        wildcard_matches(&self.0, name) || (is_server && wildcard_matches(&format!("{}__*", self.0), name))
+        wildcard::matches(&self.0, name) || (is_server && wildcard::matches(&format!("{}__*", self.0), name))
     }
 
     /// Whether it matches every name that `other` does.

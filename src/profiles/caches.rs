@@ -8,7 +8,8 @@ use std::path::Path;
 use super::schema::{Cache, InPlace, Relative};
 use super::scope::Scope;
 use super::seed::Job;
-use super::{Context, Provision, cargo, files, npm, wildcard};
+use super::{Context, Provision, cargo, files, npm};
+use crate::wildcard;
 
 pub fn prepare(cache: &Cache, in_use: bool, scope: &Scope, provision: &mut Provision) {
     let context = scope.context;

@@ -7,7 +7,8 @@ use anyhow::{Context as _, Result, anyhow, bail, ensure};
 use super::project::Project;
 use super::schema::Profile;
 use super::search_path::SearchPath;
-use super::{Context, files, wildcard};
+use super::{Context, files};
+use crate::wildcard;
 
 /// Name and JSON, sorted by name.
 const BUILT_IN: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/profiles.rs"));

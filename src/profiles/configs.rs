@@ -7,8 +7,9 @@ use autohand_sandbox::Source;
 
 use super::schema::{Config, ConfigCopy};
 use super::scope::Scope;
-use super::{Context, Provision, files, wildcard};
+use super::{Context, Provision, files};
 use crate::scrub::{Scrubbed, secret};
+use crate::wildcard;
 
 /// A config that has been read. Whether it needs a stand-in is known only once all grants are.
 pub struct Found {
@@ -93,7 +94,7 @@ fn scrub_file(config: &Config, path: &Path, context: &Context) -> anyhow::Result
         // The user's own proxy is out of the jail's reach, and would outrank the allowlist's.
         // Go's is a registry.
         let is_overruled = context.proxy_port.is_some() && name.contains("prox") && !name.starts_with("go");
-        !is_overruled && keep.iter().any(|pattern| wildcard::matches(pattern, name.as_bytes()))
+        !is_overruled && keep.iter().any(|pattern| wildcard::matches(pattern, &name))
     };
     let scrubbed = config.format.scrub(&original, &is_listed)?;
     let is_harmless = !scrubbed.withheld && secret::is_clean(&original);

@@ -3,10 +3,11 @@
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 
+use super::Provision;
 use super::schema::Rules;
 use super::scope::Scope;
-use super::{Provision, wildcard};
 use crate::scrub::secret;
+use crate::wildcard;
 
 pub fn apply(rules: &Rules, scope: &Scope, provision: &mut Provision) {
     let host = &scope.context.host.env;

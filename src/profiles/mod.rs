@@ -18,7 +18,6 @@ mod search_path;
 pub mod seed;
 mod signing;
 mod template;
-mod wildcard;
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;

@@ -9,7 +9,8 @@ use std::path::{Path, PathBuf};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 
-use super::{Context, wildcard};
+use super::Context;
+use crate::wildcard;
 
 /// Entries are spread evenly over 256 folders, so this many in one means some 2,000 in all.
 const LARGE_SAMPLE: usize = 8;

@@ -5,7 +5,8 @@ use std::ffi::OsString;
 use std::fs;
 use std::path::PathBuf;
 
-use super::{Context, wildcard};
+use super::Context;
+use crate::wildcard;
 
 /// These keep the cost of a start the same in a repository of any size.
 const MAX_DEPTH: usize = 2;

@@ -12,7 +12,8 @@ use nix::unistd::{User, geteuid};
 use super::schema::{Place, Profile};
 use super::search_path::SearchPath;
 use super::template::{PathTemplate, Piece, Template};
-use super::{Context, FETCH_PROXY, environment, files, wildcard};
+use super::{Context, FETCH_PROXY, environment, files};
+use crate::wildcard;
 
 pub struct Scope<'a> {
     pub context: &'a Context<'a>,

@@ -9,7 +9,8 @@ use std::path::{Path, PathBuf};
 
 use autohand_sandbox::Source;
 
-use super::{Context, Provision, files, wildcard};
+use super::{Context, Provision, files};
+use crate::wildcard;
 
 /// Too large to list at every start, and a distribution's own links stay within the system.
 const SYSTEM_FOLDERS: [&str; 4] = ["/usr/bin", "/usr/sbin", "/bin", "/sbin"];

@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 
 use super::npm;
 use super::schema::{Contents, Relative};
-use super::wildcard::{self, Fit};
+use crate::wildcard::{self, Fit};
 
 /// Lists each folder and copied file of the host's cache with the time at which it was last seen
 /// to change, so that a later run visits only what has changed since.

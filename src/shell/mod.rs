@@ -17,7 +17,7 @@ use tree_sitter::{ParseOptions, ParseState, Parser, Tree};
 
 pub use self::excluded::{Excluded, Route};
 pub use self::outline::{Outline, Word, script_in};
-pub use self::pattern::{CommandPattern, wildcard_matches};
+pub use self::pattern::CommandPattern;
 pub use self::plain::PlainLine;
 pub use self::survey::commands_in;
 pub use self::wrappers::{all_that_runs, is_wrapper};

@@ -1,18 +1,9 @@
 //! Patterns such as `git push *`, in which `*` is the only special character.
 
+use crate::wildcard;
+
 /// No word can hold this, so a space inside a word never passes for the gap between two.
 const WORD_GAP: &str = "\0";
-
-pub fn wildcard_matches(pattern: &str, text: &str) -> bool {
-    let mut pieces = pattern.split('*');
-    let Some(mut rest) = text.strip_prefix(pieces.next().unwrap_or_default()) else { return false };
-    let Some(last) = pieces.next_back() else { return rest.is_empty() };
-    for piece in pieces {
-        let Some((_, after)) = rest.split_once(piece) else { return false };
-        rest = after;
-    }
-    rest.ends_with(last)
-}
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct CommandPattern(Vec<String>);
@@ -26,7 +17,7 @@ impl CommandPattern {
     /// A final `*` also stands for no arguments at all.
     pub fn matches(&self, words: &[String]) -> bool {
         let command = words.join(WORD_GAP);
-        let matches = |pattern: &[String]| wildcard_matches(&pattern.join(WORD_GAP), &command);
+        let matches = |pattern: &[String]| wildcard::matches(&pattern.join(WORD_GAP), &command);
         matches(&self.0) || self.0.split_last().is_some_and(|(last, others)| last == "*" && matches(others))
     }
 
@@ -34,6 +25,6 @@ impl CommandPattern {
     /// matches `rm x/docker`; here the first word must fit the program by itself.
     pub fn admits(&self, words: &[String]) -> bool {
         let first = self.0.first().zip(words.first());
-        first.is_some_and(|(pattern, program)| wildcard_matches(pattern, program)) && self.matches(words)
+        first.is_some_and(|(pattern, program)| wildcard::matches(pattern, program)) && self.matches(words)
     }
 }

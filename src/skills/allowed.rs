@@ -1,6 +1,7 @@
 //! A skill's `allowed-tools`. It takes tools away, and approves none.
 
-use crate::shell::{CommandPattern, commands_in, wildcard_matches};
+use crate::shell::{CommandPattern, commands_in};
+use crate::wildcard;
 
 /// What other agents call our tools. A job's tools go with the one that starts it.
 const OTHER_NAMES: [(&str, &str); 9] = [
@@ -46,7 +47,7 @@ impl AllowedTools {
             let ours = OTHER_NAMES.iter().find(|(other, _)| *other == name).map_or(&*name, |(_, ours)| ours);
             allowed.names.extend(ours.split(' ').map(String::from));
             match (
-                wildcard_matches(ours.split(' ').next().unwrap_or(ours), "run_command"),
+                wildcard::matches(ours.split(' ').next().unwrap_or(ours), "run_command"),
                 pattern,
                 &mut allowed.commands,
             ) {
@@ -61,7 +62,7 @@ impl AllowedTools {
     }
 
     pub fn has(&self, tool: &str) -> bool {
-        self.names.iter().any(|name| wildcard_matches(name, &tool.to_lowercase()))
+        self.names.iter().any(|name| wildcard::matches(name, tool.to_lowercase()))
     }
 
     pub fn admits_line(&self, line: &str) -> bool {

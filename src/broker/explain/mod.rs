@@ -18,7 +18,7 @@ use super::About;
 use super::network::Reach;
 use crate::host::Host;
 use crate::profiles::Hints;
-use crate::shell::wildcard_matches;
+use crate::wildcard;
 
 /// More would bury the command's own error.
 const MAX_TOLD: usize = 4;
@@ -71,7 +71,7 @@ impl Explainer<'_> {
     /// The ruling on what a supervisor refused. `None` for what programs try as a matter of course, and get over.
     pub fn supervisors(&self, denial: Denial) -> Option<Ruling> {
         let is_routine =
-            |path: &Path| self.hints.routine.iter().any(|it| wildcard_matches(it, &path.to_string_lossy()));
+            |path: &Path| self.hints.routine.iter().any(|it| wildcard::matches_name(it, path.as_os_str()));
         let ruling = match denial {
             Denial::Read(path) | Denial::Write(path) | Denial::Socket(path) if is_routine(&path) => {
                 return None;

@@ -13,8 +13,9 @@ use super::{Action, Matcher, Proposal};
 use crate::config::{self, Config};
 use crate::host::Host;
 use crate::provider::{Client, Ending, Thinking, Usage, Wish};
-use crate::shell::{is_wrapper, wildcard_matches};
+use crate::shell::is_wrapper;
 use crate::stop::Stop;
+use crate::wildcard;
 
 /// For an answer that cannot be read. Failed requests are retried as any others are.
 const ATTEMPTS: usize = 3;
@@ -68,7 +69,7 @@ pub fn runs_any_code(approval: &Matcher) -> bool {
     let name = program.rsplit('/').next().unwrap_or_default();
     let name = name.trim_end_matches(|letter: char| letter.is_ascii_digit() || letter == '.');
     let may_run = |first: &String| {
-        first.starts_with(['-', '+']) || RUNNING.iter().any(|it| wildcard_matches(first, it))
+        first.starts_with(['-', '+']) || RUNNING.iter().any(|it| wildcard::matches(first, it))
     };
     name.contains('*')
         || (arguments == ["*"] && !ONLY_LOOK.split(' ').any(|it| it == name))

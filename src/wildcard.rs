@@ -5,7 +5,8 @@ use std::ffi::OsStr;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-pub fn matches(pattern: &str, text: &[u8]) -> bool {
+pub fn matches(pattern: &str, text: impl AsRef<[u8]>) -> bool {
+    let text = text.as_ref();
     let Some((head, tail)) = pattern.split_once('*') else { return pattern.as_bytes() == text };
     let (middle, end) = tail.rsplit_once('*').unwrap_or(("", tail));
     let inner = text.strip_prefix(head.as_bytes()).and_then(|rest| rest.strip_suffix(end.as_bytes()));
