@@ -1,6 +1,7 @@
 //! Builds the policy, keeps the jail, and sends each request to where it may run.
 
 mod accounts;
+pub mod claim;
 mod environment;
 pub mod explain;
 pub mod files;

@@ -14,14 +14,13 @@ use std::fs::{self, DirBuilder, File};
 use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use sha2::{Digest, Sha256};
 use tempfile::TempDir;
 
 use super::Tenant;
-use super::files::Stamp;
+use super::claim::Claim;
 use crate::host::Host;
 
 pub struct Store {
@@ -36,8 +35,7 @@ pub struct Store {
 /// A folder that lasts as long as this value. If its process is killed, a later one removes it.
 pub struct RunFolder {
     folder: TempDir,
-    /// Tells other processes that this one is alive.
-    _lock: File,
+    _claim: Claim,
 }
 
 impl RunFolder {
@@ -48,12 +46,11 @@ impl RunFolder {
     fn create_in(home: &Path) -> io::Result<Self> {
         create_private(&home.join("run"))?;
         let parent = home.canonicalize()?.join("run");
-        remove_dead_sessions(&parent);
+        for (dead, _claim) in Claim::on_abandoned(&parent, |_| false) {
+            let _ = fs::remove_dir_all(dead);
+        }
         let folder = tempfile::Builder::new().prefix("").tempdir_in(parent)?;
-        let lock = File::open(folder.path())?;
-        // Without locks, as on some network file systems, no session is ever taken for dead.
-        let _ = lock.try_lock();
-        Ok(Self { folder, _lock: lock })
+        Ok(Self { _claim: Claim::on_new(folder.path())?, folder })
     }
 
     pub fn path(&self) -> &Path {
@@ -153,14 +150,4 @@ fn private_temp_folder() -> Result<PathBuf> {
     create_private(&folder)?;
     ensure!(is_private(&folder), "{} is not a private folder of yours", folder.display());
     Ok(folder)
-}
-
-/// A session that was killed leaves its folder. One that is just starting has no lock yet.
-fn remove_dead_sessions(sessions: &Path) {
-    for session in fs::read_dir(sessions).into_iter().flatten().flatten().map(|entry| entry.path()) {
-        let is_old = Stamp::of(&session).is_some_and(|stamp| stamp.age() > Duration::from_secs(10));
-        if is_old && File::open(&session).is_ok_and(|folder| folder.try_lock().is_ok()) {
-            let _ = fs::remove_dir_all(&session);
-        }
-    }
 }

@@ -6,23 +6,24 @@
 //! start.json   written once the copy is whole
 //! ```
 
-use std::fs::{self, File};
+use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use anyhow::{Context, Result};
 
-use crate::broker::files::{self, Stamp};
+use crate::broker::claim::Claim;
+use crate::broker::files;
 use crate::broker::store::{create_private, is_private};
 use crate::checkpoint::folder::Folder;
+
+const START_FILE: &str = "start.json";
 
 pub struct Slot {
     pub folder: PathBuf,
     /// It holds work that is nowhere else.
     pub is_kept: bool,
-    /// Tells other runs that this one is alive.
-    _lock: File,
+    _claim: Claim,
 }
 
 impl Slot {
@@ -33,24 +34,15 @@ impl Slot {
         let parent =
             parents.next().context("there is no private folder for a copy of the workspace; set TMPDIR")?;
         let folder = tempfile::Builder::new().prefix("").tempdir_in(parent)?.keep();
-        let lock = File::open(&folder)?;
-        let _ = lock.try_lock();
-        Ok(Self { folder, is_kept: false, _lock: lock })
+        Ok(Self { _claim: Claim::on_new(&folder)?, folder, is_kept: false })
     }
 
     /// Those of runs that were killed.
     pub fn abandoned(home: &Path, writable: &[PathBuf]) -> Vec<Self> {
         let parents = parents(home, writable).filter(|parent| is_private(parent));
-        let folders =
-            parents.filter_map(|parent| parent.read_dir().ok()).flatten().flatten().map(|it| it.path());
-        let claim = |folder: PathBuf| {
-            // One that is just starting has no lock yet.
-            let is_old =
-                Stamp::of(&folder)?.age() > Duration::from_secs(10) || folder.join("start.json").exists();
-            let lock = File::open(&folder).ok().filter(|lock| is_old && lock.try_lock().is_ok())?;
-            Some(Self { folder, is_kept: true, _lock: lock })
-        };
-        folders.filter_map(claim).collect()
+        let claimed =
+            parents.flat_map(|parent| Claim::on_abandoned(&parent, |it| it.join(START_FILE).exists()));
+        claimed.map(|(folder, _claim)| Self { folder, is_kept: true, _claim }).collect()
     }
 
     pub fn mirror(&self) -> PathBuf {
@@ -62,7 +54,7 @@ impl Slot {
     }
 
     pub fn start_file(&self) -> PathBuf {
-        self.folder.join("start.json")
+        self.folder.join(START_FILE)
     }
 }
 

@@ -1,0 +1,37 @@
+//! A lock on a folder, which tells other runs that its owner is alive.
+
+use std::fs::File;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use super::files::Stamp;
+
+/// A folder this young may belong to a run that has yet to lock it.
+const TIME_TO_CLAIM: Duration = Duration::from_secs(10);
+
+pub struct Claim {
+    _lock: File,
+}
+
+impl Claim {
+    pub fn on_new(folder: &Path) -> io::Result<Self> {
+        let lock = File::open(folder)?;
+        // Without locks, as on some network file systems, no folder is ever taken for abandoned.
+        let _ = lock.try_lock();
+        Ok(Self { _lock: lock })
+    }
+
+    /// The folders in `parent` whose runs were killed. `was_claimed` can vouch for a young one.
+    pub fn on_abandoned(
+        parent: &Path,
+        was_claimed: fn(&Path) -> bool,
+    ) -> impl Iterator<Item = (PathBuf, Self)> + use<> {
+        let claim = move |folder: PathBuf| {
+            let is_due = Stamp::of(&folder)?.age() > TIME_TO_CLAIM || was_claimed(&folder);
+            let lock = File::open(&folder).ok().filter(|lock| is_due && lock.try_lock().is_ok())?;
+            Some((folder, Self { _lock: lock }))
+        };
+        parent.read_dir().into_iter().flatten().flatten().map(|entry| entry.path()).filter_map(claim)
+    }
+}
