@@ -11,15 +11,15 @@ use std::path::Path;
 use std::sync::{Mutex, PoisonError};
 
 use libc::{MOUNT_ATTR_NODEV, MOUNT_ATTR_RDONLY};
-use rustix::fs::{AtFlags, FileType, StatVfs, StatVfsMountFlags, StatxAttributes, StatxFlags};
+use rustix::fs::{AtFlags, FileType, StatVfsMountFlags, StatxAttributes, StatxFlags};
 use rustix::io::Errno;
 use rustix::mount::{FsMountFlags, FsOpenFlags, MountAttrFlags, MoveMountFlags, OpenTreeFlags};
 use rustix::thread::LinkNameSpaceType;
 
-use super::temp::{DIVISORS, Share};
+use super::temp::{Share, TempFolder};
 use crate::error::Step;
 use crate::linux::{open_without_links, sys};
-use crate::{AbsPath, Access, Error, Rule, Source, TEMP_FOLDERS, posix};
+use crate::{AbsPath, Access, Error, Rule, Source};
 
 pub struct Mounts {
     root: OwnedFd,
@@ -27,6 +27,7 @@ pub struct Mounts {
     namespace: OwnedFd,
     /// The user namespace with authority over the jail's mounts, unless it is the host's own.
     owner: Option<OwnedFd>,
+    temp: Vec<TempFolder>,
     one_at_a_time: Mutex<()>,
 }
 
@@ -45,6 +46,7 @@ impl Mounts {
         let is_own = rustix::fs::fstat(&owner)?.st_ino == rustix::fs::stat("/proc/self/ns/user")?.st_ino;
         let host_root = open_without_links(rustix::fs::CWD, c"/")?;
         Ok(Self {
+            temp: TempFolder::all_below(root.as_fd()),
             root,
             host_root,
             namespace,
@@ -55,9 +57,7 @@ impl Mounts {
 
     /// Does what bwrap cannot, in one fork: it shrinks the temp folders, and makes `devices` read-only.
     pub fn complete(&self, devices: &[&Path]) -> io::Result<()> {
-        let shares =
-            DIVISORS.into_iter().filter_map(|(name, by)| Some(Share::of(self.temp_folder(name)?, by)));
-        let shares = shares.collect::<io::Result<Vec<_>>>()?;
+        let shares = self.temp.iter().map(TempFolder::share).collect::<io::Result<Vec<_>>>()?;
         let devices: Vec<CString> = devices.iter().copied().map(relative).collect();
         let freeze = |device: &CString| match open_without_links(self.root.as_fd(), device.as_c_str()) {
             Err(Errno::NOENT) => Ok(()),
@@ -71,23 +71,12 @@ impl Mounts {
         .step("limit the jail's temp folders and devices")
     }
 
-    /// `None` unless it is a file system of the jail's own.
-    fn temp_folder(&self, name: &str) -> Option<OwnedFd> {
-        let folder = open_without_links(self.root.as_fd(), relative(name.as_ref())).ok()?;
-        let device = rustix::fs::fstat(&folder).ok()?.st_dev;
-        (!rustix::fs::stat(name).is_ok_and(|hosts| hosts.st_dev == device)).then_some(folder)
-    }
-
-    fn temp_systems(&self) -> impl Iterator<Item = StatVfs> {
-        TEMP_FOLDERS.into_iter().filter_map(|name| rustix::fs::fstatvfs(self.temp_folder(name)?).ok())
-    }
-
     pub fn temp_bytes(&self) -> u64 {
-        self.temp_systems().map(|system| (system.f_blocks - system.f_bfree) * system.f_frsize).sum()
+        self.temp.iter().map(TempFolder::used_bytes).sum()
     }
 
     pub fn has_filled_temp(&self) -> bool {
-        self.temp_systems().any(|system| posix::is_full(&system))
+        self.temp.iter().any(TempFolder::is_full)
     }
 
     pub fn apply(&self, limits: &[&Rule]) -> Result<(), Error> {
