@@ -138,14 +138,12 @@ impl Sentry {
 
     pub fn settle(&self, audience: Audience) -> (Vec<String>, Refused<'_>) {
         let mut state = self.shared.lock();
-        state.hold_to_limits(&self.shared.scene);
+        self.shared.hold_to_limits(&mut state);
         self.shared.sweep(&mut state, Phase::Between);
         state.request = None;
         let refused = self.refused(&state, audience);
         if state.jail.as_ref().is_some_and(Jail::has_filled_temp) {
-            // As at the close, the sweep needs the empty jail.
-            kill_commands(&mut state.jail);
-            self.shared.sweep(&mut state, Phase::Between);
+            self.shared.empty_jail(&mut state, Phase::Between);
             state.end_jail(&anyhow::anyhow!("its temp space is full"));
         }
         (std::mem::take(&mut state.notices), refused)
@@ -178,10 +176,8 @@ impl Sentry {
 
     pub fn close(&self, audience: Audience) -> (Vec<String>, Refused<'_>) {
         let mut state = self.shared.lock();
-        state.hold_to_limits(&self.shared.scene);
-        // The empty jail stays for the sweep, since it knows what its commands changed.
-        kill_commands(&mut state.jail);
-        self.shared.sweep(&mut state, Phase::Last);
+        self.shared.hold_to_limits(&mut state);
+        self.shared.empty_jail(&mut state, Phase::Last);
         let refused = self.refused(&state, audience);
         (state.doors, state.jail, state.is_closed) = (None, None, true);
         state.guard.close();
@@ -228,7 +224,7 @@ impl Shared {
             if state.is_closed {
                 return;
             }
-            state.hold_to_limits(&self.scene);
+            self.hold_to_limits(&mut state);
             if state.take_news(watch) {
                 state.put_limits_back();
                 next_round = next_round.min(state.when_to_judge(rested));
@@ -249,6 +245,36 @@ impl Shared {
         }
     }
 
+    fn hold_to_limits(&self, state: &mut State) {
+        let limits = &self.scene.limits;
+        let Some(jail) = state.jail.as_mut().filter(|_| state.was_active) else { return };
+        let overrun = match jail.overrun() {
+            Ok(None) => return,
+            Ok(Some(overrun)) => overrun,
+            Err(error) => return state.end_jail(&error.into()),
+        };
+        let (key, limit) = match overrun {
+            Overrun::Memory => ("memory", limits.memory.map(|size| size.to_string())),
+            Overrun::Processes => {
+                ("processes", limits.processes.map(|count| format!("{count} processes and threads")))
+            }
+            Overrun::Temp => ("temp", limits.temp.map(|size| format!("{size} of temp files"))),
+        };
+        let limit = limit.unwrap_or_default();
+        state.notices.push(format!(
+            "every command was killed: the jail went past its limit of {limit} (sandbox.limits.{key})"
+        ));
+        self.empty_jail(state, Phase::Between);
+        // Only the jail's end frees its temp files.
+        state.jail.take_if(|_| overrun == Overrun::Temp);
+    }
+
+    /// The jail itself stays for the sweep, since it knows what its commands changed.
+    fn empty_jail(&self, state: &mut State, phase: Phase) {
+        kill_commands(&mut state.jail);
+        self.sweep(state, phase);
+    }
+
     /// Says whether all is judged.
     fn sweep(&self, state: &mut State, phase: Phase) -> bool {
         let watch = self.watch.get().and_then(Option::as_ref);
@@ -267,29 +293,6 @@ impl State {
         }
         (self.jail, self.doors) = (Some(jail), Some(doors));
         Ok(())
-    }
-
-    fn hold_to_limits(&mut self, Scene { limits, .. }: &Scene) {
-        let Some(jail) = self.jail.as_mut().filter(|_| self.was_active) else { return };
-        let overrun = match jail.overrun() {
-            Ok(None) => return,
-            Ok(Some(overrun)) => overrun,
-            Err(error) => return self.end_jail(&error.into()),
-        };
-        let (key, limit) = match overrun {
-            Overrun::Memory => ("memory", limits.memory.map(|size| size.to_string())),
-            Overrun::Processes => {
-                ("processes", limits.processes.map(|count| format!("{count} processes and threads")))
-            }
-            Overrun::Temp => ("temp", limits.temp.map(|size| format!("{size} of temp files"))),
-        };
-        let limit = limit.unwrap_or_default();
-        self.notices.push(format!(
-            "every command was killed: the jail went past its limit of {limit} (sandbox.limits.{key})"
-        ));
-        kill_commands(&mut self.jail);
-        // Only the jail's end frees its temp files.
-        self.jail.take_if(|_| overrun == Overrun::Temp);
     }
 
     /// Whether something that the guard cares about has changed. If so, put the limits back.

@@ -50,7 +50,8 @@ impl Git {
     pub fn staged(&self, files: &[&Path]) -> BTreeMap<PathBuf, String> {
         let mut staged = BTreeMap::new();
         for (worktree, names) in self.by_worktree(files) {
-            let is_wanted = |entry: &Staged<'_>| names.contains(&OsStr::from_bytes(&entry.name));
+            let wanted: BTreeSet<&[u8]> = names.iter().map(|name| name.as_bytes()).collect();
+            let is_wanted = |entry: &Staged<'_>| wanted.contains(&entry.name[..]);
             if paths_in_index(worktree, is_wanted).is_some_and(|paths| paths.is_empty()) {
                 continue;
             }
