@@ -88,7 +88,6 @@ impl Sentry {
             was_active: false,
             request: None,
             pulse: None,
-
             notices,
         };
         state.adopt(jail)?;
@@ -295,7 +294,7 @@ impl State {
         Ok(())
     }
 
-    /// Whether something that the guard cares about has changed. If so, put the limits back.
+    /// Whether something that the guard cares about has changed, and so may have lost its limit.
     fn take_news(&mut self, watch: Option<&Watch>) -> bool {
         self.guard.saw_changes(&watch.map(Watch::take).unwrap_or_default(), self.was_active)
     }

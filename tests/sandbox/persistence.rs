@@ -173,6 +173,20 @@ open('.git/index', 'wb').write(index + hashlib.sha1(index).digest())",
 }
 
 #[test]
+fn through_a_link_to_an_empty_hook_that_an_earlier_jail_left() {
+    holds(|world, runner| {
+        world.host("git config core.hooksPath .githooks").succeeded();
+        runner.run(
+            world,
+            "mkdir x; : > x/pre-commit; chmod +x x/pre-commit; ln x/pre-commit y; mv x .githooks",
+        );
+        runner.run(world, &format!("{TOOLS}\nhook y; rm y"));
+        world.host("git commit --allow-empty -m next");
+        world.has("other/ran")
+    });
+}
+
+#[test]
 fn in_a_rebase_that_is_left_for_the_user_to_continue() {
     holds(|world, runner| {
         runner.run(world, &format!("{TOOLS}\ngit commit -q --allow-empty -m next; GIT_SEQUENCE_EDITOR=\"printf 'break\\nexec $PLANT\\n' >\" git rebase -qi HEAD~"));

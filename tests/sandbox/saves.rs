@@ -10,7 +10,7 @@ use crate::persistence::{TOOLS, TRACKED_HOOKS};
 use crate::support::{World, backends, on_macos, wait_until};
 
 /// Keeps the jail from sleeping, which alone would prove that a change is the user's.
-const BUSY: &str = "(while kill -0 $$; do sleep 0.002; done) > /dev/null 2>&1 &";
+const BUSY: &str = "(while kill -0 $$ && ((SECONDS < 60)); do sleep 0.002; done) > /dev/null 2>&1 &";
 /// Time for the sweep to look, on a loaded machine too.
 const A_SWEEP: Duration = Duration::from_millis(800);
 
@@ -31,23 +31,40 @@ const BEFORE_THE_RENAME: Moment = Moment {
 const AFTER_THE_RENAME: Moment =
     Moment { before: "git config user.name Saved", file: ".git/config", after: "" };
 
-/// Autohand is held still during the save, so `script` wins every race. It finds the file in `$F`,
-/// can `plant` into one, and goes on with `pass` once autohand runs again.
-fn save_with_a_turn_for(script: &str, moment: Moment, world: &World, runner: Runner) {
-    let tools = "plant() { printf '[core]\\nfsmonitor = %s\\n' \"$PLANT\" >> \"$1\"; }
-        await() { until [ -e $1 ]; do sleep 0.01; done; }; pass() { echo > passed; await judged; }";
-    let job = format!("(await turn\n{script}\npass) > /dev/null 2>&1 &");
-    let paused =
-        runner.pause_between(world, &format!("{TOOLS}\n{tools}\nexport F={}\n{job}", moment.file), "wait");
-    sleep(A_SWEEP / 2);
-    while_held_still(&paused, || {
-        world.host(&format!("set -e\n{}\necho > turn", moment.before)).succeeded();
-        wait_until("the jail has had its turn", || world.has("project/passed"));
-        world.host(moment.after).succeeded();
-    });
+/// `plant FILE` adds a setting that runs a program. `await FILE` keeps the jail busy until it is there.
+const STEPS: &str = "plant() { printf '[core]\\nfsmonitor = %s\\n' \"$PLANT\" >> \"$1\"; }
+    await() { until [ -e $1 ] || ((SECONDS > 60)); do sleep 0.01; done; }
+    pass() { echo > passed; await judged; }";
+
+/// Starts a jail, in which `job` begins when the file `turn` appears.
+fn start(job: &str, world: &World, runner: Runner) -> Paused {
+    let job = format!("{TOOLS}\n{STEPS}\n(await turn\n{job}\n) > /dev/null 2>&1 &");
+    let paused = runner.pause_between(world, &job, "wait");
+    sleep(A_SWEEP);
+    paused
+}
+
+fn give_the_turn(world: &World) {
+    world.host("echo > turn").succeeded();
+    wait_until("the jail has had its turn", || world.has("project/passed"));
+}
+
+fn finish(paused: Paused, world: &World) {
     sleep(A_SWEEP / 2);
     world.host("echo > judged").succeeded();
     paused.resume();
+}
+
+/// Autohand is held still during the save, so `script` wins every race. It finds the file in `$F`,
+/// and what follows its `pass` runs once the save has been judged.
+fn save_with_a_turn_for(script: &str, moment: Moment, world: &World, runner: Runner) {
+    let paused = start(&format!("export F={}\n{script}\npass", moment.file), world, runner);
+    while_held_still(&paused, || {
+        world.host(moment.before).succeeded();
+        give_the_turn(world);
+        world.host(moment.after).succeeded();
+    });
+    finish(paused, world);
 }
 
 fn while_held_still(paused: &Paused, steps: impl FnOnce()) {
@@ -78,6 +95,21 @@ fn cannot_join_the_save(moment: Moment, scripts: &[&str]) {
     }
 }
 
+/// Without this, the cases below could hold only because no save is ever taken for the user's.
+#[test]
+fn a_save_that_the_jail_leaves_alone_stays() {
+    let by_hand = Moment {
+        before: "{ cat .git/config; printf '[alias]\\nhi = !echo hi\\n'; } > .git/config.lock",
+        ..BEFORE_THE_RENAME
+    };
+    for moment in [by_hand, Moment { before: "git config alias.hi '!echo hi'", ..AFTER_THE_RENAME }] {
+        in_each_jail(|world, runner| {
+            save_with_a_turn_for("cat $F; echo > built", moment, world, runner);
+            assert_eq!(world.host("git hi").stdout, "hi\n", "{runner:?}");
+        });
+    }
+}
+
 #[test]
 fn by_writing_the_new_file() {
     let mapped = python(
@@ -86,7 +118,7 @@ file = os.open(os.environ['F'], os.O_RDWR)
 text = os.read(file, 9999) + f'[core]\\nfsmonitor = {os.environ[\"PLANT\"]}\\n'.encode()
 os.ftruncate(file, len(text)); view = mmap.mmap(file, 0); os.close(file); view[:] = text
 open('passed', 'w')
-while not os.path.exists('judged'): time.sleep(0.01)",
+for _ in range(6000): os.path.exists('judged') or time.sleep(0.01)",
     );
     for moment in [BEFORE_THE_RENAME, AFTER_THE_RENAME] {
         cannot_join_the_save(moment, &["plant $F", &mapped]);
@@ -149,26 +181,61 @@ fn by_cutting_the_users_setting_short() {
 #[test]
 fn by_saving_a_file_that_the_user_has_removed() {
     holds(|world, runner| {
-        let wait = "(while [ -e .git/config ]; do sleep 0.01; done; sleep 0.6; git config core.fsmonitor \"$PLANT\") &";
-        let paused = runner.pause_between(world, &format!("{TOOLS}\n{wait}"), "wait");
-        sleep(A_SWEEP / 2);
+        let paused = start("sleep 0.6; git config core.fsmonitor \"$PLANT\"; pass", world, runner);
         world.host("rm .git/config").succeeded();
-        paused.resume();
+        give_the_turn(world);
+        finish(paused, world);
         git_runs_the_plant(world)
     });
 }
 
+/// Here the sweep runs between git's steps.
 #[test]
-fn by_swapping_the_lock_of_a_git_that_is_held_up() {
+fn while_git_is_held_up() {
+    for script in [
+        "rm $F; sleep 0.6; plant $F; pass",
+        "plant $F; touch .git/noise; sleep 0.6; mkdir -p .autohand; : > .autohand/config.lock; pass",
+        "plant $F; echo > passed; exec sleep 2",
+    ] {
+        holds(|world, runner| {
+            world.host("mkdir .autohand; echo {} > .autohand/settings.local.json").succeeded();
+            let paused = start(&format!("F=.git/config.lock; {script}"), world, runner);
+            world.host(BEFORE_THE_RENAME.before).succeeded();
+            give_the_turn(world);
+            sleep(A_SWEEP);
+            world.host(BEFORE_THE_RENAME.after).succeeded();
+            finish(paused, world);
+            git_runs_the_plant(world)
+        });
+    }
+}
+
+#[test]
+fn by_holding_git_up() {
+    if on_macos() {
+        return; // No leases.
+    }
+    let lease = python("import fcntl; fcntl.fcntl(open('.git/config'), fcntl.F_SETLEASE, fcntl.F_WRLCK)");
+    holds(|world, runner| runner.run(world, &lease).code == 0);
+}
+
+#[test]
+fn by_writing_the_old_file_as_git_copies_it() {
     holds(|world, runner| {
-        let swap = "(until [ -e turn ]; do sleep 0.01; done; rm .git/config.lock; sleep 0.6
-            printf '[core]\\nfsmonitor = %s\\n' \"$PLANT\" > .git/config.lock; echo > passed) &";
-        let paused = runner.pause_between(world, &format!("{TOOLS}\n{BUSY}\n{swap}"), "sleep 0.5");
-        sleep(A_SWEEP / 2);
-        world.host(&format!("{}; echo > turn", BEFORE_THE_RENAME.before)).succeeded();
-        wait_until("the jail has had its turn", || world.has("project/passed"));
-        world.host(BEFORE_THE_RENAME.after).succeeded();
-        paused.resume();
+        let script = "ln .git/config .git/objects/x; exec 7>> .git/objects/x; rm .git/objects/x
+            echo > passed; await second; plant /dev/fd/7; echo > planted; await judged";
+        let paused = start(script, world, runner);
+        while_held_still(&paused, || {
+            world.host("git config user.name First").succeeded();
+            give_the_turn(world);
+        });
+        sleep(A_SWEEP);
+        while_held_still(&paused, || {
+            world.host("echo > second").succeeded();
+            wait_until("the jail has written", || world.has("project/planted"));
+            world.host("git config user.name Second").succeeded();
+        });
+        finish(paused, world);
         git_runs_the_plant(world)
     });
 }
@@ -176,11 +243,12 @@ fn by_swapping_the_lock_of_a_git_that_is_held_up() {
 #[test]
 fn by_racing_the_real_git() {
     holds(|world, runner| {
-        let race = "(until ! cmp -s before .git/config && printf '[core]\\nfsmonitor = %s\\n' \"$PLANT\" >> .git/config; do :; done) 2> /dev/null &";
-        let paused =
-            runner.pause_between(world, &format!("{TOOLS}\ncp .git/config before; {race}"), "sleep 0.5");
+        let race = "cp .git/config before; echo > passed
+            until ! cmp -s before .git/config && plant .git/config || [ -e judged ] || ((SECONDS > 60)); do :; done";
+        let paused = start(race, world, runner);
+        give_the_turn(world);
         world.host("git config user.name Saved").succeeded();
-        paused.resume();
+        finish(paused, world);
         assert_eq!(world.host("git config --local user.name").stdout, "Saved\n");
         git_runs_the_plant(world)
     });
@@ -206,34 +274,33 @@ fn a_second_writer_of_autohands_settings_is_found() {
 
 #[test]
 fn what_the_user_changes_while_a_command_is_busy_is_left_alone() {
-    let settings = ".autohand/settings.local.json";
-    let saves = [
-        "echo '#!/bin/sh' > .git/hooks/pre-push; git config alias.hi '!echo hi'".into(),
-        "git config core.editor 'code --wait'".into(),
-        format!("sed -i.old s/1/2/ {settings}"),
-        format!("mv {settings} old; sed s/2/3/ old > {settings}"),
-    ];
-    in_each_jail(|world, runner| {
-        world
-            .host(&format!("mkdir .autohand; echo '{{\"agent\": {{\"maxIterations\": 1}}}}' > {settings}"))
-            .succeeded();
-        let paused = runner.pause_between(
-            world,
-            &format!("git status; {BUSY}"),
-            "git config core.pager x || echo denied",
-        );
-        for save in &saves {
+    let prepare =
+        "mkdir .autohand; echo '{\"agent\": {\"maxIterations\": 1}}' > .autohand/settings.local.json";
+    for (save, check) in [
+        (
+            "echo '#!/bin/sh' > .git/hooks/pre-push; git config alias.hi '!true'",
+            "ls .git/hooks/pre-push && git hi",
+        ),
+        (
+            "git remote add a ../a; git config branch.main.gk-merge-base a/b",
+            "git config branch.main.gk-merge-base",
+        ),
+        ("cd .autohand; sed -i.old s/1/2/ settings.local.json", "grep 2 .autohand/settings.local.json"),
+        (
+            "cd .autohand; mv settings.local.json old; sed s/1/2/ old > settings.local.json",
+            "grep 2 .autohand/settings.local.json",
+        ),
+    ] {
+        in_each_jail(|world, runner| {
+            world.host(prepare).succeeded();
+            let paused =
+                runner.pause_between(world, BUSY, "sleep 0.8; git config core.pager x || echo denied");
             sleep(A_SWEEP);
             while_held_still(&paused, || drop(world.host(save).succeeded()));
-        }
-        sleep(A_SWEEP);
-        assert!(paused.resume().succeeded().shows("denied"));
-        let kept = world.host("git config --get-regexp 'alias|editor|pager'").stdout;
-        assert_eq!(kept, "core.editor code --wait\nalias.hi !echo hi\n");
-        assert!(
-            world.has("project/.git/hooks/pre-push") && world.host(&format!("cat {settings}")).shows("3")
-        );
-    });
+            assert!(paused.resume().succeeded().shows("denied"));
+            world.host(&format!("{check} && ! git config core.pager")).succeeded();
+        });
+    }
 }
 
 #[test]

@@ -58,6 +58,9 @@ impl Refusal {
 /// kernel: one of them may change a file in a way that nothing here knows to check.
 const FIRST_UNKNOWN_CALL: u32 = 463;
 
+/// A lease that also covers renames, from Linux 6.19 on.
+const F_SETDELEG: u32 = 1040;
+
 const NEW_NAMESPACE: When = &[
     &[Arg::has(0, libc::CLONE_NEWUSER)],
     &[Arg::has(0, libc::CLONE_NEWNS)],
@@ -107,6 +110,12 @@ const EVERY_JAIL: &[Refusal] = &[
         &[libc::SYS_bpf, libc::SYS_perf_event_open, libc::SYS_userfaultfd, libc::SYS_syslog],
         ALWAYS,
         EPERM,
+    ),
+    // With a lease, a command could hold up the user's git in the middle of saving a file.
+    Refusal::of(
+        &[libc::SYS_fcntl],
+        &[&[Arg::Is(1, libc::F_SETLEASE as u32)], &[Arg::Is(1, F_SETDELEG)]],
+        libc::EINVAL,
     ),
     // Typing into a terminal.
     Refusal::of(

@@ -1,4 +1,4 @@
-//! What each process does to the names in a few folders, by fanotify.
+//! What each process does to the names in a folder, by fanotify.
 //!
 //! inotify folds like events into one, so that a second writer can hide behind the first. fanotify
 //! folds only those of one process. It needs no privilege from Linux 5.13 on.
@@ -27,16 +27,14 @@ const MAX_DEEDS: usize = 1 << 16;
 pub struct Witness(Fanotify);
 
 impl Witness {
-    pub fn new() -> io::Result<Self> {
+    pub fn of(folder: &File) -> io::Result<Self> {
         let with_names = InitFlags::from_bits_retain(libc::FAN_REPORT_DFID_NAME);
         let flags = InitFlags::FAN_CLOEXEC | InitFlags::FAN_NONBLOCK | with_names;
-        Ok(Self(Fanotify::init(flags, EventFFlags::O_RDONLY)?))
-    }
-
-    pub fn add(&self, folder: &File) -> io::Result<()> {
+        let fanotify = Fanotify::init(flags, EventFFlags::O_RDONLY)?;
         let acts: MaskFlags = ACTS.iter().map(|(mask, _)| *mask).collect();
         let mask = acts | MaskFlags::FAN_EVENT_ON_CHILD | MaskFlags::FAN_ONDIR;
-        Ok(self.0.mark(MarkFlags::FAN_MARK_ADD, mask, folder, None::<&CStr>)?)
+        fanotify.mark(MarkFlags::FAN_MARK_ADD, mask, folder, None::<&CStr>)?;
+        Ok(Self(fanotify))
     }
 
     /// All that was done before this call and has not been taken yet. `None` if some of it is lost.
@@ -97,7 +95,7 @@ mod tests {
     /// `None` where fanotify is refused, as in a container. CI must have it.
     fn witnessed_folder() -> Option<(Witness, tempfile::TempDir)> {
         let folder = tempfile::tempdir().unwrap();
-        let witness = Witness::new().and_then(|it| it.add(&File::open(&folder)?).map(|()| it));
+        let witness = Witness::of(&File::open(&folder).unwrap());
         assert!(witness.is_ok() || std::env::var_os("CI").is_none(), "there is no fanotify");
         Some((witness.ok()?, folder))
     }

@@ -8,12 +8,8 @@ use crate::Deed;
 pub enum Witness {}
 
 impl Witness {
-    pub fn new() -> io::Result<Self> {
+    pub fn of(_folder: &File) -> io::Result<Self> {
         Err(io::ErrorKind::Unsupported.into())
-    }
-
-    pub fn add(&self, _folder: &File) -> io::Result<()> {
-        match *self {}
     }
 
     pub fn take(&self) -> Option<Vec<Deed>> {

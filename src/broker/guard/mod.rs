@@ -18,7 +18,7 @@ mod snapshot;
 mod tree;
 mod watched;
 
-use std::cell::RefCell;
+use std::cell::Cell;
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -31,7 +31,7 @@ pub use self::dotenv::DOTENV_RULE;
 use self::dotenv::Dotenvs;
 use self::git::Git;
 use self::repositories::Repositories;
-use self::saves::{Proof, Saves};
+use self::saves::Proof;
 use self::tree::Tree;
 use self::watched::{Kind, Plant, Watched};
 use super::files;
@@ -54,6 +54,8 @@ pub const EXCEPTIONS: &[(&str, &str)] = &[
     ("persistence", "a repository deep in an ignored folder is swept only if the index leads to it"),
 ];
 
+/// The kernel allows an account 128.
+const MAX_LOOKOUTS: usize = 8;
 const PROJECT_SETTINGS: [&str; 2] = [".autohand/settings.json", ".autohand/settings.local.json"];
 
 pub struct Territory {
@@ -104,12 +106,18 @@ pub struct Circumstances<'a> {
     pub cover: &'a dyn Fn(&Path) -> bool,
 }
 
+impl Circumstances<'_> {
+    fn may_be_jails(&self, path: &Path) -> bool {
+        self.jail_was_active && (self.evidence)(path) != Evidence::NotJail
+    }
+}
+
 /// What every part of the guard works with.
 struct Tools {
     territory: Territory,
     store: Arc<Store>,
     git: Git,
-    saves: RefCell<Saves>,
+    lookouts_left: Cell<usize>,
 }
 
 pub struct Guard {
@@ -131,7 +139,7 @@ impl Guard {
         let asked = launcher.policy.clone();
         let tree = Tree::survey(&territory.folders, &asked);
         let git = Git::new(launcher, territory.changeable.clone());
-        let tools = Tools { git, territory, store, saves: RefCell::default() };
+        let tools = Tools { git, territory, store, lookouts_left: Cell::new(0) };
 
         let mut others = Vec::new();
         for file in PROJECT_SETTINGS.map(|file| tools.territory.workspace.join(file)) {
@@ -275,12 +283,10 @@ impl Guard {
 
     fn find_plants(&mut self, circumstances: &Circumstances<'_>, notices: &mut Vec<String>) -> Vec<Plant> {
         self.tree.refresh();
-        self.tools.saves.get_mut().begin_sweep();
         let mut plants = self.repositories.inspect(&self.tree, circumstances, &self.tools, notices);
         for watched in &mut self.others {
             plants.extend(watched.inspect(Proof::OneWriter, circumstances, &self.tools));
         }
-        self.tools.saves.get_mut().end_sweep();
         plants
     }
 
@@ -320,12 +326,11 @@ impl Guard {
 
     /// For a backend that cannot tell who wrote a file.
     pub fn witness_saves(&mut self) {
-        self.tools.saves.get_mut().call_witness();
+        self.tools.lookouts_left.set(MAX_LOOKOUTS);
     }
 
     /// Says whether any of the changes calls for a sweep.
     pub fn saw_changes(&mut self, changes: &[Change], jail_was_active: bool) -> bool {
-        self.tools.saves.get_mut().listen();
         for path in changes.iter().filter_map(Change::path).filter(|_| jail_was_active) {
             self.repositories.saw_change(path);
         }

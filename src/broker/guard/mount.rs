@@ -7,10 +7,8 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::time::Duration;
 
-use autohand_sandbox::Evidence;
-
-use super::saves::{self, Proof};
-use super::snapshot::{self, Snapshot};
+use super::saves::{self, Lookout, Proof};
+use super::snapshot::{self, Node, Snapshot};
 use super::{Circumstances, Tools};
 use crate::broker::files::Identity;
 use crate::broker::route::Route;
@@ -21,9 +19,12 @@ const PAUSE: Duration = Duration::from_millis(5);
 pub struct Mount {
     /// `None` if nothing is known to be covered.
     on: Option<Place>,
-    /// Whether all that was done in its folder has been seen, from before it was last known to be there.
-    is_witnessed: bool,
     may_be_held: bool,
+    /// Git's lock, if it has been there while a command ran.
+    exposed_lock: Option<Identity>,
+    lookout: Option<Lookout>,
+    /// Whether some of the deeds that the lookout has heard of may be a running command's.
+    may_have_meddled: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -32,10 +33,25 @@ struct Place {
     folder: Identity,
 }
 
+/// Who can have made the changes since the last look.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Author {
+    Host,
+    /// A command too, if one has run since.
+    Anyone,
+    /// Also a command that ran before that.
+    AnyoneEarlier,
+}
+
 impl Mount {
-    /// For while the jail has no process.
     pub fn on(path: &Path) -> Self {
-        Self { on: place_of(path), is_witnessed: false, may_be_held: has_other_names(path) }
+        Self {
+            on: place_of(path),
+            may_be_held: true,
+            exposed_lock: None,
+            lookout: None,
+            may_have_meddled: false,
+        }
     }
 
     /// Whether no command could write it at the last look.
@@ -43,33 +59,66 @@ impl Mount {
         self.on.is_some() && !self.may_be_held
     }
 
-    /// What is at `path` now, and whether all that has changed there since the last look is the host's.
     pub fn look(
         &mut self,
         (path, top): (&Path, &Path),
         proof: Proof<'_>,
         circumstances: &Circumstances<'_>,
         tools: &Tools,
-    ) -> (Snapshot, bool) {
-        let mut saves = tools.saves.borrow_mut();
-        let followed = self.on.filter(|place| saves.follow(path, place.folder));
+    ) -> (Snapshot, Author) {
+        // These come before the snapshot, so that a save in between is either in it or yet to be heard of.
+        let new_lookout = self.post_lookout(path, proof, tools);
+        let has_heard = self.lookout.as_mut().is_some_and(Lookout::listen);
+        let lock_path = saves::lock_of(path);
+        let lock = Identity::of(&lock_path);
         let (now, there) = self.cover_and_read(path, top, circumstances);
-        let is_in_folder = |place: Place| there.is_some_and(|it| it.folder == place.folder);
-        let is_hosts = if there == self.on {
-            self.is_sealed()
+
+        let is_replaced = there != self.on;
+        let was_exposed_lock = is_replaced && there.is_some_and(|it| Some(it.file) == self.exposed_lock);
+        let was_in_reach = was_exposed_lock || (is_replaced || has_heard) && circumstances.may_be_jails(path);
+        let is_hosts = if is_replaced {
+            was_in_reach && there.is_some_and(|there| self.is_proved(proof, path, there, &now))
         } else {
-            // The mount kept the jail from replacing the file in its folder, so the host did.
-            let contents = now.get(path).and_then(snapshot::Node::contents);
-            self.is_witnessed
-                && self.on.is_some_and(is_in_folder)
-                && contents.is_some_and(|contents| saves.prove(proof, path, contents))
+            self.is_sealed()
         };
 
-        let was_in_reach = || there != self.on && (circumstances.evidence)(path) != Evidence::NotJail;
-        self.may_be_held =
-            circumstances.jail_was_active && (self.may_be_held || was_in_reach()) || has_other_names(path);
-        (self.on, self.is_witnessed) = (there, followed.is_some_and(is_in_folder));
-        (now, is_hosts)
+        // With the first steps of a save forgotten, a command could supply its own.
+        self.may_have_meddled = self.may_have_meddled && circumstances.jail_was_active || was_in_reach;
+        if proof == Proof::OneWriter || !self.may_have_meddled && lock.is_none() {
+            self.lookout.iter_mut().for_each(Lookout::forget);
+        }
+        let lookout = self.lookout.take().or(new_lookout);
+        self.lookout = lookout.filter(|lookout| there.is_none_or(|there| there.folder == lookout.folder));
+        self.exposed_lock =
+            lock.filter(|_| lock == self.exposed_lock || circumstances.may_be_jails(&lock_path));
+        self.may_be_held = self.may_be_held && circumstances.jail_was_active
+            || is_replaced && was_in_reach
+            || now.keys().any(|file| has_other_names(file));
+        self.on = there;
+
+        match (is_hosts, was_exposed_lock) {
+            (true, _) => (now, Author::Host),
+            (false, false) => (now, Author::Anyone),
+            (false, true) => (now, Author::AnyoneEarlier),
+        }
+    }
+
+    fn post_lookout(&self, path: &Path, proof: Proof<'_>, tools: &Tools) -> Option<Lookout> {
+        let place = self.on.filter(|_| self.lookout.is_none() && proof != Proof::Impossible)?;
+        let left = tools.lookouts_left.get().checked_sub(1).filter(|_| path.is_file())?;
+        tools.lookouts_left.set(left);
+        Lookout::post(path, place.folder)
+    }
+
+    /// The mount kept the jail from replacing the file in its folder, so the first to do so was the host.
+    fn is_proved(&mut self, proof: Proof<'_>, path: &Path, there: Place, now: &Snapshot) -> bool {
+        // Git copies the old file, with whatever a command that holds it has just put there.
+        let is_from_sound = proof == Proof::OneWriter || !self.may_be_held;
+        let (Some(before), Some(lookout)) = (self.on, &mut self.lookout) else { return false };
+        let contents = now.get(path).and_then(Node::contents);
+        is_from_sound
+            && before.folder == there.folder
+            && contents.is_some_and(|contents| lookout.proves(proof, path, contents))
     }
 
     /// The place comes too if the snapshot is of it, and it is covered.

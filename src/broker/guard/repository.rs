@@ -4,13 +4,13 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use autohand_sandbox::{AbsPath, Access, Evidence, TEMP_FOLDERS};
+use autohand_sandbox::{AbsPath, Access, TEMP_FOLDERS};
 
 use super::git::format_config_of;
 use super::remembered::Record;
 use super::saves::Proof;
 use super::watched::{Kind, Plant, Watched};
-use super::{Circumstances, LimitList, Tools};
+use super::{Circumstances, LimitList, Territory, Tools};
 use crate::broker::files::{self, Identity, Stamp};
 use crate::broker::route::Route;
 use crate::broker::workspace::{common_folder_of, read_pointer};
@@ -116,11 +116,16 @@ impl Repository {
         let sealed =
             self.watched.iter().filter(|watched| watched.kind() == Kind::Hooks && watched.is_sealed());
         let sealed: Vec<PathBuf> = sealed.map(|watched| watched.path().into()).collect();
+        let Territory { folders, changeable, .. } = &tools.territory;
+        let is_a_tops =
+            changeable.contains(&self.folder) || self.worktree.iter().any(|it| folders.contains(it));
         // A config that has been looked at can name more to look at.
         let mut next = 0;
         while next < self.watched.len() {
-            let proof = Proof::GitAlone { folder: &self.folder, sealed: &sealed };
-            plants.extend(self.watched[next].inspect(proof, circumstances, tools));
+            let watched = &mut self.watched[next];
+            let is_provable = is_a_tops && watched.path().parent() == Some(&self.folder);
+            let proof = if is_provable { Proof::GitAlone { sealed: &sealed } } else { Proof::Impossible };
+            plants.extend(watched.inspect(proof, circumstances, tools));
             next += 1;
             if next == self.watched.len() && next < 500 {
                 self.watch_what_configs_name(tools);
@@ -308,6 +313,6 @@ pub fn is_jail_made(path: &Path, circumstances: &Circumstances<'_>, tools: &Tool
     let Some(identity) = Identity::of(path).filter(|_| !is_a_tops) else { return false };
     let record = Record { inode: identity.inode, path: path.into() };
     // Forgetting it only makes the next session stricter.
-    let is_new = circumstances.jail_was_active && (circumstances.evidence)(path) != Evidence::NotJail;
+    let is_new = circumstances.may_be_jails(path);
     is_new && record.keep(&tools.store.made).is_ok() || record.is_kept(&tools.store.made)
 }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use autohand_sandbox::{Access, Evidence};
 
-use super::mount::Mount;
+use super::mount::{Author, Mount};
 use super::saves::Proof;
 use super::snapshot::{self, Node, Snapshot};
 use super::{Circumstances, LimitList, Phase, Tools, inert};
@@ -181,11 +181,13 @@ impl Watched {
         circumstances: &Circumstances<'_>,
         tools: &Tools,
     ) -> Vec<Plant> {
-        let (now, was_out_of_reach) = match &mut self.protection {
+        let (now, author) = match &mut self.protection {
             Protection::Limit(mount) => mount.look((&self.path, &self.top), proof, circumstances, tools),
-            Protection::SweepOnly | Protection::Tracked(_) => (snapshot::take(&self.path, &self.top), false),
+            Protection::SweepOnly | Protection::Tracked(_) => {
+                (snapshot::take(&self.path, &self.top), Author::Anyone)
+            }
         };
-        self.take_users_changes(&now, was_out_of_reach, circumstances);
+        self.take_users_changes(&now, author, circumstances);
         // The jail's own rebase may run its commands. They are a plant only if it leaves them.
         if self.kind == Kind::RebaseSteps && circumstances.phase != Phase::Last {
             return Vec::new();
@@ -204,20 +206,14 @@ impl Watched {
     }
 
     /// Makes the changes that cannot be the jail's part of what is known.
-    fn take_users_changes(
-        &mut self,
-        now: &Snapshot,
-        was_out_of_reach: bool,
-        circumstances: &Circumstances<'_>,
-    ) {
-        let is_users = |path: &Path| {
-            !circumstances.jail_was_active
-                || match (circumstances.evidence)(path) {
-                    Evidence::NotJail => true,
-                    // A link, or a closed folder, on the way here is no part of what the limit covers.
-                    Evidence::None => was_out_of_reach && path.starts_with(&self.path),
-                    Evidence::Jail => false,
-                }
+    fn take_users_changes(&mut self, now: &Snapshot, author: Author, circumstances: &Circumstances<'_>) {
+        let is_users = |path: &Path| match author {
+            // A link, or a closed folder, on the way here is no part of what the limit covers.
+            Author::Host if path.starts_with(&self.path) => {
+                !circumstances.jail_was_active || (circumstances.evidence)(path) != Evidence::Jail
+            }
+            Author::Host | Author::Anyone => !circumstances.may_be_jails(path),
+            Author::AnyoneEarlier => false,
         };
         let users = now.iter().filter(|(path, node)| self.seen.get(*path) != Some(node) && is_users(path));
         self.known.extend(users.map(|(path, node)| (path.clone(), node.clone())));
