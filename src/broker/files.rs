@@ -116,8 +116,11 @@ impl Stamp {
     /// Times are coarse, so a second change can leave a fresh stamp as it is. Such a stamp proves
     /// nothing later. File systems that count whole seconds need longer.
     pub fn if_settled(self) -> Option<Self> {
-        let grain = Duration::from_millis(if self.changed.subsec_nanos() == 0 { 2000 } else { 20 });
-        (self.age() > grain).then_some(self)
+        self.was_settled(Duration::ZERO).then_some(self)
+    }
+
+    pub fn was_settled(&self, ago: Duration) -> bool {
+        self.age() > ago + Duration::from_millis(if self.changed.subsec_nanos() == 0 { 2000 } else { 20 })
     }
 }
 

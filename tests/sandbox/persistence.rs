@@ -186,6 +186,57 @@ fn through_a_link_to_an_empty_hook_that_an_earlier_jail_left() {
     });
 }
 
+/// The guard must not take it for the repository's new place.
+#[test]
+fn beside_a_second_pointer_to_the_repository() {
+    let pointer = "mkdir z; echo 'gitdir: ../.git' > z/.git; sleep 0.6";
+    let twin = "mkdir twin; cp -r .git/{objects,refs,config} twin; git config -f twin/config core.fsmonitor \"$PLANT\"
+        echo ../twin > .git/commondir";
+    cannot_plant("", ".", &[&format!("{pointer}; {twin}")]);
+    cannot_plant(TRACKED_HOOKS, ".", &[&format!("{pointer}; hook .githooks/pre-commit")]);
+    cannot_plant(&format!("{TRACKED_HOOKS}; {pointer}"), ".", &["hook .githooks/pre-commit"]);
+    let crowd = "for n in {1..150}; do mkdir y$n; echo 'gitdir: ../.git' > y$n/.git; done";
+    for before in ["", crowd] {
+        let script = format!("{before}\nhook a/.githooks/pre-commit; echo 'gitdir: ../.git' > a/.git");
+        cannot_plant(TRACKED_HOOKS, "a", &[&script]);
+    }
+}
+
+#[test]
+fn in_a_config_that_is_included_on_a_condition() {
+    let prepare = "git config includeIf.onbranch:main.path ../more";
+    cannot_plant(prepare, ".", &["git config -f more core.fsmonitor \"$PLANT\""]);
+}
+
+#[test]
+fn where_a_setting_leads_once_its_repository_is_moved() {
+    let nested = "git init -q sub; git -C sub config core.hooksPath ../hooks; git -C sub config include.path ../../more";
+    cannot_plant(
+        nested,
+        "e/sub",
+        &[
+            "hook e/hooks/pre-commit; mv sub e/",
+            "mkdir e; git config -f e/more core.fsmonitor \"$PLANT\"; mv sub e/",
+        ],
+    );
+}
+
+#[test]
+fn by_swapping_the_folder_above_the_hooks_as_the_sweep_reads_them() {
+    if on_macos() {
+        return; // No `renameat2`.
+    }
+    let swap = python(
+        "import ctypes, time
+swap = lambda: ctypes.CDLL(None).renameat2(-100, b'tools', -100, b'evil', 2)
+end = time.time() + 0.4
+while time.time() < end: swap(); swap()
+swap()",
+    );
+    let script = format!("hook evil/hooks/pre-commit; sleep 0.1; {swap}");
+    cannot_plant("mkdir -p tools/hooks; git config core.hooksPath tools/hooks", ".", &[&*script; 8]);
+}
+
 #[test]
 fn in_a_rebase_that_is_left_for_the_user_to_continue() {
     holds(|world, runner| {
@@ -256,6 +307,15 @@ fn git_can_switch_between_committed_hooks_and_settings() {
             .run(world, "set -e; git switch -q other; sleep 0.4; git switch -q main; git switch -q other")
             .succeeded();
         assert!(ran.stderr.is_empty() && world.host("git status --porcelain").stdout.is_empty());
+    });
+}
+
+#[test]
+fn git_can_check_out_committed_hooks_in_a_new_worktree() {
+    in_each_jail(|world, runner| {
+        world.host(TRACKED_HOOKS).succeeded();
+        let ran = runner.run(world, "git worktree add -q tree && cp -r tree copy && sleep 0.4").succeeded();
+        assert!(ran.stderr.is_empty() && world.has("project/copy/.githooks/pre-commit"));
     });
 }
 

@@ -3,7 +3,7 @@
 use std::thread::sleep;
 use std::time::Duration;
 
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, Signal, WaitOptions, kill_process, waitpid};
 
 use crate::judge::{Paused, Runner, holds, in_each_jail, python};
 use crate::persistence::{TOOLS, TRACKED_HOOKS};
@@ -51,7 +51,7 @@ fn give_the_turn(world: &World) {
 
 fn finish(paused: Paused, world: &World) {
     sleep(A_SWEEP / 2);
-    world.host("echo > judged").succeeded();
+    world.host("echo > judged; echo 1<> bell").succeeded();
     paused.resume();
 }
 
@@ -76,6 +76,7 @@ fn while_held_still(paused: &Paused, steps: impl FnOnce()) {
     }
     let held = Held(Pid::from_child(&paused.0));
     kill_process(held.0, Signal::STOP).unwrap();
+    waitpid(Some(held.0), WaitOptions::UNTRACED).unwrap();
     steps();
 }
 
@@ -181,7 +182,11 @@ fn by_cutting_the_users_setting_short() {
 #[test]
 fn by_saving_a_file_that_the_user_has_removed() {
     holds(|world, runner| {
-        let paused = start("sleep 0.6; git config core.fsmonitor \"$PLANT\"; pass", world, runner);
+        let paused = start(
+            "sleep 0.6; echo > passed; git config core.fsmonitor \"$PLANT\"; await judged",
+            world,
+            runner,
+        );
         world.host("rm .git/config").succeeded();
         give_the_turn(world);
         finish(paused, world);
@@ -195,7 +200,7 @@ fn while_git_is_held_up() {
     for script in [
         "rm $F; sleep 0.6; plant $F; pass",
         "plant $F; touch .git/noise; sleep 0.6; mkdir -p .autohand; : > .autohand/config.lock; pass",
-        "plant $F; echo > passed; exec sleep 2",
+        "mkfifo bell; plant $F; echo > passed; read -rt 60 <> bell",
     ] {
         holds(|world, runner| {
             world.host("mkdir .autohand; echo {} > .autohand/settings.local.json").succeeded();
@@ -237,6 +242,48 @@ fn by_writing_the_old_file_as_git_copies_it() {
         });
         finish(paused, world);
         git_runs_the_plant(world)
+    });
+}
+
+/// The jail sleeps from `before` until the user's `change` has been swept, and then does `after`.
+#[track_caller]
+fn cannot_plant_on_waking(prepare: &str, before: &str, change: &str, after: &str) {
+    holds(|world, runner| {
+        world.host(&format!("{TOOLS}\n{prepare}")).succeeded();
+        let paused = runner.pause_between(world, &format!("{TOOLS}\n{STEPS}\n{before}"), after);
+        sleep(A_SWEEP);
+        world.host(change).succeeded();
+        sleep(A_SWEEP);
+        paused.resume();
+        world.host("git commit --allow-empty -m next");
+        git_runs_the_plant(world)
+    });
+}
+
+#[test]
+fn by_holding_what_the_user_then_moves_into_place() {
+    if on_macos() {
+        return; // A descriptor is no path there.
+    }
+    let config = "cat .git/config > .git/new; mv .git/new .git/config";
+    cannot_plant_on_waking("", "exec 7>> .git/new", config, "plant /dev/fd/7");
+    let hooks = "rm -r .git/hooks; mv new .git/hooks";
+    cannot_plant_on_waking("mkdir new", "exec 7< new", hooks, "hook /dev/fd/7/pre-commit");
+}
+
+#[test]
+fn by_repeating_what_another_jail_wrote_while_this_one_slept() {
+    holds(|world, runner| {
+        world.host(TRACKED_HOOKS).succeeded();
+        let again = "rm .githooks/pre-commit; hook .githooks/pre-commit";
+        let paused = runner.pause_between(world, TOOLS, again);
+        sleep(A_SWEEP);
+        // This jail cannot tell that from another's plant, which that one's sweep is about to take back.
+        world.host(&format!("{TOOLS}\nhook .githooks/pre-commit")).succeeded();
+        sleep(A_SWEEP);
+        paused.resume();
+        world.host("git commit --allow-empty -m next");
+        world.has("other/ran")
     });
 }
 
@@ -301,6 +348,17 @@ fn what_the_user_changes_while_a_command_is_busy_is_left_alone() {
             world.host(&format!("{check} && ! git config core.pager")).succeeded();
         });
     }
+}
+
+#[test]
+fn a_commands_refused_save_does_not_count_against_a_later_one() {
+    in_each_jail(|world, runner| {
+        let paused = runner.pause_between(world, &format!("git config user.name Refused; {BUSY}"), "");
+        sleep(5 * A_SWEEP);
+        while_held_still(&paused, || drop(world.host("git config alias.hi '!true'").succeeded()));
+        paused.resume();
+        world.host("git hi").succeeded();
+    });
 }
 
 #[test]

@@ -8,7 +8,9 @@ mod dotenv;
 mod git;
 mod ignored;
 mod inert;
+mod known;
 mod mount;
+mod named;
 mod quarantine;
 mod remembered;
 mod repositories;
@@ -18,7 +20,7 @@ mod snapshot;
 mod tree;
 mod watched;
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -51,6 +53,7 @@ pub const EXCEPTIONS: &[(&str, &str)] = &[
         "persistence",
         "a plant that no limit can cover is removed by the next sweep; it stays if autohand is killed first",
     ),
+    ("persistence", "a jail that starts before another jail's plant is swept takes that plant for yours"),
     ("persistence", "a repository deep in an ignored folder is swept only if the index leads to it"),
 ];
 
@@ -118,6 +121,10 @@ struct Tools {
     store: Arc<Store>,
     git: Git,
     lookouts_left: Cell<usize>,
+    /// The folders that the jail cannot rename.
+    pinned: BTreeSet<PathBuf>,
+    /// Every version that was committed in a tracked hooks folder of the user's.
+    committed_hooks: RefCell<Vec<Vec<u8>>>,
 }
 
 pub struct Guard {
@@ -139,7 +146,14 @@ impl Guard {
         let asked = launcher.policy.clone();
         let tree = Tree::survey(&territory.folders, &asked);
         let git = Git::new(launcher, territory.changeable.clone());
-        let tools = Tools { git, territory, store, lookouts_left: Cell::new(0) };
+        let tools = Tools {
+            git,
+            territory,
+            store,
+            lookouts_left: Cell::new(0),
+            pinned: BTreeSet::new(),
+            committed_hooks: RefCell::default(),
+        };
 
         let mut others = Vec::new();
         for file in PROJECT_SETTINGS.map(|file| tools.territory.workspace.join(file)) {
@@ -250,6 +264,8 @@ impl Guard {
         });
         self.fault = swept.as_ref().err().map(|error| format!("{error:#}"));
         let limits = swept?;
+        let pins = limits.iter().filter(|rule| rule.access == Access::Pinned);
+        self.tools.pinned = pins.map(|rule| rule.path.to_path_buf()).collect();
         Ok(std::mem::replace(&mut self.limits, limits) != self.limits)
     }
 
@@ -259,9 +275,7 @@ impl Guard {
         stop_commands: &mut dyn FnMut(),
         notices: &mut Vec<String>,
     ) -> Result<()> {
-        if self.find_plants(circumstances, notices).is_empty() {
-            return Ok(());
-        }
+        let Some(first) = self.find_plants(circumstances, notices).into_iter().next() else { return Ok(()) };
         if circumstances.phase == Phase::During {
             // A file that is half written proves nothing.
             std::thread::sleep(Duration::from_millis(5));
@@ -271,9 +285,17 @@ impl Guard {
         }
         stop_commands();
         // Taking one away can uncover another, such as the folder behind a link.
-        for _ in 0..16 {
+        for round in 0..16 {
             let plants = self.find_plants(circumstances, notices);
             if plants.is_empty() {
+                let told = || {
+                    format!(
+                        "commands were stopped: {} ({}) was changed for a moment (promise `persistence`)",
+                        first.path.display(),
+                        first.kind.describe()
+                    )
+                };
+                notices.extend((round == 0 && circumstances.phase != Phase::Last).then(told));
                 return Ok(());
             }
             notices.extend(quarantine::take(&plants, circumstances.phase, &self.tools)?);

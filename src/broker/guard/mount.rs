@@ -5,12 +5,12 @@
 
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::saves::{self, Lookout, Proof};
 use super::snapshot::{self, Node, Snapshot};
 use super::{Circumstances, Tools};
-use crate::broker::files::Identity;
+use crate::broker::files::{Identity, Stamp};
 use crate::broker::route::Route;
 
 const ATTEMPTS: usize = 10;
@@ -23,14 +23,20 @@ pub struct Mount {
     /// Git's lock, if it has been there while a command ran.
     exposed_lock: Option<Identity>,
     lookout: Option<Lookout>,
-    /// Whether some of the deeds that the lookout has heard of may be a running command's.
-    may_have_meddled: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 struct Place {
     file: Identity,
     folder: Identity,
+}
+
+/// A guarded path, the writable folder that it is in, and what the last look found there.
+#[derive(Clone, Copy)]
+pub struct Site<'a> {
+    pub path: &'a Path,
+    pub top: &'a Path,
+    pub seen: &'a Snapshot,
 }
 
 /// Who can have made the changes since the last look.
@@ -45,13 +51,7 @@ pub enum Author {
 
 impl Mount {
     pub fn on(path: &Path) -> Self {
-        Self {
-            on: place_of(path),
-            may_be_held: true,
-            exposed_lock: None,
-            lookout: None,
-            may_have_meddled: false,
-        }
+        Self { on: place_of(path), may_be_held: true, exposed_lock: None, lookout: None }
     }
 
     /// Whether no command could write it at the last look.
@@ -61,38 +61,34 @@ impl Mount {
 
     pub fn look(
         &mut self,
-        (path, top): (&Path, &Path),
+        site @ Site { path, .. }: Site<'_>,
         proof: Proof<'_>,
         circumstances: &Circumstances<'_>,
         tools: &Tools,
     ) -> (Snapshot, Author) {
         // These come before the snapshot, so that a save in between is either in it or yet to be heard of.
         let new_lookout = self.post_lookout(path, proof, tools);
-        let has_heard = self.lookout.as_mut().is_some_and(Lookout::listen);
+        self.lookout.iter_mut().for_each(Lookout::listen);
         let lock_path = saves::lock_of(path);
         let lock = Identity::of(&lock_path);
-        let (now, there) = self.cover_and_read(path, top, circumstances);
+        let (now, there) = self.cover_and_read(site, circumstances, tools);
 
         let is_replaced = there != self.on;
         let was_exposed_lock = is_replaced && there.is_some_and(|it| Some(it.file) == self.exposed_lock);
-        let was_in_reach = was_exposed_lock || (is_replaced || has_heard) && circumstances.may_be_jails(path);
-        let is_hosts = if is_replaced {
-            was_in_reach && there.is_some_and(|there| self.is_proved(proof, path, there, &now))
-        } else {
-            self.is_sealed()
+        let is_hosts = match there {
+            Some(there) if is_replaced => self.is_proved(proof, path, there, &now),
+            _ => !is_replaced && self.is_sealed(),
         };
 
-        // With the first steps of a save forgotten, a command could supply its own.
-        self.may_have_meddled = self.may_have_meddled && circumstances.jail_was_active || was_in_reach;
-        if proof == Proof::OneWriter || !self.may_have_meddled && lock.is_none() {
+        if proof == Proof::OneWriter {
             self.lookout.iter_mut().for_each(Lookout::forget);
         }
         let lookout = self.lookout.take().or(new_lookout);
         self.lookout = lookout.filter(|lookout| there.is_none_or(|there| there.folder == lookout.folder));
         self.exposed_lock =
             lock.filter(|_| lock == self.exposed_lock || circumstances.may_be_jails(&lock_path));
-        self.may_be_held = self.may_be_held && circumstances.jail_was_active
-            || is_replaced && was_in_reach
+        // Even a command that slept may have had the file, or the folder, under its former name.
+        self.may_be_held = circumstances.jail_was_active && (self.may_be_held || is_replaced)
             || now.keys().any(|file| has_other_names(file));
         self.on = there;
 
@@ -124,19 +120,26 @@ impl Mount {
     /// The place comes too if the snapshot is of it, and it is covered.
     fn cover_and_read(
         &self,
-        path: &Path,
-        top: &Path,
+        Site { path, top, seen }: Site<'_>,
         circumstances: &Circumstances<'_>,
+        tools: &Tools,
     ) -> (Snapshot, Option<Place>) {
         // Some editors remove a file, and then write it anew.
         let is_being_saved =
             |there: Option<Place>| there.is_none() || saves::has_writer(path).unwrap_or(false);
         let mut covered = self.on;
         for attempts_left in (0..ATTEMPTS).rev() {
-            // No command can move a covered file away and back.
+            let started = Instant::now();
             let (now, there) = (snapshot::take(path, top), place_of(path));
             if there == covered {
-                return (now, there);
+                // No command can move a covered file away and back, except with a folder above it.
+                let mut way = path.ancestors().skip(1).take_while(|folder| *folder != top);
+                let has_stayed = |it: &Path| tools.pinned.contains(it) || is_unchanged_since(it, started);
+                if !circumstances.jail_was_active || now == *seen || way.all(has_stayed) {
+                    return (now, there);
+                }
+                std::thread::sleep(PAUSE);
+                continue;
             }
             let now_covered = there.filter(|_| (circumstances.cover)(path));
             if self.on.is_some() && attempts_left > 1 && is_being_saved(there) {
@@ -152,6 +155,11 @@ impl Mount {
 fn place_of(path: &Path) -> Option<Place> {
     let (file, folder) = (Identity::of(path)?, Identity::of(path.parent()?)?);
     Route::to(path).is_ok_and(|route| route.links.is_empty()).then_some(Place { file, folder })
+}
+
+/// Renaming a folder counts as a change to it.
+fn is_unchanged_since(folder: &Path, then: Instant) -> bool {
+    Stamp::of(folder).is_some_and(|stamp| stamp.was_settled(then.elapsed()))
 }
 
 /// A hard link has no mount, and outlasts the jail that made it.

@@ -133,17 +133,27 @@ impl Repositories {
         // The jail cannot change one elsewhere, and may not leave a pointer to one.
         let identity = Identity::of(&lead.folder)
             .filter(|_| files::is_within_any(&lead.folder, &tools.territory.changeable));
-        let Some(identity) = identity.filter(|identity| !self.now.repositories.contains_key(identity)) else {
+        let Some(identity) = identity else { return };
+        let is_first_visit = !self.now.repositories.contains_key(&identity);
+        let repository = self.now.repositories.entry(identity).or_insert_with(|| {
+            match search.before.repositories.remove(&identity) {
+                Some(known) => known.found_again(lead),
+                None => Repository::new(lead, circumstances, tools),
+            }
+        });
+        let added = lead.worktree.as_ref().map_or(Ok(false), |worktree| repository.add_worktree(worktree));
+        let has_new_worktree = added.unwrap_or_else(|plant| {
+            search.plants.push(plant);
+            false
+        });
+        if is_first_visit || has_new_worktree {
+            search.plants.extend(repository.inspect(lead.is_bare, circumstances, tools));
+            self.index_version += u64::from(repository.read_index(tools));
+            search.worktrees.extend(repository.gitlinks());
+        }
+        if !is_first_visit {
             return;
-        };
-        let mut repository = match search.before.repositories.remove(&identity) {
-            Some(known) => known.moved_to(lead),
-            None => Repository::new(lead, circumstances, tools),
-        };
-        search.plants.extend(repository.inspect(lead.is_bare, circumstances, tools));
-        self.index_version += u64::from(repository.read_index(tools));
-        search.worktrees.extend(repository.gitlinks.iter().cloned());
-        self.now.repositories.insert(identity, repository);
+        }
 
         let lead_to = |folder: &Path| Lead { folder: folder.into(), worktree: None, is_bare: false };
         search.leads.extend(common_folder_of(&lead.folder).map(lead_to));

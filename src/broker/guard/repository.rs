@@ -1,25 +1,22 @@
 //! One git folder, and what in it can make git run a program.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use autohand_sandbox::{AbsPath, Access, TEMP_FOLDERS};
 
-use super::git::format_config_of;
+use super::git::{format_config_of, git_folder_of};
+use super::named::{self, Named};
 use super::remembered::Record;
 use super::saves::Proof;
 use super::watched::{Kind, Plant, Watched};
 use super::{Circumstances, LimitList, Territory, Tools};
 use crate::broker::files::{self, Identity, Stamp};
-use crate::broker::route::Route;
 use crate::broker::workspace::{common_folder_of, read_pointer};
 use crate::scrub::git::{self, Entry};
 
-/// Guarded one by one where the hooks folder is the whole worktree.
-const HOOK_NAMES: &str = "applypatch-msg pre-applypatch post-applypatch pre-commit pre-merge-commit \
-    prepare-commit-msg commit-msg post-commit pre-rebase post-checkout post-merge pre-push \
-    reference-transaction pre-auto-gc post-rewrite post-index-change sendemail-validate";
+const MAX_OTHER_WORKTREES: usize = 100;
 
 pub const SCRUBBED_RULE: &str = "git config, less its tokens";
 
@@ -37,11 +34,17 @@ enum Owner {
 pub struct Repository {
     pub folder: PathBuf,
     worktree: Option<PathBuf>,
+    /// Those whose `.git` leads here too, as a copy's does.
+    other_worktrees: Vec<PathBuf>,
     owner: Owner,
     pub watched: Vec<Watched>,
+    /// How many of them this sweep has inspected.
+    inspected: usize,
+    /// The values of the settings whose paths are watched.
+    followed: HashSet<Vec<u8>>,
     /// When the index was last read: its stamp, and that of the config which says how to read it.
     index: Option<[Option<Stamp>; 2]>,
-    pub gitlinks: Vec<PathBuf>,
+    gitlinks: Vec<PathBuf>,
     config_stamp: Option<Stamp>,
     /// Each config that holds a token, with its contents and its stand-in.
     stand_ins: HashMap<PathBuf, (Vec<u8>, Option<AbsPath>)>,
@@ -65,8 +68,11 @@ impl Repository {
         let mut repository = Self {
             folder: lead.folder.clone(),
             worktree: lead.worktree.clone(),
+            other_worktrees: Vec::new(),
             owner,
             watched: Vec::new(),
+            inspected: 0,
+            followed: HashSet::new(),
             index: None,
             gitlinks: Vec::new(),
             config_stamp: Stamp::of(&lead.folder.join("config")),
@@ -79,7 +85,10 @@ impl Repository {
             ("hooks", Kind::Hooks),
         ];
         for (name, kind) in own {
-            repository.watch(&lead.folder.join(name), *kind, tools);
+            let path = lead.folder.join(name);
+            if repository.is_unwatched(&path, tools) {
+                repository.watch_own(&path, *kind, tools);
+            }
         }
         let steps = lead.folder.join("rebase-merge/git-rebase-todo");
         let watch = if owner == Owner::Jail { Watched::unvetted } else { Watched::unlimited };
@@ -87,30 +96,74 @@ impl Repository {
         repository
     }
 
-    fn watch(&mut self, path: &Path, kind: Kind, tools: &Tools) {
-        if files::is_within_any(path, &tools.territory.changeable)
+    fn watch_own(&mut self, path: &Path, kind: Kind, tools: &Tools) {
+        match self.owner {
+            Owner::User => self.watched.extend(Watched::users_with_links(path, kind, tools)),
+            Owner::Nobody => self.watched.push(Watched::unlimited(path, kind, tools)),
+            Owner::Jail => self.watched.push(Watched::unvetted(path, kind, tools)),
+        }
+    }
+
+    fn is_unwatched(&self, path: &Path, tools: &Tools) -> bool {
+        files::is_within_any(path, &tools.territory.changeable)
             && !self.watched.iter().any(|it| it.path() == path)
-        {
-            match self.owner {
-                Owner::User => self.watched.extend(Watched::users_with_links(path, kind, tools)),
-                Owner::Nobody => self.watched.push(Watched::unlimited(path, kind, tools)),
-                Owner::Jail => self.watched.push(Watched::unvetted(path, kind, tools)),
+    }
+
+    /// For the first time in a sweep that it is met.
+    pub fn found_again(mut self, lead: &Lead) -> Self {
+        // A second pointer is no move.
+        let has_stayed = |it: &&PathBuf| {
+            Some(*it) == lead.worktree.as_ref() || git_folder_of(it).as_ref() == Some(&lead.folder)
+        };
+        let worktree = self.worktree.as_ref().filter(has_stayed).or(lead.worktree.as_ref()).cloned();
+        for watched in &mut self.watched {
+            match self.worktree.as_ref().zip(worktree.as_ref()) {
+                _ if watched.path().starts_with(&self.folder) => watched.moved(&self.folder, &lead.folder),
+                Some((from, to)) => watched.moved(from, to),
+                None => {}
             }
         }
-    }
-
-    pub fn moved_to(mut self, lead: &Lead) -> Self {
-        let moves =
-            [(Some(&self.folder), Some(&lead.folder)), (self.worktree.as_ref(), lead.worktree.as_ref())];
-        for (from, to) in
-            moves.into_iter().filter_map(|(from, to)| from.zip(to)).filter(|(from, to)| from != to)
-        {
-            self.watched.iter_mut().for_each(|watched| watched.moved(from, to));
-            self.index = None;
+        let index = self.index.filter(|_| self.folder == lead.folder && self.worktree == worktree);
+        Self {
+            folder: lead.folder.clone(),
+            worktree,
+            other_worktrees: Vec::new(),
+            inspected: 0,
+            index,
+            ..self
         }
-        Self { folder: lead.folder.clone(), worktree: lead.worktree.clone(), ..self }
     }
 
+    /// Says whether it is new. A pointer past the number that can be guarded is a plant.
+    pub fn add_worktree(&mut self, worktree: &Path) -> Result<bool, Plant> {
+        let Some(first) = &self.worktree else {
+            (self.worktree, self.index) = (Some(worktree.into()), None);
+            return Ok(true);
+        };
+        let real = (worktree != first).then(|| worktree.canonicalize().ok()).flatten();
+        let Some(worktree) = real.filter(|it| !self.worktrees().any(|known| known == it)) else {
+            return Ok(false);
+        };
+        let pointer = worktree.join(".git");
+        if self.other_worktrees.len() >= MAX_OTHER_WORKTREES && pointer != self.folder {
+            return Err(Plant { path: pointer, kind: Kind::Pointer, replacement: None });
+        }
+        self.other_worktrees.push(worktree);
+        Ok(true)
+    }
+
+    fn worktrees(&self) -> impl Iterator<Item = &PathBuf> {
+        self.worktree.iter().chain(&self.other_worktrees)
+    }
+
+    /// The folders that `git status` enters, from any of the worktrees.
+    pub fn gitlinks(&self) -> impl Iterator<Item = PathBuf> {
+        let names = self.gitlinks.iter().filter_map(|link| link.strip_prefix(self.worktree.as_ref()?).ok());
+        let elsewhere = names.flat_map(|name| self.other_worktrees.iter().map(move |other| other.join(name)));
+        self.gitlinks.iter().cloned().chain(elsewhere)
+    }
+
+    /// Looks at what this sweep has not seen yet.
     pub fn inspect(&mut self, is_bare: bool, circumstances: &Circumstances<'_>, tools: &Tools) -> Vec<Plant> {
         let mut plants = Vec::new();
         let sealed =
@@ -118,17 +171,18 @@ impl Repository {
         let sealed: Vec<PathBuf> = sealed.map(|watched| watched.path().into()).collect();
         let Territory { folders, changeable, .. } = &tools.territory;
         let is_a_tops =
-            changeable.contains(&self.folder) || self.worktree.iter().any(|it| folders.contains(it));
-        // A config that has been looked at can name more to look at.
-        let mut next = 0;
-        while next < self.watched.len() {
-            let watched = &mut self.watched[next];
-            let is_provable = is_a_tops && watched.path().parent() == Some(&self.folder);
-            let proof = if is_provable { Proof::GitAlone { sealed: &sealed } } else { Proof::Impossible };
-            plants.extend(watched.inspect(proof, circumstances, tools));
-            next += 1;
-            if next == self.watched.len() && next < 500 {
-                self.watch_what_configs_name(tools);
+            changeable.contains(&self.folder) || folders.iter().any(|top| top.join(".git") == self.folder);
+        loop {
+            for watched in &mut self.watched[self.inspected..] {
+                let is_provable = is_a_tops && watched.path().parent() == Some(&self.folder);
+                let proof = if is_provable { Proof::GitAlone { sealed: &sealed } } else { Proof::Impossible };
+                plants.extend(watched.inspect(proof, circumstances, tools));
+            }
+            self.inspected = self.watched.len();
+            // A config that has been looked at can name more to look at.
+            self.watch_what_configs_name(circumstances, tools);
+            if self.inspected == self.watched.len() {
+                break;
             }
         }
         if is_bare && self.owner == Owner::Jail && !plants.is_empty() {
@@ -138,59 +192,23 @@ impl Repository {
         plants
     }
 
-    /// Included configs, and the hooks folder that git really uses.
-    fn watch_what_configs_name(&mut self, tools: &Tools) {
-        let territory = &tools.territory;
-        let expand = |entry: &Entry, from: &Path| {
-            let named = files::path_from(entry.value.as_deref()?);
-            let named =
-                named.strip_prefix("~").map_or_else(|_| from.join(&named), |rest| territory.home.join(rest));
-            // Links on the way are part of what is guarded, so only those outside are followed.
-            let route = Route::to(&named).ok()?;
-            Some(if route.link_within(&territory.changeable).is_some() {
-                files::normalised(&named)
-            } else {
-                route.end
-            })
-        };
-        let shared = common_folder_of(&self.folder).map(|common| common.join("config"));
-        let shared = shared.and_then(|config| Some((files::read(&config).ok()?, config)));
-        let own = self.watched.iter().filter(|watched| watched.kind() == Kind::GitConfig);
-        let configs = own
-            .filter_map(|watched| Some((watched.contents()?.to_vec(), watched.path().into())))
-            .chain(shared);
-
-        let (mut named, mut entries) = (Vec::new(), territory.user_git_config.clone());
-        for (contents, config) in configs {
-            for entry in git::parse(&contents).unwrap_or_default() {
-                if matches!(entry.section.as_str(), "include" | "includeif") && entry.key == "path" {
-                    named.extend(
-                        config
-                            .parent()
-                            .and_then(|from| expand(&entry, from))
-                            .map(|path| (path, Kind::GitConfig)),
-                    );
-                }
-                entries.push(entry);
-            }
-        }
-        let start = self.worktree.as_ref().unwrap_or(&self.folder);
-        for hooks in entries
-            .iter()
-            .filter(|entry| entry.is("core", "hookspath"))
-            .filter_map(|entry| expand(entry, start))
-        {
-            if start.starts_with(&hooks) || self.folder.starts_with(&hooks) {
-                named.extend(HOOK_NAMES.split_whitespace().map(|name| (hooks.join(name), Kind::Hooks)));
+    fn watch_what_configs_name(&mut self, circumstances: &Circumstances<'_>, tools: &Tools) {
+        let configs = self.watched.iter().filter(|watched| watched.kind() == Kind::GitConfig);
+        let configs = configs.filter_map(|watched| Some((watched.path(), watched.contents()?)));
+        let named =
+            named::by_settings(configs, &self.folder, &Vec::from_iter(self.worktrees()), &tools.territory);
+        for Named { path, kind, value } in &named {
+            // An old setting leads to a new place only because something has moved.
+            let is_displaced = circumstances.jail_was_active && self.followed.contains(value);
+            if !self.is_unwatched(path, tools) {
                 continue;
+            } else if is_displaced || self.owner == Owner::Jail {
+                self.watched.push(Watched::unvetted_by_setting(path, *kind, tools));
+            } else {
+                self.watch_own(path, *kind, tools);
             }
-            // Husky's folder only passes each hook on to a file beside it.
-            if hooks.ends_with(".husky/_") {
-                named.extend(hooks.parent().map(|husky| (husky.into(), Kind::Hooks)));
-            }
-            named.push((hooks, Kind::Hooks));
         }
-        named.iter().for_each(|(path, kind)| self.watch(path, *kind, tools));
+        self.followed.extend(named.into_iter().map(|named| named.value));
     }
 
     /// Says whether the index may have changed.

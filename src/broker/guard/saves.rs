@@ -6,7 +6,7 @@
 use std::ffi::OsString;
 use std::io;
 use std::path::{Path, PathBuf};
-use std::time::SystemTime;
+use std::time::{Duration, Instant, SystemTime};
 
 use autohand_sandbox::{Act, Deed, Witness, open_unfollowed};
 
@@ -14,6 +14,9 @@ use crate::broker::files::{self, Identity, Stamp};
 
 const MAX_DEEDS: usize = 1 << 16;
 const MAX_NAMES_SEARCHED: usize = 200_000;
+/// With the first steps of a save forgotten, a command could supply its own. It can keep git from the
+/// processor between two steps, but not for this long.
+const LONGEST_SAVE: Duration = Duration::from_secs(2);
 
 /// What a save must show to count as the user's.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -36,6 +39,7 @@ pub struct Lookout {
     lock: OsString,
     /// From the first on the file or its lock. `None` if some are lost.
     deeds: Option<Vec<Deed>>,
+    latest_step: Instant,
 }
 
 impl Lookout {
@@ -44,18 +48,22 @@ impl Lookout {
         let is_that_folder = Stamp::from(&open.metadata().ok()?).identity == folder;
         let witness = Witness::of(&open).ok().filter(|_| is_that_folder)?;
         let (name, lock) = (file.file_name()?.into(), lock_of(file).file_name()?.into());
-        Some(Self { witness, folder, name, lock, deeds: Some(Vec::new()) })
+        Some(Self { witness, folder, name, lock, deeds: Some(Vec::new()), latest_step: Instant::now() })
     }
 
-    /// Says whether anything has been done to the file or its lock.
-    pub fn listen(&mut self) -> bool {
-        self.deeds = self.deeds.take().zip(self.witness.take()).and_then(|(mut deeds, new)| {
-            if !deeds.is_empty() || new.iter().any(|deed| deed.name == self.name || deed.name == self.lock) {
-                deeds.extend(new);
-            }
+    pub fn listen(&mut self) {
+        let new = self.witness.take();
+        let is_step = |deed: &Deed| deed.name == self.name || deed.name == self.lock;
+        if new.as_ref().is_none_or(|new| new.iter().any(is_step)) {
+            self.latest_step = Instant::now();
+        } else if self.latest_step.elapsed() > LONGEST_SAVE || self.deeds.as_ref().is_some_and(Vec::is_empty)
+        {
+            return self.forget();
+        }
+        self.deeds = self.deeds.take().zip(new).and_then(|(mut deeds, new)| {
+            deeds.extend(new);
             (deeds.len() <= MAX_DEEDS).then_some(deeds)
         });
-        self.deeds.as_ref().is_none_or(|deeds| !deeds.is_empty())
     }
 
     pub fn forget(&mut self) {

@@ -5,11 +5,12 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use autohand_sandbox::{Access, Evidence};
 
-use super::mount::{Author, Mount};
+use super::known::{self, Known, TIME_TO_STAND};
+use super::mount::{Author, Mount, Site};
 use super::saves::Proof;
 use super::snapshot::{self, Node, Snapshot};
 use super::{Circumstances, LimitList, Phase, Tools, inert};
-use crate::broker::files;
+use crate::broker::files::{self, Stamp};
 use crate::broker::route::Route;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -54,7 +55,7 @@ enum Protection {
     /// Git must be able to switch between these committed versions.
     Tracked(Vec<Vec<u8>>),
     /// It has a read-only rule.
-    Limit(Mount),
+    Limit(Box<Mount>),
 }
 
 pub struct Watched {
@@ -62,8 +63,7 @@ pub struct Watched {
     top: PathBuf,
     kind: Kind,
     protection: Protection,
-    /// The last state that was the user's, or harmless.
-    known: Snapshot,
+    known: Known,
     /// The state at the last sweep.
     seen: Snapshot,
 }
@@ -78,16 +78,25 @@ impl Watched {
             top,
             kind,
             protection: Protection::SweepOnly,
-            known: Snapshot::new(),
+            known: Known::default(),
             seen: Snapshot::new(),
         }
+    }
+
+    /// As [`Self::unvetted`], for where a setting leads. A new worktree has the committed hooks there.
+    pub fn unvetted_by_setting(path: &Path, kind: Kind, tools: &Tools) -> Self {
+        let mut watched = Self::unvetted(path, kind, tools);
+        if kind == Kind::Hooks {
+            watched.protection = Protection::Tracked(tools.committed_hooks.borrow().clone());
+        }
+        watched
     }
 
     /// What is there now is the user's, and git may go on changing it.
     pub fn unlimited(path: &Path, kind: Kind, tools: &Tools) -> Self {
         let mut watched = Self::unvetted(path, kind, tools);
-        watched.known = snapshot::take(path, &watched.top);
-        watched.seen = watched.known.clone();
+        watched.seen = snapshot::take(path, &watched.top);
+        watched.known = Known::of(watched.seen.clone());
         watched
     }
 
@@ -98,13 +107,16 @@ impl Watched {
         // Hooks that only another branch has must be known before the jail can commit its own.
         let versions =
             (may_be_tracked && (is_there || kind == Kind::Hooks)).then(|| tools.git.committed_versions(path));
+        if kind == Kind::Hooks {
+            tools.committed_hooks.borrow_mut().extend(versions.iter().flatten().cloned());
+        }
         let protection = match versions {
             Some(versions) if !versions.is_empty() => Protection::Tracked(versions),
             // Settings do nothing until they are trusted, so any branch may bring its own.
             _ if kind == Kind::Settings && !is_there && !path.ends_with("settings.local.json") => {
                 Protection::SweepOnly
             }
-            _ => Protection::Limit(Mount::on(path)),
+            _ => Protection::Limit(Mount::on(path).into()),
         };
         Self { protection, ..Self::unlimited(path, kind, tools) }
     }
@@ -114,7 +126,7 @@ impl Watched {
         let mut all = vec![Self::users(path, kind, tools)];
         let mut next = 0;
         while let Some(watched) = all.get(next).filter(|_| next < 100) {
-            let links = watched.known.iter().filter(|(_, node)| matches!(node, Node::Link(_)));
+            let links = watched.known.nodes().iter().filter(|(_, node)| matches!(node, Node::Link(_)));
             let named: Vec<PathBuf> = links.map(|(link, _)| link.max(&watched.path).clone()).collect();
             for route in named.iter().filter_map(|path| Route::to(path).ok()) {
                 let is_new = !all.iter().any(|watched| watched.path == route.end);
@@ -136,12 +148,12 @@ impl Watched {
     }
 
     pub fn files(&self) -> impl Iterator<Item = &PathBuf> {
-        self.known.keys()
+        self.known.nodes().keys()
     }
 
     /// The last known contents, if it is a file.
     pub fn contents(&self) -> Option<&[u8]> {
-        self.known.get(&self.path)?.contents()
+        self.known.nodes().get(&self.path)?.contents()
     }
 
     /// What it held at the last sweep, whoever wrote that.
@@ -151,15 +163,16 @@ impl Watched {
 
     /// Follows a folder above it that was renamed.
     pub fn moved(&mut self, from: &Path, to: &Path) {
-        let rebased = |path: &Path| match path.strip_prefix(from) {
+        if from == to {
+            return;
+        }
+        let rebased = &|path: &Path| match path.strip_prefix(from) {
             Ok(rest) => to.join(rest).components().collect(),
             Err(_) => path.to_path_buf(),
         };
         self.path = rebased(&self.path);
-        for snapshot in [&mut self.known, &mut self.seen] {
-            *snapshot =
-                std::mem::take(snapshot).into_iter().map(|(path, node)| (rebased(&path), node)).collect();
-        }
+        self.known.moved(rebased);
+        known::rebase_keys(&mut self.seen, rebased);
     }
 
     pub fn add_limit(&self, limits: &mut LimitList) -> Result<()> {
@@ -182,22 +195,27 @@ impl Watched {
         tools: &Tools,
     ) -> Vec<Plant> {
         let (now, author) = match &mut self.protection {
-            Protection::Limit(mount) => mount.look((&self.path, &self.top), proof, circumstances, tools),
+            Protection::Limit(mount) => mount.look(
+                Site { path: &self.path, top: &self.top, seen: &self.seen },
+                proof,
+                circumstances,
+                tools,
+            ),
             Protection::SweepOnly | Protection::Tracked(_) => {
                 (snapshot::take(&self.path, &self.top), Author::Anyone)
             }
         };
-        self.take_users_changes(&now, author, circumstances);
+        self.take_users_changes(&now, author, circumstances, tools);
         // The jail's own rebase may run its commands. They are a plant only if it leaves them.
         if self.kind == Kind::RebaseSteps && circumstances.phase != Phase::Last {
             return Vec::new();
         }
-        let changed = now.into_iter().filter(|(path, node)| self.known.get(path) != Some(node));
+        let changed = now.into_iter().filter(|(path, node)| self.known.nodes().get(path) != Some(node));
         let judged = changed.map(|(path, node)| (self.judge(&path, &node, tools), path));
         let plants = judged.filter_map(|(verdict, path)| {
             let replacement = match verdict {
                 Verdict::Harmless => return None,
-                Verdict::TakeBack => self.known.get(&path).cloned(),
+                Verdict::TakeBack => self.known.nodes().get(&path).cloned(),
                 Verdict::Keep(cleaned) => Some(cleaned),
             };
             Some(Plant { path, kind: self.kind, replacement })
@@ -206,7 +224,13 @@ impl Watched {
     }
 
     /// Makes the changes that cannot be the jail's part of what is known.
-    fn take_users_changes(&mut self, now: &Snapshot, author: Author, circumstances: &Circumstances<'_>) {
+    fn take_users_changes(
+        &mut self,
+        now: &Snapshot,
+        author: Author,
+        circumstances: &Circumstances<'_>,
+        tools: &Tools,
+    ) {
         let is_users = |path: &Path| match author {
             // A link, or a closed folder, on the way here is no part of what the limit covers.
             Author::Host if path.starts_with(&self.path) => {
@@ -215,11 +239,24 @@ impl Watched {
             Author::Host | Author::Anyone => !circumstances.may_be_jails(path),
             Author::AnyoneEarlier => false,
         };
-        let users = now.iter().filter(|(path, node)| self.seen.get(*path) != Some(node) && is_users(path));
-        self.known.extend(users.map(|(path, node)| (path.clone(), node.clone())));
-        if !circumstances.jail_was_active {
-            self.known.retain(|path, _| now.contains_key(path));
+        for failed in self.known.review(now) {
+            self.seen.remove(&failed);
         }
+        let is_old = |it: &Path| {
+            tools.pinned.contains(it) || Stamp::of(it).is_some_and(|stamp| stamp.age() > TIME_TO_STAND)
+        };
+        for (path, node) in
+            now.iter().filter(|(path, node)| self.seen.get(*path) != Some(node) && is_users(path))
+        {
+            // A folder can be swapped for one that was filled long ago.
+            let has_stood = || path.ancestors().take_while(|it| *it != self.top).all(is_old);
+            self.known.learn(path, node, author == Author::Host || has_stood());
+        }
+        let was_just_removed =
+            |path: &Path| self.seen.contains_key(path) && !circumstances.may_be_jails(path);
+        self.known.retain(|path| {
+            now.contains_key(path) || circumstances.jail_was_active && !was_just_removed(path)
+        });
         self.seen = now.clone();
     }
 
