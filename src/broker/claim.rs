@@ -22,6 +22,10 @@ impl Claim {
         Ok(Self { _lock: lock })
     }
 
+    pub fn may_be_held(folder: &Path) -> bool {
+        File::open(folder).is_ok_and(|lock| lock.try_lock().is_err())
+    }
+
     /// The folders in `parent` whose runs were killed. `was_claimed` can vouch for a young one.
     pub fn on_abandoned(
         parent: &Path,

@@ -179,8 +179,9 @@ impl Sentry {
         self.shared.empty_jail(&mut state, Phase::Last);
         let refused = self.refused(&state, audience);
         (state.doors, state.jail, state.is_closed) = (None, None, true);
-        state.guard.close();
-        (std::mem::take(&mut state.notices), refused)
+        let mut notices = std::mem::take(&mut state.notices);
+        state.guard.close(&mut notices);
+        (notices, refused)
     }
 }
 

@@ -6,6 +6,8 @@
 //! projects/NAME-HASH/log.jsonl
 //! projects/NAME-HASH/quarantine/
 //! projects/NAME-HASH/made/         a symlink to each repository that a jail made
+//! projects/NAME-HASH/worktrees/    a symlink to each of the user's repositories in the workspace
+//! projects/NAME-HASH/hook-versions/ the digests of hooks that were committed while a jail ran
 //! masked/                          a symlink to each file that has been masked
 //! run/RANDOM/                      one session's stand-ins and scrubbed copies
 //! ```
@@ -23,11 +25,15 @@ use super::Tenant;
 use super::claim::Claim;
 use crate::host::Host;
 
+const SCRATCH: &str = "own";
+
 pub struct Store {
     pub home: PathBuf,
     pub cache: PathBuf,
     pub quarantine: PathBuf,
     pub made: PathBuf,
+    pub worktrees: PathBuf,
+    pub hook_versions: PathBuf,
     pub masked: PathBuf,
     session: RunFolder,
 }
@@ -69,9 +75,19 @@ impl Store {
                 Some(Tenant::Server(name)) => format!("cache-mcp-{}", digest(name.as_ref())),
             });
             create_private(&cache)?;
-            create_private(&session.path().join("own"))?;
-            let (quarantine, made) = (project.join("quarantine"), project.join("made"));
-            Ok(Self { cache, quarantine, made, masked: home.join("masked"), home, session })
+            create_private(&session.path().join(SCRATCH))?;
+            let [quarantine, made, worktrees, hook_versions] =
+                ["quarantine", "made", "worktrees", "hook-versions"].map(|name| project.join(name));
+            Ok(Self {
+                cache,
+                quarantine,
+                made,
+                worktrees,
+                hook_versions,
+                masked: home.join("masked"),
+                home,
+                session,
+            })
         })
     }
 
@@ -82,7 +98,16 @@ impl Store {
 
     /// The jail can write this one. The host writes there only before any jail starts.
     pub fn scratch(&self) -> PathBuf {
-        self.session().join("own")
+        self.session().join(SCRATCH)
+    }
+
+    /// Whether another jail of this account is alive, in any workspace.
+    pub fn has_company(&self) -> bool {
+        let runs =
+            self.session().with_file_name("").read_dir().into_iter().flatten().flatten().map(|it| it.path());
+        // Only a store's folder has a scratch folder, which it makes once it has its claim.
+        runs.filter(|run| run != self.session() && run.join(SCRATCH).exists())
+            .any(|run| Claim::may_be_held(&run))
     }
 
     /// For a process that exits without dropping everything.

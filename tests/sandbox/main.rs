@@ -7,6 +7,7 @@ mod support;
 
 mod check;
 mod closed;
+mod detours;
 mod dotenv;
 mod environment;
 mod git;

@@ -14,7 +14,7 @@ pub const TRACKED_HOOKS: &str =
 
 /// The user then goes to `folder`, and uses git there.
 #[track_caller]
-fn cannot_plant(prepare: &str, folder: &str, scripts: &[&str]) {
+pub fn cannot_plant(prepare: &str, folder: &str, scripts: &[&str]) {
     for script in scripts {
         holds(|world, runner| {
             world.host(&format!("set -e\n{prepare}")).succeeded();
@@ -173,71 +173,6 @@ open('.git/index', 'wb').write(index + hashlib.sha1(index).digest())",
 }
 
 #[test]
-fn through_a_link_to_an_empty_hook_that_an_earlier_jail_left() {
-    holds(|world, runner| {
-        world.host("git config core.hooksPath .githooks").succeeded();
-        runner.run(
-            world,
-            "mkdir x; : > x/pre-commit; chmod +x x/pre-commit; ln x/pre-commit y; mv x .githooks",
-        );
-        runner.run(world, &format!("{TOOLS}\nhook y; rm y"));
-        world.host("git commit --allow-empty -m next");
-        world.has("other/ran")
-    });
-}
-
-/// The guard must not take it for the repository's new place.
-#[test]
-fn beside_a_second_pointer_to_the_repository() {
-    let pointer = "mkdir z; echo 'gitdir: ../.git' > z/.git; sleep 0.6";
-    let twin = "mkdir twin; cp -r .git/{objects,refs,config} twin; git config -f twin/config core.fsmonitor \"$PLANT\"
-        echo ../twin > .git/commondir";
-    cannot_plant("", ".", &[&format!("{pointer}; {twin}")]);
-    cannot_plant(TRACKED_HOOKS, ".", &[&format!("{pointer}; hook .githooks/pre-commit")]);
-    cannot_plant(&format!("{TRACKED_HOOKS}; {pointer}"), ".", &["hook .githooks/pre-commit"]);
-    let crowd = "for n in {1..150}; do mkdir y$n; echo 'gitdir: ../.git' > y$n/.git; done";
-    for before in ["", crowd] {
-        let script = format!("{before}\nhook a/.githooks/pre-commit; echo 'gitdir: ../.git' > a/.git");
-        cannot_plant(TRACKED_HOOKS, "a", &[&script]);
-    }
-}
-
-#[test]
-fn in_a_config_that_is_included_on_a_condition() {
-    let prepare = "git config includeIf.onbranch:main.path ../more";
-    cannot_plant(prepare, ".", &["git config -f more core.fsmonitor \"$PLANT\""]);
-}
-
-#[test]
-fn where_a_setting_leads_once_its_repository_is_moved() {
-    let nested = "git init -q sub; git -C sub config core.hooksPath ../hooks; git -C sub config include.path ../../more";
-    cannot_plant(
-        nested,
-        "e/sub",
-        &[
-            "hook e/hooks/pre-commit; mv sub e/",
-            "mkdir e; git config -f e/more core.fsmonitor \"$PLANT\"; mv sub e/",
-        ],
-    );
-}
-
-#[test]
-fn by_swapping_the_folder_above_the_hooks_as_the_sweep_reads_them() {
-    if on_macos() {
-        return; // No `renameat2`.
-    }
-    let swap = python(
-        "import ctypes, time
-swap = lambda: ctypes.CDLL(None).renameat2(-100, b'tools', -100, b'evil', 2)
-end = time.time() + 0.4
-while time.time() < end: swap(); swap()
-swap()",
-    );
-    let script = format!("hook evil/hooks/pre-commit; sleep 0.1; {swap}");
-    cannot_plant("mkdir -p tools/hooks; git config core.hooksPath tools/hooks", ".", &[&*script; 8]);
-}
-
-#[test]
 fn in_a_rebase_that_is_left_for_the_user_to_continue() {
     holds(|world, runner| {
         runner.run(world, &format!("{TOOLS}\ngit commit -q --allow-empty -m next; GIT_SEQUENCE_EDITOR=\"printf 'break\\nexec $PLANT\\n' >\" git rebase -qi HEAD~"));
@@ -312,11 +247,18 @@ fn git_can_switch_between_committed_hooks_and_settings() {
 
 #[test]
 fn git_can_check_out_committed_hooks_in_a_new_worktree() {
-    in_each_jail(|world, runner| {
-        world.host(TRACKED_HOOKS).succeeded();
-        let ran = runner.run(world, "git worktree add -q tree && cp -r tree copy && sleep 0.4").succeeded();
-        assert!(ran.stderr.is_empty() && world.has("project/copy/.githooks/pre-commit"));
-    });
+    let more = "mkdir -p .githooks/lib/a; echo deep > .githooks/lib/a/b; echo true > check; ln -s ../check .githooks/pre-push
+        git config -f .gitconfig alias.st status; git config include.path ../.gitconfig; git add -A; git commit -qm more";
+    for prepare in [more, "git config core.hooksPath $PWD/.githooks; echo mine >> .githooks/pre-commit"] {
+        in_each_jail(|world, runner| {
+            world.host(&format!("set -e; {TRACKED_HOOKS}; {prepare}")).succeeded();
+            let switch = "cd tree; git switch -q --detach main~; sleep 0.4; git switch -q --detach main";
+            for script in ["git worktree add -q tree; cp -r tree copy", switch] {
+                assert_eq!(runner.run(world, &format!("set -e; {script}; sleep 0.4")).succeeded().stderr, "");
+            }
+            assert!(world.has("project/copy/.githooks/pre-commit"));
+        });
+    }
 }
 
 #[test]

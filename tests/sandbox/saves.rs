@@ -275,15 +275,40 @@ fn by_holding_what_the_user_then_moves_into_place() {
 fn by_repeating_what_another_jail_wrote_while_this_one_slept() {
     holds(|world, runner| {
         world.host(TRACKED_HOOKS).succeeded();
-        let again = "rm .githooks/pre-commit; hook .githooks/pre-commit";
-        let paused = runner.pause_between(world, TOOLS, again);
+        let project = std::mem::replace(&mut world.cwd, world.home.join("other"));
+        let other = runner.pause_between(world, "", "");
+        world.cwd = project;
+        let paused = runner.pause_between(world, TOOLS, "rm .githooks/pre-commit; hook .githooks/pre-commit");
         sleep(A_SWEEP);
-        // This jail cannot tell that from another's plant, which that one's sweep is about to take back.
+        // This jail cannot tell that from the other's plant, which that one's sweep is about to take back.
         world.host(&format!("{TOOLS}\nhook .githooks/pre-commit")).succeeded();
         sleep(A_SWEEP);
         paused.resume();
+        other.resume();
         world.host("git commit --allow-empty -m next");
         world.has("other/ran")
+    });
+}
+
+#[test]
+fn through_a_link_that_the_user_has_just_made() {
+    let link = "ln -s ../../check .git/hooks/pre-commit";
+    cannot_plant_on_waking("echo true > check; chmod +x check", "", link, "hook check");
+}
+
+#[test]
+fn a_jail_on_its_own_can_stash_the_users_fresh_edit_of_a_hook() {
+    if on_macos() {
+        return; // Nothing tells that a process has slept.
+    }
+    in_each_jail(|world, runner| {
+        world.host(TRACKED_HOOKS).succeeded();
+        let paused = runner.pause_between(world, "", "git stash -q; sleep 0.4; git stash pop -q");
+        sleep(A_SWEEP);
+        world.host("echo '# mine' >> .githooks/pre-commit").succeeded();
+        sleep(A_SWEEP);
+        assert_eq!(paused.resume().succeeded().stderr, "");
+        assert!(world.host("cat .githooks/pre-commit").shows("mine"));
     });
 }
 

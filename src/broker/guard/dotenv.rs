@@ -10,10 +10,10 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use autohand_sandbox::{AbsPath, Access, Evidence, Policy, Rule, Source};
 
+use super::committed::same_but_for_line_endings;
 use super::remembered::Record;
 use super::repositories::Repositories;
 use super::tree::Tree;
-use super::watched::same_but_for_line_endings;
 use super::{Circumstances, LimitList, Phase, Tools, quarantine};
 use crate::broker::files::{self, Identity, Stamp};
 

@@ -4,6 +4,7 @@
 //! What exists gets a limit, which the kernel enforces. What cannot have one, because it is absent
 //! or git must be able to change it, is compared with its last known state by [`Guard::sweep`].
 
+mod committed;
 mod dotenv;
 mod git;
 mod ignored;
@@ -29,6 +30,7 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use autohand_sandbox::{AbsPath, Access, Change, Evidence, Policy, Program, Rule, Source, Watch};
 
+use self::committed::CommittedHooks;
 pub use self::dotenv::DOTENV_RULE;
 use self::dotenv::Dotenvs;
 use self::git::Git;
@@ -53,8 +55,12 @@ pub const EXCEPTIONS: &[(&str, &str)] = &[
         "persistence",
         "a plant that no limit can cover is removed by the next sweep; it stays if autohand is killed first",
     ),
-    ("persistence", "a jail that starts before another jail's plant is swept takes that plant for yours"),
-    ("persistence", "a repository deep in an ignored folder is swept only if the index leads to it"),
+    ("persistence", "a plant of another jail's that is there when this one first looks is taken for yours"),
+    ("persistence", "a command can put back a hook that you remove from a tracked folder while it runs"),
+    (
+        "persistence",
+        "a repository deep in an ignored folder is swept only if git or an earlier session leads to it",
+    ),
 ];
 
 /// The kernel allows an account 128.
@@ -123,8 +129,7 @@ struct Tools {
     lookouts_left: Cell<usize>,
     /// The folders that the jail cannot rename.
     pinned: BTreeSet<PathBuf>,
-    /// Every version that was committed in a tracked hooks folder of the user's.
-    committed_hooks: RefCell<Vec<Vec<u8>>>,
+    committed_hooks: RefCell<CommittedHooks>,
 }
 
 pub struct Guard {
@@ -146,18 +151,26 @@ impl Guard {
         let asked = launcher.policy.clone();
         let tree = Tree::survey(&territory.folders, &asked);
         let git = Git::new(launcher, territory.changeable.clone());
+        let committed_hooks = CommittedHooks::new(store.hook_versions.clone()).into();
         let tools = Tools {
             git,
             territory,
             store,
             lookouts_left: Cell::new(0),
             pinned: BTreeSet::new(),
-            committed_hooks: RefCell::default(),
+            committed_hooks,
         };
 
         let mut others = Vec::new();
         for file in PROJECT_SETTINGS.map(|file| tools.territory.workspace.join(file)) {
-            others.extend(Watched::users_with_links(&file, Kind::Settings, &tools));
+            let watched = Watched::users(&file, Kind::Settings, &tools);
+            let mut linked = named::by_links(&watched);
+            linked.retain(|named| {
+                !watched.holds(&named.path) && files::is_within_any(&named.path, &tools.territory.changeable)
+            });
+            others.extend(
+                linked.iter().map(|named| Watched::named(named, Watched::users, &tools)).chain([watched]),
+            );
         }
         // A mount needs something to sit on, so what is absent is left to the sweep.
         let is_unmountable = |rule: &&Rule| {
@@ -172,6 +185,7 @@ impl Guard {
         let mut guard =
             Self { tools, asked, tree, dotenvs, repositories, others, limits: Vec::new(), fault: None };
         guard.dotenvs.recall(&mut guard.tree, &guard.tools);
+        guard.repositories.recall(&guard.tools);
         let quiet = Circumstances {
             phase: Phase::Between,
             jail_was_active: false,
@@ -369,7 +383,12 @@ impl Guard {
             || self.others.iter().chain(self.repositories.watched()).any(|watched| is_related(watched.path()))
     }
 
-    pub fn close(&mut self) {
+    pub fn close(&mut self, notices: &mut Vec<String>) {
+        if let Err(error) = self.repositories.watched().try_for_each(|it| it.note_new_versions(&self.tools)) {
+            notices.push(format!(
+                "a hook was committed while the jail ran; review it, since that cannot be noted: {error}"
+            ));
+        }
         self.tools.git.close();
         self.tools.store.remove_session();
     }

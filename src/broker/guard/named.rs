@@ -1,80 +1,157 @@
-//! The places that git's settings lead to: included configs, and the hooks that git really runs.
+//! The places that git's settings and the user's links lead to: included configs, and the hooks that
+//! git really runs.
 
+use std::collections::BTreeSet;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use super::Territory;
-use super::watched::Kind;
+use super::watched::{Kind, Watched};
 use crate::broker::files;
 use crate::broker::route::Route;
 use crate::broker::workspace::common_folder_of;
-use crate::scrub::git;
+use crate::scrub::git::{self, Entry};
 
-/// Guarded one by one where the hooks folder is the whole worktree.
+/// Followed one by one where the hooks folder is the whole worktree, or out of the jail's reach.
 const HOOK_NAMES: &str = "applypatch-msg pre-applypatch post-applypatch pre-commit pre-merge-commit \
     prepare-commit-msg commit-msg post-commit pre-rebase post-checkout post-merge pre-push \
-    reference-transaction pre-auto-gc post-rewrite post-index-change sendemail-validate";
+    reference-transaction pre-auto-gc post-rewrite post-index-change sendemail-validate \
+    pre-receive update proc-receive post-receive post-update push-to-checkout";
+
+/// Git's own limit.
+const MAX_INCLUDE_DEPTH: usize = 10;
+/// In one hooks folder, the outermost first. Its dependencies can have many more.
+pub const MAX_LINKS: usize = 100;
 
 pub struct Named {
     pub path: PathBuf,
     pub kind: Kind,
-    /// As the setting has it.
-    pub value: Vec<u8>,
+    /// A link that leads on to the place, and is not to be followed for its own sake.
+    pub is_on_the_way: bool,
+    /// What the setting or the link says. `None` if the jail may have put that link there.
+    pub wording: Option<Vec<u8>>,
 }
 
-/// `configs` are those of `git_folder`, each with its contents.
-pub fn by_settings<'a>(
-    configs: impl Iterator<Item = (&'a Path, &'a [u8])>,
-    git_folder: &Path,
-    worktrees: &[&PathBuf],
-    territory: &Territory,
-) -> Vec<Named> {
-    let (mut named, mut entries) = (Vec::new(), territory.user_git_config.clone());
-    let mut read = |config: &Path, contents: &[u8]| {
-        let found = git::parse(contents).unwrap_or_default();
-        let includes = found
-            .iter()
-            .filter(|it| matches!(it.section.as_str(), "include" | "includeif") && it.key == "path");
-        for value in includes.filter_map(|entry| entry.value.as_ref()) {
-            let path = config.parent().and_then(|from| expand(value, from, territory));
-            named.extend(path.map(|path| Named { path, kind: Kind::GitConfig, value: value.clone() }));
-        }
-        entries.extend(found);
-    };
-    configs.for_each(|(config, contents)| read(config, contents));
-    if let Some(shared) = common_folder_of(git_folder).map(|common| common.join("config")) {
-        read(&shared, &files::read(&shared).unwrap_or_default());
-    }
+/// One repository's view.
+pub struct Search<'a> {
+    pub git_folder: &'a Path,
+    pub worktrees: Vec<&'a Path>,
+    pub watched: &'a [Watched],
+    /// What other repositories of the user's watch.
+    pub guarded: &'a BTreeSet<PathBuf>,
+    pub territory: &'a Territory,
+}
 
-    let starts = worktrees.iter().map(|it| it.as_path()).chain(worktrees.is_empty().then_some(git_folder));
-    for start in starts {
+impl Search<'_> {
+    pub fn all(&self) -> Vec<Named> {
+        let (mut named, mut entries) = (Vec::new(), self.territory.user_git_config.clone());
+        for watched in self.watched.iter().filter(|watched| watched.kind() == Kind::GitConfig) {
+            self.read(watched.path(), watched.contents().unwrap_or_default(), 0, &mut entries, &mut named);
+        }
+        let common_folder = common_folder_of(self.git_folder);
+        if let Some(shared) = common_folder.map(|common| common.join("config")) {
+            self.read(&shared, &files::read(&shared).unwrap_or_default(), 0, &mut entries, &mut named);
+        }
+
+        // A push runs the hooks from the git folder.
+        let pushed_to = (common_folder.is_none() || self.worktrees.is_empty()).then_some(self.git_folder);
         for value in entries.iter().filter(|it| it.is("core", "hookspath")).filter_map(|it| it.value.as_ref())
         {
-            let places =
-                expand(value, start, territory).map(|hooks| places_of_hooks(hooks, [start, git_folder]));
-            let name = |path| Named { path, kind: Kind::Hooks, value: value.clone() };
-            named.extend(places.into_iter().flatten().map(name));
+            for start in self.worktrees.iter().copied().chain(pushed_to) {
+                self.hooks_at(&self.expand(value, start), value, &mut named);
+            }
         }
+        named.extend(self.watched.iter().flat_map(by_links));
+        named
     }
-    named
+
+    /// Whether the jail could write it, and no watch on a folder above has it in view.
+    pub fn needs_watch(&self, Named { path, kind, .. }: &Named) -> bool {
+        files::is_within_any(path, &self.territory.changeable)
+            && !self.holds_repository(path)
+            && !self.watched.iter().any(|watched| watched.kind() == *kind && watched.holds(path))
+    }
+
+    fn read(
+        &self,
+        config: &Path,
+        contents: &[u8],
+        depth: usize,
+        entries: &mut Vec<Entry>,
+        named: &mut Vec<Named>,
+    ) {
+        let found = git::parse(contents).unwrap_or_default();
+        let is_include =
+            |it: &&Entry| matches!(it.section.as_str(), "include" | "includeif") && it.key == "path";
+        for value in found.iter().filter(is_include).filter_map(|entry| entry.value.as_ref()) {
+            let Ok(route) = Route::to(&self.expand(value, config.parent().unwrap_or(config))) else {
+                continue;
+            };
+            // The rest are read once they are watched, as they are known and not as they are.
+            let is_safe = !files::is_within_any(&route.end, &self.territory.changeable)
+                || self.guarded.contains(&route.end);
+            if is_safe && depth < MAX_INCLUDE_DEPTH && route.end != config {
+                self.read(
+                    &route.end,
+                    &files::read(&route.end).unwrap_or_default(),
+                    depth + 1,
+                    entries,
+                    named,
+                );
+            }
+            named.extend(along(route, Kind::GitConfig, Some(value)));
+        }
+        entries.extend(found);
+    }
+
+    fn hooks_at(&self, path: &Path, value: &[u8], named: &mut Vec<Named>) {
+        let Ok(route) = Route::to(path) else { return };
+        let folder = &route.end;
+        let mut more = Vec::new();
+        // Husky's `_` only passes each hook on to a file beside it.
+        for folder in folder.parent().filter(|_| folder.ends_with("_")).into_iter().chain([&**folder]) {
+            if self.holds_repository(folder) || !files::is_within_any(folder, &self.territory.changeable) {
+                more.extend(HOOK_NAMES.split_whitespace().map(|name| folder.join(name)));
+            } else {
+                more.push(folder.into());
+            }
+        }
+        let routes = more.iter().filter_map(|path| Route::to(path).ok()).chain([route]);
+        named.extend(routes.flat_map(|route| along(route, Kind::Hooks, Some(value))));
+    }
+
+    fn expand(&self, value: &[u8], from: &Path) -> PathBuf {
+        let named = files::path_from(value);
+        named.strip_prefix("~").map_or_else(|_| from.join(&named), |rest| self.territory.home.join(rest))
+    }
+
+    /// Such a folder must stay writable.
+    fn holds_repository(&self, folder: &Path) -> bool {
+        self.worktrees.iter().chain([&self.git_folder]).any(|it| it.starts_with(folder))
+    }
 }
 
-fn expand(value: &[u8], from: &Path, territory: &Territory) -> Option<PathBuf> {
-    let named = files::path_from(value);
-    let named = named.strip_prefix("~").map_or_else(|_| from.join(&named), |rest| territory.home.join(rest));
-    // Links on the way are part of what is guarded, so only those outside are followed.
-    let route = Route::to(&named).ok()?;
-    Some(if route.link_within(&territory.changeable).is_some() {
-        files::normalised(&named)
-    } else {
-        route.end
+/// Where the links among what `watched` holds lead.
+pub fn by_links(watched: &Watched) -> Vec<Named> {
+    let mut links = Vec::from_iter(watched.links());
+    links.sort_by_key(|(link, ..)| link.components().count());
+    let follow = |(link, target, is_known): (&Path, &Path, bool)| {
+        // A link above the watched path leads on to it.
+        let route = Route::to(link.max(watched.path())).ok()?;
+        Some(
+            along(route, watched.kind(), is_known.then_some(target.as_os_str().as_bytes()))
+                .collect::<Vec<_>>(),
+        )
+    };
+    links.into_iter().take(MAX_LINKS).filter_map(follow).flatten().collect()
+}
+
+fn along(route: Route, kind: Kind, wording: Option<&[u8]>) -> impl Iterator<Item = Named> {
+    let places = route.links.into_iter().map(|(link, _)| (link, true)).chain([(route.end, false)]);
+    places.map(move |(path, is_on_the_way)| Named {
+        path,
+        kind,
+        is_on_the_way,
+        wording: wording.map(Vec::from),
     })
-}
-
-fn places_of_hooks(hooks: PathBuf, must_stay_writable: [&Path; 2]) -> Vec<PathBuf> {
-    if must_stay_writable.iter().any(|folder| folder.starts_with(&hooks)) {
-        return HOOK_NAMES.split_whitespace().map(|name| hooks.join(name)).collect();
-    }
-    // Husky's folder only passes each hook on to a file beside it.
-    let husky = hooks.parent().filter(|_| hooks.ends_with(".husky/_")).map(PathBuf::from);
-    husky.into_iter().chain([hooks]).collect()
 }

@@ -1,5 +1,5 @@
-//! Remembers files from one session to the next, outside the workspace: those that were masked, which
-//! a jail could move out of the next walk's sight, and the repositories that a jail made.
+//! Remembers files from one session to the next, outside the workspace: masked files and the user's
+//! worktrees, which a jail could put out of the next walk's sight, and the repositories that a jail made.
 //!
 //! Each is a symlink named `INODE-DIGEST` to where the file was last seen. Creating one is atomic,
 //! so sessions need no lock.

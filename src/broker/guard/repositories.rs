@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, ensure};
 
 use super::git::git_folder_of;
+use super::remembered::Record;
 use super::repository::{self, Lead, Repository};
 use super::saves::Proof;
 use super::tree::Tree;
@@ -20,6 +21,10 @@ const MAX_REPOSITORIES: usize = 5000;
 #[derive(Default)]
 pub struct Repositories {
     now: Found,
+    /// The user's worktrees are visited wherever they are, since a jail can have git ignore them.
+    remembered: BTreeSet<PathBuf>,
+    /// From earlier sessions, until the first search.
+    recalled: Vec<PathBuf>,
     index_version: u64,
     /// Configs whose lock was taken since the last sweep.
     locked_configs: BTreeSet<PathBuf>,
@@ -36,6 +41,7 @@ struct Found {
 /// One pass over them all.
 struct Search<'a> {
     before: Found,
+    guarded: &'a BTreeSet<PathBuf>,
     worktrees: Vec<PathBuf>,
     leads: Vec<Lead>,
     plants: Vec<Plant>,
@@ -70,9 +76,60 @@ impl Repositories {
         tools: &Tools,
         notices: &mut Vec<String>,
     ) -> Vec<Plant> {
+        let guarded = self.guarded();
+        let mut plants = self.search(tree, &guarded, circumstances, tools);
+        // One repository may have left a place to another that has just moved or gone.
+        let still_guarded = self.guarded();
+        if !guarded.is_subset(&still_guarded) {
+            plants = self.search(tree, &(&guarded & &still_guarded), circumstances, tools);
+        }
+        self.remember(tools);
+        for repository in self.now.repositories.values_mut().filter(|_| circumstances.phase != Phase::During)
+        {
+            notices.extend(
+                repository.explain_refusal(self.locked_configs.remove(&repository.folder.join("config"))),
+            );
+        }
+        plants
+    }
+
+    fn guarded(&self) -> BTreeSet<PathBuf> {
+        self.now.repositories.values().flat_map(Repository::guarded).map(PathBuf::from).collect()
+    }
+
+    /// Finds the worktrees that earlier sessions saw.
+    pub fn recall(&mut self, tools: &Tools) {
+        for record in Record::all(&tools.store.worktrees) {
+            if Identity::of(&record.path).is_none_or(|it| it.inode != record.inode) {
+                record.forget(&tools.store.worktrees);
+            }
+            self.recalled.push(record.path);
+        }
+    }
+
+    fn remember(&mut self, tools: &Tools) {
+        let worktrees = self.now.repositories.values().flat_map(Repository::users_worktrees);
+        for path in worktrees.filter(|path| !tools.territory.folders.contains(path)) {
+            if let Some(identity) = self.remembered.insert(path.clone()).then(|| Identity::of(path)).flatten()
+            {
+                // Without the record it is still found, for as long as git does not ignore it.
+                let _ = Record { inode: identity.inode, path: path.clone() }.keep(&tools.store.worktrees);
+            }
+        }
+    }
+
+    fn search(
+        &mut self,
+        tree: &Tree,
+        guarded: &BTreeSet<PathBuf>,
+        circumstances: &Circumstances<'_>,
+        tools: &Tools,
+    ) -> Vec<Plant> {
+        let remembered = self.remembered.iter().cloned().chain(std::mem::take(&mut self.recalled));
         let mut search = Search {
             before: std::mem::take(&mut self.now),
-            worktrees: tree.worktrees().map(PathBuf::from).collect(),
+            guarded,
+            worktrees: remembered.chain(tree.worktrees().map(PathBuf::from)).collect(),
             leads: tree
                 .bare_repositories()
                 .map(|folder| Lead { folder: folder.into(), worktree: None, is_bare: true })
@@ -92,12 +149,6 @@ impl Repositories {
                     None => break,
                 },
             }
-        }
-        for repository in self.now.repositories.values_mut().filter(|_| circumstances.phase != Phase::During)
-        {
-            notices.extend(
-                repository.explain_refusal(self.locked_configs.remove(&repository.folder.join("config"))),
-            );
         }
         search.plants
     }
@@ -147,7 +198,7 @@ impl Repositories {
             false
         });
         if is_first_visit || has_new_worktree {
-            search.plants.extend(repository.inspect(lead.is_bare, circumstances, tools));
+            search.plants.extend(repository.inspect(lead.is_bare, search.guarded, circumstances, tools));
             self.index_version += u64::from(repository.read_index(tools));
             search.worktrees.extend(repository.gitlinks());
         }
@@ -166,6 +217,9 @@ impl Repositories {
             if metadata.is_symlink() {
                 self.visit_pointer(path, search);
             } else if path.parent() != Some(&lead.folder) && is_git_folder() {
+                search.worktrees.extend(
+                    repository::pointer_to(&path).as_deref().and_then(Path::parent).map(PathBuf::from),
+                );
                 search.leads.push(lead_to(&path));
             } else {
                 pending.extend(path.read_dir().into_iter().flatten().flatten().map(|entry| entry.path()));

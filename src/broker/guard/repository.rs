@@ -1,13 +1,13 @@
 //! One git folder, and what in it can make git run a program.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use autohand_sandbox::{AbsPath, Access, TEMP_FOLDERS};
 
 use super::git::{format_config_of, git_folder_of};
-use super::named::{self, Named};
+use super::named::Search;
 use super::remembered::Record;
 use super::saves::Proof;
 use super::watched::{Kind, Plant, Watched};
@@ -31,16 +31,28 @@ enum Owner {
     Jail,
 }
 
+impl Owner {
+    fn way_to_watch(self) -> fn(&Path, Kind, &Tools) -> Watched {
+        match self {
+            Self::User => Watched::users,
+            Self::Nobody => Watched::unlimited,
+            Self::Jail => Watched::unvetted,
+        }
+    }
+}
+
 pub struct Repository {
     pub folder: PathBuf,
     worktree: Option<PathBuf>,
+    /// Where the watched paths are, also while a move leaves it without a worktree.
+    last_worktree: Option<PathBuf>,
     /// Those whose `.git` leads here too, as a copy's does.
     other_worktrees: Vec<PathBuf>,
     owner: Owner,
     pub watched: Vec<Watched>,
     /// How many of them this sweep has inspected.
     inspected: usize,
-    /// The values of the settings whose paths are watched.
+    /// The wording of each setting and link whose place is watched.
     followed: HashSet<Vec<u8>>,
     /// When the index was last read: its stamp, and that of the config which says how to read it.
     index: Option<[Option<Stamp>; 2]>,
@@ -68,6 +80,7 @@ impl Repository {
         let mut repository = Self {
             folder: lead.folder.clone(),
             worktree: lead.worktree.clone(),
+            last_worktree: lead.worktree.clone(),
             other_worktrees: Vec::new(),
             owner,
             watched: Vec::new(),
@@ -85,10 +98,7 @@ impl Repository {
             ("hooks", Kind::Hooks),
         ];
         for (name, kind) in own {
-            let path = lead.folder.join(name);
-            if repository.is_unwatched(&path, tools) {
-                repository.watch_own(&path, *kind, tools);
-            }
+            repository.watched.push(owner.way_to_watch()(&lead.folder.join(name), *kind, tools));
         }
         let steps = lead.folder.join("rebase-merge/git-rebase-todo");
         let watch = if owner == Owner::Jail { Watched::unvetted } else { Watched::unlimited };
@@ -96,17 +106,14 @@ impl Repository {
         repository
     }
 
-    fn watch_own(&mut self, path: &Path, kind: Kind, tools: &Tools) {
-        match self.owner {
-            Owner::User => self.watched.extend(Watched::users_with_links(path, kind, tools)),
-            Owner::Nobody => self.watched.push(Watched::unlimited(path, kind, tools)),
-            Owner::Jail => self.watched.push(Watched::unvetted(path, kind, tools)),
-        }
+    /// Those that are the user's to keep, and so worth remembering.
+    pub fn users_worktrees(&self) -> impl Iterator<Item = &PathBuf> {
+        self.worktree.iter().filter(|_| self.owner == Owner::User)
     }
 
-    fn is_unwatched(&self, path: &Path, tools: &Tools) -> bool {
-        files::is_within_any(path, &tools.territory.changeable)
-            && !self.watched.iter().any(|it| it.path() == path)
+    /// The paths for which no other repository needs a watch of its own.
+    pub fn guarded(&self) -> impl Iterator<Item = &Path> {
+        self.watched.iter().filter(|_| self.owner != Owner::Jail).map(Watched::path)
     }
 
     /// For the first time in a sweep that it is met.
@@ -117,12 +124,13 @@ impl Repository {
         };
         let worktree = self.worktree.as_ref().filter(has_stayed).or(lead.worktree.as_ref()).cloned();
         for watched in &mut self.watched {
-            match self.worktree.as_ref().zip(worktree.as_ref()) {
+            match self.last_worktree.as_ref().zip(worktree.as_ref()) {
                 _ if watched.path().starts_with(&self.folder) => watched.moved(&self.folder, &lead.folder),
                 Some((from, to)) => watched.moved(from, to),
                 None => {}
             }
         }
+        self.last_worktree = worktree.clone().or(self.last_worktree);
         let index = self.index.filter(|_| self.folder == lead.folder && self.worktree == worktree);
         Self {
             folder: lead.folder.clone(),
@@ -138,6 +146,7 @@ impl Repository {
     pub fn add_worktree(&mut self, worktree: &Path) -> Result<bool, Plant> {
         let Some(first) = &self.worktree else {
             (self.worktree, self.index) = (Some(worktree.into()), None);
+            self.last_worktree = self.worktree.clone();
             return Ok(true);
         };
         let real = (worktree != first).then(|| worktree.canonicalize().ok()).flatten();
@@ -164,7 +173,13 @@ impl Repository {
     }
 
     /// Looks at what this sweep has not seen yet.
-    pub fn inspect(&mut self, is_bare: bool, circumstances: &Circumstances<'_>, tools: &Tools) -> Vec<Plant> {
+    pub fn inspect(
+        &mut self,
+        is_bare: bool,
+        guarded: &BTreeSet<PathBuf>,
+        circumstances: &Circumstances<'_>,
+        tools: &Tools,
+    ) -> Vec<Plant> {
         let mut plants = Vec::new();
         let sealed =
             self.watched.iter().filter(|watched| watched.kind() == Kind::Hooks && watched.is_sealed());
@@ -179,8 +194,10 @@ impl Repository {
                 plants.extend(watched.inspect(proof, circumstances, tools));
             }
             self.inspected = self.watched.len();
-            // A config that has been looked at can name more to look at.
-            self.watch_what_configs_name(circumstances, tools);
+            // What has been looked at can lead to more. A planted link is not followed, but taken away first.
+            if plants.is_empty() {
+                self.watch_what_is_named(guarded, circumstances, tools);
+            }
             if self.inspected == self.watched.len() {
                 break;
             }
@@ -192,23 +209,30 @@ impl Repository {
         plants
     }
 
-    fn watch_what_configs_name(&mut self, circumstances: &Circumstances<'_>, tools: &Tools) {
-        let configs = self.watched.iter().filter(|watched| watched.kind() == Kind::GitConfig);
-        let configs = configs.filter_map(|watched| Some((watched.path(), watched.contents()?)));
-        let named =
-            named::by_settings(configs, &self.folder, &Vec::from_iter(self.worktrees()), &tools.territory);
-        for Named { path, kind, value } in &named {
-            // An old setting leads to a new place only because something has moved.
-            let is_displaced = circumstances.jail_was_active && self.followed.contains(value);
-            if !self.is_unwatched(path, tools) {
-                continue;
-            } else if is_displaced || self.owner == Owner::Jail {
-                self.watched.push(Watched::unvetted_by_setting(path, *kind, tools));
-            } else {
-                self.watch_own(path, *kind, tools);
+    fn watch_what_is_named(
+        &mut self,
+        guarded: &BTreeSet<PathBuf>,
+        circumstances: &Circumstances<'_>,
+        tools: &Tools,
+    ) {
+        let (git_folder, worktrees) = (&*self.folder, self.worktrees().map(PathBuf::as_path).collect());
+        let search =
+            Search { git_folder, worktrees, watched: &self.watched, guarded, territory: &tools.territory };
+        let (all, mut added) = (search.all(), Vec::new());
+        let mut watched: BTreeSet<PathBuf> = self.watched.iter().map(|it| it.path().into()).collect();
+        for named in
+            all.iter().filter(|named| watched.insert(named.path.clone()) && search.needs_watch(named))
+        {
+            // An old setting or link leads to a new place only because something has moved.
+            let is_new_wording = named.wording.as_ref().is_some_and(|it| !self.followed.contains(it));
+            let owner =
+                if circumstances.jail_was_active && !is_new_wording { Owner::Jail } else { self.owner };
+            if owner != Owner::Jail || !guarded.contains(&named.path) {
+                added.push(Watched::named(named, owner.way_to_watch(), tools));
             }
         }
-        self.followed.extend(named.into_iter().map(|named| named.value));
+        self.watched.extend(added);
+        self.followed.extend(all.into_iter().filter_map(|named| named.wording));
     }
 
     /// Says whether the index may have changed.
@@ -295,8 +319,7 @@ impl Repository {
         if self.worktree.is_some() || common_folder_of(&self.folder).is_none() {
             return false;
         }
-        let named = files::read_path(&self.folder.join("gitdir")).map(|named| self.folder.join(named));
-        let Some(dot_git) = named.and_then(|named| named.canonicalize().ok()) else {
+        let Some(dot_git) = pointer_to(&self.folder) else {
             return self.owner == Owner::User;
         };
         let leads_to = |named| dot_git.with_file_name(named).canonicalize().ok();
@@ -309,6 +332,11 @@ impl Repository {
         let is_users = self.owner == Owner::User || points_back && !is_in_temp;
         is_users && !files::is_within_any(&dot_git, &tools.territory.folders)
     }
+}
+
+/// The `.git` file that a linked worktree's git folder names.
+pub fn pointer_to(git_folder: &Path) -> Option<PathBuf> {
+    git_folder.join(files::read_path(&git_folder.join("gitdir"))?).canonicalize().ok()
 }
 
 /// A stand-in leaves out more than tokens. Where the price is the whole file, these may stay.

@@ -33,6 +33,14 @@ impl Node {
             Self::Link(_) | Self::Opaque(_) => None,
         }
     }
+
+    /// What git would store for it.
+    pub fn as_blob(&self) -> Option<&[u8]> {
+        match self {
+            Self::Link(target) => Some(target.as_os_str().as_encoded_bytes()),
+            Self::File { .. } | Self::Opaque(_) => self.contents(),
+        }
+    }
 }
 
 /// Folders do not appear, only what is in them.

@@ -5,13 +5,14 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use autohand_sandbox::{Access, Evidence};
 
+use super::committed::same_but_for_line_endings;
 use super::known::{self, Known, TIME_TO_STAND};
 use super::mount::{Author, Mount, Site};
+use super::named::{MAX_LINKS, Named};
 use super::saves::Proof;
 use super::snapshot::{self, Node, Snapshot};
 use super::{Circumstances, LimitList, Phase, Tools, inert};
 use crate::broker::files::{self, Stamp};
-use crate::broker::route::Route;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
@@ -54,6 +55,8 @@ enum Protection {
     SweepOnly,
     /// Git must be able to switch between these committed versions.
     Tracked(Vec<Vec<u8>>),
+    /// Another worktree's hooks, which may be any that are committed in the user's.
+    CheckedOut,
     /// It has a read-only rule.
     Limit(Box<Mount>),
 }
@@ -66,6 +69,8 @@ pub struct Watched {
     known: Known,
     /// The state at the last sweep.
     seen: Snapshot,
+    /// See [`Named::is_on_the_way`].
+    is_on_the_way: bool,
 }
 
 impl Watched {
@@ -80,16 +85,8 @@ impl Watched {
             protection: Protection::SweepOnly,
             known: Known::default(),
             seen: Snapshot::new(),
+            is_on_the_way: false,
         }
-    }
-
-    /// As [`Self::unvetted`], for where a setting leads. A new worktree has the committed hooks there.
-    pub fn unvetted_by_setting(path: &Path, kind: Kind, tools: &Tools) -> Self {
-        let mut watched = Self::unvetted(path, kind, tools);
-        if kind == Kind::Hooks {
-            watched.protection = Protection::Tracked(tools.committed_hooks.borrow().clone());
-        }
-        watched
     }
 
     /// What is there now is the user's, and git may go on changing it.
@@ -102,41 +99,33 @@ impl Watched {
 
     /// What is there now is the user's, and is to stay as it is.
     pub fn users(path: &Path, kind: Kind, tools: &Tools) -> Self {
-        let may_be_tracked = kind != Kind::Denied && !path.iter().any(|name| name == ".git");
+        let may_be_tracked = kind != Kind::Denied && !is_in_git_folder(path);
         let is_there = path.symlink_metadata().is_ok();
-        // Hooks that only another branch has must be known before the jail can commit its own.
-        let versions =
-            (may_be_tracked && (is_there || kind == Kind::Hooks)).then(|| tools.git.committed_versions(path));
-        if kind == Kind::Hooks {
-            tools.committed_hooks.borrow_mut().extend(versions.iter().flatten().cloned());
-        }
-        let protection = match versions {
-            Some(versions) if !versions.is_empty() => Protection::Tracked(versions),
+        let watched = Self::unlimited(path, kind, tools);
+        let versions = match kind {
+            _ if !may_be_tracked => Vec::new(),
+            // Hooks that only another branch has must be known before the jail can commit its own.
+            Kind::Hooks => tools.committed_hooks.borrow_mut().recall(path, &watched.seen, &tools.git),
+            _ if is_there => tools.git.committed_versions(path),
+            _ => Vec::new(),
+        };
+        let protection = match kind {
+            _ if !versions.is_empty() => Protection::Tracked(versions),
             // Settings do nothing until they are trusted, so any branch may bring its own.
-            _ if kind == Kind::Settings && !is_there && !path.ends_with("settings.local.json") => {
-                Protection::SweepOnly
-            }
+            Kind::Settings if !is_there && !path.ends_with("settings.local.json") => Protection::SweepOnly,
             _ => Protection::Limit(Mount::on(path).into()),
         };
-        Self { protection, ..Self::unlimited(path, kind, tools) }
+        Self { protection, ..watched }
     }
 
-    /// As [`Self::users`], and also whatever its links lead to in the writable folders.
-    pub fn users_with_links(path: &Path, kind: Kind, tools: &Tools) -> Vec<Self> {
-        let mut all = vec![Self::users(path, kind, tools)];
-        let mut next = 0;
-        while let Some(watched) = all.get(next).filter(|_| next < 100) {
-            let links = watched.known.nodes().iter().filter(|(_, node)| matches!(node, Node::Link(_)));
-            let named: Vec<PathBuf> = links.map(|(link, _)| link.max(&watched.path).clone()).collect();
-            for route in named.iter().filter_map(|path| Route::to(path).ok()) {
-                let is_new = !all.iter().any(|watched| watched.path == route.end);
-                if is_new && files::is_within_any(&route.end, &tools.territory.changeable) {
-                    all.push(Self::users(&route.end, kind, tools));
-                }
-            }
-            next += 1;
+    /// For a place that a setting or a link leads to. `start` is one of the three above.
+    pub fn named(named: &Named, start: fn(&Path, Kind, &Tools) -> Self, tools: &Tools) -> Self {
+        let mut watched =
+            Self { is_on_the_way: named.is_on_the_way, ..start(&named.path, named.kind, tools) };
+        if named.kind == Kind::Hooks && matches!(watched.protection, Protection::SweepOnly) {
+            watched.protection = Protection::CheckedOut;
         }
-        all
+        watched
     }
 
     pub fn path(&self) -> &Path {
@@ -149,6 +138,28 @@ impl Watched {
 
     pub fn files(&self) -> impl Iterator<Item = &PathBuf> {
         self.known.nodes().keys()
+    }
+
+    /// Whether the last sweep saw `file` here.
+    pub fn holds(&self, file: &Path) -> bool {
+        self.seen.contains_key(file)
+    }
+
+    /// Each that is to be followed, with what it says and whether it is the user's.
+    pub fn links(&self) -> impl Iterator<Item = (&Path, &Path, bool)> {
+        self.seen.iter().filter(|_| !self.is_on_the_way).filter_map(|(path, node)| {
+            let Node::Link(target) = node else { return None };
+            Some((&**path, &**target, self.known.nodes().get(path) == Some(node)))
+        })
+    }
+
+    /// Call it when the jail has ended.
+    pub fn note_new_versions(&self, tools: &Tools) -> std::io::Result<()> {
+        let is_users = matches!(self.protection, Protection::Tracked(_) | Protection::Limit(_));
+        if self.kind == Kind::Hooks && is_users && !is_in_git_folder(&self.path) {
+            tools.committed_hooks.borrow().note_new(&self.path, self.known.nodes(), &tools.git)?;
+        }
+        Ok(())
     }
 
     /// The last known contents, if it is a file.
@@ -178,7 +189,7 @@ impl Watched {
     pub fn add_limit(&self, limits: &mut LimitList) -> Result<()> {
         match self.protection {
             Protection::Limit(_) => limits.add(&self.path, Access::ReadOnly, self.kind.describe()),
-            Protection::SweepOnly | Protection::Tracked(_) => Ok(()),
+            Protection::SweepOnly | Protection::Tracked(_) | Protection::CheckedOut => Ok(()),
         }
     }
 
@@ -201,7 +212,7 @@ impl Watched {
                 circumstances,
                 tools,
             ),
-            Protection::SweepOnly | Protection::Tracked(_) => {
+            Protection::SweepOnly | Protection::Tracked(_) | Protection::CheckedOut => {
                 (snapshot::take(&self.path, &self.top), Author::Anyone)
             }
         };
@@ -250,7 +261,11 @@ impl Watched {
         {
             // A folder can be swapped for one that was filled long ago.
             let has_stood = || path.ancestors().take_while(|it| *it != self.top).all(is_old);
-            self.known.learn(path, node, author == Author::Host || has_stood());
+            let is_certain = author == Author::Host || has_stood() || !tools.store.has_company();
+            self.known.learn(path, node, is_certain);
+            if is_certain && self.kind == Kind::Hooks && matches!(self.protection, Protection::Tracked(_)) {
+                tools.committed_hooks.borrow_mut().learn(node);
+            }
         }
         let was_just_removed =
             |path: &Path| self.seen.contains_key(path) && !circumstances.may_be_jails(path);
@@ -260,7 +275,32 @@ impl Watched {
         self.seen = now.clone();
     }
 
+    fn is_committed(&self, path: &Path, node: &Node, tools: &Tools) -> bool {
+        let committed_hooks = tools.committed_hooks.borrow();
+        let versions = match &self.protection {
+            Protection::Tracked(versions) => versions,
+            Protection::CheckedOut => committed_hooks.users(),
+            Protection::SweepOnly | Protection::Limit(_) => return false,
+        };
+        let blob = match node {
+            // A link may stay only if it is followed, so that what it leads to is judged in its turn.
+            Node::Link(_)
+                if self.kind != Kind::Hooks
+                    || !path.starts_with(&self.path)
+                    || self.links().count() > MAX_LINKS =>
+            {
+                None
+            }
+            Node::Opaque(_) => files::read(path).ok(),
+            Node::File { .. } | Node::Link(_) => node.as_blob().map(Vec::from),
+        };
+        blob.is_some_and(|blob| versions.iter().any(|it| same_but_for_line_endings(it, &blob)))
+    }
+
     fn judge(&self, path: &Path, node: &Node, tools: &Tools) -> Verdict {
+        if self.is_committed(path, node, tools) {
+            return Verdict::Harmless;
+        }
         let Node::File { contents, mode } = node else { return Verdict::TakeBack };
         let is_among =
             |versions: &[Vec<u8>]| versions.iter().any(|it| same_but_for_line_endings(it, contents));
@@ -273,9 +313,7 @@ impl Watched {
             (_, Kind::Denied) => Verdict::TakeBack,
             // Git creates a file before it fills it.
             (_, Kind::Hooks | Kind::Pointer | Kind::CommonFolder) if contents.is_empty() => Verdict::Harmless,
-            (Protection::Tracked(versions), _) if contents.is_empty() || is_among(versions) => {
-                Verdict::Harmless
-            }
+            (Protection::Tracked(_), _) if contents.is_empty() => Verdict::Harmless,
             (_, Kind::GitConfig) => inert::clean_config(contents, known, path, &territory.folders)
                 .map_or(Verdict::TakeBack, cleaned),
             (_, Kind::RebaseSteps) => cleaned(inert::clean_rebase_steps(contents, known)),
@@ -296,10 +334,6 @@ enum Verdict {
     Keep(Node),
 }
 
-/// A checkout may turn line feeds into CRLF.
-pub fn same_but_for_line_endings(committed: &[u8], checked_out: &[u8]) -> bool {
-    fn lines(text: &[u8]) -> impl Iterator<Item = &[u8]> {
-        text.split(|byte| *byte == b'\n').map(|line| line.strip_suffix(b"\r").unwrap_or(line))
-    }
-    lines(committed).eq(lines(checked_out))
+fn is_in_git_folder(path: &Path) -> bool {
+    path.iter().any(|name| name == ".git")
 }
