@@ -3,7 +3,7 @@
 //! A jail can commit too, and the next could then check that out. So the versions that appear during a
 //! session are noted, each as an empty file named by its digest, until the user has checked them out.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -48,13 +48,16 @@ impl CommittedHooks {
         &self.users
     }
 
-    /// Call it when the jail has ended. `known` is what the user has at `path`.
-    pub fn note_new(&self, path: &Path, known: &Snapshot, git: &Git) -> std::io::Result<()> {
-        for version in git.committed_versions(path) {
-            let note = self.note_of(&version);
-            if !self.earlier.contains(&note) && !is_present(&version, known) {
-                store::create_private(&self.notes)?;
-                fs::write(note, "")?;
+    /// Call it when the jail has ended. Each of the `places` comes with what the user has there.
+    pub fn note_new(&self, places: &BTreeMap<&Path, &Snapshot>, git: &Git) -> std::io::Result<()> {
+        let is_outermost = |path: &Path| !path.ancestors().skip(1).any(|outer| places.contains_key(outer));
+        for (path, known) in places.iter().filter(|(path, _)| is_outermost(path)) {
+            for version in git.committed_versions(path) {
+                let note = self.note_of(&version);
+                if !self.earlier.contains(&note) && !is_present(&version, known) {
+                    store::create_private(&self.notes)?;
+                    fs::write(note, "")?;
+                }
             }
         }
         Ok(())

@@ -384,7 +384,8 @@ impl Guard {
     }
 
     pub fn close(&mut self, notices: &mut Vec<String>) {
-        if let Err(error) = self.repositories.watched().try_for_each(|it| it.note_new_versions(&self.tools)) {
+        let places = self.repositories.watched().filter_map(Watched::hooks_to_commit).collect();
+        if let Err(error) = self.tools.committed_hooks.get_mut().note_new(&places, &self.tools.git) {
             notices.push(format!(
                 "a hook was committed while the jail ran; review it, since that cannot be noted: {error}"
             ));

@@ -153,13 +153,11 @@ impl Watched {
         })
     }
 
-    /// Call it when the jail has ended.
-    pub fn note_new_versions(&self, tools: &Tools) -> std::io::Result<()> {
+    /// What the user has there, if it is a place where the next session lets git check out hooks.
+    pub fn hooks_to_commit(&self) -> Option<(&Path, &Snapshot)> {
         let is_users = matches!(self.protection, Protection::Tracked(_) | Protection::Limit(_));
-        if self.kind == Kind::Hooks && is_users && !is_in_git_folder(&self.path) {
-            tools.committed_hooks.borrow().note_new(&self.path, self.known.nodes(), &tools.git)?;
-        }
-        Ok(())
+        (self.kind == Kind::Hooks && is_users && !is_in_git_folder(&self.path))
+            .then(|| (&*self.path, self.known.nodes()))
     }
 
     /// The last known contents, if it is a file.
