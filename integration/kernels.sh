@@ -36,7 +36,7 @@ die() {
 # Prints the path of the one executable that this cargo command builds for the target $1.
 build() {
   cargo "${@:2}" --locked --manifest-path "$repository/Cargo.toml" --message-format json-render-diagnostics |
-    jq -er --arg name "$1" 'select(.executable and .target.name == $name).executable'
+    jq -ers --arg name "$1" 'map(select(.executable and .target.name == $name))[0].executable'
 }
 
 make_root_disk() {
