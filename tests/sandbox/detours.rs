@@ -1,8 +1,11 @@
 //! Plants by way of links, second pointers, moves and earlier jails, which try to lead the sweep astray.
 
+use std::process::Stdio;
+use std::time::{Duration, Instant};
+
 use crate::judge::{holds, python};
 use crate::persistence::{TOOLS, TRACKED_HOOKS, cannot_plant};
-use crate::support::on_macos;
+use crate::support::{World, backends, on_macos};
 
 #[test]
 fn through_a_link_to_an_empty_hook_that_an_earlier_jail_left() {
@@ -38,6 +41,25 @@ fn beside_a_second_pointer_to_the_repository() {
 fn in_a_config_that_is_included_on_a_condition() {
     let prepare = "git config includeIf.onbranch:main.path ../more";
     cannot_plant(prepare, ".", &["git config -f more core.fsmonitor \"$PLANT\""]);
+}
+
+#[test]
+fn configs_that_include_each_other_do_not_hold_up_the_sweep() {
+    let prepare = "echo '[user]' | tee a > b; git add a b; git commit -qm configs
+        git config include.path ../a; git config --add include.path ../b";
+    let script = "git worktree add -q tree; sleep 0.6; echo '[include]' | tee x > y
+        for n in {1..8}; do echo path=b >> x; echo path=a >> y; done; mv x a; mv y b";
+    for backend in backends() {
+        let world = World::new();
+        world.host(prepare).succeeded();
+        let mut jail = world.jail_command(backend, &[], script).stderr(Stdio::null()).spawn().unwrap();
+        let deadline = Instant::now() + Duration::from_secs(20);
+        while jail.try_wait().unwrap().is_none() && Instant::now() < deadline {
+            std::thread::sleep(Duration::from_millis(20));
+        }
+        jail.kill().and_then(|()| jail.wait()).unwrap();
+        assert!(world.has("project/tree/a") && !world.host("cat a b").shows("path"), "on {backend}");
+    }
 }
 
 #[test]

@@ -42,16 +42,28 @@ pub struct Search<'a> {
     pub territory: &'a Territory,
 }
 
+/// What the configs have given so far.
+struct Reading {
+    /// Each is read once, however often it is included.
+    configs: BTreeSet<PathBuf>,
+    entries: Vec<Entry>,
+    named: Vec<Named>,
+}
+
 impl Search<'_> {
     pub fn all(&self) -> Vec<Named> {
-        let (mut named, mut entries) = (Vec::new(), self.territory.user_git_config.clone());
-        for watched in self.watched.iter().filter(|watched| watched.kind() == Kind::GitConfig) {
-            self.read(watched.path(), watched.contents().unwrap_or_default(), 0, &mut entries, &mut named);
+        let own = self.watched.iter().filter(|watched| watched.kind() == Kind::GitConfig);
+        let configs = own.clone().map(|watched| watched.path().into()).collect();
+        let mut reading =
+            Reading { configs, entries: self.territory.user_git_config.clone(), named: Vec::new() };
+        for watched in own {
+            self.read(watched.path(), watched.contents().unwrap_or_default(), 0, &mut reading);
         }
         let common_folder = common_folder_of(self.git_folder);
         if let Some(shared) = common_folder.map(|common| common.join("config")) {
-            self.read(&shared, &files::read(&shared).unwrap_or_default(), 0, &mut entries, &mut named);
+            self.read(&shared, &files::read(&shared).unwrap_or_default(), 0, &mut reading);
         }
+        let Reading { entries, mut named, .. } = reading;
 
         // A push runs the hooks from the git folder.
         let pushed_to = (common_folder.is_none() || self.worktrees.is_empty()).then_some(self.git_folder);
@@ -72,14 +84,7 @@ impl Search<'_> {
             && !self.watched.iter().any(|watched| watched.kind() == *kind && watched.holds(path))
     }
 
-    fn read(
-        &self,
-        config: &Path,
-        contents: &[u8],
-        depth: usize,
-        entries: &mut Vec<Entry>,
-        named: &mut Vec<Named>,
-    ) {
+    fn read(&self, config: &Path, contents: &[u8], depth: usize, reading: &mut Reading) {
         let found = git::parse(contents).unwrap_or_default();
         let is_include =
             |it: &&Entry| matches!(it.section.as_str(), "include" | "includeif") && it.key == "path";
@@ -90,18 +95,12 @@ impl Search<'_> {
             // The rest are read once they are watched, as they are known and not as they are.
             let is_safe = !files::is_within_any(&route.end, &self.territory.changeable)
                 || self.guarded.contains(&route.end);
-            if is_safe && depth < MAX_INCLUDE_DEPTH && route.end != config {
-                self.read(
-                    &route.end,
-                    &files::read(&route.end).unwrap_or_default(),
-                    depth + 1,
-                    entries,
-                    named,
-                );
+            if is_safe && depth < MAX_INCLUDE_DEPTH && reading.configs.insert(route.end.clone()) {
+                self.read(&route.end, &files::read(&route.end).unwrap_or_default(), depth + 1, reading);
             }
-            named.extend(along(route, Kind::GitConfig, Some(value)));
+            reading.named.extend(along(route, Kind::GitConfig, Some(value)));
         }
-        entries.extend(found);
+        reading.entries.extend(found);
     }
 
     fn hooks_at(&self, path: &Path, value: &[u8], named: &mut Vec<Named>) {
