@@ -105,18 +105,21 @@ impl Search<'_> {
 
     fn hooks_at(&self, path: &Path, value: &[u8], named: &mut Vec<Named>) {
         let Ok(route) = Route::to(path) else { return };
-        let folder = &route.end;
-        let mut more = Vec::new();
         // Husky's `_` only passes each hook on to a file beside it.
-        for folder in folder.parent().filter(|_| folder.ends_with("_")).into_iter().chain([&**folder]) {
+        let husky = route
+            .end
+            .parent()
+            .filter(|_| route.end.ends_with("_"))
+            .map(|folder| Route { end: folder.into(), links: Vec::new() });
+        for route in husky.into_iter().chain([route]) {
+            let folder = &route.end;
             if self.holds_repository(folder) || !files::is_within_any(folder, &self.territory.changeable) {
-                more.extend(HOOK_NAMES.split_whitespace().map(|name| folder.join(name)));
-            } else {
-                more.push(folder.into());
+                let hooks =
+                    HOOK_NAMES.split_whitespace().filter_map(|name| Route::to(&folder.join(name)).ok());
+                named.extend(hooks.flat_map(|hook| along(hook, Kind::Hooks, Some(value))));
             }
+            named.extend(along(route, Kind::Hooks, Some(value)));
         }
-        let routes = more.iter().filter_map(|path| Route::to(path).ok()).chain([route]);
-        named.extend(routes.flat_map(|route| along(route, Kind::Hooks, Some(value))));
     }
 
     fn expand(&self, value: &[u8], from: &Path) -> PathBuf {

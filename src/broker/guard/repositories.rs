@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 
 use super::git::git_folder_of;
 use super::remembered::Record;
-use super::repository::{self, Lead, Repository};
+use super::repository::{self, Lead, Owner, Repository};
 use super::saves::Proof;
 use super::tree::Tree;
 use super::watched::{Kind, Plant, Watched};
@@ -169,11 +169,7 @@ impl Repositories {
     fn visit_pointer(&mut self, path: PathBuf, search: &mut Search<'_>) {
         let Search { circumstances, tools, .. } = *search;
         let mut pointer = search.before.pointers.remove(&path).unwrap_or_else(|| {
-            match (repository::is_jail_made(&path, circumstances, tools), circumstances.jail_was_active) {
-                (_, true) => Watched::unvetted(&path, Kind::Pointer, tools),
-                (true, false) => Watched::unlimited(&path, Kind::Pointer, tools),
-                (false, false) => Watched::users(&path, Kind::Pointer, tools),
-            }
+            Owner::of(&path, false, circumstances, tools).way_to_watch()(&path, Kind::Pointer, tools)
         });
         search.plants.extend(pointer.inspect(Proof::Impossible, circumstances, tools));
         self.now.pointers.insert(path, pointer);

@@ -21,7 +21,7 @@ const MAX_OTHER_WORKTREES: usize = 100;
 pub const SCRUBBED_RULE: &str = "git config, less its tokens";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Owner {
+pub enum Owner {
     /// It was there before the jail ran. Its config and hooks get limits.
     User,
     /// It was there before too, but is bare, and so mostly test data that git must be able to check
@@ -32,7 +32,17 @@ enum Owner {
 }
 
 impl Owner {
-    fn way_to_watch(self) -> fn(&Path, Kind, &Tools) -> Watched {
+    /// Of a git folder or a `.git` file that is seen for the first time.
+    pub fn of(path: &Path, is_bare: bool, circumstances: &Circumstances<'_>, tools: &Tools) -> Self {
+        let is_made = is_jail_made(path, circumstances, tools);
+        match (circumstances.jail_was_active, is_bare || is_made) {
+            (true, _) => Self::Jail,
+            (false, true) => Self::Nobody,
+            (false, false) => Self::User,
+        }
+    }
+
+    pub fn way_to_watch(self) -> fn(&Path, Kind, &Tools) -> Watched {
         match self {
             Self::User => Watched::users,
             Self::Nobody => Watched::unlimited,
@@ -71,12 +81,7 @@ pub struct Lead {
 
 impl Repository {
     pub fn new(lead: &Lead, circumstances: &Circumstances<'_>, tools: &Tools) -> Self {
-        let is_made = is_jail_made(&lead.folder, circumstances, tools);
-        let owner = match (circumstances.jail_was_active, lead.is_bare || is_made) {
-            (true, _) => Owner::Jail,
-            (false, true) => Owner::Nobody,
-            (false, false) => Owner::User,
-        };
+        let owner = Owner::of(&lead.folder, lead.is_bare, circumstances, tools);
         let mut repository = Self {
             folder: lead.folder.clone(),
             worktree: lead.worktree.clone(),
@@ -354,7 +359,7 @@ fn is_free_of_tokens(entries: &[Entry]) -> bool {
 
 /// Whether the git folder or `.git` file at `path` appeared while a jail ran, this one or an earlier
 /// one. The workspace's own is guarded in full from the next session on, whoever made it.
-pub fn is_jail_made(path: &Path, circumstances: &Circumstances<'_>, tools: &Tools) -> bool {
+fn is_jail_made(path: &Path, circumstances: &Circumstances<'_>, tools: &Tools) -> bool {
     let is_a_tops = tools.territory.folders.iter().any(|top| path == top.join(".git"));
     let Some(identity) = Identity::of(path).filter(|_| !is_a_tops) else { return false };
     let record = Record { inode: identity.inode, path: path.into() };

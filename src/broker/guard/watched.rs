@@ -1,5 +1,6 @@
 //! One file or folder where a change could make the host run something, and how to judge a change.
 
+use std::cell::LazyCell;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
@@ -251,6 +252,7 @@ impl Watched {
         for failed in self.known.review(now) {
             self.seen.remove(&failed);
         }
+        let is_alone = LazyCell::new(|| !tools.store.has_company());
         let is_old = |it: &Path| {
             tools.pinned.contains(it) || Stamp::of(it).is_some_and(|stamp| stamp.age() > TIME_TO_STAND)
         };
@@ -259,7 +261,7 @@ impl Watched {
         {
             // A folder can be swapped for one that was filled long ago.
             let has_stood = || path.ancestors().take_while(|it| *it != self.top).all(is_old);
-            let is_certain = author == Author::Host || has_stood() || !tools.store.has_company();
+            let is_certain = author == Author::Host || has_stood() || *is_alone;
             self.known.learn(path, node, is_certain);
             if is_certain && self.kind == Kind::Hooks && matches!(self.protection, Protection::Tracked(_)) {
                 tools.committed_hooks.borrow_mut().learn(node);
