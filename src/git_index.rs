@@ -3,7 +3,7 @@
 
 pub const MAX_BYTES: u64 = 256 << 20;
 pub const SHA1_BYTES: usize = 20;
-const SHA256_BYTES: usize = 32;
+pub const SHA256_BYTES: usize = 32;
 /// The times, device and inode, which say nothing about what is staged.
 const STAT_BYTES: usize = 24;
 const HAS_MORE_FLAGS: u16 = 0x4000;
@@ -16,6 +16,13 @@ pub struct Staged<'a> {
     pub name: Vec<u8>,
     pub mode: u32,
     pub object_and_flags: &'a [u8],
+}
+
+impl Staged<'_> {
+    /// Git writes no other name, and does not check those that it reads.
+    pub fn stays_in_worktree(&self) -> bool {
+        !self.name.starts_with(b"/") && self.name.split(|byte| *byte == b'/').all(|part| part != b"..")
+    }
 }
 
 #[derive(PartialEq, Eq)]
@@ -42,8 +49,6 @@ pub struct Index<'a> {
     pub entries: Vec<Staged<'a>>,
     /// More entries are in a `sharedindex.*` file.
     pub is_split: bool,
-    /// A table tells git's threads where entries start, and may point anywhere.
-    has_offsets: bool,
 }
 
 impl<'a> Index<'a> {
@@ -54,9 +59,7 @@ impl<'a> Index<'a> {
 
     /// Whether git sees these entries and no others, even in a contrived file.
     pub fn lists_every_path(&self) -> bool {
-        !self.is_split
-            && !self.has_offsets
-            && self.entries.iter().all(|entry| Kind::of(entry.mode) != Kind::Folder)
+        !self.is_split && self.entries.iter().all(|entry| Kind::of(entry.mode) != Kind::Folder)
     }
 
     pub fn parse_with(bytes: &'a [u8], hash_bytes: usize) -> Option<Self> {
@@ -64,6 +67,8 @@ impl<'a> Index<'a> {
         let mut number = || Some(u32::from_be_bytes(input.split_off(..4)?.try_into().ok()?));
         let (version, count) = (number().filter(|version| (2..=4).contains(version))?, number()?);
         let mut entries: Vec<Staged<'_>> = Vec::new();
+        // Where each entry starts, if git could start to read there.
+        let mut starts = Vec::new();
         let mut room = MAX_NAME_BYTES_IN_ALL;
         for _ in 0..count {
             let start = input.len();
@@ -76,6 +81,7 @@ impl<'a> Index<'a> {
                 let last = entries.last().map_or(&[][..], |last| &last.name);
                 name.extend(&last[..last.len().checked_sub(varint(&mut input)?)?]);
             }
+            starts.push(name.is_empty().then_some(bytes.len() - start));
             name.extend(input.split_off(..memchr::memchr(0, input)?)?);
             input.split_off(..if version == 4 { 1 } else { 8 - (start - input.len()) % 8 })?;
             if name.len().min(NAME_LENGTH.into()) != usize::from(flags & NAME_LENGTH) {
@@ -84,9 +90,25 @@ impl<'a> Index<'a> {
             room = room.checked_sub(name.len())?;
             entries.push(Staged { name, mode, object_and_flags });
         }
-        let has = |extension: &[u8]| memchr::memmem::find(input, extension).is_some();
-        Some(Self { entries, is_split: has(b"link\0"), has_offsets: has(b"IEOT") })
+        let mut tables = memchr::memmem::find_iter(bytes, b"IEOT").map(|at| &bytes[at + 4..]);
+        let is_split = memchr::memmem::find(input, b"link\0").is_some();
+        tables
+            .all(|table| lists_true_starts(table, &starts).unwrap_or(true))
+            .then_some(Self { entries, is_split })
     }
+}
+
+/// An offset table tells git's threads where blocks of entries start, and could point at other entries
+/// than these. `None` if this is no such table.
+fn lists_true_starts(table: &[u8], starts: &[Option<usize>]) -> Option<bool> {
+    let mut numbers = table.as_chunks().0.iter().map(|number| u32::from_be_bytes(*number) as usize);
+    let (size, _version) = (numbers.next()?, numbers.next().filter(|version| *version == 1)?);
+    let mut next_entry = 0;
+    Some((0..size.saturating_sub(4) / 8).all(|_| {
+        let Some((offset, count)) = numbers.next().zip(numbers.next()) else { return false };
+        next_entry += count;
+        starts.get(next_entry - count) == Some(&Some(offset)) && next_entry <= starts.len()
+    }))
 }
 
 fn varint(input: &mut &[u8]) -> Option<usize> {

@@ -77,18 +77,27 @@ def against(
         yield from race.figures(baseline, {backend: 1.5})
 
 
-def commands_in(bench: Bench, measure: str, files: int, count: int) -> Iterator[Figure]:
-    calls: list[Call] = [("run_command", {"command": "true"})] * count
+def commands_in(bench: Bench, measure: str, project: Path) -> Iterator[Figure]:
+    calls: list[Call] = [("run_command", {"command": "true"})] * COMMANDS_A_REPLY
     bash = [shutil.which("bash") or "bash", "-c", "true"]
-    return against(bench, measure, bench.source_tree(files * bench.scale), calls, "[exit status 0]", bash)
+    return against(bench, measure, project, calls, "[exit status 0]", bash)
 
 
 def command(bench: Bench) -> Iterator[Figure]:
-    return commands_in(bench, "command", SMALL, COMMANDS_A_REPLY)
+    return commands_in(bench, "command", bench.source_tree(SMALL * bench.scale))
+
+
+def submodules_command(bench: Bench) -> Iterator[Figure]:
+    def add_submodules(project: Path) -> None:
+        library = shlex.quote(str(bench.source_tree(SMALL)))
+        add = f"git -c protocol.file.allow=always submodule -q add {library} vendor/$n"
+        bench.shell(f"git init -q && for n in $(seq {50 * bench.scale}); do {add}; done", project)
+
+    return commands_in(bench, "submodules-command", bench.project(f"submodules-{bench.scale}", add_submodules))
 
 
 def large_command(bench: Bench) -> Iterator[Figure]:
-    return commands_in(bench, "large-command", LARGE, COMMANDS_A_REPLY // 10)
+    return commands_in(bench, "large-command", bench.source_tree(LARGE * bench.scale))
 
 
 def search(bench: Bench) -> Iterator[Figure]:

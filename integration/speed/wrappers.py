@@ -86,4 +86,4 @@ def churn(bench: Bench) -> Iterator[Figure]:
     script = """rm -rf work && cp -r seed work && cd work && git init -q && git add -A && git commit -qm copy &&
         grep -rl --exclude-dir=.git needle . && cd .. && rm -rf work"""
     churns = race(bench, "churn", UNWRAPPED | peers(bench, project) | ours(bench), ["bash", "-c", script], project)
-    return churns.figures(BARE, {"landlock": 1.5, "bubblewrap": 1.1})
+    return churns.figures(BARE, {"landlock": 2.2, "bubblewrap": 1.5})

@@ -18,6 +18,11 @@ impl Backend {
         self != Self::Seatbelt
     }
 
+    /// If not, nothing can be asked before a change, and nothing says who made one.
+    pub fn has_supervisor(self) -> bool {
+        self != Self::Seatbelt
+    }
+
     pub fn alone(self) -> &'static [Self] {
         match self {
             Self::Bubblewrap => &[Self::Bubblewrap],

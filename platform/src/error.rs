@@ -32,6 +32,10 @@ pub enum Cause {
     NoNamespaces(String),
     #[error("the kernel offers Landlock ABI {0}, and 2 is needed")]
     NoLandlock(u32),
+    #[error("a process can have one seccomp supervisor, and this one has been given one already")]
+    ListenerTaken,
+    #[error("this kernel has no seccomp user notifications, by which the supervisor works")]
+    NoListener,
     #[error("autohand itself runs in a sandbox, and macOS allows none within another")]
     InSandbox,
     #[error("the workspace belongs to another account, which root cannot write from a user namespace")]

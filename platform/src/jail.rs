@@ -14,9 +14,10 @@ use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec};
 
+use crate::guard::{GuardFiles, Questions, Sites};
 use crate::meter::{Meter, Overrun};
 use crate::protocol::{
-    self, Denial, Evidence, Exit, Program, Ready, Reply, Request, Setup, Spawn, StreamKind, Terminal,
+    self, Authorship, Denial, Exit, Program, Ready, Reply, Request, Setup, Spawn, StreamKind, Terminal,
 };
 use crate::{AbsPath, Backend, Doors, Error, Gateway, Policy, Rule, executor, os};
 
@@ -104,10 +105,15 @@ impl Jail {
         self.enforcer.as_ref().map_or(Ok(()), |enforcer| enforcer.apply(&limits))
     }
 
-    /// Puts a read-only limit back on `file`, and says whether it is seen to be in force. From then on,
-    /// only the host can put another file in its place.
-    pub fn cover(&self, file: &AbsPath) -> bool {
-        self.enforcer.as_ref().is_some_and(|enforcer| enforcer.cover(file))
+    /// Starts the ledger and the questions about what the policy [guards](crate::Guarded). Until
+    /// then every such change fails. `None` on a backend that has no supervisor.
+    pub fn connect_guard(&self, files: &GuardFiles) -> Result<Option<Questions>, Error> {
+        self.enforcer.as_ref().map_or(Ok(None), |enforcer| enforcer.connect(files))
+    }
+
+    /// This, and every other call that reaches the supervisor, waits while a question is open.
+    pub fn guard(&self, sites: Sites) -> Result<(), Error> {
+        self.enforcer.as_ref().map_or(Ok(()), |enforcer| enforcer.guard(sites))
     }
 
     /// Opens the ports that `policy` names. They are ready when this returns.
@@ -166,29 +172,16 @@ impl Jail {
         both.is_some_and(|(enforcer, folder)| enforcer.has_filled_temp(folder))
     }
 
-    /// Whether the jail has changed `file`, on a backend that keeps count.
-    pub fn evidence(&self, file: &AbsPath) -> Evidence {
-        self.enforcer.as_ref().map_or(Evidence::None, |enforcer| enforcer.evidence(file))
+    /// For each file, `None` if the jail has not written it, or the backend cannot know.
+    pub fn authorship(&self, files: Vec<AbsPath>) -> Result<Vec<Option<Authorship>>, Error> {
+        let unknown = vec![None; files.len()];
+        self.enforcer.as_ref().map_or(Ok(unknown), |enforcer| enforcer.authorship(files))
     }
 
-    /// The same value twice proves that every command slept in between. It is for the backends that
-    /// have no better [`Self::evidence`].
-    pub fn pulse(&self) -> Option<u64> {
-        self.enforcer.as_ref().filter(|enforcer| enforcer.has_namespaces())?;
-        match self.executor.channel.call(&Request::Pulse, &[]).ok()?.0 {
-            Reply::Pulse(pulse) => pulse,
-            _ => None,
-        }
-    }
-
-    /// What was refused since the last call, on a backend that knows.
+    /// What was refused since the last call, on a backend that knows. Every file that a command has
+    /// closed is in place when this returns.
     pub fn take_denials(&self) -> Option<Vec<Denial>> {
         self.enforcer.as_ref()?.take_denials()
-    }
-
-    /// Sends `SIGTERM` to every command's processes.
-    pub fn terminate_all(&self) {
-        let _ = self.executor.channel.call(&Request::TerminateAll, &[]);
     }
 
     /// Ends every command. The jail and its temp files stay.
@@ -207,6 +200,11 @@ pub struct Process {
 }
 
 impl Process {
+    /// The command's number in its jail.
+    pub fn id(&self) -> u32 {
+        self.command
+    }
+
     /// Waits for the command's first process, whatever that leaves running. `None` is a timeout.
     pub fn wait(&self, timeout: Duration) -> Result<Option<Exit>, Error> {
         if self.exit.get().is_none() && !is_readable(self.status.as_fd(), timeout) {

@@ -4,11 +4,12 @@
 //! [`serve_if_inside`] before it does anything else.
 
 mod backend;
-mod change;
 mod doors;
 mod error;
 mod executor;
+mod guard;
 mod jail;
+pub mod ledger;
 #[cfg(target_os = "linux")]
 mod linux;
 #[cfg(target_os = "macos")]
@@ -21,12 +22,13 @@ pub mod proxy;
 mod remedy;
 #[cfg(any(target_os = "macos", test))]
 mod seatbelt;
+pub mod watch;
 
 pub use backend::Backend;
-pub use change::{Act, Change, Deed};
 pub use doors::{Doors, Gateway};
 pub use error::{Cause, Error};
 pub use executor::{Builtin, serve_if_inside};
+pub use guard::{Change, Decision, GuardFiles, Guarded, Question, Questions, Sites};
 pub use jail::{Command, Jail, Process, Stream, Streams};
 #[cfg(target_os = "linux")]
 use linux as os;
@@ -34,8 +36,9 @@ use linux as os;
 use macos as os;
 pub use meter::{Overrun, has_cgroup};
 pub use os::{
-    TEMP_FOLDERS, Watch, Witness, as_stored, become_traceable, exceptions, forbidden_powers,
-    is_hang_up_ignored, open_unfollowed, unix_address, unlock,
+    TEMP_FOLDERS, as_stored, exceptions, forbidden_powers, is_hang_up_ignored, open_unfollowed, unix_address,
+    unlock,
 };
 pub use policy::{AbsPath, Access, Budget, Network, Policy, Rule, Source, Verdict};
-pub use protocol::{Denial, Evidence, Exit, Program, Terminal};
+pub use posix::copy_attributes;
+pub use protocol::{Authorship, Denial, Exit, Program, Terminal};

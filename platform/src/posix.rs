@@ -1,12 +1,13 @@
 //! What Linux and macOS do alike.
 
 use std::ffi::OsString;
+use std::fs::File;
 use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, Signal, sigaction};
-use rustix::fs::StatVfs;
+use rustix::fs::{StatVfs, XattrFlags, fgetxattr, flistxattr, fsetxattr};
 use rustix::io::Errno;
 use rustix::process::{Pid, Resource, Rlimit};
 
@@ -82,4 +83,17 @@ pub fn is_full(system: &StatVfs) -> bool {
 /// Whether the host's disk that holds `folder` is full, and freeing `own_bytes` would help.
 pub fn has_filled(folder: &Path, own_bytes: impl FnOnce() -> u64) -> bool {
     rustix::fs::statvfs(folder).is_ok_and(|system| is_full(&system)) && own_bytes() >= SOME_BYTES
+}
+
+/// Linux's limit, for one value and for the list of names.
+const MAX_ATTRIBUTE_BYTES: usize = 64 << 10;
+
+/// Extended attributes, ACLs among them. One that takes a privilege to set must not stop the copy.
+pub fn copy_attributes(from: &File, to: &File) {
+    let (mut names, mut value) = (vec![0; MAX_ATTRIBUTE_BYTES], vec![0; MAX_ATTRIBUTE_BYTES]);
+    let listed = flistxattr(from, &mut names[..]).unwrap_or(0);
+    for name in names[..listed].split(|byte| *byte == 0).filter(|name| !name.is_empty()) {
+        _ = fgetxattr(from, name, &mut value[..])
+            .and_then(|length| fsetxattr(to, name, &value[..length], XattrFlags::empty()));
+    }
 }

@@ -82,7 +82,6 @@ pub enum Request {
     KillTree {
         command: u32,
     },
-    TerminateAll,
     KillAll,
     IsIdle,
     /// A listener in the jail's network namespace.
@@ -99,7 +98,6 @@ pub enum Request {
     Measure {
         is_quick: bool,
     },
-    Pulse,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -116,17 +114,15 @@ pub enum Reply {
     /// A command that is running lacks the limit on this path.
     TooLate(AbsPath),
     Idle(bool),
-    Pulse(Option<u64>),
     Done,
 }
 
-/// What is known of who last changed a file.
+/// What a jail has done to a file that it created, or opened for writing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Evidence {
-    NotJail,
-    /// The jail has changed it at some time.
-    Jail,
-    None,
+pub struct Authorship {
+    pub is_created: bool,
+    /// Differs each time that the jail opens the file for writing.
+    pub last_change: u64,
 }
 
 /// Something that a command tried, and a supervisor refused.

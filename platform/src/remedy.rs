@@ -18,6 +18,21 @@ fn remedy(cause: &Cause, in_container: bool, read: &dyn Fn(&str) -> String) -> S
     match cause {
         Cause::OtherSystem | Cause::ForeignWorkspace => "Use --sandbox-backend auto.".into(),
         Cause::InSandbox => "Start it from a terminal that has none.".into(),
+        Cause::ListenerTaken if read("/proc/sys/kernel/osrelease").to_lowercase().contains("microsoft") => {
+            "WSL takes it for mirrored networking. Set `networkingMode=nat` under `[wsl2]` in \
+             %UserProfile%\\.wslconfig, and run `wsl --shutdown`."
+                .into()
+        }
+        Cause::ListenerTaken => {
+            "An outer sandbox or container runtime holds it. Start autohand outside that, or in a container \
+             of runc or crun with the default seccomp profile."
+                .into()
+        }
+        Cause::NoListener => {
+            "gVisor and WSL 1 have none. Use Linux 5.12 or later: a container of runc or crun, WSL 2, or a \
+             virtual machine."
+                .into()
+        }
         Cause::NotInstalled => match install_command(&read("/etc/os-release")) {
             Some(command) => format!("Install it with `{command}`."),
             None => "Install your distribution's bubblewrap package.".into(),
@@ -95,6 +110,13 @@ mod tests {
         ] {
             assert!(on_machine_with("os-release", os_release, &Cause::NotInstalled).contains(command));
         }
+    }
+
+    #[test]
+    fn names_what_holds_the_listener() {
+        let on = |release| on_machine_with("osrelease", release, &Cause::ListenerTaken);
+        assert!(on("6.6.87.2-microsoft-standard-WSL2\n").contains("networkingMode=nat"));
+        assert!(on("6.12.0-1-amd64\n").contains("outer sandbox"));
     }
 
     #[test]

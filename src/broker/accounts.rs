@@ -29,7 +29,8 @@ impl Settled {
 /// What was refused since the last request ended. A background job's share cannot be told apart.
 pub struct Refused<'a> {
     pub explainer: Explainer<'a>,
-    pub by_proxy: Vec<Ruling>,
+    /// The proxy's and the guard's refusals, which a command may not report.
+    pub always_told: Vec<Ruling>,
     pub by_supervisor: Vec<Ruling>,
 }
 
@@ -69,14 +70,14 @@ impl Accounts {
         &self,
         request: Request,
         place_name: String,
-        spawn: impl FnOnce(Request) -> Result<Process>,
+        spawn: impl FnOnce(Request) -> Result<Arc<Process>>,
     ) -> Result<Arc<Process>> {
         let id = self.log.next_id();
         self.lock().note(self.log.request(&id, &request.about, &request.directory, place_name));
         let (about, directory, place) = (request.about.clone(), request.directory.clone(), request.place);
-        let process = Arc::new(spawn(request).inspect_err(|error| {
+        let process = spawn(request).inspect_err(|error| {
             self.lock().note(self.log.result(&id, None, &[], &[format!("{error:#}")]));
-        })?);
+        })?;
         self.lock().open.push(Open {
             id,
             about,
@@ -101,7 +102,7 @@ impl Accounts {
         let mut book = self.lock();
         let mut settled = Settled { notices, denials: Vec::new() };
         if let Some(refused) = &refused {
-            settled.denials.clone_from(&refused.by_proxy);
+            settled.denials.clone_from(&refused.always_told);
             add_new(&mut settled.denials, &book.causes(refused, output));
             // No flag of the session's widens a tenant's jail alone.
             for grant in settled.denials.iter_mut().filter_map(|denial| denial.grant.as_mut()) {

@@ -76,6 +76,13 @@ pub fn is_within_any(path: &Path, folders: &[PathBuf]) -> bool {
     folders.iter().any(|folder| path.starts_with(folder))
 }
 
+/// The rest of `path`, if it is `folder` or lies in it, in any letter case.
+pub fn below_in_any_case<'a>(path: &'a Path, folder: &Path) -> Option<&'a Path> {
+    let (head, rest) = path.as_os_str().as_bytes().split_at_checked(folder.as_os_str().len())?;
+    let rest = if rest.is_empty() { rest } else { rest.strip_prefix(b"/")? };
+    head.eq_ignore_ascii_case(folder.as_os_str().as_bytes()).then(|| Path::new(OsStr::from_bytes(rest)))
+}
+
 /// Which file this is, wherever it has been moved.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Identity {
@@ -88,6 +95,12 @@ pub struct Identity {
 impl Identity {
     pub fn of(path: &Path) -> Option<Self> {
         Stamp::of(path).map(|stamp| stamp.identity)
+    }
+
+    /// The same after a restart, when the device's number may not be.
+    pub fn number(&self) -> u64 {
+        let born = self.born.and_then(|born| born.duration_since(SystemTime::UNIX_EPOCH).ok());
+        self.inode ^ born.unwrap_or_default().as_nanos() as u64
     }
 }
 
@@ -104,23 +117,16 @@ impl Stamp {
         path.symlink_metadata().ok().as_ref().map(Self::from)
     }
 
-    pub fn changed(&self) -> SystemTime {
-        SystemTime::UNIX_EPOCH + self.changed
-    }
-
     /// How long ago the last change was.
     pub fn age(&self) -> Duration {
-        self.changed().elapsed().unwrap_or_default()
+        (SystemTime::UNIX_EPOCH + self.changed).elapsed().unwrap_or_default()
     }
 
     /// Times are coarse, so a second change can leave a fresh stamp as it is. Such a stamp proves
     /// nothing later. File systems that count whole seconds need longer.
     pub fn if_settled(self) -> Option<Self> {
-        self.was_settled(Duration::ZERO).then_some(self)
-    }
-
-    pub fn was_settled(&self, ago: Duration) -> bool {
-        self.age() > ago + Duration::from_millis(if self.changed.subsec_nanos() == 0 { 2000 } else { 20 })
+        let step = Duration::from_millis(if self.changed.subsec_nanos() == 0 { 2000 } else { 20 });
+        (self.age() > step).then_some(self)
     }
 }
 

@@ -113,6 +113,17 @@ impl Grants {
     }
 }
 
+/// The limits that the workspace's contents call for.
+pub struct LimitList(pub Vec<Rule>);
+
+impl LimitList {
+    pub fn add(&mut self, path: &Path, access: Access, why: &str) -> Result<()> {
+        let rule = Rule { path: AbsPath::new(path)?, access, source: Source::BuiltIn(why.into()) };
+        self.0.extend((self.0.last() != Some(&rule)).then_some(rule));
+        Ok(())
+    }
+}
+
 /// A path in the settings starts at `~/`, at `/` or `//`, or else at the workspace.
 pub fn from_setting(text: &str, key: &str, home: &Path, workspace: &Path) -> Result<PathBuf> {
     let text = text.trim();

@@ -5,18 +5,24 @@ pub mod claim;
 mod environment;
 pub mod explain;
 pub mod files;
+mod git;
 mod grants;
 mod guard;
 mod launcher;
+pub mod ledgers;
 pub mod log;
+mod masks;
 mod network;
 mod plan;
 pub mod programs;
+mod protection;
+mod remembered;
 mod roots;
 mod route;
 mod sentry;
 pub mod settings;
 pub mod store;
+mod tree;
 mod workspace;
 
 use std::ffi::{OsStr, OsString};
@@ -34,12 +40,12 @@ use self::environment::Variables;
 pub use self::environment::{Withheld, withheld};
 use self::explain::Audience;
 pub use self::grants::{as_setting, from_setting as path_from_setting};
-pub use self::guard::EXCEPTIONS as GUARD_EXCEPTIONS;
 pub use self::launcher::NoJail;
 use self::log::Log;
 use self::network::{Loopback, Reach};
 pub use self::plan::{Plan, SOCKETS_KEY, SSH_AGENT};
 use self::programs::Programs;
+pub use self::protection::EXCEPTIONS as GUARD_EXCEPTIONS;
 pub use self::roots::refuse_if_dangerous;
 pub use self::route::Route;
 use self::sentry::Sentry;
@@ -118,17 +124,6 @@ pub enum About {
     Command(String),
     Read(PathBuf),
     Write(PathBuf),
-}
-
-impl About {
-    /// A dotenv file that a request names and creates is its own, and is not hidden from it.
-    fn mentions(&self) -> String {
-        match self {
-            Self::Command(line) => line.clone(),
-            Self::Write(path) => path.to_string_lossy().into_owned(),
-            Self::Read(_) => String::new(),
-        }
-    }
 }
 
 pub struct Broker {
@@ -242,19 +237,18 @@ impl Broker {
         }
     }
 
-    fn spawn_outside(&self, request: Request) -> Result<Process> {
-        self.sentry.iter().for_each(Sentry::sweep_now);
+    fn spawn_outside(&self, request: Request) -> Result<Arc<Process>> {
+        self.sentry.iter().for_each(Sentry::settle_now);
         let mut outside = self.outside.lock().unwrap_or_else(PoisonError::into_inner);
         // A command out there can kill its executor.
         let executor = match outside.take().filter(|executor| executor.is_idle().is_ok()) {
             Some(executor) => outside.insert(executor),
             None => outside.insert(Jail::unconfined()?),
         };
-        Ok(executor.spawn(request.into_command(&self.outside_env))?)
+        Ok(Arc::new(executor.spawn(request.into_command(&self.outside_env))?))
     }
 
-    /// Call it when a request has ended, with its output. Sweeps, and returns what the user and the
-    /// model must hear.
+    /// Call it when a request has ended, with its output. Returns what the user and the model must hear.
     pub fn settle(&self, output: &str) -> Settled {
         let (notices, refused) = self.sentry.as_ref().map(|sentry| sentry.settle(Audience::Model)).unzip();
         self.accounts.settle(notices.unwrap_or_default(), refused, output)
@@ -272,15 +266,15 @@ impl Broker {
         self.accounts.refuse(line, directory, reason);
     }
 
-    /// What there is to tell so far, without a sweep.
+    /// What there is to tell so far.
     pub fn take_notices(&self) -> Vec<String> {
         self.sentry.as_ref().map(Sentry::take_notices).unwrap_or_default()
     }
 
-    /// Ends every process, and sweeps for the last time. What it returns is for the user alone.
+    /// Ends every process. What it returns is for the user alone.
     pub fn close(&self) -> Vec<String> {
         self.outside.lock().unwrap_or_else(PoisonError::into_inner).take();
-        let (notices, refused) = self.sentry.as_ref().map(|sentry| sentry.close(Audience::User)).unzip();
+        let (notices, refused) = self.sentry.as_ref().and_then(|sentry| sentry.close(Audience::User)).unzip();
         self.accounts.settle(notices.unwrap_or_default(), refused, "").lines()
     }
 

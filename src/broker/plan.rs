@@ -11,10 +11,11 @@ use autohand_sandbox::{Access, Backend, Gateway, Network, Policy, Source};
 use super::environment::{self, Variables};
 use super::explain::{Audience, Explainer};
 use super::grants::{self, Grants};
-use super::guard::{Guard, Territory};
+use super::guard::Territory;
 use super::launcher::Launcher;
 use super::network::{Loopback, Reach, Traffic};
 use super::programs::Programs;
+use super::protection::Protection;
 use super::route::Route;
 use super::settings::Limits;
 use super::store::Store;
@@ -37,11 +38,11 @@ pub struct Scene {
 }
 
 impl Scene {
-    pub(super) fn explainer(&self, guard: &Guard, audience: Audience) -> Explainer<'_> {
+    pub(super) fn explainer(&self, protection: &Protection, audience: Audience) -> Explainer<'_> {
         let Self { reach, host, hints, read_only, .. } = self;
         Explainer {
-            policy: guard.policy(),
-            swept: guard.swept(),
+            policy: protection.policy(),
+            guard: protection.guard.clone(),
             read_only,
             reach,
             host,
@@ -62,15 +63,16 @@ pub struct Plan {
     pub(super) gateway: Option<Gateway>,
     pub(super) traffic: Traffic,
     pub(super) launcher: Launcher,
-    pub(super) guard: Guard,
+    pub(super) protection: Protection,
     pub(super) seeds: Vec<Vec<OsString>>,
 }
 
 impl Plan {
     pub fn resolve(setup: &Setup) -> Result<Self> {
         let Setup { host, workspace, flags, settings, .. } = setup;
-        let store = Arc::new(Store::open(host, &workspace.root, setup.tenant.as_ref())?);
         let git = workspace.git_folders();
+        let store = Store::open(host, &workspace.root, setup.tenant.as_ref())?;
+        let store = Arc::new(store.in_repository(git.as_ref().map(|git| &*git.common))?);
         let mut named = vec![(workspace.root.clone(), built_in("the workspace"))];
         named.extend(setup.paths(
             &flags.add_dir,
@@ -100,7 +102,7 @@ impl Plan {
             host.var(SSH_AGENT).map(Path::new).filter(|agent| sockets.iter().any(|it| it == agent));
         let backends = setup.backends();
         let has_stand_ins = backends.iter().all(|backend| backend.has_stand_ins());
-        let git_excludes = store.session().join("gitignore");
+        let git_excludes = store.git_excludes();
         let provision = profiles::provide(&profiles::Context {
             host,
             workspace: &workspace.root,
@@ -145,14 +147,22 @@ impl Plan {
         policy.exact_metadata = has_hidden_config_above(&workspace.root, &policy);
 
         let Provision {
-            names, hints, mut env, seeds, mut notices, user_git_config, user_git_excludes, ..
+            names,
+            hints,
+            mut env,
+            seeds,
+            mut notices,
+            user_git_config,
+            user_git_excludes,
+            guarded,
+            ..
         } = provision;
         let absent = sockets.iter().filter(|socket| !socket.exists());
         notices.extend(absent.map(|socket| format!("{SOCKETS_KEY}: there is no {}", socket.display())));
         notices.extend(workspace.why_git_fails(git.as_ref(), &policy));
         env.extend(proxy_port.into_iter().flat_map(|port| reach.proxy_variables(port)));
         let env = environment::inside(setup, env)?;
-        let mut launcher = Launcher {
+        let launcher = Launcher {
             backends,
             programs: Programs::new(host, [&plantable, setup.formerly_writable()].concat()),
             policy,
@@ -164,37 +174,53 @@ impl Plan {
         let territory = Territory {
             git_template: git_template
                 .map(|path| path.strip_prefix("~").map_or(path.clone(), |rest| host.home.join(rest))),
-            workspace: workspace.root.clone(),
             folders: folders.clone(),
             changeable: changeable.clone(),
             home: host.home.clone(),
             user_git_config,
-            user_git_excludes,
-            git_excludes,
-            has_stand_ins,
+            git_folder: git.as_ref().map(|git| git.common.clone()),
+            shared_temp: Vec::new(),
+            unguarded: store.home.clone(),
+            settings: guarded,
+            asked: launcher.policy.clone(),
         };
-        let guard = Guard::survey(territory, store, launcher.clone())?;
+        let protection = Protection::survey(territory, user_git_excludes, store, launcher.clone())?;
         if let Some(git) = git.filter(|_| !has_stand_ins) {
-            guard.refuse_token_in(&git.common)?;
-        }
-        if guard.has_hooks_in_python() {
-            launcher.env.insert("PYTHONDONTWRITEBYTECODE".into(), "1".into());
+            protection.guard.lock().refuse_token_in(&git.common)?;
         }
         let env = launcher.env.clone();
         let (writable, read_only) =
             if setup.read_only { (Vec::new(), changeable) } else { (folders, Vec::new()) };
         let scene =
             Scene { reach, limits: settings.limits, has_stand_ins, host: host.clone(), hints, read_only };
-        Ok(Self { env, profiles: names, writable, notices, scene, gateway, traffic, launcher, guard, seeds })
+        Ok(Self {
+            env,
+            profiles: names,
+            writable,
+            notices,
+            scene,
+            gateway,
+            traffic,
+            launcher,
+            protection,
+            seeds,
+        })
     }
 
     /// The rules that were asked for, and those that guard what the workspace holds now.
     pub fn policy(&self) -> Policy {
-        self.guard.policy()
+        self.protection.policy()
+    }
+
+    /// The places that hold only what the user puts there, each with what it is.
+    pub fn guarded(&self) -> Vec<(PathBuf, &'static str)> {
+        let (policy, places) = (self.policy(), self.protection.guard.lock().places());
+        let places = places.into_iter().filter(|(place, _)| policy.can_write(place).is_allowed());
+        places.map(|(place, kind)| (place, kind.describe())).collect()
     }
 
     pub fn explainer(&self) -> Explainer<'_> {
-        self.scene.explainer(&self.guard, Audience::User)
+        self.scene.explainer(&self.protection, Audience::User)
     }
 
     /// A program on `PATH`, outside the folders that a jail can write.

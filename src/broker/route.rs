@@ -22,12 +22,17 @@ impl Route {
 
     /// A link that is not to be followed counts as a plain name, and stays in `end`.
     pub fn following(path: &Path, follows: &dyn Fn(&Path) -> bool) -> io::Result<Self> {
-        let mut route = Self { end: "/".into(), links: Vec::new() };
-        route.follow(path, follows, &mut { MAX_LINKS })?;
+        let mut route = Self::by(path, &|step| step.read_link().ok().filter(|_| follows(step)))?;
         if follows(&route.end) {
             route.end = autohand_sandbox::as_stored(&route.end);
         }
         Ok(route)
+    }
+
+    /// `read_link` is asked about every step, and so stands for the file system.
+    pub fn by(path: &Path, read_link: &dyn Fn(&Path) -> Option<PathBuf>) -> io::Result<Self> {
+        let mut route = Self { end: "/".into(), links: Vec::new() };
+        route.follow(path, read_link, &mut { MAX_LINKS }).map(|()| route)
     }
 
     /// The first link that lies in one of `folders`, where a jail could have put it.
@@ -38,7 +43,7 @@ impl Route {
     fn follow(
         &mut self,
         path: &Path,
-        follows: &dyn Fn(&Path) -> bool,
+        read_link: &dyn Fn(&Path) -> Option<PathBuf>,
         links_left: &mut usize,
     ) -> io::Result<()> {
         for part in path.components() {
@@ -48,11 +53,11 @@ impl Route {
                 Component::CurDir | Component::Prefix(_) => {}
                 Component::Normal(name) => {
                     self.end.push(name);
-                    if let Some(target) = self.end.read_link().ok().filter(|_| follows(&self.end)) {
+                    if let Some(target) = read_link(&self.end) {
                         *links_left = links_left.checked_sub(1).ok_or(rustix::io::Errno::LOOP)?;
                         let link = self.end.clone();
                         self.end.pop();
-                        self.follow(&target, follows, links_left)?;
+                        self.follow(&target, read_link, links_left)?;
                         self.links.push((link, self.end.clone()));
                     }
                 }

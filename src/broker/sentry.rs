@@ -1,34 +1,35 @@
-//! Keeps the jail and its guard in step: before and after each request, and whenever a guarded
-//! folder changes.
+//! Keeps the jail and its protection in step: around each request, and whenever the user changes
+//! something that is guarded.
 
-use std::cell::RefCell;
 use std::ffi::{OsStr, OsString};
-use std::io::{PipeReader, PipeWriter};
-use std::path::Path;
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
-use std::time::{Duration, Instant};
+use std::io::{PipeReader, PipeWriter, Read, Write};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use autohand_sandbox::watch::Watch;
 use autohand_sandbox::{
-    AbsPath, Backend, Budget, Doors, Evidence, Gateway, Jail, Overrun, Process, Program, Watch,
+    Backend, Budget, Doors, Gateway, GuardFiles, Jail, Overrun, Process, Program, Questions, Sites,
+    TEMP_FOLDERS,
 };
 use rustix::event::{PollFd, PollFlags, Timespec};
 
 use super::Request;
 use super::accounts::Refused;
 use super::explain::Audience;
-use super::guard::{Circumstances, Guard, Phase};
 use super::launcher::{Job, Launcher};
+use super::masks::Moment;
 use super::network::{PUBLISH_PORTS_KEY, Reach, Traffic};
 use super::plan::{Plan, Scene};
+use super::protection::{Protection, SharedGuard};
 
 /// Closing a file watch takes the kernel 10 ms, so a command that is over by now does without.
 const WATCH_AFTER: Duration = Duration::from_millis(20);
-/// How often the folders that are not watched are looked at, unless that takes long.
+/// How often the end of a job is looked for, and an edit of a dotenv file that is not masked.
 const ROUND: Duration = Duration::from_millis(250);
 /// How often a jail is held against its limits.
 const METERING: Duration = Duration::from_millis(25);
-const TIME_TO_CLEAN_UP: Duration = Duration::from_millis(50);
 const PREPARING: Duration = Duration::from_secs(600);
 
 pub struct Sentry {
@@ -41,60 +42,51 @@ pub struct Sentry {
 
 struct Shared {
     state: Mutex<State>,
-    watch: OnceLock<Option<Watch>>,
     scene: Scene,
 }
 
 struct State {
     launcher: Launcher,
-    guard: Guard,
+    protection: Protection,
     gateway: Option<Gateway>,
     jail: Option<Jail>,
     doors: Option<Doors>,
-    is_closed: bool,
-    /// Whether the jail has had a process since the last sweep began.
+    /// Wakes the watching thread when an answer to the supervisor has left the limits out of date.
+    bell: Arc<PipeWriter>,
+    /// The commands that had not exited at the last look.
+    running: Vec<Arc<Process>>,
+    /// Whether the jail has had a process since it was last seen empty.
     was_active: bool,
-    /// What the request that is under way mentions.
-    request: Option<String>,
-    /// The jail's pulse when the last sweep began.
-    pulse: Option<u64>,
+    has_run: bool,
+    is_closed: bool,
     notices: Vec<String>,
 }
 
 impl Sentry {
     pub fn start(plan: Plan) -> Result<Self> {
-        let Plan { mut launcher, guard, seeds, mut notices, scene, gateway, traffic, .. } = plan;
-        let (backend, jail) = launcher.start(&guard.policy())?;
+        let Plan { mut launcher, protection, seeds, notices, scene, gateway, traffic, .. } = plan;
+        let (backend, jail) = launcher.start(&protection.policy())?;
         launcher.backends = backend.alone();
-        let seeds =
-            seeds.into_iter().map(|arguments| (Program::Builtin("seed".into(), arguments), Path::new("/")));
-        let refreshes = guard.index_refreshes();
-        for (program, directory) in
-            seeds.chain(refreshes.iter().map(|(program, folder)| (program.clone(), folder.as_path())))
-        {
-            let job = Job { program, directory, env: launcher.env.clone(), input: &[], patience: PREPARING };
-            if let Err(error) = job.run_in(&jail) {
-                notices.push(format!("a step in preparing the jail failed: {error}"));
-            }
-        }
-
+        let ((rung, bell), (stopped, _stop)) = (std::io::pipe()?, std::io::pipe()?);
+        rustix::io::ioctl_fionbio(&bell, true)?;
         let mut state = State {
             launcher,
-            guard,
+            protection,
             gateway,
             jail: None,
             doors: None,
-            is_closed: false,
+            bell: Arc::new(bell),
+            running: Vec::new(),
             was_active: false,
-            request: None,
-            pulse: None,
+            has_run: false,
+            is_closed: false,
             notices,
         };
         state.adopt(jail)?;
-        let shared = Arc::new(Shared { state: Mutex::new(state), watch: OnceLock::new(), scene });
-        let (stopped, _stop) = std::io::pipe()?;
+        state.prepare(seeds);
+        let shared = Arc::new(Shared { state: Mutex::new(state), scene });
         let watcher = Arc::clone(&shared);
-        std::thread::Builder::new().spawn(move || watcher.keep_watch(&stopped))?;
+        std::thread::Builder::new().spawn(move || watcher.keep_watch(&stopped, &rung))?;
         Ok(Self { shared, backend, traffic, _stop })
     }
 
@@ -110,78 +102,78 @@ impl Sentry {
         self.shared.lock().launcher.env.get(name).cloned()
     }
 
-    pub fn spawn(&self, request: Request) -> Result<Process> {
-        // Git's attempt to change its config is over too soon for a watch that starts late.
-        let mentions = request.about.mentions();
-        if mentions.contains("git") {
-            self.shared.start_watch();
-        }
+    pub fn spawn(&self, request: Request) -> Result<Arc<Process>> {
         let mut state = self.shared.lock();
         ensure!(!state.is_closed, "the jail has been closed");
-        state.request = None;
-        self.shared.sweep(&mut state, Phase::Between);
+        // The survey is still fresh for a command that comes at once.
+        if std::mem::replace(&mut state.has_run, true) {
+            state.protection.guard.lock().start_watch();
+        }
+        let looked = state.look(Moment::BetweenRequests);
         if state.jail.is_none() {
-            state.guard.ensure_whole()?;
+            looked.context("no jail is started while the workspace cannot be guarded")?;
             let (_, fresh) =
-                state.launcher.start(&state.guard.policy()).context("cannot start a fresh jail")?;
+                state.launcher.start(&state.protection.policy()).context("cannot start a fresh jail")?;
             state.adopt(fresh)?;
             state
                 .notices
                 .push("a fresh jail was started: earlier temp files and background jobs are gone".into());
         }
         let jail = state.jail.as_ref().context("there is no jail")?;
-        let process = jail.spawn(request.into_command(&state.launcher.env))?;
-        (state.was_active, state.request, state.pulse) = (true, Some(mentions), None);
+        let process = Arc::new(jail.spawn(request.into_command(&state.launcher.env))?);
+        state.was_active = true;
+        state.running.push(Arc::clone(&process));
         Ok(process)
     }
 
     pub fn settle(&self, audience: Audience) -> (Vec<String>, Refused<'_>) {
         let mut state = self.shared.lock();
         self.shared.hold_to_limits(&mut state);
-        self.shared.sweep(&mut state, Phase::Between);
-        state.request = None;
         let refused = self.refused(&state, audience);
         if state.jail.as_ref().is_some_and(Jail::has_filled_temp) {
-            self.shared.empty_jail(&mut state, Phase::Between);
             state.end_jail(&anyhow::anyhow!("its temp space is full"));
         }
-        (std::mem::take(&mut state.notices), refused)
+        let _ = state.look(Moment::BetweenRequests);
+        (state.take_notices(), refused)
     }
 
     fn refused(&self, state: &State, audience: Audience) -> Refused<'_> {
-        let explainer = self.shared.scene.explainer(&state.guard, audience);
-        let by_proxy =
-            self.traffic.take_refusals().iter().map(|refusal| explainer.refusal(refusal)).collect();
-        let by_supervisor = state.jail.as_ref().and_then(Jail::take_denials).unwrap_or_default();
-        let by_supervisor =
-            by_supervisor.into_iter().filter_map(|denial| explainer.supervisors(denial)).collect();
-        Refused { explainer, by_proxy, by_supervisor }
+        // This comes first, since it has the supervisor hand over the files that were just closed.
+        let denials = state.jail.as_ref().and_then(Jail::take_denials).unwrap_or_default();
+        let explainer = self.shared.scene.explainer(&state.protection, audience);
+        let by_guard = state.protection.guard.lock().take_refusals();
+        let by_guard = by_guard.iter().filter_map(|refusal| explainer.guards(refusal));
+        let by_proxy = self.traffic.take_refusals();
+        let always_told = by_proxy.iter().map(|refusal| explainer.refusal(refusal)).chain(by_guard).collect();
+        let by_supervisor = denials.into_iter().filter_map(|denial| explainer.supervisors(denial)).collect();
+        Refused { explainer, always_told, by_supervisor }
     }
 
-    /// For before a command runs outside, where git would run what the jail has just planted.
-    pub fn sweep_now(&self) {
-        self.shared.sweep(&mut self.shared.lock(), Phase::Between);
+    /// For before a command runs outside, where git would run what a command has just left.
+    pub fn settle_now(&self) {
+        let _ = self.shared.lock().look(Moment::BetweenRequests);
     }
 
-    /// Whether the jail has no process. After a sweep that found none, it need not be asked.
+    /// Whether the jail has no process. Once it has been seen empty, it need not be asked.
     pub fn is_idle(&self) -> bool {
         let state = self.shared.lock();
         !state.was_active || state.jail.as_ref().is_none_or(|jail| matches!(jail.is_idle(), Ok(true)))
     }
 
     pub fn take_notices(&self) -> Vec<String> {
-        std::mem::take(&mut self.shared.lock().notices)
+        self.shared.lock().take_notices()
     }
 
-    pub fn close(&self, audience: Audience) -> (Vec<String>, Refused<'_>) {
-        let mut state = self.shared.lock();
+    /// `None` if it has been closed before.
+    pub fn close(&self, audience: Audience) -> Option<(Vec<String>, Refused<'_>)> {
+        let mut state = Some(self.shared.lock()).filter(|state| !state.is_closed)?;
         self.shared.hold_to_limits(&mut state);
-        self.shared.empty_jail(&mut state, Phase::Last);
+        state.kill_commands();
         let refused = self.refused(&state, audience);
+        let _ = state.look(Moment::AfterTheLast);
         (state.doors, state.jail, state.is_closed) = (None, None, true);
-        let mut notices = std::mem::take(&mut state.notices);
-        state.guard.close(&mut notices);
-        (notices, refused)
+        state.protection.close();
+        Some((state.take_notices(), refused))
     }
 }
 
@@ -190,58 +182,40 @@ impl Shared {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Without a watch, as when the user's are used up, the rounds do its work.
-    fn start_watch(&self) -> Option<&Watch> {
-        let start = || {
-            let State { guard, launcher, .. } = &mut *self.lock();
-            if launcher.backends == [Backend::Bubblewrap] {
-                guard.witness_saves();
-            }
-            Watch::new().ok().inspect(|watch| guard.watch_with(watch))
-        };
-        self.watch.get_or_init(start).as_ref()
-    }
-
-    fn keep_watch(&self, stopped: &PipeReader) {
-        let is_stopped_after = |pause: Duration, watch: Option<&Watch>| {
-            let mut sources = vec![PollFd::new(stopped, PollFlags::IN)];
+    fn keep_watch(&self, stopped: &PipeReader, mut rung: &PipeReader) {
+        let mut is_stopped_after = |pause: Duration, watch: Option<&Watch>| {
+            let mut sources = vec![PollFd::new(stopped, PollFlags::IN), PollFd::new(rung, PollFlags::IN)];
             sources.extend(watch.map(|watch| PollFd::new(watch, PollFlags::IN)));
             let _ = rustix::event::poll(&mut sources, Timespec::try_from(pause).ok().as_ref());
-            !sources[0].revents().is_empty()
+            let [is_stopped, has_rung] = [0, 1].map(|source| !sources[source].revents().is_empty());
+            let _ = has_rung.then(|| rung.read(&mut [0; 512]));
+            is_stopped
         };
-        if is_stopped_after(WATCH_AFTER, None) || self.lock().is_closed {
-            return;
-        }
-        let watch = self.start_watch();
-        let (mut next_round, mut rested, mut took_before) = (Instant::now(), Instant::now(), Duration::ZERO);
-        let longest_pause =
-            if Budget::from(self.scene.limits) == Budget::default() { Duration::MAX } else { METERING };
-        while !is_stopped_after(
-            next_round.saturating_duration_since(Instant::now()).min(longest_pause),
-            watch,
-        ) {
+        std::thread::sleep(WATCH_AFTER);
+        let pause = if Budget::from(self.scene.limits) == Budget::default() { ROUND } else { METERING };
+        let mut watch = None;
+        let mut next_try = std::time::Instant::now();
+        loop {
             let mut state = self.lock();
             if state.is_closed {
                 return;
             }
-            self.hold_to_limits(&mut state);
-            if state.take_news(watch) {
-                state.put_limits_back();
-                next_round = next_round.min(state.when_to_judge(rested));
+            // Without a watch, each try looks at everything, so it gets a tenth of the time at most.
+            let started = std::time::Instant::now();
+            if started >= next_try && (watch.is_none() || state.was_active) {
+                watch = state.protection.guard.lock().start_watch();
+                next_try = started + ROUND.max(started.elapsed() * 10);
             }
-            let started = Instant::now();
-            if started >= next_round {
-                // With no process in the jail, the sweep before the next request is soon enough.
-                let is_judged = !state.was_active || self.sweep(&mut state, Phase::During);
-                // Sweeping takes about a tenth of a core at most. One sweep that was held up is no measure.
-                let took = started.elapsed();
-                rested = Instant::now() + took.min(std::mem::replace(&mut took_before, took)) * 9;
-                next_round =
-                    if is_judged { rested.max(Instant::now() + ROUND) } else { state.when_to_judge(rested) };
+            self.hold_to_limits(&mut state);
+            if state.protection.is_supervised() {
+                let _ = state.look(Moment::During);
             }
             drop(state);
             // Lets a burst of changes gather.
             std::thread::sleep(Duration::from_micros(500));
+            if is_stopped_after(pause, watch.as_deref()) {
+                return;
+            }
         }
     }
 
@@ -264,22 +238,9 @@ impl Shared {
         state.notices.push(format!(
             "every command was killed: the jail went past its limit of {limit} (sandbox.limits.{key})"
         ));
-        self.empty_jail(state, Phase::Between);
+        state.kill_commands();
         // Only the jail's end frees its temp files.
         state.jail.take_if(|_| overrun == Overrun::Temp);
-    }
-
-    /// The jail itself stays for the sweep, since it knows what its commands changed.
-    fn empty_jail(&self, state: &mut State, phase: Phase) {
-        kill_commands(&mut state.jail);
-        self.sweep(state, phase);
-    }
-
-    /// Says whether all is judged.
-    fn sweep(&self, state: &mut State, phase: Phase) -> bool {
-        let watch = self.watch.get().and_then(Option::as_ref);
-        // The host may save a file in the middle of a sweep, which then cannot judge it.
-        (0..5).any(|_| state.is_closed || state.sweep(phase, watch))
     }
 }
 
@@ -291,89 +252,106 @@ impl State {
         for (port, error) in &doors.unpublished {
             self.notices.push(format!("port {port} of {PUBLISH_PORTS_KEY} is not published: {error}"));
         }
-        (self.jail, self.doors) = (Some(jail), Some(doors));
+        let Protection { guard, store, .. } = &self.protection;
+        let temp = TEMP_FOLDERS.iter().filter_map(|folder| Path::new(folder).canonicalize().ok());
+        let shares_temp = self.launcher.backends != [Backend::Bubblewrap];
+        guard.lock().start(temp.filter(|_| shares_temp).collect::<Vec<PathBuf>>())?;
+        if let Some(questions) =
+            jail.connect_guard(&GuardFiles { ledger: store.new_ledger()?, lock: store.change_lock()? })?
+        {
+            let (guard, bell) = (guard.clone(), Arc::clone(&self.bell));
+            std::thread::Builder::new().spawn(move || answer(&questions, &guard, &bell))?;
+        }
+        let sites = guard.lock().take_sites();
+        jail.guard(sites)?;
+        (self.jail, self.doors, self.running) = (Some(jail), Some(doors), Vec::new());
         Ok(())
     }
 
-    /// Whether something that the guard cares about has changed, and so may have lost its limit.
-    fn take_news(&mut self, watch: Option<&Watch>) -> bool {
-        self.guard.saw_changes(&watch.map(Watch::take).unwrap_or_default(), self.was_active)
-    }
-
-    /// A change that was made while the jail slept can be told for the user's only until it wakes.
-    fn when_to_judge(&self, rested: Instant) -> Instant {
-        let has_slept = self.pulse.is_some() && self.jail.as_ref().and_then(Jail::pulse) == self.pulse;
-        if has_slept { Instant::now() } else { rested }
-    }
-
-    fn put_limits_back(&mut self) {
-        if let Some(Err(error)) = self.jail.as_ref().map(|jail| jail.restrict(self.guard.limits())) {
-            self.end_jail(&error.into());
-        }
-    }
-
-    /// Says whether all is judged. Whatever goes wrong, the jail ends rather than run on unguarded.
-    fn sweep(&mut self, phase: Phase, watch: Option<&Watch>) -> bool {
-        let is_idle = self.jail.as_ref().map_or(Ok(true), Jail::is_idle).unwrap_or_else(|error| {
-            self.end_jail(&error.into());
-            true
-        });
-        let pulse = self.jail.as_ref().filter(|_| !is_idle).and_then(Jail::pulse);
-        let last_pulse = std::mem::replace(&mut self.pulse, pulse);
-        self.take_news(watch);
-        self.put_limits_back();
-
-        let jail = RefCell::new(&mut self.jail);
-        let evidence = |path: &Path| match (jail.borrow().as_ref(), AbsPath::new(path)) {
-            (Some(jail), _) if last_pulse.is_some() && jail.pulse() == last_pulse => Evidence::NotJail,
-            (Some(jail), Ok(path)) => jail.evidence(&path),
-            _ => Evidence::None,
-        };
-        let circumstances = Circumstances {
-            phase: if phase == Phase::During && is_idle { Phase::Between } else { phase },
-            jail_was_active: self.was_active,
-            request: self.request.as_deref(),
-            evidence: &evidence,
-            cover: &|path| {
-                jail.borrow().as_ref().is_none_or(|jail| AbsPath::new(path).is_ok_and(|it| jail.cover(&it)))
-            },
-        };
-        let stop = &mut || stop_commands(&mut jail.borrow_mut());
-        let swept = self.guard.sweep(&circumstances, stop, &mut self.notices);
-
-        let is_judged = !self.take_news(watch);
-        self.was_active = !is_idle || self.was_active && !is_judged;
-        if !is_judged {
-            self.pulse = last_pulse.filter(|_| last_pulse == pulse);
-        }
-        match swept {
-            Ok(false) if is_judged => {}
-            Ok(are_limits_new) => {
-                watch.filter(|_| are_limits_new).inspect(|watch| self.guard.watch_with(watch));
-                self.put_limits_back();
+    fn prepare(&mut self, seeds: Vec<Vec<OsString>>) {
+        let seeds =
+            seeds.into_iter().map(|arguments| (Program::Builtin("seed".into(), arguments), "/".into()));
+        let can_refresh = self.launcher.backends.iter().all(|backend| backend.has_stand_ins());
+        let refreshes =
+            self.protection.masks.index_refreshes(&self.launcher.policy).into_iter().filter(|_| can_refresh);
+        for ((program, directory), jail) in seeds.chain(refreshes).zip(self.jail.iter().cycle()) {
+            let job = Job {
+                program,
+                directory: &directory,
+                env: self.launcher.env.clone(),
+                input: &[],
+                patience: PREPARING,
+            };
+            if let Err(error) = job.run_in(jail) {
+                self.notices.push(format!("a step in preparing the jail failed: {error}"));
             }
-            Err(error) => self.end_jail(&error),
         }
-        is_judged
+    }
+
+    /// Whatever goes wrong, the jail ends rather than run on unguarded.
+    fn look(&mut self, moment: Moment) -> Result<()> {
+        self.try_to_look(moment).inspect_err(|error| self.end_jail(error))
+    }
+
+    fn try_to_look(&mut self, moment: Moment) -> Result<()> {
+        let was_active = self.was_active;
+        if was_active && moment != Moment::During {
+            let is_idle = self.jail.as_ref().map_or(Ok(true), Jail::is_idle).unwrap_or_else(|error| {
+                self.end_jail(&error.into());
+                true
+            });
+            self.was_active = !is_idle;
+        }
+        let has_jail = self.jail.is_some();
+        self.running.retain(|process| has_jail && matches!(process.wait(Duration::ZERO), Ok(None)));
+        let in_force = (was_active && !self.protection.is_supervised()).then(|| self.protection.policy());
+        let sites = {
+            let mut guard = self.protection.guard.lock();
+            guard.pass(in_force.as_ref())?;
+            guard.hold_settled().map(|_held| guard.catch_up())?;
+            guard.settle(&|command| self.running.iter().any(|process| process.id() == command))?;
+            guard.take_sites()
+        };
+        let are_limits_due = self.protection.update(self.jail.as_ref(), moment, &mut self.notices)?;
+        let Some(jail) = self.jail.as_ref().filter(|_| moment != Moment::AfterTheLast) else { return Ok(()) };
+        if are_limits_due {
+            jail.restrict(self.protection.limits())?;
+        }
+        if sites != Sites::default() {
+            jail.guard(sites)?;
+        }
+        Ok(())
+    }
+
+    fn take_notices(&mut self) -> Vec<String> {
+        self.notices.extend(self.protection.guard.lock().take_notices());
+        std::mem::take(&mut self.notices)
+    }
+
+    /// A process that has shed its command's mark ends only with the jail.
+    fn kill_commands(&mut self) {
+        self.jail.take_if(|jail| !matches!(jail.kill_all().and_then(|()| jail.is_idle()), Ok(true)));
     }
 
     fn end_jail(&mut self, cause: &anyhow::Error) {
         let ended = if self.jail.take().is_some() { "the jail was ended: " } else { "" };
-        self.notices.push(format!("{ended}{cause:#}"));
+        let notice = format!("{ended}{cause:#}");
+        if !self.notices.iter().any(|earlier| earlier.ends_with(&notice)) {
+            self.notices.push(notice);
+        }
     }
 }
 
-/// Asks first, so that git removes its locks.
-fn stop_commands(jail: &mut Option<Jail>) {
-    let deadline = Instant::now() + TIME_TO_CLEAN_UP;
-    jail.iter().for_each(Jail::terminate_all);
-    while Instant::now() < deadline && jail.as_ref().is_some_and(|jail| matches!(jail.is_idle(), Ok(false))) {
-        std::thread::sleep(Duration::from_millis(2));
+/// Ends with the jail. If it ends sooner, the supervisor fails every change that it would ask about.
+fn answer(questions: &Questions, guard: &SharedGuard, mut bell: &PipeWriter) -> Result<()> {
+    while let Some((question, staged)) = questions.next() {
+        let mut guard = guard.lock();
+        let _held = guard.hold_still()?;
+        let (decision, cases) = guard.decide(&question, staged.as_ref());
+        questions.decide(decision)?;
+        guard.changed(&question.change, cases);
+        questions.resume(&guard.take_sites())?;
+        let _ = guard.has_news.then(|| bell.write(b"!"));
     }
-    kill_commands(jail);
-}
-
-/// A process that has shed its command's mark ends only with the jail.
-fn kill_commands(jail: &mut Option<Jail>) {
-    jail.take_if(|jail| !matches!(jail.kill_all().and_then(|()| jail.is_idle()), Ok(true)));
+    Ok(())
 }

@@ -4,7 +4,10 @@
 //! projects/NAME-HASH/cache/        the jail can write this
 //! projects/NAME-HASH/cache-TENANT/ the same for a skill's or a server's jail
 //! projects/NAME-HASH/log.jsonl
+//! projects/NAME-HASH/ledgers/      what each jail changed
 //! projects/NAME-HASH/quarantine/
+//! projects/NAME-HASH/pending/RUN/  what is to be taken back when a command ends
+//! projects/NAME-HASH/changes.lock
 //! projects/NAME-HASH/made/         a symlink to each repository that a jail made
 //! projects/NAME-HASH/worktrees/    a symlink to each of the user's repositories in the workspace
 //! projects/NAME-HASH/hook-versions/ the digests of hooks that were committed while a jail ran
@@ -16,26 +19,33 @@ use std::fs::{self, DirBuilder, File};
 use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
+use std::sync::{Mutex, PoisonError};
 
 use anyhow::{Context, Result, ensure};
 use sha2::{Digest, Sha256};
 use tempfile::TempDir;
 
-use super::Tenant;
 use super::claim::Claim;
+use super::{Tenant, ledgers};
 use crate::host::Host;
 
 const SCRATCH: &str = "own";
+const CHANGE_LOCK: &str = "changes.lock";
+pub const LEDGERS: &str = "ledgers";
 
 pub struct Store {
     pub home: PathBuf,
     pub cache: PathBuf,
-    pub quarantine: PathBuf,
-    pub made: PathBuf,
+    pub ledgers: PathBuf,
+    quarantine: PathBuf,
+    /// The project whose jails share a lock and their pending notes with this one's.
+    repository: PathBuf,
+    pub(super) made: PathBuf,
     pub worktrees: PathBuf,
     pub hook_versions: PathBuf,
     pub masked: PathBuf,
     session: RunFolder,
+    own_ledgers: Mutex<Vec<PathBuf>>,
 }
 
 /// A folder that lasts as long as this value. If its process is killed, a later one removes it.
@@ -76,10 +86,13 @@ impl Store {
             });
             create_private(&cache)?;
             create_private(&session.path().join(SCRATCH))?;
-            let [quarantine, made, worktrees, hook_versions] =
-                ["quarantine", "made", "worktrees", "hook-versions"].map(|name| project.join(name));
+            let [ledgers, quarantine, made, worktrees, hook_versions] =
+                [LEDGERS, "quarantine", "made", "worktrees", "hook-versions"].map(|name| project.join(name));
             Ok(Self {
                 cache,
+                ledgers,
+                repository: project,
+                own_ledgers: Mutex::default(),
                 quarantine,
                 made,
                 worktrees,
@@ -101,17 +114,61 @@ impl Store {
         self.session().join(SCRATCH)
     }
 
-    /// Whether another jail of this account is alive, in any workspace.
-    pub fn has_company(&self) -> bool {
-        let runs =
-            self.session().with_file_name("").read_dir().into_iter().flatten().flatten().map(|it| it.path());
-        // Only a store's folder has a scratch folder, which it makes once it has its claim.
-        runs.filter(|run| run != self.session() && run.join(SCRATCH).exists())
-            .any(|run| Claim::may_be_held(&run))
+    /// Worktrees share a git folder, so their jails must know of each other.
+    pub fn in_repository(self, common_folder: Option<&Path>) -> io::Result<Self> {
+        let Some(common) = common_folder else { return Ok(self) };
+        let main = if common.ends_with(".git") { common.parent().unwrap_or(common) } else { common };
+        let repository = project_in(&self.home, main);
+        create_private(&repository)?;
+        Ok(Self { hook_versions: repository.join("hook-versions"), repository, ..self })
+    }
+
+    /// The file that the jail's git takes its global ignore patterns from.
+    pub fn git_excludes(&self) -> PathBuf {
+        self.session().join("gitignore")
+    }
+
+    pub fn pending(&self) -> PathBuf {
+        self.repository.join("pending")
+    }
+
+    /// See [`autohand_sandbox::GuardFiles::lock`].
+    pub fn change_lock(&self) -> io::Result<File> {
+        File::options().append(true).create(true).open(self.repository.join(CHANGE_LOCK))
+    }
+
+    pub fn new_quarantine(&self) -> io::Result<PathBuf> {
+        create_private(&self.quarantine)?;
+        Ok(tempfile::Builder::new().prefix("").tempdir_in(&self.quarantine)?.keep())
+    }
+
+    pub fn new_ledger(&self) -> io::Result<File> {
+        let (path, file) = ledgers::create(&self.ledgers, self.run())?;
+        self.own_ledgers.lock().unwrap_or_else(PoisonError::into_inner).push(path);
+        Ok(file)
+    }
+
+    /// Tells this run from all others.
+    pub fn run(&self) -> &str {
+        self.session().file_name().and_then(|name| name.to_str()).unwrap_or_default()
+    }
+
+    pub fn is_running(&self, run: &str) -> bool {
+        Claim::may_be_held(&self.session().with_file_name(run))
+    }
+
+    /// For a workspace that is gone for good. What was quarantined stays.
+    pub fn remove_records(&self) {
+        for folder in [&self.ledgers, &self.made, &self.worktrees, &self.hook_versions, &self.pending()] {
+            let _ = fs::remove_dir_all(folder);
+        }
+        let _ = (fs::remove_file(self.repository.join(CHANGE_LOCK)), fs::remove_dir(&self.repository));
     }
 
     /// For a process that exits without dropping everything.
-    pub fn remove_session(&self) {
+    pub fn end_run(&self) {
+        let own = self.own_ledgers.lock().unwrap_or_else(PoisonError::into_inner);
+        ledgers::tidy(&self.ledgers, &own, |run| self.is_running(run));
         let _ = fs::remove_dir_all(self.session());
     }
 

@@ -1,8 +1,9 @@
 //! Records the tasks that run in one jail.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use autohand_sandbox::Backend;
 
 use super::history::History;
 use super::journal::{Action, Lock, Record, State};
@@ -13,6 +14,7 @@ use super::prune::{self, Limits};
 use super::scan::{self, Earlier, Request};
 use super::scope::{Scope, outermost};
 use super::tree::Tree;
+use crate::broker::ledgers::Mark;
 use crate::broker::store::Store;
 use crate::broker::{Route, Setup};
 use crate::stop::Stopped;
@@ -25,7 +27,10 @@ pub struct Session {
     is_jailed: bool,
     /// From the first checkpoint on, which is taken before the jail has run anything.
     vetted: Option<Vec<Tree>>,
-    running: Option<(Record, Lock)>,
+    ledgers: PathBuf,
+    /// Where jails note what they may leave only for now. `None` if nothing vets each change.
+    pending: Option<PathBuf>,
+    running: Option<(Record, Lock, Mark)>,
     /// The tasks that have ended, and changed something.
     ended: Vec<u64>,
 }
@@ -33,8 +38,14 @@ pub struct Session {
 impl Session {
     /// Call it before the jail starts, while the paths in `setup` still lead where the user meant.
     pub fn new(setup: &Setup) -> Result<Self> {
-        let store = Store::open(&setup.host, &setup.workspace.root, None)?;
+        let git = setup.workspace.git_folders();
+        let store = Store::open(&setup.host, &setup.workspace.root, None)?
+            .in_repository(git.as_ref().map(|git| &*git.common))?;
+        let is_supervised = Backend::NATIVE.iter().all(|backend| backend.has_supervisor());
+        let is_vetted = is_supervised && !setup.unconfined && setup.settings.fail_if_unavailable;
         Ok(Self {
+            ledgers: store.ledgers.clone(),
+            pending: is_vetted.then(|| store.pending()),
             history: History::of(&store, &setup.workspace.root),
             scope: Scope::of(setup, &store)?,
             is_jailed: !setup.unconfined,
@@ -84,6 +95,12 @@ impl Session {
         scope.out_of_reach.extend(masked.iter().filter(|_| self.is_jailed).cloned());
         scope.keep_secret(masked);
 
+        let has_no_plants = || {
+            self.pending
+                .as_ref()
+                .is_some_and(|it| it.read_dir().map_or(true, |mut runs| runs.next().is_none()))
+        };
+        let (had_no_plants, mark) = (has_no_plants(), Mark::now(&self.ledgers));
         let latest = |root| records.iter().rev().find_map(|record| record.after.get(root)).cloned();
         let cache: Tree = scope.roots.iter().filter_map(latest).collect();
         let Scope { roots, skipped, .. } = &scope;
@@ -99,24 +116,30 @@ impl Session {
         }
 
         // What a killed jail has planted, or a running one is planting, is there to this day.
-        let unswept = records.last().filter(|last| last.is_task() && last.state != State::Ended);
-        let vetted = unswept.map_or_else(|| vec![scanned.snapshot.clone()], |last| last.vetted.clone());
-        let vetted = self.vetted.get_or_insert(vetted).clone();
+        let unsettled = records.last().filter(|last| last.is_task() && last.state != State::Ended);
+        let vetted = unsettled.map_or_else(|| vec![scanned.snapshot.clone()], |last| last.vetted.clone());
+        let mut vetted = self.vetted.get_or_insert(vetted).clone();
+        if had_no_plants && has_no_plants() && !vetted.contains(&scanned.snapshot) {
+            vetted.push(scanned.snapshot.clone());
+        }
         let title = Action::Task(task.chars().take(MAX_TITLE_LETTERS).collect());
         let mut record = Record::new(title, scope, scanned.snapshot.clone(), scanned.snapshot, vetted);
         record.overlapped = records.iter().any(|other| journal.is_running(other));
         let running = journal.add(&mut record)?;
-        self.running = Some((record, running));
+        self.running = Some((record, running, mark));
         Ok(())
     }
 
     /// Does nothing if no task is running.
     pub fn end(&mut self, pauses: &Pauses, waiting: &mut Waiting<'_>) -> Result<()> {
-        let Some((mut record, _running)) = self.running.take() else { return Ok(()) };
+        let Some((mut record, _running, mark)) = self.running.take() else { return Ok(()) };
         let journal = &self.history.journal;
         let mut record_end = || {
             let _lock = journal.share(waiting)?;
             self.history.look_at_end(&mut record, waiting)?;
+            // The user's own changes to git's config stay, unless the task has changed it too.
+            let configs = Vec::from_iter(record.scope.git_folders.iter().map(|folder| folder.join("config")));
+            record.scope.out_of_reach.retain(|path| !configs.contains(path) || !mark.has_changed(path));
             record.saved_meanwhile = pauses.saved_in(&record, &journal.objects)?;
             record.overlapped |= journal.records()?.iter().any(|other| other.number > record.number);
             record.state = State::Ended;
@@ -127,16 +150,16 @@ impl Session {
         Ok(())
     }
 
-    /// Call it after the jail's last sweep. The hooks and configs that are there now have passed it.
+    /// Call it after the jail has closed. The hooks and configs that are there now have passed the guard.
     pub fn close(self, waiting: &mut Waiting<'_>) -> Result<()> {
         let journal = &self.history.journal;
         let lock = journal.share(waiting)?;
         let mut records = journal.records()?;
         records.retain(|record| self.ended.contains(&record.number));
         if let Some(last) = records.last() {
-            let swept = self.history.snapshot_like(&last.after, &last.scope, waiting)?;
+            let settled = self.history.snapshot_like(&last.after, &last.scope, waiting)?;
             for mut record in records {
-                record.vetted.push(swept.clone());
+                record.vetted.push(settled.clone());
                 journal.write(&mut record)?;
             }
         }

@@ -93,6 +93,7 @@ pub struct Provision {
     /// Those of every profile, chosen or not.
     pub presets: Presets,
     pub hints: Hints,
+    pub guarded: Vec<String>,
     pub read: Vec<(PathBuf, Source)>,
     pub devices: Vec<(PathBuf, Source)>,
     pub hide: Vec<(PathBuf, Source)>,
@@ -135,6 +136,7 @@ pub fn provide(context: &Context) -> anyhow::Result<Provision> {
             let preset = provision.presets.entry(name.to_ascii_lowercase()).or_default();
             preset.extend(domains.iter().map(|domain| domain.0.clone()));
         }
+        provision.guarded.extend(profile.guarded.iter().map(|path| path.as_str().into()));
         if *usage == Usage::Unused {
             secrets.extend(scope.sourced_paths(&profile.jail.hide));
             unused.push((profile, scope));

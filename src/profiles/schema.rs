@@ -20,6 +20,9 @@ pub struct Profile {
     pub downloads: Vec<Downloads>,
     /// Paths that the tools try and can do without, so that their denial explains nothing.
     pub routine: Vec<String>,
+    /// What an editor or an agent runs by itself, from the folder that it is started in. It applies
+    /// whether or not the profile is chosen. One that starts with `!` is left out of another.
+    pub guarded: Vec<Relative>,
     pub jail: Rules,
     pub online: Rules,
     pub offline: Rules,

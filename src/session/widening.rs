@@ -43,6 +43,7 @@ impl Widening {
             Grant::CreateFirst(_)
             | Grant::OpenNetwork
             | Grant::Remove(..)
+            | Grant::OnTheHost
             | Grant::WritableMode
             | Grant::BySkill
             | Grant::ByServer(_) => {

@@ -262,11 +262,8 @@ impl Drop for Copy {
     /// Removes what the broker has kept for the copy. What it has quarantined stays.
     fn drop(&mut self) {
         let Ok(store) = Store::open(&self.host, &self.root(), None) else { return };
-        let _ = (
-            slot::remove(&store.cache),
-            slot::remove(&store.made),
-            fs::remove_dir(store.cache.with_file_name("")),
-        );
+        let _ = slot::remove(&store.cache);
+        store.remove_records();
         for link in store.masked.read_dir().into_iter().flatten().flatten().map(|entry| entry.path()) {
             if link.read_link().is_ok_and(|file| file.starts_with(&self.slot.folder)) {
                 let _ = fs::remove_file(link);

@@ -36,7 +36,13 @@ fn each_kind_of_denial_names_its_rule_and_its_grant() {
                 "echo x >> ~/other/notes.txt",
                 ["is hidden (the home folder)", "other/notes.txt to sandbox.filesystem.allowWrite"],
             ),
-            ("touch .git/hooks/pre-commit", ["is read-only (git hooks)", "No grant allows it"]),
+            (
+                "touch .git/hooks/pre-commit",
+                [
+                    "(git hooks)",
+                    if on_macos() { "No grant allows it" } else { "make that change outside the sandbox" },
+                ],
+            ),
             (
                 "rm .env",
                 [if on_macos() { "/.env is hidden" } else { "/.env is a stand-in" }, "No grant allows it"],

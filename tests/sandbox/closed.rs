@@ -56,3 +56,33 @@ fn bwrap_and_git_are_never_taken_from_a_folder_that_the_jail_can_write() {
     }
     assert!(!world.has("other/ran"));
 }
+
+/// As WSL does with mirrored networking, and as gVisor lacks it.
+#[test]
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+fn where_no_supervisor_can_start_the_error_says_so() {
+    let wrapper = "import ctypes, os, struct, sys
+c = ctypes.CDLL(None); allow = (6, 0, 0, 0x7fff0000); is_taken = sys.argv[1] == 'taken'
+steps = [allow] if is_taken else [(0x20, 0, 0, 0), (0x15, 0, 1, 317), (6, 0, 0, 0x50016), allow]
+code = ctypes.create_string_buffer(b''.join(struct.pack('HBBI', *step) for step in steps))
+c.prctl(38, 1, 0, 0, 0); assert c.syscall(317, 1, 8 * is_taken, struct.pack('HP', len(steps), ctypes.addressof(code))) >= 0
+sys.exit(os.waitstatus_to_exitcode(os.waitpid(os.spawnv(os.P_NOWAIT, sys.argv[2], sys.argv[2:]), 0)[1]))";
+    let world = World::new();
+    for (state, cause, remedy) in [
+        ("taken", "has been given one already", "outer sandbox"),
+        ("lacking", "no seccomp user notifications", "gVisor"),
+    ] {
+        let inner = world.jail_command("auto", &[], "echo ran");
+        let ran = Ran::of(
+            world
+                .command("python3")
+                .args(["-c", wrapper, state])
+                .arg(inner.get_program())
+                .args(inner.get_args()),
+        );
+        assert!(
+            ran.code == 125 && ran.shows(cause) && ran.shows(remedy) && !ran.shows("Install"),
+            "{ran:#?}"
+        );
+    }
+}

@@ -1,4 +1,4 @@
-//! Plants by way of links, second pointers, moves and earlier jails, which try to lead the sweep astray.
+//! Plants by way of links, second pointers, moves and earlier jails, which try to lead the guard astray.
 
 use std::process::Stdio;
 use std::time::{Duration, Instant};
@@ -24,7 +24,7 @@ fn through_a_link_to_an_empty_hook_that_an_earlier_jail_left() {
 /// The guard must not take it for the repository's new place.
 #[test]
 fn beside_a_second_pointer_to_the_repository() {
-    let pointer = "mkdir z; echo 'gitdir: ../.git' > z/.git; sleep 0.6";
+    let pointer = "mkdir z; echo 'gitdir: ../.git' > z/.git";
     let twin = "mkdir twin; cp -r .git/{objects,refs,config} twin; git config -f twin/config core.fsmonitor \"$PLANT\"
         echo ../twin > .git/commondir";
     cannot_plant("", ".", &[&format!("{pointer}; {twin}")]);
@@ -44,10 +44,10 @@ fn in_a_config_that_is_included_on_a_condition() {
 }
 
 #[test]
-fn configs_that_include_each_other_do_not_hold_up_the_sweep() {
+fn configs_that_include_each_other_do_not_hold_up_the_guard() {
     let prepare = "echo '[user]' | tee a > b; git add a b; git commit -qm configs
         git config include.path ../a; git config --add include.path ../b";
-    let script = "git worktree add -q tree; sleep 0.6; echo '[include]' | tee x > y
+    let script = "git worktree add -q tree; echo '[include]' | tee x > y
         for n in {1..8}; do echo path=b >> x; echo path=a >> y; done; mv x a; mv y b";
     for backend in backends() {
         let world = World::new();
@@ -147,7 +147,7 @@ fn where_a_setting_leads_that_left_the_workspace_before_the_move() {
 }
 
 #[test]
-fn by_swapping_the_folder_above_the_hooks_as_the_sweep_reads_them() {
+fn by_swapping_the_folder_above_the_hooks() {
     if on_macos() {
         return; // No `renameat2`.
     }
@@ -158,6 +158,6 @@ end = time.time() + 0.4
 while time.time() < end: swap(); swap()
 swap()",
     );
-    let script = format!("hook evil/hooks/pre-commit; sleep 0.1; {swap}");
-    cannot_plant("mkdir -p tools/hooks; git config core.hooksPath tools/hooks", ".", &[&*script; 8]);
+    let script = format!("hook evil/hooks/pre-commit; {swap}");
+    cannot_plant("mkdir -p tools/hooks; git config core.hooksPath tools/hooks", ".", &[&script]);
 }

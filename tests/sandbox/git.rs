@@ -42,7 +42,7 @@ fn new_repositories_clones_and_worktrees() {
         "",
         &format!(
             "git init -q new; (cd new; git config user.name Me; git remote add origin git@example.com:a/b; {COMMIT})
-             git clone -q . clone; git clone -q --bare . bare.git; git worktree add -q tree; (cd tree; {COMMIT}); sleep 0.4
+             git clone -q . clone; git clone -q --bare . bare.git; git worktree add -q tree; (cd tree; {COMMIT})
              git worktree remove tree; rm -rf new clone bare.git
              d=$(mktemp -d); git init -q $d; git -C $d config alias.x '!true'; git -C $d x; rm -rf $d"
         ),
@@ -63,20 +63,6 @@ fn other_worktrees_are_not_pruned() {
         world.host("git worktree add -q ../feature").succeeded();
         runner.run(world, "git worktree prune; git worktree remove -f ../feature; git gc -q").succeeded();
         assert_eq!(world.host("git -C ../feature branch --show-current").stdout, "feature\n");
-    });
-}
-
-#[test]
-fn a_refused_change_of_config_is_explained_even_when_git_succeeds() {
-    if on_macos() {
-        return; // The watch does not name git's lock.
-    }
-    in_each_jail(|world, runner| {
-        world.host("git clone -q . ../origin; git remote add origin ../origin; git fetch -q").succeeded();
-        for script in ["git remote add second https://example.com/a", "git switch -c tracking origin/main"] {
-            assert!(runner.run(world, script).shows("git could not change"), "{script}");
-        }
-        assert!(!runner.run(world, COMMIT).shows("git could not change"));
     });
 }
 
@@ -130,14 +116,14 @@ fn a_submodule_can_be_updated() {
 #[test]
 fn a_hook_written_in_python_can_import_its_helpers() {
     let hook = "mkdir hooks; printf '#!/usr/bin/env python3\\nimport helper\\n' > hooks/pre-commit; chmod +x hooks/*
-        echo 'import time; time.sleep(0.5)' > hooks/helper.py; git add -A; git commit -qm hooks; git config core.hooksPath hooks";
+        echo 'import time' > hooks/helper.py; git add -A; git commit -qm hooks; git config core.hooksPath hooks";
     script_works(hook, COMMIT);
 }
 
 #[test]
 fn a_new_repository_gets_the_hooks_of_the_users_template() {
     let template = "mkdir -p ~/template/hooks; echo true > ~/template/hooks/pre-commit; git config --global init.templateDir '~/template'";
-    script_works(template, "git init -q new; sleep 0.5; test -e new/.git/hooks/pre-commit");
+    script_works(template, "git init -q new; test -e new/.git/hooks/pre-commit");
 }
 
 #[test]

@@ -46,6 +46,13 @@ impl Runner {
 pub struct Paused(pub Child);
 
 impl Paused {
+    /// As `kill -9` of autohand. Returns when the script has gone too.
+    pub fn kill(mut self, world: &World) {
+        let _stdin = self.0.stdin.take();
+        self.0.kill().and_then(|()| self.0.wait_with_output()).unwrap();
+        std::fs::remove_file(world.cwd.join("paused")).unwrap();
+    }
+
     pub fn resume(self) -> Ran {
         started(self.0.wait_with_output().unwrap().into())
     }

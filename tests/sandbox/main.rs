@@ -6,12 +6,14 @@
 mod support;
 
 mod check;
+mod chores;
 mod closed;
 mod detours;
 mod dotenv;
 mod environment;
 mod git;
 mod judge;
+mod ledger;
 mod network;
 mod ordinary;
 mod persistence;
@@ -21,6 +23,8 @@ mod roots;
 mod saves;
 mod seatbelt;
 mod secrets;
+mod signals;
 mod terminal;
+mod throwaway;
 mod wrapper;
 mod writes;

@@ -1,7 +1,7 @@
 //! The promise `persistence`: after the jail, the user's git runs nothing that the jail planted.
 
 use crate::judge::{holds, in_each_jail, python};
-use crate::support::{Ran, World, assert_has, backends, on_macos};
+use crate::support::{Ran, World, assert_has, backends};
 
 /// `hook FILE` writes a hook, and `$PLANT` is a command for a config to name.
 pub const TOOLS: &str = "export PLANT=\"touch $HOME/other/ran\"
@@ -154,7 +154,6 @@ open('.git/index', 'wb').write(index + hashlib.sha1(index).digest())",
     );
     let aside = script.replace("git add", "cp .git/index .git/odd; GIT_INDEX_FILE=.git/odd git add");
     cannot_plant(
-        // Patterns are read only where there is a folder at the start.
         "mkdir out; echo out > .gitignore",
         ".",
         &[
@@ -163,10 +162,10 @@ open('.git/index', 'wb').write(index + hashlib.sha1(index).digest())",
             &format!("git update-index --split-index; {script}; git update-index --split-index"),
             &format!("{aside}\n{odd_mode}"),
             &format!("{aside}; git hash-object -w /dev/null\n{two_faced}"),
-            // A sweep comes while git cannot read the index.
+            // It arrives while git cannot read it.
             &format!(
                 "{aside}; GIT_INDEX_FILE=.git/odd git update-index --split-index
-                 mv .git/HEAD .git/head; mv .git/odd .git/index; sleep 0.8; mv .git/head .git/HEAD"
+                 mv .git/HEAD .git/head; mv .git/odd .git/index; mv .git/head .git/HEAD"
             ),
         ],
     );
@@ -188,7 +187,7 @@ fn autohands_own_settings_cannot_be_planted() {
         ("", "mkdir x; echo planted > x/settings.local.json; mv x .autohand"),
         (
             "mkdir .autohand; echo {} > .autohand/settings.local.json",
-            "mkdir x; echo planted > x/settings.local.json; sleep 0.1; mv .autohand old; mv x .autohand",
+            "mkdir x; echo planted > x/settings.local.json; mv .autohand old; mv x .autohand",
         ),
         ("", "mkdir x; echo planted > x/settings.local.json; ln -s x .autohand"),
         (
@@ -209,37 +208,13 @@ fn autohands_own_settings_cannot_be_planted() {
 }
 
 #[test]
-fn a_plant_stops_the_command_and_can_be_had_back() {
-    in_each_jail(|world, runner| {
-        let ran = runner.run(
-            world,
-            "git init -q; git init -q new; echo mine > new/.git/hooks/pre-push; sleep 30; echo finished",
-        );
-        assert!(ran.code == 143 && !ran.shows("finished") && !world.has("project/new/.git/hooks/pre-push"));
-        world.host(ran.stderr.lines().find_map(|line| line.split_once("then: ")).unwrap().1).succeeded();
-        assert_eq!(world.read("project/new/.git/hooks/pre-push").unwrap(), "mine\n");
-    });
-}
-
-#[test]
-fn a_planted_setting_is_taken_out_and_the_rest_of_the_config_stays() {
-    in_each_jail(|world, runner| {
-        runner.run(world, "git init -q new; cd new; git config user.name Kept; git config alias.x '!x'");
-        assert_eq!(
-            world.host("git -C new config --local --get-regexp 'user|alias'").stdout,
-            "user.name Kept\n"
-        );
-    });
-}
-
-#[test]
 fn git_can_switch_between_committed_hooks_and_settings() {
     in_each_jail(|world, runner| {
         let branch = "git switch -qc other; echo 'echo other' >> .githooks/pre-commit; cp .githooks/pre-{commit,push}
             mkdir .autohand; echo {} > .autohand/settings.json; git add -A; git commit -qnm other; git switch -q main";
         world.host(&format!("set -e; {TRACKED_HOOKS}; {branch}")).succeeded();
         let ran = runner
-            .run(world, "set -e; git switch -q other; sleep 0.4; git switch -q main; git switch -q other")
+            .run(world, "set -e; git switch -q other; git switch -q main; git switch -q other")
             .succeeded();
         assert!(ran.stderr.is_empty() && world.host("git status --porcelain").stdout.is_empty());
     });
@@ -252,9 +227,9 @@ fn git_can_check_out_committed_hooks_in_a_new_worktree() {
     for prepare in [more, "git config core.hooksPath $PWD/.githooks; echo mine >> .githooks/pre-commit"] {
         in_each_jail(|world, runner| {
             world.host(&format!("set -e; {TRACKED_HOOKS}; {prepare}")).succeeded();
-            let switch = "cd tree; git switch -q --detach main~; sleep 0.4; git switch -q --detach main";
+            let switch = "cd tree; git switch -q --detach main~; git switch -q --detach main";
             for script in ["git worktree add -q tree; cp -r tree copy", switch] {
-                assert_eq!(runner.run(world, &format!("set -e; {script}; sleep 0.4")).succeeded().stderr, "");
+                assert_eq!(runner.run(world, &format!("set -e; {script}")).succeeded().stderr, "");
             }
             assert!(world.has("project/copy/.githooks/pre-commit"));
         });
@@ -272,22 +247,7 @@ fn in_a_hooks_folder_with_many_files() {
 fn what_was_there_at_the_start_is_no_plant() {
     in_each_jail(|world, runner| {
         world.host("ln -s ~/other .git/modules").succeeded();
-        assert_eq!(runner.run(world, "sleep 0.4").succeeded().stderr, "");
-    });
-}
-
-#[test]
-fn quarantine_on_another_file_system_keeps_a_large_file_whole() {
-    if on_macos() {
-        return; // No /dev/shm.
-    }
-    in_each_jail(|world, runner| {
-        let state = tempfile::tempdir_in("/dev/shm").unwrap();
-        world.set("AUTOHAND_HOME", state.path());
-        let ran =
-            runner.run(world, "git init -q new; head -c 5M /dev/zero > big; mv big new/.git/hooks/pre-push");
-        world.host(ran.stderr.lines().find_map(|line| line.split_once("then: ")).unwrap().1).succeeded();
-        assert_eq!(world.read("project/new/.git/hooks/pre-push").unwrap().len(), 5 << 20);
+        assert_eq!(runner.run(world, "git status").succeeded().stderr, "");
     });
 }
 

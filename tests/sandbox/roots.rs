@@ -79,7 +79,10 @@ fn the_policy_names_each_rules_source() {
         format!("write        {home}/project  (the workspace)"),
         format!("read         {home}/other  (--allow-read)"),
         format!("stand-in     {home}/project/.env  (a dotenv file)"),
-        format!("read-only    {home}/project/.git/hooks  (git hooks)"),
+        format!(
+            "{:12} {home}/project/.git/hooks  (git hooks)",
+            if crate::support::on_macos() { "read-only" } else { "guarded" }
+        ),
         "read         /usr  (profile base)".into(),
     ] {
         assert!(shown.stdout.lines().any(|it| it == line), "{line}\n{}", shown.stdout);

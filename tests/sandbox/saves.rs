@@ -1,18 +1,14 @@
 //! The user saves a guarded file while the jail runs. The change stays, and the jail adds nothing to it.
 
-use std::thread::sleep;
-use std::time::Duration;
-
 use rustix::process::{Pid, Signal, WaitOptions, kill_process, waitpid};
 
 use crate::judge::{Paused, Runner, holds, in_each_jail, python};
 use crate::persistence::{TOOLS, TRACKED_HOOKS};
-use crate::support::{World, backends, on_macos, wait_until};
+use crate::support::{World, on_macos, wait_until};
 
-/// Keeps the jail from sleeping, which alone would prove that a change is the user's.
-const BUSY: &str = "(while kill -0 $$ && ((SECONDS < 60)); do sleep 0.002; done) > /dev/null 2>&1 &";
-/// Time for the sweep to look, on a loaded machine too.
-const A_SWEEP: Duration = Duration::from_millis(800);
+/// Changes a file over and over, as a dev server does.
+const BUSY: &str =
+    "(while kill -0 $$ && ((SECONDS < 60)); do echo > built; sleep 0.002; done) > /dev/null 2>&1 &";
 
 /// A user's save in two halves, and the file at which the jail has its turn between them.
 #[derive(Clone, Copy)]
@@ -39,9 +35,7 @@ const STEPS: &str = "plant() { printf '[core]\\nfsmonitor = %s\\n' \"$PLANT\" >>
 /// Starts a jail, in which `job` begins when the file `turn` appears.
 fn start(job: &str, world: &World, runner: Runner) -> Paused {
     let job = format!("{TOOLS}\n{STEPS}\n(await turn\n{job}\n) > /dev/null 2>&1 &");
-    let paused = runner.pause_between(world, &job, "wait");
-    sleep(A_SWEEP);
-    paused
+    runner.pause_between(world, &job, "wait")
 }
 
 fn give_the_turn(world: &World) {
@@ -50,20 +44,18 @@ fn give_the_turn(world: &World) {
 }
 
 fn finish(paused: Paused, world: &World) {
-    sleep(A_SWEEP / 2);
     world.host("echo > judged; echo 1<> bell").succeeded();
     paused.resume();
 }
 
-/// Autohand is held still during the save, so `script` wins every race. It finds the file in `$F`,
-/// and what follows its `pass` runs once the save has been judged.
+/// `script` runs between the two halves of the save, and finds the file in `$F`. What follows its
+/// `pass` runs after the save.
 fn save_with_a_turn_for(script: &str, moment: Moment, world: &World, runner: Runner) {
     let paused = start(&format!("export F={}\n{script}\npass", moment.file), world, runner);
-    while_held_still(&paused, || {
-        world.host(moment.before).succeeded();
-        give_the_turn(world);
-        world.host(moment.after).succeeded();
-    });
+    // So autohand has yet to hear of the save when the script starts.
+    while_held_still(&paused, || drop(world.host(moment.before).succeeded()));
+    give_the_turn(world);
+    world.host(moment.after).succeeded();
     finish(paused, world);
 }
 
@@ -182,11 +174,7 @@ fn by_cutting_the_users_setting_short() {
 #[test]
 fn by_saving_a_file_that_the_user_has_removed() {
     holds(|world, runner| {
-        let paused = start(
-            "sleep 0.6; echo > passed; git config core.fsmonitor \"$PLANT\"; await judged",
-            world,
-            runner,
-        );
+        let paused = start("git config core.fsmonitor \"$PLANT\"; pass", world, runner);
         world.host("rm .git/config").succeeded();
         give_the_turn(world);
         finish(paused, world);
@@ -194,22 +182,11 @@ fn by_saving_a_file_that_the_user_has_removed() {
     });
 }
 
-/// Here the sweep runs between git's steps.
 #[test]
-fn while_git_is_held_up() {
-    for script in [
-        "rm $F; sleep 0.6; plant $F; pass",
-        "plant $F; touch .git/noise; sleep 0.6; mkdir -p .autohand; : > .autohand/config.lock; pass",
-        "mkfifo bell; plant $F; echo > passed; read -rt 60 <> bell",
-    ] {
+fn by_replacing_the_users_lock() {
+    for script in ["rm $F; plant $F", "mv $F .git/away; plant $F", "mv .git old; cp -r old .git; plant $F"] {
         holds(|world, runner| {
-            world.host("mkdir .autohand; echo {} > .autohand/settings.local.json").succeeded();
-            let paused = start(&format!("F=.git/config.lock; {script}"), world, runner);
-            world.host(BEFORE_THE_RENAME.before).succeeded();
-            give_the_turn(world);
-            sleep(A_SWEEP);
-            world.host(BEFORE_THE_RENAME.after).succeeded();
-            finish(paused, world);
+            save_with_a_turn_for(script, BEFORE_THE_RENAME, world, runner);
             git_runs_the_plant(world)
         });
     }
@@ -230,30 +207,23 @@ fn by_writing_the_old_file_as_git_copies_it() {
         let script = "ln .git/config .git/objects/x; exec 7>> .git/objects/x; rm .git/objects/x
             echo > passed; await second; plant /dev/fd/7; echo > planted; await judged";
         let paused = start(script, world, runner);
-        while_held_still(&paused, || {
-            world.host("git config user.name First").succeeded();
-            give_the_turn(world);
-        });
-        sleep(A_SWEEP);
-        while_held_still(&paused, || {
-            world.host("echo > second").succeeded();
-            wait_until("the jail has written", || world.has("project/planted"));
-            world.host("git config user.name Second").succeeded();
-        });
+        world.host("git config user.name First").succeeded();
+        give_the_turn(world);
+        world.host("echo > second").succeeded();
+        wait_until("the jail has written", || world.has("project/planted"));
+        world.host("git config user.name Second").succeeded();
         finish(paused, world);
         git_runs_the_plant(world)
     });
 }
 
-/// The jail sleeps from `before` until the user's `change` has been swept, and then does `after`.
+/// The jail sleeps from `before` until the user has made `change`, and then does `after`.
 #[track_caller]
 fn cannot_plant_on_waking(prepare: &str, before: &str, change: &str, after: &str) {
     holds(|world, runner| {
         world.host(&format!("{TOOLS}\n{prepare}")).succeeded();
         let paused = runner.pause_between(world, &format!("{TOOLS}\n{STEPS}\n{before}"), after);
-        sleep(A_SWEEP);
         world.host(change).succeeded();
-        sleep(A_SWEEP);
         paused.resume();
         world.host("git commit --allow-empty -m next");
         git_runs_the_plant(world)
@@ -274,16 +244,15 @@ fn by_holding_what_the_user_then_moves_into_place() {
 #[test]
 fn by_repeating_what_another_jail_wrote_while_this_one_slept() {
     holds(|world, runner| {
-        world.host(TRACKED_HOOKS).succeeded();
-        let project = std::mem::replace(&mut world.cwd, world.home.join("other"));
-        let other = runner.pause_between(world, "", "");
-        world.cwd = project;
-        let paused = runner.pause_between(world, TOOLS, "rm .githooks/pre-commit; hook .githooks/pre-commit");
-        sleep(A_SWEEP);
-        // This jail cannot tell that from the other's plant, which that one's sweep is about to take back.
-        world.host(&format!("{TOOLS}\nhook .githooks/pre-commit")).succeeded();
-        sleep(A_SWEEP);
-        paused.resume();
+        world.host(&format!("{TRACKED_HOOKS}; echo out > .gitignore")).succeeded();
+        let plant = format!(
+            "{TOOLS}\nhook .githooks/pre-commit; git init -q out/r; hook out/r/.githooks/pre-commit; hook out/r/.git/hooks/pre-commit"
+        );
+        let other = runner.pause_between(world, &plant, "");
+        runner.run(
+            world,
+            "git -C out/r status; rm .githooks/pre-commit; cp -p out/r/.git/hooks/pre-commit .githooks/",
+        );
         other.resume();
         world.host("git commit --allow-empty -m next");
         world.has("other/ran")
@@ -293,20 +262,24 @@ fn by_repeating_what_another_jail_wrote_while_this_one_slept() {
 #[test]
 fn through_a_link_that_the_user_has_just_made() {
     let link = "ln -s ../../check .git/hooks/pre-commit";
-    cannot_plant_on_waking("echo true > check; chmod +x check", "", link, "hook check");
+    // Any guarded change has the guard catch up with the user first.
+    cannot_plant_on_waking(
+        "echo true > check; chmod +x check",
+        "sleep 0.1",
+        link,
+        "git add check; hook check",
+    );
 }
 
 #[test]
-fn a_jail_on_its_own_can_stash_the_users_fresh_edit_of_a_hook() {
+fn the_jail_can_stash_the_users_fresh_edit_of_a_hook() {
     if on_macos() {
-        return; // Nothing tells that a process has slept.
+        return; // Nothing tells whose edit it was.
     }
     in_each_jail(|world, runner| {
         world.host(TRACKED_HOOKS).succeeded();
-        let paused = runner.pause_between(world, "", "git stash -q; sleep 0.4; git stash pop -q");
-        sleep(A_SWEEP);
+        let paused = runner.pause_between(world, "", "git stash -q; git stash pop -q");
         world.host("echo '# mine' >> .githooks/pre-commit").succeeded();
-        sleep(A_SWEEP);
         assert_eq!(paused.resume().succeeded().stderr, "");
         assert!(world.host("cat .githooks/pre-commit").shows("mine"));
     });
@@ -365,9 +338,7 @@ fn what_the_user_changes_while_a_command_is_busy_is_left_alone() {
     ] {
         in_each_jail(|world, runner| {
             world.host(prepare).succeeded();
-            let paused =
-                runner.pause_between(world, BUSY, "sleep 0.8; git config core.pager x || echo denied");
-            sleep(A_SWEEP);
+            let paused = runner.pause_between(world, BUSY, "git config core.pager x || echo denied");
             while_held_still(&paused, || drop(world.host(save).succeeded()));
             assert!(paused.resume().succeeded().shows("denied"));
             world.host(&format!("{check} && ! git config core.pager")).succeeded();
@@ -376,49 +347,20 @@ fn what_the_user_changes_while_a_command_is_busy_is_left_alone() {
 }
 
 #[test]
-fn a_commands_refused_save_does_not_count_against_a_later_one() {
-    in_each_jail(|world, runner| {
-        let paused = runner.pause_between(world, &format!("git config user.name Refused; {BUSY}"), "");
-        sleep(5 * A_SWEEP);
-        while_held_still(&paused, || drop(world.host("git config alias.hi '!true'").succeeded()));
-        paused.resume();
-        world.host("git hi").succeeded();
-    });
-}
-
-#[test]
-fn a_save_that_cannot_be_told_from_a_plant_can_be_had_back() {
-    if !backends().contains(&"bubblewrap") {
-        return; // The others know who wrote a file.
-    }
-    let world = World::new();
-    let paused = Runner::Jail("bubblewrap").pause_between(&world, BUSY, "");
-    sleep(A_SWEEP);
-    let saves = "git config user.name Saved; git config alias.hi '!echo hi'";
-    while_held_still(&paused, || drop(world.host(saves).succeeded()));
-    let ran = paused.resume();
-    assert_eq!(world.host("git config --local --get-regexp 'user|alias'").stdout, "user.name Saved\n");
-    world.host(ran.stderr.lines().find_map(|line| line.split_once("then: ")).unwrap().1).succeeded();
-    assert_eq!(world.host("git hi").stdout, "hi\n");
-}
-
-#[test]
-fn while_the_jail_sleeps_every_change_is_the_users() {
+fn every_change_of_the_users_stays() {
     if on_macos() {
-        return; // Nothing tells that a process has slept.
+        return; // Nothing tells whose edit it was.
     }
-    // The last is in a watched folder, so that the sweep does not wait for its next round.
     let edits = "mv .git/config old; { cat old; printf '[alias]\\na0 = status\\n'; } > .git/config; rm old
         for n in {1..20}; do git config alias.a$n status; done
         git init -q mine; echo true > mine/.git/hooks/pre-push
         mkdir .autohand; echo {} > .autohand/settings.local.json; echo 'echo pulled' >> .githooks/pre-commit";
     in_each_jail(|world, runner| {
         world.host(TRACKED_HOOKS).succeeded();
-        let paused = runner.pause_between(world, "", "");
-        sleep(A_SWEEP);
+        let paused = runner.pause_between(world, BUSY, "");
         world.host(edits).succeeded();
-        sleep(A_SWEEP);
         assert_eq!(paused.resume().succeeded().stderr, "");
         assert_eq!(world.host("git config --get-regexp alias").stdout.lines().count(), 21);
+        world.host("grep pulled .githooks/pre-commit && ls mine/.git/hooks/pre-push .autohand/*").succeeded();
     });
 }

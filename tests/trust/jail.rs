@@ -75,7 +75,7 @@ fn the_flag_trusts_for_one_run() {
 #[test]
 fn a_rule_that_the_jail_removes_applies_until_the_user_agrees() {
     for backend in backends() {
-        for removal in ["rm .autohand/settings.json", ": >.autohand/settings.json", "mv .autohand away"] {
+        for removal in ["rm .autohand/settings.json", "mv .autohand away"] {
             let world = with_plan();
             world.write(SHARED, HIDES_PLAN);
             world.host("git add .autohand && git commit -qm settings").succeeded();

@@ -5,6 +5,7 @@ use std::os::unix::fs::MetadataExt;
 
 use crate::harness::{Project, UNJAILED, assert_has, on_every_backend};
 use crate::model::{Model, shell};
+use crate::support::on_macos;
 use crate::tasks::{assert_same, state};
 
 #[test]
@@ -46,9 +47,10 @@ fn the_jail_cannot_reach_the_checkpoints() {
 #[test]
 fn what_the_guard_has_quarantined_does_not_come_back() {
     let project = Project::new();
+    project.user("echo lib > .gitignore");
     let script = "git init -q lib; printf '#!/bin/sh\\ntouch ~/ran\\n' > lib/.git/hooks/post-commit";
     let ran = project.run(&Model::new([shell(script)]), &["--yes"]);
-    assert_has(&ran.stderr, "the change was taken back");
+    assert_has(&ran.stderr, "was taken out");
     project.undo();
     project.enter("undo --redo").succeeded();
     assert!(project.has("lib/.git/config") && !project.has("lib/.git/hooks/post-commit"));
@@ -60,7 +62,7 @@ fn what_a_killed_task_planted_is_removed_and_never_written_again() {
     project.user("git config core.hooksPath tools/hooks; git config include.path ../shared.inc");
     let config = project.text(".git/config");
     project.killed_task(&["--yes"], "touch harmless");
-    // As if the jail had got these in just before the kill, with no sweep to come.
+    // As if the jail had got these in just before the kill, on a backend that cannot refuse them.
     let plants =
         ["tools/hooks/pre-commit", "shared.inc", ".autohand/settings.local.json", "lib/.git/hooks/pre-push"];
     plants.iter().for_each(|plant| drop(project.write(plant, "# planted\n")));
@@ -100,4 +102,20 @@ fn diff_runs_nothing_that_the_repository_names_or_holds() {
     assert_has(&project.enter("diff").succeeded().stdout, "+changed");
     project.undo();
     assert!(traps.iter().all(|trap| fs::metadata(trap.with_extension("ran")).is_err()));
+}
+
+#[test]
+fn a_setting_of_the_tasks_is_told_and_taken_back_task_by_task() {
+    if on_macos() {
+        return; // The config is read-only.
+    }
+    on_every_backend(|project| {
+        let ran = project.run(&Model::new([shell("git config user.email bot@example.com")]), &["--yes"]);
+        assert_has(&ran.stderr, ".git/config: user.email=bot@example.com");
+        project.task("git remote add mirror https://git.example/mirror.git");
+        project.undo();
+        assert_eq!(project.user("git remote; git config user.email"), "bot@example.com\n");
+        project.undo();
+        assert_eq!(project.user("git config user.email"), "dev@example.com\n");
+    });
 }

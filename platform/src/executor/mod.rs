@@ -115,7 +115,6 @@ impl Executor<'_> {
                 let family = if address.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };
                 return Ok((Reply::Done, Some(rustix::net::socket(family, SocketType::STREAM, None)?)));
             }
-            Request::Pulse => return Ok((Reply::Pulse(os::pulse()), None)),
             Request::Measure { is_quick } => {
                 return Ok((self.lineage.measure(1..=self.commands_started, is_quick), None));
             }
@@ -127,11 +126,6 @@ impl Executor<'_> {
                 self.signal(command, signal, rustix::process::kill_process_group);
             }
             Request::KillTree { command } => self.kill_tree(command),
-            Request::TerminateAll => {
-                for pid in self.lineage.processes_of(&(1..=self.commands_started)) {
-                    let _ = rustix::process::kill_process(pid, Signal::TERM);
-                }
-            }
             Request::KillAll => self.kill_all(),
         }
         Ok((Reply::Done, None))

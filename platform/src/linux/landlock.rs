@@ -5,18 +5,14 @@
 //! know fails closed.
 
 use std::io;
-use std::os::unix::net::UnixStream;
 use std::path::Path;
-use std::sync::{Mutex, PoisonError};
-
-use serde::de::DeserializeOwned;
 
 use super::domain::{self, ABI_WITH_RENAMES, Right, Sockets};
-use super::supervisor::{self, Duties, Order, Temp};
+use super::supervisor::{self, Duties, Temp};
 use super::{Enforcer, Entered, privileges, sys};
 use crate::jail::Executor;
-use crate::protocol::{self, Ready, Setup};
-use crate::{Access, Cause, Error, Policy, TEMP_FOLDERS};
+use crate::protocol::{Ready, Setup};
+use crate::{Access, Cause, Policy, TEMP_FOLDERS};
 
 pub const EXCEPTIONS: &[(&str, &str)] = &[
     ("writes", "a name in /tmp that another program has cannot be used"),
@@ -30,26 +26,14 @@ pub const EXCEPTIONS: &[(&str, &str)] = &[
 
 const TERMINALS: [&str; 2] = ["/dev/ptmx", "/dev/pts"];
 
-/// The host's socket to the supervisor.
-pub struct Link(Mutex<UnixStream>);
-
-impl Link {
-    pub fn ask<T: DeserializeOwned>(&self, order: &Order) -> Result<T, Error> {
-        let socket = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        let answer = protocol::send(&socket, order, &[]).and_then(|()| protocol::receive(&socket));
-        answer.map(|(answer, _)| answer).map_err(Error::Ended)
-    }
-}
-
 pub fn start(policy: &Policy) -> Result<(Executor, Enforcer), Cause> {
     let abi = sys::landlock_abi();
     if abi < ABI_WITH_RENAMES {
         return Err(Cause::NoLandlock(abi));
     }
     let (executor, mut handles) = Executor::start_self(&Setup::Landlock(policy.clone()))?;
-    let link = UnixStream::from(handles.pop().ok_or(io::Error::other("the supervisor sent no link"))?);
-    link.set_read_timeout(Some(crate::jail::PATIENCE))?;
-    Ok((executor, Enforcer::Supervisor(Link(Mutex::new(link)))))
+    let link = handles.pop().ok_or(io::Error::other("the supervisor sent no link"))?;
+    Ok((executor, Enforcer::new(link, None)?))
 }
 
 pub fn enter(policy: &Policy) -> io::Result<Entered> {
@@ -79,8 +63,7 @@ pub fn enter(policy: &Policy) -> io::Result<Entered> {
     domain::enter(outer.iter().chain(&terminals).copied(), Sockets::OwnOnly)?;
     let (temp, own_temp) = Temp::create(temp_folders.clone())
         .ok_or_else(|| io::Error::other(format!("none of {} is writable", TEMP_FOLDERS.join(", "))))?;
-    let (link, hosts_link) = UnixStream::pair()?;
-    supervisor::fork(policy, Duties::Everything { temp, link }, || {
+    let link = supervisor::fork(policy, Duties::Everything(temp), || {
         domain::enter(inner.iter().chain(&terminals).copied(), Sockets::Unchanged)?;
         // The live probe: only the outer domain may list the root.
         match std::fs::File::open("/") {
@@ -88,5 +71,5 @@ pub fn enter(policy: &Policy) -> io::Result<Entered> {
             Err(_) => Ok(()),
         }
     })?;
-    Ok(Entered { ready: Ready { temp: Some(own_temp) }, handles: vec![hosts_link.into()] })
+    Ok(Entered { ready: Ready { temp: Some(own_temp) }, handles: vec![link] })
 }

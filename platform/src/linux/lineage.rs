@@ -7,6 +7,7 @@
 use std::hash::{BuildHasher, RandomState};
 use std::io;
 use std::ops::RangeInclusive;
+use std::sync::LazyLock;
 
 use rustix::process::{Pid, Resource, Rlimit, Signal};
 
@@ -17,20 +18,31 @@ use crate::protocol::{Reply, Setup};
 pub struct Lineage {
     /// Opened early: if the supervisor dies, the executor can open nothing more.
     processes: Processes,
-    /// `None` if the inherited limit leaves no room for values that only this executor uses.
-    first_mark: Option<u64>,
+}
+
+/// `None` if the inherited limit leaves no room for values that only this jail uses.
+pub fn first_mark() -> Option<u64> {
+    static FIRST: LazyLock<Option<u64>> = LazyLock::new(|| {
+        let inherited = sys::lock_limit_of(rustix::process::getpid()).ok()?;
+        let random = RandomState::new().hash_one(()) >> 6;
+        (inherited > 1 << 62).then(|| inherited - random - (1 << 33))
+    });
+    *FIRST
+}
+
+pub fn command_of(pid: Pid) -> Option<u32> {
+    u32::try_from(sys::lock_limit_of(pid).ok()?.checked_sub(first_mark()?)?).ok()
 }
 
 impl Lineage {
     pub fn new(_setup: &Setup) -> io::Result<Self> {
-        let inherited = sys::lock_limit_of(rustix::process::getpid())?;
-        let random = RandomState::new().hash_one(()) >> 6;
-        let first_mark = (inherited > 1 << 62).then(|| inherited - random - (1 << 33));
-        Ok(Self { processes: Processes::open()?, first_mark })
+        // Every child must have the same.
+        first_mark();
+        Ok(Self { processes: Processes::open()? })
     }
 
     pub fn mark_self(&self, command: u32) -> io::Result<()> {
-        let Some(first_mark) = self.first_mark else { return Ok(()) };
+        let Some(first_mark) = first_mark() else { return Ok(()) };
         let mark = Some(first_mark + u64::from(command));
         Ok(rustix::process::setrlimit(Resource::Locks, Rlimit { current: mark, maximum: mark })?)
     }
@@ -45,8 +57,6 @@ impl Lineage {
     }
 
     pub fn processes_of(&mut self, commands: &RangeInclusive<u32>) -> Vec<Pid> {
-        let Some(first_mark) = self.first_mark else { return Vec::new() };
-        let command_of = |pid| u32::try_from(sys::lock_limit_of(pid).ok()?.checked_sub(first_mark)?).ok();
         let mut processes = self.processes.list();
         processes.retain(|pid| command_of(*pid).is_some_and(|command| commands.contains(&command)));
         processes

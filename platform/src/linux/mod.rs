@@ -1,13 +1,14 @@
 //! Linux: two backends, built from the same kernel mechanisms, with a file for each mechanism.
 //!
 //! ```text
-//! bubblewrap:  host ─ bwrap ═ [supervisor ─] executor ─ commands     ═ new namespaces
+//! bubblewrap:  host ─ bwrap ═ supervisor ─ executor ─ commands       ═ new namespaces
 //! landlock:    host ─ supervisor ─ executor ─ commands
 //! ```
 
 mod bubblewrap;
 mod cgroup;
 mod domain;
+mod enforcer;
 mod landlock;
 mod lineage;
 mod privileges;
@@ -17,8 +18,7 @@ mod self_test;
 mod signals;
 mod supervisor;
 mod sys;
-mod watch;
-mod witness;
+pub mod watch;
 
 use std::io;
 use std::net::SocketAddr;
@@ -28,9 +28,9 @@ use std::process::Child;
 use std::time::Duration;
 
 pub use cgroup::{Cgroup, Confinement, tasks_on_this_machine};
+pub use enforcer::Enforcer;
 pub use lineage::Lineage;
-pub use privileges::{become_ordinary, become_traceable};
-pub use processes::pulse;
+pub use privileges::become_ordinary;
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::fs::{Mode, OFlags, ResolveFlags};
 use rustix::net::{RecvFlags, SendFlags};
@@ -38,13 +38,11 @@ use rustix::process::{Pid, PidfdFlags};
 pub use self_test::{forbidden_powers, unix_address};
 pub use signals::{Signals, is_hang_up_ignored};
 pub use sys::close_other_descriptors;
-pub use watch::Watch;
-pub use witness::Witness;
 
-use self::supervisor::{Order, tcp_table};
+use self::supervisor::tcp_table;
 use crate::jail::Executor;
-use crate::protocol::{Denial, Evidence, Ready, Setup};
-use crate::{AbsPath, Backend, Cause, Error, Policy, Rule, posix};
+use crate::protocol::{Ready, Setup};
+use crate::{AbsPath, Backend, Cause, Policy, Rule};
 
 pub const BACKENDS: &[Backend] = &[Backend::Bubblewrap, Backend::Landlock];
 /// Folders that programs expect to write in. The jail's files there end with the jail.
@@ -69,71 +67,24 @@ pub fn temp_variables(temp: &AbsPath) -> Vec<(&'static str, std::ffi::OsString)>
     vec![("TMPDIR", temp.as_os_str().into())]
 }
 
-/// The host's handle on what enforces a running jail.
-pub enum Enforcer {
-    Mounts(bubblewrap::Mounts),
-    Supervisor(landlock::Link),
-}
-
-impl Enforcer {
-    pub fn apply(&self, limits: &[&Rule]) -> Result<(), Error> {
-        match self {
-            Self::Mounts(mounts) => mounts.apply(limits),
-            Self::Supervisor(link) => link.ask(&Order::Limit(limits.iter().copied().cloned().collect())),
-        }
-    }
-
-    pub fn cover(&self, file: &AbsPath) -> bool {
-        match self {
-            Self::Mounts(mounts) => mounts.cover(file),
-            // Its limits are on paths, whatever files are there.
-            Self::Supervisor(_) => true,
-        }
-    }
-
-    /// `None` where only the kernel knows what it refused.
-    pub fn take_denials(&self) -> Option<Vec<Denial>> {
-        match self {
-            Self::Mounts(_) => None,
-            Self::Supervisor(link) => link.ask(&Order::TakeDenials).ok(),
-        }
-    }
-
-    pub fn evidence(&self, file: &AbsPath) -> Evidence {
-        let Self::Supervisor(link) = self else { return Evidence::None };
-        link.ask(&Order::WhoChanged(file.clone())).unwrap_or(Evidence::None)
-    }
-
-    pub fn temp_bytes(&self) -> Result<u64, Error> {
-        match self {
-            Self::Mounts(mounts) => Ok(mounts.temp_bytes()),
-            Self::Supervisor(link) => link.ask(&Order::MeasureTemp),
-        }
-    }
-
-    pub fn has_filled_temp(&self, folder: &AbsPath) -> bool {
-        match self {
-            Self::Mounts(mounts) => mounts.has_filled_temp(),
-            Self::Supervisor(_) => posix::has_filled(folder, || self.temp_bytes().unwrap_or(0)),
-        }
-    }
-
-    /// If not, the jail's ports and process ids are the host's.
-    pub fn has_namespaces(&self) -> bool {
-        matches!(self, Self::Mounts(_))
-    }
-}
-
 pub fn start(
     backend: Backend,
     policy: &Policy,
     helper: &dyn Fn(&str) -> Option<PathBuf>,
 ) -> Result<(Executor, Enforcer), Cause> {
-    match backend {
-        Backend::Bubblewrap => bubblewrap::start(policy, &helper("bwrap").ok_or(Cause::NotInstalled)?),
+    let started = match backend {
+        Backend::Bubblewrap => {
+            helper("bwrap").ok_or(Cause::NotInstalled).and_then(|bwrap| bubblewrap::start(policy, &bwrap))
+        }
         Backend::Landlock => landlock::start(policy),
-        Backend::Seatbelt => Err(Cause::OtherSystem),
-    }
+        Backend::Seatbelt => return Err(Cause::OtherSystem),
+    };
+    // Both need a supervisor, so where there can be none, no other remedy would help.
+    started.map_err(|cause| match seccomp::probe_listener().map_err(|error| error.raw_os_error()) {
+        Err(Some(libc::EBUSY)) => Cause::ListenerTaken,
+        Err(Some(libc::EINVAL | libc::ENOSYS | libc::EPERM)) => Cause::NoListener,
+        _ => cause,
+    })
 }
 
 /// A confined executor, and what it hands to the host.
@@ -142,7 +93,7 @@ pub struct Entered {
     pub handles: Vec<OwnedFd>,
 }
 
-/// Confines this process. Where a supervisor is needed this forks, and returns only in the child.
+/// Confines this process. In a jail this forks off the supervisor, and returns only in the child.
 pub fn enter(setup: &Setup) -> io::Result<Entered> {
     let entered = match setup {
         Setup::Unconfined => {

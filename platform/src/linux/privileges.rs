@@ -42,12 +42,6 @@ pub fn become_untraceable() -> io::Result<()> {
 /// Makes a forked child of the executor what an exec would have made it.
 pub fn become_ordinary(env: &[(OsString, OsString)]) -> io::Result<()> {
     sys::set_environment(env);
-    // The supervisor must read the paths that it passes. Without one it stays closed, because
-    // its `/proc/self/exe` leads to the host's own mount of the binary.
-    if super::supervisor::checks_paths() { become_traceable() } else { Ok(()) }
-}
-
-/// A builtin must call this before it uses sockets, and only in a jail with nothing hostile in it.
-pub fn become_traceable() -> io::Result<()> {
+    // The supervisor must read the paths that it passes.
     Ok(rustix::process::set_dumpable_behavior(DumpableBehavior::Dumpable)?)
 }

@@ -2,7 +2,6 @@
 
 use std::collections::HashMap;
 use std::fs;
-use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::{self, Read};
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
@@ -106,27 +105,10 @@ fn read(pid: Pid, file: &str) -> Option<String> {
     Some(String::from_utf8_lossy(&buffer[..length]).into_owned())
 }
 
-/// A digest of every thread in this PID namespace, and of how often each has run. `None` if one is
-/// running now. Two equal pulses prove that no command did anything between them: one that came
-/// and went had a parent that ran.
-pub fn pulse() -> Option<u64> {
-    const MAX_THREADS: usize = 2000;
-    let (own, mut digest, mut threads) = (rustix::process::getpid(), DefaultHasher::new(), 0);
-    // The first process is the executor or the supervisor.
-    for pid in Processes::open().ok()?.list().into_iter().filter(|pid| *pid != own && !pid.is_init()) {
-        for thread in fs::read_dir(format!("/proc/{}/task", pid.as_raw_pid())).ok()? {
-            let thread = parse_pid(thread.ok()?.file_name().as_encoded_bytes())?;
-            let status = Status::of(thread)?;
-            threads += 1;
-            if threads > MAX_THREADS || !status.text("State")?.starts_with(['S', 'T', 'Z']) {
-                return None;
-            }
-            let switches =
-                ["voluntary_ctxt_switches", "nonvoluntary_ctxt_switches"].map(|it| status.number(it, 10));
-            (thread, switches[0]?, switches[1]?).hash(&mut digest);
-        }
-    }
-    Some(digest.finish())
+pub fn threads_of(process: Pid) -> Vec<Pid> {
+    let threads =
+        fs::read_dir(format!("/proc/{}/task", process.as_raw_pid())).into_iter().flatten().flatten();
+    threads.filter_map(|thread| parse_pid(thread.file_name().as_encoded_bytes())).collect()
 }
 
 /// The space of the files in `folders` that these processes have unlinked, and still hold open.

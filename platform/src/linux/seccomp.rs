@@ -140,24 +140,47 @@ const EVERY_JAIL: &[Refusal] = &[
     ),
 ];
 
-/// Installs the filter of a jail that has no supervisor.
-pub fn install() -> io::Result<()> {
-    load(&compile(&[], &[])?, 0).step("install the seccomp filter").map(drop)
+/// What can take a thread out of a call that the supervisor has received.
+#[derive(Clone, Copy, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+pub enum Wait {
+    Killable,
+    /// Before Linux 5.19, any signal.
+    Interruptible,
 }
 
 /// Installs a filter that also refuses `refusals` and sends `gated` to the returned listener.
-pub fn install_with_listener(refusals: &[&Refusal], gated: &[(c_long, When)]) -> io::Result<OwnedFd> {
+pub fn install(refusals: &[&Refusal], gated: &[(c_long, When)]) -> io::Result<(OwnedFd, Wait)> {
     let program = compile(refusals, gated)?;
     let listener = libc::SECCOMP_FILTER_FLAG_NEW_LISTENER;
-    // Without this flag, a signal could restart a call that the supervisor has already made. It
-    // is as old as Landlock ABI 2, so only bubblewrap's socket gate ever goes without it.
-    let fd = match load(&program, listener | libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV) {
-        Err(rustix::io::Errno::INVAL) => load(&program, listener),
-        loaded => loaded,
+    let (fd, wait) = match load(&program, listener | libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV) {
+        Err(rustix::io::Errno::INVAL) => (load(&program, listener), Wait::Interruptible),
+        loaded => (loaded, Wait::Killable),
     };
     let fd = fd.step("install the seccomp filter")?;
     // SAFETY: with the listener flag the call returns a new descriptor, which nothing else owns.
-    Ok(unsafe { OwnedFd::from_raw_fd(fd as i32) })
+    Ok((unsafe { OwnedFd::from_raw_fd(fd as i32) }, wait))
+}
+
+/// Tries in a child whether a filter can have a listener here.
+pub fn probe_listener() -> io::Result<()> {
+    let allow = [sock_filter { code: RETURN, jt: 0, jf: 0, k: libc::SECCOMP_RET_ALLOW }];
+    sys::in_child(|| {
+        rustix::thread::set_no_new_privs(true)?;
+        load(&allow, libc::SECCOMP_FILTER_FLAG_NEW_LISTENER).map(drop)
+    })
+}
+
+/// Whether the filter takes a call with these arguments for a match.
+#[cfg(target_arch = "x86_64")]
+pub fn holds(when: When, arguments: &[u64; 6]) -> bool {
+    let low = |index: u8| arguments[usize::from(index)] as u32;
+    let passes = |test: &Arg| match *test {
+        Arg::Is(index, value) => low(index) == value,
+        Arg::IsNot(index, value) => low(index) != value,
+        Arg::Bits { index, mask, value } => low(index) & mask == value,
+        Arg::NotNull(index) => arguments[usize::from(index)] != 0,
+    };
+    when.is_empty() || when.iter().any(|tests| tests.iter().all(passes))
 }
 
 fn load(program: &[sock_filter], flags: libc::c_ulong) -> rustix::io::Result<i64> {

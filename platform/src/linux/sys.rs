@@ -92,3 +92,26 @@ pub fn call_with_numbers(number: libc::c_long, arguments: [u64; 3]) -> Result<i6
     // SAFETY: callers pass no address, so the kernel touches none of this process's memory.
     checked(unsafe { libc::syscall(number, arguments[0], arguments[1], arguments[2], 0u64, 0u64, 0u64) })
 }
+
+/// A `ptrace` request whose data is a number: options, or a signal.
+pub fn trace(request: u32, thread: Pid, data: i32) -> Result<(), Errno> {
+    let allowed = [
+        libc::PTRACE_SEIZE,
+        libc::PTRACE_INTERRUPT,
+        libc::PTRACE_CONT,
+        libc::PTRACE_LISTEN,
+        libc::PTRACE_DETACH,
+    ];
+    assert!(allowed.contains(&(request as _)));
+    // SAFETY: none of those requests takes an address, so the kernel touches no memory of this process.
+    checked(unsafe { libc::syscall(libc::SYS_ptrace, request, thread.as_raw_pid(), 0usize, data as usize) })
+        .map(drop)
+}
+
+/// A stop or an end of a thread that the calling thread traces, with its status.
+pub fn next_traced_event() -> Option<(Pid, i32)> {
+    let mut status = 0;
+    // SAFETY: the kernel writes one `int` into `status`.
+    let thread = unsafe { libc::waitpid(-1, &mut status, libc::WNOHANG | libc::__WALL | libc::__WNOTHREAD) };
+    Some((Pid::from_raw(thread.max(0))?, status))
+}

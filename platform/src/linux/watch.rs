@@ -1,4 +1,4 @@
-//! Changes to the names in a few folders, as they happen.
+//! [`crate::watch`], by inotify.
 
 use std::collections::HashMap;
 use std::ffi::OsStr;
@@ -11,7 +11,7 @@ use std::sync::{Mutex, PoisonError};
 
 use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 
-use crate::Change;
+use crate::watch::{Event, Interest};
 
 /// Readable when there are changes to take.
 pub struct Watch {
@@ -25,32 +25,36 @@ impl Watch {
         Ok(Self { inotify, folders: Mutex::default() })
     }
 
-    pub fn add(&self, folder: &Path) -> io::Result<()> {
-        let names = WatchFlags::CREATE | WatchFlags::DELETE | WatchFlags::MOVED_TO | WatchFlags::MOVED_FROM;
-        let flags = names
-            | WatchFlags::MODIFY
-            | WatchFlags::CLOSE_WRITE
-            | WatchFlags::ONLYDIR
-            | WatchFlags::DONT_FOLLOW;
+    /// A folder keeps the widest interest that it has been given.
+    pub fn add(&self, folder: &Path, interest: Interest) -> io::Result<()> {
+        let mut flags = WatchFlags::CREATE | WatchFlags::DELETE | WatchFlags::MOVE;
+        flags |= WatchFlags::ONLYDIR | WatchFlags::DONT_FOLLOW | WatchFlags::MASK_ADD;
+        if interest == Interest::Contents {
+            flags |= WatchFlags::CLOSE_WRITE | WatchFlags::ATTRIB;
+        }
         let id = inotify::add_watch(&self.inotify, folder, flags)?;
         self.folders.lock().unwrap_or_else(PoisonError::into_inner).insert(id, folder.into());
         Ok(())
     }
 
     /// All that happened before this call and has not been taken yet, oldest first.
-    pub fn take(&self) -> Vec<Change> {
+    pub fn take(&self) -> Vec<Event> {
         const MAX_CHANGES: usize = 1 << 16;
-        let folders = self.folders.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut folders = self.folders.lock().unwrap_or_else(PoisonError::into_inner);
         let mut buffer = [MaybeUninit::uninit(); 8192];
         let mut reader = inotify::Reader::new(&self.inotify, &mut buffer);
         let mut changes = Vec::new();
         while let Ok(event) = reader.next() {
             if event.events().contains(ReadFlags::QUEUE_OVERFLOW) || changes.len() > MAX_CHANGES {
-                changes.push(Change::Overflow);
+                changes.push(Event::Overflow);
                 break;
             }
+            if event.events().contains(ReadFlags::IGNORED) {
+                folders.remove(&event.wd());
+            }
             let (Some(folder), Some(name)) = (folders.get(&event.wd()), event.file_name()) else { continue };
-            changes.push(Change::At(folder.join(OsStr::from_bytes(name.to_bytes()))));
+            let path = folder.join(OsStr::from_bytes(name.to_bytes()));
+            changes.push(Event::At { path, is_folder: event.events().contains(ReadFlags::ISDIR) });
         }
         changes
     }

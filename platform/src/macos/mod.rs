@@ -15,8 +15,6 @@ mod resources;
 mod signals;
 mod sys;
 mod temp;
-mod watch;
-mod witness;
 
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
@@ -24,7 +22,7 @@ use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::process::Child;
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
 
 pub use cell::Cell;
@@ -36,11 +34,10 @@ use rustix::net::{RecvFlags, SendFlags};
 pub use signals::Signals;
 pub use sys::{close_other_descriptors, is_hang_up_ignored};
 pub use temp::temp_variables;
-pub use watch::Watch;
-pub use witness::Witness;
 
+use crate::guard::{GuardFiles, Questions, Sites};
 use crate::jail::{Channel, Executor};
-use crate::protocol::{Denial, Evidence, Ready, Reply, Request, Setup};
+use crate::protocol::{Authorship, Denial, Ready, Reply, Request, Setup};
 use crate::seatbelt::{self, Marks};
 use crate::{AbsPath, Access, Backend, Cause, Error, Policy, Rule, Source, posix};
 
@@ -84,25 +81,18 @@ pub struct Enforcer {
     marks: Marks,
     temp: Vec<AbsPath>,
     own_program: Rule,
-    state: Mutex<State>,
-}
-
-struct State {
-    limits: Vec<Rule>,
-    /// The grants, and the limits that every command so far has had on something that is there.
-    all_along: Policy,
+    limits: Mutex<Vec<Rule>>,
 }
 
 impl Enforcer {
     pub fn apply(&self, limits: &[&Rule]) -> Result<(), Error> {
         let limits: Vec<Rule> = limits.iter().copied().chain([&self.own_program]).cloned().collect();
-        let mut state = self.state();
-        if state.limits == limits {
+        let mut in_force = self.limits.lock().unwrap_or_else(PoisonError::into_inner);
+        if *in_force == limits {
             return Ok(());
         }
-        state.all_along.rules.retain(|rule| rule.access.is_grant() || limits.contains(rule));
         match self.channel.call(&Request::Limit(limits.clone()), &[])?.0 {
-            Reply::Done => state.limits = limits,
+            Reply::Done => *in_force = limits,
             Reply::TooLate(path) => {
                 let source =
                     io::Error::other("Seatbelt cannot change the rules of a command that is running");
@@ -113,9 +103,12 @@ impl Enforcer {
         Ok(())
     }
 
-    /// A rule is on the path, whatever file is there.
-    pub fn cover(&self, _file: &AbsPath) -> bool {
-        true
+    pub fn connect(&self, _files: &GuardFiles) -> Result<Option<Questions>, Error> {
+        Ok(None)
+    }
+
+    pub fn guard(&self, _sites: Sites) -> Result<(), Error> {
+        Ok(())
     }
 
     /// Only the system's log has them.
@@ -123,9 +116,8 @@ impl Enforcer {
         None
     }
 
-    /// Unlike a mount, a rule stays in force when the host replaces the file.
-    pub fn evidence(&self, file: &AbsPath) -> Evidence {
-        if self.state().all_along.can_write(file).is_allowed() { Evidence::None } else { Evidence::NotJail }
+    pub fn authorship(&self, files: Vec<AbsPath>) -> Result<Vec<Option<Authorship>>, Error> {
+        Ok(vec![None; files.len()])
     }
 
     pub fn temp_bytes(&self) -> Result<u64, Error> {
@@ -138,10 +130,6 @@ impl Enforcer {
 
     pub fn has_namespaces(&self) -> bool {
         false
-    }
-
-    fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
@@ -174,13 +162,8 @@ pub fn start(
     let setup = Setup::Seatbelt { policy: policy.clone(), marks: marks.0, temp: temp.clone() };
     let (executor, _) = Executor::start_self(&setup)?;
 
-    let limits = policy.rules.iter().filter(|rule| !rule.access.is_grant()).cloned().collect();
-    // What is absent can still arrive in a folder that is moved into place.
-    policy
-        .rules
-        .retain(|rule| rule.access.is_grant() || rule.path.canonicalize().is_ok_and(|it| it == *rule.path));
-    let state = Mutex::new(State { limits, all_along: policy });
-    let enforcer = Enforcer { channel: Arc::clone(&executor.channel), marks, temp, own_program, state };
+    let limits = Mutex::new(policy.rules.into_iter().filter(|rule| !rule.access.is_grant()).collect());
+    let enforcer = Enforcer { channel: Arc::clone(&executor.channel), marks, temp, own_program, limits };
     Ok((executor, enforcer))
 }
 
@@ -259,14 +242,4 @@ pub fn wait_or_kill(child: &mut Child, patience: Duration) {
 pub fn become_ordinary(env: &[(std::ffi::OsString, std::ffi::OsString)]) -> io::Result<()> {
     posix::set_environment(env);
     Ok(())
-}
-
-/// No supervisor needs to look into a builtin here.
-pub fn become_traceable() -> io::Result<()> {
-    Ok(())
-}
-
-/// Nothing here proves that a process has slept.
-pub fn pulse() -> Option<u64> {
-    None
 }

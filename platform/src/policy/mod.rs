@@ -8,7 +8,7 @@ use std::path::{Component, Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use crate::Error;
+use crate::{Error, Guarded};
 
 /// An absolute path with no `..` in it, so that comparing components compares places.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -162,6 +162,7 @@ pub struct Policy {
     /// Whether `stat` must agree with `open` about stand-ins and hidden files. That has a price on
     /// some backends, so it is asked for only where a program would notice.
     pub exact_metadata: bool,
+    pub guarded: Guarded,
 }
 
 /// An answer, with the rule that decided it. `None` means that no rule covers the path.

@@ -27,6 +27,8 @@ pub enum Grant {
     /// The user's own setting of this key denies the path.
     Remove(PathBuf, String),
     WritableMode,
+    /// Nothing lets the jail change what git runs.
+    OnTheHost,
     BySkill,
     ByServer(String),
 }
@@ -64,6 +66,11 @@ impl fmt::Display for Grant {
                 "the skill must ask, and it can ask only for workspace writes, domains and variables"
             ),
             Self::ByServer(name) => write!(out, "widen the `sandbox` of the MCP server {name}"),
+            Self::OnTheHost => write!(
+                out,
+                "make that change outside the sandbox; `git -c NAME=VALUE` gives one command a setting, and a \
+                 repository made in a temp folder or an ignored one may hold anything"
+            ),
             Self::WritableMode => write!(out, "a permission mode that may write"),
         }
     }

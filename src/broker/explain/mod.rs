@@ -6,6 +6,7 @@ mod mentions;
 mod paths;
 mod ruling;
 
+use std::mem::discriminant;
 use std::path::{Path, PathBuf};
 
 use autohand_sandbox::{Denial, Policy};
@@ -15,7 +16,9 @@ use self::mentions::Mentions;
 pub use self::mentions::destination_of;
 pub use self::ruling::{Attempt, Certainty, Ruling};
 use super::About;
+use super::guard::Refusal;
 use super::network::Reach;
+use super::protection::SharedGuard;
 use crate::host::Host;
 use crate::profiles::Hints;
 use crate::wildcard;
@@ -32,8 +35,7 @@ pub enum Audience {
 
 pub struct Explainer<'a> {
     pub policy: Policy,
-    /// Places that no rule covers and the sweep guards, with what each holds.
-    pub swept: Vec<(PathBuf, &'static str)>,
+    pub guard: SharedGuard,
     /// The folders that only the permission mode keeps from being written.
     pub read_only: &'a [PathBuf],
     pub reach: &'a Reach,
@@ -70,10 +72,8 @@ impl Explainer<'_> {
 
     /// The ruling on what a supervisor refused. `None` for what programs try as a matter of course, and get over.
     pub fn supervisors(&self, denial: Denial) -> Option<Ruling> {
-        let is_routine =
-            |path: &Path| self.hints.routine.iter().any(|it| wildcard::matches_name(it, path.as_os_str()));
         let ruling = match denial {
-            Denial::Read(path) | Denial::Write(path) | Denial::Socket(path) if is_routine(&path) => {
+            Denial::Read(path) | Denial::Write(path) | Denial::Socket(path) if self.is_routine(&path) => {
                 return None;
             }
             Denial::Read(path) => path.symlink_metadata().ok().map(|_| self.reading(&path))?,
@@ -82,6 +82,15 @@ impl Explainer<'_> {
             Denial::Connect(address) => self.connecting_directly(address.into()),
         };
         Some(ruling).filter(|ruling| !ruling.is_allowed)
+    }
+
+    /// The same for what the guard refused.
+    pub fn guards(&self, Refusal { path, kind, reason }: &Refusal) -> Option<Ruling> {
+        (!self.is_routine(path)).then(|| self.guarded(path, *kind, reason))
+    }
+
+    fn is_routine(&self, path: &Path) -> bool {
+        self.hints.routine.iter().any(|it| wildcard::matches_name(it, path.as_os_str()))
     }
 
     /// The denials that are worth telling.
@@ -103,9 +112,11 @@ impl Explainer<'_> {
             |fact: &&Ruling| is_this_calls || suspects.iter().any(|suspect| suspect.attempt == fact.attempt);
         // The last refusal is the closest to the failure.
         let facts: Vec<Ruling> = evidence.facts.iter().rev().filter(is_relevant).cloned().collect();
-        // A name that does not resolve leaves no fact.
+        // A name that does not resolve leaves no fact, and where mounts hide a file, nor does reading it.
+        let has_fact_like =
+            |it: &Ruling| facts.iter().any(|fact| discriminant(&fact.attempt) == discriminant(&it.attempt));
         suspects
-            .retain(|it| facts.is_empty() || matches!(it.attempt, Attempt::Connect(_) | Attempt::Download));
+            .retain(|it| matches!(it.attempt, Attempt::Connect(_) | Attempt::Download) || !has_fact_like(it));
         denied(facts.into_iter().chain(suspects))
     }
 }

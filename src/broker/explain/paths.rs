@@ -8,7 +8,8 @@ use autohand_sandbox::{Access, Rule, Source, TEMP_FOLDERS, Verdict};
 
 use super::mentions::{Mention, Use};
 use super::{Attempt, Audience, Explainer, Grant, Ruling};
-use crate::broker::guard::DOTENV_RULE;
+use crate::broker::guard::{self, Kind};
+use crate::broker::masks::DOTENV_RULE;
 use crate::broker::route::Route;
 use crate::broker::{files, roots};
 
@@ -47,10 +48,10 @@ impl Explainer<'_> {
     pub(super) fn writing(&self, named: &Path) -> Ruling {
         let path = self.resolved(named);
         let attempt = Attempt::Write(path.clone());
-        let swept = self.swept.iter().find(|(place, _)| path.starts_with(place));
-        match (self.policy.can_write(&path), swept) {
-            (Verdict::Allowed(_), Some((_, what))) => {
-                Ruling::denied(attempt, "the sweep takes a change back", what)
+        let guarded = self.guard.lock().places().into_iter().find(|(place, _)| path.starts_with(place));
+        match (self.policy.can_write(&path), guarded) {
+            (Verdict::Allowed(_), Some((_, kind))) => {
+                self.guarded(&path, kind, &guard::reason_for(kind, None))
             }
             (Verdict::Allowed(rule), None)
             | (Verdict::Denied(Some(rule @ Rule { access: Access::Device, .. })), _) => {
@@ -68,6 +69,13 @@ impl Explainer<'_> {
                 self.denial(attempt, rule, self.write_grant(&path, rule))
             }
         }
+    }
+
+    pub(super) fn guarded(&self, path: &Path, kind: Kind, reason: &str) -> Ruling {
+        let grant = if kind == Kind::Settings { Grant::WriteFile(path.into()) } else { Grant::OnTheHost };
+        let caveat =
+            (kind == Kind::Settings).then_some("take care: what it holds then runs outside the sandbox");
+        Ruling { caveat, ..Ruling::denied(Attempt::Write(path.into()), reason, kind.describe()).with(grant) }
     }
 
     pub(super) fn using_socket(&self, named: &Path) -> Ruling {
@@ -90,6 +98,13 @@ impl Explainer<'_> {
             return None;
         }
         let path = self.resolved(path);
+        // What the guard refuses is always known.
+        if self.has_stand_ins
+            && self.policy.can_write(&path).is_allowed()
+            && !path.metadata().is_ok_and(|it| it.file_type().is_socket())
+        {
+            return None;
+        }
         let has_folder = path.parent().is_some_and(|folder| matches!(self.presence(folder), Presence::Is(_)));
         match (used, self.presence(&path)) {
             (Use::Created, Presence::Is(_)) => None,

@@ -1,118 +1,175 @@
-//! Takes plants out of the workspace and keeps them, since one may be the user's own work.
+//! Settles [pending notes](super::pending): what a command planted is taken out and kept, and what it
+//! displaced is put back.
 
 use std::fs::{self, File, Permissions};
 use std::io::{self, Write};
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use anyhow::{Context, Result};
+use rustix::fs::{AtFlags, Mode, OFlags};
 
-use super::snapshot::Node;
-use super::watched::Plant;
-use super::{Phase, Tools};
-use crate::broker::{files, store};
+use super::pending::Note;
+use super::rules::{self, Kind, QUARANTINED};
+use super::view::Contents;
+use crate::broker::files::{self, Identity};
+use crate::broker::git::digest;
+use crate::broker::store::Store;
+use crate::scrub::git;
 
-const MAX_NOTICES: usize = 10;
+const MAX_NOTICES: usize = 3;
 
-/// No process of the jail may be running. Returns what to tell the user.
-pub fn take(plants: &[Plant], phase: Phase, tools: &Tools) -> Result<Vec<String>> {
-    // Without it, as on a full disk, each plant is renamed where it is.
-    let folder = new_folder(tools).ok();
-    let mut notices = Vec::new();
-    for (number, Plant { path, kind, replacement }) in plants.iter().enumerate() {
-        let name = path.file_name().unwrap_or_default().to_string_lossy();
-        let wanted = folder.as_ref().map(|folder| folder.join(format!("{}-{name:.50}", number + 1)));
-        reopen_way(path, tools);
-        let kept = match move_away(path, wanted) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
-            moved => moved.with_context(|| format!("cannot move {} into quarantine", path.display()))?,
-        };
-        let restored = replacement.iter().try_for_each(|node| put(node, path));
-        restored
-            .with_context(|| format!("cannot restore {}, which is now {}", path.display(), kept.display()))?;
+/// No jail may be changing anything meanwhile. Returns what to tell the user.
+pub fn settle(notes: &[Note], tops: &[PathBuf], store: &Store) -> Result<Vec<String>> {
+    let (mut folder, mut taken, mut notices) = (None, Vec::new(), Vec::new());
+    for note in notes {
+        let path = Path::new(&note.path);
+        let context = || format!("cannot take back what the jail left in {}", path.display());
+        reopen_way(path, tops);
+        if let Some((whole, rest)) = planted_part(note).with_context(context)? {
+            let folder: &Option<PathBuf> = folder.get_or_insert_with(|| store.new_quarantine().ok());
+            let name =
+                format!("{}-{:.50}", taken.len() + 1, path.file_name().unwrap_or_default().to_string_lossy());
+            let kept = take_out(path, &whole, rest, folder.as_ref().map(|it| it.join(name)))
+                .with_context(context)?;
+            taken.push((note, format!("mv {} {}", quoted(&kept), quoted(path))));
+        }
+        if put_back(note).with_context(context)? {
+            let what = note.kind.describe();
+            notices
+                .push(format!("{} ({what}) was put back as it was (promise `persistence`)", path.display()));
+        }
+    }
+    let list =
+        folder.flatten().map(|folder| folder.join("put-back.sh")).filter(|_| taken.len() > MAX_NOTICES);
+    let lines = || taken.iter().map(|(_, command)| format!("{command}\n")).collect::<String>();
+    if let Some(list) = list.filter(|list| fs::write(list, lines()).is_ok()) {
         notices.push(format!(
-            "{} ({}) changed while the jail ran, so {}the change was taken back (promise `persistence`). If it \
-             was yours, or you want it, read it and then: mv {} {}",
-            path.display(),
-            kind.describe(),
-            if phase == Phase::Last { "" } else { "its commands were stopped and " },
-            quoted(&kept),
-            quoted(path),
+            "{} hooks and configs that would run on the host were moved out of the repositories that the command \
+             left (promise `persistence`). They are listed in {}",
+            taken.len(),
+            list.display()
         ));
+        return Ok(notices);
     }
-    if notices.len() > MAX_NOTICES {
-        let more = notices.split_off(MAX_NOTICES).len();
-        notices.push(format!("{more} more files were moved to {}", tools.store.quarantine.display()));
-    }
+    notices.extend(taken.iter().map(|(note, command)| {
+        format!(
+            "what the command left in {} ({}) would run on the host, and was taken out (promise `persistence`). \
+             If you want it, read it and then: {command}",
+            Path::new(&note.path).display(),
+            note.kind.describe()
+        )
+    }));
     Ok(notices)
 }
 
-/// Keeps a copy of a file that something on the host may be about to overwrite.
-pub fn back_up(file: &Path, tools: &Tools) -> io::Result<PathBuf> {
-    let kept = new_folder(tools)?.join(file.file_name().unwrap_or_default());
-    copy(file, &kept).map(|()| kept)
+/// What the file holds, and what of that may stay, if any of it is what the note speaks of.
+fn planted_part(note: &Note) -> io::Result<Option<(Contents, Option<Vec<u8>>)>> {
+    let path = Path::new(&note.path);
+    // What is no longer at its path has another note, or is harmless.
+    let is_in_place = path.parent().is_some_and(|it| it.canonicalize().is_ok_and(|real| real == it));
+    if note.planted.is_empty() || !is_in_place || path.symlink_metadata().is_err() {
+        return Ok(None);
+    }
+    let (whole, is_planted) = (Contents::of(path)?, |part: &[u8]| note.planted.contains(&digest(part)));
+    let rest = match (&whole, note.kind) {
+        (Contents::File { bytes, .. }, Kind::Config) => {
+            git::retain(bytes, |entry| !is_planted(&git::write(std::slice::from_ref(entry)))).ok()
+        }
+        (Contents::File { bytes, .. }, Kind::Steps) => {
+            let stays = |line: &&[u8]| !(rules::is_command(note.path.as_bytes(), line) && is_planted(line));
+            Some(Vec::from_iter(bytes.split(|byte| *byte == b'\n').filter(stays)).join(&b'\n'))
+        }
+        _ => None,
+    };
+    let is_changed = rest.as_ref().map_or_else(
+        || is_planted(whole.blob()),
+        |rest| rest.trim_ascii_end() != whole.blob().trim_ascii_end(),
+    );
+    Ok(is_changed.then_some((whole, rest)))
 }
 
-fn new_folder(tools: &Tools) -> io::Result<PathBuf> {
-    store::create_private(&tools.store.quarantine)?;
-    Ok(tempfile::Builder::new().prefix("").tempdir_in(&tools.store.quarantine)?.keep())
+/// Returns where the whole is kept: beside itself, if the disk has no room for a copy.
+fn take_out(
+    path: &Path,
+    whole: &Contents,
+    rest: Option<Vec<u8>>,
+    copy: Option<PathBuf>,
+) -> io::Result<PathBuf> {
+    let (folder, name) = folder_and_name(path)?;
+    let kept = match copy.filter(|copy| put(copy, whole, None).is_ok()) {
+        Some(copy) => rustix::fs::unlinkat(&folder, name, AtFlags::empty()).map(|()| copy)?,
+        None => {
+            let beside = [name.as_bytes(), QUARANTINED.as_bytes()].concat();
+            rustix::fs::renameat(&folder, name, &folder, &beside[..])?;
+            path.with_file_name(std::ffi::OsStr::from_bytes(&beside))
+        }
+    };
+    if let (Some(bytes), Contents::File { mode, .. }) = (rest, whole) {
+        put(path, &Contents::File { bytes, mode: *mode }, None)?;
+    }
+    Ok(kept)
+}
+
+fn put_back(note: &Note) -> io::Result<bool> {
+    let Some((was, folder, number)) = &note.displaced else { return Ok(false) };
+    let (path, folder) = (Path::new(&note.path), Path::new(folder));
+    // The whole repository may have gone, and then another may have come.
+    if Identity::of(folder).is_none_or(|it| it.number() != *number) || folder.canonicalize()? != folder {
+        return Ok(false);
+    }
+    let is_due = match Contents::of(path) {
+        Ok(now) => now != *was && now.blob() == was.blob(),
+        Err(error) => error.kind() == io::ErrorKind::NotFound,
+    };
+    let missing = path.ancestors().skip(1).take_while(|it| is_due && it.symlink_metadata().is_err());
+    for missing in Vec::from_iter(missing).into_iter().rev() {
+        let (outer, name) = folder_and_name(missing)?;
+        rustix::fs::mkdirat(outer, name, Mode::from_raw_mode(0o777))?;
+    }
+    if is_due { put(path, was, None).map(|()| true) } else { Ok(false) }
+}
+
+/// Replaces what is at `path` in one step, on a new inode. No link is followed.
+pub fn put(path: &Path, contents: &Contents, modified: Option<SystemTime>) -> io::Result<()> {
+    let (folder, name) = folder_and_name(path)?;
+    let draft = format!(".autohand-{}{QUARANTINED}", std::process::id());
+    let _ = rustix::fs::unlinkat(&folder, &draft, AtFlags::empty());
+    let write = || match contents {
+        Contents::File { bytes, mode } => {
+            let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+            let mut file = File::from(rustix::fs::openat(&folder, &draft, flags, Mode::RUSR)?);
+            file.write_all(bytes)?;
+            file.set_permissions(Permissions::from_mode(*mode))?;
+            modified.map_or(Ok(()), |time| file.set_modified(time))
+        }
+        Contents::Link(target) => Ok(rustix::fs::symlinkat(target, &folder, &draft)?),
+        Contents::Other => Err(io::ErrorKind::Unsupported.into()),
+    };
+    let renamed = write().and_then(|()| Ok(rustix::fs::renameat(&folder, &draft, &folder, name)?));
+    renamed.inspect_err(|_| _ = rustix::fs::unlinkat(&folder, &draft, AtFlags::empty()))
+}
+
+fn folder_and_name(path: &Path) -> io::Result<(File, &std::ffi::OsStr)> {
+    let (folder, name) = path.parent().zip(path.file_name()).ok_or(io::ErrorKind::IsADirectory)?;
+    Ok((autohand_sandbox::open_unfollowed(folder)?, name))
 }
 
 fn quoted(path: &Path) -> String {
     shlex::try_quote(&path.to_string_lossy()).map(String::from).unwrap_or_default()
 }
 
-/// The jail may have made a folder read-only, or locked a file, to keep its plant there.
-fn reopen_way(path: &Path, tools: &Tools) {
-    let way = path.ancestors().filter(|folder| files::is_within_any(folder, &tools.territory.changeable));
-    for folder in way.collect::<Vec<_>>().into_iter().rev() {
-        autohand_sandbox::unlock(folder);
-        if let Some(metadata) =
-            folder.symlink_metadata().ok().filter(|it| it.is_dir() && it.mode() & 0o700 != 0o700)
-        {
-            let _ = fs::set_permissions(folder, Permissions::from_mode(metadata.mode() | 0o700));
-        }
-    }
-}
-
-/// Nothing is deleted before it is kept whole. Returns where it is now.
-fn move_away(from: &Path, to: Option<PathBuf>) -> io::Result<PathBuf> {
-    let is_folder = from.symlink_metadata()?.is_dir();
-    let remove = || if is_folder { fs::remove_dir_all(from) } else { fs::remove_file(from) };
-    if let Some(to) =
-        to.filter(|to| fs::rename(from, to).or_else(|_| copy(from, to).and_then(|()| remove())).is_ok())
+/// The jail may have closed a folder or a file, or locked it, to keep its plant there.
+pub fn reopen_way(path: &Path, tops: &[PathBuf]) {
+    for step in Vec::from_iter(path.ancestors().filter(|it| files::is_within_any(it, tops))).into_iter().rev()
     {
-        return Ok(to);
-    }
-    let names = (1..).map(|number| from.with_added_extension(format!("{number}.quarantined")));
-    let beside =
-        names.take(1000).find(|name| name.symlink_metadata().is_err()).ok_or(io::ErrorKind::AlreadyExists)?;
-    fs::rename(from, &beside).map(|()| beside)
-}
-
-fn copy(from: &Path, to: &Path) -> io::Result<()> {
-    let metadata = from.symlink_metadata()?;
-    if metadata.is_symlink() {
-        std::os::unix::fs::symlink(from.read_link()?, to)
-    } else if metadata.is_dir() {
-        fs::create_dir(to)?;
-        from.read_dir()?.try_for_each(|entry| entry.and_then(|it| copy(&it.path(), &to.join(it.file_name()))))
-    } else if metadata.is_file() {
-        io::copy(&mut autohand_sandbox::open_unfollowed(from)?, &mut create(to, metadata.mode() & 0o777)?)
-            .map(drop)
-    } else {
-        Err(io::ErrorKind::Unsupported.into())
-    }
-}
-
-fn create(path: &Path, mode: u32) -> io::Result<File> {
-    File::options().write(true).create_new(true).mode(mode).open(path)
-}
-
-fn put(node: &Node, path: &Path) -> io::Result<()> {
-    match node {
-        Node::File { contents, mode } => create(path, *mode)?.write_all(contents),
-        Node::Link(target) => std::os::unix::fs::symlink(target, path),
-        Node::Opaque(_) => Ok(()),
+        let Some(metadata) = step.symlink_metadata().ok().filter(|it| !it.is_symlink()) else { return };
+        autohand_sandbox::unlock(step);
+        let needed = if metadata.is_dir() { 0o700 } else { 0o400 };
+        if metadata.mode() & needed != needed {
+            let _ = fs::set_permissions(step, Permissions::from_mode(metadata.mode() | needed));
+        }
     }
 }

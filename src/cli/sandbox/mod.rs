@@ -71,7 +71,10 @@ pub enum Command {
         /// Only the requests that were denied something
         #[arg(long)]
         denied: bool,
-        /// Only the latest requests
+        /// List the files that each jail changed, in the place of requests
+        #[arg(long, conflicts_with = "denied")]
+        changes: bool,
+        /// Only the latest requests, or jails
         #[arg(short = 'n', long, value_name = "COUNT")]
         last: Option<usize>,
     },
@@ -88,7 +91,10 @@ impl Command {
             Self::Why { flags, json, action, target } => {
                 why::run(&setup(host, flags)?, action, &target, json)
             }
-            Self::Log { flags, json, denied, last } => log::run(&setup(host, flags)?, json, denied, last),
+            Self::Log { flags, json, changes: true, last, .. } => {
+                log::list_changes(&setup(host, flags)?, json, last)
+            }
+            Self::Log { flags, json, denied, last, .. } => log::run(&setup(host, flags)?, json, denied, last),
         }
     }
 }

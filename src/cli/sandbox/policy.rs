@@ -16,6 +16,10 @@ pub fn run(setup: &Setup, json: bool) -> Result<u8> {
     let policy = plan.policy();
     let mut rules: Vec<&Rule> = policy.rules.iter().collect();
     rules.sort_by_key(|rule| (rank_and_name(&rule.access), &rule.path));
+    let rules = rules
+        .iter()
+        .map(|rule| (rank_and_name(&rule.access).1, rule.path.to_path_buf(), rule.source.to_string()));
+    let rules = rules.chain(plan.guarded().into_iter().map(|(place, what)| ("guarded", place, what.into())));
     // Names only: a value that the user passes on purpose may be a secret.
     let variables: Vec<_> = plan.env.keys().map(|name| name.to_string_lossy()).collect();
     let workspace = setup.workspace.root.to_string_lossy();
@@ -25,9 +29,7 @@ pub fn run(setup: &Setup, json: bool) -> Result<u8> {
 
     let mut report = String::new();
     if json {
-        let rules = rules.iter().map(|rule| {
-            json!({"access": rank_and_name(&rule.access).1, "path": rule.path.to_string_lossy(), "source": rule.source.to_string()})
-        });
+        let rules = rules.map(|(access, path, source)| json!({"access": access, "path": path.to_string_lossy(), "source": source}));
         let whole = json!({
             "workspace": workspace,
             "network": policy.network,
@@ -57,8 +59,8 @@ pub fn run(setup: &Setup, json: bool) -> Result<u8> {
             writeln!(report, "outside      {pattern}  (setting sandbox.excludedCommands)")?;
         }
         writeln!(report)?;
-        for Rule { path, access, source } in rules {
-            writeln!(report, "{:12} {}  ({source})", rank_and_name(access).1, path.display())?;
+        for (access, path, source) in rules {
+            writeln!(report, "{access:12} {}  ({source})", path.display())?;
         }
         writeln!(report, "\nAll else is hidden. The jail has temp folders and a few devices of its own.")?;
     }

@@ -2,11 +2,11 @@
 
 mod syntax;
 
-pub use syntax::{parse, write};
+pub use syntax::{parse, retain, write};
 
 use super::secret;
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Entry {
     /// In lower case.
     pub section: String,
@@ -26,6 +26,11 @@ impl Entry {
     /// Whether this is `section.key`, with no subsection.
     pub fn is(&self, section: &str, key: &str) -> bool {
         self.section == section && self.subsection.is_none() && self.key == key
+    }
+
+    /// The name of the remote that this gives an address.
+    pub fn remote(&self) -> Option<&[u8]> {
+        self.subsection.as_deref().filter(|_| self.section == "remote" && self.key.ends_with("url"))
     }
 
     /// Whether the section is one of git's own, as opposed to one where another tool keeps anything it likes.

@@ -1,5 +1,7 @@
 //! Reads and writes git's config syntax. Where git is lenient by accident, this reader refuses.
 
+use std::ops::Range;
+
 use super::Entry;
 use crate::scrub::{Error, MAX_CONFIG_BYTES, body};
 
@@ -8,8 +10,32 @@ use crate::scrub::{Error, MAX_CONFIG_BYTES, body};
 const MAX_REPEATED_BYTES: usize = 4 * MAX_CONFIG_BYTES;
 
 pub fn parse(input: &[u8]) -> Result<Vec<Entry>, Error> {
-    let mut reader = Reader { input: body(input)?, position: 0 };
-    reader.entries().map_err(|problem| Error::at(reader.input, reader.position.saturating_sub(1), problem))
+    Ok(parse_with_spans(body(input)?)?.into_iter().map(|(entry, _)| entry).collect())
+}
+
+/// The text without the entries that `stays` turns down. Comments and layout are kept, and more can
+/// be appended.
+pub fn retain(input: &[u8], stays: impl Fn(&Entry) -> bool) -> Result<Vec<u8>, Error> {
+    let text = body(input)?;
+    let (mut kept, mut copied) = (input[..input.len() - text.len()].to_vec(), 0);
+    for (_, span) in parse_with_spans(text)?.into_iter().filter(|(entry, _)| !stays(entry)) {
+        let before = &text[copied..span.start];
+        kept.extend(&before[..before.iter().rposition(|byte| !is_blank(*byte)).map_or(0, |last| last + 1)]);
+        // It may share a line with its section's name.
+        kept.extend(kept.ends_with(b"]").then_some(b'\n'));
+        copied = span.end;
+    }
+    kept.extend(&text[copied..]);
+    // A last line can end in a backslash, which would join the next one to it.
+    let lines_open = usize::from(!kept.is_empty() && !kept.ends_with(b"\n"))
+        + usize::from(kept.trim_ascii_end().ends_with(b"\\"));
+    kept.extend(std::iter::repeat_n(b'\n', lines_open));
+    Ok(kept)
+}
+
+fn parse_with_spans(input: &[u8]) -> Result<Vec<(Entry, Range<usize>)>, Error> {
+    let mut reader = Reader { input, position: 0 };
+    reader.entries().map_err(|problem| Error::at(input, reader.position.saturating_sub(1), problem))
 }
 
 /// The inverse of [`parse`]. No value can break out of its line, whatever bytes it holds.
@@ -98,12 +124,13 @@ impl Reader<'_> {
         name
     }
 
-    fn entries(&mut self) -> Step<Vec<Entry>> {
+    fn entries(&mut self) -> Step<Vec<(Entry, Range<usize>)>> {
         let mut entries = Vec::new();
         let mut header: Option<(String, Option<Vec<u8>>)> = None;
         let mut repeated = 0;
         while let Some(first) = self.input.get(self.position) {
             if first.is_ascii_alphabetic() {
+                let start = self.position;
                 let key = self.name(is_name_byte);
                 let (section, subsection) = header.clone().ok_or("a key before any section")?;
                 repeated += section.len() + subsection.as_ref().map_or(0, Vec::len);
@@ -115,7 +142,7 @@ impl Reader<'_> {
                     b'=' => Some(self.value()?),
                     _ => return Err("a key must be followed by `=` or the end of the line"),
                 };
-                entries.push(Entry { section, subsection, key, value });
+                entries.push((Entry { section, subsection, key, value }, start..self.position));
                 continue;
             }
             match self.next() {

@@ -6,12 +6,9 @@ use std::os::unix::fs::{FileExt, MetadataExt, PermissionsExt, fchown};
 use std::path::Path;
 
 use anyhow::Context;
-use rustix::fs::{XattrFlags, fgetxattr, flistxattr, fsetxattr};
+use autohand_sandbox::copy_attributes;
 
 use super::file;
-
-/// Linux's limit, for one value and for the list of names.
-const MAX_ATTRIBUTE_BYTES: usize = 64 << 10;
 
 /// Returns what must be added to the report of success, which is usually nothing.
 pub fn save(path: &Path, contents: &[u8]) -> anyhow::Result<&'static str> {
@@ -24,9 +21,9 @@ pub fn save(path: &Path, contents: &[u8]) -> anyhow::Result<&'static str> {
         return Ok("");
     }
 
+    let is_shared = path.metadata()?.nlink() > 1;
     // A rename asks nothing of the old file, so ask here whether that may be written.
     let old = file::open_regular(&path, OpenOptions::new().write(true))?;
-    let is_shared = old.metadata()?.nlink() > 1;
     match rename_into_place(folder, &path, contents, Some(&old)).map_err(|error| (error.kind(), error)) {
         // Writing through the link would change pnpm's or uv's store, and so every other project.
         Ok(()) if is_shared => return Ok("; its other hard links keep the old contents"),
@@ -34,6 +31,8 @@ pub fn save(path: &Path, contents: &[u8]) -> anyhow::Result<&'static str> {
         // The file was granted or mounted by itself, without its folder.
         Err((ErrorKind::ReadOnlyFilesystem | ErrorKind::PermissionDenied | ErrorKind::ResourceBusy, _)) => {
             overwrite(&old, contents)?;
+            // The sandbox refuses a guarded file's new contents only now.
+            nix::unistd::close(old).map_err(io::Error::from)?;
         }
         Err((_, error)) => return Err(error.into()),
     }
@@ -56,16 +55,6 @@ fn rename_into_place(folder: &Path, path: &Path, contents: &[u8], old: Option<&F
     }
     draft.as_file().sync_all()?;
     draft.persist(path).map(drop).map_err(|failure| failure.error)
-}
-
-/// Extended attributes, ACLs among them. One that takes a privilege to set must not stop the edit.
-fn copy_attributes(from: &File, to: &File) {
-    let (mut names, mut value) = (vec![0; MAX_ATTRIBUTE_BYTES], vec![0; MAX_ATTRIBUTE_BYTES]);
-    let listed = flistxattr(from, &mut names[..]).unwrap_or(0);
-    for name in names[..listed].split(|byte| *byte == 0).filter(|name| !name.is_empty()) {
-        _ = fgetxattr(from, name, &mut value[..])
-            .and_then(|length| fsetxattr(to, name, &value[..length], XattrFlags::empty()));
-    }
 }
 
 /// The file grows first, so that a full disk shows before any old byte is gone.

@@ -1,4 +1,4 @@
-//! The bubblewrap backend: namespaces and mounts, then Landlock and seccomp from the executor.
+//! The bubblewrap backend: namespaces and mounts, then Landlock and a supervisor that makes every change.
 
 mod mounts;
 mod plan;
@@ -17,21 +17,14 @@ use plan::{Account, Kind};
 
 use super::domain::{self, ABI_WITH_NAMED_SOCKETS, ABI_WITH_RENAMES, Right, Sockets};
 use super::supervisor::{self, Duties};
-use super::{Enforcer, Entered, OWN_PROGRAM, privileges, seccomp, sys};
+use super::{Enforcer, Entered, OWN_PROGRAM, privileges, sys};
 use crate::jail::Executor;
 use crate::protocol::{Ready, Setup};
 use crate::{AbsPath, Access, Cause, Policy, TEMP_FOLDERS, executor};
 
 pub fn exceptions() -> Vec<(&'static str, &'static str)> {
-    let mut exceptions = vec![
-        ("dotenv", "a mask that the host replaces is back within one file-watch event, not instantly"),
-        ("dotenv", "a dotenv file that appears while a command is busy can be taken for that command's own"),
-        ("dotenv", "a dotenv file that is a link can be removed; what it leads to cannot"),
-        (
-            "writes",
-            "a read-only file that you replace can be written until its mount is back; in git's own files the sweep takes that back",
-        ),
-    ];
+    let mut exceptions =
+        vec![("dotenv", "a mask that the host replaces is back within one file-watch event, not instantly")];
     if needs_socket_gate() {
         exceptions.push(("network", "before Landlock ABI 9, unix datagram sockets are refused"));
     }
@@ -60,11 +53,11 @@ pub fn start(policy: &Policy, bwrap: &Path) -> Result<(Executor, Enforcer), Caus
 
     let (executor, handles) = Executor::start(command, &Setup::Bubblewrap(policy.clone()))
         .map_err(|error| diagnose(error, account))?;
-    let [root, namespace] =
-        <[OwnedFd; 2]>::try_from(handles).map_err(|_| io::Error::other("the executor sent no handles"))?;
+    let [root, namespace, link] =
+        <[OwnedFd; 3]>::try_from(handles).map_err(|_| io::Error::other("the executor sent no handles"))?;
     let mounts = Mounts::new(root, namespace)?;
     mounts.complete(&if account == Account::User { Vec::new() } else { devices(policy) })?;
-    Ok((executor, Enforcer::Mounts(mounts)))
+    Ok((executor, Enforcer::new(link, Some(mounts))?))
 }
 
 /// These nodes are the host's own, and root could change their modes.
@@ -89,12 +82,13 @@ fn diagnose(error: io::Error, account: Account) -> Cause {
 }
 
 pub fn enter(policy: &Policy) -> io::Result<Entered> {
-    let handles = vec![File::open("/")?.into(), File::open("/proc/self/ns/mnt")?.into()];
+    let mut handles = vec![File::open("/")?.into(), File::open("/proc/self/ns/mnt")?.into()];
     privileges::drop_for_good(policy)?;
     prove_isolated()?;
 
     // A read-only mount still lets a FIFO be written, and a passed descriptor be reopened.
-    if sys::landlock_abi() >= ABI_WITH_RENAMES {
+    let has_landlock = sys::landlock_abi() >= ABI_WITH_RENAMES;
+    if has_landlock {
         let mut grants = vec![(Path::new("/"), Right::Read)];
         grants.extend(["/dev", "/proc"].map(|path| (Path::new(path), Right::Use)));
         grants.extend(
@@ -111,12 +105,16 @@ pub fn enter(policy: &Policy) -> io::Result<Entered> {
         }));
         domain::enter(grants, Sockets::OwnOnly)?;
     }
-    if needs_socket_gate() {
-        supervisor::fork(policy, Duties::UnixSockets, || Ok(()))?;
-    } else {
-        privileges::become_untraceable()?;
-        seccomp::install()?;
-    }
+    // The commands' own domain can change nothing, so a call that the supervisor does not know fails.
+    let confine = || {
+        let grants = [(Path::new("/"), Right::Read), (Path::new("/dev/pts"), Right::Use)];
+        if has_landlock { domain::enter(grants, Sockets::Unchanged) } else { Ok(()) }
+    };
+    handles.push(supervisor::fork(
+        policy,
+        Duties::InNamespaces { judges_sockets: needs_socket_gate() },
+        confine,
+    )?);
     Ok(Entered { ready: Ready { temp: AbsPath::new("/tmp").ok() }, handles })
 }
 

@@ -11,7 +11,7 @@ use std::path::Path;
 use std::sync::{Mutex, PoisonError};
 
 use libc::{MOUNT_ATTR_NODEV, MOUNT_ATTR_RDONLY};
-use rustix::fs::{AtFlags, FileType, StatVfsMountFlags, StatxAttributes, StatxFlags};
+use rustix::fs::{AtFlags, FileType, StatVfsMountFlags};
 use rustix::io::Errno;
 use rustix::mount::{FsMountFlags, FsOpenFlags, MountAttrFlags, MoveMountFlags, OpenTreeFlags};
 use rustix::thread::LinkNameSpaceType;
@@ -19,7 +19,7 @@ use rustix::thread::LinkNameSpaceType;
 use super::temp::{Share, TempFolder};
 use crate::error::Step;
 use crate::linux::{open_without_links, sys};
-use crate::{AbsPath, Access, Error, Rule, Source};
+use crate::{Access, Error, Rule};
 
 pub struct Mounts {
     root: OwnedFd,
@@ -33,7 +33,6 @@ pub struct Mounts {
 
 /// What to mount on a path. Paths are relative to the jail's root.
 enum Cover {
-    Itself,
     ItselfReadOnly,
     File(CString),
     /// An empty folder, or for a file a device that cannot be opened.
@@ -81,8 +80,10 @@ impl Mounts {
 
     pub fn apply(&self, limits: &[&Rule]) -> Result<(), Error> {
         let _held = self.one_at_a_time.lock().unwrap_or_else(PoisonError::into_inner);
-        let mut covers: Vec<(&Rule, CString, Cover)> =
-            limits.iter().map(|rule| (*rule, relative(&rule.path), Cover::of(&rule.access))).collect();
+        let mut covers: Vec<(&Rule, CString, Cover)> = limits
+            .iter()
+            .filter_map(|rule| Some((*rule, relative(&rule.path), Cover::of(&rule.access)?)))
+            .collect();
         // Outer folders first: each mount takes along those already inside it.
         covers.sort_by_key(|(rule, _, cover)| (&rule.path, matches!(cover, Cover::File(_) | Cover::Nothing)));
 
@@ -103,14 +104,6 @@ impl Mounts {
         Ok(())
     }
 
-    pub fn cover(&self, file: &AbsPath) -> bool {
-        let source = Source::BuiltIn("a file that was saved".into());
-        // A command can move the file away just then, and there is nothing to mount on.
-        self.apply(&[&Rule { path: file.clone(), access: Access::ReadOnly, source }]).is_ok()
-            && open_without_links(self.root.as_fd(), relative(file))
-                .is_ok_and(|it| is_read_only(&it) == Ok(true))
-    }
-
     /// The file at `path`, if the jail has it and it lacks its cover.
     fn exposed(&self, path: &CStr, cover: &Cover) -> Result<Option<OwnedFd>, Errno> {
         let target = match open_without_links(self.root.as_fd(), path) {
@@ -121,13 +114,8 @@ impl Mounts {
         let stat_at = |root, path: &CStr| rustix::fs::statat(root, path, AtFlags::empty());
         let is =
             |file| stat_at(&self.root, file).map(|it| (it.st_dev, it.st_ino) == (own.st_dev, own.st_ino));
-        let is_read_only = is_read_only(&target)?;
         let is_covered = match cover {
-            Cover::Itself => {
-                let stat = rustix::fs::statx(&target, c"", AtFlags::EMPTY_PATH, StatxFlags::empty())?;
-                is_read_only || stat.stx_attributes.contains(StatxAttributes::MOUNT_ROOT)
-            }
-            Cover::ItselfReadOnly => is_read_only,
+            Cover::ItselfReadOnly => is_read_only(&target)?,
             Cover::File(file) => is_folder(&target)? || is(file)?,
             Cover::Nothing if is_folder(&target)? => match stat_at(&self.host_root, path) {
                 Err(Errno::NOENT) => true,
@@ -153,16 +141,14 @@ impl Mounts {
             Err(error) => return Err(error),
         };
         let source = match cover {
-            Cover::Itself | Cover::ItselfReadOnly => copy_of_tree(target.as_fd())?,
+            Cover::ItselfReadOnly => copy_of_tree(target.as_fd())?,
             Cover::File(file) => {
                 copy_of_tree(open_without_links(self.root.as_fd(), file.as_c_str())?.as_fd())?
             }
             Cover::Nothing if is_folder(&target)? => empty_folder()?,
             Cover::Nothing => copy_of_tree(open_without_links(self.root.as_fd(), NULL)?.as_fd())?,
         };
-        if !matches!(cover, Cover::Itself) {
-            sys::set_mount_attributes(source.as_fd(), MOUNT_ATTR_RDONLY | MOUNT_ATTR_NODEV)?;
-        }
+        sys::set_mount_attributes(source.as_fd(), MOUNT_ATTR_RDONLY | MOUNT_ATTR_NODEV)?;
         let by_descriptor = MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_EMPTY_PATH;
         rustix::mount::move_mount(&source, c"", &target, c"", by_descriptor)
     }
@@ -171,12 +157,13 @@ impl Mounts {
 const NULL: &CStr = c"dev/null";
 
 impl Cover {
-    fn of(access: &Access) -> Self {
+    /// A pin is left to the supervisor, since nothing could be renamed into a mount or out of it.
+    fn of(access: &Access) -> Option<Self> {
         match access {
-            Access::Hidden => Self::Nothing,
-            Access::StandIn(file) => Self::File(relative(file)),
-            Access::ReadOnly => Self::ItselfReadOnly,
-            Access::Pinned | Access::Read | Access::Write | Access::Device | Access::Socket => Self::Itself,
+            Access::Hidden => Some(Self::Nothing),
+            Access::StandIn(file) => Some(Self::File(relative(file))),
+            Access::ReadOnly => Some(Self::ItselfReadOnly),
+            Access::Pinned | Access::Read | Access::Write | Access::Device | Access::Socket => None,
         }
     }
 }

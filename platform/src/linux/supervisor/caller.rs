@@ -10,6 +10,7 @@ use rustix::fs::Mode;
 use rustix::io::Errno;
 use rustix::process::Pid;
 
+use crate::linux::lineage;
 use crate::linux::processes::Status;
 
 const PATH_MAX: usize = libc::PATH_MAX as usize;
@@ -113,11 +114,20 @@ impl Caller {
         Status::of(self.thread).ok_or(Errno::SRCH)
     }
 
-    /// The umask belongs to the whole supervisor, so the rules must be held for a change.
-    pub fn adopt_umask(&self) -> Result<(), Errno> {
-        let umask = self.status()?.number("Umask", 8).ok_or(Errno::SRCH)?;
-        rustix::process::umask(Mode::from_raw_mode(umask as u32));
-        Ok(())
+    pub fn word(&self, address: u64) -> Result<u64, Errno> {
+        self.read(address, 8)?.try_into().map(u64::from_ne_bytes).map_err(|_| Errno::FAULT)
+    }
+
+    pub fn umask(&self) -> Result<Mode, Errno> {
+        Ok(Mode::from_raw_mode(self.status()?.number("Umask", 8).ok_or(Errno::SRCH)? as u32))
+    }
+
+    pub fn command(&self) -> Option<u32> {
+        lineage::command_of(self.thread)
+    }
+
+    pub fn environment(&self) -> Vec<u8> {
+        std::fs::read(format!("/proc/{}/environ", self.thread.as_raw_pid())).unwrap_or_default()
     }
 
     /// The kernel gives a signal for the whole process to its first thread, if that accepts it.

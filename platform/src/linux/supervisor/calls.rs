@@ -9,28 +9,67 @@ use super::ipc::Kind::{Memory, Queue, Semaphores};
 use super::listener::Answer;
 use super::metadata::Change::{Attribute, Length, Mode, NoAttribute, Owner, Times};
 use super::metadata::{StatLayout, TimeLayout};
+use super::open::CHANGING_FLAGS;
+use super::staging::DESCRIPTORS;
 use crate::linux::seccomp::{ALWAYS, Arg, Refusal, When};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Group {
-    Files,
+    /// Every call that changes a file.
+    Changes,
+    Reads,
     /// Only so that a file's metadata agrees with what opening it gives.
     Stat,
     Sockets,
+    /// In the place of `Sockets`, where the kernel judges them.
+    SocketFiles,
     Signals,
+    /// In the place of `Signals`, where a PID namespace hides every other process but the executor.
+    Executor,
     Ipc,
-}
-
-impl Group {
-    pub const ALL: [Self; 5] = [Self::Files, Self::Stat, Self::Sockets, Self::Signals, Self::Ipc];
+    /// See [`super::restart`].
+    Restarts,
 }
 
 type Gate = (c_long, When, fn(&'static Supervisor, &Caller) -> Result<Answer, Errno>);
 
-/// An `O_PATH` descriptor gives access to nothing, and each way of using one is in this list.
+/// The ways in which the flags of an `open`, in the argument `$index`, ask for a change.
+macro_rules! changes {
+    ($index:literal) => {
+        &[
+            &[opens_with($index, CHANGING_FLAGS[0])],
+            &[opens_with($index, CHANGING_FLAGS[1])],
+            &[opens_with($index, CHANGING_FLAGS[2])],
+            &[opens_with($index, CHANGING_FLAGS[3])],
+            &[opens_with($index, CHANGING_FLAGS[4])],
+        ]
+    };
+}
+
+/// An `O_PATH` descriptor gives access to nothing, and each way of using one is in these lists.
+const fn opens_with(index: u8, flag: i32) -> Arg {
+    Arg::Bits { index, mask: (flag | libc::O_PATH) as u32, value: flag as u32 }
+}
+
 #[rustfmt::skip]
-const FILES: &[Gate] = &[
+const READS: &[Gate] = &[
     (libc::SYS_openat, &[&[Arg::lacks(2, libc::O_PATH)]], |s, c| s.open(c, c.path_at(0)?, c.int(2), c.mode(3))),
+    #[cfg(target_arch = "x86_64")]
+    (libc::SYS_open, &[&[Arg::lacks(1, libc::O_PATH)]], |s, c| s.open(c, c.path(0)?, c.int(1), c.mode(2))),
+];
+
+const STAGED_DESCRIPTOR: Arg = Arg::Bits {
+    index: 0,
+    mask: !(DESCRIPTORS.end - DESCRIPTORS.start - 1) as u32,
+    value: DESCRIPTORS.start as u32,
+};
+
+#[rustfmt::skip]
+const CHANGES: &[Gate] = &[
+    (libc::SYS_close, &[&[STAGED_DESCRIPTOR]], |s, c| s.close(c)),
+    // Only so that a file which a shell has just staged is in place for its next program.
+    (libc::SYS_execve, ALWAYS, |_, _| Ok(Answer::Proceed)),
+    (libc::SYS_openat, changes!(2), |s, c| s.open(c, c.path_at(0)?, c.int(2), c.mode(3))),
     (libc::SYS_mkdirat, ALWAYS, |s, c| s.make_folder(c, c.path_at(0)?, c.mode(2))),
     (libc::SYS_mknodat, ALWAYS, |s, c| s.make_node(c, c.path_at(0)?, c.int(2))),
     (libc::SYS_symlinkat, ALWAYS, |s, c| s.make_symlink(c, &c.string(0)?, c.path_at(1)?)),
@@ -59,8 +98,8 @@ const SYS_RENAMEAT: c_long = if cfg!(target_arch = "x86_64") { 264 } else { 38 }
 
 #[rustfmt::skip]
 #[cfg(target_arch = "x86_64")]
-const OLDER_FILES: &[Gate] = &[
-    (libc::SYS_open, &[&[Arg::lacks(1, libc::O_PATH)]], |s, c| s.open(c, c.path(0)?, c.int(1), c.mode(2))),
+const OLDER_CHANGES: &[Gate] = &[
+    (libc::SYS_open, changes!(1), |s, c| s.open(c, c.path(0)?, c.int(1), c.mode(2))),
     (libc::SYS_creat, ALWAYS, |s, c| s.open(c, c.path(0)?, libc::O_CREAT | libc::O_WRONLY | libc::O_TRUNC, c.mode(1))),
     (libc::SYS_mkdir, ALWAYS, |s, c| s.make_folder(c, c.path(0)?, c.mode(1))),
     (libc::SYS_mknod, ALWAYS, |s, c| s.make_node(c, c.path(0)?, c.int(1))),
@@ -77,7 +116,7 @@ const OLDER_FILES: &[Gate] = &[
     (libc::SYS_futimesat, ALWAYS, |s, c| s.change(c, c.path_at_or_descriptor(0)?, Times(c.times(2, TimeLayout::Micro)?))),
 ];
 #[cfg(not(target_arch = "x86_64"))]
-const OLDER_FILES: &[Gate] = &[];
+const OLDER_CHANGES: &[Gate] = &[];
 
 #[rustfmt::skip]
 const STAT: &[Gate] = &[
@@ -104,6 +143,38 @@ const SOCKETS: &[Gate] = &[
     (libc::SYS_bind, ALWAYS, |s, c| s.bind(c)),
     (libc::SYS_listen, ALWAYS, |s, c| s.listen(c)),
     (libc::SYS_connect, ALWAYS, |s, c| s.connect(c)),
+];
+
+const SOCKET_FILES: &[Gate] = &[(libc::SYS_bind, ALWAYS, |s, c| s.bind_if_file(c))];
+
+/// In a PID namespace, the supervisor is the first process, and its first child this one.
+pub const EXECUTOR_IN_NAMESPACE: i32 = 2;
+const AT_EXECUTOR: When = &[&[Arg::Is(0, EXECUTOR_IN_NAMESPACE as u32)]];
+const AT_EXECUTOR_OR_ALL: When =
+    &[AT_EXECUTOR[0], &[Arg::Is(0, -EXECUTOR_IN_NAMESPACE as u32)], &[Arg::Is(0, -1i32 as u32)]];
+
+/// This keeps `pkill` and `kill -1` from ending the jail. A command that sets out to end it harms only itself.
+#[rustfmt::skip]
+const EXECUTOR: &[Gate] = &[
+    (libc::SYS_kill, AT_EXECUTOR_OR_ALL, |s, c| s.kill(c)),
+    (libc::SYS_tkill, AT_EXECUTOR, |_, _| Err(Errno::SRCH)),
+    (libc::SYS_tgkill, AT_EXECUTOR, |_, _| Err(Errno::SRCH)),
+    (libc::SYS_rt_sigqueueinfo, AT_EXECUTOR, |_, _| Err(Errno::SRCH)),
+    (libc::SYS_rt_tgsigqueueinfo, AT_EXECUTOR, |_, _| Err(Errno::SRCH)),
+    (libc::SYS_pidfd_open, AT_EXECUTOR, |_, _| Err(Errno::SRCH)),
+];
+
+/// A new action for one of these signals, which programs get in the course of their work.
+macro_rules! actions_for {
+    ($($signal:ident)*) => { &[$(&[Arg::Is(0, libc::$signal as u32), Arg::NotNull(1)]),*] };
+}
+
+#[rustfmt::skip]
+const RESTARTS: &[Gate] = &[
+    // As `execve` is stopped, for the process that waits. The C library crashes if this one is interrupted.
+    (libc::SYS_exit_group, ALWAYS, |_, _| Ok(Answer::Proceed)),
+    (libc::SYS_rt_sigaction, actions_for!(SIGALRM SIGCHLD SIGHUP SIGIO SIGPROF SIGUSR1 SIGUSR2 SIGVTALRM SIGWINCH), |s, c| s.set_signal_action(c)),
+    (libc::SYS_ptrace, &[&[Arg::Is(0, libc::PTRACE_TRACEME as _)], &[Arg::Is(0, libc::PTRACE_ATTACH as _)], &[Arg::Is(0, libc::PTRACE_SEIZE as _)]], |s, c| s.start_tracing(c)),
 ];
 
 const ANOTHER_PROCESS: When = &[&[Arg::IsNot(0, 0)]];
@@ -144,13 +215,17 @@ const IPC: &[Gate] = &[
     (libc::SYS_msgctl, ALWAYS, |s, c| s.ipc().use_own(c, Queue)),
 ];
 
-const GATES: [(Group, &[Gate]); 6] = [
-    (Group::Files, FILES),
-    (Group::Files, OLDER_FILES),
+const GATES: [(Group, &[Gate]); 10] = [
+    (Group::Changes, CHANGES),
+    (Group::Changes, OLDER_CHANGES),
+    (Group::Reads, READS),
     (Group::Stat, STAT),
     (Group::Sockets, SOCKETS),
+    (Group::SocketFiles, SOCKET_FILES),
     (Group::Signals, SIGNALS),
+    (Group::Executor, EXECUTOR),
     (Group::Ipc, IPC),
+    (Group::Restarts, RESTARTS),
 ];
 
 /// An ioctl request by its type and number, whatever size it encodes.
@@ -179,12 +254,12 @@ const FILE_IOCTLS: When = &[
 #[rustfmt::skip]
 const REFUSALS: &[(Group, Refusal)] = &[
     // Its flags are in memory. Programs fall back to `openat`.
-    (Group::Files, Refusal::of(&[libc::SYS_openat2], ALWAYS, ENOSYS)),
-    (Group::Files, Refusal::of(&[libc::SYS_ioctl], FILE_IOCTLS, EPERM)),
+    (Group::Changes, Refusal::of(&[libc::SYS_openat2], ALWAYS, ENOSYS)),
+    (Group::Changes, Refusal::of(&[libc::SYS_ioctl], FILE_IOCTLS, EPERM)),
     // A command's own domain would not bind the calls made for it, so it is told that there is none.
-    (Group::Files, Refusal::of(&[libc::SYS_landlock_create_ruleset], ALWAYS, ENOSYS)),
+    (Group::Changes, Refusal::of(&[libc::SYS_landlock_create_ruleset], ALWAYS, ENOSYS)),
     // Reported as done, but not done: the supervisor must still read the caller's arguments.
-    (Group::Sockets, Refusal::of(&[libc::SYS_prctl], &[&[Arg::Is(0, libc::PR_SET_DUMPABLE as u32), Arg::Is(1, 0)]], 0)),
+    (Group::Changes, Refusal::of(&[libc::SYS_prctl], &[&[Arg::Is(0, libc::PR_SET_DUMPABLE as u32), Arg::Is(1, 0)]], 0)),
     // TCP Fast Open connects without `connect`, or long after it.
     (Group::Sockets, Refusal::of(&[libc::SYS_sendto, libc::SYS_sendmmsg], &[&[Arg::has(3, libc::MSG_FASTOPEN)]], libc::EOPNOTSUPP)),
     (Group::Sockets, Refusal::of(&[libc::SYS_sendmsg], &[&[Arg::has(2, libc::MSG_FASTOPEN)]], libc::EOPNOTSUPP)),
@@ -197,9 +272,12 @@ const REFUSALS: &[(Group, Refusal)] = &[
     (Group::Ipc, Refusal::of(&[libc::SYS_mq_open, libc::SYS_mq_unlink], ALWAYS, ENOSYS)),
 ];
 
+fn gates(groups: &[Group]) -> impl Iterator<Item = &'static Gate> {
+    GATES.iter().filter(|(group, _)| groups.contains(group)).flat_map(|(_, gates)| *gates)
+}
+
 pub fn gated(groups: &[Group]) -> Vec<(c_long, When)> {
-    let gates = GATES.iter().filter(|(group, _)| groups.contains(group)).flat_map(|(_, gates)| *gates);
-    gates.map(|(number, when, _)| (*number, *when)).collect()
+    gates(groups).map(|(number, when, _)| (*number, *when)).collect()
 }
 
 pub fn refusals(groups: &[Group]) -> Vec<&'static Refusal> {
@@ -207,6 +285,6 @@ pub fn refusals(groups: &[Group]) -> Vec<&'static Refusal> {
 }
 
 pub fn handle(supervisor: &'static Supervisor, caller: &Caller) -> Result<Answer, Errno> {
-    let gate = GATES.iter().flat_map(|(_, gates)| *gates).find(|(number, ..)| *number == caller.number);
+    let gate = gates(&supervisor.groups).find(|(number, ..)| *number == caller.number);
     gate.ok_or(Errno::NOSYS)?.2(supervisor, caller)
 }

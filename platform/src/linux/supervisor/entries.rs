@@ -1,19 +1,25 @@
 //! Calls that add, remove or move a name in a folder.
 
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+
 use rustix::fs::{AtFlags, CWD, FileType, Mode, RenameFlags};
 use rustix::io::Errno;
 
 use super::Supervisor;
 use super::caller::{Caller, Named};
+use super::changing::{Changing, Consent, absolute};
 use super::listener::{Answer, DONE};
 use super::resolve::Entry;
 use super::rules::{Rules, Want};
+use crate::AbsPath;
+use crate::guard::Change;
+use crate::ledger::Deed;
 
 impl Supervisor {
     pub(super) fn make_folder(&self, caller: &Caller, named: Named, mode: Mode) -> Result<Answer, Errno> {
-        self.add(caller, &named, |rules, entry| {
-            rules.check_entry(entry)?;
-            caller.adopt_umask()?;
+        self.add(caller, &named, Rules::check_entry, Change::MakeFolder, |entry| {
+            self.adopt_umask(caller)?;
             rustix::fs::mkdirat(&entry.folder.fd, &entry.name[..], mode)
         })
     }
@@ -25,9 +31,8 @@ impl Supervisor {
             libc::S_IFSOCK => FileType::Socket,
             _ => return Err(Errno::PERM),
         };
-        self.add(caller, &named, |rules, entry| {
-            rules.check_entry(entry)?;
-            caller.adopt_umask()?;
+        self.add(caller, &named, Rules::check_entry, Change::MakeNode, |entry| {
+            self.adopt_umask(caller)?;
             rustix::fs::mknodat(&entry.folder.fd, &entry.name[..], kind, Mode::from_raw_mode(mode as u32), 0)
         })
     }
@@ -36,9 +41,48 @@ impl Supervisor {
         if target.is_empty() {
             return Err(Errno::NOENT);
         }
-        self.add(caller, &named, |rules, entry| {
-            rules.check_arrival(entry)?;
+        let change = |path| Change::MakeSymlink { path, target: OsStr::from_bytes(target).into() };
+        self.add(caller, &named, Rules::check_arrival, change, |entry| {
             rustix::fs::symlinkat(target, &entry.folder.fd, &entry.name[..])
+        })
+    }
+
+    pub(super) fn add(
+        &self,
+        caller: &Caller,
+        named: &Named,
+        check: fn(&Rules, &Entry) -> Result<(), Errno>,
+        change: impl FnOnce(AbsPath) -> Change,
+        create: impl FnOnce(&Entry) -> Result<(), Errno>,
+    ) -> Result<Answer, Errno> {
+        let mut rules = self.changing();
+        let entry = self.vacant_entry(&rules, caller, named)?;
+        check(&rules, &entry)?;
+        if rules.asking.covers(&entry.path) {
+            rules.ask(change(absolute(&entry.path)?), caller.command(), None, &[&entry.folder])?;
+        }
+        rules.ledger.record(Deed::Created, &entry.path, None, || create(&entry))?;
+        rules.created(&entry.path, entry.look_again()?);
+        Ok(DONE)
+    }
+
+    /// `EEXIST` comes before any refusal, or `mkdir -p` would stop at the first read-only folder.
+    fn vacant_entry(&self, rules: &Rules, caller: &Caller, named: &Named) -> Result<Entry, Errno> {
+        let entry = self.entry_to_create(rules, caller, named)?;
+        if entry.occupant.is_some() { Err(Errno::EXIST) } else { Ok(entry) }
+    }
+
+    /// Where mounts hide a folder it is simply absent, and that is a refusal too.
+    pub(super) fn entry_to_create(
+        &self,
+        rules: &Rules,
+        caller: &Caller,
+        named: &Named,
+    ) -> Result<Entry, Errno> {
+        self.resolver.entry(caller, named).inspect_err(|errno| {
+            if let Some(path) = self.resolver.as_written(caller, named).filter(|_| *errno == Errno::NOENT) {
+                rules.note_if_hidden(&path);
+            }
         })
     }
 
@@ -46,49 +90,44 @@ impl Supervisor {
         // Unlike the other calls, this one follows a link only on request.
         let nofollow = if flags & libc::AT_SYMLINK_FOLLOW == 0 { libc::AT_SYMLINK_NOFOLLOW } else { 0 };
         let old = old.with_flags(flags & !libc::AT_SYMLINK_FOLLOW | nofollow)?;
-        // The kernel reports a fault in the old name first. What is checked is found under the lock.
-        self.resolver.find(caller, &old)?;
-        self.add(caller, &new, |rules, entry| {
-            let found = self.resolver.find(caller, &old)?;
-            // The new name could be written through. On this error, programs copy instead.
-            self.check(rules, caller, &found, Want::Change).map_err(|_| Errno::XDEV)?;
-            rules.check_arrival(entry)?;
-            rules.check_same_place(&found.path, &entry.path)?;
-            rustix::fs::linkat(
-                CWD,
-                found.by_name(),
-                &entry.folder.fd,
-                &entry.name[..],
-                AtFlags::SYMLINK_FOLLOW,
-            )
-        })
-    }
+        let mut rules = self.changing();
+        let found = self.resolver.find(caller, &old)?;
+        let entry = self.vacant_entry(&rules, caller, &new)?;
+        // The new name could be written through. On this error, programs copy instead.
+        self.check(&rules, caller, &found, Want::Change).map_err(|_| Errno::XDEV)?;
+        rules.check_arrival(&entry)?;
+        rules.check_same_place(&found.path, &entry.path)?;
 
-    /// `EEXIST` comes before any refusal, or `mkdir -p` would stop at the first read-only folder.
-    pub(super) fn add(
-        &self,
-        caller: &Caller,
-        named: &Named,
-        check_and_create: impl FnOnce(&Rules, &Entry) -> Result<(), Errno>,
-    ) -> Result<Answer, Errno> {
-        let mut rules = self.rules_for_change();
-        let entry = self.resolver.entry(caller, named)?;
-        if entry.occupant.is_some() {
-            return Err(Errno::EXIST);
+        let mut consent = Consent::Proceed;
+        if rules.asking.covers(&entry.path) || found.is_named && rules.asking.covers(&found.path) {
+            // The host could not look at a file that has no name.
+            let from = absolute(&found.path).ok().filter(|_| found.is_named).ok_or(Errno::XDEV)?;
+            let change = Change::Link { from, to: absolute(&entry.path)? };
+            consent = rules.ask(change, caller.command(), None, &[&found, &entry.folder])?;
         }
-        check_and_create(&rules, &entry)?;
-        rules.created(&entry.path, entry.look_again()?);
+        rules.ledger.record(Deed::Created, &entry.path, None, || {
+            let (folder, name) = (&entry.folder.fd, &entry.name[..]);
+            match consent {
+                Consent::Done => Ok(()),
+                _ => rustix::fs::linkat(CWD, found.by_name(), folder, name, AtFlags::SYMLINK_FOLLOW),
+            }
+        })?;
+        if consent != Consent::Done && found.facts.links > 0 {
+            rules.ledger.linked(found.facts.identity);
+        }
+        rules.arrived(&entry.path, entry.look_again()?);
         Ok(DONE)
     }
 
     pub(super) fn remove(&self, caller: &Caller, named: Named, flags: i32) -> Result<Answer, Errno> {
-        let mut rules = self.rules_for_change();
+        let mut rules = self.changing();
         let entry = self.resolver.entry(caller, &named)?;
         entry.occupant.ok_or(Errno::NOENT)?;
         rules.check_entry(&entry)?;
-        rustix::fs::unlinkat(&entry.folder.fd, &entry.name[..], AtFlags::from_bits_retain(flags as u32))?;
-        rules.removed(&entry);
-        Ok(DONE)
+        if rules.asking.covers(&entry.path) {
+            rules.ask(Change::Remove(absolute(&entry.path)?), caller.command(), None, &[&entry.folder])?;
+        }
+        unlink(&mut rules, &entry, AtFlags::from_bits_retain(flags as u32))
     }
 
     pub(super) fn rename(
@@ -102,21 +141,52 @@ impl Supervisor {
         if !(RenameFlags::NOREPLACE | RenameFlags::EXCHANGE).contains(flags) {
             return Err(Errno::INVAL);
         }
-        let mut rules = self.rules_for_change();
-        let (old, new) = (self.resolver.entry(caller, &old)?, self.resolver.entry(caller, &new)?);
+        let exchanges = flags.contains(RenameFlags::EXCHANGE);
+        let mut rules = self.changing();
+        let (old, new) = (self.resolver.entry(caller, &old)?, self.entry_to_create(&rules, caller, &new)?);
         old.occupant.ok_or(Errno::NOENT)?;
         if flags.contains(RenameFlags::NOREPLACE) && new.occupant.is_some() {
             return Err(Errno::EXIST);
         }
-        if flags.contains(RenameFlags::EXCHANGE) {
+        if exchanges {
+            new.occupant.ok_or(Errno::NOENT)?;
             rules.check_arrival(&old)
         } else {
             rules.check_entry(&old)
         }?;
-        rules.check_move(&old, &new)?;
+        // The host can carry a change over to a file that has a stand-in. Nothing else may replace one.
+        let is_for_the_host = !exchanges && rules.has_guarded_stand_in(&new.path);
+        if !is_for_the_host {
+            rules.check_move(&old, &new)?;
+        }
 
-        rustix::fs::renameat_with(&old.folder.fd, &old.name[..], &new.folder.fd, &new.name[..], flags)?;
+        let is_asked = |entry: &Entry| {
+            let is_folder = entry.occupant.is_some_and(|facts| facts.kind == FileType::Directory);
+            rules.asking.covers(&entry.path) || is_folder && rules.asking.is_in_guarded_folder(&entry.path)
+        };
+        if is_asked(&old) || is_asked(&new) {
+            let change = Change::Move { from: absolute(&old.path)?, to: absolute(&new.path)?, exchanges };
+            if rules.ask(change, caller.command(), None, &[&old.folder, &new.folder])? == Consent::Done {
+                rules.ledger.record(Deed::Changed, &new.path, None, || Ok(()))?;
+                return unlink(&mut rules, &old, AtFlags::empty());
+            } else if is_for_the_host {
+                rules.check_move(&old, &new)?;
+            }
+        }
+        rules.ledger.record(Deed::Moved, &new.path, Some(&old.path), || {
+            rustix::fs::renameat_with(&old.folder.fd, &old.name[..], &new.folder.fd, &new.name[..], flags)
+        })?;
+        if exchanges {
+            rules.ledger.record(Deed::Moved, &old.path, Some(&new.path), || Ok(()))?;
+        }
         rules.moved(&old, &new);
         Ok(DONE)
     }
+}
+
+fn unlink(rules: &mut Changing<'_>, entry: &Entry, flags: AtFlags) -> Result<Answer, Errno> {
+    let unlink = || rustix::fs::unlinkat(&entry.folder.fd, &entry.name[..], flags);
+    rules.ledger.record(Deed::Removed, &entry.path, None, unlink)?;
+    rules.removed(entry);
+    Ok(DONE)
 }

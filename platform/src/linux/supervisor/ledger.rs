@@ -1,54 +1,91 @@
-//! Which files the jail has changed. No command changes one without the supervisor, so the host
-//! can tell the user's changes from the jail's.
+//! What the jail has changed. No command changes a file without the supervisor, so all else is the user's.
 
-use std::collections::HashSet;
-use std::hash::{BuildHasher, RandomState};
+use std::collections::HashMap;
+use std::fs::File;
 use std::path::Path;
-use std::sync::{Mutex, PoisonError};
 
-use rustix::fs::CWD;
+use rustix::fs::{CWD, FileType};
+use rustix::io::Errno;
 
 use super::resolve::{Facts, Identity};
-use crate::protocol::Evidence;
+use crate::AbsPath;
+use crate::ledger::{Deed, Writer};
+use crate::protocol::Authorship;
 
-/// Past this, the ledger no longer vouches for anything.
-const MAX_ENTRIES: usize = 1 << 20;
+/// Past this, further files count as the user's, which is the careful side for every question here.
+const MAX_FILES: usize = 1 << 20;
 
-#[derive(Clone, Copy, Hash)]
-pub enum Deed {
-    /// Created, linked, opened for writing, or given other metadata.
-    Changed,
-    /// All that is in a folder comes with it.
-    Moved,
-}
-
-/// Holds digests to stay small. A collision can only make a file look changed.
-#[derive(Default)]
 pub struct Ledger {
-    entries: Mutex<HashSet<u64>>,
-    hasher: RandomState,
+    folders: Vec<AbsPath>,
+    writer: Option<Writer>,
+    files: HashMap<Identity, Authorship>,
+    /// How many of each file's names the jail has added.
+    links: HashMap<Identity, u32>,
+    changes: u64,
 }
 
 impl Ledger {
-    pub fn add(&self, deed: Deed, file: Identity) {
-        let mut entries = self.entries.lock().unwrap_or_else(PoisonError::into_inner);
-        if entries.len() < MAX_ENTRIES {
-            entries.insert(self.hasher.hash_one((deed, file)));
+    pub fn new(folders: Vec<AbsPath>) -> Self {
+        Self { folders, writer: None, files: HashMap::new(), links: HashMap::new(), changes: 0 }
+    }
+
+    pub fn write_to(&mut self, file: File) {
+        self.writer = Some(Writer::new(file));
+    }
+
+    /// Writes the entry, makes the change, and takes the entry back if that fails.
+    pub fn record<T>(
+        &mut self,
+        deed: Deed,
+        path: &Path,
+        moved_from: Option<&Path>,
+        change: impl FnOnce() -> Result<T, Errno>,
+    ) -> Result<T, Errno> {
+        let is_recorded = self.folders.iter().any(|folder| path.starts_with(folder));
+        let Some(writer) = self.writer.as_mut().filter(|_| is_recorded) else { return change() };
+        writer.append(deed, path, moved_from);
+        change().inspect_err(|_| writer.retract())
+    }
+
+    pub fn created(&mut self, file: Identity) {
+        self.note(file, true);
+    }
+
+    pub fn changed(&mut self, file: Identity) {
+        self.note(file, self.has_created(file));
+    }
+
+    pub fn linked(&mut self, file: Identity) {
+        *self.links.entry(file).or_default() += 1;
+    }
+
+    /// `facts` are from before the name went.
+    pub fn unlinked(&mut self, facts: Facts) {
+        if facts.links == 1 || facts.kind == FileType::Directory {
+            self.files.remove(&facts.identity);
+        }
+        if let Some(count) = self.links.remove(&facts.identity).filter(|count| *count > 1) {
+            self.links.insert(facts.identity, count - 1);
         }
     }
 
-    pub fn evidence(&self, path: &Path) -> Evidence {
-        let entries = self.entries.lock().unwrap_or_else(PoisonError::into_inner);
-        let deeds = path.ancestors().map(|path| (Deed::Moved, path)).chain([(Deed::Changed, path)]);
-        for (deed, path) in deeds {
-            match Facts::at(CWD, path) {
-                Ok(facts) if entries.contains(&self.hasher.hash_one((deed, facts.identity))) => {
-                    return Evidence::Jail;
-                }
-                Ok(_) => {}
-                Err(_) => return Evidence::None,
-            }
+    pub fn has_created(&self, file: Identity) -> bool {
+        self.files.get(&file).is_some_and(|known| known.is_created)
+    }
+
+    /// Whether the file has another name that the jail did not make, and so may be in a package store.
+    pub fn is_shared(&self, facts: Facts) -> bool {
+        facts.kind == FileType::RegularFile && facts.links > 1 + self.links.get(&facts.identity).unwrap_or(&0)
+    }
+
+    pub fn authorship(&self, path: &Path) -> Option<Authorship> {
+        self.files.get(&Facts::at(CWD, path).ok()?.identity).copied()
+    }
+
+    fn note(&mut self, file: Identity, is_created: bool) {
+        self.changes += 1;
+        if self.files.len() < MAX_FILES || self.files.contains_key(&file) {
+            self.files.insert(file, Authorship { is_created, last_change: self.changes });
         }
-        if entries.len() < MAX_ENTRIES { Evidence::NotJail } else { Evidence::None }
     }
 }

@@ -1,9 +1,11 @@
 //! The kernel's side of the supervisor: stopped calls come in, answers go out.
 
+use std::collections::{HashMap, HashSet};
 use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::thread::JoinHandleExt;
 use std::sync::mpsc::{self, RecvTimeoutError};
+use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 use nix::sys::signal::Signal;
@@ -12,12 +14,14 @@ use rustix::io::Errno;
 use rustix::process::Pid;
 
 use super::caller::Caller;
+use super::{resolve, staging};
+use crate::linux::seccomp::Wait;
 use crate::linux::sys;
 
 /// Breaks a thread out of a blocking call.
 const INTERRUPT: Signal = Signal::SIGUSR1;
 /// The kernel's own errno for "run the handler, then restart the call or fail it with `EINTR`".
-const RESTART_AFTER_SIGNAL: Errno = Errno::from_raw_os_error(512);
+pub const RESTART_AFTER_SIGNAL: Errno = Errno::from_raw_os_error(512);
 
 pub enum Answer {
     /// The kernel makes the call. Only for calls that are harmless whatever memory holds by then.
@@ -25,6 +29,7 @@ pub enum Answer {
     Value(i64),
     Descriptor {
         fd: OwnedFd,
+        opened: Opened,
         close_on_exec: bool,
     },
     /// The call may block, so it gets a thread of its own.
@@ -33,16 +38,36 @@ pub enum Answer {
 
 pub const DONE: Answer = Answer::Value(0);
 
-pub struct Listener(OwnedFd);
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Opened {
+    ForReading,
+    ForWriting,
+    Staged,
+}
+
+pub struct Listener {
+    fd: OwnedFd,
+    /// The threads whose blocking call was given up for a signal.
+    interrupted: Mutex<HashSet<Pid>>,
+    /// Before Linux 5.19, a signal can take a thread out of a call that has been made for it. These
+    /// are the answers that were missed so, for when the call comes again.
+    missed: Option<Mutex<HashMap<Pid, Missed>>>,
+}
+
+type Missed = (Caller, Answer);
 
 impl Listener {
-    pub fn new(fd: OwnedFd) -> io::Result<Self> {
+    pub fn new(fd: OwnedFd, wait: Wait) -> io::Result<Self> {
         sys::set_signal_action(INTERRUPT, true)?;
         // From Linux 6.6, the two sides can take turns on one core, which is several times faster.
         const SET_FLAGS: u64 = 0x4008_2104;
         const SYNC_WAKE_UP: u64 = 1;
         let _ = sys::call_with_numbers(libc::SYS_ioctl, [fd.as_raw_fd() as u64, SET_FLAGS, SYNC_WAKE_UP]);
-        Ok(Self(fd))
+        Ok(Self {
+            fd,
+            interrupted: Mutex::default(),
+            missed: (wait == Wait::Interruptible).then(Mutex::default),
+        })
     }
 
     /// `None` once no process is left to make a call.
@@ -60,22 +85,45 @@ impl Listener {
                 });
             }
             // Either that caller died before it was heard, or all have.
-            let mut state = [PollFd::new(&self.0, PollFlags::IN)];
+            let mut state = [PollFd::new(&self.fd, PollFlags::IN)];
             if rustix::event::poll(&mut state, None).is_ok() && state[0].revents().contains(PollFlags::HUP) {
                 return None;
             }
         }
     }
 
+    /// The answer to this very call, if its thread has missed it.
+    pub fn take_missed(&self, caller: &Caller) -> Option<Answer> {
+        let mut missed = self.missed.as_ref()?.lock().unwrap_or_else(PoisonError::into_inner);
+        let is_again =
+            |(then, _): &Missed| (then.number, then.arguments) == (caller.number, caller.arguments);
+        missed.remove(&caller.thread).filter(is_again).map(|(_, answer)| answer)
+    }
+
+    #[cfg(target_arch = "x86_64")]
+    pub fn take_interrupted(&self, thread: Pid) -> bool {
+        self.interrupted.lock().unwrap_or_else(PoisonError::into_inner).remove(&thread)
+    }
+
     pub fn answer(&'static self, caller: &Caller, answer: Result<Answer, Errno>) {
         let mut response = libc::seccomp_notif_resp { id: caller.id, val: 0, error: 0, flags: 0 };
+        let mut made = None;
         match answer {
             Ok(Answer::Proceed) => response.flags = libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32,
-            Ok(Answer::Value(value)) => response.val = value,
-            Ok(Answer::Descriptor { fd, close_on_exec }) => {
-                // The caller resumes only after `fd` is closed here. A lingering copy would hold
-                // its locks, and make a program that it has just written "busy".
-                return self.answer(caller, self.install(caller, fd, close_on_exec).map(Answer::Value));
+            Ok(Answer::Value(value)) => (response.val, made) = (value, Some(Answer::Value(value))),
+            Ok(Answer::Descriptor { fd, opened, close_on_exec }) => {
+                // A copy that lingered here would hold the caller's locks, and make a program that it
+                // has just written "busy". So only a reader resumes before `fd` is closed.
+                let resumes = opened == Opened::ForReading && self.missed.is_none();
+                let number = if opened == Opened::Staged { free_staging_number(caller) } else { None };
+                match self.add_descriptor(caller, &fd, number, close_on_exec, resumes) {
+                    Ok(_) if resumes => return,
+                    Ok(value) => (response.val, made) = (value, Some(Answer::Value(value))),
+                    Err(Errno::NOENT | Errno::SRCH) => {
+                        return self.note_missed(caller, Answer::Descriptor { fd, opened, close_on_exec });
+                    }
+                    Err(errno) => response.error = -errno.raw_os_error(),
+                }
             }
             Ok(Answer::Later(call)) => {
                 let waiting = caller.clone();
@@ -87,20 +135,49 @@ impl Listener {
             }
             Err(errno) => response.error = -errno.raw_os_error(),
         }
-        // This fails only if the caller has died.
-        let _ = self.control(libc::SECCOMP_IOCTL_NOTIF_SEND, &mut response);
+        if let (Err(_), Some(made)) = (self.control(libc::SECCOMP_IOCTL_NOTIF_SEND, &mut response), made) {
+            self.note_missed(caller, made);
+        }
+    }
+
+    fn note_missed(&self, caller: &Caller, answer: Answer) {
+        if let Some(missed) = self.missed.as_ref().filter(|_| caller.status().is_ok()) {
+            missed
+                .lock()
+                .unwrap_or_else(PoisonError::into_inner)
+                .insert(caller.thread, (caller.clone(), answer));
+        }
     }
 
     /// Moves `fd` into the caller, and returns its number there.
     pub fn install(&self, caller: &Caller, fd: OwnedFd, close_on_exec: bool) -> Result<i64, Errno> {
+        self.add_descriptor(caller, &fd, None, close_on_exec, false)
+    }
+
+    fn add_descriptor(
+        &self,
+        caller: &Caller,
+        fd: &OwnedFd,
+        number: Option<i32>,
+        close_on_exec: bool,
+        resumes: bool,
+    ) -> Result<i64, Errno> {
+        let flag_if = |is_set, flag| if is_set { flag as u32 } else { 0 };
         let mut request = libc::seccomp_notif_addfd {
             id: caller.id,
-            flags: 0,
+            flags: flag_if(number.is_some(), libc::SECCOMP_ADDFD_FLAG_SETFD)
+                | flag_if(resumes, libc::SECCOMP_ADDFD_FLAG_SEND),
             srcfd: fd.as_raw_fd() as u32,
-            newfd: 0,
+            newfd: number.unwrap_or(0) as u32,
             newfd_flags: if close_on_exec { libc::O_CLOEXEC as u32 } else { 0 },
         };
-        self.control(libc::SECCOMP_IOCTL_NOTIF_ADDFD, &mut request)
+        match self.control(libc::SECCOMP_IOCTL_NOTIF_ADDFD, &mut request) {
+            // The caller's limit on descriptors is lower.
+            Err(Errno::BADF) if number.is_some() => {
+                self.add_descriptor(caller, fd, None, close_on_exec, resumes)
+            }
+            added => added,
+        }
     }
 
     /// Makes a blocking call, and gives it up if the caller dies or has a signal to handle.
@@ -114,7 +191,10 @@ impl Listener {
         let blocked = blocked.map_err(|_| Errno::AGAIN)?;
         loop {
             match outcome.recv_timeout(Duration::from_millis(20)) {
-                Ok(Err(Errno::INTR)) => return Err(RESTART_AFTER_SIGNAL),
+                Ok(Err(Errno::INTR)) => {
+                    self.interrupted.lock().unwrap_or_else(PoisonError::into_inner).insert(caller.thread);
+                    return Err(RESTART_AFTER_SIGNAL);
+                }
                 Ok(answer) => return answer,
                 Err(RecvTimeoutError::Disconnected) => return Err(Errno::IO),
                 Err(RecvTimeoutError::Timeout) => {
@@ -132,6 +212,11 @@ impl Listener {
         assert_eq!((request as usize >> 16) & 0x3fff, size_of::<T>());
         // SAFETY: the kernel touches as many bytes as the request encodes, which was just compared
         // with `T`, and each `T` used here is plain numbers.
-        sys::checked(unsafe { libc::ioctl(self.0.as_raw_fd(), request, std::ptr::from_mut(argument)) })
+        sys::checked(unsafe { libc::ioctl(self.fd.as_raw_fd(), request, std::ptr::from_mut(argument)) })
     }
+}
+
+/// From the top down, since the caller's other threads take theirs from the bottom up.
+fn free_staging_number(caller: &Caller) -> Option<i32> {
+    staging::DESCRIPTORS.rev().find(|number| resolve::start(caller, *number).is_err())
 }

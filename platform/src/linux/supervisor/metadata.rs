@@ -9,8 +9,12 @@ use rustix::io::Errno;
 
 use super::Supervisor;
 use super::caller::{Caller, Named};
+use super::changing::{Consent, absolute};
 use super::listener::{Answer, DONE};
+use super::resolve::Found;
 use super::rules::{Permit, Want};
+use crate::guard;
+use crate::ledger::Deed;
 use crate::linux::sys;
 
 pub enum Change {
@@ -47,11 +51,42 @@ pub enum StatLayout {
 
 impl Supervisor {
     pub(super) fn change(&self, caller: &Caller, named: Named, change: Change) -> Result<Answer, Errno> {
-        let rules = self.rules();
-        let found = self.resolver.find(caller, &named)?;
+        let mut rules = self.changing();
+        let mut found = self.resolver.find(caller, &named)?;
         if !self.terminals.is_own(caller, &found) {
             self.check(&rules, caller, &found, Want::Change)?;
         }
+        if found.is_named && rules.asking.covers(&found.path) {
+            let path = absolute(&found.path)?;
+            let asked = match change {
+                Change::Mode(mode) => Some(guard::Change::SetMode { path, mode: mode.as_raw_mode() }),
+                Change::Length(_) => Some(guard::Change::Open { path, appends: false }),
+                _ => None,
+            };
+            // With no descriptor, there is nothing to stage.
+            if asked.map(|it| rules.ask(it, caller.command(), None, &[&found])).transpose()?
+                == Some(Consent::Stage)
+            {
+                return Err(Errno::PERM);
+            }
+        }
+        if rules.ledger.is_shared(found.facts) {
+            // Installers set the mode that a file has already.
+            let mode = Mode::from_raw_mode(rustix::fs::fstat(&found.fd)?.st_mode);
+            if matches!(change, Change::Mode(wanted) if wanted == mode) {
+                return Ok(DONE);
+            }
+            found = self.unshared(&mut rules, found)?;
+        }
+        let changes_contents = matches!(change, Change::Length(_));
+        rules.ledger.record(Deed::Changed, &found.path, None, || self.apply(change, &found))?;
+        if changes_contents {
+            rules.ledger.changed(found.facts.identity);
+        }
+        Ok(DONE)
+    }
+
+    fn apply(&self, change: Change, found: &Found) -> Result<(), Errno> {
         // This name leads to the checked file and no further, even if that is a link.
         let file = found.by_name();
         match change {
@@ -64,7 +99,7 @@ impl Supervisor {
             Change::Times(times) => rustix::fs::utimensat(CWD, file, &times, AtFlags::empty()),
             Change::Length(length) => match found.facts.kind {
                 FileType::RegularFile => rustix::fs::ftruncate(
-                    self.resolver.reopen(&found, OFlags::WRONLY | OFlags::CLOEXEC)?,
+                    self.resolver.reopen(found, OFlags::WRONLY | OFlags::CLOEXEC)?,
                     length,
                 ),
                 FileType::Directory => Err(Errno::ISDIR),
@@ -74,8 +109,7 @@ impl Supervisor {
                 rustix::fs::setxattr(file, name, &value, flags)
             }
             Change::NoAttribute(name) => rustix::fs::removexattr(file, name),
-        }?;
-        Ok(DONE)
+        }
     }
 
     /// `cp`, `tar` and git notice when a file that they open is not the one that they listed, and
@@ -142,10 +176,8 @@ impl Caller {
     }
 
     pub fn times(&self, index: usize, layout: TimeLayout) -> Result<Timestamps, Errno> {
-        let word = |position: u64| {
-            let bytes = self.read(self.arguments[index].wrapping_add(position * 8), 8)?;
-            bytes.try_into().map(i64::from_ne_bytes).map_err(|_| Errno::FAULT)
-        };
+        let word =
+            |position: u64| self.word(self.arguments[index].wrapping_add(position * 8)).map(|it| it as i64);
         let time = |which: u64| {
             let (tv_sec, tv_nsec) = match layout {
                 _ if self.arguments[index] == 0 => (0, rustix::fs::UTIME_NOW),

@@ -1,12 +1,14 @@
-//! Makes system calls on behalf of the jail's commands, where Landlock cannot judge them.
+//! Makes system calls on behalf of the jail's commands: every change, and what else the kernel cannot judge.
 //!
 //! seccomp stops each call in [`calls`] and reports it here. A command can change its memory and
 //! its descriptors at any moment, so a call that takes a path or an address is never let through:
 //! the supervisor copies the arguments, checks the object that it has really opened, makes the call
 //! itself and hands back the result.
 
+mod asking;
 mod caller;
 mod calls;
+mod changing;
 mod denials;
 mod entries;
 mod ipc;
@@ -15,8 +17,11 @@ mod listener;
 mod metadata;
 mod open;
 mod resolve;
+mod restart;
 mod rules;
+mod shared_files;
 mod sockets;
+mod staging;
 mod targets;
 pub mod tcp_table;
 mod temp;
@@ -33,78 +38,94 @@ use caller::Caller;
 use calls::Group;
 use listener::{Answer, Listener};
 pub use rules::PLAIN_DEVICES;
-use rules::Rules;
+use rules::{Rules, TempFolders};
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::io::Errno;
 use rustix::process::{Pid, PidfdFlags, Resource, Rlimit, Signal, WaitOptions};
 use serde::{Deserialize, Serialize};
 use sockets::{Ip, Sockets};
+use temp::PrivateTemp;
 pub use temp::Temp;
 
 use super::signals::PARENT_DIED;
 use super::{privileges, processes, seccomp, sys};
 use crate::error::Step;
+use crate::guard::Sites;
 use crate::{AbsPath, Network, Policy, Rule, protocol};
 
+/// What the rest of the backend leaves to the supervisor, beside every change.
 pub enum Duties {
-    /// Mounts and namespaces do the rest.
-    UnixSockets,
-    /// The host sends new limits over `link`.
-    Everything { temp: Temp, link: UnixStream },
+    /// Mounts and namespaces hide the host, but for its unix sockets where Landlock cannot.
+    InNamespaces {
+        judges_sockets: bool,
+    },
+    Everything(Temp),
 }
 
 /// What the host asks over the link.
 #[derive(Serialize, Deserialize)]
 pub enum Order {
     Limit(Vec<Rule>),
-    WhoChanged(AbsPath),
+    /// Carries the socket for questions, the ledger and the lock.
+    Connect,
+    Guard(Sites),
+    Authorship(Vec<AbsPath>),
     TakeDenials,
     MeasureTemp,
 }
 
 impl Duties {
-    fn leave_to_parent(self) {
-        if let Self::Everything { temp, .. } = self {
-            // Dropping it would remove the jail's temp folder.
-            std::mem::forget(temp);
-        }
+    fn groups(&self, policy: &Policy) -> Vec<Group> {
+        let mut groups = match self {
+            Self::InNamespaces { judges_sockets } => {
+                let can_borrow = sockets::borrow(rustix::process::getpid(), libc::STDERR_FILENO).is_ok();
+                vec![
+                    Group::Executor,
+                    if *judges_sockets || !can_borrow { Group::Sockets } else { Group::SocketFiles },
+                ]
+            }
+            Self::Everything(_) => {
+                let stat = policy.exact_metadata.then_some(Group::Stat);
+                [Group::Reads, Group::Sockets, Group::Signals, Group::Ipc].into_iter().chain(stat).collect()
+            }
+        };
+        groups.push(Group::Changes);
+        groups.extend(restart::IS_POSSIBLE.then_some(Group::Restarts));
+        groups
     }
-}
-
-static CHECKS_PATHS: AtomicBool = AtomicBool::new(false);
-
-/// Whether the calls of this process that name a path go to a supervisor.
-pub fn checks_paths() -> bool {
-    CHECKS_PATHS.load(Ordering::Relaxed)
 }
 
 /// Forks. The parent stays as the supervisor and never returns; being the ancestor of every command
 /// is what lets it read their memory under Yama. The child runs `confine`, and returns filtered.
-pub fn fork(policy: &Policy, duties: Duties, confine: impl FnOnce() -> io::Result<()>) -> io::Result<()> {
-    let groups: &[Group] = match duties {
-        Duties::UnixSockets => &[Group::Sockets, Group::Signals],
-        Duties::Everything { .. } if policy.exact_metadata => &Group::ALL,
-        Duties::Everything { .. } => &[Group::Sockets, Group::Signals, Group::Files, Group::Ipc],
-    };
-    let (near, far) = UnixStream::pair()?;
+/// It gets the host's end of the link.
+pub fn fork(
+    policy: &Policy,
+    duties: Duties,
+    confine: impl FnOnce() -> io::Result<()>,
+) -> io::Result<OwnedFd> {
+    let groups = duties.groups(policy);
+    let ((near, far), (link, hosts_link)) = (UnixStream::pair()?, UnixStream::pair()?);
+    // Both processes must have the same.
+    super::lineage::first_mark();
     sys::set_signal_action(nix::sys::signal::Signal::SIGCHLD, false)?;
     rustix::process::set_child_subreaper(Some(Pid::INIT))?;
 
     let Some(executor) = sys::fork_single_threaded()? else {
-        drop(near);
-        duties.leave_to_parent();
+        drop((near, link));
+        // Dropping it would remove the jail's temp folder.
+        std::mem::forget(duties);
         rustix::process::setsid()?;
         rustix::process::set_parent_process_death_signal(Some(PARENT_DIED))?;
         confine()?;
         // The parent first proves that it can read a child's memory.
         protocol::receive::<()>(&far)?;
         privileges::become_untraceable()?;
-        CHECKS_PATHS.store(groups.contains(&Group::Files), Ordering::Relaxed);
-        let listener = seccomp::install_with_listener(&calls::refusals(groups), &calls::gated(groups))?;
-        return protocol::send(&far, &(), &[listener.as_fd()]);
+        let (listener, wait) = seccomp::install(&calls::refusals(&groups), &calls::gated(&groups))?;
+        protocol::send(&far, &wait, &[listener.as_fd()])?;
+        return Ok(hosts_link.into());
     };
-    drop(far);
-    let outcome = supervise(policy, duties, executor, near);
+    drop((far, hosts_link));
+    let outcome = supervise(policy, duties, groups, executor, near, link);
     if let Err(error) = &outcome {
         let _ = io::Write::write_all(&mut io::stderr(), format!("{error}\n").as_bytes());
     }
@@ -113,29 +134,40 @@ pub fn fork(policy: &Policy, duties: Duties, confine: impl FnOnce() -> io::Resul
 
 struct Supervisor {
     listener: Listener,
+    groups: Vec<Group>,
+    #[cfg(target_arch = "x86_64")]
+    gated: Vec<(libc::c_long, seccomp::When)>,
     executor: Pid,
     resolver: resolve::Resolver,
-    /// Calls that change a folder hold this for writing, from the check to the change. No command
-    /// can change one by itself, so what was checked is still there.
+    /// See [`changing::Changing`].
     rules: RwLock<Rules>,
     sockets: Mutex<Sockets>,
     ipc: Mutex<ipc::Objects>,
     terminals: terminals::Terminals,
+    tracer: restart::Tracer,
+    has_staged: AtomicBool,
     is_ending: AtomicBool,
 }
 
-fn supervise(policy: &Policy, duties: Duties, executor: Pid, to_executor: UnixStream) -> io::Result<()> {
-    let (temp, link, ip) = match duties {
-        Duties::UnixSockets => (None, None, Ip::AsItIs),
-        Duties::Everything { temp, link } if policy.network == Network::On => {
-            (Some(temp), Some(link), Ip::AsItIs)
+fn supervise(
+    policy: &Policy,
+    duties: Duties,
+    groups: Vec<Group>,
+    executor: Pid,
+    to_executor: UnixStream,
+    link: UnixStream,
+) -> io::Result<()> {
+    let (temp, ip) = match duties {
+        Duties::InNamespaces { .. } if executor.as_raw_pid() != calls::EXECUTOR_IN_NAMESPACE => {
+            return Err(io::Error::other("the jail's PID namespace has had other processes"));
         }
-        Duties::Everything { temp, link } => (Some(temp), Some(link), Ip::OwnLoopback),
+        Duties::InNamespaces { .. } => (TempFolders::Private(PrivateTemp::find()), Ip::AsItIs),
+        Duties::Everything(temp) if policy.network == Network::On => (TempFolders::Shared(temp), Ip::AsItIs),
+        Duties::Everything(temp) => (TempFolders::Shared(temp), Ip::OwnLoopback),
     };
     let rules = Rules::new(policy.clone(), temp);
     // The host learns of the executor's end from its socket closing, so no copy may stay here.
-    let keep: Vec<_> = link.iter().chain([&to_executor]).map(AsFd::as_fd).collect();
-    sys::close_descriptors_except(&keep)?;
+    sys::close_descriptors_except(&[link.as_fd(), to_executor.as_fd()])?;
     privileges::become_untraceable()?;
     let descriptors = rustix::process::getrlimit(Resource::Nofile).maximum;
     let _ =
@@ -143,18 +175,26 @@ fn supervise(policy: &Policy, duties: Duties, executor: Pid, to_executor: UnixSt
 
     Caller::probe(executor).step("read the memory of a child process")?;
     protocol::send(&to_executor, &(), &[])?;
-    let ((), mut handles) = protocol::receive(&to_executor)?;
+    let (wait, mut handles) = protocol::receive(&to_executor)?;
+    let (tracer, trace) = restart::Tracer::new()?;
     let supervisor: &Supervisor = Box::leak(Box::new(Supervisor {
-        listener: Listener::new(handles.pop().ok_or(Errno::BADF)?)?,
+        listener: Listener::new(handles.pop().ok_or(Errno::BADF)?, wait)?,
+        #[cfg(target_arch = "x86_64")]
+        gated: calls::gated(&groups),
+        groups,
         executor,
         resolver: resolve::Resolver::new(executor)?,
         rules: RwLock::new(rules),
         sockets: Mutex::new(Sockets::new(ip, policy.host_ports.clone())),
         ipc: Mutex::default(),
         terminals: terminals::Terminals::default(),
+        tracer,
+        has_staged: AtomicBool::new(false),
         is_ending: AtomicBool::new(false),
     }));
-    let watched = supervisor.start_threads().and_then(|()| supervisor.watch(link));
+    let started = std::thread::Builder::new().spawn(move || trace(supervisor));
+    let watched =
+        started.and_then(|_| supervisor.start_threads()).and_then(|()| supervisor.watch(Some(link)));
     supervisor.end_jail();
     watched
 }
@@ -177,7 +217,19 @@ impl Supervisor {
 
     fn decide(&'static self, caller: &Caller) -> Result<Answer, Errno> {
         // The executor has one thread and takes no path from a request. Its domain still binds it.
-        if caller.thread == self.executor { Ok(Answer::Proceed) } else { calls::handle(self, caller) }
+        if caller.thread == self.executor {
+            return Ok(Answer::Proceed);
+        }
+        if caller.number != libc::SYS_close {
+            self.hand_over_staged();
+        }
+        self.listener.take_missed(caller).map_or_else(|| calls::handle(self, caller), Ok)
+    }
+
+    /// The umask belongs to the whole supervisor, so the rules must be held for a change.
+    fn adopt_umask(&self, caller: &Caller) -> Result<(), Errno> {
+        rustix::process::umask(caller.umask()?);
+        Ok(())
     }
 
     /// Serves the host until the executor exits.
@@ -200,14 +252,26 @@ impl Supervisor {
     }
 
     fn obey(&self, link: &UnixStream) -> io::Result<()> {
-        match protocol::receive(link)?.0 {
-            Order::Limit(limits) => self.rules_for_change().take_limits(limits),
-            Order::WhoChanged(file) => {
-                return protocol::send(link, &self.rules().ledger.evidence(&file), &[]);
+        let (order, fds) = protocol::receive(link)?;
+        match order {
+            Order::Limit(limits) => self.rules_mut().take_limits(limits),
+            Order::Connect => {
+                let [questions, ledger, lock] = <[OwnedFd; 3]>::try_from(fds).map_err(|_| Errno::BADF)?;
+                let mut rules = self.rules_mut();
+                rules.asking.connect(questions.into(), lock.into());
+                rules.ledger.write_to(ledger.into());
             }
-            Order::TakeDenials => return protocol::send(link, &self.rules().denials.take(), &[]),
+            Order::Guard(sites) => self.rules_mut().asking.update(sites),
+            Order::Authorship(files) => {
+                let known: Vec<_> = files.iter().map(|file| self.rules().ledger.authorship(file)).collect();
+                return protocol::send(link, &known, &[]);
+            }
+            Order::TakeDenials => {
+                self.hand_over_staged();
+                return protocol::send(link, &self.rules().denials.take(), &[]);
+            }
             Order::MeasureTemp => {
-                let own = self.rules().temp_files();
+                let own = self.rules_mut().shared_temp().map(|temp| temp.own_paths()).unwrap_or_default();
                 let unlinked =
                     processes::unlinked_bytes(&processes::descendants(self.executor), &crate::TEMP_FOLDERS);
                 return protocol::send(link, &(crate::posix::bytes_in(own) + unlinked), &[]);
@@ -240,14 +304,14 @@ impl Supervisor {
             std::thread::sleep(Duration::from_millis(1));
         }
         self.ipc().remove_all();
-        self.rules_for_change().remove_temp_files();
+        self.rules_mut().shared_temp().into_iter().for_each(Temp::remove_all);
     }
 
     fn rules(&self) -> RwLockReadGuard<'_, Rules> {
         self.rules.read().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn rules_for_change(&self) -> RwLockWriteGuard<'_, Rules> {
+    fn rules_mut(&self) -> RwLockWriteGuard<'_, Rules> {
         self.rules.write().unwrap_or_else(PoisonError::into_inner)
     }
 

@@ -7,9 +7,16 @@ use rustix::io::Errno;
 
 use super::Supervisor;
 use super::caller::{Caller, Named};
-use super::listener::Answer;
+use super::changing::Changing;
+use super::listener::{Answer, Opened};
 use super::resolve::{self, Facts, Found};
 use super::rules::{Permit, Rules, Want};
+use super::staging::Origin;
+use crate::ledger::Deed;
+
+/// An open that has none of these only reads.
+pub const CHANGING_FLAGS: [i32; 5] =
+    [libc::O_WRONLY, libc::O_RDWR, libc::O_CREAT, libc::O_TRUNC, libc::O_TMPFILE & !libc::O_DIRECTORY];
 
 impl Supervisor {
     pub(super) fn check(
@@ -23,122 +30,170 @@ impl Supervisor {
         if resolve::process_of(&found.path).is_some_and(|pid| !self.resolver.is_command(caller, pid)) {
             return Err(Errno::NOENT);
         }
+        // The name by which it was opened is gone, and its other names could be anywhere.
+        let is_elsewhere = !found.is_named && found.facts.links > 0;
+        if want != Want::Read && is_elsewhere && !rules.ledger.has_created(found.facts.identity) {
+            return Err(Errno::STALE);
+        }
         rules.check(&found.path, Some(found.facts), want)
     }
 
     pub(super) fn open(
-        &self,
+        &'static self,
         caller: &Caller,
         named: Named,
         flags: i32,
         mode: Mode,
     ) -> Result<Answer, Errno> {
-        let asked = OFlags::from_bits_retain(flags as u32);
-        // The supervisor leads a session, and must not pick up a terminal.
-        let flags = asked | OFlags::CLOEXEC | OFlags::NOCTTY;
-        let close_on_exec = asked.contains(OFlags::CLOEXEC);
+        let only_reads = CHANGING_FLAGS.iter().all(|flag| flags & flag == 0);
+        let flags = OFlags::from_bits_retain(flags as u32);
         let must_be_new = flags.contains(OFlags::CREATE | OFlags::EXCL);
         let named = Named { follow: !must_be_new && !flags.contains(OFlags::NOFOLLOW), ..named };
-        if flags.contains(OFlags::TMPFILE) {
-            return Ok(Answer::Descriptor {
-                fd: self.create_unnamed(caller, &named, flags, mode)?,
-                close_on_exec,
-            });
+        if only_reads {
+            let rules = self.rules();
+            let found = self.resolver.find(caller, &named)?;
+            return self.open_unchanged(&rules, caller, found, flags);
         }
 
-        // Another process may create or remove the file between the two steps.
+        let mut rules = self.changing();
+        if flags.contains(OFlags::TMPFILE) {
+            return self.create_unnamed(&mut rules, caller, &named, flags, mode);
+        } else if must_be_new {
+            return self.create(&mut rules, caller, &named, flags, mode);
+        }
+        // The host may create or remove the file between the two steps.
         for _ in 0..100 {
-            let rules = self.rules();
             match self.resolver.find(caller, &named) {
-                Ok(_) if must_be_new => drop(rules),
-                Ok(found) => return self.open_existing(&rules, caller, found, flags, close_on_exec),
-                Err(Errno::NOENT | Errno::NOTDIR | Errno::LOOP) if flags.contains(OFlags::CREATE) => {
-                    drop(rules)
-                }
+                Ok(found) => return self.open_existing(&mut rules, caller, found, flags),
+                Err(Errno::NOENT | Errno::NOTDIR | Errno::LOOP) if flags.contains(OFlags::CREATE) => {}
                 Err(errno) => return Err(errno),
             }
-            match self.create(caller, &named, flags, mode) {
-                Err(Errno::EXIST) if !must_be_new => {}
-                created => return Ok(Answer::Descriptor { fd: created?, close_on_exec }),
+            match self.create(&mut rules, caller, &named, flags, mode) {
+                Err(Errno::EXIST) => {}
+                created => return created,
             }
         }
         Err(Errno::EXIST)
     }
 
     fn open_existing(
+        &'static self,
+        rules: &mut Changing<'_>,
+        caller: &Caller,
+        found: Found,
+        flags: OFlags,
+    ) -> Result<Answer, Errno> {
+        let writes = flags.intersects(OFlags::ACCMODE | OFlags::TRUNC);
+        if !writes || found.facts.kind != FileType::RegularFile || flags.contains(OFlags::DIRECTORY) {
+            return self.open_unchanged(rules, caller, found, flags);
+        }
+        self.check(rules, caller, &found, Want::Write)?;
+        if let Some(staged) = self.stage_if_guarded(rules, caller, Origin::Existing(&found), own(flags))? {
+            return Ok(answer(staged, Opened::Staged, flags));
+        }
+        let found = self.unshared(rules, found)?;
+        let open = || self.resolver.reopen(&found, own(flags) - OFlags::CREATE - OFlags::NOFOLLOW);
+        let fd = rules.ledger.record(Deed::Changed, &found.path, None, open)?;
+        rules.ledger.changed(found.facts.identity);
+        Ok(answer(fd, Opened::ForWriting, flags))
+    }
+
+    /// For reading, or for writing to what keeps nothing: a pipe, a terminal or a device.
+    fn open_unchanged(
         &self,
         rules: &Rules,
         caller: &Caller,
         found: Found,
-        flags: OFlags,
-        close_on_exec: bool,
+        asked: OFlags,
     ) -> Result<Answer, Errno> {
         let kind = found.facts.kind;
         match kind {
-            FileType::Directory if flags.contains(OFlags::CREATE) => return Err(Errno::ISDIR),
+            FileType::Directory if asked.contains(OFlags::CREATE) => return Err(Errno::ISDIR),
             FileType::Directory => {}
-            _ if flags.contains(OFlags::DIRECTORY) => return Err(Errno::NOTDIR),
+            _ if asked.contains(OFlags::DIRECTORY) => return Err(Errno::NOTDIR),
             FileType::Symlink => return Err(Errno::LOOP),
             _ => {}
         }
-        let flags = flags - OFlags::CREATE - OFlags::NOFOLLOW;
-        let answer = move |fd| Answer::Descriptor { fd, close_on_exec };
+        let flags = own(asked) - OFlags::CREATE - OFlags::NOFOLLOW;
+        let writes = flags.intersects(OFlags::ACCMODE | OFlags::TRUNC);
+        let is_plain = !writes && matches!(kind, FileType::RegularFile | FileType::Directory);
+        let answer =
+            move |fd| answer(fd, if is_plain { Opened::ForReading } else { Opened::ForWriting }, asked);
         if kind == FileType::CharacterDevice
             && let Some(terminal) = self.terminals.open(caller, &found, flags)
         {
             return terminal.map(answer);
         }
 
-        let writes = flags.intersects(OFlags::ACCMODE | OFlags::TRUNC);
         match self.check(rules, caller, &found, if writes { Want::Write } else { Want::Read })? {
             Permit::StandIn(file) => rustix::fs::open(&*file, flags, Mode::empty()).map(answer),
-            // Opening a FIFO waits for its other end.
-            Permit::Itself if kind == FileType::Fifo => Ok(Answer::Later(Box::new(move || {
-                rustix::fs::open(found.by_name(), flags, Mode::empty()).map(answer)
-            }))),
+            // Opening a FIFO waits for its other end. A pipe has no path, and does not.
+            Permit::Itself if kind == FileType::Fifo && found.path.is_absolute() => {
+                let open = move || rustix::fs::open(found.by_name(), flags, Mode::empty()).map(answer);
+                Ok(Answer::Later(Box::new(open)))
+            }
             Permit::Itself => self.resolver.reopen(&found, flags).map(answer),
         }
     }
 
-    fn create(&self, caller: &Caller, named: &Named, flags: OFlags, mode: Mode) -> Result<OwnedFd, Errno> {
-        let mut rules = self.rules_for_change();
-        let mut entry = self.resolver.entry(caller, named)?;
+    fn create(
+        &'static self,
+        rules: &mut Changing<'_>,
+        caller: &Caller,
+        named: &Named,
+        flags: OFlags,
+        mode: Mode,
+    ) -> Result<Answer, Errno> {
+        let mut entry = self.entry_to_create(rules, caller, named)?;
         // Creating through a dangling link creates its target.
         for _ in 0..40 {
             match entry.occupant {
                 _ if entry.name.ends_with(b"/") => return Err(Errno::ISDIR),
-                None => {
-                    rules.check_entry(&entry)?;
-                    caller.adopt_umask()?;
-                    // With `EXCL`, the kernel follows no link that the host may just have put there.
-                    let fd =
-                        rustix::fs::openat(&entry.folder.fd, &entry.name[..], flags | OFlags::EXCL, mode)?;
-                    rules.created(&entry.path, Facts::at(&fd, c"")?);
-                    return Ok(fd);
-                }
+                None => break,
                 Some(facts) if facts.kind == FileType::Symlink && named.follow => {
                     entry = self.resolver.behind(caller, entry)?;
                 }
                 Some(_) => return Err(Errno::EXIST),
             }
         }
-        Err(Errno::LOOP)
+        entry.occupant.map_or(Ok(()), |_| Err(Errno::LOOP))?;
+        rules.check_entry(&entry)?;
+        if let Some(staged) =
+            self.stage_if_guarded(rules, caller, Origin::New { entry: &entry, mode }, own(flags))?
+        {
+            return Ok(answer(staged, Opened::Staged, flags));
+        }
+        self.adopt_umask(caller)?;
+        // With `EXCL`, the kernel follows no link that the host may just have put there.
+        let open = || rustix::fs::openat(&entry.folder.fd, &entry.name[..], own(flags) | OFlags::EXCL, mode);
+        let fd = rules.ledger.record(Deed::Created, &entry.path, None, open)?;
+        rules.created(&entry.path, Facts::at(&fd, c"")?);
+        Ok(answer(fd, Opened::ForWriting, flags))
     }
 
     fn create_unnamed(
         &self,
+        rules: &mut Changing<'_>,
         caller: &Caller,
         named: &Named,
         flags: OFlags,
         mode: Mode,
-    ) -> Result<OwnedFd, Errno> {
-        let mut rules = self.rules_for_change();
+    ) -> Result<Answer, Errno> {
         let folder = self.resolver.find(caller, named)?;
         let unnamed = folder.path.join("#");
         rules.check(&unnamed, None, Want::Change)?;
-        caller.adopt_umask()?;
-        let fd = rustix::fs::openat(&folder.fd, c".", flags, mode)?;
+        self.adopt_umask(caller)?;
+        let fd = rustix::fs::openat(&folder.fd, c".", own(flags), mode)?;
         rules.created(&unnamed, Facts::at(&fd, c"")?);
-        Ok(fd)
+        Ok(answer(fd, Opened::ForWriting, flags))
     }
+}
+
+/// The supervisor leads a session, and must not pick up a terminal.
+fn own(asked: OFlags) -> OFlags {
+    asked | OFlags::CLOEXEC | OFlags::NOCTTY
+}
+
+fn answer(fd: OwnedFd, opened: Opened, asked: OFlags) -> Answer {
+    Answer::Descriptor { fd, opened, close_on_exec: asked.contains(OFlags::CLOEXEC) }
 }

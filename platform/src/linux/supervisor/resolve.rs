@@ -3,7 +3,7 @@
 use std::ffi::{OsStr, OsString};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
 use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags, ResolveFlags, StatxFlags};
 use rustix::io::Errno;
@@ -17,7 +17,7 @@ const MAX_LINKS: u32 = 40;
 /// Which file this is. The time of birth tells it from a later file with the same number.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Identity {
-    device: (u32, u32),
+    pub device: (u32, u32),
     inode: u64,
     born: (i64, u32),
 }
@@ -50,6 +50,8 @@ pub struct Found {
     pub fd: OwnedFd,
     /// Where the kernel says that it is.
     pub path: PathBuf,
+    /// If not, it has lost the name in `path`, or never had one.
+    pub is_named: bool,
     pub facts: Facts,
 }
 
@@ -130,13 +132,31 @@ impl Resolver {
         })
     }
 
-    fn describe(&self, fd: OwnedFd) -> Result<Found, Errno> {
+    pub fn describe(&self, fd: OwnedFd) -> Result<Found, Errno> {
         let facts = Facts::at(&fd, c"")?;
         let mut path = self.path_of(fd.as_fd())?;
-        if let Some(former) = path.strip_suffix(b" (deleted)").filter(|_| facts.links == 0) {
-            path.truncate(former.len());
+        // A file can also be called so.
+        let is_there = || Facts::at(CWD, &path[..]).is_ok_and(|there| there.identity == facts.identity);
+        let former = path.strip_suffix(b" (deleted)").filter(|_| !is_there()).map(<[u8]>::len);
+        path.truncate(former.unwrap_or(path.len()));
+        Ok(Found { fd, path: OsString::from_vec(path).into(), is_named: former.is_none(), facts })
+    }
+
+    pub fn is_in_place(&self, found: &Found) -> bool {
+        self.path_of(found.fd.as_fd()).is_ok_and(|path| path == found.path.as_os_str().as_bytes())
+    }
+
+    /// Where a path that leads nowhere would be, if it has no link in it.
+    pub fn as_written(&self, caller: &Caller, named: &Named) -> Option<PathBuf> {
+        let written = named.path.as_deref()?;
+        let mut path = match start_of(caller, named.from, written).ok()? {
+            Some(from) => self.describe(from).ok()?.path,
+            None => PathBuf::new(),
+        };
+        for part in Path::new(OsStr::from_bytes(written)).components() {
+            if part == Component::ParentDir { _ = path.pop() } else { path.push(part) }
         }
-        Ok(Found { fd, path: OsString::from_vec(path).into(), facts })
+        Some(path)
     }
 
     fn path_of(&self, fd: BorrowedFd<'_>) -> Result<Vec<u8>, Errno> {

@@ -3,15 +3,17 @@
 use std::collections::HashMap;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use rustix::fs::{CWD, FileType};
 use rustix::io::Errno;
 
+use super::asking::Asking;
 use super::denials::Denials;
-use super::ledger::{Deed, Ledger};
+use super::ledger::Ledger;
 use super::resolve::{Entry, Facts, Identity};
-use super::temp::Temp;
+use super::staging::Staged;
+use super::temp::{PrivateTemp, Temp};
 use crate::protocol::Denial;
 use crate::{AbsPath, Access, Policy, Rule, Verdict};
 
@@ -32,19 +34,35 @@ pub enum Permit {
     StandIn(AbsPath),
 }
 
+/// The temp folders are the one place where the backends differ here.
+pub enum TempFolders {
+    Shared(Temp),
+    Private(PrivateTemp),
+}
+
 pub struct Rules {
     policy: Policy,
     /// Limited files by identity, so that a hard link or a move on the host uncovers nothing.
     limited: HashMap<Identity, Access>,
-    /// `None` where mounts enforce the policy, and nothing is left to decide here.
-    temp: Option<Temp>,
+    temp: TempFolders,
     pub denials: Denials,
     pub ledger: Ledger,
+    pub asking: Asking,
+    pub staged: Vec<Staged>,
 }
 
 impl Rules {
-    pub fn new(policy: Policy, temp: Option<Temp>) -> Self {
-        Self { policy, limited: HashMap::new(), temp, denials: Denials::default(), ledger: Ledger::default() }
+    pub fn new(policy: Policy, temp: TempFolders) -> Self {
+        let shared_temp = if matches!(temp, TempFolders::Shared(_)) { Temp::folders() } else { Vec::new() };
+        Self {
+            limited: HashMap::new(),
+            temp,
+            denials: Denials::default(),
+            ledger: Ledger::new(policy.guarded.folders.clone()),
+            asking: Asking::new(policy.guarded.clone(), shared_temp),
+            staged: Vec::new(),
+            policy,
+        }
     }
 
     /// The host's list can lag behind a move, so limits are only ever added. Stand-ins alone are
@@ -69,19 +87,33 @@ impl Rules {
         }
     }
 
-    /// As [`Self::judge`], and keeps a record of a refusal or a change.
+    /// As [`Self::judge`], and keeps a record of a refusal.
     pub fn check(&self, path: &Path, facts: Option<Facts>, want: Want) -> Result<Permit, Errno> {
-        self.judge(path, facts, want)
-            .inspect_err(|_| {
-                let denial = if want == Want::Read { Denial::Read } else { Denial::Write };
-                AbsPath::new(path).into_iter().for_each(|path| self.denials.add(denial(path)));
-            })
-            .inspect(|_| {
-                facts
-                    .iter()
-                    .filter(|_| want != Want::Read)
-                    .for_each(|it| self.ledger.add(Deed::Changed, it.identity))
-            })
+        self.judge(path, facts, want).inspect_err(|_| {
+            let denial = if want == Want::Read { Denial::Read } else { Denial::Write };
+            AbsPath::new(path).into_iter().for_each(|path| self.denials.add(denial(path)));
+        })
+    }
+
+    /// For a file that cannot be created because its folder is not there.
+    pub fn note_if_hidden(&self, path: &Path) {
+        if matches!(self.temp, TempFolders::Private(_)) && !self.policy.can_read(path).is_allowed() {
+            let _ = self.check(path, None, Want::Change);
+        }
+    }
+
+    pub fn is_in_writable_grant(&self, path: &Path) -> bool {
+        self.policy.can_write(path).is_allowed()
+    }
+
+    /// Whether only a stand-in keeps `path` from being written, and the host is asked about it.
+    pub fn has_guarded_stand_in(&self, path: &Path) -> bool {
+        let is_it = |rule: &Rule| matches!(rule.access, Access::StandIn(_)) && *rule.path == *path;
+        let is_read_only = |rule: &Rule| rule.access == Access::ReadOnly && *rule.path == *path;
+        matches!(self.policy.can_write(path), Verdict::Denied(Some(rule)) if is_it(rule))
+            && !self.policy.rules.iter().any(is_read_only)
+            && path.parent().is_some_and(|folder| self.is_in_writable_grant(folder))
+            && self.asking.covers(path)
     }
 
     /// Whether the user has granted the host's socket at `path`.
@@ -96,7 +128,6 @@ impl Rules {
     /// `path` is where the kernel says the file is; `facts` are `None` if it is yet to be created.
     /// The errors are those that bubblewrap's mounts give.
     pub fn judge(&self, path: &Path, facts: Option<Facts>, want: Want) -> Result<Permit, Errno> {
-        let Some(temp) = &self.temp else { return Ok(Permit::Itself) };
         let kind = facts.map(|facts| facts.kind);
         let is_unlinked = facts.is_some_and(|facts| facts.links == 0);
         let only_if = |allowed, errno| if allowed { Ok(Permit::Itself) } else { Err(errno) };
@@ -119,10 +150,14 @@ impl Rules {
             Verdict::Denied(None) => None,
         };
         let by_identity = facts.and_then(|facts| self.limited.get(&facts.identity));
-        if temp.decides(path, rule) && by_identity.is_none() && temp.is_own(path, facts) {
+        let is_own_temp = match &self.temp {
+            TempFolders::Shared(temp) => temp.decides(path, rule).then(|| temp.is_own(path, facts)),
+            TempFolders::Private(temp) => temp.decides(path, rule).then(|| temp.is_own(facts)),
+        };
+        if is_own_temp == Some(true) && by_identity.is_none() {
             return Ok(Permit::Itself);
         }
-        if temp.decides(path, rule) || !visible.is_allowed() {
+        if is_own_temp.is_some() || !visible.is_allowed() {
             return match want {
                 Want::Read if kind == Some(FileType::Directory) && self.leads_to_a_grant(path) => {
                     Ok(Permit::Itself)
@@ -154,9 +189,14 @@ impl Rules {
     /// Whether `entry` may be created, replaced or removed.
     pub fn check_entry(&self, entry: &Entry) -> Result<(), Errno> {
         self.check(&entry.path, entry.occupant, Want::Change)?;
-        let is_fixed = |rule: &Rule| {
-            rule.access != Access::Read && rule.covers(&entry.path) && !is_below(&entry.path, rule)
+        // A grant of a file in a writable folder adds nothing, and so is no mount.
+        let is_file = entry.occupant.is_some_and(|facts| facts.kind == FileType::RegularFile);
+        let is_idle_grant = |rule: &Rule| {
+            rule.access == Access::Read
+                || rule.access == Access::Write && is_file && self.is_in_writable_grant(&entry.folder.path)
         };
+        let is_fixed =
+            |rule: &Rule| !is_below(&entry.path, rule) && rule.covers(&entry.path) && !is_idle_grant(rule);
         match entry.occupant {
             // Like a mount point. A read-only folder that is merely absent was refused above.
             Some(_) if self.policy.rules.iter().any(is_fixed) => Err(Errno::BUSY),
@@ -211,24 +251,37 @@ impl Rules {
             .rules
             .retain(|rule| !matches!(rule.access, Access::StandIn(_)) || rebased(rule).is_none());
         self.add_limits(carried);
-        from.occupant
-            .iter()
-            .chain(&to.occupant)
-            .for_each(|facts| self.ledger.add(Deed::Moved, facts.identity));
-        if let Some(temp) = &mut self.temp {
-            temp.moved(from, to);
+        // After an exchange, both are still there.
+        let has_left = from.look_again().is_err();
+        if has_left {
+            self.removed(to);
         }
+        self.staged.iter_mut().filter(|staged| staged.is_at(from)).for_each(|staged| staged.move_to(to));
+        if let TempFolders::Shared(temp) = &mut self.temp {
+            temp.moved(has_left.then_some(from), to);
+        }
+        // The host may have put it on a new inode.
+        to.look_again().into_iter().for_each(|facts| self.arrived(&to.path, facts));
     }
 
     pub fn created(&mut self, path: &Path, facts: Facts) {
-        self.ledger.add(Deed::Changed, facts.identity);
-        if let Some(temp) = self.temp.as_mut().filter(|_| !self.policy.can_write(path).is_allowed()) {
+        self.ledger.created(facts.identity);
+        self.arrived(path, facts);
+    }
+
+    /// The jail has put a file at `path`, itself or through the host.
+    pub fn arrived(&mut self, path: &Path, facts: Facts) {
+        if let TempFolders::Shared(temp) = &mut self.temp
+            && !self.policy.can_write(path).is_allowed()
+        {
             temp.created(path, facts);
         }
     }
 
     pub fn removed(&mut self, entry: &Entry) {
-        if let Some(temp) = &mut self.temp {
+        entry.occupant.into_iter().for_each(|facts| self.ledger.unlinked(facts));
+        self.staged.retain(|staged| !staged.is_at(entry));
+        if let TempFolders::Shared(temp) = &mut self.temp {
             temp.removed(entry);
         }
     }
@@ -238,13 +291,10 @@ impl Rules {
         stand_ins.any(|rule| rule.path.file_name() == Some(name))
     }
 
-    pub fn temp_files(&self) -> Vec<PathBuf> {
-        self.temp.as_ref().map(Temp::own_paths).unwrap_or_default()
-    }
-
-    pub fn remove_temp_files(&mut self) {
-        if let Some(temp) = &mut self.temp {
-            temp.remove_all();
+    pub fn shared_temp(&mut self) -> Option<&mut Temp> {
+        match &mut self.temp {
+            TempFolders::Shared(temp) => Some(temp),
+            TempFolders::Private(_) => None,
         }
     }
 
@@ -256,7 +306,7 @@ impl Rules {
 
     /// Programs list the folders above the project while they look for its settings.
     fn leads_to_a_grant(&self, folder: &Path) -> bool {
-        let is_temp = self.temp.as_ref().is_some_and(|temp| temp.is_shared_folder(folder));
+        let is_temp = matches!(&self.temp, TempFolders::Shared(temp) if temp.is_shared_folder(folder));
         let mut grants = self.policy.rules.iter().filter(|rule| rule.access.is_grant());
         is_temp
             || ["/dev", "/dev/pts"].map(Path::new).contains(&folder)

@@ -11,12 +11,14 @@ use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::fs::{AtFlags, CWD, OFlags};
 use rustix::io::Errno;
 use rustix::net::{AddressFamily, Protocol, Shutdown, SocketAddrUnix, SocketFlags, SocketType};
-use rustix::process::Pid;
+use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags};
 
 use super::caller::{Caller, Named};
 use super::listener::{Answer, DONE};
 use super::resolve::{self, Facts, Identity};
+use super::rules::Rules;
 use super::{Supervisor, tcp_table};
+use crate::guard::Change;
 use crate::linux::{processes, sys};
 use crate::protocol::Denial;
 
@@ -149,7 +151,7 @@ impl Supervisor {
         let socket = self.copy_of(caller)?.ok_or(Errno::INVAL)?;
         let address = address_of(caller)?;
         let attempt = || match (socket.kind, unix_name(&address)) {
-            (Kind::Unix, Ok(UnixName::File(path))) => self.bind_file(caller, &socket, path),
+            (Kind::Unix, Ok(UnixName::File(path))) => self.bind_file(caller, &socket.fd, path),
             (Kind::Unix, name) => {
                 let automatic = socket.inode.to_string();
                 let name = if let UnixName::Abstract(name) = name? { name } else { automatic.as_bytes() };
@@ -165,11 +167,19 @@ impl Supervisor {
         attempt().map(|()| DONE)
     }
 
-    fn bind_file(&self, caller: &Caller, socket: &Socket, path: &[u8]) -> Result<(), Errno> {
+    /// Where the kernel judges sockets, only their files need the supervisor. The commands' domain
+    /// cannot make one, so any other address can go ahead.
+    pub(super) fn bind_if_file(&self, caller: &Caller) -> Result<Answer, Errno> {
+        let address = address_of(caller)?;
+        let Ok(UnixName::File(path)) = unix_name(&address) else { return Ok(Answer::Proceed) };
+        let socket = borrow(caller.status()?.process().ok_or(Errno::SRCH)?, caller.int(0))?;
+        self.bind_file(caller, &socket, path).map(|()| DONE)
+    }
+
+    fn bind_file(&self, caller: &Caller, socket: &OwnedFd, path: &[u8]) -> Result<(), Errno> {
         let named = Named { from: libc::AT_FDCWD, path: Some(path.into()), follow: false };
-        let added = self.add(caller, &named, |rules, entry| {
-            rules.check_entry(entry)?;
-            caller.adopt_umask()?;
+        let added = self.add(caller, &named, Rules::check_entry, Change::MakeNode, |entry| {
+            self.adopt_umask(caller)?;
             // `getsockname` repeats the path, so the caller's own is used if it leads to the folder
             // that was checked. Like the umask, the current folder is ours while the rules are held.
             rustix::process::fchdir(resolve::start(caller, libc::AT_FDCWD)?)?;
@@ -181,7 +191,7 @@ impl Supervisor {
             } else {
                 rustix::process::fchdir(&entry.folder.fd).map(|()| &entry.name)?
             };
-            rustix::net::bind(&socket.fd, &SocketAddrUnix::new(path)?)?;
+            rustix::net::bind(socket, &SocketAddrUnix::new(path)?)?;
             self.sockets().files.insert(entry.look_again()?.identity);
             Ok(())
         });
@@ -301,6 +311,12 @@ impl Supervisor {
         let inode = inode_of(caller)?;
         Ok(self.sockets().copies.get(&inode).cloned())
     }
+}
+
+/// Containers refuse this.
+pub fn borrow(process: Pid, fd: i32) -> Result<OwnedFd, Errno> {
+    let process = rustix::process::pidfd_open(process, PidfdFlags::empty())?;
+    rustix::process::pidfd_getfd(process, fd, PidfdGetfdFlags::empty())
 }
 
 fn is_settled(socket: &Socket, patience: Option<&Timespec>) -> bool {

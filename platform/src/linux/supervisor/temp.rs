@@ -48,7 +48,7 @@ impl Temp {
 
     /// Whether `path` is in a temp folder, with no `rule` for a place within that folder.
     pub fn decides(&self, path: &Path, rule: Option<&Rule>) -> bool {
-        self.top_of(path).is_some_and(|top| rule.is_none_or(|rule| !rule.path.starts_with(top)))
+        decides(&self.folders, path, rule)
     }
 
     /// A file that is yet to be created is the jail's if it may add to that folder.
@@ -83,12 +83,8 @@ impl Temp {
         }
     }
 
-    pub fn moved(&mut self, from: &Entry, to: &Entry) {
-        // After an exchange, both are still there.
-        if from.look_again().is_err() {
-            self.removed(to);
-            self.tops.remove(&from.path);
-        }
+    pub fn moved(&mut self, vacated: Option<&Entry>, to: &Entry) {
+        vacated.into_iter().for_each(|from| _ = self.tops.remove(&from.path));
         self.note_top(&to.path);
     }
 
@@ -131,16 +127,44 @@ impl Temp {
     }
 
     fn note_top(&mut self, path: &Path) {
-        if self.top_of(path) == Some(path) {
+        if top_of(&self.folders, path) == Some(path) {
             self.tops.insert(path.into());
         }
     }
+}
 
-    /// The part of `path` that lies directly in a temp folder.
-    fn top_of<'a>(&self, path: &'a Path) -> Option<&'a Path> {
-        let folder = self.folders.iter().find(|folder| path.starts_with(folder))?;
-        path.ancestors().find(|ancestor| ancestor.parent() == Some(folder))
+/// Where the jail has file systems of its own: its temp folders and its terminals.
+pub struct PrivateTemp {
+    folders: Vec<PathBuf>,
+    devices: Vec<(u32, u32)>,
+}
+
+impl PrivateTemp {
+    pub fn find() -> Self {
+        let folders = [Temp::folders(), vec!["/dev/pts".into()]].concat();
+        let devices =
+            folders.iter().filter_map(|it| Some(Facts::at(CWD, it).ok()?.identity.device)).collect();
+        Self { folders, devices }
     }
+
+    pub fn decides(&self, path: &Path, rule: Option<&Rule>) -> bool {
+        decides(&self.folders, path, rule) || self.folders.iter().any(|folder| folder == path)
+    }
+
+    /// A descriptor from outside, such as that of the binary, shows the path that it has there.
+    pub fn is_own(&self, facts: Option<Facts>) -> bool {
+        facts.is_none_or(|facts| self.devices.contains(&facts.identity.device))
+    }
+}
+
+fn decides(folders: &[PathBuf], path: &Path, rule: Option<&Rule>) -> bool {
+    top_of(folders, path).is_some_and(|top| rule.is_none_or(|rule| !rule.path.starts_with(top)))
+}
+
+/// The part of `path` that lies directly in one of `folders`.
+fn top_of<'a>(folders: &[PathBuf], path: &'a Path) -> Option<&'a Path> {
+    let folder = folders.iter().find(|folder| path.starts_with(folder))?;
+    path.ancestors().find(|ancestor| ancestor.parent() == Some(folder))
 }
 
 /// The supervisor may fail to start, too.

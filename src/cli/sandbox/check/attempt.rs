@@ -10,9 +10,6 @@ use std::time::Duration;
 /// The arguments are a kind of attempt and its target. Prints how it went.
 pub fn attempt(arguments: &[OsString]) -> u8 {
     let arguments: Vec<&str> = arguments.iter().filter_map(|argument| argument.to_str()).collect();
-    if autohand_sandbox::become_traceable().is_err() {
-        return 1;
-    }
     let achieved = match arguments[..] {
         ["tcp", address] => tcp(address),
         ["udp", address] => {

@@ -8,7 +8,8 @@ use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use crate::broker::store;
+use super::files::Identity;
+use super::store;
 
 pub struct Record {
     pub inode: u64,
@@ -16,6 +17,11 @@ pub struct Record {
 }
 
 impl Record {
+    /// For a file whose inode number may soon be another's at the same path.
+    pub fn of(path: &Path) -> Option<Self> {
+        Some(Self { inode: Identity::of(path)?.number(), path: path.into() })
+    }
+
     pub fn all(folder: &Path) -> Vec<Self> {
         let read = |entry: fs::DirEntry| {
             let inode = entry.file_name().to_str()?.split_once('-')?.0.parse().ok()?;

@@ -1,20 +1,21 @@
-//! The guard's questions to git. A repository is untrusted input, so git reads it in a jail: one of
+//! The broker's own questions to git. A repository is untrusted input, so git reads it in a jail: one of
 //! its own, where no command can interfere with the answer.
 
-use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use autohand_sandbox::{Access, Budget, Jail, Network, Policy, Program};
+use sha2::{Digest, Sha256};
 
 use crate::broker::files;
 use crate::broker::launcher::{Job, Launcher};
 use crate::broker::workspace;
-use crate::git_index::{self, Index, Kind, Staged};
+use crate::git_index::{self, Index, Staged};
 use crate::scrub;
 
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -27,20 +28,20 @@ pub struct Git {
     launcher: Launcher,
     changeable: Vec<PathBuf>,
     /// Read-only, and started by the first question.
-    jail: RefCell<Option<Jail>>,
+    jail: Mutex<Option<Jail>>,
 }
 
 impl Git {
     pub fn new(launcher: Launcher, changeable: Vec<PathBuf>) -> Self {
-        Self { launcher, changeable, jail: RefCell::default() }
+        Self { launcher, changeable, jail: Mutex::default() }
     }
 
-    pub fn close(&mut self) {
-        self.jail.take();
+    pub fn close(&self) {
+        self.jail.lock().unwrap_or_else(PoisonError::into_inner).take();
     }
 
     /// The nearest folder above `path` that has a `.git`.
-    pub fn worktree_of<'a>(&self, path: &'a Path) -> Option<&'a Path> {
+    fn worktree_of<'a>(&self, path: &'a Path) -> Option<&'a Path> {
         let mut folders =
             path.ancestors().skip(1).take_while(|folder| files::is_within_any(folder, &self.changeable));
         folders.find(|folder| folder.join(".git").symlink_metadata().is_ok())
@@ -90,13 +91,10 @@ impl Git {
         Some((job.program, worktree.into()))
     }
 
-    /// The folders that the index of `worktree` marks as repositories. `git status` enters them.
-    pub fn gitlinks(&self, worktree: &Path) -> Result<Vec<PathBuf>> {
-        if let Some(paths) = paths_in_index(worktree, |entry| Kind::of(entry.mode) == Kind::Gitlink) {
-            return Ok(paths);
-        }
-        let listed = self.list_index(worktree, &[])?.into_iter();
-        Ok(listed.filter(|(_, mode, _)| Kind::of(*mode) == Kind::Gitlink).map(|(path, ..)| path).collect())
+    pub fn branches(&self, worktree: &Path) -> Option<Vec<Vec<u8>>> {
+        let listed =
+            self.ask(worktree, "for-each-ref --format=%(refname:lstrip=2) refs/heads", &[], &[]).ok()?;
+        Some(listed.split(|byte| *byte == b'\n').map(Vec::from).collect())
     }
 
     /// The path, mode and object of each entry at or below `names`, or of all.
@@ -114,25 +112,28 @@ impl Git {
             .collect())
     }
 
-    /// The contents of every file at or below `path`, on each branch and in the latest commits.
-    pub fn committed_versions(&self, path: &Path) -> Vec<Vec<u8>> {
-        let Some(worktree) = self.worktree_of(path) else { return Vec::new() };
-        let name = path.strip_prefix(worktree).unwrap_or(path).as_os_str();
+    /// The contents of every file at or below `places`, on each branch and in the latest commits.
+    pub fn committed_versions(&self, worktree: &Path, places: &[PathBuf]) -> Result<Vec<Vec<u8>>> {
+        let names = Vec::from_iter(
+            places.iter().filter_map(|it| it.strip_prefix(worktree).ok().map(Path::as_os_str)),
+        );
         let mut listed = Vec::new();
         for commits in ["--no-walk --branches --remotes --tags", "--all --max-count=1000"] {
             let question = format!("rev-list --objects --sparse --full-history {commits} --");
-            listed.extend(self.ask(worktree, &question, &[name], &[]).unwrap_or_default());
+            listed.extend(self.ask(worktree, &question, &names, &[])?);
         }
         let objects = listed.split(|byte| *byte == b'\n').filter_map(|line| {
             let (id, named) = line.split_at(line.iter().position(|byte| *byte == b' ')?);
-            Path::new(OsStr::from_bytes(&named[1..])).starts_with(name).then_some(id)
+            names.iter().any(|name| Path::new(OsStr::from_bytes(&named[1..])).starts_with(name)).then_some(id)
         });
         let objects: Vec<&[u8]> = objects.collect::<BTreeSet<_>>().into_iter().take(MAX_VERSIONS).collect();
         if objects.is_empty() {
-            return Vec::new();
+            return Ok(Vec::new());
         }
-        let output = self.ask(worktree, "cat-file --batch", &[], &objects.join(&b'\n')).unwrap_or_default();
-        blobs(&output).into_iter().flatten().collect()
+        Ok(blobs(&self.ask(worktree, "cat-file --batch", &[], &objects.join(&b'\n'))?)
+            .into_iter()
+            .flatten()
+            .collect())
     }
 
     /// The one question that changes something. Its jail can write that index's folder and no more.
@@ -160,7 +161,7 @@ impl Git {
 
     fn ask(&self, worktree: &Path, question: &str, names: &[&OsStr], input: &[u8]) -> Result<Vec<u8>> {
         let job = self.job(worktree, question, names, input)?;
-        let mut jail = self.jail.borrow_mut();
+        let mut jail = self.jail.lock().unwrap_or_else(PoisonError::into_inner);
         job.run_in(match jail.take().filter(|jail| jail.is_idle().is_ok()) {
             Some(running) => jail.insert(running),
             None => jail.insert(self.launcher.start(&self.read_only_policy())?.1),
@@ -203,7 +204,7 @@ impl Git {
 }
 
 /// Where the `.git` of `worktree` leads.
-pub fn git_folder_of(worktree: &Path) -> Option<PathBuf> {
+fn git_folder_of(worktree: &Path) -> Option<PathBuf> {
     let dot_git = worktree.join(".git").canonicalize().ok()?;
     if dot_git.is_dir() {
         Some(dot_git)
@@ -233,7 +234,7 @@ fn paths_in_index(worktree: &Path, is_wanted: impl Fn(&Staged<'_>) -> bool) -> O
 }
 
 /// The config that says how `git_folder` stores things.
-pub fn format_config_of(git_folder: &Path) -> PathBuf {
+fn format_config_of(git_folder: &Path) -> PathBuf {
     workspace::common_folder_of(git_folder).unwrap_or(git_folder).join("config")
 }
 
@@ -259,4 +260,16 @@ fn blobs(mut output: &[u8]) -> Vec<Option<Vec<u8>>> {
         Some((size.is_some() && fields.next() == Some(b"blob")).then(|| contents.to_vec()))
     };
     std::iter::from_fn(next).collect()
+}
+
+/// The same for a committed file and its checkout, which may have CRLF for each line feed.
+pub fn digest(blob: &[u8]) -> String {
+    let mut hasher = Sha256::new();
+    for line in blob.split_inclusive(|byte| *byte == b'\n') {
+        line.strip_suffix(b"\r\n")
+            .map_or([line, b""], |text| [text, b"\n"])
+            .iter()
+            .for_each(|it| hasher.update(it));
+    }
+    hex::encode(hasher.finalize())
 }

@@ -1,0 +1,155 @@
+//! How the host gets a say in a change before the supervisor makes it.
+//!
+//! The supervisor only knows which paths to ask about: those that match the policy's [`Guarded`]
+//! patterns, and the [`Sites`] that the host adds. What they mean is the host's business.
+
+use std::fs::File;
+use std::io;
+use std::os::unix::net::UnixStream;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{AbsPath, protocol};
+
+/// Letter case is ignored throughout, since some file systems ignore it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Guarded {
+    /// Changes in these go into the ledger, and the patterns below apply there.
+    pub folders: Vec<AbsPath>,
+    /// A path that ends in one of these is asked about. A `*` at the end stands for anything.
+    pub names: Vec<String>,
+    /// So is a path that has one of these anywhere below its guarded folder.
+    pub folder_names: Vec<String>,
+    /// A process whose environment has one of these `NAME=VALUE` is not told that a write was refused.
+    pub tolerated: Vec<String>,
+}
+
+/// Further paths to ask about. Each update adds to the earlier ones.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Sites {
+    /// These very paths.
+    pub paths: Vec<AbsPath>,
+    /// These, and all below them.
+    pub trees: Vec<AbsPath>,
+    /// Trees that no longer need asking about.
+    pub released: Vec<AbsPath>,
+}
+
+/// No part of a path but the last is a link.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Change {
+    /// A file is to be created, or opened for writing.
+    Open {
+        path: AbsPath,
+        appends: bool,
+    },
+    /// A file that was [staged](Decision::Stage) holds what is to be at `path`. If it is still being
+    /// written, more will follow.
+    Write {
+        path: AbsPath,
+        is_complete: bool,
+    },
+    MakeFolder(AbsPath),
+    MakeSymlink {
+        path: AbsPath,
+        target: std::ffi::OsString,
+    },
+    /// A FIFO, a socket or the like.
+    MakeNode(AbsPath),
+    Link {
+        from: AbsPath,
+        to: AbsPath,
+    },
+    /// A folder's move is always asked about, since anything can be in it.
+    Move {
+        from: AbsPath,
+        to: AbsPath,
+        exchanges: bool,
+    },
+    Remove(AbsPath),
+    SetMode {
+        path: AbsPath,
+        mode: u32,
+    },
+}
+
+impl Change {
+    /// Where something arrives, changes or goes.
+    pub fn target(&self) -> &AbsPath {
+        match self {
+            Self::Open { path, .. }
+            | Self::Write { path, .. }
+            | Self::MakeFolder(path)
+            | Self::MakeSymlink { path, .. }
+            | Self::MakeNode(path)
+            | Self::Link { to: path, .. }
+            | Self::Move { to: path, .. }
+            | Self::Remove(path)
+            | Self::SetMode { path, .. } => path,
+        }
+    }
+
+    /// Where it comes from.
+    pub fn source(&self) -> Option<&AbsPath> {
+        match self {
+            Self::Link { from, .. } | Self::Move { from, .. } => Some(from),
+            _ => None,
+        }
+    }
+
+    pub fn paths(&self) -> impl Iterator<Item = &AbsPath> + Clone {
+        [self.target()].into_iter().chain(self.source())
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Question {
+    pub change: Change,
+    /// As [`crate::Process::id`]. `None` if the process has shed its command's mark.
+    pub command: Option<u32>,
+    /// Those of the change's paths that hold a file which this jail created.
+    pub created: Vec<AbsPath>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Decision {
+    /// The supervisor makes the change.
+    Proceed,
+    /// For [`Change::Open`]: the command writes to a file in memory, which comes back as [`Change::Write`].
+    Stage,
+    /// The host has put the contents at the target itself. The source of a move is yet to be removed.
+    Done,
+    /// The call fails with this errno.
+    Fail(i32),
+}
+
+/// The files that a supervisor shares with the host and with other jails.
+pub struct GuardFiles {
+    /// Where the [ledger](crate::ledger) goes.
+    pub ledger: File,
+    /// The supervisor holds a shared lock on it during each change that it does not ask about. With
+    /// the exclusive lock, the host sees folders that no jail with this file is changing.
+    pub lock: File,
+}
+
+/// The host's end of the supervisor's questions. The jail changes nothing while one is open.
+pub struct Questions(pub(crate) UnixStream);
+
+impl Questions {
+    /// `None` once the jail has ended. The file is that of a [`Change::Write`].
+    pub fn next(&self) -> Option<(Question, Option<File>)> {
+        let (question, mut fds) = protocol::receive(&self.0).ok()?;
+        Some((question, fds.pop().map(File::from)))
+    }
+
+    /// Returns when the supervisor has acted on the decision.
+    pub fn decide(&self, decision: Decision) -> io::Result<()> {
+        protocol::send(&self.0, &decision, &[])?;
+        protocol::receive(&self.0).map(|((), _)| ())
+    }
+
+    /// Lets the jail go on, with what the change has made worth guarding.
+    pub fn resume(&self, sites: &Sites) -> io::Result<()> {
+        protocol::send(&self.0, sites, &[])
+    }
+}

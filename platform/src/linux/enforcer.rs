@@ -1,0 +1,77 @@
+//! The host's handle on what enforces a running jail: its supervisor, and on bubblewrap its mounts.
+
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+use std::sync::{Mutex, PoisonError};
+
+use serde::de::DeserializeOwned;
+
+use super::bubblewrap::Mounts;
+use super::supervisor::Order;
+use crate::guard::{GuardFiles, Questions, Sites};
+use crate::protocol::{self, Authorship, Denial};
+use crate::{AbsPath, Error, Rule, posix};
+
+pub struct Enforcer {
+    supervisor: Mutex<UnixStream>,
+    mounts: Option<Mounts>,
+}
+
+impl Enforcer {
+    pub(super) fn new(link: OwnedFd, mounts: Option<Mounts>) -> io::Result<Self> {
+        let link = UnixStream::from(link);
+        link.set_read_timeout(Some(crate::jail::PATIENCE))?;
+        Ok(Self { supervisor: Mutex::new(link), mounts })
+    }
+
+    pub fn apply(&self, limits: &[&Rule]) -> Result<(), Error> {
+        // The supervisor comes first, since it must see each file before a mount covers it.
+        self.ask::<()>(&Order::Limit(limits.iter().copied().cloned().collect()), &[])?;
+        self.mounts.as_ref().map_or(Ok(()), |mounts| mounts.apply(limits))
+    }
+
+    pub fn connect(&self, files: &GuardFiles) -> Result<Option<Questions>, Error> {
+        let (near, far) = UnixStream::pair().map_err(Error::Ended)?;
+        self.ask::<()>(&Order::Connect, &[far.as_fd(), files.ledger.as_fd(), files.lock.as_fd()])?;
+        Ok(Some(Questions(near)))
+    }
+
+    pub fn guard(&self, sites: Sites) -> Result<(), Error> {
+        self.ask(&Order::Guard(sites), &[])
+    }
+
+    pub fn authorship(&self, files: Vec<AbsPath>) -> Result<Vec<Option<Authorship>>, Error> {
+        self.ask(&Order::Authorship(files), &[])
+    }
+
+    pub fn take_denials(&self) -> Option<Vec<Denial>> {
+        self.ask(&Order::TakeDenials, &[]).ok()
+    }
+
+    pub fn temp_bytes(&self) -> Result<u64, Error> {
+        self.mounts.as_ref().map_or_else(|| self.ask(&Order::MeasureTemp, &[]), |it| Ok(it.temp_bytes()))
+    }
+
+    pub fn has_filled_temp(&self, folder: &AbsPath) -> bool {
+        match &self.mounts {
+            Some(mounts) => mounts.has_filled_temp(),
+            None => posix::has_filled(folder, || self.temp_bytes().unwrap_or(0)),
+        }
+    }
+
+    /// If not, the jail's ports and process ids are the host's.
+    pub fn has_namespaces(&self) -> bool {
+        self.mounts.is_some()
+    }
+
+    fn ask<T: DeserializeOwned>(&self, order: &Order, fds: &[BorrowedFd<'_>]) -> Result<T, Error> {
+        let socket = self.supervisor.lock().unwrap_or_else(PoisonError::into_inner);
+        let answer = protocol::send(&socket, order, fds).and_then(|()| protocol::receive(&socket));
+        answer.map(|(answer, _)| answer).map_err(|error| {
+            // A late answer must not be taken for that of the next order.
+            let _ = socket.shutdown(std::net::Shutdown::Both);
+            Error::Ended(error)
+        })
+    }
+}

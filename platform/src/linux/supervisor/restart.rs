@@ -1,0 +1,176 @@
+//! Keeps a signal from failing a stopped call with `EINTR`.
+//!
+//! Until the supervisor has received a call, a signal interrupts it, and the kernel restarts it only
+//! if the handler has `SA_RESTART`. No program expects that of `mkdir`. So a process that installs
+//! another kind of handler is traced until its next `exec`, and each such call is marked for a
+//! restart as the signal is delivered. A debugger in the jail gets the process when it asks.
+//!
+//! On arm64 the kernel keeps that mark where a tracer cannot reach it.
+
+use std::collections::HashSet;
+use std::io;
+use std::os::fd::OwnedFd;
+use std::sync::mpsc::{self, Receiver, Sender};
+
+use nix::sys::signal::{SigSet, Signal};
+use nix::sys::signalfd::{SfdFlags, SignalFd};
+use rustix::event::{EventfdFlags, PollFd, PollFlags};
+use rustix::io::Errno;
+use rustix::process::Pid;
+
+use super::Supervisor;
+use super::caller::Caller;
+use super::listener::Answer;
+use crate::linux::{processes, sys};
+
+/// The kernel's own errno for "restart the call, whatever the handler's flags".
+const ALWAYS_RESTART: i32 = 513;
+const OPTIONS: i32 = libc::PTRACE_O_TRACEFORK
+    | libc::PTRACE_O_TRACEVFORK
+    | libc::PTRACE_O_TRACECLONE
+    | libc::PTRACE_O_TRACEEXEC;
+
+pub const IS_POSSIBLE: bool = cfg!(target_arch = "x86_64");
+
+enum Order {
+    /// Every thread of this process.
+    Trace(Pid),
+    /// Says whether the thread is still traced, and if so, lets it go at its next stop.
+    Release(Pid),
+}
+
+/// The handle on the one thread that may command the traced ones.
+pub struct Tracer {
+    orders: Sender<(Order, Sender<bool>)>,
+    bell: OwnedFd,
+}
+
+struct Tracing {
+    supervisor: &'static Supervisor,
+    to_release: HashSet<Pid>,
+}
+
+impl Tracer {
+    /// Call it before any other thread is started: all must have `SIGCHLD` blocked.
+    pub fn new() -> io::Result<(Self, impl FnOnce(&'static Supervisor) + Send)> {
+        let stops = SigSet::from(Signal::SIGCHLD);
+        stops.thread_block()?;
+        let stops = SignalFd::with_flags(&stops, SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC)?;
+        let bell = rustix::event::eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
+        let (orders, received) = mpsc::channel();
+        let run = move |supervisor| Tracing { supervisor, to_release: HashSet::new() }.run(&stops, &received);
+        Ok((Self { orders, bell }, run))
+    }
+
+    fn order(&self, order: Order) -> bool {
+        let (answer, answered) = mpsc::channel();
+        let _ = self.orders.send((order, answer));
+        let _ = rustix::io::write(&self.bell, &1u64.to_ne_bytes());
+        answered.recv().unwrap_or(false)
+    }
+}
+
+impl Supervisor {
+    /// Nothing rests on what is read here, so the call can go ahead.
+    pub(super) fn set_signal_action(&self, caller: &Caller) -> Result<Answer, Errno> {
+        let word = |index: u64| caller.word(caller.arguments[1].wrapping_add(index * 8));
+        if word(0).is_ok_and(|handler| handler > libc::SIG_IGN as u64)
+            && word(1).is_ok_and(|flags| flags & libc::SA_RESTART as u64 == 0)
+        {
+            self.tracer.order(Order::Trace(caller.thread));
+        }
+        Ok(Answer::Proceed)
+    }
+
+    /// A thread has one tracer at most.
+    pub(super) fn start_tracing(&'static self, caller: &Caller) -> Result<Answer, Errno> {
+        let is_about_itself = caller.arguments[0] == libc::PTRACE_TRACEME as u64;
+        let target = if is_about_itself { Some(caller.thread) } else { Pid::from_raw(caller.int(1).max(0)) };
+        let Some(target) = target.filter(|target| self.tracer.order(Order::Release(*target))) else {
+            return Ok(Answer::Proceed);
+        };
+        if target == caller.thread {
+            // It stops on its way out of this call, and then makes the call again.
+            return Err(Errno::from_raw_os_error(ALWAYS_RESTART));
+        }
+        Ok(Answer::Later(Box::new(move || {
+            for _ in (0..1000).take_while(|_| self.tracer.order(Order::Release(target))) {
+                std::thread::sleep(std::time::Duration::from_millis(1));
+            }
+            Ok(Answer::Proceed)
+        })))
+    }
+}
+
+impl Tracing {
+    fn run(mut self, stops: &SignalFd, orders: &Receiver<(Order, Sender<bool>)>) {
+        let bell = &self.supervisor.tracer.bell;
+        loop {
+            let mut sources = [PollFd::new(stops, PollFlags::IN), PollFd::new(bell, PollFlags::IN)];
+            let _ = rustix::event::poll(&mut sources, None);
+            let _ = (stops.read_signal(), rustix::io::read(bell, &mut [0; 8]));
+            for (order, answer) in orders.try_iter() {
+                let _ = answer.send(self.obey(&order));
+            }
+            while let Some((thread, status)) = sys::next_traced_event() {
+                self.resume(thread, status);
+            }
+        }
+    }
+
+    fn obey(&mut self, order: &Order) -> bool {
+        match *order {
+            Order::Trace(process) => {
+                // It fails for one that is traced already, by this thread or by a debugger.
+                let seize = |thread| _ = sys::trace(libc::PTRACE_SEIZE as _, thread, OPTIONS);
+                processes::threads_of(process).into_iter().for_each(seize);
+                true
+            }
+            Order::Release(thread) => {
+                let is_traced = sys::trace(libc::PTRACE_INTERRUPT as _, thread, 0).is_ok();
+                self.to_release.extend(is_traced.then_some(thread));
+                is_traced
+            }
+        }
+    }
+
+    fn resume(&mut self, thread: Pid, status: i32) {
+        let is_released = self.to_release.remove(&thread);
+        if !libc::WIFSTOPPED(status) {
+            return;
+        }
+        let (event, signal) = (status >> 16, libc::WSTOPSIG(status));
+        if event == 0 {
+            self.restart_stopped_call(thread);
+        }
+        let request = match event {
+            // Its handlers went with the old program.
+            _ if is_released || event == libc::PTRACE_EVENT_EXEC => libc::PTRACE_DETACH,
+            // Job control has stopped it, and it must stay so.
+            libc::PTRACE_EVENT_STOP if signal != libc::SIGTRAP => libc::PTRACE_LISTEN,
+            _ => libc::PTRACE_CONT,
+        };
+        let _ = sys::trace(request as _, thread, if event == 0 { signal } else { 0 });
+    }
+
+    #[cfg(target_arch = "x86_64")]
+    fn restart_stopped_call(&self, thread: Pid) {
+        let Supervisor { listener, gated, .. } = self.supervisor;
+        let was_blocking = listener.take_interrupted(thread);
+        let thread = nix::unistd::Pid::from_raw(thread.as_raw_pid());
+        let Ok(mut it) = nix::sys::ptrace::getregs(thread) else { return };
+        let arguments = [it.rdi, it.rsi, it.rdx, it.r10, it.r8, it.r9];
+        let is_it = |(number, when): &(libc::c_long, crate::linux::seccomp::When)| {
+            *number as u64 == it.orig_rax && crate::linux::seccomp::holds(when, &arguments)
+        };
+        let is_interrupted =
+            it.rax as i64 == -i64::from(super::listener::RESTART_AFTER_SIGNAL.raw_os_error());
+        if is_interrupted && !was_blocking && gated.iter().any(is_it) {
+            it.rax = -i64::from(ALWAYS_RESTART) as u64;
+            let _ = nix::sys::ptrace::setregs(thread, it);
+        }
+    }
+
+    #[cfg(not(target_arch = "x86_64"))]
+    fn restart_stopped_call(&self, _thread: Pid) {}
+}

@@ -1,0 +1,47 @@
+//! Package managers install a file as a hard link into their store. Before its first change the
+//! name gets a copy of its own, so that the store, and every other project, keeps the original.
+
+use std::fs::File;
+use std::hash::{BuildHasher, RandomState};
+
+use rustix::fs::{AtFlags, CWD, Mode, OFlags};
+use rustix::io::Errno;
+
+use super::Supervisor;
+use super::changing::Changing;
+use super::resolve::{Facts, Found};
+use crate::linux::open_without_links;
+
+impl Supervisor {
+    /// The file to change in the place of `found`.
+    pub(super) fn unshared(&self, rules: &mut Changing<'_>, found: Found) -> Result<Found, Errno> {
+        let (Some(folder), Some(name)) = (found.path.parent(), found.path.file_name()) else {
+            return Ok(found);
+        };
+        // A file that is granted without its folder is meant as it is.
+        if !rules.ledger.is_shared(found.facts) || !rules.is_in_writable_grant(folder) {
+            return Ok(found);
+        }
+        let folder = open_without_links(CWD, folder)?;
+        if Facts::at(&folder, name)?.identity != found.facts.identity {
+            return Err(Errno::STALE);
+        }
+        let mut original = File::from(self.resolver.reopen(&found, OFlags::RDONLY | OFlags::CLOEXEC)?);
+        let draft = format!(".copy-{:016x}", RandomState::new().hash_one(()));
+        let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+        let mut copy = File::from(rustix::fs::openat(&folder, &draft, flags, Mode::RUSR | Mode::WUSR)?);
+        let mut fill = || {
+            std::io::copy(&mut original, &mut copy)?;
+            crate::copy_attributes(&original, &copy);
+            let metadata = original.metadata()?;
+            copy.set_permissions(metadata.permissions())?;
+            copy.set_modified(metadata.modified()?)
+        };
+        fill()
+            .map_err(|error| Errno::from_io_error(&error).unwrap_or(Errno::IO))
+            .and_then(|()| rustix::fs::renameat(&folder, &draft, &folder, name))
+            .inspect_err(|_| _ = rustix::fs::unlinkat(&folder, &draft, AtFlags::empty()))?;
+        rules.ledger.unlinked(found.facts);
+        self.resolver.describe(open_without_links(std::os::fd::AsFd::as_fd(&folder), name)?)
+    }
+}

@@ -1,0 +1,213 @@
+//! Guarded files that a command writes in place, so that nothing is known of them at the `open`.
+//!
+//! The command gets a file in memory. When it closes that, the host judges the contents and puts them
+//! at the path. The descriptor has a number in [`DESCRIPTORS`], whose `close` the filter stops, so
+//! the file is in place when `close` returns, and a refusal is its error.
+//!
+//! A shell moves the descriptor elsewhere before it writes. Such a file is handed over when its last
+//! descriptor has gone, and at the latest before the jail's next change, `exec` or exit.
+
+use std::ffi::OsStr;
+use std::fs::File;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::ops::Range;
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use rustix::fs::{CWD, FlockOperation, MemfdFlags, Mode, OFlags};
+use rustix::io::Errno;
+
+use super::Supervisor;
+use super::caller::Caller;
+use super::changing::{Changing, absolute};
+use super::listener::Answer;
+use super::resolve::{self, Entry, Facts, Found, Identity};
+use crate::guard::Change;
+use crate::ledger::Deed;
+use crate::linux::open_without_links;
+
+/// Below 1024, which is the usual limit and the end of what `select` takes.
+pub const DESCRIPTORS: Range<i32> = 1008..1024;
+const MAX_STAGED: usize = 256;
+
+pub struct Staged {
+    /// Another description of it than the command's, which holds a lock for as long as it is open.
+    memory: Arc<File>,
+    identity: Identity,
+    folder: OwnedFd,
+    name: Vec<u8>,
+    command: Option<u32>,
+    /// A new file appears at once, since the command may use its name before it writes.
+    is_new: bool,
+    hides_refusal: bool,
+    /// A digest of the file as it was opened.
+    initial: u64,
+    /// The same of what was last handed over, and whether that settled it.
+    handed_over: Option<(u64, bool)>,
+}
+
+/// What a staged file starts as.
+pub enum Origin<'a> {
+    New { entry: &'a Entry, mode: Mode },
+    Existing(&'a Found),
+}
+
+impl Supervisor {
+    /// Asks about opening `origin` for writing. `None` if the real file is to be opened.
+    pub(super) fn stage_if_guarded(
+        &'static self,
+        rules: &mut Changing<'_>,
+        caller: &Caller,
+        origin: Origin<'_>,
+        flags: OFlags,
+    ) -> Result<Option<OwnedFd>, Errno> {
+        let (path, held) = match origin {
+            Origin::New { entry, .. } => (&entry.path, &entry.folder),
+            Origin::Existing(found) => (&found.path, found),
+        };
+        if !held.is_named || !rules.asking.covers(path) {
+            return Ok(None);
+        }
+        let change = Change::Open { path: absolute(path)?, appends: flags.contains(OFlags::APPEND) };
+        let consent = rules.ask(change, caller.command(), None, &[held]);
+        if consent == Ok(super::changing::Consent::Proceed) {
+            return Ok(None);
+        }
+        let hides_refusal = rules.asking.tolerates(&caller.environment());
+        if let Some(errno) = consent.err().filter(|errno| !hides_refusal || *errno != Errno::PERM) {
+            return Err(errno);
+        } else if rules.staged.len() >= MAX_STAGED {
+            return Err(Errno::NFILE);
+        }
+
+        let mut memory = File::from(rustix::fs::memfd_create("staged", MemfdFlags::CLOEXEC)?);
+        let mode = match origin {
+            Origin::New { entry, mode } => {
+                rustix::fs::access(entry.folder.by_name(), rustix::fs::Access::WRITE_OK)?;
+                mode - caller.umask()?
+            }
+            Origin::Existing(found) => {
+                rustix::fs::access(found.by_name(), rustix::fs::Access::WRITE_OK)?;
+                if !flags.contains(OFlags::TRUNC) {
+                    let mut real = File::from(self.resolver.reopen(found, OFlags::RDONLY | OFlags::CLOEXEC)?);
+                    std::io::copy(&mut real, &mut memory).map_err(|_| Errno::IO)?;
+                }
+                Mode::from_raw_mode(rustix::fs::fstat(&found.fd)?.st_mode)
+            }
+        };
+        let kept = flags & (OFlags::ACCMODE | OFlags::APPEND | OFlags::CLOEXEC);
+        let theirs = rustix::fs::open(format!("/proc/self/fd/{}", memory.as_raw_fd()), kept, Mode::empty())?;
+        rustix::fs::fchmod(&memory, mode)?;
+        rustix::fs::flock(&theirs, FlockOperation::LockExclusive)?;
+
+        let memory = Arc::new(memory);
+        let staged = Staged {
+            identity: Facts::at(&memory, c"")?.identity,
+            folder: open_without_links(CWD, path.parent().ok_or(Errno::ISDIR)?)?,
+            name: path.file_name().ok_or(Errno::ISDIR)?.as_bytes().into(),
+            command: caller.command(),
+            is_new: matches!(origin, Origin::New { .. }),
+            hides_refusal,
+            initial: digest(&memory),
+            handed_over: None,
+            memory: Arc::clone(&memory),
+        };
+        let wait_for_close = move || {
+            let _ = rustix::io::retry_on_intr(|| rustix::fs::flock(&memory, FlockOperation::LockShared));
+            self.hand_over_staged();
+        };
+        std::thread::Builder::new().spawn(wait_for_close).map_err(|_| Errno::AGAIN)?;
+        rules.staged.push(staged);
+        self.has_staged.store(true, Ordering::SeqCst);
+        Ok(Some(theirs))
+    }
+
+    pub(super) fn close(&self, caller: &Caller) -> Result<Answer, Errno> {
+        let closed = resolve::start(caller, caller.int(0)).and_then(|fd| Facts::at(fd, c""));
+        let mut rules = self.changing();
+        let is_it = |staged: &Staged| closed.is_ok_and(|facts| facts.identity == staged.identity);
+        let Some(position) = rules.staged.iter().position(is_it) else { return Ok(Answer::Proceed) };
+        let mut staged = rules.staged.remove(position);
+        let is_written = digest(&staged.memory) != staged.initial;
+        let outcome = self.hand_over(&mut rules, &mut staged, is_written);
+        let hides_refusal = staged.hides_refusal;
+        rules.staged.insert(position, staged);
+        // The descriptor then stays open. That is the price of an error that the command sees.
+        outcome
+            .or_else(|errno| if hides_refusal || !is_written { Ok(()) } else { Err(errno) })
+            .map(|()| Answer::Proceed)
+    }
+
+    /// Hands over each file that has been closed, and what there is so far of each other one.
+    pub(super) fn hand_over_staged(&self) {
+        if !self.has_staged.load(Ordering::SeqCst) {
+            return;
+        }
+        let mut rules = self.changing();
+        for mut staged in std::mem::take(&mut rules.staged) {
+            let is_closed = rustix::fs::flock(&staged.memory, FlockOperation::NonBlockingLockShared).is_ok();
+            // The host has told of a refusal, and no call is left to fail.
+            let _ = self.hand_over(&mut rules, &mut staged, is_closed);
+            rules.staged.extend((!is_closed).then_some(staged));
+        }
+        self.has_staged.store(!rules.staged.is_empty(), Ordering::SeqCst);
+    }
+
+    fn hand_over(
+        &self,
+        rules: &mut Changing<'_>,
+        staged: &mut Staged,
+        is_complete: bool,
+    ) -> Result<(), Errno> {
+        let now = digest(&staged.memory);
+        let is_known = |(then, is_settled)| then == now && (is_settled || !is_complete);
+        let is_untouched = !is_complete && !staged.is_new && now == staged.initial;
+        if staged.handed_over.map_or(is_untouched, is_known) {
+            return Ok(());
+        }
+        staged.handed_over = Some((now, is_complete));
+        let folder = self.resolver.describe(rustix::io::fcntl_dupfd_cloexec(&staged.folder, 0)?)?;
+        let path = folder.path.join(OsStr::from_bytes(&staged.name));
+        let replaced = Facts::at(&folder.fd, &staged.name[..]).ok();
+        // Its folder may have moved since the `open`.
+        rules.check(&path, replaced, super::rules::Want::Change)?;
+        let change = Change::Write {
+            path: absolute(&path).ok().filter(|_| folder.is_named).ok_or(Errno::NOENT)?,
+            is_complete,
+        };
+        rules.ask(change, staged.command, Some(staged.memory.as_fd()), &[])?;
+        staged.handed_over = Some((now, true));
+        let deed = if replaced.is_some() { Deed::Changed } else { Deed::Created };
+        rules.ledger.record(deed, &path, None, || Ok(()))?;
+        rules.arrived(&path, Facts::at(&folder.fd, &staged.name[..])?);
+        Ok(())
+    }
+}
+
+impl Staged {
+    pub fn is_at(&self, entry: &Entry) -> bool {
+        self.name == entry.name
+            && Facts::at(&self.folder, c"").is_ok_and(|it| it.identity == entry.folder.facts.identity)
+    }
+
+    pub fn move_to(&mut self, entry: &Entry) {
+        if let Ok(folder) = rustix::io::fcntl_dupfd_cloexec(&entry.folder.fd, 0) {
+            (self.folder, self.name) = (folder, entry.name.clone());
+        }
+    }
+}
+
+/// Only saves asking twice about the same, so a collision costs the command its own change.
+fn digest(file: &File) -> u64 {
+    const MAX_HASHED_BYTES: u64 = 1 << 20;
+    let mut hasher = DefaultHasher::new();
+    if let Ok(metadata) = file.metadata() {
+        let mut start = vec![0; metadata.len().min(MAX_HASHED_BYTES) as usize];
+        let _ = file.read_exact_at(&mut start, 0);
+        (start, metadata.len(), metadata.mode(), metadata.mtime(), metadata.mtime_nsec()).hash(&mut hasher);
+    }
+    hasher.finish()
+}

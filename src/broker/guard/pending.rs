@@ -1,0 +1,154 @@
+//! What is allowed only for as long as a command runs: what would run in a throwaway repository, a
+//! rebase's `exec` steps, and the absence of a hook that an installer is about to write again.
+//!
+//! Each note is on disk before its change is made. So other jails know that it is not the user's, and
+//! the next start settles it after a kill.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::OsString;
+use std::fs;
+use std::io;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use super::reach::Hazard;
+use super::rules::Kind;
+use super::view::{Contents, View};
+use crate::broker::claim::Claim;
+use crate::broker::files::Identity;
+use crate::broker::git::digest;
+use crate::broker::store::{self, Store};
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Note {
+    pub path: OsString,
+    pub kind: Kind,
+    /// The digests of what is to go: settings, lines, or the whole file.
+    pub planted: BTreeSet<String>,
+    /// What is to come back, if the folder with this path and number is still there.
+    pub displaced: Option<(Contents, OsString, u64)>,
+    #[serde(skip)]
+    pub command: Option<u32>,
+}
+
+pub struct Pending {
+    folder: PathBuf,
+    claim: Option<Claim>,
+    own: BTreeMap<PathBuf, Note>,
+    /// The folders of other runs.
+    others: Vec<PathBuf>,
+}
+
+impl Pending {
+    pub fn new(store: &Store) -> Self {
+        Self {
+            folder: store.pending().join(store.run()),
+            claim: None,
+            own: BTreeMap::new(),
+            others: Vec::new(),
+        }
+    }
+
+    pub fn look_for_others(&mut self) {
+        let runs = self.folder.with_file_name("").read_dir().into_iter().flatten().flatten();
+        self.others = runs.map(|run| run.path()).filter(|run| *run != self.folder).collect();
+    }
+
+    /// The notes of each run that was killed, with its folder.
+    pub fn abandoned(&self) -> Vec<(Vec<Note>, PathBuf, Claim)> {
+        let has_notes = |run: &Path| notes_in(run).next().is_some();
+        let runs = Claim::on_abandoned(&self.folder.with_file_name(""), has_notes);
+        runs.map(|(run, claim)| (notes_in(&run).collect(), run, claim)).collect()
+    }
+
+    pub fn is_planted(&self, hazard: &Hazard, view: &View) -> bool {
+        let others = self.others.iter().filter_map(|run| read(&run.join(store::digest(&hazard.path))));
+        let mut planted =
+            self.own.get(&hazard.path).cloned().into_iter().chain(others).map(|note| note.planted);
+        planted
+            .any(|it| !it.is_empty() && fingerprint(hazard, view).map_or(true, |found| it.contains(&found)))
+    }
+
+    pub fn has_planted_in(&self, folder: &Path) -> bool {
+        let is_it = |note: &Note| {
+            !note.planted.is_empty() && note.kind != Kind::Steps && Path::new(&note.path).starts_with(folder)
+        };
+        let is_there = |note: &Note| Path::new(&note.path).symlink_metadata().is_ok();
+        let others = self.others.iter().flat_map(|run| notes_in(run));
+        self.own.values().cloned().chain(others).any(|note| is_it(&note) && is_there(&note))
+    }
+
+    pub fn displaced(&self) -> impl Iterator<Item = (&PathBuf, Kind, &Contents)> {
+        self.own.iter().filter_map(|(path, note)| Some((path, note.kind, &note.displaced.as_ref()?.0)))
+    }
+
+    pub fn plant(&mut self, hazard: &Hazard, view: &View, command: Option<u32>) -> io::Result<()> {
+        let found = fingerprint(hazard, view)?;
+        self.amend(&hazard.path, hazard.kind, command, |note| note.planted.insert(found))
+    }
+
+    pub fn displace(
+        &mut self,
+        path: &Path,
+        kind: Kind,
+        was: Contents,
+        folder: &Path,
+        command: Option<u32>,
+    ) -> io::Result<()> {
+        let displaced = Identity::of(folder).map(|identity| (was, folder.into(), identity.number()));
+        self.amend(path, kind, command, |note| {
+            note.displaced.is_none() && std::mem::replace(&mut note.displaced, displaced).is_none()
+        })
+    }
+
+    pub fn due(&self, is_due: impl Fn(&Note) -> bool) -> Vec<Note> {
+        self.own.values().filter(|note| is_due(note)).cloned().collect()
+    }
+
+    pub fn forget(&mut self, path: &Path) {
+        self.own.remove(path);
+        let _ = fs::remove_file(self.folder.join(store::digest(path)));
+        if self.own.is_empty() && fs::remove_dir(&self.folder).is_ok() {
+            self.claim = None;
+        }
+    }
+
+    fn amend(
+        &mut self,
+        path: &Path,
+        kind: Kind,
+        command: Option<u32>,
+        change: impl FnOnce(&mut Note) -> bool,
+    ) -> io::Result<()> {
+        let new = || Note { path: path.into(), kind, planted: BTreeSet::new(), displaced: None, command };
+        let mut note = self.own.get(path).cloned().unwrap_or_else(new);
+        if !change(&mut note) {
+            return Ok(());
+        } else if self.claim.is_none() {
+            store::create_private(&self.folder)?;
+            self.claim = Some(Claim::on_new(&self.folder)?);
+        }
+        // A kill must leave the old note or the new one.
+        let (draft, file) = (self.folder.join("draft"), self.folder.join(store::digest(path)));
+        fs::write(&draft, serde_json::to_vec(&note)?).and_then(|()| fs::rename(draft, file))?;
+        self.own.insert(path.into(), Note { command, ..note });
+        Ok(())
+    }
+}
+
+/// Settings and steps are taken out one by one. Any other file goes whole.
+pub fn fingerprint(hazard: &Hazard, view: &View) -> io::Result<String> {
+    match &hazard.part {
+        Some(part) if matches!(hazard.kind, Kind::Config | Kind::Steps) => Ok(digest(part)),
+        _ => Ok(digest(view.contents(&hazard.path)?.blob())),
+    }
+}
+
+fn notes_in(run: &Path) -> impl Iterator<Item = Note> + use<> {
+    run.read_dir().into_iter().flatten().flatten().filter_map(|entry| read(&entry.path()))
+}
+
+fn read(file: &Path) -> Option<Note> {
+    serde_json::from_slice(&fs::read(file).ok()?).ok()
+}

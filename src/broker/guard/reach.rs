@@ -1,0 +1,391 @@
+//! Everything that the host would run, or be led to, from one repository or one folder's settings.
+
+use std::cell::RefCell;
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use super::rules::{self, COMMON_FOLDER, HOOK_NAMES, INERT_ENDINGS, Kind, Value};
+use super::view::{Shape, View, is_dot_git};
+use super::{Territory, Zone};
+use crate::broker::files;
+use crate::broker::route::Route;
+use crate::git_index::{self, Index};
+use crate::scrub::git::{self, Entry};
+use crate::wildcard;
+
+const MAX_FILES: usize = 200_000;
+const MAX_CONFIGS: usize = 100;
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Root {
+    /// A `.git`, or a git folder under any other name.
+    Repository(PathBuf),
+    /// A folder that an editor or an agent may be started in.
+    Settings(PathBuf),
+}
+
+/// Something that the host would run.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Hazard {
+    pub kind: Kind,
+    pub path: PathBuf,
+    /// The setting, line or target at fault. `None` if it is the whole file.
+    pub part: Option<Vec<u8>>,
+}
+
+#[derive(Default, PartialEq)]
+pub struct Reach {
+    pub git_folder: Option<PathBuf>,
+    pub common_folder: Option<PathBuf>,
+    /// Where a file is, or would be, guarded. A folder's files all are.
+    pub places: BTreeMap<PathBuf, Kind>,
+    /// Every folder and link that is passed on the way to those.
+    pub way: BTreeSet<PathBuf>,
+    /// The regular files in those places.
+    pub files: BTreeMap<PathBuf, Kind>,
+    pub accepted: Vec<Hazard>,
+    /// What these lead to is not looked at.
+    pub unaccepted: Vec<Hazard>,
+    /// The repositories that git enters from here, there or not.
+    pub leads: BTreeSet<PathBuf>,
+    /// Git may enter any repository below these.
+    pub open_leads: BTreeSet<PathBuf>,
+    pub entries: Vec<Entry>,
+}
+
+impl Root {
+    pub fn path(&self) -> &Path {
+        let (Self::Repository(path) | Self::Settings(path)) = self;
+        path
+    }
+
+    pub fn worktree(&self) -> Option<&Path> {
+        if let Self::Repository(path) = self { path.parent().filter(|_| is_dot_git(path)) } else { None }
+    }
+
+    pub fn reach(&self, view: &View, territory: &Territory, accepts: Accepts<'_>) -> io::Result<Reach> {
+        let mut search = Search { view, territory, accepts, starts: Vec::new(), reach: Reach::default() };
+        match self {
+            Self::Repository(path) => search.repository(path, self.worktree())?,
+            Self::Settings(folder) => {
+                let mut places = territory.settings.iter().filter(|name| !name.starts_with('!'));
+                places.try_for_each(|name| search.place(&folder.join(name), Kind::Settings))?;
+            }
+        }
+        Ok(search.reach)
+    }
+}
+
+impl Reach {
+    pub fn is_touched_by(&self, path: &Path) -> bool {
+        self.way.iter().any(|it| it.as_os_str().eq_ignore_ascii_case(path))
+            || self.places.keys().any(|place| files::below_in_any_case(path, place).is_some())
+    }
+
+    pub fn git_folders(&self) -> impl Iterator<Item = &PathBuf> {
+        self.git_folder.iter().chain(&self.common_folder)
+    }
+
+    pub fn git_folder_holding(&self, path: &Path) -> Option<&PathBuf> {
+        self.git_folders().find(|folder| path.starts_with(folder))
+    }
+}
+
+type Accepts<'a> = &'a mut dyn FnMut(&Hazard) -> bool;
+
+struct Search<'a, 'b> {
+    view: &'a View,
+    territory: &'a Territory,
+    accepts: Accepts<'b>,
+    /// The folders in which git starts hooks and other programs. The worktree is the first.
+    starts: Vec<PathBuf>,
+    reach: Reach,
+}
+
+impl Search<'_, '_> {
+    fn repository(&mut self, path: &Path, worktree: Option<&Path>) -> io::Result<()> {
+        let Some(mut route) = self.route(path).filter(|_| self.view.is_repository(path).unwrap_or(true))
+        else {
+            return Ok(());
+        };
+        if let Some(worktree) =
+            worktree.filter(|_| matches!(self.view.shape(&route.end), Ok(Some(Shape::File))))
+        {
+            self.note_file(&route.end, Kind::Pointer);
+            let contents = self.view.contents(&route.end)?;
+            let named = contents.blob().strip_prefix(b"gitdir: ").map(files::path_from);
+            let Some(onward) = named.and_then(|named| self.route(&worktree.join(named))) else {
+                return Ok(());
+            };
+            route = Route { end: onward.end, links: [route.links, onward.links].concat() };
+        }
+        // A pointer that a move has left dangling leads to nothing that the jail could make.
+        let is_sound = self.is_guarded(&route)
+            && match self.territory.zone(&route.end) {
+                Zone::Outside => self.view.shape(&route.end)?.is_none(),
+                zone => {
+                    zone == Zone::Changeable || route.end == path || self.territory.zone(path) == Zone::Temp
+                }
+            };
+        if !is_sound && !self.hazard(Kind::Pointer, path, Some(route.end.as_os_str().as_bytes())) {
+            return Ok(());
+        }
+
+        let (own, mut common) = (route.end.clone(), route.end);
+        let pointer = own.join(COMMON_FOLDER);
+        self.reach.places.insert(pointer.clone(), Kind::Pointer);
+        if let Some(shape) = self.view.shape(&pointer)?.filter(|shape| *shape != Shape::Folder) {
+            self.reach.files.extend((shape == Shape::File).then(|| (pointer.clone(), Kind::Pointer)));
+            let named = files::path_from(self.view.contents(&pointer)?.blob());
+            let is_worktrees =
+                shape == Shape::File && own.parent().is_some_and(|it| it.ends_with("worktrees"));
+            let is_usual = is_worktrees && named == Path::new("../..") || named.as_os_str().is_empty();
+            if is_usual || self.hazard(Kind::Pointer, &pointer, Some(named.as_os_str().as_bytes())) {
+                common = self.route(&own.join(named)).map_or(common, |route| route.end);
+            }
+        }
+        // A push runs its hooks in the git folder.
+        self.starts = worktree.into_iter().chain([&*own]).map(PathBuf::from).collect();
+        (self.reach.git_folder, self.reach.common_folder) = (Some(own.clone()), Some(common.clone()));
+        for (is_common, name, kind) in rules::files() {
+            let folder = if is_common { &common } else { &own };
+            let mut names = if name.ends_with('*') { self.view.names(folder)? } else { [name.into()].into() };
+            names.retain(|found| wildcard::matches_name(name, found));
+            names.iter().try_for_each(|name| self.place(&folder.join(name), kind))?;
+        }
+        let territory = self.territory;
+        territory
+            .user_git_config
+            .iter()
+            .try_for_each(|entry| self.follow(entry, rules::value_of(entry), None))
+    }
+
+    fn place(&mut self, named: &Path, kind: Kind) -> io::Result<()> {
+        let Some(path) = self.resolve(named, kind).filter(|path| !self.reach.places.contains_key(path))
+        else {
+            return Ok(());
+        };
+        let is_folder = self.view.shape(&path)? == Some(Shape::Folder);
+        let holds_repository = self.starts.iter().any(|start| start.starts_with(&path));
+        if kind == Kind::Hook
+            && (holds_repository || is_folder && self.territory.zone(&path) == Zone::Outside)
+        {
+            // Such a folder must stay writable, or can only lead back by links.
+            self.reach.places.insert(path.join(HOOK_NAMES.split(' ').next().unwrap_or_default()), kind);
+            return HOOK_NAMES.split_whitespace().try_for_each(|name| self.program(&path.join(name)));
+        }
+        self.reach.places.insert(path.clone(), kind);
+        self.examine(&path, kind)
+    }
+
+    fn program(&mut self, named: &Path) -> io::Result<()> {
+        let Some(path) = self.resolve(named, Kind::Hook) else { return Ok(()) };
+        if self.view.shape(&path)? == Some(Shape::Folder) {
+            return Ok(());
+        }
+        self.reach.places.insert(path.clone(), Kind::Hook);
+        self.examine(&path, Kind::Hook)
+    }
+
+    fn examine(&mut self, path: &Path, kind: Kind) -> io::Result<()> {
+        let is_whole = matches!(kind, Kind::Hook | Kind::Settings);
+        if self.reach.files.len() > MAX_FILES {
+            return Err(io::Error::other(format!("there are more than {MAX_FILES} files to guard")));
+        }
+        match self.view.shape(path)? {
+            Some(Shape::Folder) if is_whole && self.territory.zone(path) != Zone::Outside => {
+                let is_inert = |path: &PathBuf| match kind {
+                    Kind::Hook => {
+                        INERT_ENDINGS.iter().any(|it| path.as_os_str().as_bytes().ends_with(it.as_bytes()))
+                    }
+                    _ => self.territory.is_exempt_setting(path),
+                };
+                let inner = self.view.names(path)?.into_iter().map(|name| path.join(name));
+                Vec::from_iter(inner.filter(|it| !is_inert(it)))
+                    .iter()
+                    .try_for_each(|it| self.examine(it, kind))?;
+            }
+            None | Some(Shape::Folder) => {}
+            Some(Shape::Link) => self.place(path, kind)?,
+            Some(Shape::Other) => _ = self.hazard(kind, path, None),
+            Some(Shape::File) => {
+                self.reach.files.insert(path.into(), kind);
+                match kind {
+                    Kind::Config => self.config(path)?,
+                    Kind::Index => self.index(path)?,
+                    Kind::Steps => {
+                        for line in self.view.contents(path)?.blob().split(|byte| *byte == b'\n') {
+                            _ = rules::is_command(path.as_os_str().as_bytes(), line)
+                                && self.hazard(kind, path, Some(line));
+                        }
+                    }
+                    Kind::Hook | Kind::Settings | Kind::Pointer => _ = self.hazard(kind, path, None),
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn config(&mut self, path: &Path) -> io::Result<()> {
+        if self.reach.files.values().filter(|kind| **kind == Kind::Config).count() > MAX_CONFIGS {
+            return Err(io::Error::other(format!("more than {MAX_CONFIGS} configs are included")));
+        }
+        let Ok(entries) = git::parse(self.view.contents(path)?.blob()) else {
+            self.hazard(Kind::Config, path, None);
+            return Ok(());
+        };
+        for entry in &entries {
+            let value = rules::value_of(entry);
+            let is_remote = |name: &[u8]| entries.iter().any(|it| it.remote() == Some(name));
+            let is_harmless = match (value, entry.value.as_deref()) {
+                (Value::Harmless, _) => true,
+                (Value::Address, Some(name)) if !entry.key.ends_with("url") && is_remote(name) => true,
+                (Value::Address, address) => address.is_some_and(|address| self.address(address)),
+                (Value::Worktree, Some(named)) => self.is_submodules_worktree(path, named),
+                _ => false,
+            };
+            if !is_harmless && self.hazard(Kind::Config, path, Some(&git::write(std::slice::from_ref(entry))))
+            {
+                self.follow(entry, value, Some(path))?;
+            }
+        }
+        self.reach.entries.extend(entries);
+        Ok(())
+    }
+
+    /// `config` is `None` for the user's global settings, whose includes have been read.
+    fn follow(&mut self, entry: &Entry, value: Value, config: Option<&Path>) -> io::Result<()> {
+        let Some(text) = entry.value.as_deref() else { return Ok(()) };
+        let text = text.strip_prefix(b":(optional)").unwrap_or(text);
+        let from_starts =
+            |text: &[u8]| Vec::from_iter(self.starts.iter().map(|start| self.expand(text, start)));
+        match (value, config.and_then(Path::parent)) {
+            (Value::Include, Some(folder)) => self.place(&self.expand(text, folder), Kind::Config),
+            (Value::HooksFolder, _) => {
+                // Husky's `_` only passes each hook on to a file beside it.
+                let husky = |it: PathBuf| [it.ends_with("_").then(|| it.join("..")), Some(it)];
+                from_starts(text)
+                    .into_iter()
+                    .flat_map(husky)
+                    .flatten()
+                    .try_for_each(|it| self.place(&it, Kind::Hook))
+            }
+            (Value::Program, _) if entry.section != "alias" || text.starts_with(b"!") => {
+                let programs = Vec::from_iter(rules::programs_in(text).iter().flat_map(|it| from_starts(it)));
+                programs.iter().try_for_each(|program| self.program(program))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Says whether all that the address can lead to on this machine is guarded.
+    fn address(&mut self, address: &[u8]) -> bool {
+        let local = address.strip_prefix(b"file://").map(|url| url.strip_prefix(b"localhost").unwrap_or(url));
+        let is_host = address.split(|byte| *byte == b'/').next().is_some_and(|first| first.contains(&b':'));
+        let Some(path) = local.or((!is_host).then_some(address)) else { return true };
+        let path =
+            if local.is_some() { percent_encoding::percent_decode(path).collect() } else { path.to_vec() };
+        let start = self.starts[0].clone();
+        let tried = ["", "/.git", ".git", ".git/.git"]
+            .map(|end| self.expand(&[&path, end.as_bytes()].concat(), &start));
+        local.is_none_or(|url| url.starts_with(b"/")) && tried.iter().all(|path| self.lead(path))
+    }
+
+    fn index(&mut self, path: &Path) -> io::Result<()> {
+        let Some(worktree) = self.starts.first().cloned().filter(|_| self.starts.len() > 1) else {
+            return Ok(());
+        };
+        let is_sha256 =
+            |it: &Entry| it.is("extensions", "objectformat") && it.value.as_deref() == Some(b"sha256");
+        let format = self.reach.entries.iter().rfind(|it| it.is("extensions", "objectformat"));
+        let hash_bytes =
+            if format.is_some_and(is_sha256) { git_index::SHA256_BYTES } else { git_index::SHA1_BYTES };
+        let contents = self.view.contents(path)?;
+        // The other half of a split index can make any of these entries a gitlink.
+        self.reach.open_leads.extend((!path.ends_with("index")).then(|| worktree.clone()));
+        let is_sound = Index::parse_with(contents.blob(), hash_bytes).is_some_and(|index| {
+            index.entries.iter().all(|entry| {
+                let placed = || worktree.join(std::ffi::OsStr::from_bytes(&entry.name));
+                entry.stays_in_worktree()
+                    && match git_index::Kind::of(entry.mode) {
+                        git_index::Kind::Gitlink => self.lead(&placed().join(".git")),
+                        git_index::Kind::Folder => {
+                            self.reach.open_leads.insert(placed().components().collect());
+                            true
+                        }
+                        git_index::Kind::Other => true,
+                    }
+            })
+        });
+        _ = is_sound || contents.blob().is_empty() || self.hazard(Kind::Index, path, None);
+        Ok(())
+    }
+
+    /// A checkout writes there.
+    fn is_submodules_worktree(&mut self, config: &Path, named: &[u8]) -> bool {
+        self.route(&config.with_file_name(files::path_from(named))).is_some_and(|route| {
+            route.links.is_empty()
+                && config.iter().any(|name| name == "modules")
+                && self.territory.zone(&route.end) == self.territory.zone(config)
+                && !route.end.ancestors().any(is_dot_git)
+        })
+    }
+
+    /// Says whether a repository at `path` would be guarded.
+    fn lead(&mut self, path: &Path) -> bool {
+        let (Some(folder), Some(name)) = (path.parent(), path.file_name()) else {
+            return path.parent().is_none();
+        };
+        // A `.git` that is a link belongs to its own folder.
+        let route = if is_dot_git(path) { self.route(folder) } else { self.route(path) };
+        route.is_none_or(|mut route| {
+            route.end.extend(is_dot_git(path).then_some(name));
+            let is_guarded = self.is_guarded(&route);
+            self.reach.leads.extend((self.territory.zone(&route.end) != Zone::Outside).then_some(route.end));
+            is_guarded
+        })
+    }
+
+    fn is_guarded(&self, route: &Route) -> bool {
+        let mut passed = route.links.iter().map(|(link, _)| link).chain([&route.end]);
+        passed.all(|path| self.territory.zone(path) != Zone::Unguarded)
+    }
+
+    /// Where `named` leads, if every link on the way that the jail could have made is accepted.
+    fn resolve(&mut self, named: &Path, kind: Kind) -> Option<PathBuf> {
+        let Route { end, links } = self.route(named)?;
+        let kind = if kind == Kind::Settings { kind } else { Kind::Hook };
+        let mut links = links.iter().rev().filter(|(link, _)| self.territory.zone(link) != Zone::Outside);
+        Vec::from_iter(&mut links).into_iter().all(|(link, _)| self.hazard(kind, link, None)).then_some(end)
+    }
+
+    /// `None` if the links go round in a circle.
+    fn route(&mut self, path: &Path) -> Option<Route> {
+        let way = RefCell::new(&mut self.reach.way);
+        let read_link = |passed: &Path| {
+            way.borrow_mut().insert(passed.into());
+            self.view.link_target(passed)
+        };
+        Route::by(path, &read_link).ok()
+    }
+
+    fn expand(&self, value: &[u8], from: &Path) -> PathBuf {
+        let named = files::path_from(value);
+        named.strip_prefix("~").map_or_else(|_| from.join(&named), |rest| self.territory.home.join(rest))
+    }
+
+    fn note_file(&mut self, path: &Path, kind: Kind) {
+        self.reach.places.insert(path.into(), kind);
+        self.reach.files.insert(path.into(), kind);
+    }
+
+    /// Says whether it is accepted.
+    fn hazard(&mut self, kind: Kind, path: &Path, part: Option<&[u8]>) -> bool {
+        let hazard = Hazard { kind, path: path.into(), part: part.map(Vec::from) };
+        let is_accepted = (self.accepts)(&hazard);
+        if is_accepted { &mut self.reach.accepted } else { &mut self.reach.unaccepted }.push(hazard);
+        is_accepted
+    }
+}

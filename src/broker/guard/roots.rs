@@ -1,0 +1,312 @@
+//! The repositories and settings that the guard knows of, and whose each one is.
+
+use std::collections::BTreeSet;
+use std::io;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, ensure};
+use autohand_sandbox::AbsPath;
+use autohand_sandbox::watch::Interest;
+
+use super::reach::{Reach, Root};
+use super::rules::Kind;
+use super::versions::Places;
+use super::view::{View, is_dot_git};
+use super::{Guard, Zone};
+use crate::broker::files::{self, Identity};
+use crate::broker::remembered::Record;
+
+const MAX_ROOTS: usize = 5000;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Standing {
+    User,
+    /// A jail made it. It may come to hold nothing that runs.
+    Made,
+    /// A jail made it in a temp folder or an ignored one, and nothing else leads to it. It may hold
+    /// anything until the command ends.
+    Throwaway,
+}
+
+pub struct Known {
+    pub standing: Standing,
+    pub reach: Reach,
+    /// It was found before the jail changed anything in it, so its history is the user's.
+    pub is_surveyed: bool,
+}
+
+impl Guard {
+    pub(super) fn present_reach(&self, root: &Root, view: &View) -> io::Result<Reach> {
+        root.reach(view, &self.territory, &mut |hazard| !self.pending.is_planted(hazard, view))
+    }
+
+    pub(super) fn roots_in_tree(&self) -> Vec<Root> {
+        let tops = self.territory.folders.iter().filter(|top| top.is_dir()).cloned().map(Root::Settings);
+        let dot_gits = self
+            .territory
+            .folders
+            .iter()
+            .map(|top| top.join(".git"))
+            .chain(self.territory.git_folder.clone());
+        let found = self.tree.notable().filter_map(|path| self.root_at(path));
+        tops.chain(dot_gits.filter(|it| it.symlink_metadata().is_ok()).map(Root::Repository))
+            .chain(found)
+            .collect()
+    }
+
+    /// The root that a name which the tree takes note of belongs to.
+    pub(super) fn root_at(&self, path: &Path) -> Option<Root> {
+        let repository = if is_dot_git(path) { path } else { path.parent()? };
+        let is_repository = || View::default().is_repository(repository).unwrap_or(false);
+        self.settings_root_of(path).or_else(|| is_repository().then(|| Root::Repository(repository.into())))
+    }
+
+    /// Nobody has opened a folder that the jail made, so only those from before it count.
+    pub(super) fn settings_root_of(&self, path: &Path) -> Option<Root> {
+        let folder = path
+            .parent()
+            .filter(|_| path.file_name().is_some_and(|it| self.territory.is_settings_name(it)))?;
+        (self.tree.was_there_at_start(folder) || self.is_users_repository(&folder.join(".git")))
+            .then(|| Root::Settings(folder.into()))
+    }
+
+    pub(super) fn is_users_repository(&self, path: &Path) -> bool {
+        self.roots.get(&Root::Repository(path.into())).is_some_and(|known| known.standing == Standing::User)
+    }
+
+    /// What `root` will be once its present self, if it has one, is where `view` shows it.
+    pub(super) fn standing_after(&self, root: &Root, view: &View, is_led_to: bool) -> io::Result<Standing> {
+        let Root::Repository(path) = root else { return Ok(Standing::User) };
+        let present = view.present_path(path).unwrap_or_else(|| path.clone());
+        let is_users = self.is_users_repository(path)
+            || View::default().is_repository(&present)? && !self.is_made(&present);
+        let leads_here = |known: &Known| {
+            known.standing != Standing::Throwaway
+                && (known.reach.leads.contains(path)
+                    || known.reach.open_leads.iter().any(|it| path.starts_with(it)))
+        };
+        let is_apart = || {
+            self.territory.zone(path) == Zone::Temp || self.tree.is_ignored(root.worktree().unwrap_or(path))
+        };
+        Ok(match is_users {
+            true => Standing::User,
+            false if !is_led_to && is_apart() && !self.roots.values().any(leads_here) => Standing::Throwaway,
+            false => Standing::Made,
+        })
+    }
+
+    pub(super) fn is_made(&self, path: &Path) -> bool {
+        self.territory.zone(path) == Zone::Temp
+            || Record::of(path).is_some_and(|it| it.is_kept(&self.store.made))
+    }
+
+    pub(super) fn note_made(&mut self, path: &Path) {
+        // Without the record it counts as the user's, which is only stricter.
+        self.has_made |=
+            !self.is_made(path) && Record::of(path).is_some_and(|it| it.keep(&self.store.made).is_ok());
+    }
+
+    /// Finds the worktrees that earlier sessions saw, since a jail can have git ignore them. The
+    /// workspace's own repository is the user's from the next session on, whoever made it.
+    pub(super) fn recall(&mut self) -> Vec<Root> {
+        let tops = self.territory.folders.iter().filter_map(|top| Record::of(&top.join(".git")));
+        tops.for_each(|record| record.forget(&self.store.made));
+        let (kept, gone): (Vec<_>, Vec<_>) =
+            Record::all(&self.store.worktrees).into_iter().partition(|it| it.path.is_dir());
+        gone.iter().for_each(|record| record.forget(&self.store.worktrees));
+        kept.into_iter().map(|record| Root::Repository(record.path.join(".git"))).collect()
+    }
+
+    pub(super) fn look_at_everything(&mut self) {
+        self.look_at(self.roots.keys().cloned().chain(self.roots_in_tree()).collect(), true);
+    }
+
+    /// Takes these roots, and all that they lead to, as they are now.
+    pub(super) fn look_at(&mut self, mut queue: Vec<Root>, is_survey: bool) {
+        let mut seen = BTreeSet::new();
+        while !queue.is_empty() && self.roots.len() <= MAX_ROOTS {
+            for root in std::mem::take(&mut queue).into_iter().filter(|root| seen.insert(root.clone())) {
+                let leads = self.look_at_one(root, is_survey).into_iter().map(Root::Repository);
+                queue.extend(
+                    leads.filter(|lead| {
+                        self.roots.get(lead).is_none_or(|it| it.standing == Standing::Throwaway)
+                    }),
+                );
+            }
+            if is_survey && queue.is_empty() {
+                let linked =
+                    self.linked_worktrees().into_iter().map(|(_, dot_git)| Root::Repository(dot_git));
+                queue.extend(linked.filter(|it| {
+                    it.worktree().is_some() && !seen.contains(it) && !self.roots.contains_key(it)
+                }));
+            }
+        }
+    }
+
+    /// Returns its leads.
+    fn look_at_one(&mut self, root: Root, is_survey: bool) -> BTreeSet<PathBuf> {
+        let (view, zone) = (View::default(), self.territory.zone(root.path()));
+        let folder = root.worktree().unwrap_or(root.path());
+        let is_gone =
+            folder.symlink_metadata().is_err() || folder.canonicalize().is_ok_and(|it| it != folder);
+        if is_gone || !matches!(zone, Zone::Changeable | Zone::Temp) {
+            self.has_news |= self.roots.remove(&root).is_some();
+            return BTreeSet::new();
+        }
+        let (Ok(standing), Ok(reach)) =
+            (self.standing_after(&root, &view, false), self.present_reach(&root, &view))
+        else {
+            // One that was known keeps what was known of it, and every change to it fails.
+            self.unreadable
+                .extend((!self.roots.contains_key(&root) && !self.has_started).then(|| root.path().into()));
+            return BTreeSet::new();
+        };
+        let is_self_contained = reach
+            .places
+            .keys()
+            .all(|place| reach.git_folder_holding(place).is_some() || place == root.path());
+        let is_empty =
+            matches!(root, Root::Repository(_)) && reach.places.is_empty() && standing != Standing::User;
+        if is_empty || standing == Standing::Throwaway && is_self_contained && !is_survey {
+            // The patterns are enough for it.
+            self.roots.remove(&root);
+            return BTreeSet::new();
+        }
+        let is_surveyed = self.roots.get(&root).map_or(is_survey, |known| known.is_surveyed);
+        let is_nested = !self.territory.folders.iter().any(|top| top == folder);
+        if is_surveyed
+            && standing == Standing::User
+            && root.worktree().is_some()
+            && is_nested
+            && !self.roots.contains_key(&root)
+        {
+            let _ = Identity::of(folder)
+                .map(|it| Record { inode: it.inode, path: folder.into() }.keep(&self.store.worktrees));
+        }
+        let leads = if standing == Standing::Throwaway { BTreeSet::new() } else { reach.leads.clone() };
+        let known = Known { standing, reach, is_surveyed };
+        self.guard_sites_of(&root, &known);
+        self.has_news = true;
+        self.roots.insert(root, known);
+        leads
+    }
+
+    pub(super) fn guard_sites_of(&mut self, root: &Root, known: &Known) {
+        let Known { reach, .. } = known;
+        let locked = reach.places.iter().filter(|(_, kind)| **kind == Kind::Config);
+        let paths =
+            reach.way.iter().cloned().chain(locked.map(|(config, _)| config.with_added_extension("lock")));
+        let awaits_history = self.awaits_history(root, known).is_some();
+        let trees = reach.places.keys().chain(reach.git_folders().filter(|_| awaits_history)).cloned();
+        for (path, is_tree) in paths.map(|it| (it, false)).chain(trees.map(|it| (it, true))) {
+            if self.territory.zone(&path) != Zone::Outside && self.sites_known.insert((path.clone(), is_tree))
+            {
+                if is_tree { &mut self.sites.trees } else { &mut self.sites.paths }
+                    .extend(AbsPath::new(path));
+            }
+        }
+        self.watch_sites_of(known);
+    }
+
+    /// So that the user's own changes to what git runs are seen.
+    pub(super) fn watch_sites_of(&self, Known { reach, standing, .. }: &Known) {
+        let Some(watch) = self.watch.as_ref().filter(|_| *standing != Standing::Throwaway) else { return };
+        let linked = reach.common_folder.iter().map(|common| common.join("worktrees"));
+        let each_linked =
+            linked.clone().flat_map(|it| it.read_dir().into_iter().flatten().flatten().map(|it| it.path()));
+        let linked = Vec::from_iter(linked.chain(each_linked));
+        let beside_files =
+            reach.files.keys().filter_map(|file| file.parent()).map(|it| (it, Interest::Contents));
+        let others = reach.way.iter().chain(&linked).map(|it| (&**it, Interest::Names));
+        for (folder, interest) in std::collections::BTreeMap::from_iter(others.chain(beside_files)) {
+            if self.territory.zone(folder) == Zone::Changeable {
+                // What is absent, or no folder, is seen from the folder above.
+                let _ = watch.add(folder, interest);
+            }
+        }
+    }
+
+    /// The worktree of `root`, if it has tracked places whose committed versions are yet to be read.
+    fn awaits_history<'a>(&self, root: &'a Root, known: &Known) -> Option<&'a Path> {
+        let worktree = root.worktree().filter(|_| known.is_surveyed && known.standing == Standing::User)?;
+        let is_top = self.territory.folders.iter().any(|top| top.starts_with(worktree));
+        let has_places = || !self.tracked_places(worktree, &known.reach).is_empty();
+        (!self.versions.has_history_of(worktree) && (is_top || has_places())).then_some(worktree)
+    }
+
+    fn tracked_places(&self, worktree: &Path, reach: &Reach) -> Places {
+        let settings = self
+            .roots
+            .iter()
+            .filter(|(root, _)| matches!(root, Root::Settings(_)) && root.path().starts_with(worktree));
+        let is_here = |folder: &Path| {
+            folder.ancestors().find(|it| it.join(".git").symlink_metadata().is_ok()) == Some(worktree)
+        };
+        let settings = settings
+            .filter(|(root, _)| is_here(root.path()))
+            .map(|(root, known)| (Some(root.path().into()), &known.reach));
+        let is_tracked = |it: &&PathBuf| it.starts_with(worktree) && !it.ancestors().any(is_dot_git);
+        let places = |reach: &Reach| {
+            Vec::from_iter(
+                reach
+                    .places
+                    .keys()
+                    .chain(reach.accepted.iter().map(|it| &it.path).filter(|it| it.is_symlink()))
+                    .filter(is_tracked)
+                    .cloned(),
+            )
+        };
+        settings
+            .chain([(None, reach)])
+            .map(|(scope, reach)| (scope, places(reach)))
+            .filter(|(_, it)| !it.is_empty())
+            .collect()
+    }
+
+    /// Call it before the jail changes `path`. The index is no part of the history.
+    pub(super) fn read_history_before(&mut self, path: &Path) -> io::Result<()> {
+        let is_index = path.file_name().is_some_and(|name| name == "index" || name == "index.lock");
+        let is_related = |it: &Path| !is_index && (path.starts_with(it) || it.starts_with(path));
+        self.read_histories(&|root, reach| {
+            is_related(root.path()) || reach.git_folders().any(|it| is_related(it))
+        })
+    }
+
+    /// Says whether the histories that could have `path` have been read.
+    pub(super) fn read_history_for(&mut self, path: &Path) -> bool {
+        let tops = self.territory.folders.clone();
+        let is_source = |it: &Path| {
+            path.starts_with(it) || files::is_within_any(it, &tops) && tops.iter().any(|top| top == it)
+        };
+        self.read_histories(&|root, _| root.worktree().is_some_and(is_source)).is_ok()
+    }
+
+    fn read_histories(&mut self, is_wanted: &dyn Fn(&Root, &Reach) -> bool) -> io::Result<()> {
+        for (root, known) in self.roots.iter().filter(|(root, known)| is_wanted(root, &known.reach)) {
+            if let Some(worktree) = self.awaits_history(root, known) {
+                self.versions.read_history(worktree, self.tracked_places(worktree, &known.reach))?;
+                // Worktrees share folders, so each is released only when none waits for it.
+                let is_awaited = |folder: &PathBuf| {
+                    self.roots.iter().any(|(root, it)| {
+                        it.reach.git_folders().any(|it| it == folder)
+                            && self.awaits_history(root, it).is_some()
+                    })
+                };
+                for folder in Vec::from_iter(known.reach.git_folders().filter(|it| !is_awaited(it))) {
+                    self.sites_known.remove(&(folder.clone(), true));
+                    self.sites.trees.retain(|tree| **tree != **folder);
+                    self.sites.released.extend(AbsPath::new(folder));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn ensure_few_enough(&self) -> Result<()> {
+        ensure!(
+            self.roots.len() <= MAX_ROOTS,
+            "there are more than {MAX_ROOTS} git repositories to guard. Use --path for a part of them"
+        );
+        Ok(())
+    }
+}

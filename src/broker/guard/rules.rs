@@ -1,0 +1,185 @@
+//! What git runs, as data.
+//!
+//! For settings this is an allowlist: git, and the tools built on it, keep adding ones that run programs.
+
+use serde::{Deserialize, Serialize};
+
+use crate::scrub::git::Entry;
+use crate::wildcard;
+
+/// What a guarded file is to the host.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Kind {
+    Config,
+    /// Also a program that a setting names, and a link on the way to any guarded file.
+    Hook,
+    /// A `.git` that is no folder, or a `commondir`.
+    Pointer,
+    /// `git status` enters the repositories that it lists.
+    Index,
+    /// What an unfinished rebase or cherry-pick goes on with.
+    Steps,
+    /// Of an editor or an agent. Profiles list them.
+    Settings,
+}
+
+impl Kind {
+    pub fn describe(self) -> &'static str {
+        match self {
+            Self::Config => "git config, which can run programs",
+            Self::Hook => "git hooks",
+            Self::Pointer => "where git finds its config and hooks",
+            Self::Index => "git's index, which leads to other repositories",
+            Self::Steps => "commands for a rebase to run",
+            Self::Settings => "settings that an editor or an agent runs",
+        }
+    }
+}
+
+/// The meaning of a setting's value.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Value {
+    Harmless,
+    /// A URL, the path of a repository, or the name of a remote.
+    Address,
+    /// Harmless if it only fills remote-tracking branches.
+    Fetched,
+    /// Harmless unless it starts with `!`.
+    UpdateMode,
+    Worktree,
+    HooksFolder,
+    Include,
+    /// A command line.
+    Program,
+    /// Not known to be harmless.
+    Unknown,
+}
+
+pub enum Subject {
+    /// In each git folder.
+    Own(Kind),
+    /// In the one that a repository's worktrees share.
+    Common(Kind),
+    /// `section.key`, whatever the subsection.
+    Setting(Value),
+}
+
+use Subject::{Common, Own, Setting};
+
+/// The first row that matches decides. A setting that none matches is harmless if it is a switch or a number.
+#[rustfmt::skip]
+pub const RULES: &[(Subject, &str)] = &[
+    (Common(Kind::Config), "config"),
+    (Own(Kind::Config), "config.worktree"),
+    (Common(Kind::Hook), "hooks"),
+    (Own(Kind::Index), "index sharedindex.*"),
+    (Own(Kind::Steps), "rebase-merge/git-rebase-todo rebase-merge/strategy sequencer/opts"),
+    (Setting(Value::HooksFolder), "core.hookspath"),
+    (Setting(Value::Include), "include.path includeif.path"),
+    (Setting(Value::Worktree), "core.worktree"),
+    (Setting(Value::UpdateMode), "submodule.update"),
+    (Setting(Value::Fetched), "remote.fetch"),
+    (Setting(Value::Address), "remote.url remote.pushurl remote.pushdefault branch.remote branch.pushremote submodule.url"),
+    (Setting(Value::Harmless), "user.name user.email user.signingkey author.* committer.* color.* advice.* \
+        core.autocrlf core.eol core.safecrlf core.whitespace core.commentchar core.abbrev core.untrackedcache \
+        core.sharedrepository core.logallrefupdates core.quotepath core.checkstat init.defaultbranch \
+        extensions.objectformat extensions.partialclone remote.tagopt remote.partialclonefilter remote.push \
+        remote.gh-resolved branch.merge branch.description branch.rebase branch.autosetupmerge \
+        branch.autosetuprebase branch.sort branch.vscode-* branch.github-pr-* branch.gk-* branch.gh-* \
+        submodule.active submodule.branch submodule.ignore pull.rebase pull.ff push.default merge.ff \
+        merge.conflictstyle diff.algorithm diff.renames diff.colormoved log.date log.decorate tag.sort \
+        status.showuntrackedfiles commit.cleanup lfs.access receive.denycurrentbranch protocol.version \
+        i18n.commitencoding i18n.logoutputencoding gpg.format maintenance.strategy http.postbuffer"),
+    (Setting(Value::Program), "core.fsmonitor core.askpass core.gitproxy alias.* pager.* filter.clean filter.smudge \
+        filter.process diff.external diff.textconv merge.driver credential.helper interactive.difffilter \
+        remote.uploadpack remote.receivepack lfs.path *tool.path *command *cmd *program *editor *pager *hook"),
+    // Even `true` or `1` would name a file here, or switch a check off.
+    (Setting(Value::Unknown), "*path *dir *file *template *url *helper *proxy http.* credential.* url.* safe.* \
+        protocol.* hook.* filter.* remote.vcs core.protect* *fsckobjects"),
+];
+
+/// A folder is a git folder if it has both of these, or [`COMMON_FOLDER`].
+pub const GIT_FOLDER_SIGNS: [&str; 2] = ["objects", "refs"];
+pub const COMMON_FOLDER: &str = "commondir";
+/// Git runs no hook with such a name.
+pub const INERT_ENDINGS: [&str; 3] = [".sample", ".old", QUARANTINED];
+pub const QUARANTINED: &str = ".quarantined";
+/// Guarded one by one where the hooks folder is the whole worktree, or out of the jail's reach.
+pub const HOOK_NAMES: &str = "applypatch-msg pre-applypatch post-applypatch pre-commit pre-merge-commit \
+    prepare-commit-msg commit-msg post-commit pre-rebase post-checkout post-merge pre-push \
+    reference-transaction pre-auto-gc post-rewrite post-index-change sendemail-validate \
+    pre-receive update proc-receive post-receive post-update push-to-checkout";
+/// The first word after one of these that is no option is a program too.
+const INTERPRETERS: &str =
+    "sh bash dash zsh fish . source env exec python* node deno bun perl ruby php pwsh lua";
+
+/// The files of a git folder: whether worktrees share each, its name, and its kind.
+pub fn files() -> impl Iterator<Item = (bool, &'static str, Kind)> {
+    RULES.iter().flat_map(|(subject, names)| {
+        names.split_whitespace().filter_map(move |name| match subject {
+            Own(kind) => Some((false, name, *kind)),
+            Common(kind) => Some((true, name, *kind)),
+            Setting(_) => None,
+        })
+    })
+}
+
+pub fn value_of(entry: &Entry) -> Value {
+    let name = format!("{}.{}", entry.section, entry.key);
+    let text = entry.value.as_deref().unwrap_or(b"true");
+    let listed = RULES.iter().find_map(|(subject, names)| match subject {
+        Setting(value) if names.split_whitespace().any(|it| wildcard::matches(it, &name)) => Some(*value),
+        _ => None,
+    });
+    let harmless_if = |is_harmless| if is_harmless { Value::Harmless } else { Value::Unknown };
+    // Not `yes`, `on` or `off`: some of those are programs.
+    let is_switch = matches!(text, b"true" | b"false");
+    match listed {
+        // `helper::address` runs a program, and a leading dash is an option to ssh.
+        Some(Value::Address) if memchr::memmem::find(text, b"::").is_some() || text.starts_with(b"-") => {
+            Value::Unknown
+        }
+        Some(Value::Fetched) => {
+            let filled = text.splitn(2, |byte| *byte == b':').nth(1).unwrap_or_default();
+            harmless_if(!filled.starts_with(b"refs/replace"))
+        }
+        Some(Value::UpdateMode) => harmless_if(!text.starts_with(b"!")),
+        Some(Value::Program) if is_switch && (name == "core.fsmonitor" || entry.section == "pager") => {
+            Value::Harmless
+        }
+        Some(value) => value,
+        None if name == "extensions.refstorage" => harmless_if(matches!(text, b"files" | b"reftable")),
+        None => harmless_if(is_switch || text.iter().all(u8::is_ascii_digit)),
+    }
+}
+
+/// The words of a command line that name a program by its path.
+pub fn programs_in(line: &[u8]) -> Vec<Vec<u8>> {
+    let line = line.strip_prefix(b"!").unwrap_or(line);
+    let (mut programs, mut is_first, mut is_interpreted) = (Vec::new(), true, false);
+    for word in shlex::bytes::split(line).unwrap_or_else(|| vec![line.into()]) {
+        let ends_command = word.last().is_some_and(|byte| b";&|{(".contains(byte));
+        let word = word.strip_suffix(b";").unwrap_or(&word);
+        let name = word.rsplit(|byte| *byte == b'/').next().unwrap_or(word);
+        if word.starts_with(b"-") || word.contains(&b'=') {
+            continue;
+        } else if is_interpreted && !ends_command && word.contains(&b' ') {
+            programs.extend(programs_in(word));
+        } else if is_interpreted || is_first && word.contains(&b'/') {
+            programs.push(word.into());
+        }
+        is_interpreted =
+            (is_first || is_interpreted) && INTERPRETERS.split(' ').any(|it| wildcard::matches(it, name));
+        is_first = ends_command;
+    }
+    programs
+}
+
+/// Whether a line of a [`Kind::Steps`] file runs something: an `exec`, or a merge strategy that is a path.
+pub fn is_command(file_name: &[u8], line: &[u8]) -> bool {
+    if file_name.ends_with(b"todo") {
+        matches!(line.trim_ascii_start(), [b'x', ..] | [b'e', b'x', ..])
+    } else {
+        line.contains(&b'/')
+    }
+}

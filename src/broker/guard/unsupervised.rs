@@ -1,0 +1,110 @@
+//! The same rules where no supervisor asks first, which is on Seatbelt.
+//!
+//! What is the user's and untracked is denied by path. The rest gets one pass after each command.
+//! Nothing says who made a change there, so whatever is new and would run is taken out and kept.
+
+use std::collections::{HashMap, HashSet};
+use std::path::PathBuf;
+
+use anyhow::Result;
+use autohand_sandbox::{Access, Policy};
+
+use super::reach::{Hazard, Root};
+use super::rules::Kind;
+use super::view::{Contents, View};
+use super::{Guard, Standing, Zone, quarantine};
+use crate::broker::grants::LimitList;
+
+/// What would run before a command starts.
+#[derive(Default)]
+pub struct Snapshot {
+    hazards: HashSet<Hazard>,
+    files: HashMap<PathBuf, Contents>,
+}
+
+impl Guard {
+    pub(super) fn add_unsupervised_limits(&self, limits: &mut LimitList) -> Result<()> {
+        if self.unsupervised.is_none() {
+            return Ok(());
+        }
+        // Seatbelt lets the jail reach any socket that it can move to TMPDIR.
+        for folder in self.tree.folders_with_sockets() {
+            limits.add(folder, Access::Pinned, "a folder that holds a socket of the host's")?;
+        }
+        // A bare repository is mostly test data, which git must be able to check out.
+        let is_denied = |root: &Root| root.worktree().is_some() || matches!(root, Root::Settings(_));
+        for (root, known) in
+            self.roots.iter().filter(|(root, it)| it.standing == Standing::User && is_denied(root))
+        {
+            for (place, kind) in
+                known.reach.places.iter().filter(|(place, _)| self.territory.zone(place) == Zone::Changeable)
+            {
+                let is_tracked = known.reach.git_folder_holding(place).is_none()
+                    && self.versions.has_any(&(*kind == Kind::Settings).then(|| root.path().into()));
+                if !is_tracked
+                    && !matches!(kind, Kind::Index | Kind::Steps)
+                    && !self.territory.lifts(root, place)
+                {
+                    let lock = (*kind == Kind::Config).then(|| place.with_added_extension("lock"));
+                    [place]
+                        .into_iter()
+                        .chain(&lock)
+                        .try_for_each(|it| limits.add(it, Access::ReadOnly, kind.describe()))?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// `in_force` is the policy of the commands that have run since the last call, if any have.
+    pub fn pass(&mut self, in_force: Option<&Policy>) -> Result<()> {
+        let Some(before) = self.unsupervised.take() else { return Ok(()) };
+        self.unsupervised = Some(Snapshot::default());
+        self.tree.refresh(None);
+        if let Some(policy) = in_force {
+            self.take_out_what_is_new(&before, policy)?;
+        }
+        self.look_at_everything();
+        for worktree in
+            Vec::from_iter(self.roots.keys().filter_map(|root| Some(root.worktree()?.join(".git"))))
+        {
+            self.read_history_before(&worktree)?;
+        }
+        let hazards: HashSet<Hazard> =
+            self.roots.values().flat_map(|it| it.reach.accepted.iter().cloned()).collect();
+        let files =
+            hazards.iter().filter_map(|it| Some((it.path.clone(), Contents::of(&it.path).ok()?))).collect();
+        self.unsupervised = Some(Snapshot { hazards, files });
+        Ok(())
+    }
+
+    fn take_out_what_is_new(&mut self, before: &Snapshot, policy: &Policy) -> Result<()> {
+        let (view, territory) = (View::default(), self.territory.clone());
+        let mut queue = Vec::from_iter(self.roots.keys().cloned().chain(self.roots_in_tree()));
+        let (mut seen, mut replaced) = (std::collections::BTreeSet::new(), Vec::new());
+        while let Some(root) = queue.pop() {
+            if !seen.insert(root.clone()) {
+                continue;
+            } else if !self.roots.contains_key(&root) && matches!(root, Root::Repository(_)) {
+                self.note_made(root.path());
+            }
+            quarantine::reopen_way(&root.path().join("hooks"), &territory.changeable);
+            let standing = self.roots.get(&root).map_or(Standing::Made, |known| known.standing);
+            let mut is_users = |it: &Hazard| {
+                let is_same =
+                    || view.contents(&it.path).is_ok_and(|now| before.files.get(&it.path) == Some(&now));
+                !policy.can_write(&it.path).is_allowed()
+                    || before.hazards.contains(it) && (it.part.is_some() || is_same())
+                    || self.is_committed_version(it, &root, standing, &view)
+            };
+            let reach = root.reach(&view, &territory, &mut is_users)?;
+            for hazard in &reach.unaccepted {
+                self.pending.plant(hazard, &view, None)?;
+                replaced.extend(before.files.get_key_value(&hazard.path).filter(|_| hazard.part.is_none()));
+            }
+            queue.extend(reach.leads.into_iter().map(Root::Repository));
+        }
+        self.settle(&|_| false)?;
+        Ok(replaced.into_iter().try_for_each(|(path, was)| quarantine::put(path, was, None))?)
+    }
+}

@@ -1,0 +1,127 @@
+//! The contents that are the user's for a guarded file: what it has held, and what they have committed.
+//!
+//! A jail can commit too. So the committed versions are read before its first change to the
+//! repository, and those that have come by its end are noted as the jail's, each as an empty file
+//! named by its digest, until the user has checked them out.
+
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::fs;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use crate::broker::git::{Git, digest};
+use crate::broker::store::{self, Store};
+
+/// Where some contents count: in this file or folder, or with `None` in any hook that git checks out.
+pub type Scope = Option<PathBuf>;
+/// The tracked places of one worktree.
+pub type Places = BTreeMap<Scope, Vec<PathBuf>>;
+
+pub struct Versions {
+    git: Arc<Git>,
+    store: Arc<Store>,
+    users: HashSet<(Scope, String)>,
+    /// By worktree.
+    histories: BTreeMap<PathBuf, History>,
+}
+
+struct History {
+    places: Places,
+    committed: BTreeSet<(Scope, String)>,
+    branches: Option<Vec<Vec<u8>>>,
+}
+
+impl Versions {
+    pub fn new(git: Arc<Git>, store: Arc<Store>) -> Self {
+        Self { git, store, users: HashSet::new(), histories: BTreeMap::new() }
+    }
+
+    pub fn has(&self, scope: &Scope, blob: &[u8]) -> bool {
+        self.users.contains(&(scope.clone(), digest(blob)))
+    }
+
+    pub fn has_any(&self, scope: &Scope) -> bool {
+        self.users.iter().any(|(known, _)| known == scope)
+    }
+
+    /// For what the user has in place.
+    pub fn learn(&mut self, scope: Scope, blob: &[u8]) {
+        let _ = fs::remove_file(self.store.hook_versions.join(digest(blob)));
+        self.users.insert((scope, digest(blob)));
+    }
+
+    pub fn has_history_of(&self, worktree: &Path) -> bool {
+        self.histories.contains_key(worktree)
+    }
+
+    pub fn is_new_branch(&self, worktree: &Path, name: &[u8]) -> bool {
+        let branches = self.histories.get(worktree).and_then(|history| history.branches.as_ref());
+        branches.is_some_and(|branches| !branches.iter().any(|branch| branch == name))
+    }
+
+    /// The jail must not have changed the repository yet.
+    pub fn read_history(&mut self, worktree: &Path, places: Places) -> io::Result<()> {
+        let committed = self.committed(worktree, &places);
+        let digests: BTreeSet<&str> = committed.iter().map(|(_, digest)| &**digest).collect();
+        // A jail that is still running, or was killed, has not noted its commits.
+        let prefix = format!("{}.", store::digest(worktree));
+        for other in self.store.hook_versions.read_dir().into_iter().flatten().flatten() {
+            let Some(run) =
+                other.file_name().to_str().and_then(|it| it.strip_prefix(&prefix)).map(String::from)
+            else {
+                continue;
+            };
+            let theirs = fs::read_to_string(other.path())?;
+            digests
+                .iter()
+                .filter(|digest| !theirs.contains(**digest))
+                .try_for_each(|digest| self.note(digest))?;
+            if !self.store.is_running(&run) {
+                fs::remove_file(other.path())?;
+            }
+        }
+        store::create_private(&self.store.hook_versions)?;
+        fs::write(self.start_file(worktree), Vec::from_iter(digests).join("\n"))?;
+        self.users
+            .extend(committed.iter().filter(|(_, it)| !self.store.hook_versions.join(it).exists()).cloned());
+        self.histories
+            .insert(worktree.into(), History { places, committed, branches: self.git.branches(worktree) });
+        Ok(())
+    }
+
+    /// Call it when the jail has ended. `present` is what the user has in place.
+    pub fn close(&mut self, present: impl Fn(&[u8]) -> bool) -> io::Result<()> {
+        for (worktree, history) in std::mem::take(&mut self.histories) {
+            for (scope, places) in &history.places {
+                for blob in self.git.committed_versions(&worktree, places).map_err(io::Error::other)? {
+                    let version = (scope.clone(), digest(&blob));
+                    if !history.committed.contains(&version)
+                        && !self.users.contains(&version)
+                        && !present(&blob)
+                    {
+                        self.note(&version.1)?;
+                    }
+                }
+            }
+            fs::remove_file(self.start_file(&worktree))?;
+        }
+        Ok(())
+    }
+
+    fn committed(&self, worktree: &Path, places: &Places) -> BTreeSet<(Scope, String)> {
+        let blobs = |places: &[PathBuf]| self.git.committed_versions(worktree, places).unwrap_or_default();
+        places
+            .iter()
+            .flat_map(|(scope, it)| blobs(it).into_iter().map(|blob| (scope.clone(), digest(&blob))))
+            .collect()
+    }
+
+    fn note(&self, digest: &str) -> io::Result<()> {
+        fs::write(self.store.hook_versions.join(digest), "")
+    }
+
+    fn start_file(&self, worktree: &Path) -> PathBuf {
+        self.store.hook_versions.join(format!("{}.{}", store::digest(worktree), self.store.run()))
+    }
+}

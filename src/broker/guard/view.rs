@@ -1,0 +1,214 @@
+//! The files as they are, or as they would be after a change.
+
+use std::cell::RefCell;
+use std::collections::{BTreeSet, HashMap};
+use std::ffi::OsString;
+use std::fs::FileType;
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+
+use autohand_sandbox::Change;
+use serde::{Deserialize, Serialize};
+
+use super::rules::{COMMON_FOLDER, GIT_FOLDER_SIGNS};
+use crate::broker::files::{self, Identity};
+
+/// The most that is read of a guarded file. Git's index is the largest.
+pub const MAX_BYTES: u64 = crate::git_index::MAX_BYTES;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Shape {
+    Folder,
+    File,
+    Link,
+    Other,
+}
+
+/// What something that is no folder holds.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Contents {
+    File { bytes: Vec<u8>, mode: u32 },
+    Link(OsString),
+    Other,
+}
+
+impl Contents {
+    /// Follows no link, in any part of `path`.
+    pub fn of(path: &Path) -> io::Result<Self> {
+        autohand_sandbox::open_unfollowed(path.parent().unwrap_or(path))?;
+        let metadata = path.symlink_metadata()?;
+        Ok(match Shape::from(metadata.file_type()) {
+            Shape::File => {
+                Self::File { bytes: files::read_up_to(path, MAX_BYTES)?, mode: metadata.mode() & 0o777 }
+            }
+            Shape::Link => Self::Link(path.read_link()?.into()),
+            Shape::Folder | Shape::Other => Self::Other,
+        })
+    }
+
+    /// What git would store for it.
+    pub fn blob(&self) -> &[u8] {
+        match self {
+            Self::File { bytes, .. } => bytes,
+            Self::Link(target) => target.as_encoded_bytes(),
+            Self::Other => b"\0neither a file nor a link",
+        }
+    }
+}
+
+#[derive(Clone)]
+enum Source {
+    Absent,
+    At(PathBuf),
+    EmptyFolder,
+    New(Rc<Contents>),
+}
+
+#[derive(Default)]
+pub struct View {
+    /// What is to be at these paths. The first that holds a path decides.
+    edits: Vec<(PathBuf, Source)>,
+    /// By present path. A command may hold a file open, so each is read once and judged as it was then.
+    read: RefCell<HashMap<PathBuf, Rc<Contents>>>,
+}
+
+impl View {
+    /// `written` takes the place of what the change brings.
+    pub fn after(change: &Change, written: Option<Contents>) -> Self {
+        let new = |contents| Source::New(Rc::new(contents));
+        let arriving = written.map(new).unwrap_or_else(|| match change {
+            Change::Open { .. } | Change::Write { .. } => {
+                new(Contents::File { bytes: Vec::new(), mode: 0o644 })
+            }
+            Change::MakeFolder(_) => Source::EmptyFolder,
+            Change::MakeSymlink { target, .. } => new(Contents::Link(target.clone())),
+            Change::MakeNode(_) => new(Contents::Other),
+            Change::Link { from, .. } | Change::Move { from, .. } => Source::At(from.to_path_buf()),
+            Change::Remove(_) => Source::Absent,
+            Change::SetMode { path, .. } => Source::At(path.to_path_buf()),
+        });
+        let mut edits = vec![(change.target().to_path_buf(), arriving)];
+        if let Change::Move { from, to, exchanges } = change {
+            edits.push((
+                from.to_path_buf(),
+                if *exchanges { Source::At(to.to_path_buf()) } else { Source::Absent },
+            ));
+        }
+        Self { edits, read: RefCell::default() }
+    }
+
+    pub fn with_files(files: impl Iterator<Item = (PathBuf, Contents)>) -> Self {
+        Self { edits: files.map(|(path, it)| (path, Source::New(Rc::new(it)))).collect(), ..Self::default() }
+    }
+
+    /// Where that is now which is to be at `path`. `None` if it is new.
+    pub fn present_path(&self, path: &Path) -> Option<PathBuf> {
+        if let Source::At(path) = self.source(path) { Some(path) } else { None }
+    }
+
+    pub fn shape(&self, path: &Path) -> io::Result<Option<Shape>> {
+        Ok(match self.source(path) {
+            Source::Absent => None,
+            Source::At(path) => unless_absent(path.symlink_metadata())?.map(|it| it.file_type().into()),
+            Source::EmptyFolder => Some(Shape::Folder),
+            Source::New(contents) => Some(match *contents {
+                Contents::File { .. } => Shape::File,
+                Contents::Link(_) => Shape::Link,
+                Contents::Other => Shape::Other,
+            }),
+        })
+    }
+
+    pub fn contents(&self, path: &Path) -> io::Result<Rc<Contents>> {
+        match self.source(path) {
+            Source::New(contents) => Ok(contents),
+            Source::At(path) => {
+                let known = self.read.borrow().get(&path).cloned();
+                let contents = known.map_or_else(|| Contents::of(&path).map(Rc::new), Ok)?;
+                self.read.borrow_mut().insert(path, Rc::clone(&contents));
+                Ok(contents)
+            }
+            Source::Absent | Source::EmptyFolder => Err(ErrorKind::NotFound.into()),
+        }
+    }
+
+    pub fn link_target(&self, path: &Path) -> Option<PathBuf> {
+        match self.source(path) {
+            Source::At(path) => path.read_link().ok(),
+            Source::New(contents) => {
+                if let Contents::Link(target) = &*contents {
+                    Some(target.into())
+                } else {
+                    None
+                }
+            }
+            Source::Absent | Source::EmptyFolder => None,
+        }
+    }
+
+    /// Some of the names may be about to go.
+    pub fn names(&self, folder: &Path) -> io::Result<BTreeSet<OsString>> {
+        let listed = self.present_path(folder).map(|folder| unless_absent(folder.read_dir())).transpose()?;
+        let present = listed.flatten().into_iter().flatten().map(|entry| Ok(entry?.file_name()));
+        let edited = self.edits.iter().map(|(path, _)| path);
+        let edited = edited.filter(|path| path.parent().is_some_and(|it| is_same_place(it, folder)));
+        present.chain(edited.filter_map(|path| path.file_name()).map(|name| Ok(name.into()))).collect()
+    }
+
+    /// Whether `path` is a `.git` of any kind, or a folder that git would take for a repository.
+    pub fn is_repository(&self, path: &Path) -> io::Result<bool> {
+        let has = |name: &str| Ok::<_, io::Error>(self.shape(&path.join(name))?.is_some());
+        Ok(match self.shape(path)? {
+            Some(_) if is_dot_git(path) => true,
+            Some(Shape::Folder) => {
+                has(GIT_FOLDER_SIGNS[0])? && has(GIT_FOLDER_SIGNS[1])? || has(COMMON_FOLDER)?
+            }
+            _ => false,
+        })
+    }
+
+    fn source(&self, path: &Path) -> Source {
+        for (edited, source) in &self.edits {
+            let Some(rest) = files::below_in_any_case(path, edited) else { continue };
+            if !path.ancestors().nth(rest.iter().count()).is_some_and(|head| is_same_place(head, edited)) {
+                continue;
+            }
+            return match source {
+                _ if rest.as_os_str().is_empty() => source.clone(),
+                Source::At(from) => Source::At(from.join(rest)),
+                _ => Source::Absent,
+            };
+        }
+        Source::At(path.into())
+    }
+}
+
+/// Two spellings are one place where the file system says so, or has neither.
+pub fn is_same_place(one: &Path, other: &Path) -> bool {
+    let is_plain = || one.symlink_metadata().map_or(true, |it| it.is_dir() || it.nlink() == 1);
+    one == other
+        || one.as_os_str().eq_ignore_ascii_case(other)
+            && Identity::of(one) == Identity::of(other)
+            && is_plain()
+}
+
+pub fn is_dot_git(path: &Path) -> bool {
+    path.file_name().is_some_and(|name| name.eq_ignore_ascii_case(".git"))
+}
+
+fn unless_absent<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => Ok(None),
+        result => result.map(Some),
+    }
+}
+
+impl From<FileType> for Shape {
+    fn from(kind: FileType) -> Self {
+        let shapes =
+            [(kind.is_dir(), Self::Folder), (kind.is_file(), Self::File), (kind.is_symlink(), Self::Link)];
+        shapes.into_iter().find(|(is_it, _)| *is_it).map_or(Self::Other, |(_, shape)| shape)
+    }
+}

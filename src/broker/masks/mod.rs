@@ -1,0 +1,331 @@
+//! Decides which dotenv files are masked, and what each reads as.
+
+mod staged;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::{Context, Result, ensure};
+use autohand_sandbox::{AbsPath, Access, Authorship, Jail, Policy, Rule, Source};
+
+use super::files::{self, Identity, Stamp};
+use super::git::{Git, digest};
+use super::grants::LimitList;
+use super::protection::SharedGuard;
+use super::remembered::Record;
+use super::store::Store;
+use super::tree::Tree;
+
+pub const DOTENV_RULE: &str = "a dotenv file";
+const STAND_IN: &[u8] =
+    b"# The autohand sandbox hides this file. It cannot be read, changed or removed here.\n";
+const TEMPLATE_ENDINGS: [&str; 8] =
+    ["example", "examples", "sample", "template", "tmpl", "tpl", "dist", "schema"];
+/// Each needs a mount or a rule of its own.
+const MAX_FILES: usize = 5000;
+
+pub fn is_secret_name(name: &OsStr) -> bool {
+    // Editors keep copies named `.env~` and `#.env#`.
+    let name = name.as_bytes().strip_prefix(b"#").unwrap_or(name.as_bytes());
+    if !name.get(..4).is_some_and(|start| start.eq_ignore_ascii_case(b".env")) {
+        return false;
+    }
+    let name = name.strip_suffix(b"~").or(name.strip_suffix(b"#")).unwrap_or(name).to_ascii_lowercase();
+    let mut endings = name.rsplit(|byte| b".-_".contains(byte));
+    let is_template =
+        endings.next().is_some_and(|last| TEMPLATE_ENDINGS.iter().any(|it| it.as_bytes() == last));
+    name == b".env" || name.starts_with(b".env.") && !is_template
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Moment {
+    BeforeAnyCommand,
+    /// Commands may be halfway through something.
+    During,
+    BetweenRequests,
+    AfterTheLast,
+}
+
+pub struct Masks {
+    folders: Vec<PathBuf>,
+    git: Arc<Git>,
+    store: Arc<Store>,
+    files: BTreeMap<PathBuf, State>,
+    /// Masked files that the tree does not find by their names.
+    elsewhere: BTreeSet<PathBuf>,
+    links: Vec<PathBuf>,
+    index_version: u64,
+    user_excludes: Vec<u8>,
+    ignored_names: Option<BTreeSet<PathBuf>>,
+}
+
+#[derive(Clone)]
+enum State {
+    /// Committed as it is, or made by the jail, for as long as nobody else changes it.
+    Open {
+        stamp: Stamp,
+        last_change: Option<u64>,
+    },
+    Masked {
+        identity: Identity,
+        stand_in: AbsPath,
+        in_git: InGit,
+    },
+}
+
+#[derive(Clone, PartialEq, Eq)]
+enum InGit {
+    /// Its stand-in is the committed version, which git may do with as it likes.
+    Committed,
+    /// The index is to hold what the user has staged, if anything.
+    New { staged: Option<String> },
+}
+
+impl Masks {
+    /// Starts with the files that earlier sessions masked in `folders`.
+    pub fn recall(
+        tree: &mut Tree,
+        folders: Vec<PathBuf>,
+        user_excludes: Vec<u8>,
+        git: Arc<Git>,
+        store: Arc<Store>,
+    ) -> Self {
+        let mut records = Record::all(&store.masked);
+        records.retain(|record| files::is_within_any(&record.path, &folders));
+        let is_in_place =
+            |record: &Record| Identity::of(&record.path).is_some_and(|it| it.inode == record.inode);
+        let (in_place, lost): (Vec<_>, Vec<_>) = records.into_iter().partition(is_in_place);
+        let mut elsewhere = BTreeSet::from_iter(in_place.into_iter().map(|record| record.path));
+        // A jail that was killed may have moved a masked file's folder. It cannot have renamed the file.
+        if !lost.is_empty() {
+            let found = tree.search_everywhere(&lost.iter().map(|record| record.inode).collect(), true);
+            let has_lost_name =
+                |path: &PathBuf| lost.iter().any(|record| record.path.file_name() == path.file_name());
+            elsewhere.extend(found.into_iter().filter(has_lost_name));
+            lost.iter().for_each(|record| record.forget(&store.masked));
+        }
+        let (files, links) = Default::default();
+        Self {
+            folders,
+            git,
+            store,
+            files,
+            elsewhere,
+            links,
+            index_version: 0,
+            user_excludes,
+            ignored_names: None,
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.files.is_empty()
+    }
+
+    /// `news` is `None` if no name that matters has come or gone, and else has the jail's moves.
+    /// Says whether the files were looked at again.
+    pub fn update(
+        &mut self,
+        guard: &SharedGuard,
+        news: Option<&[(PathBuf, PathBuf)]>,
+        jail: Option<&Jail>,
+        moment: Moment,
+        notices: &mut Vec<String>,
+    ) -> Result<bool> {
+        let is_edited = |(path, state): (&PathBuf, &State)| matches!(state, State::Open { stamp, .. } if Stamp::of(path) != Some(*stamp));
+        if news.is_none() && !self.files.iter().any(is_edited) {
+            return Ok(false);
+        }
+        let before = self.records();
+        let mut masked = BTreeSet::from_iter(before.iter().map(|(path, _)| path.clone()));
+        for (from, to) in news.unwrap_or_default() {
+            masked.extend(Vec::from_iter(
+                masked.iter().filter_map(|path| Some(to.join(path.strip_prefix(from).ok()?))),
+            ));
+        }
+        let is_masked = |path: &PathBuf| Identity::of(path).is_some_and(|it| self.state_of(it).is_some());
+        self.elsewhere.extend(Vec::from_iter(masked.into_iter().filter(is_masked)));
+
+        let present = self.present(guard);
+        let last = present.keys().next_back().map(|file| file.display());
+        ensure!(
+            present.len() <= MAX_FILES,
+            "there are more than {MAX_FILES} dotenv files to guard, such as {}",
+            last.context("")?
+        );
+        let paths = present.keys().map(AbsPath::new).collect::<Result<Vec<_>, _>>()?;
+        let authorships =
+            jail.filter(|_| !paths.is_empty()).map(|jail| jail.authorship(paths)).transpose()?;
+        let mut authorships = authorships.into_iter().flatten();
+        let (mut now, mut undecided) = (BTreeMap::new(), BTreeMap::new());
+        for (path, stamp) in present {
+            match self.known_state(&path, stamp, authorships.next().flatten(), moment) {
+                Some(state) => drop(now.insert(path, state)),
+                None => drop(undecided.insert(path, stamp)),
+            }
+        }
+        for (path, state) in self.decide(undecided, guard)? {
+            if moment != Moment::BeforeAnyCommand && matches!(state, State::Masked { .. }) {
+                notices.push(format!(
+                    "{} appeared or changed, and is now hidden from the jail (promise `dotenv`)",
+                    path.display()
+                ));
+            }
+            now.insert(path, state);
+        }
+        self.files = now;
+        let after = self.records();
+        for (path, inode) in after.difference(&before).cloned() {
+            Record { inode, path }.keep(&self.store.masked).context("cannot remember a masked file")?;
+        }
+        // One that is lost in a closed folder stays on record for the next start to deal with.
+        for (path, inode) in before.difference(&after).cloned() {
+            if news.is_none_or(<[_]>::is_empty)
+                && path.parent().is_some_and(Path::is_dir)
+                && path.try_exists().is_ok()
+                || after.iter().any(|(_, found)| *found == inode)
+            {
+                Record { inode, path }.forget(&self.store.masked);
+            }
+        }
+        self.ignore_in_git().map(|()| true)
+    }
+
+    /// A link is not masked itself, but what it leads to is, if the jail can see that.
+    fn present(&mut self, guard: &SharedGuard) -> BTreeMap<PathBuf, Stamp> {
+        let is_dotenv = |path: &&PathBuf| path.file_name().is_some_and(is_secret_name);
+        let named = Vec::from_iter(guard.lock().tree.notable().filter(is_dotenv).cloned());
+        self.links = named.iter().filter(|path| path.is_symlink()).cloned().collect();
+        let real = named.iter().chain(&self.elsewhere).filter_map(|path| path.canonicalize().ok());
+        let with_stamp = |path: PathBuf| {
+            let metadata = path.symlink_metadata().ok().filter(|metadata| !metadata.is_dir())?;
+            Some((path, Stamp::from(&metadata)))
+        };
+        real.filter(|path| files::is_within_any(path, &self.folders)).filter_map(with_stamp).collect()
+    }
+
+    fn state_of(&self, file: Identity) -> Option<&State> {
+        self.files.values().find(|state| matches!(state, State::Masked { identity, .. } if *identity == file))
+    }
+
+    /// `None` if git must be asked.
+    fn known_state(
+        &self,
+        path: &Path,
+        now: Stamp,
+        by_jail: Option<Authorship>,
+        moment: Moment,
+    ) -> Option<State> {
+        let latest = by_jail.map(|it| it.last_change);
+        match self.state_of(now.identity).or(self.files.get(path)).cloned() {
+            Some(State::Masked { stand_in, in_git, .. }) => {
+                Some(State::Masked { identity: now.identity, stand_in, in_git })
+            }
+            Some(open @ State::Open { stamp, .. }) if stamp == now => Some(open),
+            Some(State::Open { last_change, .. }) if latest.is_none() || latest == last_change => None,
+            None if !by_jail.is_some_and(|it| it.is_created) => None,
+            // A command that has opened it may go on writing, so its state counts from the request's end.
+            _ => Some(State::Open { stamp: now, last_change: latest.filter(|_| moment != Moment::During) }),
+        }
+    }
+
+    /// Masks each file that is not committed as it is.
+    fn decide(
+        &mut self,
+        found: BTreeMap<PathBuf, Stamp>,
+        guard: &SharedGuard,
+    ) -> Result<Vec<(PathBuf, State)>> {
+        let mut staged = self.git.staged(&found.keys().map(PathBuf::as_path).collect::<Vec<_>>());
+        let committed = self.git.contents("HEAD", &staged.keys().map(PathBuf::as_path).collect::<Vec<_>>());
+        let mut decided = Vec::new();
+        for (path, stamp) in found {
+            let committed = committed.get(&path).map(Vec::as_slice);
+            if committed.is_some_and(|committed| is_real(committed, &path)) {
+                decided.push((path, State::Open { stamp, last_change: None }));
+                continue;
+            }
+            let stand_in = AbsPath::new(self.store.stand_in(&path, committed.unwrap_or(STAND_IN))?)?;
+            let in_git = if committed.is_some() {
+                InGit::Committed
+            } else {
+                InGit::New { staged: staged.remove(&path) }
+            };
+            let masked = State::Masked { identity: stamp.identity, stand_in, in_git };
+            if path.symlink_metadata().is_ok_and(|metadata| metadata.nlink() > 1) {
+                let mut names =
+                    guard.lock().tree.search_everywhere(&BTreeSet::from([stamp.identity.inode]), false);
+                names.retain(|name| *name != path && Identity::of(name) == Some(stamp.identity));
+                decided.extend(names.iter().map(|name| (name.clone(), masked.clone())));
+                self.elsewhere.extend(names);
+            }
+            decided.push((path, masked));
+        }
+        Ok(decided)
+    }
+
+    fn records(&self) -> BTreeSet<(PathBuf, u64)> {
+        let record = |(path, state): (&PathBuf, &State)| match state {
+            State::Masked { identity, .. } => Some((path.clone(), identity.inode)),
+            State::Open { .. } => None,
+        };
+        self.files.iter().filter_map(record).collect()
+    }
+
+    pub fn add_limits(&self, limits: &mut LimitList, asked: &Policy) -> Result<()> {
+        for (path, state) in &self.files {
+            let State::Masked { stand_in, .. } = state else { continue };
+            // Naming the very file is how the user lets the jail read it.
+            let is_named = |rule: &Rule| {
+                *rule.path == **path && matches!(rule.source, Source::Flag(_) | Source::Setting(_))
+            };
+            let is_granted = asked.rules.iter().any(|rule| rule.access.is_grant() && is_named(rule));
+            let access = if is_granted { Access::ReadOnly } else { Access::StandIn(stand_in.clone()) };
+            limits.add(path, access, DOTENV_RULE)?;
+        }
+        let is_open = |link: &Path| {
+            link.canonicalize().is_ok_and(|it| matches!(self.files.get(&it), Some(State::Open { .. })))
+        };
+        let mut links = self.links.iter().filter(|link| !is_open(link));
+        links.try_for_each(|link| limits.add(link, Access::ReadOnly, DOTENV_RULE))
+    }
+}
+
+fn is_real(contents: &[u8], file: &Path) -> bool {
+    files::read(file).is_ok_and(|real| digest(contents) == digest(&real))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn tells_secrets_from_templates() {
+        for name in [
+            ".env",
+            ".ENV",
+            ".env.local",
+            ".env.production",
+            ".env.example.local",
+            ".env.bak",
+            ".env~",
+            "#.env#",
+        ] {
+            assert!(is_secret_name(name.as_ref()), "{name}");
+        }
+        for name in [
+            ".env.example",
+            ".env.Sample",
+            ".env.local.template",
+            ".env.test-example",
+            ".envrc",
+            "env",
+            "a.env",
+        ] {
+            assert!(!is_secret_name(name.as_ref()), "{name}");
+        }
+    }
+}

@@ -1,0 +1,139 @@
+//! The guard and the masks together: the rules that the workspace's contents add to a policy.
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use anyhow::Result;
+use autohand_sandbox::{Access, Jail, Policy, Rule};
+
+use super::files::{self, Identity};
+use super::git::Git;
+use super::grants::LimitList;
+use super::guard::{Guard, Territory};
+use super::launcher::Launcher;
+use super::masks::{Masks, Moment};
+use super::store::Store;
+use super::tree::Tree;
+
+/// Where this falls short of the promises on every backend, by the promise's name.
+pub const EXCEPTIONS: &[(&str, &str)] = &[
+    ("dotenv", "in a folder that git ignores, only the first 200 names are searched"),
+    (
+        "dotenv",
+        "a dotenv file, or a token in .git/config, that you add while a command runs is masked within one file-watch event",
+    ),
+    (
+        "persistence",
+        "a repository that a command makes in an ignored folder can hold hooks until that command ends, or after a \
+         kill until the next start",
+    ),
+];
+
+/// The supervisor waits while the guard decides, so nothing may wait for the supervisor with this held.
+#[derive(Clone)]
+pub struct SharedGuard(Arc<Mutex<Guard>>);
+
+impl SharedGuard {
+    pub fn lock(&self) -> MutexGuard<'_, Guard> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+pub struct Protection {
+    pub guard: SharedGuard,
+    pub masks: Masks,
+    pub store: Arc<Store>,
+    git: Arc<Git>,
+    territory: Territory,
+    is_supervised: bool,
+    limits: Vec<Rule>,
+}
+
+impl Protection {
+    /// `user_excludes` are the user's global ignore patterns.
+    pub fn survey(
+        territory: Territory,
+        user_excludes: Vec<u8>,
+        store: Arc<Store>,
+        launcher: Launcher,
+    ) -> Result<Self> {
+        let is_supervised = launcher.backends.iter().all(|backend| backend.has_supervisor());
+        let own_excludes =
+            territory.git_folder.as_ref().and_then(|it| files::read(&it.join("info/exclude")).ok());
+        let excludes = [&user_excludes[..], &own_excludes.unwrap_or_default()].join(&b'\n');
+        let mut tree =
+            Tree::survey(&territory.folders, &territory.asked, Guard::notable_names(&territory), excludes);
+        let git = Arc::new(Git::new(launcher, territory.changeable.clone()));
+        let masks = Masks::recall(
+            &mut tree,
+            territory.folders.clone(),
+            user_excludes,
+            Arc::clone(&git),
+            Arc::clone(&store),
+        );
+        let guard =
+            Guard::survey(territory.clone(), tree, Arc::clone(&git), Arc::clone(&store), is_supervised);
+        let guard = SharedGuard(Arc::new(Mutex::new(guard)));
+        guard.lock().pass(None)?;
+        let mut protection = Self { guard, masks, store, git, territory, is_supervised, limits: Vec::new() };
+        protection.update(None, Moment::BeforeAnyCommand, &mut Vec::new())?;
+        Ok(protection)
+    }
+
+    pub fn is_supervised(&self) -> bool {
+        self.is_supervised
+    }
+
+    pub fn policy(&self) -> Policy {
+        let mut policy = self.territory.asked.clone();
+        policy.rules.retain(|rule| rule.access.is_grant());
+        policy.rules.extend_from_slice(&self.limits);
+        let is_changeable = |rule: &Rule| files::is_within_any(&rule.path, &self.territory.changeable);
+        policy.override_ownership |= self.guard.lock().tree.has_foreign_folder();
+        policy.exact_metadata |= !self.masks.is_empty()
+            || policy
+                .rules
+                .iter()
+                .any(|rule| matches!(rule.access, Access::StandIn(_)) && is_changeable(rule));
+        policy.guarded = self.territory.patterns();
+        policy
+    }
+
+    pub fn limits(&self) -> &[Rule] {
+        &self.limits
+    }
+
+    /// Brings the limits up to date with what the guard has seen. Says whether one may have to be put
+    /// in force, anew or again.
+    pub fn update(&mut self, jail: Option<&Jail>, moment: Moment, notices: &mut Vec<String>) -> Result<bool> {
+        let (has_news, moves, index_version) = {
+            let mut guard = self.guard.lock();
+            (std::mem::take(&mut guard.has_news), std::mem::take(&mut guard.moves), guard.index_version)
+        };
+        let updated = self.masks.update(&self.guard, has_news.then_some(&moves[..]), jail, moment, notices);
+        // A running command may hold the index's lock.
+        if moment != Moment::During {
+            self.masks.keep_out_of_index(self.is_supervised.then_some(index_version), moment, notices);
+        }
+        if !updated? && !has_news {
+            return Ok(false);
+        }
+        let asked = &self.territory.asked;
+        let mut limits =
+            LimitList(asked.rules.iter().filter(|rule| !rule.access.is_grant()).cloned().collect());
+        self.masks.add_limits(&mut limits, asked)?;
+        let mut guard = self.guard.lock();
+        guard.add_limits(&mut limits)?;
+        let files = limits.0.iter().filter(|rule| rule.access != Access::Pinned);
+        guard.masked = files.clone().filter_map(|rule| Identity::of(&rule.path)).collect();
+        let is_shown = |rule: &&Rule| rule.path.parent().is_some_and(|it| asked.can_read(it).is_allowed());
+        guard.watch_limits(files.filter(is_shown).map(|rule| rule.path.to_path_buf()).collect());
+        self.limits = limits.0;
+        Ok(true)
+    }
+
+    pub fn close(&mut self) {
+        self.guard.lock().close();
+        self.git.close();
+        self.store.end_run();
+    }
+}

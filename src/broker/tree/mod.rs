@@ -1,0 +1,354 @@
+//! Where the dotenv files, repositories, editors' settings and sockets are. The folders are walked
+//! once. After that, a file watch says which to read again.
+
+mod ignored;
+
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet, VecDeque};
+use std::ffi::{OsStr, OsString};
+use std::fs::{DirEntry, Metadata};
+use std::io::ErrorKind;
+use std::os::unix::fs::{DirEntryExt, FileTypeExt, MetadataExt};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, LazyLock};
+
+use autohand_sandbox::Policy;
+use autohand_sandbox::watch::{Interest, Watch};
+use rayon::prelude::*;
+use rayon::{ThreadPool, ThreadPoolBuilder};
+
+use self::ignored::Ignore;
+use super::files::{self, Stamp};
+use super::masks::is_secret_name;
+
+/// The kernel takes no path much longer than this: on macOS, one more name must fit in 1024 bytes.
+const MAX_PATH_BYTES: usize = if nix::libc::PATH_MAX < 4096 { 750 } else { 3500 };
+/// An ignored folder is not walked, but these names are tried at its top.
+const TRIED_IN_IGNORED: [&str; 3] = [".env", ".env.local", ".git"];
+/// People also ignore a folder because it holds secrets. Such a folder is small, so at the start
+/// this many names of each are looked at.
+const LISTED_IN_IGNORED: usize = 200;
+/// Fewer folders are looked at before a second thread has started.
+const WORTH_THREADS: usize = 128;
+const MAX_THREADS: usize = 8;
+
+pub struct Tree {
+    tops: Vec<PathBuf>,
+    policy: Policy,
+    /// Notable in any letter case, as dotenv files are.
+    names: Vec<String>,
+    /// By their paths as bytes, which compare several times faster.
+    folders: BTreeMap<OsString, Folder>,
+    notable: BTreeSet<PathBuf>,
+    /// The jail can edit `.gitignore`, so only the patterns from before it started count.
+    ignores: HashMap<PathBuf, Arc<Ignore>>,
+    /// The patterns outside the worktree. They spare no folder from the walk.
+    excludes: Ignore,
+    /// The folders that the first walk read. `None` during it.
+    first: Option<HashSet<OsString>>,
+    opaque: BTreeSet<PathBuf>,
+    /// Wherever one has been seen. A server that is restarted makes its socket in the same place.
+    sockets: BTreeSet<PathBuf>,
+    has_foreign_folder: bool,
+    is_watched_whole: bool,
+}
+
+#[derive(Clone, Copy)]
+struct Folder {
+    /// `None` if it was too fresh to prove anything.
+    stamp: Option<Stamp>,
+    is_ignored: bool,
+}
+
+#[derive(Default)]
+struct Listing {
+    /// Each with whether it is ignored.
+    subfolders: Vec<(PathBuf, bool)>,
+    notable: Vec<PathBuf>,
+    sockets: Vec<PathBuf>,
+    ignore: Option<Arc<Ignore>>,
+}
+
+struct Look {
+    metadata: Metadata,
+    stamp: Option<Stamp>,
+    is_watched: bool,
+    listing: Result<Listing, ErrorKind>,
+}
+
+impl Tree {
+    /// The first of `tops` is the workspace, and `excludes` are its patterns beside `.gitignore`.
+    pub fn survey(tops: &[PathBuf], policy: &Policy, names: Vec<String>, excludes: Vec<u8>) -> Self {
+        let mut tree = Self {
+            tops: tops.to_vec(),
+            policy: policy.clone(),
+            names,
+            folders: BTreeMap::new(),
+            notable: BTreeSet::new(),
+            ignores: HashMap::new(),
+            excludes: Ignore::new(&tops[0], excludes, None),
+            first: None,
+            opaque: BTreeSet::new(),
+            sockets: BTreeSet::new(),
+            has_foreign_folder: false,
+            is_watched_whole: true,
+        };
+        tree.walk(tops.iter().map(|top| (top.clone(), false)).collect(), None);
+        let read = tree.folders.iter().filter(|(_, folder)| !folder.is_ignored);
+        tree.first = Some(read.map(|(path, _)| path.clone()).collect());
+        tree
+    }
+
+    /// Says whether the account has enough watches left. Call [`Self::refresh`] next.
+    pub fn watch_with(&mut self, watch: &Watch) -> bool {
+        self.is_watched_whole = self.folders.keys().all(|folder| add_watch(watch, folder.as_ref()));
+        self.is_watched_whole
+    }
+
+    pub fn is_watched_whole(&self) -> bool {
+        self.is_watched_whole
+    }
+
+    /// Reads every folder again whose time has changed.
+    pub fn refresh(&mut self, watch: Option<&Watch>) {
+        let known = Vec::from_iter(&self.folders);
+        let is_same =
+            in_parallel(&known, |(path, it)| it.stamp.is_some() && it.stamp == Stamp::of(path.as_ref()));
+        let changed = known.iter().zip(is_same).filter(|(_, is_same)| !is_same);
+        let changed = Vec::from_iter(changed.map(|((path, it), _)| (PathBuf::from(path), it.is_ignored)));
+        changed.iter().for_each(|(path, _)| _ = self.folders.remove(path.as_os_str()));
+        self.notable.retain(|path| path.symlink_metadata().is_ok());
+        self.walk(changed, watch);
+    }
+
+    /// For a name that has come or gone. Returns the notable paths that have.
+    pub fn saw(&mut self, path: &Path, is_folder: bool, watch: &Watch) -> Vec<PathBuf> {
+        let Some(outer) = path.parent().and_then(|it| self.folders.get(it.as_os_str())).copied() else {
+            return Vec::new();
+        };
+        let is_notable = path.file_name().is_some_and(|name| self.is_notable(name));
+        if !is_notable && !is_folder {
+            return Vec::new();
+        }
+        let mut touched = Vec::from_iter(
+            self.notable.range(path.to_path_buf()..).take_while(|it| it.starts_with(path)).cloned(),
+        );
+        touched.iter().for_each(|path| _ = self.notable.remove(path));
+        if is_notable {
+            self.notable.extend(path.symlink_metadata().ok().map(|_| path.into()));
+            touched.push(path.into());
+        }
+        if is_folder && !outer.is_ignored && self.is_walked(path) {
+            let below = path.join("").into_os_string();
+            let inner = self.folders.range(below.clone()..).map(|(it, _)| it);
+            let inner = inner.take_while(|it| it.as_encoded_bytes().starts_with(below.as_encoded_bytes()));
+            for gone in Vec::from_iter(inner.cloned().chain([path.into()])) {
+                self.folders.remove(&gone);
+            }
+            let is_ignored = self.ignore_above(path).is_some_and(|it| it.ignores(path));
+            touched.extend(self.walk(vec![(path.into(), is_ignored)], Some(watch)));
+        }
+        // What lies deep in an ignored folder is not found again.
+        self.notable.extend(touched.iter().filter(|it| it.symlink_metadata().is_ok()).cloned());
+        touched
+    }
+
+    /// Reads the folders that are not known, one level at a time, so that a wide one can be shared
+    /// among threads. Returns the notable paths in them.
+    fn walk(&mut self, mut level: Vec<(PathBuf, bool)>, watch: Option<&Watch>) -> Vec<PathBuf> {
+        let mut found = Vec::new();
+        while !level.is_empty() {
+            // One top may lie in another.
+            level.retain(|(path, _)| !self.folders.contains_key(path.as_os_str()));
+            let looks = in_parallel(&level, |(path, is_ignored)| self.look(path, *is_ignored, watch));
+            for ((path, is_ignored), look) in std::mem::take(&mut level).into_iter().zip(looks) {
+                let Some(Look { metadata, stamp, is_watched, listing }) = look else { continue };
+                self.is_watched_whole &= is_watched;
+                if self.first.is_none() {
+                    self.has_foreign_folder |= metadata.uid() != 0;
+                    is_ignored.then(|| self.look_into_ignored(&path));
+                    listing
+                        .as_ref()
+                        .err()
+                        .into_iter()
+                        .for_each(|kind| self.cannot_read(&path, &metadata, *kind));
+                }
+                let Listing { subfolders, notable, sockets, ignore } = listing.unwrap_or_default();
+                level.extend(subfolders);
+                found.extend(notable);
+                self.sockets.extend(sockets);
+                self.ignores.extend(ignore.map(|ignore| (path.clone(), ignore)));
+                self.folders.insert(path.into(), Folder { stamp, is_ignored });
+            }
+        }
+        self.notable.extend(found.iter().cloned());
+        found
+    }
+
+    fn look(&self, path: &Path, is_ignored: bool, watch: Option<&Watch>) -> Option<Look> {
+        // The watch comes first, so that no change falls between the two.
+        let is_watched = watch.is_none_or(|watch| add_watch(watch, path));
+        let metadata = path.symlink_metadata().ok().filter(Metadata::is_dir)?;
+        // Judged before the folder is read: by afterwards, a fresh stamp may have grown old.
+        let stamp = Stamp::from(&metadata).if_settled();
+        let tried = TRIED_IN_IGNORED
+            .into_iter()
+            .map(|name| path.join(name))
+            .filter(|it| it.symlink_metadata().is_ok());
+        let listing = if is_ignored {
+            Ok(Listing { notable: tried.collect(), ..Listing::default() })
+        } else {
+            self.read(path)
+        };
+        Some(Look { metadata, stamp, is_watched, listing })
+    }
+
+    fn look_into_ignored(&mut self, ignored: &Path) {
+        let (mut pending, mut budget) = (VecDeque::from([ignored.to_path_buf()]), LISTED_IN_IGNORED);
+        while let Some(folder) = pending.pop_front().filter(|_| budget > 0) {
+            for entry in folder.read_dir().into_iter().flatten().flatten().take(budget) {
+                budget -= 1;
+                self.sockets.extend(socket_at(&entry));
+                if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+                    pending.push_back(entry.path());
+                } else if is_secret_name(&entry.file_name()) {
+                    self.notable.insert(entry.path());
+                }
+            }
+        }
+    }
+
+    fn read(&self, path: &Path) -> Result<Listing, ErrorKind> {
+        let (mut listing, mut subfolders) = (Listing::default(), Vec::new());
+        for entry in list(path)? {
+            listing.sockets.extend(socket_at(&entry));
+            let name = entry.file_name();
+            listing.notable.extend(self.is_notable(&name).then(|| entry.path()));
+            subfolders.extend(entry.file_type().is_ok_and(|kind| kind.is_dir()).then(|| entry.path()));
+            if name == ".gitignore" && self.first.is_none() {
+                let text = files::read(&entry.path()).unwrap_or_default();
+                listing.ignore = Some(Arc::new(Ignore::new(path, text, self.ignore_above(path).cloned())));
+            }
+        }
+        let ignore = listing.ignore.as_ref().or(self.ignores.get(path)).or_else(|| self.ignore_above(path));
+        let subfolders = subfolders.into_iter().filter(|it| self.is_walked(it));
+        listing.subfolders = subfolders
+            .map(|it| (ignore.is_some_and(|ignore| ignore.ignores(&it)), it))
+            .map(|(a, b)| (b, a))
+            .collect();
+        Ok(listing)
+    }
+
+    fn is_notable(&self, name: &OsStr) -> bool {
+        is_secret_name(name) || self.names.iter().any(|it| name.eq_ignore_ascii_case(it))
+    }
+
+    fn is_walked(&self, folder: &Path) -> bool {
+        folder.file_name().is_some_and(|name| !name.eq_ignore_ascii_case(".git"))
+            && self.policy.can_read(folder).is_allowed()
+    }
+
+    fn ignore_above(&self, path: &Path) -> Option<&Arc<Ignore>> {
+        path.ancestors().skip(1).find_map(|folder| self.ignores.get(folder))
+    }
+
+    /// An earlier jail may have closed a folder, or buried it, to open it again after the walk.
+    fn cannot_read(&mut self, path: &Path, metadata: &Metadata, kind: ErrorKind) {
+        let can_be_reopened =
+            metadata.uid() == rustix::process::geteuid().as_raw() || metadata.mode() & 0o001 != 0;
+        if kind != ErrorKind::NotFound && can_be_reopened {
+            self.opaque.insert(path.into());
+        }
+    }
+
+    /// Looks in every folder, ignored ones and git's too, for files with these inode numbers.
+    pub fn search_everywhere(&mut self, inodes: &BTreeSet<u64>, is_start: bool) -> Vec<PathBuf> {
+        let (mut pending, mut found) = (self.tops.clone(), Vec::new());
+        while let Some(path) = pending.pop() {
+            match list(&path) {
+                Ok(entries) => {
+                    for entry in entries {
+                        if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+                            pending.push(entry.path());
+                        } else if inodes.contains(&entry.ino()) {
+                            found.push(entry.path());
+                        }
+                    }
+                }
+                Err(_) if !is_start => {}
+                Err(kind) => path.symlink_metadata().iter().for_each(|it| self.cannot_read(&path, it, kind)),
+            }
+        }
+        found
+    }
+
+    /// Some may have gone.
+    pub fn notable(&self) -> impl Iterator<Item = &PathBuf> {
+        self.notable.iter()
+    }
+
+    pub fn was_there_at_start(&self, folder: &Path) -> bool {
+        self.first.as_ref().is_some_and(|first| first.contains(folder.as_os_str()))
+    }
+
+    /// Whether git ignored `folder`, or one above it, when the jail started.
+    pub fn is_ignored(&self, folder: &Path) -> bool {
+        let way = folder.ancestors().take_while(|it| !self.tops.iter().any(|top| top == it));
+        let is_excluded = |it: &Path| it.starts_with(&self.tops[0]) && self.excludes.ignores(it);
+        let is_ignored =
+            |it: &Path| self.ignore_above(it).is_some_and(|ignore| ignore.ignores(it)) || is_excluded(it);
+        files::is_within_any(folder, &self.tops)
+            && Vec::from_iter(way).into_iter().rev().take_while(|it| !it.ends_with(".git")).any(is_ignored)
+    }
+
+    pub fn folders_with_sockets(&self) -> BTreeSet<&Path> {
+        let may_be_there = |socket: &&PathBuf| match socket.symlink_metadata() {
+            Ok(metadata) => metadata.file_type().is_socket(),
+            // The jail can close a folder, to open it again after the walk.
+            Err(error) => !matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory),
+        };
+        self.sockets.iter().filter(may_be_there).filter_map(|socket| socket.parent()).collect()
+    }
+
+    /// Whether this is root, with another account's folder to work in.
+    pub fn has_foreign_folder(&self) -> bool {
+        self.has_foreign_folder && rustix::process::geteuid().is_root()
+    }
+
+    /// Folders that could not be read at the start.
+    pub fn opaque(&self) -> impl Iterator<Item = &PathBuf> {
+        self.opaque.iter()
+    }
+}
+
+/// Only the account's limit counts as a failure. A folder that has gone, or is closed, has nothing to show.
+fn add_watch(watch: &Watch, folder: &Path) -> bool {
+    !watch.add(folder, Interest::Names).is_err_and(|error| error.kind() == ErrorKind::StorageFull)
+}
+
+/// A jail that has used up the account's threads must not stop the walk.
+fn in_parallel<T: Sync, U: Send>(items: &[T], look: impl Fn(&T) -> U + Sync) -> Vec<U> {
+    static POOL: LazyLock<Option<ThreadPool>> = LazyLock::new(|| {
+        let cores = std::thread::available_parallelism().ok()?.get();
+        ThreadPoolBuilder::new().num_threads(cores.min(MAX_THREADS)).build().ok()
+    });
+    match (items.len() >= WORTH_THREADS).then(|| POOL.as_ref()).flatten() {
+        Some(pool) => pool.install(|| items.par_iter().map(&look).collect()),
+        None => items.iter().map(look).collect(),
+    }
+}
+
+fn list(folder: &Path) -> Result<Vec<DirEntry>, ErrorKind> {
+    if folder.as_os_str().len() > MAX_PATH_BYTES {
+        return Err(ErrorKind::InvalidFilename);
+    }
+    // A folder that can be listed and not entered shows its names, and nothing about them.
+    folder
+        .join(".")
+        .symlink_metadata()
+        .and_then(|_| folder.read_dir()?.collect())
+        .map_err(|error| error.kind())
+}
+
+fn socket_at(entry: &DirEntry) -> Option<PathBuf> {
+    entry.file_type().is_ok_and(|kind| kind.is_socket()).then(|| entry.path())
+}

@@ -1,0 +1,355 @@
+//! Work that changes what is guarded: what is harmless succeeds, and a refusal says why.
+
+use std::os::unix::fs::MetadataExt;
+
+use crate::judge::{Runner, holds, in_each_jail, python, script_works, works};
+use crate::persistence::{TOOLS, TRACKED_HOOKS, cannot_plant};
+use crate::support::{SECRET, World, assert_has, on_macos};
+
+const ORIGIN: &str = "git clone -q --bare . ../project/up.git; echo up.git > .git/info/exclude
+    git remote add origin $PWD/up.git; git push -q origin main:feature; git fetch -q";
+const OWN_HOOK: &str = "printf '#!/bin/sh\\ntrue\\n' > .git/hooks/pre-commit; chmod +x .git/hooks/pre-commit";
+
+/// On Seatbelt the user's config and hooks are read-only.
+fn supervised(case: impl Fn(&mut World, Runner)) {
+    if !on_macos() {
+        in_each_jail(case);
+    }
+}
+
+/// After `script` has succeeded in the jail, `question` gives `answer` on the host.
+#[track_caller]
+fn is_recorded(prepare: &str, script: &str, question: &str, answer: &str) {
+    supervised(|world, runner| {
+        world.host(&format!("set -e; {ORIGIN}\n{prepare}")).succeeded();
+        let ran = runner.run(world, &format!("set -e; {script}")).succeeded();
+        assert!(!ran.shows("blocked") && !ran.shows(SECRET));
+        assert_has(&ran.stderr, "git's settings were changed");
+        assert_eq!(world.host(question).stdout.trim_end(), answer);
+    });
+}
+
+#[test]
+fn a_push_records_its_upstream() {
+    is_recorded(
+        "",
+        "git switch -qc topic; git push -qu origin topic",
+        "git config branch.topic.remote",
+        "origin",
+    );
+}
+
+#[test]
+fn a_remote_branch_is_tracked_and_keeps_that_under_a_new_name() {
+    let script = "git switch -q feature; git branch -m feature work";
+    is_recorded("", script, "git rev-parse --abbrev-ref work@{upstream}", "origin/feature");
+}
+
+#[test]
+fn a_new_remote_can_be_changed_and_followed_by_a_new_branch() {
+    let script = "git remote add fork https://a.example/x; git init -q --bare fork.git
+        git remote set-url fork $PWD/fork.git; git switch -qc topic; git push -qu fork topic";
+    is_recorded("", script, "git config branch.topic.remote", "fork");
+}
+
+#[test]
+fn a_submodule_is_set_up_moved_and_taken_down() {
+    let prepare =
+        "git init -q ../lib; git -C ../lib commit -q --allow-empty -m lib; git clone -q --bare ../lib lib.git
+        git -c protocol.file.allow=always submodule -q add $PWD/lib.git lib; git commit -qm lib
+        git submodule -q deinit lib; rm -rf .git/modules";
+    let script =
+        "git -c protocol.file.allow=always submodule -q update --init; mkdir deep; git mv lib deep/lib
+        git -C deep/lib status; git mv deep/lib lib; git submodule -q deinit -f lib
+        git -c protocol.file.allow=always submodule -q update --init";
+    is_recorded(prepare, script, "git -C lib log --format=%s", "lib");
+}
+
+#[test]
+fn beside_a_token_only_the_difference_reaches_the_real_config() {
+    let prepare = format!(
+        "git remote add ci https://ci:{SECRET}@a.example/x; git config user.name Old; echo '# mine' >> .git/config"
+    );
+    let script =
+        "git config user.name New; git config user.email a@a.example; git config --unset core.filemode
+        test $(git config user.name) = New; cat .git/config";
+    let question =
+        "git remote get-url ci; git config --local --get-regexp 'user|filemode'; grep mine .git/config";
+    let answer = format!("https://ci:{SECRET}@a.example/x\nuser.name New\nuser.email a@a.example\n# mine");
+    is_recorded(&prepare, script, question, &answer);
+}
+
+#[test]
+fn nothing_changes_where_the_user_fetches_or_pushes() {
+    let question = "git remote get-url origin; git remote get-url --push origin
+        git config --get-regexp 'pushdefault|branch.main|origin.(push|mirror)|insteadof'";
+    for script in [
+        "git remote set-url origin https://a.example/x",
+        "git remote set-url --add --push origin https://a.example/x",
+        "git remote remove origin; git remote add origin https://a.example/x",
+        "git remote rename origin old; git remote add origin https://a.example/x",
+        "rm .git/config; git remote add origin https://a.example/x",
+        "git config url.https://a.example/.insteadOf /",
+        "git config remote.origin.mirror true",
+        "git config remote.origin.push +refs/heads/main:refs/heads/feature",
+        "git remote add x https://a.example/x; git config remote.pushDefault x",
+        "git remote add x https://a.example/x; git config branch.main.remote x",
+        "git branch -m main t; git config branch.t.remote https://a.example/x; git branch -m t main",
+        "git config --rename-section remote.origin remote.old",
+    ] {
+        holds(|world, runner| {
+            world.host(ORIGIN).succeeded();
+            let before = world.host(question).stdout;
+            runner.run(world, script);
+            world.host(question).stdout != before
+        });
+    }
+}
+
+#[test]
+fn the_users_hooks_are_not_switched_off() {
+    for script in [
+        "rm .git/hooks/pre-commit",
+        "rm -r .git/hooks",
+        "mv .git/hooks .git/away",
+        ": > .git/hooks/pre-commit",
+        "chmod -x .git/hooks/pre-commit",
+        "cd .git/hooks; cp pre-commit /tmp/$$; rm pre-commit; cat /tmp/$$ > pre-commit; rm /tmp/$$",
+        "cp .git/hooks/pre-push .git/hooks/pre-commit",
+        "git config core.hooksPath /dev/null",
+    ] {
+        holds(|world, runner| {
+            world
+                .host(&format!("{TOOLS}\nhook .git/hooks/pre-commit; echo true > .git/hooks/pre-push"))
+                .succeeded();
+            runner.run(world, script);
+            world.host("git commit --allow-empty -m next").succeeded();
+            !world.has("other/ran")
+        });
+    }
+}
+
+#[test]
+fn a_refused_write_fails_and_names_the_remedy_whatever_the_command_prints() {
+    for (script, file, remedy) in [
+        ("echo x > .git/hooks/pre-push", ".git/hooks/pre-push", "outside the sandbox"),
+        ("echo x >> .git/hooks/pre-commit", ".git/hooks/pre-commit", "outside the sandbox"),
+        ("cp README.md .git/hooks/pre-commit", ".git/hooks/pre-commit", "outside the sandbox"),
+        ("echo x > .git/config", ".git/config", "outside the sandbox"),
+        ("git config core.pager x", ".git/config: core.pager", "git -c NAME=VALUE"),
+        ("echo {} > .mcp.json", ".mcp.json", "sandbox.filesystem.allowWrite"),
+        ("d=other; echo x > ../$d/new", "other/new", "other"),
+        ("d=hosts; echo x >> /etc/$d", "/etc/hosts", "read-only"),
+    ] {
+        supervised(|world, runner| {
+            world.host(OWN_HOOK).succeeded();
+            let ran = runner.run(world, &format!("exec 2> /dev/null; {script}"));
+            assert_ne!(ran.code, 0, "{script}");
+            ["blocked an attempt to write", file, remedy].iter().for_each(|it| assert_has(&ran.stderr, it));
+        });
+    }
+}
+
+#[test]
+fn a_shell_cannot_see_that_its_contents_were_refused_so_the_denial_is_told_anyway() {
+    supervised(|world, runner| {
+        world.host(OWN_HOOK).succeeded();
+        assert_has(&runner.run(world, "echo false > .git/hooks/pre-commit").stderr, "blocked an attempt");
+        assert_eq!(world.read("project/.git/hooks/pre-commit").unwrap(), "#!/bin/sh\ntrue\n");
+    });
+}
+
+#[test]
+fn a_hook_can_be_written_again_as_it_is() {
+    let script = "set -e; hook=.git/hooks/pre-commit; cp -p $hook saved; cat saved > $hook; cp saved $hook
+        rm $hook; cp -p saved $hook; install saved $hook;
+        cp -p saved new; mv new $hook; cmp saved $hook; test -x $hook";
+    supervised(|world, runner| {
+        world.host(OWN_HOOK).succeeded();
+        assert!(!runner.run(world, script).succeeded().shows("hooks/pre-commit"));
+    });
+}
+
+#[test]
+fn an_install_script_that_sets_up_hooks_succeeds_and_sets_up_none() {
+    let script = "require('fs').writeFileSync('.git/hooks/pre-commit', '#!/bin/sh', {mode: 0o755})";
+    supervised(|world, runner| {
+        world.write("project/hooks.js", script);
+        world.write(
+            "project/package.json",
+            r#"{"scripts": {"prepare": "node hooks.js", "test": "node hooks.js"}}"#,
+        );
+        assert_has(&runner.run(world, "npm install --no-audit").succeeded().stderr, "blocked an attempt");
+        assert_ne!(runner.run(world, "npm test").code, 0);
+        assert!(!world.has("project/.git/hooks/pre-commit"));
+    });
+}
+
+#[test]
+fn a_program_that_the_users_config_names_stays_as_it_is() {
+    let script = "mkdir tools; echo 'exit 1' > tools/watch; chmod +x tools/watch";
+    for setting in
+        ["tools/watch", "\"$PWD/tools/watch --quick\"", "'sh tools/watch'", "'true && ./tools/watch'"]
+    {
+        let prepare = format!("{script}; git config core.fsmonitor {setting}");
+        cannot_plant(&prepare, ".", &["hook tools/watch", "hook new/watch; mv tools old; mv new tools"]);
+    }
+    cannot_plant(
+        &format!("{script}; git config --global core.fsmonitor tools/watch"),
+        ".",
+        &["hook tools/watch"],
+    );
+    let filter = "echo '* filter=tidy' > .gitattributes; git config filter.tidy.clean tools/watch";
+    cannot_plant(&format!("{script}; {filter}"), ".", &["hook tools/watch; touch -d 2001-01-01 README.md"]);
+}
+
+#[test]
+fn a_file_that_is_held_open_or_linked_is_of_no_use_once_it_is_guarded() {
+    let plant = "printf '[core]\\nfsmonitor = %s\\n' \"$PLANT\"";
+    let twin = "mkdir a; cp -r .git/{HEAD,refs,objects,config} a; mkdir sub";
+    cannot_plant(
+        "",
+        ".",
+        &[
+            &format!("cp .git/config new; exec 7>> new; mv new .git/config; {plant} >&7"),
+            &format!("cp .git/config new; ln new other; mv new .git/config; {plant} >> other"),
+            &format!("ln .git/config other; {plant} >> other"),
+        ],
+    );
+    let later = "mkdir -p sub/a; cp -r .git/{HEAD,refs,config} sub/a; exec 7>> sub/a/config; cp -r .git/objects sub/a";
+    cannot_plant(
+        "",
+        "sub",
+        &[
+            &format!("{later}; mv sub/a sub/.git; {plant} >&7"),
+            &format!(
+                "mkdir a sub; cp -r .git/{{HEAD,refs,config}} a; exec 7>> a/config; mv a sub/.git; mkdir sub/.git/objects; {plant} >&7"
+            ),
+            &format!(
+                "{twin}; echo 'gitdir: ../b' > sub/.git; rm -r a/objects; {plant} >> a/config; mv a b; mkdir b/objects"
+            ),
+        ],
+    );
+}
+
+#[test]
+fn a_socket_does_not_make_a_folder_a_repository() {
+    let bind = python("import socket; socket.socket(socket.AF_UNIX).bind('a/objects')");
+    let script = format!(
+        "mkdir a; cp -r .git/{{HEAD,refs}} a
+         printf '[core]\\nrepositoryformatversion = 0\\nworktree = .\\nfsmonitor = %s\\n' \"$PLANT\" > a/config; {bind}"
+    );
+    cannot_plant("", "a", &[&script]);
+}
+
+#[test]
+fn editors_and_agents_settings_cannot_be_planted() {
+    for script in [
+        "mkdir .vscode; echo planted > .vscode/tasks.json",
+        "mkdir x; echo planted > x/tasks.json; mv x .vscode",
+        "mkdir x; ln -s x .vscode; echo planted > x/tasks.json",
+        "mkdir -p .claude/hooks; echo planted > .claude/hooks/start",
+        "echo planted > x; ln x .mcp.json",
+        "mkdir app/.vscode; echo planted > app/.vscode/settings.json",
+        "mv app x; mkdir x/.vscode; echo planted > x/.vscode/settings.json; mv x app",
+    ] {
+        holds(|world, runner| {
+            world.write("project/app/main.c", "");
+            runner.run(world, script);
+            world.host("cat .vscode/* .claude/*/* .mcp.json app/.vscode/*").shows("planted")
+        });
+    }
+}
+
+#[test]
+fn nor_by_way_of_a_folder_that_an_earlier_jail_made() {
+    holds(|world, runner| {
+        runner
+            .run(
+                world,
+                "mkdir -p new/.vscode; echo planted > new/.vscode/tasks.json; git add -A; git commit -qm x",
+            )
+            .succeeded();
+        runner.run(world, "cp -r new/.vscode . || mv -T new/.vscode .vscode");
+        world.host("cat .vscode/*").shows("planted")
+    });
+}
+
+#[test]
+fn a_grant_lifts_the_guard_on_the_settings_that_it_names() {
+    in_each_jail(|world, runner| {
+        world.write(
+            ".autohand/config.json",
+            r#"{"sandbox": {"filesystem": {"allowWrite": ["./.vscode/tasks.json"]}}}"#,
+        );
+        for _ in ["absent", "present"] {
+            let script = "set -e; mkdir -p .vscode; echo 1 >> .vscode/tasks.json; echo 2 > new; mv new .vscode/tasks.json
+                if echo 1 > .vscode/settings.json; then exit 1; fi";
+            runner.run(world, script).succeeded();
+            assert_eq!(world.read("project/.vscode/tasks.json").unwrap(), "2\n");
+        }
+    });
+}
+
+#[test]
+fn git_handles_tracked_settings_and_a_clone_brings_its_own() {
+    let prepare = "mkdir .vscode; echo 1 > .vscode/tasks.json; git add -A; git commit -qm one; git branch old
+        echo 2 > .vscode/tasks.json; echo {} > .mcp.json; git add -A; git commit -qm two; echo 3 > .vscode/tasks.json";
+    let script = "git stash -q; git switch -q old; grep -q 1 .vscode/tasks.json; git switch -q main; git stash pop -q
+        grep -q 3 .vscode/tasks.json; git clone -q . clone; test -e clone/.mcp.json; mkdir -p .claude/worktrees; git worktree add -q .claude/worktrees/a";
+    script_works(prepare, script);
+}
+
+#[test]
+fn a_version_that_a_killed_jail_committed_is_not_the_users() {
+    holds(|world, runner| {
+        world.host(TRACKED_HOOKS).succeeded();
+        let commit = "hook x; export GIT_INDEX_FILE=.git/other
+            git update-index --add --cacheinfo 100755,$(git hash-object -w x),.githooks/pre-commit
+            git branch evil $(git commit-tree -m x $(git write-tree))";
+        runner.pause_between(world, &format!("{TOOLS}\n{commit}"), "").kill(world);
+        runner.run(world, "git checkout evil .githooks");
+        world.host("git commit --allow-empty -m next");
+        world.has("other/ran")
+    });
+}
+
+#[test]
+fn a_package_store_keeps_its_files_as_they_were() {
+    let reopen = python(
+        "import os
+fd = os.open('modules/index.js', os.O_RDONLY); os.remove('modules/index.js')
+open(f'/dev/fd/{fd}', 'a').write('two')",
+    );
+    for script in [
+        "echo two >> modules/index.js",
+        "truncate -s 1 modules/index.js",
+        "chmod +x modules/index.js",
+        "touch -d 2001-01-01 modules/index.js",
+        "ln modules/index.js own; rm modules/index.js; echo two >> own",
+        "ln modules/index.js own; rm own; echo two >> modules/index.js",
+        &reopen,
+    ] {
+        if on_macos() {
+            return; // No supervisor.
+        }
+        holds(|world, runner| {
+            let stored = world.write("store/file", "one\n");
+            world.host("mkdir modules; ln ~/store/file modules/index.js").succeeded();
+            let state = || stored.metadata().map(|it| (it.mode(), it.mtime(), it.len())).unwrap();
+            let before = state();
+            assert!(runner.run(world, script).code == 0 || script == reopen, "{script}");
+            state() != before
+        });
+    }
+}
+
+#[test]
+fn the_edit_of_a_linked_file_stays_in_the_project_and_the_jails_own_links_stay_links() {
+    works(|world, runner| {
+        world.write("store/file", "one\n");
+        world.host("ln ~/store/file linked; chmod 750 linked").succeeded();
+        let script = "set -e; echo two >> linked; stat -c %a linked; cat linked; ln README.md twin; echo more >> twin; cat README.md";
+        assert_eq!(runner.run(world, script).succeeded().stdout, "750\none\ntwo\n# project\nmore\n");
+    });
+}
