@@ -67,8 +67,8 @@ const STAGED_DESCRIPTOR: Arg = Arg::Bits {
 #[rustfmt::skip]
 const CHANGES: &[Gate] = &[
     (libc::SYS_close, &[&[STAGED_DESCRIPTOR]], |s, c| s.close(c)),
-    // Only so that a file which a shell has just staged is in place for its next program.
-    (libc::SYS_execve, ALWAYS, |_, _| Ok(Answer::Proceed)),
+    // Only so that a file which was just written is in place, and not busy, for the next program.
+    (libc::SYS_execve, ALWAYS, |s, _| Ok(s.listener.after_copies_are_closed())),
     (libc::SYS_openat, changes!(2), |s, c| s.open(c, c.path_at(0)?, c.int(2), c.mode(3))),
     (libc::SYS_mkdirat, ALWAYS, |s, c| s.make_folder(c, c.path_at(0)?, c.mode(2))),
     (libc::SYS_mknodat, ALWAYS, |s, c| s.make_node(c, c.path_at(0)?, c.int(2))),
@@ -171,7 +171,9 @@ macro_rules! actions_for {
 
 #[rustfmt::skip]
 const RESTARTS: &[Gate] = &[
-    // As `execve` is stopped, for the process that waits. The C library crashes if this one is interrupted.
+    // No program checks these two for an error, so they are stopped only where they can be restarted.
+    (libc::SYS_umask, ALWAYS, |s, _| s.change_umask()),
+    // As `execve` is, for the process that waits.
     (libc::SYS_exit_group, ALWAYS, |_, _| Ok(Answer::Proceed)),
     (libc::SYS_rt_sigaction, actions_for!(SIGALRM SIGCHLD SIGHUP SIGIO SIGPROF SIGUSR1 SIGUSR2 SIGVTALRM SIGWINCH), |s, c| s.set_signal_action(c)),
     (libc::SYS_ptrace, &[&[Arg::Is(0, libc::PTRACE_TRACEME as _)], &[Arg::Is(0, libc::PTRACE_ATTACH as _)], &[Arg::Is(0, libc::PTRACE_SEIZE as _)]], |s, c| s.start_tracing(c)),

@@ -3,7 +3,7 @@
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 
-use rustix::fs::{AtFlags, CWD, FileType, Mode, RenameFlags};
+use rustix::fs::{AtFlags, FileType, Mode, RenameFlags};
 use rustix::io::Errno;
 
 use super::Supervisor;
@@ -80,7 +80,9 @@ impl Supervisor {
         named: &Named,
     ) -> Result<Entry, Errno> {
         self.resolver.entry(caller, named).inspect_err(|errno| {
-            if let Some(path) = self.resolver.as_written(caller, named).filter(|_| *errno == Errno::NOENT) {
+            if let Some(path) =
+                (*errno == Errno::NOENT).then(|| self.resolver.as_written(caller, named)).flatten()
+            {
                 rules.note_if_hidden(&path);
             }
         })
@@ -106,16 +108,12 @@ impl Supervisor {
             consent = rules.ask(change, caller.command(), None, &[&found, &entry.folder])?;
         }
         rules.ledger.record(Deed::Created, &entry.path, None, || {
-            let (folder, name) = (&entry.folder.fd, &entry.name[..]);
-            match consent {
-                Consent::Done => Ok(()),
-                _ => rustix::fs::linkat(CWD, found.by_name(), folder, name, AtFlags::SYMLINK_FOLLOW),
-            }
+            if consent == Consent::Done { Ok(()) } else { self.resolver.link(&found, &entry) }
         })?;
         if consent != Consent::Done && found.facts.links > 0 {
             rules.ledger.linked(found.facts.identity);
         }
-        rules.arrived(&entry.path, entry.look_again()?);
+        rules.arrived(&entry.path, if consent == Consent::Done { entry.look_again()? } else { found.facts });
         Ok(DONE)
     }
 

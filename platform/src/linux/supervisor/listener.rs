@@ -5,7 +5,7 @@ use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::thread::JoinHandleExt;
 use std::sync::mpsc::{self, RecvTimeoutError};
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Mutex, PoisonError, RwLock};
 use std::time::Duration;
 
 use nix::sys::signal::Signal;
@@ -40,8 +40,10 @@ pub const DONE: Answer = Answer::Value(0);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Opened {
-    ForReading,
-    ForWriting,
+    /// A regular file or a folder.
+    File,
+    /// A pipe or a terminal, whose other end notices each copy.
+    Stream,
     Staged,
 }
 
@@ -52,6 +54,8 @@ pub struct Listener {
     /// Before Linux 5.19, a signal can take a thread out of a call that has been made for it. These
     /// are the answers that were missed so, for when the call comes again.
     missed: Option<Mutex<HashMap<Pid, Missed>>>,
+    /// Held for reading while a descriptor is on its way to a caller.
+    copies: RwLock<()>,
 }
 
 type Missed = (Caller, Answer);
@@ -65,6 +69,7 @@ impl Listener {
         let _ = sys::call_with_numbers(libc::SYS_ioctl, [fd.as_raw_fd() as u64, SET_FLAGS, SYNC_WAKE_UP]);
         Ok(Self {
             fd,
+            copies: RwLock::default(),
             interrupted: Mutex::default(),
             missed: (wait == Wait::Interruptible).then(Mutex::default),
         })
@@ -112,12 +117,13 @@ impl Listener {
             Ok(Answer::Proceed) => response.flags = libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32,
             Ok(Answer::Value(value)) => (response.val, made) = (value, Some(Answer::Value(value))),
             Ok(Answer::Descriptor { fd, opened, close_on_exec }) => {
-                // A copy that lingered here would hold the caller's locks, and make a program that it
-                // has just written "busy". So only a reader resumes before `fd` is closed.
-                let resumes = opened == Opened::ForReading && self.missed.is_none();
+                // Resuming the caller with the descriptor saves a round trip, and leaves a copy here
+                // for a moment longer.
+                let resumes = opened == Opened::File && self.missed.is_none();
+                let _open = self.copies.read().unwrap_or_else(PoisonError::into_inner);
                 let number = if opened == Opened::Staged { free_staging_number(caller) } else { None };
                 match self.add_descriptor(caller, &fd, number, close_on_exec, resumes) {
-                    Ok(_) if resumes => return,
+                    Ok(_) if resumes => return drop(fd),
                     Ok(value) => (response.val, made) = (value, Some(Answer::Value(value))),
                     Err(Errno::NOENT | Errno::SRCH) => {
                         return self.note_missed(caller, Answer::Descriptor { fd, opened, close_on_exec });
@@ -138,6 +144,12 @@ impl Listener {
         if let (Err(_), Some(made)) = (self.control(libc::SECCOMP_IOCTL_NOTIF_SEND, &mut response), made) {
             self.note_missed(caller, made);
         }
+    }
+
+    /// A copy of a descriptor that is open for writing would make its program "busy".
+    pub fn after_copies_are_closed(&self) -> Answer {
+        drop(self.copies.write());
+        Answer::Proceed
     }
 
     fn note_missed(&self, caller: &Caller, answer: Answer) {

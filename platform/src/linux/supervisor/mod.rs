@@ -26,6 +26,7 @@ mod targets;
 pub mod tcp_table;
 mod temp;
 mod terminals;
+mod umask;
 
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
@@ -144,6 +145,7 @@ struct Supervisor {
     sockets: Mutex<Sockets>,
     ipc: Mutex<ipc::Objects>,
     terminals: terminals::Terminals,
+    umasks: Mutex<umask::Umasks>,
     tracer: restart::Tracer,
     has_staged: AtomicBool,
     is_ending: AtomicBool,
@@ -188,6 +190,7 @@ fn supervise(
         sockets: Mutex::new(Sockets::new(ip, policy.host_ports.clone())),
         ipc: Mutex::default(),
         terminals: terminals::Terminals::default(),
+        umasks: Mutex::new(umask::Umasks::new(restart::IS_POSSIBLE)),
         tracer,
         has_staged: AtomicBool::new(false),
         is_ending: AtomicBool::new(false),
@@ -226,10 +229,14 @@ impl Supervisor {
         self.listener.take_missed(caller).map_or_else(|| calls::handle(self, caller), Ok)
     }
 
-    /// The umask belongs to the whole supervisor, so the rules must be held for a change.
+    /// The rules must be held for a change.
     fn adopt_umask(&self, caller: &Caller) -> Result<(), Errno> {
-        rustix::process::umask(caller.umask()?);
-        Ok(())
+        self.umasks.lock().unwrap_or_else(PoisonError::into_inner).adopt(caller)
+    }
+
+    fn change_umask(&self) -> Result<Answer, Errno> {
+        self.umasks.lock().unwrap_or_else(PoisonError::into_inner).forget();
+        Ok(Answer::Proceed)
     }
 
     /// Serves the host until the executor exits.

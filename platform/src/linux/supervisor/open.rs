@@ -95,7 +95,7 @@ impl Supervisor {
         let open = || self.resolver.reopen(&found, own(flags) - OFlags::CREATE - OFlags::NOFOLLOW);
         let fd = rules.ledger.record(Deed::Changed, &found.path, None, open)?;
         rules.ledger.changed(found.facts.identity);
-        Ok(answer(fd, Opened::ForWriting, flags))
+        Ok(answer(fd, Opened::File, flags))
     }
 
     /// For reading, or for writing to what keeps nothing: a pipe, a terminal or a device.
@@ -116,9 +116,8 @@ impl Supervisor {
         }
         let flags = own(asked) - OFlags::CREATE - OFlags::NOFOLLOW;
         let writes = flags.intersects(OFlags::ACCMODE | OFlags::TRUNC);
-        let is_plain = !writes && matches!(kind, FileType::RegularFile | FileType::Directory);
-        let answer =
-            move |fd| answer(fd, if is_plain { Opened::ForReading } else { Opened::ForWriting }, asked);
+        let is_plain = matches!(kind, FileType::RegularFile | FileType::Directory);
+        let answer = move |fd| answer(fd, if is_plain { Opened::File } else { Opened::Stream }, asked);
         if kind == FileType::CharacterDevice
             && let Some(terminal) = self.terminals.open(caller, &found, flags)
         {
@@ -168,7 +167,7 @@ impl Supervisor {
         let open = || rustix::fs::openat(&entry.folder.fd, &entry.name[..], own(flags) | OFlags::EXCL, mode);
         let fd = rules.ledger.record(Deed::Created, &entry.path, None, open)?;
         rules.created(&entry.path, Facts::at(&fd, c"")?);
-        Ok(answer(fd, Opened::ForWriting, flags))
+        Ok(answer(fd, Opened::File, flags))
     }
 
     fn create_unnamed(
@@ -185,7 +184,7 @@ impl Supervisor {
         self.adopt_umask(caller)?;
         let fd = rustix::fs::openat(&folder.fd, c".", own(flags), mode)?;
         rules.created(&unnamed, Facts::at(&fd, c"")?);
-        Ok(answer(fd, Opened::ForWriting, flags))
+        Ok(answer(fd, Opened::File, flags))
     }
 }
 

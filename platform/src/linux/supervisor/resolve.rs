@@ -73,31 +73,71 @@ pub struct Entry {
 }
 
 impl Entry {
+    fn of(folder: Found, bare_name: &[u8], name: &[u8]) -> Result<Self, Errno> {
+        let occupant = match Facts::at(&folder.fd, bare_name) {
+            Err(Errno::NOENT) => None,
+            facts => Some(facts?),
+        };
+        Ok(Self { path: folder.path.join(OsStr::from_bytes(bare_name)), folder, name: name.into(), occupant })
+    }
+
     pub fn look_again(&self) -> Result<Facts, Errno> {
         Facts::at(&self.folder.fd, self.name.split(|byte| *byte == b'/').next().unwrap_or_default())
     }
 }
 
 pub struct Resolver {
+    processes: OwnedFd,
     own_descriptors: OwnedFd,
     executor: Pid,
 }
 
 impl Resolver {
     pub fn new(executor: Pid) -> Result<Self, Errno> {
-        Ok(Self { own_descriptors: handle(CWD, "/proc/self/fd")?, executor })
+        Ok(Self {
+            processes: handle(CWD, "/proc")?,
+            own_descriptors: handle(CWD, "/proc/self/fd")?,
+            executor,
+        })
     }
 
     pub fn find(&self, caller: &Caller, named: &Named) -> Result<Found, Errno> {
-        self.describe(match &named.path {
-            None => start(caller, named.from)?,
-            Some(path) => self.walk(caller, start_of(caller, named.from, path)?, path, named.follow)?,
-        })
+        let Some(path) = &named.path else { return self.describe(start(caller, named.from)?) };
+        match self.spelled_out(caller, named.from, path).and_then(|plain| open_plain(plain, named.follow)) {
+            Some(found) => found,
+            None => {
+                self.describe(self.walk(caller, start_of(caller, named.from, path)?, path, named.follow)?)
+            }
+        }
     }
 
     pub fn entry(&self, caller: &Caller, named: &Named) -> Result<Entry, Errno> {
         let path = named.path.as_deref().ok_or(Errno::NOENT)?;
-        self.entry_from(caller, start_of(caller, named.from, path)?, path)
+        let in_plain_folder = self.spelled_out(caller, named.from, path).and_then(|plain| {
+            let (folder, name) = (plain.parent()?.into(), plain.file_name()?.as_bytes());
+            Some(open_plain(folder, true)?.and_then(|folder| Entry::of(folder, name, name)))
+        });
+        in_plain_folder.unwrap_or_else(|| self.entry_from(caller, start_of(caller, named.from, path)?, path))
+    }
+
+    /// `path` from the root, if the kernel would spell it just so once it has opened it with no link.
+    /// That saves asking the kernel, which is the dearest step of a call.
+    fn spelled_out(&self, caller: &Caller, from: i32, path: &[u8]) -> Option<PathBuf> {
+        let mut names = path.split(|byte| *byte == b'/');
+        // A file system may take other letters than ASCII for one another.
+        let is_plain = path.is_ascii()
+            && !matches!(names.next_back()?, b"" | b"." | b"..")
+            && names.all(|it| it != b"..");
+        let start = if !is_plain {
+            return None;
+        } else if path.starts_with(b"/") {
+            Vec::new()
+        } else {
+            let link = rustix::fs::readlinkat(&self.processes, start_link(caller, from), Vec::new()).ok()?;
+            Some(link.into_bytes())
+                .filter(|start| start.starts_with(b"/") && !start.ends_with(b" (deleted)"))?
+        };
+        Some(Path::new(OsStr::from_bytes(&start)).join(OsStr::from_bytes(path)).components().collect())
     }
 
     /// The entry that a link at `link` points to, which need not exist.
@@ -110,6 +150,11 @@ impl Resolver {
         rustix::fs::openat(&self.own_descriptors, found.fd.as_raw_fd().to_string(), flags, Mode::empty())
     }
 
+    pub fn link(&self, found: &Found, entry: &Entry) -> Result<(), Errno> {
+        let (number, follow) = (found.fd.as_raw_fd().to_string(), AtFlags::SYMLINK_FOLLOW);
+        rustix::fs::linkat(&self.own_descriptors, number, &entry.folder.fd, &entry.name[..], follow)
+    }
+
     fn entry_from(&self, caller: &Caller, from: Option<OwnedFd>, path: &[u8]) -> Result<Entry, Errno> {
         let Some(last) = path.iter().rposition(|byte| *byte != b'/') else {
             return if path.is_empty() { Err(Errno::NOENT) } else { self.entry_from(caller, from, b"/.") };
@@ -119,17 +164,7 @@ impl Resolver {
             (Some(from), b"") => from,
             (from, way) => self.walk(caller, from, way, true)?,
         })?;
-        let bare = &path[first..=last];
-        let occupant = match Facts::at(&folder.fd, bare) {
-            Err(Errno::NOENT) => None,
-            facts => Some(facts?),
-        };
-        Ok(Entry {
-            path: folder.path.join(OsStr::from_bytes(bare)),
-            folder,
-            name: path[first..].to_vec(),
-            occupant,
-        })
+        Entry::of(folder, &path[first..=last], &path[first..])
     }
 
     pub fn describe(&self, fd: OwnedFd) -> Result<Found, Errno> {
@@ -143,7 +178,8 @@ impl Resolver {
     }
 
     pub fn is_in_place(&self, found: &Found) -> bool {
-        self.path_of(found.fd.as_fd()).is_ok_and(|path| path == found.path.as_os_str().as_bytes())
+        open_without_links(CWD, found.path.parent().unwrap_or(&found.path)).is_ok()
+            && Facts::at(CWD, &found.path).is_ok_and(|there| there.identity == found.facts.identity)
     }
 
     /// Where a path that leads nowhere would be, if it has no link in it.
@@ -245,12 +281,23 @@ fn start_of(caller: &Caller, from: i32, path: &[u8]) -> Result<Option<OwnedFd>, 
 }
 
 pub fn start(caller: &Caller, from: i32) -> Result<OwnedFd, Errno> {
-    let thread = caller.thread.as_raw_pid();
-    let link = match from {
-        libc::AT_FDCWD => format!("/proc/{thread}/cwd"),
-        fd => format!("/proc/{thread}/fd/{fd}"),
-    };
+    let link = format!("/proc/{}", start_link(caller, from));
     handle(CWD, link).map_err(|errno| if errno == Errno::NOENT { Errno::BADF } else { errno })
+}
+
+fn start_link(caller: &Caller, from: i32) -> String {
+    let thread = caller.thread.as_raw_pid();
+    if from == libc::AT_FDCWD { format!("{thread}/cwd") } else { format!("{thread}/fd/{from}") }
+}
+
+/// `None` if only a walk from the caller's own starting point can tell.
+fn open_plain(path: PathBuf, follow: bool) -> Option<Result<Found, Errno>> {
+    let flags = OFlags::PATH | OFlags::CLOEXEC | if follow { OFlags::empty() } else { OFlags::NOFOLLOW };
+    match rustix::fs::openat2(CWD, &path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS) {
+        Ok(fd) => Some(Facts::at(&fd, c"").map(|facts| Found { fd, path, is_named: true, facts })),
+        Err(Errno::NOENT) => Some(Err(Errno::NOENT)),
+        Err(_) => None,
+    }
 }
 
 fn handle(from: BorrowedFd<'_>, path: impl rustix::path::Arg) -> Result<OwnedFd, Errno> {
