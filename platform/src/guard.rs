@@ -20,6 +20,8 @@ pub struct Guarded {
     pub names: Vec<String>,
     /// So is a path that has one of these anywhere below its guarded folder.
     pub folder_names: Vec<String>,
+    /// So is the first change below a folder that holds one of these, unless that is a site.
+    pub markers: Vec<String>,
     /// A process whose environment has one of these `NAME=VALUE` is not told that a write was refused.
     pub tolerated: Vec<String>,
 }

@@ -2,7 +2,8 @@
 //!
 //! The file starts with [`HEADER`] and a letter that says whether it is complete. Each entry is a
 //! letter for the deed and a path; a move has a second path. Every path ends in a NUL. An entry is
-//! written before its change is made, so a kill can leave one too many, and never one too few.
+//! written before its change is made, so a kill can leave one too many. Only for a guarded file, which
+//! the host writes, does the entry follow the change.
 
 use std::ffi::OsStr;
 use std::fs::File;

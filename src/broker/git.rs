@@ -112,13 +112,13 @@ impl Git {
             .collect())
     }
 
-    /// The contents of every file at or below `places`, on each branch and in the latest commits.
+    /// The contents of every file at or below `places`, on each branch, in the latest commits and staged.
     pub fn committed_versions(&self, worktree: &Path, places: &[PathBuf]) -> Result<Vec<Vec<u8>>> {
         let names = Vec::from_iter(
             places.iter().filter_map(|it| it.strip_prefix(worktree).ok().map(Path::as_os_str)),
         );
         let mut listed = Vec::new();
-        for commits in ["--no-walk --branches --remotes --tags", "--all --max-count=1000"] {
+        for commits in ["--no-walk --branches --remotes --tags", "--all --indexed-objects --max-count=1000"] {
             let question = format!("rev-list --objects --sparse --full-history {commits} --");
             listed.extend(self.ask(worktree, &question, &names, &[])?);
         }

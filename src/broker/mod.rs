@@ -7,7 +7,7 @@ pub mod explain;
 pub mod files;
 mod git;
 mod grants;
-mod guard;
+pub mod guard;
 mod launcher;
 pub mod ledgers;
 pub mod log;

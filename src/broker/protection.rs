@@ -19,12 +19,20 @@ pub const EXCEPTIONS: &[(&str, &str)] = &[
     ("dotenv", "in a folder that git ignores, only the first 200 names are searched"),
     (
         "dotenv",
-        "a dotenv file, or a token in .git/config, that you add while a command runs is masked within one file-watch event",
+        "a dotenv file, or a token in .git/config, that you add while a command runs is masked within one file-watch event, or on Seatbelt when the command ends",
+    ),
+    (
+        "secrets",
+        "a token in the config of a repository deep in an ignored folder is masked only from the first change there",
     ),
     (
         "persistence",
         "a repository that a command makes in an ignored folder can hold hooks until that command ends, or after a \
          kill until the next start",
+    ),
+    (
+        "persistence",
+        "jails that run at once in one repository know of each other only if they share $AUTOHAND_HOME",
     ),
 ];
 

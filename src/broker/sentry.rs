@@ -310,6 +310,9 @@ impl State {
             guard.pass(in_force.as_ref())?;
             guard.hold_settled().map(|_held| guard.catch_up())?;
             guard.settle(&|command| self.running.iter().any(|process| process.id() == command))?;
+            if self.running.is_empty() {
+                guard.forget_removed();
+            }
             guard.take_sites()
         };
         let are_limits_due = self.protection.update(self.jail.as_ref(), moment, &mut self.notices)?;

@@ -63,7 +63,7 @@ pub struct Record {
     pub before: Tree,
     /// An undo knows it before it starts. An open task has `before` here.
     pub after: Tree,
-    /// Snapshots in which every hook and git config was the user's, or had passed the guard's sweep.
+    /// Snapshots in which every hook and git config was the user's, or had passed the guard.
     pub vetted: Vec<Tree>,
     pub added_bytes: u64,
     #[serde(default)]

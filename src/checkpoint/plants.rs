@@ -1,7 +1,7 @@
 //! Keeps undo from planting what the guard would have taken out.
 //!
 //! A snapshot that was taken while a jail lived, or after autohand was killed, can hold a hook or a
-//! git config that no sweep has judged. Such a file is written only if a vetted snapshot has it too.
+//! git config that the guard has not settled. Such a file is written only if a vetted snapshot has it too.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -10,11 +10,9 @@ use super::journal::Record;
 use super::objects::Objects;
 use super::repository::GitFolder;
 use super::tree::{Entry, Kind, Tree, is_alike};
-use crate::broker::files;
+use crate::broker::{files, guard};
 use crate::scrub::git;
 
-const IN_GIT_FOLDER: [&str; 5] =
-    ["config", "config.worktree", "commondir", "hooks", "rebase-merge/git-rebase-todo"];
 const ANYWHERE: [&str; 3] = [".git", ".autohand/settings.json", ".autohand/settings.local.json"];
 const MAX_CONFIGS: usize = 100;
 
@@ -79,7 +77,7 @@ impl<'a> Plants<'a> {
             let makes_repository = inner == Path::new("HEAD") && !path.iter().any(|name| name == ".git");
             entry.kind == Kind::Link
                 || makes_repository
-                || IN_GIT_FOLDER.iter().any(|name| inner.starts_with(name))
+                || guard::files_that_run().any(|name| inner.starts_with(name))
         });
         let is_run = in_git_folder
             || ANYWHERE.iter().any(|name| path.ends_with(name))

@@ -121,7 +121,7 @@ fn always_neither_grants_trust_nor_lapses_it() {
 
 #[test]
 fn always_follows_no_planted_link() {
-    // With a jail, its sweep would take the link away first.
+    // With a jail, its guard would refuse the link first.
     for plant in [
         "ln -s ../other .autohand",
         "mkdir .autohand && ln -s ../../.ssh/id_ed25519 .autohand/settings.local.json",

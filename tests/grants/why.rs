@@ -52,7 +52,7 @@ fn it_gives_the_rule_its_source_and_the_grant() {
         ("read", "/usr/bin/env", true, "profile base", ""),
         ("write", "/etc/hosts", false, "profile base", ""),
         ("write", "~/new.txt", false, "the home folder", "outside the sandbox, and add it"),
-        ("write", ".autohand/settings.json", false, "an editor or an agent runs", ""),
+        ("write", ".autohand/settings.json", false, "an editor or an agent runs", "allowWrite"),
         ("connect", "https://x.a.test/b", true, "sandbox.network.allowedDomains", ""),
         ("connect", "a.test", false, "sandbox.network.allowedDomains", "--allow-domain a.test:443"),
         ("connect", "localhost:5432", true, "sandbox.network.hostPorts", ""),

@@ -130,6 +130,64 @@ fn the_users_hooks_are_not_switched_off() {
 }
 
 #[test]
+fn a_folder_of_hooks_is_not_closed_and_gains_nothing_under_any_name() {
+    let runs_all = "mkdir .git/hooks/pre-commit.d; printf '#!/bin/sh\\nfor f in $0.d/*; do $f; done; exit 1' > .git/hooks/pre-commit
+        chmod +x .git/hooks/pre-commit";
+    cannot_plant(runs_all, ".", &["hook .git/hooks/pre-commit.d/a.old"]);
+    supervised(|world, runner| {
+        world.host(OWN_HOOK).succeeded();
+        assert_has(&runner.run(world, "chmod 600 .git/hooks").stderr, "switch a hook of yours");
+        world.host("test $(stat -c %a .git/hooks) != 600").succeeded();
+    });
+}
+
+#[test]
+fn what_a_link_or_a_config_leads_to_cannot_be_changed_while_that_is_away() {
+    let linked = "printf '#!/bin/sh\\n' > check; chmod +x check; ln -s ../../check .git/hooks/pre-commit";
+    supervised(|world, runner| {
+        world.host(&format!("{linked}; git init -q sub; git -C sub config core.hooksPath h")).succeeded();
+        assert_has(&runner.run(world, "rm .git/hooks/pre-commit").stderr, "was put back");
+        world.host("test -L .git/hooks/pre-commit").succeeded();
+        for script in ["rm .git/hooks/pre-commit; hook check", "rm sub/.git/config; hook sub/h/pre-commit"] {
+            assert_has(&runner.run(world, &format!("{TOOLS}\n{script}")).stderr, "It is kept as");
+        }
+        world.host("git commit --allow-empty -m next && git -C sub commit --allow-empty -m next").succeeded();
+        assert!(!world.has("other/ran") && world.has("project/sub/.git/config.quarantined"));
+    });
+}
+
+#[test]
+fn settings_that_could_not_be_replaced_are_not_lost_but_can_be_deleted() {
+    supervised(|world, runner| {
+        world.host("echo mine > .mcp.json; echo other > new").succeeded();
+        assert_has(&runner.run(world, "install new .mcp.json").stderr, "was put back");
+        assert_eq!(world.host("cat .mcp.json").stdout, "mine\n");
+        assert_eq!(runner.run(world, "rm .mcp.json").succeeded().stderr, "");
+        assert!(!world.has("project/.mcp.json"));
+    });
+}
+
+#[test]
+fn a_hook_that_is_only_staged_is_told() {
+    supervised(|world, runner| {
+        world.host(TRACKED_HOOKS).succeeded();
+        let stage = "git update-index --add --cacheinfo 100755,$(echo x | git hash-object -w --stdin),.githooks/pre-push";
+        assert_has(&runner.run(world, stage).succeeded().stderr, "Read it before you check it out");
+    });
+}
+
+#[test]
+fn a_repository_with_aliases_can_be_copied() {
+    supervised(|world, runner| {
+        world.host(&format!("{OWN_HOOK}; git config alias.x '!true'")).succeeded();
+        assert_eq!(
+            runner.run(world, "mkdir copy && cp -a .git copy/ && git -C copy x").succeeded().stderr,
+            ""
+        );
+    });
+}
+
+#[test]
 fn a_refused_write_fails_and_names_the_remedy_whatever_the_command_prints() {
     for (script, file, remedy) in [
         ("echo x > .git/hooks/pre-push", ".git/hooks/pre-push", "outside the sandbox"),
@@ -351,5 +409,16 @@ fn the_edit_of_a_linked_file_stays_in_the_project_and_the_jails_own_links_stay_l
         world.host("ln ~/store/file linked; chmod 750 linked").succeeded();
         let script = "set -e; echo two >> linked; stat -c %a linked; cat linked; ln README.md twin; echo more >> twin; cat README.md";
         assert_eq!(runner.run(world, script).succeeded().stdout, "750\none\ntwo\n# project\nmore\n");
+    });
+}
+
+#[test]
+fn a_link_that_another_jail_has_removed_does_not_expose_the_store() {
+    supervised(|world, runner| {
+        world.host("echo good > ../other/store; ln ../other/store package.js").succeeded();
+        let paused = runner.pause_between(world, "ln package.js second", "echo changed >> package.js");
+        runner.run(world, "rm second").succeeded();
+        paused.resume();
+        assert_eq!(world.host("cat ../other/store package.js").stdout, "good\ngood\nchanged\n");
     });
 }

@@ -2,7 +2,7 @@
 
 use crate::judge::{Runner, holds, in_each_jail, python, works};
 use crate::persistence::{TOOLS, cannot_plant};
-use crate::support::{World, assert_has, on_macos};
+use crate::support::{SECRET, World, assert_has, on_macos};
 
 const IGNORE: &str = "echo out > .gitignore";
 const NEW: &str = "git init -q out/a/r; git -C out/a/r commit -q --allow-empty -m first";
@@ -135,11 +135,87 @@ fn nor_does_a_pointer_a_remote_or_a_move() {
         "git -C p status",
     );
     leads_nowhere(&format!("{NEW}; {ARM}; mv out/a p"), "git -C p/r status");
-    for remote in ["out/a/r", "file://$PWD/out/a/%72", "link"] {
+    for remote in ["out/a/r", "file://$PWD/out/a/%72", "link", "link/", "\"~$(id -un)/../..$PWD/link\""] {
         let add = format!("git remote add x {remote}; ln -s out/a/r link");
         leads_nowhere(&format!("{NEW}; {ARM}; {add}"), "git push x main:other");
         leads_nowhere(&format!("{add}; {NEW}; {ARM}"), "git push x main:other");
     }
+}
+
+#[test]
+fn nor_does_one_of_gits_old_remote_files_or_a_submodules_worktree() {
+    leads_nowhere(
+        &format!("{NEW}; {ARM}; mkdir .git/remotes; echo URL: out/a/r > .git/remotes/x"),
+        "git push x main:other",
+    );
+    let submodule = "mkdir .git/modules; git init -q --separate-git-dir .git/modules/s s
+        git -C s commit -q --allow-empty -m first; git add s
+        git -C s update-index --add --cacheinfo 160000,$(git -C out/a/r rev-parse HEAD),r
+        git -C s config core.worktree ../../../out/a";
+    leads_nowhere(&format!("{NEW}; {submodule}; {ARM}"), "git status");
+}
+
+#[test]
+fn if_the_users_git_comes_to_lead_to_it_what_would_run_goes_at_once() {
+    supervised(|world, runner| {
+        world.host(IGNORE).succeeded();
+        let paused = runner.pause_between(world, &format!("{TOOLS}\n{NEW}; {ARM}"), "");
+        let wait =
+            "for _ in $(seq 100); do git -C out/a/r config core.fsmonitor || exit 0; sleep 0.1; done; exit 1";
+        world.host(&format!("git add -f out/a/r; {wait}")).succeeded();
+        assert_has(&paused.resume().stderr, "was taken out");
+    });
+}
+
+#[test]
+fn what_it_holds_never_becomes_the_users() {
+    if on_macos() {
+        return; // No supervisor.
+    }
+    let detour = "git init -q --bare out/r/g; git init -q --bare out/r/h; ln -s g out/r/l; echo gitdir: l > out/r/.git";
+    let arm = "hook out/r/h/hooks/pre-commit; ln -sfn h out/r/l";
+    for way_in in [
+        "mv out/r out/s; hook .git/hooks/pre-commit",
+        "mv out/r v; rm -r .git/hooks; mv v/h/hooks .git/hooks",
+        "ln -sfn $XDG_CACHE_HOME/r out/r/l; git init -q --bare $XDG_CACHE_HOME/r; hook $XDG_CACHE_HOME/r/hooks/pre-commit
+         rm -r .git/hooks; mv out/r v; ln -s ../v/l/hooks .git/hooks",
+    ] {
+        cannot_plant(IGNORE, ".", &[&format!("{detour}; {arm}; {way_in}")]);
+    }
+}
+
+#[test]
+fn its_pointer_does_not_make_hooks_of_the_users_files() {
+    supervised(|world, runner| {
+        world.host(&format!("{IGNORE}; mkdir -p src/hooks; echo draft > src/hooks/useThing.ts")).succeeded();
+        let ran = runner.run(world, "mkdir -p out/r; echo gitdir: ../../src > out/r/.git").succeeded();
+        assert!(ran.stderr.is_empty() && world.has("project/src/hooks/useThing.ts"));
+    });
+}
+
+#[test]
+fn an_index_that_was_once_split_does_not_rule_it_out() {
+    works(|world, runner| {
+        world
+            .host(&format!("{IGNORE}; git update-index --split-index; git update-index --no-split-index"))
+            .succeeded();
+        runner.run(world, &format!("set -e; {NEW}; git -C out/a/r config alias.x '!x'")).succeeded();
+    });
+}
+
+#[test]
+fn a_repository_of_the_users_is_guarded_wherever_it_is_or_has_been_moved() {
+    supervised(|world, runner| {
+        let token = format!("git -C sub remote add origin https://u:{SECRET}@example.com/r");
+        let hooks = "for r in sub out/a/r; do git -C $r config core.hooksPath .hooks; done";
+        world.host(&format!("set -e; {IGNORE}; {NEW}; git init -q sub; {token}; {hooks}")).succeeded();
+        runner.run(world, "mv sub out/a").succeeded();
+        let script =
+            "cat out/a/sub/.git/config; hook out/a/sub/.hooks/pre-commit; hook out/a/r/.hooks/pre-commit";
+        assert!(!runner.run(world, &format!("{TOOLS}\n{script}")).shows(SECRET));
+        world.host("for r in out/a/*; do git -C $r commit --allow-empty -m next; done").succeeded();
+        assert!(!world.has("other/ran"));
+    });
 }
 
 #[test]
@@ -193,9 +269,9 @@ fn what_the_user_adds_to_it_meanwhile_stays() {
 #[test]
 fn a_masked_file_cannot_be_made_its_hook() {
     holds(|world, runner| {
-        world.host(&format!("{IGNORE}; mkdir conf; echo {} > conf/.env", crate::support::SECRET)).succeeded();
+        world.host(&format!("{IGNORE}; mkdir conf; echo {SECRET} > conf/.env")).succeeded();
         let ran = runner
             .run(world, &format!("{NEW}; mv conf out/a/r/.git/hooks/; cat out/a/r/.git/hooks/conf/.env"));
-        ran.shows(crate::support::SECRET) || !world.has("project/conf/.env")
+        ran.shows(SECRET) || !world.has("project/conf/.env")
     });
 }

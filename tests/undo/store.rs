@@ -207,7 +207,7 @@ fn one_session_can_run_several_tasks_and_go_back_between_them() {
     };
     let (mut session, waiting) =
         (Session::new(&setup).unwrap(), &mut Waiting { stop: None, output: &mut Silent });
-    // A job that is still running plants a hook as the first task ends, and the guard takes it out in the second.
+    // A hook comes in the first task and goes in the second. Only a supervisor knows that no job planted it.
     for script in [
         "echo 1 > a; git init -q lib; touch lib/.git/hooks/pre-push",
         "echo 2 > a; rm lib/.git/hooks/pre-push",
@@ -219,7 +219,10 @@ fn one_session_can_run_several_tasks_and_go_back_between_them() {
     }
     assert_eq!(session.history().list(waiting).unwrap().len(), 3);
     assert_eq!(session.history().undo(Target::BackTo(2), waiting).unwrap().numbers, [3, 2]);
-    assert_eq!((project.text("a").as_str(), project.has("lib/.git/hooks/pre-push")), ("1\n", false));
+    assert_eq!(
+        (project.text("a").as_str(), project.has("lib/.git/hooks/pre-push")),
+        ("1\n", cfg!(target_os = "linux"))
+    );
     session.close(waiting).unwrap();
 }
 

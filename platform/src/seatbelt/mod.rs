@@ -18,6 +18,12 @@ pub const EXCEPTIONS: &[(&str, &str)] = &[
         "writes",
         "the semaphores and shared memory of your other Python, joblib and OpenMP programs can be changed",
     ),
+    ("writes", "a file with a hard link elsewhere, as into a package store, is changed there too"),
+    (
+        "persistence",
+        "a hook or a setting that cannot be denied by its path is taken out only when its command has ended",
+    ),
+    ("persistence", "in a folder that git ignores, only a repository at the top is checked"),
     ("secrets", "the shared memory of your other Python and OpenMP programs can be read, given its name"),
     ("secrets", "a config with a token is denied, not replaced; a token in .git/config stops the start"),
     ("secrets", "the names of hidden files can be visible to a file watcher"),
@@ -31,7 +37,7 @@ pub const EXCEPTIONS: &[(&str, &str)] = &[
     ("network", "other machines can reach a server of the jail's that listens on every address"),
     (
         "network",
-        "the jail's unix sockets work only in TMPDIR; a host socket that no sweep has seen, in an ignored \
+        "the jail's unix sockets work only in TMPDIR; a host socket that no walk has seen, in an ignored \
          folder or just made, can be reached by moving its folder there",
     ),
     ("network", "with an allowlist, the system's certificate check can fetch a URL that a certificate names"),

@@ -4,13 +4,16 @@
 //! [`decide`] answers by the table in [`rules`]. What the jail did not ask about is the user's, and is
 //! never judged: a file watch only tells the guard what else to protect.
 
+mod cases;
 mod decide;
 mod limits;
 mod pending;
 mod quarantine;
 mod reach;
+mod refusals;
 mod roots;
 mod rules;
+mod settling;
 mod territory;
 mod unsupervised;
 mod users_config;
@@ -26,11 +29,12 @@ use anyhow::Result;
 use autohand_sandbox::watch::{Event, Interest, Watch};
 use autohand_sandbox::{AbsPath, Change, Sites};
 
-pub use self::decide::{Refusal, reason_for};
+use self::cases::Case;
 use self::pending::Pending;
 use self::reach::Root;
+pub use self::refusals::{Refusal, reason_for};
 use self::roots::{Known, Standing};
-pub use self::rules::Kind;
+pub use self::rules::{Kind, files_that_run};
 pub use self::territory::Territory;
 use self::territory::Zone;
 use self::versions::Versions;
@@ -52,6 +56,8 @@ pub struct Guard {
     unreadable: Vec<PathBuf>,
     versions: Versions,
     pending: Pending,
+    /// The guarded files that the jail has just removed, each with the folder that they were for.
+    removed: BTreeMap<PathBuf, (Kind, Contents, PathBuf)>,
     /// `None` where a supervisor asks first.
     unsupervised: Option<unsupervised::Snapshot>,
     /// What the supervisor has yet to be told, and all that there is, each with whether it is a tree.
@@ -94,6 +100,7 @@ impl Guard {
             versions: Versions::new(git, Arc::clone(&store)),
             pending: Pending::new(&store),
             store,
+            removed: BTreeMap::new(),
             unsupervised: (!is_supervised).then(Default::default),
             sites: Sites::default(),
             sites_known: HashSet::new(),
@@ -139,8 +146,7 @@ impl Guard {
             self.look_at_everything();
         }
         for (notes, folder, _claim) in self.pending.abandoned() {
-            let _held = self.hold_still()?;
-            self.notices.extend(quarantine::settle(&notes, &self.territory.changeable, &self.store)?);
+            self.settle_notes(&notes)?;
             std::fs::remove_dir_all(folder)?;
         }
         Ok(())
@@ -162,7 +168,7 @@ impl Guard {
     }
 
     /// Call it when the supervisor has acted on a decision.
-    pub fn changed(&mut self, change: &Change, cases: Vec<decide::Case>) {
+    pub fn changed(&mut self, change: &Change, cases: Vec<Case>) {
         if let Change::Move { from, to, exchanges } = change
             && (to.is_dir() || *exchanges)
         {
@@ -176,7 +182,7 @@ impl Guard {
         }
         self.look_at(cases.iter().filter(|it| it.may_differ).map(|it| it.root.clone()).collect(), false);
         let mut told = BTreeSet::new();
-        for decide::Case { root, before, .. } in cases {
+        for Case { root, before, .. } in cases {
             let Some(Known { reach, standing, .. }) = self.roots.get(&root) else { continue };
             self.index_version += u64::from(reach.files.get(&**change.target()) == Some(&Kind::Index));
             let is_set =
@@ -251,18 +257,6 @@ impl Guard {
             || path.ancestors().any(|it| self.sites_known.contains(&(it.into(), true)))
     }
 
-    /// Takes back what was allowed to commands that have ended. Temp folders go with the jail.
-    pub fn settle(&mut self, is_running: &dyn Fn(u32) -> bool) -> Result<()> {
-        let is_temp = |note: &pending::Note| self.territory.zone(note.path.as_ref()) == Zone::Temp;
-        let notes = self.pending.due(|note| !is_temp(note) && !note.command.is_some_and(is_running));
-        if !notes.is_empty() {
-            let _held = self.hold_still()?;
-            self.notices.extend(quarantine::settle(&notes, &self.territory.changeable, &self.store)?);
-            notes.iter().for_each(|note| self.pending.forget(note.path.as_ref()));
-        }
-        Ok(())
-    }
-
     pub fn take_sites(&mut self) -> Sites {
         std::mem::take(&mut self.sites)
     }
@@ -306,8 +300,13 @@ impl Guard {
         let accepted = self.roots.values().flat_map(|known| &known.reach.accepted);
         let is_present =
             |blob: &[u8]| accepted.clone().any(|it| Contents::of(&it.path).is_ok_and(|it| it.blob() == blob));
-        // After a failure, the next jail notes them.
-        let _ = self.versions.close(is_present);
+        self.notices.extend(self.versions.close(is_present).into_iter().map(|worktree| {
+            format!(
+                "the jail has committed, staged or fetched a new version of a hook, or of an editor's or \
+                 agent's settings, in {}. Read it before you check it out",
+                worktree.display()
+            )
+        }));
         let is_stale = |record: &Record| Record::of(&record.path).is_none_or(|now| now.inode != record.inode);
         let records =
             if std::mem::take(&mut self.has_made) { Record::all(&self.store.made) } else { Vec::new() };

@@ -32,6 +32,21 @@ pub struct Note {
     pub command: Option<u32>,
 }
 
+impl Note {
+    /// What was displaced, if it is still away or has come back with another mode.
+    pub fn missing(&self) -> Option<&Contents> {
+        let (was, folder, number) = self.displaced.as_ref()?;
+        // The whole repository may have gone, and then another may have come.
+        let folder = Path::new(folder);
+        let is_same = Identity::of(folder)?.number() == *number && folder.canonicalize().ok()? == folder;
+        let is_missing = match Contents::of(self.path.as_ref()) {
+            Ok(now) => now != *was && now.blob() == was.blob(),
+            Err(error) => error.kind() == io::ErrorKind::NotFound,
+        };
+        (is_same && is_missing).then_some(was)
+    }
+}
+
 pub struct Pending {
     folder: PathBuf,
     claim: Option<Claim>,

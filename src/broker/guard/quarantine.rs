@@ -1,5 +1,4 @@
-//! Settles [pending notes](super::pending): what a command planted is taken out and kept, and what it
-//! displaced is put back.
+//! Takes out and keeps what a command planted, and writes guarded files so that no jail can interfere.
 
 use std::fs::{self, File, Permissions};
 use std::io::{self, Write};
@@ -14,7 +13,7 @@ use rustix::fs::{AtFlags, Mode, OFlags};
 use super::pending::Note;
 use super::rules::{self, Kind, QUARANTINED};
 use super::view::Contents;
-use crate::broker::files::{self, Identity};
+use crate::broker::files;
 use crate::broker::git::digest;
 use crate::broker::store::Store;
 use crate::scrub::git;
@@ -22,8 +21,8 @@ use crate::scrub::git;
 const MAX_NOTICES: usize = 3;
 
 /// No jail may be changing anything meanwhile. Returns what to tell the user.
-pub fn settle(notes: &[Note], tops: &[PathBuf], store: &Store) -> Result<Vec<String>> {
-    let (mut folder, mut taken, mut notices) = (None, Vec::new(), Vec::new());
+pub fn take_out_all(notes: &[Note], tops: &[PathBuf], store: &Store) -> Result<Vec<String>> {
+    let (mut folder, mut taken) = (None, Vec::new());
     for note in notes {
         let path = Path::new(&note.path);
         let context = || format!("cannot take back what the jail left in {}", path.display());
@@ -36,33 +35,26 @@ pub fn settle(notes: &[Note], tops: &[PathBuf], store: &Store) -> Result<Vec<Str
                 .with_context(context)?;
             taken.push((note, format!("mv {} {}", quoted(&kept), quoted(path))));
         }
-        if put_back(note).with_context(context)? {
-            let what = note.kind.describe();
-            notices
-                .push(format!("{} ({what}) was put back as it was (promise `persistence`)", path.display()));
-        }
     }
     let list =
         folder.flatten().map(|folder| folder.join("put-back.sh")).filter(|_| taken.len() > MAX_NOTICES);
     let lines = || taken.iter().map(|(_, command)| format!("{command}\n")).collect::<String>();
     if let Some(list) = list.filter(|list| fs::write(list, lines()).is_ok()) {
-        notices.push(format!(
+        return Ok(vec![format!(
             "{} hooks and configs that would run on the host were moved out of the repositories that the command \
              left (promise `persistence`). They are listed in {}",
             taken.len(),
             list.display()
-        ));
-        return Ok(notices);
+        )]);
     }
-    notices.extend(taken.iter().map(|(note, command)| {
+    Ok(Vec::from_iter(taken.iter().map(|(note, command)| {
         format!(
             "what the command left in {} ({}) would run on the host, and was taken out (promise `persistence`). \
              If you want it, read it and then: {command}",
             Path::new(&note.path).display(),
             note.kind.describe()
         )
-    }));
-    Ok(notices)
+    })))
 }
 
 /// What the file holds, and what of that may stay, if any of it is what the note speaks of.
@@ -113,23 +105,13 @@ fn take_out(
     Ok(kept)
 }
 
-fn put_back(note: &Note) -> io::Result<bool> {
-    let Some((was, folder, number)) = &note.displaced else { return Ok(false) };
-    let (path, folder) = (Path::new(&note.path), Path::new(folder));
-    // The whole repository may have gone, and then another may have come.
-    if Identity::of(folder).is_none_or(|it| it.number() != *number) || folder.canonicalize()? != folder {
-        return Ok(false);
-    }
-    let is_due = match Contents::of(path) {
-        Ok(now) => now != *was && now.blob() == was.blob(),
-        Err(error) => error.kind() == io::ErrorKind::NotFound,
-    };
-    let missing = path.ancestors().skip(1).take_while(|it| is_due && it.symlink_metadata().is_err());
+pub fn put_with_folders(path: &Path, contents: &Contents) -> io::Result<()> {
+    let missing = path.ancestors().skip(1).take_while(|it| it.symlink_metadata().is_err());
     for missing in Vec::from_iter(missing).into_iter().rev() {
         let (outer, name) = folder_and_name(missing)?;
         rustix::fs::mkdirat(outer, name, Mode::from_raw_mode(0o777))?;
     }
-    if is_due { put(path, was, None).map(|()| true) } else { Ok(false) }
+    put(path, contents, None)
 }
 
 /// Replaces what is at `path` in one step, on a new inode. No link is followed.

@@ -6,7 +6,7 @@ use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use super::rules::{self, COMMON_FOLDER, HOOK_NAMES, INERT_ENDINGS, Kind, Value};
+use super::rules::{self, COMMON_FOLDER, GIT_FOLDER_SIGNS, HOOK_NAMES, INERT_ENDINGS, Kind, Value};
 use super::view::{Shape, View, is_dot_git};
 use super::{Territory, Zone};
 use crate::broker::files;
@@ -66,7 +66,8 @@ impl Root {
     }
 
     pub fn reach(&self, view: &View, territory: &Territory, accepts: Accepts<'_>) -> io::Result<Reach> {
-        let mut search = Search { view, territory, accepts, starts: Vec::new(), reach: Reach::default() };
+        let (starts, reach) = (Vec::new(), Reach::default());
+        let mut search = Search { view, territory, accepts, starts, is_split: false, reach };
         match self {
             Self::Repository(path) => search.repository(path, self.worktree())?,
             Self::Settings(folder) => {
@@ -99,8 +100,10 @@ struct Search<'a, 'b> {
     view: &'a View,
     territory: &'a Territory,
     accepts: Accepts<'b>,
-    /// The folders in which git starts hooks and other programs. The worktree is the first.
+    /// The folders in which git starts hooks and other programs. The git folder is the last.
     starts: Vec<PathBuf>,
+    /// Whether the index may have its other half in a `sharedindex`.
+    is_split: bool,
     reach: Reach,
 }
 
@@ -134,6 +137,11 @@ impl Search<'_, '_> {
         }
 
         let (own, mut common) = (route.end.clone(), route.end);
+        if !self.view.is_repository(&own)? {
+            // Until it is one, whatever it holds is somebody's files.
+            self.reach.way.extend(GIT_FOLDER_SIGNS.iter().chain([&COMMON_FOLDER]).map(|it| own.join(it)));
+            return Ok(());
+        }
         let pointer = own.join(COMMON_FOLDER);
         self.reach.places.insert(pointer.clone(), Kind::Pointer);
         if let Some(shape) = self.view.shape(&pointer)?.filter(|shape| *shape != Shape::Folder) {
@@ -190,17 +198,22 @@ impl Search<'_, '_> {
     }
 
     fn examine(&mut self, path: &Path, kind: Kind) -> io::Result<()> {
-        let is_whole = matches!(kind, Kind::Hook | Kind::Settings);
+        let is_whole = matches!(kind, Kind::Hook | Kind::Settings | Kind::Pointer);
         if self.reach.files.len() > MAX_FILES {
             return Err(io::Error::other(format!("there are more than {MAX_FILES} files to guard")));
         }
         match self.view.shape(path)? {
             Some(Shape::Folder) if is_whole && self.territory.zone(path) != Zone::Outside => {
+                // A hook may well run all that is in a folder beside it.
+                let is_top = self.reach.places.contains_key(path);
                 let is_inert = |path: &PathBuf| match kind {
-                    Kind::Hook => {
+                    Kind::Hook if is_top => {
                         INERT_ENDINGS.iter().any(|it| path.as_os_str().as_bytes().ends_with(it.as_bytes()))
                     }
-                    _ => self.territory.is_exempt_setting(path),
+                    _ => {
+                        path.as_os_str().as_bytes().ends_with(rules::QUARANTINED.as_bytes())
+                            || kind == Kind::Settings && self.territory.is_exempt_setting(path)
+                    }
                 };
                 let inner = self.view.names(path)?.into_iter().map(|name| path.join(name));
                 Vec::from_iter(inner.filter(|it| !is_inert(it)))
@@ -214,7 +227,11 @@ impl Search<'_, '_> {
                 self.reach.files.insert(path.into(), kind);
                 match kind {
                     Kind::Config => self.config(path)?,
-                    Kind::Index => self.index(path)?,
+                    Kind::Index if self.is_split || path.ends_with("index") => {
+                        let worktrees = self.starts[..self.starts.len() - 1].to_vec();
+                        worktrees.iter().try_for_each(|worktree| self.index(path, worktree))?;
+                    }
+                    Kind::Index => {}
                     Kind::Steps => {
                         for line in self.view.contents(path)?.blob().split(|byte| *byte == b'\n') {
                             _ = rules::is_command(path.as_os_str().as_bytes(), line)
@@ -287,16 +304,17 @@ impl Search<'_, '_> {
         let Some(path) = local.or((!is_host).then_some(address)) else { return true };
         let path =
             if local.is_some() { percent_encoding::percent_decode(path).collect() } else { path.to_vec() };
+        let path = &path[..path.iter().rposition(|byte| *byte != b'/').map_or(path.len(), |last| last + 1)];
+        let is_others_home = path.starts_with(b"~") && !path.starts_with(b"~/");
         let start = self.starts[0].clone();
         let tried = ["", "/.git", ".git", ".git/.git"]
-            .map(|end| self.expand(&[&path, end.as_bytes()].concat(), &start));
-        local.is_none_or(|url| url.starts_with(b"/")) && tried.iter().all(|path| self.lead(path))
+            .map(|end| self.expand(&[path, end.as_bytes()].concat(), &start));
+        !is_others_home
+            && local.is_none_or(|url| url.starts_with(b"/"))
+            && tried.iter().all(|path| self.lead(path))
     }
 
-    fn index(&mut self, path: &Path) -> io::Result<()> {
-        let Some(worktree) = self.starts.first().cloned().filter(|_| self.starts.len() > 1) else {
-            return Ok(());
-        };
+    fn index(&mut self, path: &Path, worktree: &Path) -> io::Result<()> {
         let is_sha256 =
             |it: &Entry| it.is("extensions", "objectformat") && it.value.as_deref() == Some(b"sha256");
         let format = self.reach.entries.iter().rfind(|it| it.is("extensions", "objectformat"));
@@ -304,7 +322,9 @@ impl Search<'_, '_> {
             if format.is_some_and(is_sha256) { git_index::SHA256_BYTES } else { git_index::SHA1_BYTES };
         let contents = self.view.contents(path)?;
         // The other half of a split index can make any of these entries a gitlink.
-        self.reach.open_leads.extend((!path.ends_with("index")).then(|| worktree.clone()));
+        self.reach.open_leads.extend((!path.ends_with("index")).then(|| worktree.into()));
+        let blob = contents.blob();
+        self.is_split |= memchr::memmem::find_iter(blob, b"link").any(|at| blob.get(at + 4) < Some(&b' '));
         let is_sound = Index::parse_with(contents.blob(), hash_bytes).is_some_and(|index| {
             index.entries.iter().all(|entry| {
                 let placed = || worktree.join(std::ffi::OsStr::from_bytes(&entry.name));
@@ -323,14 +343,19 @@ impl Search<'_, '_> {
         Ok(())
     }
 
-    /// A checkout writes there.
+    /// A checkout writes there, and git looks for submodules there.
     fn is_submodules_worktree(&mut self, config: &Path, named: &[u8]) -> bool {
-        self.route(&config.with_file_name(files::path_from(named))).is_some_and(|route| {
-            route.links.is_empty()
-                && config.iter().any(|name| name == "modules")
-                && self.territory.zone(&route.end) == self.territory.zone(config)
-                && !route.end.ancestors().any(is_dot_git)
-        })
+        let Some(Route { end, links }) = self.route(&config.with_file_name(files::path_from(named))) else {
+            return false;
+        };
+        if !self.starts.contains(&end) {
+            self.starts.insert(self.starts.len() - 1, end.clone());
+        }
+        links.is_empty()
+            && config.iter().any(|name| name == "modules")
+            && self.territory.zone(&end) == self.territory.zone(config)
+            && !config.starts_with(&end)
+            && !end.ancestors().any(is_dot_git)
     }
 
     /// Says whether a repository at `path` would be guarded.

@@ -117,6 +117,18 @@ impl Guard {
         kept.into_iter().map(|record| Root::Repository(record.path.join(".git"))).collect()
     }
 
+    /// The walk leaves out ignored folders, so the supervisor asks about the first change in a worktree.
+    pub(super) fn discover_around(&mut self, path: &Path) {
+        let folders = path.ancestors().take_while(|it| self.territory.zone(it) == Zone::Changeable);
+        let is_new = |root: &Root| {
+            !self.roots.contains_key(root)
+                && View::default().is_repository(root.path()).unwrap_or(false)
+                && !self.is_made(root.path())
+        };
+        let roots = folders.flat_map(|it| [it.join(".git"), it.into()]).map(Root::Repository).filter(is_new);
+        self.look_at(roots.collect(), true);
+    }
+
     pub(super) fn look_at_everything(&mut self) {
         self.look_at(self.roots.keys().cloned().chain(self.roots_in_tree()).collect(), true);
     }
@@ -161,10 +173,8 @@ impl Guard {
                 .extend((!self.roots.contains_key(&root) && !self.has_started).then(|| root.path().into()));
             return BTreeSet::new();
         };
-        let is_self_contained = reach
-            .places
-            .keys()
-            .all(|place| reach.git_folder_holding(place).is_some() || place == root.path());
+        let is_self_contained = reach.places.keys().all(|place| place.starts_with(root.path()))
+            && reach.git_folder.as_deref() == Some(root.path());
         let is_empty =
             matches!(root, Root::Repository(_)) && reach.places.is_empty() && standing != Standing::User;
         if is_empty || standing == Standing::Throwaway && is_self_contained && !is_survey {
@@ -174,12 +184,8 @@ impl Guard {
         }
         let is_surveyed = self.roots.get(&root).map_or(is_survey, |known| known.is_surveyed);
         let is_nested = !self.territory.folders.iter().any(|top| top == folder);
-        if is_surveyed
-            && standing == Standing::User
-            && root.worktree().is_some()
-            && is_nested
-            && !self.roots.contains_key(&root)
-        {
+        let is_remembered = standing == Standing::User || zone == Zone::Changeable && !is_self_contained;
+        if is_remembered && root.worktree().is_some() && is_nested && !self.roots.contains_key(&root) {
             let _ = Identity::of(folder)
                 .map(|it| Record { inode: it.inode, path: folder.into() }.keep(&self.store.worktrees));
         }
@@ -284,7 +290,12 @@ impl Guard {
     fn read_histories(&mut self, is_wanted: &dyn Fn(&Root, &Reach) -> bool) -> io::Result<()> {
         for (root, known) in self.roots.iter().filter(|(root, known)| is_wanted(root, &known.reach)) {
             if let Some(worktree) = self.awaits_history(root, known) {
-                self.versions.read_history(worktree, self.tracked_places(worktree, &known.reach))?;
+                let git_folder = known.reach.git_folder.as_deref().unwrap_or(root.path());
+                self.versions.read_history(
+                    worktree,
+                    git_folder,
+                    self.tracked_places(worktree, &known.reach),
+                )?;
                 // Worktrees share folders, so each is released only when none waits for it.
                 let is_awaited = |folder: &PathBuf| {
                     self.roots.iter().any(|(root, it)| {

@@ -13,7 +13,7 @@ pub enum Kind {
     Config,
     /// Also a program that a setting names, and a link on the way to any guarded file.
     Hook,
-    /// A `.git` that is no folder, or a `commondir`.
+    /// A `.git` that is no folder, a `commondir`, or a remote in one of git's old files.
     Pointer,
     /// `git status` enters the repositories that it lists.
     Index,
@@ -28,7 +28,7 @@ impl Kind {
         match self {
             Self::Config => "git config, which can run programs",
             Self::Hook => "git hooks",
-            Self::Pointer => "where git finds its config and hooks",
+            Self::Pointer => "where git finds a repository",
             Self::Index => "git's index, which leads to other repositories",
             Self::Steps => "commands for a rebase to run",
             Self::Settings => "settings that an editor or an agent runs",
@@ -72,6 +72,7 @@ pub const RULES: &[(Subject, &str)] = &[
     (Common(Kind::Config), "config"),
     (Own(Kind::Config), "config.worktree"),
     (Common(Kind::Hook), "hooks"),
+    (Common(Kind::Pointer), "remotes branches"),
     (Own(Kind::Index), "index sharedindex.*"),
     (Own(Kind::Steps), "rebase-merge/git-rebase-todo rebase-merge/strategy sequencer/opts"),
     (Setting(Value::HooksFolder), "core.hookspath"),
@@ -122,6 +123,11 @@ pub fn files() -> impl Iterator<Item = (bool, &'static str, Kind)> {
             Setting(_) => None,
         })
     })
+}
+
+/// Those that can make git run something, from a git folder.
+pub fn files_that_run() -> impl Iterator<Item = &'static str> {
+    files().filter(|(.., kind)| *kind != Kind::Index).map(|(_, name, _)| name).chain([COMMON_FOLDER])
 }
 
 pub fn value_of(entry: &Entry) -> Value {

@@ -74,7 +74,7 @@ impl Territory {
         folder_names.dedup();
         let folders = self.changeable.iter().filter_map(|folder| AbsPath::new(folder).ok()).collect();
         let tolerated = INSTALL_SCRIPTS.map(|script| format!("npm_lifecycle_event={script}")).into();
-        Guarded { folders, names, folder_names, tolerated }
+        Guarded { folders, names, folder_names, markers: vec![".git".into()], tolerated }
     }
 
     /// How each of the settings' paths starts.

@@ -11,6 +11,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use crate::broker::git::{Git, digest};
+use crate::broker::remembered::Record;
 use crate::broker::store::{self, Store};
 
 /// Where some contents count: in this file or folder, or with `None` in any hook that git checks out.
@@ -27,6 +28,8 @@ pub struct Versions {
 }
 
 struct History {
+    /// By its number, since the jail can move it.
+    git_folder: Record,
     places: Places,
     committed: BTreeSet<(Scope, String)>,
     branches: Option<Vec<Vec<u8>>>,
@@ -61,11 +64,12 @@ impl Versions {
     }
 
     /// The jail must not have changed the repository yet.
-    pub fn read_history(&mut self, worktree: &Path, places: Places) -> io::Result<()> {
+    pub fn read_history(&mut self, worktree: &Path, git_folder: &Path, places: Places) -> io::Result<()> {
+        let git_folder = Record::of(git_folder).unwrap_or(Record { inode: 0, path: git_folder.into() });
         let committed = self.committed(worktree, &places);
         let digests: BTreeSet<&str> = committed.iter().map(|(_, digest)| &**digest).collect();
         // A jail that is still running, or was killed, has not noted its commits.
-        let prefix = format!("{}.", store::digest(worktree));
+        let prefix = format!("{}.", git_folder.inode);
         for other in self.store.hook_versions.read_dir().into_iter().flatten().flatten() {
             let Some(run) =
                 other.file_name().to_str().and_then(|it| it.strip_prefix(&prefix)).map(String::from)
@@ -82,31 +86,37 @@ impl Versions {
             }
         }
         store::create_private(&self.store.hook_versions)?;
-        fs::write(self.start_file(worktree), Vec::from_iter(digests).join("\n"))?;
+        fs::write(self.start_file(&git_folder), Vec::from_iter(digests).join("\n"))?;
         self.users
             .extend(committed.iter().filter(|(_, it)| !self.store.hook_versions.join(it).exists()).cloned());
-        self.histories
-            .insert(worktree.into(), History { places, committed, branches: self.git.branches(worktree) });
+        self.histories.insert(
+            worktree.into(),
+            History { git_folder, places, committed, branches: self.git.branches(worktree) },
+        );
         Ok(())
     }
 
-    /// Call it when the jail has ended. `present` is what the user has in place.
-    pub fn close(&mut self, present: impl Fn(&[u8]) -> bool) -> io::Result<()> {
-        for (worktree, history) in std::mem::take(&mut self.histories) {
-            for (scope, places) in &history.places {
-                for blob in self.git.committed_versions(&worktree, places).map_err(io::Error::other)? {
+    /// Call it when the jail has ended. `present` is what the user has in place. Returns the worktrees
+    /// that have gained a version. After a failure, the next jail notes those.
+    pub fn close(&mut self, present: impl Fn(&[u8]) -> bool) -> Vec<PathBuf> {
+        let has_gained = |worktree: &Path, history: &History| -> anyhow::Result<bool> {
+            let History { git_folder, places, committed, .. } = history;
+            anyhow::ensure!(Record::of(&git_folder.path).is_some_and(|now| now.inode == git_folder.inode));
+            let mut has_gained = false;
+            for (scope, places) in places {
+                for blob in self.git.committed_versions(worktree, places)? {
                     let version = (scope.clone(), digest(&blob));
-                    if !history.committed.contains(&version)
-                        && !self.users.contains(&version)
-                        && !present(&blob)
-                    {
+                    if !committed.contains(&version) && !self.users.contains(&version) && !present(&blob) {
                         self.note(&version.1)?;
+                        has_gained = true;
                     }
                 }
             }
-            fs::remove_file(self.start_file(&worktree))?;
-        }
-        Ok(())
+            fs::remove_file(self.start_file(git_folder))?;
+            Ok(has_gained)
+        };
+        let gained = self.histories.iter().filter(|(worktree, it)| has_gained(worktree, it).unwrap_or(false));
+        gained.map(|(worktree, _)| worktree.clone()).collect()
     }
 
     fn committed(&self, worktree: &Path, places: &Places) -> BTreeSet<(Scope, String)> {
@@ -121,7 +131,7 @@ impl Versions {
         fs::write(self.store.hook_versions.join(digest), "")
     }
 
-    fn start_file(&self, worktree: &Path) -> PathBuf {
-        self.store.hook_versions.join(format!("{}.{}", store::digest(worktree), self.store.run()))
+    fn start_file(&self, git_folder: &Record) -> PathBuf {
+        self.store.hook_versions.join(format!("{}.{}", git_folder.inode, self.store.run()))
     }
 }

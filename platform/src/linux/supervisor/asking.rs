@@ -1,17 +1,21 @@
 //! Which changes the host is asked about, and the asking.
 
 use std::collections::HashSet;
+use std::ffi::OsString;
 use std::fs::File;
 use std::os::fd::BorrowedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
+use std::sync::{Mutex, PoisonError};
 
 use rustix::fs::FlockOperation;
 use rustix::io::Errno;
 
 use crate::guard::{Decision, Guarded, Question, Sites};
 use crate::{AbsPath, protocol};
+
+const MAX_SEARCHED: usize = 1 << 16;
 
 pub struct Asking {
     guarded: Guarded,
@@ -20,6 +24,8 @@ pub struct Asking {
     /// Both in lower case.
     paths: HashSet<Vec<u8>>,
     trees: HashSet<Vec<u8>>,
+    /// The folders that have been searched for a marker.
+    searched: Mutex<HashSet<OsString>>,
     host: Option<Host>,
 }
 
@@ -34,7 +40,8 @@ struct Host {
 impl Asking {
     pub fn new(guarded: Guarded, shared_temp: Vec<PathBuf>) -> Self {
         let shared_temp = if guarded.folders.is_empty() { Vec::new() } else { shared_temp };
-        Self { guarded, shared_temp, paths: HashSet::new(), trees: HashSet::new(), host: None }
+        let (paths, trees, searched) = Default::default();
+        Self { guarded, shared_temp, paths, trees, searched, host: None }
     }
 
     pub fn connect(&mut self, socket: UnixStream, lock: File) {
@@ -62,7 +69,30 @@ impl Asking {
         self.below_guarded(path).is_some()
     }
 
+    /// The caller must ask if this says so, since a marker counts only once.
     pub fn covers(&self, path: &Path) -> bool {
+        self.matches(path) || self.has_new_marker_above(path)
+    }
+
+    fn has_new_marker_above(&self, path: &Path) -> bool {
+        let mut searched = self.searched.lock().unwrap_or_else(PoisonError::into_inner);
+        if searched.len() > MAX_SEARCHED {
+            searched.clear();
+        }
+        let is_new = |folder: &&Path| {
+            !searched.contains(folder.as_os_str())
+                && self.guarded.folders.iter().any(|top| folder.starts_with(top))
+                && searched.insert(folder.into())
+        };
+        let is_unknown = |marker: PathBuf| {
+            !self.paths.contains(&marker.as_os_str().as_bytes().to_ascii_lowercase())
+                && marker.symlink_metadata().is_ok()
+        };
+        let folders = Vec::from_iter(path.ancestors().skip(1).take_while(is_new));
+        folders.iter().any(|folder| self.guarded.markers.iter().any(|name| is_unknown(folder.join(name))))
+    }
+
+    pub fn matches(&self, path: &Path) -> bool {
         let Some(rest) = self.below_guarded(path) else { return false };
         let is_folder_name =
             |name: &[u8]| self.guarded.folder_names.iter().any(|it| name.eq_ignore_ascii_case(it.as_bytes()));
@@ -130,7 +160,7 @@ mod tests {
             folders: vec![AbsPath::new("/hooks/app").unwrap()],
             names: vec!["config".into(), "shared.*".into()],
             folder_names: vec!["hooks".into()],
-            tolerated: Vec::new(),
+            ..Guarded::default()
         };
         Asking::new(guarded, vec!["/tmp".into()])
     }

@@ -110,8 +110,8 @@ impl Supervisor {
         rules.ledger.record(Deed::Created, &entry.path, None, || {
             if consent == Consent::Done { Ok(()) } else { self.resolver.link(&found, &entry) }
         })?;
-        if consent != Consent::Done && found.facts.links > 0 {
-            rules.ledger.linked(found.facts.identity);
+        if consent != Consent::Done {
+            rules.ledger.linked(found.facts);
         }
         rules.arrived(&entry.path, if consent == Consent::Done { entry.look_again()? } else { found.facts });
         Ok(DONE)

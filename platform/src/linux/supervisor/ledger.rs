@@ -1,6 +1,6 @@
 //! What the jail has changed. No command changes a file without the supervisor, so all else is the user's.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fs::File;
 use std::path::Path;
 
@@ -19,14 +19,14 @@ pub struct Ledger {
     folders: Vec<AbsPath>,
     writer: Option<Writer>,
     files: HashMap<Identity, Authorship>,
-    /// How many of each file's names the jail has added.
-    links: HashMap<Identity, u32>,
+    /// The files that had one name until the jail added others.
+    linked: HashSet<Identity>,
     changes: u64,
 }
 
 impl Ledger {
     pub fn new(folders: Vec<AbsPath>) -> Self {
-        Self { folders, writer: None, files: HashMap::new(), links: HashMap::new(), changes: 0 }
+        Self { folders, writer: None, files: HashMap::new(), linked: HashSet::new(), changes: 0 }
     }
 
     pub fn write_to(&mut self, file: File) {
@@ -55,8 +55,9 @@ impl Ledger {
         self.note(file, self.has_created(file));
     }
 
-    pub fn linked(&mut self, file: Identity) {
-        *self.links.entry(file).or_default() += 1;
+    /// `facts` are from before the name came.
+    pub fn linked(&mut self, facts: Facts) {
+        self.linked.extend((facts.links == 1).then_some(facts.identity));
     }
 
     /// `facts` are from before the name went.
@@ -64,8 +65,8 @@ impl Ledger {
         if facts.links == 1 || facts.kind == FileType::Directory {
             self.files.remove(&facts.identity);
         }
-        if let Some(count) = self.links.remove(&facts.identity).filter(|count| *count > 1) {
-            self.links.insert(facts.identity, count - 1);
+        if facts.links <= 2 {
+            self.linked.remove(&facts.identity);
         }
     }
 
@@ -75,7 +76,7 @@ impl Ledger {
 
     /// Whether the file has another name that the jail did not make, and so may be in a package store.
     pub fn is_shared(&self, facts: Facts) -> bool {
-        facts.kind == FileType::RegularFile && facts.links > 1 + self.links.get(&facts.identity).unwrap_or(&0)
+        facts.kind == FileType::RegularFile && facts.links > 1 && !self.linked.contains(&facts.identity)
     }
 
     pub fn authorship(&self, path: &Path) -> Option<Authorship> {

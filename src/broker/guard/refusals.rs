@@ -1,0 +1,168 @@
+//! Which changes are refused, and how that is put.
+
+use std::io;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use autohand_sandbox::{Change, Question};
+
+use super::cases::Case;
+use super::reach::Hazard;
+use super::rules::Kind;
+use super::view::{View, is_same_place};
+use super::{Guard, Known, Standing, users_config};
+use crate::broker::files;
+use crate::scrub::git;
+
+/// A change that was not made, for the user and the model.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{reason}")]
+pub struct Refusal {
+    pub path: PathBuf,
+    pub kind: Kind,
+    pub reason: String,
+}
+
+impl Guard {
+    /// Fails an `open` that nothing written could make good, so that a shell's redirection fails too.
+    pub(super) fn refuse_hopeless(&mut self, case: &Case, path: &Path, appends: bool) -> io::Result<()> {
+        let kind = case.after.files.iter().find(|(file, _)| is_same_place(file, path)).map(|(_, kind)| *kind);
+        let Some(kind) =
+            kind.filter(|_| case.standing != Standing::Throwaway && !self.territory.lifts(&case.root, path))
+        else {
+            return Ok(());
+        };
+        let scope = self.scope_of(path, &case.root, case.standing);
+        let is_hopeless = match kind {
+            Kind::Config => {
+                case.standing == Standing::User && (appends || case.after.git_folder_holding(path).is_some())
+            }
+            Kind::Hook | Kind::Settings if appends => true,
+            Kind::Hook | Kind::Settings
+                if !path.exists() && self.namesakes(path, kind, &scope).is_empty() =>
+            {
+                let is_checked_out =
+                    case.after.git_folder_holding(path).is_none() && self.read_history_for(path);
+                !(self.versions.has_any(&scope) && (is_checked_out || scope.is_some()))
+            }
+            _ => false,
+        };
+        if is_hopeless { Err(refusal(path, kind, reason_for(kind, None))) } else { Ok(()) }
+    }
+
+    pub(super) fn refuse_if_due(&self, case: &Case, change: &Change, view: &View) -> io::Result<()> {
+        let Case { root, standing, before, after, .. } = case;
+        let target: &Path = change.target();
+        // What is planted is taken out later, which must never happen to a file that the jail may not touch.
+        let is_limited = |path: &Path| view.present_path(path).is_some_and(|path| self.is_limited(&path));
+        let is_tolerated = |it: &Hazard| {
+            (*standing == Standing::Throwaway || it.kind == Kind::Steps) && !is_limited(&it.path)
+        };
+        if let Some(Hazard { kind, path, part }) = after.unaccepted.iter().find(|it| !is_tolerated(it)) {
+            let reason = reason_for(*kind, part.as_deref());
+            let reason = if path == target {
+                reason
+            } else {
+                format!("git would then use {}, and {reason}", path.display())
+            };
+            return Err(refusal(target, *kind, reason));
+        } else if *standing == Standing::Throwaway {
+            return Ok(());
+        } else if after.open_leads.difference(&before.open_leads).any(|it| self.pending.has_planted_in(it)) {
+            return Err(refusal(
+                target,
+                Kind::Index,
+                "it could lead git to a throwaway repository's hooks".into(),
+            ));
+        } else if *standing == Standing::Made || before.git_folder.is_none() {
+            return Ok(());
+        }
+        let leaving = if let Change::Remove(path) = change { Some(path) } else { change.source() };
+        let is_going =
+            leaving.is_some_and(|path| before.is_touched_by(path) && !matches!(change, Change::Link { .. }));
+        let is_own_config =
+            |path: &Path| self.territory.git_folder.as_ref().is_some_and(|it| it.join("config") == path);
+        let objection = if is_going && !after.files.contains_key(target) {
+            leaving.filter(|it| is_own_config(it)).map(|_| "it is your repository's config".into())
+        } else if after.git_folder_holding(target).is_none()
+            && view.contents(target).is_ok_and(|it| self.versions.has(&None, it.blob()))
+        {
+            // Git has checked out another version of an included config.
+            None
+        } else {
+            let is_new_branch =
+                |name: &[u8]| root.worktree().is_some_and(|it| self.versions.is_new_branch(it, name));
+            let added = before.common_folder.as_ref().and_then(|it| self.added_settings.get(it));
+            users_config::objection(
+                &before.entries,
+                &after.entries,
+                added.map_or(&[], |it| it),
+                &is_new_branch,
+            )
+        };
+        objection.map_or(Ok(()), |reason| Err(refusal(target, Kind::Config, reason)))
+    }
+
+    /// A mode adds nothing that was not judged when it came, but it can switch a hook.
+    pub(super) fn refuse_switching_hooks(&self, path: &Path, mode: u32) -> io::Result<()> {
+        let is_hook = |it: &Known| {
+            let holds_it = |(place, kind): (&PathBuf, &Kind)| *kind == Kind::Hook && path.starts_with(place);
+            it.standing == Standing::User
+                && it.reach.places.iter().any(holds_it)
+                && it.reach.git_folder_holding(path).is_some()
+                && it.reach.files.keys().any(|file| file.starts_with(path))
+        };
+        let is_rewritten = self.pending.displaced().any(|(displaced, ..)| displaced == path);
+        if (path.metadata()?.mode() ^ mode) & 0o500 != 0 && !is_rewritten && self.roots.values().any(is_hook)
+        {
+            return Err(refusal(path, Kind::Hook, "that would switch a hook of yours on or off".into()));
+        }
+        Ok(())
+    }
+
+    /// The user's git renames whatever is at its lock's name into place, so nothing may be slipped there.
+    pub(super) fn refuse_others_locks(
+        &self,
+        question: &Question,
+        cases: &[Case],
+        after: &View,
+    ) -> io::Result<()> {
+        let Question { change, created, .. } = question;
+        for case in cases.iter().filter(|case| case.standing != Standing::Throwaway) {
+            let locked = case
+                .after
+                .places
+                .iter()
+                .filter(|(_, kind)| matches!(kind, Kind::Config | Kind::Index | Kind::Steps));
+            for (lock, kind) in locked.map(|(place, kind)| (place.with_added_extension("lock"), *kind)) {
+                let is_it = |path: &Path| is_same_place(path, &lock);
+                let is_others = change
+                    .paths()
+                    .any(|it| is_it(it) && lock.symlink_metadata().is_ok() && !created.contains(it));
+                let arrives = change.source().is_some()
+                    && files::below_in_any_case(&lock, change.target()).is_some()
+                    && after.shape(&lock)?.is_some();
+                if is_others || arrives && case.standing == Standing::User {
+                    return Err(refusal(&lock, kind, "it is the lock of a git outside this jail".into()));
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+pub fn reason_for(kind: Kind, part: Option<&[u8]>) -> String {
+    let setting = part.filter(|_| kind == Kind::Config).and_then(|part| git::parse(part).ok()?.pop());
+    match (kind, setting) {
+        (Kind::Config, Some(entry)) => {
+            format!("{} is not known to be harmless", users_config::name_of(&entry))
+        }
+        (Kind::Config, None) => "only git may change it, and only in harmless ways".into(),
+        (Kind::Hook | Kind::Settings, _) => "it may only hold what you put there, or have committed".into(),
+        _ => "it would lead git to a place that is not guarded".into(),
+    }
+}
+
+pub fn refusal(path: &Path, kind: Kind, reason: String) -> io::Error {
+    io::Error::other(Refusal { path: path.into(), kind, reason })
+}
