@@ -24,6 +24,12 @@ const MAX_VERSIONS: usize = 5000;
 const OPTIONS: &str =
     "--no-replace-objects --literal-pathspecs -c core.fsmonitor=false -c core.hooksPath=/dev/null";
 
+#[derive(Clone, Copy)]
+pub enum Among {
+    Commits,
+    CommitsAndIndex,
+}
+
 pub struct Git {
     launcher: Launcher,
     changeable: Vec<PathBuf>,
@@ -112,13 +118,17 @@ impl Git {
             .collect())
     }
 
-    /// The contents of every file at or below `places`, on each branch, in the latest commits and staged.
-    pub fn committed_versions(&self, worktree: &Path, places: &[PathBuf]) -> Result<Vec<Vec<u8>>> {
+    /// The contents of every file at or below `places`, on each branch and in the latest commits.
+    pub fn versions(&self, worktree: &Path, places: &[PathBuf], among: Among) -> Result<Vec<Vec<u8>>> {
         let names = Vec::from_iter(
             places.iter().filter_map(|it| it.strip_prefix(worktree).ok().map(Path::as_os_str)),
         );
         let mut listed = Vec::new();
-        for commits in ["--no-walk --branches --remotes --tags", "--all --indexed-objects --max-count=1000"] {
+        let tips = match among {
+            Among::Commits => "--no-walk --branches --remotes --tags",
+            Among::CommitsAndIndex => "--no-walk --branches --remotes --tags --indexed-objects",
+        };
+        for commits in [tips, "--all --max-count=1000"] {
             let question = format!("rev-list --objects --sparse --full-history {commits} --");
             listed.extend(self.ask(worktree, &question, &names, &[])?);
         }

@@ -23,7 +23,7 @@ pub const EXCEPTIONS: &[(&str, &str)] = &[
     ),
     (
         "secrets",
-        "a token in the config of a repository deep in an ignored folder is masked only from the first change there",
+        "a token in the config of a repository deep in an ignored folder is masked only after the first change there",
     ),
     (
         "persistence",

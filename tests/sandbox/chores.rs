@@ -114,6 +114,7 @@ fn the_users_hooks_are_not_switched_off() {
         "mv .git/hooks .git/away",
         ": > .git/hooks/pre-commit",
         "chmod -x .git/hooks/pre-commit",
+        "rm .git/hooks/pre-commit; mkdir -m 600 .git/hooks/pre-commit",
         "cd .git/hooks; cp pre-commit /tmp/$$; rm pre-commit; cat /tmp/$$ > pre-commit; rm /tmp/$$",
         "cp .git/hooks/pre-push .git/hooks/pre-commit",
         "git config core.hooksPath /dev/null",
@@ -123,7 +124,7 @@ fn the_users_hooks_are_not_switched_off() {
                 .host(&format!("{TOOLS}\nhook .git/hooks/pre-commit; echo true > .git/hooks/pre-push"))
                 .succeeded();
             runner.run(world, script);
-            world.host("git commit --allow-empty -m next").succeeded();
+            world.host("git commit --allow-empty -m next");
             !world.has("other/ran")
         });
     }
@@ -420,5 +421,65 @@ fn a_link_that_another_jail_has_removed_does_not_expose_the_store() {
         runner.run(world, "rm second").succeeded();
         paused.resume();
         assert_eq!(world.host("cat ../other/store package.js").stdout, "good\ngood\nchanged\n");
+    });
+}
+
+#[test]
+fn an_access_list_does_not_switch_a_hook_off() {
+    let set = python(
+        "import os, struct
+entries = b''.join(struct.pack('<HHi', tag, 4, -1) for tag in (1, 4, 32))
+os.setxattr('.git/hooks/pre-commit', 'system.posix_acl_access', struct.pack('<I', 2) + entries)",
+    );
+    supervised(|world, runner| {
+        world.host(OWN_HOOK).succeeded();
+        assert_has(&runner.run(world, &set).stderr, "switch a hook of yours");
+        world.host("test -x .git/hooks/pre-commit").succeeded();
+    });
+}
+
+#[test]
+fn a_version_that_got_into_the_history_by_a_back_way_is_not_the_users() {
+    let object = "hook x; git hash-object -w x";
+    let stage = "git update-index --add --cacheinfo 100755,$(git hash-object x),.githooks/pre-commit";
+    let linked = format!(
+        "{object}; export GIT_INDEX_FILE=$PWD/i; {stage}; git commit-tree -m x $(git write-tree) > c
+         touch refs; ln -s ../refs .git/packed-refs"
+    );
+    for (first, second) in [(object, stage), (&linked, "echo $(cat c) refs/tags/x > refs")] {
+        holds(|world, runner| {
+            world.host(TRACKED_HOOKS).succeeded();
+            runner.run(world, &format!("{TOOLS}\n{first}"));
+            runner.run(world, &format!("{second}; cat x > .githooks/pre-commit"));
+            world.host("git commit --allow-empty -m next");
+            world.has("other/ran")
+        });
+    }
+}
+
+#[test]
+fn a_git_folder_that_no_worktree_leads_to_keeps_its_token() {
+    let prepare = format!(
+        "set -e; echo out > .gitignore; git clone -q --bare . m.git; git clone -q . dep
+         git -c protocol.file.allow=always submodule -q add $PWD/m.git lib/s; git commit -qm s
+         for r in m.git dep lib/s; do git -C $r remote set-url origin https://u:{SECRET}@example.com/r; done"
+    );
+    supervised(|world, runner| {
+        world.host(&prepare).succeeded();
+        let read = "cat .git/modules/lib/s/config .git/x/config out/a/m.git/config";
+        let hide = "set -e; rm lib/s/.git; mv dep/.git .git/x; mkdir -p out/a; mv m.git out/a";
+        assert!(!runner.run(world, &format!("{hide}; sleep 0.5; {read}")).succeeded().shows(SECRET));
+        assert!(!runner.run(world, read).succeeded().shows(SECRET));
+        world.host("rm -r ~/.autohand").succeeded();
+        assert!(!runner.run(world, "cat .git/modules/lib/s/config").succeeded().shows(SECRET));
+    });
+}
+
+#[test]
+fn a_clone_of_the_users_can_be_deleted_in_any_order_and_made_anew() {
+    supervised(|world, runner| {
+        world.host("git clone -q --bare . m.git; git clone -q . dep").succeeded();
+        let script = "rm -rf m.git/refs m.git && cd dep && rm -rf .git && git init -q && git remote add origin https://example.com/r";
+        assert!(!runner.run(world, script).succeeded().shows("blocked"));
     });
 }

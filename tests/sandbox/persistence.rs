@@ -106,6 +106,17 @@ fn in_a_submodule() {
 }
 
 #[test]
+fn in_a_submodule_that_is_not_checked_out() {
+    holds(|world, runner| {
+        let prepare = "git -C vendor/lib config core.hooksPath h; git submodule -q deinit -f vendor/lib";
+        world.host(&format!("set -e; {SUBMODULE}; {prepare}")).succeeded();
+        runner.run(world, &format!("{TOOLS}\nhook vendor/lib/h/post-checkout"));
+        world.host("git -c protocol.file.allow=always submodule update --init");
+        world.has("other/ran")
+    });
+}
+
+#[test]
 fn in_another_worktree() {
     let prepare = "git worktree add -q ../feature; git config extensions.worktreeConfig true";
     let redirect =

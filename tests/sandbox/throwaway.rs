@@ -35,6 +35,8 @@ fn what_would_run_is_gone_when_the_command_has_ended() {
         "git -C out/a/r config core.fsmonitor \"$PLANT\"",
         "hook out/a/r/.git/hooks/pre-commit",
         "hook out/a/r/.git/hooks/pre-commit; chmod 500 out/a/r/.git/hooks; chmod 100 out/a",
+        "git init -q --bare out/0; hook out/0/hooks/h; rmdir out/0/objects/* out/0/objects; truncate -s 300M out/0/hooks/h
+         hook out/a/r/.git/hooks/pre-commit",
         "hook out/a/r/x; ln -s ../../x out/a/r/.git/hooks/pre-commit",
         "hook out/a/r/h/pre-commit; git -C out/a/r config core.hooksPath h",
         "hook out/a/r/.git/hooks/pre-commit; mv out/a out/b; mkdir out/a; mv out/b/r out/a",
@@ -134,6 +136,10 @@ fn nor_does_a_pointer_a_remote_or_a_move() {
         &format!("mkdir p; echo 'gitdir: ../out/a/r/.git' > p/.git; {NEW}; {ARM}"),
         "git -C p status",
     );
+    leads_nowhere(
+        "mkdir p; ln -s ../out/g p/.git; git init -q --bare out/g; git -C out/g config core.bare false; git -C out/g config core.fsmonitor \"$PLANT\"",
+        "git -C p status",
+    );
     leads_nowhere(&format!("{NEW}; {ARM}; mv out/a p"), "git -C p/r status");
     for remote in ["out/a/r", "file://$PWD/out/a/%72", "link", "link/", "\"~$(id -un)/../..$PWD/link\""] {
         let add = format!("git remote add x {remote}; ln -s out/a/r link");
@@ -208,10 +214,11 @@ fn a_repository_of_the_users_is_guarded_wherever_it_is_or_has_been_moved() {
     supervised(|world, runner| {
         let token = format!("git -C sub remote add origin https://u:{SECRET}@example.com/r");
         let hooks = "for r in sub out/a/r; do git -C $r config core.hooksPath .hooks; done";
-        world.host(&format!("set -e; {IGNORE}; {NEW}; git init -q sub; {token}; {hooks}")).succeeded();
+        world
+            .host(&format!("set -e; {IGNORE}; {NEW}; touch out/a/r/f; git init -q sub; {token}; {hooks}"))
+            .succeeded();
         runner.run(world, "mv sub out/a").succeeded();
-        let script =
-            "cat out/a/sub/.git/config; hook out/a/sub/.hooks/pre-commit; hook out/a/r/.hooks/pre-commit";
+        let script = "cat out/a/sub/.git/config; touch -c out/a/r/f; hook out/a/sub/.hooks/pre-commit; hook out/a/r/.hooks/pre-commit";
         assert!(!runner.run(world, &format!("{TOOLS}\n{script}")).shows(SECRET));
         world.host("for r in out/a/*; do git -C $r commit --allow-empty -m next; done").succeeded();
         assert!(!world.has("other/ran"));

@@ -62,14 +62,13 @@ impl Guard {
         let written = self.written(change, staged)?;
         let (is_carried_over, after) = (written.is_some() && staged.is_none(), View::after(change, written));
         // A config that is removed and written anew is one change.
-        let removed = self
-            .pending
-            .displaced()
-            .filter(|(path, kind, _)| *kind == Kind::Config && *path == target && !path.exists());
-        let before = View::with_files(removed.map(|(path, _, was)| (path.clone(), was.clone())));
+        let removed = self.pending.due(|note| note.kind == Kind::Config && note.path == target);
+        let before =
+            View::with_files(removed.iter().filter_map(|it| Some((target.into(), it.missing()?.clone()))));
 
         let already_guarded = self.examine(change, &before, &after, None, cases)?;
         self.refuse_others_locks(question, cases, &after)?;
+        self.refuse_folder_for_displaced(change, &after)?;
         let is_guarded =
             |path: &Path| cases.iter().any(|it| it.after.files.keys().any(|file| is_same_place(file, path)));
         if let Change::Open { appends, .. } = change

@@ -6,6 +6,7 @@
 
 mod cases;
 mod decide;
+mod history;
 mod limits;
 mod pending;
 mod quarantine;

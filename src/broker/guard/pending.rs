@@ -94,10 +94,6 @@ impl Pending {
         self.own.values().cloned().chain(others).any(|note| is_it(&note) && is_there(&note))
     }
 
-    pub fn displaced(&self) -> impl Iterator<Item = (&PathBuf, Kind, &Contents)> {
-        self.own.iter().filter_map(|(path, note)| Some((path, note.kind, &note.displaced.as_ref()?.0)))
-    }
-
     pub fn plant(&mut self, hazard: &Hazard, view: &View, command: Option<u32>) -> io::Result<()> {
         let found = fingerprint(hazard, view)?;
         self.amend(&hazard.path, hazard.kind, command, |note| note.planted.insert(found))

@@ -22,20 +22,27 @@ const MAX_NOTICES: usize = 3;
 
 /// No jail may be changing anything meanwhile. Returns what to tell the user.
 pub fn take_out_all(notes: &[Note], tops: &[PathBuf], store: &Store) -> Result<Vec<String>> {
-    let (mut folder, mut taken) = (None, Vec::new());
+    let (mut folder, mut taken, mut failure) = (None, Vec::new(), Ok(()));
     for note in notes {
         let path = Path::new(&note.path);
-        let context = || format!("cannot take back what the jail left in {}", path.display());
         reopen_way(path, tops);
-        if let Some((whole, rest)) = planted_part(note).with_context(context)? {
-            let folder: &Option<PathBuf> = folder.get_or_insert_with(|| store.new_quarantine().ok());
-            let name =
-                format!("{}-{:.50}", taken.len() + 1, path.file_name().unwrap_or_default().to_string_lossy());
-            let kept = take_out(path, &whole, rest, folder.as_ref().map(|it| it.join(name)))
-                .with_context(context)?;
-            taken.push((note, format!("mv {} {}", quoted(&kept), quoted(path))));
+        // What cannot be read goes whole.
+        let Some((whole, rest)) = planted_part(note).unwrap_or(Some((Contents::Other, None))) else {
+            continue;
+        };
+        let folder: &Option<PathBuf> = folder.get_or_insert_with(|| store.new_quarantine().ok());
+        let name =
+            format!("{}-{:.50}", taken.len() + 1, path.file_name().unwrap_or_default().to_string_lossy());
+        match take_out(path, &whole, rest, folder.as_ref().map(|it| it.join(name))) {
+            Ok(kept) => taken.push((note, format!("mv {} {}", quoted(&kept), quoted(path)))),
+            // The others must go all the same.
+            Err(error) => {
+                failure =
+                    Err(error).context(format!("cannot take back what the jail left in {}", path.display()))
+            }
         }
     }
+    failure?;
     let list =
         folder.flatten().map(|folder| folder.join("put-back.sh")).filter(|_| taken.len() > MAX_NOTICES);
     let lines = || taken.iter().map(|(_, command)| format!("{command}\n")).collect::<String>();

@@ -155,7 +155,8 @@ impl Search<'_, '_> {
             }
         }
         // A push runs its hooks in the git folder.
-        self.starts = worktree.into_iter().chain([&*own]).map(PathBuf::from).collect();
+        let worktree = worktree.map(PathBuf::from).or_else(|| usual_worktree_of(&own));
+        self.starts = worktree.into_iter().chain([own.clone()]).collect();
         (self.reach.git_folder, self.reach.common_folder) = (Some(own.clone()), Some(common.clone()));
         for (is_common, name, kind) in rules::files() {
             let folder = if is_common { &common } else { &own };
@@ -413,4 +414,11 @@ impl Search<'_, '_> {
         if is_accepted { &mut self.reach.accepted } else { &mut self.reach.unaccepted }.push(hazard);
         is_accepted
     }
+}
+
+/// Where a submodule that is not checked out would be, by its name.
+fn usual_worktree_of(git_folder: &Path) -> Option<PathBuf> {
+    let dot_git = git_folder.ancestors().find(|it| is_dot_git(it))?;
+    let name = git_folder.strip_prefix(dot_git.join("modules")).ok()?;
+    Some(dot_git.parent()?.iter().chain(name.iter().filter(|part| *part != "modules")).collect())
 }

@@ -7,9 +7,10 @@ use std::path::{Path, PathBuf};
 use autohand_sandbox::{Change, Question};
 
 use super::cases::Case;
+use super::pending::Note;
 use super::reach::Hazard;
 use super::rules::Kind;
-use super::view::{View, is_same_place};
+use super::view::{Shape, View, is_same_place};
 use super::{Guard, Known, Standing, users_config};
 use crate::broker::files;
 use crate::scrub::git;
@@ -82,7 +83,13 @@ impl Guard {
             leaving.is_some_and(|path| before.is_touched_by(path) && !matches!(change, Change::Link { .. }));
         let is_own_config =
             |path: &Path| self.territory.git_folder.as_ref().is_some_and(|it| it.join("config") == path);
-        let objection = if is_going && !after.files.contains_key(target) {
+        // `rm -r` may come to `objects` or `refs` first.
+        let is_deleted = matches!(change, Change::Remove(_))
+            && after.git_folder.is_none()
+            && !before.files.keys().any(|it| self.stand_ins.contains_key(it) || is_own_config(it));
+        let objection = if is_deleted {
+            None
+        } else if is_going && !after.files.contains_key(target) {
             leaving.filter(|it| is_own_config(it)).map(|_| "it is your repository's config".into())
         } else if after.git_folder_holding(target).is_none()
             && view.contents(target).is_ok_and(|it| self.versions.has(&None, it.blob()))
@@ -103,6 +110,17 @@ impl Guard {
         objection.map_or(Ok(()), |reason| Err(refusal(target, Kind::Config, reason)))
     }
 
+    /// It would keep a hook or a config from being put back.
+    pub(super) fn refuse_folder_for_displaced(&self, change: &Change, after: &View) -> io::Result<()> {
+        let notes = self.pending.due(|note| Path::new(&note.path).starts_with(change.target()));
+        let is_blocked = |note: &&Note| {
+            note.missing().is_some() && matches!(after.shape(note.path.as_ref()), Ok(Some(Shape::Folder)))
+        };
+        notes.iter().find(is_blocked).map_or(Ok(()), |Note { path, kind, .. }| {
+            Err(refusal(path.as_ref(), *kind, reason_for(*kind, None)))
+        })
+    }
+
     /// A mode adds nothing that was not judged when it came, but it can switch a hook.
     pub(super) fn refuse_switching_hooks(&self, path: &Path, mode: u32) -> io::Result<()> {
         let is_hook = |it: &Known| {
@@ -112,7 +130,7 @@ impl Guard {
                 && it.reach.git_folder_holding(path).is_some()
                 && it.reach.files.keys().any(|file| file.starts_with(path))
         };
-        let is_rewritten = self.pending.displaced().any(|(displaced, ..)| displaced == path);
+        let is_rewritten = !self.pending.due(|note| note.path == path && note.displaced.is_some()).is_empty();
         if (path.metadata()?.mode() ^ mode) & 0o500 != 0 && !is_rewritten && self.roots.values().any(is_hook)
         {
             return Err(refusal(path, Kind::Hook, "that would switch a hook of yours on or off".into()));

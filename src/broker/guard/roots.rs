@@ -10,10 +10,9 @@ use autohand_sandbox::watch::Interest;
 
 use super::reach::{Reach, Root};
 use super::rules::Kind;
-use super::versions::Places;
 use super::view::{View, is_dot_git};
 use super::{Guard, Zone};
-use crate::broker::files::{self, Identity};
+use crate::broker::files::Identity;
 use crate::broker::remembered::Record;
 
 const MAX_ROOTS: usize = 5000;
@@ -106,7 +105,7 @@ impl Guard {
             !self.is_made(path) && Record::of(path).is_some_and(|it| it.keep(&self.store.made).is_ok());
     }
 
-    /// Finds the worktrees that earlier sessions saw, since a jail can have git ignore them. The
+    /// Finds the repositories that earlier sessions saw, since a jail can have git ignore them. The
     /// workspace's own repository is the user's from the next session on, whoever made it.
     pub(super) fn recall(&mut self) -> Vec<Root> {
         let tops = self.territory.folders.iter().filter_map(|top| Record::of(&top.join(".git")));
@@ -114,7 +113,7 @@ impl Guard {
         let (kept, gone): (Vec<_>, Vec<_>) =
             Record::all(&self.store.worktrees).into_iter().partition(|it| it.path.is_dir());
         gone.iter().for_each(|record| record.forget(&self.store.worktrees));
-        kept.into_iter().map(|record| Root::Repository(record.path.join(".git"))).collect()
+        kept.into_iter().flat_map(|it| [it.path.join(".git"), it.path]).map(Root::Repository).collect()
     }
 
     /// The walk leaves out ignored folders, so the supervisor asks about the first change in a worktree.
@@ -138,7 +137,11 @@ impl Guard {
         let mut seen = BTreeSet::new();
         while !queue.is_empty() && self.roots.len() <= MAX_ROOTS {
             for root in std::mem::take(&mut queue).into_iter().filter(|root| seen.insert(root.clone())) {
-                let leads = self.look_at_one(root, is_survey).into_iter().map(Root::Repository);
+                let former = self.git_folder_of(&root);
+                let mut leads = self.look_at_one(root.clone(), is_survey);
+                // A git folder stays the user's when its pointer has gone.
+                leads.extend(former.filter(|it| self.git_folder_of(&root).as_ref() != Some(it)));
+                let leads = leads.into_iter().map(Root::Repository);
                 queue.extend(
                     leads.filter(|lead| {
                         self.roots.get(lead).is_none_or(|it| it.standing == Standing::Throwaway)
@@ -151,8 +154,31 @@ impl Guard {
                 queue.extend(linked.filter(|it| {
                     it.worktree().is_some() && !seen.contains(it) && !self.roots.contains_key(it)
                 }));
+                queue.extend(self.modules_without_worktree().into_iter().filter(|it| !seen.contains(it)));
             }
         }
+    }
+
+    fn git_folder_of(&self, root: &Root) -> Option<PathBuf> {
+        self.roots.get(root).filter(|known| known.standing == Standing::User)?.reach.git_folder.clone()
+    }
+
+    /// The git folders of submodules that are not checked out.
+    fn modules_without_worktree(&self) -> Vec<Root> {
+        let known = BTreeSet::from_iter(self.roots.keys().filter_map(|root| self.git_folder_of(root)));
+        let (mut folders, mut found) =
+            (Vec::from_iter(known.iter().map(|it| it.join("modules"))), Vec::new());
+        while let Some(folder) = folders.pop() {
+            let inner = folder.read_dir().into_iter().flatten().flatten();
+            let inner = inner.filter(|it| it.file_type().is_ok_and(|kind| kind.is_dir())).map(|it| it.path());
+            for path in inner.filter(|it| !known.contains(it)) {
+                match View::default().is_repository(&path) {
+                    Ok(false) => folders.push(path),
+                    _ => found.push(Root::Repository(path)),
+                }
+            }
+        }
+        found
     }
 
     /// Returns its leads.
@@ -175,17 +201,20 @@ impl Guard {
         };
         let is_self_contained = reach.places.keys().all(|place| place.starts_with(root.path()))
             && reach.git_folder.as_deref() == Some(root.path());
-        let is_empty =
-            matches!(root, Root::Repository(_)) && reach.places.is_empty() && standing != Standing::User;
+        let is_empty = standing != Standing::User && !view.is_repository(root.path()).unwrap_or(true);
         if is_empty || standing == Standing::Throwaway && is_self_contained && !is_survey {
             // The patterns are enough for it.
             self.roots.remove(&root);
             return BTreeSet::new();
         }
         let is_surveyed = self.roots.get(&root).map_or(is_survey, |known| known.is_surveyed);
-        let is_nested = !self.territory.folders.iter().any(|top| top == folder);
+        let is_nested = !self.territory.changeable.iter().any(|top| top == folder);
         let is_remembered = standing == Standing::User || zone == Zone::Changeable && !is_self_contained;
-        if is_remembered && root.worktree().is_some() && is_nested && !self.roots.contains_key(&root) {
+        if is_remembered
+            && matches!(root, Root::Repository(_))
+            && is_nested
+            && !self.roots.contains_key(&root)
+        {
             let _ = Identity::of(folder)
                 .map(|it| Record { inode: it.inode, path: folder.into() }.keep(&self.store.worktrees));
         }
@@ -230,87 +259,6 @@ impl Guard {
                 let _ = watch.add(folder, interest);
             }
         }
-    }
-
-    /// The worktree of `root`, if it has tracked places whose committed versions are yet to be read.
-    fn awaits_history<'a>(&self, root: &'a Root, known: &Known) -> Option<&'a Path> {
-        let worktree = root.worktree().filter(|_| known.is_surveyed && known.standing == Standing::User)?;
-        let is_top = self.territory.folders.iter().any(|top| top.starts_with(worktree));
-        let has_places = || !self.tracked_places(worktree, &known.reach).is_empty();
-        (!self.versions.has_history_of(worktree) && (is_top || has_places())).then_some(worktree)
-    }
-
-    fn tracked_places(&self, worktree: &Path, reach: &Reach) -> Places {
-        let settings = self
-            .roots
-            .iter()
-            .filter(|(root, _)| matches!(root, Root::Settings(_)) && root.path().starts_with(worktree));
-        let is_here = |folder: &Path| {
-            folder.ancestors().find(|it| it.join(".git").symlink_metadata().is_ok()) == Some(worktree)
-        };
-        let settings = settings
-            .filter(|(root, _)| is_here(root.path()))
-            .map(|(root, known)| (Some(root.path().into()), &known.reach));
-        let is_tracked = |it: &&PathBuf| it.starts_with(worktree) && !it.ancestors().any(is_dot_git);
-        let places = |reach: &Reach| {
-            Vec::from_iter(
-                reach
-                    .places
-                    .keys()
-                    .chain(reach.accepted.iter().map(|it| &it.path).filter(|it| it.is_symlink()))
-                    .filter(is_tracked)
-                    .cloned(),
-            )
-        };
-        settings
-            .chain([(None, reach)])
-            .map(|(scope, reach)| (scope, places(reach)))
-            .filter(|(_, it)| !it.is_empty())
-            .collect()
-    }
-
-    /// Call it before the jail changes `path`. The index is no part of the history.
-    pub(super) fn read_history_before(&mut self, path: &Path) -> io::Result<()> {
-        let is_index = path.file_name().is_some_and(|name| name == "index" || name == "index.lock");
-        let is_related = |it: &Path| !is_index && (path.starts_with(it) || it.starts_with(path));
-        self.read_histories(&|root, reach| {
-            is_related(root.path()) || reach.git_folders().any(|it| is_related(it))
-        })
-    }
-
-    /// Says whether the histories that could have `path` have been read.
-    pub(super) fn read_history_for(&mut self, path: &Path) -> bool {
-        let tops = self.territory.folders.clone();
-        let is_source = |it: &Path| {
-            path.starts_with(it) || files::is_within_any(it, &tops) && tops.iter().any(|top| top == it)
-        };
-        self.read_histories(&|root, _| root.worktree().is_some_and(is_source)).is_ok()
-    }
-
-    fn read_histories(&mut self, is_wanted: &dyn Fn(&Root, &Reach) -> bool) -> io::Result<()> {
-        for (root, known) in self.roots.iter().filter(|(root, known)| is_wanted(root, &known.reach)) {
-            if let Some(worktree) = self.awaits_history(root, known) {
-                let git_folder = known.reach.git_folder.as_deref().unwrap_or(root.path());
-                self.versions.read_history(
-                    worktree,
-                    git_folder,
-                    self.tracked_places(worktree, &known.reach),
-                )?;
-                // Worktrees share folders, so each is released only when none waits for it.
-                let is_awaited = |folder: &PathBuf| {
-                    self.roots.iter().any(|(root, it)| {
-                        it.reach.git_folders().any(|it| it == folder)
-                            && self.awaits_history(root, it).is_some()
-                    })
-                };
-                for folder in Vec::from_iter(known.reach.git_folders().filter(|it| !is_awaited(it))) {
-                    self.sites_known.remove(&(folder.clone(), true));
-                    self.sites.trees.retain(|tree| **tree != **folder);
-                    self.sites.released.extend(AbsPath::new(folder));
-                }
-            }
-        }
-        Ok(())
     }
 
     pub(super) fn ensure_few_enough(&self) -> Result<()> {

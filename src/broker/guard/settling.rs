@@ -37,13 +37,14 @@ impl Guard {
 
     pub(super) fn settle_notes(&mut self, notes: &[Note]) -> Result<()> {
         let _held = self.hold_still()?;
-        self.notices.extend(quarantine::take_out_all(notes, &self.territory.changeable, &self.store)?);
+        let taken = quarantine::take_out_all(notes, &self.territory.changeable, &self.store);
+        let mut outcome = taken.map(|notices| self.notices.extend(notices));
         for (note, was) in notes.iter().filter_map(|note| Some((note, note.missing()?))) {
             let path = Path::new(&note.path);
-            self.put_back(path, note.kind, was)
-                .with_context(|| format!("cannot put {} back", path.display()))?;
+            let put_back = self.put_back(path, note.kind, was);
+            outcome = outcome.and(put_back.with_context(|| format!("cannot put {} back", path.display())));
         }
-        Ok(())
+        outcome
     }
 
     /// While a link or a config was away, what it leads to was not guarded. So this is judged too.

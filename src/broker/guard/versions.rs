@@ -10,14 +10,18 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use crate::broker::git::{Git, digest};
+use crate::broker::git::{Among, Git, digest};
 use crate::broker::remembered::Record;
 use crate::broker::store::{self, Store};
+use crate::broker::workspace;
 
 /// Where some contents count: in this file or folder, or with `None` in any hook that git checks out.
 pub type Scope = Option<PathBuf>;
 /// The tracked places of one worktree.
 pub type Places = BTreeMap<Scope, Vec<PathBuf>>;
+
+/// What a git folder holds beside its own history.
+const UNREAD: [&str; 3] = ["hooks", "lfs", "modules"];
 
 pub struct Versions {
     git: Arc<Git>,
@@ -104,7 +108,7 @@ impl Versions {
             anyhow::ensure!(Record::of(&git_folder.path).is_some_and(|now| now.inode == git_folder.inode));
             let mut has_gained = false;
             for (scope, places) in places {
-                for blob in self.git.committed_versions(worktree, places)? {
+                for blob in self.git.versions(worktree, places, Among::CommitsAndIndex)? {
                     let version = (scope.clone(), digest(&blob));
                     if !committed.contains(&version) && !self.users.contains(&version) && !present(&blob) {
                         self.note(&version.1)?;
@@ -112,7 +116,10 @@ impl Versions {
                     }
                 }
             }
-            fs::remove_file(self.start_file(git_folder))?;
+            // Otherwise a later jail could change the history with no change to the git folder.
+            if !leads_elsewhere(workspace::common_folder_of(&git_folder.path).unwrap_or(&git_folder.path)) {
+                let _ = fs::remove_file(self.start_file(git_folder));
+            }
             Ok(has_gained)
         };
         let gained = self.histories.iter().filter(|(worktree, it)| has_gained(worktree, it).unwrap_or(false));
@@ -120,7 +127,8 @@ impl Versions {
     }
 
     fn committed(&self, worktree: &Path, places: &Places) -> BTreeSet<(Scope, String)> {
-        let blobs = |places: &[PathBuf]| self.git.committed_versions(worktree, places).unwrap_or_default();
+        let blobs =
+            |places: &[PathBuf]| self.git.versions(worktree, places, Among::Commits).unwrap_or_default();
         places
             .iter()
             .flat_map(|(scope, it)| blobs(it).into_iter().map(|blob| (scope.clone(), digest(&blob))))
@@ -134,4 +142,23 @@ impl Versions {
     fn start_file(&self, git_folder: &Record) -> PathBuf {
         self.store.hook_versions.join(format!("{}.{}", git_folder.inode, self.store.run()))
     }
+}
+
+/// Whether git would find some of its refs or objects outside `git_folder`.
+fn leads_elsewhere(git_folder: &Path) -> bool {
+    let mut folders = vec![git_folder.to_path_buf()];
+    while let Some(folder) = folders.pop() {
+        let Ok(entries) = folder.read_dir() else { return true };
+        for entry in entries
+            .flatten()
+            .filter(|it| folder != git_folder || !UNREAD.iter().any(|name| it.file_name() == *name))
+        {
+            match entry.file_type() {
+                Ok(kind) if kind.is_dir() => folders.push(entry.path()),
+                Ok(kind) if !kind.is_symlink() && !entry.path().ends_with("info/alternates") => {}
+                _ => return true,
+            }
+        }
+    }
+    false
 }

@@ -8,6 +8,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
+use std::time::{Duration, Instant};
 
 use rustix::fs::FlockOperation;
 use rustix::io::Errno;
@@ -15,7 +16,8 @@ use rustix::io::Errno;
 use crate::guard::{Decision, Guarded, Question, Sites};
 use crate::{AbsPath, protocol};
 
-const MAX_SEARCHED: usize = 1 << 16;
+/// The user may put a marker in a folder at any time.
+const SEARCH_HOLDS: Duration = Duration::from_millis(250);
 
 pub struct Asking {
     guarded: Guarded,
@@ -24,8 +26,8 @@ pub struct Asking {
     /// Both in lower case.
     paths: HashSet<Vec<u8>>,
     trees: HashSet<Vec<u8>>,
-    /// The folders that have been searched for a marker.
-    searched: Mutex<HashSet<OsString>>,
+    /// The folders that have been searched for a marker, and since when.
+    searched: Mutex<(HashSet<OsString>, Instant)>,
     host: Option<Host>,
 }
 
@@ -40,7 +42,8 @@ struct Host {
 impl Asking {
     pub fn new(guarded: Guarded, shared_temp: Vec<PathBuf>) -> Self {
         let shared_temp = if guarded.folders.is_empty() { Vec::new() } else { shared_temp };
-        let (paths, trees, searched) = Default::default();
+        let (paths, trees, searched) =
+            (HashSet::new(), HashSet::new(), Mutex::new((HashSet::new(), Instant::now())));
         Self { guarded, shared_temp, paths, trees, searched, host: None }
     }
 
@@ -69,30 +72,36 @@ impl Asking {
         self.below_guarded(path).is_some()
     }
 
-    /// The caller must ask if this says so, since a marker counts only once.
     pub fn covers(&self, path: &Path) -> bool {
-        self.matches(path) || self.has_new_marker_above(path)
-    }
-
-    fn has_new_marker_above(&self, path: &Path) -> bool {
-        let mut searched = self.searched.lock().unwrap_or_else(PoisonError::into_inner);
-        if searched.len() > MAX_SEARCHED {
-            searched.clear();
+        if self.matches(path) {
+            return true;
         }
-        let is_new = |folder: &&Path| {
-            !searched.contains(folder.as_os_str())
-                && self.guarded.folders.iter().any(|top| folder.starts_with(top))
-                && searched.insert(folder.into())
-        };
         let is_unknown = |marker: PathBuf| {
             !self.paths.contains(&marker.as_os_str().as_bytes().to_ascii_lowercase())
                 && marker.symlink_metadata().is_ok()
         };
-        let folders = Vec::from_iter(path.ancestors().skip(1).take_while(is_new));
-        folders.iter().any(|folder| self.guarded.markers.iter().any(|name| is_unknown(folder.join(name))))
+        self.search_above(path, |folder| {
+            self.guarded.markers.iter().any(|name| is_unknown(folder.join(name)))
+        })
     }
 
-    pub fn matches(&self, path: &Path) -> bool {
+    /// Says whether `is_found` holds for a folder above `path`. If not, those count as searched.
+    fn search_above(&self, path: &Path, is_found: impl Fn(&Path) -> bool) -> bool {
+        let (searched, since) = &mut *self.searched.lock().unwrap_or_else(PoisonError::into_inner);
+        if since.elapsed() > SEARCH_HOLDS {
+            (*searched, *since) = (HashSet::new(), Instant::now());
+        }
+        let is_new = |folder: &&Path| {
+            !searched.contains(folder.as_os_str())
+                && self.guarded.folders.iter().any(|top| folder.starts_with(top))
+        };
+        let folders = Vec::from_iter(path.ancestors().skip(1).take_while(is_new));
+        let is_found = folders.iter().any(|folder| is_found(folder));
+        searched.extend(folders.into_iter().filter(|_| !is_found).map(OsString::from));
+        is_found
+    }
+
+    fn matches(&self, path: &Path) -> bool {
         let Some(rest) = self.below_guarded(path) else { return false };
         let is_folder_name =
             |name: &[u8]| self.guarded.folder_names.iter().any(|it| name.eq_ignore_ascii_case(it.as_bytes()));
@@ -125,6 +134,7 @@ impl Asking {
     /// host to ask, the change fails.
     pub fn ask(&mut self, question: &Question, file: Option<BorrowedFd<'_>>) -> Result<Decision, Errno> {
         self.end_change();
+        question.change.paths().for_each(|path| _ = self.search_above(path, |_| false));
         let host = self.host.as_mut().ok_or(Errno::PERM)?;
         protocol::send(&host.socket, question, file.as_slice()).map_err(|_| Errno::PERM)?;
         let (decision, _) = protocol::receive(&host.socket).map_err(|_| Errno::PERM)?;

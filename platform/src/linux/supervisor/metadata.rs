@@ -58,7 +58,11 @@ impl Supervisor {
         }
         if found.is_named && rules.asking.covers(&found.path) {
             let path = absolute(&found.path)?;
-            let asked = match change {
+            let asked = match &change {
+                // The owner's rights are in the first entry, after a version and a tag.
+                Change::Attribute(Attribute { name, value, .. }) if name == b"system.posix_acl_access" => {
+                    value.get(6).map(|rights| guard::Change::SetMode { path, mode: u32::from(*rights) << 6 })
+                }
                 Change::Mode(mode) => Some(guard::Change::SetMode { path, mode: mode.as_raw_mode() }),
                 Change::Length(_) => Some(guard::Change::Open { path, appends: false }),
                 _ => None,

@@ -113,7 +113,7 @@ impl Rules {
         matches!(self.policy.can_write(path), Verdict::Denied(Some(rule)) if is_it(rule))
             && !self.policy.rules.iter().any(is_read_only)
             && path.parent().is_some_and(|folder| self.is_in_writable_grant(folder))
-            && self.asking.matches(path)
+            && self.asking.covers(path)
     }
 
     /// Whether the user has granted the host's socket at `path`.
