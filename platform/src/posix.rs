@@ -44,9 +44,18 @@ pub fn set_signal_action(signal: Signal, interrupt: bool) -> io::Result<()> {
     Ok(())
 }
 
+fn has_default_action(signal: Signal) -> bool {
+    // SAFETY: all zeros is a valid `sigaction`, and with no new action the call only fills in the old one.
+    unsafe {
+        let mut old: libc::sigaction = std::mem::zeroed();
+        libc::sigaction(signal as i32, std::ptr::null(), &mut old) == 0 && old.sa_sigaction == libc::SIG_DFL
+    }
+}
+
 /// A command starts with no signal blocked or ignored: a shell cannot trap one that was.
 pub fn reset_signals() -> io::Result<()> {
-    for signal in Signal::iterator().filter(|signal| !matches!(signal, Signal::SIGKILL | Signal::SIGSTOP)) {
+    // Looking is cheaper than setting, which the supervisor stops.
+    for signal in Signal::iterator().filter(|signal| !has_default_action(*signal)) {
         set_signal_action(signal, false)?;
     }
     Ok(SigSet::empty().thread_set_mask()?)
