@@ -146,6 +146,9 @@ impl Link {
                 Ok(reply) => return Ok(Reply { author, opening, ..reply }),
                 Err(failure) => failure,
             };
+            let is_invalid = matches!(failure.outlook, Outlook::Invalid);
+            let given_up = is_invalid.then(|| self.give_up_option(&failure.message)).flatten();
+            failure.message.extend(given_up.map(|option| format!("; going on without the {option}")));
             let delay = match failure.outlook {
                 Outlook::Overflow(stated) => {
                     // Ollama reloads the model for each new window, and it was told this one.
@@ -155,10 +158,7 @@ impl Link {
                     }
                     bail!(Overflow(format!("{endpoint}: {failure}")))
                 }
-                Outlook::Invalid if let Some(option) = self.give_up_option(&failure.message) => {
-                    failure.message.push_str(&format!("; going on without the {option}"));
-                    Duration::ZERO
-                }
+                Outlook::Invalid if given_up.is_some() => Duration::ZERO,
                 // The same prompt would often get the same reply.
                 Outlook::Discarded if retries < self.max_retries => {
                     retries += 1;

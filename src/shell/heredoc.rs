@@ -13,8 +13,11 @@ pub(super) fn overlooked_scripts(line: &str, nodes: &[Node<'_>]) -> Option<Vec<S
     for body in of_kind("heredoc_redirect").filter_map(|redirect| expanded_body(line, *redirect)) {
         let mut position = body.start_byte();
         while let Some(rest) = line.as_bytes().get(position..body.end_byte()) {
+            if let Some(end) = parsed.get(&position) {
+                position = *end;
+                continue;
+            }
             position += match rest {
-                _ if let Some(end) = parsed.get(&position) => end - position,
                 [b'\\', ..] => 2,
                 // Arithmetic.
                 [b'$', b'(', b'(', ..] => 3,

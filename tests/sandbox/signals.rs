@@ -3,6 +3,7 @@
 use crate::judge::{python, script_works};
 use crate::support::on_macos;
 
+#[cfg(target_arch = "x86_64")]
 const TICKING: &str = "import os, signal, socket, threading
 signal.signal(signal.SIGALRM, lambda *_: None)
 def work(name):
