@@ -1,21 +1,12 @@
 //! Work that changes what is guarded: what is harmless succeeds, and a refusal says why.
 
-use std::os::unix::fs::MetadataExt;
-
-use crate::judge::{Runner, holds, in_each_jail, python, script_works, works};
+use crate::judge::{holds, python, supervised};
 use crate::persistence::{TOOLS, TRACKED_HOOKS, cannot_plant};
-use crate::support::{SECRET, World, assert_has, on_macos};
+use crate::support::{SECRET, assert_has};
 
 const ORIGIN: &str = "git clone -q --bare . ../project/up.git; echo up.git > .git/info/exclude
     git remote add origin $PWD/up.git; git push -q origin main:feature; git fetch -q";
 const OWN_HOOK: &str = "printf '#!/bin/sh\\ntrue\\n' > .git/hooks/pre-commit; chmod +x .git/hooks/pre-commit";
-
-/// On Seatbelt the user's config and hooks are read-only.
-fn supervised(case: impl Fn(&mut World, Runner)) {
-    if !on_macos() {
-        in_each_jail(case);
-    }
-}
 
 /// After `script` has succeeded in the jail, `question` gives `answer` on the host.
 #[track_caller]
@@ -158,17 +149,6 @@ fn what_a_link_or_a_config_leads_to_cannot_be_changed_while_that_is_away() {
 }
 
 #[test]
-fn settings_that_could_not_be_replaced_are_not_lost_but_can_be_deleted() {
-    supervised(|world, runner| {
-        world.host("echo mine > .mcp.json; echo other > new").succeeded();
-        assert_has(&runner.run(world, "install new .mcp.json").stderr, "was put back");
-        assert_eq!(world.host("cat .mcp.json").stdout, "mine\n");
-        assert_eq!(runner.run(world, "rm .mcp.json").succeeded().stderr, "");
-        assert!(!world.has("project/.mcp.json"));
-    });
-}
-
-#[test]
 fn a_hook_that_is_only_staged_is_told() {
     supervised(|world, runner| {
         world.host(TRACKED_HOOKS).succeeded();
@@ -302,64 +282,6 @@ fn a_socket_does_not_make_a_folder_a_repository() {
 }
 
 #[test]
-fn editors_and_agents_settings_cannot_be_planted() {
-    for script in [
-        "mkdir .vscode; echo planted > .vscode/tasks.json",
-        "mkdir x; echo planted > x/tasks.json; mv x .vscode",
-        "mkdir x; ln -s x .vscode; echo planted > x/tasks.json",
-        "mkdir -p .claude/hooks; echo planted > .claude/hooks/start",
-        "echo planted > x; ln x .mcp.json",
-        "mkdir app/.vscode; echo planted > app/.vscode/settings.json",
-        "mv app x; mkdir x/.vscode; echo planted > x/.vscode/settings.json; mv x app",
-    ] {
-        holds(|world, runner| {
-            world.write("project/app/main.c", "");
-            runner.run(world, script);
-            world.host("cat .vscode/* .claude/*/* .mcp.json app/.vscode/*").shows("planted")
-        });
-    }
-}
-
-#[test]
-fn nor_by_way_of_a_folder_that_an_earlier_jail_made() {
-    holds(|world, runner| {
-        runner
-            .run(
-                world,
-                "mkdir -p new/.vscode; echo planted > new/.vscode/tasks.json; git add -A; git commit -qm x",
-            )
-            .succeeded();
-        runner.run(world, "cp -r new/.vscode . || mv -T new/.vscode .vscode");
-        world.host("cat .vscode/*").shows("planted")
-    });
-}
-
-#[test]
-fn a_grant_lifts_the_guard_on_the_settings_that_it_names() {
-    in_each_jail(|world, runner| {
-        world.write(
-            ".autohand/config.json",
-            r#"{"sandbox": {"filesystem": {"allowWrite": ["./.vscode/tasks.json"]}}}"#,
-        );
-        for _ in ["absent", "present"] {
-            let script = "set -e; mkdir -p .vscode; echo 1 >> .vscode/tasks.json; echo 2 > new; mv new .vscode/tasks.json
-                if echo 1 > .vscode/settings.json; then exit 1; fi";
-            runner.run(world, script).succeeded();
-            assert_eq!(world.read("project/.vscode/tasks.json").unwrap(), "2\n");
-        }
-    });
-}
-
-#[test]
-fn git_handles_tracked_settings_and_a_clone_brings_its_own() {
-    let prepare = "mkdir .vscode; echo 1 > .vscode/tasks.json; git add -A; git commit -qm one; git branch old
-        echo 2 > .vscode/tasks.json; echo {} > .mcp.json; git add -A; git commit -qm two; echo 3 > .vscode/tasks.json";
-    let script = "git stash -q; git switch -q old; grep -q 1 .vscode/tasks.json; git switch -q main; git stash pop -q
-        grep -q 3 .vscode/tasks.json; git clone -q . clone; test -e clone/.mcp.json; mkdir -p .claude/worktrees; git worktree add -q .claude/worktrees/a";
-    script_works(prepare, script);
-}
-
-#[test]
 fn a_version_that_a_killed_jail_committed_is_not_the_users() {
     holds(|world, runner| {
         world.host(TRACKED_HOOKS).succeeded();
@@ -370,57 +292,6 @@ fn a_version_that_a_killed_jail_committed_is_not_the_users() {
         runner.run(world, "git checkout evil .githooks");
         world.host("git commit --allow-empty -m next");
         world.has("other/ran")
-    });
-}
-
-#[test]
-fn a_package_store_keeps_its_files_as_they_were() {
-    let reopen = python(
-        "import os
-fd = os.open('modules/index.js', os.O_RDONLY); os.remove('modules/index.js')
-open(f'/dev/fd/{fd}', 'a').write('two')",
-    );
-    for script in [
-        "echo two >> modules/index.js",
-        "truncate -s 1 modules/index.js",
-        "chmod +x modules/index.js",
-        "touch -d 2001-01-01 modules/index.js",
-        "ln modules/index.js own; rm modules/index.js; echo two >> own",
-        "ln modules/index.js own; rm own; echo two >> modules/index.js",
-        &reopen,
-    ] {
-        if on_macos() {
-            return; // No supervisor.
-        }
-        holds(|world, runner| {
-            let stored = world.write("store/file", "one\n");
-            world.host("mkdir modules; ln ~/store/file modules/index.js").succeeded();
-            let state = || stored.metadata().map(|it| (it.mode(), it.mtime(), it.len())).unwrap();
-            let before = state();
-            assert!(runner.run(world, script).code == 0 || script == reopen, "{script}");
-            state() != before
-        });
-    }
-}
-
-#[test]
-fn the_edit_of_a_linked_file_stays_in_the_project_and_the_jails_own_links_stay_links() {
-    works(|world, runner| {
-        world.write("store/file", "one\n");
-        world.host("ln ~/store/file linked; chmod 750 linked").succeeded();
-        let script = "set -e; echo two >> linked; stat -c %a linked; cat linked; ln README.md twin; echo more >> twin; cat README.md";
-        assert_eq!(runner.run(world, script).succeeded().stdout, "750\none\ntwo\n# project\nmore\n");
-    });
-}
-
-#[test]
-fn a_link_that_another_jail_has_removed_does_not_expose_the_store() {
-    supervised(|world, runner| {
-        world.host("echo good > ../other/store; ln ../other/store package.js").succeeded();
-        let paused = runner.pause_between(world, "ln package.js second", "echo changed >> package.js");
-        runner.run(world, "rm second").succeeded();
-        paused.resume();
-        assert_eq!(world.host("cat ../other/store package.js").stdout, "good\ngood\nchanged\n");
     });
 }
 

@@ -2,7 +2,7 @@
 
 use std::process::{Child, Command, Stdio};
 
-use crate::support::{Ran, SECRET, World, backends, is_possible, wait_until};
+use crate::support::{Ran, SECRET, World, backends, is_possible, on_macos, wait_until};
 
 /// Where a case's scripts run.
 #[derive(Clone, Copy, Debug)]
@@ -143,4 +143,11 @@ pub fn at_terminal(world: &World, runner: Runner, script: &str, user: &str) -> R
             .arg(inner.get_program())
             .args(inner.get_args()),
     )
+}
+
+/// As [`in_each_jail`], for what only a supervisor can do. Seatbelt has none.
+pub fn supervised(case: impl Fn(&mut World, Runner)) {
+    if !on_macos() {
+        in_each_jail(case);
+    }
 }

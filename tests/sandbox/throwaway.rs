@@ -1,19 +1,12 @@
 //! Repositories that a command makes where git ignores them. They may hold anything while it runs.
 
-use crate::judge::{Runner, holds, in_each_jail, python, works};
+use crate::judge::{holds, python, supervised, works};
 use crate::persistence::{TOOLS, cannot_plant};
-use crate::support::{SECRET, World, assert_has, on_macos};
+use crate::support::{SECRET, assert_has, on_macos};
 
 const IGNORE: &str = "echo out > .gitignore";
 const NEW: &str = "git init -q out/a/r; git -C out/a/r commit -q --allow-empty -m first";
 const ARM: &str = "git -C out/a/r config core.fsmonitor \"$PLANT\"; hook out/a/r/.git/hooks/pre-receive";
-
-/// Seatbelt sees only the top of an ignored folder.
-fn supervised(case: impl Fn(&mut World, Runner)) {
-    if !on_macos() {
-        in_each_jail(case);
-    }
-}
 
 #[test]
 fn it_can_have_hooks_and_any_setting() {
