@@ -162,8 +162,7 @@ impl Guard {
     }
 
     fn users_hazards(&self) -> impl Iterator<Item = &Hazard> {
-        let strict = self.roots.values().filter(|known| known.standing != Standing::Throwaway);
-        strict.flat_map(|known| &known.reach.accepted)
+        self.strict_roots().flat_map(|(_, reach)| &reach.accepted)
     }
 
     /// Where the user's own hooks of this name are. For a narrower scope, only the file itself counts.

@@ -10,7 +10,6 @@ use super::reach::{Reach, Root};
 use super::versions::Places;
 use super::view::is_dot_git;
 use super::{Guard, Known, Standing};
-use crate::broker::files;
 
 impl Guard {
     /// The worktree of `root`, if it has tracked places whose committed versions are yet to be read.
@@ -62,9 +61,7 @@ impl Guard {
     /// Says whether the histories that could have `path` have been read.
     pub(super) fn read_history_for(&mut self, path: &Path) -> bool {
         let tops = self.territory.folders.clone();
-        let is_source = |it: &Path| {
-            path.starts_with(it) || files::is_within_any(it, &tops) && tops.iter().any(|top| top == it)
-        };
+        let is_source = |it: &Path| path.starts_with(it) || tops.iter().any(|top| top == it);
         self.read_histories(&|root, _| root.worktree().is_some_and(is_source)).is_ok()
     }
 

@@ -39,7 +39,7 @@ pub use self::rules::{Kind, files_that_run};
 pub use self::territory::Territory;
 use self::territory::Zone;
 use self::versions::Versions;
-use self::view::Contents;
+use self::view::{Contents, is_repository};
 use super::files::Identity;
 use super::git::Git;
 use super::remembered::Record;
@@ -128,8 +128,7 @@ impl Guard {
 
     /// The names that the tree must take note of for the guard.
     pub fn notable_names(territory: &Territory) -> Vec<String> {
-        let signs = [".git", rules::COMMON_FOLDER].into_iter().chain(rules::GIT_FOLDER_SIGNS);
-        signs.chain(territory.settings_names()).map(String::from).collect()
+        rules::repository_names().chain(territory.settings_names()).map(String::from).collect()
     }
 
     /// Call it when a jail starts, with whether the host can see its temp folders.
@@ -177,7 +176,6 @@ impl Guard {
             self.moves.extend(exchanges.then(|| (to.to_path_buf(), from.to_path_buf())));
             self.has_news = true;
         }
-        let is_repository = |path: &Path| view::View::default().is_repository(path).unwrap_or(false);
         for case in cases.iter().filter(|it| it.standing != Standing::User && is_repository(it.root.path())) {
             self.note_made(case.root.path());
         }
@@ -281,9 +279,8 @@ impl Guard {
 
     /// The places that hold only what the user puts there, for explaining.
     pub fn places(&self) -> Vec<(PathBuf, Kind)> {
-        let users = self.roots.iter().filter(|(_, known)| known.standing != Standing::Throwaway);
-        let places = users.flat_map(|(root, it)| {
-            it.reach.places.iter().filter(|(place, _)| !self.territory.lifts(root, place))
+        let places = self.strict_roots().flat_map(|(root, reach)| {
+            reach.places.iter().filter(|(place, _)| !self.territory.lifts(root, place))
         });
         let is_told = |(place, kind): &(&PathBuf, &Kind)| {
             matches!(kind, Kind::Config | Kind::Hook | Kind::Settings)

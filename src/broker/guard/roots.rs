@@ -10,7 +10,7 @@ use autohand_sandbox::watch::Interest;
 
 use super::reach::{Reach, Root};
 use super::rules::Kind;
-use super::view::{View, is_dot_git};
+use super::view::{View, is_dot_git, is_repository};
 use super::{Guard, Zone};
 use crate::broker::files::Identity;
 use crate::broker::remembered::Record;
@@ -39,6 +39,12 @@ impl Guard {
         root.reach(view, &self.territory, &mut |hazard| !self.pending.is_planted(hazard, view))
     }
 
+    /// All but the throwaways.
+    pub(super) fn strict_roots(&self) -> impl Iterator<Item = (&Root, &Reach)> {
+        let strict = self.roots.iter().filter(|(_, known)| known.standing != Standing::Throwaway);
+        strict.map(|(root, known)| (root, &known.reach))
+    }
+
     pub(super) fn roots_in_tree(&self) -> Vec<Root> {
         let tops = self.territory.folders.iter().filter(|top| top.is_dir()).cloned().map(Root::Settings);
         let dot_gits = self
@@ -56,8 +62,8 @@ impl Guard {
     /// The root that a name which the tree takes note of belongs to.
     pub(super) fn root_at(&self, path: &Path) -> Option<Root> {
         let repository = if is_dot_git(path) { path } else { path.parent()? };
-        let is_repository = || View::default().is_repository(repository).unwrap_or(false);
-        self.settings_root_of(path).or_else(|| is_repository().then(|| Root::Repository(repository.into())))
+        self.settings_root_of(path)
+            .or_else(|| is_repository(repository).then(|| Root::Repository(repository.into())))
     }
 
     /// Nobody has opened a folder that the jail made, so only those from before it count.
@@ -79,17 +85,15 @@ impl Guard {
         let present = view.present_path(path).unwrap_or_else(|| path.clone());
         let is_users = self.is_users_repository(path)
             || View::default().is_repository(&present)? && !self.is_made(&present);
-        let leads_here = |known: &Known| {
-            known.standing != Standing::Throwaway
-                && (known.reach.leads.contains(path)
-                    || known.reach.open_leads.iter().any(|it| path.starts_with(it)))
+        let leads_here = |(_, reach): (&Root, &Reach)| {
+            reach.leads.contains(path) || reach.open_leads.iter().any(|it| path.starts_with(it))
         };
         let is_apart = || {
             self.territory.zone(path) == Zone::Temp || self.tree.is_ignored(root.worktree().unwrap_or(path))
         };
         Ok(match is_users {
             true => Standing::User,
-            false if !is_led_to && is_apart() && !self.roots.values().any(leads_here) => Standing::Throwaway,
+            false if !is_led_to && is_apart() && !self.strict_roots().any(leads_here) => Standing::Throwaway,
             false => Standing::Made,
         })
     }
@@ -120,9 +124,7 @@ impl Guard {
     pub(super) fn discover_around(&mut self, path: &Path) {
         let folders = path.ancestors().take_while(|it| self.territory.zone(it) == Zone::Changeable);
         let is_new = |root: &Root| {
-            !self.roots.contains_key(root)
-                && View::default().is_repository(root.path()).unwrap_or(false)
-                && !self.is_made(root.path())
+            !self.roots.contains_key(root) && is_repository(root.path()) && !self.is_made(root.path())
         };
         let roots = folders.flat_map(|it| [it.join(".git"), it.into()]).map(Root::Repository).filter(is_new);
         self.look_at(roots.collect(), true);
@@ -226,7 +228,7 @@ impl Guard {
         leads
     }
 
-    pub(super) fn guard_sites_of(&mut self, root: &Root, known: &Known) {
+    fn guard_sites_of(&mut self, root: &Root, known: &Known) {
         let Known { reach, .. } = known;
         let locked = reach.places.iter().filter(|(_, kind)| **kind == Kind::Config);
         let paths =
@@ -244,7 +246,7 @@ impl Guard {
     }
 
     /// So that the user's own changes to what git runs are seen.
-    pub(super) fn watch_sites_of(&self, Known { reach, standing, .. }: &Known) {
+    fn watch_sites_of(&self, Known { reach, standing, .. }: &Known) {
         let Some(watch) = self.watch.as_ref().filter(|_| *standing != Standing::Throwaway) else { return };
         let linked = reach.common_folder.iter().map(|common| common.join("worktrees"));
         let each_linked =

@@ -114,6 +114,11 @@ pub const HOOK_NAMES: &str = "applypatch-msg pre-applypatch post-applypatch pre-
 const INTERPRETERS: &str =
     "sh bash dash zsh fish . source env exec python* node deno bun perl ruby php pwsh lua";
 
+/// The names whose coming can make a repository.
+pub fn repository_names<'a>() -> impl Iterator<Item = &'a str> {
+    [".git", COMMON_FOLDER].into_iter().chain(GIT_FOLDER_SIGNS)
+}
+
 /// The files of a git folder: whether worktrees share each, its name, and its kind.
 pub fn files() -> impl Iterator<Item = (bool, &'static str, Kind)> {
     RULES.iter().flat_map(|(subject, names)| {

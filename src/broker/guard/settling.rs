@@ -8,16 +8,15 @@ use autohand_sandbox::{AbsPath, Change};
 use super::pending::Note;
 use super::rules::{Kind, QUARANTINED};
 use super::view::{Contents, View};
-use super::{Guard, Standing, Zone, quarantine};
+use super::{Guard, Zone, quarantine};
 
 impl Guard {
     /// Settles the notes of commands that have ended. Temp folders go with the jail.
     pub fn settle(&mut self, is_running: &dyn Fn(u32) -> bool) -> Result<()> {
         // The user's own git may have come to lead to a throwaway.
         let is_exposed = |note: &Note| {
-            let strict = self.roots.values().filter(|known| known.standing != Standing::Throwaway);
             note.kind != Kind::Steps
-                && strict.flat_map(|it| &it.reach.unaccepted).any(|it| it.path == note.path)
+                && self.strict_roots().flat_map(|(_, reach)| &reach.unaccepted).any(|it| it.path == note.path)
         };
         let notes = self.pending.due(|note| {
             self.territory.zone(note.path.as_ref()) != Zone::Temp

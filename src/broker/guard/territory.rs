@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use autohand_sandbox::{AbsPath, Guarded, Policy};
 
 use super::reach::Root;
-use super::rules::{self, COMMON_FOLDER, GIT_FOLDER_SIGNS, Kind};
+use super::rules::{self, Kind};
 use crate::broker::files;
 use crate::broker::route::Route;
 use crate::scrub::git::Entry;
@@ -62,7 +62,7 @@ impl Territory {
     pub fn patterns(&self) -> Guarded {
         let (mut names, mut folder_names) =
             (Vec::new(), Vec::from_iter(self.settings_names().map(String::from)));
-        names.extend([".git", COMMON_FOLDER].into_iter().chain(GIT_FOLDER_SIGNS).map(String::from));
+        names.extend(rules::repository_names().map(String::from));
         for (_, name, kind) in rules::files() {
             match name.split_once('/') {
                 Some((folder, _)) => folder_names.push(folder.into()),

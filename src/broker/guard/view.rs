@@ -194,6 +194,11 @@ pub fn is_same_place(one: &Path, other: &Path) -> bool {
             && is_plain()
 }
 
+/// As things are. What cannot be looked at does not count.
+pub fn is_repository(path: &Path) -> bool {
+    View::default().is_repository(path).unwrap_or(false)
+}
+
 pub fn is_dot_git(path: &Path) -> bool {
     path.file_name().is_some_and(|name| name.eq_ignore_ascii_case(".git"))
 }
