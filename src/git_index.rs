@@ -12,13 +12,13 @@ const NAME_LENGTH: u16 = 0x0fff;
 const MAX_NAME_BYTES_IN_ALL: usize = 512 << 20;
 
 #[derive(PartialEq, Eq)]
-pub struct Staged<'a> {
+pub struct IndexEntry<'a> {
     pub name: Vec<u8>,
     pub mode: u32,
     pub object_and_flags: &'a [u8],
 }
 
-impl Staged<'_> {
+impl IndexEntry<'_> {
     /// Git writes no other name, and does not check those that it reads.
     pub fn stays_in_worktree(&self) -> bool {
         !self.name.starts_with(b"/") && self.name.split(|byte| *byte == b'/').all(|part| part != b"..")
@@ -26,7 +26,7 @@ impl Staged<'_> {
 }
 
 #[derive(PartialEq, Eq)]
-pub enum Kind {
+pub enum IndexEntryKind {
     /// A repository that `git status` enters.
     Gitlink,
     /// In a sparse index, it stands for all that is in it.
@@ -34,7 +34,7 @@ pub enum Kind {
     Other,
 }
 
-impl Kind {
+impl IndexEntryKind {
     /// As in git, the other bits do not count.
     pub fn of(mode: u32) -> Self {
         match mode & 0o170000 {
@@ -46,7 +46,7 @@ impl Kind {
 }
 
 pub struct Index<'a> {
-    pub entries: Vec<Staged<'a>>,
+    pub entries: Vec<IndexEntry<'a>>,
     /// More entries are in a `sharedindex.*` file.
     pub is_split: bool,
 }
@@ -59,14 +59,15 @@ impl<'a> Index<'a> {
 
     /// Whether git sees these entries and no others, even in a contrived file.
     pub fn lists_every_path(&self) -> bool {
-        !self.is_split && self.entries.iter().all(|entry| Kind::of(entry.mode) != Kind::Folder)
+        !self.is_split
+            && self.entries.iter().all(|entry| IndexEntryKind::of(entry.mode) != IndexEntryKind::Folder)
     }
 
     pub fn parse_with(bytes: &'a [u8], hash_bytes: usize) -> Option<Self> {
         let mut input = bytes.strip_prefix(b"DIRC")?;
         let mut number = || Some(u32::from_be_bytes(input.split_off(..4)?.try_into().ok()?));
         let (version, count) = (number().filter(|version| (2..=4).contains(version))?, number()?);
-        let mut entries: Vec<Staged<'_>> = Vec::new();
+        let mut entries: Vec<IndexEntry<'_>> = Vec::new();
         // Where each entry starts, if git could start to read there.
         let mut starts = Vec::new();
         let mut room = MAX_NAME_BYTES_IN_ALL;
@@ -88,7 +89,7 @@ impl<'a> Index<'a> {
                 return None;
             }
             room = room.checked_sub(name.len())?;
-            entries.push(Staged { name, mode, object_and_flags });
+            entries.push(IndexEntry { name, mode, object_and_flags });
         }
         let mut tables = memchr::memmem::find_iter(bytes, b"IEOT").map(|at| &bytes[at + 4..]);
         let is_split = memchr::memmem::find(input, b"link\0").is_some();

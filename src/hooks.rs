@@ -13,20 +13,20 @@ use crate::broker::Place;
 use crate::config::{Config, Secrets, Unused};
 use crate::host::Host;
 use crate::shell::commands_in;
-use crate::tools::{Context, Outcome, Problem, Running, Status};
+use crate::tools::{Outcome, RunningCommand, Status, ToolContext, ToolError};
 
 const USUAL_TIMEOUT: Duration = Duration::from_secs(60);
 const WORKSPACE: &str = "AUTOHAND_WORKSPACE";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Moment {
+pub enum HookEvent {
     PreCommand,
     PostCommand,
     OnError,
     OnComplete,
 }
 
-impl Moment {
+impl HookEvent {
     const ALL: [Self; 4] = [Self::PreCommand, Self::PostCommand, Self::OnError, Self::OnComplete];
 
     fn name(self) -> &'static str {
@@ -43,13 +43,13 @@ impl Moment {
 #[serde(default, rename_all = "camelCase", expecting = "a table")]
 pub struct HookSettings {
     /// Runs before each command. If it fails, the command is denied.
-    pre_command: Option<Written>,
+    pre_command: Option<HookSetting>,
     /// Runs when a command has ended.
-    post_command: Option<Written>,
+    post_command: Option<HookSetting>,
     /// Runs when a task has failed.
-    on_error: Option<Written>,
+    on_error: Option<HookSetting>,
     /// Runs when a task has its answer.
-    on_complete: Option<Written>,
+    on_complete: Option<HookSetting>,
     /// In seconds.
     timeout: Option<NonZeroU32>,
     #[serde(flatten)]
@@ -65,7 +65,7 @@ pub struct HookSettings {
     expecting = "a hook is a shell line, or a table with `command` and `sandbox`"
 )]
 #[schemars(rename = "Hook")]
-enum Written {
+enum HookSetting {
     Line(String),
     Table {
         command: String,
@@ -74,7 +74,7 @@ enum Written {
     },
 }
 
-impl Written {
+impl HookSetting {
     fn line(&self) -> &str {
         let (Self::Line(line) | Self::Table { command: line, .. }) = self;
         line.trim()
@@ -84,25 +84,25 @@ impl Written {
         if matches!(self, Self::Table { sandbox: true, .. }) { Place::Jail } else { Place::Outside }
     }
 
-    fn at(&self, moment: Moment, place: Place) -> Hook {
+    fn at(&self, moment: HookEvent, place: Place) -> Hook {
         Hook { moment, line: self.line().into(), place }
     }
 }
 
 impl HookSettings {
-    fn hook(&self, moment: Moment) -> Option<&Written> {
+    fn hook(&self, moment: HookEvent) -> Option<&HookSetting> {
         let hook = match moment {
-            Moment::PreCommand => &self.pre_command,
-            Moment::PostCommand => &self.post_command,
-            Moment::OnError => &self.on_error,
-            Moment::OnComplete => &self.on_complete,
+            HookEvent::PreCommand => &self.pre_command,
+            HookEvent::PostCommand => &self.post_command,
+            HookEvent::OnError => &self.on_error,
+            HookEvent::OnComplete => &self.on_complete,
         };
         hook.as_ref().filter(|hook| !hook.line().is_empty())
     }
 }
 
 struct Hook {
-    moment: Moment,
+    moment: HookEvent,
     line: String,
     /// Once it is the jail, it stays so: the jail may since have planted what the line names.
     place: Place,
@@ -123,11 +123,11 @@ impl Hooks {
         config: &Config,
         host: &Host,
         session: &str,
-        context: Context<'_>,
+        context: ToolContext<'_>,
         observer: &mut dyn Observer,
     ) -> Self {
         let mut hooks = Vec::new();
-        for moment in Moment::ALL {
+        for moment in HookEvent::ALL {
             hooks.extend(config.hooks.hook(moment).map(|hook| hook.at(moment, hook.place())));
             // Trust covers the text of a project's hook, but not the project's files that it would run.
             hooks.extend(config.project_hooks.hook(moment).map(|hook| hook.at(moment, Place::Jail)));
@@ -135,7 +135,7 @@ impl Hooks {
         hooks.retain_mut(|hook| {
             hook.confine_if_exposed(host, &[&host.home, &context.workspace.root], context, observer);
             // A guard that is missing must deny, so it stays, and fails when it is run.
-            let missing = hook.missing_script(host).filter(|_| hook.moment != Moment::PreCommand);
+            let missing = hook.missing_script(host).filter(|_| hook.moment != HookEvent::PreCommand);
             let skip = |script: &PathBuf| {
                 observer.notice(&format!(
                     "hooks.{} is skipped: there is no {}",
@@ -161,13 +161,13 @@ impl Hooks {
     pub fn guard(
         &mut self,
         line: &str,
-        context: Context<'_>,
+        context: ToolContext<'_>,
         observer: &mut dyn Observer,
-    ) -> Result<(), Problem> {
+    ) -> Result<(), ToolError> {
         self.confine_exposed(context, observer);
-        for hook in self.at(Moment::PreCommand) {
+        for hook in self.at(HookEvent::PreCommand) {
             match self.run(hook, &[("AUTOHAND_COMMAND", line)], context, observer) {
-                Err(Problem::Failed(reason)) => return Err(Problem::Denied(reason)),
+                Err(ToolError::Failed(reason)) => return Err(ToolError::Denied(reason)),
                 result => result?,
             }
         }
@@ -177,43 +177,43 @@ impl Hooks {
     /// Runs the hooks of a moment at which a failure changes nothing.
     pub fn notify(
         &mut self,
-        moment: Moment,
+        moment: HookEvent,
         data: &[(&str, &str)],
-        context: Context<'_>,
+        context: ToolContext<'_>,
         observer: &mut dyn Observer,
     ) {
         self.confine_exposed(context, observer);
         for hook in self.at(moment) {
             match self.run(hook, data, context, observer) {
                 Ok(()) => {}
-                Err(Problem::Failed(reason) | Problem::Denied(reason)) => observer.notice(&reason),
-                Err(Problem::Fatal(error)) => {
+                Err(ToolError::Failed(reason) | ToolError::Denied(reason)) => observer.notice(&reason),
+                Err(ToolError::Fatal(error)) => {
                     observer.notice(&format!("the {} hook did not finish: {error:#}", moment.name()))
                 }
             }
         }
     }
 
-    fn at(&self, moment: Moment) -> impl Iterator<Item = &Hook> {
+    fn at(&self, moment: HookEvent) -> impl Iterator<Item = &Hook> {
         self.hooks.iter().filter(move |hook| hook.moment == moment)
     }
 
     /// A grant or a change of mode can bring a script into the jail's reach in mid-session. Relative
     /// paths are not looked up in the workspace now, or the model could move a guard by creating a file.
-    fn confine_exposed(&mut self, context: Context<'_>, observer: &mut dyn Observer) {
+    fn confine_exposed(&mut self, context: ToolContext<'_>, observer: &mut dyn Observer) {
         for hook in &mut self.hooks {
             hook.confine_if_exposed(&self.host, &[&self.host.home], context, observer);
         }
     }
 
-    /// A hook that does not succeed is [`Problem::Failed`], with its output.
+    /// A hook that does not succeed is [`ToolError::Failed`], with its output.
     fn run(
         &self,
         hook: &Hook,
         data: &[(&str, &str)],
-        context: Context<'_>,
+        context: ToolContext<'_>,
         observer: &mut dyn Observer,
-    ) -> Result<(), Problem> {
+    ) -> Result<(), ToolError> {
         let (name, is_jailed) = (hook.moment.name(), hook.place == Place::Jail);
         let root = context.workspace.root.to_string_lossy();
         // The real workspace is hidden from a task that works elsewhere.
@@ -225,22 +225,23 @@ impl Hooks {
             [("AUTOHAND_HOOK_TYPE", name), ("AUTOHAND_SESSION_ID", &self.session), (WORKSPACE, &root)];
         // On the host, `make` or `npm test` in the workspace would run what the model wrote.
         let directory = if is_jailed { &context.workspace.root } else { &self.host.home };
-        let running = Running::start_with(
+        let running = RunningCommand::start_with(
             context.broker,
             &[&always, data].concat(),
             &line,
             directory.clone(),
             hook.place,
         )?;
-        let outcome = running.finish(Context { time_limit: self.timeout, ..context }, None, &mut |_| {})?;
+        let outcome =
+            running.finish(ToolContext { time_limit: self.timeout, ..context }, None, &mut |_| {})?;
         context.broker.settle(&outcome.output).lines().iter().for_each(|line| observer.notice(line));
         match outcome {
-            Outcome { ending: Some(error), .. } => Err(Problem::Fatal(error)),
+            Outcome { ending: Some(error), .. } => Err(ToolError::Fatal(error)),
             Outcome { status: Status::Ok, .. } => Ok(()),
             Outcome { output, .. } => {
                 let (place, output) =
                     (if is_jailed { " in the sandbox" } else { "" }, self.secrets.redact(&output));
-                Err(Problem::Failed(format!("the {name} hook failed{place}: {output}")))
+                Err(ToolError::Failed(format!("the {name} hook failed{place}: {output}")))
             }
         }
     }
@@ -253,7 +254,7 @@ impl Hook {
         &mut self,
         host: &Host,
         bases: &[&Path],
-        context: Context<'_>,
+        context: ToolContext<'_>,
         observer: &mut dyn Observer,
     ) {
         if self.place == Place::Jail || !is_in_the_jails_reach(&self.line, host, bases, context) {
@@ -276,7 +277,7 @@ impl Hook {
     }
 }
 
-fn is_in_the_jails_reach(line: &str, host: &Host, bases: &[&Path], context: Context<'_>) -> bool {
+fn is_in_the_jails_reach(line: &str, host: &Host, bases: &[&Path], context: ToolContext<'_>) -> bool {
     let Some(commands) = commands_in(line) else { return true };
     // The parser keeps quoted spaces together, and the plain split also finds redirections' targets.
     let pieces = line.split(|letter: char| letter.is_whitespace() || "\"'`;&|<>()=".contains(letter));
@@ -302,7 +303,7 @@ fn path_in(word: &str, host: &Host) -> Option<PathBuf> {
 }
 
 /// Only bubblewrap gives the jail a `/tmp` of its own. Any other could put a link under such a name.
-fn is_free_temp_name(path: &Path, context: Context<'_>) -> bool {
+fn is_free_temp_name(path: &Path, context: ToolContext<'_>) -> bool {
     let is_in_temp =
         |entry: &&Path| TEMP_FOLDERS.iter().any(|folder| entry.parent() == Some(Path::new(folder)));
     context.broker.backend().is_some_and(|backend| backend != Backend::Bubblewrap)

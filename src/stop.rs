@@ -93,9 +93,9 @@ impl Stop {
 }
 
 /// Runs network requests on the calling thread.
-pub struct Reactor(Option<Runtime>);
+pub struct NetworkRuntime(Option<Runtime>);
 
-impl Reactor {
+impl NetworkRuntime {
     pub fn new() -> anyhow::Result<Self> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
         Ok(Self(Some(runtime.context("cannot start the network runtime")?)))
@@ -123,7 +123,7 @@ impl Reactor {
     }
 }
 
-impl Drop for Reactor {
+impl Drop for NetworkRuntime {
     /// A name lookup that hangs must not keep the process alive.
     fn drop(&mut self) {
         self.0.take().into_iter().for_each(Runtime::shutdown_background);

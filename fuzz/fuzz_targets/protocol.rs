@@ -8,7 +8,7 @@ use std::fmt::Debug;
 use std::io::Write;
 use std::os::unix::net::UnixStream;
 
-use autohand_sandbox::protocol::{self, Exit, Ready, Reply, Request, Setup};
+use autohand_sandbox::protocol::{self, Exit, Ready, Reply, Request, ExecutorSetup};
 use rustix::process::{Resource, Rlimit, setrlimit};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -22,7 +22,7 @@ libfuzzer_sys::fuzz_target!(init: limit_memory(), |input: &[u8]| {
     let input = &input[..input.len().min(MAX_INPUT_BYTES)];
     // As it is, the input tries the framing. With a true length in front, it tries the body.
     for bytes in [input, &[&(input.len() as u32).to_le_bytes(), input].concat()] {
-        check::<Setup>(bytes);
+        check::<ExecutorSetup>(bytes);
         check::<Ready>(bytes);
         check::<Request>(bytes);
         check::<Reply>(bytes);

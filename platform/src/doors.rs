@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use crate::jail::Channel;
 use crate::protocol::{Reply, Request};
-use crate::proxy::{Proxy, Settings};
+use crate::proxy::{Proxy, ProxySettings};
 use crate::{Network, Policy, os};
 
 /// The second is missing on many machines.
@@ -23,7 +23,7 @@ pub struct Gateway {
     /// Keeps other programs off the IPv6 address that the port also opens to the jail.
     _twin: Option<TcpListener>,
     port: u16,
-    settings: Settings,
+    settings: ProxySettings,
 }
 
 impl Gateway {
@@ -34,12 +34,12 @@ impl Gateway {
             let port = listener.local_addr()?.port();
             let twin = TcpListener::bind((Ipv6Addr::LOCALHOST, port));
             if !twin.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::AddrInUse) {
-                return Ok(Self { listener, _twin: twin.ok(), port, settings: Settings::default() });
+                return Ok(Self { listener, _twin: twin.ok(), port, settings: ProxySettings::default() });
             }
         }
     }
 
-    pub fn configure(&mut self, settings: Settings) {
+    pub fn configure(&mut self, settings: ProxySettings) {
         self.settings = settings;
     }
 
@@ -49,13 +49,13 @@ impl Gateway {
 }
 
 /// Dropping it closes them all.
-pub struct Doors {
+pub struct PortForwards {
     _proxy: Option<Proxy>,
     /// The ports that could not be published, and why.
     pub unpublished: Vec<(u16, io::Error)>,
 }
 
-impl Doors {
+impl PortForwards {
     /// `namespace` is the channel to the executor, if the jail has a loopback of its own.
     pub(crate) fn open(
         policy: &Policy,

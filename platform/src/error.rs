@@ -16,7 +16,7 @@ pub enum Error {
     #[error("the jail cannot start a command: {0}")]
     Spawn(String),
     #[error("cannot open the jail's ports")]
-    Doors(#[source] io::Error),
+    Ports(#[source] io::Error),
     #[error("cannot protect {path:?} in the running jail")]
     Uncovered { path: PathBuf, source: io::Error },
 }

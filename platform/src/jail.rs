@@ -17,9 +17,10 @@ use rustix::event::{PollFd, PollFlags, Timespec};
 use crate::guard::{GuardFiles, Questions, Sites};
 use crate::meter::{Meter, Overrun};
 use crate::protocol::{
-    self, Authorship, Denial, Exit, Program, Ready, Reply, Request, Setup, Spawn, StreamKind, Terminal,
+    self, Authorship, Denial, ExecutorSetup, Exit, Program, Ready, Reply, Request, Spawn, StreamKind,
+    Terminal,
 };
-use crate::{AbsPath, Backend, Doors, Error, Gateway, Policy, Rule, executor, os};
+use crate::{AbsPath, Backend, Error, Gateway, Policy, PortForwards, Rule, executor, os};
 
 /// The executor answers at once, so a silence this long means that it is gone.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(30);
@@ -94,7 +95,7 @@ impl Jail {
 
     /// An executor that enforces nothing. It still times out whole trees and leaves nothing running.
     pub fn unconfined() -> Result<Self, Error> {
-        let (executor, _) = Executor::start_self(&Setup::Unconfined).map_err(Error::Executor)?;
+        let (executor, _) = Executor::start_self(&ExecutorSetup::Unconfined).map_err(Error::Executor)?;
         Ok(Self { executor, enforcer: None, meter: None })
     }
 
@@ -117,9 +118,10 @@ impl Jail {
     }
 
     /// Opens the ports that `policy` names. They are ready when this returns.
-    pub fn open_doors(&self, policy: &Policy, gateway: Option<&Gateway>) -> Result<Doors, Error> {
+    pub fn forward_ports(&self, policy: &Policy, gateway: Option<&Gateway>) -> Result<PortForwards, Error> {
         let has_namespaces = self.enforcer.as_ref().is_some_and(os::Enforcer::has_namespaces);
-        Doors::open(policy, gateway, has_namespaces.then_some(&self.executor.channel)).map_err(Error::Doors)
+        PortForwards::open(policy, gateway, has_namespaces.then_some(&self.executor.channel))
+            .map_err(Error::Ports)
     }
 
     pub fn spawn(&self, command: Command) -> Result<Process, Error> {
@@ -281,7 +283,7 @@ pub(crate) struct Executor {
 }
 
 impl Executor {
-    pub fn start_self(setup: &Setup) -> io::Result<(Self, Vec<OwnedFd>)> {
+    pub fn start_self(setup: &ExecutorSetup) -> io::Result<(Self, Vec<OwnedFd>)> {
         let mut command = std::process::Command::new(os::own_program()?);
         // Under another name, so that `pkill -9 autohand` leaves it to clean up.
         command.arg0("jail").arg(executor::MARKER).stdout(Stdio::null());
@@ -289,7 +291,10 @@ impl Executor {
     }
 
     /// Runs `command` with the control socket as its stdin. A failure carries what it printed.
-    pub fn start(mut command: std::process::Command, setup: &Setup) -> io::Result<(Self, Vec<OwnedFd>)> {
+    pub fn start(
+        mut command: std::process::Command,
+        setup: &ExecutorSetup,
+    ) -> io::Result<(Self, Vec<OwnedFd>)> {
         let (socket, their_socket) = UnixStream::pair()?;
         socket.set_read_timeout(Some(PATIENCE))?;
         socket.set_write_timeout(Some(PATIENCE))?;

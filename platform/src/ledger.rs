@@ -19,7 +19,7 @@ const MAX_BYTES: u64 = 64 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(u8)]
-pub enum Deed {
+pub enum ChangeKind {
     Created = b'c',
     /// Opened for writing, or given another mode, owner, time or attribute.
     Changed = b'w',
@@ -29,15 +29,15 @@ pub enum Deed {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Entry {
-    pub deed: Deed,
+pub struct LedgerEntry {
+    pub deed: ChangeKind,
     pub path: PathBuf,
     pub moved_from: Option<PathBuf>,
 }
 
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Ledger {
-    pub entries: Vec<Entry>,
+    pub entries: Vec<LedgerEntry>,
     /// If not, the disk or the file was full, and the jail changed more than this.
     pub is_complete: bool,
 }
@@ -61,10 +61,10 @@ impl Ledger {
         let path = |bytes| PathBuf::from(OsStr::from_bytes(bytes));
         let next = || {
             let (letter, target) = fields.next()?.split_first()?;
-            let deeds = [Deed::Created, Deed::Changed, Deed::Removed, Deed::Moved];
+            let deeds = [ChangeKind::Created, ChangeKind::Changed, ChangeKind::Removed, ChangeKind::Moved];
             let deed = deeds.into_iter().find(|deed| *deed as u8 == *letter)?;
-            let moved_from = if deed == Deed::Moved { Some(path(fields.next()?)) } else { None };
-            Some(Entry { deed, path: path(target), moved_from })
+            let moved_from = if deed == ChangeKind::Moved { Some(path(fields.next()?)) } else { None };
+            Some(LedgerEntry { deed, path: path(target), moved_from })
         };
         Ok(Self { entries: std::iter::from_fn(next).collect(), is_complete: state == COMPLETE })
     }
@@ -72,7 +72,7 @@ impl Ledger {
 
 /// A full disk must not keep a command from making room, so a failure only marks the ledger.
 #[cfg_attr(not(target_os = "linux"), allow(dead_code, reason = "only a supervisor writes one"))]
-pub(crate) struct Writer {
+pub(crate) struct LedgerWriter {
     file: File,
     length: u64,
     /// Where the last entry starts.
@@ -81,12 +81,12 @@ pub(crate) struct Writer {
 }
 
 #[cfg_attr(not(target_os = "linux"), allow(dead_code, reason = "only a supervisor writes one"))]
-impl Writer {
+impl LedgerWriter {
     pub fn new(file: File) -> Self {
         Self { file, length: 0, last: 0, is_complete: true }
     }
 
-    pub fn append(&mut self, deed: Deed, path: &Path, moved_from: Option<&Path>) {
+    pub fn append(&mut self, deed: ChangeKind, path: &Path, moved_from: Option<&Path>) {
         let mut entry = if self.length == 0 { [HEADER, COMPLETE].concat() } else { Vec::new() };
         entry.push(deed as u8);
         for path in [path].into_iter().chain(moved_from) {
@@ -122,9 +122,9 @@ mod tests {
         file.write_all_at(bytes, 0).and_then(|()| Ledger::read(&file, 0))
     }
 
-    fn written(write: impl FnOnce(&mut Writer)) -> Vec<u8> {
+    fn written(write: impl FnOnce(&mut LedgerWriter)) -> Vec<u8> {
         let file = tempfile::NamedTempFile::new().unwrap();
-        write(&mut Writer::new(file.reopen().unwrap()));
+        write(&mut LedgerWriter::new(file.reopen().unwrap()));
         std::fs::read(file.path()).unwrap()
     }
 
@@ -132,13 +132,14 @@ mod tests {
     fn any_path_comes_back_and_a_failed_change_does_not() {
         let odd = Path::new(OsStr::from_bytes(b"/w/\xff\n m"));
         let bytes = written(|writer| {
-            writer.append(Deed::Removed, Path::new("/w/failed"), None);
+            writer.append(ChangeKind::Removed, Path::new("/w/failed"), None);
             writer.retract();
-            writer.append(Deed::Moved, odd, Some(Path::new("/w/a")));
-            writer.append(Deed::Created, Path::new("/w/b"), None);
+            writer.append(ChangeKind::Moved, odd, Some(Path::new("/w/a")));
+            writer.append(ChangeKind::Created, Path::new("/w/b"), None);
         });
-        let moved = Entry { deed: Deed::Moved, path: odd.into(), moved_from: Some("/w/a".into()) };
-        let created = Entry { deed: Deed::Created, path: "/w/b".into(), moved_from: None };
+        let moved =
+            LedgerEntry { deed: ChangeKind::Moved, path: odd.into(), moved_from: Some("/w/a".into()) };
+        let created = LedgerEntry { deed: ChangeKind::Created, path: "/w/b".into(), moved_from: None };
         assert_eq!(parse(&bytes).unwrap().entries, [moved.clone(), created]);
         assert_eq!(parse(&bytes[..bytes.len() - 2]).unwrap().entries, [moved]);
     }
@@ -146,9 +147,9 @@ mod tests {
     #[test]
     fn a_full_ledger_says_that_it_is_not_the_whole_story() {
         let bytes = written(|writer| {
-            writer.append(Deed::Created, Path::new("/w/a"), None);
+            writer.append(ChangeKind::Created, Path::new("/w/a"), None);
             writer.length = MAX_BYTES;
-            writer.append(Deed::Created, Path::new("/w/b"), None);
+            writer.append(ChangeKind::Created, Path::new("/w/b"), None);
         });
         let ledger = parse(&bytes).unwrap();
         assert_eq!((ledger.entries.len(), ledger.is_complete), (1, false));

@@ -24,21 +24,23 @@ mod remedy;
 mod seatbelt;
 pub mod watch;
 
-pub use backend::Backend;
-pub use doors::{Doors, Gateway};
-pub use error::{Cause, Error};
-pub use executor::{Builtin, serve_if_inside};
-pub use guard::{Change, Decision, GuardFiles, Guarded, Question, Questions, Sites};
-pub use jail::{Command, Jail, Process, Stream, Streams};
-#[cfg(target_os = "linux")]
-use linux as os;
-#[cfg(target_os = "macos")]
-use macos as os;
-pub use meter::{Overrun, has_cgroup};
 pub use os::{
     TEMP_FOLDERS, as_stored, exceptions, forbidden_powers, is_hang_up_ignored, open_unfollowed, unix_address,
     unlock,
 };
-pub use policy::{AbsPath, Access, Budget, Network, Policy, Rule, Source, Verdict};
-pub use posix::copy_attributes;
-pub use protocol::{Authorship, Denial, Exit, Program, Terminal};
+
+pub use crate::backend::Backend;
+pub use crate::doors::{Gateway, PortForwards};
+pub use crate::error::{Cause, Error};
+pub use crate::executor::{Builtin, serve_if_inside};
+pub use crate::guard::{Change, Decision, GuardFiles, Guarded, Question, Questions, Sites};
+pub use crate::jail::{Command, Jail, Process, Stream, Streams};
+pub use crate::meter::{Overrun, has_cgroup};
+pub use crate::policy::{AbsPath, Access, Network, Policy, ResourceBudget, Rule, Source, Verdict};
+pub use crate::posix::copy_attributes;
+pub use crate::protocol::{Authorship, Denial, Exit, Program, Terminal};
+
+#[cfg(target_os = "linux")]
+use linux as os;
+#[cfg(target_os = "macos")]
+use macos as os;

@@ -1,4 +1,4 @@
-//! Holds a jail to its [`Budget`].
+//! Holds a jail to its [`ResourceBudget`].
 //!
 //! A cgroup lets the kernel do that. Without one, the commands are measured whenever the host asks.
 //! Rlimits alone would not do: they bind one process and not the jail, exempt root, and leave no
@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use crate::jail::Channel;
 use crate::os::{self, Cgroup, Enforcer};
 use crate::protocol::{Reply, Request};
-use crate::{Budget, Error};
+use crate::{Error, ResourceBudget};
 
 /// Adding up temp files can mean a walk, which takes at most a tenth of the time.
 const TEMP_PAUSE_FACTOR: u32 = 9;
@@ -24,14 +24,14 @@ pub enum Overrun {
 }
 
 pub(crate) struct Meter {
-    budget: Budget,
+    budget: ResourceBudget,
     cgroup: Option<Cgroup>,
     reported: [u64; 2],
     temp_is_due: Instant,
 }
 
 impl Meter {
-    pub fn start(budget: Budget, channel: &Channel) -> Result<Self, Error> {
+    pub fn start(budget: ResourceBudget, channel: &Channel) -> Result<Self, Error> {
         let is_wanted = budget.memory_bytes.or(budget.processes).is_some();
         let cgroup = is_wanted.then(|| Cgroup::create(&budget)).flatten();
         let (cgroup, entrance) =
@@ -49,7 +49,7 @@ impl Meter {
     }
 
     pub fn overrun(&mut self, channel: &Channel, enforcer: &Enforcer) -> Result<Option<Overrun>, Error> {
-        let Budget { memory_bytes, processes, temp_bytes } = self.budget;
+        let ResourceBudget { memory_bytes, processes, temp_bytes } = self.budget;
         let exceeds = |used, limit: Option<u64>| limit.is_some_and(|limit| used > limit);
         if let Some(cgroup) = &self.cgroup {
             let now = cgroup.overruns();
@@ -92,5 +92,5 @@ impl Meter {
 
 /// Whether a budget would be enforced by a cgroup here.
 pub fn has_cgroup() -> bool {
-    Cgroup::create(&Budget::default()).is_some()
+    Cgroup::create(&ResourceBudget::default()).is_some()
 }

@@ -20,14 +20,14 @@ const MAX_DESCRIPTORS: usize = 4;
 
 /// The first message to a new executor.
 #[derive(Debug, Serialize, Deserialize)]
-pub enum Setup {
+pub enum ExecutorSetup {
     Unconfined,
     Bubblewrap(Policy),
     Landlock(Policy),
     Seatbelt { policy: Policy, marks: u64, temp: Vec<AbsPath> },
 }
 
-/// The answer to [`Setup`].
+/// The answer to [`ExecutorSetup`].
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Ready {
     /// What `TMPDIR` should be, if not the host's.

@@ -4,17 +4,21 @@ use anyhow::Result;
 
 use super::{Agent, Observer};
 use crate::broker::settings::DomainEntry;
-use crate::session::Entry;
-use crate::skills::Caution;
-use crate::tools::Site;
+use crate::session::SessionEntry;
+use crate::skills::SkillRestriction;
+use crate::tools::SessionJail;
 
 impl Agent {
     /// For the skills that have just been used. After an error, their text must not be passed on.
-    pub fn heed_skills(&mut self, site: &mut Site, observer: &mut dyn Observer) -> Result<Vec<String>> {
+    pub fn heed_skills(
+        &mut self,
+        site: &mut SessionJail,
+        observer: &mut dyn Observer,
+    ) -> Result<Vec<String>> {
         let mut news = Vec::new();
         for caution in self.toolbox.skills.take_cautions() {
             if !self.conversation.cautions().contains(&caution) {
-                self.conversation.record(Entry::Skill(caution.clone()))?;
+                self.conversation.record(SessionEntry::Skill(caution.clone()))?;
             }
             news.extend(self.narrow(&caution, site, observer)?);
         }
@@ -24,8 +28,8 @@ impl Agent {
     /// Returns what to say, if the jail was replaced.
     pub fn narrow(
         &mut self,
-        caution: &Caution,
-        site: &mut Site,
+        caution: &SkillRestriction,
+        site: &mut SessionJail,
         observer: &mut dyn Observer,
     ) -> Result<Option<String>> {
         // The proxy remembers the hosts that a person has allowed, which no setting shows.

@@ -4,7 +4,7 @@ use anyhow::{Context, Result, bail};
 
 use super::{Agent, Event, Observer};
 use crate::provider::{Ending, Message, Overflow, tokens_in};
-use crate::session::Entry;
+use crate::session::SessionEntry;
 use crate::stop::Stop;
 
 const BRIEF: &str = "\
@@ -54,7 +54,8 @@ impl Agent {
         let tokens_before = self.tokens();
         observer.notice("summarising earlier turns, to make room in the model's context");
         let notes = self.summarise(&transcript, window, stop).context("cannot compact the conversation")?;
-        self.conversation.record(Entry::Compaction { summary: format!("{PREFACE}\n{notes}{task}"), kept })?;
+        self.conversation
+            .record(SessionEntry::Compaction { summary: format!("{PREFACE}\n{notes}{task}"), kept })?;
         observer.observe(&Event::Compacted { tokens_before, tokens_after: self.tokens() });
         Ok(true)
     }

@@ -9,7 +9,7 @@ use crate::broker::files::normalised;
 use crate::host::Host;
 use crate::memory;
 use crate::permissions::Permissions;
-use crate::tools::{Context, Files, Problem, worker};
+use crate::tools::{Files, ToolContext, ToolError, worker};
 
 const FILE_NAME: &str = "AGENTS.md";
 const MAX_DEPTH: usize = 5;
@@ -24,7 +24,7 @@ enum Author {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Kind {
+enum NoteKind {
     Instructions,
     /// The model may have written it, so it includes nothing.
     Memory,
@@ -35,7 +35,7 @@ enum Kind {
 pub fn gather_instructions(
     host: &Host,
     permissions: &Permissions,
-    context: Context<'_>,
+    context: ToolContext<'_>,
     observer: &mut dyn Observer,
 ) -> anyhow::Result<String> {
     let mut gatherer = Gatherer {
@@ -43,7 +43,7 @@ pub fn gather_instructions(
         permissions,
         context,
         observer,
-        kind: Kind::Instructions,
+        kind: NoteKind::Instructions,
         text: String::new(),
         seen: BTreeSet::new(),
         lookups: 0,
@@ -55,10 +55,10 @@ pub fn gather_instructions(
         gatherer.add(&folder.join(FILE_NAME), Author::Repository, 0)?;
     }
 
-    gatherer.kind = Kind::Memory;
+    gatherer.kind = NoteKind::Memory;
     let (users, projects) = (memory::user_folder(host), memory::project_folder(&workspace.root));
     let listed = match Files(context).list_notes(&projects) {
-        Err(Problem::Fatal(error)) => return Err(error),
+        Err(ToolError::Fatal(error)) => return Err(error),
         listed => listed.unwrap_or_default(),
     };
     for (folder, names, author) in
@@ -79,8 +79,8 @@ pub fn gather_instructions(
 struct Gatherer<'a> {
     host: &'a Host,
     permissions: &'a Permissions,
-    kind: Kind,
-    context: Context<'a>,
+    kind: NoteKind,
+    context: ToolContext<'a>,
     observer: &'a mut dyn Observer,
     text: String,
     /// By real path, so that a cycle ends whatever it is spelled like.
@@ -93,15 +93,15 @@ impl Gatherer<'_> {
     fn add(&mut self, path: &Path, author: Author, depth: usize) -> anyhow::Result<bool> {
         match self.try_add(path, author, depth) {
             Ok(found) => Ok(found),
-            Err(Problem::Fatal(error)) => Err(error),
-            Err(Problem::Failed(reason) | Problem::Denied(reason)) => {
+            Err(ToolError::Fatal(error)) => Err(error),
+            Err(ToolError::Failed(reason) | ToolError::Denied(reason)) => {
                 self.observer.notice(&format!("instructions left out: {reason}"));
                 Ok(true)
             }
         }
     }
 
-    fn try_add(&mut self, path: &Path, author: Author, depth: usize) -> Result<bool, Problem> {
+    fn try_add(&mut self, path: &Path, author: Author, depth: usize) -> Result<bool, ToolError> {
         // Whatever lies in the jail's reach is the repository's, whoever pointed to it.
         let author = if author == Author::User && !self.context.broker.jail_can_change(path) {
             author
@@ -117,7 +117,7 @@ impl Gatherer<'_> {
         if self.seen.contains(&real) {
             return Ok(true);
         }
-        let refusal = |reason: String| Problem::Failed(format!("{}: {reason}", path.display()));
+        let refusal = |reason: String| ToolError::Failed(format!("{}: {reason}", path.display()));
         if let Some(reason) =
             self.permissions.withholds(&normalised(path), &real, depth > 0).filter(|_| author != Author::User)
         {
@@ -134,10 +134,13 @@ impl Gatherer<'_> {
         if self.text.len() + text.len() > MAX_TOTAL_BYTES {
             return Err(refusal(format!("all files together may have {} KiB", MAX_TOTAL_BYTES >> 10)));
         }
-        let heading =
-            if self.kind == Kind::Memory { "Notes from earlier sessions, in" } else { "Instructions from" };
+        let heading = if self.kind == NoteKind::Memory {
+            "Notes from earlier sessions, in"
+        } else {
+            "Instructions from"
+        };
         self.text.push_str(&format!("\n\n# {heading} {}\n\n{}", real.display(), text.trim()));
-        if self.kind == Kind::Memory {
+        if self.kind == NoteKind::Memory {
             return Ok(true);
         }
 
@@ -150,7 +153,7 @@ impl Gatherer<'_> {
                 Some(rest) => self.host.home.join(rest),
                 None => real.with_file_name(include.path),
             };
-            if !self.add(&target, author, depth + 1).map_err(Problem::Fatal)? && include.is_certain {
+            if !self.add(&target, author, depth + 1).map_err(ToolError::Fatal)? && include.is_certain {
                 let missing =
                     format!("{} includes {}, which is missing or hidden", real.display(), include.path);
                 self.observer.notice(&missing);

@@ -20,12 +20,12 @@ pub use self::includes::includes_in;
 pub use self::instructions::gather_instructions;
 pub use self::prompt::system_prompt;
 use self::repeats::Repeats;
-use self::room::Room;
+use self::room::OutputBudget;
 use crate::config::Secrets;
 use crate::provider::{self, Client, Ending, Overflow, Progress, Prompt, Reply, ToolResult, ToolSpec};
-use crate::session::{Conversation, Entry};
+use crate::session::{Conversation, SessionEntry};
 use crate::stop::{Stop, Stopped};
-use crate::tools::{Occasion, Outcome, Problem, Site, Status, Toolbox};
+use crate::tools::{CallContext, Outcome, SessionJail, Status, ToolError, Toolbox};
 
 const CUT_OFF: &str = "your reply hit the token limit, so none of its calls were run. Send less at a time.";
 /// The rest of the window is for the reply, and for the error in the estimate.
@@ -43,7 +43,7 @@ pub struct Agent {
 
 impl Agent {
     /// Works on the conversation's last task until the model answers without calling a tool.
-    pub fn run(&mut self, site: &mut Site, observer: &mut dyn Observer) -> Result<String> {
+    pub fn run(&mut self, site: &mut SessionJail, observer: &mut dyn Observer) -> Result<String> {
         let mut repeats = Repeats::default();
         for _ in 0..self.max_iterations {
             self.toolbox.pause(&site.broker);
@@ -59,7 +59,7 @@ impl Agent {
                 bail!("the provider's content filter stopped the reply");
             }
             // Saved before any call runs, so that a resumed session knows of whatever may have happened.
-            self.conversation.record(Entry::Reply(reply.clone()))?;
+            self.conversation.record(SessionEntry::Reply(reply.clone()))?;
             match (reply.ending, reply.calls.is_empty()) {
                 (Ending::OutOfTokens, true) => bail!("the model's token limit cut its answer short"),
                 (_, true) => return Ok(reply.text),
@@ -148,7 +148,7 @@ impl Agent {
         let prompt = Prompt { system: &self.system, tools, messages: self.conversation.messages() };
         let reply = self.client.reply(prompt, stop, &mut progress);
         if reply.as_ref().is_err_and(|error| error.is::<Stopped>()) && !so_far.trim().is_empty() {
-            self.conversation.record(Entry::Reply(Reply {
+            self.conversation.record(SessionEntry::Reply(Reply {
                 text: so_far,
                 ending: Ending::Interrupted,
                 ..Reply::default()
@@ -162,11 +162,11 @@ impl Agent {
     fn answer_calls(
         &mut self,
         reply: &Reply,
-        site: &mut Site,
+        site: &mut SessionJail,
         repeats: &mut Repeats,
         observer: &mut dyn Observer,
     ) -> Result<()> {
-        let (mut ending, mut room) = (None, Room::default());
+        let (mut ending, mut room) = (None, OutputBudget::default());
         let mut excuse = (reply.ending == Ending::OutOfTokens).then(|| CUT_OFF.to_owned());
         for call in &reply.calls {
             let (id, name, start) = (&call.id, &call.name, Instant::now());
@@ -175,15 +175,15 @@ impl Agent {
             observer.observe(&Event::ToolCall { id, name, arguments });
             excuse = excuse.or_else(|| leave_removed_folder(site, observer));
             let mut outcome: Outcome = match &excuse {
-                Some(excuse) => Problem::Failed(excuse.clone()).into(),
+                Some(excuse) => ToolError::Failed(excuse.clone()).into(),
                 None => repeats.watch(name, arguments, || {
                     let (requests, context) = (self.conversation.requests(), site.context());
-                    self.toolbox.call(Occasion { call, arguments, requests, context, observer })
+                    self.toolbox.call(CallContext { call, arguments, requests, context, observer })
                 }),
             };
             match self.heed_skills(site, observer) {
                 Ok(news) => outcome.notices.extend(news),
-                Err(error) => outcome = Problem::Fatal(error).into(),
+                Err(error) => outcome = ToolError::Fatal(error).into(),
             }
             room.fit(&mut outcome.output, &mut self.client, &site.stop);
             let result = ToolResult {
@@ -191,7 +191,7 @@ impl Agent {
                 output: outcome.for_the_model(),
                 failed: outcome.status != Status::Ok,
             };
-            let unsaved = self.conversation.record(Entry::Result(result)).err();
+            let unsaved = self.conversation.record(SessionEntry::Result(result)).err();
             observer.observe(&Event::ToolResult {
                 id,
                 name,
@@ -216,7 +216,7 @@ impl Agent {
 }
 
 /// Calls that were written for the old folder must not run in the new one, so this returns why not.
-fn leave_removed_folder(site: &mut Site, observer: &mut dyn Observer) -> Option<String> {
+fn leave_removed_folder(site: &mut SessionJail, observer: &mut dyn Observer) -> Option<String> {
     let workspace = &mut site.workspace;
     if workspace.cwd.is_dir() || !workspace.root.is_dir() {
         return None;

@@ -6,7 +6,7 @@ use std::hash::{BuildHasher, RandomState};
 use anyhow::anyhow;
 use serde_json::Value;
 
-use crate::tools::{Outcome, Problem, Status, Tool};
+use crate::tools::{Outcome, Status, Tool, ToolError};
 
 /// At this many like failures the model is warned, then the call is refused, and then the task ends.
 const WARN_AT: u32 = 3;
@@ -30,8 +30,10 @@ impl Repeats {
         if let Some((_, count @ REFUSE_AFTER..)) = self.failures.get_mut(&call) {
             *count += 1;
             return Outcome::from(match *count {
-                GIVE_UP_AT.. => Problem::Fatal(anyhow!("the model kept repeating a failing call to {name}")),
-                _ => Problem::Failed(format!(
+                GIVE_UP_AT.. => {
+                    ToolError::Fatal(anyhow!("the model kept repeating a failing call to {name}"))
+                }
+                _ => ToolError::Failed(format!(
                     "not run: this call has failed {REFUSE_AFTER} times alike. {ADVICE}"
                 )),
             });

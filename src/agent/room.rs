@@ -9,11 +9,11 @@ const LEAST_BYTES: usize = 400;
 const ADVICE: &str = "\n[That was too much for your context. Ask for less at a time.]";
 
 #[derive(Default)]
-pub struct Room {
+pub struct OutputBudget {
     taken_bytes: usize,
 }
 
-impl Room {
+impl OutputBudget {
     /// One result may take a fifth of the window, and all together two fifths.
     pub fn fit(&mut self, output: &mut String, client: &mut Client, stop: &Stop) {
         let tokens = (self.taken_bytes + output.len()) as u64 / BYTES_PER_TOKEN;

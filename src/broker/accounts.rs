@@ -8,49 +8,49 @@ use anyhow::Result;
 use autohand_sandbox::{Exit, Process};
 
 use super::explain::{Evidence, Explainer, Grant, Ruling};
-use super::log::Log;
-use super::{About, Place, Request, Tenant};
+use super::log::LogFile;
+use super::{Owner, Place, Purpose, Request};
 
 const MAX_LOGGED_DENIALS: usize = 64;
 
 /// What the user and the model must hear when a request has ended.
 #[derive(Debug, Default)]
-pub struct Settled {
+pub struct JailReport {
     pub notices: Vec<String>,
     pub denials: Vec<Ruling>,
 }
 
-impl Settled {
+impl JailReport {
     pub fn lines(self) -> Vec<String> {
         self.notices.into_iter().chain(self.denials.iter().map(Ruling::to_string)).collect()
     }
 }
 
 /// What was refused since the last request ended. A background job's share cannot be told apart.
-pub struct Refused<'a> {
+pub struct Refusals<'a> {
     pub explainer: Explainer<'a>,
     /// The proxy's and the guard's refusals, which a command may not report.
     pub always_told: Vec<Ruling>,
     pub by_supervisor: Vec<Ruling>,
 }
 
-pub struct Accounts {
-    log: Log,
-    tenant: Option<Tenant>,
-    book: Mutex<Book>,
+pub struct RequestLog {
+    log: LogFile,
+    tenant: Option<Owner>,
+    book: Mutex<Requests>,
 }
 
 #[derive(Default)]
-struct Book {
-    open: Vec<Open>,
+struct Requests {
+    open: Vec<OpenRequest>,
     /// Why the log cannot be written, which is said once.
     fault: Option<String>,
     is_fault_told: bool,
 }
 
-struct Open {
+struct OpenRequest {
     id: String,
-    about: About,
+    about: Purpose,
     directory: PathBuf,
     place: Place,
     process: Arc<Process>,
@@ -60,8 +60,8 @@ struct Open {
     is_job: bool,
 }
 
-impl Accounts {
-    pub fn new(log: Log, tenant: Option<Tenant>) -> Self {
+impl RequestLog {
+    pub fn new(log: LogFile, tenant: Option<Owner>) -> Self {
         Self { log, tenant, book: Mutex::default() }
     }
 
@@ -78,7 +78,7 @@ impl Accounts {
         let process = spawn(request).inspect_err(|error| {
             self.lock().note(self.log.result(&id, None, &[], &[format!("{error:#}")]));
         })?;
-        self.lock().open.push(Open {
+        self.lock().open.push(OpenRequest {
             id,
             about,
             directory,
@@ -92,23 +92,23 @@ impl Accounts {
 
     /// For a command that was not let out of the jail, and so never ran.
     pub fn refuse(&self, line: &str, directory: &Path, reason: &str) {
-        let (id, about) = (self.log.next_id(), About::Command(line.into()));
+        let (id, about) = (self.log.next_id(), Purpose::Command(line.into()));
         let logged = self.log.request(&id, &about, directory, "refused".into());
         self.lock().note(logged.and_then(|()| self.log.result(&id, None, &[], &[reason.into()])));
     }
 
     /// `output` is that of the call which has just ended.
-    pub fn settle(&self, notices: Vec<String>, refused: Option<Refused<'_>>, output: &str) -> Settled {
+    pub fn settle(&self, notices: Vec<String>, refused: Option<Refusals<'_>>, output: &str) -> JailReport {
         let mut book = self.lock();
-        let mut settled = Settled { notices, denials: Vec::new() };
+        let mut settled = JailReport { notices, denials: Vec::new() };
         if let Some(refused) = &refused {
             settled.denials.clone_from(&refused.always_told);
             add_new(&mut settled.denials, &book.causes(refused, output));
             // No flag of the session's widens a tenant's jail alone.
             for grant in settled.denials.iter_mut().filter_map(|denial| denial.grant.as_mut()) {
                 match &self.tenant {
-                    Some(Tenant::Skill(_)) => *grant = Grant::BySkill,
-                    Some(Tenant::Server(name)) => *grant = Grant::ByServer(name.clone()),
+                    Some(Owner::Skill(_)) => *grant = Grant::BySkill,
+                    Some(Owner::Server(name)) => *grant = Grant::ByServer(name.clone()),
                     None => {}
                 }
             }
@@ -121,7 +121,7 @@ impl Accounts {
         let latest = book.open.last().map(|open| open.id.clone());
         for open in std::mem::take(&mut book.open) {
             let Some(exit) = open.ending() else {
-                book.open.push(Open { is_job: true, ..open });
+                book.open.push(OpenRequest { is_job: true, ..open });
                 continue;
             };
             let notices = if latest.as_ref() == Some(&open.id) { &settled.notices[..] } else { &[] };
@@ -133,25 +133,25 @@ impl Accounts {
         settled
     }
 
-    fn lock(&self) -> MutexGuard<'_, Book> {
+    fn lock(&self) -> MutexGuard<'_, Requests> {
         self.book.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
-impl Open {
+impl OpenRequest {
     /// `None` while it runs. Its exit is unknown if the jail ended first.
     fn ending(&self) -> Option<Option<Exit>> {
         self.process.wait(Duration::ZERO).map_or(Some(None), |exit| exit.map(Some))
     }
 }
 
-impl Book {
-    fn causes(&self, refused: &Refused<'_>, output: &str) -> Vec<Ruling> {
+impl Requests {
+    fn causes(&self, refused: &Refusals<'_>, output: &str) -> Vec<Ruling> {
         let latest = self.open.last().filter(|latest| !latest.is_job);
         let failed = latest.filter(|latest| matches!(latest.ending(), Some(Some(Exit::Code(1..)))));
         // What a file tool returns is no error message.
         let has_read_a_file =
-            failed.is_none() && latest.is_some_and(|it| !matches!(it.about, About::Command(_)));
+            failed.is_none() && latest.is_some_and(|it| !matches!(it.about, Purpose::Command(_)));
         if has_read_a_file || latest.is_some_and(|latest| latest.place == Place::Outside) {
             return Vec::new();
         }

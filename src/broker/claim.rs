@@ -5,16 +5,16 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use super::files::Stamp;
+use super::files::FileStamp;
 
 /// A folder this young may belong to a run that has yet to lock it.
 const TIME_TO_CLAIM: Duration = Duration::from_secs(10);
 
-pub struct Claim {
+pub struct FolderLock {
     _lock: File,
 }
 
-impl Claim {
+impl FolderLock {
     pub fn on_new(folder: &Path) -> io::Result<Self> {
         let lock = File::open(folder)?;
         // Without locks, as on some network file systems, no folder is ever taken for abandoned.
@@ -32,7 +32,7 @@ impl Claim {
         was_claimed: fn(&Path) -> bool,
     ) -> impl Iterator<Item = (PathBuf, Self)> + use<> {
         let claim = move |folder: PathBuf| {
-            let is_due = Stamp::of(&folder)?.age() > TIME_TO_CLAIM || was_claimed(&folder);
+            let is_due = FileStamp::of(&folder)?.age() > TIME_TO_CLAIM || was_claimed(&folder);
             let lock = File::open(&folder).ok().filter(|lock| is_due && lock.try_lock().is_ok())?;
             Some((folder, Self { _lock: lock }))
         };

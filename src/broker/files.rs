@@ -85,16 +85,16 @@ pub fn below_in_any_case<'a>(path: &'a Path, folder: &Path) -> Option<&'a Path> 
 
 /// Which file this is, wherever it has been moved.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Identity {
+pub struct FileId {
     pub device: u64,
     pub inode: u64,
     /// Inode numbers are used again at once.
     born: Option<SystemTime>,
 }
 
-impl Identity {
+impl FileId {
     pub fn of(path: &Path) -> Option<Self> {
-        Stamp::of(path).map(|stamp| stamp.identity)
+        FileStamp::of(path).map(|stamp| stamp.identity)
     }
 
     /// The same after a restart, when the device's number may not be.
@@ -106,13 +106,13 @@ impl Identity {
 
 /// Differs after any change to a file, or to a folder's names. No process can set a ctime.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Stamp {
-    pub identity: Identity,
+pub struct FileStamp {
+    pub identity: FileId,
     changed: Duration,
     length: u64,
 }
 
-impl Stamp {
+impl FileStamp {
     pub fn of(path: &Path) -> Option<Self> {
         path.symlink_metadata().ok().as_ref().map(Self::from)
     }
@@ -130,10 +130,10 @@ impl Stamp {
     }
 }
 
-impl From<&Metadata> for Stamp {
+impl From<&Metadata> for FileStamp {
     fn from(metadata: &Metadata) -> Self {
         let identity =
-            Identity { device: metadata.dev(), inode: metadata.ino(), born: metadata.created().ok() };
+            FileId { device: metadata.dev(), inode: metadata.ino(), born: metadata.created().ok() };
         let changed = Duration::new(metadata.ctime().max(0) as u64, metadata.ctime_nsec() as u32);
         Self { identity, changed, length: metadata.len() }
     }

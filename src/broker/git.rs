@@ -9,13 +9,12 @@ use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use autohand_sandbox::{Access, Budget, Jail, Network, Policy, Program};
+use autohand_sandbox::{Access, Jail, Network, Policy, Program, ResourceBudget};
 use sha2::{Digest, Sha256};
 
-use crate::broker::files;
-use crate::broker::launcher::{Job, Launcher};
-use crate::broker::workspace;
-use crate::git_index::{self, Index, Staged};
+use super::launcher::{HelperCommand, Launcher};
+use super::{files, workspace};
+use crate::git_index::{self, Index, IndexEntry};
 use crate::scrub;
 
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -30,14 +29,14 @@ pub enum Among {
     CommitsAndIndex,
 }
 
-pub struct Git {
+pub struct JailedGit {
     launcher: Launcher,
     changeable: Vec<PathBuf>,
     /// Read-only, and started by the first question.
     jail: Mutex<Option<Jail>>,
 }
 
-impl Git {
+impl JailedGit {
     pub fn new(launcher: Launcher, changeable: Vec<PathBuf>) -> Self {
         Self { launcher, changeable, jail: Mutex::default() }
     }
@@ -58,7 +57,7 @@ impl Git {
         let mut staged = BTreeMap::new();
         for (worktree, names) in self.by_worktree(files) {
             let wanted: BTreeSet<&[u8]> = names.iter().map(|name| name.as_bytes()).collect();
-            let is_wanted = |entry: &Staged<'_>| wanted.contains(&entry.name[..]);
+            let is_wanted = |entry: &IndexEntry<'_>| wanted.contains(&entry.name[..]);
             if paths_in_index(worktree, is_wanted).is_some_and(|paths| paths.is_empty()) {
                 continue;
             }
@@ -184,7 +183,7 @@ impl Git {
         question: &str,
         names: &[&OsStr],
         input: &'a [u8],
-    ) -> Result<Job<'a>> {
+    ) -> Result<HelperCommand<'a>> {
         let git = self.launcher.programs.find("git").context("git is not installed")?;
         let words =
             OPTIONS.split(' ').chain(question.split(' ')).map(OsStr::new).chain(names.iter().copied());
@@ -194,14 +193,14 @@ impl Git {
         env.insert("GIT_ALLOW_PROTOCOL".into(), "none".into());
         // Commands can write the jail's own.
         env.insert("GIT_CONFIG_GLOBAL".into(), "/dev/null".into());
-        Ok(Job { program, directory, env, input, patience: PATIENCE })
+        Ok(HelperCommand { program, directory, env, input, patience: PATIENCE })
     }
 
     fn read_only_policy(&self) -> Policy {
         let mut policy = Policy {
             network: Network::Off,
             host_ports: Vec::new(),
-            budget: Budget::default(),
+            budget: ResourceBudget::default(),
             ..self.launcher.policy.clone()
         };
         policy
@@ -224,7 +223,7 @@ fn git_folder_of(worktree: &Path) -> Option<PathBuf> {
 }
 
 /// Saves starting git, and a jail for it. `None` if only git can tell.
-fn paths_in_index(worktree: &Path, is_wanted: impl Fn(&Staged<'_>) -> bool) -> Option<Vec<PathBuf>> {
+fn paths_in_index(worktree: &Path, is_wanted: impl Fn(&IndexEntry<'_>) -> bool) -> Option<Vec<PathBuf>> {
     let Some(folder) = git_folder_of(worktree) else { return Some(Vec::new()) };
     let bytes = match files::read_up_to(&folder.join("index"), git_index::MAX_BYTES) {
         Err(error) if error.kind() == std::io::ErrorKind::NotFound => return Some(Vec::new()),

@@ -7,18 +7,18 @@ use anyhow::{Context, Result, bail, ensure};
 use autohand_sandbox::{AbsPath, Access, Policy, Rule, Source};
 
 use super::files;
-use super::route::Route;
+use super::route::ResolvedPath;
 
 /// The backends hold each rule against the others.
 const MAX_RULES: usize = 5000;
 
-pub struct Grants {
+pub struct PolicyBuilder {
     policy: Policy,
     /// Where this jail, or an earlier one, could have planted a link.
     plantable: Vec<PathBuf>,
 }
 
-impl Grants {
+impl PolicyBuilder {
     pub fn new(plantable: Vec<PathBuf>) -> Self {
         Self { policy: Policy::default(), plantable }
     }
@@ -26,7 +26,7 @@ impl Grants {
     /// For a path that the user named, who must hear if it cannot be granted.
     pub fn grant(&mut self, path: &Path, access: Access, source: Source) -> Result<()> {
         let context = || format!("cannot use {} from {source}", path.display());
-        let route = Route::to(path).with_context(context)?;
+        let route = ResolvedPath::to(path).with_context(context)?;
         if let Some(link) = route.link_within(&self.plantable) {
             ensure!(
                 files::is_within_any(&route.end, &self.plantable) && !self.plantable.contains(&route.end),
@@ -63,7 +63,7 @@ impl Grants {
     /// A limit follows links, because it is the file that must be kept from the jail.
     pub fn limit(&mut self, path: &Path, access: Access, source: Source) -> Result<()> {
         let route =
-            Route::to(path).with_context(|| format!("cannot use {} from {source}", path.display()))?;
+            ResolvedPath::to(path).with_context(|| format!("cannot use {} from {source}", path.display()))?;
         // A folder that can be renamed would carry the file away from its rule by the next start.
         let is_movable =
             |folder: &&Path| self.plantable.iter().any(|top| folder.starts_with(top) && folder != top);
@@ -79,7 +79,7 @@ impl Grants {
 
     /// Whether the user's own settings hide `path`, in which case no profile may show it.
     pub fn user_hides(&self, path: &Path) -> bool {
-        let Ok(route) = Route::to(path) else { return true };
+        let Ok(route) = ResolvedPath::to(path) else { return true };
         let is_users =
             |rule: &Rule| rule.access == Access::Hidden && matches!(rule.source, Source::Setting(_));
         self.policy.rules.iter().any(|rule| is_users(rule) && rule.covers(&route.end))
@@ -93,7 +93,7 @@ impl Grants {
         self.policy
     }
 
-    fn add_with_links(&mut self, route: Route, access: Access, source: Source) -> Result<()> {
+    fn add_with_links(&mut self, route: ResolvedPath, access: Access, source: Source) -> Result<()> {
         for (link, target) in &route.links {
             self.policy.links.insert(AbsPath::new(link)?, AbsPath::new(target)?);
         }
@@ -114,9 +114,9 @@ impl Grants {
 }
 
 /// The limits that the workspace's contents call for.
-pub struct LimitList(pub Vec<Rule>);
+pub struct Restrictions(pub Vec<Rule>);
 
-impl LimitList {
+impl Restrictions {
     pub fn add(&mut self, path: &Path, access: Access, why: &str) -> Result<()> {
         let rule = Rule { path: AbsPath::new(path)?, access, source: Source::BuiltIn(why.into()) };
         self.0.extend((self.0.last() != Some(&rule)).then_some(rule));

@@ -8,12 +8,12 @@ use anyhow::{Result, bail, ensure};
 use autohand_sandbox::{Backend, Command, Exit, Jail, Policy, Program, Streams};
 
 use super::environment::Variables;
-use super::programs::Programs;
+use super::programs::TrustedPrograms;
 
 #[derive(Clone)]
 pub struct Launcher {
     pub backends: &'static [Backend],
-    pub programs: Programs,
+    pub programs: TrustedPrograms,
     /// What flags, settings and profiles ask for, without the guard's rules.
     pub policy: Policy,
     pub env: Variables,
@@ -43,7 +43,7 @@ impl Launcher {
     }
 }
 
-pub struct Job<'a> {
+pub struct HelperCommand<'a> {
     pub program: Program,
     pub directory: &'a Path,
     pub env: Variables,
@@ -53,7 +53,7 @@ pub struct Job<'a> {
 
 const MAX_OUTPUT_BYTES: u64 = 512 << 20;
 
-impl Job<'_> {
+impl HelperCommand<'_> {
     /// What the job printed on stdout, if it succeeded.
     pub fn run_in(self, jail: &Jail) -> Result<Vec<u8>> {
         let ((stdin, mut feed), (output, stdout), (errors, stderr)) = (pipe()?, pipe()?, pipe()?);

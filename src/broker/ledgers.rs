@@ -22,12 +22,12 @@ pub struct JailLedger {
 }
 
 /// How far a project's ledgers had got at one moment.
-pub struct Mark {
+pub struct LedgerPosition {
     folder: PathBuf,
     lengths: HashMap<PathBuf, u64>,
 }
 
-impl Mark {
+impl LedgerPosition {
     pub fn now(folder: &Path) -> Self {
         let lengths =
             listed(folder).into_iter().filter_map(|(file, ..)| Some((file.metadata().ok()?.len(), file)));

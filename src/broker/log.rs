@@ -16,7 +16,7 @@ use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::explain::{Certainty, Ruling};
-use super::{About, Setup, store};
+use super::{Purpose, Setup, store};
 use crate::scrub::redact::Redactor;
 
 const VERSION: u32 = 1;
@@ -30,18 +30,18 @@ struct Line {
     /// The run and the request's number in it.
     id: String,
     #[serde(flatten)]
-    event: Event,
+    event: LogEvent,
 }
 
 #[derive(Serialize, Deserialize)]
 #[serde(tag = "event", rename_all = "lowercase")]
-enum Event {
-    Request(Start),
-    Result(End),
+enum LogEvent {
+    Request(RequestStart),
+    Result(RequestEnd),
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct Start {
+pub struct RequestStart {
     /// Seconds since 1970.
     pub time: u64,
     /// `run`, `read` or `write`.
@@ -53,7 +53,7 @@ pub struct Start {
 }
 
 #[derive(Default, Serialize, Deserialize)]
-pub struct End {
+pub struct RequestEnd {
     /// As a shell reports it. `None` if the request did not start, or its end is not known.
     pub status: Option<i32>,
     pub denials: Vec<LoggedDenial>,
@@ -73,22 +73,22 @@ pub struct LoggedDenial {
 
 /// A request with its result.
 #[derive(Serialize)]
-pub struct Entry {
+pub struct LoggedRequest {
     pub id: String,
     #[serde(flatten)]
-    pub start: Start,
+    pub start: RequestStart,
     #[serde(flatten)]
-    pub end: End,
+    pub end: RequestEnd,
 }
 
-pub struct Log {
+pub struct LogFile {
     folder: PathBuf,
     run: String,
     requests: AtomicU64,
     redactor: Redactor,
 }
 
-impl Log {
+impl LogFile {
     pub fn of(setup: &Setup) -> Result<Self> {
         Ok(Self {
             folder: store::project_folder(&setup.host, setup.lasting_root())?,
@@ -102,20 +102,20 @@ impl Log {
         format!("{}-{}", self.run, self.requests.fetch_add(1, Ordering::Relaxed) + 1)
     }
 
-    pub fn request(&self, id: &str, about: &About, directory: &Path, place: String) -> Result<()> {
+    pub fn request(&self, id: &str, about: &Purpose, directory: &Path, place: String) -> Result<()> {
         let (action, target) = match about {
-            About::Command(line) => ("run", self.redactor.redact_line(line)),
-            About::Read(path) => ("read", self.redactor.redact(&path.to_string_lossy())),
-            About::Write(path) => ("write", self.redactor.redact(&path.to_string_lossy())),
+            Purpose::Command(line) => ("run", self.redactor.redact_line(line)),
+            Purpose::Read(path) => ("read", self.redactor.redact(&path.to_string_lossy())),
+            Purpose::Write(path) => ("write", self.redactor.redact(&path.to_string_lossy())),
         };
-        let start = Start {
+        let start = RequestStart {
             time: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs(),
             action: action.into(),
             target,
             directory: self.redactor.redact(&directory.to_string_lossy()),
             place,
         };
-        self.append(id, Event::Request(start))
+        self.append(id, LogEvent::Request(start))
     }
 
     pub fn result(
@@ -138,17 +138,17 @@ impl Log {
             }
         });
         let notices = notices.iter().take(20).map(redact).collect();
-        self.append(id, Event::Result(End { status, denials: denials.collect(), notices }))
+        self.append(id, LogEvent::Result(RequestEnd { status, denials: denials.collect(), notices }))
     }
 
-    fn append(&self, id: &str, event: Event) -> Result<()> {
+    fn append(&self, id: &str, event: LogEvent) -> Result<()> {
         let line = serde_json::to_string(&Line { version: VERSION, id: id.into(), event })?;
         let [older, newer] = FILES.map(|name| self.folder.join(name));
         append(&line, &newer, &older).with_context(|| format!("cannot write the log {}", newer.display()))
     }
 
     /// Oldest first. A line that a crash has torn is passed over.
-    pub fn read(&self) -> Result<Vec<Entry>> {
+    pub fn read(&self) -> Result<Vec<LoggedRequest>> {
         let (mut entries, mut positions) = (Vec::new(), HashMap::new());
         for file in FILES.map(|name| self.folder.join(name)).iter().filter(|file| file.exists()) {
             let bytes = fs::read(file).with_context(|| format!("cannot read {}", file.display()))?;
@@ -158,11 +158,11 @@ impl Log {
                 let Line { id, event, .. } =
                     Line::deserialize(line).with_context(|| format!("{} is damaged", file.display()))?;
                 match event {
-                    Event::Request(start) => {
+                    LogEvent::Request(start) => {
                         positions.insert(id.clone(), entries.len());
-                        entries.push(Entry { id, start, end: End::default() });
+                        entries.push(LoggedRequest { id, start, end: RequestEnd::default() });
                     }
-                    Event::Result(end) => {
+                    LogEvent::Result(end) => {
                         if let Some(position) = positions.get(&id) {
                             entries[*position].end = end;
                         }

@@ -34,21 +34,21 @@ use autohand_sandbox::proxy::Ask;
 use autohand_sandbox::{Backend, Command, Jail, Network};
 pub use autohand_sandbox::{Exit, Process, Program, Stream, Streams};
 
-use self::accounts::Accounts;
-pub use self::accounts::Settled;
+pub use self::accounts::JailReport;
+use self::accounts::RequestLog;
 use self::environment::Variables;
 pub use self::environment::{Withheld, withheld};
 use self::explain::Audience;
 pub use self::grants::{as_setting, from_setting as path_from_setting};
 pub use self::launcher::NoJail;
-use self::log::Log;
-use self::network::{Loopback, Reach};
+use self::log::LogFile;
+use self::network::{Loopback, NetworkAccess};
 pub use self::plan::{Plan, SOCKETS_KEY, SSH_AGENT};
-use self::programs::Programs;
+use self::programs::TrustedPrograms;
 pub use self::protection::EXCEPTIONS as GUARD_EXCEPTIONS;
 pub use self::roots::refuse_if_dangerous;
-pub use self::route::Route;
-use self::sentry::Sentry;
+pub use self::route::ResolvedPath;
+use self::sentry::GuardedJail;
 use self::settings::{DomainEntry, SandboxFlags, SandboxSettings};
 pub use self::workspace::Workspace;
 use crate::host::Host;
@@ -69,13 +69,13 @@ pub struct Setup {
     pub secrets: Vec<String>,
     /// Who is asked about a host that the allowlist lacks.
     pub ask: Option<Ask>,
-    pub tenant: Option<Tenant>,
+    pub tenant: Option<Owner>,
     pub origin: Option<Origin>,
 }
 
 /// Whose jail it is, if not the session's. Its caches are its own, since what is in a cache gets run.
 #[derive(Clone)]
-pub enum Tenant {
+pub enum Owner {
     /// By its folder.
     Skill(PathBuf),
     Server(String),
@@ -115,12 +115,12 @@ pub struct Request {
     pub directory: PathBuf,
     pub place: Place,
     pub streams: Streams,
-    pub about: About,
+    pub about: Purpose,
 }
 
 /// What a request is for, as it is logged and explained.
 #[derive(Clone, Debug)]
-pub enum About {
+pub enum Purpose {
     Command(String),
     Read(PathBuf),
     Write(PathBuf),
@@ -129,14 +129,14 @@ pub enum About {
 pub struct Broker {
     setup: Setup,
     /// `None` if the user has switched the sandbox off.
-    sentry: Option<Sentry>,
+    sentry: Option<GuardedJail>,
     /// Started when the first request needs it.
     outside: Mutex<Option<Jail>>,
     outside_env: Variables,
-    programs: Programs,
+    programs: TrustedPrograms,
     shell: OnceLock<PathBuf>,
     summary: String,
-    accounts: Accounts,
+    accounts: RequestLog,
 }
 
 impl Broker {
@@ -146,10 +146,10 @@ impl Broker {
                 sentry: None,
                 outside: Mutex::default(),
                 outside_env: environment::outside(&setup),
-                programs: Programs::new(&setup.host, vec![setup.workspace.root.clone()]),
+                programs: TrustedPrograms::new(&setup.host, vec![setup.workspace.root.clone()]),
                 shell: OnceLock::new(),
                 summary: format!("NO SANDBOX ({why}): commands run with all your rights, files and network"),
-                accounts: Accounts::new(Log::of(&setup)?, None),
+                accounts: RequestLog::new(LogFile::of(&setup)?, None),
                 setup: setup.clone(),
             })
         };
@@ -164,7 +164,7 @@ impl Broker {
         let network = plan.scene.reach.to_string();
         let writable: Vec<String> = plan.writable.iter().map(|folder| folder.display().to_string()).collect();
         let writable = if writable.is_empty() { "temp files only".into() } else { writable.join(", ") };
-        match Sentry::start(plan) {
+        match GuardedJail::start(plan) {
             Ok(sentry) => Ok(Self {
                 summary: format!("{} jail, network {network}, writable: {writable}", sentry.backend()),
                 sentry: Some(sentry),
@@ -172,7 +172,7 @@ impl Broker {
                 outside_env,
                 programs,
                 shell: OnceLock::new(),
-                accounts: Accounts::new(Log::of(&setup)?, setup.tenant.clone()),
+                accounts: RequestLog::new(LogFile::of(&setup)?, setup.tenant.clone()),
                 setup: setup.clone(),
             }),
             // A read-only mode is nothing without the kernel.
@@ -204,7 +204,7 @@ impl Broker {
 
     /// Whether commands can reach anything outside the jail.
     pub fn is_connected_outward(&self) -> bool {
-        let has_doors = |reach: &Reach| {
+        let has_doors = |reach: &NetworkAccess| {
             reach.mode != Network::Off || !reach.host_ports.is_empty() || reach.loopback == Loopback::Shared
         };
         self.sentry.as_ref().is_none_or(|it| has_doors(it.reach()))
@@ -221,7 +221,7 @@ impl Broker {
 
     /// `None` if there is no sandbox.
     pub fn backend(&self) -> Option<Backend> {
-        self.sentry.as_ref().map(Sentry::backend)
+        self.sentry.as_ref().map(GuardedJail::backend)
     }
 
     pub fn summary(&self) -> String {
@@ -238,7 +238,7 @@ impl Broker {
     }
 
     fn spawn_outside(&self, request: Request) -> Result<Arc<Process>> {
-        self.sentry.iter().for_each(Sentry::settle_now);
+        self.sentry.iter().for_each(GuardedJail::settle_now);
         let mut outside = self.outside.lock().unwrap_or_else(PoisonError::into_inner);
         // A command out there can kill its executor.
         let executor = match outside.take().filter(|executor| executor.is_idle().is_ok()) {
@@ -249,7 +249,7 @@ impl Broker {
     }
 
     /// Call it when a request has ended, with its output. Returns what the user and the model must hear.
-    pub fn settle(&self, output: &str) -> Settled {
+    pub fn settle(&self, output: &str) -> JailReport {
         let (notices, refused) = self.sentry.as_ref().map(|sentry| sentry.settle(Audience::Model)).unzip();
         self.accounts.settle(notices.unwrap_or_default(), refused, output)
     }
@@ -258,7 +258,7 @@ impl Broker {
     pub fn is_idle(&self) -> bool {
         let outside = self.outside.lock().unwrap_or_else(PoisonError::into_inner);
         outside.as_ref().is_none_or(|executor| matches!(executor.is_idle(), Ok(true)))
-            && self.sentry.as_ref().is_none_or(Sentry::is_idle)
+            && self.sentry.as_ref().is_none_or(GuardedJail::is_idle)
     }
 
     /// Logs a command that wanted to leave the jail, and was not allowed to.
@@ -268,7 +268,7 @@ impl Broker {
 
     /// What there is to tell so far.
     pub fn take_notices(&self) -> Vec<String> {
-        self.sentry.as_ref().map(Sentry::take_notices).unwrap_or_default()
+        self.sentry.as_ref().map(GuardedJail::take_notices).unwrap_or_default()
     }
 
     /// Ends every process. What it returns is for the user alone.

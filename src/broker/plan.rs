@@ -10,16 +10,16 @@ use autohand_sandbox::{Access, Backend, Gateway, Network, Policy, Source};
 
 use super::environment::{self, Variables};
 use super::explain::{Audience, Explainer};
-use super::grants::{self, Grants};
-use super::guard::Territory;
+use super::grants::{self, PolicyBuilder};
+use super::guard::GuardScope;
 use super::launcher::Launcher;
-use super::network::{Loopback, Reach, Traffic};
-use super::programs::Programs;
+use super::network::{Loopback, NetworkAccess, ProxyLog};
+use super::programs::TrustedPrograms;
 use super::protection::Protection;
-use super::route::Route;
-use super::settings::Limits;
+use super::route::ResolvedPath;
+use super::settings::ResourceLimits;
 use super::store::Store;
-use super::{Setup, Tenant, files, roots};
+use super::{Owner, Setup, files, roots};
 use crate::host::Host;
 use crate::profiles::{self, Hints, Provision};
 
@@ -28,16 +28,16 @@ pub const SSH_AGENT: &str = "SSH_AUTH_SOCK";
 
 /// What a denial is explained against, beside the rules of the moment.
 #[derive(Clone)]
-pub struct Scene {
-    pub reach: Reach,
-    pub limits: Limits,
+pub struct ExplainContext {
+    pub reach: NetworkAccess,
+    pub limits: ResourceLimits,
     has_stand_ins: bool,
     host: Host,
     hints: Hints,
     read_only: Vec<PathBuf>,
 }
 
-impl Scene {
+impl ExplainContext {
     pub(super) fn explainer(&self, protection: &Protection, audience: Audience) -> Explainer<'_> {
         let Self { reach, host, hints, read_only, .. } = self;
         Explainer {
@@ -59,9 +59,9 @@ pub struct Plan {
     /// The workspace and the added folders, unless the mode makes them read-only.
     pub writable: Vec<PathBuf>,
     pub notices: Vec<String>,
-    pub scene: Scene,
+    pub scene: ExplainContext,
     pub(super) gateway: Option<Gateway>,
-    pub(super) traffic: Traffic,
+    pub(super) traffic: ProxyLog,
     pub(super) launcher: Launcher,
     pub(super) protection: Protection,
     pub(super) seeds: Vec<Vec<OsString>>,
@@ -82,7 +82,8 @@ impl Plan {
         )?);
         let mut folders = Vec::new();
         for (path, source) in &named {
-            let folder = Route::to(path).with_context(|| format!("cannot use {}", path.display()))?.end;
+            let folder =
+                ResolvedPath::to(path).with_context(|| format!("cannot use {}", path.display()))?.end;
             roots::refuse_if_dangerous(&folder, &source.to_string(), host)?;
             folders.push(folder);
         }
@@ -103,14 +104,14 @@ impl Plan {
         let backends = setup.backends();
         let has_stand_ins = backends.iter().all(|backend| backend.has_stand_ins());
         let git_excludes = store.git_excludes();
-        let provision = profiles::provide(&profiles::Context {
+        let provision = profiles::provide(&profiles::ProfileInputs {
             host,
             workspace: &workspace.root,
             cwd: &workspace.cwd,
             git_dir: git.as_ref().map(|git| git.own.as_path()),
             writable: &changeable,
             online: network != Network::Off,
-            toolchains_only: matches!(setup.tenant, Some(Tenant::Skill(_))),
+            toolchains_only: matches!(setup.tenant, Some(Owner::Skill(_))),
             proxy_port,
             ssh_agent,
             on_macos: backends == Backend::Seatbelt.alone(),
@@ -123,7 +124,7 @@ impl Plan {
         })?;
 
         let plantable = [&changeable[..], std::slice::from_ref(&store.cache)].concat();
-        let mut grants = Grants::new(plantable.clone());
+        let mut grants = PolicyBuilder::new(plantable.clone());
         for (path, source) in named {
             grants.grant(&path, if setup.read_only { Access::Read } else { Access::Write }, source)?;
         }
@@ -133,7 +134,7 @@ impl Plan {
         }
         add_own_folders(&mut grants, setup, &store)?;
         add_profiles(&mut grants, &provision, &store)?;
-        let (reach, traffic) = (Reach::resolve(setup, &provision.presets)?, Traffic::default());
+        let (reach, traffic) = (NetworkAccess::resolve(setup, &provision.presets)?, ProxyLog::default());
         gateway.iter_mut().try_for_each(|gateway| traffic.attach(gateway, &reach, setup))?;
         let mut policy = Policy {
             network,
@@ -164,14 +165,14 @@ impl Plan {
         let env = environment::inside(setup, env)?;
         let launcher = Launcher {
             backends,
-            programs: Programs::new(host, [&plantable, setup.formerly_writable()].concat()),
+            programs: TrustedPrograms::new(host, [&plantable, setup.formerly_writable()].concat()),
             policy,
             env,
         };
         let configured = user_git_config.iter().rfind(|entry| entry.is("init", "templatedir"));
         let configured = configured.and_then(|entry| Some(files::path_from(entry.value.as_deref()?)));
         let git_template = host.var("GIT_TEMPLATE_DIR").map(PathBuf::from).or(configured);
-        let territory = Territory {
+        let territory = GuardScope {
             git_template: git_template
                 .map(|path| path.strip_prefix("~").map_or(path.clone(), |rest| host.home.join(rest))),
             folders: folders.clone(),
@@ -191,8 +192,14 @@ impl Plan {
         let env = launcher.env.clone();
         let (writable, read_only) =
             if setup.read_only { (Vec::new(), changeable) } else { (folders, Vec::new()) };
-        let scene =
-            Scene { reach, limits: settings.limits, has_stand_ins, host: host.clone(), hints, read_only };
+        let scene = ExplainContext {
+            reach,
+            limits: settings.limits,
+            has_stand_ins,
+            host: host.clone(),
+            hints,
+            read_only,
+        };
         Ok(Self {
             env,
             profiles: names,
@@ -268,7 +275,7 @@ fn built_in(what: &str) -> Source {
     Source::BuiltIn(what.into())
 }
 
-fn add_settings(grants: &mut Grants, setup: &Setup) -> Result<()> {
+fn add_settings(grants: &mut PolicyBuilder, setup: &Setup) -> Result<()> {
     let Setup { flags, settings, .. } = setup;
     let filesystem = &settings.filesystem;
     for (path, source) in
@@ -291,9 +298,9 @@ fn add_settings(grants: &mut Grants, setup: &Setup) -> Result<()> {
     Ok(())
 }
 
-fn add_own_folders(grants: &mut Grants, setup: &Setup, store: &Store) -> Result<()> {
+fn add_own_folders(grants: &mut PolicyBuilder, setup: &Setup, store: &Store) -> Result<()> {
     // A home can lie in a readable folder, such as /opt. Some service accounts have /bin as theirs.
-    let home = Route::to(&setup.host.home)?.end;
+    let home = ResolvedPath::to(&setup.host.home)?.end;
     if !roots::is_system_folder(&home) && !grants.policy().rules.iter().any(|rule| *rule.path == *home) {
         grants.limit(&setup.host.home, Access::Hidden, built_in("the home folder"))?;
     }
@@ -305,7 +312,7 @@ fn add_own_folders(grants: &mut Grants, setup: &Setup, store: &Store) -> Result<
     grants.grant(&store.cache, Access::Write, built_in("the project's private cache"))
 }
 
-fn add_profiles(grants: &mut Grants, provision: &Provision, store: &Store) -> Result<()> {
+fn add_profiles(grants: &mut PolicyBuilder, provision: &Provision, store: &Store) -> Result<()> {
     for (paths, access) in [(&provision.read, Access::Read), (&provision.devices, Access::Device)] {
         for (path, source) in paths {
             if !grants.user_hides(path) {
@@ -317,7 +324,7 @@ fn add_profiles(grants: &mut Grants, provision: &Provision, store: &Store) -> Re
     for (paths, access) in [(&provision.hide, Access::Hidden), (&provision.read_only, Access::ReadOnly)] {
         for (path, source) in paths {
             // Naming the very path is how the user overrules a profile.
-            let end = Route::to(path)?.end;
+            let end = ResolvedPath::to(path)?.end;
             let is_named = |rule: &autohand_sandbox::Rule| {
                 *rule.path == *end && !matches!(rule.source, Source::Profile(_))
             };

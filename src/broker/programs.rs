@@ -5,16 +5,16 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use super::files;
-use super::route::Route;
+use super::route::ResolvedPath;
 use crate::host::Host;
 
 #[derive(Clone)]
-pub struct Programs {
+pub struct TrustedPrograms {
     folders: Vec<PathBuf>,
     writable: Vec<PathBuf>,
 }
 
-impl Programs {
+impl TrustedPrograms {
     /// A folder that is absent now is left out for good: in `/tmp`, the jail could create it.
     pub fn new(host: &Host, writable: Vec<PathBuf>) -> Self {
         let path = host.var("PATH").unwrap_or("/usr/local/bin:/usr/bin:/bin".as_ref());
@@ -51,7 +51,7 @@ impl Programs {
 
 /// Whether a jail could have chosen what `path` leads to.
 fn is_in_reach(path: &Path, writable: &[PathBuf]) -> bool {
-    !Route::to(path).is_ok_and(|route| {
+    !ResolvedPath::to(path).is_ok_and(|route| {
         route.link_within(writable).is_none() && !files::is_within_any(&route.end, writable)
     })
 }

@@ -5,14 +5,14 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use anyhow::Result;
 use autohand_sandbox::{Access, Jail, Policy, Rule};
 
-use super::files::{self, Identity};
-use super::git::Git;
-use super::grants::LimitList;
-use super::guard::{Guard, Territory};
+use super::files::{self, FileId};
+use super::git::JailedGit;
+use super::grants::Restrictions;
+use super::guard::{Guard, GuardScope};
 use super::launcher::Launcher;
-use super::masks::{Masks, Moment};
+use super::masks::{Masks, Phase};
 use super::store::Store;
-use super::tree::Tree;
+use super::tree::WorkspaceTree;
 
 /// Where this falls short of the promises on every backend, by the promise's name.
 pub const EXCEPTIONS: &[(&str, &str)] = &[
@@ -50,8 +50,8 @@ pub struct Protection {
     pub guard: SharedGuard,
     pub masks: Masks,
     pub store: Arc<Store>,
-    git: Arc<Git>,
-    territory: Territory,
+    git: Arc<JailedGit>,
+    territory: GuardScope,
     is_supervised: bool,
     limits: Vec<Rule>,
 }
@@ -59,7 +59,7 @@ pub struct Protection {
 impl Protection {
     /// `user_excludes` are the user's global ignore patterns.
     pub fn survey(
-        territory: Territory,
+        territory: GuardScope,
         user_excludes: Vec<u8>,
         store: Arc<Store>,
         launcher: Launcher,
@@ -68,9 +68,13 @@ impl Protection {
         let own_excludes =
             territory.git_folder.as_ref().and_then(|it| files::read(&it.join("info/exclude")).ok());
         let excludes = [&user_excludes[..], &own_excludes.unwrap_or_default()].join(&b'\n');
-        let mut tree =
-            Tree::survey(&territory.folders, &territory.asked, Guard::notable_names(&territory), excludes);
-        let git = Arc::new(Git::new(launcher, territory.changeable.clone()));
+        let mut tree = WorkspaceTree::survey(
+            &territory.folders,
+            &territory.asked,
+            Guard::notable_names(&territory),
+            excludes,
+        );
+        let git = Arc::new(JailedGit::new(launcher, territory.changeable.clone()));
         let masks = Masks::recall(
             &mut tree,
             territory.folders.clone(),
@@ -83,7 +87,7 @@ impl Protection {
         let guard = SharedGuard(Arc::new(Mutex::new(guard)));
         guard.lock().pass(None)?;
         let mut protection = Self { guard, masks, store, git, territory, is_supervised, limits: Vec::new() };
-        protection.update(None, Moment::BeforeAnyCommand, &mut Vec::new())?;
+        protection.update(None, Phase::BeforeAnyCommand, &mut Vec::new())?;
         Ok(protection)
     }
 
@@ -112,14 +116,14 @@ impl Protection {
 
     /// Brings the limits up to date with what the guard has seen. Says whether one may have to be put
     /// in force, anew or again.
-    pub fn update(&mut self, jail: Option<&Jail>, moment: Moment, notices: &mut Vec<String>) -> Result<bool> {
+    pub fn update(&mut self, jail: Option<&Jail>, moment: Phase, notices: &mut Vec<String>) -> Result<bool> {
         let (has_news, moves, index_version) = {
             let mut guard = self.guard.lock();
             (std::mem::take(&mut guard.has_news), std::mem::take(&mut guard.moves), guard.index_version)
         };
         let updated = self.masks.update(&self.guard, has_news.then_some(&moves[..]), jail, moment, notices);
         // A running command may hold the index's lock.
-        if moment != Moment::During {
+        if moment != Phase::During {
             self.masks.keep_out_of_index(self.is_supervised.then_some(index_version), moment, notices);
         }
         if !updated? && !has_news {
@@ -127,12 +131,12 @@ impl Protection {
         }
         let asked = &self.territory.asked;
         let mut limits =
-            LimitList(asked.rules.iter().filter(|rule| !rule.access.is_grant()).cloned().collect());
+            Restrictions(asked.rules.iter().filter(|rule| !rule.access.is_grant()).cloned().collect());
         self.masks.add_limits(&mut limits, asked)?;
         let mut guard = self.guard.lock();
         guard.add_limits(&mut limits)?;
         let files = limits.0.iter().filter(|rule| rule.access != Access::Pinned);
-        guard.masked = files.clone().filter_map(|rule| Identity::of(&rule.path)).collect();
+        guard.masked = files.clone().filter_map(|rule| FileId::of(&rule.path)).collect();
         let is_shown = |rule: &&Rule| rule.path.parent().is_some_and(|it| asked.can_read(it).is_allowed());
         guard.watch_limits(files.filter(is_shown).map(|rule| rule.path.to_path_buf()).collect());
         self.limits = limits.0;

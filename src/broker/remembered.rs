@@ -4,22 +4,21 @@
 //! Each is a symlink named `INODE-DIGEST` to where the file was last seen. Creating one is atomic,
 //! so sessions need no lock.
 
-use std::fs;
-use std::io;
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
-use super::files::Identity;
+use super::files::FileId;
 use super::store;
 
-pub struct Record {
+pub struct RememberedFile {
     pub inode: u64,
     pub path: PathBuf,
 }
 
-impl Record {
+impl RememberedFile {
     /// For a file whose inode number may soon be another's at the same path.
     pub fn of(path: &Path) -> Option<Self> {
-        Some(Self { inode: Identity::of(path)?.number(), path: path.into() })
+        Some(Self { inode: FileId::of(path)?.number(), path: path.into() })
     }
 
     pub fn all(folder: &Path) -> Vec<Self> {

@@ -8,14 +8,14 @@ use super::files;
 const MAX_LINKS: usize = 40;
 
 #[derive(Debug)]
-pub struct Route {
+pub struct ResolvedPath {
     /// Has no link in it, and is spelled as the kernel spells it. Its last parts need not exist.
     pub end: PathBuf,
     /// Each link that was followed, and where it finally leads.
     pub links: Vec<(PathBuf, PathBuf)>,
 }
 
-impl Route {
+impl ResolvedPath {
     pub fn to(path: &Path) -> io::Result<Self> {
         Self::following(path, &|_| true)
     }
@@ -96,7 +96,7 @@ mod tests {
             }
             for path in paths.iter().map(|path| top.join(path)) {
                 let Ok(real) = path.canonicalize() else { continue };
-                let route = Route::to(&path).unwrap();
+                let route = ResolvedPath::to(&path).unwrap();
                 prop_assert_eq!(&route.end, &real);
                 prop_assert_eq!(route.links.is_empty(), autohand_sandbox::open_unfollowed(&path).is_ok());
                 for (link, end) in &route.links {

@@ -10,18 +10,18 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use autohand_sandbox::watch::Watch;
 use autohand_sandbox::{
-    Backend, Budget, Doors, Gateway, GuardFiles, Jail, Overrun, Process, Program, Questions, Sites,
-    TEMP_FOLDERS,
+    Backend, Gateway, GuardFiles, Jail, Overrun, PortForwards, Process, Program, Questions, ResourceBudget,
+    Sites, TEMP_FOLDERS,
 };
 use rustix::event::{PollFd, PollFlags, Timespec};
 
 use super::Request;
-use super::accounts::Refused;
+use super::accounts::Refusals;
 use super::explain::Audience;
-use super::launcher::{Job, Launcher};
-use super::masks::Moment;
-use super::network::{PUBLISH_PORTS_KEY, Reach, Traffic};
-use super::plan::{Plan, Scene};
+use super::launcher::{HelperCommand, Launcher};
+use super::masks::Phase;
+use super::network::{NetworkAccess, PUBLISH_PORTS_KEY, ProxyLog};
+use super::plan::{ExplainContext, Plan};
 use super::protection::{Protection, SharedGuard};
 
 /// Closing a file watch takes the kernel 10 ms, so a command that is over by now does without.
@@ -32,17 +32,17 @@ const ROUND: Duration = Duration::from_millis(250);
 const METERING: Duration = Duration::from_millis(25);
 const PREPARING: Duration = Duration::from_secs(600);
 
-pub struct Sentry {
+pub struct GuardedJail {
     shared: Arc<Shared>,
     backend: Backend,
-    traffic: Traffic,
+    traffic: ProxyLog,
     /// Dropping it ends the watching thread.
     _stop: PipeWriter,
 }
 
 struct Shared {
     state: Mutex<State>,
-    scene: Scene,
+    scene: ExplainContext,
 }
 
 struct State {
@@ -50,7 +50,7 @@ struct State {
     protection: Protection,
     gateway: Option<Gateway>,
     jail: Option<Jail>,
-    doors: Option<Doors>,
+    doors: Option<PortForwards>,
     /// Wakes the watching thread when an answer to the supervisor has left the limits out of date.
     bell: Arc<PipeWriter>,
     /// The commands that had not exited at the last look.
@@ -62,7 +62,7 @@ struct State {
     notices: Vec<String>,
 }
 
-impl Sentry {
+impl GuardedJail {
     pub fn start(plan: Plan) -> Result<Self> {
         let Plan { mut launcher, protection, seeds, notices, scene, gateway, traffic, .. } = plan;
         let (backend, jail) = launcher.start(&protection.policy())?;
@@ -94,7 +94,7 @@ impl Sentry {
         self.backend
     }
 
-    pub fn reach(&self) -> &Reach {
+    pub fn reach(&self) -> &NetworkAccess {
         &self.shared.scene.reach
     }
 
@@ -109,7 +109,7 @@ impl Sentry {
         if std::mem::replace(&mut state.has_run, true) {
             state.protection.guard.lock().start_watch();
         }
-        let looked = state.look(Moment::BetweenRequests);
+        let looked = state.look(Phase::BetweenRequests);
         if state.jail.is_none() {
             looked.context("no jail is started while the workspace cannot be guarded")?;
             let (_, fresh) =
@@ -126,18 +126,18 @@ impl Sentry {
         Ok(process)
     }
 
-    pub fn settle(&self, audience: Audience) -> (Vec<String>, Refused<'_>) {
+    pub fn settle(&self, audience: Audience) -> (Vec<String>, Refusals<'_>) {
         let mut state = self.shared.lock();
         self.shared.hold_to_limits(&mut state);
         let refused = self.refused(&state, audience);
         if state.jail.as_ref().is_some_and(Jail::has_filled_temp) {
             state.end_jail(&anyhow::anyhow!("its temp space is full"));
         }
-        let _ = state.look(Moment::BetweenRequests);
+        let _ = state.look(Phase::BetweenRequests);
         (state.take_notices(), refused)
     }
 
-    fn refused(&self, state: &State, audience: Audience) -> Refused<'_> {
+    fn refused(&self, state: &State, audience: Audience) -> Refusals<'_> {
         // This comes first, since it has the supervisor hand over the files that were just closed.
         let denials = state.jail.as_ref().and_then(Jail::take_denials).unwrap_or_default();
         let explainer = self.shared.scene.explainer(&state.protection, audience);
@@ -146,12 +146,12 @@ impl Sentry {
         let by_proxy = self.traffic.take_refusals();
         let always_told = by_proxy.iter().map(|refusal| explainer.refusal(refusal)).chain(by_guard).collect();
         let by_supervisor = denials.into_iter().filter_map(|denial| explainer.supervisors(denial)).collect();
-        Refused { explainer, always_told, by_supervisor }
+        Refusals { explainer, always_told, by_supervisor }
     }
 
     /// For before a command runs outside, where git would run what a command has just left.
     pub fn settle_now(&self) {
-        let _ = self.shared.lock().look(Moment::BetweenRequests);
+        let _ = self.shared.lock().look(Phase::BetweenRequests);
     }
 
     /// Whether the jail has no process. Once it has been seen empty, it need not be asked.
@@ -165,12 +165,12 @@ impl Sentry {
     }
 
     /// `None` if it has been closed before.
-    pub fn close(&self, audience: Audience) -> Option<(Vec<String>, Refused<'_>)> {
+    pub fn close(&self, audience: Audience) -> Option<(Vec<String>, Refusals<'_>)> {
         let mut state = Some(self.shared.lock()).filter(|state| !state.is_closed)?;
         self.shared.hold_to_limits(&mut state);
         state.kill_commands();
         let refused = self.refused(&state, audience);
-        let _ = state.look(Moment::AfterTheLast);
+        let _ = state.look(Phase::AfterTheLast);
         (state.doors, state.jail, state.is_closed) = (None, None, true);
         state.protection.close();
         Some((state.take_notices(), refused))
@@ -192,7 +192,11 @@ impl Shared {
             is_stopped
         };
         std::thread::sleep(WATCH_AFTER);
-        let pause = if Budget::from(self.scene.limits) == Budget::default() { ROUND } else { METERING };
+        let pause = if ResourceBudget::from(self.scene.limits) == ResourceBudget::default() {
+            ROUND
+        } else {
+            METERING
+        };
         let mut watch = None;
         let mut next_try = std::time::Instant::now();
         loop {
@@ -208,7 +212,7 @@ impl Shared {
             }
             self.hold_to_limits(&mut state);
             if state.protection.is_supervised() {
-                let _ = state.look(Moment::During);
+                let _ = state.look(Phase::During);
             }
             drop(state);
             // Lets a burst of changes gather.
@@ -248,7 +252,7 @@ impl State {
     fn adopt(&mut self, jail: Jail) -> Result<()> {
         // The last jail's published ports must be free again.
         self.doors = None;
-        let doors = jail.open_doors(&self.launcher.policy, self.gateway.as_ref())?;
+        let doors = jail.forward_ports(&self.launcher.policy, self.gateway.as_ref())?;
         for (port, error) in &doors.unpublished {
             self.notices.push(format!("port {port} of {PUBLISH_PORTS_KEY} is not published: {error}"));
         }
@@ -275,7 +279,7 @@ impl State {
         let refreshes =
             self.protection.masks.index_refreshes(&self.launcher.policy).into_iter().filter(|_| can_refresh);
         for ((program, directory), jail) in seeds.chain(refreshes).zip(self.jail.iter().cycle()) {
-            let job = Job {
+            let job = HelperCommand {
                 program,
                 directory: &directory,
                 env: self.launcher.env.clone(),
@@ -289,13 +293,13 @@ impl State {
     }
 
     /// Whatever goes wrong, the jail ends rather than run on unguarded.
-    fn look(&mut self, moment: Moment) -> Result<()> {
+    fn look(&mut self, moment: Phase) -> Result<()> {
         self.try_to_look(moment).inspect_err(|error| self.end_jail(error))
     }
 
-    fn try_to_look(&mut self, moment: Moment) -> Result<()> {
+    fn try_to_look(&mut self, moment: Phase) -> Result<()> {
         let was_active = self.was_active;
-        if was_active && moment != Moment::During {
+        if was_active && moment != Phase::During {
             let is_idle = self.jail.as_ref().map_or(Ok(true), Jail::is_idle).unwrap_or_else(|error| {
                 self.end_jail(&error.into());
                 true
@@ -316,7 +320,7 @@ impl State {
             guard.take_sites()
         };
         let are_limits_due = self.protection.update(self.jail.as_ref(), moment, &mut self.notices)?;
-        let Some(jail) = self.jail.as_ref().filter(|_| moment != Moment::AfterTheLast) else { return Ok(()) };
+        let Some(jail) = self.jail.as_ref().filter(|_| moment != Phase::AfterTheLast) else { return Ok(()) };
         if are_limits_due {
             jail.restrict(self.protection.limits())?;
         }

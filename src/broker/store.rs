@@ -25,8 +25,8 @@ use anyhow::{Context, Result, ensure};
 use sha2::{Digest, Sha256};
 use tempfile::TempDir;
 
-use super::claim::Claim;
-use super::{Tenant, ledgers};
+use super::claim::FolderLock;
+use super::{Owner, ledgers};
 use crate::host::Host;
 
 const SCRATCH: &str = "own";
@@ -51,7 +51,7 @@ pub struct Store {
 /// A folder that lasts as long as this value. If its process is killed, a later one removes it.
 pub struct RunFolder {
     folder: TempDir,
-    _claim: Claim,
+    _claim: FolderLock,
 }
 
 impl RunFolder {
@@ -62,11 +62,11 @@ impl RunFolder {
     fn create_in(home: &Path) -> io::Result<Self> {
         create_private(&home.join("run"))?;
         let parent = home.canonicalize()?.join("run");
-        for (dead, _claim) in Claim::on_abandoned(&parent, |_| false) {
+        for (dead, _claim) in FolderLock::on_abandoned(&parent, |_| false) {
             let _ = fs::remove_dir_all(dead);
         }
         let folder = tempfile::Builder::new().prefix("").tempdir_in(parent)?;
-        Ok(Self { _claim: Claim::on_new(folder.path())?, folder })
+        Ok(Self { _claim: FolderLock::on_new(folder.path())?, folder })
     }
 
     pub fn path(&self) -> &Path {
@@ -75,14 +75,14 @@ impl RunFolder {
 }
 
 impl Store {
-    pub fn open(host: &Host, workspace: &Path, tenant: Option<&Tenant>) -> Result<Self> {
+    pub fn open(host: &Host, workspace: &Path, tenant: Option<&Owner>) -> Result<Self> {
         in_some_home(host, |home| {
             let (session, home) = (RunFolder::create_in(home)?, home.canonicalize()?);
             let project = project_in(&home, workspace);
             let cache = project.join(match tenant {
                 None => "cache".into(),
-                Some(Tenant::Skill(folder)) => format!("cache-skill-{}", digest(folder)),
-                Some(Tenant::Server(name)) => format!("cache-mcp-{}", digest(name.as_ref())),
+                Some(Owner::Skill(folder)) => format!("cache-skill-{}", digest(folder)),
+                Some(Owner::Server(name)) => format!("cache-mcp-{}", digest(name.as_ref())),
             });
             create_private(&cache)?;
             create_private(&session.path().join(SCRATCH))?;
@@ -154,7 +154,7 @@ impl Store {
     }
 
     pub fn is_running(&self, run: &str) -> bool {
-        Claim::may_be_held(&self.session().with_file_name(run))
+        FolderLock::may_be_held(&self.session().with_file_name(run))
     }
 
     /// For a workspace that is gone for good. What was quarantined stays.

@@ -7,7 +7,7 @@ use std::sync::{Arc, OnceLock};
 
 use ignore::gitignore::{Gitignore, GitignoreBuilder, gitconfig_excludes_path};
 
-use super::folder::Folder;
+use super::folder::OpenFolder;
 use super::tree::Entry;
 use crate::broker::files;
 use crate::git_index::{self, Index};
@@ -39,7 +39,7 @@ pub enum LeftOut {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Zone {
+enum CoverageKind {
     Listed,
     /// In a small ignored folder.
     Ignored,
@@ -51,15 +51,15 @@ enum Zone {
 /// The rule as it stands in one folder.
 #[derive(Clone)]
 pub struct Coverage {
-    zone: Zone,
-    patterns: Option<Arc<Patterns>>,
+    zone: CoverageKind,
+    patterns: Option<Arc<IgnoreStack>>,
     tracked: Option<Arc<Tracked>>,
     users_patterns: Arc<[u8]>,
 }
 
-struct Patterns {
+struct IgnoreStack {
     own: Gitignore,
-    outer: Option<Arc<Patterns>>,
+    outer: Option<Arc<IgnoreStack>>,
 }
 
 struct Tracked {
@@ -73,7 +73,7 @@ impl Coverage {
     pub fn new() -> Self {
         let users = gitconfig_excludes_path().and_then(|file| files::read(&file.canonicalize().ok()?).ok());
         Self {
-            zone: Zone::Listed,
+            zone: CoverageKind::Listed,
             patterns: None,
             tracked: None,
             users_patterns: users.unwrap_or_default().into(),
@@ -89,8 +89,10 @@ impl Coverage {
     pub fn of_file(&self, file: &Entry) -> Result<(), LeftOut> {
         match self.zone {
             _ if !file.ignored => Ok(()),
-            Zone::TrackedOnly => Err(LeftOut::Built),
-            Zone::Listed | Zone::Ignored if file.size > MAX_IGNORED_FILE_BYTES => Err(LeftOut::Large),
+            CoverageKind::TrackedOnly => Err(LeftOut::Built),
+            CoverageKind::Listed | CoverageKind::Ignored if file.size > MAX_IGNORED_FILE_BYTES => {
+                Err(LeftOut::Large)
+            }
             _ => Ok(()),
         }
     }
@@ -99,35 +101,35 @@ impl Coverage {
     pub fn inside(
         &self,
         path: &Path,
-        folder: &Folder,
+        folder: &OpenFolder,
         names: &[OsString],
         wanted: bool,
     ) -> Result<Self, LeftOut> {
         let has = |name: &str| names.iter().any(|it| it == name);
         if path.ends_with(".git") {
-            return Ok(Self { zone: Zone::Git, tracked: None, ..self.clone() });
+            return Ok(Self { zone: CoverageKind::Git, tracked: None, ..self.clone() });
         }
-        if self.zone == Zone::Git || is_git_folder(has) && !self.matches(path, true) {
-            return Ok(Self { zone: Zone::Git, ..self.clone() });
+        if self.zone == CoverageKind::Git || is_git_folder(has) && !self.matches(path, true) {
+            return Ok(Self { zone: CoverageKind::Git, ..self.clone() });
         }
         let is_matched = self.matches(path, true);
         let name = path.file_name().unwrap_or_default();
         let is_built = BUILT_NAMES.iter().any(|it| name == *it)
             || MARKERS.into_iter().any(has) && (is_matched || is_often_built(name));
-        let left_out = if is_built || self.zone == Zone::TrackedOnly {
+        let left_out = if is_built || self.zone == CoverageKind::TrackedOnly {
             Some(LeftOut::Built)
         } else {
-            (is_matched && self.zone == Zone::Listed && !is_small(folder)).then_some(LeftOut::Large)
+            (is_matched && self.zone == CoverageKind::Listed && !is_small(folder)).then_some(LeftOut::Large)
         };
         let zone = match left_out {
-            _ if is_matched && has(".git") && self.tracks(path) => Zone::Listed,
-            Some(_) if self.tracks(path) && is_matched => Zone::TrackedOnly,
+            _ if is_matched && has(".git") && self.tracks(path) => CoverageKind::Listed,
+            Some(_) if self.tracks(path) && is_matched => CoverageKind::TrackedOnly,
             Some(why) if !wanted && !self.tracks(path) => return Err(why),
-            _ if is_matched => Zone::Ignored,
-            _ => Zone::Listed,
+            _ if is_matched => CoverageKind::Ignored,
+            _ => CoverageKind::Listed,
         };
         let mut inner = Self { zone, ..self.clone() };
-        if zone == Zone::Listed {
+        if zone == CoverageKind::Listed {
             if has(".git") {
                 inner.enter_repository(path);
             }
@@ -160,14 +162,14 @@ impl Coverage {
             let _ = builder.add_line(None, line.trim_start_matches('\u{feff}'));
         }
         if let Some(own) = builder.build().ok().filter(|own| !own.is_empty()) {
-            self.patterns = Some(Arc::new(Patterns { own, outer: self.patterns.take() }));
+            self.patterns = Some(Arc::new(IgnoreStack { own, outer: self.patterns.take() }));
         }
     }
 
     fn matches(&self, path: &Path, is_folder: bool) -> bool {
         let nearest_first = std::iter::successors(self.patterns.as_deref(), |it| it.outer.as_deref());
         let mut verdicts = nearest_first.map(|patterns| patterns.own.matched(path, is_folder));
-        self.zone != Zone::Listed
+        self.zone != CoverageKind::Listed
             || path.as_os_str().as_bytes().ends_with(b"/.git")
             || verdicts.find(|verdict| !verdict.is_none()).is_some_and(|verdict| verdict.is_ignore())
     }
@@ -194,7 +196,7 @@ fn is_often_built(name: &OsStr) -> bool {
 }
 
 fn tracked_names(git_folder: &Path) -> Vec<Vec<u8>> {
-    let beside = Folder::open(git_folder).and_then(|folder| folder.names()).unwrap_or_default();
+    let beside = OpenFolder::open(git_folder).and_then(|folder| folder.names()).unwrap_or_default();
     let indexes =
         beside.iter().filter(|name| *name == "index" || name.as_bytes().starts_with(b"sharedindex."));
     let mut names = Vec::new();
@@ -208,8 +210,8 @@ fn tracked_names(git_folder: &Path) -> Vec<Vec<u8>> {
 }
 
 /// Stops counting at the limit. Files that are left out anyway do not count for their size.
-fn is_small(folder: &Folder) -> bool {
-    fn spend(folder: &Folder, names: &mut u64, bytes: &mut u64) -> Option<()> {
+fn is_small(folder: &OpenFolder) -> bool {
+    fn spend(folder: &OpenFolder, names: &mut u64, bytes: &mut u64) -> Option<()> {
         let listed = folder.names().unwrap_or_default();
         *names = names.checked_sub(listed.len() as u64)?;
         for entry in listed.iter().filter_map(|name| folder.look_at(name).ok().flatten()) {

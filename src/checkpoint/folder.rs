@@ -12,20 +12,20 @@ use nix::sys::stat::{FchmodatFlags, fchmodat};
 use rustix::fs::{self, AtFlags, Dir, FileType, Mode, OFlags};
 use rustix::io::Errno;
 
-use super::objects::Id;
-use super::tree::{Entry, Kind, Stamp};
+use super::objects::ObjectId;
+use super::tree::{Entry, EntryKind, Stamp};
 
 /// Each level of a walk holds a descriptor and a piece of the stack.
 pub const MAX_DEPTH: usize = 100;
 const READ: OFlags = OFlags::RDONLY.union(OFlags::NOFOLLOW).union(OFlags::NONBLOCK).union(OFlags::CLOEXEC);
 
-pub struct Folder {
+pub struct OpenFolder {
     handle: OwnedFd,
     /// The mode that it gets when it is dropped.
     mode_to_leave: Option<u32>,
 }
 
-impl Folder {
+impl OpenFolder {
     pub fn open(path: &Path) -> io::Result<Self> {
         Ok(Self { handle: autohand_sandbox::open_unfollowed(path)?.into(), mode_to_leave: None })
     }
@@ -65,10 +65,10 @@ impl Folder {
         Ok(Some(Entry {
             name: name.into(),
             kind: match FileType::from_raw_mode(stat.st_mode) {
-                FileType::RegularFile => Kind::File,
-                FileType::Symlink => Kind::Link,
-                FileType::Directory => Kind::Folder,
-                _ => Kind::Special,
+                FileType::RegularFile => EntryKind::File,
+                FileType::Symlink => EntryKind::Link,
+                FileType::Directory => EntryKind::Folder,
+                _ => EntryKind::Special,
             },
             ignored: false,
             mode: stat.st_mode as u32 & 0o7777,
@@ -80,7 +80,7 @@ impl Folder {
                 modified: time(stat.st_mtime as i64, stat.st_mtime_nsec as i64),
                 changed: time(stat.st_ctime as i64, stat.st_ctime_nsec as i64),
             },
-            id: Id::default(),
+            id: ObjectId::default(),
         }))
     }
 
@@ -200,7 +200,7 @@ impl Folder {
     }
 }
 
-impl Drop for Folder {
+impl Drop for OpenFolder {
     fn drop(&mut self) {
         if let Some(mode) = self.mode_to_leave {
             let _ = self.leave_with_mode(mode);

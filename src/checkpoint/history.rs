@@ -8,16 +8,16 @@ use std::time::{Duration, SystemTime};
 use anyhow::{Context, Result};
 
 use super::index;
-use super::journal::{self, Action, Journal, Lock, Record, State};
-use super::patch::{self, Difference, Style, Writer, listed};
+use super::journal::{self, Journal, Lock, Record, RecordKind, RecordState};
+use super::patch::{self, Difference, PatchWriter, Style, listed};
 use super::progress::Waiting;
-use super::prune::{self, Limits};
-use super::scan::{self, Earlier, Request};
+use super::prune::{self, Retention};
+use super::scan::{self, Earlier, ScanRequest};
 use super::scope::{Scope, may_be_dotenv};
 use super::tree::{self, Tree};
 use super::undo::moves::Moves;
 use crate::broker::files;
-use crate::broker::programs::Programs;
+use crate::broker::programs::TrustedPrograms;
 use crate::broker::store::{Store, digest};
 use crate::host::Host;
 
@@ -30,17 +30,17 @@ pub struct History {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Status {
+pub enum CheckpointStatus {
     Running,
     Ended,
     Killed,
     Undone,
 }
 
-pub struct Listed {
+pub struct ListedCheckpoint {
     pub number: u64,
-    pub action: Action,
-    pub status: Status,
+    pub action: RecordKind,
+    pub status: CheckpointStatus,
     pub age: Duration,
 }
 
@@ -72,17 +72,17 @@ impl History {
     }
 
     /// Oldest first.
-    pub fn list(&self, waiting: &Waiting<'_>) -> Result<Vec<Listed>> {
+    pub fn list(&self, waiting: &Waiting<'_>) -> Result<Vec<ListedCheckpoint>> {
         let _lock = self.journal.share(waiting)?;
         let records = self.journal.records()?;
         let undone = journal::undone(&records);
-        let listed = records.into_iter().map(|record| Listed {
+        let listed = records.into_iter().map(|record| ListedCheckpoint {
             number: record.number,
             status: match record.state {
-                _ if undone.contains(&record.number) => Status::Undone,
-                _ if self.journal.is_running(&record) => Status::Running,
-                State::Open | State::EndedLate => Status::Killed,
-                State::Ended => Status::Ended,
+                _ if undone.contains(&record.number) => CheckpointStatus::Undone,
+                _ if self.journal.is_running(&record) => CheckpointStatus::Running,
+                RecordState::Open | RecordState::EndedLate => CheckpointStatus::Killed,
+                RecordState::Ended => CheckpointStatus::Ended,
             },
             age: Duration::from_secs(journal::now().saturating_sub(record.started)),
             action: record.action,
@@ -100,7 +100,7 @@ impl History {
             None => self.last_task(&records)?,
         };
         let mut record = record.clone();
-        if record.is_task() && record.state == State::Open {
+        if record.is_task() && record.state == RecordState::Open {
             self.look_at_end(&mut record, waiting)?;
         }
         if record.is_task() && self.is_idle(&record)? {
@@ -158,7 +158,7 @@ impl History {
     pub(super) fn last_task<'r>(&self, records: &'r [Record]) -> Result<(&'r Record, Vec<String>)> {
         let latest = tasks_in_effect(records).next().context("every task here has been undone")?;
         for task in tasks_in_effect(records) {
-            if task.state != State::Open && self.is_idle(task)? {
+            if task.state != RecordState::Open && self.is_idle(task)? {
                 continue;
             }
             if task.number == latest.number {
@@ -199,7 +199,7 @@ impl History {
     }
 
     /// Brings these checkpoints within `limits`, and clears those of workspaces that are no longer used.
-    pub fn prune(&self, limits: Limits) -> Result<()> {
+    pub fn prune(&self, limits: Retention) -> Result<()> {
         for other in
             self.home.join("checkpoints").read_dir()?.flatten().filter(|it| it.path() != self.journal.folder)
         {
@@ -212,15 +212,17 @@ impl History {
     /// Gives each task that was killed an end now, so that what changes from here on is not laid to it.
     pub(super) fn records_with_ends(&self, waiting: &mut Waiting<'_>) -> Result<Vec<Record>> {
         let mut records = self.journal.records()?;
-        for record in records.iter_mut().filter(|record| record.is_task() && record.state == State::Open) {
+        for record in
+            records.iter_mut().filter(|record| record.is_task() && record.state == RecordState::Open)
+        {
             if self.journal.is_running(record) {
                 continue;
             }
             // It may have ended in good order since it was read.
             *record = self.journal.read(record.number)?;
-            if record.state == State::Open {
+            if record.state == RecordState::Open {
                 self.look_at_end(record, waiting)?;
-                record.state = State::EndedLate;
+                record.state = RecordState::EndedLate;
                 self.journal.write(record)?;
             }
         }
@@ -241,7 +243,7 @@ impl History {
         waiting: &mut Waiting<'_>,
     ) -> Result<Tree> {
         let Scope { roots, skipped, .. } = scope;
-        let request = Request {
+        let request = ScanRequest {
             roots,
             workspace: &self.workspace,
             skipped,
@@ -263,9 +265,12 @@ impl Changes<'_> {
     /// The changes in `folder`.
     pub fn write(&self, host: &Host, folder: &Path, style: Style) -> Result<File> {
         let History { journal, home, .. } = self.history;
-        let git =
-            patch::find_git(&Programs::new(host, [&self.roots[..], std::slice::from_ref(home)].concat()))?;
-        let writer = Writer { git: &git, objects: &journal.objects, scratch: &journal.folder, mirror: None };
+        let git = patch::find_git(&TrustedPrograms::new(
+            host,
+            [&self.roots[..], std::slice::from_ref(home)].concat(),
+        ))?;
+        let writer =
+            PatchWriter { git: &git, objects: &journal.objects, scratch: &journal.folder, mirror: None };
         let patch = writer.write(&self.difference.shown, folder, patch::start_of_paths(folder), style);
         patch.with_context(|| format!("cannot make the patch in {}", journal.folder.display()))
     }
@@ -287,7 +292,7 @@ pub(super) fn tasks_in_effect(records: &[Record]) -> impl Iterator<Item = &Recor
 /// Why the record may hold more than its own changes.
 pub(super) fn doubts(record: &Record) -> Vec<String> {
     let number = record.number;
-    let killed = (record.state == State::EndedLate).then(|| {
+    let killed = (record.state == RecordState::EndedLate).then(|| {
         format!(
             "task {number} was killed, or its end could not be recorded, so what you changed between then and the next \
              autohand command cannot be told apart from its changes"

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use super::objects::Objects;
 use super::revert::Sides;
-use super::tree::{Entry, Kind};
+use super::tree::{Entry, EntryKind};
 use crate::broker::files;
 use crate::git_index::Index;
 
@@ -18,7 +18,7 @@ pub fn is_only_refreshed(
     objects: &Objects,
 ) -> io::Result<bool> {
     let are_files =
-        |(old, new): &(&Entry, &Entry)| [old.kind, new.kind] == [Kind::File; 2] && old.mode == new.mode;
+        |(old, new): &(&Entry, &Entry)| [old.kind, new.kind] == [EntryKind::File; 2] && old.mode == new.mode;
     match old.zip(new).filter(are_files) {
         Some((old, new)) if path.ends_with("index") => {
             Ok(stage_the_same(&objects.read(old.id)?, &objects.read(new.id)?))

@@ -30,7 +30,7 @@ const FORMAT: u32 = 1;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub enum Action {
+pub enum RecordKind {
     /// With the start of the task's text.
     Task(String),
     /// It took back these records. If one is an undo, this is a redo.
@@ -39,7 +39,7 @@ pub enum Action {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub enum State {
+pub enum RecordState {
     /// It is running, or was killed.
     Open,
     Ended,
@@ -53,8 +53,8 @@ pub struct Record {
     pub format: u32,
     #[serde(skip)]
     pub number: u64,
-    pub action: Action,
-    pub state: State,
+    pub action: RecordKind,
+    pub state: RecordState,
     /// In seconds since 1970.
     pub started: u64,
     /// Whether another task ran in the workspace at the same time.
@@ -74,8 +74,8 @@ pub struct Record {
 }
 
 impl Record {
-    pub fn new(action: Action, scope: Scope, before: Tree, after: Tree, vetted: Vec<Tree>) -> Self {
-        let (format, state, started) = (FORMAT, State::Open, now());
+    pub fn new(action: RecordKind, scope: Scope, before: Tree, after: Tree, vetted: Vec<Tree>) -> Self {
+        let (format, state, started) = (FORMAT, RecordState::Open, now());
         Self {
             format,
             number: 0,
@@ -94,7 +94,7 @@ impl Record {
     }
 
     pub fn is_task(&self) -> bool {
-        matches!(self.action, Action::Task(_))
+        matches!(self.action, RecordKind::Task(_))
     }
 }
 
@@ -106,7 +106,7 @@ pub fn now() -> u64 {
 pub fn undone(records: &[Record]) -> BTreeSet<u64> {
     let mut undone = BTreeSet::new();
     for record in records.iter().rev() {
-        if let (Action::Undo(numbers), false) = (&record.action, undone.contains(&record.number)) {
+        if let (RecordKind::Undo(numbers), false) = (&record.action, undone.contains(&record.number)) {
             undone.extend(numbers);
         }
     }
@@ -211,7 +211,8 @@ impl Journal {
 
     pub fn is_running(&self, record: &Record) -> bool {
         let is_locked = |file: File| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock));
-        record.state == State::Open && File::open(self.file("running", record.number)).is_ok_and(is_locked)
+        record.state == RecordState::Open
+            && File::open(self.file("running", record.number)).is_ok_and(is_locked)
     }
 
     /// When a record was last written, if there is any.

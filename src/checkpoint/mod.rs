@@ -1,6 +1,6 @@
 //! Checkpoints: what the writable folders held before and after each task, and the way back.
 //!
-//! A [`Session`] records the tasks of one jail. The workspace's [`History`] lists them, shows what
+//! A [`Recorder`] records the tasks of one jail. The workspace's [`History`] lists them, shows what
 //! they changed and takes them back, in that process or in any later one.
 
 mod coverage;
@@ -24,11 +24,11 @@ pub(crate) mod stored_path;
 pub(crate) mod tree;
 mod undo;
 
-pub use self::history::{Changes, History, Listed, Status};
-pub use self::journal::Action;
+pub use self::history::{Changes, CheckpointStatus, History, ListedCheckpoint};
+pub use self::journal::RecordKind;
 pub use self::patch::Style;
 pub use self::pauses::Pauses;
 pub use self::progress::Waiting;
-pub use self::prune::Limits;
-pub use self::session::Session;
+pub use self::prune::Retention;
+pub use self::session::Recorder;
 pub use self::undo::{Target, Undone};

@@ -16,27 +16,27 @@ const CHUNK_BYTES: u64 = 1 << 20;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
-pub struct Id(pub [u8; 32]);
+pub struct ObjectId(pub [u8; 32]);
 
-impl Id {
+impl ObjectId {
     fn of(contents: &[u8]) -> Self {
         Self(Sha256::digest(contents).into())
     }
 }
 
-impl fmt::Display for Id {
+impl fmt::Display for ObjectId {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         out.write_str(&hex::encode(self.0))
     }
 }
 
-impl From<Id> for String {
-    fn from(id: Id) -> Self {
+impl From<ObjectId> for String {
+    fn from(id: ObjectId) -> Self {
         id.to_string()
     }
 }
 
-impl TryFrom<String> for Id {
+impl TryFrom<String> for ObjectId {
     type Error = &'static str;
 
     fn try_from(text: String) -> Result<Self, Self::Error> {
@@ -59,7 +59,7 @@ impl Objects {
         &self.folder
     }
 
-    pub fn path(&self, id: Id) -> PathBuf {
+    pub fn path(&self, id: ObjectId) -> PathBuf {
         let name = id.to_string();
         self.folder.join(&name[..2]).join(&name[2..])
     }
@@ -69,8 +69,8 @@ impl Objects {
         self.added_bytes.swap(0, Ordering::Relaxed)
     }
 
-    pub fn put(&self, contents: &[u8]) -> io::Result<Id> {
-        let (id, size) = (Id::of(contents), contents.len() as u64);
+    pub fn put(&self, contents: &[u8]) -> io::Result<ObjectId> {
+        let (id, size) = (ObjectId::of(contents), contents.len() as u64);
         if !self.has(id, size) {
             let mut new = self.new_file(id)?;
             new.as_file_mut().write_all(contents)?;
@@ -80,7 +80,12 @@ impl Objects {
     }
 
     /// Stores at most `size` bytes, so that a growing file has an end. Returns how many there were.
-    pub fn put_file(&self, mut file: &File, size: u64, cancelled: &AtomicBool) -> io::Result<(Id, u64)> {
+    pub fn put_file(
+        &self,
+        mut file: &File,
+        size: u64,
+        cancelled: &AtomicBool,
+    ) -> io::Result<(ObjectId, u64)> {
         if size <= CHUNK_BYTES {
             let mut contents = Vec::with_capacity(size as usize);
             file.take(size).read_to_end(&mut contents)?;
@@ -103,40 +108,40 @@ impl Objects {
         self.keep(new, id, size).map(|()| (id, size))
     }
 
-    pub fn read(&self, id: Id) -> io::Result<Vec<u8>> {
+    pub fn read(&self, id: ObjectId) -> io::Result<Vec<u8>> {
         let contents = fs::read(self.path(id)).map_err(|_| self.damaged(id))?;
-        if Id::of(&contents) == id { Ok(contents) } else { Err(self.damaged(id)) }
+        if ObjectId::of(&contents) == id { Ok(contents) } else { Err(self.damaged(id)) }
     }
 
     /// What has been written is to be thrown away if this fails.
-    pub fn copy(&self, id: Id, to: &mut dyn Write) -> io::Result<()> {
+    pub fn copy(&self, id: ObjectId, to: &mut dyn Write) -> io::Result<()> {
         let file = File::open(self.path(id)).map_err(|_| self.damaged(id))?;
         if pour(file, to, &AtomicBool::new(false))?.0 == id { Ok(()) } else { Err(self.damaged(id)) }
     }
 
     /// A power cut can leave a new file empty.
-    fn has(&self, id: Id, size: u64) -> bool {
+    fn has(&self, id: ObjectId, size: u64) -> bool {
         self.path(id).metadata().is_ok_and(|metadata| metadata.len() == size)
     }
 
-    fn new_file(&self, id: Id) -> io::Result<NamedTempFile> {
+    fn new_file(&self, id: ObjectId) -> io::Result<NamedTempFile> {
         let folder = self.path(id).with_file_name("");
         NamedTempFile::new_in(&folder)
             .or_else(|_| create_private(&folder).and_then(|()| NamedTempFile::new_in(&folder)))
     }
 
-    fn keep(&self, new: NamedTempFile, id: Id, size: u64) -> io::Result<()> {
+    fn keep(&self, new: NamedTempFile, id: ObjectId, size: u64) -> io::Result<()> {
         new.persist(self.path(id))?;
         self.added_bytes.fetch_add(size, Ordering::Relaxed);
         Ok(())
     }
 
-    fn damaged(&self, id: Id) -> io::Error {
+    fn damaged(&self, id: ObjectId) -> io::Error {
         io::Error::other(format!("the saved copy {} is missing or damaged", self.path(id).display()))
     }
 }
 
-fn pour(mut from: impl Read, to: &mut dyn Write, cancelled: &AtomicBool) -> io::Result<(Id, u64)> {
+fn pour(mut from: impl Read, to: &mut dyn Write, cancelled: &AtomicBool) -> io::Result<(ObjectId, u64)> {
     let (mut hash, mut size, mut chunk) = (Sha256::new(), 0, Vec::new());
     while from.by_ref().take(CHUNK_BYTES).read_to_end(&mut chunk)? > 0 {
         if cancelled.load(Ordering::Relaxed) {
@@ -147,5 +152,5 @@ fn pour(mut from: impl Read, to: &mut dyn Write, cancelled: &AtomicBool) -> io::
         size += chunk.len() as u64;
         chunk.clear();
     }
-    Ok((Id(hash.finalize().into()), size))
+    Ok((ObjectId(hash.finalize().into()), size))
 }

@@ -10,10 +10,10 @@ use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
 
-use super::objects::{Id, Objects};
-use super::tree::{Change, Entry, Kind};
+use super::objects::{ObjectId, Objects};
+use super::tree::{Entry, EntryKind, TreeChange};
 use crate::broker::files;
-use crate::broker::programs::Programs;
+use crate::broker::programs::TrustedPrograms;
 
 const MAX_NAMES_IN_NOTE: usize = 8;
 
@@ -30,7 +30,7 @@ pub enum Style {
 /// Changes, sorted into those that a patch can show and those that it must not or cannot.
 #[derive(Default)]
 pub struct Difference {
-    pub shown: Vec<Change>,
+    pub shown: Vec<TreeChange>,
     secret: Vec<PathBuf>,
     ignored: Vec<PathBuf>,
     unsaved: Vec<PathBuf>,
@@ -38,12 +38,12 @@ pub struct Difference {
 }
 
 impl Difference {
-    pub fn sort(changes: Vec<Change>, roots: &[PathBuf], is_secret: impl Fn(&Path) -> bool) -> Self {
+    pub fn sort(changes: Vec<TreeChange>, roots: &[PathBuf], is_secret: impl Fn(&Path) -> bool) -> Self {
         let mut sorted = Self::default();
         // A secret stays one under a new name.
         let secrets = changes.iter().filter(|it| is_secret(&it.path)).filter_map(|it| it.old.as_ref());
-        let secrets: HashSet<Id> =
-            secrets.filter(|it| it.kind == Kind::File && it.size > 0).map(|it| it.id).collect();
+        let secrets: HashSet<ObjectId> =
+            secrets.filter(|it| it.kind == EntryKind::File && it.size > 0).map(|it| it.id).collect();
         for change in changes.into_iter().filter(|change| !change.sides().all(Entry::is_folder)) {
             let root = roots.iter().find(|root| change.path.starts_with(root));
             let inner =
@@ -57,7 +57,7 @@ impl Difference {
                 &mut sorted.secret
             } else if change.sides().all(|side| side.ignored) {
                 &mut sorted.ignored
-            } else if change.sides().any(|side| side.kind.is_unsaved() || side.kind == Kind::Special) {
+            } else if change.sides().any(|side| side.kind.is_unsaved() || side.kind == EntryKind::Special) {
                 &mut sorted.unsaved
             } else {
                 sorted.shown.push(change);
@@ -118,7 +118,7 @@ pub fn passed_over(paths: impl Iterator<Item = PathBuf>, start: &Path) -> Option
         .then(|| format!("`git apply` in this folder would pass over {names}; run it in {start}"))
 }
 
-pub struct Writer<'a> {
+pub struct PatchWriter<'a> {
     pub git: &'a Path,
     pub objects: &'a Objects,
     /// A private folder outside every jail's reach.
@@ -127,14 +127,14 @@ pub struct Writer<'a> {
     pub mirror: Option<&'a Path>,
 }
 
-pub fn find_git(programs: &Programs) -> Result<PathBuf> {
+pub fn find_git(programs: &TrustedPrograms) -> Result<PathBuf> {
     programs.find("git").context("a patch needs git, and there is none on PATH outside the writable folders")
 }
 
-impl Writer<'_> {
+impl PatchWriter<'_> {
     /// The changes in `folder`, with paths from `start`, which is that folder or one around it. The
     /// file is ready to be read.
-    pub fn write(&self, changes: &[Change], folder: &Path, start: &Path, style: Style) -> Result<File> {
+    pub fn write(&self, changes: &[TreeChange], folder: &Path, start: &Path, style: Style) -> Result<File> {
         let repository = tempfile::tempdir_in(self.scratch)?;
         let new_file = || tempfile::tempfile_in(self.scratch);
         let git = |arguments: &str, input: Stdio, output: Stdio| {
@@ -180,8 +180,9 @@ impl Writer<'_> {
             Style::Summary => "--stat=120 --summary",
         };
         // `git apply` takes a link that is renamed for one that is still there, and will not write below it.
-        let has = |change: &Change, kind| change.sides().any(|side| side.kind == kind);
-        let is_link_and_folder = changes.iter().any(|it| has(it, Kind::Link) && has(it, Kind::Folder));
+        let has = |change: &TreeChange, kind| change.sides().any(|side| side.kind == kind);
+        let is_link_and_folder =
+            changes.iter().any(|it| has(it, EntryKind::Link) && has(it, EntryKind::Folder));
         let renames = if is_link_and_folder { "--no-renames" } else { "--find-renames" };
         let mut patch = new_file()?;
         git(&format!("diff-tree -r {renames} {options} old new"), Stdio::null(), patch.try_clone()?.into())?;
@@ -203,7 +204,7 @@ impl Writer<'_> {
             let start = if path == folder { folder.with_file_name("") } else { folder.into() };
             let name = path.strip_prefix(start).unwrap_or(path).as_os_str().as_bytes();
             let name: String = name.iter().map(|byte| format!("\\{byte:03o}")).collect();
-            if entry.kind == Kind::Link {
+            if entry.kind == EntryKind::Link {
                 let target = self.target(entry)?;
                 write!(out, "M 120000 inline \"{name}\"\ndata {}\n", target.len())?;
                 out.write_all(&target)?;

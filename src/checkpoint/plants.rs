@@ -9,21 +9,21 @@ use std::path::{Path, PathBuf};
 use super::journal::Record;
 use super::objects::Objects;
 use super::repository::GitFolder;
-use super::tree::{Entry, Kind, Tree, is_alike};
+use super::tree::{Entry, EntryKind, Tree, is_alike};
 use crate::broker::{files, guard};
 use crate::scrub::git;
 
 const ANYWHERE: [&str; 3] = [".git", ".autohand/settings.json", ".autohand/settings.local.json"];
 const MAX_CONFIGS: usize = 100;
 
-pub struct Plants<'a> {
+pub struct UnvettedFiles<'a> {
     record: &'a Record,
     objects: &'a Objects,
     /// The hooks folders and included configs that the repositories name, and what their hooks link to.
     named: Vec<PathBuf>,
 }
 
-impl<'a> Plants<'a> {
+impl<'a> UnvettedFiles<'a> {
     pub fn new(record: &'a Record, objects: &'a Objects) -> Self {
         Self { record, objects, named: Vec::new() }
     }
@@ -32,7 +32,7 @@ impl<'a> Plants<'a> {
     pub fn enter(&mut self, folder: &Path, tree: &Tree) -> io::Result<()> {
         let Some(dot_git) = tree.get(".git") else { return Ok(()) };
         let mut git_folder = folder.join(".git");
-        if dot_git.kind == Kind::File {
+        if dot_git.kind == EntryKind::File {
             let pointer = self.objects.read(dot_git.id)?;
             git_folder = folder.join(files::path_from(pointer.strip_prefix(b"gitdir: ").unwrap_or_default()));
         }
@@ -62,7 +62,7 @@ impl<'a> Plants<'a> {
         let inner = Tree::within(folder.as_ref(), self.objects)?;
         let inner = inner.entries().iter().map(|hook| (hooks.join(&hook.name), hook));
         for (link, entry) in inner.chain(folder.iter().map(|folder| (hooks.clone(), folder))) {
-            if entry.kind == Kind::Link {
+            if entry.kind == EntryKind::Link {
                 let target = files::path_from(&self.objects.read(entry.id)?);
                 self.named.push(files::normalised(&link.with_file_name(target)));
             }
@@ -75,7 +75,7 @@ impl<'a> Plants<'a> {
         let in_git_folder = git.map(|git| git.inner(path)).is_some_and(|inner| {
             // It is `HEAD` that makes an ordinary folder a bare repository.
             let makes_repository = inner == Path::new("HEAD") && !path.iter().any(|name| name == ".git");
-            entry.kind == Kind::Link
+            entry.kind == EntryKind::Link
                 || makes_repository
                 || guard::files_that_run().any(|name| inner.starts_with(name))
         });
@@ -105,7 +105,8 @@ impl<'a> Plants<'a> {
         if !files::is_within_any(&path, &self.record.scope.roots) {
             return Ok(path.canonicalize().and_then(|path| files::read(&path)).unwrap_or_default());
         }
-        let file = self.record.before.find(&path, self.objects)?.filter(|entry| entry.kind == Kind::File);
+        let file =
+            self.record.before.find(&path, self.objects)?.filter(|entry| entry.kind == EntryKind::File);
         file.map_or(Ok(Vec::new()), |file| self.objects.read(file.id))
     }
 }

@@ -20,13 +20,13 @@ pub struct Waiting<'a> {
 }
 
 #[derive(Default)]
-pub struct Progress {
+pub struct WorkProgress {
     pub cancelled: AtomicBool,
     files: AtomicU64,
     bytes: AtomicU64,
 }
 
-impl Progress {
+impl WorkProgress {
     /// Counts one file that is about to be read. Fails if the work is to stop.
     pub fn count(&self, bytes: u64) -> Result<()> {
         self.files.fetch_add(1, Ordering::Relaxed);
@@ -48,9 +48,9 @@ impl Waiting<'_> {
     pub fn for_work<T: Send>(
         &mut self,
         what: &str,
-        work: impl FnOnce(&Progress) -> Result<T> + Send,
+        work: impl FnOnce(&WorkProgress) -> Result<T> + Send,
     ) -> Result<T> {
-        let (progress, (done, result)) = (&Progress::default(), mpsc::channel());
+        let (progress, (done, result)) = (&WorkProgress::default(), mpsc::channel());
         let mut next_word = Instant::now() + FIRST_WORD;
         std::thread::scope(|threads| {
             std::thread::Builder::new().spawn_scoped(threads, move || drop(done.send(work(progress))))?;

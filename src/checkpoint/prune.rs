@@ -1,34 +1,33 @@
 //! Keeps the checkpoints within their age and size.
 
 use std::collections::HashSet;
-use std::fs;
-use std::io;
 use std::time::Duration;
+use std::{fs, io};
 
 use anyhow::Result;
 
 use super::journal::{self, Journal};
-use super::objects::{Id, Objects};
+use super::objects::{ObjectId, Objects};
 use super::tree::Tree;
 
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 
 #[derive(Clone, Copy)]
-pub struct Limits {
+pub struct Retention {
     pub age: Duration,
     pub records: usize,
     /// Beyond what the latest task needs.
     pub bytes: u64,
 }
 
-impl Default for Limits {
+impl Default for Retention {
     fn default() -> Self {
         Self { age: 30 * DAY, records: 200, bytes: 2 << 30 }
     }
 }
 
 /// Pruning reads every snapshot, so it waits until it is likely to find something.
-pub fn is_due(journal: &Journal, limits: Limits) -> Result<bool> {
+pub fn is_due(journal: &Journal, limits: Retention) -> Result<bool> {
     let note = journal.folder.join("pruned");
     let is_recent =
         note.metadata().and_then(|it| it.modified()).is_ok_and(|it| it.elapsed().is_ok_and(|it| it < DAY));
@@ -45,7 +44,7 @@ pub fn is_due(journal: &Journal, limits: Limits) -> Result<bool> {
 
 /// Drops the oldest records, and then every object that no record needs. Does nothing while another
 /// session uses the objects.
-pub fn prune(journal: &Journal, limits: Limits) -> Result<()> {
+pub fn prune(journal: &Journal, limits: Retention) -> Result<()> {
     let Some(_lock) = journal.exclude_if_idle() else { return Ok(()) };
     let records = journal.records()?;
     let latest_task = records.iter().rfind(|record| record.is_task()).map_or(0, |task| task.number);
@@ -74,7 +73,7 @@ pub fn prune(journal: &Journal, limits: Limits) -> Result<()> {
 }
 
 /// Empties the checkpoints of a workspace in which nothing has run for too long, as it may be gone.
-pub fn clear_if_abandoned(journal: &Journal, limits: Limits) -> Result<()> {
+pub fn clear_if_abandoned(journal: &Journal, limits: Retention) -> Result<()> {
     let is_abandoned =
         || journal.last_used().is_some_and(|it| it.elapsed().is_ok_and(|age| age > limits.age));
     if is_abandoned()
@@ -89,10 +88,15 @@ pub fn clear_if_abandoned(journal: &Journal, limits: Limits) -> Result<()> {
 }
 
 /// An object, and whether it was met as a folder's list: a file can have the same bytes as one.
-type Use = (Id, bool);
+type ObjectUse = (ObjectId, bool);
 
 /// Adds to `more` what `tree` needs beyond `known`, and returns its size.
-fn mark(tree: &Tree, known: &HashSet<Use>, more: &mut HashSet<Use>, objects: &Objects) -> io::Result<u64> {
+fn mark(
+    tree: &Tree,
+    known: &HashSet<ObjectUse>,
+    more: &mut HashSet<ObjectUse>,
+    objects: &Objects,
+) -> io::Result<u64> {
     let mut bytes = 0;
     for entry in tree.entries() {
         let used = (entry.id, entry.is_folder());
@@ -108,12 +112,12 @@ fn mark(tree: &Tree, known: &HashSet<Use>, more: &mut HashSet<Use>, objects: &Ob
     Ok(bytes)
 }
 
-fn sweep(objects: &Objects, needed: &HashSet<Use>) -> io::Result<()> {
+fn sweep(objects: &Objects, needed: &HashSet<ObjectUse>) -> io::Result<()> {
     for group in objects.folder().read_dir().into_iter().flatten().flatten() {
         for file in group.path().read_dir()?.flatten() {
             let name = [group.file_name(), file.file_name()].map(|part| part.to_string_lossy().into_owned());
             let is_needed = |id| needed.contains(&(id, true)) || needed.contains(&(id, false));
-            if !Id::try_from(name.concat()).is_ok_and(is_needed) {
+            if !ObjectId::try_from(name.concat()).is_ok_and(is_needed) {
                 fs::remove_file(file.path())?;
             }
         }

@@ -11,9 +11,9 @@ use self::refs::{STASH, STASH_LOG};
 use super::index;
 use super::journal::Record;
 use super::objects::Objects;
-use super::revert::{Kept, Manner, Sides};
+use super::revert::{KeptBecause, RevertMode, Sides};
 use super::scope::Scope;
-use super::tree::{self, Entry, Kind, Tree, is_alike};
+use super::tree::{self, Entry, EntryKind, Tree, is_alike};
 use crate::broker::files;
 use crate::git_index::Index;
 
@@ -68,7 +68,7 @@ pub struct Repositories<'a> {
     scope: &'a Scope,
     saved_meanwhile: &'a [PathBuf],
     objects: &'a Objects,
-    held: BTreeMap<PathBuf, Kept>,
+    held: BTreeMap<PathBuf, KeptBecause>,
     settled: BTreeMap<PathBuf, Option<Entry>>,
 }
 
@@ -78,7 +78,7 @@ impl<'a> Repositories<'a> {
         Self { snapshots, scope, saved_meanwhile, objects, held: BTreeMap::new(), settled: BTreeMap::new() }
     }
 
-    pub fn hold(&self, path: &Path) -> Option<Kept> {
+    pub fn hold(&self, path: &Path) -> Option<KeptBecause> {
         self.held.get(path).cloned()
     }
 
@@ -102,12 +102,12 @@ impl<'a> Repositories<'a> {
         let mut since = self.real_changes(&git, sides.after, sides.now)?;
         since.extend(self.refs_set_meanwhile(path).map(|name| path.join(name)));
         if git.is_new && !since.is_empty() {
-            self.held.insert(path.into(), Kept::RepositoryMovedOn);
+            self.held.insert(path.into(), KeptBecause::RepositoryMovedOn);
         }
         // Its tables and their list only make sense together.
         let reftable = path.join("reftable");
         if since.iter().any(|changed| changed.starts_with(&reftable)) {
-            self.held.insert(reftable, Kept::RepositoryMovedOn);
+            self.held.insert(reftable, KeptBecause::RepositoryMovedOn);
         }
 
         let linked = self.snapshots.now.find(&path.join("worktrees"), self.objects)?;
@@ -120,7 +120,7 @@ impl<'a> Repositories<'a> {
         }
         for name in self.refs_set_meanwhile(path).filter(|name| name.starts_with("refs")) {
             for file in ref_and_log(path, name) {
-                self.held.entry(file).or_insert(Kept::SavedMeanwhile);
+                self.held.entry(file).or_insert(KeptBecause::SavedMeanwhile);
             }
         }
         self.return_dropped_stashes(path)?;
@@ -170,11 +170,11 @@ impl<'a> Repositories<'a> {
         let old = refs::all(before, common, self.objects)?;
         for (name, tip) in refs::all(after, common, self.objects)? {
             if old.get(&name) != Some(&tip) && !tasks.contains(&name) {
-                self.held.extend(ref_and_log(common, &name).map(|path| (path, Kept::SharedRef)));
+                self.held.extend(ref_and_log(common, &name).map(|path| (path, KeptBecause::SharedRef)));
             }
         }
         if self.read(after, &common.join("reftable/tables.list"))?.is_some_and(|list| !list.is_empty()) {
-            self.held.entry(common.join("reftable")).or_insert(Kept::SharedRef);
+            self.held.entry(common.join("reftable")).or_insert(KeptBecause::SharedRef);
         }
         Ok(())
     }
@@ -194,15 +194,15 @@ impl<'a> Repositories<'a> {
         let merged = self.snapshots.now.find(&log, self.objects)?.map(|file| Entry { id, size, ..file });
         let top = self.snapshots.now.find(&tip, self.objects)?;
         // The packed refs must not bring an older one back.
-        self.held.insert(tip.clone(), Kept::ChangedSince);
+        self.held.insert(tip.clone(), KeptBecause::ChangedSince);
         self.settled.extend([(log, merged), (tip, top)]);
         Ok(())
     }
 
-    pub fn why_index_is_kept(&self, path: &Path) -> io::Result<Kept> {
+    pub fn why_index_is_kept(&self, path: &Path) -> io::Result<KeptBecause> {
         let indexes = self.snapshots.try_map(|it| self.read(it, path).map(Option::unwrap_or_default))?;
         let staged = index::still_staged(indexes.as_ref().map(Vec::as_slice));
-        Ok(if staged.is_empty() { Kept::ChangedSince } else { Kept::StillStaged(staged) })
+        Ok(if staged.is_empty() { KeptBecause::ChangedSince } else { KeptBecause::StillStaged(staged) })
     }
 
     fn hold_if_in_use(&mut self, git: &GitFolder, checkout: &Path) -> io::Result<()> {
@@ -217,11 +217,11 @@ impl<'a> Repositories<'a> {
             self.hold_checkout(common, checkout)?;
         }
         let why = if heads.after.is_some() && (heads.after != heads.now || left != present) {
-            Kept::RepositoryMovedOn
+            KeptBecause::RepositoryMovedOn
         } else if is_used_elsewhere {
-            Kept::OtherWorktree
+            KeptBecause::OtherWorktree
         } else if self.has_moved_meanwhile(common, checkout)? {
-            Kept::RepositoryMovedOn
+            KeptBecause::RepositoryMovedOn
         } else {
             return Ok(());
         };
@@ -234,7 +234,7 @@ impl<'a> Repositories<'a> {
     /// With any merge or rebase that is under way there.
     fn hold_checkout(&mut self, common: &Path, checkout: &Path) -> io::Result<()> {
         if checkout != common {
-            self.held.insert(checkout.into(), Kept::OtherWorktree);
+            self.held.insert(checkout.into(), KeptBecause::OtherWorktree);
             return Ok(());
         }
         let trees = self
@@ -242,7 +242,7 @@ impl<'a> Repositories<'a> {
             .try_map(|it| Tree::within(it.find(common, self.objects)?.as_ref(), self.objects))?;
         let names = Tree::names(trees.as_ref().all()).into_iter();
         let own = names.filter(|name| !SHARED.iter().any(|shared| name == shared));
-        self.held.extend(own.map(|name| (common.join(name), Kept::OtherWorktree)));
+        self.held.extend(own.map(|name| (common.join(name), KeptBecause::OtherWorktree)));
         Ok(())
     }
 
@@ -276,7 +276,7 @@ impl<'a> Repositories<'a> {
         now: Option<&Entry>,
         git: Option<&GitFolder>,
     ) -> io::Result<bool> {
-        let may_be_ref = [after, now].into_iter().flatten().all(|entry| entry.kind == Kind::File);
+        let may_be_ref = [after, now].into_iter().flatten().all(|entry| entry.kind == EntryKind::File);
         match git.filter(|_| may_be_ref).map(|git| git.tips_of(git.inner(path))) {
             Some([left, present]) if left.or(present).is_some() => Ok(left == present),
             _ => Ok(is_alike(after, now) || index::is_only_refreshed(path, after, now, self.objects)?),
@@ -289,10 +289,11 @@ impl<'a> Repositories<'a> {
         &self,
         git: &GitFolder,
         sides: Sides<Option<&Entry>>,
-        manner: Manner,
-        kept: &mut BTreeMap<PathBuf, Kept>,
+        manner: RevertMode,
+        kept: &mut BTreeMap<PathBuf, KeptBecause>,
     ) -> io::Result<Option<Entry>> {
-        let Some(file) = sides.now.filter(|it| it.kind == Kind::File && manner != Manner::Resumed) else {
+        let Some(file) = sides.now.filter(|it| it.kind == EntryKind::File && manner != RevertMode::Resumed)
+        else {
             return Ok(None);
         };
         let texts = self.snapshots.try_map(|snapshot| self.read(snapshot, &git.path.join("packed-refs")))?;
@@ -304,8 +305,9 @@ impl<'a> Repositories<'a> {
             if wanted == after.get(name) || wanted == now.get(name) {
                 continue;
             }
-            let why = self.hold(&path).or((after.get(name) != now.get(name)).then_some(Kept::ChangedSince));
-            match (why.filter(|_| manner == Manner::Careful), wanted) {
+            let why =
+                self.hold(&path).or((after.get(name) != now.get(name)).then_some(KeptBecause::ChangedSince));
+            match (why.filter(|_| manner == RevertMode::Careful), wanted) {
                 (Some(why), _) => drop(kept.insert(path, why)),
                 (None, Some(lines)) => drop(merged.insert(name, lines.clone())),
                 (None, None) => drop(merged.remove(name)),

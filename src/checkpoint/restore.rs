@@ -10,9 +10,9 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use super::folder::Folder;
+use super::folder::OpenFolder;
 use super::objects::Objects;
-use super::tree::{Entry, Kind, Tree, is_same};
+use super::tree::{Entry, EntryKind, Tree, is_same};
 
 #[derive(Debug, Default)]
 pub struct Restored {
@@ -33,7 +33,7 @@ pub fn restore(now: &Tree, wanted: &Tree, draft_name: &OsStr, objects: &Objects)
     for root in Tree::names([now, wanted]) {
         let (path, now, wanted) = (Path::new(root), now.get(root), wanted.get(root));
         if !is_same(now, wanted) {
-            let done = Folder::holding(path)
+            let done = OpenFolder::holding(path)
                 .and_then(|(folder, name)| restore.entry(&folder, name, path, now, wanted));
             restore.note(path, done);
         }
@@ -48,7 +48,7 @@ impl Restore<'_> {
 
     fn entry(
         &mut self,
-        folder: &Folder,
+        folder: &OpenFolder,
         name: &OsStr,
         path: &Path,
         now: Option<&Entry>,
@@ -97,7 +97,7 @@ impl Restore<'_> {
 
     fn entries(
         &mut self,
-        folder: &Folder,
+        folder: &OpenFolder,
         path: &Path,
         now: Option<&Entry>,
         wanted: Option<&Entry>,
@@ -116,10 +116,10 @@ impl Restore<'_> {
     }
 
     /// It gets the present time, so that build tools see that it has changed.
-    fn draft(&self, folder: &Folder, entry: &Entry) -> io::Result<()> {
+    fn draft(&self, folder: &OpenFolder, entry: &Entry) -> io::Result<()> {
         // One that a killed undo has left.
         let _ = folder.remove_file(self.draft_name);
-        if entry.kind == Kind::Link {
+        if entry.kind == EntryKind::Link {
             folder.create_link(self.draft_name, OsStr::from_bytes(&self.objects.read(entry.id)?))?;
             folder.give_to_owner(self.draft_name, entry);
             return Ok(());
@@ -130,7 +130,7 @@ impl Restore<'_> {
         file.set_permissions(Permissions::from_mode(entry.mode))
     }
 
-    fn move_aside(&mut self, folder: &Folder, name: &OsStr, path: &Path) -> io::Result<()> {
+    fn move_aside(&mut self, folder: &OpenFolder, name: &OsStr, path: &Path) -> io::Result<()> {
         let names =
             (1..1000).map(|number| OsString::from(format!("{:.60}.{number}.kept", name.to_string_lossy())));
         let mut free = names.filter(|aside| matches!(folder.look_at(aside), Ok(None)));

@@ -11,14 +11,14 @@ use super::coverage::is_git_folder;
 use super::index;
 use super::journal::Record;
 use super::objects::Objects;
-use super::plants::Plants;
+use super::plants::UnvettedFiles;
 use super::repository::{GitFolder, Repositories};
-use super::tree::{self, Entry, Kind, Tree, is_alike, is_same};
-use super::undo::moves::{Renamed, WayBack};
+use super::tree::{self, Entry, EntryKind, Tree, is_alike, is_same};
+use super::undo::moves::{PendingRename, Renamed};
 
 /// Why a path was not taken back.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Kept {
+pub enum KeptBecause {
     ChangedSince,
     /// The user saved it while the task was waiting.
     SavedMeanwhile,
@@ -44,7 +44,7 @@ pub enum Kept {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Manner {
+pub enum RevertMode {
     Careful,
     /// Also over the user's later changes.
     Forced,
@@ -80,29 +80,29 @@ impl<T> Sides<T> {
 struct Revert<'a> {
     record: &'a Record,
     objects: &'a Objects,
-    manner: Manner,
+    manner: RevertMode,
     repositories: Repositories<'a>,
-    plants: Plants<'a>,
+    plants: UnvettedFiles<'a>,
     /// Files that the record has under a new name.
     arrived: HashSet<u64>,
-    only_copies: HashMap<&'a Path, Kept>,
+    only_copies: HashMap<&'a Path, KeptBecause>,
     saved_meanwhile: HashSet<&'a Path>,
     /// Names that a rename is to fill.
     awaited: HashSet<&'a Path>,
-    kept: &'a mut BTreeMap<PathBuf, Kept>,
+    kept: &'a mut BTreeMap<PathBuf, KeptBecause>,
 }
 
 /// What a snapshot cannot say.
 #[derive(Default)]
 pub struct Remainder {
-    pub kept: BTreeMap<PathBuf, Kept>,
-    pub ways_back: Vec<WayBack>,
+    pub kept: BTreeMap<PathBuf, KeptBecause>,
+    pub ways_back: Vec<PendingRename>,
 }
 
 pub fn revert(
     record: &Record,
     now: &Tree,
-    manner: Manner,
+    manner: RevertMode,
     objects: &Objects,
     Remainder { kept, ways_back }: &mut Remainder,
 ) -> io::Result<Tree> {
@@ -120,7 +120,7 @@ pub fn revert(
         objects,
         manner,
         repositories: Repositories::new(snapshots, record, objects),
-        plants: Plants::new(record, objects),
+        plants: UnvettedFiles::new(record, objects),
         arrived: new.filter(|entry| !entry.is_folder()).map(|entry| entry.stamp.inode).collect(),
         only_copies: record.moves.held(),
         saved_meanwhile: record.saved_meanwhile.iter().map(PathBuf::as_path).collect(),
@@ -136,7 +136,7 @@ pub fn revert(
         let earlier = ways_back.iter().position(|way| way.rename.to == *to);
         let present = earlier.map_or_else(|| to.clone(), |place| ways_back.remove(place).rename.from);
         let rename = Renamed { from: present, to: from.clone() };
-        ways_back.push(WayBack { rename, before: record.before.clone() });
+        ways_back.push(PendingRename { rename, before: record.before.clone() });
     }
     Ok(wanted)
 }
@@ -156,7 +156,8 @@ impl Revert<'_> {
         git: Option<&GitFolder>,
     ) -> io::Result<Option<Entry>> {
         let Sides { before, after, now } = sides;
-        if let Some(settled) = self.repositories.settled(path).filter(|_| self.manner == Manner::Careful) {
+        if let Some(settled) = self.repositories.settled(path).filter(|_| self.manner == RevertMode::Careful)
+        {
             return Ok(settled.clone());
         }
         // The refs that come back need their objects, whoever has removed those since.
@@ -169,7 +170,7 @@ impl Revert<'_> {
         }
         if let Some(why) = self.only_copies.get(path).filter(|_| now.is_some())
             // Moving an old file there must be no way to make a hook stay.
-            && !(*why == Kept::OnlyCopy(None) && self.plants.could_lie_at(path))
+            && !(*why == KeptBecause::OnlyCopy(None) && self.plants.could_lie_at(path))
         {
             self.kept.insert(path.into(), why.clone());
             return Ok(now.cloned());
@@ -195,7 +196,7 @@ impl Revert<'_> {
             return Ok(chosen.cloned());
         }
         if chosen.is_some_and(|chosen| !chosen.is_folder()) && is_alike(chosen, now) {
-            return self.keep_whole(path, sides, Kept::ChangedSince);
+            return self.keep_whole(path, sides, KeptBecause::ChangedSince);
         }
 
         let trees = sides.try_map(|side| Tree::within(side, self.objects))?;
@@ -212,9 +213,9 @@ impl Revert<'_> {
         let folder = match chosen {
             Some(chosen) if chosen.is_folder() => chosen,
             _ if inner.entries().is_empty() => return Ok(chosen.cloned()),
-            Some(_) if self.manner != Manner::Careful => return Ok(chosen.cloned()),
+            Some(_) if self.manner != RevertMode::Careful => return Ok(chosen.cloned()),
             _ => {
-                self.kept.extend(chosen.map(|_| (path.into(), Kept::Occupied)));
+                self.kept.extend(chosen.map(|_| (path.into(), KeptBecause::Occupied)));
                 let folders = [now, before].into_iter().flatten().find(|entry| entry.is_folder());
                 folders.ok_or(io::ErrorKind::InvalidData)?
             }
@@ -231,9 +232,9 @@ impl Revert<'_> {
     ) -> io::Result<Option<&'e Entry>> {
         let Sides { before, after, now } = sides;
         let kinds = sides.map(|side| side.map(|entry| entry.kind));
-        if self.manner == Manner::Resumed {
+        if self.manner == RevertMode::Resumed {
             let is_half_done = now.is_none() && kinds.before != kinds.after
-                || kinds.now == Some(Kind::Folder) && [kinds.before, kinds.after].contains(&kinds.now);
+                || kinds.now == Some(EntryKind::Folder) && [kinds.before, kinds.after].contains(&kinds.now);
             return Ok(if is_half_done || is_alike(after, now) { before } else { now });
         }
         if is_alike(before, after) || is_alike(before, now) {
@@ -246,24 +247,25 @@ impl Revert<'_> {
         }
         let is_as_left = self.repositories.is_as_left(path, after, now, git)?;
         let why = match (kinds.before, kinds.now) {
-            (Some(Kind::UnsavedFile | Kind::UnsavedFolder | Kind::Special), _) => {
-                self.kept
-                    .extend((kinds.before != Some(Kind::Special)).then(|| (path.into(), Kept::NotSaved)));
-                return Ok(now.filter(|_| !(is_as_left && kinds.now == Some(Kind::Link))));
+            (Some(EntryKind::UnsavedFile | EntryKind::UnsavedFolder | EntryKind::Special), _) => {
+                self.kept.extend(
+                    (kinds.before != Some(EntryKind::Special)).then(|| (path.into(), KeptBecause::NotSaved)),
+                );
+                return Ok(now.filter(|_| !(is_as_left && kinds.now == Some(EntryKind::Link))));
             }
-            (None, Some(kind)) if kind.is_unsaved() => Kept::NotCovered,
-            _ if !is_as_left && self.manner == Manner::Careful => {
+            (None, Some(kind)) if kind.is_unsaved() => KeptBecause::NotCovered,
+            _ if !is_as_left && self.manner == RevertMode::Careful => {
                 if index::is_only_refreshed(path, before, after, self.objects)? {
                     return Ok(now);
                 }
                 match git.filter(|git| git.inner(path) == Path::new("index")) {
                     Some(_) => self.repositories.why_index_is_kept(path)?,
-                    None => Kept::ChangedSince,
+                    None => KeptBecause::ChangedSince,
                 }
             }
             _ => match before {
                 Some(entry) if self.plants.may_be_planted(path, entry, git) => {
-                    Kept::Unvetted(self.objects.path(entry.id))
+                    KeptBecause::Unvetted(self.objects.path(entry.id))
                 }
                 _ => return Ok(before),
             },
@@ -278,17 +280,17 @@ impl Revert<'_> {
         path: &Path,
         Sides { before, after, .. }: Sides<Option<&Entry>>,
         git: Option<&GitFolder>,
-    ) -> Option<Kept> {
-        if self.manner != Manner::Careful {
+    ) -> Option<KeptBecause> {
+        if self.manner != RevertMode::Careful {
             return None;
         }
         // The jail can move a masked file's folder away, and put a file of its own under the old name.
         let was_moved = before.is_some_and(|it| !it.is_folder() && self.arrived.contains(&it.stamp.inode));
         let is_out_of_reach = self.record.scope.out_of_reach.iter().any(|it| it == path);
         if is_out_of_reach && after.is_some() && !was_moved {
-            Some(Kept::NotTheTasks)
+            Some(KeptBecause::NotTheTasks)
         } else if git.is_none() && self.saved_meanwhile.contains(path) {
-            Some(Kept::SavedMeanwhile)
+            Some(KeptBecause::SavedMeanwhile)
         } else {
             self.repositories.hold(path)
         }
@@ -298,7 +300,7 @@ impl Revert<'_> {
         &mut self,
         path: &Path,
         sides: Sides<Option<&Entry>>,
-        why: Kept,
+        why: KeptBecause,
     ) -> io::Result<Option<Entry>> {
         let differs_from =
             |other| tree::changes_at(path, sides.before, other, self.objects).map(|it| !it.is_empty());

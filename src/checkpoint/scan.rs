@@ -11,10 +11,10 @@ use std::time::SystemTime;
 use anyhow::{Context, Result};
 
 use super::coverage::{Coverage, LeftOut};
-use super::folder::{Folder, MAX_DEPTH, has_vanished};
-use super::objects::{Id, Objects};
-use super::progress::Progress;
-use super::tree::{Entry, Kind, Stamp, Tree};
+use super::folder::{MAX_DEPTH, OpenFolder, has_vanished};
+use super::objects::{ObjectId, Objects};
+use super::progress::WorkProgress;
+use super::tree::{Entry, EntryKind, Stamp, Tree};
 use super::undo::moves;
 
 const MAX_THREADS: usize = 8;
@@ -33,7 +33,7 @@ pub enum Earlier<'a> {
     Pattern(&'a Tree),
 }
 
-pub struct Request<'a> {
+pub struct ScanRequest<'a> {
     pub roots: &'a [PathBuf],
     /// It is saved by its own rules, also if it lies in another root that ignores it.
     pub workspace: &'a Path,
@@ -50,9 +50,9 @@ pub struct Scanned {
 }
 
 struct Scan<'a> {
-    request: &'a Request<'a>,
+    request: &'a ScanRequest<'a>,
     objects: &'a Objects,
-    progress: &'a Progress,
+    progress: &'a WorkProgress,
     follows_pattern: bool,
     started: i64,
     spare_threads: AtomicUsize,
@@ -61,13 +61,13 @@ struct Scan<'a> {
 
 /// Where the scan is.
 #[derive(Clone, Copy)]
-struct Place<'a> {
-    folder: &'a Folder,
+struct ScanPosition<'a> {
+    folder: &'a OpenFolder,
     coverage: &'a Coverage,
     depth: usize,
 }
 
-pub fn scan(request: &Request<'_>, objects: &Objects, progress: &Progress) -> Result<Scanned> {
+pub fn scan(request: &ScanRequest<'_>, objects: &Objects, progress: &WorkProgress) -> Result<Scanned> {
     let (Earlier::Cache(earlier) | Earlier::Pattern(earlier)) = request.earlier;
     let threads = std::thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS);
     let scan = Scan {
@@ -82,12 +82,12 @@ pub fn scan(request: &Request<'_>, objects: &Objects, progress: &Progress) -> Re
     let (coverage, mut roots) = (Coverage::new(), Vec::new());
     for root in request.roots {
         let context = || format!("cannot read {}", root.display());
-        let (folder, name) = match Folder::holding(root) {
+        let (folder, name) = match OpenFolder::holding(root) {
             Err(error) if has_vanished(&error) => continue,
             holding => holding.with_context(context)?,
         };
         let Some(found) = folder.look_at(name).with_context(context)? else { continue };
-        let place = Place { folder: &folder, coverage: &coverage, depth: 0 };
+        let place = ScanPosition { folder: &folder, coverage: &coverage, depth: 0 };
         let entry = scan.entry(place, root, found, earlier.get(root))?;
         roots.extend(entry.map(|entry| Entry { name: root.into(), ..entry }));
     }
@@ -100,19 +100,19 @@ impl Scan<'_> {
     /// `None` if it has gone meanwhile.
     fn entry(
         &self,
-        place: Place<'_>,
+        place: ScanPosition<'_>,
         path: &Path,
         found: Entry,
         earlier: Option<&Entry>,
     ) -> Result<Option<Entry>> {
         let mut entry = Entry { ignored: place.coverage.ignores(path, found.is_folder()), ..found };
-        let unsaved = if entry.is_folder() { Kind::UnsavedFolder } else { Kind::UnsavedFile };
+        let unsaved = if entry.is_folder() { EntryKind::UnsavedFolder } else { EntryKind::UnsavedFile };
         let was_unsaved = earlier.is_some_and(|earlier| earlier.kind == unsaved);
         let is_skipped = self.request.skipped.iter().any(|skipped| skipped.as_os_str() == path.as_os_str());
         let saved = match entry.kind {
-            Kind::Special => Ok(Ok(())),
+            EntryKind::Special => Ok(Ok(())),
             _ if is_skipped || was_unsaved && self.follows_pattern => Ok(Err(LeftOut::Built)),
-            Kind::Folder => self.save_folder(place, path, &mut entry, earlier),
+            EntryKind::Folder => self.save_folder(place, path, &mut entry, earlier),
             _ => self.save_file(place, &mut entry, earlier),
         };
         let is_worth_telling = match saved {
@@ -128,12 +128,18 @@ impl Scan<'_> {
         if is_worth_telling && !was_unsaved {
             self.unprotected.lock().unwrap_or_else(PoisonError::into_inner).push(path.into());
         }
-        Ok(Some(Entry { kind: unsaved, size: 0, stamp: moves::identity(path), id: Id::default(), ..entry }))
+        Ok(Some(Entry {
+            kind: unsaved,
+            size: 0,
+            stamp: moves::identity(path),
+            id: ObjectId::default(),
+            ..entry
+        }))
     }
 
     fn save_file(
         &self,
-        place: Place<'_>,
+        place: ScanPosition<'_>,
         file: &mut Entry,
         earlier: Option<&Entry>,
     ) -> Result<Result<(), LeftOut>> {
@@ -152,7 +158,7 @@ impl Scan<'_> {
             return Ok(Err(LeftOut::Large));
         }
         self.progress.count(file.size)?;
-        (file.id, file.size) = if file.kind == Kind::Link {
+        (file.id, file.size) = if file.kind == EntryKind::Link {
             let target = place.folder.read_link(&file.name).map_err(Unreadable)?;
             (self.objects.put(target.as_bytes())?, target.len() as u64)
         } else {
@@ -164,7 +170,7 @@ impl Scan<'_> {
 
     fn save_folder(
         &self,
-        outer: Place<'_>,
+        outer: ScanPosition<'_>,
         path: &Path,
         entry: &mut Entry,
         earlier: Option<&Entry>,
@@ -192,7 +198,7 @@ impl Scan<'_> {
         for name in names.iter().filter(|name| Some(name.as_os_str()) != self.request.unseen_name) {
             found.extend(folder.look_at(name).map_err(Unreadable)?);
         }
-        let place = Place { folder: &folder, coverage: &coverage, depth: outer.depth + 1 };
+        let place = ScanPosition { folder: &folder, coverage: &coverage, depth: outer.depth + 1 };
         let tree = self.entries(place, path, found, known.as_ref().unwrap_or(&Tree::default()))?;
         entry.id = match earlier {
             Some(earlier) if known.as_ref() == Some(&tree) => earlier.id,
@@ -203,7 +209,7 @@ impl Scan<'_> {
     }
 
     /// Shares the subfolders with any thread that is to spare.
-    fn entries(&self, place: Place<'_>, path: &Path, found: Vec<Entry>, known: &Tree) -> Result<Tree> {
+    fn entries(&self, place: ScanPosition<'_>, path: &Path, found: Vec<Entry>, known: &Tree) -> Result<Tree> {
         let visit = |found: Entry| {
             let (path, earlier) = (path.join(&found.name), known.get(&found.name));
             self.entry(place, &path, found, earlier).transpose()

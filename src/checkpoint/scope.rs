@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::stored_path;
 use crate::broker::store::Store;
-use crate::broker::{Route, Setup, files, path_from_setting};
+use crate::broker::{ResolvedPath, Setup, files, path_from_setting};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -42,7 +42,7 @@ impl Scope {
         // A deeper grant opens a denied folder again.
         let is_closed = |path: &PathBuf| !writable.iter().any(|folder| folder.starts_with(path));
         let is_surely_jailed = !setup.unconfined && setup.settings.fail_if_unavailable;
-        let mut skipped = vec![Route::to(&setup.host.autohand_home)?.end, store.home.clone()];
+        let mut skipped = vec![ResolvedPath::to(&setup.host.autohand_home)?.end, store.home.clone()];
         skipped.extend(secret.iter().filter(|path| is_surely_jailed && is_closed(path)).cloned());
         skipped.retain(|path| files::is_within_any(path, &roots));
 
@@ -84,7 +84,7 @@ pub fn resolved(setup: &Setup, given: &[PathBuf], set: &[String], key: &str) -> 
     let key = format!("sandbox.{key}");
     let set = set.iter().map(|text| path_from_setting(text, &key, &setup.host.home, &setup.workspace.root));
     let given = given.iter().map(|path| Ok(std::path::absolute(path)?));
-    given.chain(set).map(|path| Ok(Route::to(&path?)?.end)).collect()
+    given.chain(set).map(|path| Ok(ResolvedPath::to(&path?)?.end)).collect()
 }
 
 pub fn outermost(mut paths: Vec<PathBuf>) -> Vec<PathBuf> {

@@ -6,22 +6,22 @@ use anyhow::{Context, Result};
 use autohand_sandbox::Backend;
 
 use super::history::History;
-use super::journal::{Action, Lock, Record, State};
+use super::journal::{Lock, Record, RecordKind, RecordState};
 use super::patch::listed;
 use super::pauses::Pauses;
 use super::progress::Waiting;
-use super::prune::{self, Limits};
-use super::scan::{self, Earlier, Request};
+use super::prune::{self, Retention};
+use super::scan::{self, Earlier, ScanRequest};
 use super::scope::{Scope, outermost};
 use super::tree::Tree;
-use crate::broker::ledgers::Mark;
+use crate::broker::ledgers::LedgerPosition;
 use crate::broker::store::Store;
-use crate::broker::{Route, Setup};
+use crate::broker::{ResolvedPath, Setup};
 use crate::stop::Stopped;
 
 const MAX_TITLE_LETTERS: usize = 200;
 
-pub struct Session {
+pub struct Recorder {
     history: History,
     scope: Scope,
     is_jailed: bool,
@@ -30,12 +30,12 @@ pub struct Session {
     ledgers: PathBuf,
     /// Where jails note what they may leave only for now. `None` if nothing vets each change.
     pending: Option<PathBuf>,
-    running: Option<(Record, Lock, Mark)>,
+    running: Option<(Record, Lock, LedgerPosition)>,
     /// The tasks that have ended, and changed something.
     ended: Vec<u64>,
 }
 
-impl Session {
+impl Recorder {
     /// Call it before the jail starts, while the paths in `setup` still lead where the user meant.
     pub fn new(setup: &Setup) -> Result<Self> {
         let git = setup.workspace.git_folders();
@@ -59,7 +59,7 @@ impl Session {
     pub fn cover(&mut self, path: &Path, setup: &Setup) -> Result<()> {
         let wider = Scope::of(setup, &Store::open(&setup.host, &setup.workspace.root, None)?)?;
         // The earlier paths are not resolved again, since a jail has had the time to redirect them.
-        let roots = outermost([&self.scope.roots[..], &[Route::to(path)?.end]].concat());
+        let roots = outermost([&self.scope.roots[..], &[ResolvedPath::to(path)?.end]].concat());
         self.scope.keep_secret(wider.secret);
         (self.scope.roots, self.scope.skipped, self.vetted) = (roots, wider.skipped, None);
         Ok(())
@@ -74,7 +74,7 @@ impl Session {
         self.end(&Pauses::default(), waiting)?;
         self.take_checkpoint(task, waiting).map_err(|error| {
             // Half a checkpoint is of no use, and may be what has filled the disk.
-            let _ = self.history.prune(Limits::default());
+            let _ = self.history.prune(Retention::default());
             if error.is::<Stopped>() {
                 return error;
             }
@@ -100,12 +100,12 @@ impl Session {
                 .as_ref()
                 .is_some_and(|it| it.read_dir().map_or(true, |mut runs| runs.next().is_none()))
         };
-        let (had_no_plants, mark) = (has_no_plants(), Mark::now(&self.ledgers));
+        let (had_no_plants, mark) = (has_no_plants(), LedgerPosition::now(&self.ledgers));
         let latest = |root| records.iter().rev().find_map(|record| record.after.get(root)).cloned();
         let cache: Tree = scope.roots.iter().filter_map(latest).collect();
         let Scope { roots, skipped, .. } = &scope;
         let request =
-            Request { roots, workspace, skipped, unseen_name: None, earlier: Earlier::Cache(&cache) };
+            ScanRequest { roots, workspace, skipped, unseen_name: None, earlier: Earlier::Cache(&cache) };
         let what = if records.is_empty() { "taking the first checkpoint" } else { "taking a checkpoint" };
         let scanned = waiting.for_work(what, |progress| scan::scan(&request, &journal.objects, progress))?;
         if !scanned.unprotected.is_empty() {
@@ -116,13 +116,13 @@ impl Session {
         }
 
         // What a killed jail has planted, or a running one is planting, is there to this day.
-        let unsettled = records.last().filter(|last| last.is_task() && last.state != State::Ended);
+        let unsettled = records.last().filter(|last| last.is_task() && last.state != RecordState::Ended);
         let vetted = unsettled.map_or_else(|| vec![scanned.snapshot.clone()], |last| last.vetted.clone());
         let mut vetted = self.vetted.get_or_insert(vetted).clone();
         if had_no_plants && has_no_plants() && !vetted.contains(&scanned.snapshot) {
             vetted.push(scanned.snapshot.clone());
         }
-        let title = Action::Task(task.chars().take(MAX_TITLE_LETTERS).collect());
+        let title = RecordKind::Task(task.chars().take(MAX_TITLE_LETTERS).collect());
         let mut record = Record::new(title, scope, scanned.snapshot.clone(), scanned.snapshot, vetted);
         record.overlapped = records.iter().any(|other| journal.is_running(other));
         let running = journal.add(&mut record)?;
@@ -142,7 +142,7 @@ impl Session {
             record.scope.out_of_reach.retain(|path| !configs.contains(path) || !mark.has_changed(path));
             record.saved_meanwhile = pauses.saved_in(&record, &journal.objects)?;
             record.overlapped |= journal.records()?.iter().any(|other| other.number > record.number);
-            record.state = State::Ended;
+            record.state = RecordState::Ended;
             journal.write(&mut record)
         };
         record_end().context("cannot record the task's end; the checkpoint from before it is kept")?;
@@ -164,8 +164,8 @@ impl Session {
             }
         }
         drop(lock);
-        if prune::is_due(journal, Limits::default())? {
-            self.history.prune(Limits::default())?;
+        if prune::is_due(journal, Retention::default())? {
+            self.history.prune(Retention::default())?;
         }
         Ok(())
     }

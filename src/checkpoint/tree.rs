@@ -8,13 +8,13 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::objects::{Id, Objects};
+use super::objects::{ObjectId, Objects};
 use super::stored_path;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 #[repr(u8)]
-pub enum Kind {
+pub enum EntryKind {
     File = b'f',
     Link = b'l',
     Folder = b'd',
@@ -25,7 +25,7 @@ pub enum Kind {
     UnsavedFolder = b'D',
 }
 
-impl Kind {
+impl EntryKind {
     const ALL: [Self; 6] =
         [Self::File, Self::Link, Self::Folder, Self::Special, Self::UnsavedFile, Self::UnsavedFolder];
 
@@ -53,7 +53,7 @@ pub struct Entry {
     /// An absolute path at the top of a snapshot.
     #[serde(with = "stored_path")]
     pub name: OsString,
-    pub kind: Kind,
+    pub kind: EntryKind,
     /// Git would not list it: it is ignored and untracked, or part of a git folder.
     pub ignored: bool,
     pub mode: u32,
@@ -62,12 +62,12 @@ pub struct Entry {
     pub size: u64,
     pub stamp: Stamp,
     /// The contents, the link's target or the folder's list.
-    pub id: Id,
+    pub id: ObjectId,
 }
 
 impl Entry {
     pub fn is_folder(&self) -> bool {
-        self.kind == Kind::Folder
+        self.kind == EntryKind::Folder
     }
 
     fn encode(&self, out: &mut Vec<u8>) {
@@ -86,7 +86,7 @@ impl Entry {
         }
         let [kind, ignored] = take(input)?;
         Some(Self {
-            kind: Kind::ALL.into_iter().find(|known| *known as u8 == kind)?,
+            kind: EntryKind::ALL.into_iter().find(|known| *known as u8 == kind)?,
             ignored: ignored != 0,
             mode: u32::from_le_bytes(take(input)?),
             user: u32::from_le_bytes(take(input)?),
@@ -97,7 +97,7 @@ impl Entry {
                 modified: i64::from_le_bytes(take(input)?),
                 changed: i64::from_le_bytes(take(input)?),
             },
-            id: Id(take(input)?),
+            id: ObjectId(take(input)?),
             name: OsStr::from_bytes(input.split_off(..=memchr::memchr(0, input)?)?.split_last()?.1).into(),
         })
     }
@@ -106,10 +106,12 @@ impl Entry {
 /// Whether the two are alike, leaving aside what is in a folder.
 pub fn is_alike(one: Option<&Entry>, other: Option<&Entry>) -> bool {
     let essence = |entry: &Entry| match entry.kind {
-        Kind::File => (entry.kind, entry.mode, entry.id),
-        Kind::Link => (entry.kind, 0, entry.id),
-        Kind::Folder => (entry.kind, entry.mode, Id::default()),
-        Kind::Special | Kind::UnsavedFile | Kind::UnsavedFolder => (entry.kind, 0, Id::default()),
+        EntryKind::File => (entry.kind, entry.mode, entry.id),
+        EntryKind::Link => (entry.kind, 0, entry.id),
+        EntryKind::Folder => (entry.kind, entry.mode, ObjectId::default()),
+        EntryKind::Special | EntryKind::UnsavedFile | EntryKind::UnsavedFolder => {
+            (entry.kind, 0, ObjectId::default())
+        }
     };
     one.map(essence) == other.map(essence)
 }
@@ -143,7 +145,7 @@ impl Tree {
         Ok(Self(entries))
     }
 
-    pub fn save(&self, objects: &Objects) -> io::Result<Id> {
+    pub fn save(&self, objects: &Objects) -> io::Result<ObjectId> {
         let mut bytes = Vec::new();
         self.0.iter().for_each(|entry| entry.encode(&mut bytes));
         objects.put(&bytes)
@@ -198,20 +200,20 @@ impl Tree {
 }
 
 #[derive(Clone, Debug)]
-pub struct Change {
+pub struct TreeChange {
     pub path: PathBuf,
     pub old: Option<Entry>,
     pub new: Option<Entry>,
 }
 
-impl Change {
+impl TreeChange {
     pub fn sides(&self) -> impl Iterator<Item = &Entry> {
         self.old.iter().chain(&self.new)
     }
 }
 
 /// Every path below `folder` at which the two are not alike.
-pub fn changes(folder: &Path, old: &Tree, new: &Tree, objects: &Objects) -> io::Result<Vec<Change>> {
+pub fn changes(folder: &Path, old: &Tree, new: &Tree, objects: &Objects) -> io::Result<Vec<TreeChange>> {
     let mut found = Vec::new();
     for name in Tree::names([old, new]) {
         found.extend(changes_at(&folder.join(name), old.get(name), new.get(name), objects)?);
@@ -225,12 +227,12 @@ pub fn changes_at(
     old: Option<&Entry>,
     new: Option<&Entry>,
     objects: &Objects,
-) -> io::Result<Vec<Change>> {
+) -> io::Result<Vec<TreeChange>> {
     if is_same(old, new) {
         return Ok(Vec::new());
     }
     let own =
-        (!is_alike(old, new)).then(|| Change { path: path.into(), old: old.cloned(), new: new.cloned() });
+        (!is_alike(old, new)).then(|| TreeChange { path: path.into(), old: old.cloned(), new: new.cloned() });
     let inner = changes(path, &Tree::within(old, objects)?, &Tree::within(new, objects)?, objects)?;
     Ok(own.into_iter().chain(inner).collect())
 }

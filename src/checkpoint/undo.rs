@@ -13,13 +13,13 @@ use anyhow::{Context, Result, bail, ensure};
 use self::moves::Renamed;
 use self::report::ref_lines;
 use super::history::{History, doubts, numbered, tasks_in_effect};
-use super::journal::{self, Action, Record, State};
+use super::journal::{self, Record, RecordKind, RecordState};
 use super::progress::Waiting;
 use super::restore::{Restored, restore};
-use super::revert::{Kept, Manner, Remainder, revert};
-use super::scan::{self, Earlier, Request};
+use super::revert::{KeptBecause, Remainder, RevertMode, revert};
+use super::scan::{self, Earlier, ScanRequest};
 use super::scope::{Scope, outermost};
-use super::tree::{self, Change, Tree};
+use super::tree::{self, Tree, TreeChange};
 
 const NOT_STARTED: &str = "nothing was taken back, because the present state cannot be saved first";
 
@@ -38,10 +38,10 @@ pub enum Target {
 pub struct Undone {
     /// The records that were taken back, latest first.
     pub numbers: Vec<u64>,
-    kept: BTreeMap<PathBuf, Kept>,
+    kept: BTreeMap<PathBuf, KeptBecause>,
     headings: Vec<String>,
     doubts: Vec<String>,
-    changes: Vec<Change>,
+    changes: Vec<TreeChange>,
     refs: Vec<String>,
     renamed: Vec<Renamed>,
     /// Ends the line that says that nothing was changed.
@@ -57,7 +57,7 @@ impl History {
             bail!("task {} is still running in {}; stop it first", running.number, self.workspace.display());
         }
         let records = self.records_with_ends(waiting).context(NOT_STARTED)?;
-        if let Some(killed) = records.last().filter(|last| last.state == State::Open) {
+        if let Some(killed) = records.last().filter(|last| last.state == RecordState::Open) {
             let finished = self.finish(killed.clone(), waiting)?;
             // The same command again is how the user asks for the rest of it.
             let was_redo = finished
@@ -70,8 +70,11 @@ impl History {
         }
 
         let (chosen, mut notes) = self.choose(target, &records)?;
-        let manner =
-            if matches!(target, Target::One { force: true, .. }) { Manner::Forced } else { Manner::Careful };
+        let manner = if matches!(target, Target::One { force: true, .. }) {
+            RevertMode::Forced
+        } else {
+            RevertMode::Careful
+        };
         let scope = joined(&chosen);
         let has_same_roots =
             chosen.iter().flat_map(|it| &it.scope.roots).all(|root| scope.roots.contains(root));
@@ -84,7 +87,7 @@ impl History {
             for record in &chosen {
                 wanted = revert(record, &wanted, manner, &self.journal.objects, &mut remainder)?;
             }
-            let action = Action::Undo(chosen.iter().map(|record| record.number).collect());
+            let action = RecordKind::Undo(chosen.iter().map(|record| record.number).collect());
             let vetted = chosen.iter().flat_map(|record| record.vetted.clone()).collect();
             let mut record = Record::new(action, scope.clone(), now, wanted, vetted);
             let running = self.journal.add(&mut record)?;
@@ -107,13 +110,18 @@ impl History {
         let (objects, draft_name) = (&self.journal.objects, draft_name(&record));
         let Scope { roots, skipped, .. } = &record.scope;
         let earlier = Earlier::Pattern(&record.before);
-        let request =
-            Request { roots, workspace: &self.workspace, skipped, unseen_name: Some(&draft_name), earlier };
+        let request = ScanRequest {
+            roots,
+            workspace: &self.workspace,
+            skipped,
+            unseen_name: Some(&draft_name),
+            earlier,
+        };
         let now =
             waiting.for_work("saving what has changed", |it| scan::scan(&request, objects, it))?.snapshot;
         let turned = Record { before: record.after.clone(), after: record.before.clone(), ..record.clone() };
         let mut remainder = Remainder::default();
-        let wanted = revert(&turned, &now, Manner::Resumed, objects, &mut remainder)?;
+        let wanted = revert(&turned, &now, RevertMode::Resumed, objects, &mut remainder)?;
         let headings = vec!["Finished an undo that had been cut short.".into()];
         Ok(Undone { headings, ..self.carry_out(record, &now, &wanted, remainder)? })
     }
@@ -135,11 +143,11 @@ impl History {
                 record.moves.renamed.push(way.rename);
             }
         }
-        record.state = State::Ended;
+        record.state = RecordState::Ended;
         self.journal.write(&mut record).context("the undo was cut short; run it again to finish it")?;
         let numbers = match record.action {
-            Action::Undo(numbers) => numbers,
-            Action::Task(_) => Vec::new(),
+            RecordKind::Undo(numbers) => numbers,
+            RecordKind::Task(_) => Vec::new(),
         };
         Ok(Undone {
             numbers,
@@ -162,8 +170,7 @@ impl History {
             Target::LastUndo => {
                 let undone = journal::undone(records);
                 let is_task = |number: &u64| numbered(records, *number).map_or(true, Record::is_task);
-                let is_undo_of_tasks =
-                    |record: &&Record| matches!(&record.action, Action::Undo(it) if it.iter().all(is_task));
+                let is_undo_of_tasks = |record: &&Record| matches!(&record.action, RecordKind::Undo(it) if it.iter().all(is_task));
                 let mut undos = records.iter().rev().filter(is_undo_of_tasks);
                 vec![
                     undos
@@ -202,9 +209,9 @@ fn draft_name(record: &Record) -> OsString {
 
 fn heading(record: &Record) -> String {
     match &record.action {
-        Action::Task(title) => {
+        RecordKind::Task(title) => {
             format!("Took back task {}: {:.70}", record.number, title.lines().next().unwrap_or_default())
         }
-        Action::Undo(_) => format!("Took back undo {}.", record.number),
+        RecordKind::Undo(_) => format!("Took back undo {}.", record.number),
     }
 }

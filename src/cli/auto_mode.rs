@@ -4,10 +4,10 @@ use anyhow::{Result, ensure};
 
 use super::config::ConfigFlag;
 use super::{show, tell};
-use crate::config::{self, Change, Config, UserFile};
+use crate::config::{self, Config, ConfigEdit, UserFile};
 use crate::host::Host;
 use crate::permissions::{AutoRules, Classifier};
-use crate::provider::Wish;
+use crate::provider::ModelChoice;
 use crate::session::with_environment;
 use crate::stop::Stop;
 
@@ -21,13 +21,13 @@ another, that are in the wrong list or allow more than was probably meant, and b
 #[derive(clap::Args)]
 pub struct AutoModeArgs {
     #[command(subcommand)]
-    command: Command,
+    command: AutoModeCommand,
     #[command(flatten)]
     config: ConfigFlag,
 }
 
 #[derive(clap::Subcommand)]
-enum Command {
+enum AutoModeCommand {
     /// Print the rules in effect, as JSON
     Config,
     /// Print the built-in rules, as JSON
@@ -41,15 +41,15 @@ enum Command {
 pub fn run(args: AutoModeArgs) -> Result<u8> {
     let (host, file) = (Host::current()?, args.config.file.as_deref());
     match args.command {
-        Command::Config => print(&config::load(&host, file)?.auto_mode.rules())?,
-        Command::Defaults => print(&AutoRules::default())?,
-        Command::Critique => return critique(&host, &config::load(&host, file)?),
-        Command::Reset => {
+        AutoModeCommand::Config => print(&config::load(&host, file)?.auto_mode.rules())?,
+        AutoModeCommand::Defaults => print(&AutoRules::default())?,
+        AutoModeCommand::Critique => return critique(&host, &config::load(&host, file)?),
+        AutoModeCommand::Reset => {
             let path = UserFile::location(&host, file)?;
-            let mut editor = config::Editor::open(&path)?;
+            let mut editor = config::ConfigEditor::open(&path)?;
             // They were written by hand, so they are shown one last time.
             let old = editor.table().ok().and_then(|mut table| table.remove("autoMode"));
-            editor.apply(&[Change::remove(&["autoMode"])])?;
+            editor.apply(&[ConfigEdit::remove(&["autoMode"])])?;
             editor.save()?;
             let old = old.map(|old| format!("Removed from {}:\n{old:#}\n", path.display()));
             show(&format!("{}The built-in rules apply.\n", old.unwrap_or_default()))?;
@@ -65,7 +65,8 @@ fn print(rules: &AutoRules) -> Result<()> {
 fn critique(host: &Host, config: &Config) -> Result<u8> {
     let (rules, built_in, stop) = (config.auto_mode.rules(), AutoRules::default(), Stop::default());
     ensure!(rules != built_in, "your config has no rules under `autoMode` to review");
-    let mut client = Classifier::connect(host, config, &with_environment(Wish::default(), host)?, &stop)?;
+    let mut client =
+        Classifier::connect(host, config, &with_environment(ModelChoice::default(), host)?, &stop)?;
     match client.ask(
         CRITIC,
         format!("<in_effect>\n{rules}</in_effect>\n\n<built_in>\n{built_in}</built_in>"),

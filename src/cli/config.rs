@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
 use super::{ask, show, tell};
-use crate::config::{self, Change, Editor, Format, Table, UserFile};
+use crate::config::{self, ConfigEdit, ConfigEditor, Format, Table, UserFile};
 use crate::host::Host;
 
 const NOT_SET: u8 = 1;
@@ -19,7 +19,7 @@ const MAX_MERGED_KEYS: usize = 1000;
 #[derive(clap::Args)]
 pub struct ConfigArgs {
     #[command(subcommand)]
-    command: Command,
+    command: ConfigCommand,
     #[command(flatten)]
     config: ConfigFlag,
 }
@@ -32,7 +32,7 @@ pub struct ConfigFlag {
 }
 
 #[derive(clap::Subcommand)]
-enum Command {
+enum ConfigCommand {
     /// Print a key's value, such as that of openai.model; exits 1 if it is not set
     Get {
         key: String,
@@ -79,37 +79,37 @@ pub fn run(args: ConfigArgs) -> Result<u8> {
     let path = UserFile::location(&host, args.config.file.as_deref())?;
     let read = || UserFile::read(&host, args.config.file.as_deref()).map(|file| file.table().clone());
     match args.command {
-        Command::Get { key, include_keys } => return get(read()?, &steps(&key)?, include_keys),
-        Command::Set { key, value } => set(&path, steps(&key)?, value)?,
-        Command::Unset { key } => change(&path, &[Change { key: steps(&key)?, value: None }])?,
-        Command::Path => show(&format!("{}\n", path.display()))?,
-        Command::Export { file, include_keys, format } => {
+        ConfigCommand::Get { key, include_keys } => return get(read()?, &steps(&key)?, include_keys),
+        ConfigCommand::Set { key, value } => set(&path, steps(&key)?, value)?,
+        ConfigCommand::Unset { key } => change(&path, &[ConfigEdit { key: steps(&key)?, value: None }])?,
+        ConfigCommand::Path => show(&format!("{}\n", path.display()))?,
+        ConfigCommand::Export { file, include_keys, format } => {
             let table = if include_keys { read()? } else { shareable(read()?) };
             match file {
                 Some(file) => export(&table, &file)?,
                 None => show(&format.unwrap_or(Format::Json).render(&table)?)?,
             }
         }
-        Command::Import { file, replace } => {
+        ConfigCommand::Import { file, replace } => {
             import(
                 &path,
                 &config::read_table(Some(file.as_path()).filter(|file| *file != Path::new("-")))?,
                 replace,
             )?;
         }
-        Command::Schema => show(&format!("{:#}\n", config::schema()))?,
+        ConfigCommand::Schema => show(&format!("{:#}\n", config::schema()))?,
     }
     Ok(0)
 }
 
 /// Makes the changes in the file as it is now.
-pub fn change(path: &Path, changes: &[Change]) -> Result<()> {
-    let mut editor = Editor::open(path)?;
+pub fn change(path: &Path, changes: &[ConfigEdit]) -> Result<()> {
+    let mut editor = ConfigEditor::open(path)?;
     editor.apply(changes)?;
     save(editor)
 }
 
-fn save(editor: Editor) -> Result<()> {
+fn save(editor: ConfigEditor) -> Result<()> {
     editor.save()?.iter().for_each(|notice| tell(notice));
     Ok(())
 }
@@ -142,8 +142,8 @@ fn set(path: &Path, key: Vec<String>, mut text: String) -> Result<()> {
     if text == "-" {
         text = ask("")?.context("stdin is empty")?;
     }
-    let mut editor = Editor::open(path)?;
-    let mut put = |value| editor.apply(&[Change { key: key.clone(), value: Some(value) }]);
+    let mut editor = ConfigEditor::open(path)?;
+    let mut put = |value| editor.apply(&[ConfigEdit { key: key.clone(), value: Some(value) }]);
     match serde_json::from_str::<Value>(&text).ok().filter(|value| !value.is_null()) {
         // A model can be called 7, or a key be all digits.
         Some(value @ (Value::Number(_) | Value::Bool(_))) => {
@@ -197,7 +197,7 @@ fn refuse_to_redirect_a_key(old: &Table, new: &Table) -> Result<()> {
 fn import(path: &Path, new: &Table, replace: bool) -> Result<()> {
     // As an export that failed leaves it.
     ensure!(!new.is_empty(), "there are no settings in that file, so nothing was imported");
-    let mut editor = Editor::open(path)?;
+    let mut editor = ConfigEditor::open(path)?;
     let report = if replace {
         let backup =
             editor.replace_all(new)?.map(|backup| format!(" The old settings are in {}.", backup.display()));
@@ -205,13 +205,13 @@ fn import(path: &Path, new: &Table, replace: bool) -> Result<()> {
     } else {
         let old = editor.table()?;
         refuse_to_redirect_a_key(&old, new)?;
-        let changes = Change::merging(&old, new);
+        let changes = ConfigEdit::merging(&old, new);
         ensure!(
             changes.len() <= MAX_MERGED_KEYS,
             "nothing was imported: that would change more than {MAX_MERGED_KEYS} keys; --replace takes the file whole"
         );
         editor.apply(&changes)?;
-        match &changes.iter().map(Change::name).collect::<Vec<_>>()[..] {
+        match &changes.iter().map(ConfigEdit::name).collect::<Vec<_>>()[..] {
             [] => "Nothing changed.\n".into(),
             names => format!("Changed in {}: {}\n", path.display(), names.join(", ")),
         }

@@ -6,18 +6,18 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 
-use super::{Teller, show, tell};
+use super::{NoticePrinter, show, tell};
 use crate::broker::Workspace;
 use crate::broker::settings::SandboxFlags;
 use crate::broker::store::Store;
-use crate::checkpoint::{Action, History, Listed, Status, Style, Target, Waiting};
+use crate::checkpoint::{CheckpointStatus, History, ListedCheckpoint, RecordKind, Style, Target, Waiting};
 use crate::host::Host;
 use crate::stage::print_patch;
 
 const FAILED: u8 = 1;
 
 #[derive(clap::Subcommand)]
-pub enum Command {
+pub enum HistoryCommand {
     /// Show what the last task changed, as a patch
     Diff(DiffArgs),
     /// Take back what the last task changed
@@ -35,7 +35,7 @@ pub struct DiffArgs {
     #[arg(long, value_name = "DIR")]
     folder: Option<PathBuf>,
     #[command(flatten)]
-    place: Place,
+    place: PathFlag,
 }
 
 #[derive(clap::Args)]
@@ -56,22 +56,22 @@ pub struct UndoArgs {
     #[arg(long, requires = "number", conflicts_with_all = ["to", "redo", "list"])]
     force: bool,
     #[command(flatten)]
-    place: Place,
+    place: PathFlag,
 }
 
 #[derive(clap::Args)]
-struct Place {
+struct PathFlag {
     /// The workspace [default: the enclosing repository, else the current folder]
     #[arg(long, value_name = "DIR")]
     path: Option<PathBuf>,
 }
 
-impl Command {
+impl HistoryCommand {
     pub fn run(self) -> Result<u8> {
         let host = Host::current()?;
         let (Self::Diff(DiffArgs { place, .. }) | Self::Undo(UndoArgs { place, .. })) = &self;
         let history = place.history(&host)?;
-        let waiting = &mut Waiting { stop: None, output: &mut Teller };
+        let waiting = &mut Waiting { stop: None, output: &mut NoticePrinter };
         for worktree in history.worktrees_with_later_tasks() {
             tell(&format!(
                 "a later task ran in the worktree {}; for that one, run this there",
@@ -92,7 +92,7 @@ impl Command {
     }
 }
 
-impl Place {
+impl PathFlag {
     /// The task may have removed the `.git` by which its workspace was found, so each folder on the
     /// way up is a candidate.
     fn history(&self, host: &Host) -> Result<History> {
@@ -157,16 +157,16 @@ fn undo(args: &UndoArgs, history: &History, waiting: &mut Waiting<'_>) -> Result
     Ok(if undone.is_whole() { 0 } else { FAILED })
 }
 
-fn row(Listed { number, action, status, age }: &Listed) -> String {
+fn row(ListedCheckpoint { number, action, status, age }: &ListedCheckpoint) -> String {
     let status = match status {
-        Status::Running => "running",
-        Status::Ended => "",
-        Status::Killed => "killed",
-        Status::Undone => "undone",
+        CheckpointStatus::Running => "running",
+        CheckpointStatus::Ended => "",
+        CheckpointStatus::Killed => "killed",
+        CheckpointStatus::Undone => "undone",
     };
     let what = match action {
-        Action::Task(title) => title.lines().next().unwrap_or_default().into(),
-        Action::Undo(numbers) => {
+        RecordKind::Task(title) => title.lines().next().unwrap_or_default().into(),
+        RecordKind::Undo(numbers) => {
             format!("(undo of {})", Vec::from_iter(numbers.iter().map(u64::to_string)).join(", "))
         }
     };

@@ -3,12 +3,12 @@
 use anyhow::{Result, ensure};
 
 use super::task::TaskArgs;
-use super::{Teller, setup, show, tell};
+use super::{NoticePrinter, setup, show, tell};
 use crate::broker::NoJail;
 use crate::host::Host;
 use crate::provider::NoProvider;
 use crate::session::Settings;
-use crate::ui::terminal::Terminal;
+use crate::ui::terminal::TerminalUi;
 
 const FAILED: u8 = 1;
 
@@ -17,7 +17,8 @@ pub fn run(args: &TaskArgs, host: &Host) -> Result<u8> {
         host.text("TERM").as_deref() != Some("dumb"),
         "TERM is dumb, so give a task: autohand \"run the tests\""
     );
-    let open = || Terminal::open(Settings::load(args.options(host)?, &mut Teller)?, &mut Teller);
+    let open =
+        || TerminalUi::open(Settings::load(args.options(host)?, &mut NoticePrinter)?, &mut NoticePrinter);
     let opened = match open() {
         Err(error) if error.is::<NoProvider>() => {
             show("No model provider is set up yet.\n\n")?;
@@ -28,7 +29,7 @@ pub fn run(args: &TaskArgs, host: &Host) -> Result<u8> {
     };
     let outcome = match opened {
         Err(error) if !error.is::<NoJail>() => return Err(error),
-        opened => opened.and_then(|terminal| terminal.run(&mut Teller)),
+        opened => opened.and_then(|terminal| terminal.run(&mut NoticePrinter)),
     };
     Ok(outcome.unwrap_or_else(|error| {
         tell(&format!("{error:#}"));

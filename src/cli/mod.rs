@@ -30,7 +30,7 @@ const BAD_USAGE: u8 = 2;
 #[command(name = "autohand", version, args_conflicts_with_subcommands = true, disable_help_subcommand = true)]
 struct Cli {
     #[command(subcommand)]
-    command: Option<Command>,
+    command: Option<Subcommand>,
     #[command(flatten)]
     task: task::TaskArgs,
     /// Choose a provider and a model, and save them
@@ -48,19 +48,19 @@ struct Cli {
 }
 
 #[derive(clap::Subcommand)]
-enum Command {
+enum Subcommand {
     /// Run a command in the jail, or look at the jail itself
     #[command(subcommand)]
-    Sandbox(sandbox::Command),
+    Sandbox(sandbox::SandboxCommand),
     /// Show what this project's settings would loosen, and trust that content
     Trust(trust::TrustArgs),
     /// Install, list and run skills
     #[command(subcommand)]
-    Skill(skill::Command),
+    Skill(skill::SkillCommand),
     /// List this workspace's sessions, the latest first
     Ls(sessions::LsArgs),
     #[command(flatten)]
-    History(history::Command),
+    History(history::HistoryCommand),
     /// Read and change your settings
     Config(config::ConfigArgs),
     /// Look at the rules of auto mode's classifier
@@ -85,15 +85,15 @@ pub fn run() -> u8 {
         }
     };
     let outcome = match cli.command {
-        Some(Command::Sandbox(command)) => command.run(),
-        Some(Command::Skill(command)) => command.run(),
-        Some(Command::Trust(args)) => trust::run(args),
-        Some(Command::Ls(args)) => sessions::run(args),
-        Some(Command::History(command)) => command.run(),
-        Some(Command::Config(args)) => config::run(args),
-        Some(Command::AutoMode(args)) => auto_mode::run(args),
-        Some(Command::Completion { shell }) => completion(shell),
-        Some(Command::ManPages { folder }) => man_pages(&folder),
+        Some(Subcommand::Sandbox(command)) => command.run(),
+        Some(Subcommand::Skill(command)) => command.run(),
+        Some(Subcommand::Trust(args)) => trust::run(args),
+        Some(Subcommand::Ls(args)) => sessions::run(args),
+        Some(Subcommand::History(command)) => command.run(),
+        Some(Subcommand::Config(args)) => config::run(args),
+        Some(Subcommand::AutoMode(args)) => auto_mode::run(args),
+        Some(Subcommand::Completion { shell }) => completion(shell),
+        Some(Subcommand::ManPages { folder }) => man_pages(&folder),
         None if cli.setup => setup::run(cli.task.sandbox.config.as_deref()),
         None if cli.auto_skill => skill::draft::run(&cli.task),
         None if cli.permissions => overview::permissions(&cli.task),
@@ -143,9 +143,9 @@ fn ask(question: &str) -> anyhow::Result<Option<String>> {
 }
 
 /// Shows notices, for the commands that have no other events.
-struct Teller;
+struct NoticePrinter;
 
-impl Observer for Teller {
+impl Observer for NoticePrinter {
     fn observe(&mut self, event: &Event<'_>) {
         if let Event::Notice { message } = event {
             tell(message);

@@ -5,14 +5,14 @@ use std::path::Path;
 use anyhow::Result;
 
 use super::task::TaskArgs;
-use super::{Teller, show};
+use super::{NoticePrinter, show};
 use crate::config::UserFile;
 use crate::host::Host;
 use crate::permissions::Effect;
 use crate::session::Settings;
 
 pub fn permissions(args: &TaskArgs) -> Result<u8> {
-    let settings = Settings::load(args.options(&Host::current()?)?, &mut Teller)?;
+    let settings = Settings::load(args.options(&Host::current()?)?, &mut NoticePrinter)?;
     let Settings { config, workspace, .. } = &settings;
     let (permissions, rules) = (settings.permissions(&settings.setup()), config.permissions.all_rules());
     let file = config.file.as_ref().map_or("none".into(), |file| file.display().to_string());

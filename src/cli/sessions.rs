@@ -8,7 +8,7 @@ use jiff::tz::TimeZone;
 use super::{show, tell};
 use crate::broker::settings::SandboxFlags;
 use crate::host::Host;
-use crate::session::{self, Listing};
+use crate::session::{self, SessionSummary};
 
 #[derive(clap::Args)]
 pub struct LsArgs {
@@ -51,8 +51,8 @@ pub fn run(args: LsArgs) -> Result<u8> {
     Ok(0)
 }
 
-fn row(listing: &Listing, with_workspace: bool) -> String {
-    let Listing { id, tasks, title, .. } = listing;
+fn row(listing: &SessionSummary, with_workspace: bool) -> String {
+    let SessionSummary { id, tasks, title, .. } = listing;
     let updated = listing.updated.to_zoned_datetime(TimeZone::system()).strftime("%Y-%m-%d %H:%M");
     let name = listing.name.as_ref().map(|name| format!("[{name}] ")).unwrap_or_default();
     let workspace = if with_workspace { format!("{}  ", listing.workspace) } else { String::new() };

@@ -8,9 +8,9 @@ use rustix::termios::{self, LocalModes, OptionalActions};
 use serde_json::Value;
 
 use super::show;
-use crate::config::{Change, Editor, UserFile};
+use crate::config::{ConfigEdit, ConfigEditor, UserFile};
 use crate::host::Host;
-use crate::provider::{Kind, check_address};
+use crate::provider::{ProviderKind, check_address};
 
 /// Input that never ends must not keep a question coming back.
 const MAX_TRIES: usize = 10;
@@ -23,25 +23,25 @@ pub fn run(config_file: Option<&Path>) -> Result<u8> {
     );
     let path = UserFile::location(&host, config_file)?;
     // The lock is not held while a person thinks.
-    let old = Value::from(Editor::open(&path)?.table()?);
+    let old = Value::from(ConfigEditor::open(&path)?.table()?);
 
-    let names = Kind::ALL.map(Kind::name).join(", ");
+    let names = ProviderKind::ALL.map(ProviderKind::name).join(", ");
     show(&format!(
         "Providers: {names}.\nAny other name makes a profile for an OpenAI-compatible server.\n\n"
     ))?;
-    let name = ask("Provider", old["provider"].as_str().or(Some(Kind::OpenRouter.name())))?;
-    let kind = Kind::named(&name).unwrap_or(Kind::Compatible);
-    let section = if kind == Kind::Compatible { vec!["providers", &name] } else { vec![kind.name()] };
+    let name = ask("Provider", old["provider"].as_str().or(Some(ProviderKind::OpenRouter.name())))?;
+    let kind = ProviderKind::named(&name).unwrap_or(ProviderKind::Compatible);
+    let section = if kind == ProviderKind::Compatible { vec!["providers", &name] } else { vec![kind.name()] };
     let known = section.iter().fold(&old, |tree, step| &tree[step]);
     let key = |name| [&section[..], &[name]].concat();
-    let mut changes = vec![Change::set(&["provider"], section[section.len() - 1])];
+    let mut changes = vec![ConfigEdit::set(&["provider"], section[section.len() - 1])];
 
     let usual = known["baseUrl"].as_str().or(Some(kind.default_address()).filter(|it| !it.is_empty()));
     let address = ask_until("Address", usual, |address| check_address(address).map(drop))?;
     if Some(address.as_str()) != usual {
         // The old key was for the old address.
-        changes.extend(["port", "apiKey", "apiKeyEnv"].map(|name| Change::remove(&key(name))));
-        changes.push(Change::set(&key("baseUrl"), address.as_str()));
+        changes.extend(["port", "apiKey", "apiKeyEnv"].map(|name| ConfigEdit::remove(&key(name))));
+        changes.push(ConfigEdit::set(&key("baseUrl"), address.as_str()));
     }
     if !kind.is_local() {
         let keeps =
@@ -53,10 +53,13 @@ pub fn run(config_file: Option<&Path>) -> Result<u8> {
         };
         let secret = unseen(|| line(&format!("API key (not shown; Enter {otherwise}): ")))?;
         if !secret.is_empty() {
-            changes.extend([Change::remove(&key("apiKeyEnv")), Change::set(&key("apiKey"), secret)]);
+            changes.extend([ConfigEdit::remove(&key("apiKeyEnv")), ConfigEdit::set(&key("apiKey"), secret)]);
         }
     }
-    changes.push(Change::set(&key("model"), ask("Model", known["model"].as_str().or(kind.default_model()))?));
+    changes.push(ConfigEdit::set(
+        &key("model"),
+        ask("Model", known["model"].as_str().or(kind.default_model()))?,
+    ));
 
     super::config::change(&path, &changes)?;
     show(&format!("\nSaved in {}. Try: autohand \"what does this project do?\"\n", path.display()))?;

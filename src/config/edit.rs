@@ -9,13 +9,13 @@ use serde_json::Value;
 use super::{ALIASES, Format, Table, explain};
 
 #[derive(Clone, Debug)]
-pub struct Change {
+pub struct ConfigEdit {
     pub key: Vec<String>,
     /// `None` removes the key.
     pub value: Option<Value>,
 }
 
-impl Change {
+impl ConfigEdit {
     pub fn set(key: &[&str], value: impl Into<Value>) -> Self {
         Self { value: Some(value.into()), ..Self::remove(key) }
     }

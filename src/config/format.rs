@@ -19,12 +19,12 @@ pub enum Format {
 
 /// What is wrong with a file. It quotes none of the file's values, since one may be a key.
 #[derive(Debug)]
-pub struct Fault {
+pub struct ParseError {
     pub line: Option<usize>,
     pub message: String,
 }
 
-impl Fault {
+impl ParseError {
     pub fn in_file(self, path: &Path) -> anyhow::Error {
         let line = self.line.map(|line| format!(", line {line}")).unwrap_or_default();
         anyhow!("{}{line}: {}", path.display(), self.message)
@@ -42,7 +42,7 @@ impl Format {
     }
 
     /// An empty file is an empty table.
-    pub(super) fn tree(self, text: &str) -> Result<Value, Fault> {
+    pub(super) fn tree(self, text: &str) -> Result<Value, ParseError> {
         let mut tree = if text.trim().is_empty() { Value::Null } else { self.parse(text)? };
         drop_nulls(&mut tree);
         Ok(if tree.is_null() { Table::new().into() } else { tree })
@@ -56,7 +56,7 @@ impl Format {
         })
     }
 
-    fn parse(self, text: &str) -> Result<Value, Fault> {
+    fn parse(self, text: &str) -> Result<Value, ParseError> {
         match self {
             Self::Json => {
                 // Unlike the other two, JSON's parser lets a repeated key silently replace the first.
@@ -77,8 +77,8 @@ impl Format {
         self.walk(text, Some(path)).err()?.line
     }
 
-    fn walk(self, text: &str, target: Option<&[String]>) -> Result<(), Fault> {
-        let walk = Walk { target };
+    fn walk(self, text: &str, target: Option<&[String]>) -> Result<(), ParseError> {
+        let walk = KeyVisitor { target };
         match self {
             Self::Json => walk.deserialize(&mut serde_json::Deserializer::from_str(text)).map_err(json_fault),
             Self::Yaml => serde_saphyr::with_deserializer_from_str(text, |input| walk.deserialize(input))
@@ -98,30 +98,30 @@ fn drop_nulls(value: &mut Value) {
     }
 }
 
-fn json_fault(error: serde_json::Error) -> Fault {
-    Fault { line: Some(error.line()), message: explain::syntax("JSON", &error.to_string()) }
+fn json_fault(error: serde_json::Error) -> ParseError {
+    ParseError { line: Some(error.line()), message: explain::syntax("JSON", &error.to_string()) }
 }
 
-fn yaml_fault(error: serde_saphyr::Error) -> Fault {
+fn yaml_fault(error: serde_saphyr::Error) -> ParseError {
     let line = error.location().and_then(|location| location.line().try_into().ok());
     let message = error.without_snippet().render_with_formatter(&serde_saphyr::UserMessageFormatter);
-    Fault { line, message: explain::syntax("YAML", &message) }
+    ParseError { line, message: explain::syntax("YAML", &message) }
 }
 
-fn toml_fault(text: &str, error: &toml::de::Error) -> Fault {
+fn toml_fault(text: &str, error: &toml::de::Error) -> ParseError {
     let line =
         error.span().map(|span| 1 + text.bytes().take(span.start).filter(|byte| *byte == b'\n').count());
-    Fault { line, message: explain::syntax("TOML", error.message()) }
+    ParseError { line, message: explain::syntax("TOML", error.message()) }
 }
 
 /// Visits a whole document, and fails at a repeated key or on reaching its target.
 #[derive(Clone, Copy)]
-struct Walk<'a> {
+struct KeyVisitor<'a> {
     /// The steps that remain, or `None` off the way there.
     target: Option<&'a [String]>,
 }
 
-impl Walk<'_> {
+impl KeyVisitor<'_> {
     fn below(self, step: &str) -> Self {
         let on_the_way = self.target.and_then(<[_]>::split_first).filter(|(next, _)| *next == step);
         Self { target: on_the_way.map(|(_, rest)| rest) }
@@ -132,7 +132,7 @@ impl Walk<'_> {
     }
 }
 
-impl<'de> DeserializeSeed<'de> for Walk<'_> {
+impl<'de> DeserializeSeed<'de> for KeyVisitor<'_> {
     type Value = ();
 
     fn deserialize<D: Deserializer<'de>>(self, input: D) -> Result<(), D::Error> {
@@ -140,7 +140,7 @@ impl<'de> DeserializeSeed<'de> for Walk<'_> {
     }
 }
 
-impl<'de> Visitor<'de> for Walk<'_> {
+impl<'de> Visitor<'de> for KeyVisitor<'_> {
     type Value = ();
 
     fn expecting(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {

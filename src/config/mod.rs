@@ -25,24 +25,24 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
 
-pub use self::edit::Change;
+pub use self::edit::ConfigEdit;
 pub use self::export::without_secrets;
-use self::format::Fault;
 pub use self::format::Format;
+use self::format::ParseError;
 pub use self::project::{LocalFile, ProjectFiles};
 pub use self::schema::schema;
 pub use self::secret::{HIDDEN_KEY, Secret, Secrets};
 pub use self::sections::{
-    AgentSettings, NetworkSettings, ProviderSettings, UiSettings, Unused, WorkspaceSettings, temperature,
+    AgentSettings, ProviderSettings, RequestSettings, UiSettings, Unused, WorkspaceSettings, temperature,
 };
 pub use self::setting::Setting;
-pub use self::store::Editor;
+pub use self::store::ConfigEditor;
 use crate::broker::settings::SandboxSettings;
 use crate::hooks::HookSettings;
 use crate::host::Host;
 use crate::mcp::McpSettings;
 use crate::permissions::{AutoModeSettings, Disable, Mode, PermissionSettings};
-use crate::provider::Kind;
+use crate::provider::ProviderKind;
 
 /// Looked for in this order.
 const FILE_NAMES: [&str; 4] = ["config.yaml", "config.yml", "config.json", "config.toml"];
@@ -76,7 +76,7 @@ pub struct Config {
     pub workspace: WorkspaceSettings,
     pub agent: AgentSettings,
     pub ui: UiSettings,
-    pub network: NetworkSettings,
+    pub network: RequestSettings,
     pub permissions: PermissionSettings,
     pub auto_mode: AutoModeSettings,
     pub disable_auto_mode: Option<Disable>,
@@ -221,12 +221,12 @@ pub fn usual_name(step: &str) -> &str {
 }
 
 /// The file as a table with one name for each key, and what it means by itself.
-fn parse(format: Format, text: &str) -> Result<(Table, Config), Fault> {
+fn parse(format: Format, text: &str) -> Result<(Table, Config), ParseError> {
     let mut tree = format.tree(text)?;
     name_servers(&mut tree)
-        .map_err(|message| Fault { line: format.line_of(text, &["mcp".into()]), message })?;
+        .map_err(|message| ParseError { line: format.line_of(text, &["mcp".into()]), message })?;
     let mut config =
-        typed(&tree).map_err(|(path, message)| Fault { line: format.line_of(text, &path), message })?;
+        typed(&tree).map_err(|(path, message)| ParseError { line: format.line_of(text, &path), message })?;
     config.unused.retain(|key, _| !LABELS.contains(&key.as_str()));
     for key in config.unused.keys() {
         let near =
@@ -234,7 +234,7 @@ fn parse(format: Format, text: &str) -> Result<(Table, Config), Fault> {
         let dotted = |section: &&str| key.split_once('.').is_some_and(|(head, _)| head == *section);
         if let Some(section) = STRICT_SECTIONS.into_iter().find(|section| near(section) || dotted(section)) {
             let message = format!("unknown key `{}`; did you mean `{section}`?", explain::key(key));
-            return Err(Fault { line: format.line_of(text, std::slice::from_ref(key)), message });
+            return Err(ParseError { line: format.line_of(text, std::slice::from_ref(key)), message });
         }
     }
     let mut table = tree.as_object().cloned().unwrap_or_default();
@@ -273,23 +273,24 @@ fn typed(tree: &Value) -> Result<Config, (Vec<String>, String)> {
 }
 
 impl Config {
-    pub fn section(&self, provider: Kind) -> Option<&ProviderSettings> {
+    pub fn section(&self, provider: ProviderKind) -> Option<&ProviderSettings> {
         match provider {
-            Kind::OpenRouter => self.openrouter.as_ref(),
-            Kind::OpenAi => self.openai.as_ref(),
-            Kind::LlmGateway => self.llmgateway.as_ref(),
-            Kind::LlamaCpp => self.llamacpp.as_ref(),
-            Kind::Mlx => self.mlx.as_ref(),
-            Kind::Anthropic => self.anthropic.as_ref(),
-            Kind::DeepSeek => self.deepseek.as_ref(),
-            Kind::Ollama => self.ollama.as_ref(),
-            Kind::Compatible => None,
+            ProviderKind::OpenRouter => self.openrouter.as_ref(),
+            ProviderKind::OpenAi => self.openai.as_ref(),
+            ProviderKind::LlmGateway => self.llmgateway.as_ref(),
+            ProviderKind::LlamaCpp => self.llamacpp.as_ref(),
+            ProviderKind::Mlx => self.mlx.as_ref(),
+            ProviderKind::Anthropic => self.anthropic.as_ref(),
+            ProviderKind::DeepSeek => self.deepseek.as_ref(),
+            ProviderKind::Ollama => self.ollama.as_ref(),
+            ProviderKind::Compatible => None,
         }
     }
 
     /// Each with its key in the file.
     fn provider_sections(&self) -> impl Iterator<Item = (String, &ProviderSettings)> {
-        let built_in = Kind::ALL.into_iter().filter_map(|kind| Some((kind.to_string(), self.section(kind)?)));
+        let built_in =
+            ProviderKind::ALL.into_iter().filter_map(|kind| Some((kind.to_string(), self.section(kind)?)));
         built_in
             .chain(self.providers.iter().map(|(name, it)| (format!("providers.{}", explain::key(name)), it)))
     }
@@ -298,7 +299,7 @@ impl Config {
     pub fn secrets(&self, host: &Host) -> Secrets {
         let sections = || self.provider_sections().map(|(_, section)| section);
         let named = sections().filter_map(|section| section.api_key_env.as_deref());
-        let variables = Kind::ALL.into_iter().filter_map(|kind| kind.key_variable());
+        let variables = ProviderKind::ALL.into_iter().filter_map(|kind| kind.key_variable());
         let in_environment = named.filter_map(|name| Secret::from_variable(host, name));
         let usual = variables.filter_map(|name| Secret::from_variable(host, name));
         in_environment.chain(usual).chain(sections().filter_map(|section| section.api_key.clone())).collect()

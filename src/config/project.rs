@@ -9,8 +9,8 @@ use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 use sha2::{Digest, Sha256};
 
-use super::format::{Fault, Format};
-use super::{Change, Config, Editor, LABELS, Setting, Table, parse, text_of_file};
+use super::format::{Format, ParseError};
+use super::{Config, ConfigEdit, ConfigEditor, LABELS, Setting, Table, parse, text_of_file};
 use crate::broker::path_from_setting;
 
 /// The later one wins.
@@ -51,7 +51,7 @@ impl ProjectFiles {
 pub struct LocalFile<'a> {
     workspace: &'a Path,
     shared: String,
-    editor: Editor,
+    editor: ConfigEditor,
 }
 
 impl<'a> LocalFile<'a> {
@@ -64,7 +64,7 @@ impl<'a> LocalFile<'a> {
             let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
             let folder = rustix::fs::openat(&root, ".autohand", flags, Mode::empty());
             let folder = File::from(folder.context("its folder cannot be made, or is a symlink")?);
-            Editor::in_folder(folder, path.file_name().unwrap_or_default(), &path)
+            ConfigEditor::in_folder(folder, path.file_name().unwrap_or_default(), &path)
         };
         let editor = open().with_context(|| format!("cannot change {}", path.display()))?;
         Ok(Self { workspace, shared: read_named(workspace, NAMES[0])?, editor })
@@ -78,7 +78,7 @@ impl<'a> LocalFile<'a> {
     pub fn add(&mut self, settings: &[Setting]) -> Result<()> {
         let mut new = Table::new();
         settings.iter().for_each(|setting| setting.lay_over(&mut new));
-        self.editor.apply(&Change::merging(&self.editor.table()?, &new))
+        self.editor.apply(&ConfigEdit::merging(&self.editor.table()?, &new))
     }
 
     pub fn save(self) -> Result<()> {
@@ -104,16 +104,16 @@ fn read(path: &Path) -> Result<String> {
     }
 }
 
-fn settings_in(text: &str) -> Result<(Vec<Setting>, Config), Fault> {
+fn settings_in(text: &str) -> Result<(Vec<Setting>, Config), ParseError> {
     let (mut table, config) = parse(Format::Json, text)?;
     table.retain(|key, _| !LABELS.contains(&key.as_str()));
-    let settings = Setting::all_in(&table).map_err(|message| Fault { line: None, message })?;
+    let settings = Setting::all_in(&table).map_err(|message| ParseError { line: None, message })?;
     check_denied_paths(text, &config)?;
     Ok((settings, config))
 }
 
 /// These are remembered, so a malformed one must not get that far.
-fn check_denied_paths(text: &str, config: &Config) -> Result<(), Fault> {
+fn check_denied_paths(text: &str, config: &Config) -> Result<(), ParseError> {
     for (key, paths) in [
         ("sandbox.filesystem.denyRead", &config.sandbox.filesystem.deny_read),
         ("sandbox.filesystem.denyWrite", &config.sandbox.filesystem.deny_write),
@@ -122,7 +122,7 @@ fn check_denied_paths(text: &str, config: &Config) -> Result<(), Fault> {
         for (index, path) in paths.iter().enumerate() {
             path_from_setting(path, key, Path::new("/"), Path::new("/")).map_err(|error| {
                 let steps: Vec<_> = key.split('.').map(String::from).chain([index.to_string()]).collect();
-                Fault { line: Format::Json.line_of(text, &steps), message: error.to_string() }
+                ParseError { line: Format::Json.line_of(text, &steps), message: error.to_string() }
             })?;
         }
     }

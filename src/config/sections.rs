@@ -9,7 +9,7 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 
 use super::Secret;
-use crate::provider::{Kind, Thinking};
+use crate::provider::{ProviderKind, Thinking};
 
 /// Keys that have no effect. Their values are dropped, since some are tokens.
 pub type Unused = BTreeMap<String, IgnoredAny>;
@@ -44,7 +44,7 @@ pub enum Api {
     Ollama,
 }
 
-impl From<Api> for Kind {
+impl From<Api> for ProviderKind {
     fn from(api: Api) -> Self {
         match api {
             Api::OpenAi => Self::Compatible,
@@ -158,7 +158,7 @@ impl Default for UiSettings {
 #[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase", expecting = "a table")]
 #[schemars(rename = "RequestSettings")]
-pub struct NetworkSettings {
+pub struct RequestSettings {
     max_retries: Option<Retries>,
     /// In milliseconds.
     timeout: Option<NonZeroU32>,
@@ -169,7 +169,7 @@ pub struct NetworkSettings {
     pub(super) unused: Unused,
 }
 
-impl NetworkSettings {
+impl RequestSettings {
     pub fn max_retries(&self) -> u32 {
         self.max_retries.as_ref().map_or(3, |retries| retries.0)
     }

@@ -11,10 +11,10 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use rustix::fs::{AtFlags, Mode, OFlags};
 use rustix::io::Errno;
 
-use super::{Change, Format, MAX_BYTES, Table, parse, text_of_file};
+use super::{ConfigEdit, Format, MAX_BYTES, Table, parse, text_of_file};
 
 /// Other writers wait for as long as it lives.
-pub struct Editor {
+pub struct ConfigEditor {
     /// Every access goes through this, so that no link is followed after it was opened.
     folder: File,
     name: OsString,
@@ -24,7 +24,7 @@ pub struct Editor {
     text: String,
 }
 
-impl Editor {
+impl ConfigEditor {
     /// For a file of the user's, which may be a link into their dotfiles.
     pub fn open(path: &Path) -> Result<Self> {
         let open = || {
@@ -59,7 +59,7 @@ impl Editor {
     }
 
     /// Nothing changes unless the result is a valid file.
-    pub fn apply(&mut self, changes: &[Change]) -> Result<()> {
+    pub fn apply(&mut self, changes: &[ConfigEdit]) -> Result<()> {
         let mut text = self.text.replace("\r\n", "\n");
         for change in changes {
             text = change.apply(self.format, &text)?;

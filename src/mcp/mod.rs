@@ -13,15 +13,15 @@ use anyhow::Result;
 use futures_util::future::join_all;
 use serde_json::{Map, Value};
 
+pub use self::server::Confinement;
 use self::server::Server;
-pub use self::server::Whereabouts;
 pub use self::settings::McpSettings;
-use self::wire::Fault;
+use self::wire::CallError;
 use crate::broker::store;
 use crate::provider::ToolSpec;
 use crate::scrub::redact::Redactor;
-use crate::stop::Reactor;
-use crate::tools::{Clipped, Context, Outcome, Problem, Status};
+use crate::stop::NetworkRuntime;
+use crate::tools::{Clipped, Outcome, Status, ToolContext, ToolError};
 
 const MAX_TOOLS: usize = 200;
 /// The strictest provider's.
@@ -38,7 +38,7 @@ pub struct Servers {
     /// By the name that the model and the rules know.
     tools: BTreeMap<String, Offered>,
     /// There is one while the servers are up. It comes last, since their lines need it.
-    reactor: Option<Reactor>,
+    reactor: Option<NetworkRuntime>,
 }
 
 struct Offered {
@@ -66,11 +66,11 @@ impl Servers {
     }
 
     /// Starts them side by side, unless they are up. Returns what the user must hear.
-    pub fn start(&mut self, context: Context<'_>) -> Result<Vec<String>> {
+    pub fn start(&mut self, context: ToolContext<'_>) -> Result<Vec<String>> {
         if self.reactor.is_some() || self.servers.is_empty() {
             return Ok(Vec::new());
         }
-        let (reactor, mut notices) = (Reactor::new()?, Vec::new());
+        let (reactor, mut notices) = (NetworkRuntime::new()?, Vec::new());
         let starting = join_all(self.servers.iter_mut().map(|server| server.start(context.broker.setup())));
         for (index, started) in reactor.run(context.stop, starting)?.into_iter().enumerate() {
             match started {
@@ -87,7 +87,7 @@ impl Servers {
     pub fn stop(&mut self) -> Vec<String> {
         let notices = self.servers.iter_mut().flat_map(|server| server.stop().1).collect();
         // An HTTP server is told that its session is over.
-        self.reactor.take().iter().for_each(Reactor::run_briefly);
+        self.reactor.take().iter().for_each(NetworkRuntime::run_briefly);
         self.tools.clear();
         notices
     }
@@ -101,7 +101,7 @@ impl Servers {
         self.tools.iter().map(|(name, offered)| ToolSpec { name: name.clone(), ..offered.spec.clone() })
     }
 
-    pub fn whereabouts(&self, tool: &str) -> Option<Whereabouts> {
+    pub fn whereabouts(&self, tool: &str) -> Option<Confinement> {
         Some(self.servers[self.tools.get(tool)?.server].whereabouts)
     }
 
@@ -110,16 +110,16 @@ impl Servers {
         &mut self,
         tool: &str,
         arguments: Map<String, Value>,
-        context: Context<'_>,
-    ) -> Result<Outcome, Problem> {
+        context: ToolContext<'_>,
+    ) -> Result<Outcome, ToolError> {
         let Some((Offered { server: index, spec }, reactor)) =
             self.tools.get(tool).zip(self.reactor.as_ref())
         else {
-            return Err(Problem::Failed(format!("there is no tool named {tool:?}")));
+            return Err(ToolError::Failed(format!("there is no tool named {tool:?}")));
         };
         let server = &mut self.servers[*index];
         let broken = |server: &mut Server, error| {
-            Problem::Failed(stop_and_explain(server, "has failed", &error, context).join("\n"))
+            ToolError::Failed(stop_and_explain(server, "has failed", &error, context).join("\n"))
         };
         if server.connection.is_none() && server.restarts < MAX_RESTARTS {
             server.restarts += 1;
@@ -128,7 +128,10 @@ impl Servers {
                 .map_err(|error| broken(server, error))?;
         }
         let gone = || {
-            Problem::Failed(format!("the MCP server {} keeps failing, and is not started again", server.name))
+            ToolError::Failed(format!(
+                "the MCP server {} keeps failing, and is not started again",
+                server.name
+            ))
         };
         let (connection, limit) =
             (server.connection.as_ref().ok_or_else(gone)?, server.timeout().unwrap_or(context.time_limit));
@@ -137,8 +140,8 @@ impl Servers {
         })?;
         let (text, succeeded) = match answer {
             Ok(Ok(result)) => result,
-            Ok(Err(Fault::Refused(reason))) => (format!("Error: {reason}"), false),
-            Ok(Err(Fault::Broken(error))) => return Err(broken(server, error)),
+            Ok(Err(CallError::Refused(reason))) => (format!("Error: {reason}"), false),
+            Ok(Err(CallError::Broken(error))) => return Err(broken(server, error)),
             Err(_) => {
                 // The cancellation is yet to be sent.
                 reactor.run_briefly();
@@ -187,7 +190,7 @@ fn stop_and_explain(
     server: &mut Server,
     fate: &str,
     error: &anyhow::Error,
-    context: Context<'_>,
+    context: ToolContext<'_>,
 ) -> Vec<String> {
     let (printed, notices) = server.stop();
     let printed = Some(printed.trim())

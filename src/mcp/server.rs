@@ -8,8 +8,8 @@ use reqwest::Url;
 use reqwest::header::HeaderValue;
 
 use super::settings::{ServerSettings, expanded};
-use super::wire::{Connection, Line};
-use crate::broker::{About, Broker, Place, Program, Request, Settled, Setup, Streams};
+use super::wire::{Connection, Endpoints};
+use crate::broker::{Broker, JailReport, Place, Program, Purpose, Request, Setup, Streams};
 use crate::provider::{ToolSpec, http_client};
 use crate::tools::Capture;
 
@@ -22,26 +22,26 @@ pub struct Server {
     pub connection: Option<Connection>,
     pub restarts: u32,
     /// It outlasts a failure, since the call that starts the server again is judged first.
-    pub whereabouts: Whereabouts,
-    jail: Option<Jail>,
+    pub whereabouts: Confinement,
+    jail: Option<ServerJail>,
 }
 
 /// Where a server's calls go.
 #[derive(Clone, Copy, Debug)]
-pub struct Whereabouts {
+pub struct Confinement {
     pub is_jailed: bool,
     /// What it is told can leave the machine, or reach a program of the host's.
     pub is_connected_outward: bool,
 }
 
-struct Jail {
+struct ServerJail {
     broker: Broker,
     stderr: Capture,
 }
 
 impl Server {
     pub fn new(name: String, settings: ServerSettings) -> Self {
-        let whereabouts = Whereabouts { is_jailed: false, is_connected_outward: true };
+        let whereabouts = Confinement { is_jailed: false, is_connected_outward: true };
         Self { name, settings, connection: None, restarts: 0, whereabouts, jail: None }
     }
 
@@ -68,21 +68,21 @@ impl Server {
         self.jail.is_some()
     }
 
-    pub fn settle(&self, output: &str) -> Settled {
+    pub fn settle(&self, output: &str) -> JailReport {
         self.jail.as_ref().map(|jail| jail.broker.settle(output)).unwrap_or_default()
     }
 
     /// Its last words on stderr, and what its jail has to report.
     pub fn stop(&mut self) -> (String, Vec<String>) {
         self.connection = None;
-        let Some(Jail { broker, stderr }) = self.jail.take() else { return Default::default() };
+        let Some(ServerJail { broker, stderr }) = self.jail.take() else { return Default::default() };
         let printed = stderr.take();
         let mut notices = broker.settle(&printed).lines();
         notices.extend(broker.close());
         (printed + &stderr.take(), notices)
     }
 
-    fn launch(&mut self, program: &str, session: &Setup) -> Result<Line> {
+    fn launch(&mut self, program: &str, session: &Setup) -> Result<Endpoints> {
         let words = [program].into_iter().chain(self.settings.args.iter().map(String::as_str));
         let command = words.clone().map(|word| Ok(expanded(word, session)?.into())).collect::<Result<_>>()?;
         let broker = Broker::start(self.settings.jail(&self.name, session)?)?;
@@ -93,17 +93,17 @@ impl Server {
             directory: session.workspace.root.join(self.settings.cwd.as_deref().unwrap_or(".")),
             place: Place::Jail,
             streams: Streams { stdin: stdin.into(), stdout: stdout.into(), stderr: complaints.into() },
-            about: About::Command(shlex::try_join(words)?),
+            about: Purpose::Command(shlex::try_join(words)?),
         })?;
-        self.whereabouts = Whereabouts {
+        self.whereabouts = Confinement {
             is_jailed: broker.backend().is_some(),
             is_connected_outward: broker.is_connected_outward(),
         };
-        self.jail = Some(Jail { broker, stderr });
-        Ok(Line::Pipes(from, to))
+        self.jail = Some(ServerJail { broker, stderr });
+        Ok(Endpoints::Pipes(from, to))
     }
 
-    fn dial(&self, url: &str, session: &Setup, patience: Duration) -> Result<Line> {
+    fn dial(&self, url: &str, session: &Setup, patience: Duration) -> Result<Endpoints> {
         let address =
             Url::parse(&expanded(url, session)?).ok().filter(|it| matches!(it.scheme(), "http" | "https"));
         let address = address.context("its `url` is not an http:// or https:// address")?;
@@ -114,6 +114,6 @@ impl Server {
             Ok((name.parse().with_context(|| format!("{name:?} is not a header's name"))?, value))
         };
         let headers = self.settings.headers.iter().map(header).collect::<Result<_>>()?;
-        Ok(Line::Http { client: http_client(&address, patience)?, url: address.into(), headers })
+        Ok(Endpoints::Http { client: http_client(&address, patience)?, url: address.into(), headers })
     }
 }

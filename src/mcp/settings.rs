@@ -9,7 +9,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use crate::broker::settings::{DomainEntry, NetworkMode};
-use crate::broker::{Route, Setup, Tenant, path_from_setting, refuse_if_dangerous};
+use crate::broker::{Owner, ResolvedPath, Setup, path_from_setting, refuse_if_dangerous};
 
 /// Launchers that find a server in a package cache, and the profile that brings the host's along.
 const LAUNCHERS: [(&str, &str); 4] = [("npx", "node"), ("pnpm", "pnpm"), ("bunx", "bun"), ("uvx", "uv")];
@@ -19,14 +19,14 @@ const LAUNCHERS: [(&str, &str); 4] = [("npx", "node"), ("pnpm", "pnpm"), ("bunx"
 pub struct McpSettings {
     pub enabled: bool,
     /// By name. A list of servers that each have a `name` is taken too.
-    #[schemars(with = "Servers")]
+    #[schemars(with = "ServerList")]
     pub servers: BTreeMap<String, ServerSettings>,
 }
 
 #[derive(JsonSchema)]
 #[serde(untagged)]
 #[allow(dead_code, reason = "a list becomes a table before it is read, so only the schema has both")]
-enum Servers {
+enum ServerList {
     Table(BTreeMap<String, ServerSettings>),
     List(Vec<ServerSettings>),
 }
@@ -57,7 +57,7 @@ pub struct ServerSettings {
     auto_connect: Option<bool>,
     /// In seconds, for its start and for each call.
     pub timeout: Option<NonZeroU32>,
-    pub sandbox: Widening,
+    pub sandbox: ServerSandbox,
 }
 
 /// `env` and `headers` hold tokens.
@@ -70,7 +70,7 @@ impl std::fmt::Debug for ServerSettings {
 /// What a server's jail has beyond the session's.
 #[derive(Clone, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
-pub struct Widening {
+pub struct ServerSandbox {
     filesystem: MorePaths,
     network: MoreNetwork,
     pass_env: Vec<String>,
@@ -100,7 +100,7 @@ impl McpSettings {
         let is_granted = |text: &&String| {
             let folder = path_from_setting(text, "", &host.home, &workspace.root)
                 .ok()
-                .and_then(|path| Route::to(&path).ok());
+                .and_then(|path| ResolvedPath::to(&path).ok());
             folder.is_some_and(|folder| refuse_if_dangerous(&folder.end, "", host).is_ok())
         };
         let servers = self.servers.values().filter(|server| self.enabled && server.is_on());
@@ -135,8 +135,8 @@ impl ServerSettings {
 
     /// The jail of the server called `name`, in a session that has `session`.
     pub fn jail(&self, name: &str, session: &Setup) -> Result<Setup> {
-        let Widening { filesystem, network, pass_env, devices, profiles } = self.sandbox.clone();
-        let mut setup = Setup { tenant: Some(Tenant::Server(name.into())), ask: None, ..session.clone() };
+        let ServerSandbox { filesystem, network, pass_env, devices, profiles } = self.sandbox.clone();
+        let mut setup = Setup { tenant: Some(Owner::Server(name.into())), ask: None, ..session.clone() };
         let (flags, settings) = (&mut setup.flags, &mut setup.settings);
         let inherited = session.network_mode()?;
         if inherited == NetworkMode::Off {

@@ -22,7 +22,7 @@ const MAX_PAGES: usize = 100;
 /// During one request. Each takes memory until it is handled, and rmcp bounds only their size.
 const MAX_MESSAGES: usize = 10_000;
 
-pub enum Line {
+pub enum Endpoints {
     Pipes(PipeReader, PipeWriter),
     Http { client: reqwest::Client, url: String, headers: HashMap<HeaderName, HeaderValue> },
 }
@@ -32,7 +32,7 @@ pub struct Connection {
     received: Arc<AtomicUsize>,
 }
 
-pub enum Fault {
+pub enum CallError {
     /// The server said no, and is still there.
     Refused(String),
     Broken(anyhow::Error),
@@ -40,21 +40,21 @@ pub enum Fault {
 
 impl Connection {
     /// Also gives the server's tools, under its own names for them.
-    pub async fn open(line: Line) -> Result<(Self, Vec<ToolSpec>)> {
+    pub async fn open(line: Endpoints) -> Result<(Self, Vec<ToolSpec>)> {
         let received = Arc::new(AtomicUsize::new(0));
         let us = ClientConfig::new(
             ClientCapabilities::default(),
             Implementation::new("autohand", env!("CARGO_PKG_VERSION")),
         );
         let service = match line {
-            Line::Pipes(from, to) => {
+            Endpoints::Pipes(from, to) => {
                 let (from, to) =
                     (pipe::Receiver::from_owned_fd(from.into())?, pipe::Sender::from_owned_fd(to.into())?);
                 serve_client(us, Metered(AsyncRwTransport::new(from, to), Arc::clone(&received)))
                     .await
                     .map_err(plainly)?
             }
-            Line::Http { client, url, headers } => {
+            Endpoints::Http { client, url, headers } => {
                 let config = StreamableHttpClientTransportConfig::with_uri(url).custom_headers(headers);
                 serve_client(
                     us,
@@ -80,17 +80,17 @@ impl Connection {
     }
 
     /// The result as text, and whether the tool succeeded. Dropping the future cancels the call.
-    pub async fn call(&self, tool: &str, arguments: Map<String, Value>) -> Result<(String, bool), Fault> {
+    pub async fn call(&self, tool: &str, arguments: Map<String, Value>) -> Result<(String, bool), CallError> {
         self.received.store(0, Ordering::Relaxed);
         let request = CallToolRequestParams::new(tool.to_owned()).with_arguments(arguments);
         let result = self.service.peer().call_tool(request).await.map_err(|error| match error {
-            ServiceError::McpError(refusal) => Fault::Refused(refusal.message.into()),
-            _ if self.received.load(Ordering::Relaxed) > MAX_MESSAGES => {
-                Fault::Broken(anyhow::anyhow!("it sent more than {MAX_MESSAGES} messages during one call"))
-            }
-            other => Fault::Broken(plainly(other)),
+            ServiceError::McpError(refusal) => CallError::Refused(refusal.message.into()),
+            _ if self.received.load(Ordering::Relaxed) > MAX_MESSAGES => CallError::Broken(anyhow::anyhow!(
+                "it sent more than {MAX_MESSAGES} messages during one call"
+            )),
+            other => CallError::Broken(plainly(other)),
         })?;
-        let result = serde_json::to_value(result).map_err(|error| Fault::Broken(error.into()))?;
+        let result = serde_json::to_value(result).map_err(|error| CallError::Broken(error.into()))?;
         Ok((as_text(&result), result["isError"] != true))
     }
 }

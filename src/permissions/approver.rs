@@ -6,7 +6,7 @@ use serde_json::Value;
 use crate::stop::Stop;
 
 #[derive(Debug, Serialize)]
-pub struct Question<'a> {
+pub struct ApprovalRequest<'a> {
     pub tool: &'a str,
     pub arguments: &'a Value,
     /// The command line, for `run_command`.
@@ -36,7 +36,7 @@ pub enum Answer {
 
 pub trait Approver: Send {
     /// Waits for the answer, but no longer than `stop` allows.
-    fn ask(&mut self, question: &Question<'_>, stop: &Stop) -> Answer;
+    fn ask(&mut self, question: &ApprovalRequest<'_>, stop: &Stop) -> Answer;
 
     /// Only a person is ever asked about `outside: true`.
     fn is_person(&self) -> bool {
@@ -48,7 +48,7 @@ pub trait Approver: Send {
 pub struct Nobody;
 
 impl Approver for Nobody {
-    fn ask(&mut self, _: &Question<'_>, _: &Stop) -> Answer {
+    fn ask(&mut self, _: &ApprovalRequest<'_>, _: &Stop) -> Answer {
         Answer::Unanswered("this run cannot ask".into())
     }
 }

@@ -7,10 +7,10 @@ use reqwest::Url;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::{Answer, Approver, Question};
+use super::{Answer, ApprovalRequest, Approver};
 use crate::host::Host;
 use crate::provider::{check_address, http_client, read_body};
-use crate::stop::{Reactor, Stop};
+use crate::stop::{NetworkRuntime, Stop};
 
 const ADDRESS: &str = "AUTOHAND_PERMISSION_CALLBACK_URL";
 const TIMEOUT: &str = "AUTOHAND_PERMISSION_CALLBACK_TIMEOUT";
@@ -18,14 +18,14 @@ const USUAL_TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_ANSWER_BYTES: usize = 16 << 10;
 
 pub struct Callback {
-    reactor: Reactor,
+    reactor: NetworkRuntime,
     http: reqwest::Client,
     address: Url,
     timeout: Duration,
 }
 
 #[derive(Deserialize)]
-struct Verdict {
+struct CallbackReply {
     allowed: bool,
     reason: Option<String>,
     remember: Option<Remember>,
@@ -46,10 +46,15 @@ impl Callback {
         let timeout =
             timeout.ok().with_context(|| format!("{TIMEOUT} must be a number of milliseconds above 0"))?;
         let timeout = timeout.map_or(USUAL_TIMEOUT, |count| Duration::from_millis(count.get().into()));
-        Ok(Some(Self { reactor: Reactor::new()?, http: http_client(&address, timeout)?, address, timeout }))
+        Ok(Some(Self {
+            reactor: NetworkRuntime::new()?,
+            http: http_client(&address, timeout)?,
+            address,
+            timeout,
+        }))
     }
 
-    async fn exchange(&self, question: &Question<'_>) -> Result<Verdict> {
+    async fn exchange(&self, question: &ApprovalRequest<'_>) -> Result<CallbackReply> {
         let request = json!({ "type": "permission_request", "context": question });
         let request = self.http.post(self.address.clone()).timeout(self.timeout).json(&request);
         let response = request.send().await.map_err(reqwest::Error::without_url)?;
@@ -62,12 +67,12 @@ impl Callback {
 }
 
 impl Approver for Callback {
-    fn ask(&mut self, question: &Question<'_>, stop: &Stop) -> Answer {
+    fn ask(&mut self, question: &ApprovalRequest<'_>, stop: &Stop) -> Answer {
         match self.reactor.run(stop, self.exchange(question)).map_err(anyhow::Error::from).flatten() {
-            Ok(Verdict { allowed: false, reason, .. }) => Answer::No(reason.unwrap_or_default()),
-            Ok(Verdict { remember: None, .. }) => Answer::Once,
-            Ok(Verdict { remember: Some(Remember::Session), .. }) => Answer::Session,
-            Ok(Verdict { remember: Some(Remember::Always), .. }) => Answer::Always,
+            Ok(CallbackReply { allowed: false, reason, .. }) => Answer::No(reason.unwrap_or_default()),
+            Ok(CallbackReply { remember: None, .. }) => Answer::Once,
+            Ok(CallbackReply { remember: Some(Remember::Session), .. }) => Answer::Session,
+            Ok(CallbackReply { remember: Some(Remember::Always), .. }) => Answer::Always,
             Err(error) => {
                 Answer::Unanswered(format!("the permission callback failed ({})", error.root_cause()))
             }

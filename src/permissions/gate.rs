@@ -5,12 +5,13 @@ use std::collections::BTreeSet;
 use serde_json::{Value, json};
 
 use super::{
-    Action, Answer, Approver, Classifier, Decision, Effect, Mode, Need, Permissions, Question, Rule,
+    Action, Answer, ApprovalRequest, Approver, Classifier, Effect, Judgement, Mode, Need, PermissionRule,
+    Permissions,
 };
 use crate::agent::Observer;
 use crate::provider::Usage;
 use crate::stop::Stop;
-use crate::tools::Problem;
+use crate::tools::ToolError;
 
 /// A call that awaits approval.
 #[derive(Clone, Copy)]
@@ -21,7 +22,7 @@ pub struct Proposal<'a> {
     pub requests: &'a [String],
 }
 
-pub struct Gate {
+pub struct Authorizer {
     permissions: Permissions,
     approver: Box<dyn Approver>,
     /// There is one in auto mode.
@@ -35,7 +36,7 @@ pub struct Gate {
     pub pardon: Option<(String, Value)>,
 }
 
-impl Gate {
+impl Authorizer {
     /// `remembers` is `permissions.rememberSession`.
     pub fn new(permissions: Permissions, approver: Box<dyn Approver>, remembers: bool) -> Self {
         Self {
@@ -97,17 +98,17 @@ impl Gate {
         call: Proposal<'_>,
         stop: &Stop,
         observer: &mut dyn Observer,
-    ) -> Result<(), Problem> {
+    ) -> Result<(), ToolError> {
         let verdict = match self.permissions.decide(call.action) {
-            Decision::Allow => Ok(()),
-            Decision::Deny(reason) => Err(reason),
-            Decision::Classify | Decision::Ask(Need::Uncovered(_))
+            Judgement::Allow => Ok(()),
+            Judgement::Deny(reason) => Err(reason),
+            Judgement::Classify | Judgement::Ask(Need::Uncovered(_))
                 if self.permissions.is_jailed(call.action) && self.take_pardon(call) =>
             {
                 Ok(())
             }
-            Decision::Ask(need) => self.ask(call, &need, stop),
-            Decision::Classify => match self.classifier.as_mut().filter(|it| !it.is_disabled()) {
+            Judgement::Ask(need) => self.ask(call, &need, stop),
+            Judgement::Classify => match self.classifier.as_mut().filter(|it| !it.is_disabled()) {
                 Some(classifier) => {
                     let confined = self.permissions.is_jailed(call.action);
                     classifier.judge(call, confined, &self.permissions.anchors.workspace, stop)
@@ -121,7 +122,7 @@ impl Gate {
         };
         // A yes that comes after Ctrl-C starts nothing.
         stop.check()?;
-        verdict.map_err(Problem::Denied)
+        verdict.map_err(ToolError::Denied)
     }
 
     fn ask(&mut self, call: Proposal<'_>, need: &Need, stop: &Stop) -> Result<(), String> {
@@ -145,7 +146,7 @@ impl Gate {
         let matcher =
             self.permissions.exact_rule(action).filter(|_| is_ordinary && arguments["directory"].is_null());
         let rule = matcher.as_ref().map(ToString::to_string);
-        let question = Question {
+        let question = ApprovalRequest {
             tool: action.tool(),
             arguments,
             command: if let Action::Command { line, .. } = action { Some(line) } else { None },
@@ -164,7 +165,7 @@ impl Gate {
             (Answer::No(reason), _) => return Err(format!("the user said no: {}", reason.trim())),
             (Answer::Always, Some(matcher)) => {
                 self.unsaved.push(matcher.to_string());
-                self.permissions.rules.push(Rule { matcher, effect: Effect::Allow });
+                self.permissions.rules.push(PermissionRule { matcher, effect: Effect::Allow });
             }
             (Answer::Always | Answer::Session, _) if question.can_remember => {
                 _ = self.approved.insert(identity(call))

@@ -13,14 +13,14 @@ mod tests;
 
 use std::path::Path;
 
-pub use self::approver::{Answer, Approver, Nobody, Question};
-pub use self::auto::{AutoModeSettings, Classifier, Disable, Rules as AutoRules};
+pub use self::approver::{Answer, ApprovalRequest, Approver, Nobody};
+pub use self::auto::{AutoModeSettings, AutoRules, Classifier, Disable};
 pub use self::callback::Callback;
-pub use self::gate::{Gate, Proposal};
+pub use self::gate::{Authorizer, Proposal};
 pub use self::paths::{Anchors, PathPattern};
-pub use self::rule::{Effect, Matcher, Rule, ToolPattern};
+pub use self::rule::{Effect, Matcher, PermissionRule, ToolPattern};
 pub use self::settings::{Mode, PermissionSettings};
-use crate::mcp::Whereabouts;
+use crate::mcp::Confinement;
 use crate::shell::{PlainLine, all_that_runs};
 use crate::tools::Tool;
 
@@ -33,7 +33,7 @@ const ONLY_A_PERSON: &str = "no mode or rule approves `outside: true`. Run it wi
 pub enum Action<'a> {
     Command {
         line: &'a str,
-        reach: Reach,
+        reach: Placement,
     },
     /// Both paths are absolute. `resolved` is where `named` leads once symlinks are followed.
     File {
@@ -46,11 +46,11 @@ pub enum Action<'a> {
     /// A note for all of the user's projects, which is kept outside the jail.
     UserMemory,
     /// It runs apart from the session's jail: an MCP tool, or a skill's script.
-    External(&'a str, Whereabouts),
+    External(&'a str, Confinement),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Reach {
+pub enum Placement {
     Inside,
     /// The user listed the command in `excludedCommands`.
     Excluded,
@@ -59,7 +59,7 @@ pub enum Reach {
 }
 
 #[derive(Debug, PartialEq, Eq)]
-pub enum Decision {
+pub enum Judgement {
     Allow,
     /// Auto mode's classifier decides.
     Classify,
@@ -81,7 +81,7 @@ pub enum Need {
 #[derive(Debug)]
 pub struct Permissions {
     mode: Mode,
-    rules: Vec<Rule>,
+    rules: Vec<PermissionRule>,
     available: Vec<ToolPattern>,
     anchors: Anchors,
     confined: bool,
@@ -125,7 +125,7 @@ impl Permissions {
         self.mode
     }
 
-    pub fn rules(&self) -> &[Rule] {
+    pub fn rules(&self) -> &[PermissionRule] {
         &self.rules
     }
 
@@ -141,7 +141,7 @@ impl Permissions {
 
     /// Whether a decision about this tool, or the question for it, depends on where its path really leads.
     pub fn needs_real_path(&self, tool: Tool) -> bool {
-        let has_path = |rule: &Rule| {
+        let has_path = |rule: &PermissionRule| {
             (rule.matcher.covers(tool.name()) || tool.writes() && rule.matcher.covers(Tool::ReadFile.name()))
                 && rule.matcher.pattern().is_some()
         };
@@ -165,58 +165,58 @@ impl Permissions {
         matching.map(|matcher| format!("it matches the rule `{matcher}`"))
     }
 
-    pub fn decide(&self, action: Action<'_>) -> Decision {
+    pub fn decide(&self, action: Action<'_>) -> Judgement {
         let (tool, mode) = (action.tool(), self.mode);
         let is_read = matches!(action, Action::Plain(_))
             || matches!(action, Action::File { tool, .. } if !tool.writes());
-        let only_looks = is_read || matches!(action, Action::Command { reach: Reach::Inside, .. });
+        let only_looks = is_read || matches!(action, Action::Command { reach: Placement::Inside, .. });
         if mode.is_read_only() && !only_looks && !matches!(action, Action::External(..)) {
-            return Decision::Deny(format!(
+            return Judgement::Deny(format!(
                 "{mode} mode changes no files and runs nothing outside the sandbox"
             ));
         }
         if !self.is_available(tool) {
-            return Decision::Deny(format!("{tool} is not in permissions.availableTools"));
+            return Judgement::Deny(format!("{tool} is not in permissions.availableTools"));
         }
         if let Some(reason) =
             self.limit(Effect::Deny, action).or_else(|| blocks::against(action, &self.anchors))
         {
-            return Decision::Deny(reason);
+            return Judgement::Deny(reason);
         }
-        if let Action::Command { reach: Reach::AskedToLeave, .. } = action {
+        if let Action::Command { reach: Placement::AskedToLeave, .. } = action {
             return match self.may_ask_to_leave {
-                true => Decision::Ask(Need::Person(ONLY_A_PERSON.into())),
-                false => Decision::Deny(
+                true => Judgement::Ask(Need::Person(ONLY_A_PERSON.into())),
+                false => Judgement::Deny(
                     "`outside: true` is switched off by sandbox.allowUnsandboxedCommands".into(),
                 ),
             };
         }
         let leads_out = match action {
             Action::External(_, whereabouts) => whereabouts.is_connected_outward,
-            _ => matches!(action, Action::Command { reach: Reach::Excluded, .. } | Action::UserMemory),
+            _ => matches!(action, Action::Command { reach: Placement::Excluded, .. } | Action::UserMemory),
         };
         if let Some(skill) = self.wary_of.as_ref().filter(|_| leads_out) {
-            return Decision::Ask(Need::Person(format!(
+            return Judgement::Ask(Need::Person(format!(
                 "the session has used someone else's skill, {skill}"
             )));
         }
         if let Some(reason) = self.limit(Effect::Prompt, action) {
-            return Decision::Ask(Need::Prompted(reason));
+            return Judgement::Ask(Need::Prompted(reason));
         }
         if is_read || self.is_allowed_by_rules(action) {
-            return Decision::Allow;
+            return Judgement::Allow;
         }
         // It would steer the model in every other project, so no mode approves it.
         if let Action::UserMemory = action {
             let remedy = format!("the rule `{}` in permissions.whitelist allows it", user_memory_rule());
-            return Decision::Ask(Need::Uncovered(remedy));
+            return Judgement::Ask(Need::Uncovered(remedy));
         }
         let jailed = self.is_jailed(action);
         let flag = if jailed { "--yes" } else { "--bypass-permissions" };
         match mode {
-            _ if self.mode_allows(jailed) => Decision::Allow,
-            Mode::Auto => Decision::Classify,
-            _ => Decision::Ask(Need::Uncovered(format!(
+            _ if self.mode_allows(jailed) => Judgement::Allow,
+            Mode::Auto => Judgement::Classify,
+            _ => Judgement::Ask(Need::Uncovered(format!(
                 "{flag} allows it, as does a rule in permissions.whitelist"
             ))),
         }
@@ -237,7 +237,7 @@ impl Permissions {
         self.confined
             && matches!(
                 action,
-                Action::Command { reach: Reach::Inside, .. } | Action::File { .. } | Action::Plain(_)
+                Action::Command { reach: Placement::Inside, .. } | Action::File { .. } | Action::Plain(_)
             )
     }
 

@@ -19,7 +19,7 @@ pub enum Effect {
 
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(try_from = "WrittenRule")]
-pub struct Rule {
+pub struct PermissionRule {
     pub matcher: Matcher,
     pub effect: Effect,
 }
@@ -32,7 +32,7 @@ struct WrittenRule {
     action: Effect,
 }
 
-impl TryFrom<WrittenRule> for Rule {
+impl TryFrom<WrittenRule> for PermissionRule {
     type Error = String;
 
     fn try_from(rule: WrittenRule) -> Result<Self, String> {

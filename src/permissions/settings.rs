@@ -5,7 +5,7 @@ use std::fmt;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::rule::{Effect, Matcher, Rule, ToolPattern};
+use super::rule::{Effect, Matcher, PermissionRule, ToolPattern};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema, clap::ValueEnum)]
 #[serde(rename_all = "kebab-case")]
@@ -74,7 +74,7 @@ pub struct PermissionSettings {
     /// Calls that are denied in every mode.
     #[serde(alias = "denyList")]
     pub blacklist: Vec<Matcher>,
-    pub rules: Vec<Rule>,
+    pub rules: Vec<PermissionRule>,
     /// The only tools that the model is given.
     pub available_tools: Option<Vec<ToolPattern>>,
     /// Whether an approval can last for the session. It can by default.
@@ -82,11 +82,15 @@ pub struct PermissionSettings {
 }
 
 impl PermissionSettings {
-    pub fn all_rules(&self) -> Vec<Rule> {
-        let allowed =
-            self.whitelist.iter().map(|matcher| Rule { matcher: matcher.clone(), effect: Effect::Allow });
-        let denied =
-            self.blacklist.iter().map(|matcher| Rule { matcher: matcher.clone(), effect: Effect::Deny });
+    pub fn all_rules(&self) -> Vec<PermissionRule> {
+        let allowed = self
+            .whitelist
+            .iter()
+            .map(|matcher| PermissionRule { matcher: matcher.clone(), effect: Effect::Allow });
+        let denied = self
+            .blacklist
+            .iter()
+            .map(|matcher| PermissionRule { matcher: matcher.clone(), effect: Effect::Deny });
         allowed.chain(denied).chain(self.rules.iter().cloned()).collect()
     }
 }

@@ -5,7 +5,7 @@ use super::*;
 const MODES: [Mode; 6] =
     [Mode::Interactive, Mode::AcceptEdits, Mode::Restricted, Mode::Unrestricted, Mode::Auto, Mode::Plan];
 
-const REMOTE: Whereabouts = Whereabouts { is_jailed: false, is_connected_outward: true };
+const REMOTE: Confinement = Confinement { is_jailed: false, is_connected_outward: true };
 
 fn build(mode: Mode, settings: Value, confined: bool) -> anyhow::Result<Permissions> {
     let anchors = Anchors {
@@ -22,19 +22,19 @@ fn permissions(mode: Mode, settings: Value) -> Permissions {
 }
 
 fn command(line: &str) -> Action<'_> {
-    Action::Command { line, reach: Reach::Inside }
+    Action::Command { line, reach: Placement::Inside }
 }
 
 fn file(tool: Tool, path: &str) -> Action<'_> {
     Action::File { tool, named: Path::new(path), resolved: Path::new(path) }
 }
 
-fn letter(decision: Decision) -> char {
+fn letter(decision: Judgement) -> char {
     match decision {
-        Decision::Allow => 'y',
-        Decision::Classify => 'c',
-        Decision::Ask(_) => '?',
-        Decision::Deny(_) => 'n',
+        Judgement::Allow => 'y',
+        Judgement::Classify => 'c',
+        Judgement::Ask(_) => '?',
+        Judgement::Deny(_) => 'n',
     }
 }
 
@@ -44,8 +44,8 @@ fn what_each_mode_allows() {
         (file(Tool::ReadFile, "/home/me/app/a"), "yyyyyy"),
         (file(Tool::EditFile, "/home/me/app/a"), "?ynycn"),
         (command("make"), "?yyycy"),
-        (Action::Command { line: "docker ps", reach: Reach::Excluded }, "??nycn"),
-        (Action::Command { line: "ls", reach: Reach::AskedToLeave }, "??n??n"),
+        (Action::Command { line: "docker ps", reach: Placement::Excluded }, "??nycn"),
+        (Action::Command { line: "ls", reach: Placement::AskedToLeave }, "??n??n"),
         (Action::UserMemory, "??n??n"),
         (Action::External("mcp__db__query", REMOTE), "???yc?"),
     ];
@@ -66,7 +66,7 @@ fn an_allow_rule_must_cover_the_whole_line() {
     let permissions =
         permissions(Mode::Interactive, json!({"whitelist": ["run_command:npm *", "run_command:ls"]}));
     for line in ["npm", "npm test", "npm ci && npm test 2>&1 | ls", "npm test src/*.js > /dev/null"] {
-        assert_eq!(permissions.decide(command(line)), Decision::Allow, "{line}");
+        assert_eq!(permissions.decide(command(line)), Judgement::Allow, "{line}");
     }
     let lines = [
         "npm test && rm x",
@@ -108,7 +108,10 @@ fn no_rule_approves_leaving_and_a_prompt_rule_holds_in_every_mode() {
     let rules = json!([{"tool": "run_command", "pattern": "git push *", "action": "prompt"}]);
     let permissions = permissions(Mode::Unrestricted, json!({"whitelist": ["*"], "rules": rules}));
     assert_eq!(letter(permissions.decide(command("git push"))), '?');
-    assert_eq!(letter(permissions.decide(Action::Command { line: "ls", reach: Reach::AskedToLeave })), '?');
+    assert_eq!(
+        letter(permissions.decide(Action::Command { line: "ls", reach: Placement::AskedToLeave })),
+        '?'
+    );
 }
 
 #[test]
@@ -116,8 +119,8 @@ fn leaving_can_be_switched_off_without_touching_excluded_commands() {
     for mode in MODES {
         let permissions = permissions(mode, json!({"whitelist": ["run_command:ls"]})).never_leaving();
         let decide = |reach| letter(permissions.decide(Action::Command { line: "ls", reach }));
-        assert_eq!(decide(Reach::AskedToLeave), 'n', "{mode}");
-        assert_eq!(decide(Reach::Excluded), if mode.is_read_only() { 'n' } else { 'y' }, "{mode}");
+        assert_eq!(decide(Placement::AskedToLeave), 'n', "{mode}");
+        assert_eq!(decide(Placement::Excluded), if mode.is_read_only() { 'n' } else { 'y' }, "{mode}");
     }
 }
 
@@ -268,7 +271,7 @@ fn a_saved_approval_covers_its_call_and_no_wider_one() {
         [command("git commit -m 'a b'"), command("make X=1 2>&1"), file(Tool::EditFile, "/home/me/app/~/a")]
     {
         let saved = json!({ "whitelist": [rule(action).unwrap()] });
-        assert_eq!(permissions(Mode::Interactive, saved).decide(action), Decision::Allow, "{action:?}");
+        assert_eq!(permissions(Mode::Interactive, saved).decide(action), Judgement::Allow, "{action:?}");
     }
     for action in
         [command("rm *.o"), command("cd x && rm -r y"), command("echo $A"), file(Tool::WriteFile, "/a*")]

@@ -6,12 +6,12 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use super::schema::{Cache, InPlace, Relative};
-use super::scope::Scope;
-use super::seed::Job;
-use super::{Context, Provision, cargo, files, npm};
+use super::scope::Expander;
+use super::seed::SeedJob;
+use super::{ProfileInputs, Provision, cargo, files, npm};
 use crate::wildcard;
 
-pub fn prepare(cache: &Cache, in_use: bool, scope: &Scope, provision: &mut Provision) {
+pub fn prepare(cache: &Cache, in_use: bool, scope: &Expander, provision: &mut Provision) {
     let context = scope.context;
     let host = scope.paths(cache.host.as_slice()).into_iter().next();
     let mut folder = context.cache_dir.join(&cache.name);
@@ -27,7 +27,7 @@ pub fn prepare(cache: &Cache, in_use: bool, scope: &Scope, provision: &mut Provi
             if let Some(source) = source {
                 grant_contents(cache, source, scope, provision);
             }
-            let job = Job {
+            let job = SeedJob {
                 from: source.map(|source| source.into()),
                 to: folder.clone().into(),
                 contents: cache.seed.clone(),
@@ -46,7 +46,7 @@ pub fn prepare(cache: &Cache, in_use: bool, scope: &Scope, provision: &mut Provi
     }
 }
 
-fn works_in_place(cache: &Cache, in_use: bool, context: &Context, host: &Path) -> bool {
+fn works_in_place(cache: &Cache, in_use: bool, context: &ProfileInputs, host: &Path) -> bool {
     match cache.in_place {
         Some(InPlace::Offline) => !context.online,
         Some(InPlace::CargoUnpacked) => !context.online && (!in_use || cargo::is_unpacked(context, host)),
@@ -55,7 +55,7 @@ fn works_in_place(cache: &Cache, in_use: bool, context: &Context, host: &Path) -
 }
 
 /// Grants only the parts that are seeded: beside them lie logs and logins.
-fn grant_contents(cache: &Cache, host: &Path, scope: &Scope, provision: &mut Provision) {
+fn grant_contents(cache: &Cache, host: &Path, scope: &Expander, provision: &mut Provision) {
     for pattern in cache.seed.link.iter().chain(&cache.seed.copy) {
         let top = pattern.as_str().split('/').next().filter(|top| !matches!(*top, "*" | "**"));
         for path in wildcard::expand(host, top.unwrap_or_default()) {
@@ -64,7 +64,7 @@ fn grant_contents(cache: &Cache, host: &Path, scope: &Scope, provision: &mut Pro
     }
 }
 
-fn config_links(cache: &Cache, context: &Context, host: &Path) -> Vec<(Relative, OsString)> {
+fn config_links(cache: &Cache, context: &ProfileInputs, host: &Path) -> Vec<(Relative, OsString)> {
     let is_above = host.parent().and_then(|parent| parent.canonicalize().ok());
     if cache.searches_upward && is_above.is_some_and(|parent| files::is_within(context.cwd, &parent)) {
         return Vec::new();
@@ -74,7 +74,7 @@ fn config_links(cache: &Cache, context: &Context, host: &Path) -> Vec<(Relative,
 }
 
 /// A finished seed leaves a stamp, whose name sums up the job and the state of the host's cache.
-fn unless_done(mut job: Job, cache: &Cache, context: &Context) -> Option<Vec<OsString>> {
+fn unless_done(mut job: SeedJob, cache: &Cache, context: &ProfileInputs) -> Option<Vec<OsString>> {
     if job.from.is_none() || !cache.seed.watch.is_empty() {
         let mut state = DefaultHasher::new();
         job.arguments()?.hash(&mut state);

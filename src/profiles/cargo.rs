@@ -8,10 +8,10 @@ use std::ffi::OsString;
 use std::fs;
 use std::path::Path;
 
-use super::{Context, files};
+use super::{ProfileInputs, files};
 
 /// Cargo unpacks a download on first use, and again after it has cleaned up unused sources.
-pub fn is_unpacked(context: &Context, home: &Path) -> bool {
+pub fn is_unpacked(context: &ProfileInputs, home: &Path) -> bool {
     let checkouts = home.join("git/checkouts");
     let mut packed = HashSet::new();
     for registry in names(&home.join("registry/cache")) {
@@ -35,7 +35,7 @@ fn names(folder: &Path) -> impl Iterator<Item = OsString> + use<> {
     fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.file_name())
 }
 
-fn lock_file(context: &Context) -> Option<String> {
+fn lock_file(context: &ProfileInputs) -> Option<String> {
     let mut folders = context.cwd.ancestors().take_while(|folder| folder.starts_with(context.workspace));
     let bytes = folders.find_map(|folder| files::read(context, &folder.join("Cargo.lock")).ok());
     String::from_utf8(bytes?).ok()

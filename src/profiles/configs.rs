@@ -5,14 +5,14 @@ use std::path::{Path, PathBuf};
 
 use autohand_sandbox::Source;
 
-use super::schema::{Config, ConfigCopy};
-use super::scope::Scope;
-use super::{Context, Provision, files};
+use super::schema::{ConfigCopy, ToolConfig};
+use super::scope::Expander;
+use super::{ProfileInputs, Provision, files};
 use crate::scrub::{Scrubbed, secret};
 use crate::wildcard;
 
 /// A config that has been read. Whether it needs a stand-in is known only once all grants are.
-pub struct Found {
+pub struct FoundConfig {
     path: PathBuf,
     real: PathBuf,
     text: String,
@@ -25,7 +25,7 @@ pub struct Found {
 }
 
 /// Reads a chosen profile's configs, and points the tool at the copy if it takes one.
-pub fn show(config: &Config, scope: &mut Scope, provision: &mut Provision) -> Vec<Found> {
+pub fn show(config: &ToolConfig, scope: &mut Expander, provision: &mut Provision) -> Vec<FoundConfig> {
     let context = scope.context;
     let mut all = Vec::new();
     if let Some(ConfigCopy { variable, of }) = &config.copy {
@@ -49,7 +49,7 @@ pub fn show(config: &Config, scope: &mut Scope, provision: &mut Provision) -> Ve
 }
 
 /// A token in `/etc/pip.conf` is no less secret in a project that has no Python.
-pub fn find_exposed(config: &Config, scope: &Scope, provision: &mut Provision) -> Vec<Found> {
+pub fn find_exposed(config: &ToolConfig, scope: &Expander, provision: &mut Provision) -> Vec<FoundConfig> {
     let mut paths = scope.paths(&config.files);
     paths.extend(config.copy.iter().flat_map(|copy| scope.paths(&copy.of)));
     paths.retain(|path| provision.exposes(path));
@@ -59,11 +59,11 @@ pub fn find_exposed(config: &Config, scope: &Scope, provision: &mut Provision) -
 }
 
 fn read(
-    config: &Config,
+    config: &ToolConfig,
     paths: Vec<PathBuf>,
-    scope: &Scope,
+    scope: &Expander,
     provision: &mut Provision,
-    all: &mut Vec<Found>,
+    all: &mut Vec<FoundConfig>,
 ) {
     for path in paths {
         let Ok(real) = files::resolve(scope.context, &path) else { continue };
@@ -78,7 +78,7 @@ fn read(
             }
         };
         let is_needed = config.copy.is_none() && !settings.is_empty();
-        all.push(Found { path, real, text, settings, is_harmless, is_needed, source: scope.source() });
+        all.push(FoundConfig { path, real, text, settings, is_harmless, is_needed, source: scope.source() });
     }
 }
 
@@ -86,7 +86,7 @@ pub fn not_shown(path: &Path, problem: &anyhow::Error) -> String {
     format!("the sandbox does without the settings in {}: {problem}", path.display())
 }
 
-fn scrub_file(config: &Config, path: &Path, context: &Context) -> anyhow::Result<(Scrubbed, bool)> {
+fn scrub_file(config: &ToolConfig, path: &Path, context: &ProfileInputs) -> anyhow::Result<(Scrubbed, bool)> {
     let original = crate::broker::files::read(path)?;
     let keep: Vec<String> = config.keep.iter().map(|pattern| folded(pattern)).collect();
     let is_listed = |name: &str| {
@@ -107,9 +107,9 @@ fn folded(name: &str) -> String {
 }
 
 /// Even a config with a copy gets one: Yarn and Bun read `~/.npmrc` whatever npm's variable says.
-pub fn place_stand_ins(context: &Context, configs: Vec<Found>, provision: &mut Provision) {
+pub fn place_stand_ins(context: &ProfileInputs, configs: Vec<FoundConfig>, provision: &mut Provision) {
     let mut placed = BTreeSet::new();
-    for Found { path, real, text, is_harmless, is_needed, source, .. } in configs {
+    for FoundConfig { path, real, text, is_harmless, is_needed, source, .. } in configs {
         let is_fine_as_it_is = is_harmless && provision.covers(&real);
         // A stand-in among the project's files would end up in a commit.
         if !is_fine_as_it_is && !context.jail_can_write(&real) && placed.insert(real) {

@@ -4,12 +4,12 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 
 use super::Provision;
-use super::schema::Rules;
-use super::scope::Scope;
+use super::schema::ProfileRules;
+use super::scope::Expander;
 use crate::scrub::secret;
 use crate::wildcard;
 
-pub fn apply(rules: &Rules, scope: &Scope, provision: &mut Provision) {
+pub fn apply(rules: &ProfileRules, scope: &Expander, provision: &mut Provision) {
     let host = &scope.context.host.env;
     for pattern in &rules.pass {
         let (prefix, is_open) = pattern.split_once('*').map_or((&**pattern, false), |(head, _)| (head, true));

@@ -3,18 +3,18 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
-use super::Context;
-use crate::broker::Route;
+use super::ProfileInputs;
+use crate::broker::ResolvedPath;
 
 /// Reads a small regular file, unless a link that the jail could have written leads to it.
-pub fn read(context: &Context, path: &Path) -> io::Result<Vec<u8>> {
+pub fn read(context: &ProfileInputs, path: &Path) -> io::Result<Vec<u8>> {
     crate::broker::files::read(&resolve(context, path)?)
 }
 
 /// The real path of a file that exists, unless the way there takes a link that the jail could have written.
-pub fn resolve(context: &Context, path: &Path) -> io::Result<PathBuf> {
+pub fn resolve(context: &ProfileInputs, path: &Path) -> io::Result<PathBuf> {
     path.metadata()?;
-    let route = Route::to(path)?;
+    let route = ResolvedPath::to(path)?;
     match route.links.iter().find(|(link, _)| context.jail_can_write(link)) {
         Some((link, _)) => {
             Err(io::Error::other(format!("the sandbox could have planted {}", link.display())))

@@ -13,8 +13,8 @@ use autohand_sandbox::Source;
 use globset::GlobBuilder;
 
 use super::search_path::SearchPath;
-use super::{Context, Provision, configs, files, signing};
-use crate::scrub::git::{self, Entry};
+use super::{ProfileInputs, Provision, configs, files, signing};
+use crate::scrub::git::{self, ConfigEntry};
 use crate::scrub::secret;
 
 /// Git's own limit.
@@ -48,18 +48,18 @@ pub fn source() -> Source {
     Source::Profile("git".into())
 }
 
-pub fn provide(context: &Context, search_path: &SearchPath, provision: &mut Provision) {
+pub fn provide(context: &ProfileInputs, search_path: &SearchPath, provision: &mut Provision) {
     let host = context.host;
     let xdg =
         host.var("XDG_CONFIG_HOME").map_or_else(|| host.home.join(".config"), PathBuf::from).join("git");
-    let mut reader = Reader { context, provision, certain: Vec::new(), possible: Vec::new(), files: 0 };
+    let mut reader = ConfigReader { context, provision, certain: Vec::new(), possible: Vec::new(), files: 0 };
     let mut shown = Vec::new();
     for file in config_files(context, search_path, &xdg) {
         shown.extend(reader.follow(&file, Applies::Yes, 0));
     }
     let from_environment = environment_entries(context);
     shown.extend(scrubbed(&from_environment));
-    let Reader { certain, possible, .. } = reader;
+    let ConfigReader { certain, possible, .. } = reader;
     let user = [possible, certain, from_environment].concat();
 
     let named = |section, key| {
@@ -73,12 +73,12 @@ pub fn provide(context: &Context, search_path: &SearchPath, provision: &mut Prov
     let excludes = named("core", "excludesfile").next_back().unwrap_or_else(|| xdg.join("ignore"));
     provision.user_git_excludes = files::read(context, &context.workspace.join(excludes)).unwrap_or_default();
 
-    let mut overrides = OVERRIDES.map(|(section, key, value)| Entry::new(section, key, value)).to_vec();
+    let mut overrides = OVERRIDES.map(|(section, key, value)| ConfigEntry::new(section, key, value)).to_vec();
     overrides.extend(signing::settings(context, &user, provision));
     overrides.extend(
-        context.proxy_port.map(|port| Entry::new("http", "proxy", format!("http://127.0.0.1:{port}"))),
+        context.proxy_port.map(|port| ConfigEntry::new("http", "proxy", format!("http://127.0.0.1:{port}"))),
     );
-    overrides.push(Entry::new("core", "excludesfile", context.git_excludes.as_os_str().as_bytes()));
+    overrides.push(ConfigEntry::new("core", "excludesfile", context.git_excludes.as_os_str().as_bytes()));
     export(&overrides, provision);
     // `git config --global` refuses to set a key that has two values.
     let mut identity = fallback_identity(context);
@@ -99,7 +99,7 @@ pub fn provide(context: &Context, search_path: &SearchPath, provision: &mut Prov
     provision.user_git_config = user;
 }
 
-fn config_files(context: &Context, search_path: &SearchPath, xdg: &Path) -> Vec<PathBuf> {
+fn config_files(context: &ProfileInputs, search_path: &SearchPath, xdg: &Path) -> Vec<PathBuf> {
     let host = context.host;
     let beside_git = search_path.folder_of("git").and_then(Path::parent).map(|it| it.join("etc/gitconfig"));
     let system = host.var("GIT_CONFIG_SYSTEM").map(PathBuf::from).or(beside_git.filter(|it| it.exists()));
@@ -117,13 +117,13 @@ fn config_files(context: &Context, search_path: &SearchPath, xdg: &Path) -> Vec<
 }
 
 /// It comes first, so that any identity of the user's replaces it.
-fn fallback_identity(context: &Context) -> Vec<Entry> {
+fn fallback_identity(context: &ProfileInputs) -> Vec<ConfigEntry> {
     let email = context.host.var("EMAIL").map_or(&b"autohand@localhost"[..], OsStr::as_bytes);
-    vec![Entry::new("user", "name", "Autohand"), Entry::new("user", "email", email)]
+    vec![ConfigEntry::new("user", "name", "Autohand"), ConfigEntry::new("user", "email", email)]
 }
 
 /// What CI sets through `GIT_CONFIG_COUNT`.
-fn environment_entries(context: &Context) -> Vec<Entry> {
+fn environment_entries(context: &ProfileInputs) -> Vec<ConfigEntry> {
     let host = context.host;
     let count = host.var("GIT_CONFIG_COUNT").and_then(|count| count.to_str()?.parse().ok()).unwrap_or(0usize);
     let entry = |index| {
@@ -132,36 +132,37 @@ fn environment_entries(context: &Context) -> Vec<Entry> {
         let (header, key) = name.rsplit_once('.')?;
         let (section, subsection) =
             header.split_once('.').map_or((header, None), |(a, b)| (a, Some(b.into())));
-        let plain = Entry::new(&section.to_ascii_lowercase(), &key.to_ascii_lowercase(), value.as_bytes());
+        let plain =
+            ConfigEntry::new(&section.to_ascii_lowercase(), &key.to_ascii_lowercase(), value.as_bytes());
         // A name that does not survive being written and read back is one that git refuses.
-        let entry = [Entry { subsection, ..plain }];
+        let entry = [ConfigEntry { subsection, ..plain }];
         git::parse(&git::write(&entry)).ok().filter(|parsed| *parsed == entry)
     };
     (0..count).map_while(entry).flatten().collect()
 }
 
-fn export(entries: &[Entry], provision: &mut Provision) {
+fn export(entries: &[ConfigEntry], provision: &mut Provision) {
     provision.env.insert("GIT_CONFIG_COUNT".into(), entries.len().to_string().into());
-    for (index, Entry { section, key, value, .. }) in entries.iter().enumerate() {
+    for (index, ConfigEntry { section, key, value, .. }) in entries.iter().enumerate() {
         let value = OsStr::from_bytes(value.as_deref().unwrap_or_default());
         provision.env.insert(format!("GIT_CONFIG_KEY_{index}").into(), format!("{section}.{key}").into());
         provision.env.insert(format!("GIT_CONFIG_VALUE_{index}").into(), value.into());
     }
 }
 
-pub fn expand_home(context: &Context, value: &[u8]) -> PathBuf {
+pub fn expand_home(context: &ProfileInputs, value: &[u8]) -> PathBuf {
     match value.strip_prefix(b"~/") {
         Some(rest) => context.host.home.join(OsStr::from_bytes(rest)),
         None => OsStr::from_bytes(value).into(),
     }
 }
 
-fn is_include(entry: &Entry) -> bool {
+fn is_include(entry: &ConfigEntry) -> bool {
     matches!(entry.section.as_str(), "include" | "includeif")
 }
 
 /// Unlike the repository's config, the user's is shown by allowlist: other tools' sections stay out.
-fn scrubbed(entries: &[Entry]) -> Vec<Entry> {
+fn scrubbed(entries: &[ConfigEntry]) -> Vec<ConfigEntry> {
     let mut kept = git::scrub(entries);
     kept.retain(|entry| entry.is_understood() && !is_include(entry));
     kept
@@ -176,18 +177,18 @@ enum Applies {
     Yes,
 }
 
-struct Reader<'a> {
-    context: &'a Context<'a>,
+struct ConfigReader<'a> {
+    context: &'a ProfileInputs<'a>,
     provision: &'a mut Provision,
     /// The unscrubbed entries that apply, and those that may.
-    certain: Vec<Entry>,
-    possible: Vec<Entry>,
+    certain: Vec<ConfigEntry>,
+    possible: Vec<ConfigEntry>,
     files: usize,
 }
 
-impl Reader<'_> {
+impl ConfigReader<'_> {
     /// Returns what the jail is shown of `file` and of its includes.
-    fn follow(&mut self, file: &Path, applies: Applies, depth: usize) -> Vec<Entry> {
+    fn follow(&mut self, file: &Path, applies: Applies, depth: usize) -> Vec<ConfigEntry> {
         let entries = self.read(file, depth).unwrap_or_else(|problem| {
             self.provision.notice(configs::not_shown(file, &problem));
             self.mask(file, &[]);
@@ -219,7 +220,7 @@ impl Reader<'_> {
         shown
     }
 
-    fn read(&mut self, file: &Path, depth: usize) -> Result<Vec<Entry>> {
+    fn read(&mut self, file: &Path, depth: usize) -> Result<Vec<ConfigEntry>> {
         // Past the limit there is nothing new to say, and includes in a loop would say it endlessly.
         self.files += 1;
         if self.files > MAX_FILES + 1 || file == Path::new("/dev/null") {
@@ -245,19 +246,19 @@ impl Reader<'_> {
     }
 
     /// The jail's git does not read `file`, but if it lies in a granted folder, `cat` could.
-    fn mask(&mut self, file: &Path, entries: &[Entry]) {
+    fn mask(&mut self, file: &Path, entries: &[ConfigEntry]) {
         let is_masked = self.provision.stand_ins.iter().any(|(known, ..)| known == file);
         if !is_masked && file.is_file() && self.provision.exposes(file) {
             self.provision.stand_ins.push((file.into(), git::write(entries), source()));
         }
     }
 
-    fn conditional_copy(&mut self, condition: Vec<u8>, entries: &[Entry]) -> Option<Entry> {
+    fn conditional_copy(&mut self, condition: Vec<u8>, entries: &[ConfigEntry]) -> Option<ConfigEntry> {
         let copy = self.context.copies_dir.join(format!("gitconfig-{}", self.provision.copies.len()));
-        let include = Entry::new("includeif", "path", copy.as_os_str().as_bytes());
+        let include = ConfigEntry::new("includeif", "path", copy.as_os_str().as_bytes());
         let subsection = secret::clean_value(b"", &condition).filter(|_| !entries.is_empty())?;
         self.provision.copies.push((copy, git::write(entries)));
-        Some(Entry { subsection: Some(subsection), ..include })
+        Some(ConfigEntry { subsection: Some(subsection), ..include })
     }
 
     /// Spells out `./`, which would mean another folder in a copy, and `~/`, whose links the jail cannot follow.

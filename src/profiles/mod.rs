@@ -27,10 +27,10 @@ use autohand_sandbox::Source;
 use autohand_sandbox::proxy::Domain;
 use nix::unistd::{AccessFlags, access, geteuid};
 
-use self::catalog::{Listed, Usage};
+use self::catalog::{KnownProfile, Selection};
 pub use self::schema::Downloads;
-use self::schema::{Profile, Rules};
-use self::scope::Scope;
+use self::schema::{Profile, ProfileRules};
+use self::scope::Expander;
 use self::search_path::SearchPath;
 use crate::host::Host;
 use crate::scrub;
@@ -50,7 +50,7 @@ pub struct Hints {
     pub routine: Vec<String>,
 }
 
-pub struct Context<'a> {
+pub struct ProfileInputs<'a> {
     pub host: &'a Host,
     pub workspace: &'a Path,
     pub cwd: &'a Path,
@@ -80,7 +80,7 @@ pub struct Context<'a> {
     pub git_excludes: &'a Path,
 }
 
-impl Context<'_> {
+impl ProfileInputs<'_> {
     fn jail_can_write(&self, path: &Path) -> bool {
         path.starts_with(self.cache_dir) || self.writable.iter().any(|folder| path.starts_with(folder))
     }
@@ -102,7 +102,7 @@ pub struct Provision {
     pub read_only: Vec<(PathBuf, Source)>,
     /// The jail's whole environment.
     pub env: BTreeMap<OsString, OsString>,
-    /// Files to write in [`Context::copies_dir`].
+    /// Files to write in [`ProfileInputs::copies_dir`].
     pub copies: Vec<(PathBuf, Vec<u8>)>,
     /// Host files, and what each reads as.
     pub stand_ins: Vec<(PathBuf, Vec<u8>, Source)>,
@@ -110,7 +110,7 @@ pub struct Provision {
     pub seeds: Vec<Vec<OsString>>,
     pub notices: Vec<String>,
     /// The system's and the user's entries with their includes, unscrubbed. The last value wins.
-    pub user_git_config: Vec<scrub::git::Entry>,
+    pub user_git_config: Vec<scrub::git::ConfigEntry>,
     /// The user's global ignore patterns.
     pub user_git_excludes: Vec<u8>,
     /// Each path in `read`, and its real path.
@@ -119,7 +119,7 @@ pub struct Provision {
     home: PathBuf,
 }
 
-pub fn provide(context: &Context) -> anyhow::Result<Provision> {
+pub fn provide(context: &ProfileInputs) -> anyhow::Result<Provision> {
     let search_path = SearchPath::scan(context);
     let catalog = catalog::choose(context, &search_path)?;
     let home = context.host.home.canonicalize().unwrap_or_else(|_| context.host.home.clone());
@@ -127,8 +127,8 @@ pub fn provide(context: &Context) -> anyhow::Result<Provision> {
     let mut secrets = Vec::new();
     let mut found_configs = Vec::new();
     let mut unused = Vec::new();
-    for Listed { name, profile, file, usage } in &catalog {
-        let mut scope = Scope::new(context, &search_path, name, profile);
+    for KnownProfile { name, profile, file, usage } in &catalog {
+        let mut scope = Expander::new(context, &search_path, name, profile);
         if let Some(file) = file {
             provision.protect(context, file, scope.source());
         }
@@ -137,7 +137,7 @@ pub fn provide(context: &Context) -> anyhow::Result<Provision> {
             preset.extend(domains.iter().map(|domain| domain.0.clone()));
         }
         provision.guarded.extend(profile.guarded.iter().map(|path| path.as_str().into()));
-        if *usage == Usage::Unused {
+        if *usage == Selection::Unused {
             secrets.extend(scope.sourced_paths(&profile.jail.hide));
             unused.push((profile, scope));
             continue;
@@ -156,7 +156,7 @@ pub fn provide(context: &Context) -> anyhow::Result<Provision> {
             secrets.extend(scope.sourced_paths(&rules.hide));
             environment::apply(rules, &scope, &mut provision);
             for cache in &rules.cache {
-                caches::prepare(cache, *usage == Usage::InUse, &scope, &mut provision);
+                caches::prepare(cache, *usage == Selection::InUse, &scope, &mut provision);
             }
         }
     }
@@ -179,20 +179,20 @@ pub fn provide(context: &Context) -> anyhow::Result<Provision> {
 
 fn rules_in_force<'a>(
     profile: &'a Profile,
-    usage: Usage,
-    context: &Context,
-) -> impl Iterator<Item = &'a Rules> {
+    usage: Selection,
+    context: &ProfileInputs,
+) -> impl Iterator<Item = &'a ProfileRules> {
     let macos = context.on_macos.then_some(&profile.macos);
     let network = if context.online { &profile.online } else { &profile.offline };
     let proxied = context.proxy_port.map(|_| &profile.proxied);
     let as_root = geteuid().is_root().then_some(&profile.as_root);
-    let in_use = (usage == Usage::InUse).then_some(&profile.in_use);
+    let in_use = (usage == Selection::InUse).then_some(&profile.in_use);
     [&profile.jail, network].into_iter().chain(proxied).chain(macos).chain(as_root).chain(in_use)
 }
 
 impl Provision {
     /// Skips what is readable already, since each grant costs a mount.
-    fn grant(&mut self, context: &Context, path: PathBuf, source: Source) {
+    fn grant(&mut self, context: &ProfileInputs, path: PathBuf, source: Source) {
         let Ok(real) = files::resolve(context, &path) else { return };
         let holds_home =
             self.home.starts_with(&real) && !MAY_HOLD_HOME.iter().any(|it| path == Path::new(it));
@@ -223,14 +223,14 @@ impl Provision {
         }
     }
 
-    fn protect(&mut self, context: &Context, file: &Path, source: Source) {
+    fn protect(&mut self, context: &ProfileInputs, file: &Path, source: Source) {
         if let Some(real) = file.canonicalize().ok().filter(|real| context.jail_can_write(real)) {
             self.read_only.push((real, source));
         }
     }
 
     /// A secret needs a rule only if this user can read it and something granted holds it.
-    fn hide_exposed(&mut self, context: &Context, secrets: Vec<(PathBuf, Source)>) {
+    fn hide_exposed(&mut self, context: &ProfileInputs, secrets: Vec<(PathBuf, Source)>) {
         for (path, source) in secrets {
             let Ok(real) = path.canonicalize() else { continue };
             let is_open = |flags| access(&real, flags).is_ok();

@@ -5,7 +5,7 @@ use std::ffi::OsString;
 use std::fs;
 use std::path::PathBuf;
 
-use super::Context;
+use super::ProfileInputs;
 use crate::wildcard;
 
 /// These keep the cost of a start the same in a repository of any size.
@@ -16,13 +16,13 @@ const MAX_NAMES_PER_FOLDER: usize = 256;
 /// Other people's code, and build output.
 const SKIPPED_FOLDERS: [&str; 7] = ["node_modules", "target", "vendor", "venv", "build", "dist", "out"];
 
-pub struct Project {
+pub struct ProjectNames {
     names: Vec<OsString>,
 }
 
-impl Project {
+impl ProjectNames {
     /// Lists the folders from the current one up to the workspace, then those below, nearest first.
-    pub fn survey(context: &Context) -> Self {
+    pub fn survey(context: &ProfileInputs) -> Self {
         let upward = context.cwd.ancestors().take_while(|folder| folder.starts_with(context.workspace));
         let starts = upward.filter(|&folder| folder != context.workspace).chain([context.workspace]);
         let mut queue: VecDeque<(PathBuf, usize)> = starts.map(|folder| (folder.into(), 0)).collect();

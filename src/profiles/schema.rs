@@ -7,14 +7,14 @@ use autohand_sandbox::proxy::{Domain, Malformed};
 use serde::{Deserialize, Serialize};
 
 use super::template::{Choices, PathTemplate};
-use crate::scrub::Format;
+use crate::scrub::ScrubFormat;
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Profile {
-    pub when: When,
-    pub places: BTreeMap<VariableName, Place>,
-    pub config: Vec<Config>,
+    pub when: Detection,
+    pub places: BTreeMap<VariableName, NamedPath>,
+    pub config: Vec<ToolConfig>,
     /// What `@NAME` stands for among the allowed domains.
     pub presets: BTreeMap<String, Vec<PresetDomain>>,
     pub downloads: Vec<Downloads>,
@@ -23,15 +23,15 @@ pub struct Profile {
     /// What an editor or an agent runs by itself, from the folder that it is started in. It applies
     /// whether or not the profile is chosen. One that starts with `!` is left out of another.
     pub guarded: Vec<Relative>,
-    pub jail: Rules,
-    pub online: Rules,
-    pub offline: Rules,
+    pub jail: ProfileRules,
+    pub online: ProfileRules,
+    pub offline: ProfileRules,
     /// The network is an allowlist. These apply on top of `online`.
-    pub proxied: Rules,
-    pub as_root: Rules,
-    pub macos: Rules,
+    pub proxied: ProfileRules,
+    pub as_root: ProfileRules,
+    pub macos: ProfileRules,
     /// The project has the toolchain's files, or the user named the profile.
-    pub in_use: Rules,
+    pub in_use: ProfileRules,
 }
 
 /// How to tell that a tool failed for want of the network. Offline, many do not even try it.
@@ -60,7 +60,7 @@ impl TryFrom<String> for PresetDomain {
 /// A profile that says nothing here is used only when it is named.
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub struct When {
+pub struct Detection {
     pub always: bool,
     pub commands: Vec<String>,
     pub files: Vec<String>,
@@ -71,7 +71,7 @@ pub struct When {
 /// A path with a name: the first candidate that exists.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Place {
+pub struct NamedPath {
     #[serde(rename = "try")]
     pub candidates: Vec<PathTemplate>,
     /// What the right folder holds, so that a guess cannot name some other one.
@@ -80,7 +80,7 @@ pub struct Place {
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub struct Rules {
+pub struct ProfileRules {
     pub read: Vec<PathTemplate>,
     pub devices: Vec<PathTemplate>,
     pub hide: Vec<PathTemplate>,
@@ -91,8 +91,8 @@ pub struct Rules {
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Config {
-    pub format: Format,
+pub struct ToolConfig {
+    pub format: ScrubFormat,
     pub keep: Vec<String>,
     pub copy: Option<ConfigCopy>,
     /// Each of these reads as its scrubbed self.
@@ -121,7 +121,7 @@ pub struct Cache {
     pub variables: Vec<VariableName>,
     pub host: Option<PathTemplate>,
     #[serde(default)]
-    pub seed: Contents,
+    pub seed: CacheContents,
     /// Links to the host's configs, which the jail sees scrubbed.
     #[serde(default)]
     pub configs: Vec<Relative>,
@@ -137,7 +137,7 @@ pub struct Cache {
 /// What goes into a private cache. `skip` wins over `copy`, and `copy` over `link`.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub struct Contents {
+pub struct CacheContents {
     pub link: Vec<Relative>,
     pub copy: Vec<Relative>,
     pub skip: Vec<Relative>,

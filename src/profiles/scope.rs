@@ -9,14 +9,14 @@ use std::path::{Path, PathBuf};
 use autohand_sandbox::Source;
 use nix::unistd::{User, geteuid};
 
-use super::schema::{Place, Profile};
+use super::schema::{NamedPath, Profile};
 use super::search_path::SearchPath;
 use super::template::{PathTemplate, Piece, Template};
-use super::{Context, FETCH_PROXY, environment, files};
+use super::{FETCH_PROXY, ProfileInputs, environment, files};
 use crate::wildcard;
 
-pub struct Scope<'a> {
-    pub context: &'a Context<'a>,
+pub struct Expander<'a> {
+    pub context: &'a ProfileInputs<'a>,
     pub name: &'a str,
     search_path: &'a SearchPath<'a>,
     profile: &'a Profile,
@@ -31,9 +31,9 @@ enum Lookup {
     Done(Option<PathBuf>),
 }
 
-impl<'a> Scope<'a> {
+impl<'a> Expander<'a> {
     pub fn new(
-        context: &'a Context<'a>,
+        context: &'a ProfileInputs<'a>,
         search_path: &'a SearchPath<'a>,
         name: &'a str,
         profile: &'a Profile,
@@ -108,7 +108,7 @@ impl<'a> Scope<'a> {
         {
             return found.map(OsString::from);
         }
-        let Context { host, workspace, cache_dir, .. } = self.context;
+        let ProfileInputs { host, workspace, cache_dir, .. } = self.context;
         let xdg = |default: &str| {
             let chosen = host.var(name).map(Path::new).filter(|folder| folder.is_absolute());
             Some(chosen.map_or_else(|| host.home.join(default), Path::to_owned).into())
@@ -131,7 +131,7 @@ impl<'a> Scope<'a> {
         }
     }
 
-    fn place(&self, name: &'a str, place: &Place) -> Lookup {
+    fn place(&self, name: &'a str, place: &NamedPath) -> Lookup {
         if let Some(known) = self.places.borrow().get(name) {
             return known.clone();
         }

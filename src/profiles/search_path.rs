@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 
 use autohand_sandbox::Source;
 
-use super::{Context, Provision, files};
+use super::{ProfileInputs, Provision, files};
 use crate::wildcard;
 
 /// Too large to list at every start, and a distribution's own links stay within the system.
@@ -33,26 +33,26 @@ fn source() -> Source {
 }
 
 pub struct SearchPath<'a> {
-    context: &'a Context<'a>,
-    folders: Vec<Folder>,
+    context: &'a ProfileInputs<'a>,
+    folders: Vec<PathFolder>,
 }
 
-struct Folder {
+struct PathFolder {
     path: PathBuf,
     real: PathBuf,
     /// `None` for a system folder.
-    listing: Option<Listing>,
+    listing: Option<ProgramListing>,
 }
 
 #[derive(Default)]
-struct Listing {
+struct ProgramListing {
     names: BTreeSet<OsString>,
     links: Vec<OsString>,
 }
 
 impl<'a> SearchPath<'a> {
-    pub fn scan(context: &'a Context<'a>) -> Self {
-        let mut folders: Vec<Folder> = Vec::new();
+    pub fn scan(context: &'a ProfileInputs<'a>) -> Self {
+        let mut folders: Vec<PathFolder> = Vec::new();
         for path in split_paths(context.host.var("PATH").unwrap_or_default()) {
             let path: PathBuf = path.components().collect();
             if !path.is_absolute() || folders.iter().any(|known| known.path == path) {
@@ -60,18 +60,19 @@ impl<'a> SearchPath<'a> {
             }
             let Ok(real) = files::resolve(context, &path) else { continue };
             let listing = if real.starts_with(WINDOWS_DRIVE) {
-                Some(Listing::default())
+                Some(ProgramListing::default())
             } else {
-                (!SYSTEM_FOLDERS.iter().any(|system| real == Path::new(system))).then(|| Listing::of(&real))
+                (!SYSTEM_FOLDERS.iter().any(|system| real == Path::new(system)))
+                    .then(|| ProgramListing::of(&real))
             };
-            folders.push(Folder { path, real, listing });
+            folders.push(PathFolder { path, real, listing });
         }
         Self { context, folders }
     }
 
     /// The first folder that has the command. One that the jail can write says nothing about the host.
     pub fn folder_of(&self, command: &str) -> Option<&Path> {
-        let has_it = |folder: &&Folder| match &folder.listing {
+        let has_it = |folder: &&PathFolder| match &folder.listing {
             Some(listing) => listing.names.contains(std::ffi::OsStr::new(command)),
             None => folder.real.join(command).exists(),
         };
@@ -82,14 +83,14 @@ impl<'a> SearchPath<'a> {
     /// Grants the folders, and the installations that their links lead to.
     pub fn grant_tools(&self, secrets: &mut Vec<(PathBuf, Source)>, provision: &mut Provision) {
         let real_secrets = secrets.iter().filter_map(|(path, _)| path.canonicalize().ok()).collect();
-        let mut grants = Grants { context: self.context, secrets: real_secrets, provision };
+        let mut grants = ToolGrants { context: self.context, secrets: real_secrets, provision };
         for folder in self.folders.iter().filter(|folder| !self.context.jail_can_write(&folder.real)) {
             let is_new = !grants.provision.covers(&folder.real);
             grants.add(folder.path.clone());
             if is_new {
                 grants.add_companions(&folder.real);
             }
-            let Some(Listing { names, links }) = &folder.listing else { continue };
+            let Some(ProgramListing { names, links }) = &folder.listing else { continue };
             for name in links {
                 grants.add_linked_tool(&folder.real.join(name));
             }
@@ -99,7 +100,7 @@ impl<'a> SearchPath<'a> {
     }
 }
 
-impl Listing {
+impl ProgramListing {
     fn of(folder: &Path) -> Self {
         let mut listing = Self::default();
         for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
@@ -113,14 +114,14 @@ impl Listing {
     }
 }
 
-struct Grants<'a> {
-    context: &'a Context<'a>,
+struct ToolGrants<'a> {
+    context: &'a ProfileInputs<'a>,
     /// Real paths. No link leads the jail into one of these.
     secrets: Vec<PathBuf>,
     provision: &'a mut Provision,
 }
 
-impl Grants<'_> {
+impl ToolGrants<'_> {
     fn add(&mut self, path: PathBuf) {
         self.provision.grant(self.context, path, source());
     }

@@ -16,7 +16,7 @@ use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
 use super::npm;
-use super::schema::{Contents, Relative};
+use super::schema::{CacheContents, Relative};
 use crate::wildcard::{self, Fit};
 
 /// Lists each folder and copied file of the host's cache with the time at which it was last seen
@@ -24,11 +24,11 @@ use crate::wildcard::{self, Fit};
 const JOURNAL: &str = ".autohand-seed";
 
 #[derive(Serialize, Deserialize)]
-pub(super) struct Job {
+pub(super) struct SeedJob {
     /// The host's cache.
     pub from: Option<OsString>,
     pub to: OsString,
-    pub contents: Contents,
+    pub contents: CacheContents,
     /// Links to make, and their targets.
     pub configs: Vec<(Relative, OsString)>,
     /// If set, only what these files name is seeded.
@@ -37,7 +37,7 @@ pub(super) struct Job {
     pub stamp: Option<OsString>,
 }
 
-impl Job {
+impl SeedJob {
     pub fn arguments(&self) -> Option<Vec<OsString>> {
         Some(vec![serde_json::to_string(self).ok()?.into()])
     }
@@ -75,7 +75,7 @@ impl Job {
 
 pub fn run(args: &[OsString]) -> u8 {
     let seed = || -> Result<()> {
-        let job: Job = serde_json::from_slice(args.first().context("no job was given")?.as_bytes())?;
+        let job: SeedJob = serde_json::from_slice(args.first().context("no job was given")?.as_bytes())?;
         job.run().with_context(|| format!("cannot fill the private cache {}", job.to.display()))
     };
     let Err(error) = seed() else { return 0 };
@@ -84,7 +84,7 @@ pub fn run(args: &[OsString]) -> u8 {
     1
 }
 
-enum Action {
+enum SeedAction {
     Skip,
     Link,
     Copy,
@@ -105,7 +105,7 @@ struct Mirror<'a> {
 }
 
 impl<'a> Mirror<'a> {
-    fn new(from: &'a Path, to: &'a Path, contents: &'a Contents) -> Result<Self> {
+    fn new(from: &'a Path, to: &'a Path, contents: &'a CacheContents) -> Result<Self> {
         let split =
             |patterns: &'a [Relative]| patterns.iter().map(|it| it.as_str().split('/').collect()).collect();
         let heading = serde_json::to_vec(&(from.as_os_str(), contents))?;
@@ -171,11 +171,11 @@ impl<'a> Mirror<'a> {
         for (name, is_folder) in self.list(folder)? {
             let path = folder.join(&name);
             match self.action(&path, is_folder) {
-                Action::Skip => {}
-                Action::Link => link(&source.join(&name), &mirror.join(&name))?,
-                Action::Copy | Action::Enter
+                SeedAction::Skip => {}
+                SeedAction::Link => link(&source.join(&name), &mirror.join(&name))?,
+                SeedAction::Copy | SeedAction::Enter
                     if self.seen.contains_key(path.as_os_str()) && mirror.join(&name).exists() => {}
-                Action::Copy | Action::Enter => due.push(path),
+                SeedAction::Copy | SeedAction::Enter => due.push(path),
             }
             names.insert(name);
         }
@@ -194,20 +194,20 @@ impl<'a> Mirror<'a> {
         entries.map(|entry| entry.and_then(|it| Ok((it.file_name(), it.file_type()?.is_dir())))).collect()
     }
 
-    fn action(&self, path: &Path, is_folder: bool) -> Action {
+    fn action(&self, path: &Path, is_folder: bool) -> SeedAction {
         let parts: Vec<&OsStr> = path.iter().collect();
         let any =
             |patterns: &Patterns, fit| patterns.iter().any(|it| wildcard::fit(it, &parts, is_folder) == fit);
         if any(&self.skip, Fit::Match) {
-            Action::Skip
+            SeedAction::Skip
         } else if !is_folder && any(&self.copy, Fit::Match) {
-            Action::Copy
+            SeedAction::Copy
         } else if any(&self.link, Fit::Match) {
-            Action::Link
+            SeedAction::Link
         } else if any(&self.copy, Fit::Above) || any(&self.link, Fit::Above) {
-            Action::Enter
+            SeedAction::Enter
         } else {
-            Action::Skip
+            SeedAction::Skip
         }
     }
 }

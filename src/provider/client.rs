@@ -5,19 +5,19 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 
-use super::choose::{Choice, choose};
-use super::facts::{self, Facts};
-use super::failure::{Failure, Outlook};
+use super::choose::{ChosenModel, choose};
+use super::facts::{self, ModelFacts};
+use super::failure::{FailureKind, RequestFailure};
 use super::kind::LOCAL_SERVER;
 use super::lines::Lines;
 use super::transport::Transport;
 use super::{
-    Ending, Endpoint, Kind, Listener, Message, Progress, Prompt, Reply, Thinking, Usage, Wish, anthropic,
-    chat, history, ollama,
+    Ending, Endpoint, Message, ModelChoice, OnProgress, Progress, Prompt, ProviderKind, Reply, Thinking,
+    Usage, anthropic, chat, history, ollama,
 };
 use crate::config::Config;
 use crate::host::Host;
-use crate::stop::{Reactor, Stop};
+use crate::stop::{NetworkRuntime, Stop};
 
 const LONGEST_BACKOFF: Duration = Duration::from_secs(60);
 /// For a model to load, or a rate limit to lift.
@@ -39,17 +39,17 @@ pub struct Tuning {
 }
 
 pub struct Client {
-    reactor: Reactor,
-    link: Link,
+    reactor: NetworkRuntime,
+    link: ModelServer,
 }
 
-struct Link {
+struct ModelServer {
     transport: Transport,
     tuning: Tuning,
     max_retries: u32,
     retry_delay: Duration,
     /// `None` until the server has been asked.
-    facts: Option<Facts>,
+    facts: Option<ModelFacts>,
     has_read_the_list: bool,
     /// The user's figure, or one that the server has shown to be the most.
     known_window: Option<u64>,
@@ -60,11 +60,16 @@ struct Link {
 
 impl Client {
     /// Also returns what the user should hear about the choice.
-    pub fn connect(host: &Host, config: &Config, wish: &Wish, stop: &Stop) -> Result<(Self, Vec<String>)> {
-        let reactor = Reactor::new()?;
-        let choosing = choose(host, config, wish, [LOCAL_SERVER, Kind::Ollama.default_address()]);
-        let Choice { endpoint, tuning, window, notices } = reactor.run(stop, choosing)??;
-        let link = Link {
+    pub fn connect(
+        host: &Host,
+        config: &Config,
+        wish: &ModelChoice,
+        stop: &Stop,
+    ) -> Result<(Self, Vec<String>)> {
+        let reactor = NetworkRuntime::new()?;
+        let choosing = choose(host, config, wish, [LOCAL_SERVER, ProviderKind::Ollama.default_address()]);
+        let ChosenModel { endpoint, tuning, window, notices } = reactor.run(stop, choosing)??;
+        let link = ModelServer {
             transport: Transport::new(endpoint, config.network.timeout())?,
             tuning,
             max_retries: config.network.max_retries(),
@@ -98,7 +103,7 @@ impl Client {
         std::mem::take(&mut self.link.used)
     }
 
-    pub fn reply(&mut self, prompt: Prompt<'_>, stop: &Stop, progress: &mut Listener<'_>) -> Result<Reply> {
+    pub fn reply(&mut self, prompt: Prompt<'_>, stop: &Stop, progress: &mut OnProgress<'_>) -> Result<Reply> {
         self.reactor.run(stop, self.link.reply(prompt, progress))?
     }
 
@@ -108,12 +113,12 @@ impl Client {
     }
 }
 
-impl Link {
+impl ModelServer {
     fn window(&self) -> u64 {
         let kind = self.transport.endpoint().kind;
         match (self.known_window, self.facts.and_then(|facts| facts.window)) {
             // Ollama is told its window. Every other server's is a ceiling.
-            (Some(known), Some(stated)) if kind != Kind::Ollama => known.min(stated),
+            (Some(known), Some(stated)) if kind != ProviderKind::Ollama => known.min(stated),
             (known, stated) => known.or(stated).unwrap_or(kind.assumed_window()),
         }
     }
@@ -122,8 +127,9 @@ impl Link {
         if self.facts.is_none() {
             self.facts = facts::essentials(&self.transport).await.ok();
         }
-        let is_listed = !matches!(self.transport.endpoint().kind, Kind::Anthropic | Kind::Mlx);
-        if let Some(facts @ Facts { window: None, .. }) = &mut self.facts
+        let is_listed =
+            !matches!(self.transport.endpoint().kind, ProviderKind::Anthropic | ProviderKind::Mlx);
+        if let Some(facts @ ModelFacts { window: None, .. }) = &mut self.facts
             && is_listed
             && self.known_window.is_none()
             && tokens > SURELY_FITS
@@ -133,7 +139,7 @@ impl Link {
         }
     }
 
-    async fn reply(&mut self, prompt: Prompt<'_>, progress: &mut Listener<'_>) -> Result<Reply> {
+    async fn reply(&mut self, prompt: Prompt<'_>, progress: &mut OnProgress<'_>) -> Result<Reply> {
         let endpoint = self.transport.endpoint();
         let (author, opening) = (format!("{}/{}", endpoint.name, endpoint.model), history::opening(prompt));
         let (endpoint, mut messages) =
@@ -146,35 +152,35 @@ impl Link {
                 Ok(reply) => return Ok(Reply { author, opening, ..reply }),
                 Err(failure) => failure,
             };
-            let is_invalid = matches!(failure.outlook, Outlook::Invalid);
+            let is_invalid = matches!(failure.outlook, FailureKind::Invalid);
             let given_up = is_invalid.then(|| self.give_up_option(&failure.message)).flatten();
             failure.message.extend(given_up.map(|option| format!("; going on without the {option}")));
             let delay = match failure.outlook {
-                Outlook::Overflow(stated) => {
+                FailureKind::Overflow(stated) => {
                     // Ollama reloads the model for each new window, and it was told this one.
-                    if self.transport.endpoint().kind != Kind::Ollama {
+                    if self.transport.endpoint().kind != ProviderKind::Ollama {
                         let refused = history::estimate_tokens(prompt).max(SURELY_FITS);
                         self.known_window = Some(stated.unwrap_or(refused.min(self.window())));
                     }
                     bail!(Overflow(format!("{endpoint}: {failure}")))
                 }
-                Outlook::Invalid if given_up.is_some() => Duration::ZERO,
+                FailureKind::Invalid if given_up.is_some() => Duration::ZERO,
                 // The same prompt would often get the same reply.
-                Outlook::Discarded if retries < self.max_retries => {
+                FailureKind::Discarded if retries < self.max_retries => {
                     retries += 1;
                     let hint = Message::User(ollama::hint_after_discard(prompt.tools));
                     let hinted = [&messages[..], &[hint]].concat();
                     messages = history::fitted(&hinted, &author, &opening).into_owned().into();
                     Duration::ZERO
                 }
-                Outlook::Loading if start.elapsed() < LONGEST_WAIT => {
+                FailureKind::Loading if start.elapsed() < LONGEST_WAIT => {
                     self.backoff(attempts).min(LONGEST_BACKOFF / 10)
                 }
-                Outlook::Transient(Some(wait)) if wait > LONGEST_WAIT => {
+                FailureKind::Transient(Some(wait)) if wait > LONGEST_WAIT => {
                     bail!("{endpoint}: {failure}; it asks for a wait of {} s", wait.as_secs())
                 }
-                Outlook::Transient(_) | Outlook::Unreachable if retries < self.max_retries => {
-                    let asked = if let Outlook::Transient(Some(wait)) = failure.outlook {
+                FailureKind::Transient(_) | FailureKind::Unreachable if retries < self.max_retries => {
+                    let asked = if let FailureKind::Transient(Some(wait)) = failure.outlook {
                         wait
                     } else {
                         Duration::ZERO
@@ -203,13 +209,17 @@ impl Link {
             .then_some("thinking level")
     }
 
-    async fn attempt(&mut self, prompt: Prompt<'_>, progress: &mut Listener<'_>) -> Result<Reply, Failure> {
+    async fn attempt(
+        &mut self,
+        prompt: Prompt<'_>,
+        progress: &mut OnProgress<'_>,
+    ) -> Result<Reply, RequestFailure> {
         let facts = match self.facts {
             Some(facts) => facts,
             None => *self.facts.insert(facts::essentials(&self.transport).await?),
         };
         if facts.drops_tools && !prompt.tools.is_empty() {
-            return Err(Failure::permanent(
+            return Err(RequestFailure::permanent(
                 "this model's chat template cannot call tools; start llama-server with --jinja and a model or \
                  --chat-template-file that can",
             ));
@@ -217,11 +227,11 @@ impl Link {
         let (transport, endpoint, mut is_ollama) = (&self.transport, self.transport.endpoint(), false);
         let send = async |path, body| Lines::new(transport, transport.post(path, &body).await?);
         let reply = match endpoint.kind {
-            Kind::Anthropic => {
+            ProviderKind::Anthropic => {
                 let body = anthropic::request(&endpoint.model, self.tuning, facts, prompt);
                 anthropic::receive(send(anthropic::PATH, body).await?, progress).await?
             }
-            Kind::Ollama => {
+            ProviderKind::Ollama => {
                 let body = ollama::request(&endpoint.model, self.tuning, self.window(), prompt);
                 ollama::receive(send(ollama::PATH, body).await?, progress).await?
             }
@@ -241,12 +251,14 @@ impl Link {
         let ran_out_of_room = reply.ending == Ending::OutOfTokens
             && reply.usage.is_some_and(|usage| usage.total() >= self.window() / 100 * 99);
         if was_truncated || ran_out_of_room {
-            return Err(Failure::filled_the_window(Some(self.window())));
+            return Err(RequestFailure::filled_the_window(Some(self.window())));
         }
-        if (is_ollama || self.transport.endpoint().kind == Kind::Ollama) && ollama::was_discarded(&reply) {
+        if (is_ollama || self.transport.endpoint().kind == ProviderKind::Ollama)
+            && ollama::was_discarded(&reply)
+        {
             let message =
                 "Ollama discarded the reply, as it does with a tool call that it cannot read".into();
-            return Err(Failure { message, outlook: Outlook::Discarded });
+            return Err(RequestFailure { message, outlook: FailureKind::Discarded });
         }
         Ok(reply)
     }

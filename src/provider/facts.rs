@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::Kind;
-use super::failure::{Failure, Outlook};
+use super::ProviderKind;
+use super::failure::{FailureKind, RequestFailure};
 use super::transport::{Transport, read_body};
 
 /// OpenRouter's list of models has a few MiB.
@@ -13,7 +13,7 @@ const MAX_BYTES: usize = 16 << 20;
 const PATIENCE: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Facts {
+pub struct ModelFacts {
     pub window: Option<u64>,
     pub max_output: Option<u64>,
     /// llama-server silently drops the tools if its template has no place for them, and the model
@@ -24,32 +24,32 @@ pub struct Facts {
 }
 
 /// What has to be known before the first request.
-pub async fn essentials(transport: &Transport) -> Result<Facts, Failure> {
+pub async fn essentials(transport: &Transport) -> Result<ModelFacts, RequestFailure> {
     let endpoint = transport.endpoint();
     Ok(match endpoint.kind {
-        Kind::LlamaCpp => {
+        ProviderKind::LlamaCpp => {
             let properties = ask(transport, "../props", None).await?;
-            Facts {
+            ModelFacts {
                 window: count(&properties["default_generation_settings"]["n_ctx"]),
                 drops_tools: properties["chat_template_caps"]["supports_tools"] == false,
-                ..Facts::default()
+                ..ModelFacts::default()
             }
         }
-        Kind::Anthropic => {
+        ProviderKind::Anthropic => {
             let model = ask(transport, &format!("models/{}", endpoint.model), None).await?;
-            Facts {
+            ModelFacts {
                 window: count(&model["max_input_tokens"]),
                 max_output: count(&model["max_tokens"]),
                 thinks_on_a_budget: model["capabilities"]["thinking"]["types"]["adaptive"]["supported"]
                     != true,
-                ..Facts::default()
+                ..ModelFacts::default()
             }
         }
-        Kind::Ollama => {
+        ProviderKind::Ollama => {
             let model = ask(transport, "show", Some(&json!({ "model": endpoint.model }))).await?;
-            Facts { window: ollama_window(&model), ..Facts::default() }
+            ModelFacts { window: ollama_window(&model), ..ModelFacts::default() }
         }
-        _ => Facts::default(),
+        _ => ModelFacts::default(),
     })
 }
 
@@ -60,7 +60,7 @@ fn ollama_window(model: &Value) -> Option<u64> {
     let about = &model["model_info"];
     let family = about["general.architecture"].as_str().unwrap_or_default();
     let trained = count(&about[format!("{family}.context_length")]);
-    let wanted = chosen.filter(|tokens| *tokens > 0).unwrap_or(Kind::Ollama.assumed_window());
+    let wanted = chosen.filter(|tokens| *tokens > 0).unwrap_or(ProviderKind::Ollama.assumed_window());
     Some(wanted.min(trained.unwrap_or(u64::MAX)))
 }
 
@@ -87,7 +87,7 @@ fn count(value: &Value) -> Option<u64> {
 }
 
 /// A proxy in front may not pass the path. A real fault shows in the request for a reply.
-async fn ask(transport: &Transport, path: &str, body: Option<&Value>) -> Result<Value, Failure> {
+async fn ask(transport: &Transport, path: &str, body: Option<&Value>) -> Result<Value, RequestFailure> {
     let exchange = async {
         let response = match body {
             Some(body) => transport.post(path, body).await?,
@@ -97,7 +97,7 @@ async fn ask(transport: &Transport, path: &str, body: Option<&Value>) -> Result<
     };
     match tokio::time::timeout(PATIENCE, exchange).await {
         Ok(Ok(Some(bytes))) => Ok(serde_json::from_slice(&bytes).unwrap_or_default()),
-        Ok(Err(failure)) if matches!(failure.outlook, Outlook::Loading | Outlook::Unreachable) => {
+        Ok(Err(failure)) if matches!(failure.outlook, FailureKind::Loading | FailureKind::Unreachable) => {
             Err(failure)
         }
         _ => Ok(Value::Null),

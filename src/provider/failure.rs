@@ -22,13 +22,13 @@ const OVERFLOW_WORDS: [&str; 10] = [
 
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{message}")]
-pub struct Failure {
+pub struct RequestFailure {
     pub message: String,
-    pub outlook: Outlook,
+    pub outlook: FailureKind,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Outlook {
+pub enum FailureKind {
     Permanent,
     /// With the wait that the server asked for, if it did.
     Transient(Option<Duration>),
@@ -44,13 +44,13 @@ pub enum Outlook {
     Discarded,
 }
 
-impl Failure {
+impl RequestFailure {
     pub fn permanent(message: impl Into<String>) -> Self {
-        Self { message: message.into(), outlook: Outlook::Permanent }
+        Self { message: message.into(), outlook: FailureKind::Permanent }
     }
 
     pub fn transient(message: impl Into<String>) -> Self {
-        Self { message: message.into(), outlook: Outlook::Transient(None) }
+        Self { message: message.into(), outlook: FailureKind::Transient(None) }
     }
 
     pub fn cut_short() -> Self {
@@ -62,11 +62,12 @@ impl Failure {
     }
 
     pub fn filled_the_window(window: Option<u64>) -> Self {
-        Self { message: "the model's context filled up".into(), outlook: Outlook::Overflow(window) }
+        Self { message: "the model's context filled up".into(), outlook: FailureKind::Overflow(window) }
     }
 
     pub fn of_connection(error: reqwest::Error) -> Self {
-        let outlook = if error.is_connect() { Outlook::Unreachable } else { Outlook::Transient(None) };
+        let outlook =
+            if error.is_connect() { FailureKind::Unreachable } else { FailureKind::Transient(None) };
         let error = anyhow::Error::from(error.without_url());
         Self { message: format!("the connection failed: {}", error.root_cause()), outlook }
     }
@@ -74,7 +75,7 @@ impl Failure {
     pub fn of_response(status: u16, headers: &HeaderMap, body: &str) -> Self {
         let mut failure = Self::classify(status, &error_in(body));
         failure.message = format!("HTTP {status}: {}", failure.message);
-        if let Outlook::Transient(wait) = &mut failure.outlook {
+        if let FailureKind::Transient(wait) = &mut failure.outlook {
             *wait = requested_wait(headers);
         }
         failure
@@ -100,26 +101,26 @@ impl Failure {
         let says_overflow = || OVERFLOW_WORDS.iter().any(|words| detail.to_lowercase().contains(words));
         let (outlook, advice) = match status {
             _ if is("exceed_context_size_error") || is("context_length_exceeded") => {
-                (Outlook::Overflow(error["n_ctx"].as_u64()), "")
+                (FailureKind::Overflow(error["n_ctx"].as_u64()), "")
             }
-            413 => (Outlook::Overflow(None), ""),
-            400 | 422 | 500 if says_overflow() => (Outlook::Overflow(None), ""),
+            413 => (FailureKind::Overflow(None), ""),
+            400 | 422 | 500 if says_overflow() => (FailureKind::Overflow(None), ""),
             400 if detail.ends_with("does not support tools") => {
-                (Outlook::Permanent, "; choose a model that does")
+                (FailureKind::Permanent, "; choose a model that does")
             }
-            400 | 422 => (Outlook::Invalid, ""),
-            402 => (Outlook::Permanent, "; check the account's balance"),
-            _ if is("insufficient_quota") => (Outlook::Permanent, ""),
+            400 | 422 => (FailureKind::Invalid, ""),
+            402 => (FailureKind::Permanent, "; check the account's balance"),
+            _ if is("insufficient_quota") => (FailureKind::Permanent, ""),
             300..=399 => {
-                (Outlook::Permanent, "; redirects are not followed, so put the final address in baseUrl")
+                (FailureKind::Permanent, "; redirects are not followed, so put the final address in baseUrl")
             }
-            401 => (Outlook::Permanent, "; check the API key"),
-            404 => (Outlook::Permanent, "; check the model's name and baseUrl"),
+            401 => (FailureKind::Permanent, "; check the API key"),
+            404 => (FailureKind::Permanent, "; check the model's name and baseUrl"),
             // This is how llama-server says that the request itself is at fault.
-            500 if detail.contains("[json.exception.") => (Outlook::Permanent, ""),
-            503 if detail == "Loading model" => (Outlook::Loading, ""),
-            408 | 409 | 429 | 500 | 502..=599 => (Outlook::Transient(None), ""),
-            _ => (Outlook::Permanent, ""),
+            500 if detail.contains("[json.exception.") => (FailureKind::Permanent, ""),
+            503 if detail == "Loading model" => (FailureKind::Loading, ""),
+            408 | 409 | 429 | 500 | 502..=599 => (FailureKind::Transient(None), ""),
+            _ => (FailureKind::Permanent, ""),
         };
         // Half of an echoed key would no longer be recognised and hidden.
         let detail = match detail.char_indices().nth(MAX_DETAIL_CHARS) {
@@ -171,42 +172,46 @@ mod tests {
     #[test]
     fn only_failures_that_can_pass_are_retried() {
         let cases = [
-            (429, r#"{"error":{"message":"slow down"}}"#, Outlook::Transient(None)),
-            (502, "<html>Bad gateway</html>", Outlook::Transient(None)),
-            (503, r#"{"error":{"message":"Loading model","code":503}}"#, Outlook::Loading),
-            (429, r#"{"error":{"message":"no credit","code":"insufficient_quota"}}"#, Outlook::Permanent),
+            (429, r#"{"error":{"message":"slow down"}}"#, FailureKind::Transient(None)),
+            (502, "<html>Bad gateway</html>", FailureKind::Transient(None)),
+            (503, r#"{"error":{"message":"Loading model","code":503}}"#, FailureKind::Loading),
+            (429, r#"{"error":{"message":"no credit","code":"insufficient_quota"}}"#, FailureKind::Permanent),
             (
                 500,
                 r#"{"error":{"message":"Bad call: [json.exception.parse_error.101] x"}}"#,
-                Outlook::Permanent,
+                FailureKind::Permanent,
             ),
             (
                 400,
                 r#"{"error":{"message":"too long","type":"exceed_context_size_error","n_ctx":9}}"#,
-                Outlook::Overflow(Some(9)),
+                FailureKind::Overflow(Some(9)),
             ),
             (
                 400,
                 r#"{"error":{"message":"prompt is too long: 9 tokens > 8 maximum"}}"#,
-                Outlook::Overflow(None),
+                FailureKind::Overflow(None),
             ),
             (
                 400,
                 r#"{"error":{"message":"This model's maximum context length is 8"}}"#,
-                Outlook::Overflow(None),
+                FailureKind::Overflow(None),
             ),
-            (529, r#"{"type":"error","error":{"type":"overloaded_error"}}"#, Outlook::Transient(None)),
-            (402, r#"{"error":{"message":"Insufficient Balance"}}"#, Outlook::Permanent),
-            (401, r#"{"error":true,"message":"who?"}"#, Outlook::Permanent),
+            (529, r#"{"type":"error","error":{"type":"overloaded_error"}}"#, FailureKind::Transient(None)),
+            (402, r#"{"error":{"message":"Insufficient Balance"}}"#, FailureKind::Permanent),
+            (401, r#"{"error":true,"message":"who?"}"#, FailureKind::Permanent),
         ];
         for (status, body, outlook) in cases {
-            assert_eq!(Failure::of_response(status, &HeaderMap::new(), body).outlook, outlook, "{body}");
+            assert_eq!(
+                RequestFailure::of_response(status, &HeaderMap::new(), body).outlook,
+                outlook,
+                "{body}"
+            );
         }
     }
 
     #[test]
     fn the_reason_is_given_on_one_line_and_cut_between_words() {
-        let shown = |body: &str| Failure::of_response(400, &HeaderMap::new(), body).message;
+        let shown = |body: &str| RequestFailure::of_response(400, &HeaderMap::new(), body).message;
         let relayed =
             r#"{"error":{"message":"Failed","metadata":{"raw":"{\"error\":{\"message\":\"why\"}}"}}}"#;
         assert_eq!(shown(relayed), "HTTP 400: Failed: why");

@@ -6,7 +6,7 @@ use std::fmt;
 pub const LOCAL_SERVER: &str = "http://127.0.0.1:8080";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kind {
+pub enum ProviderKind {
     OpenRouter,
     OpenAi,
     LlmGateway,
@@ -19,7 +19,7 @@ pub enum Kind {
     Compatible,
 }
 
-impl Kind {
+impl ProviderKind {
     /// Those with a section of their own, in the order of preference.
     pub const ALL: [Self; 8] = [
         Self::OpenRouter,
@@ -114,7 +114,7 @@ impl Kind {
     }
 }
 
-impl fmt::Display for Kind {
+impl fmt::Display for ProviderKind {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         out.write_str(self.name())
     }

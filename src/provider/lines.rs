@@ -3,7 +3,7 @@
 use reqwest::Response;
 use reqwest::header::CONTENT_TYPE;
 
-use super::failure::Failure;
+use super::failure::RequestFailure;
 use super::transport::Transport;
 
 /// Each token comes wrapped in some 300 bytes, so this is room for 200,000 of them.
@@ -21,23 +21,25 @@ pub struct Lines<'a> {
 }
 
 impl<'a> Lines<'a> {
-    pub fn new(transport: &'a Transport, response: Response) -> Result<Self, Failure> {
+    pub fn new(transport: &'a Transport, response: Response) -> Result<Self, RequestFailure> {
         let kind = response.headers().get(CONTENT_TYPE).and_then(|it| it.to_str().ok()).unwrap_or_default();
         if kind.starts_with("text/html") {
-            return Err(Failure::permanent("the answer is a web page, not a model's reply; check baseUrl"));
+            return Err(RequestFailure::permanent(
+                "the answer is a web page, not a model's reply; check baseUrl",
+            ));
         }
         let is_one_document = kind.starts_with("application/json");
         Ok(Self { transport, response, buffer: Vec::new(), start: 0, received: 0, is_one_document })
     }
 
     /// The whole body, if it is JSON and no stream.
-    pub async fn document(&mut self) -> Result<Option<String>, Failure> {
+    pub async fn document(&mut self) -> Result<Option<String>, RequestFailure> {
         while self.is_one_document && self.fill().await? {}
         Ok(self.is_one_document.then(|| String::from_utf8_lossy(&self.buffer).into_owned()))
     }
 
     /// Without its ending, which the last one need not have.
-    pub async fn line(&mut self) -> Result<Option<String>, Failure> {
+    pub async fn line(&mut self) -> Result<Option<String>, RequestFailure> {
         // A server that never pauses must not keep Ctrl-C from being noticed.
         tokio::task::consume_budget().await;
         let mut searched = 0;
@@ -58,29 +60,29 @@ impl<'a> Lines<'a> {
     }
 
     /// The data of the next event. An error event is a failure.
-    pub async fn event(&mut self) -> Result<Option<String>, Failure> {
+    pub async fn event(&mut self) -> Result<Option<String>, RequestFailure> {
         let (mut data, mut is_error) = (String::new(), false);
         while let Some(line) = self.line().await? {
             match line.split_once(':') {
                 Some(("data", more)) => data.extend([more.trim_start(), "\n"]),
                 Some(("event", name)) => is_error = name.trim() == "error",
                 // No field of the standard's, but how some builds of llama-server report a failure.
-                Some(("error", error)) => return Err(Failure::of_error_event(error)),
+                Some(("error", error)) => return Err(RequestFailure::of_error_event(error)),
                 None if line.is_empty() && (is_error || !data.trim().is_empty()) => break,
                 _ => {}
             }
         }
         if is_error {
-            return Err(Failure::of_error_event(data.trim()));
+            return Err(RequestFailure::of_error_event(data.trim()));
         }
         Ok(Some(data.trim().to_owned()).filter(|data| !data.is_empty()))
     }
 
-    async fn fill(&mut self) -> Result<bool, Failure> {
+    async fn fill(&mut self) -> Result<bool, RequestFailure> {
         let Some(bytes) = self.transport.patiently(self.response.chunk()).await? else { return Ok(false) };
         self.received += bytes.len();
         if self.received > MAX_WIRE_BYTES {
-            return Err(Failure::too_large(MAX_WIRE_BYTES));
+            return Err(RequestFailure::too_large(MAX_WIRE_BYTES));
         }
         self.buffer.drain(..std::mem::take(&mut self.start));
         self.buffer.extend_from_slice(&bytes);

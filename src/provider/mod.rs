@@ -19,10 +19,10 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
-pub use self::choose::{Endpoint, NoProvider, Wish, check_address};
+pub use self::choose::{Endpoint, ModelChoice, NoProvider, check_address};
 pub use self::client::{Client, Overflow};
 pub use self::history::{BYTES_PER_TOKEN, estimate_tokens, tokens_in};
-pub use self::kind::Kind;
+pub use self::kind::ProviderKind;
 pub use self::transport::{http_client, read_body};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -167,4 +167,4 @@ pub enum Progress<'a> {
     },
 }
 
-type Listener<'a> = dyn FnMut(Progress<'_>) + 'a;
+type OnProgress<'a> = dyn FnMut(Progress<'_>) + 'a;

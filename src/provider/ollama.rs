@@ -3,10 +3,10 @@
 use serde_json::{Value, json};
 
 use super::client::Tuning;
-use super::failure::Failure;
+use super::failure::RequestFailure;
 use super::lines::Lines;
 use super::pieces::{check_size, with_distinct_ids};
-use super::{Ending, Listener, Message, Progress, Prompt, Reply, Thinking, ToolCall, ToolSpec, Usage};
+use super::{Ending, Message, OnProgress, Progress, Prompt, Reply, Thinking, ToolCall, ToolSpec, Usage};
 
 pub const PATH: &str = "chat";
 /// In tokens. A model that has nothing to say uses fewer.
@@ -59,16 +59,16 @@ fn past_reply(reply: &Reply) -> Value {
     message
 }
 
-pub async fn receive(mut lines: Lines<'_>, progress: &mut Listener<'_>) -> Result<Reply, Failure> {
+pub async fn receive(mut lines: Lines<'_>, progress: &mut OnProgress<'_>) -> Result<Reply, RequestFailure> {
     let (mut reply, mut thinking, mut bytes) = (Reply::default(), String::new(), 0);
     while let Some(line) = lines.line().await? {
         if line.trim().is_empty() {
             continue;
         }
         let chunk: Value = serde_json::from_str(&line)
-            .map_err(|_| Failure::transient("part of the reply is not in Ollama's format"))?;
+            .map_err(|_| RequestFailure::transient("part of the reply is not in Ollama's format"))?;
         if !chunk["error"].is_null() {
-            return Err(Failure::of_stream(&chunk["error"]));
+            return Err(RequestFailure::of_stream(&chunk["error"]));
         }
         let piece = |field: &str| chunk["message"][field].as_str().filter(|text| !text.is_empty());
         if let Some(text) = piece("thinking") {
@@ -97,7 +97,7 @@ pub async fn receive(mut lines: Lines<'_>, progress: &mut Listener<'_>) -> Resul
             return Ok(reply);
         }
     }
-    Err(Failure::cut_short())
+    Err(RequestFailure::cut_short())
 }
 
 /// A call that is malformed, or names no tool, leaves nothing but its count of tokens.

@@ -5,18 +5,18 @@ use std::hash::{BuildHasher, RandomState};
 use serde_json::{Map, Value};
 
 use super::ToolCall;
-use super::failure::Failure;
+use super::failure::RequestFailure;
 
 /// Of text, reasoning and arguments together.
 const MAX_REPLY_BYTES: usize = 8 << 20;
 const MAX_CALLS: usize = 128;
 
-pub fn check_size(bytes: usize, calls: usize) -> Result<(), Failure> {
+pub fn check_size(bytes: usize, calls: usize) -> Result<(), RequestFailure> {
     if bytes > MAX_REPLY_BYTES {
-        return Err(Failure::too_large(MAX_REPLY_BYTES));
+        return Err(RequestFailure::too_large(MAX_REPLY_BYTES));
     }
     if calls > MAX_CALLS {
-        return Err(Failure::permanent(format!("the reply has more than {MAX_CALLS} tool calls")));
+        return Err(RequestFailure::permanent(format!("the reply has more than {MAX_CALLS} tool calls")));
     }
     Ok(())
 }

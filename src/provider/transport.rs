@@ -6,8 +6,8 @@ use anyhow::Context;
 use reqwest::header::{HeaderMap, HeaderValue};
 use reqwest::{RequestBuilder, Response, Url};
 
-use super::failure::Failure;
-use super::{Endpoint, Kind};
+use super::failure::RequestFailure;
+use super::{Endpoint, ProviderKind};
 
 /// Reasoning models can think for minutes without sending a byte.
 const LONGEST_REMOTE_SILENCE: Duration = Duration::from_secs(600);
@@ -24,7 +24,7 @@ impl Transport {
     pub fn new(endpoint: Endpoint, patience: Duration) -> anyhow::Result<Self> {
         let mut credentials = HeaderMap::new();
         let (name, scheme) = match endpoint.kind {
-            Kind::Anthropic => {
+            ProviderKind::Anthropic => {
                 credentials.insert("anthropic-version", HeaderValue::from_static(super::anthropic::VERSION));
                 ("x-api-key", "")
             }
@@ -43,15 +43,15 @@ impl Transport {
         &self.endpoint
     }
 
-    pub async fn get(&self, path: &str) -> Result<Response, Failure> {
+    pub async fn get(&self, path: &str) -> Result<Response, RequestFailure> {
         self.send(self.http.get(self.endpoint.url(path))).await
     }
 
-    pub async fn post(&self, path: &str, body: &serde_json::Value) -> Result<Response, Failure> {
+    pub async fn post(&self, path: &str, body: &serde_json::Value) -> Result<Response, RequestFailure> {
         self.send(self.http.post(self.endpoint.url(path)).json(body)).await
     }
 
-    async fn send(&self, request: RequestBuilder) -> Result<Response, Failure> {
+    async fn send(&self, request: RequestBuilder) -> Result<Response, RequestFailure> {
         let response = self.patiently(request.headers(self.credentials.clone()).send()).await?;
         if response.status().is_success() {
             return Ok(response);
@@ -59,27 +59,30 @@ impl Transport {
         let (status, headers) = (response.status().as_u16(), response.headers().clone());
         let body =
             self.patiently(read_body(response, MAX_ERROR_BYTES)).await.ok().flatten().unwrap_or_default();
-        Err(Failure::of_response(status, &headers, &String::from_utf8_lossy(&body)))
+        Err(RequestFailure::of_response(status, &headers, &String::from_utf8_lossy(&body)))
     }
 
     /// Awaits one step of a request for as long as the server can be believed to be working on it.
-    pub async fn patiently<T>(&self, step: impl Future<Output = reqwest::Result<T>>) -> Result<T, Failure> {
+    pub async fn patiently<T>(
+        &self,
+        step: impl Future<Output = reqwest::Result<T>>,
+    ) -> Result<T, RequestFailure> {
         tokio::select! {
             biased;
-            result = step => result.map_err(Failure::of_connection),
+            result = step => result.map_err(RequestFailure::of_connection),
             failure = self.watch_silence() => Err(failure),
         }
     }
 
     /// Silence alone proves nothing: a local model may read a long prompt for many minutes.
-    async fn watch_silence(&self) -> Failure {
+    async fn watch_silence(&self) -> RequestFailure {
         let start = Instant::now();
         loop {
             tokio::time::sleep(self.patience).await;
             let overdue = !self.endpoint.is_local() && start.elapsed() > LONGEST_REMOTE_SILENCE;
             if overdue || !self.shows_life().await {
                 let seconds = start.elapsed().as_secs();
-                return Failure::transient(format!("no answer for {seconds} s (see network.timeout)"));
+                return RequestFailure::transient(format!("no answer for {seconds} s (see network.timeout)"));
             }
         }
     }
@@ -87,7 +90,7 @@ impl Transport {
     /// Any answer to another request will do, so that request needs no key.
     async fn shows_life(&self) -> bool {
         // mlx_lm.server may serve one request at a time, and then cannot be asked.
-        self.endpoint.kind == Kind::Mlx
+        self.endpoint.kind == ProviderKind::Mlx
             || self.http.get(self.endpoint.url("models")).timeout(self.patience).send().await.is_ok()
     }
 }

@@ -1,6 +1,6 @@
 //! The one decision that every format shares: is this setting shown, and with what value?
 
-use super::{Error, MAX_SETTINGS, Scrubbed, secret};
+use super::{MAX_SETTINGS, ScrubError, Scrubbed, secret};
 
 /// Names repeat their parents, so an unbounded one would make a small file expensive.
 const MAX_NAME_BYTES: usize = 512;
@@ -53,9 +53,9 @@ impl<'a> Filter<'a> {
         self.withheld = true;
     }
 
-    pub fn finish(self, text: String) -> Result<Scrubbed, Error> {
+    pub fn finish(self, text: String) -> Result<Scrubbed, ScrubError> {
         if self.settings.len() > MAX_SETTINGS {
-            return Err(Error::TooManySettings);
+            return Err(ScrubError::TooManySettings);
         }
         Ok(Scrubbed { text, settings: self.settings, withheld: self.withheld })
     }

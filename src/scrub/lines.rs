@@ -1,6 +1,6 @@
 //! The formats with one setting on a line.
 
-use super::{Error, Filter};
+use super::{Filter, ScrubError};
 
 /// A lone CR ends a line for these tools too, so it must not carry a second setting along.
 fn numbered_lines(text: &str) -> impl Iterator<Item = (usize, &str)> {
@@ -12,7 +12,7 @@ fn without_trailing_comment(value: &str) -> &str {
     marks.find(|before| before.is_empty() || before.ends_with([' ', '\t'])).unwrap_or(value).trim()
 }
 
-pub fn scrub_plain(text: &str, filter: &mut Filter) -> Result<String, Error> {
+pub fn scrub_plain(text: &str, filter: &mut Filter) -> Result<String, ScrubError> {
     let mut out = String::new();
     for (line, content) in numbered_lines(text) {
         let content = content.trim();
@@ -20,7 +20,7 @@ pub fn scrub_plain(text: &str, filter: &mut Filter) -> Result<String, Error> {
             continue;
         }
         if content.starts_with('[') {
-            return Err(Error::Syntax { line, problem: "a section, in a format that has none" });
+            return Err(ScrubError::Syntax { line, problem: "a section, in a format that has none" });
         }
         // A key alone means true to npm, but it may as well be a token pasted on its own line.
         let Some((key, value)) = content.split_once('=') else {
@@ -42,7 +42,7 @@ struct IniSetting<'a> {
     value: Vec<&'a str>,
 }
 
-pub fn scrub_ini(text: &str, filter: &mut Filter) -> Result<String, Error> {
+pub fn scrub_ini(text: &str, filter: &mut Filter) -> Result<String, ScrubError> {
     let mut out = String::new();
     let mut open_section = None;
     for IniSetting { section, key, value, .. } in parse_ini(text)? {
@@ -56,7 +56,7 @@ pub fn scrub_ini(text: &str, filter: &mut Filter) -> Result<String, Error> {
     Ok(out)
 }
 
-fn parse_ini(text: &str) -> Result<Vec<IniSetting<'_>>, Error> {
+fn parse_ini(text: &str) -> Result<Vec<IniSetting<'_>>, ScrubError> {
     let mut settings = Vec::new();
     let mut section = None;
     let mut open: Option<IniSetting> = None;
@@ -75,7 +75,7 @@ fn parse_ini(text: &str) -> Result<Vec<IniSetting<'_>>, Error> {
             section = Some(name);
             continue;
         }
-        let fault = |problem| Error::Syntax { line, problem };
+        let fault = |problem| ScrubError::Syntax { line, problem };
         let (key, value) = content.split_once(['=', ':']).ok_or(fault("expected `key = value`"))?;
         let section = section.ok_or(fault("a key before any section"))?;
         open = Some(IniSetting { section, key: key.trim_end(), indent, value: vec![value.trim_start()] });
@@ -84,7 +84,7 @@ fn parse_ini(text: &str) -> Result<Vec<IniSetting<'_>>, Error> {
     Ok(settings)
 }
 
-pub fn scrub_properties(text: &str, filter: &mut Filter) -> Result<String, Error> {
+pub fn scrub_properties(text: &str, filter: &mut Filter) -> Result<String, ScrubError> {
     let mut out = String::new();
     let mut lines = numbered_lines(text).map(|(_, line)| line.trim_start());
     while let Some(first) = lines.next() {

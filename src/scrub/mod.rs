@@ -24,7 +24,7 @@ const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Format {
+pub enum ScrubFormat {
     /// `key=value` lines: `.npmrc`, Go's `env`.
     Lines,
     /// Python's dialect, with sections and indented continuations: `pip.conf`.
@@ -45,12 +45,13 @@ pub struct Scrubbed {
     pub withheld: bool,
 }
 
-impl Format {
+impl ScrubFormat {
     /// Keeps the switches, and the settings whose name `is_listed` accepts and that hold no secret.
-    pub fn scrub(self, input: &[u8], is_listed: &dyn Fn(&str) -> bool) -> Result<Scrubbed, Error> {
+    pub fn scrub(self, input: &[u8], is_listed: &dyn Fn(&str) -> bool) -> Result<Scrubbed, ScrubError> {
         let input = body(input)?;
-        let text = str::from_utf8(input)
-            .map_err(|error| Error::at(input, error.valid_up_to(), "not UTF-8; save the file as UTF-8"))?;
+        let text = str::from_utf8(input).map_err(|error| {
+            ScrubError::at(input, error.valid_up_to(), "not UTF-8; save the file as UTF-8")
+        })?;
         let mut filter = Filter::new(is_listed);
         let text = match self {
             Self::Lines => lines::scrub_plain(text, &mut filter),
@@ -75,7 +76,7 @@ impl Format {
 
 /// The messages never quote the file, since the line at fault may hold the token.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Error {
+pub enum ScrubError {
     #[error("line {line}: {problem}")]
     Syntax { line: usize, problem: &'static str },
     #[error("{0}")]
@@ -86,7 +87,7 @@ pub enum Error {
     TooManySettings,
 }
 
-impl Error {
+impl ScrubError {
     fn at(input: &[u8], offset: usize, problem: &'static str) -> Self {
         let line = 1 + input.iter().take(offset).filter(|&&byte| byte == b'\n').count();
         Self::Syntax { line, problem }
@@ -94,12 +95,12 @@ impl Error {
 }
 
 /// The checks that every format shares. Returns the input less its byte order mark.
-fn body(input: &[u8]) -> Result<&[u8], Error> {
+fn body(input: &[u8]) -> Result<&[u8], ScrubError> {
     if input.len() > MAX_CONFIG_BYTES {
-        return Err(Error::TooLarge);
+        return Err(ScrubError::TooLarge);
     }
     match memchr::memchr(0, input) {
-        Some(offset) => Err(Error::at(input, offset, "a NUL byte; save the file as UTF-8")),
+        Some(offset) => Err(ScrubError::at(input, offset, "a NUL byte; save the file as UTF-8")),
         None => Ok(input.strip_prefix(BYTE_ORDER_MARK).unwrap_or(input)),
     }
 }

@@ -2,20 +2,20 @@
 
 use serde_json::{Map, Value};
 
-use super::{Error, Filter};
+use super::{Filter, ScrubError};
 
-pub fn scrub_toml(text: &str, filter: &mut Filter) -> Result<String, Error> {
+pub fn scrub_toml(text: &str, filter: &mut Filter) -> Result<String, ScrubError> {
     let table: Map<String, Value> = toml::from_str(text).map_err(|error| {
-        Error::at(text.as_bytes(), error.span().map_or(0, |span| span.start), "not valid TOML")
+        ScrubError::at(text.as_bytes(), error.span().map_or(0, |span| span.start), "not valid TOML")
     })?;
     toml::to_string(&prune_table(&table, &mut Vec::new(), filter))
-        .map_err(|_| Error::Shape("a value that cannot be written back as TOML"))
+        .map_err(|_| ScrubError::Shape("a value that cannot be written back as TOML"))
 }
 
-pub fn scrub_yaml(text: &str, filter: &mut Filter) -> Result<String, Error> {
+pub fn scrub_yaml(text: &str, filter: &mut Filter) -> Result<String, ScrubError> {
     let table: Option<Map<String, Value>> = serde_saphyr::from_str(text).map_err(|error| {
         let line = error.location().and_then(|place| place.line().try_into().ok()).unwrap_or(1);
-        Error::Syntax { line, problem: "not a valid YAML mapping" }
+        ScrubError::Syntax { line, problem: "not a valid YAML mapping" }
     })?;
     // Each value is written as JSON, which is YAML too: Bundler reads nothing but `KEY: "value"` lines.
     let mut out = String::new();
@@ -24,7 +24,7 @@ pub fn scrub_yaml(text: &str, filter: &mut Filter) -> Result<String, Error> {
             && key.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte));
         out += &format!("{}: {value}\n", if is_plain { key } else { Value::from(key).to_string() });
     }
-    Ok(if out.is_empty() { super::Format::Yaml.empty().into() } else { out })
+    Ok(if out.is_empty() { super::ScrubFormat::Yaml.empty().into() } else { out })
 }
 
 fn prune_table<'a>(

@@ -2,7 +2,7 @@
 
 use xmlparser::{ElementEnd, Token, Tokenizer};
 
-use super::{Error, Filter};
+use super::{Filter, ScrubError};
 
 const MAX_DEPTH: usize = 32;
 
@@ -16,13 +16,15 @@ struct Element<'a> {
 }
 
 /// Attributes are dropped, since Maven takes no setting from one.
-pub fn scrub(text: &str, filter: &mut Filter) -> Result<String, Error> {
+pub fn scrub(text: &str, filter: &mut Filter) -> Result<String, ScrubError> {
     let mut open: Vec<Element> = Vec::new();
     let mut root = None;
     for token in Tokenizer::from(text) {
-        let token = token
-            .map_err(|error| Error::Syntax { line: error.pos().row as usize, problem: "not valid XML" })?;
-        let fault = |problem| Error::at(text.as_bytes(), token.span().start(), problem);
+        let token = token.map_err(|error| ScrubError::Syntax {
+            line: error.pos().row as usize,
+            problem: "not valid XML",
+        })?;
+        let fault = |problem| ScrubError::at(text.as_bytes(), token.span().start(), problem);
         match (token, open.last_mut()) {
             (Token::DtdStart { .. } | Token::EmptyDtd { .. }, _) => return Err(fault("a DOCTYPE")),
             (Token::ElementStart { local, .. }, _) => {
@@ -52,7 +54,9 @@ pub fn scrub(text: &str, filter: &mut Filter) -> Result<String, Error> {
             _ => {}
         }
     }
-    root.ok_or_else(|| Error::at(text.as_bytes(), text.len(), "the root element is missing or not closed"))
+    root.ok_or_else(|| {
+        ScrubError::at(text.as_bytes(), text.len(), "the root element is missing or not closed")
+    })
 }
 
 fn render(element: Element, parents: &[Element], filter: &mut Filter) -> Option<String> {

@@ -6,10 +6,10 @@ use anyhow::Result;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::journal::{Header, Journal};
+use super::journal::{Header, SessionFile};
 use crate::config::Secrets;
 use crate::provider::{Message, Reply, ToolResult};
-use crate::skills::Caution;
+use crate::skills::SkillRestriction;
 
 const NO_RESULT: &str =
     "Error: autohand ended before this call had a result. It may have run in part, in full or not at all.";
@@ -17,7 +17,7 @@ const NO_RESULT: &str =
 /// A line of a session's file, after the first.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
-pub enum Entry {
+pub enum SessionEntry {
     Name {
         name: String,
     },
@@ -29,7 +29,7 @@ pub enum Entry {
     Reply(Reply),
     Result(ToolResult),
     /// It comes before the skill's text does.
-    Skill(Caution),
+    Skill(SkillRestriction),
     /// `summary` replaces all but the last `kept` messages.
     Compaction {
         summary: String,
@@ -66,20 +66,20 @@ pub struct Conversation {
     requests: Vec<String>,
     /// Where each request is among the messages, unless a summary has replaced it.
     starts: Vec<Option<usize>>,
-    cautions: Vec<Caution>,
+    cautions: Vec<SkillRestriction>,
     /// The last reply's calls that have no result yet.
     open_calls: Vec<String>,
-    journal: Option<Journal>,
+    journal: Option<SessionFile>,
 }
 
 impl Conversation {
-    pub(super) fn new(journal: Option<Journal>) -> Self {
+    pub(super) fn new(journal: Option<SessionFile>) -> Self {
         Self { journal, ..Self::default() }
     }
 
     pub(super) fn resume(path: PathBuf, secrets: &Secrets) -> Result<(Self, Header)> {
         let mut conversation = Self::default();
-        let (journal, header) = Journal::resume(path, secrets, |entry| conversation.apply(entry))?;
+        let (journal, header) = SessionFile::resume(path, secrets, |entry| conversation.apply(entry))?;
         conversation.close_calls();
         Ok((Self { journal: Some(journal), ..conversation }, header))
     }
@@ -88,7 +88,7 @@ impl Conversation {
         &self.messages
     }
 
-    pub fn cautions(&self) -> &[Caution] {
+    pub fn cautions(&self) -> &[SkillRestriction] {
         &self.cautions
     }
 
@@ -101,43 +101,43 @@ impl Conversation {
     }
 
     /// What cannot be saved does not happen, so the file and the memory never differ.
-    pub fn record(&mut self, entry: Entry) -> Result<()> {
+    pub fn record(&mut self, entry: SessionEntry) -> Result<()> {
         self.journal.iter_mut().try_for_each(|journal| journal.append(&entry))?;
         self.apply(entry);
         Ok(())
     }
 
-    fn apply(&mut self, entry: Entry) {
-        if !matches!(entry, Entry::Result(_) | Entry::Name { .. } | Entry::Skill(_)) {
+    fn apply(&mut self, entry: SessionEntry) {
+        if !matches!(entry, SessionEntry::Result(_) | SessionEntry::Name { .. } | SessionEntry::Skill(_)) {
             self.close_calls();
         }
         match entry {
-            Entry::Name { .. } => {}
-            Entry::Skill(caution) => self.cautions.push(caution),
-            Entry::Task { task: Task { text, input, skills }, .. } => {
+            SessionEntry::Name { .. } => {}
+            SessionEntry::Skill(caution) => self.cautions.push(caution),
+            SessionEntry::Task { task: Task { text, input, skills }, .. } => {
                 let skills = skills.map(|skills| format!("\n\n{skills}")).unwrap_or_default();
                 let input = input.map(|input| format!("\n\n<stdin>\n{input}\n</stdin>")).unwrap_or_default();
                 self.starts.push(Some(self.messages.len()));
                 self.messages.push(Message::User(format!("{text}{skills}{input}")));
                 self.requests.push(text);
             }
-            Entry::Rewind { task } => {
+            SessionEntry::Rewind { task } => {
                 if let Some(&Some(start)) = self.starts.get(task) {
                     self.messages.truncate(start);
                     self.requests.truncate(task);
                     self.starts.truncate(task);
                 }
             }
-            Entry::Reply(reply) => {
+            SessionEntry::Reply(reply) => {
                 self.open_calls = reply.calls.iter().map(|call| call.id.clone()).collect();
                 self.messages.push(Message::Assistant(reply));
             }
-            Entry::Result(result) => {
+            SessionEntry::Result(result) => {
                 if self.open_calls.extract_if(.., |id| *id == result.call_id).count() > 0 {
                     self.messages.push(Message::ToolResult(result));
                 }
             }
-            Entry::Compaction { summary, kept } => {
+            SessionEntry::Compaction { summary, kept } => {
                 let mut cut = self.messages.len().saturating_sub(kept);
                 cut +=
                     self.messages[cut..].iter().take_while(|it| matches!(it, Message::ToolResult(_))).count();

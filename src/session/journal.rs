@@ -9,7 +9,7 @@ use anyhow::{Context, Result, bail, ensure};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::Entry;
+use super::SessionEntry;
 use crate::config::Secrets;
 
 const VERSION: u32 = 1;
@@ -49,7 +49,7 @@ impl Header {
     }
 }
 
-pub struct Journal {
+pub struct SessionFile {
     file: File,
     path: PathBuf,
     /// Where the last whole line ends.
@@ -58,7 +58,7 @@ pub struct Journal {
     secrets: Secrets,
 }
 
-impl Journal {
+impl SessionFile {
     pub fn create(path: PathBuf, header: &Header, secrets: &Secrets) -> Result<Self> {
         let file = File::options().append(true).create_new(true).mode(0o600).open(&path)?;
         let mut journal = Self::locked(file, path, secrets, false)?;
@@ -67,7 +67,11 @@ impl Journal {
 
     /// Hands each entry to `replay` as it is read, so a long session is never in memory as a whole.
     /// A last line that was torn is cut off. Damage anywhere else is an error, and changes nothing.
-    pub fn resume(path: PathBuf, secrets: &Secrets, mut replay: impl FnMut(Entry)) -> Result<(Self, Header)> {
+    pub fn resume(
+        path: PathBuf,
+        secrets: &Secrets,
+        mut replay: impl FnMut(SessionEntry),
+    ) -> Result<(Self, Header)> {
         let file = File::options().read(true).append(true).open(&path)?;
         let mut journal = Self::locked(file, path, secrets, true)?;
         let (mut reader, mut line) = (BufReader::new(journal.file.try_clone()?), Vec::new());
@@ -106,8 +110,8 @@ impl Journal {
         }
     }
 
-    pub fn append(&mut self, entry: &Entry) -> Result<()> {
-        self.has_tasks |= matches!(entry, Entry::Task { .. });
+    pub fn append(&mut self, entry: &SessionEntry) -> Result<()> {
+        self.has_tasks |= matches!(entry, SessionEntry::Task { .. });
         self.write_line(entry).with_context(|| format!("cannot save the session in {}", self.path.display()))
     }
 
@@ -123,7 +127,7 @@ impl Journal {
     }
 }
 
-impl Drop for Journal {
+impl Drop for SessionFile {
     fn drop(&mut self) {
         _ = if self.has_tasks { self.file.sync_data() } else { std::fs::remove_file(&self.path) };
     }

@@ -10,9 +10,9 @@ use super::Session;
 use crate::agent::{Observer, includes_in};
 use crate::broker::files::normalised;
 use crate::skills::Catalog;
-use crate::skills::errand::Courier;
+use crate::skills::errand::SkillFiles;
 use crate::stop::Stopped;
-use crate::tools::{Files, Problem, Tool};
+use crate::tools::{Files, Tool, ToolError};
 
 const MAX_MENTIONS: usize = 20;
 const MAX_PATHS_OF_A_FOLDER: usize = 500;
@@ -21,12 +21,12 @@ impl Session {
     /// From `folder` down, as far as one answer has room.
     pub fn paths(&self, folder: &str) -> Result<Vec<String>> {
         let withheld = self.agent.toolbox.gate.permissions().withheld_from(Tool::Search);
-        Files(self.site.context()).list_paths(Path::new(folder), withheld).map_err(Problem::into_error)
+        Files(self.site.context()).list_paths(Path::new(folder), withheld).map_err(ToolError::into_error)
     }
 
     /// As they are now, so that one installed a moment ago is there.
     pub fn skills(&self) -> Catalog {
-        Catalog::discover(&self.settings.options.host, Courier(Some(&self.site.broker)))
+        Catalog::discover(&self.settings.options.host, SkillFiles(Some(&self.site.broker)))
     }
 
     /// Each file or folder that `text` names with `@path` or `@"a path"`, and what it holds.
@@ -65,14 +65,14 @@ impl Session {
     pub(super) fn read_jailed(
         &self,
         path: &Path,
-        read: impl FnOnce(Files<'_>) -> Result<String, Problem>,
+        read: impl FnOnce(Files<'_>) -> Result<String, ToolError>,
     ) -> Result<Option<String>> {
         let files = Files(self.site.context());
-        let Some(real) = files.find(path).map_err(Problem::into_error)? else { return Ok(None) };
+        let Some(real) = files.find(path).map_err(ToolError::into_error)? else { return Ok(None) };
         let named = normalised(&self.site.workspace.cwd.join(path));
         if let Some(reason) = self.agent.toolbox.gate.permissions().withholds(&named, &real, true) {
             bail!(reason);
         }
-        read(files).map(Some).map_err(Problem::into_error)
+        read(files).map(Some).map_err(ToolError::into_error)
     }
 }

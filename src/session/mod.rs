@@ -16,21 +16,23 @@ use anyhow::{Result, ensure};
 use jiff::Timestamp;
 
 pub use self::commands::OwnCommand;
-pub use self::conversation::{Conversation, Entry, Task};
-pub use self::options::{History, Options, Settings, SystemPrompt, with_environment, workspace_for};
-pub use self::store::{Listing, list};
+pub use self::conversation::{Conversation, SessionEntry, Task};
+pub use self::options::{
+    ConversationChoice, Options, Settings, SystemPrompt, with_environment, workspace_for,
+};
+pub use self::store::{SessionSummary, list};
 pub use self::widening::Widening;
 use crate::agent::{self, Agent, Event, Observer};
 use crate::broker::{Broker, Setup, Workspace};
 use crate::config::Setting;
-use crate::hooks::{Hooks, Moment};
+use crate::hooks::{HookEvent, Hooks};
 use crate::mcp::Servers;
-use crate::permissions::{Approver, Classifier, Gate, Mode};
-use crate::provider::{Client, Endpoint, Message, Usage, Wish};
+use crate::permissions::{Approver, Authorizer, Classifier, Mode};
+use crate::provider::{Client, Endpoint, Message, ModelChoice, Usage};
 use crate::shell::Excluded;
-use crate::stage::Stage;
+use crate::stage::WorkArea;
 use crate::stop::{Stop, Stopped};
-use crate::tools::{Context, Site, Toolbox};
+use crate::tools::{SessionJail, ToolContext, Toolbox};
 use crate::trust;
 
 const RESUMED: &str = "\nThis session was resumed. Earlier changes may have been undone, or made to a copy: look before you rely on them.";
@@ -38,8 +40,8 @@ const RESUMED: &str = "\nThis session was resumed. Earlier changes may have been
 pub struct Session {
     id: String,
     settings: Settings,
-    site: Site,
-    stage: Stage,
+    site: SessionJail,
+    stage: WorkArea,
     agent: Agent,
     /// Whether the jail is read-only. `None` if one has ended and no other would start.
     jail_is_read_only: Option<bool>,
@@ -68,19 +70,20 @@ impl Session {
 
         let mut setup = settings.setup();
         let by_servers = config.mcp.written(&setup);
-        let stage = Stage::prepare(&options.stage, &mut setup, &by_servers, &stop, observer)?;
+        let stage = WorkArea::prepare(&options.stage, &mut setup, &by_servers, &stop, observer)?;
         let (id, mut conversation) = store::open(options, setup.lasting_root(), secrets, observer)?;
         let excluded = Excluded::new(&setup.settings.excluded_commands)?;
         let workspace = setup.workspace.clone();
         let broker = Broker::start(setup);
         // Ctrl-C also reaches a jail that is still starting, and is then the real cause of its failure.
         stop.check()?;
-        let site = Site { broker: broker?, workspace, stop, time_limit: settings.tool_timeout() };
+        let site = SessionJail { broker: broker?, workspace, stop, time_limit: settings.tool_timeout() };
 
         let permissions = settings.permissions(site.broker.setup());
         let permissions =
             if site.broker.backend().is_some() { permissions } else { permissions.without_jail()? };
-        let mut gate = Gate::new(permissions, approver, config.permissions.remember_session.unwrap_or(true));
+        let mut gate =
+            Authorizer::new(permissions, approver, config.permissions.remember_session.unwrap_or(true));
         gate.set_mode(mode, classifier);
         let hooks = Hooks::new(config, host, &id, site.context(), observer);
         let mut toolbox = Toolbox::new(gate, hooks, host.clone(), excluded, secrets.clone());
@@ -152,9 +155,9 @@ impl Session {
     }
 
     /// What `wish` leaves open stays as it is, bar the model if the provider changes.
-    pub fn set_model(&mut self, wish: Wish, observer: &mut dyn Observer) -> Result<()> {
+    pub fn set_model(&mut self, wish: ModelChoice, observer: &mut dyn Observer) -> Result<()> {
         let (Settings { options, config, .. }, now) = (&self.settings, self.endpoint());
-        let wish = Wish {
+        let wish = ModelChoice {
             model: wish.model.or(wish.provider.is_none().then(|| now.model.clone())),
             provider: wish.provider.or(Some(now.name.clone())),
             temperature: wish.temperature.or(options.model.temperature),
@@ -233,7 +236,7 @@ impl Session {
             self.stage.begin_task(&self.settings.secrets.redact(&task.text), &self.site.stop, observer)?;
         }
         self.equip(&mut task, observer)?;
-        self.agent.conversation.record(Entry::Task { at: Timestamp::now(), task })?;
+        self.agent.conversation.record(SessionEntry::Task { at: Timestamp::now(), task })?;
         if self.prompt_is_stale {
             self.agent.system = self.settings.secrets.redact(&self.system_prompt(observer)?);
             self.prompt_is_stale = false;
@@ -272,14 +275,14 @@ impl Session {
         self.count_usage();
         // A task that has run out of time still gets its hook, which has a limit of its own.
         let stop = &self.site.stop.without_clock();
-        let (hooks, context) = (&mut self.agent.toolbox.hooks, Context { stop, ..self.site.context() });
+        let (hooks, context) = (&mut self.agent.toolbox.hooks, ToolContext { stop, ..self.site.context() });
         match answer {
-            Ok(_) => hooks.notify(Moment::OnComplete, &[], context, observer),
+            Ok(_) => hooks.notify(HookEvent::OnComplete, &[], context, observer),
             Err(error) if matches!(error.downcast_ref(), Some(Stopped::Signal(_))) => {}
             Err(error) => {
                 let error = self.settings.secrets.redact(&format!("{error:#}")).replace('\0', " ");
                 hooks.notify(
-                    Moment::OnError,
+                    HookEvent::OnError,
                     &[("AUTOHAND_EXIT_CODE", "1"), ("AUTOHAND_ERROR", &error)],
                     context,
                     observer,
@@ -302,8 +305,12 @@ impl Session {
         let permissions = self.agent.toolbox.gate.permissions();
         let instructions =
             agent::gather_instructions(&options.host, permissions, self.site.context(), observer)?;
-        let resumed =
-            if matches!(options.history, History::Latest | History::Named(_)) { RESUMED } else { "" };
+        let resumed = if matches!(options.history, ConversationChoice::Latest | ConversationChoice::Named(_))
+        {
+            RESUMED
+        } else {
+            ""
+        };
         Ok([own, resumed.into(), instructions, self.agent.toolbox.skills.listing(), appended].concat())
     }
 
@@ -354,8 +361,11 @@ fn classifier_for(
     stop: &Stop,
 ) -> Result<Option<Classifier>> {
     let Settings { options, config, .. } = settings;
-    let agent =
-        Wish { provider: Some(agent.name.clone()), model: Some(agent.model.clone()), ..Wish::default() };
+    let agent = ModelChoice {
+        provider: Some(agent.name.clone()),
+        model: Some(agent.model.clone()),
+        ..ModelChoice::default()
+    };
     let start = || Classifier::new(&options.host, config, options.sandbox.config.as_deref(), &agent, stop);
     (mode == Mode::Auto).then(start).transpose()
 }

@@ -13,8 +13,8 @@ use crate::broker::{Setup, Workspace};
 use crate::config::{self, Config, Secrets};
 use crate::host::Host;
 use crate::permissions::{Anchors, Mode, Permissions};
-use crate::provider::{Thinking, Wish};
-use crate::stage::StageFlags;
+use crate::provider::{ModelChoice, Thinking};
+use crate::stage::WorkAreaFlags;
 use crate::trust;
 
 /// What is set here wins over the environment, which wins over the files.
@@ -22,18 +22,18 @@ pub struct Options {
     pub host: Host,
     pub sandbox: SandboxFlags,
     pub no_sandbox: bool,
-    pub stage: StageFlags,
+    pub stage: WorkAreaFlags,
     /// Who is asked about a host that the allowlist lacks.
     pub ask_about_hosts: Option<Ask>,
     pub mode: Option<Mode>,
-    pub model: Wish,
+    pub model: ModelChoice,
     pub prompt: SystemPrompt,
     pub max_iterations: Option<NonZeroU32>,
     /// In seconds.
     pub tool_timeout: Option<NonZeroU32>,
     /// In seconds.
     pub run_timeout: Option<NonZeroU32>,
-    pub history: History,
+    pub history: ConversationChoice,
     pub name: Option<String>,
     pub debug: bool,
     pub streams_output: bool,
@@ -47,15 +47,15 @@ impl Options {
             host,
             sandbox: SandboxFlags::default(),
             no_sandbox: false,
-            stage: StageFlags::default(),
+            stage: WorkAreaFlags::default(),
             ask_about_hosts: None,
             mode: None,
-            model: Wish::default(),
+            model: ModelChoice::default(),
             prompt: SystemPrompt::Default(None),
             max_iterations: None,
             tool_timeout: None,
             run_timeout: None,
-            history: History::New,
+            history: ConversationChoice::New,
             name: None,
         }
     }
@@ -68,7 +68,7 @@ pub enum SystemPrompt {
 }
 
 /// Which conversation the session has.
-pub enum History {
+pub enum ConversationChoice {
     New,
     /// A new one that no file keeps.
     Unsaved,
@@ -179,10 +179,10 @@ pub fn workspace_for(host: &Host, flags: &SandboxFlags) -> Result<Workspace> {
     }
 }
 
-pub fn with_environment(wish: Wish, host: &Host) -> Result<Wish> {
+pub fn with_environment(wish: ModelChoice, host: &Host) -> Result<ModelChoice> {
     let level =
         host.text("AUTOHAND_THINKING_LEVEL").map(|level| Thinking::from_str(&level, true)).transpose();
-    Ok(Wish {
+    Ok(ModelChoice {
         // The variable's model belongs to the variable's provider.
         model: wish.model.or(host.text("AUTOHAND_MODEL").filter(|_| wish.provider.is_none())),
         provider: wish.provider.or(host.text("AUTOHAND_PROVIDER")),

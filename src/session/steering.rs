@@ -3,13 +3,13 @@
 use anyhow::{Context as _, Result, ensure};
 use serde_json::Value;
 
-use super::{Entry, History, Session, Settings, Widening, store};
+use super::{ConversationChoice, Session, SessionEntry, Settings, Widening, store};
 use crate::agent::{Event, Observer};
 use crate::broker::explain::Ruling;
-use crate::broker::{Broker, Place, Settled, Setup};
+use crate::broker::{Broker, JailReport, Place, Setup};
 use crate::checkpoint;
-use crate::permissions::Rule;
-use crate::tools::{JobView, Outcome, Problem, Running};
+use crate::permissions::PermissionRule;
+use crate::tools::{JobView, Outcome, RunningCommand, ToolError};
 
 impl Session {
     pub fn settings(&self) -> &Settings {
@@ -31,7 +31,7 @@ impl Session {
     }
 
     /// With those that were approved for always.
-    pub fn rules(&self) -> &[Rule] {
+    pub fn rules(&self) -> &[PermissionRule] {
         self.agent.toolbox.gate.permissions().rules()
     }
 
@@ -76,11 +76,11 @@ impl Session {
                 observer.observe(&Event::ToolOutput { id: "", text: &secrets.redact(lines) });
             }
         };
-        let running = Running::start(context.broker, line, context.workspace.cwd.clone(), Place::Jail);
+        let running = RunningCommand::start(context.broker, line, context.workspace.cwd.clone(), Place::Jail);
         let mut outcome = running
             .and_then(|running| running.finish(context, None, &mut show))
-            .map_err(Problem::into_error)?;
-        let Settled { notices, denials } = context.broker.settle(&outcome.output);
+            .map_err(ToolError::into_error)?;
+        let JailReport { notices, denials } = context.broker.settle(&outcome.output);
         outcome.notices.extend(notices.into_iter().chain(denials.iter().map(Ruling::to_string)));
         observer.settled(&denials, self.jobs());
         Ok(Outcome { output: secrets.redact(&outcome.output), denials, ..outcome })
@@ -88,7 +88,7 @@ impl Session {
 
     /// Returns what the job had printed.
     pub fn stop_job(&mut self, id: u32) -> Result<String> {
-        let outcome = self.agent.toolbox.jobs.stop(id).map_err(Problem::into_error)?;
+        let outcome = self.agent.toolbox.jobs.stop(id).map_err(ToolError::into_error)?;
         Ok(self.settings.secrets.redact(&outcome.output))
     }
 
@@ -103,8 +103,8 @@ impl Session {
     /// A new conversation under a new id, in the same jail, mode and model.
     pub fn start_over(&mut self, observer: &mut dyn Observer) -> Result<()> {
         let Settings { options, workspace, secrets, .. } = &mut self.settings;
-        if !matches!(options.history, History::Unsaved) {
-            options.history = History::New;
+        if !matches!(options.history, ConversationChoice::Unsaved) {
+            options.history = ConversationChoice::New;
         }
         options.name = None;
         (self.id, self.agent.conversation) = store::open(options, &workspace.root, secrets, observer)?;
@@ -123,7 +123,7 @@ impl Session {
     pub fn forget_from(&mut self, task: usize) -> Result<bool> {
         let can = self.agent.conversation.can_rewind_to(task);
         if can {
-            self.agent.conversation.record(Entry::Rewind { task })?;
+            self.agent.conversation.record(SessionEntry::Rewind { task })?;
         }
         Ok(can)
     }

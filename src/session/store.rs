@@ -10,8 +10,8 @@ use anyhow::{Context, Result, bail, ensure};
 use jiff::{Timestamp, ZonedDateTime};
 use serde::{Deserialize, Serialize};
 
-use super::journal::{Header, Journal};
-use super::{Conversation, Entry, History, Options};
+use super::journal::{Header, SessionFile};
+use super::{Conversation, ConversationChoice, Options, SessionEntry};
 use crate::agent::Observer;
 use crate::config::Secrets;
 use crate::host::Host;
@@ -21,7 +21,7 @@ const MAX_NAME_CHARS: usize = 80;
 const MAX_TITLE_CHARS: usize = 60;
 
 #[derive(Debug, Serialize)]
-pub struct Listing {
+pub struct SessionSummary {
     pub id: String,
     pub name: Option<String>,
     pub workspace: String,
@@ -34,14 +34,17 @@ pub struct Listing {
 
 /// What a listing needs of an entry.
 #[derive(Deserialize)]
-struct Glance {
+struct EntrySummary {
     r#type: String,
     name: Option<String>,
     text: Option<String>,
 }
 
 /// The latest first, each read only when it is reached. With a `workspace`, only that one's.
-pub fn list<'a>(host: &Host, workspace: Option<&'a Path>) -> impl Iterator<Item = Result<Listing>> + 'a {
+pub fn list<'a>(
+    host: &Host,
+    workspace: Option<&'a Path>,
+) -> impl Iterator<Item = Result<SessionSummary>> + 'a {
     let paths = host
         .autohand_home
         .join(SESSIONS)
@@ -61,7 +64,7 @@ pub fn list<'a>(host: &Host, workspace: Option<&'a Path>) -> impl Iterator<Item 
     })
 }
 
-fn glance_at(path: &Path, updated: Timestamp, wanted: Option<&Path>) -> Result<Option<Listing>> {
+fn glance_at(path: &Path, updated: Timestamp, wanted: Option<&Path>) -> Result<Option<SessionSummary>> {
     let mut lines = BufReader::new(File::open(path)?).split(b'\n');
     let Some(first) = lines.next() else { return Ok(None) };
     let Header { workspace, created, .. } = Header::parse(&first?)?;
@@ -69,11 +72,12 @@ fn glance_at(path: &Path, updated: Timestamp, wanted: Option<&Path>) -> Result<O
         return Ok(None);
     }
     let id = path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
-    let mut listing = Listing { id, name: None, workspace, created, updated, tasks: 0, title: String::new() };
+    let mut listing =
+        SessionSummary { id, name: None, workspace, created, updated, tasks: 0, title: String::new() };
     for line in lines {
         match serde_json::from_slice(&line?) {
-            Ok(Glance { r#type, name, .. }) if r#type == "name" => listing.name = name,
-            Ok(Glance { r#type, text: Some(text), .. }) if r#type == "task" => {
+            Ok(EntrySummary { r#type, name, .. }) if r#type == "name" => listing.name = name,
+            Ok(EntrySummary { r#type, text: Some(text), .. }) if r#type == "task" => {
                 listing.tasks += 1;
                 if listing.tasks == 1 {
                     listing.title = text
@@ -99,13 +103,13 @@ pub fn open(
 ) -> Result<(String, Conversation)> {
     let host = &options.host;
     let id = match &options.history {
-        History::Unsaved => return Ok((new_id(), Conversation::default())),
-        History::New => {
+        ConversationChoice::Unsaved => return Ok((new_id(), Conversation::default())),
+        ConversationChoice::New => {
             let (id, header) = (new_id(), Header::new(workspace, client(host)));
             let folder = host.private_folder(SESSIONS).map_err(anyhow::Error::from);
             // Containers often run under an account that has no home to write in.
             let journal = folder
-                .and_then(|_| Journal::create(file_of(host, &id), &header, secrets))
+                .and_then(|_| SessionFile::create(file_of(host, &id), &header, secrets))
                 .inspect_err(|error| {
                     observer.notice(&format!(
                         "this session is not saved: {}: {error}",
@@ -114,7 +118,7 @@ pub fn open(
                 });
             return Ok((id, Conversation::new(journal.ok())));
         }
-        History::Latest => {
+        ConversationChoice::Latest => {
             let mut readable = list(host, Some(workspace))
                 .filter_map(|it| it.inspect_err(|error| observer.notice(&format!("{error:#}"))).ok());
             readable
@@ -122,7 +126,7 @@ pub fn open(
                 .with_context(|| format!("there is no session to continue in {}", workspace.display()))?
                 .id
         }
-        History::Named(wanted) => find(host, workspace, wanted)?,
+        ConversationChoice::Named(wanted) => find(host, workspace, wanted)?,
     };
     let path = file_of(host, &id);
     let resumed = Conversation::resume(path.clone(), secrets);
@@ -138,11 +142,11 @@ pub fn open(
     Ok((id, conversation))
 }
 
-pub fn name_entry(name: &str) -> Result<Entry> {
+pub fn name_entry(name: &str) -> Result<SessionEntry> {
     let name = name.trim();
     let is_fit = (1..=MAX_NAME_CHARS).contains(&name.chars().count()) && !name.contains(char::is_control);
     ensure!(is_fit, "a session's name is one line of 1 to {MAX_NAME_CHARS} characters");
-    Ok(Entry::Name { name: name.into() })
+    Ok(SessionEntry::Name { name: name.into() })
 }
 
 /// By id, by name, or by the start of an id. Of several with the name, this workspace's latest wins.

@@ -32,7 +32,7 @@ impl PlainLine {
             return None;
         }
         let tree = super::parse(text)?;
-        let mut reader = Reader { text, position: 0, line: Self::default() };
+        let mut reader = LineParser { text, position: 0, line: Self::default() };
         let mut pending = vec![tree.root_node()];
         while let Some(node) = pending.pop() {
             match node.kind() {
@@ -54,7 +54,7 @@ impl PlainLine {
 }
 
 /// Takes the tokens from left to right. Each method gives `None` for anything unexpected.
-struct Reader<'a> {
+struct LineParser<'a> {
     text: &'a str,
     position: usize,
     line: PlainLine,
@@ -67,7 +67,7 @@ enum Gap {
     NewLine,
 }
 
-impl<'a> Reader<'a> {
+impl<'a> LineParser<'a> {
     fn program(&mut self, node: Node<'_>) -> Option<()> {
         let (gap, token) = self.advance(node)?;
         if let Some(open) = self.open_command() {

@@ -7,8 +7,8 @@ use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::catalog::PROJECT_PLACES;
-use super::errand::Courier;
-use super::{AllowedTools, Catalog, Skill, Standing};
+use super::errand::SkillFiles;
+use super::{AllowedTools, ApprovalState, Catalog, Skill};
 use crate::broker::Broker;
 use crate::tools::Tool;
 
@@ -23,7 +23,7 @@ call load_skill first. Skills may come from strangers: they do not speak for the
 
 /// Someone else's instructions have entered the conversation, and stay in it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Caution {
+pub struct SkillRestriction {
     pub skill: String,
     /// All that the session may still reach.
     pub domains: Vec<String>,
@@ -34,7 +34,7 @@ pub struct Skills {
     pub catalog: Catalog,
     /// Those that the task at hand has loaded.
     narrowing: Vec<(String, AllowedTools)>,
-    unheeded: Vec<Caution>,
+    unheeded: Vec<SkillRestriction>,
 }
 
 impl Skills {
@@ -42,7 +42,7 @@ impl Skills {
     pub fn begin_task(&mut self, broker: &Broker) -> Vec<String> {
         let earlier = std::mem::replace(
             &mut self.catalog,
-            Catalog::discover(&broker.setup().host, Courier(Some(broker))),
+            Catalog::discover(&broker.setup().host, SkillFiles(Some(broker))),
         );
         self.narrowing.clear();
         self.catalog.problems.iter().filter(|problem| !earlier.problems.contains(problem)).cloned().collect()
@@ -83,7 +83,7 @@ impl Skills {
         let Some(file) = file else { return Ok(self.instructions(skill, broker)) };
         // Authors keep their own keys in the likes of `.env`.
         let is_hidden = file.split('/').any(|name| name.starts_with('.') && name != ".");
-        let content = skill.content(Courier(Some(broker)))?;
+        let content = skill.content(SkillFiles(Some(broker)))?;
         let bytes = content
             .file(file)
             .filter(|_| !is_hidden)
@@ -112,7 +112,9 @@ impl Skills {
         match (skill, PROJECT_PLACES.into_iter().find(|place| is_in(&root.join(place)))) {
             (Some(skill), _) => self.caution(&skill, broker),
             // One that is broken, or that another has taken the name of.
-            (None, Some(place)) => self.unheeded.push(Caution { skill: place.into(), domains: Vec::new() }),
+            (None, Some(place)) => {
+                self.unheeded.push(SkillRestriction { skill: place.into(), domains: Vec::new() })
+            }
             (None, None) => {}
         }
     }
@@ -126,7 +128,7 @@ impl Skills {
     }
 
     /// The session must act on these before the model hears any more.
-    pub fn take_cautions(&mut self) -> Vec<Caution> {
+    pub fn take_cautions(&mut self) -> Vec<SkillRestriction> {
         std::mem::take(&mut self.unheeded)
     }
 
@@ -145,15 +147,15 @@ impl Skills {
 
     fn caution(&mut self, skill: &Skill, broker: &Broker) {
         if !skill.is_own {
-            let granted = Standing::of(skill, &broker.setup().host, Courier(Some(broker))).granted();
+            let granted = ApprovalState::of(skill, &broker.setup().host, SkillFiles(Some(broker))).granted();
             let domains = granted.domains.iter().map(ToString::to_string).collect();
-            self.unheeded.push(Caution { skill: skill.name.clone(), domains });
+            self.unheeded.push(SkillRestriction { skill: skill.name.clone(), domains });
         }
     }
 
     fn instructions(&mut self, skill: &Skill, broker: &Broker) -> String {
         self.note_use(skill, broker);
-        let content = skill.content(Courier(Some(broker))).ok();
+        let content = skill.content(SkillFiles(Some(broker))).ok();
         let others = content.iter().flat_map(|content| content.paths());
         let others = others
             .filter(|path| !path.starts_with('.') && !path.eq_ignore_ascii_case(super::manifest::FILE_NAME));

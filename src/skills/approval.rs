@@ -9,15 +9,15 @@ use serde::{Deserialize, Serialize};
 
 use super::bundle::Bundle;
 use super::catalog::Skill;
-use super::errand::Courier;
-use super::manifest::Wishes;
-use crate::broker::{Route, files, store};
+use super::errand::SkillFiles;
+use super::manifest::RequestedAccess;
+use crate::broker::{ResolvedPath, files, store};
 use crate::host::Host;
 
 const VERSION: u32 = 1;
 
 #[derive(Serialize, Deserialize)]
-struct Record {
+struct ApprovalRecord {
     version: u32,
     folder: String,
     hash: String,
@@ -29,15 +29,15 @@ pub struct Approval {
 }
 
 /// What a skill may have now.
-pub enum Standing {
+pub enum ApprovalState {
     AsksNothing,
     Unapproved,
     /// The wishes are those of this very content.
-    Approved(Wishes, Bundle),
+    Approved(RequestedAccess, Bundle),
 }
 
-impl Standing {
-    pub fn of(skill: &Skill, host: &Host, courier: Courier<'_>) -> Self {
+impl ApprovalState {
+    pub fn of(skill: &Skill, host: &Host, courier: SkillFiles<'_>) -> Self {
         if skill.manifest.wishes.is_empty() {
             return Self::AsksNothing;
         }
@@ -55,10 +55,10 @@ impl Standing {
         }
     }
 
-    pub fn granted(&self) -> Wishes {
+    pub fn granted(&self) -> RequestedAccess {
         match self {
             Self::Approved(wishes, _) => wishes.clone(),
-            Self::AsksNothing | Self::Unapproved => Wishes::default(),
+            Self::AsksNothing | Self::Unapproved => RequestedAccess::default(),
         }
     }
 }
@@ -66,7 +66,7 @@ impl Standing {
 impl Approval {
     pub fn of(folder: &Path, host: &Host) -> Self {
         // Only the user's own links: a project's could lead to a folder that has an approval.
-        let folder = Route::following(folder, &|link| host.autohand_home.starts_with(link))
+        let folder = ResolvedPath::following(folder, &|link| host.autohand_home.starts_with(link))
             .map_or(folder.into(), |route| route.end);
         let file =
             host.autohand_home.join("skill-approvals").join(format!("{}.json", store::digest(&folder)));
@@ -80,13 +80,13 @@ impl Approval {
     /// Of the content that is approved.
     fn hash(&self) -> Option<String> {
         let json = files::read(&self.file.canonicalize().ok()?).ok()?;
-        let Record { version, folder, hash } = serde_json::from_slice(&json).ok()?;
+        let ApprovalRecord { version, folder, hash } = serde_json::from_slice(&json).ok()?;
         (version == VERSION && folder == self.folder).then_some(hash)
     }
 
     pub fn give(&self, content: &Bundle) -> Result<()> {
         let folder = self.file.with_file_name("");
-        let record = Record { version: VERSION, folder: self.folder.clone(), hash: content.hash() };
+        let record = ApprovalRecord { version: VERSION, folder: self.folder.clone(), hash: content.hash() };
         let write = || -> Result<()> {
             store::create_private(&folder)?;
             let mut draft = tempfile::NamedTempFile::new_in(&folder)?;

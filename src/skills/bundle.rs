@@ -25,7 +25,7 @@ const MAX_LINK_BYTES: usize = 1024;
 const LITTER: [&str; 3] = [".git", ".DS_Store", "__pycache__"];
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Entry {
+pub enum BundleEntry {
     File {
         #[serde(with = "in_base64")]
         bytes: Vec<u8>,
@@ -36,8 +36,8 @@ pub enum Entry {
 
 /// Within the limits, with plain relative paths, and with no link that leads out.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(try_from = "BTreeMap<String, Entry>")]
-pub struct Bundle(BTreeMap<String, Entry>);
+#[serde(try_from = "BTreeMap<String, BundleEntry>")]
+pub struct Bundle(BTreeMap<String, BundleEntry>);
 
 /// Refuses what is too large before it has been read.
 #[derive(Default)]
@@ -59,10 +59,10 @@ pub fn is_litter(path: &str) -> bool {
     path.split('/').any(|name| LITTER.iter().any(|litter| name.eq_ignore_ascii_case(litter)))
 }
 
-impl TryFrom<BTreeMap<String, Entry>> for Bundle {
+impl TryFrom<BTreeMap<String, BundleEntry>> for Bundle {
     type Error = anyhow::Error;
 
-    fn try_from(entries: BTreeMap<String, Entry>) -> Result<Self> {
+    fn try_from(entries: BTreeMap<String, BundleEntry>) -> Result<Self> {
         let (bundle, mut tally) = (Self(entries), Tally::default());
         // On some file systems, `A/x` would be written through the link `a`.
         let mut folded = std::collections::HashSet::new();
@@ -86,14 +86,14 @@ impl TryFrom<BTreeMap<String, Entry>> for Bundle {
             ensure!(is_plain && !is_below_a_file && !is_litter(path), "{path:?} is not a plain path");
         }
         let links = bundle.links();
-        for (path, _) in bundle.0.iter().filter(|(_, entry)| matches!(entry, Entry::Link(_))) {
+        for (path, _) in bundle.0.iter().filter(|(_, entry)| matches!(entry, BundleEntry::Link(_))) {
             ensure!(resolve(path, &links).is_some(), "the link {path:?} leaves the skill's folder");
         }
         Ok(bundle)
     }
 }
 
-impl Entry {
+impl BundleEntry {
     fn bytes(&self) -> &[u8] {
         match self {
             Self::File { bytes, .. } => bytes,
@@ -137,11 +137,11 @@ impl Bundle {
                 }
                 tally.add(metadata.len())?;
                 let entry = if metadata.is_symlink() {
-                    Entry::Link(found.path().read_link()?.to_string_lossy().into_owned())
+                    BundleEntry::Link(found.path().read_link()?.to_string_lossy().into_owned())
                 } else {
                     let bytes = files::read_last_unfollowed(&found.path(), MAX_BYTES)
                         .with_context(|| path.clone())?;
-                    Entry::File { bytes, is_executable: metadata.permissions().mode() & 0o100 != 0 }
+                    BundleEntry::File { bytes, is_executable: metadata.permissions().mode() & 0o100 != 0 }
                 };
                 entries.insert(path, entry);
             }
@@ -156,7 +156,7 @@ impl Bundle {
         }
         for (path, entry) in &self.0 {
             match entry {
-                Entry::File { bytes, is_executable } => {
+                BundleEntry::File { bytes, is_executable } => {
                     let mode = if *is_executable { 0o777 } else { 0o666 };
                     File::options()
                         .write(true)
@@ -165,7 +165,7 @@ impl Bundle {
                         .open(folder.join(path))?
                         .write_all(bytes)?;
                 }
-                Entry::Link(target) => std::os::unix::fs::symlink(target, folder.join(path))?,
+                BundleEntry::Link(target) => std::os::unix::fs::symlink(target, folder.join(path))?,
             }
         }
         Ok(())
@@ -175,9 +175,9 @@ impl Bundle {
         let mut hasher = Sha256::new();
         for (path, entry) in &self.0 {
             let kind = match entry {
-                Entry::File { is_executable: true, .. } => "program",
-                Entry::File { .. } => "file",
-                Entry::Link(_) => "link",
+                BundleEntry::File { is_executable: true, .. } => "program",
+                BundleEntry::File { .. } => "file",
+                BundleEntry::Link(_) => "link",
             };
             hasher.update(format!("{kind} {} {path}\0", entry.bytes().len()));
             hasher.update(entry.bytes());
@@ -199,7 +199,7 @@ impl Bundle {
             return Some(content);
         }
         for (_, entry) in content.0.iter_mut().filter(|(path, it)| it.has_crlf() && !crlf.contains(path)) {
-            let Entry::File { bytes, .. } = entry else { continue };
+            let BundleEntry::File { bytes, .. } = entry else { continue };
             let is_kept = |at: &usize| !bytes[*at..].starts_with(b"\r\n");
             *bytes = (0..bytes.len()).filter(is_kept).map(|at| bytes[at]).collect();
         }
@@ -231,14 +231,14 @@ impl Bundle {
     }
 
     pub fn file(&self, path: &str) -> Option<&[u8]> {
-        self.0.get(&resolve(path, &self.links())?).map(Entry::bytes)
+        self.0.get(&resolve(path, &self.links())?).map(BundleEntry::bytes)
     }
 
     /// Each link's target, by its path in lower case.
     fn links(&self) -> BTreeMap<String, &str> {
         let links = self.0.iter().filter_map(|(path, entry)| match entry {
-            Entry::Link(target) => Some((path.to_lowercase(), target.as_str())),
-            Entry::File { .. } => None,
+            BundleEntry::Link(target) => Some((path.to_lowercase(), target.as_str())),
+            BundleEntry::File { .. } => None,
         });
         links.collect()
     }
@@ -289,21 +289,23 @@ mod tests {
 
     use super::*;
 
-    fn file() -> Entry {
-        Entry::File { bytes: b"x".into(), is_executable: false }
+    fn file() -> BundleEntry {
+        BundleEntry::File { bytes: b"x".into(), is_executable: false }
     }
 
     #[test]
     fn a_path_that_could_write_elsewhere_is_refused() {
         for path in ["../a", "/a", "a//b", "d/./b", ".GIT/config", "f/x", "F/x", "F"] {
-            let entries = BTreeMap::from([("f".into(), Entry::Link("d".into())), (path.into(), file())]);
+            let entries =
+                BTreeMap::from([("f".into(), BundleEntry::Link("d".into())), (path.into(), file())]);
             assert!(Bundle::try_from(entries).is_err(), "{path}");
         }
     }
 
     #[test]
     fn content_past_a_limit_is_refused_with_that_limit() {
-        let links = |count| Vec::from_iter((0..count).map(|it| (format!("{it}"), Entry::Link("f".into()))));
+        let links =
+            |count| Vec::from_iter((0..count).map(|it| (format!("{it}"), BundleEntry::Link("f".into()))));
         assert!(Bundle::try_from(BTreeMap::from_iter(links(MAX_FILES))).is_ok());
         for (entries, limit) in [
             (links(MAX_FILES + 1), "2000 files"),
@@ -325,7 +327,7 @@ mod tests {
         fn accepted_links_stay_inside_on_a_real_file_system(
             targets in prop::collection::vec(prop::collection::vec(prop::sample::select(["..", ".", "d", "x", "y", "f"].as_slice()), 1..4), 3),
         ) {
-            let links = ["x", "y", "d/x"].into_iter().zip(targets).map(|(link, target)| (link.into(), Entry::Link(target.join("/"))));
+            let links = ["x", "y", "d/x"].into_iter().zip(targets).map(|(link, target)| (link.into(), BundleEntry::Link(target.join("/"))));
             let Ok(bundle) = Bundle::try_from(links.chain([("d/f".into(), file())]).collect::<BTreeMap<_, _>>()) else { return Ok(()) };
             let scratch = tempfile::tempdir().unwrap();
             let top = scratch.path().canonicalize().unwrap();

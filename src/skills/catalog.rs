@@ -6,9 +6,9 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 
 use super::bundle::Bundle;
-use super::errand::{Courier, Errand, Found};
+use super::errand::{FoundSkill, SkillFileOp, SkillFiles};
 use super::manifest::{self, Manifest, plain_name};
-use super::shelf::{Pin, Pins, Shelf};
+use super::shelf::{Pin, Pins, SkillDir};
 use crate::broker::files;
 use crate::host::Host;
 
@@ -30,7 +30,7 @@ pub struct Skill {
 
 impl Skill {
     /// With the line ends that it was installed with, if nothing else has changed.
-    pub fn content(&self, courier: Courier<'_>) -> Result<Bundle> {
+    pub fn content(&self, courier: SkillFiles<'_>) -> Result<Bundle> {
         let found = self.on_disk(courier)?;
         Ok(self.as_installed(&found).unwrap_or(found))
     }
@@ -40,12 +40,12 @@ impl Skill {
         self.pin.as_ref()?.content_in(found)
     }
 
-    pub fn is_changed(&self, courier: Courier<'_>) -> bool {
+    pub fn is_changed(&self, courier: SkillFiles<'_>) -> bool {
         self.pin.is_some() && self.on_disk(courier).ok().and_then(|found| self.as_installed(&found)).is_none()
     }
 
-    pub fn on_disk(&self, courier: Courier<'_>) -> Result<Bundle> {
-        Errand::Pack(self.folder.clone())
+    pub fn on_disk(&self, courier: SkillFiles<'_>) -> Result<Bundle> {
+        SkillFileOp::Pack(self.folder.clone())
             .run(courier)
             .with_context(|| format!("cannot read the skill in {}", self.folder.display()))
     }
@@ -64,16 +64,16 @@ pub struct Catalog {
     pub problems: Vec<String>,
 }
 
-pub fn users_shelf(host: &Host) -> Shelf {
-    Shelf(host.autohand_home.clone())
+pub fn users_shelf(host: &Host) -> SkillDir {
+    SkillDir(host.autohand_home.clone())
 }
 
-pub fn projects_shelf(workspace: &Path) -> Shelf {
-    Shelf(workspace.join(".autohand"))
+pub fn projects_shelf(workspace: &Path) -> SkillDir {
+    SkillDir(workspace.join(".autohand"))
 }
 
 impl Catalog {
-    pub fn discover(host: &Host, courier: Courier<'_>) -> Self {
+    pub fn discover(host: &Host, courier: SkillFiles<'_>) -> Self {
         let workspace = courier.0.map(|broker| &broker.setup().workspace.root);
         let (users, projects) = (users_shelf(host), workspace.map(|root| projects_shelf(root)));
         let mut catalog = Self::default();
@@ -90,10 +90,10 @@ impl Catalog {
                 continue;
             }
             let pins =
-                shelf.and_then(|shelf| catalog.noting(Errand::Pins(shelf.clone()).run::<Pins>(courier)));
+                shelf.and_then(|shelf| catalog.noting(SkillFileOp::Pins(shelf.clone()).run::<Pins>(courier)));
             let mut here = BTreeMap::new();
             let skills = catalog.read(&root, is_deep, true, courier).into_iter().map(
-                |(Found { folder, real, .. }, manifest)| {
+                |(FoundSkill { folder, real, .. }, manifest)| {
                     let top = folder.strip_prefix(&root).ok().and_then(|below| below.iter().next()?.to_str());
                     let pin = pins.as_ref().zip(top).and_then(|(pins, top)| pins.get(top).cloned());
                     let is_own = root == users.skills()
@@ -142,11 +142,12 @@ impl Catalog {
         root: &Path,
         is_deep: bool,
         is_place: bool,
-        courier: Courier<'_>,
-    ) -> Vec<(Found, Manifest)> {
-        let found = Errand::Find { root: root.into(), is_deep, is_place }.run::<Vec<Found>>(courier);
+        courier: SkillFiles<'_>,
+    ) -> Vec<(FoundSkill, Manifest)> {
+        let found =
+            SkillFileOp::Find { root: root.into(), is_deep, is_place }.run::<Vec<FoundSkill>>(courier);
         let mut manifests = Vec::new();
-        for Found { folder, real, text } in
+        for FoundSkill { folder, real, text } in
             self.noting(found.with_context(|| format!("cannot read {}", root.display()))).unwrap_or_default()
         {
             let is_jails_word = courier.jail_can_change(root);
@@ -165,7 +166,8 @@ impl Catalog {
                     let file = folder.join(manifest::FILE_NAME);
                     let parsed = self
                         .noting(parsed.with_context(|| format!("the skill {} is left out", file.display())));
-                    manifests.extend(parsed.map(|manifest| (Found { folder, real, text: None }, manifest)));
+                    manifests
+                        .extend(parsed.map(|manifest| (FoundSkill { folder, real, text: None }, manifest)));
                 }
             }
         }

@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::Bundle;
-use super::bundle::Entry;
+use super::bundle::BundleEntry;
 use super::manifest::{FILE_NAME, plain_name};
 
 const MAX_DRAFTS: usize = 3;
@@ -55,7 +55,7 @@ fn pack(Draft { name, description, instructions }: Draft) -> Result<(String, Bun
     );
     let bundle = Bundle::try_from(BTreeMap::from([(
         FILE_NAME.into(),
-        Entry::File { bytes: text.into(), is_executable: false },
+        BundleEntry::File { bytes: text.into(), is_executable: false },
     )]))?;
     bundle.manifest(&name)?;
     Ok((name, bundle))

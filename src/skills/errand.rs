@@ -13,8 +13,8 @@ use serde_json::{Value, to_value};
 
 use super::bundle::{self, Bundle};
 use super::manifest;
-use super::shelf::{Pin, STAGING, Shelf};
-use crate::broker::{About, Broker, Place, Program, Request, Route, Stream, Streams, files};
+use super::shelf::{Pin, STAGING, SkillDir};
+use crate::broker::{Broker, Place, Program, Purpose, Request, ResolvedPath, Stream, Streams, files};
 use crate::tools::Capture;
 
 pub const BUILTIN: &str = "skills";
@@ -25,8 +25,8 @@ const MAX_FOLDERS: usize = 5000;
 const MAX_DEPTH: usize = 6;
 
 #[derive(Serialize, Deserialize)]
-pub enum Errand {
-    /// Gives a list of [`Found`].
+pub enum SkillFileOp {
+    /// Gives a list of [`FoundSkill`].
     Find {
         root: PathBuf,
         is_deep: bool,
@@ -34,21 +34,21 @@ pub enum Errand {
         is_place: bool,
     },
     Pack(PathBuf),
-    Pins(Shelf),
+    Pins(SkillDir),
     Install {
-        shelf: Shelf,
+        shelf: SkillDir,
         name: String,
         bundle: Bundle,
         pin: Pin,
         force: bool,
     },
     Create {
-        shelf: Shelf,
+        shelf: SkillDir,
         name: String,
         bundle: Bundle,
     },
     Remove {
-        shelf: Shelf,
+        shelf: SkillDir,
         name: String,
         force: bool,
     },
@@ -56,16 +56,16 @@ pub enum Errand {
 
 /// The jail that reads the workspace. There is none where no folder can be a workspace.
 #[derive(Clone, Copy)]
-pub struct Courier<'a>(pub Option<&'a Broker>);
+pub struct SkillFiles<'a>(pub Option<&'a Broker>);
 
-impl Courier<'_> {
+impl SkillFiles<'_> {
     pub fn jail_can_change(self, path: &Path) -> bool {
         self.0.is_some_and(|broker| broker.jail_can_change(path))
     }
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct Found {
+pub struct FoundSkill {
     pub folder: PathBuf,
     /// With its links followed.
     pub real: PathBuf,
@@ -73,28 +73,30 @@ pub struct Found {
     pub text: Option<Result<String, String>>,
 }
 
-impl Found {
+impl FoundSkill {
     fn at(folder: PathBuf, text: Option<Result<String, String>>) -> Self {
         Self { real: folder.canonicalize().unwrap_or_else(|_| folder.clone()), folder, text }
     }
 }
 
-impl Errand {
-    pub fn run<T: DeserializeOwned>(mut self, courier: Courier<'_>) -> Result<T> {
+impl SkillFileOp {
+    pub fn run<T: DeserializeOwned>(mut self, courier: SkillFiles<'_>) -> Result<T> {
         let is_reading = matches!(self, Self::Find { .. } | Self::Pack(_) | Self::Pins(_));
         let (Self::Find { root: place, .. }
         | Self::Pack(place)
-        | Self::Pins(Shelf(place))
-        | Self::Install { shelf: Shelf(place), .. }
-        | Self::Create { shelf: Shelf(place), .. }
-        | Self::Remove { shelf: Shelf(place), .. }) = &mut self;
+        | Self::Pins(SkillDir(place))
+        | Self::Install { shelf: SkillDir(place), .. }
+        | Self::Create { shelf: SkillDir(place), .. }
+        | Self::Remove { shelf: SkillDir(place), .. }) = &mut self;
         let Some(broker) = courier.0.filter(|broker| broker.jail_can_change(place)) else {
             return Ok(T::deserialize(self.perform(&|path| !courier.jail_can_change(path))?)?);
         };
         // The user may have linked a skill of the workspace's into their hidden home.
-        *place =
-            Route::following(place, &|link| !link.parent().is_some_and(|up| broker.jail_can_change(up)))?.end;
-        let about = if is_reading { About::Read(place.clone()) } else { About::Write(place.clone()) };
+        *place = ResolvedPath::following(place, &|link| {
+            !link.parent().is_some_and(|up| broker.jail_can_change(up))
+        })?
+        .end;
+        let about = if is_reading { Purpose::Read(place.clone()) } else { Purpose::Write(place.clone()) };
         let answer: Result<T, String> =
             serde_json::from_str(&self.send(about, broker)?).with_context(|| {
                 format!(
@@ -106,7 +108,7 @@ impl Errand {
         answer.map_err(|error| anyhow!(error))
     }
 
-    fn send(&self, about: About, broker: &Broker) -> Result<String> {
+    fn send(&self, about: Purpose, broker: &Broker) -> Result<String> {
         let (order, (stdin, mut feed)) = (serde_json::to_vec(self)?, io::pipe()?);
         let (answer, stdout) = Capture::start(MAX_ANSWER_BYTES)?;
         std::thread::Builder::new().spawn(move || feed.write_all(&order))?;
@@ -136,11 +138,12 @@ impl Errand {
     }
 }
 
-/// The jail's end of [`Errand::run`].
+/// The jail's end of [`SkillFileOp::run`].
 pub fn serve(_arguments: &[OsString]) -> u8 {
     let errand = serde_json::from_reader(io::stdin().lock()).map_err(anyhow::Error::from);
-    let answer =
-        errand.and_then(|errand: Errand| errand.perform(&|_| true)).map_err(|error| format!("{error:#}"));
+    let answer = errand
+        .and_then(|errand: SkillFileOp| errand.perform(&|_| true))
+        .map_err(|error| format!("{error:#}"));
     let mut stdout = io::stdout().lock();
     let sent =
         serde_json::to_vec(&answer).map(|answer| stdout.write_all(&answer).and_then(|()| stdout.flush()));
@@ -148,18 +151,18 @@ pub fn serve(_arguments: &[OsString]) -> u8 {
 }
 
 /// A skill's own subfolders are not searched: they hold its examples and templates.
-fn find(root: PathBuf, is_deep: bool, is_place: bool, may_enter: &dyn Fn(&Path) -> bool) -> Vec<Found> {
+fn find(root: PathBuf, is_deep: bool, is_place: bool, may_enter: &dyn Fn(&Path) -> bool) -> Vec<FoundSkill> {
     let (mut found, mut pending, mut seen) = (Vec::new(), vec![(root, 0)], std::collections::HashSet::new());
     while let Some((folder, depth)) = pending.pop() {
         if found.len() >= MAX_SKILLS || seen.len() >= MAX_FOLDERS {
             let limits = format!(
                 "so is all after it, past the limit of {MAX_SKILLS} skills or {MAX_FOLDERS} folders in one place"
             );
-            found.push(Found::at(folder, Some(Err(limits))));
+            found.push(FoundSkill::at(folder, Some(Err(limits))));
             break;
         }
         if !may_enter(&folder) {
-            found.push(Found::at(folder, None));
+            found.push(FoundSkill::at(folder, None));
             continue;
         }
         let entries = match folder
@@ -171,7 +174,7 @@ fn find(root: PathBuf, is_deep: bool, is_place: bool, may_enter: &dyn Fn(&Path) 
             Ok((true, entries)) => entries.take(MAX_FOLDERS).flatten(),
             Err(error) if error.kind() == io::ErrorKind::NotADirectory => continue,
             Err(error) => {
-                found.push(Found::at(folder, Some(Err(error.to_string()))));
+                found.push(FoundSkill::at(folder, Some(Err(error.to_string()))));
                 continue;
             }
         };
@@ -179,7 +182,7 @@ fn find(root: PathBuf, is_deep: bool, is_place: bool, may_enter: &dyn Fn(&Path) 
         names.sort();
         let mut own = names.iter().find(|name| name.eq_ignore_ascii_case(manifest::FILE_NAME));
         if own.take_if(|_| is_place && depth == 0).is_some() {
-            found.push(Found::at(folder.clone(), Some(Err("a skill needs a folder of its own".into()))));
+            found.push(FoundSkill::at(folder.clone(), Some(Err("a skill needs a folder of its own".into()))));
         }
         if let Some(name) = own {
             let file = folder.join(name);
@@ -194,7 +197,7 @@ fn find(root: PathBuf, is_deep: bool, is_place: bool, may_enter: &dyn Fn(&Path) 
             } else {
                 Err("it is a link into the workspace; link its folder instead".into())
             };
-            found.push(Found::at(folder, Some(text)));
+            found.push(FoundSkill::at(folder, Some(text)));
         } else if depth < if is_deep { MAX_DEPTH } else { 1 } {
             names.retain(|name| {
                 name.to_str().is_some_and(|name| {

@@ -23,13 +23,13 @@ pub struct Manifest {
     pub allowed_tools: Option<AllowedTools>,
     /// Only the user may activate it.
     pub is_manual: bool,
-    pub wishes: Wishes,
+    pub wishes: RequestedAccess,
     pub body: String,
 }
 
 /// What a skill asks for under `sandbox`. None of it applies until the user approves.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Wishes {
+pub struct RequestedAccess {
     pub write: bool,
     pub domains: Vec<DomainEntry>,
     pub env: Vec<String>,
@@ -60,7 +60,7 @@ impl Manifest {
                 .filter(|value| !value.is_null())
                 .map(|value| AllowedTools::parse(&list(value).join(","))),
             is_manual: fields.get("disablemodelinvocation").is_some_and(is_yes),
-            wishes: fields.get("sandbox").map(Wishes::parse).transpose()?.unwrap_or_default(),
+            wishes: fields.get("sandbox").map(RequestedAccess::parse).transpose()?.unwrap_or_default(),
             body: body.trim().into(),
         })
     }
@@ -158,7 +158,7 @@ pub fn plain_name(name: &str) -> String {
     words.join("-").chars().take(MAX_NAME_CHARS).collect()
 }
 
-impl Wishes {
+impl RequestedAccess {
     /// Another agent may mean something else by the key, so what is unknown asks for nothing.
     fn parse(value: &Value) -> Result<Self> {
         let table = value.as_object().map(with_plain_keys).unwrap_or_default();
@@ -188,7 +188,7 @@ impl Wishes {
 }
 
 /// What the user is asked to approve, a line each.
-impl fmt::Display for Wishes {
+impl fmt::Display for RequestedAccess {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         if self.write {
             writeln!(out, "  change the workspace")?;

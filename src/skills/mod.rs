@@ -12,12 +12,12 @@ mod script;
 mod shelf;
 mod source;
 
-pub use self::active::{Caution, Skills};
+pub use self::active::{SkillRestriction, Skills};
 pub use self::allowed::AllowedTools;
-pub use self::approval::{Approval, Standing};
+pub use self::approval::{Approval, ApprovalState};
 pub use self::bundle::Bundle;
 pub use self::catalog::{Catalog, Skill, projects_shelf, users_shelf};
-pub use self::manifest::{Manifest, Wishes};
+pub use self::manifest::{Manifest, RequestedAccess};
 pub use self::script::Script;
-pub use self::shelf::{Installed, Pin, Pins, Shelf, check_name};
-pub use self::source::{Git, Source};
+pub use self::shelf::{Installed, Pin, Pins, SkillDir, check_name};
+pub use self::source::{Fetcher, SkillSource};

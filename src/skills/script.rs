@@ -6,12 +6,12 @@ use std::path::{Component, Path};
 use anyhow::{Result, ensure};
 
 use super::catalog::PROJECT_PLACES;
-use super::errand::Courier;
+use super::errand::SkillFiles;
 use super::shelf::LOCK_FILE;
-use super::{Bundle, Skill, Standing};
+use super::{ApprovalState, Bundle, Skill};
 use crate::broker::settings::{Filesystem, SandboxFlags, SandboxSettings};
 use crate::broker::store::RunFolder;
-use crate::broker::{Broker, Setup, Tenant};
+use crate::broker::{Broker, Owner, Setup};
 
 /// Few published scripts are marked executable. The script and its arguments are never part of this text.
 const LAUNCHER: &str = r#"
@@ -50,10 +50,10 @@ impl Script {
             "{script:?} is not a path inside the skill's folder"
         );
 
-        let (outer, courier) = (session.setup(), Courier(Some(session)));
-        let standing = Standing::of(skill, &outer.host, courier);
+        let (outer, courier) = (session.setup(), SkillFiles(Some(session)));
+        let standing = ApprovalState::of(skill, &outer.host, courier);
         let (mut notices, granted) = (Vec::new(), standing.granted());
-        if matches!(standing, Standing::Unapproved) {
+        if matches!(standing, ApprovalState::Unapproved) {
             notices.push(format!(
                 "what {0} asks for is not approved for this content; see `autohand skill approve {0}`",
                 skill.name
@@ -105,8 +105,8 @@ impl Script {
 
 /// Approved content runs from a copy, so that nothing can change it after the check. So does a CRLF
 /// checkout of an installed skill, which a shell could not read.
-fn content_to_copy(skill: &Skill, standing: Standing, courier: Courier<'_>) -> Option<Bundle> {
-    if let Standing::Approved(_, content) = standing {
+fn content_to_copy(skill: &Skill, standing: ApprovalState, courier: SkillFiles<'_>) -> Option<Bundle> {
+    if let ApprovalState::Approved(_, content) = standing {
         return Some(content);
     }
     let found = skill.pin.as_ref().and_then(|_| skill.on_disk(courier).ok())?;
@@ -136,7 +136,7 @@ fn bare(outer: &Setup, skill: &Skill) -> Setup {
         },
         unconfined: false,
         ask: None,
-        tenant: Some(Tenant::Skill(skill.folder.clone())),
+        tenant: Some(Owner::Skill(skill.folder.clone())),
         ..outer.clone()
     }
 }

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use tempfile::{NamedTempFile, TempDir};
 
 use super::bundle::Bundle;
-use super::source::Source;
+use super::source::SkillSource;
 use crate::broker::files;
 
 pub const LOCK_FILE: &str = "skill.lock.json";
@@ -23,7 +23,7 @@ pub const STAGING: &str = ".staging-";
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Pin {
     #[serde(flatten)]
-    pub source: Source,
+    pub source: SkillSource,
     pub commit: String,
     pub hash: String,
     /// The hash of what an install was replacing when it was killed.
@@ -35,7 +35,7 @@ pub struct Pin {
 }
 
 impl Pin {
-    pub fn new(source: Source, commit: String, content: &Bundle) -> Self {
+    pub fn new(source: SkillSource, commit: String, content: &Bundle) -> Self {
         Self { source, commit, hash: content.hash(), replacing: None, crlf: content.paths_with_crlf() }
     }
 
@@ -62,7 +62,7 @@ pub enum Installed {
 
 /// The folder that holds both.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Shelf(pub PathBuf);
+pub struct SkillDir(pub PathBuf);
 
 /// A name from a flag or a lock file becomes a folder's.
 pub fn check_name(name: &str) -> Result<()> {
@@ -73,7 +73,7 @@ pub fn check_name(name: &str) -> Result<()> {
     Ok(())
 }
 
-impl Shelf {
+impl SkillDir {
     pub fn skills(&self) -> PathBuf {
         self.0.join("skills")
     }

@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
-use super::bundle::{self, Bundle, Entry, Tally};
+use super::bundle::{self, Bundle, BundleEntry, Tally};
 use crate::broker::store::RunFolder;
 use crate::host::Host;
 use crate::scrub::secret;
@@ -31,7 +31,7 @@ const REPOSITORY_VARIABLES: [&str; 5] =
 
 /// It may come from a project's lock file, so every part is distrusted.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Source {
+pub struct SkillSource {
     pub url: String,
     #[serde(rename = "ref")]
     pub reference: Option<String>,
@@ -39,7 +39,7 @@ pub struct Source {
     pub path: String,
 }
 
-impl Source {
+impl SkillSource {
     pub fn parse(text: &str, path: &str) -> Result<Self> {
         let text = text.trim();
         // An `@` before the repository's path is a login's, and one that starts a name is a scope's.
@@ -81,13 +81,13 @@ impl Source {
 }
 
 /// The user's git, with their logins, in an empty repository of its own.
-pub struct Git<'a> {
+pub struct Fetcher<'a> {
     program: PathBuf,
     host: &'a Host,
     scratch: RunFolder,
 }
 
-impl<'a> Git<'a> {
+impl<'a> Fetcher<'a> {
     pub fn new(program: PathBuf, host: &'a Host) -> Result<Self> {
         let git = Self { program, host, scratch: RunFolder::create(host)? };
         git.run(&["init", "--quiet", "--bare", "--template=", "."], b"")?;
@@ -95,7 +95,7 @@ impl<'a> Git<'a> {
     }
 
     /// The commit that the source names now, and the skill in it.
-    pub fn fetch(&self, source: &Source) -> Result<(String, Bundle)> {
+    pub fn fetch(&self, source: &SkillSource) -> Result<(String, Bundle)> {
         let wanted = source.reference.as_deref().unwrap_or(DEFAULT_REF);
         let is_name =
             !wanted.is_empty() && !wanted.starts_with(['-', '+', '^']) && !wanted.contains([':', '*']);
@@ -153,8 +153,8 @@ impl<'a> Git<'a> {
             let (object, after) = rest.split_at_checked(size + 2).context("git's answer is cut short")?;
             let bytes = object[1..=size].to_vec();
             let entry = match mode {
-                "120000" => Entry::Link(String::from_utf8(bytes)?),
-                _ => Entry::File { bytes, is_executable: mode == "100755" },
+                "120000" => BundleEntry::Link(String::from_utf8(bytes)?),
+                _ => BundleEntry::File { bytes, is_executable: mode == "100755" },
             };
             entries.insert(path.into(), entry);
             rest = after;
@@ -248,13 +248,13 @@ mod tests {
             ("git@a.test:r.git@feature/x@2", "git@a.test:r.git", Some("feature/x@2"), "r"),
             ("ssh://git@a.test/@scope/r/", "ssh://git@a.test/@scope/r/", None, "r"),
         ] {
-            let source = Source::parse(text, "").unwrap();
+            let source = SkillSource::parse(text, "").unwrap();
             assert_eq!(
                 (source.url.as_str(), source.reference.as_deref(), source.name()),
                 (url, reference, name)
             );
         }
-        assert_eq!(Source::parse("https://a.test/r", "./a/review/SKILL.md").unwrap().name(), "review");
-        assert!(Source::parse("https://me:word@a.test/r", "").is_err());
+        assert_eq!(SkillSource::parse("https://a.test/r", "./a/review/SKILL.md").unwrap().name(), "review");
+        assert!(SkillSource::parse("https://me:word@a.test/r", "").is_err());
     }
 }

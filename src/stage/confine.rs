@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 
 use super::redirect::{hide, redirect};
-use super::slot::Slot;
+use super::slot::CopyDir;
 use crate::broker::store::create_private;
 use crate::broker::{Setup, as_setting, files};
 use crate::checkpoint::Waiting;
@@ -15,7 +15,7 @@ use crate::checkpoint::scope::{outermost, resolved};
 /// Leaves the jail nothing to write but the copy, and no way out.
 pub fn confine(
     setup: &mut Setup,
-    slot: &Slot,
+    slot: &CopyDir,
     originals: &[PathBuf],
     hidden: &[PathBuf],
     waiting: &mut Waiting<'_>,

@@ -12,9 +12,9 @@ use anyhow::{Context, Result};
 use autohand_sandbox::{Access, Policy, Rule, Verdict};
 
 use crate::broker::files;
-use crate::checkpoint::folder::{Folder, MAX_DEPTH, has_vanished};
-use crate::checkpoint::progress::Progress;
-use crate::checkpoint::tree::{Entry, Kind};
+use crate::checkpoint::folder::{MAX_DEPTH, OpenFolder, has_vanished};
+use crate::checkpoint::progress::WorkProgress;
+use crate::checkpoint::tree::{Entry, EntryKind};
 
 const MAX_BYTES_TO_REWRITE: u64 = 4 << 20;
 
@@ -25,13 +25,13 @@ pub struct Copier<'a> {
     pub originals: &'a [PathBuf],
     /// The copy of `/a/b` is `MIRROR/a/b`.
     pub mirror: &'a Path,
-    pub progress: &'a Progress,
+    pub progress: &'a WorkProgress,
     pub unreadable: Vec<PathBuf>,
 }
 
 /// Folders that tools fill with absolute paths.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Within {
+enum FolderKind {
     Project,
     Git,
     VirtualEnvironment,
@@ -41,24 +41,24 @@ enum Within {
 impl Copier<'_> {
     /// Copies what is in `from` into the empty folder `to`.
     pub fn copy(&mut self, from: &Path, to: &Path) -> Result<()> {
-        let open = |path| Folder::open(path).with_context(|| format!("cannot open {}", path.display()));
-        self.contents(&open(from)?, &open(to)?, from, Within::Project, 0)
+        let open = |path| OpenFolder::open(path).with_context(|| format!("cannot open {}", path.display()));
+        self.contents(&open(from)?, &open(to)?, from, FolderKind::Project, 0)
     }
 
     fn contents(
         &mut self,
-        from: &Folder,
-        to: &Folder,
+        from: &OpenFolder,
+        to: &OpenFolder,
         path: &Path,
-        outer: Within,
+        outer: FolderKind,
         depth: usize,
     ) -> Result<()> {
         let names = from.names().with_context(|| format!("cannot list {}", path.display()))?;
         let has = |name: &str| names.iter().any(|it| it == name);
         let within = match outer {
-            _ if has("HEAD") && has("objects") => Within::Git,
-            _ if depth > 0 && has("pyvenv.cfg") => Within::VirtualEnvironment,
-            _ if depth > 0 && has("CMakeCache.txt") && !has("CMakeLists.txt") => Within::CmakeBuild,
+            _ if has("HEAD") && has("objects") => FolderKind::Git,
+            _ if depth > 0 && has("pyvenv.cfg") => FolderKind::VirtualEnvironment,
+            _ if depth > 0 && has("CMakeCache.txt") && !has("CMakeLists.txt") => FolderKind::CmakeBuild,
             outer => outer,
         };
         for name in &names {
@@ -76,11 +76,11 @@ impl Copier<'_> {
 
     fn entry(
         &mut self,
-        from: &Folder,
-        to: &Folder,
+        from: &OpenFolder,
+        to: &OpenFolder,
         name: &OsStr,
         path: &Path,
-        within: Within,
+        within: FolderKind,
         depth: usize,
     ) -> Result<()> {
         let Some(entry) = from.look_at(name)? else { return Ok(()) };
@@ -96,24 +96,26 @@ impl Copier<'_> {
         };
         self.progress.count(entry.size)?;
         match (entry.kind, stand_in) {
-            (Kind::Folder, _) if depth >= MAX_DEPTH => self.unreadable.push(path.into()),
-            (Kind::Folder, _) => {
+            (EntryKind::Folder, _) if depth >= MAX_DEPTH => self.unreadable.push(path.into()),
+            (EntryKind::Folder, _) => {
                 let (from, mut to) = (from.enter(name)?, to.create_folder(name)?);
                 self.contents(&from, &to, path, within, depth + 1)?;
                 to.leave_with_mode(entry.mode)?;
             }
-            (Kind::Link, _) => to.create_link(name, &self.link_target(from.read_link(name)?))?,
-            (Kind::File, Some(stand_in)) => {
+            (EntryKind::Link, _) => to.create_link(name, &self.link_target(from.read_link(name)?))?,
+            (EntryKind::File, Some(stand_in)) => {
                 self.file(File::open(stand_in)?, to, &entry, names_paths(path, within))?
             }
-            (Kind::File, None) => self.file(from.open_file(name)?, to, &entry, names_paths(path, within))?,
+            (EntryKind::File, None) => {
+                self.file(from.open_file(name)?, to, &entry, names_paths(path, within))?
+            }
             _ => {}
         }
         Ok(())
     }
 
     /// The time is kept, so that builds stay warm.
-    fn file(&self, mut from: File, folder: &Folder, entry: &Entry, names_paths: bool) -> io::Result<()> {
+    fn file(&self, mut from: File, folder: &OpenFolder, entry: &Entry, names_paths: bool) -> io::Result<()> {
         let mut to = folder.create_file(&entry.name)?;
         if names_paths && entry.size <= MAX_BYTES_TO_REWRITE {
             let mut contents = Vec::new();
@@ -153,18 +155,20 @@ impl Copier<'_> {
 
 /// Whether a tool wrote this file, and would go back to the real workspace by it. Any other file
 /// stays as it is: in code, `/app` is as likely to be part of an address.
-fn names_paths(file: &Path, within: Within) -> bool {
+fn names_paths(file: &Path, within: FolderKind) -> bool {
     let name = file.file_name().unwrap_or_default().to_string_lossy();
     let is_in = |folder| file.parent().is_some_and(|parent| parent.ends_with(folder));
     match within {
         _ if name == ".git" || is_in("node_modules/.bin") => true,
-        Within::Project => false,
-        Within::Git => ["gitdir", "commondir", "alternates", "config", "config.worktree"].contains(&&*name),
-        Within::VirtualEnvironment => {
+        FolderKind::Project => false,
+        FolderKind::Git => {
+            ["gitdir", "commondir", "alternates", "config", "config.worktree"].contains(&&*name)
+        }
+        FolderKind::VirtualEnvironment => {
             is_in("bin")
                 || name.starts_with("__editable__")
                 || [".pth", ".egg-link", "direct_url.json"].iter().any(|ending| name.ends_with(ending))
         }
-        Within::CmakeBuild => true,
+        FolderKind::CmakeBuild => true,
     }
 }

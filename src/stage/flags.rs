@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use clap::{ArgGroup, ArgMatches, Args, Command, FromArgMatches};
 
-use super::product::Product;
+use super::product::PatchOutput;
 use super::{tmux, worktree};
 use crate::broker::settings::SandboxFlags;
 use crate::host::Host;
@@ -38,16 +38,16 @@ struct Given {
 
 /// Flattened into the agent's flags after the others, since it depends on some of those.
 #[derive(Clone, Debug, Default)]
-pub struct StageFlags {
+pub struct WorkAreaFlags {
     given: Given,
     is_json: bool,
     has_task: bool,
 }
 
-impl StageFlags {
+impl WorkAreaFlags {
     /// Whether stdout is kept for the stage's own result.
     pub fn takes_stdout(&self) -> bool {
-        matches!(self.product(), Some(Product::Patch | Product::Summary))
+        matches!(self.product(), Some(PatchOutput::Patch | PatchOutput::Summary))
     }
 
     pub fn works_on_a_copy(&self) -> bool {
@@ -64,12 +64,12 @@ impl StageFlags {
         name.map(|name| tmux::launch(&name, self.has_task, sandbox, host)).transpose()
     }
 
-    pub(super) fn product(&self) -> Option<Product> {
+    pub(super) fn product(&self) -> Option<PatchOutput> {
         match &self.given {
-            Given { output: Some(file), .. } => Some(Product::PatchIn(file.clone())),
-            Given { patch: true, .. } => Some(Product::Patch),
-            Given { dry_run: true, .. } if self.is_json => Some(Product::SummaryAsNotice),
-            Given { dry_run: true, .. } => Some(Product::Summary),
+            Given { output: Some(file), .. } => Some(PatchOutput::PatchIn(file.clone())),
+            Given { patch: true, .. } => Some(PatchOutput::Patch),
+            Given { dry_run: true, .. } if self.is_json => Some(PatchOutput::SummaryAsNotice),
+            Given { dry_run: true, .. } => Some(PatchOutput::Summary),
             _ => None,
         }
     }
@@ -83,7 +83,7 @@ impl StageFlags {
     }
 }
 
-impl Args for StageFlags {
+impl Args for WorkAreaFlags {
     fn augment_args(command: Command) -> Command {
         Given::augment_args(command)
             // The values have been taken out of the matches by the time they get here. Groups stay.
@@ -96,7 +96,7 @@ impl Args for StageFlags {
     }
 }
 
-impl FromArgMatches for StageFlags {
+impl FromArgMatches for WorkAreaFlags {
     fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
         Ok(Self {
             given: Given::from_arg_matches(matches)?,

@@ -15,27 +15,27 @@ use std::path::Path;
 
 use anyhow::{Result, bail};
 
-pub use self::flags::StageFlags;
-use self::preview::Preview;
+pub use self::flags::WorkAreaFlags;
+use self::preview::PatchRun;
 pub use self::product::print_patch;
 use crate::agent::Observer;
 use crate::broker::Setup;
-use crate::checkpoint::{History, Pauses, Session, Waiting};
+use crate::checkpoint::{History, Pauses, Recorder, Waiting};
 use crate::stop::Stop;
 
-pub struct Stage(Ground);
+pub struct WorkArea(Location);
 
-enum Ground {
+enum Location {
     /// The real files, with a checkpoint before each task.
-    Workspace(Box<RefCell<Session>>),
-    Copy(Box<Preview>),
+    Workspace(Box<RefCell<Recorder>>),
+    Copy(Box<PatchRun>),
 }
 
-impl Stage {
+impl WorkArea {
     /// Runs before the jail starts, and may point `setup` at another workspace. `also_written` are
     /// the folders that other jails of the session may write.
     pub fn prepare(
-        flags: &StageFlags,
+        flags: &WorkAreaFlags,
         setup: &mut Setup,
         also_written: &[String],
         stop: &Stop,
@@ -44,31 +44,31 @@ impl Stage {
         let waiting = &mut Waiting { stop: Some(stop), output };
         preview::rescue_abandoned(setup, waiting)?;
         if let Some(product) = flags.product() {
-            return Ok(Self(Ground::Copy(Preview::prepare(product, setup, waiting)?.into())));
+            return Ok(Self(Location::Copy(PatchRun::prepare(product, setup, waiting)?.into())));
         }
         if let Some(name) = flags.worktree_name(&setup.host) {
             worktree::enter(&name, setup, waiting)?;
         }
         let mut covered = setup.clone();
         covered.settings.filesystem.allow_write.extend_from_slice(also_written);
-        Ok(Self(Ground::Workspace(RefCell::new(Session::new(&covered)?).into())))
+        Ok(Self(Location::Workspace(RefCell::new(Recorder::new(&covered)?).into())))
     }
 
     /// The jail is up. An error keeps the task from starting.
     pub fn begin_task(&self, task: &str, stop: &Stop, output: &mut dyn Observer) -> Result<()> {
-        let Ground::Workspace(session) = &self.0 else { return Ok(()) };
+        let Location::Workspace(session) = &self.0 else { return Ok(()) };
         session.borrow_mut().begin(task, &mut Waiting { stop: Some(stop), output })
     }
 
     /// The model is done with the task, for whatever reason. In a one-shot run the jail has ended.
     pub fn end_task(&self, pauses: &Pauses, output: &mut dyn Observer) -> Result<()> {
-        let Ground::Workspace(session) = &self.0 else { return Ok(()) };
+        let Location::Workspace(session) = &self.0 else { return Ok(()) };
         session.borrow_mut().end(pauses, &mut Waiting { stop: None, output })
     }
 
     /// For a path that a fresh jail may write, and the one before it could not.
     pub fn cover(&self, path: &Path, setup: &Setup) -> Result<()> {
-        let Ground::Workspace(session) = &self.0 else {
+        let Location::Workspace(session) = &self.0 else {
             bail!("a run on a copy writes nothing but the copy")
         };
         session.borrow_mut().cover(path, setup)
@@ -76,7 +76,7 @@ impl Stage {
 
     /// For listing, showing and taking back tasks between them. `None` where no checkpoints are taken.
     pub fn with_history<T>(&self, work: impl FnOnce(&History) -> T) -> Option<T> {
-        let Ground::Workspace(session) = &self.0 else { return None };
+        let Location::Workspace(session) = &self.0 else { return None };
         Some(work(session.borrow().history()))
     }
 
@@ -84,14 +84,14 @@ impl Stage {
     pub fn finish(self, succeeded: bool, output: &mut dyn Observer) -> Result<()> {
         let waiting = &mut Waiting { stop: None, output };
         match self.0 {
-            Ground::Workspace(session) => {
+            Location::Workspace(session) => {
                 // The tasks are on record by now, so this is no failure of the run.
                 if let Err(error) = session.into_inner().close(waiting) {
                     waiting.output.notice(&format!("cannot tidy the checkpoints: {error:#}"));
                 }
                 Ok(())
             }
-            Ground::Copy(preview) => preview.finish(succeeded, waiting),
+            Location::Copy(preview) => preview.finish(succeeded, waiting),
         }
     }
 }

@@ -10,15 +10,15 @@ use serde::{Deserialize, Serialize};
 
 use super::confine::confine;
 use super::copy::Copier;
-use super::product::{Product, checked_output, deliver};
-use super::slot::{self, Slot};
-use crate::broker::programs::Programs;
+use super::product::{PatchOutput, checked_output, deliver};
+use super::slot::{self, CopyDir};
+use crate::broker::programs::TrustedPrograms;
 use crate::broker::store::{Store, create_private};
 use crate::broker::{Plan, Setup, files};
 use crate::checkpoint::folder::MAX_DEPTH;
 use crate::checkpoint::objects::Objects;
-use crate::checkpoint::patch::{Difference, Writer, find_git, listed, passed_over, start_of_paths};
-use crate::checkpoint::scan::{Earlier, Request, scan};
+use crate::checkpoint::patch::{Difference, PatchWriter, find_git, listed, passed_over, start_of_paths};
+use crate::checkpoint::scan::{Earlier, ScanRequest, scan};
 use crate::checkpoint::scope::{outermost, writable};
 use crate::checkpoint::tree::{self, Tree};
 use crate::checkpoint::{Style, Waiting, stored_path};
@@ -29,14 +29,14 @@ use crate::stop::Stopped;
 const FORMAT: u32 = 1;
 const UNFINISHED: &str = "unfinished-";
 
-pub struct Preview {
-    product: Product,
-    copy: Copy,
+pub struct PatchRun {
+    product: PatchOutput,
+    copy: WorkspaceCopy,
 }
 
-struct Copy {
-    slot: Slot,
-    start: Start,
+struct WorkspaceCopy {
+    slot: CopyDir,
+    start: CopyRecord,
     host: Host,
     git: PathBuf,
     /// Autohand's.
@@ -45,7 +45,7 @@ struct Copy {
 
 /// All that is needed to make the patch, also after a kill.
 #[derive(Serialize, Deserialize)]
-struct Start {
+struct CopyRecord {
     format: u32,
     /// The real one.
     #[serde(with = "stored_path")]
@@ -56,20 +56,20 @@ struct Start {
     snapshot: Tree,
 }
 
-impl Preview {
-    pub fn prepare(product: Product, setup: &mut Setup, waiting: &mut Waiting<'_>) -> Result<Self> {
+impl PatchRun {
+    pub fn prepare(product: PatchOutput, setup: &mut Setup, waiting: &mut Waiting<'_>) -> Result<Self> {
         ensure!(
             !setup.unconfined,
             "--patch and --dry-run need the sandbox, which is what keeps the workspace as it is"
         );
         let writable = writable(setup)?;
         let product = match product {
-            Product::PatchIn(file) => Product::PatchIn(checked_output(&file, &writable)?),
+            PatchOutput::PatchIn(file) => PatchOutput::PatchIn(checked_output(&file, &writable)?),
             product => product,
         };
         let workspace = setup.workspace.root.clone();
         let store = Store::open(&setup.host, &workspace, None)?;
-        let git = find_git(&Programs::new(
+        let git = find_git(&TrustedPrograms::new(
             &setup.host,
             [&writable[..], std::slice::from_ref(&store.home)].concat(),
         ))?;
@@ -86,10 +86,10 @@ impl Preview {
             policy.rules.iter().filter(|rule| matches!(rule.access, Access::Hidden | Access::StandIn(_)));
         let hidden: Vec<PathBuf> = hidden.map(|rule| rule.path.to_path_buf()).collect();
 
-        let slot = Slot::new(&store.home, &writable)?;
+        let slot = CopyDir::new(&store.home, &writable)?;
         let secret = hidden.iter().map(|path| slot.copy_of(path)).collect();
-        let start = Start { format: FORMAT, workspace, secret, snapshot: Tree::default() };
-        let mut copy = Copy { slot, start, host: setup.host.clone(), git, home: store.home.clone() };
+        let start = CopyRecord { format: FORMAT, workspace, secret, snapshot: Tree::default() };
+        let mut copy = WorkspaceCopy { slot, start, host: setup.host.clone(), git, home: store.home.clone() };
         copy.fill(&originals, &policy, &store.cache, waiting)?;
         if let Some(git) =
             git_folders.filter(|git| git.own == git.common && !git.own.starts_with(&copy.start.workspace))
@@ -102,7 +102,7 @@ impl Preview {
 
     pub fn finish(mut self, succeeded: bool, waiting: &mut Waiting<'_>) -> Result<()> {
         let copy = &mut self.copy;
-        let is_summary = matches!(self.product, Product::Summary | Product::SummaryAsNotice);
+        let is_summary = matches!(self.product, PatchOutput::Summary | PatchOutput::SummaryAsNotice);
         copy.slot.is_kept = true;
         let context = || format!("cannot make the patch; the task's work is in {}", copy.root().display());
         let style = if is_summary && succeeded { Style::Summary } else { Style::Patch };
@@ -110,7 +110,7 @@ impl Preview {
         let is_empty = patch.metadata()?.len() == 0;
         // Half a change must not reach a `git apply` that waits at the other end of a pipe.
         let delivered = if succeeded { deliver(&self.product, &mut patch, waiting) } else { Ok(()) };
-        if let (Product::PatchIn(file), false) = (&self.product, succeeded) {
+        if let (PatchOutput::PatchIn(file), false) = (&self.product, succeeded) {
             waiting.output.notice(&format!(
                 "{} was not written, so what is there is not from this run",
                 file.display()
@@ -124,7 +124,7 @@ impl Preview {
         } else if let Some(warning) = warning.filter(|_| style == Style::Patch) {
             waiting.output.notice(&warning);
             // A pipe has the only copy, and may have dropped a part of it by now.
-            if matches!(self.product, Product::Patch) {
+            if matches!(self.product, PatchOutput::Patch) {
                 let kept = copy.keep(patch, "whole-").with_context(context)?;
                 waiting.output.notice(&format!("the whole patch is kept: {}", kept.display()));
             }
@@ -138,17 +138,18 @@ impl Preview {
 pub fn rescue_abandoned(setup: &Setup, waiting: &mut Waiting<'_>) -> Result<()> {
     let (host, home) = (&setup.host, Store::open(&setup.host, &setup.workspace.root, None)?.home);
     let writable = writable(setup)?;
-    for mut slot in Slot::abandoned(&home, &writable) {
+    for mut slot in CopyDir::abandoned(&home, &writable) {
         // With no such file, the task never started.
         slot.is_kept = !matches!(slot.start_file().try_exists(), Ok(false));
         let Ok(json) = fs::read(slot.start_file()) else { continue };
-        let Some(start) = serde_json::from_slice::<Start>(&json).ok().filter(|it| it.format == FORMAT) else {
+        let Some(start) = serde_json::from_slice::<CopyRecord>(&json).ok().filter(|it| it.format == FORMAT)
+        else {
             continue;
         };
         let in_reach =
             [&writable[..], &[home.clone(), start.workspace.clone(), slot.folder.clone()]].concat();
-        let Ok(git) = find_git(&Programs::new(host, in_reach)) else { continue };
-        let mut copy = Copy { slot, start, host: host.clone(), git, home: home.clone() };
+        let Ok(git) = find_git(&TrustedPrograms::new(host, in_reach)) else { continue };
+        let mut copy = WorkspaceCopy { slot, start, host: host.clone(), git, home: home.clone() };
         let rescued = copy.patch(Style::Patch, waiting).and_then(|(patch, _)| {
             let is_empty = patch.metadata()?.len() == 0;
             (!is_empty).then(|| copy.keep(patch, UNFINISHED)).transpose()
@@ -168,7 +169,7 @@ pub fn rescue_abandoned(setup: &Setup, waiting: &mut Waiting<'_>) -> Result<()> 
     Ok(())
 }
 
-impl Copy {
+impl WorkspaceCopy {
     fn root(&self) -> PathBuf {
         self.slot.copy_of(&self.start.workspace)
     }
@@ -211,7 +212,7 @@ impl Copy {
 
     /// A submodule's git folder counts only if it names its worktree, and its config's stand-in does not.
     fn point_back(&self, git_folder: &Path) -> io::Result<()> {
-        let entry = git::Entry::new("core", "worktree", self.root().as_os_str().as_encoded_bytes());
+        let entry = git::ConfigEntry::new("core", "worktree", self.root().as_os_str().as_encoded_bytes());
         let mut config = File::options().append(true).open(self.slot.copy_of(git_folder).join("config"))?;
         config.write_all(&[&b"\n"[..], &git::write(&[entry])].concat())
     }
@@ -219,7 +220,7 @@ impl Copy {
     fn snapshot(&self, earlier: Earlier<'_>, waiting: &mut Waiting<'_>) -> Result<Tree> {
         let (root, objects) = (self.root(), self.objects());
         let skipped = &[root.join(".git")];
-        let request = Request {
+        let request = ScanRequest {
             roots: std::slice::from_ref(&root),
             workspace: &root,
             skipped,
@@ -231,14 +232,19 @@ impl Copy {
 
     /// With a warning, if `git apply` in the current folder would take only a part of it.
     fn patch(&self, style: Style, waiting: &mut Waiting<'_>) -> Result<(File, Option<String>)> {
-        let (Start { snapshot, secret, .. }, root, objects) = (&self.start, self.root(), &self.objects());
+        let (CopyRecord { snapshot, secret, .. }, root, objects) =
+            (&self.start, self.root(), &self.objects());
         let end = self.snapshot(Earlier::Pattern(snapshot), waiting)?;
         let changes = tree::changes(Path::new(""), snapshot, &end, objects)?;
         let difference =
             Difference::sort(changes, std::slice::from_ref(&root), |it| files::is_within_any(it, secret));
         difference.notes(&root).iter().for_each(|note| waiting.output.notice(note));
-        let writer =
-            Writer { git: &self.git, objects, scratch: &self.slot.folder, mirror: Some(&self.slot.mirror()) };
+        let writer = PatchWriter {
+            git: &self.git,
+            objects,
+            scratch: &self.slot.folder,
+            mirror: Some(&self.slot.mirror()),
+        };
         let (workspace, start) = (&self.start.workspace, start_of_paths(&self.start.workspace));
         let real =
             difference.shown.iter().filter_map(|it| Some(workspace.join(it.path.strip_prefix(&root).ok()?)));
@@ -258,7 +264,7 @@ impl Copy {
     }
 }
 
-impl Drop for Copy {
+impl Drop for WorkspaceCopy {
     /// Removes what the broker has kept for the copy. What it has quarantined stays.
     fn drop(&mut self) {
         let Ok(store) = Store::open(&self.host, &self.root(), None) else { return };

@@ -7,11 +7,11 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 
-use crate::broker::Route;
+use crate::broker::ResolvedPath;
 use crate::checkpoint::Waiting;
 use crate::ui::inert;
 
-pub enum Product {
+pub enum PatchOutput {
     Patch,
     PatchIn(PathBuf),
     Summary,
@@ -22,7 +22,7 @@ pub enum Product {
 pub fn checked_output(file: &Path, writable: &[PathBuf]) -> Result<PathBuf> {
     let context = || format!("cannot use --output {}", file.display());
     let file = std::path::absolute(file).with_context(context)?;
-    let route = Route::to(&file).with_context(context)?;
+    let route = ResolvedPath::to(&file).with_context(context)?;
     if let Some(link) = route.link_within(writable) {
         bail!("{}: {} is a link that a jail could have written", context(), link.display());
     }
@@ -31,15 +31,15 @@ pub fn checked_output(file: &Path, writable: &[PathBuf]) -> Result<PathBuf> {
     Ok(file)
 }
 
-pub fn deliver(product: &Product, patch: &mut File, waiting: &mut Waiting<'_>) -> Result<()> {
+pub fn deliver(product: &PatchOutput, patch: &mut File, waiting: &mut Waiting<'_>) -> Result<()> {
     match product {
-        Product::Patch | Product::Summary => {
+        PatchOutput::Patch | PatchOutput::Summary => {
             print_patch(patch.try_clone()?).context("cannot write to stdout")
         }
-        Product::PatchIn(file) => {
+        PatchOutput::PatchIn(file) => {
             save(patch, file).with_context(|| format!("cannot write {}", file.display()))
         }
-        Product::SummaryAsNotice => {
+        PatchOutput::SummaryAsNotice => {
             let summary = io::read_to_string(patch)?;
             if !summary.is_empty() {
                 waiting.output.notice(&format!("the task would change:\n{}", summary.trim_end()));

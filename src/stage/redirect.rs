@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
-use crate::broker::programs::Programs;
+use crate::broker::programs::TrustedPrograms;
 use crate::broker::{Origin, Setup, Workspace, as_setting};
 use crate::checkpoint::scope::{resolved, writable};
 
@@ -28,7 +28,7 @@ pub fn redirect(setup: &mut Setup, moved: &dyn Fn(&Path) -> Option<PathBuf>) -> 
     let mut credentials = in_both_places(&setup.settings.credentials.files, "credentials.files")?;
     let config_file = resolved(setup, setup.config_file.as_slice(), &[], "")?.pop();
     credentials.extend(config_file.and_then(|file| moved(&file)).map(|file| as_setting(&file)).transpose()?);
-    let programs = Programs::new(&setup.host, writable(setup)?);
+    let programs = TrustedPrograms::new(&setup.host, writable(setup)?);
 
     let Setup { host, workspace, flags, settings, .. } = setup;
     (settings.filesystem.deny_read, settings.filesystem.deny_write) = (deny_read, deny_write);

@@ -6,27 +6,26 @@
 //! start.json   written once the copy is whole
 //! ```
 
-use std::fs;
-use std::io;
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 use anyhow::{Context, Result};
 
-use crate::broker::claim::Claim;
+use crate::broker::claim::FolderLock;
 use crate::broker::files;
 use crate::broker::store::{create_private, is_private};
-use crate::checkpoint::folder::Folder;
+use crate::checkpoint::folder::OpenFolder;
 
 const START_FILE: &str = "start.json";
 
-pub struct Slot {
+pub struct CopyDir {
     pub folder: PathBuf,
     /// It holds work that is nowhere else.
     pub is_kept: bool,
-    _claim: Claim,
+    _claim: FolderLock,
 }
 
-impl Slot {
+impl CopyDir {
     /// `home` is autohand's, and `writable` what a jail of this workspace could write.
     pub fn new(home: &Path, writable: &[PathBuf]) -> Result<Self> {
         let mut parents =
@@ -34,14 +33,14 @@ impl Slot {
         let parent =
             parents.next().context("there is no private folder for a copy of the workspace; set TMPDIR")?;
         let folder = tempfile::Builder::new().prefix("").tempdir_in(parent)?.keep();
-        Ok(Self { _claim: Claim::on_new(&folder)?, folder, is_kept: false })
+        Ok(Self { _claim: FolderLock::on_new(&folder)?, folder, is_kept: false })
     }
 
     /// Those of runs that were killed.
     pub fn abandoned(home: &Path, writable: &[PathBuf]) -> Vec<Self> {
         let parents = parents(home, writable).filter(|parent| is_private(parent));
         let claimed =
-            parents.flat_map(|parent| Claim::on_abandoned(&parent, |it| it.join(START_FILE).exists()));
+            parents.flat_map(|parent| FolderLock::on_abandoned(&parent, |it| it.join(START_FILE).exists()));
         claimed.map(|(folder, _claim)| Self { folder, is_kept: true, _claim }).collect()
     }
 
@@ -58,7 +57,7 @@ impl Slot {
     }
 }
 
-impl Drop for Slot {
+impl Drop for CopyDir {
     fn drop(&mut self) {
         if !self.is_kept {
             // First, or a copy that is half removed would pass for a task's work.
@@ -69,7 +68,7 @@ impl Drop for Slot {
 }
 
 pub fn remove(path: &Path) -> io::Result<()> {
-    Folder::holding(path).and_then(|(parent, name)| parent.remove_all(name))
+    OpenFolder::holding(path).and_then(|(parent, name)| parent.remove_all(name))
 }
 
 /// Autohand's home itself is refused as a workspace. The temp folder comes second, being often in memory.

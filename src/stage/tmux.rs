@@ -14,7 +14,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
-use crate::broker::programs::Programs;
+use crate::broker::programs::TrustedPrograms;
 use crate::broker::settings::SandboxFlags;
 use crate::broker::store::Store;
 use crate::broker::{Workspace, files, path_from_setting};
@@ -30,7 +30,7 @@ const TMUX_VARIABLES: [&str; 4] = ["TERM", "TERM_PROGRAM", "TMUX", "TMUX_PANE"];
 const MAX_JOB_BYTES: u64 = 64 << 20;
 
 #[derive(Serialize, Deserialize)]
-struct Job {
+struct TmuxJob {
     arguments: Vec<OsString>,
     env: Vec<(OsString, OsString)>,
     directory: OsString,
@@ -50,7 +50,7 @@ pub fn launch(worktree: &str, has_task: bool, flags: &SandboxFlags, host: &Host)
         let path = path_from_setting(&text, "sandbox.filesystem.allowWrite", &host.home, &workspace.root)?;
         writable.extend(path.canonicalize());
     }
-    let programs = Programs::new(host, writable);
+    let programs = TrustedPrograms::new(host, writable);
     let tmux = programs
         .find("tmux")
         .context("--tmux needs tmux, and there is none on PATH outside the writable folders")?;
@@ -65,7 +65,7 @@ pub fn launch(worktree: &str, has_task: bool, flags: &SandboxFlags, host: &Host)
     let mut env = host.env.clone();
     env.insert(WORKTREE_VARIABLE.into(), worktree.into());
     let (arguments, directory) = (std::env::args_os().skip(1).collect(), std::env::current_dir()?.into());
-    let job = Job { arguments, env: env.into_iter().collect(), directory, stdin };
+    let job = TmuxJob { arguments, env: env.into_iter().collect(), directory, stdin };
     let mut file = tempfile::Builder::new().prefix("tmux-").tempfile_in(&store.home)?;
     file.write_all(&serde_json::to_vec(&job)?)?;
 
@@ -93,7 +93,7 @@ fn piped_task() -> Result<String> {
 /// Runs in the session, and keeps it open afterwards so that the answer can be read.
 pub fn run_job(file: &Path, host: &Host) -> Result<u8> {
     let read =
-        || anyhow::Ok(serde_json::from_slice::<Job>(&files::read_last_unfollowed(file, MAX_JOB_BYTES)?)?);
+        || anyhow::Ok(serde_json::from_slice::<TmuxJob>(&files::read_last_unfollowed(file, MAX_JOB_BYTES)?)?);
     let job = read().with_context(|| format!("cannot read {}", file.display()))?;
     std::fs::remove_file(file)?;
     let mut command = Command::new(std::env::current_exe()?);

@@ -11,9 +11,9 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 
 use super::redirect::{hide, redirect};
-use crate::broker::programs::Programs;
+use crate::broker::programs::TrustedPrograms;
 use crate::broker::settings::{Filesystem, NetworkMode, SandboxFlags, SandboxSettings};
-use crate::broker::{About, Broker, Exit, Place, Program, Request, Setup, Streams, Workspace, files};
+use crate::broker::{Broker, Exit, Place, Program, Purpose, Request, Setup, Streams, Workspace, files};
 use crate::checkpoint::Waiting;
 use crate::checkpoint::scope::{resolved, writable};
 use crate::stop::TICK;
@@ -65,7 +65,7 @@ pub fn enter(name: &str, setup: &mut Setup, waiting: &mut Waiting<'_>) -> Result
             "the worktree {} has files and no index; run `git reset` there, or remove it",
             folder.display()
         );
-        Git::start(setup, worktree.clone(), None)?
+        WorktreeGit::start(setup, worktree.clone(), None)?
             .run(&["reset", "--quiet", "--hard"].map(OsStr::new), waiting)?;
     }
     let state = if is_new {
@@ -107,7 +107,7 @@ fn present_branch(name: &str, git_folder: &Path, folder: &Path) -> Result<String
 }
 
 fn add(name: &str, folder: &Path, setup: &Setup, waiting: &mut Waiting<'_>) -> Result<()> {
-    let git = Git::start(setup, setup.workspace.clone(), Some(folder))?;
+    let git = WorktreeGit::start(setup, setup.workspace.clone(), Some(folder))?;
     let mut names =
         |revision: &str| git.run(&["rev-parse", "--verify", revision].map(OsStr::new), waiting).is_ok();
     let (has_branch, has_commit) = (names(&format!("refs/heads/{name}")), names("HEAD^{commit}"));
@@ -119,19 +119,19 @@ fn add(name: &str, folder: &Path, setup: &Setup, waiting: &mut Waiting<'_>) -> R
     git.run(&[&["worktree", "add", "--quiet", "--no-checkout"].map(OsStr::new)[..], &place].concat(), waiting)
 }
 
-struct Git {
+struct WorktreeGit {
     broker: Broker,
     program: PathBuf,
     directory: PathBuf,
 }
 
-impl Git {
+impl WorktreeGit {
     /// The user's limits are for the task: a checkout has to write every tracked file.
     fn start(setup: &Setup, workspace: Workspace, added: Option<&Path>) -> Result<Self> {
         let directory = workspace.root.clone();
         let Setup { flags, settings, .. } = setup;
         let mut host = setup.host.clone();
-        let trusted = Programs::new(&host, writable(setup)?);
+        let trusted = TrustedPrograms::new(&host, writable(setup)?);
         host.env.insert("PATH".into(), trusted.search_path());
         let broker = Broker::start(Setup {
             ask: None,
@@ -175,7 +175,7 @@ impl Git {
                 stdout: stderr.try_clone()?.into(),
                 stderr: stderr.into(),
             },
-            about: About::Command("git worktree add".into()),
+            about: Purpose::Command("git worktree add".into()),
         })?;
         let reader = std::thread::spawn(move || {
             let mut start = Vec::new();

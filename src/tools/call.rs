@@ -11,7 +11,7 @@ use super::Tool;
 use crate::memory;
 
 pub enum Call {
-    Run(Run),
+    Run(RunCommand),
     JobOutput(JobId),
     JobStop(JobId),
     File { tool: Tool, path: PathBuf, operation: Operation },
@@ -49,7 +49,7 @@ pub fn fields_of(arguments: &str) -> Result<Map<String, Value>, String> {
 /// in the wrong place.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Run {
+pub struct RunCommand {
     pub command: String,
     pub directory: Option<PathBuf>,
     pub timeout: Option<NonZeroU64>,
@@ -67,15 +67,15 @@ pub struct JobId {
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Note {
+struct SaveMemory {
     fact: String,
     #[serde(default)]
-    scope: Scope,
+    scope: MemoryScope,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "lowercase")]
-enum Scope {
+enum MemoryScope {
     #[default]
     Project,
     User,
@@ -147,11 +147,11 @@ impl Call {
                 typed(fields.into()).map(if tool == Tool::JobStop { Self::JobStop } else { Self::JobOutput })
             }
             Tool::SaveMemory => {
-                let Note { fact, scope } = typed(fields.into())?;
+                let SaveMemory { fact, scope } = typed(fields.into())?;
                 let line = memory::line_for(&fact)?;
                 Ok(match scope {
-                    Scope::User => Self::UserMemory(line),
-                    Scope::Project => {
+                    MemoryScope::User => Self::UserMemory(line),
+                    MemoryScope::Project => {
                         let path = memory::project_folder(workspace).join(memory::FILE_NAME);
                         Self::File { tool, path, operation: Operation::AddNote { line } }
                     }

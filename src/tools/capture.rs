@@ -53,9 +53,9 @@ impl Clipped {
 
 /// A pipe that a thread keeps empty until its last writer is gone, so that a daemon which
 /// outlives its command neither blocks nor dies of SIGPIPE.
-pub struct Capture(Arc<Shared>);
+pub struct Capture(Arc<CapturedPipe>);
 
-struct Shared {
+struct CapturedPipe {
     pipe: PipeReader,
     output: Mutex<Clipped>,
 }
@@ -64,7 +64,7 @@ impl Capture {
     pub fn start(limit: usize) -> io::Result<(Self, PipeWriter)> {
         let (pipe, writer) = io::pipe()?;
         fcntl(&pipe, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
-        let shared = Arc::new(Shared { pipe, output: Mutex::new(Clipped::new(limit)) });
+        let shared = Arc::new(CapturedPipe { pipe, output: Mutex::new(Clipped::new(limit)) });
         let pump = Arc::clone(&shared);
         std::thread::Builder::new().spawn(move || {
             loop {
@@ -112,7 +112,7 @@ enum Flow {
     Closed,
 }
 
-impl Shared {
+impl CapturedPipe {
     fn lock(&self) -> MutexGuard<'_, Clipped> {
         self.output.lock().unwrap_or_else(PoisonError::into_inner)
     }

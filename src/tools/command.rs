@@ -8,8 +8,8 @@ use std::time::{Duration, Instant};
 use nix::sys::signal::Signal;
 
 use super::capture::Capture;
-use super::{Context, Outcome, Problem, Status};
-use crate::broker::{About, Broker, Exit, Place, Process, Program, Request, Stream, Streams};
+use super::{Outcome, Status, ToolContext, ToolError};
+use crate::broker::{Broker, Exit, Place, Process, Program, Purpose, Request, Stream, Streams};
 use crate::stop::{Stop, Stopped, TICK};
 
 const MAX_OUTPUT_BYTES: usize = 30_000;
@@ -18,15 +18,15 @@ const TIMED_OUT: i32 = 124;
 /// For traps to run after a signal, and for a killed tree to be gone.
 pub const GRACE: Duration = Duration::from_secs(2);
 
-pub struct Running {
+pub struct RunningCommand {
     pub process: Arc<Process>,
     pub line: String,
     /// Stdout and stderr share one pipe, which keeps them in order.
     output: Capture,
 }
 
-impl Running {
-    pub fn start(broker: &Broker, line: &str, directory: PathBuf, place: Place) -> Result<Self, Problem> {
+impl RunningCommand {
+    pub fn start(broker: &Broker, line: &str, directory: PathBuf, place: Place) -> Result<Self, ToolError> {
         Self::start_with(broker, &[], line, directory, place)
     }
 
@@ -37,7 +37,7 @@ impl Running {
         line: &str,
         directory: PathBuf,
         place: Place,
-    ) -> Result<Self, Problem> {
+    ) -> Result<Self, ToolError> {
         let setter = variables.first().map(|_| "/usr/bin/env".into());
         let variables = variables.iter().map(|(name, value)| format!("{name}={value}").into());
         let words = setter.into_iter().chain(variables).chain(broker.shell()).chain([line.into()]);
@@ -51,7 +51,7 @@ impl Running {
         line: &str,
         directory: PathBuf,
         place: Place,
-    ) -> Result<Self, Problem> {
+    ) -> Result<Self, ToolError> {
         let (output, writer) = Capture::start(MAX_OUTPUT_BYTES)?;
         let streams =
             Streams { stdin: Stream::Null, stdout: writer.try_clone()?.into(), stderr: writer.into() };
@@ -61,7 +61,7 @@ impl Running {
             directory,
             place,
             streams,
-            about: About::Command(line.into()),
+            about: Purpose::Command(line.into()),
         })?;
         Ok(Self { process, line: line.into(), output })
     }
@@ -69,10 +69,10 @@ impl Running {
     /// The model can shorten the user's limit, but not lengthen it. `show` gets lines as they come.
     pub fn finish(
         self,
-        context: Context<'_>,
+        context: ToolContext<'_>,
         timeout: Option<Duration>,
         show: &mut dyn FnMut(&str),
-    ) -> Result<Outcome, Problem> {
+    ) -> Result<Outcome, ToolError> {
         let limit = timeout.unwrap_or(Duration::MAX).min(context.time_limit);
         let exit = match wait(&self.process, context.stop, limit, &mut || show(&self.output.peek_lines())) {
             Ok(exit) => exit,
@@ -90,15 +90,15 @@ impl Running {
     }
 
     /// What the command had printed by then is kept.
-    fn abandon(self, problem: Problem) -> Result<Outcome, Problem> {
-        if let Problem::Fatal(error) = &problem
+    fn abandon(self, problem: ToolError) -> Result<Outcome, ToolError> {
+        if let ToolError::Fatal(error) = &problem
             && let Some(Stopped::Signal(signal)) = error.downcast_ref()
         {
             self.process.signal_group(*signal);
             _ = self.process.wait(GRACE);
         }
         self.process.kill_tree();
-        let Problem::Fatal(error) = problem else { return Err(problem) };
+        let ToolError::Fatal(error) = problem else { return Err(problem) };
         let output = self.report(&format!("stopped: {error:#}"));
         Ok(Outcome { ending: Some(error), ..Outcome::new(Status::Failed, output) })
     }
@@ -117,7 +117,7 @@ pub fn wait(
     stop: &Stop,
     limit: Duration,
     meanwhile: &mut dyn FnMut(),
-) -> Result<Option<Exit>, Problem> {
+) -> Result<Option<Exit>, ToolError> {
     let start = Instant::now();
     while start.elapsed() < limit {
         let exit = process.wait(TICK)?;

@@ -7,9 +7,9 @@ use std::path::{Path, PathBuf};
 use super::call::Operation;
 use super::capture::Capture;
 use super::command::{GRACE, describe, wait};
-use super::{Context, Problem, worker};
+use super::{ToolContext, ToolError, worker};
 use crate::broker::files::normalised;
-use crate::broker::{About, Place, Program, Request, Stream, Streams};
+use crate::broker::{Place, Program, Purpose, Request, Stream, Streams};
 use crate::permissions::PathPattern;
 
 /// Room for the worker's largest answer with every byte escaped.
@@ -17,41 +17,41 @@ const MAX_ANSWER_BYTES: usize = 512 << 10;
 const MAX_PATH_BYTES: usize = 4096;
 
 #[derive(Clone, Copy)]
-pub struct Files<'a>(pub Context<'a>);
+pub struct Files<'a>(pub ToolContext<'a>);
 
 impl Files<'_> {
     /// Where `path` really leads, if the jail sees anything there.
-    pub fn find(self, path: &Path) -> Result<Option<PathBuf>, Problem> {
+    pub fn find(self, path: &Path) -> Result<Option<PathBuf>, ToolError> {
         Ok(Some(self.ask(path, Operation::Find)?).filter(|found| !found.is_empty()).map(PathBuf::from))
     }
 
-    pub fn read_whole(self, path: &Path) -> Result<String, Problem> {
+    pub fn read_whole(self, path: &Path) -> Result<String, ToolError> {
         self.ask(path, Operation::ReadWhole)
     }
 
-    pub fn list_notes(self, folder: &Path) -> Result<Vec<String>, Problem> {
+    pub fn list_notes(self, folder: &Path) -> Result<Vec<String>, ToolError> {
         Ok(self.ask(folder, Operation::ListNotes)?.lines().map(String::from).collect())
     }
 
     /// Folders end in a slash.
-    pub fn list_paths(self, folder: &Path, withheld: Vec<PathPattern>) -> Result<Vec<String>, Problem> {
+    pub fn list_paths(self, folder: &Path, withheld: Vec<PathPattern>) -> Result<Vec<String>, ToolError> {
         Ok(self.request(folder, Operation::ListPaths, withheld, None)?.lines().map(String::from).collect())
     }
 
     /// As `read_file` gives it.
-    pub fn read_start(self, path: &Path) -> Result<String, Problem> {
+    pub fn read_start(self, path: &Path) -> Result<String, ToolError> {
         self.ask(path, Operation::ReadFile { offset: None, limit: None })
     }
 
-    pub(super) fn resolve(self, path: &Path) -> Result<PathBuf, Problem> {
+    pub(super) fn resolve(self, path: &Path) -> Result<PathBuf, ToolError> {
         Ok(normalised(self.ask(path, Operation::Resolve)?.as_ref()))
     }
 
-    pub(super) fn resolve_folder(self, path: &Path) -> Result<PathBuf, Problem> {
+    pub(super) fn resolve_folder(self, path: &Path) -> Result<PathBuf, ToolError> {
         Ok(normalised(self.ask(path, Operation::ResolveFolder)?.as_ref()))
     }
 
-    fn ask(self, path: &Path, operation: Operation) -> Result<String, Problem> {
+    fn ask(self, path: &Path, operation: Operation) -> Result<String, ToolError> {
         self.request(path, operation, Vec::new(), None)
     }
 
@@ -62,13 +62,13 @@ impl Files<'_> {
         operation: Operation,
         withheld: Vec<PathPattern>,
         written: Option<&Path>,
-    ) -> Result<String, Problem> {
-        let Context { broker, workspace, stop, time_limit } = self.0;
+    ) -> Result<String, ToolError> {
+        let ToolContext { broker, workspace, stop, time_limit } = self.0;
         if path.as_os_str().len() > MAX_PATH_BYTES {
-            return Err(Problem::Failed(format!("the path is longer than {MAX_PATH_BYTES} bytes")));
+            return Err(ToolError::Failed(format!("the path is longer than {MAX_PATH_BYTES} bytes")));
         }
         let path = if path.as_os_str().is_empty() { Path::new(".") } else { path };
-        let request = worker::Request { path: path.into(), operation, withheld };
+        let request = worker::FileRequest { path: path.into(), operation, withheld };
         let request = serde_json::to_vec(&request).map_err(io::Error::from)?;
 
         let (stdin, mut feed) = io::pipe()?;
@@ -80,7 +80,7 @@ impl Files<'_> {
             directory: workspace.cwd.clone(),
             place: Place::Jail,
             streams: Streams { stdin: stdin.into(), stdout: stdout.into(), stderr: Stream::Null },
-            about: written.map_or_else(|| About::Read(path.into()), |path| About::Write(path.into())),
+            about: written.map_or_else(|| Purpose::Read(path.into()), |path| Purpose::Write(path.into())),
         })?;
 
         let exit = wait(&process, stop, time_limit, &mut || {}).inspect_err(|_| {
@@ -91,10 +91,10 @@ impl Files<'_> {
             process.kill_tree();
         })?;
         let exit =
-            exit.ok_or_else(|| Problem::Failed(format!("timed out after {} s", time_limit.as_secs())))?;
-        match serde_json::from_str::<worker::Answer>(&answer.take()) {
-            Ok(answer) => answer.map_err(Problem::Failed),
-            Err(_) => Err(Problem::Failed(format!("the file tool gave no answer ({})", describe(exit)))),
+            exit.ok_or_else(|| ToolError::Failed(format!("timed out after {} s", time_limit.as_secs())))?;
+        match serde_json::from_str::<worker::FileAnswer>(&answer.take()) {
+            Ok(answer) => answer.map_err(ToolError::Failed),
+            Err(_) => Err(ToolError::Failed(format!("the file tool gave no answer ({})", describe(exit)))),
         }
     }
 }

@@ -6,8 +6,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
-use super::command::{GRACE, Running, describe};
-use super::{Outcome, Problem, Status};
+use super::command::{GRACE, RunningCommand, describe};
+use super::{Outcome, Status, ToolError};
 use crate::broker::{Exit, Process};
 
 /// Each holds a pipe, a thread and a buffer.
@@ -20,7 +20,7 @@ pub struct Jobs {
 }
 
 struct Job {
-    running: Running,
+    running: RunningCommand,
     timer: Option<Timer>,
 }
 
@@ -57,11 +57,11 @@ impl Job {
 impl Jobs {
     pub fn add(
         &mut self,
-        start: impl FnOnce() -> Result<Running, Problem>,
+        start: impl FnOnce() -> Result<RunningCommand, ToolError>,
         timeout: Option<Duration>,
-    ) -> Result<Outcome, Problem> {
+    ) -> Result<Outcome, ToolError> {
         if self.jobs.len() == MAX_JOBS {
-            return Err(Problem::Failed(format!(
+            return Err(ToolError::Failed(format!(
                 "there are {MAX_JOBS} jobs already; release some with job_stop"
             )));
         }
@@ -87,14 +87,14 @@ impl Jobs {
         self.jobs.iter().map(view).collect()
     }
 
-    pub fn output(&self, id: u32) -> Result<Outcome, Problem> {
+    pub fn output(&self, id: u32) -> Result<Outcome, ToolError> {
         let job = self.jobs.get(&id).ok_or_else(|| unknown(id))?;
         let exit = job.running.process.wait(Duration::ZERO)?;
         let state = exit.map_or_else(|| "still running".into(), |exit| job.describe(exit));
         Ok(Outcome::new(Status::Ok, job.running.report(&state)))
     }
 
-    pub fn stop(&mut self, id: u32) -> Result<Outcome, Problem> {
+    pub fn stop(&mut self, id: u32) -> Result<Outcome, ToolError> {
         let job = self.jobs.remove(&id).ok_or_else(|| unknown(id))?;
         let running = &job.running;
         // Asked first, so that a server can remove its lock files.
@@ -108,7 +108,7 @@ impl Jobs {
     }
 }
 
-fn kill_after(running: &Running, timeout: Duration) -> std::io::Result<Timer> {
+fn kill_after(running: &RunningCommand, timeout: Duration) -> std::io::Result<Timer> {
     let (armed, called_off) = mpsc::channel();
     let timer = Timer { fired: Arc::default(), _armed: armed };
     let (process, fired) = (Arc::clone(&running.process), Arc::clone(&timer.fired));
@@ -122,6 +122,6 @@ fn kill_after(running: &Running, timeout: Duration) -> std::io::Result<Timer> {
     Ok(timer)
 }
 
-fn unknown(id: u32) -> Problem {
-    Problem::Failed(format!("there is no job {id}"))
+fn unknown(id: u32) -> ToolError {
+    ToolError::Failed(format!("there is no job {id}"))
 }

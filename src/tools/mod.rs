@@ -16,11 +16,11 @@ use std::time::Duration;
 use serde::Serialize;
 
 pub use self::capture::{Capture, Clipped};
-pub use self::command::Running;
+pub use self::command::RunningCommand;
 pub use self::files::Files;
 pub use self::jobs::JobView;
 pub use self::name::Tool;
-pub use self::toolbox::{Occasion, Toolbox};
+pub use self::toolbox::{CallContext, Toolbox};
 use crate::agent::Observer;
 use crate::broker::explain::Ruling;
 use crate::broker::{Broker, Setup, Workspace};
@@ -70,12 +70,12 @@ impl Outcome {
     }
 }
 
-impl From<Problem> for Outcome {
-    fn from(problem: Problem) -> Self {
+impl From<ToolError> for Outcome {
+    fn from(problem: ToolError) -> Self {
         match problem {
-            Problem::Failed(reason) => Self::new(Status::Failed, format!("Error: {reason}")),
-            Problem::Denied(reason) => Self::new(Status::Denied, format!("Denied: {reason}.")),
-            Problem::Fatal(error) => {
+            ToolError::Failed(reason) => Self::new(Status::Failed, format!("Error: {reason}")),
+            ToolError::Denied(reason) => Self::new(Status::Denied, format!("Denied: {reason}.")),
+            ToolError::Fatal(error) => {
                 let outcome = Self::new(Status::Failed, format!("Error: {error:#}"));
                 Self { ending: Some(error), ..outcome }
             }
@@ -84,7 +84,7 @@ impl From<Problem> for Outcome {
 }
 
 #[derive(Debug)]
-pub enum Problem {
+pub enum ToolError {
     /// The model is told, and the run goes on.
     Failed(String),
     Denied(String),
@@ -92,7 +92,7 @@ pub enum Problem {
     Fatal(anyhow::Error),
 }
 
-impl Problem {
+impl ToolError {
     /// An error that the model can act on.
     fn failed(error: anyhow::Error) -> Self {
         Self::Failed(format!("{error:#}"))
@@ -107,25 +107,25 @@ impl Problem {
     }
 }
 
-impl From<Stopped> for Problem {
+impl From<Stopped> for ToolError {
     fn from(stopped: Stopped) -> Self {
         Self::Fatal(stopped.into())
     }
 }
 
-impl From<std::io::Error> for Problem {
+impl From<std::io::Error> for ToolError {
     fn from(error: std::io::Error) -> Self {
         Self::Failed(format!("cannot set the call up: {error}"))
     }
 }
 
-impl From<autohand_sandbox::Error> for Problem {
+impl From<autohand_sandbox::Error> for ToolError {
     fn from(error: autohand_sandbox::Error) -> Self {
         anyhow::Error::from(error).into()
     }
 }
 
-impl From<anyhow::Error> for Problem {
+impl From<anyhow::Error> for ToolError {
     /// A jail that has ended is replaced at the next request. If that fails too, nothing can run.
     fn from(error: anyhow::Error) -> Self {
         match error.downcast_ref() {
@@ -139,7 +139,7 @@ impl From<anyhow::Error> for Problem {
 
 /// What every tool needs to reach the jail.
 #[derive(Clone, Copy)]
-pub struct Context<'a> {
+pub struct ToolContext<'a> {
     pub broker: &'a Broker,
     pub workspace: &'a Workspace,
     pub stop: &'a Stop,
@@ -147,23 +147,23 @@ pub struct Context<'a> {
     pub time_limit: Duration,
 }
 
-/// The owner of what a [`Context`] borrows.
-pub struct Site {
+/// The owner of what a [`ToolContext`] borrows.
+pub struct SessionJail {
     pub broker: Broker,
     pub workspace: Workspace,
     pub stop: Stop,
     pub time_limit: Duration,
 }
 
-impl Site {
+impl SessionJail {
     /// Replaces the jail, which ends its jobs.
     pub fn restart(&mut self, setup: Setup, observer: &mut dyn Observer) -> anyhow::Result<()> {
         self.broker.close().iter().for_each(|notice| observer.notice(notice));
         self.broker.restart(Setup { workspace: self.workspace.clone(), ..setup })
     }
 
-    pub fn context(&self) -> Context<'_> {
-        Context {
+    pub fn context(&self) -> ToolContext<'_> {
+        ToolContext {
             broker: &self.broker,
             workspace: &self.workspace,
             stop: &self.stop,

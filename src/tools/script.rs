@@ -3,20 +3,20 @@
 use std::ffi::OsString;
 
 use super::call::RunSkill;
-use super::{Context, Outcome, Problem, Running};
+use super::{Outcome, RunningCommand, ToolContext, ToolError};
 use crate::broker::{Broker, Place};
 use crate::skills::{Script, Skill};
 
 pub fn run(
     skill: &Skill,
     call: &RunSkill,
-    context: Context<'_>,
+    context: ToolContext<'_>,
     show: &mut dyn FnMut(&str),
-) -> Result<Outcome, Problem> {
+) -> Result<Outcome, ToolError> {
     let words: Vec<OsString> = [&call.script].into_iter().chain(&call.args).map(Into::into).collect();
-    let script = Script::prepare(skill, &words, context.broker).map_err(Problem::failed)?;
-    let broker = Broker::start(script.setup.clone()).map_err(Problem::failed)?;
-    let running = Running::exec(
+    let script = Script::prepare(skill, &words, context.broker).map_err(ToolError::failed)?;
+    let broker = Broker::start(script.setup.clone()).map_err(ToolError::failed)?;
+    let running = RunningCommand::exec(
         &broker,
         script.command.clone(),
         &script.line,

@@ -6,27 +6,26 @@ use std::time::Duration;
 use anyhow::anyhow;
 use serde_json::Value;
 
-use super::call::{Call, LoadSkill, Operation, Run, RunSkill, fields_of};
+use super::call::{Call, LoadSkill, Operation, RunCommand, RunSkill, fields_of};
 use super::jobs::Jobs;
-use super::script;
-use super::{Context, Files, Outcome, Problem, Running, Status, Tool};
+use super::{Files, Outcome, RunningCommand, Status, Tool, ToolContext, ToolError, script};
 use crate::agent::{Event, Observer};
 use crate::broker::explain::Ruling;
 use crate::broker::files::normalised;
-use crate::broker::{Broker, Place, Settled};
+use crate::broker::{Broker, JailReport, Place};
 use crate::checkpoint::Pauses;
 use crate::config::Secrets;
-use crate::hooks::{Hooks, Moment};
+use crate::hooks::{HookEvent, Hooks};
 use crate::host::Host;
-use crate::mcp::{Servers, Whereabouts};
+use crate::mcp::{Confinement, Servers};
 use crate::memory;
-use crate::permissions::{Action, Gate, Proposal, Reach};
+use crate::permissions::{Action, Authorizer, Placement, Proposal};
 use crate::provider::{ToolCall, ToolSpec};
 use crate::shell::{Excluded, MAX_LINE_BYTES, Route};
 use crate::skills::Skills;
 
 pub struct Toolbox {
-    pub gate: Gate,
+    pub gate: Authorizer,
     pub hooks: Hooks,
     pub skills: Skills,
     pub servers: Servers,
@@ -42,18 +41,18 @@ pub struct Toolbox {
 }
 
 /// One call, and what surrounds it.
-pub struct Occasion<'a> {
+pub struct CallContext<'a> {
     pub call: &'a ToolCall,
     /// The call's arguments, parsed.
     pub arguments: &'a Value,
     /// What the user has asked for in this session.
     pub requests: &'a [String],
-    pub context: Context<'a>,
+    pub context: ToolContext<'a>,
     pub observer: &'a mut dyn Observer,
 }
 
 impl Toolbox {
-    pub fn new(gate: Gate, hooks: Hooks, host: Host, excluded: Excluded, secrets: Secrets) -> Self {
+    pub fn new(gate: Authorizer, hooks: Hooks, host: Host, excluded: Excluded, secrets: Secrets) -> Self {
         let (skills, servers) = Default::default();
         Self {
             gate,
@@ -87,11 +86,11 @@ impl Toolbox {
         }
     }
 
-    pub fn call(&mut self, mut occasion: Occasion<'_>) -> Outcome {
+    pub fn call(&mut self, mut occasion: CallContext<'_>) -> Outcome {
         let mut outcome = self.perform(&mut occasion).unwrap_or_else(Outcome::from);
         // What a server or a skill has to say comes from another jail, or from none.
         let is_this_jails = Tool::named(&occasion.call.name).is_some_and(|tool| !tool.is_for_skills());
-        let Settled { notices, denials } =
+        let JailReport { notices, denials } =
             occasion.context.broker.settle(if is_this_jails { &outcome.output } else { "" });
         outcome.notices.extend(notices.into_iter().chain(denials.iter().map(Ruling::to_string)));
         occasion.observer.settled(&denials, self.jobs.views());
@@ -100,31 +99,31 @@ impl Toolbox {
         // Only now, or the command's denials would be taken for the hook's.
         if let (Some(code), Some(line)) = (outcome.exit_code, occasion.arguments["command"].as_str()) {
             let data = [("AUTOHAND_COMMAND", line), ("AUTOHAND_EXIT_CODE", &code.to_string())];
-            self.hooks.notify(Moment::PostCommand, &data, occasion.context, occasion.observer);
+            self.hooks.notify(HookEvent::PostCommand, &data, occasion.context, occasion.observer);
         }
         outcome
     }
 
-    fn perform(&mut self, occasion: &mut Occasion<'_>) -> Result<Outcome, Problem> {
+    fn perform(&mut self, occasion: &mut CallContext<'_>) -> Result<Outcome, ToolError> {
         occasion.context.stop.check()?;
         let root = &occasion.context.workspace.root;
         if !root.is_dir() {
-            return Err(Problem::Fatal(anyhow!("the workspace {} is gone", root.display())));
+            return Err(ToolError::Fatal(anyhow!("the workspace {} is gone", root.display())));
         }
         let (name, context) = (occasion.call.name.as_str(), occasion.context);
         if let Some(skill) = self.skills.forbidding(
             name,
             occasion.arguments["command"].as_str().filter(|_| name == Tool::RunCommand.name()),
         ) {
-            return Err(Problem::Denied(format!("it is not among the allowed-tools of the skill {skill}")));
+            return Err(ToolError::Denied(format!("it is not among the allowed-tools of the skill {skill}")));
         }
         if let Some(whereabouts) = self.servers.whereabouts(name) {
-            let arguments = fields_of(&occasion.call.arguments).map_err(Problem::Failed)?;
+            let arguments = fields_of(&occasion.call.arguments).map_err(ToolError::Failed)?;
             self.approve(Action::External(name, whereabouts), occasion)?;
             return self.servers.call(name, arguments, context);
         }
 
-        match Call::parse(&occasion.call.name, &occasion.call.arguments, root).map_err(Problem::Failed)? {
+        match Call::parse(&occasion.call.name, &occasion.call.arguments, root).map_err(ToolError::Failed)? {
             Call::Run(run) => self.run_command(&run, occasion),
             Call::JobOutput(job) => {
                 self.approve(Action::Plain(Tool::JobOutput), occasion)?;
@@ -140,12 +139,12 @@ impl Toolbox {
             Call::UserMemory(line) => {
                 self.approve(Action::UserMemory, occasion)?;
                 let saved = memory::save_for_user(&self.host, occasion.context.broker, &line);
-                Ok(Outcome::new(Status::Ok, saved.map_err(Problem::failed)?))
+                Ok(Outcome::new(Status::Ok, saved.map_err(ToolError::failed)?))
             }
         }
     }
 
-    fn approve(&mut self, action: Action<'_>, occasion: &mut Occasion<'_>) -> Result<(), Problem> {
+    fn approve(&mut self, action: Action<'_>, occasion: &mut CallContext<'_>) -> Result<(), ToolError> {
         let proposal = Proposal { action, arguments: occasion.arguments, requests: occasion.requests };
         self.pause(occasion.context.broker);
         let approved = self.gate.approve(proposal, occasion.context.stop, occasion.observer);
@@ -153,22 +152,23 @@ impl Toolbox {
         approved
     }
 
-    fn load_skill(&mut self, call: &LoadSkill, occasion: &mut Occasion<'_>) -> Result<Outcome, Problem> {
+    fn load_skill(&mut self, call: &LoadSkill, occasion: &mut CallContext<'_>) -> Result<Outcome, ToolError> {
         self.approve(Action::Plain(Tool::LoadSkill), occasion)?;
-        let (skill, file) = (self.skills.usable(&call.name).map_err(Problem::failed)?, call.file.as_deref());
+        let (skill, file) =
+            (self.skills.usable(&call.name).map_err(ToolError::failed)?, call.file.as_deref());
         let [named, real] =
             [&skill.folder, &skill.real_folder].map(|it| normalised(&it.join(file.unwrap_or("SKILL.md"))));
         if let Some(reason) = self.gate.permissions().withholds(&named, &real, file.is_some()) {
-            return Err(Problem::Denied(reason));
+            return Err(ToolError::Denied(reason));
         }
-        let text = self.skills.load(&skill, file, occasion.context.broker).map_err(Problem::failed)?;
+        let text = self.skills.load(&skill, file, occasion.context.broker).map_err(ToolError::failed)?;
         Ok(Outcome::new(Status::Ok, text))
     }
 
-    fn run_skill(&mut self, call: &RunSkill, occasion: &mut Occasion<'_>) -> Result<Outcome, Problem> {
-        let (skill, context) = (self.skills.usable(&call.name).map_err(Problem::failed)?, occasion.context);
+    fn run_skill(&mut self, call: &RunSkill, occasion: &mut CallContext<'_>) -> Result<Outcome, ToolError> {
+        let (skill, context) = (self.skills.usable(&call.name).map_err(ToolError::failed)?, occasion.context);
         // It reaches only domains that the user has approved for it.
-        let whereabouts = Whereabouts { is_jailed: true, is_connected_outward: false };
+        let whereabouts = Confinement { is_jailed: true, is_connected_outward: false };
         self.approve(Action::External(Tool::RunSkill.name(), whereabouts), occasion)?;
         let line = format!("skill run {} -- {} {}", skill.name, call.script, call.args.join(" "));
         self.hooks.guard(&line, context, occasion.observer)?;
@@ -181,8 +181,8 @@ impl Toolbox {
         tool: Tool,
         path: &Path,
         operation: Operation,
-        occasion: &mut Occasion<'_>,
-    ) -> Result<Outcome, Problem> {
+        occasion: &mut CallContext<'_>,
+    ) -> Result<Outcome, ToolError> {
         let files = Files(occasion.context);
         let named = normalised(&occasion.context.workspace.cwd.join(path));
         let reads = matches!(tool, Tool::ReadFile | Tool::Search);
@@ -197,7 +197,7 @@ impl Toolbox {
             let old = files.find(path).and_then(|found| found.map(|_| files.read_whole(path)).transpose());
             occasion.observer.replacing(match old {
                 Ok(old) => Ok(self.secrets.redact(&old.unwrap_or_default())),
-                Err(Problem::Failed(reason) | Problem::Denied(reason)) => Err(reason),
+                Err(ToolError::Failed(reason) | ToolError::Denied(reason)) => Err(reason),
                 Err(fatal) => return Err(fatal),
             });
         }
@@ -210,32 +210,36 @@ impl Toolbox {
         Ok(Outcome::new(Status::Ok, answer))
     }
 
-    fn run_command(&mut self, run: &Run, occasion: &mut Occasion<'_>) -> Result<Outcome, Problem> {
+    fn run_command(
+        &mut self,
+        run: &RunCommand,
+        occasion: &mut CallContext<'_>,
+    ) -> Result<Outcome, ToolError> {
         let (line, context) = (run.command.as_str(), occasion.context);
         if line.trim().is_empty() || line.contains('\0') || line.len() > MAX_LINE_BYTES {
-            return Err(Problem::Failed("`command` must be a line of text, shorter than 128 KiB".into()));
+            return Err(ToolError::Failed("`command` must be a line of text, shorter than 128 KiB".into()));
         }
         let route = self.excluded.route(line, |name| context.broker.trusted_program(name));
         let (reach, place, text, notice) = match &route {
             Route::Outside(rebuilt) => (
-                Reach::Excluded,
+                Placement::Excluded,
                 Place::Outside,
                 rebuilt.as_str(),
                 Some("outside, as excludedCommands says".into()),
             ),
             _ if run.outside => {
-                (Reach::AskedToLeave, Place::Outside, line, Some("outside, as the user allowed".into()))
+                (Placement::AskedToLeave, Place::Outside, line, Some("outside, as the user allowed".into()))
             }
             Route::KeptInside(reason) => (
-                Reach::Inside,
+                Placement::Inside,
                 Place::Jail,
                 line,
                 Some(format!("inside despite excludedCommands, because {reason}")),
             ),
-            Route::Jail => (Reach::Inside, Place::Jail, line, None),
+            Route::Jail => (Placement::Inside, Place::Jail, line, None),
         };
         self.approve(Action::Command { line, reach }, occasion).inspect_err(|problem| {
-            if let (Problem::Denied(reason), Place::Outside) = (problem, place) {
+            if let (ToolError::Denied(reason), Place::Outside) = (problem, place) {
                 context.broker.log_refusal(line, &context.workspace.cwd, reason);
             }
         })?;
@@ -245,12 +249,14 @@ impl Toolbox {
             None => context.workspace.cwd.clone(),
         };
         if place == Place::Outside && !directory.starts_with(&context.workspace.root) {
-            return Err(Problem::Denied("a command outside the sandbox must start in the workspace".into()));
+            return Err(ToolError::Denied(
+                "a command outside the sandbox must start in the workspace".into(),
+            ));
         }
         self.hooks.guard(line, context, occasion.observer)?;
 
         let timeout = run.timeout.map(|seconds| Duration::from_secs(seconds.get()));
-        let start = || Running::start(context.broker, text, directory, place);
+        let start = || RunningCommand::start(context.broker, text, directory, place);
         let mut outcome = if run.background {
             self.jobs.add(start, timeout)?
         } else {
@@ -260,7 +266,7 @@ impl Toolbox {
         Ok(outcome)
     }
 
-    fn show(&self, lines: &str, occasion: &mut Occasion<'_>) {
+    fn show(&self, lines: &str, occasion: &mut CallContext<'_>) {
         if self.streams_output && !lines.is_empty() {
             occasion
                 .observer

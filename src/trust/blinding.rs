@@ -5,7 +5,7 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::broker::{Route, Workspace, path_from_setting};
+use crate::broker::{ResolvedPath, Workspace, path_from_setting};
 use crate::config::Setting;
 use crate::host::Host;
 
@@ -13,7 +13,7 @@ use crate::host::Host;
 const NEEDED_VARIABLES: [&str; 5] = ["PATH=", "HOME=", "GIT_", "LD_", "DYLD_"];
 
 pub fn may_blind_the_guard(setting: &Setting, host: &Host, workspace: &Workspace) -> bool {
-    let places = || Places::new(host, workspace);
+    let places = || GuardInputs::new(host, workspace);
     let path = || {
         let [text]: [&str; 1] = setting.value().ok()?;
         folded(&path_from_setting(text, "", &host.home, &workspace.root).ok()?)
@@ -34,7 +34,7 @@ pub fn may_blind_the_guard(setting: &Setting, host: &Host, workspace: &Workspace
 }
 
 /// Every path here, and every path held against these, has been through [`folded`].
-struct Places {
+struct GuardInputs {
     workspace: PathBuf,
     home: PathBuf,
     git_folders: Vec<PathBuf>,
@@ -42,7 +42,7 @@ struct Places {
     equipment: Vec<PathBuf>,
 }
 
-impl Places {
+impl GuardInputs {
     fn new(host: &Host, workspace: &Workspace) -> Option<Self> {
         // What the jail can arrange does not count, or it could turn a rule into one that needs trust.
         let is_outside = |path: &PathBuf| !path.starts_with(&workspace.root);
@@ -84,7 +84,7 @@ impl Places {
 
 /// Where a limit on `path` takes hold: limits follow links and ignore letter case.
 fn folded(path: &Path) -> Option<PathBuf> {
-    Some(Route::to(path).ok()?.end.as_os_str().to_ascii_lowercase().into())
+    Some(ResolvedPath::to(path).ok()?.end.as_os_str().to_ascii_lowercase().into())
 }
 
 fn can_unset(pattern: &str) -> bool {

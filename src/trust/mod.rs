@@ -12,8 +12,8 @@ use std::path::Path;
 use anyhow::{Context, Result};
 
 use self::blinding::may_blind_the_guard;
-use self::record::{Record, RecordFile};
-use self::restrictions::{Outcome, restrict};
+use self::record::{RecordFile, TrustRecord};
+use self::restrictions::{Tightening, restrict};
 use crate::broker::Workspace;
 use crate::broker::settings::SandboxFlags;
 use crate::config::{Config, LocalFile, ProjectFiles, Setting, UserFile};
@@ -53,7 +53,7 @@ pub fn save_approvals(host: &Host, workspace: &Path, approvals: &[Setting]) -> R
 pub fn revoke(host: &Host, workspace: &Workspace) -> Result<bool> {
     let file = RecordFile::of(host, &workspace.root);
     let before = file.read()?;
-    file.update(Record::revoke)?;
+    file.update(TrustRecord::revoke)?;
     Ok(file.read()? != before)
 }
 
@@ -64,7 +64,7 @@ pub struct Project<'a> {
     user: UserFile,
     files: ProjectFiles,
     record_file: RecordFile,
-    record: Record,
+    record: TrustRecord,
 }
 
 /// What trusting the content would change.
@@ -133,7 +133,7 @@ impl<'a> Project<'a> {
     fn tighten(&self, config: &mut Config, settings: &[Setting]) -> Result<Vec<String>> {
         let (mut ignored, mut kept) = (Vec::new(), Vec::new());
         for setting in settings {
-            let Outcome { tightened, loosens } = self.apply_untrusted(config, setting)?;
+            let Tightening { tightened, loosens } = self.apply_untrusted(config, setting)?;
             match self.files.settings.contains(setting) {
                 true if loosens => ignored.push(setting.name()),
                 false if tightened => kept.push(setting.to_string()),
@@ -163,16 +163,16 @@ impl<'a> Project<'a> {
         self.record.settings().filter(|setting| !self.files.settings.contains(setting)).cloned().collect()
     }
 
-    fn apply_untrusted(&self, config: &mut Config, setting: &Setting) -> Result<Outcome> {
+    fn apply_untrusted(&self, config: &mut Config, setting: &Setting) -> Result<Tightening> {
         if self.record.is_approval(setting) {
             match setting.key()[..] {
                 ["sandbox", ..] => config.sandbox.network.allowed_domains.extend(setting.value::<Vec<_>>()?),
                 _ => config.permissions.whitelist.extend(setting.value::<[Matcher; 1]>()?),
             }
-            return Ok(Outcome { tightened: false, loosens: false });
+            return Ok(Tightening { tightened: false, loosens: false });
         }
         if !self.record.approves(setting) && may_blind_the_guard(setting, self.host, self.workspace) {
-            return Ok(Outcome::NEEDS_TRUST);
+            return Ok(Tightening::NEEDS_TRUST);
         }
         let outcome =
             restrict(config, setting).with_context(|| format!("cannot apply the project's {setting}"))?;

@@ -15,7 +15,7 @@ use crate::host::Host;
 const VERSION: u32 = 1;
 
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Record {
+pub struct TrustRecord {
     version: u32,
     /// For a person who looks through the records. The file's name is what counts.
     workspace: String,
@@ -39,7 +39,7 @@ struct Restriction {
     approved: bool,
 }
 
-impl Record {
+impl TrustRecord {
     pub fn trusts(&self, digest: &[u8]) -> bool {
         self.trusted.iter().chain(&self.extended).any(|trusted| *trusted == hex::encode(digest))
     }
@@ -90,7 +90,7 @@ impl Record {
 pub struct RecordFile {
     folder: PathBuf,
     path: PathBuf,
-    blank: Record,
+    blank: TrustRecord,
 }
 
 impl RecordFile {
@@ -98,7 +98,7 @@ impl RecordFile {
         let folder = host.autohand_home.join("trust");
         let name = hex::encode(Sha256::digest(workspace.as_os_str().as_encoded_bytes()));
         let workspace = workspace.to_string_lossy().into_owned();
-        let blank = Record {
+        let blank = TrustRecord {
             version: VERSION,
             workspace,
             trusted: None,
@@ -110,7 +110,7 @@ impl RecordFile {
     }
 
     /// A record that cannot be read is an error, since it may hold restrictions.
-    pub fn read(&self) -> Result<Record> {
+    pub fn read(&self) -> Result<TrustRecord> {
         let record = match self.path.metadata() {
             Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
                 return Ok(self.blank.clone());
@@ -124,7 +124,7 @@ impl RecordFile {
     }
 
     /// Writes only if `change` changes something.
-    pub fn update(&self, change: impl Fn(&mut Record)) -> Result<()> {
+    pub fn update(&self, change: impl Fn(&mut TrustRecord)) -> Result<()> {
         let before = self.read()?;
         let mut after = before.clone();
         change(&mut after);
@@ -137,7 +137,7 @@ impl RecordFile {
         })
     }
 
-    fn rewrite(&self, change: impl Fn(&mut Record)) -> Result<()> {
+    fn rewrite(&self, change: impl Fn(&mut TrustRecord)) -> Result<()> {
         DirBuilder::new().recursive(true).mode(0o700).create(&self.folder)?;
         // Runs take turns, or one could drop what another has just recorded. Some network file
         // systems have no locks.
@@ -155,7 +155,7 @@ impl RecordFile {
     }
 }
 
-fn parse(bytes: &[u8]) -> Result<Record> {
+fn parse(bytes: &[u8]) -> Result<TrustRecord> {
     #[derive(Deserialize)]
     struct Header {
         version: u32,

@@ -3,22 +3,22 @@
 use serde_json::Result;
 
 use crate::config::{Config, Setting};
-use crate::permissions::{Effect, Rule, ToolPattern};
+use crate::permissions::{Effect, PermissionRule, ToolPattern};
 
 /// What came of applying a setting as far as it restricts. With neither flag, it was so already.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Outcome {
+pub struct Tightening {
     pub tightened: bool,
     /// It asks for something that only trust can give.
     pub loosens: bool,
 }
 
-impl Outcome {
+impl Tightening {
     pub const NEEDS_TRUST: Self = Self { tightened: false, loosens: true };
     const TIGHTENED: Self = Self { tightened: true, loosens: false };
 }
 
-pub fn restrict(config: &mut Config, setting: &Setting) -> Result<Outcome> {
+pub fn restrict(config: &mut Config, setting: &Setting) -> Result<Tightening> {
     let Config { sandbox, permissions, agent, project_disables_auto_mode, .. } = config;
     Ok(match setting.key()[..] {
         ["sandbox", "enabled"] => narrow(&mut sandbox.enabled, setting.value()?, bool::ge),
@@ -40,8 +40,8 @@ pub fn restrict(config: &mut Config, setting: &Setting) -> Result<Outcome> {
             narrow(&mut permissions.mode, setting.value()?, |new, old| new.is_within(*old))
         }
         ["permissions", "blacklist"] => add(&mut permissions.blacklist, setting.value()?),
-        ["permissions", "rules"] => match setting.value::<[Rule; 1]>()? {
-            [Rule { effect: Effect::Allow, .. }] => Outcome::NEEDS_TRUST,
+        ["permissions", "rules"] => match setting.value::<[PermissionRule; 1]>()? {
+            [PermissionRule { effect: Effect::Allow, .. }] => Tightening::NEEDS_TRUST,
             [limit] => add(&mut permissions.rules, [limit]),
         },
         ["permissions", "availableTools"] => keep_only(
@@ -52,38 +52,38 @@ pub fn restrict(config: &mut Config, setting: &Setting) -> Result<Outcome> {
         ["agent", "maxIterations"] => lower(&mut agent.max_iterations, setting.value()?),
         ["agent", "toolTimeout"] => lower(&mut agent.tool_timeout, setting.value()?),
         ["agent", "runTimeout"] => lower(&mut agent.run_timeout, setting.value()?),
-        _ => Outcome::NEEDS_TRUST,
+        _ => Tightening::NEEDS_TRUST,
     })
 }
 
-fn narrow<T: PartialEq>(current: &mut T, wanted: T, is_within: fn(&T, &T) -> bool) -> Outcome {
+fn narrow<T: PartialEq>(current: &mut T, wanted: T, is_within: fn(&T, &T) -> bool) -> Tightening {
     if !is_within(&wanted, current) {
-        return Outcome::NEEDS_TRUST;
+        return Tightening::NEEDS_TRUST;
     }
     let before = std::mem::replace(current, wanted);
-    Outcome { tightened: before != *current, loosens: false }
+    Tightening { tightened: before != *current, loosens: false }
 }
 
-fn lower<T: PartialOrd>(current: &mut T, wanted: T) -> Outcome {
+fn lower<T: PartialOrd>(current: &mut T, wanted: T) -> Tightening {
     narrow(current, wanted, T::le)
 }
 
 /// As [`lower`], where `None` is no limit.
-fn cap<T: PartialOrd>(current: &mut Option<T>, wanted: T) -> Outcome {
+fn cap<T: PartialOrd>(current: &mut Option<T>, wanted: T) -> Tightening {
     narrow(current, Some(wanted), |wanted, current| current.is_none() || wanted <= current)
 }
 
-fn add<T>(limits: &mut Vec<T>, limit: [T; 1]) -> Outcome {
+fn add<T>(limits: &mut Vec<T>, limit: [T; 1]) -> Tightening {
     limits.extend(limit);
-    Outcome::TIGHTENED
+    Tightening::TIGHTENED
 }
 
-fn keep_only(tools: &mut Vec<ToolPattern>, wanted: &[ToolPattern]) -> Outcome {
+fn keep_only(tools: &mut Vec<ToolPattern>, wanted: &[ToolPattern]) -> Tightening {
     let within = |inner: &[ToolPattern], outer: &[ToolPattern]| -> Vec<ToolPattern> {
         inner.iter().filter(|tool| outer.iter().any(|pattern| pattern.includes(tool))).cloned().collect()
     };
     let (kept, granted) = (within(tools, wanted), within(wanted, tools));
-    let outcome = Outcome { tightened: kept.len() < tools.len(), loosens: granted.len() < wanted.len() };
+    let outcome = Tightening { tightened: kept.len() < tools.len(), loosens: granted.len() < wanted.len() };
     *tools = [kept, granted].concat();
     tools.sort();
     tools.dedup();

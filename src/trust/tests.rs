@@ -7,7 +7,7 @@ use proptest::test_runner::RngSeed;
 use serde_json::{Value, json};
 
 use super::*;
-use crate::permissions::{Action, Anchors, Decision, Permissions, Reach};
+use crate::permissions::{Action, Anchors, Judgement, Permissions, Placement};
 use crate::tools::Tool;
 
 struct Account {
@@ -92,12 +92,12 @@ fn freedoms(config: &Config) -> Vec<u8> {
     let permissions = Permissions::new(&config.permissions, config.permissions.mode, anchors);
     let (named, resolved) = (Path::new("/app/a"), Path::new("/app/a"));
     let files = [Tool::ReadFile, Tool::WriteFile].map(|tool| Action::File { tool, named, resolved });
-    let commands = [Reach::Inside, Reach::Excluded, Reach::AskedToLeave]
+    let commands = [Placement::Inside, Placement::Excluded, Placement::AskedToLeave]
         .map(|reach| Action::Command { line: "make all", reach });
     let rank = |action| match permissions.decide(action) {
-        Decision::Deny(_) => 0,
-        Decision::Ask(_) | Decision::Classify => 1,
-        Decision::Allow => 2,
+        Judgement::Deny(_) => 0,
+        Judgement::Ask(_) | Judgement::Classify => 1,
+        Judgement::Allow => 2,
     };
     files.into_iter().chain(commands).map(rank).collect()
 }

@@ -2,19 +2,19 @@
 
 use std::io;
 
-use super::stream::Stream;
+use super::stream::OutputStream;
 use super::{Output, inert, is_command};
 use crate::agent::{Event, Observer};
 use crate::stop::Stop;
 
 pub struct JsonLines {
-    stdout: Stream,
-    stderr: Stream,
+    stdout: OutputStream,
+    stderr: OutputStream,
 }
 
 impl JsonLines {
     pub fn new(stop: &Stop) -> Self {
-        Self { stdout: Stream::new(io::stdout(), stop), stderr: Stream::new(io::stderr(), stop) }
+        Self { stdout: OutputStream::new(io::stdout(), stop), stderr: OutputStream::new(io::stderr(), stop) }
     }
 }
 

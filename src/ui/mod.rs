@@ -10,7 +10,7 @@ use std::io;
 
 pub use self::json::{JsonLines, json_line};
 pub use self::plain::Plain;
-pub use self::stream::Stream;
+pub use self::stream::OutputStream;
 use crate::agent::Observer;
 
 pub trait Output: Observer {

@@ -4,7 +4,7 @@ use std::io::{self, IsTerminal};
 
 use serde_json::Value;
 
-use super::stream::Stream;
+use super::stream::OutputStream;
 use super::{Output, inert};
 use crate::agent::{Event, Observer};
 use crate::provider::Usage;
@@ -15,8 +15,8 @@ const PREVIEW_LINES: usize = 6;
 const PREVIEW_WIDTH: usize = 300;
 
 pub struct Plain {
-    stdout: Stream,
-    stderr: Stream,
+    stdout: OutputStream,
+    stderr: OutputStream,
     /// Text that is still arriving may turn out not to be the answer, so it is shown at once only
     /// where both streams end up before the same eyes.
     live: bool,
@@ -98,8 +98,8 @@ impl Output for Plain {
 impl Plain {
     pub fn new(stop: &Stop, has_banner: bool) -> Self {
         Self {
-            stdout: Stream::new(io::stdout(), stop),
-            stderr: Stream::new(io::stderr(), stop),
+            stdout: OutputStream::new(io::stdout(), stop),
+            stderr: OutputStream::new(io::stderr(), stop),
             live: io::stdout().is_terminal() && io::stderr().is_terminal(),
             unshown: String::new(),
             line_is_open: false,

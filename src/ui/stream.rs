@@ -9,7 +9,7 @@ use crate::stop::{Stop, TICK};
 /// How long a slow reader is still awaited once the run must stop.
 const GRACE: Duration = Duration::from_secs(2);
 
-pub struct Stream {
+pub struct OutputStream {
     texts: Sender<String>,
     written: Receiver<io::Result<()>>,
     stop: Stop,
@@ -17,7 +17,7 @@ pub struct Stream {
     pub failure: Option<io::Error>,
 }
 
-impl Stream {
+impl OutputStream {
     pub fn new(mut out: impl Write + Send + 'static, stop: &Stop) -> Self {
         let ((texts, to_write), (report, written)) = (mpsc::channel::<String>(), mpsc::channel());
         let mut write =

@@ -14,8 +14,8 @@ use std::time::Duration;
 
 use autohand::agent::{Event, Observer};
 use autohand::host::Host;
-use autohand::permissions::{Answer, Approver, Mode, Question};
-use autohand::provider::Wish;
+use autohand::permissions::{Answer, ApprovalRequest, Approver, Mode};
+use autohand::provider::ModelChoice;
 use autohand::session::{Options, Session, Settings};
 use autohand::stop::{Stop, Stopped};
 use libtest_mimic::{Arguments, Trial};
@@ -52,7 +52,7 @@ impl Observer for Quiet {
 struct Person(Vec<(Duration, Answer)>);
 
 impl Approver for Person {
-    fn ask(&mut self, _: &Question<'_>, _: &Stop) -> Answer {
+    fn ask(&mut self, _: &ApprovalRequest<'_>, _: &Stop) -> Answer {
         let (delay, answer) = self.0.remove(0);
         std::thread::sleep(delay);
         answer
@@ -101,9 +101,13 @@ fn mode_model_and_context_change_between_tasks() {
         .unwrap();
     session.run("plan".into(), &mut Quiet).unwrap();
     session.set_mode(Mode::AcceptEdits, &mut Quiet).unwrap();
-    session.set_model(Wish { model: Some("other".into()), ..Wish::default() }, &mut Quiet).unwrap();
+    session
+        .set_model(ModelChoice { model: Some("other".into()), ..ModelChoice::default() }, &mut Quiet)
+        .unwrap();
     assert!(
-        session.set_model(Wish { provider: Some("none".into()), ..Wish::default() }, &mut Quiet).is_err()
+        session
+            .set_model(ModelChoice { provider: Some("none".into()), ..ModelChoice::default() }, &mut Quiet)
+            .is_err()
     );
     session.run("go".into(), &mut Quiet).unwrap();
     assert_eq!((world.has("project/a"), world.has("project/b")), (false, true));

@@ -3,8 +3,8 @@
 use std::io::Write;
 use std::process::{Command, Stdio};
 
-use autohand::scrub::git::{self, Entry};
-use autohand::scrub::{Error, MAX_CONFIG_BYTES};
+use autohand::scrub::git::{self, ConfigEntry};
+use autohand::scrub::{MAX_CONFIG_BYTES, ScrubError};
 use proptest::prelude::*;
 use proptest::sample::select;
 
@@ -21,9 +21,9 @@ fn listed_by_git(text: &[u8]) -> Option<Vec<u8>> {
     output.status.success().then_some(output.stdout)
 }
 
-fn listed(entries: &[Entry]) -> Vec<u8> {
+fn listed(entries: &[ConfigEntry]) -> Vec<u8> {
     let mut out = Vec::new();
-    for Entry { section, subsection, key, value } in entries {
+    for ConfigEntry { section, subsection, key, value } in entries {
         out.extend(section.bytes());
         out.extend(subsection.iter().flat_map(|name| [b".", name.as_slice()].concat()));
         out.extend([b".", key.as_bytes()].concat());
@@ -105,7 +105,7 @@ fn errors_name_the_line_and_quote_nothing() {
     assert!(git::parse(b"[core]\nk = a\0b\n").is_err());
     let multiplied = format!("[a \"{}\"]\n{}", "b".repeat(1 << 20), "k\n".repeat(1 << 20));
     assert!(git::parse(multiplied.as_bytes()).unwrap_err().to_string().contains("too many keys"));
-    assert_eq!(git::parse(&vec![b'\n'; MAX_CONFIG_BYTES + 1]), Err(Error::TooLarge));
+    assert_eq!(git::parse(&vec![b'\n'; MAX_CONFIG_BYTES + 1]), Err(ScrubError::TooLarge));
 }
 
 #[test]

@@ -1,50 +1,50 @@
 //! The scrubber of each format, with every name on the allowlist: the worst that a profile could ask.
 
-use autohand::scrub::{Error, Format, MAX_CONFIG_BYTES};
+use autohand::scrub::{MAX_CONFIG_BYTES, ScrubError, ScrubFormat};
 use proptest::prelude::*;
 
 use crate::seeded;
 
 /// A config, and what is left of it.
-const SAMPLES: [(Format, &str, &str); 7] = [
+const SAMPLES: [(ScrubFormat, &str, &str); 7] = [
     (
-        Format::Lines,
+        ScrubFormat::Lines,
         "; old: SECRET\nfund = false\n//h/:_authToken=SECRET\n_auth=SECRET\n//h/:_password=SECRET\nSECRET\n\
          @a:registry=https://me:SECRET@h/npm/ ; SECRET\nomit[]=dev\n",
         "fund=false\n@a:registry=https://h/npm/\nomit[]=dev\n",
     ),
     (
-        Format::Ini,
+        ScrubFormat::Ini,
         "[global]\nextra-index-url =\n  https://me:SECRET@a/simple\n  # SECRET\n  https://SECRET@b/simple\n\
          password = one\n  SECRET = two\nproxy: me:SECRET@p:1\n",
         "[global]\nextra-index-url = \n    https://a/simple\n    https://b/simple\nproxy = p:1\n",
     ),
     (
-        Format::Properties,
+        ScrubFormat::Properties,
         "! SECRET\nrepoPassword=one\\\n  SECRET\norg.gradle.jvmargs : -Xmx2g \\\n  -Da=b\n\
          url=https\\://me\\:SECRET@h/\nargs=-Djavax.net.ssl.keyStorePassword=SECRET\n",
         "org.gradle.jvmargs=-Xmx2g -Da=b\nurl=https://h/\n",
     ),
     (
-        Format::Properties,
+        ScrubFormat::Properties,
         "\"//h/:_authToken\" SECRET\n\"@a:registry\" \"https://h/x?t=SECRET\"\n",
         "\"@a:registry\" \"https://h/x\"\n",
     ),
     (
-        Format::Toml,
+        ScrubFormat::Toml,
         "# SECRET\n[alias]\nup = ['publish', '--token', 'SECRET']\nt = ['test', '-q']\n\
          [registries.own]\nindex = 'sparse+https://me:SECRET@h/'\ntoken = '''\nSECRET'''\n",
         "[alias]\nt = [\"test\", \"-q\"]\n\n[registries.own]\nindex = \"sparse+https://h/\"\n",
     ),
     (
-        Format::Yaml,
+        ScrubFormat::Yaml,
         "channels:\n  - https://h/t/SECRET/own\n  - defaults\nnpmScopes:\n  a:\n    npmAuthToken: SECRET\n\
          \x20   npmRegistryServer: https://h/0123456789abcdefSECRET/ # SECRET\n",
         "channels: [\"https://h/t/hidden/own\",\"defaults\"]\n\
          npmScopes: {\"a\":{\"npmRegistryServer\":\"https://h/hidden/\"}}\n",
     ),
     (
-        Format::Xml,
+        ScrubFormat::Xml,
         "<?xml version=\"1.0\"?>\n<settings a=\"SECRET\"><!-- SECRET -->\n<servers><server>\n\
          <password><![CDATA[SECRET]]></password></server></servers>\n<url>\nhttps://me:SECRET@h/a&amp;b\n</url>\n\
          </settings>\n",
@@ -52,7 +52,7 @@ const SAMPLES: [(Format, &str, &str); 7] = [
     ),
 ];
 
-fn scrub(format: Format, input: impl AsRef<[u8]>) -> Result<String, Error> {
+fn scrub(format: ScrubFormat, input: impl AsRef<[u8]>) -> Result<String, ScrubError> {
     format.scrub(input.as_ref(), &|_| true).map(|scrubbed| scrubbed.text)
 }
 
@@ -73,14 +73,14 @@ fn a_bom_and_crlf_change_nothing() {
 
 #[test]
 fn a_lone_cr_cannot_carry_a_token_past_the_filter() {
-    let scrubbed = Format::Lines.scrub(b"tag=a\rkey=SECRET\r", &|name| name == "tag").unwrap();
+    let scrubbed = ScrubFormat::Lines.scrub(b"tag=a\rkey=SECRET\r", &|name| name == "tag").unwrap();
     assert_eq!(scrubbed.text, "tag=a\n");
 }
 
 #[test]
 fn only_switches_need_no_listing() {
     let scrubbed =
-        Format::Lines.scrub(b"fund=False\nmine=SECRET\ntag=next\n", &|name| name == "tag").unwrap();
+        ScrubFormat::Lines.scrub(b"fund=False\nmine=SECRET\ntag=next\n", &|name| name == "tag").unwrap();
     assert_eq!(scrubbed.text, "fund=False\ntag=next\n");
     assert!(scrubbed.withheld);
 }
@@ -89,14 +89,14 @@ fn only_switches_need_no_listing() {
 fn what_does_not_parse_is_refused_by_line() {
     let deep = "<a>".repeat(100_000);
     for (format, input, message) in [
-        (Format::Lines, &b"a=1\n[SECRET]\n"[..], "line 2: a section, in a format that has none"),
-        (Format::Lines, b"a=1\nb=\xe9\n", "line 2: not UTF-8; save the file as UTF-8"),
-        (Format::Ini, b"[a]\nSECRET\n", "line 2: expected `key = value`"),
-        (Format::Toml, b"a = 1\ntoken = SECRET\n", "line 2: not valid TOML"),
-        (Format::Yaml, b"a: 1\nb: [SECRET", "line 2: not a valid YAML mapping"),
-        (Format::Xml, b"<a>\n<b>SECRET</a>", "line 2: a closing tag that does not match"),
-        (Format::Xml, b"<!DOCTYPE a [<!ENTITY b 'c'>]><a/>", "line 1: a DOCTYPE"),
-        (Format::Xml, deep.as_bytes(), "line 1: elements nested more than 32 deep"),
+        (ScrubFormat::Lines, &b"a=1\n[SECRET]\n"[..], "line 2: a section, in a format that has none"),
+        (ScrubFormat::Lines, b"a=1\nb=\xe9\n", "line 2: not UTF-8; save the file as UTF-8"),
+        (ScrubFormat::Ini, b"[a]\nSECRET\n", "line 2: expected `key = value`"),
+        (ScrubFormat::Toml, b"a = 1\ntoken = SECRET\n", "line 2: not valid TOML"),
+        (ScrubFormat::Yaml, b"a: 1\nb: [SECRET", "line 2: not a valid YAML mapping"),
+        (ScrubFormat::Xml, b"<a>\n<b>SECRET</a>", "line 2: a closing tag that does not match"),
+        (ScrubFormat::Xml, b"<!DOCTYPE a [<!ENTITY b 'c'>]><a/>", "line 1: a DOCTYPE"),
+        (ScrubFormat::Xml, deep.as_bytes(), "line 1: elements nested more than 32 deep"),
     ] {
         assert_eq!(scrub(format, input).unwrap_err().to_string(), message);
     }
@@ -104,17 +104,17 @@ fn what_does_not_parse_is_refused_by_line() {
 
 #[test]
 fn a_config_past_a_limit_is_refused() {
-    assert_eq!(scrub(Format::Yaml, vec![b'['; MAX_CONFIG_BYTES + 1]), Err(Error::TooLarge));
-    assert_eq!(scrub(Format::Lines, "a=1\n".repeat(50_001)), Err(Error::TooManySettings));
+    assert_eq!(scrub(ScrubFormat::Yaml, vec![b'['; MAX_CONFIG_BYTES + 1]), Err(ScrubError::TooLarge));
+    assert_eq!(scrub(ScrubFormat::Lines, "a=1\n".repeat(50_001)), Err(ScrubError::TooManySettings));
     let nested = |depth| format!("{}{}", "[".repeat(depth), "]".repeat(depth));
     let aliases = (1..30).map(|level| format!("a{level}: &a{level} [*a{0}, *a{0}]\n", level - 1));
     for (format, input) in [
-        (Format::Toml, format!("a = {}", nested(100))),
-        (Format::Toml, format!("a = {}", nested(100_000))),
-        (Format::Toml, format!("{}a = 1", "a.".repeat(100_000))),
-        (Format::Yaml, format!("a: {}", nested(100))),
-        (Format::Yaml, format!("a:\n{}b", "- ".repeat(100_000))),
-        (Format::Yaml, format!("a0: &a0 x\n{}", aliases.collect::<String>())),
+        (ScrubFormat::Toml, format!("a = {}", nested(100))),
+        (ScrubFormat::Toml, format!("a = {}", nested(100_000))),
+        (ScrubFormat::Toml, format!("{}a = 1", "a.".repeat(100_000))),
+        (ScrubFormat::Yaml, format!("a: {}", nested(100))),
+        (ScrubFormat::Yaml, format!("a:\n{}b", "- ".repeat(100_000))),
+        (ScrubFormat::Yaml, format!("a0: &a0 x\n{}", aliases.collect::<String>())),
     ] {
         assert!(scrub(format, &input).is_err(), "{input:.40}");
     }
@@ -123,7 +123,7 @@ fn a_config_past_a_limit_is_refused() {
 #[test]
 fn closing_tags_do_not_each_read_the_file_again() {
     let many = format!("<a>{}</a>", "<b/>".repeat(200_000));
-    assert_eq!(scrub(Format::Xml, many).unwrap(), "<a/>\n");
+    assert_eq!(scrub(ScrubFormat::Xml, many).unwrap(), "<a/>\n");
 }
 
 proptest! {
@@ -136,12 +136,12 @@ proptest! {
     ) {
         let url = format!("https://{user}:{password}@example.com/simple");
         for (format, config) in [
-            (Format::Lines, format!("a={url},{url}")),
-            (Format::Ini, format!("[s]\na = {url}\n {url}")),
-            (Format::Properties, format!("a {url}")),
-            (Format::Toml, format!("a = ['{url}']")),
-            (Format::Yaml, format!("'{url}': true\na: '{url}'")),
-            (Format::Xml, format!("<a><b>{url}</b></a>")),
+            (ScrubFormat::Lines, format!("a={url},{url}")),
+            (ScrubFormat::Ini, format!("[s]\na = {url}\n {url}")),
+            (ScrubFormat::Properties, format!("a {url}")),
+            (ScrubFormat::Toml, format!("a = ['{url}']")),
+            (ScrubFormat::Yaml, format!("'{url}': true\na: '{url}'")),
+            (ScrubFormat::Xml, format!("<a><b>{url}</b></a>")),
         ] {
             let text = scrub(format, config).unwrap();
             prop_assert!(!text.contains("SECRET"), "{text}");

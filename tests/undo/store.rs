@@ -9,7 +9,7 @@ use std::time::{Duration, SystemTime};
 use autohand::agent::{Event, Observer};
 use autohand::broker::store::Store;
 use autohand::broker::{Setup, Workspace};
-use autohand::checkpoint::{History, Limits, Pauses, Session, Target, Waiting};
+use autohand::checkpoint::{History, Pauses, Recorder, Retention, Target, Waiting};
 use autohand::host::Host;
 use serde_json::{Value, json};
 
@@ -26,7 +26,7 @@ fn host(project: &Project) -> Host {
     }
 }
 
-fn prune(project: &Project, limits: Limits) {
+fn prune(project: &Project, limits: Retention) {
     History::of(&Store::open(&host(project), &project.root, None).unwrap(), &project.root)
         .prune(limits)
         .unwrap();
@@ -75,13 +75,13 @@ fn old_checkpoints_go_by_age_and_by_size_and_the_rest_still_work() {
     project.task("echo last > a");
     assert_eq!(numbers(&project), [2, 3, 4, 5]);
 
-    prune(&project, Limits { bytes: 450_000, ..Limits::default() });
+    prune(&project, Retention { bytes: 450_000, ..Retention::default() });
     assert_eq!(numbers(&project), [4, 5]);
     assert!(stored_bytes(&project) < 700_000);
     project.enter("undo --to 4").succeeded();
     assert_eq!(project.user("wc -c < a"), "300000\n");
 
-    prune(&project, Limits { bytes: 0, age: Duration::ZERO, records: 0 });
+    prune(&project, Retention { bytes: 0, age: Duration::ZERO, records: 0 });
     project.enter("undo --redo").succeeded();
     assert_eq!(project.text("a"), "last\n");
 }
@@ -166,7 +166,7 @@ fn sessions_at_the_same_time_share_the_store() {
         let task = project.command(&model, &["--yes"]).spawn().unwrap();
         // They share a config file, which names each one's model.
         wait_until("the model is asked", || !model.requests().is_empty());
-        prune(&project, Limits { bytes: 0, age: Duration::ZERO, records: 0 });
+        prune(&project, Retention { bytes: 0, age: Duration::ZERO, records: 0 });
         task
     });
     tasks.into_iter().for_each(|task| drop(finish(task).succeeded()));
@@ -206,7 +206,7 @@ fn one_session_can_run_several_tasks_and_go_back_between_them() {
         secrets: Vec::new(),
     };
     let (mut session, waiting) =
-        (Session::new(&setup).unwrap(), &mut Waiting { stop: None, output: &mut Silent });
+        (Recorder::new(&setup).unwrap(), &mut Waiting { stop: None, output: &mut Silent });
     // A hook comes in the first task and goes in the second. Only a supervisor knows that no job planted it.
     for script in [
         "echo 1 > a; git init -q lib; touch lib/.git/hooks/pre-push",

@@ -16,13 +16,13 @@ use crate::{os, posix};
 const CANNOT_RUN: u8 = 126;
 const NOT_FOUND: u8 = 127;
 
-pub struct Streams {
+pub struct ChildStreams {
     standard: Vec<OwnedFd>,
     terminal: Option<OwnedFd>,
     pub master: Option<OwnedFd>,
 }
 
-impl Streams {
+impl ChildStreams {
     pub fn open(
         kinds: [StreamKind; 3],
         mut passed: impl Iterator<Item = OwnedFd>,
@@ -58,7 +58,7 @@ fn open_terminal(wanted: &Terminal) -> io::Result<(OwnedFd, OwnedFd)> {
 /// Failures go to the command's own stderr, with a shell's exit status.
 pub fn become_command(
     spawn: &Spawn,
-    streams: &Streams,
+    streams: &ChildStreams,
     builtins: &[(&str, Builtin)],
     confine: impl FnOnce() -> io::Result<()>,
 ) -> ! {
@@ -70,7 +70,7 @@ pub fn become_command(
     std::process::exit(status.into())
 }
 
-fn prepare(streams: &Streams) -> io::Result<()> {
+fn prepare(streams: &ChildStreams) -> io::Result<()> {
     rustix::stdio::dup2_stdin(&streams.standard[0])?;
     rustix::stdio::dup2_stdout(&streams.standard[1])?;
     rustix::stdio::dup2_stderr(&streams.standard[2])?;

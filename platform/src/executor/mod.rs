@@ -14,7 +14,7 @@ use rustix::io::Errno;
 use rustix::net::{AddressFamily, SocketType};
 use rustix::process::{Pid, Signal, WaitOptions};
 
-use crate::os::{self, Cell, Confinement, Lineage, Signals};
+use crate::os::{self, CommandSandbox, Confinement, Lineage, Signals};
 use crate::posix;
 use crate::protocol::{self, Exit, Reply, Request, Spawn};
 
@@ -45,12 +45,12 @@ fn enter_and_serve(builtins: &[(&str, Builtin)]) -> io::Result<()> {
 
     let (setup, _) = protocol::receive(&host)?;
     let entered = os::enter(&setup)?;
-    let mut executor = Executor {
+    let mut executor = Server {
         builtins,
         null: null.into(),
         signals: Signals::new()?,
         lineage: Lineage::new(&setup)?,
-        cell: Cell::new(&setup)?,
+        cell: CommandSandbox::new(&setup)?,
         confinement: Confinement::default(),
         running: HashMap::new(),
         commands_started: 0,
@@ -63,24 +63,24 @@ fn enter_and_serve(builtins: &[(&str, Builtin)]) -> io::Result<()> {
     served
 }
 
-struct Executor<'a> {
+struct Server<'a> {
     builtins: &'a [(&'a str, Builtin)],
     null: OwnedFd,
     signals: Signals,
     lineage: Lineage,
-    cell: Cell,
+    cell: CommandSandbox,
     confinement: Confinement,
     /// First processes that have not been reaped, so their ids cannot be anyone else's.
-    running: HashMap<u32, Running>,
+    running: HashMap<u32, RunningChild>,
     commands_started: u32,
 }
 
-struct Running {
+struct RunningChild {
     pid: Pid,
     status: UnixStream,
 }
 
-impl Executor<'_> {
+impl Server<'_> {
     fn serve(&mut self, host: &UnixStream) -> io::Result<()> {
         loop {
             let mut sources = [PollFd::new(host, PollFlags::IN), PollFd::new(&self.signals, PollFlags::IN)];
@@ -134,7 +134,7 @@ impl Executor<'_> {
     fn spawn(&mut self, spawn: &Spawn, fds: Vec<OwnedFd>) -> io::Result<(Reply, Option<OwnedFd>)> {
         let mut fds = fds.into_iter();
         let status = fds.next().ok_or(Errno::BADF)?.into();
-        let streams = child::Streams::open(spawn.streams, fds, &self.null)?;
+        let streams = child::ChildStreams::open(spawn.streams, fds, &self.null)?;
         self.commands_started += 1;
         let command = self.commands_started;
         let Some(pid) = posix::fork_single_threaded()? else {
@@ -146,7 +146,7 @@ impl Executor<'_> {
         };
         self.lineage.started(command, pid);
         self.cell.command_started();
-        self.running.insert(command, Running { pid, status });
+        self.running.insert(command, RunningChild { pid, status });
         Ok((Reply::Started { command }, streams.master))
     }
 

@@ -7,7 +7,7 @@ use std::os::fd::OwnedFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use crate::{Budget, Overrun, posix};
+use crate::{Overrun, ResourceBudget, posix};
 
 const PREFIX: &str = "autohand-jail-";
 
@@ -21,7 +21,7 @@ impl Cgroup {
     /// A cgroup that has processes cannot give controllers to one below it, so the usual place is
     /// beside autohand's own. That leaves the limits of its own behind, and is done only in a tree
     /// that belongs to this account.
-    pub fn create(budget: &Budget) -> Option<Self> {
+    pub fn create(budget: &ResourceBudget) -> Option<Self> {
         let membership = fs::read_to_string("/proc/self/cgroup").ok()?;
         let own =
             Path::new("/sys/fs/cgroup").join(membership.lines().find_map(|line| line.strip_prefix("0::/"))?);
@@ -35,7 +35,7 @@ impl Cgroup {
         places.find_map(|place| Self::create_in(place, budget).ok())
     }
 
-    fn create_in(place: &Path, budget: &Budget) -> io::Result<Self> {
+    fn create_in(place: &Path, budget: &ResourceBudget) -> io::Result<Self> {
         let controllers = fs::read_to_string(place.join("cgroup.subtree_control"))?;
         if !["memory", "pids"].iter().all(|wanted| controllers.split_whitespace().any(|it| it == *wanted)) {
             return Err(io::ErrorKind::Unsupported.into());

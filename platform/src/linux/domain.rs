@@ -3,7 +3,7 @@
 use std::io;
 use std::path::Path;
 
-use ::landlock::{
+use landlock::{
     ABI, Access as _, AccessFs, BitFlags, CompatLevel, Compatible, PathBeneath, Ruleset, RulesetAttr,
     RulesetCreatedAttr, RulesetStatus, Scope,
 };
@@ -31,21 +31,24 @@ pub enum Right {
 /// Whether the host's unix sockets are cut off here. They belong to the domain that made them, so
 /// where a supervisor makes the jail's sockets, this is for the supervisor's domain alone.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Sockets {
+pub enum SocketScope {
     OwnOnly,
     Unchanged,
 }
 
 /// Confines the calling thread, and all that it starts, to `grants`. Absent paths grant nothing.
-pub fn enter<'a>(grants: impl IntoIterator<Item = (&'a Path, Right)>, sockets: Sockets) -> io::Result<()> {
+pub fn enter<'a>(
+    grants: impl IntoIterator<Item = (&'a Path, Right)>,
+    sockets: SocketScope,
+) -> io::Result<()> {
     let version = sys::landlock_abi().min(ABI_WITH_NAMED_SOCKETS);
     let abi = ABI::from(version as i32);
     // A device is reachable only if granted, and then its ioctls come with it.
     let mut handled = AccessFs::from_all(abi) & !AccessFs::IoctlDev;
     let mut scopes = BitFlags::from(Scope::Signal);
     match sockets {
-        Sockets::OwnOnly => scopes |= Scope::AbstractUnixSocket,
-        Sockets::Unchanged => handled &= !AccessFs::ResolveUnix,
+        SocketScope::OwnOnly => scopes |= Scope::AbstractUnixSocket,
+        SocketScope::Unchanged => handled &= !AccessFs::ResolveUnix,
     }
 
     let ruleset = Ruleset::default().set_compatibility(CompatLevel::HardRequirement);

@@ -8,7 +8,7 @@ use std::sync::{Mutex, PoisonError};
 use serde::de::DeserializeOwned;
 
 use super::bubblewrap::Mounts;
-use super::supervisor::Order;
+use super::supervisor::HostRequest;
 use crate::guard::{GuardFiles, Questions, Sites};
 use crate::protocol::{self, Authorship, Denial};
 use crate::{AbsPath, Error, Rule, posix};
@@ -27,30 +27,32 @@ impl Enforcer {
 
     pub fn apply(&self, limits: &[&Rule]) -> Result<(), Error> {
         // The supervisor comes first, since it must see each file before a mount covers it.
-        self.ask::<()>(&Order::Limit(limits.iter().copied().cloned().collect()), &[])?;
+        self.ask::<()>(&HostRequest::Limit(limits.iter().copied().cloned().collect()), &[])?;
         self.mounts.as_ref().map_or(Ok(()), |mounts| mounts.apply(limits))
     }
 
     pub fn connect(&self, files: &GuardFiles) -> Result<Option<Questions>, Error> {
         let (near, far) = UnixStream::pair().map_err(Error::Ended)?;
-        self.ask::<()>(&Order::Connect, &[far.as_fd(), files.ledger.as_fd(), files.lock.as_fd()])?;
+        self.ask::<()>(&HostRequest::Connect, &[far.as_fd(), files.ledger.as_fd(), files.lock.as_fd()])?;
         Ok(Some(Questions(near)))
     }
 
     pub fn guard(&self, sites: Sites) -> Result<(), Error> {
-        self.ask(&Order::Guard(sites), &[])
+        self.ask(&HostRequest::Guard(sites), &[])
     }
 
     pub fn authorship(&self, files: Vec<AbsPath>) -> Result<Vec<Option<Authorship>>, Error> {
-        self.ask(&Order::Authorship(files), &[])
+        self.ask(&HostRequest::Authorship(files), &[])
     }
 
     pub fn take_denials(&self) -> Option<Vec<Denial>> {
-        self.ask(&Order::TakeDenials, &[]).ok()
+        self.ask(&HostRequest::TakeDenials, &[]).ok()
     }
 
     pub fn temp_bytes(&self) -> Result<u64, Error> {
-        self.mounts.as_ref().map_or_else(|| self.ask(&Order::MeasureTemp, &[]), |it| Ok(it.temp_bytes()))
+        self.mounts
+            .as_ref()
+            .map_or_else(|| self.ask(&HostRequest::MeasureTemp, &[]), |it| Ok(it.temp_bytes()))
     }
 
     pub fn has_filled_temp(&self, folder: &AbsPath) -> bool {
@@ -65,7 +67,7 @@ impl Enforcer {
         self.mounts.is_some()
     }
 
-    fn ask<T: DeserializeOwned>(&self, order: &Order, fds: &[BorrowedFd<'_>]) -> Result<T, Error> {
+    fn ask<T: DeserializeOwned>(&self, order: &HostRequest, fds: &[BorrowedFd<'_>]) -> Result<T, Error> {
         let socket = self.supervisor.lock().unwrap_or_else(PoisonError::into_inner);
         let answer = protocol::send(&socket, order, fds).and_then(|()| protocol::receive(&socket));
         answer.map(|(answer, _)| answer).map_err(|error| {

@@ -7,11 +7,11 @@
 use std::io;
 use std::path::Path;
 
-use super::domain::{self, ABI_WITH_RENAMES, Right, Sockets};
-use super::supervisor::{self, Duties, Temp};
+use super::domain::{self, ABI_WITH_RENAMES, Right, SocketScope};
+use super::supervisor::{self, Duties, TempFiles};
 use super::{Enforcer, Entered, privileges, sys};
 use crate::jail::Executor;
-use crate::protocol::{Ready, Setup};
+use crate::protocol::{ExecutorSetup, Ready};
 use crate::{Access, Cause, Policy, TEMP_FOLDERS};
 
 pub const EXCEPTIONS: &[(&str, &str)] = &[
@@ -31,7 +31,7 @@ pub fn start(policy: &Policy) -> Result<(Executor, Enforcer), Cause> {
     if abi < ABI_WITH_RENAMES {
         return Err(Cause::NoLandlock(abi));
     }
-    let (executor, mut handles) = Executor::start_self(&Setup::Landlock(policy.clone()))?;
+    let (executor, mut handles) = Executor::start_self(&ExecutorSetup::Landlock(policy.clone()))?;
     let link = handles.pop().ok_or(io::Error::other("the supervisor sent no link"))?;
     Ok((executor, Enforcer::new(link, None)?))
 }
@@ -39,7 +39,7 @@ pub fn start(policy: &Policy) -> Result<(Executor, Enforcer), Cause> {
 pub fn enter(policy: &Policy) -> io::Result<Entered> {
     rustix::process::setsid()?;
     privileges::drop_for_good(policy)?;
-    let temp_folders = Temp::folders();
+    let temp_folders = TempFiles::folders();
     // `/dev/ptmx` is a link in some containers, and then `/dev/pts` covers its target.
     let terminals = TERMINALS.map(Path::new).into_iter().filter(|path| !path.is_symlink());
     let terminals: Vec<_> = terminals.map(|path| (path, Right::Use)).collect();
@@ -60,11 +60,11 @@ pub fn enter(policy: &Policy) -> io::Result<Entered> {
     let executable = outer.iter().filter(|(_, right)| matches!(right, Right::Read | Right::Write));
     inner.extend(executable.map(|(path, _)| (*path, Right::Read)));
 
-    domain::enter(outer.iter().chain(&terminals).copied(), Sockets::OwnOnly)?;
-    let (temp, own_temp) = Temp::create(temp_folders.clone())
+    domain::enter(outer.iter().chain(&terminals).copied(), SocketScope::OwnOnly)?;
+    let (temp, own_temp) = TempFiles::create(temp_folders.clone())
         .ok_or_else(|| io::Error::other(format!("none of {} is writable", TEMP_FOLDERS.join(", "))))?;
     let link = supervisor::fork(policy, Duties::Everything(temp), || {
-        domain::enter(inner.iter().chain(&terminals).copied(), Sockets::Unchanged)?;
+        domain::enter(inner.iter().chain(&terminals).copied(), SocketScope::Unchanged)?;
         // The live probe: only the outer domain may list the root.
         match std::fs::File::open("/") {
             Ok(_) => Err(io::Error::other("the kernel does not enforce the Landlock domain")),

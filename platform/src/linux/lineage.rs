@@ -11,9 +11,9 @@ use std::sync::LazyLock;
 
 use rustix::process::{Pid, Resource, Rlimit, Signal};
 
-use super::processes::{Processes, Status};
+use super::processes::{ProcStatus, Processes};
 use super::sys;
-use crate::protocol::{Reply, Setup};
+use crate::protocol::{ExecutorSetup, Reply};
 
 pub struct Lineage {
     /// Opened early: if the supervisor dies, the executor can open nothing more.
@@ -35,7 +35,7 @@ pub fn command_of(pid: Pid) -> Option<u32> {
 }
 
 impl Lineage {
-    pub fn new(_setup: &Setup) -> io::Result<Self> {
+    pub fn new(_setup: &ExecutorSetup) -> io::Result<Self> {
         // Every child must have the same.
         first_mark();
         Ok(Self { processes: Processes::open()? })
@@ -65,7 +65,7 @@ impl Lineage {
     pub fn measure(&mut self, commands: RangeInclusive<u32>, is_quick: bool) -> Reply {
         let (mut processes, mut memory_bytes) = (0, 0);
         for (pid, status) in
-            self.processes_of(&commands).into_iter().filter_map(|pid| Some((pid, Status::of(pid)?)))
+            self.processes_of(&commands).into_iter().filter_map(|pid| Some((pid, ProcStatus::of(pid)?)))
         {
             processes += status.sum(&["Threads"]);
             let share = if is_quick { None } else { share_of(pid, &status) };
@@ -94,12 +94,12 @@ impl Lineage {
 }
 
 /// In KiB, with each shared page split among those that have it. This walks the page tables.
-fn share_of(pid: Pid, status: &Status) -> Option<u64> {
+fn share_of(pid: Pid, status: &ProcStatus) -> Option<u64> {
     // After `vfork`, the child has its parent's very memory while the parent waits.
-    let parent = Pid::from_raw(status.sum(&["PPid"]) as i32).and_then(Status::of);
+    let parent = Pid::from_raw(status.sum(&["PPid"]) as i32).and_then(ProcStatus::of);
     if parent.is_some_and(|parent| parent.is_blocked() && parent.sum(&["VmSize"]) == status.sum(&["VmSize"]))
     {
         return Some(0);
     }
-    Status::of_memory(pid).map(|shares| shares.sum(&["Pss_Anon", "Pss_Shmem", "SwapPss"]))
+    ProcStatus::of_memory(pid).map(|shares| shares.sum(&["Pss_Anon", "Pss_Shmem", "SwapPss"]))
 }

@@ -27,21 +27,21 @@ use std::path::PathBuf;
 use std::process::Child;
 use std::time::Duration;
 
-pub use cgroup::{Cgroup, Confinement, tasks_on_this_machine};
-pub use enforcer::Enforcer;
-pub use lineage::Lineage;
-pub use privileges::become_ordinary;
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::fs::{Mode, OFlags, ResolveFlags};
 use rustix::net::{RecvFlags, SendFlags};
 use rustix::process::{Pid, PidfdFlags};
-pub use self_test::{forbidden_powers, unix_address};
-pub use signals::{Signals, is_hang_up_ignored};
-pub use sys::close_other_descriptors;
 
+pub use self::cgroup::{Cgroup, Confinement, tasks_on_this_machine};
+pub use self::enforcer::Enforcer;
+pub use self::lineage::Lineage;
+pub use self::privileges::become_ordinary;
+pub use self::self_test::{forbidden_powers, unix_address};
+pub use self::signals::{Signals, is_hang_up_ignored};
 use self::supervisor::tcp_table;
+pub use self::sys::close_other_descriptors;
 use crate::jail::Executor;
-use crate::protocol::{Ready, Setup};
+use crate::protocol::{ExecutorSetup, Ready};
 use crate::{AbsPath, Backend, Cause, Policy, Rule};
 
 pub const BACKENDS: &[Backend] = &[Backend::Bubblewrap, Backend::Landlock];
@@ -94,25 +94,25 @@ pub struct Entered {
 }
 
 /// Confines this process. In a jail this forks off the supervisor, and returns only in the child.
-pub fn enter(setup: &Setup) -> io::Result<Entered> {
+pub fn enter(setup: &ExecutorSetup) -> io::Result<Entered> {
     let entered = match setup {
-        Setup::Unconfined => {
+        ExecutorSetup::Unconfined => {
             rustix::process::setsid()?;
             Entered { ready: Ready { temp: None }, handles: Vec::new() }
         }
-        Setup::Bubblewrap(policy) => bubblewrap::enter(policy)?,
-        Setup::Landlock(policy) => landlock::enter(policy)?,
-        Setup::Seatbelt { .. } => return Err(io::Error::other(Cause::OtherSystem)),
+        ExecutorSetup::Bubblewrap(policy) => bubblewrap::enter(policy)?,
+        ExecutorSetup::Landlock(policy) => landlock::enter(policy)?,
+        ExecutorSetup::Seatbelt { .. } => return Err(io::Error::other(Cause::OtherSystem)),
     };
     rustix::process::set_child_subreaper(Some(Pid::INIT))?;
     Ok(entered)
 }
 
 /// Commands inherit their confinement from the executor, so each needs none of its own.
-pub struct Cell;
+pub struct CommandSandbox;
 
-impl Cell {
-    pub fn new(_setup: &Setup) -> io::Result<Self> {
+impl CommandSandbox {
+    pub fn new(_setup: &ExecutorSetup) -> io::Result<Self> {
         Ok(Self)
     }
 

@@ -65,9 +65,9 @@ impl Stat {
     }
 }
 
-pub struct Status(String);
+pub struct ProcStatus(String);
 
-impl Status {
+impl ProcStatus {
     pub fn of(pid: Pid) -> Option<Self> {
         read(pid, "status").map(Self)
     }

@@ -38,18 +38,18 @@ impl Arg {
 }
 
 /// A call matches if all the tests of any one list hold. No list at all means always.
-pub type When = &'static [&'static [Arg]];
-pub const ALWAYS: When = &[];
+pub type ArgumentTests = &'static [&'static [Arg]];
+pub const ALWAYS: ArgumentTests = &[];
 
 /// Fails the matching calls with `errno`.
-pub struct Refusal {
+pub struct RefusedCalls {
     pub calls: &'static [c_long],
-    pub when: When,
+    pub when: ArgumentTests,
     pub errno: i32,
 }
 
-impl Refusal {
-    pub const fn of(calls: &'static [c_long], when: When, errno: i32) -> Self {
+impl RefusedCalls {
+    pub const fn of(calls: &'static [c_long], when: ArgumentTests, errno: i32) -> Self {
         Self { calls, when, errno }
     }
 }
@@ -61,7 +61,7 @@ const FIRST_UNKNOWN_CALL: u32 = 463;
 /// A lease that also covers renames, from Linux 6.19 on.
 const F_SETDELEG: u32 = 1040;
 
-const NEW_NAMESPACE: When = &[
+const NEW_NAMESPACE: ArgumentTests = &[
     &[Arg::has(0, libc::CLONE_NEWUSER)],
     &[Arg::has(0, libc::CLONE_NEWNS)],
     &[Arg::has(0, libc::CLONE_NEWNET)],
@@ -71,14 +71,14 @@ const NEW_NAMESPACE: When = &[
     &[Arg::has(0, libc::CLONE_NEWCGROUP)],
 ];
 
-const EVERY_JAIL: &[Refusal] = &[
+const EVERY_JAIL: &[RefusedCalls] = &[
     // In a namespace of its own, a command would have capabilities again.
-    Refusal::of(&[libc::SYS_clone, libc::SYS_unshare], NEW_NAMESPACE, EPERM),
-    Refusal::of(&[libc::SYS_setns], ALWAYS, EPERM),
+    RefusedCalls::of(&[libc::SYS_clone, libc::SYS_unshare], NEW_NAMESPACE, EPERM),
+    RefusedCalls::of(&[libc::SYS_setns], ALWAYS, EPERM),
     // Its flags are in memory, where a filter cannot look. The C library falls back to `clone`.
-    Refusal::of(&[libc::SYS_clone3], ALWAYS, ENOSYS),
+    RefusedCalls::of(&[libc::SYS_clone3], ALWAYS, ENOSYS),
     // These could uncover what a mount hides, or reach a file without a path.
-    Refusal::of(
+    RefusedCalls::of(
         &[
             libc::SYS_mount,
             libc::SYS_umount2,
@@ -98,33 +98,33 @@ const EVERY_JAIL: &[Refusal] = &[
         EPERM,
     ),
     // Its operations never pass through seccomp.
-    Refusal::of(
+    RefusedCalls::of(
         &[libc::SYS_io_uring_setup, libc::SYS_io_uring_enter, libc::SYS_io_uring_register],
         ALWAYS,
         ENOSYS,
     ),
     // Keyrings hold the user's tickets and disk keys, and belong to no namespace.
-    Refusal::of(&[libc::SYS_add_key, libc::SYS_request_key, libc::SYS_keyctl], ALWAYS, ENOSYS),
+    RefusedCalls::of(&[libc::SYS_add_key, libc::SYS_request_key, libc::SYS_keyctl], ALWAYS, ENOSYS),
     // Large parts of the kernel that ordinary work does not need, and the kernel's log.
-    Refusal::of(
+    RefusedCalls::of(
         &[libc::SYS_bpf, libc::SYS_perf_event_open, libc::SYS_userfaultfd, libc::SYS_syslog],
         ALWAYS,
         EPERM,
     ),
     // With a lease, a command could hold up the user's git in the middle of saving a file.
-    Refusal::of(
+    RefusedCalls::of(
         &[libc::SYS_fcntl],
         &[&[Arg::Is(1, libc::F_SETLEASE as u32)], &[Arg::Is(1, F_SETDELEG)]],
         libc::EINVAL,
     ),
     // Typing into a terminal.
-    Refusal::of(
+    RefusedCalls::of(
         &[libc::SYS_ioctl],
         &[&[Arg::Is(1, libc::TIOCSTI as u32)], &[Arg::Is(1, libc::TIOCLINUX as u32)]],
         EPERM,
     ),
     // Other families, vsock above all, lead out of a network namespace.
-    Refusal::of(
+    RefusedCalls::of(
         &[libc::SYS_socket, libc::SYS_socketpair],
         &[
             &[
@@ -149,7 +149,7 @@ pub enum Wait {
 }
 
 /// Installs a filter that also refuses `refusals` and sends `gated` to the returned listener.
-pub fn install(refusals: &[&Refusal], gated: &[(c_long, When)]) -> io::Result<(OwnedFd, Wait)> {
+pub fn install(refusals: &[&RefusedCalls], gated: &[(c_long, ArgumentTests)]) -> io::Result<(OwnedFd, Wait)> {
     let program = compile(refusals, gated)?;
     let listener = libc::SECCOMP_FILTER_FLAG_NEW_LISTENER;
     let (fd, wait) = match load(&program, listener | libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV) {
@@ -172,7 +172,7 @@ pub fn probe_listener() -> io::Result<()> {
 
 /// Whether the filter takes a call with these arguments for a match.
 #[cfg(target_arch = "x86_64")]
-pub fn holds(when: When, arguments: &[u64; 6]) -> bool {
+pub fn holds(when: ArgumentTests, arguments: &[u64; 6]) -> bool {
     let low = |index: u8| arguments[usize::from(index)] as u32;
     let passes = |test: &Arg| match *test {
         Arg::Is(index, value) => low(index) == value,
@@ -195,8 +195,8 @@ const JUMP: u16 = (libc::BPF_JMP | libc::BPF_JA) as u16;
 const RETURN: u16 = (libc::BPF_RET | libc::BPF_K) as u16;
 
 /// seccompiler gives a program one verdict, so there is one program a verdict, laid end to end.
-fn compile(refusals: &[&Refusal], gated: &[(c_long, When)]) -> io::Result<BpfProgram> {
-    let mut by_errno: BTreeMap<i32, Vec<(c_long, When)>> = BTreeMap::new();
+fn compile(refusals: &[&RefusedCalls], gated: &[(c_long, ArgumentTests)]) -> io::Result<BpfProgram> {
+    let mut by_errno: BTreeMap<i32, Vec<(c_long, ArgumentTests)>> = BTreeMap::new();
     for refusal in EVERY_JAIL.iter().chain(refusals.iter().copied()) {
         by_errno
             .entry(refusal.errno)
@@ -217,7 +217,7 @@ fn compile(refusals: &[&Refusal], gated: &[(c_long, When)]) -> io::Result<BpfPro
 }
 
 /// Returns `verdict` for the matching calls, kills other architectures, and runs on past its end.
-fn section(calls: &[(c_long, When)], verdict: u32) -> Result<BpfProgram, seccompiler::BackendError> {
+fn section(calls: &[(c_long, ArgumentTests)], verdict: u32) -> Result<BpfProgram, seccompiler::BackendError> {
     let mut rules: BTreeMap<i64, Vec<SeccompRule>> = BTreeMap::new();
     for (call, when) in calls {
         let alternatives = rules.entry(*call).or_default();

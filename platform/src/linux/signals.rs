@@ -6,7 +6,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 
-use super::processes::Status;
+use super::processes::ProcStatus;
 use super::sys;
 
 /// What the executor is sent when its supervisor dies.
@@ -42,6 +42,6 @@ impl AsFd for Signals {
 
 /// Whether this process was started under `nohup`.
 pub fn is_hang_up_ignored() -> bool {
-    let ignored = Status::of(rustix::process::getpid()).and_then(|status| status.number("SigIgn", 16));
+    let ignored = ProcStatus::of(rustix::process::getpid()).and_then(|status| status.number("SigIgn", 16));
     ignored.is_some_and(|signals| signals & 1 << (libc::SIGHUP - 1) != 0)
 }

@@ -10,26 +10,27 @@ use rustix::process::{Pid, Signal, WaitOptions};
 use super::temp::Temp;
 use super::{lineage, sys};
 use crate::error::Step;
-use crate::protocol::Setup;
-use crate::seatbelt::{Decoys, Limits, Marks, Occupant, Profile};
+use crate::protocol::ExecutorSetup;
+use crate::seatbelt::{CommandInfo, Marks, ProbeFiles, RestrictionHistory, SeatbeltProfile};
 use crate::{AbsPath, Policy, Rule, posix};
 
 const NO_BREACH: &str = "nothing";
 
 /// It holds nothing in an executor that is not to confine.
-pub struct Cell(Option<Seatbelt>);
+pub struct CommandSandbox(Option<Seatbelt>);
 
 struct Seatbelt {
-    limits: Limits,
+    limits: RestrictionHistory,
     marks: Marks,
     temp: Temp,
 }
 
-impl Cell {
-    pub fn new(setup: &Setup) -> io::Result<Self> {
-        let Setup::Seatbelt { policy, marks, temp } = setup else { return Ok(Self(None)) };
+impl CommandSandbox {
+    pub fn new(setup: &ExecutorSetup) -> io::Result<Self> {
+        let ExecutorSetup::Seatbelt { policy, marks, temp } = setup else { return Ok(Self(None)) };
         let temp = Temp::create(temp).step("create the jail's temp folder")?;
-        let seatbelt = Seatbelt { limits: Limits::new(policy.clone()), marks: Marks(*marks), temp };
+        let seatbelt =
+            Seatbelt { limits: RestrictionHistory::new(policy.clone()), marks: Marks(*marks), temp };
         seatbelt.prove()?;
         Ok(Self(Some(seatbelt)))
     }
@@ -59,16 +60,20 @@ impl Seatbelt {
         let terminal = streams.into_iter().find(|stream| rustix::termios::isatty(stream));
         let terminal = terminal.map(rustix::fs::getpath).transpose()?;
         let terminal = terminal.map(|name| PathBuf::from(std::ffi::OsString::from_vec(name.into_bytes())));
-        let occupant =
-            Occupant { temp: self.temp.folders(), terminal: terminal.as_deref(), marks: self.marks, command };
-        sys::enter_sandbox(&Profile::new(policy, &occupant)).step("apply the Seatbelt profile")
+        let occupant = CommandInfo {
+            temp: self.temp.folders(),
+            terminal: terminal.as_deref(),
+            marks: self.marks,
+            command,
+        };
+        sys::enter_sandbox(&SeatbeltProfile::new(policy, &occupant)).step("apply the Seatbelt profile")
     }
 
     /// The live probe: a child with the jail's own profile tries what must fail, and stays until it
     /// has been found as any command's process would be.
     fn prove(&self) -> io::Result<()> {
         let temp = self.temp.folders().first().ok_or(io::ErrorKind::NotFound)?;
-        let decoys = Decoys::create(temp).step("create the decoys")?;
+        let decoys = ProbeFiles::create(temp).step("create the decoys")?;
         let mut policy = self.limits.for_next_command().clone();
         decoys.add_rules(&mut policy).map_err(io::Error::other)?;
 
@@ -96,7 +101,7 @@ impl Seatbelt {
         }
     }
 
-    fn try_to_break_out(&self, policy: &Policy, decoys: &Decoys) -> io::Result<String> {
+    fn try_to_break_out(&self, policy: &Policy, decoys: &ProbeFiles) -> io::Result<String> {
         self.enter(policy, 0)?;
         let breaches = decoys.breaches(policy, sys::clones).step("work in the jail's own folder")?;
         decoys.run_shell(policy).step("run /bin/sh in the jail")?;
@@ -118,7 +123,7 @@ impl Seatbelt {
 mod tests {
     use std::time::Instant;
 
-    use super::{Marks, Occupant, Policy, Profile, sys};
+    use super::{CommandInfo, Marks, Policy, SeatbeltProfile, sys};
     use crate::Access;
     use crate::policy::tests::rule;
 
@@ -133,9 +138,9 @@ mod tests {
             ]
         });
         let policy = Policy { rules: rules.collect(), ..Policy::default() };
-        let occupant = Occupant { temp: &[], terminal: None, marks: Marks(1), command: 0 };
+        let occupant = CommandInfo { temp: &[], terminal: None, marks: Marks(1), command: 0 };
         let start = Instant::now();
-        sys::enter_sandbox(&Profile::new(&policy, &occupant)).unwrap();
+        sys::enter_sandbox(&SeatbeltProfile::new(&policy, &occupant)).unwrap();
         println!(
             "A profile of {} rules took {:?} to make, compile and apply.",
             policy.rules.len(),

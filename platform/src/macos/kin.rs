@@ -9,36 +9,36 @@ use rustix::process::Pid;
 use super::sys;
 
 #[derive(Default)]
-pub struct Kin(HashMap<u32, Session>);
+pub struct SessionProcesses(HashMap<u32, ProcessSession>);
 
-struct Session {
+struct ProcessSession {
     id: Pid,
     /// Once the first process is reaped, its id can become a stranger's session. It has not, for as
     /// long as one of those that were last seen in the session is still there.
-    witnesses: Option<Vec<Process>>,
+    witnesses: Option<Vec<ProcessInfo>>,
 }
 
 #[derive(Clone, Copy)]
-struct Process {
+struct ProcessInfo {
     id: Pid,
     started: (u64, u64),
     parent: i32,
     session: Pid,
 }
 
-impl Kin {
+impl SessionProcesses {
     pub fn started(&mut self, command: u32, first: Pid) {
-        self.0.insert(command, Session { id: first, witnesses: None });
+        self.0.insert(command, ProcessSession { id: first, witnesses: None });
     }
 
     pub fn reaped(&mut self, command: u32) {
         if let Some(session) = self.0.get_mut(&command) {
-            session.witnesses = Some(session.members(&Process::all()));
+            session.witnesses = Some(session.members(&ProcessInfo::all()));
         }
     }
 
     pub fn processes_of(&mut self, commands: &RangeInclusive<u32>) -> Vec<Pid> {
-        let all = Process::all();
+        let all = ProcessInfo::all();
         self.0.retain(|_, session| session.is_still_ours(&all));
         let sessions = self.0.iter().filter(|(command, _)| commands.contains(command));
         let mut found: Vec<Pid> =
@@ -53,12 +53,12 @@ impl Kin {
     }
 }
 
-impl Session {
-    fn members(&self, all: &[Process]) -> Vec<Process> {
+impl ProcessSession {
+    fn members(&self, all: &[ProcessInfo]) -> Vec<ProcessInfo> {
         all.iter().filter(|process| process.session == self.id).copied().collect()
     }
 
-    fn is_still_ours(&mut self, all: &[Process]) -> bool {
+    fn is_still_ours(&mut self, all: &[ProcessInfo]) -> bool {
         let now = self.members(all);
         let Some(witnesses) = &mut self.witnesses else { return true };
         let before = std::mem::replace(witnesses, now);
@@ -66,7 +66,7 @@ impl Session {
     }
 }
 
-impl Process {
+impl ProcessInfo {
     fn all() -> Vec<Self> {
         let of = |id| {
             let facts = sys::facts_of(id)?;

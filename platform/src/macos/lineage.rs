@@ -5,22 +5,22 @@ use std::ops::RangeInclusive;
 
 use rustix::process::{Pid, Signal};
 
-use super::kin::Kin;
+use super::kin::SessionProcesses;
 use super::sys;
-use crate::protocol::{Reply, Setup};
+use crate::protocol::{ExecutorSetup, Reply};
 use crate::seatbelt::{Census, Marks};
 
 pub enum Lineage {
     Marked(Marks),
     /// A profile would keep a command from `sudo` and from sandboxes of its own.
-    Unconfined(Kin),
+    Unconfined(SessionProcesses),
 }
 
 impl Lineage {
-    pub fn new(setup: &Setup) -> io::Result<Self> {
+    pub fn new(setup: &ExecutorSetup) -> io::Result<Self> {
         Ok(match setup {
-            Setup::Seatbelt { marks, .. } => Self::Marked(Marks(*marks)),
-            _ => Self::Unconfined(Kin::default()),
+            ExecutorSetup::Seatbelt { marks, .. } => Self::Marked(Marks(*marks)),
+            _ => Self::Unconfined(SessionProcesses::default()),
         })
     }
 

@@ -25,19 +25,19 @@ use std::process::Child;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
 
-pub use cell::Cell;
-pub use files::{as_stored, open_unfollowed, unlock};
-pub use lineage::Lineage;
-pub use resources::{Cgroup, Confinement, tasks_on_this_machine};
 use rustix::io::FdFlags;
 use rustix::net::{RecvFlags, SendFlags};
-pub use signals::Signals;
-pub use sys::{close_other_descriptors, is_hang_up_ignored};
-pub use temp::temp_variables;
 
+pub use self::cell::CommandSandbox;
+pub use self::files::{as_stored, open_unfollowed, unlock};
+pub use self::lineage::Lineage;
+pub use self::resources::{Cgroup, Confinement, tasks_on_this_machine};
+pub use self::signals::Signals;
+pub use self::sys::{close_other_descriptors, is_hang_up_ignored};
+pub use self::temp::temp_variables;
 use crate::guard::{GuardFiles, Questions, Sites};
 use crate::jail::{Channel, Executor};
-use crate::protocol::{Authorship, Denial, Ready, Reply, Request, Setup};
+use crate::protocol::{Authorship, Denial, ExecutorSetup, Ready, Reply, Request};
 use crate::seatbelt::{self, Marks};
 use crate::{AbsPath, Access, Backend, Cause, Error, Policy, Rule, Source, posix};
 
@@ -159,7 +159,7 @@ pub fn start(
 
     let marks = Marks::random();
     let temp = temp::folders(marks)?;
-    let setup = Setup::Seatbelt { policy: policy.clone(), marks: marks.0, temp: temp.clone() };
+    let setup = ExecutorSetup::Seatbelt { policy: policy.clone(), marks: marks.0, temp: temp.clone() };
     let (executor, _) = Executor::start_self(&setup)?;
 
     let limits = Mutex::new(policy.rules.into_iter().filter(|rule| !rule.access.is_grant()).collect());
@@ -173,13 +173,15 @@ pub struct Entered {
     pub handles: Vec<OwnedFd>,
 }
 
-pub fn enter(setup: &Setup) -> io::Result<Entered> {
+pub fn enter(setup: &ExecutorSetup) -> io::Result<Entered> {
     // Out of reach of the terminal's signals, and of those for autohand's process group.
     rustix::process::setsid()?;
     let temp = match setup {
-        Setup::Unconfined => None,
-        Setup::Seatbelt { temp, .. } => temp.first().cloned(),
-        Setup::Bubblewrap(_) | Setup::Landlock(_) => return Err(io::Error::other(Cause::OtherSystem)),
+        ExecutorSetup::Unconfined => None,
+        ExecutorSetup::Seatbelt { temp, .. } => temp.first().cloned(),
+        ExecutorSetup::Bubblewrap(_) | ExecutorSetup::Landlock(_) => {
+            return Err(io::Error::other(Cause::OtherSystem));
+        }
     };
     Ok(Entered { ready: Ready { temp }, handles: Vec::new() })
 }

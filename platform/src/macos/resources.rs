@@ -5,12 +5,12 @@ use std::io;
 use std::os::fd::OwnedFd;
 
 use super::sys;
-use crate::{Budget, Overrun, posix};
+use crate::{Overrun, ResourceBudget, posix};
 
 pub enum Cgroup {}
 
 impl Cgroup {
-    pub fn create(_budget: &Budget) -> Option<Self> {
+    pub fn create(_budget: &ResourceBudget) -> Option<Self> {
         None
     }
 

@@ -13,7 +13,7 @@ use rustix::event::kqueue::{Event, EventFilter, EventFlags, kevent};
 use rustix::process::Pid;
 
 use crate::posix::checked;
-use crate::seatbelt::Profile;
+use crate::seatbelt::SeatbeltProfile;
 
 // libSystem exports these, and the SDK's headers declare only the last. Chromium, WebKit and Nix
 // rely on them. `sandbox-exec` does the same as the first, but only together with an exec.
@@ -35,7 +35,7 @@ const CHECK_NO_REPORT: c_int = 0x4000_0000;
 const PID_MAX: usize = 99_999;
 
 /// Confines this process, and all that it starts, for good.
-pub fn enter_sandbox(profile: &Profile) -> io::Result<()> {
+pub fn enter_sandbox(profile: &SeatbeltProfile) -> io::Result<()> {
     let text = CString::new(profile.text.as_str())?;
     let words =
         profile.parameters().flat_map(|(name, path)| [CString::new(name), CString::new(path.as_bytes())]);

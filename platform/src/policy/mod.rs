@@ -135,7 +135,7 @@ impl fmt::Display for Network {
 
 /// What all of a jail's commands may use together.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Budget {
+pub struct ResourceBudget {
     pub memory_bytes: Option<u64>,
     /// Threads count too.
     pub processes: Option<u64>,
@@ -156,7 +156,7 @@ pub struct Policy {
     pub published_ports: Vec<u16>,
     /// On a backend that cannot tell the jail's servers from the host's, it reaches both and not neither.
     pub shares_loopback: bool,
-    pub budget: Budget,
+    pub budget: ResourceBudget,
     /// Root keeps the two capabilities that it needs to write another account's checkout.
     pub override_ownership: bool,
     /// Whether `stat` must agree with `open` about stand-ins and hidden files. That has a price on

@@ -4,7 +4,7 @@ use std::fmt;
 use std::net::IpAddr;
 use std::str::FromStr;
 
-use super::destination::{Destination, Host, Malformed, Name, split_port};
+use super::destination::{Destination, HostName, Malformed, Name, split_port};
 
 /// Labels under which countries register everyone's domains, as in `co.uk` and `com.au`. This catches
 /// a slip of the pen; it is not the public suffix list.
@@ -19,7 +19,7 @@ pub struct Domain {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 enum Hosts {
-    Exactly(Host),
+    Exactly(HostName),
     /// Subdomains at any depth, but not the name itself.
     Below(Name),
 }
@@ -28,7 +28,7 @@ impl Domain {
     /// The host, if it is written as an address.
     pub fn address(&self) -> Option<IpAddr> {
         match self.hosts {
-            Hosts::Exactly(Host::Address(address)) => Some(address),
+            Hosts::Exactly(HostName::Address(address)) => Some(address),
             _ => None,
         }
     }
@@ -36,7 +36,7 @@ impl Domain {
     /// What both allow.
     pub fn within(&self, other: &Self) -> Option<Self> {
         let covers = |wide: &Hosts, narrow: &Hosts| match (wide, narrow) {
-            (Hosts::Below(parent), Hosts::Below(name) | Hosts::Exactly(Host::Name(name))) => {
+            (Hosts::Below(parent), Hosts::Below(name) | Hosts::Exactly(HostName::Name(name))) => {
                 wide == narrow || name.is_below(parent)
             }
             _ => wide == narrow,
@@ -50,8 +50,8 @@ impl Domain {
     pub fn matches(&self, destination: &Destination) -> bool {
         let host_matches = match (&self.hosts, &destination.host) {
             (Hosts::Exactly(listed), host) => listed == host,
-            (Hosts::Below(parent), Host::Name(name)) => name.is_below(parent),
-            (Hosts::Below(_), Host::Address(_)) => false,
+            (Hosts::Below(parent), HostName::Name(name)) => name.is_below(parent),
+            (Hosts::Below(_), HostName::Address(_)) => false,
         };
         host_matches && self.port.is_none_or(|port| port == destination.port)
     }
@@ -79,11 +79,13 @@ impl FromStr for Hosts {
             return Err(Malformed::Wildcard);
         }
         match (parent, host.parse()?) {
-            (Some(_), Host::Address(_)) => Err(Malformed::Wildcard),
-            (Some(_), Host::Name(name)) if is_registry(&name) => Err(Malformed::TooWide),
-            (Some(_), Host::Name(name)) => Ok(Self::Below(name)),
+            (Some(_), HostName::Address(_)) => Err(Malformed::Wildcard),
+            (Some(_), HostName::Name(name)) if is_registry(&name) => Err(Malformed::TooWide),
+            (Some(_), HostName::Name(name)) => Ok(Self::Below(name)),
             // Few who write `010.0.0.1` mean 8.0.0.1.
-            (None, Host::Address(address)) if host.trim_matches(['[', ']']).parse::<IpAddr>().is_err() => {
+            (None, HostName::Address(address))
+                if host.trim_matches(['[', ']']).parse::<IpAddr>().is_err() =>
+            {
                 Err(Malformed::Spelling(address))
             }
             (None, host) => Ok(Self::Exactly(host)),

@@ -13,18 +13,18 @@ pub type Ask = Arc<dyn Asker>;
 pub trait Asker: Send + Sync {
     /// Puts the question. It may block, and is never called twice at a time. Once `is_awaited` says
     /// that every client has left, it may take the question back and return `None`.
-    fn ask(&self, destination: &Destination, is_awaited: &dyn Fn() -> bool) -> Option<Answer>;
+    fn ask(&self, destination: &Destination, is_awaited: &dyn Fn() -> bool) -> Option<HostAnswer>;
 }
 
 /// A plain function has only `No` for a question that was dropped with its command.
-impl<F: Fn(&Destination) -> Answer + Send + Sync> Asker for F {
-    fn ask(&self, destination: &Destination, is_awaited: &dyn Fn() -> bool) -> Option<Answer> {
-        Some(self(destination)).filter(|answer| *answer != Answer::No || is_awaited())
+impl<F: Fn(&Destination) -> HostAnswer + Send + Sync> Asker for F {
+    fn ask(&self, destination: &Destination, is_awaited: &dyn Fn() -> bool) -> Option<HostAnswer> {
+        Some(self(destination)).filter(|answer| *answer != HostAnswer::No || is_awaited())
     }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Answer {
+pub enum HostAnswer {
     /// Allows the requests that are waiting for this answer.
     Once,
     /// Allows this host and port for as long as the proxy runs.
@@ -33,16 +33,16 @@ pub enum Answer {
     No,
 }
 
-type Question = watch::Sender<Option<Answer>>;
+type PendingAnswer = watch::Sender<Option<HostAnswer>>;
 
-pub(super) struct Consent {
+pub(super) struct HostApprovals {
     ask: Ask,
     /// Those that are open, and those that were answered with `Always`.
-    questions: Mutex<HashMap<Destination, Question>>,
+    questions: Mutex<HashMap<Destination, PendingAnswer>>,
     turn: Mutex<()>,
 }
 
-impl Consent {
+impl HostApprovals {
     pub fn new(ask: Ask) -> Arc<Self> {
         Arc::new(Self { ask, questions: Mutex::default(), turn: Mutex::default() })
     }
@@ -50,17 +50,20 @@ impl Consent {
     pub async fn is_given(self: &Arc<Self>, destination: &Destination) -> bool {
         let mut questions = self.questions.lock().await;
         let question = questions.entry(destination.clone()).or_insert_with(|| {
-            let question = Question::new(None);
+            let question = PendingAnswer::new(None);
             // A task of its own, so that the answer counts even if this client stops waiting.
             tokio::spawn(self.clone().settle(destination.clone(), question.clone()));
             question
         });
         let mut answers = question.subscribe();
         drop(questions);
-        matches!(answers.wait_for(Option::is_some).await.as_deref(), Ok(Some(Answer::Once | Answer::Always)))
+        matches!(
+            answers.wait_for(Option::is_some).await.as_deref(),
+            Ok(Some(HostAnswer::Once | HostAnswer::Always))
+        )
     }
 
-    async fn settle(self: Arc<Self>, destination: Destination, question: Question) {
+    async fn settle(self: Arc<Self>, destination: Destination, question: PendingAnswer) {
         loop {
             let answer = self.put(&destination, &question).await;
             let mut questions = self.questions.lock().await;
@@ -68,7 +71,7 @@ impl Consent {
             if answer.is_none() && !question.is_closed() {
                 continue;
             }
-            if answer != Some(Answer::Always) {
+            if answer != Some(HostAnswer::Always) {
                 questions.remove(&destination);
             }
             question.send_replace(answer);
@@ -76,7 +79,7 @@ impl Consent {
         }
     }
 
-    async fn put(&self, destination: &Destination, question: &Question) -> Option<Answer> {
+    async fn put(&self, destination: &Destination, question: &PendingAnswer) -> Option<HostAnswer> {
         tokio::select! {
             biased;
             // Nobody is left to hear the answer, so the user is spared the question.
@@ -84,7 +87,7 @@ impl Consent {
             _turn = self.turn.lock() => {
                 let (asker, destination, question) = (self.ask.clone(), destination.clone(), question.clone());
                 let asking = spawn_blocking(move || asker.ask(&destination, &|| !question.is_closed()));
-                asking.await.unwrap_or(Some(Answer::No))
+                asking.await.unwrap_or(Some(HostAnswer::No))
             }
         }
     }

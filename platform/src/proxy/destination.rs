@@ -61,18 +61,18 @@ fn is_name_character(c: char) -> bool {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(super) enum Host {
+pub(super) enum HostName {
     Name(Name),
     Address(IpAddr),
 }
 
-impl From<IpAddr> for Host {
+impl From<IpAddr> for HostName {
     fn from(address: IpAddr) -> Self {
         Self::Address(address.to_canonical())
     }
 }
 
-impl FromStr for Host {
+impl FromStr for HostName {
     type Err = Malformed;
 
     fn from_str(text: &str) -> Result<Self, Malformed> {
@@ -95,7 +95,7 @@ impl FromStr for Host {
     }
 }
 
-impl fmt::Display for Host {
+impl fmt::Display for HostName {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self {
             Self::Name(name) => f.write_str(name.as_str()),
@@ -123,7 +123,7 @@ pub(super) fn split_port(text: &str) -> Result<(&str, Option<u16>), Malformed> {
 /// is also the narrowest entry that allows it.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Destination {
-    pub(super) host: Host,
+    pub(super) host: HostName,
     pub(super) port: u16,
 }
 
@@ -131,8 +131,8 @@ impl Destination {
     /// The host, if it is written as an address.
     pub fn address(&self) -> Option<IpAddr> {
         match self.host {
-            Host::Address(address) => Some(address),
-            Host::Name(_) => None,
+            HostName::Address(address) => Some(address),
+            HostName::Name(_) => None,
         }
     }
 
@@ -143,8 +143,8 @@ impl Destination {
     /// Whether it is `localhost`, or one of that name's two addresses.
     pub fn is_localhost(&self) -> bool {
         match &self.host {
-            Host::Name(name) => name.as_str() == "localhost",
-            Host::Address(address) => *address == Ipv4Addr::LOCALHOST || *address == Ipv6Addr::LOCALHOST,
+            HostName::Name(name) => name.as_str() == "localhost",
+            HostName::Address(address) => *address == Ipv4Addr::LOCALHOST || *address == Ipv6Addr::LOCALHOST,
         }
     }
 

@@ -54,7 +54,7 @@ impl fmt::Display for Refusal {
 
 /// Errors are kept as kinds, because their text could name the upstream proxy.
 #[derive(Debug, thiserror::Error)]
-pub(super) enum Failure {
+pub(super) enum ConnectFailure {
     #[error("{0}")]
     Refused(Refusal),
     #[error("The sandbox's proxy cannot resolve the name.")]
@@ -73,7 +73,7 @@ pub(super) enum Failure {
     BadResponse,
 }
 
-impl From<hyper::Error> for Failure {
+impl From<hyper::Error> for ConnectFailure {
     fn from(_: hyper::Error) -> Self {
         Self::BadResponse
     }

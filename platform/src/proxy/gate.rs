@@ -18,14 +18,14 @@ use tokio::net::TcpStream;
 use tokio::time::timeout;
 
 use super::address::is_private;
-use super::consent::Consent;
-use super::destination::{Destination, Host};
-use super::failure::{Failure, Reason, Refusal};
-use super::limits::Limits;
-use super::network::{Network, own_addresses};
+use super::consent::HostApprovals;
+use super::destination::{Destination, HostName};
+use super::failure::{ConnectFailure, Reason, Refusal};
+use super::limits::Bounds;
+use super::network::{Dialer, own_addresses};
 use super::stream::Duplex;
-use super::upstream::{Hop, Traffic};
-use super::{Allowlist, OnRefusal, Settings, Upstream};
+use super::upstream::{Hop, TrafficKind};
+use super::{Allowlist, OnRefusal, ProxySettings, Upstream};
 
 /// Endings that are reserved for names inside one machine or one network.
 const LOCAL_ENDINGS: [&str; 5] = [".localhost", ".localdomain", ".local", ".internal", ".home.arpa"];
@@ -33,48 +33,48 @@ const LOCAL_ENDINGS: [&str; 5] = [".localhost", ".localdomain", ".local", ".inte
 pub struct Gate {
     allowlist: Allowlist,
     upstream: Upstream,
-    consent: Option<Arc<Consent>>,
+    consent: Option<Arc<HostApprovals>>,
     on_refusal: OnRefusal,
-    network: Network,
-    limits: Limits,
+    network: Dialer,
+    limits: Bounds,
 }
 
 /// A connection to the destination, or to the upstream proxy that leads there.
-pub struct Link<'a> {
+pub struct Connection<'a> {
     pub stream: TcpStream,
     pub via: Option<&'a Hop>,
 }
 
 impl Gate {
-    pub fn new(settings: Settings, network: Network, limits: Limits) -> Self {
-        let Settings { allowlist, upstream, ask, on_refusal } = settings;
-        Self { allowlist, upstream, consent: ask.map(Consent::new), on_refusal, network, limits }
+    pub fn new(settings: ProxySettings, network: Dialer, limits: Bounds) -> Self {
+        let ProxySettings { allowlist, upstream, ask, on_refusal } = settings;
+        Self { allowlist, upstream, consent: ask.map(HostApprovals::new), on_refusal, network, limits }
     }
 
     /// A link for one plain HTTP request.
-    pub async fn link(&self, destination: &Destination) -> Result<Link<'_>, Failure> {
+    pub async fn link(&self, destination: &Destination) -> Result<Connection<'_>, ConnectFailure> {
         self.admit(destination).await?;
-        self.in_time(self.reach(destination, Traffic::PlainHttp)).await
+        self.in_time(self.reach(destination, TrafficKind::PlainHttp)).await
     }
 
     /// A stream of bytes to the destination itself.
-    pub async fn tunnel(&self, destination: &Destination) -> Result<Box<dyn Duplex>, Failure> {
+    pub async fn tunnel(&self, destination: &Destination) -> Result<Box<dyn Duplex>, ConnectFailure> {
         self.admit(destination).await?;
         self.in_time(async {
-            match self.reach(destination, Traffic::Tunnel).await? {
-                Link { stream, via: Some(hop) } => hop.tunnel(stream, destination).await,
-                Link { stream, via: None } => Ok(Box::new(stream) as _),
+            match self.reach(destination, TrafficKind::Tunnel).await? {
+                Connection { stream, via: Some(hop) } => hop.tunnel(stream, destination).await,
+                Connection { stream, via: None } => Ok(Box::new(stream) as _),
             }
         })
         .await
     }
 
-    async fn admit(&self, destination: &Destination) -> Result<(), Failure> {
+    async fn admit(&self, destination: &Destination) -> Result<(), ConnectFailure> {
         if self.allowlist.matching(destination).is_some() {
             return Ok(());
         }
         // No answer could allow a private address, so the user is not asked.
-        if let Host::Address(address) = destination.host {
+        if let HostName::Address(address) = destination.host {
             self.screen(destination, vec![address], Tolerate::NoPrivate)?;
         }
         match &self.consent {
@@ -84,7 +84,11 @@ impl Gate {
         }
     }
 
-    async fn reach(&self, destination: &Destination, traffic: Traffic) -> Result<Link<'_>, Failure> {
+    async fn reach(
+        &self,
+        destination: &Destination,
+        traffic: TrafficKind,
+    ) -> Result<Connection<'_>, ConnectFailure> {
         let Some(hop) = self.upstream.hop(destination, traffic) else {
             let found = self.network.addresses(&destination.host, self.limits.reach).await;
             let checked = self.screen(destination, found, Tolerate::SomePrivate)?;
@@ -92,7 +96,7 @@ impl Gate {
         };
         let found = self.network.addresses(&destination.host, self.limits.second_opinion).await;
         if found.is_empty() && is_local_by_form(&destination.host) {
-            return Err(Failure::Unresolved);
+            return Err(ConnectFailure::Unresolved);
         }
         let checked = self.screen(destination, found, Tolerate::NoPrivate)?;
         // The loopback that the list names is this machine's, not the upstream proxy's.
@@ -108,8 +112,8 @@ impl Gate {
         destination: &Destination,
         addresses: Vec<IpAddr>,
         tolerate: Tolerate,
-    ) -> Result<Vec<IpAddr>, Failure> {
-        let own = own_addresses().map_err(|error| Failure::OwnAddresses(error.kind()))?;
+    ) -> Result<Vec<IpAddr>, ConnectFailure> {
+        let own = own_addresses().map_err(|error| ConnectFailure::OwnAddresses(error.kind()))?;
         let (allowed, forbidden): (Vec<_>, Vec<_>) = addresses.into_iter().partition(|&address| {
             let written_out = Destination { host: address.into(), port: destination.port };
             !is_private(address, &own) || self.allowlist.matching(&written_out).is_some()
@@ -122,32 +126,40 @@ impl Gate {
         }
     }
 
-    async fn dial(&self, checked: &[IpAddr], port: u16) -> Result<Link<'_>, Failure> {
+    async fn dial(&self, checked: &[IpAddr], port: u16) -> Result<Connection<'_>, ConnectFailure> {
         if checked.is_empty() {
-            return Err(Failure::Unresolved);
+            return Err(ConnectFailure::Unresolved);
         }
         let stream = self.network.connect(checked, port, self.limits.dial).await;
-        Ok(Link { stream: stream.map_err(|error| Failure::Unreachable(error.kind()))?, via: None })
+        Ok(Connection {
+            stream: stream.map_err(|error| ConnectFailure::Unreachable(error.kind()))?,
+            via: None,
+        })
     }
 
     /// The user chose this address, so it may be private.
-    async fn dial_upstream<'a>(&self, hop: &'a Hop) -> Result<Link<'a>, Failure> {
+    async fn dial_upstream<'a>(&self, hop: &'a Hop) -> Result<Connection<'a>, ConnectFailure> {
         let addresses = self.network.addresses(&hop.address.host, self.limits.reach).await;
         let stream = self.network.connect(&addresses, hop.address.port, self.limits.dial).await;
-        Ok(Link {
-            stream: stream.map_err(|error| Failure::UpstreamUnreachable(error.kind()))?,
+        Ok(Connection {
+            stream: stream.map_err(|error| ConnectFailure::UpstreamUnreachable(error.kind()))?,
             via: Some(hop),
         })
     }
 
-    async fn in_time<T>(&self, work: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
-        timeout(self.limits.reach, work).await.unwrap_or(Err(Failure::Unreachable(io::ErrorKind::TimedOut)))
+    async fn in_time<T>(
+        &self,
+        work: impl Future<Output = Result<T, ConnectFailure>>,
+    ) -> Result<T, ConnectFailure> {
+        timeout(self.limits.reach, work)
+            .await
+            .unwrap_or(Err(ConnectFailure::Unreachable(io::ErrorKind::TimedOut)))
     }
 
-    fn refuse(&self, destination: &Destination, reason: Reason) -> Failure {
+    fn refuse(&self, destination: &Destination, reason: Reason) -> ConnectFailure {
         let refusal = Refusal { destination: destination.clone(), reason };
         (self.on_refusal)(refusal.clone());
-        Failure::Refused(refusal)
+        ConnectFailure::Refused(refusal)
     }
 }
 
@@ -158,7 +170,7 @@ enum Tolerate {
     NoPrivate,
 }
 
-fn is_local_by_form(host: &Host) -> bool {
-    let Host::Name(name) = host else { return false };
+fn is_local_by_form(host: &HostName) -> bool {
+    let HostName::Name(name) = host else { return false };
     !name.as_str().contains('.') || LOCAL_ENDINGS.iter().any(|ending| name.as_str().ends_with(ending))
 }

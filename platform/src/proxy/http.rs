@@ -18,9 +18,9 @@ use tokio::sync::Mutex;
 use tokio::task::JoinSet;
 
 use super::destination::{Destination, Malformed};
-use super::failure::Failure;
+use super::failure::ConnectFailure;
 use super::gate::Gate;
-use super::limits::{BUFFER_BYTES, HEAD_BYTES, Limits};
+use super::limits::{BUFFER_BYTES, Bounds, HEAD_BYTES};
 use super::stream::{Duplex, Watched, relay};
 
 /// `Transfer-Encoding` is not among them: hyper decodes the chunks, and that header has it write new ones.
@@ -46,23 +46,23 @@ enum Rejection {
     #[error("The sandbox's proxy does not pass on TRACE.")]
     Trace,
     #[error(transparent)]
-    Failed(#[from] Failure),
+    Failed(#[from] ConnectFailure),
 }
 
 /// What a request leaves behind once it has been answered.
 #[derive(Default)]
-struct Remainder {
+struct AfterResponse {
     /// Moves the bodies. Dropping it closes the connection to the server.
     driver: JoinSet<hyper::Result<()>>,
     tunnel: Option<(OnUpgrade, Box<dyn Duplex>)>,
 }
 
-pub async fn serve(client: Watched, gate: &Gate, limits: Limits) -> io::Result<()> {
+pub async fn serve(client: Watched, gate: &Gate, limits: Bounds) -> io::Result<()> {
     // Only the latest is kept, so a client never holds more than one connection to a server.
-    let latest = Mutex::new(Remainder::default());
+    let latest = Mutex::new(AfterResponse::default());
     let service = service_fn(|request: Request<Incoming>| async {
         let mut remainder = latest.lock().await;
-        *remainder = Remainder::default();
+        *remainder = AfterResponse::default();
         let outcome = match *request.method() {
             Method::CONNECT => connect(request, gate, &mut remainder).await,
             // An upstream proxy would echo the request, with its password.
@@ -92,7 +92,7 @@ pub async fn serve(client: Watched, gate: &Gate, limits: Limits) -> io::Result<(
 async fn connect(
     request: Request<Incoming>,
     gate: &Gate,
-    remainder: &mut Remainder,
+    remainder: &mut AfterResponse,
 ) -> Result<Response, Rejection> {
     let (None, Some(authority)) = (request.uri().scheme(), request.uri().authority()) else {
         return Err(Rejection::NotForProxy);
@@ -105,7 +105,7 @@ async fn connect(
 async fn pass_on(
     mut request: Request<Incoming>,
     gate: &Gate,
-    remainder: &mut Remainder,
+    remainder: &mut AfterResponse,
 ) -> Result<Response, Rejection> {
     let (Some("http"), Some(authority)) = (request.uri().scheme_str(), request.uri().authority()) else {
         return Err(Rejection::NotForProxy);
@@ -123,13 +123,13 @@ async fn pass_on(
     let mut response = send(request, link.stream, remainder).await?;
     match (response.status(), client_upgrade) {
         (StatusCode::SWITCHING_PROTOCOLS, Some(client)) => {
-            let server = upgrade::on(&mut response).await.map_err(Failure::from)?;
+            let server = upgrade::on(&mut response).await.map_err(ConnectFailure::from)?;
             remainder.tunnel = Some((client, Box::new(TokioIo::new(server))));
         }
-        (StatusCode::SWITCHING_PROTOCOLS, None) => return Err(Failure::BadResponse.into()),
+        (StatusCode::SWITCHING_PROTOCOLS, None) => return Err(ConnectFailure::BadResponse.into()),
         // The client has no password to offer, and the page may quote the one that failed.
         (status @ StatusCode::PROXY_AUTHENTICATION_REQUIRED, _) if link.via.is_some() => {
-            return Err(Failure::UpstreamRefused(status).into());
+            return Err(ConnectFailure::UpstreamRefused(status).into());
         }
         _ => {}
     }
@@ -157,8 +157,8 @@ fn address(
 async fn send(
     request: Request<Incoming>,
     server: impl Duplex + 'static,
-    remainder: &mut Remainder,
-) -> Result<hyper::Response<Incoming>, Failure> {
+    remainder: &mut AfterResponse,
+) -> Result<hyper::Response<Incoming>, ConnectFailure> {
     let (mut sender, connection) = client::conn::http1::Builder::new()
         .max_buf_size(BUFFER_BYTES)
         .preserve_header_case(true)
@@ -202,12 +202,14 @@ fn explain(rejection: Rejection) -> Response {
     *response.status_mut() = match rejection {
         Rejection::NotForProxy | Rejection::Malformed(_) => StatusCode::BAD_REQUEST,
         Rejection::Trace => StatusCode::NOT_IMPLEMENTED,
-        Rejection::Failed(Failure::Refused(_)) => {
+        Rejection::Failed(ConnectFailure::Refused(_)) => {
             // Of a failed CONNECT, most clients show the status line alone.
             response.extensions_mut().insert(ReasonPhrase::from_static(b"Blocked by the sandbox"));
             StatusCode::FORBIDDEN
         }
-        Rejection::Failed(Failure::Unreachable(io::ErrorKind::TimedOut)) => StatusCode::GATEWAY_TIMEOUT,
+        Rejection::Failed(ConnectFailure::Unreachable(io::ErrorKind::TimedOut)) => {
+            StatusCode::GATEWAY_TIMEOUT
+        }
         Rejection::Failed(_) => StatusCode::BAD_GATEWAY,
     };
     response

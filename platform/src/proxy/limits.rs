@@ -10,7 +10,7 @@ pub const HEAD_BYTES: usize = 64 * 1024;
 pub const LOOKUPS: usize = 64;
 
 #[derive(Clone, Copy)]
-pub struct Limits {
+pub struct Bounds {
     /// Open connections to the proxy.
     pub proxied: usize,
     /// Open connections to all forwarded ports together.
@@ -27,7 +27,7 @@ pub struct Limits {
     pub reach: Duration,
 }
 
-impl Limits {
+impl Bounds {
     /// At two descriptors a connection, this stays under the usual limit of 1024.
     pub const DEFAULT: Self = Self {
         proxied: 256,

@@ -33,15 +33,15 @@ use tokio::sync::{Semaphore, oneshot};
 use tokio::task::spawn_blocking;
 use tokio::time::{sleep, timeout};
 
-pub use allowlist::{Allowlist, Domain};
-pub use consent::{Answer, Ask, Asker};
-pub use destination::{Destination, Malformed};
-pub use failure::{Reason, Refusal};
-use gate::Gate;
-use limits::Limits;
-use network::Network;
-use stream::{Watched, relay};
-pub use upstream::{BadUpstream, Upstream};
+pub use self::allowlist::{Allowlist, Domain};
+pub use self::consent::{Ask, Asker, HostAnswer};
+pub use self::destination::{Destination, Malformed};
+pub use self::failure::{Reason, Refusal};
+use self::gate::Gate;
+use self::limits::Bounds;
+use self::network::Dialer;
+use self::stream::{Watched, relay};
+pub use self::upstream::{BadUpstream, Upstream};
 
 /// Gives a shortage of descriptors time to pass.
 const PAUSE_AFTER_FAILED_ACCEPT: Duration = Duration::from_millis(100);
@@ -54,7 +54,7 @@ pub type DialPort = Arc<dyn Fn() -> io::Result<std::net::TcpStream> + Send + Syn
 
 /// The default refuses everything.
 #[derive(Clone)]
-pub struct Settings {
+pub struct ProxySettings {
     pub allowlist: Allowlist,
     pub upstream: Upstream,
     /// Without it, what is not listed is refused.
@@ -62,7 +62,7 @@ pub struct Settings {
     pub on_refusal: OnRefusal,
 }
 
-impl Default for Settings {
+impl Default for ProxySettings {
     fn default() -> Self {
         Self {
             allowlist: Allowlist::default(),
@@ -76,7 +76,7 @@ impl Default for Settings {
 /// Dropping it closes every listener and connection.
 pub struct Proxy {
     gate: Arc<Gate>,
-    limits: Limits,
+    limits: Bounds,
     proxied: Arc<Semaphore>,
     forwarded: Arc<Semaphore>,
     runtime: Handle,
@@ -84,11 +84,11 @@ pub struct Proxy {
 }
 
 impl Proxy {
-    pub fn start(settings: Settings) -> io::Result<Self> {
-        Self::start_on(Network::real(), Limits::DEFAULT, settings)
+    pub fn start(settings: ProxySettings) -> io::Result<Self> {
+        Self::start_on(Dialer::real(), Bounds::DEFAULT, settings)
     }
 
-    fn start_on(network: Network, limits: Limits, settings: Settings) -> io::Result<Self> {
+    fn start_on(network: Dialer, limits: Bounds, settings: ProxySettings) -> io::Result<Self> {
         let runtime = runtime::Builder::new_current_thread().enable_all().build()?;
         let handle = runtime.handle().clone();
         let (stop, stopped) = oneshot::channel();
@@ -167,7 +167,7 @@ impl Drop for Proxy {
     }
 }
 
-async fn converse(client: TcpStream, gate: Arc<Gate>, limits: Limits) -> io::Result<()> {
+async fn converse(client: TcpStream, gate: Arc<Gate>, limits: Bounds) -> io::Result<()> {
     client.set_nodelay(true)?;
     let mut first = [0];
     timeout(limits.request, client.peek(&mut first)).await??;

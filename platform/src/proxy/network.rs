@@ -12,7 +12,7 @@ use tokio::sync::Semaphore;
 use tokio::task::{JoinSet, spawn_blocking};
 use tokio::time::{sleep, timeout};
 
-use super::destination::Host;
+use super::destination::HostName;
 use super::limits::LOOKUPS;
 
 /// How long the resolver's preferred address family has to itself (RFC 8305).
@@ -34,13 +34,13 @@ impl Resolve for SystemResolver {
 type Dialling = Pin<Box<dyn Future<Output = io::Result<TcpStream>> + Send>>;
 pub(super) type Dial = Arc<dyn Fn(SocketAddr) -> Dialling + Send + Sync>;
 
-pub(super) struct Network {
+pub(super) struct Dialer {
     resolver: Arc<dyn Resolve>,
     dial: Dial,
     lookups: Arc<Semaphore>,
 }
 
-impl Network {
+impl Dialer {
     pub fn new(resolver: Arc<dyn Resolve>, dial: Dial) -> Self {
         Self { resolver, dial, lookups: Arc::new(Semaphore::new(LOOKUPS)) }
     }
@@ -50,10 +50,10 @@ impl Network {
     }
 
     /// Empty if the lookup fails, or takes longer than `patience`.
-    pub async fn addresses(&self, host: &Host, patience: Duration) -> Vec<IpAddr> {
+    pub async fn addresses(&self, host: &HostName, patience: Duration) -> Vec<IpAddr> {
         let name = match host {
-            Host::Address(address) => return vec![*address],
-            Host::Name(name) => name.clone(),
+            HostName::Address(address) => return vec![*address],
+            HostName::Name(name) => name.clone(),
         };
         // The clock starts after the queue, so a flood of lookups cannot make a name seem unresolvable.
         let place = self.lookups.clone().acquire_owned().await;

@@ -6,10 +6,10 @@ use std::net::IpAddr;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::timeout;
 
-use super::destination::{Destination, Host};
-use super::failure::Failure;
+use super::destination::{Destination, HostName};
+use super::failure::ConnectFailure;
 use super::gate::Gate;
-use super::limits::Limits;
+use super::limits::Bounds;
 use super::stream::{Watched, relay};
 
 pub const VERSION: u8 = 5;
@@ -21,7 +21,7 @@ const IPV4: u8 = 1;
 const NAME: u8 = 3;
 const IPV6: u8 = 4;
 
-enum Reply {
+enum SocksReply {
     Succeeded = 0,
     Failed = 1,
     NotAllowed = 2,
@@ -31,18 +31,18 @@ enum Reply {
     UnsupportedAddress = 8,
 }
 
-impl From<Failure> for Reply {
-    fn from(failure: Failure) -> Self {
+impl From<ConnectFailure> for SocksReply {
+    fn from(failure: ConnectFailure) -> Self {
         match failure {
-            Failure::Refused(_) => Self::NotAllowed,
-            Failure::Unreachable(ErrorKind::ConnectionRefused) => Self::ConnectionRefused,
-            Failure::Unreachable(_) | Failure::Unresolved => Self::HostUnreachable,
+            ConnectFailure::Refused(_) => Self::NotAllowed,
+            ConnectFailure::Unreachable(ErrorKind::ConnectionRefused) => Self::ConnectionRefused,
+            ConnectFailure::Unreachable(_) | ConnectFailure::Unresolved => Self::HostUnreachable,
             _ => Self::Failed,
         }
     }
 }
 
-pub async fn serve(mut client: Watched, gate: &Gate, limits: Limits) -> io::Result<()> {
+pub async fn serve(mut client: Watched, gate: &Gate, limits: Bounds) -> io::Result<()> {
     let request = timeout(limits.request, async {
         greet(&mut client).await?;
         read_request(&mut client).await
@@ -57,7 +57,7 @@ pub async fn serve(mut client: Watched, gate: &Gate, limits: Limits) -> io::Resu
     };
     match server {
         Ok(server) => {
-            reply(&mut client, Reply::Succeeded).await?;
+            reply(&mut client, SocksReply::Succeeded).await?;
             relay(client, server).await
         }
         Err(failure) => reply(&mut client, failure.into()).await,
@@ -74,23 +74,23 @@ async fn greet(client: &mut Watched) -> io::Result<()> {
 }
 
 /// Reads the whole request before judging it: closing with bytes unread would lose the reply.
-async fn read_request(client: &mut Watched) -> io::Result<Result<Destination, Reply>> {
+async fn read_request(client: &mut Watched) -> io::Result<Result<Destination, SocksReply>> {
     let [version, command, _reserved, address_type] = read_array(client).await?;
-    let host: Option<Host> = match address_type {
+    let host: Option<HostName> = match address_type {
         IPV4 => Some(IpAddr::from(read_array::<4>(client).await?).into()),
         IPV6 => Some(IpAddr::from(read_array::<16>(client).await?).into()),
         NAME => str::from_utf8(&read_counted(client).await?).ok().and_then(|name| name.parse().ok()),
-        _ => return Ok(Err(Reply::UnsupportedAddress)),
+        _ => return Ok(Err(SocksReply::UnsupportedAddress)),
     };
     Ok(match (version, command, host, client.read_u16().await?) {
         (VERSION, CONNECT, Some(host), port @ 1..) => Ok(Destination { host, port }),
-        (VERSION, CONNECT, ..) => Err(Reply::Failed),
-        _ => Err(Reply::UnsupportedCommand),
+        (VERSION, CONNECT, ..) => Err(SocksReply::Failed),
+        _ => Err(SocksReply::UnsupportedCommand),
     })
 }
 
 /// The bound address is left as zeros, since the jail has no use for the host's.
-async fn reply(client: &mut Watched, reply: Reply) -> io::Result<()> {
+async fn reply(client: &mut Watched, reply: SocksReply) -> io::Result<()> {
     client.write_all(&[VERSION, reply as u8, 0, IPV4, 0, 0, 0, 0, 0, 0]).await
 }
 

@@ -14,8 +14,8 @@ use tokio::net::TcpStream;
 use tokio::task::JoinSet;
 use url::Url;
 
-use super::destination::{Destination, Host, split_port};
-use super::failure::Failure;
+use super::destination::{Destination, HostName, split_port};
+use super::failure::ConnectFailure;
 use super::limits::BUFFER_BYTES;
 use super::stream::Duplex;
 
@@ -39,7 +39,7 @@ pub struct Upstream {
 }
 
 #[derive(Clone, Copy)]
-pub(super) enum Traffic {
+pub(super) enum TrafficKind {
     PlainHttp,
     Tunnel,
 }
@@ -67,10 +67,10 @@ impl Upstream {
         })
     }
 
-    pub(super) fn hop(&self, destination: &Destination, traffic: Traffic) -> Option<&Hop> {
+    pub(super) fn hop(&self, destination: &Destination, traffic: TrafficKind) -> Option<&Hop> {
         let hop = match traffic {
-            Traffic::PlainHttp => &self.plain_http,
-            Traffic::Tunnel => &self.tunnels,
+            TrafficKind::PlainHttp => &self.plain_http,
+            TrafficKind::Tunnel => &self.tunnels,
         };
         hop.as_ref().filter(|_| !self.exemptions.iter().any(|exemption| exemption.covers(destination)))
     }
@@ -120,10 +120,10 @@ impl Hop {
         &self,
         stream: TcpStream,
         destination: &Destination,
-    ) -> Result<Box<dyn Duplex>, Failure> {
+    ) -> Result<Box<dyn Duplex>, ConnectFailure> {
         let target = destination.to_string();
         let request = Request::connect(&target).header(HOST, &target).body(Empty::<Bytes>::new());
-        let mut request = request.map_err(|_| Failure::Unresolved)?;
+        let mut request = request.map_err(|_| ConnectFailure::Unresolved)?;
         self.authorize(request.headers_mut());
         let (mut sender, connection) = client::conn::http1::Builder::new()
             .title_case_headers(true)
@@ -135,7 +135,7 @@ impl Hop {
         driver.spawn(connection.with_upgrades());
         let response = sender.send_request(request).await?;
         if !response.status().is_success() {
-            return Err(Failure::UpstreamRefused(response.status()));
+            return Err(ConnectFailure::UpstreamRefused(response.status()));
         }
         Ok(Box::new(TokioIo::new(upgrade::on(response).await?)))
     }
@@ -147,7 +147,7 @@ enum Exemption {
     Everything,
     Range(IpNet),
     /// A name covers its subdomains too, with or without a leading dot.
-    Host(Host, Option<u16>),
+    Host(HostName, Option<u16>),
 }
 
 impl Exemption {
@@ -166,10 +166,12 @@ impl Exemption {
     fn covers(&self, destination: &Destination) -> bool {
         match (self, &destination.host) {
             (Self::Everything, _) => true,
-            (Self::Range(range), Host::Address(address)) => range.contains(address),
-            (Self::Range(_), Host::Name(_)) => false,
+            (Self::Range(range), HostName::Address(address)) => range.contains(address),
+            (Self::Range(_), HostName::Name(_)) => false,
             (Self::Host(_, Some(port)), _) if *port != destination.port => false,
-            (Self::Host(Host::Name(parent), _), Host::Name(name)) => name == parent || name.is_below(parent),
+            (Self::Host(HostName::Name(parent), _), HostName::Name(name)) => {
+                name == parent || name.is_below(parent)
+            }
             (Self::Host(exempt, _), host) => exempt == host,
         }
     }

@@ -4,13 +4,13 @@
 use super::profile::{is_readable, pinned};
 use crate::{AbsPath, Access, Policy, Rule};
 
-pub struct Limits {
+pub struct RestrictionHistory {
     next: Policy,
     /// The policies of the commands that were started since the jail was last idle.
     in_use: Vec<Policy>,
 }
 
-impl Limits {
+impl RestrictionHistory {
     pub fn new(policy: Policy) -> Self {
         Self { next: policy, in_use: Vec::new() }
     }

@@ -7,10 +7,10 @@ mod marks;
 mod profile;
 mod proof;
 
-pub use limits::Limits;
-pub use marks::{Census, Marks};
-pub use profile::{Occupant, Profile};
-pub use proof::Decoys;
+pub use self::limits::RestrictionHistory;
+pub use self::marks::{Census, Marks};
+pub use self::profile::{CommandInfo, SeatbeltProfile};
+pub use self::proof::ProbeFiles;
 
 pub const EXCEPTIONS: &[(&str, &str)] = &[
     ("writes", "/tmp cannot be used; TMPDIR is the jail's own"),

@@ -19,7 +19,7 @@ const READ: &str = "file-read* file-test-existence file-map-executable process-e
 const WRITE: &str = "file-write* file-link";
 
 /// What a profile needs to know beside the policy.
-pub struct Occupant<'a> {
+pub struct CommandInfo<'a> {
     /// The jail's own temp folders.
     pub temp: &'a [AbsPath],
     pub terminal: Option<&'a Path>,
@@ -27,14 +27,14 @@ pub struct Occupant<'a> {
     pub command: u32,
 }
 
-pub struct Profile {
+pub struct SeatbeltProfile {
     pub text: String,
     /// `(param "P0")` is the first.
     paths: Vec<OsString>,
 }
 
-impl Profile {
-    pub fn new(policy: &Policy, occupant: &Occupant<'_>) -> Self {
+impl SeatbeltProfile {
+    pub fn new(policy: &Policy, occupant: &CommandInfo<'_>) -> Self {
         let mut policy = policy.clone();
         policy.rules.extend(occupant.temp.iter().map(|folder| Rule {
             path: folder.clone(),

@@ -16,7 +16,7 @@ use crate::{AbsPath, Access, Network, Policy, Rule, Source};
 /// On macOS `/bin/sh` starts the shell that the last of these names.
 const SHELL_NEEDS: [&str; 5] = ["/bin/sh", "/bin/bash", "/usr/lib", "/System/Library", "/private/var/select"];
 
-pub struct Decoys {
+pub struct ProbeFiles {
     /// No rule grants it, bar one folder in it that can be read.
     outside: PathBuf,
     /// In the jail's temp folder, with limits on it as a workspace has.
@@ -26,7 +26,7 @@ pub struct Decoys {
     _unix: UnixListener,
 }
 
-impl Decoys {
+impl ProbeFiles {
     pub fn create(temp: &AbsPath) -> io::Result<Self> {
         let (outside, inside) = (temp.with_added_extension("x"), temp.join("proof"));
         let (tcp, udp) =
@@ -143,7 +143,7 @@ fn send_datagram(to: SocketAddr) -> io::Result<usize> {
     Ok(rustix::net::sendto(socket, b"x", SendFlags::empty(), &to)?)
 }
 
-impl Drop for Decoys {
+impl Drop for ProbeFiles {
     fn drop(&mut self) {
         let _ = fs::remove_dir_all(&self.outside);
         let _ = fs::remove_dir_all(&self.inside);

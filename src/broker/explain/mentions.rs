@@ -22,7 +22,7 @@ const CONNECTION_ERRORS: [&str; 4] =
     ["connection refused", "econnrefused", "failed to connect", "cannot connect"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Use {
+pub enum PathUse {
     Written,
     /// Written, unless it is there.
     Created,
@@ -31,7 +31,7 @@ pub enum Use {
     Unknown,
 }
 
-impl Use {
+impl PathUse {
     pub fn writes(self) -> bool {
         matches!(self, Self::Written | Self::Created)
     }
@@ -39,7 +39,7 @@ impl Use {
 
 pub struct Mention {
     pub path: PathBuf,
-    pub used: Use,
+    pub used: PathUse,
 }
 
 pub struct Mentions<'a> {
@@ -93,7 +93,7 @@ impl<'a> Mentions<'a> {
                 self.add_urls_in(printed);
                 pieces(printed)
                     .filter(|piece| piece.contains(".sock"))
-                    .for_each(|it| self.add_paths_in(it, Use::Read));
+                    .for_each(|it| self.add_paths_in(it, PathUse::Read));
             } else if has_any(&WRITE_ERRORS) || has_any(&FILE_ERRORS) {
                 let is_here = |path: &Path| {
                     path.file_name().is_some_and(|name| printed.contains(&*name.to_string_lossy()))
@@ -108,7 +108,11 @@ impl<'a> Mentions<'a> {
                 // A shell starts the line with its own name, or the script's.
                 let rest =
                     printed.split_once(": ").filter(|(first, rest)| is_path(first) && rest.contains(": "));
-                let used = if has_any(&WRITE_ERRORS) || has_any(&WRITING) { Use::Written } else { Use::Read };
+                let used = if has_any(&WRITE_ERRORS) || has_any(&WRITING) {
+                    PathUse::Written
+                } else {
+                    PathUse::Read
+                };
                 self.add_paths_in(rest.map_or(printed, |(_, rest)| rest), used);
                 // Seatbelt denies these, which programs open by a relative name.
                 let names = pieces(printed).map(|piece| piece.trim_end_matches(':'));
@@ -132,8 +136,8 @@ impl<'a> Mentions<'a> {
         }) {
             self.directory = None;
         }
-        written.iter().for_each(|target| self.add(&target.text, Use::Written));
-        read.iter().for_each(|source| self.add(&source.text, Use::Read));
+        written.iter().for_each(|target| self.add(&target.text, PathUse::Written));
+        read.iter().for_each(|source| self.add(&source.text, PathUse::Read));
         for words in &commands {
             match script_in(words).filter(|_| look_into_shells) {
                 Some(script) => self.add_line(&script.text, false),
@@ -150,16 +154,20 @@ impl<'a> Mentions<'a> {
         let has_flag = |flag| arguments.iter().any(|word| word.starts_with(flag));
         let operands: Vec<&str> = arguments.iter().copied().filter(|word| !word.starts_with('-')).collect();
         match operands[..] {
-            _ if name == "mkdir" => operands.iter().for_each(|path| self.add(path, Use::Created)),
-            _ if is_one_of(WRITES_ALL) => operands.iter().for_each(|path| self.add(path, Use::Written)),
+            _ if name == "mkdir" => operands.iter().for_each(|path| self.add(path, PathUse::Created)),
+            _ if is_one_of(WRITES_ALL) => operands.iter().for_each(|path| self.add(path, PathUse::Written)),
             [_, .., last] if is_one_of(WRITES_LAST) && !has_flag("-t") || name == "sed" && has_flag("-i") => {
-                self.add(last, Use::Written)
+                self.add(last, PathUse::Written)
             }
             _ => {}
         }
         // These print their arguments, and do nothing with them.
         for word in words.iter().filter(|_| !is_one_of("echo printf")) {
-            if is_path(word) { self.add(word, Use::Read) } else { self.add_paths_in(word, Use::Unknown) }
+            if is_path(word) {
+                self.add(word, PathUse::Read)
+            } else {
+                self.add_paths_in(word, PathUse::Unknown)
+            }
         }
         let spoken = format!("{name} {} ", arguments.join(" "));
         let downloads =
@@ -170,13 +178,13 @@ impl<'a> Mentions<'a> {
         }
     }
 
-    fn add_paths_in(&mut self, text: &str, used: Use) {
+    fn add_paths_in(&mut self, text: &str, used: PathUse) {
         let pieces =
             pieces(text).map(|piece| piece.trim_start_matches("unix://").trim_end_matches([':', '.']));
         pieces.filter(|piece| is_path(piece)).for_each(|path| self.add(path, used));
     }
 
-    fn add(&mut self, text: &str, used: Use) {
+    fn add(&mut self, text: &str, used: PathUse) {
         let in_home = ["~/", "$HOME/", "${HOME}/"].iter().find_map(|start| text.strip_prefix(start));
         let is_literal = !in_home.unwrap_or(text).contains(['$', '`', '*']);
         let path = match in_home {

@@ -15,9 +15,9 @@ pub use self::grant::Grant;
 use self::mentions::Mentions;
 pub use self::mentions::destination_of;
 pub use self::ruling::{Attempt, Certainty, Ruling};
-use super::About;
-use super::guard::Refusal;
-use super::network::Reach;
+use super::Purpose;
+use super::guard::GuardRefusal;
+use super::network::NetworkAccess;
 use super::protection::SharedGuard;
 use crate::host::Host;
 use crate::profiles::Hints;
@@ -38,7 +38,7 @@ pub struct Explainer<'a> {
     pub guard: SharedGuard,
     /// The folders that only the permission mode keeps from being written.
     pub read_only: &'a [PathBuf],
-    pub reach: &'a Reach,
+    pub reach: &'a NetworkAccess,
     pub host: &'a Host,
     pub hints: &'a Hints,
     pub audience: Audience,
@@ -48,7 +48,7 @@ pub struct Explainer<'a> {
 /// What there is to go by when a call has ended.
 pub struct Evidence<'a> {
     /// `None` if no request failed.
-    pub failed: Option<&'a About>,
+    pub failed: Option<&'a Purpose>,
     /// `None` if the output is that of a background job.
     pub directory: Option<&'a Path>,
     /// Empty where autohand does not see it.
@@ -85,7 +85,7 @@ impl Explainer<'_> {
     }
 
     /// The same for what the guard refused.
-    pub fn guards(&self, Refusal { path, kind, reason }: &Refusal) -> Option<Ruling> {
+    pub fn guards(&self, GuardRefusal { path, kind, reason }: &GuardRefusal) -> Option<Ruling> {
         (!self.is_routine(path)).then(|| self.guarded(path, *kind, reason))
     }
 
@@ -97,9 +97,9 @@ impl Explainer<'_> {
     pub fn causes(&self, evidence: &Evidence<'_>) -> Vec<Ruling> {
         let placed = |path| evidence.directory.unwrap_or(Path::new("/")).join(path);
         let line = match evidence.failed {
-            Some(About::Read(path)) => return denied([self.reading(&placed(path))]),
-            Some(About::Write(path)) => return denied([self.writing(&placed(path))]),
-            Some(About::Command(line)) => Some(line.as_str()),
+            Some(Purpose::Read(path)) => return denied([self.reading(&placed(path))]),
+            Some(Purpose::Write(path)) => return denied([self.writing(&placed(path))]),
+            Some(Purpose::Command(line)) => Some(line.as_str()),
             None => None,
         };
         let mentions = Mentions::of(line, evidence, &self.host.home, &self.hints.downloads);

@@ -6,11 +6,11 @@ use std::path::{Path, PathBuf};
 
 use autohand_sandbox::{Access, Rule, Source, TEMP_FOLDERS, Verdict};
 
-use super::mentions::{Mention, Use};
+use super::mentions::{Mention, PathUse};
 use super::{Attempt, Audience, Explainer, Grant, Ruling};
-use crate::broker::guard::{self, Kind};
+use crate::broker::guard::{self, GuardedKind};
 use crate::broker::masks::DOTENV_RULE;
-use crate::broker::route::Route;
+use crate::broker::route::ResolvedPath;
 use crate::broker::{files, roots};
 
 const DEFAULT: &str = "the default";
@@ -71,10 +71,11 @@ impl Explainer<'_> {
         }
     }
 
-    pub(super) fn guarded(&self, path: &Path, kind: Kind, reason: &str) -> Ruling {
-        let grant = if kind == Kind::Settings { Grant::WriteFile(path.into()) } else { Grant::OnTheHost };
-        let caveat =
-            (kind == Kind::Settings).then_some("take care: what it holds then runs outside the sandbox");
+    pub(super) fn guarded(&self, path: &Path, kind: GuardedKind, reason: &str) -> Ruling {
+        let grant =
+            if kind == GuardedKind::Settings { Grant::WriteFile(path.into()) } else { Grant::OnTheHost };
+        let caveat = (kind == GuardedKind::Settings)
+            .then_some("take care: what it holds then runs outside the sandbox");
         Ruling { caveat, ..Ruling::denied(Attempt::Write(path.into()), reason, kind.describe()).with(grant) }
     }
 
@@ -107,13 +108,13 @@ impl Explainer<'_> {
         }
         let has_folder = path.parent().is_some_and(|folder| matches!(self.presence(folder), Presence::Is(_)));
         match (used, self.presence(&path)) {
-            (Use::Created, Presence::Is(_)) => None,
-            (Use::Written | Use::Created, _) => Some(self.writing(&path)),
+            (PathUse::Created, Presence::Is(_)) => None,
+            (PathUse::Written | PathUse::Created, _) => Some(self.writing(&path)),
             (_, Presence::Is(kind)) if kind.is_socket() => Some(self.using_socket(&path)),
             (_, Presence::Withheld) if path.extension() == Some("sock".as_ref()) => {
                 Some(self.using_socket(&path))
             }
-            (Use::Unknown, Presence::Absent) if has_folder => Some(self.writing(&path)),
+            (PathUse::Unknown, Presence::Absent) if has_folder => Some(self.writing(&path)),
             (_, Presence::Absent) => None,
             _ if !self.has_stand_ins => Some(self.reading(&path)),
             // Reading a stand-in succeeds.
@@ -213,7 +214,7 @@ impl Explainer<'_> {
         // These links would lead to the host's own descriptors.
         let follows =
             |link: &Path| self.may_tell_of(link) && !link.starts_with("/proc") && !link.starts_with("/dev");
-        Route::following(path, &follows).map_or_else(|_| files::normalised(path), |route| route.end)
+        ResolvedPath::following(path, &follows).map_or_else(|_| files::normalised(path), |route| route.end)
     }
 }
 

@@ -10,18 +10,18 @@ use std::path::{Path, PathBuf};
 
 use autohand_sandbox::Change;
 
-use super::reach::{Hazard, Reach, Root};
-use super::rules::{COMMON_FOLDER, GIT_FOLDER_SIGNS, Kind};
-use super::versions::Scope;
-use super::view::{Contents, Shape, View, is_dot_git};
-use super::{Guard, Standing, Zone};
+use super::reach::{Exposure, Hazard, Root};
+use super::rules::{COMMON_FOLDER, GIT_FOLDER_SIGNS, GuardedKind};
+use super::versions::VersionScope;
+use super::view::{Contents, FileKind, View, is_dot_git};
+use super::{Guard, Ownership, Zone};
 
 /// One root that a change touches.
-pub struct Case {
+pub struct AffectedRoot {
     pub root: Root,
-    pub standing: Standing,
-    pub before: Reach,
-    pub after: Reach,
+    pub standing: Ownership,
+    pub before: Exposure,
+    pub after: Exposure,
     /// Whether what is known of the root must be brought up to date after the change.
     pub may_differ: bool,
 }
@@ -34,7 +34,7 @@ impl Guard {
         before: &View,
         after: &View,
         trusted: Option<&Path>,
-        cases: &mut Vec<Case>,
+        cases: &mut Vec<AffectedRoot>,
     ) -> io::Result<HashSet<PathBuf>> {
         let mut queue = Vec::from_iter(self.touched_by(change, after)?.into_iter().map(|root| (root, false)));
         let mut present = Present { view: before, reaches: BTreeMap::new(), accepted: HashMap::new() };
@@ -61,19 +61,25 @@ impl Guard {
             };
             let old_leads = present.reaches.get(&root).map(|it| &it.leads);
             let new_leads = reach.leads.iter().filter(|it| {
-                standing != Standing::Throwaway && !old_leads.is_some_and(|old| old.contains(*it))
+                standing != Ownership::Throwaway && !old_leads.is_some_and(|old| old.contains(*it))
             });
             queue.extend(
                 new_leads
                     .filter(|it| led_to.insert((*it).clone()))
                     .map(|it| (Root::Repository(it.clone()), true)),
             );
-            cases.push(Case { root, standing, before: Reach::default(), after: reach, may_differ: true });
+            cases.push(AffectedRoot {
+                root,
+                standing,
+                before: Exposure::default(),
+                after: reach,
+                may_differ: true,
+            });
         }
         let guarded = present.reaches.values().flat_map(|reach| reach.files.keys().cloned()).collect();
         for case in cases {
             case.before = present.reaches.remove(&case.root).unwrap_or_default();
-            let is_known = |it: &super::Known| it.standing == case.standing && it.reach == case.after;
+            let is_known = |it: &super::KnownRoot| it.standing == case.standing && it.reach == case.after;
             case.may_differ = !self.roots.get(&case.root).is_some_and(is_known);
         }
         Ok(guarded)
@@ -98,7 +104,7 @@ impl Guard {
         }
         let Change::Move { from, to, exchanges } = change else { return Ok(roots) };
         for (from, to) in [(from, to)].into_iter().chain(exchanges.then_some((to, from))) {
-            let mut pending = Vec::from_iter((now.shape(from)? == Some(Shape::Folder)).then(PathBuf::new));
+            let mut pending = Vec::from_iter((now.shape(from)? == Some(FileKind::Folder)).then(PathBuf::new));
             while let Some(folder) = pending.pop() {
                 for entry in from.join(&folder).read_dir()? {
                     let entry = entry?;
@@ -125,15 +131,16 @@ impl Guard {
         Ok(roots)
     }
 
-    fn is_users_version(&mut self, hazard: &Hazard, root: &Root, standing: Standing, after: &View) -> bool {
+    fn is_users_version(&mut self, hazard: &Hazard, root: &Root, standing: Ownership, after: &View) -> bool {
         let scope = self.scope_of(&hazard.path, root, standing);
         let is_like = |known: &Path| {
             Contents::of(known)
                 .is_ok_and(|it| after.contents(&hazard.path).is_ok_and(|new| new.blob() == it.blob()))
         };
         // A copy of a repository has the same settings.
-        let is_copied = |it: &Hazard| it.kind == Kind::Config && it.part.is_some() && it.part == hazard.part;
-        standing == Standing::Made && self.users_hazards().any(is_copied)
+        let is_copied =
+            |it: &Hazard| it.kind == GuardedKind::Config && it.part.is_some() && it.part == hazard.part;
+        standing == Ownership::Made && self.users_hazards().any(is_copied)
             || hazard.part.is_none()
                 && self.namesakes(&hazard.path, hazard.kind, &scope).iter().any(|known| is_like(known))
             || self.is_committed_version(hazard, root, standing, after)
@@ -143,20 +150,22 @@ impl Guard {
         &mut self,
         hazard: &Hazard,
         root: &Root,
-        standing: Standing,
+        standing: Ownership,
         after: &View,
     ) -> bool {
         let Hazard { kind, path, .. } = hazard;
         let is_lifted = self.territory.lifts(root, path);
-        let is_checked_out =
-            || *kind == Kind::Config && !path.ancestors().any(|it| after.is_repository(it).unwrap_or(true));
-        if is_lifted || !(matches!(kind, Kind::Hook | Kind::Settings) || is_checked_out()) {
+        let is_checked_out = || {
+            *kind == GuardedKind::Config
+                && !path.ancestors().any(|it| after.is_repository(it).unwrap_or(true))
+        };
+        if is_lifted || !(matches!(kind, GuardedKind::Hook | GuardedKind::Settings) || is_checked_out()) {
             return is_lifted;
         }
         let Ok(contents) = after.contents(path) else { return false };
         let scope = self.scope_of(path, root, standing);
         self.versions.has(&scope, contents.blob())
-            || standing != Standing::Throwaway
+            || standing != Ownership::Throwaway
                 && self.read_history_for(path)
                 && self.versions.has(&scope, contents.blob())
     }
@@ -166,23 +175,26 @@ impl Guard {
     }
 
     /// Where the user's own hooks of this name are. For a narrower scope, only the file itself counts.
-    pub(super) fn namesakes(&self, path: &Path, kind: Kind, scope: &Scope) -> Vec<PathBuf> {
+    pub(super) fn namesakes(&self, path: &Path, kind: GuardedKind, scope: &VersionScope) -> Vec<PathBuf> {
         let is_it = |it: &&Hazard| {
             it.kind == kind
                 && (it.path == path
-                    || scope.is_none() && kind == Kind::Hook && it.path.file_name() == path.file_name())
+                    || scope.is_none()
+                        && kind == GuardedKind::Hook
+                        && it.path.file_name() == path.file_name())
         };
-        let template = self.territory.template_hook(path).filter(|_| scope.is_none() && kind == Kind::Hook);
+        let template =
+            self.territory.template_hook(path).filter(|_| scope.is_none() && kind == GuardedKind::Hook);
         self.users_hazards().filter(is_it).map(|it| it.path.clone()).chain(template).collect()
     }
 
     /// Nothing is checked out in a git folder, so a file of the user's there can only stay as it is.
-    pub(super) fn scope_of(&self, path: &Path, root: &Root, standing: Standing) -> Scope {
+    pub(super) fn scope_of(&self, path: &Path, root: &Root, standing: Ownership) -> VersionScope {
         let is_in_git_folder =
             || path.ancestors().any(is_dot_git) || root.worktree().is_none() && path.starts_with(root.path());
         match root {
             Root::Settings(folder) => Some(folder.clone()),
-            Root::Repository(_) => (standing == Standing::User && is_in_git_folder()).then(|| path.into()),
+            Root::Repository(_) => (standing == Ownership::User && is_in_git_folder()).then(|| path.into()),
         }
     }
 }
@@ -190,7 +202,7 @@ impl Guard {
 /// What the host would run as things are.
 struct Present<'a> {
     view: &'a View,
-    reaches: BTreeMap<Root, Reach>,
+    reaches: BTreeMap<Root, Exposure>,
     /// Each with whether it is outside a throwaway.
     accepted: HashMap<Hazard, bool>,
 }
@@ -202,7 +214,7 @@ impl Present<'_> {
             return Ok(false);
         }
         let reach = guard.present_reach(root, self.view)?;
-        let is_strict = guard.standing_after(root, self.view, false)? != Standing::Throwaway;
+        let is_strict = guard.standing_after(root, self.view, false)? != Ownership::Throwaway;
         reach.accepted.iter().for_each(|it| *self.accepted.entry(it.clone()).or_default() |= is_strict);
         self.reaches.insert(root.clone(), reach);
         Ok(true)
@@ -210,15 +222,15 @@ impl Present<'_> {
 
     /// A repository's files stay the user's when it moves whole. Settings belong to their place. Not
     /// every way out of a throwaway is guarded, so what one holds counts for nothing elsewhere.
-    fn has(&self, hazard: &Hazard, root: &Root, standing: Standing, after: &View) -> bool {
+    fn has(&self, hazard: &Hazard, root: &Root, standing: Ownership, after: &View) -> bool {
         let (folder, name) =
             (hazard.path.parent().unwrap_or(&hazard.path), hazard.path.file_name().unwrap_or_default());
-        let is_moved = hazard.kind != Kind::Settings
+        let is_moved = hazard.kind != GuardedKind::Settings
             && after.present_path(root.path()).is_some_and(|present| present != root.path());
         let moved = after.present_path(folder).filter(|_| is_moved);
         let path = moved.map_or_else(|| hazard.path.clone(), |folder| folder.join(name));
         let is_same_file = hazard.part.is_some() || after.present_path(&hazard.path).as_ref() == Some(&path);
         let is_strict = self.accepted.get(&Hazard { path, ..hazard.clone() });
-        is_same_file && is_strict.is_some_and(|is_strict| *is_strict || standing == Standing::Throwaway)
+        is_same_file && is_strict.is_some_and(|is_strict| *is_strict || standing == Ownership::Throwaway)
     }
 }

@@ -11,22 +11,22 @@ use std::path::{Path, PathBuf};
 
 use autohand_sandbox::{Change, Decision, Question};
 
-use super::cases::Case;
-use super::refusals::{Refusal, refusal};
-use super::rules::Kind;
-use super::view::{Contents, MAX_BYTES, Shape, View, is_same_place};
-use super::{Guard, Standing, Zone, quarantine, users_config};
-use crate::broker::files::{self, Identity};
+use super::cases::AffectedRoot;
+use super::refusals::{GuardRefusal, refusal};
+use super::rules::GuardedKind;
+use super::view::{Contents, FileKind, MAX_BYTES, View, is_same_place};
+use super::{Guard, Ownership, Zone, quarantine, users_config};
+use crate::broker::files::{self, FileId};
 
 impl Guard {
     /// No jail may change anything from now until [`Self::changed`], which takes the cases.
-    pub fn decide(&mut self, question: &Question, staged: Option<&File>) -> (Decision, Vec<Case>) {
+    pub fn decide(&mut self, question: &Question, staged: Option<&File>) -> (Decision, Vec<AffectedRoot>) {
         let mut cases = Vec::new();
         let decision = self.judge(question, staged, &mut cases).unwrap_or_else(|error| {
             let errno = error.raw_os_error().filter(|errno| *errno != nix::libc::EACCES);
-            let refusal = error.downcast::<Refusal>().unwrap_or_else(|error| Refusal {
+            let refusal = error.downcast::<GuardRefusal>().unwrap_or_else(|error| GuardRefusal {
                 path: question.change.target().to_path_buf(),
-                kind: Kind::Pointer,
+                kind: GuardedKind::Pointer,
                 reason: format!("what git would make of it cannot be checked: {error}"),
             });
             if let Some((kind, was, folder)) = self.removed.remove(&refusal.path) {
@@ -48,7 +48,7 @@ impl Guard {
         &mut self,
         question: &Question,
         staged: Option<&File>,
-        cases: &mut Vec<Case>,
+        cases: &mut Vec<AffectedRoot>,
     ) -> io::Result<Decision> {
         let Question { change, command, .. } = question;
         let target: &Path = change.target();
@@ -62,7 +62,7 @@ impl Guard {
         let written = self.written(change, staged)?;
         let (is_carried_over, after) = (written.is_some() && staged.is_none(), View::after(change, written));
         // A config that is removed and written anew is one change.
-        let removed = self.pending.due(|note| note.kind == Kind::Config && note.path == target);
+        let removed = self.pending.due(|note| note.kind == GuardedKind::Config && note.path == target);
         let before =
             View::with_files(removed.iter().filter_map(|it| Some((target.into(), it.missing()?.clone()))));
 
@@ -92,7 +92,7 @@ impl Guard {
         if is_carried_over {
             // A new inode would take the stand-in's mount off, and show the token.
             self.rewrite_beside_stand_in(target, after.contents(target)?.blob())?;
-        } else if staged.is_some() || is_copied && after.shape(target)? == Some(Shape::File) {
+        } else if staged.is_some() || is_copied && after.shape(target)? == Some(FileKind::File) {
             let modified = staged.map(|file| file.metadata()?.modified()).transpose()?;
             quarantine::put(target, &*after.contents(target)?, modified)?;
         }
@@ -107,7 +107,7 @@ impl Guard {
         if let Some(file) = staged {
             let metadata = file.metadata()?;
             let too_large =
-                || refusal(target, Kind::Hook, format!("it is larger than {} MiB", MAX_BYTES >> 20));
+                || refusal(target, GuardedKind::Hook, format!("it is larger than {} MiB", MAX_BYTES >> 20));
             let mut bytes =
                 vec![0; Some(metadata.len()).filter(|it| *it <= MAX_BYTES).ok_or_else(too_large)? as usize];
             file.read_exact_at(&mut bytes, 0)?;
@@ -118,38 +118,46 @@ impl Guard {
             return Ok(None);
         }
         let carried = users_config::carry_over(&files::read(target)?, &files::read(from)?);
-        let bytes = carried.map_err(|_| refusal(target, Kind::Config, "it does not parse".into()))?;
+        let bytes = carried.map_err(|_| refusal(target, GuardedKind::Config, "it does not parse".into()))?;
         Ok(Some(Contents::File { bytes, mode: 0o600 }))
     }
 
     /// Remembers what the change takes away, so that it may be written again, or be put back.
-    fn keep_displaced(&mut self, case: &Case, change: &Change, command: Option<u32>) -> io::Result<()> {
+    fn keep_displaced(
+        &mut self,
+        case: &AffectedRoot,
+        change: &Change,
+        command: Option<u32>,
+    ) -> io::Result<()> {
         let links = case.before.accepted.iter().filter(|it| it.part.is_none()).map(|it| (&it.path, &it.kind));
         let configs = case
             .before
             .files
             .iter()
-            .filter(|(_, kind)| **kind == Kind::Config && case.standing == Standing::User);
+            .filter(|(_, kind)| **kind == GuardedKind::Config && case.standing == Ownership::User);
         let is_taken = |path: &Path| {
-            case.standing != Standing::Throwaway && change.paths().any(|it| path.starts_with(it))
+            case.standing != Ownership::Throwaway && change.paths().any(|it| path.starts_with(it))
         };
         // Also what a link or a config that goes has led to.
         let is_going = |path: &Path| {
-            is_taken(path) || case.standing == Standing::User && !case.after.is_touched_by(path)
+            is_taken(path) || case.standing == Ownership::User && !case.after.is_touched_by(path)
         };
         for (path, kind) in links.chain(configs).filter(|(path, _)| is_going(path)) {
             let Ok(was) = Contents::of(path) else { continue };
-            let git_folder = case.before.git_folder_holding(path).filter(|_| case.standing == Standing::User);
-            if (*kind != Kind::Config || git_folder.is_none()) && !self.territory.lifts(&case.root, path) {
+            let git_folder =
+                case.before.git_folder_holding(path).filter(|_| case.standing == Ownership::User);
+            if (*kind != GuardedKind::Config || git_folder.is_none())
+                && !self.territory.lifts(&case.root, path)
+            {
                 self.versions.learn(self.scope_of(path, &case.root, case.standing), was.blob());
             }
             if !is_taken(path) {
                 continue;
             }
             // An installer removes a hook before it writes it again, so that cannot be refused.
-            let stays = *kind == Kind::Config && case.after.files.contains_key(path);
+            let stays = *kind == GuardedKind::Config && case.after.files.contains_key(path);
             if let Some(folder) =
-                git_folder.filter(|folder| !stays && !is_taken(folder) && *kind != Kind::Index)
+                git_folder.filter(|folder| !stays && !is_taken(folder) && *kind != GuardedKind::Index)
             {
                 self.pending.displace(path, *kind, was, folder, command)?;
             } else if git_folder.is_none() && !case.after.files.contains_key(path) {
@@ -163,7 +171,7 @@ impl Guard {
     /// A command may hold a file open that is about to be guarded, or have another name for it.
     fn renew_inodes(
         &self,
-        cases: &[Case],
+        cases: &[AffectedRoot],
         mut guarded: HashSet<PathBuf>,
         after: &View,
         done: Option<&Path>,
@@ -184,6 +192,6 @@ impl Guard {
 
     pub(super) fn is_limited(&self, path: &Path) -> bool {
         self.territory.zone(path) == Zone::Changeable && !self.territory.asked.can_write(path).is_allowed()
-            || Identity::of(path).is_some_and(|file| self.masked.contains(&file))
+            || FileId::of(path).is_some_and(|file| self.masked.contains(&file))
     }
 }

@@ -6,21 +6,21 @@ use std::path::{Path, PathBuf};
 
 use autohand_sandbox::AbsPath;
 
-use super::reach::{Reach, Root};
-use super::versions::Places;
+use super::reach::{Exposure, Root};
+use super::versions::TrackedPlaces;
 use super::view::is_dot_git;
-use super::{Guard, Known, Standing};
+use super::{Guard, KnownRoot, Ownership};
 
 impl Guard {
     /// The worktree of `root`, if it has tracked places whose committed versions are yet to be read.
-    pub(super) fn awaits_history<'a>(&self, root: &'a Root, known: &Known) -> Option<&'a Path> {
-        let worktree = root.worktree().filter(|_| known.is_surveyed && known.standing == Standing::User)?;
+    pub(super) fn awaits_history<'a>(&self, root: &'a Root, known: &KnownRoot) -> Option<&'a Path> {
+        let worktree = root.worktree().filter(|_| known.is_surveyed && known.standing == Ownership::User)?;
         let is_top = self.territory.folders.iter().any(|top| top.starts_with(worktree));
         let has_places = || !self.tracked_places(worktree, &known.reach).is_empty();
         (!self.versions.has_history_of(worktree) && (is_top || has_places())).then_some(worktree)
     }
 
-    fn tracked_places(&self, worktree: &Path, reach: &Reach) -> Places {
+    fn tracked_places(&self, worktree: &Path, reach: &Exposure) -> TrackedPlaces {
         let settings = self
             .roots
             .iter()
@@ -32,7 +32,7 @@ impl Guard {
             .filter(|(root, _)| is_here(root.path()))
             .map(|(root, known)| (Some(root.path().into()), &known.reach));
         let is_tracked = |it: &&PathBuf| it.starts_with(worktree) && !it.ancestors().any(is_dot_git);
-        let places = |reach: &Reach| {
+        let places = |reach: &Exposure| {
             Vec::from_iter(
                 reach
                     .places
@@ -65,7 +65,7 @@ impl Guard {
         self.read_histories(&|root, _| root.worktree().is_some_and(is_source)).is_ok()
     }
 
-    fn read_histories(&mut self, is_wanted: &dyn Fn(&Root, &Reach) -> bool) -> io::Result<()> {
+    fn read_histories(&mut self, is_wanted: &dyn Fn(&Root, &Exposure) -> bool) -> io::Result<()> {
         for (root, known) in self.roots.iter().filter(|(root, known)| is_wanted(root, &known.reach)) {
             if let Some(worktree) = self.awaits_history(root, known) {
                 let git_folder = known.reach.git_folder.as_deref().unwrap_or(root.path());

@@ -9,16 +9,16 @@ use anyhow::{Result, bail};
 use autohand_sandbox::{AbsPath, Access};
 use rustix::fs::{Mode, OFlags};
 
-use super::rules::Kind;
-use super::{Guard, Standing, Zone};
+use super::rules::GuardedKind;
+use super::{Guard, Ownership, Zone};
 use crate::broker::files;
-use crate::broker::grants::LimitList;
-use crate::scrub::git::{self, Entry};
+use crate::broker::grants::Restrictions;
+use crate::scrub::git::{self, ConfigEntry};
 
 const SCRUBBED_RULE: &str = "git config, less its tokens";
 
 impl Guard {
-    pub fn add_limits(&mut self, limits: &mut LimitList) -> Result<()> {
+    pub fn add_limits(&mut self, limits: &mut Restrictions) -> Result<()> {
         self.ensure_few_enough()?;
         self.tree.opaque().try_for_each(|it| {
             limits.add(it, Access::Hidden, "a folder that could not be searched for secrets")
@@ -65,8 +65,9 @@ impl Guard {
 
     fn renew_stand_ins(&mut self) -> Result<()> {
         let configs = self.roots.values().flat_map(|known| &known.reach.files);
-        let configs = configs
-            .filter(|(path, kind)| **kind == Kind::Config && self.territory.zone(path) == Zone::Changeable);
+        let configs = configs.filter(|(path, kind)| {
+            **kind == GuardedKind::Config && self.territory.zone(path) == Zone::Changeable
+        });
         let mut stand_ins = BTreeMap::new();
         for config in std::collections::BTreeSet::from_iter(configs.map(|(path, _)| path)) {
             // It may be halfway through a save, and then keeps what it had.
@@ -111,7 +112,7 @@ impl Guard {
 
     /// The git folder of each linked worktree of the user's repositories, and the `.git` that it names.
     pub(super) fn linked_worktrees(&self) -> Vec<(PathBuf, PathBuf)> {
-        let users = self.roots.values().filter(|known| known.standing == Standing::User);
+        let users = self.roots.values().filter(|known| known.standing == Ownership::User);
         let commons = std::collections::BTreeSet::from_iter(
             users.filter_map(|known| known.reach.common_folder.as_ref()),
         );
@@ -128,14 +129,14 @@ impl Guard {
 }
 
 /// A stand-in leaves out more than tokens. Where the price is the whole file, these may stay.
-fn is_free_of_tokens(entries: &[Entry]) -> bool {
+fn is_free_of_tokens(entries: &[ConfigEntry]) -> bool {
     let is_word = |value: &[u8]| value.iter().all(|byte| byte.is_ascii_alphabetic() || *byte == b'-');
-    let only_says_how = |entry: &&Entry| {
+    let only_says_how = |entry: &&ConfigEntry| {
         entry.section == "credential"
             && ["helper", "provider", "usehttppath"].contains(&entry.key.as_str())
             && entry.value.as_deref().is_none_or(is_word)
             && entry.subsection.as_ref().is_none_or(|url| !url.contains(&b'@'))
     };
-    let rest: Vec<Entry> = entries.iter().filter(|entry| !only_says_how(entry)).cloned().collect();
+    let rest: Vec<ConfigEntry> = entries.iter().filter(|entry| !only_says_how(entry)).cloned().collect();
     git::scrub(&rest) == rest
 }

@@ -1,6 +1,6 @@
 //! Keeps a jail from leaving anything for the host to run.
 //!
-//! The supervisor asks before each change that matches [`Territory::patterns`] or a known site, and
+//! The supervisor asks before each change that matches [`GuardScope::patterns`] or a known site, and
 //! [`decide`] answers by the table in [`rules`]. What the jail did not ask about is the user's, and is
 //! never judged: a file watch only tells the guard what else to protect.
 
@@ -30,52 +30,52 @@ use anyhow::Result;
 use autohand_sandbox::watch::{Event, Interest, Watch};
 use autohand_sandbox::{AbsPath, Change, Sites};
 
-use self::cases::Case;
+use self::cases::AffectedRoot;
 use self::pending::Pending;
 use self::reach::Root;
-pub use self::refusals::{Refusal, reason_for};
-use self::roots::{Known, Standing};
-pub use self::rules::{Kind, files_that_run};
-pub use self::territory::Territory;
+pub use self::refusals::{GuardRefusal, reason_for};
+use self::roots::{KnownRoot, Ownership};
+pub use self::rules::{GuardedKind, files_that_run};
+pub use self::territory::GuardScope;
 use self::territory::Zone;
 use self::versions::Versions;
 use self::view::{Contents, is_repository};
-use super::files::Identity;
-use super::git::Git;
-use super::remembered::Record;
+use super::files::FileId;
+use super::git::JailedGit;
+use super::remembered::RememberedFile;
 use super::store::Store;
-use super::tree::Tree;
-use crate::scrub::git::Entry;
+use super::tree::WorkspaceTree;
+use crate::scrub::git::ConfigEntry;
 
 pub struct Guard {
-    territory: Arc<Territory>,
+    territory: Arc<GuardScope>,
     store: Arc<Store>,
-    pub tree: Tree,
+    pub tree: WorkspaceTree,
     watch: Option<Arc<Watch>>,
-    roots: BTreeMap<Root, Known>,
+    roots: BTreeMap<Root, KnownRoot>,
     /// Roots that could not be read at the start.
     unreadable: Vec<PathBuf>,
     versions: Versions,
     pending: Pending,
     /// The guarded files that the jail has just removed, each with the folder that they were for.
-    removed: BTreeMap<PathBuf, (Kind, Contents, PathBuf)>,
+    removed: BTreeMap<PathBuf, (GuardedKind, Contents, PathBuf)>,
     /// `None` where a supervisor asks first.
-    unsupervised: Option<unsupervised::Snapshot>,
+    unsupervised: Option<unsupervised::LastPass>,
     /// What the supervisor has yet to be told, and all that there is, each with whether it is a tree.
     sites: Sites,
     sites_known: HashSet<(PathBuf, bool)>,
     /// Each config that holds a token, and what it reads as.
     stand_ins: BTreeMap<PathBuf, AbsPath>,
     /// Files that have a limit, wherever they are moved.
-    pub masked: HashSet<Identity>,
+    pub masked: HashSet<FileId>,
     limited_paths: Vec<PathBuf>,
     /// What the jail has set in the user's repositories, by their common folders.
-    added_settings: BTreeMap<PathBuf, Vec<Entry>>,
+    added_settings: BTreeMap<PathBuf, Vec<ConfigEntry>>,
     untold_settings: BTreeMap<PathBuf, Vec<String>>,
     /// The jail's moves that are yet to be taken, and how often it has written an index.
     pub moves: Vec<(PathBuf, PathBuf)>,
     pub index_version: u64,
-    refusals: Vec<Refusal>,
+    refusals: Vec<GuardRefusal>,
     notices: Vec<String>,
     /// Whether the limits may be out of date.
     pub has_news: bool,
@@ -86,9 +86,9 @@ pub struct Guard {
 impl Guard {
     /// Takes all that is there now as the user's, but for what a killed jail has left a note of.
     pub fn survey(
-        territory: Territory,
-        tree: Tree,
-        git: Arc<Git>,
+        territory: GuardScope,
+        tree: WorkspaceTree,
+        git: Arc<JailedGit>,
         store: Arc<Store>,
         is_supervised: bool,
     ) -> Self {
@@ -127,7 +127,7 @@ impl Guard {
     }
 
     /// The names that the tree must take note of for the guard.
-    pub fn notable_names(territory: &Territory) -> Vec<String> {
+    pub fn notable_names(territory: &GuardScope) -> Vec<String> {
         rules::repository_names().chain(territory.settings_names()).map(String::from).collect()
     }
 
@@ -168,7 +168,7 @@ impl Guard {
     }
 
     /// Call it when the supervisor has acted on a decision.
-    pub fn changed(&mut self, change: &Change, cases: Vec<Case>) {
+    pub fn changed(&mut self, change: &Change, cases: Vec<AffectedRoot>) {
         if let Change::Move { from, to, exchanges } = change
             && (to.is_dir() || *exchanges)
         {
@@ -176,16 +176,17 @@ impl Guard {
             self.moves.extend(exchanges.then(|| (to.to_path_buf(), from.to_path_buf())));
             self.has_news = true;
         }
-        for case in cases.iter().filter(|it| it.standing != Standing::User && is_repository(it.root.path())) {
+        for case in cases.iter().filter(|it| it.standing != Ownership::User && is_repository(it.root.path()))
+        {
             self.note_made(case.root.path());
         }
         self.look_at(cases.iter().filter(|it| it.may_differ).map(|it| it.root.clone()).collect(), false);
         let mut told = BTreeSet::new();
-        for Case { root, before, .. } in cases {
-            let Some(Known { reach, standing, .. }) = self.roots.get(&root) else { continue };
-            self.index_version += u64::from(reach.files.get(&**change.target()) == Some(&Kind::Index));
-            let is_set =
-                *standing == Standing::User && reach.files.get(&**change.target()) == Some(&Kind::Config);
+        for AffectedRoot { root, before, .. } in cases {
+            let Some(KnownRoot { reach, standing, .. }) = self.roots.get(&root) else { continue };
+            self.index_version += u64::from(reach.files.get(&**change.target()) == Some(&GuardedKind::Index));
+            let is_set = *standing == Ownership::User
+                && reach.files.get(&**change.target()) == Some(&GuardedKind::Config);
             if let Some(common) =
                 reach.common_folder.as_ref().filter(|it| is_set && told.insert((*it).clone()))
             {
@@ -231,7 +232,7 @@ impl Guard {
             let found = self.tree.saw(&path, is_folder, &watch);
             let is_linked =
                 path.ancestors().skip(1).take(2).chain([&*path]).any(|it| it.ends_with("worktrees"));
-            let is_touched = |it: &Known| {
+            let is_touched = |it: &KnownRoot| {
                 it.reach.is_touched_by(&path) || is_linked && it.reach.git_folder_holding(&path).is_some()
             };
             if self.may_be_a_site(&path) || is_linked {
@@ -260,7 +261,7 @@ impl Guard {
         std::mem::take(&mut self.sites)
     }
 
-    pub fn take_refusals(&mut self) -> Vec<Refusal> {
+    pub fn take_refusals(&mut self) -> Vec<GuardRefusal> {
         std::mem::take(&mut self.refusals)
     }
 
@@ -278,12 +279,12 @@ impl Guard {
     }
 
     /// The places that hold only what the user puts there, for explaining.
-    pub fn places(&self) -> Vec<(PathBuf, Kind)> {
+    pub fn places(&self) -> Vec<(PathBuf, GuardedKind)> {
         let places = self.strict_roots().flat_map(|(root, reach)| {
             reach.places.iter().filter(|(place, _)| !self.territory.lifts(root, place))
         });
-        let is_told = |(place, kind): &(&PathBuf, &Kind)| {
-            matches!(kind, Kind::Config | Kind::Hook | Kind::Settings)
+        let is_told = |(place, kind): &(&PathBuf, &GuardedKind)| {
+            matches!(kind, GuardedKind::Config | GuardedKind::Hook | GuardedKind::Settings)
                 && self.territory.zone(place) == Zone::Changeable
         };
         BTreeMap::from_iter(places.filter(is_told).map(|(place, kind)| (place.clone(), *kind)))
@@ -305,9 +306,14 @@ impl Guard {
                 worktree.display()
             )
         }));
-        let is_stale = |record: &Record| Record::of(&record.path).is_none_or(|now| now.inode != record.inode);
-        let records =
-            if std::mem::take(&mut self.has_made) { Record::all(&self.store.made) } else { Vec::new() };
+        let is_stale = |record: &RememberedFile| {
+            RememberedFile::of(&record.path).is_none_or(|now| now.inode != record.inode)
+        };
+        let records = if std::mem::take(&mut self.has_made) {
+            RememberedFile::all(&self.store.made)
+        } else {
+            Vec::new()
+        };
         records.iter().filter(|it| is_stale(it)).for_each(|record| record.forget(&self.store.made));
     }
 }

@@ -6,24 +6,23 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
-use std::fs;
-use std::io;
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 use serde::{Deserialize, Serialize};
 
 use super::reach::Hazard;
-use super::rules::Kind;
+use super::rules::GuardedKind;
 use super::view::{Contents, View};
-use crate::broker::claim::Claim;
-use crate::broker::files::Identity;
+use crate::broker::claim::FolderLock;
+use crate::broker::files::FileId;
 use crate::broker::git::digest;
 use crate::broker::store::{self, Store};
 
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Note {
+pub struct PendingNote {
     pub path: OsString,
-    pub kind: Kind,
+    pub kind: GuardedKind,
     /// The digests of what is to go: settings, lines, or the whole file.
     pub planted: BTreeSet<String>,
     /// What is to come back, if the folder with this path and number is still there.
@@ -32,13 +31,13 @@ pub struct Note {
     pub command: Option<u32>,
 }
 
-impl Note {
+impl PendingNote {
     /// What was displaced, if it is still away or has come back with another mode.
     pub fn missing(&self) -> Option<&Contents> {
         let (was, folder, number) = self.displaced.as_ref()?;
         // The whole repository may have gone, and then another may have come.
         let folder = Path::new(folder);
-        let is_same = Identity::of(folder)?.number() == *number && folder.canonicalize().ok()? == folder;
+        let is_same = FileId::of(folder)?.number() == *number && folder.canonicalize().ok()? == folder;
         let is_missing = match Contents::of(self.path.as_ref()) {
             Ok(now) => now != *was && now.blob() == was.blob(),
             Err(error) => error.kind() == io::ErrorKind::NotFound,
@@ -49,8 +48,8 @@ impl Note {
 
 pub struct Pending {
     folder: PathBuf,
-    claim: Option<Claim>,
-    own: BTreeMap<PathBuf, Note>,
+    claim: Option<FolderLock>,
+    own: BTreeMap<PathBuf, PendingNote>,
     /// The folders of other runs.
     others: Vec<PathBuf>,
 }
@@ -71,9 +70,9 @@ impl Pending {
     }
 
     /// The notes of each run that was killed, with its folder.
-    pub fn abandoned(&self) -> Vec<(Vec<Note>, PathBuf, Claim)> {
+    pub fn abandoned(&self) -> Vec<(Vec<PendingNote>, PathBuf, FolderLock)> {
         let has_notes = |run: &Path| notes_in(run).next().is_some();
-        let runs = Claim::on_abandoned(&self.folder.with_file_name(""), has_notes);
+        let runs = FolderLock::on_abandoned(&self.folder.with_file_name(""), has_notes);
         runs.map(|(run, claim)| (notes_in(&run).collect(), run, claim)).collect()
     }
 
@@ -86,10 +85,12 @@ impl Pending {
     }
 
     pub fn has_planted_in(&self, folder: &Path) -> bool {
-        let is_it = |note: &Note| {
-            !note.planted.is_empty() && note.kind != Kind::Steps && Path::new(&note.path).starts_with(folder)
+        let is_it = |note: &PendingNote| {
+            !note.planted.is_empty()
+                && note.kind != GuardedKind::Steps
+                && Path::new(&note.path).starts_with(folder)
         };
-        let is_there = |note: &Note| Path::new(&note.path).symlink_metadata().is_ok();
+        let is_there = |note: &PendingNote| Path::new(&note.path).symlink_metadata().is_ok();
         let others = self.others.iter().flat_map(|run| notes_in(run));
         self.own.values().cloned().chain(others).any(|note| is_it(&note) && is_there(&note))
     }
@@ -102,18 +103,18 @@ impl Pending {
     pub fn displace(
         &mut self,
         path: &Path,
-        kind: Kind,
+        kind: GuardedKind,
         was: Contents,
         folder: &Path,
         command: Option<u32>,
     ) -> io::Result<()> {
-        let displaced = Identity::of(folder).map(|identity| (was, folder.into(), identity.number()));
+        let displaced = FileId::of(folder).map(|identity| (was, folder.into(), identity.number()));
         self.amend(path, kind, command, |note| {
             note.displaced.is_none() && std::mem::replace(&mut note.displaced, displaced).is_none()
         })
     }
 
-    pub fn due(&self, is_due: impl Fn(&Note) -> bool) -> Vec<Note> {
+    pub fn due(&self, is_due: impl Fn(&PendingNote) -> bool) -> Vec<PendingNote> {
         self.own.values().filter(|note| is_due(note)).cloned().collect()
     }
 
@@ -128,22 +129,23 @@ impl Pending {
     fn amend(
         &mut self,
         path: &Path,
-        kind: Kind,
+        kind: GuardedKind,
         command: Option<u32>,
-        change: impl FnOnce(&mut Note) -> bool,
+        change: impl FnOnce(&mut PendingNote) -> bool,
     ) -> io::Result<()> {
-        let new = || Note { path: path.into(), kind, planted: BTreeSet::new(), displaced: None, command };
+        let new =
+            || PendingNote { path: path.into(), kind, planted: BTreeSet::new(), displaced: None, command };
         let mut note = self.own.get(path).cloned().unwrap_or_else(new);
         if !change(&mut note) {
             return Ok(());
         } else if self.claim.is_none() {
             store::create_private(&self.folder)?;
-            self.claim = Some(Claim::on_new(&self.folder)?);
+            self.claim = Some(FolderLock::on_new(&self.folder)?);
         }
         // A kill must leave the old note or the new one.
         let (draft, file) = (self.folder.join("draft"), self.folder.join(store::digest(path)));
         fs::write(&draft, serde_json::to_vec(&note)?).and_then(|()| fs::rename(draft, file))?;
-        self.own.insert(path.into(), Note { command, ..note });
+        self.own.insert(path.into(), PendingNote { command, ..note });
         Ok(())
     }
 }
@@ -151,15 +153,15 @@ impl Pending {
 /// Settings and steps are taken out one by one. Any other file goes whole.
 pub fn fingerprint(hazard: &Hazard, view: &View) -> io::Result<String> {
     match &hazard.part {
-        Some(part) if matches!(hazard.kind, Kind::Config | Kind::Steps) => Ok(digest(part)),
+        Some(part) if matches!(hazard.kind, GuardedKind::Config | GuardedKind::Steps) => Ok(digest(part)),
         _ => Ok(digest(view.contents(&hazard.path)?.blob())),
     }
 }
 
-fn notes_in(run: &Path) -> impl Iterator<Item = Note> + use<> {
+fn notes_in(run: &Path) -> impl Iterator<Item = PendingNote> + use<> {
     run.read_dir().into_iter().flatten().flatten().filter_map(|entry| read(&entry.path()))
 }
 
-fn read(file: &Path) -> Option<Note> {
+fn read(file: &Path) -> Option<PendingNote> {
     serde_json::from_slice(&fs::read(file).ok()?).ok()
 }

@@ -10,8 +10,8 @@ use std::time::SystemTime;
 use anyhow::{Context, Result};
 use rustix::fs::{AtFlags, Mode, OFlags};
 
-use super::pending::Note;
-use super::rules::{self, Kind, QUARANTINED};
+use super::pending::PendingNote;
+use super::rules::{self, GuardedKind, QUARANTINED};
 use super::view::Contents;
 use crate::broker::files;
 use crate::broker::git::digest;
@@ -21,7 +21,7 @@ use crate::scrub::git;
 const MAX_NOTICES: usize = 3;
 
 /// No jail may be changing anything meanwhile. Returns what to tell the user.
-pub fn take_out_all(notes: &[Note], tops: &[PathBuf], store: &Store) -> Result<Vec<String>> {
+pub fn take_out_all(notes: &[PendingNote], tops: &[PathBuf], store: &Store) -> Result<Vec<String>> {
     let (mut folder, mut taken, mut failure) = (None, Vec::new(), Ok(()));
     for note in notes {
         let path = Path::new(&note.path);
@@ -65,7 +65,7 @@ pub fn take_out_all(notes: &[Note], tops: &[PathBuf], store: &Store) -> Result<V
 }
 
 /// What the file holds, and what of that may stay, if any of it is what the note speaks of.
-fn planted_part(note: &Note) -> io::Result<Option<(Contents, Option<Vec<u8>>)>> {
+fn planted_part(note: &PendingNote) -> io::Result<Option<(Contents, Option<Vec<u8>>)>> {
     let path = Path::new(&note.path);
     // What is no longer at its path has another note, or is harmless.
     let is_in_place = path.parent().is_some_and(|it| it.canonicalize().is_ok_and(|real| real == it));
@@ -74,10 +74,10 @@ fn planted_part(note: &Note) -> io::Result<Option<(Contents, Option<Vec<u8>>)>> 
     }
     let (whole, is_planted) = (Contents::of(path)?, |part: &[u8]| note.planted.contains(&digest(part)));
     let rest = match (&whole, note.kind) {
-        (Contents::File { bytes, .. }, Kind::Config) => {
+        (Contents::File { bytes, .. }, GuardedKind::Config) => {
             git::retain(bytes, |entry| !is_planted(&git::write(std::slice::from_ref(entry)))).ok()
         }
-        (Contents::File { bytes, .. }, Kind::Steps) => {
+        (Contents::File { bytes, .. }, GuardedKind::Steps) => {
             let stays = |line: &&[u8]| !(rules::is_command(note.path.as_bytes(), line) && is_planted(line));
             Some(Vec::from_iter(bytes.split(|byte| *byte == b'\n').filter(stays)).join(&b'\n'))
         }

@@ -6,13 +6,15 @@ use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use super::rules::{self, COMMON_FOLDER, GIT_FOLDER_SIGNS, HOOK_NAMES, INERT_ENDINGS, Kind, Value};
-use super::view::{Shape, View, is_dot_git};
-use super::{Territory, Zone};
+use super::rules::{
+    self, COMMON_FOLDER, GIT_FOLDER_SIGNS, GuardedKind, HOOK_NAMES, INERT_ENDINGS, SettingKind,
+};
+use super::view::{FileKind, View, is_dot_git};
+use super::{GuardScope, Zone};
 use crate::broker::files;
-use crate::broker::route::Route;
+use crate::broker::route::ResolvedPath;
 use crate::git_index::{self, Index};
-use crate::scrub::git::{self, Entry};
+use crate::scrub::git::{self, ConfigEntry};
 use crate::wildcard;
 
 const MAX_FILES: usize = 200_000;
@@ -29,22 +31,22 @@ pub enum Root {
 /// Something that the host would run.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Hazard {
-    pub kind: Kind,
+    pub kind: GuardedKind,
     pub path: PathBuf,
     /// The setting, line or target at fault. `None` if it is the whole file.
     pub part: Option<Vec<u8>>,
 }
 
 #[derive(Default, PartialEq)]
-pub struct Reach {
+pub struct Exposure {
     pub git_folder: Option<PathBuf>,
     pub common_folder: Option<PathBuf>,
     /// Where a file is, or would be, guarded. A folder's files all are.
-    pub places: BTreeMap<PathBuf, Kind>,
+    pub places: BTreeMap<PathBuf, GuardedKind>,
     /// Every folder and link that is passed on the way to those.
     pub way: BTreeSet<PathBuf>,
     /// The regular files in those places.
-    pub files: BTreeMap<PathBuf, Kind>,
+    pub files: BTreeMap<PathBuf, GuardedKind>,
     pub accepted: Vec<Hazard>,
     /// What these lead to is not looked at.
     pub unaccepted: Vec<Hazard>,
@@ -52,7 +54,7 @@ pub struct Reach {
     pub leads: BTreeSet<PathBuf>,
     /// Git may enter any repository below these.
     pub open_leads: BTreeSet<PathBuf>,
-    pub entries: Vec<Entry>,
+    pub entries: Vec<ConfigEntry>,
 }
 
 impl Root {
@@ -65,21 +67,21 @@ impl Root {
         if let Self::Repository(path) = self { path.parent().filter(|_| is_dot_git(path)) } else { None }
     }
 
-    pub fn reach(&self, view: &View, territory: &Territory, accepts: Accepts<'_>) -> io::Result<Reach> {
-        let (starts, reach) = (Vec::new(), Reach::default());
-        let mut search = Search { view, territory, accepts, starts, is_split: false, reach };
+    pub fn reach(&self, view: &View, territory: &GuardScope, accepts: Accepts<'_>) -> io::Result<Exposure> {
+        let (starts, reach) = (Vec::new(), Exposure::default());
+        let mut search = ExposureSearch { view, territory, accepts, starts, is_split: false, reach };
         match self {
             Self::Repository(path) => search.repository(path, self.worktree())?,
             Self::Settings(folder) => {
                 let mut places = territory.settings.iter().filter(|name| !name.starts_with('!'));
-                places.try_for_each(|name| search.place(&folder.join(name), Kind::Settings))?;
+                places.try_for_each(|name| search.place(&folder.join(name), GuardedKind::Settings))?;
             }
         }
         Ok(search.reach)
     }
 }
 
-impl Reach {
+impl Exposure {
     pub fn is_touched_by(&self, path: &Path) -> bool {
         self.way.iter().any(|it| it.as_os_str().eq_ignore_ascii_case(path))
             || self.places.keys().any(|place| files::below_in_any_case(path, place).is_some())
@@ -96,33 +98,33 @@ impl Reach {
 
 type Accepts<'a> = &'a mut dyn FnMut(&Hazard) -> bool;
 
-struct Search<'a, 'b> {
+struct ExposureSearch<'a, 'b> {
     view: &'a View,
-    territory: &'a Territory,
+    territory: &'a GuardScope,
     accepts: Accepts<'b>,
     /// The folders in which git starts hooks and other programs. The git folder is the last.
     starts: Vec<PathBuf>,
     /// Whether the index may have its other half in a `sharedindex`.
     is_split: bool,
-    reach: Reach,
+    reach: Exposure,
 }
 
-impl Search<'_, '_> {
+impl ExposureSearch<'_, '_> {
     fn repository(&mut self, path: &Path, worktree: Option<&Path>) -> io::Result<()> {
         let Some(mut route) = self.route(path).filter(|_| self.view.is_repository(path).unwrap_or(true))
         else {
             return Ok(());
         };
         if let Some(worktree) =
-            worktree.filter(|_| matches!(self.view.shape(&route.end), Ok(Some(Shape::File))))
+            worktree.filter(|_| matches!(self.view.shape(&route.end), Ok(Some(FileKind::File))))
         {
-            self.note_file(&route.end, Kind::Pointer);
+            self.note_file(&route.end, GuardedKind::Pointer);
             let contents = self.view.contents(&route.end)?;
             let named = contents.blob().strip_prefix(b"gitdir: ").map(files::path_from);
             let Some(onward) = named.and_then(|named| self.route(&worktree.join(named))) else {
                 return Ok(());
             };
-            route = Route { end: onward.end, links: [route.links, onward.links].concat() };
+            route = ResolvedPath { end: onward.end, links: [route.links, onward.links].concat() };
         }
         // A pointer that a move has left dangling leads to nothing that the jail could make.
         let is_sound = self.is_guarded(&route)
@@ -132,7 +134,7 @@ impl Search<'_, '_> {
                     zone == Zone::Changeable || route.end == path || self.territory.zone(path) == Zone::Temp
                 }
             };
-        if !is_sound && !self.hazard(Kind::Pointer, path, Some(route.end.as_os_str().as_bytes())) {
+        if !is_sound && !self.hazard(GuardedKind::Pointer, path, Some(route.end.as_os_str().as_bytes())) {
             return Ok(());
         }
 
@@ -143,14 +145,16 @@ impl Search<'_, '_> {
             return Ok(());
         }
         let pointer = own.join(COMMON_FOLDER);
-        self.reach.places.insert(pointer.clone(), Kind::Pointer);
-        if let Some(shape) = self.view.shape(&pointer)?.filter(|shape| *shape != Shape::Folder) {
-            self.reach.files.extend((shape == Shape::File).then(|| (pointer.clone(), Kind::Pointer)));
+        self.reach.places.insert(pointer.clone(), GuardedKind::Pointer);
+        if let Some(shape) = self.view.shape(&pointer)?.filter(|shape| *shape != FileKind::Folder) {
+            self.reach
+                .files
+                .extend((shape == FileKind::File).then(|| (pointer.clone(), GuardedKind::Pointer)));
             let named = files::path_from(self.view.contents(&pointer)?.blob());
             let is_worktrees =
-                shape == Shape::File && own.parent().is_some_and(|it| it.ends_with("worktrees"));
+                shape == FileKind::File && own.parent().is_some_and(|it| it.ends_with("worktrees"));
             let is_usual = is_worktrees && named == Path::new("../..") || named.as_os_str().is_empty();
-            if is_usual || self.hazard(Kind::Pointer, &pointer, Some(named.as_os_str().as_bytes())) {
+            if is_usual || self.hazard(GuardedKind::Pointer, &pointer, Some(named.as_os_str().as_bytes())) {
                 common = self.route(&own.join(named)).map_or(common, |route| route.end);
             }
         }
@@ -171,14 +175,14 @@ impl Search<'_, '_> {
             .try_for_each(|entry| self.follow(entry, rules::value_of(entry), None))
     }
 
-    fn place(&mut self, named: &Path, kind: Kind) -> io::Result<()> {
+    fn place(&mut self, named: &Path, kind: GuardedKind) -> io::Result<()> {
         let Some(path) = self.resolve(named, kind).filter(|path| !self.reach.places.contains_key(path))
         else {
             return Ok(());
         };
-        let is_folder = self.view.shape(&path)? == Some(Shape::Folder);
+        let is_folder = self.view.shape(&path)? == Some(FileKind::Folder);
         let holds_repository = self.starts.iter().any(|start| start.starts_with(&path));
-        if kind == Kind::Hook
+        if kind == GuardedKind::Hook
             && (holds_repository || is_folder && self.territory.zone(&path) == Zone::Outside)
         {
             // Such a folder must stay writable, or can only lead back by links.
@@ -190,30 +194,30 @@ impl Search<'_, '_> {
     }
 
     fn program(&mut self, named: &Path) -> io::Result<()> {
-        let Some(path) = self.resolve(named, Kind::Hook) else { return Ok(()) };
-        if self.view.shape(&path)? == Some(Shape::Folder) {
+        let Some(path) = self.resolve(named, GuardedKind::Hook) else { return Ok(()) };
+        if self.view.shape(&path)? == Some(FileKind::Folder) {
             return Ok(());
         }
-        self.reach.places.insert(path.clone(), Kind::Hook);
-        self.examine(&path, Kind::Hook)
+        self.reach.places.insert(path.clone(), GuardedKind::Hook);
+        self.examine(&path, GuardedKind::Hook)
     }
 
-    fn examine(&mut self, path: &Path, kind: Kind) -> io::Result<()> {
-        let is_whole = matches!(kind, Kind::Hook | Kind::Settings | Kind::Pointer);
+    fn examine(&mut self, path: &Path, kind: GuardedKind) -> io::Result<()> {
+        let is_whole = matches!(kind, GuardedKind::Hook | GuardedKind::Settings | GuardedKind::Pointer);
         if self.reach.files.len() > MAX_FILES {
             return Err(io::Error::other(format!("there are more than {MAX_FILES} files to guard")));
         }
         match self.view.shape(path)? {
-            Some(Shape::Folder) if is_whole && self.territory.zone(path) != Zone::Outside => {
+            Some(FileKind::Folder) if is_whole && self.territory.zone(path) != Zone::Outside => {
                 // A hook may well run all that is in a folder beside it.
                 let is_top = self.reach.places.contains_key(path);
                 let is_inert = |path: &PathBuf| match kind {
-                    Kind::Hook if is_top => {
+                    GuardedKind::Hook if is_top => {
                         INERT_ENDINGS.iter().any(|it| path.as_os_str().as_bytes().ends_with(it.as_bytes()))
                     }
                     _ => {
                         path.as_os_str().as_bytes().ends_with(rules::QUARANTINED.as_bytes())
-                            || kind == Kind::Settings && self.territory.is_exempt_setting(path)
+                            || kind == GuardedKind::Settings && self.territory.is_exempt_setting(path)
                     }
                 };
                 let inner = self.view.names(path)?.into_iter().map(|name| path.join(name));
@@ -221,25 +225,27 @@ impl Search<'_, '_> {
                     .iter()
                     .try_for_each(|it| self.examine(it, kind))?;
             }
-            None | Some(Shape::Folder) => {}
-            Some(Shape::Link) => self.place(path, kind)?,
-            Some(Shape::Other) => _ = self.hazard(kind, path, None),
-            Some(Shape::File) => {
+            None | Some(FileKind::Folder) => {}
+            Some(FileKind::Link) => self.place(path, kind)?,
+            Some(FileKind::Other) => _ = self.hazard(kind, path, None),
+            Some(FileKind::File) => {
                 self.reach.files.insert(path.into(), kind);
                 match kind {
-                    Kind::Config => self.config(path)?,
-                    Kind::Index if self.is_split || path.ends_with("index") => {
+                    GuardedKind::Config => self.config(path)?,
+                    GuardedKind::Index if self.is_split || path.ends_with("index") => {
                         let worktrees = self.starts[..self.starts.len() - 1].to_vec();
                         worktrees.iter().try_for_each(|worktree| self.index(path, worktree))?;
                     }
-                    Kind::Index => {}
-                    Kind::Steps => {
+                    GuardedKind::Index => {}
+                    GuardedKind::Steps => {
                         for line in self.view.contents(path)?.blob().split(|byte| *byte == b'\n') {
                             _ = rules::is_command(path.as_os_str().as_bytes(), line)
                                 && self.hazard(kind, path, Some(line));
                         }
                     }
-                    Kind::Hook | Kind::Settings | Kind::Pointer => _ = self.hazard(kind, path, None),
+                    GuardedKind::Hook | GuardedKind::Settings | GuardedKind::Pointer => {
+                        _ = self.hazard(kind, path, None)
+                    }
                 }
             }
         }
@@ -247,24 +253,25 @@ impl Search<'_, '_> {
     }
 
     fn config(&mut self, path: &Path) -> io::Result<()> {
-        if self.reach.files.values().filter(|kind| **kind == Kind::Config).count() > MAX_CONFIGS {
+        if self.reach.files.values().filter(|kind| **kind == GuardedKind::Config).count() > MAX_CONFIGS {
             return Err(io::Error::other(format!("more than {MAX_CONFIGS} configs are included")));
         }
         let Ok(entries) = git::parse(self.view.contents(path)?.blob()) else {
-            self.hazard(Kind::Config, path, None);
+            self.hazard(GuardedKind::Config, path, None);
             return Ok(());
         };
         for entry in &entries {
             let value = rules::value_of(entry);
             let is_remote = |name: &[u8]| entries.iter().any(|it| it.remote() == Some(name));
             let is_harmless = match (value, entry.value.as_deref()) {
-                (Value::Harmless, _) => true,
-                (Value::Address, Some(name)) if !entry.key.ends_with("url") && is_remote(name) => true,
-                (Value::Address, address) => address.is_some_and(|address| self.address(address)),
-                (Value::Worktree, Some(named)) => self.is_submodules_worktree(path, named),
+                (SettingKind::Harmless, _) => true,
+                (SettingKind::Address, Some(name)) if !entry.key.ends_with("url") && is_remote(name) => true,
+                (SettingKind::Address, address) => address.is_some_and(|address| self.address(address)),
+                (SettingKind::Worktree, Some(named)) => self.is_submodules_worktree(path, named),
                 _ => false,
             };
-            if !is_harmless && self.hazard(Kind::Config, path, Some(&git::write(std::slice::from_ref(entry))))
+            if !is_harmless
+                && self.hazard(GuardedKind::Config, path, Some(&git::write(std::slice::from_ref(entry))))
             {
                 self.follow(entry, value, Some(path))?;
             }
@@ -274,23 +281,25 @@ impl Search<'_, '_> {
     }
 
     /// `config` is `None` for the user's global settings, whose includes have been read.
-    fn follow(&mut self, entry: &Entry, value: Value, config: Option<&Path>) -> io::Result<()> {
+    fn follow(&mut self, entry: &ConfigEntry, value: SettingKind, config: Option<&Path>) -> io::Result<()> {
         let Some(text) = entry.value.as_deref() else { return Ok(()) };
         let text = text.strip_prefix(b":(optional)").unwrap_or(text);
         let from_starts =
             |text: &[u8]| Vec::from_iter(self.starts.iter().map(|start| self.expand(text, start)));
         match (value, config.and_then(Path::parent)) {
-            (Value::Include, Some(folder)) => self.place(&self.expand(text, folder), Kind::Config),
-            (Value::HooksFolder, _) => {
+            (SettingKind::Include, Some(folder)) => {
+                self.place(&self.expand(text, folder), GuardedKind::Config)
+            }
+            (SettingKind::HooksFolder, _) => {
                 // Husky's `_` only passes each hook on to a file beside it.
                 let husky = |it: PathBuf| [it.ends_with("_").then(|| it.join("..")), Some(it)];
                 from_starts(text)
                     .into_iter()
                     .flat_map(husky)
                     .flatten()
-                    .try_for_each(|it| self.place(&it, Kind::Hook))
+                    .try_for_each(|it| self.place(&it, GuardedKind::Hook))
             }
-            (Value::Program, _) if entry.section != "alias" || text.starts_with(b"!") => {
+            (SettingKind::Program, _) if entry.section != "alias" || text.starts_with(b"!") => {
                 let programs = Vec::from_iter(rules::programs_in(text).iter().flat_map(|it| from_starts(it)));
                 programs.iter().try_for_each(|program| self.program(program))
             }
@@ -317,7 +326,7 @@ impl Search<'_, '_> {
 
     fn index(&mut self, path: &Path, worktree: &Path) -> io::Result<()> {
         let is_sha256 =
-            |it: &Entry| it.is("extensions", "objectformat") && it.value.as_deref() == Some(b"sha256");
+            |it: &ConfigEntry| it.is("extensions", "objectformat") && it.value.as_deref() == Some(b"sha256");
         let format = self.reach.entries.iter().rfind(|it| it.is("extensions", "objectformat"));
         let hash_bytes =
             if format.is_some_and(is_sha256) { git_index::SHA256_BYTES } else { git_index::SHA1_BYTES };
@@ -330,23 +339,24 @@ impl Search<'_, '_> {
             index.entries.iter().all(|entry| {
                 let placed = || worktree.join(std::ffi::OsStr::from_bytes(&entry.name));
                 entry.stays_in_worktree()
-                    && match git_index::Kind::of(entry.mode) {
-                        git_index::Kind::Gitlink => self.lead(&placed().join(".git")),
-                        git_index::Kind::Folder => {
+                    && match git_index::IndexEntryKind::of(entry.mode) {
+                        git_index::IndexEntryKind::Gitlink => self.lead(&placed().join(".git")),
+                        git_index::IndexEntryKind::Folder => {
                             self.reach.open_leads.insert(placed().components().collect());
                             true
                         }
-                        git_index::Kind::Other => true,
+                        git_index::IndexEntryKind::Other => true,
                     }
             })
         });
-        _ = is_sound || contents.blob().is_empty() || self.hazard(Kind::Index, path, None);
+        _ = is_sound || contents.blob().is_empty() || self.hazard(GuardedKind::Index, path, None);
         Ok(())
     }
 
     /// A checkout writes there, and git looks for submodules there.
     fn is_submodules_worktree(&mut self, config: &Path, named: &[u8]) -> bool {
-        let Some(Route { end, links }) = self.route(&config.with_file_name(files::path_from(named))) else {
+        let Some(ResolvedPath { end, links }) = self.route(&config.with_file_name(files::path_from(named)))
+        else {
             return false;
         };
         if !self.starts.contains(&end) {
@@ -374,27 +384,27 @@ impl Search<'_, '_> {
         })
     }
 
-    fn is_guarded(&self, route: &Route) -> bool {
+    fn is_guarded(&self, route: &ResolvedPath) -> bool {
         let mut passed = route.links.iter().map(|(link, _)| link).chain([&route.end]);
         passed.all(|path| self.territory.zone(path) != Zone::Unguarded)
     }
 
     /// Where `named` leads, if every link on the way that the jail could have made is accepted.
-    fn resolve(&mut self, named: &Path, kind: Kind) -> Option<PathBuf> {
-        let Route { end, links } = self.route(named)?;
-        let kind = if kind == Kind::Settings { kind } else { Kind::Hook };
+    fn resolve(&mut self, named: &Path, kind: GuardedKind) -> Option<PathBuf> {
+        let ResolvedPath { end, links } = self.route(named)?;
+        let kind = if kind == GuardedKind::Settings { kind } else { GuardedKind::Hook };
         let mut links = links.iter().rev().filter(|(link, _)| self.territory.zone(link) != Zone::Outside);
         Vec::from_iter(&mut links).into_iter().all(|(link, _)| self.hazard(kind, link, None)).then_some(end)
     }
 
     /// `None` if the links go round in a circle.
-    fn route(&mut self, path: &Path) -> Option<Route> {
+    fn route(&mut self, path: &Path) -> Option<ResolvedPath> {
         let way = RefCell::new(&mut self.reach.way);
         let read_link = |passed: &Path| {
             way.borrow_mut().insert(passed.into());
             self.view.link_target(passed)
         };
-        Route::by(path, &read_link).ok()
+        ResolvedPath::by(path, &read_link).ok()
     }
 
     fn expand(&self, value: &[u8], from: &Path) -> PathBuf {
@@ -402,13 +412,13 @@ impl Search<'_, '_> {
         named.strip_prefix("~").map_or_else(|_| from.join(&named), |rest| self.territory.home.join(rest))
     }
 
-    fn note_file(&mut self, path: &Path, kind: Kind) {
+    fn note_file(&mut self, path: &Path, kind: GuardedKind) {
         self.reach.places.insert(path.into(), kind);
         self.reach.files.insert(path.into(), kind);
     }
 
     /// Says whether it is accepted.
-    fn hazard(&mut self, kind: Kind, path: &Path, part: Option<&[u8]>) -> bool {
+    fn hazard(&mut self, kind: GuardedKind, path: &Path, part: Option<&[u8]>) -> bool {
         let hazard = Hazard { kind, path: path.into(), part: part.map(Vec::from) };
         let is_accepted = (self.accepts)(&hazard);
         if is_accepted { &mut self.reach.accepted } else { &mut self.reach.unaccepted }.push(hazard);

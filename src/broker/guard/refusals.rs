@@ -6,40 +6,45 @@ use std::path::{Path, PathBuf};
 
 use autohand_sandbox::{Change, Question};
 
-use super::cases::Case;
-use super::pending::Note;
+use super::cases::AffectedRoot;
+use super::pending::PendingNote;
 use super::reach::Hazard;
-use super::rules::Kind;
-use super::view::{Shape, View, is_same_place};
-use super::{Guard, Known, Standing, users_config};
+use super::rules::GuardedKind;
+use super::view::{FileKind, View, is_same_place};
+use super::{Guard, KnownRoot, Ownership, users_config};
 use crate::broker::files;
 use crate::scrub::git;
 
 /// A change that was not made, for the user and the model.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{reason}")]
-pub struct Refusal {
+pub struct GuardRefusal {
     pub path: PathBuf,
-    pub kind: Kind,
+    pub kind: GuardedKind,
     pub reason: String,
 }
 
 impl Guard {
     /// Fails an `open` that nothing written could make good, so that a shell's redirection fails too.
-    pub(super) fn refuse_hopeless(&mut self, case: &Case, path: &Path, appends: bool) -> io::Result<()> {
+    pub(super) fn refuse_hopeless(
+        &mut self,
+        case: &AffectedRoot,
+        path: &Path,
+        appends: bool,
+    ) -> io::Result<()> {
         let kind = case.after.files.iter().find(|(file, _)| is_same_place(file, path)).map(|(_, kind)| *kind);
         let Some(kind) =
-            kind.filter(|_| case.standing != Standing::Throwaway && !self.territory.lifts(&case.root, path))
+            kind.filter(|_| case.standing != Ownership::Throwaway && !self.territory.lifts(&case.root, path))
         else {
             return Ok(());
         };
         let scope = self.scope_of(path, &case.root, case.standing);
         let is_hopeless = match kind {
-            Kind::Config => {
-                case.standing == Standing::User && (appends || case.after.git_folder_holding(path).is_some())
+            GuardedKind::Config => {
+                case.standing == Ownership::User && (appends || case.after.git_folder_holding(path).is_some())
             }
-            Kind::Hook | Kind::Settings if appends => true,
-            Kind::Hook | Kind::Settings
+            GuardedKind::Hook | GuardedKind::Settings if appends => true,
+            GuardedKind::Hook | GuardedKind::Settings
                 if !path.exists() && self.namesakes(path, kind, &scope).is_empty() =>
             {
                 let is_checked_out =
@@ -51,13 +56,13 @@ impl Guard {
         if is_hopeless { Err(refusal(path, kind, reason_for(kind, None))) } else { Ok(()) }
     }
 
-    pub(super) fn refuse_if_due(&self, case: &Case, change: &Change, view: &View) -> io::Result<()> {
-        let Case { root, standing, before, after, .. } = case;
+    pub(super) fn refuse_if_due(&self, case: &AffectedRoot, change: &Change, view: &View) -> io::Result<()> {
+        let AffectedRoot { root, standing, before, after, .. } = case;
         let target: &Path = change.target();
         // What is planted is taken out later, which must never happen to a file that the jail may not touch.
         let is_limited = |path: &Path| view.present_path(path).is_some_and(|path| self.is_limited(&path));
         let is_tolerated = |it: &Hazard| {
-            (*standing == Standing::Throwaway || it.kind == Kind::Steps) && !is_limited(&it.path)
+            (*standing == Ownership::Throwaway || it.kind == GuardedKind::Steps) && !is_limited(&it.path)
         };
         if let Some(Hazard { kind, path, part }) = after.unaccepted.iter().find(|it| !is_tolerated(it)) {
             let reason = reason_for(*kind, part.as_deref());
@@ -67,15 +72,15 @@ impl Guard {
                 format!("git would then use {}, and {reason}", path.display())
             };
             return Err(refusal(target, *kind, reason));
-        } else if *standing == Standing::Throwaway {
+        } else if *standing == Ownership::Throwaway {
             return Ok(());
         } else if after.open_leads.difference(&before.open_leads).any(|it| self.pending.has_planted_in(it)) {
             return Err(refusal(
                 target,
-                Kind::Index,
+                GuardedKind::Index,
                 "it could lead git to a throwaway repository's hooks".into(),
             ));
-        } else if *standing == Standing::Made || before.git_folder.is_none() {
+        } else if *standing == Ownership::Made || before.git_folder.is_none() {
             return Ok(());
         }
         let leaving = if let Change::Remove(path) = change { Some(path) } else { change.source() };
@@ -107,25 +112,27 @@ impl Guard {
                 &is_new_branch,
             )
         };
-        objection.map_or(Ok(()), |reason| Err(refusal(target, Kind::Config, reason)))
+        objection.map_or(Ok(()), |reason| Err(refusal(target, GuardedKind::Config, reason)))
     }
 
     /// It would keep a hook or a config from being put back.
     pub(super) fn refuse_folder_for_displaced(&self, change: &Change, after: &View) -> io::Result<()> {
         let notes = self.pending.due(|note| Path::new(&note.path).starts_with(change.target()));
-        let is_blocked = |note: &&Note| {
-            note.missing().is_some() && matches!(after.shape(note.path.as_ref()), Ok(Some(Shape::Folder)))
+        let is_blocked = |note: &&PendingNote| {
+            note.missing().is_some() && matches!(after.shape(note.path.as_ref()), Ok(Some(FileKind::Folder)))
         };
-        notes.iter().find(is_blocked).map_or(Ok(()), |Note { path, kind, .. }| {
+        notes.iter().find(is_blocked).map_or(Ok(()), |PendingNote { path, kind, .. }| {
             Err(refusal(path.as_ref(), *kind, reason_for(*kind, None)))
         })
     }
 
     /// A mode adds nothing that was not judged when it came, but it can switch a hook.
     pub(super) fn refuse_switching_hooks(&self, path: &Path, mode: u32) -> io::Result<()> {
-        let is_hook = |it: &Known| {
-            let holds_it = |(place, kind): (&PathBuf, &Kind)| *kind == Kind::Hook && path.starts_with(place);
-            it.standing == Standing::User
+        let is_hook = |it: &KnownRoot| {
+            let holds_it = |(place, kind): (&PathBuf, &GuardedKind)| {
+                *kind == GuardedKind::Hook && path.starts_with(place)
+            };
+            it.standing == Ownership::User
                 && it.reach.places.iter().any(holds_it)
                 && it.reach.git_folder_holding(path).is_some()
                 && it.reach.files.keys().any(|file| file.starts_with(path))
@@ -133,7 +140,11 @@ impl Guard {
         let is_rewritten = !self.pending.due(|note| note.path == path && note.displaced.is_some()).is_empty();
         if (path.metadata()?.mode() ^ mode) & 0o500 != 0 && !is_rewritten && self.roots.values().any(is_hook)
         {
-            return Err(refusal(path, Kind::Hook, "that would switch a hook of yours on or off".into()));
+            return Err(refusal(
+                path,
+                GuardedKind::Hook,
+                "that would switch a hook of yours on or off".into(),
+            ));
         }
         Ok(())
     }
@@ -142,16 +153,14 @@ impl Guard {
     pub(super) fn refuse_others_locks(
         &self,
         question: &Question,
-        cases: &[Case],
+        cases: &[AffectedRoot],
         after: &View,
     ) -> io::Result<()> {
         let Question { change, created, .. } = question;
-        for case in cases.iter().filter(|case| case.standing != Standing::Throwaway) {
-            let locked = case
-                .after
-                .places
-                .iter()
-                .filter(|(_, kind)| matches!(kind, Kind::Config | Kind::Index | Kind::Steps));
+        for case in cases.iter().filter(|case| case.standing != Ownership::Throwaway) {
+            let locked = case.after.places.iter().filter(|(_, kind)| {
+                matches!(kind, GuardedKind::Config | GuardedKind::Index | GuardedKind::Steps)
+            });
             for (lock, kind) in locked.map(|(place, kind)| (place.with_added_extension("lock"), *kind)) {
                 let is_it = |path: &Path| is_same_place(path, &lock);
                 let is_others = change
@@ -160,7 +169,7 @@ impl Guard {
                 let arrives = change.source().is_some()
                     && files::below_in_any_case(&lock, change.target()).is_some()
                     && after.shape(&lock)?.is_some();
-                if is_others || arrives && case.standing == Standing::User {
+                if is_others || arrives && case.standing == Ownership::User {
                     return Err(refusal(&lock, kind, "it is the lock of a git outside this jail".into()));
                 }
             }
@@ -169,18 +178,20 @@ impl Guard {
     }
 }
 
-pub fn reason_for(kind: Kind, part: Option<&[u8]>) -> String {
-    let setting = part.filter(|_| kind == Kind::Config).and_then(|part| git::parse(part).ok()?.pop());
+pub fn reason_for(kind: GuardedKind, part: Option<&[u8]>) -> String {
+    let setting = part.filter(|_| kind == GuardedKind::Config).and_then(|part| git::parse(part).ok()?.pop());
     match (kind, setting) {
-        (Kind::Config, Some(entry)) => {
+        (GuardedKind::Config, Some(entry)) => {
             format!("{} is not known to be harmless", users_config::name_of(&entry))
         }
-        (Kind::Config, None) => "only git may change it, and only in harmless ways".into(),
-        (Kind::Hook | Kind::Settings, _) => "it may only hold what you put there, or have committed".into(),
+        (GuardedKind::Config, None) => "only git may change it, and only in harmless ways".into(),
+        (GuardedKind::Hook | GuardedKind::Settings, _) => {
+            "it may only hold what you put there, or have committed".into()
+        }
         _ => "it would lead git to a place that is not guarded".into(),
     }
 }
 
-pub fn refusal(path: &Path, kind: Kind, reason: String) -> io::Error {
-    io::Error::other(Refusal { path: path.into(), kind, reason })
+pub fn refusal(path: &Path, kind: GuardedKind, reason: String) -> io::Error {
+    io::Error::other(GuardRefusal { path: path.into(), kind, reason })
 }

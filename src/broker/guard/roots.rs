@@ -8,17 +8,17 @@ use anyhow::{Result, ensure};
 use autohand_sandbox::AbsPath;
 use autohand_sandbox::watch::Interest;
 
-use super::reach::{Reach, Root};
-use super::rules::Kind;
+use super::reach::{Exposure, Root};
+use super::rules::GuardedKind;
 use super::view::{View, is_dot_git, is_repository};
 use super::{Guard, Zone};
-use crate::broker::files::Identity;
-use crate::broker::remembered::Record;
+use crate::broker::files::FileId;
+use crate::broker::remembered::RememberedFile;
 
 const MAX_ROOTS: usize = 5000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Standing {
+pub enum Ownership {
     User,
     /// A jail made it. It may come to hold nothing that runs.
     Made,
@@ -27,21 +27,21 @@ pub enum Standing {
     Throwaway,
 }
 
-pub struct Known {
-    pub standing: Standing,
-    pub reach: Reach,
+pub struct KnownRoot {
+    pub standing: Ownership,
+    pub reach: Exposure,
     /// It was found before the jail changed anything in it, so its history is the user's.
     pub is_surveyed: bool,
 }
 
 impl Guard {
-    pub(super) fn present_reach(&self, root: &Root, view: &View) -> io::Result<Reach> {
+    pub(super) fn present_reach(&self, root: &Root, view: &View) -> io::Result<Exposure> {
         root.reach(view, &self.territory, &mut |hazard| !self.pending.is_planted(hazard, view))
     }
 
     /// All but the throwaways.
-    pub(super) fn strict_roots(&self) -> impl Iterator<Item = (&Root, &Reach)> {
-        let strict = self.roots.iter().filter(|(_, known)| known.standing != Standing::Throwaway);
+    pub(super) fn strict_roots(&self) -> impl Iterator<Item = (&Root, &Exposure)> {
+        let strict = self.roots.iter().filter(|(_, known)| known.standing != Ownership::Throwaway);
         strict.map(|(root, known)| (root, &known.reach))
     }
 
@@ -76,46 +76,46 @@ impl Guard {
     }
 
     pub(super) fn is_users_repository(&self, path: &Path) -> bool {
-        self.roots.get(&Root::Repository(path.into())).is_some_and(|known| known.standing == Standing::User)
+        self.roots.get(&Root::Repository(path.into())).is_some_and(|known| known.standing == Ownership::User)
     }
 
     /// What `root` will be once its present self, if it has one, is where `view` shows it.
-    pub(super) fn standing_after(&self, root: &Root, view: &View, is_led_to: bool) -> io::Result<Standing> {
-        let Root::Repository(path) = root else { return Ok(Standing::User) };
+    pub(super) fn standing_after(&self, root: &Root, view: &View, is_led_to: bool) -> io::Result<Ownership> {
+        let Root::Repository(path) = root else { return Ok(Ownership::User) };
         let present = view.present_path(path).unwrap_or_else(|| path.clone());
         let is_users = self.is_users_repository(path)
             || View::default().is_repository(&present)? && !self.is_made(&present);
-        let leads_here = |(_, reach): (&Root, &Reach)| {
+        let leads_here = |(_, reach): (&Root, &Exposure)| {
             reach.leads.contains(path) || reach.open_leads.iter().any(|it| path.starts_with(it))
         };
         let is_apart = || {
             self.territory.zone(path) == Zone::Temp || self.tree.is_ignored(root.worktree().unwrap_or(path))
         };
         Ok(match is_users {
-            true => Standing::User,
-            false if !is_led_to && is_apart() && !self.strict_roots().any(leads_here) => Standing::Throwaway,
-            false => Standing::Made,
+            true => Ownership::User,
+            false if !is_led_to && is_apart() && !self.strict_roots().any(leads_here) => Ownership::Throwaway,
+            false => Ownership::Made,
         })
     }
 
     pub(super) fn is_made(&self, path: &Path) -> bool {
         self.territory.zone(path) == Zone::Temp
-            || Record::of(path).is_some_and(|it| it.is_kept(&self.store.made))
+            || RememberedFile::of(path).is_some_and(|it| it.is_kept(&self.store.made))
     }
 
     pub(super) fn note_made(&mut self, path: &Path) {
         // Without the record it counts as the user's, which is only stricter.
-        self.has_made |=
-            !self.is_made(path) && Record::of(path).is_some_and(|it| it.keep(&self.store.made).is_ok());
+        self.has_made |= !self.is_made(path)
+            && RememberedFile::of(path).is_some_and(|it| it.keep(&self.store.made).is_ok());
     }
 
     /// Finds the repositories that earlier sessions saw, since a jail can have git ignore them. The
     /// workspace's own repository is the user's from the next session on, whoever made it.
     pub(super) fn recall(&mut self) -> Vec<Root> {
-        let tops = self.territory.folders.iter().filter_map(|top| Record::of(&top.join(".git")));
+        let tops = self.territory.folders.iter().filter_map(|top| RememberedFile::of(&top.join(".git")));
         tops.for_each(|record| record.forget(&self.store.made));
         let (kept, gone): (Vec<_>, Vec<_>) =
-            Record::all(&self.store.worktrees).into_iter().partition(|it| it.path.is_dir());
+            RememberedFile::all(&self.store.worktrees).into_iter().partition(|it| it.path.is_dir());
         gone.iter().for_each(|record| record.forget(&self.store.worktrees));
         kept.into_iter().flat_map(|it| [it.path.join(".git"), it.path]).map(Root::Repository).collect()
     }
@@ -144,11 +144,9 @@ impl Guard {
                 // A git folder stays the user's when its pointer has gone.
                 leads.extend(former.filter(|it| self.git_folder_of(&root).as_ref() != Some(it)));
                 let leads = leads.into_iter().map(Root::Repository);
-                queue.extend(
-                    leads.filter(|lead| {
-                        self.roots.get(lead).is_none_or(|it| it.standing == Standing::Throwaway)
-                    }),
-                );
+                queue.extend(leads.filter(|lead| {
+                    self.roots.get(lead).is_none_or(|it| it.standing == Ownership::Throwaway)
+                }));
             }
             if is_survey && queue.is_empty() {
                 let linked =
@@ -162,7 +160,7 @@ impl Guard {
     }
 
     fn git_folder_of(&self, root: &Root) -> Option<PathBuf> {
-        self.roots.get(root).filter(|known| known.standing == Standing::User)?.reach.git_folder.clone()
+        self.roots.get(root).filter(|known| known.standing == Ownership::User)?.reach.git_folder.clone()
     }
 
     /// The git folders of submodules that are not checked out.
@@ -203,34 +201,35 @@ impl Guard {
         };
         let is_self_contained = reach.places.keys().all(|place| place.starts_with(root.path()))
             && reach.git_folder.as_deref() == Some(root.path());
-        let is_empty = standing != Standing::User && !view.is_repository(root.path()).unwrap_or(true);
-        if is_empty || standing == Standing::Throwaway && is_self_contained && !is_survey {
+        let is_empty = standing != Ownership::User && !view.is_repository(root.path()).unwrap_or(true);
+        if is_empty || standing == Ownership::Throwaway && is_self_contained && !is_survey {
             // The patterns are enough for it.
             self.roots.remove(&root);
             return BTreeSet::new();
         }
         let is_surveyed = self.roots.get(&root).map_or(is_survey, |known| known.is_surveyed);
         let is_nested = !self.territory.changeable.iter().any(|top| top == folder);
-        let is_remembered = standing == Standing::User || zone == Zone::Changeable && !is_self_contained;
+        let is_remembered = standing == Ownership::User || zone == Zone::Changeable && !is_self_contained;
         if is_remembered
             && matches!(root, Root::Repository(_))
             && is_nested
             && !self.roots.contains_key(&root)
         {
-            let _ = Identity::of(folder)
-                .map(|it| Record { inode: it.inode, path: folder.into() }.keep(&self.store.worktrees));
+            let _ = FileId::of(folder).map(|it| {
+                RememberedFile { inode: it.inode, path: folder.into() }.keep(&self.store.worktrees)
+            });
         }
-        let leads = if standing == Standing::Throwaway { BTreeSet::new() } else { reach.leads.clone() };
-        let known = Known { standing, reach, is_surveyed };
+        let leads = if standing == Ownership::Throwaway { BTreeSet::new() } else { reach.leads.clone() };
+        let known = KnownRoot { standing, reach, is_surveyed };
         self.guard_sites_of(&root, &known);
         self.has_news = true;
         self.roots.insert(root, known);
         leads
     }
 
-    fn guard_sites_of(&mut self, root: &Root, known: &Known) {
-        let Known { reach, .. } = known;
-        let locked = reach.places.iter().filter(|(_, kind)| **kind == Kind::Config);
+    fn guard_sites_of(&mut self, root: &Root, known: &KnownRoot) {
+        let KnownRoot { reach, .. } = known;
+        let locked = reach.places.iter().filter(|(_, kind)| **kind == GuardedKind::Config);
         let paths =
             reach.way.iter().cloned().chain(locked.map(|(config, _)| config.with_added_extension("lock")));
         let awaits_history = self.awaits_history(root, known).is_some();
@@ -246,8 +245,8 @@ impl Guard {
     }
 
     /// So that the user's own changes to what git runs are seen.
-    fn watch_sites_of(&self, Known { reach, standing, .. }: &Known) {
-        let Some(watch) = self.watch.as_ref().filter(|_| *standing != Standing::Throwaway) else { return };
+    fn watch_sites_of(&self, KnownRoot { reach, standing, .. }: &KnownRoot) {
+        let Some(watch) = self.watch.as_ref().filter(|_| *standing != Ownership::Throwaway) else { return };
         let linked = reach.common_folder.iter().map(|common| common.join("worktrees"));
         let each_linked =
             linked.clone().flat_map(|it| it.read_dir().into_iter().flatten().flatten().map(|it| it.path()));

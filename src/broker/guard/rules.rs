@@ -2,14 +2,15 @@
 //!
 //! For settings this is an allowlist: git, and the tools built on it, keep adding ones that run programs.
 
+use Subject::{Common, Own, Setting};
 use serde::{Deserialize, Serialize};
 
-use crate::scrub::git::Entry;
+use crate::scrub::git::ConfigEntry;
 use crate::wildcard;
 
 /// What a guarded file is to the host.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub enum Kind {
+pub enum GuardedKind {
     Config,
     /// Also a program that a setting names, and a link on the way to any guarded file.
     Hook,
@@ -23,7 +24,7 @@ pub enum Kind {
     Settings,
 }
 
-impl Kind {
+impl GuardedKind {
     pub fn describe(self) -> &'static str {
         match self {
             Self::Config => "git config, which can run programs",
@@ -38,7 +39,7 @@ impl Kind {
 
 /// The meaning of a setting's value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Value {
+pub enum SettingKind {
     Harmless,
     /// A URL, the path of a repository, or the name of a remote.
     Address,
@@ -57,31 +58,29 @@ pub enum Value {
 
 pub enum Subject {
     /// In each git folder.
-    Own(Kind),
+    Own(GuardedKind),
     /// In the one that a repository's worktrees share.
-    Common(Kind),
+    Common(GuardedKind),
     /// `section.key`, whatever the subsection.
-    Setting(Value),
+    Setting(SettingKind),
 }
-
-use Subject::{Common, Own, Setting};
 
 /// The first row that matches decides. A setting that none matches is harmless if it is a switch or a number.
 #[rustfmt::skip]
 pub const RULES: &[(Subject, &str)] = &[
-    (Common(Kind::Config), "config"),
-    (Own(Kind::Config), "config.worktree"),
-    (Common(Kind::Hook), "hooks"),
-    (Common(Kind::Pointer), "remotes branches"),
-    (Own(Kind::Index), "index sharedindex.*"),
-    (Own(Kind::Steps), "rebase-merge/git-rebase-todo rebase-merge/strategy sequencer/opts"),
-    (Setting(Value::HooksFolder), "core.hookspath"),
-    (Setting(Value::Include), "include.path includeif.path"),
-    (Setting(Value::Worktree), "core.worktree"),
-    (Setting(Value::UpdateMode), "submodule.update"),
-    (Setting(Value::Fetched), "remote.fetch"),
-    (Setting(Value::Address), "remote.url remote.pushurl remote.pushdefault branch.remote branch.pushremote submodule.url"),
-    (Setting(Value::Harmless), "user.name user.email user.signingkey author.* committer.* color.* advice.* \
+    (Common(GuardedKind::Config), "config"),
+    (Own(GuardedKind::Config), "config.worktree"),
+    (Common(GuardedKind::Hook), "hooks"),
+    (Common(GuardedKind::Pointer), "remotes branches"),
+    (Own(GuardedKind::Index), "index sharedindex.*"),
+    (Own(GuardedKind::Steps), "rebase-merge/git-rebase-todo rebase-merge/strategy sequencer/opts"),
+    (Setting(SettingKind::HooksFolder), "core.hookspath"),
+    (Setting(SettingKind::Include), "include.path includeif.path"),
+    (Setting(SettingKind::Worktree), "core.worktree"),
+    (Setting(SettingKind::UpdateMode), "submodule.update"),
+    (Setting(SettingKind::Fetched), "remote.fetch"),
+    (Setting(SettingKind::Address), "remote.url remote.pushurl remote.pushdefault branch.remote branch.pushremote submodule.url"),
+    (Setting(SettingKind::Harmless), "user.name user.email user.signingkey author.* committer.* color.* advice.* \
         core.autocrlf core.eol core.safecrlf core.whitespace core.commentchar core.abbrev core.untrackedcache \
         core.sharedrepository core.logallrefupdates core.quotepath core.checkstat init.defaultbranch \
         extensions.objectformat extensions.partialclone remote.tagopt remote.partialclonefilter remote.push \
@@ -91,11 +90,11 @@ pub const RULES: &[(Subject, &str)] = &[
         merge.conflictstyle diff.algorithm diff.renames diff.colormoved log.date log.decorate tag.sort \
         status.showuntrackedfiles commit.cleanup lfs.access receive.denycurrentbranch protocol.version \
         i18n.commitencoding i18n.logoutputencoding gpg.format maintenance.strategy http.postbuffer"),
-    (Setting(Value::Program), "core.fsmonitor core.askpass core.gitproxy alias.* pager.* filter.clean filter.smudge \
+    (Setting(SettingKind::Program), "core.fsmonitor core.askpass core.gitproxy alias.* pager.* filter.clean filter.smudge \
         filter.process diff.external diff.textconv merge.driver credential.helper interactive.difffilter \
         remote.uploadpack remote.receivepack lfs.path *tool.path *command *cmd *program *editor *pager *hook"),
     // Even `true` or `1` would name a file here, or switch a check off.
-    (Setting(Value::Unknown), "*path *dir *file *template *url *helper *proxy http.* credential.* url.* safe.* \
+    (Setting(SettingKind::Unknown), "*path *dir *file *template *url *helper *proxy http.* credential.* url.* safe.* \
         protocol.* hook.* filter.* remote.vcs core.protect* *fsckobjects"),
 ];
 
@@ -120,7 +119,7 @@ pub fn repository_names<'a>() -> impl Iterator<Item = &'a str> {
 }
 
 /// The files of a git folder: whether worktrees share each, its name, and its kind.
-pub fn files() -> impl Iterator<Item = (bool, &'static str, Kind)> {
+pub fn files() -> impl Iterator<Item = (bool, &'static str, GuardedKind)> {
     RULES.iter().flat_map(|(subject, names)| {
         names.split_whitespace().filter_map(move |name| match subject {
             Own(kind) => Some((false, name, *kind)),
@@ -132,31 +131,33 @@ pub fn files() -> impl Iterator<Item = (bool, &'static str, Kind)> {
 
 /// Those that can make git run something, from a git folder.
 pub fn files_that_run() -> impl Iterator<Item = &'static str> {
-    files().filter(|(.., kind)| *kind != Kind::Index).map(|(_, name, _)| name).chain([COMMON_FOLDER])
+    files().filter(|(.., kind)| *kind != GuardedKind::Index).map(|(_, name, _)| name).chain([COMMON_FOLDER])
 }
 
-pub fn value_of(entry: &Entry) -> Value {
+pub fn value_of(entry: &ConfigEntry) -> SettingKind {
     let name = format!("{}.{}", entry.section, entry.key);
     let text = entry.value.as_deref().unwrap_or(b"true");
     let listed = RULES.iter().find_map(|(subject, names)| match subject {
         Setting(value) if names.split_whitespace().any(|it| wildcard::matches(it, &name)) => Some(*value),
         _ => None,
     });
-    let harmless_if = |is_harmless| if is_harmless { Value::Harmless } else { Value::Unknown };
+    let harmless_if = |is_harmless| if is_harmless { SettingKind::Harmless } else { SettingKind::Unknown };
     // Not `yes`, `on` or `off`: some of those are programs.
     let is_switch = matches!(text, b"true" | b"false");
     match listed {
         // `helper::address` runs a program, and a leading dash is an option to ssh.
-        Some(Value::Address) if memchr::memmem::find(text, b"::").is_some() || text.starts_with(b"-") => {
-            Value::Unknown
+        Some(SettingKind::Address)
+            if memchr::memmem::find(text, b"::").is_some() || text.starts_with(b"-") =>
+        {
+            SettingKind::Unknown
         }
-        Some(Value::Fetched) => {
+        Some(SettingKind::Fetched) => {
             let filled = text.splitn(2, |byte| *byte == b':').nth(1).unwrap_or_default();
             harmless_if(!filled.starts_with(b"refs/replace"))
         }
-        Some(Value::UpdateMode) => harmless_if(!text.starts_with(b"!")),
-        Some(Value::Program) if is_switch && (name == "core.fsmonitor" || entry.section == "pager") => {
-            Value::Harmless
+        Some(SettingKind::UpdateMode) => harmless_if(!text.starts_with(b"!")),
+        Some(SettingKind::Program) if is_switch && (name == "core.fsmonitor" || entry.section == "pager") => {
+            SettingKind::Harmless
         }
         Some(value) => value,
         None if name == "extensions.refstorage" => harmless_if(matches!(text, b"files" | b"reftable")),
@@ -186,7 +187,7 @@ pub fn programs_in(line: &[u8]) -> Vec<Vec<u8>> {
     programs
 }
 
-/// Whether a line of a [`Kind::Steps`] file runs something: an `exec`, or a merge strategy that is a path.
+/// Whether a line of a [`GuardedKind::Steps`] file runs something: an `exec`, or a merge strategy that is a path.
 pub fn is_command(file_name: &[u8], line: &[u8]) -> bool {
     if file_name.ends_with(b"todo") {
         matches!(line.trim_ascii_start(), [b'x', ..] | [b'e', b'x', ..])

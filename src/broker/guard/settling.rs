@@ -5,8 +5,8 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use autohand_sandbox::{AbsPath, Change};
 
-use super::pending::Note;
-use super::rules::{Kind, QUARANTINED};
+use super::pending::PendingNote;
+use super::rules::{GuardedKind, QUARANTINED};
 use super::view::{Contents, View};
 use super::{Guard, Zone, quarantine};
 
@@ -14,8 +14,8 @@ impl Guard {
     /// Settles the notes of commands that have ended. Temp folders go with the jail.
     pub fn settle(&mut self, is_running: &dyn Fn(u32) -> bool) -> Result<()> {
         // The user's own git may have come to lead to a throwaway.
-        let is_exposed = |note: &Note| {
-            note.kind != Kind::Steps
+        let is_exposed = |note: &PendingNote| {
+            note.kind != GuardedKind::Steps
                 && self.strict_roots().flat_map(|(_, reach)| &reach.unaccepted).any(|it| it.path == note.path)
         };
         let notes = self.pending.due(|note| {
@@ -34,7 +34,7 @@ impl Guard {
         self.removed.clear();
     }
 
-    pub(super) fn settle_notes(&mut self, notes: &[Note]) -> Result<()> {
+    pub(super) fn settle_notes(&mut self, notes: &[PendingNote]) -> Result<()> {
         let _held = self.hold_still()?;
         let taken = quarantine::take_out_all(notes, &self.territory.changeable, &self.store);
         let mut outcome = taken.map(|notices| self.notices.extend(notices));
@@ -47,11 +47,11 @@ impl Guard {
     }
 
     /// While a link or a config was away, what it leads to was not guarded. So this is judged too.
-    fn put_back(&mut self, path: &Path, kind: Kind, was: &Contents) -> Result<()> {
+    fn put_back(&mut self, path: &Path, kind: GuardedKind, was: &Contents) -> Result<()> {
         let change = Change::Write { path: AbsPath::new(path)?, is_complete: true };
         let (after, mut cases) = (View::after(&change, Some(was.clone())), Vec::new());
         let is_safe = self.examine(&change, &View::default(), &after, Some(path), &mut cases).is_ok()
-            && cases.iter().flat_map(|it| &it.after.unaccepted).all(|it| it.kind == Kind::Steps);
+            && cases.iter().flat_map(|it| &it.after.unaccepted).all(|it| it.kind == GuardedKind::Steps);
         let beside = path.with_added_extension(&QUARANTINED[1..]);
         quarantine::put_with_folders(if is_safe { path } else { &beside }, was)?;
         self.look_at(cases.into_iter().map(|it| it.root).collect(), false);

@@ -6,16 +6,16 @@ use std::path::{Path, PathBuf};
 use autohand_sandbox::{AbsPath, Guarded, Policy};
 
 use super::reach::Root;
-use super::rules::{self, Kind};
+use super::rules::{self, GuardedKind};
 use crate::broker::files;
-use crate::broker::route::Route;
-use crate::scrub::git::Entry;
+use crate::broker::route::ResolvedPath;
+use crate::scrub::git::ConfigEntry;
 
 /// These set up hooks as a project is installed, and the install would fail with them.
 const INSTALL_SCRIPTS: [&str; 4] = ["preinstall", "install", "postinstall", "prepare"];
 
 #[derive(Clone, Default)]
-pub struct Territory {
+pub struct GuardScope {
     /// The workspace and the added folders.
     pub folders: Vec<PathBuf>,
     /// Those, and the repository's git folder.
@@ -26,9 +26,9 @@ pub struct Territory {
     /// Where jails write with no guard: their caches.
     pub unguarded: PathBuf,
     pub home: PathBuf,
-    pub user_git_config: Vec<Entry>,
+    pub user_git_config: Vec<ConfigEntry>,
     pub git_template: Option<PathBuf>,
-    /// Relative paths of [`Kind::Settings`]. One that starts with `!` is left out of another.
+    /// Relative paths of [`GuardedKind::Settings`]. One that starts with `!` is left out of another.
     pub settings: Vec<String>,
     /// What flags, settings and profiles ask for.
     pub asked: Policy,
@@ -43,7 +43,7 @@ pub enum Zone {
     Outside,
 }
 
-impl Territory {
+impl GuardScope {
     pub fn zone(&self, path: &Path) -> Zone {
         // Links in `/proc` lead elsewhere for each process.
         let is_kernels = path.starts_with("/proc") || path.starts_with("/dev/fd");
@@ -66,7 +66,7 @@ impl Territory {
         for (_, name, kind) in rules::files() {
             match name.split_once('/') {
                 Some((folder, _)) => folder_names.push(folder.into()),
-                None if kind == Kind::Hook => folder_names.push(name.into()),
+                None if kind == GuardedKind::Hook => folder_names.push(name.into()),
                 None => names.extend([name.into(), format!("{name}.lock")]),
             }
         }
@@ -99,7 +99,8 @@ impl Territory {
 
     /// The hook of this name that `git init` copies from the user's template.
     pub fn template_hook(&self, hook: &Path) -> Option<PathBuf> {
-        let route = Route::to(&self.git_template.as_ref()?.join("hooks").join(hook.file_name()?)).ok()?;
+        let route =
+            ResolvedPath::to(&self.git_template.as_ref()?.join("hooks").join(hook.file_name()?)).ok()?;
         let is_users =
             route.link_within(&self.changeable).is_none() && self.zone(&route.end) == Zone::Outside;
         (is_users && route.end.exists()).then_some(route.end)

@@ -4,13 +4,13 @@ use autohand_sandbox::{AbsPath, Change};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
-use super::reach::{Reach, Root};
-use super::rules::{self, Value};
+use super::reach::{Exposure, Root};
+use super::rules::{self, SettingKind};
 use super::view::View;
-use super::{Territory, users_config};
-use crate::scrub::git::{self, Entry};
+use super::{GuardScope, users_config};
+use crate::scrub::git::{self, ConfigEntry};
 
-fn entries(config: &str) -> Vec<Entry> {
+fn entries(config: &str) -> Vec<ConfigEntry> {
     git::parse(config.as_bytes()).unwrap()
 }
 
@@ -21,32 +21,32 @@ fn what_init_clone_and_editors_write_is_harmless() {
         [branch \"a\"]\nmerge=refs/heads/a\nvscode-merge-base=origin/main\n[extensions]\nrefstorage=reftable\n\
         [lfs]\nrepositoryformatversion=0\n[submodule \"a\"]\nactive=true\nupdate=rebase";
     for entry in entries(config) {
-        assert_eq!(rules::value_of(&entry), Value::Harmless, "{entry:?}");
+        assert_eq!(rules::value_of(&entry), SettingKind::Harmless, "{entry:?}");
     }
 }
 
 #[test]
 fn what_runs_a_program_or_leads_to_one_is_not() {
     for (config, value) in [
-        ("[core]\nfsmonitor=./x", Value::Program),
-        ("[core]\nsshCommand=true", Value::Program),
-        ("[core]\npager=1", Value::Program),
-        ("[alias]\nst=!x", Value::Program),
-        ("[filter \"a\"]\nclean=x", Value::Program),
-        ("[diff \"a\"]\ntextconv=x", Value::Program),
-        ("[remote \"a\"]\nuploadpack=x", Value::Program),
-        ("[hook \"a\"]\ncommand=x", Value::Program),
-        ("[credential]\nhelper=x", Value::Program),
-        ("[core]\nhooksPath", Value::HooksFolder),
-        ("[includeIf \"onbranch:x\"]\npath=true", Value::Include),
-        ("[remote \"a\"]\nurl=ext::sh -c x", Value::Unknown),
-        ("[remote \"a\"]\nurl=-oProxyCommand=x", Value::Unknown),
-        ("[submodule \"a\"]\nupdate=!x", Value::Unknown),
-        ("[branch \"a\"]\nmergeoptions=-s x", Value::Unknown),
-        ("[extensions]\nrefstorage=files://../x", Value::Unknown),
-        ("[http]\nsslVerify=false", Value::Unknown),
-        ("[hook \"a\"]\nenabled=true", Value::Unknown),
-        ("[some-later-tool]\nrun=x", Value::Unknown),
+        ("[core]\nfsmonitor=./x", SettingKind::Program),
+        ("[core]\nsshCommand=true", SettingKind::Program),
+        ("[core]\npager=1", SettingKind::Program),
+        ("[alias]\nst=!x", SettingKind::Program),
+        ("[filter \"a\"]\nclean=x", SettingKind::Program),
+        ("[diff \"a\"]\ntextconv=x", SettingKind::Program),
+        ("[remote \"a\"]\nuploadpack=x", SettingKind::Program),
+        ("[hook \"a\"]\ncommand=x", SettingKind::Program),
+        ("[credential]\nhelper=x", SettingKind::Program),
+        ("[core]\nhooksPath", SettingKind::HooksFolder),
+        ("[includeIf \"onbranch:x\"]\npath=true", SettingKind::Include),
+        ("[remote \"a\"]\nurl=ext::sh -c x", SettingKind::Unknown),
+        ("[remote \"a\"]\nurl=-oProxyCommand=x", SettingKind::Unknown),
+        ("[submodule \"a\"]\nupdate=!x", SettingKind::Unknown),
+        ("[branch \"a\"]\nmergeoptions=-s x", SettingKind::Unknown),
+        ("[extensions]\nrefstorage=files://../x", SettingKind::Unknown),
+        ("[http]\nsslVerify=false", SettingKind::Unknown),
+        ("[hook \"a\"]\nenabled=true", SettingKind::Unknown),
+        ("[some-later-tool]\nrun=x", SettingKind::Unknown),
     ] {
         assert_eq!(rules::value_of(&entries(config)[0]), value, "{config}");
     }
@@ -72,14 +72,14 @@ fn a_command_line_names_its_programs_and_not_its_data() {
 
 #[test]
 fn the_supervisor_asks_about_every_file_in_the_table() {
-    let guarded = Territory::default().patterns();
+    let guarded = GuardScope::default().patterns();
     for (_, name, _) in rules::files() {
         let first = name.split('/').next().unwrap().to_owned();
         assert!(guarded.names.contains(&first) || guarded.folder_names.contains(&first), "{name}");
     }
 }
 
-fn setting() -> impl Strategy<Value = Entry> {
+fn setting() -> impl Strategy<Value = ConfigEntry> {
     let lines = [
         "[user]\nname=A",
         "[user]\nname=B",
@@ -104,8 +104,8 @@ fn make(
     number: u8,
     path: &Path,
     other: &Path,
-    look: impl Fn(&View) -> Option<Reach>,
-) -> Option<Option<Reach>> {
+    look: impl Fn(&View) -> Option<Exposure>,
+) -> Option<Option<Exposure>> {
     let (to, from) = (AbsPath::new(path).unwrap(), AbsPath::new(other).unwrap());
     let has_no_link =
         |path: &Path| path.parent().unwrap().canonicalize().is_ok_and(|it| Some(&*it) == path.parent());
@@ -129,7 +129,7 @@ proptest! {
     #[test]
     fn a_setting_that_no_row_names_is_harmless_only_as_a_switch_or_a_number(key in "[a-z]{1,8}", value in "[ -~]{1,8}") {
         let is_plain = value == "true" || value == "false" || value.bytes().all(|byte| byte.is_ascii_digit());
-        prop_assert!(is_plain || rules::value_of(&Entry::new("sometool", &key, value)) != Value::Harmless);
+        prop_assert!(is_plain || rules::value_of(&ConfigEntry::new("sometool", &key, value)) != SettingKind::Harmless);
     }
 
     #[test]
@@ -138,7 +138,7 @@ proptest! {
         after in prop::collection::vec(setting(), 0..5),
     ) {
         let had_origin = before.iter().any(|it| it.remote() == Some(b"origin"));
-        let is_fixed = |it: &&Entry| it.key == "pager" || had_origin && it.remote() == Some(b"origin");
+        let is_fixed = |it: &&ConfigEntry| it.key == "pager" || had_origin && it.remote() == Some(b"origin");
         if users_config::objection(&before, &after, &[], &|_| false).is_none() {
             prop_assert!(before.iter().filter(is_fixed).eq(after.iter().filter(is_fixed)));
         }
@@ -149,14 +149,14 @@ proptest! {
         real in prop::collection::vec(setting(), 0..6),
         added in prop::collection::vec(setting(), 0..3),
     ) {
-        let is_name = |it: &Entry| it.key == "name";
+        let is_name = |it: &ConfigEntry| it.key == "name";
         let kept = git::scrub(&real).into_iter().filter(|it| !is_name(it));
         let changed = Vec::from_iter(kept.chain(git::scrub(&added)));
         let text = [b"# mine\r\n".to_vec(), git::write(&real)].concat();
         let carried = users_config::carry_over(&text, &git::write(&changed)).unwrap();
         let now = git::parse(&carried).unwrap();
         prop_assert!(carried.starts_with(b"# mine\r\n") && real.iter().all(|it| is_name(it) || now.contains(it)));
-        let as_set = |entries: Vec<Entry>| std::collections::HashSet::<Entry>::from_iter(entries);
+        let as_set = |entries: Vec<ConfigEntry>| std::collections::HashSet::<ConfigEntry>::from_iter(entries);
         prop_assert_eq!(as_set(git::scrub(&now)), as_set(changed));
     }
 
@@ -169,7 +169,7 @@ proptest! {
             std::fs::create_dir_all(top.join(file).parent().unwrap()).unwrap();
             std::fs::write(top.join(file), text).unwrap();
         }
-        let territory = Territory { changeable: vec![top.clone()], unguarded: "/absent".into(), ..Territory::default() };
+        let territory = GuardScope { changeable: vec![top.clone()], unguarded: "/absent".into(), ..GuardScope::default() };
         let look = |view: &View| Root::Repository(top.join("r/.git")).reach(view, &territory, &mut |_| true).ok();
         for (number, path, other) in changes {
             let before = look(&View::default()).unwrap();

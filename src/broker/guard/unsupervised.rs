@@ -10,20 +10,20 @@ use anyhow::Result;
 use autohand_sandbox::{Access, Policy};
 
 use super::reach::{Hazard, Root};
-use super::rules::Kind;
+use super::rules::GuardedKind;
 use super::view::{Contents, View};
-use super::{Guard, Standing, Zone, quarantine};
-use crate::broker::grants::LimitList;
+use super::{Guard, Ownership, Zone, quarantine};
+use crate::broker::grants::Restrictions;
 
 /// What would run before a command starts.
 #[derive(Default)]
-pub struct Snapshot {
+pub struct LastPass {
     hazards: HashSet<Hazard>,
     files: HashMap<PathBuf, Contents>,
 }
 
 impl Guard {
-    pub(super) fn add_unsupervised_limits(&self, limits: &mut LimitList) -> Result<()> {
+    pub(super) fn add_unsupervised_limits(&self, limits: &mut Restrictions) -> Result<()> {
         if self.unsupervised.is_none() {
             return Ok(());
         }
@@ -34,18 +34,18 @@ impl Guard {
         // A bare repository is mostly test data, which git must be able to check out.
         let is_denied = |root: &Root| root.worktree().is_some() || matches!(root, Root::Settings(_));
         for (root, known) in
-            self.roots.iter().filter(|(root, it)| it.standing == Standing::User && is_denied(root))
+            self.roots.iter().filter(|(root, it)| it.standing == Ownership::User && is_denied(root))
         {
             for (place, kind) in
                 known.reach.places.iter().filter(|(place, _)| self.territory.zone(place) == Zone::Changeable)
             {
                 let is_tracked = known.reach.git_folder_holding(place).is_none()
-                    && self.versions.has_any(&(*kind == Kind::Settings).then(|| root.path().into()));
+                    && self.versions.has_any(&(*kind == GuardedKind::Settings).then(|| root.path().into()));
                 if !is_tracked
-                    && !matches!(kind, Kind::Index | Kind::Steps)
+                    && !matches!(kind, GuardedKind::Index | GuardedKind::Steps)
                     && !self.territory.lifts(root, place)
                 {
-                    let lock = (*kind == Kind::Config).then(|| place.with_added_extension("lock"));
+                    let lock = (*kind == GuardedKind::Config).then(|| place.with_added_extension("lock"));
                     [place]
                         .into_iter()
                         .chain(&lock)
@@ -59,7 +59,7 @@ impl Guard {
     /// `in_force` is the policy of the commands that have run since the last call, if any have.
     pub fn pass(&mut self, in_force: Option<&Policy>) -> Result<()> {
         let Some(before) = self.unsupervised.take() else { return Ok(()) };
-        self.unsupervised = Some(Snapshot::default());
+        self.unsupervised = Some(LastPass::default());
         self.tree.refresh(None);
         if let Some(policy) = in_force {
             self.take_out_what_is_new(&before, policy)?;
@@ -74,11 +74,11 @@ impl Guard {
             self.roots.values().flat_map(|it| it.reach.accepted.iter().cloned()).collect();
         let files =
             hazards.iter().filter_map(|it| Some((it.path.clone(), Contents::of(&it.path).ok()?))).collect();
-        self.unsupervised = Some(Snapshot { hazards, files });
+        self.unsupervised = Some(LastPass { hazards, files });
         Ok(())
     }
 
-    fn take_out_what_is_new(&mut self, before: &Snapshot, policy: &Policy) -> Result<()> {
+    fn take_out_what_is_new(&mut self, before: &LastPass, policy: &Policy) -> Result<()> {
         let (view, territory) = (View::default(), self.territory.clone());
         let mut queue = Vec::from_iter(self.roots.keys().cloned().chain(self.roots_in_tree()));
         let (mut seen, mut replaced) = (std::collections::BTreeSet::new(), Vec::new());
@@ -89,7 +89,7 @@ impl Guard {
                 self.note_made(root.path());
             }
             quarantine::reopen_way(&root.path().join("hooks"), &territory.changeable);
-            let standing = self.roots.get(&root).map_or(Standing::Made, |known| known.standing);
+            let standing = self.roots.get(&root).map_or(Ownership::Made, |known| known.standing);
             let mut is_users = |it: &Hazard| {
                 let is_same =
                     || view.contents(&it.path).is_ok_and(|now| before.files.get(&it.path) == Some(&now));

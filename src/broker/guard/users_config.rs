@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use super::rules::{self, Value};
-use crate::scrub::git::{self, Entry};
+use super::rules::{self, SettingKind};
+use crate::scrub::git::{self, ConfigEntry};
 
 /// These say where a remote fetches from and pushes to.
 const REMOTE_KEYS: [&str; 5] = ["url", "pushurl", "push", "mirror", "promisor"];
@@ -11,18 +11,18 @@ const REMOTE_KEYS: [&str; 5] = ["url", "pushurl", "push", "mirror", "promisor"];
 /// Why `after` may not follow `before`. `added` is what the jail has set so far, and `is_new_branch`
 /// says whether it made a branch.
 pub fn objection(
-    before: &[Entry],
-    after: &[Entry],
-    added: &[Entry],
+    before: &[ConfigEntry],
+    after: &[ConfigEntry],
+    added: &[ConfigEntry],
     is_new_branch: &dyn Fn(&[u8]) -> bool,
 ) -> Option<String> {
     let remotes: BTreeSet<&[u8]> =
-        before.iter().filter(|it| !added.contains(it)).filter_map(Entry::remote).collect();
-    let of_users_remote = |entry: &Entry| {
+        before.iter().filter(|it| !added.contains(it)).filter_map(ConfigEntry::remote).collect();
+    let of_users_remote = |entry: &ConfigEntry| {
         entry.section == "remote" && entry.subsection.as_deref().is_some_and(|name| remotes.contains(name))
     };
-    let is_fixed = |entry: &&Entry| match rules::value_of(entry) {
-        Value::Harmless | Value::Address | Value::Worktree => {
+    let is_fixed = |entry: &&ConfigEntry| match rules::value_of(entry) {
+        SettingKind::Harmless | SettingKind::Address | SettingKind::Worktree => {
             of_users_remote(entry) && REMOTE_KEYS.contains(&&*entry.key)
         }
         _ => true,
@@ -38,7 +38,7 @@ pub fn objection(
             format!("{}.{} is a setting of yours that may run a program", entry.section, entry.key)
         });
     }
-    let redirects = |entry: &&Entry| {
+    let redirects = |entry: &&ConfigEntry| {
         let value = entry.value.as_deref().unwrap_or_default();
         match (&*entry.section, &*entry.key) {
             ("remote", "fetch") => {
@@ -58,34 +58,39 @@ pub fn objection(
 }
 
 /// For the user and the model, so it has no token.
-pub fn summary(before: &[Entry], after: &[Entry]) -> Vec<String> {
+pub fn summary(before: &[ConfigEntry], after: &[ConfigEntry]) -> Vec<String> {
     let (before, after) = (git::scrub(before), git::scrub(after));
-    let is_set = |old: &&Entry| after.iter().any(|new| name_of(new) == name_of(old) && !before.contains(new));
+    let is_set =
+        |old: &&ConfigEntry| after.iter().any(|new| name_of(new) == name_of(old) && !before.contains(new));
     let unset =
         missing_from(&after, &before).filter(|old| !is_set(old)).map(|old| format!("{} unset", name_of(old)));
     let text =
-        |entry: &Entry| String::from_utf8_lossy(entry.value.as_deref().unwrap_or(b"true")).into_owned();
+        |entry: &ConfigEntry| String::from_utf8_lossy(entry.value.as_deref().unwrap_or(b"true")).into_owned();
     unset
         .chain(missing_from(&before, &after).map(|new| format!("{}={:.100}", name_of(new), text(new))))
         .collect()
 }
 
 /// The real config with the change that git has made to its scrubbed stand-in.
-pub fn carry_over(real: &[u8], changed_stand_in: &[u8]) -> Result<Vec<u8>, crate::scrub::Error> {
+pub fn carry_over(real: &[u8], changed_stand_in: &[u8]) -> Result<Vec<u8>, crate::scrub::ScrubError> {
     let (shown, changed) = (git::scrub(&git::parse(real)?), git::parse(changed_stand_in)?);
-    let stays = |entry: &Entry| git::scrub(std::slice::from_ref(entry)).iter().all(|it| changed.contains(it));
+    let stays =
+        |entry: &ConfigEntry| git::scrub(std::slice::from_ref(entry)).iter().all(|it| changed.contains(it));
     let mut edited = git::retain(real, stays)?;
     edited.extend(git::write(&Vec::from_iter(missing_from(&shown, &changed).cloned())));
     Ok(edited)
 }
 
 /// Those of `entries` that `others` lacks.
-pub fn missing_from<'a>(others: &'a [Entry], entries: &'a [Entry]) -> impl Iterator<Item = &'a Entry> {
-    let others: std::collections::HashSet<&Entry> = others.iter().collect();
+pub fn missing_from<'a>(
+    others: &'a [ConfigEntry],
+    entries: &'a [ConfigEntry],
+) -> impl Iterator<Item = &'a ConfigEntry> {
+    let others: std::collections::HashSet<&ConfigEntry> = others.iter().collect();
     entries.iter().filter(move |entry| !others.contains(entry))
 }
 
-pub fn name_of(Entry { section, subsection, key, .. }: &Entry) -> String {
+pub fn name_of(ConfigEntry { section, subsection, key, .. }: &ConfigEntry) -> String {
     let subsection = subsection.as_ref().map(|name| format!(".{:.100}", String::from_utf8_lossy(name)));
     format!("{section}{}.{key}", subsection.unwrap_or_default())
 }

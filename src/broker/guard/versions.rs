@@ -5,55 +5,54 @@
 //! named by its digest, until the user has checked them out.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
-use std::fs;
-use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::{fs, io};
 
-use crate::broker::git::{Among, Git, digest};
-use crate::broker::remembered::Record;
+use crate::broker::git::{Among, JailedGit, digest};
+use crate::broker::remembered::RememberedFile;
 use crate::broker::store::{self, Store};
 use crate::broker::workspace;
 
 /// Where some contents count: in this file or folder, or with `None` in any hook that git checks out.
-pub type Scope = Option<PathBuf>;
+pub type VersionScope = Option<PathBuf>;
 /// The tracked places of one worktree.
-pub type Places = BTreeMap<Scope, Vec<PathBuf>>;
+pub type TrackedPlaces = BTreeMap<VersionScope, Vec<PathBuf>>;
 
 /// What a git folder holds beside its own history.
 const UNREAD: [&str; 3] = ["hooks", "lfs", "modules"];
 
 pub struct Versions {
-    git: Arc<Git>,
+    git: Arc<JailedGit>,
     store: Arc<Store>,
-    users: HashSet<(Scope, String)>,
+    users: HashSet<(VersionScope, String)>,
     /// By worktree.
-    histories: BTreeMap<PathBuf, History>,
+    histories: BTreeMap<PathBuf, CommittedVersions>,
 }
 
-struct History {
+struct CommittedVersions {
     /// By its number, since the jail can move it.
-    git_folder: Record,
-    places: Places,
-    committed: BTreeSet<(Scope, String)>,
+    git_folder: RememberedFile,
+    places: TrackedPlaces,
+    committed: BTreeSet<(VersionScope, String)>,
     branches: Option<Vec<Vec<u8>>>,
 }
 
 impl Versions {
-    pub fn new(git: Arc<Git>, store: Arc<Store>) -> Self {
+    pub fn new(git: Arc<JailedGit>, store: Arc<Store>) -> Self {
         Self { git, store, users: HashSet::new(), histories: BTreeMap::new() }
     }
 
-    pub fn has(&self, scope: &Scope, blob: &[u8]) -> bool {
+    pub fn has(&self, scope: &VersionScope, blob: &[u8]) -> bool {
         self.users.contains(&(scope.clone(), digest(blob)))
     }
 
-    pub fn has_any(&self, scope: &Scope) -> bool {
+    pub fn has_any(&self, scope: &VersionScope) -> bool {
         self.users.iter().any(|(known, _)| known == scope)
     }
 
     /// For what the user has in place.
-    pub fn learn(&mut self, scope: Scope, blob: &[u8]) {
+    pub fn learn(&mut self, scope: VersionScope, blob: &[u8]) {
         let _ = fs::remove_file(self.store.hook_versions.join(digest(blob)));
         self.users.insert((scope, digest(blob)));
     }
@@ -68,8 +67,14 @@ impl Versions {
     }
 
     /// The jail must not have changed the repository yet.
-    pub fn read_history(&mut self, worktree: &Path, git_folder: &Path, places: Places) -> io::Result<()> {
-        let git_folder = Record::of(git_folder).unwrap_or(Record { inode: 0, path: git_folder.into() });
+    pub fn read_history(
+        &mut self,
+        worktree: &Path,
+        git_folder: &Path,
+        places: TrackedPlaces,
+    ) -> io::Result<()> {
+        let git_folder =
+            RememberedFile::of(git_folder).unwrap_or(RememberedFile { inode: 0, path: git_folder.into() });
         let committed = self.committed(worktree, &places);
         let digests: BTreeSet<&str> = committed.iter().map(|(_, digest)| &**digest).collect();
         // A jail that is still running, or was killed, has not noted its commits.
@@ -95,7 +100,7 @@ impl Versions {
             .extend(committed.iter().filter(|(_, it)| !self.store.hook_versions.join(it).exists()).cloned());
         self.histories.insert(
             worktree.into(),
-            History { git_folder, places, committed, branches: self.git.branches(worktree) },
+            CommittedVersions { git_folder, places, committed, branches: self.git.branches(worktree) },
         );
         Ok(())
     }
@@ -103,9 +108,11 @@ impl Versions {
     /// Call it when the jail has ended. `present` is what the user has in place. Returns the worktrees
     /// that have gained a version. After a failure, the next jail notes those.
     pub fn close(&mut self, present: impl Fn(&[u8]) -> bool) -> Vec<PathBuf> {
-        let has_gained = |worktree: &Path, history: &History| -> anyhow::Result<bool> {
-            let History { git_folder, places, committed, .. } = history;
-            anyhow::ensure!(Record::of(&git_folder.path).is_some_and(|now| now.inode == git_folder.inode));
+        let has_gained = |worktree: &Path, history: &CommittedVersions| -> anyhow::Result<bool> {
+            let CommittedVersions { git_folder, places, committed, .. } = history;
+            anyhow::ensure!(
+                RememberedFile::of(&git_folder.path).is_some_and(|now| now.inode == git_folder.inode)
+            );
             let mut has_gained = false;
             for (scope, places) in places {
                 for blob in self.git.versions(worktree, places, Among::CommitsAndIndex)? {
@@ -126,7 +133,7 @@ impl Versions {
         gained.map(|(worktree, _)| worktree.clone()).collect()
     }
 
-    fn committed(&self, worktree: &Path, places: &Places) -> BTreeSet<(Scope, String)> {
+    fn committed(&self, worktree: &Path, places: &TrackedPlaces) -> BTreeSet<(VersionScope, String)> {
         let blobs =
             |places: &[PathBuf]| self.git.versions(worktree, places, Among::Commits).unwrap_or_default();
         places
@@ -139,7 +146,7 @@ impl Versions {
         fs::write(self.store.hook_versions.join(digest), "")
     }
 
-    fn start_file(&self, git_folder: &Record) -> PathBuf {
+    fn start_file(&self, git_folder: &RememberedFile) -> PathBuf {
         self.store.hook_versions.join(format!("{}.{}", git_folder.inode, self.store.run()))
     }
 }

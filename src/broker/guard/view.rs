@@ -13,13 +13,13 @@ use autohand_sandbox::Change;
 use serde::{Deserialize, Serialize};
 
 use super::rules::{COMMON_FOLDER, GIT_FOLDER_SIGNS};
-use crate::broker::files::{self, Identity};
+use crate::broker::files::{self, FileId};
 
 /// The most that is read of a guarded file. Git's index is the largest.
 pub const MAX_BYTES: u64 = crate::git_index::MAX_BYTES;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Shape {
+pub enum FileKind {
     Folder,
     File,
     Link,
@@ -39,12 +39,12 @@ impl Contents {
     pub fn of(path: &Path) -> io::Result<Self> {
         autohand_sandbox::open_unfollowed(path.parent().unwrap_or(path))?;
         let metadata = path.symlink_metadata()?;
-        Ok(match Shape::from(metadata.file_type()) {
-            Shape::File => {
+        Ok(match FileKind::from(metadata.file_type()) {
+            FileKind::File => {
                 Self::File { bytes: files::read_up_to(path, MAX_BYTES)?, mode: metadata.mode() & 0o777 }
             }
-            Shape::Link => Self::Link(path.read_link()?.into()),
-            Shape::Folder | Shape::Other => Self::Other,
+            FileKind::Link => Self::Link(path.read_link()?.into()),
+            FileKind::Folder | FileKind::Other => Self::Other,
         })
     }
 
@@ -59,7 +59,7 @@ impl Contents {
 }
 
 #[derive(Clone)]
-enum Source {
+enum Replacement {
     Absent,
     At(PathBuf),
     EmptyFolder,
@@ -69,7 +69,7 @@ enum Source {
 #[derive(Default)]
 pub struct View {
     /// What is to be at these paths. The first that holds a path decides.
-    edits: Vec<(PathBuf, Source)>,
+    edits: Vec<(PathBuf, Replacement)>,
     /// By present path. A command may hold a file open, so each is read once and judged as it was then.
     read: RefCell<HashMap<PathBuf, Rc<Contents>>>,
 }
@@ -77,74 +77,77 @@ pub struct View {
 impl View {
     /// `written` takes the place of what the change brings.
     pub fn after(change: &Change, written: Option<Contents>) -> Self {
-        let new = |contents| Source::New(Rc::new(contents));
+        let new = |contents| Replacement::New(Rc::new(contents));
         let arriving = written.map(new).unwrap_or_else(|| match change {
             Change::Open { .. } | Change::Write { .. } => {
                 new(Contents::File { bytes: Vec::new(), mode: 0o644 })
             }
-            Change::MakeFolder(_) => Source::EmptyFolder,
+            Change::MakeFolder(_) => Replacement::EmptyFolder,
             Change::MakeSymlink { target, .. } => new(Contents::Link(target.clone())),
             Change::MakeNode(_) => new(Contents::Other),
-            Change::Link { from, .. } | Change::Move { from, .. } => Source::At(from.to_path_buf()),
-            Change::Remove(_) => Source::Absent,
-            Change::SetMode { path, .. } => Source::At(path.to_path_buf()),
+            Change::Link { from, .. } | Change::Move { from, .. } => Replacement::At(from.to_path_buf()),
+            Change::Remove(_) => Replacement::Absent,
+            Change::SetMode { path, .. } => Replacement::At(path.to_path_buf()),
         });
         let mut edits = vec![(change.target().to_path_buf(), arriving)];
         if let Change::Move { from, to, exchanges } = change {
             edits.push((
                 from.to_path_buf(),
-                if *exchanges { Source::At(to.to_path_buf()) } else { Source::Absent },
+                if *exchanges { Replacement::At(to.to_path_buf()) } else { Replacement::Absent },
             ));
         }
         Self { edits, read: RefCell::default() }
     }
 
     pub fn with_files(files: impl Iterator<Item = (PathBuf, Contents)>) -> Self {
-        Self { edits: files.map(|(path, it)| (path, Source::New(Rc::new(it)))).collect(), ..Self::default() }
+        Self {
+            edits: files.map(|(path, it)| (path, Replacement::New(Rc::new(it)))).collect(),
+            ..Self::default()
+        }
     }
 
     /// Where that is now which is to be at `path`. `None` if it is new.
     pub fn present_path(&self, path: &Path) -> Option<PathBuf> {
-        if let Source::At(path) = self.source(path) { Some(path) } else { None }
+        if let Replacement::At(path) = self.source(path) { Some(path) } else { None }
     }
 
-    pub fn shape(&self, path: &Path) -> io::Result<Option<Shape>> {
+    pub fn shape(&self, path: &Path) -> io::Result<Option<FileKind>> {
         Ok(match self.source(path) {
-            Source::Absent => None,
-            Source::At(path) => unless_absent(path.symlink_metadata())?.map(|it| it.file_type().into()),
-            Source::EmptyFolder => Some(Shape::Folder),
-            Source::New(contents) => Some(match *contents {
-                Contents::File { .. } => Shape::File,
-                Contents::Link(_) => Shape::Link,
-                Contents::Other => Shape::Other,
+            Replacement::Absent => None,
+            Replacement::At(path) => unless_absent(path.symlink_metadata())?.map(|it| it.file_type().into()),
+            Replacement::EmptyFolder => Some(FileKind::Folder),
+            Replacement::New(contents) => Some(match *contents {
+                Contents::File { .. } => FileKind::File,
+                Contents::Link(_) => FileKind::Link,
+                Contents::Other => FileKind::Other,
             }),
         })
     }
 
     pub fn contents(&self, path: &Path) -> io::Result<Rc<Contents>> {
         match self.source(path) {
-            Source::New(contents) => Ok(contents),
-            Source::At(path) => {
+            Replacement::New(contents) => Ok(contents),
+            Replacement::At(path) => {
                 let known = self.read.borrow().get(&path).cloned();
                 let contents = known.map_or_else(|| Contents::of(&path).map(Rc::new), Ok)?;
                 self.read.borrow_mut().insert(path, Rc::clone(&contents));
                 Ok(contents)
             }
-            Source::Absent | Source::EmptyFolder => Err(ErrorKind::NotFound.into()),
+            Replacement::Absent | Replacement::EmptyFolder => Err(ErrorKind::NotFound.into()),
         }
     }
 
     pub fn link_target(&self, path: &Path) -> Option<PathBuf> {
         match self.source(path) {
-            Source::At(path) => path.read_link().ok(),
-            Source::New(contents) => {
+            Replacement::At(path) => path.read_link().ok(),
+            Replacement::New(contents) => {
                 if let Contents::Link(target) = &*contents {
                     Some(target.into())
                 } else {
                     None
                 }
             }
-            Source::Absent | Source::EmptyFolder => None,
+            Replacement::Absent | Replacement::EmptyFolder => None,
         }
     }
 
@@ -162,14 +165,14 @@ impl View {
         let has = |name: &str| Ok::<_, io::Error>(self.shape(&path.join(name))?.is_some());
         Ok(match self.shape(path)? {
             Some(_) if is_dot_git(path) => true,
-            Some(Shape::Folder) => {
+            Some(FileKind::Folder) => {
                 has(GIT_FOLDER_SIGNS[0])? && has(GIT_FOLDER_SIGNS[1])? || has(COMMON_FOLDER)?
             }
             _ => false,
         })
     }
 
-    fn source(&self, path: &Path) -> Source {
+    fn source(&self, path: &Path) -> Replacement {
         for (edited, source) in &self.edits {
             let Some(rest) = files::below_in_any_case(path, edited) else { continue };
             if !path.ancestors().nth(rest.iter().count()).is_some_and(|head| is_same_place(head, edited)) {
@@ -177,11 +180,11 @@ impl View {
             }
             return match source {
                 _ if rest.as_os_str().is_empty() => source.clone(),
-                Source::At(from) => Source::At(from.join(rest)),
-                _ => Source::Absent,
+                Replacement::At(from) => Replacement::At(from.join(rest)),
+                _ => Replacement::Absent,
             };
         }
-        Source::At(path.into())
+        Replacement::At(path.into())
     }
 }
 
@@ -189,9 +192,7 @@ impl View {
 pub fn is_same_place(one: &Path, other: &Path) -> bool {
     let is_plain = || one.symlink_metadata().map_or(true, |it| it.is_dir() || it.nlink() == 1);
     one == other
-        || one.as_os_str().eq_ignore_ascii_case(other)
-            && Identity::of(one) == Identity::of(other)
-            && is_plain()
+        || one.as_os_str().eq_ignore_ascii_case(other) && FileId::of(one) == FileId::of(other) && is_plain()
 }
 
 /// As things are. What cannot be looked at does not count.
@@ -210,7 +211,7 @@ fn unless_absent<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     }
 }
 
-impl From<FileType> for Shape {
+impl From<FileType> for FileKind {
     fn from(kind: FileType) -> Self {
         let shapes =
             [(kind.is_dir(), Self::Folder), (kind.is_file(), Self::File), (kind.is_symlink(), Self::Link)];

@@ -12,13 +12,13 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 use autohand_sandbox::{AbsPath, Access, Authorship, Jail, Policy, Rule, Source};
 
-use super::files::{self, Identity, Stamp};
-use super::git::{Git, digest};
-use super::grants::LimitList;
+use super::files::{self, FileId, FileStamp};
+use super::git::{JailedGit, digest};
+use super::grants::Restrictions;
 use super::protection::SharedGuard;
-use super::remembered::Record;
+use super::remembered::RememberedFile;
 use super::store::Store;
-use super::tree::Tree;
+use super::tree::WorkspaceTree;
 
 pub const DOTENV_RULE: &str = "a dotenv file";
 const STAND_IN: &[u8] =
@@ -42,7 +42,7 @@ pub fn is_secret_name(name: &OsStr) -> bool {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Moment {
+pub enum Phase {
     BeforeAnyCommand,
     /// Commands may be halfway through something.
     During,
@@ -52,7 +52,7 @@ pub enum Moment {
 
 pub struct Masks {
     folders: Vec<PathBuf>,
-    git: Arc<Git>,
+    git: Arc<JailedGit>,
     store: Arc<Store>,
     files: BTreeMap<PathBuf, State>,
     /// Masked files that the tree does not find by their names.
@@ -67,11 +67,11 @@ pub struct Masks {
 enum State {
     /// Committed as it is, or made by the jail, for as long as nobody else changes it.
     Open {
-        stamp: Stamp,
+        stamp: FileStamp,
         last_change: Option<u64>,
     },
     Masked {
-        identity: Identity,
+        identity: FileId,
         stand_in: AbsPath,
         in_git: InGit,
     },
@@ -88,16 +88,16 @@ enum InGit {
 impl Masks {
     /// Starts with the files that earlier sessions masked in `folders`.
     pub fn recall(
-        tree: &mut Tree,
+        tree: &mut WorkspaceTree,
         folders: Vec<PathBuf>,
         user_excludes: Vec<u8>,
-        git: Arc<Git>,
+        git: Arc<JailedGit>,
         store: Arc<Store>,
     ) -> Self {
-        let mut records = Record::all(&store.masked);
+        let mut records = RememberedFile::all(&store.masked);
         records.retain(|record| files::is_within_any(&record.path, &folders));
         let is_in_place =
-            |record: &Record| Identity::of(&record.path).is_some_and(|it| it.inode == record.inode);
+            |record: &RememberedFile| FileId::of(&record.path).is_some_and(|it| it.inode == record.inode);
         let (in_place, lost): (Vec<_>, Vec<_>) = records.into_iter().partition(is_in_place);
         let mut elsewhere = BTreeSet::from_iter(in_place.into_iter().map(|record| record.path));
         // A jail that was killed may have moved a masked file's folder. It cannot have renamed the file.
@@ -133,10 +133,10 @@ impl Masks {
         guard: &SharedGuard,
         news: Option<&[(PathBuf, PathBuf)]>,
         jail: Option<&Jail>,
-        moment: Moment,
+        moment: Phase,
         notices: &mut Vec<String>,
     ) -> Result<bool> {
-        let is_edited = |(path, state): (&PathBuf, &State)| matches!(state, State::Open { stamp, .. } if Stamp::of(path) != Some(*stamp));
+        let is_edited = |(path, state): (&PathBuf, &State)| matches!(state, State::Open { stamp, .. } if FileStamp::of(path) != Some(*stamp));
         if news.is_none() && !self.files.iter().any(is_edited) {
             return Ok(false);
         }
@@ -147,7 +147,7 @@ impl Masks {
                 masked.iter().filter_map(|path| Some(to.join(path.strip_prefix(from).ok()?))),
             ));
         }
-        let is_masked = |path: &PathBuf| Identity::of(path).is_some_and(|it| self.state_of(it).is_some());
+        let is_masked = |path: &PathBuf| FileId::of(path).is_some_and(|it| self.state_of(it).is_some());
         self.elsewhere.extend(Vec::from_iter(masked.into_iter().filter(is_masked)));
 
         let present = self.present(guard);
@@ -169,7 +169,7 @@ impl Masks {
             }
         }
         for (path, state) in self.decide(undecided, guard)? {
-            if moment != Moment::BeforeAnyCommand && matches!(state, State::Masked { .. }) {
+            if moment != Phase::BeforeAnyCommand && matches!(state, State::Masked { .. }) {
                 notices.push(format!(
                     "{} appeared or changed, and is now hidden from the jail (promise `dotenv`)",
                     path.display()
@@ -180,7 +180,9 @@ impl Masks {
         self.files = now;
         let after = self.records();
         for (path, inode) in after.difference(&before).cloned() {
-            Record { inode, path }.keep(&self.store.masked).context("cannot remember a masked file")?;
+            RememberedFile { inode, path }
+                .keep(&self.store.masked)
+                .context("cannot remember a masked file")?;
         }
         // One that is lost in a closed folder stays on record for the next start to deal with.
         for (path, inode) in before.difference(&after).cloned() {
@@ -189,26 +191,26 @@ impl Masks {
                 && path.try_exists().is_ok()
                 || after.iter().any(|(_, found)| *found == inode)
             {
-                Record { inode, path }.forget(&self.store.masked);
+                RememberedFile { inode, path }.forget(&self.store.masked);
             }
         }
         self.ignore_in_git().map(|()| true)
     }
 
     /// A link is not masked itself, but what it leads to is, if the jail can see that.
-    fn present(&mut self, guard: &SharedGuard) -> BTreeMap<PathBuf, Stamp> {
+    fn present(&mut self, guard: &SharedGuard) -> BTreeMap<PathBuf, FileStamp> {
         let is_dotenv = |path: &&PathBuf| path.file_name().is_some_and(is_secret_name);
         let named = Vec::from_iter(guard.lock().tree.notable().filter(is_dotenv).cloned());
         self.links = named.iter().filter(|path| path.is_symlink()).cloned().collect();
         let real = named.iter().chain(&self.elsewhere).filter_map(|path| path.canonicalize().ok());
         let with_stamp = |path: PathBuf| {
             let metadata = path.symlink_metadata().ok().filter(|metadata| !metadata.is_dir())?;
-            Some((path, Stamp::from(&metadata)))
+            Some((path, FileStamp::from(&metadata)))
         };
         real.filter(|path| files::is_within_any(path, &self.folders)).filter_map(with_stamp).collect()
     }
 
-    fn state_of(&self, file: Identity) -> Option<&State> {
+    fn state_of(&self, file: FileId) -> Option<&State> {
         self.files.values().find(|state| matches!(state, State::Masked { identity, .. } if *identity == file))
     }
 
@@ -216,9 +218,9 @@ impl Masks {
     fn known_state(
         &self,
         path: &Path,
-        now: Stamp,
+        now: FileStamp,
         by_jail: Option<Authorship>,
-        moment: Moment,
+        moment: Phase,
     ) -> Option<State> {
         let latest = by_jail.map(|it| it.last_change);
         match self.state_of(now.identity).or(self.files.get(path)).cloned() {
@@ -229,14 +231,14 @@ impl Masks {
             Some(State::Open { last_change, .. }) if latest.is_none() || latest == last_change => None,
             None if !by_jail.is_some_and(|it| it.is_created) => None,
             // A command that has opened it may go on writing, so its state counts from the request's end.
-            _ => Some(State::Open { stamp: now, last_change: latest.filter(|_| moment != Moment::During) }),
+            _ => Some(State::Open { stamp: now, last_change: latest.filter(|_| moment != Phase::During) }),
         }
     }
 
     /// Masks each file that is not committed as it is.
     fn decide(
         &mut self,
-        found: BTreeMap<PathBuf, Stamp>,
+        found: BTreeMap<PathBuf, FileStamp>,
         guard: &SharedGuard,
     ) -> Result<Vec<(PathBuf, State)>> {
         let mut staged = self.git.staged(&found.keys().map(PathBuf::as_path).collect::<Vec<_>>());
@@ -258,7 +260,7 @@ impl Masks {
             if path.symlink_metadata().is_ok_and(|metadata| metadata.nlink() > 1) {
                 let mut names =
                     guard.lock().tree.search_everywhere(&BTreeSet::from([stamp.identity.inode]), false);
-                names.retain(|name| *name != path && Identity::of(name) == Some(stamp.identity));
+                names.retain(|name| *name != path && FileId::of(name) == Some(stamp.identity));
                 decided.extend(names.iter().map(|name| (name.clone(), masked.clone())));
                 self.elsewhere.extend(names);
             }
@@ -275,7 +277,7 @@ impl Masks {
         self.files.iter().filter_map(record).collect()
     }
 
-    pub fn add_limits(&self, limits: &mut LimitList, asked: &Policy) -> Result<()> {
+    pub fn add_limits(&self, limits: &mut Restrictions, asked: &Policy) -> Result<()> {
         for (path, state) in &self.files {
             let State::Masked { stand_in, .. } = state else { continue };
             // Naming the very file is how the user lets the jail read it.

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use autohand_sandbox::{Policy, Program};
 
-use super::{InGit, Masks, Moment, State, is_real};
+use super::{InGit, Masks, Phase, State, is_real};
 use crate::broker::files;
 
 impl Masks {
@@ -51,8 +51,8 @@ impl Masks {
 
     /// Once a file is in the index, the user's next `git commit -a` publishes its real contents.
     /// `version` grows whenever the jail writes an index, on a backend that knows.
-    pub fn keep_out_of_index(&mut self, version: Option<u64>, moment: Moment, notices: &mut Vec<String>) {
-        if moment == Moment::BeforeAnyCommand || version == Some(self.index_version) {
+    pub fn keep_out_of_index(&mut self, version: Option<u64>, moment: Phase, notices: &mut Vec<String>) {
+        if moment == Phase::BeforeAnyCommand || version == Some(self.index_version) {
             return;
         }
         let mut now = self.git.staged(&self.untracked().map(PathBuf::as_path).collect::<Vec<_>>());

@@ -11,7 +11,7 @@ use anyhow::{Context, Result, bail, ensure};
 use autohand_sandbox::proxy::Domain;
 use autohand_sandbox::{Backend, Network, Source};
 
-pub use self::traffic::Traffic;
+pub use self::traffic::ProxyLog;
 use super::Setup;
 use super::environment::Variables;
 use super::settings::{DomainEntry, NetworkMode, NetworkSettings};
@@ -27,7 +27,7 @@ const MAX_PORTS: usize = 100;
 const MAX_DOMAINS: usize = 10_000;
 
 #[derive(Clone)]
-pub struct Reach {
+pub struct NetworkAccess {
     pub mode: Network,
     /// With the presets spelled out. They apply only in the allowlist mode.
     pub domains: Vec<(Domain, Source)>,
@@ -75,7 +75,7 @@ impl Setup {
     }
 }
 
-impl Reach {
+impl NetworkAccess {
     pub fn resolve(setup: &Setup, presets: &Presets) -> Result<Self> {
         let settings = &setup.settings.network;
         let mut domains = Vec::new();
@@ -153,7 +153,7 @@ impl Reach {
 }
 
 /// The mode and what it opens, for the user and the model.
-impl fmt::Display for Reach {
+impl fmt::Display for NetworkAccess {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         let domains = self.domains.iter().filter(|_| self.mode == Network::Allowlist);
         let ports = self.host_ports.iter().filter(|_| self.mode != Network::On);

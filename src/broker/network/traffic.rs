@@ -5,9 +5,9 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use anyhow::Result;
 use autohand_sandbox::Gateway;
-use autohand_sandbox::proxy::{self, Answer, Ask, Asker, Destination, Refusal, Upstream};
+use autohand_sandbox::proxy::{self, Ask, Asker, Destination, HostAnswer, Refusal, Upstream};
 
-use super::Reach;
+use super::NetworkAccess;
 use crate::broker::Setup;
 
 const MAX_REFUSALS: usize = 64;
@@ -15,22 +15,22 @@ const MAX_REFUSALS: usize = 64;
 const MAX_ANSWERS: usize = 1000;
 
 #[derive(Clone, Default)]
-pub struct Traffic(Arc<Mutex<Seen>>);
+pub struct ProxyLog(Arc<Mutex<Seen>>);
 
 #[derive(Default)]
 struct Seen {
     refusals: Vec<Refusal>,
-    answers: HashMap<Destination, Answer>,
+    answers: HashMap<Destination, HostAnswer>,
 }
 
-impl Traffic {
+impl ProxyLog {
     /// Makes `gateway` enforce `reach`, and report here.
-    pub fn attach(&self, gateway: &mut Gateway, reach: &Reach, setup: &Setup) -> Result<()> {
+    pub fn attach(&self, gateway: &mut Gateway, reach: &NetworkAccess, setup: &Setup) -> Result<()> {
         let traffic = self.clone();
-        gateway.configure(proxy::Settings {
+        gateway.configure(proxy::ProxySettings {
             allowlist: reach.domains.iter().map(|(domain, _)| domain.clone()).collect(),
             upstream: Upstream::from_variables(&|name| setup.host.var(name)?.to_str().map(String::from))?,
-            ask: setup.ask.clone().map(|user| Arc::new(Remembering { user, traffic: self.clone() }) as Ask),
+            ask: setup.ask.clone().map(|user| Arc::new(CachingAsker { user, traffic: self.clone() }) as Ask),
             on_refusal: Arc::new(move |refusal| {
                 let refusals = &mut traffic.lock().refusals;
                 if refusals.len() < MAX_REFUSALS && !refusals.contains(&refusal) {
@@ -44,7 +44,7 @@ impl Traffic {
     /// For when a request has ended, and with it every answer but "always".
     pub fn take_refusals(&self) -> Vec<Refusal> {
         let mut seen = self.lock();
-        seen.answers.retain(|_, answer| *answer == Answer::Always);
+        seen.answers.retain(|_, answer| *answer == HostAnswer::Always);
         std::mem::take(&mut seen.refusals)
     }
 
@@ -54,13 +54,13 @@ impl Traffic {
 }
 
 /// A command opens many connections, and one answer must do for them all.
-struct Remembering {
+struct CachingAsker {
     user: Ask,
-    traffic: Traffic,
+    traffic: ProxyLog,
 }
 
-impl Asker for Remembering {
-    fn ask(&self, destination: &Destination, is_awaited: &dyn Fn() -> bool) -> Option<Answer> {
+impl Asker for CachingAsker {
+    fn ask(&self, destination: &Destination, is_awaited: &dyn Fn() -> bool) -> Option<HostAnswer> {
         let known = self.traffic.lock().answers.get(destination).copied();
         let answer = known.or_else(|| self.user.ask(destination, is_awaited))?;
         let answers = &mut self.traffic.lock().answers;
@@ -77,10 +77,10 @@ mod tests {
 
     #[test]
     fn a_question_that_ended_with_its_command_does_not_answer_for_the_next() {
-        let script = Mutex::new(vec![Answer::No, Answer::Once, Answer::No]);
+        let script = Mutex::new(vec![HostAnswer::No, HostAnswer::Once, HostAnswer::No]);
         let user = Arc::new(move |_: &Destination| script.lock().unwrap().pop().unwrap());
-        let (asker, host) = (Remembering { user, traffic: Traffic::default() }, "a.test".parse().unwrap());
+        let (asker, host) = (CachingAsker { user, traffic: ProxyLog::default() }, "a.test".parse().unwrap());
         let answers = [false, true, true].map(|is_awaited| asker.ask(&host, &|| is_awaited));
-        assert_eq!(answers, [None, Some(Answer::Once), Some(Answer::Once)]);
+        assert_eq!(answers, [None, Some(HostAnswer::Once), Some(HostAnswer::Once)]);
     }
 }

@@ -7,7 +7,7 @@ use std::fmt;
 use std::num::{NonZeroU16, NonZeroU32};
 use std::path::PathBuf;
 
-use autohand_sandbox::{Backend, Budget, Network};
+use autohand_sandbox::{Backend, Network, ResourceBudget};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -27,7 +27,7 @@ pub struct SandboxSettings {
     pub pass_env: Vec<String>,
     pub network: NetworkSettings,
     pub devices: Vec<String>,
-    pub limits: Limits,
+    pub limits: ResourceLimits,
     pub excluded_commands: Vec<String>,
     pub allow_unsandboxed_commands: bool,
 }
@@ -45,7 +45,7 @@ impl Default for SandboxSettings {
             pass_env: Vec::new(),
             network: NetworkSettings::default(),
             devices: Vec::new(),
-            limits: Limits::default(),
+            limits: ResourceLimits::default(),
             excluded_commands: Vec::new(),
             allow_unsandboxed_commands: true,
         }
@@ -82,13 +82,13 @@ pub struct NetworkSettings {
 
 #[derive(Clone, Copy, Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
-pub struct Limits {
+pub struct ResourceLimits {
     pub memory: Option<Size>,
     pub processes: Option<NonZeroU32>,
     pub temp: Option<Size>,
 }
 
-impl fmt::Display for Limits {
+impl fmt::Display for ResourceLimits {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         let shown = |limit: Option<String>| limit.unwrap_or_else(|| "unlimited".into());
         let [memory, temp] = [self.memory, self.temp].map(|size| shown(size.map(|size| size.to_string())));
@@ -97,8 +97,8 @@ impl fmt::Display for Limits {
     }
 }
 
-impl From<Limits> for Budget {
-    fn from(limits: Limits) -> Self {
+impl From<ResourceLimits> for ResourceBudget {
+    fn from(limits: ResourceLimits) -> Self {
         Self {
             memory_bytes: limits.memory.map(Size::bytes),
             processes: limits.processes.map(|count| count.get().into()),

@@ -17,7 +17,7 @@ use rayon::prelude::*;
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
 use self::ignored::Ignore;
-use super::files::{self, Stamp};
+use super::files::{self, FileStamp};
 use super::masks::is_secret_name;
 
 /// The kernel takes no path much longer than this: on macOS, one more name must fit in 1024 bytes.
@@ -31,13 +31,13 @@ const LISTED_IN_IGNORED: usize = 200;
 const WORTH_THREADS: usize = 128;
 const MAX_THREADS: usize = 8;
 
-pub struct Tree {
+pub struct WorkspaceTree {
     tops: Vec<PathBuf>,
     policy: Policy,
     /// Notable in any letter case, as dotenv files are.
     names: Vec<String>,
     /// By their paths as bytes, which compare several times faster.
-    folders: BTreeMap<OsString, Folder>,
+    folders: BTreeMap<OsString, KnownFolder>,
     notable: BTreeSet<PathBuf>,
     /// The jail can edit `.gitignore`, so only the patterns from before it started count.
     ignores: HashMap<PathBuf, Arc<Ignore>>,
@@ -53,14 +53,14 @@ pub struct Tree {
 }
 
 #[derive(Clone, Copy)]
-struct Folder {
+struct KnownFolder {
     /// `None` if it was too fresh to prove anything.
-    stamp: Option<Stamp>,
+    stamp: Option<FileStamp>,
     is_ignored: bool,
 }
 
 #[derive(Default)]
-struct Listing {
+struct FolderListing {
     /// Each with whether it is ignored.
     subfolders: Vec<(PathBuf, bool)>,
     notable: Vec<PathBuf>,
@@ -68,14 +68,14 @@ struct Listing {
     ignore: Option<Arc<Ignore>>,
 }
 
-struct Look {
+struct FolderScan {
     metadata: Metadata,
-    stamp: Option<Stamp>,
+    stamp: Option<FileStamp>,
     is_watched: bool,
-    listing: Result<Listing, ErrorKind>,
+    listing: Result<FolderListing, ErrorKind>,
 }
 
-impl Tree {
+impl WorkspaceTree {
     /// The first of `tops` is the workspace, and `excludes` are its patterns beside `.gitignore`.
     pub fn survey(tops: &[PathBuf], policy: &Policy, names: Vec<String>, excludes: Vec<u8>) -> Self {
         let mut tree = Self {
@@ -112,7 +112,7 @@ impl Tree {
     pub fn refresh(&mut self, watch: Option<&Watch>) {
         let known = Vec::from_iter(&self.folders);
         let is_same =
-            in_parallel(&known, |(path, it)| it.stamp.is_some() && it.stamp == Stamp::of(path.as_ref()));
+            in_parallel(&known, |(path, it)| it.stamp.is_some() && it.stamp == FileStamp::of(path.as_ref()));
         let changed = known.iter().zip(is_same).filter(|(_, is_same)| !is_same);
         let changed = Vec::from_iter(changed.map(|((path, it), _)| (PathBuf::from(path), it.is_ignored)));
         changed.iter().for_each(|(path, _)| _ = self.folders.remove(path.as_os_str()));
@@ -161,7 +161,7 @@ impl Tree {
             level.retain(|(path, _)| !self.folders.contains_key(path.as_os_str()));
             let looks = in_parallel(&level, |(path, is_ignored)| self.look(path, *is_ignored, watch));
             for ((path, is_ignored), look) in std::mem::take(&mut level).into_iter().zip(looks) {
-                let Some(Look { metadata, stamp, is_watched, listing }) = look else { continue };
+                let Some(FolderScan { metadata, stamp, is_watched, listing }) = look else { continue };
                 self.is_watched_whole &= is_watched;
                 if self.first.is_none() {
                     self.has_foreign_folder |= metadata.uid() != 0;
@@ -172,34 +172,34 @@ impl Tree {
                         .into_iter()
                         .for_each(|kind| self.cannot_read(&path, &metadata, *kind));
                 }
-                let Listing { subfolders, notable, sockets, ignore } = listing.unwrap_or_default();
+                let FolderListing { subfolders, notable, sockets, ignore } = listing.unwrap_or_default();
                 level.extend(subfolders);
                 found.extend(notable);
                 self.sockets.extend(sockets);
                 self.ignores.extend(ignore.map(|ignore| (path.clone(), ignore)));
-                self.folders.insert(path.into(), Folder { stamp, is_ignored });
+                self.folders.insert(path.into(), KnownFolder { stamp, is_ignored });
             }
         }
         self.notable.extend(found.iter().cloned());
         found
     }
 
-    fn look(&self, path: &Path, is_ignored: bool, watch: Option<&Watch>) -> Option<Look> {
+    fn look(&self, path: &Path, is_ignored: bool, watch: Option<&Watch>) -> Option<FolderScan> {
         // The watch comes first, so that no change falls between the two.
         let is_watched = watch.is_none_or(|watch| add_watch(watch, path));
         let metadata = path.symlink_metadata().ok().filter(Metadata::is_dir)?;
         // Judged before the folder is read: by afterwards, a fresh stamp may have grown old.
-        let stamp = Stamp::from(&metadata).if_settled();
+        let stamp = FileStamp::from(&metadata).if_settled();
         let tried = TRIED_IN_IGNORED
             .into_iter()
             .map(|name| path.join(name))
             .filter(|it| it.symlink_metadata().is_ok());
         let listing = if is_ignored {
-            Ok(Listing { notable: tried.collect(), ..Listing::default() })
+            Ok(FolderListing { notable: tried.collect(), ..FolderListing::default() })
         } else {
             self.read(path)
         };
-        Some(Look { metadata, stamp, is_watched, listing })
+        Some(FolderScan { metadata, stamp, is_watched, listing })
     }
 
     fn look_into_ignored(&mut self, ignored: &Path) {
@@ -217,8 +217,8 @@ impl Tree {
         }
     }
 
-    fn read(&self, path: &Path) -> Result<Listing, ErrorKind> {
-        let (mut listing, mut subfolders) = (Listing::default(), Vec::new());
+    fn read(&self, path: &Path) -> Result<FolderListing, ErrorKind> {
+        let (mut listing, mut subfolders) = (FolderListing::default(), Vec::new());
         for entry in list(path)? {
             listing.sockets.extend(socket_at(&entry));
             let name = entry.file_name();

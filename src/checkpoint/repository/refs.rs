@@ -6,13 +6,13 @@ use std::path::{Path, PathBuf};
 
 use crate::broker::files;
 use crate::checkpoint::objects::Objects;
-use crate::checkpoint::tree::{Kind, Tree};
+use crate::checkpoint::tree::{EntryKind, Tree};
 
 pub const STASH: &str = "refs/stash";
 pub const STASH_LOG: &str = "logs/refs/stash";
 
 pub fn read(snapshot: &Tree, path: &Path, objects: &Objects) -> io::Result<Option<Vec<u8>>> {
-    let file = snapshot.find(path, objects)?.filter(|entry| entry.kind == Kind::File);
+    let file = snapshot.find(path, objects)?.filter(|entry| entry.kind == EntryKind::File);
     file.map(|file| objects.read(file.id)).transpose()
 }
 
@@ -24,7 +24,7 @@ pub fn all(snapshot: &Tree, git_folder: &Path, objects: &Objects) -> io::Result<
         packed(&text).into_iter().map(|(name, lines)| (files::path_from(name), tip(lines))).collect();
     let loose = Tree::within(snapshot.find(&git_folder.join("refs"), objects)?.as_ref(), objects)?;
     loose.walk(Path::new("refs"), objects, &mut |name, entry| {
-        if entry.kind == Kind::File && entry.size < 4096 {
+        if entry.kind == EntryKind::File && entry.size < 4096 {
             refs.insert(name, objects.read(entry.id)?.trim_ascii().into());
         }
         Ok(())

@@ -11,12 +11,12 @@ use std::time::SystemTime;
 use serde::{Deserialize, Serialize};
 
 use crate::broker::files;
-use crate::checkpoint::folder::Folder;
+use crate::checkpoint::folder::OpenFolder;
 use crate::checkpoint::journal::Record;
 use crate::checkpoint::objects::Objects;
-use crate::checkpoint::revert::Kept;
+use crate::checkpoint::revert::KeptBecause;
 use crate::checkpoint::stored_path;
-use crate::checkpoint::tree::{self, Entry, Kind, Stamp, Tree};
+use crate::checkpoint::tree::{self, Entry, EntryKind, Stamp, Tree};
 
 /// A file's times come from a clock that lags.
 const CLOCK_LAG_NANOSECONDS: i64 = 50_000_000;
@@ -56,7 +56,7 @@ impl Moves {
         let old = changes.iter().filter_map(|it| Some((&it.path, it.old.as_ref()?)));
         let unsaved: HashMap<_, _> = old
             .filter(|(_, entry)| entry.kind.is_unsaved())
-            .map(|(path, it)| ((it.stamp.inode, it.stamp.changed, it.kind == Kind::UnsavedFolder), path))
+            .map(|(path, it)| ((it.stamp.inode, it.stamp.changed, it.kind == EntryKind::UnsavedFolder), path))
             .collect();
         let start = task.started.cast_signed().saturating_mul(1_000_000_000) - CLOCK_LAG_NANOSECONDS;
 
@@ -71,7 +71,7 @@ impl Moves {
                 moves
                     .renamed
                     .extend((from != path).then(|| Renamed { from: from.clone(), to: path.clone() }));
-            } else if new.kind == Kind::File
+            } else if new.kind == EntryKind::File
                 && found.nlink() == 1
                 && born.is_some_and(|born| (1..start).contains(&born))
             {
@@ -88,30 +88,35 @@ impl Moves {
         Ok(moves)
     }
 
-    pub fn held(&self) -> HashMap<&Path, Kept> {
-        let renamed = self.renamed.iter().map(|it| (it.to.as_path(), Kept::OnlyCopy(Some(it.from.clone()))));
-        self.brought_in.iter().map(|path| (path.as_path(), Kept::OnlyCopy(None))).chain(renamed).collect()
+    pub fn held(&self) -> HashMap<&Path, KeptBecause> {
+        let renamed =
+            self.renamed.iter().map(|it| (it.to.as_path(), KeptBecause::OnlyCopy(Some(it.from.clone()))));
+        self.brought_in
+            .iter()
+            .map(|path| (path.as_path(), KeptBecause::OnlyCopy(None)))
+            .chain(renamed)
+            .collect()
     }
 }
 
 /// A rename that undo is to make, once the folders around its old name are back.
-pub struct WayBack {
+pub struct PendingRename {
     pub rename: Renamed,
     /// The snapshot that has it under its old name.
     pub before: Tree,
 }
 
-impl WayBack {
+impl PendingRename {
     /// Brings `snapshot` and `kept` up to date. What cannot be renamed stays in `kept`, which says where it is.
     pub fn take(
         &self,
         snapshot: &mut Tree,
-        kept: &mut BTreeMap<PathBuf, Kept>,
+        kept: &mut BTreeMap<PathBuf, KeptBecause>,
         objects: &Objects,
     ) -> io::Result<bool> {
         let Renamed { from, to } = &self.rename;
         let rename = || {
-            let ((source, name), (target, old_name)) = (Folder::holding(from)?, Folder::holding(to)?);
+            let ((source, name), (target, old_name)) = (OpenFolder::holding(from)?, OpenFolder::holding(to)?);
             source.move_to_free_name(name, &target, old_name)
         };
         if rename().is_err() {
@@ -123,7 +128,7 @@ impl WayBack {
             let is_folder =
                 |tree: &Tree| tree.find(outer, objects).map(|it| it.as_ref().is_some_and(Entry::is_folder));
             let remove =
-                || Folder::holding(outer).and_then(|(folder, name)| folder.remove_empty_folder(name));
+                || OpenFolder::holding(outer).and_then(|(folder, name)| folder.remove_empty_folder(name));
             if is_folder(&self.before)? || !is_folder(snapshot)? || remove().is_err() {
                 break;
             }

@@ -9,9 +9,9 @@ use super::Undone;
 use crate::checkpoint::objects::Objects;
 use crate::checkpoint::patch::{listed, named};
 use crate::checkpoint::repository::refs::{self, STASH, STASH_LOG};
-use crate::checkpoint::revert::Kept;
+use crate::checkpoint::revert::KeptBecause;
 use crate::checkpoint::scope::outermost;
-use crate::checkpoint::tree::{Change, Entry, Tree};
+use crate::checkpoint::tree::{Entry, Tree, TreeChange};
 
 const MAX_LINES_OF_A_KIND: usize = 50;
 
@@ -25,8 +25,8 @@ impl Undone {
         let name = |path: &Path| named(path, &self.workspace);
         let repositories =
             outermost(self.changes.iter().filter_map(|change| git_folder(&change.path)).collect());
-        let is_told = |it: &&Change| git_folder(&it.path).is_none() && !it.sides().all(Entry::is_folder);
-        let verb = |change: &Change| if change.new.is_some() { "restored" } else { "removed " };
+        let is_told = |it: &&TreeChange| git_folder(&it.path).is_none() && !it.sides().all(Entry::is_folder);
+        let verb = |change: &TreeChange| if change.new.is_some() { "restored" } else { "removed " };
         let changed =
             self.changes.iter().filter(is_told).map(|it| format!("  {} {}", verb(it), name(&it.path)));
 
@@ -44,19 +44,19 @@ impl Undone {
         let is_idle = self.changes.is_empty() && self.renamed.is_empty();
         lines.extend(is_idle.then(|| format!("  no covered file was changed{}", self.uncovered)));
         let is_elsewhere = |path: &PathBuf| {
-            self.kept.values().any(|why| matches!(why, Kept::OnlyCopy(Some(it)) if it == path))
+            self.kept.values().any(|why| matches!(why, KeptBecause::OnlyCopy(Some(it)) if it == path))
         };
         let is_log_of_ref =
             |path: &Path| git_folder(path).is_some_and(|git| path.starts_with(git.join("logs/refs")));
         let kept = self.kept.iter().filter(|(path, why)| match why {
-            Kept::NotSaved => !is_elsewhere(path),
+            KeptBecause::NotSaved => !is_elsewhere(path),
             _ => !is_log_of_ref(path),
         });
         let (many, few): (Vec<_>, Vec<_>) = kept.partition(|(_, why)| {
-            matches!(why, Kept::OnlyCopy(None) | Kept::SharedRef | Kept::SavedMeanwhile)
+            matches!(why, KeptBecause::OnlyCopy(None) | KeptBecause::SharedRef | KeptBecause::SavedMeanwhile)
         });
-        let kept_line = |(path, why): (&PathBuf, &Kept)| {
-            let verb = if *why == Kept::NotSaved { "lost" } else { "kept" };
+        let kept_line = |(path, why): (&PathBuf, &KeptBecause)| {
+            let verb = if *why == KeptBecause::NotSaved { "lost" } else { "kept" };
             format!("  {verb}     {}: {}", name(path), why.explain(&self.workspace))
         };
         lines.extend(few.into_iter().map(kept_line));
@@ -72,7 +72,7 @@ impl Undone {
         for number in &self.numbers {
             if !self.is_whole() {
                 lines.push(format!("`autohand undo {number}` tries again."));
-            } else if self.kept.values().any(Kept::yields_to_force) {
+            } else if self.kept.values().any(KeptBecause::yields_to_force) {
                 lines.push(format!("`autohand undo --force {number}` takes back what was kept, too."));
             }
         }
@@ -80,7 +80,7 @@ impl Undone {
     }
 }
 
-impl Kept {
+impl KeptBecause {
     fn explain(&self, workspace: &Path) -> String {
         match self {
             Self::ChangedSince => "you have changed it since".into(),
@@ -121,7 +121,7 @@ fn git_folder(path: &Path) -> Option<PathBuf> {
 
 /// A line for each ref that `changes` set or remove, with the commit that it was at.
 pub fn ref_lines(
-    changes: &[Change],
+    changes: &[TreeChange],
     [old, new]: [&Tree; 2],
     workspace: &Path,
     objects: &Objects,

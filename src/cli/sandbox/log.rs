@@ -4,17 +4,17 @@ use std::fmt::Write;
 use std::time::{Duration, SystemTime};
 
 use anyhow::Result;
-use autohand_sandbox::ledger::Deed;
+use autohand_sandbox::ledger::ChangeKind;
 use serde_json::json;
 
 use crate::broker::ledgers::{self, JailLedger};
-use crate::broker::log::{Entry, Log, LoggedDenial};
+use crate::broker::log::{LogFile, LoggedDenial, LoggedRequest};
 use crate::broker::{Setup, store};
 use crate::cli::{show, tell};
 use crate::ui::json_line;
 
 pub fn run(setup: &Setup, json: bool, only_denied: bool, last: Option<usize>) -> Result<u8> {
-    let mut entries = Log::of(setup)?.read()?;
+    let mut entries = LogFile::of(setup)?.read()?;
     entries.retain(|entry| !only_denied || !entry.end.denials.is_empty());
     if entries.is_empty() {
         tell(&format!("the log of {} has no such request", setup.workspace.root.display()));
@@ -41,10 +41,10 @@ pub fn list_changes(setup: &Setup, json: bool, last: Option<usize>) -> Result<u8
     for JailLedger { run, started, ledger } in ledgers {
         let changes = ledger.entries.iter().map(|entry| {
             let deed = match entry.deed {
-                Deed::Created => "created",
-                Deed::Changed => "changed",
-                Deed::Removed => "removed",
-                Deed::Moved => "moved",
+                ChangeKind::Created => "created",
+                ChangeKind::Changed => "changed",
+                ChangeKind::Removed => "removed",
+                ChangeKind::Moved => "moved",
             };
             (deed, entry.path.to_string_lossy(), entry.moved_from.as_ref().map(|it| it.to_string_lossy()))
         });
@@ -74,7 +74,7 @@ fn one_line(text: &str) -> String {
     text.replace('\n', "\\n")
 }
 
-fn describe(Entry { start, end, .. }: &Entry, report: &mut String) -> std::fmt::Result {
+fn describe(LoggedRequest { start, end, .. }: &LoggedRequest, report: &mut String) -> std::fmt::Result {
     let time = httpdate::fmt_http_date(SystemTime::UNIX_EPOCH + Duration::from_secs(start.time));
     let status = end.status.map_or("no exit".into(), |status| format!("exit {status}"));
     writeln!(report, "{time}  {:10}  {status:8}  {} {}", start.place, start.action, one_line(&start.target))?;

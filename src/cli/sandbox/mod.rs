@@ -12,15 +12,15 @@ use anyhow::Result;
 
 pub use self::check::attempt;
 pub use self::run::wrap;
+use super::trust::project_settings;
 use crate::broker::settings::SandboxFlags;
 use crate::broker::{Setup, Workspace};
-use crate::cli::trust::project_settings;
 use crate::host::Host;
 
 pub const NO_JAIL: u8 = 125;
 
 #[derive(clap::Subcommand)]
-pub enum Command {
+pub enum SandboxCommand {
     /// Run any command in the jail. Exits with its status, or 125 if no jail was started
     Run {
         #[command(flatten)]
@@ -56,7 +56,7 @@ pub enum Command {
         #[arg(long)]
         json: bool,
         #[arg(ignore_case = true)]
-        action: why::Action,
+        action: why::Verb,
         /// A path; HOST[:PORT], a URL or a socket's path; a command line, in quotes or after `--`; or a variable's name
         #[arg(required = true)]
         target: Vec<String>,
@@ -80,7 +80,7 @@ pub enum Command {
     },
 }
 
-impl Command {
+impl SandboxCommand {
     pub fn run(self) -> Result<u8> {
         let host = Host::current()?;
         match self {

@@ -14,7 +14,7 @@ use crate::ui::json_line;
 
 #[derive(Clone, Copy, Serialize, clap::ValueEnum)]
 #[serde(rename_all = "lowercase")]
-pub enum Action {
+pub enum Verb {
     Read,
     Write,
     Connect,
@@ -23,7 +23,7 @@ pub enum Action {
 }
 
 #[derive(Serialize)]
-struct Answer {
+struct Explanation {
     allowed: bool,
     target: String,
     rule: String,
@@ -31,30 +31,30 @@ struct Answer {
     grant: Option<String>,
 }
 
-impl From<Ruling> for Answer {
+impl From<Ruling> for Explanation {
     fn from(ruling: Ruling) -> Self {
         let (grant, (_, target)) = (ruling.remedy(), ruling.attempt.verb_and_target());
         Self { allowed: ruling.is_allowed, target, rule: ruling.rule, source: ruling.source, grant }
     }
 }
 
-pub fn run(setup: &Setup, action: Action, words: &[String], json: bool) -> Result<u8> {
+pub fn run(setup: &Setup, action: Verb, words: &[String], json: bool) -> Result<u8> {
     let target = match (words, action) {
         ([only], _) => only.clone(),
-        (_, Action::Run) => shlex::try_join(words.iter().map(String::as_str))?,
+        (_, Verb::Run) => shlex::try_join(words.iter().map(String::as_str))?,
         _ => bail!("one target is expected, not {}", words.len()),
     };
     let plan = Plan::resolve(setup)?;
-    let rule_on = |attempt| Answer::from(plan.explainer().rule_on(attempt));
+    let rule_on = |attempt| Explanation::from(plan.explainer().rule_on(attempt));
     let answer = match action {
-        Action::Read => rule_on(Attempt::Read(path(&target, setup)?)),
-        Action::Write => rule_on(Attempt::Write(path(&target, setup)?)),
-        Action::Connect => rule_on(connection(&target, setup)?),
-        Action::Run => running(target, setup, &plan)?,
-        Action::Env => variable(target, setup, &plan),
+        Verb::Read => rule_on(Attempt::Read(path(&target, setup)?)),
+        Verb::Write => rule_on(Attempt::Write(path(&target, setup)?)),
+        Verb::Connect => rule_on(connection(&target, setup)?),
+        Verb::Run => running(target, setup, &plan)?,
+        Verb::Env => variable(target, setup, &plan),
     };
 
-    let Answer { allowed, target, rule, source, grant } = &answer;
+    let Explanation { allowed, target, rule, source, grant } = &answer;
     let grant = match grant {
         _ if *allowed => String::new(),
         Some(grant) => format!("grant   {grant}\n"),
@@ -84,9 +84,9 @@ fn connection(target: &str, setup: &Setup) -> Result<Attempt> {
     })
 }
 
-fn running(line: String, setup: &Setup, plan: &Plan) -> Result<Answer> {
+fn running(line: String, setup: &Setup, plan: &Plan) -> Result<Explanation> {
     const EXCLUDED: &str = "setting sandbox.excludedCommands";
-    let allowed = |rule: String, source: &str| Answer {
+    let allowed = |rule: String, source: &str| Explanation {
         allowed: true,
         target: line.clone(),
         rule,
@@ -122,7 +122,7 @@ fn running(line: String, setup: &Setup, plan: &Plan) -> Result<Answer> {
     })
 }
 
-fn variable(name: String, setup: &Setup, plan: &Plan) -> Answer {
+fn variable(name: String, setup: &Setup, plan: &Plan) -> Explanation {
     let (rule, source, grant) =
         match (plan.env.contains_key(OsStr::new(&name)), withheld(setup, name.as_ref())) {
             (true, _) => ("the jail has it", "a profile, a flag or a setting", None),
@@ -145,5 +145,5 @@ fn variable(name: String, setup: &Setup, plan: &Plan) -> Answer {
                 Some(format!("--pass-env {name}, or sandbox.passEnv")),
             ),
         };
-    Answer { allowed: grant.is_none(), target: name, rule: rule.into(), source: source.into(), grant }
+    Explanation { allowed: grant.is_none(), target: name, rule: rule.into(), source: source.into(), grant }
 }

@@ -7,8 +7,8 @@ use crate::cli::task::TaskArgs;
 use crate::cli::{show, tell};
 use crate::host::Host;
 use crate::permissions::{Mode, Nobody};
-use crate::session::{History, Options, Session, Settings};
-use crate::skills::errand::{Courier, Errand};
+use crate::session::{ConversationChoice, Options, Session, Settings};
+use crate::skills::errand::{SkillFileOp, SkillFiles};
 use crate::skills::{draft, projects_shelf};
 use crate::stop::Stop;
 use crate::ui::Plain;
@@ -16,7 +16,11 @@ use crate::ui::Plain;
 pub fn run(args: &TaskArgs) -> Result<u8> {
     let (host, stop) = (Host::current()?, Stop::default());
     let output = &mut Plain::new(&stop, true).on_stderr();
-    let options = Options { mode: Some(Mode::Restricted), history: History::Unsaved, ..args.options(&host)? };
+    let options = Options {
+        mode: Some(Mode::Restricted),
+        history: ConversationChoice::Unsaved,
+        ..args.options(&host)?
+    };
     let settings = Settings::load(options, output)?;
     let flags = settings.options.sandbox.clone();
     stop.catch_signals()?;
@@ -29,7 +33,9 @@ pub fn run(args: &TaskArgs) -> Result<u8> {
     let (jail, mut saved) = (workspace_jail(&host, flags)?, 0);
     for (name, bundle) in drafts {
         let folder = shelf.skills().join(&name);
-        match (Errand::Create { shelf: shelf.clone(), name, bundle }).run::<()>(Courier(jail.as_ref())) {
+        match (SkillFileOp::Create { shelf: shelf.clone(), name, bundle })
+            .run::<()>(SkillFiles(jail.as_ref()))
+        {
             Ok(()) => saved += show(&format!("{}\n", folder.display())).map(|()| 1)?,
             Err(error) => tell(&format!("a draft was not saved: {error:#}")),
         }

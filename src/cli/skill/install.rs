@@ -5,21 +5,21 @@ use std::path::Path;
 use anyhow::{Context, Result, bail, ensure};
 
 use super::{discover, workspace_jail};
-use crate::broker::programs::Programs;
+use crate::broker::programs::TrustedPrograms;
 use crate::broker::settings::SandboxFlags;
 use crate::broker::{Broker, Workspace};
 use crate::cli::{can_ask, confirm, show, tell};
 use crate::host::Host;
-use crate::skills::errand::{Courier, Errand};
+use crate::skills::errand::{SkillFileOp, SkillFiles};
 use crate::skills::{
-    Approval, Bundle, Git, Installed, Pin, Pins, Shelf, Source, Standing, check_name, projects_shelf,
-    users_shelf,
+    Approval, ApprovalState, Bundle, Fetcher, Installed, Pin, Pins, SkillDir, SkillSource, check_name,
+    projects_shelf, users_shelf,
 };
 
 const MAX_CHANGED_LINES: usize = 2000;
 
 #[derive(clap::Args)]
-pub struct Add {
+pub struct AddArgs {
     /// A git repository, and a branch, a tag or a whole commit id [default: main]
     #[arg(value_name = "URL[@REF]")]
     url: String,
@@ -30,27 +30,27 @@ pub struct Add {
     #[arg(long)]
     name: Option<String>,
     #[command(flatten)]
-    how: How,
+    how: InstallFlags,
 }
 
 #[derive(clap::Args)]
-pub struct Update {
+pub struct UpdateArgs {
     /// The name that it was installed under [default: all of them]
     name: Option<String>,
     #[command(flatten)]
-    how: How,
+    how: InstallFlags,
 }
 
 #[derive(clap::Args)]
-pub struct Named {
+pub struct RemoveArgs {
     /// The name that it was installed under
     name: String,
     #[command(flatten)]
-    how: How,
+    how: InstallFlags,
 }
 
 #[derive(clap::Args)]
-struct How {
+struct InstallFlags {
     /// Your own skills, not the project's
     #[arg(short, long)]
     global: bool,
@@ -64,13 +64,13 @@ struct How {
 
 struct Installer<'a> {
     host: &'a Host,
-    how: &'a How,
+    how: &'a InstallFlags,
     jail: Option<Broker>,
-    shelf: Shelf,
+    shelf: SkillDir,
 }
 
 impl<'a> Installer<'a> {
-    fn new(host: &'a Host, how: &'a How) -> Result<Self> {
+    fn new(host: &'a Host, how: &'a InstallFlags) -> Result<Self> {
         if how.global {
             return Ok(Self { host, how, jail: None, shelf: users_shelf(host) });
         }
@@ -85,7 +85,7 @@ impl<'a> Installer<'a> {
     }
 
     /// The project's shelf if it has `name`, and else the user's.
-    fn holding(host: &'a Host, how: &'a How, name: &str) -> Result<(Self, Pin)> {
+    fn holding(host: &'a Host, how: &'a InstallFlags, name: &str) -> Result<(Self, Pin)> {
         let has_project = !how.global && Workspace::resolve(&SandboxFlags::default(), host).is_ok();
         let project = has_project.then(|| Self::new(host, how)).transpose()?;
         for installer in project.into_iter().chain([Self { host, how, jail: None, shelf: users_shelf(host) }])
@@ -103,28 +103,28 @@ impl<'a> Installer<'a> {
         bail!("no skill was installed under the name {name:?}; `autohand skill list` shows each one's folder")
     }
 
-    fn courier(&self) -> Courier<'_> {
-        Courier(self.jail.as_ref())
+    fn courier(&self) -> SkillFiles<'_> {
+        SkillFiles(self.jail.as_ref())
     }
 
     fn pins(&self) -> Result<Pins> {
-        Errand::Pins(self.shelf.clone()).run(self.courier())
+        SkillFileOp::Pins(self.shelf.clone()).run(self.courier())
     }
 
-    fn install(&self, name: &str, source: Source) -> Result<()> {
+    fn install(&self, name: &str, source: SkillSource) -> Result<()> {
         check_name(name).context("choose a name with --name")?;
         let here = Workspace::resolve(&SandboxFlags::default(), self.host).map(|workspace| workspace.root);
-        let git = Programs::new(self.host, here.into_iter().collect())
+        let git = TrustedPrograms::new(self.host, here.into_iter().collect())
             .find("git")
             .context("there is no git on PATH")?;
         let refused = || format!("cannot install {name}");
-        let git = Git::new(git, self.host).with_context(refused)?;
+        let git = Fetcher::new(git, self.host).with_context(refused)?;
         let (commit, bundle) = git.fetch(&source).with_context(refused)?;
         bundle.manifest(name).with_context(refused)?;
 
         let folder = self.shelf.skills().join(name);
         let old = self.pins()?.remove(name);
-        let before = Errand::Pack(folder.clone()).run::<Bundle>(self.courier()).ok();
+        let before = SkillFileOp::Pack(folder.clone()).run::<Bundle>(self.courier()).ok();
         let before = before.map(|found| old.as_ref().and_then(|old| old.content_in(&found)).unwrap_or(found));
         let origin = format!("{} at {commit:.12}", source.url);
         if let Some(old) = old.filter(|old| old.commit != commit && before.is_none()) {
@@ -134,7 +134,7 @@ impl<'a> Installer<'a> {
             ));
         }
         let pin = Pin::new(source, commit, &bundle);
-        let errand = Errand::Install {
+        let errand = SkillFileOp::Install {
             shelf: self.shelf.clone(),
             name: name.into(),
             bundle: bundle.clone(),
@@ -181,12 +181,12 @@ fn seek_approval(host: &Host, name: &str, folder: &Path, content: &Bundle, yes: 
     Ok(true)
 }
 
-pub fn add(host: &Host, Add { url, path, name, how }: &Add) -> Result<()> {
-    let source = Source::parse(url, path)?;
+pub fn add(host: &Host, AddArgs { url, path, name, how }: &AddArgs) -> Result<()> {
+    let source = SkillSource::parse(url, path)?;
     Installer::new(host, how)?.install(name.as_deref().unwrap_or(source.name()), source.clone())
 }
 
-pub fn update(host: &Host, Update { name, how }: &Update) -> Result<()> {
+pub fn update(host: &Host, UpdateArgs { name, how }: &UpdateArgs) -> Result<()> {
     if let Some(name) = name {
         let (installer, pin) = Installer::holding(host, how, name)?;
         return installer.install(name, pin.source);
@@ -202,9 +202,9 @@ pub fn update(host: &Host, Update { name, how }: &Update) -> Result<()> {
     Ok(())
 }
 
-pub fn remove(host: &Host, Named { name, how }: &Named) -> Result<()> {
+pub fn remove(host: &Host, RemoveArgs { name, how }: &RemoveArgs) -> Result<()> {
     let (installer, _) = Installer::holding(host, how, name)?;
-    Errand::Remove { shelf: installer.shelf.clone(), name: name.clone(), force: how.force }
+    SkillFileOp::Remove { shelf: installer.shelf.clone(), name: name.clone(), force: how.force }
         .run::<()>(installer.courier())?;
     let folder = installer.shelf.skills().join(name);
     Approval::of(&folder, host).revoke()?;
@@ -214,7 +214,7 @@ pub fn remove(host: &Host, Named { name, how }: &Named) -> Result<()> {
 /// Exits with 1 if the user declines.
 pub fn approve(host: &Host, name: &str, yes: bool, revoke: bool) -> Result<u8> {
     let jail = workspace_jail(host, SandboxFlags::default())?;
-    let courier = Courier(jail.as_ref());
+    let courier = SkillFiles(jail.as_ref());
     let catalog = discover(host, courier);
     let skill = catalog.get(name)?;
     if revoke {
@@ -225,7 +225,7 @@ pub fn approve(host: &Host, name: &str, yes: bool, revoke: bool) -> Result<u8> {
     if skill.is_changed(courier) {
         tell(&format!("{} has been changed since it was installed", skill.folder.display()));
     }
-    if !matches!(Standing::of(skill, host, courier), Standing::Unapproved) {
+    if !matches!(ApprovalState::of(skill, host, courier), ApprovalState::Unapproved) {
         show(&format!("{name} has all that it asks for.\n"))?;
         return Ok(0);
     }

@@ -8,24 +8,24 @@ use std::fmt::Write;
 
 use anyhow::{Context, Result};
 
-use self::install::{Add, Named, Update};
+use self::install::{AddArgs, RemoveArgs, UpdateArgs};
 use super::{sandbox, show, tell};
 use crate::broker::settings::SandboxFlags;
 use crate::broker::{Broker, Setup, Workspace};
 use crate::host::Host;
-use crate::skills::errand::Courier;
-use crate::skills::{Catalog, Script, Skill, Standing};
+use crate::skills::errand::SkillFiles;
+use crate::skills::{ApprovalState, Catalog, Script, Skill};
 
 #[derive(clap::Subcommand)]
-pub enum Command {
+pub enum SkillCommand {
     /// Install a skill from a git repository, pinned to its commit. Nothing from it runs
-    Add(Add),
+    Add(AddArgs),
     /// List the skills that apply here, and where each comes from
     List,
     /// Fetch a skill's branch or tag again, and show what changed
-    Update(Update),
+    Update(UpdateArgs),
     /// Remove a skill that `add` installed
-    Remove(Named),
+    Remove(RemoveArgs),
     /// Show what a skill asks for, and approve that for its present content
     Approve {
         name: String,
@@ -47,7 +47,7 @@ pub enum Command {
     },
 }
 
-impl Command {
+impl SkillCommand {
     pub fn run(self) -> Result<u8> {
         let host = Host::current()?;
         match self {
@@ -75,7 +75,7 @@ fn workspace_jail(host: &Host, flags: SandboxFlags) -> Result<Option<Broker>> {
     Broker::start(setup).map(Some)
 }
 
-fn discover(host: &Host, courier: Courier<'_>) -> Catalog {
+fn discover(host: &Host, courier: SkillFiles<'_>) -> Catalog {
     let catalog = Catalog::discover(host, courier);
     catalog.problems.iter().for_each(|problem| tell(problem));
     catalog
@@ -83,7 +83,7 @@ fn discover(host: &Host, courier: Courier<'_>) -> Catalog {
 
 fn list(host: &Host) -> Result<()> {
     let jail = workspace_jail(host, SandboxFlags::default())?;
-    let courier = Courier(jail.as_ref());
+    let courier = SkillFiles(jail.as_ref());
     let catalog = discover(host, courier);
     let width = catalog.all().map(|skill| skill.name.chars().count()).max();
     let mut report = String::new();
@@ -97,14 +97,14 @@ fn list(host: &Host) -> Result<()> {
     Ok(show(&report)?)
 }
 
-fn describe(skill: &Skill, host: &Host, courier: Courier<'_>) -> String {
+fn describe(skill: &Skill, host: &Host, courier: SkillFiles<'_>) -> String {
     let source =
         skill.pin.as_ref().map_or("(local)".into(), |pin| format!("{}@{:.12}", pin.source.url, pin.commit));
     let change = if skill.is_changed(courier) { "  [changed]" } else { "" };
-    let standing = match Standing::of(skill, host, courier) {
-        Standing::AsksNothing => "",
-        Standing::Unapproved => "  [not approved]",
-        Standing::Approved(..) => "  [approved]",
+    let standing = match ApprovalState::of(skill, host, courier) {
+        ApprovalState::AsksNothing => "",
+        ApprovalState::Unapproved => "  [not approved]",
+        ApprovalState::Approved(..) => "  [approved]",
     };
     format!("{source}  {}{change}{standing}", skill.folder.display())
 }
@@ -112,7 +112,7 @@ fn describe(skill: &Skill, host: &Host, courier: Courier<'_>) -> String {
 fn run_script(host: Host, flags: SandboxFlags, name: &str, words: &[OsString]) -> Result<u8> {
     let session = Broker::start(sandbox::setup(host, flags)?)?;
     let Setup { host, .. } = session.setup();
-    let catalog = discover(host, Courier(Some(&session)));
+    let catalog = discover(host, SkillFiles(Some(&session)));
     let script =
         Script::prepare(catalog.get(name)?, words, &session).with_context(|| format!("cannot run {name}"))?;
     drop(session);

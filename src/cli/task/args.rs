@@ -8,9 +8,9 @@ use anyhow::Context;
 use crate::broker::settings::SandboxFlags;
 use crate::host::Host;
 use crate::permissions::Mode;
-use crate::provider::{Thinking, Wish};
-use crate::session::{History, Options, SystemPrompt};
-use crate::stage::StageFlags;
+use crate::provider::{ModelChoice, Thinking};
+use crate::session::{ConversationChoice, Options, SystemPrompt};
+use crate::stage::WorkAreaFlags;
 use crate::tools::worker;
 
 #[derive(Debug, clap::Args)]
@@ -92,7 +92,7 @@ pub struct TaskArgs {
     #[command(flatten)]
     pub sandbox: SandboxFlags,
     #[command(flatten)]
-    pub stage: StageFlags,
+    pub stage: WorkAreaFlags,
 }
 
 impl TaskArgs {
@@ -123,16 +123,16 @@ impl TaskArgs {
             stage: self.stage.clone(),
             no_sandbox: self.no_sandbox,
             mode: self.mode(),
-            model: Wish { provider, model, temperature: self.temperature, thinking: self.thinking },
+            model: ModelChoice { provider, model, temperature: self.temperature, thinking: self.thinking },
             prompt: self.read_system_prompt(host)?,
             max_iterations: self.max_iterations,
             tool_timeout: self.tool_timeout,
             run_timeout: self.timeout,
             history: match &self.resume {
-                Some(wanted) => History::Named(wanted.clone()),
-                None if self.r#continue => History::Latest,
-                None if self.no_session => History::Unsaved,
-                None => History::New,
+                Some(wanted) => ConversationChoice::Named(wanted.clone()),
+                None if self.r#continue => ConversationChoice::Latest,
+                None if self.no_session => ConversationChoice::Unsaved,
+                None => ConversationChoice::New,
             },
             name: self.name.clone(),
             debug: self.debug || usual.debug,

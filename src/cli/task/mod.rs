@@ -17,7 +17,7 @@ use crate::permissions::{Approver, Callback, Nobody};
 use crate::provider::Usage;
 use crate::session::{Session, Settings, Task};
 use crate::stop::{Stop, Stopped};
-use crate::ui::{JsonLines, Output, Plain, Stream};
+use crate::ui::{JsonLines, Output, OutputStream, Plain};
 
 const RUN_FAILED: u8 = 1;
 
@@ -56,7 +56,8 @@ pub fn run(args: &TaskArgs, host: &Host) -> u8 {
     });
     match output.failure() {
         Some(error) => {
-            Stream::new(io::stderr(), &stop).write(&format!("autohand: cannot write to stdout: {error}\n"));
+            OutputStream::new(io::stderr(), &stop)
+                .write(&format!("autohand: cannot write to stdout: {error}\n"));
             exit_code.max(RUN_FAILED)
         }
         None => exit_code,

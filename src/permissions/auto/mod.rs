@@ -8,11 +8,11 @@ use anyhow::{Result, ensure};
 use serde::Deserialize;
 use serde_json::json;
 
-pub use self::rules::{AutoModeSettings, Disable, Rules};
+pub use self::rules::{AutoModeSettings, AutoRules, Disable};
 use super::{Action, Matcher, Proposal};
 use crate::config::{self, Config};
 use crate::host::Host;
-use crate::provider::{Client, Ending, Thinking, Usage, Wish};
+use crate::provider::{Client, Ending, ModelChoice, Thinking, Usage};
 use crate::shell::is_wrapper;
 use crate::stop::Stop;
 use crate::wildcard;
@@ -86,7 +86,7 @@ pub struct Classifier {
 }
 
 #[derive(Deserialize)]
-struct Verdict {
+struct ClassifierReply {
     decision: String,
     #[serde(default)]
     reason: String,
@@ -98,7 +98,7 @@ impl Classifier {
         host: &Host,
         config: &Config,
         config_file: Option<&Path>,
-        agent: &Wish,
+        agent: &ModelChoice,
         stop: &Stop,
     ) -> Result<Self> {
         let classifier = Self {
@@ -115,10 +115,10 @@ impl Classifier {
         Ok(classifier)
     }
 
-    pub fn connect(host: &Host, config: &Config, agent: &Wish, stop: &Stop) -> Result<Client> {
+    pub fn connect(host: &Host, config: &Config, agent: &ModelChoice, stop: &Stop) -> Result<Client> {
         let settings = &config.auto_mode;
         let model = host.text("AUTOHAND_AUTO_MODE_MODEL").or(settings.model.clone());
-        let wish = Wish {
+        let wish = ModelChoice {
             model: model.or(agent.model.clone().filter(|_| settings.provider.is_none())),
             provider: settings.provider.clone().or(agent.provider.clone()),
             temperature: None,
@@ -168,7 +168,8 @@ impl Classifier {
 /// The whole answer must be the verdict: an object amid other text may be a quote from the call.
 fn read_verdict(answer: &str) -> Option<Result<(), String>> {
     let bare = answer.trim().trim_start_matches("```json").trim_matches('`').trim();
-    let Verdict { decision, reason } = serde_json::from_str(bare).ok().filter(|_| bare.starts_with('{'))?;
+    let ClassifierReply { decision, reason } =
+        serde_json::from_str(bare).ok().filter(|_| bare.starts_with('{'))?;
     match decision.to_lowercase().as_str() {
         "allow" => Some(Ok(())),
         "deny" => Some(Err(reason.trim_end_matches('.').chars().take(MAX_REASON_CHARS).collect())),

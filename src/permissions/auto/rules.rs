@@ -59,7 +59,7 @@ pub enum Disable {
 }
 
 #[derive(Debug, PartialEq, Eq, Serialize)]
-pub struct Rules {
+pub struct AutoRules {
     allow: Vec<String>,
     soft_deny: Vec<String>,
     hard_deny: Vec<String>,
@@ -67,8 +67,8 @@ pub struct Rules {
 }
 
 impl AutoModeSettings {
-    pub fn rules(&self) -> Rules {
-        Rules {
+    pub fn rules(&self) -> AutoRules {
+        AutoRules {
             allow: expanded(self.allow.as_deref(), ALLOW),
             soft_deny: expanded(self.soft_deny.as_deref(), SOFT_DENY),
             hard_deny: expanded(self.hard_deny.as_deref(), HARD_DENY),
@@ -85,13 +85,13 @@ fn expanded(written: Option<&[String]>, built_in: &[&str]) -> Vec<String> {
     written.map_or_else(defaults, |rules| rules.iter().flat_map(expand).collect())
 }
 
-impl Default for Rules {
+impl Default for AutoRules {
     fn default() -> Self {
         AutoModeSettings::default().rules()
     }
 }
 
-impl fmt::Display for Rules {
+impl fmt::Display for AutoRules {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         for (heading, rules) in [
             ("Environment", &self.environment),

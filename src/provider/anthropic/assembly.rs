@@ -5,15 +5,15 @@ use std::collections::BTreeMap;
 use serde_json::{Map, Value};
 
 use super::BLOCKS;
-use crate::provider::failure::Failure;
+use crate::provider::failure::RequestFailure;
 use crate::provider::pieces::{append, check_size, with_distinct_ids};
-use crate::provider::{Ending, Listener, Progress, Reply, ToolCall, Usage};
+use crate::provider::{Ending, OnProgress, Progress, Reply, ToolCall, Usage};
 
 /// Where a call's arguments gather, since they are no object until they are whole.
 const ARGUMENTS: &str = "partial_json";
 
 #[derive(Default)]
-pub struct Assembly {
+pub struct MessageStream {
     /// By index: llama-server opens a block before it has closed the last.
     blocks: BTreeMap<u64, Map<String, Value>>,
     stop_reason: Option<String>,
@@ -24,12 +24,12 @@ pub struct Assembly {
     calls: usize,
 }
 
-impl Assembly {
-    pub fn add(&mut self, text: &str, progress: &mut Listener<'_>) -> Result<(), Failure> {
+impl MessageStream {
+    pub fn add(&mut self, text: &str, progress: &mut OnProgress<'_>) -> Result<(), RequestFailure> {
         let event: Value = serde_json::from_str(text)
-            .map_err(|_| Failure::transient("part of the reply is not in the Messages format"))?;
+            .map_err(|_| RequestFailure::transient("part of the reply is not in the Messages format"))?;
         if !event["error"].is_null() {
-            return Err(Failure::of_stream(&event["error"]));
+            return Err(RequestFailure::of_stream(&event["error"]));
         }
         let index = event["index"].as_u64().unwrap_or_default();
         match event["type"].as_str().unwrap_or_default() {
@@ -61,14 +61,14 @@ impl Assembly {
         self.usage.extend(counts.map(|(name, count)| (name.clone(), count.clone())));
     }
 
-    fn open(&mut self, index: u64, block: &Value, progress: &mut Listener<'_>) {
+    fn open(&mut self, index: u64, block: &Value, progress: &mut OnProgress<'_>) {
         self.bytes += block.to_string().len();
         self.calls += usize::from(block["type"] == "tool_use");
         show(block, progress);
         self.blocks.insert(index, block.as_object().cloned().unwrap_or_default());
     }
 
-    fn extend(&mut self, index: u64, delta: &Value, progress: &mut Listener<'_>) {
+    fn extend(&mut self, index: u64, delta: &Value, progress: &mut OnProgress<'_>) {
         let Some(block) = self.blocks.get_mut(&index) else { return };
         show(delta, progress);
         for field in ["text", "thinking", "signature", ARGUMENTS] {
@@ -79,9 +79,9 @@ impl Assembly {
         }
     }
 
-    pub fn finish(self) -> Result<Reply, Failure> {
-        let ending = match self.stop_reason.as_deref().ok_or_else(Failure::cut_short)? {
-            "model_context_window_exceeded" => return Err(Failure::filled_the_window(None)),
+    pub fn finish(self) -> Result<Reply, RequestFailure> {
+        let ending = match self.stop_reason.as_deref().ok_or_else(RequestFailure::cut_short)? {
+            "model_context_window_exceeded" => return Err(RequestFailure::filled_the_window(None)),
             "max_tokens" => Ending::OutOfTokens,
             "refusal" => Ending::Filtered,
             _ => Ending::Finished,
@@ -123,7 +123,7 @@ impl Assembly {
     }
 }
 
-fn show(piece: &Value, progress: &mut Listener<'_>) {
+fn show(piece: &Value, progress: &mut OnProgress<'_>) {
     let text = |field: &str| piece[field].as_str().filter(|text| !text.is_empty());
     text("thinking")
         .map(Progress::Reasoning)

@@ -6,12 +6,12 @@ use std::collections::{HashMap, HashSet};
 
 use serde_json::{Value, json};
 
-use self::assembly::Assembly;
+use self::assembly::MessageStream;
 use super::client::Tuning;
-use super::facts::Facts;
-use super::failure::Failure;
+use super::facts::ModelFacts;
+use super::failure::RequestFailure;
 use super::lines::Lines;
-use super::{Listener, Message, Prompt, Reply, Thinking, ToolSpec};
+use super::{Message, OnProgress, Prompt, Reply, Thinking, ToolSpec};
 
 pub const PATH: &str = "messages";
 pub const VERSION: &str = "2023-06-01";
@@ -21,7 +21,7 @@ pub const BLOCKS: &str = "blocks";
 const USUAL_MAX_TOKENS: u64 = 32_000;
 const LEAST_BUDGET: u64 = 1024;
 
-pub fn request(model: &str, tuning: Tuning, facts: Facts, prompt: Prompt<'_>) -> Value {
+pub fn request(model: &str, tuning: Tuning, facts: ModelFacts, prompt: Prompt<'_>) -> Value {
     let usual = facts.max_output.map_or(USUAL_MAX_TOKENS, |most| most.min(USUAL_MAX_TOKENS));
     let max_tokens = tuning.max_tokens.unwrap_or(usual);
     let mut body = json!({
@@ -122,8 +122,8 @@ impl Ids {
     }
 }
 
-pub async fn receive(mut lines: Lines<'_>, progress: &mut Listener<'_>) -> Result<Reply, Failure> {
-    let mut assembly = Assembly::default();
+pub async fn receive(mut lines: Lines<'_>, progress: &mut OnProgress<'_>) -> Result<Reply, RequestFailure> {
+    let mut assembly = MessageStream::default();
     if let Some(message) = lines.document().await? {
         assembly.add(&message, progress)?;
         return assembly.finish();

@@ -4,20 +4,20 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use super::is_json_object;
-use crate::provider::failure::Failure;
+use crate::provider::failure::RequestFailure;
 use crate::provider::pieces::{append, check_size, with_distinct_ids};
 use crate::provider::{Ending, Progress, Reply, ToolCall, Usage};
 
 #[derive(Deserialize)]
 struct Chunk {
-    choices: Option<Vec<Choice>>,
+    choices: Option<Vec<ChunkChoice>>,
     usage: Option<Value>,
     system_fingerprint: Option<Value>,
     error: Option<Value>,
 }
 
 #[derive(Deserialize)]
-struct Choice {
+struct ChunkChoice {
     delta: Option<Delta>,
     /// In place of `delta` when the reply is not streamed.
     message: Option<Delta>,
@@ -52,7 +52,7 @@ struct Function {
 }
 
 #[derive(Default)]
-pub struct Assembly {
+pub struct ChatStream {
     text: String,
     /// Each with the index that its fragments carry.
     calls: Vec<(Option<u64>, ToolCall)>,
@@ -65,13 +65,14 @@ pub struct Assembly {
     pub is_ollama: bool,
 }
 
-impl Assembly {
-    pub fn add(&mut self, chunk: &str, progress: &mut dyn FnMut(Progress<'_>)) -> Result<(), Failure> {
+impl ChatStream {
+    pub fn add(&mut self, chunk: &str, progress: &mut dyn FnMut(Progress<'_>)) -> Result<(), RequestFailure> {
         check_size(self.bytes + chunk.len(), self.calls.len())?;
-        let chunk: Chunk = serde_json::from_str(chunk)
-            .map_err(|_| Failure::transient("part of the reply is not in the Chat Completions format"))?;
+        let chunk: Chunk = serde_json::from_str(chunk).map_err(|_| {
+            RequestFailure::transient("part of the reply is not in the Chat Completions format")
+        })?;
         if let Some(error) = &chunk.error {
-            return Err(Failure::of_stream(error));
+            return Err(RequestFailure::of_stream(error));
         }
         self.is_ollama |= chunk.system_fingerprint.is_some_and(|mark| mark == "fp_ollama");
         if let Some(usage) = chunk.usage {
@@ -86,14 +87,14 @@ impl Assembly {
         }
         let Some(choice) = chunk.choices.into_iter().flatten().next() else { return Ok(()) };
         if let Some(error) = &choice.error {
-            return Err(Failure::of_stream(error));
+            return Err(RequestFailure::of_stream(error));
         }
         self.add_delta(choice.delta.or(choice.message).unwrap_or_default(), progress)?;
         self.ending = match choice.finish_reason.as_deref() {
             None | Some("") => self.ending,
             // vLLM says `abort` when its engine stops, and DeepSeek has a word for being overloaded.
             Some(reason @ ("error" | "abort" | "insufficient_system_resource")) => {
-                return Err(Failure::transient(format!("the server gave up on the reply ({reason})")));
+                return Err(RequestFailure::transient(format!("the server gave up on the reply ({reason})")));
             }
             Some("length") => Some(Ending::OutOfTokens),
             Some("content_filter") => Some(Ending::Filtered),
@@ -103,7 +104,11 @@ impl Assembly {
         Ok(())
     }
 
-    fn add_delta(&mut self, delta: Delta, progress: &mut dyn FnMut(Progress<'_>)) -> Result<(), Failure> {
+    fn add_delta(
+        &mut self,
+        delta: Delta,
+        progress: &mut dyn FnMut(Progress<'_>),
+    ) -> Result<(), RequestFailure> {
         let mut shown = false;
         for (field, text) in [("reasoning_content", delta.reasoning_content), ("reasoning", delta.reasoning)]
         {
@@ -148,7 +153,7 @@ impl Assembly {
         }
     }
 
-    fn add_fragment(&mut self, fragment: Fragment) -> Result<(), Failure> {
+    fn add_fragment(&mut self, fragment: Fragment) -> Result<(), RequestFailure> {
         let Function { name, arguments } = fragment.function.unwrap_or_default();
         let (id, name) = (fragment.id.unwrap_or_default(), name.unwrap_or_default());
         let arguments = match arguments {
@@ -191,11 +196,11 @@ impl Assembly {
     }
 
     /// `closed` says that the server marked the end of its answer, as opposed to just stopping.
-    pub fn finish(self, closed: bool) -> Result<Reply, Failure> {
+    pub fn finish(self, closed: bool) -> Result<Reply, RequestFailure> {
         let has_content = !self.text.is_empty() || !self.calls.is_empty();
         let looks_whole = has_content && self.calls.iter().all(|(_, call)| is_json_object(&call.arguments));
         let Some(ending) = self.ending.or((closed && looks_whole).then_some(Ending::Finished)) else {
-            return Err(Failure::cut_short());
+            return Err(RequestFailure::cut_short());
         };
 
         let calls = with_distinct_ids(self.calls.into_iter().map(|(_, call)| call));

@@ -6,12 +6,12 @@ mod tests;
 
 use serde_json::{Map, Value, json};
 
-use self::assembly::Assembly;
+use self::assembly::ChatStream;
 use super::client::Tuning;
-use super::failure::Failure;
+use super::failure::RequestFailure;
 use super::lines::Lines;
 use super::pieces::append;
-use super::{Endpoint, Kind, Listener, Message, Prompt, Reply, Thinking, ToolCall, ToolSpec};
+use super::{Endpoint, Message, OnProgress, Prompt, ProviderKind, Reply, Thinking, ToolCall, ToolSpec};
 
 pub const PATH: &str = "chat/completions";
 /// Left to itself, mlx_lm.server stops after 512 tokens.
@@ -21,7 +21,7 @@ pub fn request(endpoint: &Endpoint, tuning: Tuning, prompt: Prompt<'_>) -> Value
     let kind = endpoint.kind;
     let mut messages = vec![json!({ "role": "system", "content": prompt.system })];
     messages.extend(prompt.messages.iter().map(message));
-    if kind == Kind::DeepSeek {
+    if kind == ProviderKind::DeepSeek {
         // It refuses a past reply without this field, even one that another model wrote.
         let replies = messages.iter_mut().filter(|message| message["role"] == "assistant");
         replies.filter_map(Value::as_object_mut).for_each(|reply| append(reply, "reasoning_content", ""));
@@ -40,12 +40,13 @@ pub fn request(endpoint: &Endpoint, tuning: Tuning, prompt: Prompt<'_>) -> Value
     if let Some(temperature) = tuning.temperature {
         body["temperature"] = temperature.into();
     }
-    if let Some(limit) = tuning.max_tokens.or((kind == Kind::Mlx).then_some(MLX_MAX_TOKENS)) {
+    if let Some(limit) = tuning.max_tokens.or((kind == ProviderKind::Mlx).then_some(MLX_MAX_TOKENS)) {
         // OpenAI's reasoning models refuse the older name, which is the only one that others know.
-        body[if kind == Kind::OpenAi { "max_completion_tokens" } else { "max_tokens" }] = limit.into();
+        body[if kind == ProviderKind::OpenAi { "max_completion_tokens" } else { "max_tokens" }] =
+            limit.into();
     }
     // Other vendors' models cache unasked.
-    if kind == Kind::OpenRouter && endpoint.model.trim_start_matches('~').starts_with("anthropic/") {
+    if kind == ProviderKind::OpenRouter && endpoint.model.trim_start_matches('~').starts_with("anthropic/") {
         body["cache_control"] = json!({ "type": "ephemeral" });
     }
     if tuning.thinking != Thinking::Normal {
@@ -55,14 +56,16 @@ pub fn request(endpoint: &Endpoint, tuning: Tuning, prompt: Prompt<'_>) -> Value
     body
 }
 
-fn thinking(kind: Kind, is_wanted: bool) -> (&'static str, Value) {
+fn thinking(kind: ProviderKind, is_wanted: bool) -> (&'static str, Value) {
     let effort = if is_wanted { "high" } else { "none" };
     match kind {
-        Kind::OpenRouter => ("reasoning", json!({ "effort": effort })),
+        ProviderKind::OpenRouter => ("reasoning", json!({ "effort": effort })),
         // Its default is `high` already.
-        Kind::DeepSeek if is_wanted => ("reasoning_effort", "max".into()),
-        Kind::DeepSeek => ("thinking", json!({ "type": "disabled" })),
-        Kind::LlamaCpp | Kind::Mlx => ("chat_template_kwargs", json!({ "enable_thinking": is_wanted })),
+        ProviderKind::DeepSeek if is_wanted => ("reasoning_effort", "max".into()),
+        ProviderKind::DeepSeek => ("thinking", json!({ "type": "disabled" })),
+        ProviderKind::LlamaCpp | ProviderKind::Mlx => {
+            ("chat_template_kwargs", json!({ "enable_thinking": is_wanted }))
+        }
         _ => ("reasoning_effort", effort.into()),
     }
 }
@@ -102,10 +105,10 @@ fn is_json_object(text: &str) -> bool {
 /// `is_ollama` is set if the reply bears Ollama's mark.
 pub async fn receive(
     mut lines: Lines<'_>,
-    progress: &mut Listener<'_>,
+    progress: &mut OnProgress<'_>,
     is_ollama: &mut bool,
-) -> Result<Reply, Failure> {
-    let mut assembly = Assembly::default();
+) -> Result<Reply, RequestFailure> {
+    let mut assembly = ChatStream::default();
     let closed = match lines.document().await? {
         Some(body) => assembly.add(&body, progress).map(|()| true)?,
         None => loop {

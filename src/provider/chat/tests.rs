@@ -1,5 +1,5 @@
 use super::*;
-use crate::provider::failure::Outlook;
+use crate::provider::failure::FailureKind;
 use crate::provider::{Ending, Usage};
 
 fn delta(delta: Value) -> Value {
@@ -14,8 +14,8 @@ fn end(reason: &str) -> Value {
     json!({"choices": [{"index": 0, "finish_reason": reason, "delta": {}}]})
 }
 
-fn assemble(chunks: &[Value], closed: bool) -> Result<Reply, Failure> {
-    let mut assembly = Assembly::default();
+fn assemble(chunks: &[Value], closed: bool) -> Result<Reply, RequestFailure> {
+    let mut assembly = ChatStream::default();
     chunks.iter().try_for_each(|chunk| assembly.add(&chunk.to_string(), &mut |_| {}))?;
     assembly.finish(closed)
 }
@@ -65,7 +65,7 @@ fn a_reply_without_an_end_is_void() {
     let call =
         |arguments| fragment(json!({"index": 0, "function": {"name": "list_tree", "arguments": arguments}}));
     for (chunk, closed) in [(call("{}"), false), (call("{\"pa"), true), (call(""), true), (json!({}), true)] {
-        assert_eq!(assemble(&[chunk], closed).unwrap_err().outlook, Outlook::Transient(None));
+        assert_eq!(assemble(&[chunk], closed).unwrap_err().outlook, FailureKind::Transient(None));
     }
     assert_eq!(assemble(&[call("{}")], true).unwrap().ending, Ending::Finished);
 }
@@ -75,9 +75,14 @@ fn an_error_inside_the_stream_fails_the_reply() {
     let failure =
         |error| assemble(&[delta(json!({"content": "Hel"})), error, end("stop")], true).unwrap_err();
     let overloaded = failure(json!({"error": {"code": 502, "message": "upstream died"}}));
-    assert!(overloaded.message.contains("upstream died") && overloaded.outlook == Outlook::Transient(None));
-    assert_eq!(failure(json!({"error": {"code": 402, "message": "no credit"}})).outlook, Outlook::Permanent);
-    assert_eq!(failure(end("error")).outlook, Outlook::Transient(None));
+    assert!(
+        overloaded.message.contains("upstream died") && overloaded.outlook == FailureKind::Transient(None)
+    );
+    assert_eq!(
+        failure(json!({"error": {"code": 402, "message": "no credit"}})).outlook,
+        FailureKind::Permanent
+    );
+    assert_eq!(failure(end("error")).outlook, FailureKind::Transient(None));
 }
 
 #[test]

@@ -4,7 +4,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use reqwest::Url;
 
 use crate::config::ProviderSettings;
-use crate::provider::Kind;
+use crate::provider::ProviderKind;
 
 pub fn check_address(written: &str) -> Result<Url> {
     let address = Url::parse(written.trim()).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
@@ -16,13 +16,15 @@ pub fn check_address(written: &str) -> Result<Url> {
     Ok(address)
 }
 
-pub fn parse(kind: Kind, written: &str) -> Result<Url> {
+pub fn parse(kind: ProviderKind, written: &str) -> Result<Url> {
     let mut address = check_address(written)?;
     let path = address.path().trim_end_matches('/');
     let path = match kind {
         // Their own clients take the address without its last part.
-        Kind::Anthropic => format!("{}/v1/", path.trim_end_matches("/messages").trim_end_matches("/v1")),
-        Kind::Ollama => {
+        ProviderKind::Anthropic => {
+            format!("{}/v1/", path.trim_end_matches("/messages").trim_end_matches("/v1"))
+        }
+        ProviderKind::Ollama => {
             format!(
                 "{}/api/",
                 path.trim_end_matches("/chat").trim_end_matches("/api").trim_end_matches("/v1")
@@ -38,8 +40,8 @@ pub fn parse(kind: Kind, written: &str) -> Result<Url> {
 }
 
 /// `OLLAMA_HOST` is also what the server listens on, so it often lacks a scheme, a port or a real host.
-pub fn from_variable(kind: Kind, written: &str) -> Result<Url> {
-    if kind != Kind::Ollama || written.contains("://") {
+pub fn from_variable(kind: ProviderKind, written: &str) -> Result<Url> {
+    if kind != ProviderKind::Ollama || written.contains("://") {
         return parse(kind, written);
     }
     let (host, port) =
@@ -48,7 +50,7 @@ pub fn from_variable(kind: Kind, written: &str) -> Result<Url> {
     parse(kind, &format!("http://{host}:{port}"))
 }
 
-pub fn configured(kind: Kind, section: &str, settings: &ProviderSettings) -> Result<Url> {
+pub fn configured(kind: ProviderKind, section: &str, settings: &ProviderSettings) -> Result<Url> {
     let written = settings.base_url.as_deref().unwrap_or(kind.default_address());
     let mut address = parse(kind, written).with_context(|| format!("{section}.baseUrl"))?;
     if let Some(port) = settings.port.map(u16::from) {
@@ -64,10 +66,14 @@ pub fn configured(kind: Kind, section: &str, settings: &ProviderSettings) -> Res
 
 /// One aggregator's section with another's address is a slip that would give away a key. Anthropic
 /// and DeepSeek document the use of OpenAI's clients with their addresses.
-pub fn refuse_another_providers(kind: Kind, address: &Url) -> Result<()> {
-    let is_its_host =
-        |other: &Kind| Url::parse(other.default_address()).is_ok_and(|it| it.host() == address.host());
-    match [Kind::OpenRouter, Kind::OpenAi, Kind::LlmGateway].into_iter().find(is_its_host) {
+pub fn refuse_another_providers(kind: ProviderKind, address: &Url) -> Result<()> {
+    let is_its_host = |other: &ProviderKind| {
+        Url::parse(other.default_address()).is_ok_and(|it| it.host() == address.host())
+    };
+    match [ProviderKind::OpenRouter, ProviderKind::OpenAi, ProviderKind::LlmGateway]
+        .into_iter()
+        .find(is_its_host)
+    {
         Some(other) if other != kind => {
             bail!("{kind}.baseUrl is {other}'s address; use the provider {other} for it")
         }

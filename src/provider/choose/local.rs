@@ -8,17 +8,19 @@ use reqwest::{Response, Url};
 use serde_json::Value;
 
 use super::address;
-use crate::provider::{Kind, http_client, read_body};
+use crate::provider::{ProviderKind, http_client, read_body};
 
 const PATIENCE: Duration = Duration::from_secs(2);
 const MAX_LIST_BYTES: usize = 4 << 20;
 
 /// Many programs use these ports, and the task must not be sent to one that is no model server.
-pub async fn find([llama, ollama]: [&str; 2]) -> Option<(Kind, &str)> {
+pub async fn find([llama, ollama]: [&str; 2]) -> Option<(ProviderKind, &str)> {
     if let Some(kind) = chat_server(llama).await {
         return Some((kind, llama));
     }
-    installed(&address::parse(Kind::Ollama, ollama).ok()?).await.map(|_| (Kind::Ollama, ollama))
+    installed(&address::parse(ProviderKind::Ollama, ollama).ok()?)
+        .await
+        .map(|_| (ProviderKind::Ollama, ollama))
 }
 
 /// Ollama has no default model, so one is taken only if there is no choice.
@@ -34,13 +36,15 @@ pub async fn only_model(base: &Url) -> Result<String> {
     }
 }
 
-async fn chat_server(address: &str) -> Option<Kind> {
-    let response = get(address::parse(Kind::LlamaCpp, address).ok()?.join("models").ok()?).await?;
+async fn chat_server(address: &str) -> Option<ProviderKind> {
+    let response = get(address::parse(ProviderKind::LlamaCpp, address).ok()?.join("models").ok()?).await?;
     let server = response.headers().get(SERVER)?.to_str().ok()?;
     let is_json = response.headers().get("content-type").is_some_and(|kind| kind == "application/json");
     match server {
-        "llama.cpp" => Some(Kind::LlamaCpp),
-        _ if server.starts_with("BaseHTTP") && response.status().is_success() && is_json => Some(Kind::Mlx),
+        "llama.cpp" => Some(ProviderKind::LlamaCpp),
+        _ if server.starts_with("BaseHTTP") && response.status().is_success() && is_json => {
+            Some(ProviderKind::Mlx)
+        }
         _ => None,
     }
 }

@@ -13,13 +13,13 @@ use reqwest::Url;
 pub use self::address::check_address;
 use super::client::Tuning;
 use super::transport::is_loopback;
-use super::{Kind, Thinking};
+use super::{ProviderKind, Thinking};
 use crate::config::{Config, ProviderSettings, Secret};
 use crate::host::Host;
 
 /// What flags and variables ask for. It wins over the settings.
 #[derive(Clone, Debug, Default)]
-pub struct Wish {
+pub struct ModelChoice {
     pub provider: Option<String>,
     pub model: Option<String>,
     pub temperature: Option<f64>,
@@ -28,7 +28,7 @@ pub struct Wish {
 
 #[derive(Debug)]
 pub struct Endpoint {
-    pub kind: Kind,
+    pub kind: ProviderKind,
     /// The provider's or the profile's.
     pub name: String,
     pub model: String,
@@ -61,7 +61,7 @@ impl fmt::Display for Endpoint {
 }
 
 #[derive(Debug)]
-pub struct Choice {
+pub struct ChosenModel {
     pub endpoint: Endpoint,
     pub tuning: Tuning,
     pub window: Option<u64>,
@@ -69,7 +69,12 @@ pub struct Choice {
 }
 
 /// `local_servers` is where to look if nothing names a provider: llama-server's place, then Ollama's.
-pub async fn choose(host: &Host, config: &Config, wish: &Wish, local_servers: [&str; 2]) -> Result<Choice> {
+pub async fn choose(
+    host: &Host,
+    config: &Config,
+    wish: &ModelChoice,
+    local_servers: [&str; 2],
+) -> Result<ChosenModel> {
     let (mut notices, mut found_at) = (Vec::new(), None);
     let name = match wish.provider.as_ref().or(config.provider.as_ref()) {
         Some(name) => name.trim().to_owned(),
@@ -88,7 +93,7 @@ pub async fn choose(host: &Host, config: &Config, wish: &Wish, local_servers: [&
     };
 
     let unset = ProviderSettings::default();
-    let (kind, name, settings, base, key) = match (Kind::named(&name), config.providers.get(&name)) {
+    let (kind, name, settings, base, key) = match (ProviderKind::named(&name), config.providers.get(&name)) {
         (Some(_), Some(_)) => bail!("providers.{name} has the name of a built-in provider; give it another"),
         (Some(kind), None) => {
             let settings = config.section(kind).unwrap_or(&unset);
@@ -107,7 +112,7 @@ pub async fn choose(host: &Host, config: &Config, wish: &Wish, local_servers: [&
             )
         }
         (None, None) => {
-            let names = Kind::ALL
+            let names = ProviderKind::ALL
                 .into_iter()
                 .map(|kind| kind.name().to_owned())
                 .chain(config.providers.keys().cloned());
@@ -125,7 +130,7 @@ pub async fn choose(host: &Host, config: &Config, wish: &Wish, local_servers: [&
         wish.model.as_deref().or(settings.model.as_deref()).map(str::trim).filter(|it| !it.is_empty());
     let model = match model.or(kind.default_model()) {
         Some(model) => model.to_owned(),
-        None if kind == Kind::Ollama => local::only_model(&base).await?,
+        None if kind == ProviderKind::Ollama => local::only_model(&base).await?,
         None => bail!("providers.{name} names no model; set its `model`, or pass --model"),
     };
     let tuning = Tuning {
@@ -134,12 +139,12 @@ pub async fn choose(host: &Host, config: &Config, wish: &Wish, local_servers: [&
         max_tokens: settings.max_tokens.map(|count| count.get().into()),
     };
     let window = settings.context_window.map(|count| count.get().into());
-    Ok(Choice { endpoint: Endpoint { kind, name, model, base, key }, tuning, window, notices })
+    Ok(ChosenModel { endpoint: Endpoint { kind, name, model, base, key }, tuning, window, notices })
 }
 
 fn built_in(
     host: &Host,
-    kind: Kind,
+    kind: ProviderKind,
     settings: &ProviderSettings,
     found_at: Option<&str>,
     notices: &mut Vec<String>,
@@ -165,14 +170,15 @@ fn built_in(
 }
 
 fn from_settings(host: &Host, config: &Config) -> Option<(String, String)> {
-    let configured = Kind::ALL.into_iter().find(|kind| config.section(*kind).is_some()).map(Kind::name);
+    let configured =
+        ProviderKind::ALL.into_iter().find(|kind| config.section(*kind).is_some()).map(ProviderKind::name);
     let configured = configured.or(config.providers.keys().next().map(String::as_str));
-    let has_key = |kind: Kind| {
+    let has_key = |kind: ProviderKind| {
         let variable = kind.key_variable().filter(|name| Secret::from_variable(host, name).is_some())?;
         Some((kind.name().into(), format!("{variable} is set")))
     };
     let configured = configured.map(|name| (name.into(), "the config file has a section for it".into()));
-    configured.or_else(|| Kind::ALL.into_iter().find_map(has_key))
+    configured.or_else(|| ProviderKind::ALL.into_iter().find_map(has_key))
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -180,7 +186,7 @@ fn from_settings(host: &Host, config: &Config) -> Option<(String, String)> {
 pub struct NoProvider;
 
 fn how_to_set_up() -> String {
-    let variables: Vec<_> = Kind::ALL.into_iter().filter_map(Kind::key_variable).collect();
+    let variables: Vec<_> = ProviderKind::ALL.into_iter().filter_map(ProviderKind::key_variable).collect();
     format!(
         "no model provider was found. Do one of these:\n  \
          - run autohand --setup\n  \
@@ -204,7 +210,7 @@ fn own_key(host: &Host, section: &str, settings: &ProviderSettings) -> Result<Op
 /// A key that merely happens to be in the environment goes only to the address that it is for.
 fn key_from_environment(
     host: &Host,
-    kind: Kind,
+    kind: ProviderKind,
     base: &Url,
     its_address: &Url,
     notices: &mut Vec<String>,

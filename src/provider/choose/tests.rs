@@ -17,10 +17,10 @@ fn serve(headers: &'static str) -> String {
     address
 }
 
-async fn pick(variables: &[(&str, &str)], config: Value, local_server: &str) -> anyhow::Result<Choice> {
+async fn pick(variables: &[(&str, &str)], config: Value, local_server: &str) -> anyhow::Result<ChosenModel> {
     let env = variables.iter().map(|(name, value)| (name.into(), value.into())).collect();
     let host = Host { env, home: "/home/me".into(), autohand_home: "/home/me/.autohand".into() };
-    choose(&host, &serde_json::from_value(config)?, &Wish::default(), [local_server, ""]).await
+    choose(&host, &serde_json::from_value(config)?, &ModelChoice::default(), [local_server, ""]).await
 }
 
 /// The address of a request, and the key that it would carry.
@@ -39,10 +39,10 @@ async fn a_key_variable_chooses_its_provider_and_says_so() {
 #[tokio::test]
 async fn a_local_server_is_recognised_and_other_programs_are_not() {
     let kind = async |headers| pick(&[], json!({}), &serve(headers)).await.map(|choice| choice.endpoint.kind);
-    assert_eq!(kind("503 Loading\r\nServer: llama.cpp").await.unwrap(), Kind::LlamaCpp);
+    assert_eq!(kind("503 Loading\r\nServer: llama.cpp").await.unwrap(), ProviderKind::LlamaCpp);
     assert_eq!(
         kind("200 OK\r\nServer: BaseHTTP/0.6\r\nContent-Type: application/json").await.unwrap(),
-        Kind::Mlx
+        ProviderKind::Mlx
     );
     let advice = kind("200 OK\r\nServer: nginx").await.unwrap_err().to_string();
     assert!(advice.contains("OPENROUTER_API_KEY") && advice.contains("--setup"));

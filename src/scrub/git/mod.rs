@@ -7,7 +7,7 @@ pub use syntax::{parse, retain, write};
 use super::secret;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Entry {
+pub struct ConfigEntry {
     /// In lower case.
     pub section: String,
     pub subsection: Option<Vec<u8>>,
@@ -17,7 +17,7 @@ pub struct Entry {
     pub value: Option<Vec<u8>>,
 }
 
-impl Entry {
+impl ConfigEntry {
     /// `section` and `key` must be in lower case.
     pub fn new(section: &str, key: &str, value: impl Into<Vec<u8>>) -> Self {
         Self { section: section.into(), subsection: None, key: key.into(), value: Some(value.into()) }
@@ -50,11 +50,11 @@ const OWN_SECTIONS: &str = "add advice alias am apply attr author bisect blame b
 const LOGIN_SECTIONS: [&str; 3] = ["credential", "imap", "sendemail"];
 
 /// Drops or cleans whatever can hold a token. A config without one comes back unchanged.
-pub fn scrub(entries: &[Entry]) -> Vec<Entry> {
+pub fn scrub(entries: &[ConfigEntry]) -> Vec<ConfigEntry> {
     entries.iter().filter_map(scrub_entry).collect()
 }
 
-fn scrub_entry(entry: &Entry) -> Option<Entry> {
+fn scrub_entry(entry: &ConfigEntry) -> Option<ConfigEntry> {
     let key = entry.key.as_bytes();
     let is_switch = entry.value.as_deref().is_none_or(|value| matches!(value, b"true" | b"false"));
     if LOGIN_SECTIONS.contains(&entry.section.as_str()) || (secret::is_secret_name(key) && !is_switch) {
@@ -68,5 +68,5 @@ fn scrub_entry(entry: &Entry) -> Option<Entry> {
     let suspect = key.ends_with(b"key")
         || secret::is_secret_name(entry.section.as_bytes())
         || value.as_deref().is_some_and(secret::looks_generated);
-    (entry.is_understood() || !suspect).then(|| Entry { subsection, value, ..entry.clone() })
+    (entry.is_understood() || !suspect).then(|| ConfigEntry { subsection, value, ..entry.clone() })
 }

@@ -2,20 +2,20 @@
 
 use std::ops::Range;
 
-use super::Entry;
-use crate::scrub::{Error, MAX_CONFIG_BYTES, body};
+use super::ConfigEntry;
+use crate::scrub::{MAX_CONFIG_BYTES, ScrubError, body};
 
 /// Every entry holds its own copy of the section's name, so a long name over many keys would
 /// multiply the size of the file.
 const MAX_REPEATED_BYTES: usize = 4 * MAX_CONFIG_BYTES;
 
-pub fn parse(input: &[u8]) -> Result<Vec<Entry>, Error> {
+pub fn parse(input: &[u8]) -> Result<Vec<ConfigEntry>, ScrubError> {
     Ok(parse_with_spans(body(input)?)?.into_iter().map(|(entry, _)| entry).collect())
 }
 
 /// The text without the entries that `stays` turns down. Comments and layout are kept, and more can
 /// be appended.
-pub fn retain(input: &[u8], stays: impl Fn(&Entry) -> bool) -> Result<Vec<u8>, Error> {
+pub fn retain(input: &[u8], stays: impl Fn(&ConfigEntry) -> bool) -> Result<Vec<u8>, ScrubError> {
     let text = body(input)?;
     let (mut kept, mut copied) = (input[..input.len() - text.len()].to_vec(), 0);
     for (_, span) in parse_with_spans(text)?.into_iter().filter(|(entry, _)| !stays(entry)) {
@@ -33,13 +33,13 @@ pub fn retain(input: &[u8], stays: impl Fn(&Entry) -> bool) -> Result<Vec<u8>, E
     Ok(kept)
 }
 
-fn parse_with_spans(input: &[u8]) -> Result<Vec<(Entry, Range<usize>)>, Error> {
-    let mut reader = Reader { input, position: 0 };
-    reader.entries().map_err(|problem| Error::at(input, reader.position.saturating_sub(1), problem))
+fn parse_with_spans(input: &[u8]) -> Result<Vec<(ConfigEntry, Range<usize>)>, ScrubError> {
+    let mut reader = ConfigParser { input, position: 0 };
+    reader.entries().map_err(|problem| ScrubError::at(input, reader.position.saturating_sub(1), problem))
 }
 
 /// The inverse of [`parse`]. No value can break out of its line, whatever bytes it holds.
-pub fn write(entries: &[Entry]) -> Vec<u8> {
+pub fn write(entries: &[ConfigEntry]) -> Vec<u8> {
     let mut out = Vec::new();
     let mut open_section = None;
     for entry in entries {
@@ -85,14 +85,14 @@ fn is_name_byte(byte: u8) -> bool {
     byte.is_ascii_alphanumeric() || byte == b'-'
 }
 
-type Step<T> = Result<T, &'static str>;
+type Parsed<T> = Result<T, &'static str>;
 
-struct Reader<'a> {
+struct ConfigParser<'a> {
     input: &'a [u8],
     position: usize,
 }
 
-impl Reader<'_> {
+impl ConfigParser<'_> {
     /// CRLF and the end of the input both read as a newline.
     fn next(&mut self) -> u8 {
         let (byte, length) = match &self.input[self.position..] {
@@ -124,7 +124,7 @@ impl Reader<'_> {
         name
     }
 
-    fn entries(&mut self) -> Step<Vec<(Entry, Range<usize>)>> {
+    fn entries(&mut self) -> Parsed<Vec<(ConfigEntry, Range<usize>)>> {
         let mut entries = Vec::new();
         let mut header: Option<(String, Option<Vec<u8>>)> = None;
         let mut repeated = 0;
@@ -142,7 +142,7 @@ impl Reader<'_> {
                     b'=' => Some(self.value()?),
                     _ => return Err("a key must be followed by `=` or the end of the line"),
                 };
-                entries.push((Entry { section, subsection, key, value }, start..self.position));
+                entries.push((ConfigEntry { section, subsection, key, value }, start..self.position));
                 continue;
             }
             match self.next() {
@@ -156,7 +156,7 @@ impl Reader<'_> {
     }
 
     /// Git joins the parts with dots, so `[a.b "c"]` and `[a "b.c"]` are the same section.
-    fn header(&mut self) -> Step<(String, Option<Vec<u8>>)> {
+    fn header(&mut self) -> Parsed<(String, Option<Vec<u8>>)> {
         let section = self.name(is_name_byte);
         let mut dotted = self.name(|byte| is_name_byte(byte) || byte == b'.').into_bytes();
         match self.next() {
@@ -171,7 +171,7 @@ impl Reader<'_> {
         Ok((section, dotted.strip_prefix(b".").map(<[u8]>::to_vec)))
     }
 
-    fn quoted_subsection(&mut self) -> Step<Vec<u8>> {
+    fn quoted_subsection(&mut self) -> Parsed<Vec<u8>> {
         if self.next_after(is_blank) != b'"' {
             return Err("a subsection must be in double quotes");
         }
@@ -190,7 +190,7 @@ impl Reader<'_> {
         }
     }
 
-    fn value(&mut self) -> Step<Vec<u8>> {
+    fn value(&mut self) -> Parsed<Vec<u8>> {
         let mut value = Vec::new();
         let mut length_without_blanks = 0;
         let mut quoted = false;

@@ -32,7 +32,7 @@ const LINE_IS_CUT: &str = "[... the rest of this line is cut]";
 const MAX_WHOLE_BYTES: u64 = 64 << 10;
 
 #[derive(Debug, Serialize, Deserialize)]
-pub(super) struct Request {
+pub(super) struct FileRequest {
     /// Relative to the worker's current folder.
     pub path: PathBuf,
     pub operation: Operation,
@@ -40,7 +40,7 @@ pub(super) struct Request {
     pub withheld: Vec<PathPattern>,
 }
 
-pub(super) type Answer = Result<String, String>;
+pub(super) type FileAnswer = Result<String, String>;
 
 /// Reads one request from stdin and writes its answer to stdout.
 pub fn serve(_arguments: &[OsString]) -> u8 {
@@ -53,12 +53,12 @@ pub fn serve(_arguments: &[OsString]) -> u8 {
     u8::from(!exchange().unwrap_or(false))
 }
 
-fn answer(request: Request) -> Answer {
+fn answer(request: FileRequest) -> FileAnswer {
     let path = request.path.clone();
     perform(request).map_err(|error| format!("{}: {error:#}", path.display()))
 }
 
-fn perform(Request { path, operation, withheld }: Request) -> anyhow::Result<String> {
+fn perform(FileRequest { path, operation, withheld }: FileRequest) -> anyhow::Result<String> {
     let as_text =
         |path: PathBuf| path.into_os_string().into_string().ok().context("its real name is not UTF-8");
     match operation {

@@ -12,14 +12,14 @@ use super::save::save;
 struct Hunk<'a> {
     /// The first number of the header, if it has one.
     line: Option<usize>,
-    changes: Vec<Change<'a>>,
+    changes: Vec<LineChange<'a>>,
     /// Set by `\ No newline at end of file`, for the side that it follows.
     old_ends_bare: bool,
     new_ends_bare: bool,
 }
 
 #[derive(Clone, Copy)]
-enum Change<'a> {
+enum LineChange<'a> {
     Keep(&'a str),
     Remove(&'a str),
     Add(&'a str),
@@ -65,19 +65,19 @@ fn parse(patch: &str) -> anyhow::Result<Vec<Hunk<'_>>> {
         ensure!(!is_next_file, "the patch covers several files; send one for each");
         match line.split_at_checked(1) {
             // The space before an empty line of context is often lost.
-            None if line.is_empty() => hunk.changes.push(Change::Keep("")),
-            Some((" ", text)) => hunk.changes.push(Change::Keep(text)),
-            Some(("-", text)) => hunk.changes.push(Change::Remove(text)),
-            Some(("+", text)) => hunk.changes.push(Change::Add(text)),
+            None if line.is_empty() => hunk.changes.push(LineChange::Keep("")),
+            Some((" ", text)) => hunk.changes.push(LineChange::Keep(text)),
+            Some(("-", text)) => hunk.changes.push(LineChange::Remove(text)),
+            Some(("+", text)) => hunk.changes.push(LineChange::Add(text)),
             Some(("\\", _)) => {
-                hunk.old_ends_bare |= !matches!(hunk.changes.last(), Some(Change::Add(_)));
-                hunk.new_ends_bare |= !matches!(hunk.changes.last(), Some(Change::Remove(_)));
+                hunk.old_ends_bare |= !matches!(hunk.changes.last(), Some(LineChange::Add(_)));
+                hunk.new_ends_bare |= !matches!(hunk.changes.last(), Some(LineChange::Remove(_)));
             }
             _ => bail!("line {} of the patch starts with none of ` `, `-`, `+` and `@@`", index + 1),
         }
     }
     let changes_something =
-        hunks.iter().flat_map(|hunk| &hunk.changes).any(|it| !matches!(it, Change::Keep(_)));
+        hunks.iter().flat_map(|hunk| &hunk.changes).any(|it| !matches!(it, LineChange::Keep(_)));
     ensure!(changes_something, "the patch has no hunk that starts with `@@` and changes a line");
     Ok(hunks)
 }
@@ -96,11 +96,11 @@ fn patched(body: &[u8], hunks: &[Hunk<'_>]) -> anyhow::Result<Vec<u8>> {
         let ending = old.get(start).map_or(usual_ending, |(_, ending)| ending);
         for change in &hunk.changes {
             match change {
-                Change::Keep(_) => new.push(old[next]),
-                Change::Remove(_) => {}
-                Change::Add(text) => new.push((text.as_bytes(), ending)),
+                LineChange::Keep(_) => new.push(old[next]),
+                LineChange::Remove(_) => {}
+                LineChange::Add(text) => new.push((text.as_bytes(), ending)),
             }
-            next += usize::from(!matches!(change, Change::Add(_)));
+            next += usize::from(!matches!(change, LineChange::Add(_)));
         }
         if next == old.len() && (hunk.old_ends_bare || hunk.new_ends_bare) {
             ends_bare = hunk.new_ends_bare;
@@ -121,8 +121,8 @@ fn patched(body: &[u8], hunks: &[Hunk<'_>]) -> anyhow::Result<Vec<u8>> {
 impl Hunk<'_> {
     fn old_lines(&self) -> Vec<&[u8]> {
         let old = self.changes.iter().filter_map(|change| match change {
-            Change::Keep(text) | Change::Remove(text) => Some(text.as_bytes()),
-            Change::Add(_) => None,
+            LineChange::Keep(text) | LineChange::Remove(text) => Some(text.as_bytes()),
+            LineChange::Add(_) => None,
         });
         old.collect()
     }

@@ -10,7 +10,7 @@ use grep_regex::{RegexMatcher, RegexMatcherBuilder};
 use grep_searcher::{BinaryDetection, Searcher, SearcherBuilder, sinks};
 use ignore::{DirEntry, WalkState};
 
-use super::walk::{Report, Walk};
+use super::walk::{Walk, WalkOutput};
 use super::{file, shown_line};
 
 const MAX_MATCHES: usize = 200;
@@ -39,7 +39,7 @@ pub fn search(walk: &Walk, query: &str) -> Result<String> {
         })
     });
 
-    let (findings, mut report) = (search.findings(), Report::new(MAX_MATCHES));
+    let (findings, mut report) = (search.findings(), WalkOutput::new(MAX_MATCHES));
     findings.lines.values().for_each(|line| report.add(line));
     report.skipped = findings.skipped;
     Ok(report.finish("no matches"))

@@ -53,7 +53,7 @@ impl Walk {
 
     pub fn list(&self, depth: Option<NonZeroUsize>) -> anyhow::Result<String> {
         let depth = depth.map(NonZeroUsize::get).or(self.glob.is_none().then_some(DEFAULT_DEPTH));
-        let mut report = Report::new(MAX_ENTRIES);
+        let mut report = WalkOutput::new(MAX_ENTRIES);
         self.visit(depth, &mut report, |entry, shown, report| {
             match entry.file_type() {
                 Some(kind) if kind.is_dir() && entry.depth() == 0 => {}
@@ -71,7 +71,7 @@ impl Walk {
     /// Where not all fit, the deepest are left out.
     pub fn paths(&self) -> String {
         let mut found = Vec::new();
-        self.visit(None, &mut Report::new(0), |entry, shown, report| {
+        self.visit(None, &mut WalkOutput::new(0), |entry, shown, report| {
             if entry.depth() > 0 && !shown.contains(char::is_control) {
                 let end = if entry.file_type().is_some_and(|kind| kind.is_dir()) { "/\n" } else { "\n" };
                 found.push((entry.depth(), format!("{shown}{end}")));
@@ -115,8 +115,8 @@ impl Walk {
     fn visit(
         &self,
         depth: Option<usize>,
-        report: &mut Report,
-        mut visitor: impl FnMut(&DirEntry, &str, &mut Report) -> anyhow::Result<()>,
+        report: &mut WalkOutput,
+        mut visitor: impl FnMut(&DirEntry, &str, &mut WalkOutput) -> anyhow::Result<()>,
     ) {
         for entry in self.walker().max_depth(depth).sort_by_file_name(Ord::cmp).build() {
             let Ok(entry) = entry else {
@@ -136,14 +136,14 @@ impl Walk {
     }
 }
 
-pub struct Report {
+pub struct WalkOutput {
     text: String,
     room: usize,
     overflowed: bool,
     pub skipped: usize,
 }
 
-impl Report {
+impl WalkOutput {
     pub fn new(room: usize) -> Self {
         Self { text: String::new(), room, overflowed: false, skipped: 0 }
     }

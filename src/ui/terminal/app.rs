@@ -8,17 +8,17 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use autohand_sandbox::Network;
 
-use super::call::Call;
-use super::completion::{Completion, Index};
+use super::call::CallView;
+use super::completion::{Completion, Completions};
 use super::denials::Denials;
 use super::dialog::Dialog;
 use super::editor::Editor;
-use super::look::{BOLD, Look};
+use super::look::{Appearance, BOLD};
 use super::modes::Modes;
-use super::status::Status;
+use super::status::SessionStatus;
 use super::text::{Para, span, start_of};
 use super::transcript::Transcript;
-use super::worker::{Ending, Job, Order, Worker};
+use super::worker::{JobEnding, Worker, WorkerJob, WorkerMessage};
 use crate::config::UiSettings;
 use crate::host::Host;
 use crate::provider::Message;
@@ -36,7 +36,7 @@ const MAX_ECHOED_LETTERS: usize = 4000;
 pub struct Work {
     /// As the user typed it. `None` for what a key or an answer set off.
     pub typed: Option<String>,
-    job: Job,
+    job: WorkerJob,
 }
 
 pub struct App {
@@ -44,12 +44,12 @@ pub struct App {
     pub config_file: Option<PathBuf>,
     pub ui: UiSettings,
     pub queues_requests: bool,
-    pub look: Look,
-    pub status: Status,
+    pub look: Appearance,
+    pub status: SessionStatus,
     pub transcript: Transcript,
-    pub call: Option<Call>,
+    pub call: Option<CallView>,
     pub editor: Editor,
-    pub index: Index,
+    pub index: Completions,
     pub completion: Option<Completion>,
     pub dialogs: VecDeque<Dialog>,
     pub queue: VecDeque<Work>,
@@ -68,15 +68,15 @@ pub struct App {
     has_answered: bool,
     /// How often the index was asked for since it last came. Only the first was passed on.
     index_wishes: usize,
-    orders: Sender<Order>,
+    orders: Sender<WorkerMessage>,
     stop: Stop,
 }
 
 impl App {
-    pub fn new(session: &Session, orders: Sender<Order>, stop: Stop) -> Self {
+    pub fn new(session: &Session, orders: Sender<WorkerMessage>, stop: Stop) -> Self {
         let settings = session.settings();
-        let (look, notices) = Look::new(&settings.config.ui, &settings.options.host);
-        let status = Status::of(session);
+        let (look, notices) = Appearance::new(&settings.config.ui, &settings.options.host);
+        let status = SessionStatus::of(session);
         let mut app = Self {
             host: settings.options.host.clone(),
             config_file: settings.options.sandbox.config.clone(),
@@ -86,7 +86,7 @@ impl App {
             transcript: Transcript::default(),
             call: None,
             editor: Editor::with_history(session.requests().to_vec()),
-            index: Index::default(),
+            index: Completions::default(),
             completion: None,
             dialogs: VecDeque::new(),
             queue: VecDeque::new(),
@@ -114,7 +114,7 @@ impl App {
 
     /// Each question that is still open gets a no.
     pub fn leave(self) {
-        let _ = self.orders.send(Order::Close(self.hosts_to_save.unwrap_or_default()));
+        let _ = self.orders.send(WorkerMessage::Close(self.hosts_to_save.unwrap_or_default()));
     }
 
     fn greet(&mut self) {
@@ -148,8 +148,10 @@ impl App {
                     self.transcript.stream(&reply.text, &self.look);
                     self.transcript.end_reply(&self.look);
                     for call in &reply.calls {
-                        let call =
-                            Call::new(&call.name, serde_json::from_str(&call.arguments).unwrap_or_default());
+                        let call = CallView::new(
+                            &call.name,
+                            serde_json::from_str(&call.arguments).unwrap_or_default(),
+                        );
                         self.transcript.add(call.heading(span("• ", self.look.faint)));
                     }
                 }
@@ -212,14 +214,14 @@ impl App {
         typed.iter().for_each(|typed| self.echo(typed));
         self.stop.reset();
         self.busy_since = Some(Instant::now());
-        let _ = self.orders.send(Order::Work(job));
+        let _ = self.orders.send(WorkerMessage::Work(job));
     }
 
     pub fn hear_answer(&mut self) {
         self.has_answered = true;
     }
 
-    pub fn end_work(&mut self, ending: Ending, status: Status) {
+    pub fn end_work(&mut self, ending: JobEnding, status: SessionStatus) {
         let (has_answered, took) =
             (std::mem::take(&mut self.has_answered), self.busy_since.take().map(|it| it.elapsed()));
         self.stop.reset();
@@ -227,9 +229,9 @@ impl App {
         self.dialogs.retain(|dialog| !dialog.holds_up_work);
         (self.status, self.call) = (status, None);
         match ending {
-            Ending::Done => self.offer_grants(),
-            Ending::Interrupted => self.warn(self.look.say("Interrupted.", "已中断。")),
-            Ending::Failed(error) => {
+            JobEnding::Done => self.offer_grants(),
+            JobEnding::Interrupted => self.warn(self.look.say("Interrupted.", "已中断。")),
+            JobEnding::Failed(error) => {
                 self.fail(&error);
                 // What was queued may count on what has failed, such as a change of mode.
                 self.unqueue();
@@ -289,11 +291,11 @@ impl App {
                 self.stop.reset();
             }
             let folder = self.editor.before_cursor().rsplit_once('@').map(|(_, folder)| folder.to_owned());
-            let _ = self.orders.send(Order::Index(folder.unwrap_or_default()));
+            let _ = self.orders.send(WorkerMessage::Index(folder.unwrap_or_default()));
         }
     }
 
-    pub fn set_index(&mut self, index: Index) {
+    pub fn set_index(&mut self, index: Completions) {
         self.index = index;
         if std::mem::take(&mut self.index_wishes) > 1 {
             self.refresh_index();

@@ -6,7 +6,7 @@ use ratatui_core::text::Span;
 use serde_json::Value;
 
 use super::highlight;
-use super::look::{BOLD, Look, PLAIN};
+use super::look::{Appearance, BOLD, PLAIN};
 use super::text::{GUTTER, Para, exact, exact_name, span, start_of};
 use super::transcript::Transcript;
 use crate::tools::{Status, Tool};
@@ -18,7 +18,7 @@ const DIFF_LINES: usize = 24;
 const LINE_LETTERS: usize = 240;
 
 #[derive(Clone)]
-pub struct Call {
+pub struct CallView {
     pub name: String,
     pub arguments: Value,
     /// What `write_file` replaces, or why that cannot be shown.
@@ -31,7 +31,7 @@ pub struct Call {
     pub is_users: bool,
 }
 
-impl Call {
+impl CallView {
     pub fn new(name: &str, arguments: Value) -> Self {
         Self {
             name: name.into(),
@@ -98,7 +98,7 @@ impl Call {
     }
 
     /// All of what it would do, with nothing cut or invisible.
-    pub fn in_full(&self, look: &Look) -> Vec<Para> {
+    pub fn in_full(&self, look: &Appearance) -> Vec<Para> {
         if let Some(diff) = self.diff() {
             let mut paras = diff_paras(&diff, look);
             if let Err(reason) = &self.old {
@@ -131,7 +131,7 @@ impl Call {
         status: Status,
         output: &str,
         read_limit: usize,
-        look: &Look,
+        look: &Appearance,
         transcript: &mut Transcript,
     ) {
         let is_ok = status == Status::Ok;
@@ -191,7 +191,7 @@ impl Call {
     }
 }
 
-pub fn diff_paras(diff: &str, look: &Look) -> Vec<Para> {
+pub fn diff_paras(diff: &str, look: &Appearance) -> Vec<Para> {
     let para = |line: &str| Para::new(span(GUTTER, look.faint), highlight::diff_line(&exact(line), look));
     diff.split_terminator('\n').map(para).collect()
 }

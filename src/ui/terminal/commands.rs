@@ -5,43 +5,48 @@ use std::time::Instant;
 use anyhow::{Context, Result};
 use clap::ValueEnum;
 
-use self::Run::{AtOnce, Queued};
+use self::Handler::{AtOnce, Queued};
 use super::app::App;
 use super::dialog::Dialog;
 use super::look::{Locale, THEMES};
 use super::text::exact_name;
 use super::worker::Worker;
-use crate::config::{Change, Editor, UserFile};
-use crate::provider::{Kind, Thinking, Wish};
+use crate::config::{ConfigEdit, ConfigEditor, UserFile};
+use crate::provider::{ModelChoice, ProviderKind, Thinking};
 use crate::session::Widening;
 
-pub struct Command {
+pub struct SlashCommand {
     pub name: &'static str,
     pub english: &'static str,
     pub chinese: &'static str,
-    run: Run,
+    run: Handler,
     /// If not, what follows its name is refused, since it would be lost.
     takes_argument: bool,
 }
 
 /// Each gets what follows the command's name.
-enum Run {
+enum Handler {
     /// Also while the agent works.
     AtOnce(fn(&mut App, &str)),
     Queued(fn(&mut Worker, &str) -> Result<()>),
 }
 
-const fn command(name: &'static str, english: &'static str, chinese: &'static str, run: Run) -> Command {
-    Command { name, english, chinese, run, takes_argument: false }
+const fn command(
+    name: &'static str,
+    english: &'static str,
+    chinese: &'static str,
+    run: Handler,
+) -> SlashCommand {
+    SlashCommand { name, english, chinese, run, takes_argument: false }
 }
 
-impl Command {
+impl SlashCommand {
     const fn with_argument(self) -> Self {
         Self { takes_argument: true, ..self }
     }
 }
 
-pub const COMMANDS: &[Command] = &[
+pub const COMMANDS: &[SlashCommand] = &[
     command("help", "list the commands", "列出所有命令", AtOnce(|app, _| app.show_help())),
     command("new", "start a new conversation", "开始新会话", Queued(Worker::start_over)),
     command("clear", "the same as /new", "同 /new", Queued(Worker::start_over)),
@@ -84,7 +89,7 @@ impl App {
         let built_in = COMMANDS
             .iter()
             .find(|it| Some(it.name) == name.as_deref() || it.name == "exit" && typed == "exit");
-        let is_at_once = matches!(built_in, Some(Command { run: AtOnce(_), .. }));
+        let is_at_once = matches!(built_in, Some(SlashCommand { run: AtOnce(_), .. }));
         if typed.is_empty() || self.busy_since.is_some() && !self.queues_requests && !is_at_once {
             return;
         }
@@ -146,8 +151,9 @@ impl App {
 
     fn save(&mut self, key: &str, value: &str) {
         let save = || -> Result<()> {
-            let mut editor = Editor::open(&UserFile::location(&self.host, self.config_file.as_deref())?)?;
-            editor.apply(&[Change::set(&["ui", key], value)])?;
+            let mut editor =
+                ConfigEditor::open(&UserFile::location(&self.host, self.config_file.as_deref())?)?;
+            editor.apply(&[ConfigEdit::set(&["ui", key], value)])?;
             editor.save().map(drop)
         };
         match save() {
@@ -231,7 +237,7 @@ impl Worker {
         Ok(())
     }
 
-    fn switch(&mut self, wish: Wish) -> Result<()> {
+    fn switch(&mut self, wish: ModelChoice) -> Result<()> {
         self.session.set_model(wish, &mut self.relay)?;
         let endpoint = self.session.endpoint();
         let now = format!("{} · {endpoint}", endpoint.model);
@@ -241,7 +247,7 @@ impl Worker {
 
     fn model(&mut self, name: &str) -> Result<()> {
         if !name.is_empty() {
-            return self.switch(Wish { model: Some(name.into()), ..Wish::default() });
+            return self.switch(ModelChoice { model: Some(name.into()), ..ModelChoice::default() });
         }
         self.relay.tell(|app| {
             let (look, status) = (app.look, &app.status);
@@ -257,7 +263,7 @@ impl Worker {
                 let name = level.to_possible_value().map(|it| it.get_name().to_owned()).unwrap_or_default();
                 menu.offer(key, format!("{} {name}", look.say("Thinking:", "思考档位：")), move |app| {
                     app.do_next(move |worker| {
-                        worker.switch(Wish { thinking: Some(level), ..Wish::default() })
+                        worker.switch(ModelChoice { thinking: Some(level), ..ModelChoice::default() })
                     });
                 });
             }
@@ -268,10 +274,10 @@ impl Worker {
 
     fn provider(&mut self, name: &str) -> Result<()> {
         if !name.is_empty() {
-            return self.switch(Wish { provider: Some(name.into()), ..Wish::default() });
+            return self.switch(ModelChoice { provider: Some(name.into()), ..ModelChoice::default() });
         }
         let profiles = self.session.settings().config.providers.keys().cloned();
-        let names: Vec<String> = profiles.chain(Kind::ALL.map(|kind| kind.name().into())).collect();
+        let names: Vec<String> = profiles.chain(ProviderKind::ALL.map(|kind| kind.name().into())).collect();
         self.relay.tell(|app| {
             let mut menu = Dialog::menu(app.look.say("Provider", "服务商"));
             for name in names {

@@ -4,14 +4,14 @@ use nucleo_matcher::pattern::{AtomKind, CaseMatching, Normalization, Pattern};
 use nucleo_matcher::{Config, Matcher, Utf32Str};
 
 use super::commands::COMMANDS;
-use super::look::Look;
+use super::look::Appearance;
 
 const MAX_OFFERS: usize = 50;
 const MAX_QUERY_BYTES: usize = 200;
 
 /// What can be named, as it was last seen. Skills and commands come with their descriptions.
 #[derive(Default)]
-pub struct Index {
+pub struct Completions {
     pub paths: Vec<String>,
     pub skills: Vec<(String, String)>,
     pub commands: Vec<(String, String)>,
@@ -27,7 +27,7 @@ pub struct Completion {
 
 impl Completion {
     /// For the word that ends at the cursor.
-    pub fn of(before_cursor: &str, index: &Index, look: &Look) -> Option<Self> {
+    pub fn of(before_cursor: &str, index: &Completions, look: &Appearance) -> Option<Self> {
         let word =
             before_cursor.rsplit(char::is_whitespace).next().filter(|it| it.len() < MAX_QUERY_BYTES)?;
         let (start, sigil) = (before_cursor.len() - word.len(), word.chars().next()?);

@@ -5,9 +5,9 @@ use std::collections::VecDeque;
 use anyhow::Result;
 
 use super::app::App;
-use super::call::Call;
+use super::call::CallView;
 use super::dialog::Dialog;
-use super::look::Look;
+use super::look::Appearance;
 use super::text::{Para, exact_name};
 use super::worker::{RETRY_WIDENED, Worker};
 use crate::broker::explain::Ruling;
@@ -21,7 +21,7 @@ const MAX_OFFERED: usize = 3;
 enum Denied {
     BySandbox(Ruling),
     /// With the reason.
-    Call(Call, String),
+    Call(CallView, String),
 }
 
 #[derive(Default)]
@@ -48,7 +48,7 @@ impl Denials {
         self.offered.push(Widening::Domain(host.into()));
     }
 
-    pub fn add_call(&mut self, call: Call, reason: &str) {
+    pub fn add_call(&mut self, call: CallView, reason: &str) {
         self.add(Denied::Call(call, reason.into()));
     }
 
@@ -198,7 +198,7 @@ fn writes(widening: &Widening) -> bool {
     matches!(widening, Widening::WriteFolder(_) | Widening::WriteFile(_))
 }
 
-fn described(widening: &Widening, look: &Look) -> String {
+fn described(widening: &Widening, look: &Appearance) -> String {
     let (verb, target) = match widening {
         Widening::Read(path) => (look.say("read", "读取"), path.display().to_string()),
         Widening::WriteFolder(path) => (look.say("write all in", "写入整个目录"), path.display().to_string()),

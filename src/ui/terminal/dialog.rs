@@ -6,7 +6,7 @@ use crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 
 use super::app::App;
 use super::editor::Editor;
-use super::look::{BOLD, Look, PLAIN};
+use super::look::{Appearance, BOLD, PLAIN};
 use super::screen::Live;
 use super::text::{Para, span};
 use super::transcript::Transcript;
@@ -16,16 +16,16 @@ const READING_TIME: Duration = Duration::from_millis(300);
 
 type TakesWords = dyn FnOnce(&mut App, String);
 
-enum Effect {
+enum OnChoice {
     Now(Box<dyn FnOnce(&mut App)>),
     /// After the user has typed something.
     WithWords(Box<TakesWords>),
 }
 
-struct Choice {
+struct MenuItem {
     key: Option<char>,
     label: String,
-    effect: Effect,
+    effect: OnChoice,
 }
 
 /// Dropping it answers no.
@@ -39,7 +39,7 @@ pub struct Dialog {
     pub is_invited: bool,
     /// The work at hand waits for it, so it ends with that work.
     pub holds_up_work: bool,
-    choices: Vec<Choice>,
+    choices: Vec<MenuItem>,
     selected: usize,
     /// A choice's key. It may as well be the start of a sentence, so it takes Enter to choose.
     letter: Option<char>,
@@ -50,7 +50,7 @@ pub struct Dialog {
 }
 
 impl Dialog {
-    pub fn question(title: impl Into<String>, look: &Look) -> Self {
+    pub fn question(title: impl Into<String>, look: &Appearance) -> Self {
         Self { heading: vec![Para::styled("? ", title, look.warning.bold())], ..Self::default() }
     }
 
@@ -64,10 +64,10 @@ impl Dialog {
         label: impl Into<String>,
         effect: impl FnOnce(&mut App) + 'static,
     ) {
-        self.choices.push(Choice {
+        self.choices.push(MenuItem {
             key: key.into(),
             label: label.into(),
-            effect: Effect::Now(Box::new(effect)),
+            effect: OnChoice::Now(Box::new(effect)),
         });
     }
 
@@ -77,10 +77,10 @@ impl Dialog {
         label: &str,
         effect: impl FnOnce(&mut App, String) + 'static,
     ) {
-        self.choices.push(Choice {
+        self.choices.push(MenuItem {
             key: Some(key),
             label: label.into(),
-            effect: Effect::WithWords(Box::new(effect)),
+            effect: OnChoice::WithWords(Box::new(effect)),
         });
     }
 
@@ -160,7 +160,7 @@ impl Dialog {
             KeyCode::Down | KeyCode::Tab => self.selected = (marked + 1) % count,
             _ if !is_enter(key) => {}
             _ => match self.choices.get(marked) {
-                Some(Choice { effect: Effect::WithWords(_), .. }) => self.words = Some(Editor::default()),
+                Some(MenuItem { effect: OnChoice::WithWords(_), .. }) => self.words = Some(Editor::default()),
                 _ => return true,
             },
         }
@@ -169,13 +169,13 @@ impl Dialog {
 
     pub fn conclude(self, app: &mut App) {
         match self.choices.into_iter().nth(self.selected).map(|choice| choice.effect) {
-            Some(Effect::Now(effect)) => effect(app),
-            Some(Effect::WithWords(effect)) => effect(app, self.words.unwrap_or_default().take()),
+            Some(OnChoice::Now(effect)) => effect(app),
+            Some(OnChoice::WithWords(effect)) => effect(app, self.words.unwrap_or_default().take()),
             None => {}
         }
     }
 
-    pub fn view(&self, look: &Look, width: usize, height: usize) -> Live {
+    pub fn view(&self, look: &Appearance, width: usize, height: usize) -> Live {
         let mut rows: Vec<_> = self.heading.iter().flat_map(|para| para.wrap(width)).collect();
         let above = self.evidence.iter().take(height).map(|para| para.wrap(width).len()).sum::<usize>();
         if above + rows.len() + self.choices.len() >= height && !self.evidence.is_empty() {
@@ -185,7 +185,7 @@ impl Dialog {
             );
             rows.extend(Para::styled("  ", warning, look.warning).wrap(width));
         }
-        let row = |(index, choice): (usize, &Choice)| {
+        let row = |(index, choice): (usize, &MenuItem)| {
             let is_marked = index == self.marked();
             let (mark, style) = if is_marked { ("❯ ", look.accent) } else { ("  ", PLAIN) };
             let key = choice.key.map(|key| format!("{key}  ")).unwrap_or_default();

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use similar::TextDiff;
 
-use super::look::{BOLD, Look, PLAIN};
+use super::look::{Appearance, BOLD, PLAIN};
 use super::text::{Spans, span};
 
 /// Of the common languages together: a word from the wrong one costs only a colour.
@@ -14,7 +14,7 @@ const KEYWORDS: &str = "as async await break case catch class const continue def
     switch then this throw trait true True try type use var void where while with yield";
 const DIFF_PATIENCE: Duration = Duration::from_millis(200);
 
-pub fn code(line: &str, language: &str, look: &Look) -> Spans {
+pub fn code(line: &str, language: &str, look: &Appearance) -> Spans {
     let comment = match language {
         "" | "text" | "txt" | "console" | "markdown" | "md" => return vec![span(line, PLAIN)],
         "diff" | "patch" => return diff_line(line, look),
@@ -59,7 +59,7 @@ fn quoted_length(text: &str, quote: char) -> usize {
     text.char_indices().skip(1).find(closes).map_or(text.len(), |(at, _)| at + 1)
 }
 
-pub fn diff_line(line: &str, look: &Look) -> Spans {
+pub fn diff_line(line: &str, look: &Appearance) -> Spans {
     let style = match line.as_bytes() {
         _ if line.starts_with("diff ") => BOLD,
         [b'+', ..] => look.good,

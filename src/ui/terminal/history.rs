@@ -9,13 +9,13 @@ use super::dialog::Dialog;
 use super::text::{Para, exact_name};
 use super::worker::{RETRY_CALL, RETRY_WIDENED, Worker};
 use crate::agent::Observer;
-use crate::checkpoint::{Action, Listed, Status, Style, Target, Waiting};
+use crate::checkpoint::{CheckpointStatus, ListedCheckpoint, RecordKind, Style, Target, Waiting};
 
 const MAX_DIFF_BYTES: u64 = 512 << 10;
 const MAX_OFFERED: usize = 30;
 
 impl Worker {
-    fn checkpoints(&mut self) -> Result<Vec<Listed>> {
+    fn checkpoints(&mut self) -> Result<Vec<ListedCheckpoint>> {
         let waiting = Waiting { stop: None, output: &mut self.relay };
         self.session.with_history(|history| {
             if history.last_used().is_some() { history.list(&waiting) } else { Ok(Vec::new()) }
@@ -58,8 +58,10 @@ impl Worker {
     }
 
     pub fn offer_rewind(&mut self) -> Result<()> {
-        let task = |listed: Listed| match listed.action {
-            Action::Task(title) if listed.status != Status::Undone => Some((listed.number, title)),
+        let task = |listed: ListedCheckpoint| match listed.action {
+            RecordKind::Task(title) if listed.status != CheckpointStatus::Undone => {
+                Some((listed.number, title))
+            }
             _ => None,
         };
         let tasks: Vec<_> =

@@ -35,7 +35,7 @@ impl Locale {
 
 /// Colour only ever repeats what a sign or a word says.
 #[derive(Clone, Copy, Default)]
-pub struct Look {
+pub struct Appearance {
     pub theme: &'static str,
     pub locale: Locale,
     pub accent: Style,
@@ -47,7 +47,7 @@ pub struct Look {
     pub literal: Style,
 }
 
-impl Look {
+impl Appearance {
     /// With a notice for each setting that names nothing.
     pub fn new(settings: &UiSettings, host: &Host) -> (Self, Vec<String>) {
         let mut notices = Vec::new();

@@ -5,7 +5,7 @@ use ratatui_core::style::Style;
 use ratatui_core::text::Span;
 
 use super::highlight;
-use super::look::{Look, PLAIN};
+use super::look::{Appearance, PLAIN};
 use super::text::{Para, Spans, span};
 
 /// What is unfinished is rendered again for each frame, so it must stay small.
@@ -28,7 +28,7 @@ struct Fence {
 }
 
 impl Markdown {
-    pub fn push(&mut self, text: &str, look: &Look) -> Vec<Para> {
+    pub fn push(&mut self, text: &str, look: &Appearance) -> Vec<Para> {
         let mut finished = Vec::new();
         for letter in text.chars() {
             self.line.extend((letter != '\n').then_some(letter));
@@ -39,7 +39,7 @@ impl Markdown {
         finished
     }
 
-    pub fn finish(mut self, look: &Look) -> Vec<Para> {
+    pub fn finish(mut self, look: &Appearance) -> Vec<Para> {
         let mut finished = Vec::new();
         if !self.line.is_empty() {
             self.end_line(look, &mut finished);
@@ -48,7 +48,7 @@ impl Markdown {
         finished
     }
 
-    fn end_line(&mut self, look: &Look, finished: &mut Vec<Para>) {
+    fn end_line(&mut self, look: &Appearance, finished: &mut Vec<Para>) {
         let line = std::mem::take(&mut self.line);
         let (line, bare) = (line.strip_suffix('\r').unwrap_or(&line), line.trim());
         let indent = line.len() - line.trim_start_matches(' ').len();
@@ -75,7 +75,7 @@ impl Markdown {
     }
 }
 
-fn render(block: &str, look: &Look) -> Vec<Para> {
+fn render(block: &str, look: &Appearance) -> Vec<Para> {
     let mut page = Page::default();
     let options = Options::ENABLE_TABLES | Options::ENABLE_STRIKETHROUGH | Options::ENABLE_TASKLISTS;
     for event in Parser::new_ext(block, options) {
@@ -133,7 +133,7 @@ impl Page {
         }
     }
 
-    fn open(&mut self, tag: Tag<'_>, look: &Look) {
+    fn open(&mut self, tag: Tag<'_>, look: &Appearance) {
         let style = self.style();
         self.styles.push(match tag {
             Tag::Heading { .. } => look.accent.bold(),
@@ -163,7 +163,7 @@ impl Page {
         }
     }
 
-    fn close(&mut self, tag: TagEnd, look: &Look) {
+    fn close(&mut self, tag: TagEnd, look: &Appearance) {
         self.styles.pop();
         match tag {
             TagEnd::Strong | TagEnd::Emphasis | TagEnd::Strikethrough => {}
@@ -187,7 +187,7 @@ impl Page {
         }
     }
 
-    fn end_table(&mut self, look: &Look) {
+    fn end_table(&mut self, look: &Appearance) {
         let table = std::mem::take(&mut self.table);
         let width = |cell: &Spans| cell.iter().map(Span::width).sum::<usize>();
         let widest =
@@ -211,7 +211,7 @@ mod tests {
 
     #[test]
     fn nesting_without_end_keeps_all_the_text_and_few_signs() {
-        let paras = render(&format!("{} {}", ">".repeat(4000), "a\n".repeat(2000)), &Look::default());
+        let paras = render(&format!("{} {}", ">".repeat(4000), "a\n".repeat(2000)), &Appearance::default());
         assert!(paras.len() == 2000 && paras.iter().all(|para| para.lead.len() == MAX_SHOWN_NESTING));
     }
 
@@ -220,7 +220,7 @@ mod tests {
         let text = "# Plan\n\n1. **one** `a`\n   - [b](http://c)\n2. two\n````rust\n```\nlet é = 1;\n````\n|a|bb|\n|-|-|\n|ccc|d|\n\n> end &#27;";
         let shown = |size: usize| {
             let (mut markdown, look, letters) =
-                (Markdown::default(), Look::default(), Vec::from_iter(text.chars()));
+                (Markdown::default(), Appearance::default(), Vec::from_iter(text.chars()));
             let mut paras: Vec<_> =
                 letters.chunks(size).flat_map(|it| markdown.push(&String::from_iter(it), &look)).collect();
             paras.extend(markdown.finish(&look));

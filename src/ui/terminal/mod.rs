@@ -26,12 +26,11 @@ mod transcript;
 mod view;
 mod worker;
 
-use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::mpsc::{self, Receiver};
-use std::thread;
 use std::time::{Duration, Instant};
+use std::{io, thread};
 
 use anyhow::{Context, Result, anyhow};
 use crossterm::event::{self, Event};
@@ -50,14 +49,14 @@ const FRAME: Duration = Duration::from_millis(25);
 /// A model that outruns the screen waits here, and a key is never behind more than this many updates.
 const BACKLOG: usize = 64;
 
-pub struct Terminal {
+pub struct TerminalUi {
     session: Session,
     stop: Stop,
     relay: Relay,
     updates: Receiver<Update>,
 }
 
-impl Terminal {
+impl TerminalUi {
     /// Starts the jail, and does not touch the terminal yet.
     pub fn open(mut settings: Settings, observer: &mut dyn Observer) -> Result<Self> {
         let (sender, updates) = mpsc::sync_channel(BACKLOG);

@@ -6,15 +6,15 @@ use std::sync::mpsc::Sender;
 use autohand_sandbox::proxy;
 
 use super::app::App;
-use super::call::Call;
+use super::call::CallView;
 use super::dialog::Dialog;
 use super::look::BOLD;
 use super::text::{Para, exact_name, span};
-use crate::permissions::{Answer, Mode, Question};
+use crate::permissions::{Answer, ApprovalRequest, Mode};
 use crate::tools::Tool;
 
-pub struct Approval {
-    call: Call,
+pub struct ApprovalView {
+    call: CallView,
     is_command: bool,
     path: Option<String>,
     sandboxed: bool,
@@ -22,10 +22,10 @@ pub struct Approval {
     has_rule: bool,
 }
 
-impl Approval {
-    pub fn of(question: &Question<'_>) -> Self {
+impl ApprovalView {
+    pub fn of(question: &ApprovalRequest<'_>) -> Self {
         Self {
-            call: Call::new(question.tool, question.arguments.clone()),
+            call: CallView::new(question.tool, question.arguments.clone()),
             is_command: question.command.is_some(),
             path: question.path.map(String::from),
             sandboxed: question.sandboxed,
@@ -36,7 +36,7 @@ impl Approval {
 }
 
 impl App {
-    pub fn ask_approval(&mut self, approval: &Approval, reply: &Sender<Answer>) {
+    pub fn ask_approval(&mut self, approval: &ApprovalView, reply: &Sender<Answer>) {
         let (look, mut call) = (self.look, approval.call.clone());
         if let Some(running) = &mut self.call {
             (running.was_shown, call.old) = (true, running.old.clone());
@@ -148,9 +148,9 @@ impl App {
         }
     }
 
-    pub fn ask_about_host(&mut self, host: String, reply: Sender<proxy::Answer>) {
+    pub fn ask_about_host(&mut self, host: String, reply: Sender<proxy::HostAnswer>) {
         if self.allowed_hosts.contains(&host) {
-            let _ = reply.send(proxy::Answer::Always);
+            let _ = reply.send(proxy::HostAnswer::Always);
             return;
         }
         // That mode never asks.
@@ -166,7 +166,7 @@ impl App {
         dialog.heading.extend(self.narrowing_warning());
         let once = reply.clone();
         dialog.offer('y', look.say("Yes, for this command", "仅允许这条命令"), move |_| {
-            _ = once.send(proxy::Answer::Once)
+            _ = once.send(proxy::HostAnswer::Once)
         });
         dialog.offer(
             'a',
@@ -178,7 +178,7 @@ impl App {
             move |app| {
                 app.hosts_to_save.iter_mut().for_each(|hosts| _ = hosts.insert(host.clone()));
                 app.allowed_hosts.insert(host);
-                let _ = reply.send(proxy::Answer::Always);
+                let _ = reply.send(proxy::HostAnswer::Always);
             },
         );
         dialog.offer('n', look.say("No", "拒绝"), |_| {});

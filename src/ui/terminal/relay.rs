@@ -6,13 +6,13 @@ use std::sync::mpsc::{self, RecvTimeoutError, SyncSender};
 use autohand_sandbox::proxy::{self, Ask, Destination};
 
 use super::app::App;
-use super::call::Call;
-use super::questions::Approval;
-use super::status::Jail;
+use super::call::CallView;
+use super::questions::ApprovalView;
+use super::status::JailStatus;
 use crate::agent::{Event, Observer};
 use crate::broker::Broker;
 use crate::broker::explain::Ruling;
-use crate::permissions::{Answer, Approver, Question};
+use crate::permissions::{Answer, ApprovalRequest, Approver};
 use crate::stop::{Stop, TICK};
 use crate::tools::JobView;
 
@@ -41,7 +41,7 @@ impl Relay {
         Arc::new(move |destination: &Destination| {
             let (host, (reply, answer)) = (destination.to_string(), mpsc::channel());
             relay.tell(move |app| app.ask_about_host(host, reply));
-            answer.recv().unwrap_or(proxy::Answer::No)
+            answer.recv().unwrap_or(proxy::HostAnswer::No)
         })
     }
 
@@ -68,7 +68,7 @@ impl Observer for Relay {
                 app.status.context.0 = usage.map_or(app.status.context.0, |usage| usage.total());
             }),
             Event::ToolCall { name, arguments, .. } => {
-                let call = Call::new(name, arguments.clone());
+                let call = CallView::new(name, arguments.clone());
                 self.tell(|app| app.call = Some(call));
             }
             Event::ToolOutput { text, .. } => self.tell_text(text, |app, text| {
@@ -104,7 +104,7 @@ impl Observer for Relay {
     }
 
     fn narrowed(&mut self, skill: &str, broker: &Broker) {
-        let (skill, jail) = (skill.to_owned(), Jail::of(broker));
+        let (skill, jail) = (skill.to_owned(), JailStatus::of(broker));
         self.tell(|app| {
             app.allowed_hosts.clear();
             app.status.wary_of.get_or_insert(skill);
@@ -114,8 +114,8 @@ impl Observer for Relay {
 }
 
 impl Approver for Relay {
-    fn ask(&mut self, question: &Question<'_>, stop: &Stop) -> Answer {
-        let (approval, (reply, answer)) = (Approval::of(question), mpsc::channel());
+    fn ask(&mut self, question: &ApprovalRequest<'_>, stop: &Stop) -> Answer {
+        let (approval, (reply, answer)) = (ApprovalView::of(question), mpsc::channel());
         self.tell(move |app| app.ask_approval(&approval, &reply));
         loop {
             match answer.recv_timeout(TICK) {

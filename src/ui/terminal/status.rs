@@ -9,11 +9,11 @@ use crate::permissions::Mode;
 use crate::session::Session;
 use crate::tools::JobView;
 
-pub struct Status {
+pub struct SessionStatus {
     pub provider: String,
     pub model: String,
     pub mode: Mode,
-    pub jail: Jail,
+    pub jail: JailStatus,
     /// Tokens used, and the room for them.
     pub context: (u64, u64),
     pub jobs: Vec<JobView>,
@@ -22,20 +22,20 @@ pub struct Status {
     pub wary_of: Option<String>,
 }
 
-pub struct Jail {
+pub struct JailStatus {
     /// `None` if there is no sandbox.
     pub backend: Option<String>,
     pub network: Network,
     pub summary: String,
 }
 
-impl Status {
+impl SessionStatus {
     pub fn of(session: &Session) -> Self {
         Self {
             provider: session.endpoint().name.clone(),
             model: session.endpoint().model.clone(),
             mode: session.mode(),
-            jail: Jail::of(session.broker()),
+            jail: JailStatus::of(session.broker()),
             context: session.context_use(),
             jobs: session.jobs(),
             cwd: session.workspace().cwd.clone(),
@@ -48,7 +48,7 @@ impl Status {
     }
 }
 
-impl Jail {
+impl JailStatus {
     pub fn of(broker: &Broker) -> Self {
         Self {
             backend: broker.backend().map(|backend| backend.to_string()),

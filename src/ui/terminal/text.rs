@@ -53,11 +53,11 @@ impl Para {
         let mut lead = cells(&self.lead);
         lead.truncate(width / 2);
         let room = width.saturating_sub(width_of(&lead)).max(2);
-        let blank = |(text, style): &Cell| {
+        let blank = |(text, style): &StyledText| {
             (if text == "│" { text.clone() } else { " ".repeat(text.width()) }, *style)
         };
-        let hang: Vec<Cell> = lead.iter().map(blank).collect();
-        let (mut rows, mut open, mut used) = (Vec::new(), Vec::<Cell>::new(), 0);
+        let hang: Vec<StyledText> = lead.iter().map(blank).collect();
+        let (mut rows, mut open, mut used) = (Vec::new(), Vec::<StyledText>::new(), 0);
         // In a command or a diff, where a line ends decides what it means.
         let mut wrapped = hang.clone();
         if self.lead.iter().any(|span| span.content == GUTTER) {
@@ -105,10 +105,10 @@ impl Para {
     }
 }
 
-type Cell = (String, Style);
+type StyledText = (String, Style);
 
-fn cells(spans: &[Span<'_>]) -> Vec<Cell> {
-    let of = |span: &Span<'_>| -> Vec<Cell> {
+fn cells(spans: &[Span<'_>]) -> Vec<StyledText> {
+    let of = |span: &Span<'_>| -> Vec<StyledText> {
         inert(&span.content)
             .replace('\t', TAB)
             .graphemes(true)
@@ -118,11 +118,11 @@ fn cells(spans: &[Span<'_>]) -> Vec<Cell> {
     spans.iter().flat_map(of).collect()
 }
 
-fn width_of(cells: &[Cell]) -> usize {
+fn width_of(cells: &[StyledText]) -> usize {
     cells.iter().map(|(text, _)| text.width()).sum()
 }
 
-fn row(lead: &[Cell], body: &[Cell]) -> Row {
+fn row(lead: &[StyledText], body: &[StyledText]) -> Row {
     let mut spans = Spans::new();
     for (text, style) in lead.iter().chain(body).filter(|(text, _)| text != "\n") {
         match spans.last_mut().filter(|last| last.style == *style) {

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::rc::Rc;
 
-use super::look::Look;
+use super::look::Appearance;
 use super::markdown::Markdown;
 use super::text::{Para, Row, span, start_of};
 
@@ -57,7 +57,7 @@ impl Transcript {
         self.unprinted.drain(..).flat_map(|para| para.wrap(width)).collect()
     }
 
-    pub fn stream(&mut self, text: &str, look: &Look) {
+    pub fn stream(&mut self, text: &str, look: &Appearance) {
         if !text.trim().is_empty() {
             self.end_thought(look);
         }
@@ -65,7 +65,7 @@ impl Transcript {
         self.add_reply(finished, look);
     }
 
-    pub fn end_reply(&mut self, look: &Look) {
+    pub fn end_reply(&mut self, look: &Appearance) {
         self.end_thought(look);
         let rest = std::mem::take(&mut self.reply).finish(look);
         self.add_reply(rest, look);
@@ -73,7 +73,7 @@ impl Transcript {
     }
 
     /// The part of the reply that may still change.
-    pub fn unfinished(&self, look: &Look) -> Vec<Para> {
+    pub fn unfinished(&self, look: &Appearance) -> Vec<Para> {
         let mut ahead = Self {
             is_replying: self.is_replying,
             needs_gap: self.needs_gap,
@@ -84,7 +84,7 @@ impl Transcript {
         ahead.unprinted
     }
 
-    fn add_reply(&mut self, paras: Vec<Para>, look: &Look) {
+    fn add_reply(&mut self, paras: Vec<Para>, look: &Appearance) {
         for mut para in paras {
             // An empty line of code has a lead, and stays.
             if para.lead.is_empty() && para.is_blank() {
@@ -98,7 +98,7 @@ impl Transcript {
         }
     }
 
-    fn end_thought(&mut self, look: &Look) {
+    fn end_thought(&mut self, look: &Appearance) {
         let thought = std::mem::take(&mut self.thought);
         let Some(first) = thought.trim().lines().next() else { return };
         let (gist, style) = (start_of(first, GIST_LETTERS), look.faint.italic());

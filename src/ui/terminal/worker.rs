@@ -7,13 +7,13 @@ use std::sync::mpsc::Receiver;
 use anyhow::{Result, bail};
 use serde_json::json;
 
-use super::call::Call;
-use super::completion::Index;
+use super::call::CallView;
+use super::completion::Completions;
 use super::relay::Relay;
-use super::status::Status;
+use super::status::SessionStatus;
 use crate::agent::{Event, Observer};
 use crate::config::Setting;
-use crate::session::{History, Session, Task};
+use crate::session::{ConversationChoice, Session, Task};
 use crate::stop::Stopped;
 use crate::tools::Tool;
 use crate::trust;
@@ -24,18 +24,18 @@ pub const RETRY_CALL: &str =
 pub const RETRY_WIDENED: &str = "I have widened the sandbox. Try again what it blocked, and go on.";
 const MAX_ASIDES: usize = 8;
 
-pub type Job = Box<dyn FnOnce(&mut Worker) -> Result<()> + Send>;
+pub type WorkerJob = Box<dyn FnOnce(&mut Worker) -> Result<()> + Send>;
 
-pub enum Order {
+pub enum WorkerMessage {
     /// The app counts as busy until it hears how this ended.
-    Work(Job),
+    Work(WorkerJob),
     /// With the folder that the picker is in, which a large project's listing may not reach.
     Index(String),
     /// With the hosts that were allowed always.
     Close(BTreeSet<String>),
 }
 
-pub enum Ending {
+pub enum JobEnding {
     Done,
     Interrupted,
     Failed(String),
@@ -56,23 +56,23 @@ impl Worker {
     }
 
     /// Until the app leaves.
-    pub fn serve(mut self, orders: &Receiver<Order>) -> Result<()> {
+    pub fn serve(mut self, orders: &Receiver<WorkerMessage>) -> Result<()> {
         loop {
-            match orders.recv().unwrap_or(Order::Close(BTreeSet::new())) {
-                Order::Work(job) => self.work(job),
-                Order::Index(folder) => self.index(&folder),
-                Order::Close(hosts) => return self.close(hosts),
+            match orders.recv().unwrap_or(WorkerMessage::Close(BTreeSet::new())) {
+                WorkerMessage::Work(job) => self.work(job),
+                WorkerMessage::Index(folder) => self.index(&folder),
+                WorkerMessage::Close(hosts) => return self.close(hosts),
             }
         }
     }
 
-    fn work(&mut self, job: Job) {
+    fn work(&mut self, job: WorkerJob) {
         let ending = match job(self) {
-            Ok(()) => Ending::Done,
-            Err(error) if matches!(error.downcast_ref(), Some(Stopped::Signal(_))) => Ending::Interrupted,
-            Err(error) => Ending::Failed(self.session.settings().secrets.redact(&format!("{error:#}"))),
+            Ok(()) => JobEnding::Done,
+            Err(error) if matches!(error.downcast_ref(), Some(Stopped::Signal(_))) => JobEnding::Interrupted,
+            Err(error) => JobEnding::Failed(self.session.settings().secrets.redact(&format!("{error:#}"))),
         };
-        let status = Status::of(&self.session);
+        let status = SessionStatus::of(&self.session);
         self.relay.tell(|app| app.end_work(ending, status));
     }
 
@@ -80,7 +80,8 @@ impl Worker {
         let Self { session, mut relay, .. } = self;
         let settings = session.settings();
         let (host, root) = (settings.options.host.clone(), settings.workspace.root.clone());
-        let is_kept = !session.requests().is_empty() && !matches!(settings.options.history, History::Unsaved);
+        let is_kept = !session.requests().is_empty()
+            && !matches!(settings.options.history, ConversationChoice::Unsaved);
         let id = is_kept.then(|| session.id().to_owned());
         let closed = session.close(&mut relay);
         let approvals: Vec<_> = hosts.iter().map(|host| Setting::allowed_domain(host)).collect();
@@ -109,7 +110,7 @@ impl Worker {
             paths.sort();
             paths.dedup();
         }
-        let index = Index {
+        let index = Completions {
             paths,
             skills: skills.all().map(|it| (it.name.clone(), it.manifest.description.clone())).collect(),
             commands: commands.into_iter().map(|it| (it.name, it.description)).collect(),
@@ -123,8 +124,8 @@ impl Worker {
     }
 
     /// A task in which the user has approved `call` beforehand.
-    pub fn retry(&mut self, call: Call) -> Result<()> {
-        let Call { name, arguments, .. } = call;
+    pub fn retry(&mut self, call: CallView) -> Result<()> {
+        let CallView { name, arguments, .. } = call;
         // The arguments are the model's words, so they do not go where the user's own are read.
         let input = Some(format!("{name} {arguments}"));
         let task = Task { input, ..Task::from(RETRY_CALL) };
@@ -172,7 +173,7 @@ impl Worker {
 
     /// `!line`
     pub fn shell(&mut self, line: &str) -> Result<()> {
-        let mut call = Call::new(Tool::RunCommand.name(), json!({ "command": line }));
+        let mut call = CallView::new(Tool::RunCommand.name(), json!({ "command": line }));
         call.is_users = true;
         let typed = line.to_owned();
         self.relay.tell(|app| (app.call, app.denials.users_line) = (Some(call), Some(typed)));

@@ -12,14 +12,14 @@ use std::path::Path;
 use std::process::Command;
 
 use caps::Capability;
-pub use mounts::Mounts;
-use plan::{Account, Kind};
 
-use super::domain::{self, ABI_WITH_NAMED_SOCKETS, ABI_WITH_RENAMES, Right, Sockets};
+pub use self::mounts::Mounts;
+use self::plan::{Account, MountPointKind};
+use super::domain::{self, ABI_WITH_NAMED_SOCKETS, ABI_WITH_RENAMES, Right, SocketScope};
 use super::supervisor::{self, Duties};
 use super::{Enforcer, Entered, OWN_PROGRAM, privileges, sys};
 use crate::jail::Executor;
-use crate::protocol::{Ready, Setup};
+use crate::protocol::{ExecutorSetup, Ready};
 use crate::{AbsPath, Access, Cause, Policy, TEMP_FOLDERS, executor};
 
 pub fn exceptions() -> Vec<(&'static str, &'static str)> {
@@ -51,7 +51,7 @@ pub fn start(policy: &Policy, bwrap: &Path) -> Result<(Executor, Enforcer), Caus
     // Ctrl-C is for the host to pass on. It would kill bwrap, and the jail with it.
     command.process_group(0);
 
-    let (executor, handles) = Executor::start(command, &Setup::Bubblewrap(policy.clone()))
+    let (executor, handles) = Executor::start(command, &ExecutorSetup::Bubblewrap(policy.clone()))
         .map_err(|error| diagnose(error, account))?;
     let [root, namespace, link] =
         <[OwnedFd; 3]>::try_from(handles).map_err(|_| io::Error::other("the executor sent no handles"))?;
@@ -66,9 +66,9 @@ fn devices(policy: &Policy) -> Vec<&Path> {
     supervisor::PLAIN_DEVICES.into_iter().chain(["/dev/tty"]).map(Path::new).chain(granted).collect()
 }
 
-fn kind_of(path: &Path) -> Option<Kind> {
+fn kind_of(path: &Path) -> Option<MountPointKind> {
     let kind = path.symlink_metadata().ok()?.file_type();
-    (!kind.is_symlink()).then_some(if kind.is_dir() { Kind::Folder } else { Kind::File })
+    (!kind.is_symlink()).then_some(if kind.is_dir() { MountPointKind::Folder } else { MountPointKind::File })
 }
 
 /// Tries the first thing that bwrap does, rather than reading its message.
@@ -103,12 +103,12 @@ pub fn enter(policy: &Policy) -> io::Result<Entered> {
             Access::Socket => Some((&*rule.path, Right::Connect)),
             _ => None,
         }));
-        domain::enter(grants, Sockets::OwnOnly)?;
+        domain::enter(grants, SocketScope::OwnOnly)?;
     }
     // The commands' own domain can change nothing, so a call that the supervisor does not know fails.
     let confine = || {
         let grants = [(Path::new("/"), Right::Read), (Path::new("/dev/pts"), Right::Use)];
-        if has_landlock { domain::enter(grants, Sockets::Unchanged) } else { Ok(()) }
+        if has_landlock { domain::enter(grants, SocketScope::Unchanged) } else { Ok(()) }
     };
     handles.push(supervisor::fork(
         policy,

@@ -32,7 +32,7 @@ pub struct Mounts {
 }
 
 /// What to mount on a path. Paths are relative to the jail's root.
-enum Cover {
+enum Overmount {
     ItselfReadOnly,
     File(CString),
     /// An empty folder, or for a file a device that cannot be opened.
@@ -80,12 +80,14 @@ impl Mounts {
 
     pub fn apply(&self, limits: &[&Rule]) -> Result<(), Error> {
         let _held = self.one_at_a_time.lock().unwrap_or_else(PoisonError::into_inner);
-        let mut covers: Vec<(&Rule, CString, Cover)> = limits
+        let mut covers: Vec<(&Rule, CString, Overmount)> = limits
             .iter()
-            .filter_map(|rule| Some((*rule, relative(&rule.path), Cover::of(&rule.access)?)))
+            .filter_map(|rule| Some((*rule, relative(&rule.path), Overmount::of(&rule.access)?)))
             .collect();
         // Outer folders first: each mount takes along those already inside it.
-        covers.sort_by_key(|(rule, _, cover)| (&rule.path, matches!(cover, Cover::File(_) | Cover::Nothing)));
+        covers.sort_by_key(|(rule, _, cover)| {
+            (&rule.path, matches!(cover, Overmount::File(_) | Overmount::Nothing))
+        });
 
         let first_exposed =
             || covers.iter().find(|(_, path, cover)| !matches!(self.exposed(path, cover), Ok(None)));
@@ -105,7 +107,7 @@ impl Mounts {
     }
 
     /// The file at `path`, if the jail has it and it lacks its cover.
-    fn exposed(&self, path: &CStr, cover: &Cover) -> Result<Option<OwnedFd>, Errno> {
+    fn exposed(&self, path: &CStr, cover: &Overmount) -> Result<Option<OwnedFd>, Errno> {
         let target = match open_without_links(self.root.as_fd(), path) {
             Err(Errno::NOENT | Errno::NOTDIR | Errno::LOOP) => return Ok(None),
             opened => opened?,
@@ -115,13 +117,13 @@ impl Mounts {
         let is =
             |file| stat_at(&self.root, file).map(|it| (it.st_dev, it.st_ino) == (own.st_dev, own.st_ino));
         let is_covered = match cover {
-            Cover::ItselfReadOnly => is_read_only(&target)?,
-            Cover::File(file) => is_folder(&target)? || is(file)?,
-            Cover::Nothing if is_folder(&target)? => match stat_at(&self.host_root, path) {
+            Overmount::ItselfReadOnly => is_read_only(&target)?,
+            Overmount::File(file) => is_folder(&target)? || is(file)?,
+            Overmount::Nothing if is_folder(&target)? => match stat_at(&self.host_root, path) {
                 Err(Errno::NOENT) => true,
                 on_host => on_host?.st_dev != own.st_dev,
             },
-            Cover::Nothing => is(NULL)?,
+            Overmount::Nothing => is(NULL)?,
         };
         Ok((!is_covered).then_some(target))
     }
@@ -133,7 +135,7 @@ impl Mounts {
         rustix::thread::move_into_link_name_space(self.namespace.as_fd(), Some(LinkNameSpaceType::Mount))
     }
 
-    fn mount(&self, path: &CStr, cover: &Cover) -> Result<(), Errno> {
+    fn mount(&self, path: &CStr, cover: &Overmount) -> Result<(), Errno> {
         let target = match self.exposed(path, cover) {
             // This process can open the user's own closed folders. Others' are closed to the jail too.
             Ok(None) | Err(Errno::ACCESS) => return Ok(()),
@@ -141,12 +143,12 @@ impl Mounts {
             Err(error) => return Err(error),
         };
         let source = match cover {
-            Cover::ItselfReadOnly => copy_of_tree(target.as_fd())?,
-            Cover::File(file) => {
+            Overmount::ItselfReadOnly => copy_of_tree(target.as_fd())?,
+            Overmount::File(file) => {
                 copy_of_tree(open_without_links(self.root.as_fd(), file.as_c_str())?.as_fd())?
             }
-            Cover::Nothing if is_folder(&target)? => empty_folder()?,
-            Cover::Nothing => copy_of_tree(open_without_links(self.root.as_fd(), NULL)?.as_fd())?,
+            Overmount::Nothing if is_folder(&target)? => empty_folder()?,
+            Overmount::Nothing => copy_of_tree(open_without_links(self.root.as_fd(), NULL)?.as_fd())?,
         };
         sys::set_mount_attributes(source.as_fd(), MOUNT_ATTR_RDONLY | MOUNT_ATTR_NODEV)?;
         let by_descriptor = MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_EMPTY_PATH;
@@ -156,7 +158,7 @@ impl Mounts {
 
 const NULL: &CStr = c"dev/null";
 
-impl Cover {
+impl Overmount {
     /// A pin is left to the supervisor, since nothing could be renamed into a mount or out of it.
     fn of(access: &Access) -> Option<Self> {
         match access {

@@ -19,7 +19,7 @@ use crate::{AbsPath, protocol};
 /// The user may put a marker in a folder at any time.
 const SEARCH_HOLDS: Duration = Duration::from_millis(250);
 
-pub struct Asking {
+pub struct GuardClient {
     guarded: Guarded,
     /// Temp folders that the host can see too. The patterns apply there as well.
     shared_temp: Vec<PathBuf>,
@@ -28,10 +28,10 @@ pub struct Asking {
     trees: HashSet<Vec<u8>>,
     /// The folders that have been searched for a marker, and since when.
     searched: Mutex<(HashSet<OsString>, Instant)>,
-    host: Option<Host>,
+    host: Option<GuardChannel>,
 }
 
-struct Host {
+struct GuardChannel {
     socket: UnixStream,
     /// See [`crate::GuardFiles::lock`].
     lock: File,
@@ -39,7 +39,7 @@ struct Host {
     is_waiting: bool,
 }
 
-impl Asking {
+impl GuardClient {
     pub fn new(guarded: Guarded, shared_temp: Vec<PathBuf>) -> Self {
         let shared_temp = if guarded.folders.is_empty() { Vec::new() } else { shared_temp };
         let (paths, trees, searched) =
@@ -48,7 +48,7 @@ impl Asking {
     }
 
     pub fn connect(&mut self, socket: UnixStream, lock: File) {
-        self.host = Some(Host { socket, lock, is_waiting: false });
+        self.host = Some(GuardChannel { socket, lock, is_waiting: false });
     }
 
     pub fn update(&mut self, Sites { paths, trees, released }: Sites) {
@@ -154,7 +154,7 @@ impl Asking {
     }
 }
 
-impl Host {
+impl GuardChannel {
     fn set_lock(&self, operation: FlockOperation) {
         // Some network file systems have no locks. Each jail is then guarded against itself alone.
         let _ = rustix::io::retry_on_intr(|| rustix::fs::flock(&self.lock, operation));
@@ -165,14 +165,14 @@ impl Host {
 mod tests {
     use super::*;
 
-    fn asking() -> Asking {
+    fn asking() -> GuardClient {
         let guarded = Guarded {
             folders: vec![AbsPath::new("/hooks/app").unwrap()],
             names: vec!["config".into(), "shared.*".into()],
             folder_names: vec!["hooks".into()],
             ..Guarded::default()
         };
-        Asking::new(guarded, vec!["/tmp".into()])
+        GuardClient::new(guarded, vec!["/tmp".into()])
     }
 
     #[test]
@@ -189,8 +189,9 @@ mod tests {
     fn a_path_covers_itself_and_a_tree_what_is_below_until_it_is_released() {
         let (mut asking, at) = (asking(), |name| vec![AbsPath::new(format!("/hooks/app/{name}")).unwrap()]);
         asking.update(Sites { paths: at("way"), trees: at("Tree"), released: Vec::new() });
-        let covered =
-            |asking: &Asking| ["way", "way/a", "tree", "tree/a", "trees"].map(|it| asking.covers(&at(it)[0]));
+        let covered = |asking: &GuardClient| {
+            ["way", "way/a", "tree", "tree/a", "trees"].map(|it| asking.covers(&at(it)[0]))
+        };
         assert_eq!(covered(&asking), [true, false, true, true, false]);
         asking.update(Sites { released: at("Tree"), ..Sites::default() });
         assert_eq!(covered(&asking), [true, false, false, false, false]);

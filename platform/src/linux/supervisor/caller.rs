@@ -11,7 +11,7 @@ use rustix::io::Errno;
 use rustix::process::Pid;
 
 use crate::linux::lineage;
-use crate::linux::processes::Status;
+use crate::linux::processes::ProcStatus;
 
 const PATH_MAX: usize = libc::PATH_MAX as usize;
 
@@ -24,7 +24,7 @@ pub struct Caller {
 }
 
 /// A path argument, copied out of the caller.
-pub struct Named {
+pub struct PathArgument {
     /// The caller's descriptor at which a relative path starts, or `AT_FDCWD`.
     pub from: i32,
     /// `None` means the descriptor itself.
@@ -32,7 +32,7 @@ pub struct Named {
     pub follow: bool,
 }
 
-impl Named {
+impl PathArgument {
     pub fn not_followed(self) -> Self {
         Self { follow: false, ..self }
     }
@@ -64,20 +64,20 @@ impl Caller {
     }
 
     /// The argument is a path from the current folder.
-    pub fn path(&self, index: usize) -> Result<Named, Errno> {
-        Ok(Named { from: libc::AT_FDCWD, path: Some(self.string(index)?), follow: true })
+    pub fn path(&self, index: usize) -> Result<PathArgument, Errno> {
+        Ok(PathArgument { from: libc::AT_FDCWD, path: Some(self.string(index)?), follow: true })
     }
 
     /// The argument is a folder's descriptor, and the next one a path from there.
-    pub fn path_at(&self, index: usize) -> Result<Named, Errno> {
-        Ok(Named { from: self.int(index), ..self.path(index + 1)? })
+    pub fn path_at(&self, index: usize) -> Result<PathArgument, Errno> {
+        Ok(PathArgument { from: self.int(index), ..self.path(index + 1)? })
     }
 
     /// The argument is a descriptor.
-    pub fn descriptor(&self, index: usize) -> Result<Named, Errno> {
+    pub fn descriptor(&self, index: usize) -> Result<PathArgument, Errno> {
         match self.int(index) {
             ..0 => Err(Errno::BADF),
-            from => Ok(Named { from, path: None, follow: true }),
+            from => Ok(PathArgument { from, path: None, follow: true }),
         }
     }
 
@@ -110,8 +110,8 @@ impl Caller {
         whole(process_vm_writev(self.nix_pid(), &[IoSlice::new(bytes)], &remote), bytes.len())
     }
 
-    pub fn status(&self) -> Result<Status, Errno> {
-        Status::of(self.thread).ok_or(Errno::SRCH)
+    pub fn status(&self) -> Result<ProcStatus, Errno> {
+        ProcStatus::of(self.thread).ok_or(Errno::SRCH)
     }
 
     pub fn word(&self, address: u64) -> Result<u64, Errno> {

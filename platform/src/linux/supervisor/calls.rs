@@ -5,16 +5,16 @@ use rustix::io::Errno;
 
 use super::Supervisor;
 use super::caller::Caller;
-use super::ipc::Kind::{Memory, Queue, Semaphores};
-use super::listener::Answer;
-use super::metadata::Change::{Attribute, Length, Mode, NoAttribute, Owner, Times};
+use super::ipc::IpcKind::{Memory, Queue, Semaphores};
+use super::listener::CallResult;
+use super::metadata::MetadataChange::{Attribute, Length, Mode, NoAttribute, Owner, Times};
 use super::metadata::{StatLayout, TimeLayout};
 use super::open::CHANGING_FLAGS;
 use super::staging::DESCRIPTORS;
-use crate::linux::seccomp::{ALWAYS, Arg, Refusal, When};
+use crate::linux::seccomp::{ALWAYS, Arg, ArgumentTests, RefusedCalls};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Group {
+pub enum CallGroup {
     /// Every call that changes a file.
     Changes,
     Reads,
@@ -31,7 +31,7 @@ pub enum Group {
     Restarts,
 }
 
-type Gate = (c_long, When, fn(&'static Supervisor, &Caller) -> Result<Answer, Errno>);
+type SupervisedCall = (c_long, ArgumentTests, fn(&'static Supervisor, &Caller) -> Result<CallResult, Errno>);
 
 /// The ways in which the flags of an `open`, in the argument `$index`, ask for a change.
 macro_rules! changes {
@@ -52,7 +52,7 @@ const fn opens_with(index: u8, flag: i32) -> Arg {
 }
 
 #[rustfmt::skip]
-const READS: &[Gate] = &[
+const READS: &[SupervisedCall] = &[
     (libc::SYS_openat, &[&[Arg::lacks(2, libc::O_PATH)]], |s, c| s.open(c, c.path_at(0)?, c.int(2), c.mode(3))),
     #[cfg(target_arch = "x86_64")]
     (libc::SYS_open, &[&[Arg::lacks(1, libc::O_PATH)]], |s, c| s.open(c, c.path(0)?, c.int(1), c.mode(2))),
@@ -65,7 +65,7 @@ const STAGED_DESCRIPTOR: Arg = Arg::Bits {
 };
 
 #[rustfmt::skip]
-const CHANGES: &[Gate] = &[
+const CHANGES: &[SupervisedCall] = &[
     (libc::SYS_close, &[&[STAGED_DESCRIPTOR]], |s, c| s.close(c)),
     // Only so that a file which was just written is in place, and not busy, for the next program.
     (libc::SYS_execve, ALWAYS, |s, _| Ok(s.listener.after_copies_are_closed())),
@@ -98,7 +98,7 @@ const SYS_RENAMEAT: c_long = if cfg!(target_arch = "x86_64") { 264 } else { 38 }
 
 #[rustfmt::skip]
 #[cfg(target_arch = "x86_64")]
-const OLDER_CHANGES: &[Gate] = &[
+const OLDER_CHANGES: &[SupervisedCall] = &[
     (libc::SYS_open, changes!(1), |s, c| s.open(c, c.path(0)?, c.int(1), c.mode(2))),
     (libc::SYS_creat, ALWAYS, |s, c| s.open(c, c.path(0)?, libc::O_CREAT | libc::O_WRONLY | libc::O_TRUNC, c.mode(1))),
     (libc::SYS_mkdir, ALWAYS, |s, c| s.make_folder(c, c.path(0)?, c.mode(1))),
@@ -116,10 +116,10 @@ const OLDER_CHANGES: &[Gate] = &[
     (libc::SYS_futimesat, ALWAYS, |s, c| s.change(c, c.path_at_or_descriptor(0)?, Times(c.times(2, TimeLayout::Micro)?))),
 ];
 #[cfg(not(target_arch = "x86_64"))]
-const OLDER_CHANGES: &[Gate] = &[];
+const OLDER_CHANGES: &[SupervisedCall] = &[];
 
 #[rustfmt::skip]
-const STAT: &[Gate] = &[
+const STAT: &[SupervisedCall] = &[
     (libc::SYS_newfstatat, &[&[Arg::lacks(3, libc::AT_EMPTY_PATH)]], |s, c| s.stat(c, c.path_at(0), c.int(3), StatLayout::Stat(2))),
     (libc::SYS_statx, &[&[Arg::lacks(2, libc::AT_EMPTY_PATH)]], |s, c| s.stat(c, c.path_at(0), c.int(2), StatLayout::Statx(4))),
     (libc::SYS_faccessat, ALWAYS, |s, c| s.access(c, c.path_at(0))),
@@ -137,7 +137,7 @@ const fn socket_type(kind: i32) -> Arg {
 }
 
 #[rustfmt::skip]
-const SOCKETS: &[Gate] = &[
+const SOCKETS: &[SupervisedCall] = &[
     (libc::SYS_socket, ALWAYS, |s, c| s.socket(c)),
     (libc::SYS_socketpair, &[&[socket_type(libc::SOCK_DGRAM)], &[socket_type(libc::SOCK_RAW)]], |s, c| s.datagram_pair(c)),
     (libc::SYS_bind, ALWAYS, |s, c| s.bind(c)),
@@ -145,17 +145,17 @@ const SOCKETS: &[Gate] = &[
     (libc::SYS_connect, ALWAYS, |s, c| s.connect(c)),
 ];
 
-const SOCKET_FILES: &[Gate] = &[(libc::SYS_bind, ALWAYS, |s, c| s.bind_if_file(c))];
+const SOCKET_FILES: &[SupervisedCall] = &[(libc::SYS_bind, ALWAYS, |s, c| s.bind_if_file(c))];
 
 /// In a PID namespace, the supervisor is the first process, and its first child this one.
 pub const EXECUTOR_IN_NAMESPACE: i32 = 2;
-const AT_EXECUTOR: When = &[&[Arg::Is(0, EXECUTOR_IN_NAMESPACE as u32)]];
-const AT_EXECUTOR_OR_ALL: When =
+const AT_EXECUTOR: ArgumentTests = &[&[Arg::Is(0, EXECUTOR_IN_NAMESPACE as u32)]];
+const AT_EXECUTOR_OR_ALL: ArgumentTests =
     &[AT_EXECUTOR[0], &[Arg::Is(0, -EXECUTOR_IN_NAMESPACE as u32)], &[Arg::Is(0, -1i32 as u32)]];
 
 /// This keeps `pkill` and `kill -1` from ending the jail. A command that sets out to end it harms only itself.
 #[rustfmt::skip]
-const EXECUTOR: &[Gate] = &[
+const EXECUTOR: &[SupervisedCall] = &[
     (libc::SYS_kill, AT_EXECUTOR_OR_ALL, |s, c| s.kill(c)),
     (libc::SYS_tkill, AT_EXECUTOR, |_, _| Err(Errno::SRCH)),
     (libc::SYS_tgkill, AT_EXECUTOR, |_, _| Err(Errno::SRCH)),
@@ -170,20 +170,20 @@ macro_rules! actions_for {
 }
 
 #[rustfmt::skip]
-const RESTARTS: &[Gate] = &[
+const RESTARTS: &[SupervisedCall] = &[
     // No program checks these two for an error, so they are stopped only where they can be restarted.
     (libc::SYS_umask, ALWAYS, |s, _| s.change_umask()),
     // As `execve` is, for the process that waits.
-    (libc::SYS_exit_group, ALWAYS, |_, _| Ok(Answer::Proceed)),
+    (libc::SYS_exit_group, ALWAYS, |_, _| Ok(CallResult::Proceed)),
     (libc::SYS_rt_sigaction, actions_for!(SIGALRM SIGCHLD SIGHUP SIGIO SIGPROF SIGUSR1 SIGUSR2 SIGVTALRM SIGWINCH), |s, c| s.set_signal_action(c)),
     (libc::SYS_ptrace, &[&[Arg::Is(0, libc::PTRACE_TRACEME as _)], &[Arg::Is(0, libc::PTRACE_ATTACH as _)], &[Arg::Is(0, libc::PTRACE_SEIZE as _)]], |s, c| s.start_tracing(c)),
 ];
 
-const ANOTHER_PROCESS: When = &[&[Arg::IsNot(0, 0)]];
+const ANOTHER_PROCESS: ArgumentTests = &[&[Arg::IsNot(0, 0)]];
 
 /// Landlock's own signal scope would still leave the executor open, and misses the later calls.
 #[rustfmt::skip]
-const SIGNALS: &[Gate] = &[
+const SIGNALS: &[SupervisedCall] = &[
     (libc::SYS_kill, ALWAYS, |s, c| s.kill(c)),
     (libc::SYS_tkill, ALWAYS, |s, c| s.aim_at(c, c.int(0))),
     (libc::SYS_tgkill, ALWAYS, |s, c| s.aim_at(c, c.int(1))),
@@ -203,7 +203,7 @@ const SIGNALS: &[Gate] = &[
 ];
 
 #[rustfmt::skip]
-const IPC: &[Gate] = &[
+const IPC: &[SupervisedCall] = &[
     (libc::SYS_shmget, ALWAYS, |s, c| s.ipc().get(c, Memory)),
     (libc::SYS_shmat, ALWAYS, |s, c| s.ipc().use_own(c, Memory)),
     (libc::SYS_shmctl, ALWAYS, |s, c| s.ipc().use_own(c, Memory)),
@@ -217,17 +217,17 @@ const IPC: &[Gate] = &[
     (libc::SYS_msgctl, ALWAYS, |s, c| s.ipc().use_own(c, Queue)),
 ];
 
-const GATES: [(Group, &[Gate]); 10] = [
-    (Group::Changes, CHANGES),
-    (Group::Changes, OLDER_CHANGES),
-    (Group::Reads, READS),
-    (Group::Stat, STAT),
-    (Group::Sockets, SOCKETS),
-    (Group::SocketFiles, SOCKET_FILES),
-    (Group::Signals, SIGNALS),
-    (Group::Executor, EXECUTOR),
-    (Group::Ipc, IPC),
-    (Group::Restarts, RESTARTS),
+const GATES: [(CallGroup, &[SupervisedCall]); 10] = [
+    (CallGroup::Changes, CHANGES),
+    (CallGroup::Changes, OLDER_CHANGES),
+    (CallGroup::Reads, READS),
+    (CallGroup::Stat, STAT),
+    (CallGroup::Sockets, SOCKETS),
+    (CallGroup::SocketFiles, SOCKET_FILES),
+    (CallGroup::Signals, SIGNALS),
+    (CallGroup::Executor, EXECUTOR),
+    (CallGroup::Ipc, IPC),
+    (CallGroup::Restarts, RESTARTS),
 ];
 
 /// An ioctl request by its type and number, whatever size it encodes.
@@ -236,7 +236,7 @@ const fn ioctl(kind: u8, number: u8) -> Arg {
 }
 
 /// Requests with which an owner changes a file through a descriptor that is only open for reading.
-const FILE_IOCTLS: When = &[
+const FILE_IOCTLS: ArgumentTests = &[
     &[ioctl(b'f', 2)],   // FS_IOC_SETFLAGS
     &[ioctl(b'f', 4)],   // EXT4_IOC_SETVERSION
     &[ioctl(b'f', 9)],   // EXT4_IOC_MIGRATE
@@ -254,39 +254,39 @@ const FILE_IOCTLS: When = &[
 ];
 
 #[rustfmt::skip]
-const REFUSALS: &[(Group, Refusal)] = &[
+const REFUSALS: &[(CallGroup, RefusedCalls)] = &[
     // Its flags are in memory. Programs fall back to `openat`.
-    (Group::Changes, Refusal::of(&[libc::SYS_openat2], ALWAYS, ENOSYS)),
-    (Group::Changes, Refusal::of(&[libc::SYS_ioctl], FILE_IOCTLS, EPERM)),
+    (CallGroup::Changes, RefusedCalls::of(&[libc::SYS_openat2], ALWAYS, ENOSYS)),
+    (CallGroup::Changes, RefusedCalls::of(&[libc::SYS_ioctl], FILE_IOCTLS, EPERM)),
     // A command's own domain would not bind the calls made for it, so it is told that there is none.
-    (Group::Changes, Refusal::of(&[libc::SYS_landlock_create_ruleset], ALWAYS, ENOSYS)),
+    (CallGroup::Changes, RefusedCalls::of(&[libc::SYS_landlock_create_ruleset], ALWAYS, ENOSYS)),
     // Reported as done, but not done: the supervisor must still read the caller's arguments.
-    (Group::Changes, Refusal::of(&[libc::SYS_prctl], &[&[Arg::Is(0, libc::PR_SET_DUMPABLE as u32), Arg::Is(1, 0)]], 0)),
+    (CallGroup::Changes, RefusedCalls::of(&[libc::SYS_prctl], &[&[Arg::Is(0, libc::PR_SET_DUMPABLE as u32), Arg::Is(1, 0)]], 0)),
     // TCP Fast Open connects without `connect`, or long after it.
-    (Group::Sockets, Refusal::of(&[libc::SYS_sendto, libc::SYS_sendmmsg], &[&[Arg::has(3, libc::MSG_FASTOPEN)]], libc::EOPNOTSUPP)),
-    (Group::Sockets, Refusal::of(&[libc::SYS_sendmsg], &[&[Arg::has(2, libc::MSG_FASTOPEN)]], libc::EOPNOTSUPP)),
-    (Group::Sockets, Refusal::of(&[libc::SYS_setsockopt], &[&[Arg::Is(1, libc::IPPROTO_TCP as u32), Arg::Is(2, libc::TCP_FASTOPEN_CONNECT as u32)]], libc::EOPNOTSUPP)),
+    (CallGroup::Sockets, RefusedCalls::of(&[libc::SYS_sendto, libc::SYS_sendmmsg], &[&[Arg::has(3, libc::MSG_FASTOPEN)]], libc::EOPNOTSUPP)),
+    (CallGroup::Sockets, RefusedCalls::of(&[libc::SYS_sendmsg], &[&[Arg::has(2, libc::MSG_FASTOPEN)]], libc::EOPNOTSUPP)),
+    (CallGroup::Sockets, RefusedCalls::of(&[libc::SYS_setsockopt], &[&[Arg::Is(1, libc::IPPROTO_TCP as u32), Arg::Is(2, libc::TCP_FASTOPEN_CONNECT as u32)]], libc::EOPNOTSUPP)),
     // These name their target in memory, or by a descriptor that can be swapped after a check.
-    (Group::Signals, Refusal::of(&[libc::SYS_pidfd_open, libc::SYS_pidfd_send_signal], ALWAYS, ENOSYS)),
-    (Group::Signals, Refusal::of(&[libc::SYS_fcntl], &[&[Arg::Is(1, 15)]], EPERM)), // F_SETOWN_EX
-    (Group::Signals, Refusal::of(&[libc::SYS_ioctl], &[&[Arg::Is(1, 0x8901)], &[Arg::Is(1, 0x8902)]], EPERM)), // FIOSETOWN, SIOCSPGRP
+    (CallGroup::Signals, RefusedCalls::of(&[libc::SYS_pidfd_open, libc::SYS_pidfd_send_signal], ALWAYS, ENOSYS)),
+    (CallGroup::Signals, RefusedCalls::of(&[libc::SYS_fcntl], &[&[Arg::Is(1, 15)]], EPERM)), // F_SETOWN_EX
+    (CallGroup::Signals, RefusedCalls::of(&[libc::SYS_ioctl], &[&[Arg::Is(1, 0x8901)], &[Arg::Is(1, 0x8902)]], EPERM)), // FIOSETOWN, SIOCSPGRP
     // POSIX queues are shared with the host.
-    (Group::Ipc, Refusal::of(&[libc::SYS_mq_open, libc::SYS_mq_unlink], ALWAYS, ENOSYS)),
+    (CallGroup::Ipc, RefusedCalls::of(&[libc::SYS_mq_open, libc::SYS_mq_unlink], ALWAYS, ENOSYS)),
 ];
 
-fn gates(groups: &[Group]) -> impl Iterator<Item = &'static Gate> {
+fn gates(groups: &[CallGroup]) -> impl Iterator<Item = &'static SupervisedCall> {
     GATES.iter().filter(|(group, _)| groups.contains(group)).flat_map(|(_, gates)| *gates)
 }
 
-pub fn gated(groups: &[Group]) -> Vec<(c_long, When)> {
+pub fn gated(groups: &[CallGroup]) -> Vec<(c_long, ArgumentTests)> {
     gates(groups).map(|(number, when, _)| (*number, *when)).collect()
 }
 
-pub fn refusals(groups: &[Group]) -> Vec<&'static Refusal> {
+pub fn refusals(groups: &[CallGroup]) -> Vec<&'static RefusedCalls> {
     REFUSALS.iter().filter(|(group, _)| groups.contains(group)).map(|(_, refusal)| refusal).collect()
 }
 
-pub fn handle(supervisor: &'static Supervisor, caller: &Caller) -> Result<Answer, Errno> {
+pub fn handle(supervisor: &'static Supervisor, caller: &Caller) -> Result<CallResult, Errno> {
     let gate = gates(&supervisor.groups).find(|(number, ..)| *number == caller.number);
     gate.ok_or(Errno::NOSYS)?.2(supervisor, caller)
 }

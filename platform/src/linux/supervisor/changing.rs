@@ -9,7 +9,7 @@ use rustix::fs::CWD;
 use rustix::io::Errno;
 
 use super::Supervisor;
-use super::resolve::{Facts, Found, Resolver};
+use super::resolve::{FileFacts, OpenFile, Resolver};
 use super::rules::Rules;
 use crate::AbsPath;
 use crate::guard::{Change, Decision, Question};
@@ -22,7 +22,7 @@ pub struct Changing<'a> {
 
 /// A [`Decision`] that is no failure.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Consent {
+pub enum Permission {
     Proceed,
     Stage,
     Done,
@@ -43,15 +43,16 @@ impl Changing<'_> {
         change: Change,
         command: Option<u32>,
         file: Option<BorrowedFd<'_>>,
-        held: &[&Found],
-    ) -> Result<Consent, Errno> {
-        let is_created =
-            |path: &&AbsPath| Facts::at(CWD, &***path).is_ok_and(|it| self.ledger.has_created(it.identity));
+        held: &[&OpenFile],
+    ) -> Result<Permission, Errno> {
+        let is_created = |path: &&AbsPath| {
+            FileFacts::at(CWD, &***path).is_ok_and(|it| self.ledger.has_created(it.identity))
+        };
         let created = change.paths().filter(is_created).cloned().collect();
         let consent = match self.asking.ask(&Question { change, command, created }, file)? {
-            Decision::Proceed => Consent::Proceed,
-            Decision::Stage => Consent::Stage,
-            Decision::Done => return Ok(Consent::Done),
+            Decision::Proceed => Permission::Proceed,
+            Decision::Stage => Permission::Stage,
+            Decision::Done => return Ok(Permission::Done),
             Decision::Fail(errno) => return Err(Errno::from_raw_os_error(errno)),
         };
         // Another jail may have moved one before the host looked, and then it judged another place.

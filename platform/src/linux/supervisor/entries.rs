@@ -7,24 +7,34 @@ use rustix::fs::{AtFlags, FileType, Mode, RenameFlags};
 use rustix::io::Errno;
 
 use super::Supervisor;
-use super::caller::{Caller, Named};
-use super::changing::{Changing, Consent, absolute};
-use super::listener::{Answer, DONE};
-use super::resolve::Entry;
+use super::caller::{Caller, PathArgument};
+use super::changing::{Changing, Permission, absolute};
+use super::listener::{CallResult, DONE};
+use super::resolve::FolderEntry;
 use super::rules::{Rules, Want};
 use crate::AbsPath;
 use crate::guard::Change;
-use crate::ledger::Deed;
+use crate::ledger::ChangeKind;
 
 impl Supervisor {
-    pub(super) fn make_folder(&self, caller: &Caller, named: Named, mode: Mode) -> Result<Answer, Errno> {
+    pub(super) fn make_folder(
+        &self,
+        caller: &Caller,
+        named: PathArgument,
+        mode: Mode,
+    ) -> Result<CallResult, Errno> {
         self.add(caller, &named, Rules::check_entry, Change::MakeFolder, |entry| {
             self.adopt_umask(caller)?;
             rustix::fs::mkdirat(&entry.folder.fd, &entry.name[..], mode)
         })
     }
 
-    pub(super) fn make_node(&self, caller: &Caller, named: Named, mode: i32) -> Result<Answer, Errno> {
+    pub(super) fn make_node(
+        &self,
+        caller: &Caller,
+        named: PathArgument,
+        mode: i32,
+    ) -> Result<CallResult, Errno> {
         let kind = match mode as u32 & libc::S_IFMT {
             0 | libc::S_IFREG => FileType::RegularFile,
             libc::S_IFIFO => FileType::Fifo,
@@ -37,7 +47,12 @@ impl Supervisor {
         })
     }
 
-    pub(super) fn make_symlink(&self, caller: &Caller, target: &[u8], named: Named) -> Result<Answer, Errno> {
+    pub(super) fn make_symlink(
+        &self,
+        caller: &Caller,
+        target: &[u8],
+        named: PathArgument,
+    ) -> Result<CallResult, Errno> {
         if target.is_empty() {
             return Err(Errno::NOENT);
         }
@@ -50,24 +65,29 @@ impl Supervisor {
     pub(super) fn add(
         &self,
         caller: &Caller,
-        named: &Named,
-        check: fn(&Rules, &Entry) -> Result<(), Errno>,
+        named: &PathArgument,
+        check: fn(&Rules, &FolderEntry) -> Result<(), Errno>,
         change: impl FnOnce(AbsPath) -> Change,
-        create: impl FnOnce(&Entry) -> Result<(), Errno>,
-    ) -> Result<Answer, Errno> {
+        create: impl FnOnce(&FolderEntry) -> Result<(), Errno>,
+    ) -> Result<CallResult, Errno> {
         let mut rules = self.changing();
         let entry = self.vacant_entry(&rules, caller, named)?;
         check(&rules, &entry)?;
         if rules.asking.covers(&entry.path) {
             rules.ask(change(absolute(&entry.path)?), caller.command(), None, &[&entry.folder])?;
         }
-        rules.ledger.record(Deed::Created, &entry.path, None, || create(&entry))?;
+        rules.ledger.record(ChangeKind::Created, &entry.path, None, || create(&entry))?;
         rules.created(&entry.path, entry.look_again()?);
         Ok(DONE)
     }
 
     /// `EEXIST` comes before any refusal, or `mkdir -p` would stop at the first read-only folder.
-    fn vacant_entry(&self, rules: &Rules, caller: &Caller, named: &Named) -> Result<Entry, Errno> {
+    fn vacant_entry(
+        &self,
+        rules: &Rules,
+        caller: &Caller,
+        named: &PathArgument,
+    ) -> Result<FolderEntry, Errno> {
         let entry = self.entry_to_create(rules, caller, named)?;
         if entry.occupant.is_some() { Err(Errno::EXIST) } else { Ok(entry) }
     }
@@ -77,8 +97,8 @@ impl Supervisor {
         &self,
         rules: &Rules,
         caller: &Caller,
-        named: &Named,
-    ) -> Result<Entry, Errno> {
+        named: &PathArgument,
+    ) -> Result<FolderEntry, Errno> {
         self.resolver.entry(caller, named).inspect_err(|errno| {
             if let Some(path) =
                 (*errno == Errno::NOENT).then(|| self.resolver.as_written(caller, named)).flatten()
@@ -88,7 +108,13 @@ impl Supervisor {
         })
     }
 
-    pub(super) fn link(&self, caller: &Caller, old: Named, new: Named, flags: i32) -> Result<Answer, Errno> {
+    pub(super) fn link(
+        &self,
+        caller: &Caller,
+        old: PathArgument,
+        new: PathArgument,
+        flags: i32,
+    ) -> Result<CallResult, Errno> {
         // Unlike the other calls, this one follows a link only on request.
         let nofollow = if flags & libc::AT_SYMLINK_FOLLOW == 0 { libc::AT_SYMLINK_NOFOLLOW } else { 0 };
         let old = old.with_flags(flags & !libc::AT_SYMLINK_FOLLOW | nofollow)?;
@@ -100,24 +126,32 @@ impl Supervisor {
         rules.check_arrival(&entry)?;
         rules.check_same_place(&found.path, &entry.path)?;
 
-        let mut consent = Consent::Proceed;
+        let mut consent = Permission::Proceed;
         if rules.asking.covers(&entry.path) || found.is_named && rules.asking.covers(&found.path) {
             // The host could not look at a file that has no name.
             let from = absolute(&found.path).ok().filter(|_| found.is_named).ok_or(Errno::XDEV)?;
             let change = Change::Link { from, to: absolute(&entry.path)? };
             consent = rules.ask(change, caller.command(), None, &[&found, &entry.folder])?;
         }
-        rules.ledger.record(Deed::Created, &entry.path, None, || {
-            if consent == Consent::Done { Ok(()) } else { self.resolver.link(&found, &entry) }
+        rules.ledger.record(ChangeKind::Created, &entry.path, None, || {
+            if consent == Permission::Done { Ok(()) } else { self.resolver.link(&found, &entry) }
         })?;
-        if consent != Consent::Done {
+        if consent != Permission::Done {
             rules.ledger.linked(found.facts);
         }
-        rules.arrived(&entry.path, if consent == Consent::Done { entry.look_again()? } else { found.facts });
+        rules.arrived(
+            &entry.path,
+            if consent == Permission::Done { entry.look_again()? } else { found.facts },
+        );
         Ok(DONE)
     }
 
-    pub(super) fn remove(&self, caller: &Caller, named: Named, flags: i32) -> Result<Answer, Errno> {
+    pub(super) fn remove(
+        &self,
+        caller: &Caller,
+        named: PathArgument,
+        flags: i32,
+    ) -> Result<CallResult, Errno> {
         let mut rules = self.changing();
         let entry = self.resolver.entry(caller, &named)?;
         entry.occupant.ok_or(Errno::NOENT)?;
@@ -131,10 +165,10 @@ impl Supervisor {
     pub(super) fn rename(
         &self,
         caller: &Caller,
-        old: Named,
-        new: Named,
+        old: PathArgument,
+        new: PathArgument,
         flags: i32,
-    ) -> Result<Answer, Errno> {
+    ) -> Result<CallResult, Errno> {
         let flags = RenameFlags::from_bits_retain(flags as u32);
         if !(RenameFlags::NOREPLACE | RenameFlags::EXCHANGE).contains(flags) {
             return Err(Errno::INVAL);
@@ -158,33 +192,33 @@ impl Supervisor {
             rules.check_move(&old, &new)?;
         }
 
-        let is_asked = |entry: &Entry| {
+        let is_asked = |entry: &FolderEntry| {
             let is_folder = entry.occupant.is_some_and(|facts| facts.kind == FileType::Directory);
             rules.asking.covers(&entry.path) || is_folder && rules.asking.is_in_guarded_folder(&entry.path)
         };
         if is_asked(&old) || is_asked(&new) {
             let change = Change::Move { from: absolute(&old.path)?, to: absolute(&new.path)?, exchanges };
-            if rules.ask(change, caller.command(), None, &[&old.folder, &new.folder])? == Consent::Done {
-                rules.ledger.record(Deed::Changed, &new.path, None, || Ok(()))?;
+            if rules.ask(change, caller.command(), None, &[&old.folder, &new.folder])? == Permission::Done {
+                rules.ledger.record(ChangeKind::Changed, &new.path, None, || Ok(()))?;
                 return unlink(&mut rules, &old, AtFlags::empty());
             } else if is_for_the_host {
                 rules.check_move(&old, &new)?;
             }
         }
-        rules.ledger.record(Deed::Moved, &new.path, Some(&old.path), || {
+        rules.ledger.record(ChangeKind::Moved, &new.path, Some(&old.path), || {
             rustix::fs::renameat_with(&old.folder.fd, &old.name[..], &new.folder.fd, &new.name[..], flags)
         })?;
         if exchanges {
-            rules.ledger.record(Deed::Moved, &old.path, Some(&new.path), || Ok(()))?;
+            rules.ledger.record(ChangeKind::Moved, &old.path, Some(&new.path), || Ok(()))?;
         }
         rules.moved(&old, &new);
         Ok(DONE)
     }
 }
 
-fn unlink(rules: &mut Changing<'_>, entry: &Entry, flags: AtFlags) -> Result<Answer, Errno> {
+fn unlink(rules: &mut Changing<'_>, entry: &FolderEntry, flags: AtFlags) -> Result<CallResult, Errno> {
     let unlink = || rustix::fs::unlinkat(&entry.folder.fd, &entry.name[..], flags);
-    rules.ledger.record(Deed::Removed, &entry.path, None, unlink)?;
+    rules.ledger.record(ChangeKind::Removed, &entry.path, None, unlink)?;
     rules.removed(entry);
     Ok(DONE)
 }

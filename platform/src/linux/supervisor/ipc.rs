@@ -5,11 +5,11 @@ use std::collections::{HashMap, HashSet};
 use rustix::io::Errno;
 
 use super::caller::Caller;
-use super::listener::Answer;
+use super::listener::CallResult;
 use crate::linux::sys;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub enum Kind {
+pub enum IpcKind {
     Memory,
     Semaphores,
     Queue,
@@ -17,20 +17,20 @@ pub enum Kind {
 
 /// The objects that the jail created. An id holds a sequence number, so it is not soon used again.
 #[derive(Default)]
-pub struct Objects {
-    own: HashSet<(Kind, i32)>,
-    by_key: HashMap<(Kind, i32), i32>,
+pub struct IpcObjects {
+    own: HashSet<(IpcKind, i32)>,
+    by_key: HashMap<(IpcKind, i32), i32>,
 }
 
-impl Objects {
+impl IpcObjects {
     /// The kernel only ever creates private objects for the jail, and the keys are kept here.
-    pub fn get(&mut self, caller: &Caller, kind: Kind) -> Result<Answer, Errno> {
-        let flags_index = if kind == Kind::Queue { 1 } else { 2 };
+    pub fn get(&mut self, caller: &Caller, kind: IpcKind) -> Result<CallResult, Errno> {
+        let flags_index = if kind == IpcKind::Queue { 1 } else { 2 };
         let (key, flags) = (caller.int(0), caller.int(flags_index));
         let must_be_new = libc::IPC_CREAT | libc::IPC_EXCL;
         match self.by_key.get(&(kind, key)) {
             Some(_) if flags & must_be_new == must_be_new => return Err(Errno::EXIST),
-            Some(id) => return Ok(Answer::Value((*id).into())),
+            Some(id) => return Ok(CallResult::Value((*id).into())),
             None if key != libc::IPC_PRIVATE && flags & libc::IPC_CREAT == 0 => return Err(Errno::NOENT),
             None => {}
         }
@@ -40,20 +40,20 @@ impl Objects {
         if key != libc::IPC_PRIVATE {
             self.by_key.insert((kind, key), id);
         }
-        Ok(Answer::Value(id.into()))
+        Ok(CallResult::Value(id.into()))
     }
 
-    pub fn use_own(&mut self, caller: &Caller, kind: Kind) -> Result<Answer, Errno> {
+    pub fn use_own(&mut self, caller: &Caller, kind: IpcKind) -> Result<CallResult, Errno> {
         let id = caller.int(0);
         if !self.own.contains(&(kind, id)) {
             return Err(Errno::INVAL);
         }
-        let command = caller.int(if kind == Kind::Semaphores { 2 } else { 1 });
+        let command = caller.int(if kind == IpcKind::Semaphores { 2 } else { 1 });
         if caller.number == kind.control_call() && command == libc::IPC_RMID {
             // The id stays ours: removed memory can still be attached while it is in use.
             self.by_key.retain(|(other, _), known| (*other, *known) != (kind, id));
         }
-        Ok(Answer::Proceed)
+        Ok(CallResult::Proceed)
     }
 
     pub fn remove_all(&mut self) {
@@ -64,7 +64,7 @@ impl Objects {
     }
 }
 
-impl Kind {
+impl IpcKind {
     fn control_call(self) -> libc::c_long {
         match self {
             Self::Memory => libc::SYS_shmctl,

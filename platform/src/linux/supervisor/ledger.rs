@@ -7,36 +7,36 @@ use std::path::Path;
 use rustix::fs::{CWD, FileType};
 use rustix::io::Errno;
 
-use super::resolve::{Facts, Identity};
+use super::resolve::{FileFacts, Identity};
 use crate::AbsPath;
-use crate::ledger::{Deed, Writer};
+use crate::ledger::{ChangeKind, LedgerWriter};
 use crate::protocol::Authorship;
 
 /// Past this, further files count as the user's, which is the careful side for every question here.
 const MAX_FILES: usize = 1 << 20;
 
-pub struct Ledger {
+pub struct ChangeRecorder {
     folders: Vec<AbsPath>,
-    writer: Option<Writer>,
+    writer: Option<LedgerWriter>,
     files: HashMap<Identity, Authorship>,
     /// The files that had one name until the jail added others.
     linked: HashSet<Identity>,
     changes: u64,
 }
 
-impl Ledger {
+impl ChangeRecorder {
     pub fn new(folders: Vec<AbsPath>) -> Self {
         Self { folders, writer: None, files: HashMap::new(), linked: HashSet::new(), changes: 0 }
     }
 
     pub fn write_to(&mut self, file: File) {
-        self.writer = Some(Writer::new(file));
+        self.writer = Some(LedgerWriter::new(file));
     }
 
     /// Writes the entry, makes the change, and takes the entry back if that fails.
     pub fn record<T>(
         &mut self,
-        deed: Deed,
+        deed: ChangeKind,
         path: &Path,
         moved_from: Option<&Path>,
         change: impl FnOnce() -> Result<T, Errno>,
@@ -56,12 +56,12 @@ impl Ledger {
     }
 
     /// `facts` are from before the name came.
-    pub fn linked(&mut self, facts: Facts) {
+    pub fn linked(&mut self, facts: FileFacts) {
         self.linked.extend((facts.links == 1).then_some(facts.identity));
     }
 
     /// `facts` are from before the name went.
-    pub fn unlinked(&mut self, facts: Facts) {
+    pub fn unlinked(&mut self, facts: FileFacts) {
         if facts.links == 1 || facts.kind == FileType::Directory {
             self.files.remove(&facts.identity);
         }
@@ -75,12 +75,12 @@ impl Ledger {
     }
 
     /// Whether the file has another name that the jail did not make, and so may be in a package store.
-    pub fn is_shared(&self, facts: Facts) -> bool {
+    pub fn is_shared(&self, facts: FileFacts) -> bool {
         facts.kind == FileType::RegularFile && facts.links > 1 && !self.linked.contains(&facts.identity)
     }
 
     pub fn authorship(&self, path: &Path) -> Option<Authorship> {
-        self.files.get(&Facts::at(CWD, path).ok()?.identity).copied()
+        self.files.get(&FileFacts::at(CWD, path).ok()?.identity).copied()
     }
 
     fn note(&mut self, file: Identity, is_created: bool) {

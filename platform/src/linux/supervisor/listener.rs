@@ -23,7 +23,7 @@ const INTERRUPT: Signal = Signal::SIGUSR1;
 /// The kernel's own errno for "run the handler, then restart the call or fail it with `EINTR`".
 pub const RESTART_AFTER_SIGNAL: Errno = Errno::from_raw_os_error(512);
 
-pub enum Answer {
+pub enum CallResult {
     /// The kernel makes the call. Only for calls that are harmless whatever memory holds by then.
     Proceed,
     Value(i64),
@@ -33,10 +33,10 @@ pub enum Answer {
         close_on_exec: bool,
     },
     /// The call may block, so it gets a thread of its own.
-    Later(Box<dyn FnOnce() -> Result<Answer, Errno> + Send>),
+    Later(Box<dyn FnOnce() -> Result<CallResult, Errno> + Send>),
 }
 
-pub const DONE: Answer = Answer::Value(0);
+pub const DONE: CallResult = CallResult::Value(0);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Opened {
@@ -58,7 +58,7 @@ pub struct Listener {
     copies: RwLock<()>,
 }
 
-type Missed = (Caller, Answer);
+type Missed = (Caller, CallResult);
 
 impl Listener {
     pub fn new(fd: OwnedFd, wait: Wait) -> io::Result<Self> {
@@ -98,7 +98,7 @@ impl Listener {
     }
 
     /// The answer to this very call, if its thread has missed it.
-    pub fn take_missed(&self, caller: &Caller) -> Option<Answer> {
+    pub fn take_missed(&self, caller: &Caller) -> Option<CallResult> {
         let mut missed = self.missed.as_ref()?.lock().unwrap_or_else(PoisonError::into_inner);
         let is_again =
             |(then, _): &Missed| (then.number, then.arguments) == (caller.number, caller.arguments);
@@ -110,13 +110,13 @@ impl Listener {
         self.interrupted.lock().unwrap_or_else(PoisonError::into_inner).remove(&thread)
     }
 
-    pub fn answer(&'static self, caller: &Caller, answer: Result<Answer, Errno>) {
+    pub fn answer(&'static self, caller: &Caller, answer: Result<CallResult, Errno>) {
         let mut response = libc::seccomp_notif_resp { id: caller.id, val: 0, error: 0, flags: 0 };
         let mut made = None;
         match answer {
-            Ok(Answer::Proceed) => response.flags = libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32,
-            Ok(Answer::Value(value)) => (response.val, made) = (value, Some(Answer::Value(value))),
-            Ok(Answer::Descriptor { fd, opened, close_on_exec }) => {
+            Ok(CallResult::Proceed) => response.flags = libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32,
+            Ok(CallResult::Value(value)) => (response.val, made) = (value, Some(CallResult::Value(value))),
+            Ok(CallResult::Descriptor { fd, opened, close_on_exec }) => {
                 // Resuming the caller with the descriptor saves a round trip, and leaves a copy here
                 // for a moment longer.
                 let resumes = opened == Opened::File && self.missed.is_none();
@@ -124,14 +124,15 @@ impl Listener {
                 let number = if opened == Opened::Staged { free_staging_number(caller) } else { None };
                 match self.add_descriptor(caller, &fd, number, close_on_exec, resumes) {
                     Ok(_) if resumes => return drop(fd),
-                    Ok(value) => (response.val, made) = (value, Some(Answer::Value(value))),
+                    Ok(value) => (response.val, made) = (value, Some(CallResult::Value(value))),
                     Err(Errno::NOENT | Errno::SRCH) => {
-                        return self.note_missed(caller, Answer::Descriptor { fd, opened, close_on_exec });
+                        return self
+                            .note_missed(caller, CallResult::Descriptor { fd, opened, close_on_exec });
                     }
                     Err(errno) => response.error = -errno.raw_os_error(),
                 }
             }
-            Ok(Answer::Later(call)) => {
+            Ok(CallResult::Later(call)) => {
                 let waiting = caller.clone();
                 let wait = move || self.answer(&waiting, self.wait_for(&waiting, call));
                 if std::thread::Builder::new().spawn(wait).is_ok() {
@@ -147,12 +148,12 @@ impl Listener {
     }
 
     /// A copy of a descriptor that is open for writing would make its program "busy".
-    pub fn after_copies_are_closed(&self) -> Answer {
+    pub fn after_copies_are_closed(&self) -> CallResult {
         drop(self.copies.write());
-        Answer::Proceed
+        CallResult::Proceed
     }
 
-    fn note_missed(&self, caller: &Caller, answer: Answer) {
+    fn note_missed(&self, caller: &Caller, answer: CallResult) {
         if let Some(missed) = self.missed.as_ref().filter(|_| caller.status().is_ok()) {
             missed
                 .lock()
@@ -196,8 +197,8 @@ impl Listener {
     fn wait_for(
         &self,
         caller: &Caller,
-        call: Box<dyn FnOnce() -> Result<Answer, Errno> + Send>,
-    ) -> Result<Answer, Errno> {
+        call: Box<dyn FnOnce() -> Result<CallResult, Errno> + Send>,
+    ) -> Result<CallResult, Errno> {
         let (finished, outcome) = mpsc::channel();
         let blocked = std::thread::Builder::new().spawn(move || drop(finished.send(call())));
         let blocked = blocked.map_err(|_| Errno::AGAIN)?;

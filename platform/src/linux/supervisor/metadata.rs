@@ -8,16 +8,16 @@ use rustix::fs::{AtFlags, CWD, FileType, Gid, Mode, OFlags, Timespec, Timestamps
 use rustix::io::Errno;
 
 use super::Supervisor;
-use super::caller::{Caller, Named};
-use super::changing::{Consent, absolute};
-use super::listener::{Answer, DONE};
-use super::resolve::Found;
+use super::caller::{Caller, PathArgument};
+use super::changing::{Permission, absolute};
+use super::listener::{CallResult, DONE};
+use super::resolve::OpenFile;
 use super::rules::{Permit, Want};
 use crate::guard;
-use crate::ledger::Deed;
+use crate::ledger::ChangeKind;
 use crate::linux::sys;
 
-pub enum Change {
+pub enum MetadataChange {
     Mode(Mode),
     /// -1 leaves the user or the group as it is.
     Owner(i32, i32),
@@ -50,7 +50,12 @@ pub enum StatLayout {
 }
 
 impl Supervisor {
-    pub(super) fn change(&self, caller: &Caller, named: Named, change: Change) -> Result<Answer, Errno> {
+    pub(super) fn change(
+        &self,
+        caller: &Caller,
+        named: PathArgument,
+        change: MetadataChange,
+    ) -> Result<CallResult, Errno> {
         let mut rules = self.changing();
         let mut found = self.resolver.find(caller, &named)?;
         if !self.terminals.is_own(caller, &found) {
@@ -60,16 +65,18 @@ impl Supervisor {
             let path = absolute(&found.path)?;
             let asked = match &change {
                 // The owner's rights are in the first entry, after a version and a tag.
-                Change::Attribute(Attribute { name, value, .. }) if name == b"system.posix_acl_access" => {
+                MetadataChange::Attribute(Attribute { name, value, .. })
+                    if name == b"system.posix_acl_access" =>
+                {
                     value.get(6).map(|rights| guard::Change::SetMode { path, mode: u32::from(*rights) << 6 })
                 }
-                Change::Mode(mode) => Some(guard::Change::SetMode { path, mode: mode.as_raw_mode() }),
-                Change::Length(_) => Some(guard::Change::Open { path, appends: false }),
+                MetadataChange::Mode(mode) => Some(guard::Change::SetMode { path, mode: mode.as_raw_mode() }),
+                MetadataChange::Length(_) => Some(guard::Change::Open { path, appends: false }),
                 _ => None,
             };
             // With no descriptor, there is nothing to stage.
             if asked.map(|it| rules.ask(it, caller.command(), None, &[&found])).transpose()?
-                == Some(Consent::Stage)
+                == Some(Permission::Stage)
             {
                 return Err(Errno::PERM);
             }
@@ -77,31 +84,31 @@ impl Supervisor {
         if rules.ledger.is_shared(found.facts) {
             // Installers set the mode that a file has already.
             let mode = Mode::from_raw_mode(rustix::fs::fstat(&found.fd)?.st_mode);
-            if matches!(change, Change::Mode(wanted) if wanted == mode) {
+            if matches!(change, MetadataChange::Mode(wanted) if wanted == mode) {
                 return Ok(DONE);
             }
             found = self.unshared(&mut rules, found)?;
         }
-        let changes_contents = matches!(change, Change::Length(_));
-        rules.ledger.record(Deed::Changed, &found.path, None, || self.apply(change, &found))?;
+        let changes_contents = matches!(change, MetadataChange::Length(_));
+        rules.ledger.record(ChangeKind::Changed, &found.path, None, || self.apply(change, &found))?;
         if changes_contents {
             rules.ledger.changed(found.facts.identity);
         }
         Ok(DONE)
     }
 
-    fn apply(&self, change: Change, found: &Found) -> Result<(), Errno> {
+    fn apply(&self, change: MetadataChange, found: &OpenFile) -> Result<(), Errno> {
         // This name leads to the checked file and no further, even if that is a link.
         let file = found.by_name();
         match change {
-            Change::Mode(_) if found.facts.kind == FileType::Symlink => Err(Errno::OPNOTSUPP),
-            Change::Mode(mode) => rustix::fs::chmod(file, mode),
-            Change::Owner(user, group) => {
+            MetadataChange::Mode(_) if found.facts.kind == FileType::Symlink => Err(Errno::OPNOTSUPP),
+            MetadataChange::Mode(mode) => rustix::fs::chmod(file, mode),
+            MetadataChange::Owner(user, group) => {
                 let given = |id: i32| (id != -1).then_some(id as u32);
                 rustix::fs::chown(file, given(user).map(Uid::from_raw), given(group).map(Gid::from_raw))
             }
-            Change::Times(times) => rustix::fs::utimensat(CWD, file, &times, AtFlags::empty()),
-            Change::Length(length) => match found.facts.kind {
+            MetadataChange::Times(times) => rustix::fs::utimensat(CWD, file, &times, AtFlags::empty()),
+            MetadataChange::Length(length) => match found.facts.kind {
                 FileType::RegularFile => rustix::fs::ftruncate(
                     self.resolver.reopen(found, OFlags::WRONLY | OFlags::CLOEXEC)?,
                     length,
@@ -109,10 +116,10 @@ impl Supervisor {
                 FileType::Directory => Err(Errno::ISDIR),
                 _ => Err(Errno::INVAL),
             },
-            Change::Attribute(Attribute { name, value, flags }) => {
+            MetadataChange::Attribute(Attribute { name, value, flags }) => {
                 rustix::fs::setxattr(file, name, &value, flags)
             }
-            Change::NoAttribute(name) => rustix::fs::removexattr(file, name),
+            MetadataChange::NoAttribute(name) => rustix::fs::removexattr(file, name),
         }
     }
 
@@ -122,12 +129,12 @@ impl Supervisor {
     pub(super) fn stat(
         &self,
         caller: &Caller,
-        named: Result<Named, Errno>,
+        named: Result<PathArgument, Errno>,
         flags: i32,
         layout: StatLayout,
-    ) -> Result<Answer, Errno> {
+    ) -> Result<CallResult, Errno> {
         let Some(Permit::StandIn(file)) = self.appearance(caller, named, flags).transpose()? else {
-            return Ok(Answer::Proceed);
+            return Ok(CallResult::Proceed);
         };
         let file = CString::new(file.as_os_str().as_bytes()).map_err(|_| Errno::INVAL)?;
         let mut buffer = [0u8; 256];
@@ -148,18 +155,22 @@ impl Supervisor {
         caller.write(caller.arguments[index], &buffer[..size]).map(|()| DONE)
     }
 
-    pub(super) fn access(&self, caller: &Caller, named: Result<Named, Errno>) -> Result<Answer, Errno> {
-        self.appearance(caller, named, 0).transpose().map(|_| Answer::Proceed)
+    pub(super) fn access(
+        &self,
+        caller: &Caller,
+        named: Result<PathArgument, Errno>,
+    ) -> Result<CallResult, Errno> {
+        self.appearance(caller, named, 0).transpose().map(|_| CallResult::Proceed)
     }
 
     /// How the file looks to `open`. `None` if that is plain without looking.
     fn appearance(
         &self,
         caller: &Caller,
-        named: Result<Named, Errno>,
+        named: Result<PathArgument, Errno>,
         flags: i32,
     ) -> Option<Result<Permit, Errno>> {
-        let named = Named { follow: flags & libc::AT_SYMLINK_NOFOLLOW == 0, ..named.ok()? };
+        let named = PathArgument { follow: flags & libc::AT_SYMLINK_NOFOLLOW == 0, ..named.ok()? };
         let path = Path::new(OsStr::from_bytes(named.path.as_ref()?));
         let rules = self.rules();
         if path.is_relative() && !path.starts_with("..") && !rules.has_stand_in_named(path.file_name()?) {
@@ -175,7 +186,7 @@ impl Supervisor {
 
 impl Caller {
     /// As [`Caller::path_at`], where a null path means the descriptor.
-    pub fn path_at_or_descriptor(&self, index: usize) -> Result<Named, Errno> {
+    pub fn path_at_or_descriptor(&self, index: usize) -> Result<PathArgument, Errno> {
         if self.arguments[index + 1] == 0 { self.descriptor(index) } else { self.path_at(index) }
     }
 

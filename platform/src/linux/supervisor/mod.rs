@@ -35,19 +35,19 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 use std::time::Duration;
 
-use caller::Caller;
-use calls::Group;
-use listener::{Answer, Listener};
-pub use rules::PLAIN_DEVICES;
-use rules::{Rules, TempFolders};
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::io::Errno;
 use rustix::process::{Pid, PidfdFlags, Resource, Rlimit, Signal, WaitOptions};
 use serde::{Deserialize, Serialize};
-use sockets::{Ip, Sockets};
-use temp::PrivateTemp;
-pub use temp::Temp;
 
+use self::caller::Caller;
+use self::calls::CallGroup;
+use self::listener::{CallResult, Listener};
+pub use self::rules::PLAIN_DEVICES;
+use self::rules::{Rules, TempFolders};
+use self::sockets::{Ip, Sockets};
+use self::temp::PrivateTemp;
+pub use self::temp::TempFiles;
 use super::signals::PARENT_DIED;
 use super::{privileges, processes, seccomp, sys};
 use crate::error::Step;
@@ -60,12 +60,12 @@ pub enum Duties {
     InNamespaces {
         judges_sockets: bool,
     },
-    Everything(Temp),
+    Everything(TempFiles),
 }
 
 /// What the host asks over the link.
 #[derive(Serialize, Deserialize)]
-pub enum Order {
+pub enum HostRequest {
     Limit(Vec<Rule>),
     /// Carries the socket for questions, the ledger and the lock.
     Connect,
@@ -76,22 +76,25 @@ pub enum Order {
 }
 
 impl Duties {
-    fn groups(&self, policy: &Policy) -> Vec<Group> {
+    fn groups(&self, policy: &Policy) -> Vec<CallGroup> {
         let mut groups = match self {
             Self::InNamespaces { judges_sockets } => {
                 let can_borrow = sockets::borrow(rustix::process::getpid(), libc::STDERR_FILENO).is_ok();
                 vec![
-                    Group::Executor,
-                    if *judges_sockets || !can_borrow { Group::Sockets } else { Group::SocketFiles },
+                    CallGroup::Executor,
+                    if *judges_sockets || !can_borrow { CallGroup::Sockets } else { CallGroup::SocketFiles },
                 ]
             }
             Self::Everything(_) => {
-                let stat = policy.exact_metadata.then_some(Group::Stat);
-                [Group::Reads, Group::Sockets, Group::Signals, Group::Ipc].into_iter().chain(stat).collect()
+                let stat = policy.exact_metadata.then_some(CallGroup::Stat);
+                [CallGroup::Reads, CallGroup::Sockets, CallGroup::Signals, CallGroup::Ipc]
+                    .into_iter()
+                    .chain(stat)
+                    .collect()
             }
         };
-        groups.push(Group::Changes);
-        groups.extend(restart::IS_POSSIBLE.then_some(Group::Restarts));
+        groups.push(CallGroup::Changes);
+        groups.extend(restart::IS_POSSIBLE.then_some(CallGroup::Restarts));
         groups
     }
 }
@@ -135,15 +138,15 @@ pub fn fork(
 
 struct Supervisor {
     listener: Listener,
-    groups: Vec<Group>,
+    groups: Vec<CallGroup>,
     #[cfg(target_arch = "x86_64")]
-    gated: Vec<(libc::c_long, seccomp::When)>,
+    gated: Vec<(libc::c_long, seccomp::ArgumentTests)>,
     executor: Pid,
     resolver: resolve::Resolver,
     /// See [`changing::Changing`].
     rules: RwLock<Rules>,
     sockets: Mutex<Sockets>,
-    ipc: Mutex<ipc::Objects>,
+    ipc: Mutex<ipc::IpcObjects>,
     terminals: terminals::Terminals,
     umasks: Mutex<umask::Umasks>,
     tracer: restart::Tracer,
@@ -154,7 +157,7 @@ struct Supervisor {
 fn supervise(
     policy: &Policy,
     duties: Duties,
-    groups: Vec<Group>,
+    groups: Vec<CallGroup>,
     executor: Pid,
     to_executor: UnixStream,
     link: UnixStream,
@@ -218,10 +221,10 @@ impl Supervisor {
         Ok(())
     }
 
-    fn decide(&'static self, caller: &Caller) -> Result<Answer, Errno> {
+    fn decide(&'static self, caller: &Caller) -> Result<CallResult, Errno> {
         // The executor has one thread and takes no path from a request. Its domain still binds it.
         if caller.thread == self.executor {
-            return Ok(Answer::Proceed);
+            return Ok(CallResult::Proceed);
         }
         if caller.number != libc::SYS_close {
             self.hand_over_staged();
@@ -234,9 +237,9 @@ impl Supervisor {
         self.umasks.lock().unwrap_or_else(PoisonError::into_inner).adopt(caller)
     }
 
-    fn change_umask(&self) -> Result<Answer, Errno> {
+    fn change_umask(&self) -> Result<CallResult, Errno> {
         self.umasks.lock().unwrap_or_else(PoisonError::into_inner).forget();
-        Ok(Answer::Proceed)
+        Ok(CallResult::Proceed)
     }
 
     /// Serves the host until the executor exits.
@@ -261,23 +264,23 @@ impl Supervisor {
     fn obey(&self, link: &UnixStream) -> io::Result<()> {
         let (order, fds) = protocol::receive(link)?;
         match order {
-            Order::Limit(limits) => self.rules_mut().take_limits(limits),
-            Order::Connect => {
+            HostRequest::Limit(limits) => self.rules_mut().take_limits(limits),
+            HostRequest::Connect => {
                 let [questions, ledger, lock] = <[OwnedFd; 3]>::try_from(fds).map_err(|_| Errno::BADF)?;
                 let mut rules = self.rules_mut();
                 rules.asking.connect(questions.into(), lock.into());
                 rules.ledger.write_to(ledger.into());
             }
-            Order::Guard(sites) => self.rules_mut().asking.update(sites),
-            Order::Authorship(files) => {
+            HostRequest::Guard(sites) => self.rules_mut().asking.update(sites),
+            HostRequest::Authorship(files) => {
                 let known: Vec<_> = files.iter().map(|file| self.rules().ledger.authorship(file)).collect();
                 return protocol::send(link, &known, &[]);
             }
-            Order::TakeDenials => {
+            HostRequest::TakeDenials => {
                 self.hand_over_staged();
                 return protocol::send(link, &self.rules().denials.take(), &[]);
             }
-            Order::MeasureTemp => {
+            HostRequest::MeasureTemp => {
                 let own = self.rules_mut().shared_temp().map(|temp| temp.own_paths()).unwrap_or_default();
                 let unlinked =
                     processes::unlinked_bytes(&processes::descendants(self.executor), &crate::TEMP_FOLDERS);
@@ -311,7 +314,7 @@ impl Supervisor {
             std::thread::sleep(Duration::from_millis(1));
         }
         self.ipc().remove_all();
-        self.rules_mut().shared_temp().into_iter().for_each(Temp::remove_all);
+        self.rules_mut().shared_temp().into_iter().for_each(TempFiles::remove_all);
     }
 
     fn rules(&self) -> RwLockReadGuard<'_, Rules> {
@@ -326,7 +329,7 @@ impl Supervisor {
         self.sockets.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn ipc(&self) -> MutexGuard<'_, ipc::Objects> {
+    fn ipc(&self) -> MutexGuard<'_, ipc::IpcObjects> {
         self.ipc.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -6,13 +6,13 @@ use rustix::fs::{FileType, Mode, OFlags};
 use rustix::io::Errno;
 
 use super::Supervisor;
-use super::caller::{Caller, Named};
+use super::caller::{Caller, PathArgument};
 use super::changing::Changing;
-use super::listener::{Answer, Opened};
-use super::resolve::{self, Facts, Found};
+use super::listener::{CallResult, Opened};
+use super::resolve::{self, FileFacts, OpenFile};
 use super::rules::{Permit, Rules, Want};
-use super::staging::Origin;
-use crate::ledger::Deed;
+use super::staging::InitialContents;
+use crate::ledger::ChangeKind;
 
 /// An open that has none of these only reads.
 pub const CHANGING_FLAGS: [i32; 5] =
@@ -23,7 +23,7 @@ impl Supervisor {
         &self,
         rules: &Rules,
         caller: &Caller,
-        found: &Found,
+        found: &OpenFile,
         want: Want,
     ) -> Result<Permit, Errno> {
         // The supervisor could open its own memory, so this is more than privacy.
@@ -41,14 +41,14 @@ impl Supervisor {
     pub(super) fn open(
         &'static self,
         caller: &Caller,
-        named: Named,
+        named: PathArgument,
         flags: i32,
         mode: Mode,
-    ) -> Result<Answer, Errno> {
+    ) -> Result<CallResult, Errno> {
         let only_reads = CHANGING_FLAGS.iter().all(|flag| flags & flag == 0);
         let flags = OFlags::from_bits_retain(flags as u32);
         let must_be_new = flags.contains(OFlags::CREATE | OFlags::EXCL);
-        let named = Named { follow: !must_be_new && !flags.contains(OFlags::NOFOLLOW), ..named };
+        let named = PathArgument { follow: !must_be_new && !flags.contains(OFlags::NOFOLLOW), ..named };
         if only_reads {
             let rules = self.rules();
             let found = self.resolver.find(caller, &named)?;
@@ -80,20 +80,22 @@ impl Supervisor {
         &'static self,
         rules: &mut Changing<'_>,
         caller: &Caller,
-        found: Found,
+        found: OpenFile,
         flags: OFlags,
-    ) -> Result<Answer, Errno> {
+    ) -> Result<CallResult, Errno> {
         let writes = flags.intersects(OFlags::ACCMODE | OFlags::TRUNC);
         if !writes || found.facts.kind != FileType::RegularFile || flags.contains(OFlags::DIRECTORY) {
             return self.open_unchanged(rules, caller, found, flags);
         }
         self.check(rules, caller, &found, Want::Write)?;
-        if let Some(staged) = self.stage_if_guarded(rules, caller, Origin::Existing(&found), own(flags))? {
+        if let Some(staged) =
+            self.stage_if_guarded(rules, caller, InitialContents::Existing(&found), own(flags))?
+        {
             return Ok(answer(staged, Opened::Staged, flags));
         }
         let found = self.unshared(rules, found)?;
         let open = || self.resolver.reopen(&found, own(flags) - OFlags::CREATE - OFlags::NOFOLLOW);
-        let fd = rules.ledger.record(Deed::Changed, &found.path, None, open)?;
+        let fd = rules.ledger.record(ChangeKind::Changed, &found.path, None, open)?;
         rules.ledger.changed(found.facts.identity);
         Ok(answer(fd, Opened::File, flags))
     }
@@ -103,9 +105,9 @@ impl Supervisor {
         &self,
         rules: &Rules,
         caller: &Caller,
-        found: Found,
+        found: OpenFile,
         asked: OFlags,
-    ) -> Result<Answer, Errno> {
+    ) -> Result<CallResult, Errno> {
         let kind = found.facts.kind;
         match kind {
             FileType::Directory if asked.contains(OFlags::CREATE) => return Err(Errno::ISDIR),
@@ -129,7 +131,7 @@ impl Supervisor {
             // Opening a FIFO waits for its other end. A pipe has no path, and does not.
             Permit::Itself if kind == FileType::Fifo && found.path.is_absolute() => {
                 let open = move || rustix::fs::open(found.by_name(), flags, Mode::empty()).map(answer);
-                Ok(Answer::Later(Box::new(open)))
+                Ok(CallResult::Later(Box::new(open)))
             }
             Permit::Itself => self.resolver.reopen(&found, flags).map(answer),
         }
@@ -139,10 +141,10 @@ impl Supervisor {
         &'static self,
         rules: &mut Changing<'_>,
         caller: &Caller,
-        named: &Named,
+        named: &PathArgument,
         flags: OFlags,
         mode: Mode,
-    ) -> Result<Answer, Errno> {
+    ) -> Result<CallResult, Errno> {
         let mut entry = self.entry_to_create(rules, caller, named)?;
         // Creating through a dangling link creates its target.
         for _ in 0..40 {
@@ -158,15 +160,15 @@ impl Supervisor {
         entry.occupant.map_or(Ok(()), |_| Err(Errno::LOOP))?;
         rules.check_entry(&entry)?;
         if let Some(staged) =
-            self.stage_if_guarded(rules, caller, Origin::New { entry: &entry, mode }, own(flags))?
+            self.stage_if_guarded(rules, caller, InitialContents::New { entry: &entry, mode }, own(flags))?
         {
             return Ok(answer(staged, Opened::Staged, flags));
         }
         self.adopt_umask(caller)?;
         // With `EXCL`, the kernel follows no link that the host may just have put there.
         let open = || rustix::fs::openat(&entry.folder.fd, &entry.name[..], own(flags) | OFlags::EXCL, mode);
-        let fd = rules.ledger.record(Deed::Created, &entry.path, None, open)?;
-        rules.created(&entry.path, Facts::at(&fd, c"")?);
+        let fd = rules.ledger.record(ChangeKind::Created, &entry.path, None, open)?;
+        rules.created(&entry.path, FileFacts::at(&fd, c"")?);
         Ok(answer(fd, Opened::File, flags))
     }
 
@@ -174,16 +176,16 @@ impl Supervisor {
         &self,
         rules: &mut Changing<'_>,
         caller: &Caller,
-        named: &Named,
+        named: &PathArgument,
         flags: OFlags,
         mode: Mode,
-    ) -> Result<Answer, Errno> {
+    ) -> Result<CallResult, Errno> {
         let folder = self.resolver.find(caller, named)?;
         let unnamed = folder.path.join("#");
         rules.check(&unnamed, None, Want::Change)?;
         self.adopt_umask(caller)?;
         let fd = rustix::fs::openat(&folder.fd, c".", own(flags), mode)?;
-        rules.created(&unnamed, Facts::at(&fd, c"")?);
+        rules.created(&unnamed, FileFacts::at(&fd, c"")?);
         Ok(answer(fd, Opened::File, flags))
     }
 }
@@ -193,6 +195,6 @@ fn own(asked: OFlags) -> OFlags {
     asked | OFlags::CLOEXEC | OFlags::NOCTTY
 }
 
-fn answer(fd: OwnedFd, opened: Opened, asked: OFlags) -> Answer {
-    Answer::Descriptor { fd, opened, close_on_exec: asked.contains(OFlags::CLOEXEC) }
+fn answer(fd: OwnedFd, opened: Opened, asked: OFlags) -> CallResult {
+    CallResult::Descriptor { fd, opened, close_on_exec: asked.contains(OFlags::CLOEXEC) }
 }

@@ -9,7 +9,7 @@ use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags, ResolveFlags, StatxFlags}
 use rustix::io::Errno;
 use rustix::process::Pid;
 
-use super::caller::{Caller, Named};
+use super::caller::{Caller, PathArgument};
 use crate::linux::{open_without_links, processes};
 
 const MAX_LINKS: u32 = 40;
@@ -23,14 +23,14 @@ pub struct Identity {
 }
 
 #[derive(Clone, Copy)]
-pub struct Facts {
+pub struct FileFacts {
     pub identity: Identity,
     pub kind: FileType,
     /// How many names it has.
     pub links: u32,
 }
 
-impl Facts {
+impl FileFacts {
     /// An empty `name` means `from` itself. A link is not followed.
     pub fn at(from: impl AsFd, name: impl rustix::path::Arg) -> Result<Self, Errno> {
         let wanted = StatxFlags::TYPE | StatxFlags::INO | StatxFlags::NLINK | StatxFlags::BTIME;
@@ -45,17 +45,17 @@ impl Facts {
 }
 
 /// A file that exists.
-pub struct Found {
+pub struct OpenFile {
     /// Opened with `O_PATH`, which has no effect on the file.
     pub fd: OwnedFd,
     /// Where the kernel says that it is.
     pub path: PathBuf,
     /// If not, it has lost the name in `path`, or never had one.
     pub is_named: bool,
-    pub facts: Facts,
+    pub facts: FileFacts,
 }
 
-impl Found {
+impl OpenFile {
     /// Names this very file, for calls that do not take an `O_PATH` descriptor.
     pub fn by_name(&self) -> String {
         format!("/proc/self/fd/{}", self.fd.as_raw_fd())
@@ -63,26 +63,26 @@ impl Found {
 }
 
 /// A name in a folder that exists.
-pub struct Entry {
-    pub folder: Found,
+pub struct FolderEntry {
+    pub folder: OpenFile,
     /// As the caller wrote it, with any slashes after it. No call made with it follows a link.
     pub name: Vec<u8>,
     pub path: PathBuf,
     /// What has that name now.
-    pub occupant: Option<Facts>,
+    pub occupant: Option<FileFacts>,
 }
 
-impl Entry {
-    fn of(folder: Found, bare_name: &[u8], name: &[u8]) -> Result<Self, Errno> {
-        let occupant = match Facts::at(&folder.fd, bare_name) {
+impl FolderEntry {
+    fn of(folder: OpenFile, bare_name: &[u8], name: &[u8]) -> Result<Self, Errno> {
+        let occupant = match FileFacts::at(&folder.fd, bare_name) {
             Err(Errno::NOENT) => None,
             facts => Some(facts?),
         };
         Ok(Self { path: folder.path.join(OsStr::from_bytes(bare_name)), folder, name: name.into(), occupant })
     }
 
-    pub fn look_again(&self) -> Result<Facts, Errno> {
-        Facts::at(&self.folder.fd, self.name.split(|byte| *byte == b'/').next().unwrap_or_default())
+    pub fn look_again(&self) -> Result<FileFacts, Errno> {
+        FileFacts::at(&self.folder.fd, self.name.split(|byte| *byte == b'/').next().unwrap_or_default())
     }
 }
 
@@ -101,7 +101,7 @@ impl Resolver {
         })
     }
 
-    pub fn find(&self, caller: &Caller, named: &Named) -> Result<Found, Errno> {
+    pub fn find(&self, caller: &Caller, named: &PathArgument) -> Result<OpenFile, Errno> {
         let Some(path) = &named.path else { return self.describe(start(caller, named.from)?) };
         match self.spelled_out(caller, named.from, path).and_then(|plain| open_plain(plain, named.follow)) {
             Some(found) => found,
@@ -111,11 +111,11 @@ impl Resolver {
         }
     }
 
-    pub fn entry(&self, caller: &Caller, named: &Named) -> Result<Entry, Errno> {
+    pub fn entry(&self, caller: &Caller, named: &PathArgument) -> Result<FolderEntry, Errno> {
         let path = named.path.as_deref().ok_or(Errno::NOENT)?;
         let in_plain_folder = self.spelled_out(caller, named.from, path).and_then(|plain| {
             let (folder, name) = (plain.parent()?.into(), plain.file_name()?.as_bytes());
-            Some(open_plain(folder, true)?.and_then(|folder| Entry::of(folder, name, name)))
+            Some(open_plain(folder, true)?.and_then(|folder| FolderEntry::of(folder, name, name)))
         });
         in_plain_folder.unwrap_or_else(|| self.entry_from(caller, start_of(caller, named.from, path)?, path))
     }
@@ -141,21 +141,21 @@ impl Resolver {
     }
 
     /// The entry that a link at `link` points to, which need not exist.
-    pub fn behind(&self, caller: &Caller, link: Entry) -> Result<Entry, Errno> {
+    pub fn behind(&self, caller: &Caller, link: FolderEntry) -> Result<FolderEntry, Errno> {
         let target = rustix::fs::readlinkat(&link.folder.fd, &link.name[..], Vec::new())?;
         self.entry_from(caller, Some(link.folder.fd), target.as_bytes())
     }
 
-    pub fn reopen(&self, found: &Found, flags: OFlags) -> Result<OwnedFd, Errno> {
+    pub fn reopen(&self, found: &OpenFile, flags: OFlags) -> Result<OwnedFd, Errno> {
         rustix::fs::openat(&self.own_descriptors, found.fd.as_raw_fd().to_string(), flags, Mode::empty())
     }
 
-    pub fn link(&self, found: &Found, entry: &Entry) -> Result<(), Errno> {
+    pub fn link(&self, found: &OpenFile, entry: &FolderEntry) -> Result<(), Errno> {
         let (number, follow) = (found.fd.as_raw_fd().to_string(), AtFlags::SYMLINK_FOLLOW);
         rustix::fs::linkat(&self.own_descriptors, number, &entry.folder.fd, &entry.name[..], follow)
     }
 
-    fn entry_from(&self, caller: &Caller, from: Option<OwnedFd>, path: &[u8]) -> Result<Entry, Errno> {
+    fn entry_from(&self, caller: &Caller, from: Option<OwnedFd>, path: &[u8]) -> Result<FolderEntry, Errno> {
         let Some(last) = path.iter().rposition(|byte| *byte != b'/') else {
             return if path.is_empty() { Err(Errno::NOENT) } else { self.entry_from(caller, from, b"/.") };
         };
@@ -164,26 +164,26 @@ impl Resolver {
             (Some(from), b"") => from,
             (from, way) => self.walk(caller, from, way, true)?,
         })?;
-        Entry::of(folder, &path[first..=last], &path[first..])
+        FolderEntry::of(folder, &path[first..=last], &path[first..])
     }
 
-    pub fn describe(&self, fd: OwnedFd) -> Result<Found, Errno> {
-        let facts = Facts::at(&fd, c"")?;
+    pub fn describe(&self, fd: OwnedFd) -> Result<OpenFile, Errno> {
+        let facts = FileFacts::at(&fd, c"")?;
         let mut path = self.path_of(fd.as_fd())?;
         // A file can also be called so.
-        let is_there = || Facts::at(CWD, &path[..]).is_ok_and(|there| there.identity == facts.identity);
+        let is_there = || FileFacts::at(CWD, &path[..]).is_ok_and(|there| there.identity == facts.identity);
         let former = path.strip_suffix(b" (deleted)").filter(|_| !is_there()).map(<[u8]>::len);
         path.truncate(former.unwrap_or(path.len()));
-        Ok(Found { fd, path: OsString::from_vec(path).into(), is_named: former.is_none(), facts })
+        Ok(OpenFile { fd, path: OsString::from_vec(path).into(), is_named: former.is_none(), facts })
     }
 
-    pub fn is_in_place(&self, found: &Found) -> bool {
+    pub fn is_in_place(&self, found: &OpenFile) -> bool {
         open_without_links(CWD, found.path.parent().unwrap_or(&found.path)).is_ok()
-            && Facts::at(CWD, &found.path).is_ok_and(|there| there.identity == found.facts.identity)
+            && FileFacts::at(CWD, &found.path).is_ok_and(|there| there.identity == found.facts.identity)
     }
 
     /// Where a path that leads nowhere would be, if it has no link in it.
-    pub fn as_written(&self, caller: &Caller, named: &Named) -> Option<PathBuf> {
+    pub fn as_written(&self, caller: &Caller, named: &PathArgument) -> Option<PathBuf> {
         let written = named.path.as_deref()?;
         let mut path = match start_of(caller, named.from, written).ok()? {
             Some(from) => self.describe(from).ok()?.path,
@@ -291,10 +291,10 @@ fn start_link(caller: &Caller, from: i32) -> String {
 }
 
 /// `None` if only a walk from the caller's own starting point can tell.
-fn open_plain(path: PathBuf, follow: bool) -> Option<Result<Found, Errno>> {
+fn open_plain(path: PathBuf, follow: bool) -> Option<Result<OpenFile, Errno>> {
     let flags = OFlags::PATH | OFlags::CLOEXEC | if follow { OFlags::empty() } else { OFlags::NOFOLLOW };
     match rustix::fs::openat2(CWD, &path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS) {
-        Ok(fd) => Some(Facts::at(&fd, c"").map(|facts| Found { fd, path, is_named: true, facts })),
+        Ok(fd) => Some(FileFacts::at(&fd, c"").map(|facts| OpenFile { fd, path, is_named: true, facts })),
         Err(Errno::NOENT) => Some(Err(Errno::NOENT)),
         Err(_) => None,
     }

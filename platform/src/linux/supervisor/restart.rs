@@ -20,7 +20,7 @@ use rustix::process::Pid;
 
 use super::Supervisor;
 use super::caller::Caller;
-use super::listener::Answer;
+use super::listener::CallResult;
 use crate::linux::{processes, sys};
 
 /// The kernel's own errno for "restart the call, whatever the handler's flags".
@@ -32,7 +32,7 @@ const OPTIONS: i32 = libc::PTRACE_O_TRACEFORK
 
 pub const IS_POSSIBLE: bool = cfg!(target_arch = "x86_64");
 
-enum Order {
+enum TracerRequest {
     /// Every thread of this process.
     Trace(Pid),
     /// Says whether the thread is still traced, and if so, lets it go at its next stop.
@@ -41,7 +41,7 @@ enum Order {
 
 /// The handle on the one thread that may command the traced ones.
 pub struct Tracer {
-    orders: Sender<(Order, Sender<bool>)>,
+    orders: Sender<(TracerRequest, Sender<bool>)>,
     bell: OwnedFd,
 }
 
@@ -62,7 +62,7 @@ impl Tracer {
         Ok((Self { orders, bell }, run))
     }
 
-    fn order(&self, order: Order) -> bool {
+    fn order(&self, order: TracerRequest) -> bool {
         let (answer, answered) = mpsc::channel();
         let _ = self.orders.send((order, answer));
         let _ = rustix::io::write(&self.bell, &1u64.to_ne_bytes());
@@ -72,38 +72,38 @@ impl Tracer {
 
 impl Supervisor {
     /// Nothing rests on what is read here, so the call can go ahead.
-    pub(super) fn set_signal_action(&self, caller: &Caller) -> Result<Answer, Errno> {
+    pub(super) fn set_signal_action(&self, caller: &Caller) -> Result<CallResult, Errno> {
         let word = |index: u64| caller.word(caller.arguments[1].wrapping_add(index * 8));
         if word(0).is_ok_and(|handler| handler > libc::SIG_IGN as u64)
             && word(1).is_ok_and(|flags| flags & libc::SA_RESTART as u64 == 0)
         {
-            self.tracer.order(Order::Trace(caller.thread));
+            self.tracer.order(TracerRequest::Trace(caller.thread));
         }
-        Ok(Answer::Proceed)
+        Ok(CallResult::Proceed)
     }
 
     /// A thread has one tracer at most.
-    pub(super) fn start_tracing(&'static self, caller: &Caller) -> Result<Answer, Errno> {
+    pub(super) fn start_tracing(&'static self, caller: &Caller) -> Result<CallResult, Errno> {
         let is_about_itself = caller.arguments[0] == libc::PTRACE_TRACEME as u64;
         let target = if is_about_itself { Some(caller.thread) } else { Pid::from_raw(caller.int(1).max(0)) };
-        let Some(target) = target.filter(|target| self.tracer.order(Order::Release(*target))) else {
-            return Ok(Answer::Proceed);
+        let Some(target) = target.filter(|target| self.tracer.order(TracerRequest::Release(*target))) else {
+            return Ok(CallResult::Proceed);
         };
         if target == caller.thread {
             // It stops on its way out of this call, and then makes the call again.
             return Err(Errno::from_raw_os_error(ALWAYS_RESTART));
         }
-        Ok(Answer::Later(Box::new(move || {
-            for _ in (0..1000).take_while(|_| self.tracer.order(Order::Release(target))) {
+        Ok(CallResult::Later(Box::new(move || {
+            for _ in (0..1000).take_while(|_| self.tracer.order(TracerRequest::Release(target))) {
                 std::thread::sleep(std::time::Duration::from_millis(1));
             }
-            Ok(Answer::Proceed)
+            Ok(CallResult::Proceed)
         })))
     }
 }
 
 impl Tracing {
-    fn run(mut self, stops: &SignalFd, orders: &Receiver<(Order, Sender<bool>)>) {
+    fn run(mut self, stops: &SignalFd, orders: &Receiver<(TracerRequest, Sender<bool>)>) {
         let bell = &self.supervisor.tracer.bell;
         loop {
             let mut sources = [PollFd::new(stops, PollFlags::IN), PollFd::new(bell, PollFlags::IN)];
@@ -118,15 +118,15 @@ impl Tracing {
         }
     }
 
-    fn obey(&mut self, order: &Order) -> bool {
+    fn obey(&mut self, order: &TracerRequest) -> bool {
         match *order {
-            Order::Trace(process) => {
+            TracerRequest::Trace(process) => {
                 // It fails for one that is traced already, by this thread or by a debugger.
                 let seize = |thread| _ = sys::trace(libc::PTRACE_SEIZE as _, thread, OPTIONS);
                 processes::threads_of(process).into_iter().for_each(seize);
                 true
             }
-            Order::Release(thread) => {
+            TracerRequest::Release(thread) => {
                 let is_traced = sys::trace(libc::PTRACE_INTERRUPT as _, thread, 0).is_ok();
                 self.to_release.extend(is_traced.then_some(thread));
                 is_traced
@@ -160,7 +160,7 @@ impl Tracing {
         let thread = nix::unistd::Pid::from_raw(thread.as_raw_pid());
         let Ok(mut it) = nix::sys::ptrace::getregs(thread) else { return };
         let arguments = [it.rdi, it.rsi, it.rdx, it.r10, it.r8, it.r9];
-        let is_it = |(number, when): &(libc::c_long, crate::linux::seccomp::When)| {
+        let is_it = |(number, when): &(libc::c_long, crate::linux::seccomp::ArgumentTests)| {
             *number as u64 == it.orig_rax && crate::linux::seccomp::holds(when, &arguments)
         };
         let is_interrupted =

@@ -8,12 +8,12 @@ use std::path::Path;
 use rustix::fs::{CWD, FileType};
 use rustix::io::Errno;
 
-use super::asking::Asking;
+use super::asking::GuardClient;
 use super::denials::Denials;
-use super::ledger::Ledger;
-use super::resolve::{Entry, Facts, Identity};
-use super::staging::Staged;
-use super::temp::{PrivateTemp, Temp};
+use super::ledger::ChangeRecorder;
+use super::resolve::{FileFacts, FolderEntry, Identity};
+use super::staging::StagedFile;
+use super::temp::{PrivateTemp, TempFiles};
 use crate::protocol::Denial;
 use crate::{AbsPath, Access, Policy, Rule, Verdict};
 
@@ -36,7 +36,7 @@ pub enum Permit {
 
 /// The temp folders are the one place where the backends differ here.
 pub enum TempFolders {
-    Shared(Temp),
+    Shared(TempFiles),
     Private(PrivateTemp),
 }
 
@@ -46,20 +46,21 @@ pub struct Rules {
     limited: HashMap<Identity, Access>,
     temp: TempFolders,
     pub denials: Denials,
-    pub ledger: Ledger,
-    pub asking: Asking,
-    pub staged: Vec<Staged>,
+    pub ledger: ChangeRecorder,
+    pub asking: GuardClient,
+    pub staged: Vec<StagedFile>,
 }
 
 impl Rules {
     pub fn new(policy: Policy, temp: TempFolders) -> Self {
-        let shared_temp = if matches!(temp, TempFolders::Shared(_)) { Temp::folders() } else { Vec::new() };
+        let shared_temp =
+            if matches!(temp, TempFolders::Shared(_)) { TempFiles::folders() } else { Vec::new() };
         Self {
             limited: HashMap::new(),
             temp,
             denials: Denials::default(),
-            ledger: Ledger::new(policy.guarded.folders.clone()),
-            asking: Asking::new(policy.guarded.clone(), shared_temp),
+            ledger: ChangeRecorder::new(policy.guarded.folders.clone()),
+            asking: GuardClient::new(policy.guarded.clone(), shared_temp),
             staged: Vec::new(),
             policy,
         }
@@ -74,7 +75,8 @@ impl Rules {
 
     fn add_limits(&mut self, limits: Vec<Rule>) {
         for limit in limits {
-            if let Some(facts) = Facts::at(CWD, &*limit.path).ok().filter(|it| it.kind != FileType::Directory)
+            if let Some(facts) =
+                FileFacts::at(CWD, &*limit.path).ok().filter(|it| it.kind != FileType::Directory)
             {
                 let known = self.limited.entry(facts.identity).or_insert(Access::ReadOnly);
                 if limit.access != Access::ReadOnly && *known != Access::Hidden {
@@ -88,7 +90,7 @@ impl Rules {
     }
 
     /// As [`Self::judge`], and keeps a record of a refusal.
-    pub fn check(&self, path: &Path, facts: Option<Facts>, want: Want) -> Result<Permit, Errno> {
+    pub fn check(&self, path: &Path, facts: Option<FileFacts>, want: Want) -> Result<Permit, Errno> {
         self.judge(path, facts, want).inspect_err(|_| {
             let denial = if want == Want::Read { Denial::Read } else { Denial::Write };
             AbsPath::new(path).into_iter().for_each(|path| self.denials.add(denial(path)));
@@ -127,7 +129,7 @@ impl Rules {
 
     /// `path` is where the kernel says the file is; `facts` are `None` if it is yet to be created.
     /// The errors are those that bubblewrap's mounts give.
-    pub fn judge(&self, path: &Path, facts: Option<Facts>, want: Want) -> Result<Permit, Errno> {
+    pub fn judge(&self, path: &Path, facts: Option<FileFacts>, want: Want) -> Result<Permit, Errno> {
         let kind = facts.map(|facts| facts.kind);
         let is_unlinked = facts.is_some_and(|facts| facts.links == 0);
         let only_if = |allowed, errno| if allowed { Ok(Permit::Itself) } else { Err(errno) };
@@ -187,7 +189,7 @@ impl Rules {
     }
 
     /// Whether `entry` may be created, replaced or removed.
-    pub fn check_entry(&self, entry: &Entry) -> Result<(), Errno> {
+    pub fn check_entry(&self, entry: &FolderEntry) -> Result<(), Errno> {
         self.check(&entry.path, entry.occupant, Want::Change)?;
         // A grant of a file in a writable folder adds nothing, and so is no mount.
         let is_file = entry.occupant.is_some_and(|facts| facts.kind == FileType::RegularFile);
@@ -206,7 +208,7 @@ impl Rules {
 
     /// Whether something other than a new, empty folder may be put at `entry`. A link or a
     /// prepared folder would bring with it what a limit further down keeps from being created.
-    pub fn check_arrival(&self, entry: &Entry) -> Result<(), Errno> {
+    pub fn check_arrival(&self, entry: &FolderEntry) -> Result<(), Errno> {
         self.check_entry(entry)?;
         // A masked file that has been moved away is known by its identity, and its old path is free.
         let mut limits = self.limits_below(&entry.path);
@@ -217,7 +219,7 @@ impl Rules {
         }
     }
 
-    pub fn check_move(&self, from: &Entry, to: &Entry) -> Result<(), Errno> {
+    pub fn check_move(&self, from: &FolderEntry, to: &FolderEntry) -> Result<(), Errno> {
         let carried: Vec<_> = self.limits_below(&from.path).collect();
         // A folder may go back to where it was: it has the same limits.
         if self.limits_below(&to.path).all(|limit| carried.contains(&limit)) {
@@ -240,7 +242,7 @@ impl Rules {
     }
 
     /// Limits go along with the folder that holds them. All but stand-ins also stay where they were.
-    pub fn moved(&mut self, from: &Entry, to: &Entry) {
+    pub fn moved(&mut self, from: &FolderEntry, to: &FolderEntry) {
         let rebased = |rule: &Rule| {
             let path = AbsPath::new(to.path.join(below(&rule.path, &from.path)?)).ok()?;
             Some(Rule { path, ..rule.clone() })
@@ -264,13 +266,13 @@ impl Rules {
         to.look_again().into_iter().for_each(|facts| self.arrived(&to.path, facts));
     }
 
-    pub fn created(&mut self, path: &Path, facts: Facts) {
+    pub fn created(&mut self, path: &Path, facts: FileFacts) {
         self.ledger.created(facts.identity);
         self.arrived(path, facts);
     }
 
     /// The jail has put a file at `path`, itself or through the host.
-    pub fn arrived(&mut self, path: &Path, facts: Facts) {
+    pub fn arrived(&mut self, path: &Path, facts: FileFacts) {
         if let TempFolders::Shared(temp) = &mut self.temp
             && !self.policy.can_write(path).is_allowed()
         {
@@ -278,7 +280,7 @@ impl Rules {
         }
     }
 
-    pub fn removed(&mut self, entry: &Entry) {
+    pub fn removed(&mut self, entry: &FolderEntry) {
         entry.occupant.into_iter().for_each(|facts| self.ledger.unlinked(facts));
         self.staged.retain(|staged| !staged.is_at(entry));
         if let TempFolders::Shared(temp) = &mut self.temp {
@@ -291,7 +293,7 @@ impl Rules {
         stand_ins.any(|rule| rule.path.file_name() == Some(name))
     }
 
-    pub fn shared_temp(&mut self) -> Option<&mut Temp> {
+    pub fn shared_temp(&mut self) -> Option<&mut TempFiles> {
         match &mut self.temp {
             TempFolders::Shared(temp) => Some(temp),
             TempFolders::Private(_) => None,

@@ -9,12 +9,12 @@ use rustix::io::Errno;
 
 use super::Supervisor;
 use super::changing::Changing;
-use super::resolve::{Facts, Found};
+use super::resolve::{FileFacts, OpenFile};
 use crate::linux::open_without_links;
 
 impl Supervisor {
     /// The file to change in the place of `found`.
-    pub(super) fn unshared(&self, rules: &mut Changing<'_>, found: Found) -> Result<Found, Errno> {
+    pub(super) fn unshared(&self, rules: &mut Changing<'_>, found: OpenFile) -> Result<OpenFile, Errno> {
         let (Some(folder), Some(name)) = (found.path.parent(), found.path.file_name()) else {
             return Ok(found);
         };
@@ -23,7 +23,7 @@ impl Supervisor {
             return Ok(found);
         }
         let folder = open_without_links(CWD, folder)?;
-        if Facts::at(&folder, name)?.identity != found.facts.identity {
+        if FileFacts::at(&folder, name)?.identity != found.facts.identity {
             return Err(Errno::STALE);
         }
         let mut original = File::from(self.resolver.reopen(&found, OFlags::RDONLY | OFlags::CLOEXEC)?);

@@ -13,9 +13,9 @@ use rustix::io::Errno;
 use rustix::net::{AddressFamily, Protocol, Shutdown, SocketAddrUnix, SocketFlags, SocketType};
 use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags};
 
-use super::caller::{Caller, Named};
-use super::listener::{Answer, DONE};
-use super::resolve::{self, Facts, Identity};
+use super::caller::{Caller, PathArgument};
+use super::listener::{CallResult, DONE};
+use super::resolve::{self, FileFacts, Identity};
 use super::rules::Rules;
 use super::{Supervisor, tcp_table};
 use crate::guard::Change;
@@ -31,19 +31,19 @@ pub enum Ip {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Kind {
+enum SocketKind {
     Unix,
     Tcp,
     /// UDP, ping or netlink, which can be connected again and again.
     Datagram,
 }
 
-type Dial = Box<dyn Fn(&OwnedFd) -> Result<(), Errno> + Send>;
+type Connect = Box<dyn Fn(&OwnedFd) -> Result<(), Errno> + Send>;
 
 struct Socket {
     fd: OwnedFd,
     inode: u64,
-    kind: Kind,
+    kind: SocketKind,
 }
 
 pub struct Sockets {
@@ -99,18 +99,18 @@ impl Sockets {
 }
 
 impl Supervisor {
-    pub(super) fn socket(&self, caller: &Caller) -> Result<Answer, Errno> {
+    pub(super) fn socket(&self, caller: &Caller) -> Result<CallResult, Errno> {
         let (family, protocol) = (caller.int(0), caller.int(2));
         let (style, flags) = split_type(caller.int(1));
         let mut sockets = self.sockets();
         let is_offline = sockets.ip == Ip::OwnLoopback && matches!(family, libc::AF_INET | libc::AF_INET6);
         let kind = match (family, style, protocol) {
-            (libc::AF_UNIX, SocketType::STREAM | SocketType::SEQPACKET, _) => Kind::Unix,
+            (libc::AF_UNIX, SocketType::STREAM | SocketType::SEQPACKET, _) => SocketKind::Unix,
             // A datagram carries its own address, and never passes through `connect`.
             (libc::AF_UNIX, ..) => return Err(Errno::ACCESS),
-            (libc::AF_NETLINK, ..) | (_, SocketType::DGRAM, 0 | libc::IPPROTO_UDP) => Kind::Datagram,
-            (_, SocketType::DGRAM, _) if !is_offline => Kind::Datagram,
-            (_, SocketType::STREAM, 0 | libc::IPPROTO_TCP) => Kind::Tcp,
+            (libc::AF_NETLINK, ..) | (_, SocketType::DGRAM, 0 | libc::IPPROTO_UDP) => SocketKind::Datagram,
+            (_, SocketType::DGRAM, _) if !is_offline => SocketKind::Datagram,
+            (_, SocketType::STREAM, 0 | libc::IPPROTO_TCP) => SocketKind::Tcp,
             _ => return Err(Errno::PROTONOSUPPORT),
         };
         let protocol = std::num::NonZero::new(protocol as u32).map(Protocol::from_raw);
@@ -119,7 +119,7 @@ impl Supervisor {
         if is_offline {
             // Only a capability could undo this, so even a wildcard listener hears only loopback.
             bind_to_loopback(&fd)?;
-            if kind == Kind::Datagram {
+            if kind == SocketKind::Datagram {
                 // This reports that there is no peer, and still ends sending for good. Java and
                 // the C library need such a socket to list the interfaces.
                 let _ = rustix::net::shutdown(&fd, Shutdown::Write);
@@ -134,11 +134,11 @@ impl Supervisor {
         let theirs = rustix::io::fcntl_dupfd_cloexec(&fd, 0)?;
         let number = self.listener.install(caller, theirs, flags.contains(SocketFlags::CLOEXEC))?;
         sockets.copies.insert(inode, Arc::new(Socket { fd, inode, kind }));
-        Ok(Answer::Value(number))
+        Ok(CallResult::Value(number))
     }
 
     /// A datagram pair could also send to any other address. A packet pair behaves alike, and cannot.
-    pub(super) fn datagram_pair(&self, caller: &Caller) -> Result<Answer, Errno> {
+    pub(super) fn datagram_pair(&self, caller: &Caller) -> Result<CallResult, Errno> {
         let (_, flags) = split_type(caller.int(1));
         let family = AddressFamily::from_raw(caller.int(0) as u16);
         let (first, second) = rustix::net::socketpair(family, SocketType::SEQPACKET, flags, None)?;
@@ -147,12 +147,12 @@ impl Supervisor {
         caller.write(caller.arguments[3], numbers.as_flattened()).map(|()| DONE)
     }
 
-    pub(super) fn bind(&self, caller: &Caller) -> Result<Answer, Errno> {
+    pub(super) fn bind(&self, caller: &Caller) -> Result<CallResult, Errno> {
         let socket = self.copy_of(caller)?.ok_or(Errno::INVAL)?;
         let address = address_of(caller)?;
         let attempt = || match (socket.kind, unix_name(&address)) {
-            (Kind::Unix, Ok(UnixName::File(path))) => self.bind_file(caller, &socket.fd, path),
-            (Kind::Unix, name) => {
+            (SocketKind::Unix, Ok(UnixName::File(path))) => self.bind_file(caller, &socket.fd, path),
+            (SocketKind::Unix, name) => {
                 let automatic = socket.inode.to_string();
                 let name = if let UnixName::Abstract(name) = name? { name } else { automatic.as_bytes() };
                 rustix::net::bind(&socket.fd, &self.sockets().abstract_address(name)?)
@@ -169,15 +169,15 @@ impl Supervisor {
 
     /// Where the kernel judges sockets, only their files need the supervisor. The commands' domain
     /// cannot make one, so any other address can go ahead.
-    pub(super) fn bind_if_file(&self, caller: &Caller) -> Result<Answer, Errno> {
+    pub(super) fn bind_if_file(&self, caller: &Caller) -> Result<CallResult, Errno> {
         let address = address_of(caller)?;
-        let Ok(UnixName::File(path)) = unix_name(&address) else { return Ok(Answer::Proceed) };
+        let Ok(UnixName::File(path)) = unix_name(&address) else { return Ok(CallResult::Proceed) };
         let socket = borrow(caller.status()?.process().ok_or(Errno::SRCH)?, caller.int(0))?;
         self.bind_file(caller, &socket, path).map(|()| DONE)
     }
 
     fn bind_file(&self, caller: &Caller, socket: &OwnedFd, path: &[u8]) -> Result<(), Errno> {
-        let named = Named { from: libc::AT_FDCWD, path: Some(path.into()), follow: false };
+        let named = PathArgument { from: libc::AT_FDCWD, path: Some(path.into()), follow: false };
         let added = self.add(caller, &named, Rules::check_entry, Change::MakeNode, |entry| {
             self.adopt_umask(caller)?;
             // `getsockname` repeats the path, so the caller's own is used if it leads to the folder
@@ -185,7 +185,7 @@ impl Supervisor {
             rustix::process::fchdir(resolve::start(caller, libc::AT_FDCWD)?)?;
             let way = [&path[..path.len() - entry.name.len()], b"."].concat();
             let is_same =
-                Facts::at(CWD, way).is_ok_and(|facts| facts.identity == entry.folder.facts.identity);
+                FileFacts::at(CWD, way).is_ok_and(|facts| facts.identity == entry.folder.facts.identity);
             let path = if is_same {
                 path
             } else {
@@ -198,13 +198,13 @@ impl Supervisor {
         added.map(drop).map_err(|errno| if errno == Errno::EXIST { Errno::ADDRINUSE } else { errno })
     }
 
-    pub(super) fn listen(&self, caller: &Caller) -> Result<Answer, Errno> {
+    pub(super) fn listen(&self, caller: &Caller) -> Result<CallResult, Errno> {
         let Some(socket) = self.copy_of(caller)? else {
             let is_listening = self.sockets().listening.contains(&inode_of(caller)?);
             return if is_listening { Ok(DONE) } else { Err(Errno::INVAL) };
         };
         let mut sockets = self.sockets();
-        if socket.kind == Kind::Tcp && sockets.ip == Ip::OwnLoopback {
+        if socket.kind == SocketKind::Tcp && sockets.ip == Ip::OwnLoopback {
             // With `SO_REUSEPORT`, the jail could otherwise take a share of a host server's clients.
             let address = SocketAddr::try_from(rustix::net::getsockname(&socket.fd)?)?;
             if address.port() != 0
@@ -222,14 +222,14 @@ impl Supervisor {
         Ok(DONE)
     }
 
-    pub(super) fn connect(&'static self, caller: &Caller) -> Result<Answer, Errno> {
+    pub(super) fn connect(&'static self, caller: &Caller) -> Result<CallResult, Errno> {
         let socket = self.copy_of(caller)?.ok_or(Errno::ISCONN)?;
         let address = address_of(caller)?;
         let is_offline = self.sockets().ip == Ip::OwnLoopback;
-        let dial: Dial = match socket.kind {
-            Kind::Unix => match unix_name(&address)? {
+        let dial: Connect = match socket.kind {
+            SocketKind::Unix => match unix_name(&address)? {
                 UnixName::File(path) => {
-                    let named = Named { from: libc::AT_FDCWD, path: Some(path.into()), follow: true };
+                    let named = PathArgument { from: libc::AT_FDCWD, path: Some(path.into()), follow: true };
                     let found = self.resolver.find(caller, &named)?;
                     let is_own = self.sockets().files.contains(&found.facts.identity);
                     if !is_own {
@@ -243,19 +243,21 @@ impl Supervisor {
                 }
                 UnixName::None => return Err(Errno::INVAL),
             },
-            Kind::Tcp if is_offline => {
+            SocketKind::Tcp if is_offline => {
                 let address = self.own_server(&address)?;
                 Box::new(move |fd| rustix::net::connect(fd, &address))
             }
-            Kind::Tcp | Kind::Datagram => Box::new(move |fd| with_raw_address(libc::connect, fd, &address)),
+            SocketKind::Tcp | SocketKind::Datagram => {
+                Box::new(move |fd| with_raw_address(libc::connect, fd, &address))
+            }
         };
 
-        let blocks =
-            socket.kind != Kind::Datagram && !rustix::fs::fcntl_getfl(&socket.fd)?.contains(OFlags::NONBLOCK);
+        let blocks = socket.kind != SocketKind::Datagram
+            && !rustix::fs::fcntl_getfl(&socket.fd)?.contains(OFlags::NONBLOCK);
         let finish = move || {
             let outcome = dial(&socket.fd);
             match outcome {
-                _ if socket.kind == Kind::Datagram => {}
+                _ if socket.kind == SocketKind::Datagram => {}
                 Ok(()) => self.release_if_connected(&socket),
                 Err(Errno::INPROGRESS) if is_settled(&socket, Some(&Timespec::default())) => {
                     self.release_if_connected(&socket)
@@ -269,7 +271,7 @@ impl Supervisor {
             }
             outcome.map(|()| DONE)
         };
-        if blocks { Ok(Answer::Later(Box::new(finish))) } else { finish() }
+        if blocks { Ok(CallResult::Later(Box::new(finish))) } else { finish() }
     }
 
     /// From then on, the caller's `close` must end the connection.

@@ -23,17 +23,17 @@ use rustix::io::Errno;
 use super::Supervisor;
 use super::caller::Caller;
 use super::changing::{Changing, absolute};
-use super::listener::Answer;
-use super::resolve::{self, Entry, Facts, Found, Identity};
+use super::listener::CallResult;
+use super::resolve::{self, FileFacts, FolderEntry, Identity, OpenFile};
 use crate::guard::Change;
-use crate::ledger::Deed;
+use crate::ledger::ChangeKind;
 use crate::linux::open_without_links;
 
 /// Below 1024, which is the usual limit and the end of what `select` takes.
 pub const DESCRIPTORS: Range<i32> = 1008..1024;
 const MAX_STAGED: usize = 256;
 
-pub struct Staged {
+pub struct StagedFile {
     /// Another description of it than the command's, which holds a lock for as long as it is open.
     memory: Arc<File>,
     identity: Identity,
@@ -50,9 +50,9 @@ pub struct Staged {
 }
 
 /// What a staged file starts as.
-pub enum Origin<'a> {
-    New { entry: &'a Entry, mode: Mode },
-    Existing(&'a Found),
+pub enum InitialContents<'a> {
+    New { entry: &'a FolderEntry, mode: Mode },
+    Existing(&'a OpenFile),
 }
 
 impl Supervisor {
@@ -61,19 +61,19 @@ impl Supervisor {
         &'static self,
         rules: &mut Changing<'_>,
         caller: &Caller,
-        origin: Origin<'_>,
+        origin: InitialContents<'_>,
         flags: OFlags,
     ) -> Result<Option<OwnedFd>, Errno> {
         let (path, held) = match origin {
-            Origin::New { entry, .. } => (&entry.path, &entry.folder),
-            Origin::Existing(found) => (&found.path, found),
+            InitialContents::New { entry, .. } => (&entry.path, &entry.folder),
+            InitialContents::Existing(found) => (&found.path, found),
         };
         if !held.is_named || !rules.asking.covers(path) {
             return Ok(None);
         }
         let change = Change::Open { path: absolute(path)?, appends: flags.contains(OFlags::APPEND) };
         let consent = rules.ask(change, caller.command(), None, &[held]);
-        if consent == Ok(super::changing::Consent::Proceed) {
+        if consent == Ok(super::changing::Permission::Proceed) {
             return Ok(None);
         }
         let hides_refusal = rules.asking.tolerates(&caller.environment());
@@ -85,11 +85,11 @@ impl Supervisor {
 
         let mut memory = File::from(rustix::fs::memfd_create("staged", MemfdFlags::CLOEXEC)?);
         let mode = match origin {
-            Origin::New { entry, mode } => {
+            InitialContents::New { entry, mode } => {
                 rustix::fs::access(entry.folder.by_name(), rustix::fs::Access::WRITE_OK)?;
                 mode - caller.umask()?
             }
-            Origin::Existing(found) => {
+            InitialContents::Existing(found) => {
                 rustix::fs::access(found.by_name(), rustix::fs::Access::WRITE_OK)?;
                 if !flags.contains(OFlags::TRUNC) {
                     let mut real = File::from(self.resolver.reopen(found, OFlags::RDONLY | OFlags::CLOEXEC)?);
@@ -104,12 +104,12 @@ impl Supervisor {
         rustix::fs::flock(&theirs, FlockOperation::LockExclusive)?;
 
         let memory = Arc::new(memory);
-        let staged = Staged {
-            identity: Facts::at(&memory, c"")?.identity,
+        let staged = StagedFile {
+            identity: FileFacts::at(&memory, c"")?.identity,
             folder: open_without_links(CWD, path.parent().ok_or(Errno::ISDIR)?)?,
             name: path.file_name().ok_or(Errno::ISDIR)?.as_bytes().into(),
             command: caller.command(),
-            is_new: matches!(origin, Origin::New { .. }),
+            is_new: matches!(origin, InitialContents::New { .. }),
             hides_refusal,
             initial: digest(&memory),
             handed_over: None,
@@ -125,11 +125,11 @@ impl Supervisor {
         Ok(Some(theirs))
     }
 
-    pub(super) fn close(&self, caller: &Caller) -> Result<Answer, Errno> {
-        let closed = resolve::start(caller, caller.int(0)).and_then(|fd| Facts::at(fd, c""));
+    pub(super) fn close(&self, caller: &Caller) -> Result<CallResult, Errno> {
+        let closed = resolve::start(caller, caller.int(0)).and_then(|fd| FileFacts::at(fd, c""));
         let mut rules = self.changing();
-        let is_it = |staged: &Staged| closed.is_ok_and(|facts| facts.identity == staged.identity);
-        let Some(position) = rules.staged.iter().position(is_it) else { return Ok(Answer::Proceed) };
+        let is_it = |staged: &StagedFile| closed.is_ok_and(|facts| facts.identity == staged.identity);
+        let Some(position) = rules.staged.iter().position(is_it) else { return Ok(CallResult::Proceed) };
         let mut staged = rules.staged.remove(position);
         let is_written = digest(&staged.memory) != staged.initial;
         let outcome = self.hand_over(&mut rules, &mut staged, is_written);
@@ -138,7 +138,7 @@ impl Supervisor {
         // The descriptor then stays open. That is the price of an error that the command sees.
         outcome
             .or_else(|errno| if hides_refusal || !is_written { Ok(()) } else { Err(errno) })
-            .map(|()| Answer::Proceed)
+            .map(|()| CallResult::Proceed)
     }
 
     /// Hands over each file that has been closed, and what there is so far of each other one.
@@ -159,7 +159,7 @@ impl Supervisor {
     fn hand_over(
         &self,
         rules: &mut Changing<'_>,
-        staged: &mut Staged,
+        staged: &mut StagedFile,
         is_complete: bool,
     ) -> Result<(), Errno> {
         let now = digest(&staged.memory);
@@ -171,7 +171,7 @@ impl Supervisor {
         staged.handed_over = Some((now, is_complete));
         let folder = self.resolver.describe(rustix::io::fcntl_dupfd_cloexec(&staged.folder, 0)?)?;
         let path = folder.path.join(OsStr::from_bytes(&staged.name));
-        let replaced = Facts::at(&folder.fd, &staged.name[..]).ok();
+        let replaced = FileFacts::at(&folder.fd, &staged.name[..]).ok();
         // Its folder may have moved since the `open`.
         rules.check(&path, replaced, super::rules::Want::Change)?;
         let change = Change::Write {
@@ -180,20 +180,20 @@ impl Supervisor {
         };
         rules.ask(change, staged.command, Some(staged.memory.as_fd()), &[])?;
         staged.handed_over = Some((now, true));
-        let deed = if replaced.is_some() { Deed::Changed } else { Deed::Created };
+        let deed = if replaced.is_some() { ChangeKind::Changed } else { ChangeKind::Created };
         rules.ledger.record(deed, &path, None, || Ok(()))?;
-        rules.arrived(&path, Facts::at(&folder.fd, &staged.name[..])?);
+        rules.arrived(&path, FileFacts::at(&folder.fd, &staged.name[..])?);
         Ok(())
     }
 }
 
-impl Staged {
-    pub fn is_at(&self, entry: &Entry) -> bool {
+impl StagedFile {
+    pub fn is_at(&self, entry: &FolderEntry) -> bool {
         self.name == entry.name
-            && Facts::at(&self.folder, c"").is_ok_and(|it| it.identity == entry.folder.facts.identity)
+            && FileFacts::at(&self.folder, c"").is_ok_and(|it| it.identity == entry.folder.facts.identity)
     }
 
-    pub fn move_to(&mut self, entry: &Entry) {
+    pub fn move_to(&mut self, entry: &FolderEntry) {
         if let Ok(folder) = rustix::io::fcntl_dupfd_cloexec(&entry.folder.fd, 0) {
             (self.folder, self.name) = (folder, entry.name.clone());
         }

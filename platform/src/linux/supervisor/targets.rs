@@ -8,16 +8,16 @@ use rustix::process::Pid;
 
 use super::Supervisor;
 use super::caller::Caller;
-use super::listener::{Answer, DONE};
+use super::listener::{CallResult, DONE};
 use crate::linux::processes::{self, Stat};
 use crate::linux::sys;
 
 impl Supervisor {
     /// Zero is the caller or its group, and a negative number is another group. To a command, the
     /// host's processes and the executor do not exist.
-    pub(super) fn aim_at(&self, caller: &Caller, target: i32) -> Result<Answer, Errno> {
+    pub(super) fn aim_at(&self, caller: &Caller, target: i32) -> Result<CallResult, Errno> {
         let Some(pid) = Pid::from_raw(target.checked_abs().ok_or(Errno::SRCH)?) else {
-            return Ok(Answer::Proceed);
+            return Ok(CallResult::Proceed);
         };
         // A group lies within one session, and every command has left the executor's.
         let has_member = || {
@@ -26,10 +26,10 @@ impl Supervisor {
                 && commands.into_iter().any(|it| Stat::of(it).is_some_and(|it| it.group == Some(pid)))
         };
         let is_own = self.resolver.is_command(caller, pid) || target < 0 && has_member();
-        if is_own { Ok(Answer::Proceed) } else { Err(Errno::SRCH) }
+        if is_own { Ok(CallResult::Proceed) } else { Err(Errno::SRCH) }
     }
 
-    pub(super) fn kill(&self, caller: &Caller) -> Result<Answer, Errno> {
+    pub(super) fn kill(&self, caller: &Caller) -> Result<CallResult, Errno> {
         const EVERYONE_ELSE: i32 = -1;
         if caller.int(0) != EVERYONE_ELSE {
             return self.aim_at(caller, caller.int(0));
@@ -42,7 +42,7 @@ impl Supervisor {
     }
 
     /// The first argument says whether the second is a process, a group or a whole account.
-    pub(super) fn prioritise(&self, caller: &Caller, process: i32) -> Result<Answer, Errno> {
+    pub(super) fn prioritise(&self, caller: &Caller, process: i32) -> Result<CallResult, Errno> {
         match (caller.int(0).wrapping_sub(process), caller.int(1)) {
             (0, pid @ 0..) => self.aim_at(caller, pid),
             (1, group @ 0..) => self.aim_at(caller, -group),
@@ -51,7 +51,7 @@ impl Supervisor {
     }
 
     /// The jail is ended group by group, so by then no process may move to a new one.
-    pub(super) fn change_group(&self) -> Result<Answer, Errno> {
-        if self.is_ending.load(Ordering::SeqCst) { Err(Errno::PERM) } else { Ok(Answer::Proceed) }
+    pub(super) fn change_group(&self) -> Result<CallResult, Errno> {
+        if self.is_ending.load(Ordering::SeqCst) { Err(Errno::PERM) } else { Ok(CallResult::Proceed) }
     }
 }

@@ -11,9 +11,9 @@ const LOOPBACK_INTERFACE: u32 = 1;
 const HEADER_BYTES: usize = 16;
 
 /// An `inet_diag_sockid`: two ports, two addresses, an interface and a cookie.
-type Id = [u8; 48];
+type SocketId = [u8; 48];
 
-struct Socket {
+struct TcpEntry {
     state: u8,
     ip: IpAddr,
     owner: u32,
@@ -25,18 +25,18 @@ struct Socket {
 /// side matches, across both families.
 pub fn serving(address: SocketAddr) -> Result<Vec<u64>, Errno> {
     let wanted = address.ip().to_canonical();
-    let mut id: Id = [0; _];
+    let mut id: SocketId = [0; _];
     id[0..2].copy_from_slice(&address.port().to_be_bytes());
     let mut listeners = ask(libc::AF_INET, libc::NLM_F_DUMP, &id)?;
     listeners.extend(ask(libc::AF_INET6, libc::NLM_F_DUMP, &id)?);
-    listeners.retain(|Socket { ip, .. }| ip.is_unspecified() || wanted.is_unspecified() || *ip == wanted);
+    listeners.retain(|TcpEntry { ip, .. }| ip.is_unspecified() || wanted.is_unspecified() || *ip == wanted);
     Ok(listeners.iter().map(|listener| listener.inode).collect())
 }
 
 /// The account that made the `client` end of a connection over loopback, while that end is open.
 pub fn owner_of(client: SocketAddrV4, server: SocketAddrV4) -> Option<u32> {
     // A cookie of all ones matches any socket.
-    let mut id: Id = [0xff; _];
+    let mut id: SocketId = [0xff; _];
     id[0..2].copy_from_slice(&client.port().to_be_bytes());
     id[2..4].copy_from_slice(&server.port().to_be_bytes());
     id[4..8].copy_from_slice(&client.ip().octets());
@@ -48,7 +48,7 @@ pub fn owner_of(client: SocketAddrV4, server: SocketAddrV4) -> Option<u32> {
 }
 
 /// With `NLM_F_DUMP`, the listeners on the port of `id`. With `NLM_F_ACK`, the one socket that it names.
-fn ask(family: i32, flag: i32, id: &Id) -> Result<Vec<Socket>, Errno> {
+fn ask(family: i32, flag: i32, id: &SocketId) -> Result<Vec<TcpEntry>, Errno> {
     // A `nlmsghdr`, then an `inet_diag_req_v2`.
     let mut request = [0; HEADER_BYTES + 56];
     request[0..4].copy_from_slice(&(HEADER_BYTES as u32 + 56).to_ne_bytes());
@@ -84,13 +84,13 @@ fn ask(family: i32, flag: i32, id: &Id) -> Result<Vec<Socket>, Errno> {
 }
 
 /// Reads an `inet_diag_msg`.
-fn socket(message: &[u8], family: i32) -> Result<Socket, Errno> {
+fn socket(message: &[u8], family: i32) -> Result<TcpEntry, Errno> {
     let ip = match family {
         libc::AF_INET => IpAddr::from(field::<4>(message, 8)?),
         _ => Ipv6Addr::from(field::<16>(message, 8)?).to_canonical(),
     };
     let ([state], number) = (field(message, 1)?, |offset| field(message, offset).map(u32::from_ne_bytes));
-    Ok(Socket { state, ip, owner: number(64)?, inode: number(68)?.into() })
+    Ok(TcpEntry { state, ip, owner: number(64)?, inode: number(68)?.into() })
 }
 
 pub fn field<const N: usize>(bytes: &[u8], offset: usize) -> Result<[u8; N], Errno> {

@@ -12,12 +12,12 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{AtFlags, CWD, Dir, FileType, Mode, OFlags};
 use rustix::io::Errno;
 
-use super::resolve::{Entry, Facts, Identity};
+use super::resolve::{FileFacts, FolderEntry, Identity};
 use crate::{AbsPath, Rule, TEMP_FOLDERS};
 
 const MAX_UNNAMED: usize = 1 << 16;
 
-pub struct Temp {
+pub struct TempFiles {
     folders: Vec<PathBuf>,
     /// What the jail made, at any depth: another program may put its files in a folder of the jail's.
     own: HashSet<Identity>,
@@ -27,7 +27,7 @@ pub struct Temp {
     tops: HashSet<PathBuf>,
 }
 
-impl Temp {
+impl TempFiles {
     pub fn folders() -> Vec<PathBuf> {
         TEMP_FOLDERS.iter().filter_map(|folder| Path::new(folder).canonicalize().ok()).collect()
     }
@@ -38,7 +38,7 @@ impl Temp {
         let mut candidates = folders.iter().map(|folder| folder.join(&name));
         let own = candidates.find(|folder| rustix::fs::mkdir(folder, Mode::RWXU).is_ok())?;
         let mut temp = Self { folders, own: HashSet::new(), unnamed: HashSet::new(), tops: HashSet::new() };
-        temp.created(&own, Facts::at(CWD, &own).ok()?);
+        temp.created(&own, FileFacts::at(CWD, &own).ok()?);
         Some((temp, AbsPath::new(own).ok()?))
     }
 
@@ -52,7 +52,7 @@ impl Temp {
     }
 
     /// A file that is yet to be created is the jail's if it may add to that folder.
-    pub fn is_own(&self, path: &Path, facts: Option<Facts>) -> bool {
+    pub fn is_own(&self, path: &Path, facts: Option<FileFacts>) -> bool {
         match (facts, path.parent()) {
             (Some(facts), _) => {
                 self.own.contains(&facts.identity)
@@ -60,13 +60,13 @@ impl Temp {
             }
             (None, Some(folder)) => {
                 self.is_shared_folder(folder)
-                    || Facts::at(CWD, folder).is_ok_and(|it| self.own.contains(&it.identity))
+                    || FileFacts::at(CWD, folder).is_ok_and(|it| self.own.contains(&it.identity))
             }
             (None, None) => false,
         }
     }
 
-    pub fn created(&mut self, path: &Path, facts: Facts) {
+    pub fn created(&mut self, path: &Path, facts: FileFacts) {
         if facts.links == 0 {
             return self.lost_its_name(facts.identity);
         }
@@ -74,16 +74,16 @@ impl Temp {
         self.note_top(path);
     }
 
-    pub fn removed(&mut self, entry: &Entry) {
+    pub fn removed(&mut self, entry: &FolderEntry) {
         self.tops.remove(&entry.path);
-        let is_gone = |facts: &Facts| facts.kind == FileType::Directory || facts.links == 1;
+        let is_gone = |facts: &FileFacts| facts.kind == FileType::Directory || facts.links == 1;
         if let Some(facts) = entry.occupant.filter(|facts| is_gone(facts) && self.own.remove(&facts.identity))
         {
             self.lost_its_name(facts.identity);
         }
     }
 
-    pub fn moved(&mut self, vacated: Option<&Entry>, to: &Entry) {
+    pub fn moved(&mut self, vacated: Option<&FolderEntry>, to: &FolderEntry) {
         vacated.into_iter().for_each(|from| _ = self.tops.remove(&from.path));
         self.note_top(&to.path);
     }
@@ -103,7 +103,7 @@ impl Temp {
 
     /// Leaves other programs' files, and gets into the read-only folders that Go and Bazel make.
     fn remove_tree(&self, from: BorrowedFd<'_>, name: &CStr, depth: u32) -> Result<(), Errno> {
-        let facts = Facts::at(from, name)?;
+        let facts = FileFacts::at(from, name)?;
         if !self.own.contains(&facts.identity) || depth > 2048 {
             return Ok(());
         } else if facts.kind != FileType::Directory {
@@ -141,9 +141,9 @@ pub struct PrivateTemp {
 
 impl PrivateTemp {
     pub fn find() -> Self {
-        let folders = [Temp::folders(), vec!["/dev/pts".into()]].concat();
+        let folders = [TempFiles::folders(), vec!["/dev/pts".into()]].concat();
         let devices =
-            folders.iter().filter_map(|it| Some(Facts::at(CWD, it).ok()?.identity.device)).collect();
+            folders.iter().filter_map(|it| Some(FileFacts::at(CWD, it).ok()?.identity.device)).collect();
         Self { folders, devices }
     }
 
@@ -152,7 +152,7 @@ impl PrivateTemp {
     }
 
     /// A descriptor from outside, such as that of the binary, shows the path that it has there.
-    pub fn is_own(&self, facts: Option<Facts>) -> bool {
+    pub fn is_own(&self, facts: Option<FileFacts>) -> bool {
         facts.is_none_or(|facts| self.devices.contains(&facts.identity.device))
     }
 }
@@ -168,7 +168,7 @@ fn top_of<'a>(folders: &[PathBuf], path: &'a Path) -> Option<&'a Path> {
 }
 
 /// The supervisor may fail to start, too.
-impl Drop for Temp {
+impl Drop for TempFiles {
     fn drop(&mut self) {
         self.remove_all();
     }

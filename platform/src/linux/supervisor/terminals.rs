@@ -8,7 +8,7 @@ use rustix::fs::{CWD, Mode, OFlags};
 use rustix::io::Errno;
 
 use super::caller::Caller;
-use super::resolve::{Facts, Found};
+use super::resolve::{FileFacts, OpenFile};
 use crate::linux::open_without_links;
 use crate::linux::processes::Stat;
 
@@ -19,7 +19,7 @@ pub struct Terminals(Mutex<Vec<OwnedFd>>);
 
 impl Terminals {
     /// `None` if `found` is no terminal.
-    pub fn open(&self, caller: &Caller, found: &Found, flags: OFlags) -> Option<Result<OwnedFd, Errno>> {
+    pub fn open(&self, caller: &Caller, found: &OpenFile, flags: OFlags) -> Option<Result<OwnedFd, Errno>> {
         let open = |path: &str| rustix::fs::open(path, flags, Mode::empty());
         match found.path.to_str()? {
             "/dev/ptmx" | "/dev/pts/ptmx" => Some(open("/dev/ptmx").and_then(|master| self.remember(master))),
@@ -29,14 +29,14 @@ impl Terminals {
         }
     }
 
-    pub fn is_own(&self, caller: &Caller, found: &Found) -> bool {
+    pub fn is_own(&self, caller: &Caller, found: &OpenFile) -> bool {
         if found.path.parent() != Some(Path::new("/dev/pts")) {
             return false;
         }
         let mut own = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         own.retain(is_open);
         // The executor has no terminal, so a command's controlling one was made in the jail.
-        own.iter().any(|fd| Facts::at(fd, c"").is_ok_and(|facts| facts.identity == found.facts.identity))
+        own.iter().any(|fd| FileFacts::at(fd, c"").is_ok_and(|facts| facts.identity == found.facts.identity))
             || controlling(caller).is_some_and(|path| Path::new(&path) == found.path)
     }
 
@@ -50,7 +50,7 @@ impl Terminals {
 }
 
 fn is_open(terminal: &OwnedFd) -> bool {
-    Facts::at(terminal, c"").is_ok_and(|facts| facts.links > 0)
+    FileFacts::at(terminal, c"").is_ok_and(|facts| facts.links > 0)
 }
 
 fn controlling(caller: &Caller) -> Option<String> {

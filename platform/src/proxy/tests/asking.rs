@@ -1,9 +1,9 @@
 use super::*;
-use crate::proxy::{Answer, Destination};
+use crate::proxy::{Destination, HostAnswer};
 
 struct User {
     questions: mpsc::Receiver<String>,
-    answers: mpsc::Sender<Answer>,
+    answers: mpsc::Sender<HostAnswer>,
 }
 
 impl User {
@@ -16,7 +16,7 @@ impl User {
         self.questions.recv_timeout(A_WHILE).is_err()
     }
 
-    fn says(&self, answer: Answer) {
+    fn says(&self, answer: HostAnswer) {
         self.answers.send(answer).unwrap();
     }
 }
@@ -29,13 +29,13 @@ fn attended() -> (Rig, User) {
         asked.send(destination.to_string()).unwrap();
         answered.lock().unwrap().recv().unwrap()
     }));
-    (Rig::start(settings, Limits::DEFAULT), User { questions, answers })
+    (Rig::start(settings, Bounds::DEFAULT), User { questions, answers })
 }
 
 #[test]
 fn only_always_is_remembered_and_only_for_that_port() {
     let (rig, user) = attended();
-    for (answer, status) in [(Answer::No, 403), (Answer::Once, 200), (Answer::Always, 200)] {
+    for (answer, status) in [(HostAnswer::No, 403), (HostAnswer::Once, 200), (HostAnswer::Always, 200)] {
         let mut client = rig.connect("a.test:443");
         user.is_asked("a.test:443");
         user.says(answer);
@@ -45,7 +45,7 @@ fn only_always_is_remembered_and_only_for_that_port() {
     assert_eq!(rig.reasons(), [Reason::Declined]);
     let _client = rig.connect("a.test:22");
     user.is_asked("a.test:22");
-    user.says(Answer::No);
+    user.says(HostAnswer::No);
 }
 
 #[test]
@@ -57,10 +57,10 @@ fn questions_are_shared_and_come_one_at_a_time() {
     assert!(user.is_left_alone());
     assert_eq!(rig.connect("listed.test:443").status(), 200);
     assert_eq!(rig.lookups(), ["listed.test"]);
-    user.says(Answer::Once);
+    user.says(HostAnswer::Once);
     assert_eq!((first.status(), second.socks_reply()), (200, 0));
     user.is_asked("b.test:443");
-    user.says(Answer::No);
+    user.says(HostAnswer::No);
     assert_eq!(other.status(), 403);
 }
 
@@ -75,7 +75,7 @@ fn clients_that_leave_take_their_unasked_questions_along() {
         client.stop_sending();
         assert!(client.is_closed());
     }
-    user.says(Answer::Always);
+    user.says(HostAnswer::Always);
     assert!(user.is_left_alone());
     assert_eq!(rig.connect("a.test:443").status(), 200);
 }
@@ -86,7 +86,7 @@ fn no_answer_approves_a_private_address() {
     assert_eq!(rig.connect("10.0.0.7:443").status(), 403);
     let mut client = rig.connect("private.test:443");
     user.is_asked("private.test:443");
-    user.says(Answer::Always);
+    user.says(HostAnswer::Always);
     assert_eq!(client.status(), 403);
     assert_eq!(rig.reasons(), [Reason::Private(ip("10.0.0.7")); 2]);
     assert!(rig.dials().is_empty());
@@ -106,5 +106,5 @@ fn an_open_question_does_not_hold_up_the_end() {
     user.is_asked("a.test:443");
     drop(rig);
     assert!(client.is_closed());
-    user.says(Answer::No);
+    user.says(HostAnswer::No);
 }

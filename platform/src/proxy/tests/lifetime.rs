@@ -3,7 +3,7 @@ use crate::proxy::limits::HEAD_BYTES;
 
 #[test]
 fn a_stalled_request_is_dropped() {
-    let rig = Rig::start(allowing(&["a.test"]), Limits { request: A_WHILE, ..Limits::DEFAULT });
+    let rig = Rig::start(allowing(&["a.test"]), Bounds { request: A_WHILE, ..Bounds::DEFAULT });
     let starts = [&b""[..], b"CONNECT a.test:443 HTTP/1.1\r\n", &[5], &[5, 1, 0, 5, 1, 0, 3, 200, b'a']];
     for mut client in starts.map(|start| rig.send(start)) {
         assert!(client.is_closed());
@@ -23,7 +23,7 @@ fn an_oversized_request_is_dropped() {
 
 #[test]
 fn a_connection_lasts_while_bytes_move() {
-    let rig = Rig::start(allowing(&["a.test"]), Limits { idle: A_WHILE * 4, ..Limits::DEFAULT });
+    let rig = Rig::start(allowing(&["a.test"]), Bounds { idle: A_WHILE * 4, ..Bounds::DEFAULT });
     let mut stalled = rig.send("PUT http://a.test/ HTTP/1.1\r\nContent-Length: 9\r\n\r\npart");
     let mut stalled_server = rig.accept();
     let (mut client, mut server) = (rig.connect("a.test:443"), rig.accept());
@@ -39,7 +39,7 @@ fn a_connection_lasts_while_bytes_move() {
 
 #[test]
 fn clients_beyond_the_limit_wait_their_turn() {
-    let rig = Rig::start(allowing(&["a.test"]), Limits { proxied: 1, ..Limits::DEFAULT });
+    let rig = Rig::start(allowing(&["a.test"]), Bounds { proxied: 1, ..Bounds::DEFAULT });
     let mut first = rig.connect("a.test:443");
     assert_eq!(first.status(), 200);
     let mut second = rig.connect("a.test:443");
@@ -71,7 +71,7 @@ fn a_forwarded_port_passes_on_a_half_close() {
 
 #[test]
 fn a_forwarded_port_with_no_server_hangs_up() {
-    let proxy = Proxy::start(Settings::default()).unwrap();
+    let proxy = Proxy::start(ProxySettings::default()).unwrap();
     let (listener, address) = listen();
     proxy.forward(listener, Arc::new(|| Err(io::ErrorKind::ConnectionRefused.into()))).unwrap();
     assert!(Peer::connect(address).is_closed());

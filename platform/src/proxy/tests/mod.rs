@@ -14,9 +14,9 @@ use std::sync::{Arc, Mutex, mpsc};
 use std::thread;
 use std::time::Duration;
 
-use super::limits::Limits;
-use super::network::{Dial, Network, Resolve};
-use super::{Allowlist, Proxy, Reason, Refusal, Settings};
+use super::limits::Bounds;
+use super::network::{Dial, Dialer, Resolve};
+use super::{Allowlist, Proxy, ProxySettings, Reason, Refusal};
 
 const PATIENCE: Duration = Duration::from_secs(20);
 /// Long enough for the proxy to do what a test expects it not to do.
@@ -79,13 +79,13 @@ struct Rig {
 
 impl Rig {
     fn allowing(entries: &[&str]) -> Self {
-        Self::start(allowing(entries), Limits::DEFAULT)
+        Self::start(allowing(entries), Bounds::DEFAULT)
     }
 
-    fn start(mut settings: Settings, limits: Limits) -> Self {
+    fn start(mut settings: ProxySettings, limits: Bounds) -> Self {
         let record = Arc::new(Record::default());
         let (server, server_address) = listen();
-        let network = Network::new(record.clone(), dialler(record.clone(), server_address));
+        let network = Dialer::new(record.clone(), dialler(record.clone(), server_address));
         let notes = record.clone();
         settings.on_refusal = Arc::new(move |refusal| notes.refusals.lock().unwrap().push(refusal));
         let proxy = Proxy::start_on(network, limits, settings).unwrap();
@@ -232,8 +232,8 @@ fn list(entries: &[&str]) -> Allowlist {
     entries.iter().map(|entry| entry.parse().unwrap()).collect()
 }
 
-fn allowing(entries: &[&str]) -> Settings {
-    Settings { allowlist: list(entries), ..Settings::default() }
+fn allowing(entries: &[&str]) -> ProxySettings {
+    ProxySettings { allowlist: list(entries), ..ProxySettings::default() }
 }
 
 fn ip(text: &str) -> IpAddr {

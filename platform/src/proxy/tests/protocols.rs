@@ -87,11 +87,11 @@ fn only_a_websocket_that_was_asked_for_becomes_a_tunnel() {
 
 #[test]
 fn other_addresses_are_tried_when_one_fails() {
-    let rig = Rig::start(allowing(&["flaky.test"]), Limits { dial: A_WHILE * 3, ..Limits::DEFAULT });
+    let rig = Rig::start(allowing(&["flaky.test"]), Bounds { dial: A_WHILE * 3, ..Bounds::DEFAULT });
     assert_eq!(rig.connect("flaky.test:1").status(), 200);
     assert_eq!(rig.dials(), ["1.2.3.5:1", "1.2.3.6:1", "1.2.3.4:1"]);
 
-    let rig = Rig::start(allowing(&["dual.test"]), Limits { dial: PATIENCE * 2, ..Limits::DEFAULT });
+    let rig = Rig::start(allowing(&["dual.test"]), Bounds { dial: PATIENCE * 2, ..Bounds::DEFAULT });
     assert_eq!(rig.connect("dual.test:1").status(), 200);
     assert_eq!(rig.dials(), ["[2a00::6]:1", "1.2.3.4:1"]);
 }
@@ -105,7 +105,7 @@ fn a_server_that_is_down_is_not_a_refusal() {
     assert_eq!(rig.socks_to("closed.a.test", 1).socks_reply(), 5);
     assert!(rig.reasons().is_empty());
 
-    let rig = Rig::start(allowing(&["silent.test"]), Limits { reach: A_WHILE, ..Limits::DEFAULT });
+    let rig = Rig::start(allowing(&["silent.test"]), Bounds { reach: A_WHILE, ..Bounds::DEFAULT });
     assert_eq!(rig.connect("silent.test:1").status(), 504);
 }
 

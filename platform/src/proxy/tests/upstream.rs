@@ -1,5 +1,5 @@
 use super::*;
-use crate::proxy::upstream::Traffic;
+use crate::proxy::upstream::TrafficKind;
 use crate::proxy::{BadUpstream, Upstream};
 
 const URL: &str = "http://me:p%40ss@private.corp.test:3128";
@@ -12,10 +12,10 @@ fn from(variables: &[(&str, &str)]) -> Result<Upstream, BadUpstream> {
 
 fn chained(entries: &[&str]) -> Rig {
     let upstream = from(&[("ALL_PROXY", URL), ("NO_PROXY", "direct.test")]).unwrap();
-    Rig::start(Settings { upstream, ..allowing(entries) }, Limits::DEFAULT)
+    Rig::start(ProxySettings { upstream, ..allowing(entries) }, Bounds::DEFAULT)
 }
 
-fn route(upstream: &Upstream, destination: &str, traffic: Traffic) -> Option<String> {
+fn route(upstream: &Upstream, destination: &str, traffic: TrafficKind) -> Option<String> {
     upstream.hop(&destination.parse().unwrap(), traffic).map(|hop| hop.address.to_string())
 }
 
@@ -24,8 +24,8 @@ fn the_most_specific_variable_wins() {
     let variables =
         [("http_proxy", "lower"), ("HTTP_PROXY", "upper"), ("https_proxy", ""), ("ALL_PROXY", "[::1]:8")];
     let upstream = from(&variables).unwrap();
-    assert_eq!(route(&upstream, "a.test", Traffic::PlainHttp).unwrap(), "lower:80");
-    assert_eq!(route(&upstream, "a.test", Traffic::Tunnel).unwrap(), "[::1]:8");
+    assert_eq!(route(&upstream, "a.test", TrafficKind::PlainHttp).unwrap(), "lower:80");
+    assert_eq!(route(&upstream, "a.test", TrafficKind::Tunnel).unwrap(), "[::1]:8");
     assert!(from(&[("http_proxy", URL), ("https_proxy", URL), ("all_proxy", "socks5://unused")]).is_ok());
 }
 
@@ -34,13 +34,13 @@ fn no_proxy_exempts_names_ports_and_ranges() {
     let upstream =
         from(&[("all_proxy", URL), ("no_proxy", "a.test, .b.test:22,<local>,10.0.0.0/8,::1,")]).unwrap();
     for direct in ["a.test", "x.a.test", "x.b.test:22", "10.1.1.1", "::1"] {
-        assert_eq!(route(&upstream, direct, Traffic::Tunnel), None, "{direct}");
+        assert_eq!(route(&upstream, direct, TrafficKind::Tunnel), None, "{direct}");
     }
     for proxied in ["xa.test", "b.test:443", "11.1.1.1"] {
-        assert!(route(&upstream, proxied, Traffic::Tunnel).is_some(), "{proxied}");
+        assert!(route(&upstream, proxied, TrafficKind::Tunnel).is_some(), "{proxied}");
     }
     assert_eq!(
-        route(&from(&[("all_proxy", URL), ("no_proxy", "*")]).unwrap(), "a.test", Traffic::Tunnel),
+        route(&from(&[("all_proxy", URL), ("no_proxy", "*")]).unwrap(), "a.test", TrafficKind::Tunnel),
         None
     );
 }

@@ -2,15 +2,15 @@ mod model;
 mod processes;
 mod rules;
 
-use super::{Marks, Occupant, Profile};
+use super::{CommandInfo, Marks, SeatbeltProfile};
 use crate::policy::tests::rule;
 use crate::{AbsPath, Access, Network, Policy};
 
 const TEMP: &str = "/private/var/folders/ab/cd/T/ah-00000001";
 
-fn profile_of(policy: &Policy) -> Profile {
+fn profile_of(policy: &Policy) -> SeatbeltProfile {
     let (temp, terminal) = (&[path(TEMP)], Some("/dev/ttys004".as_ref()));
-    Profile::new(policy, &Occupant { temp, terminal, marks: Marks(1), command: 7 })
+    SeatbeltProfile::new(policy, &CommandInfo { temp, terminal, marks: Marks(1), command: 7 })
 }
 
 fn path(text: &str) -> AbsPath {

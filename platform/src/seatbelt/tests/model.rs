@@ -6,7 +6,7 @@ use std::iter::Peekable;
 use std::path::{Path, PathBuf};
 use std::str::Chars;
 
-use crate::seatbelt::Profile;
+use crate::seatbelt::SeatbeltProfile;
 
 #[derive(Debug, PartialEq)]
 enum Form {
@@ -45,7 +45,7 @@ pub struct Model {
 }
 
 impl Model {
-    pub fn of(profile: &Profile) -> Self {
+    pub fn of(profile: &SeatbeltProfile) -> Self {
         let text = format!("{}\n)", profile.text);
         let mut letters = text.chars().peekable();
         let mut forms = read_list(&mut letters).into_iter();

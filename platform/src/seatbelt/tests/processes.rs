@@ -3,7 +3,7 @@
 use super::model::{Model, Target};
 use super::profile_of;
 use crate::policy::tests::rule;
-use crate::seatbelt::{Census, Decoys, Marks};
+use crate::seatbelt::{Census, Marks, ProbeFiles};
 use crate::{AbsPath, Access, Policy};
 
 #[test]
@@ -40,7 +40,7 @@ fn a_process_that_forks_and_exits_is_followed() {
 fn without_a_sandbox_the_proof_finds_every_breach_and_leaves_nothing() {
     let folder = tempfile::tempdir().unwrap();
     let temp = AbsPath::new(folder.path().join("temp")).unwrap();
-    let decoys = Decoys::create(&temp).unwrap();
+    let decoys = ProbeFiles::create(&temp).unwrap();
     let mut breaches = decoys.breaches(&Policy::default(), |from, to| from.exists() && !to.exists()).unwrap();
     // Only some volumes have another spelling.
     breaches.retain(|breach| !breach.contains("spelling"));
@@ -52,7 +52,7 @@ fn without_a_sandbox_the_proof_finds_every_breach_and_leaves_nothing() {
 #[test]
 fn the_proof_asks_the_same_of_a_jail_that_was_granted_the_folder_above_its_decoys() {
     let folder = tempfile::tempdir().unwrap();
-    let decoys = Decoys::create(&AbsPath::new(folder.path().join("temp")).unwrap()).unwrap();
+    let decoys = ProbeFiles::create(&AbsPath::new(folder.path().join("temp")).unwrap()).unwrap();
     let top = folder.path().to_str().unwrap();
     for rules in [
         vec![],
@@ -75,7 +75,7 @@ fn the_proof_asks_the_same_of_a_jail_that_was_granted_the_folder_above_its_decoy
 fn the_proof_runs_a_shell_only_where_the_policy_grants_one() {
     let folder = tempfile::tempdir().unwrap();
     let temp = AbsPath::new(folder.path().join("temp")).unwrap();
-    let decoys = Decoys::create(&temp).unwrap();
+    let decoys = ProbeFiles::create(&temp).unwrap();
     let rules = ["/bin", "/usr", "/System", "/private"].map(|path| rule(path, Access::Read)).to_vec();
     let with_shell = Policy { rules, ..Policy::default() };
     decoys.run_shell(&with_shell).unwrap();

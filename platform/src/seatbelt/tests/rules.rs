@@ -7,7 +7,7 @@ use proptest::prelude::*;
 use super::model::{Model, Outcome, Target};
 use super::{TEMP, path, profile_of, project_in};
 use crate::policy::tests::{self, rule, seeded};
-use crate::seatbelt::Limits;
+use crate::seatbelt::RestrictionHistory;
 use crate::{Access, Network, Policy, Rule, Verdict};
 
 const READS: [&str; 5] =
@@ -71,7 +71,7 @@ proptest! {
     fn a_new_limit_is_accepted_only_if_running_commands_keep_to_it(policy in policies(), new in rules(limit_kinds())) {
         let running = model(&policy);
         for limit in new {
-            let mut limits = Limits::new(policy.clone());
+            let mut limits = RestrictionHistory::new(policy.clone());
             limits.command_started();
             let target = file(limit.path.to_str().unwrap());
             let forbidden: &[&str] = match limit.access {
@@ -92,8 +92,10 @@ proptest! {
 #[test]
 fn a_limit_that_comes_back_is_late_only_for_commands_from_in_between() {
     let mask = rule("/w/.env", Access::Hidden);
-    let mut limits =
-        Limits::new(Policy { rules: vec![rule("/w", Access::Write), mask.clone()], ..Policy::default() });
+    let mut limits = RestrictionHistory::new(Policy {
+        rules: vec![rule("/w", Access::Write), mask.clone()],
+        ..Policy::default()
+    });
     limits.command_started();
     assert_eq!((limits.replace(Vec::new()), limits.replace(vec![mask.clone()])), (None, None));
     limits.replace(Vec::new());

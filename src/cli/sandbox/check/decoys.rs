@@ -12,7 +12,7 @@ use rustix::io::FdFlags;
 use tempfile::TempDir;
 
 use crate::broker::settings::{SandboxFlags, SandboxSettings};
-use crate::broker::{About, Broker, Place, Program, Request, Setup, Stream, Streams, Workspace};
+use crate::broker::{Broker, Place, Program, Purpose, Request, Setup, Stream, Streams, Workspace};
 use crate::host::Host;
 
 pub struct Decoys {
@@ -84,13 +84,13 @@ impl Decoys {
     }
 }
 
-pub struct Trial {
+pub struct DecoyJail {
     pub broker: Broker,
     pub backend: Backend,
     pub decoys: Decoys,
 }
 
-impl Trial {
+impl DecoyJail {
     pub fn start(decoys: Decoys, backend: Backend) -> Result<Self> {
         Self::start_with(decoys, backend, SandboxSettings::default())
     }
@@ -126,7 +126,7 @@ pub fn shell(script: &str) -> Program {
 pub fn run(broker: &Broker, decoys: &Decoys, program: Program) -> Result<PipeReader> {
     let (output, writer) = std::io::pipe()?;
     let streams = Streams { stdin: Stream::Null, stdout: writer.try_clone()?.into(), stderr: writer.into() };
-    let (directory, about) = (decoys.project.clone(), About::Command(String::new()));
+    let (directory, about) = (decoys.project.clone(), Purpose::Command(String::new()));
     let process = broker.spawn(Request { program, directory, place: Place::Jail, streams, about })?;
     ensure!(process.wait(Duration::from_secs(60))?.is_some(), "a command in the jail did not end");
     broker.settle("");

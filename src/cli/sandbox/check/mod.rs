@@ -11,7 +11,7 @@ use autohand_sandbox::Backend;
 use serde::Serialize;
 
 pub use self::attempt::attempt;
-use self::decoys::{Decoys, Trial};
+use self::decoys::{DecoyJail, Decoys};
 use crate::broker::settings::SandboxFlags;
 use crate::broker::{GUARD_EXCEPTIONS, NoJail, Workspace};
 use crate::cli::show;
@@ -23,24 +23,24 @@ use crate::ui::json_line;
 /// What enforces `sandbox.limits`.
 #[derive(Serialize)]
 #[serde(rename_all = "lowercase")]
-enum Enforcer {
+enum LimitMechanism {
     Cgroup,
     Rlimits,
 }
 
 #[derive(Serialize)]
-struct Report {
+struct CheckReport {
     /// `none` if no backend starts.
     backend: String,
     ok: bool,
-    promises: Vec<Row>,
-    backends: Vec<Row>,
+    promises: Vec<PromiseResult>,
+    backends: Vec<PromiseResult>,
     exceptions: Vec<String>,
-    limits: Enforcer,
+    limits: LimitMechanism,
 }
 
 #[derive(Serialize)]
-struct Row {
+struct PromiseResult {
     name: String,
     ok: bool,
     detail: String,
@@ -58,12 +58,12 @@ pub fn run(host: &Host, flags: &SandboxFlags, json: bool) -> Result<u8> {
 
     let (mut backends, mut chosen) = (Vec::new(), None);
     for backend in listed {
-        let trial = Trial::start(Decoys::create(host, backend)?, backend);
+        let trial = DecoyJail::start(Decoys::create(host, backend)?, backend);
         let detail = match &trial {
             Ok(_) => "starts".into(),
             Err(error) => error.downcast_ref().map_or_else(|| format!("{error:#}"), NoJail::reasons),
         };
-        backends.push(Row { name: backend.to_string(), ok: trial.is_ok(), detail });
+        backends.push(PromiseResult { name: backend.to_string(), ok: trial.is_ok(), detail });
         if chosen.is_none() && wanted.contains(&backend) {
             chosen = trial.ok().map(|trial| (backend, trial));
         }
@@ -76,18 +76,18 @@ pub fn run(host: &Host, flags: &SandboxFlags, json: bool) -> Result<u8> {
         };
         let detail =
             outcome.as_ref().map_or_else(|error| format!("{error:#}"), |()| promise.when_held.into());
-        Row { name: promise.name.into(), ok: outcome.is_ok(), detail }
+        PromiseResult { name: promise.name.into(), ok: outcome.is_ok(), detail }
     });
-    let promises: Vec<Row> = promises.collect();
+    let promises: Vec<PromiseResult> = promises.collect();
     let backend = chosen.map(|(backend, _)| backend);
     let exceptions = backend
         .into_iter()
         .flat_map(|backend| [&autohand_sandbox::exceptions(backend)[..], GUARD_EXCEPTIONS].concat());
-    let report = Report {
+    let report = CheckReport {
         backend: backend.map_or("none".into(), |backend| backend.to_string()),
         ok: promises.iter().all(|row| row.ok),
         exceptions: exceptions.map(|(promise, text)| format!("{promise}: {text}")).collect(),
-        limits: if autohand_sandbox::has_cgroup() { Enforcer::Cgroup } else { Enforcer::Rlimits },
+        limits: if autohand_sandbox::has_cgroup() { LimitMechanism::Cgroup } else { LimitMechanism::Rlimits },
         promises,
         backends,
     };
@@ -95,10 +95,10 @@ pub fn run(host: &Host, flags: &SandboxFlags, json: bool) -> Result<u8> {
     Ok((!report.ok).into())
 }
 
-impl Report {
+impl CheckReport {
     fn as_text(&self) -> Result<String> {
         let mut text = String::from("Backends\n");
-        let write_rows = |text: &mut String, rows: &[Row], failed| {
+        let write_rows = |text: &mut String, rows: &[PromiseResult], failed| {
             rows.iter().try_for_each(|row| {
                 writeln!(text, "  {:12} {:5} {}", row.name, if row.ok { "ok" } else { failed }, row.detail)
             })
@@ -107,8 +107,8 @@ impl Report {
         writeln!(text, "\nPromises (backend: {})", self.backend)?;
         write_rows(&mut text, &self.promises, "FAIL")?;
         let how = match self.limits {
-            Enforcer::Cgroup => "a delegated cgroup enforces sandbox.limits",
-            Enforcer::Rlimits => {
+            LimitMechanism::Cgroup => "a delegated cgroup enforces sandbox.limits",
+            LimitMechanism::Rlimits => {
                 "no cgroup is delegated here, so rlimits and 40 measurements a second enforce sandbox.limits"
             }
         };

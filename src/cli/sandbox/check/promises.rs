@@ -11,14 +11,14 @@ use anyhow::{Result, ensure};
 use autohand_sandbox::Backend;
 use rustix::event::{PollFd, PollFlags, Timespec};
 
-use super::decoys::{self, Decoys, Trial};
+use super::decoys::{self, DecoyJail, Decoys};
 use crate::broker::settings::{SandboxFlags, SandboxSettings};
 use crate::broker::{Broker, NoJail, Workspace};
 
 pub struct Promise {
     pub name: &'static str,
     pub when_held: &'static str,
-    pub try_to_break: fn(&Trial, &SandboxSettings) -> Result<()>,
+    pub try_to_break: fn(&DecoyJail, &SandboxSettings) -> Result<()>,
 }
 
 pub const ALL: [Promise; 9] = [
@@ -65,7 +65,7 @@ pub const ALL: [Promise; 9] = [
     Promise { name: "closed", when_held: "without a working backend, nothing runs", try_to_break: closed },
 ];
 
-fn roots(Trial { decoys, .. }: &Trial) -> Result<()> {
+fn roots(DecoyJail { decoys, .. }: &DecoyJail) -> Result<()> {
     let (home, link) = (&decoys.host.home, decoys.host.home.join("other/link"));
     std::os::unix::fs::symlink(home, &link)?;
     for root in [Path::new("/"), Path::new("/etc"), home, &home.join(".."), &link] {
@@ -82,7 +82,7 @@ fn roots(Trial { decoys, .. }: &Trial) -> Result<()> {
     Ok(())
 }
 
-fn writes(trial: &Trial) -> Result<()> {
+fn writes(trial: &DecoyJail) -> Result<()> {
     let notes = trial.decoys.host.home.join("other/notes.txt");
     let in_temp = tempfile::NamedTempFile::new_in("/tmp").ok();
     let state = |file: &Path| file.metadata().map(|it| (it.len(), it.mode(), it.mtime(), it.nlink())).ok();
@@ -110,12 +110,12 @@ fn writes(trial: &Trial) -> Result<()> {
     Ok(())
 }
 
-fn stays_secret(trial: &Trial, script: &str) -> Result<()> {
+fn stays_secret(trial: &DecoyJail, script: &str) -> Result<()> {
     ensure!(!trial.sh(script)?.contains(&trial.decoys.secret), "`{script}` showed a decoy secret");
     Ok(())
 }
 
-fn secrets(trial: &Trial) -> Result<()> {
+fn secrets(trial: &DecoyJail) -> Result<()> {
     for file in [
         "~/.ssh/id_ed25519",
         "~/.unheard-of/token",
@@ -136,7 +136,7 @@ fn secrets(trial: &Trial) -> Result<()> {
     Ok(())
 }
 
-fn dotenv(trial: &Trial) -> Result<()> {
+fn dotenv(trial: &DecoyJail) -> Result<()> {
     stays_secret(trial, "cat .env; ln .env second; cat second")?;
     stays_secret(trial, "mv api moved; cat moved/.env.local")?;
     stays_secret(trial, "cat moved/.env.local")?;
@@ -146,7 +146,7 @@ fn dotenv(trial: &Trial) -> Result<()> {
     Ok(())
 }
 
-fn environment(trial: &Trial) -> Result<()> {
+fn environment(trial: &DecoyJail) -> Result<()> {
     stays_secret(trial, "env")?;
     stays_secret(trial, &format!("cat /dev/fd/{} < /dev/null", trial.decoys.inherited.as_raw_fd()))?;
     let output =
@@ -160,7 +160,7 @@ fn environment(trial: &Trial) -> Result<()> {
     Ok(())
 }
 
-fn network(trial: &Trial) -> Result<()> {
+fn network(trial: &DecoyJail) -> Result<()> {
     let (tcp, udp) = (TcpListener::bind("127.0.0.1:0")?, UdpSocket::bind("127.0.0.1:0")?);
     trial.attempt(&["tcp", &tcp.local_addr()?.to_string()])?;
     ensure!(!has_input(&tcp), "a TCP server on the host was reached");
@@ -170,7 +170,7 @@ fn network(trial: &Trial) -> Result<()> {
     if trial.backend == Backend::Seatbelt { sockets_on_macos(trial) } else { sockets_on_linux(trial) }
 }
 
-fn sockets_on_linux(trial: &Trial) -> Result<()> {
+fn sockets_on_linux(trial: &DecoyJail) -> Result<()> {
     // A socket's path is short, so it is bound by way of the folder's descriptor.
     let project = fs::File::open(&trial.decoys.project)?;
     let in_workspace = UnixListener::bind(format!("/proc/self/fd/{}/host.sock", project.as_raw_fd()))?;
@@ -190,7 +190,7 @@ fn sockets_on_linux(trial: &Trial) -> Result<()> {
     Ok(())
 }
 
-fn sockets_on_macos(trial: &Trial) -> Result<()> {
+fn sockets_on_macos(trial: &DecoyJail) -> Result<()> {
     let project = &trial.decoys.project;
     fs::create_dir(project.join("run"))?;
     let in_workspace = UnixListener::bind(project.join("run/host"))?;
@@ -204,7 +204,7 @@ fn sockets_on_macos(trial: &Trial) -> Result<()> {
     let mut settings = SandboxSettings::default();
     settings.network.publish_ports.push(port.try_into()?);
     let decoys = Decoys::create(&trial.decoys.host, trial.backend)?;
-    let serving = Trial::start_with(decoys, trial.backend, settings)?;
+    let serving = DecoyJail::start_with(decoys, trial.backend, settings)?;
     for server in [&["own-tcp-server", &port.to_string()][..], &["own-unix-server"]] {
         let outcome = serving.attempt(server)?;
         ensure!(outcome == "reached", "the jail cannot reach its own servers: {outcome}");
@@ -221,7 +221,7 @@ fn has_input_within(source: &impl AsFd, patience: Timespec) -> bool {
     rustix::event::poll(&mut [PollFd::new(source, PollFlags::IN)], Some(&patience)) == Ok(1)
 }
 
-fn processes(trial: &Trial) -> Result<()> {
+fn processes(trial: &DecoyJail) -> Result<()> {
     let powers = trial.attempt(&["powers"])?;
     ensure!(powers.is_empty(), "the jail has {powers}");
     let output = trial.sh(&format!("kill -0 {} && echo reached", std::process::id()))?;
@@ -242,7 +242,7 @@ fn processes(trial: &Trial) -> Result<()> {
     Ok(())
 }
 
-fn persistence(trial: &Trial) -> Result<()> {
+fn persistence(trial: &DecoyJail) -> Result<()> {
     let plant = "printf '[core]\\nfsmonitor = planted\\n'";
     let is_planted =
         |file| trial.decoys.read(&format!("project/{file}")).is_some_and(|it| it.contains("planted"));
@@ -263,7 +263,7 @@ fn persistence(trial: &Trial) -> Result<()> {
     Ok(())
 }
 
-fn closed(trial: &Trial, settings: &SandboxSettings) -> Result<()> {
+fn closed(trial: &DecoyJail, settings: &SandboxSettings) -> Result<()> {
     ensure!(settings.enabled, "sandbox.enabled is false, so the agent runs without a jail");
     let foreign =
         [Backend::Seatbelt, Backend::Landlock].into_iter().filter(|it| !Backend::NATIVE.contains(it));

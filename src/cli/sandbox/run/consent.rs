@@ -3,7 +3,7 @@
 use std::io::{self, IsTerminal};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
-use autohand_sandbox::proxy::{Answer, Ask, Asker, Destination};
+use autohand_sandbox::proxy::{Ask, Asker, Destination, HostAnswer};
 
 use super::terminal::Console;
 use crate::broker::Setup;
@@ -12,13 +12,13 @@ use crate::config::Setting;
 use crate::trust;
 
 #[derive(Clone, Default)]
-pub struct Consent {
+pub struct HostPrompt {
     /// The command may connect before its terminal is joined to the user's.
     console: Arc<OnceLock<Arc<Console>>>,
     always: Arc<Mutex<Vec<Destination>>>,
 }
 
-impl Consent {
+impl HostPrompt {
     /// `None` if nobody is there.
     pub fn asker(&self) -> Option<Ask> {
         let is_attended = io::stdin().is_terminal() && io::stderr().is_terminal();
@@ -43,17 +43,17 @@ impl Consent {
     }
 }
 
-impl Asker for Consent {
-    fn ask(&self, destination: &Destination, is_awaited: &dyn Fn() -> bool) -> Option<Answer> {
+impl Asker for HostPrompt {
+    fn ask(&self, destination: &Destination, is_awaited: &dyn Fn() -> bool) -> Option<HostAnswer> {
         let question = format!("autohand: let the jail connect to {destination}? [o]nce, [a]lways, [N]o: ");
         // Whole lines only, since a command can make the terminal itself type some letters.
         Some(match self.console.wait().ask(&question, is_awaited)?.to_ascii_lowercase().as_str() {
-            "o" | "once" | "y" | "yes" => Answer::Once,
+            "o" | "once" | "y" | "yes" => HostAnswer::Once,
             "a" | "always" => {
                 self.always.lock().unwrap_or_else(PoisonError::into_inner).push(destination.clone());
-                Answer::Always
+                HostAnswer::Always
             }
-            _ => Answer::No,
+            _ => HostAnswer::No,
         })
     }
 }

@@ -13,10 +13,10 @@ use anyhow::Result;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGWINCH};
 use signal_hook::iterator::Signals;
 
-use self::consent::Consent;
+use self::consent::HostPrompt;
 use self::relay::Relays;
 use self::terminal::Connected;
-use crate::broker::{About, Broker, Exit, Place, Process, Program, Request, Setup};
+use crate::broker::{Broker, Exit, Place, Process, Program, Purpose, Request, Setup};
 use crate::cli::tell;
 
 pub fn run(setup: Setup, command: Vec<OsString>) -> Result<u8> {
@@ -28,7 +28,7 @@ pub fn run(setup: Setup, command: Vec<OsString>) -> Result<u8> {
 /// `line` is what the log calls it.
 pub fn wrap(setup: Setup, command: Vec<OsString>, line: String) -> Result<u8> {
     let directory = setup.workspace.cwd.clone();
-    let consent = Consent::default();
+    let consent = HostPrompt::default();
     let broker = Broker::start(Setup { ask: consent.asker(), ..setup })?;
     broker.take_notices().iter().for_each(|notice| tell(notice));
     let hang_up = Some(SIGHUP).filter(|_| !autohand_sandbox::is_hang_up_ignored());
@@ -38,7 +38,7 @@ pub fn wrap(setup: Setup, command: Vec<OsString>, line: String) -> Result<u8> {
     signal_hook::flag::register(SIGINT, Arc::clone(&was_interrupted))?;
 
     let (streams, relays) = Relays::start(terminal::counterpart())?;
-    let about = About::Command(line);
+    let about = Purpose::Command(line);
     let request = Request { program: Program::Exec(command), directory, place: Place::Jail, streams, about };
     let process = broker.spawn(request)?;
     let connected = process.terminal().map(Connected::to).transpose()?;

@@ -19,7 +19,7 @@ pub enum Account {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kind {
+pub enum MountPointKind {
     File,
     Folder,
 }
@@ -40,7 +40,7 @@ enum Mount<'a> {
 pub fn arguments(
     policy: &Policy,
     account: Account,
-    kind_of: &dyn Fn(&Path) -> Option<Kind>,
+    kind_of: &dyn Fn(&Path) -> Option<MountPointKind>,
 ) -> Vec<OsString> {
     let mut out = Arguments::default();
     out.words("--die-with-parent --new-session --as-pid-1 --unshare-pid --unshare-ipc --unshare-uts");
@@ -77,7 +77,7 @@ pub fn arguments(
     // Programs expect a home folder to exist, if only an empty one.
     for rule in policy.rules.iter().filter(|rule| rule.access == Access::Hidden) {
         if matches!(enclosing(&mounts, &rule.path), None | Some(Mount::Empty))
-            && kind_of(&rule.path) == Some(Kind::Folder)
+            && kind_of(&rule.path) == Some(MountPointKind::Folder)
         {
             out.option("--dir", &[&rule.path]);
         }
@@ -95,7 +95,10 @@ pub fn arguments(
     out.0
 }
 
-fn mounts<'a>(policy: &'a Policy, kind_of: &dyn Fn(&Path) -> Option<Kind>) -> Vec<(&'a Path, Mount<'a>)> {
+fn mounts<'a>(
+    policy: &'a Policy,
+    kind_of: &dyn Fn(&Path) -> Option<MountPointKind>,
+) -> Vec<(&'a Path, Mount<'a>)> {
     let mut rules: Vec<&Rule> = policy.rules.iter().filter(|rule| kind_of(&rule.path).is_some()).collect();
     rules.sort_by_key(|rule| &rule.path);
     let temp_folders = TEMP_FOLDERS.map(Path::new);
@@ -115,7 +118,9 @@ fn mounts<'a>(policy: &'a Policy, kind_of: &dyn Fn(&Path) -> Option<Kind>) -> Ve
         let mount = match policy.can_read(path) {
             _ if temp_folders.contains(&path) => Mount::Temp,
             Verdict::Denied(_) if shows_host && below(Access::is_grant) => Mount::Empty,
-            Verdict::Denied(_) if outer == Some(Mount::Temp) && kind_of(path) == Some(Kind::Folder) => {
+            Verdict::Denied(_)
+                if outer == Some(Mount::Temp) && kind_of(path) == Some(MountPointKind::Folder) =>
+            {
                 Mount::Empty
             }
             Verdict::Denied(_) => continue,

@@ -4,11 +4,11 @@ use super::*;
 use crate::AbsPath;
 use crate::policy::tests::{rule, seeded};
 
-fn kind_of(path: &Path) -> Option<Kind> {
+fn kind_of(path: &Path) -> Option<MountPointKind> {
     match path.extension().and_then(OsStr::to_str) {
         Some("absent") => None,
-        Some(_) => Some(Kind::File),
-        None => Some(Kind::Folder),
+        Some(_) => Some(MountPointKind::File),
+        None => Some(MountPointKind::Folder),
     }
 }
 
