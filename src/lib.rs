@@ -3,27 +3,13 @@
 #![forbid(unsafe_code)]
 
 pub mod agent;
+pub mod base;
 pub mod broker;
-pub mod builtins;
-pub mod checkpoint;
-pub mod cli;
 pub mod config;
-mod git_index;
-pub mod hooks;
-pub mod host;
-pub mod mcp;
-pub mod memory;
-pub mod permissions;
-pub mod profiles;
+pub mod front;
+pub mod protocol;
 pub mod provider;
-pub mod scrub;
 pub mod session;
-pub mod shell;
-pub mod skills;
-pub mod stage;
-mod stdin;
-pub mod stop;
+pub mod toolbox;
 pub mod tools;
-pub mod trust;
-pub mod ui;
-mod wildcard;
+pub mod undo;

@@ -3,6 +3,6 @@
 use std::process::ExitCode;
 
 fn main() -> ExitCode {
-    autohand_sandbox::serve_if_inside(autohand::builtins::ALL);
-    ExitCode::from(autohand::cli::run())
+    autohand_sandbox::serve_if_inside(autohand::front::builtins::ALL);
+    ExitCode::from(autohand::front::cli::run())
 }

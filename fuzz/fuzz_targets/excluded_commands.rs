@@ -7,7 +7,7 @@
 
 use std::path::Path;
 
-use autohand::shell::{Excluded, Route};
+use autohand::base::shell::{Excluded, Route};
 
 libfuzzer_sys::fuzz_target!(|rest: &str| {
     let excluded = Excluded::new(&["ok *".into(), "git push *".into()]).expect("the patterns are valid");

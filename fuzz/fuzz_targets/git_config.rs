@@ -1,6 +1,6 @@
 #![no_main]
 
-use autohand::scrub::git;
+use autohand::base::scrub::git;
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let Ok(entries) = git::parse(input) else { return };

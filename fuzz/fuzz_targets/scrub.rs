@@ -2,7 +2,7 @@
 
 #![no_main]
 
-use autohand::scrub::ScrubFormat::{Ini, Lines, Properties, Toml, Xml, Yaml};
+use autohand::base::scrub::ScrubFormat::{Ini, Lines, Properties, Toml, Xml, Yaml};
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let is_listed = |name: &str| !name.contains('x');

@@ -2,10 +2,11 @@
 
 use anyhow::{Context, Result, bail};
 
-use super::{Agent, Event, Observer};
+use super::Agent;
+use super::conversation::SessionEntry;
+use crate::base::stop::Stop;
+use crate::protocol::{Event, Observer};
 use crate::provider::{Ending, Message, Overflow, tokens_in};
-use crate::session::SessionEntry;
-use crate::stop::Stop;
 
 const BRIEF: &str = "\
 You keep the notes of a coding agent that is about to lose the older part of its conversation. Write what it needs \

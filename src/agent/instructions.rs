@@ -3,13 +3,12 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use super::Observer;
 use super::includes::includes_in;
-use crate::broker::files::normalised;
-use crate::host::Host;
-use crate::memory;
-use crate::permissions::Permissions;
-use crate::tools::{Files, ToolContext, ToolError, worker};
+use crate::base::files::normalised;
+use crate::base::host::Host;
+use crate::protocol::{Observer, ToolError};
+use crate::toolbox::permissions::Permissions;
+use crate::tools::{Files, ToolContext, memory, worker};
 
 const FILE_NAME: &str = "AGENTS.md";
 const MAX_DEPTH: usize = 5;

@@ -1,13 +1,14 @@
 //! The loop: ask the model, run what it calls, tell it the results.
 
-mod caution;
 mod compaction;
-mod event;
+mod conversation;
 mod includes;
 mod instructions;
+mod output_budget;
 mod prompt;
 mod repeats;
-mod room;
+mod session_file;
+mod skill_restriction;
 
 use std::time::Instant;
 
@@ -15,17 +16,19 @@ use anyhow::{Result, bail};
 use serde_json::Value;
 
 use self::compaction::Keep;
-pub use self::event::{Event, Observer};
+pub use self::conversation::{Conversation, SessionEntry, Task};
 pub use self::includes::includes_in;
 pub use self::instructions::gather_instructions;
+use self::output_budget::OutputBudget;
 pub use self::prompt::system_prompt;
 use self::repeats::Repeats;
-use self::room::OutputBudget;
+pub use self::session_file::{Header, SessionFile};
+use crate::base::stop::{Stop, Stopped};
 use crate::config::Secrets;
-use crate::provider::{self, Client, Ending, Overflow, Progress, Prompt, Reply, ToolResult, ToolSpec};
-use crate::session::{Conversation, SessionEntry};
-use crate::stop::{Stop, Stopped};
-use crate::tools::{CallContext, Outcome, SessionJail, Status, ToolError, Toolbox};
+use crate::protocol::{Event, Observer, Outcome, Status, ToolError, ToolSpec};
+use crate::provider::{self, Client, Ending, Overflow, Progress, Prompt, Reply, ToolResult};
+use crate::toolbox::{CallContext, Toolbox};
+use crate::tools::SessionJail;
 
 const CUT_OFF: &str = "your reply hit the token limit, so none of its calls were run. Send less at a time.";
 /// The rest of the window is for the reply, and for the error in the estimate.

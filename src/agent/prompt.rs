@@ -1,7 +1,7 @@
 //! The default system prompt.
 
 use crate::broker::Workspace;
-use crate::permissions::Mode;
+use crate::config::Mode;
 
 const GUIDANCE: &str = "\
 You are Autohand, a coding agent. Carry out the user's task with your tools, then answer briefly \

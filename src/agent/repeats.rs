@@ -6,7 +6,7 @@ use std::hash::{BuildHasher, RandomState};
 use anyhow::anyhow;
 use serde_json::Value;
 
-use crate::tools::{Outcome, Status, Tool, ToolError};
+use crate::protocol::{Outcome, Status, Tool, ToolError};
 
 /// At this many like failures the model is warned, then the call is refused, and then the task ends.
 const WARN_AT: u32 = 3;

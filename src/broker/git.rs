@@ -10,12 +10,11 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use autohand_sandbox::{Access, Jail, Network, Policy, Program, ResourceBudget};
-use sha2::{Digest, Sha256};
 
 use super::launcher::{HelperCommand, Launcher};
-use super::{files, workspace};
-use crate::git_index::{self, Index, IndexEntry};
-use crate::scrub;
+use super::workspace;
+use crate::base::git_index::{self, Index, IndexEntry};
+use crate::base::{files, scrub};
 
 const PATIENCE: Duration = Duration::from_secs(60);
 const MAX_VERSIONS: usize = 5000;
@@ -269,16 +268,4 @@ fn blobs(mut output: &[u8]) -> Vec<Option<Vec<u8>>> {
         Some((size.is_some() && fields.next() == Some(b"blob")).then(|| contents.to_vec()))
     };
     std::iter::from_fn(next).collect()
-}
-
-/// The same for a committed file and its checkout, which may have CRLF for each line feed.
-pub fn digest(blob: &[u8]) -> String {
-    let mut hasher = Sha256::new();
-    for line in blob.split_inclusive(|byte| *byte == b'\n') {
-        line.strip_suffix(b"\r\n")
-            .map_or([line, b""], |text| [text, b"\n"])
-            .iter()
-            .for_each(|it| hasher.update(it));
-    }
-    hex::encode(hasher.finalize())
 }

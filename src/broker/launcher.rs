@@ -8,7 +8,7 @@ use anyhow::{Result, bail, ensure};
 use autohand_sandbox::{Backend, Command, Exit, Jail, Policy, Program, Streams};
 
 use super::environment::Variables;
-use super::programs::TrustedPrograms;
+use crate::base::programs::TrustedPrograms;
 
 #[derive(Clone)]
 pub struct Launcher {

@@ -10,7 +10,7 @@ use std::time::{Duration, SystemTime};
 use anyhow::{Context, Result};
 use autohand_sandbox::ledger::Ledger;
 
-use super::store;
+use crate::base::files;
 
 const MAX_KEPT: usize = 100;
 const MAX_KEPT_BYTES: u64 = 128 << 20;
@@ -50,7 +50,7 @@ impl LedgerPosition {
 }
 
 pub fn create(folder: &Path, run: &str) -> io::Result<(PathBuf, File)> {
-    store::create_private(folder)?;
+    files::create_private(folder)?;
     let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis();
     let path = folder.join(format!("{now:015}-{run}"));
     File::options().write(true).create_new(true).mode(0o600).open(&path).map(|file| (path, file))

@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 
 use super::explain::{Certainty, Ruling};
 use super::{Purpose, Setup, store};
-use crate::scrub::redact::Redactor;
+use crate::base::scrub::redact::Redactor;
 
 const VERSION: u32 = 1;
 /// The older file comes first. When the newer one is full, it takes the older one's place.

@@ -1,25 +1,22 @@
 //! Builds the policy, keeps the jail, and sends each request to where it may run.
 
-mod accounts;
-pub mod claim;
 mod environment;
 pub mod explain;
-pub mod files;
 mod git;
-mod grants;
 pub mod guard;
+mod guarded_jail;
 mod launcher;
 pub mod ledgers;
 pub mod log;
 mod masks;
 mod network;
+mod path_rules;
 mod plan;
-pub mod programs;
+pub mod profiles;
 mod protection;
 mod remembered;
+mod request_log;
 mod roots;
-mod route;
-mod sentry;
 pub mod settings;
 pub mod store;
 mod tree;
@@ -34,24 +31,23 @@ use autohand_sandbox::proxy::Ask;
 use autohand_sandbox::{Backend, Command, Jail, Network};
 pub use autohand_sandbox::{Exit, Process, Program, Stream, Streams};
 
-pub use self::accounts::JailReport;
-use self::accounts::RequestLog;
 use self::environment::Variables;
 pub use self::environment::{Withheld, withheld};
 use self::explain::Audience;
-pub use self::grants::{as_setting, from_setting as path_from_setting};
+use self::guarded_jail::GuardedJail;
 pub use self::launcher::NoJail;
 use self::log::LogFile;
 use self::network::{Loopback, NetworkAccess};
+pub use self::path_rules::{as_setting, path_from_setting};
 pub use self::plan::{Plan, SOCKETS_KEY, SSH_AGENT};
-use self::programs::TrustedPrograms;
 pub use self::protection::EXCEPTIONS as GUARD_EXCEPTIONS;
+pub use self::request_log::JailReport;
+use self::request_log::RequestLog;
 pub use self::roots::refuse_if_dangerous;
-pub use self::route::ResolvedPath;
-use self::sentry::GuardedJail;
 use self::settings::{DomainEntry, SandboxFlags, SandboxSettings};
 pub use self::workspace::Workspace;
-use crate::host::Host;
+use crate::base::host::Host;
+use crate::base::programs::TrustedPrograms;
 
 #[derive(Clone)]
 pub struct Setup {

@@ -10,18 +10,19 @@ use autohand_sandbox::{Access, Backend, Gateway, Network, Policy, Source};
 
 use super::environment::{self, Variables};
 use super::explain::{Audience, Explainer};
-use super::grants::{self, PolicyBuilder};
 use super::guard::GuardScope;
 use super::launcher::Launcher;
 use super::network::{Loopback, NetworkAccess, ProxyLog};
-use super::programs::TrustedPrograms;
+use super::path_rules::{self, PolicyBuilder};
+use super::profiles::{self, Hints, Provision};
 use super::protection::Protection;
-use super::route::ResolvedPath;
 use super::settings::ResourceLimits;
 use super::store::Store;
-use super::{Owner, Setup, files, roots};
-use crate::host::Host;
-use crate::profiles::{self, Hints, Provision};
+use super::{Owner, Setup, roots};
+use crate::base::files;
+use crate::base::host::Host;
+use crate::base::programs::TrustedPrograms;
+use crate::base::resolve::ResolvedPath;
 
 pub const SOCKETS_KEY: &str = "sandbox.network.unixSockets";
 pub const SSH_AGENT: &str = "SSH_AUTH_SOCK";
@@ -245,7 +246,9 @@ impl Setup {
     fn sockets(&self) -> Result<Vec<PathBuf>> {
         let socket = |text: &String| match text.trim().strip_prefix('$') {
             Some(SSH_AGENT) => self.host.var(SSH_AGENT).map(|path| Ok(std::path::absolute(path)?)),
-            _ => Some(grants::from_setting(text, SOCKETS_KEY, &self.host.home, &self.workspace.root)),
+            _ => {
+                Some(path_rules::path_from_setting(text, SOCKETS_KEY, &self.host.home, &self.workspace.root))
+            }
         };
         self.settings.network.unix_sockets.iter().filter_map(socket).collect()
     }
@@ -264,7 +267,7 @@ impl Setup {
             Ok((std::path::absolute(path)?, Source::Flag(flag.into())))
         });
         let set = set.iter().map(|text| {
-            let path = grants::from_setting(text, &key, &self.host.home, &self.workspace.root)?;
+            let path = path_rules::path_from_setting(text, &key, &self.host.home, &self.workspace.root)?;
             Ok((path, Source::Setting(key.clone())))
         });
         given.chain(set).collect()

@@ -5,14 +5,14 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use anyhow::Result;
 use autohand_sandbox::{Access, Jail, Policy, Rule};
 
-use super::files::{self, FileId};
 use super::git::JailedGit;
-use super::grants::Restrictions;
 use super::guard::{Guard, GuardScope};
 use super::launcher::Launcher;
 use super::masks::{Masks, Phase};
+use super::path_rules::Restrictions;
 use super::store::Store;
 use super::tree::WorkspaceTree;
+use crate::base::files::{self, FileId};
 
 /// Where this falls short of the promises on every backend, by the promise's name.
 pub const EXCEPTIONS: &[(&str, &str)] = &[

@@ -7,8 +7,8 @@
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use super::files::FileId;
-use super::store;
+use crate::base::digest;
+use crate::base::files::{self, FileId};
 
 pub struct RememberedFile {
     pub inode: u64,
@@ -30,7 +30,7 @@ impl RememberedFile {
     }
 
     pub fn keep(&self, folder: &Path) -> io::Result<()> {
-        store::create_private(folder)?;
+        files::create_private(folder)?;
         match std::os::unix::fs::symlink(&self.path, self.link_in(folder)) {
             Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(()),
             created => created,
@@ -46,6 +46,6 @@ impl RememberedFile {
     }
 
     fn link_in(&self, folder: &Path) -> PathBuf {
-        folder.join(format!("{}-{}", self.inode, store::digest(&self.path)))
+        folder.join(format!("{}-{}", self.inode, digest::of_path(&self.path)))
     }
 }

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 
-use crate::host::Host;
+use crate::base::host::Host;
 
 /// Projects may live below these. A `*` stands for any name, and a `?` for a drive letter.
 const SYSTEM_FOLDERS: &str = "/usr /usr/local /usr/src /usr/local/src /usr/share /usr/local/share /opt \

@@ -15,19 +15,19 @@
 //! run/RANDOM/                      one session's stand-ins and scrubbed copies
 //! ```
 
-use std::fs::{self, DirBuilder, File};
+use std::fs::{self, File};
 use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 
 use anyhow::{Context, Result, ensure};
-use sha2::{Digest, Sha256};
 use tempfile::TempDir;
 
-use super::claim::FolderLock;
 use super::{Owner, ledgers};
-use crate::host::Host;
+use crate::base::digest;
+use crate::base::files::{create_private, is_private};
+use crate::base::folder_lock::FolderLock;
+use crate::base::host::Host;
 
 const SCRATCH: &str = "own";
 const CHANGE_LOCK: &str = "changes.lock";
@@ -81,8 +81,8 @@ impl Store {
             let project = project_in(&home, workspace);
             let cache = project.join(match tenant {
                 None => "cache".into(),
-                Some(Owner::Skill(folder)) => format!("cache-skill-{}", digest(folder)),
-                Some(Owner::Server(name)) => format!("cache-mcp-{}", digest(name.as_ref())),
+                Some(Owner::Skill(folder)) => format!("cache-skill-{}", digest::of_path(folder)),
+                Some(Owner::Server(name)) => format!("cache-mcp-{}", digest::of_path(name.as_ref())),
             });
             create_private(&cache)?;
             create_private(&session.path().join(SCRATCH))?;
@@ -174,7 +174,7 @@ impl Store {
 
     /// Sets what `hidden` reads as, and returns the file that holds it.
     pub fn stand_in(&self, hidden: &Path, contents: &[u8]) -> Result<PathBuf> {
-        let file = self.session().join(digest(hidden));
+        let file = self.session().join(digest::of_path(hidden));
         self.write(&file, contents).map(|()| file)
     }
 
@@ -211,20 +211,7 @@ fn in_some_home<T>(host: &Host, open: impl Fn(&Path) -> io::Result<T>) -> Result
 fn project_in(home: &Path, workspace: &Path) -> PathBuf {
     let name = workspace.file_name().unwrap_or_default().to_string_lossy();
     let name: String = name.chars().filter(|c| c.is_ascii_alphanumeric() || *c == '-').take(24).collect();
-    home.join("projects").join(format!("{name}-{}", digest(workspace)))
-}
-
-pub fn create_private(folder: &Path) -> io::Result<()> {
-    DirBuilder::new().recursive(true).mode(0o700).create(folder)
-}
-
-pub fn digest(path: &Path) -> String {
-    hex::encode(&Sha256::digest(path.as_os_str().as_encoded_bytes())[..8])
-}
-
-pub fn is_private(folder: &Path) -> bool {
-    let user = rustix::process::geteuid().as_raw();
-    folder.symlink_metadata().is_ok_and(|it| it.is_dir() && it.uid() == user && it.mode() & 0o077 == 0)
+    home.join("projects").join(format!("{name}-{}", digest::of_path(workspace)))
 }
 
 fn private_temp_folder() -> Result<PathBuf> {

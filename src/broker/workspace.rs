@@ -5,10 +5,11 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use autohand_sandbox::Policy;
 
+use super::roots;
 use super::settings::SandboxFlags;
-use super::{files, roots};
-use crate::host::Host;
-use crate::scrub::git;
+use crate::base::files;
+use crate::base::host::Host;
+use crate::base::scrub::git;
 
 #[derive(Clone, Debug)]
 pub struct Workspace {

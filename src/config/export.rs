@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::{Table, explain};
-use crate::scrub::secret::{is_clean, is_secret_name};
+use crate::base::scrub::secret::{is_clean, is_secret_name};
 
 /// Also returns the keys that were left out.
 pub fn without_secrets(mut table: Table) -> (Table, Vec<String>) {

@@ -1,10 +1,17 @@
 //! The settings files: where they are, and what they may hold.
 
+mod auto_mode;
 mod edit;
 mod explain;
 mod export;
 mod format;
+mod hooks;
+pub mod mcp;
+mod path_pattern;
+mod permissions;
 mod project;
+mod provider_kind;
+mod rule;
 mod schema;
 mod secret;
 mod sections;
@@ -12,6 +19,7 @@ mod setting;
 mod store;
 #[cfg(test)]
 mod tests;
+pub mod trust;
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -25,24 +33,29 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
 
+pub use self::auto_mode::{AutoModeSettings, AutoRules, Disable};
 pub use self::edit::ConfigEdit;
 pub use self::export::without_secrets;
 pub use self::format::Format;
 use self::format::ParseError;
+use self::hooks::HookSettings;
+pub use self::hooks::{HookEvent, HookSetting};
+use self::mcp::McpSettings;
+pub use self::path_pattern::{Anchors, PathPattern};
+pub use self::permissions::{Mode, PermissionSettings};
 pub use self::project::{LocalFile, ProjectFiles};
-pub use self::schema::schema;
+pub use self::provider_kind::{LOCAL_SERVER, ProviderKind};
+pub use self::rule::{Effect, Matcher, PermissionRule, ToolPattern};
+pub use self::schema::json_schema;
 pub use self::secret::{HIDDEN_KEY, Secret, Secrets};
 pub use self::sections::{
-    AgentSettings, ProviderSettings, RequestSettings, UiSettings, Unused, WorkspaceSettings, temperature,
+    AgentSettings, ProviderSettings, RequestSettings, Thinking, UiSettings, Unused, WorkspaceSettings,
+    temperature,
 };
 pub use self::setting::Setting;
 pub use self::store::ConfigEditor;
+use crate::base::host::Host;
 use crate::broker::settings::SandboxSettings;
-use crate::hooks::HookSettings;
-use crate::host::Host;
-use crate::mcp::McpSettings;
-use crate::permissions::{AutoModeSettings, Disable, Mode, PermissionSettings};
-use crate::provider::ProviderKind;
 
 /// Looked for in this order.
 const FILE_NAMES: [&str; 4] = ["config.yaml", "config.yml", "config.json", "config.toml"];

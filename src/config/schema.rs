@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::{ALIASES, Config};
 
-pub fn schema() -> Value {
+pub fn json_schema() -> Value {
     let mut schema = schemars::generate::SchemaSettings::draft07()
         .into_generator()
         .into_root_schema_for::<Config>()

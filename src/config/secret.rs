@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::Deserialize;
 
-use crate::host::Host;
+use crate::base::host::Host;
 
 /// What stands in a text where a key was.
 pub const HIDDEN_KEY: &str = "[API key hidden]";

@@ -9,7 +9,7 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 
 use super::Secret;
-use crate::provider::{ProviderKind, Thinking};
+use super::provider_kind::ProviderKind;
 
 /// Keys that have no effect. Their values are dropped, since some are tokens.
 pub type Unused = BTreeMap<String, IgnoredAny>;
@@ -194,4 +194,14 @@ impl TryFrom<u32> for Retries {
     fn try_from(count: u32) -> Result<Self, Self::Error> {
         if count <= 5 { Ok(Self(count)) } else { Err("the most allowed is 5") }
     }
+}
+
+/// How much the model reasons before it answers.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum Thinking {
+    None,
+    #[default]
+    Normal,
+    Extended,
 }

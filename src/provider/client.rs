@@ -8,16 +8,16 @@ use anyhow::{Result, bail};
 use super::choose::{ChosenModel, choose};
 use super::facts::{self, ModelFacts};
 use super::failure::{FailureKind, RequestFailure};
-use super::kind::LOCAL_SERVER;
 use super::lines::Lines;
 use super::transport::Transport;
 use super::{
-    Ending, Endpoint, Message, ModelChoice, OnProgress, Progress, Prompt, ProviderKind, Reply, Thinking,
-    Usage, anthropic, chat, history, ollama,
+    Ending, Endpoint, Message, ModelChoice, OnProgress, Progress, Prompt, Reply, anthropic, chat, history,
+    ollama,
 };
-use crate::config::Config;
-use crate::host::Host;
-use crate::stop::{NetworkRuntime, Stop};
+use crate::base::host::Host;
+use crate::base::stop::{NetworkRuntime, Stop};
+use crate::config::{Config, LOCAL_SERVER, ProviderKind, Thinking};
+use crate::protocol::Usage;
 
 const LONGEST_BACKOFF: Duration = Duration::from_secs(60);
 /// For a model to load, or a rate limit to lift.

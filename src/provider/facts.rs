@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::ProviderKind;
 use super::failure::{FailureKind, RequestFailure};
 use super::transport::{Transport, read_body};
+use crate::config::ProviderKind;
 
 /// OpenRouter's list of models has a few MiB.
 const MAX_BYTES: usize = 16 << 20;

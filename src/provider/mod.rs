@@ -7,23 +7,19 @@ mod client;
 mod facts;
 mod failure;
 mod history;
-mod kind;
 mod lines;
 mod ollama;
 mod pieces;
 mod transport;
 
-use std::ops::AddAssign;
-
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 pub use self::choose::{Endpoint, ModelChoice, NoProvider, check_address};
 pub use self::client::{Client, Overflow};
 pub use self::history::{BYTES_PER_TOKEN, estimate_tokens, tokens_in};
-pub use self::kind::ProviderKind;
 pub use self::transport::{http_client, read_body};
+use crate::protocol::{ToolCall, ToolSpec, Usage};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Message {
@@ -56,17 +52,6 @@ impl Reply {
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct ToolCall {
-    pub id: String,
-    pub name: String,
-    /// As the model wrote them, which may not be JSON.
-    pub arguments: String,
-    /// As for `Reply::echo`.
-    #[serde(default, skip_serializing_if = "Map::is_empty")]
-    pub echo: Map<String, Value>,
-}
-
 impl ToolCall {
     /// Servers parse the history too, and one broken call in it would fail every later request.
     fn sound_arguments(&self) -> Map<String, Value> {
@@ -97,39 +82,6 @@ pub enum Ending {
     Interrupted,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Usage {
-    /// The whole prompt, its cached parts included.
-    pub input_tokens: u64,
-    pub output_tokens: u64,
-    pub cache_read_tokens: u64,
-    pub cache_write_tokens: u64,
-}
-
-impl Usage {
-    pub fn total(self) -> u64 {
-        self.input_tokens.saturating_add(self.output_tokens)
-    }
-}
-
-impl AddAssign for Usage {
-    fn add_assign(&mut self, more: Self) {
-        self.input_tokens = self.input_tokens.saturating_add(more.input_tokens);
-        self.output_tokens = self.output_tokens.saturating_add(more.output_tokens);
-        self.cache_read_tokens = self.cache_read_tokens.saturating_add(more.cache_read_tokens);
-        self.cache_write_tokens = self.cache_write_tokens.saturating_add(more.cache_write_tokens);
-    }
-}
-
-#[derive(Clone, Debug, Serialize)]
-pub struct ToolSpec {
-    pub name: String,
-    pub description: String,
-    /// A JSON Schema.
-    pub parameters: Value,
-}
-
 impl ToolSpec {
     /// As OpenAI and Ollama both take it.
     fn as_function(&self) -> Value {
@@ -143,16 +95,6 @@ pub struct Prompt<'a> {
     pub system: &'a str,
     pub tools: &'a [ToolSpec],
     pub messages: &'a [Message],
-}
-
-/// How much the model reasons before it answers.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema, clap::ValueEnum)]
-#[serde(rename_all = "lowercase")]
-pub enum Thinking {
-    None,
-    #[default]
-    Normal,
-    Extended,
 }
 
 /// What can be shown while a reply is awaited.

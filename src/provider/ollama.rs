@@ -6,7 +6,9 @@ use super::client::Tuning;
 use super::failure::RequestFailure;
 use super::lines::Lines;
 use super::pieces::{check_size, with_distinct_ids};
-use super::{Ending, Message, OnProgress, Progress, Prompt, Reply, Thinking, ToolCall, ToolSpec, Usage};
+use super::{Ending, Message, OnProgress, Progress, Prompt, Reply};
+use crate::config::Thinking;
+use crate::protocol::{ToolCall, ToolSpec, Usage};
 
 pub const PATH: &str = "chat";
 /// In tokens. A model that has nothing to say uses fewer.

@@ -4,8 +4,8 @@ use std::hash::{BuildHasher, RandomState};
 
 use serde_json::{Map, Value};
 
-use super::ToolCall;
 use super::failure::RequestFailure;
+use crate::protocol::ToolCall;
 
 /// Of text, reasoning and arguments together.
 const MAX_REPLY_BYTES: usize = 8 << 20;

@@ -6,8 +6,9 @@ use anyhow::Context;
 use reqwest::header::{HeaderMap, HeaderValue};
 use reqwest::{RequestBuilder, Response, Url};
 
+use super::Endpoint;
 use super::failure::RequestFailure;
-use super::{Endpoint, ProviderKind};
+use crate::config::ProviderKind;
 
 /// Reasoning models can think for minutes without sending a byte.
 const LONGEST_REMOTE_SILENCE: Duration = Duration::from_secs(600);

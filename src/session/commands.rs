@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use super::Session;
-use crate::agent::Observer;
+use crate::protocol::Observer;
 use crate::tools::{Files, worker};
 
 const MAX_COMMANDS: usize = 100;

@@ -7,12 +7,13 @@ use std::path::Path;
 use anyhow::{Result, bail};
 
 use super::Session;
-use crate::agent::{Observer, includes_in};
-use crate::broker::files::normalised;
-use crate::skills::Catalog;
-use crate::skills::errand::SkillFiles;
-use crate::stop::Stopped;
-use crate::tools::{Files, Tool, ToolError};
+use crate::agent::includes_in;
+use crate::base::files::normalised;
+use crate::base::stop::Stopped;
+use crate::protocol::{Observer, Tool, ToolError};
+use crate::toolbox::skills::Catalog;
+use crate::toolbox::skills::file_ops::SkillFiles;
+use crate::tools::Files;
 
 const MAX_MENTIONS: usize = 20;
 const MAX_PATHS_OF_A_FOLDER: usize = 500;

@@ -4,8 +4,6 @@
 //! work at hand from anywhere, and [`Stop::reset`] readies it for the next.
 
 mod commands;
-mod conversation;
-mod journal;
 mod mentions;
 mod options;
 mod steering;
@@ -16,24 +14,24 @@ use anyhow::{Result, ensure};
 use jiff::Timestamp;
 
 pub use self::commands::OwnCommand;
-pub use self::conversation::{Conversation, SessionEntry, Task};
 pub use self::options::{
     ConversationChoice, Options, Settings, SystemPrompt, with_environment, workspace_for,
 };
 pub use self::store::{SessionSummary, list};
 pub use self::widening::Widening;
-use crate::agent::{self, Agent, Event, Observer};
+use crate::agent::{self, Agent, SessionEntry, Task};
+use crate::base::shell::Excluded;
+use crate::base::stop::{Stop, Stopped};
 use crate::broker::{Broker, Setup, Workspace};
-use crate::config::Setting;
-use crate::hooks::{HookEvent, Hooks};
-use crate::mcp::Servers;
-use crate::permissions::{Approver, Authorizer, Classifier, Mode};
-use crate::provider::{Client, Endpoint, Message, ModelChoice, Usage};
-use crate::shell::Excluded;
-use crate::stage::WorkArea;
-use crate::stop::{Stop, Stopped};
-use crate::tools::{SessionJail, ToolContext, Toolbox};
-use crate::trust;
+use crate::config::{HookEvent, Mode, Setting, trust};
+use crate::protocol::{Approver, Event, Observer, Usage};
+use crate::provider::{Client, Endpoint, Message, ModelChoice};
+use crate::toolbox::Toolbox;
+use crate::toolbox::hooks::Hooks;
+use crate::toolbox::mcp::Servers;
+use crate::toolbox::permissions::{Authorizer, Classifier};
+use crate::tools::{SessionJail, ToolContext};
+use crate::undo::work_area::WorkArea;
 
 const RESUMED: &str = "\nThis session was resumed. Earlier changes may have been undone, or made to a copy: look before you rely on them.";
 
@@ -41,7 +39,7 @@ pub struct Session {
     id: String,
     settings: Settings,
     site: SessionJail,
-    stage: WorkArea,
+    work_area: WorkArea,
     agent: Agent,
     /// Whether the jail is read-only. `None` if one has ended and no other would start.
     jail_is_read_only: Option<bool>,
@@ -70,7 +68,7 @@ impl Session {
 
         let mut setup = settings.setup();
         let by_servers = config.mcp.written(&setup);
-        let stage = WorkArea::prepare(&options.stage, &mut setup, &by_servers, &stop, observer)?;
+        let work_area = WorkArea::prepare(&options.work_area, &mut setup, &by_servers, &stop, observer)?;
         let (id, mut conversation) = store::open(options, setup.lasting_root(), secrets, observer)?;
         let excluded = Excluded::new(&setup.settings.excluded_commands)?;
         let workspace = setup.workspace.clone();
@@ -103,7 +101,7 @@ impl Session {
             id,
             settings,
             site,
-            stage,
+            work_area,
             agent,
             jail_is_read_only,
             prompt_is_stale: true,
@@ -123,7 +121,7 @@ impl Session {
     pub fn run(&mut self, task: Task, observer: &mut dyn Observer) -> Result<String> {
         let answer = self.work_on(task, observer);
         self.after_task(&answer, observer);
-        let recorded = self.stage.end_task(&std::mem::take(&mut self.agent.toolbox.pauses), observer);
+        let recorded = self.work_area.end_task(&std::mem::take(&mut self.agent.toolbox.pauses), observer);
         answer.and_then(|answer| recorded.map(|()| answer))
     }
 
@@ -191,8 +189,8 @@ impl Session {
 
     fn end(mut self, succeeded: bool, observer: &mut dyn Observer) -> Result<()> {
         self.end_jail(observer);
-        let recorded = self.stage.end_task(&std::mem::take(&mut self.agent.toolbox.pauses), observer);
-        self.stage.finish(succeeded, observer).and(recorded)
+        let recorded = self.work_area.end_task(&std::mem::take(&mut self.agent.toolbox.pauses), observer);
+        self.work_area.finish(succeeded, observer).and(recorded)
     }
 
     pub fn id(&self) -> &str {
@@ -233,7 +231,11 @@ impl Session {
     fn work_on(&mut self, mut task: Task, observer: &mut dyn Observer) -> Result<String> {
         self.require_jail()?;
         if !self.mode().is_read_only() {
-            self.stage.begin_task(&self.settings.secrets.redact(&task.text), &self.site.stop, observer)?;
+            self.work_area.begin_task(
+                &self.settings.secrets.redact(&task.text),
+                &self.site.stop,
+                observer,
+            )?;
         }
         self.equip(&mut task, observer)?;
         self.agent.conversation.record(SessionEntry::Task { at: Timestamp::now(), task })?;

@@ -7,22 +7,21 @@ use anyhow::{Context, Result};
 use autohand_sandbox::proxy::Ask;
 use clap::ValueEnum;
 
-use crate::agent::Observer;
+use crate::base::host::Host;
 use crate::broker::settings::SandboxFlags;
 use crate::broker::{Setup, Workspace};
-use crate::config::{self, Config, Secrets};
-use crate::host::Host;
-use crate::permissions::{Anchors, Mode, Permissions};
-use crate::provider::{ModelChoice, Thinking};
-use crate::stage::WorkAreaFlags;
-use crate::trust;
+use crate::config::{self, Anchors, Config, Mode, Secrets, Thinking, trust};
+use crate::protocol::Observer;
+use crate::provider::ModelChoice;
+use crate::toolbox::permissions::Permissions;
+use crate::undo::work_area::WorkAreaChoice;
 
 /// What is set here wins over the environment, which wins over the files.
 pub struct Options {
     pub host: Host,
     pub sandbox: SandboxFlags,
     pub no_sandbox: bool,
-    pub stage: WorkAreaFlags,
+    pub work_area: WorkAreaChoice,
     /// Who is asked about a host that the allowlist lacks.
     pub ask_about_hosts: Option<Ask>,
     pub mode: Option<Mode>,
@@ -47,7 +46,7 @@ impl Options {
             host,
             sandbox: SandboxFlags::default(),
             no_sandbox: false,
-            stage: WorkAreaFlags::default(),
+            work_area: WorkAreaChoice::Workspace,
             ask_about_hosts: None,
             mode: None,
             model: ModelChoice::default(),
@@ -93,12 +92,11 @@ impl Settings {
         config.notices.iter().chain(&notices).for_each(|notice| observer.notice(notice));
         options.model = with_environment(options.model, &options.host)?;
 
+        let is_copy = matches!(options.work_area, WorkAreaChoice::Copy(_));
         let mode = &mut config.permissions.mode;
         match *mode {
             // Neither lifts a mode that the user has chosen.
-            Mode::Interactive if options.host.is_on("AUTOHAND_YES") || options.stage.works_on_a_copy() => {
-                *mode = Mode::AcceptEdits
-            }
+            Mode::Interactive if options.host.is_on("AUTOHAND_YES") || is_copy => *mode = Mode::AcceptEdits,
             // A project's switch stops the run instead: `interactive` would bring broad allow rules back.
             Mode::Auto if config.disable_auto_mode.is_some() && options.mode.is_none() => {
                 observer.notice("auto mode is switched off by disableAutoMode, so the mode is interactive");

@@ -3,13 +3,14 @@
 use anyhow::{Context as _, Result, ensure};
 use serde_json::Value;
 
-use super::{ConversationChoice, Session, SessionEntry, Settings, Widening, store};
-use crate::agent::{Event, Observer};
+use super::{ConversationChoice, Session, Settings, Widening, store};
+use crate::agent::SessionEntry;
 use crate::broker::explain::Ruling;
 use crate::broker::{Broker, JailReport, Place, Setup};
-use crate::checkpoint;
-use crate::permissions::PermissionRule;
-use crate::tools::{JobView, Outcome, RunningCommand, ToolError};
+use crate::config::PermissionRule;
+use crate::protocol::{Event, JobView, Observer, Outcome, ToolError};
+use crate::tools::RunningCommand;
+use crate::undo::checkpoint;
 
 impl Session {
     pub fn settings(&self) -> &Settings {
@@ -52,7 +53,7 @@ impl Session {
         widening.apply(&mut wide)?;
         let widened = self.replace_jail(wide, observer).and_then(|()| match widening {
             Widening::WriteFolder(path) | Widening::WriteFile(path) => {
-                self.stage.cover(path, self.site.broker.setup())
+                self.work_area.cover(path, self.site.broker.setup())
             }
             _ => Ok(()),
         });
@@ -115,7 +116,7 @@ impl Session {
     }
 
     pub fn with_history<T>(&self, work: impl FnOnce(&checkpoint::History) -> Result<T>) -> Result<T> {
-        self.stage.with_history(work).context("a run on a copy takes no checkpoints")?
+        self.work_area.with_history(work).context("a run on a copy takes no checkpoints")?
     }
 
     /// Takes this one of the [`Self::requests`] and all after it out of the conversation, unless a

@@ -10,11 +10,11 @@ use anyhow::{Context, Result, bail, ensure};
 use jiff::{Timestamp, ZonedDateTime};
 use serde::{Deserialize, Serialize};
 
-use super::journal::{Header, SessionFile};
-use super::{Conversation, ConversationChoice, Options, SessionEntry};
-use crate::agent::Observer;
+use super::{ConversationChoice, Options};
+use crate::agent::{Conversation, Header, SessionEntry, SessionFile};
+use crate::base::host::Host;
 use crate::config::Secrets;
-use crate::host::Host;
+use crate::protocol::Observer;
 
 const SESSIONS: &str = "sessions";
 const MAX_NAME_CHARS: usize = 80;

@@ -7,8 +7,8 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::Tool;
-use crate::memory;
+use super::memory;
+use crate::protocol::Tool;
 
 pub enum Call {
     Run(RunCommand),

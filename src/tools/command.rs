@@ -8,9 +8,10 @@ use std::time::{Duration, Instant};
 use nix::sys::signal::Signal;
 
 use super::capture::Capture;
-use super::{Outcome, Status, ToolContext, ToolError};
+use super::context::ToolContext;
+use crate::base::stop::{Stop, Stopped, TICK};
 use crate::broker::{Broker, Exit, Place, Process, Program, Purpose, Request, Stream, Streams};
-use crate::stop::{Stop, Stopped, TICK};
+use crate::protocol::{Outcome, Status, ToolError};
 
 const MAX_OUTPUT_BYTES: usize = 30_000;
 /// As `timeout` reports it.

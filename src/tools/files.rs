@@ -7,10 +7,12 @@ use std::path::{Path, PathBuf};
 use super::call::Operation;
 use super::capture::Capture;
 use super::command::{GRACE, describe, wait};
-use super::{ToolContext, ToolError, worker};
-use crate::broker::files::normalised;
+use super::context::ToolContext;
+use super::worker;
+use crate::base::files::normalised;
 use crate::broker::{Place, Program, Purpose, Request, Stream, Streams};
-use crate::permissions::PathPattern;
+use crate::config::PathPattern;
+use crate::protocol::ToolError;
 
 /// Room for the worker's largest answer with every byte escaped.
 const MAX_ANSWER_BYTES: usize = 512 << 10;
@@ -43,11 +45,11 @@ impl Files<'_> {
         self.ask(path, Operation::ReadFile { offset: None, limit: None })
     }
 
-    pub(super) fn resolve(self, path: &Path) -> Result<PathBuf, ToolError> {
+    pub fn resolve(self, path: &Path) -> Result<PathBuf, ToolError> {
         Ok(normalised(self.ask(path, Operation::Resolve)?.as_ref()))
     }
 
-    pub(super) fn resolve_folder(self, path: &Path) -> Result<PathBuf, ToolError> {
+    pub fn resolve_folder(self, path: &Path) -> Result<PathBuf, ToolError> {
         Ok(normalised(self.ask(path, Operation::ResolveFolder)?.as_ref()))
     }
 
@@ -56,7 +58,7 @@ impl Files<'_> {
     }
 
     /// `written` is the file that the operation changes, if any.
-    pub(super) fn request(
+    pub fn request(
         self,
         path: &Path,
         operation: Operation,

@@ -7,8 +7,8 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
 use super::command::{GRACE, RunningCommand, describe};
-use super::{Outcome, Status, ToolError};
-use crate::broker::{Exit, Process};
+use crate::broker::Exit;
+use crate::protocol::{JobView, Outcome, Status, ToolError};
 
 /// Each holds a pipe, a thread and a buffer.
 const MAX_JOBS: usize = 32;
@@ -22,20 +22,6 @@ pub struct Jobs {
 struct Job {
     running: RunningCommand,
     timer: Option<Timer>,
-}
-
-/// A job, for watching from another thread.
-#[derive(Clone)]
-pub struct JobView {
-    pub id: u32,
-    pub line: String,
-    process: Arc<Process>,
-}
-
-impl JobView {
-    pub fn is_running(&self) -> bool {
-        matches!(self.process.wait(Duration::ZERO), Ok(None))
-    }
 }
 
 struct Timer {

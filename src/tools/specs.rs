@@ -2,8 +2,7 @@
 
 use serde_json::{Map, Value, json};
 
-use super::Tool;
-use crate::provider::ToolSpec;
+use crate::protocol::{Tool, ToolSpec};
 
 /// Name, JSON type and description.
 type Parameter = (&'static str, &'static str, &'static str);

@@ -12,19 +12,19 @@ mod support;
 
 use std::time::Duration;
 
-use autohand::agent::{Event, Observer};
-use autohand::host::Host;
-use autohand::permissions::{Answer, ApprovalRequest, Approver, Mode};
+use autohand::base::host::Host;
+use autohand::base::stop::{Stop, Stopped};
+use autohand::config::Mode;
+use autohand::protocol::{Answer, ApprovalRequest, Approver, Event, Observer};
 use autohand::provider::ModelChoice;
 use autohand::session::{Options, Session, Settings};
-use autohand::stop::{Stop, Stopped};
 use libtest_mimic::{Arguments, Trial};
 use model::{Model, call, say, shell};
 use serde_json::json;
 use support::{SECRET, World, wait_until};
 
 fn main() {
-    autohand_sandbox::serve_if_inside(autohand::builtins::ALL);
+    autohand_sandbox::serve_if_inside(autohand::front::builtins::ALL);
     let tests: [(&str, fn()); 3] = [
         (
             "an_interrupted_task_leaves_the_session_and_its_jail_alive",

@@ -3,8 +3,8 @@
 use std::io::Write;
 use std::process::{Command, Stdio};
 
-use autohand::scrub::git::{self, ConfigEntry};
-use autohand::scrub::{MAX_CONFIG_BYTES, ScrubError};
+use autohand::base::scrub::git::{self, ConfigEntry};
+use autohand::base::scrub::{MAX_CONFIG_BYTES, ScrubError};
 use proptest::prelude::*;
 use proptest::sample::select;
 

@@ -1,6 +1,6 @@
 //! The scrubber of each format, with every name on the allowlist: the worst that a profile could ask.
 
-use autohand::scrub::{MAX_CONFIG_BYTES, ScrubError, ScrubFormat};
+use autohand::base::scrub::{MAX_CONFIG_BYTES, ScrubError, ScrubFormat};
 use proptest::prelude::*;
 
 use crate::seeded;

@@ -9,6 +9,7 @@ mod jail;
 #[allow(dead_code, reason = "the agent's tests use the rest")]
 #[path = "../agent/model.rs"]
 mod model;
+mod project_settings;
 mod records;
 #[path = "../support/mod.rs"]
 mod support;

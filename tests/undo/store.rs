@@ -6,11 +6,11 @@ use std::path::Path;
 use std::process::Stdio;
 use std::time::{Duration, SystemTime};
 
-use autohand::agent::{Event, Observer};
+use autohand::base::host::Host;
 use autohand::broker::store::Store;
 use autohand::broker::{Setup, Workspace};
-use autohand::checkpoint::{History, Pauses, Recorder, Retention, Target, Waiting};
-use autohand::host::Host;
+use autohand::protocol::{Event, Observer};
+use autohand::undo::checkpoint::{History, Pauses, Recorder, Retention, Target, Waiting};
 use serde_json::{Value, json};
 
 use crate::harness::{Project, assert_has, finish};

@@ -119,7 +119,7 @@ impl Project {
 
     /// The folder that holds this project's checkpoints.
     pub fn checkpoints(&self) -> PathBuf {
-        self.home.join(".autohand/checkpoints").join(autohand::broker::store::digest(&self.root))
+        self.home.join(".autohand/checkpoints").join(autohand::base::digest::of_path(&self.root))
     }
 
     #[track_caller]

@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 use autohand_sandbox::proxy::Destination;
 
 use super::Evidence;
-use crate::profiles::Downloads;
-use crate::shell::{Outline, Word, script_in};
+use crate::base::shell::{Outline, Word, script_in};
+use crate::broker::profiles::Downloads;
 
 const MAX_MENTIONS: usize = 200;
 const MAX_PATH_BYTES: usize = 4096;

@@ -18,10 +18,10 @@ pub use self::ruling::{Attempt, Certainty, Ruling};
 use super::Purpose;
 use super::guard::GuardRefusal;
 use super::network::NetworkAccess;
+use super::profiles::Hints;
 use super::protection::SharedGuard;
-use crate::host::Host;
-use crate::profiles::Hints;
-use crate::wildcard;
+use crate::base::host::Host;
+use crate::base::wildcard;
 
 /// More would bury the command's own error.
 const MAX_TOLD: usize = 4;

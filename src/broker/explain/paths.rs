@@ -8,10 +8,11 @@ use autohand_sandbox::{Access, Rule, Source, TEMP_FOLDERS, Verdict};
 
 use super::mentions::{Mention, PathUse};
 use super::{Attempt, Audience, Explainer, Grant, Ruling};
+use crate::base::files;
+use crate::base::resolve::ResolvedPath;
 use crate::broker::guard::{self, GuardedKind};
 use crate::broker::masks::DOTENV_RULE;
-use crate::broker::route::ResolvedPath;
-use crate::broker::{files, roots};
+use crate::broker::roots;
 
 const DEFAULT: &str = "the default";
 const OWN_DEVICES: &str = "null zero full random urandom tty ptmx pts fd stdin stdout stderr";

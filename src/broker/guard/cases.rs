@@ -10,11 +10,13 @@ use std::path::{Path, PathBuf};
 
 use autohand_sandbox::Change;
 
-use super::reach::{Exposure, Hazard, Root};
+use super::Guard;
+use super::exposure::{Exposure, Hazard, Root};
+use super::roots::Ownership;
 use super::rules::{COMMON_FOLDER, GIT_FOLDER_SIGNS, GuardedKind};
+use super::scope::Zone;
 use super::versions::VersionScope;
 use super::view::{Contents, FileKind, View, is_dot_git};
-use super::{Guard, Ownership, Zone};
 
 /// One root that a change touches.
 pub struct AffectedRoot {

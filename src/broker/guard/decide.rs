@@ -13,10 +13,12 @@ use autohand_sandbox::{Change, Decision, Question};
 
 use super::cases::AffectedRoot;
 use super::refusals::{GuardRefusal, refusal};
+use super::roots::Ownership;
 use super::rules::GuardedKind;
+use super::scope::Zone;
 use super::view::{Contents, FileKind, MAX_BYTES, View, is_same_place};
-use super::{Guard, Ownership, Zone, quarantine, users_config};
-use crate::broker::files::{self, FileId};
+use super::{Guard, quarantine, users_config};
+use crate::base::files::{self, FileId};
 
 impl Guard {
     /// No jail may change anything from now until [`Self::changed`], which takes the cases.

@@ -6,10 +6,11 @@ use std::path::{Path, PathBuf};
 
 use autohand_sandbox::AbsPath;
 
-use super::reach::{Exposure, Root};
+use super::Guard;
+use super::exposure::{Exposure, Root};
+use super::roots::{KnownRoot, Ownership};
 use super::versions::TrackedPlaces;
 use super::view::is_dot_git;
-use super::{Guard, KnownRoot, Ownership};
 
 impl Guard {
     /// The worktree of `root`, if it has tracked places whose committed versions are yet to be read.

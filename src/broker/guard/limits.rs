@@ -9,11 +9,13 @@ use anyhow::{Result, bail};
 use autohand_sandbox::{AbsPath, Access};
 use rustix::fs::{Mode, OFlags};
 
+use super::Guard;
+use super::roots::Ownership;
 use super::rules::GuardedKind;
-use super::{Guard, Ownership, Zone};
-use crate::broker::files;
-use crate::broker::grants::Restrictions;
-use crate::scrub::git::{self, ConfigEntry};
+use super::scope::Zone;
+use crate::base::files;
+use crate::base::scrub::git::{self, ConfigEntry};
+use crate::broker::path_rules::Restrictions;
 
 const SCRUBBED_RULE: &str = "git config, less its tokens";
 

@@ -6,16 +6,16 @@
 
 mod cases;
 mod decide;
+mod exposure;
 mod history;
 mod limits;
 mod pending;
 mod quarantine;
-mod reach;
 mod refusals;
 mod roots;
 mod rules;
+mod scope;
 mod settling;
-mod territory;
 mod unsupervised;
 mod users_config;
 mod versions;
@@ -31,21 +31,21 @@ use autohand_sandbox::watch::{Event, Interest, Watch};
 use autohand_sandbox::{AbsPath, Change, Sites};
 
 use self::cases::AffectedRoot;
+use self::exposure::Root;
 use self::pending::Pending;
-use self::reach::Root;
 pub use self::refusals::{GuardRefusal, reason_for};
 use self::roots::{KnownRoot, Ownership};
 pub use self::rules::{GuardedKind, files_that_run};
-pub use self::territory::GuardScope;
-use self::territory::Zone;
+pub use self::scope::GuardScope;
+use self::scope::Zone;
 use self::versions::Versions;
 use self::view::{Contents, is_repository};
-use super::files::FileId;
 use super::git::JailedGit;
 use super::remembered::RememberedFile;
 use super::store::Store;
 use super::tree::WorkspaceTree;
-use crate::scrub::git::ConfigEntry;
+use crate::base::files::FileId;
+use crate::base::scrub::git::ConfigEntry;
 
 pub struct Guard {
     territory: Arc<GuardScope>,

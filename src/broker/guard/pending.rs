@@ -11,13 +11,13 @@ use std::{fs, io};
 
 use serde::{Deserialize, Serialize};
 
-use super::reach::Hazard;
+use super::exposure::Hazard;
 use super::rules::GuardedKind;
 use super::view::{Contents, View};
-use crate::broker::claim::FolderLock;
-use crate::broker::files::FileId;
-use crate::broker::git::digest;
-use crate::broker::store::{self, Store};
+use crate::base::digest;
+use crate::base::files::{self, FileId};
+use crate::base::folder_lock::FolderLock;
+use crate::broker::store::Store;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct PendingNote {
@@ -77,7 +77,7 @@ impl Pending {
     }
 
     pub fn is_planted(&self, hazard: &Hazard, view: &View) -> bool {
-        let others = self.others.iter().filter_map(|run| read(&run.join(store::digest(&hazard.path))));
+        let others = self.others.iter().filter_map(|run| read(&run.join(digest::of_path(&hazard.path))));
         let mut planted =
             self.own.get(&hazard.path).cloned().into_iter().chain(others).map(|note| note.planted);
         planted
@@ -120,7 +120,7 @@ impl Pending {
 
     pub fn forget(&mut self, path: &Path) {
         self.own.remove(path);
-        let _ = fs::remove_file(self.folder.join(store::digest(path)));
+        let _ = fs::remove_file(self.folder.join(digest::of_path(path)));
         if self.own.is_empty() && fs::remove_dir(&self.folder).is_ok() {
             self.claim = None;
         }
@@ -139,11 +139,11 @@ impl Pending {
         if !change(&mut note) {
             return Ok(());
         } else if self.claim.is_none() {
-            store::create_private(&self.folder)?;
+            files::create_private(&self.folder)?;
             self.claim = Some(FolderLock::on_new(&self.folder)?);
         }
         // A kill must leave the old note or the new one.
-        let (draft, file) = (self.folder.join("draft"), self.folder.join(store::digest(path)));
+        let (draft, file) = (self.folder.join("draft"), self.folder.join(digest::of_path(path)));
         fs::write(&draft, serde_json::to_vec(&note)?).and_then(|()| fs::rename(draft, file))?;
         self.own.insert(path.into(), PendingNote { command, ..note });
         Ok(())
@@ -153,8 +153,10 @@ impl Pending {
 /// Settings and steps are taken out one by one. Any other file goes whole.
 pub fn fingerprint(hazard: &Hazard, view: &View) -> io::Result<String> {
     match &hazard.part {
-        Some(part) if matches!(hazard.kind, GuardedKind::Config | GuardedKind::Steps) => Ok(digest(part)),
-        _ => Ok(digest(view.contents(&hazard.path)?.blob())),
+        Some(part) if matches!(hazard.kind, GuardedKind::Config | GuardedKind::Steps) => {
+            Ok(digest::of_blob(part))
+        }
+        _ => Ok(digest::of_blob(view.contents(&hazard.path)?.blob())),
     }
 }
 

@@ -13,10 +13,9 @@ use rustix::fs::{AtFlags, Mode, OFlags};
 use super::pending::PendingNote;
 use super::rules::{self, GuardedKind, QUARANTINED};
 use super::view::Contents;
-use crate::broker::files;
-use crate::broker::git::digest;
+use crate::base::scrub::git;
+use crate::base::{digest, files};
 use crate::broker::store::Store;
-use crate::scrub::git;
 
 const MAX_NOTICES: usize = 3;
 
@@ -72,7 +71,8 @@ fn planted_part(note: &PendingNote) -> io::Result<Option<(Contents, Option<Vec<u
     if note.planted.is_empty() || !is_in_place || path.symlink_metadata().is_err() {
         return Ok(None);
     }
-    let (whole, is_planted) = (Contents::of(path)?, |part: &[u8]| note.planted.contains(&digest(part)));
+    let (whole, is_planted) =
+        (Contents::of(path)?, |part: &[u8]| note.planted.contains(&digest::of_blob(part)));
     let rest = match (&whole, note.kind) {
         (Contents::File { bytes, .. }, GuardedKind::Config) => {
             git::retain(bytes, |entry| !is_planted(&git::write(std::slice::from_ref(entry)))).ok()

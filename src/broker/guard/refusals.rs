@@ -7,13 +7,14 @@ use std::path::{Path, PathBuf};
 use autohand_sandbox::{Change, Question};
 
 use super::cases::AffectedRoot;
+use super::exposure::Hazard;
 use super::pending::PendingNote;
-use super::reach::Hazard;
+use super::roots::{KnownRoot, Ownership};
 use super::rules::GuardedKind;
 use super::view::{FileKind, View, is_same_place};
-use super::{Guard, KnownRoot, Ownership, users_config};
-use crate::broker::files;
-use crate::scrub::git;
+use super::{Guard, users_config};
+use crate::base::files;
+use crate::base::scrub::git;
 
 /// A change that was not made, for the user and the model.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

@@ -8,11 +8,12 @@ use anyhow::{Result, ensure};
 use autohand_sandbox::AbsPath;
 use autohand_sandbox::watch::Interest;
 
-use super::reach::{Exposure, Root};
+use super::Guard;
+use super::exposure::{Exposure, Root};
 use super::rules::GuardedKind;
+use super::scope::Zone;
 use super::view::{View, is_dot_git, is_repository};
-use super::{Guard, Zone};
-use crate::broker::files::FileId;
+use crate::base::files::FileId;
 use crate::broker::remembered::RememberedFile;
 
 const MAX_ROOTS: usize = 5000;

@@ -5,8 +5,8 @@
 use Subject::{Common, Own, Setting};
 use serde::{Deserialize, Serialize};
 
-use crate::scrub::git::ConfigEntry;
-use crate::wildcard;
+use crate::base::scrub::git::ConfigEntry;
+use crate::base::wildcard;
 
 /// What a guarded file is to the host.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]

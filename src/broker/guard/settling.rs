@@ -7,8 +7,9 @@ use autohand_sandbox::{AbsPath, Change};
 
 use super::pending::PendingNote;
 use super::rules::{GuardedKind, QUARANTINED};
+use super::scope::Zone;
 use super::view::{Contents, View};
-use super::{Guard, Zone, quarantine};
+use super::{Guard, quarantine};
 
 impl Guard {
     /// Settles the notes of commands that have ended. Temp folders go with the jail.

@@ -4,11 +4,11 @@ use autohand_sandbox::{AbsPath, Change};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
-use super::reach::{Exposure, Root};
+use super::exposure::{Exposure, Root};
 use super::rules::{self, SettingKind};
 use super::view::View;
 use super::{GuardScope, users_config};
-use crate::scrub::git::{self, ConfigEntry};
+use crate::base::scrub::git::{self, ConfigEntry};
 
 fn entries(config: &str) -> Vec<ConfigEntry> {
     git::parse(config.as_bytes()).unwrap()

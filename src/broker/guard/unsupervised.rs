@@ -9,11 +9,13 @@ use std::path::PathBuf;
 use anyhow::Result;
 use autohand_sandbox::{Access, Policy};
 
-use super::reach::{Hazard, Root};
+use super::exposure::{Hazard, Root};
+use super::roots::Ownership;
 use super::rules::GuardedKind;
+use super::scope::Zone;
 use super::view::{Contents, View};
-use super::{Guard, Ownership, Zone, quarantine};
-use crate::broker::grants::Restrictions;
+use super::{Guard, quarantine};
+use crate::broker::path_rules::Restrictions;
 
 /// What would run before a command starts.
 #[derive(Default)]

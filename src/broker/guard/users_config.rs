@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::rules::{self, SettingKind};
-use crate::scrub::git::{self, ConfigEntry};
+use crate::base::scrub::git::{self, ConfigEntry};
 
 /// These say where a remote fetches from and pushes to.
 const REMOTE_KEYS: [&str; 5] = ["url", "pushurl", "push", "mirror", "promisor"];
@@ -72,7 +72,7 @@ pub fn summary(before: &[ConfigEntry], after: &[ConfigEntry]) -> Vec<String> {
 }
 
 /// The real config with the change that git has made to its scrubbed stand-in.
-pub fn carry_over(real: &[u8], changed_stand_in: &[u8]) -> Result<Vec<u8>, crate::scrub::ScrubError> {
+pub fn carry_over(real: &[u8], changed_stand_in: &[u8]) -> Result<Vec<u8>, crate::base::scrub::ScrubError> {
     let (shown, changed) = (git::scrub(&git::parse(real)?), git::parse(changed_stand_in)?);
     let stays =
         |entry: &ConfigEntry| git::scrub(std::slice::from_ref(entry)).iter().all(|it| changed.contains(it));

@@ -9,9 +9,10 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::{fs, io};
 
-use crate::broker::git::{Among, JailedGit, digest};
+use crate::base::{digest, files};
+use crate::broker::git::{Among, JailedGit};
 use crate::broker::remembered::RememberedFile;
-use crate::broker::store::{self, Store};
+use crate::broker::store::Store;
 use crate::broker::workspace;
 
 /// Where some contents count: in this file or folder, or with `None` in any hook that git checks out.
@@ -44,7 +45,7 @@ impl Versions {
     }
 
     pub fn has(&self, scope: &VersionScope, blob: &[u8]) -> bool {
-        self.users.contains(&(scope.clone(), digest(blob)))
+        self.users.contains(&(scope.clone(), digest::of_blob(blob)))
     }
 
     pub fn has_any(&self, scope: &VersionScope) -> bool {
@@ -53,8 +54,8 @@ impl Versions {
 
     /// For what the user has in place.
     pub fn learn(&mut self, scope: VersionScope, blob: &[u8]) {
-        let _ = fs::remove_file(self.store.hook_versions.join(digest(blob)));
-        self.users.insert((scope, digest(blob)));
+        let _ = fs::remove_file(self.store.hook_versions.join(digest::of_blob(blob)));
+        self.users.insert((scope, digest::of_blob(blob)));
     }
 
     pub fn has_history_of(&self, worktree: &Path) -> bool {
@@ -94,7 +95,7 @@ impl Versions {
                 fs::remove_file(other.path())?;
             }
         }
-        store::create_private(&self.store.hook_versions)?;
+        files::create_private(&self.store.hook_versions)?;
         fs::write(self.start_file(&git_folder), Vec::from_iter(digests).join("\n"))?;
         self.users
             .extend(committed.iter().filter(|(_, it)| !self.store.hook_versions.join(it).exists()).cloned());
@@ -116,7 +117,7 @@ impl Versions {
             let mut has_gained = false;
             for (scope, places) in places {
                 for blob in self.git.versions(worktree, places, Among::CommitsAndIndex)? {
-                    let version = (scope.clone(), digest(&blob));
+                    let version = (scope.clone(), digest::of_blob(&blob));
                     if !committed.contains(&version) && !self.users.contains(&version) && !present(&blob) {
                         self.note(&version.1)?;
                         has_gained = true;
@@ -138,7 +139,7 @@ impl Versions {
             |places: &[PathBuf]| self.git.versions(worktree, places, Among::Commits).unwrap_or_default();
         places
             .iter()
-            .flat_map(|(scope, it)| blobs(it).into_iter().map(|blob| (scope.clone(), digest(&blob))))
+            .flat_map(|(scope, it)| blobs(it).into_iter().map(|blob| (scope.clone(), digest::of_blob(&blob))))
             .collect()
     }
 

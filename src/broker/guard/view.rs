@@ -13,10 +13,10 @@ use autohand_sandbox::Change;
 use serde::{Deserialize, Serialize};
 
 use super::rules::{COMMON_FOLDER, GIT_FOLDER_SIGNS};
-use crate::broker::files::{self, FileId};
+use crate::base::files::{self, FileId};
 
 /// The most that is read of a guarded file. Git's index is the largest.
-pub const MAX_BYTES: u64 = crate::git_index::MAX_BYTES;
+pub const MAX_BYTES: u64 = crate::base::git_index::MAX_BYTES;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum FileKind {

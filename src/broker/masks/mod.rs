@@ -12,13 +12,14 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 use autohand_sandbox::{AbsPath, Access, Authorship, Jail, Policy, Rule, Source};
 
-use super::files::{self, FileId, FileStamp};
-use super::git::{JailedGit, digest};
-use super::grants::Restrictions;
+use super::git::JailedGit;
+use super::path_rules::Restrictions;
 use super::protection::SharedGuard;
 use super::remembered::RememberedFile;
 use super::store::Store;
 use super::tree::WorkspaceTree;
+use crate::base::digest;
+use crate::base::files::{self, FileId, FileStamp};
 
 pub const DOTENV_RULE: &str = "a dotenv file";
 const STAND_IN: &[u8] =
@@ -297,7 +298,7 @@ impl Masks {
 }
 
 fn is_real(contents: &[u8], file: &Path) -> bool {
-    files::read(file).is_ok_and(|real| digest(contents) == digest(&real))
+    files::read(file).is_ok_and(|real| digest::of_blob(contents) == digest::of_blob(&real))
 }
 
 #[cfg(test)]

@@ -10,7 +10,7 @@ use anyhow::Result;
 use autohand_sandbox::{Policy, Program};
 
 use super::{InGit, Masks, Phase, State, is_real};
-use crate::broker::files;
+use crate::base::files;
 
 impl Masks {
     /// Commands to run in a new jail, each with its folder, so that git takes the stand-ins of

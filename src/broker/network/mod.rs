@@ -1,6 +1,6 @@
 //! What a jail can reach: the mode, the allowed domains and the granted ports.
 
-mod traffic;
+mod proxy_log;
 
 use std::collections::BTreeSet;
 use std::fmt;
@@ -11,11 +11,11 @@ use anyhow::{Context, Result, bail, ensure};
 use autohand_sandbox::proxy::Domain;
 use autohand_sandbox::{Backend, Network, Source};
 
-pub use self::traffic::ProxyLog;
+pub use self::proxy_log::ProxyLog;
 use super::Setup;
 use super::environment::Variables;
+use super::profiles::Presets;
 use super::settings::{DomainEntry, NetworkMode, NetworkSettings};
-use crate::profiles::Presets;
 
 pub const DOMAINS_KEY: &str = "sandbox.network.allowedDomains";
 pub const HOST_PORTS_KEY: &str = "sandbox.network.hostPorts";

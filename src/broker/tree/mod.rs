@@ -17,8 +17,8 @@ use rayon::prelude::*;
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
 use self::ignored::Ignore;
-use super::files::{self, FileStamp};
 use super::masks::is_secret_name;
+use crate::base::files::{self, FileStamp};
 
 /// The kernel takes no path much longer than this: on macOS, one more name must fit in 1024 bytes.
 const MAX_PATH_BYTES: usize = if nix::libc::PATH_MAX < 4096 { 750 } else { 3500 };

@@ -5,9 +5,10 @@ use std::collections::BTreeMap;
 use serde_json::{Map, Value};
 
 use super::BLOCKS;
+use crate::protocol::{ToolCall, Usage};
 use crate::provider::failure::RequestFailure;
 use crate::provider::pieces::{append, check_size, with_distinct_ids};
-use crate::provider::{Ending, OnProgress, Progress, Reply, ToolCall, Usage};
+use crate::provider::{Ending, OnProgress, Progress, Reply};
 
 /// Where a call's arguments gather, since they are no object until they are whole.
 const ARGUMENTS: &str = "partial_json";

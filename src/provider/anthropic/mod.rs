@@ -11,7 +11,9 @@ use super::client::Tuning;
 use super::facts::ModelFacts;
 use super::failure::RequestFailure;
 use super::lines::Lines;
-use super::{Message, OnProgress, Prompt, Reply, Thinking, ToolSpec};
+use super::{Message, OnProgress, Prompt, Reply};
+use crate::config::Thinking;
+use crate::protocol::ToolSpec;
 
 pub const PATH: &str = "messages";
 pub const VERSION: &str = "2023-06-01";

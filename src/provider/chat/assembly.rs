@@ -4,9 +4,10 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use super::is_json_object;
+use crate::protocol::{ToolCall, Usage};
 use crate::provider::failure::RequestFailure;
 use crate::provider::pieces::{append, check_size, with_distinct_ids};
-use crate::provider::{Ending, Progress, Reply, ToolCall, Usage};
+use crate::provider::{Ending, Progress, Reply};
 
 #[derive(Deserialize)]
 struct Chunk {

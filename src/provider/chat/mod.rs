@@ -11,7 +11,9 @@ use super::client::Tuning;
 use super::failure::RequestFailure;
 use super::lines::Lines;
 use super::pieces::append;
-use super::{Endpoint, Message, OnProgress, Prompt, ProviderKind, Reply, Thinking, ToolCall, ToolSpec};
+use super::{Endpoint, Message, OnProgress, Prompt, Reply};
+use crate::config::{ProviderKind, Thinking};
+use crate::protocol::{ToolCall, ToolSpec};
 
 pub const PATH: &str = "chat/completions";
 /// Left to itself, mlx_lm.server stops after 512 tokens.

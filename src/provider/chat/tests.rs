@@ -1,6 +1,7 @@
 use super::*;
+use crate::protocol::Usage;
+use crate::provider::Ending;
 use crate::provider::failure::FailureKind;
-use crate::provider::{Ending, Usage};
 
 fn delta(delta: Value) -> Value {
     json!({"choices": [{"index": 0, "finish_reason": null, "delta": delta}]})

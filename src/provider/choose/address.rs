@@ -3,8 +3,7 @@
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use reqwest::Url;
 
-use crate::config::ProviderSettings;
-use crate::provider::ProviderKind;
+use crate::config::{ProviderKind, ProviderSettings};
 
 pub fn check_address(written: &str) -> Result<Url> {
     let address = Url::parse(written.trim()).ok().filter(|url| matches!(url.scheme(), "http" | "https"));

@@ -13,9 +13,8 @@ use reqwest::Url;
 pub use self::address::check_address;
 use super::client::Tuning;
 use super::transport::is_loopback;
-use super::{ProviderKind, Thinking};
-use crate::config::{Config, ProviderSettings, Secret};
-use crate::host::Host;
+use crate::base::host::Host;
+use crate::config::{Config, ProviderKind, ProviderSettings, Secret, Thinking};
 
 /// What flags and variables ask for. It wins over the settings.
 #[derive(Clone, Debug, Default)]

@@ -21,7 +21,7 @@ use serde::{Deserialize, Serialize};
 pub use self::file::trace;
 pub use self::notes::{add_note, list_notes};
 use super::call::Operation;
-use crate::permissions::PathPattern;
+use crate::config::PathPattern;
 
 /// The builtin's name.
 pub const NAME: &str = "files";

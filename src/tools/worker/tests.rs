@@ -4,7 +4,7 @@ use std::os::unix::fs::{PermissionsExt, symlink};
 use serde_json::{Value, json};
 
 use super::*;
-use crate::permissions::Anchors;
+use crate::config::Anchors;
 
 fn run(path: &Path, tool: &str, arguments: Value) -> FileAnswer {
     let operation = serde_json::from_value(json!({ tool: arguments })).unwrap();

@@ -7,7 +7,7 @@ use globset::{GlobBuilder, GlobMatcher};
 use ignore::{DirEntry, WalkBuilder};
 
 use super::{MAX_ANSWER_BYTES, file};
-use crate::permissions::PathPattern;
+use crate::config::PathPattern;
 
 const MAX_ENTRIES: usize = 1000;
 /// Fits the host's limit for an answer, also when each byte is escaped.

@@ -1,0 +1,163 @@
+//! What the model has been told. It changes by entries alone, so that replaying them gives it back.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::session_file::{Header, SessionFile};
+use crate::config::Secrets;
+use crate::provider::{Message, Reply, ToolResult};
+use crate::toolbox::skills::SkillRestriction;
+
+const NO_RESULT: &str =
+    "Error: autohand ended before this call had a result. It may have run in part, in full or not at all.";
+
+/// A line of a session's file, after the first.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub enum SessionEntry {
+    Name {
+        name: String,
+    },
+    Task {
+        at: Timestamp,
+        #[serde(flatten)]
+        task: Task,
+    },
+    Reply(Reply),
+    Result(ToolResult),
+    /// It comes before the skill's text does.
+    Skill(SkillRestriction),
+    /// `summary` replaces all but the last `kept` messages.
+    Compaction {
+        summary: String,
+        kept: usize,
+    },
+    /// All from this task on, counted from 0, is taken back.
+    Rewind {
+        task: usize,
+    },
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Task {
+    /// The user's own words.
+    pub text: String,
+    /// What was piped in beside them. It is data, and carries none of the user's authority.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub input: Option<String>,
+    /// The instructions of the skills that they name. The session fills this in.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub skills: Option<String>,
+}
+
+impl From<&str> for Task {
+    fn from(text: &str) -> Self {
+        Self { text: text.into(), input: None, skills: None }
+    }
+}
+
+#[derive(Default)]
+pub struct Conversation {
+    messages: Vec<Message>,
+    /// Compaction leaves these as they are.
+    requests: Vec<String>,
+    /// Where each request is among the messages, unless a summary has replaced it.
+    starts: Vec<Option<usize>>,
+    cautions: Vec<SkillRestriction>,
+    /// The last reply's calls that have no result yet.
+    open_calls: Vec<String>,
+    journal: Option<SessionFile>,
+}
+
+impl Conversation {
+    pub fn new(journal: Option<SessionFile>) -> Self {
+        Self { journal, ..Self::default() }
+    }
+
+    pub fn resume(path: PathBuf, secrets: &Secrets) -> Result<(Self, Header)> {
+        let mut conversation = Self::default();
+        let (journal, header) = SessionFile::resume(path, secrets, |entry| conversation.apply(entry))?;
+        conversation.close_calls();
+        Ok((Self { journal: Some(journal), ..conversation }, header))
+    }
+
+    pub fn messages(&self) -> &[Message] {
+        &self.messages
+    }
+
+    pub fn cautions(&self) -> &[SkillRestriction] {
+        &self.cautions
+    }
+
+    pub fn requests(&self) -> &[String] {
+        &self.requests
+    }
+
+    pub fn can_rewind_to(&self, task: usize) -> bool {
+        matches!(self.starts.get(task), Some(Some(_)))
+    }
+
+    /// What cannot be saved does not happen, so the file and the memory never differ.
+    pub fn record(&mut self, entry: SessionEntry) -> Result<()> {
+        self.journal.iter_mut().try_for_each(|journal| journal.append(&entry))?;
+        self.apply(entry);
+        Ok(())
+    }
+
+    fn apply(&mut self, entry: SessionEntry) {
+        if !matches!(entry, SessionEntry::Result(_) | SessionEntry::Name { .. } | SessionEntry::Skill(_)) {
+            self.close_calls();
+        }
+        match entry {
+            SessionEntry::Name { .. } => {}
+            SessionEntry::Skill(caution) => self.cautions.push(caution),
+            SessionEntry::Task { task: Task { text, input, skills }, .. } => {
+                let skills = skills.map(|skills| format!("\n\n{skills}")).unwrap_or_default();
+                let input = input.map(|input| format!("\n\n<stdin>\n{input}\n</stdin>")).unwrap_or_default();
+                self.starts.push(Some(self.messages.len()));
+                self.messages.push(Message::User(format!("{text}{skills}{input}")));
+                self.requests.push(text);
+            }
+            SessionEntry::Rewind { task } => {
+                if let Some(&Some(start)) = self.starts.get(task) {
+                    self.messages.truncate(start);
+                    self.requests.truncate(task);
+                    self.starts.truncate(task);
+                }
+            }
+            SessionEntry::Reply(reply) => {
+                self.open_calls = reply.calls.iter().map(|call| call.id.clone()).collect();
+                self.messages.push(Message::Assistant(reply));
+            }
+            SessionEntry::Result(result) => {
+                if self.open_calls.extract_if(.., |id| *id == result.call_id).count() > 0 {
+                    self.messages.push(Message::ToolResult(result));
+                }
+            }
+            SessionEntry::Compaction { summary, kept } => {
+                let mut cut = self.messages.len().saturating_sub(kept);
+                cut +=
+                    self.messages[cut..].iter().take_while(|it| matches!(it, Message::ToolResult(_))).count();
+                self.messages.splice(..cut, [Message::User(summary)]);
+                for start in &mut self.starts {
+                    *start = start.and_then(|start| Some(start.checked_sub(cut)? + 1));
+                }
+                // Their counts were of the longer conversation.
+                for message in &mut self.messages {
+                    if let Message::Assistant(reply) = message {
+                        reply.usage = None;
+                    }
+                }
+            }
+        }
+    }
+
+    fn close_calls(&mut self) {
+        let result =
+            |call_id| Message::ToolResult(ToolResult { call_id, output: NO_RESULT.into(), failed: true });
+        self.messages.extend(self.open_calls.drain(..).map(result));
+    }
+}

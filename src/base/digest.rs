@@ -1,0 +1,22 @@
+//! Digests, for naming and comparing files.
+
+use std::path::Path;
+
+use sha2::{Digest, Sha256};
+
+/// Short enough for a file name.
+pub fn of_path(path: &Path) -> String {
+    hex::encode(&Sha256::digest(path.as_os_str().as_encoded_bytes())[..8])
+}
+
+/// The same for a committed file and its checkout, which may have CRLF for each line feed.
+pub fn of_blob(blob: &[u8]) -> String {
+    let mut hasher = Sha256::new();
+    for line in blob.split_inclusive(|byte| *byte == b'\n') {
+        line.strip_suffix(b"\r\n")
+            .map_or([line, b""], |text| [text, b"\n"])
+            .iter()
+            .for_each(|it| hasher.update(it));
+    }
+    hex::encode(hasher.finalize())
+}

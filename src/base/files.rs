@@ -1,0 +1,149 @@
+//! Looking at files in places that a jail can write.
+
+use std::ffi::OsStr;
+use std::fs::{DirBuilder, File, Metadata};
+use std::io::{self, Read};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::path::{Component, Path, PathBuf};
+use std::time::{Duration, SystemTime};
+
+use rustix::fs::{Mode, OFlags};
+
+const MAX_BYTES: u64 = 4 << 20;
+
+/// Reads a small regular file, following no link.
+pub fn read(path: &Path) -> io::Result<Vec<u8>> {
+    read_up_to(path, MAX_BYTES)
+}
+
+pub fn read_up_to(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
+    contents(autohand_sandbox::open_unfollowed(path)?, limit)
+}
+
+/// For where a link in a folder above is no danger, as inside the jail, which lacks the stricter call.
+pub fn read_last_unfollowed(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
+    let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
+    contents(rustix::fs::open(path, flags, Mode::empty())?.into(), limit)
+}
+
+fn contents(file: File, limit: u64) -> io::Result<Vec<u8>> {
+    let metadata = file.metadata()?;
+    if !metadata.is_file() {
+        return Err(io::Error::other("it is not a regular file"));
+    } else if metadata.len() > limit {
+        let size =
+            if limit < 1 << 20 { format!("{} KiB", limit >> 10) } else { format!("{} MiB", limit >> 20) };
+        return Err(io::Error::other(format!("it is larger than {size}")));
+    }
+    let mut bytes = Vec::with_capacity(metadata.len() as usize);
+    file.take(limit).read_to_end(&mut bytes)?;
+    Ok(bytes)
+}
+
+/// Reads a file of git's that holds one path.
+pub fn read_path(file: &Path) -> Option<PathBuf> {
+    read(file).ok().map(|bytes| path_from(&bytes))
+}
+
+/// As git reads it: up to a NUL, and without the line ending.
+pub fn path_from(mut bytes: &[u8]) -> PathBuf {
+    while let [rest @ .., b'\r' | b'\n'] = bytes {
+        bytes = rest;
+    }
+    OsStr::from_bytes(bytes.split(|byte| *byte == 0).next().unwrap_or(bytes)).into()
+}
+
+/// Resolves `..` without looking at the file system.
+pub fn normalised(path: &Path) -> PathBuf {
+    let mut normal = PathBuf::new();
+    for part in path.components() {
+        if part == Component::ParentDir {
+            normal.pop();
+        } else {
+            normal.push(part);
+        }
+    }
+    normal
+}
+
+/// `/dev/shm` is a temp folder.
+pub fn is_among_devices(path: &Path) -> bool {
+    path.starts_with("/dev") && !path.starts_with("/dev/shm")
+}
+
+pub fn is_within_any(path: &Path, folders: &[PathBuf]) -> bool {
+    folders.iter().any(|folder| path.starts_with(folder))
+}
+
+/// The rest of `path`, if it is `folder` or lies in it, in any letter case.
+pub fn below_in_any_case<'a>(path: &'a Path, folder: &Path) -> Option<&'a Path> {
+    let (head, rest) = path.as_os_str().as_bytes().split_at_checked(folder.as_os_str().len())?;
+    let rest = if rest.is_empty() { rest } else { rest.strip_prefix(b"/")? };
+    head.eq_ignore_ascii_case(folder.as_os_str().as_bytes()).then(|| Path::new(OsStr::from_bytes(rest)))
+}
+
+/// Which file this is, wherever it has been moved.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct FileId {
+    pub device: u64,
+    pub inode: u64,
+    /// Inode numbers are used again at once.
+    born: Option<SystemTime>,
+}
+
+impl FileId {
+    pub fn of(path: &Path) -> Option<Self> {
+        FileStamp::of(path).map(|stamp| stamp.identity)
+    }
+
+    /// The same after a restart, when the device's number may not be.
+    pub fn number(&self) -> u64 {
+        let born = self.born.and_then(|born| born.duration_since(SystemTime::UNIX_EPOCH).ok());
+        self.inode ^ born.unwrap_or_default().as_nanos() as u64
+    }
+}
+
+/// Differs after any change to a file, or to a folder's names. No process can set a ctime.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct FileStamp {
+    pub identity: FileId,
+    changed: Duration,
+    length: u64,
+}
+
+impl FileStamp {
+    pub fn of(path: &Path) -> Option<Self> {
+        path.symlink_metadata().ok().as_ref().map(Self::from)
+    }
+
+    /// How long ago the last change was.
+    pub fn age(&self) -> Duration {
+        (SystemTime::UNIX_EPOCH + self.changed).elapsed().unwrap_or_default()
+    }
+
+    /// Times are coarse, so a second change can leave a fresh stamp as it is. Such a stamp proves
+    /// nothing later. File systems that count whole seconds need longer.
+    pub fn if_settled(self) -> Option<Self> {
+        let step = Duration::from_millis(if self.changed.subsec_nanos() == 0 { 2000 } else { 20 });
+        (self.age() > step).then_some(self)
+    }
+}
+
+impl From<&Metadata> for FileStamp {
+    fn from(metadata: &Metadata) -> Self {
+        let identity =
+            FileId { device: metadata.dev(), inode: metadata.ino(), born: metadata.created().ok() };
+        let changed = Duration::new(metadata.ctime().max(0) as u64, metadata.ctime_nsec() as u32);
+        Self { identity, changed, length: metadata.len() }
+    }
+}
+
+pub fn create_private(folder: &Path) -> io::Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(folder)
+}
+
+pub fn is_private(folder: &Path) -> bool {
+    let user = rustix::process::geteuid().as_raw();
+    folder.symlink_metadata().is_ok_and(|it| it.is_dir() && it.uid() == user && it.mode() & 0o077 == 0)
+}

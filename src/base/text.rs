@@ -1,0 +1,29 @@
+//! Text from outside, made safe to show.
+
+use std::borrow::Cow;
+
+/// Whether a terminal would obey the character, or reorder the text around it, instead of showing it.
+pub fn drives_terminal(letter: char) -> bool {
+    let reorders = matches!(letter, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    reorders || (letter.is_control() && !matches!(letter, '\n' | '\t'))
+}
+
+/// Text from a model, a command or a file, made unable to drive a terminal.
+pub fn inert(text: &str) -> Cow<'_, str> {
+    if !text.contains(drives_terminal) {
+        return text.into();
+    }
+    let shown = |letter: char| {
+        if drives_terminal(letter) { letter.escape_default().to_string() } else { letter.into() }
+    };
+    text.replace("\r\n", "\n").chars().map(shown).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn control_sequences_become_text() {
+        let shown = super::inert("é\tok\r\n\x1b]52;c;x\x07\u{9b}2J\rb\u{202e}");
+        assert_eq!(shown, "é\tok\n\\u{1b}]52;c;x\\u{7}\\u{9b}2J\\rb\\u{202e}");
+    }
+}

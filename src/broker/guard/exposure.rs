@@ -1,0 +1,434 @@
+//! Everything that the host would run, or be led to, from one repository or one folder's settings.
+
+use std::cell::RefCell;
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use super::GuardScope;
+use super::rules::{
+    self, COMMON_FOLDER, GIT_FOLDER_SIGNS, GuardedKind, HOOK_NAMES, INERT_ENDINGS, SettingKind,
+};
+use super::scope::Zone;
+use super::view::{FileKind, View, is_dot_git};
+use crate::base::git_index::{self, Index};
+use crate::base::resolve::ResolvedPath;
+use crate::base::scrub::git::{self, ConfigEntry};
+use crate::base::{files, wildcard};
+
+const MAX_FILES: usize = 200_000;
+const MAX_CONFIGS: usize = 100;
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Root {
+    /// A `.git`, or a git folder under any other name.
+    Repository(PathBuf),
+    /// A folder that an editor or an agent may be started in.
+    Settings(PathBuf),
+}
+
+/// Something that the host would run.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Hazard {
+    pub kind: GuardedKind,
+    pub path: PathBuf,
+    /// The setting, line or target at fault. `None` if it is the whole file.
+    pub part: Option<Vec<u8>>,
+}
+
+#[derive(Default, PartialEq)]
+pub struct Exposure {
+    pub git_folder: Option<PathBuf>,
+    pub common_folder: Option<PathBuf>,
+    /// Where a file is, or would be, guarded. A folder's files all are.
+    pub places: BTreeMap<PathBuf, GuardedKind>,
+    /// Every folder and link that is passed on the way to those.
+    pub way: BTreeSet<PathBuf>,
+    /// The regular files in those places.
+    pub files: BTreeMap<PathBuf, GuardedKind>,
+    pub accepted: Vec<Hazard>,
+    /// What these lead to is not looked at.
+    pub unaccepted: Vec<Hazard>,
+    /// The repositories that git enters from here, there or not.
+    pub leads: BTreeSet<PathBuf>,
+    /// Git may enter any repository below these.
+    pub open_leads: BTreeSet<PathBuf>,
+    pub entries: Vec<ConfigEntry>,
+}
+
+impl Root {
+    pub fn path(&self) -> &Path {
+        let (Self::Repository(path) | Self::Settings(path)) = self;
+        path
+    }
+
+    pub fn worktree(&self) -> Option<&Path> {
+        if let Self::Repository(path) = self { path.parent().filter(|_| is_dot_git(path)) } else { None }
+    }
+
+    pub fn reach(&self, view: &View, territory: &GuardScope, accepts: Accepts<'_>) -> io::Result<Exposure> {
+        let (starts, reach) = (Vec::new(), Exposure::default());
+        let mut search = ExposureSearch { view, territory, accepts, starts, is_split: false, reach };
+        match self {
+            Self::Repository(path) => search.repository(path, self.worktree())?,
+            Self::Settings(folder) => {
+                let mut places = territory.settings.iter().filter(|name| !name.starts_with('!'));
+                places.try_for_each(|name| search.place(&folder.join(name), GuardedKind::Settings))?;
+            }
+        }
+        Ok(search.reach)
+    }
+}
+
+impl Exposure {
+    pub fn is_touched_by(&self, path: &Path) -> bool {
+        self.way.iter().any(|it| it.as_os_str().eq_ignore_ascii_case(path))
+            || self.places.keys().any(|place| files::below_in_any_case(path, place).is_some())
+    }
+
+    pub fn git_folders(&self) -> impl Iterator<Item = &PathBuf> {
+        self.git_folder.iter().chain(&self.common_folder)
+    }
+
+    pub fn git_folder_holding(&self, path: &Path) -> Option<&PathBuf> {
+        self.git_folders().find(|folder| path.starts_with(folder))
+    }
+}
+
+type Accepts<'a> = &'a mut dyn FnMut(&Hazard) -> bool;
+
+struct ExposureSearch<'a, 'b> {
+    view: &'a View,
+    territory: &'a GuardScope,
+    accepts: Accepts<'b>,
+    /// The folders in which git starts hooks and other programs. The git folder is the last.
+    starts: Vec<PathBuf>,
+    /// Whether the index may have its other half in a `sharedindex`.
+    is_split: bool,
+    reach: Exposure,
+}
+
+impl ExposureSearch<'_, '_> {
+    fn repository(&mut self, path: &Path, worktree: Option<&Path>) -> io::Result<()> {
+        let Some(mut route) = self.route(path).filter(|_| self.view.is_repository(path).unwrap_or(true))
+        else {
+            return Ok(());
+        };
+        if let Some(worktree) =
+            worktree.filter(|_| matches!(self.view.shape(&route.end), Ok(Some(FileKind::File))))
+        {
+            self.note_file(&route.end, GuardedKind::Pointer);
+            let contents = self.view.contents(&route.end)?;
+            let named = contents.blob().strip_prefix(b"gitdir: ").map(files::path_from);
+            let Some(onward) = named.and_then(|named| self.route(&worktree.join(named))) else {
+                return Ok(());
+            };
+            route = ResolvedPath { end: onward.end, links: [route.links, onward.links].concat() };
+        }
+        // A pointer that a move has left dangling leads to nothing that the jail could make.
+        let is_sound = self.is_guarded(&route)
+            && match self.territory.zone(&route.end) {
+                Zone::Outside => self.view.shape(&route.end)?.is_none(),
+                zone => {
+                    zone == Zone::Changeable || route.end == path || self.territory.zone(path) == Zone::Temp
+                }
+            };
+        if !is_sound && !self.hazard(GuardedKind::Pointer, path, Some(route.end.as_os_str().as_bytes())) {
+            return Ok(());
+        }
+
+        let (own, mut common) = (route.end.clone(), route.end);
+        if !self.view.is_repository(&own)? {
+            // Until it is one, whatever it holds is somebody's files.
+            self.reach.way.extend(GIT_FOLDER_SIGNS.iter().chain([&COMMON_FOLDER]).map(|it| own.join(it)));
+            return Ok(());
+        }
+        let pointer = own.join(COMMON_FOLDER);
+        self.reach.places.insert(pointer.clone(), GuardedKind::Pointer);
+        if let Some(shape) = self.view.shape(&pointer)?.filter(|shape| *shape != FileKind::Folder) {
+            self.reach
+                .files
+                .extend((shape == FileKind::File).then(|| (pointer.clone(), GuardedKind::Pointer)));
+            let named = files::path_from(self.view.contents(&pointer)?.blob());
+            let is_worktrees =
+                shape == FileKind::File && own.parent().is_some_and(|it| it.ends_with("worktrees"));
+            let is_usual = is_worktrees && named == Path::new("../..") || named.as_os_str().is_empty();
+            if is_usual || self.hazard(GuardedKind::Pointer, &pointer, Some(named.as_os_str().as_bytes())) {
+                common = self.route(&own.join(named)).map_or(common, |route| route.end);
+            }
+        }
+        // A push runs its hooks in the git folder.
+        let worktree = worktree.map(PathBuf::from).or_else(|| usual_worktree_of(&own));
+        self.starts = worktree.into_iter().chain([own.clone()]).collect();
+        (self.reach.git_folder, self.reach.common_folder) = (Some(own.clone()), Some(common.clone()));
+        for (is_common, name, kind) in rules::files() {
+            let folder = if is_common { &common } else { &own };
+            let mut names = if name.ends_with('*') { self.view.names(folder)? } else { [name.into()].into() };
+            names.retain(|found| wildcard::matches_name(name, found));
+            names.iter().try_for_each(|name| self.place(&folder.join(name), kind))?;
+        }
+        let territory = self.territory;
+        territory
+            .user_git_config
+            .iter()
+            .try_for_each(|entry| self.follow(entry, rules::value_of(entry), None))
+    }
+
+    fn place(&mut self, named: &Path, kind: GuardedKind) -> io::Result<()> {
+        let Some(path) = self.resolve(named, kind).filter(|path| !self.reach.places.contains_key(path))
+        else {
+            return Ok(());
+        };
+        let is_folder = self.view.shape(&path)? == Some(FileKind::Folder);
+        let holds_repository = self.starts.iter().any(|start| start.starts_with(&path));
+        if kind == GuardedKind::Hook
+            && (holds_repository || is_folder && self.territory.zone(&path) == Zone::Outside)
+        {
+            // Such a folder must stay writable, or can only lead back by links.
+            self.reach.places.insert(path.join(HOOK_NAMES.split(' ').next().unwrap_or_default()), kind);
+            return HOOK_NAMES.split_whitespace().try_for_each(|name| self.program(&path.join(name)));
+        }
+        self.reach.places.insert(path.clone(), kind);
+        self.examine(&path, kind)
+    }
+
+    fn program(&mut self, named: &Path) -> io::Result<()> {
+        let Some(path) = self.resolve(named, GuardedKind::Hook) else { return Ok(()) };
+        if self.view.shape(&path)? == Some(FileKind::Folder) {
+            return Ok(());
+        }
+        self.reach.places.insert(path.clone(), GuardedKind::Hook);
+        self.examine(&path, GuardedKind::Hook)
+    }
+
+    fn examine(&mut self, path: &Path, kind: GuardedKind) -> io::Result<()> {
+        let is_whole = matches!(kind, GuardedKind::Hook | GuardedKind::Settings | GuardedKind::Pointer);
+        if self.reach.files.len() > MAX_FILES {
+            return Err(io::Error::other(format!("there are more than {MAX_FILES} files to guard")));
+        }
+        match self.view.shape(path)? {
+            Some(FileKind::Folder) if is_whole && self.territory.zone(path) != Zone::Outside => {
+                // A hook may well run all that is in a folder beside it.
+                let is_top = self.reach.places.contains_key(path);
+                let is_inert = |path: &PathBuf| match kind {
+                    GuardedKind::Hook if is_top => {
+                        INERT_ENDINGS.iter().any(|it| path.as_os_str().as_bytes().ends_with(it.as_bytes()))
+                    }
+                    _ => {
+                        path.as_os_str().as_bytes().ends_with(rules::QUARANTINED.as_bytes())
+                            || kind == GuardedKind::Settings && self.territory.is_exempt_setting(path)
+                    }
+                };
+                let inner = self.view.names(path)?.into_iter().map(|name| path.join(name));
+                Vec::from_iter(inner.filter(|it| !is_inert(it)))
+                    .iter()
+                    .try_for_each(|it| self.examine(it, kind))?;
+            }
+            None | Some(FileKind::Folder) => {}
+            Some(FileKind::Link) => self.place(path, kind)?,
+            Some(FileKind::Other) => _ = self.hazard(kind, path, None),
+            Some(FileKind::File) => {
+                self.reach.files.insert(path.into(), kind);
+                match kind {
+                    GuardedKind::Config => self.config(path)?,
+                    GuardedKind::Index if self.is_split || path.ends_with("index") => {
+                        let worktrees = self.starts[..self.starts.len() - 1].to_vec();
+                        worktrees.iter().try_for_each(|worktree| self.index(path, worktree))?;
+                    }
+                    GuardedKind::Index => {}
+                    GuardedKind::Steps => {
+                        for line in self.view.contents(path)?.blob().split(|byte| *byte == b'\n') {
+                            _ = rules::is_command(path.as_os_str().as_bytes(), line)
+                                && self.hazard(kind, path, Some(line));
+                        }
+                    }
+                    GuardedKind::Hook | GuardedKind::Settings | GuardedKind::Pointer => {
+                        _ = self.hazard(kind, path, None)
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn config(&mut self, path: &Path) -> io::Result<()> {
+        if self.reach.files.values().filter(|kind| **kind == GuardedKind::Config).count() > MAX_CONFIGS {
+            return Err(io::Error::other(format!("more than {MAX_CONFIGS} configs are included")));
+        }
+        let Ok(entries) = git::parse(self.view.contents(path)?.blob()) else {
+            self.hazard(GuardedKind::Config, path, None);
+            return Ok(());
+        };
+        for entry in &entries {
+            let value = rules::value_of(entry);
+            let is_remote = |name: &[u8]| entries.iter().any(|it| it.remote() == Some(name));
+            let is_harmless = match (value, entry.value.as_deref()) {
+                (SettingKind::Harmless, _) => true,
+                (SettingKind::Address, Some(name)) if !entry.key.ends_with("url") && is_remote(name) => true,
+                (SettingKind::Address, address) => address.is_some_and(|address| self.address(address)),
+                (SettingKind::Worktree, Some(named)) => self.is_submodules_worktree(path, named),
+                _ => false,
+            };
+            if !is_harmless
+                && self.hazard(GuardedKind::Config, path, Some(&git::write(std::slice::from_ref(entry))))
+            {
+                self.follow(entry, value, Some(path))?;
+            }
+        }
+        self.reach.entries.extend(entries);
+        Ok(())
+    }
+
+    /// `config` is `None` for the user's global settings, whose includes have been read.
+    fn follow(&mut self, entry: &ConfigEntry, value: SettingKind, config: Option<&Path>) -> io::Result<()> {
+        let Some(text) = entry.value.as_deref() else { return Ok(()) };
+        let text = text.strip_prefix(b":(optional)").unwrap_or(text);
+        let from_starts =
+            |text: &[u8]| Vec::from_iter(self.starts.iter().map(|start| self.expand(text, start)));
+        match (value, config.and_then(Path::parent)) {
+            (SettingKind::Include, Some(folder)) => {
+                self.place(&self.expand(text, folder), GuardedKind::Config)
+            }
+            (SettingKind::HooksFolder, _) => {
+                // Husky's `_` only passes each hook on to a file beside it.
+                let husky = |it: PathBuf| [it.ends_with("_").then(|| it.join("..")), Some(it)];
+                from_starts(text)
+                    .into_iter()
+                    .flat_map(husky)
+                    .flatten()
+                    .try_for_each(|it| self.place(&it, GuardedKind::Hook))
+            }
+            (SettingKind::Program, _) if entry.section != "alias" || text.starts_with(b"!") => {
+                let programs = Vec::from_iter(rules::programs_in(text).iter().flat_map(|it| from_starts(it)));
+                programs.iter().try_for_each(|program| self.program(program))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Says whether all that the address can lead to on this machine is guarded.
+    fn address(&mut self, address: &[u8]) -> bool {
+        let local = address.strip_prefix(b"file://").map(|url| url.strip_prefix(b"localhost").unwrap_or(url));
+        let is_host = address.split(|byte| *byte == b'/').next().is_some_and(|first| first.contains(&b':'));
+        let Some(path) = local.or((!is_host).then_some(address)) else { return true };
+        let path =
+            if local.is_some() { percent_encoding::percent_decode(path).collect() } else { path.to_vec() };
+        let path = &path[..path.iter().rposition(|byte| *byte != b'/').map_or(path.len(), |last| last + 1)];
+        let is_others_home = path.starts_with(b"~") && !path.starts_with(b"~/");
+        let start = self.starts[0].clone();
+        let tried = ["", "/.git", ".git", ".git/.git"]
+            .map(|end| self.expand(&[path, end.as_bytes()].concat(), &start));
+        !is_others_home
+            && local.is_none_or(|url| url.starts_with(b"/"))
+            && tried.iter().all(|path| self.lead(path))
+    }
+
+    fn index(&mut self, path: &Path, worktree: &Path) -> io::Result<()> {
+        let is_sha256 =
+            |it: &ConfigEntry| it.is("extensions", "objectformat") && it.value.as_deref() == Some(b"sha256");
+        let format = self.reach.entries.iter().rfind(|it| it.is("extensions", "objectformat"));
+        let hash_bytes =
+            if format.is_some_and(is_sha256) { git_index::SHA256_BYTES } else { git_index::SHA1_BYTES };
+        let contents = self.view.contents(path)?;
+        // The other half of a split index can make any of these entries a gitlink.
+        self.reach.open_leads.extend((!path.ends_with("index")).then(|| worktree.into()));
+        let blob = contents.blob();
+        self.is_split |= memchr::memmem::find_iter(blob, b"link").any(|at| blob.get(at + 4) < Some(&b' '));
+        let is_sound = Index::parse_with(contents.blob(), hash_bytes).is_some_and(|index| {
+            index.entries.iter().all(|entry| {
+                let placed = || worktree.join(std::ffi::OsStr::from_bytes(&entry.name));
+                entry.stays_in_worktree()
+                    && match git_index::IndexEntryKind::of(entry.mode) {
+                        git_index::IndexEntryKind::Gitlink => self.lead(&placed().join(".git")),
+                        git_index::IndexEntryKind::Folder => {
+                            self.reach.open_leads.insert(placed().components().collect());
+                            true
+                        }
+                        git_index::IndexEntryKind::Other => true,
+                    }
+            })
+        });
+        _ = is_sound || contents.blob().is_empty() || self.hazard(GuardedKind::Index, path, None);
+        Ok(())
+    }
+
+    /// A checkout writes there, and git looks for submodules there.
+    fn is_submodules_worktree(&mut self, config: &Path, named: &[u8]) -> bool {
+        let Some(ResolvedPath { end, links }) = self.route(&config.with_file_name(files::path_from(named)))
+        else {
+            return false;
+        };
+        if !self.starts.contains(&end) {
+            self.starts.insert(self.starts.len() - 1, end.clone());
+        }
+        links.is_empty()
+            && config.iter().any(|name| name == "modules")
+            && self.territory.zone(&end) == self.territory.zone(config)
+            && !config.starts_with(&end)
+            && !end.ancestors().any(is_dot_git)
+    }
+
+    /// Says whether a repository at `path` would be guarded.
+    fn lead(&mut self, path: &Path) -> bool {
+        let (Some(folder), Some(name)) = (path.parent(), path.file_name()) else {
+            return path.parent().is_none();
+        };
+        // A `.git` that is a link belongs to its own folder.
+        let route = if is_dot_git(path) { self.route(folder) } else { self.route(path) };
+        route.is_none_or(|mut route| {
+            route.end.extend(is_dot_git(path).then_some(name));
+            let is_guarded = self.is_guarded(&route);
+            self.reach.leads.extend((self.territory.zone(&route.end) != Zone::Outside).then_some(route.end));
+            is_guarded
+        })
+    }
+
+    fn is_guarded(&self, route: &ResolvedPath) -> bool {
+        let mut passed = route.links.iter().map(|(link, _)| link).chain([&route.end]);
+        passed.all(|path| self.territory.zone(path) != Zone::Unguarded)
+    }
+
+    /// Where `named` leads, if every link on the way that the jail could have made is accepted.
+    fn resolve(&mut self, named: &Path, kind: GuardedKind) -> Option<PathBuf> {
+        let ResolvedPath { end, links } = self.route(named)?;
+        let kind = if kind == GuardedKind::Settings { kind } else { GuardedKind::Hook };
+        let mut links = links.iter().rev().filter(|(link, _)| self.territory.zone(link) != Zone::Outside);
+        Vec::from_iter(&mut links).into_iter().all(|(link, _)| self.hazard(kind, link, None)).then_some(end)
+    }
+
+    /// `None` if the links go round in a circle.
+    fn route(&mut self, path: &Path) -> Option<ResolvedPath> {
+        let way = RefCell::new(&mut self.reach.way);
+        let read_link = |passed: &Path| {
+            way.borrow_mut().insert(passed.into());
+            self.view.link_target(passed)
+        };
+        ResolvedPath::by(path, &read_link).ok()
+    }
+
+    fn expand(&self, value: &[u8], from: &Path) -> PathBuf {
+        let named = files::path_from(value);
+        named.strip_prefix("~").map_or_else(|_| from.join(&named), |rest| self.territory.home.join(rest))
+    }
+
+    fn note_file(&mut self, path: &Path, kind: GuardedKind) {
+        self.reach.places.insert(path.into(), kind);
+        self.reach.files.insert(path.into(), kind);
+    }
+
+    /// Says whether it is accepted.
+    fn hazard(&mut self, kind: GuardedKind, path: &Path, part: Option<&[u8]>) -> bool {
+        let hazard = Hazard { kind, path: path.into(), part: part.map(Vec::from) };
+        let is_accepted = (self.accepts)(&hazard);
+        if is_accepted { &mut self.reach.accepted } else { &mut self.reach.unaccepted }.push(hazard);
+        is_accepted
+    }
+}
+
+/// Where a submodule that is not checked out would be, by its name.
+fn usual_worktree_of(git_folder: &Path) -> Option<PathBuf> {
+    let dot_git = git_folder.ancestors().find(|it| is_dot_git(it))?;
+    let name = git_folder.strip_prefix(dot_git.join("modules")).ok()?;
+    Some(dot_git.parent()?.iter().chain(name.iter().filter(|part| *part != "modules")).collect())
+}

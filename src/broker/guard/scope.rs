@@ -1,0 +1,108 @@
+//! The folders that a jail can write, and what is known of the user before it starts.
+
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
+
+use autohand_sandbox::{AbsPath, Guarded, Policy};
+
+use super::exposure::Root;
+use super::rules::{self, GuardedKind};
+use crate::base::files;
+use crate::base::resolve::ResolvedPath;
+use crate::base::scrub::git::ConfigEntry;
+
+/// These set up hooks as a project is installed, and the install would fail with them.
+const INSTALL_SCRIPTS: [&str; 4] = ["preinstall", "install", "postinstall", "prepare"];
+
+#[derive(Clone, Default)]
+pub struct GuardScope {
+    /// The workspace and the added folders.
+    pub folders: Vec<PathBuf>,
+    /// Those, and the repository's git folder.
+    pub changeable: Vec<PathBuf>,
+    pub git_folder: Option<PathBuf>,
+    /// The temp folders, where the jail shares them with the host.
+    pub shared_temp: Vec<PathBuf>,
+    /// Where jails write with no guard: their caches.
+    pub unguarded: PathBuf,
+    pub home: PathBuf,
+    pub user_git_config: Vec<ConfigEntry>,
+    pub git_template: Option<PathBuf>,
+    /// Relative paths of [`GuardedKind::Settings`]. One that starts with `!` is left out of another.
+    pub settings: Vec<String>,
+    /// What flags, settings and profiles ask for.
+    pub asked: Policy,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Zone {
+    Changeable,
+    Temp,
+    /// A jail decides what is there, and nothing asks first.
+    Unguarded,
+    Outside,
+}
+
+impl GuardScope {
+    pub fn zone(&self, path: &Path) -> Zone {
+        // Links in `/proc` lead elsewhere for each process.
+        let is_kernels = path.starts_with("/proc") || path.starts_with("/dev/fd");
+        if files::is_within_any(path, &self.changeable) {
+            Zone::Changeable
+        } else if path.starts_with(&self.unguarded) || is_kernels {
+            Zone::Unguarded
+        } else if files::is_within_any(path, &self.shared_temp) {
+            Zone::Temp
+        } else {
+            Zone::Outside
+        }
+    }
+
+    /// The patterns that take in every change which could matter to a root that is not known yet.
+    pub fn patterns(&self) -> Guarded {
+        let (mut names, mut folder_names) =
+            (Vec::new(), Vec::from_iter(self.settings_names().map(String::from)));
+        names.extend(rules::repository_names().map(String::from));
+        for (_, name, kind) in rules::files() {
+            match name.split_once('/') {
+                Some((folder, _)) => folder_names.push(folder.into()),
+                None if kind == GuardedKind::Hook => folder_names.push(name.into()),
+                None => names.extend([name.into(), format!("{name}.lock")]),
+            }
+        }
+        folder_names.sort();
+        folder_names.dedup();
+        let folders = self.changeable.iter().filter_map(|folder| AbsPath::new(folder).ok()).collect();
+        let tolerated = INSTALL_SCRIPTS.map(|script| format!("npm_lifecycle_event={script}")).into();
+        Guarded { folders, names, folder_names, markers: vec![".git".into()], tolerated }
+    }
+
+    /// How each of the settings' paths starts.
+    pub fn settings_names(&self) -> impl Iterator<Item = &str> {
+        self.settings.iter().filter(|path| !path.starts_with('!')).filter_map(|path| path.split('/').next())
+    }
+
+    pub fn is_settings_name(&self, name: &OsStr) -> bool {
+        self.settings_names().any(|known| name.eq_ignore_ascii_case(known))
+    }
+
+    pub fn is_exempt_setting(&self, path: &Path) -> bool {
+        self.settings.iter().filter_map(|it| it.strip_prefix('!')).any(|exempt| path.ends_with(exempt))
+    }
+
+    /// Naming a folder's settings as writable is how the user lifts their guard.
+    pub fn lifts(&self, root: &Root, path: &Path) -> bool {
+        let is_named =
+            |it: &PathBuf| path.starts_with(it) && it.starts_with(root.path()) && it != root.path();
+        matches!(root, Root::Settings(_)) && self.folders.iter().any(is_named)
+    }
+
+    /// The hook of this name that `git init` copies from the user's template.
+    pub fn template_hook(&self, hook: &Path) -> Option<PathBuf> {
+        let route =
+            ResolvedPath::to(&self.git_template.as_ref()?.join("hooks").join(hook.file_name()?)).ok()?;
+        let is_users =
+            route.link_within(&self.changeable).is_none() && self.zone(&route.end) == Zone::Outside;
+        (is_users && route.end.exists()).then_some(route.end)
+    }
+}

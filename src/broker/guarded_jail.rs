@@ -1,0 +1,364 @@
+//! Keeps the jail and its protection in step: around each request, and whenever the user changes
+//! something that is guarded.
+
+use std::ffi::{OsStr, OsString};
+use std::io::{PipeReader, PipeWriter, Read, Write};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use autohand_sandbox::watch::Watch;
+use autohand_sandbox::{
+    Backend, Gateway, GuardFiles, Jail, Overrun, PortForwards, Process, Program, Questions, ResourceBudget,
+    Sites, TEMP_FOLDERS,
+};
+use rustix::event::{PollFd, PollFlags, Timespec};
+
+use super::Request;
+use super::explain::Audience;
+use super::launcher::{HelperCommand, Launcher};
+use super::masks::Phase;
+use super::network::{NetworkAccess, PUBLISH_PORTS_KEY, ProxyLog};
+use super::plan::{ExplainContext, Plan};
+use super::protection::{Protection, SharedGuard};
+use super::request_log::Refusals;
+
+/// Closing a file watch takes the kernel 10 ms, so a command that is over by now does without.
+const WATCH_AFTER: Duration = Duration::from_millis(20);
+/// How often the end of a job is looked for, and an edit of a dotenv file that is not masked.
+const ROUND: Duration = Duration::from_millis(250);
+/// How often a jail is held against its limits.
+const METERING: Duration = Duration::from_millis(25);
+const PREPARING: Duration = Duration::from_secs(600);
+
+pub struct GuardedJail {
+    shared: Arc<Shared>,
+    backend: Backend,
+    traffic: ProxyLog,
+    /// Dropping it ends the watching thread.
+    _stop: PipeWriter,
+}
+
+struct Shared {
+    state: Mutex<State>,
+    scene: ExplainContext,
+}
+
+struct State {
+    launcher: Launcher,
+    protection: Protection,
+    gateway: Option<Gateway>,
+    jail: Option<Jail>,
+    doors: Option<PortForwards>,
+    /// Wakes the watching thread when an answer to the supervisor has left the limits out of date.
+    bell: Arc<PipeWriter>,
+    /// The commands that had not exited at the last look.
+    running: Vec<Arc<Process>>,
+    /// Whether the jail has had a process since it was last seen empty.
+    was_active: bool,
+    has_run: bool,
+    is_closed: bool,
+    notices: Vec<String>,
+}
+
+impl GuardedJail {
+    pub fn start(plan: Plan) -> Result<Self> {
+        let Plan { mut launcher, protection, seeds, notices, scene, gateway, traffic, .. } = plan;
+        let (backend, jail) = launcher.start(&protection.policy())?;
+        launcher.backends = backend.alone();
+        let ((rung, bell), (stopped, _stop)) = (std::io::pipe()?, std::io::pipe()?);
+        rustix::io::ioctl_fionbio(&bell, true)?;
+        let mut state = State {
+            launcher,
+            protection,
+            gateway,
+            jail: None,
+            doors: None,
+            bell: Arc::new(bell),
+            running: Vec::new(),
+            was_active: false,
+            has_run: false,
+            is_closed: false,
+            notices,
+        };
+        state.adopt(jail)?;
+        state.prepare(seeds);
+        let shared = Arc::new(Shared { state: Mutex::new(state), scene });
+        let watcher = Arc::clone(&shared);
+        std::thread::Builder::new().spawn(move || watcher.keep_watch(&stopped, &rung))?;
+        Ok(Self { shared, backend, traffic, _stop })
+    }
+
+    pub fn backend(&self) -> Backend {
+        self.backend
+    }
+
+    pub fn reach(&self) -> &NetworkAccess {
+        &self.shared.scene.reach
+    }
+
+    pub fn variable(&self, name: &OsStr) -> Option<OsString> {
+        self.shared.lock().launcher.env.get(name).cloned()
+    }
+
+    pub fn spawn(&self, request: Request) -> Result<Arc<Process>> {
+        let mut state = self.shared.lock();
+        ensure!(!state.is_closed, "the jail has been closed");
+        // The survey is still fresh for a command that comes at once.
+        if std::mem::replace(&mut state.has_run, true) {
+            state.protection.guard.lock().start_watch();
+        }
+        let looked = state.look(Phase::BetweenRequests);
+        if state.jail.is_none() {
+            looked.context("no jail is started while the workspace cannot be guarded")?;
+            let (_, fresh) =
+                state.launcher.start(&state.protection.policy()).context("cannot start a fresh jail")?;
+            state.adopt(fresh)?;
+            state
+                .notices
+                .push("a fresh jail was started: earlier temp files and background jobs are gone".into());
+        }
+        let jail = state.jail.as_ref().context("there is no jail")?;
+        let process = Arc::new(jail.spawn(request.into_command(&state.launcher.env))?);
+        state.was_active = true;
+        state.running.push(Arc::clone(&process));
+        Ok(process)
+    }
+
+    pub fn settle(&self, audience: Audience) -> (Vec<String>, Refusals<'_>) {
+        let mut state = self.shared.lock();
+        self.shared.hold_to_limits(&mut state);
+        let refused = self.refused(&state, audience);
+        if state.jail.as_ref().is_some_and(Jail::has_filled_temp) {
+            state.end_jail(&anyhow::anyhow!("its temp space is full"));
+        }
+        let _ = state.look(Phase::BetweenRequests);
+        (state.take_notices(), refused)
+    }
+
+    fn refused(&self, state: &State, audience: Audience) -> Refusals<'_> {
+        // This comes first, since it has the supervisor hand over the files that were just closed.
+        let denials = state.jail.as_ref().and_then(Jail::take_denials).unwrap_or_default();
+        let explainer = self.shared.scene.explainer(&state.protection, audience);
+        let by_guard = state.protection.guard.lock().take_refusals();
+        let by_guard = by_guard.iter().filter_map(|refusal| explainer.guards(refusal));
+        let by_proxy = self.traffic.take_refusals();
+        let always_told = by_proxy.iter().map(|refusal| explainer.refusal(refusal)).chain(by_guard).collect();
+        let by_supervisor = denials.into_iter().filter_map(|denial| explainer.supervisors(denial)).collect();
+        Refusals { explainer, always_told, by_supervisor }
+    }
+
+    /// For before a command runs outside, where git would run what a command has just left.
+    pub fn settle_now(&self) {
+        let _ = self.shared.lock().look(Phase::BetweenRequests);
+    }
+
+    /// Whether the jail has no process. Once it has been seen empty, it need not be asked.
+    pub fn is_idle(&self) -> bool {
+        let state = self.shared.lock();
+        !state.was_active || state.jail.as_ref().is_none_or(|jail| matches!(jail.is_idle(), Ok(true)))
+    }
+
+    pub fn take_notices(&self) -> Vec<String> {
+        self.shared.lock().take_notices()
+    }
+
+    /// `None` if it has been closed before.
+    pub fn close(&self, audience: Audience) -> Option<(Vec<String>, Refusals<'_>)> {
+        let mut state = Some(self.shared.lock()).filter(|state| !state.is_closed)?;
+        self.shared.hold_to_limits(&mut state);
+        state.kill_commands();
+        let refused = self.refused(&state, audience);
+        let _ = state.look(Phase::AfterTheLast);
+        (state.doors, state.jail, state.is_closed) = (None, None, true);
+        state.protection.close();
+        Some((state.take_notices(), refused))
+    }
+}
+
+impl Shared {
+    fn lock(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn keep_watch(&self, stopped: &PipeReader, mut rung: &PipeReader) {
+        let mut is_stopped_after = |pause: Duration, watch: Option<&Watch>| {
+            let mut sources = vec![PollFd::new(stopped, PollFlags::IN), PollFd::new(rung, PollFlags::IN)];
+            sources.extend(watch.map(|watch| PollFd::new(watch, PollFlags::IN)));
+            let _ = rustix::event::poll(&mut sources, Timespec::try_from(pause).ok().as_ref());
+            let [is_stopped, has_rung] = [0, 1].map(|source| !sources[source].revents().is_empty());
+            let _ = has_rung.then(|| rung.read(&mut [0; 512]));
+            is_stopped
+        };
+        std::thread::sleep(WATCH_AFTER);
+        let pause = if ResourceBudget::from(self.scene.limits) == ResourceBudget::default() {
+            ROUND
+        } else {
+            METERING
+        };
+        let mut watch = None;
+        let mut next_try = std::time::Instant::now();
+        loop {
+            let mut state = self.lock();
+            if state.is_closed {
+                return;
+            }
+            // Without a watch, each try looks at everything, so it gets a tenth of the time at most.
+            let started = std::time::Instant::now();
+            if started >= next_try && (watch.is_none() || state.was_active) {
+                watch = state.protection.guard.lock().start_watch();
+                next_try = started + ROUND.max(started.elapsed() * 10);
+            }
+            self.hold_to_limits(&mut state);
+            if state.protection.is_supervised() {
+                let _ = state.look(Phase::During);
+            }
+            drop(state);
+            // Lets a burst of changes gather.
+            std::thread::sleep(Duration::from_micros(500));
+            if is_stopped_after(pause, watch.as_deref()) {
+                return;
+            }
+        }
+    }
+
+    fn hold_to_limits(&self, state: &mut State) {
+        let limits = &self.scene.limits;
+        let Some(jail) = state.jail.as_mut().filter(|_| state.was_active) else { return };
+        let overrun = match jail.overrun() {
+            Ok(None) => return,
+            Ok(Some(overrun)) => overrun,
+            Err(error) => return state.end_jail(&error.into()),
+        };
+        let (key, limit) = match overrun {
+            Overrun::Memory => ("memory", limits.memory.map(|size| size.to_string())),
+            Overrun::Processes => {
+                ("processes", limits.processes.map(|count| format!("{count} processes and threads")))
+            }
+            Overrun::Temp => ("temp", limits.temp.map(|size| format!("{size} of temp files"))),
+        };
+        let limit = limit.unwrap_or_default();
+        state.notices.push(format!(
+            "every command was killed: the jail went past its limit of {limit} (sandbox.limits.{key})"
+        ));
+        state.kill_commands();
+        // Only the jail's end frees its temp files.
+        state.jail.take_if(|_| overrun == Overrun::Temp);
+    }
+}
+
+impl State {
+    fn adopt(&mut self, jail: Jail) -> Result<()> {
+        // The last jail's published ports must be free again.
+        self.doors = None;
+        let doors = jail.forward_ports(&self.launcher.policy, self.gateway.as_ref())?;
+        for (port, error) in &doors.unpublished {
+            self.notices.push(format!("port {port} of {PUBLISH_PORTS_KEY} is not published: {error}"));
+        }
+        let Protection { guard, store, .. } = &self.protection;
+        let temp = TEMP_FOLDERS.iter().filter_map(|folder| Path::new(folder).canonicalize().ok());
+        let shares_temp = self.launcher.backends != [Backend::Bubblewrap];
+        guard.lock().start(temp.filter(|_| shares_temp).collect::<Vec<PathBuf>>())?;
+        if let Some(questions) =
+            jail.connect_guard(&GuardFiles { ledger: store.new_ledger()?, lock: store.change_lock()? })?
+        {
+            let (guard, bell) = (guard.clone(), Arc::clone(&self.bell));
+            std::thread::Builder::new().spawn(move || answer(&questions, &guard, &bell))?;
+        }
+        let sites = guard.lock().take_sites();
+        jail.guard(sites)?;
+        (self.jail, self.doors, self.running) = (Some(jail), Some(doors), Vec::new());
+        Ok(())
+    }
+
+    fn prepare(&mut self, seeds: Vec<Vec<OsString>>) {
+        let seeds =
+            seeds.into_iter().map(|arguments| (Program::Builtin("seed".into(), arguments), "/".into()));
+        let can_refresh = self.launcher.backends.iter().all(|backend| backend.has_stand_ins());
+        let refreshes =
+            self.protection.masks.index_refreshes(&self.launcher.policy).into_iter().filter(|_| can_refresh);
+        for ((program, directory), jail) in seeds.chain(refreshes).zip(self.jail.iter().cycle()) {
+            let job = HelperCommand {
+                program,
+                directory: &directory,
+                env: self.launcher.env.clone(),
+                input: &[],
+                patience: PREPARING,
+            };
+            if let Err(error) = job.run_in(jail) {
+                self.notices.push(format!("a step in preparing the jail failed: {error}"));
+            }
+        }
+    }
+
+    /// Whatever goes wrong, the jail ends rather than run on unguarded.
+    fn look(&mut self, moment: Phase) -> Result<()> {
+        self.try_to_look(moment).inspect_err(|error| self.end_jail(error))
+    }
+
+    fn try_to_look(&mut self, moment: Phase) -> Result<()> {
+        let was_active = self.was_active;
+        if was_active && moment != Phase::During {
+            let is_idle = self.jail.as_ref().map_or(Ok(true), Jail::is_idle).unwrap_or_else(|error| {
+                self.end_jail(&error.into());
+                true
+            });
+            self.was_active = !is_idle;
+        }
+        let has_jail = self.jail.is_some();
+        self.running.retain(|process| has_jail && matches!(process.wait(Duration::ZERO), Ok(None)));
+        let in_force = (was_active && !self.protection.is_supervised()).then(|| self.protection.policy());
+        let sites = {
+            let mut guard = self.protection.guard.lock();
+            guard.pass(in_force.as_ref())?;
+            guard.hold_settled().map(|_held| guard.catch_up())?;
+            guard.settle(&|command| self.running.iter().any(|process| process.id() == command))?;
+            if self.running.is_empty() {
+                guard.forget_removed();
+            }
+            guard.take_sites()
+        };
+        let are_limits_due = self.protection.update(self.jail.as_ref(), moment, &mut self.notices)?;
+        let Some(jail) = self.jail.as_ref().filter(|_| moment != Phase::AfterTheLast) else { return Ok(()) };
+        if are_limits_due {
+            jail.restrict(self.protection.limits())?;
+        }
+        if sites != Sites::default() {
+            jail.guard(sites)?;
+        }
+        Ok(())
+    }
+
+    fn take_notices(&mut self) -> Vec<String> {
+        self.notices.extend(self.protection.guard.lock().take_notices());
+        std::mem::take(&mut self.notices)
+    }
+
+    /// A process that has shed its command's mark ends only with the jail.
+    fn kill_commands(&mut self) {
+        self.jail.take_if(|jail| !matches!(jail.kill_all().and_then(|()| jail.is_idle()), Ok(true)));
+    }
+
+    fn end_jail(&mut self, cause: &anyhow::Error) {
+        let ended = if self.jail.take().is_some() { "the jail was ended: " } else { "" };
+        let notice = format!("{ended}{cause:#}");
+        if !self.notices.iter().any(|earlier| earlier.ends_with(&notice)) {
+            self.notices.push(notice);
+        }
+    }
+}
+
+/// Ends with the jail. If it ends sooner, the supervisor fails every change that it would ask about.
+fn answer(questions: &Questions, guard: &SharedGuard, mut bell: &PipeWriter) -> Result<()> {
+    while let Some((question, staged)) = questions.next() {
+        let mut guard = guard.lock();
+        let _held = guard.hold_still()?;
+        let (decision, cases) = guard.decide(&question, staged.as_ref());
+        questions.decide(decision)?;
+        guard.changed(&question.change, cases);
+        questions.resume(&guard.take_sites())?;
+        let _ = guard.has_news.then(|| bell.write(b"!"));
+    }
+    Ok(())
+}

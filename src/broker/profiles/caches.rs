@@ -1,0 +1,102 @@
+//! Points each tool at a private cache, and decides whether that needs seeding from the host's.
+
+use std::ffi::OsString;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+use super::expander::Expander;
+use super::schema::{Cache, InPlace, Relative};
+use super::seed::SeedJob;
+use super::{ProfileInputs, Provision, cargo, files, npm};
+use crate::base::wildcard;
+
+pub fn prepare(cache: &Cache, in_use: bool, scope: &Expander, provision: &mut Provision) {
+    let context = scope.context;
+    let host = scope.paths(cache.host.as_slice()).into_iter().next();
+    let mut folder = context.cache_dir.join(&cache.name);
+    match host {
+        // CI often keeps a cache among the project's files, where it is the jail's to use.
+        Some(host) if context.jail_can_write(&host) => folder = host,
+        Some(host) if works_in_place(cache, in_use, context, &host) => {
+            grant_contents(cache, &host, scope, provision);
+            folder = host;
+        }
+        host => {
+            let source = host.as_deref().filter(|_| in_use);
+            if let Some(source) = source {
+                grant_contents(cache, source, scope, provision);
+            }
+            let job = SeedJob {
+                from: source.map(|source| source.into()),
+                to: folder.clone().into(),
+                contents: cache.seed.clone(),
+                configs: host.iter().flat_map(|host| config_links(cache, context, host)).collect(),
+                npm_locks: source
+                    .filter(|_| cache.narrow_by_npm_lock)
+                    .and_then(|source| npm::lock_files_if_large(context, source)),
+                stamp: None,
+            };
+            let has_work = job.from.is_some() || !job.configs.is_empty() || !cache.seed.write.is_empty();
+            provision.seeds.extend(has_work.then(|| unless_done(job, cache, context)).flatten());
+        }
+    }
+    for name in &cache.variables {
+        provision.env.insert(name.as_str().into(), folder.clone().into());
+    }
+}
+
+fn works_in_place(cache: &Cache, in_use: bool, context: &ProfileInputs, host: &Path) -> bool {
+    match cache.in_place {
+        Some(InPlace::Offline) => !context.online,
+        Some(InPlace::CargoUnpacked) => !context.online && (!in_use || cargo::is_unpacked(context, host)),
+        None => false,
+    }
+}
+
+/// Grants only the parts that are seeded: beside them lie logs and logins.
+fn grant_contents(cache: &Cache, host: &Path, scope: &Expander, provision: &mut Provision) {
+    for pattern in cache.seed.link.iter().chain(&cache.seed.copy) {
+        let top = pattern.as_str().split('/').next().filter(|top| !matches!(*top, "*" | "**"));
+        for path in wildcard::expand(host, top.unwrap_or_default()) {
+            provision.grant(scope.context, path, scope.source());
+        }
+    }
+}
+
+fn config_links(cache: &Cache, context: &ProfileInputs, host: &Path) -> Vec<(Relative, OsString)> {
+    let is_above = host.parent().and_then(|parent| parent.canonicalize().ok());
+    if cache.searches_upward && is_above.is_some_and(|parent| files::is_within(context.cwd, &parent)) {
+        return Vec::new();
+    }
+    let links = cache.configs.iter().map(|name| (name.clone(), host.join(name)));
+    links.filter(|(_, target)| target.is_file()).map(|(name, target)| (name, target.into())).collect()
+}
+
+/// A finished seed leaves a stamp, whose name sums up the job and the state of the host's cache.
+fn unless_done(mut job: SeedJob, cache: &Cache, context: &ProfileInputs) -> Option<Vec<OsString>> {
+    if job.from.is_none() || !cache.seed.watch.is_empty() {
+        let mut state = DefaultHasher::new();
+        job.arguments()?.hash(&mut state);
+        if let Some(from) = &job.from {
+            let watched = cache.seed.watch.iter().flat_map(|it| wildcard::expand(from.as_ref(), it.as_str()));
+            watched.for_each(|path| change_time(&path).hash(&mut state));
+        }
+        job.npm_locks.iter().flatten().for_each(|lock| change_time(lock.as_ref()).hash(&mut state));
+        let name = cache.name.as_str();
+        let stamp =
+            context.cache_dir.join(format!(".seeded-{}.{:016x}", name.replace('/', "-"), state.finish()));
+        // A folder that is newer than the stamp may have been emptied. Both lie directly in the
+        // private cache, so looking at them follows no link and opens nothing.
+        let folder = change_time(&context.cache_dir.join(name.split('/').next()?));
+        if folder.is_some() && folder <= change_time(&stamp) {
+            return None;
+        }
+        job.stamp = Some(stamp.into());
+    }
+    job.arguments()
+}
+
+fn change_time(path: &Path) -> Option<(i64, i64)> {
+    path.symlink_metadata().ok().map(|metadata| (metadata.ctime(), metadata.ctime_nsec()))
+}

@@ -1,0 +1,30 @@
+//! Careful reads of the host's files.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use super::ProfileInputs;
+use crate::base::resolve::ResolvedPath;
+
+/// Reads a small regular file, unless a link that the jail could have written leads to it.
+pub fn read(context: &ProfileInputs, path: &Path) -> io::Result<Vec<u8>> {
+    crate::base::files::read(&resolve(context, path)?)
+}
+
+/// The real path of a file that exists, unless the way there takes a link that the jail could have written.
+pub fn resolve(context: &ProfileInputs, path: &Path) -> io::Result<PathBuf> {
+    path.metadata()?;
+    let route = ResolvedPath::to(path)?;
+    match route.links.iter().find(|(link, _)| context.jail_can_write(link)) {
+        Some((link, _)) => {
+            Err(io::Error::other(format!("the sandbox could have planted {}", link.display())))
+        }
+        None => Ok(route.end),
+    }
+}
+
+/// `Path::starts_with` for paths in normal form, at a fraction of the cost.
+pub fn is_within(path: &Path, folder: &Path) -> bool {
+    let rest = path.as_os_str().as_encoded_bytes().strip_prefix(folder.as_os_str().as_encoded_bytes());
+    rest.is_some_and(|rest| matches!(rest.first(), None | Some(b'/')))
+}

@@ -1,0 +1,301 @@
+//! Gives the jail's git the user's identity and habits, without their tokens.
+//!
+//! The system's and the user's configs become one scrubbed copy. A conditional include stays
+//! conditional and names a copy of its own, so that git itself decides where it applies.
+
+use std::ffi::OsStr;
+use std::io::ErrorKind;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, ensure};
+use autohand_sandbox::Source;
+use globset::GlobBuilder;
+
+use super::search_path::SearchPath;
+use super::{ProfileInputs, Provision, configs, files, signing};
+use crate::base::scrub::git::{self, ConfigEntry};
+use crate::base::scrub::secret;
+
+/// Git's own limit.
+const MAX_INCLUDE_DEPTH: usize = 10;
+const MAX_FILES: usize = 100;
+
+/// These outrank the repository's config too.
+const OVERRIDES: [(&str, &str, &str); 6] = [
+    // Other worktrees' logs are read-only, which would fail `git gc`.
+    ("gc", "reflogexpire", "never"),
+    ("gc", "reflogexpireunreachable", "never"),
+    // The host's daemon is out of reach, and a new one would die with the jail.
+    ("core", "fsmonitor", "false"),
+    // Detached work would be killed halfway and leave its locks behind.
+    ("gc", "autodetach", "false"),
+    ("maintenance", "autodetach", "false"),
+    // Whatever another owner's config makes git run, runs in the jail.
+    ("safe", "directory", "*"),
+];
+
+/// Settings that name something that git must be able to read.
+const PATH_SETTINGS: [(&str, &str); 5] = [
+    ("core", "hookspath"),
+    ("core", "attributesfile"),
+    ("commit", "template"),
+    ("init", "templatedir"),
+    ("mailmap", "file"),
+];
+
+pub fn source() -> Source {
+    Source::Profile("git".into())
+}
+
+pub fn provide(context: &ProfileInputs, search_path: &SearchPath, provision: &mut Provision) {
+    let host = context.host;
+    let xdg =
+        host.var("XDG_CONFIG_HOME").map_or_else(|| host.home.join(".config"), PathBuf::from).join("git");
+    let mut reader = ConfigReader { context, provision, certain: Vec::new(), possible: Vec::new(), files: 0 };
+    let mut shown = Vec::new();
+    for file in config_files(context, search_path, &xdg) {
+        shown.extend(reader.follow(&file, Applies::Yes, 0));
+    }
+    let from_environment = environment_entries(context);
+    shown.extend(scrubbed(&from_environment));
+    let ConfigReader { certain, possible, .. } = reader;
+    let user = [possible, certain, from_environment].concat();
+
+    let named = |section, key| {
+        let values = user.iter().filter(move |entry| entry.is(section, key));
+        values.filter_map(|entry| Some(expand_home(context, entry.value.as_deref()?)))
+    };
+    let paths = PATH_SETTINGS.into_iter().flat_map(|(section, key)| named(section, key));
+    for path in paths.chain([xdg.join("attributes")]).filter(|path| path.is_absolute() && path.exists()) {
+        provision.grant(context, path, source());
+    }
+    let excludes = named("core", "excludesfile").next_back().unwrap_or_else(|| xdg.join("ignore"));
+    provision.user_git_excludes = files::read(context, &context.workspace.join(excludes)).unwrap_or_default();
+
+    let mut overrides = OVERRIDES.map(|(section, key, value)| ConfigEntry::new(section, key, value)).to_vec();
+    overrides.extend(signing::settings(context, &user, provision));
+    overrides.extend(
+        context.proxy_port.map(|port| ConfigEntry::new("http", "proxy", format!("http://127.0.0.1:{port}"))),
+    );
+    overrides.push(ConfigEntry::new("core", "excludesfile", context.git_excludes.as_os_str().as_bytes()));
+    export(&overrides, provision);
+    // `git config --global` refuses to set a key that has two values.
+    let mut identity = fallback_identity(context);
+    identity.retain(|own| !shown.iter().any(|entry| entry.is(&own.section, &own.key)));
+    shown.retain(|entry| !overrides.iter().any(|own| entry.is(&own.section, &own.key)));
+    let text = git::write(&[identity, shown, overrides].concat());
+    // libgit2, JGit and older gits know nothing of the variable.
+    for file in [host.home.join(".gitconfig"), xdg.join("config")] {
+        let is_hidden = |real: PathBuf| !context.jail_can_write(&real) && !provision.covers(&real);
+        if file.is_file() && files::resolve(context, &file).is_ok_and(is_hidden) {
+            provision.stand_ins.push((file, text.clone(), source()));
+        }
+    }
+    let copy = context.scratch_dir.join("gitconfig");
+    provision.copies.push((copy.clone(), text));
+    provision.env.insert("GIT_CONFIG_GLOBAL".into(), copy.into());
+    provision.env.insert("GIT_CONFIG_NOSYSTEM".into(), "1".into());
+    provision.user_git_config = user;
+}
+
+fn config_files(context: &ProfileInputs, search_path: &SearchPath, xdg: &Path) -> Vec<PathBuf> {
+    let host = context.host;
+    let beside_git = search_path.folder_of("git").and_then(Path::parent).map(|it| it.join("etc/gitconfig"));
+    let system = host.var("GIT_CONFIG_SYSTEM").map(PathBuf::from).or(beside_git.filter(|it| it.exists()));
+    let is_off =
+        |value: &OsStr| ["0", "false", "no", "off"].iter().any(|off| value.eq_ignore_ascii_case(off));
+    let mut files = Vec::new();
+    if host.var("GIT_CONFIG_NOSYSTEM").is_none_or(is_off) {
+        files.push(system.unwrap_or_else(|| "/etc/gitconfig".into()));
+    }
+    match host.var("GIT_CONFIG_GLOBAL") {
+        Some(global) => files.push(global.into()),
+        None => files.extend([xdg.join("config"), host.home.join(".gitconfig")]),
+    }
+    files.into_iter().map(|file| context.cwd.join(file)).collect()
+}
+
+/// It comes first, so that any identity of the user's replaces it.
+fn fallback_identity(context: &ProfileInputs) -> Vec<ConfigEntry> {
+    let email = context.host.var("EMAIL").map_or(&b"autohand@localhost"[..], OsStr::as_bytes);
+    vec![ConfigEntry::new("user", "name", "Autohand"), ConfigEntry::new("user", "email", email)]
+}
+
+/// What CI sets through `GIT_CONFIG_COUNT`.
+fn environment_entries(context: &ProfileInputs) -> Vec<ConfigEntry> {
+    let host = context.host;
+    let count = host.var("GIT_CONFIG_COUNT").and_then(|count| count.to_str()?.parse().ok()).unwrap_or(0usize);
+    let entry = |index| {
+        let name = host.var(&format!("GIT_CONFIG_KEY_{index}"))?.to_str()?;
+        let value = host.var(&format!("GIT_CONFIG_VALUE_{index}")).unwrap_or_default();
+        let (header, key) = name.rsplit_once('.')?;
+        let (section, subsection) =
+            header.split_once('.').map_or((header, None), |(a, b)| (a, Some(b.into())));
+        let plain =
+            ConfigEntry::new(&section.to_ascii_lowercase(), &key.to_ascii_lowercase(), value.as_bytes());
+        // A name that does not survive being written and read back is one that git refuses.
+        let entry = [ConfigEntry { subsection, ..plain }];
+        git::parse(&git::write(&entry)).ok().filter(|parsed| *parsed == entry)
+    };
+    (0..count).map_while(entry).flatten().collect()
+}
+
+fn export(entries: &[ConfigEntry], provision: &mut Provision) {
+    provision.env.insert("GIT_CONFIG_COUNT".into(), entries.len().to_string().into());
+    for (index, ConfigEntry { section, key, value, .. }) in entries.iter().enumerate() {
+        let value = OsStr::from_bytes(value.as_deref().unwrap_or_default());
+        provision.env.insert(format!("GIT_CONFIG_KEY_{index}").into(), format!("{section}.{key}").into());
+        provision.env.insert(format!("GIT_CONFIG_VALUE_{index}").into(), value.into());
+    }
+}
+
+pub fn expand_home(context: &ProfileInputs, value: &[u8]) -> PathBuf {
+    match value.strip_prefix(b"~/") {
+        Some(rest) => context.host.home.join(OsStr::from_bytes(rest)),
+        None => OsStr::from_bytes(value).into(),
+    }
+}
+
+fn is_include(entry: &ConfigEntry) -> bool {
+    matches!(entry.section.as_str(), "include" | "includeif")
+}
+
+/// Unlike the repository's config, the user's is shown by allowlist: other tools' sections stay out.
+fn scrubbed(entries: &[ConfigEntry]) -> Vec<ConfigEntry> {
+    let mut kept = git::scrub(entries);
+    kept.retain(|entry| entry.is_understood() && !is_include(entry));
+    kept
+}
+
+/// Whether an included file applies to the workspace.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Applies {
+    No,
+    /// It depends on the branch or the remotes.
+    Maybe,
+    Yes,
+}
+
+struct ConfigReader<'a> {
+    context: &'a ProfileInputs<'a>,
+    provision: &'a mut Provision,
+    /// The unscrubbed entries that apply, and those that may.
+    certain: Vec<ConfigEntry>,
+    possible: Vec<ConfigEntry>,
+    files: usize,
+}
+
+impl ConfigReader<'_> {
+    /// Returns what the jail is shown of `file` and of its includes.
+    fn follow(&mut self, file: &Path, applies: Applies, depth: usize) -> Vec<ConfigEntry> {
+        let entries = self.read(file, depth).unwrap_or_else(|problem| {
+            self.provision.notice(configs::not_shown(file, &problem));
+            self.mask(file, &[]);
+            Vec::new()
+        });
+        let mut shown = Vec::new();
+        for entry in entries {
+            match &entry.value {
+                Some(value) if is_include(&entry) && entry.key == "path" => {
+                    let included = file.with_file_name("").join(expand_home(self.context, value));
+                    match &entry.subsection {
+                        None => shown.extend(self.follow(&included, applies, depth + 1)),
+                        Some(condition) => {
+                            let condition = self.anchored(condition, file);
+                            let applies = applies.min(self.evaluate(&condition));
+                            let entries = self.follow(&included, applies, depth + 1);
+                            shown.extend(self.conditional_copy(condition, &entries));
+                        }
+                    }
+                }
+                _ => shown.extend(scrubbed(std::slice::from_ref(&entry))),
+            }
+            match applies {
+                Applies::Yes => self.certain.push(entry),
+                Applies::Maybe => self.possible.push(entry),
+                Applies::No => {}
+            }
+        }
+        shown
+    }
+
+    fn read(&mut self, file: &Path, depth: usize) -> Result<Vec<ConfigEntry>> {
+        // Past the limit there is nothing new to say, and includes in a loop would say it endlessly.
+        self.files += 1;
+        if self.files > MAX_FILES + 1 || file == Path::new("/dev/null") {
+            return Ok(Vec::new());
+        }
+        ensure!(self.files <= MAX_FILES, "more than {MAX_FILES} files are included");
+        ensure!(depth <= MAX_INCLUDE_DEPTH, "includes are nested more than {MAX_INCLUDE_DEPTH} deep");
+        let bytes = match files::read(self.context, file) {
+            Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
+                return Ok(Vec::new());
+            }
+            bytes => bytes?,
+        };
+        self.provision.protect(self.context, file, source());
+        let entries = git::parse(&bytes)?;
+        let mut without_tokens = entries.clone();
+        // A helper's name is no secret, and system configs often have one.
+        without_tokens.retain(|entry| !(entry.section == "credential" && entry.key == "helper"));
+        if git::scrub(&without_tokens) != without_tokens || !secret::is_clean(&bytes) {
+            self.mask(file, &git::scrub(&entries));
+        }
+        Ok(entries)
+    }
+
+    /// The jail's git does not read `file`, but if it lies in a granted folder, `cat` could.
+    fn mask(&mut self, file: &Path, entries: &[ConfigEntry]) {
+        let is_masked = self.provision.stand_ins.iter().any(|(known, ..)| known == file);
+        if !is_masked && file.is_file() && self.provision.exposes(file) {
+            self.provision.stand_ins.push((file.into(), git::write(entries), source()));
+        }
+    }
+
+    fn conditional_copy(&mut self, condition: Vec<u8>, entries: &[ConfigEntry]) -> Option<ConfigEntry> {
+        let copy = self.context.copies_dir.join(format!("gitconfig-{}", self.provision.copies.len()));
+        let include = ConfigEntry::new("includeif", "path", copy.as_os_str().as_bytes());
+        let subsection = secret::clean_value(b"", &condition).filter(|_| !entries.is_empty())?;
+        self.provision.copies.push((copy, git::write(entries)));
+        Some(ConfigEntry { subsection: Some(subsection), ..include })
+    }
+
+    /// Spells out `./`, which would mean another folder in a copy, and `~/`, whose links the jail cannot follow.
+    fn anchored(&self, condition: &[u8], file: &Path) -> Vec<u8> {
+        for kind in [&b"gitdir:"[..], b"gitdir/i:"] {
+            let (folder, rest) = match condition.strip_prefix(kind) {
+                Some([b'.', b'/', rest @ ..]) => {
+                    (file.canonicalize().map(|real| real.with_file_name("")), rest)
+                }
+                Some([b'~', b'/', rest @ ..]) => (self.context.host.home.canonicalize(), rest),
+                _ => continue,
+            };
+            let Ok(folder) = folder else { continue };
+            let folder: PathBuf = folder.components().collect();
+            let escaped = folder
+                .as_os_str()
+                .as_bytes()
+                .iter()
+                .flat_map(|&byte| b"*?[\\".contains(&byte).then_some(b'\\').into_iter().chain([byte]));
+            return [kind, &escaped.collect::<Vec<u8>>(), b"/", rest].concat();
+        }
+        condition.into()
+    }
+
+    fn evaluate(&self, condition: &[u8]) -> Applies {
+        let condition = String::from_utf8_lossy(condition);
+        let Some((kind @ ("gitdir" | "gitdir/i"), pattern)) = condition.split_once(':') else {
+            return Applies::Maybe;
+        };
+        let Some(git_dir) = self.context.git_dir else { return Applies::Maybe };
+        let before = if pattern.starts_with('/') { "" } else { "**/" };
+        let after = if pattern.ends_with('/') { "**" } else { "" };
+        let pattern = format!("{before}{pattern}{after}").replace('{', "\\{").replace('}', "\\}");
+        match GlobBuilder::new(&pattern).literal_separator(true).case_insensitive(kind != "gitdir").build() {
+            Ok(glob) if glob.compile_matcher().is_match(git_dir) => Applies::Yes,
+            Ok(_) => Applies::No,
+            Err(_) => Applies::Maybe,
+        }
+    }
+}

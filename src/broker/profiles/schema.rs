@@ -1,0 +1,215 @@
+//! The format of a profile. `docs/profiles.md` describes it for users.
+
+use std::collections::BTreeMap;
+use std::path::{Component, Path};
+
+use autohand_sandbox::proxy::{Domain, Malformed};
+use serde::{Deserialize, Serialize};
+
+use super::template::{Choices, PathTemplate};
+use crate::base::scrub::ScrubFormat;
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Profile {
+    pub when: Detection,
+    pub places: BTreeMap<VariableName, NamedPath>,
+    pub config: Vec<ToolConfig>,
+    /// What `@NAME` stands for among the allowed domains.
+    pub presets: BTreeMap<String, Vec<PresetDomain>>,
+    pub downloads: Vec<Downloads>,
+    /// Paths that the tools try and can do without, so that their denial explains nothing.
+    pub routine: Vec<String>,
+    /// What an editor or an agent runs by itself, from the folder that it is started in. It applies
+    /// whether or not the profile is chosen. One that starts with `!` is left out of another.
+    pub guarded: Vec<Relative>,
+    pub jail: ProfileRules,
+    pub online: ProfileRules,
+    pub offline: ProfileRules,
+    /// The network is an allowlist. These apply on top of `online`.
+    pub proxied: ProfileRules,
+    pub as_root: ProfileRules,
+    pub macos: ProfileRules,
+    /// The project has the toolchain's files, or the user named the profile.
+    pub in_use: ProfileRules,
+}
+
+/// How to tell that a tool failed for want of the network. Offline, many do not even try it.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Downloads {
+    /// How such commands start.
+    pub commands: Vec<String>,
+    /// What they then print, in lower case.
+    pub errors: Vec<String>,
+    pub preset: Option<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(try_from = "String")]
+pub struct PresetDomain(pub Domain);
+
+impl TryFrom<String> for PresetDomain {
+    type Error = Malformed;
+
+    fn try_from(text: String) -> Result<Self, Malformed> {
+        text.parse().map(Self)
+    }
+}
+
+/// A profile that says nothing here is used only when it is named.
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Detection {
+    pub always: bool,
+    pub commands: Vec<String>,
+    pub files: Vec<String>,
+    /// `commands` and `files` still choose this profile when `sandbox.profiles` names that one.
+    pub part_of: Option<String>,
+}
+
+/// A path with a name: the first candidate that exists.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct NamedPath {
+    #[serde(rename = "try")]
+    pub candidates: Vec<PathTemplate>,
+    /// What the right folder holds, so that a guess cannot name some other one.
+    pub has: Option<Relative>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct ProfileRules {
+    pub read: Vec<PathTemplate>,
+    pub devices: Vec<PathTemplate>,
+    pub hide: Vec<PathTemplate>,
+    pub pass: Vec<String>,
+    pub set: BTreeMap<VariableName, Choices>,
+    pub cache: Vec<Cache>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ToolConfig {
+    pub format: ScrubFormat,
+    pub keep: Vec<String>,
+    pub copy: Option<ConfigCopy>,
+    /// Each of these reads as its scrubbed self.
+    #[serde(default)]
+    pub files: Vec<PathTemplate>,
+    /// So does each of these in the folders above the workspace, for a tool that searches upward.
+    #[serde(default)]
+    pub above: Vec<Relative>,
+}
+
+/// A scrubbed copy of the first file found, for a tool that has a variable to name its config.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ConfigCopy {
+    pub variable: VariableName,
+    pub of: Vec<PathTemplate>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Cache {
+    /// The private cache's folder, below `$CACHE`.
+    pub name: Relative,
+    /// Set to the folder that the tool is to use.
+    #[serde(default)]
+    pub variables: Vec<VariableName>,
+    pub host: Option<PathTemplate>,
+    #[serde(default)]
+    pub seed: CacheContents,
+    /// Links to the host's configs, which the jail sees scrubbed.
+    #[serde(default)]
+    pub configs: Vec<Relative>,
+    /// The tool also looks for `configs` above the project, and must not find them twice.
+    #[serde(default)]
+    pub searches_upward: bool,
+    pub in_place: Option<InPlace>,
+    /// The cache is npm's, and a large one is seeded from the project's lock files.
+    #[serde(default)]
+    pub narrow_by_npm_lock: bool,
+}
+
+/// What goes into a private cache. `skip` wins over `copy`, and `copy` over `link`.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct CacheContents {
+    pub link: Vec<Relative>,
+    pub copy: Vec<Relative>,
+    pub skip: Vec<Relative>,
+    /// Files that are the same for everyone, and their text.
+    pub write: BTreeMap<Relative, String>,
+    /// Host paths whose times change with every download. With none, each start looks at the whole cache.
+    pub watch: Vec<Relative>,
+}
+
+/// When the tool gets the host's cache itself, read-only.
+#[derive(Clone, Copy, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum InPlace {
+    Offline,
+    /// Offline, and cargo has nothing to unpack.
+    CargoUnpacked,
+}
+
+/// A path or pattern that stays below the folder it is joined to.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Relative(String);
+
+impl Relative {
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl AsRef<Path> for Relative {
+    fn as_ref(&self) -> &Path {
+        self.0.as_ref()
+    }
+}
+
+impl TryFrom<String> for Relative {
+    type Error = String;
+
+    fn try_from(path: String) -> Result<Self, String> {
+        let is_plain = Path::new(&path).components().all(|part| matches!(part, Component::Normal(_)));
+        if is_plain && !path.is_empty() && !path.contains('\0') {
+            Ok(Self(path))
+        } else {
+            Err(format!("{path:?} must be a relative path without `..`"))
+        }
+    }
+}
+
+#[derive(PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[serde(try_from = "String")]
+pub struct VariableName(String);
+
+impl VariableName {
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl std::borrow::Borrow<str> for VariableName {
+    fn borrow(&self) -> &str {
+        &self.0
+    }
+}
+
+impl TryFrom<String> for VariableName {
+    type Error = String;
+
+    fn try_from(name: String) -> Result<Self, String> {
+        if !name.is_empty() && name.chars().all(super::template::is_name_char) {
+            Ok(Self(name))
+        } else {
+            Err(format!("{name:?} is not a variable name: use letters, digits and `_`"))
+        }
+    }
+}

@@ -1,0 +1,256 @@
+//! Fills a private cache from the host's. It runs inside the jail, because the jail controls the
+//! private cache and could turn any write there against the host.
+//!
+//! Every step can be repeated, and files appear by rename, so several jails may seed at once and
+//! one that is killed leaves nothing for the next to trip over.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::{OsStr, OsString};
+use std::fs::{self, File, Metadata};
+use std::io::{self, ErrorKind, Read, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{MetadataExt, symlink};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use serde::{Deserialize, Serialize};
+
+use super::npm;
+use super::schema::{CacheContents, Relative};
+use crate::base::wildcard::{self, Fit};
+
+/// Lists each folder and copied file of the host's cache with the time at which it was last seen
+/// to change, so that a later run visits only what has changed since.
+const JOURNAL: &str = ".autohand-seed";
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct SeedJob {
+    /// The host's cache.
+    pub from: Option<OsString>,
+    pub to: OsString,
+    pub contents: CacheContents,
+    /// Links to make, and their targets.
+    pub configs: Vec<(Relative, OsString)>,
+    /// If set, only what these files name is seeded.
+    pub npm_locks: Option<Vec<OsString>>,
+    /// A file to create on success, in place of those that differ only in their extension.
+    pub stamp: Option<OsString>,
+}
+
+impl SeedJob {
+    pub fn arguments(&self) -> Option<Vec<OsString>> {
+        Some(vec![serde_json::to_string(self).ok()?.into()])
+    }
+
+    fn run(&self) -> Result<()> {
+        let to = Path::new(&self.to);
+        fs::create_dir_all(to)?;
+        for (name, text) in &self.contents.write {
+            replace(&to.join(name), text.as_bytes())?;
+        }
+        for (name, target) in &self.configs {
+            link(target.as_ref(), &to.join(name))?;
+        }
+        match (self.from.as_deref().map(Path::new), &self.npm_locks) {
+            (Some(from), Some(locks)) => {
+                for lock in locks.iter().flat_map(fs::read_to_string) {
+                    for path in npm::locked_content(&lock).filter(|path| from.join(path).exists()) {
+                        link(&from.join(&path), &to.join(&path))?;
+                    }
+                }
+            }
+            (Some(from), None) => Mirror::new(from, to, &self.contents)?.update()?,
+            (None, _) => {}
+        }
+        if let Some(stamp) = self.stamp.as_deref().map(Path::new) {
+            let pattern = format!("{}.*", stamp.file_stem().unwrap_or_default().display());
+            for outdated in stamp.parent().iter().flat_map(|folder| wildcard::expand(folder, &pattern)) {
+                unless(ErrorKind::NotFound, fs::remove_file(outdated))?;
+            }
+            File::create(stamp)?;
+        }
+        Ok(())
+    }
+}
+
+pub fn run(args: &[OsString]) -> u8 {
+    let seed = || -> Result<()> {
+        let job: SeedJob = serde_json::from_slice(args.first().context("no job was given")?.as_bytes())?;
+        job.run().with_context(|| format!("cannot fill the private cache {}", job.to.display()))
+    };
+    let Err(error) = seed() else { return 0 };
+    // With stderr closed there is nobody to tell.
+    let _ = writeln!(io::stderr(), "autohand: {error:#}");
+    1
+}
+
+enum SeedAction {
+    Skip,
+    Link,
+    Copy,
+    Enter,
+}
+
+type Patterns<'a> = Vec<Vec<&'a str>>;
+
+struct Mirror<'a> {
+    from: &'a Path,
+    to: &'a Path,
+    link: Patterns<'a>,
+    copy: Patterns<'a>,
+    skip: Patterns<'a>,
+    /// The journal's first record. A journal made by other rules, or from another cache, is ignored.
+    heading: Vec<u8>,
+    seen: BTreeMap<OsString, String>,
+}
+
+impl<'a> Mirror<'a> {
+    fn new(from: &'a Path, to: &'a Path, contents: &'a CacheContents) -> Result<Self> {
+        let split =
+            |patterns: &'a [Relative]| patterns.iter().map(|it| it.as_str().split('/').collect()).collect();
+        let heading = serde_json::to_vec(&(from.as_os_str(), contents))?;
+        let journal = fs::read(to.join(JOURNAL)).unwrap_or_default();
+        let mut fields = journal.split(|&byte| byte == 0);
+        let mut seen = BTreeMap::new();
+        if fields.next() == Some(&heading) {
+            while let (Some(path), Some(time)) = (fields.next(), fields.next()) {
+                seen.insert(OsStr::from_bytes(path).into(), String::from_utf8_lossy(time).into());
+            }
+        }
+        let (link, copy, skip) = (split(&contents.link), split(&contents.copy), split(&contents.skip));
+        Ok(Self { from, to, link, copy, skip, heading, seen })
+    }
+
+    fn update(mut self) -> Result<()> {
+        let is_stale = |(path, time): (&OsString, &String)| {
+            let is_current = fs::metadata(self.from.join(path)).is_ok_and(|now| change_time(&now) == *time);
+            (!is_current).then(|| PathBuf::from(path))
+        };
+        let mut due: Vec<PathBuf> = self.seen.iter().filter_map(is_stale).collect();
+        // The root is always listed: only parts of it may be visible, and then its time means nothing.
+        let is_unchanged = due.is_empty();
+        let known = self.seen.len();
+        self.enter(Path::new(""), &mut due)?;
+        while let Some(path) = due.pop() {
+            self.visit(&path, &mut due).with_context(|| path.display().to_string())?;
+        }
+        if is_unchanged && self.seen.len() == known {
+            return Ok(());
+        }
+        let records = self.seen.iter().flat_map(|(path, time)| [path.as_bytes(), time.as_bytes()]);
+        let journal = [self.heading.as_slice()].into_iter().chain(records).collect::<Vec<_>>().join(&0);
+        Ok(replace(&self.to.join(JOURNAL), journal.as_slice())?)
+    }
+
+    /// The time is taken first, so that a change during the visit shows at the next run.
+    fn visit(&mut self, path: &Path, due: &mut Vec<PathBuf>) -> io::Result<()> {
+        let source = self.from.join(path);
+        let visited = fs::metadata(&source).and_then(|metadata| {
+            if metadata.is_dir() {
+                self.enter(path, due)?;
+            } else {
+                replace(&self.to.join(path), File::open(&source)?)?;
+            }
+            Ok(change_time(&metadata))
+        });
+        match visited {
+            Ok(time) => drop(self.seen.insert(path.into(), time)),
+            // The host has removed it, or it is not this user's to read.
+            Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::PermissionDenied) => {
+                self.seen.remove(path.as_os_str());
+            }
+            Err(error) => return Err(error),
+        }
+        Ok(())
+    }
+
+    fn enter(&mut self, folder: &Path, due: &mut Vec<PathBuf>) -> io::Result<()> {
+        let (source, mirror) = (self.from.join(folder), self.to.join(folder));
+        let is_new = fs::create_dir(&mirror).is_ok();
+        let mut names = BTreeSet::new();
+        for (name, is_folder) in self.list(folder)? {
+            let path = folder.join(&name);
+            match self.action(&path, is_folder) {
+                SeedAction::Skip => {}
+                SeedAction::Link => link(&source.join(&name), &mirror.join(&name))?,
+                SeedAction::Copy | SeedAction::Enter
+                    if self.seen.contains_key(path.as_os_str()) && mirror.join(&name).exists() => {}
+                SeedAction::Copy | SeedAction::Enter => due.push(path),
+            }
+            names.insert(name);
+        }
+        if is_new { Ok(()) } else { remove_dangling_links(&mirror, &names) }
+    }
+
+    /// Names and whether each is a folder. A root of which only parts are granted cannot be listed.
+    fn list(&self, folder: &Path) -> io::Result<Vec<(OsString, bool)>> {
+        let tops = || self.link.iter().chain(&self.copy).filter_map(|pattern| pattern.first());
+        if folder.as_os_str().is_empty() && tops().all(|top| !top.contains('*')) {
+            let tops: BTreeSet<_> = tops().collect();
+            let found = |top: &&str| Some((top.into(), fs::metadata(self.from.join(top)).ok()?.is_dir()));
+            return Ok(tops.into_iter().filter_map(found).collect());
+        }
+        let entries = fs::read_dir(self.from.join(folder))?;
+        entries.map(|entry| entry.and_then(|it| Ok((it.file_name(), it.file_type()?.is_dir())))).collect()
+    }
+
+    fn action(&self, path: &Path, is_folder: bool) -> SeedAction {
+        let parts: Vec<&OsStr> = path.iter().collect();
+        let any =
+            |patterns: &Patterns, fit| patterns.iter().any(|it| wildcard::fit(it, &parts, is_folder) == fit);
+        if any(&self.skip, Fit::Match) {
+            SeedAction::Skip
+        } else if !is_folder && any(&self.copy, Fit::Match) {
+            SeedAction::Copy
+        } else if any(&self.link, Fit::Match) {
+            SeedAction::Link
+        } else if any(&self.copy, Fit::Above) || any(&self.link, Fit::Above) {
+            SeedAction::Enter
+        } else {
+            SeedAction::Skip
+        }
+    }
+}
+
+/// Unlike the time of modification, no tool can set this back.
+fn change_time(metadata: &Metadata) -> String {
+    format!("{}.{}", metadata.ctime(), metadata.ctime_nsec())
+}
+
+/// Whatever the jail has put there already is left alone.
+fn link(target: &Path, path: &Path) -> io::Result<()> {
+    unless(ErrorKind::AlreadyExists, in_folder(path, || symlink(target, path)))
+}
+
+fn replace(path: &Path, mut contents: impl Read) -> io::Result<()> {
+    let folder = path.parent().unwrap_or(path);
+    let mut draft = in_folder(path, || tempfile::NamedTempFile::new_in(folder))?;
+    io::copy(&mut contents, draft.as_file_mut())?;
+    draft.persist(path).map(drop).map_err(|failure| failure.error)
+}
+
+/// Creates the folders above `path` if `create` turns out to need them.
+fn in_folder<T>(path: &Path, create: impl Fn() -> io::Result<T>) -> io::Result<T> {
+    create().or_else(|error| match path.parent() {
+        Some(folder) if error.kind() == ErrorKind::NotFound => {
+            fs::create_dir_all(folder).and_then(|()| create())
+        }
+        _ => Err(error),
+    })
+}
+
+/// A link to what the host has cleaned away would keep the tool from fetching it again.
+fn remove_dangling_links(folder: &Path, on_host: &BTreeSet<OsString>) -> io::Result<()> {
+    for entry in fs::read_dir(folder)? {
+        let entry = entry?;
+        if !on_host.contains(&entry.file_name()) && entry.file_type()?.is_symlink() && !entry.path().exists()
+        {
+            unless(ErrorKind::NotFound, fs::remove_file(entry.path()))?;
+        }
+    }
+    Ok(())
+}
+
+fn unless(expected: ErrorKind, result: io::Result<()>) -> io::Result<()> {
+    result.or_else(|error| if error.kind() == expected { Ok(()) } else { Err(error) })
+}

@@ -1,0 +1,32 @@
+//! Whether the jail's git signs. Private keys are never in reach, so only an ssh-agent can do it.
+
+use super::git::{expand_home, source};
+use super::{ProfileInputs, Provision};
+use crate::base::scrub::git::ConfigEntry;
+
+const SWITCHES: [(&str, &str); 3] =
+    [("commit", "gpgsign"), ("tag", "gpgsign"), ("tag", "forcesignannotated")];
+
+/// What must outrank the `user`'s git config, and the repository's.
+pub fn settings(
+    context: &ProfileInputs,
+    user: &[ConfigEntry],
+    provision: &mut Provision,
+) -> Vec<ConfigEntry> {
+    let value = |section, key| user.iter().rfind(|entry| entry.is(section, key))?.value.as_deref();
+    provision.env.extend(context.ssh_agent.map(|agent| ("SSH_AUTH_SOCK".into(), agent.into())));
+    if context.ssh_agent.is_none() || value("gpg", "format").is_some_and(|format| format != b"ssh") {
+        return SWITCHES.map(|(section, key)| ConfigEntry::new(section, key, "false")).into();
+    }
+    let Some(key) = value("user", "signingkey").map(|key| expand_home(context, key)) else {
+        return Vec::new();
+    };
+    let public = if key.extension() == Some("pub".as_ref()) { key } else { key.with_added_extension("pub") };
+    // Otherwise the setting is the key itself.
+    if !public.is_absolute() || !public.is_file() {
+        return Vec::new();
+    }
+    let entry = ConfigEntry::new("user", "signingkey", public.as_os_str().as_encoded_bytes());
+    provision.grant(context, public, source());
+    vec![entry]
+}

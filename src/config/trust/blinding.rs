@@ -1,0 +1,94 @@
+//! Restrictions that would loosen after all.
+//!
+//! The guard learns what is staged, committed or nested by running git under the same rules as the
+//! jail. A project that hides the index, freezes its lock or takes away a library leaves it blind.
+
+use std::path::{Path, PathBuf};
+
+use crate::base::host::Host;
+use crate::base::resolve::ResolvedPath;
+use crate::broker::{Workspace, path_from_setting};
+use crate::config::Setting;
+
+/// How the variables that git depends on start, when written `NAME=`.
+const NEEDED_VARIABLES: [&str; 5] = ["PATH=", "HOME=", "GIT_", "LD_", "DYLD_"];
+
+pub fn may_blind_the_guard(setting: &Setting, host: &Host, workspace: &Workspace) -> bool {
+    let places = || GuardInputs::new(host, workspace);
+    let path = || {
+        let [text]: [&str; 1] = setting.value().ok()?;
+        folded(&path_from_setting(text, "", &host.home, &workspace.root).ok()?)
+    };
+    let is_harmless = match setting.key()[..] {
+        ["sandbox", "filesystem", "denyRead"] | ["sandbox", "credentials", "files"] => {
+            places().zip(path()).is_some_and(|(places, path)| places.can_hide(&path))
+        }
+        ["sandbox", "filesystem", "denyWrite"] => {
+            places().zip(path()).is_some_and(|(places, path)| places.can_freeze(&path))
+        }
+        ["sandbox", "credentials", "envVars"] => {
+            setting.value().is_ok_and(|[pattern]: [&str; 1]| can_unset(pattern))
+        }
+        _ => true,
+    };
+    !is_harmless
+}
+
+/// Every path here, and every path held against these, has been through [`folded`].
+struct GuardInputs {
+    workspace: PathBuf,
+    home: PathBuf,
+    git_folders: Vec<PathBuf>,
+    /// What the guard reads outside the workspace: its own files, and git with its libraries.
+    equipment: Vec<PathBuf>,
+}
+
+impl GuardInputs {
+    fn new(host: &Host, workspace: &Workspace) -> Option<Self> {
+        // What the jail can arrange does not count, or it could turn a rule into one that needs trust.
+        let is_outside = |path: &PathBuf| !path.starts_with(&workspace.root);
+        let git_folders = workspace.git_folders().into_iter().flat_map(|git| [git.own, git.common]);
+        let git_folders = git_folders.filter(is_outside);
+        let gits = which::which_in_all("git", host.var("PATH"), "/").into_iter().flatten();
+        let gits = gits.filter(is_outside).flat_map(|git| git.canonicalize().into_iter().chain([git]));
+        let installations = gits.filter_map(|git| Some(git.parent()?.parent()?.to_path_buf()));
+        let libraries = host.var("LD_LIBRARY_PATH").into_iter().flat_map(std::env::split_paths);
+        let libraries = libraries.filter(|path| path.is_absolute() && is_outside(path));
+        let equipment = installations.chain(libraries).chain([host.autohand_home.clone()]);
+        Some(Self {
+            workspace: folded(&workspace.root)?,
+            home: folded(&host.home)?,
+            git_folders: git_folders.map(|path| folded(&path)).collect::<Option<_>>()?,
+            equipment: equipment.map(|path| folded(&path)).collect::<Option<_>>()?,
+        })
+    }
+
+    fn can_hide(&self, path: &Path) -> bool {
+        let overlaps = |other: &PathBuf| other.starts_with(path) || path.starts_with(other);
+        let is_the_users = path.starts_with(&self.workspace)
+            || path.starts_with(&self.home) && !self.equipment.iter().any(overlaps);
+        let is_gits = self.is_in_git_folder(path) || self.git_folders.iter().any(overlaps);
+        is_the_users && !is_gits && !self.workspace.starts_with(path)
+    }
+
+    /// A git folder can be frozen as a whole: then there is nothing in it for the guard to undo.
+    fn can_freeze(&self, path: &Path) -> bool {
+        path.starts_with(&self.workspace)
+            && !path.parent().is_some_and(|parent| self.is_in_git_folder(parent))
+    }
+
+    fn is_in_git_folder(&self, path: &Path) -> bool {
+        path.iter().any(|name| name == ".git")
+            || self.git_folders.iter().any(|folder| path.starts_with(folder))
+    }
+}
+
+/// Where a limit on `path` takes hold: limits follow links and ignore letter case.
+fn folded(path: &Path) -> Option<PathBuf> {
+    Some(ResolvedPath::to(path).ok()?.end.as_os_str().to_ascii_lowercase().into())
+}
+
+fn can_unset(pattern: &str) -> bool {
+    let start = pattern.strip_suffix('*').map_or_else(|| format!("{pattern}="), String::from);
+    !NEEDED_VARIABLES.iter().any(|needed| needed.starts_with(&start) || start.starts_with(needed))
+}

@@ -1,0 +1,221 @@
+//! `autohand config`
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use serde_json::Value;
+
+use super::{ask, show, tell};
+use crate::base::host::Host;
+use crate::config::{self, ConfigEdit, ConfigEditor, Format, Table, UserFile};
+
+const NOT_SET: u8 = 1;
+/// Each step nests the value one level deeper.
+const MAX_KEY_STEPS: usize = 16;
+/// The file is read back after each one.
+const MAX_MERGED_KEYS: usize = 1000;
+
+#[derive(clap::Args)]
+pub struct ConfigArgs {
+    #[command(subcommand)]
+    command: ConfigCommand,
+    #[command(flatten)]
+    config: ConfigFlag,
+}
+
+#[derive(clap::Args)]
+pub struct ConfigFlag {
+    /// The config file [default: the one in ~/.autohand]
+    #[arg(id = "config", long = "config", value_name = "FILE", global = true)]
+    pub file: Option<PathBuf>,
+}
+
+#[derive(clap::Subcommand)]
+enum ConfigCommand {
+    /// Print a key's value, such as that of openai.model; exits 1 if it is not set
+    Get {
+        key: String,
+        /// Show API keys and tokens too
+        #[arg(long)]
+        include_keys: bool,
+    },
+    /// Change one key, and nothing else in the file
+    Set {
+        key: String,
+        /// JSON or plain text; `-` reads a line from stdin, which keeps a key out of the shell's history
+        #[arg(allow_hyphen_values = true)]
+        value: String,
+    },
+    /// Remove one key
+    Unset { key: String },
+    /// Print where the config file is, or would be
+    Path,
+    /// Print the settings, without API keys and tokens
+    Export {
+        /// Write this file instead
+        file: Option<PathBuf>,
+        /// Keep API keys and tokens in
+        #[arg(long)]
+        include_keys: bool,
+        /// For stdout [default: json]
+        #[arg(long, conflicts_with = "file", ignore_case = true)]
+        format: Option<Format>,
+    },
+    /// Merge a file's settings into yours
+    Import {
+        /// `-` reads JSON from stdin
+        file: PathBuf,
+        /// Replace yours instead, and keep them in a backup
+        #[arg(long)]
+        replace: bool,
+    },
+    /// Print the JSON Schema of the settings
+    Schema,
+}
+
+pub fn run(args: ConfigArgs) -> Result<u8> {
+    let host = Host::current()?;
+    let path = UserFile::location(&host, args.config.file.as_deref())?;
+    let read = || UserFile::read(&host, args.config.file.as_deref()).map(|file| file.table().clone());
+    match args.command {
+        ConfigCommand::Get { key, include_keys } => return get(read()?, &steps(&key)?, include_keys),
+        ConfigCommand::Set { key, value } => set(&path, steps(&key)?, value)?,
+        ConfigCommand::Unset { key } => change(&path, &[ConfigEdit { key: steps(&key)?, value: None }])?,
+        ConfigCommand::Path => show(&format!("{}\n", path.display()))?,
+        ConfigCommand::Export { file, include_keys, format } => {
+            let table = if include_keys { read()? } else { shareable(read()?) };
+            match file {
+                Some(file) => export(&table, &file)?,
+                None => show(&format.unwrap_or(Format::Json).render(&table)?)?,
+            }
+        }
+        ConfigCommand::Import { file, replace } => {
+            import(
+                &path,
+                &config::read_table(Some(file.as_path()).filter(|file| *file != Path::new("-")))?,
+                replace,
+            )?;
+        }
+        ConfigCommand::Schema => show(&format!("{:#}\n", config::json_schema()))?,
+    }
+    Ok(0)
+}
+
+/// Makes the changes in the file as it is now.
+pub fn change(path: &Path, changes: &[ConfigEdit]) -> Result<()> {
+    let mut editor = ConfigEditor::open(path)?;
+    editor.apply(changes)?;
+    save(editor)
+}
+
+fn save(editor: ConfigEditor) -> Result<()> {
+    editor.save()?.iter().for_each(|notice| tell(notice));
+    Ok(())
+}
+
+fn steps(key: &str) -> Result<Vec<String>> {
+    let steps: Vec<_> = key.trim().split('.').map(String::from).collect();
+    ensure!(steps.iter().all(|step| !step.is_empty()), "a key is written like openai.model");
+    ensure!(steps.len() <= MAX_KEY_STEPS, "a key may have at most {MAX_KEY_STEPS} parts");
+    Ok(steps)
+}
+
+fn get(table: Table, key: &[String], include_keys: bool) -> Result<u8> {
+    let find = |table: Table| {
+        key.iter().try_fold(Value::from(table), |tree, step| tree.get(config::usual_name(step)).cloned())
+    };
+    let Some(whole) = find(table.clone()) else { return Ok(NOT_SET) };
+    let shown = if include_keys { Some(whole.clone()) } else { find(config::without_secrets(table).0) };
+    if shown.as_ref() != Some(&whole) {
+        tell("API keys and tokens are left out; --include-keys shows them");
+    }
+    match shown {
+        Some(Value::String(text)) => show(&format!("{text}\n"))?,
+        Some(value) => show(&format!("{value:#}\n"))?,
+        None => {}
+    }
+    Ok(0)
+}
+
+fn set(path: &Path, key: Vec<String>, mut text: String) -> Result<()> {
+    if text == "-" {
+        text = ask("")?.context("stdin is empty")?;
+    }
+    let mut editor = ConfigEditor::open(path)?;
+    let mut put = |value| editor.apply(&[ConfigEdit { key: key.clone(), value: Some(value) }]);
+    match serde_json::from_str::<Value>(&text).ok().filter(|value| !value.is_null()) {
+        // A model can be called 7, or a key be all digits.
+        Some(value @ (Value::Number(_) | Value::Bool(_))) => {
+            put(value).or_else(|error| put(text.into()).or(Err(error)))?
+        }
+        Some(value) => put(value)?,
+        None => put(text.into())?,
+    }
+    save(editor)
+}
+
+fn shareable(table: Table) -> Table {
+    let (table, left_out) = config::without_secrets(table);
+    if !left_out.is_empty() {
+        tell(&format!("left out, as they may be secret: {}; --include-keys keeps them", left_out.join(", ")));
+    }
+    table
+}
+
+/// It never replaces a file, which might be the config itself.
+fn export(table: &Table, file: &Path) -> Result<()> {
+    let text = Format::of(file)?.render(table)?;
+    let write = || {
+        // It is created with mode 0600.
+        let mut draft = tempfile::NamedTempFile::new_in(std::path::absolute(file)?.with_file_name(""))?;
+        draft.write_all(text.as_bytes())?;
+        draft.persist_noclobber(file).map(drop).map_err(|failure| failure.error)
+    };
+    write().with_context(|| format!("cannot create {}", file.display()))
+}
+
+/// An export leaves keys out, so a colleague's file has their address and would get your key.
+fn refuse_to_redirect_a_key(old: &Table, new: &Table) -> Result<()> {
+    for (name, (old, new)) in
+        new.iter().filter_map(|(name, new)| Some((name, old.get(name)?.as_object().zip(new.as_object())?)))
+    {
+        let keeps_key =
+            ["apiKey", "apiKeyEnv"].iter().any(|key| old.contains_key(*key) && !new.contains_key(*key));
+        let moves = ["baseUrl", "port"]
+            .iter()
+            .any(|key| new.get(*key).is_some_and(|value| old.get(*key) != Some(value)));
+        ensure!(
+            !(keeps_key && moves),
+            "nothing was imported: your key for {name} would go to another address. Remove the key or that address first"
+        );
+        refuse_to_redirect_a_key(old, new)?;
+    }
+    Ok(())
+}
+
+fn import(path: &Path, new: &Table, replace: bool) -> Result<()> {
+    // As an export that failed leaves it.
+    ensure!(!new.is_empty(), "there are no settings in that file, so nothing was imported");
+    let mut editor = ConfigEditor::open(path)?;
+    let report = if replace {
+        let backup =
+            editor.replace_all(new)?.map(|backup| format!(" The old settings are in {}.", backup.display()));
+        format!("Replaced {}.{}\n", path.display(), backup.unwrap_or_default())
+    } else {
+        let old = editor.table()?;
+        refuse_to_redirect_a_key(&old, new)?;
+        let changes = ConfigEdit::merging(&old, new);
+        ensure!(
+            changes.len() <= MAX_MERGED_KEYS,
+            "nothing was imported: that would change more than {MAX_MERGED_KEYS} keys; --replace takes the file whole"
+        );
+        editor.apply(&changes)?;
+        match &changes.iter().map(ConfigEdit::name).collect::<Vec<_>>()[..] {
+            [] => "Nothing changed.\n".into(),
+            names => format!("Changed in {}: {}\n", path.display(), names.join(", ")),
+        }
+    };
+    save(editor)?;
+    Ok(show(&report)?)
+}

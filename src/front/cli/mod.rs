@@ -1,0 +1,169 @@
+//! The command line.
+
+mod auto_mode;
+mod config;
+mod history;
+mod interactive;
+mod overview;
+mod sandbox;
+mod sessions;
+mod setup;
+mod skill;
+mod task;
+mod tmux;
+mod trust;
+
+use std::io::{self, IsTerminal, Write};
+use std::path::{Path, PathBuf};
+
+use anyhow::Context;
+use clap::{CommandFactory, Parser};
+
+pub use self::sandbox::make_attempt;
+pub use self::task::WorkAreaFlags;
+use crate::base::host::Host;
+use crate::base::text::inert;
+use crate::protocol::{Event, Observer};
+
+const BAD_USAGE: u8 = 2;
+
+/// A coding agent whose every tool runs in a jail that the kernel enforces.
+#[derive(Parser)]
+#[command(name = "autohand", version, args_conflicts_with_subcommands = true, disable_help_subcommand = true)]
+struct Cli {
+    #[command(subcommand)]
+    command: Option<Subcommand>,
+    #[command(flatten)]
+    task: task::TaskArgs,
+    /// Choose a provider and a model, and save them
+    #[arg(long, group = "instead", conflicts_with_all = ["task", "prompt"], help_heading = "Instead of a task")]
+    setup: bool,
+    /// Show the permission mode and the rules that apply here
+    #[arg(long, group = "instead", conflicts_with_all = ["task", "prompt"], help_heading = "Instead of a task")]
+    permissions: bool,
+    /// Show the version, and where settings and sessions are kept
+    #[arg(long, group = "instead", conflicts_with_all = ["task", "prompt"], help_heading = "Instead of a task")]
+    about: bool,
+    /// Have the model draft skills for this project
+    #[arg(long, group = "instead", help_heading = "Instead of a task")]
+    auto_skill: bool,
+}
+
+#[derive(clap::Subcommand)]
+enum Subcommand {
+    /// Run a command in the jail, or look at the jail itself
+    #[command(subcommand)]
+    Sandbox(sandbox::SandboxCommand),
+    /// Show what this project's settings would loosen, and trust that content
+    Trust(trust::TrustArgs),
+    /// Install, list and run skills
+    #[command(subcommand)]
+    Skill(skill::SkillCommand),
+    /// List this workspace's sessions, the latest first
+    Ls(sessions::LsArgs),
+    #[command(flatten)]
+    History(history::HistoryCommand),
+    /// Read and change your settings
+    Config(config::ConfigArgs),
+    /// Look at the rules of auto mode's classifier
+    AutoMode(auto_mode::AutoModeArgs),
+    /// Print a shell's completion script
+    Completion { shell: clap_complete::Shell },
+    /// Write the man pages into a folder
+    ManPages { folder: PathBuf },
+}
+
+/// Returns the exit status.
+pub fn run() -> u8 {
+    // There, every other status is the command's own.
+    let is_wrapper =
+        ["sandbox", "skill"].iter().any(|it| std::env::args_os().skip(1).take(2).eq([it, "run"]));
+    let cannot_start = if is_wrapper { sandbox::NO_JAIL } else { BAD_USAGE };
+    let cli = match Cli::try_parse() {
+        Ok(cli) => cli,
+        Err(error) => {
+            let _ = error.print();
+            return if error.use_stderr() { cannot_start } else { 0 };
+        }
+    };
+    let outcome = match cli.command {
+        Some(Subcommand::Sandbox(command)) => command.run(),
+        Some(Subcommand::Skill(command)) => command.run(),
+        Some(Subcommand::Trust(args)) => trust::run(args),
+        Some(Subcommand::Ls(args)) => sessions::run(args),
+        Some(Subcommand::History(command)) => command.run(),
+        Some(Subcommand::Config(args)) => config::run(args),
+        Some(Subcommand::AutoMode(args)) => auto_mode::run(args),
+        Some(Subcommand::Completion { shell }) => completion(shell),
+        Some(Subcommand::ManPages { folder }) => man_pages(&folder),
+        None if cli.setup => setup::run(cli.task.sandbox.config.as_deref()),
+        None if cli.auto_skill => skill::draft::run(&cli.task),
+        None if cli.permissions => overview::permissions(&cli.task),
+        None if cli.about => overview::about(cli.task.sandbox.config.as_deref()),
+        None => {
+            Host::current().and_then(|host| match cli.task.work_area.hand_over(&cli.task.sandbox, &host)? {
+                Some(status) => Ok(status),
+                None if cli.task.is_interactive() && can_ask(&host) => interactive::run(&cli.task, &host),
+                None => Ok(task::run(&cli.task, &host)),
+            })
+        }
+    };
+    outcome.unwrap_or_else(|error| {
+        tell(&format!("{error:#}"));
+        cannot_start
+    })
+}
+
+fn completion(shell: clap_complete::Shell) -> anyhow::Result<u8> {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "autohand", &mut script);
+    Ok(show(&String::from_utf8_lossy(&script)).map(|()| 0)?)
+}
+
+fn man_pages(folder: &Path) -> anyhow::Result<u8> {
+    std::fs::create_dir_all(folder)
+        .and_then(|()| clap_mangen::generate_to(Cli::command(), folder))
+        .with_context(|| format!("cannot write the man pages into {}", folder.display()))?;
+    Ok(0)
+}
+
+fn can_ask(host: &Host) -> bool {
+    io::stdin().is_terminal() && io::stdout().is_terminal() && !host.is_on("AUTOHAND_NON_INTERACTIVE")
+}
+
+fn confirm(question: &str) -> anyhow::Result<bool> {
+    let answer = ask(&format!("{question} [y/N] "))?.unwrap_or_default();
+    Ok(["y", "yes"].iter().any(|word| answer.eq_ignore_ascii_case(word)))
+}
+
+/// The next line of stdin, without the space around it. `None` at the end of the input.
+fn ask(question: &str) -> anyhow::Result<Option<String>> {
+    show(question)?;
+    io::stdout().flush()?;
+    let line = crate::base::stdin::read_line()?;
+    Ok((!line.is_empty()).then(|| line.trim_start_matches('\u{feff}').trim().into()))
+}
+
+/// Shows notices, for the commands that have no other events.
+struct NoticePrinter;
+
+impl Observer for NoticePrinter {
+    fn observe(&mut self, event: &Event<'_>) {
+        if let Event::Notice { message } = event {
+            tell(message);
+        }
+    }
+}
+
+/// A line on stderr. It may hold names that a command chose, so control characters are spelled out.
+fn tell(message: &str) {
+    let _ = writeln!(io::stderr(), "autohand: {}", inert(message));
+}
+
+/// Writes a report to stdout. A reader that has left is no error.
+fn show(report: &str) -> io::Result<()> {
+    match io::stdout().write_all(inert(report).as_bytes()) {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        written => written,
+    }
+}

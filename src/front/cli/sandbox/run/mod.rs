@@ -1,0 +1,89 @@
+//! `autohand sandbox run`: a wrapper that passes on streams, signals and the exit status.
+
+mod host_prompt;
+mod relay;
+mod terminal;
+
+use std::ffi::OsString;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use anyhow::Result;
+use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGWINCH};
+use signal_hook::iterator::Signals;
+
+use self::host_prompt::HostPrompt;
+use self::relay::Relays;
+use self::terminal::Connected;
+use crate::broker::{Broker, Exit, Place, Process, Program, Purpose, Request, Setup};
+use crate::front::cli::tell;
+
+pub fn run(setup: Setup, command: Vec<OsString>) -> Result<u8> {
+    let words: Vec<_> = command.iter().map(|word| word.to_string_lossy()).collect();
+    let line = shlex::try_join(words.iter().map(AsRef::as_ref))?;
+    wrap(setup, command, line)
+}
+
+/// `line` is what the log calls it.
+pub fn wrap(setup: Setup, command: Vec<OsString>, line: String) -> Result<u8> {
+    let directory = setup.workspace.cwd.clone();
+    let consent = HostPrompt::default();
+    let broker = Broker::start(Setup { ask: consent.asker(), ..setup })?;
+    broker.take_notices().iter().for_each(|notice| tell(notice));
+    let hang_up = Some(SIGHUP).filter(|_| !autohand_sandbox::is_hang_up_ignored());
+    let signals =
+        Signals::new([SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGWINCH].into_iter().chain(hang_up))?;
+    let was_interrupted = Arc::new(AtomicBool::new(false));
+    signal_hook::flag::register(SIGINT, Arc::clone(&was_interrupted))?;
+
+    let (streams, relays) = Relays::start(terminal::counterpart())?;
+    let about = Purpose::Command(line);
+    let request = Request { program: Program::Exec(command), directory, place: Place::Jail, streams, about };
+    let process = broker.spawn(request)?;
+    let connected = process.terminal().map(Connected::to).transpose()?;
+    connected.iter().for_each(|connected| consent.ask_on(connected.console()));
+    let target = Arc::clone(&process);
+    std::thread::spawn(move || pass_on(signals, &target));
+
+    let exit = process.wait(Duration::MAX);
+    // Once every process is gone, the streams end and the relays with them.
+    let notices = broker.close();
+    let has_swallowed_ctrl_c = connected.is_some_and(|connected| connected.has_swallowed_ctrl_c());
+    let lost_output = relays.finish().err();
+    notices.iter().for_each(|notice| tell(notice));
+    consent.save(broker.setup());
+
+    // A shell stops its script only if it got the Ctrl-C too, and the command died of it.
+    if matches!(exit, Ok(Some(Exit::Signal(SIGINT))))
+        && (has_swallowed_ctrl_c || was_interrupted.load(Ordering::SeqCst))
+    {
+        if has_swallowed_ctrl_c {
+            rustix::process::kill_current_process_group(rustix::process::Signal::INT)?;
+        }
+        signal_hook::low_level::emulate_default_handler(SIGINT)?;
+    }
+    let status = match exit {
+        Ok(Some(exit)) => exit.code(),
+        Ok(None) | Err(_) => {
+            tell("the jail ended before the command did");
+            Exit::Signal(signal_hook::consts::SIGKILL).code()
+        }
+    };
+    if let Some(error) = lost_output {
+        tell(&format!("cannot write the command's output: {error}"));
+        return Ok(status.max(1) as u8);
+    }
+    Ok(status as u8)
+}
+
+fn pass_on(mut signals: Signals, process: &Process) {
+    for signal in signals.forever() {
+        match signal {
+            SIGWINCH => process.terminal().into_iter().for_each(terminal::copy_size_to),
+            SIGUSR1 | SIGUSR2 => process.signal(signal),
+            // Terminals and CI runners aim these at a whole process group.
+            _ => process.signal_group(signal),
+        }
+    }
+}

@@ -1,0 +1,149 @@
+//! `autohand sandbox why`
+
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail};
+use serde::Serialize;
+
+use crate::base::shell::{Excluded, Route, commands_in};
+use crate::broker::explain::{Attempt, Ruling, destination_of};
+use crate::broker::{Plan, SOCKETS_KEY, SSH_AGENT, Setup, Withheld, withheld};
+use crate::front::cli::show;
+use crate::front::output::json_line;
+
+#[derive(Clone, Copy, Serialize, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum Verb {
+    Read,
+    Write,
+    Connect,
+    Run,
+    Env,
+}
+
+#[derive(Serialize)]
+struct Explanation {
+    allowed: bool,
+    target: String,
+    rule: String,
+    source: String,
+    grant: Option<String>,
+}
+
+impl From<Ruling> for Explanation {
+    fn from(ruling: Ruling) -> Self {
+        let (grant, (_, target)) = (ruling.remedy(), ruling.attempt.verb_and_target());
+        Self { allowed: ruling.is_allowed, target, rule: ruling.rule, source: ruling.source, grant }
+    }
+}
+
+pub fn run(setup: &Setup, action: Verb, words: &[String], json: bool) -> Result<u8> {
+    let target = match (words, action) {
+        ([only], _) => only.clone(),
+        (_, Verb::Run) => shlex::try_join(words.iter().map(String::as_str))?,
+        _ => bail!("one target is expected, not {}", words.len()),
+    };
+    let plan = Plan::resolve(setup)?;
+    let rule_on = |attempt| Explanation::from(plan.explainer().rule_on(attempt));
+    let answer = match action {
+        Verb::Read => rule_on(Attempt::Read(path(&target, setup)?)),
+        Verb::Write => rule_on(Attempt::Write(path(&target, setup)?)),
+        Verb::Connect => rule_on(connection(&target, setup)?),
+        Verb::Run => running(target, setup, &plan)?,
+        Verb::Env => variable(target, setup, &plan),
+    };
+
+    let Explanation { allowed, target, rule, source, grant } = &answer;
+    let grant = match grant {
+        _ if *allowed => String::new(),
+        Some(grant) => format!("grant   {grant}\n"),
+        None => "grant   none\n".into(),
+    };
+    let verdict = if *allowed { "allowed" } else { "denied" };
+    let text = format!("{verdict:7} {target}\nrule    {rule}\nsource  {source}\n{grant}");
+    show(&if json { json_line(&answer)? } else { text })?;
+    Ok((!allowed).into())
+}
+
+fn path(text: &str, setup: &Setup) -> Result<PathBuf> {
+    match Path::new(text).strip_prefix("~") {
+        Ok(rest) => Ok(setup.host.home.join(rest)),
+        Err(_) if text.is_empty() => bail!("the path is empty"),
+        Err(_) => Ok(setup.workspace.cwd.join(text)),
+    }
+}
+
+fn connection(target: &str, setup: &Setup) -> Result<Attempt> {
+    let unclear = || format!("{target:?} is not HOST[:PORT], a URL or the path of a socket");
+    Ok(match target.split_once("://") {
+        Some(("unix", socket)) => Attempt::Socket(path(socket, setup)?),
+        Some(_) => Attempt::Connect(destination_of(target).with_context(unclear)?),
+        None if target.starts_with(['/', '.', '~']) => Attempt::Socket(path(target, setup)?),
+        None => Attempt::Connect(target.parse().with_context(unclear)?),
+    })
+}
+
+fn running(line: String, setup: &Setup, plan: &Plan) -> Result<Explanation> {
+    const EXCLUDED: &str = "setting sandbox.excludedCommands";
+    let allowed = |rule: String, source: &str| Explanation {
+        allowed: true,
+        target: line.clone(),
+        rule,
+        source: source.into(),
+        grant: None,
+    };
+    let route =
+        Excluded::new(&setup.settings.excluded_commands)?.route(&line, |name| plan.trusted_program(name));
+    if let Route::Outside(_) = route {
+        return Ok(allowed(
+            "if its permissions approve, the agent runs it outside the jail, with all your rights".into(),
+            EXCLUDED,
+        ));
+    }
+    let commands = commands_in(&line).filter(|commands| !commands.is_empty());
+    for name in commands
+        .with_context(|| format!("{line:?} is not a command line"))?
+        .iter()
+        .filter_map(|words| words.first())
+    {
+        // The shell's own commands are not on PATH.
+        let Ok(program) = which::which_in(name, setup.host.var("PATH"), &setup.workspace.cwd) else {
+            continue;
+        };
+        let ruling = plan.explainer().rule_on(Attempt::Read(program));
+        if !ruling.is_allowed {
+            return Ok(ruling.into());
+        }
+    }
+    Ok(match route {
+        Route::KeptInside(reason) => allowed(format!("it runs inside the jail, because {reason}"), EXCLUDED),
+        _ => allowed("it runs inside the jail, if there is such a command".into(), "the default"),
+    })
+}
+
+fn variable(name: String, setup: &Setup, plan: &Plan) -> Explanation {
+    let (rule, source, grant) =
+        match (plan.env.contains_key(OsStr::new(&name)), withheld(setup, name.as_ref())) {
+            (true, _) => ("the jail has it", "a profile, a flag or a setting", None),
+            (false, Withheld::Hidden) => (
+                "you hide it",
+                "setting sandbox.credentials.envVars",
+                Some("take it out of that setting".into()),
+            ),
+            (false, Withheld::Unset) => {
+                ("it is not set outside either", "your environment", Some("set it in sandbox.env".into()))
+            }
+            (false, Withheld::Unlisted) if name == SSH_AGENT => (
+                "the agent's socket is not granted",
+                "the default",
+                Some(format!("add \"${SSH_AGENT}\" to {SOCKETS_KEY}")),
+            ),
+            (false, Withheld::Unlisted) => (
+                "variables pass by allowlist",
+                "the default",
+                Some(format!("--pass-env {name}, or sandbox.passEnv")),
+            ),
+        };
+    Explanation { allowed: grant.is_none(), target: name, rule: rule.into(), source: source.into(), grant }
+}

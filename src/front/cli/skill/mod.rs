@@ -1,0 +1,121 @@
+//! `autohand skill ...`
+
+pub mod draft;
+mod install;
+
+use std::ffi::OsString;
+use std::fmt::Write;
+
+use anyhow::{Context, Result};
+
+use self::install::{AddArgs, RemoveArgs, UpdateArgs};
+use super::{sandbox, show, tell};
+use crate::base::host::Host;
+use crate::broker::settings::SandboxFlags;
+use crate::broker::{Broker, Setup, Workspace};
+use crate::toolbox::skills::file_ops::SkillFiles;
+use crate::toolbox::skills::{ApprovalState, Catalog, Script, Skill};
+
+#[derive(clap::Subcommand)]
+pub enum SkillCommand {
+    /// Install a skill from a git repository, pinned to its commit. Nothing from it runs
+    Add(AddArgs),
+    /// List the skills that apply here, and where each comes from
+    List,
+    /// Fetch a skill's branch or tag again, and show what changed
+    Update(UpdateArgs),
+    /// Remove a skill that `add` installed
+    Remove(RemoveArgs),
+    /// Show what a skill asks for, and approve that for its present content
+    Approve {
+        name: String,
+        /// Do not ask
+        #[arg(short, long)]
+        yes: bool,
+        /// Take the approval back
+        #[arg(long)]
+        revoke: bool,
+    },
+    /// Run a skill's script in a jail of its own. Exits with its status, or 125 if no jail was started
+    Run {
+        #[command(flatten)]
+        flags: SandboxFlags,
+        name: String,
+        /// The script, relative to the skill's folder, and its arguments
+        #[arg(required = true, trailing_var_arg = true, allow_hyphen_values = true)]
+        script: Vec<OsString>,
+    },
+}
+
+impl SkillCommand {
+    pub fn run(self) -> Result<u8> {
+        let host = Host::current()?;
+        match self {
+            Self::Add(add) => install::add(&host, &add)?,
+            Self::Update(update) => install::update(&host, &update)?,
+            Self::Remove(named) => install::remove(&host, &named)?,
+            Self::List => list(&host)?,
+            Self::Approve { name, yes, revoke } => return install::approve(&host, &name, yes, revoke),
+            Self::Run { flags, name, script } => return run_script(host, flags, &name, &script),
+        }
+        Ok(0)
+    }
+}
+
+/// A jail for reading and writing the project's skills. `None` where no folder can be a workspace,
+/// as in the home folder.
+fn workspace_jail(host: &Host, flags: SandboxFlags) -> Result<Option<Broker>> {
+    if Workspace::resolve(&flags, host).is_err() {
+        return Ok(None);
+    }
+    let mut setup = sandbox::setup(host.clone(), flags)?;
+    setup.reach_only(Vec::new());
+    // No toolchain runs in it, so no cache need be seeded.
+    setup.settings.profiles = Some(Vec::new());
+    Broker::start(setup).map(Some)
+}
+
+fn discover(host: &Host, courier: SkillFiles<'_>) -> Catalog {
+    let catalog = Catalog::discover(host, courier);
+    catalog.problems.iter().for_each(|problem| tell(problem));
+    catalog
+}
+
+fn list(host: &Host) -> Result<()> {
+    let jail = workspace_jail(host, SandboxFlags::default())?;
+    let courier = SkillFiles(jail.as_ref());
+    let catalog = discover(host, courier);
+    let width = catalog.all().map(|skill| skill.name.chars().count()).max();
+    let mut report = String::new();
+    for skill in catalog.all() {
+        let row = format!("{:1$}  {2}", skill.name, width.unwrap_or(0), describe(skill, host, courier));
+        writeln!(report, "{}", row.replace('\n', "\\n"))?;
+    }
+    if width.is_none() {
+        tell("there are no skills here; `autohand skill add URL` installs one");
+    }
+    Ok(show(&report)?)
+}
+
+fn describe(skill: &Skill, host: &Host, courier: SkillFiles<'_>) -> String {
+    let source =
+        skill.pin.as_ref().map_or("(local)".into(), |pin| format!("{}@{:.12}", pin.source.url, pin.commit));
+    let change = if skill.is_changed(courier) { "  [changed]" } else { "" };
+    let standing = match ApprovalState::of(skill, host, courier) {
+        ApprovalState::AsksNothing => "",
+        ApprovalState::Unapproved => "  [not approved]",
+        ApprovalState::Approved(..) => "  [approved]",
+    };
+    format!("{source}  {}{change}{standing}", skill.folder.display())
+}
+
+fn run_script(host: Host, flags: SandboxFlags, name: &str, words: &[OsString]) -> Result<u8> {
+    let session = Broker::start(sandbox::setup(host, flags)?)?;
+    let Setup { host, .. } = session.setup();
+    let catalog = discover(host, SkillFiles(Some(&session)));
+    let script =
+        Script::prepare(catalog.get(name)?, words, &session).with_context(|| format!("cannot run {name}"))?;
+    drop(session);
+    script.notices.iter().for_each(|notice| tell(notice));
+    sandbox::wrap(script.setup.clone(), script.command.clone(), script.line.clone())
+}

@@ -1,0 +1,87 @@
+//! `autohand TASK`: a session of one task, with no person to ask.
+
+mod args;
+mod input;
+mod work_area_flags;
+
+use std::io;
+
+use anyhow::Result;
+
+pub use self::args::TaskArgs;
+pub use self::work_area_flags::WorkAreaFlags;
+use super::BAD_USAGE;
+use crate::agent::Task;
+use crate::base::host::Host;
+use crate::base::stop::{Stop, Stopped};
+use crate::broker::NoJail;
+use crate::config::Secrets;
+use crate::front::output::{JsonLines, Output, OutputStream, Plain};
+use crate::protocol::{Approver, Event, Nobody, Observer, Usage};
+use crate::session::{Session, Settings};
+use crate::toolbox::permissions::Callback;
+
+const RUN_FAILED: u8 = 1;
+
+/// Returns the exit code.
+pub fn run(args: &TaskArgs, host: &Host) -> u8 {
+    let stop = Stop::default();
+    let mut output: Box<dyn Output> = match args.json {
+        true => Box::new(JsonLines::new(&stop)),
+        false => {
+            let plain = Plain::new(&stop, !host.is_on("AUTOHAND_NO_BANNER"));
+            Box::new(if args.work_area.takes_stdout() { plain.on_stderr() } else { plain })
+        }
+    };
+    let mut secrets = Secrets::default();
+    let (result, failure_code, usage) = match prepare(args, host, &stop, &mut secrets, output.as_mut()) {
+        Ok((session, task)) => {
+            let (answer, usage) = session.run_and_close(task, output.as_mut());
+            (answer, RUN_FAILED, usage)
+        }
+        Err(error) if error.is::<NoJail>() => (Err(error), RUN_FAILED, Usage::default()),
+        Err(error) => (Err(error), BAD_USAGE, Usage::default()),
+    };
+
+    let exit_code = match result.as_ref().map_err(anyhow::Error::downcast_ref) {
+        Ok(_) => 0,
+        Err(Some(Stopped::Signal(number))) => 128 + *number as u8,
+        Err(Some(Stopped::OutOfTime(_))) => RUN_FAILED,
+        Err(None) => failure_code,
+    };
+    let error = result.as_ref().err().map(|error| secrets.redact(&format!("{error:#}")));
+    output.observe(&Event::Finish {
+        exit_code,
+        answer: result.as_deref().ok(),
+        error: error.as_deref(),
+        usage,
+    });
+    match output.failure() {
+        Some(error) => {
+            OutputStream::new(io::stderr(), &stop)
+                .write(&format!("autohand: cannot write to stdout: {error}\n"));
+            exit_code.max(RUN_FAILED)
+        }
+        None => exit_code,
+    }
+}
+
+/// `secrets` is filled as soon as they are known, for the last words of a run that fails here.
+fn prepare(
+    args: &TaskArgs,
+    host: &Host,
+    stop: &Stop,
+    secrets: &mut Secrets,
+    output: &mut dyn Observer,
+) -> Result<(Session, Task)> {
+    let settings = Settings::load(args.options(host)?, output)?;
+    secrets.clone_from(&settings.secrets);
+    let approver: Box<dyn Approver> = match Callback::from_environment(host)? {
+        Some(callback) => Box::new(callback),
+        None => Box::new(Nobody),
+    };
+    // Until here Ctrl-C simply ends the process, also while it waits for stdin.
+    let task = input::read_task(args.task(), args.stdin, output)?;
+    stop.catch_signals()?;
+    Ok((Session::open(settings, approver, stop.clone(), output)?, task))
+}

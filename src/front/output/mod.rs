@@ -1,0 +1,17 @@
+//! Turns events into output.
+
+mod json;
+mod plain;
+mod stream;
+
+use std::io;
+
+pub use self::json::{JsonLines, json_line};
+pub use self::plain::Plain;
+pub use self::stream::OutputStream;
+use crate::protocol::Observer;
+
+pub trait Output: Observer {
+    /// Why the answer could not be delivered, if so.
+    fn failure(&self) -> Option<&io::Error>;
+}

@@ -1,0 +1,167 @@
+//! The answer on stdout, and progress on stderr.
+
+use std::io::{self, IsTerminal};
+
+use serde_json::Value;
+
+use super::Output;
+use super::stream::OutputStream;
+use crate::base::stop::Stop;
+use crate::base::text::inert;
+use crate::protocol::{Event, Observer, Status, Tool, Usage};
+
+const PREVIEW_LINES: usize = 6;
+const PREVIEW_WIDTH: usize = 300;
+
+pub struct Plain {
+    stdout: OutputStream,
+    stderr: OutputStream,
+    /// Text that is still arriving may turn out not to be the answer, so it is shown at once only
+    /// where both streams end up before the same eyes.
+    live: bool,
+    /// Otherwise it waits here.
+    unshown: String,
+    line_is_open: bool,
+    /// The running command's output has been shown as it came.
+    has_streamed: bool,
+    has_banner: bool,
+    answers_on_stderr: bool,
+}
+
+impl Observer for Plain {
+    fn observe(&mut self, event: &Event<'_>) {
+        if matches!(event, Event::Reply { .. } | Event::Retry { .. }) {
+            self.unshown.clear();
+        }
+        match *event {
+            // That there is no jail is said on every run.
+            Event::Start { sandbox, .. } if !self.has_banner && !sandbox.starts_with("NO SANDBOX") => {}
+            Event::Start { provider, address, model, mode, sandbox, session, .. } => {
+                self.progress(&format!(
+                    "autohand: {model} on {provider} ({address}), {mode} mode, session {session}; {sandbox}"
+                ));
+            }
+            Event::Notice { message } => self.progress(&format!("autohand: {message}")),
+            Event::Debug { message } => self.progress(&format!("debug: {message}")),
+            Event::Compacted { tokens_before, tokens_after } => {
+                self.progress(&format!("autohand: compacted from about {tokens_before} to {tokens_after} tokens"));
+            }
+            Event::Plan { path } => self.progress(&format!(
+                "autohand: the plan is saved in {path}; to approve it: autohand --continue --yes \"carry out the plan\""
+            )),
+            Event::Finish { error, usage, .. } => self.finish(error, usage),
+            Event::Retry { cause, delay_ms } => {
+                self.progress(&format!(
+                    "autohand: {cause}; trying again in {:.1} s",
+                    delay_ms as f64 / 1000.0
+                ));
+            }
+            Event::Text { text } if self.live => {
+                self.stdout.write(&inert(text));
+                self.line_is_open = !text.ends_with('\n');
+            }
+            Event::Text { text } => self.unshown.push_str(text),
+            Event::Reply { .. } if self.live => self.close_line(),
+            Event::Reply { text, .. } if text.trim().is_empty() => {}
+            Event::Reply { text, tool_calls: 0, .. } if !self.answers_on_stderr => {
+                let text = if io::stdout().is_terminal() { inert(text) } else { text.into() };
+                self.stdout.write(&format!("{}\n", text.trim_end_matches('\n')));
+            }
+            Event::Reply { text, .. } => self.progress(text.trim()),
+            Event::ToolCall { name, arguments, .. } => self.progress(&heading(name, arguments)),
+            Event::ToolOutput { text, .. } => {
+                self.has_streamed = true;
+                self.progress(&text.lines().map(|line| format!("  | {line}")).collect::<Vec<_>>().join("\n"));
+            }
+            Event::ToolResult { output, .. } if std::mem::take(&mut self.has_streamed) => {
+                self.progress(&preview(output.lines().last().unwrap_or_default()));
+            }
+            Event::ToolResult { name, status, output, .. } => {
+                let only_read =
+                    [Tool::ReadFile, Tool::Search, Tool::ListTree].iter().any(|it| it.name() == name);
+                if !(only_read && status == Status::Ok) {
+                    self.progress(&preview(output));
+                }
+            }
+            Event::Reasoning { .. } => {}
+        }
+    }
+}
+
+impl Output for Plain {
+    fn failure(&self) -> Option<&io::Error> {
+        self.stdout.failure.as_ref()
+    }
+}
+
+impl Plain {
+    pub fn new(stop: &Stop, has_banner: bool) -> Self {
+        Self {
+            stdout: OutputStream::new(io::stdout(), stop),
+            stderr: OutputStream::new(io::stderr(), stop),
+            live: io::stdout().is_terminal() && io::stderr().is_terminal(),
+            unshown: String::new(),
+            line_is_open: false,
+            has_streamed: false,
+            has_banner,
+            answers_on_stderr: false,
+        }
+    }
+
+    /// For a run whose stdout holds something else than the answer.
+    pub fn on_stderr(self) -> Self {
+        Self { live: false, answers_on_stderr: true, ..self }
+    }
+
+    fn finish(&mut self, error: Option<&str>, usage: Usage) {
+        // Half a reply is no answer, so it stays off stdout.
+        let unfinished = std::mem::take(&mut self.unshown);
+        if !unfinished.trim().is_empty() {
+            self.progress(&format!("{}\nautohand: that reply is unfinished", unfinished.trim()));
+        }
+        if usage != Usage::default() {
+            let Usage { input_tokens, output_tokens, cache_read_tokens, .. } = usage;
+            self.progress(&format!(
+                "autohand: {input_tokens} tokens in ({cache_read_tokens} cached), {output_tokens} out"
+            ));
+        }
+        error.into_iter().for_each(|error| self.progress(&format!("autohand: {error}")));
+    }
+
+    fn close_line(&mut self) {
+        if std::mem::take(&mut self.line_is_open) {
+            self.stdout.write("\n");
+        }
+    }
+
+    /// Stderr is made inert even when it is no terminal, since logs are later shown on one.
+    fn progress(&mut self, text: &str) {
+        self.close_line();
+        self.stderr.write(&format!("{}\n", inert(text)));
+    }
+}
+
+/// A command is shown in full: its end matters as much as its start.
+fn heading(name: &str, arguments: &Value) -> String {
+    let subject = |field: &str| match &arguments[field] {
+        Value::Null => None,
+        Value::String(text) => Some(text.clone()),
+        other => Some(other.to_string()),
+    };
+    let words = [name.to_owned()]
+        .into_iter()
+        .chain(["command", "query", "path", "glob", "id", "fact"].into_iter().filter_map(subject));
+    format!("> {}", words.collect::<Vec<_>>().join(" ").replace('\n', "\n>   "))
+}
+
+/// The last few lines.
+fn preview(output: &str) -> String {
+    let lines: Vec<&str> = output.lines().collect();
+    let hidden = lines.len().saturating_sub(PREVIEW_LINES);
+    let shorten = |line: &&str| match line.char_indices().nth(PREVIEW_WIDTH) {
+        Some((end, _)) => format!("  | {}...", &line[..end]),
+        None => format!("  | {line}"),
+    };
+    let count = (hidden > 0).then(|| format!("  | ... {hidden} earlier lines"));
+    count.into_iter().chain(lines[hidden..].iter().map(shorten)).collect::<Vec<_>>().join("\n")
+}

@@ -1,0 +1,312 @@
+//! All that is shown, and the work that waits its turn.
+
+use std::collections::{BTreeSet, VecDeque};
+use std::path::PathBuf;
+use std::sync::mpsc::Sender;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use autohand_sandbox::Network;
+
+use super::appearance::{Appearance, BOLD};
+use super::call::CallView;
+use super::completion::{Completion, Completions};
+use super::denials::Denials;
+use super::dialog::Dialog;
+use super::editor::Editor;
+use super::modes::Modes;
+use super::status::SessionStatus;
+use super::text::{Para, span, start_of};
+use super::transcript::Transcript;
+use super::worker::{JobEnding, Worker, WorkerJob, WorkerMessage};
+use crate::base::host::Host;
+use crate::base::stop::Stop;
+use crate::config::UiSettings;
+use crate::protocol::Status;
+use crate::provider::Message;
+use crate::session::Session;
+
+/// A question waits for this long a pause in typing, so that no key meant for the editor answers it.
+const TYPING_PAUSE: Duration = Duration::from_millis(1000);
+/// Quicker work ends while the user is still looking.
+const ALERT_AFTER: Duration = Duration::from_secs(2);
+const MAX_REPLAYED_MESSAGES: usize = 20;
+const MAX_ECHOED_LETTERS: usize = 4000;
+
+pub struct Work {
+    /// As the user typed it. `None` for what a key or an answer set off.
+    pub typed: Option<String>,
+    job: WorkerJob,
+}
+
+pub struct App {
+    pub host: Host,
+    pub config_file: Option<PathBuf>,
+    pub ui: UiSettings,
+    pub queues_requests: bool,
+    pub look: Appearance,
+    pub status: SessionStatus,
+    pub transcript: Transcript,
+    pub call: Option<CallView>,
+    pub editor: Editor,
+    pub index: Completions,
+    pub completion: Option<Completion>,
+    pub dialogs: VecDeque<Dialog>,
+    pub queue: VecDeque<Work>,
+    pub modes: Modes,
+    pub denials: Denials,
+    /// Allowed always. A fresh jail has a fresh proxy, which asks again.
+    pub allowed_hosts: BTreeSet<String>,
+    /// `None` if the settings have the network off, so that a host saved there would allow nothing.
+    pub hosts_to_save: Option<BTreeSet<String>>,
+    pub busy_since: Option<Instant>,
+    pub typed_at: Option<Instant>,
+    /// What pressing the same key again would do, and since when.
+    pub hint: Option<(&'static str, Instant)>,
+    pub alert: Option<&'static str>,
+    pub is_quitting: bool,
+    has_answered: bool,
+    /// How often the index was asked for since it last came. Only the first was passed on.
+    index_wishes: usize,
+    orders: Sender<WorkerMessage>,
+    stop: Stop,
+}
+
+impl App {
+    pub fn new(session: &Session, orders: Sender<WorkerMessage>, stop: Stop) -> Self {
+        let settings = session.settings();
+        let (look, notices) = Appearance::new(&settings.config.ui, &settings.options.host);
+        let status = SessionStatus::of(session);
+        let mut app = Self {
+            host: settings.options.host.clone(),
+            config_file: settings.options.sandbox.config.clone(),
+            ui: settings.config.ui.clone(),
+            queues_requests: settings.config.agent.enable_request_queue,
+            look,
+            transcript: Transcript::default(),
+            call: None,
+            editor: Editor::with_history(session.requests().to_vec()),
+            index: Completions::default(),
+            completion: None,
+            dialogs: VecDeque::new(),
+            queue: VecDeque::new(),
+            modes: Modes::of(session),
+            denials: Denials::default(),
+            allowed_hosts: BTreeSet::new(),
+            hosts_to_save: (status.jail.network != Network::Off).then(BTreeSet::new),
+            status,
+            busy_since: None,
+            typed_at: None,
+            hint: None,
+            alert: None,
+            is_quitting: false,
+            has_answered: false,
+            index_wishes: 0,
+            orders,
+            stop,
+        };
+        app.greet();
+        notices.iter().for_each(|notice| app.warn(notice));
+        app.replay(session);
+        app.refresh_index();
+        app
+    }
+
+    /// Each question that is still open gets a no.
+    pub fn leave(self) {
+        let _ = self.orders.send(WorkerMessage::Close(self.hosts_to_save.unwrap_or_default()));
+    }
+
+    fn greet(&mut self) {
+        let (look, cwd) = (self.look, &self.status.cwd);
+        let place = cwd
+            .strip_prefix(&self.host.home)
+            .map_or(cwd.display().to_string(), |it| format!("~/{}", it.display()));
+        if !self.host.is_on("AUTOHAND_NO_BANNER") {
+            let about = span(format!("{}  {place}", env!("CARGO_PKG_VERSION")), look.faint);
+            self.transcript.add(Para::new(span("autohand ", BOLD), vec![about]));
+        }
+        if self.status.jail.backend.is_none() {
+            self.transcript.add(Para::styled("", &self.status.jail.summary, look.alarm()));
+        }
+    }
+
+    /// The end of a resumed conversation.
+    fn replay(&mut self, session: &Session) {
+        let messages = session.messages();
+        for message in &messages[messages.len().saturating_sub(MAX_REPLAYED_MESSAGES)..] {
+            match message {
+                Message::User(text) => {
+                    let request = session
+                        .requests()
+                        .iter()
+                        .filter(|it| text.starts_with(*it))
+                        .max_by_key(|it| it.len());
+                    request.into_iter().for_each(|request| self.echo(request));
+                }
+                Message::Assistant(reply) => {
+                    self.transcript.stream(&reply.text, &self.look);
+                    self.transcript.end_reply(&self.look);
+                    for call in &reply.calls {
+                        let call = CallView::new(
+                            &call.name,
+                            serde_json::from_str(&call.arguments).unwrap_or_default(),
+                        );
+                        self.transcript.add(call.heading(span("• ", self.look.faint)));
+                    }
+                }
+                Message::ToolResult(_) => {}
+            }
+        }
+    }
+
+    pub fn echo(&mut self, typed: &str) {
+        let shown = start_of(typed, MAX_ECHOED_LETTERS);
+        let more = if shown.len() < typed.len() { " …" } else { "" };
+        self.transcript.end_reply(&self.look);
+        self.transcript.gap();
+        self.transcript.add(Para::styled("› ", format!("{shown}{more}"), self.look.accent.bold()));
+    }
+
+    pub fn note(&mut self, text: &str) {
+        self.transcript.end_reply(&self.look);
+        self.transcript.add(Para::styled("  ", text, self.look.faint));
+    }
+
+    pub fn warn(&mut self, text: &str) {
+        self.transcript.end_reply(&self.look);
+        self.transcript.add(Para::styled("! ", text, self.look.warning));
+    }
+
+    pub fn fail(&mut self, text: &str) {
+        self.transcript.end_reply(&self.look);
+        self.transcript.add(Para::styled("✗ ", text, self.look.bad));
+    }
+
+    /// Behind what is already waiting.
+    pub fn enqueue(&mut self, typed: &str, job: impl FnOnce(&mut Worker) -> Result<()> + Send + 'static) {
+        self.queue.push_back(Work { typed: Some(typed.into()), job: Box::new(job) });
+    }
+
+    /// Ahead of all that is waiting.
+    pub fn do_next(&mut self, job: impl FnOnce(&mut Worker) -> Result<()> + Send + 'static) {
+        self.queue.push_front(Work { typed: None, job: Box::new(job) });
+    }
+
+    /// Opens the next question, or starts the next work, if its time has come.
+    pub fn advance(&mut self) {
+        if let Some(dialog) = self.dialogs.front_mut() {
+            let has_paused = self.typed_at.is_none_or(|at| at.elapsed() > TYPING_PAUSE);
+            if has_paused && dialog.should_ring() {
+                self.alert = self.alert.or(Some(self.look.say("waiting for you", "等待你的回答")));
+            }
+            // However long the pause, the next word of a draft could begin with an answer.
+            if !dialog.is_open() && self.editor.text().is_empty() && (has_paused || dialog.is_invited) {
+                dialog.open(&mut self.transcript);
+            }
+            return;
+        }
+        if self.busy_since.is_some() {
+            return;
+        }
+        self.apply_wanted_mode();
+        let Some(Work { typed, job }) = self.queue.pop_front() else { return };
+        typed.iter().for_each(|typed| self.echo(typed));
+        self.stop.reset();
+        self.busy_since = Some(Instant::now());
+        let _ = self.orders.send(WorkerMessage::Work(job));
+    }
+
+    pub fn hear_answer(&mut self) {
+        self.has_answered = true;
+    }
+
+    pub fn end_work(&mut self, ending: JobEnding, status: SessionStatus) {
+        let (has_answered, took) =
+            (std::mem::take(&mut self.has_answered), self.busy_since.take().map(|it| it.elapsed()));
+        self.stop.reset();
+        self.transcript.end_reply(&self.look);
+        self.dialogs.retain(|dialog| !dialog.holds_up_work);
+        (self.status, self.call) = (status, None);
+        match ending {
+            JobEnding::Done => self.offer_grants(),
+            JobEnding::Interrupted => self.warn(self.look.say("Interrupted.", "已中断。")),
+            JobEnding::Failed(error) => {
+                self.fail(&error);
+                // What was queued may count on what has failed, such as a change of mode.
+                self.unqueue();
+            }
+        }
+        (self.denials.fresh, self.denials.users_line) = Default::default();
+        self.modes.settle(self.status.mode, has_answered);
+        if has_answered && self.modes.has_plan && self.queue.is_empty() {
+            self.ask_about_plan(None);
+        }
+        if (has_answered || took > Some(ALERT_AFTER)) && self.queue.is_empty() && self.dialogs.is_empty() {
+            self.alert = Some(self.look.say("finished", "已完成"));
+        }
+    }
+
+    pub fn end_call(&mut self, status: Status, output: &str) {
+        let Some(call) = self.call.take() else { return };
+        call.record(status, output, self.ui.read_file_char_limit, &self.look, &mut self.transcript);
+        if status == Status::Denied {
+            self.denials.add_call(call, output);
+        }
+    }
+
+    pub fn interrupt(&mut self) {
+        if self.busy_since.is_some() {
+            self.stop.interrupt();
+        }
+        self.dialogs.retain(|dialog| !dialog.holds_up_work);
+        self.unqueue();
+    }
+
+    pub fn is_stopping(&self) -> bool {
+        self.stop.check().is_err()
+    }
+
+    /// Puts the queued requests back into the editor. A `!` or `/` line would swallow those after it.
+    fn unqueue(&mut self) {
+        let (commands, mut texts): (Vec<_>, Vec<_>) = self
+            .queue
+            .drain(..)
+            .filter_map(|work| work.typed)
+            .partition(|typed| typed.starts_with(['!', '/']));
+        for command in commands {
+            let note = self.look.say("Not run; ↑ brings it back:", "未运行，按 ↑ 可找回：");
+            self.note(&format!("{note} {}", start_of(&command, MAX_ECHOED_LETTERS)));
+        }
+        if !texts.is_empty() {
+            texts.extend(Some(self.editor.text().to_owned()).filter(|draft| !draft.is_empty()));
+            self.editor.replace(0..self.editor.text().len(), &texts.join("\n"));
+        }
+    }
+
+    pub fn refresh_index(&mut self) {
+        self.index_wishes += 1;
+        if self.index_wishes == 1 {
+            if self.busy_since.is_none() {
+                self.stop.reset();
+            }
+            let folder = self.editor.before_cursor().rsplit_once('@').map(|(_, folder)| folder.to_owned());
+            let _ = self.orders.send(WorkerMessage::Index(folder.unwrap_or_default()));
+        }
+    }
+
+    pub fn set_index(&mut self, index: Completions) {
+        self.index = index;
+        if std::mem::take(&mut self.index_wishes) > 1 {
+            self.refresh_index();
+        }
+        if let Some(old) = self.completion.take() {
+            self.completion =
+                Completion::of(self.editor.before_cursor(), &self.index, &self.look).map(|new| {
+                    let same =
+                        new.offers.iter().position(|offer| Some(offer) == old.offers.get(old.selected));
+                    Completion { selected: same.filter(|_| old.selected > 0).unwrap_or(0), ..new }
+                });
+        }
+    }
+}

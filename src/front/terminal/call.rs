@@ -1,0 +1,221 @@
+//! A tool call: while it runs, when it is asked about, and once it has ended.
+
+use std::collections::VecDeque;
+
+use ratatui_core::text::Span;
+use serde_json::Value;
+
+use super::appearance::{Appearance, BOLD, PLAIN};
+use super::highlight;
+use super::text::{GUTTER, Para, exact, exact_name, span, start_of};
+use super::transcript::Transcript;
+use crate::protocol::{Status, Tool};
+
+const OUTPUT_LINES: usize = 5;
+const FAILURE_LINES: usize = 12;
+const USERS_OUTPUT_LINES: usize = 200;
+const DIFF_LINES: usize = 24;
+const LINE_LETTERS: usize = 240;
+
+#[derive(Clone)]
+pub struct CallView {
+    pub name: String,
+    pub arguments: Value,
+    /// What `write_file` replaces, or why that cannot be shown.
+    pub old: Result<String, String>,
+    /// The last lines of a running command.
+    pub tail: VecDeque<String>,
+    /// A question has shown all of it.
+    pub was_shown: bool,
+    /// It was typed after `!`.
+    pub is_users: bool,
+}
+
+impl CallView {
+    pub fn new(name: &str, arguments: Value) -> Self {
+        Self {
+            name: name.into(),
+            arguments,
+            old: Ok(String::new()),
+            tail: VecDeque::new(),
+            was_shown: false,
+            is_users: false,
+        }
+    }
+
+    pub fn hear(&mut self, lines: &str) {
+        let last: Vec<&str> = lines.lines().rev().take(OUTPUT_LINES).collect();
+        self.tail
+            .extend(last.into_iter().rev().map(|line| start_of(&readable(line), LINE_LETTERS).to_owned()));
+        self.tail.drain(..self.tail.len().saturating_sub(OUTPUT_LINES));
+    }
+
+    fn field(&self, name: &str) -> &str {
+        self.arguments[name].as_str().unwrap_or_default()
+    }
+
+    fn subject(&self) -> String {
+        let fields = ["command", "query", "path", "glob", "id", "name", "script", "fact"]
+            .map(|name| &self.arguments[name]);
+        let words = fields
+            .into_iter()
+            .filter(|it| !it.is_null())
+            .map(|it| it.as_str().map_or_else(|| it.to_string(), String::from));
+        words.collect::<Vec<_>>().join(" ")
+    }
+
+    pub fn title(&self) -> String {
+        format!("{} {}", self.verb(), shortened(&self.subject()))
+    }
+
+    fn verb(&self) -> &str {
+        if Tool::named(&self.name) == Some(Tool::RunCommand) {
+            "$"
+        } else {
+            start_of(&self.name, LINE_LETTERS)
+        }
+    }
+
+    pub fn heading(&self, mark: Span<'static>) -> Para {
+        Para::new(
+            mark,
+            vec![
+                span(exact_name(self.verb()), BOLD),
+                span(format!(" {}", shortened(&self.subject())), PLAIN),
+            ],
+        )
+    }
+
+    fn diff(&self) -> Option<String> {
+        Some(match Tool::named(&self.name)? {
+            Tool::EditFile => highlight::unified(self.field("old_string"), self.field("new_string"), false),
+            Tool::WriteFile => {
+                highlight::unified(self.old.as_deref().unwrap_or_default(), self.field("contents"), true)
+            }
+            Tool::ApplyPatch => self.field("patch").into(),
+            _ => return None,
+        })
+    }
+
+    /// All of what it would do, with nothing cut or invisible.
+    pub fn in_full(&self, look: &Appearance) -> Vec<Para> {
+        if let Some(diff) = self.diff() {
+            let mut paras = diff_paras(&diff, look);
+            if let Err(reason) = &self.old {
+                let warning = look
+                    .say("It replaces all of a file that cannot be shown", "它将整个替换一个无法显示的文件");
+                paras.push(Para::styled("  ", format!("{warning}: {reason}"), look.warning));
+            }
+            if self.arguments["replace_all"] == true {
+                paras.push(Para::styled(
+                    "  ",
+                    look.say("At every place where it occurs.", "替换所有出现之处。"),
+                    look.warning,
+                ));
+            }
+            return paras;
+        }
+        let text = match Tool::named(&self.name) {
+            Some(Tool::RunCommand) => self.field("command").into(),
+            _ => format!("{:#}", self.arguments),
+        };
+        // No highlighter: one that took a line for a comment would dim what runs.
+        exact(&text)
+            .split('\n')
+            .map(|line| Para::new(span(GUTTER, look.faint), vec![span(line, BOLD)]))
+            .collect()
+    }
+
+    pub fn record(
+        &self,
+        status: Status,
+        output: &str,
+        read_limit: usize,
+        look: &Appearance,
+        transcript: &mut Transcript,
+    ) {
+        let is_ok = status == Status::Ok;
+        if !self.is_users {
+            transcript.gap();
+            transcript.add(self.heading(if is_ok {
+                span("• ", look.good)
+            } else {
+                span("✗ ", look.bad)
+            }));
+        }
+        let quoted = |line: &str| Para::styled(GUTTER, line, if self.is_users { PLAIN } else { look.faint });
+        let more = |count: usize| {
+            let text = look.say(format!("… {count} more lines (Tab)"), format!("… 另有 {count} 行（Tab）"));
+            (count > 0).then(|| Para::styled(GUTTER, text, look.faint.italic()))
+        };
+        if let Some(diff) = self.diff().filter(|_| is_ok) {
+            let whole = diff_paras(&diff, look);
+            if !self.was_shown {
+                transcript.add_all(diff_paras(
+                    &Vec::from_iter(diff.lines().take(DIFF_LINES).map(cut)).join("\n"),
+                    look,
+                ));
+                transcript.add_all(more(whole.len().saturating_sub(DIFF_LINES)));
+            }
+            return transcript.fold(self.title(), whole);
+        }
+        let output = readable(output.strip_suffix("[exit status 0]").unwrap_or(output));
+        let lines: Vec<&str> = output.lines().collect();
+        if is_ok
+            && matches!(
+                Tool::named(&self.name),
+                Some(Tool::ReadFile | Tool::Search | Tool::ListTree | Tool::LoadSkill)
+            )
+        {
+            let start: Vec<&str> =
+                start_of(&output, read_limit).lines().take(read_limit.div_ceil(100)).collect();
+            transcript.add_all(start.iter().map(|line| quoted(line)).chain(more(lines.len() - start.len())));
+        } else {
+            let room = match (self.is_users, is_ok) {
+                (true, _) => USERS_OUTPUT_LINES,
+                (false, true) => OUTPUT_LINES,
+                (false, false) => FAILURE_LINES,
+            };
+            // Saying that one line is hidden takes a line too.
+            let hidden = Some(lines.len().saturating_sub(room)).filter(|hidden| *hidden > 1).unwrap_or(0);
+            transcript.add_all(
+                more(hidden).into_iter().chain(lines[hidden..].iter().map(|line| quoted(&cut(line)))),
+            );
+        }
+        let asked = if self.diff().is_some() || !self.field("command").is_empty() {
+            self.in_full(look)
+        } else {
+            Vec::new()
+        };
+        transcript.fold(self.title(), asked.into_iter().chain(lines.into_iter().map(quoted)).collect());
+    }
+}
+
+pub fn diff_paras(diff: &str, look: &Appearance) -> Vec<Para> {
+    let para = |line: &str| Para::new(span(GUTTER, look.faint), highlight::diff_line(&exact(line), look));
+    diff.split_terminator('\n').map(para).collect()
+}
+
+fn cut(line: &str) -> String {
+    let start = start_of(line, LINE_LETTERS);
+    if start.len() < line.len() { format!("{start} …") } else { line.into() }
+}
+
+fn shortened(subject: &str) -> String {
+    exact_name(&cut(subject))
+}
+
+/// Drops the colours that some programs print even into a pipe. Any other sequence is spelled out later.
+fn readable(output: &str) -> String {
+    let mut pieces = output.split("\x1b[");
+    let first = pieces.next().unwrap_or_default().to_owned();
+    pieces.fold(first, |text, piece| {
+        match piece
+            .trim_start_matches(|letter: char| letter.is_ascii_digit() || letter == ';')
+            .strip_prefix('m')
+        {
+            Some(rest) => text + rest,
+            None => text + "\x1b[" + piece,
+        }
+    })
+}

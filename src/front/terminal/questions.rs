@@ -1,0 +1,199 @@
+//! What the session asks while it works: about a call, and about a host.
+
+use std::path::Path;
+use std::sync::mpsc::Sender;
+
+use autohand_sandbox::proxy;
+
+use super::app::App;
+use super::appearance::BOLD;
+use super::call::CallView;
+use super::dialog::Dialog;
+use super::text::{Para, exact_name, span};
+use crate::config::Mode;
+use crate::protocol::{Answer, ApprovalRequest, Tool};
+
+pub struct ApprovalView {
+    call: CallView,
+    is_command: bool,
+    path: Option<String>,
+    sandboxed: bool,
+    can_remember: bool,
+    has_rule: bool,
+}
+
+impl ApprovalView {
+    pub fn of(question: &ApprovalRequest<'_>) -> Self {
+        Self {
+            call: CallView::new(question.tool, question.arguments.clone()),
+            is_command: question.command.is_some(),
+            path: question.path.map(String::from),
+            sandboxed: question.sandboxed,
+            can_remember: question.can_remember,
+            has_rule: question.rule.is_some(),
+        }
+    }
+}
+
+impl App {
+    pub fn ask_approval(&mut self, approval: &ApprovalView, reply: &Sender<Answer>) {
+        let (look, mut call) = (self.look, approval.call.clone());
+        if let Some(running) = &mut self.call {
+            (running.was_shown, call.old) = (true, running.old.clone());
+        }
+        let title = match &approval.path {
+            _ if approval.is_command => look.say("Run this command?", "运行这条命令？").into(),
+            Some(path) => {
+                let name = exact_name(
+                    &Path::new(path)
+                        .strip_prefix(&self.status.cwd)
+                        .unwrap_or(path.as_ref())
+                        .to_string_lossy(),
+                );
+                match Tool::named(&call.name).is_some_and(Tool::writes) {
+                    true => look.say(format!("Change {name}?"), format!("修改 {name}？")),
+                    false => look.say(format!("Read {name}?"), format!("读取 {name}？")),
+                }
+            }
+            None => look.say("Allow this call?", "允许此调用？").into(),
+        };
+        let mut dialog = Dialog::question(title, &look);
+        let subject = match &approval.path {
+            Some(path) => path.clone(),
+            None if approval.is_command => {
+                let folder = call.arguments["directory"].as_str().map(|folder| self.status.cwd.join(folder));
+                let manner = if call.arguments["background"] == true {
+                    look.say(" (in the background)", "（后台）")
+                } else {
+                    ""
+                };
+                format!(
+                    "{} {}{manner}",
+                    look.say("in", "位于"),
+                    folder.as_ref().unwrap_or(&self.status.cwd).display()
+                )
+            }
+            None => String::new(),
+        };
+        dialog.evidence = vec![Para::styled("  ", exact_name(&format!("{} {subject}", call.name)), BOLD)];
+        dialog.evidence.extend(call.in_full(&look));
+        dialog.heading.push(self.whereabouts(approval.sandboxed));
+        if !approval.sandboxed
+            && let Some(skill) = &self.status.wary_of
+        {
+            let text = look.say("The session has used someone else's skill:", "本会话使用过他人的技能：");
+            dialog.heading.push(Para::styled("  ", format!("{text} {skill}"), look.warning));
+        }
+
+        let answering = |answer: Answer| {
+            let reply = reply.clone();
+            move |_: &mut App| _ = reply.send(answer)
+        };
+        dialog.offer('y', look.say("Yes, once", "允许一次"), answering(Answer::Once));
+        if approval.can_remember {
+            let label = match (approval.is_command, &approval.path) {
+                (true, _) => look.say("Yes, this command for the session", "本会话内允许这条命令"),
+                (_, Some(_)) => look.say("Yes, this file for the session", "本会话内允许修改此文件"),
+                _ => look.say("Yes, this tool for the session", "本会话内允许此工具"),
+            };
+            dialog.offer('s', label, answering(Answer::Session));
+        }
+        if approval.has_rule {
+            dialog.offer(
+                'a',
+                look.say("Yes, always in this project", "在此项目中始终允许"),
+                answering(Answer::Always),
+            );
+        }
+        if approval.sandboxed && self.status.mode == Mode::Interactive {
+            let answer = answering(Answer::AllInJail);
+            dialog.offer(
+                'j',
+                look.say("Yes to everything inside the jail", "允许沙箱内的一切操作"),
+                |app| {
+                    app.status.mode = Mode::AcceptEdits;
+                    answer(app);
+                },
+            );
+        }
+        dialog.offer('n', look.say("No", "拒绝"), answering(Answer::No(String::new())));
+        if !approval.sandboxed {
+            dialog.prefer_latest();
+        }
+        let reply = reply.clone();
+        dialog.offer_with_words(
+            'r',
+            look.say("No, with a reason", "拒绝并说明原因"),
+            move |_, reason| _ = reply.send(Answer::No(reason)),
+        );
+        dialog.holds_up_work = true;
+        self.dialogs.push_back(dialog);
+    }
+
+    pub fn whereabouts(&self, is_jailed: bool) -> Para {
+        let (look, network) = (&self.look, self.status.jail.network);
+        match self.status.jail.backend.as_ref().filter(|_| is_jailed) {
+            Some(backend) => {
+                let text = look.say(
+                    format!("Inside the {backend} jail, network {network}"),
+                    format!("在 {backend} 沙箱内，网络 {network}"),
+                );
+                Para::styled("  ", text, look.good)
+            }
+            None => {
+                let text =
+                    look.say("OUTSIDE THE SANDBOX, with all your rights", "在沙箱之外，拥有你的全部权限");
+                Para::new("  ".into(), vec![span(text, look.alarm())])
+            }
+        }
+    }
+
+    pub fn ask_about_host(&mut self, host: String, reply: Sender<proxy::HostAnswer>) {
+        if self.allowed_hosts.contains(&host) {
+            let _ = reply.send(proxy::HostAnswer::Always);
+            return;
+        }
+        // That mode never asks.
+        if self.status.mode == Mode::Unrestricted {
+            return;
+        }
+        self.denials.note_asked(&host);
+        let (look, name) = (self.look, exact_name(&host));
+        let mut dialog = Dialog::question(
+            look.say(format!("Let the jail connect to {name}?"), format!("允许沙箱连接 {name}？")),
+            &look,
+        );
+        dialog.heading.extend(self.narrowing_warning());
+        let once = reply.clone();
+        dialog.offer('y', look.say("Yes, for this command", "仅允许这条命令"), move |_| {
+            _ = once.send(proxy::HostAnswer::Once)
+        });
+        dialog.offer(
+            'a',
+            if self.hosts_to_save.is_none() {
+                look.say("Yes, until you exit", "退出前始终允许")
+            } else {
+                look.say("Yes, always in this project", "在此项目中始终允许")
+            },
+            move |app| {
+                app.hosts_to_save.iter_mut().for_each(|hosts| _ = hosts.insert(host.clone()));
+                app.allowed_hosts.insert(host);
+                let _ = reply.send(proxy::HostAnswer::Always);
+            },
+        );
+        dialog.offer('n', look.say("No", "拒绝"), |_| {});
+        dialog.prefer_latest();
+        dialog.holds_up_work = true;
+        self.dialogs.push_back(dialog);
+    }
+
+    /// For every question whose yes widens the jail.
+    pub fn narrowing_warning(&self) -> Option<Para> {
+        let skill = self.status.wary_of.as_ref()?;
+        let text = self.look.say(
+            format!("The session is narrowed because of someone else's skill, {skill}. A yes widens it for that skill's instructions too."),
+            format!("本会话因他人的技能 {skill} 而被收紧。同意后，该技能的指令也将获得此权限。"),
+        );
+        Some(Para::styled("  ", text, self.look.warning))
+    }
+}

@@ -1,0 +1,154 @@
+//! The commands that only show something.
+
+use anyhow::Result;
+
+use super::app::App;
+use super::appearance::{BOLD, PLAIN};
+use super::commands::COMMANDS;
+use super::dialog::Dialog;
+use super::keys::KEYS;
+use super::text::{Para, exact_name, span, start_of};
+use super::worker::Worker;
+use crate::config::Effect;
+
+const DESCRIPTION_LETTERS: usize = 160;
+
+impl App {
+    fn show_table(&mut self, rows: impl IntoIterator<Item = (String, String)>) {
+        let rows: Vec<_> =
+            rows.into_iter().map(|(name, about)| (span(name, self.look.accent), about)).collect();
+        let widest = rows.iter().map(|(name, _)| name.width()).max().unwrap_or(0).min(14);
+        self.transcript.end_reply(&self.look);
+        for (name, about) in rows {
+            let padding = span(" ".repeat(widest.saturating_sub(name.width()) + 2), PLAIN);
+            let (indent, about) = (span("  ", PLAIN), span(about, PLAIN));
+            // A lead is cut where the screen is narrow, so a long name is none.
+            self.transcript.add(match name.width() > widest {
+                true => Para::new(indent, vec![name, padding, about]),
+                false => Para { lead: vec![indent, name, padding], body: vec![about] },
+            });
+        }
+    }
+
+    pub fn show_keys(&mut self) {
+        let look = self.look;
+        self.transcript.gap();
+        self.show_table(KEYS.map(|(key, english, chinese)| (key.into(), look.say(english, chinese).into())));
+    }
+
+    pub fn show_help(&mut self) {
+        let look = self.look;
+        let built_in =
+            COMMANDS.iter().map(|it| (format!("/{}", it.name), look.say(it.english, it.chinese).into()));
+        let own = self
+            .index
+            .commands
+            .clone()
+            .into_iter()
+            .map(|(name, about)| (format!("/{name}"), start_of(&about, DESCRIPTION_LETTERS).into()));
+        self.show_table(built_in.chain(own));
+        self.note(look.say("? on an empty line shows the keys.", "在空行按 ? 查看快捷键。"));
+    }
+
+    pub fn permissions(&mut self) {
+        let look = self.look;
+        let mut menu =
+            Dialog::menu(format!("{} {}", look.say("Permission mode:", "权限模式："), self.status.mode));
+        menu.offer('l', look.say("Allow, ask and deny lists", "允许、询问与拒绝列表"), |app| {
+            app.do_next(Worker::rules)
+        });
+        menu.offer('d', look.say("Recently denied", "最近被拒绝"), App::list_denials);
+        menu.offer('a', look.say("Auto-mode rules", "自动模式规则"), |app| {
+            app.do_next(|worker| {
+                let rules = worker.session.settings().config.auto_mode.rules().to_string();
+                worker.relay.tell(move |app| app.transcript.add(Para::styled("  ", rules.trim_end(), PLAIN)));
+                Ok(())
+            });
+        });
+        self.dialogs.push_front(menu);
+    }
+}
+
+impl Worker {
+    fn rules(&mut self) -> Result<()> {
+        let rules: Vec<_> = self
+            .session
+            .rules()
+            .iter()
+            .map(|rule| (rule.effect, exact_name(&rule.matcher.to_string())))
+            .collect();
+        self.relay.tell(move |app| {
+            let look = app.look;
+            let lists = [
+                (Effect::Allow, look.say("Allowed", "允许")),
+                (Effect::Prompt, look.say("Always asked", "总是询问")),
+                (Effect::Deny, look.say("Denied", "拒绝")),
+            ];
+            for (effect, heading) in lists {
+                let list: Vec<_> = rules
+                    .iter()
+                    .filter(|rule| rule.0 == effect)
+                    .map(|rule| Para::styled("    ", &rule.1, PLAIN))
+                    .collect();
+                app.transcript.add(Para::styled("  ", format!("{heading} ({})", list.len()), BOLD));
+                app.transcript.add_all(list);
+            }
+        });
+        Ok(())
+    }
+
+    pub fn sandbox(&mut self) -> Result<()> {
+        fn joined<T: ToString>(items: impl IntoIterator<Item = T>) -> String {
+            Vec::from_iter(items.into_iter().map(|it| it.to_string())).join(", ")
+        }
+        let broker = self.session.broker();
+        let (flags, settings) = (&broker.setup().flags, &broker.setup().settings);
+        let (files, network) = (&settings.filesystem, &settings.network);
+        let readable =
+            flags.allow_read.iter().map(|path| path.display().to_string()).chain(files.allow_read.clone());
+        let mut rows = vec![("Jail", "沙箱", broker.summary())];
+        rows.extend(
+            [
+                ("Also readable", "额外可读", joined(readable)),
+                ("Hidden", "隐藏", joined(files.deny_read.iter().chain(&settings.credentials.files))),
+                ("Not writable", "不可写", joined(&files.deny_write)),
+                ("Hosts", "主机", joined(flags.allow_domain.iter().chain(&network.allowed_domains))),
+                ("Host ports", "本机端口", joined(&network.host_ports)),
+                ("Sockets", "套接字", joined(&network.unix_sockets)),
+                ("Devices", "设备", joined(&settings.devices)),
+                ("Run outside", "沙箱外运行", joined(&settings.excluded_commands)),
+                ("Limits", "限额", settings.limits.to_string()),
+                ("Narrowed by", "收紧来源", joined(self.session.wary_of())),
+            ]
+            .into_iter()
+            .filter(|row| !row.2.is_empty() && broker.backend().is_some()),
+        );
+        self.relay.tell(|app| {
+            let look = app.look;
+            app.show_table(
+                rows.into_iter().map(|(english, chinese, text)| (look.say(english, chinese).into(), text)),
+            );
+            app.note(
+                look.say("For every rule: autohand sandbox policy", "查看全部规则：autohand sandbox policy"),
+            );
+        });
+        Ok(())
+    }
+
+    pub fn skills(&mut self) -> Result<()> {
+        let catalog = self.session.skills();
+        self.relay.tell(move |app| {
+            let look = app.look;
+            catalog.problems.iter().for_each(|problem| app.warn(problem));
+            app.show_table(catalog.all().map(|skill| {
+                let whose = if skill.is_own { "" } else { look.say("(someone else's) ", "（他人的）") };
+                (
+                    format!("${}", skill.name),
+                    format!("{whose}{}", start_of(&skill.manifest.description, DESCRIPTION_LETTERS)),
+                )
+            }));
+            app.note(look.say("To install one: autohand skill add URL", "安装技能：autohand skill add URL"));
+        });
+        Ok(())
+    }
+}

@@ -1,0 +1,191 @@
+//! The thread that owns the session.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::Write as _;
+use std::sync::mpsc::Receiver;
+
+use anyhow::{Result, bail};
+use serde_json::json;
+
+use super::call::CallView;
+use super::completion::Completions;
+use super::relay::Relay;
+use super::status::SessionStatus;
+use crate::agent::Task;
+use crate::base::stop::Stopped;
+use crate::config::{Setting, trust};
+use crate::protocol::{Event, Observer, Tool};
+use crate::session::{ConversationChoice, Session};
+
+/// Requests that an answer makes in the user's name.
+pub const RETRY_CALL: &str =
+    "I approve the denied call that follows, once. Make it again with the same arguments, and go on.";
+pub const RETRY_WIDENED: &str = "I have widened the sandbox. Try again what it blocked, and go on.";
+const MAX_ASIDES: usize = 8;
+
+pub type WorkerJob = Box<dyn FnOnce(&mut Worker) -> Result<()> + Send>;
+
+pub enum WorkerMessage {
+    /// The app counts as busy until it hears how this ended.
+    Work(WorkerJob),
+    /// With the folder that the picker is in, which a large project's listing may not reach.
+    Index(String),
+    /// With the hosts that were allowed always.
+    Close(BTreeSet<String>),
+}
+
+pub enum JobEnding {
+    Done,
+    Interrupted,
+    Failed(String),
+}
+
+pub struct Worker {
+    pub session: Session,
+    pub relay: Relay,
+    /// For the checkpoints of this conversation, by number: which of its requests each came before.
+    pub marks: BTreeMap<u64, usize>,
+    /// What the user did, for the model to hear with the next task.
+    pub asides: Vec<String>,
+}
+
+impl Worker {
+    pub fn new(session: Session, relay: Relay) -> Self {
+        Self { session, relay, marks: BTreeMap::new(), asides: Vec::new() }
+    }
+
+    /// Until the app leaves.
+    pub fn serve(mut self, orders: &Receiver<WorkerMessage>) -> Result<()> {
+        loop {
+            match orders.recv().unwrap_or(WorkerMessage::Close(BTreeSet::new())) {
+                WorkerMessage::Work(job) => self.work(job),
+                WorkerMessage::Index(folder) => self.index(&folder),
+                WorkerMessage::Close(hosts) => return self.close(hosts),
+            }
+        }
+    }
+
+    fn work(&mut self, job: WorkerJob) {
+        let ending = match job(self) {
+            Ok(()) => JobEnding::Done,
+            Err(error) if matches!(error.downcast_ref(), Some(Stopped::Signal(_))) => JobEnding::Interrupted,
+            Err(error) => JobEnding::Failed(self.session.settings().secrets.redact(&format!("{error:#}"))),
+        };
+        let status = SessionStatus::of(&self.session);
+        self.relay.tell(|app| app.end_work(ending, status));
+    }
+
+    fn close(self, hosts: BTreeSet<String>) -> Result<()> {
+        let Self { session, mut relay, .. } = self;
+        let settings = session.settings();
+        let (host, root) = (settings.options.host.clone(), settings.workspace.root.clone());
+        let is_kept = !session.requests().is_empty()
+            && !matches!(settings.options.history, ConversationChoice::Unsaved);
+        let id = is_kept.then(|| session.id().to_owned());
+        let closed = session.close(&mut relay);
+        let approvals: Vec<_> = hosts.iter().map(|host| Setting::allowed_domain(host)).collect();
+        if !approvals.is_empty() {
+            relay.notice(&match trust::save_approvals(&host, &root, &approvals) {
+                Ok(()) => format!(
+                    "always allowed now, in .autohand/settings.local.json: {}",
+                    Vec::from_iter(hosts).join(", ")
+                ),
+                Err(error) => format!("the hosts that you allowed always were not saved: {error:#}"),
+            });
+        }
+        id.iter().for_each(|id| relay.notice(&format!("to go on: autohand --resume {id}")));
+        closed
+    }
+
+    fn index(&mut self, folder: &str) {
+        struct Unheard;
+        impl Observer for Unheard {
+            fn observe(&mut self, _: &Event<'_>) {}
+        }
+        let (commands, skills) = (self.session.own_commands(&mut Unheard), self.session.skills());
+        let mut paths = self.session.paths(".").unwrap_or_default();
+        if paths.iter().any(|path| path == folder) {
+            paths.extend(self.session.paths(folder).unwrap_or_default());
+            paths.sort();
+            paths.dedup();
+        }
+        let index = Completions {
+            paths,
+            skills: skills.all().map(|it| (it.name.clone(), it.manifest.description.clone())).collect(),
+            commands: commands.into_iter().map(|it| (it.name, it.description)).collect(),
+        };
+        self.relay.tell(|app| app.set_index(index));
+    }
+
+    pub fn task(&mut self, text: &str) -> Result<()> {
+        let task = self.prepare(text)?;
+        self.recording(|session, relay| session.run(task, relay))
+    }
+
+    /// A task in which the user has approved `call` beforehand.
+    pub fn retry(&mut self, call: CallView) -> Result<()> {
+        let CallView { name, arguments, .. } = call;
+        // The arguments are the model's words, so they do not go where the user's own are read.
+        let input = Some(format!("{name} {arguments}"));
+        let task = Task { input, ..Task::from(RETRY_CALL) };
+        self.recording(|session, relay| {
+            session.pardoning(name, arguments, |session| session.run(task, relay))
+        })
+    }
+
+    /// Notes which checkpoint a task has, and whether it left a plan.
+    fn recording(&mut self, run: impl FnOnce(&mut Session, &mut Relay) -> Result<String>) -> Result<()> {
+        let (request, earlier) = (self.session.requests().len(), self.latest_checkpoint());
+        let answer = run(&mut self.session, &mut self.relay);
+        let checkpoint = self.latest_checkpoint().filter(|latest| Some(*latest) > earlier);
+        self.marks.extend(checkpoint.map(|number| (number, request)));
+        if !answer?.trim().is_empty() {
+            self.relay.tell(|app| app.hear_answer());
+        }
+        Ok(())
+    }
+
+    fn prepare(&mut self, text: &str) -> Result<Task> {
+        let mut input = String::new();
+        for (name, contents) in self.session.mentioned_files(text, &mut self.relay)? {
+            let _ = writeln!(input, "<file path={name:?}>\n{}\n</file>", contents.trim_end());
+            self.relay.tell(move |app| app.note(&format!("{} {name}", app.look.say("attached", "已附加"))));
+        }
+        input.extend(self.asides.drain(..).map(|aside| aside + "\n"));
+        Ok(Task { input: Some(input.trim_end().to_owned()).filter(|it| !it.is_empty()), ..Task::from(text) })
+    }
+
+    /// `/name`, where that is no built-in command.
+    pub fn own_command(&mut self, name: &str, arguments: &str) -> Result<()> {
+        let commands = self.session.own_commands(&mut self.relay);
+        if let Some(command) = commands.iter().find(|command| command.name == name) {
+            let request = command.request(arguments);
+            let shown = request.clone();
+            self.relay.tell(move |app| app.note(&shown));
+            return self.task(&request);
+        }
+        match self.session.skills().find(name) {
+            Some(skill) => self.task(format!("${} {arguments}", skill.name).trim_end()),
+            None => bail!("there is no command /{name}; /help lists those there are"),
+        }
+    }
+
+    /// `!line`
+    pub fn shell(&mut self, line: &str) -> Result<()> {
+        let mut call = CallView::new(Tool::RunCommand.name(), json!({ "command": line }));
+        call.is_users = true;
+        let typed = line.to_owned();
+        self.relay.tell(|app| (app.call, app.denials.users_line) = (Some(call), Some(typed)));
+        let outcome = self.session.run_line(line, &mut self.relay)?;
+        self.aside(format!("<user_ran command={line:?}>\n{}\n</user_ran>", outcome.output));
+        let (status, output) = (outcome.status, outcome.output);
+        self.relay.tell(move |app| app.end_call(status, &output));
+        outcome.notices.iter().for_each(|notice| self.relay.notice(notice));
+        outcome.ending.map_or(Ok(()), Err)
+    }
+
+    pub fn aside(&mut self, text: String) {
+        self.asides.push(text);
+        self.asides.drain(..self.asides.len().saturating_sub(MAX_ASIDES));
+    }
+}

@@ -1,0 +1,54 @@
+//! The one way in which anybody is asked about a call.
+
+use serde::Serialize;
+use serde_json::Value;
+
+use crate::base::stop::Stop;
+
+#[derive(Debug, Serialize)]
+pub struct ApprovalRequest<'a> {
+    pub tool: &'a str,
+    pub arguments: &'a Value,
+    /// The command line, for `run_command`.
+    pub command: Option<&'a str>,
+    /// Where a file tool's path really leads.
+    pub path: Option<&'a str>,
+    /// Whether the jail confines the call.
+    pub sandboxed: bool,
+    /// Whether [`Answer::Session`] would outlast this call.
+    pub can_remember: bool,
+    /// The rule that [`Answer::Always`] would save. Without one, it is as [`Answer::Session`].
+    pub rule: Option<&'a str>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Answer {
+    Once,
+    Session,
+    Always,
+    /// This call, and from now on all that the jail confines, as in `accept-edits`.
+    AllInJail,
+    /// The model is told the reason, which may be empty.
+    No(String),
+    /// Nobody answered, for this cause.
+    Unanswered(String),
+}
+
+pub trait Approver: Send {
+    /// Waits for the answer, but no longer than `stop` allows.
+    fn ask(&mut self, question: &ApprovalRequest<'_>, stop: &Stop) -> Answer;
+
+    /// Only a person is ever asked about `outside: true`.
+    fn is_person(&self) -> bool {
+        false
+    }
+}
+
+/// For a run that has nobody to ask.
+pub struct Nobody;
+
+impl Approver for Nobody {
+    fn ask(&mut self, _: &ApprovalRequest<'_>, _: &Stop) -> Answer {
+        Answer::Unanswered("this run cannot ask".into())
+    }
+}

@@ -1,0 +1,208 @@
+//! Tools from MCP servers. A server on stdio runs in a jail of its own.
+//!
+//! Lines are read only during a request, so a server that talks in between fills its pipe and waits.
+
+mod jail;
+mod server;
+mod wire;
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use anyhow::Result;
+use futures_util::future::join_all;
+use serde_json::{Map, Value};
+
+pub use self::server::Confinement;
+use self::server::Server;
+use self::wire::CallError;
+use crate::base::digest;
+use crate::base::scrub::redact::Redactor;
+use crate::base::stop::NetworkRuntime;
+use crate::config::mcp::McpSettings;
+use crate::protocol::{Outcome, Status, ToolError, ToolSpec};
+use crate::tools::{Clipped, ToolContext};
+
+const MAX_TOOLS: usize = 200;
+/// The strictest provider's.
+const MAX_NAME_BYTES: usize = 64;
+const MAX_DESCRIPTION_CHARS: usize = 2000;
+const MAX_SCHEMA_BYTES: usize = 32 << 10;
+const MAX_RESULT_BYTES: usize = 48 << 10;
+const MAX_CAUSE_CHARS: usize = 4000;
+const MAX_RESTARTS: u32 = 3;
+
+#[derive(Default)]
+pub struct Servers {
+    servers: Vec<Server>,
+    /// By the name that the model and the rules know.
+    tools: BTreeMap<String, Offered>,
+    /// There is one while the servers are up. It comes last, since their lines need it.
+    reactor: Option<NetworkRuntime>,
+}
+
+struct Offered {
+    server: usize,
+    /// Under the server's own name for it.
+    spec: ToolSpec,
+}
+
+impl Servers {
+    pub fn new(settings: &McpSettings) -> Self {
+        let wanted = settings.servers.iter().filter(|(_, server)| settings.enabled && server.is_on());
+        let mut servers = Vec::<Server>::new();
+        for (written, its_settings) in wanted {
+            // With `__` in its name, or with another's, a server could answer to that one's rules.
+            let mut name =
+                plain(written).split('_').filter(|part| !part.is_empty()).collect::<Vec<_>>().join("_");
+            let is_taken =
+                settings.servers.contains_key(&name) || servers.iter().any(|server| server.name == name);
+            if name != *written && (name.is_empty() || is_taken) {
+                name = format!("{name}-{:.8}", digest::of_path(written.as_ref()));
+            }
+            servers.push(Server::new(name, its_settings.clone()));
+        }
+        Self { servers, ..Self::default() }
+    }
+
+    /// Starts them side by side, unless they are up. Returns what the user must hear.
+    pub fn start(&mut self, context: ToolContext<'_>) -> Result<Vec<String>> {
+        if self.reactor.is_some() || self.servers.is_empty() {
+            return Ok(Vec::new());
+        }
+        let (reactor, mut notices) = (NetworkRuntime::new()?, Vec::new());
+        let starting = join_all(self.servers.iter_mut().map(|server| server.start(context.broker.setup())));
+        for (index, started) in reactor.run(context.stop, starting)?.into_iter().enumerate() {
+            match started {
+                Ok(tools) => notices.extend(self.offer(index, tools)),
+                Err(error) => {
+                    notices.extend(stop_and_explain(&mut self.servers[index], "is left out", &error, context))
+                }
+            }
+        }
+        self.reactor = Some(reactor);
+        Ok(notices)
+    }
+
+    pub fn stop(&mut self) -> Vec<String> {
+        let notices = self.servers.iter_mut().flat_map(|server| server.stop().1).collect();
+        // An HTTP server is told that its session is over.
+        self.reactor.take().iter().for_each(NetworkRuntime::run_briefly);
+        self.tools.clear();
+        notices
+    }
+
+    /// Such a server could write at any time.
+    pub fn has_processes(&self) -> bool {
+        self.servers.iter().any(Server::has_process)
+    }
+
+    pub fn specs(&self) -> impl Iterator<Item = ToolSpec> {
+        self.tools.iter().map(|(name, offered)| ToolSpec { name: name.clone(), ..offered.spec.clone() })
+    }
+
+    pub fn whereabouts(&self, tool: &str) -> Option<Confinement> {
+        Some(self.servers[self.tools.get(tool)?.server].whereabouts)
+    }
+
+    /// A server that has broken is started again for its next call, and never for the one that broke it.
+    pub fn call(
+        &mut self,
+        tool: &str,
+        arguments: Map<String, Value>,
+        context: ToolContext<'_>,
+    ) -> Result<Outcome, ToolError> {
+        let Some((Offered { server: index, spec }, reactor)) =
+            self.tools.get(tool).zip(self.reactor.as_ref())
+        else {
+            return Err(ToolError::Failed(format!("there is no tool named {tool:?}")));
+        };
+        let server = &mut self.servers[*index];
+        let broken = |server: &mut Server, error| {
+            ToolError::Failed(stop_and_explain(server, "has failed", &error, context).join("\n"))
+        };
+        if server.connection.is_none() && server.restarts < MAX_RESTARTS {
+            server.restarts += 1;
+            reactor
+                .run(context.stop, server.start(context.broker.setup()))?
+                .map_err(|error| broken(server, error))?;
+        }
+        let gone = || {
+            ToolError::Failed(format!(
+                "the MCP server {} keeps failing, and is not started again",
+                server.name
+            ))
+        };
+        let (connection, limit) =
+            (server.connection.as_ref().ok_or_else(gone)?, server.timeout().unwrap_or(context.time_limit));
+        let answer = reactor.run(context.stop, async {
+            tokio::time::timeout(limit, connection.call(&spec.name, arguments)).await
+        })?;
+        let (text, succeeded) = match answer {
+            Ok(Ok(result)) => result,
+            Ok(Err(CallError::Refused(reason))) => (format!("Error: {reason}"), false),
+            Ok(Err(CallError::Broken(error))) => return Err(broken(server, error)),
+            Err(_) => {
+                // The cancellation is yet to be sent.
+                reactor.run_briefly();
+                (format!("Error: timed out after {} s", limit.as_secs()), false)
+            }
+        };
+        let mut output = Clipped::new(MAX_RESULT_BYTES);
+        output.push(text.as_bytes());
+        let outcome = Outcome::new(if succeeded { Status::Ok } else { Status::Failed }, output.into_text());
+        Ok(Outcome { notices: server.settle(&outcome.output).lines(), ..outcome })
+    }
+
+    fn offer(&mut self, server: usize, tools: Vec<ToolSpec>) -> Option<String> {
+        let (owner, listed) = (&self.servers[server].name, tools.len());
+        let fitting = tools.into_iter().filter(|tool| tool.parameters.to_string().len() <= MAX_SCHEMA_BYTES);
+        let mut taken = 0;
+        for mut spec in fitting.take(MAX_TOOLS) {
+            let mut name = format!("mcp__{owner}__{}", plain(&spec.name));
+            if name.len() > MAX_NAME_BYTES || self.tools.contains_key(&name) {
+                name = format!(
+                    "{name:.55}_{:.8}",
+                    digest::of_path(Path::new(&format!("{server}/{}", spec.name)))
+                );
+            }
+            spec.description = spec.description.chars().take(MAX_DESCRIPTION_CHARS).collect();
+            // Providers refuse the whole request over one schema that lacks these.
+            spec.parameters["type"] = "object".into();
+            if !spec.parameters["properties"].is_object() {
+                spec.parameters["properties"] = Map::new().into();
+            }
+            self.tools.insert(name, Offered { server, spec });
+            taken += 1;
+        }
+        (taken < listed).then(|| {
+            format!("{} tools of the MCP server {owner} are left out: the limits are {MAX_TOOLS} tools and 32 KiB of schema", listed - taken)
+        })
+    }
+}
+
+fn plain(name: &str) -> String {
+    name.chars()
+        .map(|letter| if letter.is_ascii_alphanumeric() || letter == '-' { letter } else { '_' })
+        .collect()
+}
+
+/// Its address and its output may hold its tokens, so the cause is redacted.
+fn stop_and_explain(
+    server: &mut Server,
+    fate: &str,
+    error: &anyhow::Error,
+    context: ToolContext<'_>,
+) -> Vec<String> {
+    let (printed, notices) = server.stop();
+    let printed = Some(printed.trim())
+        .filter(|it| !it.is_empty())
+        .map(|it| format!("; it printed: {it}"))
+        .unwrap_or_default();
+    let known = server.settings.secrets(context.broker.setup());
+    let cause = Redactor::new(&known, &context.broker.setup().host.env).redact(&format!("{error}{printed}"));
+    [format!("the MCP server {} {fate}: {cause:.MAX_CAUSE_CHARS$}", server.name)]
+        .into_iter()
+        .chain(notices)
+        .collect()
+}

@@ -1,0 +1,121 @@
+//! One server: where it runs, and the line to it.
+
+use std::io::pipe;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail};
+use reqwest::Url;
+use reqwest::header::HeaderValue;
+
+use super::jail::expanded;
+use super::wire::{Connection, Endpoints};
+use crate::broker::{Broker, JailReport, Place, Program, Purpose, Request, Setup, Streams};
+use crate::config::mcp::ServerSettings;
+use crate::protocol::ToolSpec;
+use crate::provider::http_client;
+use crate::tools::Capture;
+
+const TIME_TO_START: Duration = Duration::from_secs(60);
+const MAX_COMPLAINT_BYTES: usize = 1500;
+
+pub struct Server {
+    pub name: String,
+    pub settings: ServerSettings,
+    pub connection: Option<Connection>,
+    pub restarts: u32,
+    /// It outlasts a failure, since the call that starts the server again is judged first.
+    pub whereabouts: Confinement,
+    jail: Option<ServerJail>,
+}
+
+/// Where a server's calls go.
+#[derive(Clone, Copy, Debug)]
+pub struct Confinement {
+    pub is_jailed: bool,
+    /// What it is told can leave the machine, or reach a program of the host's.
+    pub is_connected_outward: bool,
+}
+
+struct ServerJail {
+    broker: Broker,
+    stderr: Capture,
+}
+
+impl Server {
+    pub fn new(name: String, settings: ServerSettings) -> Self {
+        let whereabouts = Confinement { is_jailed: false, is_connected_outward: true };
+        Self { name, settings, connection: None, restarts: 0, whereabouts, jail: None }
+    }
+
+    pub fn timeout(&self) -> Option<Duration> {
+        self.settings.timeout.map(|seconds| Duration::from_secs(seconds.get().into()))
+    }
+
+    /// Its tools. After an error, [`Self::stop`] has what the server had to say.
+    pub async fn start(&mut self, session: &Setup) -> Result<Vec<ToolSpec>> {
+        let patience = self.timeout().unwrap_or(TIME_TO_START);
+        let line = match (self.settings.command.clone(), &self.settings.url) {
+            (Some(program), None) => self.launch(&program, session)?,
+            (None, Some(url)) => self.dial(url, session, patience)?,
+            _ => bail!("it needs either a `command` or a `url`"),
+        };
+        let opened = tokio::time::timeout(patience, Connection::open(line)).await;
+        let (connection, tools) =
+            opened.map_err(|_| anyhow!("it did not answer within {} s", patience.as_secs()))??;
+        self.connection = Some(connection);
+        Ok(tools)
+    }
+
+    pub fn has_process(&self) -> bool {
+        self.jail.is_some()
+    }
+
+    pub fn settle(&self, output: &str) -> JailReport {
+        self.jail.as_ref().map(|jail| jail.broker.settle(output)).unwrap_or_default()
+    }
+
+    /// Its last words on stderr, and what its jail has to report.
+    pub fn stop(&mut self) -> (String, Vec<String>) {
+        self.connection = None;
+        let Some(ServerJail { broker, stderr }) = self.jail.take() else { return Default::default() };
+        let printed = stderr.take();
+        let mut notices = broker.settle(&printed).lines();
+        notices.extend(broker.close());
+        (printed + &stderr.take(), notices)
+    }
+
+    fn launch(&mut self, program: &str, session: &Setup) -> Result<Endpoints> {
+        let words = [program].into_iter().chain(self.settings.args.iter().map(String::as_str));
+        let command = words.clone().map(|word| Ok(expanded(word, session)?.into())).collect::<Result<_>>()?;
+        let broker = Broker::start(self.settings.jail(&self.name, session)?)?;
+        let ((stdin, to), (from, stdout), (stderr, complaints)) =
+            (pipe()?, pipe()?, Capture::start(MAX_COMPLAINT_BYTES)?);
+        broker.spawn(Request {
+            program: Program::Exec(command),
+            directory: session.workspace.root.join(self.settings.cwd.as_deref().unwrap_or(".")),
+            place: Place::Jail,
+            streams: Streams { stdin: stdin.into(), stdout: stdout.into(), stderr: complaints.into() },
+            about: Purpose::Command(shlex::try_join(words)?),
+        })?;
+        self.whereabouts = Confinement {
+            is_jailed: broker.backend().is_some(),
+            is_connected_outward: broker.is_connected_outward(),
+        };
+        self.jail = Some(ServerJail { broker, stderr });
+        Ok(Endpoints::Pipes(from, to))
+    }
+
+    fn dial(&self, url: &str, session: &Setup, patience: Duration) -> Result<Endpoints> {
+        let address =
+            Url::parse(&expanded(url, session)?).ok().filter(|it| matches!(it.scheme(), "http" | "https"));
+        let address = address.context("its `url` is not an http:// or https:// address")?;
+        let header = |(name, value): (&String, &String)| {
+            let mut value = HeaderValue::try_from(expanded(value, session)?)
+                .context("a header holds a control character")?;
+            value.set_sensitive(true);
+            Ok((name.parse().with_context(|| format!("{name:?} is not a header's name"))?, value))
+        };
+        let headers = self.settings.headers.iter().map(header).collect::<Result<_>>()?;
+        Ok(Endpoints::Http { client: http_client(&address, patience)?, url: address.into(), headers })
+    }
+}

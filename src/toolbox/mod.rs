@@ -1,0 +1,9 @@
+//! Approves, routes and runs one tool call. It knows no conversation.
+
+mod dispatch;
+pub mod hooks;
+pub mod mcp;
+pub mod permissions;
+pub mod skills;
+
+pub use self::dispatch::{CallContext, Toolbox};

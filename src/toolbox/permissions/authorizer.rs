@@ -1,0 +1,186 @@
+//! Takes a call from its decision to a yes or a no: by rule, by classifier, or by asking.
+
+use std::collections::BTreeSet;
+
+use serde_json::{Value, json};
+
+use super::{Action, Classifier, Judgement, Need, Permissions};
+use crate::base::stop::Stop;
+use crate::config::{Effect, Mode, PermissionRule};
+use crate::protocol::{Answer, ApprovalRequest, Approver, Observer, ToolError, Usage};
+
+/// A call that awaits approval.
+#[derive(Clone, Copy)]
+pub struct Proposal<'a> {
+    pub action: Action<'a>,
+    pub arguments: &'a Value,
+    /// What the user has asked for in this session, oldest first.
+    pub requests: &'a [String],
+}
+
+pub struct Authorizer {
+    permissions: Permissions,
+    approver: Box<dyn Approver>,
+    /// There is one in auto mode.
+    classifier: Option<Classifier>,
+    remembers: bool,
+    approved: BTreeSet<String>,
+    /// The rules of `Always` answers, until they are taken to be saved.
+    unsaved: Vec<String>,
+    /// A denied call, by tool and arguments, that a person has since approved for one more try. It
+    /// stands in for the classifier or a question, but lifts no rule and lets nothing out of the jail.
+    pub pardon: Option<(String, Value)>,
+}
+
+impl Authorizer {
+    /// `remembers` is `permissions.rememberSession`.
+    pub fn new(permissions: Permissions, approver: Box<dyn Approver>, remembers: bool) -> Self {
+        Self {
+            permissions,
+            approver,
+            classifier: None,
+            remembers,
+            approved: BTreeSet::new(),
+            unsaved: Vec::new(),
+            pardon: None,
+        }
+    }
+
+    pub fn permissions(&self) -> &Permissions {
+        &self.permissions
+    }
+
+    pub fn can_approve_leaving(&self) -> bool {
+        self.permissions.may_ask_to_leave
+            && self.permissions.mode != Mode::Unrestricted
+            && self.approver.is_person()
+    }
+
+    pub fn set_mode(&mut self, mode: Mode, classifier: Option<Classifier>) {
+        (self.permissions.mode, self.classifier) = (mode, classifier);
+    }
+
+    /// From now on, only a person can approve what leads out of the jail.
+    pub fn be_wary_of(&mut self, skill: &str) {
+        self.permissions.wary_of.get_or_insert_with(|| skill.into());
+    }
+
+    pub fn wary_of(&self) -> Option<&str> {
+        self.permissions.wary_of.as_deref()
+    }
+
+    /// Those that were given for the session.
+    pub fn forget_approvals(&mut self) {
+        self.approved.clear();
+    }
+
+    fn take_pardon(&mut self, call: Proposal<'_>) -> bool {
+        let is_for_it = |(tool, arguments): &mut (String, Value)| {
+            tool == call.action.tool() && arguments == call.arguments
+        };
+        self.pardon.take_if(is_for_it).is_some()
+    }
+
+    pub fn take_unsaved(&mut self) -> Vec<String> {
+        std::mem::take(&mut self.unsaved)
+    }
+
+    pub fn take_usage(&mut self) -> Usage {
+        self.classifier.as_mut().map(Classifier::take_usage).unwrap_or_default()
+    }
+
+    pub fn approve(
+        &mut self,
+        call: Proposal<'_>,
+        stop: &Stop,
+        observer: &mut dyn Observer,
+    ) -> Result<(), ToolError> {
+        let verdict = match self.permissions.decide(call.action) {
+            Judgement::Allow => Ok(()),
+            Judgement::Deny(reason) => Err(reason),
+            Judgement::Classify | Judgement::Ask(Need::Uncovered(_))
+                if self.permissions.is_jailed(call.action) && self.take_pardon(call) =>
+            {
+                Ok(())
+            }
+            Judgement::Ask(need) => self.ask(call, &need, stop),
+            Judgement::Classify => match self.classifier.as_mut().filter(|it| !it.is_disabled()) {
+                Some(classifier) => {
+                    let confined = self.permissions.is_jailed(call.action);
+                    classifier.judge(call, confined, &self.permissions.anchors.workspace, stop)
+                }
+                None => {
+                    observer.notice("auto mode is disabled in the settings now, so the mode is interactive");
+                    self.set_mode(Mode::Interactive, None);
+                    return self.approve(call, stop, observer);
+                }
+            },
+        };
+        // A yes that comes after Ctrl-C starts nothing.
+        stop.check()?;
+        verdict.map_err(ToolError::Denied)
+    }
+
+    fn ask(&mut self, call: Proposal<'_>, need: &Need, stop: &Stop) -> Result<(), String> {
+        let Proposal { action, arguments, .. } = call;
+        let (remedy, is_ordinary) = match need {
+            Need::Uncovered(remedy) => (remedy.as_str(), true),
+            Need::Prompted(rule) => (rule.as_str(), false),
+            Need::Person(reason) => (reason.as_str(), false),
+        };
+        let unanswered = |cause: &str| Err(format!("this needs a person's approval, and {cause}: {remedy}"));
+        if is_ordinary && self.approved.contains(&identity(call)) {
+            return Ok(());
+        }
+        if self.permissions.mode == Mode::Unrestricted {
+            return unanswered("unrestricted mode never asks");
+        }
+        if matches!(need, Need::Person(_)) && !self.approver.is_person() {
+            return unanswered("this run cannot ask one");
+        }
+
+        let matcher =
+            self.permissions.exact_rule(action).filter(|_| is_ordinary && arguments["directory"].is_null());
+        let rule = matcher.as_ref().map(ToString::to_string);
+        let question = ApprovalRequest {
+            tool: action.tool(),
+            arguments,
+            command: if let Action::Command { line, .. } = action { Some(line) } else { None },
+            path: if let Action::File { resolved, .. } = action { resolved.to_str() } else { None },
+            sandboxed: self.permissions.is_jailed(action),
+            can_remember: is_ordinary && self.remembers,
+            rule: rule.as_deref(),
+        };
+        let answer = match self.approver.is_person() {
+            true => stop.off_the_clock(|| self.approver.ask(&question, stop)),
+            false => self.approver.ask(&question, stop),
+        };
+        match (answer, matcher) {
+            (Answer::Unanswered(cause), _) => return unanswered(&cause),
+            (Answer::No(reason), _) if reason.trim().is_empty() => return Err("the user said no".into()),
+            (Answer::No(reason), _) => return Err(format!("the user said no: {}", reason.trim())),
+            (Answer::Always, Some(matcher)) => {
+                self.unsaved.push(matcher.to_string());
+                self.permissions.rules.push(PermissionRule { matcher, effect: Effect::Allow });
+            }
+            (Answer::Always | Answer::Session, _) if question.can_remember => {
+                _ = self.approved.insert(identity(call))
+            }
+            (Answer::AllInJail, _) if self.permissions.mode == Mode::Interactive => {
+                self.set_mode(Mode::AcceptEdits, None)
+            }
+            (Answer::Always | Answer::Session | Answer::Once | Answer::AllInJail, _) => {}
+        }
+        Ok(())
+    }
+}
+
+/// What two calls must share for one answer to cover both.
+fn identity(call: Proposal<'_>) -> String {
+    match call.action {
+        Action::Command { line, reach } => json!([format!("{reach:?}"), line, call.arguments["directory"]]),
+        Action::File { resolved, .. } => json!(["edit", resolved.to_string_lossy()]),
+        other => json!([other.tool()]),
+    }
+    .to_string()
+}

@@ -1,0 +1,25 @@
+//! Skills: instructions and scripts that may be anyone's, and get nothing that the user did not grant.
+
+mod active;
+mod allowed;
+mod approval;
+mod bundle;
+mod catalog;
+pub mod draft;
+pub mod file_ops;
+mod manifest;
+mod run;
+mod script;
+mod skill_dir;
+mod source;
+
+pub use self::active::{SkillRestriction, Skills};
+pub use self::allowed::AllowedTools;
+pub use self::approval::{Approval, ApprovalState};
+pub use self::bundle::Bundle;
+pub use self::catalog::{Catalog, Skill, projects_shelf, users_shelf};
+pub use self::manifest::{Manifest, RequestedAccess};
+pub use self::run::run_script;
+pub use self::script::Script;
+pub use self::skill_dir::{Installed, Pin, Pins, SkillDir, check_name};
+pub use self::source::{Fetcher, SkillSource};

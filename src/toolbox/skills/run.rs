@@ -1,0 +1,29 @@
+//! `run_skill`: a skill's script, in a jail of its own.
+
+use std::ffi::OsString;
+
+use super::{Script, Skill};
+use crate::broker::{Broker, Place};
+use crate::protocol::{Outcome, ToolError};
+use crate::tools::{RunSkill, RunningCommand, ToolContext};
+
+pub fn run_script(
+    skill: &Skill,
+    call: &RunSkill,
+    context: ToolContext<'_>,
+    show: &mut dyn FnMut(&str),
+) -> Result<Outcome, ToolError> {
+    let words: Vec<OsString> = [&call.script].into_iter().chain(&call.args).map(Into::into).collect();
+    let script = Script::prepare(skill, &words, context.broker).map_err(ToolError::failed)?;
+    let broker = Broker::start(script.setup.clone()).map_err(ToolError::failed)?;
+    let running = RunningCommand::exec(
+        &broker,
+        script.command.clone(),
+        &script.line,
+        context.workspace.cwd.clone(),
+        Place::Jail,
+    )?;
+    let mut outcome = running.finish(context, None, show)?;
+    outcome.notices = [script.notices, broker.settle(&outcome.output).lines(), broker.close()].concat();
+    Ok(outcome)
+}

@@ -1,0 +1,42 @@
+//! Notes that outlast a session: Markdown files in the user's `memory/` and the project's.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+
+use super::worker;
+use crate::base::host::Host;
+use crate::broker::Broker;
+
+/// The one file of each folder that the model adds to.
+pub const FILE_NAME: &str = "MEMORY.md";
+const FOLDER: &str = "memory";
+const MAX_FACT_CHARS: usize = 1000;
+
+pub fn user_folder(host: &Host) -> PathBuf {
+    host.autohand_home.join(FOLDER)
+}
+
+/// It is in the workspace, so only the jail reads and writes it.
+pub fn project_folder(workspace: &Path) -> PathBuf {
+    workspace.join(".autohand").join(FOLDER)
+}
+
+/// One list item, so that a fact can neither pass for a heading nor hide from the user who reads the file.
+pub fn line_for(fact: &str) -> Result<String, String> {
+    let fact = crate::base::text::inert(&fact.split_whitespace().collect::<Vec<_>>().join(" ")).into_owned();
+    match fact.chars().count() {
+        1..=MAX_FACT_CHARS => Ok(format!("- {fact}")),
+        _ => Err(format!("`fact` must have from 1 to {MAX_FACT_CHARS} characters")),
+    }
+}
+
+pub fn save_for_user(host: &Host, broker: &Broker, line: &str) -> Result<String> {
+    let path = user_folder(host).join(FILE_NAME);
+    let save = || {
+        ensure!(!broker.jail_can_change(&path), "it leads into a folder that the sandbox can write");
+        host.private_folder(FOLDER)?;
+        worker::add_note(&path, line)
+    };
+    save().with_context(|| format!("cannot add to {}", path.display()))
+}

@@ -1,0 +1,230 @@
+//! Which files a checkpoint saves. `docs/undo.md` states the rule.
+
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
+
+use ignore::gitignore::{Gitignore, GitignoreBuilder, gitconfig_excludes_path};
+
+use super::folder::OpenFolder;
+use super::tree::Entry;
+use crate::base::files;
+use crate::base::git_index::{self, Index};
+
+const MAX_IGNORED_FILE_BYTES: u64 = 32 << 20;
+const MAX_IGNORED_FOLDER_BYTES: u64 = 128 << 20;
+const MAX_IGNORED_FOLDER_NAMES: u64 = 2000;
+
+/// Nobody keeps their own work under these names.
+const BUILT_NAMES: [&str; 8] = [
+    "node_modules",
+    "__pycache__",
+    ".mypy_cache",
+    ".pytest_cache",
+    ".ruff_cache",
+    ".tox",
+    ".gradle",
+    ".parcel-cache",
+];
+/// People also keep results under these names, so it takes a marker too.
+const OFTEN_BUILT_NAMES: &str = "target build _build .build dist out obj vendor deps Pods .venv venv \
+    .next .nuxt .svelte-kit .turbo .cache coverage .dart_tool .zig-cache";
+const MARKERS: [&str; 3] = ["CACHEDIR.TAG", "pyvenv.cfg", "CMakeCache.txt"];
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum LeftOut {
+    Built,
+    Large,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum CoverageKind {
+    Listed,
+    /// In a small ignored folder.
+    Ignored,
+    /// In a folder that would be left out, but for the files in it that git tracks.
+    TrackedOnly,
+    Git,
+}
+
+/// The rule as it stands in one folder.
+#[derive(Clone)]
+pub struct Coverage {
+    zone: CoverageKind,
+    patterns: Option<Arc<IgnoreStack>>,
+    tracked: Option<Arc<Tracked>>,
+    users_patterns: Arc<[u8]>,
+}
+
+struct IgnoreStack {
+    own: Gitignore,
+    outer: Option<Arc<IgnoreStack>>,
+}
+
+struct Tracked {
+    worktree: PathBuf,
+    git_folder: PathBuf,
+    /// Sorted. Read when the first ignored name is met.
+    names: OnceLock<Vec<Vec<u8>>>,
+}
+
+impl Coverage {
+    pub fn new() -> Self {
+        let users = gitconfig_excludes_path().and_then(|file| files::read(&file.canonicalize().ok()?).ok());
+        Self {
+            zone: CoverageKind::Listed,
+            patterns: None,
+            tracked: None,
+            users_patterns: users.unwrap_or_default().into(),
+        }
+    }
+
+    /// Whether git would not list `path`.
+    pub fn ignores(&self, path: &Path, is_folder: bool) -> bool {
+        self.matches(path, is_folder) && !self.tracks(path)
+    }
+
+    /// `file.ignored` must be set.
+    pub fn of_file(&self, file: &Entry) -> Result<(), LeftOut> {
+        match self.zone {
+            _ if !file.ignored => Ok(()),
+            CoverageKind::TrackedOnly => Err(LeftOut::Built),
+            CoverageKind::Listed | CoverageKind::Ignored if file.size > MAX_IGNORED_FILE_BYTES => {
+                Err(LeftOut::Large)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// The rule inside `folder`, which holds `names`. One that is `wanted` is never left out.
+    pub fn inside(
+        &self,
+        path: &Path,
+        folder: &OpenFolder,
+        names: &[OsString],
+        wanted: bool,
+    ) -> Result<Self, LeftOut> {
+        let has = |name: &str| names.iter().any(|it| it == name);
+        if path.ends_with(".git") {
+            return Ok(Self { zone: CoverageKind::Git, tracked: None, ..self.clone() });
+        }
+        if self.zone == CoverageKind::Git || is_git_folder(has) && !self.matches(path, true) {
+            return Ok(Self { zone: CoverageKind::Git, ..self.clone() });
+        }
+        let is_matched = self.matches(path, true);
+        let name = path.file_name().unwrap_or_default();
+        let is_built = BUILT_NAMES.iter().any(|it| name == *it)
+            || MARKERS.into_iter().any(has) && (is_matched || is_often_built(name));
+        let left_out = if is_built || self.zone == CoverageKind::TrackedOnly {
+            Some(LeftOut::Built)
+        } else {
+            (is_matched && self.zone == CoverageKind::Listed && !is_small(folder)).then_some(LeftOut::Large)
+        };
+        let zone = match left_out {
+            _ if is_matched && has(".git") && self.tracks(path) => CoverageKind::Listed,
+            Some(_) if self.tracks(path) && is_matched => CoverageKind::TrackedOnly,
+            Some(why) if !wanted && !self.tracks(path) => return Err(why),
+            _ if is_matched => CoverageKind::Ignored,
+            _ => CoverageKind::Listed,
+        };
+        let mut inner = Self { zone, ..self.clone() };
+        if zone == CoverageKind::Listed {
+            if has(".git") {
+                inner.enter_repository(path);
+            }
+            if has(".gitignore") {
+                inner.add_patterns(path, &files::read(&path.join(".gitignore")).unwrap_or_default());
+            }
+        }
+        Ok(inner)
+    }
+
+    fn enter_repository(&mut self, worktree: &Path) {
+        let dot_git = worktree.join(".git");
+        let pointer = files::read(&dot_git).unwrap_or_default();
+        let git_folder = pointer
+            .strip_prefix(b"gitdir: ")
+            .map_or(dot_git, |named| files::normalised(&worktree.join(files::path_from(named))));
+        let common = files::read_path(&git_folder.join("commondir")).unwrap_or_default();
+        let exclude = files::normalised(&git_folder.join(common).join("info/exclude"));
+        let patterns = [&self.users_patterns[..], &files::read(&exclude).unwrap_or_default()].join(&b'\n');
+        self.patterns = None;
+        self.add_patterns(worktree, &patterns);
+        self.tracked =
+            Some(Arc::new(Tracked { worktree: worktree.into(), git_folder, names: OnceLock::new() }));
+    }
+
+    fn add_patterns(&mut self, folder: &Path, lines: &[u8]) {
+        let mut builder = GitignoreBuilder::new(folder);
+        for line in String::from_utf8_lossy(lines).lines() {
+            // A pattern that is not understood only makes the checkpoint larger.
+            let _ = builder.add_line(None, line.trim_start_matches('\u{feff}'));
+        }
+        if let Some(own) = builder.build().ok().filter(|own| !own.is_empty()) {
+            self.patterns = Some(Arc::new(IgnoreStack { own, outer: self.patterns.take() }));
+        }
+    }
+
+    fn matches(&self, path: &Path, is_folder: bool) -> bool {
+        let nearest_first = std::iter::successors(self.patterns.as_deref(), |it| it.outer.as_deref());
+        let mut verdicts = nearest_first.map(|patterns| patterns.own.matched(path, is_folder));
+        self.zone != CoverageKind::Listed
+            || path.as_os_str().as_bytes().ends_with(b"/.git")
+            || verdicts.find(|verdict| !verdict.is_none()).is_some_and(|verdict| verdict.is_ignore())
+    }
+
+    /// Whether the index has `path`, or something below it.
+    fn tracks(&self, path: &Path) -> bool {
+        let Some(tracked) = self.tracked.as_ref().filter(|_| !path.ends_with(".git")) else { return false };
+        let Ok(name) = path.strip_prefix(&tracked.worktree) else { return false };
+        let names = tracked.names.get_or_init(|| tracked_names(&tracked.git_folder));
+        let first_from = |start: &[u8]| names.get(names.partition_point(|name| name.as_slice() < start));
+        let (name, below) = (name.as_os_str().as_bytes(), [name.as_os_str().as_bytes(), b"/"].concat());
+        first_from(name).is_some_and(|it| it == name)
+            || first_from(&below).is_some_and(|it| it.starts_with(&below))
+    }
+}
+
+/// Whether a folder that `has` these names is a repository's own, or a linked worktree's.
+pub fn is_git_folder(has: impl Fn(&str) -> bool) -> bool {
+    has("HEAD") && (has("objects") && has("refs") || has("commondir")) && !has(".git")
+}
+
+fn is_often_built(name: &OsStr) -> bool {
+    OFTEN_BUILT_NAMES.split_ascii_whitespace().any(|known| name == known)
+}
+
+fn tracked_names(git_folder: &Path) -> Vec<Vec<u8>> {
+    let beside = OpenFolder::open(git_folder).and_then(|folder| folder.names()).unwrap_or_default();
+    let indexes =
+        beside.iter().filter(|name| *name == "index" || name.as_bytes().starts_with(b"sharedindex."));
+    let mut names = Vec::new();
+    for bytes in
+        indexes.filter_map(|name| files::read_up_to(&git_folder.join(name), git_index::MAX_BYTES).ok())
+    {
+        names.extend(Index::parse(&bytes).into_iter().flat_map(|index| index.entries).map(|it| it.name));
+    }
+    names.sort();
+    names
+}
+
+/// Stops counting at the limit. Files that are left out anyway do not count for their size.
+fn is_small(folder: &OpenFolder) -> bool {
+    fn spend(folder: &OpenFolder, names: &mut u64, bytes: &mut u64) -> Option<()> {
+        let listed = folder.names().unwrap_or_default();
+        *names = names.checked_sub(listed.len() as u64)?;
+        for entry in listed.iter().filter_map(|name| folder.look_at(name).ok().flatten()) {
+            if !entry.is_folder() {
+                *bytes =
+                    bytes.checked_sub(if entry.size > MAX_IGNORED_FILE_BYTES { 0 } else { entry.size })?;
+            } else if let Ok(inner) = folder.enter(&entry.name)
+                && !BUILT_NAMES.iter().any(|it| entry.name == *it)
+            {
+                spend(&inner, names, bytes)?;
+            }
+        }
+        Some(())
+    }
+    spend(folder, &mut { MAX_IGNORED_FOLDER_NAMES }, &mut { MAX_IGNORED_FOLDER_BYTES }).is_some()
+}

@@ -1,0 +1,71 @@
+//! Runs long work on files so that it shows its progress and can be stopped.
+
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+
+use crate::base::stop::{Stop, TICK};
+use crate::protocol::Observer;
+
+const FIRST_WORD: Duration = Duration::from_millis(500);
+const BETWEEN_WORDS: Duration = Duration::from_secs(3);
+
+/// Who waits for the work.
+pub struct Waiting<'a> {
+    /// `None` for work that must be done even after Ctrl-C.
+    pub stop: Option<&'a Stop>,
+    pub output: &'a mut dyn Observer,
+}
+
+#[derive(Default)]
+pub struct WorkProgress {
+    pub cancelled: AtomicBool,
+    files: AtomicU64,
+    bytes: AtomicU64,
+}
+
+impl WorkProgress {
+    /// Counts one file that is about to be read. Fails if the work is to stop.
+    pub fn count(&self, bytes: u64) -> Result<()> {
+        self.files.fetch_add(1, Ordering::Relaxed);
+        self.bytes.fetch_add(bytes, Ordering::Relaxed);
+        self.check()
+    }
+
+    pub fn check(&self) -> Result<()> {
+        ensure!(!self.cancelled.load(Ordering::Relaxed), "cancelled");
+        Ok(())
+    }
+}
+
+impl Waiting<'_> {
+    pub fn check(&self) -> Result<()> {
+        Ok(self.stop.map_or(Ok(()), Stop::check)?)
+    }
+
+    pub fn for_work<T: Send>(
+        &mut self,
+        what: &str,
+        work: impl FnOnce(&WorkProgress) -> Result<T> + Send,
+    ) -> Result<T> {
+        let (progress, (done, result)) = (&WorkProgress::default(), mpsc::channel());
+        let mut next_word = Instant::now() + FIRST_WORD;
+        std::thread::scope(|threads| {
+            std::thread::Builder::new().spawn_scoped(threads, move || drop(done.send(work(progress))))?;
+            loop {
+                match result.recv_timeout(TICK) {
+                    Err(RecvTimeoutError::Timeout) => {}
+                    result => return result?,
+                }
+                self.check().inspect_err(|_| progress.cancelled.store(true, Ordering::Relaxed))?;
+                let [files, bytes] = [&progress.files, &progress.bytes].map(|it| it.load(Ordering::Relaxed));
+                if Instant::now() >= next_word && files > 0 {
+                    self.output.notice(&format!("{what}: {files} files, {} MiB so far", bytes >> 20));
+                    next_word = Instant::now() + BETWEEN_WORDS;
+                }
+            }
+        })
+    }
+}

@@ -1,0 +1,312 @@
+//! Works out what the files would be with one record taken back. It changes nothing on disk.
+//!
+//! Each path has three states: `before` and `after` the record, and `now`. Where the first two differ
+//! and `now` is still as `after`, the path goes back to `before`.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::io;
+use std::path::{Path, PathBuf};
+
+use super::coverage::is_git_folder;
+use super::index;
+use super::journal::Record;
+use super::objects::Objects;
+use super::repository::{GitFolder, Repositories};
+use super::tree::{self, Entry, EntryKind, Tree, is_alike, is_same};
+use super::undo::moves::{PendingRename, Renamed};
+use super::unvetted::UnvettedFiles;
+
+/// Why a path was not taken back.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum KeptBecause {
+    ChangedSince,
+    /// The user saved it while the task was waiting.
+    SavedMeanwhile,
+    /// The jail could not write it.
+    NotTheTasks,
+    /// The user has committed or switched since, and it belongs to that.
+    RepositoryMovedOn,
+    OtherWorktree,
+    /// A ref that any worktree may have set.
+    SharedRef,
+    /// An index that the user has changed since, with the task's paths that are still staged in it.
+    StillStaged(Vec<PathBuf>),
+    /// The task moved it here from a place that checkpoints do not cover. With that place, if it is known.
+    OnlyCopy(Option<PathBuf>),
+    /// The task made it, and checkpoints do not cover it.
+    NotCovered,
+    /// The task removed it, and checkpoints do not cover it.
+    NotSaved,
+    /// The host would run it, and a jail may have written it. With the saved copy.
+    Unvetted(PathBuf),
+    /// It is a folder now, and holds something that is not the task's.
+    Occupied,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum RevertMode {
+    Careful,
+    /// Also over the user's later changes.
+    Forced,
+    /// The record is an undo that was killed, turned around. What it did by half is no change of the user's.
+    Resumed,
+}
+
+#[derive(Clone, Copy)]
+pub struct Sides<T> {
+    pub before: T,
+    pub after: T,
+    pub now: T,
+}
+
+impl<T> Sides<T> {
+    pub fn map<U>(self, mut convert: impl FnMut(T) -> U) -> Sides<U> {
+        Sides { before: convert(self.before), after: convert(self.after), now: convert(self.now) }
+    }
+
+    pub fn try_map<U>(self, mut convert: impl FnMut(T) -> io::Result<U>) -> io::Result<Sides<U>> {
+        Ok(Sides { before: convert(self.before)?, after: convert(self.after)?, now: convert(self.now)? })
+    }
+
+    pub fn as_ref(&self) -> Sides<&T> {
+        Sides { before: &self.before, after: &self.after, now: &self.now }
+    }
+
+    pub fn all(self) -> [T; 3] {
+        [self.before, self.after, self.now]
+    }
+}
+
+struct Revert<'a> {
+    record: &'a Record,
+    objects: &'a Objects,
+    manner: RevertMode,
+    repositories: Repositories<'a>,
+    plants: UnvettedFiles<'a>,
+    /// Files that the record has under a new name.
+    arrived: HashSet<u64>,
+    only_copies: HashMap<&'a Path, KeptBecause>,
+    saved_meanwhile: HashSet<&'a Path>,
+    /// Names that a rename is to fill.
+    awaited: HashSet<&'a Path>,
+    kept: &'a mut BTreeMap<PathBuf, KeptBecause>,
+}
+
+/// What a snapshot cannot say.
+#[derive(Default)]
+pub struct Remainder {
+    pub kept: BTreeMap<PathBuf, KeptBecause>,
+    pub ways_back: Vec<PendingRename>,
+}
+
+pub fn revert(
+    record: &Record,
+    now: &Tree,
+    manner: RevertMode,
+    objects: &Objects,
+    Remainder { kept, ways_back }: &mut Remainder,
+) -> io::Result<Tree> {
+    let snapshots = Sides { before: &record.before, after: &record.after, now };
+    let changes = tree::changes(Path::new(""), &record.before, &record.after, objects)?;
+    let new = changes.iter().filter(|it| it.old.is_none()).filter_map(|it| it.new.as_ref());
+    let mut renamed = Vec::new();
+    for it in &record.moves.renamed {
+        // A later task may have moved it on.
+        let is_on_its_way = ways_back.iter().any(|way| way.rename.to == it.to);
+        renamed.extend((is_on_its_way || now.find(&it.to, objects)?.is_some()).then_some(it));
+    }
+    let mut revert = Revert {
+        record,
+        objects,
+        manner,
+        repositories: Repositories::new(snapshots, record, objects),
+        plants: UnvettedFiles::new(record, objects),
+        arrived: new.filter(|entry| !entry.is_folder()).map(|entry| entry.stamp.inode).collect(),
+        only_copies: record.moves.held(),
+        saved_meanwhile: record.saved_meanwhile.iter().map(PathBuf::as_path).collect(),
+        awaited: renamed.iter().map(|it| it.from.as_path()).collect(),
+        kept,
+    };
+    let wanted = revert.entries(Path::new(""), snapshots, None)?;
+    for Renamed { from, to } in renamed.into_iter().filter(|it| !revert.plants.could_lie_at(&it.from)) {
+        // It has replaced something, and renaming it would leave a gap that looks like a finished undo.
+        if record.before.find(to, objects)?.is_some() {
+            continue;
+        }
+        let earlier = ways_back.iter().position(|way| way.rename.to == *to);
+        let present = earlier.map_or_else(|| to.clone(), |place| ways_back.remove(place).rename.from);
+        let rename = Renamed { from: present, to: from.clone() };
+        ways_back.push(PendingRename { rename, before: record.before.clone() });
+    }
+    Ok(wanted)
+}
+
+impl Revert<'_> {
+    fn entries(&mut self, folder: &Path, trees: Sides<&Tree>, git: Option<&GitFolder>) -> io::Result<Tree> {
+        let names = Tree::names(trees.all()).into_iter();
+        let reverted =
+            names.map(|name| self.entry(&folder.join(name), trees.map(|tree| tree.get(name)), git));
+        reverted.filter_map(Result::transpose).collect()
+    }
+
+    fn entry(
+        &mut self,
+        path: &Path,
+        sides: Sides<Option<&Entry>>,
+        git: Option<&GitFolder>,
+    ) -> io::Result<Option<Entry>> {
+        let Sides { before, after, now } = sides;
+        if let Some(settled) = self.repositories.settled(path).filter(|_| self.manner == RevertMode::Careful)
+        {
+            return Ok(settled.clone());
+        }
+        // The refs that come back need their objects, whoever has removed those since.
+        let is_revived = git.is_some_and(|git| git.revives(path));
+        if is_same(before, now) || is_same(before, after) && !is_revived {
+            return Ok(now.cloned());
+        }
+        if now.is_none() && self.awaited.contains(path) {
+            return Ok(None);
+        }
+        if let Some(why) = self.only_copies.get(path).filter(|_| now.is_some())
+            // Moving an old file there must be no way to make a hook stay.
+            && !(*why == KeptBecause::OnlyCopy(None) && self.plants.could_lie_at(path))
+        {
+            self.kept.insert(path.into(), why.clone());
+            return Ok(now.cloned());
+        }
+        if let Some(why) = self.hold(path, sides, git) {
+            return self.keep_whole(path, sides, why);
+        }
+        if let Some(git) = git.filter(|git| git.inner(path) == Path::new("packed-refs"))
+            && let Some(merged) = self.repositories.revert_packed_refs(git, sides, self.manner, self.kept)?
+        {
+            return Ok(Some(merged));
+        }
+        let chosen = match (before, now) {
+            (Some(_), None) if is_revived => before,
+            _ => self.choose(path, sides, git)?,
+        };
+        // With neither, nothing in it was saved, or it is in the way and will be moved aside whole.
+        let is_unsaved = |side: Option<&Entry>| side.is_some_and(|entry| entry.kind.is_unsaved());
+        if !sides.all().into_iter().flatten().any(Entry::is_folder)
+            || is_unsaved(before)
+            || is_unsaved(chosen)
+        {
+            return Ok(chosen.cloned());
+        }
+        if chosen.is_some_and(|chosen| !chosen.is_folder()) && is_alike(chosen, now) {
+            return self.keep_whole(path, sides, KeptBecause::ChangedSince);
+        }
+
+        let trees = sides.try_map(|side| Tree::within(side, self.objects))?;
+        let trees = trees.as_ref();
+        self.plants.enter(path, trees.before)?;
+        let is_git = path.ends_with(".git")
+            || trees.all().iter().any(|tree| is_git_folder(|name| tree.get(name).is_some()));
+        let inner_git = is_git.then(|| self.repositories.enter(path, sides)).transpose()?;
+        if let Some(why) = self.hold(path, sides, git) {
+            return self.keep_whole(path, sides, why);
+        }
+        let inner = self.entries(path, trees, inner_git.as_ref().or(git))?;
+
+        let folder = match chosen {
+            Some(chosen) if chosen.is_folder() => chosen,
+            _ if inner.entries().is_empty() => return Ok(chosen.cloned()),
+            Some(_) if self.manner != RevertMode::Careful => return Ok(chosen.cloned()),
+            _ => {
+                self.kept.extend(chosen.map(|_| (path.into(), KeptBecause::Occupied)));
+                let folders = [now, before].into_iter().flatten().find(|entry| entry.is_folder());
+                folders.ok_or(io::ErrorKind::InvalidData)?
+            }
+        };
+        Ok(Some(Entry { id: inner.save(self.objects)?, ..folder.clone() }))
+    }
+
+    /// What is to be at `path`, leaving aside what is in it.
+    fn choose<'e>(
+        &mut self,
+        path: &Path,
+        sides: Sides<Option<&'e Entry>>,
+        git: Option<&GitFolder>,
+    ) -> io::Result<Option<&'e Entry>> {
+        let Sides { before, after, now } = sides;
+        let kinds = sides.map(|side| side.map(|entry| entry.kind));
+        if self.manner == RevertMode::Resumed {
+            let is_half_done = now.is_none() && kinds.before != kinds.after
+                || kinds.now == Some(EntryKind::Folder) && [kinds.before, kinds.after].contains(&kinds.now);
+            return Ok(if is_half_done || is_alike(after, now) { before } else { now });
+        }
+        if is_alike(before, after) || is_alike(before, now) {
+            return Ok(now);
+        }
+        if git.is_some_and(
+            |git| if before.is_some() { git.never_writes(path) } else { git.never_removes(path) },
+        ) {
+            return Ok(now);
+        }
+        let is_as_left = self.repositories.is_as_left(path, after, now, git)?;
+        let why = match (kinds.before, kinds.now) {
+            (Some(EntryKind::UnsavedFile | EntryKind::UnsavedFolder | EntryKind::Special), _) => {
+                self.kept.extend(
+                    (kinds.before != Some(EntryKind::Special)).then(|| (path.into(), KeptBecause::NotSaved)),
+                );
+                return Ok(now.filter(|_| !(is_as_left && kinds.now == Some(EntryKind::Link))));
+            }
+            (None, Some(kind)) if kind.is_unsaved() => KeptBecause::NotCovered,
+            _ if !is_as_left && self.manner == RevertMode::Careful => {
+                if index::is_only_refreshed(path, before, after, self.objects)? {
+                    return Ok(now);
+                }
+                match git.filter(|git| git.inner(path) == Path::new("index")) {
+                    Some(_) => self.repositories.why_index_is_kept(path)?,
+                    None => KeptBecause::ChangedSince,
+                }
+            }
+            _ => match before {
+                Some(entry) if self.plants.may_be_planted(path, entry, git) => {
+                    KeptBecause::Unvetted(self.objects.path(entry.id))
+                }
+                _ => return Ok(before),
+            },
+        };
+        self.kept.insert(path.into(), why);
+        Ok(now)
+    }
+
+    /// Why `path` stays as it is now, with all that is in it.
+    fn hold(
+        &self,
+        path: &Path,
+        Sides { before, after, .. }: Sides<Option<&Entry>>,
+        git: Option<&GitFolder>,
+    ) -> Option<KeptBecause> {
+        if self.manner != RevertMode::Careful {
+            return None;
+        }
+        // The jail can move a masked file's folder away, and put a file of its own under the old name.
+        let was_moved = before.is_some_and(|it| !it.is_folder() && self.arrived.contains(&it.stamp.inode));
+        let is_out_of_reach = self.record.scope.out_of_reach.iter().any(|it| it == path);
+        if is_out_of_reach && after.is_some() && !was_moved {
+            Some(KeptBecause::NotTheTasks)
+        } else if git.is_none() && self.saved_meanwhile.contains(path) {
+            Some(KeptBecause::SavedMeanwhile)
+        } else {
+            self.repositories.hold(path)
+        }
+    }
+
+    fn keep_whole(
+        &mut self,
+        path: &Path,
+        sides: Sides<Option<&Entry>>,
+        why: KeptBecause,
+    ) -> io::Result<Option<Entry>> {
+        let differs_from =
+            |other| tree::changes_at(path, sides.before, other, self.objects).map(|it| !it.is_empty());
+        if differs_from(sides.after)? && differs_from(sides.now)? {
+            self.kept.insert(path.into(), why);
+        }
+        Ok(sides.now.cloned())
+    }
+}

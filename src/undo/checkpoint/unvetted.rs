@@ -1,0 +1,113 @@
+//! Keeps undo from planting what the guard would have taken out.
+//!
+//! A snapshot that was taken while a jail lived, or after autohand was killed, can hold a hook or a
+//! git config that the guard has not settled. Such a file is written only if a vetted snapshot has it too.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use super::journal::Record;
+use super::objects::Objects;
+use super::repository::GitFolder;
+use super::tree::{Entry, EntryKind, Tree, is_alike};
+use crate::base::files;
+use crate::base::scrub::git;
+use crate::broker::guard;
+
+const ANYWHERE: [&str; 3] = [".git", ".autohand/settings.json", ".autohand/settings.local.json"];
+const MAX_CONFIGS: usize = 100;
+
+pub struct UnvettedFiles<'a> {
+    record: &'a Record,
+    objects: &'a Objects,
+    /// The hooks folders and included configs that the repositories name, and what their hooks link to.
+    named: Vec<PathBuf>,
+}
+
+impl<'a> UnvettedFiles<'a> {
+    pub fn new(record: &'a Record, objects: &'a Objects) -> Self {
+        Self { record, objects, named: Vec::new() }
+    }
+
+    /// `tree` is what `folder` held before the record.
+    pub fn enter(&mut self, folder: &Path, tree: &Tree) -> io::Result<()> {
+        let Some(dot_git) = tree.get(".git") else { return Ok(()) };
+        let mut git_folder = folder.join(".git");
+        if dot_git.kind == EntryKind::File {
+            let pointer = self.objects.read(dot_git.id)?;
+            git_folder = folder.join(files::path_from(pointer.strip_prefix(b"gitdir: ").unwrap_or_default()));
+        }
+        let common = git_folder.join(files::path_from(&self.read(&git_folder.join("commondir"))?));
+        let mut configs = vec![common.join("config"), git_folder.join("config.worktree")];
+        configs.extend(
+            std::env::home_dir().iter().flat_map(|it| [it.join(".gitconfig"), it.join(".config/git/config")]),
+        );
+        let mut hooks = vec![common.join("hooks"), folder.join(".husky")];
+        for _ in 0..MAX_CONFIGS {
+            let Some(config) = configs.pop() else { break };
+            for entry in git::parse(&self.read(&config)?).unwrap_or_default() {
+                let named = files::path_from(entry.value.as_deref().unwrap_or_default());
+                if entry.is("core", "hookspath") {
+                    hooks.push(folder.join(named));
+                } else if matches!(entry.section.as_str(), "include" | "includeif") {
+                    configs.push(config.with_file_name(named));
+                }
+            }
+            self.named.push(files::normalised(&config));
+        }
+        hooks.iter().try_for_each(|hooks| self.add_hooks(files::normalised(hooks)))
+    }
+
+    fn add_hooks(&mut self, hooks: PathBuf) -> io::Result<()> {
+        let folder = self.record.before.find(&hooks, self.objects)?;
+        let inner = Tree::within(folder.as_ref(), self.objects)?;
+        let inner = inner.entries().iter().map(|hook| (hooks.join(&hook.name), hook));
+        for (link, entry) in inner.chain(folder.iter().map(|folder| (hooks.clone(), folder))) {
+            if entry.kind == EntryKind::Link {
+                let target = files::path_from(&self.objects.read(entry.id)?);
+                self.named.push(files::normalised(&link.with_file_name(target)));
+            }
+        }
+        self.named.push(hooks);
+        Ok(())
+    }
+
+    pub fn may_be_planted(&self, path: &Path, entry: &Entry, git: Option<&GitFolder>) -> bool {
+        let in_git_folder = git.map(|git| git.inner(path)).is_some_and(|inner| {
+            // It is `HEAD` that makes an ordinary folder a bare repository.
+            let makes_repository = inner == Path::new("HEAD") && !path.iter().any(|name| name == ".git");
+            entry.kind == EntryKind::Link
+                || makes_repository
+                || guard::files_that_run().any(|name| inner.starts_with(name))
+        });
+        let is_run = in_git_folder
+            || ANYWHERE.iter().any(|name| path.ends_with(name))
+            || files::is_within_any(path, &self.named);
+        if !is_run || entry.is_folder() || path.extension().is_some_and(|ending| ending == "sample") {
+            return false;
+        }
+        let mut vetted =
+            self.record.vetted.iter().filter_map(|snapshot| snapshot.find(path, self.objects).ok());
+        !vetted.any(|vetted| is_alike(vetted.as_ref(), Some(entry)))
+    }
+
+    /// Whether something unsaved, and so unvetted, could be or hold a hook or config if it were at `path`.
+    pub fn could_lie_at(&self, path: &Path) -> bool {
+        let scope = &self.record.scope;
+        let mut guarded = self.named.iter().chain(&scope.out_of_reach).chain(&scope.git_folders);
+        let root = scope.roots.iter().find_map(|root| path.strip_prefix(root).ok());
+        root.unwrap_or(path).iter().any(|name| name == ".git" || name == ".autohand")
+            || guarded.any(|it| it.starts_with(path) || path.starts_with(it))
+    }
+
+    /// As it was before the record. What lies outside the snapshot is the user's, and is read as it is.
+    fn read(&self, path: &Path) -> io::Result<Vec<u8>> {
+        let path = files::normalised(path);
+        if !files::is_within_any(&path, &self.record.scope.roots) {
+            return Ok(path.canonicalize().and_then(|path| files::read(&path)).unwrap_or_default());
+        }
+        let file =
+            self.record.before.find(&path, self.objects)?.filter(|entry| entry.kind == EntryKind::File);
+        file.map_or(Ok(Vec::new()), |file| self.objects.read(file.id))
+    }
+}

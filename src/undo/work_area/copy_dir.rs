@@ -1,0 +1,79 @@
+//! The folder that holds one run's copy of the workspace.
+//!
+//! ```text
+//! at/PATH      the copy of /PATH; the jail can write only these
+//! objects/     the files as they were at the start
+//! start.json   written once the copy is whole
+//! ```
+
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use anyhow::{Context, Result};
+
+use crate::base::files::{self, create_private, is_private};
+use crate::base::folder_lock::FolderLock;
+use crate::undo::checkpoint::folder::OpenFolder;
+
+const START_FILE: &str = "start.json";
+
+pub struct CopyDir {
+    pub folder: PathBuf,
+    /// It holds work that is nowhere else.
+    pub is_kept: bool,
+    _claim: FolderLock,
+}
+
+impl CopyDir {
+    /// `home` is autohand's, and `writable` what a jail of this workspace could write.
+    pub fn new(home: &Path, writable: &[PathBuf]) -> Result<Self> {
+        let mut parents =
+            parents(home, writable).filter(|parent| create_private(parent).is_ok() && is_private(parent));
+        let parent =
+            parents.next().context("there is no private folder for a copy of the workspace; set TMPDIR")?;
+        let folder = tempfile::Builder::new().prefix("").tempdir_in(parent)?.keep();
+        Ok(Self { _claim: FolderLock::on_new(&folder)?, folder, is_kept: false })
+    }
+
+    /// Those of runs that were killed.
+    pub fn abandoned(home: &Path, writable: &[PathBuf]) -> Vec<Self> {
+        let parents = parents(home, writable).filter(|parent| is_private(parent));
+        let claimed =
+            parents.flat_map(|parent| FolderLock::on_abandoned(&parent, |it| it.join(START_FILE).exists()));
+        claimed.map(|(folder, _claim)| Self { folder, is_kept: true, _claim }).collect()
+    }
+
+    pub fn mirror(&self) -> PathBuf {
+        self.folder.join("at")
+    }
+
+    pub fn copy_of(&self, real: &Path) -> PathBuf {
+        self.mirror().join(real.strip_prefix("/").unwrap_or(real))
+    }
+
+    pub fn start_file(&self) -> PathBuf {
+        self.folder.join(START_FILE)
+    }
+}
+
+impl Drop for CopyDir {
+    fn drop(&mut self) {
+        if !self.is_kept {
+            // First, or a copy that is half removed would pass for a task's work.
+            let _ = fs::remove_file(self.start_file());
+            let _ = remove(&self.folder);
+        }
+    }
+}
+
+pub fn remove(path: &Path) -> io::Result<()> {
+    OpenFolder::holding(path).and_then(|(parent, name)| parent.remove_all(name))
+}
+
+/// Autohand's home itself is refused as a workspace. The temp folder comes second, being often in memory.
+fn parents(home: &Path, writable: &[PathBuf]) -> impl Iterator<Item = PathBuf> {
+    let beside_home = PathBuf::from([home.as_os_str(), "-copies".as_ref()].join(std::ffi::OsStr::new("")));
+    let name = format!("autohand-{}-copies", rustix::process::geteuid().as_raw());
+    let in_temp = std::env::temp_dir().canonicalize().map(|temp| temp.join(name));
+    [beside_home].into_iter().chain(in_temp).filter(|parent| !files::is_within_any(parent, writable))
+}

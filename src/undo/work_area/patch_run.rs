@@ -1,0 +1,282 @@
+//! `--patch` and `--dry-run`: the task works on a copy, and only a description of its changes comes out.
+
+use std::fs::{self, File};
+use std::io::{self, Seek, Write};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use autohand_sandbox::{Access, Policy};
+use serde::{Deserialize, Serialize};
+
+use super::confine::confine;
+use super::copy::Copier;
+use super::copy_dir::{self, CopyDir};
+use super::patch_output::{PatchOutput, checked_output, deliver};
+use crate::base::files::{self, create_private};
+use crate::base::host::Host;
+use crate::base::programs::TrustedPrograms;
+use crate::base::scrub::git;
+use crate::base::stop::Stopped;
+use crate::broker::store::Store;
+use crate::broker::{Plan, Setup};
+use crate::undo::checkpoint::folder::MAX_DEPTH;
+use crate::undo::checkpoint::objects::Objects;
+use crate::undo::checkpoint::patch::{
+    Difference, PatchWriter, find_git, listed, passed_over, start_of_paths,
+};
+use crate::undo::checkpoint::scan::{Earlier, ScanRequest, scan};
+use crate::undo::checkpoint::scope::{outermost, writable};
+use crate::undo::checkpoint::tree::{self, Tree};
+use crate::undo::checkpoint::{Style, Waiting, stored_path};
+
+const FORMAT: u32 = 1;
+const UNFINISHED: &str = "unfinished-";
+
+pub struct PatchRun {
+    product: PatchOutput,
+    copy: WorkspaceCopy,
+}
+
+struct WorkspaceCopy {
+    slot: CopyDir,
+    start: CopyRecord,
+    host: Host,
+    git: PathBuf,
+    /// Autohand's.
+    home: PathBuf,
+}
+
+/// All that is needed to make the patch, also after a kill.
+#[derive(Serialize, Deserialize)]
+struct CopyRecord {
+    format: u32,
+    /// The real one.
+    #[serde(with = "stored_path")]
+    workspace: PathBuf,
+    /// Where the copy lacks a file, or has a stand-in.
+    #[serde(with = "stored_path::list")]
+    secret: Vec<PathBuf>,
+    snapshot: Tree,
+}
+
+impl PatchRun {
+    pub fn prepare(product: PatchOutput, setup: &mut Setup, waiting: &mut Waiting<'_>) -> Result<Self> {
+        ensure!(
+            !setup.unconfined,
+            "--patch and --dry-run need the sandbox, which is what keeps the workspace as it is"
+        );
+        let writable = writable(setup)?;
+        let product = match product {
+            PatchOutput::PatchIn(file) => PatchOutput::PatchIn(checked_output(&file, &writable)?),
+            product => product,
+        };
+        let workspace = setup.workspace.root.clone();
+        let store = Store::open(&setup.host, &workspace, None)?;
+        let git = find_git(&TrustedPrograms::new(
+            &setup.host,
+            [&writable[..], std::slice::from_ref(&store.home)].concat(),
+        ))?;
+        let git_folders = setup.workspace.git_folders();
+        let git_folder = git_folders.as_ref().map(|git| git.common.clone());
+        let originals = outermost([workspace.clone()].into_iter().chain(git_folder).collect());
+
+        // The stand-ins last as long as the plan.
+        let plan = Plan::resolve(setup)?;
+        let mut policy = plan.policy();
+        policy.rules.retain(|rule| files::is_within_any(&rule.path, &writable));
+        policy.rules.retain(|rule| !(rule.access.is_grant() && rule.path.starts_with(&store.home)));
+        let hidden =
+            policy.rules.iter().filter(|rule| matches!(rule.access, Access::Hidden | Access::StandIn(_)));
+        let hidden: Vec<PathBuf> = hidden.map(|rule| rule.path.to_path_buf()).collect();
+
+        let slot = CopyDir::new(&store.home, &writable)?;
+        let secret = hidden.iter().map(|path| slot.copy_of(path)).collect();
+        let start = CopyRecord { format: FORMAT, workspace, secret, snapshot: Tree::default() };
+        let mut copy = WorkspaceCopy { slot, start, host: setup.host.clone(), git, home: store.home.clone() };
+        copy.fill(&originals, &policy, &store.cache, waiting)?;
+        if let Some(git) =
+            git_folders.filter(|git| git.own == git.common && !git.own.starts_with(&copy.start.workspace))
+        {
+            copy.point_back(&git.own).context("cannot set up git in the copy")?;
+        }
+        confine(setup, &copy.slot, &originals, &hidden, waiting)?;
+        Ok(Self { product, copy })
+    }
+
+    pub fn finish(mut self, succeeded: bool, waiting: &mut Waiting<'_>) -> Result<()> {
+        let copy = &mut self.copy;
+        let is_summary = matches!(self.product, PatchOutput::Summary | PatchOutput::SummaryAsNotice);
+        copy.slot.is_kept = true;
+        let context = || format!("cannot make the patch; the task's work is in {}", copy.root().display());
+        let style = if is_summary && succeeded { Style::Summary } else { Style::Patch };
+        let (mut patch, warning) = copy.patch(style, waiting).with_context(context)?;
+        let is_empty = patch.metadata()?.len() == 0;
+        // Half a change must not reach a `git apply` that waits at the other end of a pipe.
+        let delivered = if succeeded { deliver(&self.product, &mut patch, waiting) } else { Ok(()) };
+        if let (PatchOutput::PatchIn(file), false) = (&self.product, succeeded) {
+            waiting.output.notice(&format!(
+                "{} was not written, so what is there is not from this run",
+                file.display()
+            ));
+        }
+        if is_empty && succeeded {
+            waiting.output.notice("the task changed nothing that a patch can hold");
+        } else if !is_empty && style == Style::Patch && (!succeeded || delivered.is_err()) {
+            let kept = copy.keep(patch, UNFINISHED).with_context(context)?;
+            waiting.output.notice(&format!("the work so far is kept as a patch: {}", kept.display()));
+        } else if let Some(warning) = warning.filter(|_| style == Style::Patch) {
+            waiting.output.notice(&warning);
+            // A pipe has the only copy, and may have dropped a part of it by now.
+            if matches!(self.product, PatchOutput::Patch) {
+                let kept = copy.keep(patch, "whole-").with_context(context)?;
+                waiting.output.notice(&format!("the whole patch is kept: {}", kept.display()));
+            }
+        }
+        copy.slot.is_kept = false;
+        delivered
+    }
+}
+
+/// Makes the patches that earlier runs could not, because they were killed or the disk was full.
+pub fn rescue_abandoned(setup: &Setup, waiting: &mut Waiting<'_>) -> Result<()> {
+    let (host, home) = (&setup.host, Store::open(&setup.host, &setup.workspace.root, None)?.home);
+    let writable = writable(setup)?;
+    for mut slot in CopyDir::abandoned(&home, &writable) {
+        // With no such file, the task never started.
+        slot.is_kept = !matches!(slot.start_file().try_exists(), Ok(false));
+        let Ok(json) = fs::read(slot.start_file()) else { continue };
+        let Some(start) = serde_json::from_slice::<CopyRecord>(&json).ok().filter(|it| it.format == FORMAT)
+        else {
+            continue;
+        };
+        let in_reach =
+            [&writable[..], &[home.clone(), start.workspace.clone(), slot.folder.clone()]].concat();
+        let Ok(git) = find_git(&TrustedPrograms::new(host, in_reach)) else { continue };
+        let mut copy = WorkspaceCopy { slot, start, host: host.clone(), git, home: home.clone() };
+        let rescued = copy.patch(Style::Patch, waiting).and_then(|(patch, _)| {
+            let is_empty = patch.metadata()?.len() == 0;
+            (!is_empty).then(|| copy.keep(patch, UNFINISHED)).transpose()
+        });
+        copy.slot.is_kept = rescued.is_err();
+        let told = match rescued {
+            Ok(None) => continue,
+            Ok(Some(patch)) => format!("is kept as a patch: {}", patch.display()),
+            Err(error) if error.is::<Stopped>() => return Err(error),
+            Err(error) => format!("is in {} (no patch could be made: {error:#})", copy.root().display()),
+        };
+        let workspace = copy.start.workspace.display();
+        waiting
+            .output
+            .notice(&format!("an earlier run on a copy of {workspace} did not finish, and its work {told}"));
+    }
+    Ok(())
+}
+
+impl WorkspaceCopy {
+    fn root(&self) -> PathBuf {
+        self.slot.copy_of(&self.start.workspace)
+    }
+
+    fn objects(&self) -> Objects {
+        Objects::new(self.slot.folder.join("objects"))
+    }
+
+    fn fill(
+        &mut self,
+        originals: &[PathBuf],
+        policy: &Policy,
+        cache: &Path,
+        waiting: &mut Waiting<'_>,
+    ) -> Result<()> {
+        // The broker finds a project's private cache by the workspace's path.
+        let (slot, cache_of_copy) = (&self.slot, Store::open(&self.host, &self.root(), None)?.cache);
+        let unreadable = waiting.for_work("copying the workspace", |progress| {
+            let mut copier =
+                Copier { policy, originals, mirror: &slot.mirror(), progress, unreadable: Vec::new() };
+            for original in originals {
+                create_private(&slot.copy_of(original))?;
+                copier.copy(original, &slot.copy_of(original))?;
+            }
+            let unreadable = std::mem::take(&mut copier.unreadable);
+            Copier { policy: &Policy::default(), ..copier }.copy(cache, &cache_of_copy)?;
+            Ok(unreadable)
+        })?;
+        if !unreadable.is_empty() {
+            let names = listed(&unreadable, &self.start.workspace);
+            waiting.output.notice(&format!(
+                "the copy lacks what cannot be read, or lies more than {MAX_DEPTH} folders deep: {names}"
+            ));
+        }
+        self.start.snapshot = self.snapshot(Earlier::Cache(&Tree::default()), waiting)?;
+        let file = self.slot.start_file();
+        fs::write(&file, serde_json::to_vec(&self.start)?)
+            .with_context(|| format!("cannot write {}", file.display()))
+    }
+
+    /// A submodule's git folder counts only if it names its worktree, and its config's stand-in does not.
+    fn point_back(&self, git_folder: &Path) -> io::Result<()> {
+        let entry = git::ConfigEntry::new("core", "worktree", self.root().as_os_str().as_encoded_bytes());
+        let mut config = File::options().append(true).open(self.slot.copy_of(git_folder).join("config"))?;
+        config.write_all(&[&b"\n"[..], &git::write(&[entry])].concat())
+    }
+
+    fn snapshot(&self, earlier: Earlier<'_>, waiting: &mut Waiting<'_>) -> Result<Tree> {
+        let (root, objects) = (self.root(), self.objects());
+        let skipped = &[root.join(".git")];
+        let request = ScanRequest {
+            roots: std::slice::from_ref(&root),
+            workspace: &root,
+            skipped,
+            unseen_name: None,
+            earlier,
+        };
+        Ok(waiting.for_work("reading the copy", |progress| scan(&request, &objects, progress))?.snapshot)
+    }
+
+    /// With a warning, if `git apply` in the current folder would take only a part of it.
+    fn patch(&self, style: Style, waiting: &mut Waiting<'_>) -> Result<(File, Option<String>)> {
+        let (CopyRecord { snapshot, secret, .. }, root, objects) =
+            (&self.start, self.root(), &self.objects());
+        let end = self.snapshot(Earlier::Pattern(snapshot), waiting)?;
+        let changes = tree::changes(Path::new(""), snapshot, &end, objects)?;
+        let difference =
+            Difference::sort(changes, std::slice::from_ref(&root), |it| files::is_within_any(it, secret));
+        difference.notes(&root).iter().for_each(|note| waiting.output.notice(note));
+        let writer = PatchWriter {
+            git: &self.git,
+            objects,
+            scratch: &self.slot.folder,
+            mirror: Some(&self.slot.mirror()),
+        };
+        let (workspace, start) = (&self.start.workspace, start_of_paths(&self.start.workspace));
+        let real =
+            difference.shown.iter().filter_map(|it| Some(workspace.join(it.path.strip_prefix(&root).ok()?)));
+        Ok((
+            writer.write(&difference.shown, &root, &self.slot.copy_of(start), style)?,
+            passed_over(real, start),
+        ))
+    }
+
+    fn keep(&self, mut patch: File, prefix: &str) -> Result<PathBuf> {
+        let folder = self.home.join("patches");
+        create_private(&folder)?;
+        let mut kept = tempfile::Builder::new().prefix(prefix).suffix(".patch").tempfile_in(folder)?;
+        patch.rewind()?;
+        io::copy(&mut patch, kept.as_file_mut())?;
+        Ok(kept.keep()?.1)
+    }
+}
+
+impl Drop for WorkspaceCopy {
+    /// Removes what the broker has kept for the copy. What it has quarantined stays.
+    fn drop(&mut self) {
+        let Ok(store) = Store::open(&self.host, &self.root(), None) else { return };
+        let _ = copy_dir::remove(&store.cache);
+        store.remove_records();
+        for link in store.masked.read_dir().into_iter().flatten().flatten().map(|entry| entry.path()) {
+            if link.read_link().is_ok_and(|file| file.starts_with(&self.slot.folder)) {
+                let _ = fs::remove_file(link);
+            }
+        }
+    }
+}
