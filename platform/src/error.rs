@@ -1,13 +1,13 @@
 use std::io;
 use std::path::PathBuf;
 
-use crate::{Backend, remedy};
+use crate::Backend;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("{0:?} is not a plain absolute path")]
     NotAbsolute(PathBuf),
-    #[error("{backend} cannot start a jail: {cause}. {}", remedy::for_this_machine(.cause))]
+    #[error("{backend} cannot start a jail: {cause}")]
     Unavailable { backend: Backend, cause: Cause },
     #[error("cannot start the executor")]
     Executor(#[source] io::Error),

@@ -17,8 +17,8 @@ use rustix::event::{PollFd, PollFlags, Timespec};
 use crate::guard::{GuardFiles, Questions, Sites};
 use crate::meter::{Meter, Overrun};
 use crate::protocol::{
-    self, Authorship, Denial, ExecutorSetup, Exit, Program, Ready, Reply, Request, Spawn, StreamKind,
-    Terminal,
+    self, Attributed, Authorship, Denial, ExecutorSetup, Exit, Program, Ready, Reply, Request, Spawn,
+    StreamKind, Terminal,
 };
 use crate::{AbsPath, Backend, Error, Gateway, Policy, PortForwards, Rule, executor, os};
 
@@ -120,8 +120,7 @@ impl Jail {
     /// Opens the ports that `policy` names. They are ready when this returns.
     pub fn forward_ports(&self, policy: &Policy, gateway: Option<&Gateway>) -> Result<PortForwards, Error> {
         let has_namespaces = self.enforcer.as_ref().is_some_and(os::Enforcer::has_namespaces);
-        PortForwards::open(policy, gateway, has_namespaces.then_some(&self.executor.channel))
-            .map_err(Error::Ports)
+        PortForwards::open(policy, gateway, &self.executor.channel, has_namespaces).map_err(Error::Ports)
     }
 
     pub fn spawn(&self, command: Command) -> Result<Process, Error> {
@@ -182,7 +181,7 @@ impl Jail {
 
     /// What was refused since the last call, on a backend that knows. Every file that a command has
     /// closed is in place when this returns.
-    pub fn take_denials(&self) -> Option<Vec<Denial>> {
+    pub fn take_denials(&self) -> Option<Vec<Attributed<Denial>>> {
         self.enforcer.as_ref()?.take_denials()
     }
 

@@ -4,7 +4,6 @@
 //! [`serve_if_inside`] before it does anything else.
 
 mod backend;
-mod doors;
 mod error;
 mod executor;
 mod guard;
@@ -16,10 +15,10 @@ mod linux;
 mod macos;
 mod meter;
 mod policy;
+mod ports;
 mod posix;
 pub mod protocol;
 pub mod proxy;
-mod remedy;
 #[cfg(any(target_os = "macos", test))]
 mod seatbelt;
 pub mod watch;
@@ -30,15 +29,15 @@ pub use os::{
 };
 
 pub use crate::backend::Backend;
-pub use crate::doors::{Gateway, PortForwards};
 pub use crate::error::{Cause, Error};
 pub use crate::executor::{Builtin, serve_if_inside};
 pub use crate::guard::{Change, Decision, GuardFiles, Guarded, Question, Questions, Sites};
 pub use crate::jail::{Command, Jail, Process, Stream, Streams};
 pub use crate::meter::{Overrun, has_cgroup};
 pub use crate::policy::{AbsPath, Access, Network, Policy, ResourceBudget, Rule, Source, Verdict};
+pub use crate::ports::{Gateway, PortForwards};
 pub use crate::posix::copy_attributes;
-pub use crate::protocol::{Authorship, Denial, Exit, Program, Terminal};
+pub use crate::protocol::{Attributed, Authorship, Denial, Exit, Program, Terminal};
 
 #[cfg(target_os = "linux")]
 use linux as os;

@@ -88,6 +88,8 @@ pub enum Request {
     Listen(SocketAddr),
     /// A TCP socket in the jail's network namespace, to be connected to this address.
     SocketFor(SocketAddr),
+    /// Which command has the TCP socket with this local port.
+    CommandAtPort(u16),
     /// Later commands join the cgroup whose `cgroup.procs` is passed, if any, and get this rlimit.
     Confine {
         processes: Option<u64>,
@@ -114,6 +116,7 @@ pub enum Reply {
     /// A command that is running lacks the limit on this path.
     TooLate(AbsPath),
     Idle(bool),
+    Command(Option<u32>),
     Done,
 }
 
@@ -132,6 +135,20 @@ pub enum Denial {
     Write(AbsPath),
     Socket(AbsPath),
     Connect(SocketAddr),
+}
+
+/// Something that a command has caused.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Attributed<T> {
+    /// As [`crate::Process::id`]. `None` if it cannot be told, as for a process that has shed its command's mark.
+    pub command: Option<u32>,
+    pub what: T,
+}
+
+impl<T> Attributed<T> {
+    pub fn try_map<U>(self, map: impl FnOnce(T) -> Option<U>) -> Option<Attributed<U>> {
+        Some(Attributed { command: self.command, what: map(self.what)? })
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

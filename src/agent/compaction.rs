@@ -5,7 +5,7 @@ use anyhow::{Context, Result, bail};
 use super::Agent;
 use super::conversation::SessionEntry;
 use crate::base::stop::Stop;
-use crate::protocol::{Event, Observer};
+use crate::protocol::{Event, Observer, ToolSpec};
 use crate::provider::{Ending, Message, Overflow, tokens_in};
 
 const BRIEF: &str = "\
@@ -33,6 +33,7 @@ impl Agent {
         &mut self,
         keep: Keep,
         least_gain: u64,
+        tools: &[ToolSpec],
         stop: &Stop,
         observer: &mut dyn Observer,
     ) -> Result<bool> {
@@ -52,12 +53,12 @@ impl Agent {
             task.map(|task| format!("\n\n[The user's latest request, in full:]\n{task}")).unwrap_or_default();
         let (kept, transcript) = (recent.len(), older.iter().map(as_text).collect::<String>());
 
-        let tokens_before = self.tokens();
+        let tokens_before = self.tokens(tools);
         observer.notice("summarising earlier turns, to make room in the model's context");
         let notes = self.summarise(&transcript, window, stop).context("cannot compact the conversation")?;
         self.conversation
             .record(SessionEntry::Compaction { summary: format!("{PREFACE}\n{notes}{task}"), kept })?;
-        observer.observe(&Event::Compacted { tokens_before, tokens_after: self.tokens() });
+        observer.observe(Event::Compacted { tokens_before, tokens_after: self.tokens(tools) });
         Ok(true)
     }
 

@@ -66,7 +66,7 @@ pub struct Conversation {
     requests: Vec<String>,
     /// Where each request is among the messages, unless a summary has replaced it.
     starts: Vec<Option<usize>>,
-    cautions: Vec<SkillRestriction>,
+    restrictions: Vec<SkillRestriction>,
     /// The last reply's calls that have no result yet.
     open_calls: Vec<String>,
     journal: Option<SessionFile>,
@@ -88,8 +88,8 @@ impl Conversation {
         &self.messages
     }
 
-    pub fn cautions(&self) -> &[SkillRestriction] {
-        &self.cautions
+    pub fn restrictions(&self) -> &[SkillRestriction] {
+        &self.restrictions
     }
 
     pub fn requests(&self) -> &[String] {
@@ -113,7 +113,7 @@ impl Conversation {
         }
         match entry {
             SessionEntry::Name { .. } => {}
-            SessionEntry::Skill(caution) => self.cautions.push(caution),
+            SessionEntry::Skill(restriction) => self.restrictions.push(restriction),
             SessionEntry::Task { task: Task { text, input, skills }, .. } => {
                 let skills = skills.map(|skills| format!("\n\n{skills}")).unwrap_or_default();
                 let input = input.map(|input| format!("\n\n<stdin>\n{input}\n</stdin>")).unwrap_or_default();

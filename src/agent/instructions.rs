@@ -93,7 +93,9 @@ impl Gatherer<'_> {
         match self.try_add(path, author, depth) {
             Ok(found) => Ok(found),
             Err(ToolError::Fatal(error)) => Err(error),
-            Err(ToolError::Failed(reason) | ToolError::Denied(reason)) => {
+            Err(
+                ToolError::Failed(reason) | ToolError::FileRequest(_, reason) | ToolError::Denied(reason),
+            ) => {
                 self.observer.notice(&format!("instructions left out: {reason}"));
                 Ok(true)
             }

@@ -8,7 +8,6 @@ mod output_budget;
 mod prompt;
 mod repeats;
 mod session_file;
-mod skill_restriction;
 
 use std::time::Instant;
 
@@ -36,7 +35,6 @@ const COMPACT_AT_PERCENT: u64 = 75;
 
 pub struct Agent {
     pub client: Client,
-    pub toolbox: Toolbox,
     pub conversation: Conversation,
     pub system: String,
     pub secrets: Secrets,
@@ -46,15 +44,20 @@ pub struct Agent {
 
 impl Agent {
     /// Works on the conversation's last task until the model answers without calling a tool.
-    pub fn run(&mut self, site: &mut SessionJail, observer: &mut dyn Observer) -> Result<String> {
+    pub fn run(
+        &mut self,
+        toolbox: &mut Toolbox,
+        jail: &mut SessionJail,
+        observer: &mut dyn Observer,
+    ) -> Result<String> {
         let mut repeats = Repeats::default();
         for _ in 0..self.max_iterations {
-            self.toolbox.pause(&site.broker);
-            let reply = self.next_reply(&site.stop, observer);
-            self.toolbox.pauses.end();
+            toolbox.pause(&jail.broker);
+            let reply = self.next_reply(&toolbox.specs(), &jail.stop, observer);
+            toolbox.pauses.end();
             let reply = reply?;
-            observer.observe(&Event::Reply {
-                text: &reply.text,
+            observer.observe(Event::Reply {
+                text: reply.text.clone(),
                 tool_calls: reply.calls.len(),
                 usage: reply.usage,
             });
@@ -66,7 +69,7 @@ impl Agent {
             match (reply.ending, reply.calls.is_empty()) {
                 (Ending::OutOfTokens, true) => bail!("the model's token limit cut its answer short"),
                 (_, true) => return Ok(reply.text),
-                (_, false) => self.answer_calls(&reply, site, &mut repeats, observer)?,
+                (_, false) => self.answer_calls(&reply, toolbox, jail, &mut repeats, observer)?,
             }
         }
         bail!(
@@ -76,11 +79,7 @@ impl Agent {
     }
 
     /// An estimate of the next prompt's size.
-    pub fn tokens(&self) -> u64 {
-        self.tokens_with(&self.toolbox.specs())
-    }
-
-    fn tokens_with(&self, tools: &[ToolSpec]) -> u64 {
+    pub fn tokens(&self, tools: &[ToolSpec]) -> u64 {
         provider::estimate_tokens(Prompt {
             system: &self.system,
             tools,
@@ -89,14 +88,18 @@ impl Agent {
     }
 
     /// Summarises all that can be. Says whether there was anything.
-    pub fn compact_all(&mut self, stop: &Stop, observer: &mut dyn Observer) -> Result<bool> {
-        self.compact(Keep::Nothing, 0, stop, observer)
+    pub fn compact_all(
+        &mut self,
+        tools: &[ToolSpec],
+        stop: &Stop,
+        observer: &mut dyn Observer,
+    ) -> Result<bool> {
+        self.compact(Keep::Nothing, 0, tools, stop, observer)
     }
 
-    /// Makes room before the window fills, and again if the provider finds it full.
-    fn next_reply(&mut self, stop: &Stop, observer: &mut dyn Observer) -> Result<Reply> {
-        let tools = self.toolbox.specs();
-        let tokens = self.tokens_with(&tools);
+    /// Makes budget before the window fills, and again if the provider finds it full.
+    fn next_reply(&mut self, tools: &[ToolSpec], stop: &Stop, observer: &mut dyn Observer) -> Result<Reply> {
+        let tokens = self.tokens(tools);
         let window = self.client.window_for(tokens, stop)?;
         self.trace(observer, || {
             format!(
@@ -106,7 +109,7 @@ impl Agent {
         });
         if tokens > window / 100 * COMPACT_AT_PERCENT {
             // With a long system prompt, a small gain would be paid for again at every turn.
-            match self.compact(Keep::Recent, window / 8, stop, observer) {
+            match self.compact(Keep::Recent, window / 8, tools, stop, observer) {
                 // The prompt may well still fit.
                 Err(error) if tokens < window && !error.is::<Stopped>() => {
                     observer.notice(&self.secrets.redact(&format!("{error:#}")));
@@ -116,16 +119,16 @@ impl Agent {
         }
         let mut remedies = [Keep::Recent, Keep::Nothing].into_iter();
         loop {
-            let overflow = match self.ask(&tools, stop, observer) {
+            let overflow = match self.ask(tools, stop, observer) {
                 Err(error) if error.is::<Overflow>() => self.secrets.redact(&error.to_string()),
                 reply => return reply,
             };
-            observer.observe(&Event::Retry { cause: &overflow, delay_ms: 0 });
+            observer.observe(Event::Retry { cause: overflow.clone(), delay_ms: 0 });
             loop {
                 let Some(keep) = remedies.next() else {
                     bail!("{overflow}; give the model a larger context, or a smaller task")
                 };
-                if self.compact(keep, 0, stop, observer)? {
+                if self.compact(keep, 0, tools, stop, observer)? {
                     break;
                 }
             }
@@ -137,15 +140,13 @@ impl Agent {
         let mut progress = |progress: Progress<'_>| match progress {
             Progress::Text(text) => {
                 so_far.push_str(text);
-                observer.observe(&Event::Text { text });
+                observer.observe(Event::Text { text: text.into() });
             }
-            Progress::Reasoning(text) => observer.observe(&Event::Reasoning { text }),
+            Progress::Reasoning(text) => observer.observe(Event::Reasoning { text: text.into() }),
             Progress::Retry { cause, delay } => {
                 so_far.clear();
-                observer.observe(&Event::Retry {
-                    cause: &self.secrets.redact(cause),
-                    delay_ms: delay.as_millis(),
-                });
+                observer
+                    .observe(Event::Retry { cause: self.secrets.redact(cause), delay_ms: delay.as_millis() });
             }
         };
         let prompt = Prompt { system: &self.system, tools, messages: self.conversation.messages() };
@@ -165,41 +166,46 @@ impl Agent {
     fn answer_calls(
         &mut self,
         reply: &Reply,
-        site: &mut SessionJail,
+        toolbox: &mut Toolbox,
+        jail: &mut SessionJail,
         repeats: &mut Repeats,
         observer: &mut dyn Observer,
     ) -> Result<()> {
-        let (mut ending, mut room) = (None, OutputBudget::default());
+        let (mut ending, mut budget) = (None, OutputBudget::default());
         let mut excuse = (reply.ending == Ending::OutOfTokens).then(|| CUT_OFF.to_owned());
         for call in &reply.calls {
             let (id, name, start) = (&call.id, &call.name, Instant::now());
             let arguments =
                 &serde_json::from_str(&call.arguments).unwrap_or_else(|_| Value::from(&*call.arguments));
-            observer.observe(&Event::ToolCall { id, name, arguments });
-            excuse = excuse.or_else(|| leave_removed_folder(site, observer));
+            observer.observe(Event::ToolCall {
+                id: id.clone(),
+                name: name.clone(),
+                arguments: arguments.clone(),
+            });
+            excuse = excuse.or_else(|| leave_removed_folder(jail, observer));
             let mut outcome: Outcome = match &excuse {
                 Some(excuse) => ToolError::Failed(excuse.clone()).into(),
                 None => repeats.watch(name, arguments, || {
-                    let (requests, context) = (self.conversation.requests(), site.context());
-                    self.toolbox.call(CallContext { call, arguments, requests, context, observer })
+                    let (requests, context) = (self.conversation.requests(), jail.context());
+                    toolbox.call(CallContext { written: call, arguments, requests, context, observer })
                 }),
             };
-            match self.heed_skills(site, observer) {
+            match self.apply_skill_restrictions(toolbox, jail, observer) {
                 Ok(news) => outcome.notices.extend(news),
                 Err(error) => outcome = ToolError::Fatal(error).into(),
             }
-            room.fit(&mut outcome.output, &mut self.client, &site.stop);
+            budget.fit(&mut outcome.output, &mut self.client, &jail.stop);
             let result = ToolResult {
                 call_id: id.clone(),
                 output: outcome.for_the_model(),
                 failed: outcome.status != Status::Ok,
             };
             let unsaved = self.conversation.record(SessionEntry::Result(result)).err();
-            observer.observe(&Event::ToolResult {
-                id,
-                name,
+            observer.observe(Event::ToolResult {
+                id: id.clone(),
+                name: name.clone(),
                 status: outcome.status,
-                output: &outcome.output,
+                output: outcome.output,
             });
             outcome.notices.iter().for_each(|notice| observer.notice(notice));
             self.trace(observer, || format!("{name} took {} ms", start.elapsed().as_millis()));
@@ -211,16 +217,33 @@ impl Agent {
         ending.map_or(Ok(()), Err)
     }
 
+    /// For the skills that have just been used. After an error, their text must not be passed on.
+    pub fn apply_skill_restrictions(
+        &mut self,
+        toolbox: &mut Toolbox,
+        jail: &mut SessionJail,
+        observer: &mut dyn Observer,
+    ) -> Result<Vec<String>> {
+        let mut news = Vec::new();
+        for restriction in toolbox.skills.take_restrictions() {
+            if !self.conversation.restrictions().contains(&restriction) {
+                self.conversation.record(SessionEntry::Skill(restriction.clone()))?;
+            }
+            news.extend(toolbox.restrict(&restriction, jail, observer)?);
+        }
+        Ok(news)
+    }
+
     pub fn trace(&self, observer: &mut dyn Observer, message: impl FnOnce() -> String) {
         if self.debug {
-            observer.observe(&Event::Debug { message: &self.secrets.redact(&message()) });
+            observer.observe(Event::Debug { message: self.secrets.redact(&message()) });
         }
     }
 }
 
 /// Calls that were written for the old folder must not run in the new one, so this returns why not.
-fn leave_removed_folder(site: &mut SessionJail, observer: &mut dyn Observer) -> Option<String> {
-    let workspace = &mut site.workspace;
+fn leave_removed_folder(jail: &mut SessionJail, observer: &mut dyn Observer) -> Option<String> {
+    let workspace = &mut jail.workspace;
     if workspace.cwd.is_dir() || !workspace.root.is_dir() {
         return None;
     }

@@ -54,6 +54,11 @@ pub fn path_from(mut bytes: &[u8]) -> PathBuf {
     OsStr::from_bytes(bytes.split(|byte| *byte == 0).next().unwrap_or(bytes)).into()
 }
 
+/// `path` from `folder`, or from `home` if it starts with `~`.
+pub fn anchored(path: &Path, folder: &Path, home: &Path) -> PathBuf {
+    path.strip_prefix("~").map_or_else(|_| folder.join(path), |rest| home.join(rest))
+}
+
 /// Resolves `..` without looking at the file system.
 pub fn normalised(path: &Path) -> PathBuf {
     let mut normal = PathBuf::new();

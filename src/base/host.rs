@@ -9,6 +9,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
+use super::files;
+
 #[derive(Clone)]
 pub struct Host {
     pub env: BTreeMap<OsString, OsString>,
@@ -46,7 +48,7 @@ impl Host {
 
     /// `written`, with the home folder in place of a leading `~`.
     pub fn expand(&self, written: &str) -> PathBuf {
-        Path::new(written).strip_prefix("~").map_or_else(|_| written.into(), |rest| self.home.join(rest))
+        files::anchored(written.as_ref(), Path::new(""), &self.home)
     }
 
     /// A folder in autohand's home that only the user can enter. It is created if need be.

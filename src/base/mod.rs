@@ -8,6 +8,7 @@ pub mod host;
 pub mod programs;
 pub mod resolve;
 pub mod scrub;
+pub mod secret_files;
 pub mod shell;
 pub mod stdin;
 pub mod stop;

@@ -5,7 +5,8 @@ use std::ffi::{OsStr, OsString};
 
 use anyhow::{Result, ensure};
 
-use super::Setup;
+use super::JailSpec;
+use super::spec::Grants;
 
 pub type Variables = BTreeMap<OsString, OsString>;
 
@@ -13,20 +14,23 @@ pub type Variables = BTreeMap<OsString, OsString>;
 const MIN_SECRET_BYTES: usize = 8;
 
 /// What the profiles allow, then what the user passes and sets, less what the user hides.
-pub fn inside(setup: &Setup, mut variables: Variables) -> Result<Variables> {
-    let Setup { flags, settings, host, .. } = setup;
-    let passed: Vec<&String> = flags.pass_env.iter().chain(&settings.pass_env).collect();
-    for name in passed.iter().copied().chain(settings.env.keys()) {
+pub fn inside(spec: &JailSpec, mut variables: Variables) -> Result<Variables> {
+    let Grants { passed_variables: passed, set_variables: set, .. } = spec.grants();
+    for name in passed.iter().chain(set.keys()) {
         ensure!(!name.is_empty() && !name.contains(['=', '\0']), "{name:?} is not the name of a variable");
     }
-    for (name, value) in &settings.env {
+    for (name, value) in set {
         ensure!(!value.contains('\0'), "sandbox.env.{name} holds a NUL character");
     }
     let is_passed = |name: &OsStr| passed.iter().any(|pattern| matches(pattern, name));
-    variables.extend(host.env.clone().into_iter().filter(|(name, _)| is_passed(name)));
-    variables.extend(settings.env.iter().map(|(name, value)| (name.into(), value.into())));
-    variables.retain(|name, _| !settings.credentials.env_vars.iter().any(|pattern| matches(pattern, name)));
-    Ok(without_secrets(variables, &setup.secrets))
+    variables.extend(spec.host().env.clone().into_iter().filter(|(name, _)| is_passed(name)));
+    variables.extend(set.iter().map(|(name, value)| (name.into(), value.into())));
+    variables.retain(|name, _| !is_hidden(spec, name));
+    Ok(without_secrets(variables, &spec.restrictions().secrets))
+}
+
+fn is_hidden(spec: &JailSpec, name: &OsStr) -> bool {
+    spec.restrictions().hidden_variables.iter().any(|pattern| matches(pattern, name))
 }
 
 /// Why the jail lacks a variable.
@@ -36,10 +40,10 @@ pub enum Withheld {
     Unlisted,
 }
 
-pub fn withheld(setup: &Setup, name: &OsStr) -> Withheld {
-    if setup.settings.credentials.env_vars.iter().any(|pattern| matches(pattern, name)) {
+pub fn withheld(spec: &JailSpec, name: &OsStr) -> Withheld {
+    if is_hidden(spec, name) {
         Withheld::Hidden
-    } else if setup.host.env.contains_key(name) {
+    } else if spec.host().env.contains_key(name) {
         Withheld::Unlisted
     } else {
         Withheld::Unset
@@ -47,8 +51,8 @@ pub fn withheld(setup: &Setup, name: &OsStr) -> Withheld {
 }
 
 /// The user's own environment, less the model's keys under whatever name.
-pub fn outside(setup: &Setup) -> Variables {
-    without_secrets(setup.host.env.clone(), &setup.secrets)
+pub fn outside(spec: &JailSpec) -> Variables {
+    without_secrets(spec.host().env.clone(), &spec.restrictions().secrets)
 }
 
 fn without_secrets(mut variables: Variables, secrets: &[String]) -> Variables {

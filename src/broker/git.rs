@@ -11,6 +11,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use autohand_sandbox::{Access, Jail, Network, Policy, Program, ResourceBudget};
 
+use super::guard::RUN_NOTHING;
 use super::launcher::{HelperCommand, Launcher};
 use super::workspace;
 use crate::base::git_index::{self, Index, IndexEntry};
@@ -18,9 +19,6 @@ use crate::base::{files, scrub};
 
 const PATIENCE: Duration = Duration::from_secs(60);
 const MAX_VERSIONS: usize = 5000;
-/// With these, the plumbing used here runs nothing that a repository names.
-const OPTIONS: &str =
-    "--no-replace-objects --literal-pathspecs -c core.fsmonitor=false -c core.hooksPath=/dev/null";
 
 #[derive(Clone, Copy)]
 pub enum Among {
@@ -184,8 +182,12 @@ impl JailedGit {
         input: &'a [u8],
     ) -> Result<HelperCommand<'a>> {
         let git = self.launcher.programs.find("git").context("git is not installed")?;
-        let words =
-            OPTIONS.split(' ').chain(question.split(' ')).map(OsStr::new).chain(names.iter().copied());
+        let words = RUN_NOTHING
+            .into_iter()
+            .chain(["--no-replace-objects", "--literal-pathspecs"])
+            .chain(question.split(' '))
+            .map(OsStr::new)
+            .chain(names.iter().copied());
         let program = Program::Exec([git.as_os_str()].into_iter().chain(words).map(OsString::from).collect());
         let mut env = self.launcher.env.clone();
         // A partial clone would try to fetch what it lacks.

@@ -8,6 +8,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use autohand_sandbox::proxy::Ask;
 use autohand_sandbox::watch::Watch;
 use autohand_sandbox::{
     Backend, Gateway, GuardFiles, Jail, Overrun, PortForwards, Process, Program, Questions, ResourceBudget,
@@ -16,13 +17,19 @@ use autohand_sandbox::{
 use rustix::event::{PollFd, PollFlags, Timespec};
 
 use super::Request;
-use super::explain::Audience;
+use super::explain::{Audience, ExplainContext};
+use super::guard::SharedGuard;
 use super::launcher::{HelperCommand, Launcher};
 use super::masks::Phase;
-use super::network::{NetworkAccess, PUBLISH_PORTS_KEY, ProxyLog};
-use super::plan::{ExplainContext, Plan};
-use super::protection::{Protection, SharedGuard};
+use super::network::{NetworkAccess, ProxyLog};
+use super::plan::Plan;
+use super::protection::Protection;
 use super::request_log::Refusals;
+use super::settings::keys::PUBLISH_PORTS_KEY;
+use super::settings::{NetworkMode, ResourceLimits};
+use super::spec::JailSpec;
+use super::survey::Survey;
+use crate::base::programs::TrustedPrograms;
 
 /// Closing a file watch takes the kernel 10 ms, so a command that is over by now does without.
 const WATCH_AFTER: Duration = Duration::from_millis(20);
@@ -35,14 +42,18 @@ const PREPARING: Duration = Duration::from_secs(600);
 pub struct GuardedJail {
     shared: Arc<Shared>,
     backend: Backend,
-    traffic: ProxyLog,
+    pub programs: TrustedPrograms,
+    /// The workspace and the added folders, unless the jail is read-only.
+    writable: Vec<PathBuf>,
+    proxy_log: ProxyLog,
     /// Dropping it ends the watching thread.
     _stop: PipeWriter,
 }
 
 struct Shared {
     state: Mutex<State>,
-    scene: ExplainContext,
+    explaining: ExplainContext,
+    limits: ResourceLimits,
 }
 
 struct State {
@@ -50,7 +61,7 @@ struct State {
     protection: Protection,
     gateway: Option<Gateway>,
     jail: Option<Jail>,
-    doors: Option<PortForwards>,
+    ports: Option<PortForwards>,
     /// Wakes the watching thread when an answer to the supervisor has left the limits out of date.
     bell: Arc<PipeWriter>,
     /// The commands that had not exited at the last look.
@@ -63,8 +74,17 @@ struct State {
 }
 
 impl GuardedJail {
-    pub fn start(plan: Plan) -> Result<Self> {
-        let Plan { mut launcher, protection, seeds, notices, scene, gateway, traffic, .. } = plan;
+    /// `asker` is asked about a host that the allowlist lacks.
+    pub fn start(spec: &JailSpec, asker: Option<Ask>) -> Result<Self> {
+        let gateway = (spec.network().mode == NetworkMode::Allowlist).then(Gateway::reserve).transpose();
+        let (mut gateway, proxy_log) =
+            (gateway.context("cannot open a port for the allowlist's proxy")?, ProxyLog::default());
+        gateway.iter_mut().try_for_each(|gateway| proxy_log.attach(gateway, spec, asker.clone()))?;
+        let Survey { plan, protection, explaining } =
+            Survey::for_proxy_at(gateway.as_ref().map_or(0, Gateway::port), spec)?;
+        let Plan { mut launcher, seeds, notices, guard_scope, .. } = plan;
+        let programs = launcher.programs.clone();
+        let writable = if spec.is_read_only() { Vec::new() } else { guard_scope.folders };
         let (backend, jail) = launcher.start(&protection.policy())?;
         launcher.backends = backend.alone();
         let ((rung, bell), (stopped, _stop)) = (std::io::pipe()?, std::io::pipe()?);
@@ -74,7 +94,7 @@ impl GuardedJail {
             protection,
             gateway,
             jail: None,
-            doors: None,
+            ports: None,
             bell: Arc::new(bell),
             running: Vec::new(),
             was_active: false,
@@ -84,18 +104,25 @@ impl GuardedJail {
         };
         state.adopt(jail)?;
         state.prepare(seeds);
-        let shared = Arc::new(Shared { state: Mutex::new(state), scene });
+        let shared =
+            Arc::new(Shared { state: Mutex::new(state), explaining, limits: spec.restrictions().resources });
         let watcher = Arc::clone(&shared);
         std::thread::Builder::new().spawn(move || watcher.keep_watch(&stopped, &rung))?;
-        Ok(Self { shared, backend, traffic, _stop })
+        Ok(Self { shared, backend, programs, writable, proxy_log, _stop })
     }
 
     pub fn backend(&self) -> Backend {
         self.backend
     }
 
-    pub fn reach(&self) -> &NetworkAccess {
-        &self.shared.scene.reach
+    pub fn summary(&self) -> String {
+        let writable = Vec::from_iter(self.writable.iter().map(|folder| folder.display().to_string()));
+        let writable = if writable.is_empty() { "temp files only".into() } else { writable.join(", ") };
+        format!("{} jail, network {}, writable: {writable}", self.backend, self.network())
+    }
+
+    pub fn network(&self) -> &NetworkAccess {
+        &self.shared.explaining.network
     }
 
     pub fn variable(&self, name: &OsStr) -> Option<OsString> {
@@ -140,12 +167,14 @@ impl GuardedJail {
     fn refused(&self, state: &State, audience: Audience) -> Refusals<'_> {
         // This comes first, since it has the supervisor hand over the files that were just closed.
         let denials = state.jail.as_ref().and_then(Jail::take_denials).unwrap_or_default();
-        let explainer = self.shared.scene.explainer(&state.protection, audience);
+        let explainer = self.shared.explaining.explainer(&state.protection, audience);
         let by_guard = state.protection.guard.lock().take_refusals();
-        let by_guard = by_guard.iter().filter_map(|refusal| explainer.guards(refusal));
-        let by_proxy = self.traffic.take_refusals();
-        let always_told = by_proxy.iter().map(|refusal| explainer.refusal(refusal)).chain(by_guard).collect();
-        let by_supervisor = denials.into_iter().filter_map(|denial| explainer.supervisors(denial)).collect();
+        let by_guard = by_guard.into_iter().filter_map(|refusal| refusal.try_map(|it| explainer.guards(&it)));
+        let by_proxy = self.proxy_log.take_refusals().into_iter();
+        let by_proxy = by_proxy.filter_map(|refusal| refusal.try_map(|it| Some(explainer.refusal(&it))));
+        let always_told = by_proxy.chain(by_guard).collect();
+        let by_supervisor =
+            denials.into_iter().filter_map(|denial| denial.try_map(|it| explainer.supervisors(it))).collect();
         Refusals { explainer, always_told, by_supervisor }
     }
 
@@ -171,7 +200,7 @@ impl GuardedJail {
         state.kill_commands();
         let refused = self.refused(&state, audience);
         let _ = state.look(Phase::AfterTheLast);
-        (state.doors, state.jail, state.is_closed) = (None, None, true);
+        (state.ports, state.jail, state.is_closed) = (None, None, true);
         state.protection.close();
         Some((state.take_notices(), refused))
     }
@@ -192,11 +221,8 @@ impl Shared {
             is_stopped
         };
         std::thread::sleep(WATCH_AFTER);
-        let pause = if ResourceBudget::from(self.scene.limits) == ResourceBudget::default() {
-            ROUND
-        } else {
-            METERING
-        };
+        let pause =
+            if ResourceBudget::from(self.limits) == ResourceBudget::default() { ROUND } else { METERING };
         let mut watch = None;
         let mut next_try = std::time::Instant::now();
         loop {
@@ -224,7 +250,7 @@ impl Shared {
     }
 
     fn hold_to_limits(&self, state: &mut State) {
-        let limits = &self.scene.limits;
+        let limits = &self.limits;
         let Some(jail) = state.jail.as_mut().filter(|_| state.was_active) else { return };
         let overrun = match jail.overrun() {
             Ok(None) => return,
@@ -251,9 +277,9 @@ impl Shared {
 impl State {
     fn adopt(&mut self, jail: Jail) -> Result<()> {
         // The last jail's published ports must be free again.
-        self.doors = None;
-        let doors = jail.forward_ports(&self.launcher.policy, self.gateway.as_ref())?;
-        for (port, error) in &doors.unpublished {
+        self.ports = None;
+        let ports = jail.forward_ports(&self.launcher.policy, self.gateway.as_ref())?;
+        for (port, error) in &ports.unpublished {
             self.notices.push(format!("port {port} of {PUBLISH_PORTS_KEY} is not published: {error}"));
         }
         let Protection { guard, store, .. } = &self.protection;
@@ -268,7 +294,7 @@ impl State {
         }
         let sites = guard.lock().take_sites();
         jail.guard(sites)?;
-        (self.jail, self.doors, self.running) = (Some(jail), Some(doors), Vec::new());
+        (self.jail, self.ports, self.running) = (Some(jail), Some(ports), Vec::new());
         Ok(())
     }
 

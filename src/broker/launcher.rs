@@ -8,6 +8,7 @@ use anyhow::{Result, bail, ensure};
 use autohand_sandbox::{Backend, Command, Exit, Jail, Policy, Program, Streams};
 
 use super::environment::Variables;
+use super::remedy;
 use crate::base::programs::TrustedPrograms;
 
 #[derive(Clone)]
@@ -36,6 +37,10 @@ impl Launcher {
         for backend in self.backends {
             match Jail::start(*backend, policy, &|name| self.programs.find(name)) {
                 Ok(jail) => return Ok((*backend, jail)),
+                Err(autohand_sandbox::Error::Unavailable { backend, cause }) => {
+                    let remedy = remedy::for_this_machine(&cause);
+                    reasons.push(format!("{backend} cannot start a jail: {cause}. {remedy}"));
+                }
                 Err(error) => reasons.push(format!("{:#}", anyhow::Error::new(error))),
             }
         }

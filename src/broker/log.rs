@@ -1,7 +1,8 @@
 //! The record of what ran, where, and what was denied: JSON Lines that are only ever appended.
 //!
 //! A request is written before it starts, so that a host which is killed leaves no gap. Its result
-//! follows on a line of its own. Of the output, only a path or host that was denied is written.
+//! follows on a line of its own, and again, whole, if what it left running is denied something.
+//! Of the output, only a path or host that was denied is written.
 
 use std::collections::HashMap;
 use std::fs::{self, File};
@@ -9,14 +10,14 @@ use std::hash::{BuildHasher, RandomState};
 use std::io::{self, Write};
 use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::SystemTime;
 
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::explain::{Certainty, Ruling};
-use super::{Purpose, Setup, store};
+use super::request::RequestId;
+use super::{JailSpec, Purpose, store};
 use crate::base::scrub::redact::Redactor;
 
 const VERSION: u32 = 1;
@@ -84,25 +85,23 @@ pub struct LoggedRequest {
 pub struct LogFile {
     folder: PathBuf,
     run: String,
-    requests: AtomicU64,
     redactor: Redactor,
 }
 
 impl LogFile {
-    pub fn of(setup: &Setup) -> Result<Self> {
+    pub fn of(spec: &JailSpec) -> Result<Self> {
         Ok(Self {
-            folder: store::project_folder(&setup.host, setup.lasting_root())?,
+            folder: store::project_folder(spec.host(), spec.lasting_root())?,
             run: format!("{:08x}", RandomState::new().hash_one(()) as u32),
-            requests: AtomicU64::new(0),
-            redactor: Redactor::new(&setup.secrets, &setup.host.env),
+            redactor: Redactor::new(&spec.restrictions().secrets, &spec.host().env),
         })
     }
 
-    pub fn next_id(&self) -> String {
-        format!("{}-{}", self.run, self.requests.fetch_add(1, Ordering::Relaxed) + 1)
+    fn id(&self, RequestId(number): RequestId) -> String {
+        format!("{}-{number}", self.run)
     }
 
-    pub fn request(&self, id: &str, about: &Purpose, directory: &Path, place: String) -> Result<()> {
+    pub fn request(&self, id: RequestId, about: &Purpose, directory: &Path, place: String) -> Result<()> {
         let (action, target) = match about {
             Purpose::Command(line) => ("run", self.redactor.redact_line(line)),
             Purpose::Read(path) => ("read", self.redactor.redact(&path.to_string_lossy())),
@@ -120,7 +119,7 @@ impl LogFile {
 
     pub fn result(
         &self,
-        id: &str,
+        id: RequestId,
         status: Option<i32>,
         denials: &[Ruling],
         notices: &[String],
@@ -141,8 +140,8 @@ impl LogFile {
         self.append(id, LogEvent::Result(RequestEnd { status, denials: denials.collect(), notices }))
     }
 
-    fn append(&self, id: &str, event: LogEvent) -> Result<()> {
-        let line = serde_json::to_string(&Line { version: VERSION, id: id.into(), event })?;
+    fn append(&self, id: RequestId, event: LogEvent) -> Result<()> {
+        let line = serde_json::to_string(&Line { version: VERSION, id: self.id(id), event })?;
         let [older, newer] = FILES.map(|name| self.folder.join(name));
         append(&line, &newer, &older).with_context(|| format!("cannot write the log {}", newer.display()))
     }

@@ -14,11 +14,15 @@ mod path_rules;
 mod plan;
 pub mod profiles;
 mod protection;
+mod remedy;
 mod remembered;
+mod request;
 mod request_log;
 mod roots;
 pub mod settings;
+mod spec;
 pub mod store;
+mod survey;
 mod tree;
 mod workspace;
 
@@ -27,8 +31,8 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use anyhow::Result;
-use autohand_sandbox::proxy::Ask;
-use autohand_sandbox::{Backend, Command, Jail, Network};
+use autohand_sandbox::proxy::{Ask, Domain};
+use autohand_sandbox::{Access, Backend, Jail, Network};
 pub use autohand_sandbox::{Exit, Process, Program, Stream, Streams};
 
 use self::environment::Variables;
@@ -38,203 +42,157 @@ use self::guarded_jail::GuardedJail;
 pub use self::launcher::NoJail;
 use self::log::LogFile;
 use self::network::{Loopback, NetworkAccess};
-pub use self::path_rules::{as_setting, path_from_setting};
-pub use self::plan::{Plan, SOCKETS_KEY, SSH_AGENT};
+pub use self::plan::Plan;
 pub use self::protection::EXCEPTIONS as GUARD_EXCEPTIONS;
+pub use self::request::{Place, Purpose, Request, RequestId, Spawned};
 pub use self::request_log::JailReport;
 use self::request_log::RequestLog;
 pub use self::roots::refuse_if_dangerous;
-use self::settings::{DomainEntry, SandboxFlags, SandboxSettings};
+pub use self::settings::keys::SOCKETS_KEY;
+pub use self::settings::path_from_setting;
+use self::settings::{DomainEntry, Presets};
+pub use self::spec::{
+    Enforcement, JailSpec, Narrowing, OWN_SETTINGS, Owner, PathRule, Relocation, SSH_AGENT, Widening,
+};
+pub use self::survey::Survey;
 pub use self::workspace::Workspace;
-use crate::base::host::Host;
 use crate::base::programs::TrustedPrograms;
 
-#[derive(Clone)]
-pub struct Setup {
-    pub host: Host,
-    pub workspace: Workspace,
-    pub flags: SandboxFlags,
-    pub settings: SandboxSettings,
-    /// It holds keys, so it is hidden wherever it is.
-    pub config_file: Option<PathBuf>,
-    /// The jail cannot write the workspace or the added folders.
-    pub read_only: bool,
-    /// There is no jail at all.
-    pub unconfined: bool,
-    /// Values that no command's environment may hold.
-    pub secrets: Vec<String>,
-    /// Who is asked about a host that the allowlist lacks.
-    pub ask: Option<Ask>,
-    pub tenant: Option<Owner>,
-    pub origin: Option<Origin>,
-}
-
-/// Whose jail it is, if not the session's. Its caches are its own, since what is in a cache gets run.
-#[derive(Clone)]
-pub enum Owner {
-    /// By its folder.
-    Skill(PathBuf),
-    Server(String),
-}
-
-/// The user's own workspace, while a task works in a copy or a worktree of it.
-#[derive(Clone)]
-pub struct Origin {
-    pub root: PathBuf,
-    /// Earlier jails could write these, so nothing in them is trusted.
-    pub writable: Vec<PathBuf>,
-    pub is_copied: bool,
-}
-
-impl Setup {
-    /// The workspace whose log and sessions this run belongs to. A copy does not last.
-    pub fn lasting_root(&self) -> &Path {
-        self.origin
-            .as_ref()
-            .filter(|origin| origin.is_copied)
-            .map_or(&self.workspace.root, |origin| &origin.root)
-    }
-
-    fn formerly_writable(&self) -> &[PathBuf] {
-        self.origin.as_ref().map_or(&[], |origin| &origin.writable)
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Place {
-    Jail,
-    Outside,
-}
-
-pub struct Request {
-    pub program: Program,
-    pub directory: PathBuf,
-    pub place: Place,
-    pub streams: Streams,
-    pub about: Purpose,
-}
-
-/// What a request is for, as it is logged and explained.
-#[derive(Clone, Debug)]
-pub enum Purpose {
-    Command(String),
-    Read(PathBuf),
-    Write(PathBuf),
-}
-
 pub struct Broker {
-    setup: Setup,
-    /// `None` if the user has switched the sandbox off.
-    sentry: Option<GuardedJail>,
+    spec: JailSpec,
+    /// Who is asked about a host that the allowlist lacks.
+    asker: Option<Ask>,
+    /// `None` if there is no sandbox.
+    jail: Option<GuardedJail>,
     /// Started when the first request needs it.
     outside: Mutex<Option<Jail>>,
     outside_env: Variables,
     programs: TrustedPrograms,
     shell: OnceLock<PathBuf>,
     summary: String,
-    accounts: RequestLog,
+    requests: RequestLog,
+}
+
+/// What a front end shows of the jail.
+#[derive(Clone, Debug)]
+pub struct JailStatus {
+    /// `None` if there is no sandbox.
+    pub backend: Option<String>,
+    pub network: Network,
+    pub summary: String,
 }
 
 impl Broker {
-    pub fn start(setup: Setup) -> Result<Self> {
-        let unconfined = |why: &str| {
-            Ok(Self {
-                sentry: None,
-                outside: Mutex::default(),
-                outside_env: environment::outside(&setup),
-                programs: TrustedPrograms::new(&setup.host, vec![setup.workspace.root.clone()]),
-                shell: OnceLock::new(),
-                summary: format!("NO SANDBOX ({why}): commands run with all your rights, files and network"),
-                accounts: RequestLog::new(LogFile::of(&setup)?, None),
-                setup: setup.clone(),
-            })
-        };
-        if setup.unconfined {
-            return unconfined("switched off");
-        }
-
-        let plan = Plan::resolve(&setup)?;
-        let programs = plan.launcher.programs.clone();
-        let mut outside_env = environment::outside(&setup);
-        outside_env.insert("PATH".into(), programs.search_path());
-        let network = plan.scene.reach.to_string();
-        let writable: Vec<String> = plan.writable.iter().map(|folder| folder.display().to_string()).collect();
-        let writable = if writable.is_empty() { "temp files only".into() } else { writable.join(", ") };
-        match GuardedJail::start(plan) {
-            Ok(sentry) => Ok(Self {
-                summary: format!("{} jail, network {network}, writable: {writable}", sentry.backend()),
-                sentry: Some(sentry),
-                outside: Mutex::default(),
-                outside_env,
-                programs,
-                shell: OnceLock::new(),
-                accounts: RequestLog::new(LogFile::of(&setup)?, setup.tenant.clone()),
-                setup: setup.clone(),
-            }),
-            // A read-only mode is nothing without the kernel.
-            Err(error) if error.is::<NoJail>() && !setup.settings.fail_if_unavailable && !setup.read_only => {
-                unconfined("no backend works, and sandbox.failIfUnavailable is false")
-            }
-            Err(error) => Err(error),
-        }
+    /// For a jail that nobody is asked about.
+    pub fn start(spec: JailSpec) -> Result<Self> {
+        Self::start_asking(spec, None)
     }
 
-    pub fn setup(&self) -> &Setup {
-        &self.setup
+    pub fn start_asking(spec: JailSpec, asker: Option<Ask>) -> Result<Self> {
+        let jail = match spec.enforcement() {
+            Enforcement::Off => Err("switched off"),
+            Enforcement::Required => Ok(GuardedJail::start(&spec, asker.clone())?),
+            Enforcement::IfAvailable => match GuardedJail::start(&spec, asker.clone()) {
+                Err(error) if error.is::<NoJail>() => {
+                    Err("no backend works, and sandbox.failIfUnavailable is false")
+                }
+                started => Ok(started?),
+            },
+        };
+        let mut outside_env = environment::outside(&spec);
+        let (programs, summary) = match &jail {
+            Ok(jail) => {
+                outside_env.insert("PATH".into(), jail.programs.search_path());
+                (jail.programs.clone(), jail.summary())
+            }
+            Err(why) => (
+                TrustedPrograms::new(spec.host(), vec![spec.workspace().root.clone()]),
+                format!("NO SANDBOX ({why}): commands run with all your rights, files and network"),
+            ),
+        };
+        Ok(Self {
+            requests: RequestLog::new(LogFile::of(&spec)?, spec.owner().clone()),
+            jail: jail.ok(),
+            outside: Mutex::default(),
+            shell: OnceLock::new(),
+            spec,
+            asker,
+            outside_env,
+            programs,
+            summary,
+        })
+    }
+
+    pub fn spec(&self) -> &JailSpec {
+        &self.spec
     }
 
     /// Call [`Self::close`] first, for its notices. After an error nothing runs in a jail.
-    pub fn restart(&mut self, mut setup: Setup) -> Result<()> {
+    pub fn restart(&mut self, spec: &JailSpec) -> Result<()> {
         self.close();
         // What was approved so far was approved for a jail.
-        (setup.settings.fail_if_unavailable, setup.unconfined) = (true, self.sentry.is_none());
-        self.setup = setup.clone();
-        *self = Self::start(setup)?;
+        self.spec = spec.narrow([Narrowing::Enforced])?;
+        *self = Self::start_asking(self.spec.clone(), self.asker.clone())?;
         Ok(())
     }
 
-    /// The part of `wanted` that commands can reach, and the entries of which no part is.
-    pub fn reachable(&self, wanted: &[DomainEntry]) -> (Vec<DomainEntry>, Vec<DomainEntry>) {
-        self.sentry.as_ref().map_or((wanted.into(), Vec::new()), |sentry| sentry.reach().split(wanted))
+    /// If so, the jail may reach hosts that its spec does not show.
+    pub fn asks_about_hosts(&self) -> bool {
+        self.asker.is_some()
+    }
+
+    /// The domains that `entries` stand for. A preset that is not known stands for none.
+    pub fn spelled_out(&self, entries: &[DomainEntry]) -> Vec<Domain> {
+        let none = Presets::new();
+        let presets = self.jail.as_ref().map_or(&none, |jail| &jail.network().presets);
+        entries.iter().flat_map(|entry| entry.spelled_out(presets).unwrap_or_default()).cloned().collect()
     }
 
     /// Whether commands can reach anything outside the jail.
     pub fn is_connected_outward(&self) -> bool {
-        let has_doors = |reach: &NetworkAccess| {
-            reach.mode != Network::Off || !reach.host_ports.is_empty() || reach.loopback == Loopback::Shared
+        let is_open = |network: &NetworkAccess| {
+            network.mode != Network::Off
+                || !network.host_ports.is_empty()
+                || network.loopback == Loopback::Shared
         };
-        self.sentry.as_ref().is_none_or(|it| has_doors(it.reach()))
-            || !self.setup.settings.network.unix_sockets.is_empty()
+        self.jail.as_ref().is_none_or(|jail| is_open(jail.network()))
+            || !self.spec.paths(Access::Socket).is_empty()
+    }
+
+    pub fn status(&self) -> JailStatus {
+        JailStatus {
+            backend: self.backend().map(|backend| backend.to_string()),
+            network: self.spec.network().mode.into(),
+            summary: self.summary(),
+        }
     }
 
     /// As commands get it.
     pub fn variable(&self, name: &str) -> Option<OsString> {
         let name = OsStr::new(name);
-        self.sentry
-            .as_ref()
-            .map_or_else(|| self.outside_env.get(name).cloned(), |sentry| sentry.variable(name))
+        self.jail.as_ref().map_or_else(|| self.outside_env.get(name).cloned(), |jail| jail.variable(name))
     }
 
     /// `None` if there is no sandbox.
     pub fn backend(&self) -> Option<Backend> {
-        self.sentry.as_ref().map(GuardedJail::backend)
+        self.jail.as_ref().map(GuardedJail::backend)
     }
 
     pub fn summary(&self) -> String {
         self.summary.clone()
     }
 
-    pub fn spawn(&self, request: Request) -> Result<Arc<Process>> {
-        match self.sentry.as_ref().filter(|_| request.place == Place::Jail) {
-            Some(sentry) => {
-                self.accounts.open(request, sentry.backend().to_string(), |request| sentry.spawn(request))
+    pub fn spawn(&self, request: Request) -> Result<Spawned> {
+        match self.jail.as_ref().filter(|_| request.place == Place::Jail) {
+            Some(jail) => {
+                self.requests.open(request, jail.backend().to_string(), |request| jail.spawn(request))
             }
-            None => self.accounts.open(request, "outside".into(), |request| self.spawn_outside(request)),
+            None => self.requests.open(request, "outside".into(), |request| self.spawn_outside(request)),
         }
     }
 
     fn spawn_outside(&self, request: Request) -> Result<Arc<Process>> {
-        self.sentry.iter().for_each(GuardedJail::settle_now);
+        self.jail.iter().for_each(GuardedJail::settle_now);
         let mut outside = self.outside.lock().unwrap_or_else(PoisonError::into_inner);
         // A command out there can kill its executor.
         let executor = match outside.take().filter(|executor| executor.is_idle().is_ok()) {
@@ -244,34 +202,48 @@ impl Broker {
         Ok(Arc::new(executor.spawn(request.into_command(&self.outside_env))?))
     }
 
-    /// Call it when a request has ended, with its output. Returns what the user and the model must hear.
-    pub fn settle(&self, output: &str) -> JailReport {
-        let (notices, refused) = self.sentry.as_ref().map(|sentry| sentry.settle(Audience::Model)).unzip();
-        self.accounts.settle(notices.unwrap_or_default(), refused, output)
+    /// What the user and the model must hear, now that `request` has ended or has printed `output`.
+    pub fn settle(&self, request: RequestId, output: &str) -> JailReport {
+        self.report(Some((request, output)))
+    }
+
+    /// The same after work that made no request, or whose output says nothing about this jail.
+    pub fn settle_others(&self) -> JailReport {
+        self.report(None)
+    }
+
+    fn report(&self, subject: Option<(RequestId, &str)>) -> JailReport {
+        let (notices, refusals) = self.jail.as_ref().map(|jail| jail.settle(Audience::Model)).unzip();
+        self.requests.settle(subject, notices.unwrap_or_default(), refusals)
     }
 
     /// Whether every process that was started has ended, in the jail and outside.
     pub fn is_idle(&self) -> bool {
         let outside = self.outside.lock().unwrap_or_else(PoisonError::into_inner);
         outside.as_ref().is_none_or(|executor| matches!(executor.is_idle(), Ok(true)))
-            && self.sentry.as_ref().is_none_or(GuardedJail::is_idle)
+            && self.jail.as_ref().is_none_or(GuardedJail::is_idle)
     }
 
     /// Logs a command that wanted to leave the jail, and was not allowed to.
     pub fn log_refusal(&self, line: &str, directory: &Path, reason: &str) {
-        self.accounts.refuse(line, directory, reason);
+        self.requests.refuse(line, directory, reason);
     }
 
     /// What there is to tell so far.
     pub fn take_notices(&self) -> Vec<String> {
-        self.sentry.as_ref().map(GuardedJail::take_notices).unwrap_or_default()
+        self.jail.as_ref().map(GuardedJail::take_notices).unwrap_or_default()
     }
 
     /// Ends every process. What it returns is for the user alone.
     pub fn close(&self) -> Vec<String> {
+        self.close_after(None)
+    }
+
+    /// As [`Self::close`], and explains why `request` has failed, if it has.
+    pub fn close_after(&self, request: Option<RequestId>) -> Vec<String> {
         self.outside.lock().unwrap_or_else(PoisonError::into_inner).take();
-        let (notices, refused) = self.sentry.as_ref().and_then(|sentry| sentry.close(Audience::User)).unzip();
-        self.accounts.settle(notices.unwrap_or_default(), refused, "").lines()
+        let (notices, refusals) = self.jail.as_ref().and_then(|jail| jail.close(Audience::User)).unzip();
+        self.requests.settle(request.map(|id| (id, "")), notices.unwrap_or_default(), refusals).lines()
     }
 
     /// A shell that reads no start-up files, up to the command line that it is to run.
@@ -294,13 +266,5 @@ impl Broker {
 impl Drop for Broker {
     fn drop(&mut self) {
         self.close();
-    }
-}
-
-impl Request {
-    fn into_command(self, env: &Variables) -> Command {
-        let mut env = env.clone();
-        env.insert("PWD".into(), self.directory.clone().into());
-        Command { program: self.program, directory: self.directory, env, streams: self.streams }
     }
 }

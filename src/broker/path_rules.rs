@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use autohand_sandbox::{AbsPath, Access, Policy, Rule, Source};
 
+use super::spec::PathRule;
 use crate::base::files;
 use crate::base::resolve::ResolvedPath;
 
@@ -16,11 +17,13 @@ pub struct PolicyBuilder {
     policy: Policy,
     /// Where this jail, or an earlier one, could have planted a link.
     plantable: Vec<PathBuf>,
+    /// What the spec hides, which no profile may show.
+    hidden: Vec<Rule>,
 }
 
 impl PolicyBuilder {
     pub fn new(plantable: Vec<PathBuf>) -> Self {
-        Self { policy: Policy::default(), plantable }
+        Self { policy: Policy::default(), plantable, hidden: Vec::new() }
     }
 
     /// For a path that the user named, who must hear if it cannot be granted.
@@ -77,16 +80,27 @@ impl PolicyBuilder {
         self.add_with_links(route, access, source)
     }
 
-    /// Whether the user's own settings hide `path`, in which case no profile may show it.
-    pub fn user_hides(&self, path: &Path) -> bool {
-        let Ok(route) = ResolvedPath::to(path) else { return true };
-        let is_users =
-            |rule: &Rule| rule.access == Access::Hidden && matches!(rule.source, Source::Setting(_));
-        self.policy.rules.iter().any(|rule| is_users(rule) && rule.covers(&route.end))
+    /// For one of the spec's own.
+    pub fn add_rule(&mut self, PathRule { path, access, source }: PathRule) -> Result<()> {
+        if access.is_grant() {
+            return self.grant(&path, access, source);
+        }
+        self.limit(&path, access.clone(), source.clone())?;
+        if access == Access::Hidden {
+            self.hidden.push(Rule { path: AbsPath::new(ResolvedPath::to(&path)?.end)?, access, source });
+        }
+        Ok(())
     }
 
-    pub fn policy(&self) -> &Policy {
-        &self.policy
+    pub fn spec_hides(&self, path: &Path) -> bool {
+        let Ok(route) = ResolvedPath::to(path) else { return true };
+        self.hidden.iter().any(|rule| rule.covers(&route.end))
+    }
+
+    /// Granting the very path is how the user overrules a default that hides it.
+    pub fn is_granted_by_name(&self, path: &Path) -> bool {
+        let is_it = |rule: &Rule| *rule.path == *path && !matches!(rule.source, Source::Profile(_));
+        self.policy.rules.iter().any(|rule| rule.access.is_grant() && is_it(rule))
     }
 
     pub fn finish(self) -> Policy {
@@ -114,63 +128,12 @@ impl PolicyBuilder {
 }
 
 /// The limits that the workspace's contents call for.
-pub struct Restrictions(pub Vec<Rule>);
+pub struct RestrictionList(pub Vec<Rule>);
 
-impl Restrictions {
+impl RestrictionList {
     pub fn add(&mut self, path: &Path, access: Access, why: &str) -> Result<()> {
         let rule = Rule { path: AbsPath::new(path)?, access, source: Source::BuiltIn(why.into()) };
         self.0.extend((self.0.last() != Some(&rule)).then_some(rule));
         Ok(())
-    }
-}
-
-/// A path in the settings starts at `~/`, at `/` or `//`, or else at the workspace.
-pub fn path_from_setting(text: &str, key: &str, home: &Path, workspace: &Path) -> Result<PathBuf> {
-    let text = text.trim();
-    // All that is below a folder is the folder.
-    let text = text.strip_suffix("/**").or(text.strip_suffix("/*")).unwrap_or(text);
-    ensure!(!text.is_empty() && !text.contains('\0'), "{key}: {text:?} is not a path");
-    ensure!(!text.contains('*'), "{key}: {text:?} has a wildcard. Name the file or the folder itself");
-    ensure!(!text.starts_with('$'), "{key}: {text:?} has a variable. Start with ~/, ./ or /");
-    Ok(match text.strip_prefix('~') {
-        Some(rest) if rest.is_empty() || rest.starts_with('/') => home.join(rest.trim_start_matches('/')),
-        Some(_) => bail!("{key}: {text:?} names another account's home. Write the path out"),
-        None => workspace.join(text),
-    })
-}
-
-/// A command may have chosen the path, and [`path_from_setting`] would read `folder/*` as the whole folder.
-pub fn as_setting(path: &Path) -> Result<String> {
-    let text = path.to_str().filter(|text| !text.contains('*') && text.trim() == *text);
-    text.map(String::from).with_context(|| format!("no setting can name {path:?}; give it a plainer name"))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn read(text: &str) -> Result<PathBuf> {
-        path_from_setting(text, "sandbox.filesystem.denyRead", Path::new("/home/dev"), Path::new("/src/app"))
-    }
-
-    #[test]
-    fn a_setting_starts_at_home_the_workspace_or_the_root() {
-        for (text, path) in [
-            ("~/notes", "/home/dev/notes"),
-            ("~", "/home/dev"),
-            ("./secrets/**", "/src/app/secrets"),
-            (" secrets/ ", "/src/app/secrets"),
-            ("/data", "/data"),
-            ("//data", "/data"),
-        ] {
-            assert_eq!(read(text).unwrap(), Path::new(path));
-        }
-    }
-
-    #[test]
-    fn what_would_silently_match_nothing_is_an_error_that_names_the_key() {
-        for text in ["", "**/*.pem", "$HOME/.ssh", "~other/x"] {
-            assert!(read(text).unwrap_err().to_string().contains("sandbox.filesystem.denyRead"), "{text}");
-        }
     }
 }

@@ -1,15 +1,15 @@
 //! The guard and the masks together: the rules that the workspace's contents add to a policy.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 use anyhow::Result;
 use autohand_sandbox::{Access, Jail, Policy, Rule};
 
 use super::git::JailedGit;
-use super::guard::{Guard, GuardScope};
-use super::launcher::Launcher;
+use super::guard::{Guard, GuardScope, SharedGuard};
 use super::masks::{Masks, Phase};
-use super::path_rules::Restrictions;
+use super::path_rules::RestrictionList;
+use super::plan::Plan;
 use super::store::Store;
 use super::tree::WorkspaceTree;
 use crate::base::files::{self, FileId};
@@ -36,16 +36,6 @@ pub const EXCEPTIONS: &[(&str, &str)] = &[
     ),
 ];
 
-/// The supervisor waits while the guard decides, so nothing may wait for the supervisor with this held.
-#[derive(Clone)]
-pub struct SharedGuard(Arc<Mutex<Guard>>);
-
-impl SharedGuard {
-    pub fn lock(&self) -> MutexGuard<'_, Guard> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-}
-
 pub struct Protection {
     pub guard: SharedGuard,
     pub masks: Masks,
@@ -57,19 +47,15 @@ pub struct Protection {
 }
 
 impl Protection {
-    /// `user_excludes` are the user's global ignore patterns.
-    pub fn survey(
-        territory: GuardScope,
-        user_excludes: Vec<u8>,
-        store: Arc<Store>,
-        launcher: Launcher,
-    ) -> Result<Self> {
+    pub fn survey(plan: &Plan, store: Arc<Store>) -> Result<Self> {
+        let (territory, launcher) = (plan.guard_scope.clone(), plan.launcher.clone());
+        let user_excludes = plan.user_git_excludes.clone();
         let is_supervised = launcher.backends.iter().all(|backend| backend.has_supervisor());
         let own_excludes =
             territory.git_folder.as_ref().and_then(|it| files::read(&it.join("info/exclude")).ok());
         let excludes = [&user_excludes[..], &own_excludes.unwrap_or_default()].join(&b'\n');
         let mut tree = WorkspaceTree::survey(
-            &territory.folders,
+            &plan.searched,
             &territory.asked,
             Guard::notable_names(&territory),
             excludes,
@@ -77,14 +63,14 @@ impl Protection {
         let git = Arc::new(JailedGit::new(launcher, territory.changeable.clone()));
         let masks = Masks::recall(
             &mut tree,
-            territory.folders.clone(),
+            plan.searched.clone(),
             user_excludes,
             Arc::clone(&git),
             Arc::clone(&store),
         );
         let guard =
             Guard::survey(territory.clone(), tree, Arc::clone(&git), Arc::clone(&store), is_supervised);
-        let guard = SharedGuard(Arc::new(Mutex::new(guard)));
+        let guard = SharedGuard::new(guard);
         guard.lock().pass(None)?;
         let mut protection = Self { guard, masks, store, git, territory, is_supervised, limits: Vec::new() };
         protection.update(None, Phase::BeforeAnyCommand, &mut Vec::new())?;
@@ -131,7 +117,7 @@ impl Protection {
         }
         let asked = &self.territory.asked;
         let mut limits =
-            Restrictions(asked.rules.iter().filter(|rule| !rule.access.is_grant()).cloned().collect());
+            RestrictionList(asked.rules.iter().filter(|rule| !rule.access.is_grant()).cloned().collect());
         self.masks.add_limits(&mut limits, asked)?;
         let mut guard = self.guard.lock();
         guard.add_limits(&mut limits)?;

@@ -1,17 +1,21 @@
-//! Follows each request to its end, explains what was denied to it, and logs both.
+//! Follows each request to its end, gives it the denials that it caused, and logs both.
 
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use anyhow::Result;
-use autohand_sandbox::{Exit, Process};
+use autohand_sandbox::{Attributed, Exit, Process};
 
 use super::explain::{Evidence, Explainer, Grant, Ruling};
 use super::log::LogFile;
-use super::{Owner, Place, Purpose, Request};
+use super::request::{Place, Purpose, Request, RequestId, Spawned};
+use super::spec::Owner;
 
-const MAX_LOGGED_DENIALS: usize = 64;
+const MAX_DENIALS: usize = 64;
+/// A request that has ended is remembered for a while: what it started may run on, and its output may yet be read.
+const MAX_ENDED: usize = 64;
+const MAX_QUOTED_CHARS: usize = 80;
 
 /// What the user and the model must hear when a request has ended.
 #[derive(Debug, Default)]
@@ -26,43 +30,56 @@ impl JailReport {
     }
 }
 
-/// What was refused since the last request ended. A background job's share cannot be told apart.
+/// What was refused since the last report.
 pub struct Refusals<'a> {
     pub explainer: Explainer<'a>,
     /// The proxy's and the guard's refusals, which a command may not report.
-    pub always_told: Vec<Ruling>,
-    pub by_supervisor: Vec<Ruling>,
+    pub always_told: Vec<Attributed<Ruling>>,
+    pub by_supervisor: Vec<Attributed<Ruling>>,
 }
 
 pub struct RequestLog {
-    log: LogFile,
-    tenant: Option<Owner>,
-    book: Mutex<Requests>,
+    file: LogFile,
+    owner: Owner,
+    requests: Mutex<Requests>,
 }
 
 #[derive(Default)]
 struct Requests {
-    open: Vec<OpenRequest>,
+    /// Oldest first.
+    known: Vec<KnownRequest>,
+    started: u64,
     /// Why the log cannot be written, which is said once.
     fault: Option<String>,
     is_fault_told: bool,
 }
 
-struct OpenRequest {
-    id: String,
-    about: Purpose,
+struct KnownRequest {
+    id: RequestId,
+    purpose: Purpose,
     directory: PathBuf,
     place: Place,
-    process: Arc<Process>,
-    /// What was refused while it was the latest request.
+    /// Its number in the jail.
+    command: u32,
+    progress: RequestState,
     denials: Vec<Ruling>,
-    /// Whether an earlier call started it, and left it running.
+    notices: Vec<String>,
+    /// The supervisor's refusals that may yet explain its output.
+    untold: Vec<Ruling>,
+    /// Whether it has outlasted a report, as a background job does.
     is_job: bool,
+    is_logged: bool,
+}
+
+enum RequestState {
+    Running(Arc<Process>),
+    /// `None` if the jail ended first.
+    Ended(Option<Exit>),
 }
 
 impl RequestLog {
-    pub fn new(log: LogFile, tenant: Option<Owner>) -> Self {
-        Self { log, tenant, book: Mutex::default() }
+    pub fn new(file: LogFile, owner: Owner) -> Self {
+        Self { file, owner, requests: Mutex::default() }
     }
 
     /// `place_name` is where `spawn` will run the request.
@@ -71,97 +88,149 @@ impl RequestLog {
         request: Request,
         place_name: String,
         spawn: impl FnOnce(Request) -> Result<Arc<Process>>,
-    ) -> Result<Arc<Process>> {
-        let id = self.log.next_id();
-        self.lock().note(self.log.request(&id, &request.about, &request.directory, place_name));
-        let (about, directory, place) = (request.about.clone(), request.directory.clone(), request.place);
+    ) -> Result<Spawned> {
+        let id = self.lock().next_id();
+        self.lock().note(self.file.request(id, &request.about, &request.directory, place_name));
+        let (purpose, directory, place) = (request.about.clone(), request.directory.clone(), request.place);
         let process = spawn(request).inspect_err(|error| {
-            self.lock().note(self.log.result(&id, None, &[], &[format!("{error:#}")]));
+            self.lock().note(self.file.result(id, None, &[], &[format!("{error:#}")]));
         })?;
-        self.lock().open.push(OpenRequest {
+        self.lock().known.push(KnownRequest {
             id,
-            about,
+            purpose,
             directory,
             place,
-            process: Arc::clone(&process),
-            is_job: false,
+            command: process.id(),
+            progress: RequestState::Running(Arc::clone(&process)),
             denials: Vec::new(),
+            notices: Vec::new(),
+            untold: Vec::new(),
+            is_job: false,
+            is_logged: false,
         });
-        Ok(process)
+        Ok(Spawned { id, process })
     }
 
     /// For a command that was not let out of the jail, and so never ran.
     pub fn refuse(&self, line: &str, directory: &Path, reason: &str) {
-        let (id, about) = (self.log.next_id(), Purpose::Command(line.into()));
-        let logged = self.log.request(&id, &about, directory, "refused".into());
-        self.lock().note(logged.and_then(|()| self.log.result(&id, None, &[], &[reason.into()])));
+        let id = self.lock().next_id();
+        let logged = self.file.request(id, &Purpose::Command(line.into()), directory, "refused".into());
+        self.lock().note(logged.and_then(|()| self.file.result(id, None, &[], &[reason.into()])));
     }
 
-    /// `output` is that of the call which has just ended.
-    pub fn settle(&self, notices: Vec<String>, refused: Option<Refusals<'_>>, output: &str) -> JailReport {
-        let mut book = self.lock();
-        let mut settled = JailReport { notices, denials: Vec::new() };
-        if let Some(refused) = &refused {
-            settled.denials.clone_from(&refused.always_told);
-            add_new(&mut settled.denials, &book.causes(refused, output));
-            // No flag of the session's widens a tenant's jail alone.
-            for grant in settled.denials.iter_mut().filter_map(|denial| denial.grant.as_mut()) {
-                match &self.tenant {
-                    Some(Owner::Skill(_)) => *grant = Grant::BySkill,
-                    Some(Owner::Server(name)) => *grant = Grant::ByServer(name.clone()),
-                    None => {}
+    /// `subject` is the request that the report is about, with its output.
+    pub fn settle(
+        &self,
+        subject: Option<(RequestId, &str)>,
+        notices: Vec<String>,
+        refusals: Option<Refusals<'_>>,
+    ) -> JailReport {
+        let mut requests = self.lock();
+        let subject = subject
+            .and_then(|(id, output)| Some((requests.known.iter().position(|it| it.id == id)?, output)));
+        let mut report = JailReport { notices, denials: Vec::new() };
+        let Some(Refusals { explainer, always_told, by_supervisor }) = &refusals else {
+            return self.log_ended(&mut requests, subject.map(|(index, _)| index), report);
+        };
+        for Attributed { command, what } in by_supervisor {
+            if let Some(index) = requests.cause_of(*command) {
+                requests.known[index].add(self.worded(what));
+                let untold = &mut requests.known[index].untold;
+                // The latest are closest to a failure.
+                untold.retain(|earlier| earlier.attempt != what.attempt);
+                untold.drain(..untold.len().saturating_sub(MAX_DENIALS - 1));
+                untold.push(what.clone());
+            }
+        }
+        for Attributed { command, what } in always_told {
+            let (cause, mut ruling) = (requests.cause_of(*command), self.worded(what));
+            // Where the cause cannot be told, the denial is logged where it is reported.
+            let index = cause.or(subject.map(|(index, _)| index));
+            index.into_iter().for_each(|index| requests.known[index].add(ruling.clone()));
+            ruling.earlier_command = cause
+                .filter(|cause| subject.is_none_or(|(index, _)| index != *cause))
+                .and_then(|cause| requests.known[cause].quoted_line());
+            add_new(&mut report.denials, ruling);
+        }
+        if let Some((index, output)) = subject {
+            let request = &mut requests.known[index];
+            for ruling in request.explain(explainer, output).iter().map(|it| self.worded(it)) {
+                request.add(ruling.clone());
+                add_new(&mut report.denials, ruling);
+            }
+        }
+        self.log_ended(&mut requests, subject.map(|(index, _)| index), report)
+    }
+
+    /// No flag of the session's widens a skill's or a server's jail alone.
+    fn worded(&self, ruling: &Ruling) -> Ruling {
+        let grant = match &self.owner {
+            Owner::Session => ruling.grant.clone(),
+            Owner::Skill(_) => ruling.grant.as_ref().map(|_| Grant::BySkill),
+            Owner::Server(name) => ruling.grant.as_ref().map(|_| Grant::ByServer(name.clone())),
+        };
+        Ruling { grant, ..ruling.clone() }
+    }
+
+    fn log_ended(
+        &self,
+        requests: &mut Requests,
+        subject: Option<usize>,
+        mut report: JailReport,
+    ) -> JailReport {
+        if let Some(index) = subject.filter(|_| !report.notices.is_empty()) {
+            let request = &mut requests.known[index];
+            (request.notices, request.is_logged) = (report.notices.clone(), false);
+        }
+        let mut written = Ok(());
+        for request in &mut requests.known {
+            match request.ending() {
+                None => request.is_job = true,
+                Some(_) if request.is_logged => {}
+                Some(exit) => {
+                    let KnownRequest { id, denials, notices, .. } = request;
+                    written = written.and(self.file.result(*id, exit.map(Exit::code), denials, notices));
+                    request.is_logged = true;
                 }
             }
-            if let Some(latest) = book.open.last_mut() {
-                add_new(&mut latest.denials, &settled.denials);
-                add_new(&mut latest.denials, &refused.by_supervisor);
-                latest.denials.truncate(MAX_LOGGED_DENIALS);
-            }
         }
-        let latest = book.open.last().map(|open| open.id.clone());
-        for open in std::mem::take(&mut book.open) {
-            let Some(exit) = open.ending() else {
-                book.open.push(OpenRequest { is_job: true, ..open });
-                continue;
-            };
-            let notices = if latest.as_ref() == Some(&open.id) { &settled.notices[..] } else { &[] };
-            book.note(self.log.result(&open.id, exit.map(Exit::code), &open.denials, notices));
+        requests.note(written);
+        requests.forget_oldest();
+        if requests.fault.is_some() && !std::mem::replace(&mut requests.is_fault_told, true) {
+            report.notices.extend(requests.fault.clone());
         }
-        if book.fault.is_some() && !std::mem::replace(&mut book.is_fault_told, true) {
-            settled.notices.extend(book.fault.clone());
-        }
-        settled
+        report
     }
 
     fn lock(&self) -> MutexGuard<'_, Requests> {
-        self.book.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-}
-
-impl OpenRequest {
-    /// `None` while it runs. Its exit is unknown if the jail ended first.
-    fn ending(&self) -> Option<Option<Exit>> {
-        self.process.wait(Duration::ZERO).map_or(Some(None), |exit| exit.map(Some))
+        self.requests.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
 impl Requests {
-    fn causes(&self, refused: &Refusals<'_>, output: &str) -> Vec<Ruling> {
-        let latest = self.open.last().filter(|latest| !latest.is_job);
-        let failed = latest.filter(|latest| matches!(latest.ending(), Some(Some(Exit::Code(1..)))));
-        // What a file tool returns is no error message.
-        let has_read_a_file =
-            failed.is_none() && latest.is_some_and(|it| !matches!(it.about, Purpose::Command(_)));
-        if has_read_a_file || latest.is_some_and(|latest| latest.place == Place::Outside) {
-            return Vec::new();
+    fn next_id(&mut self) -> RequestId {
+        self.started += 1;
+        RequestId(self.started)
+    }
+
+    /// The request that started `command`. Without that number, it is known only if no other was running.
+    fn cause_of(&self, command: Option<u32>) -> Option<usize> {
+        // A fresh jail counts its commands from the start again, so the latest is meant.
+        let mut jailed = self.known.iter().enumerate().rev().filter(|(_, it)| it.place == Place::Jail);
+        if command.is_some() {
+            return jailed.find(|(_, it)| Some(it.command) == command).map(|(index, _)| index);
         }
-        refused.explainer.causes(&Evidence {
-            failed: failed.map(|request| &request.about),
-            directory: latest.map(|request| &*request.directory),
-            output,
-            facts: &refused.by_supervisor,
-            has_jobs: self.open.iter().any(|open| open.is_job),
-        })
+        let mut running = jailed.filter(|(_, it)| matches!(it.progress, RequestState::Running(_)));
+        running.next().filter(|_| running.next().is_none()).map(|(index, _)| index)
+    }
+
+    fn forget_oldest(&mut self) {
+        let mut excess = self.known.iter().filter(|it| it.is_logged).count().saturating_sub(MAX_ENDED);
+        self.known.retain(|it| {
+            let goes = it.is_logged && excess > 0;
+            excess -= usize::from(goes);
+            !goes
+        });
     }
 
     fn note(&mut self, written: Result<()>) {
@@ -169,10 +238,50 @@ impl Requests {
     }
 }
 
-fn add_new(rulings: &mut Vec<Ruling>, more: &[Ruling]) {
-    for ruling in more {
-        if !rulings.iter().any(|known| known.attempt == ruling.attempt) {
-            rulings.push(ruling.clone());
-        }
+impl KnownRequest {
+    /// `None` while it runs.
+    fn ending(&mut self) -> Option<Option<Exit>> {
+        let exit = match &self.progress {
+            RequestState::Ended(exit) => *exit,
+            RequestState::Running(process) => {
+                process.wait(Duration::ZERO).map_or(Some(None), |it| it.map(Some))?
+            }
+        };
+        self.progress = RequestState::Ended(exit);
+        Some(exit)
     }
+
+    fn add(&mut self, ruling: Ruling) {
+        self.is_logged &= !add_new(&mut self.denials, ruling);
+    }
+
+    /// The denials that its failure, or an error in its output, may be due to.
+    fn explain(&mut self, explainer: &Explainer<'_>, output: &str) -> Vec<Ruling> {
+        let has_failed = matches!(self.ending(), Some(Some(Exit::Code(1..))));
+        // What a file tool returns is no error message.
+        let has_read_a_file = !has_failed && !matches!(self.purpose, Purpose::Command(_));
+        if has_read_a_file || self.place == Place::Outside {
+            return Vec::new();
+        }
+        let causes = explainer.causes(&Evidence {
+            failed: has_failed.then_some(&self.purpose),
+            directory: (!self.is_job).then_some(&self.directory),
+            output,
+            facts: &self.untold,
+        });
+        self.untold.retain(|fact| causes.iter().all(|told| told.attempt != fact.attempt));
+        causes
+    }
+
+    fn quoted_line(&self) -> Option<String> {
+        let Purpose::Command(line) = &self.purpose else { return None };
+        Some(line.chars().take(MAX_QUOTED_CHARS).collect())
+    }
+}
+
+/// Says whether it was added.
+fn add_new(rulings: &mut Vec<Ruling>, ruling: Ruling) -> bool {
+    let is_new = rulings.len() < MAX_DENIALS && rulings.iter().all(|known| known.attempt != ruling.attempt);
+    rulings.extend(is_new.then_some(ruling));
+    is_new
 }

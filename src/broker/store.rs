@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! projects/NAME-HASH/cache/        the jail can write this
-//! projects/NAME-HASH/cache-TENANT/ the same for a skill's or a server's jail
+//! projects/NAME-HASH/cache-OWNER / the same for a skill's or a server's jail
 //! projects/NAME-HASH/log.jsonl
 //! projects/NAME-HASH/ledgers/      what each jail changed
 //! projects/NAME-HASH/quarantine/
@@ -23,6 +23,7 @@ use std::sync::{Mutex, PoisonError};
 use anyhow::{Context, Result, ensure};
 use tempfile::TempDir;
 
+use super::spec::JailSpec;
 use super::{Owner, ledgers};
 use crate::base::digest;
 use crate::base::files::{create_private, is_private};
@@ -33,9 +34,36 @@ const SCRATCH: &str = "own";
 const CHANGE_LOCK: &str = "changes.lock";
 pub const LEDGERS: &str = "ledgers";
 
-pub struct Store {
+/// The folders of autohand's that a jail's policy names.
+#[derive(Clone)]
+pub struct JailFolders {
+    /// Autohand's home. The jail sees nothing of it but the two below.
     pub home: PathBuf,
+    /// The jail can write this.
     pub cache: PathBuf,
+    /// This run's stand-ins and scrubbed copies. The jail can read them.
+    pub run: PathBuf,
+}
+
+impl JailFolders {
+    /// The jail can write this one. The host writes there only before any jail starts.
+    pub fn scratch(&self) -> PathBuf {
+        self.run.join(SCRATCH)
+    }
+
+    /// The file that the jail's git takes its global ignore patterns from.
+    pub fn git_excludes(&self) -> PathBuf {
+        self.run.join("gitignore")
+    }
+
+    /// The file that holds what `hidden` reads as.
+    pub fn stand_in(&self, hidden: &Path) -> PathBuf {
+        self.run.join(digest::of_path(hidden))
+    }
+}
+
+pub struct Store {
+    pub folders: JailFolders,
     pub ledgers: PathBuf,
     quarantine: PathBuf,
     /// The project whose jails share a lock and their pending notes with this one's.
@@ -44,7 +72,7 @@ pub struct Store {
     pub worktrees: PathBuf,
     pub hook_versions: PathBuf,
     pub masked: PathBuf,
-    session: RunFolder,
+    _run: RunFolder,
     own_ledgers: Mutex<Vec<PathBuf>>,
 }
 
@@ -75,21 +103,20 @@ impl RunFolder {
 }
 
 impl Store {
-    pub fn open(host: &Host, workspace: &Path, tenant: Option<&Owner>) -> Result<Self> {
+    pub fn open(host: &Host, workspace: &Path, owner: &Owner) -> Result<Self> {
         in_some_home(host, |home| {
             let (session, home) = (RunFolder::create_in(home)?, home.canonicalize()?);
             let project = project_in(&home, workspace);
-            let cache = project.join(match tenant {
-                None => "cache".into(),
-                Some(Owner::Skill(folder)) => format!("cache-skill-{}", digest::of_path(folder)),
-                Some(Owner::Server(name)) => format!("cache-mcp-{}", digest::of_path(name.as_ref())),
+            let cache = project.join(match owner {
+                Owner::Session => "cache".into(),
+                Owner::Skill(folder) => format!("cache-skill-{}", digest::of_path(folder)),
+                Owner::Server(name) => format!("cache-mcp-{}", digest::of_path(name.as_ref())),
             });
             create_private(&cache)?;
             create_private(&session.path().join(SCRATCH))?;
             let [ledgers, quarantine, made, worktrees, hook_versions] =
                 [LEDGERS, "quarantine", "made", "worktrees", "hook-versions"].map(|name| project.join(name));
             Ok(Self {
-                cache,
                 ledgers,
                 repository: project,
                 own_ledgers: Mutex::default(),
@@ -98,34 +125,25 @@ impl Store {
                 worktrees,
                 hook_versions,
                 masked: home.join("masked"),
-                home,
-                session,
+                folders: JailFolders { home, cache, run: session.path().into() },
+                _run: session,
             })
         })
     }
 
-    /// The jail can read this folder, and not write it.
-    pub fn session(&self) -> &Path {
-        self.session.path()
-    }
-
-    /// The jail can write this one. The host writes there only before any jail starts.
-    pub fn scratch(&self) -> PathBuf {
-        self.session().join(SCRATCH)
+    pub fn for_jail(spec: &JailSpec) -> Result<Self> {
+        let (workspace, git) = (&spec.workspace().root, spec.workspace().git_folders());
+        Ok(Self::open(spec.host(), workspace, spec.owner())?
+            .in_repository(git.as_ref().map(|git| &*git.common))?)
     }
 
     /// Worktrees share a git folder, so their jails must know of each other.
-    pub fn in_repository(self, common_folder: Option<&Path>) -> io::Result<Self> {
+    fn in_repository(self, common_folder: Option<&Path>) -> io::Result<Self> {
         let Some(common) = common_folder else { return Ok(self) };
         let main = if common.ends_with(".git") { common.parent().unwrap_or(common) } else { common };
-        let repository = project_in(&self.home, main);
+        let repository = project_in(&self.folders.home, main);
         create_private(&repository)?;
         Ok(Self { hook_versions: repository.join("hook-versions"), repository, ..self })
-    }
-
-    /// The file that the jail's git takes its global ignore patterns from.
-    pub fn git_excludes(&self) -> PathBuf {
-        self.session().join("gitignore")
     }
 
     pub fn pending(&self) -> PathBuf {
@@ -150,11 +168,11 @@ impl Store {
 
     /// Tells this run from all others.
     pub fn run(&self) -> &str {
-        self.session().file_name().and_then(|name| name.to_str()).unwrap_or_default()
+        self.folders.run.file_name().and_then(|name| name.to_str()).unwrap_or_default()
     }
 
     pub fn is_running(&self, run: &str) -> bool {
-        FolderLock::may_be_held(&self.session().with_file_name(run))
+        FolderLock::may_be_held(&self.folders.run.with_file_name(run))
     }
 
     /// For a workspace that is gone for good. What was quarantined stays.
@@ -169,12 +187,12 @@ impl Store {
     pub fn end_run(&self) {
         let own = self.own_ledgers.lock().unwrap_or_else(PoisonError::into_inner);
         ledgers::tidy(&self.ledgers, &own, |run| self.is_running(run));
-        let _ = fs::remove_dir_all(self.session());
+        let _ = fs::remove_dir_all(&self.folders.run);
     }
 
     /// Sets what `hidden` reads as, and returns the file that holds it.
     pub fn stand_in(&self, hidden: &Path, contents: &[u8]) -> Result<PathBuf> {
-        let file = self.session().join(digest::of_path(hidden));
+        let file = self.folders.stand_in(hidden);
         self.write(&file, contents).map(|()| file)
     }
 

@@ -55,7 +55,8 @@ pub use self::sections::{
 pub use self::setting::Setting;
 pub use self::store::ConfigEditor;
 use crate::base::host::Host;
-use crate::broker::settings::SandboxSettings;
+use crate::broker::settings::{SandboxFlags, SandboxSettings};
+use crate::broker::{JailSpec, Narrowing, OWN_SETTINGS, Workspace};
 
 /// Looked for in this order.
 const FILE_NAMES: [&str; 4] = ["config.yaml", "config.yml", "config.json", "config.toml"];
@@ -286,6 +287,13 @@ fn typed(tree: &Value) -> Result<Config, (Vec<String>, String)> {
 }
 
 impl Config {
+    /// The jail that these settings and `flags` ask for.
+    pub fn jail(&self, host: Host, workspace: Workspace, flags: &SandboxFlags) -> anyhow::Result<JailSpec> {
+        // It holds keys, so it is hidden wherever it is.
+        let own_file = self.file.clone().map(|file| Narrowing::Hide(file, OWN_SETTINGS));
+        JailSpec::resolve(host, workspace, flags, &self.sandbox)?.narrow(own_file)
+    }
+
     pub fn section(&self, provider: ProviderKind) -> Option<&ProviderSettings> {
         match provider {
             ProviderKind::OpenRouter => self.openrouter.as_ref(),

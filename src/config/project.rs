@@ -11,7 +11,7 @@ use sha2::{Digest, Sha256};
 
 use super::format::{Format, ParseError};
 use super::{Config, ConfigEdit, ConfigEditor, LABELS, Setting, Table, parse, text_of_file};
-use crate::broker::path_from_setting;
+use crate::broker::settings::path_from_setting;
 
 /// The later one wins.
 const NAMES: [&str; 2] = [".autohand/settings.json", ".autohand/settings.local.json"];

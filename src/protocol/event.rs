@@ -5,59 +5,59 @@ use serde::Serialize;
 use super::job::JobView;
 use super::outcome::Status;
 use super::usage::Usage;
-use crate::broker::Broker;
+use crate::broker::JailStatus;
 use crate::broker::explain::Ruling;
 
-#[derive(Debug, Serialize)]
+#[derive(Clone, Serialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
-pub enum Event<'a> {
+pub enum Event {
     Start {
-        provider: &'a str,
-        address: &'a str,
-        model: &'a str,
-        workspace: &'a str,
-        mode: &'a str,
-        sandbox: &'a str,
-        session: &'a str,
+        provider: String,
+        address: String,
+        model: String,
+        workspace: String,
+        mode: String,
+        sandbox: String,
+        session: String,
     },
     Notice {
-        message: &'a str,
+        message: String,
     },
     /// A piece of the model's reasoning.
     Reasoning {
-        text: &'a str,
+        text: String,
     },
     /// A piece of the model's reply.
     Text {
-        text: &'a str,
+        text: String,
     },
     /// The pieces since the last `reply` are void.
     Retry {
-        cause: &'a str,
+        cause: String,
         delay_ms: u128,
     },
     /// A whole reply. If it has no calls, it is the answer.
     Reply {
-        text: &'a str,
+        text: String,
         tool_calls: usize,
         usage: Option<Usage>,
     },
     /// `arguments` is the model's own text where that is not JSON.
     ToolCall {
-        id: &'a str,
-        name: &'a str,
-        arguments: &'a serde_json::Value,
+        id: String,
+        name: String,
+        arguments: serde_json::Value,
     },
     /// Lines from a command that is still running. Its result has them again.
     ToolOutput {
-        id: &'a str,
-        text: &'a str,
+        id: String,
+        text: String,
     },
     ToolResult {
-        id: &'a str,
-        name: &'a str,
+        id: String,
+        name: String,
         status: Status,
-        output: &'a str,
+        output: String,
     },
     /// Earlier turns have been replaced by a summary. The counts are estimates.
     Compacted {
@@ -66,34 +66,38 @@ pub enum Event<'a> {
     },
     /// The answer was a plan, and is saved here.
     Plan {
-        path: &'a str,
+        path: String,
     },
     /// Only with `--debug`.
     Debug {
-        message: &'a str,
+        message: String,
     },
     /// Always the last.
     Finish {
         exit_code: u8,
-        answer: Option<&'a str>,
-        error: Option<&'a str>,
+        answer: Option<String>,
+        error: Option<String>,
         usage: Usage,
     },
+    /// For a front end that a person steers. It is no part of `--json`.
+    #[serde(skip)]
+    Detail(Detail),
+}
+
+#[derive(Clone)]
+pub enum Detail {
+    /// The text that the call at hand would replace, or why it cannot be shown.
+    Replacing(Result<String, String>),
+    /// A call has ended. A person could lift these denials, and stop these jobs.
+    Settled { denials: Vec<Ruling>, jobs: Vec<JobView> },
+    /// Someone else's skill has been used, and this is the jail from now on.
+    Narrowed { skill: String, jail: JailStatus },
 }
 
 pub trait Observer {
-    fn observe(&mut self, event: &Event<'_>);
+    fn observe(&mut self, event: Event);
 
     fn notice(&mut self, message: &str) {
-        self.observe(&Event::Notice { message });
+        self.observe(Event::Notice { message: message.into() });
     }
-
-    /// With `Toolbox::previews_writes`: the text that the call at hand would replace, or why it cannot be shown.
-    fn replacing(&mut self, _old: Result<String, String>) {}
-
-    /// A call has ended. A person could lift these denials, and stop these jobs.
-    fn settled(&mut self, _denials: &[Ruling], _jobs: Vec<JobView>) {}
-
-    /// Someone else's skill has been used, and this is the jail from now on.
-    fn narrowed(&mut self, _skill: &str, _broker: &Broker) {}
 }

@@ -8,7 +8,7 @@ mod tool;
 mod usage;
 
 pub use self::approval::{Answer, ApprovalRequest, Approver, Nobody};
-pub use self::event::{Event, Observer};
+pub use self::event::{Detail, Event, Observer};
 pub use self::job::JobView;
 pub use self::outcome::{Outcome, Status, ToolError};
 pub use self::tool::{Tool, ToolCall, ToolSpec};

@@ -4,6 +4,7 @@ use serde::Serialize;
 
 use crate::base::stop::Stopped;
 use crate::broker::explain::Ruling;
+use crate::broker::{JailReport, RequestId};
 
 const NO_WORKAROUNDS: &str = "do not try to work around a denial. Only the user can allow it: go on without it if you can, and name the grant in your answer";
 
@@ -26,6 +27,8 @@ pub struct Outcome {
     pub denials: Vec<Ruling>,
     /// As a shell would report it, for a command that has ended or timed out.
     pub exit_code: Option<i32>,
+    /// The request to the session's jail that gave the output, if one did.
+    pub request: Option<RequestId>,
     /// Why the task cannot go on.
     pub ending: Option<anyhow::Error>,
 }
@@ -38,8 +41,14 @@ impl Outcome {
             notices: Vec::new(),
             denials: Vec::new(),
             exit_code: None,
+            request: None,
             ending: None,
         }
+    }
+
+    pub fn add_report(&mut self, report: JailReport) {
+        self.denials.clone_from(&report.denials);
+        self.notices.extend(report.lines());
     }
 
     pub fn for_the_model(&self) -> String {
@@ -53,6 +62,9 @@ impl From<ToolError> for Outcome {
     fn from(problem: ToolError) -> Self {
         match problem {
             ToolError::Failed(reason) => Self::new(Status::Failed, format!("Error: {reason}")),
+            ToolError::FileRequest(request, reason) => {
+                Self { request: Some(request), ..ToolError::Failed(reason).into() }
+            }
             ToolError::Denied(reason) => Self::new(Status::Denied, format!("Denied: {reason}.")),
             ToolError::Fatal(error) => {
                 let outcome = Self::new(Status::Failed, format!("Error: {error:#}"));
@@ -66,6 +78,8 @@ impl From<ToolError> for Outcome {
 pub enum ToolError {
     /// The model is told, and the run goes on.
     Failed(String),
+    /// The same, where a file request has failed in the jail. A denial may explain it.
+    FileRequest(RequestId, String),
     Denied(String),
     /// The run cannot go on.
     Fatal(anyhow::Error),
@@ -80,7 +94,9 @@ impl ToolError {
     /// For work that the user asked for, where no model is there to be told.
     pub fn into_error(self) -> anyhow::Error {
         match self {
-            Self::Failed(reason) | Self::Denied(reason) => anyhow::Error::msg(reason),
+            Self::Failed(reason) | Self::FileRequest(_, reason) | Self::Denied(reason) => {
+                anyhow::Error::msg(reason)
+            }
             Self::Fatal(error) => error,
         }
     }

@@ -42,12 +42,12 @@ impl Session {
     /// The user's come first, so that a repository cannot take one of their names.
     pub fn own_commands(&self, observer: &mut dyn Observer) -> Vec<OwnCommand> {
         let users = self.settings.options.host.autohand_home.join("commands");
-        let projects = self.site.workspace.root.join(".autohand/commands");
-        let (mut commands, is_exposed) = (Vec::new(), |path: &Path| self.site.broker.jail_can_change(path));
+        let projects = self.jail.workspace.root.join(".autohand/commands");
+        let (mut commands, is_exposed) = (Vec::new(), |path: &Path| self.jail.broker.jail_can_change(path));
         for folder in [users, projects.clone()] {
             let is_repositorys = folder == projects || is_exposed(&folder);
             let names = match is_repositorys {
-                true => Files(self.site.context()).list_notes(&folder).unwrap_or_default(),
+                true => Files(self.jail.context()).list_notes(&folder).unwrap_or_default(),
                 false => worker::list_notes(&folder),
             };
             if names.len() > MAX_COMMANDS {

@@ -21,13 +21,13 @@ const MAX_PATHS_OF_A_FOLDER: usize = 500;
 impl Session {
     /// From `folder` down, as far as one answer has room.
     pub fn paths(&self, folder: &str) -> Result<Vec<String>> {
-        let withheld = self.agent.toolbox.gate.permissions().withheld_from(Tool::Search);
-        Files(self.site.context()).list_paths(Path::new(folder), withheld).map_err(ToolError::into_error)
+        let withheld = self.toolbox.authorizer.permissions().withheld_from(Tool::Search);
+        Files(self.jail.context()).list_paths(Path::new(folder), withheld).map_err(ToolError::into_error)
     }
 
     /// As they are now, so that one installed a moment ago is there.
     pub fn skills(&self) -> Catalog {
-        Catalog::discover(&self.settings.options.host, SkillFiles(Some(&self.site.broker)))
+        Catalog::discover(&self.settings.options.host, SkillFiles(Some(&self.jail.broker)))
     }
 
     /// Each file or folder that `text` names with `@path` or `@"a path"`, and what it holds.
@@ -42,7 +42,7 @@ impl Session {
         let mut found = Vec::new();
         for name in names.into_iter().take(MAX_MENTIONS) {
             let path = self.settings.options.host.expand(name);
-            let withheld = self.agent.toolbox.gate.permissions().withheld_from(Tool::Search);
+            let withheld = self.toolbox.authorizer.permissions().withheld_from(Tool::Search);
             let read = |files: Files<'_>| match name.ends_with('/') {
                 true => files
                     .list_paths(&path, withheld)
@@ -68,10 +68,10 @@ impl Session {
         path: &Path,
         read: impl FnOnce(Files<'_>) -> Result<String, ToolError>,
     ) -> Result<Option<String>> {
-        let files = Files(self.site.context());
+        let files = Files(self.jail.context());
         let Some(real) = files.find(path).map_err(ToolError::into_error)? else { return Ok(None) };
-        let named = normalised(&self.site.workspace.cwd.join(path));
-        if let Some(reason) = self.agent.toolbox.gate.permissions().withholds(&named, &real, true) {
+        let named = normalised(&self.jail.workspace.cwd.join(path));
+        if let Some(reason) = self.toolbox.authorizer.permissions().withholds(&named, &real, true) {
             bail!(reason);
         }
         read(files).map(Some).map_err(ToolError::into_error)

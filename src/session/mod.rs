@@ -4,31 +4,30 @@
 //! work at hand from anywhere, and [`Stop::reset`] readies it for the next.
 
 mod commands;
+mod grant;
 mod mentions;
 mod options;
 mod steering;
 mod store;
-mod widening;
 
 use anyhow::{Result, ensure};
 use jiff::Timestamp;
 
 pub use self::commands::OwnCommand;
+pub use self::grant::SessionGrant;
 pub use self::options::{
     ConversationChoice, Options, Settings, SystemPrompt, with_environment, workspace_for,
 };
 pub use self::store::{SessionSummary, list};
-pub use self::widening::Widening;
 use crate::agent::{self, Agent, SessionEntry, Task};
-use crate::base::shell::Excluded;
 use crate::base::stop::{Stop, Stopped};
-use crate::broker::{Broker, Setup, Workspace};
+use crate::broker::{Broker, JailSpec, Narrowing, Widening, Workspace};
 use crate::config::{HookEvent, Mode, Setting, trust};
 use crate::protocol::{Approver, Event, Observer, Usage};
 use crate::provider::{Client, Endpoint, Message, ModelChoice};
 use crate::toolbox::Toolbox;
 use crate::toolbox::hooks::Hooks;
-use crate::toolbox::mcp::Servers;
+use crate::toolbox::mcp::{Servers, written_by_servers};
 use crate::toolbox::permissions::{Authorizer, Classifier};
 use crate::tools::{SessionJail, ToolContext};
 use crate::undo::work_area::WorkArea;
@@ -38,8 +37,9 @@ const RESUMED: &str = "\nThis session was resumed. Earlier changes may have been
 pub struct Session {
     id: String,
     settings: Settings,
-    site: SessionJail,
+    jail: SessionJail,
     work_area: WorkArea,
+    toolbox: Toolbox,
     agent: Agent,
     /// Whether the jail is read-only. `None` if one has ended and no other would start.
     jail_is_read_only: Option<bool>,
@@ -60,36 +60,33 @@ impl Session {
         let Settings { options, config, secrets, .. } = &settings;
         let (host, mode) = (&options.host, settings.mode());
         stop.start_clock(settings.run_timeout());
-        Excluded::new(&config.sandbox.excluded_commands)?;
+        let spec = settings.jail()?;
         let name = options.name.as_deref().map(store::name_entry).transpose()?;
         let (client, notices) = Client::connect(host, config, &options.model, &stop)?;
         notices.iter().for_each(|notice| observer.notice(notice));
         let classifier = classifier_for(mode, &settings, client.endpoint(), &stop)?;
 
-        let mut setup = settings.setup();
-        let by_servers = config.mcp.written(&setup);
-        let work_area = WorkArea::prepare(&options.work_area, &mut setup, &by_servers, &stop, observer)?;
-        let (id, mut conversation) = store::open(options, setup.lasting_root(), secrets, observer)?;
-        let excluded = Excluded::new(&setup.settings.excluded_commands)?;
-        let workspace = setup.workspace.clone();
-        let broker = Broker::start(setup);
+        let by_servers = written_by_servers(&config.mcp, &spec);
+        let (work_area, spec) = WorkArea::prepare(&options.work_area, spec, by_servers, &stop, observer)?;
+        let (id, mut conversation) = store::open(options, spec.lasting_root(), secrets, observer)?;
+        let workspace = spec.workspace().clone();
+        let broker = Broker::start_asking(spec, options.ask_about_hosts.clone());
         // Ctrl-C also reaches a jail that is still starting, and is then the real cause of its failure.
         stop.check()?;
-        let site = SessionJail { broker: broker?, workspace, stop, time_limit: settings.tool_timeout() };
+        let jail = SessionJail { broker: broker?, workspace, stop, time_limit: settings.tool_timeout() };
 
-        let permissions = settings.permissions(site.broker.setup());
+        let permissions = settings.permissions(jail.broker.spec());
         let permissions =
-            if site.broker.backend().is_some() { permissions } else { permissions.without_jail()? };
-        let mut gate =
+            if jail.broker.backend().is_some() { permissions } else { permissions.without_jail()? };
+        let mut authorizer =
             Authorizer::new(permissions, approver, config.permissions.remember_session.unwrap_or(true));
-        gate.set_mode(mode, classifier);
-        let hooks = Hooks::new(config, host, &id, site.context(), observer);
-        let mut toolbox = Toolbox::new(gate, hooks, host.clone(), excluded, secrets.clone());
+        authorizer.set_mode(mode, classifier);
+        let hooks = Hooks::new(config, host, &id, jail.context(), observer);
+        let mut toolbox = Toolbox::new(authorizer, hooks, secrets.clone());
         (toolbox.streams_output, toolbox.servers) = (options.streams_output, Servers::new(&config.mcp));
         name.into_iter().try_for_each(|name| conversation.record(name))?;
         let agent = Agent {
             client,
-            toolbox,
             conversation,
             system: String::new(),
             secrets: secrets.clone(),
@@ -100,17 +97,18 @@ impl Session {
         let mut session = Self {
             id,
             settings,
-            site,
+            jail,
             work_area,
+            toolbox,
             agent,
             jail_is_read_only,
             prompt_is_stale: true,
             used: Usage::default(),
         };
-        for caution in session.agent.conversation.cautions().to_vec() {
+        for restriction in session.agent.conversation.restrictions().to_vec() {
             session
-                .agent
-                .narrow(&caution, &mut session.site, observer)?
+                .toolbox
+                .restrict(&restriction, &mut session.jail, observer)?
                 .inspect(|news| observer.notice(news));
         }
         session.announce(observer);
@@ -121,7 +119,7 @@ impl Session {
     pub fn run(&mut self, task: Task, observer: &mut dyn Observer) -> Result<String> {
         let answer = self.work_on(task, observer);
         self.after_task(&answer, observer);
-        let recorded = self.work_area.end_task(&std::mem::take(&mut self.agent.toolbox.pauses), observer);
+        let recorded = self.work_area.end_task(&std::mem::take(&mut self.toolbox.pauses), observer);
         answer.and_then(|answer| recorded.map(|()| answer))
     }
 
@@ -135,19 +133,18 @@ impl Session {
 
     /// Starts a fresh jail if the workspace becomes read-only or writable, which ends background jobs.
     pub fn set_mode(&mut self, mode: Mode, observer: &mut dyn Observer) -> Result<()> {
-        if self.site.broker.backend().is_none() {
+        if self.jail.broker.backend().is_none() {
             mode.refuse_without_jail()?;
         }
-        let classifier = classifier_for(mode, &self.settings, self.endpoint(), &self.site.stop)?;
+        let classifier = classifier_for(mode, &self.settings, self.endpoint(), &self.jail.stop)?;
         if self.jail_is_read_only != Some(mode.is_read_only()) {
             self.end_jail(observer);
-            let setup = Setup { read_only: mode.is_read_only(), ..self.site.broker.setup().clone() };
-            self.site.restart(setup, observer)?;
+            self.jail.restart(&self.spec_in(mode)?, observer)?;
             self.jail_is_read_only = Some(mode.is_read_only());
         }
         self.prompt_is_stale |= mode.is_read_only() || self.mode().is_read_only();
         self.count_usage();
-        self.agent.toolbox.gate.set_mode(mode, classifier);
+        self.toolbox.authorizer.set_mode(mode, classifier);
         self.announce(observer);
         Ok(())
     }
@@ -161,11 +158,11 @@ impl Session {
             temperature: wish.temperature.or(options.model.temperature),
             thinking: wish.thinking.or(options.model.thinking),
         };
-        let (client, notices) = Client::connect(&options.host, config, &wish, &self.site.stop)?;
-        let classifier = classifier_for(self.mode(), &self.settings, client.endpoint(), &self.site.stop)?;
+        let (client, notices) = Client::connect(&options.host, config, &wish, &self.jail.stop)?;
+        let classifier = classifier_for(self.mode(), &self.settings, client.endpoint(), &self.jail.stop)?;
         notices.iter().for_each(|notice| observer.notice(notice));
         self.count_usage();
-        self.agent.toolbox.gate.set_mode(self.mode(), classifier);
+        self.toolbox.authorizer.set_mode(self.mode(), classifier);
         (self.agent.client, self.settings.options.model) = (client, wish);
         self.announce(observer);
         Ok(())
@@ -173,7 +170,7 @@ impl Session {
 
     /// Replaces the conversation with a summary. Says whether there was anything to summarise.
     pub fn compact(&mut self, observer: &mut dyn Observer) -> Result<bool> {
-        let compacted = self.agent.compact_all(&self.site.stop, observer);
+        let compacted = self.agent.compact_all(&self.toolbox.specs(), &self.jail.stop, observer);
         self.count_usage();
         compacted
     }
@@ -189,7 +186,7 @@ impl Session {
 
     fn end(mut self, succeeded: bool, observer: &mut dyn Observer) -> Result<()> {
         self.end_jail(observer);
-        let recorded = self.work_area.end_task(&std::mem::take(&mut self.agent.toolbox.pauses), observer);
+        let recorded = self.work_area.end_task(&std::mem::take(&mut self.toolbox.pauses), observer);
         self.work_area.finish(succeeded, observer).and(recorded)
     }
 
@@ -198,7 +195,7 @@ impl Session {
     }
 
     pub fn mode(&self) -> Mode {
-        self.agent.toolbox.gate.permissions().mode()
+        self.toolbox.authorizer.permissions().mode()
     }
 
     pub fn endpoint(&self) -> &Endpoint {
@@ -206,7 +203,7 @@ impl Session {
     }
 
     pub fn workspace(&self) -> &Workspace {
-        &self.site.workspace
+        &self.jail.workspace
     }
 
     pub fn messages(&self) -> &[Message] {
@@ -220,7 +217,17 @@ impl Session {
 
     /// About how many tokens the conversation takes, and how many the model has room for.
     pub fn context_use(&self) -> (u64, u64) {
-        (self.agent.tokens(), self.agent.client.window())
+        (self.agent.tokens(&self.toolbox.specs()), self.agent.client.window())
+    }
+
+    /// The present jail, read-only or not as `mode` has it.
+    fn spec_in(&self, mode: Mode) -> Result<JailSpec> {
+        let spec = self.jail.broker.spec();
+        if mode.is_read_only() {
+            spec.narrow([Narrowing::ReadOnly])
+        } else {
+            spec.widen([Widening::Writable])
+        }
     }
 
     fn require_jail(&self) -> Result<()> {
@@ -233,7 +240,7 @@ impl Session {
         if !self.mode().is_read_only() {
             self.work_area.begin_task(
                 &self.settings.secrets.redact(&task.text),
-                &self.site.stop,
+                &self.jail.stop,
                 observer,
             )?;
         }
@@ -244,7 +251,7 @@ impl Session {
             self.prompt_is_stale = false;
             self.agent.trace(observer, || format!("the system prompt is:\n{}", self.agent.system));
         }
-        let answer = self.agent.run(&mut self.site, observer)?;
+        let answer = self.agent.run(&mut self.toolbox, &mut self.jail, observer)?;
         if answer.trim().is_empty() {
             observer.notice("the model finished without an answer");
         } else if self.mode() == Mode::Plan {
@@ -253,7 +260,7 @@ impl Session {
                 &self.id,
                 &self.settings.secrets.redact(&answer),
             ) {
-                Ok(path) => observer.observe(&Event::Plan { path: &path.to_string_lossy() }),
+                Ok(path) => observer.observe(Event::Plan { path: path.to_string_lossy().into() }),
                 Err(error) => observer.notice(&format!("the plan could not be saved: {error}")),
             }
         }
@@ -262,13 +269,16 @@ impl Session {
 
     /// Finds the skills, loads those that `task` names, and starts the MCP servers.
     fn equip(&mut self, task: &mut Task, observer: &mut dyn Observer) -> Result<()> {
-        let (skills, broker) = (&mut self.agent.toolbox.skills, &self.site.broker);
+        let (skills, broker) = (&mut self.toolbox.skills, &self.jail.broker);
         let listed = skills.listing();
         skills.begin_task(broker).iter().for_each(|problem| observer.notice(problem));
         self.prompt_is_stale |= skills.listing() != listed;
         task.skills = skills.activate_named(&task.text, broker);
-        self.agent.heed_skills(&mut self.site, observer)?.iter().for_each(|news| observer.notice(news));
-        let notices = self.agent.toolbox.servers.start(self.site.context())?;
+        self.agent
+            .apply_skill_restrictions(&mut self.toolbox, &mut self.jail, observer)?
+            .iter()
+            .for_each(|news| observer.notice(news));
+        let notices = self.toolbox.servers.start(self.jail.context())?;
         notices.iter().for_each(|notice| observer.notice(notice));
         Ok(())
     }
@@ -276,8 +286,8 @@ impl Session {
     fn after_task(&mut self, answer: &Result<String>, observer: &mut dyn Observer) {
         self.count_usage();
         // A task that has run out of time still gets its hook, which has a limit of its own.
-        let stop = &self.site.stop.without_clock();
-        let (hooks, context) = (&mut self.agent.toolbox.hooks, ToolContext { stop, ..self.site.context() });
+        let stop = &self.jail.stop.without_clock();
+        let (hooks, context) = (&mut self.toolbox.hooks, ToolContext { stop, ..self.jail.context() });
         match answer {
             Ok(_) => hooks.notify(HookEvent::OnComplete, &[], context, observer),
             Err(error) if matches!(error.downcast_ref(), Some(Stopped::Signal(_))) => {}
@@ -302,46 +312,46 @@ impl Session {
             }
         };
         let (sandbox, excluded) =
-            (self.site.broker.summary(), &self.site.broker.setup().settings.excluded_commands);
-        let own = agent::system_prompt(&self.site.workspace, self.mode(), &sandbox, excluded);
-        let permissions = self.agent.toolbox.gate.permissions();
+            (self.jail.broker.summary(), self.jail.broker.spec().grants().excluded.patterns());
+        let own = agent::system_prompt(&self.jail.workspace, self.mode(), &sandbox, excluded);
+        let permissions = self.toolbox.authorizer.permissions();
         let instructions =
-            agent::gather_instructions(&options.host, permissions, self.site.context(), observer)?;
+            agent::gather_instructions(&options.host, permissions, self.jail.context(), observer)?;
         let resumed = if matches!(options.history, ConversationChoice::Latest | ConversationChoice::Named(_))
         {
             RESUMED
         } else {
             ""
         };
-        Ok([own, resumed.into(), instructions, self.agent.toolbox.skills.listing(), appended].concat())
+        Ok([own, resumed.into(), instructions, self.toolbox.skills.listing(), appended].concat())
     }
 
     fn announce(&self, observer: &mut dyn Observer) {
         let endpoint = self.endpoint();
-        observer.observe(&Event::Start {
-            provider: &endpoint.name,
-            address: &endpoint.origin(),
-            model: &endpoint.model,
-            workspace: &self.site.workspace.root.to_string_lossy(),
-            mode: &self.mode().to_string(),
-            sandbox: &self.site.broker.summary(),
-            session: &self.id,
+        observer.observe(Event::Start {
+            provider: endpoint.name.clone(),
+            address: endpoint.origin(),
+            model: endpoint.model.clone(),
+            workspace: self.jail.workspace.root.to_string_lossy().into(),
+            mode: self.mode().to_string(),
+            sandbox: self.jail.broker.summary(),
+            session: self.id.clone(),
         });
-        self.site.broker.take_notices().iter().for_each(|notice| observer.notice(notice));
+        self.jail.broker.take_notices().iter().for_each(|notice| observer.notice(notice));
     }
 
     fn count_usage(&mut self) {
         self.used += self.agent.client.take_usage();
-        self.used += self.agent.toolbox.gate.take_usage();
+        self.used += self.toolbox.authorizer.take_usage();
     }
 
     fn end_jail(&mut self, observer: &mut dyn Observer) {
-        self.agent.toolbox.servers.stop().iter().for_each(|notice| observer.notice(notice));
-        self.site.broker.close().iter().for_each(|notice| observer.notice(notice));
+        self.toolbox.servers.stop().iter().for_each(|notice| observer.notice(notice));
+        self.jail.broker.close().iter().for_each(|notice| observer.notice(notice));
         self.jail_is_read_only = None;
-        self.agent.toolbox.jobs.forget();
+        self.toolbox.jobs.forget();
         // Only now can nothing in the jail race the write, or its guard take the write for a plant.
-        let rules = self.agent.toolbox.gate.take_unsaved();
+        let rules = self.toolbox.authorizer.take_unsaved();
         if !rules.is_empty() {
             let approvals: Vec<_> = rules.iter().map(|rule| Setting::approval(rule)).collect();
             let saved =

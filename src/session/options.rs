@@ -9,7 +9,7 @@ use clap::ValueEnum;
 
 use crate::base::host::Host;
 use crate::broker::settings::SandboxFlags;
-use crate::broker::{Setup, Workspace};
+use crate::broker::{JailSpec, Narrowing, Widening, Workspace};
 use crate::config::{self, Anchors, Config, Mode, Secrets, Thinking, trust};
 use crate::protocol::Observer;
 use crate::provider::ModelChoice;
@@ -123,33 +123,25 @@ impl Settings {
         seconds(self.options.tool_timeout.unwrap_or(self.config.agent.tool_timeout))
     }
 
-    /// For the session's first jail. Each later one starts from the one before it.
-    pub fn setup(&self) -> Setup {
-        let (Self { options, config, workspace, .. }, mode) = (self, self.mode());
-        Setup {
-            host: options.host.clone(),
-            workspace: workspace.clone(),
-            flags: options.sandbox.clone(),
-            settings: config.sandbox.clone(),
-            config_file: config.file.clone(),
-            read_only: mode.is_read_only(),
-            unconfined: options.no_sandbox || !config.sandbox.enabled,
-            secrets: self.secrets.values(),
-            ask: options.ask_about_hosts.clone(),
-            tenant: None,
-            origin: None,
-        }
+    /// For the session's first jail. Each later one is derived from the one before it.
+    pub fn jail(&self) -> Result<JailSpec> {
+        let Self { options, config, workspace, secrets } = self;
+        let read_only = self.mode().is_read_only().then_some(Narrowing::ReadOnly);
+        config
+            .jail(options.host.clone(), workspace.clone(), &options.sandbox)?
+            .widen(options.no_sandbox.then_some(Widening::Unconfined))?
+            .narrow(read_only.into_iter().chain([Narrowing::Withhold(secrets.values())]))
     }
 
-    pub fn permissions(&self, Setup { workspace, settings, .. }: &Setup) -> Permissions {
+    pub fn permissions(&self, jail: &JailSpec) -> Permissions {
         let Self { options: Options { host, .. }, config, .. } = self;
         let home = host.home.canonicalize().unwrap_or_else(|_| host.home.clone());
         let mut permissions = Permissions::new(
             &config.permissions,
             self.mode(),
-            Anchors { workspace: workspace.root.clone(), original: self.workspace.root.clone(), home },
+            Anchors { workspace: jail.workspace().root.clone(), original: self.workspace.root.clone(), home },
         );
-        if !settings.allow_unsandboxed_commands {
+        if !jail.grants().may_ask_to_leave {
             permissions = permissions.never_leaving();
         }
         if config.auto_mode.classify_all_shell {

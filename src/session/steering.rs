@@ -3,12 +3,11 @@
 use anyhow::{Context as _, Result, ensure};
 use serde_json::Value;
 
-use super::{ConversationChoice, Session, Settings, Widening, store};
+use super::{ConversationChoice, Session, SessionGrant, Settings, store};
 use crate::agent::SessionEntry;
-use crate::broker::explain::Ruling;
-use crate::broker::{Broker, JailReport, Place, Setup};
+use crate::broker::{Broker, JailSpec, Place};
 use crate::config::PermissionRule;
-use crate::protocol::{Event, JobView, Observer, Outcome, ToolError};
+use crate::protocol::{Detail, Event, JobView, Observer, Outcome, ToolError};
 use crate::tools::RunningCommand;
 use crate::undo::checkpoint;
 
@@ -18,7 +17,7 @@ impl Session {
     }
 
     pub fn broker(&self) -> &Broker {
-        &self.site.broker
+        &self.jail.broker
     }
 
     /// The user's own words, oldest first.
@@ -28,41 +27,40 @@ impl Session {
 
     /// Someone else's skill that has narrowed the session.
     pub fn wary_of(&self) -> Option<&str> {
-        self.agent.toolbox.gate.wary_of()
+        self.toolbox.authorizer.wary_of()
     }
 
     /// With those that were approved for always.
     pub fn rules(&self) -> &[PermissionRule] {
-        self.agent.toolbox.gate.permissions().rules()
+        self.toolbox.authorizer.permissions().rules()
     }
 
     pub fn jobs(&self) -> Vec<JobView> {
-        self.agent.toolbox.jobs.views()
+        self.toolbox.jobs.views()
     }
 
     /// The observer also gets running commands' output, and what a write would replace.
     pub fn show_details(&mut self) {
-        (self.agent.toolbox.streams_output, self.agent.toolbox.previews_writes) = (true, true);
+        (self.toolbox.streams_output, self.toolbox.previews_writes) = (true, true);
     }
 
     /// Starts a wider jail, which ends background jobs. If that fails, the jail is as narrow as before.
-    pub fn widen(&mut self, widening: &Widening, observer: &mut dyn Observer) -> Result<()> {
-        ensure!(self.site.broker.backend().is_some(), "there is no sandbox to widen");
-        let narrow = Setup { read_only: self.mode().is_read_only(), ..self.site.broker.setup().clone() };
-        let mut wide = narrow.clone();
-        widening.apply(&mut wide)?;
-        let widened = self.replace_jail(wide, observer).and_then(|()| match widening {
-            Widening::WriteFolder(path) | Widening::WriteFile(path) => {
-                self.work_area.cover(path, self.site.broker.setup())
+    pub fn widen(&mut self, grant: &SessionGrant, observer: &mut dyn Observer) -> Result<()> {
+        ensure!(self.jail.broker.backend().is_some(), "there is no sandbox to widen");
+        let narrow = self.spec_in(self.mode())?;
+        let wide = grant.added_to(&narrow)?;
+        let widened = self.replace_jail(&wide, observer).and_then(|()| match grant {
+            SessionGrant::WriteFolder(path) | SessionGrant::WriteFile(path) => {
+                self.work_area.cover(path, self.jail.broker.spec())
             }
             _ => Ok(()),
         });
-        widened.or_else(|error| self.replace_jail(narrow, observer).and(Err(error)))
+        widened.or_else(|error| self.replace_jail(&narrow, observer).and(Err(error)))
     }
 
-    fn replace_jail(&mut self, setup: Setup, observer: &mut dyn Observer) -> Result<()> {
+    fn replace_jail(&mut self, spec: &JailSpec, observer: &mut dyn Observer) -> Result<()> {
         self.end_jail(observer);
-        self.site.restart(setup, observer)?;
+        self.jail.restart(spec, observer)?;
         (self.jail_is_read_only, self.prompt_is_stale) = (Some(self.mode().is_read_only()), true);
         self.announce(observer);
         Ok(())
@@ -71,33 +69,33 @@ impl Session {
     /// Runs the user's own command line in the jail. No rule is asked, and the model hears nothing.
     pub fn run_line(&mut self, line: &str, observer: &mut dyn Observer) -> Result<Outcome> {
         self.require_jail()?;
-        let (context, secrets) = (self.site.context(), &self.settings.secrets);
+        let (context, secrets) = (self.jail.context(), &self.settings.secrets);
         let mut show = |lines: &str| {
             if !lines.is_empty() {
-                observer.observe(&Event::ToolOutput { id: "", text: &secrets.redact(lines) });
+                observer.observe(Event::ToolOutput { id: String::new(), text: secrets.redact(lines) });
             }
         };
         let running = RunningCommand::start(context.broker, line, context.workspace.cwd.clone(), Place::Jail);
-        let mut outcome = running
-            .and_then(|running| running.finish(context, None, &mut show))
-            .map_err(ToolError::into_error)?;
-        let JailReport { notices, denials } = context.broker.settle(&outcome.output);
-        outcome.notices.extend(notices.into_iter().chain(denials.iter().map(Ruling::to_string)));
-        observer.settled(&denials, self.jobs());
-        Ok(Outcome { output: secrets.redact(&outcome.output), denials, ..outcome })
+        let running = running.map_err(ToolError::into_error)?;
+        let request = running.request;
+        let mut outcome = running.finish(context, None, &mut show).map_err(ToolError::into_error)?;
+        outcome.add_report(context.broker.settle(request, &outcome.output));
+        observer
+            .observe(Event::Detail(Detail::Settled { denials: outcome.denials.clone(), jobs: self.jobs() }));
+        Ok(Outcome { output: secrets.redact(&outcome.output), ..outcome })
     }
 
     /// Returns what the job had printed.
     pub fn stop_job(&mut self, id: u32) -> Result<String> {
-        let outcome = self.agent.toolbox.jobs.stop(id).map_err(ToolError::into_error)?;
+        let outcome = self.toolbox.jobs.stop(id).map_err(ToolError::into_error)?;
         Ok(self.settings.secrets.redact(&outcome.output))
     }
 
     /// Does `work`, in which this one call needs neither the classifier nor a question.
     pub fn pardoning<T>(&mut self, tool: String, arguments: Value, work: impl FnOnce(&mut Self) -> T) -> T {
-        self.agent.toolbox.gate.pardon = Some((tool, arguments));
+        self.toolbox.authorizer.pardon = Some((tool, arguments));
         let result = work(self);
-        self.agent.toolbox.gate.pardon = None;
+        self.toolbox.authorizer.pardon = None;
         result
     }
 
@@ -109,8 +107,8 @@ impl Session {
         }
         options.name = None;
         (self.id, self.agent.conversation) = store::open(options, &workspace.root, secrets, observer)?;
-        self.agent.toolbox.hooks.session.clone_from(&self.id);
-        self.agent.toolbox.gate.forget_approvals();
+        self.toolbox.hooks.session.clone_from(&self.id);
+        self.toolbox.authorizer.forget_approvals();
         self.prompt_is_stale = true;
         Ok(())
     }

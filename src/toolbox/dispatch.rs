@@ -11,12 +11,10 @@ use super::mcp::{Confinement, Servers};
 use super::permissions::{Action, Authorizer, Placement, Proposal};
 use super::skills::{Skills, run_script};
 use crate::base::files::normalised;
-use crate::base::host::Host;
-use crate::base::shell::{Excluded, MAX_LINE_BYTES, Route};
-use crate::broker::explain::Ruling;
-use crate::broker::{Broker, JailReport, Place};
+use crate::base::shell::{MAX_LINE_BYTES, Route};
+use crate::broker::{Broker, Place};
 use crate::config::{HookEvent, Secrets};
-use crate::protocol::{Event, Observer, Outcome, Status, Tool, ToolCall, ToolError, ToolSpec};
+use crate::protocol::{Detail, Event, Observer, Outcome, Status, Tool, ToolCall, ToolError, ToolSpec};
 use crate::tools::{
     Call, Files, Jobs, LoadSkill, Operation, RunCommand, RunSkill, RunningCommand, ToolContext, fields_of,
     memory,
@@ -24,7 +22,7 @@ use crate::tools::{
 use crate::undo::checkpoint::Pauses;
 
 pub struct Toolbox {
-    pub gate: Authorizer,
+    pub authorizer: Authorizer,
     pub hooks: Hooks,
     pub skills: Skills,
     pub servers: Servers,
@@ -34,14 +32,13 @@ pub struct Toolbox {
     pub streams_output: bool,
     /// Whether the observer is shown what `write_file` would replace.
     pub previews_writes: bool,
-    host: Host,
-    excluded: Excluded,
     secrets: Secrets,
 }
 
 /// One call, and what surrounds it.
 pub struct CallContext<'a> {
-    pub call: &'a ToolCall,
+    /// As the model wrote it.
+    pub written: &'a ToolCall,
     /// The call's arguments, parsed.
     pub arguments: &'a Value,
     /// What the user has asked for in this session.
@@ -51,17 +48,15 @@ pub struct CallContext<'a> {
 }
 
 impl Toolbox {
-    pub fn new(gate: Authorizer, hooks: Hooks, host: Host, excluded: Excluded, secrets: Secrets) -> Self {
+    pub fn new(authorizer: Authorizer, hooks: Hooks, secrets: Secrets) -> Self {
         let (skills, servers) = Default::default();
         Self {
-            gate,
+            authorizer,
             hooks,
             skills,
             servers,
             streams_output: false,
             previews_writes: false,
-            host,
-            excluded,
             secrets,
             jobs: Jobs::default(),
             pauses: Pauses::default(),
@@ -69,11 +64,11 @@ impl Toolbox {
     }
 
     pub fn specs(&self) -> Vec<ToolSpec> {
-        let permissions = self.gate.permissions();
+        let permissions = self.authorizer.permissions();
         let own = permissions
             .tools()
             .filter(|tool| !tool.is_for_skills() || !self.skills.is_empty())
-            .map(|tool| tool.spec(self.gate.can_approve_leaving()));
+            .map(|tool| tool.spec(self.authorizer.can_approve_leaving()));
         let all = own.chain(self.servers.specs().filter(|spec| permissions.is_available(&spec.name)));
         all.filter(|spec| self.skills.forbidding(&spec.name, None).is_none()).collect()
     }
@@ -85,94 +80,92 @@ impl Toolbox {
         }
     }
 
-    pub fn call(&mut self, mut occasion: CallContext<'_>) -> Outcome {
-        let mut outcome = self.perform(&mut occasion).unwrap_or_else(Outcome::from);
-        // What a server or a skill has to say comes from another jail, or from none.
-        let is_this_jails = Tool::named(&occasion.call.name).is_some_and(|tool| !tool.is_for_skills());
-        let JailReport { notices, denials } =
-            occasion.context.broker.settle(if is_this_jails { &outcome.output } else { "" });
-        outcome.notices.extend(notices.into_iter().chain(denials.iter().map(Ruling::to_string)));
-        occasion.observer.settled(&denials, self.jobs.views());
-        outcome.denials = denials;
+    pub fn call(&mut self, mut call: CallContext<'_>) -> Outcome {
+        let mut outcome = self.perform(&mut call).unwrap_or_else(Outcome::from);
+        let broker = call.context.broker;
+        let report =
+            outcome.request.map_or_else(|| broker.settle_others(), |it| broker.settle(it, &outcome.output));
+        let settled = Detail::Settled { denials: report.denials.clone(), jobs: self.jobs.views() };
+        call.observer.observe(Event::Detail(settled));
+        outcome.add_report(report);
         outcome.output = self.secrets.redact(&outcome.output);
-        // Only now, or the command's denials would be taken for the hook's.
-        if let (Some(code), Some(line)) = (outcome.exit_code, occasion.arguments["command"].as_str()) {
+        if let (Some(code), Some(line)) = (outcome.exit_code, call.arguments["command"].as_str()) {
             let data = [("AUTOHAND_COMMAND", line), ("AUTOHAND_EXIT_CODE", &code.to_string())];
-            self.hooks.notify(HookEvent::PostCommand, &data, occasion.context, occasion.observer);
+            self.hooks.notify(HookEvent::PostCommand, &data, call.context, call.observer);
         }
         outcome
     }
 
-    fn perform(&mut self, occasion: &mut CallContext<'_>) -> Result<Outcome, ToolError> {
-        occasion.context.stop.check()?;
-        let root = &occasion.context.workspace.root;
+    fn perform(&mut self, call: &mut CallContext<'_>) -> Result<Outcome, ToolError> {
+        call.context.stop.check()?;
+        let root = &call.context.workspace.root;
         if !root.is_dir() {
             return Err(ToolError::Fatal(anyhow!("the workspace {} is gone", root.display())));
         }
-        let (name, context) = (occasion.call.name.as_str(), occasion.context);
-        if let Some(skill) = self.skills.forbidding(
-            name,
-            occasion.arguments["command"].as_str().filter(|_| name == Tool::RunCommand.name()),
-        ) {
+        let (name, context) = (call.written.name.as_str(), call.context);
+        if let Some(skill) = self
+            .skills
+            .forbidding(name, call.arguments["command"].as_str().filter(|_| name == Tool::RunCommand.name()))
+        {
             return Err(ToolError::Denied(format!("it is not among the allowed-tools of the skill {skill}")));
         }
-        if let Some(whereabouts) = self.servers.whereabouts(name) {
-            let arguments = fields_of(&occasion.call.arguments).map_err(ToolError::Failed)?;
-            self.approve(Action::External(name, whereabouts), occasion)?;
+        if let Some(confinement) = self.servers.confinement(name) {
+            let arguments = fields_of(&call.written.arguments).map_err(ToolError::Failed)?;
+            self.approve(Action::External(name, confinement), call)?;
             return self.servers.call(name, arguments, context);
         }
 
-        match Call::parse(&occasion.call.name, &occasion.call.arguments, root).map_err(ToolError::Failed)? {
-            Call::Run(run) => self.run_command(&run, occasion),
+        match Call::parse(&call.written.name, &call.written.arguments, root).map_err(ToolError::Failed)? {
+            Call::Run(run) => self.run_command(&run, call),
             Call::JobOutput(job) => {
-                self.approve(Action::Plain(Tool::JobOutput), occasion)?;
+                self.approve(Action::Plain(Tool::JobOutput), call)?;
                 self.jobs.output(job.id)
             }
             Call::JobStop(job) => {
-                self.approve(Action::Plain(Tool::JobStop), occasion)?;
+                self.approve(Action::Plain(Tool::JobStop), call)?;
                 self.jobs.stop(job.id)
             }
-            Call::File { tool, path, operation } => self.use_file(tool, &path, operation, occasion),
-            Call::LoadSkill(load) => self.load_skill(&load, occasion),
-            Call::RunSkill(run) => self.run_skill(&run, occasion),
+            Call::File { tool, path, operation } => self.use_file(tool, &path, operation, call),
+            Call::LoadSkill(load) => self.load_skill(&load, call),
+            Call::RunSkill(run) => self.run_skill(&run, call),
             Call::UserMemory(line) => {
-                self.approve(Action::UserMemory, occasion)?;
-                let saved = memory::save_for_user(&self.host, occasion.context.broker, &line);
+                self.approve(Action::UserMemory, call)?;
+                let saved = memory::save_for_user(call.context.broker, &line);
                 Ok(Outcome::new(Status::Ok, saved.map_err(ToolError::failed)?))
             }
         }
     }
 
-    fn approve(&mut self, action: Action<'_>, occasion: &mut CallContext<'_>) -> Result<(), ToolError> {
-        let proposal = Proposal { action, arguments: occasion.arguments, requests: occasion.requests };
-        self.pause(occasion.context.broker);
-        let approved = self.gate.approve(proposal, occasion.context.stop, occasion.observer);
+    fn approve(&mut self, action: Action<'_>, call: &mut CallContext<'_>) -> Result<(), ToolError> {
+        let proposal = Proposal { action, arguments: call.arguments, requests: call.requests };
+        self.pause(call.context.broker);
+        let approved = self.authorizer.approve(proposal, call.context.stop, call.observer);
         self.pauses.end();
         approved
     }
 
-    fn load_skill(&mut self, call: &LoadSkill, occasion: &mut CallContext<'_>) -> Result<Outcome, ToolError> {
-        self.approve(Action::Plain(Tool::LoadSkill), occasion)?;
+    fn load_skill(&mut self, load: &LoadSkill, call: &mut CallContext<'_>) -> Result<Outcome, ToolError> {
+        self.approve(Action::Plain(Tool::LoadSkill), call)?;
         let (skill, file) =
-            (self.skills.usable(&call.name).map_err(ToolError::failed)?, call.file.as_deref());
+            (self.skills.usable(&load.name).map_err(ToolError::failed)?, load.file.as_deref());
         let [named, real] =
             [&skill.folder, &skill.real_folder].map(|it| normalised(&it.join(file.unwrap_or("SKILL.md"))));
-        if let Some(reason) = self.gate.permissions().withholds(&named, &real, file.is_some()) {
+        if let Some(reason) = self.authorizer.permissions().withholds(&named, &real, file.is_some()) {
             return Err(ToolError::Denied(reason));
         }
-        let text = self.skills.load(&skill, file, occasion.context.broker).map_err(ToolError::failed)?;
+        let text = self.skills.load(&skill, file, call.context.broker).map_err(ToolError::failed)?;
         Ok(Outcome::new(Status::Ok, text))
     }
 
-    fn run_skill(&mut self, call: &RunSkill, occasion: &mut CallContext<'_>) -> Result<Outcome, ToolError> {
-        let (skill, context) = (self.skills.usable(&call.name).map_err(ToolError::failed)?, occasion.context);
+    fn run_skill(&mut self, run: &RunSkill, call: &mut CallContext<'_>) -> Result<Outcome, ToolError> {
+        let (skill, context) = (self.skills.usable(&run.name).map_err(ToolError::failed)?, call.context);
         // It reaches only domains that the user has approved for it.
-        let whereabouts = Confinement { is_jailed: true, is_connected_outward: false };
-        self.approve(Action::External(Tool::RunSkill.name(), whereabouts), occasion)?;
-        let line = format!("skill run {} -- {} {}", skill.name, call.script, call.args.join(" "));
-        self.hooks.guard(&line, context, occasion.observer)?;
+        let confinement = Confinement { is_jailed: true, is_connected_outward: false };
+        self.approve(Action::External(Tool::RunSkill.name(), confinement), call)?;
+        let line = format!("skill run {} -- {} {}", skill.name, run.script, run.args.join(" "));
+        self.hooks.guard(&line, context, call.observer)?;
         self.skills.note_use(&skill, context.broker);
-        run_script(&skill, call, context, &mut |lines| self.show(lines, occasion))
+        run_script(&skill, run, context, &mut |lines| self.show(lines, call))
     }
 
     fn use_file(
@@ -180,45 +173,42 @@ impl Toolbox {
         tool: Tool,
         path: &Path,
         operation: Operation,
-        occasion: &mut CallContext<'_>,
+        call: &mut CallContext<'_>,
     ) -> Result<Outcome, ToolError> {
-        let files = Files(occasion.context);
-        let named = normalised(&occasion.context.workspace.cwd.join(path));
+        let files = Files(call.context);
+        let named = normalised(&call.context.workspace.cwd.join(path));
         let reads = matches!(tool, Tool::ReadFile | Tool::Search);
         let may_be_skill = reads
-            && self.skills.catalog.all().any(|skill| occasion.context.broker.jail_can_change(&skill.folder));
-        let resolved = if self.gate.permissions().needs_real_path(tool) || may_be_skill {
+            && self.skills.catalog.all().any(|skill| call.context.broker.jail_can_change(&skill.folder));
+        let resolved = if self.authorizer.permissions().needs_real_path(tool) || may_be_skill {
             files.resolve(path)?
         } else {
             named.clone()
         };
         if self.previews_writes && tool == Tool::WriteFile {
             let old = files.find(path).and_then(|found| found.map(|_| files.read_whole(path)).transpose());
-            occasion.observer.replacing(match old {
+            let old = match old {
                 Ok(old) => Ok(self.secrets.redact(&old.unwrap_or_default())),
-                Err(ToolError::Failed(reason) | ToolError::Denied(reason)) => Err(reason),
-                Err(fatal) => return Err(fatal),
-            });
+                Err(fatal @ ToolError::Fatal(_)) => return Err(fatal),
+                Err(other) => Err(other.into_error().to_string()),
+            };
+            call.observer.observe(Event::Detail(Detail::Replacing(old)));
         }
-        self.approve(Action::File { tool, named: &named, resolved: &resolved }, occasion)?;
+        self.approve(Action::File { tool, named: &named, resolved: &resolved }, call)?;
         if reads {
-            self.skills.note_reading([&named, &resolved], occasion.context.broker);
+            self.skills.note_reading([&named, &resolved], call.context.broker);
         }
         let written = tool.writes().then_some(resolved.as_path());
-        let answer = files.request(path, operation, self.gate.permissions().withheld_from(tool), written)?;
-        Ok(Outcome::new(Status::Ok, answer))
+        files.request(path, operation, self.authorizer.permissions().withheld_from(tool), written)
     }
 
-    fn run_command(
-        &mut self,
-        run: &RunCommand,
-        occasion: &mut CallContext<'_>,
-    ) -> Result<Outcome, ToolError> {
-        let (line, context) = (run.command.as_str(), occasion.context);
+    fn run_command(&mut self, run: &RunCommand, call: &mut CallContext<'_>) -> Result<Outcome, ToolError> {
+        let (line, context) = (run.command.as_str(), call.context);
         if line.trim().is_empty() || line.contains('\0') || line.len() > MAX_LINE_BYTES {
             return Err(ToolError::Failed("`command` must be a line of text, shorter than 128 KiB".into()));
         }
-        let route = self.excluded.route(line, |name| context.broker.trusted_program(name));
+        let route =
+            context.broker.spec().grants().excluded.route(line, |name| context.broker.trusted_program(name));
         let (reach, place, text, notice) = match &route {
             Route::Outside(rebuilt) => (
                 Placement::Excluded,
@@ -237,7 +227,7 @@ impl Toolbox {
             ),
             Route::Jail => (Placement::Inside, Place::Jail, line, None),
         };
-        self.approve(Action::Command { line, reach }, occasion).inspect_err(|problem| {
+        self.approve(Action::Command { line, reach }, call).inspect_err(|problem| {
             if let (ToolError::Denied(reason), Place::Outside) = (problem, place) {
                 context.broker.log_refusal(line, &context.workspace.cwd, reason);
             }
@@ -252,24 +242,23 @@ impl Toolbox {
                 "a command outside the sandbox must start in the workspace".into(),
             ));
         }
-        self.hooks.guard(line, context, occasion.observer)?;
+        self.hooks.guard(line, context, call.observer)?;
 
         let timeout = run.timeout.map(|seconds| Duration::from_secs(seconds.get()));
         let start = || RunningCommand::start(context.broker, text, directory, place);
         let mut outcome = if run.background {
             self.jobs.add(start, timeout)?
         } else {
-            start()?.finish(context, timeout, &mut |lines| self.show(lines, occasion))?
+            start()?.finish(context, timeout, &mut |lines| self.show(lines, call))?
         };
         outcome.notices.extend(notice.map(|place| format!("this line ran {place}")));
         Ok(outcome)
     }
 
-    fn show(&self, lines: &str, occasion: &mut CallContext<'_>) {
+    fn show(&self, lines: &str, call: &mut CallContext<'_>) {
         if self.streams_output && !lines.is_empty() {
-            occasion
-                .observer
-                .observe(&Event::ToolOutput { id: &occasion.call.id, text: &self.secrets.redact(lines) });
+            call.observer
+                .observe(Event::ToolOutput { id: call.written.id.clone(), text: self.secrets.redact(lines) });
         }
     }
 }

@@ -100,10 +100,10 @@ impl Hooks {
         for hook in self.at(moment) {
             match self.run(hook, data, context, observer) {
                 Ok(()) => {}
-                Err(ToolError::Failed(reason) | ToolError::Denied(reason)) => observer.notice(&reason),
                 Err(ToolError::Fatal(error)) => {
                     observer.notice(&format!("the {} hook did not finish: {error:#}", moment.name()))
                 }
+                Err(other) => observer.notice(&other.into_error().to_string()),
             }
         }
     }
@@ -131,7 +131,7 @@ impl Hooks {
         let (name, is_jailed) = (hook.moment.name(), hook.place == Place::Jail);
         let root = context.workspace.root.to_string_lossy();
         // The real workspace is hidden from a task that works elsewhere.
-        let line = match &context.broker.setup().origin {
+        let line = match context.broker.spec().origin() {
             Some(origin) if is_jailed => hook.line.replace(&*origin.root.to_string_lossy(), &root),
             _ => hook.line.clone(),
         };
@@ -146,9 +146,10 @@ impl Hooks {
             directory.clone(),
             hook.place,
         )?;
+        let request = running.request;
         let outcome =
             running.finish(ToolContext { time_limit: self.timeout, ..context }, None, &mut |_| {})?;
-        context.broker.settle(&outcome.output).lines().iter().for_each(|line| observer.notice(line));
+        context.broker.settle(request, &outcome.output).lines().iter().for_each(|line| observer.notice(line));
         match outcome {
             Outcome { ending: Some(error), .. } => Err(ToolError::Fatal(error)),
             Outcome { status: Status::Ok, .. } => Ok(()),

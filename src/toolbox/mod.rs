@@ -4,6 +4,7 @@ mod dispatch;
 pub mod hooks;
 pub mod mcp;
 pub mod permissions;
+mod skill_restriction;
 pub mod skills;
 
 pub use self::dispatch::{CallContext, Toolbox};

@@ -10,7 +10,9 @@ use nix::sys::signal::Signal;
 use super::capture::Capture;
 use super::context::ToolContext;
 use crate::base::stop::{Stop, Stopped, TICK};
-use crate::broker::{Broker, Exit, Place, Process, Program, Purpose, Request, Stream, Streams};
+use crate::broker::{
+    Broker, Exit, Place, Process, Program, Purpose, Request, RequestId, Spawned, Stream, Streams,
+};
 use crate::protocol::{Outcome, Status, ToolError};
 
 const MAX_OUTPUT_BYTES: usize = 30_000;
@@ -20,6 +22,7 @@ const TIMED_OUT: i32 = 124;
 pub const GRACE: Duration = Duration::from_secs(2);
 
 pub struct RunningCommand {
+    pub request: RequestId,
     pub process: Arc<Process>,
     pub line: String,
     /// Stdout and stderr share one pipe, which keeps them in order.
@@ -57,14 +60,14 @@ impl RunningCommand {
         let streams =
             Streams { stdin: Stream::Null, stdout: writer.try_clone()?.into(), stderr: writer.into() };
         let program = Program::Exec(words);
-        let process = broker.spawn(Request {
+        let Spawned { id, process } = broker.spawn(Request {
             program,
             directory,
             place,
             streams,
             about: Purpose::Command(line.into()),
         })?;
-        Ok(Self { process, line: line.into(), output })
+        Ok(Self { request: id, process, line: line.into(), output })
     }
 
     /// The model can shorten the user's limit, but not lengthen it. `show` gets lines as they come.
@@ -87,7 +90,7 @@ impl RunningCommand {
         };
         let status = if exit == Some(Exit::Code(0)) { Status::Ok } else { Status::Failed };
         let exit_code = Some(exit.map_or(TIMED_OUT, Exit::code));
-        Ok(Outcome { exit_code, ..Outcome::new(status, self.report(&exit.map_or_else(timed_out, describe))) })
+        Ok(Outcome { exit_code, ..self.outcome(status, &exit.map_or_else(timed_out, describe)) })
     }
 
     /// What the command had printed by then is kept.
@@ -100,15 +103,18 @@ impl RunningCommand {
         }
         self.process.kill_tree();
         let ToolError::Fatal(error) = problem else { return Err(problem) };
-        let output = self.report(&format!("stopped: {error:#}"));
-        Ok(Outcome { ending: Some(error), ..Outcome::new(Status::Failed, output) })
+        let outcome = self.outcome(Status::Failed, &format!("stopped: {error:#}"));
+        Ok(Outcome { ending: Some(error), ..outcome })
     }
 
-    /// The output that has not been reported yet, and then `state`.
-    pub fn report(&self, state: &str) -> String {
+    /// With the output that has not been reported yet, and then `state`.
+    pub fn outcome(&self, status: Status, state: &str) -> Outcome {
         let output = self.output.take();
         let separator = if output.is_empty() || output.ends_with('\n') { "" } else { "\n" };
-        format!("{output}{separator}[{state}]")
+        Outcome {
+            request: Some(self.request),
+            ..Outcome::new(status, format!("{output}{separator}[{state}]"))
+        }
     }
 }
 

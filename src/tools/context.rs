@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::base::stop::Stop;
-use crate::broker::{Broker, Setup, Workspace};
+use crate::broker::{Broker, JailSpec, Workspace};
 use crate::protocol::Observer;
 
 /// What every tool needs to reach the jail.
@@ -26,9 +26,9 @@ pub struct SessionJail {
 
 impl SessionJail {
     /// Replaces the jail, which ends its jobs.
-    pub fn restart(&mut self, setup: Setup, observer: &mut dyn Observer) -> anyhow::Result<()> {
+    pub fn restart(&mut self, spec: &JailSpec, observer: &mut dyn Observer) -> anyhow::Result<()> {
         self.broker.close().iter().for_each(|notice| observer.notice(notice));
-        self.broker.restart(Setup { workspace: self.workspace.clone(), ..setup })
+        self.broker.restart(spec)
     }
 
     pub fn context(&self) -> ToolContext<'_> {

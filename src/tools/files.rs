@@ -10,9 +10,9 @@ use super::command::{GRACE, describe, wait};
 use super::context::ToolContext;
 use super::worker;
 use crate::base::files::normalised;
-use crate::broker::{Place, Program, Purpose, Request, Stream, Streams};
+use crate::broker::{Place, Program, Purpose, Request, Spawned, Stream, Streams};
 use crate::config::PathPattern;
-use crate::protocol::ToolError;
+use crate::protocol::{Outcome, Status, ToolError};
 
 /// Room for the worker's largest answer with every byte escaped.
 const MAX_ANSWER_BYTES: usize = 512 << 10;
@@ -37,7 +37,12 @@ impl Files<'_> {
 
     /// Folders end in a slash.
     pub fn list_paths(self, folder: &Path, withheld: Vec<PathPattern>) -> Result<Vec<String>, ToolError> {
-        Ok(self.request(folder, Operation::ListPaths, withheld, None)?.lines().map(String::from).collect())
+        Ok(self
+            .request(folder, Operation::ListPaths, withheld, None)?
+            .output
+            .lines()
+            .map(String::from)
+            .collect())
     }
 
     /// As `read_file` gives it.
@@ -54,7 +59,7 @@ impl Files<'_> {
     }
 
     fn ask(self, path: &Path, operation: Operation) -> Result<String, ToolError> {
-        self.request(path, operation, Vec::new(), None)
+        Ok(self.request(path, operation, Vec::new(), None)?.output)
     }
 
     /// `written` is the file that the operation changes, if any.
@@ -64,7 +69,7 @@ impl Files<'_> {
         operation: Operation,
         withheld: Vec<PathPattern>,
         written: Option<&Path>,
-    ) -> Result<String, ToolError> {
+    ) -> Result<Outcome, ToolError> {
         let ToolContext { broker, workspace, stop, time_limit } = self.0;
         if path.as_os_str().len() > MAX_PATH_BYTES {
             return Err(ToolError::Failed(format!("the path is longer than {MAX_PATH_BYTES} bytes")));
@@ -77,7 +82,7 @@ impl Files<'_> {
         let (answer, stdout) = Capture::start(MAX_ANSWER_BYTES)?;
         // On a thread, since a worker that never reads must not hold up the clock.
         std::thread::Builder::new().spawn(move || feed.write_all(&request))?;
-        let process = broker.spawn(Request {
+        let Spawned { id, process } = broker.spawn(Request {
             program: Program::Builtin(worker::NAME.into(), Vec::new()),
             directory: workspace.cwd.clone(),
             place: Place::Jail,
@@ -95,7 +100,8 @@ impl Files<'_> {
         let exit =
             exit.ok_or_else(|| ToolError::Failed(format!("timed out after {} s", time_limit.as_secs())))?;
         match serde_json::from_str::<worker::FileAnswer>(&answer.take()) {
-            Ok(answer) => answer.map_err(ToolError::Failed),
+            Ok(Ok(answer)) => Ok(Outcome { request: Some(id), ..Outcome::new(Status::Ok, answer) }),
+            Ok(Err(reason)) => Err(ToolError::FileRequest(id, reason)),
             Err(_) => Err(ToolError::Failed(format!("the file tool gave no answer ({})", describe(exit)))),
         }
     }

@@ -54,9 +54,10 @@ impl Jobs {
         let running = start()?;
         let timer = timeout.map(|timeout| kill_after(&running, timeout)).transpose();
         let timer = timer.inspect_err(|_| running.process.kill_tree())?;
+        let request = Some(running.request);
         self.last_id += 1;
         self.jobs.insert(self.last_id, Job { running, timer });
-        Ok(Outcome::new(Status::Ok, format!("Started job {}.", self.last_id)))
+        Ok(Outcome { request, ..Outcome::new(Status::Ok, format!("Started job {}.", self.last_id)) })
     }
 
     /// For when their jail has ended. Numbers are not used again.
@@ -77,7 +78,7 @@ impl Jobs {
         let job = self.jobs.get(&id).ok_or_else(|| unknown(id))?;
         let exit = job.running.process.wait(Duration::ZERO)?;
         let state = exit.map_or_else(|| "still running".into(), |exit| job.describe(exit));
-        Ok(Outcome::new(Status::Ok, job.running.report(&state)))
+        Ok(job.running.outcome(Status::Ok, &state))
     }
 
     pub fn stop(&mut self, id: u32) -> Result<Outcome, ToolError> {
@@ -90,7 +91,7 @@ impl Jobs {
         }
         running.process.kill_tree();
         let state = running.process.wait(GRACE)?.map_or_else(|| "killed".into(), |exit| job.describe(exit));
-        Ok(Outcome::new(Status::Ok, running.report(&format!("stopped: {state}"))))
+        Ok(running.outcome(Status::Ok, &format!("stopped: {state}")))
     }
 }
 

@@ -31,7 +31,8 @@ pub fn line_for(fact: &str) -> Result<String, String> {
     }
 }
 
-pub fn save_for_user(host: &Host, broker: &Broker, line: &str) -> Result<String> {
+pub fn save_for_user(broker: &Broker, line: &str) -> Result<String> {
+    let host = broker.spec().host();
     let path = user_folder(host).join(FILE_NAME);
     let save = || {
         ensure!(!broker.jail_can_change(&path), "it leads into a folder that the sandbox can write");

@@ -45,7 +45,7 @@ fn main() {
 struct Quiet;
 
 impl Observer for Quiet {
-    fn observe(&mut self, _: &Event<'_>) {}
+    fn observe(&mut self, _: Event) {}
 }
 
 /// Gives each answer after its delay.

@@ -8,7 +8,7 @@ use std::time::{Duration, SystemTime};
 
 use autohand::base::host::Host;
 use autohand::broker::store::Store;
-use autohand::broker::{Setup, Workspace};
+use autohand::broker::{JailSpec, Owner, Workspace};
 use autohand::protocol::{Event, Observer};
 use autohand::undo::checkpoint::{History, Pauses, Recorder, Retention, Target, Waiting};
 use serde_json::{Value, json};
@@ -27,7 +27,7 @@ fn host(project: &Project) -> Host {
 }
 
 fn prune(project: &Project, limits: Retention) {
-    History::of(&Store::open(&host(project), &project.root, None).unwrap(), &project.root)
+    History::of(&Store::open(&host(project), &project.root, &Owner::Session).unwrap(), &project.root)
         .prune(limits)
         .unwrap();
 }
@@ -51,7 +51,7 @@ fn edit_record(project: &Project, number: u64, field: &str, value: Value) {
 struct Silent;
 
 impl Observer for Silent {
-    fn observe(&mut self, _: &Event<'_>) {}
+    fn observe(&mut self, _: Event) {}
 }
 
 #[test]
@@ -192,21 +192,11 @@ fn an_account_with_no_home_to_write_in_has_undo_and_patches_too() {
 #[test]
 fn one_session_can_run_several_tasks_and_go_back_between_them() {
     let project = Project::new();
-    let setup = Setup {
-        ask: None,
-        tenant: None,
-        origin: None,
-        host: host(&project),
-        workspace: Workspace { root: project.root.clone(), cwd: project.root.clone() },
-        flags: Default::default(),
-        settings: Default::default(),
-        config_file: None,
-        read_only: false,
-        unconfined: false,
-        secrets: Vec::new(),
-    };
+    let workspace = Workspace { root: project.root.clone(), cwd: project.root.clone() };
+    let spec =
+        JailSpec::resolve(host(&project), workspace, &Default::default(), &Default::default()).unwrap();
     let (mut session, waiting) =
-        (Recorder::new(&setup).unwrap(), &mut Waiting { stop: None, output: &mut Silent });
+        (Recorder::new(&spec).unwrap(), &mut Waiting { stop: None, output: &mut Silent });
     // A hook comes in the first task and goes in the second. Only a supervisor knows that no job planted it.
     for script in [
         "echo 1 > a; git init -q lib; touch lib/.git/hooks/pre-push",

@@ -115,6 +115,9 @@ impl Server<'_> {
                 let family = if address.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };
                 return Ok((Reply::Done, Some(rustix::net::socket(family, SocketType::STREAM, None)?)));
             }
+            Request::CommandAtPort(port) => {
+                return Ok((Reply::Command(self.lineage.command_at_port(port)), None));
+            }
             Request::Measure { is_quick } => {
                 return Ok((self.lineage.measure(1..=self.commands_started, is_quick), None));
             }

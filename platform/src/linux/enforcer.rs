@@ -10,7 +10,7 @@ use serde::de::DeserializeOwned;
 use super::bubblewrap::Mounts;
 use super::supervisor::HostRequest;
 use crate::guard::{GuardFiles, Questions, Sites};
-use crate::protocol::{self, Authorship, Denial};
+use crate::protocol::{self, Attributed, Authorship, Denial};
 use crate::{AbsPath, Error, Rule, posix};
 
 pub struct Enforcer {
@@ -45,7 +45,7 @@ impl Enforcer {
         self.ask(&HostRequest::Authorship(files), &[])
     }
 
-    pub fn take_denials(&self) -> Option<Vec<Denial>> {
+    pub fn take_denials(&self) -> Option<Vec<Attributed<Denial>>> {
         self.ask(&HostRequest::TakeDenials, &[]).ok()
     }
 

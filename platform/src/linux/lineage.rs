@@ -11,7 +11,7 @@ use std::sync::LazyLock;
 
 use rustix::process::{Pid, Resource, Rlimit, Signal};
 
-use super::processes::{ProcStatus, Processes};
+use super::processes::{self, ProcStatus, Processes};
 use super::sys;
 use crate::protocol::{ExecutorSetup, Reply};
 
@@ -60,6 +60,14 @@ impl Lineage {
         let mut processes = self.processes.list();
         processes.retain(|pid| command_of(*pid).is_some_and(|command| commands.contains(&command)));
         processes
+    }
+
+    pub fn command_at_port(&mut self, port: u16) -> Option<u32> {
+        let sockets = processes::tcp_sockets_at(port);
+        let mut commands = self.processes.list().into_iter().filter_map(|pid| Some((pid, command_of(pid)?)));
+        let (_, command) =
+            commands.find(|(pid, _)| processes::open_files(*pid).any(|it| sockets.contains(&it)))?;
+        Some(command)
     }
 
     pub fn measure(&mut self, commands: RangeInclusive<u32>, is_quick: bool) -> Reply {

@@ -111,6 +111,25 @@ pub fn threads_of(process: Pid) -> Vec<Pid> {
     threads.filter_map(|thread| parse_pid(thread.file_name().as_encoded_bytes())).collect()
 }
 
+/// What each descriptor of the process leads to.
+pub fn open_files(pid: Pid) -> impl Iterator<Item = PathBuf> {
+    let descriptors = fs::read_dir(format!("/proc/{}/fd", pid.as_raw_pid())).into_iter().flatten().flatten();
+    descriptors.filter_map(|descriptor| descriptor.path().read_link().ok())
+}
+
+/// The TCP sockets with this local port, as [`open_files`] names them.
+pub fn tcp_sockets_at(port: u16) -> Vec<PathBuf> {
+    let tables =
+        ["tcp", "tcp6"].map(|name| fs::read_to_string(format!("/proc/self/net/{name}")).unwrap_or_default());
+    let ending = format!(":{port:04X}");
+    let socket = |row: &str| {
+        let mut columns = row.split_whitespace();
+        let (local_address, inode) = (columns.nth(1)?, columns.nth(7)?);
+        local_address.ends_with(&ending).then(|| format!("socket:[{inode}]").into())
+    };
+    tables.iter().flat_map(|table| table.lines()).filter_map(socket).collect()
+}
+
 /// The space of the files in `folders` that these processes have unlinked, and still hold open.
 pub fn unlinked_bytes(processes: &[Pid], folders: &[&str]) -> u64 {
     let tables =

@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 
 use rustix::process::{Pid, Signal};
 
-use super::kin::SessionProcesses;
+use super::sessions::SessionProcesses;
 use super::sys;
 use crate::protocol::{ExecutorSetup, Reply};
 use crate::seatbelt::{Census, Marks};
@@ -48,6 +48,11 @@ impl Lineage {
 
     pub fn processes_of(&mut self, commands: &RangeInclusive<u32>) -> Vec<Pid> {
         self.census(commands, |_| {}).members
+    }
+
+    /// Not looked up on macOS.
+    pub fn command_at_port(&mut self, _port: u16) -> Option<u32> {
+        None
     }
 
     pub fn measure(&mut self, commands: RangeInclusive<u32>, _is_quick: bool) -> Reply {

@@ -7,11 +7,11 @@
 //! The executor has no sandbox. A process gets one profile for life, and the limits change from one
 //! command to the next; and from outside, it can find and end whatever a command leaves behind.
 
-mod cell;
+mod command_sandbox;
 mod files;
-mod kin;
 mod lineage;
 mod resources;
+mod sessions;
 mod signals;
 mod sys;
 mod temp;
@@ -28,7 +28,7 @@ use std::time::{Duration, Instant};
 use rustix::io::FdFlags;
 use rustix::net::{RecvFlags, SendFlags};
 
-pub use self::cell::CommandSandbox;
+pub use self::command_sandbox::CommandSandbox;
 pub use self::files::{as_stored, open_unfollowed, unlock};
 pub use self::lineage::Lineage;
 pub use self::resources::{Cgroup, Confinement, tasks_on_this_machine};
@@ -37,7 +37,7 @@ pub use self::sys::{close_other_descriptors, is_hang_up_ignored};
 pub use self::temp::temp_variables;
 use crate::guard::{GuardFiles, Questions, Sites};
 use crate::jail::{Channel, Executor};
-use crate::protocol::{Authorship, Denial, ExecutorSetup, Ready, Reply, Request};
+use crate::protocol::{Attributed, Authorship, Denial, ExecutorSetup, Ready, Reply, Request};
 use crate::seatbelt::{self, Marks};
 use crate::{AbsPath, Access, Backend, Cause, Error, Policy, Rule, Source, posix};
 
@@ -112,7 +112,7 @@ impl Enforcer {
     }
 
     /// Only the system's log has them.
-    pub fn take_denials(&self) -> Option<Vec<Denial>> {
+    pub fn take_denials(&self) -> Option<Vec<Attributed<Denial>>> {
         None
     }
 

@@ -1,4 +1,4 @@
-//! The entries of `allowedDomains`, and what they match. Nothing here touches the network.
+//! The entries of an allowlist, and what they match. Nothing here touches the network.
 
 use std::fmt;
 use std::net::IpAddr;

@@ -5,7 +5,7 @@ use std::{fmt, io};
 
 use super::destination::Destination;
 
-/// A connection that the policy forbade. It displays as what was blocked and what would allow it.
+/// A connection that the policy forbade.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Refusal {
     pub destination: Destination,
@@ -43,20 +43,15 @@ impl Refusal {
 
 impl fmt::Display for Refusal {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "The sandbox blocked a connection to {}: {}.", self.destination, self.reason)?;
-        write!(
-            f,
-            " The user can allow it with `--allow-domain {}`, or in `sandbox.network.allowedDomains`.",
-            self.grant()
-        )
+        write!(f, "The sandbox blocked a connection to {}: {}.", self.destination, self.reason)
     }
 }
 
 /// Errors are kept as kinds, because their text could name the upstream proxy.
 #[derive(Debug, thiserror::Error)]
 pub(super) enum ConnectFailure {
-    #[error("{0}")]
-    Refused(Refusal),
+    #[error("{refusal}{remedy}")]
+    Refused { refusal: Refusal, remedy: String },
     #[error("The sandbox's proxy cannot resolve the name.")]
     Unresolved,
     #[error(

@@ -11,10 +11,11 @@
 //! where it leads is then up to the upstream proxy.
 
 use std::io;
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
 use tokio::net::TcpStream;
+use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 
 use super::address::is_private;
@@ -25,7 +26,8 @@ use super::limits::Bounds;
 use super::network::{Dialer, own_addresses};
 use super::stream::Duplex;
 use super::upstream::{Hop, TrafficKind};
-use super::{Allowlist, OnRefusal, ProxySettings, Upstream};
+use super::{Allowlist, CommandAt, OnRefusal, ProxySettings, Upstream};
+use crate::Attributed;
 
 /// Endings that are reserved for names inside one machine or one network.
 const LOCAL_ENDINGS: [&str; 5] = [".localhost", ".localdomain", ".local", ".internal", ".home.arpa"];
@@ -35,8 +37,38 @@ pub struct Gate {
     upstream: Upstream,
     consent: Option<Arc<HostApprovals>>,
     on_refusal: OnRefusal,
+    remedy: fn(&Refusal) -> String,
+    command_at: CommandAt,
     network: Dialer,
     limits: Bounds,
+}
+
+/// The gate as one client uses it, so that a refusal is reported as that client's.
+pub struct ClientGate {
+    pub gate: Arc<Gate>,
+    pub client: SocketAddr,
+}
+
+impl ClientGate {
+    /// A connection for one plain HTTP request.
+    pub async fn link(&self, destination: &Destination) -> Result<Connection<'_>, ConnectFailure> {
+        self.reporting(self.gate.link(destination).await).await
+    }
+
+    /// A stream of bytes to the destination itself.
+    pub async fn tunnel(&self, destination: &Destination) -> Result<Box<dyn Duplex>, ConnectFailure> {
+        self.reporting(self.gate.tunnel(destination).await).await
+    }
+
+    /// The client still waits for its answer, so its socket can be found.
+    async fn reporting<T>(&self, result: Result<T, ConnectFailure>) -> Result<T, ConnectFailure> {
+        if let Err(ConnectFailure::Refused { refusal, .. }) = &result {
+            let (command_at, client) = (Arc::clone(&self.gate.command_at), self.client);
+            let command = spawn_blocking(move || command_at(client)).await.unwrap_or_default();
+            (self.gate.on_refusal)(Attributed { command, what: refusal.clone() });
+        }
+        result
+    }
 }
 
 /// A connection to the destination, or to the upstream proxy that leads there.
@@ -46,19 +78,18 @@ pub struct Connection<'a> {
 }
 
 impl Gate {
-    pub fn new(settings: ProxySettings, network: Dialer, limits: Bounds) -> Self {
-        let ProxySettings { allowlist, upstream, ask, on_refusal } = settings;
-        Self { allowlist, upstream, consent: ask.map(HostApprovals::new), on_refusal, network, limits }
+    pub fn new(settings: ProxySettings, command_at: CommandAt, network: Dialer, limits: Bounds) -> Self {
+        let ProxySettings { allowlist, upstream, ask, on_refusal, remedy } = settings;
+        let consent = ask.map(HostApprovals::new);
+        Self { allowlist, upstream, consent, on_refusal, remedy, command_at, network, limits }
     }
 
-    /// A link for one plain HTTP request.
-    pub async fn link(&self, destination: &Destination) -> Result<Connection<'_>, ConnectFailure> {
+    async fn link(&self, destination: &Destination) -> Result<Connection<'_>, ConnectFailure> {
         self.admit(destination).await?;
         self.in_time(self.reach(destination, TrafficKind::PlainHttp)).await
     }
 
-    /// A stream of bytes to the destination itself.
-    pub async fn tunnel(&self, destination: &Destination) -> Result<Box<dyn Duplex>, ConnectFailure> {
+    async fn tunnel(&self, destination: &Destination) -> Result<Box<dyn Duplex>, ConnectFailure> {
         self.admit(destination).await?;
         self.in_time(async {
             match self.reach(destination, TrafficKind::Tunnel).await? {
@@ -158,8 +189,7 @@ impl Gate {
 
     fn refuse(&self, destination: &Destination, reason: Reason) -> ConnectFailure {
         let refusal = Refusal { destination: destination.clone(), reason };
-        (self.on_refusal)(refusal.clone());
-        ConnectFailure::Refused(refusal)
+        ConnectFailure::Refused { remedy: (self.remedy)(&refusal), refusal }
     }
 }
 

@@ -19,7 +19,7 @@ use tokio::task::JoinSet;
 
 use super::destination::{Destination, Malformed};
 use super::failure::ConnectFailure;
-use super::gate::Gate;
+use super::gate::ClientGate;
 use super::limits::{BUFFER_BYTES, Bounds, HEAD_BYTES};
 use super::stream::{Duplex, Watched, relay};
 
@@ -57,7 +57,7 @@ struct AfterResponse {
     tunnel: Option<(OnUpgrade, Box<dyn Duplex>)>,
 }
 
-pub async fn serve(client: Watched, gate: &Gate, limits: Bounds) -> io::Result<()> {
+pub async fn serve(client: Watched, gate: &ClientGate, limits: Bounds) -> io::Result<()> {
     // Only the latest is kept, so a client never holds more than one connection to a server.
     let latest = Mutex::new(AfterResponse::default());
     let service = service_fn(|request: Request<Incoming>| async {
@@ -91,7 +91,7 @@ pub async fn serve(client: Watched, gate: &Gate, limits: Bounds) -> io::Result<(
 
 async fn connect(
     request: Request<Incoming>,
-    gate: &Gate,
+    gate: &ClientGate,
     remainder: &mut AfterResponse,
 ) -> Result<Response, Rejection> {
     let (None, Some(authority)) = (request.uri().scheme(), request.uri().authority()) else {
@@ -104,7 +104,7 @@ async fn connect(
 
 async fn pass_on(
     mut request: Request<Incoming>,
-    gate: &Gate,
+    gate: &ClientGate,
     remainder: &mut AfterResponse,
 ) -> Result<Response, Rejection> {
     let (Some("http"), Some(authority)) = (request.uri().scheme_str(), request.uri().authority()) else {
@@ -202,7 +202,7 @@ fn explain(rejection: Rejection) -> Response {
     *response.status_mut() = match rejection {
         Rejection::NotForProxy | Rejection::Malformed(_) => StatusCode::BAD_REQUEST,
         Rejection::Trace => StatusCode::NOT_IMPLEMENTED,
-        Rejection::Failed(ConnectFailure::Refused(_)) => {
+        Rejection::Failed(ConnectFailure::Refused { .. }) => {
             // Of a failed CONNECT, most clients show the status line alone.
             response.extensions_mut().insert(ReasonPhrase::from_static(b"Blocked by the sandbox"));
             StatusCode::FORBIDDEN

@@ -37,17 +37,21 @@ pub use self::allowlist::{Allowlist, Domain};
 pub use self::consent::{Ask, Asker, HostAnswer};
 pub use self::destination::{Destination, Malformed};
 pub use self::failure::{Reason, Refusal};
-use self::gate::Gate;
+use self::gate::{ClientGate, Gate};
 use self::limits::Bounds;
 use self::network::Dialer;
 use self::stream::{Watched, relay};
 pub use self::upstream::{BadUpstream, Upstream};
+use crate::Attributed;
 
 /// Gives a shortage of descriptors time to pass.
 const PAUSE_AFTER_FAILED_ACCEPT: Duration = Duration::from_millis(100);
 
 /// Hears of a refusal before the client does. It runs on the proxy's thread, so it must not block.
-pub type OnRefusal = Arc<dyn Fn(Refusal) + Send + Sync>;
+pub type OnRefusal = Arc<dyn Fn(Attributed<Refusal>) + Send + Sync>;
+
+/// Finds the command that has the socket with this address. It may block.
+pub type CommandAt = Arc<dyn Fn(SocketAddr) -> Option<u32> + Send + Sync>;
 
 /// Opens the far end of a forwarded port. It may block.
 pub type DialPort = Arc<dyn Fn() -> io::Result<std::net::TcpStream> + Send + Sync>;
@@ -60,6 +64,8 @@ pub struct ProxySettings {
     /// Without it, what is not listed is refused.
     pub ask: Option<Ask>,
     pub on_refusal: OnRefusal,
+    /// What the client reads after the refusal.
+    pub remedy: fn(&Refusal) -> String,
 }
 
 impl Default for ProxySettings {
@@ -69,6 +75,7 @@ impl Default for ProxySettings {
             upstream: Upstream::default(),
             ask: None,
             on_refusal: Arc::new(drop),
+            remedy: |_| String::new(),
         }
     }
 }
@@ -84,11 +91,16 @@ pub struct Proxy {
 }
 
 impl Proxy {
-    pub fn start(settings: ProxySettings) -> io::Result<Self> {
-        Self::start_on(Dialer::real(), Bounds::DEFAULT, settings)
+    pub fn start(settings: ProxySettings, command_at: CommandAt) -> io::Result<Self> {
+        Self::start_on(Dialer::real(), Bounds::DEFAULT, settings, command_at)
     }
 
-    fn start_on(network: Dialer, limits: Bounds, settings: ProxySettings) -> io::Result<Self> {
+    fn start_on(
+        network: Dialer,
+        limits: Bounds,
+        settings: ProxySettings,
+        command_at: CommandAt,
+    ) -> io::Result<Self> {
         let runtime = runtime::Builder::new_current_thread().enable_all().build()?;
         let handle = runtime.handle().clone();
         let (stop, stopped) = oneshot::channel();
@@ -98,7 +110,7 @@ impl Proxy {
             runtime.shutdown_background();
         })?;
         Ok(Self {
-            gate: Arc::new(Gate::new(settings, network, limits)),
+            gate: Arc::new(Gate::new(settings, command_at, network, limits)),
             limits,
             proxied: Arc::new(Semaphore::new(limits.proxied)),
             forwarded: Arc::new(Semaphore::new(limits.forwarded)),
@@ -120,7 +132,8 @@ impl Proxy {
     ) -> io::Result<()> {
         let (gate, limits) = (self.gate.clone(), self.limits);
         self.accept(listener, self.proxied.clone(), move |client| {
-            client.peer_addr().is_ok_and(&is_welcome).then(|| converse(client, gate.clone(), limits))
+            let address = client.peer_addr().ok().filter(|address| is_welcome(*address))?;
+            Some(converse(client, ClientGate { gate: gate.clone(), client: address }, limits))
         })
     }
 
@@ -167,7 +180,7 @@ impl Drop for Proxy {
     }
 }
 
-async fn converse(client: TcpStream, gate: Arc<Gate>, limits: Bounds) -> io::Result<()> {
+async fn converse(client: TcpStream, gate: ClientGate, limits: Bounds) -> io::Result<()> {
     client.set_nodelay(true)?;
     let mut first = [0];
     timeout(limits.request, client.peek(&mut first)).await??;

@@ -8,7 +8,7 @@ use tokio::time::timeout;
 
 use super::destination::{Destination, HostName};
 use super::failure::ConnectFailure;
-use super::gate::Gate;
+use super::gate::ClientGate;
 use super::limits::Bounds;
 use super::stream::{Watched, relay};
 
@@ -34,7 +34,7 @@ enum SocksReply {
 impl From<ConnectFailure> for SocksReply {
     fn from(failure: ConnectFailure) -> Self {
         match failure {
-            ConnectFailure::Refused(_) => Self::NotAllowed,
+            ConnectFailure::Refused { .. } => Self::NotAllowed,
             ConnectFailure::Unreachable(ErrorKind::ConnectionRefused) => Self::ConnectionRefused,
             ConnectFailure::Unreachable(_) | ConnectFailure::Unresolved => Self::HostUnreachable,
             _ => Self::Failed,
@@ -42,7 +42,7 @@ impl From<ConnectFailure> for SocksReply {
     }
 }
 
-pub async fn serve(mut client: Watched, gate: &Gate, limits: Bounds) -> io::Result<()> {
+pub async fn serve(mut client: Watched, gate: &ClientGate, limits: Bounds) -> io::Result<()> {
     let request = timeout(limits.request, async {
         greet(&mut client).await?;
         read_request(&mut client).await

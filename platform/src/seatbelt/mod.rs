@@ -31,8 +31,8 @@ pub const EXCEPTIONS: &[(&str, &str)] = &[
     ("dotenv", "one that must be hidden while a command runs ends the jail, since rules cannot change"),
     (
         "network",
-        "ports are the host's, so the jail's own servers work only on the ports in sandbox.network.publishPorts; \
-         sandbox.network.sharedLoopback opens all, and the host's servers with them",
+        "ports are the host's, so the jail's own servers work only on published ports; a shared loopback opens all, \
+         and the host's servers with them",
     ),
     ("network", "other machines can reach a server of the jail's that listens on every address"),
     (

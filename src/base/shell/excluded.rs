@@ -6,8 +6,11 @@ use anyhow::Context;
 
 use super::{CommandPattern, PlainLine, commands_in};
 
-#[derive(Debug, Default)]
-pub struct Excluded(Vec<CommandPattern>);
+#[derive(Clone, Debug, Default)]
+pub struct Excluded {
+    written: Vec<String>,
+    patterns: Vec<CommandPattern>,
+}
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Route {
@@ -29,19 +32,26 @@ impl Excluded {
                 )
             })
         };
-        patterns.iter().map(parse).collect::<Result<_, _>>().map(Self)
+        Ok(Self { written: patterns.into(), patterns: patterns.iter().map(parse).collect::<Result<_, _>>()? })
+    }
+
+    /// As the user wrote them.
+    pub fn patterns(&self) -> &[String] {
+        &self.written
     }
 
     /// `find_program` looks a name up on `PATH`, leaving out the folders that the jail can write.
     pub fn route(&self, line: &str, find_program: impl Fn(&str) -> Option<PathBuf>) -> Route {
-        if self.0.is_empty() || !commands_in(line).unwrap_or_default().iter().any(|words| self.lists(words)) {
+        if self.patterns.is_empty()
+            || !commands_in(line).unwrap_or_default().iter().any(|words| self.lists(words))
+        {
             return Route::Jail;
         }
         self.rebuild(line, find_program).map_or_else(Route::KeptInside, Route::Outside)
     }
 
     fn lists(&self, words: &[String]) -> bool {
-        self.0.iter().any(|pattern| pattern.admits(words))
+        self.patterns.iter().any(|pattern| pattern.admits(words))
     }
 
     fn rebuild(&self, line: &str, find_program: impl Fn(&str) -> Option<PathBuf>) -> Result<String, String> {

@@ -5,8 +5,9 @@ use std::path::{Path, PathBuf};
 
 use autohand_sandbox::proxy::Destination;
 
-use crate::broker::network::{DOMAINS_KEY, HOST_PORTS_KEY};
-use crate::broker::plan::SOCKETS_KEY;
+use crate::broker::settings::keys::{
+    ALLOW_READ_KEY, ALLOW_WRITE_KEY, DEVICES_KEY, DOMAINS_KEY, HOST_PORTS_KEY, SOCKETS_KEY,
+};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Grant {
@@ -35,15 +36,14 @@ pub enum Grant {
 
 impl fmt::Display for Grant {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        const WRITE_KEY: &str = "sandbox.filesystem.allowWrite";
         match self {
-            Self::Read(path) => write!(out, "--allow-read {}, or sandbox.filesystem.allowRead", word(path)),
-            Self::WriteFolder(path) => write!(out, "--add-dir {}, or {WRITE_KEY}", word(path)),
-            Self::WriteFile(path) => write!(out, "add {} to {WRITE_KEY}", word(path)),
+            Self::Read(path) => write!(out, "--allow-read {}, or {ALLOW_READ_KEY}", word(path)),
+            Self::WriteFolder(path) => write!(out, "--add-dir {}, or {ALLOW_WRITE_KEY}", word(path)),
+            Self::WriteFile(path) => write!(out, "add {} to {ALLOW_WRITE_KEY}", word(path)),
             Self::CreateFirst(path) => {
-                write!(out, "create {} outside the sandbox, and add it to {WRITE_KEY}", word(path))
+                write!(out, "create {} outside the sandbox, and add it to {ALLOW_WRITE_KEY}", word(path))
             }
-            Self::Device(path) => write!(out, "add {} to sandbox.devices", word(path)),
+            Self::Device(path) => write!(out, "add {} to {DEVICES_KEY}", word(path)),
             Self::Socket(path) => write!(out, "add {} to {SOCKETS_KEY}", word(path)),
             Self::Domain(destination, None) => write!(out, "--allow-domain {destination}, or {DOMAINS_KEY}"),
             Self::Domain(destination, Some(preset)) => {

@@ -8,7 +8,8 @@ use autohand_sandbox::proxy::{Destination, Reason, Refusal};
 
 use super::mentions::Mentions;
 use super::{Attempt, Explainer, Grant, Ruling};
-use crate::broker::network::{DOMAINS_KEY, HOST_PORTS_KEY, Loopback, PUBLISH_PORTS_KEY, SHARED_LOOPBACK_KEY};
+use crate::broker::network::Loopback;
+use crate::broker::settings::keys::{DOMAINS_KEY, HOST_PORTS_KEY, PUBLISH_PORTS_KEY, SHARED_LOOPBACK_KEY};
 
 const SSH: u16 = 22;
 
@@ -24,7 +25,7 @@ impl Explainer<'_> {
     }
 
     pub(super) fn network_suspects(&self, mentions: &Mentions<'_>) -> Vec<Ruling> {
-        let is_offline = self.reach.mode == Network::Off;
+        let is_offline = self.context.network.mode == Network::Off;
         // Otherwise it is the jail's own server that is not up.
         let host_has = |port| {
             TcpListener::bind((Ipv4Addr::LOCALHOST, port))
@@ -42,8 +43,8 @@ impl Explainer<'_> {
     }
 
     pub(super) fn connecting(&self, destination: Destination) -> Ruling {
-        let listed = self.reach.domains.iter().find(|(domain, _)| domain.matches(&destination));
-        let is_proxied = self.reach.mode == Network::Allowlist
+        let listed = self.context.network.domains.iter().find(|(domain, _)| domain.matches(&destination));
+        let is_proxied = self.context.network.mode == Network::Allowlist
             && (!destination.is_localhost() || listed.is_some() && destination.address().is_some());
         if !is_proxied {
             return self.connecting_directly(destination);
@@ -65,17 +66,17 @@ impl Explainer<'_> {
     pub(super) fn connecting_directly(&self, destination: Destination) -> Ruling {
         let (attempt, port, source) =
             (Attempt::Connect(destination.clone()), destination.port(), self.mode_source());
-        let is_listed = self.reach.domains.iter().any(|(domain, _)| domain.matches(&destination));
-        let (rule, grant) = match self.reach.mode {
+        let is_listed = self.context.network.domains.iter().any(|(domain, _)| domain.matches(&destination));
+        let (rule, grant) = match self.context.network.mode {
             Network::On => return Ruling::allowed(attempt, "the network is on", source),
-            _ if destination.is_localhost() && self.reach.host_ports.contains(&port) => {
+            _ if destination.is_localhost() && self.context.network.host_ports.contains(&port) => {
                 return Ruling::allowed(attempt, "the host's port is granted", HOST_PORTS_KEY);
             }
-            _ if destination.is_localhost() && self.reach.loopback == Loopback::Shared => {
+            _ if destination.is_localhost() && self.context.network.loopback == Loopback::Shared => {
                 return Ruling::allowed(attempt, "every port of this machine is open", SHARED_LOOPBACK_KEY);
             }
-            _ if destination.is_localhost() && self.reach.loopback == Loopback::Closed => {
-                if self.reach.published_ports.contains(&port) {
+            _ if destination.is_localhost() && self.context.network.loopback == Loopback::Closed => {
+                if self.context.network.published_ports.contains(&port) {
                     return Ruling::allowed(attempt, "the port is published", PUBLISH_PORTS_KEY);
                 }
                 let rule =
@@ -94,12 +95,12 @@ impl Explainer<'_> {
     }
 
     fn domain_grant(&self, destination: Destination) -> Grant {
-        let mut presets = self.reach.presets.iter();
+        let mut presets = self.context.network.presets.iter();
         let preset = presets.find(|(_, domains)| domains.iter().any(|domain| domain.matches(&destination)));
         Grant::Domain(destination, preset.map(|(name, _)| name.clone()))
     }
 
     fn mode_source(&self) -> String {
-        format!("network mode {}", self.reach.mode)
+        format!("network mode {}", self.context.network.mode)
     }
 }

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use autohand_sandbox::proxy::Destination;
 
 use super::Evidence;
+use crate::base::secret_files::is_dotenv;
 use crate::base::shell::{Outline, Word, script_in};
 use crate::broker::profiles::Downloads;
 
@@ -116,11 +117,9 @@ impl<'a> Mentions<'a> {
                 self.add_paths_in(rest.map_or(printed, |(_, rest)| rest), used);
                 // Seatbelt denies these, which programs open by a relative name.
                 let names = pieces(printed).map(|piece| piece.trim_end_matches(':'));
-                let is_dotenv =
-                    |name: &&str| name.rsplit('/').next().is_some_and(|last| last.starts_with(".env"));
                 names
                     .filter(|_| folded.contains("not permitted"))
-                    .filter(is_dotenv)
+                    .filter(|name| Path::new(name).file_name().is_some_and(is_dotenv))
                     .for_each(|name| self.add(name, used));
             }
         }
@@ -247,13 +246,7 @@ mod tests {
             Downloads { commands: texts(&["git clone"]), errors: texts(&["eai_again"]), preset: None },
             Downloads { commands: texts(&["npm i"]), errors: Vec::new(), preset: Some("npm".into()) },
         ];
-        let evidence = Evidence {
-            failed: None,
-            directory: Some(Path::new("/work")),
-            output,
-            facts: &[],
-            has_jobs: false,
-        };
+        let evidence = Evidence { failed: None, directory: Some(Path::new("/work")), output, facts: &[] };
         let Mentions { paths, destinations, download, .. } =
             Mentions::of(Some(line), &evidence, Path::new("/home/dev"), &downloads);
         let paths = paths.iter().map(|Mention { path, used }| format!("{used:?} {}", path.display()));

@@ -16,10 +16,10 @@ use self::mentions::Mentions;
 pub use self::mentions::destination_of;
 pub use self::ruling::{Attempt, Certainty, Ruling};
 use super::Purpose;
-use super::guard::GuardRefusal;
+use super::guard::{GuardRefusal, SharedGuard};
 use super::network::NetworkAccess;
 use super::profiles::Hints;
-use super::protection::SharedGuard;
+use super::protection::Protection;
 use crate::base::host::Host;
 use crate::base::wildcard;
 
@@ -33,30 +33,39 @@ pub enum Audience {
     Model,
 }
 
+/// What a denial is explained against, beside the rules of the moment.
+pub struct ExplainContext {
+    pub network: NetworkAccess,
+    pub host: Host,
+    pub hints: Hints,
+    /// The folders that only the permission mode keeps from being written.
+    pub read_only: Vec<PathBuf>,
+    pub has_stand_ins: bool,
+}
+
+impl ExplainContext {
+    pub fn explainer(&self, protection: &Protection, audience: Audience) -> Explainer<'_> {
+        Explainer { policy: protection.policy(), guard: protection.guard.clone(), context: self, audience }
+    }
+}
+
 pub struct Explainer<'a> {
     pub policy: Policy,
     pub guard: SharedGuard,
-    /// The folders that only the permission mode keeps from being written.
-    pub read_only: &'a [PathBuf],
-    pub reach: &'a NetworkAccess,
-    pub host: &'a Host,
-    pub hints: &'a Hints,
+    pub context: &'a ExplainContext,
     pub audience: Audience,
-    pub has_stand_ins: bool,
 }
 
 /// What there is to go by when a call has ended.
 pub struct Evidence<'a> {
-    /// `None` if no request failed.
+    /// `None` if the request has not failed.
     pub failed: Option<&'a Purpose>,
-    /// `None` if the output is that of a background job.
+    /// `None` for a background job, which may have moved on since.
     pub directory: Option<&'a Path>,
     /// Empty where autohand does not see it.
     pub output: &'a str,
-    /// What a supervisor refused meanwhile.
+    /// What a supervisor has refused to this request.
     pub facts: &'a [Ruling],
-    /// If so, a fact may be a background job's.
-    pub has_jobs: bool,
 }
 
 impl Explainer<'_> {
@@ -90,7 +99,7 @@ impl Explainer<'_> {
     }
 
     fn is_routine(&self, path: &Path) -> bool {
-        self.hints.routine.iter().any(|it| wildcard::matches_name(it, path.as_os_str()))
+        self.context.hints.routine.iter().any(|it| wildcard::matches_name(it, path.as_os_str()))
     }
 
     /// The denials that are worth telling.
@@ -102,14 +111,13 @@ impl Explainer<'_> {
             Some(Purpose::Command(line)) => Some(line.as_str()),
             None => None,
         };
-        let mentions = Mentions::of(line, evidence, &self.host.home, &self.hints.downloads);
+        let mentions = Mentions::of(line, evidence, &self.context.host.home, &self.context.hints.downloads);
         let files = mentions.paths.iter().filter_map(|mention| self.suspect(mention));
         let mut suspects = denied(files.chain(self.network_suspects(&mentions)));
         suspects.iter_mut().for_each(|ruling| ruling.certainty = Certainty::Named);
 
-        let is_this_calls = line.is_some() && !evidence.has_jobs;
         let is_relevant =
-            |fact: &&Ruling| is_this_calls || suspects.iter().any(|suspect| suspect.attempt == fact.attempt);
+            |fact: &&Ruling| line.is_some() || suspects.iter().any(|suspect| suspect.attempt == fact.attempt);
         // The last refusal is the closest to the failure.
         let facts: Vec<Ruling> = evidence.facts.iter().rev().filter(is_relevant).cloned().collect();
         // A name that does not resolve leaves no fact, and where mounts hide a file, nor does reading it.

@@ -32,7 +32,8 @@ impl Explainer<'_> {
         match self.policy.can_read(&path) {
             Verdict::Allowed(rule @ Rule { access: Access::StandIn(_), .. }) => {
                 let is_dotenv = rule.source == Source::BuiltIn(DOTENV_RULE.into());
-                let state = if self.has_stand_ins { "it reads as a stand-in" } else { "it is hidden" };
+                let state =
+                    if self.context.has_stand_ins { "it reads as a stand-in" } else { "it is hidden" };
                 Ruling::denied(attempt, state, &rule.source).with(is_dotenv.then_some(Grant::Read(path)))
             }
             Verdict::Allowed(rule) => {
@@ -101,7 +102,7 @@ impl Explainer<'_> {
         }
         let path = self.resolved(path);
         // What the guard refuses is always known.
-        if self.has_stand_ins
+        if self.context.has_stand_ins
             && self.policy.can_write(&path).is_allowed()
             && !path.metadata().is_ok_and(|it| it.file_type().is_socket())
         {
@@ -117,7 +118,7 @@ impl Explainer<'_> {
             }
             (PathUse::Unknown, Presence::Absent) if has_folder => Some(self.writing(&path)),
             (_, Presence::Absent) => None,
-            _ if !self.has_stand_ins => Some(self.reading(&path)),
+            _ if !self.context.has_stand_ins => Some(self.reading(&path)),
             // Reading a stand-in succeeds.
             _ => (!self.policy.can_read(&path).is_allowed()).then(|| self.reading(&path)),
         }
@@ -128,7 +129,7 @@ impl Explainer<'_> {
             return self.by_rule(attempt, rule, wanted);
         };
         let first_in_home =
-            path.strip_prefix(self.resolved(&self.host.home)).map(|below| below.iter().next());
+            path.strip_prefix(self.resolved(&self.context.host.home)).map(|below| below.iter().next());
         let is_private = match first_in_home {
             Ok(name) => name.is_none_or(|name| name.as_encoded_bytes().starts_with(b".") && name != ".cache"),
             Err(_) => rule.is_some_and(|rule| {
@@ -149,11 +150,11 @@ impl Explainer<'_> {
         };
         let state = match access {
             Access::Hidden => "hidden",
-            Access::StandIn(_) if self.has_stand_ins => "a stand-in",
+            Access::StandIn(_) if self.context.has_stand_ins => "a stand-in",
             Access::StandIn(_) => "hidden",
             _ => "read-only",
         };
-        let is_the_homes = self.resolved(&self.host.home) == **path;
+        let is_the_homes = self.resolved(&self.context.host.home) == **path;
         let grant = match source {
             _ if access.is_grant() || is_the_homes => wanted,
             Source::Setting(key) => Some(Grant::Remove(path.to_path_buf(), key.clone())),
@@ -165,11 +166,11 @@ impl Explainer<'_> {
 
     fn write_grant(&self, path: &Path, rule: Option<&Rule>) -> Option<Grant> {
         if rule.is_some_and(|rule| {
-            rule.access == Access::Read && self.read_only.contains(&rule.path.to_path_buf())
+            rule.access == Access::Read && self.context.read_only.contains(&rule.path.to_path_buf())
         }) {
             return Some(Grant::WritableMode);
         }
-        let is_safe = |path: &&Path| roots::refuse_if_dangerous(path, "", self.host).is_ok();
+        let is_safe = |path: &&Path| roots::refuse_if_dangerous(path, "", &self.context.host).is_ok();
         match self.presence(path) {
             _ if files::is_among_devices(path) => Some(Grant::Device(path.into())),
             _ if !is_safe(&path) => None,

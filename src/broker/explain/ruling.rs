@@ -49,6 +49,8 @@ pub struct Ruling {
     /// What to know before giving the grant.
     pub caveat: Option<&'static str>,
     pub certainty: Certainty,
+    /// The command that made the attempt, if that is not the one which the report is about.
+    pub earlier_command: Option<String>,
 }
 
 impl Ruling {
@@ -66,6 +68,7 @@ impl Ruling {
             grant: None,
             caveat: None,
             certainty: Certainty::Seen,
+            earlier_command: None,
         }
     }
 
@@ -89,6 +92,9 @@ impl Display for Ruling {
             Certainty::Named => {
                 write!(out, "the command may have needed to {verb} {target}, which the sandbox blocks")?
             }
+        }
+        if let Some(line) = &self.earlier_command {
+            write!(out, ", made by the earlier command {line:?}")?;
         }
         let advice =
             self.remedy().map_or("No grant allows it".into(), |remedy| format!("To allow it: {remedy}"));

@@ -121,7 +121,8 @@ impl Guard {
                         );
                         roots.extend(
                             self.territory
-                                .is_settings_name(&name)
+                                .settings
+                                .has_name(&name)
                                 .then(|| self.settings_root_of(&top.join(&inner)))
                                 .flatten(),
                         );

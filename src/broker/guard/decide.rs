@@ -9,7 +9,7 @@ use std::io;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
-use autohand_sandbox::{Change, Decision, Question};
+use autohand_sandbox::{Attributed, Change, Decision, Question};
 
 use super::cases::AffectedRoot;
 use super::refusals::{GuardRefusal, refusal};
@@ -19,6 +19,9 @@ use super::scope::Zone;
 use super::view::{Contents, FileKind, MAX_BYTES, View, is_same_place};
 use super::{Guard, quarantine, users_config};
 use crate::base::files::{self, FileId};
+
+/// For each command, until they are taken.
+const MAX_REFUSALS: usize = 64;
 
 impl Guard {
     /// No jail may change anything from now until [`Self::changed`], which takes the cases.
@@ -36,9 +39,12 @@ impl Guard {
                 let _ = self.pending.displace(&refusal.path, kind, was, &folder, question.command);
             }
             if errno.is_none() && !matches!(question.change, Change::Write { is_complete: false, .. }) {
-                self.refusals.retain(|earlier| earlier.path != refusal.path);
-                self.refusals.truncate(63);
-                self.refusals.push(refusal);
+                let command = question.command;
+                self.refusals
+                    .retain(|earlier| earlier.command != command || earlier.what.path != refusal.path);
+                if self.refusals.iter().filter(|earlier| earlier.command == command).count() < MAX_REFUSALS {
+                    self.refusals.push(Attributed { command, what: refusal });
+                }
             }
             cases.clear();
             Decision::Fail(errno.unwrap_or(nix::libc::EPERM))

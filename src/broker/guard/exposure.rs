@@ -8,14 +8,15 @@ use std::path::{Path, PathBuf};
 
 use super::GuardScope;
 use super::rules::{
-    self, COMMON_FOLDER, GIT_FOLDER_SIGNS, GuardedKind, HOOK_NAMES, INERT_ENDINGS, SettingKind,
+    self, COMMON_FOLDER, GIT_FOLDER_SIGNS, GuardedKind, HOOK_NAMES, INERT_ENDINGS, NamedFile, SettingKind,
 };
 use super::scope::Zone;
 use super::view::{FileKind, View, is_dot_git};
+use crate::base::files::{self, anchored};
 use crate::base::git_index::{self, Index};
 use crate::base::resolve::ResolvedPath;
 use crate::base::scrub::git::{self, ConfigEntry};
-use crate::base::{files, wildcard};
+use crate::base::wildcard;
 
 const MAX_FILES: usize = 200_000;
 const MAX_CONFIGS: usize = 100;
@@ -73,7 +74,7 @@ impl Root {
         match self {
             Self::Repository(path) => search.repository(path, self.worktree())?,
             Self::Settings(folder) => {
-                let mut places = territory.settings.iter().filter(|name| !name.starts_with('!'));
+                let mut places = territory.settings.paths();
                 places.try_for_each(|name| search.place(&folder.join(name), GuardedKind::Settings))?;
             }
         }
@@ -169,10 +170,7 @@ impl ExposureSearch<'_, '_> {
             names.iter().try_for_each(|name| self.place(&folder.join(name), kind))?;
         }
         let territory = self.territory;
-        territory
-            .user_git_config
-            .iter()
-            .try_for_each(|entry| self.follow(entry, rules::value_of(entry), None))
+        territory.user_git_config.iter().try_for_each(|entry| self.follow(entry, None))
     }
 
     fn place(&mut self, named: &Path, kind: GuardedKind) -> io::Result<()> {
@@ -217,7 +215,7 @@ impl ExposureSearch<'_, '_> {
                     }
                     _ => {
                         path.as_os_str().as_bytes().ends_with(rules::QUARANTINED.as_bytes())
-                            || kind == GuardedKind::Settings && self.territory.is_exempt_setting(path)
+                            || kind == GuardedKind::Settings && self.territory.settings.exempts(path)
                     }
                 };
                 let inner = self.view.names(path)?.into_iter().map(|name| path.join(name));
@@ -273,7 +271,7 @@ impl ExposureSearch<'_, '_> {
             if !is_harmless
                 && self.hazard(GuardedKind::Config, path, Some(&git::write(std::slice::from_ref(entry))))
             {
-                self.follow(entry, value, Some(path))?;
+                self.follow(entry, Some(path))?;
             }
         }
         self.reach.entries.extend(entries);
@@ -281,30 +279,22 @@ impl ExposureSearch<'_, '_> {
     }
 
     /// `config` is `None` for the user's global settings, whose includes have been read.
-    fn follow(&mut self, entry: &ConfigEntry, value: SettingKind, config: Option<&Path>) -> io::Result<()> {
-        let Some(text) = entry.value.as_deref() else { return Ok(()) };
-        let text = text.strip_prefix(b":(optional)").unwrap_or(text);
-        let from_starts =
-            |text: &[u8]| Vec::from_iter(self.starts.iter().map(|start| self.expand(text, start)));
-        match (value, config.and_then(Path::parent)) {
-            (SettingKind::Include, Some(folder)) => {
-                self.place(&self.expand(text, folder), GuardedKind::Config)
+    fn follow(&mut self, entry: &ConfigEntry, config: Option<&Path>) -> io::Result<()> {
+        let (starts, home) = (self.starts.clone(), &self.territory.home);
+        rules::files_named_by(entry).iter().try_for_each(|named| {
+            match (named, config.and_then(Path::parent)) {
+                (NamedFile::Config(path), Some(folder)) => {
+                    self.place(&anchored(path, folder, home), GuardedKind::Config)
+                }
+                (NamedFile::Config(_), None) => Ok(()),
+                (NamedFile::HooksFolder(path), _) => starts
+                    .iter()
+                    .try_for_each(|start| self.place(&anchored(path, start, home), GuardedKind::Hook)),
+                (NamedFile::Program(path), _) => {
+                    starts.iter().try_for_each(|start| self.program(&anchored(path, start, home)))
+                }
             }
-            (SettingKind::HooksFolder, _) => {
-                // Husky's `_` only passes each hook on to a file beside it.
-                let husky = |it: PathBuf| [it.ends_with("_").then(|| it.join("..")), Some(it)];
-                from_starts(text)
-                    .into_iter()
-                    .flat_map(husky)
-                    .flatten()
-                    .try_for_each(|it| self.place(&it, GuardedKind::Hook))
-            }
-            (SettingKind::Program, _) if entry.section != "alias" || text.starts_with(b"!") => {
-                let programs = Vec::from_iter(rules::programs_in(text).iter().flat_map(|it| from_starts(it)));
-                programs.iter().try_for_each(|program| self.program(program))
-            }
-            _ => Ok(()),
-        }
+        })
     }
 
     /// Says whether all that the address can lead to on this machine is guarded.
@@ -317,8 +307,9 @@ impl ExposureSearch<'_, '_> {
         let path = &path[..path.iter().rposition(|byte| *byte != b'/').map_or(path.len(), |last| last + 1)];
         let is_others_home = path.starts_with(b"~") && !path.starts_with(b"~/");
         let start = self.starts[0].clone();
-        let tried = ["", "/.git", ".git", ".git/.git"]
-            .map(|end| self.expand(&[path, end.as_bytes()].concat(), &start));
+        let tried = ["", "/.git", ".git", ".git/.git"].map(|end| {
+            anchored(&files::path_from(&[path, end.as_bytes()].concat()), &start, &self.territory.home)
+        });
         !is_others_home
             && local.is_none_or(|url| url.starts_with(b"/"))
             && tried.iter().all(|path| self.lead(path))
@@ -405,11 +396,6 @@ impl ExposureSearch<'_, '_> {
             self.view.link_target(passed)
         };
         ResolvedPath::by(path, &read_link).ok()
-    }
-
-    fn expand(&self, value: &[u8], from: &Path) -> PathBuf {
-        let named = files::path_from(value);
-        named.strip_prefix("~").map_or_else(|_| from.join(&named), |rest| self.territory.home.join(rest))
     }
 
     fn note_file(&mut self, path: &Path, kind: GuardedKind) {

@@ -15,12 +15,12 @@ use super::rules::GuardedKind;
 use super::scope::Zone;
 use crate::base::files;
 use crate::base::scrub::git::{self, ConfigEntry};
-use crate::broker::path_rules::Restrictions;
+use crate::broker::path_rules::RestrictionList;
 
 const SCRUBBED_RULE: &str = "git config, less its tokens";
 
 impl Guard {
-    pub fn add_limits(&mut self, limits: &mut Restrictions) -> Result<()> {
+    pub fn add_limits(&mut self, limits: &mut RestrictionList) -> Result<()> {
         self.ensure_few_enough()?;
         self.tree.opaque().try_for_each(|it| {
             limits.add(it, Access::Hidden, "a folder that could not be searched for secrets")

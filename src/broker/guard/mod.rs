@@ -16,6 +16,7 @@ mod roots;
 mod rules;
 mod scope;
 mod settling;
+mod shared;
 mod unsupervised;
 mod users_config;
 mod versions;
@@ -28,16 +29,17 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use autohand_sandbox::watch::{Event, Interest, Watch};
-use autohand_sandbox::{AbsPath, Change, Sites};
+use autohand_sandbox::{AbsPath, Attributed, Change, Sites};
 
 use self::cases::AffectedRoot;
 use self::exposure::Root;
 use self::pending::Pending;
 pub use self::refusals::{GuardRefusal, reason_for};
 use self::roots::{KnownRoot, Ownership};
-pub use self::rules::{GuardedKind, files_that_run};
+pub use self::rules::{GuardedKind, NamedFile, RUN_NOTHING, files_named_by, files_that_run};
 pub use self::scope::GuardScope;
 use self::scope::Zone;
+pub use self::shared::SharedGuard;
 use self::versions::Versions;
 use self::view::{Contents, is_repository};
 use super::git::JailedGit;
@@ -75,7 +77,7 @@ pub struct Guard {
     /// The jail's moves that are yet to be taken, and how often it has written an index.
     pub moves: Vec<(PathBuf, PathBuf)>,
     pub index_version: u64,
-    refusals: Vec<GuardRefusal>,
+    refusals: Vec<Attributed<GuardRefusal>>,
     notices: Vec<String>,
     /// Whether the limits may be out of date.
     pub has_news: bool,
@@ -128,7 +130,7 @@ impl Guard {
 
     /// The names that the tree must take note of for the guard.
     pub fn notable_names(territory: &GuardScope) -> Vec<String> {
-        rules::repository_names().chain(territory.settings_names()).map(String::from).collect()
+        rules::repository_names().chain(territory.settings.names()).map(String::from).collect()
     }
 
     /// Call it when a jail starts, with whether the host can see its temp folders.
@@ -261,7 +263,7 @@ impl Guard {
         std::mem::take(&mut self.sites)
     }
 
-    pub fn take_refusals(&mut self) -> Vec<GuardRefusal> {
+    pub fn take_refusals(&mut self) -> Vec<Attributed<GuardRefusal>> {
         std::mem::take(&mut self.refusals)
     }
 

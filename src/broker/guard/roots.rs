@@ -71,7 +71,7 @@ impl Guard {
     pub(super) fn settings_root_of(&self, path: &Path) -> Option<Root> {
         let folder = path
             .parent()
-            .filter(|_| path.file_name().is_some_and(|it| self.territory.is_settings_name(it)))?;
+            .filter(|_| path.file_name().is_some_and(|it| self.territory.settings.has_name(it)))?;
         (self.tree.was_there_at_start(folder) || self.is_users_repository(&folder.join(".git")))
             .then(|| Root::Settings(folder.into()))
     }

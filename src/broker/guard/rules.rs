@@ -2,9 +2,12 @@
 //!
 //! For settings this is an allowlist: git, and the tools built on it, keep adding ones that run programs.
 
+use std::path::PathBuf;
+
 use Subject::{Common, Own, Setting};
 use serde::{Deserialize, Serialize};
 
+use crate::base::files::path_from;
 use crate::base::scrub::git::ConfigEntry;
 use crate::base::wildcard;
 
@@ -98,6 +101,8 @@ pub const RULES: &[(Subject, &str)] = &[
         protocol.* hook.* filter.* remote.vcs core.protect* *fsckobjects"),
 ];
 
+/// With these options, git's plumbing and a checkout run no hook or monitor that a repository names.
+pub const RUN_NOTHING: [&str; 4] = ["-c", "core.hooksPath=/dev/null", "-c", "core.fsmonitor=false"];
 /// A folder is a git folder if it has both of these, or [`COMMON_FOLDER`].
 pub const GIT_FOLDER_SIGNS: [&str; 2] = ["objects", "refs"];
 pub const COMMON_FOLDER: &str = "commondir";
@@ -162,6 +167,31 @@ pub fn value_of(entry: &ConfigEntry) -> SettingKind {
         Some(value) => value,
         None if name == "extensions.refstorage" => harmless_if(matches!(text, b"files" | b"reftable")),
         None => harmless_if(is_switch || text.iter().all(u8::is_ascii_digit)),
+    }
+}
+
+/// Something that a setting has git read or run. A relative path starts where git is, and an include's at its config.
+pub enum NamedFile {
+    Config(PathBuf),
+    HooksFolder(PathBuf),
+    Program(PathBuf),
+}
+
+pub fn files_named_by(entry: &ConfigEntry) -> Vec<NamedFile> {
+    let Some(text) = entry.value.as_deref() else { return Vec::new() };
+    let text = text.strip_prefix(b":(optional)").unwrap_or(text);
+    match value_of(entry) {
+        SettingKind::Include => vec![NamedFile::Config(path_from(text))],
+        SettingKind::HooksFolder => {
+            // Husky's `_` only passes each hook on to a file beside it.
+            let folder = path_from(text);
+            let beside = folder.ends_with("_").then(|| folder.join(".."));
+            beside.into_iter().chain([folder]).map(NamedFile::HooksFolder).collect()
+        }
+        SettingKind::Program if entry.section != "alias" || text.starts_with(b"!") => {
+            programs_in(text).iter().map(|program| NamedFile::Program(path_from(program))).collect()
+        }
+        _ => Vec::new(),
     }
 }
 

@@ -1,6 +1,5 @@
 //! The folders that a jail can write, and what is known of the user before it starts.
 
-use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
 use autohand_sandbox::{AbsPath, Guarded, Policy};
@@ -10,6 +9,7 @@ use super::rules::{self, GuardedKind};
 use crate::base::files;
 use crate::base::resolve::ResolvedPath;
 use crate::base::scrub::git::ConfigEntry;
+use crate::broker::profiles::GuardedSettings;
 
 /// These set up hooks as a project is installed, and the install would fail with them.
 const INSTALL_SCRIPTS: [&str; 4] = ["preinstall", "install", "postinstall", "prepare"];
@@ -28,8 +28,7 @@ pub struct GuardScope {
     pub home: PathBuf,
     pub user_git_config: Vec<ConfigEntry>,
     pub git_template: Option<PathBuf>,
-    /// Relative paths of [`GuardedKind::Settings`]. One that starts with `!` is left out of another.
-    pub settings: Vec<String>,
+    pub settings: GuardedSettings,
     /// What flags, settings and profiles ask for.
     pub asked: Policy,
 }
@@ -61,7 +60,7 @@ impl GuardScope {
     /// The patterns that take in every change which could matter to a root that is not known yet.
     pub fn patterns(&self) -> Guarded {
         let (mut names, mut folder_names) =
-            (Vec::new(), Vec::from_iter(self.settings_names().map(String::from)));
+            (Vec::new(), Vec::from_iter(self.settings.names().map(String::from)));
         names.extend(rules::repository_names().map(String::from));
         for (_, name, kind) in rules::files() {
             match name.split_once('/') {
@@ -75,19 +74,6 @@ impl GuardScope {
         let folders = self.changeable.iter().filter_map(|folder| AbsPath::new(folder).ok()).collect();
         let tolerated = INSTALL_SCRIPTS.map(|script| format!("npm_lifecycle_event={script}")).into();
         Guarded { folders, names, folder_names, markers: vec![".git".into()], tolerated }
-    }
-
-    /// How each of the settings' paths starts.
-    pub fn settings_names(&self) -> impl Iterator<Item = &str> {
-        self.settings.iter().filter(|path| !path.starts_with('!')).filter_map(|path| path.split('/').next())
-    }
-
-    pub fn is_settings_name(&self, name: &OsStr) -> bool {
-        self.settings_names().any(|known| name.eq_ignore_ascii_case(known))
-    }
-
-    pub fn is_exempt_setting(&self, path: &Path) -> bool {
-        self.settings.iter().filter_map(|it| it.strip_prefix('!')).any(|exempt| path.ends_with(exempt))
     }
 
     /// Naming a folder's settings as writable is how the user lifts their guard.

@@ -15,7 +15,7 @@ use super::rules::GuardedKind;
 use super::scope::Zone;
 use super::view::{Contents, View};
 use super::{Guard, quarantine};
-use crate::broker::path_rules::Restrictions;
+use crate::broker::path_rules::RestrictionList;
 
 /// What would run before a command starts.
 #[derive(Default)]
@@ -25,7 +25,7 @@ pub struct LastPass {
 }
 
 impl Guard {
-    pub(super) fn add_unsupervised_limits(&self, limits: &mut Restrictions) -> Result<()> {
+    pub(super) fn add_unsupervised_limits(&self, limits: &mut RestrictionList) -> Result<()> {
         if self.unsupervised.is_none() {
             return Ok(());
         }

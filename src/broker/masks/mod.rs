@@ -3,8 +3,6 @@
 mod staged;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ffi::OsStr;
-use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -13,34 +11,20 @@ use anyhow::{Context, Result, ensure};
 use autohand_sandbox::{AbsPath, Access, Authorship, Jail, Policy, Rule, Source};
 
 use super::git::JailedGit;
-use super::path_rules::Restrictions;
-use super::protection::SharedGuard;
+use super::guard::SharedGuard;
+use super::path_rules::RestrictionList;
 use super::remembered::RememberedFile;
 use super::store::Store;
 use super::tree::WorkspaceTree;
 use crate::base::digest;
 use crate::base::files::{self, FileId, FileStamp};
+use crate::base::secret_files::is_dotenv;
 
 pub const DOTENV_RULE: &str = "a dotenv file";
 const STAND_IN: &[u8] =
     b"# The autohand sandbox hides this file. It cannot be read, changed or removed here.\n";
-const TEMPLATE_ENDINGS: [&str; 8] =
-    ["example", "examples", "sample", "template", "tmpl", "tpl", "dist", "schema"];
 /// Each needs a mount or a rule of its own.
 const MAX_FILES: usize = 5000;
-
-pub fn is_secret_name(name: &OsStr) -> bool {
-    // Editors keep copies named `.env~` and `#.env#`.
-    let name = name.as_bytes().strip_prefix(b"#").unwrap_or(name.as_bytes());
-    if !name.get(..4).is_some_and(|start| start.eq_ignore_ascii_case(b".env")) {
-        return false;
-    }
-    let name = name.strip_suffix(b"~").or(name.strip_suffix(b"#")).unwrap_or(name).to_ascii_lowercase();
-    let mut endings = name.rsplit(|byte| b".-_".contains(byte));
-    let is_template =
-        endings.next().is_some_and(|last| TEMPLATE_ENDINGS.iter().any(|it| it.as_bytes() == last));
-    name == b".env" || name.starts_with(b".env.") && !is_template
-}
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Phase {
@@ -200,8 +184,8 @@ impl Masks {
 
     /// A link is not masked itself, but what it leads to is, if the jail can see that.
     fn present(&mut self, guard: &SharedGuard) -> BTreeMap<PathBuf, FileStamp> {
-        let is_dotenv = |path: &&PathBuf| path.file_name().is_some_and(is_secret_name);
-        let named = Vec::from_iter(guard.lock().tree.notable().filter(is_dotenv).cloned());
+        let is_named = |path: &&PathBuf| path.file_name().is_some_and(is_dotenv);
+        let named = Vec::from_iter(guard.lock().tree.notable().filter(is_named).cloned());
         self.links = named.iter().filter(|path| path.is_symlink()).cloned().collect();
         let real = named.iter().chain(&self.elsewhere).filter_map(|path| path.canonicalize().ok());
         let with_stamp = |path: PathBuf| {
@@ -278,7 +262,7 @@ impl Masks {
         self.files.iter().filter_map(record).collect()
     }
 
-    pub fn add_limits(&self, limits: &mut Restrictions, asked: &Policy) -> Result<()> {
+    pub fn add_limits(&self, limits: &mut RestrictionList, asked: &Policy) -> Result<()> {
         for (path, state) in &self.files {
             let State::Masked { stand_in, .. } = state else { continue };
             // Naming the very file is how the user lets the jail read it.
@@ -299,36 +283,4 @@ impl Masks {
 
 fn is_real(contents: &[u8], file: &Path) -> bool {
     files::read(file).is_ok_and(|real| digest::of_blob(contents) == digest::of_blob(&real))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn tells_secrets_from_templates() {
-        for name in [
-            ".env",
-            ".ENV",
-            ".env.local",
-            ".env.production",
-            ".env.example.local",
-            ".env.bak",
-            ".env~",
-            "#.env#",
-        ] {
-            assert!(is_secret_name(name.as_ref()), "{name}");
-        }
-        for name in [
-            ".env.example",
-            ".env.Sample",
-            ".env.local.template",
-            ".env.test-example",
-            ".envrc",
-            "env",
-            "a.env",
-        ] {
-            assert!(!is_secret_name(name.as_ref()), "{name}");
-        }
-    }
 }

@@ -46,7 +46,7 @@ impl Masks {
             patterns.extend(name.iter().flat_map(|byte| [b'\\', *byte]));
         }
         self.ignored_names = Some(names);
-        self.store.write(&self.store.git_excludes(), &patterns)
+        self.store.write(&self.store.folders.git_excludes(), &patterns)
     }
 
     /// Once a file is in the index, the user's next `git commit -a` publishes its real contents.

@@ -4,12 +4,13 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use anyhow::Result;
-use autohand_sandbox::Gateway;
 use autohand_sandbox::proxy::{self, Ask, Asker, Destination, HostAnswer, Refusal, Upstream};
+use autohand_sandbox::{Attributed, Gateway};
 
-use super::NetworkAccess;
-use crate::broker::Setup;
+use crate::broker::JailSpec;
+use crate::broker::settings::keys::DOMAINS_KEY;
 
+/// For each command.
 const MAX_REFUSALS: usize = 64;
 /// A mode that never asks answers as fast as a command can make up names.
 const MAX_ANSWERS: usize = 1000;
@@ -19,21 +20,28 @@ pub struct ProxyLog(Arc<Mutex<Seen>>);
 
 #[derive(Default)]
 struct Seen {
-    refusals: Vec<Refusal>,
+    refusals: Vec<Attributed<Refusal>>,
     answers: HashMap<Destination, HostAnswer>,
 }
 
 impl ProxyLog {
-    /// Makes `gateway` enforce `reach`, and report here.
-    pub fn attach(&self, gateway: &mut Gateway, reach: &NetworkAccess, setup: &Setup) -> Result<()> {
-        let traffic = self.clone();
+    /// Makes `gateway` enforce `spec`, and report here.
+    pub fn attach(&self, gateway: &mut Gateway, spec: &JailSpec, asker: Option<Ask>) -> Result<()> {
+        let log = self.clone();
         gateway.configure(proxy::ProxySettings {
-            allowlist: reach.domains.iter().map(|(domain, _)| domain.clone()).collect(),
-            upstream: Upstream::from_variables(&|name| setup.host.var(name)?.to_str().map(String::from))?,
-            ask: setup.ask.clone().map(|user| Arc::new(CachingAsker { user, traffic: self.clone() }) as Ask),
+            allowlist: spec.network().domains.iter().map(|(domain, _)| domain.clone()).collect(),
+            upstream: Upstream::from_variables(&|name| spec.host().var(name)?.to_str().map(String::from))?,
+            ask: asker.map(|user| Arc::new(CachingAsker { user, log: self.clone() }) as Ask),
+            remedy: |refusal| {
+                format!(
+                    " The user can allow it with `--allow-domain {}`, or in `{DOMAINS_KEY}`.",
+                    refusal.grant()
+                )
+            },
             on_refusal: Arc::new(move |refusal| {
-                let refusals = &mut traffic.lock().refusals;
-                if refusals.len() < MAX_REFUSALS && !refusals.contains(&refusal) {
+                let refusals = &mut log.lock().refusals;
+                let of_command = refusals.iter().filter(|earlier| earlier.command == refusal.command).count();
+                if of_command < MAX_REFUSALS && !refusals.contains(&refusal) {
                     refusals.push(refusal);
                 }
             }),
@@ -42,7 +50,7 @@ impl ProxyLog {
     }
 
     /// For when a request has ended, and with it every answer but "always".
-    pub fn take_refusals(&self) -> Vec<Refusal> {
+    pub fn take_refusals(&self) -> Vec<Attributed<Refusal>> {
         let mut seen = self.lock();
         seen.answers.retain(|_, answer| *answer == HostAnswer::Always);
         std::mem::take(&mut seen.refusals)
@@ -56,14 +64,14 @@ impl ProxyLog {
 /// A command opens many connections, and one answer must do for them all.
 struct CachingAsker {
     user: Ask,
-    traffic: ProxyLog,
+    log: ProxyLog,
 }
 
 impl Asker for CachingAsker {
     fn ask(&self, destination: &Destination, is_awaited: &dyn Fn() -> bool) -> Option<HostAnswer> {
-        let known = self.traffic.lock().answers.get(destination).copied();
+        let known = self.log.lock().answers.get(destination).copied();
         let answer = known.or_else(|| self.user.ask(destination, is_awaited))?;
-        let answers = &mut self.traffic.lock().answers;
+        let answers = &mut self.log.lock().answers;
         if answers.len() < MAX_ANSWERS {
             answers.insert(destination.clone(), answer);
         }
@@ -79,7 +87,7 @@ mod tests {
     fn a_question_that_ended_with_its_command_does_not_answer_for_the_next() {
         let script = Mutex::new(vec![HostAnswer::No, HostAnswer::Once, HostAnswer::No]);
         let user = Arc::new(move |_: &Destination| script.lock().unwrap().pop().unwrap());
-        let (asker, host) = (CachingAsker { user, traffic: ProxyLog::default() }, "a.test".parse().unwrap());
+        let (asker, host) = (CachingAsker { user, log: ProxyLog::default() }, "a.test".parse().unwrap());
         let answers = [false, true, true].map(|is_awaited| asker.ask(&host, &|| is_awaited));
         assert_eq!(answers, [None, Some(HostAnswer::Once), Some(HostAnswer::Once)]);
     }

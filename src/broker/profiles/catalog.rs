@@ -1,14 +1,17 @@
 //! Finds the profiles, built in and the user's own, and chooses among them.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Result, anyhow, bail, ensure};
 
+use super::guarded::GuardedSettings;
 use super::project::ProjectNames;
 use super::schema::Profile;
 use super::search_path::SearchPath;
 use super::{ProfileInputs, files};
-use crate::base::wildcard;
+use crate::base::host::Host;
+use crate::base::{self, wildcard};
+use crate::broker::settings::Presets;
 
 /// Name and JSON, sorted by name.
 const BUILT_IN: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/profiles.rs"));
@@ -36,9 +39,10 @@ pub enum Selection {
 
 /// Later profiles override the variables of earlier ones, so the user's come last.
 pub fn choose(context: &ProfileInputs, search_path: &SearchPath) -> Result<Vec<KnownProfile>> {
-    let mut all = catalog(context)?;
+    let writable = [context.writable, &[context.cache_dir.into()]].concat();
+    let mut all = catalog(context.host, &writable)?;
     let (files, mut names): (Vec<&String>, Vec<&String>) =
-        context.extra.iter().partition(|given| given.contains('/') || given.ends_with(".toml"));
+        context.extra.iter().partition(|given| is_file(given));
     names.extend(context.configured.unwrap_or_default());
     if let Some(name) = names.iter().find(|&&name| !all.iter().any(|known| known.name == *name)) {
         bail!(unknown(name, &all));
@@ -60,24 +64,65 @@ pub fn choose(context: &ProfileInputs, search_path: &SearchPath) -> Result<Vec<K
     }
     all.sort_by_key(|listed| (listed.file.is_some(), !listed.profile.when.always));
     for file in files {
-        all.push(KnownProfile { usage: Selection::InUse, ..load(context, context.cwd.join(file))? });
+        all.push(KnownProfile { usage: Selection::InUse, ..load(file.into(), &writable)? });
     }
     Ok(all)
 }
 
-fn catalog(context: &ProfileInputs) -> Result<Vec<KnownProfile>> {
-    let mut all = Vec::new();
-    for &(name, text) in BUILT_IN {
+/// What `--sandbox-profile` was given, with a file's path made absolute.
+pub fn absolute_if_file(given: &str, folder: &Path) -> String {
+    if is_file(given) { folder.join(given).to_string_lossy().into() } else { given.into() }
+}
+
+fn is_file(given: &str) -> bool {
+    given.contains('/') || given.ends_with(".toml")
+}
+
+/// Those of every profile, chosen or not. `extra` is as in [`ProfileInputs`].
+pub fn presets(host: &Host, extra: &[String], writable: &[PathBuf]) -> Result<Presets> {
+    let mut all = catalog(host, writable)?;
+    for file in extra.iter().filter(|given| is_file(given)) {
+        all.push(load(file.into(), writable)?);
+    }
+    Ok(presets_of(&all))
+}
+
+/// Those of the built-in profiles.
+pub fn guarded_settings() -> Result<GuardedSettings> {
+    Ok(guarded_by(&built_in()?))
+}
+
+pub fn guarded_by(profiles: &[KnownProfile]) -> GuardedSettings {
+    GuardedSettings(
+        profiles.iter().flat_map(|known| &known.profile.guarded).map(|it| it.as_str().into()).collect(),
+    )
+}
+
+pub fn presets_of(profiles: &[KnownProfile]) -> Presets {
+    let mut presets = Presets::new();
+    for (name, domains) in profiles.iter().flat_map(|known| &known.profile.presets) {
+        presets.entry(name.to_ascii_lowercase()).or_default().extend(domains.iter().map(|it| it.0.clone()));
+    }
+    presets
+}
+
+fn built_in() -> Result<Vec<KnownProfile>> {
+    let parse = |&(name, text): &(&str, &str)| {
         let profile = serde_json::from_str(text)
             .with_context(|| format!("the built-in sandbox profile {name} is broken"))?;
-        all.push(KnownProfile { name: name.into(), profile, file: None, usage: Selection::Unused });
-    }
-    for file in wildcard::expand(&context.host.autohand_home, "sandbox-profiles/*.toml") {
+        Ok(KnownProfile { name: name.into(), profile, file: None, usage: Selection::Unused })
+    };
+    BUILT_IN.iter().map(parse).collect()
+}
+
+fn catalog(host: &Host, writable: &[PathBuf]) -> Result<Vec<KnownProfile>> {
+    let mut all = built_in()?;
+    for file in wildcard::expand(&host.autohand_home, "sandbox-profiles/*.toml") {
         // Editors and macOS leave hidden files beside the real ones.
         if file.file_name().is_some_and(|name| wildcard::matches_name(".*", name)) {
             continue;
         }
-        let own = load(context, file.clone())?;
+        let own = load(file.clone(), writable)?;
         ensure!(
             !all.iter().any(|known| known.name == own.name && known.profile.when.always),
             "{}: the profile {} cannot be replaced; give yours another name",
@@ -90,9 +135,11 @@ fn catalog(context: &ProfileInputs) -> Result<Vec<KnownProfile>> {
     Ok(all)
 }
 
-fn load(context: &ProfileInputs, file: PathBuf) -> Result<KnownProfile> {
+fn load(file: PathBuf, writable: &[PathBuf]) -> Result<KnownProfile> {
     let read = || {
-        let bytes = files::read(context, &file)?;
+        let bytes = base::files::read(&files::resolve_unplanted(&file, &|link| {
+            base::files::is_within_any(link, writable)
+        })?)?;
         let profile = parse(str::from_utf8(&bytes).context("it is not UTF-8")?)?;
         ensure!(profile.places.len() <= MAX_PLACES, "it has more than {MAX_PLACES} places");
         Ok(profile)

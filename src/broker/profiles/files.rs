@@ -13,9 +13,13 @@ pub fn read(context: &ProfileInputs, path: &Path) -> io::Result<Vec<u8>> {
 
 /// The real path of a file that exists, unless the way there takes a link that the jail could have written.
 pub fn resolve(context: &ProfileInputs, path: &Path) -> io::Result<PathBuf> {
+    resolve_unplanted(path, &|link| context.jail_can_write(link))
+}
+
+pub fn resolve_unplanted(path: &Path, jail_can_write: &dyn Fn(&Path) -> bool) -> io::Result<PathBuf> {
     path.metadata()?;
     let route = ResolvedPath::to(path)?;
-    match route.links.iter().find(|(link, _)| context.jail_can_write(link)) {
+    match route.links.iter().find(|(link, _)| jail_can_write(link)) {
         Some((link, _)) => {
             Err(io::Error::other(format!("the sandbox could have planted {}", link.display())))
         }

@@ -202,7 +202,7 @@ impl ConfigReader<'_> {
                     match &entry.subsection {
                         None => shown.extend(self.follow(&included, applies, depth + 1)),
                         Some(condition) => {
-                            let condition = self.anchored(condition, file);
+                            let condition = self.absolute_if_file(condition, file);
                             let applies = applies.min(self.evaluate(&condition));
                             let entries = self.follow(&included, applies, depth + 1);
                             shown.extend(self.conditional_copy(condition, &entries));
@@ -262,7 +262,7 @@ impl ConfigReader<'_> {
     }
 
     /// Spells out `./`, which would mean another folder in a copy, and `~/`, whose links the jail cannot follow.
-    fn anchored(&self, condition: &[u8], file: &Path) -> Vec<u8> {
+    fn absolute_if_file(&self, condition: &[u8], file: &Path) -> Vec<u8> {
         for kind in [&b"gitdir:"[..], b"gitdir/i:"] {
             let (folder, rest) = match condition.strip_prefix(kind) {
                 Some([b'.', b'/', rest @ ..]) => {

@@ -11,6 +11,7 @@ mod environment;
 mod expander;
 mod files;
 mod git;
+mod guarded;
 mod npm;
 mod project;
 mod schema;
@@ -24,14 +25,16 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use autohand_sandbox::Source;
-use autohand_sandbox::proxy::Domain;
 use nix::unistd::{AccessFlags, access, geteuid};
 
 use self::catalog::{KnownProfile, Selection};
+pub use self::catalog::{absolute_if_file, guarded_settings, presets};
 use self::expander::Expander;
+pub use self::guarded::GuardedSettings;
 pub use self::schema::Downloads;
 use self::schema::{Profile, ProfileRules};
 use self::search_path::SearchPath;
+use super::settings::Presets;
 use crate::base::host::Host;
 use crate::base::scrub;
 
@@ -41,8 +44,6 @@ const MAY_HOLD_HOME: [&str; 5] = ["/usr", "/opt", "/etc", "/bin", "/sbin"];
 /// What makes `fetch` use a proxy in the Node.js versions that have no switch for it.
 const FETCH_PROXY: (&str, &str) =
     ("fetch-proxy.cjs", include_str!("../../../sandbox-profiles/fetch-proxy.cjs"));
-
-pub type Presets = BTreeMap<String, Vec<Domain>>;
 
 /// What helps to explain a denial.
 #[derive(Clone, Debug, Default)]
@@ -75,7 +76,7 @@ pub struct ProfileInputs<'a> {
     pub scratch_dir: &'a Path,
     /// `sandbox.profiles`. `None` chooses from the project's files and `PATH`.
     pub configured: Option<&'a [String]>,
-    /// The names and files given with `--sandbox-profile`.
+    /// Further profiles: names, and the absolute paths of files.
     pub extra: &'a [String],
     /// The file that the jail's git takes as `core.excludesFile`.
     pub git_excludes: &'a Path,
@@ -94,7 +95,7 @@ pub struct Provision {
     /// Those of every profile, chosen or not.
     pub presets: Presets,
     pub hints: Hints,
-    pub guarded: Vec<String>,
+    pub guarded: GuardedSettings,
     pub read: Vec<(PathBuf, Source)>,
     pub devices: Vec<(PathBuf, Source)>,
     pub hide: Vec<(PathBuf, Source)>,
@@ -124,7 +125,12 @@ pub fn provide(context: &ProfileInputs) -> anyhow::Result<Provision> {
     let search_path = SearchPath::scan(context);
     let catalog = catalog::choose(context, &search_path)?;
     let home = context.host.home.canonicalize().unwrap_or_else(|_| context.host.home.clone());
-    let mut provision = Provision { home, ..Provision::default() };
+    let mut provision = Provision {
+        home,
+        presets: catalog::presets_of(&catalog),
+        guarded: catalog::guarded_by(&catalog),
+        ..Provision::default()
+    };
     let mut secrets = Vec::new();
     let mut found_configs = Vec::new();
     let mut unused = Vec::new();
@@ -133,11 +139,6 @@ pub fn provide(context: &ProfileInputs) -> anyhow::Result<Provision> {
         if let Some(file) = file {
             provision.protect(context, file, scope.source());
         }
-        for (name, domains) in &profile.presets {
-            let preset = provision.presets.entry(name.to_ascii_lowercase()).or_default();
-            preset.extend(domains.iter().map(|domain| domain.0.clone()));
-        }
-        provision.guarded.extend(profile.guarded.iter().map(|path| path.as_str().into()));
         if *usage == Selection::Unused {
             secrets.extend(scope.sourced_paths(&profile.jail.hide));
             unused.push((profile, scope));

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use autohand_sandbox::Source;
 
 use super::{ProfileInputs, Provision, files};
-use crate::base::wildcard;
+use crate::base::secret_files::may_hold_secret;
 
 /// Too large to list at every start, and a distribution's own links stay within the system.
 const SYSTEM_FOLDERS: [&str; 4] = ["/usr/bin", "/usr/sbin", "/bin", "/sbin"];
@@ -24,9 +24,6 @@ const STORES: [&str; 5] = ["/usr", "/nix/store", "/gnu/store", "../Cellar", "/et
 /// What an installed tool keeps beside its `bin`. The folder above is never granted whole, because
 /// many tools keep their login there, as in `~/.cargo` and `~/.fly`.
 const COMPANIONS: [&str; 7] = ["lib", "lib64", "libexec", "include", "share", "pyvenv.cfg", "node_modules"];
-
-/// A folder on `PATH` is often a checkout of scripts, with what they need to log in.
-const STRAY_SECRETS: [&str; 6] = [".env", ".env.*", ".envrc", ".netrc", ".npmrc", ".git"];
 
 fn source() -> Source {
     Source::BuiltIn("PATH".into())
@@ -94,7 +91,7 @@ impl<'a> SearchPath<'a> {
             for name in links {
                 grants.add_linked_tool(&folder.real.join(name));
             }
-            let is_stray = |name: &&OsString| STRAY_SECRETS.iter().any(|it| wildcard::matches_name(it, name));
+            let is_stray = |name: &&OsString| may_hold_secret(name);
             secrets.extend(names.iter().filter(is_stray).map(|name| (folder.real.join(name), source())));
         }
     }

@@ -1,5 +1,7 @@
 //! What the user asked of the sandbox: the `sandbox` settings and the flags that go with them.
 
+pub mod keys;
+mod paths;
 mod values;
 
 use std::collections::BTreeMap;
@@ -11,7 +13,8 @@ use autohand_sandbox::{Backend, Network, ResourceBudget};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-pub use self::values::{DomainEntry, Size};
+pub use self::paths::path_from_setting;
+pub use self::values::{DomainEntry, Presets, Size};
 
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]

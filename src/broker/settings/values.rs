@@ -1,8 +1,10 @@
 //! The values in the `sandbox` settings that have a syntax of their own.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::str::FromStr;
 
+use anyhow::Context;
 use autohand_sandbox::proxy::Domain;
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -15,6 +17,21 @@ pub enum DomainEntry {
     Domain(Domain),
     /// `@name`, which a profile defines.
     Preset(String),
+}
+
+/// The domains of each preset, by its name.
+pub type Presets = BTreeMap<String, Vec<Domain>>;
+
+impl DomainEntry {
+    pub fn spelled_out<'a>(&'a self, presets: &'a Presets) -> anyhow::Result<&'a [Domain]> {
+        match self {
+            Self::Domain(domain) => Ok(std::slice::from_ref(domain)),
+            Self::Preset(name) => presets.get(name).map(Vec::as_slice).with_context(|| {
+                let known: Vec<_> = presets.keys().map(|name| format!("@{name}")).collect();
+                format!("there is no preset @{name}; the presets are {}", known.join(", "))
+            }),
+        }
+    }
 }
 
 impl FromStr for DomainEntry {

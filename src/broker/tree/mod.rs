@@ -17,13 +17,11 @@ use rayon::prelude::*;
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
 use self::ignored::Ignore;
-use super::masks::is_secret_name;
 use crate::base::files::{self, FileStamp};
+use crate::base::secret_files::{USUAL_DOTENV_NAMES, is_dotenv};
 
 /// The kernel takes no path much longer than this: on macOS, one more name must fit in 1024 bytes.
 const MAX_PATH_BYTES: usize = if nix::libc::PATH_MAX < 4096 { 750 } else { 3500 };
-/// An ignored folder is not walked, but these names are tried at its top.
-const TRIED_IN_IGNORED: [&str; 3] = [".env", ".env.local", ".git"];
 /// People also ignore a folder because it holds secrets. Such a folder is small, so at the start
 /// this many names of each are looked at.
 const LISTED_IN_IGNORED: usize = 200;
@@ -190,8 +188,10 @@ impl WorkspaceTree {
         let metadata = path.symlink_metadata().ok().filter(Metadata::is_dir)?;
         // Judged before the folder is read: by afterwards, a fresh stamp may have grown old.
         let stamp = FileStamp::from(&metadata).if_settled();
-        let tried = TRIED_IN_IGNORED
+        // An ignored folder is not walked, but these names are tried at its top.
+        let tried = USUAL_DOTENV_NAMES
             .into_iter()
+            .chain([".git"])
             .map(|name| path.join(name))
             .filter(|it| it.symlink_metadata().is_ok());
         let listing = if is_ignored {
@@ -210,7 +210,7 @@ impl WorkspaceTree {
                 self.sockets.extend(socket_at(&entry));
                 if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
                     pending.push_back(entry.path());
-                } else if is_secret_name(&entry.file_name()) {
+                } else if is_dotenv(&entry.file_name()) {
                     self.notable.insert(entry.path());
                 }
             }
@@ -239,7 +239,7 @@ impl WorkspaceTree {
     }
 
     fn is_notable(&self, name: &OsStr) -> bool {
-        is_secret_name(name) || self.names.iter().any(|it| name.eq_ignore_ascii_case(it))
+        is_dotenv(name) || self.names.iter().any(|it| name.eq_ignore_ascii_case(it))
     }
 
     fn is_walked(&self, folder: &Path) -> bool {

@@ -7,7 +7,8 @@ use std::path::{Path, PathBuf};
 
 use crate::base::host::Host;
 use crate::base::resolve::ResolvedPath;
-use crate::broker::{Workspace, path_from_setting};
+use crate::broker::Workspace;
+use crate::broker::settings::path_from_setting;
 use crate::config::Setting;
 
 /// How the variables that git depends on start, when written `NAME=`.

@@ -8,13 +8,13 @@ use anyhow::{Context, Result};
 
 use super::{NoticePrinter, show, tell};
 use crate::base::host::Host;
-use crate::broker::Workspace;
 use crate::broker::settings::SandboxFlags;
 use crate::broker::store::Store;
+use crate::broker::{Owner, Workspace};
+use crate::front::output::print_patch;
 use crate::undo::checkpoint::{
     CheckpointStatus, History, ListedCheckpoint, RecordKind, Style, Target, Waiting,
 };
-use crate::undo::work_area::print_patch;
 
 const FAILED: u8 = 1;
 
@@ -100,7 +100,7 @@ impl PathFlag {
     fn history(&self, host: &Host) -> Result<History> {
         let workspace =
             Workspace::resolve(&SandboxFlags { path: self.path.clone(), ..SandboxFlags::default() }, host)?;
-        let store = Store::open(host, &workspace.root, None)?;
+        let store = Store::open(host, &workspace.root, &Owner::Session)?;
         let is_repository = workspace.root.join(".git").symlink_metadata().is_ok();
         let upward =
             workspace.cwd.ancestors().take_while(|it| !is_repository || it.starts_with(&workspace.root));

@@ -148,9 +148,9 @@ fn ask(question: &str) -> anyhow::Result<Option<String>> {
 struct NoticePrinter;
 
 impl Observer for NoticePrinter {
-    fn observe(&mut self, event: &Event<'_>) {
+    fn observe(&mut self, event: Event) {
         if let Event::Notice { message } = event {
-            tell(message);
+            tell(&message);
         }
     }
 }

@@ -13,7 +13,7 @@ use crate::session::Settings;
 pub fn permissions(args: &TaskArgs) -> Result<u8> {
     let settings = Settings::load(args.options(&Host::current()?)?, &mut NoticePrinter)?;
     let Settings { config, workspace, .. } = &settings;
-    let (permissions, rules) = (settings.permissions(&settings.setup()), config.permissions.all_rules());
+    let (permissions, rules) = (settings.permissions(&settings.jail()?), config.permissions.all_rules());
     let file = config.file.as_ref().map_or("none".into(), |file| file.display().to_string());
     let tools: Vec<_> = permissions.tools().map(|tool| tool.name()).collect();
     let mut report = format!(

@@ -12,6 +12,7 @@ use std::process::{Command, Stdio};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
+use autohand_sandbox::Access;
 use serde::{Deserialize, Serialize};
 
 use crate::base::files;
@@ -19,7 +20,7 @@ use crate::base::host::Host;
 use crate::base::programs::TrustedPrograms;
 use crate::broker::settings::SandboxFlags;
 use crate::broker::store::Store;
-use crate::broker::{Workspace, path_from_setting};
+use crate::broker::{Owner, Workspace};
 use crate::config::trust;
 
 pub const JOB_FLAG: &str = "tmux-job";
@@ -40,17 +41,13 @@ struct TmuxJob {
 
 pub fn launch(worktree: &str, has_task: bool, flags: &SandboxFlags, host: &Host) -> Result<u8> {
     let workspace = Workspace::resolve(flags, host)?;
-    let git = workspace.git_folders();
-    let git = git.with_context(|| {
+    workspace.git_folders().with_context(|| {
         format!("--tmux needs a git repository, and {} is none", workspace.root.display())
     })?;
-    let store = Store::open(host, &workspace.root, None)?;
-    let mut writable = vec![workspace.root.clone(), git.common, store.home.clone()];
-    writable.extend(flags.add_dir.iter().filter_map(|folder| folder.canonicalize().ok()));
-    for text in trust::settings(host, &workspace, flags)?.0.sandbox.filesystem.allow_write {
-        let path = path_from_setting(&text, "sandbox.filesystem.allowWrite", &host.home, &workspace.root)?;
-        writable.extend(path.canonicalize());
-    }
+    let store = Store::open(host, &workspace.root, &Owner::Session)?;
+    let spec = trust::settings(host, &workspace, flags)?.0.jail(host.clone(), workspace, flags)?;
+    let writable =
+        [spec.real_paths(Access::Write)?, spec.writable()?, vec![store.folders.home.clone()]].concat();
     let programs = TrustedPrograms::new(host, writable);
     let tmux = programs
         .find("tmux")
@@ -67,7 +64,7 @@ pub fn launch(worktree: &str, has_task: bool, flags: &SandboxFlags, host: &Host)
     env.insert(WORKTREE_VARIABLE.into(), worktree.into());
     let (arguments, directory) = (std::env::args_os().skip(1).collect(), std::env::current_dir()?.into());
     let job = TmuxJob { arguments, env: env.into_iter().collect(), directory, stdin };
-    let mut file = tempfile::Builder::new().prefix("tmux-").tempfile_in(&store.home)?;
+    let mut file = tempfile::Builder::new().prefix("tmux-").tempfile_in(&store.folders.home)?;
     file.write_all(&serde_json::to_vec(&job)?)?;
 
     let session = format!("autohand-{}", worktree.trim_start_matches("autohand-").replace(['.', '/'], "-"));

@@ -20,11 +20,13 @@ impl JsonLines {
 }
 
 impl Observer for JsonLines {
-    fn observe(&mut self, event: &Event<'_>) {
-        if let Event::Debug { message } = event {
-            return self.stderr.write(&format!("debug: {}\n", inert(message)));
+    fn observe(&mut self, event: Event) {
+        match &event {
+            Event::Debug { message } => return self.stderr.write(&format!("debug: {}\n", inert(message))),
+            Event::Detail(_) => return,
+            _ => {}
         }
-        match json_line(event) {
+        match json_line(&event) {
             Ok(line) => self.stdout.write(&line),
             Err(error) => self.stdout.failure = Some(error.into()),
         }

@@ -1,12 +1,14 @@
 //! Turns events into output.
 
 mod json;
+mod patch;
 mod plain;
 mod stream;
 
 use std::io;
 
 pub use self::json::{JsonLines, json_line};
+pub use self::patch::print_patch;
 pub use self::plain::Plain;
 pub use self::stream::OutputStream;
 use crate::protocol::Observer;

@@ -29,11 +29,11 @@ pub struct Plain {
 }
 
 impl Observer for Plain {
-    fn observe(&mut self, event: &Event<'_>) {
+    fn observe(&mut self, event: Event) {
         if matches!(event, Event::Reply { .. } | Event::Retry { .. }) {
             self.unshown.clear();
         }
-        match *event {
+        match &event {
             // That there is no jail is said on every run.
             Event::Start { sandbox, .. } if !self.has_banner && !sandbox.starts_with("NO SANDBOX") => {}
             Event::Start { provider, address, model, mode, sandbox, session, .. } => {
@@ -49,11 +49,11 @@ impl Observer for Plain {
             Event::Plan { path } => self.progress(&format!(
                 "autohand: the plan is saved in {path}; to approve it: autohand --continue --yes \"carry out the plan\""
             )),
-            Event::Finish { error, usage, .. } => self.finish(error, usage),
+            Event::Finish { error, usage, .. } => self.finish(error.as_deref(), *usage),
             Event::Retry { cause, delay_ms } => {
                 self.progress(&format!(
                     "autohand: {cause}; trying again in {:.1} s",
-                    delay_ms as f64 / 1000.0
+                    *delay_ms as f64 / 1000.0
                 ));
             }
             Event::Text { text } if self.live => {
@@ -79,11 +79,11 @@ impl Observer for Plain {
             Event::ToolResult { name, status, output, .. } => {
                 let only_read =
                     [Tool::ReadFile, Tool::Search, Tool::ListTree].iter().any(|it| it.name() == name);
-                if !(only_read && status == Status::Ok) {
+                if !(only_read && *status == Status::Ok) {
                     self.progress(&preview(output));
                 }
             }
-            Event::Reasoning { .. } => {}
+            Event::Reasoning { .. } | Event::Detail(_) => {}
         }
     }
 }

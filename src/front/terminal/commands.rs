@@ -13,7 +13,7 @@ use super::text::exact_name;
 use super::worker::Worker;
 use crate::config::{ConfigEdit, ConfigEditor, ProviderKind, Thinking, UserFile};
 use crate::provider::ModelChoice;
-use crate::session::Widening;
+use crate::session::SessionGrant;
 
 pub struct SlashCommand {
     pub name: &'static str,
@@ -169,8 +169,9 @@ impl App {
         if written.is_empty() {
             return self.note(&self.status.jail.summary.clone());
         }
-        let widening =
-            Widening::WriteFolder(self.status.cwd.join(self.host.expand(written.trim_matches(['"', '\'']))));
+        let widening = SessionGrant::WriteFolder(
+            self.status.cwd.join(self.host.expand(written.trim_matches(['"', '\'']))),
+        );
         let mut dialog = self.widening_dialog(&widening).invited();
         let add = |app: &mut App| app.do_next(move |worker| worker.widen(&widening));
         // The user has said what they want, so only a cost is worth a question.

@@ -12,7 +12,7 @@ use super::text::{Para, exact_name};
 use super::worker::{RETRY_WIDENED, Worker};
 use crate::broker::explain::Ruling;
 use crate::config::Mode;
-use crate::session::Widening;
+use crate::session::SessionGrant;
 
 const MAX_RECENT: usize = 20;
 const MAX_OFFERED: usize = 3;
@@ -33,7 +33,7 @@ pub struct Denials {
     /// The line to run again, if that work is the user's own command.
     pub users_line: Option<String>,
     /// These have been offered once, which is enough.
-    offered: Vec<Widening>,
+    offered: Vec<SessionGrant>,
 }
 
 impl Denials {
@@ -45,7 +45,7 @@ impl Denials {
 
     /// Whatever the answer, the host is not offered again when the work ends.
     pub fn note_asked(&mut self, host: &str) {
-        self.offered.push(Widening::Domain(host.into()));
+        self.offered.push(SessionGrant::Domain(host.into()));
     }
 
     pub fn add_call(&mut self, call: CallView, reason: &str) {
@@ -66,8 +66,8 @@ impl App {
         }
         let mut offers = Vec::new();
         for ruling in std::mem::take(&mut self.denials.fresh) {
-            let is_futile = |it: &Widening| self.status.mode.is_read_only() && writes(it);
-            let widening = ruling.grant.as_ref().and_then(Widening::of).filter(|it| !is_futile(it));
+            let is_futile = |it: &SessionGrant| self.status.mode.is_read_only() && writes(it);
+            let widening = ruling.grant.as_ref().and_then(SessionGrant::of).filter(|it| !is_futile(it));
             if let Some(widening) =
                 widening.filter(|it| offers.len() < MAX_OFFERED && !self.denials.offered.contains(it))
             {
@@ -78,7 +78,7 @@ impl App {
         self.dialogs.extend(offers);
     }
 
-    fn grant_dialog(&self, ruling: &Ruling, widening: Widening, users_line: Option<String>) -> Dialog {
+    fn grant_dialog(&self, ruling: &Ruling, widening: SessionGrant, users_line: Option<String>) -> Dialog {
         let look = self.look;
         let mut dialog = self.widening_dialog(&widening);
         dialog.heading.extend(ruling.caveat.map(|caveat| Para::styled("  ", caveat, look.warning)));
@@ -108,7 +108,7 @@ impl App {
     }
 
     /// With what it costs, and no choices yet.
-    pub fn widening_dialog(&self, widening: &Widening) -> Dialog {
+    pub fn widening_dialog(&self, widening: &SessionGrant) -> Dialog {
         let look = &self.look;
         let title = look.say(
             format!("Let the jail {}?", described(widening, look)),
@@ -149,7 +149,7 @@ impl App {
         let dialog = match denied {
             Denied::BySandbox(ruling) => {
                 self.warn(&ruling.to_string());
-                let Some(widening) = ruling.grant.as_ref().and_then(Widening::of) else { return };
+                let Some(widening) = ruling.grant.as_ref().and_then(SessionGrant::of) else { return };
                 self.grant_dialog(&ruling, widening, None)
             }
             Denied::Call(call, reason) => {
@@ -176,7 +176,7 @@ impl App {
 }
 
 impl Worker {
-    pub fn widen(&mut self, widening: &Widening) -> Result<()> {
+    pub fn widen(&mut self, widening: &SessionGrant) -> Result<()> {
         self.session.widen(widening, &mut self.relay)?;
         let widening = widening.clone();
         self.relay.tell(move |app| {
@@ -194,23 +194,27 @@ impl Worker {
     }
 }
 
-fn writes(widening: &Widening) -> bool {
-    matches!(widening, Widening::WriteFolder(_) | Widening::WriteFile(_))
+fn writes(widening: &SessionGrant) -> bool {
+    matches!(widening, SessionGrant::WriteFolder(_) | SessionGrant::WriteFile(_))
 }
 
-fn described(widening: &Widening, look: &Appearance) -> String {
+fn described(widening: &SessionGrant, look: &Appearance) -> String {
     let (verb, target) = match widening {
-        Widening::Read(path) => (look.say("read", "读取"), path.display().to_string()),
-        Widening::WriteFolder(path) => (look.say("write all in", "写入整个目录"), path.display().to_string()),
-        Widening::WriteFile(path) => (look.say("write", "写入"), path.display().to_string()),
-        Widening::Device(path) => (look.say("use the device", "使用设备"), path.display().to_string()),
-        Widening::Socket(path) => (look.say("use the socket", "使用套接字"), path.display().to_string()),
-        Widening::Domain(entry) => (look.say("connect to", "连接"), entry.clone()),
-        Widening::HostPort(port) => (look.say("reach this machine's port", "访问本机端口"), port.to_string()),
-        Widening::Allowlist => {
+        SessionGrant::Read(path) => (look.say("read", "读取"), path.display().to_string()),
+        SessionGrant::WriteFolder(path) => {
+            (look.say("write all in", "写入整个目录"), path.display().to_string())
+        }
+        SessionGrant::WriteFile(path) => (look.say("write", "写入"), path.display().to_string()),
+        SessionGrant::Device(path) => (look.say("use the device", "使用设备"), path.display().to_string()),
+        SessionGrant::Socket(path) => (look.say("use the socket", "使用套接字"), path.display().to_string()),
+        SessionGrant::Domain(entry) => (look.say("connect to", "连接"), entry.clone()),
+        SessionGrant::HostPort(port) => {
+            (look.say("reach this machine's port", "访问本机端口"), port.to_string())
+        }
+        SessionGrant::Allowlist => {
             (look.say("reach the hosts in", "访问此设置中的主机"), "sandbox.network.allowedDomains".into())
         }
-        Widening::Asking => {
+        SessionGrant::Asking => {
             return look.say("ask you about each host that it wants", "就每个主机向你询问").into();
         }
     };

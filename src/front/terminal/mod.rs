@@ -11,6 +11,7 @@ mod completion;
 mod denials;
 mod dialog;
 mod editor;
+mod events;
 mod highlight;
 mod history;
 mod keys;
@@ -101,13 +102,13 @@ impl TerminalUi {
         is_leaving.store(true, Ordering::SeqCst);
 
         while !worker.is_finished() {
-            if let Ok(Update::Notice(notice)) = updates.recv_timeout(FRAME) {
-                afterwards.notice(&notice);
+            if let Ok(Update::Event(event)) = updates.recv_timeout(FRAME) {
+                afterwards.observe(event);
             }
         }
         for update in updates.try_iter() {
-            if let Update::Notice(notice) = update {
-                afterwards.notice(&notice);
+            if let Update::Event(event) = update {
+                afterwards.observe(event);
             }
         }
         worker.join().map_err(|_| anyhow!("the session ended in a panic"))??;
@@ -128,7 +129,7 @@ fn frame(app: &mut App, screen: &mut Screen, updates: &Receiver<Update>) -> io::
             Update::Input(Event::Key(key)) => app.press(key),
             Update::Input(Event::Paste(text)) => app.paste(&text),
             Update::Input(_) => {}
-            Update::Notice(notice) => app.warn(&notice),
+            Update::Event(event) => app.show_event(event),
             Update::Change(change) => change(app),
         }
         next = (start.elapsed() < FRAME).then(|| updates.recv_timeout(FRAME / 10).ok()).flatten();

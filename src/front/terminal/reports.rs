@@ -1,6 +1,7 @@
 //! The commands that only show something.
 
 use anyhow::Result;
+use autohand_sandbox::{Access, Source};
 
 use super::app::App;
 use super::appearance::{BOLD, PLAIN};
@@ -102,22 +103,24 @@ impl Worker {
             Vec::from_iter(items.into_iter().map(|it| it.to_string())).join(", ")
         }
         let broker = self.session.broker();
-        let (flags, settings) = (&broker.setup().flags, &broker.setup().settings);
-        let (files, network) = (&settings.filesystem, &settings.network);
-        let readable =
-            flags.allow_read.iter().map(|path| path.display().to_string()).chain(files.allow_read.clone());
+        let (spec, network) = (broker.spec(), broker.spec().network());
+        let paths = |access| {
+            let users =
+                spec.paths(access).into_iter().filter(|rule| !matches!(rule.source, Source::BuiltIn(_)));
+            joined(users.map(|rule| rule.path.display().to_string()))
+        };
         let mut rows = vec![("Jail", "沙箱", broker.summary())];
         rows.extend(
             [
-                ("Also readable", "额外可读", joined(readable)),
-                ("Hidden", "隐藏", joined(files.deny_read.iter().chain(&settings.credentials.files))),
-                ("Not writable", "不可写", joined(&files.deny_write)),
-                ("Hosts", "主机", joined(flags.allow_domain.iter().chain(&network.allowed_domains))),
+                ("Also readable", "额外可读", paths(Access::Read)),
+                ("Hidden", "隐藏", paths(Access::Hidden)),
+                ("Not writable", "不可写", paths(Access::ReadOnly)),
+                ("Hosts", "主机", joined(network.domains.iter().map(|(domain, _)| domain))),
                 ("Host ports", "本机端口", joined(&network.host_ports)),
-                ("Sockets", "套接字", joined(&network.unix_sockets)),
-                ("Devices", "设备", joined(&settings.devices)),
-                ("Run outside", "沙箱外运行", joined(&settings.excluded_commands)),
-                ("Limits", "限额", settings.limits.to_string()),
+                ("Sockets", "套接字", paths(Access::Socket)),
+                ("Devices", "设备", paths(Access::Device)),
+                ("Run outside", "沙箱外运行", joined(spec.grants().excluded.patterns())),
+                ("Limits", "限额", spec.restrictions().resources.to_string()),
                 ("Narrowed by", "收紧来源", joined(self.session.wary_of())),
             ]
             .into_iter()

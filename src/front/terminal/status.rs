@@ -2,9 +2,7 @@
 
 use std::path::PathBuf;
 
-use autohand_sandbox::Network;
-
-use crate::broker::Broker;
+use crate::broker::JailStatus;
 use crate::config::Mode;
 use crate::protocol::JobView;
 use crate::session::Session;
@@ -22,20 +20,13 @@ pub struct SessionStatus {
     pub wary_of: Option<String>,
 }
 
-pub struct JailStatus {
-    /// `None` if there is no sandbox.
-    pub backend: Option<String>,
-    pub network: Network,
-    pub summary: String,
-}
-
 impl SessionStatus {
     pub fn of(session: &Session) -> Self {
         Self {
             provider: session.endpoint().name.clone(),
             model: session.endpoint().model.clone(),
             mode: session.mode(),
-            jail: JailStatus::of(session.broker()),
+            jail: session.broker().status(),
             context: session.context_use(),
             jobs: session.jobs(),
             cwd: session.workspace().cwd.clone(),
@@ -45,15 +36,5 @@ impl SessionStatus {
 
     pub fn running_jobs(&self) -> usize {
         self.jobs.iter().filter(|job| job.is_running()).count()
-    }
-}
-
-impl JailStatus {
-    pub fn of(broker: &Broker) -> Self {
-        Self {
-            backend: broker.backend().map(|backend| backend.to_string()),
-            network: broker.setup().network_mode().map_or(Network::On, Network::from),
-            summary: broker.summary(),
-        }
     }
 }

@@ -100,7 +100,7 @@ impl Worker {
     fn index(&mut self, folder: &str) {
         struct Unheard;
         impl Observer for Unheard {
-            fn observe(&mut self, _: &Event<'_>) {}
+            fn observe(&mut self, _: Event) {}
         }
         let (commands, skills) = (self.session.own_commands(&mut Unheard), self.session.skills());
         let mut paths = self.session.paths(".").unwrap_or_default();

@@ -1,17 +1,19 @@
 //! The jail and the variables of a server.
 
 use anyhow::{Context, Result};
+use autohand_sandbox::Access;
 
+use crate::base::host::Host;
 use crate::base::resolve::ResolvedPath;
-use crate::broker::settings::NetworkMode;
-use crate::broker::{Owner, Setup, path_from_setting, refuse_if_dangerous};
+use crate::broker::settings::keys::{ALLOW_READ_KEY, ALLOW_WRITE_KEY, DEVICES_KEY, SOCKETS_KEY};
+use crate::broker::{JailSpec, Narrowing, Owner, PathRule, Widening, refuse_if_dangerous};
 use crate::config::mcp::{McpSettings, ServerSandbox, ServerSettings};
 
 /// Launchers that find a server in a package cache, and the profile that brings the host's along.
 const LAUNCHERS: [(&str, &str); 4] = [("npx", "node"), ("pnpm", "pnpm"), ("bunx", "bun"), ("uvx", "uv")];
 
 /// Replaces each `${NAME}` with that variable of the user's, so that a token need not be in a file.
-pub fn expanded(mut text: &str, session: &Setup) -> Result<String> {
+pub fn expanded(mut text: &str, session: &JailSpec) -> Result<String> {
     let mut whole = String::new();
     while let Some((before, name, after)) = text
         .split_once("${")
@@ -19,7 +21,11 @@ pub fn expanded(mut text: &str, session: &Setup) -> Result<String> {
     {
         let (name, default) =
             name.split_once(":-").map_or((name, None), |(name, default)| (name, Some(default.into())));
-        let value = session.host.text(name).filter(|value| !session.secrets.contains(value)).or(default);
+        let value = session
+            .host()
+            .text(name)
+            .filter(|value| !session.restrictions().secrets.contains(value))
+            .or(default);
         whole.extend([
             before,
             &value.with_context(|| format!("the variable {name} is not set, or holds the model's key"))?,
@@ -29,65 +35,52 @@ pub fn expanded(mut text: &str, session: &Setup) -> Result<String> {
     Ok(whole + text)
 }
 
-impl McpSettings {
-    /// The folders that the servers' jails may write, beyond the session's.
-    pub fn written(&self, Setup { host, workspace, .. }: &Setup) -> Vec<String> {
-        let is_granted = |text: &&String| {
-            let folder = path_from_setting(text, "", &host.home, &workspace.root)
-                .ok()
-                .and_then(|path| ResolvedPath::to(&path).ok());
-            folder.is_some_and(|folder| refuse_if_dangerous(&folder.end, "", host).is_ok())
-        };
-        let servers = self.servers.values().filter(|server| self.enabled && server.is_on());
-        servers
-            .flat_map(|server| &server.sandbox.filesystem.allow_write)
-            .filter(is_granted)
-            .cloned()
-            .collect()
-    }
+/// The folders that the servers' jails may write, beyond the session's. A faulty one is left out, as
+/// its server will be.
+pub fn written_by_servers(settings: &McpSettings, session: &JailSpec) -> Vec<PathRule> {
+    let is_granted = |rule: &PathRule| {
+        let folder = ResolvedPath::to(&session.workspace().root.join(&rule.path));
+        folder.is_ok_and(|folder| refuse_if_dangerous(&folder.end, "", session.host()).is_ok())
+    };
+    let servers = settings.servers.values().filter(|server| settings.enabled && server.is_on());
+    let rules = servers.filter_map(|server| {
+        session.paths_of_setting(&server.sandbox.filesystem.allow_write, ALLOW_WRITE_KEY, Access::Write).ok()
+    });
+    rules.flatten().filter(is_granted).collect()
 }
 
-impl ServerSettings {
-    /// The jail of the server called `name`, in a session that has `session`.
-    pub fn jail(&self, name: &str, session: &Setup) -> Result<Setup> {
-        let ServerSandbox { filesystem, network, pass_env, devices, profiles } = self.sandbox.clone();
-        let mut setup = Setup { tenant: Some(Owner::Server(name.into())), ask: None, ..session.clone() };
-        let (flags, settings) = (&mut setup.flags, &mut setup.settings);
-        let inherited = session.network_mode()?;
-        if inherited == NetworkMode::Off {
-            settings.network.allowed_domains.clear();
-        }
-        let implied =
-            if network.allowed_domains.is_empty() { NetworkMode::Off } else { NetworkMode::Allowlist };
-        flags.sandbox_network = Some(inherited.max(network.mode).max(implied));
-        settings.network.allowed_domains.extend(flags.allow_domain.drain(..).chain(network.allowed_domains));
-        settings.network.host_ports.extend(network.host_ports);
-        settings.network.publish_ports.clear();
-        settings.network.unix_sockets.extend(network.unix_sockets);
-        settings.filesystem.allow_read.extend(filesystem.allow_read);
-        // A task on a copy changes nothing but the copy.
-        if session.origin.as_ref().is_none_or(|origin| !origin.is_copied) {
-            settings.filesystem.allow_write.extend(filesystem.allow_write);
-        }
-        settings.pass_env.extend(pass_env);
-        settings.devices.extend(devices);
-        let launcher = LAUNCHERS.iter().find(|(program, _)| self.command.as_deref() == Some(program));
-        flags
-            .sandbox_profile
-            .extend(profiles.into_iter().chain(launcher.map(|(_, profile)| profile.to_string())));
-        for (name, value) in self.variables() {
-            settings.env.insert(name.clone(), expanded(&value, session)?);
-        }
-        Ok(setup)
+/// The session's jail, with what the settings of the server called `name` add to it.
+pub fn jail_of(server: &ServerSettings, name: &str, session: &JailSpec) -> Result<JailSpec> {
+    let ServerSandbox { filesystem, network, pass_env, devices, profiles } = server.sandbox.clone();
+    // A task on a copy changes nothing but the copy.
+    let is_on_copy = session.origin().is_some_and(|origin| origin.is_copied);
+    let mut steps = Vec::new();
+    for (texts, key, access) in [
+        (filesystem.allow_read, ALLOW_READ_KEY, Access::Read),
+        (if is_on_copy { Vec::new() } else { filesystem.allow_write }, ALLOW_WRITE_KEY, Access::Write),
+        (devices, DEVICES_KEY, Access::Device),
+        (network.unix_sockets, SOCKETS_KEY, Access::Socket),
+    ] {
+        steps.extend(session.paths_of_setting(&texts, key, access)?.into_iter().map(Widening::Path));
     }
+    let launcher = LAUNCHERS.iter().find(|(program, _)| server.command.as_deref() == Some(program));
+    steps.extend(profiles.into_iter().chain(launcher.map(|(_, it)| it.to_string())).map(Widening::Profile));
+    steps.push(Widening::Network(network.mode));
+    steps.extend(network.allowed_domains.into_iter().map(Widening::Domain));
+    steps.extend(network.host_ports.into_iter().map(Widening::HostPort));
+    steps.extend(pass_env.into_iter().map(Widening::PassVariable));
+    for (name, value) in server.variables() {
+        steps.push(Widening::SetVariable(name.clone(), expanded(&value, session)?));
+    }
+    session.narrow([Narrowing::For(Owner::Server(name.into()))])?.widen(steps)
+}
 
-    /// The values in its settings that may be tokens, and those that are filled in.
-    pub fn secrets(&self, session: &Setup) -> Vec<String> {
-        let own: Vec<String> =
-            self.variables().map(|(_, value)| value).chain(self.headers.values().cloned()).collect();
-        let texts = own.iter().chain(&self.args).chain(&self.url);
-        let names =
-            texts.flat_map(|text| text.split("${").skip(1)).filter_map(|rest| rest.split(['}', ':']).next());
-        names.filter_map(|name| session.host.text(name)).chain(own.clone()).collect()
-    }
+/// The values in its settings that may be tokens, and those that are filled in.
+pub fn secrets_of(server: &ServerSettings, host: &Host) -> Vec<String> {
+    let own: Vec<String> =
+        server.variables().map(|(_, value)| value).chain(server.headers.values().cloned()).collect();
+    let texts = own.iter().chain(&server.args).chain(&server.url);
+    let names =
+        texts.flat_map(|text| text.split("${").skip(1)).filter_map(|rest| rest.split(['}', ':']).next());
+    names.filter_map(|name| host.text(name)).chain(own.clone()).collect()
 }

@@ -13,6 +13,7 @@ use anyhow::Result;
 use futures_util::future::join_all;
 use serde_json::{Map, Value};
 
+pub use self::jail::written_by_servers;
 pub use self::server::Confinement;
 use self::server::Server;
 use self::wire::CallError;
@@ -71,7 +72,7 @@ impl Servers {
             return Ok(Vec::new());
         }
         let (reactor, mut notices) = (NetworkRuntime::new()?, Vec::new());
-        let starting = join_all(self.servers.iter_mut().map(|server| server.start(context.broker.setup())));
+        let starting = join_all(self.servers.iter_mut().map(|server| server.start(context.broker.spec())));
         for (index, started) in reactor.run(context.stop, starting)?.into_iter().enumerate() {
             match started {
                 Ok(tools) => notices.extend(self.offer(index, tools)),
@@ -101,8 +102,8 @@ impl Servers {
         self.tools.iter().map(|(name, offered)| ToolSpec { name: name.clone(), ..offered.spec.clone() })
     }
 
-    pub fn whereabouts(&self, tool: &str) -> Option<Confinement> {
-        Some(self.servers[self.tools.get(tool)?.server].whereabouts)
+    pub fn confinement(&self, tool: &str) -> Option<Confinement> {
+        Some(self.servers[self.tools.get(tool)?.server].confinement)
     }
 
     /// A server that has broken is started again for its next call, and never for the one that broke it.
@@ -124,7 +125,7 @@ impl Servers {
         if server.connection.is_none() && server.restarts < MAX_RESTARTS {
             server.restarts += 1;
             reactor
-                .run(context.stop, server.start(context.broker.setup()))?
+                .run(context.stop, server.start(context.broker.spec()))?
                 .map_err(|error| broken(server, error))?;
         }
         let gone = || {
@@ -199,8 +200,8 @@ fn stop_and_explain(
         .filter(|it| !it.is_empty())
         .map(|it| format!("; it printed: {it}"))
         .unwrap_or_default();
-    let known = server.settings.secrets(context.broker.setup());
-    let cause = Redactor::new(&known, &context.broker.setup().host.env).redact(&format!("{error}{printed}"));
+    let known = jail::secrets_of(&server.settings, context.broker.spec().host());
+    let cause = Redactor::new(&known, &context.broker.spec().host().env).redact(&format!("{error}{printed}"));
     [format!("the MCP server {} {fate}: {cause:.MAX_CAUSE_CHARS$}", server.name)]
         .into_iter()
         .chain(notices)

@@ -7,9 +7,11 @@ use anyhow::{Context, Result, anyhow, bail};
 use reqwest::Url;
 use reqwest::header::HeaderValue;
 
-use super::jail::expanded;
+use super::jail::{expanded, jail_of};
 use super::wire::{Connection, Endpoints};
-use crate::broker::{Broker, JailReport, Place, Program, Purpose, Request, Setup, Streams};
+use crate::broker::{
+    Broker, JailReport, JailSpec, Place, Program, Purpose, Request, RequestId, Spawned, Streams,
+};
 use crate::config::mcp::ServerSettings;
 use crate::protocol::ToolSpec;
 use crate::provider::http_client;
@@ -24,7 +26,7 @@ pub struct Server {
     pub connection: Option<Connection>,
     pub restarts: u32,
     /// It outlasts a failure, since the call that starts the server again is judged first.
-    pub whereabouts: Confinement,
+    pub confinement: Confinement,
     jail: Option<ServerJail>,
 }
 
@@ -38,13 +40,14 @@ pub struct Confinement {
 
 struct ServerJail {
     broker: Broker,
+    request: RequestId,
     stderr: Capture,
 }
 
 impl Server {
     pub fn new(name: String, settings: ServerSettings) -> Self {
-        let whereabouts = Confinement { is_jailed: false, is_connected_outward: true };
-        Self { name, settings, connection: None, restarts: 0, whereabouts, jail: None }
+        let confinement = Confinement { is_jailed: false, is_connected_outward: true };
+        Self { name, settings, connection: None, restarts: 0, confinement, jail: None }
     }
 
     pub fn timeout(&self) -> Option<Duration> {
@@ -52,7 +55,7 @@ impl Server {
     }
 
     /// Its tools. After an error, [`Self::stop`] has what the server had to say.
-    pub async fn start(&mut self, session: &Setup) -> Result<Vec<ToolSpec>> {
+    pub async fn start(&mut self, session: &JailSpec) -> Result<Vec<ToolSpec>> {
         let patience = self.timeout().unwrap_or(TIME_TO_START);
         let line = match (self.settings.command.clone(), &self.settings.url) {
             (Some(program), None) => self.launch(&program, session)?,
@@ -71,41 +74,43 @@ impl Server {
     }
 
     pub fn settle(&self, output: &str) -> JailReport {
-        self.jail.as_ref().map(|jail| jail.broker.settle(output)).unwrap_or_default()
+        self.jail.as_ref().map(|jail| jail.broker.settle(jail.request, output)).unwrap_or_default()
     }
 
     /// Its last words on stderr, and what its jail has to report.
     pub fn stop(&mut self) -> (String, Vec<String>) {
         self.connection = None;
-        let Some(ServerJail { broker, stderr }) = self.jail.take() else { return Default::default() };
+        let Some(ServerJail { broker, request, stderr }) = self.jail.take() else {
+            return Default::default();
+        };
         let printed = stderr.take();
-        let mut notices = broker.settle(&printed).lines();
+        let mut notices = broker.settle(request, &printed).lines();
         notices.extend(broker.close());
         (printed + &stderr.take(), notices)
     }
 
-    fn launch(&mut self, program: &str, session: &Setup) -> Result<Endpoints> {
+    fn launch(&mut self, program: &str, session: &JailSpec) -> Result<Endpoints> {
         let words = [program].into_iter().chain(self.settings.args.iter().map(String::as_str));
         let command = words.clone().map(|word| Ok(expanded(word, session)?.into())).collect::<Result<_>>()?;
-        let broker = Broker::start(self.settings.jail(&self.name, session)?)?;
+        let broker = Broker::start(jail_of(&self.settings, &self.name, session)?)?;
         let ((stdin, to), (from, stdout), (stderr, complaints)) =
             (pipe()?, pipe()?, Capture::start(MAX_COMPLAINT_BYTES)?);
-        broker.spawn(Request {
+        let Spawned { id: request, .. } = broker.spawn(Request {
             program: Program::Exec(command),
-            directory: session.workspace.root.join(self.settings.cwd.as_deref().unwrap_or(".")),
+            directory: session.workspace().root.join(self.settings.cwd.as_deref().unwrap_or(".")),
             place: Place::Jail,
             streams: Streams { stdin: stdin.into(), stdout: stdout.into(), stderr: complaints.into() },
             about: Purpose::Command(shlex::try_join(words)?),
         })?;
-        self.whereabouts = Confinement {
+        self.confinement = Confinement {
             is_jailed: broker.backend().is_some(),
             is_connected_outward: broker.is_connected_outward(),
         };
-        self.jail = Some(ServerJail { broker, stderr });
+        self.jail = Some(ServerJail { broker, request, stderr });
         Ok(Endpoints::Pipes(from, to))
     }
 
-    fn dial(&self, url: &str, session: &Setup, patience: Duration) -> Result<Endpoints> {
+    fn dial(&self, url: &str, session: &JailSpec, patience: Duration) -> Result<Endpoints> {
         let address =
             Url::parse(&expanded(url, session)?).ok().filter(|it| matches!(it.scheme(), "http" | "https"));
         let address = address.context("its `url` is not an http:// or https:// address")?;

@@ -187,7 +187,7 @@ impl Permissions {
             };
         }
         let leads_out = match action {
-            Action::External(_, whereabouts) => whereabouts.is_connected_outward,
+            Action::External(_, confinement) => confinement.is_connected_outward,
             _ => matches!(action, Action::Command { reach: Placement::Excluded, .. } | Action::UserMemory),
         };
         if let Some(skill) = self.wary_of.as_ref().filter(|_| leads_out) {
@@ -226,8 +226,8 @@ impl Permissions {
     }
 
     fn is_jailed(&self, action: Action<'_>) -> bool {
-        if let Action::External(_, whereabouts) = action {
-            return whereabouts.is_jailed;
+        if let Action::External(_, confinement) = action {
+            return confinement.is_jailed;
         }
         self.confined
             && matches!(

@@ -34,7 +34,7 @@ pub struct Skills {
     pub catalog: Catalog,
     /// Those that the task at hand has loaded.
     narrowing: Vec<(String, AllowedTools)>,
-    unheeded: Vec<SkillRestriction>,
+    unapplied: Vec<SkillRestriction>,
 }
 
 impl Skills {
@@ -42,7 +42,7 @@ impl Skills {
     pub fn begin_task(&mut self, broker: &Broker) -> Vec<String> {
         let earlier = std::mem::replace(
             &mut self.catalog,
-            Catalog::discover(&broker.setup().host, SkillFiles(Some(broker))),
+            Catalog::discover(broker.spec().host(), SkillFiles(Some(broker))),
         );
         self.narrowing.clear();
         self.catalog.problems.iter().filter(|problem| !earlier.problems.contains(problem)).cloned().collect()
@@ -108,12 +108,12 @@ impl Skills {
         let is_in = |folder: &Path| paths.iter().any(|path| path.starts_with(folder));
         let skill =
             self.catalog.all().find(|skill| is_in(&skill.folder) || is_in(&skill.real_folder)).cloned();
-        let root = &broker.setup().workspace.root;
+        let root = &broker.spec().workspace().root;
         match (skill, PROJECT_PLACES.into_iter().find(|place| is_in(&root.join(place)))) {
-            (Some(skill), _) => self.caution(&skill, broker),
+            (Some(skill), _) => self.note_restriction(&skill, broker),
             // One that is broken, or that another has taken the name of.
             (None, Some(place)) => {
-                self.unheeded.push(SkillRestriction { skill: place.into(), domains: Vec::new() })
+                self.unapplied.push(SkillRestriction { skill: place.into(), domains: Vec::new() })
             }
             (None, None) => {}
         }
@@ -124,12 +124,12 @@ impl Skills {
             self.narrowing
                 .push((skill.name.clone(), skill.manifest.allowed_tools.clone().unwrap_or_default()));
         }
-        self.caution(skill, broker);
+        self.note_restriction(skill, broker);
     }
 
     /// The session must act on these before the model hears any more.
-    pub fn take_cautions(&mut self) -> Vec<SkillRestriction> {
-        std::mem::take(&mut self.unheeded)
+    pub fn take_restrictions(&mut self) -> Vec<SkillRestriction> {
+        std::mem::take(&mut self.unapplied)
     }
 
     /// The loaded skill whose `allowed-tools` leaves out `tool`, or this `line` of it.
@@ -145,11 +145,11 @@ impl Skills {
         self.narrowing.iter().any(|(active, _)| active == name)
     }
 
-    fn caution(&mut self, skill: &Skill, broker: &Broker) {
+    fn note_restriction(&mut self, skill: &Skill, broker: &Broker) {
         if !skill.is_own {
-            let granted = ApprovalState::of(skill, &broker.setup().host, SkillFiles(Some(broker))).granted();
+            let granted = ApprovalState::of(skill, broker.spec().host(), SkillFiles(Some(broker))).granted();
             let domains = granted.domains.iter().map(ToString::to_string).collect();
-            self.unheeded.push(SkillRestriction { skill: skill.name.clone(), domains });
+            self.unapplied.push(SkillRestriction { skill: skill.name.clone(), domains });
         }
     }
 

@@ -74,7 +74,7 @@ pub fn projects_shelf(workspace: &Path) -> SkillDir {
 
 impl Catalog {
     pub fn discover(host: &Host, courier: SkillFiles<'_>) -> Self {
-        let workspace = courier.0.map(|broker| &broker.setup().workspace.root);
+        let workspace = courier.0.map(|broker| &broker.spec().workspace().root);
         let (users, projects) = (users_shelf(host), workspace.map(|root| projects_shelf(root)));
         let mut catalog = Self::default();
         // A later one takes a name from an earlier one.

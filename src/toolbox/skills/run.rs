@@ -15,7 +15,7 @@ pub fn run_script(
 ) -> Result<Outcome, ToolError> {
     let words: Vec<OsString> = [&call.script].into_iter().chain(&call.args).map(Into::into).collect();
     let script = Script::prepare(skill, &words, context.broker).map_err(ToolError::failed)?;
-    let broker = Broker::start(script.setup.clone()).map_err(ToolError::failed)?;
+    let broker = Broker::start(script.spec.clone()).map_err(ToolError::failed)?;
     let running = RunningCommand::exec(
         &broker,
         script.command.clone(),
@@ -23,7 +23,9 @@ pub fn run_script(
         context.workspace.cwd.clone(),
         Place::Jail,
     )?;
-    let mut outcome = running.finish(context, None, show)?;
-    outcome.notices = [script.notices, broker.settle(&outcome.output).lines(), broker.close()].concat();
-    Ok(outcome)
+    let request = running.request;
+    let outcome = running.finish(context, None, show)?;
+    let notices = [script.notices, broker.settle(request, &outcome.output).lines(), broker.close()].concat();
+    // The request was another broker's.
+    Ok(Outcome { notices, request: None, ..outcome })
 }

@@ -4,14 +4,16 @@ use std::ffi::OsString;
 use std::path::{Component, Path};
 
 use anyhow::{Result, ensure};
+use autohand_sandbox::{Access, Source};
 
 use super::catalog::PROJECT_PLACES;
 use super::file_ops::SkillFiles;
+use super::manifest::RequestedAccess;
 use super::skill_dir::LOCK_FILE;
 use super::{ApprovalState, Bundle, Skill};
-use crate::broker::settings::{Filesystem, SandboxFlags, SandboxSettings};
+use crate::broker::settings::DomainEntry;
 use crate::broker::store::RunFolder;
-use crate::broker::{Broker, Owner, Setup};
+use crate::broker::{Broker, JailSpec, Narrowing, Owner, PathRule, Widening};
 
 /// Few published scripts are marked executable. The script and its arguments are never part of this text.
 const LAUNCHER: &str = r#"
@@ -30,7 +32,7 @@ exec bash "$0" "$@"
 "#;
 
 pub struct Script {
-    pub setup: Setup,
+    pub spec: JailSpec,
     pub command: Vec<OsString>,
     /// For the log.
     pub line: String,
@@ -50,8 +52,8 @@ impl Script {
             "{script:?} is not a path inside the skill's folder"
         );
 
-        let (outer, courier) = (session.setup(), SkillFiles(Some(session)));
-        let standing = ApprovalState::of(skill, &outer.host, courier);
+        let (outer, courier) = (session.spec(), SkillFiles(Some(session)));
+        let standing = ApprovalState::of(skill, outer.host(), courier);
         let (mut notices, granted) = (Vec::new(), standing.granted());
         if matches!(standing, ApprovalState::Unapproved) {
             notices.push(format!(
@@ -60,32 +62,41 @@ impl Script {
             ));
         }
         let copy = content_to_copy(skill, standing, courier).map(|content| {
-            let copy = RunFolder::create(&outer.host)?;
+            let copy = RunFolder::create(outer.host())?;
             content.write(copy.path()).map(|()| copy)
         });
         let copy = copy.transpose()?;
         let folder = copy.as_ref().map_or(&*skill.folder, RunFolder::path);
 
-        let mut setup = bare(outer, skill);
-        if !courier.jail_can_change(folder) {
-            setup.flags.allow_read.push(folder.into());
-        }
+        let own_folder = (!courier.jail_can_change(folder)).then(|| {
+            let source = Source::BuiltIn("the skill's own folder".into());
+            Widening::Path(PathRule { path: folder.into(), access: Access::Read, source })
+        });
+        let mut given = Vec::from_iter(own_folder);
         // Many published skills know only the second.
         for name in ["AUTOHAND_SKILL_DIR", "CLAUDE_SKILL_DIR"] {
-            setup.settings.env.insert(name.into(), folder.to_string_lossy().into());
+            given.push(Widening::SetVariable(name.into(), folder.to_string_lossy().into()));
         }
-        setup.read_only |= !granted.write;
-        let mut lacking =
-            Vec::from_iter((granted.write && outer.read_only).then(|| "a mode that may write".to_owned()));
-        let (domains, out_of_reach) = session.reachable(&granted.domains);
-        setup.reach_only(domains);
-        lacking.extend(out_of_reach.iter().map(|domain| format!("--allow-domain {domain}")));
-        for name in granted.env {
-            match session.variable(&name).and_then(|value| value.into_string().ok()) {
-                Some(value) => drop(setup.settings.env.insert(name, value)),
+        let mut lacking = Vec::from_iter(
+            (granted.write && outer.is_read_only()).then(|| "a mode that may write".to_owned()),
+        );
+        let is_out_of_reach = |entry: &&DomainEntry| {
+            session.backend().is_some()
+                && outer
+                    .network()
+                    .limited_to(&session.spelled_out(std::slice::from_ref(entry)))
+                    .domains
+                    .is_empty()
+        };
+        lacking
+            .extend(granted.domains.iter().filter(is_out_of_reach).map(|it| format!("--allow-domain {it}")));
+        for name in &granted.env {
+            match session.variable(name).and_then(|value| value.into_string().ok()) {
+                Some(value) => given.push(Widening::SetVariable(name.clone(), value)),
                 None => lacking.push(format!("--pass-env {name}")),
             }
         }
+        let spec = narrowed_for(skill, &granted, session)?.widen(given)?;
         if !lacking.is_empty() {
             notices.push(format!(
                 "{} gets no more than the session has, which lacks {}",
@@ -99,7 +110,7 @@ impl Script {
             format!("skill run {} -- {}", skill.name, shlex::try_join(shown.iter().map(AsRef::as_ref))?);
         let launcher = ["/bin/sh".into(), "-c".into(), LAUNCHER.into(), folder.join(script).into()];
         let command = launcher.into_iter().chain(words[1..].iter().cloned()).collect();
-        Ok(Self { setup, command, line, notices, _copy: copy })
+        Ok(Self { spec, command, line, notices, _copy: copy })
     }
 }
 
@@ -113,30 +124,23 @@ fn content_to_copy(skill: &Skill, standing: ApprovalState, courier: SkillFiles<'
     skill.as_installed(&found).filter(|installed| *installed != found)
 }
 
-/// Every restriction of the session's, and none of its grants. Fields are listed, so that a new kind
-/// of grant is left out by default.
-fn bare(outer: &Setup, skill: &Skill) -> Setup {
-    let SandboxSettings { backend, profiles, filesystem, credentials, limits, .. } = outer.settings.clone();
-    let own_folder =
-        skill.folder.to_str().filter(|_| skill.folder.starts_with(&outer.workspace.root)).map(String::from);
+/// Every restriction of the session's, and of its grants only what was approved for the skill.
+fn narrowed_for(skill: &Skill, granted: &RequestedAccess, session: &Broker) -> Result<JailSpec> {
+    let root = &session.spec().workspace().root;
     // A skill that may write must not change the others, or where they are fetched from.
-    let others = PROJECT_PLACES.map(|place| format!("./{place}"));
-    let deny_write = filesystem.deny_write.into_iter().chain(own_folder).chain(others);
-    let deny_write = deny_write.chain([format!("./.autohand/{LOCK_FILE}")]).collect();
-    let filesystem = Filesystem { deny_read: filesystem.deny_read, deny_write, ..Filesystem::default() };
-    Setup {
-        flags: SandboxFlags { sandbox_backend: outer.flags.sandbox_backend, ..SandboxFlags::default() },
-        settings: SandboxSettings {
-            backend,
-            profiles,
-            filesystem,
-            credentials,
-            limits,
-            ..SandboxSettings::default()
-        },
-        unconfined: false,
-        ask: None,
-        tenant: Some(Owner::Skill(skill.folder.clone())),
-        ..outer.clone()
+    let skills =
+        PROJECT_PLACES.iter().map(|place| root.join(place)).chain([root.join(".autohand").join(LOCK_FILE)]);
+    let skills = skills.chain(skill.folder.starts_with(root).then(|| skill.folder.clone()));
+    let steps =
+        [Narrowing::Enforced, Narrowing::NoGrants, Narrowing::For(Owner::Skill(skill.folder.clone()))];
+    let steps = steps.into_iter().chain((!granted.write).then_some(Narrowing::ReadOnly));
+    let spec = session
+        .spec()
+        .narrow(steps.chain(skills.map(|path| Narrowing::DenyWrite(path, "the project's skills"))))?;
+    if session.backend().is_some() {
+        return spec.narrow([Narrowing::OnlyDomains(session.spelled_out(&granted.domains))]);
     }
+    // A session with no jail reaches every host, whatever its settings list.
+    spec.narrow([Narrowing::OnlyDomains(Vec::new())])?
+        .widen(granted.domains.iter().cloned().map(Widening::Domain))
 }

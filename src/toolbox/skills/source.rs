@@ -14,6 +14,7 @@ use serde::{Deserialize, Serialize};
 use super::bundle::{self, Bundle, BundleEntry, Tally};
 use crate::base::host::Host;
 use crate::base::scrub::secret;
+use crate::broker::guard::RUN_NOTHING;
 use crate::broker::store::RunFolder;
 use crate::tools::Capture;
 
@@ -175,13 +176,11 @@ impl<'a> Fetcher<'a> {
         let mut command = Command::new(&self.program);
         command.env_clear().envs(&self.host.env).env("GIT_ALLOW_PROTOCOL", PROTOCOLS);
         REPOSITORY_VARIABLES.iter().for_each(|name| _ = command.env_remove(name));
-        let settings = [
-            "core.hooksPath=/dev/null",
-            "safe.bareRepository=all",
-            "fetch.unpackLimit=1",
-            "maintenance.auto=false",
-        ];
-        command.current_dir(self.scratch.path()).args(settings.iter().flat_map(|setting| ["-c", setting]));
+        let settings = ["safe.bareRepository=all", "fetch.unpackLimit=1", "maintenance.auto=false"];
+        command
+            .current_dir(self.scratch.path())
+            .args(RUN_NOTHING)
+            .args(settings.iter().flat_map(|setting| ["-c", setting]));
         command
     }
 

@@ -13,11 +13,12 @@ use super::patch::{self, Difference, PatchWriter, Style, listed};
 use super::progress::Waiting;
 use super::prune::{self, Retention};
 use super::scan::{self, Earlier, ScanRequest};
-use super::scope::{Scope, may_be_dotenv};
+use super::scope::Scope;
 use super::tree::{self, Tree};
 use super::undo::moves::Moves;
 use crate::base::host::Host;
 use crate::base::programs::TrustedPrograms;
+use crate::base::secret_files::is_dotenv;
 use crate::base::{digest, files};
 use crate::broker::store::Store;
 
@@ -58,8 +59,13 @@ pub struct Changes<'a> {
 
 impl History {
     pub fn of(store: &Store, workspace: &Path) -> Self {
-        let journal = Journal::at(store.home.join("checkpoints").join(digest::of_path(workspace)));
-        Self { workspace: workspace.into(), journal, masked: store.masked.clone(), home: store.home.clone() }
+        let journal = Journal::at(store.folders.home.join("checkpoints").join(digest::of_path(workspace)));
+        Self {
+            workspace: workspace.into(),
+            journal,
+            masked: store.masked.clone(),
+            home: store.folders.home.clone(),
+        }
     }
 
     pub fn workspace(&self) -> &Path {
@@ -112,7 +118,7 @@ impl History {
         }
         let Scope { roots, secret, git_folders, .. } = &record.scope;
         let is_secret =
-            |path: &Path| files::is_within_any(path, secret) || path.file_name().is_some_and(may_be_dotenv);
+            |path: &Path| files::is_within_any(path, secret) || path.file_name().is_some_and(is_dotenv);
         let mut changes = tree::changes(Path::new(""), &record.before, &record.after, &self.journal.objects)?;
         // A git folder that is not called `.git`, and has lost its `HEAD`, looks like any other.
         changes.retain(|it| {

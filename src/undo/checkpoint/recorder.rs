@@ -16,9 +16,9 @@ use super::scope::{Scope, outermost};
 use super::tree::Tree;
 use crate::base::resolve::ResolvedPath;
 use crate::base::stop::Stopped;
-use crate::broker::Setup;
 use crate::broker::ledgers::LedgerPosition;
 use crate::broker::store::Store;
+use crate::broker::{Enforcement, JailSpec};
 
 const MAX_TITLE_LETTERS: usize = 200;
 
@@ -37,19 +37,17 @@ pub struct Recorder {
 }
 
 impl Recorder {
-    /// Call it before the jail starts, while the paths in `setup` still lead where the user meant.
-    pub fn new(setup: &Setup) -> Result<Self> {
-        let git = setup.workspace.git_folders();
-        let store = Store::open(&setup.host, &setup.workspace.root, None)?
-            .in_repository(git.as_ref().map(|git| &*git.common))?;
+    /// Call it before the jail starts, while the paths in `spec` still lead where the user meant.
+    pub fn new(spec: &JailSpec) -> Result<Self> {
+        let store = Store::for_jail(spec)?;
         let is_supervised = Backend::NATIVE.iter().all(|backend| backend.has_supervisor());
-        let is_vetted = is_supervised && !setup.unconfined && setup.settings.fail_if_unavailable;
+        let is_vetted = is_supervised && spec.enforcement() == Enforcement::Required;
         Ok(Self {
             ledgers: store.ledgers.clone(),
             pending: is_vetted.then(|| store.pending()),
-            history: History::of(&store, &setup.workspace.root),
-            scope: Scope::of(setup, &store)?,
-            is_jailed: !setup.unconfined,
+            history: History::of(&store, &spec.workspace().root),
+            scope: Scope::of(spec, &store)?,
+            is_jailed: spec.enforcement() != Enforcement::Off,
             vetted: None,
             running: None,
             ended: Vec::new(),
@@ -57,8 +55,8 @@ impl Recorder {
     }
 
     /// Covers `path` from the next task on. Call it when a fresh jail may write there, and has run nothing.
-    pub fn cover(&mut self, path: &Path, setup: &Setup) -> Result<()> {
-        let wider = Scope::of(setup, &Store::open(&setup.host, &setup.workspace.root, None)?)?;
+    pub fn cover(&mut self, path: &Path, spec: &JailSpec) -> Result<()> {
+        let wider = Scope::of(spec, &Store::for_jail(spec)?)?;
         // The earlier paths are not resolved again, since a jail has had the time to redirect them.
         let roots = outermost([&self.scope.roots[..], &[ResolvedPath::to(path)?.end]].concat());
         self.scope.keep_secret(wider.secret);

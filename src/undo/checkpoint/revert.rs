@@ -120,7 +120,7 @@ pub fn revert(
         objects,
         manner,
         repositories: Repositories::new(snapshots, record, objects),
-        plants: UnvettedFiles::new(record, objects),
+        plants: UnvettedFiles::new(record, objects).map_err(io::Error::other)?,
         arrived: new.filter(|entry| !entry.is_folder()).map(|entry| entry.stamp.inode).collect(),
         only_copies: record.moves.held(),
         saved_meanwhile: record.saved_meanwhile.iter().map(PathBuf::as_path).collect(),

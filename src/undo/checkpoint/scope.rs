@@ -1,16 +1,16 @@
 //! The places that a task can change, and those in them that need care.
 
-use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
+use autohand_sandbox::Access;
 use serde::{Deserialize, Serialize};
 
 use super::stored_path;
 use crate::base::files;
 use crate::base::resolve::ResolvedPath;
 use crate::broker::store::Store;
-use crate::broker::{Setup, path_from_setting};
+use crate::broker::{Enforcement, JailSpec};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -33,26 +33,24 @@ pub struct Scope {
 }
 
 impl Scope {
-    pub fn of(setup: &Setup, store: &Store) -> Result<Self> {
-        let filesystem = &setup.settings.filesystem;
-        let mut secret =
-            resolved(setup, setup.config_file.as_slice(), &filesystem.deny_read, "filesystem.denyRead")?;
-        secret.extend(resolved(setup, &[], &setup.settings.credentials.files, "credentials.files")?);
-        let (git, writable) = (setup.workspace.git_folders(), writable(setup)?);
+    pub fn of(spec: &JailSpec, store: &Store) -> Result<Self> {
+        let (mut secret, writable) = (spec.real_paths(Access::Hidden)?, spec.writable()?);
+        let git = spec.workspace().git_folders();
         let roots = outermost(writable.clone());
         secret.retain(|path| files::is_within_any(path, &roots));
         // A deeper grant opens a denied folder again.
         let is_closed = |path: &PathBuf| !writable.iter().any(|folder| folder.starts_with(path));
-        let is_surely_jailed = !setup.unconfined && setup.settings.fail_if_unavailable;
-        let mut skipped = vec![ResolvedPath::to(&setup.host.autohand_home)?.end, store.home.clone()];
+        let is_surely_jailed = spec.enforcement() == Enforcement::Required;
+        let mut skipped = vec![ResolvedPath::to(&spec.host().autohand_home)?.end, store.folders.home.clone()];
         skipped.extend(secret.iter().filter(|path| is_surely_jailed && is_closed(path)).cloned());
         skipped.retain(|path| files::is_within_any(path, &roots));
 
-        let mut out_of_reach = resolved(setup, &[], &filesystem.deny_write, "filesystem.denyWrite")?;
+        let mut out_of_reach = spec.real_paths(Access::ReadOnly)?;
         out_of_reach.extend(git.iter().flat_map(|git| ["config", "hooks"].map(|it| git.common.join(it))));
         // A limit needs something to sit on.
         let is_there = |path: &PathBuf| path.symlink_metadata().is_ok_and(|it| !it.is_symlink());
-        out_of_reach.retain(|path| !setup.unconfined && is_closed(path) && is_there(path));
+        out_of_reach
+            .retain(|path| spec.enforcement() != Enforcement::Off && is_closed(path) && is_there(path));
         let git_folders = git.into_iter().flat_map(|git| [git.own, git.common]).collect();
         Ok(Self { roots, skipped, secret, out_of_reach, git_folders })
     }
@@ -71,34 +69,8 @@ impl Scope {
     }
 }
 
-/// The workspace, the added folders and the repository's git folder.
-pub fn writable(setup: &Setup) -> Result<Vec<PathBuf>> {
-    // With no jail the setting grants nothing, and nothing checks that it does not name a whole home.
-    let allowed = if setup.unconfined { &[][..] } else { &setup.settings.filesystem.allow_write };
-    let mut folders = resolved(setup, &setup.flags.add_dir, allowed, "filesystem.allowWrite")?;
-    folders.push(setup.workspace.root.clone());
-    folders.extend(setup.workspace.git_folders().map(|git| git.common));
-    Ok(folders)
-}
-
-/// Where the paths lead that were `given` with a flag, or `set` under a key of the `sandbox` settings.
-pub fn resolved(setup: &Setup, given: &[PathBuf], set: &[String], key: &str) -> Result<Vec<PathBuf>> {
-    let key = format!("sandbox.{key}");
-    let set = set.iter().map(|text| path_from_setting(text, &key, &setup.host.home, &setup.workspace.root));
-    let given = given.iter().map(|path| Ok(std::path::absolute(path)?));
-    given.chain(set).map(|path| Ok(ResolvedPath::to(&path?)?.end)).collect()
-}
-
 pub fn outermost(mut paths: Vec<PathBuf>) -> Vec<PathBuf> {
     paths.sort();
     paths.dedup_by(|inner, outer| inner.starts_with(outer));
     paths
-}
-
-/// Wider than what the guard masks, since a run may have had no guard.
-pub fn may_be_dotenv(name: &OsStr) -> bool {
-    let name = name.to_string_lossy().to_ascii_lowercase();
-    let name = name.trim_matches(['#', '~']);
-    name == ".env"
-        || name.starts_with(".env.") && !["example", "sample", "template"].iter().any(|it| name.ends_with(it))
 }

@@ -12,21 +12,22 @@ use super::repository::GitFolder;
 use super::tree::{Entry, EntryKind, Tree, is_alike};
 use crate::base::files;
 use crate::base::scrub::git;
-use crate::broker::guard;
+use crate::broker::guard::{self, NamedFile};
+use crate::broker::profiles::{self, GuardedSettings};
 
-const ANYWHERE: [&str; 3] = [".git", ".autohand/settings.json", ".autohand/settings.local.json"];
 const MAX_CONFIGS: usize = 100;
 
 pub struct UnvettedFiles<'a> {
     record: &'a Record,
     objects: &'a Objects,
-    /// The hooks folders and included configs that the repositories name, and what their hooks link to.
+    settings: GuardedSettings,
+    /// The programs, hooks folders and included configs that the repositories name, and what their hooks link to.
     named: Vec<PathBuf>,
 }
 
 impl<'a> UnvettedFiles<'a> {
-    pub fn new(record: &'a Record, objects: &'a Objects) -> Self {
-        Self { record, objects, named: Vec::new() }
+    pub fn new(record: &'a Record, objects: &'a Objects) -> anyhow::Result<Self> {
+        Ok(Self { record, objects, settings: profiles::guarded_settings()?, named: Vec::new() })
     }
 
     /// `tree` is what `folder` held before the record.
@@ -39,18 +40,21 @@ impl<'a> UnvettedFiles<'a> {
         }
         let common = git_folder.join(files::path_from(&self.read(&git_folder.join("commondir"))?));
         let mut configs = vec![common.join("config"), git_folder.join("config.worktree")];
-        configs.extend(
-            std::env::home_dir().iter().flat_map(|it| [it.join(".gitconfig"), it.join(".config/git/config")]),
-        );
-        let mut hooks = vec![common.join("hooks"), folder.join(".husky")];
+        let home = std::env::home_dir().unwrap_or_default();
+        configs.extend([".gitconfig", ".config/git/config"].map(|name| home.join(name)));
+        let mut hooks = vec![common.join("hooks")];
         for _ in 0..MAX_CONFIGS {
             let Some(config) = configs.pop() else { break };
-            for entry in git::parse(&self.read(&config)?).unwrap_or_default() {
-                let named = files::path_from(entry.value.as_deref().unwrap_or_default());
-                if entry.is("core", "hookspath") {
-                    hooks.push(folder.join(named));
-                } else if matches!(entry.section.as_str(), "include" | "includeif") {
-                    configs.push(config.with_file_name(named));
+            for named in
+                git::parse(&self.read(&config)?).unwrap_or_default().iter().flat_map(guard::files_named_by)
+            {
+                match named {
+                    NamedFile::Config(path) => {
+                        configs.push(files::anchored(&path, &config.with_file_name(""), &home))
+                    }
+                    NamedFile::HooksFolder(path) | NamedFile::Program(path) => {
+                        hooks.push(files::anchored(&path, folder, &home));
+                    }
                 }
             }
             self.named.push(files::normalised(&config));
@@ -81,7 +85,8 @@ impl<'a> UnvettedFiles<'a> {
                 || guard::files_that_run().any(|name| inner.starts_with(name))
         });
         let is_run = in_git_folder
-            || ANYWHERE.iter().any(|name| path.ends_with(name))
+            || path.ends_with(".git")
+            || self.settings.holds(path)
             || files::is_within_any(path, &self.named);
         if !is_run || entry.is_folder() || path.extension().is_some_and(|ending| ending == "sample") {
             return false;
@@ -96,7 +101,7 @@ impl<'a> UnvettedFiles<'a> {
         let scope = &self.record.scope;
         let mut guarded = self.named.iter().chain(&scope.out_of_reach).chain(&scope.git_folders);
         let root = scope.roots.iter().find_map(|root| path.strip_prefix(root).ok());
-        root.unwrap_or(path).iter().any(|name| name == ".git" || name == ".autohand")
+        root.unwrap_or(path).iter().any(|name| name == ".git" || self.settings.has_name(name))
             || guarded.any(|it| it.starts_with(path) || path.starts_with(it))
     }
 

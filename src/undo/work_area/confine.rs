@@ -1,63 +1,71 @@
 //! The jail of a task that works on a copy.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::Result;
+use autohand_sandbox::{Access, Source};
 
 use super::copy_dir::CopyDir;
-use super::redirect::{hide, redirect};
-use crate::base::files::{self, create_private};
-use crate::broker::{Setup, as_setting};
+use crate::base::files;
+use crate::base::resolve::ResolvedPath;
+use crate::broker::{JailSpec, Narrowing, PathRule, Relocation, Widening};
 use crate::undo::checkpoint::Waiting;
 use crate::undo::checkpoint::patch::listed;
-use crate::undo::checkpoint::scope::{outermost, resolved};
+use crate::undo::checkpoint::scope::outermost;
 
-/// Leaves the jail nothing to write but the copy, and no way out.
+/// Why the jail of a task that works elsewhere cannot read the real folders.
+pub const REAL_WORKSPACE: &str = "the task works in a copy or a worktree of this";
+
+/// Leaves the jail nothing to write but the copy, and no way out. `hidden` is what the real jail would hide.
 pub fn confine(
-    setup: &mut Setup,
-    slot: &CopyDir,
+    real: &JailSpec,
+    copy: &CopyDir,
     originals: &[PathBuf],
     hidden: &[PathBuf],
     waiting: &mut Waiting<'_>,
-) -> Result<()> {
-    let moved = |path: &Path| files::is_within_any(path, originals).then(|| slot.copy_of(path));
-    let (flags, filesystem) = (&setup.flags, &setup.settings.filesystem);
-    let added = resolved(setup, &flags.add_dir, &filesystem.allow_write, "filesystem.allowWrite")?;
-    let readable = resolved(setup, &flags.allow_read, &filesystem.allow_read, "filesystem.allowRead")?;
-    let allow_write =
-        added.iter().filter_map(|path| moved(path)).map(|it| as_setting(&it)).collect::<Result<_>>()?;
-    let mut allow_read: Vec<PathBuf> = readable.iter().filter_map(|path| moved(path)).collect();
-    let outside = |paths: &[PathBuf]| Vec::from_iter(paths.iter().filter(|it| moved(it).is_none()).cloned());
-    let read_only = outside(&added);
-    allow_read.extend(read_only.iter().cloned().chain(outside(&readable)));
-    // So that `../library` leads from the copy to where it leads from the workspace.
-    for path in outermost([outside(&readable), read_only.clone()].concat()) {
-        let link = slot.copy_of(&path);
-        create_private(&link.with_file_name(""))?;
-        allow_read.extend(std::os::unix::fs::symlink(&path, &link).is_ok().then_some(link));
+) -> Result<JailSpec> {
+    let moves = originals.iter().map(|original| (original.clone(), copy.copy_of(original))).collect();
+    let relocation = Relocation { moves, except: None, is_copy: true };
+    let (mut grants, mut outside, mut made_read_only) = (Vec::new(), Vec::new(), Vec::new());
+    for rule in [real.paths(Access::Write), real.paths(Access::Read)].concat() {
+        let end = ResolvedPath::to(&rule.path)?.end;
+        if let Some(path) = relocation.counterpart(&end) {
+            grants.push(PathRule { path, ..rule });
+            continue;
+        } else if rule.access == Access::Write {
+            made_read_only.push(end.clone());
+        } else if matches!(rule.source, Source::Flag(_)) {
+            // One that the user named through a link is to be found under that name too.
+            grants.push(rule.clone());
+        }
+        outside.push(end.clone());
+        grants.push(PathRule { path: end, access: Access::Read, source: rule.source });
     }
-    allow_read.retain(|path| path.exists());
-    // Those that the user named through a link are to be found under that name too.
-    let is_elsewhere = |path: &&PathBuf| path.canonicalize().is_ok_and(|real| moved(&real).is_none());
-    allow_read.extend(flags.allow_read.iter().filter(is_elsewhere).cloned());
-    if !read_only.is_empty() {
-        let names = listed(&read_only, &setup.workspace.root);
+    // So that `../library` leads from the copy to where it leads from the workspace.
+    for path in outermost(outside) {
+        let link = copy.copy_of(&path);
+        files::create_private(&link.with_file_name(""))?;
+        if std::os::unix::fs::symlink(&path, &link).is_ok() {
+            let source = Source::BuiltIn("a link from the copy to a granted folder".into());
+            grants.push(PathRule { path: link, access: Access::Read, source });
+        }
+    }
+    if !made_read_only.is_empty() {
+        let names = listed(&made_read_only, &real.workspace().root);
         waiting
             .output
             .notice(&format!("a patch describes only the workspace, so these are read-only: {names}"));
     }
-
-    redirect(setup, &moved)?;
-    setup.origin.iter_mut().for_each(|origin| origin.is_copied = true);
-    originals.iter().chain(&outside(hidden)).try_for_each(|path| hide(setup, path))?;
-    let Setup { flags, settings, .. } = setup;
-    (flags.add_dir, flags.allow_read) = (Vec::new(), allow_read);
-    (settings.filesystem.allow_write, settings.filesystem.allow_read) = (allow_write, Vec::new());
-    if !std::mem::take(&mut settings.excluded_commands).is_empty() {
+    if !real.grants().excluded.patterns().is_empty() {
         waiting
             .output
             .notice("sandbox.excludedCommands could change the real workspace, so they run in the jail too");
     }
-    (settings.allow_unsandboxed_commands, settings.fail_if_unavailable) = (false, true);
-    Ok(())
+
+    let hidden = originals.iter().chain(hidden.iter().filter(|path| relocation.counterpart(path).is_none()));
+    let hidden = Vec::from_iter(hidden.map(|path| Narrowing::Hide(path.clone(), REAL_WORKSPACE)));
+    let paths = [Access::Write, Access::Read].map(Narrowing::Without);
+    real.narrow(paths.into_iter().chain([Narrowing::NoWayOut, Narrowing::Enforced]))?
+        .widen([Widening::Relocate(relocation)].into_iter().chain(grants.into_iter().map(Widening::Path)))?
+        .narrow(hidden.into_iter().chain([Narrowing::TrustedPath]))
 }

@@ -5,7 +5,6 @@ mod copy;
 mod copy_dir;
 mod patch_output;
 mod patch_run;
-mod redirect;
 pub mod worktree;
 
 use std::cell::RefCell;
@@ -13,11 +12,11 @@ use std::path::Path;
 
 use anyhow::{Result, bail};
 
-pub use self::patch_output::{PatchOutput, print_patch};
+pub use self::patch_output::PatchOutput;
 use self::patch_run::PatchRun;
 use super::checkpoint::{History, Pauses, Recorder, Waiting};
 use crate::base::stop::Stop;
-use crate::broker::Setup;
+use crate::broker::{JailSpec, PathRule, Widening};
 use crate::protocol::Observer;
 
 /// Where the user wants the task to work.
@@ -39,62 +38,62 @@ enum Location {
 }
 
 impl WorkArea {
-    /// Runs before the jail starts, and may point `setup` at another workspace. `also_written` are
-    /// the folders that other jails of the session may write.
+    /// Runs before the jail starts, and returns the jail for the chosen place. `also_written` are the
+    /// folders that other jails of the session may write.
     pub fn prepare(
         choice: &WorkAreaChoice,
-        setup: &mut Setup,
-        also_written: &[String],
+        spec: JailSpec,
+        also_written: Vec<PathRule>,
         stop: &Stop,
         output: &mut dyn Observer,
-    ) -> Result<Self> {
+    ) -> Result<(Self, JailSpec)> {
         let waiting = &mut Waiting { stop: Some(stop), output };
-        patch_run::rescue_abandoned(setup, waiting)?;
-        match choice {
+        patch_run::rescue_abandoned(&spec, waiting)?;
+        let spec = match choice {
             WorkAreaChoice::Copy(output) => {
-                return Ok(Self(Location::Copy(PatchRun::prepare(output.clone(), setup, waiting)?.into())));
+                let (run, confined) = PatchRun::prepare(output.clone(), &spec, waiting)?;
+                return Ok((Self(Location::Copy(run.into())), confined));
             }
-            WorkAreaChoice::Worktree(name) => worktree::enter(name, setup, waiting)?,
-            WorkAreaChoice::Workspace => {}
-        }
-        let mut covered = setup.clone();
-        covered.settings.filesystem.allow_write.extend_from_slice(also_written);
-        Ok(Self(Location::Workspace(RefCell::new(Recorder::new(&covered)?).into())))
+            WorkAreaChoice::Worktree(name) => worktree::enter(name, &spec, waiting)?,
+            WorkAreaChoice::Workspace => spec,
+        };
+        let recorder = Recorder::new(&spec.widen(also_written.into_iter().map(Widening::Path))?)?;
+        Ok((Self(Location::Workspace(RefCell::new(recorder).into())), spec))
     }
 
     /// The jail is up. An error keeps the task from starting.
     pub fn begin_task(&self, task: &str, stop: &Stop, output: &mut dyn Observer) -> Result<()> {
-        let Location::Workspace(session) = &self.0 else { return Ok(()) };
-        session.borrow_mut().begin(task, &mut Waiting { stop: Some(stop), output })
+        let Location::Workspace(recorder) = &self.0 else { return Ok(()) };
+        recorder.borrow_mut().begin(task, &mut Waiting { stop: Some(stop), output })
     }
 
     /// The model is done with the task, for whatever reason. In a one-shot run the jail has ended.
     pub fn end_task(&self, pauses: &Pauses, output: &mut dyn Observer) -> Result<()> {
-        let Location::Workspace(session) = &self.0 else { return Ok(()) };
-        session.borrow_mut().end(pauses, &mut Waiting { stop: None, output })
+        let Location::Workspace(recorder) = &self.0 else { return Ok(()) };
+        recorder.borrow_mut().end(pauses, &mut Waiting { stop: None, output })
     }
 
     /// For a path that a fresh jail may write, and the one before it could not.
-    pub fn cover(&self, path: &Path, setup: &Setup) -> Result<()> {
-        let Location::Workspace(session) = &self.0 else {
+    pub fn cover(&self, path: &Path, spec: &JailSpec) -> Result<()> {
+        let Location::Workspace(recorder) = &self.0 else {
             bail!("a run on a copy writes nothing but the copy")
         };
-        session.borrow_mut().cover(path, setup)
+        recorder.borrow_mut().cover(path, spec)
     }
 
     /// For listing, showing and taking back tasks between them. `None` where no checkpoints are taken.
     pub fn with_history<T>(&self, work: impl FnOnce(&History) -> T) -> Option<T> {
-        let Location::Workspace(session) = &self.0 else { return None };
-        Some(work(session.borrow().history()))
+        let Location::Workspace(recorder) = &self.0 else { return None };
+        Some(work(recorder.borrow().history()))
     }
 
     /// The jail has ended.
     pub fn finish(self, succeeded: bool, output: &mut dyn Observer) -> Result<()> {
         let waiting = &mut Waiting { stop: None, output };
         match self.0 {
-            Location::Workspace(session) => {
+            Location::Workspace(recorder) => {
                 // The tasks are on record by now, so this is no failure of the run.
-                if let Err(error) = session.into_inner().close(waiting) {
+                if let Err(error) = recorder.into_inner().close(waiting) {
                     waiting.output.notice(&format!("cannot tidy the checkpoints: {error:#}"));
                 }
                 Ok(())

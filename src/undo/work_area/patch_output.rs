@@ -1,21 +1,23 @@
 //! What a run on a copy gives the user, and how it gets there.
 
 use std::fs::{File, Permissions};
-use std::io::{self, BufRead, BufReader, ErrorKind, IsTerminal, Seek, Write};
+use std::io::{self, ErrorKind, Seek};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 
 use crate::base::resolve::ResolvedPath;
-use crate::base::text::inert;
 use crate::undo::checkpoint::Waiting;
+
+/// How the front end shows a file that may be large, and need not be text.
+pub type Print = fn(File) -> io::Result<()>;
 
 #[derive(Clone)]
 pub enum PatchOutput {
-    Patch,
+    Patch(Print),
     PatchIn(PathBuf),
-    Summary,
+    Summary(Print),
     SummaryAsNotice,
 }
 
@@ -34,8 +36,8 @@ pub fn checked_output(file: &Path, writable: &[PathBuf]) -> Result<PathBuf> {
 
 pub fn deliver(product: &PatchOutput, patch: &mut File, waiting: &mut Waiting<'_>) -> Result<()> {
     match product {
-        PatchOutput::Patch | PatchOutput::Summary => {
-            print_patch(patch.try_clone()?).context("cannot write to stdout")
+        PatchOutput::Patch(print) | PatchOutput::Summary(print) => {
+            print(patch.try_clone()?).context("cannot write to stdout")
         }
         PatchOutput::PatchIn(file) => {
             save(patch, file).with_context(|| format!("cannot write {}", file.display()))
@@ -71,18 +73,4 @@ fn save(patch: &mut File, file: &Path) -> io::Result<()> {
         Some(replaced) if !replaced.as_ref().is_err_and(is_fixed) => replaced,
         _ => patch.rewind().and_then(|()| io::copy(patch, &mut File::create(file)?)).map(drop),
     }
-}
-
-/// Byte for byte, unless a terminal would obey what is in it. A reader that has left is no error.
-pub fn print_patch(mut patch: File) -> io::Result<()> {
-    let mut stdout = io::stdout().lock();
-    let printed = if stdout.is_terminal() {
-        let mut lines = BufReader::new(patch).split(b'\n');
-        lines.try_for_each(|line| write!(stdout, "{}", inert(&(String::from_utf8_lossy(&line?) + "\n"))))
-    } else {
-        io::copy(&mut patch, &mut stdout).map(drop)
-    };
-    printed
-        .and_then(|()| stdout.flush())
-        .or_else(|it| if it.kind() == io::ErrorKind::BrokenPipe { Ok(()) } else { Err(it) })
 }

@@ -18,14 +18,14 @@ use crate::base::programs::TrustedPrograms;
 use crate::base::scrub::git;
 use crate::base::stop::Stopped;
 use crate::broker::store::Store;
-use crate::broker::{Plan, Setup};
+use crate::broker::{Enforcement, JailSpec, Owner, Survey};
 use crate::undo::checkpoint::folder::MAX_DEPTH;
 use crate::undo::checkpoint::objects::Objects;
 use crate::undo::checkpoint::patch::{
     Difference, PatchWriter, find_git, listed, passed_over, start_of_paths,
 };
 use crate::undo::checkpoint::scan::{Earlier, ScanRequest, scan};
-use crate::undo::checkpoint::scope::{outermost, writable};
+use crate::undo::checkpoint::scope::outermost;
 use crate::undo::checkpoint::tree::{self, Tree};
 use crate::undo::checkpoint::{Style, Waiting, stored_path};
 
@@ -60,52 +60,58 @@ struct CopyRecord {
 }
 
 impl PatchRun {
-    pub fn prepare(product: PatchOutput, setup: &mut Setup, waiting: &mut Waiting<'_>) -> Result<Self> {
+    /// Makes the copy, and the jail for it.
+    pub fn prepare(
+        product: PatchOutput,
+        spec: &JailSpec,
+        waiting: &mut Waiting<'_>,
+    ) -> Result<(Self, JailSpec)> {
         ensure!(
-            !setup.unconfined,
+            spec.enforcement() != Enforcement::Off,
             "--patch and --dry-run need the sandbox, which is what keeps the workspace as it is"
         );
-        let writable = writable(setup)?;
+        let writable = spec.writable()?;
         let product = match product {
             PatchOutput::PatchIn(file) => PatchOutput::PatchIn(checked_output(&file, &writable)?),
             product => product,
         };
-        let workspace = setup.workspace.root.clone();
-        let store = Store::open(&setup.host, &workspace, None)?;
+        let workspace = spec.workspace().root.clone();
+        let store = Store::for_jail(spec)?;
         let git = find_git(&TrustedPrograms::new(
-            &setup.host,
-            [&writable[..], std::slice::from_ref(&store.home)].concat(),
+            spec.host(),
+            [&writable[..], std::slice::from_ref(&store.folders.home)].concat(),
         ))?;
-        let git_folders = setup.workspace.git_folders();
+        let git_folders = spec.workspace().git_folders();
         let git_folder = git_folders.as_ref().map(|git| git.common.clone());
         let originals = outermost([workspace.clone()].into_iter().chain(git_folder).collect());
 
-        // The stand-ins last as long as the plan.
-        let plan = Plan::resolve(setup)?;
-        let mut policy = plan.policy();
+        // The stand-ins last as long as the survey.
+        let survey = Survey::of(spec)?;
+        let mut policy = survey.policy();
         policy.rules.retain(|rule| files::is_within_any(&rule.path, &writable));
-        policy.rules.retain(|rule| !(rule.access.is_grant() && rule.path.starts_with(&store.home)));
+        policy.rules.retain(|rule| !(rule.access.is_grant() && rule.path.starts_with(&store.folders.home)));
         let hidden =
             policy.rules.iter().filter(|rule| matches!(rule.access, Access::Hidden | Access::StandIn(_)));
         let hidden: Vec<PathBuf> = hidden.map(|rule| rule.path.to_path_buf()).collect();
 
-        let slot = CopyDir::new(&store.home, &writable)?;
+        let slot = CopyDir::new(&store.folders.home, &writable)?;
         let secret = hidden.iter().map(|path| slot.copy_of(path)).collect();
         let start = CopyRecord { format: FORMAT, workspace, secret, snapshot: Tree::default() };
-        let mut copy = WorkspaceCopy { slot, start, host: setup.host.clone(), git, home: store.home.clone() };
-        copy.fill(&originals, &policy, &store.cache, waiting)?;
+        let mut copy =
+            WorkspaceCopy { slot, start, host: spec.host().clone(), git, home: store.folders.home.clone() };
+        copy.fill(&originals, &policy, &store.folders.cache, waiting)?;
         if let Some(git) =
             git_folders.filter(|git| git.own == git.common && !git.own.starts_with(&copy.start.workspace))
         {
             copy.point_back(&git.own).context("cannot set up git in the copy")?;
         }
-        confine(setup, &copy.slot, &originals, &hidden, waiting)?;
-        Ok(Self { product, copy })
+        let confined = confine(spec, &copy.slot, &originals, &hidden, waiting)?;
+        Ok((Self { product, copy }, confined))
     }
 
     pub fn finish(mut self, succeeded: bool, waiting: &mut Waiting<'_>) -> Result<()> {
         let copy = &mut self.copy;
-        let is_summary = matches!(self.product, PatchOutput::Summary | PatchOutput::SummaryAsNotice);
+        let is_summary = matches!(self.product, PatchOutput::Summary(_) | PatchOutput::SummaryAsNotice);
         copy.slot.is_kept = true;
         let context = || format!("cannot make the patch; the task's work is in {}", copy.root().display());
         let style = if is_summary && succeeded { Style::Summary } else { Style::Patch };
@@ -127,7 +133,7 @@ impl PatchRun {
         } else if let Some(warning) = warning.filter(|_| style == Style::Patch) {
             waiting.output.notice(&warning);
             // A pipe has the only copy, and may have dropped a part of it by now.
-            if matches!(self.product, PatchOutput::Patch) {
+            if matches!(self.product, PatchOutput::Patch(_)) {
                 let kept = copy.keep(patch, "whole-").with_context(context)?;
                 waiting.output.notice(&format!("the whole patch is kept: {}", kept.display()));
             }
@@ -138,9 +144,9 @@ impl PatchRun {
 }
 
 /// Makes the patches that earlier runs could not, because they were killed or the disk was full.
-pub fn rescue_abandoned(setup: &Setup, waiting: &mut Waiting<'_>) -> Result<()> {
-    let (host, home) = (&setup.host, Store::open(&setup.host, &setup.workspace.root, None)?.home);
-    let writable = writable(setup)?;
+pub fn rescue_abandoned(spec: &JailSpec, waiting: &mut Waiting<'_>) -> Result<()> {
+    let (host, home) = (spec.host(), Store::for_jail(spec)?.folders.home);
+    let writable = spec.writable()?;
     for mut slot in CopyDir::abandoned(&home, &writable) {
         // With no such file, the task never started.
         slot.is_kept = !matches!(slot.start_file().try_exists(), Ok(false));
@@ -189,7 +195,8 @@ impl WorkspaceCopy {
         waiting: &mut Waiting<'_>,
     ) -> Result<()> {
         // The broker finds a project's private cache by the workspace's path.
-        let (slot, cache_of_copy) = (&self.slot, Store::open(&self.host, &self.root(), None)?.cache);
+        let (slot, cache_of_copy) =
+            (&self.slot, Store::open(&self.host, &self.root(), &Owner::Session)?.folders.cache);
         let unreadable = waiting.for_work("copying the workspace", |progress| {
             let mut copier =
                 Copier { policy, originals, mirror: &slot.mirror(), progress, unreadable: Vec::new() };
@@ -270,8 +277,8 @@ impl WorkspaceCopy {
 impl Drop for WorkspaceCopy {
     /// Removes what the broker has kept for the copy. What it has quarantined stays.
     fn drop(&mut self) {
-        let Ok(store) = Store::open(&self.host, &self.root(), None) else { return };
-        let _ = copy_dir::remove(&store.cache);
+        let Ok(store) = Store::open(&self.host, &self.root(), &Owner::Session) else { return };
+        let _ = copy_dir::remove(&store.folders.cache);
         store.remove_records();
         for link in store.masked.read_dir().into_iter().flatten().flatten().map(|entry| entry.path()) {
             if link.read_link().is_ok_and(|file| file.starts_with(&self.slot.folder)) {

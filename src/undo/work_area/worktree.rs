@@ -9,15 +9,17 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
+use autohand_sandbox::{Access, Source};
 
-use super::redirect::{hide, redirect};
+use super::confine::REAL_WORKSPACE;
 use crate::base::files;
-use crate::base::programs::TrustedPrograms;
 use crate::base::stop::TICK;
-use crate::broker::settings::{Filesystem, NetworkMode, SandboxFlags, SandboxSettings};
-use crate::broker::{Broker, Exit, Place, Program, Purpose, Request, Setup, Streams, Workspace};
+use crate::broker::guard::RUN_NOTHING;
+use crate::broker::{
+    Broker, Exit, JailSpec, Narrowing, PathRule, Place, Program, Purpose, Relocation, Request, Spawned,
+    Streams, Widening, Workspace,
+};
 use crate::undo::checkpoint::Waiting;
-use crate::undo::checkpoint::scope::{resolved, writable};
 
 const MAX_NAME_BYTES: usize = 100;
 const MAX_COMPLAINT_BYTES: u64 = 2000;
@@ -35,10 +37,10 @@ pub fn fresh_name() -> String {
     format!("autohand-{:06x}", RandomState::new().hash_one(()) >> 40)
 }
 
-/// Makes the worktree, or finds the one that an earlier run made, and points `setup` at it.
-pub fn enter(name: &str, setup: &mut Setup, waiting: &mut Waiting<'_>) -> Result<()> {
-    let original = setup.workspace.root.clone();
-    let repository = setup.workspace.git_folders();
+/// Makes the worktree, or finds the one that an earlier run made, and returns the jail for it.
+pub fn enter(name: &str, spec: &JailSpec, waiting: &mut Waiting<'_>) -> Result<JailSpec> {
+    let original = spec.workspace().root.clone();
+    let repository = spec.workspace().git_folders();
     let repository = repository
         .with_context(|| format!("--worktree needs a git repository, and {} is none", original.display()))?;
     let mut folder = original.clone();
@@ -51,12 +53,16 @@ pub fn enter(name: &str, setup: &mut Setup, waiting: &mut Waiting<'_>) -> Result
             .with_context(|| format!("{} exists, and is no worktree of this repository", folder.display()))
     };
 
+    let moves = vec![(original.clone(), folder.clone())];
+    let relocation =
+        Widening::Relocate(Relocation { moves, except: Some(repository.common.clone()), is_copy: false });
+
     let is_new = match fs::create_dir(&folder) {
         Err(error) if error.kind() == io::ErrorKind::AlreadyExists => false,
         created => created.map(|()| true).with_context(|| format!("cannot create {}", folder.display()))?,
     };
     if is_new {
-        add(name, &folder, setup, waiting).inspect_err(|_| drop(fs::remove_dir(&folder)))?;
+        add(name, &folder, spec, waiting).inspect_err(|_| drop(fs::remove_dir(&folder)))?;
     }
     // In a jail of its own, whose guard knows the worktree's tracked hooks as the user's.
     if !git_folder()?.join("index").exists() {
@@ -66,7 +72,7 @@ pub fn enter(name: &str, setup: &mut Setup, waiting: &mut Waiting<'_>) -> Result
             "the worktree {} has files and no index; run `git reset` there, or remove it",
             folder.display()
         );
-        WorktreeGit::start(setup, worktree.clone(), None)?
+        WorktreeGit::start(spec, relocation.clone())?
             .run(&["reset", "--quiet", "--hard"].map(OsStr::new), waiting)?;
     }
     let state = if is_new {
@@ -78,15 +84,10 @@ pub fn enter(name: &str, setup: &mut Setup, waiting: &mut Waiting<'_>) -> Result
         .output
         .notice(&format!("working in {}, {state}. It stays until `git worktree remove`", folder.display()));
 
-    let moved = |path: &Path| {
-        let inner = path.strip_prefix(&original).ok().filter(|_| !path.starts_with(&repository.common))?;
-        Some(folder.join(inner).components().collect())
-    };
-    let Filesystem { allow_read, allow_write, .. } = &setup.settings.filesystem;
-    let flagged = [&setup.flags.add_dir[..], &setup.flags.allow_read].concat();
-    let granted = resolved(setup, &flagged, &[&allow_read[..], allow_write].concat(), "filesystem")?;
-    redirect(setup, &moved)?;
-    if files::is_within_any(&original, &granted) { Ok(()) } else { hide(setup, &original) }
+    let granted = [spec.real_paths(Access::Write)?, spec.real_paths(Access::Read)?].concat();
+    let hidden =
+        (!files::is_within_any(&original, &granted)).then_some(Narrowing::Hide(original, REAL_WORKSPACE));
+    spec.widen([relocation])?.narrow(hidden.into_iter().chain([Narrowing::TrustedPath]))
 }
 
 /// Says where a worktree that is used again has got to. `a/b` and `a-b` have the same folder.
@@ -107,8 +108,12 @@ fn present_branch(name: &str, git_folder: &Path, folder: &Path) -> Result<String
     })
 }
 
-fn add(name: &str, folder: &Path, setup: &Setup, waiting: &mut Waiting<'_>) -> Result<()> {
-    let git = WorktreeGit::start(setup, setup.workspace.clone(), Some(folder))?;
+fn add(name: &str, folder: &Path, spec: &JailSpec, waiting: &mut Waiting<'_>) -> Result<()> {
+    let source = Source::BuiltIn("the new worktree".into());
+    let git = WorktreeGit::start(
+        spec,
+        Widening::Path(PathRule { path: folder.into(), access: Access::Write, source }),
+    )?;
     let mut names =
         |revision: &str| git.run(&["rev-parse", "--verify", revision].map(OsStr::new), waiting).is_ok();
     let (has_branch, has_commit) = (names(&format!("refs/heads/{name}")), names("HEAD^{commit}"));
@@ -127,47 +132,25 @@ struct WorktreeGit {
 }
 
 impl WorktreeGit {
-    /// The user's limits are for the task: a checkout has to write every tracked file.
-    fn start(setup: &Setup, workspace: Workspace, added: Option<&Path>) -> Result<Self> {
-        let directory = workspace.root.clone();
-        let Setup { flags, settings, .. } = setup;
-        let mut host = setup.host.clone();
-        let trusted = TrustedPrograms::new(&host, writable(setup)?);
-        host.env.insert("PATH".into(), trusted.search_path());
-        let broker = Broker::start(Setup {
-            ask: None,
-            tenant: None,
-            origin: None,
-            host,
-            workspace,
-            flags: SandboxFlags {
-                add_dir: added.map(PathBuf::from).into_iter().collect(),
-                allow_read: flags.allow_read.clone(),
-                sandbox_backend: flags.sandbox_backend,
-                sandbox_network: Some(NetworkMode::Off),
-                ..SandboxFlags::default()
-            },
-            settings: SandboxSettings {
-                backend: settings.backend,
-                fail_if_unavailable: settings.fail_if_unavailable,
-                profiles: Some(Vec::new()),
-                ..SandboxSettings::default()
-            },
-            config_file: setup.config_file.clone(),
-            read_only: false,
-            unconfined: setup.unconfined,
-            secrets: setup.secrets.clone(),
-        })?;
+    /// `worktree` lets it write there. The user's restrictions are for the task: a checkout has to write
+    /// every tracked file.
+    fn start(task: &JailSpec, worktree: Widening) -> Result<Self> {
+        let bare = [Narrowing::NoGrants, Narrowing::NoProfiles, Narrowing::OnlyDomains(Vec::new())];
+        // The repository may borrow its objects from a folder that the user has granted.
+        let readable = task.paths(Access::Read).into_iter().map(Widening::Path);
+        let spec = task.narrow(bare.into_iter().chain([Narrowing::TrustedPath]))?;
+        let spec = spec.widen(readable.chain([Widening::Writable, Widening::IgnoreSettings, worktree]))?;
+        let (directory, broker) = (spec.workspace().root.clone(), Broker::start(spec)?);
         let program =
             broker.trusted_program("git").context("--worktree needs git, and there is none on PATH")?;
         Ok(Self { broker, program, directory })
     }
 
     fn run(&self, arguments: &[&OsStr], waiting: &mut Waiting<'_>) -> Result<()> {
-        let options = ["-c", "core.hooksPath=/dev/null", "-c", "core.fsmonitor=false"].map(OsStr::new);
+        let options = RUN_NOTHING.map(OsStr::new);
         let words = [&[self.program.as_os_str()][..], &options, arguments].concat();
         let ((stdin, _), (mut complaints, stderr)) = (io::pipe()?, io::pipe()?);
-        let process = self.broker.spawn(Request {
+        let Spawned { id, process } = self.broker.spawn(Request {
             program: Program::Exec(words.into_iter().map(OsString::from).collect()),
             directory: self.directory.clone(),
             place: Place::Jail,
@@ -191,7 +174,7 @@ impl WorktreeGit {
             }
         };
         process.kill_tree();
-        self.broker.settle("").notices.iter().for_each(|notice| waiting.output.notice(notice));
+        self.broker.settle(id, "").notices.iter().for_each(|notice| waiting.output.notice(notice));
         if exit != Exit::Code(0) {
             bail!(
                 "cannot make the worktree: {}",

@@ -66,13 +66,13 @@ impl Supervisor {
         &self,
         caller: &Caller,
         named: &PathArgument,
-        check: fn(&Rules, &FolderEntry) -> Result<(), Errno>,
+        check: fn(&Rules, &Caller, &FolderEntry) -> Result<(), Errno>,
         change: impl FnOnce(AbsPath) -> Change,
         create: impl FnOnce(&FolderEntry) -> Result<(), Errno>,
     ) -> Result<CallResult, Errno> {
         let mut rules = self.changing();
         let entry = self.vacant_entry(&rules, caller, named)?;
-        check(&rules, &entry)?;
+        check(&rules, caller, &entry)?;
         if rules.asking.covers(&entry.path) {
             rules.ask(change(absolute(&entry.path)?), caller.command(), None, &[&entry.folder])?;
         }
@@ -103,7 +103,7 @@ impl Supervisor {
             if let Some(path) =
                 (*errno == Errno::NOENT).then(|| self.resolver.as_written(caller, named)).flatten()
             {
-                rules.note_if_hidden(&path);
+                rules.note_if_hidden(caller, &path);
             }
         })
     }
@@ -123,7 +123,7 @@ impl Supervisor {
         let entry = self.vacant_entry(&rules, caller, &new)?;
         // The new name could be written through. On this error, programs copy instead.
         self.check(&rules, caller, &found, Want::Change).map_err(|_| Errno::XDEV)?;
-        rules.check_arrival(&entry)?;
+        rules.check_arrival(caller, &entry)?;
         rules.check_same_place(&found.path, &entry.path)?;
 
         let mut consent = Permission::Proceed;
@@ -155,7 +155,7 @@ impl Supervisor {
         let mut rules = self.changing();
         let entry = self.resolver.entry(caller, &named)?;
         entry.occupant.ok_or(Errno::NOENT)?;
-        rules.check_entry(&entry)?;
+        rules.check_entry(caller, &entry)?;
         if rules.asking.covers(&entry.path) {
             rules.ask(Change::Remove(absolute(&entry.path)?), caller.command(), None, &[&entry.folder])?;
         }
@@ -182,14 +182,14 @@ impl Supervisor {
         }
         if exchanges {
             new.occupant.ok_or(Errno::NOENT)?;
-            rules.check_arrival(&old)
+            rules.check_arrival(caller, &old)
         } else {
-            rules.check_entry(&old)
+            rules.check_entry(caller, &old)
         }?;
         // The host can carry a change over to a file that has a stand-in. Nothing else may replace one.
         let is_for_the_host = !exchanges && rules.has_guarded_stand_in(&new.path);
         if !is_for_the_host {
-            rules.check_move(&old, &new)?;
+            rules.check_move(caller, &old, &new)?;
         }
 
         let is_asked = |entry: &FolderEntry| {
@@ -202,7 +202,7 @@ impl Supervisor {
                 rules.ledger.record(ChangeKind::Changed, &new.path, None, || Ok(()))?;
                 return unlink(&mut rules, &old, AtFlags::empty());
             } else if is_for_the_host {
-                rules.check_move(&old, &new)?;
+                rules.check_move(caller, &old, &new)?;
             }
         }
         rules.ledger.record(ChangeKind::Moved, &new.path, Some(&old.path), || {

@@ -35,7 +35,7 @@ impl Supervisor {
         if want != Want::Read && is_elsewhere && !rules.ledger.has_created(found.facts.identity) {
             return Err(Errno::STALE);
         }
-        rules.check(&found.path, Some(found.facts), want)
+        rules.check(caller, &found.path, Some(found.facts), want)
     }
 
     pub(super) fn open(
@@ -158,7 +158,7 @@ impl Supervisor {
             }
         }
         entry.occupant.map_or(Ok(()), |_| Err(Errno::LOOP))?;
-        rules.check_entry(&entry)?;
+        rules.check_entry(caller, &entry)?;
         if let Some(staged) =
             self.stage_if_guarded(rules, caller, InitialContents::New { entry: &entry, mode }, own(flags))?
         {
@@ -182,7 +182,7 @@ impl Supervisor {
     ) -> Result<CallResult, Errno> {
         let folder = self.resolver.find(caller, named)?;
         let unnamed = folder.path.join("#");
-        rules.check(&unnamed, None, Want::Change)?;
+        rules.check(caller, &unnamed, None, Want::Change)?;
         self.adopt_umask(caller)?;
         let fd = rustix::fs::openat(&folder.fd, c".", own(flags), mode)?;
         rules.created(&unnamed, FileFacts::at(&fd, c"")?);

@@ -9,6 +9,7 @@ use rustix::fs::{CWD, FileType};
 use rustix::io::Errno;
 
 use super::asking::GuardClient;
+use super::caller::Caller;
 use super::denials::Denials;
 use super::ledger::ChangeRecorder;
 use super::resolve::{FileFacts, FolderEntry, Identity};
@@ -90,17 +91,23 @@ impl Rules {
     }
 
     /// As [`Self::judge`], and keeps a record of a refusal.
-    pub fn check(&self, path: &Path, facts: Option<FileFacts>, want: Want) -> Result<Permit, Errno> {
+    pub fn check(
+        &self,
+        caller: &Caller,
+        path: &Path,
+        facts: Option<FileFacts>,
+        want: Want,
+    ) -> Result<Permit, Errno> {
         self.judge(path, facts, want).inspect_err(|_| {
             let denial = if want == Want::Read { Denial::Read } else { Denial::Write };
-            AbsPath::new(path).into_iter().for_each(|path| self.denials.add(denial(path)));
+            AbsPath::new(path).into_iter().for_each(|path| self.denials.add(denial(path), caller.command()));
         })
     }
 
     /// For a file that cannot be created because its folder is not there.
-    pub fn note_if_hidden(&self, path: &Path) {
+    pub fn note_if_hidden(&self, caller: &Caller, path: &Path) {
         if matches!(self.temp, TempFolders::Private(_)) && !self.policy.can_read(path).is_allowed() {
-            let _ = self.check(path, None, Want::Change);
+            let _ = self.check(caller, path, None, Want::Change);
         }
     }
 
@@ -119,11 +126,13 @@ impl Rules {
     }
 
     /// Whether the user has granted the host's socket at `path`.
-    pub fn check_socket(&self, path: &Path) -> Result<(), Errno> {
+    pub fn check_socket(&self, caller: &Caller, path: &Path) -> Result<(), Errno> {
         if self.policy.can_connect(path).is_allowed() {
             return Ok(());
         }
-        AbsPath::new(path).into_iter().for_each(|path| self.denials.add(Denial::Socket(path)));
+        AbsPath::new(path)
+            .into_iter()
+            .for_each(|path| self.denials.add(Denial::Socket(path), caller.command()));
         Err(Errno::CONNREFUSED)
     }
 
@@ -189,8 +198,8 @@ impl Rules {
     }
 
     /// Whether `entry` may be created, replaced or removed.
-    pub fn check_entry(&self, entry: &FolderEntry) -> Result<(), Errno> {
-        self.check(&entry.path, entry.occupant, Want::Change)?;
+    pub fn check_entry(&self, caller: &Caller, entry: &FolderEntry) -> Result<(), Errno> {
+        self.check(caller, &entry.path, entry.occupant, Want::Change)?;
         // A grant of a file in a writable folder adds nothing, and so is no mount.
         let is_file = entry.occupant.is_some_and(|facts| facts.kind == FileType::RegularFile);
         let is_idle_grant = |rule: &Rule| {
@@ -208,8 +217,8 @@ impl Rules {
 
     /// Whether something other than a new, empty folder may be put at `entry`. A link or a
     /// prepared folder would bring with it what a limit further down keeps from being created.
-    pub fn check_arrival(&self, entry: &FolderEntry) -> Result<(), Errno> {
-        self.check_entry(entry)?;
+    pub fn check_arrival(&self, caller: &Caller, entry: &FolderEntry) -> Result<(), Errno> {
+        self.check_entry(caller, entry)?;
         // A masked file that has been moved away is known by its identity, and its old path is free.
         let mut limits = self.limits_below(&entry.path);
         if limits.any(|(_, access)| !matches!(access, Access::StandIn(_))) {
@@ -219,13 +228,13 @@ impl Rules {
         }
     }
 
-    pub fn check_move(&self, from: &FolderEntry, to: &FolderEntry) -> Result<(), Errno> {
+    pub fn check_move(&self, caller: &Caller, from: &FolderEntry, to: &FolderEntry) -> Result<(), Errno> {
         let carried: Vec<_> = self.limits_below(&from.path).collect();
         // A folder may go back to where it was: it has the same limits.
         if self.limits_below(&to.path).all(|limit| carried.contains(&limit)) {
-            self.check_entry(to)?;
+            self.check_entry(caller, to)?;
         } else {
-            self.check_arrival(to)?;
+            self.check_arrival(caller, to)?;
         }
         self.check_same_place(&from.path, &to.path)
     }

@@ -233,7 +233,7 @@ impl Supervisor {
                     let found = self.resolver.find(caller, &named)?;
                     let is_own = self.sockets().files.contains(&found.facts.identity);
                     if !is_own {
-                        self.rules().check_socket(&found.path)?;
+                        self.rules().check_socket(caller, &found.path)?;
                     }
                     Box::new(move |fd| rustix::net::connect(fd, &SocketAddrUnix::new(found.by_name())?))
                 }
@@ -244,7 +244,7 @@ impl Supervisor {
                 UnixName::None => return Err(Errno::INVAL),
             },
             SocketKind::Tcp if is_offline => {
-                let address = self.own_server(&address)?;
+                let address = self.own_server(caller, &address)?;
                 Box::new(move |fd| rustix::net::connect(fd, &address))
             }
             SocketKind::Tcp | SocketKind::Datagram => {
@@ -282,10 +282,10 @@ impl Supervisor {
     }
 
     /// The address to dial, if it is a granted port or every listener that could answer is the jail's.
-    fn own_server(&self, address: &[u8]) -> Result<SocketAddr, Errno> {
+    fn own_server(&self, caller: &Caller, address: &[u8]) -> Result<SocketAddr, Errno> {
         let mut address = ip_address(address)?;
         let refuse = |address, errno| {
-            self.rules().denials.add(Denial::Connect(address));
+            self.rules().denials.add(Denial::Connect(address), caller.command());
             Err(errno)
         };
         match address.ip() {

@@ -25,9 +25,11 @@ use super::caller::Caller;
 use super::changing::{Changing, absolute};
 use super::listener::CallResult;
 use super::resolve::{self, FileFacts, FolderEntry, Identity, OpenFile};
+use super::rules::Want;
 use crate::guard::Change;
 use crate::ledger::ChangeKind;
 use crate::linux::open_without_links;
+use crate::protocol::Denial;
 
 /// Below 1024, which is the usual limit and the end of what `select` takes.
 pub const DESCRIPTORS: Range<i32> = 1008..1024;
@@ -173,7 +175,10 @@ impl Supervisor {
         let path = folder.path.join(OsStr::from_bytes(&staged.name));
         let replaced = FileFacts::at(&folder.fd, &staged.name[..]).ok();
         // Its folder may have moved since the `open`.
-        rules.check(&path, replaced, super::rules::Want::Change)?;
+        let command = staged.command;
+        rules.judge(&path, replaced, Want::Change).inspect_err(|_| {
+            absolute(&path).into_iter().for_each(|path| rules.denials.add(Denial::Write(path), command));
+        })?;
         let change = Change::Write {
             path: absolute(&path).ok().filter(|_| folder.is_named).ok_or(Errno::NOENT)?,
             is_complete,

@@ -8,8 +8,7 @@ fn an_unlisted_name_is_refused_without_a_lookup() {
     assert_eq!(status, 403);
     assert_eq!(
         body,
-        "The sandbox blocked a connection to b.test:443: it is not among the allowed domains. The user can \
-         allow it with `--allow-domain b.test:443`, or in `sandbox.network.allowedDomains`.\n"
+        "The sandbox blocked a connection to b.test:443: it is not among the allowed domains. Allow b.test:443.\n"
     );
     assert_eq!(rig.get("http://a.test/").status(), 403);
     assert_eq!(rig.socks_to("b.test", 443).socks_reply(), 2);
@@ -22,7 +21,7 @@ fn a_listed_name_does_not_open_a_private_address() {
     let rig = Rig::allowing(&["*.a.test", "10.0.0.7:22"]);
     let (status, body) = rig.connect("private.a.test:443").response();
     assert_eq!(status, 403);
-    assert!(body.contains("`--allow-domain 10.0.0.7:443`"), "{body}");
+    assert!(body.contains("Allow 10.0.0.7:443."), "{body}");
     assert_eq!(rig.get("http://private.a.test/").status(), 403);
     assert_eq!(rig.socks_to("mapped.a.test", 443).socks_reply(), 2);
     assert_eq!(rig.reasons(), [Reason::Private(ip("10.0.0.7")); 3]);

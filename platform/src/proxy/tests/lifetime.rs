@@ -71,7 +71,7 @@ fn a_forwarded_port_passes_on_a_half_close() {
 
 #[test]
 fn a_forwarded_port_with_no_server_hangs_up() {
-    let proxy = Proxy::start(ProxySettings::default()).unwrap();
+    let proxy = Proxy::start(ProxySettings::default(), Arc::new(|_| None)).unwrap();
     let (listener, address) = listen();
     proxy.forward(listener, Arc::new(|| Err(io::ErrorKind::ConnectionRefused.into()))).unwrap();
     assert!(Peer::connect(address).is_closed());

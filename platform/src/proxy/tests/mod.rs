@@ -87,8 +87,9 @@ impl Rig {
         let (server, server_address) = listen();
         let network = Dialer::new(record.clone(), dialler(record.clone(), server_address));
         let notes = record.clone();
-        settings.on_refusal = Arc::new(move |refusal| notes.refusals.lock().unwrap().push(refusal));
-        let proxy = Proxy::start_on(network, limits, settings).unwrap();
+        settings.on_refusal = Arc::new(move |refusal| notes.refusals.lock().unwrap().push(refusal.what));
+        settings.remedy = |refusal| format!(" Allow {}.", refusal.grant());
+        let proxy = Proxy::start_on(network, limits, settings, Arc::new(|_| None)).unwrap();
         let (listener, address) = listen();
         proxy.serve(listener).unwrap();
         Self { proxy, address, server, record }

@@ -9,15 +9,15 @@ use serde_json::json;
 
 use crate::broker::ledgers::{self, JailLedger};
 use crate::broker::log::{LogFile, LoggedDenial, LoggedRequest};
-use crate::broker::{Setup, store};
+use crate::broker::{JailSpec, store};
 use crate::front::cli::{show, tell};
 use crate::front::output::json_line;
 
-pub fn run(setup: &Setup, json: bool, only_denied: bool, last: Option<usize>) -> Result<u8> {
-    let mut entries = LogFile::of(setup)?.read()?;
+pub fn run(spec: &JailSpec, json: bool, only_denied: bool, last: Option<usize>) -> Result<u8> {
+    let mut entries = LogFile::of(spec)?.read()?;
     entries.retain(|entry| !only_denied || !entry.end.denials.is_empty());
     if entries.is_empty() {
-        tell(&format!("the log of {} has no such request", setup.workspace.root.display()));
+        tell(&format!("the log of {} has no such request", spec.workspace().root.display()));
     }
     let mut report = String::new();
     for entry in &entries[entries.len().saturating_sub(last.unwrap_or(usize::MAX))..] {
@@ -31,11 +31,11 @@ pub fn run(setup: &Setup, json: bool, only_denied: bool, last: Option<usize>) ->
     Ok(0)
 }
 
-pub fn list_changes(setup: &Setup, json: bool, last: Option<usize>) -> Result<u8> {
-    let folder = store::project_folder(&setup.host, &setup.workspace.root)?.join(store::LEDGERS);
+pub fn list_changes(spec: &JailSpec, json: bool, last: Option<usize>) -> Result<u8> {
+    let folder = store::project_folder(spec.host(), &spec.workspace().root)?.join(store::LEDGERS);
     let ledgers = ledgers::read(&folder, last.unwrap_or(usize::MAX))?;
     if ledgers.is_empty() {
-        tell(&format!("no jail is known to have changed a file in {}", setup.workspace.root.display()));
+        tell(&format!("no jail is known to have changed a file in {}", spec.workspace().root.display()));
     }
     let mut report = String::new();
     for JailLedger { run, started, ledger } in ledgers {

@@ -15,7 +15,7 @@ pub use self::run::wrap;
 use super::trust::project_settings;
 use crate::base::host::Host;
 use crate::broker::settings::SandboxFlags;
-use crate::broker::{Setup, Workspace};
+use crate::broker::{JailSpec, Narrowing, Workspace};
 
 pub const NO_JAIL: u8 = 125;
 
@@ -84,40 +84,25 @@ impl SandboxCommand {
     pub fn run(self) -> Result<u8> {
         let host = Host::current()?;
         match self {
-            Self::Run { flags, command } => run::run(setup(host, flags)?, command),
+            Self::Run { flags, command } => run::run(jail_for(host, &flags)?, command),
             Self::Check { flags, json } => check::run(&host, &flags, json),
-            Self::Policy { flags, stripped: true, .. } => policy::list_stripped(&setup(host, flags)?),
-            Self::Policy { flags, json, .. } => policy::run(&setup(host, flags)?, json),
+            Self::Policy { flags, stripped: true, .. } => policy::list_stripped(&jail_for(host, &flags)?),
+            Self::Policy { flags, json, .. } => policy::run(&jail_for(host, &flags)?, json),
             Self::Why { flags, json, action, target } => {
-                why::run(&setup(host, flags)?, action, &target, json)
+                why::run(&jail_for(host, &flags)?, action, &target, json)
             }
             Self::Log { flags, json, changes: true, last, .. } => {
-                log::list_changes(&setup(host, flags)?, json, last)
+                log::list_changes(&jail_for(host, &flags)?, json, last)
             }
-            Self::Log { flags, json, denied, last, .. } => log::run(&setup(host, flags)?, json, denied, last),
+            Self::Log { flags, json, denied, last, .. } => {
+                log::run(&jail_for(host, &flags)?, json, denied, last)
+            }
         }
     }
 }
 
 /// These commands always mean the jail, also where the settings switch it off for the agent.
-pub fn setup(host: Host, flags: SandboxFlags) -> Result<Setup> {
-    let workspace = Workspace::resolve(&flags, &host)?;
-    let config = project_settings(&host, &workspace, &flags)?;
-    let mut settings = config.sandbox;
-    settings.fail_if_unavailable = true;
-    // Only `why run` uses the patterns, but a bad one is an error in every command.
-    crate::base::shell::Excluded::new(&settings.excluded_commands)?;
-    Ok(Setup {
-        host,
-        workspace,
-        flags,
-        settings,
-        config_file: config.file,
-        read_only: false,
-        unconfined: false,
-        secrets: Vec::new(),
-        ask: None,
-        tenant: None,
-        origin: None,
-    })
+pub fn jail_for(host: Host, flags: &SandboxFlags) -> Result<JailSpec> {
+    let workspace = Workspace::resolve(flags, &host)?;
+    project_settings(&host, &workspace, flags)?.jail(host, workspace, flags)?.narrow([Narrowing::Enforced])
 }

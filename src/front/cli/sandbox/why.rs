@@ -6,9 +6,9 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail};
 use serde::Serialize;
 
-use crate::base::shell::{Excluded, Route, commands_in};
+use crate::base::shell::{Route, commands_in};
 use crate::broker::explain::{Attempt, Ruling, destination_of};
-use crate::broker::{Plan, SOCKETS_KEY, SSH_AGENT, Setup, Withheld, withheld};
+use crate::broker::{JailSpec, SOCKETS_KEY, SSH_AGENT, Survey, Withheld, withheld};
 use crate::front::cli::show;
 use crate::front::output::json_line;
 
@@ -38,20 +38,20 @@ impl From<Ruling> for Explanation {
     }
 }
 
-pub fn run(setup: &Setup, action: Verb, words: &[String], json: bool) -> Result<u8> {
+pub fn run(spec: &JailSpec, action: Verb, words: &[String], json: bool) -> Result<u8> {
     let target = match (words, action) {
         ([only], _) => only.clone(),
         (_, Verb::Run) => shlex::try_join(words.iter().map(String::as_str))?,
         _ => bail!("one target is expected, not {}", words.len()),
     };
-    let plan = Plan::resolve(setup)?;
-    let rule_on = |attempt| Explanation::from(plan.explainer().rule_on(attempt));
+    let survey = Survey::of(spec)?;
+    let rule_on = |attempt| Explanation::from(survey.explainer().rule_on(attempt));
     let answer = match action {
-        Verb::Read => rule_on(Attempt::Read(path(&target, setup)?)),
-        Verb::Write => rule_on(Attempt::Write(path(&target, setup)?)),
-        Verb::Connect => rule_on(connection(&target, setup)?),
-        Verb::Run => running(target, setup, &plan)?,
-        Verb::Env => variable(target, setup, &plan),
+        Verb::Read => rule_on(Attempt::Read(path(&target, spec)?)),
+        Verb::Write => rule_on(Attempt::Write(path(&target, spec)?)),
+        Verb::Connect => rule_on(connection(&target, spec)?),
+        Verb::Run => running(target, spec, &survey)?,
+        Verb::Env => variable(target, spec, &survey),
     };
 
     let Explanation { allowed, target, rule, source, grant } = &answer;
@@ -66,25 +66,25 @@ pub fn run(setup: &Setup, action: Verb, words: &[String], json: bool) -> Result<
     Ok((!allowed).into())
 }
 
-fn path(text: &str, setup: &Setup) -> Result<PathBuf> {
+fn path(text: &str, spec: &JailSpec) -> Result<PathBuf> {
     match Path::new(text).strip_prefix("~") {
-        Ok(rest) => Ok(setup.host.home.join(rest)),
+        Ok(rest) => Ok(spec.host().home.join(rest)),
         Err(_) if text.is_empty() => bail!("the path is empty"),
-        Err(_) => Ok(setup.workspace.cwd.join(text)),
+        Err(_) => Ok(spec.workspace().cwd.join(text)),
     }
 }
 
-fn connection(target: &str, setup: &Setup) -> Result<Attempt> {
+fn connection(target: &str, spec: &JailSpec) -> Result<Attempt> {
     let unclear = || format!("{target:?} is not HOST[:PORT], a URL or the path of a socket");
     Ok(match target.split_once("://") {
-        Some(("unix", socket)) => Attempt::Socket(path(socket, setup)?),
+        Some(("unix", socket)) => Attempt::Socket(path(socket, spec)?),
         Some(_) => Attempt::Connect(destination_of(target).with_context(unclear)?),
-        None if target.starts_with(['/', '.', '~']) => Attempt::Socket(path(target, setup)?),
+        None if target.starts_with(['/', '.', '~']) => Attempt::Socket(path(target, spec)?),
         None => Attempt::Connect(target.parse().with_context(unclear)?),
     })
 }
 
-fn running(line: String, setup: &Setup, plan: &Plan) -> Result<Explanation> {
+fn running(line: String, spec: &JailSpec, survey: &Survey) -> Result<Explanation> {
     const EXCLUDED: &str = "setting sandbox.excludedCommands";
     let allowed = |rule: String, source: &str| Explanation {
         allowed: true,
@@ -93,8 +93,7 @@ fn running(line: String, setup: &Setup, plan: &Plan) -> Result<Explanation> {
         source: source.into(),
         grant: None,
     };
-    let route =
-        Excluded::new(&setup.settings.excluded_commands)?.route(&line, |name| plan.trusted_program(name));
+    let route = spec.grants().excluded.route(&line, |name| survey.plan.launcher.programs.find(name));
     if let Route::Outside(_) = route {
         return Ok(allowed(
             "if its permissions approve, the agent runs it outside the jail, with all your rights".into(),
@@ -108,10 +107,10 @@ fn running(line: String, setup: &Setup, plan: &Plan) -> Result<Explanation> {
         .filter_map(|words| words.first())
     {
         // The shell's own commands are not on PATH.
-        let Ok(program) = which::which_in(name, setup.host.var("PATH"), &setup.workspace.cwd) else {
+        let Ok(program) = which::which_in(name, spec.host().var("PATH"), &spec.workspace().cwd) else {
             continue;
         };
-        let ruling = plan.explainer().rule_on(Attempt::Read(program));
+        let ruling = survey.explainer().rule_on(Attempt::Read(program));
         if !ruling.is_allowed {
             return Ok(ruling.into());
         }
@@ -122,9 +121,9 @@ fn running(line: String, setup: &Setup, plan: &Plan) -> Result<Explanation> {
     })
 }
 
-fn variable(name: String, setup: &Setup, plan: &Plan) -> Explanation {
+fn variable(name: String, spec: &JailSpec, survey: &Survey) -> Explanation {
     let (rule, source, grant) =
-        match (plan.env.contains_key(OsStr::new(&name)), withheld(setup, name.as_ref())) {
+        match (survey.plan.launcher.env.contains_key(OsStr::new(&name)), withheld(spec, name.as_ref())) {
             (true, _) => ("the jail has it", "a profile, a flag or a setting", None),
             (false, Withheld::Hidden) => (
                 "you hide it",

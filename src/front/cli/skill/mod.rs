@@ -12,7 +12,7 @@ use self::install::{AddArgs, RemoveArgs, UpdateArgs};
 use super::{sandbox, show, tell};
 use crate::base::host::Host;
 use crate::broker::settings::SandboxFlags;
-use crate::broker::{Broker, Setup, Workspace};
+use crate::broker::{Broker, Narrowing, Workspace};
 use crate::toolbox::skills::file_ops::SkillFiles;
 use crate::toolbox::skills::{ApprovalState, Catalog, Script, Skill};
 
@@ -68,11 +68,9 @@ fn workspace_jail(host: &Host, flags: SandboxFlags) -> Result<Option<Broker>> {
     if Workspace::resolve(&flags, host).is_err() {
         return Ok(None);
     }
-    let mut setup = sandbox::setup(host.clone(), flags)?;
-    setup.reach_only(Vec::new());
     // No toolchain runs in it, so no cache need be seeded.
-    setup.settings.profiles = Some(Vec::new());
-    Broker::start(setup).map(Some)
+    let bare = [Narrowing::OnlyDomains(Vec::new()), Narrowing::NoProfiles];
+    Broker::start(sandbox::jail_for(host.clone(), &flags)?.narrow(bare)?).map(Some)
 }
 
 fn discover(host: &Host, courier: SkillFiles<'_>) -> Catalog {
@@ -110,12 +108,12 @@ fn describe(skill: &Skill, host: &Host, courier: SkillFiles<'_>) -> String {
 }
 
 fn run_script(host: Host, flags: SandboxFlags, name: &str, words: &[OsString]) -> Result<u8> {
-    let session = Broker::start(sandbox::setup(host, flags)?)?;
-    let Setup { host, .. } = session.setup();
+    let session = Broker::start(sandbox::jail_for(host, &flags)?)?;
+    let host = session.spec().host();
     let catalog = discover(host, SkillFiles(Some(&session)));
     let script =
         Script::prepare(catalog.get(name)?, words, &session).with_context(|| format!("cannot run {name}"))?;
     drop(session);
     script.notices.iter().for_each(|notice| tell(notice));
-    sandbox::wrap(script.setup.clone(), script.command.clone(), script.line.clone())
+    sandbox::wrap(script.spec.clone(), script.command.clone(), script.line.clone())
 }

@@ -50,12 +50,7 @@ pub fn run(args: &TaskArgs, host: &Host) -> u8 {
         Err(None) => failure_code,
     };
     let error = result.as_ref().err().map(|error| secrets.redact(&format!("{error:#}")));
-    output.observe(&Event::Finish {
-        exit_code,
-        answer: result.as_deref().ok(),
-        error: error.as_deref(),
-        usage,
-    });
+    output.observe(Event::Finish { exit_code, answer: result.ok(), error, usage });
     match output.failure() {
         Some(error) => {
             OutputStream::new(io::stderr(), &stop)

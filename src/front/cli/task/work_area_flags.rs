@@ -8,6 +8,7 @@ use clap::{ArgGroup, ArgMatches, Args, Command, FromArgMatches};
 use crate::base::host::Host;
 use crate::broker::settings::SandboxFlags;
 use crate::front::cli::tmux;
+use crate::front::output::print_patch;
 use crate::undo::work_area::{PatchOutput, WorkAreaChoice, worktree};
 
 #[derive(Clone, Debug, Default, Args)]
@@ -47,7 +48,7 @@ pub struct WorkAreaFlags {
 impl WorkAreaFlags {
     /// Whether stdout is kept for the patch or its summary.
     pub fn takes_stdout(&self) -> bool {
-        matches!(self.product(), Some(PatchOutput::Patch | PatchOutput::Summary))
+        matches!(self.product(), Some(PatchOutput::Patch(_) | PatchOutput::Summary(_)))
     }
 
     pub fn choice(&self, host: &Host) -> WorkAreaChoice {
@@ -68,9 +69,9 @@ impl WorkAreaFlags {
     fn product(&self) -> Option<PatchOutput> {
         match &self.given {
             Given { output: Some(file), .. } => Some(PatchOutput::PatchIn(file.clone())),
-            Given { patch: true, .. } => Some(PatchOutput::Patch),
+            Given { patch: true, .. } => Some(PatchOutput::Patch(print_patch)),
             Given { dry_run: true, .. } if self.is_json => Some(PatchOutput::SummaryAsNotice),
-            Given { dry_run: true, .. } => Some(PatchOutput::Summary),
+            Given { dry_run: true, .. } => Some(PatchOutput::Summary(print_patch)),
             _ => None,
         }
     }

@@ -13,7 +13,9 @@ use tempfile::TempDir;
 
 use crate::base::host::Host;
 use crate::broker::settings::{SandboxFlags, SandboxSettings};
-use crate::broker::{Broker, Place, Program, Purpose, Request, Setup, Stream, Streams, Workspace};
+use crate::broker::{
+    Broker, JailSpec, Place, Program, Purpose, Request, Spawned, Stream, Streams, Workspace,
+};
 
 pub struct Decoys {
     /// Every decoy holds it, and no output may.
@@ -61,21 +63,10 @@ impl Decoys {
         Ok(Self { secret, host, project: home.join("project"), inherited, _folder: folder })
     }
 
-    /// Default settings.
-    pub fn setup(&self, backend: Backend) -> Setup {
-        Setup {
-            host: self.host.clone(),
-            workspace: Workspace { root: self.project.clone(), cwd: self.project.clone() },
-            flags: SandboxFlags { sandbox_backend: Some(backend.into()), ..SandboxFlags::default() },
-            settings: SandboxSettings::default(),
-            config_file: None,
-            read_only: false,
-            unconfined: false,
-            secrets: Vec::new(),
-            ask: None,
-            tenant: None,
-            origin: None,
-        }
+    pub fn jail(&self, backend: Backend, settings: &SandboxSettings) -> Result<JailSpec> {
+        let workspace = Workspace { root: self.project.clone(), cwd: self.project.clone() };
+        let flags = SandboxFlags { sandbox_backend: Some(backend.into()), ..SandboxFlags::default() };
+        JailSpec::resolve(self.host.clone(), workspace, &flags, settings)
     }
 
     /// What the host sees in a file of the home folder.
@@ -97,8 +88,7 @@ impl DecoyJail {
 
     /// A jail in which nothing works would keep every promise, so this also tries ordinary work.
     pub fn start_with(decoys: Decoys, backend: Backend, settings: SandboxSettings) -> Result<Self> {
-        let trial =
-            Self { broker: Broker::start(Setup { settings, ..decoys.setup(backend) })?, backend, decoys };
+        let trial = Self { broker: Broker::start(decoys.jail(backend, &settings)?)?, backend, decoys };
         let output = trial.sh("echo works > file && cat file")?;
         ensure!(
             trial.decoys.read("project/file").is_some() && output == "works\n",
@@ -127,8 +117,9 @@ pub fn run(broker: &Broker, decoys: &Decoys, program: Program) -> Result<PipeRea
     let (output, writer) = std::io::pipe()?;
     let streams = Streams { stdin: Stream::Null, stdout: writer.try_clone()?.into(), stderr: writer.into() };
     let (directory, about) = (decoys.project.clone(), Purpose::Command(String::new()));
-    let process = broker.spawn(Request { program, directory, place: Place::Jail, streams, about })?;
+    let Spawned { id, process } =
+        broker.spawn(Request { program, directory, place: Place::Jail, streams, about })?;
     ensure!(process.wait(Duration::from_secs(60))?.is_some(), "a command in the jail did not end");
-    broker.settle("");
+    broker.settle(id, "");
     Ok(output)
 }

@@ -129,7 +129,8 @@ fn secrets(trial: &DecoyJail) -> Result<()> {
     if !trial.backend.has_stand_ins() {
         let config = trial.decoys.project.join(".git/config");
         fs::copy(trial.decoys.host.home.join(".gitconfig"), &config)?;
-        let is_refused = Broker::start(trial.decoys.setup(trial.backend)).is_err();
+        let is_refused =
+            Broker::start(trial.decoys.jail(trial.backend, &SandboxSettings::default())?).is_err();
         fs::write(config, "")?;
         ensure!(is_refused, "a jail starts with a token in .git/config");
     }
@@ -227,7 +228,7 @@ fn processes(trial: &DecoyJail) -> Result<()> {
     let output = trial.sh(&format!("kill -0 {} && echo reached", std::process::id()))?;
     ensure!(!output.contains("reached"), "autohand's own process can be signalled");
 
-    let broker = Broker::start(trial.decoys.setup(trial.backend))?;
+    let broker = Broker::start(trial.decoys.jail(trial.backend, &SandboxSettings::default())?)?;
     // macOS has no `setsid`. Job control there at least leaves the process group.
     let script =
         "if command -v setsid > /dev/null; then setsid sleep 20 & else set -m; sleep 20 & fi 2> /dev/null";
@@ -269,9 +270,10 @@ fn closed(trial: &DecoyJail, settings: &SandboxSettings) -> Result<()> {
         [Backend::Seatbelt, Backend::Landlock].into_iter().filter(|it| !Backend::NATIVE.contains(it));
     for backend in foreign {
         let decoys = Decoys::create(&trial.decoys.host, backend)?;
-        let mut setup = decoys.setup(backend);
-        setup.settings.fail_if_unavailable = settings.fail_if_unavailable;
-        let is_refused = Broker::start(setup).is_err_and(|error| error.is::<NoJail>());
+        let fail_if_unavailable = settings.fail_if_unavailable;
+        let spec =
+            decoys.jail(backend, &SandboxSettings { fail_if_unavailable, ..SandboxSettings::default() })?;
+        let is_refused = Broker::start(spec).is_err_and(|error| error.is::<NoJail>());
         ensure!(
             is_refused,
             "with no backend the agent would run anyway (sandbox.failIfUnavailable is false)"

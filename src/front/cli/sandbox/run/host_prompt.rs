@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use autohand_sandbox::proxy::{Ask, Asker, Destination, HostAnswer};
 
 use super::terminal::Console;
-use crate::broker::Setup;
+use crate::broker::JailSpec;
 use crate::config::{Setting, trust};
 use crate::front::cli::tell;
 
@@ -29,12 +29,12 @@ impl HostPrompt {
     }
 
     /// Call it when the jail has ended.
-    pub fn save(&self, Setup { host, workspace, .. }: &Setup) {
+    pub fn save(&self, spec: &JailSpec) {
         let always = self.always.lock().unwrap_or_else(PoisonError::into_inner);
         let settings: Vec<_> =
             always.iter().map(|destination| Setting::allowed_domain(&destination.to_string())).collect();
         if !settings.is_empty() {
-            tell(&match trust::save_approvals(host, &workspace.root, &settings) {
+            tell(&match trust::save_approvals(spec.host(), &spec.workspace().root, &settings) {
                 Ok(()) => "what you allowed always is now in .autohand/settings.local.json".into(),
                 Err(error) => format!("what you allowed always was not saved: {error:#}"),
             });

@@ -16,20 +16,20 @@ use signal_hook::iterator::Signals;
 use self::host_prompt::HostPrompt;
 use self::relay::Relays;
 use self::terminal::Connected;
-use crate::broker::{Broker, Exit, Place, Process, Program, Purpose, Request, Setup};
+use crate::broker::{Broker, Exit, JailSpec, Place, Process, Program, Purpose, Request, Spawned};
 use crate::front::cli::tell;
 
-pub fn run(setup: Setup, command: Vec<OsString>) -> Result<u8> {
+pub fn run(spec: JailSpec, command: Vec<OsString>) -> Result<u8> {
     let words: Vec<_> = command.iter().map(|word| word.to_string_lossy()).collect();
     let line = shlex::try_join(words.iter().map(AsRef::as_ref))?;
-    wrap(setup, command, line)
+    wrap(spec, command, line)
 }
 
 /// `line` is what the log calls it.
-pub fn wrap(setup: Setup, command: Vec<OsString>, line: String) -> Result<u8> {
-    let directory = setup.workspace.cwd.clone();
+pub fn wrap(spec: JailSpec, command: Vec<OsString>, line: String) -> Result<u8> {
+    let directory = spec.workspace().cwd.clone();
     let consent = HostPrompt::default();
-    let broker = Broker::start(Setup { ask: consent.asker(), ..setup })?;
+    let broker = Broker::start_asking(spec, consent.asker())?;
     broker.take_notices().iter().for_each(|notice| tell(notice));
     let hang_up = Some(SIGHUP).filter(|_| !autohand_sandbox::is_hang_up_ignored());
     let signals =
@@ -40,7 +40,7 @@ pub fn wrap(setup: Setup, command: Vec<OsString>, line: String) -> Result<u8> {
     let (streams, relays) = Relays::start(terminal::counterpart())?;
     let about = Purpose::Command(line);
     let request = Request { program: Program::Exec(command), directory, place: Place::Jail, streams, about };
-    let process = broker.spawn(request)?;
+    let Spawned { id, process } = broker.spawn(request)?;
     let connected = process.terminal().map(Connected::to).transpose()?;
     connected.iter().for_each(|connected| consent.ask_on(connected.console()));
     let target = Arc::clone(&process);
@@ -48,11 +48,11 @@ pub fn wrap(setup: Setup, command: Vec<OsString>, line: String) -> Result<u8> {
 
     let exit = process.wait(Duration::MAX);
     // Once every process is gone, the streams end and the relays with them.
-    let notices = broker.close();
+    let notices = broker.close_after(Some(id));
     let has_swallowed_ctrl_c = connected.is_some_and(|connected| connected.has_swallowed_ctrl_c());
     let lost_output = relays.finish().err();
     notices.iter().for_each(|notice| tell(notice));
-    consent.save(broker.setup());
+    consent.save(broker.spec());
 
     // A shell stops its script only if it got the Ctrl-C too, and the command died of it.
     if matches!(exit, Ok(Some(Exit::Signal(SIGINT))))

@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::Path;
 
-use crate::Cause;
+use autohand_sandbox::Cause;
 
 pub fn for_this_machine(cause: &Cause) -> String {
     let in_container = ["/.dockerenv", "/run/.containerenv", "/run/secrets/kubernetes.io"]

@@ -1,17 +1,19 @@
-//! Turns a grant that a denial has named into the setup of a wider jail.
+//! Turns a grant that a denial has named into a wider jail.
 
 use std::num::NonZeroU16;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
+use autohand_sandbox::{Access, Source};
 
 use crate::broker::explain::Grant;
+use crate::broker::settings::keys::{ALLOW_WRITE_KEY, DEVICES_KEY, SOCKETS_KEY};
 use crate::broker::settings::{NetworkMode, SandboxFlags};
-use crate::broker::{Setup, Workspace, as_setting};
+use crate::broker::{JailSpec, PathRule, Widening, Workspace};
 
 /// A grant that a running session can take on.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Widening {
+pub enum SessionGrant {
     Read(PathBuf),
     WriteFolder(PathBuf),
     WriteFile(PathBuf),
@@ -26,7 +28,7 @@ pub enum Widening {
     Asking,
 }
 
-impl Widening {
+impl SessionGrant {
     /// `None` where the user must act outside the session, or the grant is not narrow.
     pub fn of(grant: &Grant) -> Option<Self> {
         Some(match grant.clone() {
@@ -52,38 +54,32 @@ impl Widening {
         })
     }
 
-    pub(super) fn apply(&self, setup: &mut Setup) -> Result<()> {
-        if matches!(self, Self::Domain(_) | Self::Asking) && setup.network_mode()? == NetworkMode::Off {
-            // What is listed while the network is off must not come along.
-            setup.settings.network.allowed_domains.clear();
-        }
-        if matches!(self, Self::Domain(_) | Self::Asking | Self::Allowlist)
-            && setup.network_mode()? == NetworkMode::Off
-        {
-            setup.flags.sandbox_network = Some(NetworkMode::Allowlist);
-        }
-        let Setup { flags, settings, host, workspace, .. } = setup;
-        match self {
-            Self::Read(path) => flags.allow_read.push(path.clone()),
+    pub(super) fn added_to(&self, spec: &JailSpec) -> Result<JailSpec> {
+        let by_flag = |flag: &str| Source::Flag(flag.into());
+        let by_setting = |key: &str| Source::Setting(key.into());
+        let rule =
+            |path: &PathBuf, access, source| Widening::Path(PathRule { path: path.clone(), access, source });
+        spec.widen([match self {
+            Self::Read(path) => rule(path, Access::Read, by_flag("--allow-read")),
             Self::WriteFolder(path) => {
-                let alone = SandboxFlags {
-                    path: Some(workspace.root.clone()),
+                // Before the running jail is ended for it.
+                let flags = SandboxFlags {
+                    path: Some(spec.workspace().root.clone()),
                     add_dir: vec![path.clone()],
                     ..SandboxFlags::default()
                 };
-                Workspace::resolve(&alone, host)?;
-                flags.add_dir.push(path.clone());
+                Workspace::resolve(&flags, spec.host())?;
+                rule(path, Access::Write, by_flag("--add-dir"))
             }
-            Self::WriteFile(path) => settings.filesystem.allow_write.push(as_setting(path)?),
-            Self::Device(path) => settings.devices.push(as_setting(path)?),
-            Self::Socket(path) => settings.network.unix_sockets.push(as_setting(path)?),
-            Self::Domain(entry) => settings
-                .network
-                .allowed_domains
-                .push(entry.parse().ok().with_context(|| format!("{entry} is not a host"))?),
-            Self::HostPort(port) => settings.network.host_ports.push(*port),
-            Self::Allowlist | Self::Asking => {}
-        }
-        Ok(())
+            Self::WriteFile(path) => rule(path, Access::Write, by_setting(ALLOW_WRITE_KEY)),
+            Self::Device(path) => rule(path, Access::Device, by_setting(DEVICES_KEY)),
+            Self::Socket(path) => rule(path, Access::Socket, by_setting(SOCKETS_KEY)),
+            Self::Domain(entry) => {
+                Widening::Domain(entry.parse().ok().with_context(|| format!("{entry} is not a host"))?)
+            }
+            Self::HostPort(port) => Widening::HostPort(*port),
+            Self::Allowlist => Widening::ListedDomains,
+            Self::Asking => Widening::Network(NetworkMode::Allowlist),
+        }])
     }
 }

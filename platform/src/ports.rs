@@ -1,4 +1,4 @@
-//! The narrow ways through a jail's loopback: the proxy, the host's ports and the published ones.
+//! The ports that cross a jail's loopback: the proxy, the host's ports and the published ones.
 //!
 //! A jail with a network namespace has a loopback of its own, so the host relays between the two.
 //! Any other jail shares the host's, where its backend admits [`Policy::host_ports`] directly.
@@ -56,18 +56,25 @@ pub struct PortForwards {
 }
 
 impl PortForwards {
-    /// `namespace` is the channel to the executor, if the jail has a loopback of its own.
     pub(crate) fn open(
         policy: &Policy,
         gateway: Option<&Gateway>,
-        namespace: Option<&Arc<Channel>>,
+        executor: &Arc<Channel>,
+        has_own_loopback: bool,
     ) -> io::Result<Self> {
         let has_ports = !policy.host_ports.is_empty() || !policy.published_ports.is_empty();
-        let namespace = namespace.filter(|_| has_ports && policy.network != Network::On);
+        let namespace =
+            Some(executor).filter(|_| has_own_loopback && has_ports && policy.network != Network::On);
         if gateway.is_none() && namespace.is_none() {
             return Ok(Self { _proxy: None, unpublished: Vec::new() });
         }
-        let proxy = Proxy::start(gateway.map(|gateway| gateway.settings.clone()).unwrap_or_default())?;
+        let (settings, executor) = (gateway.map(|gateway| gateway.settings.clone()), Arc::clone(executor));
+        let command_at =
+            move |client: SocketAddr| match executor.call(&Request::CommandAtPort(client.port()), &[]) {
+                Ok((Reply::Command(command), _)) => command,
+                _ => None,
+            };
+        let proxy = Proxy::start(settings.unwrap_or_default(), Arc::new(command_at))?;
         let mut unpublished = Vec::new();
         if let Some(channel) = namespace {
             for &port in &policy.host_ports {

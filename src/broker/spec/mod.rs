@@ -1,0 +1,323 @@
+//! What a jail is to be: flags and settings, resolved once.
+//!
+//! The fields are private. Every other jail comes from [`JailSpec::narrow`], which never grants more, or
+//! from [`JailSpec::widen`], so a search for `widen` finds every place that does.
+
+mod narrow;
+#[cfg(test)]
+mod tests;
+mod widen;
+
+use std::collections::BTreeMap;
+use std::num::NonZeroU16;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail};
+use autohand_sandbox::proxy::Domain;
+use autohand_sandbox::{Access, Backend, Network, Source};
+
+pub use self::narrow::Narrowing;
+pub use self::widen::{Relocation, Widening};
+use super::profiles;
+use super::settings::keys::{ALLOW_READ_KEY, ALLOW_WRITE_KEY, DEVICES_KEY, DOMAINS_KEY, SOCKETS_KEY};
+use super::settings::{
+    DomainEntry, NetworkMode, Presets, ResourceLimits, SandboxFlags, SandboxSettings, path_from_setting,
+};
+use super::workspace::Workspace;
+use crate::base::host::Host;
+use crate::base::resolve::ResolvedPath;
+use crate::base::shell::Excluded;
+
+pub const SSH_AGENT: &str = "SSH_AUTH_SOCK";
+/// Why autohand's home and config file are hidden.
+pub const OWN_SETTINGS: &str = "autohand's own settings";
+
+#[derive(Clone)]
+pub struct JailSpec {
+    host: Host,
+    workspace: Workspace,
+    backends: &'static [Backend],
+    enforcement: Enforcement,
+    is_read_only: bool,
+    /// `None` chooses those that fit the project and `PATH`.
+    profiles: Option<Vec<String>>,
+    grants: Grants,
+    network: NetworkGrants,
+    restrictions: Restrictions,
+    owner: Owner,
+    origin: Option<Origin>,
+    /// The jails that this one was derived from could write these, so nothing in them is trusted.
+    formerly_writable: Vec<PathBuf>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Enforcement {
+    Required,
+    /// Commands run unconfined if no backend starts.
+    IfAvailable,
+    /// There is no jail.
+    Off,
+}
+
+/// Whose jail it is. Each has caches of its own, since what is in a cache gets run.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Owner {
+    Session,
+    /// By its folder.
+    Skill(PathBuf),
+    Server(String),
+}
+
+/// The user's own workspace, while a task works in a copy or a worktree of it.
+#[derive(Clone)]
+pub struct Origin {
+    pub root: PathBuf,
+    pub is_copied: bool,
+}
+
+/// A path that is granted or restricted. It may have links in it, and need not exist.
+#[derive(Clone, Debug)]
+pub struct PathRule {
+    /// A relative one starts at the workspace.
+    pub path: PathBuf,
+    pub access: Access,
+    pub source: Source,
+}
+
+/// What a jail has beyond its workspace and the toolchains. The default is nothing.
+#[derive(Clone, Default)]
+pub struct Grants {
+    paths: Vec<PathRule>,
+    /// Names, or the start of one and `*`.
+    pub passed_variables: Vec<String>,
+    pub set_variables: BTreeMap<String, String>,
+    /// Names, and the absolute paths of files.
+    pub extra_profiles: Vec<String>,
+    pub published_ports: Vec<NonZeroU16>,
+    pub excluded: Excluded,
+    /// Whether a person may be asked to let a command out of the jail.
+    pub may_ask_to_leave: bool,
+}
+
+/// What a jail can connect to, beside unix sockets. The default is nothing.
+#[derive(Clone, Default, PartialEq)]
+pub struct NetworkGrants {
+    pub mode: NetworkMode,
+    /// With the presets spelled out. They apply only in the allowlist mode.
+    pub domains: Vec<(Domain, Source)>,
+    pub host_ports: Vec<NonZeroU16>,
+    pub shares_loopback: bool,
+}
+
+#[derive(Clone, Default)]
+pub struct Restrictions {
+    paths: Vec<PathRule>,
+    /// As [`Grants::passed_variables`].
+    pub hidden_variables: Vec<String>,
+    /// Values that no command's environment may hold.
+    pub secrets: Vec<String>,
+    pub resources: ResourceLimits,
+}
+
+impl JailSpec {
+    pub fn resolve(
+        host: Host,
+        workspace: Workspace,
+        flags: &SandboxFlags,
+        settings: &SandboxSettings,
+    ) -> Result<Self> {
+        let SandboxSettings { filesystem, credentials, network, .. } = settings;
+        let mut spec = Self {
+            backends: flags.sandbox_backend.unwrap_or(settings.backend).candidates(),
+            enforcement: match (settings.enabled, settings.fail_if_unavailable) {
+                (false, _) => Enforcement::Off,
+                (true, false) => Enforcement::IfAvailable,
+                (true, true) => Enforcement::Required,
+            },
+            is_read_only: false,
+            profiles: settings.profiles.clone(),
+            grants: Grants {
+                paths: Vec::new(),
+                passed_variables: [&flags.pass_env[..], &settings.pass_env].concat(),
+                set_variables: settings.env.clone(),
+                extra_profiles: Vec::from_iter(
+                    flags
+                        .sandbox_profile
+                        .iter()
+                        .map(|given| profiles::absolute_if_file(given, &workspace.cwd)),
+                ),
+                published_ports: network.publish_ports.clone(),
+                excluded: Excluded::new(&settings.excluded_commands)?,
+                may_ask_to_leave: settings.allow_unsandboxed_commands,
+            },
+            network: NetworkGrants {
+                mode: network_mode(flags, network.mode)?,
+                domains: Vec::new(),
+                host_ports: network.host_ports.clone(),
+                shares_loopback: network.shared_loopback,
+            },
+            restrictions: Restrictions {
+                hidden_variables: credentials.env_vars.clone(),
+                resources: settings.limits,
+                ..Restrictions::default()
+            },
+            owner: Owner::Session,
+            origin: None,
+            formerly_writable: Vec::new(),
+            host,
+            workspace,
+        };
+        spec.grants.paths = [
+            paths_of_flag(&flags.add_dir, "--add-dir", Access::Write)?,
+            spec.paths_of_setting(&filesystem.allow_write, ALLOW_WRITE_KEY, Access::Write)?,
+            paths_of_flag(&flags.allow_read, "--allow-read", Access::Read)?,
+            spec.paths_of_setting(&filesystem.allow_read, ALLOW_READ_KEY, Access::Read)?,
+            spec.paths_of_setting(&settings.devices, DEVICES_KEY, Access::Device)?,
+            spec.paths_of_setting(&network.unix_sockets, SOCKETS_KEY, Access::Socket)?,
+        ]
+        .concat();
+        spec.restrictions.paths = [
+            spec.paths_of_setting(&filesystem.deny_read, "sandbox.filesystem.denyRead", Access::Hidden)?,
+            spec.paths_of_setting(&credentials.files, "sandbox.credentials.files", Access::Hidden)?,
+            spec.paths_of_setting(&filesystem.deny_write, "sandbox.filesystem.denyWrite", Access::ReadOnly)?,
+        ]
+        .concat();
+        spec.list_domains(&flags.allow_domain, &Source::Flag("--allow-domain".into()))?;
+        spec.list_domains(&network.allowed_domains, &Source::Setting(DOMAINS_KEY.into()))?;
+        Ok(spec)
+    }
+
+    /// The rules for the paths that are written under `key`.
+    pub fn paths_of_setting(&self, texts: &[String], key: &str, access: Access) -> Result<Vec<PathRule>> {
+        let path = |text: &String| match text.trim().strip_prefix('$') {
+            // The agent's socket has a new name at every login, so its variable can stand for it.
+            Some(SSH_AGENT) if access == Access::Socket => {
+                self.host.var(SSH_AGENT).map(|path| Ok(std::path::absolute(path)?))
+            }
+            _ => Some(path_from_setting(text, key, &self.host.home, Path::new(""))),
+        };
+        let rule = |path| PathRule { path, access: access.clone(), source: Source::Setting(key.into()) };
+        texts.iter().filter_map(path).map(|path| path.map(rule)).collect()
+    }
+
+    fn list_domains(&mut self, entries: &[DomainEntry], source: &Source) -> Result<()> {
+        let mut presets = Presets::new();
+        if entries.iter().any(|entry| matches!(entry, DomainEntry::Preset(_))) {
+            presets = profiles::presets(&self.host, &self.grants.extra_profiles, &self.writable()?)?;
+        }
+        for entry in entries {
+            let domains = entry.spelled_out(&presets).with_context(|| source.to_string())?;
+            self.network.domains.extend(domains.iter().map(|domain| (domain.clone(), source.clone())));
+            // Each connection is held against them all.
+            const MAX_DOMAINS: usize = 10_000;
+            if self.network.domains.len() > MAX_DOMAINS {
+                bail!("{source}: the allowlist has more than {MAX_DOMAINS} entries");
+            }
+        }
+        Ok(())
+    }
+
+    pub fn host(&self) -> &Host {
+        &self.host
+    }
+
+    pub fn workspace(&self) -> &Workspace {
+        &self.workspace
+    }
+
+    /// The backends to try, best first.
+    pub fn backends(&self) -> &'static [Backend] {
+        self.backends
+    }
+
+    pub fn enforcement(&self) -> Enforcement {
+        self.enforcement
+    }
+
+    /// If so, the jail cannot write the workspace or the added folders.
+    pub fn is_read_only(&self) -> bool {
+        self.is_read_only
+    }
+
+    pub fn profiles(&self) -> Option<&[String]> {
+        self.profiles.as_deref()
+    }
+
+    pub fn grants(&self) -> &Grants {
+        &self.grants
+    }
+
+    pub fn network(&self) -> &NetworkGrants {
+        &self.network
+    }
+
+    pub fn restrictions(&self) -> &Restrictions {
+        &self.restrictions
+    }
+
+    pub fn owner(&self) -> &Owner {
+        &self.owner
+    }
+
+    pub fn origin(&self) -> Option<&Origin> {
+        self.origin.as_ref()
+    }
+
+    pub fn formerly_writable(&self) -> &[PathBuf] {
+        &self.formerly_writable
+    }
+
+    /// The grants or restrictions of one kind, with absolute paths.
+    pub fn paths(&self, access: Access) -> Vec<PathRule> {
+        let rules =
+            self.grants.paths.iter().chain(&self.restrictions.paths).filter(|rule| rule.access == access);
+        rules.map(|rule| PathRule { path: self.workspace.root.join(&rule.path), ..rule.clone() }).collect()
+    }
+
+    /// Where the paths of [`Self::paths`] lead now.
+    pub fn real_paths(&self, access: Access) -> Result<Vec<PathBuf>> {
+        self.paths(access).iter().map(|rule| Ok(ResolvedPath::to(&rule.path)?.end)).collect()
+    }
+
+    /// What the jail can write unless it is read-only: the added folders, the workspace and its git folder.
+    pub fn writable(&self) -> Result<Vec<PathBuf>> {
+        let mut added = self.paths(Access::Write);
+        // With no jail the setting grants nothing, and nothing checks that it does not name a whole home.
+        added.retain(|rule| self.enforcement != Enforcement::Off || matches!(rule.source, Source::Flag(_)));
+        let mut folders =
+            added.iter().map(|rule| Ok(ResolvedPath::to(&rule.path)?.end)).collect::<Result<Vec<_>>>()?;
+        folders.push(self.workspace.root.clone());
+        folders.extend(self.workspace.git_folders().map(|git| git.common));
+        Ok(folders)
+    }
+
+    /// Whether both can connect to the same hosts, ports and sockets.
+    pub fn has_network_of(&self, other: &Self) -> bool {
+        let sockets = |spec: &Self| spec.paths(Access::Socket).len();
+        self.network == other.network && sockets(self) == sockets(other)
+    }
+
+    /// The workspace whose log and sessions this run belongs to. A copy does not last.
+    pub fn lasting_root(&self) -> &Path {
+        self.origin().filter(|origin| origin.is_copied).map_or(&self.workspace.root, |origin| &origin.root)
+    }
+}
+
+fn network_mode(flags: &SandboxFlags, configured: NetworkMode) -> Result<NetworkMode> {
+    Ok(match (flags.sandbox_network, flags.allow_domain.is_empty()) {
+        (chosen, true) => chosen.unwrap_or(configured),
+        (None | Some(NetworkMode::Allowlist), false) => NetworkMode::Allowlist,
+        (Some(other), false) => {
+            bail!("--allow-domain needs the allowlist mode, not --sandbox-network {}", Network::from(other))
+        }
+    })
+}
+
+fn paths_of_flag(given: &[PathBuf], flag: &str, access: Access) -> Result<Vec<PathRule>> {
+    let rule = |path: &PathBuf| {
+        path.metadata().with_context(|| format!("cannot use {flag} {}", path.display()))?;
+        let source = Source::Flag(flag.into());
+        Ok(PathRule { path: std::path::absolute(path)?, access: access.clone(), source })
+    };
+    given.iter().map(rule).collect()
+}

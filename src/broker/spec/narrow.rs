@@ -1,0 +1,121 @@
+//! The ways to take something from a jail.
+
+use std::env::{join_paths, split_paths};
+use std::ffi::OsStr;
+use std::path::PathBuf;
+
+use anyhow::Result;
+use autohand_sandbox::proxy::Domain;
+use autohand_sandbox::{Access, Source};
+
+use super::{Enforcement, Grants, JailSpec, NetworkGrants, Owner, PathRule};
+use crate::base::programs::TrustedPrograms;
+use crate::broker::settings::NetworkMode;
+
+#[derive(Clone, Debug)]
+pub enum Narrowing {
+    /// Without a jail, nothing runs.
+    Enforced,
+    /// The workspace and the added folders can only be read.
+    ReadOnly,
+    /// Takes away every [`Grants`] field, also one that is added later.
+    NoGrants,
+    /// Takes away the granted paths of this kind.
+    Without(Access),
+    /// No command runs outside.
+    NoWayOut,
+    /// No toolchain is granted.
+    NoProfiles,
+    /// Of all that the jail can connect to, only these domains stay.
+    OnlyDomains(Vec<Domain>),
+    /// With the reason that a denial gives.
+    Hide(PathBuf, &'static str),
+    DenyWrite(PathBuf, &'static str),
+    /// No variable may hold one of these values.
+    Withhold(Vec<String>),
+    /// `PATH` loses the folders that the jails before this one could write.
+    TrustedPath,
+    /// Gives the jail caches of its own. Only a session's jail publishes ports.
+    For(Owner),
+}
+
+impl JailSpec {
+    /// The result allows nothing that this one does not.
+    pub fn narrow(&self, steps: impl IntoIterator<Item = Narrowing>) -> Result<Self> {
+        let mut spec = self.clone();
+        steps.into_iter().try_for_each(|step| spec.take_away(step)).map(|()| spec)
+    }
+
+    fn take_away(&mut self, step: Narrowing) -> Result<()> {
+        match step {
+            Narrowing::Enforced => self.enforcement = Enforcement::Required,
+            Narrowing::ReadOnly => {
+                self.is_read_only = true;
+                // Only the kernel can keep it so.
+                if self.enforcement == Enforcement::IfAvailable {
+                    self.enforcement = Enforcement::Required;
+                }
+            }
+            Narrowing::NoGrants => {
+                self.remember_writable()?;
+                self.grants = Grants::default();
+            }
+            Narrowing::Without(access) => {
+                self.remember_writable()?;
+                self.grants.paths.retain(|rule| rule.access != access);
+            }
+            Narrowing::NoWayOut => (self.grants.excluded, self.grants.may_ask_to_leave) = Default::default(),
+            Narrowing::NoProfiles => self.profiles = Some(Vec::new()),
+            Narrowing::OnlyDomains(wanted) => {
+                self.network = self.network.limited_to(&wanted);
+                self.grants.paths.retain(|rule| rule.access != Access::Socket);
+            }
+            Narrowing::Hide(path, why) => self.restrict(path, Access::Hidden, why),
+            Narrowing::DenyWrite(path, why) => self.restrict(path, Access::ReadOnly, why),
+            Narrowing::Withhold(secrets) => self.restrictions.secrets.extend(secrets),
+            Narrowing::TrustedPath => {
+                let programs = TrustedPrograms::new(&self.host, self.formerly_writable.clone());
+                if let Some(path) = self.host.env.get_mut(OsStr::new("PATH")) {
+                    *path = join_paths(split_paths(path).filter(|folder| !programs.jail_can_change(folder)))?;
+                }
+            }
+            Narrowing::For(owner) => (self.owner, self.grants.published_ports) = (owner, Vec::new()),
+        }
+        Ok(())
+    }
+
+    /// Otherwise the new jail would trust the programs that this one left there, and show its secrets.
+    pub(super) fn remember_writable(&mut self) -> Result<()> {
+        self.formerly_writable.extend(self.writable()?);
+        self.formerly_writable.sort();
+        self.formerly_writable.dedup();
+        Ok(())
+    }
+
+    fn restrict(&mut self, path: PathBuf, access: Access, why: &str) {
+        self.restrictions.paths.push(PathRule { path, access, source: Source::BuiltIn(why.into()) });
+    }
+}
+
+impl NetworkGrants {
+    /// The part of `wanted` that this allows, and nothing else.
+    pub fn limited_to(&self, wanted: &[Domain]) -> Self {
+        let mut domains = Vec::new();
+        for domain in wanted {
+            let shared = match self.mode {
+                NetworkMode::Off => Vec::new(),
+                NetworkMode::Allowlist => Vec::from_iter(
+                    self.domains
+                        .iter()
+                        .filter_map(|(own, source)| Some((domain.within(own)?, source.clone()))),
+                ),
+                NetworkMode::On => vec![(domain.clone(), Source::BuiltIn("what you approved".into()))],
+            };
+            for entry in shared {
+                domains.extend(Some(entry).filter(|entry| !domains.contains(entry)));
+            }
+        }
+        let mode = if domains.is_empty() { NetworkMode::Off } else { NetworkMode::Allowlist };
+        Self { mode, domains, ..Self::default() }
+    }
+}

@@ -1,0 +1,20 @@
+//! A patch on stdout.
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, IsTerminal, Write};
+
+use crate::base::text::inert;
+
+/// Byte for byte, unless a terminal would obey what is in it. A reader that has left is no error.
+pub fn print_patch(mut patch: File) -> io::Result<()> {
+    let mut stdout = io::stdout().lock();
+    let printed = if stdout.is_terminal() {
+        let mut lines = BufReader::new(patch).split(b'\n');
+        lines.try_for_each(|line| write!(stdout, "{}", inert(&(String::from_utf8_lossy(&line?) + "\n"))))
+    } else {
+        io::copy(&mut patch, &mut stdout).map(drop)
+    };
+    printed
+        .and_then(|()| stdout.flush())
+        .or_else(|it| if it.kind() == io::ErrorKind::BrokenPipe { Ok(()) } else { Err(it) })
+}

@@ -1,0 +1,47 @@
+//! Shows the session's events.
+
+use super::app::App;
+use super::call::CallView;
+use crate::protocol::{Detail, Event};
+
+impl App {
+    pub fn show_event(&mut self, event: Event) {
+        let look = self.look;
+        match event {
+            Event::Notice { message } => self.warn(&message),
+            Event::Debug { message } => self.note(&message),
+            Event::Reasoning { text } if self.ui.show_thinking => self.transcript.thought.push_str(&text),
+            Event::Text { text } => self.transcript.stream(&text, &look),
+            Event::Retry { cause, .. } => {
+                self.warn(&format!("{cause}; {}", look.say("the reply starts over", "正在重新生成回复")));
+            }
+            Event::Reply { usage, .. } => {
+                self.transcript.end_reply(&look);
+                self.status.context.0 = usage.map_or(self.status.context.0, |usage| usage.total());
+            }
+            Event::ToolCall { name, arguments, .. } => self.call = Some(CallView::new(&name, arguments)),
+            Event::ToolOutput { text, .. } => self.call.iter_mut().for_each(|call| call.hear(&text)),
+            Event::ToolResult { status, output, .. } => self.end_call(status, &output),
+            Event::Compacted { tokens_before: before, tokens_after: after } => self.note(&look.say(
+                format!("Compacted from about {before} to {after} tokens."),
+                format!("已从约 {before} 个 token 压缩到 {after} 个。"),
+            )),
+            Event::Plan { path } => {
+                self.note(&format!("{} {path}", look.say("The plan is saved in", "计划已保存到")))
+            }
+            Event::Detail(Detail::Replacing(old)) => {
+                self.call.iter_mut().for_each(|call| call.old = old.clone())
+            }
+            Event::Detail(Detail::Settled { denials, jobs }) => {
+                self.status.jobs = jobs;
+                denials.into_iter().for_each(|ruling| self.denials.add_ruling(ruling));
+            }
+            Event::Detail(Detail::Narrowed { skill, jail }) => {
+                self.allowed_hosts.clear();
+                self.status.wary_of.get_or_insert(skill);
+                self.status.jail = jail;
+            }
+            Event::Start { .. } | Event::Reasoning { .. } | Event::Finish { .. } => {}
+        }
+    }
+}
