@@ -17,7 +17,7 @@ use super::workspace;
 use crate::base::git_index::{self, Index, IndexEntry};
 use crate::base::{files, scrub};
 
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 const MAX_VERSIONS: usize = 5000;
 
 #[derive(Clone, Copy)]
@@ -89,8 +89,8 @@ impl JailedGit {
     /// A command, and its folder, that notes in the index that `file` is unchanged.
     pub fn refresh(&self, file: &Path) -> Option<(Program, PathBuf)> {
         let worktree = self.worktree_of(file)?;
-        let job = self.job(worktree, "add --refresh --", &[file.as_os_str()], &[]).ok()?;
-        Some((job.program, worktree.into()))
+        let command = self.command(worktree, "add --refresh --", &[file.as_os_str()], &[]).ok()?;
+        Some((command.program, worktree.into()))
     }
 
     pub fn branches(&self, worktree: &Path) -> Option<Vec<Vec<u8>>> {
@@ -142,7 +142,7 @@ impl JailedGit {
             .collect())
     }
 
-    /// The one question that changes something. Its jail can write that index's folder and no more.
+    /// Sets or removes the index entry of `file`. The jail that does it can write only that git folder.
     pub fn set_staged(&self, file: &Path, entry: Option<&str>) -> Result<()> {
         let worktree = self.worktree_of(file).context("it is in no repository")?;
         let mut policy = self.read_only_policy();
@@ -153,28 +153,28 @@ impl JailedGit {
         policy.rules.push(autohand_sandbox::Rule { path, access: Access::Write, source });
         let (_, jail) = self.launcher.start(&policy)?;
         let name = file.strip_prefix(worktree)?.as_os_str();
-        let job = match entry {
-            Some(entry) => self.job(
+        let command = match entry {
+            Some(entry) => self.command(
                 worktree,
                 "update-index --add --cacheinfo",
                 &[&[entry.as_ref(), name].join(OsStr::new(","))],
                 &[],
             ),
-            None => self.job(worktree, "update-index --force-remove --", &[name], &[]),
+            None => self.command(worktree, "update-index --force-remove --", &[name], &[]),
         };
-        job?.run_in(&jail).map(drop)
+        command?.run_in(&jail).map(drop)
     }
 
     fn ask(&self, worktree: &Path, question: &str, names: &[&OsStr], input: &[u8]) -> Result<Vec<u8>> {
-        let job = self.job(worktree, question, names, input)?;
+        let command = self.command(worktree, question, names, input)?;
         let mut jail = self.jail.lock().unwrap_or_else(PoisonError::into_inner);
-        job.run_in(match jail.take().filter(|jail| jail.is_idle().is_ok()) {
+        command.run_in(match jail.take().filter(|jail| jail.is_idle().is_ok()) {
             Some(running) => jail.insert(running),
             None => jail.insert(self.launcher.start(&self.read_only_policy())?.1),
         })
     }
 
-    fn job<'a>(
+    fn command<'a>(
         &self,
         directory: &'a Path,
         question: &str,
@@ -192,9 +192,9 @@ impl JailedGit {
         let mut env = self.launcher.env.clone();
         // A partial clone would try to fetch what it lacks.
         env.insert("GIT_ALLOW_PROTOCOL".into(), "none".into());
-        // Commands can write the jail's own.
+        // Commands can write the jail's global config, so it is not used.
         env.insert("GIT_CONFIG_GLOBAL".into(), "/dev/null".into());
-        Ok(HelperCommand { program, directory, env, input, patience: PATIENCE })
+        Ok(HelperCommand { program, directory, env, input, timeout: TIMEOUT })
     }
 
     fn read_only_policy(&self) -> Policy {

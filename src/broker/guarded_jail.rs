@@ -33,11 +33,11 @@ use crate::base::programs::TrustedPrograms;
 
 /// Closing a file watch takes the kernel 10 ms, so a command that is over by now does without.
 const WATCH_AFTER: Duration = Duration::from_millis(20);
-/// How often the end of a job is looked for, and an edit of a dotenv file that is not masked.
-const ROUND: Duration = Duration::from_millis(250);
-/// How often a jail is held against its limits.
-const METERING: Duration = Duration::from_millis(25);
-const PREPARING: Duration = Duration::from_secs(600);
+/// How often to check whether a job has ended, or an unmasked dotenv file was edited.
+const POLL_INTERVAL: Duration = Duration::from_millis(250);
+/// How often a jail's use is compared with its resource limits.
+const METER_INTERVAL: Duration = Duration::from_millis(25);
+const PREPARE_TIMEOUT: Duration = Duration::from_secs(600);
 
 pub struct GuardedJail {
     shared: Arc<Shared>,
@@ -62,9 +62,9 @@ struct State {
     gateway: Option<Gateway>,
     jail: Option<Jail>,
     ports: Option<PortForwards>,
-    /// Wakes the watching thread when an answer to the supervisor has left the limits out of date.
-    bell: Arc<PipeWriter>,
-    /// The commands that had not exited at the last look.
+    /// Wakes the watching thread when a decision of the guard has made the restrictions out of date.
+    wake: Arc<PipeWriter>,
+    /// The commands that had not exited at the last update.
     running: Vec<Arc<Process>>,
     /// Whether the jail has had a process since it was last seen empty.
     was_active: bool,
@@ -82,20 +82,20 @@ impl GuardedJail {
         gateway.iter_mut().try_for_each(|gateway| proxy_log.attach(gateway, spec, asker.clone()))?;
         let Survey { plan, protection, explaining } =
             Survey::for_proxy_at(gateway.as_ref().map_or(0, Gateway::port), spec)?;
-        let Plan { mut launcher, seeds, notices, guard_scope, .. } = plan;
+        let Plan { mut launcher, seeds, notices, guarded_area, .. } = plan;
         let programs = launcher.programs.clone();
-        let writable = if spec.is_read_only() { Vec::new() } else { guard_scope.folders };
+        let writable = if spec.is_read_only() { Vec::new() } else { guarded_area.folders };
         let (backend, jail) = launcher.start(&protection.policy())?;
         launcher.backends = backend.alone();
-        let ((rung, bell), (stopped, _stop)) = (std::io::pipe()?, std::io::pipe()?);
-        rustix::io::ioctl_fionbio(&bell, true)?;
+        let ((woken, wake), (stopped, _stop)) = (std::io::pipe()?, std::io::pipe()?);
+        rustix::io::ioctl_fionbio(&wake, true)?;
         let mut state = State {
             launcher,
             protection,
             gateway,
             jail: None,
             ports: None,
-            bell: Arc::new(bell),
+            wake: Arc::new(wake),
             running: Vec::new(),
             was_active: false,
             has_run: false,
@@ -107,7 +107,7 @@ impl GuardedJail {
         let shared =
             Arc::new(Shared { state: Mutex::new(state), explaining, limits: spec.restrictions().resources });
         let watcher = Arc::clone(&shared);
-        std::thread::Builder::new().spawn(move || watcher.keep_watch(&stopped, &rung))?;
+        std::thread::Builder::new().spawn(move || watcher.watch_until_stopped(&stopped, &woken))?;
         Ok(Self { shared, backend, programs, writable, proxy_log, _stop })
     }
 
@@ -132,13 +132,13 @@ impl GuardedJail {
     pub fn spawn(&self, request: Request) -> Result<Arc<Process>> {
         let mut state = self.shared.lock();
         ensure!(!state.is_closed, "the jail has been closed");
-        // The survey is still fresh for a command that comes at once.
+        // The first command follows the survey at once, so it needs no file watch yet.
         if std::mem::replace(&mut state.has_run, true) {
             state.protection.guard.lock().start_watch();
         }
-        let looked = state.look(Phase::BetweenRequests);
+        let updated = state.update(Phase::BetweenRequests);
         if state.jail.is_none() {
-            looked.context("no jail is started while the workspace cannot be guarded")?;
+            updated.context("no jail is started while the workspace cannot be guarded")?;
             let (_, fresh) =
                 state.launcher.start(&state.protection.policy()).context("cannot start a fresh jail")?;
             state.adopt(fresh)?;
@@ -155,12 +155,12 @@ impl GuardedJail {
 
     pub fn settle(&self, audience: Audience) -> (Vec<String>, Refusals<'_>) {
         let mut state = self.shared.lock();
-        self.shared.hold_to_limits(&mut state);
+        self.shared.enforce_resource_limits(&mut state);
         let refused = self.refused(&state, audience);
         if state.jail.as_ref().is_some_and(Jail::has_filled_temp) {
             state.end_jail(&anyhow::anyhow!("its temp space is full"));
         }
-        let _ = state.look(Phase::BetweenRequests);
+        let _ = state.update(Phase::BetweenRequests);
         (state.take_notices(), refused)
     }
 
@@ -178,9 +178,9 @@ impl GuardedJail {
         Refusals { explainer, always_told, by_supervisor }
     }
 
-    /// For before a command runs outside, where git would run what a command has just left.
-    pub fn settle_now(&self) {
-        let _ = self.shared.lock().look(Phase::BetweenRequests);
+    /// Call it before a command runs outside, where git would run what a jailed command has just left.
+    pub fn update_now(&self) {
+        let _ = self.shared.lock().update(Phase::BetweenRequests);
     }
 
     /// Whether the jail has no process. Once it has been seen empty, it need not be asked.
@@ -196,10 +196,10 @@ impl GuardedJail {
     /// `None` if it has been closed before.
     pub fn close(&self, audience: Audience) -> Option<(Vec<String>, Refusals<'_>)> {
         let mut state = Some(self.shared.lock()).filter(|state| !state.is_closed)?;
-        self.shared.hold_to_limits(&mut state);
+        self.shared.enforce_resource_limits(&mut state);
         state.kill_commands();
         let refused = self.refused(&state, audience);
-        let _ = state.look(Phase::AfterTheLast);
+        let _ = state.update(Phase::AfterTheLast);
         (state.ports, state.jail, state.is_closed) = (None, None, true);
         state.protection.close();
         Some((state.take_notices(), refused))
@@ -211,18 +211,21 @@ impl Shared {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn keep_watch(&self, stopped: &PipeReader, mut rung: &PipeReader) {
+    fn watch_until_stopped(&self, stopped: &PipeReader, mut woken: &PipeReader) {
         let mut is_stopped_after = |pause: Duration, watch: Option<&Watch>| {
-            let mut sources = vec![PollFd::new(stopped, PollFlags::IN), PollFd::new(rung, PollFlags::IN)];
+            let mut sources = vec![PollFd::new(stopped, PollFlags::IN), PollFd::new(woken, PollFlags::IN)];
             sources.extend(watch.map(|watch| PollFd::new(watch, PollFlags::IN)));
             let _ = rustix::event::poll(&mut sources, Timespec::try_from(pause).ok().as_ref());
-            let [is_stopped, has_rung] = [0, 1].map(|source| !sources[source].revents().is_empty());
-            let _ = has_rung.then(|| rung.read(&mut [0; 512]));
+            let [is_stopped, was_woken] = [0, 1].map(|source| !sources[source].revents().is_empty());
+            let _ = was_woken.then(|| woken.read(&mut [0; 512]));
             is_stopped
         };
         std::thread::sleep(WATCH_AFTER);
-        let pause =
-            if ResourceBudget::from(self.limits) == ResourceBudget::default() { ROUND } else { METERING };
+        let pause = if ResourceBudget::from(self.limits) == ResourceBudget::default() {
+            POLL_INTERVAL
+        } else {
+            METER_INTERVAL
+        };
         let mut watch = None;
         let mut next_try = std::time::Instant::now();
         loop {
@@ -230,15 +233,15 @@ impl Shared {
             if state.is_closed {
                 return;
             }
-            // Without a watch, each try looks at everything, so it gets a tenth of the time at most.
+            // Without a file watch each try scans everything, so the tries get a tenth of the time at most.
             let started = std::time::Instant::now();
             if started >= next_try && (watch.is_none() || state.was_active) {
                 watch = state.protection.guard.lock().start_watch();
-                next_try = started + ROUND.max(started.elapsed() * 10);
+                next_try = started + POLL_INTERVAL.max(started.elapsed() * 10);
             }
-            self.hold_to_limits(&mut state);
+            self.enforce_resource_limits(&mut state);
             if state.protection.is_supervised() {
-                let _ = state.look(Phase::During);
+                let _ = state.update(Phase::During);
             }
             drop(state);
             // Lets a burst of changes gather.
@@ -249,7 +252,7 @@ impl Shared {
         }
     }
 
-    fn hold_to_limits(&self, state: &mut State) {
+    fn enforce_resource_limits(&self, state: &mut State) {
         let limits = &self.limits;
         let Some(jail) = state.jail.as_mut().filter(|_| state.was_active) else { return };
         let overrun = match jail.overrun() {
@@ -289,8 +292,8 @@ impl State {
         if let Some(questions) =
             jail.connect_guard(&GuardFiles { ledger: store.new_ledger()?, lock: store.change_lock()? })?
         {
-            let (guard, bell) = (guard.clone(), Arc::clone(&self.bell));
-            std::thread::Builder::new().spawn(move || answer(&questions, &guard, &bell))?;
+            let (guard, wake) = (guard.clone(), Arc::clone(&self.wake));
+            std::thread::Builder::new().spawn(move || answer(&questions, &guard, &wake))?;
         }
         let sites = guard.lock().take_sites();
         jail.guard(sites)?;
@@ -305,27 +308,28 @@ impl State {
         let refreshes =
             self.protection.masks.index_refreshes(&self.launcher.policy).into_iter().filter(|_| can_refresh);
         for ((program, directory), jail) in seeds.chain(refreshes).zip(self.jail.iter().cycle()) {
-            let job = HelperCommand {
+            let command = HelperCommand {
                 program,
                 directory: &directory,
                 env: self.launcher.env.clone(),
                 input: &[],
-                patience: PREPARING,
+                timeout: PREPARE_TIMEOUT,
             };
-            if let Err(error) = job.run_in(jail) {
+            if let Err(error) = command.run_in(jail) {
                 self.notices.push(format!("a step in preparing the jail failed: {error}"));
             }
         }
     }
 
-    /// Whatever goes wrong, the jail ends rather than run on unguarded.
-    fn look(&mut self, moment: Phase) -> Result<()> {
-        self.try_to_look(moment).inspect_err(|error| self.end_jail(error))
+    /// Brings the guard and the restrictions up to date. After any error the jail is ended, so that it never
+    /// runs unguarded.
+    fn update(&mut self, phase: Phase) -> Result<()> {
+        self.try_to_update(phase).inspect_err(|error| self.end_jail(error))
     }
 
-    fn try_to_look(&mut self, moment: Phase) -> Result<()> {
+    fn try_to_update(&mut self, phase: Phase) -> Result<()> {
         let was_active = self.was_active;
-        if was_active && moment != Phase::During {
+        if was_active && phase != Phase::During {
             let is_idle = self.jail.as_ref().map_or(Ok(true), Jail::is_idle).unwrap_or_else(|error| {
                 self.end_jail(&error.into());
                 true
@@ -338,17 +342,17 @@ impl State {
         let sites = {
             let mut guard = self.protection.guard.lock();
             guard.pass(in_force.as_ref())?;
-            guard.hold_settled().map(|_held| guard.catch_up())?;
+            guard.lock_shared().map(|_held| guard.catch_up())?;
             guard.settle(&|command| self.running.iter().any(|process| process.id() == command))?;
             if self.running.is_empty() {
                 guard.forget_removed();
             }
             guard.take_sites()
         };
-        let are_limits_due = self.protection.update(self.jail.as_ref(), moment, &mut self.notices)?;
-        let Some(jail) = self.jail.as_ref().filter(|_| moment != Phase::AfterTheLast) else { return Ok(()) };
-        if are_limits_due {
-            jail.restrict(self.protection.limits())?;
+        let must_restrict = self.protection.update(self.jail.as_ref(), phase, &mut self.notices)?;
+        let Some(jail) = self.jail.as_ref().filter(|_| phase != Phase::AfterTheLast) else { return Ok(()) };
+        if must_restrict {
+            jail.restrict(self.protection.restrictions())?;
         }
         if sites != Sites::default() {
             jail.guard(sites)?;
@@ -361,7 +365,7 @@ impl State {
         std::mem::take(&mut self.notices)
     }
 
-    /// A process that has shed its command's mark ends only with the jail.
+    /// A process that has dropped its command's mark can only be killed by ending the jail.
     fn kill_commands(&mut self) {
         self.jail.take_if(|jail| !matches!(jail.kill_all().and_then(|()| jail.is_idle()), Ok(true)));
     }
@@ -376,15 +380,15 @@ impl State {
 }
 
 /// Ends with the jail. If it ends sooner, the supervisor fails every change that it would ask about.
-fn answer(questions: &Questions, guard: &SharedGuard, mut bell: &PipeWriter) -> Result<()> {
+fn answer(questions: &Questions, guard: &SharedGuard, mut wake: &PipeWriter) -> Result<()> {
     while let Some((question, staged)) = questions.next() {
         let mut guard = guard.lock();
-        let _held = guard.hold_still()?;
+        let _held = guard.lock_exclusive()?;
         let (decision, cases) = guard.decide(&question, staged.as_ref());
         questions.decide(decision)?;
         guard.changed(&question.change, cases);
         questions.resume(&guard.take_sites())?;
-        let _ = guard.has_news.then(|| bell.write(b"!"));
+        let _ = guard.are_restrictions_stale.then(|| wake.write(b"!"));
     }
     Ok(())
 }

@@ -53,7 +53,7 @@ pub struct HelperCommand<'a> {
     pub directory: &'a Path,
     pub env: Variables,
     pub input: &'a [u8],
-    pub patience: Duration,
+    pub timeout: Duration,
 }
 
 const MAX_OUTPUT_BYTES: u64 = 512 << 20;
@@ -63,7 +63,7 @@ impl HelperCommand<'_> {
     pub fn run_in(self, jail: &Jail) -> Result<Vec<u8>> {
         let ((stdin, mut feed), (output, stdout), (errors, stderr)) = (pipe()?, pipe()?, pipe()?);
         let streams = Streams { stdin: stdin.into(), stdout: stdout.into(), stderr: stderr.into() };
-        let Self { program, directory, env, input, patience } = self;
+        let Self { program, directory, env, input, timeout } = self;
         let process = jail.spawn(Command { program, directory: directory.into(), env, streams })?;
         std::thread::scope(|threads| {
             threads.spawn(move || feed.write_all(input));
@@ -73,12 +73,12 @@ impl HelperCommand<'_> {
                     pipe.take(MAX_OUTPUT_BYTES).read_to_end(&mut bytes).map(|_| bytes)
                 })
             });
-            let exit = process.wait(patience);
+            let exit = process.wait(timeout);
             process.kill_tree();
             let [Ok(output), Ok(errors)] = readers.map(|reader| reader.join()) else {
                 bail!("cannot read its output")
             };
-            let Some(exit) = exit? else { bail!("it took more than {} s", patience.as_secs()) };
+            let Some(exit) = exit? else { bail!("it took more than {} s", timeout.as_secs()) };
             ensure!(
                 exit == Exit::Code(0),
                 "status {}: {:.500}",

@@ -130,7 +130,7 @@ impl Broker {
     /// Call [`Self::close`] first, for its notices. After an error nothing runs in a jail.
     pub fn restart(&mut self, spec: &JailSpec) -> Result<()> {
         self.close();
-        // What was approved so far was approved for a jail.
+        // The approvals so far were given for a jail, so the session must not fall back to none.
         self.spec = spec.narrow([Narrowing::Enforced])?;
         *self = Self::start_asking(self.spec.clone(), self.asker.clone())?;
         Ok(())
@@ -192,9 +192,9 @@ impl Broker {
     }
 
     fn spawn_outside(&self, request: Request) -> Result<Arc<Process>> {
-        self.jail.iter().for_each(GuardedJail::settle_now);
+        self.jail.iter().for_each(GuardedJail::update_now);
         let mut outside = self.outside.lock().unwrap_or_else(PoisonError::into_inner);
-        // A command out there can kill its executor.
+        // An unconfined command can kill its executor.
         let executor = match outside.take().filter(|executor| executor.is_idle().is_ok()) {
             Some(executor) => outside.insert(executor),
             None => outside.insert(Jail::unconfined()?),

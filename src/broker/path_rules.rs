@@ -10,7 +10,7 @@ use super::spec::PathRule;
 use crate::base::files;
 use crate::base::resolve::ResolvedPath;
 
-/// The backends hold each rule against the others.
+/// The backends compare each rule with every other.
 const MAX_RULES: usize = 5000;
 
 pub struct PolicyBuilder {
@@ -26,66 +26,68 @@ impl PolicyBuilder {
         Self { policy: Policy::default(), plantable, hidden: Vec::new() }
     }
 
-    /// For a path that the user named, who must hear if it cannot be granted.
+    /// Fails if the path cannot be granted, since the user named it and must be told.
     pub fn grant(&mut self, path: &Path, access: Access, source: Source) -> Result<()> {
         let context = || format!("cannot use {} from {source}", path.display());
-        let route = ResolvedPath::to(path).with_context(context)?;
-        if let Some(link) = route.link_within(&self.plantable) {
+        let resolved = ResolvedPath::to(path).with_context(context)?;
+        if let Some(link) = resolved.link_within(&self.plantable) {
             ensure!(
-                files::is_within_any(&route.end, &self.plantable) && !self.plantable.contains(&route.end),
+                files::is_within_any(&resolved.end, &self.plantable)
+                    && !self.plantable.contains(&resolved.end),
                 "{}: {} is a link that the jail could have written. If you mean {}, name that",
                 context(),
                 link.display(),
-                route.end.display()
+                resolved.end.display()
             );
             return Ok(());
         }
-        let is_kernels = route.end.starts_with("/proc") || files::is_among_devices(&route.end);
+        let is_kernels = resolved.end.starts_with("/proc") || files::is_among_devices(&resolved.end);
         match access {
             Access::Device
-                if route.end.starts_with("/dev/pts")
-                    || route.end.as_os_str().as_encoded_bytes().starts_with(b"/dev/ttys")
-                    || route.end.parent() == Some(Path::new("/")) =>
+                if resolved.end.starts_with("/dev/pts")
+                    || resolved.end.as_os_str().as_encoded_bytes().starts_with(b"/dev/ttys")
+                    || resolved.end.parent() == Some(Path::new("/")) =>
             {
                 bail!("{}: it holds your terminals", context());
             }
-            Access::Device => ensure!(route.end.starts_with("/dev"), "{}: it is not in /dev", context()),
+            Access::Device => ensure!(resolved.end.starts_with("/dev"), "{}: it is not in /dev", context()),
             Access::Socket => {
-                let is_other = route.end.metadata().is_ok_and(|it| !it.file_type().is_socket());
+                let is_other = resolved.end.metadata().is_ok_and(|it| !it.file_type().is_socket());
                 ensure!(!is_other, "{}: it is not a socket", context());
             }
             _ if is_kernels => bail!("{}: the jail has its own. Devices go in sandbox.devices", context()),
-            _ => ensure!(route.end.parent().is_some(), "{}: name the folders that are needed", context()),
+            _ => ensure!(resolved.end.parent().is_some(), "{}: name the folders that are needed", context()),
         }
-        if route.end.exists() {
-            self.add_with_links(route, access, source)?;
+        if resolved.end.exists() {
+            self.add_with_links(resolved, access, source)?;
         }
         Ok(())
     }
 
-    /// A limit follows links, because it is the file that must be kept from the jail.
-    pub fn limit(&mut self, path: &Path, access: Access, source: Source) -> Result<()> {
-        let route =
+    /// A restriction follows symlinks, because it is the target that must be kept from the jail.
+    pub fn restrict(&mut self, path: &Path, access: Access, source: Source) -> Result<()> {
+        let resolved =
             ResolvedPath::to(path).with_context(|| format!("cannot use {} from {source}", path.display()))?;
-        // A folder that can be renamed would carry the file away from its rule by the next start.
+        // The folders above are pinned: after a rename, the next start would no longer find the file by its
+        // rule.
         let is_movable =
             |folder: &&Path| self.plantable.iter().any(|top| folder.starts_with(top) && folder != top);
-        let movable: Vec<&Path> = route.end.ancestors().skip(1).filter(is_movable).collect();
+        let movable: Vec<&Path> = resolved.end.ancestors().skip(1).filter(is_movable).collect();
         for folder in movable.into_iter().filter(|folder| folder.is_dir()) {
             self.add(folder, Access::Pinned, source.clone())?;
         }
-        if route.link_within(&self.plantable).is_some() {
-            return self.add(&route.end, access, source);
+        if resolved.link_within(&self.plantable).is_some() {
+            return self.add(&resolved.end, access, source);
         }
-        self.add_with_links(route, access, source)
+        self.add_with_links(resolved, access, source)
     }
 
-    /// For one of the spec's own.
+    /// Adds a rule of the spec's.
     pub fn add_rule(&mut self, PathRule { path, access, source }: PathRule) -> Result<()> {
         if access.is_grant() {
             return self.grant(&path, access, source);
         }
-        self.limit(&path, access.clone(), source.clone())?;
+        self.restrict(&path, access.clone(), source.clone())?;
         if access == Access::Hidden {
             self.hidden.push(Rule { path: AbsPath::new(ResolvedPath::to(&path)?.end)?, access, source });
         }
@@ -93,8 +95,8 @@ impl PolicyBuilder {
     }
 
     pub fn spec_hides(&self, path: &Path) -> bool {
-        let Ok(route) = ResolvedPath::to(path) else { return true };
-        self.hidden.iter().any(|rule| rule.covers(&route.end))
+        let Ok(resolved) = ResolvedPath::to(path) else { return true };
+        self.hidden.iter().any(|rule| rule.covers(&resolved.end))
     }
 
     /// Granting the very path is how the user overrules a default that hides it.
@@ -107,11 +109,11 @@ impl PolicyBuilder {
         self.policy
     }
 
-    fn add_with_links(&mut self, route: ResolvedPath, access: Access, source: Source) -> Result<()> {
-        for (link, target) in &route.links {
+    fn add_with_links(&mut self, resolved: ResolvedPath, access: Access, source: Source) -> Result<()> {
+        for (link, target) in &resolved.links {
             self.policy.links.insert(AbsPath::new(link)?, AbsPath::new(target)?);
         }
-        self.add(&route.end, access, source)
+        self.add(&resolved.end, access, source)
     }
 
     fn add(&mut self, path: &Path, access: Access, source: Source) -> Result<()> {
@@ -127,7 +129,7 @@ impl PolicyBuilder {
     }
 }
 
-/// The limits that the workspace's contents call for.
+/// The restrictions that follow from the workspace's contents.
 pub struct RestrictionList(pub Vec<Rule>);
 
 impl RestrictionList {

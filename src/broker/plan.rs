@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use autohand_sandbox::{AbsPath, Access, Backend, Network, Policy, Source};
 
-use super::guard::GuardScope;
+use super::guard::GuardedArea;
 use super::launcher::Launcher;
 use super::network::{Loopback, NetworkAccess};
 use super::path_rules::PolicyBuilder;
@@ -27,7 +27,7 @@ pub struct Plan {
     pub profiles: Vec<String>,
     pub network: NetworkAccess,
     pub notices: Vec<String>,
-    pub(super) guard_scope: GuardScope,
+    pub(super) guarded_area: GuardedArea,
     /// The folders that are searched for secrets.
     pub(super) searched: Vec<PathBuf>,
     pub(super) hints: Hints,
@@ -110,7 +110,7 @@ impl Plan {
         let searched =
             folders.iter().chain(spec.formerly_writable().iter().filter(is_still_shown)).cloned().collect();
         let untrusted = [&changeable, spec.formerly_writable(), std::slice::from_ref(&own.cache)].concat();
-        let guard_scope = GuardScope {
+        let guarded_area = GuardedArea {
             git_template: git_template(spec, &provision.user_git_config),
             folders,
             changeable,
@@ -128,7 +128,7 @@ impl Plan {
             profiles: provision.names,
             network,
             notices,
-            guard_scope,
+            guarded_area,
             searched,
             hints: provision.hints,
             files,
@@ -172,10 +172,10 @@ fn add_own_folders(builder: &mut PolicyBuilder, spec: &JailSpec, own: &JailFolde
     // A home can lie in a readable folder, such as /opt. Some service accounts have /bin as theirs.
     let home = ResolvedPath::to(&host.home)?.end;
     if !roots::is_system_folder(&home) && !builder.is_granted_by_name(&home) {
-        builder.limit(&host.home, Access::Hidden, built_in("the home folder"))?;
+        builder.restrict(&host.home, Access::Hidden, built_in("the home folder"))?;
     }
     for path in [&host.autohand_home, &own.home] {
-        builder.limit(path, Access::Hidden, built_in(OWN_SETTINGS))?;
+        builder.restrict(path, Access::Hidden, built_in(OWN_SETTINGS))?;
     }
     builder.grant(&own.run, Access::Read, built_in("scrubbed copies and stand-ins"))?;
     builder.grant(&own.scratch(), Access::Write, built_in("this session's git config"))?;
@@ -199,14 +199,14 @@ fn add_profiles(
     for (paths, access) in [(&provision.hide, Access::Hidden), (&provision.read_only, Access::ReadOnly)] {
         for (path, source) in paths {
             if !builder.is_granted_by_name(&ResolvedPath::to(path)?.end) {
-                builder.limit(path, access.clone(), source.clone())?;
+                builder.restrict(path, access.clone(), source.clone())?;
             }
         }
     }
     let mut files = std::mem::take(&mut provision.copies);
     for (path, contents, source) in std::mem::take(&mut provision.stand_ins) {
         if !builder.spec_hides(&path) {
-            builder.limit(&path, Access::StandIn(AbsPath::new(own.stand_in(&path))?), source)?;
+            builder.restrict(&path, Access::StandIn(AbsPath::new(own.stand_in(&path))?), source)?;
             files.push((own.stand_in(&path), contents));
         }
     }

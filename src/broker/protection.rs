@@ -6,7 +6,7 @@ use anyhow::Result;
 use autohand_sandbox::{Access, Jail, Policy, Rule};
 
 use super::git::JailedGit;
-use super::guard::{Guard, GuardScope, SharedGuard};
+use super::guard::{Guard, GuardedArea, SharedGuard};
 use super::masks::{Masks, Phase};
 use super::path_rules::RestrictionList;
 use super::plan::Plan;
@@ -41,26 +41,21 @@ pub struct Protection {
     pub masks: Masks,
     pub store: Arc<Store>,
     git: Arc<JailedGit>,
-    territory: GuardScope,
+    area: GuardedArea,
     is_supervised: bool,
-    limits: Vec<Rule>,
+    restrictions: Vec<Rule>,
 }
 
 impl Protection {
     pub fn survey(plan: &Plan, store: Arc<Store>) -> Result<Self> {
-        let (territory, launcher) = (plan.guard_scope.clone(), plan.launcher.clone());
+        let (area, launcher) = (plan.guarded_area.clone(), plan.launcher.clone());
         let user_excludes = plan.user_git_excludes.clone();
         let is_supervised = launcher.backends.iter().all(|backend| backend.has_supervisor());
-        let own_excludes =
-            territory.git_folder.as_ref().and_then(|it| files::read(&it.join("info/exclude")).ok());
+        let own_excludes = area.git_folder.as_ref().and_then(|it| files::read(&it.join("info/exclude")).ok());
         let excludes = [&user_excludes[..], &own_excludes.unwrap_or_default()].join(&b'\n');
-        let mut tree = WorkspaceTree::survey(
-            &plan.searched,
-            &territory.asked,
-            Guard::notable_names(&territory),
-            excludes,
-        );
-        let git = Arc::new(JailedGit::new(launcher, territory.changeable.clone()));
+        let mut tree =
+            WorkspaceTree::survey(&plan.searched, &area.asked, Guard::notable_names(&area), excludes);
+        let git = Arc::new(JailedGit::new(launcher, area.changeable.clone()));
         let masks = Masks::recall(
             &mut tree,
             plan.searched.clone(),
@@ -68,11 +63,10 @@ impl Protection {
             Arc::clone(&git),
             Arc::clone(&store),
         );
-        let guard =
-            Guard::survey(territory.clone(), tree, Arc::clone(&git), Arc::clone(&store), is_supervised);
+        let guard = Guard::survey(area.clone(), tree, Arc::clone(&git), Arc::clone(&store), is_supervised);
         let guard = SharedGuard::new(guard);
         guard.lock().pass(None)?;
-        let mut protection = Self { guard, masks, store, git, territory, is_supervised, limits: Vec::new() };
+        let mut protection = Self { guard, masks, store, git, area, is_supervised, restrictions: Vec::new() };
         protection.update(None, Phase::BeforeAnyCommand, &mut Vec::new())?;
         Ok(protection)
     }
@@ -82,50 +76,60 @@ impl Protection {
     }
 
     pub fn policy(&self) -> Policy {
-        let mut policy = self.territory.asked.clone();
+        let mut policy = self.area.asked.clone();
         policy.rules.retain(|rule| rule.access.is_grant());
-        policy.rules.extend_from_slice(&self.limits);
-        let is_changeable = |rule: &Rule| files::is_within_any(&rule.path, &self.territory.changeable);
+        policy.rules.extend_from_slice(&self.restrictions);
+        let is_changeable = |rule: &Rule| files::is_within_any(&rule.path, &self.area.changeable);
         policy.override_ownership |= self.guard.lock().tree.has_foreign_folder();
         policy.exact_metadata |= !self.masks.is_empty()
             || policy
                 .rules
                 .iter()
                 .any(|rule| matches!(rule.access, Access::StandIn(_)) && is_changeable(rule));
-        policy.guarded = self.territory.patterns();
+        policy.guarded = self.area.patterns();
         policy
     }
 
-    pub fn limits(&self) -> &[Rule] {
-        &self.limits
+    pub fn restrictions(&self) -> &[Rule] {
+        &self.restrictions
     }
 
-    /// Brings the limits up to date with what the guard has seen. Says whether one may have to be put
-    /// in force, anew or again.
-    pub fn update(&mut self, jail: Option<&Jail>, moment: Phase, notices: &mut Vec<String>) -> Result<bool> {
-        let (has_news, moves, index_version) = {
+    /// Brings the restrictions up to date with what the guard has seen. Returns whether they must be applied
+    /// to the jail again.
+    pub fn update(&mut self, jail: Option<&Jail>, phase: Phase, notices: &mut Vec<String>) -> Result<bool> {
+        let (are_restrictions_stale, moves, index_version) = {
             let mut guard = self.guard.lock();
-            (std::mem::take(&mut guard.has_news), std::mem::take(&mut guard.moves), guard.index_version)
+            (
+                std::mem::take(&mut guard.are_restrictions_stale),
+                std::mem::take(&mut guard.moves),
+                guard.index_version,
+            )
         };
-        let updated = self.masks.update(&self.guard, has_news.then_some(&moves[..]), jail, moment, notices);
+        let updated = self.masks.update(
+            &self.guard,
+            are_restrictions_stale.then_some(&moves[..]),
+            jail,
+            phase,
+            notices,
+        );
         // A running command may hold the index's lock.
-        if moment != Phase::During {
-            self.masks.keep_out_of_index(self.is_supervised.then_some(index_version), moment, notices);
+        if phase != Phase::During {
+            self.masks.keep_out_of_index(self.is_supervised.then_some(index_version), phase, notices);
         }
-        if !updated? && !has_news {
+        if !updated? && !are_restrictions_stale {
             return Ok(false);
         }
-        let asked = &self.territory.asked;
-        let mut limits =
+        let asked = &self.area.asked;
+        let mut restrictions =
             RestrictionList(asked.rules.iter().filter(|rule| !rule.access.is_grant()).cloned().collect());
-        self.masks.add_limits(&mut limits, asked)?;
+        self.masks.add_restrictions(&mut restrictions, asked)?;
         let mut guard = self.guard.lock();
-        guard.add_limits(&mut limits)?;
-        let files = limits.0.iter().filter(|rule| rule.access != Access::Pinned);
+        guard.add_restrictions(&mut restrictions)?;
+        let files = restrictions.0.iter().filter(|rule| rule.access != Access::Pinned);
         guard.masked = files.clone().filter_map(|rule| FileId::of(&rule.path)).collect();
         let is_shown = |rule: &&Rule| rule.path.parent().is_some_and(|it| asked.can_read(it).is_allowed());
-        guard.watch_limits(files.filter(is_shown).map(|rule| rule.path.to_path_buf()).collect());
-        self.limits = limits.0;
+        guard.watch_restricted(files.filter(is_shown).map(|rule| rule.path.to_path_buf()).collect());
+        self.restrictions = restrictions.0;
         Ok(true)
     }
 

@@ -16,7 +16,7 @@ pub struct RememberedFile {
 }
 
 impl RememberedFile {
-    /// For a file whose inode number may soon be another's at the same path.
+    /// Includes the birth time, since a new file at the same path often gets the same inode number.
     pub fn of(path: &Path) -> Option<Self> {
         Some(Self { inode: FileId::of(path)?.number(), path: path.into() })
     }

@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! projects/NAME-HASH/cache/        the jail can write this
-//! projects/NAME-HASH/cache-OWNER / the same for a skill's or a server's jail
+//! projects/NAME-HASH/cache-OWNER/  the same for a skill's or a server's jail
 //! projects/NAME-HASH/log.jsonl
 //! projects/NAME-HASH/ledgers/      what each jail changed
 //! projects/NAME-HASH/quarantine/
@@ -79,7 +79,7 @@ pub struct Store {
 /// A folder that lasts as long as this value. If its process is killed, a later one removes it.
 pub struct RunFolder {
     folder: TempDir,
-    _claim: FolderLock,
+    _lock: FolderLock,
 }
 
 impl RunFolder {
@@ -90,11 +90,11 @@ impl RunFolder {
     fn create_in(home: &Path) -> io::Result<Self> {
         create_private(&home.join("run"))?;
         let parent = home.canonicalize()?.join("run");
-        for (dead, _claim) in FolderLock::on_abandoned(&parent, |_| false) {
+        for (dead, _lock) in FolderLock::on_abandoned(&parent, |_| false) {
             let _ = fs::remove_dir_all(dead);
         }
         let folder = tempfile::Builder::new().prefix("").tempdir_in(parent)?;
-        Ok(Self { _claim: FolderLock::on_new(folder.path())?, folder })
+        Ok(Self { _lock: FolderLock::on_new(folder.path())?, folder })
     }
 
     pub fn path(&self) -> &Path {

@@ -1,7 +1,7 @@
-//! The one rule: a change may add nothing to what the host would run.
+//! Answers the supervisor by one rule: a change may add nothing to what the host would run.
 //!
-//! [`cases`](super::cases) works out what a change adds, and [`refusals`](super::refusals) which of that
-//! may not be. This carries out the answer.
+//! [`affected`](super::affected) works out what a change adds, and [`checks`](super::checks) whether to
+//! refuse it.
 
 use std::collections::HashSet;
 use std::fs::File;
@@ -11,11 +11,10 @@ use std::path::{Path, PathBuf};
 
 use autohand_sandbox::{Attributed, Change, Decision, Question};
 
-use super::cases::AffectedRoot;
-use super::refusals::{GuardRefusal, refusal};
-use super::roots::Ownership;
+use super::area::Zone;
+use super::known::{AffectedRoot, Ownership};
+use super::refusal::{GuardRefusal, refusal};
 use super::rules::GuardedKind;
-use super::scope::Zone;
 use super::view::{Contents, FileKind, MAX_BYTES, View, is_same_place};
 use super::{Guard, quarantine, users_config};
 use crate::base::files::{self, FileId};
@@ -24,10 +23,10 @@ use crate::base::files::{self, FileId};
 const MAX_REFUSALS: usize = 64;
 
 impl Guard {
-    /// No jail may change anything from now until [`Self::changed`], which takes the cases.
+    /// Hold [`Self::lock_exclusive`] from here until [`Self::changed`] has been given the affected roots.
     pub fn decide(&mut self, question: &Question, staged: Option<&File>) -> (Decision, Vec<AffectedRoot>) {
-        let mut cases = Vec::new();
-        let decision = self.judge(question, staged, &mut cases).unwrap_or_else(|error| {
+        let mut affected = Vec::new();
+        let decision = self.judge(question, staged, &mut affected).unwrap_or_else(|error| {
             let errno = error.raw_os_error().filter(|errno| *errno != nix::libc::EACCES);
             let refusal = error.downcast::<GuardRefusal>().unwrap_or_else(|error| GuardRefusal {
                 path: question.change.target().to_path_buf(),
@@ -35,8 +34,9 @@ impl Guard {
                 reason: format!("what git would make of it cannot be checked: {error}"),
             });
             if let Some((kind, was, folder)) = self.removed.remove(&refusal.path) {
-                // The command has lost the old file, and may not have its new one.
-                let _ = self.pending.displace(&refusal.path, kind, was, &folder, question.command);
+                // The command removed the old file, and is now refused the new one. The old one is put back
+                // when it ends.
+                let _ = self.pending.note_displaced(&refusal.path, kind, was, &folder, question.command);
             }
             if errno.is_none() && !matches!(question.change, Change::Write { is_complete: false, .. }) {
                 let command = question.command;
@@ -46,17 +46,17 @@ impl Guard {
                     self.refusals.push(Attributed { command, what: refusal });
                 }
             }
-            cases.clear();
+            affected.clear();
             Decision::Fail(errno.unwrap_or(nix::libc::EPERM))
         });
-        (decision, cases)
+        (decision, affected)
     }
 
     fn judge(
         &mut self,
         question: &Question,
         staged: Option<&File>,
-        cases: &mut Vec<AffectedRoot>,
+        affected: &mut Vec<AffectedRoot>,
     ) -> io::Result<Decision> {
         let Question { change, command, .. } = question;
         let target: &Path = change.target();
@@ -70,46 +70,50 @@ impl Guard {
         let written = self.written(change, staged)?;
         let (is_carried_over, after) = (written.is_some() && staged.is_none(), View::after(change, written));
         // A config that is removed and written anew is one change.
-        let removed = self.pending.due(|note| note.kind == GuardedKind::Config && note.path == target);
+        let removed = self.pending.matching(|note| note.kind == GuardedKind::Config && note.path == target);
         let before =
             View::with_files(removed.iter().filter_map(|it| Some((target.into(), it.missing()?.clone()))));
 
-        let already_guarded = self.examine(change, &before, &after, None, cases)?;
-        self.refuse_others_locks(question, cases, &after)?;
+        let already_guarded = self.examine(change, &before, &after, None, affected)?;
+        self.refuse_others_locks(question, affected, &after)?;
         self.refuse_folder_for_displaced(change, &after)?;
-        let is_guarded =
-            |path: &Path| cases.iter().any(|it| it.after.files.keys().any(|file| is_same_place(file, path)));
+        let is_guarded = |path: &Path| {
+            affected.iter().any(|it| it.after.files.keys().any(|file| is_same_place(file, path)))
+        };
         if let Change::Open { appends, .. } = change
             && is_guarded(target)
         {
-            return cases
+            return affected
                 .iter()
-                .try_for_each(|case| self.refuse_hopeless(case, target, *appends))
+                .try_for_each(|affected_root| {
+                    self.refuse_open_if_nothing_could_pass(affected_root, target, *appends)
+                })
                 .map(|()| Decision::Stage);
         }
-        cases.iter().try_for_each(|case| self.refuse_if_due(case, change, &after))?;
+        affected.iter().try_for_each(|affected_root| self.refuse_if_unsafe(affected_root, change, &after))?;
 
-        for case in cases.iter() {
-            case.after
+        for affected_root in affected.iter() {
+            affected_root
+                .after
                 .unaccepted
                 .iter()
-                .try_for_each(|hazard| self.pending.plant(hazard, &after, *command))?;
-            self.keep_displaced(case, change, *command)?;
+                .try_for_each(|hazard| self.pending.note_planted(hazard, &after, *command))?;
+            self.remember_displaced(affected_root, change, *command)?;
         }
         let is_copied = matches!(change, Change::Link { from, .. } if is_guarded(from) || is_guarded(target));
         if is_carried_over {
-            // A new inode would take the stand-in's mount off, and show the token.
+            // Written in place: a new inode would detach the stand-in's bind mount, and show the token.
             self.rewrite_beside_stand_in(target, after.contents(target)?.blob())?;
         } else if staged.is_some() || is_copied && after.shape(target)? == Some(FileKind::File) {
             let modified = staged.map(|file| file.metadata()?.modified()).transpose()?;
             quarantine::put(target, &*after.contents(target)?, modified)?;
         }
         let is_done = is_carried_over || staged.is_some() || is_copied && target.is_file();
-        self.renew_inodes(cases, already_guarded, &after, is_done.then_some(target))?;
+        self.renew_inodes(affected, already_guarded, &after, is_done.then_some(target))?;
         Ok(if is_done { Decision::Done } else { Decision::Proceed })
     }
 
-    /// The contents that the change brings, where they are not simply another file's.
+    /// The new contents, if they come from a staged file or from git's edit of a scrubbed stand-in.
     fn written(&self, change: &Change, staged: Option<&File>) -> io::Result<Option<Contents>> {
         let target: &Path = change.target();
         if let Some(file) = staged {
@@ -130,67 +134,79 @@ impl Guard {
         Ok(Some(Contents::File { bytes, mode: 0o600 }))
     }
 
-    /// Remembers what the change takes away, so that it may be written again, or be put back.
-    fn keep_displaced(
+    /// Remembers the guarded files that the change removes, so that the jail may write the same bytes again,
+    /// or they can be put back.
+    fn remember_displaced(
         &mut self,
-        case: &AffectedRoot,
+        affected_root: &AffectedRoot,
         change: &Change,
         command: Option<u32>,
     ) -> io::Result<()> {
-        let links = case.before.accepted.iter().filter(|it| it.part.is_none()).map(|it| (&it.path, &it.kind));
-        let configs = case
+        let links = affected_root
             .before
-            .files
+            .accepted
             .iter()
-            .filter(|(_, kind)| **kind == GuardedKind::Config && case.standing == Ownership::User);
+            .filter(|it| it.part.is_none())
+            .map(|it| (&it.path, &it.kind));
+        let configs =
+            affected_root.before.files.iter().filter(|(_, kind)| {
+                **kind == GuardedKind::Config && affected_root.ownership == Ownership::User
+            });
         let is_taken = |path: &Path| {
-            case.standing != Ownership::Throwaway && change.paths().any(|it| path.starts_with(it))
+            affected_root.ownership != Ownership::Throwaway && change.paths().any(|it| path.starts_with(it))
         };
-        // Also what a link or a config that goes has led to.
+        // A file also stops being guarded when the symlink or the config that named it is removed.
         let is_going = |path: &Path| {
-            is_taken(path) || case.standing == Ownership::User && !case.after.is_touched_by(path)
+            is_taken(path)
+                || affected_root.ownership == Ownership::User && !affected_root.after.is_touched_by(path)
         };
         for (path, kind) in links.chain(configs).filter(|(path, _)| is_going(path)) {
             let Ok(was) = Contents::of(path) else { continue };
-            let git_folder =
-                case.before.git_folder_holding(path).filter(|_| case.standing == Ownership::User);
+            let git_folder = affected_root
+                .before
+                .git_folder_holding(path)
+                .filter(|_| affected_root.ownership == Ownership::User);
             if (*kind != GuardedKind::Config || git_folder.is_none())
-                && !self.territory.lifts(&case.root, path)
+                && !affected_root.root.is_lifted_at(path, &self.area)
             {
-                self.versions.learn(self.scope_of(path, &case.root, case.standing), was.blob());
+                self.versions
+                    .learn(self.scope_of(path, &affected_root.root, affected_root.ownership), was.blob());
             }
             if !is_taken(path) {
                 continue;
             }
             // An installer removes a hook before it writes it again, so that cannot be refused.
-            let stays = *kind == GuardedKind::Config && case.after.files.contains_key(path);
+            let stays = *kind == GuardedKind::Config && affected_root.after.files.contains_key(path);
             if let Some(folder) =
                 git_folder.filter(|folder| !stays && !is_taken(folder) && *kind != GuardedKind::Index)
             {
-                self.pending.displace(path, *kind, was, folder, command)?;
-            } else if git_folder.is_none() && !case.after.files.contains_key(path) {
-                let folder = case.root.worktree().unwrap_or(case.root.path());
+                self.pending.note_displaced(path, *kind, was, folder, command)?;
+            } else if git_folder.is_none() && !affected_root.after.files.contains_key(path) {
+                let folder = affected_root.root.worktree().unwrap_or(affected_root.root.path());
                 self.removed.insert(path.clone(), (*kind, was, folder.into()));
             }
         }
         Ok(())
     }
 
-    /// A command may hold a file open that is about to be guarded, or have another name for it.
+    /// Gives each newly guarded file a new inode, since a command may still hold the old one open or have a
+    /// hard link to it.
     fn renew_inodes(
         &self,
-        cases: &[AffectedRoot],
+        affected: &[AffectedRoot],
         mut guarded: HashSet<PathBuf>,
         after: &View,
         done: Option<&Path>,
     ) -> io::Result<()> {
-        for file in
-            cases.iter().flat_map(|case| case.after.files.keys()).filter(|file| Some(&***file) != done)
+        for file in affected
+            .iter()
+            .flat_map(|affected_root| affected_root.after.files.keys())
+            .filter(|file| Some(&***file) != done)
         {
             let Some(present) = after.present_path(file).filter(|it| guarded.insert(it.clone())) else {
                 continue;
             };
-            if self.territory.zone(&present) != Zone::Outside && !self.is_limited(&present) {
+            if self.area.zone(&present) != Zone::Outside && !self.is_restricted(&present) {
                 // Git compares its index's time with those of the files.
                 quarantine::put(&present, &*after.contents(file)?, present.metadata()?.modified().ok())?;
             }
@@ -198,8 +214,8 @@ impl Guard {
         Ok(())
     }
 
-    pub(super) fn is_limited(&self, path: &Path) -> bool {
-        self.territory.zone(path) == Zone::Changeable && !self.territory.asked.can_write(path).is_allowed()
+    pub(super) fn is_restricted(&self, path: &Path) -> bool {
+        self.area.zone(path) == Zone::Changeable && !self.area.asked.can_write(path).is_allowed()
             || FileId::of(path).is_some_and(|file| self.masked.contains(&file))
     }
 }

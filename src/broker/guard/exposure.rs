@@ -1,4 +1,4 @@
-//! Everything that the host would run, or be led to, from one repository or one folder's settings.
+//! Everything that the host would run, starting from one repository or one folder's settings.
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
@@ -6,11 +6,11 @@ use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use super::GuardScope;
+use super::GuardedArea;
+use super::area::Zone;
 use super::rules::{
     self, COMMON_FOLDER, GIT_FOLDER_SIGNS, GuardedKind, HOOK_NAMES, INERT_ENDINGS, NamedFile, SettingKind,
 };
-use super::scope::Zone;
 use super::view::{FileKind, View, is_dot_git};
 use crate::base::files::{self, anchored};
 use crate::base::git_index::{self, Index};
@@ -42,19 +42,20 @@ pub struct Hazard {
 pub struct Exposure {
     pub git_folder: Option<PathBuf>,
     pub common_folder: Option<PathBuf>,
-    /// Where a file is, or would be, guarded. A folder's files all are.
+    /// The paths that are guarded, whether or not a file is there yet. In a folder, every file is.
     pub places: BTreeMap<PathBuf, GuardedKind>,
-    /// Every folder and link that is passed on the way to those.
-    pub way: BTreeSet<PathBuf>,
+    /// Every folder and symlink that is traversed to reach the places.
+    pub traversed: BTreeSet<PathBuf>,
     /// The regular files in those places.
     pub files: BTreeMap<PathBuf, GuardedKind>,
     pub accepted: Vec<Hazard>,
-    /// What these lead to is not looked at.
+    /// The search does not follow these.
     pub unaccepted: Vec<Hazard>,
-    /// The repositories that git enters from here, there or not.
-    pub leads: BTreeSet<PathBuf>,
-    /// Git may enter any repository below these.
-    pub open_leads: BTreeSet<PathBuf>,
+    /// The repositories that git enters from this one, such as submodules and local remotes. They need not
+    /// exist.
+    pub entered_repositories: BTreeSet<PathBuf>,
+    /// Git may enter any repository below these folders.
+    pub entered_folders: BTreeSet<PathBuf>,
     pub entries: Vec<ConfigEntry>,
 }
 
@@ -68,23 +69,30 @@ impl Root {
         if let Self::Repository(path) = self { path.parent().filter(|_| is_dot_git(path)) } else { None }
     }
 
-    pub fn reach(&self, view: &View, territory: &GuardScope, accepts: Accepts<'_>) -> io::Result<Exposure> {
-        let (starts, reach) = (Vec::new(), Exposure::default());
-        let mut search = ExposureSearch { view, territory, accepts, starts, is_split: false, reach };
+    /// Whether the user has lifted the guard on `path`, by naming these settings as writable.
+    pub fn is_lifted_at(&self, path: &Path, area: &GuardedArea) -> bool {
+        let is_named =
+            |it: &PathBuf| path.starts_with(it) && it.starts_with(self.path()) && it != self.path();
+        matches!(self, Self::Settings(_)) && area.folders.iter().any(is_named)
+    }
+
+    pub fn exposure(&self, view: &View, area: &GuardedArea, accepts: Accepts<'_>) -> io::Result<Exposure> {
+        let (starts, exposure) = (Vec::new(), Exposure::default());
+        let mut search = ExposureSearch { view, area, accepts, starts, is_split: false, exposure };
         match self {
             Self::Repository(path) => search.repository(path, self.worktree())?,
             Self::Settings(folder) => {
-                let mut places = territory.settings.paths();
+                let mut places = area.settings.paths();
                 places.try_for_each(|name| search.place(&folder.join(name), GuardedKind::Settings))?;
             }
         }
-        Ok(search.reach)
+        Ok(search.exposure)
     }
 }
 
 impl Exposure {
     pub fn is_touched_by(&self, path: &Path) -> bool {
-        self.way.iter().any(|it| it.as_os_str().eq_ignore_ascii_case(path))
+        self.traversed.iter().any(|it| it.as_os_str().eq_ignore_ascii_case(path))
             || self.places.keys().any(|place| files::below_in_any_case(path, place).is_some())
     }
 
@@ -101,54 +109,59 @@ type Accepts<'a> = &'a mut dyn FnMut(&Hazard) -> bool;
 
 struct ExposureSearch<'a, 'b> {
     view: &'a View,
-    territory: &'a GuardScope,
+    area: &'a GuardedArea,
     accepts: Accepts<'b>,
     /// The folders in which git starts hooks and other programs. The git folder is the last.
     starts: Vec<PathBuf>,
     /// Whether the index may have its other half in a `sharedindex`.
     is_split: bool,
-    reach: Exposure,
+    exposure: Exposure,
 }
 
 impl ExposureSearch<'_, '_> {
     fn repository(&mut self, path: &Path, worktree: Option<&Path>) -> io::Result<()> {
-        let Some(mut route) = self.route(path).filter(|_| self.view.is_repository(path).unwrap_or(true))
+        let Some(mut resolved) =
+            self.resolved(path).filter(|_| self.view.is_repository(path).unwrap_or(true))
         else {
             return Ok(());
         };
         if let Some(worktree) =
-            worktree.filter(|_| matches!(self.view.shape(&route.end), Ok(Some(FileKind::File))))
+            worktree.filter(|_| matches!(self.view.shape(&resolved.end), Ok(Some(FileKind::File))))
         {
-            self.note_file(&route.end, GuardedKind::Pointer);
-            let contents = self.view.contents(&route.end)?;
+            self.note_file(&resolved.end, GuardedKind::Pointer);
+            let contents = self.view.contents(&resolved.end)?;
             let named = contents.blob().strip_prefix(b"gitdir: ").map(files::path_from);
-            let Some(onward) = named.and_then(|named| self.route(&worktree.join(named))) else {
+            let Some(onward) = named.and_then(|named| self.resolved(&worktree.join(named))) else {
                 return Ok(());
             };
-            route = ResolvedPath { end: onward.end, links: [route.links, onward.links].concat() };
+            resolved = ResolvedPath { end: onward.end, links: [resolved.links, onward.links].concat() };
         }
-        // A pointer that a move has left dangling leads to nothing that the jail could make.
-        let is_sound = self.is_guarded(&route)
-            && match self.territory.zone(&route.end) {
-                Zone::Outside => self.view.shape(&route.end)?.is_none(),
+        // The target must be guarded too. A dangling pointer to a place that the jail cannot write is
+        // harmless.
+        let is_sound = self.is_guarded(&resolved)
+            && match self.area.zone(&resolved.end) {
+                Zone::Outside => self.view.shape(&resolved.end)?.is_none(),
                 zone => {
-                    zone == Zone::Changeable || route.end == path || self.territory.zone(path) == Zone::Temp
+                    zone == Zone::Changeable || resolved.end == path || self.area.zone(path) == Zone::Temp
                 }
             };
-        if !is_sound && !self.hazard(GuardedKind::Pointer, path, Some(route.end.as_os_str().as_bytes())) {
+        if !is_sound && !self.hazard(GuardedKind::Pointer, path, Some(resolved.end.as_os_str().as_bytes())) {
             return Ok(());
         }
 
-        let (own, mut common) = (route.end.clone(), route.end);
+        let (own, mut common) = (resolved.end.clone(), resolved.end);
         if !self.view.is_repository(&own)? {
-            // Until it is one, whatever it holds is somebody's files.
-            self.reach.way.extend(GIT_FOLDER_SIGNS.iter().chain([&COMMON_FOLDER]).map(|it| own.join(it)));
+            // Not a git folder yet, so its files are ordinary. Only the names that would make it one are
+            // watched.
+            self.exposure
+                .traversed
+                .extend(GIT_FOLDER_SIGNS.iter().chain([&COMMON_FOLDER]).map(|it| own.join(it)));
             return Ok(());
         }
         let pointer = own.join(COMMON_FOLDER);
-        self.reach.places.insert(pointer.clone(), GuardedKind::Pointer);
+        self.exposure.places.insert(pointer.clone(), GuardedKind::Pointer);
         if let Some(shape) = self.view.shape(&pointer)?.filter(|shape| *shape != FileKind::Folder) {
-            self.reach
+            self.exposure
                 .files
                 .extend((shape == FileKind::File).then(|| (pointer.clone(), GuardedKind::Pointer)));
             let named = files::path_from(self.view.contents(&pointer)?.blob());
@@ -156,38 +169,39 @@ impl ExposureSearch<'_, '_> {
                 shape == FileKind::File && own.parent().is_some_and(|it| it.ends_with("worktrees"));
             let is_usual = is_worktrees && named == Path::new("../..") || named.as_os_str().is_empty();
             if is_usual || self.hazard(GuardedKind::Pointer, &pointer, Some(named.as_os_str().as_bytes())) {
-                common = self.route(&own.join(named)).map_or(common, |route| route.end);
+                common = self.resolved(&own.join(named)).map_or(common, |resolved| resolved.end);
             }
         }
         // A push runs its hooks in the git folder.
         let worktree = worktree.map(PathBuf::from).or_else(|| usual_worktree_of(&own));
         self.starts = worktree.into_iter().chain([own.clone()]).collect();
-        (self.reach.git_folder, self.reach.common_folder) = (Some(own.clone()), Some(common.clone()));
+        (self.exposure.git_folder, self.exposure.common_folder) = (Some(own.clone()), Some(common.clone()));
         for (is_common, name, kind) in rules::files() {
             let folder = if is_common { &common } else { &own };
             let mut names = if name.ends_with('*') { self.view.names(folder)? } else { [name.into()].into() };
             names.retain(|found| wildcard::matches_name(name, found));
             names.iter().try_for_each(|name| self.place(&folder.join(name), kind))?;
         }
-        let territory = self.territory;
-        territory.user_git_config.iter().try_for_each(|entry| self.follow(entry, None))
+        let area = self.area;
+        area.user_git_config.iter().try_for_each(|entry| self.follow(entry, None))
     }
 
     fn place(&mut self, named: &Path, kind: GuardedKind) -> io::Result<()> {
-        let Some(path) = self.resolve(named, kind).filter(|path| !self.reach.places.contains_key(path))
+        let Some(path) = self.resolve(named, kind).filter(|path| !self.exposure.places.contains_key(path))
         else {
             return Ok(());
         };
         let is_folder = self.view.shape(&path)? == Some(FileKind::Folder);
         let holds_repository = self.starts.iter().any(|start| start.starts_with(&path));
         if kind == GuardedKind::Hook
-            && (holds_repository || is_folder && self.territory.zone(&path) == Zone::Outside)
+            && (holds_repository || is_folder && self.area.zone(&path) == Zone::Outside)
         {
-            // Such a folder must stay writable, or can only lead back by links.
-            self.reach.places.insert(path.join(HOOK_NAMES.split(' ').next().unwrap_or_default()), kind);
+            // The hooks folder is the whole worktree, which must stay writable, or lies outside the jail,
+            // where only a symlink can lead back in. So each hook is guarded by its name.
+            self.exposure.places.insert(path.join(HOOK_NAMES.split(' ').next().unwrap_or_default()), kind);
             return HOOK_NAMES.split_whitespace().try_for_each(|name| self.program(&path.join(name)));
         }
-        self.reach.places.insert(path.clone(), kind);
+        self.exposure.places.insert(path.clone(), kind);
         self.examine(&path, kind)
     }
 
@@ -196,26 +210,27 @@ impl ExposureSearch<'_, '_> {
         if self.view.shape(&path)? == Some(FileKind::Folder) {
             return Ok(());
         }
-        self.reach.places.insert(path.clone(), GuardedKind::Hook);
+        self.exposure.places.insert(path.clone(), GuardedKind::Hook);
         self.examine(&path, GuardedKind::Hook)
     }
 
     fn examine(&mut self, path: &Path, kind: GuardedKind) -> io::Result<()> {
         let is_whole = matches!(kind, GuardedKind::Hook | GuardedKind::Settings | GuardedKind::Pointer);
-        if self.reach.files.len() > MAX_FILES {
+        if self.exposure.files.len() > MAX_FILES {
             return Err(io::Error::other(format!("there are more than {MAX_FILES} files to guard")));
         }
         match self.view.shape(path)? {
-            Some(FileKind::Folder) if is_whole && self.territory.zone(path) != Zone::Outside => {
-                // A hook may well run all that is in a folder beside it.
-                let is_top = self.reach.places.contains_key(path);
+            Some(FileKind::Folder) if is_whole && self.area.zone(path) != Zone::Outside => {
+                // Subfolders are guarded too, since a hook may run every script in one, such as
+                // `pre-commit.d`.
+                let is_top = self.exposure.places.contains_key(path);
                 let is_inert = |path: &PathBuf| match kind {
                     GuardedKind::Hook if is_top => {
                         INERT_ENDINGS.iter().any(|it| path.as_os_str().as_bytes().ends_with(it.as_bytes()))
                     }
                     _ => {
                         path.as_os_str().as_bytes().ends_with(rules::QUARANTINED.as_bytes())
-                            || kind == GuardedKind::Settings && self.territory.settings.exempts(path)
+                            || kind == GuardedKind::Settings && self.area.settings.exempts(path)
                     }
                 };
                 let inner = self.view.names(path)?.into_iter().map(|name| path.join(name));
@@ -227,7 +242,7 @@ impl ExposureSearch<'_, '_> {
             Some(FileKind::Link) => self.place(path, kind)?,
             Some(FileKind::Other) => _ = self.hazard(kind, path, None),
             Some(FileKind::File) => {
-                self.reach.files.insert(path.into(), kind);
+                self.exposure.files.insert(path.into(), kind);
                 match kind {
                     GuardedKind::Config => self.config(path)?,
                     GuardedKind::Index if self.is_split || path.ends_with("index") => {
@@ -251,7 +266,7 @@ impl ExposureSearch<'_, '_> {
     }
 
     fn config(&mut self, path: &Path) -> io::Result<()> {
-        if self.reach.files.values().filter(|kind| **kind == GuardedKind::Config).count() > MAX_CONFIGS {
+        if self.exposure.files.values().filter(|kind| **kind == GuardedKind::Config).count() > MAX_CONFIGS {
             return Err(io::Error::other(format!("more than {MAX_CONFIGS} configs are included")));
         }
         let Ok(entries) = git::parse(self.view.contents(path)?.blob()) else {
@@ -274,13 +289,13 @@ impl ExposureSearch<'_, '_> {
                 self.follow(entry, Some(path))?;
             }
         }
-        self.reach.entries.extend(entries);
+        self.exposure.entries.extend(entries);
         Ok(())
     }
 
     /// `config` is `None` for the user's global settings, whose includes have been read.
     fn follow(&mut self, entry: &ConfigEntry, config: Option<&Path>) -> io::Result<()> {
-        let (starts, home) = (self.starts.clone(), &self.territory.home);
+        let (starts, home) = (self.starts.clone(), &self.area.home);
         rules::files_named_by(entry).iter().try_for_each(|named| {
             match (named, config.and_then(Path::parent)) {
                 (NamedFile::Config(path), Some(folder)) => {
@@ -297,7 +312,7 @@ impl ExposureSearch<'_, '_> {
         })
     }
 
-    /// Says whether all that the address can lead to on this machine is guarded.
+    /// Returns whether every local repository that git could find at `address` is guarded.
     fn address(&mut self, address: &[u8]) -> bool {
         let local = address.strip_prefix(b"file://").map(|url| url.strip_prefix(b"localhost").unwrap_or(url));
         let is_host = address.split(|byte| *byte == b'/').next().is_some_and(|first| first.contains(&b':'));
@@ -308,22 +323,22 @@ impl ExposureSearch<'_, '_> {
         let is_others_home = path.starts_with(b"~") && !path.starts_with(b"~/");
         let start = self.starts[0].clone();
         let tried = ["", "/.git", ".git", ".git/.git"].map(|end| {
-            anchored(&files::path_from(&[path, end.as_bytes()].concat()), &start, &self.territory.home)
+            anchored(&files::path_from(&[path, end.as_bytes()].concat()), &start, &self.area.home)
         });
         !is_others_home
             && local.is_none_or(|url| url.starts_with(b"/"))
-            && tried.iter().all(|path| self.lead(path))
+            && tried.iter().all(|path| self.enter_repository(path))
     }
 
     fn index(&mut self, path: &Path, worktree: &Path) -> io::Result<()> {
         let is_sha256 =
             |it: &ConfigEntry| it.is("extensions", "objectformat") && it.value.as_deref() == Some(b"sha256");
-        let format = self.reach.entries.iter().rfind(|it| it.is("extensions", "objectformat"));
+        let format = self.exposure.entries.iter().rfind(|it| it.is("extensions", "objectformat"));
         let hash_bytes =
             if format.is_some_and(is_sha256) { git_index::SHA256_BYTES } else { git_index::SHA1_BYTES };
         let contents = self.view.contents(path)?;
         // The other half of a split index can make any of these entries a gitlink.
-        self.reach.open_leads.extend((!path.ends_with("index")).then(|| worktree.into()));
+        self.exposure.entered_folders.extend((!path.ends_with("index")).then(|| worktree.into()));
         let blob = contents.blob();
         self.is_split |= memchr::memmem::find_iter(blob, b"link").any(|at| blob.get(at + 4) < Some(&b' '));
         let is_sound = Index::parse_with(contents.blob(), hash_bytes).is_some_and(|index| {
@@ -331,9 +346,9 @@ impl ExposureSearch<'_, '_> {
                 let placed = || worktree.join(std::ffi::OsStr::from_bytes(&entry.name));
                 entry.stays_in_worktree()
                     && match git_index::IndexEntryKind::of(entry.mode) {
-                        git_index::IndexEntryKind::Gitlink => self.lead(&placed().join(".git")),
+                        git_index::IndexEntryKind::Gitlink => self.enter_repository(&placed().join(".git")),
                         git_index::IndexEntryKind::Folder => {
-                            self.reach.open_leads.insert(placed().components().collect());
+                            self.exposure.entered_folders.insert(placed().components().collect());
                             true
                         }
                         git_index::IndexEntryKind::Other => true,
@@ -344,9 +359,11 @@ impl ExposureSearch<'_, '_> {
         Ok(())
     }
 
-    /// A checkout writes there, and git looks for submodules there.
+    /// Whether `core.worktree` names an ordinary submodule's worktree. A checkout writes to that folder, so
+    /// no other value is harmless.
     fn is_submodules_worktree(&mut self, config: &Path, named: &[u8]) -> bool {
-        let Some(ResolvedPath { end, links }) = self.route(&config.with_file_name(files::path_from(named)))
+        let Some(ResolvedPath { end, links }) =
+            self.resolved(&config.with_file_name(files::path_from(named)))
         else {
             return false;
         };
@@ -355,59 +372,61 @@ impl ExposureSearch<'_, '_> {
         }
         links.is_empty()
             && config.iter().any(|name| name == "modules")
-            && self.territory.zone(&end) == self.territory.zone(config)
+            && self.area.zone(&end) == self.area.zone(config)
             && !config.starts_with(&end)
             && !end.ancestors().any(is_dot_git)
     }
 
-    /// Says whether a repository at `path` would be guarded.
-    fn lead(&mut self, path: &Path) -> bool {
+    /// Notes that git enters `path`. Returns whether a repository there would be guarded.
+    fn enter_repository(&mut self, path: &Path) -> bool {
         let (Some(folder), Some(name)) = (path.parent(), path.file_name()) else {
             return path.parent().is_none();
         };
-        // A `.git` that is a link belongs to its own folder.
-        let route = if is_dot_git(path) { self.route(folder) } else { self.route(path) };
-        route.is_none_or(|mut route| {
-            route.end.extend(is_dot_git(path).then_some(name));
-            let is_guarded = self.is_guarded(&route);
-            self.reach.leads.extend((self.territory.zone(&route.end) != Zone::Outside).then_some(route.end));
+        // A `.git` symlink is not followed here: it is checked as the pointer of its own worktree.
+        let resolved = if is_dot_git(path) { self.resolved(folder) } else { self.resolved(path) };
+        resolved.is_none_or(|mut resolved| {
+            resolved.end.extend(is_dot_git(path).then_some(name));
+            let is_guarded = self.is_guarded(&resolved);
+            self.exposure
+                .entered_repositories
+                .extend((self.area.zone(&resolved.end) != Zone::Outside).then_some(resolved.end));
             is_guarded
         })
     }
 
-    fn is_guarded(&self, route: &ResolvedPath) -> bool {
-        let mut passed = route.links.iter().map(|(link, _)| link).chain([&route.end]);
-        passed.all(|path| self.territory.zone(path) != Zone::Unguarded)
+    fn is_guarded(&self, resolved: &ResolvedPath) -> bool {
+        let mut passed = resolved.links.iter().map(|(link, _)| link).chain([&resolved.end]);
+        passed.all(|path| self.area.zone(path) != Zone::Unguarded)
     }
 
-    /// Where `named` leads, if every link on the way that the jail could have made is accepted.
+    /// Resolves `named`. `None` if a symlink on the way, in a place that the jail can write, is not accepted.
     fn resolve(&mut self, named: &Path, kind: GuardedKind) -> Option<PathBuf> {
-        let ResolvedPath { end, links } = self.route(named)?;
+        let ResolvedPath { end, links } = self.resolved(named)?;
         let kind = if kind == GuardedKind::Settings { kind } else { GuardedKind::Hook };
-        let mut links = links.iter().rev().filter(|(link, _)| self.territory.zone(link) != Zone::Outside);
+        let mut links = links.iter().rev().filter(|(link, _)| self.area.zone(link) != Zone::Outside);
         Vec::from_iter(&mut links).into_iter().all(|(link, _)| self.hazard(kind, link, None)).then_some(end)
     }
 
-    /// `None` if the links go round in a circle.
-    fn route(&mut self, path: &Path) -> Option<ResolvedPath> {
-        let way = RefCell::new(&mut self.reach.way);
+    /// Resolves `path`, and notes each step as traversed. `None` for a symlink loop.
+    fn resolved(&mut self, path: &Path) -> Option<ResolvedPath> {
+        let traversed = RefCell::new(&mut self.exposure.traversed);
         let read_link = |passed: &Path| {
-            way.borrow_mut().insert(passed.into());
+            traversed.borrow_mut().insert(passed.into());
             self.view.link_target(passed)
         };
         ResolvedPath::by(path, &read_link).ok()
     }
 
     fn note_file(&mut self, path: &Path, kind: GuardedKind) {
-        self.reach.places.insert(path.into(), kind);
-        self.reach.files.insert(path.into(), kind);
+        self.exposure.places.insert(path.into(), kind);
+        self.exposure.files.insert(path.into(), kind);
     }
 
-    /// Says whether it is accepted.
+    /// Notes a hazard. Returns whether it is accepted.
     fn hazard(&mut self, kind: GuardedKind, path: &Path, part: Option<&[u8]>) -> bool {
         let hazard = Hazard { kind, path: path.into(), part: part.map(Vec::from) };
         let is_accepted = (self.accepts)(&hazard);
-        if is_accepted { &mut self.reach.accepted } else { &mut self.reach.unaccepted }.push(hazard);
+        if is_accepted { &mut self.exposure.accepted } else { &mut self.exposure.unaccepted }.push(hazard);
         is_accepted
     }
 }

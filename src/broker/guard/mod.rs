@@ -1,21 +1,23 @@
 //! Keeps a jail from leaving anything for the host to run.
 //!
-//! The supervisor asks before each change that matches [`GuardScope::patterns`] or a known site, and
+//! The supervisor asks before each change that matches [`GuardedArea::patterns`] or a known site, and
 //! [`decide`] answers by the table in [`rules`]. What the jail did not ask about is the user's, and is
 //! never judged: a file watch only tells the guard what else to protect.
 
-mod cases;
+mod affected;
+mod area;
+mod checks;
+mod cleanup;
 mod decide;
 mod exposure;
 mod history;
-mod limits;
+mod known;
 mod pending;
 mod quarantine;
-mod refusals;
+mod refusal;
+mod restrictions;
 mod roots;
 mod rules;
-mod scope;
-mod settling;
 mod shared;
 mod unsupervised;
 mod users_config;
@@ -31,14 +33,13 @@ use anyhow::Result;
 use autohand_sandbox::watch::{Event, Interest, Watch};
 use autohand_sandbox::{AbsPath, Attributed, Change, Sites};
 
-use self::cases::AffectedRoot;
+pub use self::area::GuardedArea;
+use self::area::Zone;
 use self::exposure::Root;
+use self::known::{AffectedRoot, KnownRoot, LastPass, Ownership};
 use self::pending::Pending;
-pub use self::refusals::{GuardRefusal, reason_for};
-use self::roots::{KnownRoot, Ownership};
+pub use self::refusal::{GuardRefusal, reason_for};
 pub use self::rules::{GuardedKind, NamedFile, RUN_NOTHING, files_named_by, files_that_run};
-pub use self::scope::GuardScope;
-use self::scope::Zone;
 pub use self::shared::SharedGuard;
 use self::versions::Versions;
 use self::view::{Contents, is_repository};
@@ -50,7 +51,7 @@ use crate::base::files::FileId;
 use crate::base::scrub::git::ConfigEntry;
 
 pub struct Guard {
-    territory: Arc<GuardScope>,
+    area: Arc<GuardedArea>,
     store: Arc<Store>,
     pub tree: WorkspaceTree,
     watch: Option<Arc<Watch>>,
@@ -59,43 +60,46 @@ pub struct Guard {
     unreadable: Vec<PathBuf>,
     versions: Versions,
     pending: Pending,
-    /// The guarded files that the jail has just removed, each with the folder that they were for.
+    /// The guarded files that the running commands have removed: their kind, their contents, and their
+    /// worktree.
     removed: BTreeMap<PathBuf, (GuardedKind, Contents, PathBuf)>,
     /// `None` where a supervisor asks first.
-    unsupervised: Option<unsupervised::LastPass>,
-    /// What the supervisor has yet to be told, and all that there is, each with whether it is a tree.
+    unsupervised: Option<LastPass>,
+    /// The sites that the supervisor has yet to be told.
     sites: Sites,
+    /// Every site so far, each with whether all below it counts too.
     sites_known: HashSet<(PathBuf, bool)>,
     /// Each config that holds a token, and what it reads as.
     stand_ins: BTreeMap<PathBuf, AbsPath>,
-    /// Files that have a limit, wherever they are moved.
+    /// The files that have a restriction, by inode, so that a rename does not lift it.
     pub masked: HashSet<FileId>,
-    limited_paths: Vec<PathBuf>,
+    restricted_paths: Vec<PathBuf>,
     /// What the jail has set in the user's repositories, by their common folders.
     added_settings: BTreeMap<PathBuf, Vec<ConfigEntry>>,
     untold_settings: BTreeMap<PathBuf, Vec<String>>,
-    /// The jail's moves that are yet to be taken, and how often it has written an index.
+    /// The folders that the jail has renamed since the masks were last updated.
     pub moves: Vec<(PathBuf, PathBuf)>,
+    /// How often the jail has written an index.
     pub index_version: u64,
     refusals: Vec<Attributed<GuardRefusal>>,
     notices: Vec<String>,
-    /// Whether the limits may be out of date.
-    pub has_news: bool,
+    /// Whether the restrictions must be worked out again.
+    pub are_restrictions_stale: bool,
     has_started: bool,
     has_made: bool,
 }
 
 impl Guard {
-    /// Takes all that is there now as the user's, but for what a killed jail has left a note of.
+    /// Takes all that is there now as the user's, except what a pending note gives to a jail.
     pub fn survey(
-        territory: GuardScope,
+        area: GuardedArea,
         tree: WorkspaceTree,
         git: Arc<JailedGit>,
         store: Arc<Store>,
         is_supervised: bool,
     ) -> Self {
         let mut guard = Self {
-            territory: Arc::new(territory),
+            area: Arc::new(area),
             tree,
             watch: None,
             roots: BTreeMap::new(),
@@ -109,140 +113,149 @@ impl Guard {
             sites_known: HashSet::new(),
             stand_ins: BTreeMap::new(),
             masked: HashSet::new(),
-            limited_paths: Vec::new(),
+            restricted_paths: Vec::new(),
             added_settings: BTreeMap::new(),
             untold_settings: BTreeMap::new(),
             moves: Vec::new(),
             index_version: 0,
             refusals: Vec::new(),
             notices: Vec::new(),
-            has_news: true,
+            are_restrictions_stale: true,
             has_started: false,
             has_made: false,
         };
-        let _held = guard.hold_settled();
+        let _held = guard.lock_shared();
         guard.pending.look_for_others();
         let roots = [guard.roots_in_tree(), guard.recall()].concat();
-        // Settings come first, since a repository's history includes theirs.
-        guard.look_at(BTreeSet::from_iter(roots).into_iter().rev().collect(), true);
+        // Settings sort last and must be scanned first, since their paths are part of a repository's history.
+        guard.rescan(BTreeSet::from_iter(roots).into_iter().rev().collect(), true);
         guard
     }
 
     /// The names that the tree must take note of for the guard.
-    pub fn notable_names(territory: &GuardScope) -> Vec<String> {
-        rules::repository_names().chain(territory.settings.names()).map(String::from).collect()
+    pub fn notable_names(area: &GuardedArea) -> Vec<String> {
+        rules::repository_names().chain(area.settings.names()).map(String::from).collect()
     }
 
-    /// Call it when a jail starts, with whether the host can see its temp folders.
+    /// Call it when a jail starts. `shared_temp` are the temp folders that it shares with the host.
     pub fn start(&mut self, shared_temp: Vec<PathBuf>) -> Result<()> {
-        (Arc::make_mut(&mut self.territory).shared_temp, self.has_started) = (shared_temp, true);
+        (Arc::make_mut(&mut self.area).shared_temp, self.has_started) = (shared_temp, true);
         let of_kind = |is_tree| {
             self.sites_known.iter().filter(move |it| it.1 == is_tree).flat_map(|it| AbsPath::new(&it.0))
         };
         self.sites =
             Sites { paths: of_kind(false).collect(), trees: of_kind(true).collect(), released: Vec::new() };
         let mut ways = self.roots.values().flat_map(|known| {
-            known.reach.way.iter().filter(|it| !known.reach.places.keys().any(|place| place.starts_with(it)))
+            known
+                .exposure
+                .traversed
+                .iter()
+                .filter(|it| !known.exposure.places.keys().any(|place| place.starts_with(it)))
         });
-        if ways.any(|passed| self.territory.zone(passed) == Zone::Temp) {
-            self.look_at_everything();
+        if ways.any(|passed| self.area.zone(passed) == Zone::Temp) {
+            self.rescan_all();
         }
-        for (notes, folder, _claim) in self.pending.abandoned() {
-            self.settle_notes(&notes)?;
+        for (notes, folder, _lock) in self.pending.abandoned() {
+            self.apply_notes(&notes)?;
             std::fs::remove_dir_all(folder)?;
         }
         Ok(())
     }
 
-    /// While this lasts, no jail in this repository changes anything.
-    pub fn hold_still(&self) -> Result<File> {
+    /// While the result is held, no jail in this repository can change anything.
+    pub fn lock_exclusive(&self) -> Result<File> {
         let lock = self.store.change_lock()?;
         // Some network file systems have no locks.
         let _ = lock.lock();
         Ok(lock)
     }
 
-    /// While this lasts, no other jail is between a change and the record of what it made.
-    pub fn hold_settled(&self) -> Result<File> {
+    /// While the result is held, no other jail's guard is halfway through a change.
+    pub fn lock_shared(&self) -> Result<File> {
         let lock = self.store.change_lock()?;
         let _ = lock.lock_shared();
         Ok(lock)
     }
 
     /// Call it when the supervisor has acted on a decision.
-    pub fn changed(&mut self, change: &Change, cases: Vec<AffectedRoot>) {
+    pub fn changed(&mut self, change: &Change, affected: Vec<AffectedRoot>) {
         if let Change::Move { from, to, exchanges } = change
             && (to.is_dir() || *exchanges)
         {
             self.moves.push((from.to_path_buf(), to.to_path_buf()));
             self.moves.extend(exchanges.then(|| (to.to_path_buf(), from.to_path_buf())));
-            self.has_news = true;
+            self.are_restrictions_stale = true;
         }
-        for case in cases.iter().filter(|it| it.standing != Ownership::User && is_repository(it.root.path()))
+        for affected_root in
+            affected.iter().filter(|it| it.ownership != Ownership::User && is_repository(it.root.path()))
         {
-            self.note_made(case.root.path());
+            self.note_made(affected_root.root.path());
         }
-        self.look_at(cases.iter().filter(|it| it.may_differ).map(|it| it.root.clone()).collect(), false);
+        self.rescan(affected.iter().filter(|it| it.may_differ).map(|it| it.root.clone()).collect(), false);
         let mut told = BTreeSet::new();
-        for AffectedRoot { root, before, .. } in cases {
-            let Some(KnownRoot { reach, standing, .. }) = self.roots.get(&root) else { continue };
-            self.index_version += u64::from(reach.files.get(&**change.target()) == Some(&GuardedKind::Index));
-            let is_set = *standing == Ownership::User
-                && reach.files.get(&**change.target()) == Some(&GuardedKind::Config);
+        for AffectedRoot { root, before, .. } in affected {
+            let Some(KnownRoot { exposure, ownership, .. }) = self.roots.get(&root) else { continue };
+            self.index_version +=
+                u64::from(exposure.files.get(&**change.target()) == Some(&GuardedKind::Index));
+            let is_set = *ownership == Ownership::User
+                && exposure.files.get(&**change.target()) == Some(&GuardedKind::Config);
             if let Some(common) =
-                reach.common_folder.as_ref().filter(|it| is_set && told.insert((*it).clone()))
+                exposure.common_folder.as_ref().filter(|it| is_set && told.insert((*it).clone()))
             {
-                let added = users_config::missing_from(&before.entries, &reach.entries).cloned();
+                let added = users_config::missing_from(&before.entries, &exposure.entries).cloned();
                 self.added_settings.entry(common.clone()).or_default().extend(added);
-                let summary = users_config::summary(&before.entries, &reach.entries);
-                if reach.git_folder_holding(change.target()).is_some() && !summary.is_empty() {
+                let summary = users_config::summary(&before.entries, &exposure.entries);
+                if exposure.git_folder_holding(change.target()).is_some() && !summary.is_empty() {
                     self.untold_settings.entry(change.target().to_path_buf()).or_default().extend(summary);
                 }
             }
         }
     }
 
-    /// Starts the file watch. Without one, as when the account's are used up, all is looked at again.
+    /// Starts the file watch, and scans everything again. If the account has no inotify watches left, each
+    /// call scans again.
     pub fn start_watch(&mut self) -> Option<Arc<Watch>> {
         if self.watch.is_none() && self.unsupervised.is_none() {
-            let _held = self.hold_settled();
+            let _held = self.lock_shared();
             self.pending.look_for_others();
             self.watch = Watch::new().ok().map(Arc::new).filter(|watch| self.tree.watch_with(watch));
             self.tree.refresh(self.watch.as_deref());
-            self.look_at_everything();
-            self.has_news = true;
+            self.rescan_all();
+            self.are_restrictions_stale = true;
         }
         self.watch.clone()
     }
 
-    /// A limit comes off its file when the host replaces that, which is then news.
-    pub fn watch_limits(&mut self, files: Vec<PathBuf>) {
+    /// Watches the restricted files, since a bind mount is lost when the host replaces its file.
+    pub fn watch_restricted(&mut self, files: Vec<PathBuf>) {
         let folders = BTreeSet::from_iter(files.iter().filter_map(|file| file.parent()));
         self.watch.iter().for_each(|watch| folders.iter().for_each(|it| _ = watch.add(it, Interest::Names)));
-        self.limited_paths = files;
+        self.restricted_paths = files;
     }
 
-    /// Learns of all that has been changed before this call.
+    /// Handles the file watch's events so far.
     pub fn catch_up(&mut self) {
         let Some(watch) = self.watch.clone() else { return };
         let mut roots = BTreeSet::new();
         for event in watch.take() {
             let Event::At { path, is_folder } = event else {
                 self.tree.refresh(Some(&watch));
-                return self.look_at_everything();
+                return self.rescan_all();
             };
             let found = self.tree.saw(&path, is_folder, &watch);
             let is_linked =
                 path.ancestors().skip(1).take(2).chain([&*path]).any(|it| it.ends_with("worktrees"));
             let is_touched = |it: &KnownRoot| {
-                it.reach.is_touched_by(&path) || is_linked && it.reach.git_folder_holding(&path).is_some()
+                it.exposure.is_touched_by(&path)
+                    || is_linked && it.exposure.git_folder_holding(&path).is_some()
             };
             if self.may_be_a_site(&path) || is_linked {
                 roots.extend(
                     self.roots.iter().filter(|(_, known)| is_touched(known)).map(|(root, _)| root.clone()),
                 );
             }
-            self.has_news |= !found.is_empty() || self.limited_paths.iter().any(|it| it.starts_with(&path));
+            self.are_restrictions_stale |=
+                !found.is_empty() || self.restricted_paths.iter().any(|it| it.starts_with(&path));
             roots.extend(found.iter().filter_map(|path| self.root_at(path)));
         }
         if !self.tree.is_watched_whole() {
@@ -250,7 +263,7 @@ impl Guard {
         }
         if !roots.is_empty() {
             self.pending.look_for_others();
-            self.look_at(roots.into_iter().rev().collect(), true);
+            self.rescan(roots.into_iter().rev().collect(), true);
         }
     }
 
@@ -282,12 +295,12 @@ impl Guard {
 
     /// The places that hold only what the user puts there, for explaining.
     pub fn places(&self) -> Vec<(PathBuf, GuardedKind)> {
-        let places = self.strict_roots().flat_map(|(root, reach)| {
-            reach.places.iter().filter(|(place, _)| !self.territory.lifts(root, place))
+        let places = self.strict_roots().flat_map(|(root, exposure)| {
+            exposure.places.iter().filter(|(place, _)| !root.is_lifted_at(place, &self.area))
         });
         let is_told = |(place, kind): &(&PathBuf, &GuardedKind)| {
             matches!(kind, GuardedKind::Config | GuardedKind::Hook | GuardedKind::Settings)
-                && self.territory.zone(place) == Zone::Changeable
+                && self.area.zone(place) == Zone::Changeable
         };
         BTreeMap::from_iter(places.filter(is_told).map(|(place, kind)| (place.clone(), *kind)))
             .into_iter()
@@ -296,9 +309,9 @@ impl Guard {
 
     /// Call it when the jail has ended, after [`Self::settle`].
     pub fn close(&mut self) {
-        let temp = self.pending.due(|note| self.territory.zone(note.path.as_ref()) == Zone::Temp);
+        let temp = self.pending.matching(|note| self.area.zone(note.path.as_ref()) == Zone::Temp);
         temp.iter().for_each(|note| self.pending.forget(note.path.as_ref()));
-        let accepted = self.roots.values().flat_map(|known| &known.reach.accepted);
+        let accepted = self.roots.values().flat_map(|known| &known.exposure.accepted);
         let is_present =
             |blob: &[u8]| accepted.clone().any(|it| Contents::of(&it.path).is_ok_and(|it| it.blob() == blob));
         self.notices.extend(self.versions.close(is_present).into_iter().map(|worktree| {

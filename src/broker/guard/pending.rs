@@ -23,19 +23,20 @@ use crate::broker::store::Store;
 pub struct PendingNote {
     pub path: OsString,
     pub kind: GuardedKind,
-    /// The digests of what is to go: settings, lines, or the whole file.
+    /// The digests of what must be removed: settings, lines, or the whole file.
     pub planted: BTreeSet<String>,
-    /// What is to come back, if the folder with this path and number is still there.
+    /// The contents to put back, and the path and [number](FileId::number) of the folder that must still be
+    /// there for that.
     pub displaced: Option<(Contents, OsString, u64)>,
     #[serde(skip)]
     pub command: Option<u32>,
 }
 
 impl PendingNote {
-    /// What was displaced, if it is still away or has come back with another mode.
+    /// The contents to put back, if the file is still missing, or has been written again with another mode.
     pub fn missing(&self) -> Option<&Contents> {
         let (was, folder, number) = self.displaced.as_ref()?;
-        // The whole repository may have gone, and then another may have come.
+        // The repository may have been deleted, and another made at its path.
         let folder = Path::new(folder);
         let is_same = FileId::of(folder)?.number() == *number && folder.canonicalize().ok()? == folder;
         let is_missing = match Contents::of(self.path.as_ref()) {
@@ -48,7 +49,7 @@ impl PendingNote {
 
 pub struct Pending {
     folder: PathBuf,
-    claim: Option<FolderLock>,
+    lock: Option<FolderLock>,
     own: BTreeMap<PathBuf, PendingNote>,
     /// The folders of other runs.
     others: Vec<PathBuf>,
@@ -58,7 +59,7 @@ impl Pending {
     pub fn new(store: &Store) -> Self {
         Self {
             folder: store.pending().join(store.run()),
-            claim: None,
+            lock: None,
             own: BTreeMap::new(),
             others: Vec::new(),
         }
@@ -73,7 +74,7 @@ impl Pending {
     pub fn abandoned(&self) -> Vec<(Vec<PendingNote>, PathBuf, FolderLock)> {
         let has_notes = |run: &Path| notes_in(run).next().is_some();
         let runs = FolderLock::on_abandoned(&self.folder.with_file_name(""), has_notes);
-        runs.map(|(run, claim)| (notes_in(&run).collect(), run, claim)).collect()
+        runs.map(|(run, lock)| (notes_in(&run).collect(), run, lock)).collect()
     }
 
     pub fn is_planted(&self, hazard: &Hazard, view: &View) -> bool {
@@ -95,12 +96,12 @@ impl Pending {
         self.own.values().cloned().chain(others).any(|note| is_it(&note) && is_there(&note))
     }
 
-    pub fn plant(&mut self, hazard: &Hazard, view: &View, command: Option<u32>) -> io::Result<()> {
+    pub fn note_planted(&mut self, hazard: &Hazard, view: &View, command: Option<u32>) -> io::Result<()> {
         let found = fingerprint(hazard, view)?;
         self.amend(&hazard.path, hazard.kind, command, |note| note.planted.insert(found))
     }
 
-    pub fn displace(
+    pub fn note_displaced(
         &mut self,
         path: &Path,
         kind: GuardedKind,
@@ -114,15 +115,15 @@ impl Pending {
         })
     }
 
-    pub fn due(&self, is_due: impl Fn(&PendingNote) -> bool) -> Vec<PendingNote> {
-        self.own.values().filter(|note| is_due(note)).cloned().collect()
+    pub fn matching(&self, is_wanted: impl Fn(&PendingNote) -> bool) -> Vec<PendingNote> {
+        self.own.values().filter(|note| is_wanted(note)).cloned().collect()
     }
 
     pub fn forget(&mut self, path: &Path) {
         self.own.remove(path);
         let _ = fs::remove_file(self.folder.join(digest::of_path(path)));
         if self.own.is_empty() && fs::remove_dir(&self.folder).is_ok() {
-            self.claim = None;
+            self.lock = None;
         }
     }
 
@@ -138,9 +139,9 @@ impl Pending {
         let mut note = self.own.get(path).cloned().unwrap_or_else(new);
         if !change(&mut note) {
             return Ok(());
-        } else if self.claim.is_none() {
+        } else if self.lock.is_none() {
             files::create_private(&self.folder)?;
-            self.claim = Some(FolderLock::on_new(&self.folder)?);
+            self.lock = Some(FolderLock::on_new(&self.folder)?);
         }
         // A kill must leave the old note or the new one.
         let (draft, file) = (self.folder.join("draft"), self.folder.join(digest::of_path(path)));

@@ -1,4 +1,4 @@
-//! Takes out and keeps what a command planted, and writes guarded files so that no jail can interfere.
+//! Moves what a command planted to quarantine, and replaces guarded files in a way that no jail can redirect.
 
 use std::fs::{self, File, Permissions};
 use std::io::{self, Write};
@@ -24,8 +24,8 @@ pub fn take_out_all(notes: &[PendingNote], tops: &[PathBuf], store: &Store) -> R
     let (mut folder, mut taken, mut failure) = (None, Vec::new(), Ok(()));
     for note in notes {
         let path = Path::new(&note.path);
-        reopen_way(path, tops);
-        // What cannot be read goes whole.
+        restore_access(path, tops);
+        // A file that cannot be read is taken out whole.
         let Some((whole, rest)) = planted_part(note).unwrap_or(Some((Contents::Other, None))) else {
             continue;
         };
@@ -34,7 +34,7 @@ pub fn take_out_all(notes: &[PendingNote], tops: &[PathBuf], store: &Store) -> R
             format!("{}-{:.50}", taken.len() + 1, path.file_name().unwrap_or_default().to_string_lossy());
         match take_out(path, &whole, rest, folder.as_ref().map(|it| it.join(name))) {
             Ok(kept) => taken.push((note, format!("mv {} {}", quoted(&kept), quoted(path)))),
-            // The others must go all the same.
+            // One failure must not leave the other plants in place.
             Err(error) => {
                 failure =
                     Err(error).context(format!("cannot take back what the jail left in {}", path.display()))
@@ -63,10 +63,10 @@ pub fn take_out_all(notes: &[PendingNote], tops: &[PathBuf], store: &Store) -> R
     })))
 }
 
-/// What the file holds, and what of that may stay, if any of it is what the note speaks of.
+/// The file's contents, and the part that may stay. `None` if nothing in it is planted.
 fn planted_part(note: &PendingNote) -> io::Result<Option<(Contents, Option<Vec<u8>>)>> {
     let path = Path::new(&note.path);
-    // What is no longer at its path has another note, or is harmless.
+    // A file that was renamed has another note at its new path, or is harmless there.
     let is_in_place = path.parent().is_some_and(|it| it.canonicalize().is_ok_and(|real| real == it));
     if note.planted.is_empty() || !is_in_place || path.symlink_metadata().is_err() {
         return Ok(None);
@@ -90,7 +90,7 @@ fn planted_part(note: &PendingNote) -> io::Result<Option<(Contents, Option<Vec<u
     Ok(is_changed.then_some((whole, rest)))
 }
 
-/// Returns where the whole is kept: beside itself, if the disk has no room for a copy.
+/// Returns where the original is kept: at `copy`, or beside its own path if that cannot be written.
 fn take_out(
     path: &Path,
     whole: &Contents,
@@ -150,8 +150,8 @@ fn quoted(path: &Path) -> String {
     shlex::try_quote(&path.to_string_lossy()).map(String::from).unwrap_or_default()
 }
 
-/// The jail may have closed a folder or a file, or locked it, to keep its plant there.
-pub fn reopen_way(path: &Path, tops: &[PathBuf]) {
+/// Undoes any `chmod` or immutable flag by which the jail could keep its plant from being removed.
+pub fn restore_access(path: &Path, tops: &[PathBuf]) {
     for step in Vec::from_iter(path.ancestors().filter(|it| files::is_within_any(it, tops))).into_iter().rev()
     {
         let Some(metadata) = step.symlink_metadata().ok().filter(|it| !it.is_symlink()) else { return };

@@ -9,98 +9,86 @@ use autohand_sandbox::AbsPath;
 use autohand_sandbox::watch::Interest;
 
 use super::Guard;
+use super::area::Zone;
 use super::exposure::{Exposure, Root};
+use super::known::{KnownRoot, Ownership};
 use super::rules::GuardedKind;
-use super::scope::Zone;
 use super::view::{View, is_dot_git, is_repository};
 use crate::base::files::FileId;
 use crate::broker::remembered::RememberedFile;
 
 const MAX_ROOTS: usize = 5000;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Ownership {
-    User,
-    /// A jail made it. It may come to hold nothing that runs.
-    Made,
-    /// A jail made it in a temp folder or an ignored one, and nothing else leads to it. It may hold
-    /// anything until the command ends.
-    Throwaway,
-}
-
-pub struct KnownRoot {
-    pub standing: Ownership,
-    pub reach: Exposure,
-    /// It was found before the jail changed anything in it, so its history is the user's.
-    pub is_surveyed: bool,
-}
-
 impl Guard {
-    pub(super) fn present_reach(&self, root: &Root, view: &View) -> io::Result<Exposure> {
-        root.reach(view, &self.territory, &mut |hazard| !self.pending.is_planted(hazard, view))
+    pub(super) fn present_exposure(&self, root: &Root, view: &View) -> io::Result<Exposure> {
+        root.exposure(view, &self.area, &mut |hazard| !self.pending.is_planted(hazard, view))
     }
 
     /// All but the throwaways.
     pub(super) fn strict_roots(&self) -> impl Iterator<Item = (&Root, &Exposure)> {
-        let strict = self.roots.iter().filter(|(_, known)| known.standing != Ownership::Throwaway);
-        strict.map(|(root, known)| (root, &known.reach))
+        let strict = self.roots.iter().filter(|(_, known)| known.ownership != Ownership::Throwaway);
+        strict.map(|(root, known)| (root, &known.exposure))
     }
 
     pub(super) fn roots_in_tree(&self) -> Vec<Root> {
-        let tops = self.territory.folders.iter().filter(|top| top.is_dir()).cloned().map(Root::Settings);
-        let dot_gits = self
-            .territory
-            .folders
-            .iter()
-            .map(|top| top.join(".git"))
-            .chain(self.territory.git_folder.clone());
+        let tops = self.area.folders.iter().filter(|top| top.is_dir()).cloned().map(Root::Settings);
+        let dot_gits =
+            self.area.folders.iter().map(|top| top.join(".git")).chain(self.area.git_folder.clone());
         let found = self.tree.notable().filter_map(|path| self.root_at(path));
         tops.chain(dot_gits.filter(|it| it.symlink_metadata().is_ok()).map(Root::Repository))
             .chain(found)
             .collect()
     }
 
-    /// The root that a name which the tree takes note of belongs to.
+    /// The root that `path`, one of the tree's notable names, belongs to.
     pub(super) fn root_at(&self, path: &Path) -> Option<Root> {
         let repository = if is_dot_git(path) { path } else { path.parent()? };
         self.settings_root_of(path)
             .or_else(|| is_repository(repository).then(|| Root::Repository(repository.into())))
     }
 
-    /// Nobody has opened a folder that the jail made, so only those from before it count.
+    /// The root of the settings at `path`. A folder that the jail made has none, since no editor is open in
+    /// it.
     pub(super) fn settings_root_of(&self, path: &Path) -> Option<Root> {
-        let folder = path
-            .parent()
-            .filter(|_| path.file_name().is_some_and(|it| self.territory.settings.has_name(it)))?;
+        let folder =
+            path.parent().filter(|_| path.file_name().is_some_and(|it| self.area.settings.has_name(it)))?;
         (self.tree.was_there_at_start(folder) || self.is_users_repository(&folder.join(".git")))
             .then(|| Root::Settings(folder.into()))
     }
 
     pub(super) fn is_users_repository(&self, path: &Path) -> bool {
-        self.roots.get(&Root::Repository(path.into())).is_some_and(|known| known.standing == Ownership::User)
+        self.roots.get(&Root::Repository(path.into())).is_some_and(|known| known.ownership == Ownership::User)
     }
 
-    /// What `root` will be once its present self, if it has one, is where `view` shows it.
-    pub(super) fn standing_after(&self, root: &Root, view: &View, is_led_to: bool) -> io::Result<Ownership> {
+    /// Whose `root` is after the change that `view` shows. `is_entered` means that another repository will
+    /// enter it.
+    pub(super) fn ownership_after(
+        &self,
+        root: &Root,
+        view: &View,
+        is_entered: bool,
+    ) -> io::Result<Ownership> {
         let Root::Repository(path) = root else { return Ok(Ownership::User) };
         let present = view.present_path(path).unwrap_or_else(|| path.clone());
         let is_users = self.is_users_repository(path)
             || View::default().is_repository(&present)? && !self.is_made(&present);
-        let leads_here = |(_, reach): (&Root, &Exposure)| {
-            reach.leads.contains(path) || reach.open_leads.iter().any(|it| path.starts_with(it))
+        let is_entered_here = |(_, exposure): (&Root, &Exposure)| {
+            exposure.entered_repositories.contains(path)
+                || exposure.entered_folders.iter().any(|it| path.starts_with(it))
         };
-        let is_apart = || {
-            self.territory.zone(path) == Zone::Temp || self.tree.is_ignored(root.worktree().unwrap_or(path))
-        };
+        let is_apart =
+            || self.area.zone(path) == Zone::Temp || self.tree.is_ignored(root.worktree().unwrap_or(path));
         Ok(match is_users {
             true => Ownership::User,
-            false if !is_led_to && is_apart() && !self.strict_roots().any(leads_here) => Ownership::Throwaway,
+            false if !is_entered && is_apart() && !self.strict_roots().any(is_entered_here) => {
+                Ownership::Throwaway
+            }
             false => Ownership::Made,
         })
     }
 
     pub(super) fn is_made(&self, path: &Path) -> bool {
-        self.territory.zone(path) == Zone::Temp
+        self.area.zone(path) == Zone::Temp
             || RememberedFile::of(path).is_some_and(|it| it.is_kept(&self.store.made))
     }
 
@@ -113,7 +101,7 @@ impl Guard {
     /// Finds the repositories that earlier sessions saw, since a jail can have git ignore them. The
     /// workspace's own repository is the user's from the next session on, whoever made it.
     pub(super) fn recall(&mut self) -> Vec<Root> {
-        let tops = self.territory.folders.iter().filter_map(|top| RememberedFile::of(&top.join(".git")));
+        let tops = self.area.folders.iter().filter_map(|top| RememberedFile::of(&top.join(".git")));
         tops.for_each(|record| record.forget(&self.store.made));
         let (kept, gone): (Vec<_>, Vec<_>) =
             RememberedFile::all(&self.store.worktrees).into_iter().partition(|it| it.path.is_dir());
@@ -121,32 +109,34 @@ impl Guard {
         kept.into_iter().flat_map(|it| [it.path.join(".git"), it.path]).map(Root::Repository).collect()
     }
 
-    /// The walk leaves out ignored folders, so the supervisor asks about the first change in a worktree.
+    /// Finds the user's repositories above `path`. The first walk skips ignored folders, so it may have
+    /// missed them.
     pub(super) fn discover_around(&mut self, path: &Path) {
-        let folders = path.ancestors().take_while(|it| self.territory.zone(it) == Zone::Changeable);
+        let folders = path.ancestors().take_while(|it| self.area.zone(it) == Zone::Changeable);
         let is_new = |root: &Root| {
             !self.roots.contains_key(root) && is_repository(root.path()) && !self.is_made(root.path())
         };
         let roots = folders.flat_map(|it| [it.join(".git"), it.into()]).map(Root::Repository).filter(is_new);
-        self.look_at(roots.collect(), true);
+        self.rescan(roots.collect(), true);
     }
 
-    pub(super) fn look_at_everything(&mut self) {
-        self.look_at(self.roots.keys().cloned().chain(self.roots_in_tree()).collect(), true);
+    pub(super) fn rescan_all(&mut self) {
+        self.rescan(self.roots.keys().cloned().chain(self.roots_in_tree()).collect(), true);
     }
 
-    /// Takes these roots, and all that they lead to, as they are now.
-    pub(super) fn look_at(&mut self, mut queue: Vec<Root>, is_survey: bool) {
+    /// Scans these roots again, and every repository that they enter.
+    pub(super) fn rescan(&mut self, mut queue: Vec<Root>, is_survey: bool) {
         let mut seen = BTreeSet::new();
         while !queue.is_empty() && self.roots.len() <= MAX_ROOTS {
             for root in std::mem::take(&mut queue).into_iter().filter(|root| seen.insert(root.clone())) {
                 let former = self.git_folder_of(&root);
-                let mut leads = self.look_at_one(root.clone(), is_survey);
-                // A git folder stays the user's when its pointer has gone.
-                leads.extend(former.filter(|it| self.git_folder_of(&root).as_ref() != Some(it)));
-                let leads = leads.into_iter().map(Root::Repository);
-                queue.extend(leads.filter(|lead| {
-                    self.roots.get(lead).is_none_or(|it| it.standing == Ownership::Throwaway)
+                let mut entered_repositories = self.rescan_one(root.clone(), is_survey);
+                // A git folder stays the user's when the `.git` file that pointed to it is removed.
+                entered_repositories
+                    .extend(former.filter(|it| self.git_folder_of(&root).as_ref() != Some(it)));
+                let entered_repositories = entered_repositories.into_iter().map(Root::Repository);
+                queue.extend(entered_repositories.filter(|enter_repository| {
+                    self.roots.get(enter_repository).is_none_or(|it| it.ownership == Ownership::Throwaway)
                 }));
             }
             if is_survey && queue.is_empty() {
@@ -161,7 +151,7 @@ impl Guard {
     }
 
     fn git_folder_of(&self, root: &Root) -> Option<PathBuf> {
-        self.roots.get(root).filter(|known| known.standing == Ownership::User)?.reach.git_folder.clone()
+        self.roots.get(root).filter(|known| known.ownership == Ownership::User)?.exposure.git_folder.clone()
     }
 
     /// The git folders of submodules that are not checked out.
@@ -182,35 +172,36 @@ impl Guard {
         found
     }
 
-    /// Returns its leads.
-    fn look_at_one(&mut self, root: Root, is_survey: bool) -> BTreeSet<PathBuf> {
-        let (view, zone) = (View::default(), self.territory.zone(root.path()));
+    /// Returns the repositories that it enters.
+    fn rescan_one(&mut self, root: Root, is_survey: bool) -> BTreeSet<PathBuf> {
+        let (view, zone) = (View::default(), self.area.zone(root.path()));
         let folder = root.worktree().unwrap_or(root.path());
         let is_gone =
             folder.symlink_metadata().is_err() || folder.canonicalize().is_ok_and(|it| it != folder);
         if is_gone || !matches!(zone, Zone::Changeable | Zone::Temp) {
-            self.has_news |= self.roots.remove(&root).is_some();
+            self.are_restrictions_stale |= self.roots.remove(&root).is_some();
             return BTreeSet::new();
         }
-        let (Ok(standing), Ok(reach)) =
-            (self.standing_after(&root, &view, false), self.present_reach(&root, &view))
+        let (Ok(ownership), Ok(exposure)) =
+            (self.ownership_after(&root, &view, false), self.present_exposure(&root, &view))
         else {
-            // One that was known keeps what was known of it, and every change to it fails.
+            // A root that is known already keeps its last scan, and every change to it is refused while it
+            // cannot be read.
             self.unreadable
                 .extend((!self.roots.contains_key(&root) && !self.has_started).then(|| root.path().into()));
             return BTreeSet::new();
         };
-        let is_self_contained = reach.places.keys().all(|place| place.starts_with(root.path()))
-            && reach.git_folder.as_deref() == Some(root.path());
-        let is_empty = standing != Ownership::User && !view.is_repository(root.path()).unwrap_or(true);
-        if is_empty || standing == Ownership::Throwaway && is_self_contained && !is_survey {
-            // The patterns are enough for it.
+        let is_self_contained = exposure.places.keys().all(|place| place.starts_with(root.path()))
+            && exposure.git_folder.as_deref() == Some(root.path());
+        let is_empty = ownership != Ownership::User && !view.is_repository(root.path()).unwrap_or(true);
+        if is_empty || ownership == Ownership::Throwaway && is_self_contained && !is_survey {
+            // The supervisor's patterns cover all of it, so it needs no sites.
             self.roots.remove(&root);
             return BTreeSet::new();
         }
         let is_surveyed = self.roots.get(&root).map_or(is_survey, |known| known.is_surveyed);
-        let is_nested = !self.territory.changeable.iter().any(|top| top == folder);
-        let is_remembered = standing == Ownership::User || zone == Zone::Changeable && !is_self_contained;
+        let is_nested = !self.area.changeable.iter().any(|top| top == folder);
+        let is_remembered = ownership == Ownership::User || zone == Zone::Changeable && !is_self_contained;
         if is_remembered
             && matches!(root, Root::Repository(_))
             && is_nested
@@ -220,24 +211,30 @@ impl Guard {
                 RememberedFile { inode: it.inode, path: folder.into() }.keep(&self.store.worktrees)
             });
         }
-        let leads = if standing == Ownership::Throwaway { BTreeSet::new() } else { reach.leads.clone() };
-        let known = KnownRoot { standing, reach, is_surveyed };
+        let entered_repositories = if ownership == Ownership::Throwaway {
+            BTreeSet::new()
+        } else {
+            exposure.entered_repositories.clone()
+        };
+        let known = KnownRoot { ownership, exposure, is_surveyed };
         self.guard_sites_of(&root, &known);
-        self.has_news = true;
+        self.are_restrictions_stale = true;
         self.roots.insert(root, known);
-        leads
+        entered_repositories
     }
 
     fn guard_sites_of(&mut self, root: &Root, known: &KnownRoot) {
-        let KnownRoot { reach, .. } = known;
-        let locked = reach.places.iter().filter(|(_, kind)| **kind == GuardedKind::Config);
-        let paths =
-            reach.way.iter().cloned().chain(locked.map(|(config, _)| config.with_added_extension("lock")));
+        let KnownRoot { exposure, .. } = known;
+        let locked = exposure.places.iter().filter(|(_, kind)| **kind == GuardedKind::Config);
+        let paths = exposure
+            .traversed
+            .iter()
+            .cloned()
+            .chain(locked.map(|(config, _)| config.with_added_extension("lock")));
         let awaits_history = self.awaits_history(root, known).is_some();
-        let trees = reach.places.keys().chain(reach.git_folders().filter(|_| awaits_history)).cloned();
+        let trees = exposure.places.keys().chain(exposure.git_folders().filter(|_| awaits_history)).cloned();
         for (path, is_tree) in paths.map(|it| (it, false)).chain(trees.map(|it| (it, true))) {
-            if self.territory.zone(&path) != Zone::Outside && self.sites_known.insert((path.clone(), is_tree))
-            {
+            if self.area.zone(&path) != Zone::Outside && self.sites_known.insert((path.clone(), is_tree)) {
                 if is_tree { &mut self.sites.trees } else { &mut self.sites.paths }
                     .extend(AbsPath::new(path));
             }
@@ -245,19 +242,19 @@ impl Guard {
         self.watch_sites_of(known);
     }
 
-    /// So that the user's own changes to what git runs are seen.
-    fn watch_sites_of(&self, KnownRoot { reach, standing, .. }: &KnownRoot) {
-        let Some(watch) = self.watch.as_ref().filter(|_| *standing != Ownership::Throwaway) else { return };
-        let linked = reach.common_folder.iter().map(|common| common.join("worktrees"));
+    /// Watches the places, so that the user's own changes to what git runs are seen.
+    fn watch_sites_of(&self, KnownRoot { exposure, ownership, .. }: &KnownRoot) {
+        let Some(watch) = self.watch.as_ref().filter(|_| *ownership != Ownership::Throwaway) else { return };
+        let linked = exposure.common_folder.iter().map(|common| common.join("worktrees"));
         let each_linked =
             linked.clone().flat_map(|it| it.read_dir().into_iter().flatten().flatten().map(|it| it.path()));
         let linked = Vec::from_iter(linked.chain(each_linked));
         let beside_files =
-            reach.files.keys().filter_map(|file| file.parent()).map(|it| (it, Interest::Contents));
-        let others = reach.way.iter().chain(&linked).map(|it| (&**it, Interest::Names));
+            exposure.files.keys().filter_map(|file| file.parent()).map(|it| (it, Interest::Contents));
+        let others = exposure.traversed.iter().chain(&linked).map(|it| (&**it, Interest::Names));
         for (folder, interest) in std::collections::BTreeMap::from_iter(others.chain(beside_files)) {
-            if self.territory.zone(folder) == Zone::Changeable {
-                // What is absent, or no folder, is seen from the folder above.
+            if self.area.zone(folder) == Zone::Changeable {
+                // This fails for a file or a missing path, whose changes are seen in the folder above.
                 let _ = watch.add(folder, interest);
             }
         }

@@ -118,7 +118,7 @@ pub const HOOK_NAMES: &str = "applypatch-msg pre-applypatch post-applypatch pre-
 const INTERPRETERS: &str =
     "sh bash dash zsh fish . source env exec python* node deno bun perl ruby php pwsh lua";
 
-/// The names whose coming can make a repository.
+/// The names that can turn a folder into a repository.
 pub fn repository_names<'a>() -> impl Iterator<Item = &'a str> {
     [".git", COMMON_FOLDER].into_iter().chain(GIT_FOLDER_SIGNS)
 }
@@ -134,7 +134,7 @@ pub fn files() -> impl Iterator<Item = (bool, &'static str, GuardedKind)> {
     })
 }
 
-/// Those that can make git run something, from a git folder.
+/// The files of a git folder that can make git run something.
 pub fn files_that_run() -> impl Iterator<Item = &'static str> {
     files().filter(|(.., kind)| *kind != GuardedKind::Index).map(|(_, name, _)| name).chain([COMMON_FOLDER])
 }

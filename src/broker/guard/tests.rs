@@ -7,7 +7,7 @@ use proptest::test_runner::RngSeed;
 use super::exposure::{Exposure, Root};
 use super::rules::{self, SettingKind};
 use super::view::View;
-use super::{GuardScope, users_config};
+use super::{GuardedArea, users_config};
 use crate::base::scrub::git::{self, ConfigEntry};
 
 fn entries(config: &str) -> Vec<ConfigEntry> {
@@ -72,7 +72,7 @@ fn a_command_line_names_its_programs_and_not_its_data() {
 
 #[test]
 fn the_supervisor_asks_about_every_file_in_the_table() {
-    let guarded = GuardScope::default().patterns();
+    let guarded = GuardedArea::default().patterns();
     for (_, name, _) in rules::files() {
         let first = name.split('/').next().unwrap().to_owned();
         assert!(guarded.names.contains(&first) || guarded.folder_names.contains(&first), "{name}");
@@ -139,7 +139,7 @@ proptest! {
     ) {
         let had_origin = before.iter().any(|it| it.remote() == Some(b"origin"));
         let is_fixed = |it: &&ConfigEntry| it.key == "pager" || had_origin && it.remote() == Some(b"origin");
-        if users_config::objection(&before, &after, &[], &|_| false).is_none() {
+        if users_config::reason_to_refuse(&before, &after, &[], &|_| false).is_none() {
             prop_assert!(before.iter().filter(is_fixed).eq(after.iter().filter(is_fixed)));
         }
     }
@@ -169,8 +169,8 @@ proptest! {
             std::fs::create_dir_all(top.join(file).parent().unwrap()).unwrap();
             std::fs::write(top.join(file), text).unwrap();
         }
-        let territory = GuardScope { changeable: vec![top.clone()], unguarded: "/absent".into(), ..GuardScope::default() };
-        let look = |view: &View| Root::Repository(top.join("r/.git")).reach(view, &territory, &mut |_| true).ok();
+        let area = GuardedArea { changeable: vec![top.clone()], unguarded: "/absent".into(), ..GuardedArea::default() };
+        let look = |view: &View| Root::Repository(top.join("r/.git")).exposure(view, &area, &mut |_| true).ok();
         for (number, path, other) in changes {
             let before = look(&View::default()).unwrap();
             let Some(foreseen) = make(number, &top.join(path), &top.join(other), look) else { continue };

@@ -10,7 +10,7 @@ const REMOTE_KEYS: [&str; 5] = ["url", "pushurl", "push", "mirror", "promisor"];
 
 /// Why `after` may not follow `before`. `added` is what the jail has set so far, and `is_new_branch`
 /// says whether it made a branch.
-pub fn objection(
+pub fn reason_to_refuse(
     before: &[ConfigEntry],
     after: &[ConfigEntry],
     added: &[ConfigEntry],

@@ -15,12 +15,12 @@ use crate::broker::remembered::RememberedFile;
 use crate::broker::store::Store;
 use crate::broker::workspace;
 
-/// Where some contents count: in this file or folder, or with `None` in any hook that git checks out.
+/// Where a version counts: in this file or folder, or with `None` as any hook that git checks out.
 pub type VersionScope = Option<PathBuf>;
 /// The tracked places of one worktree.
 pub type TrackedPlaces = BTreeMap<VersionScope, Vec<PathBuf>>;
 
-/// What a git folder holds beside its own history.
+/// The parts of a git folder that hold none of its refs or objects.
 const UNREAD: [&str; 3] = ["hooks", "lfs", "modules"];
 
 pub struct Versions {
@@ -32,7 +32,7 @@ pub struct Versions {
 }
 
 struct CommittedVersions {
-    /// By its number, since the jail can move it.
+    /// Known by its inode, since the jail can rename it.
     git_folder: RememberedFile,
     places: TrackedPlaces,
     committed: BTreeSet<(VersionScope, String)>,
@@ -52,7 +52,7 @@ impl Versions {
         self.users.iter().any(|(known, _)| known == scope)
     }
 
-    /// For what the user has in place.
+    /// Records the contents that the user has in place as a version of theirs.
     pub fn learn(&mut self, scope: VersionScope, blob: &[u8]) {
         let _ = fs::remove_file(self.store.hook_versions.join(digest::of_blob(blob)));
         self.users.insert((scope, digest::of_blob(blob)));

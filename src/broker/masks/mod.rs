@@ -111,14 +111,14 @@ impl Masks {
         self.files.is_empty()
     }
 
-    /// `news` is `None` if no name that matters has come or gone, and else has the jail's moves.
-    /// Says whether the files were looked at again.
+    /// `news` has the folders that the jail has renamed. It is `None` if no notable name has appeared or
+    /// gone. Returns whether the files were examined again.
     pub fn update(
         &mut self,
         guard: &SharedGuard,
         news: Option<&[(PathBuf, PathBuf)]>,
         jail: Option<&Jail>,
-        moment: Phase,
+        phase: Phase,
         notices: &mut Vec<String>,
     ) -> Result<bool> {
         let is_edited = |(path, state): (&PathBuf, &State)| matches!(state, State::Open { stamp, .. } if FileStamp::of(path) != Some(*stamp));
@@ -148,13 +148,13 @@ impl Masks {
         let mut authorships = authorships.into_iter().flatten();
         let (mut now, mut undecided) = (BTreeMap::new(), BTreeMap::new());
         for (path, stamp) in present {
-            match self.known_state(&path, stamp, authorships.next().flatten(), moment) {
+            match self.known_state(&path, stamp, authorships.next().flatten(), phase) {
                 Some(state) => drop(now.insert(path, state)),
                 None => drop(undecided.insert(path, stamp)),
             }
         }
         for (path, state) in self.decide(undecided, guard)? {
-            if moment != Phase::BeforeAnyCommand && matches!(state, State::Masked { .. }) {
+            if phase != Phase::BeforeAnyCommand && matches!(state, State::Masked { .. }) {
                 notices.push(format!(
                     "{} appeared or changed, and is now hidden from the jail (promise `dotenv`)",
                     path.display()
@@ -169,7 +169,8 @@ impl Masks {
                 .keep(&self.store.masked)
                 .context("cannot remember a masked file")?;
         }
-        // One that is lost in a closed folder stays on record for the next start to deal with.
+        // A file that has vanished into an unreadable folder stays on record, and the next start searches for
+        // it.
         for (path, inode) in before.difference(&after).cloned() {
             if news.is_none_or(<[_]>::is_empty)
                 && path.parent().is_some_and(Path::is_dir)
@@ -205,7 +206,7 @@ impl Masks {
         path: &Path,
         now: FileStamp,
         by_jail: Option<Authorship>,
-        moment: Phase,
+        phase: Phase,
     ) -> Option<State> {
         let latest = by_jail.map(|it| it.last_change);
         match self.state_of(now.identity).or(self.files.get(path)).cloned() {
@@ -215,8 +216,9 @@ impl Masks {
             Some(open @ State::Open { stamp, .. }) if stamp == now => Some(open),
             Some(State::Open { last_change, .. }) if latest.is_none() || latest == last_change => None,
             None if !by_jail.is_some_and(|it| it.is_created) => None,
-            // A command that has opened it may go on writing, so its state counts from the request's end.
-            _ => Some(State::Open { stamp: now, last_change: latest.filter(|_| moment != Phase::During) }),
+            // A command may still be writing the file, so the last change is recorded only when the request
+            // has ended.
+            _ => Some(State::Open { stamp: now, last_change: latest.filter(|_| phase != Phase::During) }),
         }
     }
 
@@ -262,7 +264,7 @@ impl Masks {
         self.files.iter().filter_map(record).collect()
     }
 
-    pub fn add_limits(&self, limits: &mut RestrictionList, asked: &Policy) -> Result<()> {
+    pub fn add_restrictions(&self, restrictions: &mut RestrictionList, asked: &Policy) -> Result<()> {
         for (path, state) in &self.files {
             let State::Masked { stand_in, .. } = state else { continue };
             // Naming the very file is how the user lets the jail read it.
@@ -271,13 +273,13 @@ impl Masks {
             };
             let is_granted = asked.rules.iter().any(|rule| rule.access.is_grant() && is_named(rule));
             let access = if is_granted { Access::ReadOnly } else { Access::StandIn(stand_in.clone()) };
-            limits.add(path, access, DOTENV_RULE)?;
+            restrictions.add(path, access, DOTENV_RULE)?;
         }
         let is_open = |link: &Path| {
             link.canonicalize().is_ok_and(|it| matches!(self.files.get(&it), Some(State::Open { .. })))
         };
         let mut links = self.links.iter().filter(|link| !is_open(link));
-        links.try_for_each(|link| limits.add(link, Access::ReadOnly, DOTENV_RULE))
+        links.try_for_each(|link| restrictions.add(link, Access::ReadOnly, DOTENV_RULE))
     }
 }
 

@@ -32,7 +32,8 @@ impl Masks {
         self.files.iter().filter(move |(_, state)| is_untracked(state)).map(|(path, _)| path)
     }
 
-    /// So that `git add -A`, `git clean` and `git stash -u` pass them by.
+    /// Has the jail's git ignore the untracked masked files, so that `git add -A`, `git clean` and `git stash
+    /// -u` skip them.
     pub(super) fn ignore_in_git(&mut self) -> Result<()> {
         let names: BTreeSet<PathBuf> =
             self.untracked().filter_map(|path| path.file_name()).map(PathBuf::from).collect();
@@ -51,8 +52,8 @@ impl Masks {
 
     /// Once a file is in the index, the user's next `git commit -a` publishes its real contents.
     /// `version` grows whenever the jail writes an index, on a backend that knows.
-    pub fn keep_out_of_index(&mut self, version: Option<u64>, moment: Phase, notices: &mut Vec<String>) {
-        if moment == Phase::BeforeAnyCommand || version == Some(self.index_version) {
+    pub fn keep_out_of_index(&mut self, version: Option<u64>, phase: Phase, notices: &mut Vec<String>) {
+        if phase == Phase::BeforeAnyCommand || version == Some(self.index_version) {
             return;
         }
         let mut now = self.git.staged(&self.untracked().map(PathBuf::as_path).collect::<Vec<_>>());

@@ -35,7 +35,7 @@ pub struct NetworkAccess {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Loopback {
     Own,
-    /// Seatbelt cannot tell the jail's from the host's, so it is none or both.
+    /// Seatbelt cannot tell the jail's servers from the host's, so the jail reaches neither or both.
     Closed,
     Shared,
 }

@@ -1,4 +1,4 @@
-//! What the proxy has refused, and what the user has said to it.
+//! What the proxy has refused, and what the user has answered about hosts.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -12,7 +12,7 @@ use crate::broker::settings::keys::DOMAINS_KEY;
 
 /// For each command.
 const MAX_REFUSALS: usize = 64;
-/// A mode that never asks answers as fast as a command can make up names.
+/// A command can make up host names without end, and an unattended run answers each at once.
 const MAX_ANSWERS: usize = 1000;
 
 #[derive(Clone, Default)]
@@ -49,7 +49,7 @@ impl ProxyLog {
         Ok(())
     }
 
-    /// For when a request has ended, and with it every answer but "always".
+    /// Call it when a request has ended. It also forgets every answer but "always".
     pub fn take_refusals(&self) -> Vec<Attributed<Refusal>> {
         let mut seen = self.lock();
         seen.answers.retain(|_, answer| *answer == HostAnswer::Always);

@@ -25,7 +25,7 @@ const MAX_PATH_BYTES: usize = if nix::libc::PATH_MAX < 4096 { 750 } else { 3500 
 /// People also ignore a folder because it holds secrets. Such a folder is small, so at the start
 /// this many names of each are looked at.
 const LISTED_IN_IGNORED: usize = 200;
-/// Fewer folders are looked at before a second thread has started.
+/// With fewer folders, the work is done before a second thread has started.
 const WORTH_THREADS: usize = 128;
 const MAX_THREADS: usize = 8;
 
@@ -39,12 +39,13 @@ pub struct WorkspaceTree {
     notable: BTreeSet<PathBuf>,
     /// The jail can edit `.gitignore`, so only the patterns from before it started count.
     ignores: HashMap<PathBuf, Arc<Ignore>>,
-    /// The patterns outside the worktree. They spare no folder from the walk.
+    /// The ignore patterns from outside the worktree. The walk still enters the folders that they match.
     excludes: Ignore,
     /// The folders that the first walk read. `None` during it.
     first: Option<HashSet<OsString>>,
-    opaque: BTreeSet<PathBuf>,
-    /// Wherever one has been seen. A server that is restarted makes its socket in the same place.
+    unreadable: BTreeSet<PathBuf>,
+    /// Every path at which a socket has been seen, since a restarted server makes its socket at the same
+    /// path.
     sockets: BTreeSet<PathBuf>,
     has_foreign_folder: bool,
     is_watched_whole: bool,
@@ -52,7 +53,7 @@ pub struct WorkspaceTree {
 
 #[derive(Clone, Copy)]
 struct KnownFolder {
-    /// `None` if it was too fresh to prove anything.
+    /// `None` if the folder had changed too recently for its times to show a later change.
     stamp: Option<FileStamp>,
     is_ignored: bool,
 }
@@ -85,7 +86,7 @@ impl WorkspaceTree {
             ignores: HashMap::new(),
             excludes: Ignore::new(&tops[0], excludes, None),
             first: None,
-            opaque: BTreeSet::new(),
+            unreadable: BTreeSet::new(),
             sockets: BTreeSet::new(),
             has_foreign_folder: false,
             is_watched_whole: true,
@@ -118,7 +119,7 @@ impl WorkspaceTree {
         self.walk(changed, watch);
     }
 
-    /// For a name that has come or gone. Returns the notable paths that have.
+    /// Handles a file watch event for `path`. Returns the notable paths that have appeared or gone.
     pub fn saw(&mut self, path: &Path, is_folder: bool, watch: &Watch) -> Vec<PathBuf> {
         let Some(outer) = path.parent().and_then(|it| self.folders.get(it.as_os_str())).copied() else {
             return Vec::new();
@@ -145,7 +146,7 @@ impl WorkspaceTree {
             let is_ignored = self.ignore_above(path).is_some_and(|it| it.ignores(path));
             touched.extend(self.walk(vec![(path.into(), is_ignored)], Some(watch)));
         }
-        // What lies deep in an ignored folder is not found again.
+        // The walk does not enter ignored folders, so what was known in them is kept if it still exists.
         self.notable.extend(touched.iter().filter(|it| it.symlink_metadata().is_ok()).cloned());
         touched
     }
@@ -157,13 +158,13 @@ impl WorkspaceTree {
         while !level.is_empty() {
             // One top may lie in another.
             level.retain(|(path, _)| !self.folders.contains_key(path.as_os_str()));
-            let looks = in_parallel(&level, |(path, is_ignored)| self.look(path, *is_ignored, watch));
-            for ((path, is_ignored), look) in std::mem::take(&mut level).into_iter().zip(looks) {
-                let Some(FolderScan { metadata, stamp, is_watched, listing }) = look else { continue };
+            let scans = in_parallel(&level, |(path, is_ignored)| self.scan(path, *is_ignored, watch));
+            for ((path, is_ignored), scan) in std::mem::take(&mut level).into_iter().zip(scans) {
+                let Some(FolderScan { metadata, stamp, is_watched, listing }) = scan else { continue };
                 self.is_watched_whole &= is_watched;
                 if self.first.is_none() {
                     self.has_foreign_folder |= metadata.uid() != 0;
-                    is_ignored.then(|| self.look_into_ignored(&path));
+                    is_ignored.then(|| self.scan_ignored(&path));
                     listing
                         .as_ref()
                         .err()
@@ -182,11 +183,11 @@ impl WorkspaceTree {
         found
     }
 
-    fn look(&self, path: &Path, is_ignored: bool, watch: Option<&Watch>) -> Option<FolderScan> {
+    fn scan(&self, path: &Path, is_ignored: bool, watch: Option<&Watch>) -> Option<FolderScan> {
         // The watch comes first, so that no change falls between the two.
         let is_watched = watch.is_none_or(|watch| add_watch(watch, path));
         let metadata = path.symlink_metadata().ok().filter(Metadata::is_dir)?;
-        // Judged before the folder is read: by afterwards, a fresh stamp may have grown old.
+        // Taken before the folder is read, or a change during the read could go unnoticed.
         let stamp = FileStamp::from(&metadata).if_settled();
         // An ignored folder is not walked, but these names are tried at its top.
         let tried = USUAL_DOTENV_NAMES
@@ -202,7 +203,7 @@ impl WorkspaceTree {
         Some(FolderScan { metadata, stamp, is_watched, listing })
     }
 
-    fn look_into_ignored(&mut self, ignored: &Path) {
+    fn scan_ignored(&mut self, ignored: &Path) {
         let (mut pending, mut budget) = (VecDeque::from([ignored.to_path_buf()]), LISTED_IN_IGNORED);
         while let Some(folder) = pending.pop_front().filter(|_| budget > 0) {
             for entry in folder.read_dir().into_iter().flatten().flatten().take(budget) {
@@ -251,12 +252,13 @@ impl WorkspaceTree {
         path.ancestors().skip(1).find_map(|folder| self.ignores.get(folder))
     }
 
-    /// An earlier jail may have closed a folder, or buried it, to open it again after the walk.
+    /// An earlier jail may have made a folder unreadable, or nested it too deep, to hide a secret from the
+    /// walk and reach it later.
     fn cannot_read(&mut self, path: &Path, metadata: &Metadata, kind: ErrorKind) {
         let can_be_reopened =
             metadata.uid() == rustix::process::geteuid().as_raw() || metadata.mode() & 0o001 != 0;
         if kind != ErrorKind::NotFound && can_be_reopened {
-            self.opaque.insert(path.into());
+            self.unreadable.insert(path.into());
         }
     }
 
@@ -281,7 +283,7 @@ impl WorkspaceTree {
         found
     }
 
-    /// Some may have gone.
+    /// Some may no longer exist.
     pub fn notable(&self) -> impl Iterator<Item = &PathBuf> {
         self.notable.iter()
     }
@@ -303,7 +305,7 @@ impl WorkspaceTree {
     pub fn folders_with_sockets(&self) -> BTreeSet<&Path> {
         let may_be_there = |socket: &&PathBuf| match socket.symlink_metadata() {
             Ok(metadata) => metadata.file_type().is_socket(),
-            // The jail can close a folder, to open it again after the walk.
+            // The jail can make a folder unreadable for the walk, and readable again later.
             Err(error) => !matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory),
         };
         self.sockets.iter().filter(may_be_there).filter_map(|socket| socket.parent()).collect()
@@ -315,8 +317,8 @@ impl WorkspaceTree {
     }
 
     /// Folders that could not be read at the start.
-    pub fn opaque(&self) -> impl Iterator<Item = &PathBuf> {
-        self.opaque.iter()
+    pub fn unreadable(&self) -> impl Iterator<Item = &PathBuf> {
+        self.unreadable.iter()
     }
 }
 
@@ -326,14 +328,14 @@ fn add_watch(watch: &Watch, folder: &Path) -> bool {
 }
 
 /// A jail that has used up the account's threads must not stop the walk.
-fn in_parallel<T: Sync, U: Send>(items: &[T], look: impl Fn(&T) -> U + Sync) -> Vec<U> {
+fn in_parallel<T: Sync, U: Send>(items: &[T], scan: impl Fn(&T) -> U + Sync) -> Vec<U> {
     static POOL: LazyLock<Option<ThreadPool>> = LazyLock::new(|| {
         let cores = std::thread::available_parallelism().ok()?.get();
         ThreadPoolBuilder::new().num_threads(cores.min(MAX_THREADS)).build().ok()
     });
     match (items.len() >= WORTH_THREADS).then(|| POOL.as_ref()).flatten() {
-        Some(pool) => pool.install(|| items.par_iter().map(&look).collect()),
-        None => items.iter().map(look).collect(),
+        Some(pool) => pool.install(|| items.par_iter().map(&scan).collect()),
+        None => items.iter().map(scan).collect(),
     }
 }
 

@@ -1,4 +1,5 @@
-//! What the guard leaves to the policy's rules: things that no jail has any business changing.
+//! The policy's restrictions that follow from the repositories: what a jail may never change, so the guard
+//! need not be asked.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -10,9 +11,9 @@ use autohand_sandbox::{AbsPath, Access};
 use rustix::fs::{Mode, OFlags};
 
 use super::Guard;
-use super::roots::Ownership;
+use super::area::Zone;
+use super::known::Ownership;
 use super::rules::GuardedKind;
-use super::scope::Zone;
 use crate::base::files;
 use crate::base::scrub::git::{self, ConfigEntry};
 use crate::broker::path_rules::RestrictionList;
@@ -20,38 +21,37 @@ use crate::broker::path_rules::RestrictionList;
 const SCRUBBED_RULE: &str = "git config, less its tokens";
 
 impl Guard {
-    pub fn add_limits(&mut self, limits: &mut RestrictionList) -> Result<()> {
+    pub fn add_restrictions(&mut self, restrictions: &mut RestrictionList) -> Result<()> {
         self.ensure_few_enough()?;
-        self.tree.opaque().try_for_each(|it| {
-            limits.add(it, Access::Hidden, "a folder that could not be searched for secrets")
+        self.tree.unreadable().try_for_each(|it| {
+            restrictions.add(it, Access::Hidden, "a folder that could not be searched for secrets")
         })?;
-        self.unreadable
-            .iter()
-            .try_for_each(|it| limits.add(it, Access::ReadOnly, "what git runs there could not be read"))?;
-        let dot_gits = self.territory.folders.iter().map(|top| top.join(".git"));
-        for path in
-            dot_gits.chain(self.territory.git_folder.clone()).filter(|it| self.is_users_repository(it))
-        {
-            limits.add(
+        self.unreadable.iter().try_for_each(|it| {
+            restrictions.add(it, Access::ReadOnly, "what git runs there could not be read")
+        })?;
+        let dot_gits = self.area.folders.iter().map(|top| top.join(".git"));
+        for path in dot_gits.chain(self.area.git_folder.clone()).filter(|it| self.is_users_repository(it)) {
+            restrictions.add(
                 &path,
                 if path.is_dir() { Access::Pinned } else { Access::ReadOnly },
                 "a git folder",
             )?;
         }
         for (folder, dot_git) in self.linked_worktrees() {
-            // Its folder is hidden, so to git it looks deleted and ready to prune.
-            if self.territory.zone(&dot_git) != Zone::Changeable && !self.is_made(&folder) {
-                limits.add(&folder, Access::ReadOnly, "another worktree")?;
+            // The jail cannot see this worktree, so `git worktree prune` would take it for deleted.
+            if self.area.zone(&dot_git) != Zone::Changeable && !self.is_made(&folder) {
+                restrictions.add(&folder, Access::ReadOnly, "another worktree")?;
             }
         }
         self.renew_stand_ins()?;
         self.stand_ins.iter().try_for_each(|(config, file)| {
-            limits.add(config, Access::StandIn(file.clone()), SCRUBBED_RULE)
+            restrictions.add(config, Access::StandIn(file.clone()), SCRUBBED_RULE)
         })?;
-        self.add_unsupervised_limits(limits)
+        self.add_unsupervised_restrictions(restrictions)
     }
 
-    /// Git does nothing in a repository whose config is denied.
+    /// For a backend with no stand-ins, where the config could only be denied, and git then does not work at
+    /// all.
     pub fn refuse_token_in(&self, git_folder: &Path) -> Result<()> {
         let Some(config) = self.stand_ins.keys().find(|config| config.starts_with(git_folder)) else {
             return Ok(());
@@ -66,13 +66,12 @@ impl Guard {
     }
 
     fn renew_stand_ins(&mut self) -> Result<()> {
-        let configs = self.roots.values().flat_map(|known| &known.reach.files);
-        let configs = configs.filter(|(path, kind)| {
-            **kind == GuardedKind::Config && self.territory.zone(path) == Zone::Changeable
-        });
+        let configs = self.roots.values().flat_map(|known| &known.exposure.files);
+        let configs = configs
+            .filter(|(path, kind)| **kind == GuardedKind::Config && self.area.zone(path) == Zone::Changeable);
         let mut stand_ins = BTreeMap::new();
         for config in std::collections::BTreeSet::from_iter(configs.map(|(path, _)| path)) {
-            // It may be halfway through a save, and then keeps what it had.
+            // The user may be halfway through a save, so the old stand-in stays.
             let Ok(bytes) = files::read(config) else {
                 stand_ins.extend(self.stand_ins.remove_entry(config));
                 continue;
@@ -94,7 +93,7 @@ impl Guard {
         Ok(())
     }
 
-    /// The command's git holds the config's lock meanwhile.
+    /// Overwrites the real config in place. The command's git holds the config's lock meanwhile.
     pub(super) fn rewrite_beside_stand_in(&mut self, config: &Path, bytes: &[u8]) -> io::Result<()> {
         let folder = autohand_sandbox::open_unfollowed(config.parent().unwrap_or(config))?;
         let flags = OFlags::WRONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
@@ -114,11 +113,11 @@ impl Guard {
 
     /// The git folder of each linked worktree of the user's repositories, and the `.git` that it names.
     pub(super) fn linked_worktrees(&self) -> Vec<(PathBuf, PathBuf)> {
-        let users = self.roots.values().filter(|known| known.standing == Ownership::User);
+        let users = self.roots.values().filter(|known| known.ownership == Ownership::User);
         let commons = std::collections::BTreeSet::from_iter(
-            users.filter_map(|known| known.reach.common_folder.as_ref()),
+            users.filter_map(|known| known.exposure.common_folder.as_ref()),
         );
-        let commons = commons.into_iter().filter(|common| self.territory.zone(common) == Zone::Changeable);
+        let commons = commons.into_iter().filter(|common| self.area.zone(common) == Zone::Changeable);
         let folders =
             commons.flat_map(|common| common.join("worktrees").read_dir().into_iter().flatten().flatten());
         let linked = |folder: PathBuf| {
@@ -130,7 +129,8 @@ impl Guard {
     }
 }
 
-/// A stand-in leaves out more than tokens. Where the price is the whole file, these may stay.
+/// Where a config is either shown whole or denied, credential settings that only name a helper are no reason
+/// to deny it.
 fn is_free_of_tokens(entries: &[ConfigEntry]) -> bool {
     let is_word = |value: &[u8]| value.iter().all(|byte| byte.is_ascii_alphabetic() || *byte == b'-');
     let only_says_how = |entry: &&ConfigEntry| {

@@ -4,21 +4,21 @@ use std::path::{Path, PathBuf};
 
 use autohand_sandbox::{AbsPath, Guarded, Policy};
 
-use super::exposure::Root;
 use super::rules::{self, GuardedKind};
 use crate::base::files;
 use crate::base::resolve::ResolvedPath;
 use crate::base::scrub::git::ConfigEntry;
 use crate::broker::profiles::GuardedSettings;
 
-/// These set up hooks as a project is installed, and the install would fail with them.
+/// Tools such as husky install hooks in these npm scripts. If they saw the refusal, the whole install would
+/// fail.
 const INSTALL_SCRIPTS: [&str; 4] = ["preinstall", "install", "postinstall", "prepare"];
 
 #[derive(Clone, Default)]
-pub struct GuardScope {
+pub struct GuardedArea {
     /// The workspace and the added folders.
     pub folders: Vec<PathBuf>,
-    /// Those, and the repository's git folder.
+    /// `folders`, and the repository's git folder.
     pub changeable: Vec<PathBuf>,
     pub git_folder: Option<PathBuf>,
     /// The temp folders, where the jail shares them with the host.
@@ -37,12 +37,12 @@ pub struct GuardScope {
 pub enum Zone {
     Changeable,
     Temp,
-    /// A jail decides what is there, and nothing asks first.
+    /// A jail can write here, and the guard is not asked.
     Unguarded,
     Outside,
 }
 
-impl GuardScope {
+impl GuardedArea {
     pub fn zone(&self, path: &Path) -> Zone {
         // Links in `/proc` lead elsewhere for each process.
         let is_kernels = path.starts_with("/proc") || path.starts_with("/dev/fd");
@@ -57,7 +57,7 @@ impl GuardScope {
         }
     }
 
-    /// The patterns that take in every change which could matter to a root that is not known yet.
+    /// The paths that the supervisor must ask about, so that a new repository or settings file is noticed.
     pub fn patterns(&self) -> Guarded {
         let (mut names, mut folder_names) =
             (Vec::new(), Vec::from_iter(self.settings.names().map(String::from)));
@@ -76,19 +76,12 @@ impl GuardScope {
         Guarded { folders, names, folder_names, markers: vec![".git".into()], tolerated }
     }
 
-    /// Naming a folder's settings as writable is how the user lifts their guard.
-    pub fn lifts(&self, root: &Root, path: &Path) -> bool {
-        let is_named =
-            |it: &PathBuf| path.starts_with(it) && it.starts_with(root.path()) && it != root.path();
-        matches!(root, Root::Settings(_)) && self.folders.iter().any(is_named)
-    }
-
     /// The hook of this name that `git init` copies from the user's template.
     pub fn template_hook(&self, hook: &Path) -> Option<PathBuf> {
-        let route =
+        let resolved =
             ResolvedPath::to(&self.git_template.as_ref()?.join("hooks").join(hook.file_name()?)).ok()?;
         let is_users =
-            route.link_within(&self.changeable).is_none() && self.zone(&route.end) == Zone::Outside;
-        (is_users && route.end.exists()).then_some(route.end)
+            resolved.link_within(&self.changeable).is_none() && self.zone(&resolved.end) == Zone::Outside;
+        (is_users && resolved.end.exists()).then_some(resolved.end)
     }
 }
