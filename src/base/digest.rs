@@ -4,12 +4,12 @@ use std::path::Path;
 
 use sha2::{Digest, Sha256};
 
-/// Short enough for a file name.
+/// A digest that is short enough for a file name.
 pub fn of_path(path: &Path) -> String {
     hex::encode(&Sha256::digest(path.as_os_str().as_encoded_bytes())[..8])
 }
 
-/// The same for a committed file and its checkout, which may have CRLF for each line feed.
+/// Reads CRLF as LF, so that a committed file and its checkout have the same digest.
 pub fn of_blob(blob: &[u8]) -> String {
     let mut hasher = Sha256::new();
     for line in blob.split_inclusive(|byte| *byte == b'\n') {

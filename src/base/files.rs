@@ -1,4 +1,4 @@
-//! Looking at files in places that a jail can write.
+//! Reads and compares files and paths in places that a jail can write.
 
 use std::ffi::OsStr;
 use std::fs::{DirBuilder, File, Metadata};
@@ -12,7 +12,7 @@ use rustix::fs::{Mode, OFlags};
 
 const MAX_BYTES: u64 = 4 << 20;
 
-/// Reads a small regular file, following no link.
+/// Reads a small regular file, following no symlink.
 pub fn read(path: &Path) -> io::Result<Vec<u8>> {
     read_up_to(path, MAX_BYTES)
 }
@@ -21,7 +21,8 @@ pub fn read_up_to(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
     contents(autohand_sandbox::open_unfollowed(path)?, limit)
 }
 
-/// For where a link in a folder above is no danger, as inside the jail, which lacks the stricter call.
+/// Refuses a symlink only as the last component. For callers to whom a symlink in a parent folder is no
+/// danger, such as those inside the jail, where `openat2` is not available.
 pub fn read_last_unfollowed(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
     let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
     contents(rustix::fs::open(path, flags, Mode::empty())?.into(), limit)
@@ -46,7 +47,7 @@ pub fn read_path(file: &Path) -> Option<PathBuf> {
     read(file).ok().map(|bytes| path_from(&bytes))
 }
 
-/// As git reads it: up to a NUL, and without the line ending.
+/// A path as git reads one from a file: up to a NUL, and without the line ending.
 pub fn path_from(mut bytes: &[u8]) -> PathBuf {
     while let [rest @ .., b'\r' | b'\n'] = bytes {
         bytes = rest;
@@ -54,7 +55,7 @@ pub fn path_from(mut bytes: &[u8]) -> PathBuf {
     OsStr::from_bytes(bytes.split(|byte| *byte == 0).next().unwrap_or(bytes)).into()
 }
 
-/// `path` from `folder`, or from `home` if it starts with `~`.
+/// `path` joined to `folder`, or to `home` if it starts with `~`.
 pub fn anchored(path: &Path, folder: &Path, home: &Path) -> PathBuf {
     path.strip_prefix("~").map_or_else(|_| folder.join(path), |rest| home.join(rest))
 }
@@ -72,7 +73,7 @@ pub fn normalised(path: &Path) -> PathBuf {
     normal
 }
 
-/// `/dev/shm` is a temp folder.
+/// `/dev/shm` does not count, since it is a temp folder.
 pub fn is_among_devices(path: &Path) -> bool {
     path.starts_with("/dev") && !path.starts_with("/dev/shm")
 }
@@ -88,12 +89,12 @@ pub fn below_in_any_case<'a>(path: &'a Path, folder: &Path) -> Option<&'a Path> 
     head.eq_ignore_ascii_case(folder.as_os_str().as_bytes()).then(|| Path::new(OsStr::from_bytes(rest)))
 }
 
-/// Which file this is, wherever it has been moved.
+/// Identifies a file across renames.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct FileId {
     pub device: u64,
     pub inode: u64,
-    /// Inode numbers are used again at once.
+    /// Tells files apart when an inode number is reused, which can happen at once.
     born: Option<SystemTime>,
 }
 
@@ -102,14 +103,14 @@ impl FileId {
         FileStamp::of(path).map(|stamp| stamp.identity)
     }
 
-    /// The same after a restart, when the device's number may not be.
+    /// An id that survives a reboot. It leaves out the device number, which may change.
     pub fn number(&self) -> u64 {
         let born = self.born.and_then(|born| born.duration_since(SystemTime::UNIX_EPOCH).ok());
         self.inode ^ born.unwrap_or_default().as_nanos() as u64
     }
 }
 
-/// Differs after any change to a file, or to a folder's names. No process can set a ctime.
+/// Differs after any change to a file, or to a folder's entries. No process can set a ctime.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct FileStamp {
     pub identity: FileId,
@@ -127,8 +128,8 @@ impl FileStamp {
         (SystemTime::UNIX_EPOCH + self.changed).elapsed().unwrap_or_default()
     }
 
-    /// Times are coarse, so a second change can leave a fresh stamp as it is. Such a stamp proves
-    /// nothing later. File systems that count whole seconds need longer.
+    /// `None` if the file changed so recently that another change could get the same ctime. File
+    /// systems that store whole seconds need a longer wait.
     pub fn if_settled(self) -> Option<Self> {
         let step = Duration::from_millis(if self.changed.subsec_nanos() == 0 { 2000 } else { 20 });
         (self.age() > step).then_some(self)

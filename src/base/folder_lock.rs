@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::files::FileStamp;
 
-/// A folder this young may belong to a run that has yet to lock it.
+/// A folder younger than this may belong to a run that has yet to lock it.
 const TIME_TO_CLAIM: Duration = Duration::from_secs(10);
 
 pub struct FolderLock {
@@ -26,7 +26,8 @@ impl FolderLock {
         File::open(folder).is_ok_and(|lock| lock.try_lock().is_err())
     }
 
-    /// The folders in `parent` whose runs were killed. `was_claimed` can vouch for a young one.
+    /// The folders in `parent` whose runs were killed. A young folder counts only if `was_claimed`
+    /// says that its run had locked it.
     pub fn on_abandoned(
         parent: &Path,
         was_claimed: fn(&Path) -> bool,

@@ -1,5 +1,5 @@
-//! Reads git's index, as gitformat-index(5) describes it. The jail writes that file, so git on the
-//! host is not asked.
+//! Reads git's index, as gitformat-index(5) describes it. The jail can write that file, so it is not
+//! given to git on the host.
 
 pub const MAX_BYTES: u64 = 256 << 20;
 pub const SHA1_BYTES: usize = 20;
@@ -19,7 +19,7 @@ pub struct IndexEntry<'a> {
 }
 
 impl IndexEntry<'_> {
-    /// Git writes no other name, and does not check those that it reads.
+    /// Git never writes a name that leaves the worktree, but does not check the names that it reads.
     pub fn stays_in_worktree(&self) -> bool {
         !self.name.starts_with(b"/") && self.name.split(|byte| *byte == b'/').all(|part| part != b"..")
     }
@@ -29,13 +29,13 @@ impl IndexEntry<'_> {
 pub enum IndexEntryKind {
     /// A repository that `git status` enters.
     Gitlink,
-    /// In a sparse index, it stands for all that is in it.
+    /// In a sparse index, one entry for a folder and all its contents.
     Folder,
     Other,
 }
 
 impl IndexEntryKind {
-    /// As in git, the other bits do not count.
+    /// As in git, only the file type bits count.
     pub fn of(mode: u32) -> Self {
         match mode & 0o170000 {
             0o160000 => Self::Gitlink,
@@ -99,8 +99,8 @@ impl<'a> Index<'a> {
     }
 }
 
-/// An offset table tells git's threads where blocks of entries start, and could point at other entries
-/// than these. `None` if this is no such table.
+/// An offset table tells git's threads where blocks of entries start, and a forged one could point at
+/// entries that this parser did not see. `None` if `table` is not an offset table.
 fn lists_true_starts(table: &[u8], starts: &[Option<usize>]) -> Option<bool> {
     let mut numbers = table.as_chunks().0.iter().map(|number| u32::from_be_bytes(*number) as usize);
     let (size, _version) = (numbers.next()?, numbers.next().filter(|version| *version == 1)?);

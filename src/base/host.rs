@@ -1,4 +1,4 @@
-//! The user's side of the machine, read once and passed around so that tests need no globals.
+//! The user's environment and home folders, read once and passed around so that tests need no globals.
 
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
@@ -36,7 +36,7 @@ impl Host {
         self.env.get(OsStr::new(name)).map(OsString::as_os_str).filter(|value| !value.is_empty())
     }
 
-    /// The same as text, without the space around it.
+    /// Like [`Self::var`], as trimmed text.
     pub fn text(&self, name: &str) -> Option<String> {
         Some(self.var(name)?.to_string_lossy().trim().to_owned()).filter(|text| !text.is_empty())
     }

@@ -24,7 +24,7 @@ impl TrustedPrograms {
 
     /// A `PATH` for commands outside the jail, which start programs of their own.
     pub fn search_path(&self) -> OsString {
-        // An empty one would mean the current folder.
+        // An empty `PATH` would mean the current folder.
         std::env::join_paths(&self.folders)
             .ok()
             .filter(|path| !path.is_empty())

@@ -29,7 +29,7 @@ impl ResolvedPath {
         Ok(route)
     }
 
-    /// `read_link` is asked about every step, and so stands for the file system.
+    /// `read_link` is called for every component, and is the only access to the file system.
     pub fn by(path: &Path, read_link: &dyn Fn(&Path) -> Option<PathBuf>) -> io::Result<Self> {
         let mut route = Self { end: "/".into(), links: Vec::new() };
         route.follow(path, read_link, &mut { MAX_LINKS }).map(|()| route)

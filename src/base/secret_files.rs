@@ -1,4 +1,4 @@
-//! Which files hold secrets, by their names. Masks, diffs and grants all ask here.
+//! Which files hold secrets, by their names. Masks, diffs and grants share these lists.
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
@@ -6,11 +6,11 @@ use std::os::unix::ffi::OsStrExt;
 const TEMPLATE_ENDINGS: [&str; 8] =
     ["example", "examples", "sample", "template", "tmpl", "tpl", "dist", "schema"];
 
-/// Worth trying in a folder that is not listed.
+/// The names to check for in a folder whose entries are not read.
 pub const USUAL_DOTENV_NAMES: [&str; 2] = [".env", ".env.local"];
 const OTHER_NAMES: [&str; 4] = [".envrc", ".netrc", ".npmrc", ".git"];
 
-/// For a folder that is granted only for its programs, where more can be hidden at no cost.
+/// A wider test than [`is_dotenv`], for folders that are granted only for their programs.
 pub fn may_hold_secret(name: &OsStr) -> bool {
     is_dotenv(name) || OTHER_NAMES.iter().any(|other| name == *other)
 }

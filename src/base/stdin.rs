@@ -1,4 +1,4 @@
-//! Text from autohand's own stdin, up to a limit.
+//! Text from autohand's own stdin, up to a maximum size.
 
 use std::io::{self, BufRead, Read};
 

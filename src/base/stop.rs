@@ -10,7 +10,7 @@ use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::flag;
 use tokio::runtime::Runtime;
 
-/// How long any wait may go without looking at the `Stop`.
+/// How long any wait may go without checking the `Stop`.
 pub const TICK: Duration = Duration::from_millis(50);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -21,7 +21,7 @@ pub enum Stopped {
     OutOfTime(Duration),
 }
 
-/// Clones share one state. The default has no time limit and hears no signal.
+/// Clones share one state. The default has no time limit and catches no signal.
 #[derive(Clone, Default)]
 pub struct Stop {
     signal: Arc<AtomicUsize>,
@@ -37,9 +37,9 @@ struct Clock {
 
 impl Stop {
     /// From here on the first signal asks for an orderly end, and a second one ends the process at
-    /// once, which takes the jail along.
+    /// once, which also ends the jail.
     pub fn catch_signals(&self) -> io::Result<()> {
-        // A handler would undo `nohup`, which is known by its leaving no stream on the terminal.
+        // A SIGHUP handler would undo `nohup`. Under `nohup`, no standard stream is a terminal.
         let on_terminal =
             io::stdin().is_terminal() || io::stdout().is_terminal() || io::stderr().is_terminal();
         for number in [SIGINT, SIGTERM].into_iter().chain(on_terminal.then_some(SIGHUP)) {
@@ -66,12 +66,12 @@ impl Stop {
         self.clock().iter_mut().for_each(|clock| clock.start = Instant::now());
     }
 
-    /// One that hears the same interruptions, and has no time limit.
+    /// A `Stop` that shares this one's interruptions, and has no time limit.
     pub fn without_clock(&self) -> Self {
         Self { clock: Arc::default(), ..self.clone() }
     }
 
-    /// The time that a person takes to answer is not the task's.
+    /// Pauses the clock during `wait`, since waiting for a person does not count toward the time limit.
     pub fn off_the_clock<T>(&self, wait: impl FnOnce() -> T) -> T {
         let (paused, since) = (self.clock().take(), Instant::now());
         let result = wait();
@@ -113,11 +113,11 @@ impl NetworkRuntime {
             }
         };
         let runtime = self.0.as_ref().expect("only dropping takes the runtime");
-        // An abandoned connection closes only while the runtime runs, and until then its server works on.
+        // An abandoned connection closes only while the runtime runs, and until then the server keeps working.
         runtime.block_on(guarded).inspect_err(|_| self.run_briefly())
     }
 
-    /// Lets what is pending be sent.
+    /// Lets background tasks send pending data and close connections.
     pub fn run_briefly(&self) {
         self.0.iter().for_each(|runtime| runtime.block_on(async { tokio::time::sleep(TICK / 5).await }));
     }

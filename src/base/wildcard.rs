@@ -46,7 +46,7 @@ pub fn expand(base: &Path, pattern: &str) -> Vec<PathBuf> {
     found
 }
 
-/// How a path in a tree stands to a pattern.
+/// How far a path matches a pattern.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Fit {
     Apart,

@@ -1,4 +1,4 @@
-//! What the classifier goes by: the built-in rules, and the user's.
+//! The rules of auto mode's classifier: the built-in ones, and the user's.
 
 use std::fmt;
 

@@ -24,7 +24,7 @@ impl ConfigEdit {
         Self { key: key.iter().map(|step| (*step).into()).collect(), value: None }
     }
 
-    /// What lays `new` over `old`. Lists gain the entries that they lack, so no rule is lost.
+    /// The edits that merge `new` into `old`. Lists gain the entries that they lack, so no rule is lost.
     pub fn merging(old: &Table, new: &Table) -> Vec<Self> {
         let mut changes = Vec::new();
         for (name, value) in new {
@@ -34,7 +34,7 @@ impl ConfigEdit {
                     let below = |it: Self| Self { key: [vec![name.clone()], it.key].concat(), ..it };
                     changes.extend(Self::merging(old, new).into_iter().map(below));
                 }
-                // A program's arguments are no set.
+                // These two lists are replaced whole: merging would change their meaning.
                 (Some(Value::Array(old)), Value::Array(new))
                     if !["args", "availableTools"].contains(&name.as_str()) =>
                 {
@@ -49,12 +49,12 @@ impl ConfigEdit {
         changes
     }
 
-    /// The key, fit for a message.
+    /// The key, safe to show in a message.
     pub fn name(&self) -> String {
         explain::dotted(&self.key)
     }
 
-    /// `text` must parse. The result is read back, so a slip of an editing library loses nothing.
+    /// `text` must parse. The result is read back, so a bug in an editing library cannot lose a setting.
     pub(super) fn apply(&self, format: Format, text: &str) -> Result<String> {
         let mut tree = format.tree(text).map_err(|fault| anyhow!(fault.message))?;
         let key = as_spelled_in(&tree, &self.key);

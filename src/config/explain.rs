@@ -1,8 +1,8 @@
-//! Rewords parsers' messages, which quote the text that they stumbled on. That text may be a key.
+//! Rewords parsers' messages, which quote the text at fault. That text may be an API key.
 
 use serde_path_to_error::Segment;
 
-/// Longer than any setting's name, and shorter than any provider's keys.
+/// Longer than any setting's name, and shorter than any provider's API keys.
 const LONGEST_WORD: usize = 28;
 
 /// `word` itself if it could be a setting's name or a word of a sentence.
@@ -12,7 +12,7 @@ fn shown(word: &str) -> &str {
     if plain || core.len() < 8 { word } else { "(not shown)" }
 }
 
-/// A key from a file, which cannot start a line of its own or pass for another key.
+/// A key from a file, escaped so that it cannot start a new line or look like another key.
 pub fn key(name: &str) -> String {
     shown(name).escape_default().collect()
 }

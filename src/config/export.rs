@@ -18,7 +18,7 @@ fn prune(table: &mut Table, above: &[&str], left_out: &mut Vec<String>) {
         if let Value::Object(inner) = value {
             prune(inner, &key, left_out);
         } else if let (["permissions", "whitelist"], Value::Array(rules)) = (&key[..], &mut *value) {
-            // Without one of these a copy is only stricter.
+            // Dropping an allow rule only makes the copy stricter.
             let dropped =
                 rules.extract_if(.., |rule| !is_clean(rule.as_str().unwrap_or_default().as_bytes())).count();
             left_out.extend((dropped > 0).then(|| format!("{dropped} of permissions.whitelist")));

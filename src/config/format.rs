@@ -17,7 +17,7 @@ pub enum Format {
     Toml,
 }
 
-/// What is wrong with a file. It quotes none of the file's values, since one may be a key.
+/// What is wrong with a file. It quotes none of the file's values, since one may be an API key.
 #[derive(Debug)]
 pub struct ParseError {
     pub line: Option<usize>,
@@ -117,7 +117,7 @@ fn toml_fault(text: &str, error: &toml::de::Error) -> ParseError {
 /// Visits a whole document, and fails at a repeated key or on reaching its target.
 #[derive(Clone, Copy)]
 struct KeyVisitor<'a> {
-    /// The steps that remain, or `None` off the way there.
+    /// The remaining steps to the target, or `None` in a subtree that does not hold it.
     target: Option<&'a [String]>,
 }
 

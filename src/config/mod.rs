@@ -100,7 +100,7 @@ pub struct Config {
     #[serde(flatten)]
     #[schemars(skip)]
     unused: Unused,
-    /// Kept apart, since they run beside the user's own and never in their place.
+    /// A project's hooks run in addition to the user's, and never replace them.
     #[serde(skip)]
     pub project_hooks: HookSettings,
     /// Kept apart from the user's own key, which is read again during a session.
@@ -109,7 +109,7 @@ pub struct Config {
     /// The file that was read, if there was one.
     #[serde(skip)]
     pub file: Option<PathBuf>,
-    /// What the user should hear about that file.
+    /// Notices about the file, for the user.
     #[serde(skip)]
     pub notices: Vec<String>,
 }
@@ -193,13 +193,13 @@ fn is_open_to_others(file: &Path) -> bool {
     grants(file, 0o044) && file.ancestors().skip(1).all(|folder| grants(folder, 0o011))
 }
 
-/// A file that cannot be reached, or a link to nowhere, counts: reading it then fails loudly.
+/// A file that cannot be reached, or a dangling symlink, counts as present, so that reading it reports the error.
 fn is_present(path: &Path) -> bool {
     !path.symlink_metadata().is_err_and(|error| error.kind() == std::io::ErrorKind::NotFound)
 }
 
 fn read(path: &Path) -> anyhow::Result<String> {
-    // Without this flag, opening a FIFO waits for a writer.
+    // Without `O_NONBLOCK`, opening a FIFO waits for a writer.
     let file = File::options().read(true).custom_flags(OFlags::NONBLOCK.bits().cast_signed()).open(path)?;
     Ok(text_of_file(file)?.replace("\r\n", "\n"))
 }
@@ -289,7 +289,7 @@ fn typed(tree: &Value) -> Result<Config, (Vec<String>, String)> {
 impl Config {
     /// The jail that these settings and `flags` ask for.
     pub fn jail(&self, host: Host, workspace: Workspace, flags: &SandboxFlags) -> anyhow::Result<JailSpec> {
-        // It holds keys, so it is hidden wherever it is.
+        // The config file holds API keys, so it is hidden wherever it is.
         let own_file = self.file.clone().map(|file| Narrowing::Hide(file, OWN_SETTINGS));
         JailSpec::resolve(host, workspace, flags, &self.sandbox)?.narrow(own_file)
     }
@@ -308,7 +308,7 @@ impl Config {
         }
     }
 
-    /// Each with its key in the file.
+    /// Each provider's section, with its key in the file.
     fn provider_sections(&self) -> impl Iterator<Item = (String, &ProviderSettings)> {
         let built_in =
             ProviderKind::ALL.into_iter().filter_map(|kind| Some((kind.to_string(), self.section(kind)?)));

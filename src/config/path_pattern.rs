@@ -17,7 +17,7 @@ pub struct Anchors {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct PathPattern {
-    /// Kept apart from the pattern, so that a `*` in a folder's name stays a letter.
+    /// Kept apart from the pattern, so that a `*` in a folder's name is not a wildcard.
     base: String,
     pattern: String,
     /// The workspace, and its original.

@@ -19,11 +19,11 @@ const NAMES: [&str; 2] = [".autohand/settings.json", ".autohand/settings.local.j
 /// What both files held at one reading.
 pub struct ProjectFiles {
     pub settings: Vec<Setting>,
-    /// Of the exact text, bar a BOM and the kind of line ending. An absent file is an empty one.
+    /// Covers the exact text, except a BOM and the kind of line ending. An absent file counts as empty.
     pub digest: [u8; 32],
     /// These matter only if the settings are trusted.
     pub notices: Vec<String>,
-    /// The files have `autoMode` keys, which `settings` leaves out: no project may instruct its own judge.
+    /// The files have `autoMode` keys, which `settings` leaves out: a project must not instruct the classifier.
     pub has_auto_mode: bool,
 }
 
@@ -70,7 +70,7 @@ impl<'a> LocalFile<'a> {
         Ok(Self { workspace, shared: read_named(workspace, NAMES[0])?, editor })
     }
 
-    /// As they are with the changes made so far.
+    /// Both files, with the changes made so far.
     pub fn files(&self) -> Result<ProjectFiles> {
         ProjectFiles::of(self.workspace, [&self.shared, self.editor.text()])
     }
@@ -112,7 +112,7 @@ fn settings_in(text: &str) -> Result<(Vec<Setting>, Config), ParseError> {
     Ok((settings, config))
 }
 
-/// These are remembered, so a malformed one must not get that far.
+/// Denied paths go into the trust record and outlast the file, so a malformed one is refused first.
 fn check_denied_paths(text: &str, config: &Config) -> Result<(), ParseError> {
     for (key, paths) in [
         ("sandbox.filesystem.denyRead", &config.sandbox.filesystem.deny_read),

@@ -15,12 +15,12 @@ pub enum ProviderKind {
     Anthropic,
     DeepSeek,
     Ollama,
-    /// A profile's server, of which only the Chat Completions format is known.
+    /// A server under `providers`, known only to speak the Chat Completions format.
     Compatible,
 }
 
 impl ProviderKind {
-    /// Those with a section of their own, in the order of preference.
+    /// The providers with a config section of their own, in the order of preference.
     pub const ALL: [Self; 8] = [
         Self::OpenRouter,
         Self::OpenAi,
@@ -76,7 +76,7 @@ impl ProviderKind {
         matches!(self, Self::LlamaCpp | Self::Mlx | Self::Ollama)
     }
 
-    /// Empty for a profile, which must state its own.
+    /// Empty for a server under `providers`, which must have a `baseUrl`.
     pub fn default_address(self) -> &'static str {
         match self {
             Self::OpenRouter => "https://openrouter.ai/api/v1",
@@ -103,7 +103,7 @@ impl ProviderKind {
         })
     }
 
-    /// In tokens, for a server that does not say.
+    /// The context window in tokens, for a server that does not report one.
     pub fn assumed_window(self) -> u64 {
         match self {
             Self::DeepSeek => 1_000_000,

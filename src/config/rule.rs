@@ -104,7 +104,7 @@ impl Matcher {
             _ if pattern.is_empty() => {
                 Err("this rule's pattern is empty; leave it out to match every call".into())
             }
-            // As text copied from a web page has them.
+            // Text copied from a web page often has no-break spaces.
             "run_command" if pattern.contains('\u{a0}') => {
                 Err("this rule holds a no-break space; type it again".into())
             }

@@ -6,9 +6,9 @@ use serde::Deserialize;
 
 use crate::base::host::Host;
 
-/// What stands in a text where a key was.
+/// Replaces a key in redacted text.
 pub const HIDDEN_KEY: &str = "[API key hidden]";
-/// Local servers are given keys such as `none`. Hunting for those would mangle ordinary text.
+/// Local servers are given keys such as `none`. Redacting such keys would mangle ordinary text.
 const SHORTEST_REAL_KEY: usize = 8;
 const PLACEHOLDERS: &str = "lm-studio lmstudio not-needed no-key-required sk-no-key-required not-required your-api-key placeholder anything whatever password";
 

@@ -7,15 +7,15 @@ use serde_json::Value;
 
 use super::{Table, explain};
 
-/// These lists name all that there is. Every other list adds to the one below it.
+/// A project's value replaces these lists. It is appended to every other list.
 const WHOLE_LISTS: [[&str; 2]; 2] = [["permissions", "availableTools"], ["sandbox", "profiles"]];
 
 /// A person has to be able to read through a file's settings.
 const MAX_SETTINGS: usize = 1000;
-/// Each entry of a list holds its key again.
+/// Each entry of a list stores a copy of the key.
 const MAX_KEY_BYTES: usize = 1024;
 
-/// One value, or one entry of a list that adds up. An entry is still wrapped in a list.
+/// One value, or one entry of a list that is appended. An entry is still wrapped in a list.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Setting {
     key: Vec<String>,
@@ -23,7 +23,7 @@ pub struct Setting {
 }
 
 impl Setting {
-    /// An empty table yields nothing, and neither does an empty list that adds up.
+    /// An empty table yields nothing, and neither does an empty list that would be appended.
     pub(super) fn all_in(table: &Table) -> Result<Vec<Self>, String> {
         let mut all = Vec::new();
         table.iter().try_for_each(|(name, value)| Self::gather(vec![name.clone()], value, &mut all))?;
@@ -34,7 +34,7 @@ impl Setting {
         if key.iter().map(String::len).sum::<usize>() > MAX_KEY_BYTES {
             return Err(format!("it has a key of more than {MAX_KEY_BYTES} bytes"));
         }
-        // A server is one thing: half of another's arguments would make a third.
+        // An MCP server is one setting, since merging two servers' arguments would give a command that nobody wrote.
         let is_server = matches!(&key[..], [mcp, servers, _] if mcp == "mcp" && servers == "servers");
         match value {
             Value::Object(table) if !is_server => {
@@ -71,7 +71,7 @@ impl Setting {
         T::deserialize(&self.value)
     }
 
-    /// The key, fit for a notice.
+    /// The key, safe to show in a notice.
     pub fn name(&self) -> String {
         explain::dotted(&self.key)
     }

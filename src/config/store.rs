@@ -13,9 +13,9 @@ use rustix::io::Errno;
 
 use super::{ConfigEdit, Format, MAX_BYTES, Table, parse, text_of_file};
 
-/// Other writers wait for as long as it lives.
+/// Holds the lock until it is dropped.
 pub struct ConfigEditor {
-    /// Every access goes through this, so that no link is followed after it was opened.
+    /// Every access is relative to this descriptor, so that no symlink is followed after opening.
     folder: File,
     name: OsString,
     path: PathBuf,
@@ -37,7 +37,7 @@ impl ConfigEditor {
     }
 
     pub(super) fn in_folder(folder: File, name: &OsStr, path: &Path) -> Result<Self> {
-        // The file itself is replaced, so it cannot carry the lock. Some network file systems have none.
+        // The file itself is replaced, so its folder is locked. Some network file systems have no locks.
         _ = folder.lock();
         let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
         let text = match rustix::fs::openat(&folder, name, flags, Mode::empty()).map(File::from) {
@@ -92,7 +92,7 @@ impl ConfigEditor {
         Ok(config.idle_keys_notice(&self.path))
     }
 
-    /// Always with mode 0600, since any settings file may come to hold a key.
+    /// Always with mode 0600, since any settings file may come to hold an API key.
     fn write(&self, name: &OsStr, text: &str) -> Result<()> {
         let draft = format!(".draft-{:016x}", RandomState::new().hash_one(()));
         let write = || -> std::io::Result<()> {

@@ -17,7 +17,7 @@ pub struct ApprovalRequest<'a> {
     pub sandboxed: bool,
     /// Whether [`Answer::Session`] would outlast this call.
     pub can_remember: bool,
-    /// The rule that [`Answer::Always`] would save. Without one, it is as [`Answer::Session`].
+    /// The rule that [`Answer::Always`] would save. Without a rule, it acts as [`Answer::Session`].
     pub rule: Option<&'a str>,
 }
 

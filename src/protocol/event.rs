@@ -31,7 +31,7 @@ pub enum Event {
     Text {
         text: String,
     },
-    /// The pieces since the last `reply` are void.
+    /// The text and reasoning since the last `reply` must be discarded.
     Retry {
         cause: String,
         delay_ms: u128,
@@ -72,7 +72,7 @@ pub enum Event {
     Debug {
         message: String,
     },
-    /// Always the last.
+    /// Always the last event.
     Finish {
         exit_code: u8,
         answer: Option<String>,
@@ -86,7 +86,7 @@ pub enum Event {
 
 #[derive(Clone)]
 pub enum Detail {
-    /// The text that the call at hand would replace, or why it cannot be shown.
+    /// The text that the current call would replace, or why it cannot be shown.
     Replacing(Result<String, String>),
     /// A call has ended. A person could lift these denials, and stop these jobs.
     Settled { denials: Vec<Ruling>, jobs: Vec<JobView> },

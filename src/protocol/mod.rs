@@ -1,4 +1,4 @@
-//! What a session and a front end say to each other, and what the loop and the tools do.
+//! The types that pass between a session and a front end, and between the agent loop and the tools.
 
 mod approval;
 mod event;

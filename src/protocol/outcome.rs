@@ -21,9 +21,9 @@ pub enum Status {
 pub struct Outcome {
     pub status: Status,
     pub output: String,
-    /// What the sandbox has to say of the call, to the user and to the model.
+    /// The sandbox's notices about the call, for the user and the model.
     pub notices: Vec<String>,
-    /// Those of the notices that are denials.
+    /// The denials among the notices.
     pub denials: Vec<Ruling>,
     /// As a shell would report it, for a command that has ended or timed out.
     pub exit_code: Option<i32>,
@@ -78,7 +78,7 @@ impl From<ToolError> for Outcome {
 pub enum ToolError {
     /// The model is told, and the run goes on.
     Failed(String),
-    /// The same, where a file request has failed in the jail. A denial may explain it.
+    /// Like `Failed`, for a file request that has failed in the jail. A denial may explain it.
     FileRequest(RequestId, String),
     Denied(String),
     /// The run cannot go on.

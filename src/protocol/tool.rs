@@ -87,7 +87,7 @@ pub struct ToolCall {
     pub name: String,
     /// As the model wrote them, which may not be JSON.
     pub arguments: String,
-    /// As for `Reply::echo`.
+    /// Fields that the provider needs back with this call, such as a signature.
     #[serde(default, skip_serializing_if = "Map::is_empty")]
     pub echo: Map<String, Value>,
 }

@@ -1,4 +1,4 @@
-//! How many tokens the model has taken.
+//! How many tokens the model has used.
 
 use std::ops::AddAssign;
 

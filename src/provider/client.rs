@@ -20,7 +20,7 @@ use crate::config::{Config, LOCAL_SERVER, ProviderKind, Thinking};
 use crate::protocol::Usage;
 
 const LONGEST_BACKOFF: Duration = Duration::from_secs(60);
-/// For a model to load, or a rate limit to lift.
+/// The longest wait for a model to load, or a rate limit to lift.
 const LONGEST_WAIT: Duration = Duration::from_secs(600);
 /// Below this many tokens, a prompt is not worth a request for the server's list of models.
 const SURELY_FITS: u64 = 3000;
@@ -51,15 +51,15 @@ struct ModelServer {
     /// `None` until the server has been asked.
     facts: Option<ModelFacts>,
     has_read_the_list: bool,
-    /// The user's figure, or one that the server has shown to be the most.
+    /// The configured window, or one learnt from the server's behaviour.
     known_window: Option<u64>,
-    /// The server drops old messages without a word.
+    /// The server drops old messages silently.
     truncates: bool,
     used: Usage,
 }
 
 impl Client {
-    /// Also returns what the user should hear about the choice.
+    /// Also returns the notices about the choice of model.
     pub fn connect(
         host: &Host,
         config: &Config,
@@ -92,7 +92,7 @@ impl Client {
         self.link.window()
     }
 
-    /// The same, after asking the server if that matters for a prompt of this many tokens.
+    /// Like [`Self::window`], but first asks the server if a prompt of this many tokens might not fit.
     pub fn window_for(&mut self, tokens: u64, stop: &Stop) -> Result<u64> {
         self.reactor.run(stop, self.link.look_up_window(tokens))?;
         Ok(self.window())
@@ -117,7 +117,7 @@ impl ModelServer {
     fn window(&self) -> u64 {
         let kind = self.transport.endpoint().kind;
         match (self.known_window, self.facts.and_then(|facts| facts.window)) {
-            // Ollama is told its window. Every other server's is a ceiling.
+            // Each request sets Ollama's window. With any other server, the stated window is the maximum.
             (Some(known), Some(stated)) if kind != ProviderKind::Ollama => known.min(stated),
             (known, stated) => known.or(stated).unwrap_or(kind.assumed_window()),
         }
@@ -157,7 +157,7 @@ impl ModelServer {
             failure.message.extend(given_up.map(|option| format!("; going on without the {option}")));
             let delay = match failure.outlook {
                 FailureKind::Overflow(stated) => {
-                    // Ollama reloads the model for each new window, and it was told this one.
+                    // Ollama reloads the model for each new window, so its window is left as it is.
                     if self.transport.endpoint().kind != ProviderKind::Ollama {
                         let refused = history::estimate_tokens(prompt).max(SURELY_FITS);
                         self.known_window = Some(stated.unwrap_or(refused.min(self.window())));
@@ -197,8 +197,8 @@ impl ModelServer {
         }
     }
 
-    /// Which models take a temperature or a thinking level changes with each release, so the server
-    /// is left to say.
+    /// Which models take a temperature or a thinking level changes with each release, so an option
+    /// is dropped when the server's error names it.
     fn give_up_option(&mut self, refusal: &str) -> Option<&'static str> {
         let refusal = refusal.to_lowercase();
         if refusal.contains("temperature") && self.tuning.temperature.take().is_some() {

@@ -8,7 +8,7 @@ use super::failure::{FailureKind, RequestFailure};
 use super::transport::{Transport, read_body};
 use crate::config::ProviderKind;
 
-/// OpenRouter's list of models has a few MiB.
+/// OpenRouter's list of models takes a few MiB.
 const MAX_BYTES: usize = 16 << 20;
 const PATIENCE: Duration = Duration::from_secs(30);
 
@@ -53,7 +53,7 @@ pub async fn essentials(transport: &Transport) -> Result<ModelFacts, RequestFail
     })
 }
 
-/// The Modelfile's, or else the model's own as far as a laptop's memory holds it.
+/// The Modelfile's `num_ctx`, or a default that fits a laptop's memory. At most the trained length.
 fn ollama_window(model: &Value) -> Option<u64> {
     let mut parameters = model["parameters"].as_str().unwrap_or_default().lines();
     let chosen = parameters.find_map(|line| line.strip_prefix("num_ctx")?.trim().parse().ok());
@@ -86,7 +86,7 @@ fn count(value: &Value) -> Option<u64> {
     value.as_u64().filter(|count| *count > 0)
 }
 
-/// A proxy in front may not pass the path. A real fault shows in the request for a reply.
+/// Most errors give `Null`, since a proxy may not forward `path`. A real fault shows in the chat request.
 async fn ask(transport: &Transport, path: &str, body: Option<&Value>) -> Result<Value, RequestFailure> {
     let exchange = async {
         let response = match body {

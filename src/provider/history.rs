@@ -9,7 +9,8 @@ use super::{Message, Prompt};
 /// The fields of an echo that carry a signature.
 const SIGNED: [&str; 2] = [super::anthropic::BLOCKS, "reasoning_details"];
 
-/// Changes when the system prompt or the tools do, and at each compaction.
+/// A digest of how the conversation begins. It changes when the system prompt or the tools do,
+/// and at each compaction.
 pub fn opening(prompt: Prompt<'_>) -> String {
     let first = match prompt.messages.first() {
         Some(Message::User(text)) => text.as_str(),

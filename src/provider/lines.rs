@@ -6,7 +6,7 @@ use reqwest::header::CONTENT_TYPE;
 use super::failure::RequestFailure;
 use super::transport::Transport;
 
-/// Each token comes wrapped in some 300 bytes, so this is room for 200,000 of them.
+/// Each token comes wrapped in some 300 bytes, so this allows 200,000 tokens.
 const MAX_WIRE_BYTES: usize = 64 << 20;
 
 pub struct Lines<'a> {
@@ -38,7 +38,7 @@ impl<'a> Lines<'a> {
         Ok(self.is_one_document.then(|| String::from_utf8_lossy(&self.buffer).into_owned()))
     }
 
-    /// Without its ending, which the last one need not have.
+    /// The next line, without its ending. The last line need not have one.
     pub async fn line(&mut self) -> Result<Option<String>, RequestFailure> {
         // A server that never pauses must not keep Ctrl-C from being noticed.
         tokio::task::consume_budget().await;
@@ -66,7 +66,7 @@ impl<'a> Lines<'a> {
             match line.split_once(':') {
                 Some(("data", more)) => data.extend([more.trim_start(), "\n"]),
                 Some(("event", name)) => is_error = name.trim() == "error",
-                // No field of the standard's, but how some builds of llama-server report a failure.
+                // Not a standard field, but how some builds of llama-server report a failure.
                 Some(("error", error)) => return Err(RequestFailure::of_error_event(error)),
                 None if line.is_empty() && (is_error || !data.trim().is_empty()) => break,
                 _ => {}

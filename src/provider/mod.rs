@@ -35,10 +35,10 @@ pub struct Reply {
     pub calls: Vec<ToolCall>,
     pub ending: Ending,
     pub usage: Option<Usage>,
-    /// Fields, such as reasoning, that the provider refuses to go on without.
+    /// Fields, such as reasoning, that the provider needs back in later requests.
     #[serde(default, skip_serializing_if = "Map::is_empty")]
     pub echo: Map<String, Value>,
-    /// The provider and the model that wrote it. No other gets `echo`.
+    /// The provider and the model that wrote it. No other model is sent `echo`.
     #[serde(default)]
     pub author: String,
     /// A digest of how the conversation began, which a signature in `echo` is bound to.
@@ -102,7 +102,7 @@ pub struct Prompt<'a> {
 pub enum Progress<'a> {
     Text(&'a str),
     Reasoning(&'a str),
-    /// The attempt failed, and what it had sent is void.
+    /// The attempt failed, and what it had sent must be discarded.
     Retry {
         cause: &'a str,
         delay: std::time::Duration,

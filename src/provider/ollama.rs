@@ -11,7 +11,7 @@ use crate::config::Thinking;
 use crate::protocol::{ToolCall, ToolSpec, Usage};
 
 pub const PATH: &str = "chat";
-/// In tokens. A model that has nothing to say uses fewer.
+/// The fewest tokens that a tool call takes. A model that has nothing to say uses fewer.
 const SHORTEST_CALL: u64 = 8;
 
 pub fn request(model: &str, tuning: Tuning, window: u64, prompt: Prompt<'_>) -> Value {
@@ -34,7 +34,7 @@ pub fn request(model: &str, tuning: Tuning, window: u64, prompt: Prompt<'_>) -> 
         "model": model,
         "tools": prompt.tools.iter().map(ToolSpec::as_function).collect::<Value>(),
         "stream": true,
-        // The first drops old messages from a long prompt, and the second does so during a long reply.
+        // `truncate` drops old messages from a long prompt, and `shift` does so during a long reply.
         "truncate": false,
         "shift": false,
         "options": { "num_ctx": window },
@@ -91,7 +91,7 @@ pub async fn receive(mut lines: Lines<'_>, progress: &mut OnProgress<'_>) -> Res
             let count = |name: &str| chunk[name].as_u64().unwrap_or_default();
             let (input_tokens, output_tokens) = (count("prompt_eval_count"), count("eval_count"));
             reply.usage = Some(Usage { input_tokens, output_tokens, ..Usage::default() });
-            // It says `stop` beside calls too.
+            // Ollama says `stop` also when the reply has tool calls.
             reply.ending =
                 if chunk["done_reason"] == "length" { Ending::OutOfTokens } else { Ending::Finished };
             reply.calls = with_distinct_ids(reply.calls);
@@ -102,7 +102,7 @@ pub async fn receive(mut lines: Lines<'_>, progress: &mut OnProgress<'_>) -> Res
     Err(RequestFailure::cut_short())
 }
 
-/// A call that is malformed, or names no tool, leaves nothing but its count of tokens.
+/// A call that is malformed, or names no tool, is dropped by Ollama, and shows only in the token count.
 pub fn was_discarded(reply: &Reply) -> bool {
     reply.is_blank()
         && reply.echo.is_empty()

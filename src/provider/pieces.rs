@@ -7,7 +7,7 @@ use serde_json::{Map, Value};
 use super::failure::RequestFailure;
 use crate::protocol::ToolCall;
 
-/// Of text, reasoning and arguments together.
+/// Counts text, reasoning and arguments together.
 const MAX_REPLY_BYTES: usize = 8 << 20;
 const MAX_CALLS: usize = 128;
 
@@ -28,7 +28,7 @@ pub fn append(table: &mut Map<String, Value>, field: &str, text: &str) {
     }
 }
 
-/// Results are paired with calls by id, which not every server gives or keeps apart.
+/// Results are paired with calls by id, which some servers omit or repeat.
 pub fn with_distinct_ids(calls: impl IntoIterator<Item = ToolCall>) -> Vec<ToolCall> {
     let mut distinct: Vec<ToolCall> = Vec::new();
     for mut call in calls {

@@ -63,7 +63,7 @@ impl Transport {
         Err(RequestFailure::of_response(status, &headers, &String::from_utf8_lossy(&body)))
     }
 
-    /// Awaits one step of a request for as long as the server can be believed to be working on it.
+    /// Awaits one step of a request, and fails if the server stays silent and stops responding.
     pub async fn patiently<T>(
         &self,
         step: impl Future<Output = reqwest::Result<T>>,
@@ -88,7 +88,7 @@ impl Transport {
         }
     }
 
-    /// Any answer to another request will do, so that request needs no key.
+    /// Sends a second request. Any answer will do, so it carries no key.
     async fn shows_life(&self) -> bool {
         // mlx_lm.server may serve one request at a time, and then cannot be asked.
         self.endpoint.kind == ProviderKind::Mlx

@@ -119,9 +119,9 @@ pub enum Operation {
     ListPaths,
     /// The path with its symlinks followed. It need not exist.
     Resolve,
-    /// The same, for a folder that must exist.
+    /// Like `Resolve`, for a folder that must exist.
     ResolveFolder,
-    /// The same if anything is there, and otherwise the empty string.
+    /// Like `Resolve` if the path exists, and otherwise the empty string.
     Find,
     /// A small text file, as it is.
     ReadWhole,

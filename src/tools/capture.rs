@@ -19,7 +19,7 @@ pub struct Clipped {
     head: Vec<u8>,
     tail: VecDeque<u8>,
     cut: u64,
-    /// What has not been shown live. It overflows if nobody looks.
+    /// What has not been shown live. Once this is full, new output is not added to it.
     unshown: Vec<u8>,
 }
 
@@ -77,7 +77,7 @@ impl Capture {
         Ok((Self(shared), writer))
     }
 
-    /// The whole lines that have arrived since the last look. `take` still gives them.
+    /// The whole lines that have arrived since the last call. `take` still returns them.
     pub fn peek_lines(&self) -> String {
         let unshown = &mut self.drained().unshown;
         let end = memchr::memrchr(b'\n', unshown).map_or(0, |last| last + 1);

@@ -48,7 +48,7 @@ impl RunningCommand {
         Self::exec(broker, words.collect(), line, directory, place)
     }
 
-    /// `line` is what the log calls it.
+    /// `line` describes the command in the log.
     pub fn exec(
         broker: &Broker,
         words: Vec<OsString>,
@@ -93,7 +93,7 @@ impl RunningCommand {
         Ok(Outcome { exit_code, ..self.outcome(status, &exit.map_or_else(timed_out, describe)) })
     }
 
-    /// What the command had printed by then is kept.
+    /// Kills the command after an error, and keeps what it had printed.
     fn abandon(self, problem: ToolError) -> Result<Outcome, ToolError> {
         if let ToolError::Fatal(error) = &problem
             && let Some(Stopped::Signal(signal)) = error.downcast_ref()

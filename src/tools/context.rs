@@ -1,4 +1,4 @@
-//! What every tool needs to reach the jail.
+//! A session's jail, and the view of it that tools borrow.
 
 use std::time::Duration;
 

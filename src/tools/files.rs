@@ -14,7 +14,7 @@ use crate::broker::{Place, Program, Purpose, Request, Spawned, Stream, Streams};
 use crate::config::PathPattern;
 use crate::protocol::{Outcome, Status, ToolError};
 
-/// Room for the worker's largest answer with every byte escaped.
+/// Enough for the worker's largest answer with every byte escaped.
 const MAX_ANSWER_BYTES: usize = 512 << 10;
 const MAX_PATH_BYTES: usize = 4096;
 
@@ -45,7 +45,7 @@ impl Files<'_> {
             .collect())
     }
 
-    /// As `read_file` gives it.
+    /// The start of a file, as `read_file` shows it.
     pub fn read_start(self, path: &Path) -> Result<String, ToolError> {
         self.ask(path, Operation::ReadFile { offset: None, limit: None })
     }
@@ -91,7 +91,7 @@ impl Files<'_> {
         })?;
 
         let exit = wait(&process, stop, time_limit, &mut || {}).inspect_err(|_| {
-            // An edit that is cut off would leave its draft behind.
+            // An edit that is cut off would leave its temp file behind.
             if written.is_some() {
                 _ = process.wait(GRACE);
             }

@@ -10,7 +10,7 @@ use super::command::{GRACE, RunningCommand, describe};
 use crate::broker::Exit;
 use crate::protocol::{JobView, Outcome, Status, ToolError};
 
-/// Each holds a pipe, a thread and a buffer.
+/// Each job holds a pipe, a thread and a buffer.
 const MAX_JOBS: usize = 32;
 
 #[derive(Default)]
@@ -26,7 +26,7 @@ struct Job {
 
 struct Timer {
     fired: Arc<AtomicBool>,
-    /// Dropping this calls the timeout off.
+    /// Dropping this cancels the timeout.
     _armed: mpsc::Sender<()>,
 }
 
@@ -60,7 +60,7 @@ impl Jobs {
         Ok(Outcome { request, ..Outcome::new(Status::Ok, format!("Started job {}.", self.last_id)) })
     }
 
-    /// For when their jail has ended. Numbers are not used again.
+    /// Drops all jobs, after their jail has ended. Numbers are not used again.
     pub fn forget(&mut self) {
         self.jobs.clear();
     }
@@ -84,7 +84,7 @@ impl Jobs {
     pub fn stop(&mut self, id: u32) -> Result<Outcome, ToolError> {
         let job = self.jobs.remove(&id).ok_or_else(|| unknown(id))?;
         let running = &job.running;
-        // Asked first, so that a server can remove its lock files.
+        // SIGTERM comes first, so that a server can remove its lock files.
         if running.process.wait(Duration::ZERO)?.is_none() {
             running.process.signal_group(nix::sys::signal::SIGTERM as i32);
             running.process.wait(GRACE)?;

@@ -17,7 +17,7 @@ pub fn user_folder(host: &Host) -> PathBuf {
     host.autohand_home.join(FOLDER)
 }
 
-/// It is in the workspace, so only the jail reads and writes it.
+/// This folder is in the workspace, so only the jail reads and writes it.
 pub fn project_folder(workspace: &Path) -> PathBuf {
     workspace.join(".autohand").join(FOLDER)
 }

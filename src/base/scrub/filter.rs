@@ -2,7 +2,7 @@
 
 use super::{MAX_SETTINGS, ScrubError, Scrubbed, secret};
 
-/// Names repeat their parents, so an unbounded one would make a small file expensive.
+/// Each name repeats those of its parent sections, so without a maximum a small file could fill the memory.
 const MAX_NAME_BYTES: usize = 512;
 
 pub struct Filter<'a> {
@@ -33,7 +33,7 @@ impl<'a> Filter<'a> {
             return None;
         }
         let name = path.join(".");
-        // Written back, an odd name could read as part of its neighbour.
+        // In the output, an empty or unprintable name could merge with the setting beside it.
         if key.is_empty() || !name.bytes().all(|byte| byte == b' ' || byte.is_ascii_graphic()) {
             return None;
         }
@@ -48,7 +48,7 @@ impl<'a> Filter<'a> {
         Some((name, String::from_utf8(secret::mask_url_paths(&cleaned)).ok()?))
     }
 
-    /// Notes that something was left out for its form.
+    /// Notes that a line was left out because it is not a setting.
     pub fn withhold(&mut self) {
         self.withheld = true;
     }

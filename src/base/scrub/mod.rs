@@ -46,7 +46,7 @@ pub struct Scrubbed {
 }
 
 impl ScrubFormat {
-    /// Keeps the switches, and the settings whose name `is_listed` accepts and that hold no secret.
+    /// Keeps the booleans, and the settings whose name `is_listed` accepts and that hold no secret.
     pub fn scrub(self, input: &[u8], is_listed: &dyn Fn(&str) -> bool) -> Result<Scrubbed, ScrubError> {
         let input = body(input)?;
         let text = str::from_utf8(input).map_err(|error| {

@@ -22,7 +22,7 @@ const LOGIN_FLAGS: [(&str, &str); 4] = [
 const MAX_NESTED_SHELLS: usize = 4;
 
 pub struct Redactor {
-    /// The longest first, since one may hold another.
+    /// Secret values, the longest first, since one may contain another.
     known: Vec<String>,
 }
 
@@ -38,7 +38,7 @@ impl Redactor {
         Self { known }
     }
 
-    /// Also leaves out its here-documents, which are files' contents.
+    /// Redacts a shell line, and leaves out its here-documents, which are files' contents.
     pub fn redact_line(&self, line: &str) -> String {
         self.redact(&without_secret_words(&self.without_known(line), MAX_NESTED_SHELLS))
     }
@@ -47,7 +47,7 @@ impl Redactor {
         self.known.iter().fold(text.to_owned(), |text, value| text.replace(value, HIDDEN))
     }
 
-    /// Also cuts it short.
+    /// Redacts any text, and truncates it.
     pub fn redact(&self, text: &str) -> String {
         let text = secret::mask_url_paths(&secret::clean_urls(self.without_known(text).as_bytes()));
         let mut shown = start_without_secrets(&String::from_utf8_lossy(&text));
@@ -59,7 +59,7 @@ impl Redactor {
     }
 }
 
-/// Goes by the parser's words, so that quotes and continued lines hide nothing from it.
+/// Works on parsed words, so that a secret is found despite quotes and continued lines.
 fn without_secret_words(line: &str, shells_left: usize) -> String {
     let Some(outline) = Outline::of(line) else {
         return line.split_once("<<").map_or(line.into(), |(before, _)| format!("{before}[...]"));
@@ -80,7 +80,7 @@ fn without_secret_words(line: &str, shells_left: usize) -> String {
             .flat_map(|(_, flags)| flags.split(' '))
             .collect();
         for (before, Word { place, text }) in words.iter().zip(words.iter().skip(1)) {
-            // A plain `token` is more often searched for than set.
+            // Only a name with `-` or `_` counts: a bare `token` is more often searched for than set.
             let name = before.text.rsplit('/').next().unwrap_or_default();
             let is_key =
                 name.contains(['-', '_']) && !name.contains([' ', '=', '.']) && names_secret(name.as_bytes());
@@ -110,7 +110,7 @@ fn names_secret(name: &[u8]) -> bool {
     secret::is_secret_name(name) || name.to_ascii_lowercase().ends_with(b"key")
 }
 
-/// Stops once it has more than is shown, since each word may search all that follows it.
+/// Stops after `MAX_BYTES` of output, since each word may scan all the text after it.
 fn start_without_secrets(mut rest: &str) -> String {
     let is_word = |letter: char| u8::try_from(letter).is_ok_and(|byte| secret::is_word_byte(&byte));
     let mut shown = String::new();

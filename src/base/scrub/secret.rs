@@ -79,8 +79,8 @@ pub fn is_clean(text: &[u8]) -> bool {
     clean_value(b"", text).is_some_and(|cleaned| cleaned == text)
 }
 
-/// Some registries put the token in the URL's path. The URL itself must stay, or the tool would turn
-/// to the public registry for private names.
+/// Some registries put the token in the URL's path. The rest of the URL must stay, or the tool would look
+/// for private packages in the public registry.
 pub fn mask_url_paths(text: &[u8]) -> Vec<u8> {
     let mut masked = Vec::with_capacity(text.len());
     let mut in_path = false;

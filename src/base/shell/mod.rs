@@ -28,7 +28,7 @@ pub const MAX_LINE_BYTES: usize = 128 * 1024 - 1;
 /// Real lines take milliseconds, but a contrived one can keep the parser busy for minutes.
 const PATIENCE: Duration = Duration::from_secs(2);
 
-/// `None` if the line has a syntax error, or is past a limit.
+/// `None` if the line has a syntax error, or is too long or too slow to parse.
 fn parse(line: &str) -> Option<Tree> {
     if line.len() > MAX_LINE_BYTES {
         return None;

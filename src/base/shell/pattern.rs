@@ -22,7 +22,7 @@ impl CommandPattern {
     }
 
     /// The stricter match, for patterns that grant something. A `*` can span words, so `*/docker *`
-    /// matches `rm x/docker`; here the first word must fit the program by itself.
+    /// matches `rm x/docker`; here the first word must match the program by itself.
     pub fn admits(&self, words: &[String]) -> bool {
         let first = self.0.first().zip(words.first());
         first.is_some_and(|(pattern, program)| wildcard::matches(pattern, program)) && self.matches(words)

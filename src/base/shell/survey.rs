@@ -1,4 +1,4 @@
-//! Finds every command in a line of any shape. Deny rules are held against these.
+//! Finds every command in a line of any shape. Deny rules are matched against each of them.
 
 use tree_sitter::{Node, Tree};
 
@@ -31,7 +31,7 @@ fn commands_within(line: &str, levels_left: usize) -> Option<Vec<Vec<String>>> {
     Some(commands)
 }
 
-/// In the order of the text. `None` if they nest too deeply.
+/// Every node, in the order of the text. `None` if they nest too deeply.
 pub(super) fn nodes_of(tree: &Tree) -> Option<Vec<Node<'_>>> {
     let (mut nodes, mut pending) = (Vec::new(), vec![(tree.root_node(), 0)]);
     while let Some((node, depth)) = pending.pop() {
@@ -49,7 +49,7 @@ pub(super) fn word_nodes(command: Node<'_>) -> Vec<Node<'_>> {
         |node: &Node<'_>| node.kind() != "variable_assignment" && !node.kind().ends_with("_redirect");
     let mut words: Vec<Node<'_>> = command.children(&mut command.walk()).filter(is_word).collect();
     // In `rm >log -rf x` the grammar takes `-rf x` for further targets of the redirection.
-    // After the last command of a list or a pipeline, it hangs the redirection on the whole.
+    // After the last command of a list or a pipeline, it attaches the redirection to the whole list.
     let mut last = command;
     while let Some(whole) =
         last.parent().filter(|it| last.next_sibling().is_none() && JOINED.contains(&it.kind()))

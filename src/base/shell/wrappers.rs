@@ -1,4 +1,4 @@
-//! Looks through the programs that only start another: `env`, `sh -c`, `xargs` and their like.
+//! Finds the commands behind programs that only start another: `env`, `sh -c`, `xargs` and their like.
 
 use super::{Outline, commands_in};
 
@@ -127,7 +127,7 @@ fn wrapped(
     mut operands: usize,
 ) -> Option<Vec<Vec<String>>> {
     while let [word, after @ ..] = rest {
-        // These take the command as one word.
+        // `env -S` and `flock -c` take the command as one word.
         let joined = ["--split-string=", "--split-string", "-S"].iter().find_map(|it| word.strip_prefix(it));
         match (name, joined) {
             ("env", Some(start)) => return commands_in(&format!("env {start} {}", after.join(" "))),

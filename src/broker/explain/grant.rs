@@ -14,11 +14,11 @@ pub enum Grant {
     Read(PathBuf),
     WriteFolder(PathBuf),
     WriteFile(PathBuf),
-    /// Only what exists can be granted, and its folder cannot be.
+    /// The path must be created first: only what exists can be granted, and its parent is unsafe to grant.
     CreateFirst(PathBuf),
     Device(PathBuf),
     Socket(PathBuf),
-    /// With a preset that has it, since a registry seldom is one host.
+    /// Also names a preset that includes the destination, since a registry is seldom one host.
     Domain(Destination, Option<String>),
     Preset(String),
     SomeDomain,
@@ -76,7 +76,7 @@ impl fmt::Display for Grant {
     }
 }
 
-/// A command chose the path, and the user may paste it into a shell.
+/// Quotes the path, since a command chose it and the user may paste it into a shell.
 fn word(path: &Path) -> String {
     let text = path.to_string_lossy();
     shlex::try_quote(&text).map_or_else(|_| format!("{text:?}"), Into::into)

@@ -26,7 +26,7 @@ impl Explainer<'_> {
 
     pub(super) fn network_suspects(&self, mentions: &Mentions<'_>) -> Vec<Ruling> {
         let is_offline = self.context.network.mode == Network::Off;
-        // Otherwise it is the jail's own server that is not up.
+        // If nothing on the host listens on the port, the command meant a server in the jail.
         let host_has = |port| {
             TcpListener::bind((Ipv4Addr::LOCALHOST, port))
                 .is_err_and(|error| error.kind() == ErrorKind::AddrInUse)

@@ -1,5 +1,5 @@
-//! The paths and hosts that a failed command, or an error in the output, names. These only say where
-//! to look: whether something is denied is for the policy to say.
+//! The paths and hosts that a failed command, or an error in the output, names. They are only
+//! candidates: the policy decides which of them are denied.
 
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
@@ -16,7 +16,7 @@ const MAX_PATH_BYTES: usize = 4096;
 const WRITES_ALL: &str = "touch rmdir rm unlink mv tee truncate";
 const WRITES_LAST: &str = "cp ln install rsync chmod chown";
 const WRITE_ERRORS: [&str; 4] = ["read-only file system", "erofs", "resource busy", "ebusy"];
-/// A write below a hidden folder fails as a read does.
+/// Phrases that mark a write, which below a hidden folder fails with the same error as a read.
 const WRITING: [&str; 3] = ["cannot touch", "cannot create", "mkdir"];
 const FILE_ERRORS: [&str; 5] = ["no such file", "enoent", "permission denied", "eacces", "not permitted"];
 const CONNECTION_ERRORS: [&str; 4] =
@@ -25,10 +25,10 @@ const CONNECTION_ERRORS: [&str; 4] =
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum PathUse {
     Written,
-    /// Written, unless it is there.
+    /// Written, unless it exists already.
     Created,
     Read,
-    /// It stands in the text of a program.
+    /// Found inside a longer argument, such as an inline script.
     Unknown,
 }
 
@@ -48,14 +48,14 @@ pub struct Mentions<'a> {
     pub destinations: Vec<Destination>,
     /// The kind of download that seems to have failed.
     pub download: Option<&'a Downloads>,
-    /// `None` once the line has left it.
+    /// The base of relative paths. `None` once the line has changed directory.
     directory: Option<&'a Path>,
     home: &'a Path,
     downloads: &'a [Downloads],
 }
 
 impl<'a> Mentions<'a> {
-    /// `line` is that of a command that failed.
+    /// `line` is the command line, if the command failed.
     pub fn of(
         line: Option<&str>,
         evidence: &Evidence<'a>,
@@ -75,7 +75,7 @@ impl<'a> Mentions<'a> {
         mentions
     }
 
-    /// Keeps what an error bears out, and adds what errors name.
+    /// Keeps the mentions that an error in `output` confirms, and adds those that the errors name.
     fn hold_against(&mut self, output: &str) {
         let (named, hosts) = (std::mem::take(&mut self.paths), std::mem::take(&mut self.destinations));
         let (by_command, mut has_network_error) = (self.download.take(), false);
@@ -115,7 +115,7 @@ impl<'a> Mentions<'a> {
                     PathUse::Read
                 };
                 self.add_paths_in(rest.map_or(printed, |(_, rest)| rest), used);
-                // Seatbelt denies these, which programs open by a relative name.
+                // Seatbelt denies dotenv files, which programs open by a relative name.
                 let names = pieces(printed).map(|piece| piece.trim_end_matches(':'));
                 names
                     .filter(|_| folded.contains("not permitted"))

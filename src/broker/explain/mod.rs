@@ -23,17 +23,17 @@ use super::protection::Protection;
 use crate::base::host::Host;
 use crate::base::wildcard;
 
-/// More would bury the command's own error.
+/// More denials than this would bury the command's own error.
 const MAX_TOLD: usize = 4;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Audience {
     User,
-    /// It must not learn which hidden files exist, nor where hidden links lead.
+    /// The model must not learn which hidden files exist, nor where hidden links lead.
     Model,
 }
 
-/// What a denial is explained against, beside the rules of the moment.
+/// What a denial is explained against, besides the current policy.
 pub struct ExplainContext {
     pub network: NetworkAccess,
     pub host: Host,
@@ -56,7 +56,7 @@ pub struct Explainer<'a> {
     pub audience: Audience,
 }
 
-/// What there is to go by when a call has ended.
+/// What is known about a request that has ended.
 pub struct Evidence<'a> {
     /// `None` if the request has not failed.
     pub failed: Option<&'a Purpose>,
@@ -79,7 +79,7 @@ impl Explainer<'_> {
         }
     }
 
-    /// The ruling on what a supervisor refused. `None` for what programs try as a matter of course, and get over.
+    /// The ruling on what a supervisor refused. `None` for paths that programs routinely try and do not need.
     pub fn supervisors(&self, denial: Denial) -> Option<Ruling> {
         let ruling = match denial {
             Denial::Read(path) | Denial::Write(path) | Denial::Socket(path) if self.is_routine(&path) => {
@@ -93,7 +93,7 @@ impl Explainer<'_> {
         Some(ruling).filter(|ruling| !ruling.is_allowed)
     }
 
-    /// The same for what the guard refused.
+    /// The ruling on what the guard refused. `None` for a routine path.
     pub fn guards(&self, GuardRefusal { path, kind, reason }: &GuardRefusal) -> Option<Ruling> {
         (!self.is_routine(path)).then(|| self.guarded(path, *kind, reason))
     }
@@ -102,7 +102,7 @@ impl Explainer<'_> {
         self.context.hints.routine.iter().any(|it| wildcard::matches_name(it, path.as_os_str()))
     }
 
-    /// The denials that are worth telling.
+    /// The denials that may explain how a request ended.
     pub fn causes(&self, evidence: &Evidence<'_>) -> Vec<Ruling> {
         let placed = |path| evidence.directory.unwrap_or(Path::new("/")).join(path);
         let line = match evidence.failed {
@@ -120,7 +120,8 @@ impl Explainer<'_> {
             |fact: &&Ruling| line.is_some() || suspects.iter().any(|suspect| suspect.attempt == fact.attempt);
         // The last refusal is the closest to the failure.
         let facts: Vec<Ruling> = evidence.facts.iter().rev().filter(is_relevant).cloned().collect();
-        // A name that does not resolve leaves no fact, and where mounts hide a file, nor does reading it.
+        // A failed DNS lookup reaches no supervisor, and neither does a read of a file that a mount hides.
+        // So guesses are kept, except a guess about files when a refusal of the same kind was seen.
         let has_fact_like =
             |it: &Ruling| facts.iter().any(|fact| discriminant(&fact.attempt) == discriminant(&it.attempt));
         suspects

@@ -1,4 +1,4 @@
-//! Rulings on files. They look at names and kinds, and open nothing.
+//! Rulings on files. They look at names and file types, and open nothing.
 
 use std::fs::FileType;
 use std::os::unix::fs::FileTypeExt;
@@ -21,7 +21,7 @@ const OWN_DEVICES: &str = "null zero full random urandom tty ptmx pts fd stdin s
 enum Presence {
     Is(FileType),
     Absent,
-    /// The audience may not know.
+    /// The audience must not learn whether the path exists.
     Withheld,
 }
 
@@ -101,7 +101,7 @@ impl Explainer<'_> {
             return None;
         }
         let path = self.resolved(path);
-        // What the guard refuses is always known.
+        // A writable path can be refused only by the guard, which reports its refusals itself.
         if self.context.has_stand_ins
             && self.policy.can_write(&path).is_allowed()
             && !path.metadata().is_ok_and(|it| it.file_type().is_socket())

@@ -18,7 +18,7 @@ pub enum Attempt {
 }
 
 impl Attempt {
-    /// As `sandbox why` takes them.
+    /// In the form of the arguments of `sandbox why`.
     pub fn verb_and_target(&self) -> (&'static str, String) {
         match self {
             Self::Read(path) => ("read", path.display().to_string()),

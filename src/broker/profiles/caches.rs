@@ -16,7 +16,7 @@ pub fn prepare(cache: &Cache, in_use: bool, scope: &Expander, provision: &mut Pr
     let host = scope.paths(cache.host.as_slice()).into_iter().next();
     let mut folder = context.cache_dir.join(&cache.name);
     match host {
-        // CI often keeps a cache among the project's files, where it is the jail's to use.
+        // CI often keeps a cache among the project's files, where the jail can use it directly.
         Some(host) if context.jail_can_write(&host) => folder = host,
         Some(host) if works_in_place(cache, in_use, context, &host) => {
             grant_contents(cache, &host, scope, provision);
@@ -54,7 +54,7 @@ fn works_in_place(cache: &Cache, in_use: bool, context: &ProfileInputs, host: &P
     }
 }
 
-/// Grants only the parts that are seeded: beside them lie logs and logins.
+/// Grants only the parts that are seeded, since the rest of the folder holds logs and credentials.
 fn grant_contents(cache: &Cache, host: &Path, scope: &Expander, provision: &mut Provision) {
     for pattern in cache.seed.link.iter().chain(&cache.seed.copy) {
         let top = pattern.as_str().split('/').next().filter(|top| !matches!(*top, "*" | "**"));
@@ -73,7 +73,8 @@ fn config_links(cache: &Cache, context: &ProfileInputs, host: &Path) -> Vec<(Rel
     links.filter(|(_, target)| target.is_file()).map(|(name, target)| (name, target.into())).collect()
 }
 
-/// A finished seed leaves a stamp, whose name sums up the job and the state of the host's cache.
+/// The job's arguments, or `None` if it is already done. A finished job leaves a stamp file, whose name
+/// is a hash of the job and of the state of the host's cache.
 fn unless_done(mut job: SeedJob, cache: &Cache, context: &ProfileInputs) -> Option<Vec<OsString>> {
     if job.from.is_none() || !cache.seed.watch.is_empty() {
         let mut state = DefaultHasher::new();

@@ -16,7 +16,7 @@ use crate::broker::settings::Presets;
 /// Name and JSON, sorted by name.
 const BUILT_IN: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/profiles.rs"));
 
-/// Each can be defined by the next, and is looked up by recursion.
+/// A place can be defined by another, so this bounds the depth of the recursion.
 const MAX_PLACES: usize = 200;
 
 pub struct KnownProfile {
@@ -29,7 +29,7 @@ pub struct KnownProfile {
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Selection {
-    /// It grants nothing, but still keeps its secrets.
+    /// The profile grants nothing, but its secrets are still hidden.
     Unused,
     /// The tool is on `PATH`.
     Installed,
@@ -78,7 +78,7 @@ fn is_file(given: &str) -> bool {
     given.contains('/') || given.ends_with(".toml")
 }
 
-/// Those of every profile, chosen or not. `extra` is as in [`ProfileInputs`].
+/// The domain presets of every profile, chosen or not. `extra` is as in [`ProfileInputs`].
 pub fn presets(host: &Host, extra: &[String], writable: &[PathBuf]) -> Result<Presets> {
     let mut all = catalog(host, writable)?;
     for file in extra.iter().filter(|given| is_file(given)) {
@@ -87,7 +87,7 @@ pub fn presets(host: &Host, extra: &[String], writable: &[PathBuf]) -> Result<Pr
     Ok(presets_of(&all))
 }
 
-/// Those of the built-in profiles.
+/// The guarded settings of the built-in profiles.
 pub fn guarded_settings() -> Result<GuardedSettings> {
     Ok(guarded_by(&built_in()?))
 }

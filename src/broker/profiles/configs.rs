@@ -11,7 +11,7 @@ use super::{ProfileInputs, Provision, files};
 use crate::base::scrub::{Scrubbed, secret};
 use crate::base::wildcard;
 
-/// A config that has been read. Whether it needs a stand-in is known only once all grants are.
+/// A config that has been read. Whether it needs a stand-in can be decided only after all grants are made.
 pub struct FoundConfig {
     path: PathBuf,
     real: PathBuf,
@@ -19,7 +19,7 @@ pub struct FoundConfig {
     settings: Vec<(String, String)>,
     /// The real file holds nothing that the scrubbed one lacks, bar harmless comments.
     is_harmless: bool,
-    /// The tool has no other way to its settings.
+    /// The file has settings, and no variable can point the tool at a copy.
     is_needed: bool,
     source: Source,
 }
@@ -48,7 +48,8 @@ pub fn show(config: &ToolConfig, scope: &mut Expander, provision: &mut Provision
     all
 }
 
-/// A token in `/etc/pip.conf` is no less secret in a project that has no Python.
+/// Reads the configs of an unused profile that other grants make readable. A token in `/etc/pip.conf`
+/// is secret even in a project that has no Python.
 pub fn find_exposed(config: &ToolConfig, scope: &Expander, provision: &mut Provision) -> Vec<FoundConfig> {
     let mut paths = scope.paths(&config.files);
     paths.extend(config.copy.iter().flat_map(|copy| scope.paths(&copy.of)));
@@ -91,8 +92,8 @@ fn scrub_file(config: &ToolConfig, path: &Path, context: &ProfileInputs) -> anyh
     let keep: Vec<String> = config.keep.iter().map(|pattern| folded(pattern)).collect();
     let is_listed = |name: &str| {
         let name = folded(name);
-        // The user's own proxy is out of the jail's reach, and would outrank the allowlist's.
-        // Go's is a registry.
+        // The jail cannot connect to the user's own proxy, which would override the allowlist's proxy.
+        // `GOPROXY` stays, since it names a registry.
         let is_overruled = context.proxy_port.is_some() && name.contains("prox") && !name.starts_with("go");
         !is_overruled && keep.iter().any(|pattern| wildcard::matches(pattern, &name))
     };
@@ -106,7 +107,7 @@ fn folded(name: &str) -> String {
     name.to_ascii_lowercase().replace('_', "-")
 }
 
-/// Even a config with a copy gets one: Yarn and Bun read `~/.npmrc` whatever npm's variable says.
+/// Even a config with a copy gets a stand-in: Yarn and Bun read `~/.npmrc` whatever npm's variable says.
 pub fn place_stand_ins(context: &ProfileInputs, configs: Vec<FoundConfig>, provision: &mut Provision) {
     let mut placed = BTreeSet::new();
     for FoundConfig { path, real, text, is_harmless, is_needed, source, .. } in configs {

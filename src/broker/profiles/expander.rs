@@ -50,7 +50,7 @@ impl<'a> Expander<'a> {
         self.settings.extend_from_slice(settings);
     }
 
-    /// `None` if a reference has no value.
+    /// The expanded text, or `None` if a reference has no value.
     pub fn text(&self, template: &Template) -> Option<OsString> {
         template.0.iter().map(|piece| self.value(piece)).collect()
     }

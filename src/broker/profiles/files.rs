@@ -1,4 +1,4 @@
-//! Careful reads of the host's files.
+//! Reads the host's files without following symlinks that a jail could have created.
 
 use std::io;
 use std::path::{Path, PathBuf};

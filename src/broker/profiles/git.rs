@@ -1,4 +1,4 @@
-//! Gives the jail's git the user's identity and habits, without their tokens.
+//! Gives the jail's git the user's identity and preferences, without their tokens.
 //!
 //! The system's and the user's configs become one scrubbed copy. A conditional include stays
 //! conditional and names a copy of its own, so that git itself decides where it applies.
@@ -26,7 +26,7 @@ const OVERRIDES: [(&str, &str, &str); 6] = [
     // Other worktrees' logs are read-only, which would fail `git gc`.
     ("gc", "reflogexpire", "never"),
     ("gc", "reflogexpireunreachable", "never"),
-    // The host's daemon is out of reach, and a new one would die with the jail.
+    // The jail cannot connect to the host's daemon, and a new one would die with the jail.
     ("core", "fsmonitor", "false"),
     // Detached work would be killed halfway and leave its locks behind.
     ("gc", "autodetach", "false"),
@@ -85,7 +85,7 @@ pub fn provide(context: &ProfileInputs, search_path: &SearchPath, provision: &mu
     identity.retain(|own| !shown.iter().any(|entry| entry.is(&own.section, &own.key)));
     shown.retain(|entry| !overrides.iter().any(|own| entry.is(&own.section, &own.key)));
     let text = git::write(&[identity, shown, overrides].concat());
-    // libgit2, JGit and older gits know nothing of the variable.
+    // libgit2, JGit and older gits ignore `GIT_CONFIG_GLOBAL`.
     for file in [host.home.join(".gitconfig"), xdg.join("config")] {
         let is_hidden = |real: PathBuf| !context.jail_can_write(&real) && !provision.covers(&real);
         if file.is_file() && files::resolve(context, &file).is_ok_and(is_hidden) {
@@ -116,7 +116,7 @@ fn config_files(context: &ProfileInputs, search_path: &SearchPath, xdg: &Path) -
     files.into_iter().map(|file| context.cwd.join(file)).collect()
 }
 
-/// It comes first, so that any identity of the user's replaces it.
+/// These entries are written first, so that any identity of the user's overrides them.
 fn fallback_identity(context: &ProfileInputs) -> Vec<ConfigEntry> {
     let email = context.host.var("EMAIL").map_or(&b"autohand@localhost"[..], OsStr::as_bytes);
     vec![ConfigEntry::new("user", "name", "Autohand"), ConfigEntry::new("user", "email", email)]
@@ -221,7 +221,7 @@ impl ConfigReader<'_> {
     }
 
     fn read(&mut self, file: &Path, depth: usize) -> Result<Vec<ConfigEntry>> {
-        // Past the limit there is nothing new to say, and includes in a loop would say it endlessly.
+        // Only the first file past the maximum is reported, or an include loop would report without end.
         self.files += 1;
         if self.files > MAX_FILES + 1 || file == Path::new("/dev/null") {
             return Ok(Vec::new());

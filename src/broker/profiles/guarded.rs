@@ -3,7 +3,7 @@
 use std::ffi::OsStr;
 use std::path::Path;
 
-/// Relative paths. One that starts with `!` is left out of another.
+/// Relative paths. One that starts with `!` is an exception to the others.
 #[derive(Clone, Debug, Default)]
 pub struct GuardedSettings(pub Vec<String>);
 
@@ -12,7 +12,7 @@ impl GuardedSettings {
         self.0.iter().map(String::as_str).filter(|path| !path.starts_with('!'))
     }
 
-    /// How each path starts.
+    /// The first component of each path.
     pub fn names(&self) -> impl Iterator<Item = &str> {
         self.paths().filter_map(|path| path.split('/').next())
     }
@@ -25,7 +25,7 @@ impl GuardedSettings {
         self.0.iter().filter_map(|it| it.strip_prefix('!')).any(|exempt| path.ends_with(exempt))
     }
 
-    /// Whether `path` is one of them or lies in one, in any folder.
+    /// Whether `path` is a guarded path or lies below one, at any depth of the tree.
     pub fn holds(&self, path: &Path) -> bool {
         let mut above = path.ancestors().take_while(|it| !self.exempts(it));
         above.any(|it| self.paths().any(|guarded| it.ends_with(guarded)))

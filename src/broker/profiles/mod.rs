@@ -66,7 +66,7 @@ pub struct ProfileInputs<'a> {
     pub proxy_port: Option<u16>,
     /// The user's ssh-agent, if the jail may connect to it.
     pub ssh_agent: Option<&'a Path>,
-    /// There a config cannot read as its scrubbed self: it is shown as it is, or not at all.
+    /// macOS cannot mount a scrubbed copy over a config, so a config is shown as it is, or not at all.
     pub on_macos: bool,
     /// The project's private cache. The jail controls its contents, so nothing in it is opened here.
     pub cache_dir: &'a Path,
@@ -92,7 +92,7 @@ impl ProfileInputs<'_> {
 #[derive(Debug, Default)]
 pub struct Provision {
     pub names: Vec<String>,
-    /// Those of every profile, chosen or not.
+    /// The domain presets of every profile, chosen or not.
     pub presets: Presets,
     pub hints: Hints,
     pub guarded: GuardedSettings,

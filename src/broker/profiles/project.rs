@@ -1,4 +1,4 @@
-//! The names of the files near the top of the project, which tell its toolchains.
+//! The names of the files near the top of the project, which show the toolchains that it uses.
 
 use std::collections::VecDeque;
 use std::ffi::OsString;

@@ -21,7 +21,7 @@ pub struct Profile {
     /// Paths that the tools try and can do without, so that their denial explains nothing.
     pub routine: Vec<String>,
     /// What an editor or an agent runs by itself, from the folder that it is started in. It applies
-    /// whether or not the profile is chosen. One that starts with `!` is left out of another.
+    /// whether or not the profile is chosen. One that starts with `!` is an exception to the others.
     pub guarded: Vec<Relative>,
     pub jail: ProfileRules,
     pub online: ProfileRules,
@@ -64,7 +64,7 @@ pub struct Detection {
     pub always: bool,
     pub commands: Vec<String>,
     pub files: Vec<String>,
-    /// `commands` and `files` still choose this profile when `sandbox.profiles` names that one.
+    /// `commands` and `files` still choose this profile when `sandbox.profiles` lists the profile named here.
     pub part_of: Option<String>,
 }
 
@@ -74,7 +74,7 @@ pub struct Detection {
 pub struct NamedPath {
     #[serde(rename = "try")]
     pub candidates: Vec<PathTemplate>,
-    /// What the right folder holds, so that a guess cannot name some other one.
+    /// A path that must exist below the candidate, so that an unrelated folder is not chosen.
     pub has: Option<Relative>,
 }
 
@@ -95,10 +95,10 @@ pub struct ToolConfig {
     pub format: ScrubFormat,
     pub keep: Vec<String>,
     pub copy: Option<ConfigCopy>,
-    /// Each of these reads as its scrubbed self.
+    /// Files that the jail sees in scrubbed form.
     #[serde(default)]
     pub files: Vec<PathTemplate>,
-    /// So does each of these in the folders above the workspace, for a tool that searches upward.
+    /// Names to scrub in each folder above the workspace, for a tool that searches upward.
     #[serde(default)]
     pub above: Vec<Relative>,
 }
@@ -143,7 +143,7 @@ pub struct CacheContents {
     pub skip: Vec<Relative>,
     /// Files that are the same for everyone, and their text.
     pub write: BTreeMap<Relative, String>,
-    /// Host paths whose times change with every download. With none, each start looks at the whole cache.
+    /// Host paths whose times change with every download. If there are none, each start scans the whole cache.
     pub watch: Vec<Relative>,
 }
 

@@ -15,7 +15,7 @@ use crate::base::secret_files::may_hold_secret;
 /// Too large to list at every start, and a distribution's own links stay within the system.
 const SYSTEM_FOLDERS: [&str; 4] = ["/usr/bin", "/usr/sbin", "/bin", "/sbin"];
 
-/// Under WSL it is on `PATH`, slow to list, and without Linux tools.
+/// Under WSL this drive is on `PATH`, slow to list, and without Linux tools.
 const WINDOWS_DRIVE: &str = "/mnt/c";
 
 /// Where package managers' links lead. Profiles grant these.
@@ -123,7 +123,7 @@ impl ToolGrants<'_> {
         self.provision.grant(self.context, path, source());
     }
 
-    /// The real path, if it is no secret and the jail had no say in where it leads.
+    /// The real path, if it is no secret and no symlink on the way is writable by the jail.
     fn vetted(&self, path: &Path) -> Option<PathBuf> {
         let real = files::resolve(self.context, path).ok()?;
         let is_secret = self.secrets.iter().any(|secret| files::is_within(&real, secret));
@@ -140,7 +140,7 @@ impl ToolGrants<'_> {
         }
         for name in COMPANIONS.into_iter().filter(|&name| name != "share" || !prefix.ends_with(".local")) {
             let path = prefix.join(name);
-            // A link among them could lead anywhere, and another project's jail could have written it.
+            // A companion that is a symlink could lead anywhere, and another project's jail could have written it.
             if self.vetted(&path).is_some_and(|real| real.starts_with(prefix) && real != prefix) {
                 self.add(path);
             }
@@ -149,7 +149,7 @@ impl ToolGrants<'_> {
 
     fn add_linked_tool(&mut self, link: &Path) {
         let Ok(target) = fs::read_link(link) else { return };
-        // A neighbour gets its own turn, and links into the system can number thousands.
+        // A target in the same folder is visited as an entry of its own, and links into the system can number thousands.
         let is_neighbour = target.parent() == Some(Path::new(""));
         if is_neighbour || STORES.iter().any(|store| target.starts_with(store)) {
             return;

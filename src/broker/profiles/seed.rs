@@ -1,8 +1,8 @@
 //! Fills a private cache from the host's. It runs inside the jail, because the jail controls the
-//! private cache and could turn any write there against the host.
+//! private cache and could redirect a write there to the host's files with a symlink.
 //!
 //! Every step can be repeated, and files appear by rename, so several jails may seed at once and
-//! one that is killed leaves nothing for the next to trip over.
+//! one that is killed leaves no partial file.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::{OsStr, OsString};
@@ -212,7 +212,7 @@ impl<'a> Mirror<'a> {
     }
 }
 
-/// Unlike the time of modification, no tool can set this back.
+/// The ctime, which unlike the mtime cannot be set back.
 fn change_time(metadata: &Metadata) -> String {
     format!("{}.{}", metadata.ctime(), metadata.ctime_nsec())
 }

@@ -1,4 +1,4 @@
-//! Whether the jail's git signs. Private keys are never in reach, so only an ssh-agent can do it.
+//! Whether the jail's git signs. Private keys are never readable there, so only an ssh-agent can sign.
 
 use super::git::{expand_home, source};
 use super::{ProfileInputs, Provision};
@@ -7,7 +7,7 @@ use crate::base::scrub::git::ConfigEntry;
 const SWITCHES: [(&str, &str); 3] =
     [("commit", "gpgsign"), ("tag", "gpgsign"), ("tag", "forcesignannotated")];
 
-/// What must outrank the `user`'s git config, and the repository's.
+/// The entries that must override the `user`'s git config and the repository's.
 pub fn settings(
     context: &ProfileInputs,
     user: &[ConfigEntry],
@@ -22,7 +22,7 @@ pub fn settings(
         return Vec::new();
     };
     let public = if key.extension() == Some("pub".as_ref()) { key } else { key.with_added_extension("pub") };
-    // Otherwise the setting is the key itself.
+    // A setting that names no file holds the key itself.
     if !public.is_absolute() || !public.is_file() {
         return Vec::new();
     }

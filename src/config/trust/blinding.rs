@@ -1,7 +1,7 @@
-//! Restrictions that would loosen after all.
+//! Deny settings that need trust, because they would keep the guard from working.
 //!
 //! The guard learns what is staged, committed or nested by running git under the same rules as the
-//! jail. A project that hides the index, freezes its lock or takes away a library leaves it blind.
+//! jail. A project that hides the index, keeps git from creating its lock file or hides a library breaks those checks.
 
 use std::path::{Path, PathBuf};
 
@@ -35,7 +35,7 @@ pub fn may_blind_the_guard(setting: &Setting, host: &Host, workspace: &Workspace
     !is_harmless
 }
 
-/// Every path here, and every path held against these, has been through [`folded`].
+/// Every path here, and every path compared with them, has been through [`folded`].
 struct GuardInputs {
     workspace: PathBuf,
     home: PathBuf,
@@ -46,7 +46,7 @@ struct GuardInputs {
 
 impl GuardInputs {
     fn new(host: &Host, workspace: &Workspace) -> Option<Self> {
-        // What the jail can arrange does not count, or it could turn a rule into one that needs trust.
+        // Paths in the workspace do not count, or the jail could use them to make a rule need trust.
         let is_outside = |path: &PathBuf| !path.starts_with(&workspace.root);
         let git_folders = workspace.git_folders().into_iter().flat_map(|git| [git.own, git.common]);
         let git_folders = git_folders.filter(is_outside);
@@ -72,7 +72,7 @@ impl GuardInputs {
         is_the_users && !is_gits && !self.workspace.starts_with(path)
     }
 
-    /// A git folder can be frozen as a whole: then there is nothing in it for the guard to undo.
+    /// A git folder can be read-only as a whole: then there is nothing in it for the guard to undo.
     fn can_freeze(&self, path: &Path) -> bool {
         path.starts_with(&self.workspace)
             && !path.parent().is_some_and(|parent| self.is_in_git_folder(parent))
@@ -84,7 +84,7 @@ impl GuardInputs {
     }
 }
 
-/// Where a limit on `path` takes hold: limits follow links and ignore letter case.
+/// Where a restriction on `path` applies: restrictions follow symlinks and ignore letter case.
 fn folded(path: &Path) -> Option<PathBuf> {
     Some(ResolvedPath::to(path).ok()?.end.as_os_str().to_ascii_lowercase().into())
 }

@@ -20,7 +20,7 @@ use crate::broker::settings::SandboxFlags;
 
 const MAX_NAMES_IN_NOTICE: usize = 12;
 
-/// The settings for a run in `workspace`, and what the user must hear about the project's part in them.
+/// The settings for a run in `workspace`, and the notices about the project's settings.
 pub fn settings(host: &Host, workspace: &Workspace, flags: &SandboxFlags) -> Result<(Config, Vec<String>)> {
     let project = Project::read(host, workspace, flags.config.as_deref())?;
     let about_auto_mode = "this project's `autoMode` is ignored: it counts only in your own config";
@@ -34,20 +34,20 @@ pub fn settings(host: &Host, workspace: &Workspace, flags: &SandboxFlags) -> Res
     Ok((config, notices))
 }
 
-/// Adds what the user has approved to the project's local settings, and trusts those alone: content that was
+/// Adds what the user has approved to the project's local settings, and trusts only these: content that was
 /// trusted stays so, and content that was not does not become so. No jail may be running, or its
-/// guard could take the change for a plant.
+/// guard could take the change for the jail's and undo it.
 pub fn save_approvals(host: &Host, workspace: &Path, approvals: &[Setting]) -> Result<()> {
     let mut file = LocalFile::open(workspace)?;
     let before = file.files()?.digest;
     file.add(approvals)?;
     let after = file.files()?.digest;
-    // The record comes first and keeps the old digest, so a crash between the two lapses nothing.
+    // The record comes first and keeps the old digest, so a crash between the two writes loses no trust.
     RecordFile::of(host, workspace).update(|record| record.add_approvals(approvals, &before, &after))?;
     file.save()
 }
 
-/// The content is untrusted again. Its restrictions stay. Says whether anything had been trusted.
+/// Makes the project's settings untrusted, and keeps their restrictions. Returns whether anything had been trusted.
 pub fn revoke(host: &Host, workspace: &Workspace) -> Result<bool> {
     let file = RecordFile::of(host, &workspace.root);
     let before = file.read()?;
@@ -149,7 +149,7 @@ impl<'a> Project<'a> {
         };
         let mut restrictions = Vec::new();
         for setting in &self.files.settings {
-            // Each by itself: one that a stricter one overshadows counts when that one goes.
+            // Each is tried alone, since a setting that a stricter one overrides matters once the stricter is removed.
             if apply(&mut self.user.with(&[])?, setting)?.tightened {
                 restrictions.push(setting.clone());
             }
@@ -174,7 +174,7 @@ impl<'a> Project<'a> {
         }
         let outcome =
             restrict(config, setting).with_context(|| format!("cannot apply the project's {setting}"))?;
-        // Otherwise a rule that keeps the jail from starting would get the project a run with none.
+        // Otherwise a project could get a run with no jail, by a rule that keeps the jail from starting.
         config.sandbox.fail_if_unavailable |= outcome.tightened && setting.key().starts_with(&["sandbox"]);
         Ok(outcome)
     }

@@ -27,7 +27,7 @@ pub struct TrustRecord {
     /// Allow rules that the user has given in answer to a question. Each applies while the files have it.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     approvals: Vec<Setting>,
-    /// Each one that has applied since the user last trusted the project, oldest first.
+    /// Every restriction that has applied since the user last trusted the project, oldest first.
     restrictions: Vec<Restriction>,
 }
 
@@ -146,7 +146,7 @@ impl RecordFile {
         let mut record = self.read()?;
         change(&mut record);
 
-        // It is created with mode 0600.
+        // `NamedTempFile` creates the file with mode 0600.
         let mut file = tempfile::NamedTempFile::new_in(&self.folder)?;
         file.write_all(&serde_json::to_vec_pretty(&record)?)?;
         file.as_file().sync_all()?;

@@ -5,7 +5,7 @@ use serde_json::Result;
 use crate::config::rule::{Effect, PermissionRule, ToolPattern};
 use crate::config::{Config, Setting};
 
-/// What came of applying a setting as far as it restricts. With neither flag, it was so already.
+/// The result of applying only the tightening part of a setting. With neither flag, nothing changed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Tightening {
     pub tightened: bool,

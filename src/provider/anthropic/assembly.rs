@@ -10,12 +10,12 @@ use crate::provider::failure::RequestFailure;
 use crate::provider::pieces::{append, check_size, with_distinct_ids};
 use crate::provider::{Ending, OnProgress, Progress, Reply};
 
-/// Where a call's arguments gather, since they are no object until they are whole.
+/// The field that collects a call's arguments as text, since they parse only when complete.
 const ARGUMENTS: &str = "partial_json";
 
 #[derive(Default)]
 pub struct MessageStream {
-    /// By index: llama-server opens a block before it has closed the last.
+    /// Keyed by index, since llama-server opens a block before it has closed the last.
     blocks: BTreeMap<u64, Map<String, Value>>,
     stop_reason: Option<String>,
     /// Later counts replace earlier ones.

@@ -17,9 +17,9 @@ use crate::protocol::ToolSpec;
 
 pub const PATH: &str = "messages";
 pub const VERSION: &str = "2023-06-01";
-/// Where an echo keeps a reply's blocks, which must go back in their order if any is signed.
+/// The field of [`Reply::echo`] for Anthropic's content blocks, which must go back in order if any is signed.
 pub const BLOCKS: &str = "blocks";
-/// The format requires a limit. This one leaves room for thinking and a long file.
+/// The format requires `max_tokens`. This is enough for thinking and a long file.
 const USUAL_MAX_TOKENS: u64 = 32_000;
 const LEAST_BUDGET: u64 = 1024;
 
@@ -83,8 +83,8 @@ fn turns(messages: &[Message]) -> Vec<Value> {
             _ => turns.push((role, blocks)),
         }
     }
-    // The last mark writes the cache. The one before it is where the previous request wrote, which
-    // the server looks only 20 blocks back for.
+    // The last mark writes the cache. The mark before it finds the previous request's entry, since the
+    // server searches only 20 blocks back from a mark.
     let users = turns.iter_mut().rev().filter(|(role, _)| *role == "user");
     for block in users.take(2).filter_map(|(_, blocks)| blocks.last_mut()) {
         block["cache_control"] = cache_mark();
@@ -105,7 +105,7 @@ fn past_blocks(reply: &Reply, ids: &mut Ids) -> Vec<Value> {
     reply.echo.get(BLOCKS).and_then(Value::as_array).cloned().unwrap_or(rebuilt)
 }
 
-/// Other providers' ids may repeat, or hold characters that this one refuses.
+/// Other providers' ids may repeat, or hold characters that Anthropic refuses.
 #[derive(Default)]
 struct Ids {
     used: HashSet<String>,

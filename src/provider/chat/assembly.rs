@@ -99,7 +99,7 @@ impl ChatStream {
             }
             Some("length") => Some(Ending::OutOfTokens),
             Some("content_filter") => Some(Ending::Filtered),
-            // Not every server says `tool_calls` when there are some, so the calls speak for themselves.
+            // Not every server says `tool_calls` when there are some, so any other reason is a normal end.
             Some(_) => Some(Ending::Finished),
         };
         Ok(())

@@ -24,7 +24,7 @@ pub fn request(endpoint: &Endpoint, tuning: Tuning, prompt: Prompt<'_>) -> Value
     let mut messages = vec![json!({ "role": "system", "content": prompt.system })];
     messages.extend(prompt.messages.iter().map(message));
     if kind == ProviderKind::DeepSeek {
-        // It refuses a past reply without this field, even one that another model wrote.
+        // DeepSeek refuses a past reply without this field, even one that another model wrote.
         let replies = messages.iter_mut().filter(|message| message["role"] == "assistant");
         replies.filter_map(Value::as_object_mut).for_each(|reply| append(reply, "reasoning_content", ""));
     }
@@ -47,7 +47,7 @@ pub fn request(endpoint: &Endpoint, tuning: Tuning, prompt: Prompt<'_>) -> Value
         body[if kind == ProviderKind::OpenAi { "max_completion_tokens" } else { "max_tokens" }] =
             limit.into();
     }
-    // Other vendors' models cache unasked.
+    // Only Anthropic's models must be asked to cache.
     if kind == ProviderKind::OpenRouter && endpoint.model.trim_start_matches('~').starts_with("anthropic/") {
         body["cache_control"] = json!({ "type": "ephemeral" });
     }
@@ -62,7 +62,7 @@ fn thinking(kind: ProviderKind, is_wanted: bool) -> (&'static str, Value) {
     let effort = if is_wanted { "high" } else { "none" };
     match kind {
         ProviderKind::OpenRouter => ("reasoning", json!({ "effort": effort })),
-        // Its default is `high` already.
+        // DeepSeek's default is `high` already.
         ProviderKind::DeepSeek if is_wanted => ("reasoning_effort", "max".into()),
         ProviderKind::DeepSeek => ("thinking", json!({ "type": "disabled" })),
         ProviderKind::LlamaCpp | ProviderKind::Mlx => {
@@ -104,7 +104,7 @@ fn is_json_object(text: &str) -> bool {
     text.trim_end().ends_with('}') && serde_json::from_str::<Map<String, Value>>(text).is_ok()
 }
 
-/// `is_ollama` is set if the reply bears Ollama's mark.
+/// `is_ollama` is set if the reply has Ollama's `system_fingerprint`.
 pub async fn receive(
     mut lines: Lines<'_>,
     progress: &mut OnProgress<'_>,

@@ -19,7 +19,7 @@ pub fn parse(kind: ProviderKind, written: &str) -> Result<Url> {
     let mut address = check_address(written)?;
     let path = address.path().trim_end_matches('/');
     let path = match kind {
-        // Their own clients take the address without its last part.
+        // Anthropic's and Ollama's own clients take the address without `/v1` or `/api`.
         ProviderKind::Anthropic => {
             format!("{}/v1/", path.trim_end_matches("/messages").trim_end_matches("/v1"))
         }
@@ -63,7 +63,7 @@ pub fn configured(kind: ProviderKind, section: &str, settings: &ProviderSettings
     Ok(address)
 }
 
-/// One aggregator's section with another's address is a slip that would give away a key. Anthropic
+/// One aggregator's section with another's address is a mistake that would leak a key. Anthropic
 /// and DeepSeek document the use of OpenAI's clients with their addresses.
 pub fn refuse_another_providers(kind: ProviderKind, address: &Url) -> Result<()> {
     let is_its_host = |other: &ProviderKind| {

@@ -28,7 +28,7 @@ pub struct ModelChoice {
 #[derive(Debug)]
 pub struct Endpoint {
     pub kind: ProviderKind,
-    /// The provider's or the profile's.
+    /// The built-in provider's name, or the name under `providers`.
     pub name: String,
     pub model: String,
     /// Ends in a slash.
@@ -67,7 +67,7 @@ pub struct ChosenModel {
     pub notices: Vec<String>,
 }
 
-/// `local_servers` is where to look if nothing names a provider: llama-server's place, then Ollama's.
+/// `local_servers` is where to look if nothing names a provider: llama-server's address, then Ollama's.
 pub async fn choose(
     host: &Host,
     config: &Config,

@@ -12,7 +12,7 @@ use super::file::{self, MAX_EDIT_BYTES};
 use super::save::save;
 use crate::config::HIDDEN_KEY;
 
-/// What the model is shown in place of a file's real bytes. Written back, it would destroy them.
+/// What the model is shown in place of a file's real bytes. Writing one back would destroy those bytes.
 const PLACEHOLDERS: [&str; 3] = ["\u{fffd}", LINE_IS_CUT, HIDDEN_KEY];
 
 pub fn write(path: &Path, contents: &str) -> anyhow::Result<String> {
@@ -67,7 +67,7 @@ pub fn replace(path: &Path, old: &str, new: &str, replace_all: bool) -> anyhow::
     for start in &starts {
         let span = view.original(*start)..view.original(start + old.len());
         edited.extend_from_slice(&bytes[copied..span.start]);
-        // Once a line, since a minified file is one line with many matches.
+        // Looked up once per line, since a minified file is one line with many matches.
         if span.start >= line_end {
             ending = file::ending_near(&bytes, span.start);
             line_end = span.start + file::lines(&bytes[span.start..]).next().map_or(0, <[u8]>::len);
@@ -84,7 +84,7 @@ pub fn replace(path: &Path, old: &str, new: &str, replace_all: bool) -> anyhow::
     })
 }
 
-/// A file with every CRLF shortened to LF, and the way back.
+/// A file with every CRLF shortened to LF, and the map back to the original offsets.
 struct UnixView {
     text: Vec<u8>,
     /// The positions in `text` of the line feeds that lost a carriage return.

@@ -22,13 +22,13 @@ pub fn open_listed(path: &Path) -> anyhow::Result<File> {
     open_seen(path, OpenOptions::new().read(true))
 }
 
-/// Looks first, so that a device stays unopened.
+/// Checks the file type first, so that a device is never opened.
 pub fn open_regular(path: &Path, options: &mut OpenOptions) -> anyhow::Result<File> {
     require_regular(&path.metadata()?)?;
     open_seen(path, options)
 }
 
-/// The flags and the second look cover a swap since the first.
+/// The flags and the `fstat` guard against the file being replaced since its type was checked.
 fn open_seen(path: &Path, options: &mut OpenOptions) -> anyhow::Result<File> {
     let file = options.custom_flags((OFlag::O_NONBLOCK | OFlag::O_NOCTTY).bits()).open(path)?;
     require_regular(&file.metadata()?)?;

@@ -1,4 +1,4 @@
-//! The file tools' far end. It runs inside the jail, so the kernel decides what it can open.
+//! The worker that performs the file tools. It runs inside the jail, so the kernel decides what it can open.
 
 mod edit;
 mod file;
@@ -36,7 +36,7 @@ pub(super) struct FileRequest {
     /// Relative to the worker's current folder.
     pub path: PathBuf,
     pub operation: Operation,
-    /// What a walk passes over.
+    /// The paths that a walk skips.
     pub withheld: Vec<PathPattern>,
 }
 

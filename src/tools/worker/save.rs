@@ -22,16 +22,16 @@ pub fn save(path: &Path, contents: &[u8]) -> anyhow::Result<&'static str> {
     }
 
     let is_shared = path.metadata()?.nlink() > 1;
-    // A rename asks nothing of the old file, so ask here whether that may be written.
+    // A rename ignores the old file's permissions, so opening it checks that it may be written.
     let old = file::open_regular(&path, OpenOptions::new().write(true))?;
     match rename_into_place(folder, &path, contents, Some(&old)).map_err(|error| (error.kind(), error)) {
-        // Writing through the link would change pnpm's or uv's store, and so every other project.
+        // Writing through a hard link would change pnpm's or uv's store, and so every other project.
         Ok(()) if is_shared => return Ok("; its other hard links keep the old contents"),
         Ok(()) => {}
         // The file was granted or mounted by itself, without its folder.
         Err((ErrorKind::ReadOnlyFilesystem | ErrorKind::PermissionDenied | ErrorKind::ResourceBusy, _)) => {
             overwrite(&old, contents)?;
-            // The sandbox refuses a guarded file's new contents only now.
+            // The guard judges a file's new contents at `close`, so its error must not be dropped.
             nix::unistd::close(old).map_err(io::Error::from)?;
         }
         Err((_, error)) => return Err(error.into()),
@@ -43,7 +43,7 @@ pub fn save(path: &Path, contents: &[u8]) -> anyhow::Result<&'static str> {
 fn rename_into_place(folder: &Path, path: &Path, contents: &[u8], old: Option<&File>) -> io::Result<()> {
     let mode = Permissions::from_mode(if old.is_some() { 0o600 } else { 0o666 });
     let draft = tempfile::Builder::new().prefix(".autohand-draft-").permissions(mode).tempfile_in(folder);
-    // The draft's name would only confuse.
+    // Leaves the temp file's name out of the error.
     let draft = draft.map_err(|error| io::Error::from(error.kind()))?;
     draft.as_file().write_all(contents)?;
     if let Some(old) = old {

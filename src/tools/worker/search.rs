@@ -88,7 +88,7 @@ impl Findings {
         }
     }
 
-    /// Whether nothing from this line on, or in this folder, could be among them.
+    /// Whether nothing from this line on, or in this folder, could be among the first matches.
     fn ends_before(&self, path: &Path, number: u64) -> bool {
         let last = self.lines.keys().next_back().filter(|_| self.lines.len() > MAX_MATCHES);
         last.is_some_and(|(file, line)| (file.as_path(), *line) < (path, number))

@@ -10,7 +10,7 @@ use super::{MAX_ANSWER_BYTES, file};
 use crate::config::PathPattern;
 
 const MAX_ENTRIES: usize = 1000;
-/// Fits the host's limit for an answer, also when each byte is escaped.
+/// Fits the host's maximum for an answer, also when each byte is escaped.
 const MAX_PATHS_BYTES: usize = 250 << 10;
 const MAX_PATHS_WALKED: usize = 200_000;
 const DEFAULT_DEPTH: usize = 3;
@@ -88,7 +88,7 @@ impl Walk {
         found.into_iter().map(|(_, path)| path).take_while(fits).collect()
     }
 
-    /// Links are not followed, so every path met is a real one that rules can be held against.
+    /// Links are not followed, so every path met is a real one that rules can be matched against.
     pub fn walker(&self) -> WalkBuilder {
         let mut walker = WalkBuilder::new(&self.root);
         walker.hidden(false).require_git(false).filter_entry(|entry| entry.file_name() != ".git");

@@ -28,7 +28,7 @@ impl ConfigEntry {
         self.section == section && self.subsection.is_none() && self.key == key
     }
 
-    /// The name of the remote that this gives an address.
+    /// The remote's name, if this entry sets a remote's URL.
     pub fn remote(&self) -> Option<&[u8]> {
         self.subsection.as_deref().filter(|_| self.section == "remote" && self.key.ends_with("url"))
     }
@@ -46,7 +46,7 @@ const OWN_SECTIONS: &str = "add advice alias am apply attr author bisect blame b
     safe sequence sparse splitindex ssh stash status submodule tag trailer transfer uploadpack url user \
     versionsort worktree";
 
-/// These exist to log in somewhere.
+/// Sections that hold login settings.
 const LOGIN_SECTIONS: [&str; 3] = ["credential", "imap", "sendemail"];
 
 /// Drops or cleans whatever can hold a token. A config without one comes back unchanged.

@@ -13,7 +13,7 @@ pub fn parse(input: &[u8]) -> Result<Vec<ConfigEntry>, ScrubError> {
     Ok(parse_with_spans(body(input)?)?.into_iter().map(|(entry, _)| entry).collect())
 }
 
-/// The text without the entries that `stays` turns down. Comments and layout are kept, and more can
+/// The text without the entries for which `stays` is false. Comments and layout are kept, and more can
 /// be appended.
 pub fn retain(input: &[u8], stays: impl Fn(&ConfigEntry) -> bool) -> Result<Vec<u8>, ScrubError> {
     let text = body(input)?;
@@ -21,7 +21,7 @@ pub fn retain(input: &[u8], stays: impl Fn(&ConfigEntry) -> bool) -> Result<Vec<
     for (_, span) in parse_with_spans(text)?.into_iter().filter(|(entry, _)| !stays(entry)) {
         let before = &text[copied..span.start];
         kept.extend(&before[..before.iter().rposition(|byte| !is_blank(*byte)).map_or(0, |last| last + 1)]);
-        // It may share a line with its section's name.
+        // The removed entry may have shared a line with its section's header.
         kept.extend(kept.ends_with(b"]").then_some(b'\n'));
         copied = span.end;
     }
