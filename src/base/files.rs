@@ -17,28 +17,31 @@ pub fn read(path: &Path) -> io::Result<Vec<u8>> {
     read_up_to(path, MAX_BYTES)
 }
 
-pub fn read_up_to(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
-    contents(autohand_sandbox::open_unfollowed(path)?, limit)
+pub fn read_up_to(path: &Path, max_bytes: u64) -> io::Result<Vec<u8>> {
+    contents(autohand_sandbox::open_unfollowed(path)?, max_bytes)
 }
 
 /// Refuses a symlink only as the last component. For callers to whom a symlink in a parent folder is no
 /// danger, such as those inside the jail, where `openat2` is not available.
-pub fn read_last_unfollowed(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
+pub fn read_last_unfollowed(path: &Path, max_bytes: u64) -> io::Result<Vec<u8>> {
     let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
-    contents(rustix::fs::open(path, flags, Mode::empty())?.into(), limit)
+    contents(rustix::fs::open(path, flags, Mode::empty())?.into(), max_bytes)
 }
 
-fn contents(file: File, limit: u64) -> io::Result<Vec<u8>> {
+fn contents(file: File, max_bytes: u64) -> io::Result<Vec<u8>> {
     let metadata = file.metadata()?;
     if !metadata.is_file() {
         return Err(io::Error::other("it is not a regular file"));
-    } else if metadata.len() > limit {
-        let size =
-            if limit < 1 << 20 { format!("{} KiB", limit >> 10) } else { format!("{} MiB", limit >> 20) };
+    } else if metadata.len() > max_bytes {
+        let size = if max_bytes < 1 << 20 {
+            format!("{} KiB", max_bytes >> 10)
+        } else {
+            format!("{} MiB", max_bytes >> 20)
+        };
         return Err(io::Error::other(format!("it is larger than {size}")));
     }
     let mut bytes = Vec::with_capacity(metadata.len() as usize);
-    file.take(limit).read_to_end(&mut bytes)?;
+    file.take(max_bytes).read_to_end(&mut bytes)?;
     Ok(bytes)
 }
 
@@ -95,7 +98,7 @@ pub struct FileId {
     pub device: u64,
     pub inode: u64,
     /// Tells files apart when an inode number is reused, which can happen at once.
-    born: Option<SystemTime>,
+    created: Option<SystemTime>,
 }
 
 impl FileId {
@@ -105,8 +108,8 @@ impl FileId {
 
     /// An id that survives a reboot. It leaves out the device number, which may change.
     pub fn number(&self) -> u64 {
-        let born = self.born.and_then(|born| born.duration_since(SystemTime::UNIX_EPOCH).ok());
-        self.inode ^ born.unwrap_or_default().as_nanos() as u64
+        let created = self.created.and_then(|created| created.duration_since(SystemTime::UNIX_EPOCH).ok());
+        self.inode ^ created.unwrap_or_default().as_nanos() as u64
     }
 }
 
@@ -139,7 +142,7 @@ impl FileStamp {
 impl From<&Metadata> for FileStamp {
     fn from(metadata: &Metadata) -> Self {
         let identity =
-            FileId { device: metadata.dev(), inode: metadata.ino(), born: metadata.created().ok() };
+            FileId { device: metadata.dev(), inode: metadata.ino(), created: metadata.created().ok() };
         let changed = Duration::new(metadata.ctime().max(0) as u64, metadata.ctime_nsec() as u32);
         Self { identity, changed, length: metadata.len() }
     }
@@ -147,6 +150,10 @@ impl From<&Metadata> for FileStamp {
 
 pub fn create_private(folder: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(folder)
+}
+
+pub fn is_executable(path: &Path) -> bool {
+    path.metadata().is_ok_and(|it| it.is_file() && it.mode() & 0o111 != 0)
 }
 
 pub fn is_private(folder: &Path) -> bool {

@@ -70,7 +70,7 @@ impl<'a> Index<'a> {
         let mut entries: Vec<IndexEntry<'_>> = Vec::new();
         // Where each entry starts, if git could start to read there.
         let mut starts = Vec::new();
-        let mut room = MAX_NAME_BYTES_IN_ALL;
+        let mut bytes_left = MAX_NAME_BYTES_IN_ALL;
         for _ in 0..count {
             let start = input.len();
             let mode = u32::from_be_bytes(*input.split_off(..STAT_BYTES + 16)?[STAT_BYTES..].first_chunk()?);
@@ -88,7 +88,7 @@ impl<'a> Index<'a> {
             if name.len().min(NAME_LENGTH.into()) != usize::from(flags & NAME_LENGTH) {
                 return None;
             }
-            room = room.checked_sub(name.len())?;
+            bytes_left = bytes_left.checked_sub(name.len())?;
             entries.push(IndexEntry { name, mode, object_and_flags });
         }
         let mut tables = memchr::memmem::find_iter(bytes, b"IEOT").map(|at| &bytes[at + 4..]);

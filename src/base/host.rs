@@ -2,9 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
-use std::fs::DirBuilder;
 use std::io;
-use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
@@ -54,6 +52,6 @@ impl Host {
     /// A folder in autohand's home that only the user can enter. It is created if need be.
     pub fn private_folder(&self, name: &str) -> io::Result<PathBuf> {
         let folder = self.autohand_home.join(name);
-        DirBuilder::new().recursive(true).mode(0o700).create(&folder).map(|()| folder)
+        files::create_private(&folder).map(|()| folder)
     }
 }

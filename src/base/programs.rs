@@ -1,7 +1,6 @@
 //! Finds programs for the host to run, where no jail can have put them.
 
 use std::ffi::OsString;
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use super::files;
@@ -19,7 +18,7 @@ impl TrustedPrograms {
     pub fn new(host: &Host, writable: Vec<PathBuf>) -> Self {
         let path = host.var("PATH").unwrap_or("/usr/local/bin:/usr/bin:/bin".as_ref());
         let folders = std::env::split_paths(path).filter(|folder| folder.is_absolute() && folder.is_dir());
-        Self { folders: folders.filter(|folder| !is_in_reach(folder, &writable)).collect(), writable }
+        Self { folders: folders.filter(|folder| !is_jail_controlled(folder, &writable)).collect(), writable }
     }
 
     /// A `PATH` for commands outside the jail, which start programs of their own.
@@ -32,7 +31,7 @@ impl TrustedPrograms {
     }
 
     pub fn jail_can_change(&self, path: &Path) -> bool {
-        is_in_reach(path, &self.writable)
+        is_jail_controlled(path, &self.writable)
     }
 
     /// `name` is a bare name, or an absolute path.
@@ -44,14 +43,13 @@ impl TrustedPrograms {
     }
 
     fn is_trusted(&self, program: &Path) -> bool {
-        program.metadata().is_ok_and(|it| it.is_file() && it.permissions().mode() & 0o111 != 0)
-            && !self.jail_can_change(program)
+        files::is_executable(program) && !self.jail_can_change(program)
     }
 }
 
 /// Whether a jail could have chosen what `path` leads to.
-fn is_in_reach(path: &Path, writable: &[PathBuf]) -> bool {
-    !ResolvedPath::to(path).is_ok_and(|route| {
-        route.link_within(writable).is_none() && !files::is_within_any(&route.end, writable)
+fn is_jail_controlled(path: &Path, writable: &[PathBuf]) -> bool {
+    !ResolvedPath::to(path).is_ok_and(|resolved| {
+        resolved.link_within(writable).is_none() && !files::is_within_any(&resolved.end, writable)
     })
 }

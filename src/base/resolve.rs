@@ -22,17 +22,17 @@ impl ResolvedPath {
 
     /// A link that is not to be followed counts as a plain name, and stays in `end`.
     pub fn following(path: &Path, follows: &dyn Fn(&Path) -> bool) -> io::Result<Self> {
-        let mut route = Self::by(path, &|step| step.read_link().ok().filter(|_| follows(step)))?;
-        if follows(&route.end) {
-            route.end = autohand_sandbox::as_stored(&route.end);
+        let mut resolved = Self::by(path, &|step| step.read_link().ok().filter(|_| follows(step)))?;
+        if follows(&resolved.end) {
+            resolved.end = autohand_sandbox::as_stored(&resolved.end);
         }
-        Ok(route)
+        Ok(resolved)
     }
 
     /// `read_link` is called for every component, and is the only access to the file system.
     pub fn by(path: &Path, read_link: &dyn Fn(&Path) -> Option<PathBuf>) -> io::Result<Self> {
-        let mut route = Self { end: "/".into(), links: Vec::new() };
-        route.follow(path, read_link, &mut { MAX_LINKS }).map(|()| route)
+        let mut resolved = Self { end: "/".into(), links: Vec::new() };
+        resolved.follow(path, read_link, &mut { MAX_LINKS }).map(|()| resolved)
     }
 
     /// The first link that lies in one of `folders`, where a jail could have put it.
@@ -96,10 +96,10 @@ mod tests {
             }
             for path in paths.iter().map(|path| top.join(path)) {
                 let Ok(real) = path.canonicalize() else { continue };
-                let route = ResolvedPath::to(&path).unwrap();
-                prop_assert_eq!(&route.end, &real);
-                prop_assert_eq!(route.links.is_empty(), autohand_sandbox::open_unfollowed(&path).is_ok());
-                for (link, end) in &route.links {
+                let resolved = ResolvedPath::to(&path).unwrap();
+                prop_assert_eq!(&resolved.end, &real);
+                prop_assert_eq!(resolved.links.is_empty(), autohand_sandbox::open_unfollowed(&path).is_ok());
+                for (link, end) in &resolved.links {
                     prop_assert_eq!(&link.canonicalize().unwrap(), end);
                 }
             }

@@ -1,6 +1,18 @@
-//! Text from outside, made safe to show.
+//! Text from outside: its byte order mark, its line numbers, and a form that is safe to show.
 
 use std::borrow::Cow;
+
+const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
+
+/// The byte order mark, if there is one, and the rest.
+pub fn split_bom(bytes: &[u8]) -> (&[u8], &[u8]) {
+    bytes.split_at(if bytes.starts_with(BYTE_ORDER_MARK) { BYTE_ORDER_MARK.len() } else { 0 })
+}
+
+/// The number, from 1, of the line that holds the byte at `offset`.
+pub fn line_number(text: &[u8], offset: usize) -> usize {
+    1 + text.iter().take(offset).filter(|byte| **byte == b'\n').count()
+}
 
 /// Whether a terminal would obey the character, or reorder the text around it, instead of showing it.
 pub fn drives_terminal(letter: char) -> bool {

@@ -48,25 +48,27 @@ pub fn expand(base: &Path, pattern: &str) -> Vec<PathBuf> {
 
 /// How far a path matches a pattern.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Fit {
-    Apart,
+pub enum TreeMatch {
+    No,
     /// A folder in which something may match.
     Above,
-    Match,
+    Yes,
 }
 
 /// `**` stands for any number of folders. At the end, it stands for every file below.
-pub fn fit(pattern: &[&str], path: &[&OsStr], is_folder: bool) -> Fit {
+pub fn match_in_tree(pattern: &[&str], path: &[&OsStr], is_folder: bool) -> TreeMatch {
     match (pattern, path) {
-        ([], []) => Fit::Match,
-        ([], _) => Fit::Apart,
-        (["**"], [_, ..]) if !is_folder => Fit::Match,
-        (["**"], _) | (_, []) if is_folder => Fit::Above,
-        (_, []) => Fit::Apart,
+        ([], []) => TreeMatch::Yes,
+        ([], _) => TreeMatch::No,
+        (["**"], [_, ..]) if !is_folder => TreeMatch::Yes,
+        (["**"], _) | (_, []) if is_folder => TreeMatch::Above,
+        (_, []) => TreeMatch::No,
         (["**", rest @ ..], [_, below @ ..]) => {
-            fit(rest, path, is_folder).max(fit(pattern, below, is_folder))
+            match_in_tree(rest, path, is_folder).max(match_in_tree(pattern, below, is_folder))
         }
-        ([part, rest @ ..], [name, below @ ..]) if matches_name(part, name) => fit(rest, below, is_folder),
-        _ => Fit::Apart,
+        ([part, rest @ ..], [name, below @ ..]) if matches_name(part, name) => {
+            match_in_tree(rest, below, is_folder)
+        }
+        _ => TreeMatch::No,
     }
 }

@@ -6,7 +6,9 @@ use anyhow::{Context, Result, anyhow, ensure};
 use jsonc_parser::cst::{CstInputValue, CstRootNode};
 use serde_json::Value;
 
-use super::{ALIASES, Format, Table, explain};
+use super::format::{Format, Table};
+use super::messages;
+use super::parse::ALIASES;
 
 #[derive(Clone, Debug)]
 pub struct ConfigEdit {
@@ -51,12 +53,12 @@ impl ConfigEdit {
 
     /// The key, safe to show in a message.
     pub fn name(&self) -> String {
-        explain::dotted(&self.key)
+        messages::dotted(&self.key)
     }
 
     /// `text` must parse. The result is read back, so a bug in an editing library cannot lose a setting.
     pub(super) fn apply(&self, format: Format, text: &str) -> Result<String> {
-        let mut tree = format.tree(text).map_err(|fault| anyhow!(fault.message))?;
+        let mut tree = format.tree(text).map_err(|error| anyhow!(error.message))?;
         let key = as_spelled_in(&tree, &self.key);
         // The edit is made at the first step that is missing, with the rest nested in its value.
         let (mut table, mut depth) = (tree.as_object_mut().context("the file is not a table")?, 0);

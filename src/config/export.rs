@@ -2,7 +2,8 @@
 
 use serde_json::Value;
 
-use super::{Table, explain};
+use super::format::Table;
+use super::messages;
 use crate::base::scrub::secret::{is_clean, is_secret_name};
 
 /// Also returns the keys that were left out.
@@ -23,7 +24,7 @@ fn prune(table: &mut Table, above: &[&str], left_out: &mut Vec<String>) {
                 rules.extract_if(.., |rule| !is_clean(rule.as_str().unwrap_or_default().as_bytes())).count();
             left_out.extend((dropped > 0).then(|| format!("{dropped} of permissions.whitelist")));
         } else if may_be_secret(&key, value) {
-            left_out.push(explain::dotted(&key));
+            left_out.push(messages::dotted(&key));
             return false;
         }
         true

@@ -8,7 +8,10 @@ use anyhow::{anyhow, bail};
 use serde::de::{self, DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_json::Value;
 
-use super::{Table, explain};
+use super::messages;
+use crate::base::text::line_number;
+
+pub type Table = serde_json::Map<String, Value>;
 
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
 pub enum Format {
@@ -61,14 +64,14 @@ impl Format {
             Self::Json => {
                 // Unlike the other two, JSON's parser lets a repeated key silently replace the first.
                 self.walk(text, None)?;
-                serde_json::from_str(text).map_err(json_fault)
+                serde_json::from_str(text).map_err(json_error)
             }
             Self::Yaml => {
                 // Otherwise the network modes `on` and `off` would be read as booleans.
                 let options = serde_saphyr::options! { strict_booleans: true };
-                serde_saphyr::from_str_with_options(text, options).map_err(yaml_fault)
+                serde_saphyr::from_str_with_options(text, options).map_err(yaml_error)
             }
-            Self::Toml => toml::from_str(text).map_err(|error| toml_fault(text, &error)),
+            Self::Toml => toml::from_str(text).map_err(|error| toml_error(text, &error)),
         }
     }
 
@@ -80,12 +83,12 @@ impl Format {
     fn walk(self, text: &str, target: Option<&[String]>) -> Result<(), ParseError> {
         let walk = KeyVisitor { target };
         match self {
-            Self::Json => walk.deserialize(&mut serde_json::Deserializer::from_str(text)).map_err(json_fault),
+            Self::Json => walk.deserialize(&mut serde_json::Deserializer::from_str(text)).map_err(json_error),
             Self::Yaml => serde_saphyr::with_deserializer_from_str(text, |input| walk.deserialize(input))
-                .map_err(yaml_fault),
+                .map_err(yaml_error),
             Self::Toml => toml::Deserializer::parse(text)
                 .and_then(|input| walk.deserialize(input))
-                .map_err(|error| toml_fault(text, &error)),
+                .map_err(|error| toml_error(text, &error)),
         }
     }
 }
@@ -98,20 +101,19 @@ fn drop_nulls(value: &mut Value) {
     }
 }
 
-fn json_fault(error: serde_json::Error) -> ParseError {
-    ParseError { line: Some(error.line()), message: explain::syntax("JSON", &error.to_string()) }
+fn json_error(error: serde_json::Error) -> ParseError {
+    ParseError { line: Some(error.line()), message: messages::syntax("JSON", &error.to_string()) }
 }
 
-fn yaml_fault(error: serde_saphyr::Error) -> ParseError {
+fn yaml_error(error: serde_saphyr::Error) -> ParseError {
     let line = error.location().and_then(|location| location.line().try_into().ok());
     let message = error.without_snippet().render_with_formatter(&serde_saphyr::UserMessageFormatter);
-    ParseError { line, message: explain::syntax("YAML", &message) }
+    ParseError { line, message: messages::syntax("YAML", &message) }
 }
 
-fn toml_fault(text: &str, error: &toml::de::Error) -> ParseError {
-    let line =
-        error.span().map(|span| 1 + text.bytes().take(span.start).filter(|byte| *byte == b'\n').count());
-    ParseError { line, message: explain::syntax("TOML", error.message()) }
+fn toml_error(text: &str, error: &toml::de::Error) -> ParseError {
+    let line = error.span().map(|span| line_number(text.as_bytes(), span.start));
+    ParseError { line, message: messages::syntax("TOML", error.message()) }
 }
 
 /// Visits a whole document, and fails at a repeated key or on reaching its target.
@@ -152,7 +154,7 @@ impl<'de> Visitor<'de> for KeyVisitor<'_> {
         let mut seen = BTreeSet::new();
         while let Some(key) = table.next_key::<String>()? {
             if !seen.insert(key.clone()) {
-                return Err(de::Error::custom(format!("the key {} appears twice", explain::key(&key))));
+                return Err(de::Error::custom(format!("the key {} appears twice", messages::key(&key))));
             }
             table.next_value_seed(self.below(&key))?;
         }

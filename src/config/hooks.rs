@@ -5,7 +5,7 @@ use std::num::NonZeroU32;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::Unused;
+use super::sections::Unused;
 use crate::broker::Place;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -76,8 +76,8 @@ impl HookSetting {
 }
 
 impl HookSettings {
-    pub fn hook(&self, moment: HookEvent) -> Option<&HookSetting> {
-        let hook = match moment {
+    pub fn hook(&self, event: HookEvent) -> Option<&HookSetting> {
+        let hook = match event {
             HookEvent::PreCommand => &self.pre_command,
             HookEvent::PostCommand => &self.post_command,
             HookEvent::OnError => &self.on_error,

@@ -20,8 +20,9 @@ pub struct PathPattern {
     /// Kept apart from the pattern, so that a `*` in a folder's name is not a wildcard.
     base: String,
     pattern: String,
-    /// The workspace, and its original.
-    twins: [String; 2],
+    /// As in [`Anchors`].
+    workspace: String,
+    original: String,
 }
 
 impl PathPattern {
@@ -31,19 +32,19 @@ impl PathPattern {
             None if written.starts_with('/') => (Path::new("/"), written),
             None => (anchors.workspace.as_path(), written.trim_start_matches("./")),
         };
-        let twins =
+        let [workspace, original] =
             [&anchors.workspace, &anchors.original].map(|folder| folder.to_string_lossy().into_owned());
         Self {
             base: base.to_string_lossy().into_owned(),
             pattern: pattern.trim_matches('/').to_owned(),
-            twins,
+            workspace,
+            original,
         }
     }
 
     /// `path` is absolute and has no `..`. Matching a folder matches everything in it.
     pub fn matches(&self, path: &Path) -> bool {
-        let [workspace, original] = &self.twins;
-        let in_original = path.strip_prefix(workspace).map(|rest| Path::new(original).join(rest));
+        let in_original = path.strip_prefix(&self.workspace).map(|rest| Path::new(&self.original).join(rest));
         self.matches_exactly(path) || in_original.is_ok_and(|path| self.matches_exactly(&path))
     }
 

@@ -9,8 +9,13 @@ use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 use sha2::{Digest, Sha256};
 
-use super::format::{Format, ParseError};
-use super::{Config, ConfigEdit, ConfigEditor, LABELS, Setting, Table, parse, text_of_file};
+use super::edit::ConfigEdit;
+use super::editor::ConfigEditor;
+use super::format::{Format, ParseError, Table};
+use super::parse::{LABELS, parse};
+use super::read::text_of_file;
+use super::root::Config;
+use super::setting::Setting;
 use crate::broker::settings::path_from_setting;
 
 /// The later one wins.
@@ -37,10 +42,10 @@ impl ProjectFiles {
         let (mut settings, mut notices, mut digest) = (Vec::new(), Vec::new(), Sha256::new());
         for (path, text) in NAMES.map(|name| workspace.join(name)).iter().zip(texts) {
             let text = text.replace("\r\n", "\n");
-            let (own, config) = settings_in(&text).map_err(|fault| fault.in_file(path))?;
+            let (own, config) = settings_in(&text).map_err(|error| error.in_file(path))?;
             digest.update(Sha256::digest(&text));
             settings.extend(own);
-            notices.extend(config.idle_keys_notice(path));
+            notices.extend(config.unused_keys_notice(path));
         }
         let has_auto_mode = settings.extract_if(.., |setting| setting.key()[0] == "autoMode").count() > 0;
         Ok(Self { settings, digest: digest.finalize().into(), notices, has_auto_mode })
@@ -77,7 +82,7 @@ impl<'a> LocalFile<'a> {
 
     pub fn add(&mut self, settings: &[Setting]) -> Result<()> {
         let mut new = Table::new();
-        settings.iter().for_each(|setting| setting.lay_over(&mut new));
+        settings.iter().for_each(|setting| setting.merge_into(&mut new));
         self.editor.apply(&ConfigEdit::merging(&self.editor.table()?, &new))
     }
 

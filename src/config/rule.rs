@@ -41,7 +41,7 @@ impl TryFrom<WrittenRule> for PermissionRule {
 }
 
 /// How the names of an MCP server's tools start.
-const EXTERNAL: &str = "mcp__";
+const MCP_PREFIX: &str = "mcp__";
 
 /// A tool's name, in which `*` matches any text. `mcp__SERVER` is all of that server's tools.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, JsonSchema)]
@@ -54,7 +54,7 @@ impl ToolPattern {
     }
 
     pub fn matches(&self, name: &str) -> bool {
-        let is_server = self.0.strip_prefix(EXTERNAL).is_some_and(|rest| !rest.contains("__"));
+        let is_server = self.0.strip_prefix(MCP_PREFIX).is_some_and(|rest| !rest.contains("__"));
         wildcard::matches(&self.0, name) || (is_server && wildcard::matches(&format!("{}__*", self.0), name))
     }
 
@@ -69,12 +69,12 @@ impl TryFrom<String> for ToolPattern {
 
     fn try_from(text: String) -> Result<Self, String> {
         let pattern = Self(text.trim().to_owned());
-        let is_external = pattern.0.strip_prefix(EXTERNAL).is_some_and(|rest| !rest.is_empty());
-        if is_external || Tool::ALL.iter().any(|tool| pattern.matches(tool.name())) {
+        let is_mcp = pattern.0.strip_prefix(MCP_PREFIX).is_some_and(|rest| !rest.is_empty());
+        if is_mcp || Tool::ALL.iter().any(|tool| pattern.matches(tool.name())) {
             return Ok(pattern);
         }
         let tools = Tool::ALL.map(Tool::name).join(", ");
-        Err(format!("this names no tool; the tools are {tools}, and {EXTERNAL}SERVER__TOOL"))
+        Err(format!("this names no tool; the tools are {tools}, and {MCP_PREFIX}SERVER__TOOL"))
     }
 }
 
@@ -111,7 +111,7 @@ impl Matcher {
             tool @ ("job_output" | "job_stop" | "load_skill" | "run_skill") => {
                 Err(format!("a rule for {tool} takes no pattern"))
             }
-            tool if tool.starts_with(EXTERNAL) => Err("a rule for an MCP tool takes no pattern".into()),
+            tool if tool.starts_with(MCP_PREFIX) => Err("a rule for an MCP tool takes no pattern".into()),
             "run_command" if CommandPattern::new(pattern).is_none() || has_several_commands() => {
                 Err("a pattern is matched against one command at a time, so it must be one, like `npm *`"
                     .into())

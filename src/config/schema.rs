@@ -2,7 +2,8 @@
 
 use serde_json::Value;
 
-use super::{ALIASES, Config};
+use super::parse::ALIASES;
+use super::root::Config;
 
 pub fn json_schema() -> Value {
     let mut schema = schemars::generate::SchemaSettings::draft07()

@@ -18,7 +18,7 @@ pub struct Secret(String);
 
 impl Secret {
     pub fn from_variable(host: &Host, name: &str) -> Option<Self> {
-        Some(Self::from(host.var(name)?.to_string_lossy().into_owned())).filter(|key| !key.is_empty())
+        host.text(name).map(Self)
     }
 
     pub fn expose(&self) -> &str {

@@ -8,8 +8,8 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-use super::Secret;
 use super::provider_kind::ProviderKind;
+use super::secret::Secret;
 
 /// Keys that have no effect. Their values are dropped, since some are tokens.
 pub type Unused = BTreeMap<String, IgnoredAny>;

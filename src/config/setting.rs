@@ -5,10 +5,11 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Table, explain};
+use super::format::Table;
+use super::messages;
 
 /// A project's value replaces these lists. It is appended to every other list.
-const WHOLE_LISTS: [[&str; 2]; 2] = [["permissions", "availableTools"], ["sandbox", "profiles"]];
+const REPLACED_LISTS: [[&str; 2]; 2] = [["permissions", "availableTools"], ["sandbox", "profiles"]];
 
 /// A person has to be able to read through a file's settings.
 const MAX_SETTINGS: usize = 1000;
@@ -42,7 +43,7 @@ impl Setting {
                     Self::gather([&key[..], std::slice::from_ref(name)].concat(), value, all)?;
                 }
             }
-            Value::Array(entries) if adds_up(&key) => {
+            Value::Array(entries) if is_appended(&key) => {
                 let setting = |entry: &Value| Self { key: key.clone(), value: [entry.clone()].into() };
                 all.extend(entries.iter().take(MAX_SETTINGS + 1).map(setting));
             }
@@ -73,26 +74,28 @@ impl Setting {
 
     /// The key, safe to show in a notice.
     pub fn name(&self) -> String {
-        explain::dotted(&self.key)
+        messages::dotted(&self.key)
     }
 
-    pub(super) fn lay_over(&self, table: &mut Table) {
+    pub(super) fn merge_into(&self, table: &mut Table) {
         let Some((first, rest)) = self.key.split_first() else { return };
-        let slot = rest.iter().fold(table.entry(first).or_insert(Value::Null), |parent, step| {
+        let target = rest.iter().fold(table.entry(first).or_insert(Value::Null), |parent, step| {
             if !parent.is_object() {
                 *parent = Value::Object(Table::new());
             }
             &mut parent[step]
         });
-        match (slot, &self.value) {
-            (Value::Array(list), Value::Array(more)) if adds_up(&self.key) => list.extend_from_slice(more),
-            (slot, value) => *slot = value.clone(),
+        match (target, &self.value) {
+            (Value::Array(list), Value::Array(more)) if is_appended(&self.key) => {
+                list.extend_from_slice(more)
+            }
+            (target, value) => *target = value.clone(),
         }
     }
 }
 
-fn adds_up(key: &[String]) -> bool {
-    !WHOLE_LISTS.iter().any(|whole| key == whole)
+fn is_appended(key: &[String]) -> bool {
+    !REPLACED_LISTS.iter().any(|whole| key == whole)
 }
 
 /// One line of printable ASCII, so that nothing in it can hide or pass for something else.
@@ -101,7 +104,7 @@ impl fmt::Display for Setting {
         let key = self.key.iter().map(|step| step.escape_default().to_string()).collect::<Vec<_>>().join(".");
         let text = match (&self.key()[..], self.value.as_array().map(Vec::as_slice)) {
             ([.., "apiKey"], _) => format!("{key} = (not shown)"),
-            (_, Some([entry])) if adds_up(&self.key) => format!("{key} += {entry}"),
+            (_, Some([entry])) if is_appended(&self.key) => format!("{key} += {entry}"),
             _ => format!("{key} = {}", self.value),
         };
         text.chars().try_for_each(|letter| match letter {

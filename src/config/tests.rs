@@ -1,6 +1,8 @@
+use std::collections::BTreeMap;
 use std::fs;
 
 use super::*;
+use crate::base::host::Host;
 
 const KEY: &str = "sk-or-v1-0123456789abcdef0123456789abcdef";
 
@@ -56,7 +58,9 @@ fn refusal(name: &str, contents: impl AsRef<[u8]>) -> String {
 fn every_format_gives_the_same_settings_also_as_windows_saves_it() {
     let read = |name, bytes: &[u8]| {
         let (_folder, host) = host_with(&[(name, bytes)]);
-        Config { file: None, notices: Vec::new(), ..load(&host, None).unwrap() }
+        let mut config = load(&host, None).unwrap();
+        (config.file, config.notices) = (None, Vec::new());
+        config
     };
     let expected = read("config.json", JSON.as_bytes());
     assert_eq!(expected.agent.max_iterations.get(), 7);
@@ -94,7 +98,7 @@ fn the_flag_wins_over_the_variable_which_wins_over_the_home() {
 }
 
 #[test]
-fn a_shadowed_file_and_idle_keys_are_announced() {
+fn a_shadowed_file_and_unused_keys_are_announced() {
     let yaml = b"ui: {theme: dark, glow: 1}\nauth: {token: hunter2}\nagent: {colour: true}\n";
     let (_folder, host) = host_with(&[("config.yaml", yaml), ("config.json", b"{}")]);
     let notices = load(&host, None).unwrap().notices;
@@ -126,7 +130,7 @@ fn errors_name_the_file_and_line_and_never_the_key() {
 }
 
 #[test]
-fn a_restriction_is_never_lost_to_a_slip() {
+fn a_restriction_is_never_lost_to_a_typo() {
     let cases = [
         (r#"{"sandbox": {"excludeCommands": []}}"#, "did you mean `excludedCommands`?"),
         (r#"{"sandbox": {"filesystem": {"denyread": []}}}"#, "did you mean `denyRead`?"),

@@ -5,15 +5,16 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 
-use super::choose::{ChosenModel, choose};
+use super::choose::{ChosenModel, ModelChoice, choose};
+use super::conversation::{Ending, Message, Reply};
+use super::endpoint::Endpoint;
 use super::facts::{self, ModelFacts};
 use super::failure::{FailureKind, RequestFailure};
 use super::lines::Lines;
+use super::progress::{OnProgress, Progress};
+use super::request::{Prompt, Tuning};
 use super::transport::Transport;
-use super::{
-    Ending, Endpoint, Message, ModelChoice, OnProgress, Progress, Prompt, Reply, anthropic, chat, history,
-    ollama,
-};
+use super::{anthropic, chat, history, ollama};
 use crate::base::host::Host;
 use crate::base::stop::{NetworkRuntime, Stop};
 use crate::config::{Config, LOCAL_SERVER, ProviderKind, Thinking};
@@ -22,25 +23,18 @@ use crate::protocol::Usage;
 const LONGEST_BACKOFF: Duration = Duration::from_secs(60);
 /// The longest wait for a model to load, or a rate limit to lift.
 const LONGEST_WAIT: Duration = Duration::from_secs(600);
-/// Below this many tokens, a prompt is not worth a request for the server's list of models.
-const SURELY_FITS: u64 = 3000;
-const OLLAMAS_LEAST_WINDOW: u64 = 4096;
+/// Every model takes this many tokens, so a shorter prompt needs no request for the list of models.
+const SMALLEST_WINDOW: u64 = 3000;
+const MIN_OLLAMA_WINDOW: u64 = 4096;
 
 /// The prompt does not fit the model's context.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct Overflow(String);
 
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Tuning {
-    pub temperature: Option<f64>,
-    pub thinking: Thinking,
-    pub max_tokens: Option<u64>,
-}
-
 pub struct Client {
-    reactor: NetworkRuntime,
-    link: ModelServer,
+    runtime: NetworkRuntime,
+    server: ModelServer,
 }
 
 struct ModelServer {
@@ -63,13 +57,13 @@ impl Client {
     pub fn connect(
         host: &Host,
         config: &Config,
-        wish: &ModelChoice,
+        choice: &ModelChoice,
         stop: &Stop,
     ) -> Result<(Self, Vec<String>)> {
-        let reactor = NetworkRuntime::new()?;
-        let choosing = choose(host, config, wish, [LOCAL_SERVER, ProviderKind::Ollama.default_address()]);
-        let ChosenModel { endpoint, tuning, window, notices } = reactor.run(stop, choosing)??;
-        let link = ModelServer {
+        let runtime = NetworkRuntime::new()?;
+        let choosing = choose(host, config, choice, [LOCAL_SERVER, ProviderKind::Ollama.default_address()]);
+        let ChosenModel { endpoint, tuning, window, notices } = runtime.run(stop, choosing)??;
+        let server = ModelServer {
             transport: Transport::new(endpoint, config.network.timeout())?,
             tuning,
             max_retries: config.network.max_retries(),
@@ -80,31 +74,31 @@ impl Client {
             truncates: false,
             used: Usage::default(),
         };
-        Ok((Self { reactor, link }, notices))
+        Ok((Self { runtime, server }, notices))
     }
 
     pub fn endpoint(&self) -> &Endpoint {
-        self.link.transport.endpoint()
+        self.server.transport.endpoint()
     }
 
     /// The model's context in tokens, as far as it is known.
     pub fn window(&self) -> u64 {
-        self.link.window()
+        self.server.window()
     }
 
     /// Like [`Self::window`], but first asks the server if a prompt of this many tokens might not fit.
     pub fn window_for(&mut self, tokens: u64, stop: &Stop) -> Result<u64> {
-        self.reactor.run(stop, self.link.look_up_window(tokens))?;
+        self.runtime.run(stop, self.server.look_up_window(tokens))?;
         Ok(self.window())
     }
 
     /// The tokens used since the last call.
     pub fn take_usage(&mut self) -> Usage {
-        std::mem::take(&mut self.link.used)
+        std::mem::take(&mut self.server.used)
     }
 
     pub fn reply(&mut self, prompt: Prompt<'_>, stop: &Stop, progress: &mut OnProgress<'_>) -> Result<Reply> {
-        self.reactor.run(stop, self.link.reply(prompt, progress))?
+        self.runtime.run(stop, self.server.reply(prompt, progress))?
     }
 
     /// One question, with no tools and nothing shown on the way.
@@ -125,14 +119,14 @@ impl ModelServer {
 
     async fn look_up_window(&mut self, tokens: u64) {
         if self.facts.is_none() {
-            self.facts = facts::essentials(&self.transport).await.ok();
+            self.facts = facts::before_first_request(&self.transport).await.ok();
         }
         let is_listed =
             !matches!(self.transport.endpoint().kind, ProviderKind::Anthropic | ProviderKind::Mlx);
         if let Some(facts @ ModelFacts { window: None, .. }) = &mut self.facts
             && is_listed
             && self.known_window.is_none()
-            && tokens > SURELY_FITS
+            && tokens > SMALLEST_WINDOW
             && !std::mem::replace(&mut self.has_read_the_list, true)
         {
             facts.window = facts::listed_window(&self.transport).await;
@@ -141,7 +135,8 @@ impl ModelServer {
 
     async fn reply(&mut self, prompt: Prompt<'_>, progress: &mut OnProgress<'_>) -> Result<Reply> {
         let endpoint = self.transport.endpoint();
-        let (author, opening) = (format!("{}/{}", endpoint.name, endpoint.model), history::opening(prompt));
+        let (author, opening) =
+            (format!("{}/{}", endpoint.name, endpoint.model), history::opening_digest(prompt));
         let (endpoint, mut messages) =
             (endpoint.to_string(), history::fitted(prompt.messages, &author, &opening));
         let start = Instant::now();
@@ -152,19 +147,19 @@ impl ModelServer {
                 Ok(reply) => return Ok(Reply { author, opening, ..reply }),
                 Err(failure) => failure,
             };
-            let is_invalid = matches!(failure.outlook, FailureKind::Invalid);
-            let given_up = is_invalid.then(|| self.give_up_option(&failure.message)).flatten();
-            failure.message.extend(given_up.map(|option| format!("; going on without the {option}")));
-            let delay = match failure.outlook {
+            let is_invalid = matches!(failure.kind, FailureKind::Invalid);
+            let dropped = is_invalid.then(|| self.drop_refused_option(&failure.message)).flatten();
+            failure.message.extend(dropped.map(|option| format!("; going on without the {option}")));
+            let delay = match failure.kind {
                 FailureKind::Overflow(stated) => {
                     // Ollama reloads the model for each new window, so its window is left as it is.
                     if self.transport.endpoint().kind != ProviderKind::Ollama {
-                        let refused = history::estimate_tokens(prompt).max(SURELY_FITS);
+                        let refused = history::estimate_tokens(prompt).max(SMALLEST_WINDOW);
                         self.known_window = Some(stated.unwrap_or(refused.min(self.window())));
                     }
                     bail!(Overflow(format!("{endpoint}: {failure}")))
                 }
-                FailureKind::Invalid if given_up.is_some() => Duration::ZERO,
+                FailureKind::Invalid if dropped.is_some() => Duration::ZERO,
                 // The same prompt would often get the same reply.
                 FailureKind::Discarded if retries < self.max_retries => {
                     retries += 1;
@@ -180,7 +175,7 @@ impl ModelServer {
                     bail!("{endpoint}: {failure}; it asks for a wait of {} s", wait.as_secs())
                 }
                 FailureKind::Transient(_) | FailureKind::Unreachable if retries < self.max_retries => {
-                    let asked = if let FailureKind::Transient(Some(wait)) = failure.outlook {
+                    let asked = if let FailureKind::Transient(Some(wait)) = failure.kind {
                         wait
                     } else {
                         Duration::ZERO
@@ -199,7 +194,7 @@ impl ModelServer {
 
     /// Which models take a temperature or a thinking level changes with each release, so an option
     /// is dropped when the server's error names it.
-    fn give_up_option(&mut self, refusal: &str) -> Option<&'static str> {
+    fn drop_refused_option(&mut self, refusal: &str) -> Option<&'static str> {
         let refusal = refusal.to_lowercase();
         if refusal.contains("temperature") && self.tuning.temperature.take().is_some() {
             return Some("temperature");
@@ -216,7 +211,7 @@ impl ModelServer {
     ) -> Result<Reply, RequestFailure> {
         let facts = match self.facts {
             Some(facts) => facts,
-            None => *self.facts.insert(facts::essentials(&self.transport).await?),
+            None => *self.facts.insert(facts::before_first_request(&self.transport).await?),
         };
         if facts.drops_tools && !prompt.tools.is_empty() {
             return Err(RequestFailure::permanent(
@@ -244,13 +239,13 @@ impl ModelServer {
 
         if is_ollama && !std::mem::replace(&mut self.truncates, true) {
             let loaded = facts::loaded_window(&self.transport).await;
-            self.known_window = loaded.or(self.known_window).or(Some(OLLAMAS_LEAST_WINDOW));
+            self.known_window = loaded.or(self.known_window).or(Some(MIN_OLLAMA_WINDOW));
         }
         // The estimate errs on the high side, so only a prompt that is clearly too long counts.
         let was_truncated = self.truncates && history::estimate_tokens(prompt) / 4 * 3 > self.window();
-        let ran_out_of_room = reply.ending == Ending::OutOfTokens
+        let filled_the_window = reply.ending == Ending::OutOfTokens
             && reply.usage.is_some_and(|usage| usage.total() >= self.window() / 100 * 99);
-        if was_truncated || ran_out_of_room {
+        if was_truncated || filled_the_window {
             return Err(RequestFailure::filled_the_window(Some(self.window())));
         }
         if (is_ollama || self.transport.endpoint().kind == ProviderKind::Ollama)
@@ -258,7 +253,7 @@ impl ModelServer {
         {
             let message =
                 "Ollama discarded the reply, as it does with a tool call that it cannot read".into();
-            return Err(RequestFailure { message, outlook: FailureKind::Discarded });
+            return Err(RequestFailure { message, kind: FailureKind::Discarded });
         }
         Ok(reply)
     }

@@ -5,12 +5,13 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use super::failure::{FailureKind, RequestFailure};
-use super::transport::{Transport, read_body};
+use super::http::read_body;
+use super::transport::Transport;
 use crate::config::ProviderKind;
 
 /// OpenRouter's list of models takes a few MiB.
 const MAX_BYTES: usize = 16 << 20;
-const PATIENCE: Duration = Duration::from_secs(30);
+const TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct ModelFacts {
@@ -20,11 +21,11 @@ pub struct ModelFacts {
     /// then makes up their results.
     pub drops_tools: bool,
     /// Anthropic's earlier models take a budget for thinking, and its later ones refuse that.
-    pub thinks_on_a_budget: bool,
+    pub takes_thinking_budget: bool,
 }
 
 /// What has to be known before the first request.
-pub async fn essentials(transport: &Transport) -> Result<ModelFacts, RequestFailure> {
+pub async fn before_first_request(transport: &Transport) -> Result<ModelFacts, RequestFailure> {
     let endpoint = transport.endpoint();
     Ok(match endpoint.kind {
         ProviderKind::LlamaCpp => {
@@ -40,7 +41,7 @@ pub async fn essentials(transport: &Transport) -> Result<ModelFacts, RequestFail
             ModelFacts {
                 window: count(&model["max_input_tokens"]),
                 max_output: count(&model["max_tokens"]),
-                thinks_on_a_budget: model["capabilities"]["thinking"]["types"]["adaptive"]["supported"]
+                takes_thinking_budget: model["capabilities"]["thinking"]["types"]["adaptive"]["supported"]
                     != true,
                 ..ModelFacts::default()
             }
@@ -93,11 +94,11 @@ async fn ask(transport: &Transport, path: &str, body: Option<&Value>) -> Result<
             Some(body) => transport.post(path, body).await?,
             None => transport.get(path).await?,
         };
-        transport.patiently(read_body(response, MAX_BYTES)).await
+        transport.while_responsive(read_body(response, MAX_BYTES)).await
     };
-    match tokio::time::timeout(PATIENCE, exchange).await {
+    match tokio::time::timeout(TIMEOUT, exchange).await {
         Ok(Ok(Some(bytes))) => Ok(serde_json::from_slice(&bytes).unwrap_or_default()),
-        Ok(Err(failure)) if matches!(failure.outlook, FailureKind::Loading | FailureKind::Unreachable) => {
+        Ok(Err(failure)) if matches!(failure.kind, FailureKind::Loading | FailureKind::Unreachable) => {
             Err(failure)
         }
         _ => Ok(Value::Null),

@@ -24,7 +24,7 @@ const OVERFLOW_WORDS: [&str; 10] = [
 #[error("{message}")]
 pub struct RequestFailure {
     pub message: String,
-    pub outlook: FailureKind,
+    pub kind: FailureKind,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -46,11 +46,11 @@ pub enum FailureKind {
 
 impl RequestFailure {
     pub fn permanent(message: impl Into<String>) -> Self {
-        Self { message: message.into(), outlook: FailureKind::Permanent }
+        Self { message: message.into(), kind: FailureKind::Permanent }
     }
 
     pub fn transient(message: impl Into<String>) -> Self {
-        Self { message: message.into(), outlook: FailureKind::Transient(None) }
+        Self { message: message.into(), kind: FailureKind::Transient(None) }
     }
 
     pub fn cut_short() -> Self {
@@ -62,20 +62,19 @@ impl RequestFailure {
     }
 
     pub fn filled_the_window(window: Option<u64>) -> Self {
-        Self { message: "the model's context filled up".into(), outlook: FailureKind::Overflow(window) }
+        Self { message: "the model's context filled up".into(), kind: FailureKind::Overflow(window) }
     }
 
     pub fn of_connection(error: reqwest::Error) -> Self {
-        let outlook =
-            if error.is_connect() { FailureKind::Unreachable } else { FailureKind::Transient(None) };
+        let kind = if error.is_connect() { FailureKind::Unreachable } else { FailureKind::Transient(None) };
         let error = anyhow::Error::from(error.without_url());
-        Self { message: format!("the connection failed: {}", error.root_cause()), outlook }
+        Self { message: format!("the connection failed: {}", error.root_cause()), kind }
     }
 
     pub fn of_response(status: u16, headers: &HeaderMap, body: &str) -> Self {
         let mut failure = Self::classify(status, &error_in(body));
         failure.message = format!("HTTP {status}: {}", failure.message);
-        if let FailureKind::Transient(wait) = &mut failure.outlook {
+        if let FailureKind::Transient(wait) = &mut failure.kind {
             *wait = requested_wait(headers);
         }
         failure
@@ -99,7 +98,7 @@ impl RequestFailure {
         let is = |name: &str| error["type"] == name || error["code"] == name;
 
         let says_overflow = || OVERFLOW_WORDS.iter().any(|words| detail.to_lowercase().contains(words));
-        let (outlook, advice) = match status {
+        let (kind, advice) = match status {
             _ if is("exceed_context_size_error") || is("context_length_exceeded") => {
                 (FailureKind::Overflow(error["n_ctx"].as_u64()), "")
             }
@@ -130,7 +129,7 @@ impl RequestFailure {
             None if detail.is_empty() => "no reason given".into(),
             None => detail,
         };
-        Self { message: format!("{detail}{advice}"), outlook }
+        Self { message: format!("{detail}{advice}"), kind }
     }
 }
 
@@ -200,12 +199,8 @@ mod tests {
             (402, r#"{"error":{"message":"Insufficient Balance"}}"#, FailureKind::Permanent),
             (401, r#"{"error":true,"message":"who?"}"#, FailureKind::Permanent),
         ];
-        for (status, body, outlook) in cases {
-            assert_eq!(
-                RequestFailure::of_response(status, &HeaderMap::new(), body).outlook,
-                outlook,
-                "{body}"
-            );
+        for (status, body, kind) in cases {
+            assert_eq!(RequestFailure::of_response(status, &HeaderMap::new(), body).kind, kind, "{body}");
         }
     }
 

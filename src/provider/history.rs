@@ -4,14 +4,15 @@ use std::borrow::Cow;
 
 use sha2::{Digest, Sha256};
 
-use super::{Message, Prompt};
+use super::conversation::{ANTHROPIC_BLOCKS, Message, Reply};
+use super::request::Prompt;
 
 /// The fields of an echo that carry a signature.
-const SIGNED: [&str; 2] = [super::anthropic::BLOCKS, "reasoning_details"];
+const SIGNED: [&str; 2] = [ANTHROPIC_BLOCKS, "reasoning_details"];
 
 /// A digest of how the conversation begins. It changes when the system prompt or the tools do,
 /// and at each compaction.
-pub fn opening(prompt: Prompt<'_>) -> String {
+pub fn opening_digest(prompt: Prompt<'_>) -> String {
     let first = match prompt.messages.first() {
         Some(Message::User(text)) => text.as_str(),
         _ => "",
@@ -74,7 +75,7 @@ pub fn estimate_tokens(prompt: Prompt<'_>) -> u64 {
     let guess = fixed as u64 / BYTES_PER_TOKEN + prompt.messages.iter().map(tokens_in).sum::<u64>();
     let mut since = 0;
     for message in prompt.messages.iter().rev() {
-        if let Message::Assistant(super::Reply { usage: Some(usage), .. }) = message {
+        if let Message::Assistant(Reply { usage: Some(usage), .. }) = message {
             // Some servers count only what they did not have cached.
             return usage.total().saturating_add(since).max(guess / 2);
         }
@@ -88,7 +89,6 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::provider::Reply;
 
     #[test]
     fn reasoning_goes_back_only_where_it_is_still_valid() {

@@ -79,7 +79,9 @@ impl<'a> Lines<'a> {
     }
 
     async fn fill(&mut self) -> Result<bool, RequestFailure> {
-        let Some(bytes) = self.transport.patiently(self.response.chunk()).await? else { return Ok(false) };
+        let Some(bytes) = self.transport.while_responsive(self.response.chunk()).await? else {
+            return Ok(false);
+        };
         self.received += bytes.len();
         if self.received > MAX_WIRE_BYTES {
             return Err(RequestFailure::too_large(MAX_WIRE_BYTES));

@@ -2,11 +2,12 @@
 
 use serde_json::{Value, json};
 
-use super::client::Tuning;
+use super::conversation::{Ending, Message, Reply};
 use super::failure::RequestFailure;
 use super::lines::Lines;
 use super::pieces::{check_size, with_distinct_ids};
-use super::{Ending, Message, OnProgress, Progress, Prompt, Reply};
+use super::progress::{OnProgress, Progress};
+use super::request::{Prompt, Tuning};
 use crate::config::Thinking;
 use crate::protocol::{ToolCall, ToolSpec, Usage};
 
@@ -25,7 +26,7 @@ pub fn request(model: &str, tuning: Tuning, window: u64, prompt: Prompt<'_>) -> 
                 past_reply(reply)
             }
             Message::ToolResult(result) => {
-                let name = calls.iter().find(|call| call.id == result.call_id).map(ToolCall::sound_name);
+                let name = calls.iter().find(|call| call.id == result.call_id).map(ToolCall::valid_name);
                 json!({ "role": "tool", "tool_call_id": result.call_id, "tool_name": name, "content": result.output })
             }
         });
@@ -53,7 +54,7 @@ pub fn request(model: &str, tuning: Tuning, window: u64, prompt: Prompt<'_>) -> 
 }
 
 fn past_reply(reply: &Reply) -> Value {
-    let past_call = |call: &ToolCall| json!({ "id": call.id, "function": { "name": call.sound_name(), "arguments": call.sound_arguments() } });
+    let past_call = |call: &ToolCall| json!({ "id": call.id, "function": { "name": call.valid_name(), "arguments": call.valid_arguments() } });
     let mut message = Value::Object(reply.echo.clone());
     message["role"] = "assistant".into();
     message["content"] = reply.text.as_str().into();

@@ -39,3 +39,7 @@ pub fn with_distinct_ids(calls: impl IntoIterator<Item = ToolCall>) -> Vec<ToolC
     }
     distinct
 }
+
+pub fn is_json_object(text: &str) -> bool {
+    text.trim_end().ends_with('}') && serde_json::from_str::<Map<String, Value>>(text).is_ok()
+}

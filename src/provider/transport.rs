@@ -4,29 +4,31 @@ use std::time::{Duration, Instant};
 
 use anyhow::Context;
 use reqwest::header::{HeaderMap, HeaderValue};
-use reqwest::{RequestBuilder, Response, Url};
+use reqwest::{RequestBuilder, Response};
 
-use super::Endpoint;
+use super::endpoint::Endpoint;
 use super::failure::RequestFailure;
+use super::http::{http_client, read_body};
 use crate::config::ProviderKind;
 
 /// Reasoning models can think for minutes without sending a byte.
 const LONGEST_REMOTE_SILENCE: Duration = Duration::from_secs(600);
 const MAX_ERROR_BYTES: usize = 64 << 10;
+const ANTHROPIC_VERSION: &str = "2023-06-01";
 
 pub struct Transport {
     http: reqwest::Client,
     endpoint: Endpoint,
     credentials: HeaderMap,
-    patience: Duration,
+    timeout: Duration,
 }
 
 impl Transport {
-    pub fn new(endpoint: Endpoint, patience: Duration) -> anyhow::Result<Self> {
+    pub fn new(endpoint: Endpoint, timeout: Duration) -> anyhow::Result<Self> {
         let mut credentials = HeaderMap::new();
         let (name, scheme) = match endpoint.kind {
             ProviderKind::Anthropic => {
-                credentials.insert("anthropic-version", HeaderValue::from_static(super::anthropic::VERSION));
+                credentials.insert("anthropic-version", HeaderValue::from_static(ANTHROPIC_VERSION));
                 ("x-api-key", "")
             }
             _ => ("authorization", "Bearer "),
@@ -37,7 +39,7 @@ impl Transport {
             header.set_sensitive(true);
             credentials.insert(name, header);
         }
-        Ok(Self { http: http_client(&endpoint.base, patience)?, endpoint, credentials, patience })
+        Ok(Self { http: http_client(&endpoint.base, timeout)?, endpoint, credentials, timeout })
     }
 
     pub fn endpoint(&self) -> &Endpoint {
@@ -53,18 +55,22 @@ impl Transport {
     }
 
     async fn send(&self, request: RequestBuilder) -> Result<Response, RequestFailure> {
-        let response = self.patiently(request.headers(self.credentials.clone()).send()).await?;
+        let response = self.while_responsive(request.headers(self.credentials.clone()).send()).await?;
         if response.status().is_success() {
             return Ok(response);
         }
         let (status, headers) = (response.status().as_u16(), response.headers().clone());
-        let body =
-            self.patiently(read_body(response, MAX_ERROR_BYTES)).await.ok().flatten().unwrap_or_default();
+        let body = self
+            .while_responsive(read_body(response, MAX_ERROR_BYTES))
+            .await
+            .ok()
+            .flatten()
+            .unwrap_or_default();
         Err(RequestFailure::of_response(status, &headers, &String::from_utf8_lossy(&body)))
     }
 
     /// Awaits one step of a request, and fails if the server stays silent and stops responding.
-    pub async fn patiently<T>(
+    pub async fn while_responsive<T>(
         &self,
         step: impl Future<Output = reqwest::Result<T>>,
     ) -> Result<T, RequestFailure> {
@@ -79,9 +85,9 @@ impl Transport {
     async fn watch_silence(&self) -> RequestFailure {
         let start = Instant::now();
         loop {
-            tokio::time::sleep(self.patience).await;
+            tokio::time::sleep(self.timeout).await;
             let overdue = !self.endpoint.is_local() && start.elapsed() > LONGEST_REMOTE_SILENCE;
-            if overdue || !self.shows_life().await {
+            if overdue || !self.is_responsive().await {
                 let seconds = start.elapsed().as_secs();
                 return RequestFailure::transient(format!("no answer for {seconds} s (see network.timeout)"));
             }
@@ -89,49 +95,9 @@ impl Transport {
     }
 
     /// Sends a second request. Any answer will do, so it carries no key.
-    async fn shows_life(&self) -> bool {
+    async fn is_responsive(&self) -> bool {
         // mlx_lm.server may serve one request at a time, and then cannot be asked.
         self.endpoint.kind == ProviderKind::Mlx
-            || self.http.get(self.endpoint.url("models")).timeout(self.patience).send().await.is_ok()
+            || self.http.get(self.endpoint.url("models")).timeout(self.timeout).send().await.is_ok()
     }
-}
-
-/// `None` if the body is larger than `limit`.
-pub async fn read_body(mut response: Response, limit: usize) -> reqwest::Result<Option<Vec<u8>>> {
-    let mut body = Vec::new();
-    while let Some(bytes) = response.chunk().await? {
-        body.extend_from_slice(&bytes);
-        if body.len() > limit {
-            return Ok(None);
-        }
-    }
-    Ok(Some(body))
-}
-
-pub fn http_client(address: &Url, connect_timeout: Duration) -> anyhow::Result<reqwest::Client> {
-    #[allow(
-        deprecated,
-        reason = "ring lacks post-quantum key exchange, but its successor is a far heavier build"
-    )]
-    let cryptography = rustls::crypto::ring::default_provider();
-    // This fails only if it has been done already.
-    _ = cryptography.install_default();
-    let mut builder = reqwest::Client::builder()
-        .user_agent(concat!("autohand/", env!("CARGO_PKG_VERSION")))
-        .connect_timeout(connect_timeout)
-        // A redirect would carry the conversation, and perhaps the key, somewhere the user never named.
-        .redirect(reqwest::redirect::Policy::none());
-    if is_loopback(address) {
-        builder = builder.no_proxy();
-    }
-    if address.scheme() == "http" {
-        // A local model must work in a container that has no certificates installed.
-        builder = builder.tls_certs_only([]);
-    }
-    builder.build().context("cannot set up HTTPS; are the system's CA certificates installed?")
-}
-
-pub fn is_loopback(address: &Url) -> bool {
-    let host = address.host_str().unwrap_or_default().trim_matches(['[', ']']);
-    host == "localhost" || host.parse::<std::net::IpAddr>().is_ok_and(|ip| ip.is_loopback())
 }

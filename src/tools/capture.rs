@@ -15,7 +15,7 @@ const READS_TO_DRAIN: usize = 16;
 /// The start and the end of a text of any length.
 #[derive(Debug)]
 pub struct Clipped {
-    limit: usize,
+    max_bytes: usize,
     head: Vec<u8>,
     tail: VecDeque<u8>,
     cut: u64,
@@ -24,8 +24,8 @@ pub struct Clipped {
 }
 
 impl Clipped {
-    pub fn new(limit: usize) -> Self {
-        Self { limit, head: Vec::new(), tail: VecDeque::new(), cut: 0, unshown: Vec::new() }
+    pub fn new(max_bytes: usize) -> Self {
+        Self { max_bytes, head: Vec::new(), tail: VecDeque::new(), cut: 0, unshown: Vec::new() }
     }
 
     pub fn push(&mut self, bytes: &[u8]) {
@@ -33,11 +33,11 @@ impl Clipped {
             self.unshown.extend_from_slice(bytes);
         }
         // The end gets the larger share: that is where results and errors are.
-        let head_limit = self.limit / 3;
+        let head_limit = self.max_bytes / 3;
         let (start, rest) = bytes.split_at(bytes.len().min(head_limit - self.head.len()));
         self.head.extend_from_slice(start);
         self.tail.extend(rest);
-        let excess = self.tail.len().saturating_sub(self.limit - head_limit);
+        let excess = self.tail.len().saturating_sub(self.max_bytes - head_limit);
         self.tail.drain(..excess);
         self.cut += excess as u64;
     }
@@ -61,10 +61,10 @@ struct CapturedPipe {
 }
 
 impl Capture {
-    pub fn start(limit: usize) -> io::Result<(Self, PipeWriter)> {
+    pub fn start(max_bytes: usize) -> io::Result<(Self, PipeWriter)> {
         let (pipe, writer) = io::pipe()?;
         fcntl(&pipe, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
-        let shared = Arc::new(CapturedPipe { pipe, output: Mutex::new(Clipped::new(limit)) });
+        let shared = Arc::new(CapturedPipe { pipe, output: Mutex::new(Clipped::new(max_bytes)) });
         let pump = Arc::clone(&shared);
         std::thread::Builder::new().spawn(move || {
             loop {
@@ -89,7 +89,7 @@ impl Capture {
     /// All that was written since the last call. It does not wait for the pipe to close.
     pub fn take(&self) -> String {
         let mut output = self.drained();
-        let fresh = Clipped::new(output.limit);
+        let fresh = Clipped::new(output.max_bytes);
         std::mem::replace(&mut *output, fresh).into_text()
     }
 

@@ -4,11 +4,10 @@
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use super::call::Operation;
 use super::capture::Capture;
 use super::command::{GRACE, describe, wait};
 use super::context::ToolContext;
-use super::worker;
+use super::worker::{self, Operation};
 use crate::base::files::normalised;
 use crate::broker::{Place, Program, Purpose, Request, Spawned, Stream, Streams};
 use crate::config::PathPattern;

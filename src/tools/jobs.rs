@@ -96,11 +96,11 @@ impl Jobs {
 }
 
 fn kill_after(running: &RunningCommand, timeout: Duration) -> std::io::Result<Timer> {
-    let (armed, called_off) = mpsc::channel();
+    let (armed, cancelled) = mpsc::channel();
     let timer = Timer { fired: Arc::default(), _armed: armed };
     let (process, fired) = (Arc::clone(&running.process), Arc::clone(&timer.fired));
     std::thread::Builder::new().spawn(move || {
-        if called_off.recv_timeout(timeout) == Err(RecvTimeoutError::Timeout) {
+        if cancelled.recv_timeout(timeout) == Err(RecvTimeoutError::Timeout) {
             // A job that has ended in time may still have left processes behind.
             fired.store(matches!(process.wait(Duration::ZERO), Ok(None)), Ordering::SeqCst);
             process.kill_tree();

@@ -10,9 +10,10 @@ pub mod memory;
 mod specs;
 pub mod worker;
 
-pub use self::call::{Call, LoadSkill, Operation, RunCommand, RunSkill, fields_of};
+pub use self::call::{Call, LoadSkill, RunCommand, RunSkill, fields_of};
 pub use self::capture::{Capture, Clipped};
 pub use self::command::RunningCommand;
 pub use self::context::{SessionJail, ToolContext};
 pub use self::files::Files;
 pub use self::jobs::Jobs;
+pub use self::worker::Operation;

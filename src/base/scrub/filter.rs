@@ -1,6 +1,7 @@
 //! The one decision that every format shares: is this setting shown, and with what value?
 
-use super::{MAX_SETTINGS, ScrubError, Scrubbed, secret};
+use super::input::{MAX_SETTINGS, ScrubError};
+use super::secret;
 
 /// Each name repeats those of its parent sections, so without a maximum a small file could fill the memory.
 const MAX_NAME_BYTES: usize = 512;
@@ -21,13 +22,13 @@ impl<'a> Filter<'a> {
         if self.settings.len() > MAX_SETTINGS {
             return None;
         }
-        let kept = self.judge(path, value);
+        let kept = self.cleaned_setting(path, value);
         self.withheld |= kept.as_ref().is_none_or(|(_, shown)| shown != value);
         self.settings.extend(kept.clone());
         kept.map(|(_, shown)| shown)
     }
 
-    fn judge(&self, path: &[&str], value: &str) -> Option<(String, String)> {
+    fn cleaned_setting(&self, path: &[&str], value: &str) -> Option<(String, String)> {
         let key = path.last()?.as_bytes();
         if path.iter().map(|part| part.len()).sum::<usize>() > MAX_NAME_BYTES {
             return None;
@@ -37,10 +38,10 @@ impl<'a> Filter<'a> {
         if key.is_empty() || !name.bytes().all(|byte| byte == b' ' || byte.is_ascii_graphic()) {
             return None;
         }
-        let is_switch =
+        let is_boolean =
             ["true", "false"].iter().any(|word| value.trim_matches('"').eq_ignore_ascii_case(word));
         // A name can hold a secret too: some formats key their settings by URL.
-        let wanted = (is_switch || (self.is_listed)(&name))
+        let wanted = (is_boolean || (self.is_listed)(&name))
             && !secret::is_secret_name(key)
             && secret::is_clean(name.as_bytes())
             && !secret::looks_generated(name.as_bytes());
@@ -59,4 +60,13 @@ impl<'a> Filter<'a> {
         }
         Ok(Scrubbed { text, settings: self.settings, withheld: self.withheld })
     }
+}
+
+#[derive(Debug)]
+pub struct Scrubbed {
+    pub text: String,
+    /// What was kept. The name of a nested setting is its path, joined with dots.
+    pub settings: Vec<(String, String)>,
+    /// Whether any setting was dropped or changed.
+    pub withheld: bool,
 }

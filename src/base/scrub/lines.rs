@@ -1,7 +1,7 @@
 //! The formats with one setting on a line.
 
-use super::ScrubError;
 use super::filter::Filter;
+use super::input::ScrubError;
 
 /// A lone CR ends a line for these tools too, so it must not carry a second setting along.
 fn numbered_lines(text: &str) -> impl Iterator<Item = (usize, &str)> {
@@ -76,9 +76,9 @@ fn parse_ini(text: &str) -> Result<Vec<IniSetting<'_>>, ScrubError> {
             section = Some(name);
             continue;
         }
-        let fault = |problem| ScrubError::Syntax { line, problem };
-        let (key, value) = content.split_once(['=', ':']).ok_or(fault("expected `key = value`"))?;
-        let section = section.ok_or(fault("a key before any section"))?;
+        let syntax_error = |problem| ScrubError::Syntax { line, problem };
+        let (key, value) = content.split_once(['=', ':']).ok_or(syntax_error("expected `key = value`"))?;
+        let section = section.ok_or(syntax_error("a key before any section"))?;
         open = Some(IniSetting { section, key: key.trim_end(), indent, value: vec![value.trim_start()] });
     }
     settings.extend(open);

@@ -5,6 +5,7 @@
 
 mod filter;
 pub mod git;
+mod input;
 mod lines;
 pub mod redact;
 pub mod secret;
@@ -14,13 +15,9 @@ mod xml;
 use serde::Deserialize;
 
 use self::filter::Filter;
-
-/// No real config comes near this size.
-pub const MAX_CONFIG_BYTES: usize = 4 << 20;
-/// Each item of a list counts, and holds a copy of the list's name.
-const MAX_SETTINGS: usize = 50_000;
-
-const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
+pub use self::filter::Scrubbed;
+use self::input::body;
+pub use self::input::{MAX_CONFIG_BYTES, ScrubError};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -34,15 +31,6 @@ pub enum ScrubFormat {
     Toml,
     Yaml,
     Xml,
-}
-
-#[derive(Debug)]
-pub struct Scrubbed {
-    pub text: String,
-    /// What was kept. The name of a nested setting is its path, joined with dots.
-    pub settings: Vec<(String, String)>,
-    /// Whether any setting was dropped or changed.
-    pub withheld: bool,
 }
 
 impl ScrubFormat {
@@ -68,39 +56,8 @@ impl ScrubFormat {
     pub fn empty(self) -> &'static str {
         match self {
             Self::Lines | Self::Ini | Self::Properties | Self::Toml => "",
-            Self::Yaml => "{}\n",
+            Self::Yaml => tree::EMPTY_YAML,
             Self::Xml => "<settings/>\n",
         }
-    }
-}
-
-/// The messages never quote the file, since the line at fault may hold the token.
-#[derive(Debug, PartialEq, Eq, thiserror::Error)]
-pub enum ScrubError {
-    #[error("line {line}: {problem}")]
-    Syntax { line: usize, problem: &'static str },
-    #[error("{0}")]
-    Shape(&'static str),
-    #[error("it is larger than {} MiB", MAX_CONFIG_BYTES >> 20)]
-    TooLarge,
-    #[error("it has more than {MAX_SETTINGS} settings")]
-    TooManySettings,
-}
-
-impl ScrubError {
-    fn at(input: &[u8], offset: usize, problem: &'static str) -> Self {
-        let line = 1 + input.iter().take(offset).filter(|&&byte| byte == b'\n').count();
-        Self::Syntax { line, problem }
-    }
-}
-
-/// The checks that every format shares. Returns the input less its byte order mark.
-fn body(input: &[u8]) -> Result<&[u8], ScrubError> {
-    if input.len() > MAX_CONFIG_BYTES {
-        return Err(ScrubError::TooLarge);
-    }
-    match memchr::memchr(0, input) {
-        Some(offset) => Err(ScrubError::at(input, offset, "a NUL byte; save the file as UTF-8")),
-        None => Ok(input.strip_prefix(BYTE_ORDER_MARK).unwrap_or(input)),
     }
 }

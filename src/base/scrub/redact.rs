@@ -28,7 +28,7 @@ pub struct Redactor {
 
 impl Redactor {
     pub fn new(keys: &[String], variables: &BTreeMap<OsString, OsString>) -> Self {
-        let is_secret = |name: &[u8]| name != b"PWD" && name != b"OLDPWD" && names_secret(name);
+        let is_secret = |name: &[u8]| name != b"PWD" && name != b"OLDPWD" && secret::may_be_secret_name(name);
         let values = variables.iter().filter(|(name, _)| is_secret(name.as_encoded_bytes()));
         let values = values
             .filter_map(|(_, value)| value.to_str().filter(|it| !it.starts_with('/')).map(String::from));
@@ -50,7 +50,7 @@ impl Redactor {
     /// Redacts any text, and truncates it.
     pub fn redact(&self, text: &str) -> String {
         let text = secret::mask_url_paths(&secret::clean_urls(self.without_known(text).as_bytes()));
-        let mut shown = start_without_secrets(&String::from_utf8_lossy(&text));
+        let mut shown = prefix_without_secrets(&String::from_utf8_lossy(&text));
         if shown.len() > MAX_BYTES {
             shown.truncate(shown.floor_char_boundary(MAX_BYTES));
             shown.push_str(" [...]");
@@ -82,8 +82,9 @@ fn without_secret_words(line: &str, shells_left: usize) -> String {
         for (before, Word { place, text }) in words.iter().zip(words.iter().skip(1)) {
             // Only a name with `-` or `_` counts: a bare `token` is more often searched for than set.
             let name = before.text.rsplit('/').next().unwrap_or_default();
-            let is_key =
-                name.contains(['-', '_']) && !name.contains([' ', '=', '.']) && names_secret(name.as_bytes());
+            let is_key = name.contains(['-', '_'])
+                && !name.contains([' ', '=', '.'])
+                && secret::may_be_secret_name(name.as_bytes());
             let attached = flags.iter().find(|flag| {
                 text.starts_with(**flag)
                     && (flag.len() == 2 && text.len() > 2 || text[flag.len()..].starts_with('='))
@@ -106,12 +107,8 @@ fn without_secret_words(line: &str, shells_left: usize) -> String {
     shown + line.get(done..).unwrap_or_default()
 }
 
-fn names_secret(name: &[u8]) -> bool {
-    secret::is_secret_name(name) || name.to_ascii_lowercase().ends_with(b"key")
-}
-
 /// Stops after `MAX_BYTES` of output, since each word may scan all the text after it.
-fn start_without_secrets(mut rest: &str) -> String {
+fn prefix_without_secrets(mut rest: &str) -> String {
     let is_word = |letter: char| u8::try_from(letter).is_ok_and(|byte| secret::is_word_byte(&byte));
     let mut shown = String::new();
     while let Some(start) = rest.find(is_word) {
@@ -146,8 +143,8 @@ fn secret_value<'a>(word: &str, after: &'a str) -> Option<(&'a str, &'a str)> {
     let assigned =
         after.trim_start_matches(['\\', '"', '\'']).trim_start_matches(' ').strip_prefix(['=', ':']);
     let value = match assigned {
-        Some(value) if is_login || names_secret(word.as_bytes()) => value,
-        None if is_login || word.starts_with("--") && names_secret(word.as_bytes()) => {
+        Some(value) if is_login || secret::may_be_secret_name(word.as_bytes()) => value,
+        None if is_login || word.starts_with("--") && secret::may_be_secret_name(word.as_bytes()) => {
             after.strip_prefix(' ')?
         }
         _ => return None,

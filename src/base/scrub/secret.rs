@@ -49,6 +49,11 @@ pub fn is_secret_name(name: &[u8]) -> bool {
         || SECRET_ENDINGS.iter().any(|ending| name.ends_with(ending))
 }
 
+/// Like [`is_secret_name`], but also true for any name that ends in `key`.
+pub fn may_be_secret_name(name: &[u8]) -> bool {
+    is_secret_name(name) || name.to_ascii_lowercase().ends_with(b"key")
+}
+
 /// Whether text holds a long run of mixed letters and digits, as any generated key does.
 pub fn looks_generated(text: &[u8]) -> bool {
     text.split(|byte| !byte.is_ascii_alphanumeric()).any(is_long_and_mixed)

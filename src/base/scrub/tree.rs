@@ -2,8 +2,10 @@
 
 use serde_json::{Map, Value};
 
-use super::ScrubError;
 use super::filter::Filter;
+use super::input::ScrubError;
+
+pub const EMPTY_YAML: &str = "{}\n";
 
 pub fn scrub_toml(text: &str, filter: &mut Filter) -> Result<String, ScrubError> {
     let table: Map<String, Value> = toml::from_str(text).map_err(|error| {
@@ -25,7 +27,7 @@ pub fn scrub_yaml(text: &str, filter: &mut Filter) -> Result<String, ScrubError>
             && key.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte));
         out += &format!("{}: {value}\n", if is_plain { key } else { Value::from(key).to_string() });
     }
-    Ok(if out.is_empty() { super::ScrubFormat::Yaml.empty().into() } else { out })
+    Ok(if out.is_empty() { EMPTY_YAML.into() } else { out })
 }
 
 fn prune_table<'a>(

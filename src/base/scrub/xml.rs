@@ -2,8 +2,8 @@
 
 use xmlparser::{ElementEnd, Token, Tokenizer};
 
-use super::ScrubError;
 use super::filter::Filter;
+use super::input::ScrubError;
 
 const MAX_DEPTH: usize = 32;
 
@@ -25,12 +25,12 @@ pub fn scrub(text: &str, filter: &mut Filter) -> Result<String, ScrubError> {
             line: error.pos().row as usize,
             problem: "not valid XML",
         })?;
-        let fault = |problem| ScrubError::at(text.as_bytes(), token.span().start(), problem);
+        let syntax_error = |problem| ScrubError::at(text.as_bytes(), token.span().start(), problem);
         match (token, open.last_mut()) {
-            (Token::DtdStart { .. } | Token::EmptyDtd { .. }, _) => return Err(fault("a DOCTYPE")),
+            (Token::DtdStart { .. } | Token::EmptyDtd { .. }, _) => return Err(syntax_error("a DOCTYPE")),
             (Token::ElementStart { local, .. }, _) => {
                 if open.len() == MAX_DEPTH {
-                    return Err(fault("elements nested more than 32 deep"));
+                    return Err(syntax_error("elements nested more than 32 deep"));
                 }
                 open.push(Element { name: local.as_str(), ..Element::default() });
             }
@@ -41,10 +41,10 @@ pub fn scrub(text: &str, filter: &mut Filter) -> Result<String, ScrubError> {
             (Token::ElementEnd { end: ElementEnd::Close(_, name), .. }, Some(element))
                 if name != element.name =>
             {
-                return Err(fault("a closing tag that does not match"));
+                return Err(syntax_error("a closing tag that does not match"));
             }
             (Token::ElementEnd { end: ElementEnd::Close(..) | ElementEnd::Empty, .. }, _) => {
-                let element = open.pop().ok_or_else(|| fault("a closing tag that does not match"))?;
+                let element = open.pop().ok_or_else(|| syntax_error("a closing tag that does not match"))?;
                 let name = element.name;
                 let xml = render(element, &open, filter);
                 match open.last_mut() {

@@ -1,11 +1,11 @@
 //! Reading shell lines. This only saves prompts and picks a place to run: the kernel is the boundary.
 
+mod commands;
 mod excluded;
 mod heredoc;
 mod outline;
 mod pattern;
 mod plain;
-mod survey;
 #[cfg(test)]
 mod tests;
 mod wrappers;
@@ -15,18 +15,18 @@ use std::time::{Duration, Instant};
 
 use tree_sitter::{ParseOptions, ParseState, Parser, Tree};
 
+pub use self::commands::commands_in;
 pub use self::excluded::{Excluded, Route};
 pub use self::outline::{Outline, Word, script_in};
 pub use self::pattern::CommandPattern;
 pub use self::plain::PlainLine;
-pub use self::survey::commands_in;
 pub use self::wrappers::{all_that_runs, is_wrapper};
 
 /// Linux takes no longer argument, so the shell could not be given a longer line anyway.
 pub const MAX_LINE_BYTES: usize = 128 * 1024 - 1;
 
 /// Real lines take milliseconds, but a contrived one can keep the parser busy for minutes.
-const PATIENCE: Duration = Duration::from_secs(2);
+const PARSE_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// `None` if the line has a syntax error, or is too long or too slow to parse.
 fn parse(line: &str) -> Option<Tree> {
@@ -36,7 +36,7 @@ fn parse(line: &str) -> Option<Tree> {
     let mut parser = Parser::new();
     parser.set_language(&tree_sitter_bash::LANGUAGE.into()).ok()?;
     let start = Instant::now();
-    let mut watch = |_: &ParseState| match start.elapsed() < PATIENCE {
+    let mut watch = |_: &ParseState| match start.elapsed() < PARSE_TIMEOUT {
         true => ControlFlow::Continue(()),
         false => ControlFlow::Break(()),
     };

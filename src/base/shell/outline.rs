@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::survey::{nodes_of, unquoted, word_nodes};
+use super::commands::{nodes_of, unquoted, word_nodes};
 
 pub struct Word {
     pub place: Range<usize>,

@@ -32,15 +32,15 @@ const WRAPPERS: [(&str, &[&str], usize); 18] = [
 /// `None` if some part does not parse, or nests too deeply.
 pub fn all_that_runs(line: &str) -> Option<Vec<Vec<String>>> {
     let mut pending: Vec<_> = commands_in(line)?.into_iter().map(|words| (words, 0)).collect();
-    let (mut found, mut is_fed) = (Vec::new(), false);
+    let (mut found, mut has_read_heredocs) = (Vec::new(), false);
     while let Some((words, depth)) = pending.pop() {
         let Some((program, arguments)) = words.split_first() else { continue };
         if depth > MAX_DEPTH {
             return None;
         }
         let name = program.rsplit('/').next().unwrap_or_default();
-        let started = if reads_its_script(name, arguments) {
-            fed_by(line, &mut is_fed)?
+        let started = if reads_script_from_stdin(name, arguments) {
+            commands_in_heredocs(line, &mut has_read_heredocs)?
         } else {
             started_by(name, arguments)?
         };
@@ -57,19 +57,19 @@ pub fn all_that_runs(line: &str) -> Option<Vec<Vec<String>>> {
     Some(found)
 }
 
-fn reads_its_script(name: &str, arguments: &[String]) -> bool {
-    let is_asked_about = arguments.iter().any(|word| word == "--version" || word == "--help");
+fn reads_script_from_stdin(name: &str, arguments: &[String]) -> bool {
+    let only_prints_help = arguments.iter().any(|word| word == "--version" || word == "--help");
     let has_operand = arguments.iter().any(|word| !word.starts_with(['-', '+']) && word != "pipefail");
-    SHELLS.contains(&name) && !is_asked_about && (!has_operand || arguments.iter().any(|word| word == "-s"))
+    SHELLS.contains(&name) && !only_prints_help && (!has_operand || arguments.iter().any(|word| word == "-s"))
 }
 
 /// The commands in the line's here-documents. What a shell reads from anywhere else cannot be known.
-fn fed_by(line: &str, is_fed: &mut bool) -> Option<Vec<Vec<String>>> {
+fn commands_in_heredocs(line: &str, has_read_heredocs: &mut bool) -> Option<Vec<Vec<String>>> {
     let contents = Outline::of(line)?.contents;
-    if contents.is_empty() || std::mem::replace(is_fed, true) {
+    if contents.is_empty() || std::mem::replace(has_read_heredocs, true) {
         return None;
     }
-    let texts = contents.into_iter().filter_map(|place| line.get(place)).map(super::survey::unquoted);
+    let texts = contents.into_iter().filter_map(|place| line.get(place)).map(super::commands::unquoted);
     Some(texts.map(|text| commands_in(&text)).collect::<Option<Vec<_>>>()?.concat())
 }
 

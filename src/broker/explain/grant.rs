@@ -37,14 +37,14 @@ pub enum Grant {
 impl fmt::Display for Grant {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Read(path) => write!(out, "--allow-read {}, or {ALLOW_READ_KEY}", word(path)),
-            Self::WriteFolder(path) => write!(out, "--add-dir {}, or {ALLOW_WRITE_KEY}", word(path)),
-            Self::WriteFile(path) => write!(out, "add {} to {ALLOW_WRITE_KEY}", word(path)),
+            Self::Read(path) => write!(out, "--allow-read {}, or {ALLOW_READ_KEY}", quoted(path)),
+            Self::WriteFolder(path) => write!(out, "--add-dir {}, or {ALLOW_WRITE_KEY}", quoted(path)),
+            Self::WriteFile(path) => write!(out, "add {} to {ALLOW_WRITE_KEY}", quoted(path)),
             Self::CreateFirst(path) => {
-                write!(out, "create {} outside the sandbox, and add it to {ALLOW_WRITE_KEY}", word(path))
+                write!(out, "create {} outside the sandbox, and add it to {ALLOW_WRITE_KEY}", quoted(path))
             }
-            Self::Device(path) => write!(out, "add {} to {DEVICES_KEY}", word(path)),
-            Self::Socket(path) => write!(out, "add {} to {SOCKETS_KEY}", word(path)),
+            Self::Device(path) => write!(out, "add {} to {DEVICES_KEY}", quoted(path)),
+            Self::Socket(path) => write!(out, "add {} to {SOCKETS_KEY}", quoted(path)),
             Self::Domain(destination, None) => write!(out, "--allow-domain {destination}, or {DOMAINS_KEY}"),
             Self::Domain(destination, Some(preset)) => {
                 write!(
@@ -60,7 +60,7 @@ impl fmt::Display for Grant {
                 out,
                 "for a program that cannot use a proxy, sandbox.excludedCommands or --sandbox-network on"
             ),
-            Self::Remove(path, key) => write!(out, "take {} out of {key}", word(path)),
+            Self::Remove(path, key) => write!(out, "take {} out of {key}", quoted(path)),
             Self::BySkill => write!(
                 out,
                 "the skill must ask, and it can ask only for workspace writes, domains and variables"
@@ -77,7 +77,7 @@ impl fmt::Display for Grant {
 }
 
 /// Quotes the path, since a command chose it and the user may paste it into a shell.
-fn word(path: &Path) -> String {
+fn quoted(path: &Path) -> String {
     let text = path.to_string_lossy();
     shlex::try_quote(&text).map_or_else(|_| format!("{text:?}"), Into::into)
 }

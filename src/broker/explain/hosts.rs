@@ -24,30 +24,32 @@ impl Explainer<'_> {
         Ruling { caveat, ..ruling.with(self.domain_grant(refusal.grant())) }
     }
 
-    pub(super) fn network_suspects(&self, mentions: &Mentions<'_>) -> Vec<Ruling> {
+    pub(super) fn rule_on_mentioned_hosts(&self, mentions: &Mentions<'_>) -> Vec<Ruling> {
         let is_offline = self.context.network.mode == Network::Off;
         // If nothing on the host listens on the port, the command meant a server in the jail.
         let host_has = |port| {
             TcpListener::bind((Ipv4Addr::LOCALHOST, port))
                 .is_err_and(|error| error.kind() == ErrorKind::AddrInUse)
         };
-        let is_suspect = |it: &&Destination| if it.is_localhost() { host_has(it.port()) } else { is_offline };
-        let named = mentions.destinations.iter().filter(is_suspect).map(|it| self.connecting(it.clone()));
+        let may_be_the_cause =
+            |it: &&Destination| if it.is_localhost() { host_has(it.port()) } else { is_offline };
+        let named =
+            mentions.destinations.iter().filter(may_be_the_cause).map(|it| self.rule_on_connect(it.clone()));
         let unnamed = mentions.download.filter(|_| is_offline && mentions.destinations.is_empty());
-        named.chain(unnamed.map(|download| self.downloading(download.preset.clone()))).collect()
+        named.chain(unnamed.map(|download| self.rule_on_download(download.preset.clone()))).collect()
     }
 
-    pub(super) fn downloading(&self, preset: Option<String>) -> Ruling {
+    pub(super) fn rule_on_download(&self, preset: Option<String>) -> Ruling {
         let grant = preset.map_or(Grant::SomeDomain, Grant::Preset);
         Ruling::denied(Attempt::Download, "the network is off", self.mode_source()).with(grant)
     }
 
-    pub(super) fn connecting(&self, destination: Destination) -> Ruling {
+    pub(super) fn rule_on_connect(&self, destination: Destination) -> Ruling {
         let listed = self.context.network.domains.iter().find(|(domain, _)| domain.matches(&destination));
         let is_proxied = self.context.network.mode == Network::Allowlist
             && (!destination.is_localhost() || listed.is_some() && destination.address().is_some());
         if !is_proxied {
-            return self.connecting_directly(destination);
+            return self.rule_on_direct_connect(destination);
         }
         match listed {
             Some((domain, source)) => {
@@ -63,7 +65,7 @@ impl Explainer<'_> {
         }
     }
 
-    pub(super) fn connecting_directly(&self, destination: Destination) -> Ruling {
+    pub(super) fn rule_on_direct_connect(&self, destination: Destination) -> Ruling {
         let (attempt, port, source) =
             (Attempt::Connect(destination.clone()), destination.port(), self.mode_source());
         let is_listed = self.context.network.domains.iter().any(|(domain, _)| domain.matches(&destination));

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use autohand_sandbox::proxy::Destination;
 
-use super::Evidence;
+use super::evidence::Evidence;
 use crate::base::secret_files::is_dotenv;
 use crate::base::shell::{Outline, Word, script_in};
 use crate::broker::profiles::Downloads;
@@ -67,7 +67,7 @@ impl<'a> Mentions<'a> {
             Self { paths: Vec::new(), destinations: Vec::new(), download: None, directory, home, downloads };
         line.into_iter().for_each(|line| mentions.add_line(line, true));
         if !evidence.output.trim().is_empty() {
-            mentions.hold_against(evidence.output);
+            mentions.confirm_with_output(evidence.output);
         }
         mentions.paths.sort_by_key(|mention| !mention.used.writes());
         let mut seen = HashSet::new();
@@ -76,14 +76,14 @@ impl<'a> Mentions<'a> {
     }
 
     /// Keeps the mentions that an error in `output` confirms, and adds those that the errors name.
-    fn hold_against(&mut self, output: &str) {
+    fn confirm_with_output(&mut self, output: &str) {
         let (named, hosts) = (std::mem::take(&mut self.paths), std::mem::take(&mut self.destinations));
         let (by_command, mut has_network_error) = (self.download.take(), false);
         for printed in output.lines().rev() {
-            let folded = printed.to_ascii_lowercase();
-            let has_any = |phrases: &[&str]| phrases.iter().any(|phrase| folded.contains(phrase));
+            let lowercase = printed.to_ascii_lowercase();
+            let has_any = |phrases: &[&str]| phrases.iter().any(|phrase| lowercase.contains(phrase));
             let mut download =
-                self.downloads.iter().filter(|it| it.errors.iter().any(|error| folded.contains(error)));
+                self.downloads.iter().filter(|it| it.errors.iter().any(|error| lowercase.contains(error)));
             let download = download.next_back();
             if download.is_some() || has_any(&CONNECTION_ERRORS) {
                 has_network_error = true;
@@ -92,19 +92,19 @@ impl<'a> Mentions<'a> {
                     .flatten()
                     .max_by_key(|it| it.preset.is_some());
                 self.add_urls_in(printed);
-                pieces(printed)
-                    .filter(|piece| piece.contains(".sock"))
+                tokens(printed)
+                    .filter(|token| token.contains(".sock"))
                     .for_each(|it| self.add_paths_in(it, PathUse::Read));
             } else if has_any(&WRITE_ERRORS) || has_any(&FILE_ERRORS) {
                 let is_here = |path: &Path| {
                     path.file_name().is_some_and(|name| printed.contains(&*name.to_string_lossy()))
                 };
-                let borne_out = named
+                let confirmed = named
                     .iter()
                     .filter(|mention| is_here(&mention.path))
                     .take(MAX_MENTIONS.saturating_sub(self.paths.len()));
                 self.paths.extend(
-                    borne_out.map(|Mention { path, used }| Mention { path: path.clone(), used: *used }),
+                    confirmed.map(|Mention { path, used }| Mention { path: path.clone(), used: *used }),
                 );
                 // A shell starts the line with its own name, or the script's.
                 let rest =
@@ -116,9 +116,9 @@ impl<'a> Mentions<'a> {
                 };
                 self.add_paths_in(rest.map_or(printed, |(_, rest)| rest), used);
                 // Seatbelt denies dotenv files, which programs open by a relative name.
-                let names = pieces(printed).map(|piece| piece.trim_end_matches(':'));
+                let names = tokens(printed).map(|token| token.trim_end_matches(':'));
                 names
-                    .filter(|_| folded.contains("not permitted"))
+                    .filter(|_| lowercase.contains("not permitted"))
                     .filter(|name| Path::new(name).file_name().is_some_and(is_dotenv))
                     .for_each(|name| self.add(name, used));
             }
@@ -168,9 +168,10 @@ impl<'a> Mentions<'a> {
                 self.add_paths_in(word, PathUse::Unknown)
             }
         }
-        let spoken = format!("{name} {} ", arguments.join(" "));
-        let downloads =
-            |kind: &&Downloads| kind.commands.iter().any(|start| spoken.starts_with(&format!("{start} ")));
+        let command_line = format!("{name} {} ", arguments.join(" "));
+        let downloads = |kind: &&Downloads| {
+            kind.commands.iter().any(|start| command_line.starts_with(&format!("{start} ")))
+        };
         if let Some(download) = self.downloads.iter().find(downloads).filter(|_| !has_flag("--unix-socket")) {
             self.download = Some(download);
             arguments.iter().for_each(|word| self.add_urls_in(word));
@@ -178,9 +179,9 @@ impl<'a> Mentions<'a> {
     }
 
     fn add_paths_in(&mut self, text: &str, used: PathUse) {
-        let pieces =
-            pieces(text).map(|piece| piece.trim_start_matches("unix://").trim_end_matches([':', '.']));
-        pieces.filter(|piece| is_path(piece)).for_each(|path| self.add(path, used));
+        let tokens =
+            tokens(text).map(|token| token.trim_start_matches("unix://").trim_end_matches([':', '.']));
+        tokens.filter(|token| is_path(token)).for_each(|path| self.add(path, used));
     }
 
     fn add(&mut self, text: &str, used: PathUse) {
@@ -191,28 +192,28 @@ impl<'a> Mentions<'a> {
             None if text.starts_with('/') => Some(text.into()),
             None => self.directory.map(|directory| directory.join(text)),
         };
-        let has_room = self.paths.len() < MAX_MENTIONS && text.len() <= MAX_PATH_BYTES;
-        self.paths.extend(path.filter(|_| is_literal && has_room).map(|path| Mention { path, used }));
+        let fits = self.paths.len() < MAX_MENTIONS && text.len() <= MAX_PATH_BYTES;
+        self.paths.extend(path.filter(|_| is_literal && fits).map(|path| Mention { path, used }));
     }
 
     fn add_urls_in(&mut self, text: &str) {
-        let room = MAX_MENTIONS.saturating_sub(self.destinations.len());
-        let local = |piece: &str| {
-            piece
+        let remaining = MAX_MENTIONS.saturating_sub(self.destinations.len());
+        let local = |token: &str| {
+            token
                 .trim_end_matches([':', '.'])
                 .parse()
                 .ok()
-                .filter(|it: &Destination| it.is_localhost() && piece.contains(':'))
+                .filter(|it: &Destination| it.is_localhost() && token.contains(':'))
         };
-        let found = pieces(text)
-            .filter_map(|piece| destination_of(piece).or_else(|| local(piece.split('/').next()?)));
-        self.destinations.extend(found.take(room));
+        let found = tokens(text)
+            .filter_map(|token| destination_of(token).or_else(|| local(token.split('/').next()?)));
+        self.destinations.extend(found.take(remaining));
     }
 }
 
-fn pieces(text: &str) -> impl Iterator<Item = &str> {
+fn tokens(text: &str) -> impl Iterator<Item = &str> {
     text.split(|letter: char| letter.is_whitespace() || "'\"`‘’=<>|;&(),".contains(letter))
-        .filter(|piece| !piece.is_empty())
+        .filter(|token| !token.is_empty())
 }
 
 fn is_path(text: &str) -> bool {

@@ -1,5 +1,6 @@
 //! Says what the sandbox denies, by which rule, and the narrowest way to allow it.
 
+mod evidence;
 mod grant;
 mod hosts;
 mod mentions;
@@ -11,6 +12,7 @@ use std::path::{Path, PathBuf};
 
 use autohand_sandbox::{Denial, Policy};
 
+pub use self::evidence::Evidence;
 pub use self::grant::Grant;
 use self::mentions::Mentions;
 pub use self::mentions::destination_of;
@@ -24,7 +26,7 @@ use crate::base::host::Host;
 use crate::base::wildcard;
 
 /// More denials than this would bury the command's own error.
-const MAX_TOLD: usize = 4;
+const MAX_REPORTED: usize = 4;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Audience {
@@ -56,26 +58,14 @@ pub struct Explainer<'a> {
     pub audience: Audience,
 }
 
-/// What is known about a request that has ended.
-pub struct Evidence<'a> {
-    /// `None` if the request has not failed.
-    pub failed: Option<&'a Purpose>,
-    /// `None` for a background job, which may have moved on since.
-    pub directory: Option<&'a Path>,
-    /// Empty where autohand does not see it.
-    pub output: &'a str,
-    /// What a supervisor has refused to this request.
-    pub facts: &'a [Ruling],
-}
-
 impl Explainer<'_> {
     pub fn rule_on(&self, attempt: Attempt) -> Ruling {
         match attempt {
-            Attempt::Read(path) => self.reading(&path),
-            Attempt::Write(path) => self.writing(&path),
-            Attempt::Socket(path) => self.using_socket(&path),
-            Attempt::Connect(destination) => self.connecting(destination),
-            Attempt::Download => self.downloading(None),
+            Attempt::Read(path) => self.rule_on_read(&path),
+            Attempt::Write(path) => self.rule_on_write(&path),
+            Attempt::Socket(path) => self.rule_on_socket(&path),
+            Attempt::Connect(destination) => self.rule_on_connect(destination),
+            Attempt::Download => self.rule_on_download(None),
         }
     }
 
@@ -85,10 +75,10 @@ impl Explainer<'_> {
             Denial::Read(path) | Denial::Write(path) | Denial::Socket(path) if self.is_routine(&path) => {
                 return None;
             }
-            Denial::Read(path) => path.symlink_metadata().ok().map(|_| self.reading(&path))?,
-            Denial::Write(path) => self.writing(&path),
-            Denial::Socket(path) => self.using_socket(&path),
-            Denial::Connect(address) => self.connecting_directly(address.into()),
+            Denial::Read(path) => path.symlink_metadata().ok().map(|_| self.rule_on_read(&path))?,
+            Denial::Write(path) => self.rule_on_write(&path),
+            Denial::Socket(path) => self.rule_on_socket(&path),
+            Denial::Connect(address) => self.rule_on_direct_connect(address.into()),
         };
         Some(ruling).filter(|ruling| !ruling.is_allowed)
     }
@@ -104,41 +94,41 @@ impl Explainer<'_> {
 
     /// The denials that may explain how a request ended.
     pub fn causes(&self, evidence: &Evidence<'_>) -> Vec<Ruling> {
-        let placed = |path| evidence.directory.unwrap_or(Path::new("/")).join(path);
+        let absolute = |path| evidence.directory.unwrap_or(Path::new("/")).join(path);
         let line = match evidence.failed {
-            Some(Purpose::Read(path)) => return denied([self.reading(&placed(path))]),
-            Some(Purpose::Write(path)) => return denied([self.writing(&placed(path))]),
+            Some(Purpose::Read(path)) => return denied([self.rule_on_read(&absolute(path))]),
+            Some(Purpose::Write(path)) => return denied([self.rule_on_write(&absolute(path))]),
             Some(Purpose::Command(line)) => Some(line.as_str()),
             None => None,
         };
         let mentions = Mentions::of(line, evidence, &self.context.host.home, &self.context.hints.downloads);
-        let files = mentions.paths.iter().filter_map(|mention| self.suspect(mention));
-        let mut suspects = denied(files.chain(self.network_suspects(&mentions)));
-        suspects.iter_mut().for_each(|ruling| ruling.certainty = Certainty::Named);
+        let files = mentions.paths.iter().filter_map(|mention| self.rule_on_mentioned_path(mention));
+        let mut guesses = denied(files.chain(self.rule_on_mentioned_hosts(&mentions)));
+        guesses.iter_mut().for_each(|ruling| ruling.certainty = Certainty::Named);
 
         let is_relevant =
-            |fact: &&Ruling| line.is_some() || suspects.iter().any(|suspect| suspect.attempt == fact.attempt);
+            |fact: &&Ruling| line.is_some() || guesses.iter().any(|guess| guess.attempt == fact.attempt);
         // The last refusal is the closest to the failure.
         let facts: Vec<Ruling> = evidence.facts.iter().rev().filter(is_relevant).cloned().collect();
         // A failed DNS lookup reaches no supervisor, and neither does a read of a file that a mount hides.
         // So guesses are kept, except a guess about files when a refusal of the same kind was seen.
         let has_fact_like =
             |it: &Ruling| facts.iter().any(|fact| discriminant(&fact.attempt) == discriminant(&it.attempt));
-        suspects
+        guesses
             .retain(|it| matches!(it.attempt, Attempt::Connect(_) | Attempt::Download) || !has_fact_like(it));
-        denied(facts.into_iter().chain(suspects))
+        denied(facts.into_iter().chain(guesses))
     }
 }
 
 fn denied(rulings: impl IntoIterator<Item = Ruling>) -> Vec<Ruling> {
-    let mut told: Vec<Ruling> = Vec::new();
+    let mut reported: Vec<Ruling> = Vec::new();
     for ruling in rulings.into_iter().filter(|ruling| !ruling.is_allowed) {
         let is_same = |other: &Ruling| {
             other.attempt == ruling.attempt || other.grant.is_some() && other.grant == ruling.grant
         };
-        if told.len() < MAX_TOLD && !told.iter().any(is_same) {
-            told.push(ruling);
+        if reported.len() < MAX_REPORTED && !reported.iter().any(is_same) {
+            reported.push(ruling);
         }
     }
-    told
+    reported
 }

@@ -26,7 +26,7 @@ enum Presence {
 }
 
 impl Explainer<'_> {
-    pub(super) fn reading(&self, named: &Path) -> Ruling {
+    pub(super) fn rule_on_read(&self, named: &Path) -> Ruling {
         let path = self.resolved(named);
         let attempt = Attempt::Read(path.clone());
         match self.policy.can_read(&path) {
@@ -39,7 +39,7 @@ impl Explainer<'_> {
             Verdict::Allowed(rule) => {
                 Ruling::allowed(attempt, format!("{} is readable", rule.path.display()), &rule.source)
             }
-            Verdict::Denied(None) if self.is_the_jails_own(&path) => own(attempt),
+            Verdict::Denied(None) if self.is_the_jails_own(&path) => allowed_as_the_jails_own(attempt),
             Verdict::Denied(rule) => {
                 let wanted = if files::is_among_devices(&path) { Grant::Device } else { Grant::Read };
                 self.denial(attempt, rule, Some(wanted(path)))
@@ -47,7 +47,7 @@ impl Explainer<'_> {
         }
     }
 
-    pub(super) fn writing(&self, named: &Path) -> Ruling {
+    pub(super) fn rule_on_write(&self, named: &Path) -> Ruling {
         let path = self.resolved(named);
         let attempt = Attempt::Write(path.clone());
         let guarded = self.guard.lock().places().into_iter().find(|(place, _)| path.starts_with(place));
@@ -60,7 +60,7 @@ impl Explainer<'_> {
                 Ruling::allowed(attempt, format!("{} is writable", rule.path.display()), &rule.source)
             }
             (Verdict::Denied(None), _) if self.is_the_jails_own(&path) && !path.starts_with("/proc/sys") => {
-                own(attempt)
+                allowed_as_the_jails_own(attempt)
             }
             (Verdict::Denied(rule), _) => {
                 // A readable folder inside the hidden home is read-only, and not hidden.
@@ -81,7 +81,7 @@ impl Explainer<'_> {
         Ruling { caveat, ..Ruling::denied(Attempt::Write(path.into()), reason, kind.describe()).with(grant) }
     }
 
-    pub(super) fn using_socket(&self, named: &Path) -> Ruling {
+    pub(super) fn rule_on_socket(&self, named: &Path) -> Ruling {
         let path = self.resolved(named);
         let attempt = Attempt::Socket(path.clone());
         match self.policy.can_connect(&path) {
@@ -94,7 +94,7 @@ impl Explainer<'_> {
     }
 
     /// The ruling on a path that a failed command names, if that could be why it failed.
-    pub(super) fn suspect(&self, Mention { path, used, .. }: &Mention) -> Option<Ruling> {
+    pub(super) fn rule_on_mentioned_path(&self, Mention { path, used, .. }: &Mention) -> Option<Ruling> {
         // Text such as `/api/users` is no file.
         let top = path.ancestors().filter(|folder| folder.parent().is_some()).last()?;
         if !used.writes() && !top.exists() {
@@ -111,16 +111,16 @@ impl Explainer<'_> {
         let has_folder = path.parent().is_some_and(|folder| matches!(self.presence(folder), Presence::Is(_)));
         match (used, self.presence(&path)) {
             (PathUse::Created, Presence::Is(_)) => None,
-            (PathUse::Written | PathUse::Created, _) => Some(self.writing(&path)),
-            (_, Presence::Is(kind)) if kind.is_socket() => Some(self.using_socket(&path)),
+            (PathUse::Written | PathUse::Created, _) => Some(self.rule_on_write(&path)),
+            (_, Presence::Is(kind)) if kind.is_socket() => Some(self.rule_on_socket(&path)),
             (_, Presence::Withheld) if path.extension() == Some("sock".as_ref()) => {
-                Some(self.using_socket(&path))
+                Some(self.rule_on_socket(&path))
             }
-            (PathUse::Unknown, Presence::Absent) if has_folder => Some(self.writing(&path)),
+            (PathUse::Unknown, Presence::Absent) if has_folder => Some(self.rule_on_write(&path)),
             (_, Presence::Absent) => None,
-            _ if !self.context.has_stand_ins => Some(self.reading(&path)),
+            _ if !self.context.has_stand_ins => Some(self.rule_on_read(&path)),
             // Reading a stand-in succeeds.
-            _ => (!self.policy.can_read(&path).is_allowed()).then(|| self.reading(&path)),
+            _ => (!self.policy.can_read(&path).is_allowed()).then(|| self.rule_on_read(&path)),
         }
     }
 
@@ -154,9 +154,9 @@ impl Explainer<'_> {
             Access::StandIn(_) => "hidden",
             _ => "read-only",
         };
-        let is_the_homes = self.resolved(&self.context.host.home) == **path;
+        let is_home_rule = self.resolved(&self.context.host.home) == **path;
         let grant = match source {
-            _ if access.is_grant() || is_the_homes => wanted,
+            _ if access.is_grant() || is_home_rule => wanted,
             Source::Setting(key) => Some(Grant::Remove(path.to_path_buf(), key.clone())),
             Source::Profile(_) => wanted.filter(|grant| matches!(grant, Grant::Read(_))),
             Source::BuiltIn(_) | Source::Flag(_) => None,
@@ -197,7 +197,7 @@ impl Explainer<'_> {
         is_temp && !is_hosts || is_device || path.starts_with("/proc")
     }
 
-    fn may_tell_of(&self, path: &Path) -> bool {
+    fn may_reveal(&self, path: &Path) -> bool {
         self.audience == Audience::User
             || self.policy.can_read(path).is_allowed()
             || self.policy.links.keys().any(|link| **link == *path)
@@ -206,7 +206,7 @@ impl Explainer<'_> {
 
     fn presence(&self, path: &Path) -> Presence {
         match path.symlink_metadata() {
-            _ if !self.may_tell_of(path) => Presence::Withheld,
+            _ if !self.may_reveal(path) => Presence::Withheld,
             Ok(metadata) => Presence::Is(metadata.file_type()),
             Err(_) => Presence::Absent,
         }
@@ -215,11 +215,11 @@ impl Explainer<'_> {
     fn resolved(&self, path: &Path) -> PathBuf {
         // These links would lead to the host's own descriptors.
         let follows =
-            |link: &Path| self.may_tell_of(link) && !link.starts_with("/proc") && !link.starts_with("/dev");
+            |link: &Path| self.may_reveal(link) && !link.starts_with("/proc") && !link.starts_with("/dev");
         ResolvedPath::following(path, &follows).map_or_else(|_| files::normalised(path), |route| route.end)
     }
 }
 
-fn own(attempt: Attempt) -> Ruling {
+fn allowed_as_the_jails_own(attempt: Attempt) -> Ruling {
     Ruling::allowed(attempt, "the jail has temp folders, devices and processes of its own", DEFAULT)
 }

@@ -6,39 +6,41 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use super::expander::Expander;
+use super::inputs::ProfileInputs;
+use super::provision::Provision;
 use super::schema::{Cache, InPlace, Relative};
 use super::seed::SeedJob;
-use super::{ProfileInputs, Provision, cargo, files, npm};
+use super::{cargo, files, npm};
 use crate::base::wildcard;
 
-pub fn prepare(cache: &Cache, in_use: bool, scope: &Expander, provision: &mut Provision) {
-    let context = scope.context;
-    let host = scope.paths(cache.host.as_slice()).into_iter().next();
-    let mut folder = context.cache_dir.join(&cache.name);
+pub fn prepare(cache: &Cache, in_use: bool, expander: &Expander, provision: &mut Provision) {
+    let inputs = expander.inputs;
+    let host = expander.paths(cache.host.as_slice()).into_iter().next();
+    let mut folder = inputs.cache_dir.join(&cache.name);
     match host {
         // CI often keeps a cache among the project's files, where the jail can use it directly.
-        Some(host) if context.jail_can_write(&host) => folder = host,
-        Some(host) if works_in_place(cache, in_use, context, &host) => {
-            grant_contents(cache, &host, scope, provision);
+        Some(host) if inputs.jail_can_write(&host) => folder = host,
+        Some(host) if works_in_place(cache, in_use, inputs, &host) => {
+            grant_contents(cache, &host, expander, provision);
             folder = host;
         }
         host => {
             let source = host.as_deref().filter(|_| in_use);
             if let Some(source) = source {
-                grant_contents(cache, source, scope, provision);
+                grant_contents(cache, source, expander, provision);
             }
             let job = SeedJob {
                 from: source.map(|source| source.into()),
                 to: folder.clone().into(),
                 contents: cache.seed.clone(),
-                configs: host.iter().flat_map(|host| config_links(cache, context, host)).collect(),
+                configs: host.iter().flat_map(|host| config_links(cache, inputs, host)).collect(),
                 npm_locks: source
                     .filter(|_| cache.narrow_by_npm_lock)
-                    .and_then(|source| npm::lock_files_if_large(context, source)),
+                    .and_then(|source| npm::lock_files_if_large(inputs, source)),
                 stamp: None,
             };
             let has_work = job.from.is_some() || !job.configs.is_empty() || !cache.seed.write.is_empty();
-            provision.seeds.extend(has_work.then(|| unless_done(job, cache, context)).flatten());
+            provision.seeds.extend(has_work.then(|| arguments_if_due(job, cache, inputs)).flatten());
         }
     }
     for name in &cache.variables {
@@ -46,27 +48,27 @@ pub fn prepare(cache: &Cache, in_use: bool, scope: &Expander, provision: &mut Pr
     }
 }
 
-fn works_in_place(cache: &Cache, in_use: bool, context: &ProfileInputs, host: &Path) -> bool {
+fn works_in_place(cache: &Cache, in_use: bool, inputs: &ProfileInputs, host: &Path) -> bool {
     match cache.in_place {
-        Some(InPlace::Offline) => !context.online,
-        Some(InPlace::CargoUnpacked) => !context.online && (!in_use || cargo::is_unpacked(context, host)),
+        Some(InPlace::Offline) => !inputs.online,
+        Some(InPlace::CargoUnpacked) => !inputs.online && (!in_use || cargo::is_unpacked(inputs, host)),
         None => false,
     }
 }
 
 /// Grants only the parts that are seeded, since the rest of the folder holds logs and credentials.
-fn grant_contents(cache: &Cache, host: &Path, scope: &Expander, provision: &mut Provision) {
+fn grant_contents(cache: &Cache, host: &Path, expander: &Expander, provision: &mut Provision) {
     for pattern in cache.seed.link.iter().chain(&cache.seed.copy) {
         let top = pattern.as_str().split('/').next().filter(|top| !matches!(*top, "*" | "**"));
         for path in wildcard::expand(host, top.unwrap_or_default()) {
-            provision.grant(scope.context, path, scope.source());
+            provision.grant(expander.inputs, path, expander.source());
         }
     }
 }
 
-fn config_links(cache: &Cache, context: &ProfileInputs, host: &Path) -> Vec<(Relative, OsString)> {
+fn config_links(cache: &Cache, inputs: &ProfileInputs, host: &Path) -> Vec<(Relative, OsString)> {
     let is_above = host.parent().and_then(|parent| parent.canonicalize().ok());
-    if cache.searches_upward && is_above.is_some_and(|parent| files::is_within(context.cwd, &parent)) {
+    if cache.searches_upward && is_above.is_some_and(|parent| files::is_within(inputs.cwd, &parent)) {
         return Vec::new();
     }
     let links = cache.configs.iter().map(|name| (name.clone(), host.join(name)));
@@ -75,7 +77,7 @@ fn config_links(cache: &Cache, context: &ProfileInputs, host: &Path) -> Vec<(Rel
 
 /// The job's arguments, or `None` if it is already done. A finished job leaves a stamp file, whose name
 /// is a hash of the job and of the state of the host's cache.
-fn unless_done(mut job: SeedJob, cache: &Cache, context: &ProfileInputs) -> Option<Vec<OsString>> {
+fn arguments_if_due(mut job: SeedJob, cache: &Cache, inputs: &ProfileInputs) -> Option<Vec<OsString>> {
     if job.from.is_none() || !cache.seed.watch.is_empty() {
         let mut state = DefaultHasher::new();
         job.arguments()?.hash(&mut state);
@@ -86,10 +88,10 @@ fn unless_done(mut job: SeedJob, cache: &Cache, context: &ProfileInputs) -> Opti
         job.npm_locks.iter().flatten().for_each(|lock| change_time(lock.as_ref()).hash(&mut state));
         let name = cache.name.as_str();
         let stamp =
-            context.cache_dir.join(format!(".seeded-{}.{:016x}", name.replace('/', "-"), state.finish()));
+            inputs.cache_dir.join(format!(".seeded-{}.{:016x}", name.replace('/', "-"), state.finish()));
         // A folder that is newer than the stamp may have been emptied. Both lie directly in the
         // private cache, so looking at them follows no link and opens nothing.
-        let folder = change_time(&context.cache_dir.join(name.split('/').next()?));
+        let folder = change_time(&inputs.cache_dir.join(name.split('/').next()?));
         if folder.is_some() && folder <= change_time(&stamp) {
             return None;
         }

@@ -8,10 +8,11 @@ use std::ffi::OsString;
 use std::fs;
 use std::path::Path;
 
-use super::{ProfileInputs, files};
+use super::files;
+use super::inputs::ProfileInputs;
 
 /// Cargo unpacks a download on first use, and again after it has cleaned up unused sources.
-pub fn is_unpacked(context: &ProfileInputs, home: &Path) -> bool {
+pub fn is_unpacked(inputs: &ProfileInputs, home: &Path) -> bool {
     let checkouts = home.join("git/checkouts");
     let mut packed = HashSet::new();
     for registry in names(&home.join("registry/cache")) {
@@ -25,7 +26,7 @@ pub fn is_unpacked(context: &ProfileInputs, home: &Path) -> bool {
         return true;
     }
     // What only other projects use does not matter.
-    lock_file(context).is_some_and(|lock| {
+    lock_file(inputs).is_some_and(|lock| {
         let needs_checkout = lacks_checkout && lock.contains("source = \"git+");
         !needs_checkout && !locked_packages(&lock).any(|package| packed.contains(&package))
     })
@@ -35,9 +36,9 @@ fn names(folder: &Path) -> impl Iterator<Item = OsString> + use<> {
     fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.file_name())
 }
 
-fn lock_file(context: &ProfileInputs) -> Option<String> {
-    let mut folders = context.cwd.ancestors().take_while(|folder| folder.starts_with(context.workspace));
-    let bytes = folders.find_map(|folder| files::read(context, &folder.join("Cargo.lock")).ok());
+fn lock_file(inputs: &ProfileInputs) -> Option<String> {
+    let bytes =
+        inputs.folders_upward().find_map(|folder| files::read(inputs, &folder.join("Cargo.lock")).ok());
     String::from_utf8(bytes?).ok()
 }
 

@@ -4,12 +4,14 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Result, anyhow, bail, ensure};
 
+use super::files;
 use super::guarded::GuardedSettings;
+use super::inputs::ProfileInputs;
 use super::project::ProjectNames;
 use super::schema::Profile;
 use super::search_path::SearchPath;
-use super::{ProfileInputs, files};
 use crate::base::host::Host;
+use crate::base::text::line_number;
 use crate::base::{self, wildcard};
 use crate::broker::settings::Presets;
 
@@ -24,7 +26,7 @@ pub struct KnownProfile {
     pub profile: Profile,
     /// `None` if built in.
     pub file: Option<PathBuf>,
-    pub usage: Selection,
+    pub selection: Selection,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -38,50 +40,50 @@ pub enum Selection {
 }
 
 /// Later profiles override the variables of earlier ones, so the user's come last.
-pub fn choose(context: &ProfileInputs, search_path: &SearchPath) -> Result<Vec<KnownProfile>> {
-    let writable = [context.writable, &[context.cache_dir.into()]].concat();
-    let mut all = catalog(context.host, &writable)?;
+pub fn choose(inputs: &ProfileInputs, search_path: &SearchPath) -> Result<Vec<KnownProfile>> {
+    let writable = [inputs.writable, &[inputs.cache_dir.into()]].concat();
+    let mut all = catalog(inputs.host, &writable)?;
     let (files, mut names): (Vec<&String>, Vec<&String>) =
-        context.extra.iter().partition(|given| is_file(given));
-    names.extend(context.configured.unwrap_or_default());
+        inputs.extra.iter().partition(|given| names_a_file(given));
+    names.extend(inputs.configured.unwrap_or_default());
     if let Some(name) = names.iter().find(|&&name| !all.iter().any(|known| known.name == *name)) {
         bail!(unknown(name, &all));
     }
-    let project = ProjectNames::survey(context);
-    for KnownProfile { name, profile: Profile { when, .. }, usage, file } in &mut all {
+    let project = ProjectNames::scan(inputs);
+    for KnownProfile { name, profile: Profile { when, .. }, selection, file } in &mut all {
         let is_toolchain =
             file.is_none() && (when.always || !when.commands.is_empty() || !when.files.is_empty());
-        if context.toolchains_only && !is_toolchain {
+        if inputs.toolchains_only && !is_toolchain {
             continue;
         }
-        let is_candidate = context.configured.is_none() || when.part_of.iter().any(|it| names.contains(&it));
+        let is_candidate = inputs.configured.is_none() || when.part_of.iter().any(|it| names.contains(&it));
         let is_named = when.always || names.contains(&&*name);
         if is_named || (is_candidate && when.files.iter().any(|pattern| project.has(pattern))) {
-            *usage = Selection::InUse;
+            *selection = Selection::InUse;
         } else if is_candidate && when.commands.iter().any(|it| search_path.folder_of(it).is_some()) {
-            *usage = Selection::Installed;
+            *selection = Selection::Installed;
         }
     }
     all.sort_by_key(|listed| (listed.file.is_some(), !listed.profile.when.always));
     for file in files {
-        all.push(KnownProfile { usage: Selection::InUse, ..load(file.into(), &writable)? });
+        all.push(KnownProfile { selection: Selection::InUse, ..load(file.into(), &writable)? });
     }
     Ok(all)
 }
 
 /// What `--sandbox-profile` was given, with a file's path made absolute.
 pub fn absolute_if_file(given: &str, folder: &Path) -> String {
-    if is_file(given) { folder.join(given).to_string_lossy().into() } else { given.into() }
+    if names_a_file(given) { folder.join(given).to_string_lossy().into() } else { given.into() }
 }
 
-fn is_file(given: &str) -> bool {
+fn names_a_file(given: &str) -> bool {
     given.contains('/') || given.ends_with(".toml")
 }
 
 /// The domain presets of every profile, chosen or not. `extra` is as in [`ProfileInputs`].
 pub fn presets(host: &Host, extra: &[String], writable: &[PathBuf]) -> Result<Presets> {
     let mut all = catalog(host, writable)?;
-    for file in extra.iter().filter(|given| is_file(given)) {
+    for file in extra.iter().filter(|given| names_a_file(given)) {
         all.push(load(file.into(), writable)?);
     }
     Ok(presets_of(&all))
@@ -110,7 +112,7 @@ fn built_in() -> Result<Vec<KnownProfile>> {
     let parse = |&(name, text): &(&str, &str)| {
         let profile = serde_json::from_str(text)
             .with_context(|| format!("the built-in sandbox profile {name} is broken"))?;
-        Ok(KnownProfile { name: name.into(), profile, file: None, usage: Selection::Unused })
+        Ok(KnownProfile { name: name.into(), profile, file: None, selection: Selection::Unused })
     };
     BUILT_IN.iter().map(parse).collect()
 }
@@ -137,7 +139,7 @@ fn catalog(host: &Host, writable: &[PathBuf]) -> Result<Vec<KnownProfile>> {
 
 fn load(file: PathBuf, writable: &[PathBuf]) -> Result<KnownProfile> {
     let read = || {
-        let bytes = base::files::read(&files::resolve_unplanted(&file, &|link| {
+        let bytes = base::files::read(&files::resolve_trusted(&file, &|link| {
             base::files::is_within_any(link, writable)
         })?)?;
         let profile = parse(str::from_utf8(&bytes).context("it is not UTF-8")?)?;
@@ -146,13 +148,13 @@ fn load(file: PathBuf, writable: &[PathBuf]) -> Result<KnownProfile> {
     };
     let profile = read().with_context(|| format!("cannot use the sandbox profile {}", file.display()))?;
     let name = file.file_stem().unwrap_or_default().to_string_lossy().into_owned();
-    Ok(KnownProfile { name, profile, file: Some(file), usage: Selection::Unused })
+    Ok(KnownProfile { name, profile, file: Some(file), selection: Selection::Unused })
 }
 
 fn parse(text: &str) -> Result<Profile> {
     toml::from_str(text).map_err(|error| {
-        let before = text.bytes().take(error.span().map_or(0, |span| span.start));
-        anyhow!("line {}: {}", 1 + before.filter(|&byte| byte == b'\n').count(), error.message())
+        let line = line_number(text.as_bytes(), error.span().map_or(0, |span| span.start));
+        anyhow!("line {line}: {}", error.message())
     })
 }
 

@@ -1,16 +1,16 @@
 //! The jail's variables: those that a profile lets through, and those that it sets.
 
 use std::ffi::{OsStr, OsString};
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::os::unix::ffi::OsStrExt;
 
-use super::Provision;
-use super::expander::Expander;
+use super::expander::{Expander, cleaned_variable};
+use super::provision::Provision;
 use super::schema::ProfileRules;
 use crate::base::scrub::secret;
 use crate::base::wildcard;
 
-pub fn apply(rules: &ProfileRules, scope: &Expander, provision: &mut Provision) {
-    let host = &scope.context.host.env;
+pub fn apply(rules: &ProfileRules, expander: &Expander, provision: &mut Provision) {
+    let host = &expander.inputs.host.env;
     for pattern in &rules.pass {
         let (prefix, is_open) = pattern.split_once('*').map_or((&**pattern, false), |(head, _)| (head, true));
         let near = host.range(OsString::from(prefix)..);
@@ -18,7 +18,7 @@ pub fn apply(rules: &ProfileRules, scope: &Expander, provision: &mut Provision) 
             let passes = wildcard::matches_name(pattern, name) && !(is_open && may_be_secret(name, value));
             // What another profile has set, such as a private cache, outranks the host's value.
             if passes && !provision.env.contains_key(name) {
-                match cleaned(name, value) {
+                match cleaned_variable(name, value) {
                     Some(value) => drop(provision.env.insert(name.clone(), value)),
                     None => provision.notice(withheld(name)),
                 }
@@ -26,7 +26,7 @@ pub fn apply(rules: &ProfileRules, scope: &Expander, provision: &mut Provision) 
         }
     }
     for (name, choices) in &rules.set {
-        if let Some(value) = choices.0.iter().find_map(|template| scope.text(template)) {
+        if let Some(value) = choices.0.iter().find_map(|template| expander.text(template)) {
             provision.env.insert(name.as_str().into(), value);
         }
     }
@@ -35,19 +35,7 @@ pub fn apply(rules: &ProfileRules, scope: &Expander, provision: &mut Provision) 
 /// A wildcard also matches names that the profile's author never saw.
 fn may_be_secret(name: &OsStr, value: &OsStr) -> bool {
     let (name, value) = (name.as_bytes(), value.as_bytes());
-    secret::is_secret_name(name)
-        || name.to_ascii_lowercase().ends_with(b"key")
-        || (!value.contains(&b'/') && secret::looks_generated(value))
-}
-
-/// The value without the logins in its URLs, or `None` if a secret would remain.
-pub fn cleaned(name: &OsStr, value: &OsStr) -> Option<OsString> {
-    // A folder may have any name, and nothing runs without `PATH`.
-    if name == "PATH" {
-        return Some(value.into());
-    }
-    let value = secret::clean_value(name.as_bytes(), value.as_bytes())?;
-    Some(OsString::from_vec(secret::mask_url_paths(&value)))
+    secret::may_be_secret_name(name) || (!value.contains(&b'/') && secret::looks_generated(value))
 }
 
 fn withheld(name: &OsStr) -> String {

@@ -3,20 +3,27 @@
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::env::split_paths;
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
 use autohand_sandbox::Source;
 use nix::unistd::{User, geteuid};
 
+use super::files;
+use super::inputs::ProfileInputs;
 use super::schema::{NamedPath, Profile};
 use super::search_path::SearchPath;
 use super::template::{PathTemplate, Piece, Template};
-use super::{FETCH_PROXY, ProfileInputs, environment, files};
+use crate::base::scrub::secret;
 use crate::base::wildcard;
 
+/// What makes `fetch` use a proxy in the Node.js versions that have no switch for it.
+pub const FETCH_PROXY: (&str, &str) =
+    ("fetch-proxy.cjs", include_str!("../../../sandbox-profiles/fetch-proxy.cjs"));
+
 pub struct Expander<'a> {
-    pub context: &'a ProfileInputs<'a>,
+    pub inputs: &'a ProfileInputs<'a>,
     pub name: &'a str,
     search_path: &'a SearchPath<'a>,
     profile: &'a Profile,
@@ -33,12 +40,12 @@ enum Lookup {
 
 impl<'a> Expander<'a> {
     pub fn new(
-        context: &'a ProfileInputs<'a>,
+        inputs: &'a ProfileInputs<'a>,
         search_path: &'a SearchPath<'a>,
         name: &'a str,
         profile: &'a Profile,
     ) -> Self {
-        Self { context, name, search_path, profile, settings: Vec::new(), places: RefCell::default() }
+        Self { inputs, name, search_path, profile, settings: Vec::new(), places: RefCell::default() }
     }
 
     pub fn source(&self) -> Source {
@@ -46,7 +53,7 @@ impl<'a> Expander<'a> {
     }
 
     /// Makes a config's settings available as `${config:KEY}`.
-    pub fn learn(&mut self, settings: &[(String, String)]) {
+    pub fn add_settings(&mut self, settings: &[(String, String)]) {
         self.settings.extend_from_slice(settings);
     }
 
@@ -91,13 +98,11 @@ impl<'a> Expander<'a> {
             Piece::Bin(command) => self.search_path.folder_of(command).map(OsString::from),
             Piece::Real(command) => {
                 let program = self.search_path.folder_of(command)?.join(command);
-                Some(files::resolve(self.context, &program).ok()?.parent()?.into())
+                Some(files::resolve(self.inputs, &program).ok()?.parent()?.into())
             }
             Piece::Setting(key) => {
                 let (_, value) = self.settings.iter().find(|(name, _)| name == key)?;
-                let value = value.trim_matches('"');
-                let in_home = value.strip_prefix("~/").map(|rest| self.context.host.home.join(rest));
-                Some(in_home.map_or_else(|| value.into(), OsString::from))
+                Some(self.inputs.expand_home(value.trim_matches('"').as_bytes()).into())
             }
         }
     }
@@ -108,7 +113,7 @@ impl<'a> Expander<'a> {
         {
             return found.map(OsString::from);
         }
-        let ProfileInputs { host, workspace, cache_dir, .. } = self.context;
+        let ProfileInputs { host, workspace, cache_dir, .. } = self.inputs;
         let xdg = |default: &str| {
             let chosen = host.var(name).map(Path::new).filter(|folder| folder.is_absolute());
             Some(chosen.map_or_else(|| host.home.join(default), Path::to_owned).into())
@@ -119,15 +124,15 @@ impl<'a> Expander<'a> {
             "AUTOHAND_HOME" => Some(host.autohand_home.clone().into()),
             "WORKSPACE" => Some(workspace.into()),
             "CACHE" => Some(cache_dir.into()),
-            "PROXY_PORT" => Some(self.context.proxy_port?.to_string().into()),
+            "PROXY_PORT" => Some(self.inputs.proxy_port?.to_string().into()),
             "FETCH_PROXY" => {
-                self.context.proxy_port.map(|_| self.context.copies_dir.join(FETCH_PROXY.0).into())
+                self.inputs.proxy_port.map(|_| self.inputs.copies_dir.join(FETCH_PROXY.0).into())
             }
             "XDG_CONFIG_HOME" => xdg(".config"),
             "XDG_CACHE_HOME" => xdg(".cache"),
             "XDG_DATA_HOME" => xdg(".local/share"),
             "XDG_STATE_HOME" => xdg(".local/state"),
-            _ => environment::cleaned(name.as_ref(), host.var(name)?),
+            _ => cleaned_variable(name.as_ref(), host.var(name)?),
         }
     }
 
@@ -143,4 +148,14 @@ impl<'a> Expander<'a> {
         self.places.borrow_mut().insert(name, found.clone());
         found
     }
+}
+
+/// The value without the logins in its URLs, or `None` if a secret would remain.
+pub fn cleaned_variable(name: &OsStr, value: &OsStr) -> Option<OsString> {
+    // A folder may have any name, and nothing runs without `PATH`.
+    if name == "PATH" {
+        return Some(value.into());
+    }
+    let value = secret::clean_value(name.as_bytes(), value.as_bytes())?;
+    Some(OsString::from_vec(secret::mask_url_paths(&value)))
 }

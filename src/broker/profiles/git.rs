@@ -12,8 +12,10 @@ use anyhow::{Result, ensure};
 use autohand_sandbox::Source;
 use globset::GlobBuilder;
 
+use super::inputs::ProfileInputs;
+use super::provision::Provision;
 use super::search_path::SearchPath;
-use super::{ProfileInputs, Provision, configs, files, signing};
+use super::{configs, files, signing};
 use crate::base::scrub::git::{self, ConfigEntry};
 use crate::base::scrub::secret;
 
@@ -44,63 +46,63 @@ const PATH_SETTINGS: [(&str, &str); 5] = [
     ("mailmap", "file"),
 ];
 
-pub fn source() -> Source {
+fn source() -> Source {
     Source::Profile("git".into())
 }
 
-pub fn provide(context: &ProfileInputs, search_path: &SearchPath, provision: &mut Provision) {
-    let host = context.host;
+pub fn provide(inputs: &ProfileInputs, search_path: &SearchPath, provision: &mut Provision) {
+    let host = inputs.host;
     let xdg =
         host.var("XDG_CONFIG_HOME").map_or_else(|| host.home.join(".config"), PathBuf::from).join("git");
-    let mut reader = ConfigReader { context, provision, certain: Vec::new(), possible: Vec::new(), files: 0 };
+    let mut reader = ConfigReader { inputs, provision, certain: Vec::new(), possible: Vec::new(), files: 0 };
     let mut shown = Vec::new();
-    for file in config_files(context, search_path, &xdg) {
+    for file in config_files(inputs, search_path, &xdg) {
         shown.extend(reader.follow(&file, Applies::Yes, 0));
     }
-    let from_environment = environment_entries(context);
+    let from_environment = environment_entries(inputs);
     shown.extend(scrubbed(&from_environment));
     let ConfigReader { certain, possible, .. } = reader;
     let user = [possible, certain, from_environment].concat();
 
     let named = |section, key| {
         let values = user.iter().filter(move |entry| entry.is(section, key));
-        values.filter_map(|entry| Some(expand_home(context, entry.value.as_deref()?)))
+        values.filter_map(|entry| Some(inputs.expand_home(entry.value.as_deref()?)))
     };
     let paths = PATH_SETTINGS.into_iter().flat_map(|(section, key)| named(section, key));
     for path in paths.chain([xdg.join("attributes")]).filter(|path| path.is_absolute() && path.exists()) {
-        provision.grant(context, path, source());
+        provision.grant(inputs, path, source());
     }
     let excludes = named("core", "excludesfile").next_back().unwrap_or_else(|| xdg.join("ignore"));
-    provision.user_git_excludes = files::read(context, &context.workspace.join(excludes)).unwrap_or_default();
+    provision.user_git_excludes = files::read(inputs, &inputs.workspace.join(excludes)).unwrap_or_default();
 
     let mut overrides = OVERRIDES.map(|(section, key, value)| ConfigEntry::new(section, key, value)).to_vec();
-    overrides.extend(signing::settings(context, &user, provision));
+    overrides.extend(signing::settings(inputs, &user, source(), provision));
     overrides.extend(
-        context.proxy_port.map(|port| ConfigEntry::new("http", "proxy", format!("http://127.0.0.1:{port}"))),
+        inputs.proxy_port.map(|port| ConfigEntry::new("http", "proxy", format!("http://127.0.0.1:{port}"))),
     );
-    overrides.push(ConfigEntry::new("core", "excludesfile", context.git_excludes.as_os_str().as_bytes()));
+    overrides.push(ConfigEntry::new("core", "excludesfile", inputs.git_excludes.as_os_str().as_bytes()));
     export(&overrides, provision);
     // `git config --global` refuses to set a key that has two values.
-    let mut identity = fallback_identity(context);
+    let mut identity = fallback_identity(inputs);
     identity.retain(|own| !shown.iter().any(|entry| entry.is(&own.section, &own.key)));
     shown.retain(|entry| !overrides.iter().any(|own| entry.is(&own.section, &own.key)));
     let text = git::write(&[identity, shown, overrides].concat());
     // libgit2, JGit and older gits ignore `GIT_CONFIG_GLOBAL`.
     for file in [host.home.join(".gitconfig"), xdg.join("config")] {
-        let is_hidden = |real: PathBuf| !context.jail_can_write(&real) && !provision.covers(&real);
-        if file.is_file() && files::resolve(context, &file).is_ok_and(is_hidden) {
+        let is_hidden = |real: PathBuf| !inputs.jail_can_write(&real) && !provision.covers(&real);
+        if file.is_file() && files::resolve(inputs, &file).is_ok_and(is_hidden) {
             provision.stand_ins.push((file, text.clone(), source()));
         }
     }
-    let copy = context.scratch_dir.join("gitconfig");
+    let copy = inputs.scratch_dir.join("gitconfig");
     provision.copies.push((copy.clone(), text));
     provision.env.insert("GIT_CONFIG_GLOBAL".into(), copy.into());
     provision.env.insert("GIT_CONFIG_NOSYSTEM".into(), "1".into());
     provision.user_git_config = user;
 }
 
-fn config_files(context: &ProfileInputs, search_path: &SearchPath, xdg: &Path) -> Vec<PathBuf> {
-    let host = context.host;
+fn config_files(inputs: &ProfileInputs, search_path: &SearchPath, xdg: &Path) -> Vec<PathBuf> {
+    let host = inputs.host;
     let beside_git = search_path.folder_of("git").and_then(Path::parent).map(|it| it.join("etc/gitconfig"));
     let system = host.var("GIT_CONFIG_SYSTEM").map(PathBuf::from).or(beside_git.filter(|it| it.exists()));
     let is_off =
@@ -113,18 +115,18 @@ fn config_files(context: &ProfileInputs, search_path: &SearchPath, xdg: &Path) -
         Some(global) => files.push(global.into()),
         None => files.extend([xdg.join("config"), host.home.join(".gitconfig")]),
     }
-    files.into_iter().map(|file| context.cwd.join(file)).collect()
+    files.into_iter().map(|file| inputs.cwd.join(file)).collect()
 }
 
 /// These entries are written first, so that any identity of the user's overrides them.
-fn fallback_identity(context: &ProfileInputs) -> Vec<ConfigEntry> {
-    let email = context.host.var("EMAIL").map_or(&b"autohand@localhost"[..], OsStr::as_bytes);
+fn fallback_identity(inputs: &ProfileInputs) -> Vec<ConfigEntry> {
+    let email = inputs.host.var("EMAIL").map_or(&b"autohand@localhost"[..], OsStr::as_bytes);
     vec![ConfigEntry::new("user", "name", "Autohand"), ConfigEntry::new("user", "email", email)]
 }
 
 /// What CI sets through `GIT_CONFIG_COUNT`.
-fn environment_entries(context: &ProfileInputs) -> Vec<ConfigEntry> {
-    let host = context.host;
+fn environment_entries(inputs: &ProfileInputs) -> Vec<ConfigEntry> {
+    let host = inputs.host;
     let count = host.var("GIT_CONFIG_COUNT").and_then(|count| count.to_str()?.parse().ok()).unwrap_or(0usize);
     let entry = |index| {
         let name = host.var(&format!("GIT_CONFIG_KEY_{index}"))?.to_str()?;
@@ -150,13 +152,6 @@ fn export(entries: &[ConfigEntry], provision: &mut Provision) {
     }
 }
 
-pub fn expand_home(context: &ProfileInputs, value: &[u8]) -> PathBuf {
-    match value.strip_prefix(b"~/") {
-        Some(rest) => context.host.home.join(OsStr::from_bytes(rest)),
-        None => OsStr::from_bytes(value).into(),
-    }
-}
-
 fn is_include(entry: &ConfigEntry) -> bool {
     matches!(entry.section.as_str(), "include" | "includeif")
 }
@@ -178,7 +173,7 @@ enum Applies {
 }
 
 struct ConfigReader<'a> {
-    context: &'a ProfileInputs<'a>,
+    inputs: &'a ProfileInputs<'a>,
     provision: &'a mut Provision,
     /// The unscrubbed entries that apply, and those that may.
     certain: Vec<ConfigEntry>,
@@ -198,11 +193,11 @@ impl ConfigReader<'_> {
         for entry in entries {
             match &entry.value {
                 Some(value) if is_include(&entry) && entry.key == "path" => {
-                    let included = file.with_file_name("").join(expand_home(self.context, value));
+                    let included = file.with_file_name("").join(self.inputs.expand_home(value));
                     match &entry.subsection {
                         None => shown.extend(self.follow(&included, applies, depth + 1)),
                         Some(condition) => {
-                            let condition = self.absolute_if_file(condition, file);
+                            let condition = self.with_absolute_folder(condition, file);
                             let applies = applies.min(self.evaluate(&condition));
                             let entries = self.follow(&included, applies, depth + 1);
                             shown.extend(self.conditional_copy(condition, &entries));
@@ -228,13 +223,13 @@ impl ConfigReader<'_> {
         }
         ensure!(self.files <= MAX_FILES, "more than {MAX_FILES} files are included");
         ensure!(depth <= MAX_INCLUDE_DEPTH, "includes are nested more than {MAX_INCLUDE_DEPTH} deep");
-        let bytes = match files::read(self.context, file) {
+        let bytes = match files::read(self.inputs, file) {
             Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
                 return Ok(Vec::new());
             }
             bytes => bytes?,
         };
-        self.provision.protect(self.context, file, source());
+        self.provision.protect(self.inputs, file, source());
         let entries = git::parse(&bytes)?;
         let mut without_tokens = entries.clone();
         // A helper's name is no secret, and system configs often have one.
@@ -254,7 +249,7 @@ impl ConfigReader<'_> {
     }
 
     fn conditional_copy(&mut self, condition: Vec<u8>, entries: &[ConfigEntry]) -> Option<ConfigEntry> {
-        let copy = self.context.copies_dir.join(format!("gitconfig-{}", self.provision.copies.len()));
+        let copy = self.inputs.copies_dir.join(format!("gitconfig-{}", self.provision.copies.len()));
         let include = ConfigEntry::new("includeif", "path", copy.as_os_str().as_bytes());
         let subsection = secret::clean_value(b"", &condition).filter(|_| !entries.is_empty())?;
         self.provision.copies.push((copy, git::write(entries)));
@@ -262,13 +257,13 @@ impl ConfigReader<'_> {
     }
 
     /// Spells out `./`, which would mean another folder in a copy, and `~/`, whose links the jail cannot follow.
-    fn absolute_if_file(&self, condition: &[u8], file: &Path) -> Vec<u8> {
+    fn with_absolute_folder(&self, condition: &[u8], file: &Path) -> Vec<u8> {
         for kind in [&b"gitdir:"[..], b"gitdir/i:"] {
             let (folder, rest) = match condition.strip_prefix(kind) {
                 Some([b'.', b'/', rest @ ..]) => {
                     (file.canonicalize().map(|real| real.with_file_name("")), rest)
                 }
-                Some([b'~', b'/', rest @ ..]) => (self.context.host.home.canonicalize(), rest),
+                Some([b'~', b'/', rest @ ..]) => (self.inputs.host.home.canonicalize(), rest),
                 _ => continue,
             };
             let Ok(folder) = folder else { continue };
@@ -288,7 +283,7 @@ impl ConfigReader<'_> {
         let Some((kind @ ("gitdir" | "gitdir/i"), pattern)) = condition.split_once(':') else {
             return Applies::Maybe;
         };
-        let Some(git_dir) = self.context.git_dir else { return Applies::Maybe };
+        let Some(git_dir) = self.inputs.git_dir else { return Applies::Maybe };
         let before = if pattern.starts_with('/') { "" } else { "**/" };
         let after = if pattern.ends_with('/') { "**" } else { "" };
         let pattern = format!("{before}{pattern}{after}").replace('{', "\\{").replace('}', "\\}");

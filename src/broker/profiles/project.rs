@@ -5,7 +5,7 @@ use std::ffi::OsString;
 use std::fs;
 use std::path::PathBuf;
 
-use super::ProfileInputs;
+use super::inputs::ProfileInputs;
 use crate::base::wildcard;
 
 /// These keep the cost of a start the same in a repository of any size.
@@ -22,9 +22,9 @@ pub struct ProjectNames {
 
 impl ProjectNames {
     /// Lists the folders from the current one up to the workspace, then those below, nearest first.
-    pub fn survey(context: &ProfileInputs) -> Self {
-        let upward = context.cwd.ancestors().take_while(|folder| folder.starts_with(context.workspace));
-        let starts = upward.filter(|&folder| folder != context.workspace).chain([context.workspace]);
+    pub fn scan(inputs: &ProfileInputs) -> Self {
+        let starts =
+            inputs.folders_upward().filter(|&folder| folder != inputs.workspace).chain([inputs.workspace]);
         let mut queue: VecDeque<(PathBuf, usize)> = starts.map(|folder| (folder.into(), 0)).collect();
         let mut names = Vec::new();
         for _ in 0..MAX_FOLDERS {

@@ -4,12 +4,14 @@ use std::collections::BTreeSet;
 use std::env::split_paths;
 use std::ffi::OsString;
 use std::fs;
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use autohand_sandbox::Source;
 
-use super::{ProfileInputs, Provision, files};
+use super::files;
+use super::inputs::ProfileInputs;
+use super::provision::Provision;
+use crate::base::files::is_executable;
 use crate::base::secret_files::may_hold_secret;
 
 /// Too large to list at every start, and a distribution's own links stay within the system.
@@ -23,14 +25,14 @@ const STORES: [&str; 5] = ["/usr", "/nix/store", "/gnu/store", "../Cellar", "/et
 
 /// What an installed tool keeps beside its `bin`. The folder above is never granted whole, because
 /// many tools keep their login there, as in `~/.cargo` and `~/.fly`.
-const COMPANIONS: [&str; 7] = ["lib", "lib64", "libexec", "include", "share", "pyvenv.cfg", "node_modules"];
+const BESIDE_BIN: [&str; 7] = ["lib", "lib64", "libexec", "include", "share", "pyvenv.cfg", "node_modules"];
 
 fn source() -> Source {
     Source::BuiltIn("PATH".into())
 }
 
 pub struct SearchPath<'a> {
-    context: &'a ProfileInputs<'a>,
+    inputs: &'a ProfileInputs<'a>,
     folders: Vec<PathFolder>,
 }
 
@@ -48,14 +50,14 @@ struct ProgramListing {
 }
 
 impl<'a> SearchPath<'a> {
-    pub fn scan(context: &'a ProfileInputs<'a>) -> Self {
+    pub fn scan(inputs: &'a ProfileInputs<'a>) -> Self {
         let mut folders: Vec<PathFolder> = Vec::new();
-        for path in split_paths(context.host.var("PATH").unwrap_or_default()) {
+        for path in split_paths(inputs.host.var("PATH").unwrap_or_default()) {
             let path: PathBuf = path.components().collect();
             if !path.is_absolute() || folders.iter().any(|known| known.path == path) {
                 continue;
             }
-            let Ok(real) = files::resolve(context, &path) else { continue };
+            let Ok(real) = files::resolve(inputs, &path) else { continue };
             let listing = if real.starts_with(WINDOWS_DRIVE) {
                 Some(ProgramListing::default())
             } else {
@@ -64,7 +66,7 @@ impl<'a> SearchPath<'a> {
             };
             folders.push(PathFolder { path, real, listing });
         }
-        Self { context, folders }
+        Self { inputs, folders }
     }
 
     /// The first folder that has the command. One that the jail can write says nothing about the host.
@@ -74,25 +76,25 @@ impl<'a> SearchPath<'a> {
             None => folder.real.join(command).exists(),
         };
         let mut found = self.folders.iter().filter(has_it);
-        found.find(|folder| !self.context.jail_can_write(&folder.real)).map(|folder| folder.path.as_path())
+        found.find(|folder| !self.inputs.jail_can_write(&folder.real)).map(|folder| folder.path.as_path())
     }
 
     /// Grants the folders, and the installations that their links lead to.
     pub fn grant_tools(&self, secrets: &mut Vec<(PathBuf, Source)>, provision: &mut Provision) {
         let real_secrets = secrets.iter().filter_map(|(path, _)| path.canonicalize().ok()).collect();
-        let mut grants = ToolGrants { context: self.context, secrets: real_secrets, provision };
-        for folder in self.folders.iter().filter(|folder| !self.context.jail_can_write(&folder.real)) {
+        let mut grants = ToolGrants { inputs: self.inputs, secrets: real_secrets, provision };
+        for folder in self.folders.iter().filter(|folder| !self.inputs.jail_can_write(&folder.real)) {
             let is_new = !grants.provision.covers(&folder.real);
             grants.add(folder.path.clone());
             if is_new {
-                grants.add_companions(&folder.real);
+                grants.add_beside_bin(&folder.real);
             }
             let Some(ProgramListing { names, links }) = &folder.listing else { continue };
             for name in links {
                 grants.add_linked_tool(&folder.real.join(name));
             }
-            let is_stray = |name: &&OsString| may_hold_secret(name);
-            secrets.extend(names.iter().filter(is_stray).map(|name| (folder.real.join(name), source())));
+            let is_secret = |name: &&OsString| may_hold_secret(name);
+            secrets.extend(names.iter().filter(is_secret).map(|name| (folder.real.join(name), source())));
         }
     }
 }
@@ -112,7 +114,7 @@ impl ProgramListing {
 }
 
 struct ToolGrants<'a> {
-    context: &'a ProfileInputs<'a>,
+    inputs: &'a ProfileInputs<'a>,
     /// Real paths. No link leads the jail into one of these.
     secrets: Vec<PathBuf>,
     provision: &'a mut Provision,
@@ -120,17 +122,17 @@ struct ToolGrants<'a> {
 
 impl ToolGrants<'_> {
     fn add(&mut self, path: PathBuf) {
-        self.provision.grant(self.context, path, source());
+        self.provision.grant(self.inputs, path, source());
     }
 
     /// The real path, if it is no secret and no symlink on the way is writable by the jail.
-    fn vetted(&self, path: &Path) -> Option<PathBuf> {
-        let real = files::resolve(self.context, path).ok()?;
+    fn safe_real_path(&self, path: &Path) -> Option<PathBuf> {
+        let real = files::resolve(self.inputs, path).ok()?;
         let is_secret = self.secrets.iter().any(|secret| files::is_within(&real, secret));
         (!is_secret).then_some(real)
     }
 
-    fn add_companions(&mut self, bin: &Path) {
+    fn add_beside_bin(&mut self, bin: &Path) {
         let Some(prefix) = bin.parent().filter(|_| bin.ends_with("bin") || bin.ends_with("sbin")) else {
             return;
         };
@@ -138,10 +140,10 @@ impl ToolGrants<'_> {
         if self.provision.home.starts_with(prefix) {
             return;
         }
-        for name in COMPANIONS.into_iter().filter(|&name| name != "share" || !prefix.ends_with(".local")) {
+        for name in BESIDE_BIN.into_iter().filter(|&name| name != "share" || !prefix.ends_with(".local")) {
             let path = prefix.join(name);
-            // A companion that is a symlink could lead anywhere, and another project's jail could have written it.
-            if self.vetted(&path).is_some_and(|real| real.starts_with(prefix) && real != prefix) {
+            // If it is a symlink it could lead anywhere, and another project's jail could have written it.
+            if self.safe_real_path(&path).is_some_and(|real| real.starts_with(prefix) && real != prefix) {
                 self.add(path);
             }
         }
@@ -150,19 +152,19 @@ impl ToolGrants<'_> {
     fn add_linked_tool(&mut self, link: &Path) {
         let Ok(target) = fs::read_link(link) else { return };
         // A target in the same folder is visited as an entry of its own, and links into the system can number thousands.
-        let is_neighbour = target.parent() == Some(Path::new(""));
-        if is_neighbour || STORES.iter().any(|store| target.starts_with(store)) {
+        let is_in_same_folder = target.parent() == Some(Path::new(""));
+        if is_in_same_folder || STORES.iter().any(|store| target.starts_with(store)) {
             return;
         }
-        let Some(program) = self.vetted(link).filter(|real| is_program(real)) else { return };
-        if self.context.jail_can_write(&program) {
+        let Some(program) = self.safe_real_path(link).filter(|real| is_executable(real)) else { return };
+        if self.inputs.jail_can_write(&program) {
             return;
         }
         let packages = program.ancestors().filter(|folder| folder.ends_with("node_modules")).last();
         if let Some(packages) = packages {
             self.add(packages.into());
         } else if let Some(bin) = program.parent().filter(|bin| !self.provision.covers(bin)) {
-            self.add_companions(bin);
+            self.add_beside_bin(bin);
             // A virtual environment, as pipx and uv make: its scripts run the Python linked beside them.
             if bin.with_file_name("pyvenv.cfg").exists() {
                 self.add(bin.into());
@@ -174,8 +176,4 @@ impl ToolGrants<'_> {
         self.provision.readable.push(program);
         self.provision.read.push((link.into(), source()));
     }
-}
-
-fn is_program(path: &Path) -> bool {
-    fs::metadata(path).is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
 }

@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 
 use super::npm;
 use super::schema::{CacheContents, Relative};
-use crate::base::wildcard::{self, Fit};
+use crate::base::wildcard::{self, TreeMatch};
 
 /// Lists each folder and copied file of the host's cache with the time at which it was last seen
 /// to change, so that a later run visits only what has changed since.
@@ -65,7 +65,7 @@ impl SeedJob {
         if let Some(stamp) = self.stamp.as_deref().map(Path::new) {
             let pattern = format!("{}.*", stamp.file_stem().unwrap_or_default().display());
             for outdated in stamp.parent().iter().flat_map(|folder| wildcard::expand(folder, &pattern)) {
-                unless(ErrorKind::NotFound, fs::remove_file(outdated))?;
+                ignoring(ErrorKind::NotFound, fs::remove_file(outdated))?;
             }
             File::create(stamp)?;
         }
@@ -196,15 +196,16 @@ impl<'a> Mirror<'a> {
 
     fn action(&self, path: &Path, is_folder: bool) -> SeedAction {
         let parts: Vec<&OsStr> = path.iter().collect();
-        let any =
-            |patterns: &Patterns, fit| patterns.iter().any(|it| wildcard::fit(it, &parts, is_folder) == fit);
-        if any(&self.skip, Fit::Match) {
+        let any = |patterns: &Patterns, wanted| {
+            patterns.iter().any(|it| wildcard::match_in_tree(it, &parts, is_folder) == wanted)
+        };
+        if any(&self.skip, TreeMatch::Yes) {
             SeedAction::Skip
-        } else if !is_folder && any(&self.copy, Fit::Match) {
+        } else if !is_folder && any(&self.copy, TreeMatch::Yes) {
             SeedAction::Copy
-        } else if any(&self.link, Fit::Match) {
+        } else if any(&self.link, TreeMatch::Yes) {
             SeedAction::Link
-        } else if any(&self.copy, Fit::Above) || any(&self.link, Fit::Above) {
+        } else if any(&self.copy, TreeMatch::Above) || any(&self.link, TreeMatch::Above) {
             SeedAction::Enter
         } else {
             SeedAction::Skip
@@ -219,14 +220,14 @@ fn change_time(metadata: &Metadata) -> String {
 
 /// Whatever the jail has put there already is left alone.
 fn link(target: &Path, path: &Path) -> io::Result<()> {
-    unless(ErrorKind::AlreadyExists, in_folder(path, || symlink(target, path)))
+    ignoring(ErrorKind::AlreadyExists, in_folder(path, || symlink(target, path)))
 }
 
 fn replace(path: &Path, mut contents: impl Read) -> io::Result<()> {
     let folder = path.parent().unwrap_or(path);
-    let mut draft = in_folder(path, || tempfile::NamedTempFile::new_in(folder))?;
-    io::copy(&mut contents, draft.as_file_mut())?;
-    draft.persist(path).map(drop).map_err(|failure| failure.error)
+    let mut temp_file = in_folder(path, || tempfile::NamedTempFile::new_in(folder))?;
+    io::copy(&mut contents, temp_file.as_file_mut())?;
+    temp_file.persist(path).map(drop).map_err(|failure| failure.error)
 }
 
 /// Creates the folders above `path` if `create` turns out to need them.
@@ -245,12 +246,12 @@ fn remove_dangling_links(folder: &Path, on_host: &BTreeSet<OsString>) -> io::Res
         let entry = entry?;
         if !on_host.contains(&entry.file_name()) && entry.file_type()?.is_symlink() && !entry.path().exists()
         {
-            unless(ErrorKind::NotFound, fs::remove_file(entry.path()))?;
+            ignoring(ErrorKind::NotFound, fs::remove_file(entry.path()))?;
         }
     }
     Ok(())
 }
 
-fn unless(expected: ErrorKind, result: io::Result<()>) -> io::Result<()> {
+fn ignoring(expected: ErrorKind, result: io::Result<()>) -> io::Result<()> {
     result.or_else(|error| if error.kind() == expected { Ok(()) } else { Err(error) })
 }

@@ -1,7 +1,9 @@
 //! Whether the jail's git signs. Private keys are never readable there, so only an ssh-agent can sign.
 
-use super::git::{expand_home, source};
-use super::{ProfileInputs, Provision};
+use autohand_sandbox::Source;
+
+use super::inputs::ProfileInputs;
+use super::provision::Provision;
 use crate::base::scrub::git::ConfigEntry;
 
 const SWITCHES: [(&str, &str); 3] =
@@ -9,16 +11,17 @@ const SWITCHES: [(&str, &str); 3] =
 
 /// The entries that must override the `user`'s git config and the repository's.
 pub fn settings(
-    context: &ProfileInputs,
+    inputs: &ProfileInputs,
     user: &[ConfigEntry],
+    source: Source,
     provision: &mut Provision,
 ) -> Vec<ConfigEntry> {
     let value = |section, key| user.iter().rfind(|entry| entry.is(section, key))?.value.as_deref();
-    provision.env.extend(context.ssh_agent.map(|agent| ("SSH_AUTH_SOCK".into(), agent.into())));
-    if context.ssh_agent.is_none() || value("gpg", "format").is_some_and(|format| format != b"ssh") {
+    provision.env.extend(inputs.ssh_agent.map(|agent| ("SSH_AUTH_SOCK".into(), agent.into())));
+    if inputs.ssh_agent.is_none() || value("gpg", "format").is_some_and(|format| format != b"ssh") {
         return SWITCHES.map(|(section, key)| ConfigEntry::new(section, key, "false")).into();
     }
-    let Some(key) = value("user", "signingkey").map(|key| expand_home(context, key)) else {
+    let Some(key) = value("user", "signingkey").map(|key| inputs.expand_home(key)) else {
         return Vec::new();
     };
     let public = if key.extension() == Some("pub".as_ref()) { key } else { key.with_added_extension("pub") };
@@ -27,6 +30,6 @@ pub fn settings(
         return Vec::new();
     }
     let entry = ConfigEntry::new("user", "signingkey", public.as_os_str().as_encoded_bytes());
-    provision.grant(context, public, source());
+    provision.grant(inputs, public, source);
     vec![entry]
 }

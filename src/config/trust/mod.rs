@@ -1,6 +1,6 @@
 //! How much of a project's settings applies: what tightens always, the rest once it is trusted.
 
-mod blinding;
+mod guard_inputs;
 mod record;
 mod restrictions;
 
@@ -9,11 +9,12 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 
-use self::blinding::may_blind_the_guard;
+use self::guard_inputs::may_break_the_guard;
 use self::record::{RecordFile, TrustRecord};
 use self::restrictions::{Tightening, restrict};
+use super::project::{LocalFile, ProjectFiles};
 use super::rule::Matcher;
-use super::{Config, LocalFile, ProjectFiles, Setting, UserFile};
+use super::{Config, Setting, UserFile};
 use crate::base::host::Host;
 use crate::broker::Workspace;
 use crate::broker::settings::SandboxFlags;
@@ -169,7 +170,7 @@ impl<'a> Project<'a> {
             }
             return Ok(Tightening { tightened: false, loosens: false });
         }
-        if !self.record.approves(setting) && may_blind_the_guard(setting, self.host, self.workspace) {
+        if !self.record.approves(setting) && may_break_the_guard(setting, self.host, self.workspace) {
             return Ok(Tightening::NEEDS_TRUST);
         }
         let outcome =

@@ -1,14 +1,14 @@
 //! What autohand remembers of one workspace's settings, in `trust/` under its home.
 
-use std::fs::{self, DirBuilder, File};
+use std::fs::{self, File};
 use std::io::{ErrorKind, Write};
-use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
+use crate::base::files;
 use crate::base::host::Host;
 use crate::config::Setting;
 
@@ -138,7 +138,7 @@ impl RecordFile {
     }
 
     fn rewrite(&self, change: impl Fn(&mut TrustRecord)) -> Result<()> {
-        DirBuilder::new().recursive(true).mode(0o700).create(&self.folder)?;
+        files::create_private(&self.folder)?;
         // Runs take turns, or one could drop what another has just recorded. Some network file
         // systems have no locks.
         let folder = File::open(&self.folder)?;

@@ -42,7 +42,7 @@ pub fn restrict(config: &mut Config, setting: &Setting) -> Result<Tightening> {
         ["permissions", "blacklist"] => add(&mut permissions.blacklist, setting.value()?),
         ["permissions", "rules"] => match setting.value::<[PermissionRule; 1]>()? {
             [PermissionRule { effect: Effect::Allow, .. }] => Tightening::NEEDS_TRUST,
-            [limit] => add(&mut permissions.rules, [limit]),
+            [entry] => add(&mut permissions.rules, [entry]),
         },
         ["permissions", "availableTools"] => keep_only(
             permissions.available_tools.get_or_insert(vec![ToolPattern::any()]),
@@ -73,8 +73,8 @@ fn cap<T: PartialOrd>(current: &mut Option<T>, wanted: T) -> Tightening {
     narrow(current, Some(wanted), |wanted, current| current.is_none() || wanted <= current)
 }
 
-fn add<T>(limits: &mut Vec<T>, limit: [T; 1]) -> Tightening {
-    limits.extend(limit);
+fn add<T>(list: &mut Vec<T>, entry: [T; 1]) -> Tightening {
+    list.extend(entry);
     Tightening::TIGHTENED
 }
 

@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 
 use serde_json::{Map, Value};
 
-use super::BLOCKS;
 use crate::protocol::{ToolCall, Usage};
+use crate::provider::conversation::{ANTHROPIC_BLOCKS, Ending, Reply};
 use crate::provider::failure::RequestFailure;
 use crate::provider::pieces::{append, check_size, with_distinct_ids};
-use crate::provider::{Ending, OnProgress, Progress, Reply};
+use crate::provider::progress::{OnProgress, Progress};
 
 /// The field that collects a call's arguments as text, since they parse only when complete.
 const ARGUMENTS: &str = "partial_json";
@@ -34,17 +34,17 @@ impl MessageStream {
         }
         let index = event["index"].as_u64().unwrap_or_default();
         match event["type"].as_str().unwrap_or_default() {
-            "message_start" => self.note(&event["message"], &event["message"]["usage"]),
+            "message_start" => self.record_stop_and_usage(&event["message"], &event["message"]["usage"]),
             "content_block_start" => self.open(index, &event["content_block"], progress),
             "content_block_delta" => self.extend(index, &event["delta"], progress),
-            "message_delta" => self.note(&event["delta"], &event["usage"]),
+            "message_delta" => self.record_stop_and_usage(&event["delta"], &event["usage"]),
             "message_stop" => self.is_closed = true,
             // The reply was not streamed.
             "message" => {
                 for (index, block) in (0..).zip(event["content"].as_array().into_iter().flatten()) {
                     self.open(index, block, progress);
                 }
-                self.note(&event, &event["usage"]);
+                self.record_stop_and_usage(&event, &event["usage"]);
             }
             // Pings, and kinds that the format says may be added.
             _ => {}
@@ -56,7 +56,7 @@ impl MessageStream {
         self.is_closed
     }
 
-    fn note(&mut self, message: &Value, usage: &Value) {
+    fn record_stop_and_usage(&mut self, message: &Value, usage: &Value) {
         self.stop_reason = message["stop_reason"].as_str().map(String::from).or(self.stop_reason.take());
         let counts = usage.as_object().into_iter().flatten().filter(|(_, count)| count.is_u64());
         self.usage.extend(counts.map(|(name, count)| (name.clone(), count.clone())));
@@ -108,7 +108,7 @@ impl MessageStream {
                     let arguments = streamed.or(whole).unwrap_or_default();
                     let call = ToolCall { id: text("id"), name: text("name"), arguments, echo: Map::new() };
                     block.remove(ARGUMENTS);
-                    block.insert("input".into(), call.sound_arguments().into());
+                    block.insert("input".into(), call.valid_arguments().into());
                     reply.calls.push(call);
                 }
                 "redacted_thinking" => is_signed = true,
@@ -119,7 +119,7 @@ impl MessageStream {
             kept.push(block);
         }
         reply.calls = with_distinct_ids(reply.calls);
-        reply.echo.extend(is_signed.then(|| (BLOCKS.into(), kept.into())));
+        reply.echo.extend(is_signed.then(|| (ANTHROPIC_BLOCKS.into(), kept.into())));
         Ok(reply)
     }
 }

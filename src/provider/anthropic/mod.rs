@@ -7,21 +7,19 @@ use std::collections::{HashMap, HashSet};
 use serde_json::{Value, json};
 
 use self::assembly::MessageStream;
-use super::client::Tuning;
+use super::conversation::{ANTHROPIC_BLOCKS, Message, Reply};
 use super::facts::ModelFacts;
 use super::failure::RequestFailure;
 use super::lines::Lines;
-use super::{Message, OnProgress, Prompt, Reply};
+use super::progress::OnProgress;
+use super::request::{Prompt, Tuning};
 use crate::config::Thinking;
 use crate::protocol::ToolSpec;
 
 pub const PATH: &str = "messages";
-pub const VERSION: &str = "2023-06-01";
-/// The field of [`Reply::echo`] for Anthropic's content blocks, which must go back in order if any is signed.
-pub const BLOCKS: &str = "blocks";
 /// The format requires `max_tokens`. This is enough for thinking and a long file.
 const USUAL_MAX_TOKENS: u64 = 32_000;
-const LEAST_BUDGET: u64 = 1024;
+const MIN_THINKING_BUDGET: u64 = 1024;
 
 pub fn request(model: &str, tuning: Tuning, facts: ModelFacts, prompt: Prompt<'_>) -> Value {
     let usual = facts.max_output.map_or(USUAL_MAX_TOKENS, |most| most.min(USUAL_MAX_TOKENS));
@@ -46,9 +44,9 @@ pub fn request(model: &str, tuning: Tuning, facts: ModelFacts, prompt: Prompt<'_
     match tuning.thinking {
         Thinking::Normal => {}
         Thinking::None => body["thinking"] = json!({ "type": "disabled" }),
-        Thinking::Extended if facts.thinks_on_a_budget => {
+        Thinking::Extended if facts.takes_thinking_budget => {
             body["thinking"] =
-                json!({ "type": "enabled", "budget_tokens": LEAST_BUDGET.max(max_tokens / 2) });
+                json!({ "type": "enabled", "budget_tokens": MIN_THINKING_BUDGET.max(max_tokens / 2) });
         }
         Thinking::Extended => {
             body["thinking"] = json!({ "type": "adaptive", "display": "summarized" });
@@ -98,11 +96,11 @@ fn turns(messages: &[Message]) -> Vec<Value> {
 fn past_blocks(reply: &Reply, ids: &mut Ids) -> Vec<Value> {
     let text = (!reply.text.trim().is_empty()).then(|| json!({ "type": "text", "text": reply.text }));
     let calls = reply.calls.iter().map(|call| {
-        let (id, name) = (ids.admit(&call.id), call.sound_name());
-        json!({ "type": "tool_use", "id": id, "name": name, "input": call.sound_arguments() })
+        let (id, name) = (ids.assign(&call.id), call.valid_name());
+        json!({ "type": "tool_use", "id": id, "name": name, "input": call.valid_arguments() })
     });
     let rebuilt = text.into_iter().chain(calls).collect();
-    reply.echo.get(BLOCKS).and_then(Value::as_array).cloned().unwrap_or(rebuilt)
+    reply.echo.get(ANTHROPIC_BLOCKS).and_then(Value::as_array).cloned().unwrap_or(rebuilt)
 }
 
 /// Other providers' ids may repeat, or hold characters that Anthropic refuses.
@@ -113,14 +111,14 @@ struct Ids {
 }
 
 impl Ids {
-    fn admit(&mut self, id: &str) -> String {
-        let mut fit = id.replace(|letter: char| !letter.is_ascii_alphanumeric() && letter != '-', "_");
-        if self.used.contains(&fit) {
-            fit = format!("{fit}_{}", self.used.len());
+    fn assign(&mut self, id: &str) -> String {
+        let mut valid = id.replace(|letter: char| !letter.is_ascii_alphanumeric() && letter != '-', "_");
+        if self.used.contains(&valid) {
+            valid = format!("{valid}_{}", self.used.len());
         }
-        self.used.insert(fit.clone());
-        self.latest.insert(id.into(), fit.clone());
-        fit
+        self.used.insert(valid.clone());
+        self.latest.insert(id.into(), valid.clone());
+        valid
     }
 }
 

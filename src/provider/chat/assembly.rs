@@ -3,11 +3,11 @@
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use super::is_json_object;
 use crate::protocol::{ToolCall, Usage};
+use crate::provider::conversation::{Ending, Reply};
 use crate::provider::failure::RequestFailure;
-use crate::provider::pieces::{append, check_size, with_distinct_ids};
-use crate::provider::{Ending, Progress, Reply};
+use crate::provider::pieces::{append, check_size, is_json_object, with_distinct_ids};
+use crate::provider::progress::{OnProgress, Progress};
 
 #[derive(Deserialize)]
 struct Chunk {
@@ -67,7 +67,7 @@ pub struct ChatStream {
 }
 
 impl ChatStream {
-    pub fn add(&mut self, chunk: &str, progress: &mut dyn FnMut(Progress<'_>)) -> Result<(), RequestFailure> {
+    pub fn add(&mut self, chunk: &str, progress: &mut OnProgress<'_>) -> Result<(), RequestFailure> {
         check_size(self.bytes + chunk.len(), self.calls.len())?;
         let chunk: Chunk = serde_json::from_str(chunk).map_err(|_| {
             RequestFailure::transient("part of the reply is not in the Chat Completions format")
@@ -105,11 +105,7 @@ impl ChatStream {
         Ok(())
     }
 
-    fn add_delta(
-        &mut self,
-        delta: Delta,
-        progress: &mut dyn FnMut(Progress<'_>),
-    ) -> Result<(), RequestFailure> {
+    fn add_delta(&mut self, delta: Delta, progress: &mut OnProgress<'_>) -> Result<(), RequestFailure> {
         let mut shown = false;
         for (field, text) in [("reasoning_content", delta.reasoning_content), ("reasoning", delta.reasoning)]
         {
@@ -165,14 +161,14 @@ impl ChatStream {
         self.bytes += arguments.len();
 
         // Some servers give every call the index 0, so a name can also open a new call.
-        let is_followed = |call: &ToolCall| {
+        let starts_another = |call: &ToolCall| {
             let has_other_id = !id.is_empty() && id != call.id;
             let starts_over = || (id.is_empty() || !arguments.is_empty()) && is_json_object(&call.arguments);
             !name.is_empty() && !call.name.is_empty() && (has_other_id || starts_over())
         };
         let latest =
             self.calls.iter().rposition(|(index, _)| fragment.index.is_none() || *index == fragment.index);
-        let position = match latest.filter(|position| !is_followed(&self.calls[*position].1)) {
+        let position = match latest.filter(|position| !starts_another(&self.calls[*position].1)) {
             Some(position) => position,
             None => {
                 check_size(self.bytes, self.calls.len() + 1)?;

@@ -4,14 +4,16 @@ mod assembly;
 #[cfg(test)]
 mod tests;
 
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
 use self::assembly::ChatStream;
-use super::client::Tuning;
+use super::conversation::{Message, Reply};
+use super::endpoint::Endpoint;
 use super::failure::RequestFailure;
 use super::lines::Lines;
-use super::pieces::append;
-use super::{Endpoint, Message, OnProgress, Prompt, Reply};
+use super::pieces::{append, is_json_object};
+use super::progress::OnProgress;
+use super::request::{Prompt, Tuning};
 use crate::config::{ProviderKind, Thinking};
 use crate::protocol::{ToolCall, ToolSpec};
 
@@ -96,12 +98,8 @@ fn past_call(call: &ToolCall) -> Value {
     let mut entry = Value::Object(call.echo.clone());
     entry["id"] = call.id.as_str().into();
     entry["type"] = "function".into();
-    entry["function"] = json!({ "name": call.sound_name(), "arguments": arguments });
+    entry["function"] = json!({ "name": call.valid_name(), "arguments": arguments });
     entry
-}
-
-fn is_json_object(text: &str) -> bool {
-    text.trim_end().ends_with('}') && serde_json::from_str::<Map<String, Value>>(text).is_ok()
 }
 
 /// `is_ollama` is set if the reply has Ollama's `system_fingerprint`.

@@ -1,6 +1,6 @@
 use super::*;
 use crate::protocol::Usage;
-use crate::provider::Ending;
+use crate::provider::conversation::Ending;
 use crate::provider::failure::FailureKind;
 
 fn delta(delta: Value) -> Value {
@@ -66,7 +66,7 @@ fn a_reply_without_an_end_is_void() {
     let call =
         |arguments| fragment(json!({"index": 0, "function": {"name": "list_tree", "arguments": arguments}}));
     for (chunk, closed) in [(call("{}"), false), (call("{\"pa"), true), (call(""), true), (json!({}), true)] {
-        assert_eq!(assemble(&[chunk], closed).unwrap_err().outlook, FailureKind::Transient(None));
+        assert_eq!(assemble(&[chunk], closed).unwrap_err().kind, FailureKind::Transient(None));
     }
     assert_eq!(assemble(&[call("{}")], true).unwrap().ending, Ending::Finished);
 }
@@ -76,14 +76,9 @@ fn an_error_inside_the_stream_fails_the_reply() {
     let failure =
         |error| assemble(&[delta(json!({"content": "Hel"})), error, end("stop")], true).unwrap_err();
     let overloaded = failure(json!({"error": {"code": 502, "message": "upstream died"}}));
-    assert!(
-        overloaded.message.contains("upstream died") && overloaded.outlook == FailureKind::Transient(None)
-    );
-    assert_eq!(
-        failure(json!({"error": {"code": 402, "message": "no credit"}})).outlook,
-        FailureKind::Permanent
-    );
-    assert_eq!(failure(end("error")).outlook, FailureKind::Transient(None));
+    assert!(overloaded.message.contains("upstream died") && overloaded.kind == FailureKind::Transient(None));
+    assert_eq!(failure(json!({"error": {"code": 402, "message": "no credit"}})).kind, FailureKind::Permanent);
+    assert_eq!(failure(end("error")).kind, FailureKind::Transient(None));
 }
 
 #[test]

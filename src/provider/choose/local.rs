@@ -9,9 +9,9 @@ use serde_json::Value;
 
 use super::address;
 use crate::config::ProviderKind;
-use crate::provider::{http_client, read_body};
+use crate::provider::http::{http_client, read_body};
 
-const PATIENCE: Duration = Duration::from_secs(2);
+const TIMEOUT: Duration = Duration::from_secs(2);
 const MAX_LIST_BYTES: usize = 4 << 20;
 
 /// Many programs use these ports, and the task must not be sent to one that is no model server.
@@ -58,5 +58,5 @@ async fn installed(base: &Url) -> Option<Vec<String>> {
 }
 
 async fn get(url: Url) -> Option<Response> {
-    http_client(&url, PATIENCE).ok()?.get(url).timeout(PATIENCE).send().await.ok()
+    http_client(&url, TIMEOUT).ok()?.get(url).timeout(TIMEOUT).send().await.ok()
 }

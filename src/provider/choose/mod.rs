@@ -5,14 +5,13 @@ mod local;
 #[cfg(test)]
 mod tests;
 
-use std::fmt;
-
 use anyhow::{Context, Result, bail, ensure};
 use reqwest::Url;
 
 pub use self::address::check_address;
-use super::client::Tuning;
-use super::transport::is_loopback;
+use super::endpoint::Endpoint;
+use super::http::is_loopback;
+use super::request::Tuning;
 use crate::base::host::Host;
 use crate::config::{Config, ProviderKind, ProviderSettings, Secret, Thinking};
 
@@ -23,40 +22,6 @@ pub struct ModelChoice {
     pub model: Option<String>,
     pub temperature: Option<f64>,
     pub thinking: Option<Thinking>,
-}
-
-#[derive(Debug)]
-pub struct Endpoint {
-    pub kind: ProviderKind,
-    /// The built-in provider's name, or the name under `providers`.
-    pub name: String,
-    pub model: String,
-    /// Ends in a slash.
-    pub(super) base: Url,
-    pub(super) key: Option<Secret>,
-}
-
-impl Endpoint {
-    /// The address without its path and query, which some gateways put a token in.
-    pub fn origin(&self) -> String {
-        self.base.origin().ascii_serialization()
-    }
-
-    pub(super) fn is_local(&self) -> bool {
-        self.kind.is_local() || is_loopback(&self.base)
-    }
-
-    pub(super) fn url(&self, path: &str) -> Url {
-        let mut url = self.base.clone();
-        url.set_path(&format!("{}{path}", self.base.path()));
-        url
-    }
-}
-
-impl fmt::Display for Endpoint {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(out, "{} at {}", self.name, self.origin())
-    }
 }
 
 #[derive(Debug)]
@@ -71,11 +36,11 @@ pub struct ChosenModel {
 pub async fn choose(
     host: &Host,
     config: &Config,
-    wish: &ModelChoice,
+    choice: &ModelChoice,
     local_servers: [&str; 2],
 ) -> Result<ChosenModel> {
     let (mut notices, mut found_at) = (Vec::new(), None);
-    let name = match wish.provider.as_ref().or(config.provider.as_ref()) {
+    let name = match choice.provider.as_ref().or(config.provider.as_ref()) {
         Some(name) => name.trim().to_owned(),
         None => {
             let (name, reason) = match from_settings(host, config) {
@@ -99,16 +64,10 @@ pub async fn choose(
             let (base, key) = built_in(host, kind, settings, found_at, &mut notices)?;
             (kind, kind.name().to_owned(), settings, base, key)
         }
-        (None, Some(profile)) => {
-            let (kind, label) = (profile.api.unwrap_or_default().into(), format!("providers.{name}"));
-            ensure!(profile.base_url.is_some(), "{label} needs a baseUrl");
-            (
-                kind,
-                name,
-                profile,
-                address::configured(kind, &label, profile)?,
-                own_key(host, &label, profile)?,
-            )
+        (None, Some(custom)) => {
+            let (kind, label) = (custom.api.unwrap_or_default().into(), format!("providers.{name}"));
+            ensure!(custom.base_url.is_some(), "{label} needs a baseUrl");
+            (kind, name, custom, address::configured(kind, &label, custom)?, own_key(host, &label, custom)?)
         }
         (None, None) => {
             let names = ProviderKind::ALL
@@ -126,15 +85,15 @@ pub async fn choose(
         notices.push(format!("the key for {name} travels unencrypted, since its address is not https"));
     }
     let model =
-        wish.model.as_deref().or(settings.model.as_deref()).map(str::trim).filter(|it| !it.is_empty());
+        choice.model.as_deref().or(settings.model.as_deref()).map(str::trim).filter(|it| !it.is_empty());
     let model = match model.or(kind.default_model()) {
         Some(model) => model.to_owned(),
         None if kind == ProviderKind::Ollama => local::only_model(&base).await?,
         None => bail!("providers.{name} names no model; set its `model`, or pass --model"),
     };
     let tuning = Tuning {
-        temperature: wish.temperature.or(settings.temperature.map(f64::from)),
-        thinking: wish.thinking.unwrap_or(config.agent.thinking_level),
+        temperature: choice.temperature.or(settings.temperature.map(f64::from)),
+        thinking: choice.thinking.unwrap_or(config.agent.thinking_level),
         max_tokens: settings.max_tokens.map(|count| count.get().into()),
     };
     let window = settings.context_window.map(|count| count.get().into());

@@ -112,7 +112,7 @@ async fn addresses_are_taken_as_each_providers_own_clients_take_them() {
 }
 
 #[tokio::test]
-async fn a_profile_gets_no_key_but_its_own() {
+async fn a_custom_provider_gets_no_key_but_its_own() {
     let keys = [("OPENAI_API_KEY", "ambient"), ("ANTHROPIC_API_KEY", "ambient")];
     for api in ["openai", "anthropic"] {
         let config = json!({"providers": {"mine": {"baseUrl": "https://a.test", "model": "m", "api": api}}});

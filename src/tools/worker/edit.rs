@@ -7,9 +7,10 @@ use std::path::Path;
 use anyhow::{bail, ensure};
 use memchr::memmem;
 
-use super::LINE_IS_CUT;
 use super::file::{self, MAX_EDIT_BYTES};
+use super::output::LINE_IS_CUT;
 use super::save::save;
+use crate::base::text::split_bom;
 use crate::config::HIDDEN_KEY;
 
 /// What the model is shown in place of a file's real bytes. Writing one back would destroy those bytes.
@@ -23,9 +24,9 @@ pub fn write(path: &Path, contents: &str) -> anyhow::Result<String> {
         file::open(path)?.take(MAX_EDIT_BYTES).read_to_end(&mut old)?;
         refuse_placeholders(&old, contents)?;
     }
-    let mark = if contents.starts_with('\u{feff}') { &[] } else { file::split_mark(&old).0 };
+    let bom = if contents.starts_with('\u{feff}') { &[] } else { split_bom(&old).0 };
     let ending = if contents.contains('\r') { "\n" } else { file::ending_near(&old, 0) };
-    let bytes = [mark, contents.replace('\n', ending).as_bytes()].concat();
+    let bytes = [bom, contents.replace('\n', ending).as_bytes()].concat();
     let remark = save(path, &bytes)?;
     let verb = if existed { "Replaced" } else { "Created" };
     Ok(format!("{verb} {} ({} bytes){remark}", path.display(), bytes.len()))

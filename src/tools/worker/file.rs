@@ -3,15 +3,16 @@
 use std::fs::{self, File, OpenOptions};
 use std::io::Read;
 use std::os::unix::fs::OpenOptionsExt;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
-use anyhow::{bail, ensure};
+use anyhow::{Context, ensure};
 use nix::fcntl::OFlag;
 
+use crate::base::resolve::ResolvedPath;
+
 pub const MAX_EDIT_BYTES: u64 = 16 << 20;
-const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
-/// As in the kernel.
-const MAX_LINKS: usize = 40;
+/// For files that go into a prompt whole, such as instructions and notes.
+pub const MAX_WHOLE_BYTES: u64 = 64 << 10;
 
 pub fn open(path: &Path) -> anyhow::Result<File> {
     open_regular(path, OpenOptions::new().read(true))
@@ -19,17 +20,17 @@ pub fn open(path: &Path) -> anyhow::Result<File> {
 
 /// For a path that a folder's listing has just shown as a regular file.
 pub fn open_listed(path: &Path) -> anyhow::Result<File> {
-    open_seen(path, OpenOptions::new().read(true))
+    open_and_check(path, OpenOptions::new().read(true))
 }
 
 /// Checks the file type first, so that a device is never opened.
 pub fn open_regular(path: &Path, options: &mut OpenOptions) -> anyhow::Result<File> {
     require_regular(&path.metadata()?)?;
-    open_seen(path, options)
+    open_and_check(path, options)
 }
 
 /// The flags and the `fstat` guard against the file being replaced since its type was checked.
-fn open_seen(path: &Path, options: &mut OpenOptions) -> anyhow::Result<File> {
+fn open_and_check(path: &Path, options: &mut OpenOptions) -> anyhow::Result<File> {
     let file = options.custom_flags((OFlag::O_NONBLOCK | OFlag::O_NOCTTY).bits()).open(path)?;
     require_regular(&file.metadata()?)?;
     Ok(file)
@@ -42,10 +43,10 @@ fn require_regular(kind: &fs::Metadata) -> anyhow::Result<()> {
 }
 
 /// A text file's bytes.
-pub fn load(path: &Path, limit: u64) -> anyhow::Result<Vec<u8>> {
+pub fn load(path: &Path, max_bytes: u64) -> anyhow::Result<Vec<u8>> {
     let mut bytes = Vec::new();
-    open(path)?.take(limit + 1).read_to_end(&mut bytes)?;
-    ensure!(bytes.len() as u64 <= limit, "it is larger than {} KiB", limit >> 10);
+    open(path)?.take(max_bytes + 1).read_to_end(&mut bytes)?;
+    ensure!(bytes.len() as u64 <= max_bytes, "it is larger than {} KiB", max_bytes >> 10);
     require_text(&bytes)?;
     Ok(bytes)
 }
@@ -63,38 +64,8 @@ pub fn require_editable_size(bytes: &[u8]) -> anyhow::Result<()> {
 
 /// Like `canonicalize`, but the path, or a link's target, need not exist yet.
 pub fn resolve(path: &Path) -> anyhow::Result<PathBuf> {
-    trace(path, |_| {})
-}
-
-/// Resolves `path`, showing `visit` every place on the way.
-pub fn trace(path: &Path, mut visit: impl FnMut(&Path)) -> anyhow::Result<PathBuf> {
-    let mut rest = std::path::absolute(path)?;
-    let mut resolved = PathBuf::new();
-    let mut links = 0;
-    loop {
-        let mut parts = rest.components();
-        match parts.next() {
-            None => return Ok(resolved),
-            Some(Component::CurDir) => {}
-            Some(Component::ParentDir) => _ = resolved.pop(),
-            Some(part) => resolved.push(part),
-        }
-        visit(&resolved);
-        rest = match resolved.read_link() {
-            Ok(_) if links == MAX_LINKS => bail!("its symlinks form a loop"),
-            Ok(target) => {
-                links += 1;
-                resolved.pop();
-                target.components().chain(parts).collect()
-            }
-            Err(_) => parts.collect(),
-        };
-    }
-}
-
-/// The byte order mark, if there is one, and the rest.
-pub fn split_mark(bytes: &[u8]) -> (&[u8], &[u8]) {
-    bytes.split_at(if bytes.starts_with(BYTE_ORDER_MARK) { BYTE_ORDER_MARK.len() } else { 0 })
+    let resolved = ResolvedPath::by(&std::path::absolute(path)?, &|step| step.read_link().ok());
+    Ok(resolved.ok().context("its symlinks form a loop")?.end)
 }
 
 /// A line's text, and its ending if it has one.

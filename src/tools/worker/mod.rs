@@ -3,8 +3,10 @@
 mod edit;
 mod file;
 mod notes;
+mod output;
 mod patch;
 mod read;
+mod request;
 mod save;
 mod search;
 #[cfg(test)]
@@ -13,34 +15,18 @@ mod walk;
 
 use std::ffi::OsString;
 use std::io::{self, Write};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Context, ensure};
-use serde::{Deserialize, Serialize};
 
-pub use self::file::trace;
-pub use self::notes::{add_note, list_notes};
-use super::call::Operation;
-use crate::config::PathPattern;
+pub(super) use self::notes::add_note;
+pub use self::notes::list_notes;
+pub use self::read::read_whole;
+pub use self::request::Operation;
+pub(super) use self::request::{FileAnswer, FileRequest};
 
 /// The builtin's name.
 pub const NAME: &str = "files";
-/// An answer stops at the first line that ends past this.
-const MAX_ANSWER_BYTES: usize = 48 << 10;
-const MAX_LINE_BYTES: usize = 2000;
-const LINE_IS_CUT: &str = "[... the rest of this line is cut]";
-const MAX_WHOLE_BYTES: u64 = 64 << 10;
-
-#[derive(Debug, Serialize, Deserialize)]
-pub(super) struct FileRequest {
-    /// Relative to the worker's current folder.
-    pub path: PathBuf,
-    pub operation: Operation,
-    /// The paths that a walk skips.
-    pub withheld: Vec<PathPattern>,
-}
-
-pub(super) type FileAnswer = Result<String, String>;
 
 /// Reads one request from stdin and writes its answer to stdout.
 pub fn serve(_arguments: &[OsString]) -> u8 {
@@ -85,22 +71,5 @@ fn perform(FileRequest { path, operation, withheld }: FileRequest) -> anyhow::Re
             Ok(_) => as_text(file::resolve(&path)?),
             Err(_) => Ok(String::new()),
         },
-    }
-}
-
-/// A small text file, without its byte order mark.
-pub fn read_whole(path: &Path) -> anyhow::Result<String> {
-    let bytes = file::load(path, MAX_WHOLE_BYTES)?;
-    Ok(String::from_utf8_lossy(file::split_mark(&bytes).1).into_owned())
-}
-
-/// A line without its ending, and cut if it is very long.
-fn shown_line(line: &[u8]) -> String {
-    let line = file::split_ending(line).0;
-    match line.split_at_checked(MAX_LINE_BYTES) {
-        Some((start, [_, ..])) => {
-            format!("{} {LINE_IS_CUT}", String::from_utf8_lossy(start))
-        }
-        _ => String::from_utf8_lossy(line).into_owned(),
     }
 }

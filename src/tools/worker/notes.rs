@@ -6,13 +6,14 @@ use std::path::Path;
 
 use anyhow::{Context, ensure};
 
-use super::{MAX_WHOLE_BYTES, file};
+use super::file::{self, MAX_WHOLE_BYTES};
+use crate::base::text::split_bom;
 
 /// Appends, so that neither another session's note nor the user's edit is lost.
 pub fn add_note(path: &Path, line: &str) -> anyhow::Result<String> {
     fs::create_dir_all(path.parent().context("it is a folder")?)?;
     let old = if path.try_exists()? { file::load(path, MAX_WHOLE_BYTES)? } else { Vec::new() };
-    if file::lines(file::split_mark(&old).1).any(|known| file::split_ending(known).0 == line.as_bytes()) {
+    if file::lines(split_bom(&old).1).any(|known| file::split_ending(known).0 == line.as_bytes()) {
         return Ok(format!("{} has that already", path.display()));
     }
     let ending = file::ending_near(&old, 0);

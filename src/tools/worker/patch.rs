@@ -7,6 +7,7 @@ use anyhow::{Context, bail, ensure};
 
 use super::file::{self, MAX_EDIT_BYTES};
 use super::save::save;
+use crate::base::text::split_bom;
 
 #[derive(Default)]
 struct Hunk<'a> {
@@ -33,8 +34,8 @@ pub fn apply(path: &Path, patch: &str) -> anyhow::Result<String> {
     let from_nothing = header.any(|line| line.starts_with("--- /dev/null"));
     ensure!(bytes.is_empty() || !from_nothing, "the patch creates the file, but it exists");
 
-    let (mark, body) = file::split_mark(&bytes);
-    let remark = save(path, &[mark, &patched(body, &hunks)?].concat())?;
+    let (bom, body) = split_bom(&bytes);
+    let remark = save(path, &[bom, &patched(body, &hunks)?].concat())?;
     Ok(format!("{} {}{remark}", if creates { "Created" } else { "Patched" }, path.display()))
 }
 

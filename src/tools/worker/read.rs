@@ -1,10 +1,12 @@
-//! `read_file`.
+//! Reads a text file: in numbered pages for `read_file`, or whole.
 
 use std::io::{BufRead, BufReader, Read};
 use std::num::NonZeroUsize;
 use std::path::Path;
 
-use super::{MAX_ANSWER_BYTES, MAX_LINE_BYTES, file, shown_line};
+use super::file::{self, MAX_WHOLE_BYTES};
+use super::output::{MAX_ANSWER_BYTES, MAX_LINE_BYTES, shown_line};
+use crate::base::text::split_bom;
 
 const DEFAULT_LINES: usize = 2000;
 
@@ -13,8 +15,8 @@ pub fn numbered(path: &Path, offset: Option<usize>, limit: Option<NonZeroUsize>)
     let mut reader = BufReader::new(file::open(path)?);
     let start = reader.fill_buf()?;
     file::require_text(start)?;
-    let mark = file::split_mark(start).0.len();
-    reader.consume(mark);
+    let bom = split_bom(start).0.len();
+    reader.consume(bom);
 
     let first = offset.unwrap_or(1).max(1);
     let end = first.saturating_add(limit.map_or(DEFAULT_LINES, NonZeroUsize::get));
@@ -41,4 +43,10 @@ pub fn numbered(path: &Path, offset: Option<usize>, limit: Option<NonZeroUsize>)
         last if answer.is_empty() => format!("[the file ends at line {last}]"),
         _ => answer,
     })
+}
+
+/// A small text file, without its byte order mark.
+pub fn read_whole(path: &Path) -> anyhow::Result<String> {
+    let bytes = file::load(path, MAX_WHOLE_BYTES)?;
+    Ok(String::from_utf8_lossy(split_bom(&bytes).1).into_owned())
 }

@@ -42,19 +42,19 @@ pub fn save(path: &Path, contents: &[u8]) -> anyhow::Result<&'static str> {
 /// A full disk or a kill leaves the old contents whole.
 fn rename_into_place(folder: &Path, path: &Path, contents: &[u8], old: Option<&File>) -> io::Result<()> {
     let mode = Permissions::from_mode(if old.is_some() { 0o600 } else { 0o666 });
-    let draft = tempfile::Builder::new().prefix(".autohand-draft-").permissions(mode).tempfile_in(folder);
+    let temp_file = tempfile::Builder::new().prefix(".autohand-draft-").permissions(mode).tempfile_in(folder);
     // Leaves the temp file's name out of the error.
-    let draft = draft.map_err(|error| io::Error::from(error.kind()))?;
-    draft.as_file().write_all(contents)?;
+    let temp_file = temp_file.map_err(|error| io::Error::from(error.kind()))?;
+    temp_file.as_file().write_all(contents)?;
     if let Some(old) = old {
-        copy_attributes(old, draft.as_file());
+        copy_attributes(old, temp_file.as_file());
         let metadata = old.metadata()?;
         // Only root can give a file away. For anyone else it becomes theirs, as with any editor.
-        _ = fchown(draft.as_file(), Some(metadata.uid()), Some(metadata.gid()));
-        draft.as_file().set_permissions(metadata.permissions())?;
+        _ = fchown(temp_file.as_file(), Some(metadata.uid()), Some(metadata.gid()));
+        temp_file.as_file().set_permissions(metadata.permissions())?;
     }
-    draft.as_file().sync_all()?;
-    draft.persist(path).map(drop).map_err(|failure| failure.error)
+    temp_file.as_file().sync_all()?;
+    temp_file.persist(path).map(drop).map_err(|failure| failure.error)
 }
 
 /// The file grows first, so that a full disk shows before any old byte is gone.

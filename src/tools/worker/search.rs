@@ -10,8 +10,9 @@ use grep_regex::{RegexMatcher, RegexMatcherBuilder};
 use grep_searcher::{BinaryDetection, Searcher, SearcherBuilder, sinks};
 use ignore::{DirEntry, WalkState};
 
-use super::walk::{Walk, WalkOutput};
-use super::{file, shown_line};
+use super::file;
+use super::output::{WalkOutput, shown_line};
+use super::walk::Walk;
 
 const MAX_MATCHES: usize = 200;
 /// A file with a longer line than this counts as unreadable.
@@ -32,7 +33,7 @@ pub fn search(walk: &Walk, query: &str) -> Result<String> {
             if entry.as_ref().is_ok_and(|entry| search.findings().ends_before(entry.path(), 0)) {
                 return WalkState::Skip;
             }
-            if !entry.is_ok_and(|entry| search.look_into(&entry, &matcher, &mut searcher).is_ok()) {
+            if !entry.is_ok_and(|entry| search.search_file(&entry, &matcher, &mut searcher).is_ok()) {
                 search.findings().skipped += 1;
             }
             WalkState::Continue
@@ -51,7 +52,7 @@ struct Search<'a> {
 }
 
 impl Search<'_> {
-    fn look_into(&self, entry: &DirEntry, matcher: &RegexMatcher, searcher: &mut Searcher) -> Result<()> {
+    fn search_file(&self, entry: &DirEntry, matcher: &RegexMatcher, searcher: &mut Searcher) -> Result<()> {
         if !self.walk.fits_glob(entry) {
             return Ok(());
         }

@@ -1,10 +1,11 @@
 use std::fs;
 use std::os::unix::fs::{PermissionsExt, symlink};
+use std::path::Path;
 
 use serde_json::{Value, json};
 
 use super::*;
-use crate::config::Anchors;
+use crate::config::{Anchors, PathPattern};
 
 fn run(path: &Path, tool: &str, arguments: Value) -> FileAnswer {
     let operation = serde_json::from_value(json!({ tool: arguments })).unwrap();

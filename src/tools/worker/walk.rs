@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 use globset::{GlobBuilder, GlobMatcher};
 use ignore::{DirEntry, WalkBuilder};
 
-use super::{MAX_ANSWER_BYTES, file};
+use super::file;
+use super::output::WalkOutput;
 use crate::config::PathPattern;
 
 const MAX_ENTRIES: usize = 1000;
@@ -133,38 +134,5 @@ impl Walk {
                 return;
             }
         }
-    }
-}
-
-pub struct WalkOutput {
-    text: String,
-    room: usize,
-    overflowed: bool,
-    pub skipped: usize,
-}
-
-impl WalkOutput {
-    pub fn new(room: usize) -> Self {
-        Self { text: String::new(), room, overflowed: false, skipped: 0 }
-    }
-
-    pub fn add(&mut self, line: &str) {
-        self.overflowed = self.room == 0 || self.text.len() > MAX_ANSWER_BYTES;
-        if !self.overflowed {
-            self.room -= 1;
-            self.text.push_str(line);
-            self.text.push('\n');
-        }
-    }
-
-    pub fn finish(self, when_empty: &str) -> String {
-        let mut text = if self.text.is_empty() { format!("[{when_empty}]\n") } else { self.text };
-        if self.overflowed {
-            text.push_str("[there is more; narrow the path or the glob]\n");
-        }
-        if self.skipped > 0 {
-            text.push_str(&format!("[{} skipped as unreadable or denied by a rule]\n", self.skipped));
-        }
-        text
     }
 }

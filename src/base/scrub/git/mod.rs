@@ -56,8 +56,8 @@ pub fn scrub(entries: &[ConfigEntry]) -> Vec<ConfigEntry> {
 
 fn scrub_entry(entry: &ConfigEntry) -> Option<ConfigEntry> {
     let key = entry.key.as_bytes();
-    let is_switch = entry.value.as_deref().is_none_or(|value| matches!(value, b"true" | b"false"));
-    if LOGIN_SECTIONS.contains(&entry.section.as_str()) || (secret::is_secret_name(key) && !is_switch) {
+    let is_boolean = entry.value.as_deref().is_none_or(|value| matches!(value, b"true" | b"false"));
+    if LOGIN_SECTIONS.contains(&entry.section.as_str()) || (secret::is_secret_name(key) && !is_boolean) {
         return None;
     }
     let clean = |name: &[u8], text: &Option<Vec<u8>>| match text {

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::ConfigEntry;
-use crate::base::scrub::{MAX_CONFIG_BYTES, ScrubError, body};
+use crate::base::scrub::input::{MAX_CONFIG_BYTES, ScrubError, body};
 
 /// Every entry holds its own copy of the section's name, so a long name over many keys would
 /// multiply the size of the file.

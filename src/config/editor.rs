@@ -1,17 +1,20 @@
 //! Writes a settings file: under a lock, from its text as it is now, and by renaming.
 
 use std::ffi::{OsStr, OsString};
-use std::fs::{DirBuilder, File};
+use std::fs::File;
 use std::hash::{BuildHasher, RandomState};
 use std::io::Write;
-use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use rustix::fs::{AtFlags, Mode, OFlags};
 use rustix::io::Errno;
 
-use super::{ConfigEdit, Format, MAX_BYTES, Table, parse, text_of_file};
+use super::edit::ConfigEdit;
+use super::format::{Format, Table};
+use super::parse::parse;
+use super::read::{MAX_BYTES, is_present, text_of_file};
+use crate::base::files;
 
 /// Holds the lock until it is dropped.
 pub struct ConfigEditor {
@@ -28,9 +31,9 @@ impl ConfigEditor {
     /// For a file of the user's, which may be a link into their dotfiles.
     pub fn open(path: &Path) -> Result<Self> {
         let open = || {
-            let real = if super::is_present(path) { path.canonicalize()? } else { path.into() };
+            let real = if is_present(path) { path.canonicalize()? } else { path.into() };
             let (folder, name) = real.parent().zip(real.file_name()).context("it is not a file")?;
-            DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
+            files::create_private(folder)?;
             Self::in_folder(File::open(folder)?, name, path)
         };
         open().with_context(|| format!("cannot change {}", path.display()))
@@ -46,7 +49,7 @@ impl ConfigEditor {
             opened => text_of_file(opened?)?,
         };
         let format = Format::of(path)?;
-        format.tree(&text).map_err(|fault| fault.in_file(path))?;
+        format.tree(&text).map_err(|error| error.in_file(path))?;
         Ok(Self { folder, name: name.into(), path: path.into(), format, saved: text.clone(), text })
     }
 
@@ -55,7 +58,7 @@ impl ConfigEditor {
     }
 
     pub fn table(&self) -> Result<Table> {
-        Ok(parse(self.format, &self.text).map_err(|fault| fault.in_file(&self.path))?.0)
+        Ok(parse(self.format, &self.text).map_err(|error| error.in_file(&self.path))?.0)
     }
 
     /// Nothing changes unless the result is a valid file.
@@ -64,7 +67,7 @@ impl ConfigEditor {
         for change in changes {
             text = change.apply(self.format, &text)?;
         }
-        parse(self.format, &text).map_err(|fault| anyhow!(fault.message))?;
+        parse(self.format, &text).map_err(|error| anyhow!(error.message))?;
         self.text = if self.saved.contains("\r\n") { text.replace('\n', "\r\n") } else { text };
         Ok(())
     }
@@ -77,34 +80,33 @@ impl ConfigEditor {
         }
         let real = self.path.canonicalize()?;
         let backups = (1..).map(|number| real.with_added_extension(format!("{number}.bak")));
-        let backup =
-            backups.take(10_000).find(|path| !super::is_present(path)).context("too many backups")?;
+        let backup = backups.take(10_000).find(|path| !is_present(path)).context("too many backups")?;
         self.write(backup.file_name().unwrap_or_default(), &self.saved).map(|()| Some(backup))
     }
 
     /// Returns a notice if the file has keys without effect.
     pub fn save(self) -> Result<Option<String>> {
         ensure!(self.text.len() as u64 <= MAX_BYTES, "{} would be larger than 1 MiB", self.path.display());
-        let (_, config) = parse(self.format, &self.text).map_err(|fault| fault.in_file(&self.path))?;
+        let (_, config) = parse(self.format, &self.text).map_err(|error| error.in_file(&self.path))?;
         if self.text != self.saved {
             self.write(&self.name, &self.text)?;
         }
-        Ok(config.idle_keys_notice(&self.path))
+        Ok(config.unused_keys_notice(&self.path))
     }
 
     /// Always with mode 0600, since any settings file may come to hold an API key.
     fn write(&self, name: &OsStr, text: &str) -> Result<()> {
-        let draft = format!(".draft-{:016x}", RandomState::new().hash_one(()));
+        let temp_name = format!(".draft-{:016x}", RandomState::new().hash_one(()));
         let write = || -> std::io::Result<()> {
             let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
             let mut file =
-                File::from(rustix::fs::openat(&self.folder, &draft, flags, Mode::RUSR | Mode::WUSR)?);
+                File::from(rustix::fs::openat(&self.folder, &temp_name, flags, Mode::RUSR | Mode::WUSR)?);
             file.write_all(text.as_bytes())?;
             file.sync_all()?;
-            Ok(rustix::fs::renameat(&self.folder, &draft, &self.folder, name)?)
+            Ok(rustix::fs::renameat(&self.folder, &temp_name, &self.folder, name)?)
         };
         write()
-            .inspect_err(|_| _ = rustix::fs::unlinkat(&self.folder, &draft, AtFlags::empty()))
+            .inspect_err(|_| _ = rustix::fs::unlinkat(&self.folder, &temp_name, AtFlags::empty()))
             .with_context(|| format!("cannot write {}", self.path.display()))
     }
 }

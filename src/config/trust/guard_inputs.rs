@@ -14,18 +14,18 @@ use crate::config::Setting;
 /// How the variables that git depends on start, when written `NAME=`.
 const NEEDED_VARIABLES: [&str; 5] = ["PATH=", "HOME=", "GIT_", "LD_", "DYLD_"];
 
-pub fn may_blind_the_guard(setting: &Setting, host: &Host, workspace: &Workspace) -> bool {
-    let places = || GuardInputs::new(host, workspace);
+pub fn may_break_the_guard(setting: &Setting, host: &Host, workspace: &Workspace) -> bool {
+    let inputs = || GuardInputs::new(host, workspace);
     let path = || {
         let [text]: [&str; 1] = setting.value().ok()?;
-        folded(&path_from_setting(text, "", &host.home, &workspace.root).ok()?)
+        normal_form(&path_from_setting(text, "", &host.home, &workspace.root).ok()?)
     };
     let is_harmless = match setting.key()[..] {
         ["sandbox", "filesystem", "denyRead"] | ["sandbox", "credentials", "files"] => {
-            places().zip(path()).is_some_and(|(places, path)| places.can_hide(&path))
+            inputs().zip(path()).is_some_and(|(inputs, path)| inputs.can_hide(&path))
         }
         ["sandbox", "filesystem", "denyWrite"] => {
-            places().zip(path()).is_some_and(|(places, path)| places.can_freeze(&path))
+            inputs().zip(path()).is_some_and(|(inputs, path)| inputs.can_make_read_only(&path))
         }
         ["sandbox", "credentials", "envVars"] => {
             setting.value().is_ok_and(|[pattern]: [&str; 1]| can_unset(pattern))
@@ -35,13 +35,13 @@ pub fn may_blind_the_guard(setting: &Setting, host: &Host, workspace: &Workspace
     !is_harmless
 }
 
-/// Every path here, and every path compared with them, has been through [`folded`].
+/// Every path here, and every path compared with them, has been through [`normal_form`].
 struct GuardInputs {
     workspace: PathBuf,
     home: PathBuf,
     git_folders: Vec<PathBuf>,
     /// What the guard reads outside the workspace: its own files, and git with its libraries.
-    equipment: Vec<PathBuf>,
+    dependencies: Vec<PathBuf>,
 }
 
 impl GuardInputs {
@@ -55,25 +55,25 @@ impl GuardInputs {
         let installations = gits.filter_map(|git| Some(git.parent()?.parent()?.to_path_buf()));
         let libraries = host.var("LD_LIBRARY_PATH").into_iter().flat_map(std::env::split_paths);
         let libraries = libraries.filter(|path| path.is_absolute() && is_outside(path));
-        let equipment = installations.chain(libraries).chain([host.autohand_home.clone()]);
+        let dependencies = installations.chain(libraries).chain([host.autohand_home.clone()]);
         Some(Self {
-            workspace: folded(&workspace.root)?,
-            home: folded(&host.home)?,
-            git_folders: git_folders.map(|path| folded(&path)).collect::<Option<_>>()?,
-            equipment: equipment.map(|path| folded(&path)).collect::<Option<_>>()?,
+            workspace: normal_form(&workspace.root)?,
+            home: normal_form(&host.home)?,
+            git_folders: git_folders.map(|path| normal_form(&path)).collect::<Option<_>>()?,
+            dependencies: dependencies.map(|path| normal_form(&path)).collect::<Option<_>>()?,
         })
     }
 
     fn can_hide(&self, path: &Path) -> bool {
         let overlaps = |other: &PathBuf| other.starts_with(path) || path.starts_with(other);
         let is_the_users = path.starts_with(&self.workspace)
-            || path.starts_with(&self.home) && !self.equipment.iter().any(overlaps);
+            || path.starts_with(&self.home) && !self.dependencies.iter().any(overlaps);
         let is_gits = self.is_in_git_folder(path) || self.git_folders.iter().any(overlaps);
         is_the_users && !is_gits && !self.workspace.starts_with(path)
     }
 
     /// A git folder can be read-only as a whole: then there is nothing in it for the guard to undo.
-    fn can_freeze(&self, path: &Path) -> bool {
+    fn can_make_read_only(&self, path: &Path) -> bool {
         path.starts_with(&self.workspace)
             && !path.parent().is_some_and(|parent| self.is_in_git_folder(parent))
     }
@@ -85,7 +85,7 @@ impl GuardInputs {
 }
 
 /// Where a restriction on `path` applies: restrictions follow symlinks and ignore letter case.
-fn folded(path: &Path) -> Option<PathBuf> {
+fn normal_form(path: &Path) -> Option<PathBuf> {
     Some(ResolvedPath::to(path).ok()?.end.as_os_str().to_ascii_lowercase().into())
 }
 

@@ -1,0 +1,65 @@
+//! What the host sends to the worker, and what it gets back.
+
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use crate::config::PathPattern;
+
+/// What the worker in the jail does with a path. The variants for tools bear the tools' names.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case", deny_unknown_fields)]
+pub enum Operation {
+    ReadFile {
+        offset: Option<usize>,
+        limit: Option<NonZeroUsize>,
+    },
+    WriteFile {
+        contents: String,
+    },
+    EditFile {
+        old_string: String,
+        new_string: String,
+        #[serde(default)]
+        replace_all: bool,
+    },
+    ApplyPatch {
+        patch: String,
+    },
+    Search {
+        query: String,
+        glob: Option<String>,
+    },
+    ListTree {
+        depth: Option<NonZeroUsize>,
+        glob: Option<String>,
+    },
+    /// Adds a line to a file of notes.
+    AddNote {
+        line: String,
+    },
+    /// The names of the notes in a folder, one a line.
+    ListNotes,
+    /// The files and folders below a folder that git does not ignore, one a line.
+    ListPaths,
+    /// The path with its symlinks followed. It need not exist.
+    Resolve,
+    /// Like `Resolve`, for a folder that must exist.
+    ResolveFolder,
+    /// Like `Resolve` if the path exists, and otherwise the empty string.
+    Find,
+    /// A small text file, as it is.
+    ReadWhole,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct FileRequest {
+    /// Relative to the worker's current folder.
+    pub path: PathBuf,
+    pub operation: Operation,
+    /// The paths that a walk skips.
+    pub withheld: Vec<PathPattern>,
+}
+
+pub type FileAnswer = Result<String, String>;
