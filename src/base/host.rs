@@ -1,10 +1,8 @@
-//! The user's side of the machine, read once and passed around so that tests need no globals.
+//! The user's environment and home folders, read once and passed around so that tests need no globals.
 
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
-use std::fs::DirBuilder;
 use std::io;
-use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
@@ -36,7 +34,7 @@ impl Host {
         self.env.get(OsStr::new(name)).map(OsString::as_os_str).filter(|value| !value.is_empty())
     }
 
-    /// The same as text, without the space around it.
+    /// Like [`Self::var`], as trimmed text.
     pub fn text(&self, name: &str) -> Option<String> {
         Some(self.var(name)?.to_string_lossy().trim().to_owned()).filter(|text| !text.is_empty())
     }
@@ -54,6 +52,6 @@ impl Host {
     /// A folder in autohand's home that only the user can enter. It is created if need be.
     pub fn private_folder(&self, name: &str) -> io::Result<PathBuf> {
         let folder = self.autohand_home.join(name);
-        DirBuilder::new().recursive(true).mode(0o700).create(&folder).map(|()| folder)
+        files::create_private(&folder).map(|()| folder)
     }
 }

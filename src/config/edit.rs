@@ -6,7 +6,9 @@ use anyhow::{Context, Result, anyhow, ensure};
 use jsonc_parser::cst::{CstInputValue, CstRootNode};
 use serde_json::Value;
 
-use super::{ALIASES, Format, Table, explain};
+use super::format::{Format, Table};
+use super::messages;
+use super::parse::ALIASES;
 
 #[derive(Clone, Debug)]
 pub struct ConfigEdit {
@@ -24,7 +26,7 @@ impl ConfigEdit {
         Self { key: key.iter().map(|step| (*step).into()).collect(), value: None }
     }
 
-    /// What lays `new` over `old`. Lists gain the entries that they lack, so no rule is lost.
+    /// The edits that merge `new` into `old`. Lists gain the entries that they lack, so no rule is lost.
     pub fn merging(old: &Table, new: &Table) -> Vec<Self> {
         let mut changes = Vec::new();
         for (name, value) in new {
@@ -34,7 +36,7 @@ impl ConfigEdit {
                     let below = |it: Self| Self { key: [vec![name.clone()], it.key].concat(), ..it };
                     changes.extend(Self::merging(old, new).into_iter().map(below));
                 }
-                // A program's arguments are no set.
+                // These two lists are replaced whole: merging would change their meaning.
                 (Some(Value::Array(old)), Value::Array(new))
                     if !["args", "availableTools"].contains(&name.as_str()) =>
                 {
@@ -49,14 +51,14 @@ impl ConfigEdit {
         changes
     }
 
-    /// The key, fit for a message.
+    /// The key, safe to show in a message.
     pub fn name(&self) -> String {
-        explain::dotted(&self.key)
+        messages::dotted(&self.key)
     }
 
-    /// `text` must parse. The result is read back, so a slip of an editing library loses nothing.
+    /// `text` must parse. The result is read back, so a bug in an editing library cannot lose a setting.
     pub(super) fn apply(&self, format: Format, text: &str) -> Result<String> {
-        let mut tree = format.tree(text).map_err(|fault| anyhow!(fault.message))?;
+        let mut tree = format.tree(text).map_err(|error| anyhow!(error.message))?;
         let key = as_spelled_in(&tree, &self.key);
         // The edit is made at the first step that is missing, with the rest nested in its value.
         let (mut table, mut depth) = (tree.as_object_mut().context("the file is not a table")?, 0);

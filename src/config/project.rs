@@ -9,8 +9,13 @@ use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 use sha2::{Digest, Sha256};
 
-use super::format::{Format, ParseError};
-use super::{Config, ConfigEdit, ConfigEditor, LABELS, Setting, Table, parse, text_of_file};
+use super::edit::ConfigEdit;
+use super::editor::ConfigEditor;
+use super::format::{Format, ParseError, Table};
+use super::parse::{LABELS, parse};
+use super::read::text_of_file;
+use super::root::Config;
+use super::setting::Setting;
 use crate::broker::settings::path_from_setting;
 
 /// The later one wins.
@@ -19,11 +24,11 @@ const NAMES: [&str; 2] = [".autohand/settings.json", ".autohand/settings.local.j
 /// What both files held at one reading.
 pub struct ProjectFiles {
     pub settings: Vec<Setting>,
-    /// Of the exact text, bar a BOM and the kind of line ending. An absent file is an empty one.
+    /// Covers the exact text, except a BOM and the kind of line ending. An absent file counts as empty.
     pub digest: [u8; 32],
     /// These matter only if the settings are trusted.
     pub notices: Vec<String>,
-    /// The files have `autoMode` keys, which `settings` leaves out: no project may instruct its own judge.
+    /// The files have `autoMode` keys, which `settings` leaves out: a project must not instruct the classifier.
     pub has_auto_mode: bool,
 }
 
@@ -37,10 +42,10 @@ impl ProjectFiles {
         let (mut settings, mut notices, mut digest) = (Vec::new(), Vec::new(), Sha256::new());
         for (path, text) in NAMES.map(|name| workspace.join(name)).iter().zip(texts) {
             let text = text.replace("\r\n", "\n");
-            let (own, config) = settings_in(&text).map_err(|fault| fault.in_file(path))?;
+            let (own, config) = settings_in(&text).map_err(|error| error.in_file(path))?;
             digest.update(Sha256::digest(&text));
             settings.extend(own);
-            notices.extend(config.idle_keys_notice(path));
+            notices.extend(config.unused_keys_notice(path));
         }
         let has_auto_mode = settings.extract_if(.., |setting| setting.key()[0] == "autoMode").count() > 0;
         Ok(Self { settings, digest: digest.finalize().into(), notices, has_auto_mode })
@@ -70,14 +75,14 @@ impl<'a> LocalFile<'a> {
         Ok(Self { workspace, shared: read_named(workspace, NAMES[0])?, editor })
     }
 
-    /// As they are with the changes made so far.
+    /// Both files, with the changes made so far.
     pub fn files(&self) -> Result<ProjectFiles> {
         ProjectFiles::of(self.workspace, [&self.shared, self.editor.text()])
     }
 
     pub fn add(&mut self, settings: &[Setting]) -> Result<()> {
         let mut new = Table::new();
-        settings.iter().for_each(|setting| setting.lay_over(&mut new));
+        settings.iter().for_each(|setting| setting.merge_into(&mut new));
         self.editor.apply(&ConfigEdit::merging(&self.editor.table()?, &new))
     }
 
@@ -112,7 +117,7 @@ fn settings_in(text: &str) -> Result<(Vec<Setting>, Config), ParseError> {
     Ok((settings, config))
 }
 
-/// These are remembered, so a malformed one must not get that far.
+/// Denied paths go into the trust record and outlast the file, so a malformed one is refused first.
 fn check_denied_paths(text: &str, config: &Config) -> Result<(), ParseError> {
     for (key, paths) in [
         ("sandbox.filesystem.denyRead", &config.sandbox.filesystem.deny_read),

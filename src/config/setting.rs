@@ -5,17 +5,18 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Table, explain};
+use super::format::Table;
+use super::messages;
 
-/// These lists name all that there is. Every other list adds to the one below it.
-const WHOLE_LISTS: [[&str; 2]; 2] = [["permissions", "availableTools"], ["sandbox", "profiles"]];
+/// A project's value replaces these lists. It is appended to every other list.
+const REPLACED_LISTS: [[&str; 2]; 2] = [["permissions", "availableTools"], ["sandbox", "profiles"]];
 
 /// A person has to be able to read through a file's settings.
 const MAX_SETTINGS: usize = 1000;
-/// Each entry of a list holds its key again.
+/// Each entry of a list stores a copy of the key.
 const MAX_KEY_BYTES: usize = 1024;
 
-/// One value, or one entry of a list that adds up. An entry is still wrapped in a list.
+/// One value, or one entry of a list that is appended. An entry is still wrapped in a list.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Setting {
     key: Vec<String>,
@@ -23,7 +24,7 @@ pub struct Setting {
 }
 
 impl Setting {
-    /// An empty table yields nothing, and neither does an empty list that adds up.
+    /// An empty table yields nothing, and neither does an empty list that would be appended.
     pub(super) fn all_in(table: &Table) -> Result<Vec<Self>, String> {
         let mut all = Vec::new();
         table.iter().try_for_each(|(name, value)| Self::gather(vec![name.clone()], value, &mut all))?;
@@ -34,7 +35,7 @@ impl Setting {
         if key.iter().map(String::len).sum::<usize>() > MAX_KEY_BYTES {
             return Err(format!("it has a key of more than {MAX_KEY_BYTES} bytes"));
         }
-        // A server is one thing: half of another's arguments would make a third.
+        // An MCP server is one setting, since merging two servers' arguments would give a command that nobody wrote.
         let is_server = matches!(&key[..], [mcp, servers, _] if mcp == "mcp" && servers == "servers");
         match value {
             Value::Object(table) if !is_server => {
@@ -42,7 +43,7 @@ impl Setting {
                     Self::gather([&key[..], std::slice::from_ref(name)].concat(), value, all)?;
                 }
             }
-            Value::Array(entries) if adds_up(&key) => {
+            Value::Array(entries) if is_appended(&key) => {
                 let setting = |entry: &Value| Self { key: key.clone(), value: [entry.clone()].into() };
                 all.extend(entries.iter().take(MAX_SETTINGS + 1).map(setting));
             }
@@ -71,28 +72,30 @@ impl Setting {
         T::deserialize(&self.value)
     }
 
-    /// The key, fit for a notice.
+    /// The key, safe to show in a notice.
     pub fn name(&self) -> String {
-        explain::dotted(&self.key)
+        messages::dotted(&self.key)
     }
 
-    pub(super) fn lay_over(&self, table: &mut Table) {
+    pub(super) fn merge_into(&self, table: &mut Table) {
         let Some((first, rest)) = self.key.split_first() else { return };
-        let slot = rest.iter().fold(table.entry(first).or_insert(Value::Null), |parent, step| {
+        let target = rest.iter().fold(table.entry(first).or_insert(Value::Null), |parent, step| {
             if !parent.is_object() {
                 *parent = Value::Object(Table::new());
             }
             &mut parent[step]
         });
-        match (slot, &self.value) {
-            (Value::Array(list), Value::Array(more)) if adds_up(&self.key) => list.extend_from_slice(more),
-            (slot, value) => *slot = value.clone(),
+        match (target, &self.value) {
+            (Value::Array(list), Value::Array(more)) if is_appended(&self.key) => {
+                list.extend_from_slice(more)
+            }
+            (target, value) => *target = value.clone(),
         }
     }
 }
 
-fn adds_up(key: &[String]) -> bool {
-    !WHOLE_LISTS.iter().any(|whole| key == whole)
+fn is_appended(key: &[String]) -> bool {
+    !REPLACED_LISTS.iter().any(|whole| key == whole)
 }
 
 /// One line of printable ASCII, so that nothing in it can hide or pass for something else.
@@ -101,7 +104,7 @@ impl fmt::Display for Setting {
         let key = self.key.iter().map(|step| step.escape_default().to_string()).collect::<Vec<_>>().join(".");
         let text = match (&self.key()[..], self.value.as_array().map(Vec::as_slice)) {
             ([.., "apiKey"], _) => format!("{key} = (not shown)"),
-            (_, Some([entry])) if adds_up(&self.key) => format!("{key} += {entry}"),
+            (_, Some([entry])) if is_appended(&self.key) => format!("{key} += {entry}"),
             _ => format!("{key} = {}", self.value),
         };
         text.chars().try_for_each(|letter| match letter {

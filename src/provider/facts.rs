@@ -5,12 +5,13 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use super::failure::{FailureKind, RequestFailure};
-use super::transport::{Transport, read_body};
+use super::http::read_body;
+use super::transport::Transport;
 use crate::config::ProviderKind;
 
-/// OpenRouter's list of models has a few MiB.
+/// OpenRouter's list of models takes a few MiB.
 const MAX_BYTES: usize = 16 << 20;
-const PATIENCE: Duration = Duration::from_secs(30);
+const TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct ModelFacts {
@@ -20,11 +21,11 @@ pub struct ModelFacts {
     /// then makes up their results.
     pub drops_tools: bool,
     /// Anthropic's earlier models take a budget for thinking, and its later ones refuse that.
-    pub thinks_on_a_budget: bool,
+    pub takes_thinking_budget: bool,
 }
 
 /// What has to be known before the first request.
-pub async fn essentials(transport: &Transport) -> Result<ModelFacts, RequestFailure> {
+pub async fn before_first_request(transport: &Transport) -> Result<ModelFacts, RequestFailure> {
     let endpoint = transport.endpoint();
     Ok(match endpoint.kind {
         ProviderKind::LlamaCpp => {
@@ -40,7 +41,7 @@ pub async fn essentials(transport: &Transport) -> Result<ModelFacts, RequestFail
             ModelFacts {
                 window: count(&model["max_input_tokens"]),
                 max_output: count(&model["max_tokens"]),
-                thinks_on_a_budget: model["capabilities"]["thinking"]["types"]["adaptive"]["supported"]
+                takes_thinking_budget: model["capabilities"]["thinking"]["types"]["adaptive"]["supported"]
                     != true,
                 ..ModelFacts::default()
             }
@@ -53,7 +54,7 @@ pub async fn essentials(transport: &Transport) -> Result<ModelFacts, RequestFail
     })
 }
 
-/// The Modelfile's, or else the model's own as far as a laptop's memory holds it.
+/// The Modelfile's `num_ctx`, or a default that fits a laptop's memory. At most the trained length.
 fn ollama_window(model: &Value) -> Option<u64> {
     let mut parameters = model["parameters"].as_str().unwrap_or_default().lines();
     let chosen = parameters.find_map(|line| line.strip_prefix("num_ctx")?.trim().parse().ok());
@@ -86,18 +87,18 @@ fn count(value: &Value) -> Option<u64> {
     value.as_u64().filter(|count| *count > 0)
 }
 
-/// A proxy in front may not pass the path. A real fault shows in the request for a reply.
+/// Most errors give `Null`, since a proxy may not forward `path`. A real fault shows in the chat request.
 async fn ask(transport: &Transport, path: &str, body: Option<&Value>) -> Result<Value, RequestFailure> {
     let exchange = async {
         let response = match body {
             Some(body) => transport.post(path, body).await?,
             None => transport.get(path).await?,
         };
-        transport.patiently(read_body(response, MAX_BYTES)).await
+        transport.while_responsive(read_body(response, MAX_BYTES)).await
     };
-    match tokio::time::timeout(PATIENCE, exchange).await {
+    match tokio::time::timeout(TIMEOUT, exchange).await {
         Ok(Ok(Some(bytes))) => Ok(serde_json::from_slice(&bytes).unwrap_or_default()),
-        Ok(Err(failure)) if matches!(failure.outlook, FailureKind::Loading | FailureKind::Unreachable) => {
+        Ok(Err(failure)) if matches!(failure.kind, FailureKind::Loading | FailureKind::Unreachable) => {
             Err(failure)
         }
         _ => Ok(Value::Null),

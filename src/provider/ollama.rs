@@ -2,16 +2,17 @@
 
 use serde_json::{Value, json};
 
-use super::client::Tuning;
+use super::conversation::{Ending, Message, Reply};
 use super::failure::RequestFailure;
 use super::lines::Lines;
 use super::pieces::{check_size, with_distinct_ids};
-use super::{Ending, Message, OnProgress, Progress, Prompt, Reply};
+use super::progress::{OnProgress, Progress};
+use super::request::{Prompt, Tuning};
 use crate::config::Thinking;
 use crate::protocol::{ToolCall, ToolSpec, Usage};
 
 pub const PATH: &str = "chat";
-/// In tokens. A model that has nothing to say uses fewer.
+/// The fewest tokens that a tool call takes. A model that has nothing to say uses fewer.
 const SHORTEST_CALL: u64 = 8;
 
 pub fn request(model: &str, tuning: Tuning, window: u64, prompt: Prompt<'_>) -> Value {
@@ -25,7 +26,7 @@ pub fn request(model: &str, tuning: Tuning, window: u64, prompt: Prompt<'_>) -> 
                 past_reply(reply)
             }
             Message::ToolResult(result) => {
-                let name = calls.iter().find(|call| call.id == result.call_id).map(ToolCall::sound_name);
+                let name = calls.iter().find(|call| call.id == result.call_id).map(ToolCall::valid_name);
                 json!({ "role": "tool", "tool_call_id": result.call_id, "tool_name": name, "content": result.output })
             }
         });
@@ -34,7 +35,7 @@ pub fn request(model: &str, tuning: Tuning, window: u64, prompt: Prompt<'_>) -> 
         "model": model,
         "tools": prompt.tools.iter().map(ToolSpec::as_function).collect::<Value>(),
         "stream": true,
-        // The first drops old messages from a long prompt, and the second does so during a long reply.
+        // `truncate` drops old messages from a long prompt, and `shift` does so during a long reply.
         "truncate": false,
         "shift": false,
         "options": { "num_ctx": window },
@@ -53,7 +54,7 @@ pub fn request(model: &str, tuning: Tuning, window: u64, prompt: Prompt<'_>) -> 
 }
 
 fn past_reply(reply: &Reply) -> Value {
-    let past_call = |call: &ToolCall| json!({ "id": call.id, "function": { "name": call.sound_name(), "arguments": call.sound_arguments() } });
+    let past_call = |call: &ToolCall| json!({ "id": call.id, "function": { "name": call.valid_name(), "arguments": call.valid_arguments() } });
     let mut message = Value::Object(reply.echo.clone());
     message["role"] = "assistant".into();
     message["content"] = reply.text.as_str().into();
@@ -91,7 +92,7 @@ pub async fn receive(mut lines: Lines<'_>, progress: &mut OnProgress<'_>) -> Res
             let count = |name: &str| chunk[name].as_u64().unwrap_or_default();
             let (input_tokens, output_tokens) = (count("prompt_eval_count"), count("eval_count"));
             reply.usage = Some(Usage { input_tokens, output_tokens, ..Usage::default() });
-            // It says `stop` beside calls too.
+            // Ollama says `stop` also when the reply has tool calls.
             reply.ending =
                 if chunk["done_reason"] == "length" { Ending::OutOfTokens } else { Ending::Finished };
             reply.calls = with_distinct_ids(reply.calls);
@@ -102,7 +103,7 @@ pub async fn receive(mut lines: Lines<'_>, progress: &mut OnProgress<'_>) -> Res
     Err(RequestFailure::cut_short())
 }
 
-/// A call that is malformed, or names no tool, leaves nothing but its count of tokens.
+/// A call that is malformed, or names no tool, is dropped by Ollama, and shows only in the token count.
 pub fn was_discarded(reply: &Reply) -> bool {
     reply.is_blank()
         && reply.echo.is_empty()

@@ -49,6 +49,11 @@ pub fn is_secret_name(name: &[u8]) -> bool {
         || SECRET_ENDINGS.iter().any(|ending| name.ends_with(ending))
 }
 
+/// Like [`is_secret_name`], but also true for any name that ends in `key`.
+pub fn may_be_secret_name(name: &[u8]) -> bool {
+    is_secret_name(name) || name.to_ascii_lowercase().ends_with(b"key")
+}
+
 /// Whether text holds a long run of mixed letters and digits, as any generated key does.
 pub fn looks_generated(text: &[u8]) -> bool {
     text.split(|byte| !byte.is_ascii_alphanumeric()).any(is_long_and_mixed)
@@ -79,8 +84,8 @@ pub fn is_clean(text: &[u8]) -> bool {
     clean_value(b"", text).is_some_and(|cleaned| cleaned == text)
 }
 
-/// Some registries put the token in the URL's path. The URL itself must stay, or the tool would turn
-/// to the public registry for private names.
+/// Some registries put the token in the URL's path. The rest of the URL must stay, or the tool would look
+/// for private packages in the public registry.
 pub fn mask_url_paths(text: &[u8]) -> Vec<u8> {
     let mut masked = Vec::with_capacity(text.len());
     let mut in_path = false;

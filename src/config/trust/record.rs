@@ -1,14 +1,14 @@
 //! What autohand remembers of one workspace's settings, in `trust/` under its home.
 
-use std::fs::{self, DirBuilder, File};
+use std::fs::{self, File};
 use std::io::{ErrorKind, Write};
-use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
+use crate::base::files;
 use crate::base::host::Host;
 use crate::config::Setting;
 
@@ -27,7 +27,7 @@ pub struct TrustRecord {
     /// Allow rules that the user has given in answer to a question. Each applies while the files have it.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     approvals: Vec<Setting>,
-    /// Each one that has applied since the user last trusted the project, oldest first.
+    /// Every restriction that has applied since the user last trusted the project, oldest first.
     restrictions: Vec<Restriction>,
 }
 
@@ -138,7 +138,7 @@ impl RecordFile {
     }
 
     fn rewrite(&self, change: impl Fn(&mut TrustRecord)) -> Result<()> {
-        DirBuilder::new().recursive(true).mode(0o700).create(&self.folder)?;
+        files::create_private(&self.folder)?;
         // Runs take turns, or one could drop what another has just recorded. Some network file
         // systems have no locks.
         let folder = File::open(&self.folder)?;
@@ -146,7 +146,7 @@ impl RecordFile {
         let mut record = self.read()?;
         change(&mut record);
 
-        // It is created with mode 0600.
+        // `NamedTempFile` creates the file with mode 0600.
         let mut file = tempfile::NamedTempFile::new_in(&self.folder)?;
         file.write_all(&serde_json::to_vec_pretty(&record)?)?;
         file.as_file().sync_all()?;

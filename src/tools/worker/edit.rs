@@ -7,12 +7,13 @@ use std::path::Path;
 use anyhow::{bail, ensure};
 use memchr::memmem;
 
-use super::LINE_IS_CUT;
 use super::file::{self, MAX_EDIT_BYTES};
+use super::output::LINE_IS_CUT;
 use super::save::save;
+use crate::base::text::split_bom;
 use crate::config::HIDDEN_KEY;
 
-/// What the model is shown in place of a file's real bytes. Written back, it would destroy them.
+/// What the model is shown in place of a file's real bytes. Writing one back would destroy those bytes.
 const PLACEHOLDERS: [&str; 3] = ["\u{fffd}", LINE_IS_CUT, HIDDEN_KEY];
 
 pub fn write(path: &Path, contents: &str) -> anyhow::Result<String> {
@@ -23,9 +24,9 @@ pub fn write(path: &Path, contents: &str) -> anyhow::Result<String> {
         file::open(path)?.take(MAX_EDIT_BYTES).read_to_end(&mut old)?;
         refuse_placeholders(&old, contents)?;
     }
-    let mark = if contents.starts_with('\u{feff}') { &[] } else { file::split_mark(&old).0 };
+    let bom = if contents.starts_with('\u{feff}') { &[] } else { split_bom(&old).0 };
     let ending = if contents.contains('\r') { "\n" } else { file::ending_near(&old, 0) };
-    let bytes = [mark, contents.replace('\n', ending).as_bytes()].concat();
+    let bytes = [bom, contents.replace('\n', ending).as_bytes()].concat();
     let remark = save(path, &bytes)?;
     let verb = if existed { "Replaced" } else { "Created" };
     Ok(format!("{verb} {} ({} bytes){remark}", path.display(), bytes.len()))
@@ -67,7 +68,7 @@ pub fn replace(path: &Path, old: &str, new: &str, replace_all: bool) -> anyhow::
     for start in &starts {
         let span = view.original(*start)..view.original(start + old.len());
         edited.extend_from_slice(&bytes[copied..span.start]);
-        // Once a line, since a minified file is one line with many matches.
+        // Looked up once per line, since a minified file is one line with many matches.
         if span.start >= line_end {
             ending = file::ending_near(&bytes, span.start);
             line_end = span.start + file::lines(&bytes[span.start..]).next().map_or(0, <[u8]>::len);
@@ -84,7 +85,7 @@ pub fn replace(path: &Path, old: &str, new: &str, replace_all: bool) -> anyhow::
     })
 }
 
-/// A file with every CRLF shortened to LF, and the way back.
+/// A file with every CRLF shortened to LF, and the map back to the original offsets.
 struct UnixView {
     text: Vec<u8>,
     /// The positions in `text` of the line feeds that lost a carriage return.

@@ -6,11 +6,12 @@ use std::path::{Path, PathBuf};
 use globset::{GlobBuilder, GlobMatcher};
 use ignore::{DirEntry, WalkBuilder};
 
-use super::{MAX_ANSWER_BYTES, file};
+use super::file;
+use super::output::WalkOutput;
 use crate::config::PathPattern;
 
 const MAX_ENTRIES: usize = 1000;
-/// Fits the host's limit for an answer, also when each byte is escaped.
+/// Fits the host's maximum for an answer, also when each byte is escaped.
 const MAX_PATHS_BYTES: usize = 250 << 10;
 const MAX_PATHS_WALKED: usize = 200_000;
 const DEFAULT_DEPTH: usize = 3;
@@ -88,7 +89,7 @@ impl Walk {
         found.into_iter().map(|(_, path)| path).take_while(fits).collect()
     }
 
-    /// Links are not followed, so every path met is a real one that rules can be held against.
+    /// Links are not followed, so every path met is a real one that rules can be matched against.
     pub fn walker(&self) -> WalkBuilder {
         let mut walker = WalkBuilder::new(&self.root);
         walker.hidden(false).require_git(false).filter_entry(|entry| entry.file_name() != ".git");
@@ -133,38 +134,5 @@ impl Walk {
                 return;
             }
         }
-    }
-}
-
-pub struct WalkOutput {
-    text: String,
-    room: usize,
-    overflowed: bool,
-    pub skipped: usize,
-}
-
-impl WalkOutput {
-    pub fn new(room: usize) -> Self {
-        Self { text: String::new(), room, overflowed: false, skipped: 0 }
-    }
-
-    pub fn add(&mut self, line: &str) {
-        self.overflowed = self.room == 0 || self.text.len() > MAX_ANSWER_BYTES;
-        if !self.overflowed {
-            self.room -= 1;
-            self.text.push_str(line);
-            self.text.push('\n');
-        }
-    }
-
-    pub fn finish(self, when_empty: &str) -> String {
-        let mut text = if self.text.is_empty() { format!("[{when_empty}]\n") } else { self.text };
-        if self.overflowed {
-            text.push_str("[there is more; narrow the path or the glob]\n");
-        }
-        if self.skipped > 0 {
-            text.push_str(&format!("[{} skipped as unreadable or denied by a rule]\n", self.skipped));
-        }
-        text
     }
 }
