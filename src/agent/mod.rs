@@ -2,6 +2,7 @@
 
 mod compaction;
 mod conversation;
+mod entry;
 mod includes;
 mod instructions;
 mod output_budget;
@@ -14,8 +15,8 @@ use std::time::Instant;
 use anyhow::{Result, bail};
 use serde_json::Value;
 
-use self::compaction::Keep;
-pub use self::conversation::{Conversation, SessionEntry, Task};
+pub use self::conversation::Conversation;
+pub use self::entry::{SessionEntry, Task};
 pub use self::includes::includes_in;
 pub use self::instructions::gather_instructions;
 use self::output_budget::OutputBudget;
@@ -25,13 +26,11 @@ pub use self::session_file::{Header, SessionFile};
 use crate::base::stop::{Stop, Stopped};
 use crate::config::Secrets;
 use crate::protocol::{Event, Observer, Outcome, Status, ToolError, ToolSpec};
-use crate::provider::{self, Client, Ending, Overflow, Progress, Prompt, Reply, ToolResult};
+use crate::provider::{self, Client, Ending, Progress, Prompt, Reply, ToolResult};
 use crate::toolbox::{CallContext, Toolbox};
 use crate::tools::SessionJail;
 
 const CUT_OFF: &str = "your reply hit the token limit, so none of its calls were run. Send less at a time.";
-/// The rest of the window is for the reply, and for the error in the estimate.
-const COMPACT_AT_PERCENT: u64 = 75;
 
 pub struct Agent {
     pub client: Client,
@@ -85,54 +84,6 @@ impl Agent {
             tools,
             messages: self.conversation.messages(),
         })
-    }
-
-    /// Summarises all that can be. Says whether there was anything.
-    pub fn compact_all(
-        &mut self,
-        tools: &[ToolSpec],
-        stop: &Stop,
-        observer: &mut dyn Observer,
-    ) -> Result<bool> {
-        self.compact(Keep::Nothing, 0, tools, stop, observer)
-    }
-
-    /// Makes budget before the window fills, and again if the provider finds it full.
-    fn next_reply(&mut self, tools: &[ToolSpec], stop: &Stop, observer: &mut dyn Observer) -> Result<Reply> {
-        let tokens = self.tokens(tools);
-        let window = self.client.window_for(tokens, stop)?;
-        self.trace(observer, || {
-            format!(
-                "asking with {} messages, about {tokens} of {window} tokens",
-                self.conversation.messages().len()
-            )
-        });
-        if tokens > window / 100 * COMPACT_AT_PERCENT {
-            // With a long system prompt, a small gain would be paid for again at every turn.
-            match self.compact(Keep::Recent, window / 8, tools, stop, observer) {
-                // The prompt may well still fit.
-                Err(error) if tokens < window && !error.is::<Stopped>() => {
-                    observer.notice(&self.secrets.redact(&format!("{error:#}")));
-                }
-                compacted => _ = compacted?,
-            }
-        }
-        let mut remedies = [Keep::Recent, Keep::Nothing].into_iter();
-        loop {
-            let overflow = match self.ask(tools, stop, observer) {
-                Err(error) if error.is::<Overflow>() => self.secrets.redact(&error.to_string()),
-                reply => return reply,
-            };
-            observer.observe(Event::Retry { cause: overflow.clone(), delay_ms: 0 });
-            loop {
-                let Some(keep) = remedies.next() else {
-                    bail!("{overflow}; give the model a larger context, or a smaller task")
-                };
-                if self.compact(keep, 0, tools, stop, observer)? {
-                    break;
-                }
-            }
-        }
     }
 
     fn ask(&mut self, tools: &[ToolSpec], stop: &Stop, observer: &mut dyn Observer) -> Result<Reply> {

@@ -9,7 +9,7 @@ use anyhow::{Context, Result, bail, ensure};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::conversation::SessionEntry;
+use super::entry::SessionEntry;
 use crate::config::Secrets;
 
 const VERSION: u32 = 1;

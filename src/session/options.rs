@@ -8,12 +8,14 @@ use autohand_sandbox::proxy::Ask;
 use clap::ValueEnum;
 
 use crate::base::host::Host;
+use crate::base::stop::Stop;
 use crate::broker::settings::SandboxFlags;
 use crate::broker::{JailSpec, Narrowing, Widening, Workspace};
 use crate::config::{self, Anchors, Config, Mode, Secrets, Thinking, trust};
 use crate::protocol::Observer;
-use crate::provider::ModelChoice;
-use crate::toolbox::permissions::Permissions;
+use crate::provider::{Endpoint, ModelChoice};
+use crate::toolbox::Reporting;
+use crate::toolbox::permissions::{Classifier, Permissions};
 use crate::undo::work_area::WorkAreaChoice;
 
 /// What is set here wins over the environment, which wins over the files.
@@ -35,14 +37,18 @@ pub struct Options {
     pub history: ConversationChoice,
     pub name: Option<String>,
     pub debug: bool,
-    pub streams_output: bool,
+    pub reporting: Reporting,
 }
 
 impl Options {
     pub fn new(host: Host) -> Self {
         Self {
             debug: host.is_on("AUTOHAND_DEBUG"),
-            streams_output: host.is_on("AUTOHAND_STREAM_TOOL_OUTPUT"),
+            reporting: if host.is_on("AUTOHAND_STREAM_TOOL_OUTPUT") {
+                Reporting::LiveOutput
+            } else {
+                Reporting::ResultsOnly
+            },
             host,
             sandbox: SandboxFlags::default(),
             no_sandbox: false,
@@ -148,6 +154,19 @@ impl Settings {
             permissions = permissions.classifying_all_shell();
         }
         permissions
+    }
+
+    /// `None` unless `mode` is auto. `agent` is the endpoint of the agent's own model.
+    pub(super) fn classifier(&self, mode: Mode, agent: &Endpoint, stop: &Stop) -> Result<Option<Classifier>> {
+        let Self { options, config, .. } = self;
+        let agent = ModelChoice {
+            provider: Some(agent.name.clone()),
+            model: Some(agent.model.clone()),
+            ..ModelChoice::default()
+        };
+        let start =
+            || Classifier::new(&options.host, config, options.sandbox.config.as_deref(), &agent, stop);
+        (mode == Mode::Auto).then(start).transpose()
     }
 }
 

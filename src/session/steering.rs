@@ -1,71 +1,17 @@
 //! What a person does to a session between its tasks.
 
-use anyhow::{Context as _, Result, ensure};
+use anyhow::{Context as _, Result};
 use serde_json::Value;
 
-use super::{ConversationChoice, Session, SessionGrant, Settings, store};
+use super::{ConversationChoice, Session, Settings, store};
 use crate::agent::SessionEntry;
-use crate::broker::{Broker, JailSpec, Place};
-use crate::config::PermissionRule;
-use crate::protocol::{Detail, Event, JobView, Observer, Outcome, ToolError};
+use crate::broker::Place;
+use crate::protocol::{Detail, Event, Observer, Outcome, ToolError};
+use crate::provider::{Client, ModelChoice};
 use crate::tools::RunningCommand;
 use crate::undo::checkpoint;
 
 impl Session {
-    pub fn settings(&self) -> &Settings {
-        &self.settings
-    }
-
-    pub fn broker(&self) -> &Broker {
-        &self.jail.broker
-    }
-
-    /// The user's own words, oldest first.
-    pub fn requests(&self) -> &[String] {
-        self.agent.conversation.requests()
-    }
-
-    /// Someone else's skill that has narrowed the session.
-    pub fn wary_of(&self) -> Option<&str> {
-        self.toolbox.authorizer.wary_of()
-    }
-
-    /// With those that were approved for always.
-    pub fn rules(&self) -> &[PermissionRule] {
-        self.toolbox.authorizer.permissions().rules()
-    }
-
-    pub fn jobs(&self) -> Vec<JobView> {
-        self.toolbox.jobs.views()
-    }
-
-    /// The observer also gets running commands' output, and what a write would replace.
-    pub fn show_details(&mut self) {
-        (self.toolbox.streams_output, self.toolbox.previews_writes) = (true, true);
-    }
-
-    /// Starts a wider jail, which ends background jobs. If that fails, the jail is as narrow as before.
-    pub fn widen(&mut self, grant: &SessionGrant, observer: &mut dyn Observer) -> Result<()> {
-        ensure!(self.jail.broker.backend().is_some(), "there is no sandbox to widen");
-        let narrow = self.spec_in(self.mode())?;
-        let wide = grant.added_to(&narrow)?;
-        let widened = self.replace_jail(&wide, observer).and_then(|()| match grant {
-            SessionGrant::WriteFolder(path) | SessionGrant::WriteFile(path) => {
-                self.work_area.cover(path, self.jail.broker.spec())
-            }
-            _ => Ok(()),
-        });
-        widened.or_else(|error| self.replace_jail(&narrow, observer).and(Err(error)))
-    }
-
-    fn replace_jail(&mut self, spec: &JailSpec, observer: &mut dyn Observer) -> Result<()> {
-        self.end_jail(observer);
-        self.jail.restart(spec, observer)?;
-        (self.jail_is_read_only, self.prompt_is_stale) = (Some(self.mode().is_read_only()), true);
-        self.announce(observer);
-        Ok(())
-    }
-
     /// Runs the user's own command line in the jail. No rule is asked, and the model hears nothing.
     pub fn run_line(&mut self, line: &str, observer: &mut dyn Observer) -> Result<Outcome> {
         self.require_jail()?;
@@ -125,5 +71,35 @@ impl Session {
             self.agent.conversation.record(SessionEntry::Rewind { task })?;
         }
         Ok(can)
+    }
+
+    /// What `wish` leaves open stays as it is, bar the model if the provider changes.
+    pub fn set_model(&mut self, wish: ModelChoice, observer: &mut dyn Observer) -> Result<()> {
+        let (Settings { options, config, .. }, now) = (&self.settings, self.endpoint());
+        let wish = ModelChoice {
+            model: wish.model.or(wish.provider.is_none().then(|| now.model.clone())),
+            provider: wish.provider.or(Some(now.name.clone())),
+            temperature: wish.temperature.or(options.model.temperature),
+            thinking: wish.thinking.or(options.model.thinking),
+        };
+        let (client, notices) = Client::connect(&options.host, config, &wish, &self.jail.stop)?;
+        let classifier = self.settings.classifier(self.mode(), client.endpoint(), &self.jail.stop)?;
+        notices.iter().for_each(|notice| observer.notice(notice));
+        self.count_usage();
+        self.toolbox.authorizer.set_mode(self.mode(), classifier);
+        (self.agent.client, self.settings.options.model) = (client, wish);
+        self.announce(observer);
+        Ok(())
+    }
+
+    /// Replaces the conversation with a summary. Says whether there was anything to summarise.
+    pub fn compact(&mut self, observer: &mut dyn Observer) -> Result<bool> {
+        let compacted = self.agent.compact_all(&self.toolbox.specs(), &self.jail.stop, observer);
+        self.count_usage();
+        compacted
+    }
+
+    pub fn rename(&mut self, name: &str) -> Result<()> {
+        self.agent.conversation.record(store::name_entry(name)?)
     }
 }

@@ -7,8 +7,8 @@ use anyhow::anyhow;
 use serde_json::Value;
 
 use super::hooks::Hooks;
-use super::mcp::{Confinement, Servers};
-use super::permissions::{Action, Authorizer, Placement, Proposal};
+use super::mcp::Servers;
+use super::permissions::{Action, Authorizer, Confinement, Placement, Proposal};
 use super::skills::{Skills, run_script};
 use crate::base::files::normalised;
 use crate::base::shell::{MAX_LINE_BYTES, Route};
@@ -28,11 +28,18 @@ pub struct Toolbox {
     pub servers: Servers,
     pub jobs: Jobs,
     pub pauses: Pauses,
-    /// Whether a command's output is also reported while it runs.
-    pub streams_output: bool,
-    /// Whether the observer is shown what `write_file` would replace.
-    pub previews_writes: bool,
+    reporting: Reporting,
     secrets: Secrets,
+}
+
+/// How much of a call the observer gets as events.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Reporting {
+    ResultsOnly,
+    /// Also a command's output while it runs.
+    LiveOutput,
+    /// Also the text that `write_file` would replace.
+    LiveOutputAndPreviews,
 }
 
 /// One call, and what surrounds it.
@@ -48,15 +55,19 @@ pub struct CallContext<'a> {
 }
 
 impl Toolbox {
-    pub fn new(authorizer: Authorizer, hooks: Hooks, secrets: Secrets) -> Self {
-        let (skills, servers) = Default::default();
+    pub fn new(
+        authorizer: Authorizer,
+        hooks: Hooks,
+        servers: Servers,
+        secrets: Secrets,
+        reporting: Reporting,
+    ) -> Self {
         Self {
             authorizer,
             hooks,
-            skills,
+            skills: Skills::default(),
             servers,
-            streams_output: false,
-            previews_writes: false,
+            reporting,
             secrets,
             jobs: Jobs::default(),
             pauses: Pauses::default(),
@@ -185,7 +196,7 @@ impl Toolbox {
         } else {
             named.clone()
         };
-        if self.previews_writes && tool == Tool::WriteFile {
+        if self.reporting == Reporting::LiveOutputAndPreviews && tool == Tool::WriteFile {
             let old = files.find(path).and_then(|found| found.map(|_| files.read_whole(path)).transpose());
             let old = match old {
                 Ok(old) => Ok(self.secrets.redact(&old.unwrap_or_default())),
@@ -209,7 +220,7 @@ impl Toolbox {
         }
         let route =
             context.broker.spec().grants().excluded.route(line, |name| context.broker.trusted_program(name));
-        let (reach, place, text, notice) = match &route {
+        let (placement, place, text, notice) = match &route {
             Route::Outside(rebuilt) => (
                 Placement::Excluded,
                 Place::Outside,
@@ -227,7 +238,7 @@ impl Toolbox {
             ),
             Route::Jail => (Placement::Inside, Place::Jail, line, None),
         };
-        self.approve(Action::Command { line, reach }, call).inspect_err(|problem| {
+        self.approve(Action::Command { line, reach: placement }, call).inspect_err(|problem| {
             if let (ToolError::Denied(reason), Place::Outside) = (problem, place) {
                 context.broker.log_refusal(line, &context.workspace.cwd, reason);
             }
@@ -256,7 +267,7 @@ impl Toolbox {
     }
 
     fn show(&self, lines: &str, call: &mut CallContext<'_>) {
-        if self.streams_output && !lines.is_empty() {
+        if self.reporting != Reporting::ResultsOnly && !lines.is_empty() {
             call.observer
                 .observe(Event::ToolOutput { id: call.written.id.clone(), text: self.secrets.redact(lines) });
         }

@@ -7,4 +7,4 @@ pub mod permissions;
 mod skill_restriction;
 pub mod skills;
 
-pub use self::dispatch::{CallContext, Toolbox};
+pub use self::dispatch::{CallContext, Reporting, Toolbox};

@@ -3,7 +3,8 @@
 use anyhow::{Result, ensure};
 
 use super::config::ConfigFlag;
-use super::{show, tell};
+use super::exit_code::FAILED;
+use super::stdio::{show, tell};
 use crate::base::host::Host;
 use crate::base::stop::Stop;
 use crate::config::{self, AutoRules, Config, ConfigEdit, UserFile};
@@ -11,7 +12,6 @@ use crate::provider::ModelChoice;
 use crate::session::with_environment;
 use crate::toolbox::permissions::Classifier;
 
-const REQUEST_FAILED: u8 = 1;
 const CRITIC: &str = "\
 A classifier model approves or denies a coding agent's tool calls by rules written in plain language. Hard deny \
 always wins. Soft deny yields to an allow rule, or to the user's explicit request. Review the rules in effect against \
@@ -75,7 +75,7 @@ fn critique(host: &Host, config: &Config) -> Result<u8> {
         Ok(reply) => Ok(show(&format!("{}\n", reply.text.trim())).map(|()| 0)?),
         Err(error) => {
             tell(&config.secrets(host).redact(&format!("{error:#}")));
-            Ok(REQUEST_FAILED)
+            Ok(FAILED)
         }
     }
 }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
-use super::{ask, show, tell};
+use super::stdio::{ask, show, tell};
 use crate::base::host::Host;
 use crate::config::{self, ConfigEdit, ConfigEditor, Format, Table, UserFile};
 

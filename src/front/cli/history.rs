@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 
-use super::{NoticePrinter, show, tell};
+use super::exit_code::FAILED;
+use super::stdio::{NoticePrinter, show, tell};
 use crate::base::host::Host;
 use crate::broker::settings::SandboxFlags;
 use crate::broker::store::Store;
@@ -15,8 +16,6 @@ use crate::front::output::print_patch;
 use crate::undo::checkpoint::{
     CheckpointStatus, History, ListedCheckpoint, RecordKind, Style, Target, Waiting,
 };
-
-const FAILED: u8 = 1;
 
 #[derive(clap::Subcommand)]
 pub enum HistoryCommand {

@@ -2,15 +2,15 @@
 
 use anyhow::{Result, ensure};
 
+use super::exit_code::FAILED;
+use super::setup;
+use super::stdio::{NoticePrinter, show, tell};
 use super::task::TaskArgs;
-use super::{NoticePrinter, setup, show, tell};
 use crate::base::host::Host;
 use crate::broker::NoJail;
 use crate::front::terminal::TerminalUi;
 use crate::provider::NoProvider;
 use crate::session::Settings;
-
-const FAILED: u8 = 1;
 
 pub fn run(args: &TaskArgs, host: &Host) -> Result<u8> {
     ensure!(

@@ -2,6 +2,7 @@
 
 mod auto_mode;
 mod config;
+mod exit_code;
 mod history;
 mod interactive;
 mod overview;
@@ -9,23 +10,20 @@ mod sandbox;
 mod sessions;
 mod setup;
 mod skill;
+mod stdio;
 mod task;
 mod tmux;
 mod trust;
 
-use std::io::{self, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
 use clap::{CommandFactory, Parser};
 
+use self::exit_code::{BAD_USAGE, NO_JAIL};
 pub use self::sandbox::make_attempt;
-pub use self::task::WorkAreaFlags;
+use self::stdio::{can_ask, show, tell};
 use crate::base::host::Host;
-use crate::base::text::inert;
-use crate::protocol::{Event, Observer};
-
-const BAD_USAGE: u8 = 2;
 
 /// A coding agent whose every tool runs in a jail that the kernel enforces.
 #[derive(Parser)]
@@ -78,7 +76,7 @@ pub fn run() -> u8 {
     // There, every other status is the command's own.
     let is_wrapper =
         ["sandbox", "skill"].iter().any(|it| std::env::args_os().skip(1).take(2).eq([it, "run"]));
-    let cannot_start = if is_wrapper { sandbox::NO_JAIL } else { BAD_USAGE };
+    let cannot_start = if is_wrapper { NO_JAIL } else { BAD_USAGE };
     let cli = match Cli::try_parse() {
         Ok(cli) => cli,
         Err(error) => {
@@ -125,45 +123,4 @@ fn man_pages(folder: &Path) -> anyhow::Result<u8> {
         .and_then(|()| clap_mangen::generate_to(Cli::command(), folder))
         .with_context(|| format!("cannot write the man pages into {}", folder.display()))?;
     Ok(0)
-}
-
-fn can_ask(host: &Host) -> bool {
-    io::stdin().is_terminal() && io::stdout().is_terminal() && !host.is_on("AUTOHAND_NON_INTERACTIVE")
-}
-
-fn confirm(question: &str) -> anyhow::Result<bool> {
-    let answer = ask(&format!("{question} [y/N] "))?.unwrap_or_default();
-    Ok(["y", "yes"].iter().any(|word| answer.eq_ignore_ascii_case(word)))
-}
-
-/// The next line of stdin, without the space around it. `None` at the end of the input.
-fn ask(question: &str) -> anyhow::Result<Option<String>> {
-    show(question)?;
-    io::stdout().flush()?;
-    let line = crate::base::stdin::read_line()?;
-    Ok((!line.is_empty()).then(|| line.trim_start_matches('\u{feff}').trim().into()))
-}
-
-/// Shows notices, for the commands that have no other events.
-struct NoticePrinter;
-
-impl Observer for NoticePrinter {
-    fn observe(&mut self, event: Event) {
-        if let Event::Notice { message } = event {
-            tell(&message);
-        }
-    }
-}
-
-/// A line on stderr. It may hold names that a command chose, so control characters are spelled out.
-fn tell(message: &str) {
-    let _ = writeln!(io::stderr(), "autohand: {}", inert(message));
-}
-
-/// Writes a report to stdout. A reader that has left is no error.
-fn show(report: &str) -> io::Result<()> {
-    match io::stdout().write_all(inert(report).as_bytes()) {
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
-        written => written,
-    }
 }

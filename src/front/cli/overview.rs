@@ -4,8 +4,8 @@ use std::path::Path;
 
 use anyhow::Result;
 
+use super::stdio::{NoticePrinter, one_line, show};
 use super::task::TaskArgs;
-use super::{NoticePrinter, show};
 use crate::base::host::Host;
 use crate::config::{Effect, UserFile};
 use crate::session::Settings;
@@ -31,7 +31,7 @@ pub fn permissions(args: &TaskArgs) -> Result<u8> {
         for matcher in matchers {
             let is_aside = effect == Effect::Allow && permissions.sets_aside(matcher);
             let remark = if is_aside { "  (set aside for commands in auto mode)" } else { "" };
-            report.push_str(&format!("  {}{remark}\n", matcher.to_string().replace('\n', "\\n")));
+            report.push_str(&format!("  {}{remark}\n", one_line(&matcher.to_string())));
         }
     }
     show(&format!("{report}\nAlways blocked: sudo, mkfs, and removing the root or home folder.\n"))?;

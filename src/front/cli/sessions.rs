@@ -5,9 +5,10 @@ use std::path::PathBuf;
 use anyhow::Result;
 use jiff::tz::TimeZone;
 
-use super::{show, tell};
+use super::stdio::{show, tell};
 use crate::base::host::Host;
 use crate::broker::settings::SandboxFlags;
+use crate::front::output::json_line;
 use crate::session::{self, SessionSummary};
 
 #[derive(clap::Args)]
@@ -35,7 +36,7 @@ pub fn run(args: LsArgs) -> Result<u8> {
     let mut count = 0;
     for listing in session::list(&host, root.as_deref()) {
         match listing {
-            Ok(listing) if args.json => show(&crate::front::output::json_line(&listing)?)?,
+            Ok(listing) if args.json => show(&json_line(&listing)?)?,
             Ok(listing) => show(&row(&listing, root.is_none()))?,
             Err(error) => tell(&format!("{error:#}")),
         }

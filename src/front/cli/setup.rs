@@ -7,7 +7,7 @@ use anyhow::{Context, Result, bail, ensure};
 use rustix::termios::{self, LocalModes, OptionalActions};
 use serde_json::Value;
 
-use super::show;
+use super::stdio::{self, show};
 use crate::base::host::Host;
 use crate::config::{ConfigEdit, ConfigEditor, ProviderKind, UserFile};
 use crate::provider::check_address;
@@ -86,7 +86,7 @@ fn ask_until(label: &str, usual: Option<&str>, check: impl Fn(&str) -> Result<()
 }
 
 fn line(question: &str) -> Result<String> {
-    super::ask(question)?.context("the input ended, so nothing was saved")
+    stdio::ask(question)?.context("the input ended, so nothing was saved")
 }
 
 /// Switches the terminal's echo off meanwhile, if there is a terminal.

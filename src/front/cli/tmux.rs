@@ -15,6 +15,7 @@ use anyhow::{Context, Result, ensure};
 use autohand_sandbox::Access;
 use serde::{Deserialize, Serialize};
 
+use super::stdio::tell;
 use crate::base::files;
 use crate::base::host::Host;
 use crate::base::programs::TrustedPrograms;
@@ -74,7 +75,7 @@ pub fn launch(worktree: &str, has_task: bool, flags: &SandboxFlags, host: &Host)
     ensure!(started.status.success(), "tmux: {}", String::from_utf8_lossy(&started.stderr).trim());
     file.keep()?;
 
-    let _ = writeln!(io::stderr(), "autohand: running in tmux: tmux attach -t {session}");
+    tell(&format!("running in tmux: tmux attach -t {session}"));
     if io::stdin().is_terminal() && io::stdout().is_terminal() {
         let verb = if host.var("TMUX").is_some() { "switch-client" } else { "attach-session" };
         tmux(&[verb, "-t", &format!("={session}")]).status().context("cannot run tmux")?;

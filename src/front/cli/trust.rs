@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 
-use super::{can_ask, show, tell};
+use super::stdio::{self, can_ask, show, tell};
 use crate::base::host::Host;
 use crate::broker::Workspace;
 use crate::broker::settings::SandboxFlags;
@@ -117,5 +117,5 @@ fn confirm(host: &Host, changes: usize) -> Result<bool> {
         "there is no terminal to ask on, so nothing was trusted; --yes trusts without asking"
     );
     let question = format!("Trust {changes} {}?", if changes == 1 { "change" } else { "changes" });
-    super::confirm(&question).context("cannot read the answer")
+    stdio::confirm(&question).context("cannot read the answer")
 }

@@ -10,7 +10,7 @@ use std::io;
 pub use self::json::{JsonLines, json_line};
 pub use self::patch::print_patch;
 pub use self::plain::Plain;
-pub use self::stream::OutputStream;
+pub use self::stream::{OutputStream, ignore_closed_pipe};
 use crate::protocol::Observer;
 
 pub trait Output: Observer {

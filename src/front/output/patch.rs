@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, IsTerminal, Write};
 
+use super::stream::ignore_closed_pipe;
 use crate::base::text::inert;
 
 /// Byte for byte, unless a terminal would obey what is in it. A reader that has left is no error.
@@ -14,7 +15,5 @@ pub fn print_patch(mut patch: File) -> io::Result<()> {
     } else {
         io::copy(&mut patch, &mut stdout).map(drop)
     };
-    printed
-        .and_then(|()| stdout.flush())
-        .or_else(|it| if it.kind() == io::ErrorKind::BrokenPipe { Ok(()) } else { Err(it) })
+    ignore_closed_pipe(printed.and_then(|()| stdout.flush()))
 }

@@ -30,8 +30,7 @@ impl OutputStream {
     /// Returns when the text is out, so that the two streams keep their order.
     pub fn write(&mut self, text: &str) {
         if self.failure.is_none() && self.texts.send(text.into()).is_ok() {
-            self.failure =
-                self.await_writer().err().filter(|error| error.kind() != io::ErrorKind::BrokenPipe);
+            self.failure = ignore_closed_pipe(self.await_writer()).err();
         }
     }
 
@@ -46,5 +45,13 @@ impl OutputStream {
                 Err(_) => return Err(io::Error::other("nothing reads it")),
             }
         }
+    }
+}
+
+/// A reader that has closed its end of the pipe, as `head` does, is no error.
+pub fn ignore_closed_pipe(written: io::Result<()>) -> io::Result<()> {
+    match written {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        written => written,
     }
 }

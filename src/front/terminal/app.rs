@@ -12,7 +12,7 @@ use super::appearance::{Appearance, BOLD};
 use super::call::CallView;
 use super::completion::{Completion, Completions};
 use super::denials::Denials;
-use super::dialog::Dialog;
+use super::dialog::DialogFor;
 use super::editor::Editor;
 use super::modes::Modes;
 use super::status::SessionStatus;
@@ -32,6 +32,8 @@ const TYPING_PAUSE: Duration = Duration::from_millis(1000);
 const ALERT_AFTER: Duration = Duration::from_secs(2);
 const MAX_REPLAYED_MESSAGES: usize = 20;
 const MAX_ECHOED_LETTERS: usize = 4000;
+
+pub type Dialog = DialogFor<App>;
 
 pub struct Work {
     /// As the user typed it. `None` for what a key or an answer set off.
@@ -301,12 +303,10 @@ impl App {
             self.refresh_index();
         }
         if let Some(old) = self.completion.take() {
-            self.completion =
-                Completion::of(self.editor.before_cursor(), &self.index, &self.look).map(|new| {
-                    let same =
-                        new.offers.iter().position(|offer| Some(offer) == old.offers.get(old.selected));
-                    Completion { selected: same.filter(|_| old.selected > 0).unwrap_or(0), ..new }
-                });
+            self.completion = self.completion_for(self.editor.before_cursor()).map(|new| {
+                let same = new.offers.iter().position(|offer| Some(offer) == old.offers.get(old.selected));
+                Completion { selected: same.filter(|_| old.selected > 0).unwrap_or(0), ..new }
+            });
         }
     }
 }

@@ -9,7 +9,7 @@ use super::appearance::{Appearance, BOLD, PLAIN};
 use super::highlight;
 use super::text::{GUTTER, Para, exact, exact_name, span, start_of};
 use super::transcript::Transcript;
-use crate::protocol::{Status, Tool};
+use crate::protocol::{ApprovalRequest, Status, Tool};
 
 const OUTPUT_LINES: usize = 5;
 const FAILURE_LINES: usize = 12;
@@ -218,4 +218,27 @@ fn readable(output: &str) -> String {
             None => text + "\x1b[" + piece,
         }
     })
+}
+
+/// An owned copy of an [`ApprovalRequest`], which can go to the thread that draws.
+pub struct ApprovalView {
+    pub(super) call: CallView,
+    pub(super) is_command: bool,
+    pub(super) path: Option<String>,
+    pub(super) sandboxed: bool,
+    pub(super) can_remember: bool,
+    pub(super) has_rule: bool,
+}
+
+impl ApprovalView {
+    pub fn of(question: &ApprovalRequest<'_>) -> Self {
+        Self {
+            call: CallView::new(question.tool, question.arguments.clone()),
+            is_command: question.command.is_some(),
+            path: question.path.map(String::from),
+            sandboxed: question.sandboxed,
+            can_remember: question.can_remember,
+            has_rule: question.rule.is_some(),
+        }
+    }
 }

@@ -6,9 +6,9 @@ use anyhow::{Context, Result};
 use clap::ValueEnum;
 
 use self::Handler::{AtOnce, Queued};
-use super::app::App;
+use super::app::{App, Dialog};
 use super::appearance::{Locale, THEMES};
-use super::dialog::Dialog;
+use super::completion::Completion;
 use super::text::exact_name;
 use super::worker::Worker;
 use crate::config::{ConfigEdit, ConfigEditor, ProviderKind, Thinking, UserFile};
@@ -110,6 +110,11 @@ impl App {
             (None, None, Some(_)) => self.enqueue(&typed, move |worker| worker.shell(text[1..].trim())),
             (None, None, None) => self.enqueue(&typed, move |worker| worker.task(&text)),
         }
+    }
+
+    pub fn completion_for(&self, before_cursor: &str) -> Option<Completion> {
+        let built_in = COMMANDS.iter().map(|it| (it.name, self.look.say(it.english, it.chinese)));
+        Completion::of(before_cursor, &self.index, built_in)
     }
 
     fn theme(&mut self, name: &str) {

@@ -3,9 +3,6 @@
 use nucleo_matcher::pattern::{AtomKind, CaseMatching, Normalization, Pattern};
 use nucleo_matcher::{Config, Matcher, Utf32Str};
 
-use super::appearance::Appearance;
-use super::commands::COMMANDS;
-
 const MAX_OFFERS: usize = 50;
 const MAX_QUERY_BYTES: usize = 200;
 
@@ -27,7 +24,11 @@ pub struct Completion {
 
 impl Completion {
     /// For the word that ends at the cursor.
-    pub fn of(before_cursor: &str, index: &Completions, look: &Appearance) -> Option<Self> {
+    pub fn of<'a>(
+        before_cursor: &str,
+        index: &'a Completions,
+        built_in: impl Iterator<Item = (&'a str, &'a str)>,
+    ) -> Option<Self> {
         let word =
             before_cursor.rsplit(char::is_whitespace).next().filter(|it| it.len() < MAX_QUERY_BYTES)?;
         let (start, sigil) = (before_cursor.len() - word.len(), word.chars().next()?);
@@ -45,7 +46,6 @@ impl Completion {
                 .collect(),
             '$' => described(&index.skills).collect(),
             '/' if start == 0 => {
-                let built_in = COMMANDS.iter().map(|it| (it.name, look.say(it.english, it.chinese)));
                 built_in.chain(described(&index.commands)).chain(described(&index.skills)).collect()
             }
             _ => return None,

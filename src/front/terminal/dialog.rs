@@ -4,7 +4,6 @@ use std::time::{Duration, Instant};
 
 use crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 
-use super::app::App;
 use super::appearance::{Appearance, BOLD, PLAIN};
 use super::editor::Editor;
 use super::screen::Live;
@@ -14,23 +13,22 @@ use super::transcript::Transcript;
 /// A key that comes sooner was pressed before the question could be read.
 const READING_TIME: Duration = Duration::from_millis(300);
 
-type TakesWords = dyn FnOnce(&mut App, String);
+type TakesWords<T> = dyn FnOnce(&mut T, String);
 
-enum OnChoice {
-    Now(Box<dyn FnOnce(&mut App)>),
+enum OnChoice<T> {
+    Now(Box<dyn FnOnce(&mut T)>),
     /// After the user has typed something.
-    WithWords(Box<TakesWords>),
+    WithWords(Box<TakesWords<T>>),
 }
 
-struct MenuItem {
+struct MenuItem<T> {
     key: Option<char>,
     label: String,
-    effect: OnChoice,
+    effect: OnChoice<T>,
 }
 
-/// Dropping it answers no.
-#[derive(Default)]
-pub struct Dialog {
+/// The chosen answer acts on a `T`. Dropping the dialog answers no.
+pub struct DialogFor<T> {
     /// Printed into the scrollback when it opens, where no length is too much.
     pub evidence: Vec<Para>,
     /// Stays above the choices.
@@ -39,7 +37,7 @@ pub struct Dialog {
     pub is_invited: bool,
     /// The work at hand waits for it, so it ends with that work.
     pub holds_up_work: bool,
-    choices: Vec<MenuItem>,
+    choices: Vec<MenuItem<T>>,
     selected: usize,
     /// A choice's key. It may as well be the start of a sentence, so it takes Enter to choose.
     letter: Option<char>,
@@ -49,20 +47,36 @@ pub struct Dialog {
     has_rung: bool,
 }
 
-impl Dialog {
+impl<T> DialogFor<T> {
+    fn new(title: Para) -> Self {
+        Self {
+            evidence: Vec::new(),
+            heading: vec![title],
+            is_invited: false,
+            holds_up_work: false,
+            choices: Vec::new(),
+            selected: 0,
+            letter: None,
+            words: None,
+            opened_at: None,
+            has_shown_evidence: false,
+            has_rung: false,
+        }
+    }
+
     pub fn question(title: impl Into<String>, look: &Appearance) -> Self {
-        Self { heading: vec![Para::styled("? ", title, look.warning.bold())], ..Self::default() }
+        Self::new(Para::styled("? ", title, look.warning.bold()))
     }
 
     pub fn menu(title: impl Into<String>) -> Self {
-        Self { heading: vec![Para::styled("", title, BOLD)], is_invited: true, ..Self::default() }
+        Self::new(Para::styled("", title, BOLD)).invited()
     }
 
     pub fn offer(
         &mut self,
         key: impl Into<Option<char>>,
         label: impl Into<String>,
-        effect: impl FnOnce(&mut App) + 'static,
+        effect: impl FnOnce(&mut T) + 'static,
     ) {
         self.choices.push(MenuItem {
             key: key.into(),
@@ -75,7 +89,7 @@ impl Dialog {
         &mut self,
         key: char,
         label: &str,
-        effect: impl FnOnce(&mut App, String) + 'static,
+        effect: impl FnOnce(&mut T, String) + 'static,
     ) {
         self.choices.push(MenuItem {
             key: Some(key),
@@ -167,10 +181,10 @@ impl Dialog {
         false
     }
 
-    pub fn conclude(self, app: &mut App) {
+    pub fn conclude(self, target: &mut T) {
         match self.choices.into_iter().nth(self.selected).map(|choice| choice.effect) {
-            Some(OnChoice::Now(effect)) => effect(app),
-            Some(OnChoice::WithWords(effect)) => effect(app, self.words.unwrap_or_default().take()),
+            Some(OnChoice::Now(effect)) => effect(target),
+            Some(OnChoice::WithWords(effect)) => effect(target, self.words.unwrap_or_default().take()),
             None => {}
         }
     }
@@ -185,7 +199,7 @@ impl Dialog {
             );
             rows.extend(Para::styled("  ", warning, look.warning).wrap(width));
         }
-        let row = |(index, choice): (usize, &MenuItem)| {
+        let row = |(index, choice): (usize, &MenuItem<T>)| {
             let is_marked = index == self.marked();
             let (mark, style) = if is_marked { ("❯ ", look.accent) } else { ("  ", PLAIN) };
             let key = choice.key.map(|key| format!("{key}  ")).unwrap_or_default();

@@ -4,8 +4,8 @@ use std::io::Read;
 
 use anyhow::{Context, Result, ensure};
 
+use super::app::Dialog;
 use super::call::diff_paras;
-use super::dialog::Dialog;
 use super::text::{Para, exact_name};
 use super::worker::{RETRY_CALL, RETRY_WIDENED, Worker};
 use crate::protocol::Observer;

@@ -4,10 +4,9 @@ use std::time::{Duration, Instant};
 
 use crossterm::event::{KeyCode, KeyEvent, KeyEventKind, KeyModifiers};
 
-use super::app::App;
+use super::app::{App, Dialog};
 use super::appearance::THEMES;
-use super::completion::Completion;
-use super::dialog::{Dialog, letter_of};
+use super::dialog::letter_of;
 
 /// How long the first press of a double one counts.
 pub const SECOND_PRESS: Duration = Duration::from_secs(2);
@@ -135,7 +134,7 @@ impl App {
         let was_open = self.completion.is_some();
         // The arrows must go on through the history.
         let typed = if self.editor.is_browsing() { "" } else { self.editor.before_cursor() };
-        self.completion = Completion::of(typed, &self.index, &self.look);
+        self.completion = self.completion_for(typed);
         if self.completion.is_some() && (!was_open || typed.ends_with('/')) {
             self.refresh_index();
         }

@@ -12,10 +12,12 @@ mod denials;
 mod dialog;
 mod editor;
 mod events;
+mod grants;
 mod highlight;
 mod history;
 mod keys;
 mod markdown;
+mod mode_switch;
 mod modes;
 mod questions;
 mod relay;
@@ -45,6 +47,7 @@ use self::worker::Worker;
 use crate::base::stop::Stop;
 use crate::protocol::Observer;
 use crate::session::{Session, Settings};
+use crate::toolbox::Reporting;
 
 const FRAME: Duration = Duration::from_millis(25);
 /// A model that outruns the screen waits here, and a key is never behind more than this many updates.
@@ -63,8 +66,9 @@ impl TerminalUi {
         let (sender, updates) = mpsc::sync_channel(BACKLOG);
         let (relay, stop) = (Relay(sender), Stop::default());
         settings.options.ask_about_hosts = Some(relay.host_asker());
-        let mut session = Session::open(settings, Box::new(relay.clone()), stop.clone(), observer)?;
-        session.show_details();
+        settings.options.reporting = Reporting::LiveOutputAndPreviews;
+        let session = Session::open(settings, Box::new(relay.clone()), stop.clone(), observer)?;
+
         Ok(Self { session, stop, relay, updates })
     }
 

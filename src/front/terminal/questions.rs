@@ -5,35 +5,12 @@ use std::sync::mpsc::Sender;
 
 use autohand_sandbox::proxy;
 
-use super::app::App;
+use super::app::{App, Dialog};
 use super::appearance::BOLD;
-use super::call::CallView;
-use super::dialog::Dialog;
+use super::call::ApprovalView;
 use super::text::{Para, exact_name, span};
 use crate::config::Mode;
-use crate::protocol::{Answer, ApprovalRequest, Tool};
-
-pub struct ApprovalView {
-    call: CallView,
-    is_command: bool,
-    path: Option<String>,
-    sandboxed: bool,
-    can_remember: bool,
-    has_rule: bool,
-}
-
-impl ApprovalView {
-    pub fn of(question: &ApprovalRequest<'_>) -> Self {
-        Self {
-            call: CallView::new(question.tool, question.arguments.clone()),
-            is_command: question.command.is_some(),
-            path: question.path.map(String::from),
-            sandboxed: question.sandboxed,
-            can_remember: question.can_remember,
-            has_rule: question.rule.is_some(),
-        }
-    }
-}
+use crate::protocol::{Answer, Tool};
 
 impl App {
     pub fn ask_approval(&mut self, approval: &ApprovalView, reply: &Sender<Answer>) {

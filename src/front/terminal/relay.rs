@@ -6,7 +6,7 @@ use std::sync::mpsc::{self, RecvTimeoutError, SyncSender};
 use autohand_sandbox::proxy::{self, Ask, Destination};
 
 use super::app::App;
-use super::questions::ApprovalView;
+use super::call::ApprovalView;
 use crate::base::stop::{Stop, TICK};
 use crate::protocol::{Answer, ApprovalRequest, Approver, Event, Observer};
 

@@ -3,10 +3,9 @@
 use anyhow::Result;
 use autohand_sandbox::{Access, Source};
 
-use super::app::App;
+use super::app::{App, Dialog};
 use super::appearance::{BOLD, PLAIN};
 use super::commands::COMMANDS;
-use super::dialog::Dialog;
 use super::keys::KEYS;
 use super::text::{Para, exact_name, span, start_of};
 use super::worker::Worker;

@@ -14,9 +14,9 @@ use futures_util::future::join_all;
 use serde_json::{Map, Value};
 
 pub use self::jail::written_by_servers;
-pub use self::server::Confinement;
 use self::server::Server;
 use self::wire::CallError;
+use super::permissions::Confinement;
 use crate::base::digest;
 use crate::base::scrub::redact::Redactor;
 use crate::base::stop::NetworkRuntime;

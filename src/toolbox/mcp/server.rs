@@ -15,6 +15,7 @@ use crate::broker::{
 use crate::config::mcp::ServerSettings;
 use crate::protocol::ToolSpec;
 use crate::provider::http_client;
+use crate::toolbox::permissions::Confinement;
 use crate::tools::Capture;
 
 const TIME_TO_START: Duration = Duration::from_secs(60);
@@ -28,14 +29,6 @@ pub struct Server {
     /// It outlasts a failure, since the call that starts the server again is judged first.
     pub confinement: Confinement,
     jail: Option<ServerJail>,
-}
-
-/// Where a server's calls go.
-#[derive(Clone, Copy, Debug)]
-pub struct Confinement {
-    pub is_jailed: bool,
-    /// What it is told can leave the machine, or reach a program of the host's.
-    pub is_connected_outward: bool,
 }
 
 struct ServerJail {

@@ -4,19 +4,12 @@ use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 
-use super::{Action, Classifier, Judgement, Need, Permissions};
+use super::action::{Action, Proposal};
+use super::classifier::Classifier;
+use super::decision::{Judgement, Need, Permissions};
 use crate::base::stop::Stop;
 use crate::config::{Effect, Mode, PermissionRule};
 use crate::protocol::{Answer, ApprovalRequest, Approver, Observer, ToolError, Usage};
-
-/// A call that awaits approval.
-#[derive(Clone, Copy)]
-pub struct Proposal<'a> {
-    pub action: Action<'a>,
-    pub arguments: &'a Value,
-    /// What the user has asked for in this session, oldest first.
-    pub requests: &'a [String],
-}
 
 pub struct Authorizer {
     permissions: Permissions,

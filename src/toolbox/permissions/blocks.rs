@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::Action;
+use super::action::Action;
 use crate::base::shell::all_that_runs;
 use crate::config::Anchors;
 

@@ -1,6 +1,10 @@
+use std::path::Path;
+
 use serde_json::{Value, json};
 
 use super::*;
+use crate::config::{Anchors, Mode};
+use crate::protocol::Tool;
 
 const MODES: [Mode; 6] =
     [Mode::Interactive, Mode::AcceptEdits, Mode::Restricted, Mode::Unrestricted, Mode::Auto, Mode::Plan];

@@ -6,9 +6,10 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
-use super::catalog::PROJECT_PLACES;
+use super::allowed::AllowedTools;
+use super::approval::ApprovalState;
+use super::catalog::{Catalog, PROJECT_PLACES, Skill};
 use super::file_ops::SkillFiles;
-use super::{AllowedTools, ApprovalState, Catalog, Skill};
 use crate::broker::Broker;
 use crate::protocol::Tool;
 

@@ -7,8 +7,7 @@ use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::Bundle;
-use super::bundle::BundleEntry;
+use super::bundle::{Bundle, BundleEntry};
 use super::manifest::{FILE_NAME, plain_name};
 
 const MAX_DRAFTS: usize = 3;

@@ -5,7 +5,7 @@ use std::fmt;
 use anyhow::{Result, anyhow, bail, ensure};
 use serde_json::{Map, Value};
 
-use super::AllowedTools;
+use super::allowed::AllowedTools;
 use crate::broker::settings::DomainEntry;
 
 pub const FILE_NAME: &str = "SKILL.md";

@@ -14,11 +14,9 @@ mod skill_dir;
 mod source;
 
 pub use self::active::{SkillRestriction, Skills};
-pub use self::allowed::AllowedTools;
 pub use self::approval::{Approval, ApprovalState};
 pub use self::bundle::Bundle;
 pub use self::catalog::{Catalog, Skill, projects_shelf, users_shelf};
-pub use self::manifest::{Manifest, RequestedAccess};
 pub use self::run::run_script;
 pub use self::script::Script;
 pub use self::skill_dir::{Installed, Pin, Pins, SkillDir, check_name};

@@ -2,7 +2,8 @@
 
 use std::ffi::OsString;
 
-use super::{Script, Skill};
+use super::catalog::Skill;
+use super::script::Script;
 use crate::broker::{Broker, Place};
 use crate::protocol::{Outcome, ToolError};
 use crate::tools::{RunSkill, RunningCommand, ToolContext};

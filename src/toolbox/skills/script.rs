@@ -6,11 +6,12 @@ use std::path::{Component, Path};
 use anyhow::{Result, ensure};
 use autohand_sandbox::{Access, Source};
 
-use super::catalog::PROJECT_PLACES;
+use super::approval::ApprovalState;
+use super::bundle::Bundle;
+use super::catalog::{PROJECT_PLACES, Skill};
 use super::file_ops::SkillFiles;
 use super::manifest::RequestedAccess;
 use super::skill_dir::LOCK_FILE;
-use super::{ApprovalState, Bundle, Skill};
 use crate::broker::settings::DomainEntry;
 use crate::broker::store::RunFolder;
 use crate::broker::{Broker, JailSpec, Narrowing, Owner, PathRule, Widening};

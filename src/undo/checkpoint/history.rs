@@ -1,21 +1,24 @@
 //! One workspace's checkpoints: where they are, what they hold, and what a task changed.
 
 use std::collections::HashSet;
+use std::ffi::OsStr;
 use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result};
 
+use super::difference::Difference;
 use super::index;
 use super::journal::{self, Journal, Lock, Record, RecordKind, RecordState};
-use super::patch::{self, Difference, PatchWriter, Style, listed};
+use super::moves::Moves;
+use super::names::listed;
+use super::patch::{self, PatchWriter, Style};
 use super::progress::Waiting;
 use super::prune::{self, Retention};
 use super::scan::{self, Earlier, ScanRequest};
 use super::scope::Scope;
 use super::tree::{self, Tree};
-use super::undo::moves::Moves;
 use crate::base::host::Host;
 use crate::base::programs::TrustedPrograms;
 use crate::base::secret_files::is_dotenv;
@@ -238,7 +241,7 @@ impl History {
 
     pub(super) fn look_at_end(&self, record: &mut Record, waiting: &mut Waiting<'_>) -> Result<()> {
         record.after = self.snapshot_like(&record.before, &record.scope, waiting)?;
-        record.moves = Moves::find(record, &self.journal.objects)?;
+        record.moves = Moves::find(&record.before, &record.after, record.started, &self.journal.objects)?;
         record.scope.keep_secret(record.scope.masked(&self.masked));
         Ok(())
     }
@@ -249,12 +252,23 @@ impl History {
         scope: &Scope,
         waiting: &mut Waiting<'_>,
     ) -> Result<Tree> {
+        self.snapshot_without(None, pattern, scope, waiting)
+    }
+
+    /// As [`Self::snapshot_like`], but leaves out every file called `unseen_name`.
+    pub(super) fn snapshot_without(
+        &self,
+        unseen_name: Option<&OsStr>,
+        pattern: &Tree,
+        scope: &Scope,
+        waiting: &mut Waiting<'_>,
+    ) -> Result<Tree> {
         let Scope { roots, skipped, .. } = scope;
         let request = ScanRequest {
             roots,
             workspace: &self.workspace,
             skipped,
-            unseen_name: None,
+            unseen_name,
             earlier: Earlier::Pattern(pattern),
         };
         let scanning = |progress: &_| scan::scan(&request, &self.journal.objects, progress);

@@ -5,7 +5,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use super::objects::Objects;
-use super::revert::Sides;
+use super::sides::Sides;
 use super::tree::{Entry, EntryKind};
 use crate::base::files;
 use crate::base::git_index::Index;

@@ -17,12 +17,12 @@ use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 use tempfile::NamedTempFile;
 
+use super::moves::Moves;
 use super::objects::Objects;
 use super::progress::Waiting;
 use super::scope::Scope;
 use super::stored_path;
 use super::tree::Tree;
-use super::undo::moves::Moves;
 use crate::base::files::create_private;
 use crate::base::stop::TICK;
 

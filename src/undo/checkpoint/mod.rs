@@ -4,23 +4,29 @@
 //! they changed and takes them back, in that process or in any later one.
 
 mod coverage;
-pub(crate) mod folder;
+pub(super) mod difference;
+pub(super) mod folder;
 mod history;
 mod index;
 mod journal;
-pub(crate) mod objects;
-pub(crate) mod patch;
+mod kept;
+mod moves;
+pub(super) mod names;
+pub(super) mod objects;
+pub(super) mod patch;
 mod pauses;
-pub(crate) mod progress;
+pub(super) mod progress;
 mod prune;
 mod recorder;
+mod report;
 mod repository;
 mod restore;
 mod revert;
-pub(crate) mod scan;
-pub(crate) mod scope;
-pub(crate) mod stored_path;
-pub(crate) mod tree;
+pub(super) mod scan;
+pub(super) mod scope;
+mod sides;
+pub(super) mod stored_path;
+pub(super) mod tree;
 mod undo;
 mod unvetted;
 
@@ -31,4 +37,5 @@ pub use self::pauses::Pauses;
 pub use self::progress::Waiting;
 pub use self::prune::Retention;
 pub use self::recorder::Recorder;
-pub use self::undo::{Target, Undone};
+pub use self::report::Undone;
+pub use self::undo::Target;

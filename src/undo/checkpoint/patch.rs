@@ -1,7 +1,6 @@
 //! Writes changes as a patch. Git does that in an empty repository of autohand's own, with no
 //! config, no attributes and no environment: of the workspace it gets only names and contents.
 
-use std::collections::HashSet;
 use std::fs::File;
 use std::io::{self, BufWriter, Seek, Write};
 use std::os::unix::ffi::OsStrExt;
@@ -10,12 +9,11 @@ use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
 
-use super::objects::{ObjectId, Objects};
+use super::names::listed;
+use super::objects::Objects;
 use super::tree::{Entry, EntryKind, TreeChange};
 use crate::base::files;
 use crate::base::programs::TrustedPrograms;
-
-const MAX_NAMES_IN_NOTE: usize = 8;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Style {
@@ -25,82 +23,6 @@ pub enum Style {
     Readable,
     /// A line for each file.
     Summary,
-}
-
-/// Changes, sorted into those that a patch can show and those that it must not or cannot.
-#[derive(Default)]
-pub struct Difference {
-    pub shown: Vec<TreeChange>,
-    secret: Vec<PathBuf>,
-    ignored: Vec<PathBuf>,
-    unsaved: Vec<PathBuf>,
-    in_git: Vec<PathBuf>,
-}
-
-impl Difference {
-    pub fn sort(changes: Vec<TreeChange>, roots: &[PathBuf], is_secret: impl Fn(&Path) -> bool) -> Self {
-        let mut sorted = Self::default();
-        // A secret stays one under a new name.
-        let secrets = changes.iter().filter(|it| is_secret(&it.path)).filter_map(|it| it.old.as_ref());
-        let secrets: HashSet<ObjectId> =
-            secrets.filter(|it| it.kind == EntryKind::File && it.size > 0).map(|it| it.id).collect();
-        for change in changes.into_iter().filter(|change| !change.sides().all(Entry::is_folder)) {
-            let root = roots.iter().find(|root| change.path.starts_with(root));
-            let inner =
-                change.path.strip_prefix(root.and_then(|root| root.parent()).unwrap_or(Path::new("")));
-            // The second is how Windows abbreviates the first, and `git apply` refuses both.
-            let is_git =
-                |name: &std::ffi::OsStr| [".git", "git~1"].iter().any(|it| name.eq_ignore_ascii_case(it));
-            let list = if inner.is_ok_and(|inner| inner.iter().any(is_git)) {
-                &mut sorted.in_git
-            } else if is_secret(&change.path) || change.sides().any(|side| secrets.contains(&side.id)) {
-                &mut sorted.secret
-            } else if change.sides().all(|side| side.ignored) {
-                &mut sorted.ignored
-            } else if change.sides().any(|side| side.kind.is_unsaved() || side.kind == EntryKind::Special) {
-                &mut sorted.unsaved
-            } else {
-                sorted.shown.push(change);
-                continue;
-            };
-            list.push(change.path);
-        }
-        sorted
-    }
-
-    /// What changed and is not shown.
-    pub fn notes(&self, workspace: &Path) -> Vec<String> {
-        let is_ref = |path: &&PathBuf| {
-            let has = |name| path.iter().any(|it| it == name);
-            !has("logs") && (has("refs") || path.ends_with("HEAD") || path.ends_with("packed-refs"))
-        };
-        let refs: Vec<PathBuf> = self.in_git.iter().filter(is_ref).cloned().collect();
-        let lists = [
-            (&self.secret, "they may hold secrets"),
-            (&self.ignored, "git ignores them"),
-            (&self.unsaved, "they are build output, too large, or no regular files"),
-            (&refs, "they are git's own"),
-        ];
-        let note = |(paths, why): (&Vec<PathBuf>, &str)| {
-            format!("changed and not shown, because {why}: {}", listed(paths, workspace))
-        };
-        lists.into_iter().filter(|(paths, _)| !paths.is_empty()).map(note).collect()
-    }
-}
-
-/// The first few of `paths`, on one line.
-pub fn listed(paths: &[PathBuf], workspace: &Path) -> String {
-    let mut names: Vec<_> = paths.iter().take(MAX_NAMES_IN_NOTE).map(|path| named(path, workspace)).collect();
-    names.extend(
-        paths.get(MAX_NAMES_IN_NOTE..).filter(|it| !it.is_empty()).map(|it| format!("and {} more", it.len())),
-    );
-    names.join(", ")
-}
-
-/// A path as the user is told it, on one line.
-pub fn named(path: &Path, workspace: &Path) -> String {
-    let short = path.strip_prefix(workspace).ok().filter(|it| !it.as_os_str().is_empty()).unwrap_or(path);
-    short.to_string_lossy().replace('\n', "\\n")
 }
 
 /// In a repository, `git apply` reads paths from its top, wherever it is run.

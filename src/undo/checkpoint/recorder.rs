@@ -7,7 +7,7 @@ use autohand_sandbox::Backend;
 
 use super::history::History;
 use super::journal::{Lock, Record, RecordKind, RecordState};
-use super::patch::listed;
+use super::names::listed;
 use super::pauses::Pauses;
 use super::progress::Waiting;
 use super::prune::{self, Retention};

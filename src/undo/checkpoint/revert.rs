@@ -10,72 +10,13 @@ use std::path::{Path, PathBuf};
 use super::coverage::is_git_folder;
 use super::index;
 use super::journal::Record;
+use super::kept::{KeptBecause, RevertMode};
+use super::moves::{PendingRename, Renamed};
 use super::objects::Objects;
 use super::repository::{GitFolder, Repositories};
+use super::sides::Sides;
 use super::tree::{self, Entry, EntryKind, Tree, is_alike, is_same};
-use super::undo::moves::{PendingRename, Renamed};
 use super::unvetted::UnvettedFiles;
-
-/// Why a path was not taken back.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum KeptBecause {
-    ChangedSince,
-    /// The user saved it while the task was waiting.
-    SavedMeanwhile,
-    /// The jail could not write it.
-    NotTheTasks,
-    /// The user has committed or switched since, and it belongs to that.
-    RepositoryMovedOn,
-    OtherWorktree,
-    /// A ref that any worktree may have set.
-    SharedRef,
-    /// An index that the user has changed since, with the task's paths that are still staged in it.
-    StillStaged(Vec<PathBuf>),
-    /// The task moved it here from a place that checkpoints do not cover. With that place, if it is known.
-    OnlyCopy(Option<PathBuf>),
-    /// The task made it, and checkpoints do not cover it.
-    NotCovered,
-    /// The task removed it, and checkpoints do not cover it.
-    NotSaved,
-    /// The host would run it, and a jail may have written it. With the saved copy.
-    Unvetted(PathBuf),
-    /// It is a folder now, and holds something that is not the task's.
-    Occupied,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum RevertMode {
-    Careful,
-    /// Also over the user's later changes.
-    Forced,
-    /// The record is an undo that was killed, turned around. What it did by half is no change of the user's.
-    Resumed,
-}
-
-#[derive(Clone, Copy)]
-pub struct Sides<T> {
-    pub before: T,
-    pub after: T,
-    pub now: T,
-}
-
-impl<T> Sides<T> {
-    pub fn map<U>(self, mut convert: impl FnMut(T) -> U) -> Sides<U> {
-        Sides { before: convert(self.before), after: convert(self.after), now: convert(self.now) }
-    }
-
-    pub fn try_map<U>(self, mut convert: impl FnMut(T) -> io::Result<U>) -> io::Result<Sides<U>> {
-        Ok(Sides { before: convert(self.before)?, after: convert(self.after)?, now: convert(self.now)? })
-    }
-
-    pub fn as_ref(&self) -> Sides<&T> {
-        Sides { before: &self.before, after: &self.after, now: &self.now }
-    }
-
-    pub fn all(self) -> [T; 3] {
-        [self.before, self.after, self.now]
-    }
-}
 
 struct Revert<'a> {
     record: &'a Record,

@@ -12,10 +12,10 @@ use anyhow::{Context, Result};
 
 use super::coverage::{Coverage, LeftOut};
 use super::folder::{MAX_DEPTH, OpenFolder, has_vanished};
+use super::moves;
 use super::objects::{ObjectId, Objects};
 use super::progress::WorkProgress;
 use super::tree::{Entry, EntryKind, Stamp, Tree};
-use super::undo::moves;
 
 const MAX_THREADS: usize = 8;
 /// Below this, folders are mostly too small to be worth a thread.

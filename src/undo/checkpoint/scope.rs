@@ -25,7 +25,7 @@ pub struct Scope {
     #[serde(with = "stored_path::list")]
     pub secret: Vec<PathBuf>,
     /// The jail cannot write these, so a change to one is the user's.
-    #[serde(with = "stored_path::list")]
+    #[serde(rename = "outOfReach", with = "stored_path::list")]
     pub out_of_reach: Vec<PathBuf>,
     /// The workspace's own git folder, and then the one that it shares with other worktrees.
     #[serde(with = "stored_path::list")]

@@ -173,6 +173,12 @@ impl Tree {
         })
     }
 
+    /// The contents of the regular file at an absolute path, if the snapshot has one there.
+    pub fn read_file(&self, path: &Path, objects: &Objects) -> io::Result<Option<Vec<u8>>> {
+        let file = self.find(path, objects)?.filter(|entry| entry.kind == EntryKind::File);
+        file.map(|file| objects.read(file.id)).transpose()
+    }
+
     /// The same with `entry` at `path`, provided that the folder around it is there.
     pub fn with(&self, path: &Path, entry: Option<Entry>, objects: &Objects) -> io::Result<Self> {
         let mut entries = Vec::from_iter(self.0.iter().filter(|it| it.name != path).cloned());

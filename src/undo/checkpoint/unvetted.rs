@@ -111,8 +111,6 @@ impl<'a> UnvettedFiles<'a> {
         if !files::is_within_any(&path, &self.record.scope.roots) {
             return Ok(path.canonicalize().and_then(|path| files::read(&path)).unwrap_or_default());
         }
-        let file =
-            self.record.before.find(&path, self.objects)?.filter(|entry| entry.kind == EntryKind::File);
-        file.map_or(Ok(Vec::new()), |file| self.objects.read(file.id))
+        Ok(self.record.before.read_file(&path, self.objects)?.unwrap_or_default())
     }
 }

@@ -7,7 +7,6 @@ mod patch_output;
 mod patch_run;
 pub mod worktree;
 
-use std::cell::RefCell;
 use std::path::Path;
 
 use anyhow::{Result, bail};
@@ -33,7 +32,7 @@ pub struct WorkArea(Location);
 
 enum Location {
     /// The real files, with a checkpoint before each task.
-    Workspace(Box<RefCell<Recorder>>),
+    Workspace(Box<Recorder>),
     Copy(Box<PatchRun>),
 }
 
@@ -58,33 +57,33 @@ impl WorkArea {
             WorkAreaChoice::Workspace => spec,
         };
         let recorder = Recorder::new(&spec.widen(also_written.into_iter().map(Widening::Path))?)?;
-        Ok((Self(Location::Workspace(RefCell::new(recorder).into())), spec))
+        Ok((Self(Location::Workspace(recorder.into())), spec))
     }
 
     /// The jail is up. An error keeps the task from starting.
-    pub fn begin_task(&self, task: &str, stop: &Stop, output: &mut dyn Observer) -> Result<()> {
-        let Location::Workspace(recorder) = &self.0 else { return Ok(()) };
-        recorder.borrow_mut().begin(task, &mut Waiting { stop: Some(stop), output })
+    pub fn begin_task(&mut self, task: &str, stop: &Stop, output: &mut dyn Observer) -> Result<()> {
+        let Location::Workspace(recorder) = &mut self.0 else { return Ok(()) };
+        recorder.begin(task, &mut Waiting { stop: Some(stop), output })
     }
 
     /// The model is done with the task, for whatever reason. In a one-shot run the jail has ended.
-    pub fn end_task(&self, pauses: &Pauses, output: &mut dyn Observer) -> Result<()> {
-        let Location::Workspace(recorder) = &self.0 else { return Ok(()) };
-        recorder.borrow_mut().end(pauses, &mut Waiting { stop: None, output })
+    pub fn end_task(&mut self, pauses: &Pauses, output: &mut dyn Observer) -> Result<()> {
+        let Location::Workspace(recorder) = &mut self.0 else { return Ok(()) };
+        recorder.end(pauses, &mut Waiting { stop: None, output })
     }
 
     /// For a path that a fresh jail may write, and the one before it could not.
-    pub fn cover(&self, path: &Path, spec: &JailSpec) -> Result<()> {
-        let Location::Workspace(recorder) = &self.0 else {
+    pub fn cover(&mut self, path: &Path, spec: &JailSpec) -> Result<()> {
+        let Location::Workspace(recorder) = &mut self.0 else {
             bail!("a run on a copy writes nothing but the copy")
         };
-        recorder.borrow_mut().cover(path, spec)
+        recorder.cover(path, spec)
     }
 
     /// For listing, showing and taking back tasks between them. `None` where no checkpoints are taken.
     pub fn with_history<T>(&self, work: impl FnOnce(&History) -> T) -> Option<T> {
         let Location::Workspace(recorder) = &self.0 else { return None };
-        Some(work(recorder.borrow().history()))
+        Some(work(recorder.history()))
     }
 
     /// The jail has ended.
@@ -93,7 +92,7 @@ impl WorkArea {
         match self.0 {
             Location::Workspace(recorder) => {
                 // The tasks are on record by now, so this is no failure of the run.
-                if let Err(error) = recorder.into_inner().close(waiting) {
+                if let Err(error) = recorder.close(waiting) {
                     waiting.output.notice(&format!("cannot tidy the checkpoints: {error:#}"));
                 }
                 Ok(())

@@ -19,11 +19,11 @@ use crate::base::scrub::git;
 use crate::base::stop::Stopped;
 use crate::broker::store::Store;
 use crate::broker::{Enforcement, JailSpec, Owner, Survey};
+use crate::undo::checkpoint::difference::Difference;
 use crate::undo::checkpoint::folder::MAX_DEPTH;
+use crate::undo::checkpoint::names::listed;
 use crate::undo::checkpoint::objects::Objects;
-use crate::undo::checkpoint::patch::{
-    Difference, PatchWriter, find_git, listed, passed_over, start_of_paths,
-};
+use crate::undo::checkpoint::patch::{PatchWriter, find_git, passed_over, start_of_paths};
 use crate::undo::checkpoint::scan::{Earlier, ScanRequest, scan};
 use crate::undo::checkpoint::scope::outermost;
 use crate::undo::checkpoint::tree::{self, Tree};

@@ -10,7 +10,7 @@ use serde_json::json;
 use crate::broker::ledgers::{self, JailLedger};
 use crate::broker::log::{LogFile, LoggedDenial, LoggedRequest};
 use crate::broker::{JailSpec, store};
-use crate::front::cli::{show, tell};
+use crate::front::cli::stdio::{one_line, show, tell};
 use crate::front::output::json_line;
 
 pub fn run(spec: &JailSpec, json: bool, only_denied: bool, last: Option<usize>) -> Result<u8> {
@@ -40,17 +40,17 @@ pub fn list_changes(spec: &JailSpec, json: bool, last: Option<usize>) -> Result<
     let mut report = String::new();
     for JailLedger { run, started, ledger } in ledgers {
         let changes = ledger.entries.iter().map(|entry| {
-            let deed = match entry.deed {
+            let kind = match entry.deed {
                 ChangeKind::Created => "created",
                 ChangeKind::Changed => "changed",
                 ChangeKind::Removed => "removed",
                 ChangeKind::Moved => "moved",
             };
-            (deed, entry.path.to_string_lossy(), entry.moved_from.as_ref().map(|it| it.to_string_lossy()))
+            (kind, entry.path.to_string_lossy(), entry.moved_from.as_ref().map(|it| it.to_string_lossy()))
         });
         if json {
             let changes = Vec::from_iter(
-                changes.map(|(deed, path, from)| json!({"deed": deed, "path": path, "from": from})),
+                changes.map(|(kind, path, from)| json!({"deed": kind, "path": path, "from": from})),
             );
             let time = started.duration_since(SystemTime::UNIX_EPOCH)?.as_secs();
             report += &json_line(
@@ -60,18 +60,13 @@ pub fn list_changes(spec: &JailSpec, json: bool, last: Option<usize>) -> Result<
         }
         let gap = if ledger.is_complete { "" } else { ", which changed more than there was room to record" };
         writeln!(report, "{}  jail {run}{gap}", httpdate::fmt_http_date(started))?;
-        for (deed, path, from) in changes {
+        for (kind, path, from) in changes {
             let from = from.map(|from| format!("{from} to ")).unwrap_or_default();
-            writeln!(report, "    {deed:7}  {}", one_line(&format!("{from}{path}")))?;
+            writeln!(report, "    {kind:7}  {}", one_line(&format!("{from}{path}")))?;
         }
     }
     show(&report)?;
     Ok(0)
-}
-
-/// A line break in a command or a name must not pass for another entry.
-fn one_line(text: &str) -> String {
-    text.replace('\n', "\\n")
 }
 
 fn describe(LoggedRequest { start, end, .. }: &LoggedRequest, report: &mut String) -> std::fmt::Result {

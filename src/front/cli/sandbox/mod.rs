@@ -17,8 +17,6 @@ use crate::base::host::Host;
 use crate::broker::settings::SandboxFlags;
 use crate::broker::{JailSpec, Narrowing, Workspace};
 
-pub const NO_JAIL: u8 = 125;
-
 #[derive(clap::Subcommand)]
 pub enum SandboxCommand {
     /// Run any command in the jail. Exits with its status, or 125 if no jail was started

@@ -8,7 +8,8 @@ use autohand_sandbox::{Access, Rule};
 use serde_json::json;
 
 use crate::broker::{JailSpec, Plan, Survey};
-use crate::front::cli::{show, tell};
+use crate::front::cli::stdio::{show, tell};
+use crate::front::output::json_line;
 
 pub fn run(spec: &JailSpec, json: bool) -> Result<u8> {
     let survey = Survey::of(spec)?;
@@ -45,7 +46,7 @@ pub fn run(spec: &JailSpec, json: bool) -> Result<u8> {
             "stripped": stripped(spec, plan),
             "excludedCommands": excluded,
         });
-        report = crate::front::output::json_line(&whole)?;
+        report = json_line(&whole)?;
     } else {
         writeln!(report, "workspace    {workspace}")?;
         writeln!(report, "network      {}", policy.network)?;

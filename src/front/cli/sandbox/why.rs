@@ -9,7 +9,7 @@ use serde::Serialize;
 use crate::base::shell::{Route, commands_in};
 use crate::broker::explain::{Attempt, Ruling, destination_of};
 use crate::broker::{JailSpec, SOCKETS_KEY, SSH_AGENT, Survey, Withheld, withheld};
-use crate::front::cli::show;
+use crate::front::cli::stdio::show;
 use crate::front::output::json_line;
 
 #[derive(Clone, Copy, Serialize, clap::ValueEnum)]

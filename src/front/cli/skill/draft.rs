@@ -2,12 +2,12 @@
 
 use anyhow::Result;
 
-use super::workspace_jail;
+use super::workspace::workspace_jail;
 use crate::base::host::Host;
 use crate::base::stop::Stop;
 use crate::config::Mode;
+use crate::front::cli::stdio::{show, tell};
 use crate::front::cli::task::TaskArgs;
-use crate::front::cli::{show, tell};
 use crate::front::output::Plain;
 use crate::protocol::Nobody;
 use crate::session::{ConversationChoice, Options, Session, Settings};

@@ -4,12 +4,12 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::{discover, workspace_jail};
+use super::workspace::{discover, workspace_jail};
 use crate::base::host::Host;
 use crate::base::programs::TrustedPrograms;
 use crate::broker::settings::SandboxFlags;
 use crate::broker::{Broker, Workspace};
-use crate::front::cli::{can_ask, confirm, show, tell};
+use crate::front::cli::stdio::{can_ask, confirm, show, tell};
 use crate::toolbox::skills::file_ops::{SkillFileOp, SkillFiles};
 use crate::toolbox::skills::{
     Approval, ApprovalState, Bundle, Fetcher, Installed, Pin, Pins, SkillDir, SkillSource, check_name,

@@ -2,6 +2,7 @@
 
 pub mod draft;
 mod install;
+mod workspace;
 
 use std::ffi::OsString;
 use std::fmt::Write;
@@ -9,12 +10,14 @@ use std::fmt::Write;
 use anyhow::{Context, Result};
 
 use self::install::{AddArgs, RemoveArgs, UpdateArgs};
-use super::{sandbox, show, tell};
+use self::workspace::{discover, workspace_jail};
+use super::sandbox;
+use super::stdio::{one_line, show, tell};
 use crate::base::host::Host;
+use crate::broker::Broker;
 use crate::broker::settings::SandboxFlags;
-use crate::broker::{Broker, Narrowing, Workspace};
 use crate::toolbox::skills::file_ops::SkillFiles;
-use crate::toolbox::skills::{ApprovalState, Catalog, Script, Skill};
+use crate::toolbox::skills::{ApprovalState, Script, Skill};
 
 #[derive(clap::Subcommand)]
 pub enum SkillCommand {
@@ -62,23 +65,6 @@ impl SkillCommand {
     }
 }
 
-/// A jail for reading and writing the project's skills. `None` where no folder can be a workspace,
-/// as in the home folder.
-fn workspace_jail(host: &Host, flags: SandboxFlags) -> Result<Option<Broker>> {
-    if Workspace::resolve(&flags, host).is_err() {
-        return Ok(None);
-    }
-    // No toolchain runs in it, so no cache need be seeded.
-    let bare = [Narrowing::OnlyDomains(Vec::new()), Narrowing::NoProfiles];
-    Broker::start(sandbox::jail_for(host.clone(), &flags)?.narrow(bare)?).map(Some)
-}
-
-fn discover(host: &Host, courier: SkillFiles<'_>) -> Catalog {
-    let catalog = Catalog::discover(host, courier);
-    catalog.problems.iter().for_each(|problem| tell(problem));
-    catalog
-}
-
 fn list(host: &Host) -> Result<()> {
     let jail = workspace_jail(host, SandboxFlags::default())?;
     let courier = SkillFiles(jail.as_ref());
@@ -87,7 +73,7 @@ fn list(host: &Host) -> Result<()> {
     let mut report = String::new();
     for skill in catalog.all() {
         let row = format!("{:1$}  {2}", skill.name, width.unwrap_or(0), describe(skill, host, courier));
-        writeln!(report, "{}", row.replace('\n', "\\n"))?;
+        writeln!(report, "{}", one_line(&row))?;
     }
     if width.is_none() {
         tell("there are no skills here; `autohand skill add URL` installs one");

@@ -9,8 +9,7 @@ use std::io;
 use anyhow::Result;
 
 pub use self::args::TaskArgs;
-pub use self::work_area_flags::WorkAreaFlags;
-use super::BAD_USAGE;
+use super::exit_code::{BAD_USAGE, FAILED};
 use crate::agent::Task;
 use crate::base::host::Host;
 use crate::base::stop::{Stop, Stopped};
@@ -20,8 +19,6 @@ use crate::front::output::{JsonLines, Output, OutputStream, Plain};
 use crate::protocol::{Approver, Event, Nobody, Observer, Usage};
 use crate::session::{Session, Settings};
 use crate::toolbox::permissions::Callback;
-
-const RUN_FAILED: u8 = 1;
 
 /// Returns the exit code.
 pub fn run(args: &TaskArgs, host: &Host) -> u8 {
@@ -37,16 +34,16 @@ pub fn run(args: &TaskArgs, host: &Host) -> u8 {
     let (result, failure_code, usage) = match prepare(args, host, &stop, &mut secrets, output.as_mut()) {
         Ok((session, task)) => {
             let (answer, usage) = session.run_and_close(task, output.as_mut());
-            (answer, RUN_FAILED, usage)
+            (answer, FAILED, usage)
         }
-        Err(error) if error.is::<NoJail>() => (Err(error), RUN_FAILED, Usage::default()),
+        Err(error) if error.is::<NoJail>() => (Err(error), FAILED, Usage::default()),
         Err(error) => (Err(error), BAD_USAGE, Usage::default()),
     };
 
     let exit_code = match result.as_ref().map_err(anyhow::Error::downcast_ref) {
         Ok(_) => 0,
         Err(Some(Stopped::Signal(number))) => 128 + *number as u8,
-        Err(Some(Stopped::OutOfTime(_))) => RUN_FAILED,
+        Err(Some(Stopped::OutOfTime(_))) => FAILED,
         Err(None) => failure_code,
     };
     let error = result.as_ref().err().map(|error| secrets.redact(&format!("{error:#}")));
@@ -55,7 +52,7 @@ pub fn run(args: &TaskArgs, host: &Host) -> u8 {
         Some(error) => {
             OutputStream::new(io::stderr(), &stop)
                 .write(&format!("autohand: cannot write to stdout: {error}\n"));
-            exit_code.max(RUN_FAILED)
+            exit_code.max(FAILED)
         }
         None => exit_code,
     }

@@ -10,9 +10,10 @@ use std::path::{Component, Path, PathBuf};
 use self::refs::{STASH, STASH_LOG};
 use super::index;
 use super::journal::Record;
+use super::kept::{KeptBecause, RevertMode};
 use super::objects::Objects;
-use super::revert::{KeptBecause, RevertMode, Sides};
 use super::scope::Scope;
+use super::sides::Sides;
 use super::tree::{self, Entry, EntryKind, Tree, is_alike};
 use crate::base::files;
 use crate::base::git_index::Index;
@@ -337,7 +338,7 @@ impl<'a> Repositories<'a> {
     }
 
     fn read(&self, snapshot: &Tree, path: &Path) -> io::Result<Option<Vec<u8>>> {
-        refs::read(snapshot, path, self.objects)
+        snapshot.read_file(path, self.objects)
     }
 }
 

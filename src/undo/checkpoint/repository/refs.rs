@@ -11,14 +11,9 @@ use crate::undo::checkpoint::tree::{EntryKind, Tree};
 pub const STASH: &str = "refs/stash";
 pub const STASH_LOG: &str = "logs/refs/stash";
 
-pub fn read(snapshot: &Tree, path: &Path, objects: &Objects) -> io::Result<Option<Vec<u8>>> {
-    let file = snapshot.find(path, objects)?.filter(|entry| entry.kind == EntryKind::File);
-    file.map(|file| objects.read(file.id)).transpose()
-}
-
 /// What each ref of a git folder points at, be it loose or packed. A damaged one is left out.
 pub fn all(snapshot: &Tree, git_folder: &Path, objects: &Objects) -> io::Result<BTreeMap<PathBuf, Vec<u8>>> {
-    let text = read(snapshot, &git_folder.join("packed-refs"), objects)?.unwrap_or_default();
+    let text = snapshot.read_file(&git_folder.join("packed-refs"), objects)?.unwrap_or_default();
     let tip = |lines: Vec<u8>| lines.into_iter().take_while(|byte| *byte != b' ').collect();
     let mut refs: BTreeMap<PathBuf, Vec<u8>> =
         packed(&text).into_iter().map(|(name, lines)| (files::path_from(name), tip(lines))).collect();
@@ -51,7 +46,9 @@ pub fn packed(text: &[u8]) -> BTreeMap<&[u8], Vec<u8>> {
 
 /// The branches that a checkout was on, from one snapshot to the other.
 pub fn visited(snapshots: [&Tree; 2], checkout: &Path, objects: &Objects) -> io::Result<BTreeSet<PathBuf>> {
-    let text = |snapshot, name| read(snapshot, &checkout.join(name), objects).map(Option::unwrap_or_default);
+    let text = |snapshot: &Tree, name| {
+        snapshot.read_file(&checkout.join(name), objects).map(Option::unwrap_or_default)
+    };
     let mut branches = BTreeSet::new();
     for snapshot in snapshots {
         branches.extend(text(snapshot, "HEAD")?.strip_prefix(b"ref: ").map(files::path_from));

@@ -16,7 +16,7 @@ use crate::base::host::Host;
 use crate::broker::settings::SandboxFlags;
 use crate::broker::{GUARD_EXCEPTIONS, NoJail, Workspace};
 use crate::config;
-use crate::front::cli::show;
+use crate::front::cli::stdio::show;
 use crate::front::cli::trust::project_settings;
 use crate::front::output::json_line;
 

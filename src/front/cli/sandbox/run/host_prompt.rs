@@ -8,7 +8,7 @@ use autohand_sandbox::proxy::{Ask, Asker, Destination, HostAnswer};
 use super::terminal::Console;
 use crate::broker::JailSpec;
 use crate::config::{Setting, trust};
-use crate::front::cli::tell;
+use crate::front::cli::stdio::tell;
 
 #[derive(Clone, Default)]
 pub struct HostPrompt {

@@ -17,7 +17,7 @@ use self::host_prompt::HostPrompt;
 use self::relay::Relays;
 use self::terminal::Connected;
 use crate::broker::{Broker, Exit, JailSpec, Place, Process, Program, Purpose, Request, Spawned};
-use crate::front::cli::tell;
+use crate::front::cli::stdio::tell;
 
 pub fn run(spec: JailSpec, command: Vec<OsString>) -> Result<u8> {
     let words: Vec<_> = command.iter().map(|word| word.to_string_lossy()).collect();

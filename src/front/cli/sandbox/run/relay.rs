@@ -12,6 +12,7 @@ use std::thread::{self, JoinHandle};
 use autohand_sandbox::Terminal;
 
 use crate::broker::{Stream, Streams};
+use crate::front::output::ignore_closed_pipe;
 
 #[derive(Default)]
 pub struct Relays {
@@ -47,11 +48,9 @@ impl Relays {
 
     fn copy_to(&mut self, mut file: File) -> io::Result<Stream> {
         let (mut reader, writer) = io::pipe()?;
-        self.outputs.push(thread::spawn(move || match io::copy(&mut reader, &mut file) {
-            // The command learns of that from its own pipe.
-            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
-            copied => copied.map(drop),
-        }));
+        // If the reader has left, the command gets EPIPE from its own pipe.
+        self.outputs
+            .push(thread::spawn(move || ignore_closed_pipe(io::copy(&mut reader, &mut file).map(drop))));
         Ok(writer.into())
     }
 

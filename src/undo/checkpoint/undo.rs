@@ -1,25 +1,21 @@
 //! Takes records back. An undo is a record too, written before the first file is touched: that is
 //! how it can be undone, and finished after a kill.
 
-pub(super) mod moves;
-mod report;
-
-use std::collections::{BTreeMap, HashSet};
+use std::collections::HashSet;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 
-use self::moves::Renamed;
-use self::report::ref_lines;
 use super::history::{History, doubts, numbered, tasks_in_effect};
 use super::journal::{self, Record, RecordKind, RecordState};
+use super::kept::RevertMode;
 use super::progress::Waiting;
-use super::restore::{Restored, restore};
-use super::revert::{KeptBecause, Remainder, RevertMode, revert};
-use super::scan::{self, Earlier, ScanRequest};
+use super::report::{Undone, ref_lines};
+use super::restore::restore;
+use super::revert::{Remainder, revert};
 use super::scope::{Scope, outermost};
-use super::tree::{self, Tree, TreeChange};
+use super::tree::{self, Tree};
 
 const NOT_STARTED: &str = "nothing was taken back, because the present state cannot be saved first";
 
@@ -33,21 +29,6 @@ pub enum Target {
     One { number: u64, force: bool },
     /// This task and every later one.
     BackTo(u64),
-}
-
-pub struct Undone {
-    /// The records that were taken back, latest first.
-    pub numbers: Vec<u64>,
-    kept: BTreeMap<PathBuf, KeptBecause>,
-    headings: Vec<String>,
-    doubts: Vec<String>,
-    changes: Vec<TreeChange>,
-    refs: Vec<String>,
-    renamed: Vec<Renamed>,
-    /// Ends the line that says that nothing was changed.
-    uncovered: String,
-    restored: Restored,
-    workspace: PathBuf,
 }
 
 impl History {
@@ -108,17 +89,7 @@ impl History {
 
     fn finish(&self, record: Record, waiting: &mut Waiting<'_>) -> Result<Undone> {
         let (objects, draft_name) = (&self.journal.objects, draft_name(&record));
-        let Scope { roots, skipped, .. } = &record.scope;
-        let earlier = Earlier::Pattern(&record.before);
-        let request = ScanRequest {
-            roots,
-            workspace: &self.workspace,
-            skipped,
-            unseen_name: Some(&draft_name),
-            earlier,
-        };
-        let now =
-            waiting.for_work("saving what has changed", |it| scan::scan(&request, objects, it))?.snapshot;
+        let now = self.snapshot_without(Some(&draft_name), &record.before, &record.scope, waiting)?;
         let turned = Record { before: record.after.clone(), after: record.before.clone(), ..record.clone() };
         let mut remainder = Remainder::default();
         let wanted = revert(&turned, &now, RevertMode::Resumed, objects, &mut remainder)?;

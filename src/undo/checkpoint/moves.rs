@@ -10,13 +10,12 @@ use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
+use super::folder::OpenFolder;
+use super::kept::KeptBecause;
+use super::objects::Objects;
+use super::stored_path;
+use super::tree::{self, Entry, EntryKind, Stamp, Tree};
 use crate::base::files;
-use crate::undo::checkpoint::folder::OpenFolder;
-use crate::undo::checkpoint::journal::Record;
-use crate::undo::checkpoint::objects::Objects;
-use crate::undo::checkpoint::revert::KeptBecause;
-use crate::undo::checkpoint::stored_path;
-use crate::undo::checkpoint::tree::{self, Entry, EntryKind, Stamp, Tree};
 
 /// A file's times come from a clock that lags.
 const CLOCK_LAG_NANOSECONDS: i64 = 50_000_000;
@@ -51,14 +50,14 @@ fn birth(found: &Metadata) -> Option<i64> {
 
 impl Moves {
     /// The files must still be as `task.after` has them.
-    pub fn find(task: &Record, objects: &Objects) -> io::Result<Self> {
-        let changes = tree::changes(Path::new(""), &task.before, &task.after, objects)?;
+    pub fn find(before: &Tree, after: &Tree, started: u64, objects: &Objects) -> io::Result<Self> {
+        let changes = tree::changes(Path::new(""), before, after, objects)?;
         let old = changes.iter().filter_map(|it| Some((&it.path, it.old.as_ref()?)));
         let unsaved: HashMap<_, _> = old
             .filter(|(_, entry)| entry.kind.is_unsaved())
             .map(|(path, it)| ((it.stamp.inode, it.stamp.changed, it.kind == EntryKind::UnsavedFolder), path))
             .collect();
-        let start = task.started.cast_signed().saturating_mul(1_000_000_000) - CLOCK_LAG_NANOSECONDS;
+        let start = started.cast_signed().saturating_mul(1_000_000_000) - CLOCK_LAG_NANOSECONDS;
 
         let (mut moves, mut older) = (Self::default(), HashMap::new());
         for (path, new) in changes.iter().filter_map(|it| Some((&it.path, it.new.as_ref()?))) {
@@ -79,7 +78,7 @@ impl Moves {
             }
         }
         if !older.is_empty() {
-            task.before.walk(Path::new(""), objects, &mut |_, saved| {
+            before.walk(Path::new(""), objects, &mut |_, saved| {
                 older.remove(&saved.stamp.inode);
                 Ok(())
             })?;

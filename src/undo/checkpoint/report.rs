@@ -1,19 +1,35 @@
 //! What undo tells the user.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsStr;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use super::Undone;
-use crate::undo::checkpoint::objects::Objects;
-use crate::undo::checkpoint::patch::{listed, named};
-use crate::undo::checkpoint::repository::refs::{self, STASH, STASH_LOG};
-use crate::undo::checkpoint::revert::KeptBecause;
-use crate::undo::checkpoint::scope::outermost;
-use crate::undo::checkpoint::tree::{Entry, Tree, TreeChange};
+use super::kept::KeptBecause;
+use super::moves::Renamed;
+use super::names::{listed, named};
+use super::objects::Objects;
+use super::repository::refs::{self, STASH, STASH_LOG};
+use super::restore::Restored;
+use super::scope::outermost;
+use super::tree::{Entry, Tree, TreeChange};
 
 const MAX_LINES_OF_A_KIND: usize = 50;
+
+pub struct Undone {
+    /// The records that were taken back, latest first.
+    pub numbers: Vec<u64>,
+    pub(super) kept: BTreeMap<PathBuf, KeptBecause>,
+    pub(super) headings: Vec<String>,
+    pub(super) doubts: Vec<String>,
+    pub(super) changes: Vec<TreeChange>,
+    pub(super) refs: Vec<String>,
+    pub(super) renamed: Vec<Renamed>,
+    /// Ends the line that says that nothing was changed.
+    pub(super) uncovered: String,
+    pub(super) restored: Restored,
+    pub(super) workspace: PathBuf,
+}
 
 impl Undone {
     pub fn is_whole(&self) -> bool {

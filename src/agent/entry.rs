@@ -1,0 +1,52 @@
+//! The entries that make up a conversation, as a session file stores them.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::provider::{Reply, ToolResult};
+use crate::toolbox::skills::SkillRestriction;
+
+/// A line of a session's file, after the first.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub enum SessionEntry {
+    Name {
+        name: String,
+    },
+    Task {
+        at: Timestamp,
+        #[serde(flatten)]
+        task: Task,
+    },
+    Reply(Reply),
+    Result(ToolResult),
+    /// It comes before the skill's text does.
+    Skill(SkillRestriction),
+    /// `summary` replaces all but the last `kept` messages.
+    Compaction {
+        summary: String,
+        kept: usize,
+    },
+    /// All from this task on, counted from 0, is taken back.
+    Rewind {
+        task: usize,
+    },
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Task {
+    /// The user's own words.
+    pub text: String,
+    /// What was piped in beside them. It is data, and carries none of the user's authority.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub input: Option<String>,
+    /// The instructions of the skills that they name. The session fills this in.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub skills: Option<String>,
+}
+
+impl From<&str> for Task {
+    fn from(text: &str) -> Self {
+        Self { text: text.into(), input: None, skills: None }
+    }
+}

@@ -1,0 +1,85 @@
+//! Opens a session.
+
+use anyhow::Result;
+
+use super::options::Settings;
+use super::{JailState, Session, store};
+use crate::agent::Agent;
+use crate::base::stop::Stop;
+use crate::broker::Broker;
+use crate::protocol::{Approver, Observer, Usage};
+use crate::provider::Client;
+use crate::toolbox::Toolbox;
+use crate::toolbox::hooks::Hooks;
+use crate::toolbox::mcp::{Servers, written_by_servers};
+use crate::toolbox::permissions::Authorizer;
+use crate::tools::SessionJail;
+use crate::undo::work_area::WorkArea;
+
+impl Session {
+    /// Checks all input before the jail starts, and starts the jail before the model hears anything.
+    /// The clock of `stop` starts here.
+    pub fn open(
+        settings: Settings,
+        approver: Box<dyn Approver>,
+        stop: Stop,
+        observer: &mut dyn Observer,
+    ) -> Result<Self> {
+        let Settings { options, config, secrets, .. } = &settings;
+        let (host, mode) = (&options.host, settings.mode());
+        stop.start_clock(settings.run_timeout());
+        let spec = settings.jail()?;
+        let name = options.name.as_deref().map(store::name_entry).transpose()?;
+        let (client, notices) = Client::connect(host, config, &options.model, &stop)?;
+        notices.iter().for_each(|notice| observer.notice(notice));
+        let classifier = settings.classifier(mode, client.endpoint(), &stop)?;
+
+        let by_servers = written_by_servers(&config.mcp, &spec);
+        let (work_area, spec) = WorkArea::prepare(&options.work_area, spec, by_servers, &stop, observer)?;
+        let (id, mut conversation) = store::open(options, spec.lasting_root(), secrets, observer)?;
+        let workspace = spec.workspace().clone();
+        let broker = Broker::start_asking(spec, options.ask_about_hosts.clone());
+        // Ctrl-C also reaches a jail that is still starting, and is then the real cause of its failure.
+        stop.check()?;
+        let jail = SessionJail { broker: broker?, workspace, stop, time_limit: settings.tool_timeout() };
+
+        let permissions = settings.permissions(jail.broker.spec());
+        let permissions =
+            if jail.broker.backend().is_some() { permissions } else { permissions.without_jail()? };
+        let mut authorizer =
+            Authorizer::new(permissions, approver, config.permissions.remember_session.unwrap_or(true));
+        authorizer.set_mode(mode, classifier);
+        let hooks = Hooks::new(config, host, &id, jail.context(), observer);
+        let toolbox =
+            Toolbox::new(authorizer, hooks, Servers::new(&config.mcp), secrets.clone(), options.reporting);
+        name.into_iter().try_for_each(|name| conversation.record(name))?;
+        let agent = Agent {
+            client,
+            conversation,
+            system: String::new(),
+            secrets: secrets.clone(),
+            max_iterations: options.max_iterations.unwrap_or(config.agent.max_iterations).get(),
+            debug: options.debug || config.agent.debug,
+        };
+
+        let mut session = Self {
+            id,
+            settings,
+            jail,
+            work_area,
+            toolbox,
+            agent,
+            jail_state: JailState::running_in(mode),
+            prompt_is_stale: true,
+            used: Usage::default(),
+        };
+        for restriction in session.agent.conversation.restrictions().to_vec() {
+            session
+                .toolbox
+                .restrict(&restriction, &mut session.jail, observer)?
+                .inspect(|news| observer.notice(news));
+        }
+        session.announce(observer);
+        Ok(session)
+    }
+}

@@ -1,0 +1,72 @@
+//! A tool call, as the permission rules see it.
+
+use std::path::Path;
+
+use serde_json::Value;
+
+use crate::protocol::Tool;
+
+/// A call, reduced to what rules look at.
+#[derive(Clone, Copy, Debug)]
+pub enum Action<'a> {
+    Command {
+        line: &'a str,
+        reach: Placement,
+    },
+    /// Both paths are absolute. `resolved` is where `named` leads once symlinks are followed.
+    File {
+        tool: Tool,
+        named: &'a Path,
+        resolved: &'a Path,
+    },
+    /// It needs no approval, and has nothing for a pattern to match: the job tools and `load_skill`.
+    Plain(Tool),
+    /// A note for all of the user's projects, which is kept outside the jail.
+    UserMemory,
+    /// It runs apart from the session's jail: an MCP tool, or a skill's script.
+    External(&'a str, Confinement),
+}
+
+impl<'a> Action<'a> {
+    pub(super) fn tool(self) -> &'a str {
+        match self {
+            Self::Command { .. } => Tool::RunCommand.name(),
+            Self::File { tool, .. } | Self::Plain(tool) => tool.name(),
+            Self::UserMemory => Tool::SaveMemory.name(),
+            Self::External(name, _) => name,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Placement {
+    Inside,
+    /// The user listed the command in `excludedCommands`.
+    Excluded,
+    /// The model asked for `outside: true`.
+    AskedToLeave,
+}
+
+/// Where a server's calls go.
+#[derive(Clone, Copy, Debug)]
+pub struct Confinement {
+    pub is_jailed: bool,
+    /// What it is told can leave the machine, or reach a program of the host's.
+    pub is_connected_outward: bool,
+}
+
+/// A call that awaits approval.
+#[derive(Clone, Copy)]
+pub struct Proposal<'a> {
+    pub action: Action<'a>,
+    pub arguments: &'a Value,
+    /// What the user has asked for in this session, oldest first.
+    pub requests: &'a [String],
+}
+
+/// The pattern by which a rule names the user's memory.
+pub(super) const USER_MEMORY: &str = "user";
+
+pub(super) fn user_memory_rule() -> String {
+    format!("{}:{USER_MEMORY}", Tool::SaveMemory)
+}

@@ -1,0 +1,122 @@
+//! Matches the user's rules against a call or a path.
+
+use std::path::Path;
+
+use super::action::{Action, USER_MEMORY, user_memory_rule};
+use super::any_code::runs_any_code;
+use super::decision::Permissions;
+use crate::base::scrub::secret;
+use crate::base::shell::{PlainLine, all_that_runs};
+use crate::config::{Effect, Matcher, Mode, PathPattern};
+use crate::protocol::Tool;
+
+impl Permissions {
+    /// What a search or a listing must pass over, because a rule keeps it from being read.
+    pub fn withheld_from(&self, tool: Tool) -> Vec<PathPattern> {
+        let limits = self.rules.iter().filter(|rule| rule.effect != Effect::Allow).map(|rule| &rule.matcher);
+        let reads = |it: &Matcher| tool == Tool::Search && it.covers(Tool::ReadFile.name());
+        let relevant = limits.filter(|it| it.covers(tool.name()) || reads(it));
+        relevant.map(|matcher| PathPattern::new(matcher.pattern().unwrap_or("/*"), &self.anchors)).collect()
+    }
+
+    /// Why a file must not go into the system prompt, if a rule for reading says so. A rule about
+    /// all files spares those that are loaded for their name, and not because another includes them.
+    pub fn withholds(&self, named: &Path, resolved: &Path, is_included: bool) -> Option<String> {
+        let limits = [Effect::Deny, Effect::Prompt].map(|it| self.matchers(it, Tool::ReadFile.name()));
+        let mut limits = limits.into_iter().flatten().filter(|it| is_included || it.pattern().is_some());
+        let matching = limits.find(|it| self.matches_path(it, named) || self.matches_path(it, resolved));
+        matching.map(|matcher| format!("it matches the rule `{matcher}`"))
+    }
+
+    fn matchers<'a>(&'a self, effect: Effect, tool: &'a str) -> impl Iterator<Item = &'a Matcher> {
+        self.rules
+            .iter()
+            .filter(move |rule| rule.effect == effect && rule.matcher.covers(tool))
+            .map(|it| &it.matcher)
+    }
+
+    /// A limit applies if it matches any part of the action, under any of its names.
+    pub(super) fn limit(&self, effect: Effect, action: Action<'_>) -> Option<String> {
+        // Whether an edit applies tells what the file holds.
+        let reads = matches!(action, Action::File { tool: Tool::EditFile | Tool::ApplyPatch, .. });
+        let as_read =
+            self.matchers(effect, Tool::ReadFile.name()).filter(|it| reads && it.pattern().is_some());
+        let mut limits = self.matchers(effect, action.tool()).chain(as_read).peekable();
+        let first = *limits.peek()?;
+        let matching = match action {
+            Action::Command { line, .. } => {
+                let Some(commands) = all_that_runs(line) else {
+                    return Some(format!(
+                        "what the line runs cannot be told, so it cannot be held against the rule `{first}`. Write it more plainly, or split it"
+                    ));
+                };
+                limits.find(|it| {
+                    it.pattern().is_none() || commands.iter().any(|words| it.matches_command(words))
+                })
+            }
+            Action::File { named, resolved, .. } => {
+                limits.find(|it| self.matches_path(it, named) || self.matches_path(it, resolved))
+            }
+            Action::UserMemory => limits.find(|it| it.pattern().is_none_or(|pattern| pattern == USER_MEMORY)),
+            Action::Plain(_) | Action::External(..) => limits.find(|it| it.pattern().is_none()),
+        };
+        matching.map(|matcher| format!("it matches the rule `{matcher}`"))
+    }
+
+    /// Approval must cover all of the action, as it will really happen.
+    pub(super) fn is_allowed_by_rules(&self, action: Action<'_>) -> bool {
+        let is_command = matches!(action, Action::Command { .. });
+        let approvals = self.matchers(Effect::Allow, action.tool());
+        let approvals: Vec<_> = approvals.filter(|it| !(is_command && self.sets_aside(it))).collect();
+        let approves = |words: &[String]| approvals.iter().any(|it| it.admits_command(words));
+        match action {
+            Action::UserMemory => approvals.iter().any(|it| it.to_string() == user_memory_rule()),
+            _ if approvals.iter().any(|it| it.pattern().is_none()) => true,
+            Action::Command { line, .. } => {
+                PlainLine::parse(line).is_some_and(|line| line.commands.iter().all(|it| approves(&it.words)))
+            }
+            Action::File { resolved, .. } => approvals.iter().any(|it| self.matches_path(it, resolved)),
+            Action::Plain(_) | Action::External(..) => false,
+        }
+    }
+
+    /// Whether auto mode ignores this allow rule for commands.
+    pub fn sets_aside(&self, approval: &Matcher) -> bool {
+        self.mode == Mode::Auto
+            && approval.covers(Tool::RunCommand.name())
+            && (self.classifies_all_shell || runs_any_code(approval))
+    }
+
+    fn matches_path(&self, matcher: &Matcher, path: &Path) -> bool {
+        matcher.pattern().is_none_or(|pattern| PathPattern::new(pattern, &self.anchors).matches(path))
+    }
+
+    /// An allow rule for this call and no other, if one can be written.
+    pub(super) fn exact_rule(&self, action: Action<'_>) -> Option<Matcher> {
+        let rule = match action {
+            // A rule is about one command, and the parts of a longer line may do something else alone.
+            Action::Command { line, .. } => match &PlainLine::parse(line)?.commands[..] {
+                [only] => format!(
+                    "{}:{}",
+                    action.tool(),
+                    shlex::try_join(only.words.iter().map(String::as_str)).ok()?
+                ),
+                _ => return None,
+            },
+            Action::File { resolved, .. } => {
+                let path = resolved
+                    .strip_prefix(&self.anchors.workspace)
+                    .map_or(resolved.into(), |it| Path::new(".").join(it));
+                // A rule for a folder would cover all that is in it.
+                format!(
+                    "{}:{}",
+                    Tool::WriteFile,
+                    path.to_str().filter(|it| it.trim() == *it && !resolved.is_dir())?
+                )
+            }
+            Action::UserMemory => user_memory_rule(),
+            Action::Plain(_) | Action::External(..) => action.tool().to_owned(),
+        };
+        Some(rule).filter(|rule| !rule.contains('*') && secret::is_clean(rule.as_bytes()))?.try_into().ok()
+    }
+}

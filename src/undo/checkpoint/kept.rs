@@ -1,0 +1,39 @@
+//! Why undo keeps a path as it is, and when it does not.
+
+use std::path::PathBuf;
+
+/// Why a path was not taken back.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum KeptBecause {
+    ChangedSince,
+    /// The user saved it while the task was waiting.
+    SavedMeanwhile,
+    /// The jail could not write it.
+    NotTheTasks,
+    /// The user has committed or switched since, and it belongs to that.
+    RepositoryMovedOn,
+    OtherWorktree,
+    /// A ref that any worktree may have set.
+    SharedRef,
+    /// An index that the user has changed since, with the task's paths that are still staged in it.
+    StillStaged(Vec<PathBuf>),
+    /// The task moved it here from a place that checkpoints do not cover. With that place, if it is known.
+    OnlyCopy(Option<PathBuf>),
+    /// The task made it, and checkpoints do not cover it.
+    NotCovered,
+    /// The task removed it, and checkpoints do not cover it.
+    NotSaved,
+    /// The host would run it, and a jail may have written it. With the saved copy.
+    Unvetted(PathBuf),
+    /// It is a folder now, and holds something that is not the task's.
+    Occupied,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum RevertMode {
+    Careful,
+    /// Also over the user's later changes.
+    Forced,
+    /// The record is an undo that was killed, turned around. What it did by half is no change of the user's.
+    Resumed,
+}
