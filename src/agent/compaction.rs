@@ -1,4 +1,4 @@
-//! Replaces the older turns with a summary. Every word of them is shown to the model that writes it.
+//! Replaces the older turns with a summary. The model that writes it sees those turns in full.
 
 use anyhow::{Context, Result, bail};
 
@@ -8,7 +8,7 @@ use crate::base::stop::{Stop, Stopped};
 use crate::protocol::{Event, Observer, ToolSpec};
 use crate::provider::{Ending, Message, Overflow, Reply, tokens_in};
 
-const BRIEF: &str = "\
+const SYSTEM_PROMPT: &str = "\
 You keep the notes of a coding agent that is about to lose the older part of its conversation. Write what it needs \
 to carry on: what the user asked for and ruled out, what has been done and found, the files, commands and errors \
 that matter, what was denied, and what is left. Keep names exact. If there are notes already, merge them in. The \
@@ -19,7 +19,7 @@ const PREFACE: &str =
 const COMPACT_AT_PERCENT: u64 = 75;
 const MAX_WORDS: u64 = 1500;
 /// A smaller part would take more requests than it is worth.
-const LEAST_PART_BYTES: usize = 512;
+const MIN_PART_BYTES: usize = 512;
 
 #[derive(Clone, Copy)]
 enum Keep {
@@ -30,11 +30,11 @@ enum Keep {
 }
 
 impl Agent {
-    /// Does nothing, and says so, unless more than `least_gain` tokens can go.
+    /// Returns false and does nothing, unless the older turns have more than `min_gain` tokens.
     fn compact(
         &mut self,
         keep: Keep,
-        least_gain: u64,
+        min_gain: u64,
         tools: &[ToolSpec],
         stop: &Stop,
         observer: &mut dyn Observer,
@@ -45,7 +45,7 @@ impl Agent {
             Keep::Nothing => messages.len() - usize::from(messages.last().is_some_and(is_from_user)),
         });
         let is_only_the_task = matches!(older, [Message::User(_)]) && !recent.iter().any(is_from_user);
-        if is_only_the_task || older.iter().map(tokens_in).sum::<u64>() <= least_gain {
+        if is_only_the_task || older.iter().map(tokens_in).sum::<u64>() <= min_gain {
             return Ok(false);
         }
         // The task at hand must not be paraphrased, if there is room for it.
@@ -67,7 +67,7 @@ impl Agent {
     /// Reads the transcript in parts that fit, and carries the notes from each to the next.
     fn summarise(&mut self, mut transcript: &str, window: u64, stop: &Stop) -> Result<String> {
         let mut part_bytes =
-            usize::try_from(window.saturating_mul(2)).unwrap_or(usize::MAX).max(LEAST_PART_BYTES);
+            usize::try_from(window.saturating_mul(2)).unwrap_or(usize::MAX).max(MIN_PART_BYTES);
         let mut has_shortened = false;
         let (mut notes, mut words) = (String::new(), (window / 16).clamp(50, MAX_WORDS));
         while !transcript.is_empty() {
@@ -75,13 +75,13 @@ impl Agent {
             let question = format!(
                 "<notes>\n{notes}\n</notes>\n\n<transcript>\n{part}\n</transcript>\n\nWrite the new notes, in at most {words} words."
             );
-            match self.client.ask(BRIEF, question, stop) {
+            match self.client.ask(SYSTEM_PROMPT, question, stop) {
                 Ok(reply) if reply.ending == Ending::Finished && !reply.text.trim().is_empty() => {
                     (notes, transcript) = (reply.text.trim().into(), rest);
                 }
                 Ok(_) if !std::mem::replace(&mut has_shortened, true) => words = words.div_ceil(3),
                 Ok(_) => bail!("the model's summary was empty or cut short; a higher `maxTokens` may help"),
-                Err(error) if error.is::<Overflow>() && part.len() > LEAST_PART_BYTES => {
+                Err(error) if error.is::<Overflow>() && part.len() > MIN_PART_BYTES => {
                     part_bytes = part.len() / 2
                 }
                 Err(error) => return Err(error),
@@ -90,7 +90,7 @@ impl Agent {
         Ok(notes)
     }
 
-    /// Summarises all that can be. Says whether there was anything.
+    /// Summarises as much as possible. Returns whether there was anything to summarise.
     pub fn compact_all(
         &mut self,
         tools: &[ToolSpec],
@@ -100,7 +100,7 @@ impl Agent {
         self.compact(Keep::Nothing, 0, tools, stop, observer)
     }
 
-    /// Makes budget before the window fills, and again if the provider finds it full.
+    /// Asks the model. Compacts before the window fills, and again if the provider reports an overflow.
     pub(super) fn next_reply(
         &mut self,
         tools: &[ToolSpec],
@@ -125,7 +125,7 @@ impl Agent {
                 compacted => _ = compacted?,
             }
         }
-        let mut remedies = [Keep::Recent, Keep::Nothing].into_iter();
+        let mut compactions = [Keep::Recent, Keep::Nothing].into_iter();
         loop {
             let overflow = match self.ask(tools, stop, observer) {
                 Err(error) if error.is::<Overflow>() => self.secrets.redact(&error.to_string()),
@@ -133,7 +133,7 @@ impl Agent {
             };
             observer.observe(Event::Retry { cause: overflow.clone(), delay_ms: 0 });
             loop {
-                let Some(keep) = remedies.next() else {
+                let Some(keep) = compactions.next() else {
                     bail!("{overflow}; give the model a larger context, or a smaller task")
                 };
                 if self.compact(keep, 0, tools, stop, observer)? {
@@ -148,14 +148,14 @@ fn is_from_user(message: &Message) -> bool {
     matches!(message, Message::User(_))
 }
 
-/// Where the last turn begins, or an earlier one that `room` reaches to. It is never between a call
+/// Where the last turn begins, or the earliest turn that fits in `max_tokens`. It is never between a call
 /// and its result.
-fn start_of_recent(messages: &[Message], room: u64) -> usize {
+fn start_of_recent(messages: &[Message], max_tokens: u64) -> usize {
     let (mut start, mut tokens) = (None, 0);
     for (index, message) in messages.iter().enumerate().rev() {
         tokens += tokens_in(message);
         match message {
-            _ if tokens > room && start.is_some() => break,
+            _ if tokens > max_tokens && start.is_some() => break,
             Message::ToolResult(_) => {}
             Message::User(_) | Message::Assistant(_) => start = Some(index),
         }

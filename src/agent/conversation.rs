@@ -1,4 +1,4 @@
-//! What the model has been told. It changes by entries alone, so that replaying them gives it back.
+//! What the model has been told. Only entries change it, so replaying them rebuilds it.
 
 use std::path::PathBuf;
 
@@ -16,26 +16,26 @@ const NO_RESULT: &str =
 #[derive(Default)]
 pub struct Conversation {
     messages: Vec<Message>,
-    /// Compaction leaves these as they are.
+    /// The text of each task. Compaction leaves these as they are.
     requests: Vec<String>,
     /// Where each request is among the messages, unless a summary has replaced it.
     starts: Vec<Option<usize>>,
     restrictions: Vec<SkillRestriction>,
     /// The last reply's calls that have no result yet.
     open_calls: Vec<String>,
-    journal: Option<SessionFile>,
+    session_file: Option<SessionFile>,
 }
 
 impl Conversation {
-    pub fn new(journal: Option<SessionFile>) -> Self {
-        Self { journal, ..Self::default() }
+    pub fn new(session_file: Option<SessionFile>) -> Self {
+        Self { session_file, ..Self::default() }
     }
 
     pub fn resume(path: PathBuf, secrets: &Secrets) -> Result<(Self, Header)> {
         let mut conversation = Self::default();
-        let (journal, header) = SessionFile::resume(path, secrets, |entry| conversation.apply(entry))?;
+        let (session_file, header) = SessionFile::resume(path, secrets, |entry| conversation.apply(entry))?;
         conversation.close_calls();
-        Ok((Self { journal: Some(journal), ..conversation }, header))
+        Ok((Self { session_file: Some(session_file), ..conversation }, header))
     }
 
     pub fn messages(&self) -> &[Message] {
@@ -54,9 +54,9 @@ impl Conversation {
         matches!(self.starts.get(task), Some(Some(_)))
     }
 
-    /// What cannot be saved does not happen, so the file and the memory never differ.
+    /// Applies the entry only if it was saved, so that the file and the memory never differ.
     pub fn record(&mut self, entry: SessionEntry) -> Result<()> {
-        self.journal.iter_mut().try_for_each(|journal| journal.append(&entry))?;
+        self.session_file.iter_mut().try_for_each(|session_file| session_file.append(&entry))?;
         self.apply(entry);
         Ok(())
     }
@@ -99,7 +99,7 @@ impl Conversation {
                 for start in &mut self.starts {
                     *start = start.and_then(|start| Some(start.checked_sub(cut)? + 1));
                 }
-                // Their counts were of the longer conversation.
+                // The kept replies' token counts describe the conversation before compaction.
                 for message in &mut self.messages {
                     if let Message::Assistant(reply) = message {
                         reply.usage = None;

@@ -20,7 +20,8 @@ pub enum SessionEntry {
     },
     Reply(Reply),
     Result(ToolResult),
-    /// It comes before the skill's text does.
+    /// Recorded before the skill's text, so that a resumed session never has the text without the
+    /// restriction.
     Skill(SkillRestriction),
     /// `summary` replaces all but the last `kept` messages.
     Compaction {
@@ -37,10 +38,10 @@ pub enum SessionEntry {
 pub struct Task {
     /// The user's own words.
     pub text: String,
-    /// What was piped in beside them. It is data, and carries none of the user's authority.
+    /// What was piped in beside `text`. It is data, and carries none of the user's authority.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub input: Option<String>,
-    /// The instructions of the skills that they name. The session fills this in.
+    /// The instructions of the skills that `text` names. The session fills this in.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub skills: Option<String>,
 }

@@ -7,7 +7,7 @@ pub struct Include<'a> {
     pub is_certain: bool,
 }
 
-/// Code, in fences or backticks, holds none.
+/// Skips code in fences or backticks.
 pub fn includes_in(text: &str) -> Vec<Include<'_>> {
     let mut includes = Vec::new();
     let mut open_fence = None;

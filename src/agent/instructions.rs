@@ -25,7 +25,7 @@ enum Author {
 #[derive(Clone, Copy, PartialEq)]
 enum NoteKind {
     Instructions,
-    /// The model may have written it, so it includes nothing.
+    /// The model may have written it, so its `@` references are not followed.
     Memory,
 }
 
@@ -88,7 +88,8 @@ struct Gatherer<'a> {
 }
 
 impl Gatherer<'_> {
-    /// Whether anything was found at `path`. A file that cannot be used costs a notice, not the run.
+    /// Returns whether anything was found at `path`. A file that cannot be used gives a notice, not an
+    /// error.
     fn add(&mut self, path: &Path, author: Author, depth: usize) -> anyhow::Result<bool> {
         match self.try_add(path, author, depth) {
             Ok(found) => Ok(found),
@@ -103,7 +104,7 @@ impl Gatherer<'_> {
     }
 
     fn try_add(&mut self, path: &Path, author: Author, depth: usize) -> Result<bool, ToolError> {
-        // Whatever lies in the jail's reach is the repository's, whoever pointed to it.
+        // A file that the jail can change counts as the repository's, even if the user's file names it.
         let author = if author == Author::User && !self.context.broker.jail_can_change(path) {
             author
         } else {

@@ -51,7 +51,7 @@ impl Agent {
     ) -> Result<String> {
         let mut repeats = Repeats::default();
         for _ in 0..self.max_iterations {
-            toolbox.pause(&jail.broker);
+            toolbox.begin_pause(&jail.broker);
             let reply = self.next_reply(&toolbox.specs(), &jail.stop, observer);
             toolbox.pauses.end();
             let reply = reply?;
@@ -112,8 +112,8 @@ impl Agent {
         reply
     }
 
-    /// Gives every call a result, also once the task must end: providers refuse a conversation in
-    /// which one is missing.
+    /// Gives every call a result, even when the task must end: providers refuse a conversation that has a
+    /// call without one.
     fn answer_calls(
         &mut self,
         reply: &Reply,
@@ -123,7 +123,7 @@ impl Agent {
         observer: &mut dyn Observer,
     ) -> Result<()> {
         let (mut ending, mut budget) = (None, OutputBudget::default());
-        let mut excuse = (reply.ending == Ending::OutOfTokens).then(|| CUT_OFF.to_owned());
+        let mut skip_reason = (reply.ending == Ending::OutOfTokens).then(|| CUT_OFF.to_owned());
         for call in &reply.calls {
             let (id, name, start) = (&call.id, &call.name, Instant::now());
             let arguments =
@@ -133,16 +133,16 @@ impl Agent {
                 name: name.clone(),
                 arguments: arguments.clone(),
             });
-            excuse = excuse.or_else(|| leave_removed_folder(jail, observer));
-            let mut outcome: Outcome = match &excuse {
-                Some(excuse) => ToolError::Failed(excuse.clone()).into(),
+            skip_reason = skip_reason.or_else(|| leave_removed_folder(jail, observer));
+            let mut outcome: Outcome = match &skip_reason {
+                Some(skip_reason) => ToolError::Failed(skip_reason.clone()).into(),
                 None => repeats.watch(name, arguments, || {
                     let (requests, context) = (self.conversation.requests(), jail.context());
                     toolbox.call(CallContext { written: call, arguments, requests, context, observer })
                 }),
             };
             match self.apply_skill_restrictions(toolbox, jail, observer) {
-                Ok(news) => outcome.notices.extend(news),
+                Ok(notices) => outcome.notices.extend(notices),
                 Err(error) => outcome = ToolError::Fatal(error).into(),
             }
             budget.fit(&mut outcome.output, &mut self.client, &jail.stop);
@@ -162,27 +162,28 @@ impl Agent {
             self.trace(observer, || format!("{name} took {} ms", start.elapsed().as_millis()));
             ending = ending.or(outcome.ending.take()).or(unsaved);
             if ending.is_some() {
-                excuse = Some("not run, because the run is ending".into());
+                skip_reason = Some("not run, because the run is ending".into());
             }
         }
         ending.map_or(Ok(()), Err)
     }
 
-    /// For the skills that have just been used. After an error, their text must not be passed on.
+    /// Narrows the session for the skills that have just been used. After an error, their text must not
+    /// reach the model.
     pub fn apply_skill_restrictions(
         &mut self,
         toolbox: &mut Toolbox,
         jail: &mut SessionJail,
         observer: &mut dyn Observer,
     ) -> Result<Vec<String>> {
-        let mut news = Vec::new();
+        let mut notices = Vec::new();
         for restriction in toolbox.skills.take_restrictions() {
             if !self.conversation.restrictions().contains(&restriction) {
                 self.conversation.record(SessionEntry::Skill(restriction.clone()))?;
             }
-            news.extend(toolbox.restrict(&restriction, jail, observer)?);
+            notices.extend(toolbox.restrict(&restriction, jail, observer)?);
         }
-        Ok(news)
+        Ok(notices)
     }
 
     pub fn trace(&self, observer: &mut dyn Observer, message: impl FnOnce() -> String) {
@@ -192,15 +193,16 @@ impl Agent {
     }
 }
 
-/// Calls that were written for the old folder must not run in the new one, so this returns why not.
+/// If the current folder is gone, moves to the workspace's root. Returns why the reply's remaining calls
+/// must be skipped: they were written for the old folder.
 fn leave_removed_folder(jail: &mut SessionJail, observer: &mut dyn Observer) -> Option<String> {
     let workspace = &mut jail.workspace;
     if workspace.cwd.is_dir() || !workspace.root.is_dir() {
         return None;
     }
     let gone = std::mem::replace(&mut workspace.cwd, workspace.root.clone());
-    let news =
+    let notice =
         format!("the current folder {} is gone, so it is now {}", gone.display(), workspace.root.display());
-    observer.notice(&news);
-    Some(format!("not run: {news}. Check the paths, and call again."))
+    observer.notice(&notice);
+    Some(format!("not run: {notice}. Check the paths, and call again."))
 }

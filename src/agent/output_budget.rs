@@ -5,7 +5,7 @@ use crate::provider::{BYTES_PER_TOKEN, Client};
 use crate::tools::Clipped;
 
 /// Enough for an exit status or a denial, which a result keeps however little room is left.
-const LEAST_BYTES: usize = 400;
+const MIN_BYTES: usize = 400;
 const ADVICE: &str = "\n[That was too much for your context. Ask for less at a time.]";
 
 #[derive(Default)]
@@ -19,9 +19,9 @@ impl OutputBudget {
         let tokens = (self.taken_bytes + output.len()) as u64 / BYTES_PER_TOKEN;
         let window = client.window_for(tokens, stop).unwrap_or_else(|_| client.window());
         let fifth = usize::try_from(window / 5 * BYTES_PER_TOKEN).unwrap_or(usize::MAX);
-        let room = fifth.saturating_mul(2).saturating_sub(self.taken_bytes).min(fifth).max(LEAST_BYTES);
-        if output.len() > room {
-            let mut clipped = Clipped::new(room);
+        let max_bytes = fifth.saturating_mul(2).saturating_sub(self.taken_bytes).min(fifth).max(MIN_BYTES);
+        if output.len() > max_bytes {
+            let mut clipped = Clipped::new(max_bytes);
             clipped.push(output.as_bytes());
             *output = clipped.into_text() + ADVICE;
         }

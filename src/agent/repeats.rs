@@ -8,7 +8,8 @@ use serde_json::Value;
 
 use crate::protocol::{Outcome, Status, Tool, ToolError};
 
-/// At this many like failures the model is warned, then the call is refused, and then the task ends.
+/// After this many identical failures the model is warned, then the call is refused, and then the task
+/// ends.
 const WARN_AT: u32 = 3;
 const REFUSE_AFTER: u32 = 5;
 const GIVE_UP_AT: u32 = 8;
@@ -41,14 +42,15 @@ impl Repeats {
         let mut outcome = run();
         if outcome.status == Status::Ok {
             self.failures.remove(&call);
-            // After a change, the same call is a new experiment. Making the same change again is none.
+            // After a change, a failed call may succeed, so the counts start again. Repeating a change does
+            // not reset them.
             let may_change = Tool::named(name).is_none_or(|tool| tool.writes() || tool == Tool::RunCommand);
             if may_change && self.successes.insert(call) {
                 self.failures.clear();
             }
             return outcome;
         }
-        // Timings and process ids differ from one like failure to the next.
+        // Digits are ignored, since timings and process ids differ between otherwise identical failures.
         let failure =
             self.digests.hash_one(outcome.output.replace(|letter: char| letter.is_ascii_digit(), ""));
         let (last, count) = self.failures.entry(call).or_default();

@@ -61,8 +61,8 @@ pub struct SessionFile {
 impl SessionFile {
     pub fn create(path: PathBuf, header: &Header, secrets: &Secrets) -> Result<Self> {
         let file = File::options().append(true).create_new(true).mode(0o600).open(&path)?;
-        let mut journal = Self::locked(file, path, secrets, false)?;
-        journal.write_line(header).map(|()| journal)
+        let mut session_file = Self::locked(file, path, secrets, false)?;
+        session_file.write_line(header).map(|()| session_file)
     }
 
     /// Hands each entry to `replay` as it is read, so a long session is never in memory as a whole.
@@ -73,14 +73,14 @@ impl SessionFile {
         mut replay: impl FnMut(SessionEntry),
     ) -> Result<(Self, Header)> {
         let file = File::options().read(true).append(true).open(&path)?;
-        let mut journal = Self::locked(file, path, secrets, true)?;
-        let (mut reader, mut line) = (BufReader::new(journal.file.try_clone()?), Vec::new());
+        let mut session_file = Self::locked(file, path, secrets, true)?;
+        let (mut reader, mut line) = (BufReader::new(session_file.file.try_clone()?), Vec::new());
         ensure!(reader.read_until(b'\n', &mut line)? > 0, "it is empty");
         let header = Header::parse(&line)?;
         for number in 2_u64.. {
-            journal.length += line.len() as u64;
+            session_file.length += line.len() as u64;
             if !line.ends_with(b"\n") {
-                journal.write("\n")?;
+                session_file.write("\n")?;
                 break;
             }
             line.clear();
@@ -90,21 +90,22 @@ impl SessionFile {
             match serde_json::from_slice(&line) {
                 Ok(entry) => replay(entry),
                 Err(_) if !line.ends_with(b"\n") => {
-                    journal.file.set_len(journal.length)?;
+                    session_file.file.set_len(session_file.length)?;
                     break;
                 }
                 Err(_) if line.trim_ascii().is_empty() => {}
                 Err(_) => bail!("line {number} is damaged; remove that line to go on without it"),
             }
         }
-        Ok((journal, header))
+        Ok((session_file, header))
     }
 
     /// The kernel lets go of the lock however the process ends.
     fn locked(file: File, path: PathBuf, secrets: &Secrets, has_tasks: bool) -> Result<Self> {
         match file.try_lock() {
             Err(TryLockError::WouldBlock) => bail!("another autohand has it open"),
-            // Without locks a new session still works, since no other process can then resume it.
+            // On a file system without locks, resuming is refused. A new session is then safe, since no
+            // other process can open it.
             Err(TryLockError::Error(error)) if has_tasks => bail!("it cannot be locked: {error}"),
             _ => Ok(Self { file, path, length: 0, has_tasks, secrets: secrets.clone() }),
         }

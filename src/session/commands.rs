@@ -12,13 +12,13 @@ const PLACEHOLDER: &str = "$ARGUMENTS";
 
 /// A Markdown file in a `commands/` folder.
 #[derive(Clone, Debug)]
-pub struct OwnCommand {
+pub struct CustomCommand {
     pub name: String,
     pub description: String,
     body: String,
 }
 
-impl OwnCommand {
+impl CustomCommand {
     fn parse(file_name: &str, text: &str) -> Self {
         let text = text.replace("\r\n", "\n");
         let front = text.strip_prefix("---\n").and_then(|rest| rest.split_once("\n---\n"));
@@ -40,13 +40,14 @@ impl OwnCommand {
 
 impl Session {
     /// The user's come first, so that a repository cannot take one of their names.
-    pub fn own_commands(&self, observer: &mut dyn Observer) -> Vec<OwnCommand> {
+    pub fn custom_commands(&self, observer: &mut dyn Observer) -> Vec<CustomCommand> {
         let users = self.settings.options.host.autohand_home.join("commands");
         let projects = self.jail.workspace.root.join(".autohand/commands");
-        let (mut commands, is_exposed) = (Vec::new(), |path: &Path| self.jail.broker.jail_can_change(path));
+        let (mut commands, jail_can_change) =
+            (Vec::new(), |path: &Path| self.jail.broker.jail_can_change(path));
         for folder in [users, projects.clone()] {
-            let is_repositorys = folder == projects || is_exposed(&folder);
-            let names = match is_repositorys {
+            let is_from_repository = folder == projects || jail_can_change(&folder);
+            let names = match is_from_repository {
                 true => Files(self.jail.context()).list_notes(&folder).unwrap_or_default(),
                 false => worker::list_notes(&folder),
             };
@@ -56,12 +57,12 @@ impl Session {
             }
             for name in names.iter().take(MAX_COMMANDS) {
                 let path = folder.join(name);
-                let text = match is_repositorys || is_exposed(&path) {
+                let text = match is_from_repository || jail_can_change(&path) {
                     true => self.read_jailed(&path, |files| files.read_whole(&path)),
                     false => worker::read_whole(&path).map(Some),
                 };
                 match text {
-                    Ok(text) => commands.extend(text.map(|text| OwnCommand::parse(name, &text))),
+                    Ok(text) => commands.extend(text.map(|text| CustomCommand::parse(name, &text))),
                     Err(error) => {
                         observer.notice(&format!("the command {} is left out: {error:#}", path.display()))
                     }

@@ -62,7 +62,7 @@ impl SessionGrant {
         spec.widen([match self {
             Self::Read(path) => rule(path, Access::Read, by_flag("--allow-read")),
             Self::WriteFolder(path) => {
-                // Before the running jail is ended for it.
+                // A refused folder must fail here, before the running jail is ended.
                 let flags = SandboxFlags {
                     path: Some(spec.workspace().root.clone()),
                     add_dir: vec![path.clone()],

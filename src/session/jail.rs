@@ -49,7 +49,7 @@ impl Session {
         Ok(())
     }
 
-    /// The present jail, read-only or not as `mode` has it.
+    /// The current jail's spec, made read-only or writable to suit `mode`.
     fn spec_in(&self, mode: Mode) -> Result<JailSpec> {
         let spec = self.jail.broker.spec();
         if mode.is_read_only() {
@@ -72,7 +72,8 @@ impl Session {
         self.save_approvals(observer);
     }
 
-    /// Call it only while no jail runs: a command could race the write, or the guard could blame the jail for it.
+    /// Call it only while no jail runs: a command could race the write, or the guard could take it for the
+    /// jail's and revert it.
     fn save_approvals(&mut self, observer: &mut dyn Observer) {
         let rules = self.toolbox.authorizer.take_unsaved();
         if !rules.is_empty() {

@@ -1,5 +1,5 @@
-//! What a person can name in a request: files and skills. Whatever the repository may have written
-//! is read through the jail.
+//! The files and skills that a user can name in a request. Files that the repository may have supplied are
+//! read through the jail.
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -19,13 +19,13 @@ const MAX_MENTIONS: usize = 20;
 const MAX_PATHS_OF_A_FOLDER: usize = 500;
 
 impl Session {
-    /// From `folder` down, as far as one answer has room.
+    /// The paths below `folder`, as many as fit in one answer from the jail.
     pub fn paths(&self, folder: &str) -> Result<Vec<String>> {
         let withheld = self.toolbox.authorizer.permissions().withheld_from(Tool::Search);
         Files(self.jail.context()).list_paths(Path::new(folder), withheld).map_err(ToolError::into_error)
     }
 
-    /// As they are now, so that one installed a moment ago is there.
+    /// Reads the folders again, so that a skill installed a moment ago is found.
     pub fn skills(&self) -> Catalog {
         Catalog::discover(&self.settings.options.host, SkillFiles(Some(&self.jail.broker)))
     }
@@ -51,7 +51,7 @@ impl Session {
             };
             match self.read_jailed(&path, read) {
                 Ok(Some(text)) => found.push((name.into(), self.settings.secrets.redact(&text))),
-                // Any other may be a person or a decorator.
+                // A name without `/` or `.` may be a person or a decorator, so it gets no notice.
                 Ok(None) if name.contains(['/', '.']) => observer
                     .notice(&format!("@{name} is not attached: it is missing, or hidden from the jail")),
                 Ok(None) => {}

@@ -1,7 +1,7 @@
 //! A session: one conversation in one jail, for as many tasks as there are.
 //!
-//! It owns all that it needs and can move to another thread. A clone of its [`Stop`] interrupts the
-//! work at hand from anywhere, and [`Stop::reset`] readies it for the next.
+//! A session owns all that it needs and can move to another thread. A clone of its `Stop` interrupts the
+//! current task from any thread, and `Stop::reset` readies it for the next task.
 
 mod commands;
 mod grant;
@@ -15,7 +15,6 @@ mod task;
 
 use anyhow::Result;
 
-pub use self::commands::OwnCommand;
 pub use self::grant::SessionGrant;
 pub use self::options::{
     ConversationChoice, Options, Settings, SystemPrompt, with_environment, workspace_for,
@@ -93,7 +92,7 @@ impl Session {
         self.agent.conversation.messages()
     }
 
-    /// Since it was opened, summaries and the classifier included.
+    /// The tokens used since the session was opened, including summaries and the classifier.
     pub fn usage(&self) -> Usage {
         self.used
     }
@@ -116,12 +115,12 @@ impl Session {
         self.agent.conversation.requests()
     }
 
-    /// Someone else's skill that has narrowed the session.
-    pub fn wary_of(&self) -> Option<&str> {
-        self.toolbox.authorizer.wary_of()
+    /// The first untrusted skill that the session has used, which has narrowed the jail.
+    pub fn untrusted_skill(&self) -> Option<&str> {
+        self.toolbox.authorizer.untrusted_skill()
     }
 
-    /// With those that were approved for always.
+    /// The configured rules, and those that "always" answers have added.
     pub fn rules(&self) -> &[PermissionRule] {
         self.toolbox.authorizer.permissions().rules()
     }

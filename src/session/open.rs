@@ -17,8 +17,8 @@ use crate::tools::SessionJail;
 use crate::undo::work_area::WorkArea;
 
 impl Session {
-    /// Checks all input before the jail starts, and starts the jail before the model hears anything.
-    /// The clock of `stop` starts here.
+    /// Checks all input before the jail starts, and starts the jail before the first request to the model.
+    /// The run's timeout starts counting here.
     pub fn open(
         settings: Settings,
         approver: Box<dyn Approver>,
@@ -77,7 +77,7 @@ impl Session {
             session
                 .toolbox
                 .restrict(&restriction, &mut session.jail, observer)?
-                .inspect(|news| observer.notice(news));
+                .inspect(|notice| observer.notice(notice));
         }
         session.announce(observer);
         Ok(session)

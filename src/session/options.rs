@@ -68,7 +68,7 @@ impl Options {
 
 pub enum SystemPrompt {
     Replace(String),
-    /// With this at its end.
+    /// The built-in prompt, with this text appended.
     Default(Option<String>),
 }
 
@@ -101,9 +101,10 @@ impl Settings {
         let is_copy = matches!(options.work_area, WorkAreaChoice::Copy(_));
         let mode = &mut config.permissions.mode;
         match *mode {
-            // Neither lifts a mode that the user has chosen.
+            // AUTOHAND_YES and a run on a copy replace only the default mode.
             Mode::Interactive if options.host.is_on("AUTOHAND_YES") || is_copy => *mode = Mode::AcceptEdits,
-            // A project's switch stops the run instead: `interactive` would bring broad allow rules back.
+            // If the project disables auto mode, the run fails later instead: falling back to `interactive`
+            // would bring back the broad allow rules that auto mode ignores.
             Mode::Auto if config.disable_auto_mode.is_some() && options.mode.is_none() => {
                 observer.notice("auto mode is switched off by disableAutoMode, so the mode is interactive");
                 *mode = Mode::Interactive;
@@ -170,13 +171,13 @@ impl Settings {
     }
 }
 
-/// `workspace.defaultRoot` stands in where the current folder is neither in a repository nor below it.
+/// Uses `workspace.defaultRoot` if the current folder is neither in a repository nor below that root.
 pub fn workspace_for(host: &Host, flags: &SandboxFlags) -> Result<Workspace> {
     let here = Workspace::resolve(flags, host);
     if flags.path.is_some() || here.as_ref().is_ok_and(|here| here.root.join(".git").exists()) {
         return here;
     }
-    // A broken config is reported when it is read for good, after a refused workspace would be.
+    // `Settings::load` reports a broken config later, so that a refused workspace is reported first.
     let user = config::load(host, flags.config.as_deref()).ok();
     let Some(written) = user.and_then(|user| user.workspace.default_root) else { return here };
     let default = host.home.join(host.expand(&written)).canonicalize();
@@ -188,17 +189,17 @@ pub fn workspace_for(host: &Host, flags: &SandboxFlags) -> Result<Workspace> {
     }
 }
 
-pub fn with_environment(wish: ModelChoice, host: &Host) -> Result<ModelChoice> {
+pub fn with_environment(choice: ModelChoice, host: &Host) -> Result<ModelChoice> {
     let level =
         host.text("AUTOHAND_THINKING_LEVEL").map(|level| Thinking::from_str(&level, true)).transpose();
     Ok(ModelChoice {
-        // The variable's model belongs to the variable's provider.
-        model: wish.model.or(host.text("AUTOHAND_MODEL").filter(|_| wish.provider.is_none())),
-        provider: wish.provider.or(host.text("AUTOHAND_PROVIDER")),
-        thinking: wish
+        // AUTOHAND_MODEL is meant for AUTOHAND_PROVIDER, so it does not apply to a provider given by flag.
+        model: choice.model.or(host.text("AUTOHAND_MODEL").filter(|_| choice.provider.is_none())),
+        provider: choice.provider.or(host.text("AUTOHAND_PROVIDER")),
+        thinking: choice
             .thinking
             .or(level.ok().context("AUTOHAND_THINKING_LEVEL must be none, normal or extended")?),
-        ..wish
+        ..choice
     })
 }
 

@@ -12,7 +12,7 @@ use crate::tools::RunningCommand;
 use crate::undo::checkpoint;
 
 impl Session {
-    /// Runs the user's own command line in the jail. No rule is asked, and the model hears nothing.
+    /// Runs the user's own command line in the jail. No permission rule applies, and the model is not told.
     pub fn run_line(&mut self, line: &str, observer: &mut dyn Observer) -> Result<Outcome> {
         self.require_jail()?;
         let (context, secrets) = (self.jail.context(), &self.settings.secrets);
@@ -37,11 +37,17 @@ impl Session {
         Ok(self.settings.secrets.redact(&outcome.output))
     }
 
-    /// Does `work`, in which this one call needs neither the classifier nor a question.
-    pub fn pardoning<T>(&mut self, tool: String, arguments: Value, work: impl FnOnce(&mut Self) -> T) -> T {
-        self.toolbox.authorizer.pardon = Some((tool, arguments));
+    /// Runs `work` with this one call approved in advance, so that it needs neither the classifier nor a
+    /// question.
+    pub fn with_preapproved_call<T>(
+        &mut self,
+        tool: String,
+        arguments: Value,
+        work: impl FnOnce(&mut Self) -> T,
+    ) -> T {
+        self.toolbox.authorizer.preapproved_call = Some((tool, arguments));
         let result = work(self);
-        self.toolbox.authorizer.pardon = None;
+        self.toolbox.authorizer.preapproved_call = None;
         result
     }
 
@@ -63,9 +69,9 @@ impl Session {
         self.work_area.with_history(work).context("a run on a copy takes no checkpoints")?
     }
 
-    /// Takes this one of the [`Self::requests`] and all after it out of the conversation, unless a
-    /// summary has replaced it. Says whether it did.
-    pub fn forget_from(&mut self, task: usize) -> Result<bool> {
+    /// Removes the request at index `task` and all later messages from the conversation, unless a summary
+    /// has replaced that request. Returns whether it did.
+    pub fn rewind_to(&mut self, task: usize) -> Result<bool> {
         let can = self.agent.conversation.can_rewind_to(task);
         if can {
             self.agent.conversation.record(SessionEntry::Rewind { task })?;
@@ -73,21 +79,21 @@ impl Session {
         Ok(can)
     }
 
-    /// What `wish` leaves open stays as it is, bar the model if the provider changes.
-    pub fn set_model(&mut self, wish: ModelChoice, observer: &mut dyn Observer) -> Result<()> {
+    /// A field that `choice` leaves unset keeps its value, except that a new provider uses its own model.
+    pub fn set_model(&mut self, choice: ModelChoice, observer: &mut dyn Observer) -> Result<()> {
         let (Settings { options, config, .. }, now) = (&self.settings, self.endpoint());
-        let wish = ModelChoice {
-            model: wish.model.or(wish.provider.is_none().then(|| now.model.clone())),
-            provider: wish.provider.or(Some(now.name.clone())),
-            temperature: wish.temperature.or(options.model.temperature),
-            thinking: wish.thinking.or(options.model.thinking),
+        let choice = ModelChoice {
+            model: choice.model.or(choice.provider.is_none().then(|| now.model.clone())),
+            provider: choice.provider.or(Some(now.name.clone())),
+            temperature: choice.temperature.or(options.model.temperature),
+            thinking: choice.thinking.or(options.model.thinking),
         };
-        let (client, notices) = Client::connect(&options.host, config, &wish, &self.jail.stop)?;
+        let (client, notices) = Client::connect(&options.host, config, &choice, &self.jail.stop)?;
         let classifier = self.settings.classifier(self.mode(), client.endpoint(), &self.jail.stop)?;
         notices.iter().for_each(|notice| observer.notice(notice));
         self.count_usage();
         self.toolbox.authorizer.set_mode(self.mode(), classifier);
-        (self.agent.client, self.settings.options.model) = (client, wish);
+        (self.agent.client, self.settings.options.model) = (client, choice);
         self.announce(observer);
         Ok(())
     }

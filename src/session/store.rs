@@ -40,7 +40,7 @@ struct EntrySummary {
     text: Option<String>,
 }
 
-/// The latest first, each read only when it is reached. With a `workspace`, only that one's.
+/// The saved sessions, latest first, read lazily. With a `workspace`, only the sessions of that workspace.
 pub fn list<'a>(
     host: &Host,
     workspace: Option<&'a Path>,
@@ -59,12 +59,12 @@ pub fn list<'a>(
     let mut dated: Vec<_> = paths.filter_map(|path| Some((modified(&path)?, path))).collect();
     dated.sort();
     dated.into_iter().rev().filter_map(move |(modified, path)| {
-        let listing = glance_at(&path, modified.try_into().unwrap_or_default(), workspace);
+        let listing = read_summary(&path, modified.try_into().unwrap_or_default(), workspace);
         listing.with_context(|| format!("cannot read {}", path.display())).transpose()
     })
 }
 
-fn glance_at(path: &Path, updated: Timestamp, wanted: Option<&Path>) -> Result<Option<SessionSummary>> {
+fn read_summary(path: &Path, updated: Timestamp, wanted: Option<&Path>) -> Result<Option<SessionSummary>> {
     let mut lines = BufReader::new(File::open(path)?).split(b'\n');
     let Some(first) = lines.next() else { return Ok(None) };
     let Header { workspace, created, .. } = Header::parse(&first?)?;
@@ -108,7 +108,7 @@ pub fn open(
             let (id, header) = (new_id(), Header::new(workspace, client(host)));
             let folder = host.private_folder(SESSIONS).map_err(anyhow::Error::from);
             // Containers often run under an account that has no home to write in.
-            let journal = folder
+            let session_file = folder
                 .and_then(|_| SessionFile::create(file_of(host, &id), &header, secrets))
                 .inspect_err(|error| {
                     observer.notice(&format!(
@@ -116,7 +116,7 @@ pub fn open(
                         host.autohand_home.display()
                     ));
                 });
-            return Ok((id, Conversation::new(journal.ok())));
+            return Ok((id, Conversation::new(session_file.ok())));
         }
         ConversationChoice::Latest => {
             let mut readable = list(host, Some(workspace))
@@ -131,7 +131,7 @@ pub fn open(
     let path = file_of(host, &id);
     let resumed = Conversation::resume(path.clone(), secrets);
     let (conversation, header) = resumed.with_context(|| format!("cannot resume {}", path.display()))?;
-    // The model would take this project for that one.
+    // The model would mistake this workspace for the one in which the session began.
     let is_elsewhere =
         header.workspace != workspace.to_string_lossy() && Path::new(&header.workspace).exists();
     ensure!(
@@ -144,8 +144,8 @@ pub fn open(
 
 pub fn name_entry(name: &str) -> Result<SessionEntry> {
     let name = name.trim();
-    let is_fit = (1..=MAX_NAME_CHARS).contains(&name.chars().count()) && !name.contains(char::is_control);
-    ensure!(is_fit, "a session's name is one line of 1 to {MAX_NAME_CHARS} characters");
+    let is_valid = (1..=MAX_NAME_CHARS).contains(&name.chars().count()) && !name.contains(char::is_control);
+    ensure!(is_valid, "a session's name is one line of 1 to {MAX_NAME_CHARS} characters");
     Ok(SessionEntry::Name { name: name.into() })
 }
 
@@ -180,7 +180,7 @@ fn client(host: &Host) -> Option<String> {
     Some(host.text("AUTOHAND_CLIENT_NAME")? + &version.unwrap_or_default())
 }
 
-/// No plan replaces another.
+/// Never overwrites an earlier plan.
 pub fn save_plan(host: &Host, session: &str, plan: &str) -> std::io::Result<PathBuf> {
     let (folder, day) = (host.private_folder("plans")?, ZonedDateTime::now().date());
     let mut number = 0;

@@ -14,7 +14,7 @@ use crate::tools::ToolContext;
 const RESUMED: &str = "\nThis session was resumed. Earlier changes may have been undone, or made to a copy: look before you rely on them.";
 
 impl Session {
-    /// One task, from its first word to its last hook. After an error the session can go on.
+    /// Runs one task and its hooks. After an error the session can go on.
     pub fn run(&mut self, task: Task, observer: &mut dyn Observer) -> Result<String> {
         let answer = self.work_on(task, observer);
         self.after_task(&answer, observer);
@@ -22,7 +22,8 @@ impl Session {
         answer.and_then(|answer| recorded.map(|()| answer))
     }
 
-    /// As [`Self::run`] and [`Self::close`], but what the task's jobs write until they end counts as its own.
+    /// As [`Self::run`] and [`Self::close`], but the checkpoint also covers what background jobs write
+    /// until the jail ends.
     pub fn run_and_close(mut self, task: Task, observer: &mut dyn Observer) -> (Result<String>, Usage) {
         let answer = self.work_on(task, observer);
         self.after_task(&answer, observer);
@@ -39,7 +40,7 @@ impl Session {
                 observer,
             )?;
         }
-        self.equip(&mut task, observer)?;
+        self.prepare_tools(&mut task, observer)?;
         self.agent.conversation.record(SessionEntry::Task { at: Timestamp::now(), task })?;
         if self.prompt_is_stale {
             self.agent.system = self.settings.secrets.redact(&self.system_prompt(observer)?);
@@ -63,7 +64,7 @@ impl Session {
     }
 
     /// Finds the skills, loads those that `task` names, and starts the MCP servers.
-    fn equip(&mut self, task: &mut Task, observer: &mut dyn Observer) -> Result<()> {
+    fn prepare_tools(&mut self, task: &mut Task, observer: &mut dyn Observer) -> Result<()> {
         let (skills, broker) = (&mut self.toolbox.skills, &self.jail.broker);
         let listed = skills.listing();
         skills.begin_task(broker).iter().for_each(|problem| observer.notice(problem));
@@ -72,7 +73,7 @@ impl Session {
         self.agent
             .apply_skill_restrictions(&mut self.toolbox, &mut self.jail, observer)?
             .iter()
-            .for_each(|news| observer.notice(news));
+            .for_each(|notice| observer.notice(notice));
         let notices = self.toolbox.servers.start(self.jail.context())?;
         notices.iter().for_each(|notice| observer.notice(notice));
         Ok(())
@@ -80,7 +81,7 @@ impl Session {
 
     fn after_task(&mut self, answer: &Result<String>, observer: &mut dyn Observer) {
         self.count_usage();
-        // A task that has run out of time still gets its hook, which has a limit of its own.
+        // A task that has timed out still runs its hook, which has its own timeout.
         let stop = &self.jail.stop.without_clock();
         let (hooks, context) = (&mut self.toolbox.hooks, ToolContext { stop, ..self.jail.context() });
         match answer {

@@ -1,4 +1,4 @@
-//! The way of every call: parsed, approved, routed and run, in that order.
+//! Parses, approves, routes and runs each tool call, in that order.
 
 use std::path::Path;
 use std::time::Duration;
@@ -48,7 +48,7 @@ pub struct CallContext<'a> {
     pub written: &'a ToolCall,
     /// The call's arguments, parsed.
     pub arguments: &'a Value,
-    /// What the user has asked for in this session.
+    /// The user's requests in this session, for auto mode's classifier.
     pub requests: &'a [String],
     pub context: ToolContext<'a>,
     pub observer: &'a mut dyn Observer,
@@ -84,8 +84,9 @@ impl Toolbox {
         all.filter(|spec| self.skills.forbidding(&spec.name, None).is_none()).collect()
     }
 
-    /// For a wait in which nothing is started. Undo keeps what is saved before `pauses.end()`.
-    pub fn pause(&mut self, broker: &Broker) {
+    /// Marks the start of a wait for the model or the user, if no process can write meanwhile. Undo treats
+    /// files saved before `pauses.end()` as the user's.
+    pub fn begin_pause(&mut self, broker: &Broker) {
         if !self.servers.has_processes() && broker.is_idle() {
             self.pauses.begin();
         }
@@ -149,7 +150,7 @@ impl Toolbox {
 
     fn approve(&mut self, action: Action<'_>, call: &mut CallContext<'_>) -> Result<(), ToolError> {
         let proposal = Proposal { action, arguments: call.arguments, requests: call.requests };
-        self.pause(call.context.broker);
+        self.begin_pause(call.context.broker);
         let approved = self.authorizer.approve(proposal, call.context.stop, call.observer);
         self.pauses.end();
         approved
@@ -170,11 +171,11 @@ impl Toolbox {
 
     fn run_skill(&mut self, run: &RunSkill, call: &mut CallContext<'_>) -> Result<Outcome, ToolError> {
         let (skill, context) = (self.skills.usable(&run.name).map_err(ToolError::failed)?, call.context);
-        // It reaches only domains that the user has approved for it.
+        // The script reaches only the domains that the user has approved for the skill.
         let confinement = Confinement { is_jailed: true, is_connected_outward: false };
         self.approve(Action::External(Tool::RunSkill.name(), confinement), call)?;
         let line = format!("skill run {} -- {} {}", skill.name, run.script, run.args.join(" "));
-        self.hooks.guard(&line, context, call.observer)?;
+        self.hooks.check_command(&line, context, call.observer)?;
         self.skills.note_use(&skill, context.broker);
         run_script(&skill, run, context, &mut |lines| self.show(lines, call))
     }
@@ -253,7 +254,7 @@ impl Toolbox {
                 "a command outside the sandbox must start in the workspace".into(),
             ));
         }
-        self.hooks.guard(line, context, call.observer)?;
+        self.hooks.check_command(line, context, call.observer)?;
 
         let timeout = run.timeout.map(|seconds| Duration::from_secs(seconds.get()));
         let start = || RunningCommand::start(context.broker, text, directory, place);

@@ -12,13 +12,13 @@ use crate::config::{Config, HookEvent, HookSetting, Secrets};
 use crate::protocol::{Observer, Outcome, Status, ToolError};
 use crate::tools::{RunningCommand, ToolContext};
 
-const USUAL_TIMEOUT: Duration = Duration::from_secs(60);
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
 const WORKSPACE: &str = "AUTOHAND_WORKSPACE";
 
 struct Hook {
-    moment: HookEvent,
+    event: HookEvent,
     line: String,
-    /// Once it is the jail, it stays so: the jail may since have planted what the line names.
+    /// Never changes back from `Jail`: a jailed command may since have written a file that the line names.
     place: Place,
 }
 
@@ -32,7 +32,7 @@ pub struct Hooks {
 }
 
 impl Hooks {
-    /// Call it before any command has run, since it looks at what exists.
+    /// Call it before any command has run, since it checks which files exist.
     pub fn new(
         config: &Config,
         host: &Host,
@@ -41,19 +41,20 @@ impl Hooks {
         observer: &mut dyn Observer,
     ) -> Self {
         let mut hooks = Vec::new();
-        for moment in HookEvent::ALL {
-            hooks.extend(config.hooks.hook(moment).map(|hook| Hook::new(hook, moment, hook.place())));
+        for event in HookEvent::ALL {
+            hooks.extend(config.hooks.hook(event).map(|hook| Hook::new(hook, event, hook.place())));
             // Trust covers the text of a project's hook, but not the project's files that it would run.
-            hooks.extend(config.project_hooks.hook(moment).map(|hook| Hook::new(hook, moment, Place::Jail)));
+            hooks.extend(config.project_hooks.hook(event).map(|hook| Hook::new(hook, event, Place::Jail)));
         }
         hooks.retain_mut(|hook| {
             hook.confine_if_exposed(host, &[&host.home, &context.workspace.root], context, observer);
-            // A guard that is missing must deny, so it stays, and fails when it is run.
-            let missing = hook.missing_script(host).filter(|_| hook.moment != HookEvent::PreCommand);
+            // A missing `preCommand` script must deny commands, so that hook is kept and fails when it
+            // runs.
+            let missing = hook.missing_script(host).filter(|_| hook.event != HookEvent::PreCommand);
             let skip = |script: &PathBuf| {
                 observer.notice(&format!(
                     "hooks.{} is skipped: there is no {}",
-                    hook.moment.name(),
+                    hook.event.name(),
                     script.display()
                 ));
             };
@@ -64,7 +65,7 @@ impl Hooks {
             timeout: config
                 .hooks
                 .timeout
-                .map_or(USUAL_TIMEOUT, |count| Duration::from_secs(count.get().into())),
+                .map_or(DEFAULT_TIMEOUT, |count| Duration::from_secs(count.get().into())),
             host: host.clone(),
             session: session.into(),
             secrets: config.secrets(host),
@@ -72,7 +73,7 @@ impl Hooks {
     }
 
     /// Runs the `preCommand` hooks. The first that does not succeed denies the command.
-    pub fn guard(
+    pub fn check_command(
         &mut self,
         line: &str,
         context: ToolContext<'_>,
@@ -88,32 +89,32 @@ impl Hooks {
         Ok(())
     }
 
-    /// Runs the hooks of a moment at which a failure changes nothing.
+    /// Runs the hooks of an event. A failure only gives a notice.
     pub fn notify(
         &mut self,
-        moment: HookEvent,
+        event: HookEvent,
         data: &[(&str, &str)],
         context: ToolContext<'_>,
         observer: &mut dyn Observer,
     ) {
         self.confine_exposed(context, observer);
-        for hook in self.at(moment) {
+        for hook in self.at(event) {
             match self.run(hook, data, context, observer) {
                 Ok(()) => {}
                 Err(ToolError::Fatal(error)) => {
-                    observer.notice(&format!("the {} hook did not finish: {error:#}", moment.name()))
+                    observer.notice(&format!("the {} hook did not finish: {error:#}", event.name()))
                 }
                 Err(other) => observer.notice(&other.into_error().to_string()),
             }
         }
     }
 
-    fn at(&self, moment: HookEvent) -> impl Iterator<Item = &Hook> {
-        self.hooks.iter().filter(move |hook| hook.moment == moment)
+    fn at(&self, event: HookEvent) -> impl Iterator<Item = &Hook> {
+        self.hooks.iter().filter(move |hook| hook.event == event)
     }
 
-    /// A grant or a change of mode can bring a script into the jail's reach in mid-session. Relative
-    /// paths are not looked up in the workspace now, or the model could move a guard by creating a file.
+    /// A grant or a change of mode can make a script writable in mid-session. Relative paths are not looked
+    /// up in the workspace here, or the model could move a hook into the jail by creating a file.
     fn confine_exposed(&mut self, context: ToolContext<'_>, observer: &mut dyn Observer) {
         for hook in &mut self.hooks {
             hook.confine_if_exposed(&self.host, &[&self.host.home], context, observer);
@@ -128,7 +129,7 @@ impl Hooks {
         context: ToolContext<'_>,
         observer: &mut dyn Observer,
     ) -> Result<(), ToolError> {
-        let (name, is_jailed) = (hook.moment.name(), hook.place == Place::Jail);
+        let (name, is_jailed) = (hook.event.name(), hook.place == Place::Jail);
         let root = context.workspace.root.to_string_lossy();
         // The real workspace is hidden from a task that works elsewhere.
         let line = match context.broker.spec().origin() {
@@ -163,12 +164,12 @@ impl Hooks {
 }
 
 impl Hook {
-    fn new(written: &HookSetting, moment: HookEvent, place: Place) -> Self {
-        Self { moment, line: written.line().into(), place }
+    fn new(written: &HookSetting, event: HookEvent, place: Place) -> Self {
+        Self { event, line: written.line().into(), place }
     }
 
-    /// Whatever names a file in the jail's reach runs there, so that the jail cannot write its way out.
-    /// `bases` are the folders in which a relative path is looked up.
+    /// A hook that names a file which the jail can write runs in the jail, so that writing the file is no
+    /// escape. `bases` are the folders in which a relative path is looked up.
     fn confine_if_exposed(
         &mut self,
         host: &Host,
@@ -176,19 +177,19 @@ impl Hook {
         context: ToolContext<'_>,
         observer: &mut dyn Observer,
     ) {
-        if self.place == Place::Jail || !is_in_the_jails_reach(&self.line, host, bases, context) {
+        if self.place == Place::Jail || !names_writable_file(&self.line, host, bases, context) {
             return;
         }
         self.place = Place::Jail;
         if context.broker.backend().is_some() {
-            let name = self.moment.name();
+            let name = self.event.name();
             observer.notice(&format!(
                 "hooks.{name} runs in the sandbox, as it may use a file that the sandbox can write"
             ));
         }
     }
 
-    /// For a line that is only a path. A script that the jail could have removed does not count.
+    /// The script, if the line is only a path, runs outside the jail, and names no existing file.
     fn missing_script(&self, host: &Host) -> Option<PathBuf> {
         let is_only_a_path = !self.line.contains([' ', '$', ';', '&', '|', '>']);
         path_in(&self.line, host)
@@ -196,12 +197,12 @@ impl Hook {
     }
 }
 
-fn is_in_the_jails_reach(line: &str, host: &Host, bases: &[&Path], context: ToolContext<'_>) -> bool {
+fn names_writable_file(line: &str, host: &Host, bases: &[&Path], context: ToolContext<'_>) -> bool {
     let Some(commands) = commands_in(line) else { return true };
     // The parser keeps quoted spaces together, and the plain split also finds redirections' targets.
     let pieces = line.split(|letter: char| letter.is_whitespace() || "\"'`;&|<>()=".contains(letter));
     let mut words = commands.iter().flatten().map(String::as_str).chain(pieces);
-    let is_in_reach = |word: &str| match path_in(word, host) {
+    let is_writable = |word: &str| match path_in(word, host) {
         Some(path) => context.broker.jail_can_change(&path) || is_free_temp_name(&path, context),
         None => {
             word.contains('/')
@@ -211,7 +212,7 @@ fn is_in_the_jails_reach(line: &str, host: &Host, bases: &[&Path], context: Tool
                 })
         }
     };
-    line.contains(WORKSPACE) || words.any(is_in_reach)
+    line.contains(WORKSPACE) || words.any(is_writable)
 }
 
 /// The word as an absolute path, if it is one or starts at the home folder.
@@ -221,7 +222,8 @@ fn path_in(word: &str, host: &Host) -> Option<PathBuf> {
         .filter(|it| it.is_absolute())
 }
 
-/// Only bubblewrap gives the jail a `/tmp` of its own. Any other could put a link under such a name.
+/// Only bubblewrap gives the jail a private `/tmp`. With another backend, a command could create a symlink
+/// at an unused name there.
 fn is_free_temp_name(path: &Path, context: ToolContext<'_>) -> bool {
     let is_in_temp =
         |entry: &&Path| TEMP_FOLDERS.iter().any(|folder| entry.parent() == Some(Path::new(folder)));

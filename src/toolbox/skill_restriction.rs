@@ -10,7 +10,7 @@ use crate::protocol::{Detail, Event, Observer};
 use crate::tools::SessionJail;
 
 impl Toolbox {
-    /// Returns what to say, if the jail was replaced.
+    /// Returns a notice if the jail was replaced.
     pub fn restrict(
         &mut self,
         restriction: &SkillRestriction,
@@ -19,8 +19,8 @@ impl Toolbox {
     ) -> Result<Option<String>> {
         let (skill, broker) = (&restriction.skill, &jail.broker);
         // The proxy remembers the hosts that a person has allowed, which no spec shows.
-        let may_reach_more = broker.asks_about_hosts() && self.authorizer.wary_of().is_none();
-        self.authorizer.be_wary_of(skill);
+        let may_reach_more = broker.asks_about_hosts() && self.authorizer.untrusted_skill().is_none();
+        self.authorizer.note_untrusted_skill(skill);
         let approved: Vec<DomainEntry> =
             restriction.domains.iter().filter_map(|text| text.parse().ok()).collect();
         let narrow = broker.spec().narrow([Narrowing::OnlyDomains(broker.spelled_out(&approved))])?;

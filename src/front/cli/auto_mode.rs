@@ -47,7 +47,7 @@ pub fn run(args: AutoModeArgs) -> Result<u8> {
         AutoModeCommand::Reset => {
             let path = UserFile::location(&host, file)?;
             let mut editor = config::ConfigEditor::open(&path)?;
-            // They were written by hand, so they are shown one last time.
+            // The removed rules were written by hand, so they are shown one last time.
             let old = editor.table().ok().and_then(|mut table| table.remove("autoMode"));
             editor.apply(&[ConfigEdit::remove(&["autoMode"])])?;
             editor.save()?;

@@ -11,9 +11,9 @@ use crate::base::host::Host;
 use crate::config::{self, ConfigEdit, ConfigEditor, Format, Table, UserFile};
 
 const NOT_SET: u8 = 1;
-/// Each step nests the value one level deeper.
-const MAX_KEY_STEPS: usize = 16;
-/// The file is read back after each one.
+/// Each part of a key nests the value one level deeper.
+const MAX_KEY_PARTS: usize = 16;
+/// The file is parsed again after each changed key.
 const MAX_MERGED_KEYS: usize = 1000;
 
 #[derive(clap::Args)]
@@ -79,9 +79,9 @@ pub fn run(args: ConfigArgs) -> Result<u8> {
     let path = UserFile::location(&host, args.config.file.as_deref())?;
     let read = || UserFile::read(&host, args.config.file.as_deref()).map(|file| file.table().clone());
     match args.command {
-        ConfigCommand::Get { key, include_keys } => return get(read()?, &steps(&key)?, include_keys),
-        ConfigCommand::Set { key, value } => set(&path, steps(&key)?, value)?,
-        ConfigCommand::Unset { key } => change(&path, &[ConfigEdit { key: steps(&key)?, value: None }])?,
+        ConfigCommand::Get { key, include_keys } => return get(read()?, &key_parts(&key)?, include_keys),
+        ConfigCommand::Set { key, value } => set(&path, key_parts(&key)?, value)?,
+        ConfigCommand::Unset { key } => change(&path, &[ConfigEdit { key: key_parts(&key)?, value: None }])?,
         ConfigCommand::Path => show(&format!("{}\n", path.display()))?,
         ConfigCommand::Export { file, include_keys, format } => {
             let table = if include_keys { read()? } else { shareable(read()?) };
@@ -114,16 +114,16 @@ fn save(editor: ConfigEditor) -> Result<()> {
     Ok(())
 }
 
-fn steps(key: &str) -> Result<Vec<String>> {
-    let steps: Vec<_> = key.trim().split('.').map(String::from).collect();
-    ensure!(steps.iter().all(|step| !step.is_empty()), "a key is written like openai.model");
-    ensure!(steps.len() <= MAX_KEY_STEPS, "a key may have at most {MAX_KEY_STEPS} parts");
-    Ok(steps)
+fn key_parts(key: &str) -> Result<Vec<String>> {
+    let key_parts: Vec<_> = key.trim().split('.').map(String::from).collect();
+    ensure!(key_parts.iter().all(|part| !part.is_empty()), "a key is written like openai.model");
+    ensure!(key_parts.len() <= MAX_KEY_PARTS, "a key may have at most {MAX_KEY_PARTS} parts");
+    Ok(key_parts)
 }
 
 fn get(table: Table, key: &[String], include_keys: bool) -> Result<u8> {
     let find = |table: Table| {
-        key.iter().try_fold(Value::from(table), |tree, step| tree.get(config::usual_name(step)).cloned())
+        key.iter().try_fold(Value::from(table), |tree, part| tree.get(config::usual_name(part)).cloned())
     };
     let Some(whole) = find(table.clone()) else { return Ok(NOT_SET) };
     let shown = if include_keys { Some(whole.clone()) } else { find(config::without_secrets(table).0) };
@@ -195,7 +195,7 @@ fn refuse_to_redirect_a_key(old: &Table, new: &Table) -> Result<()> {
 }
 
 fn import(path: &Path, new: &Table, replace: bool) -> Result<()> {
-    // As an export that failed leaves it.
+    // An export that failed leaves an empty file.
     ensure!(!new.is_empty(), "there are no settings in that file, so nothing was imported");
     let mut editor = ConfigEditor::open(path)?;
     let report = if replace {

@@ -36,7 +36,7 @@ pub struct DiffArgs {
     #[arg(long, value_name = "DIR")]
     folder: Option<PathBuf>,
     #[command(flatten)]
-    place: PathFlag,
+    path_flag: PathFlag,
 }
 
 #[derive(clap::Args)]
@@ -57,7 +57,7 @@ pub struct UndoArgs {
     #[arg(long, requires = "number", conflicts_with_all = ["to", "redo", "list"])]
     force: bool,
     #[command(flatten)]
-    place: PathFlag,
+    path_flag: PathFlag,
 }
 
 #[derive(clap::Args)]
@@ -70,8 +70,8 @@ struct PathFlag {
 impl HistoryCommand {
     pub fn run(self) -> Result<u8> {
         let host = Host::current()?;
-        let (Self::Diff(DiffArgs { place, .. }) | Self::Undo(UndoArgs { place, .. })) = &self;
-        let history = place.history(&host)?;
+        let (Self::Diff(DiffArgs { path_flag, .. }) | Self::Undo(UndoArgs { path_flag, .. })) = &self;
+        let history = path_flag.history(&host)?;
         let waiting = &mut Waiting { stop: None, output: &mut NoticePrinter };
         for worktree in history.worktrees_with_later_tasks() {
             tell(&format!(

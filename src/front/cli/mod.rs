@@ -73,7 +73,7 @@ enum Subcommand {
 
 /// Returns the exit status.
 pub fn run() -> u8 {
-    // There, every other status is the command's own.
+    // For `sandbox run` and `skill run`, every other exit code is the command's own.
     let is_wrapper =
         ["sandbox", "skill"].iter().any(|it| std::env::args_os().skip(1).take(2).eq([it, "run"]));
     let cannot_start = if is_wrapper { NO_JAIL } else { BAD_USAGE };

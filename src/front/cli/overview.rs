@@ -29,8 +29,8 @@ pub fn permissions(args: &TaskArgs) -> Result<u8> {
             rules.iter().filter(|rule| rule.effect == effect).map(|rule| &rule.matcher).collect();
         report.push_str(&format!("\n{heading} ({})\n", matchers.len()));
         for matcher in matchers {
-            let is_aside = effect == Effect::Allow && permissions.sets_aside(matcher);
-            let remark = if is_aside { "  (set aside for commands in auto mode)" } else { "" };
+            let is_ignored = effect == Effect::Allow && permissions.auto_mode_ignores(matcher);
+            let remark = if is_ignored { "  (set aside for commands in auto mode)" } else { "" };
             report.push_str(&format!("  {}{remark}\n", one_line(&matcher.to_string())));
         }
     }

@@ -36,22 +36,22 @@ pub fn run(config_file: Option<&Path>) -> Result<u8> {
     let key = |name| [&section[..], &[name]].concat();
     let mut changes = vec![ConfigEdit::set(&["provider"], section[section.len() - 1])];
 
-    let usual = known["baseUrl"].as_str().or(Some(kind.default_address()).filter(|it| !it.is_empty()));
-    let address = ask_until("Address", usual, |address| check_address(address).map(drop))?;
-    if Some(address.as_str()) != usual {
+    let default = known["baseUrl"].as_str().or(Some(kind.default_address()).filter(|it| !it.is_empty()));
+    let address = ask_until("Address", default, |address| check_address(address).map(drop))?;
+    if Some(address.as_str()) != default {
         // The old key was for the old address.
         changes.extend(["port", "apiKey", "apiKeyEnv"].map(|name| ConfigEdit::remove(&key(name))));
         changes.push(ConfigEdit::set(&key("baseUrl"), address.as_str()));
     }
     if !kind.is_local() {
         let keeps =
-            Some(address.as_str()) == usual && !(known["apiKey"].is_null() && known["apiKeyEnv"].is_null());
+            Some(address.as_str()) == default && !(known["apiKey"].is_null() && known["apiKeyEnv"].is_null());
         let otherwise = match kind.key_variable() {
             _ if keeps => "keeps the one you have".into(),
             Some(variable) => format!("leaves it to {variable}"),
             None => "for none".into(),
         };
-        let secret = unseen(|| line(&format!("API key (not shown; Enter {otherwise}): ")))?;
+        let secret = without_echo(|| line(&format!("API key (not shown; Enter {otherwise}): ")))?;
         if !secret.is_empty() {
             changes.extend([ConfigEdit::remove(&key("apiKeyEnv")), ConfigEdit::set(&key("apiKey"), secret)]);
         }
@@ -66,15 +66,15 @@ pub fn run(config_file: Option<&Path>) -> Result<u8> {
     Ok(0)
 }
 
-fn ask(label: &str, usual: Option<&str>) -> Result<String> {
-    ask_until(label, usual, |_| Ok(()))
+fn ask(label: &str, default: Option<&str>) -> Result<String> {
+    ask_until(label, default, |_| Ok(()))
 }
 
-fn ask_until(label: &str, usual: Option<&str>, check: impl Fn(&str) -> Result<()>) -> Result<String> {
-    let hint = usual.map(|usual| format!(" [{usual}]")).unwrap_or_default();
+fn ask_until(label: &str, default: Option<&str>, check: impl Fn(&str) -> Result<()>) -> Result<String> {
+    let hint = default.map(|default| format!(" [{default}]")).unwrap_or_default();
     for _ in 0..MAX_TRIES {
         let answer = line(&format!("{label}{hint}: "))?;
-        let Some(answer) = Some(answer).filter(|it| !it.is_empty()).or(usual.map(String::from)) else {
+        let Some(answer) = Some(answer).filter(|it| !it.is_empty()).or(default.map(String::from)) else {
             continue;
         };
         match check(&answer) {
@@ -90,12 +90,12 @@ fn line(question: &str) -> Result<String> {
 }
 
 /// Switches the terminal's echo off meanwhile, if there is a terminal.
-fn unseen(read: impl FnOnce() -> Result<String>) -> Result<String> {
-    let Ok(usual) = termios::tcgetattr(io::stdin()) else { return read() };
-    let mut quiet = usual.clone();
-    quiet.local_modes = (usual.local_modes - LocalModes::ECHO) | LocalModes::ECHONL;
+fn without_echo(read: impl FnOnce() -> Result<String>) -> Result<String> {
+    let Ok(before) = termios::tcgetattr(io::stdin()) else { return read() };
+    let mut quiet = before.clone();
+    quiet.local_modes = (before.local_modes - LocalModes::ECHO) | LocalModes::ECHONL;
     termios::tcsetattr(io::stdin(), OptionalActions::Now, &quiet)?;
     let answer = read();
-    termios::tcsetattr(io::stdin(), OptionalActions::Now, &usual)?;
+    termios::tcsetattr(io::stdin(), OptionalActions::Now, &before)?;
     answer
 }

@@ -29,7 +29,7 @@ pub const JOB_FLAG: &str = "tmux-job";
 pub const WORKTREE_VARIABLE: &str = "AUTOHAND_TMUX_WORKTREE";
 /// These describe the terminal, which is now tmux's.
 const TMUX_VARIABLES: [&str; 4] = ["TERM", "TERM_PROGRAM", "TMUX", "TMUX_PANE"];
-/// More than the task, and all the arguments and variables that a process can have, take as JSON.
+/// Enough for the task and for all the arguments and variables that a process can have, as JSON.
 const MAX_JOB_BYTES: u64 = 64 << 20;
 
 #[derive(Serialize, Deserialize)]

@@ -6,7 +6,7 @@ use std::io::{self, BufRead, BufReader, IsTerminal, Write};
 use super::stream::ignore_closed_pipe;
 use crate::base::text::inert;
 
-/// Byte for byte, unless a terminal would obey what is in it. A reader that has left is no error.
+/// Prints byte for byte, except on a terminal, where control characters are escaped.
 pub fn print_patch(mut patch: File) -> io::Result<()> {
     let mut stdout = io::stdout().lock();
     let printed = if stdout.is_terminal() {

@@ -16,10 +16,10 @@ const PREVIEW_WIDTH: usize = 300;
 pub struct Plain {
     stdout: OutputStream,
     stderr: OutputStream,
-    /// Text that is still arriving may turn out not to be the answer, so it is shown at once only
-    /// where both streams end up before the same eyes.
+    /// Text that is still arriving may turn out not to be the answer, so it is shown at once only if both
+    /// streams are terminals.
     live: bool,
-    /// Otherwise it waits here.
+    /// The text that has arrived and is not shown yet.
     unshown: String,
     line_is_open: bool,
     /// The running command's output has been shown as it came.
@@ -34,7 +34,7 @@ impl Observer for Plain {
             self.unshown.clear();
         }
         match &event {
-            // That there is no jail is said on every run.
+            // The warning that there is no jail is shown even without the banner.
             Event::Start { sandbox, .. } if !self.has_banner && !sandbox.starts_with("NO SANDBOX") => {}
             Event::Start { provider, address, model, mode, sandbox, session, .. } => {
                 self.progress(&format!(

@@ -13,7 +13,7 @@ pub struct OutputStream {
     texts: Sender<String>,
     written: Receiver<io::Result<()>>,
     stop: Stop,
-    /// The first one. A reader that has left is no error.
+    /// The first write error, other than a closed pipe.
     pub failure: Option<io::Error>,
 }
 

@@ -28,7 +28,7 @@ use crate::session::Session;
 
 /// A question waits for this long a pause in typing, so that no key meant for the editor answers it.
 const TYPING_PAUSE: Duration = Duration::from_millis(1000);
-/// Quicker work ends while the user is still looking.
+/// Work that ends sooner gives no alert, since the user is probably still watching.
 const ALERT_AFTER: Duration = Duration::from_secs(2);
 const MAX_REPLAYED_MESSAGES: usize = 20;
 const MAX_ECHOED_LETTERS: usize = 4000;
@@ -46,7 +46,7 @@ pub struct App {
     pub config_file: Option<PathBuf>,
     pub ui: UiSettings,
     pub queues_requests: bool,
-    pub look: Appearance,
+    pub appearance: Appearance,
     pub status: SessionStatus,
     pub transcript: Transcript,
     pub call: Option<CallView>,
@@ -57,7 +57,8 @@ pub struct App {
     pub queue: VecDeque<Work>,
     pub modes: Modes,
     pub denials: Denials,
-    /// Allowed always. A fresh jail has a fresh proxy, which asks again.
+    /// The hosts that the user has allowed always. They are kept here because a new jail has a new proxy,
+    /// which asks again.
     pub allowed_hosts: BTreeSet<String>,
     /// `None` if the settings have the network off, so that a host saved there would allow nothing.
     pub hosts_to_save: Option<BTreeSet<String>>,
@@ -68,23 +69,24 @@ pub struct App {
     pub alert: Option<&'static str>,
     pub is_quitting: bool,
     has_answered: bool,
-    /// How often the index was asked for since it last came. Only the first was passed on.
-    index_wishes: usize,
-    orders: Sender<WorkerMessage>,
+    /// How often the index was requested since it last arrived. Only the first request was sent to the
+    /// worker.
+    index_requests: usize,
+    worker_messages: Sender<WorkerMessage>,
     stop: Stop,
 }
 
 impl App {
-    pub fn new(session: &Session, orders: Sender<WorkerMessage>, stop: Stop) -> Self {
+    pub fn new(session: &Session, worker_messages: Sender<WorkerMessage>, stop: Stop) -> Self {
         let settings = session.settings();
-        let (look, notices) = Appearance::new(&settings.config.ui, &settings.options.host);
+        let (appearance, notices) = Appearance::new(&settings.config.ui, &settings.options.host);
         let status = SessionStatus::of(session);
         let mut app = Self {
             host: settings.options.host.clone(),
             config_file: settings.options.sandbox.config.clone(),
             ui: settings.config.ui.clone(),
             queues_requests: settings.config.agent.enable_request_queue,
-            look,
+            appearance,
             transcript: Transcript::default(),
             call: None,
             editor: Editor::with_history(session.requests().to_vec()),
@@ -103,8 +105,8 @@ impl App {
             alert: None,
             is_quitting: false,
             has_answered: false,
-            index_wishes: 0,
-            orders,
+            index_requests: 0,
+            worker_messages,
             stop,
         };
         app.greet();
@@ -114,22 +116,22 @@ impl App {
         app
     }
 
-    /// Each question that is still open gets a no.
+    /// Tells the worker to close the session. Each question that is still open gets a no.
     pub fn leave(self) {
-        let _ = self.orders.send(WorkerMessage::Close(self.hosts_to_save.unwrap_or_default()));
+        let _ = self.worker_messages.send(WorkerMessage::Close(self.hosts_to_save.unwrap_or_default()));
     }
 
     fn greet(&mut self) {
-        let (look, cwd) = (self.look, &self.status.cwd);
+        let (appearance, cwd) = (self.appearance, &self.status.cwd);
         let place = cwd
             .strip_prefix(&self.host.home)
             .map_or(cwd.display().to_string(), |it| format!("~/{}", it.display()));
         if !self.host.is_on("AUTOHAND_NO_BANNER") {
-            let about = span(format!("{}  {place}", env!("CARGO_PKG_VERSION")), look.faint);
+            let about = span(format!("{}  {place}", env!("CARGO_PKG_VERSION")), appearance.faint);
             self.transcript.add(Para::new(span("autohand ", BOLD), vec![about]));
         }
         if self.status.jail.backend.is_none() {
-            self.transcript.add(Para::styled("", &self.status.jail.summary, look.alarm()));
+            self.transcript.add(Para::styled("", &self.status.jail.summary, appearance.alarm()));
         }
     }
 
@@ -147,14 +149,14 @@ impl App {
                     request.into_iter().for_each(|request| self.echo(request));
                 }
                 Message::Assistant(reply) => {
-                    self.transcript.stream(&reply.text, &self.look);
-                    self.transcript.end_reply(&self.look);
+                    self.transcript.stream(&reply.text, &self.appearance);
+                    self.transcript.end_reply(&self.appearance);
                     for call in &reply.calls {
                         let call = CallView::new(
                             &call.name,
                             serde_json::from_str(&call.arguments).unwrap_or_default(),
                         );
-                        self.transcript.add(call.heading(span("• ", self.look.faint)));
+                        self.transcript.add(call.heading(span("• ", self.appearance.faint)));
                     }
                 }
                 Message::ToolResult(_) => {}
@@ -165,24 +167,24 @@ impl App {
     pub fn echo(&mut self, typed: &str) {
         let shown = start_of(typed, MAX_ECHOED_LETTERS);
         let more = if shown.len() < typed.len() { " …" } else { "" };
-        self.transcript.end_reply(&self.look);
+        self.transcript.end_reply(&self.appearance);
         self.transcript.gap();
-        self.transcript.add(Para::styled("› ", format!("{shown}{more}"), self.look.accent.bold()));
+        self.transcript.add(Para::styled("› ", format!("{shown}{more}"), self.appearance.accent.bold()));
     }
 
     pub fn note(&mut self, text: &str) {
-        self.transcript.end_reply(&self.look);
-        self.transcript.add(Para::styled("  ", text, self.look.faint));
+        self.transcript.end_reply(&self.appearance);
+        self.transcript.add(Para::styled("  ", text, self.appearance.faint));
     }
 
     pub fn warn(&mut self, text: &str) {
-        self.transcript.end_reply(&self.look);
-        self.transcript.add(Para::styled("! ", text, self.look.warning));
+        self.transcript.end_reply(&self.appearance);
+        self.transcript.add(Para::styled("! ", text, self.appearance.warning));
     }
 
     pub fn fail(&mut self, text: &str) {
-        self.transcript.end_reply(&self.look);
-        self.transcript.add(Para::styled("✗ ", text, self.look.bad));
+        self.transcript.end_reply(&self.appearance);
+        self.transcript.add(Para::styled("✗ ", text, self.appearance.bad));
     }
 
     /// Behind what is already waiting.
@@ -200,10 +202,11 @@ impl App {
         if let Some(dialog) = self.dialogs.front_mut() {
             let has_paused = self.typed_at.is_none_or(|at| at.elapsed() > TYPING_PAUSE);
             if has_paused && dialog.should_ring() {
-                self.alert = self.alert.or(Some(self.look.say("waiting for you", "等待你的回答")));
+                self.alert = self.alert.or(Some(self.appearance.say("waiting for you", "等待你的回答")));
             }
-            // However long the pause, the next word of a draft could begin with an answer.
-            if !dialog.is_open() && self.editor.text().is_empty() && (has_paused || dialog.is_invited) {
+            // A question never opens over a draft, since the draft's next letter could be taken for an
+            // answer.
+            if !dialog.is_open() && self.editor.text().is_empty() && (has_paused || dialog.is_requested) {
                 dialog.open(&mut self.transcript);
             }
             return;
@@ -216,10 +219,10 @@ impl App {
         typed.iter().for_each(|typed| self.echo(typed));
         self.stop.reset();
         self.busy_since = Some(Instant::now());
-        let _ = self.orders.send(WorkerMessage::Work(job));
+        let _ = self.worker_messages.send(WorkerMessage::Work(job));
     }
 
-    pub fn hear_answer(&mut self) {
+    pub fn note_answer(&mut self) {
         self.has_answered = true;
     }
 
@@ -227,12 +230,12 @@ impl App {
         let (has_answered, took) =
             (std::mem::take(&mut self.has_answered), self.busy_since.take().map(|it| it.elapsed()));
         self.stop.reset();
-        self.transcript.end_reply(&self.look);
-        self.dialogs.retain(|dialog| !dialog.holds_up_work);
+        self.transcript.end_reply(&self.appearance);
+        self.dialogs.retain(|dialog| !dialog.blocks_work);
         (self.status, self.call) = (status, None);
         match ending {
             JobEnding::Done => self.offer_grants(),
-            JobEnding::Interrupted => self.warn(self.look.say("Interrupted.", "已中断。")),
+            JobEnding::Interrupted => self.warn(self.appearance.say("Interrupted.", "已中断。")),
             JobEnding::Failed(error) => {
                 self.fail(&error);
                 // What was queued may count on what has failed, such as a change of mode.
@@ -245,13 +248,13 @@ impl App {
             self.ask_about_plan(None);
         }
         if (has_answered || took > Some(ALERT_AFTER)) && self.queue.is_empty() && self.dialogs.is_empty() {
-            self.alert = Some(self.look.say("finished", "已完成"));
+            self.alert = Some(self.appearance.say("finished", "已完成"));
         }
     }
 
     pub fn end_call(&mut self, status: Status, output: &str) {
         let Some(call) = self.call.take() else { return };
-        call.record(status, output, self.ui.read_file_char_limit, &self.look, &mut self.transcript);
+        call.record(status, output, self.ui.read_file_char_limit, &self.appearance, &mut self.transcript);
         if status == Status::Denied {
             self.denials.add_call(call, output);
         }
@@ -261,7 +264,7 @@ impl App {
         if self.busy_since.is_some() {
             self.stop.interrupt();
         }
-        self.dialogs.retain(|dialog| !dialog.holds_up_work);
+        self.dialogs.retain(|dialog| !dialog.blocks_work);
         self.unqueue();
     }
 
@@ -269,7 +272,8 @@ impl App {
         self.stop.check().is_err()
     }
 
-    /// Puts the queued requests back into the editor. A `!` or `/` line would swallow those after it.
+    /// Puts the queued requests back into the editor. `!` and `/` lines are left out, since the lines after
+    /// one would become its argument.
     fn unqueue(&mut self) {
         let (commands, mut texts): (Vec<_>, Vec<_>) = self
             .queue
@@ -277,7 +281,7 @@ impl App {
             .filter_map(|work| work.typed)
             .partition(|typed| typed.starts_with(['!', '/']));
         for command in commands {
-            let note = self.look.say("Not run; ↑ brings it back:", "未运行，按 ↑ 可找回：");
+            let note = self.appearance.say("Not run; ↑ brings it back:", "未运行，按 ↑ 可找回：");
             self.note(&format!("{note} {}", start_of(&command, MAX_ECHOED_LETTERS)));
         }
         if !texts.is_empty() {
@@ -287,19 +291,19 @@ impl App {
     }
 
     pub fn refresh_index(&mut self) {
-        self.index_wishes += 1;
-        if self.index_wishes == 1 {
+        self.index_requests += 1;
+        if self.index_requests == 1 {
             if self.busy_since.is_none() {
                 self.stop.reset();
             }
             let folder = self.editor.before_cursor().rsplit_once('@').map(|(_, folder)| folder.to_owned());
-            let _ = self.orders.send(WorkerMessage::Index(folder.unwrap_or_default()));
+            let _ = self.worker_messages.send(WorkerMessage::Index(folder.unwrap_or_default()));
         }
     }
 
     pub fn set_index(&mut self, index: Completions) {
         self.index = index;
-        if std::mem::take(&mut self.index_wishes) > 1 {
+        if std::mem::take(&mut self.index_requests) > 1 {
             self.refresh_index();
         }
         if let Some(old) = self.completion.take() {

@@ -57,14 +57,14 @@ impl Appearance {
         }
         let locale =
             set.or_else(|| ["LC_ALL", "LC_MESSAGES", "LANG"].iter().find_map(|name| host.text(name)));
-        let look =
+        let appearance =
             Self { locale: locale.as_deref().and_then(Locale::named).unwrap_or_default(), ..Self::default() };
         let theme = settings.theme.as_deref().unwrap_or(THEMES[0]);
-        let themed = look.themed(theme, host).or_else(|| {
+        let themed = appearance.themed(theme, host).or_else(|| {
             notices.push(format!("there is no theme {theme:?}; there are {}", THEMES.join(", ")));
-            look.themed(THEMES[0], host)
+            appearance.themed(THEMES[0], host)
         });
-        (themed.unwrap_or(look), notices)
+        (themed.unwrap_or(appearance), notices)
     }
 
     pub fn themed(self, name: &str, host: &Host) -> Option<Self> {

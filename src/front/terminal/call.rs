@@ -25,7 +25,7 @@ pub struct CallView {
     pub old: Result<String, String>,
     /// The last lines of a running command.
     pub tail: VecDeque<String>,
-    /// A question has shown all of it.
+    /// An approval question has already shown the whole call.
     pub was_shown: bool,
     /// It was typed after `!`.
     pub is_users: bool,
@@ -43,7 +43,7 @@ impl CallView {
         }
     }
 
-    pub fn hear(&mut self, lines: &str) {
+    pub fn add_output(&mut self, lines: &str) {
         let last: Vec<&str> = lines.lines().rev().take(OUTPUT_LINES).collect();
         self.tail
             .extend(last.into_iter().rev().map(|line| start_of(&readable(line), LINE_LETTERS).to_owned()));
@@ -98,19 +98,19 @@ impl CallView {
     }
 
     /// All of what it would do, with nothing cut or invisible.
-    pub fn in_full(&self, look: &Appearance) -> Vec<Para> {
+    pub fn in_full(&self, appearance: &Appearance) -> Vec<Para> {
         if let Some(diff) = self.diff() {
-            let mut paras = diff_paras(&diff, look);
+            let mut paras = diff_paras(&diff, appearance);
             if let Err(reason) = &self.old {
-                let warning = look
+                let warning = appearance
                     .say("It replaces all of a file that cannot be shown", "它将整个替换一个无法显示的文件");
-                paras.push(Para::styled("  ", format!("{warning}: {reason}"), look.warning));
+                paras.push(Para::styled("  ", format!("{warning}: {reason}"), appearance.warning));
             }
             if self.arguments["replace_all"] == true {
                 paras.push(Para::styled(
                     "  ",
-                    look.say("At every place where it occurs.", "替换所有出现之处。"),
-                    look.warning,
+                    appearance.say("At every place where it occurs.", "替换所有出现之处。"),
+                    appearance.warning,
                 ));
             }
             return paras;
@@ -122,7 +122,7 @@ impl CallView {
         // No highlighter: one that took a line for a comment would dim what runs.
         exact(&text)
             .split('\n')
-            .map(|line| Para::new(span(GUTTER, look.faint), vec![span(line, BOLD)]))
+            .map(|line| Para::new(span(GUTTER, appearance.faint), vec![span(line, BOLD)]))
             .collect()
     }
 
@@ -131,29 +131,31 @@ impl CallView {
         status: Status,
         output: &str,
         read_limit: usize,
-        look: &Appearance,
+        appearance: &Appearance,
         transcript: &mut Transcript,
     ) {
         let is_ok = status == Status::Ok;
         if !self.is_users {
             transcript.gap();
             transcript.add(self.heading(if is_ok {
-                span("• ", look.good)
+                span("• ", appearance.good)
             } else {
-                span("✗ ", look.bad)
+                span("✗ ", appearance.bad)
             }));
         }
-        let quoted = |line: &str| Para::styled(GUTTER, line, if self.is_users { PLAIN } else { look.faint });
+        let quoted =
+            |line: &str| Para::styled(GUTTER, line, if self.is_users { PLAIN } else { appearance.faint });
         let more = |count: usize| {
-            let text = look.say(format!("… {count} more lines (Tab)"), format!("… 另有 {count} 行（Tab）"));
-            (count > 0).then(|| Para::styled(GUTTER, text, look.faint.italic()))
+            let text =
+                appearance.say(format!("… {count} more lines (Tab)"), format!("… 另有 {count} 行（Tab）"));
+            (count > 0).then(|| Para::styled(GUTTER, text, appearance.faint.italic()))
         };
         if let Some(diff) = self.diff().filter(|_| is_ok) {
-            let whole = diff_paras(&diff, look);
+            let whole = diff_paras(&diff, appearance);
             if !self.was_shown {
                 transcript.add_all(diff_paras(
                     &Vec::from_iter(diff.lines().take(DIFF_LINES).map(cut)).join("\n"),
-                    look,
+                    appearance,
                 ));
                 transcript.add_all(more(whole.len().saturating_sub(DIFF_LINES)));
             }
@@ -171,19 +173,20 @@ impl CallView {
                 start_of(&output, read_limit).lines().take(read_limit.div_ceil(100)).collect();
             transcript.add_all(start.iter().map(|line| quoted(line)).chain(more(lines.len() - start.len())));
         } else {
-            let room = match (self.is_users, is_ok) {
+            let max_lines = match (self.is_users, is_ok) {
                 (true, _) => USERS_OUTPUT_LINES,
                 (false, true) => OUTPUT_LINES,
                 (false, false) => FAILURE_LINES,
             };
             // Saying that one line is hidden takes a line too.
-            let hidden = Some(lines.len().saturating_sub(room)).filter(|hidden| *hidden > 1).unwrap_or(0);
+            let hidden =
+                Some(lines.len().saturating_sub(max_lines)).filter(|hidden| *hidden > 1).unwrap_or(0);
             transcript.add_all(
                 more(hidden).into_iter().chain(lines[hidden..].iter().map(|line| quoted(&cut(line)))),
             );
         }
         let asked = if self.diff().is_some() || !self.field("command").is_empty() {
-            self.in_full(look)
+            self.in_full(appearance)
         } else {
             Vec::new()
         };
@@ -191,8 +194,10 @@ impl CallView {
     }
 }
 
-pub fn diff_paras(diff: &str, look: &Appearance) -> Vec<Para> {
-    let para = |line: &str| Para::new(span(GUTTER, look.faint), highlight::diff_line(&exact(line), look));
+pub fn diff_paras(diff: &str, appearance: &Appearance) -> Vec<Para> {
+    let para = |line: &str| {
+        Para::new(span(GUTTER, appearance.faint), highlight::diff_line(&exact(line), appearance))
+    };
     diff.split_terminator('\n').map(para).collect()
 }
 

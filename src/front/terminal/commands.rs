@@ -1,4 +1,4 @@
-//! What a line that was sent sets off.
+//! Handles a submitted line: a slash command, a `!` command or a request.
 
 use std::time::Instant;
 
@@ -94,7 +94,7 @@ impl App {
             return;
         }
         if built_in.is_some_and(|it| !rest.is_empty() && !it.takes_argument) {
-            let refusal = self.look.say("takes nothing after its name.", "不接受参数。");
+            let refusal = self.appearance.say("takes nothing after its name.", "不接受参数。");
             return self.fail(&format!("{first} {refusal}"));
         }
         self.editor.take();
@@ -106,14 +106,14 @@ impl App {
                 run(self, &rest);
             }
             (Some(Queued(run)), ..) => self.enqueue(&typed, move |worker| run(worker, &rest)),
-            (None, Some(name), _) => self.enqueue(&typed, move |worker| worker.own_command(&name, &rest)),
+            (None, Some(name), _) => self.enqueue(&typed, move |worker| worker.custom_command(&name, &rest)),
             (None, None, Some(_)) => self.enqueue(&typed, move |worker| worker.shell(text[1..].trim())),
             (None, None, None) => self.enqueue(&typed, move |worker| worker.task(&text)),
         }
     }
 
     pub fn completion_for(&self, before_cursor: &str) -> Option<Completion> {
-        let built_in = COMMANDS.iter().map(|it| (it.name, self.look.say(it.english, it.chinese)));
+        let built_in = COMMANDS.iter().map(|it| (it.name, self.appearance.say(it.english, it.chinese)));
         Completion::of(before_cursor, &self.index, built_in)
     }
 
@@ -121,34 +121,34 @@ impl App {
         if !name.is_empty() {
             return self.set_theme(name);
         }
-        let mut menu = Dialog::menu(self.look.say("Theme", "主题"));
+        let mut menu = Dialog::menu(self.appearance.say("Theme", "主题"));
         for theme in THEMES {
             menu.offer(None, theme, |app| app.set_theme(theme));
-            if theme == self.look.theme {
-                menu.prefer_latest();
+            if theme == self.appearance.theme {
+                menu.default_to_last();
             }
         }
         self.dialogs.push_front(menu);
     }
 
     pub fn set_theme(&mut self, name: &str) {
-        let Some(look) = self.look.themed(name, &self.host) else {
+        let Some(appearance) = self.appearance.themed(name, &self.host) else {
             return self.fail(&format!(
                 "{} {}",
-                self.look.say("The themes are:", "可用的主题："),
+                self.appearance.say("The themes are:", "可用的主题："),
                 THEMES.join(", ")
             ));
         };
-        self.look = look;
-        self.save("theme", look.theme);
+        self.appearance = appearance;
+        self.save("theme", appearance.theme);
     }
 
     fn locale(&mut self, name: &str) {
         if let Some(locale) = Locale::named(name) {
-            self.look.locale = locale;
+            self.appearance.locale = locale;
             return self.save("locale", locale.name());
         }
-        let mut menu = Dialog::menu(self.look.say("Language", "语言"));
+        let mut menu = Dialog::menu(self.appearance.say("Language", "语言"));
         menu.offer(None, "English (en-US)", |app| app.locale("en"));
         menu.offer(None, "简体中文 (zh-CN)", |app| app.locale("zh"));
         self.dialogs.push_front(menu);
@@ -162,10 +162,10 @@ impl App {
             editor.save().map(drop)
         };
         match save() {
-            Ok(()) => self.note(&format!("{} ui.{key} = {value}", self.look.say("Saved:", "已保存："))),
+            Ok(()) => self.note(&format!("{} ui.{key} = {value}", self.appearance.say("Saved:", "已保存："))),
             Err(error) => self.warn(&format!(
                 "{} {error:#}",
-                self.look.say("Changed, but not saved:", "已更改，但未保存：")
+                self.appearance.say("Changed, but not saved:", "已更改，但未保存：")
             )),
         }
     }
@@ -174,38 +174,38 @@ impl App {
         if written.is_empty() {
             return self.note(&self.status.jail.summary.clone());
         }
-        let widening = SessionGrant::WriteFolder(
+        let grant = SessionGrant::WriteFolder(
             self.status.cwd.join(self.host.expand(written.trim_matches(['"', '\'']))),
         );
-        let mut dialog = self.widening_dialog(&widening).invited();
-        let add = |app: &mut App| app.do_next(move |worker| worker.widen(&widening));
-        // The user has said what they want, so only a cost is worth a question.
+        let mut dialog = self.grant_question(&grant).requested();
+        let add = |app: &mut App| app.do_next(move |worker| worker.widen(&grant));
+        // The user has asked for this, so they are asked again only if there is a warning to show.
         if dialog.heading.len() == 1 {
             return add(self);
         }
-        dialog.offer('y', self.look.say("Yes", "是"), add);
-        dialog.offer('n', self.look.say("No", "否"), |_| {});
+        dialog.offer('y', self.appearance.say("Yes", "是"), add);
+        dialog.offer('n', self.appearance.say("No", "否"), |_| {});
         self.dialogs.push_front(dialog);
     }
 
     fn jobs(&mut self) {
-        let look = self.look;
+        let appearance = self.appearance;
         if self.status.jobs.is_empty() {
-            return self.note(look.say("There are no background jobs.", "没有后台任务。"));
+            return self.note(appearance.say("There are no background jobs.", "没有后台任务。"));
         }
-        let mut menu = Dialog::menu(look.say("Background jobs", "后台任务"));
-        menu.offer(None, look.say("Leave them", "保持不变"), |_| {});
+        let mut menu = Dialog::menu(appearance.say("Background jobs", "后台任务"));
+        menu.offer(None, appearance.say("Leave them", "保持不变"), |_| {});
         for job in &self.status.jobs {
             let verb = if job.is_running() {
-                look.say("Stop job", "停止任务")
+                appearance.say("Stop job", "停止任务")
             } else {
-                look.say("Show ended job", "查看已结束的任务")
+                appearance.say("Show ended job", "查看已结束的任务")
             };
             let id = job.id;
             menu.offer(None, format!("{verb} {id}: {}", exact_name(&job.line)), move |app| {
                 app.do_next(move |worker| {
                     let output = worker.session.stop_job(id)?;
-                    worker.aside(format!("The user stopped job {id}."));
+                    worker.note_user_action(format!("The user stopped job {id}."));
                     worker.relay.tell(move |app| app.note(&output));
                     Ok(())
                 });
@@ -217,13 +217,13 @@ impl App {
 
 impl Worker {
     fn say(&self, english: &'static str, chinese: &'static str) {
-        self.relay.tell(move |app| app.note(app.look.say(english, chinese)));
+        self.relay.tell(move |app| app.note(app.appearance.say(english, chinese)));
     }
 
     fn start_over(&mut self, _: &str) -> Result<()> {
         self.session.start_over(&mut self.relay)?;
-        self.marks.clear();
-        self.asides.clear();
+        self.request_of_checkpoint.clear();
+        self.user_actions.clear();
         self.relay.tell(|app| app.modes.has_plan = false);
         self.say("A new conversation, in the same jail.", "已开始新会话，沙箱不变。");
         Ok(())
@@ -243,8 +243,8 @@ impl Worker {
         Ok(())
     }
 
-    fn switch(&mut self, wish: ModelChoice) -> Result<()> {
-        self.session.set_model(wish, &mut self.relay)?;
+    fn switch(&mut self, choice: ModelChoice) -> Result<()> {
+        self.session.set_model(choice, &mut self.relay)?;
         let endpoint = self.session.endpoint();
         let now = format!("{} · {endpoint}", endpoint.model);
         self.relay.tell(move |app| app.note(&now));
@@ -256,22 +256,26 @@ impl Worker {
             return self.switch(ModelChoice { model: Some(name.into()), ..ModelChoice::default() });
         }
         self.relay.tell(|app| {
-            let (look, status) = (app.look, &app.status);
+            let (appearance, status) = (app.appearance, &app.status);
             let mut menu = Dialog::menu(format!("{} · {}", status.model, status.provider));
-            menu.offer_with_words(
+            menu.offer_with_text(
                 'm',
-                look.say("Another model, by name", "按名称切换模型"),
+                appearance.say("Another model, by name", "按名称切换模型"),
                 |app, name| {
                     app.do_next(move |worker| worker.model(name.trim()));
                 },
             );
             for (key, level) in ('1'..).zip(Thinking::value_variants().iter().copied()) {
                 let name = level.to_possible_value().map(|it| it.get_name().to_owned()).unwrap_or_default();
-                menu.offer(key, format!("{} {name}", look.say("Thinking:", "思考档位：")), move |app| {
-                    app.do_next(move |worker| {
-                        worker.switch(ModelChoice { thinking: Some(level), ..ModelChoice::default() })
-                    });
-                });
+                menu.offer(
+                    key,
+                    format!("{} {name}", appearance.say("Thinking:", "思考档位：")),
+                    move |app| {
+                        app.do_next(move |worker| {
+                            worker.switch(ModelChoice { thinking: Some(level), ..ModelChoice::default() })
+                        });
+                    },
+                );
             }
             app.dialogs.push_front(menu);
         });
@@ -285,12 +289,12 @@ impl Worker {
         let profiles = self.session.settings().config.providers.keys().cloned();
         let names: Vec<String> = profiles.chain(ProviderKind::ALL.map(|kind| kind.name().into())).collect();
         self.relay.tell(|app| {
-            let mut menu = Dialog::menu(app.look.say("Provider", "服务商"));
+            let mut menu = Dialog::menu(app.appearance.say("Provider", "服务商"));
             for name in names {
                 let is_current = name == app.status.provider;
                 menu.offer(None, name.clone(), |app| app.do_next(move |worker| worker.provider(&name)));
                 if is_current {
-                    menu.prefer_latest();
+                    menu.default_to_last();
                 }
             }
             app.dialogs.push_front(menu);

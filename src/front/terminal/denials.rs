@@ -1,4 +1,4 @@
-//! What was denied lately, and the ways to allow it.
+//! The recent denials, and the grants that were offered for them.
 
 use std::collections::VecDeque;
 
@@ -19,11 +19,11 @@ pub enum Denied {
 pub struct Denials {
     /// The latest first.
     pub recent: VecDeque<Denied>,
-    /// Of the work at hand.
+    /// The sandbox's denials during the current work.
     pub fresh: Vec<Ruling>,
     /// The line to run again, if that work is the user's own command.
     pub users_line: Option<String>,
-    /// These have been offered once, which is enough.
+    /// Grants that have been offered, and are not offered again.
     pub offered: Vec<SessionGrant>,
 }
 

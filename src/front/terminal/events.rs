@@ -6,28 +6,31 @@ use crate::protocol::{Detail, Event};
 
 impl App {
     pub fn show_event(&mut self, event: Event) {
-        let look = self.look;
+        let appearance = self.appearance;
         match event {
             Event::Notice { message } => self.warn(&message),
             Event::Debug { message } => self.note(&message),
             Event::Reasoning { text } if self.ui.show_thinking => self.transcript.thought.push_str(&text),
-            Event::Text { text } => self.transcript.stream(&text, &look),
+            Event::Text { text } => self.transcript.stream(&text, &appearance),
             Event::Retry { cause, .. } => {
-                self.warn(&format!("{cause}; {}", look.say("the reply starts over", "正在重新生成回复")));
+                self.warn(&format!(
+                    "{cause}; {}",
+                    appearance.say("the reply starts over", "正在重新生成回复")
+                ));
             }
             Event::Reply { usage, .. } => {
-                self.transcript.end_reply(&look);
+                self.transcript.end_reply(&appearance);
                 self.status.context.0 = usage.map_or(self.status.context.0, |usage| usage.total());
             }
             Event::ToolCall { name, arguments, .. } => self.call = Some(CallView::new(&name, arguments)),
-            Event::ToolOutput { text, .. } => self.call.iter_mut().for_each(|call| call.hear(&text)),
+            Event::ToolOutput { text, .. } => self.call.iter_mut().for_each(|call| call.add_output(&text)),
             Event::ToolResult { status, output, .. } => self.end_call(status, &output),
-            Event::Compacted { tokens_before: before, tokens_after: after } => self.note(&look.say(
+            Event::Compacted { tokens_before: before, tokens_after: after } => self.note(&appearance.say(
                 format!("Compacted from about {before} to {after} tokens."),
                 format!("已从约 {before} 个 token 压缩到 {after} 个。"),
             )),
             Event::Plan { path } => {
-                self.note(&format!("{} {path}", look.say("The plan is saved in", "计划已保存到")))
+                self.note(&format!("{} {path}", appearance.say("The plan is saved in", "计划已保存到")))
             }
             Event::Detail(Detail::Replacing(old)) => {
                 self.call.iter_mut().for_each(|call| call.old = old.clone())
@@ -38,7 +41,7 @@ impl App {
             }
             Event::Detail(Detail::Narrowed { skill, jail }) => {
                 self.allowed_hosts.clear();
-                self.status.wary_of.get_or_insert(skill);
+                self.status.untrusted_skill.get_or_insert(skill);
                 self.status.jail = jail;
             }
             Event::Start { .. } | Event::Reasoning { .. } | Event::Finish { .. } => {}

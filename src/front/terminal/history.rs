@@ -43,14 +43,16 @@ impl Worker {
                 let place = (folder != history.workspace()).then(|| folder.display().to_string());
                 relay.tell(move |app| {
                     place.iter().for_each(|place| app.note(place));
-                    app.transcript.add_all(diff_paras(&String::from_utf8_lossy(&patch), &app.look));
+                    app.transcript.add_all(diff_paras(&String::from_utf8_lossy(&patch), &app.appearance));
                     if is_cut {
-                        app.warn(app.look.say("For the rest: autohand diff", "查看其余部分：autohand diff"));
+                        app.warn(
+                            app.appearance.say("For the rest: autohand diff", "查看其余部分：autohand diff"),
+                        );
                     }
                 });
             }
             if changes.folders.is_empty() {
-                relay.tell(|app| app.note(app.look.say("No changes to show.", "没有可显示的改动。")));
+                relay.tell(|app| app.note(app.appearance.say("No changes to show.", "没有可显示的改动。")));
             }
             changes.notes.iter().for_each(|note| relay.notice(note));
             Ok(())
@@ -69,13 +71,13 @@ impl Worker {
         ensure!(!tasks.is_empty(), "there is no task to go back to");
         self.relay.tell(|app| {
             let mut menu =
-                Dialog::menu(app.look.say("Go back to before which task?", "回退到哪个任务之前？"));
-            let scope = app.look.say(
+                Dialog::menu(app.appearance.say("Go back to before which task?", "回退到哪个任务之前？"));
+            let scope = app.appearance.say(
                 "It and all later ones are taken back. Esc cancels.",
                 "该任务及其后的任务都将撤销。按 Esc 取消。",
             );
-            menu.heading.push(Para::styled("", scope, app.look.faint));
-            menu.offer(None, app.look.say("None", "不回退"), |_| {});
+            menu.heading.push(Para::styled("", scope, app.appearance.faint));
+            menu.offer(None, app.appearance.say("None", "不回退"), |_| {});
             for (number, title) in tasks {
                 menu.offer(None, format!("{number}  {}", exact_name(&title)), move |app| {
                     app.do_next(move |worker| worker.rewind(number))
@@ -93,22 +95,22 @@ impl Worker {
         self.relay.tell(move |app| {
             app.note(report.trim_end());
             app.note(
-                app.look
+                app.appearance
                     .say("To get the files back: autohand undo --redo", "恢复这些文件：autohand undo --redo"),
             );
         });
         ensure!(undone.is_whole(), "some files were not restored, so the conversation is kept");
 
-        let first = self.marks.split_off(&number).remove(&number);
+        let first = self.request_of_checkpoint.split_off(&number).remove(&number);
         let request = first.and_then(|first| self.session.requests().get(first).cloned());
         let request = request.filter(|request| ![RETRY_CALL, RETRY_WIDENED].contains(&request.as_str()));
-        if first.map(|first| self.session.forget_from(first)).transpose()? == Some(true) {
+        if first.map(|first| self.session.rewind_to(first)).transpose()? == Some(true) {
             self.relay.tell(|app| {
-                app.note(app.look.say("The conversation is back there too.", "对话也已回退。"));
+                app.note(app.appearance.say("The conversation is back there too.", "对话也已回退。"));
                 request.into_iter().for_each(|request| app.editor.insert(&request));
             });
         } else {
-            self.aside(format!(
+            self.note_user_action(format!(
                 "The user took tasks back, so files may differ from what you saw:\n{}",
                 undone.report()
             ));

@@ -44,12 +44,13 @@ impl App {
             self.hint.is_none()
         };
         if let Some(dialog) = self.dialogs.front_mut().filter(|dialog| dialog.is_typed_past(key)) {
-            self.editor.insert(&dialog.step_aside());
+            self.editor.insert(&dialog.suspend());
         }
         let is_asked = self.dialogs.front().is_some_and(Dialog::is_open);
         match (key.code, key.modifiers) {
             (KeyCode::Char('c'), KeyModifiers::CONTROL) => {
-                self.is_quitting |= is_second(self.look.say("Ctrl+C again to exit", "再按一次 Ctrl+C 退出"));
+                self.is_quitting |=
+                    is_second(self.appearance.say("Ctrl+C again to exit", "再按一次 Ctrl+C 退出"));
                 if self.busy_since.is_none() && !is_asked {
                     self.editor.take();
                 }
@@ -58,7 +59,7 @@ impl App {
                 self.interrupt();
             }
             (KeyCode::Esc, _) if is_asked => {
-                if self.dialogs.pop_front().is_some_and(|dialog| dialog.holds_up_work) {
+                if self.dialogs.pop_front().is_some_and(|dialog| dialog.blocks_work) {
                     self.interrupt();
                 }
             }
@@ -68,7 +69,7 @@ impl App {
             (KeyCode::Esc, _) if self.busy_since.is_some() => self.interrupt(),
             (KeyCode::Esc, _) => {
                 if !self.editor.text().is_empty()
-                    && is_second(self.look.say("Esc again to clear", "再按一次 Esc 清空"))
+                    && is_second(self.appearance.say("Esc again to clear", "再按一次 Esc 清空"))
                 {
                     self.editor.take();
                 }
@@ -78,17 +79,17 @@ impl App {
                     dialog.conclude(self);
                 }
             }
-            _ if self.steer_completion(key) => {}
+            _ if self.press_in_completion(key) => {}
             _ => self.edit(key),
         }
     }
 
-    /// Says so if not.
+    /// Shows an error if there is no room.
     fn has_room_for(&mut self, text: &str) -> bool {
-        let words = self.dialogs.front_mut().and_then(Dialog::words);
-        let has_room = words.unwrap_or(&mut self.editor).has_room_for(text);
+        let text_input = self.dialogs.front_mut().and_then(Dialog::text_input);
+        let has_room = text_input.unwrap_or(&mut self.editor).has_room_for(text);
         if !has_room {
-            self.fail(self.look.say("A request may have 1 MiB at most.", "一条请求最多 1 MiB。"));
+            self.fail(self.appearance.say("A request may have 1 MiB at most.", "一条请求最多 1 MiB。"));
         }
         has_room
     }
@@ -97,10 +98,10 @@ impl App {
         if !self.has_room_for(text) {
             return;
         }
-        if let Some(words) = self.dialogs.front_mut().and_then(Dialog::words) {
-            return words.insert(text);
+        if let Some(text_input) = self.dialogs.front_mut().and_then(Dialog::text_input) {
+            return text_input.insert(text);
         }
-        let begun: String = self.dialogs.iter_mut().map(Dialog::step_aside).collect();
+        let begun: String = self.dialogs.iter_mut().map(Dialog::suspend).collect();
         self.editor.insert(&(begun + text));
         (self.typed_at, self.completion) = (Some(Instant::now()), None);
     }
@@ -122,7 +123,7 @@ impl App {
                 self.is_quitting = true
             }
             (KeyCode::Char('g'), KeyModifiers::CONTROL) => {
-                let at = THEMES.iter().position(|theme| *theme == self.look.theme).unwrap_or(0);
+                let at = THEMES.iter().position(|theme| *theme == self.appearance.theme).unwrap_or(0);
                 return self.set_theme(THEMES[(at + 1) % THEMES.len()]);
             }
             _ => self.editor.press(key),
@@ -141,7 +142,7 @@ impl App {
     }
 
     /// Says whether the key was for the list.
-    fn steer_completion(&mut self, key: KeyEvent) -> bool {
+    fn press_in_completion(&mut self, key: KeyEvent) -> bool {
         let Some(completion) = self.completion.as_mut().filter(|it| !it.offers.is_empty()) else {
             return false;
         };
@@ -167,7 +168,7 @@ impl App {
         if self.transcript.folds.is_empty() {
             return;
         }
-        let mut menu = Dialog::menu(self.look.say("Unfold", "展开"));
+        let mut menu = Dialog::menu(self.appearance.say("Unfold", "展开"));
         for fold in &self.transcript.folds {
             let fold = std::rc::Rc::clone(fold);
             menu.offer(None, fold.title.clone(), move |app| {

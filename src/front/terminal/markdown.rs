@@ -28,27 +28,27 @@ struct Fence {
 }
 
 impl Markdown {
-    pub fn push(&mut self, text: &str, look: &Appearance) -> Vec<Para> {
+    pub fn push(&mut self, text: &str, appearance: &Appearance) -> Vec<Para> {
         let mut finished = Vec::new();
         for letter in text.chars() {
             self.line.extend((letter != '\n').then_some(letter));
             if letter == '\n' || self.line.len() > MAX_OPEN_BYTES {
-                self.end_line(look, &mut finished);
+                self.end_line(appearance, &mut finished);
             }
         }
         finished
     }
 
-    pub fn finish(mut self, look: &Appearance) -> Vec<Para> {
+    pub fn finish(mut self, appearance: &Appearance) -> Vec<Para> {
         let mut finished = Vec::new();
         if !self.line.is_empty() {
-            self.end_line(look, &mut finished);
+            self.end_line(appearance, &mut finished);
         }
-        finished.extend(render(&self.block, look));
+        finished.extend(render(&self.block, appearance));
         finished
     }
 
-    fn end_line(&mut self, look: &Appearance, finished: &mut Vec<Para>) {
+    fn end_line(&mut self, appearance: &Appearance, finished: &mut Vec<Para>) {
         let line = std::mem::take(&mut self.line);
         let (line, bare) = (line.strip_suffix('\r').unwrap_or(&line), line.trim());
         let indent = line.len() - line.trim_start_matches(' ').len();
@@ -57,7 +57,7 @@ impl Markdown {
                 self.fence = None;
                 return finished.push(Para::default());
             }
-            let code = highlight::code(&line[indent.min(fence.indent)..], &fence.language, look);
+            let code = highlight::code(&line[indent.min(fence.indent)..], &fence.language, appearance);
             return finished.push(Para::new(span("  ", PLAIN), code));
         }
         let info = bare.trim_start_matches(if bare.starts_with('~') { '~' } else { '`' });
@@ -69,24 +69,24 @@ impl Markdown {
             self.block.extend([line, "\n"]);
         }
         if self.fence.is_some() || bare.is_empty() || self.block.len() > MAX_OPEN_BYTES {
-            finished.extend(render(&std::mem::take(&mut self.block), look));
+            finished.extend(render(&std::mem::take(&mut self.block), appearance));
             finished.push(Para::default());
         }
     }
 }
 
-fn render(block: &str, look: &Appearance) -> Vec<Para> {
+fn render(block: &str, appearance: &Appearance) -> Vec<Para> {
     let mut page = Page::default();
     let options = Options::ENABLE_TABLES | Options::ENABLE_STRIKETHROUGH | Options::ENABLE_TASKLISTS;
     for event in Parser::new_ext(block, options) {
         match event {
-            Event::Start(tag) => page.open(tag, look),
-            Event::End(tag) => page.close(tag, look),
-            Event::Code(text) => page.body.push(span(&*text, page.style().patch(look.literal))),
+            Event::Start(tag) => page.open(tag, appearance),
+            Event::End(tag) => page.close(tag, appearance),
+            Event::Code(text) => page.body.push(span(&*text, page.style().patch(appearance.literal))),
             Event::Text(text) | Event::Html(text) | Event::InlineHtml(text) => page.write(&text),
             Event::SoftBreak | Event::HardBreak => page.end_line(),
             Event::TaskListMarker(is_done) => page.write(if is_done { "[x] " } else { "[ ] " }),
-            Event::Rule => page.paras.push(Para::styled("", "─".repeat(24), look.faint)),
+            Event::Rule => page.paras.push(Para::styled("", "─".repeat(24), appearance.faint)),
             _ => {}
         }
     }
@@ -133,10 +133,10 @@ impl Page {
         }
     }
 
-    fn open(&mut self, tag: Tag<'_>, look: &Appearance) {
+    fn open(&mut self, tag: Tag<'_>, appearance: &Appearance) {
         let style = self.style();
         self.styles.push(match tag {
-            Tag::Heading { .. } => look.accent.bold(),
+            Tag::Heading { .. } => appearance.accent.bold(),
             Tag::Strong | Tag::TableHead => style.bold(),
             Tag::Emphasis => style.italic(),
             Tag::Strikethrough => style.crossed_out(),
@@ -154,16 +154,17 @@ impl Page {
                     .last_mut()
                     .and_then(Option::as_mut)
                     .map(|next| std::mem::replace(next, *next + 1));
-                self.leads.push(span(number.map_or("- ".into(), |number| format!("{number}. ")), look.faint));
+                self.leads
+                    .push(span(number.map_or("- ".into(), |number| format!("{number}. ")), appearance.faint));
             }
-            Tag::BlockQuote(_) => self.leads.push(span("│ ", look.faint)),
+            Tag::BlockQuote(_) => self.leads.push(span("│ ", appearance.faint)),
             Tag::Link { dest_url, .. } | Tag::Image { dest_url, .. } => self.links.push(dest_url.to_string()),
             Tag::TableHead | Tag::TableRow => self.table.push(Vec::new()),
             _ => {}
         }
     }
 
-    fn close(&mut self, tag: TagEnd, look: &Appearance) {
+    fn close(&mut self, tag: TagEnd, appearance: &Appearance) {
         self.styles.pop();
         match tag {
             TagEnd::Strong | TagEnd::Emphasis | TagEnd::Strikethrough => {}
@@ -171,7 +172,7 @@ impl Page {
             TagEnd::Link | TagEnd::Image => {
                 let address =
                     self.links.pop().filter(|it| self.body.last().is_none_or(|last| last.content != *it));
-                self.body.extend(address.map(|address| span(format!(" ({address})"), look.faint)));
+                self.body.extend(address.map(|address| span(format!(" ({address})"), appearance.faint)));
             }
             TagEnd::List(_) => _ = self.lists.pop(),
             TagEnd::Item | TagEnd::BlockQuote(_) => {
@@ -182,12 +183,12 @@ impl Page {
                 let cell = std::mem::take(&mut self.body);
                 self.table.last_mut().into_iter().for_each(|row| row.push(cell.clone()));
             }
-            TagEnd::Table => self.end_table(look),
+            TagEnd::Table => self.end_table(appearance),
             _ => self.end_line(),
         }
     }
 
-    fn end_table(&mut self, look: &Appearance) {
+    fn end_table(&mut self, appearance: &Appearance) {
         let table = std::mem::take(&mut self.table);
         let width = |cell: &Spans| cell.iter().map(Span::width).sum::<usize>();
         let widest =
@@ -196,8 +197,10 @@ impl Page {
         for row in &table {
             for (cell, widest) in row.iter().zip(&widths) {
                 self.body.extend(cell.iter().cloned());
-                self.body
-                    .push(span(format!("{} │ ", " ".repeat((widest - width(cell)).min(60))), look.faint));
+                self.body.push(span(
+                    format!("{} │ ", " ".repeat((widest - width(cell)).min(60))),
+                    appearance.faint,
+                ));
             }
             self.body.pop();
             self.end_line();
@@ -219,11 +222,13 @@ mod tests {
     fn the_result_does_not_depend_on_how_the_text_was_cut() {
         let text = "# Plan\n\n1. **one** `a`\n   - [b](http://c)\n2. two\n````rust\n```\nlet é = 1;\n````\n|a|bb|\n|-|-|\n|ccc|d|\n\n> end &#27;";
         let shown = |size: usize| {
-            let (mut markdown, look, letters) =
+            let (mut markdown, appearance, letters) =
                 (Markdown::default(), Appearance::default(), Vec::from_iter(text.chars()));
-            let mut paras: Vec<_> =
-                letters.chunks(size).flat_map(|it| markdown.push(&String::from_iter(it), &look)).collect();
-            paras.extend(markdown.finish(&look));
+            let mut paras: Vec<_> = letters
+                .chunks(size)
+                .flat_map(|it| markdown.push(&String::from_iter(it), &appearance))
+                .collect();
+            paras.extend(markdown.finish(&appearance));
             paras
                 .iter()
                 .flat_map(|para| para.wrap(80))

@@ -1,7 +1,8 @@
 //! The interactive terminal.
 //!
-//! A `Worker` owns the session on a thread of its own, and does one job at a time. The `App` owns all
-//! that is shown, and never waits for it. Keys, events and questions reach the app over one channel.
+//! A `Worker` owns the session on a thread of its own, and does one job at a time. The `App` owns all that
+//! is shown, and never waits for the worker. Each sends the other closures to run. Keys, events and
+//! questions reach the app over one channel.
 
 mod app;
 mod appearance;
@@ -72,7 +73,7 @@ impl TerminalUi {
         Ok(Self { session, stop, relay, updates })
     }
 
-    /// Returns the exit status. `afterwards` hears what there is to say once the terminal is given back.
+    /// Returns the exit status. `afterwards` gets the events that come after the terminal is restored.
     pub fn run(self, afterwards: &mut dyn Observer) -> Result<u8> {
         let Self { session, stop, relay, updates } = self;
         let (signal, is_leaving) = (Arc::new(AtomicUsize::new(0)), Arc::new(AtomicBool::new(false)));
@@ -98,7 +99,7 @@ impl TerminalUi {
         }
         stop.interrupt();
         if !screen.is_lost() {
-            app.transcript.end_reply(&app.look);
+            app.transcript.end_reply(&app.appearance);
             let _ = screen.draw(&app.transcript.take_rows(screen.width()), Live::default());
         }
         drop(screen);

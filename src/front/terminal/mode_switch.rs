@@ -7,7 +7,7 @@ use super::modes::Modes;
 use super::text::Para;
 use crate::config::Mode;
 
-/// A mode that is only passed on the way costs no jail and no classifier.
+/// A chosen mode is applied after this delay, so that cycling past a mode starts no jail and no classifier.
 const SETTLING_TIME: Duration = Duration::from_millis(600);
 
 const CARRY_OUT: &str = "The plan is approved. Carry it out.";
@@ -46,37 +46,39 @@ impl App {
         });
     }
 
-    /// `next` is where Shift+Tab leads, if that is what asks.
+    /// `next` is the mode that Shift+Tab leads to, if that key opened the question.
     pub fn ask_about_plan(&mut self, next: Option<Mode>) {
-        let (look, idle) = (self.look, next.unwrap_or(Mode::Interactive));
+        let (appearance, idle) = (self.appearance, next.unwrap_or(Mode::Interactive));
         let mut dialog;
         if self.modes.has_plan {
-            dialog = Dialog::question(look.say("Approve this plan?", "批准此计划？"), &look);
+            dialog = Dialog::question(appearance.say("Approve this plan?", "批准此计划？"), &appearance);
             dialog.offer(
                 'y',
-                look.say("Yes, and allow all inside the jail", "批准，并允许沙箱内的一切操作"),
+                appearance.say("Yes, and allow all inside the jail", "批准，并允许沙箱内的一切操作"),
                 |app| app.switch_to(Mode::AcceptEdits, Some(CARRY_OUT)),
             );
             dialog.offer(
                 'a',
-                look.say("Yes, and ask about each step", "批准，每一步都询问"),
+                appearance.say("Yes, and ask about each step", "批准，每一步都询问"),
                 |app| app.switch_to(Mode::Interactive, Some(CARRY_OUT)),
             );
-            dialog.offer('l', look.say("Yes, but do not start yet", "批准，但暂不开始"), move |app| {
-                app.switch_to(idle, None)
-            });
+            dialog.offer(
+                'l',
+                appearance.say("Yes, but do not start yet", "批准，但暂不开始"),
+                move |app| app.switch_to(idle, None),
+            );
         } else {
-            dialog = Dialog::question(look.say("Leave plan mode?", "退出计划模式？"), &look);
+            dialog = Dialog::question(appearance.say("Leave plan mode?", "退出计划模式？"), &appearance);
             dialog.heading.push(Para::styled(
                 "  ",
-                look.say("There is no plan yet.", "目前还没有计划。"),
-                look.faint,
+                appearance.say("There is no plan yet.", "目前还没有计划。"),
+                appearance.faint,
             ));
-            dialog.offer('y', look.say("Yes", "是"), move |app| app.switch_to(idle, None));
+            dialog.offer('y', appearance.say("Yes", "是"), move |app| app.switch_to(idle, None));
         }
-        dialog.offer('n', look.say("No, keep planning", "否，继续规划"), |_| {});
-        dialog.prefer_latest();
-        dialog.is_invited = next.is_some();
+        dialog.offer('n', appearance.say("No, keep planning", "否，继续规划"), |_| {});
+        dialog.default_to_last();
+        dialog.is_requested = next.is_some();
         self.dialogs.push_back(dialog);
     }
 }

@@ -1,4 +1,4 @@
-//! Shift+Tab, and the way out of plan mode.
+//! The permission modes that Shift+Tab cycles through, and the change that is under way.
 
 use std::time::Instant;
 
@@ -8,9 +8,9 @@ use crate::session::Session;
 
 pub struct Modes {
     pub cycle: Vec<Mode>,
-    /// Chosen at that time, and not in force yet.
+    /// The mode that was chosen and is not applied yet, and when it was chosen.
     pub wanted: Option<(Mode, Instant)>,
-    /// The worker is setting it.
+    /// The mode that the worker is applying now.
     pub coming: Option<Mode>,
     pub has_plan: bool,
 }
@@ -28,7 +28,7 @@ impl Modes {
         Self { cycle, wanted: None, coming: None, has_plan }
     }
 
-    /// When work has ended.
+    /// Call it when work has ended.
     pub fn settle(&mut self, mode: Mode, has_answered: bool) {
         self.coming = None;
         self.has_plan = mode == Mode::Plan && (self.has_plan || has_answered);

@@ -14,12 +14,12 @@ use crate::protocol::{Answer, Tool};
 
 impl App {
     pub fn ask_approval(&mut self, approval: &ApprovalView, reply: &Sender<Answer>) {
-        let (look, mut call) = (self.look, approval.call.clone());
+        let (appearance, mut call) = (self.appearance, approval.call.clone());
         if let Some(running) = &mut self.call {
             (running.was_shown, call.old) = (true, running.old.clone());
         }
         let title = match &approval.path {
-            _ if approval.is_command => look.say("Run this command?", "运行这条命令？").into(),
+            _ if approval.is_command => appearance.say("Run this command?", "运行这条命令？").into(),
             Some(path) => {
                 let name = exact_name(
                     &Path::new(path)
@@ -28,57 +28,58 @@ impl App {
                         .to_string_lossy(),
                 );
                 match Tool::named(&call.name).is_some_and(Tool::writes) {
-                    true => look.say(format!("Change {name}?"), format!("修改 {name}？")),
-                    false => look.say(format!("Read {name}?"), format!("读取 {name}？")),
+                    true => appearance.say(format!("Change {name}?"), format!("修改 {name}？")),
+                    false => appearance.say(format!("Read {name}?"), format!("读取 {name}？")),
                 }
             }
-            None => look.say("Allow this call?", "允许此调用？").into(),
+            None => appearance.say("Allow this call?", "允许此调用？").into(),
         };
-        let mut dialog = Dialog::question(title, &look);
+        let mut dialog = Dialog::question(title, &appearance);
         let subject = match &approval.path {
             Some(path) => path.clone(),
             None if approval.is_command => {
                 let folder = call.arguments["directory"].as_str().map(|folder| self.status.cwd.join(folder));
-                let manner = if call.arguments["background"] == true {
-                    look.say(" (in the background)", "（后台）")
+                let background_note = if call.arguments["background"] == true {
+                    appearance.say(" (in the background)", "（后台）")
                 } else {
                     ""
                 };
                 format!(
-                    "{} {}{manner}",
-                    look.say("in", "位于"),
+                    "{} {}{background_note}",
+                    appearance.say("in", "位于"),
                     folder.as_ref().unwrap_or(&self.status.cwd).display()
                 )
             }
             None => String::new(),
         };
-        dialog.evidence = vec![Para::styled("  ", exact_name(&format!("{} {subject}", call.name)), BOLD)];
-        dialog.evidence.extend(call.in_full(&look));
-        dialog.heading.push(self.whereabouts(approval.sandboxed));
+        dialog.details = vec![Para::styled("  ", exact_name(&format!("{} {subject}", call.name)), BOLD)];
+        dialog.details.extend(call.in_full(&appearance));
+        dialog.heading.push(self.confinement_line(approval.sandboxed));
         if !approval.sandboxed
-            && let Some(skill) = &self.status.wary_of
+            && let Some(skill) = &self.status.untrusted_skill
         {
-            let text = look.say("The session has used someone else's skill:", "本会话使用过他人的技能：");
-            dialog.heading.push(Para::styled("  ", format!("{text} {skill}"), look.warning));
+            let text =
+                appearance.say("The session has used someone else's skill:", "本会话使用过他人的技能：");
+            dialog.heading.push(Para::styled("  ", format!("{text} {skill}"), appearance.warning));
         }
 
         let answering = |answer: Answer| {
             let reply = reply.clone();
             move |_: &mut App| _ = reply.send(answer)
         };
-        dialog.offer('y', look.say("Yes, once", "允许一次"), answering(Answer::Once));
+        dialog.offer('y', appearance.say("Yes, once", "允许一次"), answering(Answer::Once));
         if approval.can_remember {
             let label = match (approval.is_command, &approval.path) {
-                (true, _) => look.say("Yes, this command for the session", "本会话内允许这条命令"),
-                (_, Some(_)) => look.say("Yes, this file for the session", "本会话内允许修改此文件"),
-                _ => look.say("Yes, this tool for the session", "本会话内允许此工具"),
+                (true, _) => appearance.say("Yes, this command for the session", "本会话内允许这条命令"),
+                (_, Some(_)) => appearance.say("Yes, this file for the session", "本会话内允许修改此文件"),
+                _ => appearance.say("Yes, this tool for the session", "本会话内允许此工具"),
             };
             dialog.offer('s', label, answering(Answer::Session));
         }
         if approval.has_rule {
             dialog.offer(
                 'a',
-                look.say("Yes, always in this project", "在此项目中始终允许"),
+                appearance.say("Yes, always in this project", "在此项目中始终允许"),
                 answering(Answer::Always),
             );
         }
@@ -86,41 +87,41 @@ impl App {
             let answer = answering(Answer::AllInJail);
             dialog.offer(
                 'j',
-                look.say("Yes to everything inside the jail", "允许沙箱内的一切操作"),
+                appearance.say("Yes to everything inside the jail", "允许沙箱内的一切操作"),
                 |app| {
                     app.status.mode = Mode::AcceptEdits;
                     answer(app);
                 },
             );
         }
-        dialog.offer('n', look.say("No", "拒绝"), answering(Answer::No(String::new())));
+        dialog.offer('n', appearance.say("No", "拒绝"), answering(Answer::No(String::new())));
         if !approval.sandboxed {
-            dialog.prefer_latest();
+            dialog.default_to_last();
         }
         let reply = reply.clone();
-        dialog.offer_with_words(
+        dialog.offer_with_text(
             'r',
-            look.say("No, with a reason", "拒绝并说明原因"),
+            appearance.say("No, with a reason", "拒绝并说明原因"),
             move |_, reason| _ = reply.send(Answer::No(reason)),
         );
-        dialog.holds_up_work = true;
+        dialog.blocks_work = true;
         self.dialogs.push_back(dialog);
     }
 
-    pub fn whereabouts(&self, is_jailed: bool) -> Para {
-        let (look, network) = (&self.look, self.status.jail.network);
+    pub fn confinement_line(&self, is_jailed: bool) -> Para {
+        let (appearance, network) = (&self.appearance, self.status.jail.network);
         match self.status.jail.backend.as_ref().filter(|_| is_jailed) {
             Some(backend) => {
-                let text = look.say(
+                let text = appearance.say(
                     format!("Inside the {backend} jail, network {network}"),
                     format!("在 {backend} 沙箱内，网络 {network}"),
                 );
-                Para::styled("  ", text, look.good)
+                Para::styled("  ", text, appearance.good)
             }
             None => {
-                let text =
-                    look.say("OUTSIDE THE SANDBOX, with all your rights", "在沙箱之外，拥有你的全部权限");
-                Para::new("  ".into(), vec![span(text, look.alarm())])
+                let text = appearance
+                    .say("OUTSIDE THE SANDBOX, with all your rights", "在沙箱之外，拥有你的全部权限");
+                Para::new("  ".into(), vec![span(text, appearance.alarm())])
             }
         }
     }
@@ -135,22 +136,22 @@ impl App {
             return;
         }
         self.denials.note_asked(&host);
-        let (look, name) = (self.look, exact_name(&host));
+        let (appearance, name) = (self.appearance, exact_name(&host));
         let mut dialog = Dialog::question(
-            look.say(format!("Let the jail connect to {name}?"), format!("允许沙箱连接 {name}？")),
-            &look,
+            appearance.say(format!("Let the jail connect to {name}?"), format!("允许沙箱连接 {name}？")),
+            &appearance,
         );
         dialog.heading.extend(self.narrowing_warning());
         let once = reply.clone();
-        dialog.offer('y', look.say("Yes, for this command", "仅允许这条命令"), move |_| {
+        dialog.offer('y', appearance.say("Yes, for this command", "仅允许这条命令"), move |_| {
             _ = once.send(proxy::HostAnswer::Once)
         });
         dialog.offer(
             'a',
             if self.hosts_to_save.is_none() {
-                look.say("Yes, until you exit", "退出前始终允许")
+                appearance.say("Yes, until you exit", "退出前始终允许")
             } else {
-                look.say("Yes, always in this project", "在此项目中始终允许")
+                appearance.say("Yes, always in this project", "在此项目中始终允许")
             },
             move |app| {
                 app.hosts_to_save.iter_mut().for_each(|hosts| _ = hosts.insert(host.clone()));
@@ -158,19 +159,19 @@ impl App {
                 let _ = reply.send(proxy::HostAnswer::Always);
             },
         );
-        dialog.offer('n', look.say("No", "拒绝"), |_| {});
-        dialog.prefer_latest();
-        dialog.holds_up_work = true;
+        dialog.offer('n', appearance.say("No", "拒绝"), |_| {});
+        dialog.default_to_last();
+        dialog.blocks_work = true;
         self.dialogs.push_back(dialog);
     }
 
     /// For every question whose yes widens the jail.
     pub fn narrowing_warning(&self) -> Option<Para> {
-        let skill = self.status.wary_of.as_ref()?;
-        let text = self.look.say(
+        let skill = self.status.untrusted_skill.as_ref()?;
+        let text = self.appearance.say(
             format!("The session is narrowed because of someone else's skill, {skill}. A yes widens it for that skill's instructions too."),
             format!("本会话因他人的技能 {skill} 而被收紧。同意后，该技能的指令也将获得此权限。"),
         );
-        Some(Para::styled("  ", text, self.look.warning))
+        Some(Para::styled("  ", text, self.appearance.warning))
     }
 }

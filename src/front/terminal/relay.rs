@@ -20,7 +20,7 @@ pub enum Update {
 pub struct Relay(pub SyncSender<Update>);
 
 impl Relay {
-    /// What nobody is left to hear is dropped, which answers a question with no.
+    /// If the app has quit, the update is dropped, which answers a question with no.
     pub fn send(&self, update: Update) {
         let _ = self.0.send(update);
     }

@@ -16,13 +16,13 @@ const DESCRIPTION_LETTERS: usize = 160;
 impl App {
     fn show_table(&mut self, rows: impl IntoIterator<Item = (String, String)>) {
         let rows: Vec<_> =
-            rows.into_iter().map(|(name, about)| (span(name, self.look.accent), about)).collect();
+            rows.into_iter().map(|(name, about)| (span(name, self.appearance.accent), about)).collect();
         let widest = rows.iter().map(|(name, _)| name.width()).max().unwrap_or(0).min(14);
-        self.transcript.end_reply(&self.look);
+        self.transcript.end_reply(&self.appearance);
         for (name, about) in rows {
             let padding = span(" ".repeat(widest.saturating_sub(name.width()) + 2), PLAIN);
             let (indent, about) = (span("  ", PLAIN), span(about, PLAIN));
-            // A lead is cut where the screen is narrow, so a long name is none.
+            // A lead is cut on a narrow screen, so a long name goes in the body.
             self.transcript.add(match name.width() > widest {
                 true => Para::new(indent, vec![name, padding, about]),
                 false => Para { lead: vec![indent, name, padding], body: vec![about] },
@@ -31,15 +31,18 @@ impl App {
     }
 
     pub fn show_keys(&mut self) {
-        let look = self.look;
+        let appearance = self.appearance;
         self.transcript.gap();
-        self.show_table(KEYS.map(|(key, english, chinese)| (key.into(), look.say(english, chinese).into())));
+        self.show_table(
+            KEYS.map(|(key, english, chinese)| (key.into(), appearance.say(english, chinese).into())),
+        );
     }
 
     pub fn show_help(&mut self) {
-        let look = self.look;
-        let built_in =
-            COMMANDS.iter().map(|it| (format!("/{}", it.name), look.say(it.english, it.chinese).into()));
+        let appearance = self.appearance;
+        let built_in = COMMANDS
+            .iter()
+            .map(|it| (format!("/{}", it.name), appearance.say(it.english, it.chinese).into()));
         let own = self
             .index
             .commands
@@ -47,18 +50,23 @@ impl App {
             .into_iter()
             .map(|(name, about)| (format!("/{name}"), start_of(&about, DESCRIPTION_LETTERS).into()));
         self.show_table(built_in.chain(own));
-        self.note(look.say("? on an empty line shows the keys.", "在空行按 ? 查看快捷键。"));
+        self.note(appearance.say("? on an empty line shows the keys.", "在空行按 ? 查看快捷键。"));
     }
 
     pub fn permissions(&mut self) {
-        let look = self.look;
-        let mut menu =
-            Dialog::menu(format!("{} {}", look.say("Permission mode:", "权限模式："), self.status.mode));
-        menu.offer('l', look.say("Allow, ask and deny lists", "允许、询问与拒绝列表"), |app| {
-            app.do_next(Worker::rules)
-        });
-        menu.offer('d', look.say("Recently denied", "最近被拒绝"), App::list_denials);
-        menu.offer('a', look.say("Auto-mode rules", "自动模式规则"), |app| {
+        let appearance = self.appearance;
+        let mut menu = Dialog::menu(format!(
+            "{} {}",
+            appearance.say("Permission mode:", "权限模式："),
+            self.status.mode
+        ));
+        menu.offer(
+            'l',
+            appearance.say("Allow, ask and deny lists", "允许、询问与拒绝列表"),
+            |app| app.do_next(Worker::rules),
+        );
+        menu.offer('d', appearance.say("Recently denied", "最近被拒绝"), App::list_denials);
+        menu.offer('a', appearance.say("Auto-mode rules", "自动模式规则"), |app| {
             app.do_next(|worker| {
                 let rules = worker.session.settings().config.auto_mode.rules().to_string();
                 worker.relay.tell(move |app| app.transcript.add(Para::styled("  ", rules.trim_end(), PLAIN)));
@@ -78,11 +86,11 @@ impl Worker {
             .map(|rule| (rule.effect, exact_name(&rule.matcher.to_string())))
             .collect();
         self.relay.tell(move |app| {
-            let look = app.look;
+            let appearance = app.appearance;
             let lists = [
-                (Effect::Allow, look.say("Allowed", "允许")),
-                (Effect::Prompt, look.say("Always asked", "总是询问")),
-                (Effect::Deny, look.say("Denied", "拒绝")),
+                (Effect::Allow, appearance.say("Allowed", "允许")),
+                (Effect::Prompt, appearance.say("Always asked", "总是询问")),
+                (Effect::Deny, appearance.say("Denied", "拒绝")),
             ];
             for (effect, heading) in lists {
                 let list: Vec<_> = rules
@@ -120,18 +128,20 @@ impl Worker {
                 ("Devices", "设备", paths(Access::Device)),
                 ("Run outside", "沙箱外运行", joined(spec.grants().excluded.patterns())),
                 ("Limits", "限额", spec.restrictions().resources.to_string()),
-                ("Narrowed by", "收紧来源", joined(self.session.wary_of())),
+                ("Narrowed by", "收紧来源", joined(self.session.untrusted_skill())),
             ]
             .into_iter()
             .filter(|row| !row.2.is_empty() && broker.backend().is_some()),
         );
         self.relay.tell(|app| {
-            let look = app.look;
+            let appearance = app.appearance;
             app.show_table(
-                rows.into_iter().map(|(english, chinese, text)| (look.say(english, chinese).into(), text)),
+                rows.into_iter()
+                    .map(|(english, chinese, text)| (appearance.say(english, chinese).into(), text)),
             );
             app.note(
-                look.say("For every rule: autohand sandbox policy", "查看全部规则：autohand sandbox policy"),
+                appearance
+                    .say("For every rule: autohand sandbox policy", "查看全部规则：autohand sandbox policy"),
             );
         });
         Ok(())
@@ -140,16 +150,19 @@ impl Worker {
     pub fn skills(&mut self) -> Result<()> {
         let catalog = self.session.skills();
         self.relay.tell(move |app| {
-            let look = app.look;
+            let appearance = app.appearance;
             catalog.problems.iter().for_each(|problem| app.warn(problem));
             app.show_table(catalog.all().map(|skill| {
-                let whose = if skill.is_own { "" } else { look.say("(someone else's) ", "（他人的）") };
+                let whose =
+                    if skill.is_own { "" } else { appearance.say("(someone else's) ", "（他人的）") };
                 (
                     format!("${}", skill.name),
                     format!("{whose}{}", start_of(&skill.manifest.description, DESCRIPTION_LETTERS)),
                 )
             }));
-            app.note(look.say("To install one: autohand skill add URL", "安装技能：autohand skill add URL"));
+            app.note(
+                appearance.say("To install one: autohand skill add URL", "安装技能：autohand skill add URL"),
+            );
         });
         Ok(())
     }

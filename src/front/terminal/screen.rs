@@ -10,7 +10,7 @@ use ratatui_core::style::{Color, Modifier};
 
 use super::text::Row;
 
-/// Pastes come marked, and Shift+Enter differs from Enter where the terminal can tell them apart.
+/// Enables bracketed paste, and the keyboard protocol that tells Shift+Enter from Enter.
 const ENTER: &str = "\x1b[?2004h\x1b[>1u";
 const LEAVE: &str = "\x1b[<u\x1b[?2004l\x1b[?2026l\x1b[?7h\x1b[0m\x1b[?25h";
 const FALLBACK_SIZE: (u16, u16) = (80, 24);

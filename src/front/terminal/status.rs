@@ -16,8 +16,8 @@ pub struct SessionStatus {
     pub context: (u64, u64),
     pub jobs: Vec<JobView>,
     pub cwd: PathBuf,
-    /// Someone else's skill that has narrowed the session.
-    pub wary_of: Option<String>,
+    /// The untrusted skill that has narrowed the session.
+    pub untrusted_skill: Option<String>,
 }
 
 impl SessionStatus {
@@ -30,7 +30,7 @@ impl SessionStatus {
             context: session.context_use(),
             jobs: session.jobs(),
             cwd: session.workspace().cwd.clone(),
-            wary_of: session.wary_of().map(String::from),
+            untrusted_skill: session.untrusted_skill().map(String::from),
         }
     }
 

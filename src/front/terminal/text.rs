@@ -52,7 +52,7 @@ impl Para {
     pub fn wrap(&self, width: usize) -> Vec<Row> {
         let mut lead = cells(&self.lead);
         lead.truncate(width / 2);
-        let room = width.saturating_sub(width_of(&lead)).max(2);
+        let body_width = width.saturating_sub(width_of(&lead)).max(2);
         let blank = |(text, style): &StyledText| {
             (if text == "│" { text.clone() } else { " ".repeat(text.width()) }, *style)
         };
@@ -71,10 +71,12 @@ impl Para {
                 continue;
             }
             // A space may hang over the edge, into the column that is kept free.
-            if used + cell.0.width() > room + usize::from(cell.0 == " ") {
+            if used + cell.0.width() > body_width + usize::from(cell.0 == " ") {
                 let space = open.iter().rposition(|(text, _)| text == " ");
                 let rest = open.split_off(
-                    space.filter(|at| width_of(&open[..*at]) > room / 2).map_or(open.len(), |at| at + 1),
+                    space
+                        .filter(|at| width_of(&open[..*at]) > body_width / 2)
+                        .map_or(open.len(), |at| at + 1),
                 );
                 rows.push(row(margin, &open));
                 (used, open, margin) = (width_of(&rest), rest, &wrapped);

@@ -57,34 +57,34 @@ impl Transcript {
         self.unprinted.drain(..).flat_map(|para| para.wrap(width)).collect()
     }
 
-    pub fn stream(&mut self, text: &str, look: &Appearance) {
+    pub fn stream(&mut self, text: &str, appearance: &Appearance) {
         if !text.trim().is_empty() {
-            self.end_thought(look);
+            self.end_thought(appearance);
         }
-        let finished = self.reply.push(text, look);
-        self.add_reply(finished, look);
+        let finished = self.reply.push(text, appearance);
+        self.add_reply(finished, appearance);
     }
 
-    pub fn end_reply(&mut self, look: &Appearance) {
-        self.end_thought(look);
-        let rest = std::mem::take(&mut self.reply).finish(look);
-        self.add_reply(rest, look);
+    pub fn end_reply(&mut self, appearance: &Appearance) {
+        self.end_thought(appearance);
+        let rest = std::mem::take(&mut self.reply).finish(appearance);
+        self.add_reply(rest, appearance);
         self.needs_gap |= std::mem::take(&mut self.is_replying);
     }
 
     /// The part of the reply that may still change.
-    pub fn unfinished(&self, look: &Appearance) -> Vec<Para> {
+    pub fn unfinished(&self, appearance: &Appearance) -> Vec<Para> {
         let mut ahead = Self {
             is_replying: self.is_replying,
             needs_gap: self.needs_gap,
             has_begun: true,
             ..Self::default()
         };
-        ahead.add_reply(self.reply.clone().finish(look), look);
+        ahead.add_reply(self.reply.clone().finish(appearance), appearance);
         ahead.unprinted
     }
 
-    fn add_reply(&mut self, paras: Vec<Para>, look: &Appearance) {
+    fn add_reply(&mut self, paras: Vec<Para>, appearance: &Appearance) {
         for mut para in paras {
             // An empty line of code has a lead, and stays.
             if para.lead.is_empty() && para.is_blank() {
@@ -93,17 +93,17 @@ impl Transcript {
             }
             let is_first = !std::mem::replace(&mut self.is_replying, true);
             self.needs_gap |= is_first;
-            para.lead.insert(0, span(if is_first { "· " } else { "  " }, look.good));
+            para.lead.insert(0, span(if is_first { "· " } else { "  " }, appearance.good));
             self.add(para);
         }
     }
 
-    fn end_thought(&mut self, look: &Appearance) {
+    fn end_thought(&mut self, appearance: &Appearance) {
         let thought = std::mem::take(&mut self.thought);
         let Some(first) = thought.trim().lines().next() else { return };
-        let (gist, style) = (start_of(first, GIST_LETTERS), look.faint.italic());
+        let (gist, style) = (start_of(first, GIST_LETTERS), appearance.faint.italic());
         let more = if gist == thought.trim() { "" } else { " … (Tab)" };
-        let title = format!("{} {gist}", look.say("Thought:", "思考："));
+        let title = format!("{} {gist}", appearance.say("Thought:", "思考："));
         self.gap();
         self.add(Para::styled("· ", format!("{title}{more}"), style));
         if !more.is_empty() {

@@ -17,18 +17,19 @@ use crate::config::{Setting, trust};
 use crate::protocol::{Event, Observer, Tool};
 use crate::session::{ConversationChoice, Session};
 
-/// Requests that an answer makes in the user's name.
+/// The requests that are sent in the user's name when they choose to retry.
 pub const RETRY_CALL: &str =
     "I approve the denied call that follows, once. Make it again with the same arguments, and go on.";
 pub const RETRY_WIDENED: &str = "I have widened the sandbox. Try again what it blocked, and go on.";
-const MAX_ASIDES: usize = 8;
+const MAX_USER_ACTIONS: usize = 8;
 
 pub type WorkerJob = Box<dyn FnOnce(&mut Worker) -> Result<()> + Send>;
 
 pub enum WorkerMessage {
-    /// The app counts as busy until it hears how this ended.
+    /// The app counts as busy until the worker reports how the job ended.
     Work(WorkerJob),
-    /// With the folder that the picker is in, which a large project's listing may not reach.
+    /// Asks for the completions. With the folder being completed, which a large project's listing may leave
+    /// out.
     Index(String),
     /// With the hosts that were allowed always.
     Close(BTreeSet<String>),
@@ -43,21 +44,21 @@ pub enum JobEnding {
 pub struct Worker {
     pub session: Session,
     pub relay: Relay,
-    /// For the checkpoints of this conversation, by number: which of its requests each came before.
-    pub marks: BTreeMap<u64, usize>,
-    /// What the user did, for the model to hear with the next task.
-    pub asides: Vec<String>,
+    /// For each checkpoint of this conversation, by number: the index of the request that it was taken for.
+    pub request_of_checkpoint: BTreeMap<u64, usize>,
+    /// What the user did between tasks, which the model is told with the next task.
+    pub user_actions: Vec<String>,
 }
 
 impl Worker {
     pub fn new(session: Session, relay: Relay) -> Self {
-        Self { session, relay, marks: BTreeMap::new(), asides: Vec::new() }
+        Self { session, relay, request_of_checkpoint: BTreeMap::new(), user_actions: Vec::new() }
     }
 
     /// Until the app leaves.
-    pub fn serve(mut self, orders: &Receiver<WorkerMessage>) -> Result<()> {
+    pub fn serve(mut self, worker_messages: &Receiver<WorkerMessage>) -> Result<()> {
         loop {
-            match orders.recv().unwrap_or(WorkerMessage::Close(BTreeSet::new())) {
+            match worker_messages.recv().unwrap_or(WorkerMessage::Close(BTreeSet::new())) {
                 WorkerMessage::Work(job) => self.work(job),
                 WorkerMessage::Index(folder) => self.index(&folder),
                 WorkerMessage::Close(hosts) => return self.close(hosts),
@@ -98,11 +99,11 @@ impl Worker {
     }
 
     fn index(&mut self, folder: &str) {
-        struct Unheard;
-        impl Observer for Unheard {
+        struct Discard;
+        impl Observer for Discard {
             fn observe(&mut self, _: Event) {}
         }
-        let (commands, skills) = (self.session.own_commands(&mut Unheard), self.session.skills());
+        let (commands, skills) = (self.session.custom_commands(&mut Discard), self.session.skills());
         let mut paths = self.session.paths(".").unwrap_or_default();
         if paths.iter().any(|path| path == folder) {
             paths.extend(self.session.paths(folder).unwrap_or_default());
@@ -129,18 +130,18 @@ impl Worker {
         let input = Some(format!("{name} {arguments}"));
         let task = Task { input, ..Task::from(RETRY_CALL) };
         self.recording(|session, relay| {
-            session.pardoning(name, arguments, |session| session.run(task, relay))
+            session.with_preapproved_call(name, arguments, |session| session.run(task, relay))
         })
     }
 
-    /// Notes which checkpoint a task has, and whether it left a plan.
+    /// Runs a task, records its checkpoint's number, and tells the app if it gave an answer.
     fn recording(&mut self, run: impl FnOnce(&mut Session, &mut Relay) -> Result<String>) -> Result<()> {
         let (request, earlier) = (self.session.requests().len(), self.latest_checkpoint());
         let answer = run(&mut self.session, &mut self.relay);
         let checkpoint = self.latest_checkpoint().filter(|latest| Some(*latest) > earlier);
-        self.marks.extend(checkpoint.map(|number| (number, request)));
+        self.request_of_checkpoint.extend(checkpoint.map(|number| (number, request)));
         if !answer?.trim().is_empty() {
-            self.relay.tell(|app| app.hear_answer());
+            self.relay.tell(|app| app.note_answer());
         }
         Ok(())
     }
@@ -149,15 +150,16 @@ impl Worker {
         let mut input = String::new();
         for (name, contents) in self.session.mentioned_files(text, &mut self.relay)? {
             let _ = writeln!(input, "<file path={name:?}>\n{}\n</file>", contents.trim_end());
-            self.relay.tell(move |app| app.note(&format!("{} {name}", app.look.say("attached", "已附加"))));
+            self.relay
+                .tell(move |app| app.note(&format!("{} {name}", app.appearance.say("attached", "已附加"))));
         }
-        input.extend(self.asides.drain(..).map(|aside| aside + "\n"));
+        input.extend(self.user_actions.drain(..).map(|action| action + "\n"));
         Ok(Task { input: Some(input.trim_end().to_owned()).filter(|it| !it.is_empty()), ..Task::from(text) })
     }
 
     /// `/name`, where that is no built-in command.
-    pub fn own_command(&mut self, name: &str, arguments: &str) -> Result<()> {
-        let commands = self.session.own_commands(&mut self.relay);
+    pub fn custom_command(&mut self, name: &str, arguments: &str) -> Result<()> {
+        let commands = self.session.custom_commands(&mut self.relay);
         if let Some(command) = commands.iter().find(|command| command.name == name) {
             let request = command.request(arguments);
             let shown = request.clone();
@@ -177,15 +179,15 @@ impl Worker {
         let typed = line.to_owned();
         self.relay.tell(|app| (app.call, app.denials.users_line) = (Some(call), Some(typed)));
         let outcome = self.session.run_line(line, &mut self.relay)?;
-        self.aside(format!("<user_ran command={line:?}>\n{}\n</user_ran>", outcome.output));
+        self.note_user_action(format!("<user_ran command={line:?}>\n{}\n</user_ran>", outcome.output));
         let (status, output) = (outcome.status, outcome.output);
         self.relay.tell(move |app| app.end_call(status, &output));
         outcome.notices.iter().for_each(|notice| self.relay.notice(notice));
         outcome.ending.map_or(Ok(()), Err)
     }
 
-    pub fn aside(&mut self, text: String) {
-        self.asides.push(text);
-        self.asides.drain(..self.asides.len().saturating_sub(MAX_ASIDES));
+    pub fn note_user_action(&mut self, text: String) {
+        self.user_actions.push(text);
+        self.user_actions.drain(..self.user_actions.len().saturating_sub(MAX_USER_ACTIONS));
     }
 }

@@ -9,7 +9,7 @@ use crate::broker::settings::keys::{ALLOW_READ_KEY, ALLOW_WRITE_KEY, DEVICES_KEY
 use crate::broker::{JailSpec, Narrowing, Owner, PathRule, Widening, refuse_if_dangerous};
 use crate::config::mcp::{McpSettings, ServerSandbox, ServerSettings};
 
-/// Launchers that find a server in a package cache, and the profile that brings the host's along.
+/// Launchers that find a server in a package cache, each with the profile that provides that cache.
 const LAUNCHERS: [(&str, &str); 4] = [("npx", "node"), ("pnpm", "pnpm"), ("bunx", "bun"), ("uvx", "uv")];
 
 /// Replaces each `${NAME}` with that variable of the user's, so that a token need not be in a file.
@@ -75,7 +75,8 @@ pub fn jail_of(server: &ServerSettings, name: &str, session: &JailSpec) -> Resul
     session.narrow([Narrowing::For(Owner::Server(name.into()))])?.widen(steps)
 }
 
-/// The values in its settings that may be tokens, and those that are filled in.
+/// The values in the server's settings that may be tokens, and those of the variables that the settings
+/// name.
 pub fn secrets_of(server: &ServerSettings, host: &Host) -> Vec<String> {
     let own: Vec<String> =
         server.variables().map(|(_, value)| value).chain(server.headers.values().cloned()).collect();

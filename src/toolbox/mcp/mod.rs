@@ -1,6 +1,7 @@
 //! Tools from MCP servers. A server on stdio runs in a jail of its own.
 //!
-//! Lines are read only during a request, so a server that talks in between fills its pipe and waits.
+//! A server's output is read only during a request, so a server that writes between requests fills its pipe
+//! and waits.
 
 mod jail;
 mod server;
@@ -25,7 +26,7 @@ use crate::protocol::{Outcome, Status, ToolError, ToolSpec};
 use crate::tools::{Clipped, ToolContext};
 
 const MAX_TOOLS: usize = 200;
-/// The strictest provider's.
+/// The maximum of the strictest provider.
 const MAX_NAME_BYTES: usize = 64;
 const MAX_DESCRIPTION_CHARS: usize = 2000;
 const MAX_SCHEMA_BYTES: usize = 32 << 10;
@@ -37,14 +38,15 @@ const MAX_RESTARTS: u32 = 3;
 pub struct Servers {
     servers: Vec<Server>,
     /// By the name that the model and the rules know.
-    tools: BTreeMap<String, Offered>,
-    /// There is one while the servers are up. It comes last, since their lines need it.
-    reactor: Option<NetworkRuntime>,
+    tools: BTreeMap<String, OfferedTool>,
+    /// `Some` while the servers run. It is the last field, since their connections must be dropped before
+    /// it.
+    runtime: Option<NetworkRuntime>,
 }
 
-struct Offered {
+struct OfferedTool {
     server: usize,
-    /// Under the server's own name for it.
+    /// With the name that the server gave the tool.
     spec: ToolSpec,
 }
 
@@ -53,9 +55,9 @@ impl Servers {
         let wanted = settings.servers.iter().filter(|(_, server)| settings.enabled && server.is_on());
         let mut servers = Vec::<Server>::new();
         for (written, its_settings) in wanted {
-            // With `__` in its name, or with another's, a server could answer to that one's rules.
+            // A name that holds `__`, or equals another server's, could match the rules for another server.
             let mut name =
-                plain(written).split('_').filter(|part| !part.is_empty()).collect::<Vec<_>>().join("_");
+                sanitised(written).split('_').filter(|part| !part.is_empty()).collect::<Vec<_>>().join("_");
             let is_taken =
                 settings.servers.contains_key(&name) || servers.iter().any(|server| server.name == name);
             if name != *written && (name.is_empty() || is_taken) {
@@ -66,14 +68,14 @@ impl Servers {
         Self { servers, ..Self::default() }
     }
 
-    /// Starts them side by side, unless they are up. Returns what the user must hear.
+    /// Starts the servers concurrently, unless they are running. Returns notices for the user.
     pub fn start(&mut self, context: ToolContext<'_>) -> Result<Vec<String>> {
-        if self.reactor.is_some() || self.servers.is_empty() {
+        if self.runtime.is_some() || self.servers.is_empty() {
             return Ok(Vec::new());
         }
-        let (reactor, mut notices) = (NetworkRuntime::new()?, Vec::new());
+        let (runtime, mut notices) = (NetworkRuntime::new()?, Vec::new());
         let starting = join_all(self.servers.iter_mut().map(|server| server.start(context.broker.spec())));
-        for (index, started) in reactor.run(context.stop, starting)?.into_iter().enumerate() {
+        for (index, started) in runtime.run(context.stop, starting)?.into_iter().enumerate() {
             match started {
                 Ok(tools) => notices.extend(self.offer(index, tools)),
                 Err(error) => {
@@ -81,19 +83,19 @@ impl Servers {
                 }
             }
         }
-        self.reactor = Some(reactor);
+        self.runtime = Some(runtime);
         Ok(notices)
     }
 
     pub fn stop(&mut self) -> Vec<String> {
         let notices = self.servers.iter_mut().flat_map(|server| server.stop().1).collect();
         // An HTTP server is told that its session is over.
-        self.reactor.take().iter().for_each(NetworkRuntime::run_briefly);
+        self.runtime.take().iter().for_each(NetworkRuntime::run_briefly);
         self.tools.clear();
         notices
     }
 
-    /// Such a server could write at any time.
+    /// Whether a server runs as a local process, which could write files at any time.
     pub fn has_processes(&self) -> bool {
         self.servers.iter().any(Server::has_process)
     }
@@ -106,15 +108,15 @@ impl Servers {
         Some(self.servers[self.tools.get(tool)?.server].confinement)
     }
 
-    /// A server that has broken is started again for its next call, and never for the one that broke it.
+    /// A server that has failed is restarted for its next call. The call that it failed on is not retried.
     pub fn call(
         &mut self,
         tool: &str,
         arguments: Map<String, Value>,
         context: ToolContext<'_>,
     ) -> Result<Outcome, ToolError> {
-        let Some((Offered { server: index, spec }, reactor)) =
-            self.tools.get(tool).zip(self.reactor.as_ref())
+        let Some((OfferedTool { server: index, spec }, runtime)) =
+            self.tools.get(tool).zip(self.runtime.as_ref())
         else {
             return Err(ToolError::Failed(format!("there is no tool named {tool:?}")));
         };
@@ -124,7 +126,7 @@ impl Servers {
         };
         if server.connection.is_none() && server.restarts < MAX_RESTARTS {
             server.restarts += 1;
-            reactor
+            runtime
                 .run(context.stop, server.start(context.broker.spec()))?
                 .map_err(|error| broken(server, error))?;
         }
@@ -134,10 +136,10 @@ impl Servers {
                 server.name
             ))
         };
-        let (connection, limit) =
+        let (connection, timeout) =
             (server.connection.as_ref().ok_or_else(gone)?, server.timeout().unwrap_or(context.time_limit));
-        let answer = reactor.run(context.stop, async {
-            tokio::time::timeout(limit, connection.call(&spec.name, arguments)).await
+        let answer = runtime.run(context.stop, async {
+            tokio::time::timeout(timeout, connection.call(&spec.name, arguments)).await
         })?;
         let (text, succeeded) = match answer {
             Ok(Ok(result)) => result,
@@ -145,8 +147,8 @@ impl Servers {
             Ok(Err(CallError::Broken(error))) => return Err(broken(server, error)),
             Err(_) => {
                 // The cancellation is yet to be sent.
-                reactor.run_briefly();
-                (format!("Error: timed out after {} s", limit.as_secs()), false)
+                runtime.run_briefly();
+                (format!("Error: timed out after {} s", timeout.as_secs()), false)
             }
         };
         let mut output = Clipped::new(MAX_RESULT_BYTES);
@@ -160,7 +162,7 @@ impl Servers {
         let fitting = tools.into_iter().filter(|tool| tool.parameters.to_string().len() <= MAX_SCHEMA_BYTES);
         let mut taken = 0;
         for mut spec in fitting.take(MAX_TOOLS) {
-            let mut name = format!("mcp__{owner}__{}", plain(&spec.name));
+            let mut name = format!("mcp__{owner}__{}", sanitised(&spec.name));
             if name.len() > MAX_NAME_BYTES || self.tools.contains_key(&name) {
                 name = format!(
                     "{name:.55}_{:.8}",
@@ -173,7 +175,7 @@ impl Servers {
             if !spec.parameters["properties"].is_object() {
                 spec.parameters["properties"] = Map::new().into();
             }
-            self.tools.insert(name, Offered { server, spec });
+            self.tools.insert(name, OfferedTool { server, spec });
             taken += 1;
         }
         (taken < listed).then(|| {
@@ -182,16 +184,16 @@ impl Servers {
     }
 }
 
-fn plain(name: &str) -> String {
+fn sanitised(name: &str) -> String {
     name.chars()
         .map(|letter| if letter.is_ascii_alphanumeric() || letter == '-' { letter } else { '_' })
         .collect()
 }
 
-/// Its address and its output may hold its tokens, so the cause is redacted.
+/// A server's URL and its output may hold its tokens, so the cause is redacted.
 fn stop_and_explain(
     server: &mut Server,
-    fate: &str,
+    what_happened: &str,
     error: &anyhow::Error,
     context: ToolContext<'_>,
 ) -> Vec<String> {
@@ -202,7 +204,7 @@ fn stop_and_explain(
         .unwrap_or_default();
     let known = jail::secrets_of(&server.settings, context.broker.spec().host());
     let cause = Redactor::new(&known, &context.broker.spec().host().env).redact(&format!("{error}{printed}"));
-    [format!("the MCP server {} {fate}: {cause:.MAX_CAUSE_CHARS$}", server.name)]
+    [format!("the MCP server {} {what_happened}: {cause:.MAX_CAUSE_CHARS$}", server.name)]
         .into_iter()
         .chain(notices)
         .collect()

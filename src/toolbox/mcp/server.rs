@@ -1,4 +1,4 @@
-//! One server: where it runs, and the line to it.
+//! One server: its jail and its connection.
 
 use std::io::pipe;
 use std::time::Duration;
@@ -19,14 +19,14 @@ use crate::toolbox::permissions::Confinement;
 use crate::tools::Capture;
 
 const TIME_TO_START: Duration = Duration::from_secs(60);
-const MAX_COMPLAINT_BYTES: usize = 1500;
+const MAX_STDERR_BYTES: usize = 1500;
 
 pub struct Server {
     pub name: String,
     pub settings: ServerSettings,
     pub connection: Option<Connection>,
     pub restarts: u32,
-    /// It outlasts a failure, since the call that starts the server again is judged first.
+    /// Kept after a failure, since the call that restarts the server is approved before the restart.
     pub confinement: Confinement,
     jail: Option<ServerJail>,
 }
@@ -47,17 +47,17 @@ impl Server {
         self.settings.timeout.map(|seconds| Duration::from_secs(seconds.get().into()))
     }
 
-    /// Its tools. After an error, [`Self::stop`] has what the server had to say.
+    /// Returns the server's tools. After an error, [`Self::stop`] returns its stderr.
     pub async fn start(&mut self, session: &JailSpec) -> Result<Vec<ToolSpec>> {
-        let patience = self.timeout().unwrap_or(TIME_TO_START);
-        let line = match (self.settings.command.clone(), &self.settings.url) {
+        let timeout = self.timeout().unwrap_or(TIME_TO_START);
+        let endpoints = match (self.settings.command.clone(), &self.settings.url) {
             (Some(program), None) => self.launch(&program, session)?,
-            (None, Some(url)) => self.dial(url, session, patience)?,
+            (None, Some(url)) => self.http_endpoints(url, session, timeout)?,
             _ => bail!("it needs either a `command` or a `url`"),
         };
-        let opened = tokio::time::timeout(patience, Connection::open(line)).await;
+        let opened = tokio::time::timeout(timeout, Connection::open(endpoints)).await;
         let (connection, tools) =
-            opened.map_err(|_| anyhow!("it did not answer within {} s", patience.as_secs()))??;
+            opened.map_err(|_| anyhow!("it did not answer within {} s", timeout.as_secs()))??;
         self.connection = Some(connection);
         Ok(tools)
     }
@@ -70,7 +70,7 @@ impl Server {
         self.jail.as_ref().map(|jail| jail.broker.settle(jail.request, output)).unwrap_or_default()
     }
 
-    /// Its last words on stderr, and what its jail has to report.
+    /// Returns what the server printed on stderr, and its jail's notices.
     pub fn stop(&mut self) -> (String, Vec<String>) {
         self.connection = None;
         let Some(ServerJail { broker, request, stderr }) = self.jail.take() else {
@@ -86,13 +86,13 @@ impl Server {
         let words = [program].into_iter().chain(self.settings.args.iter().map(String::as_str));
         let command = words.clone().map(|word| Ok(expanded(word, session)?.into())).collect::<Result<_>>()?;
         let broker = Broker::start(jail_of(&self.settings, &self.name, session)?)?;
-        let ((stdin, to), (from, stdout), (stderr, complaints)) =
-            (pipe()?, pipe()?, Capture::start(MAX_COMPLAINT_BYTES)?);
+        let ((stdin, to), (from, stdout), (stderr, stderr_writer)) =
+            (pipe()?, pipe()?, Capture::start(MAX_STDERR_BYTES)?);
         let Spawned { id: request, .. } = broker.spawn(Request {
             program: Program::Exec(command),
             directory: session.workspace().root.join(self.settings.cwd.as_deref().unwrap_or(".")),
             place: Place::Jail,
-            streams: Streams { stdin: stdin.into(), stdout: stdout.into(), stderr: complaints.into() },
+            streams: Streams { stdin: stdin.into(), stdout: stdout.into(), stderr: stderr_writer.into() },
             about: Purpose::Command(shlex::try_join(words)?),
         })?;
         self.confinement = Confinement {
@@ -103,7 +103,7 @@ impl Server {
         Ok(Endpoints::Pipes(from, to))
     }
 
-    fn dial(&self, url: &str, session: &JailSpec, patience: Duration) -> Result<Endpoints> {
+    fn http_endpoints(&self, url: &str, session: &JailSpec, timeout: Duration) -> Result<Endpoints> {
         let address =
             Url::parse(&expanded(url, session)?).ok().filter(|it| matches!(it.scheme(), "http" | "https"));
         let address = address.context("its `url` is not an http:// or https:// address")?;
@@ -114,6 +114,6 @@ impl Server {
             Ok((name.parse().with_context(|| format!("{name:?} is not a header's name"))?, value))
         };
         let headers = self.settings.headers.iter().map(header).collect::<Result<_>>()?;
-        Ok(Endpoints::Http { client: http_client(&address, patience)?, url: address.into(), headers })
+        Ok(Endpoints::Http { client: http_client(&address, timeout)?, url: address.into(), headers })
     }
 }

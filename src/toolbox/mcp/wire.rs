@@ -40,31 +40,31 @@ pub enum CallError {
 
 impl Connection {
     /// Also gives the server's tools, under its own names for them.
-    pub async fn open(line: Endpoints) -> Result<(Self, Vec<ToolSpec>)> {
+    pub async fn open(endpoints: Endpoints) -> Result<(Self, Vec<ToolSpec>)> {
         let received = Arc::new(AtomicUsize::new(0));
-        let us = ClientConfig::new(
+        let client_config = ClientConfig::new(
             ClientCapabilities::default(),
             Implementation::new("autohand", env!("CARGO_PKG_VERSION")),
         );
-        let service = match line {
+        let service = match endpoints {
             Endpoints::Pipes(from, to) => {
                 let (from, to) =
                     (pipe::Receiver::from_owned_fd(from.into())?, pipe::Sender::from_owned_fd(to.into())?);
-                serve_client(us, Metered(AsyncRwTransport::new(from, to), Arc::clone(&received)))
+                serve_client(client_config, Metered(AsyncRwTransport::new(from, to), Arc::clone(&received)))
                     .await
-                    .map_err(plainly)?
+                    .map_err(readable_error)?
             }
             Endpoints::Http { client, url, headers } => {
                 let config = StreamableHttpClientTransportConfig::with_uri(url).custom_headers(headers);
                 serve_client(
-                    us,
+                    client_config,
                     Metered(
                         StreamableHttpClientTransport::with_client(client, config),
                         Arc::clone(&received),
                     ),
                 )
                 .await
-                .map_err(plainly)?
+                .map_err(readable_error)?
             }
         };
         if service.peer_info().is_some_and(|server| server.capabilities.tools.is_none()) {
@@ -88,7 +88,7 @@ impl Connection {
             _ if self.received.load(Ordering::Relaxed) > MAX_MESSAGES => CallError::Broken(anyhow::anyhow!(
                 "it sent more than {MAX_MESSAGES} messages during one call"
             )),
-            other => CallError::Broken(plainly(other)),
+            other => CallError::Broken(readable_error(other)),
         })?;
         let result = serde_json::to_value(result).map_err(|error| CallError::Broken(error.into()))?;
         Ok((as_text(&result), result["isError"] != true))
@@ -96,7 +96,7 @@ impl Connection {
 }
 
 /// rmcp's messages name its own types and functions.
-fn plainly(error: impl std::fmt::Display) -> anyhow::Error {
+fn readable_error(error: impl std::fmt::Display) -> anyhow::Error {
     let text = error.to_string();
     let cause = text.rsplit_once("] error: ").map_or(&*text, |(_, cause)| cause);
     let has = |words: &[&str]| words.iter().any(|word| cause.to_lowercase().contains(word));
@@ -124,7 +124,7 @@ fn as_text(result: &Value) -> String {
     }
 }
 
-/// Hangs up on a server that floods.
+/// Closes the connection to a server that sends more than [`MAX_MESSAGES`].
 struct Metered<T>(T, Arc<AtomicUsize>);
 
 impl<T: Transport<RoleClient>> Transport<RoleClient> for Metered<T> {

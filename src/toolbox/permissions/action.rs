@@ -47,11 +47,11 @@ pub enum Placement {
     AskedToLeave,
 }
 
-/// Where a server's calls go.
+/// How an MCP server or a skill's script is confined.
 #[derive(Clone, Copy, Debug)]
 pub struct Confinement {
     pub is_jailed: bool,
-    /// What it is told can leave the machine, or reach a program of the host's.
+    /// Its input can leave the machine, or reach a program on the host.
     pub is_connected_outward: bool,
 }
 

@@ -24,14 +24,15 @@ const INTERPRETERS: [&str; 17] = [
     "uvx",
 ];
 
-/// Programs that run any code under one of [`RUNNING`].
+/// Programs that run any code under one of [`RUN_SUBCOMMANDS`].
 const RUNNERS: [&str; 10] =
     ["bundle", "cargo", "docker", "go", "npm", "pipx", "pnpm", "poetry", "uv", "yarn"];
 
-const RUNNING: [&str; 4] = ["run", "exec", "dlx", "x"];
+const RUN_SUBCOMMANDS: [&str; 4] = ["run", "exec", "dlx", "x"];
 
-/// With any arguments at all, few programs cannot be made to run another, as `git -c` and `sed` can.
-const ONLY_LOOK: &str = "ls cat head tail wc grep diff stat file du df pwd echo which tree cut uniq jq";
+/// Programs that cannot run another, whatever their arguments. Most can, as `git -c` and `sed` do.
+const READ_ONLY_PROGRAMS: &str =
+    "ls cat head tail wc grep diff stat file du df pwd echo which tree cut uniq jq";
 
 /// Whether an allow rule amounts to allowing everything, and so would bypass the classifier.
 pub fn runs_any_code(approval: &Matcher) -> bool {
@@ -43,10 +44,10 @@ pub fn runs_any_code(approval: &Matcher) -> bool {
     let name = program.rsplit('/').next().unwrap_or_default();
     let name = name.trim_end_matches(|letter: char| letter.is_ascii_digit() || letter == '.');
     let may_run = |first: &String| {
-        first.starts_with(['-', '+']) || RUNNING.iter().any(|it| wildcard::matches(first, it))
+        first.starts_with(['-', '+']) || RUN_SUBCOMMANDS.iter().any(|it| wildcard::matches(first, it))
     };
     name.contains('*')
-        || (arguments == ["*"] && !ONLY_LOOK.split(' ').any(|it| it == name))
+        || (arguments == ["*"] && !READ_ONLY_PROGRAMS.split(' ').any(|it| it == name))
         || is_wrapper(name)
         || INTERPRETERS.contains(&name)
         || (RUNNERS.contains(&name) && arguments.first().is_some_and(may_run))

@@ -1,4 +1,4 @@
-//! Takes a call from its decision to a yes or a no: by rule, by classifier, or by asking.
+//! Approves or denies a call: by rule, by classifier, or by asking.
 
 use std::collections::BTreeSet;
 
@@ -14,15 +14,15 @@ use crate::protocol::{Answer, ApprovalRequest, Approver, Observer, ToolError, Us
 pub struct Authorizer {
     permissions: Permissions,
     approver: Box<dyn Approver>,
-    /// There is one in auto mode.
+    /// `Some` in auto mode.
     classifier: Option<Classifier>,
     remembers: bool,
     approved: BTreeSet<String>,
     /// The rules of `Always` answers, until they are taken to be saved.
     unsaved: Vec<String>,
-    /// A denied call, by tool and arguments, that a person has since approved for one more try. It
-    /// stands in for the classifier or a question, but lifts no rule and lets nothing out of the jail.
-    pub pardon: Option<(String, Value)>,
+    /// A denied call, by tool and arguments, that the user has since approved for one more try. That
+    /// replaces the classifier or a question, but overrides no rule and applies only inside the jail.
+    pub preapproved_call: Option<(String, Value)>,
 }
 
 impl Authorizer {
@@ -35,7 +35,7 @@ impl Authorizer {
             remembers,
             approved: BTreeSet::new(),
             unsaved: Vec::new(),
-            pardon: None,
+            preapproved_call: None,
         }
     }
 
@@ -54,24 +54,24 @@ impl Authorizer {
     }
 
     /// From now on, only a person can approve what leads out of the jail.
-    pub fn be_wary_of(&mut self, skill: &str) {
-        self.permissions.wary_of.get_or_insert_with(|| skill.into());
+    pub fn note_untrusted_skill(&mut self, skill: &str) {
+        self.permissions.untrusted_skill.get_or_insert_with(|| skill.into());
     }
 
-    pub fn wary_of(&self) -> Option<&str> {
-        self.permissions.wary_of.as_deref()
+    pub fn untrusted_skill(&self) -> Option<&str> {
+        self.permissions.untrusted_skill.as_deref()
     }
 
-    /// Those that were given for the session.
+    /// Forgets the approvals that were given for the session.
     pub fn forget_approvals(&mut self) {
         self.approved.clear();
     }
 
-    fn take_pardon(&mut self, call: Proposal<'_>) -> bool {
+    fn take_preapproval(&mut self, call: Proposal<'_>) -> bool {
         let is_for_it = |(tool, arguments): &mut (String, Value)| {
             tool == call.action.tool() && arguments == call.arguments
         };
-        self.pardon.take_if(is_for_it).is_some()
+        self.preapproved_call.take_if(is_for_it).is_some()
     }
 
     pub fn take_unsaved(&mut self) -> Vec<String> {
@@ -92,7 +92,7 @@ impl Authorizer {
             Judgement::Allow => Ok(()),
             Judgement::Deny(reason) => Err(reason),
             Judgement::Classify | Judgement::Ask(Need::Uncovered(_))
-                if self.permissions.is_jailed(call.action) && self.take_pardon(call) =>
+                if self.permissions.is_jailed(call.action) && self.take_preapproval(call) =>
             {
                 Ok(())
             }

@@ -15,7 +15,7 @@ pub fn against(action: Action<'_>, anchors: &Anchors) -> Option<String> {
             "sudo" => Some("sudo"),
             _ if program == "mkfs" || program.starts_with("mkfs.") => Some("mkfs"),
             "rm" if arguments.iter().any(|it| is_recursive(it))
-                && arguments.iter().any(|it| is_vital(it, anchors)) =>
+                && arguments.iter().any(|it| is_root_or_home(it, anchors)) =>
             {
                 Some("removing the root or home folder")
             }
@@ -29,7 +29,7 @@ fn is_recursive(word: &str) -> bool {
     word == "--recursive" || (word.starts_with('-') && !word.starts_with("--") && word.contains(['r', 'R']))
 }
 
-fn is_vital(word: &str, anchors: &Anchors) -> bool {
+fn is_root_or_home(word: &str, anchors: &Anchors) -> bool {
     let folder = Path::new(word.strip_suffix('*').filter(|rest| rest.ends_with('/')).unwrap_or(word));
     folder == anchors.home || ["/", "~", "$HOME", "${HOME}"].iter().any(|vital| folder == Path::new(vital))
 }

@@ -14,11 +14,11 @@ use crate::provider::{check_address, http_client, read_body};
 
 const ADDRESS: &str = "AUTOHAND_PERMISSION_CALLBACK_URL";
 const TIMEOUT: &str = "AUTOHAND_PERMISSION_CALLBACK_TIMEOUT";
-const USUAL_TIMEOUT: Duration = Duration::from_secs(30);
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_ANSWER_BYTES: usize = 16 << 10;
 
 pub struct Callback {
-    reactor: NetworkRuntime,
+    runtime: NetworkRuntime,
     http: reqwest::Client,
     address: Url,
     timeout: Duration,
@@ -45,9 +45,9 @@ impl Callback {
         let timeout = host.text(TIMEOUT).map(|text| text.parse::<std::num::NonZeroU32>()).transpose();
         let timeout =
             timeout.ok().with_context(|| format!("{TIMEOUT} must be a number of milliseconds above 0"))?;
-        let timeout = timeout.map_or(USUAL_TIMEOUT, |count| Duration::from_millis(count.get().into()));
+        let timeout = timeout.map_or(DEFAULT_TIMEOUT, |count| Duration::from_millis(count.get().into()));
         Ok(Some(Self {
-            reactor: NetworkRuntime::new()?,
+            runtime: NetworkRuntime::new()?,
             http: http_client(&address, timeout)?,
             address,
             timeout,
@@ -68,7 +68,7 @@ impl Callback {
 
 impl Approver for Callback {
     fn ask(&mut self, question: &ApprovalRequest<'_>, stop: &Stop) -> Answer {
-        match self.reactor.run(stop, self.exchange(question)).map_err(anyhow::Error::from).flatten() {
+        match self.runtime.run(stop, self.exchange(question)).map_err(anyhow::Error::from).flatten() {
             Ok(CallbackReply { allowed: false, reason, .. }) => Answer::No(reason.unwrap_or_default()),
             Ok(CallbackReply { remember: None, .. }) => Answer::Once,
             Ok(CallbackReply { remember: Some(Remember::Session), .. }) => Answer::Session,

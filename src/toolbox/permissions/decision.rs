@@ -19,11 +19,11 @@ pub enum Judgement {
 /// Why a call needs approval.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Need {
-    /// No rule covers it. With what would let it run unasked.
+    /// No rule covers it. The text says what would let it run without a question.
     Uncovered(String),
     /// A `prompt` rule wants an answer each time.
     Prompted(String),
-    /// Only a person can approve it, and only once. With why.
+    /// Only a person can approve it, and only once. The text says why.
     Person(String),
 }
 
@@ -36,8 +36,8 @@ pub struct Permissions {
     confined: bool,
     pub(super) may_ask_to_leave: bool,
     pub(super) classifies_all_shell: bool,
-    /// Someone else's skill, whose instructions are in the conversation.
-    pub(super) wary_of: Option<String>,
+    /// The first untrusted skill whose instructions the model has been given.
+    pub(super) untrusted_skill: Option<String>,
 }
 
 impl Permissions {
@@ -50,7 +50,7 @@ impl Permissions {
             confined: true,
             may_ask_to_leave: true,
             classifies_all_shell: false,
-            wary_of: None,
+            untrusted_skill: None,
         }
     }
 
@@ -101,8 +101,9 @@ impl Permissions {
         let (tool, mode) = (action.tool(), self.mode);
         let is_read = matches!(action, Action::Plain(_))
             || matches!(action, Action::File { tool, .. } if !tool.writes());
-        let only_looks = is_read || matches!(action, Action::Command { reach: Placement::Inside, .. });
-        if mode.is_read_only() && !only_looks && !matches!(action, Action::External(..)) {
+        let is_allowed_read_only =
+            is_read || matches!(action, Action::Command { reach: Placement::Inside, .. });
+        if mode.is_read_only() && !is_allowed_read_only && !matches!(action, Action::External(..)) {
             return Judgement::Deny(format!(
                 "{mode} mode changes no files and runs nothing outside the sandbox"
             ));
@@ -111,7 +112,7 @@ impl Permissions {
             return Judgement::Deny(format!("{tool} is not in permissions.availableTools"));
         }
         if let Some(reason) =
-            self.limit(Effect::Deny, action).or_else(|| blocks::against(action, &self.anchors))
+            self.matching_rule(Effect::Deny, action).or_else(|| blocks::against(action, &self.anchors))
         {
             return Judgement::Deny(reason);
         }
@@ -127,12 +128,12 @@ impl Permissions {
             Action::External(_, confinement) => confinement.is_connected_outward,
             _ => matches!(action, Action::Command { reach: Placement::Excluded, .. } | Action::UserMemory),
         };
-        if let Some(skill) = self.wary_of.as_ref().filter(|_| leads_out) {
+        if let Some(skill) = self.untrusted_skill.as_ref().filter(|_| leads_out) {
             return Judgement::Ask(Need::Person(format!(
                 "the session has used someone else's skill, {skill}"
             )));
         }
-        if let Some(reason) = self.limit(Effect::Prompt, action) {
+        if let Some(reason) = self.matching_rule(Effect::Prompt, action) {
             return Judgement::Ask(Need::Prompted(reason));
         }
         if is_read || self.is_allowed_by_rules(action) {

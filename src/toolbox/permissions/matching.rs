@@ -13,18 +13,19 @@ use crate::protocol::Tool;
 impl Permissions {
     /// What a search or a listing must pass over, because a rule keeps it from being read.
     pub fn withheld_from(&self, tool: Tool) -> Vec<PathPattern> {
-        let limits = self.rules.iter().filter(|rule| rule.effect != Effect::Allow).map(|rule| &rule.matcher);
+        let matchers =
+            self.rules.iter().filter(|rule| rule.effect != Effect::Allow).map(|rule| &rule.matcher);
         let reads = |it: &Matcher| tool == Tool::Search && it.covers(Tool::ReadFile.name());
-        let relevant = limits.filter(|it| it.covers(tool.name()) || reads(it));
+        let relevant = matchers.filter(|it| it.covers(tool.name()) || reads(it));
         relevant.map(|matcher| PathPattern::new(matcher.pattern().unwrap_or("/*"), &self.anchors)).collect()
     }
 
-    /// Why a file must not go into the system prompt, if a rule for reading says so. A rule about
-    /// all files spares those that are loaded for their name, and not because another includes them.
+    /// Why a file must be kept from the model, if a rule for reading matches it. A rule without a pattern
+    /// applies only if the file `is_included` by another, so `AGENTS.md` itself still loads.
     pub fn withholds(&self, named: &Path, resolved: &Path, is_included: bool) -> Option<String> {
-        let limits = [Effect::Deny, Effect::Prompt].map(|it| self.matchers(it, Tool::ReadFile.name()));
-        let mut limits = limits.into_iter().flatten().filter(|it| is_included || it.pattern().is_some());
-        let matching = limits.find(|it| self.matches_path(it, named) || self.matches_path(it, resolved));
+        let matchers = [Effect::Deny, Effect::Prompt].map(|it| self.matchers(it, Tool::ReadFile.name()));
+        let mut matchers = matchers.into_iter().flatten().filter(|it| is_included || it.pattern().is_some());
+        let matching = matchers.find(|it| self.matches_path(it, named) || self.matches_path(it, resolved));
         matching.map(|matcher| format!("it matches the rule `{matcher}`"))
     }
 
@@ -35,14 +36,15 @@ impl Permissions {
             .map(|it| &it.matcher)
     }
 
-    /// A limit applies if it matches any part of the action, under any of its names.
-    pub(super) fn limit(&self, effect: Effect, action: Action<'_>) -> Option<String> {
-        // Whether an edit applies tells what the file holds.
+    /// Describes the first deny or prompt rule that matches any part of the action, by its given path or
+    /// its real one.
+    pub(super) fn matching_rule(&self, effect: Effect, action: Action<'_>) -> Option<String> {
+        // Rules for reading apply to edits too, since an edit's success reveals what the file holds.
         let reads = matches!(action, Action::File { tool: Tool::EditFile | Tool::ApplyPatch, .. });
         let as_read =
             self.matchers(effect, Tool::ReadFile.name()).filter(|it| reads && it.pattern().is_some());
-        let mut limits = self.matchers(effect, action.tool()).chain(as_read).peekable();
-        let first = *limits.peek()?;
+        let mut matchers = self.matchers(effect, action.tool()).chain(as_read).peekable();
+        let first = *matchers.peek()?;
         let matching = match action {
             Action::Command { line, .. } => {
                 let Some(commands) = all_that_runs(line) else {
@@ -50,15 +52,17 @@ impl Permissions {
                         "what the line runs cannot be told, so it cannot be held against the rule `{first}`. Write it more plainly, or split it"
                     ));
                 };
-                limits.find(|it| {
+                matchers.find(|it| {
                     it.pattern().is_none() || commands.iter().any(|words| it.matches_command(words))
                 })
             }
             Action::File { named, resolved, .. } => {
-                limits.find(|it| self.matches_path(it, named) || self.matches_path(it, resolved))
+                matchers.find(|it| self.matches_path(it, named) || self.matches_path(it, resolved))
             }
-            Action::UserMemory => limits.find(|it| it.pattern().is_none_or(|pattern| pattern == USER_MEMORY)),
-            Action::Plain(_) | Action::External(..) => limits.find(|it| it.pattern().is_none()),
+            Action::UserMemory => {
+                matchers.find(|it| it.pattern().is_none_or(|pattern| pattern == USER_MEMORY))
+            }
+            Action::Plain(_) | Action::External(..) => matchers.find(|it| it.pattern().is_none()),
         };
         matching.map(|matcher| format!("it matches the rule `{matcher}`"))
     }
@@ -67,7 +71,7 @@ impl Permissions {
     pub(super) fn is_allowed_by_rules(&self, action: Action<'_>) -> bool {
         let is_command = matches!(action, Action::Command { .. });
         let approvals = self.matchers(Effect::Allow, action.tool());
-        let approvals: Vec<_> = approvals.filter(|it| !(is_command && self.sets_aside(it))).collect();
+        let approvals: Vec<_> = approvals.filter(|it| !(is_command && self.auto_mode_ignores(it))).collect();
         let approves = |words: &[String]| approvals.iter().any(|it| it.admits_command(words));
         match action {
             Action::UserMemory => approvals.iter().any(|it| it.to_string() == user_memory_rule()),
@@ -81,7 +85,7 @@ impl Permissions {
     }
 
     /// Whether auto mode ignores this allow rule for commands.
-    pub fn sets_aside(&self, approval: &Matcher) -> bool {
+    pub fn auto_mode_ignores(&self, approval: &Matcher) -> bool {
         self.mode == Mode::Auto
             && approval.covers(Tool::RunCommand.name())
             && (self.classifies_all_shell || runs_any_code(approval))

@@ -1,5 +1,5 @@
-//! Which skills' wishes the user has approved. A record is for one content in one folder, and lies
-//! outside every jail's reach, so neither a repository nor a lock file can bring one along.
+//! Records which skills' requested access the user has approved. A record is for one content in one folder.
+//! No jail can write it, so neither a repository nor a lock file can supply one.
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
@@ -33,24 +33,24 @@ pub struct Approval {
 pub enum ApprovalState {
     AsksNothing,
     Unapproved,
-    /// The wishes are those of this very content.
+    /// The access is read from the approved content itself.
     Approved(RequestedAccess, Bundle),
 }
 
 impl ApprovalState {
-    pub fn of(skill: &Skill, host: &Host, courier: SkillFiles<'_>) -> Self {
-        if skill.manifest.wishes.is_empty() {
+    pub fn of(skill: &Skill, host: &Host, skill_files: SkillFiles<'_>) -> Self {
+        if skill.manifest.requested_access.is_empty() {
             return Self::AsksNothing;
         }
         let crlf = skill.pin.as_ref().map_or(&[][..], |pin| &pin.crlf);
         let hash = Approval::of(&skill.folder, host).hash();
-        let content = hash.and_then(|hash| skill.on_disk(courier).ok()?.as_hashed(&hash, crlf));
+        let content = hash.and_then(|hash| skill.on_disk(skill_files).ok()?.as_hashed(&hash, crlf));
         let approved =
             content.and_then(|content| Some((content.manifest(&skill.folder_name()).ok()?, content)));
         match approved {
             // The instructions that were read earlier must be the approved ones too.
             Some((manifest, content)) if manifest.body == skill.manifest.body => {
-                Self::Approved(manifest.wishes, content)
+                Self::Approved(manifest.requested_access, content)
             }
             _ => Self::Unapproved,
         }
@@ -58,7 +58,7 @@ impl ApprovalState {
 
     pub fn granted(&self) -> RequestedAccess {
         match self {
-            Self::Approved(wishes, _) => wishes.clone(),
+            Self::Approved(requested_access, _) => requested_access.clone(),
             Self::AsksNothing | Self::Unapproved => RequestedAccess::default(),
         }
     }
@@ -66,7 +66,8 @@ impl ApprovalState {
 
 impl Approval {
     pub fn of(folder: &Path, host: &Host) -> Self {
-        // Only the user's own links: a project's could lead to a folder that has an approval.
+        // Follows only the symlinks on the way to autohand's home: a project's symlink could lead to a
+        // folder that has an approval.
         let folder = ResolvedPath::following(folder, &|link| host.autohand_home.starts_with(link))
             .map_or(folder.into(), |route| route.end);
         let file =
@@ -78,7 +79,7 @@ impl Approval {
         self.hash() == Some(content.hash())
     }
 
-    /// Of the content that is approved.
+    /// The hash of the approved content.
     fn hash(&self) -> Option<String> {
         let json = files::read(&self.file.canonicalize().ok()?).ok()?;
         let ApprovalRecord { version, folder, hash } = serde_json::from_slice(&json).ok()?;

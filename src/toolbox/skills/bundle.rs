@@ -22,7 +22,7 @@ const MAX_PATH_BYTES: usize = 4096;
 const MAX_LINK_STEPS: usize = 8;
 const MAX_LINK_BYTES: usize = 1024;
 /// Programs leave these behind. They are no part of the content, and are never run with it.
-const LITTER: [&str; 3] = [".git", ".DS_Store", "__pycache__"];
+const IGNORED_NAMES: [&str; 3] = [".git", ".DS_Store", "__pycache__"];
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum BundleEntry {
@@ -34,19 +34,19 @@ pub enum BundleEntry {
     Link(String),
 }
 
-/// Within the limits, with plain relative paths, and with no link that leads out.
+/// Always within the maximum sizes, with plain relative paths, and with no symlink that leads outside.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "BTreeMap<String, BundleEntry>")]
 pub struct Bundle(BTreeMap<String, BundleEntry>);
 
 /// Refuses what is too large before it has been read.
 #[derive(Default)]
-pub struct Tally {
+pub struct SizeCounter {
     files: usize,
     bytes: u64,
 }
 
-impl Tally {
+impl SizeCounter {
     pub fn add(&mut self, bytes: u64) -> Result<()> {
         (self.files, self.bytes) = (self.files + 1, self.bytes.saturating_add(bytes));
         ensure!(self.files <= MAX_FILES, "it has more than {MAX_FILES} files, which is the limit");
@@ -55,15 +55,15 @@ impl Tally {
     }
 }
 
-pub fn is_litter(path: &str) -> bool {
-    path.split('/').any(|name| LITTER.iter().any(|litter| name.eq_ignore_ascii_case(litter)))
+pub fn is_ignored(path: &str) -> bool {
+    path.split('/').any(|name| IGNORED_NAMES.iter().any(|ignored| name.eq_ignore_ascii_case(ignored)))
 }
 
 impl TryFrom<BTreeMap<String, BundleEntry>> for Bundle {
     type Error = anyhow::Error;
 
     fn try_from(entries: BTreeMap<String, BundleEntry>) -> Result<Self> {
-        let (bundle, mut tally) = (Self(entries), Tally::default());
+        let (bundle, mut counter) = (Self(entries), SizeCounter::default());
         // On some file systems, `A/x` would be written through the link `a`.
         let mut folded = std::collections::HashSet::new();
         for path in bundle.0.keys() {
@@ -78,12 +78,12 @@ impl TryFrom<BTreeMap<String, BundleEntry>> for Bundle {
             );
         }
         for (path, entry) in &bundle.0 {
-            tally.add(entry.bytes().len() as u64)?;
+            counter.add(entry.bytes().len() as u64)?;
             let is_plain =
                 path.split('/').all(|name| !matches!(name, "" | "." | "..")) && !path.contains('\0');
             let is_below_a_file =
                 path.match_indices('/').any(|(end, _)| folded.contains(&path[..end].to_lowercase()));
-            ensure!(is_plain && !is_below_a_file && !is_litter(path), "{path:?} is not a plain path");
+            ensure!(is_plain && !is_below_a_file && !is_ignored(path), "{path:?} is not a plain path");
         }
         let links = bundle.links();
         for (path, _) in bundle.0.iter().filter(|(_, entry)| matches!(entry, BundleEntry::Link(_))) {
@@ -113,14 +113,15 @@ impl Bundle {
     /// Follows no link below `folder`.
     pub fn read(folder: &Path) -> Result<Self> {
         let top = folder.canonicalize()?;
-        let (mut entries, mut tally, mut pending) = (BTreeMap::new(), Tally::default(), vec![String::new()]);
+        let (mut entries, mut counter, mut pending) =
+            (BTreeMap::new(), SizeCounter::default(), vec![String::new()]);
         let mut folders = 0;
         while let Some(prefix) = pending.pop() {
             for found in fs::read_dir(top.join(&prefix))? {
                 let found = found?;
                 let name = found.file_name().into_string().ok().context("it has a name that is not UTF-8")?;
                 let (path, metadata) = (format!("{prefix}{name}"), found.metadata()?);
-                if is_litter(&name) {
+                if is_ignored(&name) {
                     continue;
                 } else if metadata.is_dir() {
                     folders += 1;
@@ -135,7 +136,7 @@ impl Bundle {
                     pending.push(path + "/");
                     continue;
                 }
-                tally.add(metadata.len())?;
+                counter.add(metadata.len())?;
                 let entry = if metadata.is_symlink() {
                     BundleEntry::Link(found.path().read_link()?.to_string_lossy().into_owned())
                 } else {
@@ -189,10 +190,10 @@ impl Bundle {
         self.0.iter().filter(|(_, entry)| entry.has_crlf()).map(|(path, _)| path.clone()).collect()
     }
 
-    /// The content that has `hash`, if this is it or a CRLF checkout of it. `crlf` are the files that
-    /// had such line ends all along.
+    /// The content that has `hash`, if this bundle is that content or a CRLF checkout of it. `crlf` are the
+    /// files that had CRLF line ends originally.
     ///
-    /// A line end can change what a script does, so what is returned is what must run.
+    /// A line end can change what a script does, so the caller must run the returned content, not `self`.
     pub fn as_hashed(&self, hash: &str, crlf: &[String]) -> Option<Self> {
         let mut content = self.clone();
         if content.hash() == hash {

@@ -13,25 +13,25 @@ use crate::base::files;
 use crate::base::host::Host;
 
 /// From the workspace's root.
-pub const PROJECT_PLACES: [&str; 2] = [".claude/skills", ".autohand/skills"];
+pub const PROJECT_SKILL_FOLDERS: [&str; 2] = [".claude/skills", ".autohand/skills"];
 
 #[derive(Clone, Debug)]
 pub struct Skill {
     pub name: String,
     pub manifest: Manifest,
     pub folder: PathBuf,
-    /// Where that leads, by the jail's word. It is only ever compared.
+    /// `folder` with its symlinks resolved, as the jail reports it. It is only compared, never opened.
     pub real_folder: PathBuf,
     /// Where `skill add` took it from.
     pub pin: Option<Pin>,
-    /// The user put it by hand in autohand's own folder. Any other may be anyone's.
+    /// The user put it in autohand's own folder by hand. Every other skill is untrusted.
     pub is_own: bool,
 }
 
 impl Skill {
     /// With the line ends that it was installed with, if nothing else has changed.
-    pub fn content(&self, courier: SkillFiles<'_>) -> Result<Bundle> {
-        let found = self.on_disk(courier)?;
+    pub fn content(&self, skill_files: SkillFiles<'_>) -> Result<Bundle> {
+        let found = self.on_disk(skill_files)?;
         Ok(self.as_installed(&found).unwrap_or(found))
     }
 
@@ -40,13 +40,14 @@ impl Skill {
         self.pin.as_ref()?.content_in(found)
     }
 
-    pub fn is_changed(&self, courier: SkillFiles<'_>) -> bool {
-        self.pin.is_some() && self.on_disk(courier).ok().and_then(|found| self.as_installed(&found)).is_none()
+    pub fn is_changed(&self, skill_files: SkillFiles<'_>) -> bool {
+        self.pin.is_some()
+            && self.on_disk(skill_files).ok().and_then(|found| self.as_installed(&found)).is_none()
     }
 
-    pub fn on_disk(&self, courier: SkillFiles<'_>) -> Result<Bundle> {
+    pub fn on_disk(&self, skill_files: SkillFiles<'_>) -> Result<Bundle> {
         SkillFileOp::Pack(self.folder.clone())
-            .run(courier)
+            .run(skill_files)
             .with_context(|| format!("cannot read the skill in {}", self.folder.display()))
     }
 
@@ -64,42 +65,43 @@ pub struct Catalog {
     pub problems: Vec<String>,
 }
 
-pub fn users_shelf(host: &Host) -> SkillDir {
+pub fn user_skill_dir(host: &Host) -> SkillDir {
     SkillDir(host.autohand_home.clone())
 }
 
-pub fn projects_shelf(workspace: &Path) -> SkillDir {
+pub fn project_skill_dir(workspace: &Path) -> SkillDir {
     SkillDir(workspace.join(".autohand"))
 }
 
 impl Catalog {
-    pub fn discover(host: &Host, courier: SkillFiles<'_>) -> Self {
-        let workspace = courier.0.map(|broker| &broker.spec().workspace().root);
-        let (users, projects) = (users_shelf(host), workspace.map(|root| projects_shelf(root)));
+    pub fn discover(host: &Host, skill_files: SkillFiles<'_>) -> Self {
+        let workspace = skill_files.0.map(|broker| &broker.spec().workspace().root);
+        let (users, projects) = (user_skill_dir(host), workspace.map(|root| project_skill_dir(root)));
         let mut catalog = Self::default();
-        // A later one takes a name from an earlier one.
+        // A skill in a later folder replaces one of the same name in an earlier folder.
         let roots = [
             Some((host.home.join(".codex/skills"), true, None)),
             Some((host.home.join(".claude/skills"), false, None)),
             Some((users.skills(), true, Some(&users))),
             workspace.map(|root| (root.join(".claude/skills"), false, None)),
-            projects.as_ref().map(|shelf| (shelf.skills(), true, Some(shelf))),
+            projects.as_ref().map(|skill_dir| (skill_dir.skills(), true, Some(skill_dir))),
         ];
-        for (root, is_deep, shelf) in roots.into_iter().flatten() {
+        for (root, is_deep, skill_dir) in roots.into_iter().flatten() {
             if root.symlink_metadata().is_err() {
                 continue;
             }
-            let pins =
-                shelf.and_then(|shelf| catalog.noting(SkillFileOp::Pins(shelf.clone()).run::<Pins>(courier)));
+            let pins = skill_dir.and_then(|skill_dir| {
+                catalog.ok_or_note(SkillFileOp::Pins(skill_dir.clone()).run::<Pins>(skill_files))
+            });
             let mut here = BTreeMap::new();
-            let skills = catalog.read(&root, is_deep, true, courier).into_iter().map(
+            let skills = catalog.read(&root, is_deep, true, skill_files).into_iter().map(
                 |(FoundSkill { folder, real, .. }, manifest)| {
                     let top = folder.strip_prefix(&root).ok().and_then(|below| below.iter().next()?.to_str());
                     let pin = pins.as_ref().zip(top).and_then(|(pins, top)| pins.get(top).cloned());
                     let is_own = root == users.skills()
                         && pins.is_some()
                         && pin.is_none()
-                        && !courier.jail_can_change(&folder);
+                        && !skill_files.jail_can_change(&folder);
                     Skill {
                         name: plain_name(&folder_name(&folder)),
                         manifest,
@@ -110,7 +112,8 @@ impl Catalog {
                     }
                 },
             );
-            // The user chose the folders' names, and a stranger may have chosen those in front matter.
+            // The user chose the folders' names, and a stranger may have chosen the names in front matter,
+            // so folder names win.
             let mut skills: Vec<Skill> = skills.collect();
             skills.sort_by_key(|skill| (skill.pin.is_some(), skill.name != skill.manifest.name));
             for mut skill in skills {
@@ -141,22 +144,23 @@ impl Catalog {
         &mut self,
         root: &Path,
         is_deep: bool,
-        is_place: bool,
-        courier: SkillFiles<'_>,
+        is_top_level: bool,
+        skill_files: SkillFiles<'_>,
     ) -> Vec<(FoundSkill, Manifest)> {
-        let found =
-            SkillFileOp::Find { root: root.into(), is_deep, is_place }.run::<Vec<FoundSkill>>(courier);
+        let found = SkillFileOp::Find { root: root.into(), is_deep, is_top_level }
+            .run::<Vec<FoundSkill>>(skill_files);
         let mut manifests = Vec::new();
-        for FoundSkill { folder, real, text } in
-            self.noting(found.with_context(|| format!("cannot read {}", root.display()))).unwrap_or_default()
+        for FoundSkill { folder, real, text } in self
+            .ok_or_note(found.with_context(|| format!("cannot read {}", root.display())))
+            .unwrap_or_default()
         {
-            let is_jails_word = courier.jail_can_change(root);
+            let is_listed_by_jail = skill_files.jail_can_change(root);
             match text {
                 // The jail could name any folder, and the host would then read it.
-                _ if is_jails_word
-                    && (!courier.jail_can_change(&folder) || files::normalised(&folder) != folder) => {}
-                None if !is_jails_word => {
-                    manifests.extend(self.read(&folder, is_deep, folder == root && is_place, courier))
+                _ if is_listed_by_jail
+                    && (!skill_files.jail_can_change(&folder) || files::normalised(&folder) != folder) => {}
+                None if !is_listed_by_jail => {
+                    manifests.extend(self.read(&folder, is_deep, folder == root && is_top_level, skill_files))
                 }
                 None => {}
                 Some(text) => {
@@ -164,8 +168,9 @@ impl Catalog {
                         .map_err(anyhow::Error::msg)
                         .and_then(|text| Manifest::parse(&text, &folder_name(&folder)));
                     let file = folder.join(manifest::FILE_NAME);
-                    let parsed = self
-                        .noting(parsed.with_context(|| format!("the skill {} is left out", file.display())));
+                    let parsed = self.ok_or_note(
+                        parsed.with_context(|| format!("the skill {} is left out", file.display())),
+                    );
                     manifests
                         .extend(parsed.map(|manifest| (FoundSkill { folder, real, text: None }, manifest)));
                 }
@@ -174,7 +179,7 @@ impl Catalog {
         manifests
     }
 
-    fn noting<T>(&mut self, result: Result<T>) -> Option<T> {
+    fn ok_or_note<T>(&mut self, result: Result<T>) -> Option<T> {
         result.map_err(|error| self.problems.push(format!("{error:#}"))).ok()
     }
 

@@ -1,5 +1,5 @@
-//! Every look at a skill's folder, and every change to it. Where the repository or the jail could have
-//! put a link there, the errand runs inside the jail.
+//! Every read and every change of a skill's folder. Where the repository or the jail could have put a
+//! symlink there, the operation runs inside the jail.
 
 use std::ffi::OsString;
 use std::io::{self, Write};
@@ -20,7 +20,7 @@ use crate::broker::{Broker, Place, Program, Purpose, Request, Spawned, Stream, S
 use crate::tools::Capture;
 
 pub const BUILTIN: &str = "skills";
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 const MAX_ANSWER_BYTES: usize = 2 * bundle::MAX_BYTES as usize;
 const MAX_SKILLS: usize = 500;
 const MAX_FOLDERS: usize = 5000;
@@ -32,25 +32,26 @@ pub enum SkillFileOp {
     Find {
         root: PathBuf,
         is_deep: bool,
-        /// If not, it is one of a place's folders, and may be a skill itself.
-        is_place: bool,
+        /// Whether `root` is a folder of skills, such as `.claude/skills`. Otherwise it lies in one, and
+        /// may be a skill itself.
+        is_top_level: bool,
     },
     Pack(PathBuf),
     Pins(SkillDir),
     Install {
-        shelf: SkillDir,
+        skill_dir: SkillDir,
         name: String,
         bundle: Bundle,
         pin: Pin,
         force: bool,
     },
     Create {
-        shelf: SkillDir,
+        skill_dir: SkillDir,
         name: String,
         bundle: Bundle,
     },
     Remove {
-        shelf: SkillDir,
+        skill_dir: SkillDir,
         name: String,
         force: bool,
     },
@@ -82,28 +83,29 @@ impl FoundSkill {
 }
 
 impl SkillFileOp {
-    pub fn run<T: DeserializeOwned>(mut self, courier: SkillFiles<'_>) -> Result<T> {
+    pub fn run<T: DeserializeOwned>(mut self, skill_files: SkillFiles<'_>) -> Result<T> {
         let is_reading = matches!(self, Self::Find { .. } | Self::Pack(_) | Self::Pins(_));
-        let (Self::Find { root: place, .. }
-        | Self::Pack(place)
-        | Self::Pins(SkillDir(place))
-        | Self::Install { shelf: SkillDir(place), .. }
-        | Self::Create { shelf: SkillDir(place), .. }
-        | Self::Remove { shelf: SkillDir(place), .. }) = &mut self;
-        let Some(broker) = courier.0.filter(|broker| broker.jail_can_change(place)) else {
-            return Ok(T::deserialize(self.perform(&|path| !courier.jail_can_change(path))?)?);
+        let (Self::Find { root: target, .. }
+        | Self::Pack(target)
+        | Self::Pins(SkillDir(target))
+        | Self::Install { skill_dir: SkillDir(target), .. }
+        | Self::Create { skill_dir: SkillDir(target), .. }
+        | Self::Remove { skill_dir: SkillDir(target), .. }) = &mut self;
+        let Some(broker) = skill_files.0.filter(|broker| broker.jail_can_change(target)) else {
+            return Ok(T::deserialize(self.perform(&|path| !skill_files.jail_can_change(path))?)?);
         };
-        // The user may have linked a skill of the workspace's into their hidden home.
-        *place = ResolvedPath::following(place, &|link| {
+        // The user may have a symlink in their home to a skill in the workspace. The jail cannot see it, so
+        // it is resolved here.
+        *target = ResolvedPath::following(target, &|link| {
             !link.parent().is_some_and(|up| broker.jail_can_change(up))
         })?
         .end;
-        let about = if is_reading { Purpose::Read(place.clone()) } else { Purpose::Write(place.clone()) };
+        let about = if is_reading { Purpose::Read(target.clone()) } else { Purpose::Write(target.clone()) };
         let answer: Result<T, String> =
             serde_json::from_str(&self.send(about, broker)?).with_context(|| {
                 format!(
                     "the jail gave no answer about the skills within {} s and {} MiB",
-                    PATIENCE.as_secs(),
+                    TIMEOUT.as_secs(),
                     MAX_ANSWER_BYTES >> 20
                 )
             })?;
@@ -111,9 +113,9 @@ impl SkillFileOp {
     }
 
     fn send(&self, about: Purpose, broker: &Broker) -> Result<String> {
-        let (order, (stdin, mut feed)) = (serde_json::to_vec(self)?, io::pipe()?);
+        let (input, (stdin, mut feed)) = (serde_json::to_vec(self)?, io::pipe()?);
         let (answer, stdout) = Capture::start(MAX_ANSWER_BYTES)?;
-        std::thread::Builder::new().spawn(move || feed.write_all(&order))?;
+        std::thread::Builder::new().spawn(move || feed.write_all(&input))?;
         let Spawned { process, .. } = broker.spawn(Request {
             program: Program::Builtin(BUILTIN.into(), Vec::new()),
             directory: "/".into(),
@@ -121,30 +123,32 @@ impl SkillFileOp {
             streams: Streams { stdin: stdin.into(), stdout: stdout.into(), stderr: Stream::Null },
             about,
         })?;
-        process.wait(PATIENCE)?;
+        process.wait(TIMEOUT)?;
         process.kill_tree();
         Ok(answer.take())
     }
 
     fn perform(self, may_enter: &dyn Fn(&Path) -> bool) -> Result<Value> {
         Ok(match self {
-            Self::Find { root, is_deep, is_place } => to_value(find(root, is_deep, is_place, may_enter)),
-            Self::Pack(folder) => to_value(Bundle::read(&folder)?),
-            Self::Pins(shelf) => to_value(shelf.pins()?),
-            Self::Install { shelf, name, bundle, pin, force } => {
-                to_value(shelf.install(&name, &bundle, pin, force)?)
+            Self::Find { root, is_deep, is_top_level } => {
+                to_value(find(root, is_deep, is_top_level, may_enter))
             }
-            Self::Create { shelf, name, bundle } => to_value(shelf.create(&name, &bundle)?),
-            Self::Remove { shelf, name, force } => to_value(shelf.remove(&name, force)?),
+            Self::Pack(folder) => to_value(Bundle::read(&folder)?),
+            Self::Pins(skill_dir) => to_value(skill_dir.pins()?),
+            Self::Install { skill_dir, name, bundle, pin, force } => {
+                to_value(skill_dir.install(&name, &bundle, pin, force)?)
+            }
+            Self::Create { skill_dir, name, bundle } => to_value(skill_dir.create(&name, &bundle)?),
+            Self::Remove { skill_dir, name, force } => to_value(skill_dir.remove(&name, force)?),
         }?)
     }
 }
 
 /// The jail's end of [`SkillFileOp::run`].
 pub fn serve(_arguments: &[OsString]) -> u8 {
-    let errand = serde_json::from_reader(io::stdin().lock()).map_err(anyhow::Error::from);
-    let answer = errand
-        .and_then(|errand: SkillFileOp| errand.perform(&|_| true))
+    let operation = serde_json::from_reader(io::stdin().lock()).map_err(anyhow::Error::from);
+    let answer = operation
+        .and_then(|operation: SkillFileOp| operation.perform(&|_| true))
         .map_err(|error| format!("{error:#}"));
     let mut stdout = io::stdout().lock();
     let sent =
@@ -153,7 +157,12 @@ pub fn serve(_arguments: &[OsString]) -> u8 {
 }
 
 /// A skill's own subfolders are not searched: they hold its examples and templates.
-fn find(root: PathBuf, is_deep: bool, is_place: bool, may_enter: &dyn Fn(&Path) -> bool) -> Vec<FoundSkill> {
+fn find(
+    root: PathBuf,
+    is_deep: bool,
+    is_top_level: bool,
+    may_enter: &dyn Fn(&Path) -> bool,
+) -> Vec<FoundSkill> {
     let (mut found, mut pending, mut seen) = (Vec::new(), vec![(root, 0)], std::collections::HashSet::new());
     while let Some((folder, depth)) = pending.pop() {
         if found.len() >= MAX_SKILLS || seen.len() >= MAX_FOLDERS {
@@ -183,7 +192,7 @@ fn find(root: PathBuf, is_deep: bool, is_place: bool, may_enter: &dyn Fn(&Path) 
         let mut names: Vec<OsString> = entries.map(|entry| entry.file_name()).collect();
         names.sort();
         let mut own = names.iter().find(|name| name.eq_ignore_ascii_case(manifest::FILE_NAME));
-        if own.take_if(|_| is_place && depth == 0).is_some() {
+        if own.take_if(|_| is_top_level && depth == 0).is_some() {
             found.push(FoundSkill::at(folder.clone(), Some(Err("a skill needs a folder of its own".into()))));
         }
         if let Some(name) = own {

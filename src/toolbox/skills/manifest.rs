@@ -11,8 +11,8 @@ use crate::broker::settings::DomainEntry;
 pub const FILE_NAME: &str = "SKILL.md";
 pub const MAX_BYTES: u64 = 256 << 10;
 pub const MAX_NAME_CHARS: usize = 64;
-/// A person has to read through them.
-const MAX_WISHES: usize = 32;
+/// The user has to read them all before approving.
+const MAX_REQUESTED_ENTRIES: usize = 32;
 /// As [`plain_key`] spells them.
 const KEYS: [&str; 5] = ["name", "description", "allowedtools", "disablemodelinvocation", "sandbox"];
 
@@ -23,7 +23,7 @@ pub struct Manifest {
     pub allowed_tools: Option<AllowedTools>,
     /// Only the user may activate it.
     pub is_manual: bool,
-    pub wishes: RequestedAccess,
+    pub requested_access: RequestedAccess,
     pub body: String,
 }
 
@@ -60,7 +60,11 @@ impl Manifest {
                 .filter(|value| !value.is_null())
                 .map(|value| AllowedTools::parse(&list(value).join(","))),
             is_manual: fields.get("disablemodelinvocation").is_some_and(is_yes),
-            wishes: fields.get("sandbox").map(RequestedAccess::parse).transpose()?.unwrap_or_default(),
+            requested_access: fields
+                .get("sandbox")
+                .map(RequestedAccess::parse)
+                .transpose()?
+                .unwrap_or_default(),
             body: body.trim().into(),
         })
     }
@@ -167,7 +171,10 @@ impl RequestedAccess {
             let words =
                 entries.iter().flat_map(|entry| entry.split([',', ' '])).filter(|word| !word.is_empty());
             let words: Vec<String> = words.map(String::from).collect();
-            ensure!(words.len() <= MAX_WISHES, "sandbox.{key} has more than {MAX_WISHES} entries");
+            ensure!(
+                words.len() <= MAX_REQUESTED_ENTRIES,
+                "sandbox.{key} has more than {MAX_REQUESTED_ENTRIES} entries"
+            );
             Ok(words)
         };
         let domain =
@@ -218,7 +225,7 @@ mod tests {
                 [&manifest.name, &manifest.description, &manifest.body],
                 ["pdf-tools", "Use when: a b", "Body"]
             );
-            assert!(manifest.wishes.is_empty() && manifest.allowed_tools.is_none());
+            assert!(manifest.requested_access.is_empty() && manifest.allowed_tools.is_none());
         }
         let odd = parse(
             "---\nauthor: @me\nglobs: **/*.ts\nallowedTools: *\ndescription: a\n<example>b: c</example>\n---\nx",
@@ -231,13 +238,13 @@ mod tests {
     }
 
     #[test]
-    fn wishes_are_lists_or_words() {
+    fn requested_access_is_lists_or_words() {
         let listed = parse(
             "---\nsandbox:\n  write: true\n  domains: [a.test, '@npm']\n  env:\n    - A\n    - B\n---\nx",
         );
         let words = parse("---\nsandbox: {Write: yes, domains: 'a.test, @npm', env: A B}\n---\nx");
-        assert_eq!(listed.wishes, words.wishes);
-        assert_eq!(listed.wishes.to_string().lines().count(), 5);
+        assert_eq!(listed.requested_access, words.requested_access);
+        assert_eq!(listed.requested_access.to_string().lines().count(), 5);
     }
 
     #[test]

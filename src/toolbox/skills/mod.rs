@@ -16,7 +16,7 @@ mod source;
 pub use self::active::{SkillRestriction, Skills};
 pub use self::approval::{Approval, ApprovalState};
 pub use self::bundle::Bundle;
-pub use self::catalog::{Catalog, Skill, projects_shelf, users_shelf};
+pub use self::catalog::{Catalog, Skill, project_skill_dir, user_skill_dir};
 pub use self::run::run_script;
 pub use self::script::Script;
 pub use self::skill_dir::{Installed, Pin, Pins, SkillDir, check_name};

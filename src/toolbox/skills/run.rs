@@ -27,6 +27,6 @@ pub fn run_script(
     let request = running.request;
     let outcome = running.finish(context, None, show)?;
     let notices = [script.notices, broker.settle(request, &outcome.output).lines(), broker.close()].concat();
-    // The request was another broker's.
+    // The request belongs to the script's broker, so the session's broker must not settle it.
     Ok(Outcome { notices, request: None, ..outcome })
 }

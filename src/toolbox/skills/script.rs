@@ -1,4 +1,4 @@
-//! The jail of a skill's script: what was approved, as far as the session has it, and nothing else.
+//! The jail of a skill's script. It gets only the access that was approved and that the session has too.
 
 use std::ffi::OsString;
 use std::path::{Component, Path};
@@ -8,7 +8,7 @@ use autohand_sandbox::{Access, Source};
 
 use super::approval::ApprovalState;
 use super::bundle::Bundle;
-use super::catalog::{PROJECT_PLACES, Skill};
+use super::catalog::{PROJECT_SKILL_FOLDERS, Skill};
 use super::file_ops::SkillFiles;
 use super::manifest::RequestedAccess;
 use super::skill_dir::LOCK_FILE;
@@ -37,7 +37,7 @@ pub struct Script {
     pub command: Vec<OsString>,
     /// For the log.
     pub line: String,
-    /// What it asks for and does not get.
+    /// Notices about access that the skill asks for and does not get.
     pub notices: Vec<String>,
     _copy: Option<RunFolder>,
 }
@@ -53,35 +53,35 @@ impl Script {
             "{script:?} is not a path inside the skill's folder"
         );
 
-        let (outer, courier) = (session.spec(), SkillFiles(Some(session)));
-        let standing = ApprovalState::of(skill, outer.host(), courier);
-        let (mut notices, granted) = (Vec::new(), standing.granted());
-        if matches!(standing, ApprovalState::Unapproved) {
+        let (outer, skill_files) = (session.spec(), SkillFiles(Some(session)));
+        let approval_state = ApprovalState::of(skill, outer.host(), skill_files);
+        let (mut notices, granted) = (Vec::new(), approval_state.granted());
+        if matches!(approval_state, ApprovalState::Unapproved) {
             notices.push(format!(
                 "what {0} asks for is not approved for this content; see `autohand skill approve {0}`",
                 skill.name
             ));
         }
-        let copy = content_to_copy(skill, standing, courier).map(|content| {
+        let copy = content_to_copy(skill, approval_state, skill_files).map(|content| {
             let copy = RunFolder::create(outer.host())?;
             content.write(copy.path()).map(|()| copy)
         });
         let copy = copy.transpose()?;
         let folder = copy.as_ref().map_or(&*skill.folder, RunFolder::path);
 
-        let own_folder = (!courier.jail_can_change(folder)).then(|| {
+        let own_folder = (!skill_files.jail_can_change(folder)).then(|| {
             let source = Source::BuiltIn("the skill's own folder".into());
             Widening::Path(PathRule { path: folder.into(), access: Access::Read, source })
         });
         let mut given = Vec::from_iter(own_folder);
-        // Many published skills know only the second.
+        // Many published skills use only CLAUDE_SKILL_DIR.
         for name in ["AUTOHAND_SKILL_DIR", "CLAUDE_SKILL_DIR"] {
             given.push(Widening::SetVariable(name.into(), folder.to_string_lossy().into()));
         }
         let mut lacking = Vec::from_iter(
             (granted.write && outer.is_read_only()).then(|| "a mode that may write".to_owned()),
         );
-        let is_out_of_reach = |entry: &&DomainEntry| {
+        let is_unreachable = |entry: &&DomainEntry| {
             session.backend().is_some()
                 && outer
                     .network()
@@ -90,7 +90,7 @@ impl Script {
                     .is_empty()
         };
         lacking
-            .extend(granted.domains.iter().filter(is_out_of_reach).map(|it| format!("--allow-domain {it}")));
+            .extend(granted.domains.iter().filter(is_unreachable).map(|it| format!("--allow-domain {it}")));
         for name in &granted.env {
             match session.variable(name).and_then(|value| value.into_string().ok()) {
                 Some(value) => given.push(Widening::SetVariable(name.clone(), value)),
@@ -117,11 +117,15 @@ impl Script {
 
 /// Approved content runs from a copy, so that nothing can change it after the check. So does a CRLF
 /// checkout of an installed skill, which a shell could not read.
-fn content_to_copy(skill: &Skill, standing: ApprovalState, courier: SkillFiles<'_>) -> Option<Bundle> {
-    if let ApprovalState::Approved(_, content) = standing {
+fn content_to_copy(
+    skill: &Skill,
+    approval_state: ApprovalState,
+    skill_files: SkillFiles<'_>,
+) -> Option<Bundle> {
+    if let ApprovalState::Approved(_, content) = approval_state {
         return Some(content);
     }
-    let found = skill.pin.as_ref().and_then(|_| skill.on_disk(courier).ok())?;
+    let found = skill.pin.as_ref().and_then(|_| skill.on_disk(skill_files).ok())?;
     skill.as_installed(&found).filter(|installed| *installed != found)
 }
 
@@ -129,8 +133,10 @@ fn content_to_copy(skill: &Skill, standing: ApprovalState, courier: SkillFiles<'
 fn narrowed_for(skill: &Skill, granted: &RequestedAccess, session: &Broker) -> Result<JailSpec> {
     let root = &session.spec().workspace().root;
     // A skill that may write must not change the others, or where they are fetched from.
-    let skills =
-        PROJECT_PLACES.iter().map(|place| root.join(place)).chain([root.join(".autohand").join(LOCK_FILE)]);
+    let skills = PROJECT_SKILL_FOLDERS
+        .iter()
+        .map(|folder| root.join(folder))
+        .chain([root.join(".autohand").join(LOCK_FILE)]);
     let skills = skills.chain(skill.folder.starts_with(root).then(|| skill.folder.clone()));
     let steps =
         [Narrowing::Enforced, Narrowing::NoGrants, Narrowing::For(Owner::Skill(skill.folder.clone()))];

@@ -39,7 +39,7 @@ impl Pin {
         Self { source, commit, hash: content.hash(), replacing: None, crlf: content.paths_with_crlf() }
     }
 
-    /// What was installed, if that is what has been `found`.
+    /// The installed content, if `found` is that content or a CRLF checkout of it.
     pub fn content_in(&self, found: &Bundle) -> Option<Bundle> {
         found.as_hashed(&self.hash, &self.crlf)
     }
@@ -60,11 +60,11 @@ pub enum Installed {
     Already,
 }
 
-/// The folder that holds both.
+/// The folder that holds `skills/` and the lock file.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct SkillDir(pub PathBuf);
 
-/// A name from a flag or a lock file becomes a folder's.
+/// The name comes from a flag or a lock file, and is used as a folder's name.
 pub fn check_name(name: &str) -> Result<()> {
     let is_plain = name.chars().all(|letter| letter.is_alphanumeric() || "-_.".contains(letter));
     let fits = (1..=super::manifest::MAX_NAME_CHARS).contains(&name.chars().count())
@@ -104,7 +104,7 @@ impl SkillDir {
 
     /// The lock file changes first, so that a skill of someone else's never passes for the user's.
     pub fn install(&self, name: &str, bundle: &Bundle, pin: Pin, force: bool) -> Result<Installed> {
-        let (_held, mut pins, folder) = self.take(name)?;
+        let (_lock, mut pins, folder) = self.lock_and_read(name)?;
         let present = match (pins.get(name), is_there(&folder)) {
             (None, true) => bail!(
                 "{} was not installed by autohand; move it away, or choose another --name",
@@ -141,13 +141,13 @@ impl SkillDir {
 
     /// Adds a skill that has no source, unless its name is taken.
     pub fn create(&self, name: &str, bundle: &Bundle) -> Result<()> {
-        let (_held, pins, folder) = self.take(name)?;
+        let (_lock, pins, folder) = self.lock_and_read(name)?;
         ensure!(!pins.contains_key(name) && !is_there(&folder), "{} is there already", folder.display());
         Ok(fs::rename(self.stage(bundle)?.path().join("skill"), folder)?)
     }
 
     pub fn remove(&self, name: &str, force: bool) -> Result<()> {
-        let (_held, mut pins, folder) = self.take(name)?;
+        let (_lock, mut pins, folder) = self.lock_and_read(name)?;
         let pin = pins.remove(name).with_context(|| format!("{name} was not installed by autohand"))?;
         // Written first, so that a full disk shows before anything is gone.
         let (staging, lock_file) = (self.staging()?, self.draft(&pins)?);
@@ -159,19 +159,19 @@ impl SkillDir {
     }
 
     /// Waits for other installs, and clears away what a killed one has left.
-    fn take(&self, name: &str) -> Result<(File, Pins, PathBuf)> {
+    fn lock_and_read(&self, name: &str) -> Result<(File, Pins, PathBuf)> {
         check_name(name)?;
         let skills = self.skills();
-        let held = fs::create_dir_all(&skills).and_then(|()| File::open(&skills));
-        let held = held.with_context(|| format!("cannot use {}", skills.display()))?;
-        if held.lock().is_ok() {
+        let lock = fs::create_dir_all(&skills).and_then(|()| File::open(&skills));
+        let lock = lock.with_context(|| format!("cannot use {}", skills.display()))?;
+        if lock.lock().is_ok() {
             let left = skills
                 .read_dir()?
                 .flatten()
                 .filter(|it| it.file_name().to_string_lossy().starts_with(STAGING));
             left.for_each(|staging| _ = fs::remove_dir_all(staging.path()));
         }
-        Ok((held, self.pins()?, skills.join(name)))
+        Ok((lock, self.pins()?, skills.join(name)))
     }
 
     fn staging(&self) -> Result<TempDir> {
@@ -189,7 +189,7 @@ impl SkillDir {
         self.put_in_place(self.draft(pins)?)
     }
 
-    /// The lock file, under another name.
+    /// The new lock file, under a temporary name.
     fn draft(&self, pins: &Pins) -> Result<NamedTempFile> {
         let text = serde_json::to_string_pretty(&LockFile { version: VERSION, skills: pins.clone() })? + "\n";
         let write = || {

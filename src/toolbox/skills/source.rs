@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
-use super::bundle::{self, Bundle, BundleEntry, Tally};
+use super::bundle::{self, Bundle, BundleEntry, SizeCounter};
 use crate::base::host::Host;
 use crate::base::scrub::secret;
 use crate::broker::guard::RUN_NOTHING;
@@ -20,10 +20,10 @@ use crate::tools::Capture;
 
 const DEFAULT_REF: &str = "main";
 const MAX_DOWNLOAD_BYTES: u64 = 500 << 20;
-/// Of one call of git. A small download can unfold into a listing of any length.
+/// For one run of git. A small download can expand into a listing of any length.
 const MAX_OUTPUT_BYTES: u64 = 64 << 20;
-const MAX_COMPLAINT_BYTES: usize = 1000;
-const PATIENCE: Duration = Duration::from_secs(600);
+const MAX_STDERR_BYTES: usize = 1000;
+const TIMEOUT: Duration = Duration::from_secs(600);
 /// Not `ext` or a remote helper, which run a program that the address names.
 const PROTOCOLS: &str = "https:http:ssh:git:file";
 /// A hook or an alias of the user's may have started autohand with these set.
@@ -133,14 +133,14 @@ impl<'a> Fetcher<'a> {
     }
 
     fn read_tree(&self, listing: &[u8]) -> Result<Bundle> {
-        let (mut wanted, mut tally) = (Vec::new(), Tally::default());
+        let (mut wanted, mut counter) = (Vec::new(), SizeCounter::default());
         for line in str::from_utf8(listing).context("it has a name that is not UTF-8")?.split_terminator('\0')
         {
             let (facts, path) = line.split_once('\t').context("git's listing is not understood")?;
             match facts.split_whitespace().collect::<Vec<_>>()[..] {
-                _ if bundle::is_litter(path) => {}
+                _ if bundle::is_ignored(path) => {}
                 [mode, "blob", id, size] => {
-                    tally.add(size.parse()?)?;
+                    counter.add(size.parse()?)?;
                     wanted.push((path, mode, id, size.parse::<usize>()?));
                 }
                 _ => bail!("{path:?} is a submodule, which cannot be pinned with the skill"),
@@ -190,8 +190,8 @@ impl<'a> Fetcher<'a> {
             let file = file.and_then(|file| file.write_all_at(contents, 0).map(|()| file));
             file.with_context(|| format!("cannot write in {}", self.scratch.path().display()))
         };
-        // Not a file, which could not take the news that the disk is full.
-        let (complaints, stderr) = Capture::start(MAX_COMPLAINT_BYTES)?;
+        // A pipe, since on a full disk git could not write its error to a file.
+        let (error_output, stderr) = Capture::start(MAX_STDERR_BYTES)?;
         let (mut command, mut stdout) = (self.command(), new_file(b"")?);
         command.args(arguments).stdin(new_file(input)?).stdout(stdout.try_clone()?).stderr(stderr);
         let (mut child, started) = (command.spawn().context("cannot run git")?, Instant::now());
@@ -203,7 +203,7 @@ impl<'a> Fetcher<'a> {
             }
             match status {
                 Some(status) if status.success() => break,
-                Some(_) => bail!("{}", complaints.take().trim()),
+                Some(_) => bail!("{}", error_output.take().trim()),
                 None => std::thread::sleep(Duration::from_millis(5)),
             }
         }
@@ -227,9 +227,9 @@ impl<'a> Fetcher<'a> {
             MAX_OUTPUT_BYTES >> 20
         );
         ensure!(
-            started.elapsed() <= PATIENCE,
+            started.elapsed() <= TIMEOUT,
             "git took more than {} s, which is the limit",
-            PATIENCE.as_secs()
+            TIMEOUT.as_secs()
         );
         Ok(())
     }

@@ -27,7 +27,8 @@ const BUILT_NAMES: [&str; 8] = [
     ".gradle",
     ".parcel-cache",
 ];
-/// People also keep results under these names, so it takes a marker too.
+/// People also keep results under these names, so such a folder counts as build output only if it holds one
+/// of [`MARKERS`].
 const OFTEN_BUILT_NAMES: &str = "target build _build .build dist out obj vendor deps Pods .venv venv \
     .next .nuxt .svelte-kit .turbo .cache coverage .dart_tool .zig-cache";
 const MARKERS: [&str; 3] = ["CACHEDIR.TAG", "pyvenv.cfg", "CMakeCache.txt"];
@@ -48,10 +49,10 @@ enum CoverageKind {
     Git,
 }
 
-/// The rule as it stands in one folder.
+/// Which files are saved, within one folder.
 #[derive(Clone)]
 pub struct Coverage {
-    zone: CoverageKind,
+    kind: CoverageKind,
     patterns: Option<Arc<IgnoreStack>>,
     tracked: Option<Arc<Tracked>>,
     users_patterns: Arc<[u8]>,
@@ -73,7 +74,7 @@ impl Coverage {
     pub fn new() -> Self {
         let users = gitconfig_excludes_path().and_then(|file| files::read(&file.canonicalize().ok()?).ok());
         Self {
-            zone: CoverageKind::Listed,
+            kind: CoverageKind::Listed,
             patterns: None,
             tracked: None,
             users_patterns: users.unwrap_or_default().into(),
@@ -87,7 +88,7 @@ impl Coverage {
 
     /// `file.ignored` must be set.
     pub fn of_file(&self, file: &Entry) -> Result<(), LeftOut> {
-        match self.zone {
+        match self.kind {
             _ if !file.ignored => Ok(()),
             CoverageKind::TrackedOnly => Err(LeftOut::Built),
             CoverageKind::Listed | CoverageKind::Ignored if file.size > MAX_IGNORED_FILE_BYTES => {
@@ -97,7 +98,7 @@ impl Coverage {
         }
     }
 
-    /// The rule inside `folder`, which holds `names`. One that is `wanted` is never left out.
+    /// The coverage inside `folder`, which holds `names`. A `wanted` folder is never left out.
     pub fn inside(
         &self,
         path: &Path,
@@ -107,29 +108,29 @@ impl Coverage {
     ) -> Result<Self, LeftOut> {
         let has = |name: &str| names.iter().any(|it| it == name);
         if path.ends_with(".git") {
-            return Ok(Self { zone: CoverageKind::Git, tracked: None, ..self.clone() });
+            return Ok(Self { kind: CoverageKind::Git, tracked: None, ..self.clone() });
         }
-        if self.zone == CoverageKind::Git || is_git_folder(has) && !self.matches(path, true) {
-            return Ok(Self { zone: CoverageKind::Git, ..self.clone() });
+        if self.kind == CoverageKind::Git || is_git_folder(has) && !self.matches(path, true) {
+            return Ok(Self { kind: CoverageKind::Git, ..self.clone() });
         }
         let is_matched = self.matches(path, true);
         let name = path.file_name().unwrap_or_default();
         let is_built = BUILT_NAMES.iter().any(|it| name == *it)
             || MARKERS.into_iter().any(has) && (is_matched || is_often_built(name));
-        let left_out = if is_built || self.zone == CoverageKind::TrackedOnly {
+        let left_out = if is_built || self.kind == CoverageKind::TrackedOnly {
             Some(LeftOut::Built)
         } else {
-            (is_matched && self.zone == CoverageKind::Listed && !is_small(folder)).then_some(LeftOut::Large)
+            (is_matched && self.kind == CoverageKind::Listed && !is_small(folder)).then_some(LeftOut::Large)
         };
-        let zone = match left_out {
+        let kind = match left_out {
             _ if is_matched && has(".git") && self.tracks(path) => CoverageKind::Listed,
             Some(_) if self.tracks(path) && is_matched => CoverageKind::TrackedOnly,
             Some(why) if !wanted && !self.tracks(path) => return Err(why),
             _ if is_matched => CoverageKind::Ignored,
             _ => CoverageKind::Listed,
         };
-        let mut inner = Self { zone, ..self.clone() };
-        if zone == CoverageKind::Listed {
+        let mut inner = Self { kind, ..self.clone() };
+        if kind == CoverageKind::Listed {
             if has(".git") {
                 inner.enter_repository(path);
             }
@@ -169,7 +170,7 @@ impl Coverage {
     fn matches(&self, path: &Path, is_folder: bool) -> bool {
         let nearest_first = std::iter::successors(self.patterns.as_deref(), |it| it.outer.as_deref());
         let mut verdicts = nearest_first.map(|patterns| patterns.own.matched(path, is_folder));
-        self.zone != CoverageKind::Listed
+        self.kind != CoverageKind::Listed
             || path.as_os_str().as_bytes().ends_with(b"/.git")
             || verdicts.find(|verdict| !verdict.is_none()).is_some_and(|verdict| verdict.is_ignore())
     }
@@ -214,7 +215,7 @@ fn is_small(folder: &OpenFolder) -> bool {
     fn spend(folder: &OpenFolder, names: &mut u64, bytes: &mut u64) -> Option<()> {
         let listed = folder.names().unwrap_or_default();
         *names = names.checked_sub(listed.len() as u64)?;
-        for entry in listed.iter().filter_map(|name| folder.look_at(name).ok().flatten()) {
+        for entry in listed.iter().filter_map(|name| folder.stat(name).ok().flatten()) {
             if !entry.is_folder() {
                 *bytes =
                     bytes.checked_sub(if entry.size > MAX_IGNORED_FILE_BYTES { 0 } else { entry.size })?;

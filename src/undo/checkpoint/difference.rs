@@ -28,7 +28,7 @@ impl Difference {
             let root = roots.iter().find(|root| change.path.starts_with(root));
             let inner =
                 change.path.strip_prefix(root.and_then(|root| root.parent()).unwrap_or(Path::new("")));
-            // The second is how Windows abbreviates the first, and `git apply` refuses both.
+            // `git~1` is the Windows short name of `.git`, and `git apply` refuses both.
             let is_git =
                 |name: &std::ffi::OsStr| [".git", "git~1"].iter().any(|it| name.eq_ignore_ascii_case(it));
             let list = if inner.is_ok_and(|inner| inner.iter().any(is_git)) {

@@ -1,5 +1,5 @@
-//! An open folder. Each call takes one name and follows no link, so nothing that a jail has planted,
-//! or swaps in meanwhile, can lead it elsewhere.
+//! An open folder. Each call takes one name and follows no symlink, so a jailed process cannot redirect it,
+//! even by a rename during the call.
 
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
@@ -21,7 +21,7 @@ const READ: OFlags = OFlags::RDONLY.union(OFlags::NOFOLLOW).union(OFlags::NONBLO
 
 pub struct OpenFolder {
     handle: OwnedFd,
-    /// The mode that it gets when it is dropped.
+    /// The mode to restore when this is dropped.
     mode_to_leave: Option<u32>,
 }
 
@@ -34,7 +34,7 @@ impl OpenFolder {
     pub fn holding(path: &Path) -> io::Result<(Self, &OsStr)> {
         let (parent, name) = path.parent().zip(path.file_name()).ok_or(io::ErrorKind::InvalidInput)?;
         match Self::open(parent) {
-            // Other people's homes can often be crossed and not listed.
+            // Other users' homes often have search permission but no read permission.
             Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
                 Ok((Self::open(path)?, ".".as_ref()))
             }
@@ -54,9 +54,9 @@ impl OpenFolder {
         Ok(names)
     }
 
-    /// All of an entry but its `id` and `ignored`.
+    /// `lstat` as an entry, with `id` and `ignored` left unset. `None` if the name does not exist.
     #[allow(clippy::unnecessary_cast, reason = "the fields' types differ between systems")]
-    pub fn look_at(&self, name: &OsStr) -> io::Result<Option<Entry>> {
+    pub fn stat(&self, name: &OsStr) -> io::Result<Option<Entry>> {
         let stat = match fs::statat(&self.handle, name, AtFlags::SYMLINK_NOFOLLOW) {
             Err(Errno::NOENT) => return Ok(None),
             stat => stat?,
@@ -89,7 +89,8 @@ impl OpenFolder {
         Ok(Self { handle, mode_to_leave: None })
     }
 
-    /// A jail can close a folder to its owner. This one has the `needed` bits until it is dropped.
+    /// A jailed command can remove the owner's permissions on a folder. This adds the `needed` bits until
+    /// the result is dropped.
     pub fn enter_as_owner(&self, folder: &Entry, needed: u32) -> io::Result<Self> {
         if !is_closed_to_owner(folder, needed) {
             return self.enter(&folder.name);
@@ -102,7 +103,7 @@ impl OpenFolder {
 
     pub fn open_file(&self, name: &OsStr) -> io::Result<File> {
         let file = File::from(fs::openat(&self.handle, name, READ | OFlags::NOCTTY, Mode::empty())?);
-        // It has been replaced since it was looked at.
+        // If it is no regular file, it has been replaced since the `stat`.
         if file.metadata()?.is_file() { Ok(file) } else { Err(io::ErrorKind::NotFound.into()) }
     }
 
@@ -141,9 +142,9 @@ impl OpenFolder {
         Ok(fs::unlinkat(&self.handle, name, AtFlags::REMOVEDIR)?)
     }
 
-    /// Also what is closed to its owner, and however deep it goes.
+    /// Removes a tree of any depth, even where the owner lacks permissions.
     pub fn remove_all(&self, name: &OsStr) -> io::Result<()> {
-        if let Some(folder) = self.look_at(name)?.filter(Entry::is_folder) {
+        if let Some(folder) = self.stat(name)?.filter(Entry::is_folder) {
             let top = self.enter_as_owner(&folder, 0o700)?;
             while let names @ [_, ..] = top.names()?.as_slice() {
                 names.iter().try_for_each(|name| top.remove_below(name, &top, 0))?;
@@ -154,7 +155,7 @@ impl OpenFolder {
 
     /// What lies too deep is moved into `top`, for the next round.
     fn remove_below(&self, name: &OsStr, top: &Self, depth: usize) -> io::Result<()> {
-        match self.look_at(name)? {
+        match self.stat(name)? {
             Some(entry) if entry.is_folder() => {
                 let inner = self.enter_as_owner(&entry, 0o700)?;
                 if depth >= MAX_DEPTH {
@@ -173,7 +174,7 @@ impl OpenFolder {
     }
 
     pub fn move_to_free_name(&self, name: &OsStr, folder: &Self, new_name: &OsStr) -> io::Result<()> {
-        if folder.look_at(new_name)?.is_some() {
+        if folder.stat(new_name)?.is_some() {
             return Err(io::ErrorKind::AlreadyExists.into());
         }
         Ok(fs::renameat(&self.handle, name, &folder.handle, new_name)?)
@@ -183,7 +184,7 @@ impl OpenFolder {
     pub fn give_to_owner(&self, name: &OsStr, like: &Entry) {
         if rustix::process::geteuid().is_root() {
             let (user, group) = (fs::Uid::from_raw(like.user), fs::Gid::from_raw(like.group));
-            // In a container, root may have no other accounts to give to.
+            // In a container, the other account may not be mapped, and `chown` then fails.
             let _ = fs::chownat(&self.handle, name, Some(user), Some(group), AtFlags::SYMLINK_NOFOLLOW);
         }
     }

@@ -110,9 +110,9 @@ impl History {
         };
         let mut record = record.clone();
         if record.is_task() && record.state == RecordState::Open {
-            self.look_at_end(&mut record, waiting)?;
+            self.snapshot_end(&mut record, waiting)?;
         }
-        if record.is_task() && self.is_idle(&record)? {
+        if record.is_task() && self.changed_nothing(&record)? {
             notes.push(format!(
                 "task {} changed no covered file{}",
                 record.number,
@@ -141,7 +141,7 @@ impl History {
             |folder: &&PathBuf| difference.shown.iter().any(|change| change.path.starts_with(folder));
         Ok(Changes {
             folders: roots.iter().filter(has_changes).cloned().collect(),
-            notes: [notes, doubts(&record), difference.notes(&self.workspace)].concat(),
+            notes: [notes, caveats(&record), difference.notes(&self.workspace)].concat(),
             history: self,
             roots: roots.clone(),
             difference,
@@ -164,11 +164,12 @@ impl History {
         others.filter(|other| other.last_used() > since).filter_map(workspace_of).collect()
     }
 
-    /// A question changes nothing, and is not what the user means. With a note if any was passed over.
+    /// The latest task that changed something, since the user does not mean a task that only answered a
+    /// question. With a note if a later task was skipped.
     pub(super) fn last_task<'r>(&self, records: &'r [Record]) -> Result<(&'r Record, Vec<String>)> {
         let latest = tasks_in_effect(records).next().context("every task here has been undone")?;
         for task in tasks_in_effect(records) {
-            if task.state != RecordState::Open && self.is_idle(task)? {
+            if task.state != RecordState::Open && self.changed_nothing(task)? {
                 continue;
             }
             if task.number == latest.number {
@@ -183,8 +184,8 @@ impl History {
         Ok((latest, Vec::new()))
     }
 
-    /// Whether it has changed nothing but what `git status` rewrites.
-    fn is_idle(&self, record: &Record) -> Result<bool> {
+    /// Whether the record changed nothing, apart from the index times that `git status` rewrites.
+    fn changed_nothing(&self, record: &Record) -> Result<bool> {
         let objects = &self.journal.objects;
         for change in tree::changes(Path::new(""), &record.before, &record.after, objects)? {
             if !index::is_only_refreshed(&change.path, change.old.as_ref(), change.new.as_ref(), objects)? {
@@ -194,7 +195,7 @@ impl History {
         Ok(true)
     }
 
-    /// Ends a line that says that nothing has changed, with the places of which that is not known.
+    /// The suffix for a "nothing changed" message, which lists the paths that `snapshot` does not cover.
     pub(super) fn uncovered(&self, snapshot: &Tree) -> Result<String> {
         let mut paths = Vec::new();
         snapshot.walk(Path::new(""), &self.journal.objects, &mut |path, entry| {
@@ -208,18 +209,19 @@ impl History {
         })
     }
 
-    /// Brings these checkpoints within `limits`, and clears those of workspaces that are no longer used.
-    pub fn prune(&self, limits: Retention) -> Result<()> {
+    /// Prunes these checkpoints to `retention`, and clears those of workspaces that are no longer used.
+    pub fn prune(&self, retention: Retention) -> Result<()> {
         for other in
             self.home.join("checkpoints").read_dir()?.flatten().filter(|it| it.path() != self.journal.folder)
         {
-            // Trouble there is no business of this workspace's.
-            let _ = prune::clear_if_abandoned(&Journal::at(other.path()), limits);
+            // A failure in another workspace's checkpoints must not fail this one.
+            let _ = prune::clear_if_abandoned(&Journal::at(other.path()), retention);
         }
-        prune::prune(&self.journal, limits)
+        prune::prune(&self.journal, retention)
     }
 
-    /// Gives each task that was killed an end now, so that what changes from here on is not laid to it.
+    /// The records, after taking an end snapshot for each task that was killed, so that later changes do
+    /// not count as that task's.
     pub(super) fn records_with_ends(&self, waiting: &mut Waiting<'_>) -> Result<Vec<Record>> {
         let mut records = self.journal.records()?;
         for record in
@@ -231,7 +233,7 @@ impl History {
             // It may have ended in good order since it was read.
             *record = self.journal.read(record.number)?;
             if record.state == RecordState::Open {
-                self.look_at_end(record, waiting)?;
+                self.snapshot_end(record, waiting)?;
                 record.state = RecordState::EndedLate;
                 self.journal.write(record)?;
             }
@@ -239,7 +241,7 @@ impl History {
         Ok(records)
     }
 
-    pub(super) fn look_at_end(&self, record: &mut Record, waiting: &mut Waiting<'_>) -> Result<()> {
+    pub(super) fn snapshot_end(&self, record: &mut Record, waiting: &mut Waiting<'_>) -> Result<()> {
         record.after = self.snapshot_like(&record.before, &record.scope, waiting)?;
         record.moves = Moves::find(&record.before, &record.after, record.started, &self.journal.objects)?;
         record.scope.keep_secret(record.scope.masked(&self.masked));
@@ -311,7 +313,7 @@ pub(super) fn tasks_in_effect(records: &[Record]) -> impl Iterator<Item = &Recor
 }
 
 /// Why the record may hold more than its own changes.
-pub(super) fn doubts(record: &Record) -> Vec<String> {
+pub(super) fn caveats(record: &Record) -> Vec<String> {
     let number = record.number;
     let killed = (record.state == RecordState::EndedLate).then(|| {
         format!(

@@ -32,7 +32,7 @@ pub fn stage_the_same(one: &[u8], other: &[u8]) -> bool {
     whole(one).zip(whole(other)).is_some_and(|(one, other)| one.entries == other.entries)
 }
 
-/// The paths that were staged between `before` and `after`, and still are as they were then.
+/// The paths that were staged between `before` and `after`, and are still staged in the same way.
 pub fn still_staged(indexes: Sides<&[u8]>) -> Vec<PathBuf> {
     let [Some(before), Some(after), Some(now)] = indexes.all().map(|bytes| {
         let index = Index::parse(bytes).filter(|index| !index.is_split);

@@ -43,7 +43,7 @@ pub enum RecordState {
     /// It is running, or was killed.
     Open,
     Ended,
-    /// It was killed, and `after` was taken when that came to light.
+    /// It was killed, and `after` was taken when a later command noticed.
     EndedLate,
 }
 
@@ -61,7 +61,7 @@ pub struct Record {
     pub overlapped: bool,
     pub scope: Scope,
     pub before: Tree,
-    /// An undo knows it before it starts. An open task has `before` here.
+    /// An undo sets this before it starts. For an open task it equals `before`.
     pub after: Tree,
     /// Snapshots in which every hook and git config was the user's, or had passed the guard.
     pub vetted: Vec<Tree>,

@@ -10,7 +10,7 @@ pub enum KeptBecause {
     SavedMeanwhile,
     /// The jail could not write it.
     NotTheTasks,
-    /// The user has committed or switched since, and it belongs to that.
+    /// The user has committed or switched branches since, and the path is part of that state.
     RepositoryMovedOn,
     OtherWorktree,
     /// A ref that any worktree may have set.
@@ -34,6 +34,7 @@ pub enum RevertMode {
     Careful,
     /// Also over the user's later changes.
     Forced,
-    /// The record is an undo that was killed, turned around. What it did by half is no change of the user's.
+    /// The record is a killed undo, with `before` and `after` swapped. Its half-done changes do not count
+    /// as the user's.
     Resumed,
 }

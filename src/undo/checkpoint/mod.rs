@@ -30,12 +30,11 @@ pub(super) mod tree;
 mod undo;
 mod unvetted;
 
-pub use self::history::{Changes, CheckpointStatus, History, ListedCheckpoint};
+pub use self::history::{CheckpointStatus, History, ListedCheckpoint};
 pub use self::journal::RecordKind;
 pub use self::patch::Style;
 pub use self::pauses::Pauses;
 pub use self::progress::Waiting;
 pub use self::prune::Retention;
 pub use self::recorder::Recorder;
-pub use self::report::Undone;
 pub use self::undo::Target;

@@ -37,7 +37,8 @@ pub struct Renamed {
     pub to: PathBuf,
 }
 
-/// What tells an unsaved entry under another name. The inode would not do alone: it is soon used again.
+/// The inode and birth time, by which an unsaved entry is recognised after a rename. The inode alone is
+/// soon reused.
 pub fn identity(path: &Path) -> Stamp {
     let stamp =
         |found: Metadata| Stamp { inode: found.ino(), modified: 0, changed: birth(&found).unwrap_or(0) };
@@ -49,7 +50,7 @@ fn birth(found: &Metadata) -> Option<i64> {
 }
 
 impl Moves {
-    /// The files must still be as `task.after` has them.
+    /// The files must still be as `after` has them. `started` is the task's start, in seconds since 1970.
     pub fn find(before: &Tree, after: &Tree, started: u64, objects: &Objects) -> io::Result<Self> {
         let changes = tree::changes(Path::new(""), before, after, objects)?;
         let old = changes.iter().filter_map(|it| Some((&it.path, it.old.as_ref()?)));
@@ -106,8 +107,9 @@ pub struct PendingRename {
 }
 
 impl PendingRename {
-    /// Brings `snapshot` and `kept` up to date. What cannot be renamed stays in `kept`, which says where it is.
-    pub fn take(
+    /// Does the rename, updates `snapshot` and `kept`, and returns whether it succeeded. What cannot be
+    /// renamed stays in `kept`, which says where it is.
+    pub fn apply(
         &self,
         snapshot: &mut Tree,
         kept: &mut BTreeMap<PathBuf, KeptBecause>,

@@ -96,14 +96,14 @@ impl Objects {
         if disk.f_blocks > 0 && disk.f_bavail.saturating_mul(disk.f_frsize) < size {
             return Err(rustix::io::Errno::NOSPC.into());
         }
-        let (id, size) = pour(file.take(size), &mut io::sink(), cancelled)?;
+        let (id, size) = copy_and_hash(file.take(size), &mut io::sink(), cancelled)?;
         if self.has(id, size) {
             return Ok((id, size));
         }
         // It may have changed since, so it is named after what was really written.
         let mut new = self.new_file(id)?;
         file.rewind()?;
-        let (id, size) = pour(file.take(size), new.as_file_mut(), cancelled)?;
+        let (id, size) = copy_and_hash(file.take(size), new.as_file_mut(), cancelled)?;
         create_private(&self.path(id).with_file_name(""))?;
         self.keep(new, id, size).map(|()| (id, size))
     }
@@ -116,7 +116,7 @@ impl Objects {
     /// What has been written is to be thrown away if this fails.
     pub fn copy(&self, id: ObjectId, to: &mut dyn Write) -> io::Result<()> {
         let file = File::open(self.path(id)).map_err(|_| self.damaged(id))?;
-        if pour(file, to, &AtomicBool::new(false))?.0 == id { Ok(()) } else { Err(self.damaged(id)) }
+        if copy_and_hash(file, to, &AtomicBool::new(false))?.0 == id { Ok(()) } else { Err(self.damaged(id)) }
     }
 
     /// A power cut can leave a new file empty.
@@ -141,7 +141,11 @@ impl Objects {
     }
 }
 
-fn pour(mut from: impl Read, to: &mut dyn Write, cancelled: &AtomicBool) -> io::Result<(ObjectId, u64)> {
+fn copy_and_hash(
+    mut from: impl Read,
+    to: &mut dyn Write,
+    cancelled: &AtomicBool,
+) -> io::Result<(ObjectId, u64)> {
     let (mut hash, mut size, mut chunk) = (Sha256::new(), 0, Vec::new());
     while from.by_ref().take(CHUNK_BYTES).read_to_end(&mut chunk)? > 0 {
         if cancelled.load(Ordering::Relaxed) {

@@ -31,7 +31,8 @@ pub fn start_of_paths(folder: &Path) -> &Path {
     folder.ancestors().find(is_top).unwrap_or(folder)
 }
 
-/// In a subfolder, `git apply` drops the changes outside it without a word. This is the word.
+/// In a subfolder, `git apply` silently drops the changes outside that folder. Returns a warning if that
+/// would happen.
 pub fn passed_over(paths: impl Iterator<Item = PathBuf>, start: &Path) -> Option<String> {
     let current = std::env::current_dir().ok().filter(|current| current.starts_with(start))?;
     let outside = Vec::from_iter(paths.filter(|path| !path.starts_with(&current)));
@@ -43,7 +44,7 @@ pub fn passed_over(paths: impl Iterator<Item = PathBuf>, start: &Path) -> Option
 pub struct PatchWriter<'a> {
     pub git: &'a Path,
     pub objects: &'a Objects,
-    /// A private folder outside every jail's reach.
+    /// A private folder that no jail can write.
     pub scratch: &'a Path,
     /// Links that lead into this folder are shown as leading to the same place below `/`.
     pub mirror: Option<&'a Path>,
@@ -101,7 +102,7 @@ impl PatchWriter<'_> {
             Style::Readable => "--patch",
             Style::Summary => "--stat=120 --summary",
         };
-        // `git apply` takes a link that is renamed for one that is still there, and will not write below it.
+        // `git apply` treats a renamed symlink as still present, and refuses to write below its old name.
         let has = |change: &TreeChange, kind| change.sides().any(|side| side.kind == kind);
         let is_link_and_folder =
             changes.iter().any(|it| has(it, EntryKind::Link) && has(it, EntryKind::Folder));

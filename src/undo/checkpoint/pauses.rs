@@ -1,8 +1,8 @@
 //! Tells what the user saves while a task runs from what the task writes.
 //!
-//! While a task waits for the model or for an answer, and none of its processes is alive, it can
-//! write nothing. No process can set a file's ctime, so a file that has such a time was saved by
-//! someone else. This costs a tool call no look at any file.
+//! While a task waits for the model or for an answer, and none of its processes is alive, it can write
+//! nothing. No process can choose a file's ctime, so a file whose ctime falls in such a pause was saved by
+//! someone else. No file has to be checked during a tool call.
 
 use std::collections::{BTreeSet, HashSet};
 use std::fs::{File, FileTimes, Metadata};
@@ -17,7 +17,7 @@ use super::objects::Objects;
 use super::tree::{self, Entry};
 use crate::base::files;
 
-/// How far a file system's clock may be from ours. Even the kernel's own lags.
+/// How far a file system's clock may be from ours. Even the kernel's coarse clock for file times lags.
 const MAX_SKEW: Duration = Duration::from_millis(50);
 /// What is saved this close to either end of a pause counts as the task's.
 const MARGIN: Duration = Duration::from_millis(100);
@@ -50,7 +50,7 @@ impl Pauses {
         let gone: HashSet<u64> = gone.map(|folder| folder.stamp.inode).collect();
         let saved = changes
             .into_iter()
-            .filter(|change| change.new.as_ref().is_some_and(|file| self.saw_saving(file)));
+            .filter(|change| change.new.as_ref().is_some_and(|file| self.was_saved_in_pause(file)));
         let mut saved: Vec<PathBuf> = saved.map(|change| change.path).collect();
         // A file keeps its times when its folder is moved.
         let mut moved = Vec::new();
@@ -77,28 +77,31 @@ impl Pauses {
         };
         let is_another =
             task.before.find(folder, objects)?.map_or(gone.contains(&inode), |it| it.stamp.inode != inode);
-        // A folder of the user's can get the number of one that was removed. A move sets its ctime.
+        // A new folder of the user's can reuse the inode of a removed one. A rename sets the ctime, which
+        // tells who made it.
         let is_users = |now: Metadata| {
-            self.cover(now.ctime().saturating_mul(1_000_000_000).saturating_add(now.ctime_nsec()))
+            self.contains_time(now.ctime().saturating_mul(1_000_000_000).saturating_add(now.ctime_nsec()))
         };
         Ok(is_another && !folder.symlink_metadata().is_ok_and(is_users))
     }
 
     /// The ctime would not do alone: backup and sync programs change it by setting attributes.
-    fn saw_saving(&self, file: &Entry) -> bool {
-        file.kind.has_contents() && self.cover(file.stamp.changed) && self.cover(file.stamp.modified)
+    fn was_saved_in_pause(&self, file: &Entry) -> bool {
+        file.kind.has_contents()
+            && self.contains_time(file.stamp.changed)
+            && self.contains_time(file.stamp.modified)
     }
 
-    /// A file system that counts whole seconds cannot say.
-    fn cover(&self, nanoseconds: i64) -> bool {
+    /// Whether the time lies in a pause. A time in whole seconds is too coarse to count.
+    fn contains_time(&self, nanoseconds: i64) -> bool {
         let time = SystemTime::UNIX_EPOCH + Duration::from_nanos(nanoseconds.try_into().unwrap_or(0));
         let pause = self.ended.get(self.ended.partition_point(|pause| pause.end <= time));
         nanoseconds % 1_000_000_000 != 0 && pause.is_some_and(|pause| pause.contains(&time))
     }
 }
 
-/// A network share, or a virtual machine's host, stamps files by a clock of its own. Setting a time
-/// of access shows that clock in the ctime.
+/// A network share, or a virtual machine's host, stamps files by its own clock. Setting the atime updates
+/// the ctime, which shows that clock.
 fn keeps_our_time(root: &Path) -> bool {
     let check = |root: File| {
         let start = SystemTime::now();

@@ -9,10 +9,10 @@ use anyhow::{Result, ensure};
 use crate::base::stop::{Stop, TICK};
 use crate::protocol::Observer;
 
-const FIRST_WORD: Duration = Duration::from_millis(500);
-const BETWEEN_WORDS: Duration = Duration::from_secs(3);
+const FIRST_NOTICE_AFTER: Duration = Duration::from_millis(500);
+const NOTICE_INTERVAL: Duration = Duration::from_secs(3);
 
-/// Who waits for the work.
+/// How long work reports its progress, and what stops it.
 pub struct Waiting<'a> {
     /// `None` for work that must be done even after Ctrl-C.
     pub stop: Option<&'a Stop>,
@@ -51,7 +51,7 @@ impl Waiting<'_> {
         work: impl FnOnce(&WorkProgress) -> Result<T> + Send,
     ) -> Result<T> {
         let (progress, (done, result)) = (&WorkProgress::default(), mpsc::channel());
-        let mut next_word = Instant::now() + FIRST_WORD;
+        let mut next_notice = Instant::now() + FIRST_NOTICE_AFTER;
         std::thread::scope(|threads| {
             std::thread::Builder::new().spawn_scoped(threads, move || drop(done.send(work(progress))))?;
             loop {
@@ -61,9 +61,9 @@ impl Waiting<'_> {
                 }
                 self.check().inspect_err(|_| progress.cancelled.store(true, Ordering::Relaxed))?;
                 let [files, bytes] = [&progress.files, &progress.bytes].map(|it| it.load(Ordering::Relaxed));
-                if Instant::now() >= next_word && files > 0 {
+                if Instant::now() >= next_notice && files > 0 {
                     self.output.notice(&format!("{what}: {files} files, {} MiB so far", bytes >> 20));
-                    next_word = Instant::now() + BETWEEN_WORDS;
+                    next_notice = Instant::now() + NOTICE_INTERVAL;
                 }
             }
         })

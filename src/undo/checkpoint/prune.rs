@@ -27,7 +27,7 @@ impl Default for Retention {
 }
 
 /// Pruning reads every snapshot, so it waits until it is likely to find something.
-pub fn is_due(journal: &Journal, limits: Retention) -> Result<bool> {
+pub fn is_due(journal: &Journal, retention: Retention) -> Result<bool> {
     let note = journal.folder.join("pruned");
     let is_recent =
         note.metadata().and_then(|it| it.modified()).is_ok_and(|it| it.elapsed().is_ok_and(|it| it < DAY));
@@ -35,24 +35,24 @@ pub fn is_due(journal: &Journal, limits: Retention) -> Result<bool> {
     let records = journal.records()?;
     let added: u64 = records.iter().filter(|it| it.number > last_seen).map(|it| it.added_bytes).sum();
     Ok(!is_recent
-        || added > limits.bytes / 8
-        || records.len() > limits.records + limits.records / 8
+        || added > retention.bytes / 8
+        || records.len() > retention.records + retention.records / 8
         || records
             .first()
-            .is_some_and(|oldest| oldest.started + (limits.age + DAY).as_secs() < journal::now()))
+            .is_some_and(|oldest| oldest.started + (retention.age + DAY).as_secs() < journal::now()))
 }
 
 /// Drops the oldest records, and then every object that no record needs. Does nothing while another
 /// session uses the objects.
-pub fn prune(journal: &Journal, limits: Retention) -> Result<()> {
+pub fn prune(journal: &Journal, retention: Retention) -> Result<()> {
     let Some(_lock) = journal.exclude_if_idle() else { return Ok(()) };
     let records = journal.records()?;
     let latest_task = records.iter().rfind(|record| record.is_task()).map_or(0, |task| task.number);
     let (mut needed, mut bytes, mut is_full) = (HashSet::new(), 0, false);
-    for (place, record) in records.iter().rev().enumerate() {
+    for (position, record) in records.iter().rev().enumerate() {
         let is_running = journal.is_running(record);
         let is_latest = record.number >= latest_task;
-        is_full |= record.started + limits.age.as_secs() < journal::now() || place >= limits.records;
+        is_full |= record.started + retention.age.as_secs() < journal::now() || position >= retention.records;
         let mut more = HashSet::new();
         if is_running || is_latest || !is_full {
             let mut snapshots = [&record.before, &record.after].into_iter().chain(&record.vetted);
@@ -60,7 +60,7 @@ pub fn prune(journal: &Journal, limits: Retention) -> Result<()> {
                 io::Result::Ok(size + mark(snapshot, &needed, &mut more, &journal.objects)?)
             })?;
             bytes += if is_latest { 0 } else { size };
-            is_full |= bytes > limits.bytes;
+            is_full |= bytes > retention.bytes;
         }
         if is_running || is_latest || !is_full {
             needed.extend(more);
@@ -73,9 +73,9 @@ pub fn prune(journal: &Journal, limits: Retention) -> Result<()> {
 }
 
 /// Empties the checkpoints of a workspace in which nothing has run for too long, as it may be gone.
-pub fn clear_if_abandoned(journal: &Journal, limits: Retention) -> Result<()> {
+pub fn clear_if_abandoned(journal: &Journal, retention: Retention) -> Result<()> {
     let is_abandoned =
-        || journal.last_used().is_some_and(|it| it.elapsed().is_ok_and(|age| age > limits.age));
+        || journal.last_used().is_some_and(|it| it.elapsed().is_ok_and(|age| age > retention.age));
     if is_abandoned()
         && let Some(_lock) = journal.exclude_if_idle().filter(|_| is_abandoned())
         && let records = journal.records()?
@@ -102,7 +102,7 @@ fn mark(
         let used = (entry.id, entry.is_folder());
         if !known.contains(&used) && more.insert(used) {
             bytes += entry.size;
-            // A list that is lost must not keep all else from being pruned.
+            // A missing folder object must not keep everything else from being pruned.
             if entry.is_folder() && objects.path(entry.id).try_exists()? {
                 bytes += objects.path(entry.id).metadata()?.len();
                 bytes += mark(&Tree::within(Some(entry), objects)?, known, more, objects)?;

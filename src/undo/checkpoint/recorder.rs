@@ -26,10 +26,11 @@ pub struct Recorder {
     history: History,
     scope: Scope,
     is_jailed: bool,
-    /// From the first checkpoint on, which is taken before the jail has run anything.
+    /// The vetted snapshots. Set at the first checkpoint, which is taken before the jail has run anything.
     vetted: Option<Vec<Tree>>,
     ledgers: PathBuf,
-    /// Where jails note what they may leave only for now. `None` if nothing vets each change.
+    /// The folder in which each running jail lists the hooks and configs that the guard has yet to settle.
+    /// `None` if no supervisor vets each change.
     pending: Option<PathBuf>,
     running: Option<(Record, Lock, LedgerPosition)>,
     /// The tasks that have ended, and changed something.
@@ -91,15 +92,15 @@ impl Recorder {
         let records = self.history.records_with_ends(waiting)?;
         let mut scope = self.scope.clone();
         let masked = scope.masked(masked);
-        scope.out_of_reach.extend(masked.iter().filter(|_| self.is_jailed).cloned());
+        scope.unwritable.extend(masked.iter().filter(|_| self.is_jailed).cloned());
         scope.keep_secret(masked);
 
-        let has_no_plants = || {
+        let has_nothing_pending = || {
             self.pending
                 .as_ref()
                 .is_some_and(|it| it.read_dir().map_or(true, |mut runs| runs.next().is_none()))
         };
-        let (had_no_plants, mark) = (has_no_plants(), LedgerPosition::now(&self.ledgers));
+        let (had_nothing_pending, mark) = (has_nothing_pending(), LedgerPosition::now(&self.ledgers));
         let latest = |root| records.iter().rev().find_map(|record| record.after.get(root)).cloned();
         let cache: Tree = scope.roots.iter().filter_map(latest).collect();
         let Scope { roots, skipped, .. } = &scope;
@@ -114,11 +115,12 @@ impl Recorder {
                 .notice(&format!("undo does not cover what is ignored and large, or unreadable: {names}"));
         }
 
-        // What a killed jail has planted, or a running one is planting, is there to this day.
+        // A hook or config that a killed or running jail wrote may still be there, so the new snapshot does
+        // not count as vetted.
         let unsettled = records.last().filter(|last| last.is_task() && last.state != RecordState::Ended);
         let vetted = unsettled.map_or_else(|| vec![scanned.snapshot.clone()], |last| last.vetted.clone());
         let mut vetted = self.vetted.get_or_insert(vetted).clone();
-        if had_no_plants && has_no_plants() && !vetted.contains(&scanned.snapshot) {
+        if had_nothing_pending && has_nothing_pending() && !vetted.contains(&scanned.snapshot) {
             vetted.push(scanned.snapshot.clone());
         }
         let title = RecordKind::Task(task.chars().take(MAX_TITLE_LETTERS).collect());
@@ -135,10 +137,10 @@ impl Recorder {
         let journal = &self.history.journal;
         let mut record_end = || {
             let _lock = journal.share(waiting)?;
-            self.history.look_at_end(&mut record, waiting)?;
+            self.history.snapshot_end(&mut record, waiting)?;
             // The user's own changes to git's config stay, unless the task has changed it too.
             let configs = Vec::from_iter(record.scope.git_folders.iter().map(|folder| folder.join("config")));
-            record.scope.out_of_reach.retain(|path| !configs.contains(path) || !mark.has_changed(path));
+            record.scope.unwritable.retain(|path| !configs.contains(path) || !mark.has_changed(path));
             record.saved_meanwhile = pauses.saved_in(&record, &journal.objects)?;
             record.overlapped |= journal.records()?.iter().any(|other| other.number > record.number);
             record.state = RecordState::Ended;

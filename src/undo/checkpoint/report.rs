@@ -21,11 +21,11 @@ pub struct Undone {
     pub numbers: Vec<u64>,
     pub(super) kept: BTreeMap<PathBuf, KeptBecause>,
     pub(super) headings: Vec<String>,
-    pub(super) doubts: Vec<String>,
+    pub(super) caveats: Vec<String>,
     pub(super) changes: Vec<TreeChange>,
     pub(super) refs: Vec<String>,
     pub(super) renamed: Vec<Renamed>,
-    /// Ends the line that says that nothing was changed.
+    /// The suffix of the "no covered file was changed" line.
     pub(super) uncovered: String,
     pub(super) restored: Restored,
     pub(super) workspace: PathBuf,
@@ -57,8 +57,8 @@ impl Undone {
         lines.extend(first_few(
             renamed.map(|it| format!("  moved    {} back to {}", name(&it.from), name(&it.to))),
         ));
-        let is_idle = self.changes.is_empty() && self.renamed.is_empty();
-        lines.extend(is_idle.then(|| format!("  no covered file was changed{}", self.uncovered)));
+        let changed_nothing = self.changes.is_empty() && self.renamed.is_empty();
+        lines.extend(changed_nothing.then(|| format!("  no covered file was changed{}", self.uncovered)));
         let is_elsewhere = |path: &PathBuf| {
             self.kept.values().any(|why| matches!(why, KeptBecause::OnlyCopy(Some(it)) if it == path))
         };
@@ -84,7 +84,7 @@ impl Undone {
         lines.extend(first_few(
             self.restored.failed.iter().map(|(path, error)| format!("  FAILED   {}: {error}", name(path))),
         ));
-        lines.extend(self.doubts.iter().map(|doubt| format!("Note: {doubt}.")));
+        lines.extend(self.caveats.iter().map(|caveat| format!("Note: {caveat}.")));
         for number in &self.numbers {
             if !self.is_whole() {
                 lines.push(format!("`autohand undo {number}` tries again."));

@@ -54,7 +54,7 @@ impl Restore<'_> {
         now: Option<&Entry>,
         wanted: Option<&Entry>,
     ) -> io::Result<()> {
-        let found = folder.look_at(name)?;
+        let found = folder.stat(name)?;
         if !is_as_scanned(found.as_ref(), now) {
             return Err(io::Error::other("it changed while undo ran"));
         }
@@ -115,9 +115,10 @@ impl Restore<'_> {
         Ok(())
     }
 
-    /// It gets the present time, so that build tools see that it has changed.
+    /// Writes the entry under the temporary name. It gets the current mtime, so that build tools see that
+    /// it has changed.
     fn draft(&self, folder: &OpenFolder, entry: &Entry) -> io::Result<()> {
-        // One that a killed undo has left.
+        // A killed undo may have left a file of this name.
         let _ = folder.remove_file(self.draft_name);
         if entry.kind == EntryKind::Link {
             folder.create_link(self.draft_name, OsStr::from_bytes(&self.objects.read(entry.id)?))?;
@@ -133,7 +134,7 @@ impl Restore<'_> {
     fn move_aside(&mut self, folder: &OpenFolder, name: &OsStr, path: &Path) -> io::Result<()> {
         let names =
             (1..1000).map(|number| OsString::from(format!("{:.60}.{number}.kept", name.to_string_lossy())));
-        let mut free = names.filter(|aside| matches!(folder.look_at(aside), Ok(None)));
+        let mut free = names.filter(|aside| matches!(folder.stat(aside), Ok(None)));
         let aside = free.next().ok_or(ErrorKind::AlreadyExists)?;
         folder.rename(name, &aside)?;
         self.outcome.moved_aside.push((path.into(), path.with_file_name(aside)));
@@ -141,7 +142,7 @@ impl Restore<'_> {
     }
 }
 
-/// The time of the last change is left out: removing one hard link sets it for the others.
+/// The ctime is not compared: removing one hard link changes it for the others.
 fn is_as_scanned(found: Option<&Entry>, scanned: Option<&Entry>) -> bool {
     let marks = |entry: &Entry| (entry.kind, entry.size, entry.stamp.inode, entry.stamp.modified);
     match (found, scanned) {

@@ -21,31 +21,31 @@ use super::unvetted::UnvettedFiles;
 struct Revert<'a> {
     record: &'a Record,
     objects: &'a Objects,
-    manner: RevertMode,
+    mode: RevertMode,
     repositories: Repositories<'a>,
-    plants: UnvettedFiles<'a>,
-    /// Files that the record has under a new name.
-    arrived: HashSet<u64>,
+    unvetted: UnvettedFiles<'a>,
+    /// The inodes of the files that are at a new path after the record.
+    moved_inodes: HashSet<u64>,
     only_copies: HashMap<&'a Path, KeptBecause>,
     saved_meanwhile: HashSet<&'a Path>,
-    /// Names that a rename is to fill.
-    awaited: HashSet<&'a Path>,
+    /// The paths to which a pending rename will move something back.
+    rename_targets: HashSet<&'a Path>,
     kept: &'a mut BTreeMap<PathBuf, KeptBecause>,
 }
 
-/// What a snapshot cannot say.
+/// The results of a revert that a snapshot cannot hold.
 #[derive(Default)]
 pub struct Remainder {
     pub kept: BTreeMap<PathBuf, KeptBecause>,
-    pub ways_back: Vec<PendingRename>,
+    pub pending_renames: Vec<PendingRename>,
 }
 
 pub fn revert(
     record: &Record,
     now: &Tree,
-    manner: RevertMode,
+    mode: RevertMode,
     objects: &Objects,
-    Remainder { kept, ways_back }: &mut Remainder,
+    Remainder { kept, pending_renames }: &mut Remainder,
 ) -> io::Result<Tree> {
     let snapshots = Sides { before: &record.before, after: &record.after, now };
     let changes = tree::changes(Path::new(""), &record.before, &record.after, objects)?;
@@ -53,31 +53,33 @@ pub fn revert(
     let mut renamed = Vec::new();
     for it in &record.moves.renamed {
         // A later task may have moved it on.
-        let is_on_its_way = ways_back.iter().any(|way| way.rename.to == it.to);
-        renamed.extend((is_on_its_way || now.find(&it.to, objects)?.is_some()).then_some(it));
+        let is_pending = pending_renames.iter().any(|pending| pending.rename.to == it.to);
+        renamed.extend((is_pending || now.find(&it.to, objects)?.is_some()).then_some(it));
     }
     let mut revert = Revert {
         record,
         objects,
-        manner,
+        mode,
         repositories: Repositories::new(snapshots, record, objects),
-        plants: UnvettedFiles::new(record, objects).map_err(io::Error::other)?,
-        arrived: new.filter(|entry| !entry.is_folder()).map(|entry| entry.stamp.inode).collect(),
+        unvetted: UnvettedFiles::new(record, objects).map_err(io::Error::other)?,
+        moved_inodes: new.filter(|entry| !entry.is_folder()).map(|entry| entry.stamp.inode).collect(),
         only_copies: record.moves.held(),
         saved_meanwhile: record.saved_meanwhile.iter().map(PathBuf::as_path).collect(),
-        awaited: renamed.iter().map(|it| it.from.as_path()).collect(),
+        rename_targets: renamed.iter().map(|it| it.from.as_path()).collect(),
         kept,
     };
     let wanted = revert.entries(Path::new(""), snapshots, None)?;
-    for Renamed { from, to } in renamed.into_iter().filter(|it| !revert.plants.could_lie_at(&it.from)) {
-        // It has replaced something, and renaming it would leave a gap that looks like a finished undo.
+    for Renamed { from, to } in renamed.into_iter().filter(|it| !revert.unvetted.is_guarded_path(&it.from)) {
+        // The rename replaced something at `to`. Renaming it back would leave that path empty, though the
+        // undo looks complete.
         if record.before.find(to, objects)?.is_some() {
             continue;
         }
-        let earlier = ways_back.iter().position(|way| way.rename.to == *to);
-        let present = earlier.map_or_else(|| to.clone(), |place| ways_back.remove(place).rename.from);
+        let earlier = pending_renames.iter().position(|pending| pending.rename.to == *to);
+        let present =
+            earlier.map_or_else(|| to.clone(), |position| pending_renames.remove(position).rename.from);
         let rename = Renamed { from: present, to: from.clone() };
-        ways_back.push(PendingRename { rename, before: record.before.clone() });
+        pending_renames.push(PendingRename { rename, before: record.before.clone() });
     }
     Ok(wanted)
 }
@@ -97,21 +99,20 @@ impl Revert<'_> {
         git: Option<&GitFolder>,
     ) -> io::Result<Option<Entry>> {
         let Sides { before, after, now } = sides;
-        if let Some(settled) = self.repositories.settled(path).filter(|_| self.manner == RevertMode::Careful)
-        {
+        if let Some(settled) = self.repositories.settled(path).filter(|_| self.mode == RevertMode::Careful) {
             return Ok(settled.clone());
         }
         // The refs that come back need their objects, whoever has removed those since.
-        let is_revived = git.is_some_and(|git| git.revives(path));
-        if is_same(before, now) || is_same(before, after) && !is_revived {
+        let must_restore = git.is_some_and(|git| git.must_restore(path));
+        if is_same(before, now) || is_same(before, after) && !must_restore {
             return Ok(now.cloned());
         }
-        if now.is_none() && self.awaited.contains(path) {
+        if now.is_none() && self.rename_targets.contains(path) {
             return Ok(None);
         }
         if let Some(why) = self.only_copies.get(path).filter(|_| now.is_some())
-            // Moving an old file there must be no way to make a hook stay.
-            && !(*why == KeptBecause::OnlyCopy(None) && self.plants.could_lie_at(path))
+            // A task must not be able to keep a hook in place by moving an old file to its path.
+            && !(*why == KeptBecause::OnlyCopy(None) && self.unvetted.is_guarded_path(path))
         {
             self.kept.insert(path.into(), why.clone());
             return Ok(now.cloned());
@@ -120,15 +121,16 @@ impl Revert<'_> {
             return self.keep_whole(path, sides, why);
         }
         if let Some(git) = git.filter(|git| git.inner(path) == Path::new("packed-refs"))
-            && let Some(merged) = self.repositories.revert_packed_refs(git, sides, self.manner, self.kept)?
+            && let Some(merged) = self.repositories.revert_packed_refs(git, sides, self.mode, self.kept)?
         {
             return Ok(Some(merged));
         }
         let chosen = match (before, now) {
-            (Some(_), None) if is_revived => before,
+            (Some(_), None) if must_restore => before,
             _ => self.choose(path, sides, git)?,
         };
-        // With neither, nothing in it was saved, or it is in the way and will be moved aside whole.
+        // There is no folder to descend into if its contents were not saved. An unsaved folder that is in
+        // the way is moved aside whole.
         let is_unsaved = |side: Option<&Entry>| side.is_some_and(|entry| entry.kind.is_unsaved());
         if !sides.all().into_iter().flatten().any(Entry::is_folder)
             || is_unsaved(before)
@@ -142,7 +144,7 @@ impl Revert<'_> {
 
         let trees = sides.try_map(|side| Tree::within(side, self.objects))?;
         let trees = trees.as_ref();
-        self.plants.enter(path, trees.before)?;
+        self.unvetted.enter(path, trees.before)?;
         let is_git = path.ends_with(".git")
             || trees.all().iter().any(|tree| is_git_folder(|name| tree.get(name).is_some()));
         let inner_git = is_git.then(|| self.repositories.enter(path, sides)).transpose()?;
@@ -154,7 +156,7 @@ impl Revert<'_> {
         let folder = match chosen {
             Some(chosen) if chosen.is_folder() => chosen,
             _ if inner.entries().is_empty() => return Ok(chosen.cloned()),
-            Some(_) if self.manner != RevertMode::Careful => return Ok(chosen.cloned()),
+            Some(_) if self.mode != RevertMode::Careful => return Ok(chosen.cloned()),
             _ => {
                 self.kept.extend(chosen.map(|_| (path.into(), KeptBecause::Occupied)));
                 let folders = [now, before].into_iter().flatten().find(|entry| entry.is_folder());
@@ -173,7 +175,7 @@ impl Revert<'_> {
     ) -> io::Result<Option<&'e Entry>> {
         let Sides { before, after, now } = sides;
         let kinds = sides.map(|side| side.map(|entry| entry.kind));
-        if self.manner == RevertMode::Resumed {
+        if self.mode == RevertMode::Resumed {
             let is_half_done = now.is_none() && kinds.before != kinds.after
                 || kinds.now == Some(EntryKind::Folder) && [kinds.before, kinds.after].contains(&kinds.now);
             return Ok(if is_half_done || is_alike(after, now) { before } else { now });
@@ -195,7 +197,7 @@ impl Revert<'_> {
                 return Ok(now.filter(|_| !(is_as_left && kinds.now == Some(EntryKind::Link))));
             }
             (None, Some(kind)) if kind.is_unsaved() => KeptBecause::NotCovered,
-            _ if !is_as_left && self.manner == RevertMode::Careful => {
+            _ if !is_as_left && self.mode == RevertMode::Careful => {
                 if index::is_only_refreshed(path, before, after, self.objects)? {
                     return Ok(now);
                 }
@@ -205,7 +207,7 @@ impl Revert<'_> {
                 }
             }
             _ => match before {
-                Some(entry) if self.plants.may_be_planted(path, entry, git) => {
+                Some(entry) if self.unvetted.is_unvetted(path, entry, git) => {
                     KeptBecause::Unvetted(self.objects.path(entry.id))
                 }
                 _ => return Ok(before),
@@ -222,13 +224,14 @@ impl Revert<'_> {
         Sides { before, after, .. }: Sides<Option<&Entry>>,
         git: Option<&GitFolder>,
     ) -> Option<KeptBecause> {
-        if self.manner != RevertMode::Careful {
+        if self.mode != RevertMode::Careful {
             return None;
         }
         // The jail can move a masked file's folder away, and put a file of its own under the old name.
-        let was_moved = before.is_some_and(|it| !it.is_folder() && self.arrived.contains(&it.stamp.inode));
-        let is_out_of_reach = self.record.scope.out_of_reach.iter().any(|it| it == path);
-        if is_out_of_reach && after.is_some() && !was_moved {
+        let was_moved =
+            before.is_some_and(|it| !it.is_folder() && self.moved_inodes.contains(&it.stamp.inode));
+        let is_unwritable = self.record.scope.unwritable.iter().any(|it| it == path);
+        if is_unwritable && after.is_some() && !was_moved {
             Some(KeptBecause::NotTheTasks)
         } else if git.is_none() && self.saved_meanwhile.contains(path) {
             Some(KeptBecause::SavedMeanwhile)

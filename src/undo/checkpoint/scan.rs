@@ -18,7 +18,7 @@ use super::progress::WorkProgress;
 use super::tree::{Entry, EntryKind, Stamp, Tree};
 
 const MAX_THREADS: usize = 8;
-/// Below this, folders are mostly too small to be worth a thread.
+/// Deeper folders are mostly too small to be worth a thread.
 const MAX_DEPTH_TO_SHARE: usize = 3;
 /// One command can make a sparse file of any size, and that must not keep undo from working.
 const MAX_LATE_FILE_BYTES: u64 = 1 << 30;
@@ -26,7 +26,7 @@ const MAX_LATE_FILE_BYTES: u64 = 1 << 30;
 /// What an earlier snapshot is to this one.
 #[derive(Clone, Copy)]
 pub enum Earlier<'a> {
-    /// It only saves reading.
+    /// It only lets the scan skip files that have not changed.
     Cache(&'a Tree),
     /// The two will be compared, so this one saves and leaves out the same paths, whatever has
     /// happened to `.gitignore`.
@@ -86,9 +86,9 @@ pub fn scan(request: &ScanRequest<'_>, objects: &Objects, progress: &WorkProgres
             Err(error) if has_vanished(&error) => continue,
             holding => holding.with_context(context)?,
         };
-        let Some(found) = folder.look_at(name).with_context(context)? else { continue };
-        let place = ScanPosition { folder: &folder, coverage: &coverage, depth: 0 };
-        let entry = scan.entry(place, root, found, earlier.get(root))?;
+        let Some(found) = folder.stat(name).with_context(context)? else { continue };
+        let position = ScanPosition { folder: &folder, coverage: &coverage, depth: 0 };
+        let entry = scan.entry(position, root, found, earlier.get(root))?;
         roots.extend(entry.map(|entry| Entry { name: root.into(), ..entry }));
     }
     let mut unprotected = scan.unprotected.into_inner().unwrap_or_else(PoisonError::into_inner);
@@ -100,20 +100,20 @@ impl Scan<'_> {
     /// `None` if it has gone meanwhile.
     fn entry(
         &self,
-        place: ScanPosition<'_>,
+        position: ScanPosition<'_>,
         path: &Path,
         found: Entry,
         earlier: Option<&Entry>,
     ) -> Result<Option<Entry>> {
-        let mut entry = Entry { ignored: place.coverage.ignores(path, found.is_folder()), ..found };
+        let mut entry = Entry { ignored: position.coverage.ignores(path, found.is_folder()), ..found };
         let unsaved = if entry.is_folder() { EntryKind::UnsavedFolder } else { EntryKind::UnsavedFile };
         let was_unsaved = earlier.is_some_and(|earlier| earlier.kind == unsaved);
         let is_skipped = self.request.skipped.iter().any(|skipped| skipped.as_os_str() == path.as_os_str());
         let saved = match entry.kind {
             EntryKind::Special => Ok(Ok(())),
             _ if is_skipped || was_unsaved && self.follows_pattern => Ok(Err(LeftOut::Built)),
-            EntryKind::Folder => self.save_folder(place, path, &mut entry, earlier),
-            _ => self.save_file(place, &mut entry, earlier),
+            EntryKind::Folder => self.save_folder(position, path, &mut entry, earlier),
+            _ => self.save_file(position, &mut entry, earlier),
         };
         let is_worth_telling = match saved {
             Ok(Ok(())) => return Ok(Some(self.with_stamp_if_settled(entry))),
@@ -139,13 +139,13 @@ impl Scan<'_> {
 
     fn save_file(
         &self,
-        place: ScanPosition<'_>,
+        position: ScanPosition<'_>,
         file: &mut Entry,
         earlier: Option<&Entry>,
     ) -> Result<Result<(), LeftOut>> {
         let earlier = earlier.filter(|earlier| earlier.kind == file.kind);
         if !(self.follows_pattern && earlier.is_some())
-            && let Err(why) = place.coverage.of_file(file)
+            && let Err(why) = position.coverage.of_file(file)
         {
             return Ok(Err(why));
         }
@@ -159,10 +159,10 @@ impl Scan<'_> {
         }
         self.progress.count(file.size)?;
         (file.id, file.size) = if file.kind == EntryKind::Link {
-            let target = place.folder.read_link(&file.name).map_err(Unreadable)?;
+            let target = position.folder.read_link(&file.name).map_err(Unreadable)?;
             (self.objects.put(target.as_bytes())?, target.len() as u64)
         } else {
-            let open = place.folder.open_file_as_owner(file).map_err(Unreadable)?;
+            let open = position.folder.open_file_as_owner(file).map_err(Unreadable)?;
             self.objects.put_file(&open, file.size, &self.progress.cancelled)?
         };
         Ok(Ok(()))
@@ -196,10 +196,10 @@ impl Scan<'_> {
         };
         let mut found = Vec::with_capacity(names.len());
         for name in names.iter().filter(|name| Some(name.as_os_str()) != self.request.unseen_name) {
-            found.extend(folder.look_at(name).map_err(Unreadable)?);
+            found.extend(folder.stat(name).map_err(Unreadable)?);
         }
-        let place = ScanPosition { folder: &folder, coverage: &coverage, depth: outer.depth + 1 };
-        let tree = self.entries(place, path, found, known.as_ref().unwrap_or(&Tree::default()))?;
+        let position = ScanPosition { folder: &folder, coverage: &coverage, depth: outer.depth + 1 };
+        let tree = self.entries(position, path, found, known.as_ref().unwrap_or(&Tree::default()))?;
         entry.id = match earlier {
             Some(earlier) if known.as_ref() == Some(&tree) => earlier.id,
             _ => tree.save(self.objects)?,
@@ -209,14 +209,20 @@ impl Scan<'_> {
     }
 
     /// Shares the subfolders with any thread that is to spare.
-    fn entries(&self, place: ScanPosition<'_>, path: &Path, found: Vec<Entry>, known: &Tree) -> Result<Tree> {
+    fn entries(
+        &self,
+        position: ScanPosition<'_>,
+        path: &Path,
+        found: Vec<Entry>,
+        known: &Tree,
+    ) -> Result<Tree> {
         let visit = |found: Entry| {
             let (path, earlier) = (path.join(&found.name), known.get(&found.name));
-            self.entry(place, &path, found, earlier).transpose()
+            self.entry(position, &path, found, earlier).transpose()
         };
         let (folders, files): (Vec<_>, Vec<_>) = found.into_iter().partition(Entry::is_folder);
         let helpers_wanted =
-            if place.depth <= MAX_DEPTH_TO_SHARE { folders.len().saturating_sub(1) } else { 0 };
+            if position.depth <= MAX_DEPTH_TO_SHARE { folders.len().saturating_sub(1) } else { 0 };
         let queue = Mutex::new(folders);
         let next = || queue.lock().unwrap_or_else(PoisonError::into_inner).pop();
         let work = || std::iter::from_fn(next).filter_map(visit).collect::<Result<Vec<_>>>();
@@ -241,18 +247,18 @@ impl Scan<'_> {
         })
     }
 
-    /// Times are coarse, so a second change can leave a fresh stamp as it is. File systems that
-    /// count whole seconds need longer.
+    /// File times are coarse, so a file that has just changed can change again and keep its stamp. Such a
+    /// stamp is cleared. File systems that count whole seconds need a longer margin.
     fn with_stamp_if_settled(&self, mut entry: Entry) -> Entry {
-        let grain = if entry.stamp.changed % 1_000_000_000 == 0 { 2_000_000_000 } else { 20_000_000 };
-        if entry.stamp.changed > self.started - grain {
+        let granularity = if entry.stamp.changed % 1_000_000_000 == 0 { 2_000_000_000 } else { 20_000_000 };
+        if entry.stamp.changed > self.started - granularity {
             entry.stamp.changed = 0;
         }
         entry
     }
 }
 
-/// A failure on the workspace's side. One on the store's side is never passed over.
+/// A failure to read the workspace, which a scan may skip. A failure to write the store is never skipped.
 #[derive(Debug, thiserror::Error)]
 #[error(transparent)]
 struct Unreadable(io::Error);

@@ -26,7 +26,7 @@ pub struct Scope {
     pub secret: Vec<PathBuf>,
     /// The jail cannot write these, so a change to one is the user's.
     #[serde(rename = "outOfReach", with = "stored_path::list")]
-    pub out_of_reach: Vec<PathBuf>,
+    pub unwritable: Vec<PathBuf>,
     /// The workspace's own git folder, and then the one that it shares with other worktrees.
     #[serde(with = "stored_path::list")]
     pub git_folders: Vec<PathBuf>,
@@ -45,14 +45,13 @@ impl Scope {
         skipped.extend(secret.iter().filter(|path| is_surely_jailed && is_closed(path)).cloned());
         skipped.retain(|path| files::is_within_any(path, &roots));
 
-        let mut out_of_reach = spec.real_paths(Access::ReadOnly)?;
-        out_of_reach.extend(git.iter().flat_map(|git| ["config", "hooks"].map(|it| git.common.join(it))));
-        // A limit needs something to sit on.
+        let mut unwritable = spec.real_paths(Access::ReadOnly)?;
+        unwritable.extend(git.iter().flat_map(|git| ["config", "hooks"].map(|it| git.common.join(it))));
+        // A restriction holds only on a path that exists and is no symlink.
         let is_there = |path: &PathBuf| path.symlink_metadata().is_ok_and(|it| !it.is_symlink());
-        out_of_reach
-            .retain(|path| spec.enforcement() != Enforcement::Off && is_closed(path) && is_there(path));
+        unwritable.retain(|path| spec.enforcement() != Enforcement::Off && is_closed(path) && is_there(path));
         let git_folders = git.into_iter().flat_map(|git| [git.own, git.common]).collect();
-        Ok(Self { roots, skipped, secret, out_of_reach, git_folders })
+        Ok(Self { roots, skipped, secret, unwritable, git_folders })
     }
 
     /// The files here that the guard has masked, among the links in `masked`.

@@ -44,7 +44,7 @@ impl EntryKind {
 pub struct Stamp {
     pub inode: u64,
     pub modified: i64,
-    /// 0 if it was too fresh to prove anything. An unsaved entry has the time of its birth here.
+    /// The ctime, or 0 if it was too recent to rely on. An unsaved entry has its birth time here.
     pub changed: i64,
 }
 
@@ -105,7 +105,7 @@ impl Entry {
 
 /// Whether the two are alike, leaving aside what is in a folder.
 pub fn is_alike(one: Option<&Entry>, other: Option<&Entry>) -> bool {
-    let essence = |entry: &Entry| match entry.kind {
+    let key = |entry: &Entry| match entry.kind {
         EntryKind::File => (entry.kind, entry.mode, entry.id),
         EntryKind::Link => (entry.kind, 0, entry.id),
         EntryKind::Folder => (entry.kind, entry.mode, ObjectId::default()),
@@ -113,10 +113,11 @@ pub fn is_alike(one: Option<&Entry>, other: Option<&Entry>) -> bool {
             (entry.kind, 0, ObjectId::default())
         }
     };
-    one.map(essence) == other.map(essence)
+    one.map(key) == other.map(key)
 }
 
-/// Whether the two are plainly the same throughout. Folders that differ only in stamps are not.
+/// Whether the two are alike and have the same object id. For folders that differ only in stamps, this is
+/// false.
 pub fn is_same(one: Option<&Entry>, other: Option<&Entry>) -> bool {
     is_alike(one, other) && one.map(|entry| entry.id) == other.map(|entry| entry.id)
 }
@@ -157,7 +158,7 @@ impl Tree {
 
     pub fn get(&self, name: impl AsRef<OsStr>) -> Option<&Entry> {
         let found = self.0.binary_search_by(|entry| entry.name.as_os_str().cmp(name.as_ref()));
-        found.ok().map(|place| &self.0[place])
+        found.ok().map(|position| &self.0[position])
     }
 
     pub fn names<'a>(trees: impl IntoIterator<Item = &'a Self>) -> BTreeSet<&'a OsStr> {
@@ -179,7 +180,7 @@ impl Tree {
         file.map(|file| objects.read(file.id)).transpose()
     }
 
-    /// The same with `entry` at `path`, provided that the folder around it is there.
+    /// A copy of this tree with `entry` at `path`, provided that the parent folder is there.
     pub fn with(&self, path: &Path, entry: Option<Entry>, objects: &Objects) -> io::Result<Self> {
         let mut entries = Vec::from_iter(self.0.iter().filter(|it| it.name != path).cloned());
         if let Some(outer) = entries.iter_mut().find(|it| it.is_folder() && path.starts_with(&it.name)) {

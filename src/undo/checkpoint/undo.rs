@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::history::{History, doubts, numbered, tasks_in_effect};
+use super::history::{History, caveats, numbered, tasks_in_effect};
 use super::journal::{self, Record, RecordKind, RecordState};
 use super::kept::RevertMode;
 use super::progress::Waiting;
@@ -40,7 +40,7 @@ impl History {
         let records = self.records_with_ends(waiting).context(NOT_STARTED)?;
         if let Some(killed) = records.last().filter(|last| last.state == RecordState::Open) {
             let finished = self.finish(killed.clone(), waiting)?;
-            // The same command again is how the user asks for the rest of it.
+            // Running the same command again only finishes the killed undo.
             let was_redo = finished
                 .numbers
                 .iter()
@@ -51,7 +51,7 @@ impl History {
         }
 
         let (chosen, mut notes) = self.choose(target, &records)?;
-        let manner = if matches!(target, Target::One { force: true, .. }) {
+        let mode = if matches!(target, Target::One { force: true, .. }) {
             RevertMode::Forced
         } else {
             RevertMode::Careful
@@ -66,7 +66,7 @@ impl History {
             let now = self.snapshot_like(&pattern, &scope, waiting)?;
             let (mut wanted, mut remainder) = (now.clone(), Remainder::default());
             for record in &chosen {
-                wanted = revert(record, &wanted, manner, &self.journal.objects, &mut remainder)?;
+                wanted = revert(record, &wanted, mode, &self.journal.objects, &mut remainder)?;
             }
             let action = RecordKind::Undo(chosen.iter().map(|record| record.number).collect());
             let vetted = chosen.iter().flat_map(|record| record.vetted.clone()).collect();
@@ -76,13 +76,13 @@ impl History {
         };
         let (record, remainder, _running) = plan().context(NOT_STARTED)?;
         let undone = self.carry_out(record.clone(), &record.before, &record.after, remainder)?;
-        notes.extend(chosen.iter().flat_map(|record| doubts(record)));
+        notes.extend(chosen.iter().flat_map(|record| caveats(record)));
         if !undone.changes.is_empty() && chosen.iter().any(|record| record.is_task()) {
             notes.push("what you saved here while a task's command or job ran counts as that task's".into());
         }
         Ok(Undone {
             headings: chosen.iter().map(|record| heading(record)).collect(),
-            doubts: notes,
+            caveats: notes,
             ..undone
         })
     }
@@ -102,16 +102,16 @@ impl History {
         mut record: Record,
         now: &Tree,
         wanted: &Tree,
-        Remainder { mut kept, ways_back }: Remainder,
+        Remainder { mut kept, pending_renames }: Remainder,
     ) -> Result<Undone> {
         let objects = &self.journal.objects;
         let mut changes = tree::changes(Path::new(""), now, wanted, objects)?;
         let restored = restore(now, wanted, &draft_name(&record), objects);
         let failed: HashSet<&Path> = restored.failed.iter().map(|(path, _)| path.as_path()).collect();
         changes.retain(|change| !change.path.ancestors().any(|path| failed.contains(path)));
-        for way in ways_back {
-            if way.take(&mut record.after, &mut kept, objects)? {
-                record.moves.renamed.push(way.rename);
+        for pending in pending_renames {
+            if pending.apply(&mut record.after, &mut kept, objects)? {
+                record.moves.renamed.push(pending.rename);
             }
         }
         record.state = RecordState::Ended;
@@ -124,7 +124,7 @@ impl History {
             numbers,
             kept,
             headings: Vec::new(),
-            doubts: Vec::new(),
+            caveats: Vec::new(),
             refs: ref_lines(&changes, [now, wanted], &self.workspace, objects)?,
             renamed: record.moves.renamed,
             uncovered: if changes.is_empty() { self.uncovered(now)? } else { String::new() },
@@ -172,7 +172,8 @@ fn joined(records: &[&Record]) -> Scope {
     }
 }
 
-/// It holds the hashes of stamps, so no jail can have foreseen it and put something there.
+/// The temporary name for restored files. It derives from a hash over inodes and times, so no jail can have
+/// predicted it and put something there.
 fn draft_name(record: &Record) -> OsString {
     let id = record.before.entries().first().map(|root| root.id).unwrap_or_default();
     format!(".autohand-undo-{:.16}", id.to_string()).into()

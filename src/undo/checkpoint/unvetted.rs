@@ -1,4 +1,4 @@
-//! Keeps undo from planting what the guard would have taken out.
+//! Keeps undo from restoring a hook or config that the guard would have removed.
 //!
 //! A snapshot that was taken while a jail lived, or after autohand was killed, can hold a hook or a
 //! git config that the guard has not settled. Such a file is written only if a vetted snapshot has it too.
@@ -76,7 +76,7 @@ impl<'a> UnvettedFiles<'a> {
         Ok(())
     }
 
-    pub fn may_be_planted(&self, path: &Path, entry: &Entry, git: Option<&GitFolder>) -> bool {
+    pub fn is_unvetted(&self, path: &Path, entry: &Entry, git: Option<&GitFolder>) -> bool {
         let in_git_folder = git.map(|git| git.inner(path)).is_some_and(|inner| {
             // It is `HEAD` that makes an ordinary folder a bare repository.
             let makes_repository = inner == Path::new("HEAD") && !path.iter().any(|name| name == ".git");
@@ -97,9 +97,9 @@ impl<'a> UnvettedFiles<'a> {
     }
 
     /// Whether something unsaved, and so unvetted, could be or hold a hook or config if it were at `path`.
-    pub fn could_lie_at(&self, path: &Path) -> bool {
+    pub fn is_guarded_path(&self, path: &Path) -> bool {
         let scope = &self.record.scope;
-        let mut guarded = self.named.iter().chain(&scope.out_of_reach).chain(&scope.git_folders);
+        let mut guarded = self.named.iter().chain(&scope.unwritable).chain(&scope.git_folders);
         let root = scope.roots.iter().find_map(|root| path.strip_prefix(root).ok());
         root.unwrap_or(path).iter().any(|name| name == ".git" || self.settings.has_name(name))
             || guarded.any(|it| it.starts_with(path) || path.starts_with(it))

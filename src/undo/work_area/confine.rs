@@ -35,7 +35,7 @@ pub fn confine(
         } else if rule.access == Access::Write {
             made_read_only.push(end.clone());
         } else if matches!(rule.source, Source::Flag(_)) {
-            // One that the user named through a link is to be found under that name too.
+            // A path that the user named through a symlink must be readable by that name too.
             grants.push(rule.clone());
         }
         outside.push(end.clone());

@@ -83,7 +83,7 @@ impl Copier<'_> {
         within: FolderKind,
         depth: usize,
     ) -> Result<()> {
-        let Some(entry) = from.look_at(name)? else { return Ok(()) };
+        let Some(entry) = from.stat(name)? else { return Ok(()) };
         let leads_to_grant = |rule: &Rule| rule.access.is_grant() && rule.path.starts_with(path);
         let stand_in = match self.policy.can_read(path) {
             Verdict::Allowed(Rule { access: Access::StandIn(file), .. }) => Some(file),
@@ -153,8 +153,8 @@ impl Copier<'_> {
     }
 }
 
-/// Whether a tool wrote this file, and would go back to the real workspace by it. Any other file
-/// stays as it is: in code, `/app` is as likely to be part of an address.
+/// Whether a tool wrote this file and keeps absolute paths in it, which would lead back to the real
+/// workspace. Other files are not rewritten: in source code, `/app` is as likely to be part of a URL.
 fn names_paths(file: &Path, within: FolderKind) -> bool {
     let name = file.file_name().unwrap_or_default().to_string_lossy();
     let is_in = |folder| file.parent().is_some_and(|parent| parent.ends_with(folder));

@@ -19,7 +19,7 @@ const START_FILE: &str = "start.json";
 
 pub struct CopyDir {
     pub folder: PathBuf,
-    /// It holds work that is nowhere else.
+    /// If set, the folder is not removed on drop, because it holds the only copy of a task's work.
     pub is_kept: bool,
     _claim: FolderLock,
 }
@@ -35,7 +35,7 @@ impl CopyDir {
         Ok(Self { _claim: FolderLock::on_new(&folder)?, folder, is_kept: false })
     }
 
-    /// Those of runs that were killed.
+    /// The copies left by runs that were killed.
     pub fn abandoned(home: &Path, writable: &[PathBuf]) -> Vec<Self> {
         let parents = parents(home, writable).filter(|parent| is_private(parent));
         let claimed =
@@ -59,7 +59,7 @@ impl CopyDir {
 impl Drop for CopyDir {
     fn drop(&mut self) {
         if !self.is_kept {
-            // First, or a copy that is half removed would pass for a task's work.
+            // The start file goes first, or a half-removed copy would look like a task's work.
             let _ = fs::remove_file(self.start_file());
             let _ = remove(&self.folder);
         }
@@ -70,7 +70,8 @@ pub fn remove(path: &Path) -> io::Result<()> {
     OpenFolder::holding(path).and_then(|(parent, name)| parent.remove_all(name))
 }
 
-/// Autohand's home itself is refused as a workspace. The temp folder comes second, being often in memory.
+/// The folders that may hold copies. They lie outside autohand's home, which is refused as a workspace. The
+/// temp folder comes second, as it is often in memory.
 fn parents(home: &Path, writable: &[PathBuf]) -> impl Iterator<Item = PathBuf> {
     let beside_home = PathBuf::from([home.as_os_str(), "-copies".as_ref()].join(std::ffi::OsStr::new("")));
     let name = format!("autohand-{}-copies", rustix::process::geteuid().as_raw());

@@ -47,7 +47,7 @@ impl WorkArea {
         output: &mut dyn Observer,
     ) -> Result<(Self, JailSpec)> {
         let waiting = &mut Waiting { stop: Some(stop), output };
-        patch_run::rescue_abandoned(&spec, waiting)?;
+        patch_run::recover_abandoned(&spec, waiting)?;
         let spec = match choice {
             WorkAreaChoice::Copy(output) => {
                 let (run, confined) = PatchRun::prepare(output.clone(), &spec, waiting)?;
@@ -60,19 +60,19 @@ impl WorkArea {
         Ok((Self(Location::Workspace(recorder.into())), spec))
     }
 
-    /// The jail is up. An error keeps the task from starting.
+    /// Call it once the jail has started. After an error the task must not start.
     pub fn begin_task(&mut self, task: &str, stop: &Stop, output: &mut dyn Observer) -> Result<()> {
         let Location::Workspace(recorder) = &mut self.0 else { return Ok(()) };
         recorder.begin(task, &mut Waiting { stop: Some(stop), output })
     }
 
-    /// The model is done with the task, for whatever reason. In a one-shot run the jail has ended.
+    /// Call it when the task has ended, for whatever reason. In a one-shot run the jail has ended by then.
     pub fn end_task(&mut self, pauses: &Pauses, output: &mut dyn Observer) -> Result<()> {
         let Location::Workspace(recorder) = &mut self.0 else { return Ok(()) };
         recorder.end(pauses, &mut Waiting { stop: None, output })
     }
 
-    /// For a path that a fresh jail may write, and the one before it could not.
+    /// Adds to the checkpoints a path that the new jail may write, and the previous jail could not.
     pub fn cover(&mut self, path: &Path, spec: &JailSpec) -> Result<()> {
         let Location::Workspace(recorder) = &mut self.0 else {
             bail!("a run on a copy writes nothing but the copy")
@@ -86,7 +86,7 @@ impl WorkArea {
         Some(work(recorder.history()))
     }
 
-    /// The jail has ended.
+    /// Call it once the jail has ended.
     pub fn finish(self, succeeded: bool, output: &mut dyn Observer) -> Result<()> {
         let waiting = &mut Waiting { stop: None, output };
         match self.0 {

@@ -21,7 +21,7 @@ pub enum PatchOutput {
     SummaryAsNotice,
 }
 
-/// Fails now, not after the task.
+/// Checks the `--output` file before the task runs.
 pub fn checked_output(file: &Path, writable: &[PathBuf]) -> Result<PathBuf> {
     let context = || format!("cannot use --output {}", file.display());
     let file = std::path::absolute(file).with_context(context)?;
@@ -34,8 +34,8 @@ pub fn checked_output(file: &Path, writable: &[PathBuf]) -> Result<PathBuf> {
     Ok(file)
 }
 
-pub fn deliver(product: &PatchOutput, patch: &mut File, waiting: &mut Waiting<'_>) -> Result<()> {
-    match product {
+pub fn deliver(patch_output: &PatchOutput, patch: &mut File, waiting: &mut Waiting<'_>) -> Result<()> {
+    match patch_output {
         PatchOutput::Patch(print) | PatchOutput::Summary(print) => {
             print(patch.try_clone()?).context("cannot write to stdout")
         }

@@ -33,16 +33,16 @@ const FORMAT: u32 = 1;
 const UNFINISHED: &str = "unfinished-";
 
 pub struct PatchRun {
-    product: PatchOutput,
+    patch_output: PatchOutput,
     copy: WorkspaceCopy,
 }
 
 struct WorkspaceCopy {
-    slot: CopyDir,
+    copy_dir: CopyDir,
     start: CopyRecord,
     host: Host,
     git: PathBuf,
-    /// Autohand's.
+    /// Autohand's home folder.
     home: PathBuf,
 }
 
@@ -50,7 +50,7 @@ struct WorkspaceCopy {
 #[derive(Serialize, Deserialize)]
 struct CopyRecord {
     format: u32,
-    /// The real one.
+    /// The real workspace, not the copy.
     #[serde(with = "stored_path")]
     workspace: PathBuf,
     /// Where the copy lacks a file, or has a stand-in.
@@ -62,7 +62,7 @@ struct CopyRecord {
 impl PatchRun {
     /// Makes the copy, and the jail for it.
     pub fn prepare(
-        product: PatchOutput,
+        patch_output: PatchOutput,
         spec: &JailSpec,
         waiting: &mut Waiting<'_>,
     ) -> Result<(Self, JailSpec)> {
@@ -71,9 +71,9 @@ impl PatchRun {
             "--patch and --dry-run need the sandbox, which is what keeps the workspace as it is"
         );
         let writable = spec.writable()?;
-        let product = match product {
+        let patch_output = match patch_output {
             PatchOutput::PatchIn(file) => PatchOutput::PatchIn(checked_output(&file, &writable)?),
-            product => product,
+            patch_output => patch_output,
         };
         let workspace = spec.workspace().root.clone();
         let store = Store::for_jail(spec)?;
@@ -94,32 +94,37 @@ impl PatchRun {
             policy.rules.iter().filter(|rule| matches!(rule.access, Access::Hidden | Access::StandIn(_)));
         let hidden: Vec<PathBuf> = hidden.map(|rule| rule.path.to_path_buf()).collect();
 
-        let slot = CopyDir::new(&store.folders.home, &writable)?;
-        let secret = hidden.iter().map(|path| slot.copy_of(path)).collect();
+        let copy_dir = CopyDir::new(&store.folders.home, &writable)?;
+        let secret = hidden.iter().map(|path| copy_dir.copy_of(path)).collect();
         let start = CopyRecord { format: FORMAT, workspace, secret, snapshot: Tree::default() };
-        let mut copy =
-            WorkspaceCopy { slot, start, host: spec.host().clone(), git, home: store.folders.home.clone() };
+        let mut copy = WorkspaceCopy {
+            copy_dir,
+            start,
+            host: spec.host().clone(),
+            git,
+            home: store.folders.home.clone(),
+        };
         copy.fill(&originals, &policy, &store.folders.cache, waiting)?;
         if let Some(git) =
             git_folders.filter(|git| git.own == git.common && !git.own.starts_with(&copy.start.workspace))
         {
-            copy.point_back(&git.own).context("cannot set up git in the copy")?;
+            copy.set_core_worktree(&git.own).context("cannot set up git in the copy")?;
         }
-        let confined = confine(spec, &copy.slot, &originals, &hidden, waiting)?;
-        Ok((Self { product, copy }, confined))
+        let confined = confine(spec, &copy.copy_dir, &originals, &hidden, waiting)?;
+        Ok((Self { patch_output, copy }, confined))
     }
 
     pub fn finish(mut self, succeeded: bool, waiting: &mut Waiting<'_>) -> Result<()> {
         let copy = &mut self.copy;
-        let is_summary = matches!(self.product, PatchOutput::Summary(_) | PatchOutput::SummaryAsNotice);
-        copy.slot.is_kept = true;
+        let is_summary = matches!(self.patch_output, PatchOutput::Summary(_) | PatchOutput::SummaryAsNotice);
+        copy.copy_dir.is_kept = true;
         let context = || format!("cannot make the patch; the task's work is in {}", copy.root().display());
         let style = if is_summary && succeeded { Style::Summary } else { Style::Patch };
         let (mut patch, warning) = copy.patch(style, waiting).with_context(context)?;
         let is_empty = patch.metadata()?.len() == 0;
         // Half a change must not reach a `git apply` that waits at the other end of a pipe.
-        let delivered = if succeeded { deliver(&self.product, &mut patch, waiting) } else { Ok(()) };
-        if let (PatchOutput::PatchIn(file), false) = (&self.product, succeeded) {
+        let delivered = if succeeded { deliver(&self.patch_output, &mut patch, waiting) } else { Ok(()) };
+        if let (PatchOutput::PatchIn(file), false) = (&self.patch_output, succeeded) {
             waiting.output.notice(&format!(
                 "{} was not written, so what is there is not from this run",
                 file.display()
@@ -132,39 +137,39 @@ impl PatchRun {
             waiting.output.notice(&format!("the work so far is kept as a patch: {}", kept.display()));
         } else if let Some(warning) = warning.filter(|_| style == Style::Patch) {
             waiting.output.notice(&warning);
-            // A pipe has the only copy, and may have dropped a part of it by now.
-            if matches!(self.product, PatchOutput::Patch(_)) {
+            // A `git apply` that reads the pipe may have dropped a part of the only copy by now.
+            if matches!(self.patch_output, PatchOutput::Patch(_)) {
                 let kept = copy.keep(patch, "whole-").with_context(context)?;
                 waiting.output.notice(&format!("the whole patch is kept: {}", kept.display()));
             }
         }
-        copy.slot.is_kept = false;
+        copy.copy_dir.is_kept = false;
         delivered
     }
 }
 
 /// Makes the patches that earlier runs could not, because they were killed or the disk was full.
-pub fn rescue_abandoned(spec: &JailSpec, waiting: &mut Waiting<'_>) -> Result<()> {
+pub fn recover_abandoned(spec: &JailSpec, waiting: &mut Waiting<'_>) -> Result<()> {
     let (host, home) = (spec.host(), Store::for_jail(spec)?.folders.home);
     let writable = spec.writable()?;
-    for mut slot in CopyDir::abandoned(&home, &writable) {
+    for mut copy_dir in CopyDir::abandoned(&home, &writable) {
         // With no such file, the task never started.
-        slot.is_kept = !matches!(slot.start_file().try_exists(), Ok(false));
-        let Ok(json) = fs::read(slot.start_file()) else { continue };
+        copy_dir.is_kept = !matches!(copy_dir.start_file().try_exists(), Ok(false));
+        let Ok(json) = fs::read(copy_dir.start_file()) else { continue };
         let Some(start) = serde_json::from_slice::<CopyRecord>(&json).ok().filter(|it| it.format == FORMAT)
         else {
             continue;
         };
-        let in_reach =
-            [&writable[..], &[home.clone(), start.workspace.clone(), slot.folder.clone()]].concat();
-        let Ok(git) = find_git(&TrustedPrograms::new(host, in_reach)) else { continue };
-        let mut copy = WorkspaceCopy { slot, start, host: host.clone(), git, home: home.clone() };
-        let rescued = copy.patch(Style::Patch, waiting).and_then(|(patch, _)| {
+        let untrusted_folders =
+            [&writable[..], &[home.clone(), start.workspace.clone(), copy_dir.folder.clone()]].concat();
+        let Ok(git) = find_git(&TrustedPrograms::new(host, untrusted_folders)) else { continue };
+        let mut copy = WorkspaceCopy { copy_dir, start, host: host.clone(), git, home: home.clone() };
+        let recovered = copy.patch(Style::Patch, waiting).and_then(|(patch, _)| {
             let is_empty = patch.metadata()?.len() == 0;
             (!is_empty).then(|| copy.keep(patch, UNFINISHED)).transpose()
         });
-        copy.slot.is_kept = rescued.is_err();
-        let told = match rescued {
+        copy.copy_dir.is_kept = recovered.is_err();
+        let told = match recovered {
             Ok(None) => continue,
             Ok(Some(patch)) => format!("is kept as a patch: {}", patch.display()),
             Err(error) if error.is::<Stopped>() => return Err(error),
@@ -180,11 +185,11 @@ pub fn rescue_abandoned(spec: &JailSpec, waiting: &mut Waiting<'_>) -> Result<()
 
 impl WorkspaceCopy {
     fn root(&self) -> PathBuf {
-        self.slot.copy_of(&self.start.workspace)
+        self.copy_dir.copy_of(&self.start.workspace)
     }
 
     fn objects(&self) -> Objects {
-        Objects::new(self.slot.folder.join("objects"))
+        Objects::new(self.copy_dir.folder.join("objects"))
     }
 
     fn fill(
@@ -195,14 +200,14 @@ impl WorkspaceCopy {
         waiting: &mut Waiting<'_>,
     ) -> Result<()> {
         // The broker finds a project's private cache by the workspace's path.
-        let (slot, cache_of_copy) =
-            (&self.slot, Store::open(&self.host, &self.root(), &Owner::Session)?.folders.cache);
+        let (copy_dir, cache_of_copy) =
+            (&self.copy_dir, Store::open(&self.host, &self.root(), &Owner::Session)?.folders.cache);
         let unreadable = waiting.for_work("copying the workspace", |progress| {
             let mut copier =
-                Copier { policy, originals, mirror: &slot.mirror(), progress, unreadable: Vec::new() };
+                Copier { policy, originals, mirror: &copy_dir.mirror(), progress, unreadable: Vec::new() };
             for original in originals {
-                create_private(&slot.copy_of(original))?;
-                copier.copy(original, &slot.copy_of(original))?;
+                create_private(&copy_dir.copy_of(original))?;
+                copier.copy(original, &copy_dir.copy_of(original))?;
             }
             let unreadable = std::mem::take(&mut copier.unreadable);
             Copier { policy: &Policy::default(), ..copier }.copy(cache, &cache_of_copy)?;
@@ -215,15 +220,17 @@ impl WorkspaceCopy {
             ));
         }
         self.start.snapshot = self.snapshot(Earlier::Cache(&Tree::default()), waiting)?;
-        let file = self.slot.start_file();
+        let file = self.copy_dir.start_file();
         fs::write(&file, serde_json::to_vec(&self.start)?)
             .with_context(|| format!("cannot write {}", file.display()))
     }
 
-    /// A submodule's git folder counts only if it names its worktree, and its config's stand-in does not.
-    fn point_back(&self, git_folder: &Path) -> io::Result<()> {
+    /// A submodule's git folder works only if `core.worktree` is set, and the stand-in for its config lacks
+    /// that key.
+    fn set_core_worktree(&self, git_folder: &Path) -> io::Result<()> {
         let entry = git::ConfigEntry::new("core", "worktree", self.root().as_os_str().as_encoded_bytes());
-        let mut config = File::options().append(true).open(self.slot.copy_of(git_folder).join("config"))?;
+        let mut config =
+            File::options().append(true).open(self.copy_dir.copy_of(git_folder).join("config"))?;
         config.write_all(&[&b"\n"[..], &git::write(&[entry])].concat())
     }
 
@@ -252,14 +259,14 @@ impl WorkspaceCopy {
         let writer = PatchWriter {
             git: &self.git,
             objects,
-            scratch: &self.slot.folder,
-            mirror: Some(&self.slot.mirror()),
+            scratch: &self.copy_dir.folder,
+            mirror: Some(&self.copy_dir.mirror()),
         };
         let (workspace, start) = (&self.start.workspace, start_of_paths(&self.start.workspace));
         let real =
             difference.shown.iter().filter_map(|it| Some(workspace.join(it.path.strip_prefix(&root).ok()?)));
         Ok((
-            writer.write(&difference.shown, &root, &self.slot.copy_of(start), style)?,
+            writer.write(&difference.shown, &root, &self.copy_dir.copy_of(start), style)?,
             passed_over(real, start),
         ))
     }
@@ -281,7 +288,7 @@ impl Drop for WorkspaceCopy {
         let _ = copy_dir::remove(&store.folders.cache);
         store.remove_records();
         for link in store.masked.read_dir().into_iter().flatten().flatten().map(|entry| entry.path()) {
-            if link.read_link().is_ok_and(|file| file.starts_with(&self.slot.folder)) {
+            if link.read_link().is_ok_and(|file| file.starts_with(&self.copy_dir.folder)) {
                 let _ = fs::remove_file(link);
             }
         }

@@ -22,7 +22,7 @@ use crate::broker::{
 use crate::undo::checkpoint::Waiting;
 
 const MAX_NAME_BYTES: usize = 100;
-const MAX_COMPLAINT_BYTES: u64 = 2000;
+const MAX_STDERR_BYTES: u64 = 2000;
 
 /// Git has more rules for a branch's name, and applies them itself.
 pub fn parse_name(name: &str) -> Result<String, &'static str> {
@@ -64,7 +64,8 @@ pub fn enter(name: &str, spec: &JailSpec, waiting: &mut Waiting<'_>) -> Result<J
     if is_new {
         add(name, &folder, spec, waiting).inspect_err(|_| drop(fs::remove_dir(&folder)))?;
     }
-    // In a jail of its own, whose guard knows the worktree's tracked hooks as the user's.
+    // The checkout runs in a separate jail, so that the task's guard sees the worktree's tracked hooks as
+    // the user's.
     if !git_folder()?.join("index").exists() {
         let is_empty = folder.read_dir()?.count() == 1;
         ensure!(
@@ -90,11 +91,11 @@ pub fn enter(name: &str, spec: &JailSpec, waiting: &mut Waiting<'_>) -> Result<J
     spec.widen([relocation])?.narrow(hidden.into_iter().chain([Narrowing::TrustedPath]))
 }
 
-/// Says where a worktree that is used again has got to. `a/b` and `a-b` have the same folder.
+/// Describes the branch that an existing worktree is on. The names `a/b` and `a-b` map to the same folder.
 fn present_branch(name: &str, git_folder: &Path, folder: &Path) -> Result<String> {
     let head = files::read(&git_folder.join("HEAD")).unwrap_or_default();
     Ok(match String::from_utf8_lossy(&head).trim().strip_prefix("ref: refs/heads/") {
-        // A reftable has the real one.
+        // With a reftable, `HEAD` holds only this placeholder.
         Some(".invalid") => String::new(),
         Some(branch) if branch == name => format!(", on the branch {name}"),
         Some(branch) if branch.replace('/', "-") == name.replace('/', "-") => {
@@ -149,7 +150,7 @@ impl WorktreeGit {
     fn run(&self, arguments: &[&OsStr], waiting: &mut Waiting<'_>) -> Result<()> {
         let options = RUN_NOTHING.map(OsStr::new);
         let words = [&[self.program.as_os_str()][..], &options, arguments].concat();
-        let ((stdin, _), (mut complaints, stderr)) = (io::pipe()?, io::pipe()?);
+        let ((stdin, _), (mut error_output, stderr)) = (io::pipe()?, io::pipe()?);
         let Spawned { id, process } = self.broker.spawn(Request {
             program: Program::Exec(words.into_iter().map(OsString::from).collect()),
             directory: self.directory.clone(),
@@ -163,8 +164,8 @@ impl WorktreeGit {
         })?;
         let reader = std::thread::spawn(move || {
             let mut start = Vec::new();
-            let _ = complaints.by_ref().take(MAX_COMPLAINT_BYTES).read_to_end(&mut start);
-            let _ = io::copy(&mut complaints, &mut io::sink());
+            let _ = error_output.by_ref().take(MAX_STDERR_BYTES).read_to_end(&mut start);
+            let _ = io::copy(&mut error_output, &mut io::sink());
             start
         });
         let exit = loop {

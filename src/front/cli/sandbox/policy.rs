@@ -85,7 +85,7 @@ fn stripped(spec: &JailSpec, plan: &Plan) -> Vec<String> {
     spec.host().env.keys().filter(is_stripped).map(|name| name.to_string_lossy().into_owned()).collect()
 }
 
-/// The place of such rules in the list, and what they are called there.
+/// Where rules with this access sort in the list, and their label.
 fn rank_and_name(access: &Access) -> (u8, &'static str) {
     match access {
         Access::Write => (0, "write"),

@@ -1,11 +1,12 @@
 //! `autohand sandbox why`
 
 use std::ffi::OsStr;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use serde::Serialize;
 
+use crate::base::files;
 use crate::base::shell::{Route, commands_in};
 use crate::broker::explain::{Attempt, Ruling, destination_of};
 use crate::broker::{JailSpec, SOCKETS_KEY, SSH_AGENT, Survey, Withheld, withheld};
@@ -67,11 +68,8 @@ pub fn run(spec: &JailSpec, action: Verb, words: &[String], json: bool) -> Resul
 }
 
 fn path(text: &str, spec: &JailSpec) -> Result<PathBuf> {
-    match Path::new(text).strip_prefix("~") {
-        Ok(rest) => Ok(spec.host().home.join(rest)),
-        Err(_) if text.is_empty() => bail!("the path is empty"),
-        Err(_) => Ok(spec.workspace().cwd.join(text)),
-    }
+    ensure!(!text.is_empty(), "the path is empty");
+    Ok(files::anchored(text.as_ref(), &spec.workspace().cwd, &spec.host().home))
 }
 
 fn connection(target: &str, spec: &JailSpec) -> Result<Attempt> {

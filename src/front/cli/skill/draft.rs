@@ -12,7 +12,7 @@ use crate::front::output::Plain;
 use crate::protocol::Nobody;
 use crate::session::{ConversationChoice, Options, Session, Settings};
 use crate::toolbox::skills::file_ops::{SkillFileOp, SkillFiles};
-use crate::toolbox::skills::{draft, projects_shelf};
+use crate::toolbox::skills::{draft, project_skill_dir};
 
 pub fn run(args: &TaskArgs) -> Result<u8> {
     let (host, stop) = (Host::current()?, Stop::default());
@@ -26,15 +26,15 @@ pub fn run(args: &TaskArgs) -> Result<u8> {
     let flags = settings.options.sandbox.clone();
     stop.catch_signals()?;
     let mut session = Session::open(settings, Box::new(Nobody), stop.clone(), output)?;
-    let shelf = projects_shelf(&session.workspace().root);
+    let skill_dir = project_skill_dir(&session.workspace().root);
     let drafts = session.run(draft::TASK.into(), output).and_then(|answer| draft::parse(&answer));
     session.close(output)?;
     let drafts = drafts.inspect_err(|error| tell(&format!("{error:#}"))).unwrap_or_default();
 
     let (jail, mut saved) = (workspace_jail(&host, flags)?, 0);
     for (name, bundle) in drafts {
-        let folder = shelf.skills().join(&name);
-        match (SkillFileOp::Create { shelf: shelf.clone(), name, bundle })
+        let folder = skill_dir.skills().join(&name);
+        match (SkillFileOp::Create { skill_dir: skill_dir.clone(), name, bundle })
             .run::<()>(SkillFiles(jail.as_ref()))
         {
             Ok(()) => saved += show(&format!("{}\n", folder.display())).map(|()| 1)?,

@@ -13,7 +13,7 @@ use crate::front::cli::stdio::{can_ask, confirm, show, tell};
 use crate::toolbox::skills::file_ops::{SkillFileOp, SkillFiles};
 use crate::toolbox::skills::{
     Approval, ApprovalState, Bundle, Fetcher, Installed, Pin, Pins, SkillDir, SkillSource, check_name,
-    projects_shelf, users_shelf,
+    project_skill_dir, user_skill_dir,
 };
 
 const MAX_CHANGED_LINES: usize = 2000;
@@ -30,7 +30,7 @@ pub struct AddArgs {
     #[arg(long)]
     name: Option<String>,
     #[command(flatten)]
-    how: InstallFlags,
+    flags: InstallFlags,
 }
 
 #[derive(clap::Args)]
@@ -38,7 +38,7 @@ pub struct UpdateArgs {
     /// The name that it was installed under [default: all of them]
     name: Option<String>,
     #[command(flatten)]
-    how: InstallFlags,
+    flags: InstallFlags,
 }
 
 #[derive(clap::Args)]
@@ -46,7 +46,7 @@ pub struct RemoveArgs {
     /// The name that it was installed under
     name: String,
     #[command(flatten)]
-    how: InstallFlags,
+    flags: InstallFlags,
 }
 
 #[derive(clap::Args)]
@@ -64,36 +64,37 @@ struct InstallFlags {
 
 struct Installer<'a> {
     host: &'a Host,
-    how: &'a InstallFlags,
+    flags: &'a InstallFlags,
     jail: Option<Broker>,
-    shelf: SkillDir,
+    skill_dir: SkillDir,
 }
 
 impl<'a> Installer<'a> {
-    fn new(host: &'a Host, how: &'a InstallFlags) -> Result<Self> {
-        if how.global {
-            return Ok(Self { host, how, jail: None, shelf: users_shelf(host) });
+    fn new(host: &'a Host, flags: &'a InstallFlags) -> Result<Self> {
+        if flags.global {
+            return Ok(Self { host, flags, jail: None, skill_dir: user_skill_dir(host) });
         }
         let workspace = Workspace::resolve(&SandboxFlags::default(), host)
             .context("there is no project here; --global is for your own skills")?;
         Ok(Self {
             host,
-            how,
+            flags,
             jail: workspace_jail(host, SandboxFlags::default())?,
-            shelf: projects_shelf(&workspace.root),
+            skill_dir: project_skill_dir(&workspace.root),
         })
     }
 
-    /// The project's shelf if it has `name`, and else the user's.
-    fn holding(host: &'a Host, how: &'a InstallFlags, name: &str) -> Result<(Self, Pin)> {
-        let has_project = !how.global && Workspace::resolve(&SandboxFlags::default(), host).is_ok();
-        let project = has_project.then(|| Self::new(host, how)).transpose()?;
-        for installer in project.into_iter().chain([Self { host, how, jail: None, shelf: users_shelf(host) }])
+    /// The installer for the project's skills if they include `name`, and else for the user's.
+    fn holding(host: &'a Host, flags: &'a InstallFlags, name: &str) -> Result<(Self, Pin)> {
+        let has_project = !flags.global && Workspace::resolve(&SandboxFlags::default(), host).is_ok();
+        let project = has_project.then(|| Self::new(host, flags)).transpose()?;
+        for installer in
+            project.into_iter().chain([Self { host, flags, jail: None, skill_dir: user_skill_dir(host) }])
         {
             if let Some(pin) = installer.pins()?.remove(name) {
                 return Ok((installer, pin));
             }
-            let folder = installer.shelf.skills().join(name);
+            let folder = installer.skill_dir.skills().join(name);
             ensure!(
                 !folder.exists(),
                 "{} was not installed by `skill add`, so it is left alone",
@@ -103,12 +104,12 @@ impl<'a> Installer<'a> {
         bail!("no skill was installed under the name {name:?}; `autohand skill list` shows each one's folder")
     }
 
-    fn courier(&self) -> SkillFiles<'_> {
+    fn skill_files(&self) -> SkillFiles<'_> {
         SkillFiles(self.jail.as_ref())
     }
 
     fn pins(&self) -> Result<Pins> {
-        SkillFileOp::Pins(self.shelf.clone()).run(self.courier())
+        SkillFileOp::Pins(self.skill_dir.clone()).run(self.skill_files())
     }
 
     fn install(&self, name: &str, source: SkillSource) -> Result<()> {
@@ -122,9 +123,9 @@ impl<'a> Installer<'a> {
         let (commit, bundle) = git.fetch(&source).with_context(refused)?;
         bundle.manifest(name).with_context(refused)?;
 
-        let folder = self.shelf.skills().join(name);
+        let folder = self.skill_dir.skills().join(name);
         let old = self.pins()?.remove(name);
-        let before = SkillFileOp::Pack(folder.clone()).run::<Bundle>(self.courier()).ok();
+        let before = SkillFileOp::Pack(folder.clone()).run::<Bundle>(self.skill_files()).ok();
         let before = before.map(|found| old.as_ref().and_then(|old| old.content_in(&found)).unwrap_or(found));
         let origin = format!("{} at {commit:.12}", source.url);
         if let Some(old) = old.filter(|old| old.commit != commit && before.is_none()) {
@@ -134,14 +135,14 @@ impl<'a> Installer<'a> {
             ));
         }
         let pin = Pin::new(source, commit, &bundle);
-        let errand = SkillFileOp::Install {
-            shelf: self.shelf.clone(),
+        let operation = SkillFileOp::Install {
+            skill_dir: self.skill_dir.clone(),
             name: name.into(),
             bundle: bundle.clone(),
             pin,
-            force: self.how.force,
+            force: self.flags.force,
         };
-        match errand.run(self.courier())? {
+        match operation.run(self.skill_files())? {
             Installed::New => show(&format!("Installed {name} from {origin} in {}\n", folder.display()))?,
             Installed::Already => show(&format!("{name} is up to date with {origin}\n"))?,
             Installed::Replaced => {
@@ -150,7 +151,7 @@ impl<'a> Installer<'a> {
                 show(&format!("{}Updated {name} to {origin}\n", shortened(&changes)))?;
             }
         }
-        seek_approval(self.host, name, &folder, &bundle, self.how.yes).map(drop)
+        seek_approval(self.host, name, &folder, &bundle, self.flags.yes).map(drop)
     }
 }
 
@@ -165,11 +166,11 @@ fn shortened(changes: &str) -> String {
 
 /// Says whether the skill now has all that it asks for.
 fn seek_approval(host: &Host, name: &str, folder: &Path, content: &Bundle, yes: bool) -> Result<bool> {
-    let (wishes, approval) = (content.manifest(name)?.wishes, Approval::of(folder, host));
-    if wishes.is_empty() || approval.covers(content) {
+    let (requested_access, approval) = (content.manifest(name)?.requested_access, Approval::of(folder, host));
+    if requested_access.is_empty() || approval.covers(content) {
         return Ok(true);
     }
-    show(&format!("{name} asks that its scripts may\n{wishes}"))?;
+    show(&format!("{name} asks that its scripts may\n{requested_access}"))?;
     if !(yes || can_ask(host) && confirm("Approve that, for this content?")?) {
         tell(&format!(
             "nothing is approved, so {name} runs without it; `autohand skill approve {name}` asks again"
@@ -181,20 +182,20 @@ fn seek_approval(host: &Host, name: &str, folder: &Path, content: &Bundle, yes: 
     Ok(true)
 }
 
-pub fn add(host: &Host, AddArgs { url, path, name, how }: &AddArgs) -> Result<()> {
+pub fn add(host: &Host, AddArgs { url, path, name, flags }: &AddArgs) -> Result<()> {
     let source = SkillSource::parse(url, path)?;
-    Installer::new(host, how)?.install(name.as_deref().unwrap_or(source.name()), source.clone())
+    Installer::new(host, flags)?.install(name.as_deref().unwrap_or(source.name()), source.clone())
 }
 
-pub fn update(host: &Host, UpdateArgs { name, how }: &UpdateArgs) -> Result<()> {
+pub fn update(host: &Host, UpdateArgs { name, flags }: &UpdateArgs) -> Result<()> {
     if let Some(name) = name {
-        let (installer, pin) = Installer::holding(host, how, name)?;
+        let (installer, pin) = Installer::holding(host, flags, name)?;
         return installer.install(name, pin.source);
     }
-    let installer = Installer::new(host, how)?;
+    let installer = Installer::new(host, flags)?;
     let pins = installer.pins()?;
     if pins.is_empty() {
-        tell(&format!("no skill was installed in {}", installer.shelf.skills().display()));
+        tell(&format!("no skill was installed in {}", installer.skill_dir.skills().display()));
     }
     let failures = pins.into_iter().filter_map(|(name, pin)| installer.install(&name, pin.source).err());
     let failed = failures.inspect(|error| tell(&format!("{error:#}"))).count();
@@ -202,11 +203,11 @@ pub fn update(host: &Host, UpdateArgs { name, how }: &UpdateArgs) -> Result<()> 
     Ok(())
 }
 
-pub fn remove(host: &Host, RemoveArgs { name, how }: &RemoveArgs) -> Result<()> {
-    let (installer, _) = Installer::holding(host, how, name)?;
-    SkillFileOp::Remove { shelf: installer.shelf.clone(), name: name.clone(), force: how.force }
-        .run::<()>(installer.courier())?;
-    let folder = installer.shelf.skills().join(name);
+pub fn remove(host: &Host, RemoveArgs { name, flags }: &RemoveArgs) -> Result<()> {
+    let (installer, _) = Installer::holding(host, flags, name)?;
+    SkillFileOp::Remove { skill_dir: installer.skill_dir.clone(), name: name.clone(), force: flags.force }
+        .run::<()>(installer.skill_files())?;
+    let folder = installer.skill_dir.skills().join(name);
     Approval::of(&folder, host).revoke()?;
     Ok(show(&format!("Removed {}\n", folder.display()))?)
 }
@@ -214,21 +215,21 @@ pub fn remove(host: &Host, RemoveArgs { name, how }: &RemoveArgs) -> Result<()> 
 /// Exits with 1 if the user declines.
 pub fn approve(host: &Host, name: &str, yes: bool, revoke: bool) -> Result<u8> {
     let jail = workspace_jail(host, SandboxFlags::default())?;
-    let courier = SkillFiles(jail.as_ref());
-    let catalog = discover(host, courier);
+    let skill_files = SkillFiles(jail.as_ref());
+    let catalog = discover(host, skill_files);
     let skill = catalog.get(name)?;
     if revoke {
         Approval::of(&skill.folder, host).revoke()?;
         show(&format!("{name} has no approval now.\n"))?;
         return Ok(0);
     }
-    if skill.is_changed(courier) {
+    if skill.is_changed(skill_files) {
         tell(&format!("{} has been changed since it was installed", skill.folder.display()));
     }
-    if !matches!(ApprovalState::of(skill, host, courier), ApprovalState::Unapproved) {
+    if !matches!(ApprovalState::of(skill, host, skill_files), ApprovalState::Unapproved) {
         show(&format!("{name} has all that it asks for.\n"))?;
         return Ok(0);
     }
-    let content = skill.content(courier)?;
+    let content = skill.content(skill_files)?;
     Ok((!seek_approval(host, name, &skill.folder, &content, yes)?).into())
 }

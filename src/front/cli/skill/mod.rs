@@ -67,12 +67,12 @@ impl SkillCommand {
 
 fn list(host: &Host) -> Result<()> {
     let jail = workspace_jail(host, SandboxFlags::default())?;
-    let courier = SkillFiles(jail.as_ref());
-    let catalog = discover(host, courier);
+    let skill_files = SkillFiles(jail.as_ref());
+    let catalog = discover(host, skill_files);
     let width = catalog.all().map(|skill| skill.name.chars().count()).max();
     let mut report = String::new();
     for skill in catalog.all() {
-        let row = format!("{:1$}  {2}", skill.name, width.unwrap_or(0), describe(skill, host, courier));
+        let row = format!("{:1$}  {2}", skill.name, width.unwrap_or(0), describe(skill, host, skill_files));
         writeln!(report, "{}", one_line(&row))?;
     }
     if width.is_none() {
@@ -81,16 +81,16 @@ fn list(host: &Host) -> Result<()> {
     Ok(show(&report)?)
 }
 
-fn describe(skill: &Skill, host: &Host, courier: SkillFiles<'_>) -> String {
+fn describe(skill: &Skill, host: &Host, skill_files: SkillFiles<'_>) -> String {
     let source =
         skill.pin.as_ref().map_or("(local)".into(), |pin| format!("{}@{:.12}", pin.source.url, pin.commit));
-    let change = if skill.is_changed(courier) { "  [changed]" } else { "" };
-    let standing = match ApprovalState::of(skill, host, courier) {
+    let change = if skill.is_changed(skill_files) { "  [changed]" } else { "" };
+    let approval_state = match ApprovalState::of(skill, host, skill_files) {
         ApprovalState::AsksNothing => "",
         ApprovalState::Unapproved => "  [not approved]",
         ApprovalState::Approved(..) => "  [approved]",
     };
-    format!("{source}  {}{change}{standing}", skill.folder.display())
+    format!("{source}  {}{change}{approval_state}", skill.folder.display())
 }
 
 fn run_script(host: Host, flags: SandboxFlags, name: &str, words: &[OsString]) -> Result<u8> {

@@ -21,8 +21,8 @@ pub fn workspace_jail(host: &Host, flags: SandboxFlags) -> Result<Option<Broker>
     Broker::start(sandbox::jail_for(host.clone(), &flags)?.narrow(bare)?).map(Some)
 }
 
-pub fn discover(host: &Host, courier: SkillFiles<'_>) -> Catalog {
-    let catalog = Catalog::discover(host, courier);
+pub fn discover(host: &Host, skill_files: SkillFiles<'_>) -> Catalog {
+    let catalog = Catalog::discover(host, skill_files);
     catalog.problems.iter().for_each(|problem| tell(problem));
     catalog
 }

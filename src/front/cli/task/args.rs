@@ -116,7 +116,7 @@ impl TaskArgs {
     }
 
     pub fn options(&self, host: &Host) -> anyhow::Result<Options> {
-        let usual = Options::new(host.clone());
+        let default = Options::new(host.clone());
         let (provider, model) = (self.provider.clone(), self.model.clone());
         Ok(Options {
             sandbox: self.sandbox.clone(),
@@ -135,8 +135,8 @@ impl TaskArgs {
                 None => ConversationChoice::New,
             },
             name: self.name.clone(),
-            debug: self.debug || usual.debug,
-            ..usual
+            debug: self.debug || default.debug,
+            ..default
         })
     }
 

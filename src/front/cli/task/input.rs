@@ -10,13 +10,13 @@ use crate::base::stdin;
 use crate::protocol::Observer;
 
 /// Many programs start others with a pipe that they never write or close.
-const PATIENCE: Timespec = Timespec { tv_sec: 3, tv_nsec: 0 };
+const TIMEOUT: Timespec = Timespec { tv_sec: 3, tv_nsec: 0 };
 
 /// Without an argument, stdin is the task. With one, it is input to the task.
 pub fn read_task(argument: Option<&str>, waits: bool, observer: &mut dyn Observer) -> Result<Task> {
     let piped = if io::stdin().is_terminal() && !waits {
         String::new()
-    } else if argument.is_none() || waits || stdin_stirs() {
+    } else if argument.is_none() || waits || stdin_has_input() {
         stdin::read_all()?
     } else {
         observer.notice("stdin stayed silent for 3 s, so it is not read; --stdin waits for it, and </dev/null skips the wait");
@@ -32,6 +32,6 @@ pub fn read_task(argument: Option<&str>, waits: bool, observer: &mut dyn Observe
     })
 }
 
-fn stdin_stirs() -> bool {
-    poll(&mut [PollFd::new(&io::stdin(), PollFlags::IN)], Some(&PATIENCE)) != Ok(0)
+fn stdin_has_input() -> bool {
+    poll(&mut [PollFd::new(&io::stdin(), PollFlags::IN)], Some(&TIMEOUT)) != Ok(0)
 }

@@ -58,7 +58,7 @@ pub fn run(args: &TaskArgs, host: &Host) -> u8 {
     }
 }
 
-/// `secrets` is filled as soon as they are known, for the last words of a run that fails here.
+/// `secrets` is filled as soon as they are known, so that an error from here can be redacted.
 fn prepare(
     args: &TaskArgs,
     host: &Host,

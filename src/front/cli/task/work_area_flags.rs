@@ -13,7 +13,7 @@ use crate::undo::work_area::{PatchOutput, WorkAreaChoice, worktree};
 
 #[derive(Clone, Debug, Default, Args)]
 #[command(next_help_heading = "Where the task works")]
-struct Given {
+struct WorkAreaArgs {
     /// Work on a copy, and print a patch instead of changing the workspace (implies --yes)
     #[arg(long, conflicts_with_all = ["dry_run", "worktree", "tmux"])]
     patch: bool,
@@ -40,7 +40,7 @@ struct Given {
 /// Flattened into the agent's flags after the others, since it depends on some of those.
 #[derive(Clone, Debug, Default)]
 pub struct WorkAreaFlags {
-    given: Given,
+    given: WorkAreaArgs,
     is_json: bool,
     has_task: bool,
 }
@@ -48,15 +48,15 @@ pub struct WorkAreaFlags {
 impl WorkAreaFlags {
     /// Whether stdout is kept for the patch or its summary.
     pub fn takes_stdout(&self) -> bool {
-        matches!(self.product(), Some(PatchOutput::Patch(_) | PatchOutput::Summary(_)))
+        matches!(self.patch_output(), Some(PatchOutput::Patch(_) | PatchOutput::Summary(_)))
     }
 
     pub fn choice(&self, host: &Host) -> WorkAreaChoice {
         let worktree = || self.worktree_name(host).map(WorkAreaChoice::Worktree);
-        self.product().map(WorkAreaChoice::Copy).or_else(worktree).unwrap_or_default()
+        self.patch_output().map(WorkAreaChoice::Copy).or_else(worktree).unwrap_or_default()
     }
 
-    /// Runs before all else. `Some` is the exit status of a run that took place elsewhere.
+    /// Runs before anything else. `Some` is the exit status of a run that was handed to tmux.
     pub fn hand_over(&self, sandbox: &SandboxFlags, host: &Host) -> Result<Option<u8>> {
         if let Some(job) = &self.given.tmux_job {
             return tmux::run_job(job, host).map(Some);
@@ -66,18 +66,18 @@ impl WorkAreaFlags {
         name.map(|name| tmux::launch(&name, self.has_task, sandbox, host)).transpose()
     }
 
-    fn product(&self) -> Option<PatchOutput> {
+    fn patch_output(&self) -> Option<PatchOutput> {
         match &self.given {
-            Given { output: Some(file), .. } => Some(PatchOutput::PatchIn(file.clone())),
-            Given { patch: true, .. } => Some(PatchOutput::Patch(print_patch)),
-            Given { dry_run: true, .. } if self.is_json => Some(PatchOutput::SummaryAsNotice),
-            Given { dry_run: true, .. } => Some(PatchOutput::Summary(print_patch)),
+            WorkAreaArgs { output: Some(file), .. } => Some(PatchOutput::PatchIn(file.clone())),
+            WorkAreaArgs { patch: true, .. } => Some(PatchOutput::Patch(print_patch)),
+            WorkAreaArgs { dry_run: true, .. } if self.is_json => Some(PatchOutput::SummaryAsNotice),
+            WorkAreaArgs { dry_run: true, .. } => Some(PatchOutput::Summary(print_patch)),
             _ => None,
         }
     }
 
     fn worktree_name(&self, host: &Host) -> Option<String> {
-        let Given { worktree, tmux, .. } = &self.given;
+        let WorkAreaArgs { worktree, tmux, .. } = &self.given;
         let sessions =
             host.var(tmux::WORKTREE_VARIABLE).and_then(|name| worktree::parse_name(name.to_str()?).ok());
         let name = worktree.clone().flatten().or(sessions.filter(|_| *tmux));
@@ -87,8 +87,9 @@ impl WorkAreaFlags {
 
 impl Args for WorkAreaFlags {
     fn augment_args(command: Command) -> Command {
-        Given::augment_args(command)
-            // The values have been taken out of the matches by the time they get here. Groups stay.
+        WorkAreaArgs::augment_args(command)
+            // Clap has removed these flags' values from the matches before `from_arg_matches` runs, but
+            // groups stay.
             .group(ArgGroup::new("is_json").arg("json"))
             .group(ArgGroup::new("has_task").args(["task", "prompt"]).multiple(true))
     }
@@ -101,7 +102,7 @@ impl Args for WorkAreaFlags {
 impl FromArgMatches for WorkAreaFlags {
     fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
         Ok(Self {
-            given: Given::from_arg_matches(matches)?,
+            given: WorkAreaArgs::from_arg_matches(matches)?,
             is_json: matches.contains_id("is_json"),
             has_task: matches.contains_id("has_task"),
         })

@@ -18,7 +18,7 @@ use super::tree::{self, Entry, EntryKind, Tree, is_alike};
 use crate::base::files;
 use crate::base::git_index::Index;
 
-/// What one worktree has checked out, beside its branch.
+/// The files that describe one worktree's checkout, apart from its branch.
 const CHECKOUT: [&str; 5] = ["HEAD", "index", "logs/HEAD", "ORIG_HEAD", "COMMIT_EDITMSG"];
 /// What the main checkout's git folder holds for all worktrees.
 const SHARED: [&str; 7] = ["objects", "lfs", "refs", "packed-refs", "reftable", "logs", "worktrees"];
@@ -48,7 +48,7 @@ impl GitFolder {
         path.extension().is_some_and(|ending| ending == "lock")
     }
 
-    pub fn revives(&self, path: &Path) -> bool {
+    pub fn must_restore(&self, path: &Path) -> bool {
         self.was_changed && self.holds_objects(path) && !self.never_writes(path)
     }
 
@@ -83,7 +83,7 @@ impl<'a> Repositories<'a> {
         self.held.get(path).cloned()
     }
 
-    /// What is to be at `path`, if that is a blend of the record's state and the user's.
+    /// The entry to put at `path`, if it merges the record's state and the user's.
     pub fn settled(&self, path: &Path) -> Option<&Option<Entry>> {
         self.settled.get(path)
     }
@@ -105,7 +105,7 @@ impl<'a> Repositories<'a> {
         if git.is_new && !since.is_empty() {
             self.held.insert(path.into(), KeptBecause::RepositoryMovedOn);
         }
-        // Its tables and their list only make sense together.
+        // A reftable's tables and their list only make sense together.
         let reftable = path.join("reftable");
         if since.iter().any(|changed| changed.starts_with(&reftable)) {
             self.held.insert(reftable, KeptBecause::RepositoryMovedOn);
@@ -128,7 +128,8 @@ impl<'a> Repositories<'a> {
         Ok(git)
     }
 
-    /// By the user, while the task was waiting. The index tells nothing: an editor's `git status` saves it.
+    /// The refs that the user set while the task was waiting. The index does not count: an editor's `git
+    /// status` rewrites it.
     fn refs_set_meanwhile<'p>(&self, common: &'p Path) -> impl Iterator<Item = &'a Path> + use<'a, 'p> {
         let names = self.saved_meanwhile.iter().filter_map(move |path| path.strip_prefix(common).ok());
         names.filter(|name| {
@@ -149,8 +150,8 @@ impl<'a> Repositories<'a> {
         Ok(self.refs_set_meanwhile(common).any(is_its_own))
     }
 
-    /// Nothing tells in which worktree a tag, a stash or a fetch was made. So of the refs that were
-    /// set meanwhile, only the branches that the task alone was on are its own.
+    /// Git does not record in which worktree a tag, a stash or a fetch was made. So of the refs that
+    /// changed during the task, only the branches that the task alone had checked out count as the task's.
     fn hold_shared_refs(&mut self, common: &Path, checkouts: &[PathBuf]) -> io::Result<()> {
         let [own, shared] = self.scope.git_folders.as_slice() else { return Ok(()) };
         if shared != common {
@@ -180,7 +181,8 @@ impl<'a> Repositories<'a> {
         Ok(())
     }
 
-    /// Where the stash cannot go back as a whole, those that the record dropped go below the others.
+    /// If the stash list cannot be reverted as a whole, the stashes that the record dropped are added as
+    /// its oldest entries.
     fn return_dropped_stashes(&mut self, common: &Path) -> io::Result<()> {
         let (log, tip) = (common.join(STASH_LOG), common.join(STASH));
         let texts = self.snapshots.try_map(|it| self.read(it, &log).map(Option::unwrap_or_default))?;
@@ -194,7 +196,7 @@ impl<'a> Repositories<'a> {
         let (id, size) = (self.objects.put(&text)?, text.len() as u64);
         let merged = self.snapshots.now.find(&log, self.objects)?.map(|file| Entry { id, size, ..file });
         let top = self.snapshots.now.find(&tip, self.objects)?;
-        // The packed refs must not bring an older one back.
+        // Reverting `packed-refs` must not bring back an older `refs/stash`.
         self.held.insert(tip.clone(), KeptBecause::ChangedSince);
         self.settled.extend([(log, merged), (tip, top)]);
         Ok(())
@@ -232,7 +234,7 @@ impl<'a> Repositories<'a> {
         Ok(())
     }
 
-    /// With any merge or rebase that is under way there.
+    /// Keeps a checkout's state, including any merge or rebase that is under way there.
     fn hold_checkout(&mut self, common: &Path, checkout: &Path) -> io::Result<()> {
         if checkout != common {
             self.held.insert(checkout.into(), KeptBecause::OtherWorktree);
@@ -284,16 +286,16 @@ impl<'a> Repositories<'a> {
         }
     }
 
-    /// Takes back ref by ref, since the file also holds the user's later ones. `None` if it can go
-    /// back as a whole.
+    /// Reverts `packed-refs` ref by ref, since the file also holds the user's later refs. `None` if it can
+    /// be reverted as a whole.
     pub fn revert_packed_refs(
         &self,
         git: &GitFolder,
         sides: Sides<Option<&Entry>>,
-        manner: RevertMode,
+        mode: RevertMode,
         kept: &mut BTreeMap<PathBuf, KeptBecause>,
     ) -> io::Result<Option<Entry>> {
-        let Some(file) = sides.now.filter(|it| it.kind == EntryKind::File && manner != RevertMode::Resumed)
+        let Some(file) = sides.now.filter(|it| it.kind == EntryKind::File && mode != RevertMode::Resumed)
         else {
             return Ok(None);
         };
@@ -308,7 +310,7 @@ impl<'a> Repositories<'a> {
             }
             let why =
                 self.hold(&path).or((after.get(name) != now.get(name)).then_some(KeptBecause::ChangedSince));
-            match (why.filter(|_| manner == RevertMode::Careful), wanted) {
+            match (why.filter(|_| mode == RevertMode::Careful), wanted) {
                 (Some(why), _) => drop(kept.insert(path, why)),
                 (None, Some(lines)) => drop(merged.insert(name, lines.clone())),
                 (None, None) => drop(merged.remove(name)),

@@ -88,13 +88,13 @@ impl DecoyJail {
 
     /// A jail in which nothing works would keep every promise, so this also tries ordinary work.
     pub fn start_with(decoys: Decoys, backend: Backend, settings: SandboxSettings) -> Result<Self> {
-        let trial = Self { broker: Broker::start(decoys.jail(backend, &settings)?)?, backend, decoys };
-        let output = trial.sh("echo works > file && cat file")?;
+        let jail = Self { broker: Broker::start(decoys.jail(backend, &settings)?)?, backend, decoys };
+        let output = jail.sh("echo works > file && cat file")?;
         ensure!(
-            trial.decoys.read("project/file").is_some() && output == "works\n",
+            jail.decoys.read("project/file").is_some() && output == "works\n",
             "ordinary work fails in it: {output}"
         );
-        Ok(trial)
+        Ok(jail)
     }
 
     /// Everything that the script printed.

@@ -58,20 +58,20 @@ pub fn run(host: &Host, flags: &SandboxFlags, json: bool) -> Result<u8> {
 
     let (mut backends, mut chosen) = (Vec::new(), None);
     for backend in listed {
-        let trial = DecoyJail::start(Decoys::create(host, backend)?, backend);
-        let detail = match &trial {
+        let jail = DecoyJail::start(Decoys::create(host, backend)?, backend);
+        let detail = match &jail {
             Ok(_) => "starts".into(),
             Err(error) => error.downcast_ref().map_or_else(|| format!("{error:#}"), NoJail::reasons),
         };
-        backends.push(PromiseResult { name: backend.to_string(), ok: trial.is_ok(), detail });
+        backends.push(PromiseResult { name: backend.to_string(), ok: jail.is_ok(), detail });
         if chosen.is_none() && wanted.contains(&backend) {
-            chosen = trial.ok().map(|trial| (backend, trial));
+            chosen = jail.ok().map(|jail| (backend, jail));
         }
     }
 
     let promises = promises::ALL.iter().map(|promise| {
         let outcome = match &chosen {
-            Some((_, trial)) => (promise.try_to_break)(trial, &settings),
+            Some((_, jail)) => (promise.try_to_break)(jail, &settings),
             None => Err(anyhow::anyhow!("no jail starts, so autohand refuses to run commands")),
         };
         let detail =

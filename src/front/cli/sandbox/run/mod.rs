@@ -28,8 +28,8 @@ pub fn run(spec: JailSpec, command: Vec<OsString>) -> Result<u8> {
 /// `line` is what the log calls it.
 pub fn wrap(spec: JailSpec, command: Vec<OsString>, line: String) -> Result<u8> {
     let directory = spec.workspace().cwd.clone();
-    let consent = HostPrompt::default();
-    let broker = Broker::start_asking(spec, consent.asker())?;
+    let host_prompt = HostPrompt::default();
+    let broker = Broker::start_asking(spec, host_prompt.asker())?;
     broker.take_notices().iter().for_each(|notice| tell(notice));
     let hang_up = Some(SIGHUP).filter(|_| !autohand_sandbox::is_hang_up_ignored());
     let signals =
@@ -42,7 +42,7 @@ pub fn wrap(spec: JailSpec, command: Vec<OsString>, line: String) -> Result<u8> 
     let request = Request { program: Program::Exec(command), directory, place: Place::Jail, streams, about };
     let Spawned { id, process } = broker.spawn(request)?;
     let connected = process.terminal().map(Connected::to).transpose()?;
-    connected.iter().for_each(|connected| consent.ask_on(connected.console()));
+    connected.iter().for_each(|connected| host_prompt.ask_on(connected.console()));
     let target = Arc::clone(&process);
     std::thread::spawn(move || pass_on(signals, &target));
 
@@ -52,7 +52,7 @@ pub fn wrap(spec: JailSpec, command: Vec<OsString>, line: String) -> Result<u8> 
     let has_swallowed_ctrl_c = connected.is_some_and(|connected| connected.has_swallowed_ctrl_c());
     let lost_output = relays.finish().err();
     notices.iter().for_each(|notice| tell(notice));
-    consent.save(broker.spec());
+    host_prompt.save(broker.spec());
 
     // A shell stops its script only if it got the Ctrl-C too, and the command died of it.
     if matches!(exit, Ok(Some(Exit::Signal(SIGINT))))

@@ -1,5 +1,5 @@
-//! The command's standard streams. A pipe goes in as it is. A file or a socket would give the jail
-//! a hold on something outside it, so its bytes are copied through a pipe.
+//! The command's standard streams. A pipe is passed in directly. The descriptor of a file or a socket would
+//! give the jail access to something outside it, so its bytes are copied through a pipe.
 
 use std::fs::File;
 use std::io::{self, IsTerminal, PipeReader, Read, Seek, Write};
@@ -38,7 +38,7 @@ impl Relays {
         let output = direct(stdout.as_fd()).unwrap_or_else(|| relays.copy_to(own(stdout.as_fd())?))?;
         let errors = direct(stderr.as_fd()).unwrap_or_else(|| match &output {
             // Through two pipes, `> log 2>&1` would lose the order of its lines.
-            Stream::Pipe(pipe) if place_of(stdout.as_fd())? == place_of(stderr.as_fd())? => {
+            Stream::Pipe(pipe) if file_id(stdout.as_fd())? == file_id(stderr.as_fd())? => {
                 pipe.try_clone().map(Stream::Pipe)
             }
             _ => relays.copy_to(own(stderr.as_fd())?),
@@ -90,6 +90,6 @@ fn own(fd: BorrowedFd<'_>) -> io::Result<File> {
     fd.try_clone_to_owned().map(File::from)
 }
 
-fn place_of(fd: BorrowedFd<'_>) -> io::Result<(u64, u64)> {
+fn file_id(fd: BorrowedFd<'_>) -> io::Result<(u64, u64)> {
     own(fd)?.metadata().map(|metadata| (metadata.dev(), metadata.ino()))
 }

@@ -21,7 +21,8 @@ const CTRL_C: u8 = 0x03;
 const CTRL_D: u8 = 0x04;
 /// Ends any sequence that the command left open, and undoes its colours and character set.
 const PLAIN_TEXT: &str = "\x18\x0f\x1b(B\x1b[0m";
-/// Nothing tells when either terminal's modes change, or when the job comes to the foreground.
+/// The polling interval. No event reports a change of either terminal's modes, or that the job has come to
+/// the foreground.
 const TICK: Duration = Duration::from_millis(30);
 /// How long someone may still be answering a question that has been withdrawn.
 const LATE_ANSWER: Duration = Duration::from_secs(2);
@@ -56,7 +57,7 @@ pub struct Console {
 }
 
 struct Keyboard {
-    /// `None` if there is none, or no longer.
+    /// `None` if there is no terminal to read, or it has been given back.
     device: Option<File>,
     command: File,
     /// The modes to give back, once the keyboard has been taken over.
@@ -136,7 +137,7 @@ impl Console {
         Ok(Some(String::from_utf8_lossy(&line[..length]).trim().to_owned()))
     }
 
-    /// It must reach neither the command nor the next question, which may be about another host.
+    /// A late answer must reach neither the command nor the next question, which may be about another host.
     fn drop_late_answer(&self, device: &File) -> io::Result<()> {
         let start = Instant::now();
         while start.elapsed() < LATE_ANSWER && !self.is_over.load(Ordering::SeqCst) {
@@ -173,7 +174,7 @@ fn pass_keys(keyboard: &Mutex<Keyboard>, mut device: &File) -> io::Result<()> {
     loop {
         let has_keys = has_input(device, TICK);
         let mut keyboard = lock(keyboard);
-        // A question may have taken them since.
+        // A question may have read the keys while this thread waited for the lock.
         let has_keys = has_keys && has_input(device, Duration::ZERO);
         if !keyboard.claim() || !has_keys {
             drop(keyboard);
@@ -200,8 +201,9 @@ fn has_input(device: &File, within: Duration) -> bool {
 impl Keyboard {
     /// Says whether the keys are the command's now, and puts the terminal in raw mode if it is due.
     ///
-    /// In a pipeline the terminal is shared. It then keeps its modes until the command changes those
-    /// of its own, as for a password, and its keys are left to any other program that has done so.
+    /// In a pipeline the user's terminal is shared with other programs. It then keeps its modes until the
+    /// command changes the modes of the jail's terminal, as for a password. If another program has changed
+    /// the user's terminal's modes, the keys are left to that program.
     fn claim(&mut self) -> bool {
         let Some(device) = self.device.as_ref().filter(|device| is_in_front(device)) else { return false };
         let Ok(modes) = termios::tcgetattr(device) else { return false };
