@@ -1,87 +1,41 @@
-//! What the model has been told. It changes by entries alone, so that replaying them gives it back.
+//! What the model has been told. Only entries change it, so replaying them rebuilds it.
 
 use std::path::PathBuf;
 
 use anyhow::Result;
-use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
 
+use super::entry::{SessionEntry, Task};
 use super::session_file::{Header, SessionFile};
 use crate::config::Secrets;
-use crate::provider::{Message, Reply, ToolResult};
+use crate::provider::{Message, ToolResult};
 use crate::toolbox::skills::SkillRestriction;
 
 const NO_RESULT: &str =
     "Error: autohand ended before this call had a result. It may have run in part, in full or not at all.";
 
-/// A line of a session's file, after the first.
-#[derive(Debug, Serialize, Deserialize)]
-#[serde(tag = "type", rename_all = "snake_case")]
-pub enum SessionEntry {
-    Name {
-        name: String,
-    },
-    Task {
-        at: Timestamp,
-        #[serde(flatten)]
-        task: Task,
-    },
-    Reply(Reply),
-    Result(ToolResult),
-    /// It comes before the skill's text does.
-    Skill(SkillRestriction),
-    /// `summary` replaces all but the last `kept` messages.
-    Compaction {
-        summary: String,
-        kept: usize,
-    },
-    /// All from this task on, counted from 0, is taken back.
-    Rewind {
-        task: usize,
-    },
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Task {
-    /// The user's own words.
-    pub text: String,
-    /// What was piped in beside them. It is data, and carries none of the user's authority.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub input: Option<String>,
-    /// The instructions of the skills that they name. The session fills this in.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub skills: Option<String>,
-}
-
-impl From<&str> for Task {
-    fn from(text: &str) -> Self {
-        Self { text: text.into(), input: None, skills: None }
-    }
-}
-
 #[derive(Default)]
 pub struct Conversation {
     messages: Vec<Message>,
-    /// Compaction leaves these as they are.
+    /// The text of each task. Compaction leaves these as they are.
     requests: Vec<String>,
     /// Where each request is among the messages, unless a summary has replaced it.
     starts: Vec<Option<usize>>,
     restrictions: Vec<SkillRestriction>,
     /// The last reply's calls that have no result yet.
     open_calls: Vec<String>,
-    journal: Option<SessionFile>,
+    session_file: Option<SessionFile>,
 }
 
 impl Conversation {
-    pub fn new(journal: Option<SessionFile>) -> Self {
-        Self { journal, ..Self::default() }
+    pub fn new(session_file: Option<SessionFile>) -> Self {
+        Self { session_file, ..Self::default() }
     }
 
     pub fn resume(path: PathBuf, secrets: &Secrets) -> Result<(Self, Header)> {
         let mut conversation = Self::default();
-        let (journal, header) = SessionFile::resume(path, secrets, |entry| conversation.apply(entry))?;
+        let (session_file, header) = SessionFile::resume(path, secrets, |entry| conversation.apply(entry))?;
         conversation.close_calls();
-        Ok((Self { journal: Some(journal), ..conversation }, header))
+        Ok((Self { session_file: Some(session_file), ..conversation }, header))
     }
 
     pub fn messages(&self) -> &[Message] {
@@ -100,9 +54,9 @@ impl Conversation {
         matches!(self.starts.get(task), Some(Some(_)))
     }
 
-    /// What cannot be saved does not happen, so the file and the memory never differ.
+    /// Applies the entry only if it was saved, so that the file and the memory never differ.
     pub fn record(&mut self, entry: SessionEntry) -> Result<()> {
-        self.journal.iter_mut().try_for_each(|journal| journal.append(&entry))?;
+        self.session_file.iter_mut().try_for_each(|session_file| session_file.append(&entry))?;
         self.apply(entry);
         Ok(())
     }
@@ -145,7 +99,7 @@ impl Conversation {
                 for start in &mut self.starts {
                     *start = start.and_then(|start| Some(start.checked_sub(cut)? + 1));
                 }
-                // Their counts were of the longer conversation.
+                // The kept replies' token counts describe the conversation before compaction.
                 for message in &mut self.messages {
                     if let Message::Assistant(reply) = message {
                         reply.usage = None;

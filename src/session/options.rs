@@ -8,12 +8,14 @@ use autohand_sandbox::proxy::Ask;
 use clap::ValueEnum;
 
 use crate::base::host::Host;
+use crate::base::stop::Stop;
 use crate::broker::settings::SandboxFlags;
 use crate::broker::{JailSpec, Narrowing, Widening, Workspace};
 use crate::config::{self, Anchors, Config, Mode, Secrets, Thinking, trust};
 use crate::protocol::Observer;
-use crate::provider::ModelChoice;
-use crate::toolbox::permissions::Permissions;
+use crate::provider::{Endpoint, ModelChoice};
+use crate::toolbox::Reporting;
+use crate::toolbox::permissions::{Classifier, Permissions};
 use crate::undo::work_area::WorkAreaChoice;
 
 /// What is set here wins over the environment, which wins over the files.
@@ -35,14 +37,18 @@ pub struct Options {
     pub history: ConversationChoice,
     pub name: Option<String>,
     pub debug: bool,
-    pub streams_output: bool,
+    pub reporting: Reporting,
 }
 
 impl Options {
     pub fn new(host: Host) -> Self {
         Self {
             debug: host.is_on("AUTOHAND_DEBUG"),
-            streams_output: host.is_on("AUTOHAND_STREAM_TOOL_OUTPUT"),
+            reporting: if host.is_on("AUTOHAND_STREAM_TOOL_OUTPUT") {
+                Reporting::LiveOutput
+            } else {
+                Reporting::ResultsOnly
+            },
             host,
             sandbox: SandboxFlags::default(),
             no_sandbox: false,
@@ -62,7 +68,7 @@ impl Options {
 
 pub enum SystemPrompt {
     Replace(String),
-    /// With this at its end.
+    /// The built-in prompt, with this text appended.
     Default(Option<String>),
 }
 
@@ -95,9 +101,10 @@ impl Settings {
         let is_copy = matches!(options.work_area, WorkAreaChoice::Copy(_));
         let mode = &mut config.permissions.mode;
         match *mode {
-            // Neither lifts a mode that the user has chosen.
+            // AUTOHAND_YES and a run on a copy replace only the default mode.
             Mode::Interactive if options.host.is_on("AUTOHAND_YES") || is_copy => *mode = Mode::AcceptEdits,
-            // A project's switch stops the run instead: `interactive` would bring broad allow rules back.
+            // If the project disables auto mode, the run fails later instead: falling back to `interactive`
+            // would bring back the broad allow rules that auto mode ignores.
             Mode::Auto if config.disable_auto_mode.is_some() && options.mode.is_none() => {
                 observer.notice("auto mode is switched off by disableAutoMode, so the mode is interactive");
                 *mode = Mode::Interactive;
@@ -149,15 +156,28 @@ impl Settings {
         }
         permissions
     }
+
+    /// `None` unless `mode` is auto. `agent` is the endpoint of the agent's own model.
+    pub(super) fn classifier(&self, mode: Mode, agent: &Endpoint, stop: &Stop) -> Result<Option<Classifier>> {
+        let Self { options, config, .. } = self;
+        let agent = ModelChoice {
+            provider: Some(agent.name.clone()),
+            model: Some(agent.model.clone()),
+            ..ModelChoice::default()
+        };
+        let start =
+            || Classifier::new(&options.host, config, options.sandbox.config.as_deref(), &agent, stop);
+        (mode == Mode::Auto).then(start).transpose()
+    }
 }
 
-/// `workspace.defaultRoot` stands in where the current folder is neither in a repository nor below it.
+/// Uses `workspace.defaultRoot` if the current folder is neither in a repository nor below that root.
 pub fn workspace_for(host: &Host, flags: &SandboxFlags) -> Result<Workspace> {
     let here = Workspace::resolve(flags, host);
     if flags.path.is_some() || here.as_ref().is_ok_and(|here| here.root.join(".git").exists()) {
         return here;
     }
-    // A broken config is reported when it is read for good, after a refused workspace would be.
+    // `Settings::load` reports a broken config later, so that a refused workspace is reported first.
     let user = config::load(host, flags.config.as_deref()).ok();
     let Some(written) = user.and_then(|user| user.workspace.default_root) else { return here };
     let default = host.home.join(host.expand(&written)).canonicalize();
@@ -169,17 +189,17 @@ pub fn workspace_for(host: &Host, flags: &SandboxFlags) -> Result<Workspace> {
     }
 }
 
-pub fn with_environment(wish: ModelChoice, host: &Host) -> Result<ModelChoice> {
+pub fn with_environment(choice: ModelChoice, host: &Host) -> Result<ModelChoice> {
     let level =
         host.text("AUTOHAND_THINKING_LEVEL").map(|level| Thinking::from_str(&level, true)).transpose();
     Ok(ModelChoice {
-        // The variable's model belongs to the variable's provider.
-        model: wish.model.or(host.text("AUTOHAND_MODEL").filter(|_| wish.provider.is_none())),
-        provider: wish.provider.or(host.text("AUTOHAND_PROVIDER")),
-        thinking: wish
+        // AUTOHAND_MODEL is meant for AUTOHAND_PROVIDER, so it does not apply to a provider given by flag.
+        model: choice.model.or(host.text("AUTOHAND_MODEL").filter(|_| choice.provider.is_none())),
+        provider: choice.provider.or(host.text("AUTOHAND_PROVIDER")),
+        thinking: choice
             .thinking
             .or(level.ok().context("AUTOHAND_THINKING_LEVEL must be none, normal or extended")?),
-        ..wish
+        ..choice
     })
 }
 

@@ -1,72 +1,18 @@
 //! What a person does to a session between its tasks.
 
-use anyhow::{Context as _, Result, ensure};
+use anyhow::{Context as _, Result};
 use serde_json::Value;
 
-use super::{ConversationChoice, Session, SessionGrant, Settings, store};
+use super::{ConversationChoice, Session, Settings, store};
 use crate::agent::SessionEntry;
-use crate::broker::{Broker, JailSpec, Place};
-use crate::config::PermissionRule;
-use crate::protocol::{Detail, Event, JobView, Observer, Outcome, ToolError};
+use crate::broker::Place;
+use crate::protocol::{Detail, Event, Observer, Outcome, ToolError};
+use crate::provider::{Client, ModelChoice};
 use crate::tools::RunningCommand;
 use crate::undo::checkpoint;
 
 impl Session {
-    pub fn settings(&self) -> &Settings {
-        &self.settings
-    }
-
-    pub fn broker(&self) -> &Broker {
-        &self.jail.broker
-    }
-
-    /// The user's own words, oldest first.
-    pub fn requests(&self) -> &[String] {
-        self.agent.conversation.requests()
-    }
-
-    /// Someone else's skill that has narrowed the session.
-    pub fn wary_of(&self) -> Option<&str> {
-        self.toolbox.authorizer.wary_of()
-    }
-
-    /// With those that were approved for always.
-    pub fn rules(&self) -> &[PermissionRule] {
-        self.toolbox.authorizer.permissions().rules()
-    }
-
-    pub fn jobs(&self) -> Vec<JobView> {
-        self.toolbox.jobs.views()
-    }
-
-    /// The observer also gets running commands' output, and what a write would replace.
-    pub fn show_details(&mut self) {
-        (self.toolbox.streams_output, self.toolbox.previews_writes) = (true, true);
-    }
-
-    /// Starts a wider jail, which ends background jobs. If that fails, the jail is as narrow as before.
-    pub fn widen(&mut self, grant: &SessionGrant, observer: &mut dyn Observer) -> Result<()> {
-        ensure!(self.jail.broker.backend().is_some(), "there is no sandbox to widen");
-        let narrow = self.spec_in(self.mode())?;
-        let wide = grant.added_to(&narrow)?;
-        let widened = self.replace_jail(&wide, observer).and_then(|()| match grant {
-            SessionGrant::WriteFolder(path) | SessionGrant::WriteFile(path) => {
-                self.work_area.cover(path, self.jail.broker.spec())
-            }
-            _ => Ok(()),
-        });
-        widened.or_else(|error| self.replace_jail(&narrow, observer).and(Err(error)))
-    }
-
-    fn replace_jail(&mut self, spec: &JailSpec, observer: &mut dyn Observer) -> Result<()> {
-        self.end_jail(observer);
-        self.jail.restart(spec, observer)?;
-        (self.jail_is_read_only, self.prompt_is_stale) = (Some(self.mode().is_read_only()), true);
-        self.announce(observer);
-        Ok(())
-    }
-
-    /// Runs the user's own command line in the jail. No rule is asked, and the model hears nothing.
+    /// Runs the user's own command line in the jail. No permission rule applies, and the model is not told.
     pub fn run_line(&mut self, line: &str, observer: &mut dyn Observer) -> Result<Outcome> {
         self.require_jail()?;
         let (context, secrets) = (self.jail.context(), &self.settings.secrets);
@@ -91,11 +37,17 @@ impl Session {
         Ok(self.settings.secrets.redact(&outcome.output))
     }
 
-    /// Does `work`, in which this one call needs neither the classifier nor a question.
-    pub fn pardoning<T>(&mut self, tool: String, arguments: Value, work: impl FnOnce(&mut Self) -> T) -> T {
-        self.toolbox.authorizer.pardon = Some((tool, arguments));
+    /// Runs `work` with this one call approved in advance, so that it needs neither the classifier nor a
+    /// question.
+    pub fn with_preapproved_call<T>(
+        &mut self,
+        tool: String,
+        arguments: Value,
+        work: impl FnOnce(&mut Self) -> T,
+    ) -> T {
+        self.toolbox.authorizer.preapproved_call = Some((tool, arguments));
         let result = work(self);
-        self.toolbox.authorizer.pardon = None;
+        self.toolbox.authorizer.preapproved_call = None;
         result
     }
 
@@ -117,13 +69,43 @@ impl Session {
         self.work_area.with_history(work).context("a run on a copy takes no checkpoints")?
     }
 
-    /// Takes this one of the [`Self::requests`] and all after it out of the conversation, unless a
-    /// summary has replaced it. Says whether it did.
-    pub fn forget_from(&mut self, task: usize) -> Result<bool> {
+    /// Removes the request at index `task` and all later messages from the conversation, unless a summary
+    /// has replaced that request. Returns whether it did.
+    pub fn rewind_to(&mut self, task: usize) -> Result<bool> {
         let can = self.agent.conversation.can_rewind_to(task);
         if can {
             self.agent.conversation.record(SessionEntry::Rewind { task })?;
         }
         Ok(can)
+    }
+
+    /// A field that `choice` leaves unset keeps its value, except that a new provider uses its own model.
+    pub fn set_model(&mut self, choice: ModelChoice, observer: &mut dyn Observer) -> Result<()> {
+        let (Settings { options, config, .. }, now) = (&self.settings, self.endpoint());
+        let choice = ModelChoice {
+            model: choice.model.or(choice.provider.is_none().then(|| now.model.clone())),
+            provider: choice.provider.or(Some(now.name.clone())),
+            temperature: choice.temperature.or(options.model.temperature),
+            thinking: choice.thinking.or(options.model.thinking),
+        };
+        let (client, notices) = Client::connect(&options.host, config, &choice, &self.jail.stop)?;
+        let classifier = self.settings.classifier(self.mode(), client.endpoint(), &self.jail.stop)?;
+        notices.iter().for_each(|notice| observer.notice(notice));
+        self.count_usage();
+        self.toolbox.authorizer.set_mode(self.mode(), classifier);
+        (self.agent.client, self.settings.options.model) = (client, choice);
+        self.announce(observer);
+        Ok(())
+    }
+
+    /// Replaces the conversation with a summary. Says whether there was anything to summarise.
+    pub fn compact(&mut self, observer: &mut dyn Observer) -> Result<bool> {
+        let compacted = self.agent.compact_all(&self.toolbox.specs(), &self.jail.stop, observer);
+        self.count_usage();
+        compacted
+    }
+
+    pub fn rename(&mut self, name: &str) -> Result<()> {
+        self.agent.conversation.record(store::name_entry(name)?)
     }
 }

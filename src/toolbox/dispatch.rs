@@ -1,4 +1,4 @@
-//! The way of every call: parsed, approved, routed and run, in that order.
+//! Parses, approves, routes and runs each tool call, in that order.
 
 use std::path::Path;
 use std::time::Duration;
@@ -7,8 +7,8 @@ use anyhow::anyhow;
 use serde_json::Value;
 
 use super::hooks::Hooks;
-use super::mcp::{Confinement, Servers};
-use super::permissions::{Action, Authorizer, Placement, Proposal};
+use super::mcp::Servers;
+use super::permissions::{Action, Authorizer, Confinement, Placement, Proposal};
 use super::skills::{Skills, run_script};
 use crate::base::files::normalised;
 use crate::base::shell::{MAX_LINE_BYTES, Route};
@@ -28,11 +28,18 @@ pub struct Toolbox {
     pub servers: Servers,
     pub jobs: Jobs,
     pub pauses: Pauses,
-    /// Whether a command's output is also reported while it runs.
-    pub streams_output: bool,
-    /// Whether the observer is shown what `write_file` would replace.
-    pub previews_writes: bool,
+    reporting: Reporting,
     secrets: Secrets,
+}
+
+/// How much of a call the observer gets as events.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Reporting {
+    ResultsOnly,
+    /// Also a command's output while it runs.
+    LiveOutput,
+    /// Also the text that `write_file` would replace.
+    LiveOutputAndPreviews,
 }
 
 /// One call, and what surrounds it.
@@ -41,22 +48,26 @@ pub struct CallContext<'a> {
     pub written: &'a ToolCall,
     /// The call's arguments, parsed.
     pub arguments: &'a Value,
-    /// What the user has asked for in this session.
+    /// The user's requests in this session, for auto mode's classifier.
     pub requests: &'a [String],
     pub context: ToolContext<'a>,
     pub observer: &'a mut dyn Observer,
 }
 
 impl Toolbox {
-    pub fn new(authorizer: Authorizer, hooks: Hooks, secrets: Secrets) -> Self {
-        let (skills, servers) = Default::default();
+    pub fn new(
+        authorizer: Authorizer,
+        hooks: Hooks,
+        servers: Servers,
+        secrets: Secrets,
+        reporting: Reporting,
+    ) -> Self {
         Self {
             authorizer,
             hooks,
-            skills,
+            skills: Skills::default(),
             servers,
-            streams_output: false,
-            previews_writes: false,
+            reporting,
             secrets,
             jobs: Jobs::default(),
             pauses: Pauses::default(),
@@ -73,8 +84,9 @@ impl Toolbox {
         all.filter(|spec| self.skills.forbidding(&spec.name, None).is_none()).collect()
     }
 
-    /// For a wait in which nothing is started. Undo keeps what is saved before `pauses.end()`.
-    pub fn pause(&mut self, broker: &Broker) {
+    /// Marks the start of a wait for the model or the user, if no process can write meanwhile. Undo treats
+    /// files saved before `pauses.end()` as the user's.
+    pub fn begin_pause(&mut self, broker: &Broker) {
         if !self.servers.has_processes() && broker.is_idle() {
             self.pauses.begin();
         }
@@ -138,7 +150,7 @@ impl Toolbox {
 
     fn approve(&mut self, action: Action<'_>, call: &mut CallContext<'_>) -> Result<(), ToolError> {
         let proposal = Proposal { action, arguments: call.arguments, requests: call.requests };
-        self.pause(call.context.broker);
+        self.begin_pause(call.context.broker);
         let approved = self.authorizer.approve(proposal, call.context.stop, call.observer);
         self.pauses.end();
         approved
@@ -159,11 +171,11 @@ impl Toolbox {
 
     fn run_skill(&mut self, run: &RunSkill, call: &mut CallContext<'_>) -> Result<Outcome, ToolError> {
         let (skill, context) = (self.skills.usable(&run.name).map_err(ToolError::failed)?, call.context);
-        // It reaches only domains that the user has approved for it.
+        // The script reaches only the domains that the user has approved for the skill.
         let confinement = Confinement { is_jailed: true, is_connected_outward: false };
         self.approve(Action::External(Tool::RunSkill.name(), confinement), call)?;
         let line = format!("skill run {} -- {} {}", skill.name, run.script, run.args.join(" "));
-        self.hooks.guard(&line, context, call.observer)?;
+        self.hooks.check_command(&line, context, call.observer)?;
         self.skills.note_use(&skill, context.broker);
         run_script(&skill, run, context, &mut |lines| self.show(lines, call))
     }
@@ -185,7 +197,7 @@ impl Toolbox {
         } else {
             named.clone()
         };
-        if self.previews_writes && tool == Tool::WriteFile {
+        if self.reporting == Reporting::LiveOutputAndPreviews && tool == Tool::WriteFile {
             let old = files.find(path).and_then(|found| found.map(|_| files.read_whole(path)).transpose());
             let old = match old {
                 Ok(old) => Ok(self.secrets.redact(&old.unwrap_or_default())),
@@ -209,7 +221,7 @@ impl Toolbox {
         }
         let route =
             context.broker.spec().grants().excluded.route(line, |name| context.broker.trusted_program(name));
-        let (reach, place, text, notice) = match &route {
+        let (placement, place, text, notice) = match &route {
             Route::Outside(rebuilt) => (
                 Placement::Excluded,
                 Place::Outside,
@@ -227,7 +239,7 @@ impl Toolbox {
             ),
             Route::Jail => (Placement::Inside, Place::Jail, line, None),
         };
-        self.approve(Action::Command { line, reach }, call).inspect_err(|problem| {
+        self.approve(Action::Command { line, reach: placement }, call).inspect_err(|problem| {
             if let (ToolError::Denied(reason), Place::Outside) = (problem, place) {
                 context.broker.log_refusal(line, &context.workspace.cwd, reason);
             }
@@ -242,7 +254,7 @@ impl Toolbox {
                 "a command outside the sandbox must start in the workspace".into(),
             ));
         }
-        self.hooks.guard(line, context, call.observer)?;
+        self.hooks.check_command(line, context, call.observer)?;
 
         let timeout = run.timeout.map(|seconds| Duration::from_secs(seconds.get()));
         let start = || RunningCommand::start(context.broker, text, directory, place);
@@ -256,7 +268,7 @@ impl Toolbox {
     }
 
     fn show(&self, lines: &str, call: &mut CallContext<'_>) {
-        if self.streams_output && !lines.is_empty() {
+        if self.reporting != Reporting::ResultsOnly && !lines.is_empty() {
             call.observer
                 .observe(Event::ToolOutput { id: call.written.id.clone(), text: self.secrets.redact(lines) });
         }

@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 
-use super::{NoticePrinter, show, tell};
+use super::exit_code::FAILED;
+use super::stdio::{NoticePrinter, show, tell};
 use crate::base::host::Host;
 use crate::broker::settings::SandboxFlags;
 use crate::broker::store::Store;
@@ -15,8 +16,6 @@ use crate::front::output::print_patch;
 use crate::undo::checkpoint::{
     CheckpointStatus, History, ListedCheckpoint, RecordKind, Style, Target, Waiting,
 };
-
-const FAILED: u8 = 1;
 
 #[derive(clap::Subcommand)]
 pub enum HistoryCommand {
@@ -37,7 +36,7 @@ pub struct DiffArgs {
     #[arg(long, value_name = "DIR")]
     folder: Option<PathBuf>,
     #[command(flatten)]
-    place: PathFlag,
+    path_flag: PathFlag,
 }
 
 #[derive(clap::Args)]
@@ -58,7 +57,7 @@ pub struct UndoArgs {
     #[arg(long, requires = "number", conflicts_with_all = ["to", "redo", "list"])]
     force: bool,
     #[command(flatten)]
-    place: PathFlag,
+    path_flag: PathFlag,
 }
 
 #[derive(clap::Args)]
@@ -71,8 +70,8 @@ struct PathFlag {
 impl HistoryCommand {
     pub fn run(self) -> Result<u8> {
         let host = Host::current()?;
-        let (Self::Diff(DiffArgs { place, .. }) | Self::Undo(UndoArgs { place, .. })) = &self;
-        let history = place.history(&host)?;
+        let (Self::Diff(DiffArgs { path_flag, .. }) | Self::Undo(UndoArgs { path_flag, .. })) = &self;
+        let history = path_flag.history(&host)?;
         let waiting = &mut Waiting { stop: None, output: &mut NoticePrinter };
         for worktree in history.worktrees_with_later_tasks() {
             tell(&format!(

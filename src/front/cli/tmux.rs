@@ -15,6 +15,7 @@ use anyhow::{Context, Result, ensure};
 use autohand_sandbox::Access;
 use serde::{Deserialize, Serialize};
 
+use super::stdio::tell;
 use crate::base::files;
 use crate::base::host::Host;
 use crate::base::programs::TrustedPrograms;
@@ -28,7 +29,7 @@ pub const JOB_FLAG: &str = "tmux-job";
 pub const WORKTREE_VARIABLE: &str = "AUTOHAND_TMUX_WORKTREE";
 /// These describe the terminal, which is now tmux's.
 const TMUX_VARIABLES: [&str; 4] = ["TERM", "TERM_PROGRAM", "TMUX", "TMUX_PANE"];
-/// More than the task, and all the arguments and variables that a process can have, take as JSON.
+/// Enough for the task and for all the arguments and variables that a process can have, as JSON.
 const MAX_JOB_BYTES: u64 = 64 << 20;
 
 #[derive(Serialize, Deserialize)]
@@ -74,7 +75,7 @@ pub fn launch(worktree: &str, has_task: bool, flags: &SandboxFlags, host: &Host)
     ensure!(started.status.success(), "tmux: {}", String::from_utf8_lossy(&started.stderr).trim());
     file.keep()?;
 
-    let _ = writeln!(io::stderr(), "autohand: running in tmux: tmux attach -t {session}");
+    tell(&format!("running in tmux: tmux attach -t {session}"));
     if io::stdin().is_terminal() && io::stdout().is_terminal() {
         let verb = if host.var("TMUX").is_some() { "switch-client" } else { "attach-session" };
         tmux(&[verb, "-t", &format!("={session}")]).status().context("cannot run tmux")?;

@@ -1,7 +1,8 @@
 //! The interactive terminal.
 //!
-//! A `Worker` owns the session on a thread of its own, and does one job at a time. The `App` owns all
-//! that is shown, and never waits for it. Keys, events and questions reach the app over one channel.
+//! A `Worker` owns the session on a thread of its own, and does one job at a time. The `App` owns all that
+//! is shown, and never waits for the worker. Each sends the other closures to run. Keys, events and
+//! questions reach the app over one channel.
 
 mod app;
 mod appearance;
@@ -12,10 +13,12 @@ mod denials;
 mod dialog;
 mod editor;
 mod events;
+mod grants;
 mod highlight;
 mod history;
 mod keys;
 mod markdown;
+mod mode_switch;
 mod modes;
 mod questions;
 mod relay;
@@ -45,6 +48,7 @@ use self::worker::Worker;
 use crate::base::stop::Stop;
 use crate::protocol::Observer;
 use crate::session::{Session, Settings};
+use crate::toolbox::Reporting;
 
 const FRAME: Duration = Duration::from_millis(25);
 /// A model that outruns the screen waits here, and a key is never behind more than this many updates.
@@ -63,12 +67,13 @@ impl TerminalUi {
         let (sender, updates) = mpsc::sync_channel(BACKLOG);
         let (relay, stop) = (Relay(sender), Stop::default());
         settings.options.ask_about_hosts = Some(relay.host_asker());
-        let mut session = Session::open(settings, Box::new(relay.clone()), stop.clone(), observer)?;
-        session.show_details();
+        settings.options.reporting = Reporting::LiveOutputAndPreviews;
+        let session = Session::open(settings, Box::new(relay.clone()), stop.clone(), observer)?;
+
         Ok(Self { session, stop, relay, updates })
     }
 
-    /// Returns the exit status. `afterwards` hears what there is to say once the terminal is given back.
+    /// Returns the exit status. `afterwards` gets the events that come after the terminal is restored.
     pub fn run(self, afterwards: &mut dyn Observer) -> Result<u8> {
         let Self { session, stop, relay, updates } = self;
         let (signal, is_leaving) = (Arc::new(AtomicUsize::new(0)), Arc::new(AtomicBool::new(false)));
@@ -94,7 +99,7 @@ impl TerminalUi {
         }
         stop.interrupt();
         if !screen.is_lost() {
-            app.transcript.end_reply(&app.look);
+            app.transcript.end_reply(&app.appearance);
             let _ = screen.draw(&app.transcript.take_rows(screen.width()), Live::default());
         }
         drop(screen);

@@ -6,7 +6,7 @@ use std::sync::mpsc::{self, RecvTimeoutError, SyncSender};
 use autohand_sandbox::proxy::{self, Ask, Destination};
 
 use super::app::App;
-use super::questions::ApprovalView;
+use super::call::ApprovalView;
 use crate::base::stop::{Stop, TICK};
 use crate::protocol::{Answer, ApprovalRequest, Approver, Event, Observer};
 
@@ -20,7 +20,7 @@ pub enum Update {
 pub struct Relay(pub SyncSender<Update>);
 
 impl Relay {
-    /// What nobody is left to hear is dropped, which answers a question with no.
+    /// If the app has quit, the update is dropped, which answers a question with no.
     pub fn send(&self, update: Update) {
         let _ = self.0.send(update);
     }

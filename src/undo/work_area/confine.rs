@@ -10,7 +10,7 @@ use crate::base::files;
 use crate::base::resolve::ResolvedPath;
 use crate::broker::{JailSpec, Narrowing, PathRule, Relocation, Widening};
 use crate::undo::checkpoint::Waiting;
-use crate::undo::checkpoint::patch::listed;
+use crate::undo::checkpoint::names::listed;
 use crate::undo::checkpoint::scope::outermost;
 
 /// Why the jail of a task that works elsewhere cannot read the real folders.
@@ -35,7 +35,7 @@ pub fn confine(
         } else if rule.access == Access::Write {
             made_read_only.push(end.clone());
         } else if matches!(rule.source, Source::Flag(_)) {
-            // One that the user named through a link is to be found under that name too.
+            // A path that the user named through a symlink must be readable by that name too.
             grants.push(rule.clone());
         }
         outside.push(end.clone());

@@ -8,7 +8,8 @@ use autohand_sandbox::{Access, Rule};
 use serde_json::json;
 
 use crate::broker::{JailSpec, Plan, Survey};
-use crate::front::cli::{show, tell};
+use crate::front::cli::stdio::{show, tell};
+use crate::front::output::json_line;
 
 pub fn run(spec: &JailSpec, json: bool) -> Result<u8> {
     let survey = Survey::of(spec)?;
@@ -45,7 +46,7 @@ pub fn run(spec: &JailSpec, json: bool) -> Result<u8> {
             "stripped": stripped(spec, plan),
             "excludedCommands": excluded,
         });
-        report = crate::front::output::json_line(&whole)?;
+        report = json_line(&whole)?;
     } else {
         writeln!(report, "workspace    {workspace}")?;
         writeln!(report, "network      {}", policy.network)?;
@@ -84,7 +85,7 @@ fn stripped(spec: &JailSpec, plan: &Plan) -> Vec<String> {
     spec.host().env.keys().filter(is_stripped).map(|name| name.to_string_lossy().into_owned()).collect()
 }
 
-/// The place of such rules in the list, and what they are called there.
+/// Where rules with this access sort in the list, and their label.
 fn rank_and_name(access: &Access) -> (u8, &'static str) {
     match access {
         Access::Write => (0, "write"),

@@ -1,5 +1,5 @@
-//! The command's standard streams. A pipe goes in as it is. A file or a socket would give the jail
-//! a hold on something outside it, so its bytes are copied through a pipe.
+//! The command's standard streams. A pipe is passed in directly. The descriptor of a file or a socket would
+//! give the jail access to something outside it, so its bytes are copied through a pipe.
 
 use std::fs::File;
 use std::io::{self, IsTerminal, PipeReader, Read, Seek, Write};
@@ -12,6 +12,7 @@ use std::thread::{self, JoinHandle};
 use autohand_sandbox::Terminal;
 
 use crate::broker::{Stream, Streams};
+use crate::front::output::ignore_closed_pipe;
 
 #[derive(Default)]
 pub struct Relays {
@@ -37,7 +38,7 @@ impl Relays {
         let output = direct(stdout.as_fd()).unwrap_or_else(|| relays.copy_to(own(stdout.as_fd())?))?;
         let errors = direct(stderr.as_fd()).unwrap_or_else(|| match &output {
             // Through two pipes, `> log 2>&1` would lose the order of its lines.
-            Stream::Pipe(pipe) if place_of(stdout.as_fd())? == place_of(stderr.as_fd())? => {
+            Stream::Pipe(pipe) if file_id(stdout.as_fd())? == file_id(stderr.as_fd())? => {
                 pipe.try_clone().map(Stream::Pipe)
             }
             _ => relays.copy_to(own(stderr.as_fd())?),
@@ -47,11 +48,9 @@ impl Relays {
 
     fn copy_to(&mut self, mut file: File) -> io::Result<Stream> {
         let (mut reader, writer) = io::pipe()?;
-        self.outputs.push(thread::spawn(move || match io::copy(&mut reader, &mut file) {
-            // The command learns of that from its own pipe.
-            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
-            copied => copied.map(drop),
-        }));
+        // If the reader has left, the command gets EPIPE from its own pipe.
+        self.outputs
+            .push(thread::spawn(move || ignore_closed_pipe(io::copy(&mut reader, &mut file).map(drop))));
         Ok(writer.into())
     }
 
@@ -91,6 +90,6 @@ fn own(fd: BorrowedFd<'_>) -> io::Result<File> {
     fd.try_clone_to_owned().map(File::from)
 }
 
-fn place_of(fd: BorrowedFd<'_>) -> io::Result<(u64, u64)> {
+fn file_id(fd: BorrowedFd<'_>) -> io::Result<(u64, u64)> {
     own(fd)?.metadata().map(|metadata| (metadata.dev(), metadata.ino()))
 }

@@ -1,19 +1,35 @@
 //! What undo tells the user.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsStr;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use super::Undone;
-use crate::undo::checkpoint::objects::Objects;
-use crate::undo::checkpoint::patch::{listed, named};
-use crate::undo::checkpoint::repository::refs::{self, STASH, STASH_LOG};
-use crate::undo::checkpoint::revert::KeptBecause;
-use crate::undo::checkpoint::scope::outermost;
-use crate::undo::checkpoint::tree::{Entry, Tree, TreeChange};
+use super::kept::KeptBecause;
+use super::moves::Renamed;
+use super::names::{listed, named};
+use super::objects::Objects;
+use super::repository::refs::{self, STASH, STASH_LOG};
+use super::restore::Restored;
+use super::scope::outermost;
+use super::tree::{Entry, Tree, TreeChange};
 
 const MAX_LINES_OF_A_KIND: usize = 50;
+
+pub struct Undone {
+    /// The records that were taken back, latest first.
+    pub numbers: Vec<u64>,
+    pub(super) kept: BTreeMap<PathBuf, KeptBecause>,
+    pub(super) headings: Vec<String>,
+    pub(super) caveats: Vec<String>,
+    pub(super) changes: Vec<TreeChange>,
+    pub(super) refs: Vec<String>,
+    pub(super) renamed: Vec<Renamed>,
+    /// The suffix of the "no covered file was changed" line.
+    pub(super) uncovered: String,
+    pub(super) restored: Restored,
+    pub(super) workspace: PathBuf,
+}
 
 impl Undone {
     pub fn is_whole(&self) -> bool {
@@ -41,8 +57,8 @@ impl Undone {
         lines.extend(first_few(
             renamed.map(|it| format!("  moved    {} back to {}", name(&it.from), name(&it.to))),
         ));
-        let is_idle = self.changes.is_empty() && self.renamed.is_empty();
-        lines.extend(is_idle.then(|| format!("  no covered file was changed{}", self.uncovered)));
+        let changed_nothing = self.changes.is_empty() && self.renamed.is_empty();
+        lines.extend(changed_nothing.then(|| format!("  no covered file was changed{}", self.uncovered)));
         let is_elsewhere = |path: &PathBuf| {
             self.kept.values().any(|why| matches!(why, KeptBecause::OnlyCopy(Some(it)) if it == path))
         };
@@ -68,7 +84,7 @@ impl Undone {
         lines.extend(first_few(
             self.restored.failed.iter().map(|(path, error)| format!("  FAILED   {}: {error}", name(path))),
         ));
-        lines.extend(self.doubts.iter().map(|doubt| format!("Note: {doubt}.")));
+        lines.extend(self.caveats.iter().map(|caveat| format!("Note: {caveat}.")));
         for number in &self.numbers {
             if !self.is_whole() {
                 lines.push(format!("`autohand undo {number}` tries again."));

@@ -1,25 +1,21 @@
 //! Takes records back. An undo is a record too, written before the first file is touched: that is
 //! how it can be undone, and finished after a kill.
 
-pub(super) mod moves;
-mod report;
-
-use std::collections::{BTreeMap, HashSet};
+use std::collections::HashSet;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 
-use self::moves::Renamed;
-use self::report::ref_lines;
-use super::history::{History, doubts, numbered, tasks_in_effect};
+use super::history::{History, caveats, numbered, tasks_in_effect};
 use super::journal::{self, Record, RecordKind, RecordState};
+use super::kept::RevertMode;
 use super::progress::Waiting;
-use super::restore::{Restored, restore};
-use super::revert::{KeptBecause, Remainder, RevertMode, revert};
-use super::scan::{self, Earlier, ScanRequest};
+use super::report::{Undone, ref_lines};
+use super::restore::restore;
+use super::revert::{Remainder, revert};
 use super::scope::{Scope, outermost};
-use super::tree::{self, Tree, TreeChange};
+use super::tree::{self, Tree};
 
 const NOT_STARTED: &str = "nothing was taken back, because the present state cannot be saved first";
 
@@ -35,21 +31,6 @@ pub enum Target {
     BackTo(u64),
 }
 
-pub struct Undone {
-    /// The records that were taken back, latest first.
-    pub numbers: Vec<u64>,
-    kept: BTreeMap<PathBuf, KeptBecause>,
-    headings: Vec<String>,
-    doubts: Vec<String>,
-    changes: Vec<TreeChange>,
-    refs: Vec<String>,
-    renamed: Vec<Renamed>,
-    /// Ends the line that says that nothing was changed.
-    uncovered: String,
-    restored: Restored,
-    workspace: PathBuf,
-}
-
 impl History {
     pub fn undo(&self, target: Target, waiting: &mut Waiting<'_>) -> Result<Undone> {
         let _lock = self.journal.exclude(waiting)?;
@@ -59,7 +40,7 @@ impl History {
         let records = self.records_with_ends(waiting).context(NOT_STARTED)?;
         if let Some(killed) = records.last().filter(|last| last.state == RecordState::Open) {
             let finished = self.finish(killed.clone(), waiting)?;
-            // The same command again is how the user asks for the rest of it.
+            // Running the same command again only finishes the killed undo.
             let was_redo = finished
                 .numbers
                 .iter()
@@ -70,7 +51,7 @@ impl History {
         }
 
         let (chosen, mut notes) = self.choose(target, &records)?;
-        let manner = if matches!(target, Target::One { force: true, .. }) {
+        let mode = if matches!(target, Target::One { force: true, .. }) {
             RevertMode::Forced
         } else {
             RevertMode::Careful
@@ -85,7 +66,7 @@ impl History {
             let now = self.snapshot_like(&pattern, &scope, waiting)?;
             let (mut wanted, mut remainder) = (now.clone(), Remainder::default());
             for record in &chosen {
-                wanted = revert(record, &wanted, manner, &self.journal.objects, &mut remainder)?;
+                wanted = revert(record, &wanted, mode, &self.journal.objects, &mut remainder)?;
             }
             let action = RecordKind::Undo(chosen.iter().map(|record| record.number).collect());
             let vetted = chosen.iter().flat_map(|record| record.vetted.clone()).collect();
@@ -95,30 +76,20 @@ impl History {
         };
         let (record, remainder, _running) = plan().context(NOT_STARTED)?;
         let undone = self.carry_out(record.clone(), &record.before, &record.after, remainder)?;
-        notes.extend(chosen.iter().flat_map(|record| doubts(record)));
+        notes.extend(chosen.iter().flat_map(|record| caveats(record)));
         if !undone.changes.is_empty() && chosen.iter().any(|record| record.is_task()) {
             notes.push("what you saved here while a task's command or job ran counts as that task's".into());
         }
         Ok(Undone {
             headings: chosen.iter().map(|record| heading(record)).collect(),
-            doubts: notes,
+            caveats: notes,
             ..undone
         })
     }
 
     fn finish(&self, record: Record, waiting: &mut Waiting<'_>) -> Result<Undone> {
         let (objects, draft_name) = (&self.journal.objects, draft_name(&record));
-        let Scope { roots, skipped, .. } = &record.scope;
-        let earlier = Earlier::Pattern(&record.before);
-        let request = ScanRequest {
-            roots,
-            workspace: &self.workspace,
-            skipped,
-            unseen_name: Some(&draft_name),
-            earlier,
-        };
-        let now =
-            waiting.for_work("saving what has changed", |it| scan::scan(&request, objects, it))?.snapshot;
+        let now = self.snapshot_without(Some(&draft_name), &record.before, &record.scope, waiting)?;
         let turned = Record { before: record.after.clone(), after: record.before.clone(), ..record.clone() };
         let mut remainder = Remainder::default();
         let wanted = revert(&turned, &now, RevertMode::Resumed, objects, &mut remainder)?;
@@ -131,16 +102,16 @@ impl History {
         mut record: Record,
         now: &Tree,
         wanted: &Tree,
-        Remainder { mut kept, ways_back }: Remainder,
+        Remainder { mut kept, pending_renames }: Remainder,
     ) -> Result<Undone> {
         let objects = &self.journal.objects;
         let mut changes = tree::changes(Path::new(""), now, wanted, objects)?;
         let restored = restore(now, wanted, &draft_name(&record), objects);
         let failed: HashSet<&Path> = restored.failed.iter().map(|(path, _)| path.as_path()).collect();
         changes.retain(|change| !change.path.ancestors().any(|path| failed.contains(path)));
-        for way in ways_back {
-            if way.take(&mut record.after, &mut kept, objects)? {
-                record.moves.renamed.push(way.rename);
+        for pending in pending_renames {
+            if pending.apply(&mut record.after, &mut kept, objects)? {
+                record.moves.renamed.push(pending.rename);
             }
         }
         record.state = RecordState::Ended;
@@ -153,7 +124,7 @@ impl History {
             numbers,
             kept,
             headings: Vec::new(),
-            doubts: Vec::new(),
+            caveats: Vec::new(),
             refs: ref_lines(&changes, [now, wanted], &self.workspace, objects)?,
             renamed: record.moves.renamed,
             uncovered: if changes.is_empty() { self.uncovered(now)? } else { String::new() },
@@ -201,7 +172,8 @@ fn joined(records: &[&Record]) -> Scope {
     }
 }
 
-/// It holds the hashes of stamps, so no jail can have foreseen it and put something there.
+/// The temporary name for restored files. It derives from a hash over inodes and times, so no jail can have
+/// predicted it and put something there.
 fn draft_name(record: &Record) -> OsString {
     let id = record.before.entries().first().map(|root| root.id).unwrap_or_default();
     format!(".autohand-undo-{:.16}", id.to_string()).into()
