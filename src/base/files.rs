@@ -23,7 +23,7 @@ pub fn read_up_to(path: &Path, max_bytes: u64) -> io::Result<Vec<u8>> {
 
 /// Refuses a symlink only as the last component. For callers to whom a symlink in a parent folder is no
 /// danger, such as those inside the jail, where `openat2` is not available.
-pub fn read_last_unfollowed(path: &Path, max_bytes: u64) -> io::Result<Vec<u8>> {
+pub fn read_nofollow(path: &Path, max_bytes: u64) -> io::Result<Vec<u8>> {
     let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
     contents(rustix::fs::open(path, flags, Mode::empty())?.into(), max_bytes)
 }

@@ -169,12 +169,16 @@ impl GuardedJail {
         let denials = state.jail.as_ref().and_then(Jail::take_denials).unwrap_or_default();
         let explainer = self.shared.explaining.explainer(&state.protection, audience);
         let by_guard = state.protection.guard.lock().take_refusals();
-        let by_guard = by_guard.into_iter().filter_map(|refusal| refusal.try_map(|it| explainer.guards(&it)));
+        let by_guard = by_guard
+            .into_iter()
+            .filter_map(|refusal| refusal.try_map(|it| explainer.rule_on_guard_refusal(&it)));
         let by_proxy = self.proxy_log.take_refusals().into_iter();
         let by_proxy = by_proxy.filter_map(|refusal| refusal.try_map(|it| Some(explainer.refusal(&it))));
         let always_told = by_proxy.chain(by_guard).collect();
-        let by_supervisor =
-            denials.into_iter().filter_map(|denial| denial.try_map(|it| explainer.supervisors(it))).collect();
+        let by_supervisor = denials
+            .into_iter()
+            .filter_map(|denial| denial.try_map(|it| explainer.rule_on_denial(it)))
+            .collect();
         Refusals { explainer, always_told, by_supervisor }
     }
 

@@ -31,7 +31,7 @@ pub use self::editor::ConfigEditor;
 pub use self::export::without_secrets;
 pub use self::format::{Format, Table};
 pub use self::hooks::{HookEvent, HookSetting};
-pub use self::parse::{read_table, usual_name};
+pub use self::parse::{read_json_table, read_table, usual_name};
 pub use self::path_pattern::{Anchors, PathPattern};
 pub use self::permissions::{Mode, PermissionSettings};
 pub use self::provider_kind::{LOCAL_SERVER, ProviderKind};

@@ -1,5 +1,6 @@
 //! Checks a settings file's text, and turns it into a [`Config`].
 
+use std::io::Read;
 use std::path::Path;
 
 use anyhow::Context;
@@ -19,12 +20,17 @@ pub const LABELS: [&str; 2] = ["$schema", "version"];
 /// Other names for the lists under `permissions`.
 pub const ALIASES: [(&str, &str); 2] = [("allowList", "whitelist"), ("denyList", "blacklist")];
 
-/// Checked settings from a file other than the config, or from stdin if there is no `path`.
-pub fn read_table(path: Option<&Path>) -> anyhow::Result<Table> {
-    let (name, format, text) = match path {
-        Some(path) => (path, Format::of(path)?, text_at(path)),
-        None => (Path::new("stdin"), Format::Json, text_of(std::io::stdin())),
-    };
+/// Checked settings from a file other than the config.
+pub fn read_table(path: &Path) -> anyhow::Result<Table> {
+    table_of(path, Format::of(path)?, text_at(path))
+}
+
+/// Checked settings from a stream of JSON, which errors call `name`.
+pub fn read_json_table(name: &str, stream: impl Read) -> anyhow::Result<Table> {
+    table_of(name.as_ref(), Format::Json, text_of(stream))
+}
+
+fn table_of(name: &Path, format: Format, text: anyhow::Result<String>) -> anyhow::Result<Table> {
     let text = text.with_context(|| format!("cannot read {}", name.display()))?;
     Ok(parse(format, &text).map_err(|error| error.in_file(name))?.0)
 }

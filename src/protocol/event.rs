@@ -18,6 +18,8 @@ pub enum Event {
         workspace: String,
         mode: String,
         sandbox: String,
+        #[serde(skip)]
+        is_jailed: bool,
         session: String,
     },
     Notice {
@@ -89,7 +91,7 @@ pub enum Detail {
     /// The text that the current call would replace, or why it cannot be shown.
     Replacing(Result<String, String>),
     /// A call has ended. A person could lift these denials, and stop these jobs.
-    Settled { denials: Vec<Ruling>, jobs: Vec<JobView> },
+    CallEnded { denials: Vec<Ruling>, jobs: Vec<JobView> },
     /// Someone else's skill has been used, and this is the jail from now on.
     Narrowed { skill: String, jail: JailStatus },
 }

@@ -16,7 +16,8 @@ use super::request::{Prompt, Tuning};
 use super::transport::Transport;
 use super::{anthropic, chat, history, ollama};
 use crate::base::host::Host;
-use crate::base::stop::{NetworkRuntime, Stop};
+use crate::base::runtime::NetworkRuntime;
+use crate::base::stop::Stop;
 use crate::config::{Config, LOCAL_SERVER, ProviderKind, Thinking};
 use crate::protocol::Usage;
 

@@ -138,6 +138,7 @@ impl Session {
             workspace: self.jail.workspace.root.to_string_lossy().into(),
             mode: self.mode().to_string(),
             sandbox: self.jail.broker.summary(),
+            is_jailed: self.jail.broker.backend().is_some(),
             session: self.id.clone(),
         });
         self.jail.broker.take_notices().iter().for_each(|notice| observer.notice(notice));

@@ -26,8 +26,10 @@ impl Session {
         let request = running.request;
         let mut outcome = running.finish(context, None, &mut show).map_err(ToolError::into_error)?;
         outcome.add_report(context.broker.settle(request, &outcome.output));
-        observer
-            .observe(Event::Detail(Detail::Settled { denials: outcome.denials.clone(), jobs: self.jobs() }));
+        observer.observe(Event::Detail(Detail::CallEnded {
+            denials: outcome.denials.clone(),
+            jobs: self.jobs(),
+        }));
         Ok(Outcome { output: secrets.redact(&outcome.output), ..outcome })
     }
 

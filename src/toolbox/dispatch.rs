@@ -97,7 +97,7 @@ impl Toolbox {
         let broker = call.context.broker;
         let report =
             outcome.request.map_or_else(|| broker.settle_others(), |it| broker.settle(it, &outcome.output));
-        let settled = Detail::Settled { denials: report.denials.clone(), jobs: self.jobs.views() };
+        let settled = Detail::CallEnded { denials: report.denials.clone(), jobs: self.jobs.views() };
         call.observer.observe(Event::Detail(settled));
         outcome.add_report(report);
         outcome.output = self.secrets.redact(&outcome.output);

@@ -198,6 +198,7 @@ mod tests {
             "curl -H 'Authorization:Bearer SESAME' x",
             "x --password \\\n SESAME",
             r#"sh -c "x --password 'it'\''s SESAME'""#,
+            "ksh -c 'mysql -pSESAME'",
             "aws configure set aws_secret_access_key a/SESAME/b",
             "npm config set //a.test/:_authToken SESAME",
             "keytool -storepass SESAME",

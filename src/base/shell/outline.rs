@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use super::commands::{nodes_of, unquoted, word_nodes};
+use super::wrappers::SHELLS;
 
 pub struct Word {
     pub place: Range<usize>,
@@ -52,7 +53,7 @@ impl Outline {
 
 /// The script in `sh -c SCRIPT`.
 pub fn script_in(words: &[Word]) -> Option<&Word> {
-    let is_shell = matches!(words.first()?.text.rsplit('/').next(), Some("sh" | "bash" | "dash" | "zsh"));
+    let is_shell = SHELLS.contains(&words.first()?.text.rsplit('/').next()?);
     let takes_script =
         |word: &Word| word.text.starts_with('-') && !word.text.starts_with("--") && word.text.ends_with('c');
     words.get(words.iter().position(takes_script)? + 1).filter(|_| is_shell)

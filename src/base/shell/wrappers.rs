@@ -4,7 +4,7 @@ use super::{Outline, commands_in};
 
 /// Each level may parse all of the line again.
 const MAX_DEPTH: usize = 8;
-const SHELLS: [&str; 7] = ["sh", "bash", "dash", "zsh", "ksh", "ash", "fish"];
+pub const SHELLS: [&str; 7] = ["sh", "bash", "dash", "zsh", "ksh", "ash", "fish"];
 
 /// A program, its options that take a value, and how many operands come before the command.
 const WRAPPERS: [(&str, &[&str], usize); 18] = [

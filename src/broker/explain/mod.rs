@@ -70,7 +70,7 @@ impl Explainer<'_> {
     }
 
     /// The ruling on what a supervisor refused. `None` for paths that programs routinely try and do not need.
-    pub fn supervisors(&self, denial: Denial) -> Option<Ruling> {
+    pub fn rule_on_denial(&self, denial: Denial) -> Option<Ruling> {
         let ruling = match denial {
             Denial::Read(path) | Denial::Write(path) | Denial::Socket(path) if self.is_routine(&path) => {
                 return None;
@@ -84,7 +84,10 @@ impl Explainer<'_> {
     }
 
     /// The ruling on what the guard refused. `None` for a routine path.
-    pub fn guards(&self, GuardRefusal { path, kind, reason }: &GuardRefusal) -> Option<Ruling> {
+    pub fn rule_on_guard_refusal(
+        &self,
+        GuardRefusal { path, kind, reason }: &GuardRefusal,
+    ) -> Option<Ruling> {
         (!self.is_routine(path)).then(|| self.guarded(path, *kind, reason))
     }
 

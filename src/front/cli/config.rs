@@ -93,7 +93,11 @@ pub fn run(args: ConfigArgs) -> Result<u8> {
         ConfigCommand::Import { file, replace } => {
             import(
                 &path,
-                &config::read_table(Some(file.as_path()).filter(|file| *file != Path::new("-")))?,
+                &if file == Path::new("-") {
+                    config::read_json_table("stdin", std::io::stdin())
+                } else {
+                    config::read_table(&file)
+                }?,
                 replace,
             )?;
         }

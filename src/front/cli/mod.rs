@@ -10,6 +10,7 @@ mod sandbox;
 mod sessions;
 mod setup;
 mod skill;
+mod stdin;
 mod stdio;
 mod task;
 mod tmux;

@@ -4,8 +4,8 @@ use std::io::{self, IsTerminal, Write};
 
 use anyhow::Result;
 
+use super::stdin;
 use crate::base::host::Host;
-use crate::base::stdin;
 use crate::base::text::inert;
 use crate::front::output::ignore_closed_pipe;
 use crate::protocol::{Event, Observer};

@@ -84,15 +84,14 @@ pub fn launch(worktree: &str, has_task: bool, flags: &SandboxFlags, host: &Host)
 }
 
 fn piped_task() -> Result<String> {
-    let task = crate::base::stdin::read_all()?;
+    let task = crate::front::cli::stdin::read_all()?;
     ensure!(!task.trim_ascii().is_empty(), "no task was given; try: autohand --yes --tmux \"run the tests\"");
     Ok(task)
 }
 
 /// Runs in the session, and keeps it open afterwards so that the answer can be read.
 pub fn run_job(file: &Path, host: &Host) -> Result<u8> {
-    let read =
-        || anyhow::Ok(serde_json::from_slice::<TmuxJob>(&files::read_last_unfollowed(file, MAX_JOB_BYTES)?)?);
+    let read = || anyhow::Ok(serde_json::from_slice::<TmuxJob>(&files::read_nofollow(file, MAX_JOB_BYTES)?)?);
     let job = read().with_context(|| format!("cannot read {}", file.display()))?;
     std::fs::remove_file(file)?;
     let mut command = Command::new(std::env::current_exe()?);
@@ -108,6 +107,6 @@ pub fn run_job(file: &Path, host: &Host) -> Result<u8> {
     let status = command.status().context("cannot start the task")?;
     let code = status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1);
     let _ = write!(io::stderr(), "\nautohand: ended with status {code}. Press Enter to close this session.");
-    let _ = crate::base::stdin::read_line();
+    let _ = crate::front::cli::stdin::read_line();
     Ok(code as u8)
 }

@@ -35,7 +35,7 @@ impl Observer for Plain {
         }
         match &event {
             // The warning that there is no jail is shown even without the banner.
-            Event::Start { sandbox, .. } if !self.has_banner && !sandbox.starts_with("NO SANDBOX") => {}
+            Event::Start { is_jailed: true, .. } if !self.has_banner => {}
             Event::Start { provider, address, model, mode, sandbox, session, .. } => {
                 self.progress(&format!(
                     "autohand: {model} on {provider} ({address}), {mode} mode, session {session}; {sandbox}"

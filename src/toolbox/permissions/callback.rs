@@ -8,7 +8,8 @@ use serde::Deserialize;
 use serde_json::json;
 
 use crate::base::host::Host;
-use crate::base::stop::{NetworkRuntime, Stop};
+use crate::base::runtime::NetworkRuntime;
+use crate::base::stop::Stop;
 use crate::protocol::{Answer, ApprovalRequest, Approver};
 use crate::provider::{check_address, http_client, read_body};
 

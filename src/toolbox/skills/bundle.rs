@@ -140,8 +140,8 @@ impl Bundle {
                 let entry = if metadata.is_symlink() {
                     BundleEntry::Link(found.path().read_link()?.to_string_lossy().into_owned())
                 } else {
-                    let bytes = files::read_last_unfollowed(&found.path(), MAX_BYTES)
-                        .with_context(|| path.clone())?;
+                    let bytes =
+                        files::read_nofollow(&found.path(), MAX_BYTES).with_context(|| path.clone())?;
                     BundleEntry::File { bytes, is_executable: metadata.permissions().mode() & 0o100 != 0 }
                 };
                 entries.insert(path, entry);

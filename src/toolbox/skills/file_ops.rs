@@ -197,7 +197,7 @@ fn find(
         }
         if let Some(name) = own {
             let file = folder.join(name);
-            let read = || files::read_last_unfollowed(&file.canonicalize()?, manifest::MAX_BYTES);
+            let read = || files::read_nofollow(&file.canonicalize()?, manifest::MAX_BYTES);
             let text = || {
                 read()
                     .map(|bytes| String::from_utf8_lossy(&bytes).into_owned())

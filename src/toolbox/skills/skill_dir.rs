@@ -81,14 +81,13 @@ impl SkillDir {
     pub fn pins(&self) -> Result<Pins> {
         let file = self.0.join(LOCK_FILE);
         let read = || {
-            let bytes =
-                match file.canonicalize().and_then(|real| files::read_last_unfollowed(&real, MAX_LOCK_BYTES))
-                {
-                    Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
-                        return Ok(Pins::new());
-                    }
-                    read => read?,
-                };
+            let bytes = match file.canonicalize().and_then(|real| files::read_nofollow(&real, MAX_LOCK_BYTES))
+            {
+                Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
+                    return Ok(Pins::new());
+                }
+                read => read?,
+            };
             let tree: serde_json::Value =
                 serde_json::from_str(str::from_utf8(&bytes)?.trim_start_matches('\u{feff}'))?;
             ensure!(

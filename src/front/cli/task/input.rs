@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use crate::agent::Task;
-use crate::base::stdin;
+use crate::front::cli::stdin;
 use crate::protocol::Observer;
 
 /// Many programs start others with a pipe that they never write or close.
