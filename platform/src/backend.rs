@@ -11,7 +11,8 @@ pub enum Backend {
 
 impl Backend {
     /// The backends of this operating system, best first.
-    pub const NATIVE: &[Self] = crate::os::BACKENDS;
+    pub const NATIVE: &[Self] =
+        if cfg!(target_os = "macos") { &[Self::Seatbelt] } else { &[Self::Bubblewrap, Self::Landlock] };
 
     /// If not, a file that has a [stand-in](crate::Access::StandIn) is denied instead.
     pub fn has_stand_ins(self) -> bool {

@@ -1,6 +1,6 @@
 //! How the host gets a say in a change before the supervisor makes it.
 //!
-//! The supervisor only knows which paths to ask about: those that match the policy's [`Guarded`]
+//! The supervisor only knows which paths to ask about: those that match the policy's [`crate::Guarded`]
 //! patterns, and the [`Sites`] that the host adds. What they mean is the host's business.
 
 use std::fs::File;
@@ -10,21 +10,6 @@ use std::os::unix::net::UnixStream;
 use serde::{Deserialize, Serialize};
 
 use crate::{AbsPath, protocol};
-
-/// Letter case is ignored throughout, since some file systems ignore it.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Guarded {
-    /// Changes in these go into the ledger, and the patterns below apply there.
-    pub folders: Vec<AbsPath>,
-    /// A path that ends in one of these is asked about. A `*` at the end stands for anything.
-    pub names: Vec<String>,
-    /// So is a path that has one of these anywhere below its guarded folder.
-    pub folder_names: Vec<String>,
-    /// So is the first change below a folder that holds one of these, unless that is a site.
-    pub markers: Vec<String>,
-    /// A process whose environment has one of these `NAME=VALUE` is not told that a write was refused.
-    pub tolerated: Vec<String>,
-}
 
 /// Further paths to ask about. Each update adds to the earlier ones.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -3,27 +3,21 @@
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::io;
-use std::net::Shutdown;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
-use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
-use std::process::{Child, Stdio};
-use std::sync::{Arc, Mutex, OnceLock, PoisonError, mpsc};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use rustix::event::{PollFd, PollFlags, Timespec};
-
+use crate::channel::Channel;
 use crate::guard::{GuardFiles, Questions, Sites};
-use crate::meter::{Meter, Overrun};
+use crate::launch::Executor;
+use crate::meter::Meter;
 use crate::protocol::{
-    self, Attributed, Authorship, Denial, ExecutorSetup, Exit, Program, Ready, Reply, Request, Spawn,
-    StreamKind, Terminal,
+    self, Attributed, Authorship, Denial, ExecutorSetup, Exit, Program, Reply, Request, Spawn, StreamKind,
+    Terminal,
 };
-use crate::{AbsPath, Backend, Error, Gateway, Policy, PortForwards, Rule, executor, os};
-
-/// The executor answers at once, so a silence this long means that it is gone.
-pub(crate) const PATIENCE: Duration = Duration::from_secs(30);
+use crate::{AbsPath, Backend, Error, Gateway, Overrun, Policy, PortForwards, Rule, os, posix};
 
 pub struct Command {
     pub program: Program,
@@ -95,7 +89,9 @@ impl Jail {
 
     /// An executor that enforces nothing. It still times out whole trees and leaves nothing running.
     pub fn unconfined() -> Result<Self, Error> {
-        let (executor, _) = Executor::start_self(&ExecutorSetup::Unconfined).map_err(Error::Executor)?;
+        let program = os::own_program().map_err(Error::Executor)?;
+        let (executor, _) =
+            Executor::start_self(&program, &ExecutorSetup::Unconfined).map_err(Error::Executor)?;
         Ok(Self { executor, enforcer: None, meter: None })
     }
 
@@ -208,7 +204,7 @@ impl Process {
 
     /// Waits for the command's first process, whatever that leaves running. `None` is a timeout.
     pub fn wait(&self, timeout: Duration) -> Result<Option<Exit>, Error> {
-        if self.exit.get().is_none() && !is_readable(self.status.as_fd(), timeout) {
+        if self.exit.get().is_none() && !posix::is_readable(self.status.as_fd(), timeout) {
             return Ok(None);
         }
         let read = || protocol::receive(&self.status).map(|(exit, _)| exit).map_err(|error| error.kind());
@@ -244,93 +240,5 @@ impl Process {
 impl AsFd for Process {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.status.as_fd()
-    }
-}
-
-fn is_readable(fd: BorrowedFd<'_>, timeout: Duration) -> bool {
-    let timeout = Timespec::try_from(timeout).ok();
-    let poll = || rustix::event::poll(&mut [PollFd::new(&fd, PollFlags::IN)], timeout.as_ref());
-    rustix::io::retry_on_intr(poll).is_ok_and(|ready| ready > 0)
-}
-
-pub(crate) struct Channel(Mutex<UnixStream>);
-
-impl Channel {
-    pub fn call(&self, request: &Request, fds: &[BorrowedFd<'_>]) -> Result<(Reply, Vec<OwnedFd>), Error> {
-        let socket = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        let reply = match protocol::send(&socket, request, fds) {
-            Err(error) if error.kind() == io::ErrorKind::InvalidInput => {
-                return Err(Error::Spawn(error.to_string()));
-            }
-            sent => sent.and_then(|()| protocol::receive(&socket)),
-        };
-        reply.map_err(|error| {
-            // A late answer must not be taken for that of the next request.
-            let _ = socket.shutdown(Shutdown::Both);
-            Error::Ended(error)
-        })
-    }
-}
-
-/// The host's child process, at whose far end the executor runs.
-pub(crate) struct Executor {
-    child: Child,
-    pub channel: Arc<Channel>,
-    temp: Option<AbsPath>,
-    /// Keeps the thread that spawned the child alive: a parent-death signal follows the thread.
-    _parent_thread: mpsc::Sender<()>,
-}
-
-impl Executor {
-    pub fn start_self(setup: &ExecutorSetup) -> io::Result<(Self, Vec<OwnedFd>)> {
-        let mut command = std::process::Command::new(os::own_program()?);
-        // Under another name, so that `pkill -9 autohand` leaves it to clean up.
-        command.arg0("jail").arg(executor::MARKER).stdout(Stdio::null());
-        Self::start(command, setup)
-    }
-
-    /// Runs `command` with the control socket as its stdin. A failure carries what it printed.
-    pub fn start(
-        mut command: std::process::Command,
-        setup: &ExecutorSetup,
-    ) -> io::Result<(Self, Vec<OwnedFd>)> {
-        let (socket, their_socket) = UnixStream::pair()?;
-        socket.set_read_timeout(Some(PATIENCE))?;
-        socket.set_write_timeout(Some(PATIENCE))?;
-        command.env_clear().current_dir("/").stdin(OwnedFd::from(their_socket)).stderr(Stdio::piped());
-
-        let (spawned, child) = mpsc::channel();
-        let (_parent_thread, until_dropped) = mpsc::channel();
-        std::thread::Builder::new().spawn(move || {
-            let child = command.spawn();
-            drop(command);
-            let _ = spawned.send(child);
-            let _ = until_dropped.recv();
-        })?;
-        let mut child: Child = child.recv().map_err(io::Error::other)??;
-
-        match protocol::send(&socket, setup, &[]).and_then(|()| protocol::receive(&socket)) {
-            Ok((Ready { temp }, fds)) => {
-                let channel = Arc::new(Channel(Mutex::new(socket)));
-                Ok((Self { child, channel, temp, _parent_thread }, fds))
-            }
-            Err(error) => {
-                drop(socket);
-                os::wait_or_kill(&mut child, Duration::from_secs(2));
-                let printed = child.stderr.take().map(io::read_to_string).and_then(Result::ok);
-                Err(match printed.as_deref().map(str::trim) {
-                    None | Some("") => io::Error::other(format!("the executor did not answer ({error})")),
-                    Some(printed) => io::Error::other(printed.replace('\n', "; ")),
-                })
-            }
-        }
-    }
-}
-
-impl Drop for Executor {
-    fn drop(&mut self) {
-        // The end of its input is the order to end, so `kill -9` of the host gives the same order.
-        let _ = self.channel.0.lock().unwrap_or_else(PoisonError::into_inner).shutdown(Shutdown::Both);
-        os::wait_or_kill(&mut self.child, PATIENCE);
     }
 }

@@ -7,21 +7,14 @@
 use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
-use crate::jail::Channel;
+use crate::channel::Channel;
 use crate::os::{self, Cgroup, Enforcer};
 use crate::protocol::{Reply, Request};
-use crate::{Error, ResourceBudget};
+use crate::{Error, Overrun, ResourceBudget};
 
 /// Adding up temp files can mean a walk, which takes at most a tenth of the time.
 const TEMP_PAUSE_FACTOR: u32 = 9;
 const MIN_TEMP_PAUSE: Duration = Duration::from_millis(20);
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Overrun {
-    Memory,
-    Processes,
-    Temp,
-}
 
 pub(crate) struct Meter {
     budget: ResourceBudget,

@@ -8,7 +8,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, TcpStream};
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
-use crate::jail::Channel;
+use crate::channel::Channel;
 use crate::protocol::{Reply, Request};
 use crate::proxy::{Proxy, ProxySettings};
 use crate::{Network, Policy, os};

@@ -1,15 +1,18 @@
 //! What Linux and macOS do alike.
 
-use std::ffi::OsString;
 use std::fs::File;
+use std::hash::{BuildHasher, RandomState};
 use std::io;
+use std::os::fd::BorrowedFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, Signal, sigaction};
+use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::fs::{StatVfs, XattrFlags, fgetxattr, flistxattr, fsetxattr};
 use rustix::io::Errno;
-use rustix::process::{Pid, Resource, Rlimit};
+use rustix::process::{Resource, Rlimit};
 
 /// Turns the C convention of -1 and `errno` into a result.
 pub fn checked(returned: impl Into<i64>) -> Result<i64, Errno> {
@@ -19,44 +22,58 @@ pub fn checked(returned: impl Into<i64>) -> Result<i64, Errno> {
     }
 }
 
-/// Returns the child's id in the parent. Only the executor and the supervisor call this, and
-/// both before they have a second thread.
-pub fn fork_single_threaded() -> io::Result<Option<Pid>> {
-    // SAFETY: with one thread, no lock can be held by a thread that the child lacks.
-    let pid = checked(unsafe { libc::fork() })?;
-    Ok(Pid::from_raw(pid as i32))
+/// Enough to keep names apart. It is not for secrets.
+pub fn random() -> u64 {
+    RandomState::new().hash_one(())
 }
 
-/// For a forked child of the executor, whose environment is empty.
-pub fn set_environment(env: &[(OsString, OsString)]) {
-    for (name, value) in env {
-        // SAFETY: the child of a fork has one thread, so nothing reads the environment meanwhile.
-        unsafe { std::env::set_var(name, value) }
-    }
+/// Waits until `fd` is readable. False after `timeout`.
+pub fn is_readable(fd: BorrowedFd<'_>, timeout: Duration) -> bool {
+    let timeout = Timespec::try_from(timeout).ok();
+    let poll = || rustix::event::poll(&mut [PollFd::new(&fd, PollFlags::IN)], timeout.as_ref());
+    rustix::io::retry_on_intr(poll).is_ok_and(|ready| ready > 0)
 }
 
-/// Gives `signal` its default action, or a handler that only interrupts a blocking call.
-pub fn set_signal_action(signal: Signal, interrupt: bool) -> io::Result<()> {
-    extern "C" fn nothing(_: i32) {}
-    let handler = if interrupt { SigHandler::Handler(nothing) } else { SigHandler::SigDfl };
-    // SAFETY: a handler that does nothing is safe in any context, and the old one is not used.
+pub enum SignalAction {
+    Default,
+    /// A handler that does nothing, so that the signal only interrupts a blocking call.
+    #[cfg(target_os = "linux")]
+    Interrupt,
+}
+
+pub fn set_signal_action(signal: Signal, action: SignalAction) -> io::Result<()> {
+    let handler = match action {
+        SignalAction::Default => SigHandler::SigDfl,
+        #[cfg(target_os = "linux")]
+        SignalAction::Interrupt => {
+            extern "C" fn nothing(_: i32) {}
+            SigHandler::Handler(nothing)
+        }
+    };
+    // SAFETY: an empty handler is async-signal-safe, and the previous handler is dropped uncalled.
     unsafe { sigaction(signal, &SigAction::new(handler, SaFlags::empty(), SigSet::empty())) }?;
     Ok(())
 }
 
-fn has_default_action(signal: Signal) -> bool {
+/// `SIG_DFL`, `SIG_IGN` or a handler's address.
+fn handler_of(signal: Signal) -> Option<libc::sighandler_t> {
     // SAFETY: all zeros is a valid `sigaction`, and with no new action the call only fills in the old one.
     unsafe {
         let mut old: libc::sigaction = std::mem::zeroed();
-        libc::sigaction(signal as i32, std::ptr::null(), &mut old) == 0 && old.sa_sigaction == libc::SIG_DFL
+        (libc::sigaction(signal as i32, std::ptr::null(), &mut old) == 0).then_some(old.sa_sigaction)
     }
+}
+
+/// Whether this process was started under `nohup`.
+pub fn is_hang_up_ignored() -> bool {
+    handler_of(Signal::SIGHUP) == Some(libc::SIG_IGN)
 }
 
 /// A command starts with no signal blocked or ignored: a shell cannot trap one that was.
 pub fn reset_signals() -> io::Result<()> {
     // Looking is cheaper than setting, which the supervisor stops.
-    for signal in Signal::iterator().filter(|signal| !has_default_action(*signal)) {
-        set_signal_action(signal, false)?;
+    for signal in Signal::iterator().filter(|signal| handler_of(*signal) != Some(libc::SIG_DFL)) {
+        set_signal_action(signal, SignalAction::Default)?;
     }
     Ok(SigSet::empty().thread_set_mask()?)
 }
@@ -95,7 +112,7 @@ pub fn has_filled(folder: &Path, own_bytes: impl FnOnce() -> u64) -> bool {
 }
 
 /// Linux's limit, for one value and for the list of names.
-const MAX_ATTRIBUTE_BYTES: usize = 64 << 10;
+pub const MAX_ATTRIBUTE_BYTES: usize = 64 << 10;
 
 /// Extended attributes, ACLs among them. One that takes a privilege to set must not stop the copy.
 pub fn copy_attributes(from: &File, to: &File) {

@@ -9,14 +9,23 @@ use std::net::SocketAddr;
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 
-use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, SendAncillaryBuffer, SendAncillaryMessage};
+use rustix::net::{
+    RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer, SendAncillaryMessage,
+    SendFlags,
+};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::{AbsPath, Policy, Rule, os};
+use crate::{AbsPath, Policy, Rule};
 
 const MAX_MESSAGE_BYTES: usize = 16 << 20;
 const MAX_DESCRIPTORS: usize = 4;
+
+#[cfg(target_os = "linux")]
+const FLAGS: (SendFlags, RecvFlags) = (SendFlags::NOSIGNAL, RecvFlags::CMSG_CLOEXEC);
+/// macOS has neither flag. Rust ignores `SIGPIPE`, and [`receive`] sets `FD_CLOEXEC` itself.
+#[cfg(target_os = "macos")]
+const FLAGS: (SendFlags, RecvFlags) = (SendFlags::empty(), RecvFlags::empty());
 
 /// The first message to a new executor.
 #[derive(Debug, Serialize, Deserialize)]
@@ -32,6 +41,12 @@ pub enum ExecutorSetup {
 pub struct Ready {
     /// What `TMPDIR` should be, if not the host's.
     pub temp: Option<AbsPath>,
+}
+
+/// What an executor sends to the host once it is confined.
+pub(crate) struct Entered {
+    pub ready: Ready,
+    pub handles: Vec<OwnedFd>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -178,7 +193,7 @@ pub fn send(mut socket: &UnixStream, message: &impl Serialize, fds: &[BorrowedFd
         return Err(io::Error::other("too many descriptors"));
     }
     let sent = rustix::io::retry_on_intr(|| {
-        rustix::net::sendmsg(socket, &[IoSlice::new(&frame)], &mut rights, os::SEND_FLAGS)
+        rustix::net::sendmsg(socket, &[IoSlice::new(&frame)], &mut rights, FLAGS.0)
     })?;
     socket.write_all(&frame[sent..])
 }
@@ -188,7 +203,7 @@ pub fn receive<T: DeserializeOwned>(mut socket: &UnixStream) -> io::Result<(T, V
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_DESCRIPTORS))];
     let mut rights = RecvAncillaryBuffer::new(&mut space);
     let received = rustix::io::retry_on_intr(|| {
-        rustix::net::recvmsg(socket, &mut [IoSliceMut::new(&mut header)], &mut rights, os::RECEIVE_FLAGS)
+        rustix::net::recvmsg(socket, &mut [IoSliceMut::new(&mut header)], &mut rights, FLAGS.1)
     })?;
     let mut fds = Vec::new();
     for message in rights.drain() {
@@ -196,7 +211,11 @@ pub fn receive<T: DeserializeOwned>(mut socket: &UnixStream) -> io::Result<(T, V
             fds.extend(passed);
         }
     }
-    let fds = fds.into_iter().map(os::adopt_descriptor).collect::<io::Result<_>>()?;
+    // A child that another thread starts before this is an executor, which closes what it inherits.
+    #[cfg(target_os = "macos")]
+    for fd in &fds {
+        rustix::io::fcntl_setfd(fd, rustix::io::FdFlags::CLOEXEC)?;
+    }
     socket.read_exact(&mut header[received.bytes..])?;
 
     let mut body = vec![0; checked_length(u32::from_le_bytes(header) as usize)? as usize];

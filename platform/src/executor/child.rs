@@ -1,5 +1,6 @@
 //! From the executor's fork to the command.
 
+use std::ffi::OsString;
 use std::io::{self, Write};
 use std::os::fd::OwnedFd;
 use std::os::unix::process::CommandExt;
@@ -8,13 +9,32 @@ use std::path::Path;
 use rustix::io::{Errno, FdFlags};
 use rustix::termios::{InputModes, OptionalActions, Winsize};
 
-use super::Builtin;
 use crate::error::Step;
 use crate::protocol::{Program, Spawn, StreamKind, Terminal};
+use crate::single_threaded::{SingleThreaded, exit_with};
 use crate::{os, posix};
 
 const CANNOT_RUN: u8 = 126;
 const NOT_FOUND: u8 = 127;
+
+/// A function that the jail can run in place of a program. It returns the exit status.
+pub type Builtin = fn(&[OsString]) -> u8;
+
+/// What each command takes on after the fork. The executor stays outside, and so survives them.
+#[derive(Default)]
+pub struct Confinement {
+    pub cgroup: Option<OwnedFd>,
+    pub processes: Option<u64>,
+}
+
+impl Confinement {
+    pub fn enter(&self) -> io::Result<()> {
+        if let Some(entrance) = &self.cgroup {
+            rustix::io::write(entrance, b"0")?;
+        }
+        self.processes.map_or(Ok(()), posix::limit_processes)
+    }
+}
 
 pub struct ChildStreams {
     standard: Vec<OwnedFd>,
@@ -57,17 +77,21 @@ fn open_terminal(wanted: &Terminal) -> io::Result<(OwnedFd, OwnedFd)> {
 
 /// Failures go to the command's own stderr, with a shell's exit status.
 pub fn become_command(
+    single: &SingleThreaded,
     spawn: &Spawn,
     streams: &ChildStreams,
     builtins: &[(&str, Builtin)],
     confine: impl FnOnce() -> io::Result<()>,
 ) -> ! {
-    let ran = prepare(streams).and_then(|()| confine()).and_then(|()| run(spawn, builtins));
-    let status = ran.unwrap_or_else(|error| {
-        let _ = writeln!(io::stderr(), "autohand: {error}");
-        if error.kind() == io::ErrorKind::NotFound { NOT_FOUND } else { CANNOT_RUN }
-    });
-    std::process::exit(status.into())
+    exit_with(|| {
+        // SAFETY: `exit_with` never returns to the executor's frames, and `run` is the last step in this one.
+        let run = |()| unsafe { run(single, spawn, builtins) };
+        let status = prepare(streams).and_then(|()| confine()).and_then(run).unwrap_or_else(|error| {
+            let _ = writeln!(io::stderr(), "autohand: {error}");
+            if error.kind() == io::ErrorKind::NotFound { NOT_FOUND } else { CANNOT_RUN }
+        });
+        status.into()
+    })
 }
 
 fn prepare(streams: &ChildStreams) -> io::Result<()> {
@@ -81,7 +105,10 @@ fn prepare(streams: &ChildStreams) -> io::Result<()> {
     posix::reset_signals()
 }
 
-fn run(spawn: &Spawn, builtins: &[(&str, Builtin)]) -> io::Result<u8> {
+/// # Safety
+///
+/// It may close every descriptor but the standard streams, so the callers must not use or drop one afterwards.
+unsafe fn run(single: &SingleThreaded, spawn: &Spawn, builtins: &[(&str, Builtin)]) -> io::Result<u8> {
     std::env::set_current_dir(&spawn.directory).step(&format!("enter {:?}", spawn.directory))?;
     match &spawn.program {
         Program::Exec(argv) => {
@@ -97,11 +124,12 @@ fn run(spawn: &Spawn, builtins: &[(&str, Builtin)]) -> io::Result<u8> {
         Program::Builtin(name, arguments) => {
             let (_, builtin) =
                 builtins.iter().find(|(known, _)| known == name).ok_or(io::ErrorKind::NotFound)?;
-            // From here on this process is as exposed as any command, so it must hold no more.
-            os::close_other_descriptors()?;
-            os::become_ordinary(&spawn.env)?;
-            // Unwinding would drop descriptors that were just closed.
-            Ok(std::panic::catch_unwind(|| builtin(arguments)).unwrap_or(101))
+            // A builtin is as exposed as any command, and has no exec to close the executor's descriptors.
+            // SAFETY: there is no other thread, this frame owns no descriptor, and the caller answers for the rest.
+            unsafe { os::close_other_descriptors() }?;
+            single.set_environment(&spawn.env);
+            os::become_traceable()?;
+            Ok(builtin(arguments))
         }
     }
 }

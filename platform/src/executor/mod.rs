@@ -3,7 +3,6 @@
 mod child;
 
 use std::collections::HashMap;
-use std::ffi::OsString;
 use std::io::{self, Write};
 use std::net::TcpListener;
 use std::os::fd::{AsFd, OwnedFd};
@@ -14,43 +13,46 @@ use rustix::io::Errno;
 use rustix::net::{AddressFamily, SocketType};
 use rustix::process::{Pid, Signal, WaitOptions};
 
-use crate::os::{self, CommandSandbox, Confinement, Lineage, Signals};
-use crate::posix;
+pub use self::child::Builtin;
+use self::child::Confinement;
+use crate::launch::MARKER;
+use crate::os::{self, CommandSandbox, Lineage, Signals};
 use crate::protocol::{self, Exit, Reply, Request, Spawn};
-
-pub(crate) const MARKER: &str = "--internal-executor";
-
-/// A function that the jail can run in place of a program. It returns the exit status.
-pub type Builtin = fn(&[OsString]) -> u8;
+use crate::single_threaded::{SingleThreaded, exit_with};
 
 /// Becomes the executor, and never returns, if this process was started as one.
-/// Call it first in `main`, before any thread is started or any descriptor is opened.
+///
+/// Call it first in `main`. The executor refuses to run beside another thread, and closes every
+/// descriptor but the standard streams, so a builtin must not use one that was opened before this.
 pub fn serve_if_inside(builtins: &[(&str, Builtin)]) {
     if std::env::args_os().nth(1).is_none_or(|argument| argument != MARKER) {
         return;
     }
-    if let Err(error) = enter_and_serve(builtins) {
-        let _ = writeln!(io::stderr(), "{error}");
-        std::process::exit(1);
-    }
-    std::process::exit(0);
+    exit_with(|| {
+        let served = SingleThreaded::check().and_then(|single| {
+            // SAFETY: there is no other thread, and `exit_with` never returns to the frames above.
+            unsafe { os::close_other_descriptors() }?;
+            enter_and_serve(&single, builtins)
+        });
+        served.inspect_err(|error| _ = writeln!(io::stderr(), "{error}")).is_err().into()
+    })
 }
 
-fn enter_and_serve(builtins: &[(&str, Builtin)]) -> io::Result<()> {
-    os::close_other_descriptors()?;
+fn enter_and_serve(single: &SingleThreaded, builtins: &[(&str, Builtin)]) -> io::Result<()> {
     let host = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
     let null = std::fs::File::options().read(true).write(true).open("/dev/null")?;
     rustix::stdio::dup2_stdin(&null)?;
     rustix::stdio::dup2_stdout(&null)?;
 
     let (setup, _) = protocol::receive(&host)?;
-    let entered = os::enter(&setup)?;
+    let entered = os::enter(&setup, single)?;
     let mut executor = Server {
+        single,
         builtins,
         null: null.into(),
         signals: Signals::new()?,
         lineage: Lineage::new(&setup)?,
-        cell: CommandSandbox::new(&setup)?,
+        cell: CommandSandbox::new(&setup, single)?,
         confinement: Confinement::default(),
         running: HashMap::new(),
         commands_started: 0,
@@ -64,6 +66,7 @@ fn enter_and_serve(builtins: &[(&str, Builtin)]) -> io::Result<()> {
 }
 
 struct Server<'a> {
+    single: &'a SingleThreaded,
     builtins: &'a [(&'a str, Builtin)],
     null: OwnedFd,
     signals: Signals,
@@ -140,8 +143,8 @@ impl Server<'_> {
         let streams = child::ChildStreams::open(spawn.streams, fds, &self.null)?;
         self.commands_started += 1;
         let command = self.commands_started;
-        let Some(pid) = posix::fork_single_threaded()? else {
-            child::become_command(spawn, &streams, self.builtins, || {
+        let Some(pid) = self.single.fork()? else {
+            child::become_command(self.single, spawn, &streams, self.builtins, || {
                 self.lineage.mark_self(command)?;
                 self.confinement.enter()?;
                 self.cell.enter(command)

@@ -1,9 +1,7 @@
 //! A cgroup for a jail's commands, where this account has been delegated a place for one.
 
 use std::fs::{self, File};
-use std::hash::{BuildHasher, RandomState};
 use std::io;
-use std::os::fd::OwnedFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
@@ -60,7 +58,7 @@ impl Cgroup {
         ours.filter_map(|other| Self::claim(other.path())).for_each(drop);
         // Another host can take a new one for abandoned before it is locked.
         for _ in 0..10 {
-            let folder = place.join(format!("{PREFIX}{:08x}", RandomState::new().hash_one(()) as u32));
+            let folder = place.join(format!("{PREFIX}{:08x}", posix::random() as u32));
             fs::create_dir(&folder)?;
             if let Some(cgroup) = Self::claim(folder) {
                 return Ok(cgroup);
@@ -95,22 +93,6 @@ impl Cgroup {
 impl Drop for Cgroup {
     fn drop(&mut self) {
         let _ = fs::remove_dir(&self.folder);
-    }
-}
-
-/// What each command takes on after the fork. The executor stays outside, and so survives them.
-#[derive(Default)]
-pub struct Confinement {
-    pub cgroup: Option<OwnedFd>,
-    pub processes: Option<u64>,
-}
-
-impl Confinement {
-    pub fn enter(&self) -> io::Result<()> {
-        if let Some(entrance) = &self.cgroup {
-            rustix::io::write(entrance, b"0")?;
-        }
-        self.processes.map_or(Ok(()), posix::limit_processes)
     }
 }
 

@@ -7,8 +7,9 @@ use std::sync::{Mutex, PoisonError};
 
 use serde::de::DeserializeOwned;
 
-use super::bubblewrap::Mounts;
+use super::bubblewrap::mounts::Mounts;
 use super::supervisor::HostRequest;
+use crate::channel::REPLY_TIMEOUT;
 use crate::guard::{GuardFiles, Questions, Sites};
 use crate::protocol::{self, Attributed, Authorship, Denial};
 use crate::{AbsPath, Error, Rule, posix};
@@ -21,7 +22,7 @@ pub struct Enforcer {
 impl Enforcer {
     pub(super) fn new(link: OwnedFd, mounts: Option<Mounts>) -> io::Result<Self> {
         let link = UnixStream::from(link);
-        link.set_read_timeout(Some(crate::jail::PATIENCE))?;
+        link.set_read_timeout(Some(REPLY_TIMEOUT))?;
         Ok(Self { supervisor: Mutex::new(link), mounts })
     }
 

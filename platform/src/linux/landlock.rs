@@ -8,11 +8,14 @@ use std::io;
 use std::path::Path;
 
 use super::domain::{self, ABI_WITH_RENAMES, Right, SocketScope};
+use super::enforcer::Enforcer;
+use super::files::{OWN_PROGRAM, TEMP_FOLDERS};
 use super::supervisor::{self, Duties, TempFiles};
-use super::{Enforcer, Entered, privileges, sys};
-use crate::jail::Executor;
-use crate::protocol::{ExecutorSetup, Ready};
-use crate::{Access, Cause, Policy, TEMP_FOLDERS};
+use super::{privileges, sys};
+use crate::launch::Executor;
+use crate::protocol::{Entered, ExecutorSetup, Ready};
+use crate::single_threaded::SingleThreaded;
+use crate::{Access, Cause, Policy};
 
 pub const EXCEPTIONS: &[(&str, &str)] = &[
     ("writes", "a name in /tmp that another program has cannot be used"),
@@ -31,12 +34,13 @@ pub fn start(policy: &Policy) -> Result<(Executor, Enforcer), Cause> {
     if abi < ABI_WITH_RENAMES {
         return Err(Cause::NoLandlock(abi));
     }
-    let (executor, mut handles) = Executor::start_self(&ExecutorSetup::Landlock(policy.clone()))?;
+    let (executor, mut handles) =
+        Executor::start_self(OWN_PROGRAM.as_ref(), &ExecutorSetup::Landlock(policy.clone()))?;
     let link = handles.pop().ok_or(io::Error::other("the supervisor sent no link"))?;
     Ok((executor, Enforcer::new(link, None)?))
 }
 
-pub fn enter(policy: &Policy) -> io::Result<Entered> {
+pub fn enter(policy: &Policy, single: &SingleThreaded) -> io::Result<Entered> {
     rustix::process::setsid()?;
     privileges::drop_for_good(policy)?;
     let temp_folders = TempFiles::folders();
@@ -63,7 +67,7 @@ pub fn enter(policy: &Policy) -> io::Result<Entered> {
     domain::enter(outer.iter().chain(&terminals).copied(), SocketScope::OwnOnly)?;
     let (temp, own_temp) = TempFiles::create(temp_folders.clone())
         .ok_or_else(|| io::Error::other(format!("none of {} is writable", TEMP_FOLDERS.join(", "))))?;
-    let link = supervisor::fork(policy, Duties::Everything(temp), || {
+    let link = supervisor::fork(single, policy, Duties::Everything(temp), || {
         domain::enter(inner.iter().chain(&terminals).copied(), SocketScope::Unchanged)?;
         // The live probe: only the outer domain may list the root.
         match std::fs::File::open("/") {

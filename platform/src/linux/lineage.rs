@@ -4,7 +4,6 @@
 //! 2.4 and which every descendant inherits. A process could shed the mark and so outlast a timeout.
 //! It cannot outlast the jail, whose end rests on the PID namespace or on ancestry.
 
-use std::hash::{BuildHasher, RandomState};
 use std::io;
 use std::ops::RangeInclusive;
 use std::sync::LazyLock;
@@ -13,6 +12,7 @@ use rustix::process::{Pid, Resource, Rlimit, Signal};
 
 use super::processes::{self, ProcStatus, Processes};
 use super::sys;
+use crate::posix;
 use crate::protocol::{ExecutorSetup, Reply};
 
 pub struct Lineage {
@@ -24,7 +24,7 @@ pub struct Lineage {
 pub fn first_mark() -> Option<u64> {
     static FIRST: LazyLock<Option<u64>> = LazyLock::new(|| {
         let inherited = sys::lock_limit_of(rustix::process::getpid()).ok()?;
-        let random = RandomState::new().hash_one(()) >> 6;
+        let random = posix::random() >> 6;
         (inherited > 1 << 62).then(|| inherited - random - (1 << 33))
     });
     *FIRST

@@ -1,12 +1,10 @@
 //! Capabilities, and who may look into a process.
 
-use std::ffi::OsString;
 use std::io;
 
 use caps::{CapSet, Capability, CapsHashSet};
 use rustix::process::DumpableBehavior;
 
-use super::sys;
 use crate::Policy;
 use crate::error::Step;
 
@@ -39,9 +37,7 @@ pub fn become_untraceable() -> io::Result<()> {
     Ok(rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?)
 }
 
-/// Makes a forked child of the executor what an exec would have made it.
-pub fn become_ordinary(env: &[(OsString, OsString)]) -> io::Result<()> {
-    sys::set_environment(env);
-    // The supervisor must read the paths that it passes.
+/// For a builtin, which has no exec to do this. The supervisor must read the paths that it passes.
+pub fn become_traceable() -> io::Result<()> {
     Ok(rustix::process::set_dumpable_behavior(DumpableBehavior::Dumpable)?)
 }

@@ -1,13 +1,16 @@
 //! Facts about processes, from `/proc`.
 
 use std::collections::HashMap;
+use std::fmt::Display;
 use std::fs;
 use std::io::{self, Read};
+use std::os::fd::OwnedFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
 use rustix::fs::{Dir, Mode, OFlags};
-use rustix::process::Pid;
+use rustix::io::Errno;
+use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags};
 
 pub struct Processes(Dir);
 
@@ -51,17 +54,27 @@ pub struct Stat {
     pub group: Option<Pid>,
     /// The controlling terminal's device number, or zero.
     pub terminal: u64,
+    pub threads: u64,
 }
 
 impl Stat {
     pub fn of(pid: Pid) -> Option<Self> {
-        let line = read(pid, "stat")?;
+        Self::parse(&read(pid.as_raw_pid(), "stat")?)
+    }
+
+    /// Right even where `/proc` belongs to an outer PID namespace.
+    pub fn of_self() -> Option<Self> {
+        Self::parse(&read("self", "stat")?)
+    }
+
+    fn parse(line: &str) -> Option<Self> {
         // The name in brackets is the process's to choose, and may hold brackets and spaces.
         let mut fields = line.rsplit_once(") ")?.1.split(' ').skip(1);
         let parent = parse_pid(fields.next()?.as_bytes());
         let group = parse_pid(fields.next()?.as_bytes());
         let terminal = fields.nth(1)?.parse::<i32>().ok()? as u32;
-        Some(Self { parent, group, terminal: terminal.into() })
+        let threads = fields.nth(12)?.parse().ok()?;
+        Some(Self { parent, group, terminal: terminal.into(), threads })
     }
 }
 
@@ -69,7 +82,7 @@ pub struct ProcStatus(String);
 
 impl ProcStatus {
     pub fn of(pid: Pid) -> Option<Self> {
-        read(pid, "status").map(Self)
+        read(pid.as_raw_pid(), "status").map(Self)
     }
 
     fn text(&self, field: &str) -> Option<&str> {
@@ -78,7 +91,7 @@ impl ProcStatus {
 
     /// Its totals for memory, which come in the same form.
     pub fn of_memory(pid: Pid) -> Option<Self> {
-        read(pid, "smaps_rollup").map(Self)
+        read(pid.as_raw_pid(), "smaps_rollup").map(Self)
     }
 
     pub fn sum(&self, fields: &[&str]) -> u64 {
@@ -99,9 +112,9 @@ impl ProcStatus {
 }
 
 /// One read gives a consistent view.
-fn read(pid: Pid, file: &str) -> Option<String> {
+fn read(process: impl Display, file: &str) -> Option<String> {
     let mut buffer = [0; 4096];
-    let length = fs::File::open(format!("/proc/{}/{file}", pid.as_raw_pid())).ok()?.read(&mut buffer).ok()?;
+    let length = fs::File::open(format!("/proc/{process}/{file}")).ok()?.read(&mut buffer).ok()?;
     Some(String::from_utf8_lossy(&buffer[..length]).into_owned())
 }
 
@@ -111,10 +124,21 @@ pub fn threads_of(process: Pid) -> Vec<Pid> {
     threads.filter_map(|thread| parse_pid(thread.file_name().as_encoded_bytes())).collect()
 }
 
-/// What each descriptor of the process leads to.
+/// The symlinks in `/proc/PID/fd`.
+pub fn descriptor_links(pid: Pid) -> impl Iterator<Item = PathBuf> {
+    let entries = fs::read_dir(format!("/proc/{}/fd", pid.as_raw_pid())).into_iter().flatten().flatten();
+    entries.map(|entry| entry.path())
+}
+
+/// The target of each descriptor of the process.
 pub fn open_files(pid: Pid) -> impl Iterator<Item = PathBuf> {
-    let descriptors = fs::read_dir(format!("/proc/{}/fd", pid.as_raw_pid())).into_iter().flatten().flatten();
-    descriptors.filter_map(|descriptor| descriptor.path().read_link().ok())
+    descriptor_links(pid).filter_map(|link| link.read_link().ok())
+}
+
+/// Duplicates a descriptor of another process. A container's default seccomp profile refuses this.
+pub fn copy_descriptor(process: Pid, fd: i32) -> Result<OwnedFd, Errno> {
+    let process = rustix::process::pidfd_open(process, PidfdFlags::empty())?;
+    rustix::process::pidfd_getfd(process, fd, PidfdGetfdFlags::empty())
 }
 
 /// The TCP sockets with this local port, as [`open_files`] names them.
@@ -132,16 +156,10 @@ pub fn tcp_sockets_at(port: u16) -> Vec<PathBuf> {
 
 /// The space of the files in `folders` that these processes have unlinked, and still hold open.
 pub fn unlinked_bytes(processes: &[Pid], folders: &[&str]) -> u64 {
-    let tables =
-        processes.iter().filter_map(|pid| std::fs::read_dir(format!("/proc/{}/fd", pid.as_raw_pid())).ok());
     let is_there =
         |link: &PathBuf| link.read_link().is_ok_and(|file| folders.iter().any(|it| file.starts_with(it)));
-    let files = tables
-        .flatten()
-        .flatten()
-        .map(|entry| entry.path())
-        .filter(is_there)
-        .filter_map(|link| link.metadata().ok());
+    let links = processes.iter().copied().flat_map(descriptor_links);
+    let files = links.filter(is_there).filter_map(|link| link.metadata().ok());
     let unlinked: HashMap<_, _> =
         files.filter(|file| file.nlink() == 0).map(|it| ((it.dev(), it.ino()), it.blocks())).collect();
     unlinked.values().sum::<u64>() * 512

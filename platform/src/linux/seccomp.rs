@@ -12,6 +12,7 @@ use seccompiler::{
 
 use super::sys;
 use crate::error::Step;
+use crate::posix::checked;
 
 /// A test of the argument with the given index.
 #[derive(Clone, Copy)]
@@ -151,23 +152,19 @@ pub enum Wait {
 /// Installs a filter that also refuses `refusals` and sends `gated` to the returned listener.
 pub fn install(refusals: &[&RefusedCalls], gated: &[(c_long, ArgumentTests)]) -> io::Result<(OwnedFd, Wait)> {
     let program = compile(refusals, gated)?;
-    let listener = libc::SECCOMP_FILTER_FLAG_NEW_LISTENER;
-    let (fd, wait) = match load(&program, listener | libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV) {
-        Err(rustix::io::Errno::INVAL) => (load(&program, listener), Wait::Interruptible),
+    let (listener, wait) = match load(&program, libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV) {
+        Err(rustix::io::Errno::INVAL) => (load(&program, 0), Wait::Interruptible),
         loaded => (loaded, Wait::Killable),
     };
-    let fd = fd.step("install the seccomp filter")?;
-    // SAFETY: with the listener flag the call returns a new descriptor, which nothing else owns.
-    Ok((unsafe { OwnedFd::from_raw_fd(fd as i32) }, wait))
+    Ok((listener.step("install the seccomp filter")?, wait))
 }
 
 /// Tries in a child whether a filter can have a listener here.
 pub fn probe_listener() -> io::Result<()> {
     let allow = [sock_filter { code: RETURN, jt: 0, jf: 0, k: libc::SECCOMP_RET_ALLOW }];
-    sys::in_child(|| {
-        rustix::thread::set_no_new_privs(true)?;
-        load(&allow, libc::SECCOMP_FILTER_FLAG_NEW_LISTENER).map(drop)
-    })
+    let attempt = || rustix::thread::set_no_new_privs(true).and_then(|()| load(&allow, 0)).map(drop);
+    // SAFETY: `attempt` calls `prctl`, `seccomp` and `close`, with a program that is on the stack.
+    unsafe { sys::in_child(attempt) }
 }
 
 /// Whether the filter takes a call with these arguments for a match.
@@ -183,10 +180,15 @@ pub fn holds(when: ArgumentTests, arguments: &[u64; 6]) -> bool {
     when.is_empty() || when.iter().any(|tests| tests.iter().all(passes))
 }
 
-fn load(program: &[sock_filter], flags: libc::c_ulong) -> rustix::io::Result<i64> {
+/// Installs `program`, and returns its listener.
+fn load(program: &[sock_filter], flags: libc::c_ulong) -> rustix::io::Result<OwnedFd> {
     let program = libc::sock_fprog { len: program.len() as u16, filter: program.as_ptr().cast_mut().cast() };
-    // SAFETY: `program` points at `len` live instructions of the kernel's layout, which it copies.
-    sys::checked(unsafe { libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, flags, &program) })
+    let flags = flags | libc::SECCOMP_FILTER_FLAG_NEW_LISTENER;
+    // SAFETY: `program` points at `len` live instructions of the kernel's layout, which it only copies.
+    let fd =
+        checked(unsafe { libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, flags, &program) })?;
+    // SAFETY: with the listener flag, the call returns a new descriptor that nothing else owns.
+    Ok(unsafe { OwnedFd::from_raw_fd(fd as i32) })
 }
 
 const LOAD_WORD: u16 = (libc::BPF_LD | libc::BPF_W | libc::BPF_ABS) as u16;

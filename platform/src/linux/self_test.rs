@@ -9,27 +9,41 @@ use rustix::net::{AddressFamily, SocketType};
 
 use super::privileges::OVERRIDE_OWNERSHIP;
 use super::sys;
+use crate::posix::checked;
 
 /// The privileges and interfaces that this process has, and a jailed one must not.
 pub fn forbidden_powers() -> Vec<&'static str> {
-    // With these arguments a call fails in the kernel proper, so the error tells that it got there.
-    let reaches =
-        |call, arguments| !matches!(sys::call_with_numbers(call, arguments), Err(Errno::PERM | Errno::NOSYS));
+    let [io_uring, bpf, keyrings, mounts] = calls_that_reach_the_kernel();
     let capabilities = caps::read(None, CapSet::Permitted).unwrap_or_else(|_| caps::all());
-    let unshare = || sys::call_with_numbers(libc::SYS_unshare, [libc::CLONE_NEWUSER as u64, 0, 0]).map(drop);
     [
         ("capabilities", capabilities.iter().any(|capability| !OVERRIDE_OWNERSHIP.contains(capability))),
         ("new privileges", rustix::thread::no_new_privs() != Ok(true)),
-        ("io_uring", reaches(libc::SYS_io_uring_setup, [0, 0, 0])),
-        ("bpf", reaches(libc::SYS_bpf, [u64::from(u16::MAX), 0, 0])),
-        ("keyrings", reaches(libc::SYS_keyctl, [u64::from(u16::MAX), 0, 0])),
-        ("mounts", reaches(libc::SYS_mount, [0, 0, 0])),
+        ("io_uring", io_uring),
+        ("bpf", bpf),
+        ("keyrings", keyrings),
+        ("mounts", mounts),
         ("vsock", rustix::net::socket(AddressFamily::VSOCK, SocketType::STREAM, None).is_ok()),
-        ("user namespaces", sys::in_child(unshare).is_ok()),
+        ("user namespaces", sys::try_unshare(libc::CLONE_NEWUSER).is_ok()),
     ]
     .into_iter()
     .filter_map(|(name, is_there)| is_there.then_some(name))
     .collect()
+}
+
+/// Each call has invalid arguments, so it fails either way, and the errno tells whether a filter stopped it.
+fn calls_that_reach_the_kernel() -> [bool; 4] {
+    const NO_SUCH_COMMAND: u64 = 0xffff;
+    let calls = [
+        (libc::SYS_io_uring_setup, 0),
+        (libc::SYS_bpf, NO_SUCH_COMMAND),
+        (libc::SYS_keyctl, NO_SUCH_COMMAND),
+        (libc::SYS_mount, 0),
+    ];
+    calls.map(|(call, first)| {
+        // SAFETY: every pointer argument of these four calls is null, so the kernel touches no memory.
+        let result = checked(unsafe { libc::syscall(call, first, 0u64, 0u64, 0u64, 0u64, 0u64) });
+        !matches!(result, Err(Errno::PERM | Errno::NOSYS))
+    })
 }
 
 /// A path, or `@` and an abstract name.

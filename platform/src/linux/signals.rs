@@ -6,8 +6,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 
-use super::processes::ProcStatus;
-use super::sys;
+use crate::posix::{self, SignalAction};
 
 /// What the executor is sent when its supervisor dies.
 pub const PARENT_DIED: rustix::process::Signal = rustix::process::Signal::TERM;
@@ -18,7 +17,7 @@ pub struct Signals(SignalFd);
 impl Signals {
     pub fn new() -> io::Result<Self> {
         // Left ignored by whoever started autohand, it would make children vanish unreaped.
-        sys::set_signal_action(Signal::SIGCHLD, false)?;
+        posix::set_signal_action(Signal::SIGCHLD, SignalAction::Default)?;
         let mut wanted = SigSet::from(Signal::SIGCHLD);
         // A namespace's first process is safe from every signal that it does not ask for.
         if !rustix::process::getpid().is_init() {
@@ -38,10 +37,4 @@ impl AsFd for Signals {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.0.as_fd()
     }
-}
-
-/// Whether this process was started under `nohup`.
-pub fn is_hang_up_ignored() -> bool {
-    let ignored = ProcStatus::of(rustix::process::getpid()).and_then(|status| status.number("SigIgn", 16));
-    ignored.is_some_and(|signals| signals & 1 << (libc::SIGHUP - 1) != 0)
 }

@@ -1,20 +1,24 @@
 //! System calls that no safe wrapper covers.
 
+use std::ffi::CStr;
 use std::io;
-use std::os::fd::{AsRawFd, BorrowedFd};
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 
 use rustix::io::Errno;
 use rustix::process::Pid;
 
-pub use crate::posix::{checked, fork_single_threaded, set_environment, set_signal_action};
+use crate::posix::checked;
 
-/// Runs `calls` in a child of a process that may have many threads. `calls` makes system calls and
-/// nothing else: it must not allocate or lock.
-pub fn in_child(calls: impl FnOnce() -> Result<(), Errno>) -> io::Result<()> {
-    // SAFETY: the child only makes system calls, so it needs no lock that another thread held.
+/// Runs `calls` in a forked child, and waits for its result. This process may have many threads.
+///
+/// # Safety
+///
+/// `calls` must be async-signal-safe: it may make system calls, but not allocate, lock or panic.
+pub unsafe fn in_child(calls: impl FnOnce() -> Result<(), Errno>) -> io::Result<()> {
+    // SAFETY: the child runs only `calls` and `_exit`, so it needs no lock that another thread held.
     let Some(child) = Pid::from_raw(checked(unsafe { libc::fork() })? as i32) else {
         let status = calls().err().map_or(0, Errno::raw_os_error);
-        // SAFETY: `_exit` runs none of the parent's destructors or exit handlers.
+        // SAFETY: `_exit` is async-signal-safe, and runs none of the parent's exit handlers.
         unsafe { libc::_exit(status) }
     };
     let wait = || rustix::process::waitpid(Some(child), rustix::process::WaitOptions::empty());
@@ -24,29 +28,41 @@ pub fn in_child(calls: impl FnOnce() -> Result<(), Errno>) -> io::Result<()> {
     }
 }
 
-/// Closes all but the standard streams.
-pub fn close_other_descriptors() -> io::Result<()> {
-    close_range(3, u32::MAX)
+/// Whether a child of this process may create the namespaces in `flags`.
+pub fn try_unshare(flags: i32) -> io::Result<()> {
+    // SAFETY: the child makes one system call, which takes no pointer, and exits straight after it.
+    unsafe { in_child(|| checked(libc::unshare(flags)).map(drop)) }
 }
 
-/// Closes all but the standard streams and those in `keep`.
-pub fn close_descriptors_except(keep: &[BorrowedFd<'_>]) -> io::Result<()> {
+/// Closes all descriptors but the standard streams.
+///
+/// # Safety
+///
+/// As for [`close_descriptors_except`].
+pub unsafe fn close_other_descriptors() -> io::Result<()> {
+    // SAFETY: the caller makes the same promise.
+    unsafe { close_descriptors_except(&[]) }
+}
+
+/// Closes all descriptors but the standard streams and those in `keep`.
+///
+/// # Safety
+///
+/// No owner of a closed descriptor may use or drop it afterwards, on this thread or another.
+pub unsafe fn close_descriptors_except(keep: &[BorrowedFd<'_>]) -> io::Result<()> {
+    // SAFETY: the call takes no pointer, and the caller promises that these descriptors are not used again.
+    let close =
+        |first: u32, last: u32| checked(unsafe { libc::syscall(libc::SYS_close_range, first, last, 0) });
     let mut keep: Vec<u32> = keep.iter().map(|fd| fd.as_raw_fd() as u32).collect();
     keep.sort_unstable();
     let mut first = 3;
     for kept in keep {
         if kept > first {
-            close_range(first, kept - 1)?;
+            close(first, kept - 1)?;
         }
         first = kept + 1;
     }
-    close_range(first, u32::MAX)
-}
-
-fn close_range(first: u32, last: u32) -> io::Result<()> {
-    // SAFETY: callers are at the start of `main`, where nothing owns a descriptor, or in a forked
-    // process that exits without returning to the frames that own them.
-    checked(unsafe { libc::syscall(libc::SYS_close_range, first, last, 0) })?;
+    close(first, u32::MAX)?;
     Ok(())
 }
 
@@ -71,11 +87,11 @@ pub fn set_mount_attributes(mount: BorrowedFd<'_>, attr_set: u64) -> Result<(), 
 }
 
 /// The user namespace that owns `namespace`.
-pub fn owner_of(namespace: BorrowedFd<'_>) -> Result<std::os::fd::OwnedFd, Errno> {
+pub fn owner_of(namespace: BorrowedFd<'_>) -> Result<OwnedFd, Errno> {
     // SAFETY: this request takes no argument, and returns a new descriptor that nothing else owns.
     unsafe {
         let fd = checked(libc::ioctl(namespace.as_raw_fd(), libc::NS_GET_USERNS))?;
-        Ok(std::os::fd::FromRawFd::from_raw_fd(fd as i32))
+        Ok(OwnedFd::from_raw_fd(fd as i32))
     }
 }
 
@@ -87,23 +103,64 @@ pub fn lock_limit_of(pid: Pid) -> Result<u64, Errno> {
     Ok(limit.rlim_max)
 }
 
-/// A system call whose arguments are all plain numbers, or null where a pointer may be.
-pub fn call_with_numbers(number: libc::c_long, arguments: [u64; 3]) -> Result<i64, Errno> {
-    // SAFETY: callers pass no address, so the kernel touches none of this process's memory.
-    checked(unsafe { libc::syscall(number, arguments[0], arguments[1], arguments[2], 0u64, 0u64, 0u64) })
+/// Takes any signal number, real-time ones too, and leaves an invalid one for the kernel to refuse.
+pub fn kill(pid: Pid, signal: i32) -> Result<(), Errno> {
+    // SAFETY: the call takes no pointer.
+    checked(unsafe { libc::kill(pid.as_raw_pid(), signal) }).map(drop)
 }
 
-/// A `ptrace` request whose data is a number: options, or a signal.
-pub fn trace(request: u32, thread: Pid, data: i32) -> Result<(), Errno> {
-    let allowed = [
-        libc::PTRACE_SEIZE,
-        libc::PTRACE_INTERRUPT,
-        libc::PTRACE_CONT,
-        libc::PTRACE_LISTEN,
-        libc::PTRACE_DETACH,
-    ];
-    assert!(allowed.contains(&(request as _)));
-    // SAFETY: none of those requests takes an address, so the kernel touches no memory of this process.
+/// `bind` with a `sockaddr` as bytes, which only the kernel validates.
+pub fn bind_raw(socket: &OwnedFd, address: &[u8]) -> Result<(), Errno> {
+    // SAFETY: the kernel only reads `address`, and no more than the length that is passed with it.
+    checked(unsafe { libc::bind(socket.as_raw_fd(), address.as_ptr().cast(), address.len() as u32) })
+        .map(drop)
+}
+
+/// `connect` with a `sockaddr` as bytes, which only the kernel validates.
+pub fn connect_raw(socket: &OwnedFd, address: &[u8]) -> Result<(), Errno> {
+    // SAFETY: the kernel only reads `address`, and no more than the length that is passed with it.
+    checked(unsafe { libc::connect(socket.as_raw_fd(), address.as_ptr().cast(), address.len() as u32) })
+        .map(drop)
+}
+
+/// The bytes of the `struct stat` for `path`.
+pub fn stat_raw(path: &CStr) -> Result<Vec<u8>, Errno> {
+    let mut stat = vec![0u8; size_of::<libc::stat>()];
+    // SAFETY: `path` ends in a NUL, and the kernel writes one `struct stat`, which is the buffer's size.
+    checked(unsafe {
+        libc::syscall(libc::SYS_newfstatat, libc::AT_FDCWD, path.as_ptr(), stat.as_mut_ptr(), 0)
+    })?;
+    Ok(stat)
+}
+
+/// The bytes of the `struct statx` for `path`.
+pub fn statx_raw(path: &CStr, mask: i32) -> Result<Vec<u8>, Errno> {
+    let mut stat = vec![0u8; size_of::<rustix::fs::Statx>()];
+    // SAFETY: `path` ends in a NUL, and the kernel writes one `struct statx`, which is the buffer's size.
+    checked(unsafe {
+        libc::syscall(libc::SYS_statx, libc::AT_FDCWD, path.as_ptr(), 0, mask, stat.as_mut_ptr())
+    })?;
+    Ok(stat)
+}
+
+/// The `ptrace` requests that take no address. nix lacks `PTRACE_LISTEN` and real-time signals.
+pub enum Ptrace {
+    Seize { options: i32 },
+    Interrupt,
+    Continue { signal: i32 },
+    Listen,
+    Detach { signal: i32 },
+}
+
+pub fn ptrace(thread: Pid, request: Ptrace) -> Result<(), Errno> {
+    let (request, data) = match request {
+        Ptrace::Seize { options } => (libc::PTRACE_SEIZE, options),
+        Ptrace::Interrupt => (libc::PTRACE_INTERRUPT, 0),
+        Ptrace::Continue { signal } => (libc::PTRACE_CONT, signal),
+        Ptrace::Listen => (libc::PTRACE_LISTEN, 0),
+        Ptrace::Detach { signal } => (libc::PTRACE_DETACH, signal),
+    };
+    // SAFETY: each of these requests reads `data` as a number, so the kernel touches no memory of this process.
     checked(unsafe { libc::syscall(libc::SYS_ptrace, request, thread.as_raw_pid(), 0usize, data as usize) })
         .map(drop)
 }

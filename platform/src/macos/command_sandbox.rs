@@ -7,12 +7,14 @@ use std::path::PathBuf;
 
 use rustix::process::{Pid, Signal, WaitOptions};
 
+use super::self_test::forbidden_powers;
 use super::temp::Temp;
 use super::{lineage, sys};
 use crate::error::Step;
 use crate::protocol::ExecutorSetup;
 use crate::seatbelt::{CommandInfo, Marks, ProbeFiles, RestrictionHistory, SeatbeltProfile};
-use crate::{AbsPath, Policy, Rule, posix};
+use crate::single_threaded::{SingleThreaded, exit_with};
+use crate::{AbsPath, Policy, Rule};
 
 const NO_BREACH: &str = "nothing";
 
@@ -26,12 +28,12 @@ struct Seatbelt {
 }
 
 impl CommandSandbox {
-    pub fn new(setup: &ExecutorSetup) -> io::Result<Self> {
+    pub fn new(setup: &ExecutorSetup, single: &SingleThreaded) -> io::Result<Self> {
         let ExecutorSetup::Seatbelt { policy, marks, temp } = setup else { return Ok(Self(None)) };
         let temp = Temp::create(temp).step("create the jail's temp folder")?;
         let seatbelt =
             Seatbelt { limits: RestrictionHistory::new(policy.clone()), marks: Marks(*marks), temp };
-        seatbelt.prove()?;
+        seatbelt.prove(single)?;
         Ok(Self(Some(seatbelt)))
     }
 
@@ -71,20 +73,24 @@ impl Seatbelt {
 
     /// The live probe: a child with the jail's own profile tries what must fail, and stays until it
     /// has been found as any command's process would be.
-    fn prove(&self) -> io::Result<()> {
+    fn prove(&self, single: &SingleThreaded) -> io::Result<()> {
         let temp = self.temp.folders().first().ok_or(io::ErrorKind::NotFound)?;
         let decoys = ProbeFiles::create(temp).step("create the decoys")?;
         let mut policy = self.limits.for_next_command().clone();
         decoys.add_rules(&mut policy).map_err(io::Error::other)?;
 
         let (ours, mut theirs) = UnixStream::pair()?;
-        let Some(child) = posix::fork_single_threaded()? else {
+        let Some(child) = single.fork()? else {
             drop(ours);
-            let report = self.try_to_break_out(&policy, &decoys).unwrap_or_else(|error| error.to_string());
-            let _ =
-                theirs.write_all(report.as_bytes()).and_then(|()| theirs.shutdown(std::net::Shutdown::Write));
-            let _ = theirs.read(&mut [0]);
-            std::process::exit(0)
+            exit_with(|| {
+                let report =
+                    self.try_to_break_out(&policy, &decoys).unwrap_or_else(|error| error.to_string());
+                let _ = theirs
+                    .write_all(report.as_bytes())
+                    .and_then(|()| theirs.shutdown(std::net::Shutdown::Write));
+                let _ = theirs.read(&mut [0]);
+                0
+            })
         };
         drop(theirs);
         let report = io::read_to_string(&ours);
@@ -105,7 +111,7 @@ impl Seatbelt {
         self.enter(policy, 0)?;
         let breaches = decoys.breaches(policy, sys::clones).step("work in the jail's own folder")?;
         decoys.run_shell(policy).step("run /bin/sh in the jail")?;
-        Ok(match (&breaches[..], &super::forbidden_powers()[..]) {
+        Ok(match (&breaches[..], &forbidden_powers()[..]) {
             ([], []) => NO_BREACH.into(),
             ([], powers) => format!("on this Mac a jail has {}", powers.join(", ")),
             (breaches, _) => format!("on this Mac a jail can {}", breaches.join(", ")),

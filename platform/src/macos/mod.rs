@@ -11,49 +11,36 @@ mod command_sandbox;
 mod files;
 mod lineage;
 mod resources;
+mod self_test;
 mod sessions;
 mod signals;
 mod sys;
 mod temp;
 
 use std::io;
-use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsRawFd, BorrowedFd};
 use std::os::unix::fs::MetadataExt;
-use std::os::unix::net::SocketAddr;
 use std::path::{Path, PathBuf};
-use std::process::Child;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
-use std::time::{Duration, Instant};
-
-use rustix::io::FdFlags;
-use rustix::net::{RecvFlags, SendFlags};
 
 pub use self::command_sandbox::CommandSandbox;
 pub use self::files::{as_stored, open_unfollowed, unlock};
 pub use self::lineage::Lineage;
-pub use self::resources::{Cgroup, Confinement, tasks_on_this_machine};
+pub use self::resources::{Cgroup, tasks_on_this_machine};
+pub use self::self_test::{forbidden_powers, unix_address};
 pub use self::signals::Signals;
-pub use self::sys::{close_other_descriptors, is_hang_up_ignored};
+pub use self::sys::close_other_descriptors;
 pub use self::temp::temp_variables;
+use crate::channel::Channel;
 use crate::guard::{GuardFiles, Questions, Sites};
-use crate::jail::{Channel, Executor};
-use crate::protocol::{Attributed, Authorship, Denial, ExecutorSetup, Ready, Reply, Request};
+use crate::launch::Executor;
+use crate::protocol::{Attributed, Authorship, Denial, Entered, ExecutorSetup, Ready, Reply, Request};
 use crate::seatbelt::{self, Marks};
+use crate::single_threaded::SingleThreaded;
 use crate::{AbsPath, Access, Backend, Cause, Error, Policy, Rule, Source, posix};
 
-pub const BACKENDS: &[Backend] = &[Backend::Seatbelt];
 /// Where each account's temp folder is. The jail has a folder of its own in that.
 pub const TEMP_FOLDERS: [&str; 1] = ["/private/var/folders"];
-
-/// Rust ignores `SIGPIPE`, and [`adopt_descriptor`] does the rest.
-pub const SEND_FLAGS: SendFlags = SendFlags::empty();
-pub const RECEIVE_FLAGS: RecvFlags = RecvFlags::empty();
-
-/// A child that another thread starts before this is an executor, which closes what it inherits.
-pub fn adopt_descriptor(received: OwnedFd) -> io::Result<OwnedFd> {
-    rustix::io::fcntl_setfd(&received, FdFlags::CLOEXEC)?;
-    Ok(received)
-}
 
 /// This program can be started again only by its name, and then runs with no sandbox. So no jail
 /// may change it, and it must still be the file that it was when the first one started.
@@ -152,28 +139,22 @@ pub fn start(
         return Err(Cause::InSandbox);
     }
     let path = AbsPath::new(own_program()?).map_err(io::Error::other)?;
-    let own_program =
-        Rule { path, access: Access::ReadOnly, source: Source::BuiltIn("autohand itself".into()) };
+    let own_rule = Rule { path, access: Access::ReadOnly, source: Source::BuiltIn("autohand itself".into()) };
     let mut policy = policy.clone();
-    policy.rules.push(own_program.clone());
+    policy.rules.push(own_rule.clone());
 
     let marks = Marks::random();
     let temp = temp::folders(marks)?;
     let setup = ExecutorSetup::Seatbelt { policy: policy.clone(), marks: marks.0, temp: temp.clone() };
-    let (executor, _) = Executor::start_self(&setup)?;
+    let (executor, _) = Executor::start_self(&own_program()?, &setup)?;
 
     let limits = Mutex::new(policy.rules.into_iter().filter(|rule| !rule.access.is_grant()).collect());
-    let enforcer = Enforcer { channel: Arc::clone(&executor.channel), marks, temp, own_program, limits };
+    let enforcer =
+        Enforcer { channel: Arc::clone(&executor.channel), marks, temp, own_program: own_rule, limits };
     Ok((executor, enforcer))
 }
 
-/// What the executor hands to the host.
-pub struct Entered {
-    pub ready: Ready,
-    pub handles: Vec<OwnedFd>,
-}
-
-pub fn enter(setup: &ExecutorSetup) -> io::Result<Entered> {
+pub fn enter(setup: &ExecutorSetup, _single: &SingleThreaded) -> io::Result<Entered> {
     // Out of reach of the terminal's signals, and of those for autohand's process group.
     rustix::process::setsid()?;
     let temp = match setup {
@@ -191,32 +172,6 @@ pub fn exceptions(backend: Backend) -> Vec<(&'static str, &'static str)> {
     if backend == Backend::Seatbelt { seatbelt::EXCEPTIONS.to_vec() } else { Vec::new() }
 }
 
-/// What this process can do to its parent and the system, and a jailed one must not.
-pub fn forbidden_powers() -> Vec<&'static str> {
-    let parent = rustix::process::getppid();
-    let may_look_up = |service| sys::may_look_up(rustix::process::getpid(), service) == Some(true);
-    [
-        ("signals to the executor", parent.is_none_or(|it| rustix::process::test_kill_process(it).is_ok())),
-        ("other processes' environments", parent.is_none_or(sys::can_read_environment)),
-        ("the keychain", may_look_up("com.apple.SecurityServer")),
-        ("the pasteboard", may_look_up("com.apple.pasteboard.1")),
-        ("Launch Services", may_look_up("com.apple.coreservices.launchservicesd")),
-        ("Apple Events", may_look_up("com.apple.coreservices.appleevents")),
-    ]
-    .into_iter()
-    .filter_map(|(name, is_there)| is_there.then_some(name))
-    .collect()
-}
-
-/// There are no abstract names here.
-pub fn unix_address(name: &str) -> io::Result<SocketAddr> {
-    if name.starts_with('@') {
-        Err(io::ErrorKind::Unsupported.into())
-    } else {
-        SocketAddr::from_pathname(name)
-    }
-}
-
 /// Nothing asks whose a client is here, so every account's is taken. See [`exceptions`].
 pub fn own_clients(
     _server: std::net::SocketAddr,
@@ -231,17 +186,7 @@ pub fn is_anonymous_pipe(fd: BorrowedFd<'_>) -> bool {
     sys::descriptors().is_ok_and(|open| open.iter().any(is_it))
 }
 
-pub fn wait_or_kill(child: &mut Child, patience: Duration) {
-    let deadline = Instant::now() + patience;
-    while matches!(child.try_wait(), Ok(None)) && Instant::now() < deadline {
-        std::thread::sleep(Duration::from_millis(1));
-    }
-    let _ = child.kill();
-    let _ = child.wait();
-}
-
-/// Makes a forked child of the executor what an exec would have made it.
-pub fn become_ordinary(env: &[(std::ffi::OsString, std::ffi::OsString)]) -> io::Result<()> {
-    posix::set_environment(env);
+/// The executor never makes itself untraceable here.
+pub fn become_traceable() -> io::Result<()> {
     Ok(())
 }

@@ -2,10 +2,9 @@
 
 use std::fs::File;
 use std::io;
-use std::os::fd::OwnedFd;
 
 use super::sys;
-use crate::{Overrun, ResourceBudget, posix};
+use crate::{Overrun, ResourceBudget};
 
 pub enum Cgroup {}
 
@@ -20,20 +19,6 @@ impl Cgroup {
 
     pub fn overruns(&self) -> [(Overrun, u64); 2] {
         match *self {}
-    }
-}
-
-/// What each command takes on after the fork.
-#[derive(Default)]
-pub struct Confinement {
-    #[expect(dead_code, reason = "the host never has one to pass")]
-    pub cgroup: Option<OwnedFd>,
-    pub processes: Option<u64>,
-}
-
-impl Confinement {
-    pub fn enter(&self) -> io::Result<()> {
-        self.processes.map_or(Ok(()), posix::limit_processes)
     }
 }
 

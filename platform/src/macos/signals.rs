@@ -8,7 +8,7 @@ use rustix::event::kqueue::{EventFilter, kqueue};
 use rustix::process::Signal;
 
 use super::sys;
-use crate::posix;
+use crate::posix::{self, SignalAction};
 
 /// Readable when a child has exited, or the executor is told to end. A fork does not inherit it.
 pub struct Signals(OwnedFd);
@@ -16,10 +16,10 @@ pub struct Signals(OwnedFd);
 impl Signals {
     pub fn new() -> io::Result<Self> {
         // Left ignored by whoever started autohand, it would make children vanish unreaped.
-        posix::set_signal_action(Named::SIGCHLD, false)?;
+        posix::set_signal_action(Named::SIGCHLD, SignalAction::Default)?;
         let queue = kqueue()?;
         for signal in [Signal::CHILD, Signal::TERM] {
-            sys::subscribe(queue.as_fd(), EventFilter::Signal { signal, times: 0 })?;
+            sys::subscribe(queue.as_fd(), signal)?;
         }
         // The queue hears of a signal that is blocked, too.
         SigSet::from(Named::SIGTERM).thread_block()?;

@@ -10,7 +10,7 @@ use std::ptr::{null, null_mut};
 use std::time::Duration;
 
 use rustix::event::kqueue::{Event, EventFilter, EventFlags, kevent};
-use rustix::process::Pid;
+use rustix::process::{Pid, Signal};
 
 use crate::posix::checked;
 use crate::seatbelt::SeatbeltProfile;
@@ -81,7 +81,7 @@ pub fn all_processes() -> Option<Vec<Pid>> {
 
 /// # Safety
 ///
-/// `T` must be the plain C struct that `flavor` fills.
+/// `T` must be the C struct that `flavor` fills, and any bytes must be a valid `T`.
 unsafe fn process_info<T>(pid: Pid, flavor: c_int) -> Option<T> {
     let (mut info, size) = (MaybeUninit::<T>::zeroed(), size_of::<T>() as c_int);
     // SAFETY: the kernel writes at most `size` bytes, and any bytes are a valid `T`.
@@ -93,12 +93,12 @@ unsafe fn process_info<T>(pid: Pid, flavor: c_int) -> Option<T> {
 
 /// `None` for a zombie, and for another account's process.
 pub fn facts_of(pid: Pid) -> Option<libc::proc_bsdinfo> {
-    // SAFETY: that is this flavor's struct.
+    // SAFETY: `PROC_PIDTBSDINFO` fills a `proc_bsdinfo`, which holds only integers.
     unsafe { process_info(pid, libc::PROC_PIDTBSDINFO) }
 }
 
 pub fn threads_of(pid: Pid) -> Option<u64> {
-    // SAFETY: that is this flavor's struct.
+    // SAFETY: `PROC_PIDTASKINFO` fills a `proc_taskinfo`, which holds only integers.
     let task: libc::proc_taskinfo = unsafe { process_info(pid, libc::PROC_PIDTASKINFO) }?;
     task.pti_threadnum.try_into().ok()
 }
@@ -115,7 +115,8 @@ pub fn memory_of(pid: Pid) -> Option<u64> {
 }
 
 pub fn session_of(pid: Pid) -> Option<Pid> {
-    // SAFETY: the call takes and returns a number. The wrappers assume that it is never zero.
+    // The wrappers in nix and rustix assume that a session id is never zero.
+    // SAFETY: the call takes no pointer.
     let session = unsafe { libc::getsid(pid.as_raw_pid()) };
     Pid::from_raw(session.max(0))
 }
@@ -147,11 +148,14 @@ pub fn descriptors() -> io::Result<Vec<libc::proc_fdinfo>> {
     }
 }
 
-/// Closes all but the standard streams.
-pub fn close_other_descriptors() -> io::Result<()> {
+/// Closes all descriptors but the standard streams.
+///
+/// # Safety
+///
+/// No owner of a closed descriptor may use or drop it afterwards, on this thread or another.
+pub unsafe fn close_other_descriptors() -> io::Result<()> {
     for open in descriptors()?.iter().filter(|open| open.proc_fd > 2) {
-        // SAFETY: callers are at the start of `main`, where nothing owns a descriptor, or in a forked
-        // process that exits without returning to the frames that own them.
+        // SAFETY: the caller promises that this descriptor is not used again.
         unsafe { libc::close(open.proc_fd) };
     }
     Ok(())
@@ -184,9 +188,10 @@ pub fn set_flags(path: &Path, flags: u32) -> io::Result<()> {
     Ok(())
 }
 
-pub fn subscribe(queue: BorrowedFd<'_>, filter: EventFilter) -> io::Result<()> {
+pub fn subscribe(queue: BorrowedFd<'_>, signal: Signal) -> io::Result<()> {
+    let filter = EventFilter::Signal { signal, times: 0 };
     let change = Event::new(filter, EventFlags::ADD | EventFlags::CLEAR, null_mut());
-    // SAFETY: a descriptor in an event is only ever compared, and closing it takes its events away.
+    // SAFETY: `kevent` needs the descriptors in events to stay open, and a signal event has none.
     unsafe { kevent(queue, &[change], &mut [] as &mut [Event], Some(Duration::ZERO)) }?;
     Ok(())
 }
@@ -194,17 +199,7 @@ pub fn subscribe(queue: BorrowedFd<'_>, filter: EventFilter) -> io::Result<()> {
 /// Each subscription has at most one event waiting.
 pub fn take_events(queue: BorrowedFd<'_>) -> Vec<EventFilter> {
     let mut events = [const { MaybeUninit::<Event>::uninit() }; 128];
-    // SAFETY: nothing is subscribed to here.
+    // SAFETY: `kevent` needs the descriptors in new events to stay open, and no event is added.
     let taken = unsafe { kevent(queue, &[], &mut events, Some(Duration::ZERO)) };
     taken.map(|(events, _)| events.iter().map(Event::filter).collect()).unwrap_or_default()
-}
-
-/// Whether this process was started under `nohup`.
-pub fn is_hang_up_ignored() -> bool {
-    let mut action = MaybeUninit::<libc::sigaction>::zeroed();
-    // SAFETY: nothing is set, the kernel fills one `sigaction`, and zeroes are a valid one.
-    unsafe {
-        libc::sigaction(libc::SIGHUP, null(), action.as_mut_ptr());
-        action.assume_init().sa_sigaction == libc::SIG_IGN
-    }
 }

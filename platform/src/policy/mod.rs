@@ -2,60 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::ops::Deref;
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Component, Path, PathBuf};
+use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, Guarded};
-
-/// An absolute path with no `..` in it, so that comparing components compares places.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-#[serde(try_from = "std::ffi::OsString", into = "std::ffi::OsString")]
-pub struct AbsPath(PathBuf);
-
-impl AbsPath {
-    pub fn new(path: impl AsRef<Path>) -> Result<Self, Error> {
-        let path = path.as_ref();
-        let plain = path.is_absolute()
-            && !path.components().any(|part| part == Component::ParentDir)
-            && !path.as_os_str().as_bytes().contains(&0);
-        if plain { Ok(Self(path.components().collect())) } else { Err(Error::NotAbsolute(path.into())) }
-    }
-
-    pub(crate) fn depth(&self) -> usize {
-        self.0.components().count()
-    }
-}
-
-impl Deref for AbsPath {
-    type Target = Path;
-
-    fn deref(&self) -> &Path {
-        &self.0
-    }
-}
-
-impl AsRef<Path> for AbsPath {
-    fn as_ref(&self) -> &Path {
-        &self.0
-    }
-}
-
-impl TryFrom<std::ffi::OsString> for AbsPath {
-    type Error = Error;
-
-    fn try_from(path: std::ffi::OsString) -> Result<Self, Error> {
-        Self::new(path)
-    }
-}
-
-impl From<AbsPath> for std::ffi::OsString {
-    fn from(path: AbsPath) -> Self {
-        path.0.into()
-    }
-}
+use crate::AbsPath;
 
 /// What a rule says of its path and everything below it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -140,6 +92,29 @@ pub struct ResourceBudget {
     /// Threads count too.
     pub processes: Option<u64>,
     pub temp_bytes: Option<u64>,
+}
+
+/// The part of a [`ResourceBudget`] that was exceeded.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Overrun {
+    Memory,
+    Processes,
+    Temp,
+}
+
+/// Letter case is ignored throughout, since some file systems ignore it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Guarded {
+    /// Changes in these go into the ledger, and the patterns below apply there.
+    pub folders: Vec<AbsPath>,
+    /// A path that ends in one of these is asked about. A `*` at the end stands for anything.
+    pub names: Vec<String>,
+    /// So is a path that has one of these anywhere below its guarded folder.
+    pub folder_names: Vec<String>,
+    /// So is the first change below a folder that holds one of these, unless that is a site.
+    pub markers: Vec<String>,
+    /// A process whose environment has one of these `NAME=VALUE` is not told that a write was refused.
+    pub tolerated: Vec<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

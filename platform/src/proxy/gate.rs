@@ -19,14 +19,15 @@ use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 
 use super::address::is_private;
-use super::consent::HostApprovals;
+use super::allowlist::Allowlist;
+use super::approvals::HostApprovals;
 use super::destination::{Destination, HostName};
 use super::failure::{ConnectFailure, Reason, Refusal};
 use super::limits::Bounds;
 use super::network::{Dialer, own_addresses};
+use super::settings::{CommandAt, OnRefusal, ProxySettings};
 use super::stream::Duplex;
-use super::upstream::{Hop, TrafficKind};
-use super::{Allowlist, CommandAt, OnRefusal, ProxySettings, Upstream};
+use super::upstream::{Hop, TrafficKind, Upstream};
 use crate::Attributed;
 
 /// Endings that are reserved for names inside one machine or one network.

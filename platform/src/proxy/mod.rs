@@ -8,13 +8,14 @@
 
 mod address;
 mod allowlist;
-mod consent;
+mod approvals;
 mod destination;
 mod failure;
 mod gate;
 mod http;
 mod limits;
 mod network;
+mod settings;
 mod socks;
 mod stream;
 #[cfg(test)]
@@ -34,51 +35,21 @@ use tokio::task::spawn_blocking;
 use tokio::time::{sleep, timeout};
 
 pub use self::allowlist::{Allowlist, Domain};
-pub use self::consent::{Ask, Asker, HostAnswer};
+pub use self::approvals::{Ask, Asker, HostAnswer};
 pub use self::destination::{Destination, Malformed};
 pub use self::failure::{Reason, Refusal};
 use self::gate::{ClientGate, Gate};
 use self::limits::Bounds;
 use self::network::Dialer;
+pub use self::settings::{CommandAt, OnRefusal, ProxySettings};
 use self::stream::{Watched, relay};
 pub use self::upstream::{BadUpstream, Upstream};
-use crate::Attributed;
 
 /// Gives a shortage of descriptors time to pass.
 const PAUSE_AFTER_FAILED_ACCEPT: Duration = Duration::from_millis(100);
 
-/// Hears of a refusal before the client does. It runs on the proxy's thread, so it must not block.
-pub type OnRefusal = Arc<dyn Fn(Attributed<Refusal>) + Send + Sync>;
-
-/// Finds the command that has the socket with this address. It may block.
-pub type CommandAt = Arc<dyn Fn(SocketAddr) -> Option<u32> + Send + Sync>;
-
 /// Opens the far end of a forwarded port. It may block.
 pub type DialPort = Arc<dyn Fn() -> io::Result<std::net::TcpStream> + Send + Sync>;
-
-/// The default refuses everything.
-#[derive(Clone)]
-pub struct ProxySettings {
-    pub allowlist: Allowlist,
-    pub upstream: Upstream,
-    /// Without it, what is not listed is refused.
-    pub ask: Option<Ask>,
-    pub on_refusal: OnRefusal,
-    /// What the client reads after the refusal.
-    pub remedy: fn(&Refusal) -> String,
-}
-
-impl Default for ProxySettings {
-    fn default() -> Self {
-        Self {
-            allowlist: Allowlist::default(),
-            upstream: Upstream::default(),
-            ask: None,
-            on_refusal: Arc::new(drop),
-            remedy: |_| String::new(),
-        }
-    }
-}
 
 /// Dropping it closes every listener and connection.
 pub struct Proxy {

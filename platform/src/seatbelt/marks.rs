@@ -4,9 +4,10 @@
 //! profile allows two services that do not exist, and the kernel is asked who may look them up.
 
 use std::collections::HashSet;
-use std::hash::{BuildHasher, RandomState};
 
 use serde::{Deserialize, Serialize};
+
+use crate::posix;
 
 const MAX_ROUNDS: usize = 100;
 
@@ -15,7 +16,7 @@ pub struct Marks(pub u64);
 
 impl Marks {
     pub fn random() -> Self {
-        Self(RandomState::new().hash_one(()))
+        Self(posix::random())
     }
 
     pub fn of_jail(self) -> String {

@@ -2,15 +2,15 @@
 
 #![cfg_attr(not(target_os = "macos"), allow(dead_code, unused_imports, reason = "only tests use it there"))]
 
-mod limits;
 mod marks;
 mod profile;
 mod proof;
+mod restrictions;
 
-pub use self::limits::RestrictionHistory;
 pub use self::marks::{Census, Marks};
 pub use self::profile::{CommandInfo, SeatbeltProfile};
 pub use self::proof::ProbeFiles;
+pub use self::restrictions::RestrictionHistory;
 
 pub const EXCEPTIONS: &[(&str, &str)] = &[
     ("writes", "/tmp cannot be used; TMPDIR is the jail's own"),

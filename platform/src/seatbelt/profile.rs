@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::path::Path;
 
-use super::Marks;
+use super::marks::Marks;
 use crate::{AbsPath, Access, Network, Policy, Rule, Source};
 
 const BASE: &str = include_str!("base.sbpl");

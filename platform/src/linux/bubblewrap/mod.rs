@@ -1,6 +1,6 @@
 //! The bubblewrap backend: namespaces and mounts, then Landlock and a supervisor that makes every change.
 
-mod mounts;
+pub mod mounts;
 mod plan;
 mod temp;
 
@@ -13,14 +13,17 @@ use std::process::Command;
 
 use caps::Capability;
 
-pub use self::mounts::Mounts;
+use self::mounts::Mounts;
 use self::plan::{Account, MountPointKind};
 use super::domain::{self, ABI_WITH_NAMED_SOCKETS, ABI_WITH_RENAMES, Right, SocketScope};
+use super::enforcer::Enforcer;
+use super::files::{OWN_PROGRAM, TEMP_FOLDERS};
 use super::supervisor::{self, Duties};
-use super::{Enforcer, Entered, OWN_PROGRAM, privileges, sys};
-use crate::jail::Executor;
-use crate::protocol::{ExecutorSetup, Ready};
-use crate::{AbsPath, Access, Cause, Policy, TEMP_FOLDERS, executor};
+use super::{privileges, sys};
+use crate::launch::{Executor, MARKER};
+use crate::protocol::{Entered, ExecutorSetup, Ready};
+use crate::single_threaded::SingleThreaded;
+use crate::{AbsPath, Access, Cause, Policy};
 
 pub fn exceptions() -> Vec<(&'static str, &'static str)> {
     let mut exceptions =
@@ -47,7 +50,7 @@ pub fn start(policy: &Policy, bwrap: &Path) -> Result<(Executor, Enforcer), Caus
     let mut command = Command::new(bwrap);
     command.args(plan::arguments(policy, account, &kind_of));
     // The binary goes in as stdout, so that it need not be visible in the jail.
-    command.args(["--", "/proc/self/fd/1", executor::MARKER]).stdout(File::open(OWN_PROGRAM)?);
+    command.args(["--", "/proc/self/fd/1", MARKER]).stdout(File::open(OWN_PROGRAM)?);
     // Ctrl-C is for the host to pass on. It would kill bwrap, and the jail with it.
     command.process_group(0);
 
@@ -74,14 +77,13 @@ fn kind_of(path: &Path) -> Option<MountPointKind> {
 /// Tries the first thing that bwrap does, rather than reading its message.
 fn diagnose(error: io::Error, account: Account) -> Cause {
     let user = if account == Account::Root { 0 } else { libc::CLONE_NEWUSER };
-    let flags = (user | libc::CLONE_NEWNS) as u64;
-    match sys::in_child(|| sys::call_with_numbers(libc::SYS_unshare, [flags, 0, 0]).map(drop)) {
+    match sys::try_unshare(user | libc::CLONE_NEWNS) {
         Ok(()) => error.into(),
         Err(refusal) => Cause::NoNamespaces(refusal.to_string()),
     }
 }
 
-pub fn enter(policy: &Policy) -> io::Result<Entered> {
+pub fn enter(policy: &Policy, single: &SingleThreaded) -> io::Result<Entered> {
     let mut handles = vec![File::open("/")?.into(), File::open("/proc/self/ns/mnt")?.into()];
     privileges::drop_for_good(policy)?;
     prove_isolated()?;
@@ -111,6 +113,7 @@ pub fn enter(policy: &Policy) -> io::Result<Entered> {
         if has_landlock { domain::enter(grants, SocketScope::Unchanged) } else { Ok(()) }
     };
     handles.push(supervisor::fork(
+        single,
         policy,
         Duties::InNamespaces { judges_sockets: needs_socket_gate() },
         confine,

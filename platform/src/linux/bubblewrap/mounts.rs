@@ -18,7 +18,8 @@ use rustix::thread::LinkNameSpaceType;
 
 use super::temp::{Share, TempFolder};
 use crate::error::Step;
-use crate::linux::{open_without_links, sys};
+use crate::linux::files::open_without_links;
+use crate::linux::sys;
 use crate::{Access, Error, Rule};
 
 pub struct Mounts {
@@ -62,12 +63,13 @@ impl Mounts {
             Err(Errno::NOENT) => Ok(()),
             opened => sys::set_mount_attributes(opened?.as_fd(), MOUNT_ATTR_RDONLY),
         };
-        sys::in_child(|| {
+        let set_up = || {
             self.join()?;
             shares.iter().try_for_each(Share::impose)?;
             devices.iter().try_for_each(freeze)
-        })
-        .step("limit the jail's temp folders and devices")
+        };
+        // SAFETY: `set_up` only makes system calls, and every string that it passes is a C string already.
+        unsafe { sys::in_child(set_up) }.step("limit the jail's temp folders and devices")
     }
 
     pub fn temp_bytes(&self) -> u64 {
@@ -91,11 +93,15 @@ impl Mounts {
 
         let first_exposed =
             || covers.iter().find(|(_, path, cover)| !matches!(self.exposed(path, cover), Ok(None)));
-        let mount_all = || covers.iter().try_for_each(|(_, path, cover)| self.mount(path, cover));
+        let mount_all = || {
+            self.join()?;
+            covers.iter().try_for_each(|(_, path, cover)| self.mount(path, cover))
+        };
         // The host may replace a file again while it is being covered.
         let mut attempts_left = 10;
         while let Some((rule, ..)) = first_exposed() {
-            match sys::in_child(|| self.join().and_then(|()| mount_all())) {
+            // SAFETY: `join` and `mount` only make system calls, and every path is a C string already.
+            match unsafe { sys::in_child(mount_all) } {
                 Ok(()) => break,
                 Err(source) if attempts_left == 0 => {
                     return Err(Error::Uncovered { path: rule.path.to_path_buf(), source });
@@ -128,6 +134,7 @@ impl Mounts {
         Ok((!is_covered).then_some(target))
     }
 
+    /// Enters the jail's mount namespace. It runs in [`sys::in_child`], so it must not allocate.
     fn join(&self) -> Result<(), Errno> {
         if let Some(owner) = &self.owner {
             rustix::thread::move_into_link_name_space(owner.as_fd(), Some(LinkNameSpaceType::User))?;
@@ -135,6 +142,7 @@ impl Mounts {
         rustix::thread::move_into_link_name_space(self.namespace.as_fd(), Some(LinkNameSpaceType::Mount))
     }
 
+    /// It runs in [`sys::in_child`], so neither it nor what it calls may allocate.
     fn mount(&self, path: &CStr, cover: &Overmount) -> Result<(), Errno> {
         let target = match self.exposed(path, cover) {
             // This process can open the user's own closed folders. Others' are closed to the jail too.

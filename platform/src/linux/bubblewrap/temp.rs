@@ -10,8 +10,8 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use rustix::io::Errno;
 use rustix::mount::FsPickFlags;
 
-use crate::linux::open_without_links;
-use crate::{TEMP_FOLDERS, posix};
+use crate::linux::files::{TEMP_FOLDERS, open_without_links};
+use crate::posix;
 
 /// One that is a file system of the jail's own.
 pub struct TempFolder {

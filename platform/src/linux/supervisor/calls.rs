@@ -3,33 +3,16 @@
 use libc::{ENOSYS, EPERM, c_long};
 use rustix::io::Errno;
 
-use super::Supervisor;
 use super::caller::Caller;
+use super::duties::CallGroup;
 use super::ipc::IpcKind::{Memory, Queue, Semaphores};
 use super::listener::CallResult;
 use super::metadata::MetadataChange::{Attribute, Length, Mode, NoAttribute, Owner, Times};
 use super::metadata::{StatLayout, TimeLayout};
 use super::open::CHANGING_FLAGS;
-use super::staging::DESCRIPTORS;
+use super::staged_file::DESCRIPTORS;
+use super::state::Supervisor;
 use crate::linux::seccomp::{ALWAYS, Arg, ArgumentTests, RefusedCalls};
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum CallGroup {
-    /// Every call that changes a file.
-    Changes,
-    Reads,
-    /// Only so that a file's metadata agrees with what opening it gives.
-    Stat,
-    Sockets,
-    /// In the place of `Sockets`, where the kernel judges them.
-    SocketFiles,
-    Signals,
-    /// In the place of `Signals`, where a PID namespace hides every other process but the executor.
-    Executor,
-    Ipc,
-    /// See [`super::restart`].
-    Restarts,
-}
 
 type SupervisedCall = (c_long, ArgumentTests, fn(&'static Supervisor, &Caller) -> Result<CallResult, Errno>);
 
@@ -175,8 +158,8 @@ const RESTARTS: &[SupervisedCall] = &[
     (libc::SYS_umask, ALWAYS, |s, _| s.change_umask()),
     // As `execve` is, for the process that waits.
     (libc::SYS_exit_group, ALWAYS, |_, _| Ok(CallResult::Proceed)),
-    (libc::SYS_rt_sigaction, actions_for!(SIGALRM SIGCHLD SIGHUP SIGIO SIGPROF SIGUSR1 SIGUSR2 SIGVTALRM SIGWINCH), |s, c| s.set_signal_action(c)),
-    (libc::SYS_ptrace, &[&[Arg::Is(0, libc::PTRACE_TRACEME as _)], &[Arg::Is(0, libc::PTRACE_ATTACH as _)], &[Arg::Is(0, libc::PTRACE_SEIZE as _)]], |s, c| s.start_tracing(c)),
+    (libc::SYS_rt_sigaction, actions_for!(SIGALRM SIGCHLD SIGHUP SIGIO SIGPROF SIGUSR1 SIGUSR2 SIGVTALRM SIGWINCH), |s, c| s.tracer.set_signal_action(c)),
+    (libc::SYS_ptrace, &[&[Arg::Is(0, libc::PTRACE_TRACEME as _)], &[Arg::Is(0, libc::PTRACE_ATTACH as _)], &[Arg::Is(0, libc::PTRACE_SEIZE as _)]], |s, c| s.tracer.start_tracing(c)),
 ];
 
 const ANOTHER_PROCESS: ArgumentTests = &[&[Arg::IsNot(0, 0)]];

@@ -8,9 +8,9 @@ use std::sync::RwLockWriteGuard;
 use rustix::fs::CWD;
 use rustix::io::Errno;
 
-use super::Supervisor;
 use super::resolve::{FileFacts, OpenFile, Resolver};
 use super::rules::Rules;
+use super::state::Supervisor;
 use crate::AbsPath;
 use crate::guard::{Change, Decision, Question};
 

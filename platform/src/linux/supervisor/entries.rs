@@ -6,12 +6,12 @@ use std::os::unix::ffi::OsStrExt;
 use rustix::fs::{AtFlags, FileType, Mode, RenameFlags};
 use rustix::io::Errno;
 
-use super::Supervisor;
 use super::caller::{Caller, PathArgument};
 use super::changing::{Changing, Permission, absolute};
 use super::listener::{CallResult, DONE};
 use super::resolve::FolderEntry;
 use super::rules::{Rules, Want};
+use super::state::Supervisor;
 use crate::AbsPath;
 use crate::guard::Change;
 use crate::ledger::ChangeKind;

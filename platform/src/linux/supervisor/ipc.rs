@@ -6,7 +6,7 @@ use rustix::io::Errno;
 
 use super::caller::Caller;
 use super::listener::CallResult;
-use crate::linux::sys;
+use crate::posix::checked;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum IpcKind {
@@ -34,8 +34,7 @@ impl IpcObjects {
             None if key != libc::IPC_PRIVATE && flags & libc::IPC_CREAT == 0 => return Err(Errno::NOENT),
             None => {}
         }
-        let private = [libc::IPC_PRIVATE as u64, caller.arguments[1], caller.arguments[2]];
-        let id = sys::call_with_numbers(caller.number, private)? as i32;
+        let id = kind.create_private(caller.arguments[1], flags)?;
         self.own.insert((kind, id));
         if key != libc::IPC_PRIVATE {
             self.by_key.insert((kind, key), id);
@@ -58,13 +57,36 @@ impl IpcObjects {
 
     pub fn remove_all(&mut self) {
         for (kind, id) in self.own.drain() {
-            // `IPC_RMID` is zero, so it is in the right place for all three calls.
-            let _ = sys::call_with_numbers(kind.control_call(), [id as u64, libc::IPC_RMID as u64, 0]);
+            kind.remove(id);
         }
     }
 }
 
 impl IpcKind {
+    /// `size` is in bytes for memory, and a count for semaphores. A queue has none.
+    fn create_private(self, size: u64, flags: i32) -> Result<i32, Errno> {
+        // SAFETY: none of the three calls takes a pointer or maps memory.
+        let id = checked(unsafe {
+            match self {
+                Self::Memory => libc::shmget(libc::IPC_PRIVATE, size as usize, flags),
+                Self::Semaphores => libc::semget(libc::IPC_PRIVATE, size as i32, flags),
+                Self::Queue => libc::msgget(libc::IPC_PRIVATE, flags),
+            }
+        })?;
+        Ok(id as i32)
+    }
+
+    fn remove(self, id: i32) {
+        // SAFETY: with `IPC_RMID`, none of the three calls reads or writes its buffer.
+        unsafe {
+            match self {
+                Self::Memory => libc::shmctl(id, libc::IPC_RMID, std::ptr::null_mut()),
+                Self::Semaphores => libc::semctl(id, 0, libc::IPC_RMID),
+                Self::Queue => libc::msgctl(id, libc::IPC_RMID, std::ptr::null_mut()),
+            }
+        };
+    }
+
     fn control_call(self) -> libc::c_long {
         match self {
             Self::Memory => libc::SYS_shmctl,

@@ -14,9 +14,10 @@ use rustix::io::Errno;
 use rustix::process::Pid;
 
 use super::caller::Caller;
-use super::{resolve, staging};
+use super::notifications::Notifications;
+use super::{resolve, staged_file};
 use crate::linux::seccomp::Wait;
-use crate::linux::sys;
+use crate::posix::{self, SignalAction};
 
 /// Breaks a thread out of a blocking call.
 const INTERRUPT: Signal = Signal::SIGUSR1;
@@ -48,7 +49,7 @@ pub enum Opened {
 }
 
 pub struct Listener {
-    fd: OwnedFd,
+    notifications: Notifications,
     /// The threads whose blocking call was given up for a signal.
     interrupted: Mutex<HashSet<Pid>>,
     /// Before Linux 5.19, a signal can take a thread out of a call that has been made for it. These
@@ -62,13 +63,9 @@ type Missed = (Caller, CallResult);
 
 impl Listener {
     pub fn new(fd: OwnedFd, wait: Wait) -> io::Result<Self> {
-        sys::set_signal_action(INTERRUPT, true)?;
-        // From Linux 6.6, the two sides can take turns on one core, which is several times faster.
-        const SET_FLAGS: u64 = 0x4008_2104;
-        const SYNC_WAKE_UP: u64 = 1;
-        let _ = sys::call_with_numbers(libc::SYS_ioctl, [fd.as_raw_fd() as u64, SET_FLAGS, SYNC_WAKE_UP]);
+        posix::set_signal_action(INTERRUPT, SignalAction::Interrupt)?;
         Ok(Self {
-            fd,
+            notifications: Notifications::new(fd),
             copies: RwLock::default(),
             interrupted: Mutex::default(),
             missed: (wait == Wait::Interruptible).then(Mutex::default),
@@ -78,9 +75,7 @@ impl Listener {
     /// `None` once no process is left to make a call.
     pub fn receive(&self) -> Option<Caller> {
         loop {
-            let data = libc::seccomp_data { nr: 0, arch: 0, instruction_pointer: 0, args: [0; 6] };
-            let mut call = libc::seccomp_notif { id: 0, pid: 0, flags: 0, data };
-            if self.control(libc::SECCOMP_IOCTL_NOTIF_RECV, &mut call).is_ok() {
+            if let Ok(call) = self.notifications.receive() {
                 let thread = Pid::from_raw(call.pid as i32)?;
                 return Some(Caller {
                     id: call.id,
@@ -90,7 +85,7 @@ impl Listener {
                 });
             }
             // Either that caller died before it was heard, or all have.
-            let mut state = [PollFd::new(&self.fd, PollFlags::IN)];
+            let mut state = [PollFd::new(&self.notifications, PollFlags::IN)];
             if rustix::event::poll(&mut state, None).is_ok() && state[0].revents().contains(PollFlags::HUP) {
                 return None;
             }
@@ -142,7 +137,7 @@ impl Listener {
             }
             Err(errno) => response.error = -errno.raw_os_error(),
         }
-        if let (Err(_), Some(made)) = (self.control(libc::SECCOMP_IOCTL_NOTIF_SEND, &mut response), made) {
+        if let (Err(_), Some(made)) = (self.notifications.respond(&response), made) {
             self.note_missed(caller, made);
         }
     }
@@ -176,7 +171,7 @@ impl Listener {
         resumes: bool,
     ) -> Result<i64, Errno> {
         let flag_if = |is_set, flag| if is_set { flag as u32 } else { 0 };
-        let mut request = libc::seccomp_notif_addfd {
+        let request = libc::seccomp_notif_addfd {
             id: caller.id,
             flags: flag_if(number.is_some(), libc::SECCOMP_ADDFD_FLAG_SETFD)
                 | flag_if(resumes, libc::SECCOMP_ADDFD_FLAG_SEND),
@@ -184,7 +179,7 @@ impl Listener {
             newfd: number.unwrap_or(0) as u32,
             newfd_flags: if close_on_exec { libc::O_CLOEXEC as u32 } else { 0 },
         };
-        match self.control(libc::SECCOMP_IOCTL_NOTIF_ADDFD, &mut request) {
+        match self.notifications.add_descriptor(&request) {
             // The caller's limit on descriptors is lower.
             Err(Errno::BADF) if number.is_some() => {
                 self.add_descriptor(caller, fd, None, close_on_exec, resumes)
@@ -211,25 +206,16 @@ impl Listener {
                 Ok(answer) => return answer,
                 Err(RecvTimeoutError::Disconnected) => return Err(Errno::IO),
                 Err(RecvTimeoutError::Timeout) => {
-                    let is_waiting =
-                        self.control(libc::SECCOMP_IOCTL_NOTIF_ID_VALID, &mut { caller.id }).is_ok();
-                    if !is_waiting || caller.has_signal_to_handle() {
+                    if !self.notifications.is_waiting(caller.id) || caller.has_signal_to_handle() {
                         let _ = nix::sys::pthread::pthread_kill(blocked.as_pthread_t() as _, INTERRUPT);
                     }
                 }
             }
         }
     }
-
-    fn control<T>(&self, request: libc::Ioctl, argument: &mut T) -> Result<i64, Errno> {
-        assert_eq!((request as usize >> 16) & 0x3fff, size_of::<T>());
-        // SAFETY: the kernel touches as many bytes as the request encodes, which was just compared
-        // with `T`, and each `T` used here is plain numbers.
-        sys::checked(unsafe { libc::ioctl(self.fd.as_raw_fd(), request, std::ptr::from_mut(argument)) })
-    }
 }
 
 /// From the top down, since the caller's other threads take theirs from the bottom up.
 fn free_staging_number(caller: &Caller) -> Option<i32> {
-    staging::DESCRIPTORS.rev().find(|number| resolve::start(caller, *number).is_err())
+    staged_file::DESCRIPTORS.rev().find(|number| resolve::start(caller, *number).is_err())
 }

@@ -7,15 +7,16 @@ use std::path::Path;
 use rustix::fs::{AtFlags, CWD, FileType, Gid, Mode, OFlags, Timespec, Timestamps, Uid, XattrFlags};
 use rustix::io::Errno;
 
-use super::Supervisor;
 use super::caller::{Caller, PathArgument};
 use super::changing::{Permission, absolute};
 use super::listener::{CallResult, DONE};
 use super::resolve::OpenFile;
 use super::rules::{Permit, Want};
+use super::state::Supervisor;
 use crate::guard;
 use crate::ledger::ChangeKind;
 use crate::linux::sys;
+use crate::posix::MAX_ATTRIBUTE_BYTES;
 
 pub enum MetadataChange {
     Mode(Mode),
@@ -137,22 +138,11 @@ impl Supervisor {
             return Ok(CallResult::Proceed);
         };
         let file = CString::new(file.as_os_str().as_bytes()).map_err(|_| Errno::INVAL)?;
-        let mut buffer = [0u8; 256];
-        let (path, into) = (file.as_ptr(), buffer.as_mut_ptr());
-        let (index, size) = match layout {
-            StatLayout::Stat(index) => (index, size_of::<libc::stat>()),
-            StatLayout::Statx(index) => (index, buffer.len()),
+        let (index, stat) = match layout {
+            StatLayout::Stat(index) => (index, sys::stat_raw(&file)?),
+            StatLayout::Statx(index) => (index, sys::statx_raw(&file, caller.int(3))?),
         };
-        // SAFETY: `file` ends in a NUL, and neither structure is larger than `buffer`.
-        sys::checked(unsafe {
-            match layout {
-                StatLayout::Stat(_) => libc::syscall(libc::SYS_newfstatat, libc::AT_FDCWD, path, into, 0),
-                StatLayout::Statx(_) => {
-                    libc::syscall(libc::SYS_statx, libc::AT_FDCWD, path, 0, caller.int(3), into)
-                }
-            }
-        })?;
-        caller.write(caller.arguments[index], &buffer[..size]).map(|()| DONE)
+        caller.write(caller.arguments[index], &stat).map(|()| DONE)
     }
 
     pub(super) fn access(
@@ -209,9 +199,8 @@ impl Caller {
 
     /// The arguments of the `setxattr` calls.
     pub fn attribute(&self) -> Result<Attribute, Errno> {
-        const MAX_VALUE_BYTES: u64 = 1 << 16;
-        let value = match self.arguments[3] {
-            length @ ..=MAX_VALUE_BYTES => self.read(self.arguments[2], length as usize)?,
+        let value = match self.arguments[3] as usize {
+            length @ ..=MAX_ATTRIBUTE_BYTES => self.read(self.arguments[2], length)?,
             _ => return Err(Errno::TOOBIG),
         };
         Ok(Attribute {

@@ -5,34 +5,39 @@
 //! the supervisor copies the arguments, checks the object that it has really opened, makes the call
 //! itself and hands back the result.
 
-mod asking;
 mod caller;
 mod calls;
 mod changing;
 mod denials;
+mod duties;
 mod entries;
+mod guard_client;
 mod ipc;
 mod ledger;
 mod listener;
 mod metadata;
+mod notifications;
 mod open;
 mod resolve;
 mod restart;
 mod rules;
 mod shared_files;
+mod socket_table;
 mod sockets;
+mod staged_file;
 mod staging;
+mod state;
 mod targets;
 pub mod tcp_table;
 mod temp;
 mod terminals;
 mod umask;
 
-use std::io;
+use std::io::{self, Write};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Mutex, MutexGuard, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
+use std::sync::{Mutex, RwLock};
 use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec};
@@ -41,27 +46,23 @@ use rustix::process::{Pid, PidfdFlags, Resource, Rlimit, Signal, WaitOptions};
 use serde::{Deserialize, Serialize};
 
 use self::caller::Caller;
-use self::calls::CallGroup;
+use self::duties::CallGroup;
+pub use self::duties::Duties;
 use self::listener::{CallResult, Listener};
 pub use self::rules::PLAIN_DEVICES;
 use self::rules::{Rules, TempFolders};
-use self::sockets::{Ip, Sockets};
+use self::socket_table::{Ip, Sockets};
+use self::state::Supervisor;
 use self::temp::PrivateTemp;
 pub use self::temp::TempFiles;
+use super::files::TEMP_FOLDERS;
 use super::signals::PARENT_DIED;
 use super::{privileges, processes, seccomp, sys};
 use crate::error::Step;
 use crate::guard::Sites;
+use crate::posix::{self, SignalAction};
+use crate::single_threaded::{SingleThreaded, exit_with};
 use crate::{AbsPath, Network, Policy, Rule, protocol};
-
-/// What the rest of the backend leaves to the supervisor, beside every change.
-pub enum Duties {
-    /// Mounts and namespaces hide the host, but for its unix sockets where Landlock cannot.
-    InNamespaces {
-        judges_sockets: bool,
-    },
-    Everything(TempFiles),
-}
 
 /// What the host asks over the link.
 #[derive(Serialize, Deserialize)]
@@ -75,34 +76,11 @@ pub enum HostRequest {
     MeasureTemp,
 }
 
-impl Duties {
-    fn groups(&self, policy: &Policy) -> Vec<CallGroup> {
-        let mut groups = match self {
-            Self::InNamespaces { judges_sockets } => {
-                let can_borrow = sockets::borrow(rustix::process::getpid(), libc::STDERR_FILENO).is_ok();
-                vec![
-                    CallGroup::Executor,
-                    if *judges_sockets || !can_borrow { CallGroup::Sockets } else { CallGroup::SocketFiles },
-                ]
-            }
-            Self::Everything(_) => {
-                let stat = policy.exact_metadata.then_some(CallGroup::Stat);
-                [CallGroup::Reads, CallGroup::Sockets, CallGroup::Signals, CallGroup::Ipc]
-                    .into_iter()
-                    .chain(stat)
-                    .collect()
-            }
-        };
-        groups.push(CallGroup::Changes);
-        groups.extend(restart::IS_POSSIBLE.then_some(CallGroup::Restarts));
-        groups
-    }
-}
-
 /// Forks. The parent stays as the supervisor and never returns; being the ancestor of every command
 /// is what lets it read their memory under Yama. The child runs `confine`, and returns filtered.
 /// It gets the host's end of the link.
 pub fn fork(
+    single: &SingleThreaded,
     policy: &Policy,
     duties: Duties,
     confine: impl FnOnce() -> io::Result<()>,
@@ -111,10 +89,10 @@ pub fn fork(
     let ((near, far), (link, hosts_link)) = (UnixStream::pair()?, UnixStream::pair()?);
     // Both processes must have the same.
     super::lineage::first_mark();
-    sys::set_signal_action(nix::sys::signal::Signal::SIGCHLD, false)?;
+    posix::set_signal_action(nix::sys::signal::Signal::SIGCHLD, SignalAction::Default)?;
     rustix::process::set_child_subreaper(Some(Pid::INIT))?;
 
-    let Some(executor) = sys::fork_single_threaded()? else {
+    let Some(executor) = single.fork()? else {
         drop((near, link));
         // Dropping it would remove the jail's temp folder.
         std::mem::forget(duties);
@@ -129,29 +107,14 @@ pub fn fork(
         return Ok(hosts_link.into());
     };
     drop((far, hosts_link));
-    let outcome = supervise(policy, duties, groups, executor, near, link);
-    if let Err(error) = &outcome {
-        let _ = io::Write::write_all(&mut io::stderr(), format!("{error}\n").as_bytes());
-    }
-    std::process::exit(outcome.is_err().into())
-}
-
-struct Supervisor {
-    listener: Listener,
-    groups: Vec<CallGroup>,
-    #[cfg(target_arch = "x86_64")]
-    gated: Vec<(libc::c_long, seccomp::ArgumentTests)>,
-    executor: Pid,
-    resolver: resolve::Resolver,
-    /// See [`changing::Changing`].
-    rules: RwLock<Rules>,
-    sockets: Mutex<Sockets>,
-    ipc: Mutex<ipc::IpcObjects>,
-    terminals: terminals::Terminals,
-    umasks: Mutex<umask::Umasks>,
-    tracer: restart::Tracer,
-    has_staged: AtomicBool,
-    is_ending: AtomicBool,
+    exit_with(|| {
+        // The host learns of the executor's end from its socket closing, so no copy may stay here.
+        // SAFETY: there is no other thread yet, `exit_with` never returns to the frames above, and the two
+        // sockets that are kept are the only descriptors that this closure holds.
+        let closed = unsafe { sys::close_descriptors_except(&[link.as_fd(), near.as_fd()]) };
+        let outcome = closed.and_then(|()| supervise(policy, duties, groups, executor, near, link));
+        outcome.inspect_err(|error| _ = writeln!(io::stderr(), "{error}")).is_err().into()
+    })
 }
 
 fn supervise(
@@ -171,8 +134,6 @@ fn supervise(
         Duties::Everything(temp) => (TempFolders::Shared(temp), Ip::OwnLoopback),
     };
     let rules = Rules::new(policy.clone(), temp);
-    // The host learns of the executor's end from its socket closing, so no copy may stay here.
-    sys::close_descriptors_except(&[link.as_fd(), to_executor.as_fd()])?;
     privileges::become_untraceable()?;
     let descriptors = rustix::process::getrlimit(Resource::Nofile).maximum;
     let _ =
@@ -181,11 +142,9 @@ fn supervise(
     Caller::probe(executor).step("read the memory of a child process")?;
     protocol::send(&to_executor, &(), &[])?;
     let (wait, mut handles) = protocol::receive(&to_executor)?;
-    let (tracer, trace) = restart::Tracer::new()?;
+    let (tracer, tracer_thread) = restart::Tracer::new(calls::gated(&groups))?;
     let supervisor: &Supervisor = Box::leak(Box::new(Supervisor {
         listener: Listener::new(handles.pop().ok_or(Errno::BADF)?, wait)?,
-        #[cfg(target_arch = "x86_64")]
-        gated: calls::gated(&groups),
         groups,
         executor,
         resolver: resolve::Resolver::new(executor)?,
@@ -198,7 +157,8 @@ fn supervise(
         has_staged: AtomicBool::new(false),
         is_ending: AtomicBool::new(false),
     }));
-    let started = std::thread::Builder::new().spawn(move || trace(supervisor));
+    let started = std::thread::Builder::new()
+        .spawn(move || tracer_thread.run(&supervisor.tracer, &supervisor.listener));
     let watched =
         started.and_then(|_| supervisor.start_threads()).and_then(|()| supervisor.watch(Some(link)));
     supervisor.end_jail();
@@ -230,16 +190,6 @@ impl Supervisor {
             self.hand_over_staged();
         }
         self.listener.take_missed(caller).map_or_else(|| calls::handle(self, caller), Ok)
-    }
-
-    /// The rules must be held for a change.
-    fn adopt_umask(&self, caller: &Caller) -> Result<(), Errno> {
-        self.umasks.lock().unwrap_or_else(PoisonError::into_inner).adopt(caller)
-    }
-
-    fn change_umask(&self) -> Result<CallResult, Errno> {
-        self.umasks.lock().unwrap_or_else(PoisonError::into_inner).forget();
-        Ok(CallResult::Proceed)
     }
 
     /// Serves the host until the executor exits.
@@ -283,8 +233,8 @@ impl Supervisor {
             HostRequest::MeasureTemp => {
                 let own = self.rules_mut().shared_temp().map(|temp| temp.own_paths()).unwrap_or_default();
                 let unlinked =
-                    processes::unlinked_bytes(&processes::descendants(self.executor), &crate::TEMP_FOLDERS);
-                return protocol::send(link, &(crate::posix::bytes_in(own) + unlinked), &[]);
+                    processes::unlinked_bytes(&processes::descendants(self.executor), &TEMP_FOLDERS);
+                return protocol::send(link, &(posix::bytes_in(own) + unlinked), &[]);
             }
         }
         protocol::send(link, &(), &[])
@@ -315,21 +265,5 @@ impl Supervisor {
         }
         self.ipc().remove_all();
         self.rules_mut().shared_temp().into_iter().for_each(TempFiles::remove_all);
-    }
-
-    fn rules(&self) -> RwLockReadGuard<'_, Rules> {
-        self.rules.read().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    fn rules_mut(&self) -> RwLockWriteGuard<'_, Rules> {
-        self.rules.write().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    fn sockets(&self) -> MutexGuard<'_, Sockets> {
-        self.sockets.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    fn ipc(&self) -> MutexGuard<'_, ipc::IpcObjects> {
-        self.ipc.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

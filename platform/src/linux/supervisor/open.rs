@@ -5,13 +5,13 @@ use std::os::fd::OwnedFd;
 use rustix::fs::{FileType, Mode, OFlags};
 use rustix::io::Errno;
 
-use super::Supervisor;
 use super::caller::{Caller, PathArgument};
 use super::changing::Changing;
 use super::listener::{CallResult, Opened};
 use super::resolve::{self, FileFacts, OpenFile};
 use super::rules::{Permit, Rules, Want};
 use super::staging::InitialContents;
+use super::state::Supervisor;
 use crate::ledger::ChangeKind;
 
 /// An open that has none of these only reads.
@@ -147,7 +147,7 @@ impl Supervisor {
     ) -> Result<CallResult, Errno> {
         let mut entry = self.entry_to_create(rules, caller, named)?;
         // Creating through a dangling link creates its target.
-        for _ in 0..40 {
+        for _ in 0..resolve::MAX_LINKS {
             match entry.occupant {
                 _ if entry.name.ends_with(b"/") => return Err(Errno::ISDIR),
                 None => break,

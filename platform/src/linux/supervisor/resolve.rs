@@ -10,9 +10,11 @@ use rustix::io::Errno;
 use rustix::process::Pid;
 
 use super::caller::{Caller, PathArgument};
-use crate::linux::{open_without_links, processes};
+use crate::linux::files::open_without_links;
+use crate::linux::processes;
 
-const MAX_LINKS: u32 = 40;
+/// The kernel's own maximum for one path.
+pub const MAX_LINKS: u32 = 40;
 
 /// Which file this is. The time of birth tells it from a later file with the same number.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]

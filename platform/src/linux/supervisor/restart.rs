@@ -18,10 +18,11 @@ use rustix::event::{EventfdFlags, PollFd, PollFlags};
 use rustix::io::Errno;
 use rustix::process::Pid;
 
-use super::Supervisor;
 use super::caller::Caller;
-use super::listener::CallResult;
-use crate::linux::{processes, sys};
+use super::listener::{CallResult, Listener};
+use crate::linux::processes;
+use crate::linux::seccomp::ArgumentTests;
+use crate::linux::sys::{self, Ptrace};
 
 /// The kernel's own errno for "restart the call, whatever the handler's flags".
 const ALWAYS_RESTART: i32 = 513;
@@ -45,21 +46,27 @@ pub struct Tracer {
     bell: OwnedFd,
 }
 
-struct Tracing {
-    supervisor: &'static Supervisor,
+/// The tracer thread's own state.
+pub struct TracerThread {
+    stops: SignalFd,
+    orders: Receiver<(TracerRequest, Sender<bool>)>,
+    #[cfg_attr(not(target_arch = "x86_64"), expect(dead_code, reason = "no call is restarted there"))]
+    gated: Vec<(libc::c_long, ArgumentTests)>,
     to_release: HashSet<Pid>,
 }
 
 impl Tracer {
     /// Call it before any other thread is started: all must have `SIGCHLD` blocked.
-    pub fn new() -> io::Result<(Self, impl FnOnce(&'static Supervisor) + Send)> {
+    pub fn new(gated: Vec<(libc::c_long, ArgumentTests)>) -> io::Result<(Self, TracerThread)> {
         let stops = SigSet::from(Signal::SIGCHLD);
         stops.thread_block()?;
         let stops = SignalFd::with_flags(&stops, SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC)?;
         let bell = rustix::event::eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
         let (orders, received) = mpsc::channel();
-        let run = move |supervisor| Tracing { supervisor, to_release: HashSet::new() }.run(&stops, &received);
-        Ok((Self { orders, bell }, run))
+        Ok((
+            Self { orders, bell },
+            TracerThread { stops, orders: received, gated, to_release: HashSet::new() },
+        ))
     }
 
     fn order(&self, order: TracerRequest) -> bool {
@@ -68,25 +75,23 @@ impl Tracer {
         let _ = rustix::io::write(&self.bell, &1u64.to_ne_bytes());
         answered.recv().unwrap_or(false)
     }
-}
 
-impl Supervisor {
     /// Nothing rests on what is read here, so the call can go ahead.
-    pub(super) fn set_signal_action(&self, caller: &Caller) -> Result<CallResult, Errno> {
+    pub fn set_signal_action(&self, caller: &Caller) -> Result<CallResult, Errno> {
         let word = |index: u64| caller.word(caller.arguments[1].wrapping_add(index * 8));
         if word(0).is_ok_and(|handler| handler > libc::SIG_IGN as u64)
             && word(1).is_ok_and(|flags| flags & libc::SA_RESTART as u64 == 0)
         {
-            self.tracer.order(TracerRequest::Trace(caller.thread));
+            self.order(TracerRequest::Trace(caller.thread));
         }
         Ok(CallResult::Proceed)
     }
 
     /// A thread has one tracer at most.
-    pub(super) fn start_tracing(&'static self, caller: &Caller) -> Result<CallResult, Errno> {
+    pub fn start_tracing(&'static self, caller: &Caller) -> Result<CallResult, Errno> {
         let is_about_itself = caller.arguments[0] == libc::PTRACE_TRACEME as u64;
         let target = if is_about_itself { Some(caller.thread) } else { Pid::from_raw(caller.int(1).max(0)) };
-        let Some(target) = target.filter(|target| self.tracer.order(TracerRequest::Release(*target))) else {
+        let Some(target) = target.filter(|target| self.order(TracerRequest::Release(*target))) else {
             return Ok(CallResult::Proceed);
         };
         if target == caller.thread {
@@ -94,7 +99,7 @@ impl Supervisor {
             return Err(Errno::from_raw_os_error(ALWAYS_RESTART));
         }
         Ok(CallResult::Later(Box::new(move || {
-            for _ in (0..1000).take_while(|_| self.tracer.order(TracerRequest::Release(target))) {
+            for _ in (0..1000).take_while(|_| self.order(TracerRequest::Release(target))) {
                 std::thread::sleep(std::time::Duration::from_millis(1));
             }
             Ok(CallResult::Proceed)
@@ -102,18 +107,18 @@ impl Supervisor {
     }
 }
 
-impl Tracing {
-    fn run(mut self, stops: &SignalFd, orders: &Receiver<(TracerRequest, Sender<bool>)>) {
-        let bell = &self.supervisor.tracer.bell;
+impl TracerThread {
+    pub fn run(mut self, tracer: &Tracer, listener: &Listener) {
+        let bell = &tracer.bell;
         loop {
-            let mut sources = [PollFd::new(stops, PollFlags::IN), PollFd::new(bell, PollFlags::IN)];
+            let mut sources = [PollFd::new(&self.stops, PollFlags::IN), PollFd::new(bell, PollFlags::IN)];
             let _ = rustix::event::poll(&mut sources, None);
-            let _ = (stops.read_signal(), rustix::io::read(bell, &mut [0; 8]));
-            for (order, answer) in orders.try_iter() {
+            let _ = (self.stops.read_signal(), rustix::io::read(bell, &mut [0; 8]));
+            while let Ok((order, answer)) = self.orders.try_recv() {
                 let _ = answer.send(self.obey(&order));
             }
             while let Some((thread, status)) = sys::next_traced_event() {
-                self.resume(thread, status);
+                self.resume(listener, thread, status);
             }
         }
     }
@@ -122,55 +127,56 @@ impl Tracing {
         match *order {
             TracerRequest::Trace(process) => {
                 // It fails for one that is traced already, by this thread or by a debugger.
-                let seize = |thread| _ = sys::trace(libc::PTRACE_SEIZE as _, thread, OPTIONS);
+                let seize = |thread| _ = sys::ptrace(thread, Ptrace::Seize { options: OPTIONS });
                 processes::threads_of(process).into_iter().for_each(seize);
                 true
             }
             TracerRequest::Release(thread) => {
-                let is_traced = sys::trace(libc::PTRACE_INTERRUPT as _, thread, 0).is_ok();
+                let is_traced = sys::ptrace(thread, Ptrace::Interrupt).is_ok();
                 self.to_release.extend(is_traced.then_some(thread));
                 is_traced
             }
         }
     }
 
-    fn resume(&mut self, thread: Pid, status: i32) {
+    fn resume(&mut self, listener: &Listener, thread: Pid, status: i32) {
         let is_released = self.to_release.remove(&thread);
         if !libc::WIFSTOPPED(status) {
             return;
         }
         let (event, signal) = (status >> 16, libc::WSTOPSIG(status));
         if event == 0 {
-            self.restart_stopped_call(thread);
+            self.restart_stopped_call(listener, thread);
         }
+        let to_deliver = if event == 0 { signal } else { 0 };
         let request = match event {
             // Its handlers went with the old program.
-            _ if is_released || event == libc::PTRACE_EVENT_EXEC => libc::PTRACE_DETACH,
+            _ if is_released || event == libc::PTRACE_EVENT_EXEC => Ptrace::Detach { signal: to_deliver },
             // Job control has stopped it, and it must stay so.
-            libc::PTRACE_EVENT_STOP if signal != libc::SIGTRAP => libc::PTRACE_LISTEN,
-            _ => libc::PTRACE_CONT,
+            libc::PTRACE_EVENT_STOP if signal != libc::SIGTRAP => Ptrace::Listen,
+            _ => Ptrace::Continue { signal: to_deliver },
         };
-        let _ = sys::trace(request as _, thread, if event == 0 { signal } else { 0 });
+        let _ = sys::ptrace(thread, request);
     }
 
     #[cfg(target_arch = "x86_64")]
-    fn restart_stopped_call(&self, thread: Pid) {
-        let Supervisor { listener, gated, .. } = self.supervisor;
+    fn restart_stopped_call(&self, listener: &Listener, thread: Pid) {
         let was_blocking = listener.take_interrupted(thread);
         let thread = nix::unistd::Pid::from_raw(thread.as_raw_pid());
-        let Ok(mut it) = nix::sys::ptrace::getregs(thread) else { return };
-        let arguments = [it.rdi, it.rsi, it.rdx, it.r10, it.r8, it.r9];
-        let is_it = |(number, when): &(libc::c_long, crate::linux::seccomp::ArgumentTests)| {
-            *number as u64 == it.orig_rax && crate::linux::seccomp::holds(when, &arguments)
+        let Ok(mut registers) = nix::sys::ptrace::getregs(thread) else { return };
+        let arguments =
+            [registers.rdi, registers.rsi, registers.rdx, registers.r10, registers.r8, registers.r9];
+        let is_supervised = |(number, when): &(libc::c_long, ArgumentTests)| {
+            *number as u64 == registers.orig_rax && crate::linux::seccomp::holds(when, &arguments)
         };
         let is_interrupted =
-            it.rax as i64 == -i64::from(super::listener::RESTART_AFTER_SIGNAL.raw_os_error());
-        if is_interrupted && !was_blocking && gated.iter().any(is_it) {
-            it.rax = -i64::from(ALWAYS_RESTART) as u64;
-            let _ = nix::sys::ptrace::setregs(thread, it);
+            registers.rax as i64 == -i64::from(super::listener::RESTART_AFTER_SIGNAL.raw_os_error());
+        if is_interrupted && !was_blocking && self.gated.iter().any(is_supervised) {
+            registers.rax = -i64::from(ALWAYS_RESTART) as u64;
+            let _ = nix::sys::ptrace::setregs(thread, registers);
         }
     }
 
     #[cfg(not(target_arch = "x86_64"))]
-    fn restart_stopped_call(&self, _thread: Pid) {}
+    fn restart_stopped_call(&self, _listener: &Listener, _thread: Pid) {}
 }

@@ -8,12 +8,12 @@ use std::path::Path;
 use rustix::fs::{CWD, FileType};
 use rustix::io::Errno;
 
-use super::asking::GuardClient;
 use super::caller::Caller;
 use super::denials::Denials;
+use super::guard_client::GuardClient;
 use super::ledger::ChangeRecorder;
 use super::resolve::{FileFacts, FolderEntry, Identity};
-use super::staging::StagedFile;
+use super::staged_file::StagedFile;
 use super::temp::{PrivateTemp, TempFiles};
 use crate::protocol::Denial;
 use crate::{AbsPath, Access, Policy, Rule, Verdict};

@@ -2,15 +2,15 @@
 //! name gets a copy of its own, so that the store, and every other project, keeps the original.
 
 use std::fs::File;
-use std::hash::{BuildHasher, RandomState};
 
 use rustix::fs::{AtFlags, CWD, Mode, OFlags};
 use rustix::io::Errno;
 
-use super::Supervisor;
 use super::changing::Changing;
 use super::resolve::{FileFacts, OpenFile};
-use crate::linux::open_without_links;
+use super::state::Supervisor;
+use crate::linux::files::open_without_links;
+use crate::posix;
 
 impl Supervisor {
     /// The file to change in the place of `found`.
@@ -27,12 +27,12 @@ impl Supervisor {
             return Err(Errno::STALE);
         }
         let mut original = File::from(self.resolver.reopen(&found, OFlags::RDONLY | OFlags::CLOEXEC)?);
-        let draft = format!(".copy-{:016x}", RandomState::new().hash_one(()));
+        let draft = format!(".copy-{:016x}", posix::random());
         let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
         let mut copy = File::from(rustix::fs::openat(&folder, &draft, flags, Mode::RUSR | Mode::WUSR)?);
         let mut fill = || {
             std::io::copy(&mut original, &mut copy)?;
-            crate::copy_attributes(&original, &copy);
+            posix::copy_attributes(&original, &copy);
             let metadata = original.metadata()?;
             copy.set_permissions(metadata.permissions())?;
             copy.set_modified(metadata.modified()?)

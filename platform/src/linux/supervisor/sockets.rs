@@ -1,102 +1,29 @@
 //! Sockets. A container does not let one process borrow another's socket, so the supervisor creates
 //! each one, and keeps a copy to `bind`, `listen` and `connect` with for as long as that can happen.
 
-use std::collections::{HashMap, HashSet};
-use std::hash::{BuildHasher, RandomState};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
+use nix::sys::socket::setsockopt;
+use nix::sys::socket::sockopt::BindToDevice;
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::fs::{AtFlags, CWD, OFlags};
 use rustix::io::Errno;
 use rustix::net::{AddressFamily, Protocol, Shutdown, SocketAddrUnix, SocketFlags, SocketType};
-use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags};
 
 use super::caller::{Caller, PathArgument};
 use super::listener::{CallResult, DONE};
-use super::resolve::{self, FileFacts, Identity};
+use super::resolve::{self, FileFacts};
 use super::rules::Rules;
-use super::{Supervisor, tcp_table};
+use super::socket_table::{Ip, Socket, SocketKind, socket_inode};
+use super::state::Supervisor;
+use super::tcp_table;
 use crate::guard::Change;
 use crate::linux::{processes, sys};
 use crate::protocol::Denial;
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Ip {
-    /// The network is on, or the jail has a network namespace.
-    AsItIs,
-    /// The jail shares the host's loopback, and may reach only its own servers there.
-    OwnLoopback,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum SocketKind {
-    Unix,
-    Tcp,
-    /// UDP, ping or netlink, which can be connected again and again.
-    Datagram,
-}
-
 type Connect = Box<dyn Fn(&OwnedFd) -> Result<(), Errno> + Send>;
-
-struct Socket {
-    fd: OwnedFd,
-    inode: u64,
-    kind: SocketKind,
-}
-
-pub struct Sockets {
-    ip: Ip,
-    host_ports: Vec<u16>,
-    copies: HashMap<u64, Arc<Socket>>,
-    /// How many copies may pile up before the closed ones are looked for.
-    next_release: usize,
-    listening: HashSet<u64>,
-    /// The socket files that the jail bound. Any other, in the workspace too, is the host's.
-    files: HashSet<Identity>,
-    /// Goes before the jail's abstract names, so that it cannot spell one of the host's.
-    prefix: String,
-}
-
-impl Sockets {
-    pub fn new(ip: Ip, host_ports: Vec<u16>) -> Self {
-        let prefix = format!("{:012x}/", RandomState::new().hash_one(()) >> 16);
-        Self {
-            ip,
-            host_ports,
-            copies: HashMap::new(),
-            next_release: 64,
-            listening: HashSet::new(),
-            files: HashSet::new(),
-            prefix,
-        }
-    }
-
-    /// Drops the copies of sockets that no command has any more, which frees their ports.
-    pub fn release_closed(&mut self, executor: Pid) {
-        if self.copies.is_empty() {
-            return;
-        }
-        let tables = processes::descendants(executor).into_iter();
-        let tables =
-            tables.filter_map(|pid| std::fs::read_dir(format!("/proc/{}/fd", pid.as_raw_pid())).ok());
-        let open: HashSet<u64> =
-            tables.flatten().filter_map(|entry| socket_inode(entry.ok()?.path())).collect();
-        self.copies.retain(|inode, _| open.contains(inode));
-        self.next_release = 64 + 2 * self.copies.len();
-    }
-
-    fn abstract_address(&self, name: &[u8]) -> Result<SocketAddrUnix, Errno> {
-        let prefix = self.prefix.as_bytes();
-        // `getsockname` shows the prefix, and programs pass that name on.
-        let name = name.strip_prefix(prefix).unwrap_or(name);
-        SocketAddrUnix::new_abstract_name(&[prefix, name].concat()).or_else(|_| {
-            let digest = std::hash::BuildHasherDefault::<std::hash::DefaultHasher>::new().hash_one(name);
-            SocketAddrUnix::new_abstract_name(format!("{}{digest:x}", self.prefix).as_bytes())
-        })
-    }
-}
 
 impl Supervisor {
     pub(super) fn socket(&self, caller: &Caller) -> Result<CallResult, Errno> {
@@ -157,7 +84,7 @@ impl Supervisor {
                 let name = if let UnixName::Abstract(name) = name? { name } else { automatic.as_bytes() };
                 rustix::net::bind(&socket.fd, &self.sockets().abstract_address(name)?)
             }
-            _ => with_raw_address(libc::bind, &socket.fd, &address),
+            _ => sys::bind_raw(&socket.fd, &address),
         };
         match attempt() {
             // Finding a free port means binding it, closing that socket, and binding it again.
@@ -172,7 +99,8 @@ impl Supervisor {
     pub(super) fn bind_if_file(&self, caller: &Caller) -> Result<CallResult, Errno> {
         let address = address_of(caller)?;
         let Ok(UnixName::File(path)) = unix_name(&address) else { return Ok(CallResult::Proceed) };
-        let socket = borrow(caller.status()?.process().ok_or(Errno::SRCH)?, caller.int(0))?;
+        let socket =
+            processes::copy_descriptor(caller.status()?.process().ok_or(Errno::SRCH)?, caller.int(0))?;
         self.bind_file(caller, &socket, path).map(|()| DONE)
     }
 
@@ -247,9 +175,7 @@ impl Supervisor {
                 let address = self.own_server(caller, &address)?;
                 Box::new(move |fd| rustix::net::connect(fd, &address))
             }
-            SocketKind::Tcp | SocketKind::Datagram => {
-                Box::new(move |fd| with_raw_address(libc::connect, fd, &address))
-            }
+            SocketKind::Tcp | SocketKind::Datagram => Box::new(move |fd| sys::connect_raw(fd, &address)),
         };
 
         let blocks = socket.kind != SocketKind::Datagram
@@ -315,12 +241,6 @@ impl Supervisor {
     }
 }
 
-/// Containers refuse this.
-pub fn borrow(process: Pid, fd: i32) -> Result<OwnedFd, Errno> {
-    let process = rustix::process::pidfd_open(process, PidfdFlags::empty())?;
-    rustix::process::pidfd_getfd(process, fd, PidfdGetfdFlags::empty())
-}
-
 fn is_settled(socket: &Socket, patience: Option<&Timespec>) -> bool {
     rustix::event::poll(&mut [PollFd::new(&socket.fd, PollFlags::OUT)], patience) == Ok(1)
 }
@@ -333,10 +253,6 @@ fn inode_of(caller: &Caller) -> Result<u64, Errno> {
     let link = format!("/proc/{}/fd/{}", caller.thread.as_raw_pid(), caller.int(0));
     let exists = || rustix::fs::statat(CWD, &link, AtFlags::SYMLINK_NOFOLLOW).is_ok();
     socket_inode(&link).ok_or_else(|| if exists() { Errno::NOTSOCK } else { Errno::BADF })
-}
-
-fn socket_inode(link: impl AsRef<std::path::Path>) -> Option<u64> {
-    std::fs::read_link(link).ok()?.to_str()?.strip_prefix("socket:[")?.strip_suffix(']')?.parse().ok()
 }
 
 fn address_of(caller: &Caller) -> Result<Vec<u8>, Errno> {
@@ -369,17 +285,6 @@ fn ip_address(address: &[u8]) -> Result<SocketAddr, Errno> {
     Ok(SocketAddr::new(ip, u16::from_be_bytes(field(address, 2)?)))
 }
 
-type AddressCall = unsafe extern "C" fn(i32, *const libc::sockaddr, libc::socklen_t) -> i32;
-
-/// For an address that needs no check, so that the kernel alone judges its form.
-fn with_raw_address(call: AddressCall, socket: &OwnedFd, address: &[u8]) -> Result<(), Errno> {
-    // SAFETY: `bind` and `connect` only copy `address`, whose length is passed with it.
-    sys::checked(unsafe { call(socket.as_raw_fd(), address.as_ptr().cast(), address.len() as u32) }).map(drop)
-}
-
 fn bind_to_loopback(socket: &OwnedFd) -> Result<(), Errno> {
-    let (level, option) = (libc::SOL_SOCKET, libc::SO_BINDTODEVICE);
-    // SAFETY: the kernel only reads the two bytes of the name.
-    sys::checked(unsafe { libc::setsockopt(socket.as_raw_fd(), level, option, c"lo".as_ptr().cast(), 2) })
-        .map(drop)
+    setsockopt(socket, BindToDevice, &"lo".into()).map_err(|errno| Errno::from_raw_os_error(errno as i32))
 }

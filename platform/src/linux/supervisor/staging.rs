@@ -1,7 +1,7 @@
 //! Guarded files that a command writes in place, so that nothing is known of them at the `open`.
 //!
 //! The command gets a file in memory. When it closes that, the host judges the contents and puts them
-//! at the path. The descriptor has a number in [`DESCRIPTORS`], whose `close` the filter stops, so
+//! at the path. The descriptor has a number in [`super::staged_file::DESCRIPTORS`], whose `close` the filter stops, so
 //! the file is in place when `close` returns, and a refusal is its error.
 //!
 //! A shell moves the descriptor elsewhere before it writes. Such a file is handed over when its last
@@ -10,7 +10,6 @@
 use std::ffi::OsStr;
 use std::fs::File;
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::ops::Range;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{FileExt, MetadataExt};
@@ -20,36 +19,19 @@ use std::sync::atomic::Ordering;
 use rustix::fs::{CWD, FlockOperation, MemfdFlags, Mode, OFlags};
 use rustix::io::Errno;
 
-use super::Supervisor;
 use super::caller::Caller;
-use super::changing::{Changing, absolute};
+use super::changing::{Changing, Permission, absolute};
 use super::listener::CallResult;
-use super::resolve::{self, FileFacts, FolderEntry, Identity, OpenFile};
+use super::resolve::{self, FileFacts, FolderEntry, OpenFile};
 use super::rules::Want;
+use super::staged_file::StagedFile;
+use super::state::Supervisor;
 use crate::guard::Change;
 use crate::ledger::ChangeKind;
-use crate::linux::open_without_links;
+use crate::linux::files::open_without_links;
 use crate::protocol::Denial;
 
-/// Below 1024, which is the usual limit and the end of what `select` takes.
-pub const DESCRIPTORS: Range<i32> = 1008..1024;
 const MAX_STAGED: usize = 256;
-
-pub struct StagedFile {
-    /// Another description of it than the command's, which holds a lock for as long as it is open.
-    memory: Arc<File>,
-    identity: Identity,
-    folder: OwnedFd,
-    name: Vec<u8>,
-    command: Option<u32>,
-    /// A new file appears at once, since the command may use its name before it writes.
-    is_new: bool,
-    hides_refusal: bool,
-    /// A digest of the file as it was opened.
-    initial: u64,
-    /// The same of what was last handed over, and whether that settled it.
-    handed_over: Option<(u64, bool)>,
-}
 
 /// What a staged file starts as.
 pub enum InitialContents<'a> {
@@ -75,7 +57,7 @@ impl Supervisor {
         }
         let change = Change::Open { path: absolute(path)?, appends: flags.contains(OFlags::APPEND) };
         let consent = rules.ask(change, caller.command(), None, &[held]);
-        if consent == Ok(super::changing::Permission::Proceed) {
+        if consent == Ok(Permission::Proceed) {
             return Ok(None);
         }
         let hides_refusal = rules.asking.tolerates(&caller.environment());
@@ -189,19 +171,6 @@ impl Supervisor {
         rules.ledger.record(deed, &path, None, || Ok(()))?;
         rules.arrived(&path, FileFacts::at(&folder.fd, &staged.name[..])?);
         Ok(())
-    }
-}
-
-impl StagedFile {
-    pub fn is_at(&self, entry: &FolderEntry) -> bool {
-        self.name == entry.name
-            && FileFacts::at(&self.folder, c"").is_ok_and(|it| it.identity == entry.folder.facts.identity)
-    }
-
-    pub fn move_to(&mut self, entry: &FolderEntry) {
-        if let Ok(folder) = rustix::io::fcntl_dupfd_cloexec(&entry.folder.fd, 0) {
-            (self.folder, self.name) = (folder, entry.name.clone());
-        }
     }
 }
 

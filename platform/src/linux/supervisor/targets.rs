@@ -6,9 +6,9 @@ use std::sync::atomic::Ordering;
 use rustix::io::Errno;
 use rustix::process::Pid;
 
-use super::Supervisor;
 use super::caller::Caller;
 use super::listener::{CallResult, DONE};
+use super::state::Supervisor;
 use crate::linux::processes::{self, Stat};
 use crate::linux::sys;
 
@@ -36,7 +36,7 @@ impl Supervisor {
         }
         let own = caller.status()?.process();
         for pid in processes::descendants(self.executor).into_iter().filter(|pid| Some(*pid) != own) {
-            let _ = sys::call_with_numbers(libc::SYS_kill, [pid.as_raw_pid() as u64, caller.arguments[1], 0]);
+            let _ = sys::kill(pid, caller.int(1));
         }
         Ok(DONE)
     }

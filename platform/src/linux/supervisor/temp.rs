@@ -5,7 +5,6 @@
 
 use std::collections::HashSet;
 use std::ffi::{CStr, CString};
-use std::hash::{BuildHasher, RandomState};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::path::{Path, PathBuf};
 
@@ -13,7 +12,8 @@ use rustix::fs::{AtFlags, CWD, Dir, FileType, Mode, OFlags};
 use rustix::io::Errno;
 
 use super::resolve::{FileFacts, FolderEntry, Identity};
-use crate::{AbsPath, Rule, TEMP_FOLDERS};
+use crate::linux::files::TEMP_FOLDERS;
+use crate::{AbsPath, Rule, posix};
 
 const MAX_UNNAMED: usize = 1 << 16;
 
@@ -34,7 +34,7 @@ impl TempFiles {
 
     /// Also makes the folder for `TMPDIR`, where no name can clash with the host's.
     pub fn create(folders: Vec<PathBuf>) -> Option<(Self, AbsPath)> {
-        let name = format!("jail-{:08x}", RandomState::new().hash_one(()) as u32);
+        let name = format!("jail-{:08x}", posix::random() as u32);
         let mut candidates = folders.iter().map(|folder| folder.join(&name));
         let own = candidates.find(|folder| rustix::fs::mkdir(folder, Mode::RWXU).is_ok())?;
         let mut temp = Self { folders, own: HashSet::new(), unnamed: HashSet::new(), tops: HashSet::new() };

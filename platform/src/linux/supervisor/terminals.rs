@@ -9,7 +9,7 @@ use rustix::io::Errno;
 
 use super::caller::Caller;
 use super::resolve::{FileFacts, OpenFile};
-use crate::linux::open_without_links;
+use crate::linux::files::open_without_links;
 use crate::linux::processes::Stat;
 
 /// Handles on the terminals that commands created. Numbers are used again, but when a terminal

@@ -1,14 +1,15 @@
 //! From a policy to bwrap's arguments, all of which bubblewrap 0.6 has.
 //!
 //! The root is built from the granted folders alone. Limits inside them are left to
-//! [`super::Mounts`]: bwrap follows links and creates missing mount points, and must do neither in
+//! [`super::mounts::Mounts`]: bwrap follows links and creates missing mount points, and must do neither in
 //! a folder that a jail can write.
 
 use std::ffi::{OsStr, OsString};
 use std::path::Path;
 
+use crate::linux::files::TEMP_FOLDERS;
 use crate::linux::privileges::OVERRIDE_OWNERSHIP;
-use crate::{Access, Network, Policy, Rule, TEMP_FOLDERS, Verdict};
+use crate::{Access, Network, Policy, Rule, Verdict};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Account {

@@ -13,8 +13,8 @@ use std::time::{Duration, Instant};
 use rustix::fs::FlockOperation;
 use rustix::io::Errno;
 
-use crate::guard::{Decision, Guarded, Question, Sites};
-use crate::{AbsPath, protocol};
+use crate::guard::{Decision, Question, Sites};
+use crate::{AbsPath, Guarded, protocol};
 
 /// The user may put a marker in a folder at any time.
 const SEARCH_HOLDS: Duration = Duration::from_millis(250);

@@ -11,7 +11,7 @@ use std::sync::{Mutex, PoisonError};
 
 use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 
-use crate::watch::{Event, Interest};
+use super::event::{Event, Interest};
 
 /// Readable when there are changes to take.
 pub struct Watch {

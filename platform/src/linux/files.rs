@@ -1,0 +1,38 @@
+//! Well-known paths, and opening files in places that a jail can write.
+
+use std::io;
+use std::os::fd::{BorrowedFd, OwnedFd};
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{Mode, OFlags, ResolveFlags};
+
+/// Folders that programs expect to write in. The jail's files there end with the jail.
+pub const TEMP_FOLDERS: [&str; 3] = ["/tmp", "/var/tmp", "/dev/shm"];
+
+/// Names this program even if its file has been replaced since it started.
+pub const OWN_PROGRAM: &str = "/proc/self/exe";
+
+pub fn is_anonymous_pipe(fd: BorrowedFd<'_>) -> bool {
+    const PIPEFS_MAGIC: rustix::fs::FsWord = 0x5049_5045;
+    rustix::fs::fstatfs(fd).is_ok_and(|system| system.f_type == PIPEFS_MAGIC)
+}
+
+/// An `O_PATH` handle on `path`. Any symlink in it, the last part included, is `ELOOP`.
+pub fn open_without_links(from: BorrowedFd<'_>, path: impl rustix::path::Arg) -> rustix::io::Result<OwnedFd> {
+    rustix::fs::openat2(from, path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty(), ResolveFlags::NO_SYMLINKS)
+}
+
+/// Opens `path` for reading if no part of it is a symlink, without waiting on a FIFO. This is how
+/// the host looks at a place that a jail can write.
+pub fn open_unfollowed(path: &Path) -> io::Result<std::fs::File> {
+    let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
+    Ok(rustix::fs::openat2(rustix::fs::CWD, path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS)?.into())
+}
+
+/// `path` as the kernel spells it, which here is as it is written.
+pub fn as_stored(path: &Path) -> PathBuf {
+    path.into()
+}
+
+/// Only a capability that no jail has can lock a file here.
+pub fn unlock(_path: &Path) {}

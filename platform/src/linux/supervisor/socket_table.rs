@@ -1,0 +1,89 @@
+//! The supervisor's record of the jail's sockets. See [`super::sockets`].
+
+use std::collections::{HashMap, HashSet};
+use std::hash::BuildHasher;
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+
+use rustix::io::Errno;
+use rustix::net::SocketAddrUnix;
+use rustix::process::Pid;
+
+use super::resolve::Identity;
+use crate::linux::processes;
+use crate::posix;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Ip {
+    /// The network is on, or the jail has a network namespace.
+    AsItIs,
+    /// The jail shares the host's loopback, and may reach only its own servers there.
+    OwnLoopback,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum SocketKind {
+    Unix,
+    Tcp,
+    /// UDP, ping or netlink, which can be connected again and again.
+    Datagram,
+}
+
+pub struct Socket {
+    pub fd: OwnedFd,
+    pub inode: u64,
+    pub kind: SocketKind,
+}
+
+pub struct Sockets {
+    pub ip: Ip,
+    pub host_ports: Vec<u16>,
+    pub copies: HashMap<u64, Arc<Socket>>,
+    /// How many copies may pile up before the closed ones are looked for.
+    pub next_release: usize,
+    pub listening: HashSet<u64>,
+    /// The socket files that the jail bound. Any other, in the workspace too, is the host's.
+    pub files: HashSet<Identity>,
+    /// Goes before the jail's abstract names, so that it cannot spell one of the host's.
+    prefix: String,
+}
+
+impl Sockets {
+    pub fn new(ip: Ip, host_ports: Vec<u16>) -> Self {
+        let prefix = format!("{:012x}/", posix::random() >> 16);
+        Self {
+            ip,
+            host_ports,
+            copies: HashMap::new(),
+            next_release: 64,
+            listening: HashSet::new(),
+            files: HashSet::new(),
+            prefix,
+        }
+    }
+
+    /// Drops the copies of sockets that no command has any more, which frees their ports.
+    pub fn release_closed(&mut self, executor: Pid) {
+        if self.copies.is_empty() {
+            return;
+        }
+        let links = processes::descendants(executor).into_iter().flat_map(processes::descriptor_links);
+        let open: HashSet<u64> = links.filter_map(socket_inode).collect();
+        self.copies.retain(|inode, _| open.contains(inode));
+        self.next_release = 64 + 2 * self.copies.len();
+    }
+
+    pub fn abstract_address(&self, name: &[u8]) -> Result<SocketAddrUnix, Errno> {
+        let prefix = self.prefix.as_bytes();
+        // `getsockname` shows the prefix, and programs pass that name on.
+        let name = name.strip_prefix(prefix).unwrap_or(name);
+        SocketAddrUnix::new_abstract_name(&[prefix, name].concat()).or_else(|_| {
+            let digest = std::hash::BuildHasherDefault::<std::hash::DefaultHasher>::new().hash_one(name);
+            SocketAddrUnix::new_abstract_name(format!("{}{digest:x}", self.prefix).as_bytes())
+        })
+    }
+}
+
+pub fn socket_inode(link: impl AsRef<std::path::Path>) -> Option<u64> {
+    std::fs::read_link(link).ok()?.to_str()?.strip_prefix("socket:[")?.strip_suffix(']')?.parse().ok()
+}

@@ -1,0 +1,40 @@
+//! A file in memory that a command writes in place of a guarded one. See [`super::staging`].
+
+use std::fs::File;
+use std::ops::Range;
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+
+use super::resolve::{FileFacts, FolderEntry, Identity};
+
+/// Below 1024, which is the usual limit and the end of what `select` takes.
+pub const DESCRIPTORS: Range<i32> = 1008..1024;
+
+pub struct StagedFile {
+    /// Another description of it than the command's, which holds a lock for as long as it is open.
+    pub memory: Arc<File>,
+    pub identity: Identity,
+    pub folder: OwnedFd,
+    pub name: Vec<u8>,
+    pub command: Option<u32>,
+    /// A new file appears at once, since the command may use its name before it writes.
+    pub is_new: bool,
+    pub hides_refusal: bool,
+    /// A digest of the file as it was opened.
+    pub initial: u64,
+    /// The same of what was last handed over, and whether that settled it.
+    pub handed_over: Option<(u64, bool)>,
+}
+
+impl StagedFile {
+    pub fn is_at(&self, entry: &FolderEntry) -> bool {
+        self.name == entry.name
+            && FileFacts::at(&self.folder, c"").is_ok_and(|it| it.identity == entry.folder.facts.identity)
+    }
+
+    pub fn move_to(&mut self, entry: &FolderEntry) {
+        if let Ok(folder) = rustix::io::fcntl_dupfd_cloexec(&entry.folder.fd, 0) {
+            (self.folder, self.name) = (folder, entry.name.clone());
+        }
+    }
+}
