@@ -14,12 +14,12 @@ impl Backend {
     pub const NATIVE: &[Self] =
         if cfg!(target_os = "macos") { &[Self::Seatbelt] } else { &[Self::Bubblewrap, Self::Landlock] };
 
-    /// If not, a file that has a [stand-in](crate::Access::StandIn) is denied instead.
+    /// Without stand-ins, a file that has [one](crate::Access::StandIn) is denied instead.
     pub fn has_stand_ins(self) -> bool {
         self != Self::Seatbelt
     }
 
-    /// If not, nothing can be asked before a change, and nothing says who made one.
+    /// Without a supervisor, the host is not asked before a change, and nothing records who made one.
     pub fn has_supervisor(self) -> bool {
         self != Self::Seatbelt
     }

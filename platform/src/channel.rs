@@ -33,7 +33,7 @@ impl Channel {
             sent => sent.and_then(|()| protocol::receive(&socket)),
         };
         reply.map_err(|error| {
-            // A late answer must not be taken for that of the next request.
+            // A late reply must not be mistaken for the reply to the next request.
             let _ = socket.shutdown(Shutdown::Both);
             Error::Ended(error)
         })

@@ -1,7 +1,7 @@
-//! How the host gets a say in a change before the supervisor makes it.
+//! How the supervisor asks the host before it makes a change.
 //!
 //! The supervisor only knows which paths to ask about: those that match the policy's [`crate::Guarded`]
-//! patterns, and the [`Sites`] that the host adds. What they mean is the host's business.
+//! patterns, and the [`Sites`] that the host adds. The host decides what a change to them means.
 
 use std::fs::File;
 use std::io;
@@ -14,15 +14,15 @@ use crate::{AbsPath, protocol};
 /// Further paths to ask about. Each update adds to the earlier ones.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Sites {
-    /// These very paths.
+    /// Exact paths.
     pub paths: Vec<AbsPath>,
-    /// These, and all below them.
+    /// Folders, with everything below them.
     pub trees: Vec<AbsPath>,
     /// Trees that no longer need asking about.
     pub released: Vec<AbsPath>,
 }
 
-/// No part of a path but the last is a link.
+/// Only the last component of each path can be a symlink.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Change {
     /// A file is to be created, or opened for writing.
@@ -30,8 +30,8 @@ pub enum Change {
         path: AbsPath,
         appends: bool,
     },
-    /// A file that was [staged](Decision::Stage) holds what is to be at `path`. If it is still being
-    /// written, more will follow.
+    /// A [staged](Decision::Stage) file holds the new contents of `path`. If it is not complete, another
+    /// `Write` will follow.
     Write {
         path: AbsPath,
         is_complete: bool,
@@ -61,7 +61,7 @@ pub enum Change {
 }
 
 impl Change {
-    /// Where something arrives, changes or goes.
+    /// The path that is created, changed or removed.
     pub fn target(&self) -> &AbsPath {
         match self {
             Self::Open { path, .. }
@@ -76,7 +76,7 @@ impl Change {
         }
     }
 
-    /// Where it comes from.
+    /// The old path of a link or a move.
     pub fn source(&self) -> Option<&AbsPath> {
         match self {
             Self::Link { from, .. } | Self::Move { from, .. } => Some(from),
@@ -92,9 +92,9 @@ impl Change {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Question {
     pub change: Change,
-    /// As [`crate::Process::id`]. `None` if the process has shed its command's mark.
+    /// As [`crate::Process::id`]. `None` if the process can no longer be traced to its command.
     pub command: Option<u32>,
-    /// Those of the change's paths that hold a file which this jail created.
+    /// The paths of the change whose file this jail created.
     pub created: Vec<AbsPath>,
 }
 
@@ -114,8 +114,8 @@ pub enum Decision {
 pub struct GuardFiles {
     /// Where the [ledger](crate::ledger) goes.
     pub ledger: File,
-    /// The supervisor holds a shared lock on it during each change that it does not ask about. With
-    /// the exclusive lock, the host sees folders that no jail with this file is changing.
+    /// The supervisor holds a shared lock on this file during each change that it does not ask about.
+    /// While the host holds the exclusive lock, no jail that shares the file changes anything.
     pub lock: File,
 }
 
@@ -135,7 +135,7 @@ impl Questions {
         protocol::receive(&self.0).map(|((), _)| ())
     }
 
-    /// Lets the jail go on, with what the change has made worth guarding.
+    /// Lets the jail go on, and adds the paths that need guarding after the change.
     pub fn resume(&self, sites: &Sites) -> io::Result<()> {
         protocol::send(&self.0, sites, &[])
     }

@@ -67,13 +67,13 @@ impl Stream {
 pub struct Jail {
     executor: Executor,
     enforcer: Option<os::Enforcer>,
-    /// After the executor, since a cgroup can be removed only when it is empty.
+    /// Declared, and so dropped, after the executor: only an empty cgroup can be removed.
     meter: Option<Meter>,
 }
 
 impl Jail {
-    /// Starting is also the probe: the executor tries what must fail before it reports ready.
-    /// `helper` finds a program, such as `bwrap`, where the jail cannot have put it.
+    /// Starting also tests the backend: the executor tries what must fail before it reports ready.
+    /// `helper` finds a program, such as `bwrap`, in a folder that the jail cannot write.
     pub fn start(
         backend: Backend,
         policy: &Policy,
@@ -95,11 +95,11 @@ impl Jail {
         Ok(Self { executor, enforcer: None, meter: None })
     }
 
-    /// Puts the limits among `rules` in force on whatever their paths name now. It is cheap when
-    /// they already are. After an error the jail is not safe to use.
+    /// Applies the restrictions among `rules` to the files that their paths name now. This is cheap if
+    /// nothing has changed. After an error the jail is not safe to use.
     pub fn restrict(&self, rules: &[Rule]) -> Result<(), Error> {
-        let limits: Vec<&Rule> = rules.iter().filter(|rule| !rule.access.is_grant()).collect();
-        self.enforcer.as_ref().map_or(Ok(()), |enforcer| enforcer.apply(&limits))
+        let restrictions: Vec<&Rule> = rules.iter().filter(|rule| !rule.access.is_grant()).collect();
+        self.enforcer.as_ref().map_or(Ok(()), |enforcer| enforcer.apply(&restrictions))
     }
 
     /// Starts the ledger and the questions about what the policy [guards](crate::Guarded). Until
@@ -108,7 +108,8 @@ impl Jail {
         self.enforcer.as_ref().map_or(Ok(None), |enforcer| enforcer.connect(files))
     }
 
-    /// This, and every other call that reaches the supervisor, waits while a question is open.
+    /// Adds paths to ask about. Like every call that reaches the supervisor, it waits while a question is
+    /// open.
     pub fn guard(&self, sites: Sites) -> Result<(), Error> {
         self.enforcer.as_ref().map_or(Ok(()), |enforcer| enforcer.guard(sites))
     }
@@ -202,7 +203,7 @@ impl Process {
         self.command
     }
 
-    /// Waits for the command's first process, whatever that leaves running. `None` is a timeout.
+    /// Waits for the command's first process, but not for its descendants. `None` is a timeout.
     pub fn wait(&self, timeout: Duration) -> Result<Option<Exit>, Error> {
         if self.exit.get().is_none() && !posix::is_readable(self.status.as_fd(), timeout) {
             return Ok(None);
@@ -217,21 +218,21 @@ impl Process {
     }
 
     pub fn signal(&self, signal: i32) {
-        self.tell(&Request::Signal { command: self.command, signal });
+        self.send(&Request::Signal { command: self.command, signal });
     }
 
     /// Signals the command's process group, as a terminal does for Ctrl-C.
     pub fn signal_group(&self, signal: i32) {
-        self.tell(&Request::SignalGroup { command: self.command, signal });
+        self.send(&Request::SignalGroup { command: self.command, signal });
     }
 
-    /// Kills all that the command started, also what left its session.
+    /// Kills the command and its descendants, even those that left its session.
     pub fn kill_tree(&self) {
-        self.tell(&Request::KillTree { command: self.command });
+        self.send(&Request::KillTree { command: self.command });
     }
 
     /// A failure means that the jail has ended, and the command with it; `wait` reports that.
-    fn tell(&self, request: &Request) {
+    fn send(&self, request: &Request) {
         let _ = self.channel.call(request, &[]);
     }
 }

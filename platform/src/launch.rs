@@ -16,7 +16,7 @@ use crate::protocol::{self, ExecutorSetup, Ready};
 /// The first argument of a process that is to become the executor.
 pub const MARKER: &str = "--internal-executor";
 
-/// The host's child process, at whose far end the executor runs.
+/// The host's child process: the executor itself, or its ancestor (bwrap or the supervisor).
 pub struct Executor {
     child: Child,
     pub channel: Arc<Channel>,
@@ -28,7 +28,7 @@ pub struct Executor {
 impl Executor {
     pub fn start_self(own_program: &Path, setup: &ExecutorSetup) -> io::Result<(Self, Vec<OwnedFd>)> {
         let mut command = Command::new(own_program);
-        // Under another name, so that `pkill -9 autohand` leaves it to clean up.
+        // Under another name, so that it survives `pkill -9 autohand` and cleans up.
         command.arg0("jail").arg(MARKER).stdout(Stdio::null());
         Self::start(command, setup)
     }
@@ -70,7 +70,7 @@ impl Executor {
 
 impl Drop for Executor {
     fn drop(&mut self) {
-        // The end of its input is the order to end, so `kill -9` of the host gives the same order.
+        // The executor ends when its socket closes, which also happens when the host is killed.
         self.channel.close();
         wait_or_kill(&mut self.child, REPLY_TIMEOUT);
     }

@@ -1,9 +1,9 @@
 //! The record of what one jail changed in its guarded folders.
 //!
-//! The file starts with [`HEADER`] and a letter that says whether it is complete. Each entry is a
-//! letter for the deed and a path; a move has a second path. Every path ends in a NUL. An entry is
-//! written before its change is made, so a kill can leave one too many. Only for a guarded file, which
-//! the host writes, does the entry follow the change.
+//! The file starts with [`HEADER`] and a letter that says whether it is complete. Each entry is the letter
+//! of a [`ChangeKind`] and a path; a move has a second path. Every path ends in a NUL. An entry is written
+//! before its change is made, so a kill can leave one too many. A guarded file is the exception: the host
+//! writes the file, and the entry follows.
 
 use std::ffi::OsStr;
 use std::fs::File;
@@ -24,7 +24,7 @@ pub enum ChangeKind {
     /// Opened for writing, or given another mode, owner, time or attribute.
     Changed = b'w',
     Removed = b'r',
-    /// All that is in a folder goes with it.
+    /// A moved folder's contents get no entries of their own.
     Moved = b'm',
 }
 
@@ -38,13 +38,13 @@ pub struct LedgerEntry {
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Ledger {
     pub entries: Vec<LedgerEntry>,
-    /// If not, the disk or the file was full, and the jail changed more than this.
+    /// False if the disk or the ledger was full, so that entries are missing.
     pub is_complete: bool,
 }
 
 impl Ledger {
-    /// The entries that were written since the file had the length `start`. One that a kill has cut
-    /// short is passed over.
+    /// The entries that were written since the file had the length `start`. A truncated last entry is
+    /// skipped.
     pub fn read(mut file: &File, start: u64) -> io::Result<Self> {
         let (mut header, mut body) = (Vec::new(), Vec::new());
         file.take(HEADER.len() as u64 + 1).read_to_end(&mut header)?;
@@ -61,16 +61,17 @@ impl Ledger {
         let path = |bytes| PathBuf::from(OsStr::from_bytes(bytes));
         let next = || {
             let (letter, target) = fields.next()?.split_first()?;
-            let deeds = [ChangeKind::Created, ChangeKind::Changed, ChangeKind::Removed, ChangeKind::Moved];
-            let deed = deeds.into_iter().find(|deed| *deed as u8 == *letter)?;
-            let moved_from = if deed == ChangeKind::Moved { Some(path(fields.next()?)) } else { None };
-            Some(LedgerEntry { deed, path: path(target), moved_from })
+            let kinds = [ChangeKind::Created, ChangeKind::Changed, ChangeKind::Removed, ChangeKind::Moved];
+            let kind = kinds.into_iter().find(|kind| *kind as u8 == *letter)?;
+            let moved_from = if kind == ChangeKind::Moved { Some(path(fields.next()?)) } else { None };
+            Some(LedgerEntry { deed: kind, path: path(target), moved_from })
         };
         Ok(Self { entries: std::iter::from_fn(next).collect(), is_complete: state == COMPLETE })
     }
 }
 
-/// A full disk must not keep a command from making room, so a failure only marks the ledger.
+/// A full disk must not keep a command from deleting files, so a failed write only marks the ledger
+/// incomplete.
 #[cfg_attr(not(target_os = "linux"), allow(dead_code, reason = "only a supervisor writes one"))]
 pub(crate) struct LedgerWriter {
     file: File,
@@ -86,9 +87,9 @@ impl LedgerWriter {
         Self { file, length: 0, last: 0, is_complete: true }
     }
 
-    pub fn append(&mut self, deed: ChangeKind, path: &Path, moved_from: Option<&Path>) {
+    pub fn append(&mut self, kind: ChangeKind, path: &Path, moved_from: Option<&Path>) {
         let mut entry = if self.length == 0 { [HEADER, COMPLETE].concat() } else { Vec::new() };
-        entry.push(deed as u8);
+        entry.push(kind as u8);
         for path in [path].into_iter().chain(moved_from) {
             entry.extend(path.as_os_str().as_bytes());
             entry.push(0);
@@ -99,13 +100,14 @@ impl LedgerWriter {
             self.length += entry.len() as u64;
         } else {
             self.is_complete = false;
-            // A length of one says so too, and takes no room.
+            // If even the header does not fit, a file of length one means incomplete, and needs no disk
+            // block.
             let marked = self.file.write_all_at(&[HEADER, INCOMPLETE].concat(), 0);
             let _ = marked.or_else(|error| if self.length == 0 { self.file.set_len(1) } else { Err(error) });
         }
     }
 
-    /// For when the change of the last entry has failed.
+    /// Removes the last entry, after its change has failed.
     pub fn retract(&mut self) {
         if self.is_complete && self.file.set_len(self.last).is_ok() {
             self.length = self.last;
@@ -145,7 +147,7 @@ mod tests {
     }
 
     #[test]
-    fn a_full_ledger_says_that_it_is_not_the_whole_story() {
+    fn a_full_ledger_says_that_it_is_incomplete() {
         let bytes = written(|writer| {
             writer.append(ChangeKind::Created, Path::new("/w/a"), None);
             writer.length = MAX_BYTES;

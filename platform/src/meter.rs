@@ -1,8 +1,9 @@
 //! Holds a jail to its [`ResourceBudget`].
 //!
-//! A cgroup lets the kernel do that. Without one, the commands are measured whenever the host asks.
-//! Rlimits alone would not do: they bind one process and not the jail, exempt root, and leave no
-//! trace of which limit a command died of. One still stops a fork loop between two measurements.
+//! With a cgroup, the kernel enforces the budget. Without one, the commands are measured whenever the host
+//! asks. Rlimits alone would not do: they bind one process and not the jail, exempt root, and leave no
+//! trace of which limit killed a command. `RLIMIT_NPROC` is still set, to stop a fork loop between two
+//! measurements.
 
 use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
@@ -12,7 +13,8 @@ use crate::os::{self, Cgroup, Enforcer};
 use crate::protocol::{Reply, Request};
 use crate::{Error, Overrun, ResourceBudget};
 
-/// Adding up temp files can mean a walk, which takes at most a tenth of the time.
+/// Measuring temp files can take a directory walk. Pausing nine times as long keeps that to a tenth of the
+/// time.
 const TEMP_PAUSE_FACTOR: u32 = 9;
 const MIN_TEMP_PAUSE: Duration = Duration::from_millis(20);
 
@@ -27,8 +29,8 @@ impl Meter {
     pub fn start(budget: ResourceBudget, channel: &Channel) -> Result<Self, Error> {
         let is_wanted = budget.memory_bytes.or(budget.processes).is_some();
         let cgroup = is_wanted.then(|| Cgroup::create(&budget)).flatten();
-        let (cgroup, entrance) =
-            cgroup.and_then(|cgroup| cgroup.entrance().ok().map(|file| (cgroup, file))).unzip();
+        let (cgroup, procs_file) =
+            cgroup.and_then(|cgroup| cgroup.procs_file().ok().map(|file| (cgroup, file))).unzip();
         if is_wanted {
             // The rlimit counts all of the account's processes, and must not be reached first.
             let others = os::tasks_on_this_machine().filter(|_| cgroup.is_none());
@@ -36,7 +38,10 @@ impl Meter {
                 .processes
                 .zip(others)
                 .map(|(own, others)| own.saturating_mul(2).saturating_add(others));
-            channel.call(&Request::Confine { processes }, entrance.as_ref().map(AsFd::as_fd).as_slice())?;
+            channel.call(
+                &Request::LimitResources { processes },
+                procs_file.as_ref().map(AsFd::as_fd).as_slice(),
+            )?;
         }
         Ok(Self { budget, cgroup, reported: [0; 2], temp_is_due: Instant::now() })
     }
@@ -65,7 +70,7 @@ impl Meter {
                 })
             };
             let overrun = match measure(true)? {
-                // Processes come and go while they are added up, so once proves little.
+                // Processes come and go during a measurement, so two exact ones must confirm the overrun.
                 Some(Overrun::Memory) => measure(false)?.map(|_| measure(false)).transpose()?.flatten(),
                 other => other,
             };

@@ -13,15 +13,15 @@ use crate::protocol::{Reply, Request};
 use crate::proxy::{Proxy, ProxySettings};
 use crate::{Network, Policy, os};
 
-/// The second is missing on many machines.
+/// Many machines have no IPv6 loopback.
 const LOOPBACKS: [IpAddr; 2] = [IpAddr::V4(Ipv4Addr::LOCALHOST), IpAddr::V6(Ipv6Addr::LOCALHOST)];
 
-/// The allowlist's proxy, for one jail after another. Its port is held from the start, so that
-/// commands can be told of it, and belongs in [`Policy::host_ports`].
+/// The port and settings of the allowlist's proxy, which outlast any one jail. The port is bound from the
+/// start, so that commands can be told of it, and belongs in [`Policy::host_ports`].
 pub struct Gateway {
     listener: TcpListener,
-    /// Keeps other programs off the IPv6 address that the port also opens to the jail.
-    _twin: Option<TcpListener>,
+    /// Granting the port also opens it on `::1`, so no other program may listen there.
+    _ipv6: Option<TcpListener>,
     port: u16,
     settings: ProxySettings,
 }
@@ -34,7 +34,7 @@ impl Gateway {
             let port = listener.local_addr()?.port();
             let twin = TcpListener::bind((Ipv6Addr::LOCALHOST, port));
             if !twin.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::AddrInUse) {
-                return Ok(Self { listener, _twin: twin.ok(), port, settings: ProxySettings::default() });
+                return Ok(Self { listener, _ipv6: twin.ok(), port, settings: ProxySettings::default() });
             }
         }
     }
@@ -48,7 +48,7 @@ impl Gateway {
     }
 }
 
-/// Dropping it closes them all.
+/// Dropping it closes every forwarded port and the proxy.
 pub struct PortForwards {
     _proxy: Option<Proxy>,
     /// The ports that could not be published, and why.

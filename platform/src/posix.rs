@@ -69,16 +69,17 @@ pub fn is_hang_up_ignored() -> bool {
     handler_of(Signal::SIGHUP) == Some(libc::SIG_IGN)
 }
 
-/// A command starts with no signal blocked or ignored: a shell cannot trap one that was.
+/// A command starts with no signal blocked or ignored, because a shell cannot trap a signal that it
+/// inherits as ignored.
 pub fn reset_signals() -> io::Result<()> {
-    // Looking is cheaper than setting, which the supervisor stops.
+    // Setting an action is a supervised call, and reading one is not.
     for signal in Signal::iterator().filter(|signal| handler_of(*signal) != Some(libc::SIG_DFL)) {
         set_signal_action(signal, SignalAction::Default)?;
     }
     Ok(SigSet::empty().thread_set_mask()?)
 }
 
-/// The limit counts all of the account's processes. It is never raised.
+/// Lowers `RLIMIT_NPROC`, which counts all of the account's processes.
 pub fn limit_processes(wanted: u64) -> io::Result<()> {
     let limit =
         Some(rustix::process::getrlimit(Resource::Nproc).current.map_or(wanted, |own| own.min(wanted)));
@@ -98,7 +99,7 @@ pub fn bytes_in(mut pending: Vec<PathBuf>) -> u64 {
     bytes
 }
 
-/// Less than this is as good as nothing. A disk refuses writes a little before its last block.
+/// A disk with less free space than this counts as full: writes fail a little before the last block.
 const SOME_BYTES: u64 = 1 << 20;
 
 pub fn is_full(system: &StatVfs) -> bool {
@@ -111,10 +112,10 @@ pub fn has_filled(folder: &Path, own_bytes: impl FnOnce() -> u64) -> bool {
     rustix::fs::statvfs(folder).is_ok_and(|system| is_full(&system)) && own_bytes() >= SOME_BYTES
 }
 
-/// Linux's limit, for one value and for the list of names.
+/// Linux's maximum for an extended attribute's value, and for the list of names.
 pub const MAX_ATTRIBUTE_BYTES: usize = 64 << 10;
 
-/// Extended attributes, ACLs among them. One that takes a privilege to set must not stop the copy.
+/// Copies extended attributes, ACLs among them. An attribute that needs a privilege is skipped.
 pub fn copy_attributes(from: &File, to: &File) {
     let (mut names, mut value) = (vec![0; MAX_ATTRIBUTE_BYTES], vec![0; MAX_ATTRIBUTE_BYTES]);
     let listed = flistxattr(from, &mut names[..]).unwrap_or(0);

@@ -106,11 +106,11 @@ pub enum Request {
     /// Which command has the TCP socket with this local port.
     CommandAtPort(u16),
     /// Later commands join the cgroup whose `cgroup.procs` is passed, if any, and get this rlimit.
-    Confine {
+    LimitResources {
         processes: Option<u64>,
     },
-    /// Later commands get these limits, on a backend that confines each by itself.
-    Limit(Vec<Rule>),
+    /// Later commands get these restrictions. Only for Seatbelt, which confines each command separately.
+    Restrict(Vec<Rule>),
     /// A quick measure counts shared memory once for each process that has it.
     Measure {
         is_quick: bool,
@@ -128,7 +128,7 @@ pub enum Reply {
         processes: u64,
         memory_bytes: u64,
     },
-    /// A command that is running lacks the limit on this path.
+    /// A running command lacks the restriction on this path.
     TooLate(AbsPath),
     Idle(bool),
     Command(Option<u32>),
@@ -155,7 +155,7 @@ pub enum Denial {
 /// Something that a command has caused.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Attributed<T> {
-    /// As [`crate::Process::id`]. `None` if it cannot be told, as for a process that has shed its command's mark.
+    /// As [`crate::Process::id`]. `None` if the process cannot be traced to a command.
     pub command: Option<u32>,
     pub what: T,
 }

@@ -20,17 +20,18 @@ const NOT_FOUND: u8 = 127;
 /// A function that the jail can run in place of a program. It returns the exit status.
 pub type Builtin = fn(&[OsString]) -> u8;
 
-/// What each command takes on after the fork. The executor stays outside, and so survives them.
+/// The resource limits that each command enters after the fork. The executor stays outside, so an overrun
+/// does not kill it.
 #[derive(Default)]
-pub struct Confinement {
+pub struct CommandLimits {
     pub cgroup: Option<OwnedFd>,
     pub processes: Option<u64>,
 }
 
-impl Confinement {
+impl CommandLimits {
     pub fn enter(&self) -> io::Result<()> {
-        if let Some(entrance) = &self.cgroup {
-            rustix::io::write(entrance, b"0")?;
+        if let Some(procs_file) = &self.cgroup {
+            rustix::io::write(procs_file, b"0")?;
         }
         self.processes.map_or(Ok(()), posix::limit_processes)
     }

@@ -14,7 +14,7 @@ use rustix::net::{AddressFamily, SocketType};
 use rustix::process::{Pid, Signal, WaitOptions};
 
 pub use self::child::Builtin;
-use self::child::Confinement;
+use self::child::CommandLimits;
 use crate::launch::MARKER;
 use crate::os::{self, CommandSandbox, Lineage, Signals};
 use crate::protocol::{self, Exit, Reply, Request, Spawn};
@@ -52,8 +52,8 @@ fn enter_and_serve(single: &SingleThreaded, builtins: &[(&str, Builtin)]) -> io:
         null: null.into(),
         signals: Signals::new()?,
         lineage: Lineage::new(&setup)?,
-        cell: CommandSandbox::new(&setup, single)?,
-        confinement: Confinement::default(),
+        sandbox: CommandSandbox::new(&setup, single)?,
+        limits: CommandLimits::default(),
         running: HashMap::new(),
         commands_started: 0,
     };
@@ -71,9 +71,9 @@ struct Server<'a> {
     null: OwnedFd,
     signals: Signals,
     lineage: Lineage,
-    cell: CommandSandbox,
-    confinement: Confinement,
-    /// First processes that have not been reaped, so their ids cannot be anyone else's.
+    sandbox: CommandSandbox,
+    limits: CommandLimits,
+    /// Each command's first process until it is reaped, so that its id cannot have been reused.
     running: HashMap<u32, RunningChild>,
     commands_started: u32,
 }
@@ -90,7 +90,7 @@ impl Server<'_> {
             rustix::io::retry_on_intr(|| rustix::event::poll(&mut sources, None))?;
             let [from_host, signalled] = sources.map(|source| !source.revents().is_empty());
             if signalled {
-                if self.signals.take_order_to_end() {
+                if self.signals.take_sigterm() {
                     return Ok(());
                 }
                 self.reap();
@@ -109,9 +109,9 @@ impl Server<'_> {
         match request {
             Request::Spawn(spawn) => return self.spawn(&spawn, fds),
             Request::IsIdle => return Ok((Reply::Idle(self.is_idle()), None)),
-            Request::Limit(limits) => {
+            Request::Restrict(restrictions) => {
                 self.is_idle();
-                return Ok((self.cell.limit(limits).map_or(Reply::Done, Reply::TooLate), None));
+                return Ok((self.sandbox.restrict(restrictions).map_or(Reply::Done, Reply::TooLate), None));
             }
             Request::Listen(address) => return Ok((Reply::Done, Some(TcpListener::bind(address)?.into()))),
             Request::SocketFor(address) => {
@@ -124,7 +124,9 @@ impl Server<'_> {
             Request::Measure { is_quick } => {
                 return Ok((self.lineage.measure(1..=self.commands_started, is_quick), None));
             }
-            Request::Confine { processes } => self.confinement = Confinement { cgroup: fds.pop(), processes },
+            Request::LimitResources { processes } => {
+                self.limits = CommandLimits { cgroup: fds.pop(), processes }
+            }
             Request::Signal { command, signal } => {
                 self.signal(command, signal, rustix::process::kill_process)
             }
@@ -146,12 +148,12 @@ impl Server<'_> {
         let Some(pid) = self.single.fork()? else {
             child::become_command(self.single, spawn, &streams, self.builtins, || {
                 self.lineage.mark_self(command)?;
-                self.confinement.enter()?;
-                self.cell.enter(command)
+                self.limits.enter()?;
+                self.sandbox.enter(command)
             })
         };
         self.lineage.started(command, pid);
-        self.cell.command_started();
+        self.sandbox.command_started();
         self.running.insert(command, RunningChild { pid, status });
         Ok((Reply::Started { command }, streams.master))
     }
@@ -169,7 +171,7 @@ impl Server<'_> {
     }
 
     fn kill_all(&mut self) {
-        // A killed process takes a moment to go, and one that is not ours to kill never does.
+        // A killed process takes a moment to exit, and one that the executor may not signal never does.
         for _ in 0..500 {
             if self.is_idle() {
                 return;
@@ -189,7 +191,7 @@ impl Server<'_> {
     fn is_idle(&mut self) -> bool {
         let is_idle = self.reap() && !self.lineage.has_orphans();
         if is_idle {
-            self.cell.jail_is_idle();
+            self.sandbox.jail_is_idle();
         }
         is_idle
     }
@@ -207,7 +209,7 @@ impl Server<'_> {
             };
             for (command, running) in self.running.extract_if(|_, running| running.pid == pid) {
                 self.lineage.reaped(command);
-                // The host may have lost interest.
+                // The host may have dropped its `Process`.
                 let _ = protocol::send(&running.status, &exit, &[]);
             }
         }

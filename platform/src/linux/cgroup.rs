@@ -11,14 +11,14 @@ const PREFIX: &str = "autohand-jail-";
 
 pub struct Cgroup {
     folder: PathBuf,
-    /// An idle jail's cgroup is empty too, so this tells it from one whose host was killed.
+    /// An idle jail's cgroup is empty too, so only this lock tells it from a cgroup whose host was killed.
     _lock: File,
 }
 
 impl Cgroup {
-    /// A cgroup that has processes cannot give controllers to one below it, so the usual place is
-    /// beside autohand's own. That leaves the limits of its own behind, and is done only in a tree
-    /// that belongs to this account.
+    /// A cgroup that has processes cannot delegate controllers to a child, so the new one is usually a
+    /// sibling of this process's cgroup. A sibling escapes that cgroup's resource limits, so it is created
+    /// only in a tree that belongs to this account.
     pub fn create(budget: &ResourceBudget) -> Option<Self> {
         let membership = fs::read_to_string("/proc/self/cgroup").ok()?;
         let own =
@@ -29,16 +29,16 @@ impl Cgroup {
             !user.is_root() && folder.metadata().is_ok_and(|it| it.uid() == user.as_raw())
                 || ["trusted.delegate", "user.delegate"].into_iter().any(is_marked)
         };
-        let mut places = [own.as_path()].into_iter().chain(own.parent().filter(is_delegated));
-        places.find_map(|place| Self::create_in(place, budget).ok())
+        let mut parents = [own.as_path()].into_iter().chain(own.parent().filter(is_delegated));
+        parents.find_map(|parent| Self::create_in(parent, budget).ok())
     }
 
-    fn create_in(place: &Path, budget: &ResourceBudget) -> io::Result<Self> {
-        let controllers = fs::read_to_string(place.join("cgroup.subtree_control"))?;
+    fn create_in(parent: &Path, budget: &ResourceBudget) -> io::Result<Self> {
+        let controllers = fs::read_to_string(parent.join("cgroup.subtree_control"))?;
         if !["memory", "pids"].iter().all(|wanted| controllers.split_whitespace().any(|it| it == *wanted)) {
             return Err(io::ErrorKind::Unsupported.into());
         }
-        let cgroup = Self::claim_in(place)?;
+        let cgroup = Self::claim_in(parent)?;
         if let Some(bytes) = budget.memory_bytes {
             fs::write(cgroup.folder.join("memory.max"), bytes.to_string())?;
             // A kernel without swap accounting lacks this file.
@@ -51,14 +51,14 @@ impl Cgroup {
         Ok(cgroup)
     }
 
-    /// Also removes those that were abandoned.
-    fn claim_in(place: &Path) -> io::Result<Self> {
-        let others = place.read_dir()?.flatten();
+    /// Creates and locks a cgroup in `parent`, and removes the abandoned ones there.
+    fn claim_in(parent: &Path) -> io::Result<Self> {
+        let others = parent.read_dir()?.flatten();
         let ours = others.filter(|other| other.file_name().as_encoded_bytes().starts_with(PREFIX.as_bytes()));
         ours.filter_map(|other| Self::claim(other.path())).for_each(drop);
-        // Another host can take a new one for abandoned before it is locked.
+        // Another host can mistake a new cgroup for an abandoned one, and remove it before it is locked.
         for _ in 0..10 {
-            let folder = place.join(format!("{PREFIX}{:08x}", posix::random() as u32));
+            let folder = parent.join(format!("{PREFIX}{:08x}", posix::random() as u32));
             fs::create_dir(&folder)?;
             if let Some(cgroup) = Self::claim(folder) {
                 return Ok(cgroup);
@@ -73,11 +73,11 @@ impl Cgroup {
     }
 
     /// The file through which a process joins.
-    pub fn entrance(&self) -> io::Result<File> {
+    pub fn procs_file(&self) -> io::Result<File> {
         File::options().write(true).open(self.folder.join("cgroup.procs"))
     }
 
-    /// How often each limit has been hit.
+    /// How often each resource limit has been hit.
     pub fn overruns(&self) -> [(Overrun, u64); 2] {
         let count = |file, event: &str| {
             let events = fs::read_to_string(self.folder.join(file)).unwrap_or_default();
@@ -107,12 +107,12 @@ mod tests {
 
     #[test]
     fn a_new_cgroup_clears_away_the_abandoned_ones_and_no_others() {
-        let place = tempfile::tempdir().unwrap();
-        let [abandoned, foreign] = [&format!("{PREFIX}0"), "app.scope"].map(|name| place.path().join(name));
-        let live = Cgroup::claim_in(place.path()).unwrap();
+        let parent = tempfile::tempdir().unwrap();
+        let [abandoned, foreign] = [&format!("{PREFIX}0"), "app.scope"].map(|name| parent.path().join(name));
+        let live = Cgroup::claim_in(parent.path()).unwrap();
         [&abandoned, &foreign].iter().for_each(|folder| fs::create_dir(folder).unwrap());
 
-        let _next = Cgroup::claim_in(place.path()).unwrap();
+        let _next = Cgroup::claim_in(parent.path()).unwrap();
         assert_eq!([&abandoned, &foreign, &live.folder].map(|folder| folder.exists()), [false, true, true]);
     }
 }

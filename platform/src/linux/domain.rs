@@ -14,7 +14,7 @@ use super::files::open_without_links;
 use super::sys;
 use crate::error::Step;
 
-/// Before this, a file cannot be renamed or linked into another folder at all.
+/// Before this ABI, a file cannot be renamed or linked into another folder at all.
 pub const ABI_WITH_RENAMES: u32 = 2;
 const ABI_WITH_SCOPES: u32 = 6;
 pub const ABI_WITH_NAMED_SOCKETS: u32 = 9;
@@ -23,14 +23,14 @@ pub const ABI_WITH_NAMED_SOCKETS: u32 = 9;
 pub enum Right {
     List,
     Read,
-    /// Opening what is there for reading and writing.
+    /// Opening existing files for reading and writing.
     Use,
     Write,
     Connect,
 }
 
-/// Whether the host's unix sockets are cut off here. They belong to the domain that made them, so
-/// where a supervisor makes the jail's sockets, this is for the supervisor's domain alone.
+/// Whether this domain cuts off the host's unix sockets. Landlock ties a socket to the domain that created
+/// it. The supervisor creates the jail's sockets, so only its domain may be scoped.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum SocketScope {
     OwnOnly,
@@ -60,7 +60,7 @@ pub fn enter<'a>(
     let mut ruleset = ruleset.create().step("set up Landlock")?;
 
     for (path, right) in grants {
-        // Policy paths are resolved, so a link here was put in since.
+        // Policy paths are resolved, so a symlink here has appeared since, and is refused.
         let fd = match open_without_links(rustix::fs::CWD, path) {
             Err(Errno::NOENT | Errno::ACCESS) => continue,
             opened => opened.step(&format!("grant {path:?}"))?,

@@ -20,16 +20,16 @@ pub struct Enforcer {
 }
 
 impl Enforcer {
-    pub(super) fn new(link: OwnedFd, mounts: Option<Mounts>) -> io::Result<Self> {
-        let link = UnixStream::from(link);
-        link.set_read_timeout(Some(REPLY_TIMEOUT))?;
-        Ok(Self { supervisor: Mutex::new(link), mounts })
+    pub(super) fn new(control: OwnedFd, mounts: Option<Mounts>) -> io::Result<Self> {
+        let control = UnixStream::from(control);
+        control.set_read_timeout(Some(REPLY_TIMEOUT))?;
+        Ok(Self { supervisor: Mutex::new(control), mounts })
     }
 
-    pub fn apply(&self, limits: &[&Rule]) -> Result<(), Error> {
+    pub fn apply(&self, restrictions: &[&Rule]) -> Result<(), Error> {
         // The supervisor comes first, since it must see each file before a mount covers it.
-        self.ask::<()>(&HostRequest::Limit(limits.iter().copied().cloned().collect()), &[])?;
-        self.mounts.as_ref().map_or(Ok(()), |mounts| mounts.apply(limits))
+        self.ask::<()>(&HostRequest::Restrict(restrictions.iter().copied().cloned().collect()), &[])?;
+        self.mounts.as_ref().map_or(Ok(()), |mounts| mounts.apply(restrictions))
     }
 
     pub fn connect(&self, files: &GuardFiles) -> Result<Option<Questions>, Error> {
@@ -63,16 +63,16 @@ impl Enforcer {
         }
     }
 
-    /// If not, the jail's ports and process ids are the host's.
+    /// Without namespaces, the jail shares ports and process ids with the host.
     pub fn has_namespaces(&self) -> bool {
         self.mounts.is_some()
     }
 
-    fn ask<T: DeserializeOwned>(&self, order: &HostRequest, fds: &[BorrowedFd<'_>]) -> Result<T, Error> {
+    fn ask<T: DeserializeOwned>(&self, request: &HostRequest, fds: &[BorrowedFd<'_>]) -> Result<T, Error> {
         let socket = self.supervisor.lock().unwrap_or_else(PoisonError::into_inner);
-        let answer = protocol::send(&socket, order, fds).and_then(|()| protocol::receive(&socket));
+        let answer = protocol::send(&socket, request, fds).and_then(|()| protocol::receive(&socket));
         answer.map(|(answer, _)| answer).map_err(|error| {
-            // A late answer must not be taken for that of the next order.
+            // A late reply must not be mistaken for the reply to the next request.
             let _ = socket.shutdown(std::net::Shutdown::Both);
             Error::Ended(error)
         })

@@ -22,17 +22,17 @@ pub fn open_without_links(from: BorrowedFd<'_>, path: impl rustix::path::Arg) ->
     rustix::fs::openat2(from, path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty(), ResolveFlags::NO_SYMLINKS)
 }
 
-/// Opens `path` for reading if no part of it is a symlink, without waiting on a FIFO. This is how
-/// the host looks at a place that a jail can write.
+/// Opens `path` for reading if no part of it is a symlink, without waiting on a FIFO. The host opens files
+/// this way wherever a jail can write.
 pub fn open_unfollowed(path: &Path) -> io::Result<std::fs::File> {
     let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
     Ok(rustix::fs::openat2(rustix::fs::CWD, path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS)?.into())
 }
 
-/// `path` as the kernel spells it, which here is as it is written.
+/// `path` as the kernel spells it. On Linux that is `path` itself.
 pub fn as_stored(path: &Path) -> PathBuf {
     path.into()
 }
 
-/// Only a capability that no jail has can lock a file here.
+/// Nothing to do on Linux: making a file immutable takes a capability that no jail has.
 pub fn unlock(_path: &Path) {}

@@ -36,13 +36,13 @@ pub fn start(policy: &Policy) -> Result<(Executor, Enforcer), Cause> {
     }
     let (executor, mut handles) =
         Executor::start_self(OWN_PROGRAM.as_ref(), &ExecutorSetup::Landlock(policy.clone()))?;
-    let link = handles.pop().ok_or(io::Error::other("the supervisor sent no link"))?;
-    Ok((executor, Enforcer::new(link, None)?))
+    let control = handles.pop().ok_or(io::Error::other("the supervisor sent no link"))?;
+    Ok((executor, Enforcer::new(control, None)?))
 }
 
 pub fn enter(policy: &Policy, single: &SingleThreaded) -> io::Result<Entered> {
     rustix::process::setsid()?;
-    privileges::drop_for_good(policy)?;
+    privileges::drop_permanently(policy)?;
     let temp_folders = TempFiles::folders();
     // `/dev/ptmx` is a link in some containers, and then `/dev/pts` covers its target.
     let terminals = TERMINALS.map(Path::new).into_iter().filter(|path| !path.is_symlink());
@@ -67,13 +67,13 @@ pub fn enter(policy: &Policy, single: &SingleThreaded) -> io::Result<Entered> {
     domain::enter(outer.iter().chain(&terminals).copied(), SocketScope::OwnOnly)?;
     let (temp, own_temp) = TempFiles::create(temp_folders.clone())
         .ok_or_else(|| io::Error::other(format!("none of {} is writable", TEMP_FOLDERS.join(", "))))?;
-    let link = supervisor::fork(single, policy, Duties::Everything(temp), || {
+    let control = supervisor::fork(single, policy, Duties::Everything(temp), || {
         domain::enter(inner.iter().chain(&terminals).copied(), SocketScope::Unchanged)?;
-        // The live probe: only the outer domain may list the root.
+        // Tests that the domain is enforced: only the outer domain may list the root.
         match std::fs::File::open("/") {
             Ok(_) => Err(io::Error::other("the kernel does not enforce the Landlock domain")),
             Err(_) => Ok(()),
         }
     })?;
-    Ok(Entered { ready: Ready { temp: Some(own_temp) }, handles: vec![link] })
+    Ok(Entered { ready: Ready { temp: Some(own_temp) }, handles: vec![control] })
 }

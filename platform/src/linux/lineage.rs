@@ -1,8 +1,8 @@
 //! Tells which command a process came from, after `setsid` and after its parents have gone.
 //!
-//! Each command gets its own value for the limit on file locks, which Linux has not enforced since
-//! 2.4 and which every descendant inherits. A process could shed the mark and so outlast a timeout.
-//! It cannot outlast the jail, whose end rests on the PID namespace or on ancestry.
+//! Each command is marked with its own value of `RLIMIT_LOCKS`, which Linux has not enforced since 2.4 and
+//! which every descendant inherits. A process could lower the value and so outlast a timeout. It cannot
+//! outlast the jail, whose processes are found by PID namespace or by ancestry.
 
 use std::io;
 use std::ops::RangeInclusive;
@@ -36,7 +36,7 @@ pub fn command_of(pid: Pid) -> Option<u32> {
 
 impl Lineage {
     pub fn new(_setup: &ExecutorSetup) -> io::Result<Self> {
-        // Every child must have the same.
+        // Chosen before any fork, so that every child inherits the same value.
         first_mark();
         Ok(Self { processes: Processes::open()? })
     }
@@ -51,7 +51,7 @@ impl Lineage {
 
     pub fn reaped(&mut self, _command: u32) {}
 
-    /// They come to the executor, which then has a child.
+    /// The executor is a subreaper, so orphans are its children and are counted as such.
     pub fn has_orphans(&mut self) -> bool {
         false
     }
@@ -76,7 +76,7 @@ impl Lineage {
             self.processes_of(&commands).into_iter().filter_map(|pid| Some((pid, ProcStatus::of(pid)?)))
         {
             processes += status.sum(&["Threads"]);
-            let share = if is_quick { None } else { share_of(pid, &status) };
+            let share = if is_quick { None } else { proportional_memory(pid, &status) };
             memory_bytes += share.unwrap_or_else(|| status.sum(&["RssAnon", "RssShmem", "VmSwap"])) << 10;
         }
         Reply::Usage { processes, memory_bytes }
@@ -101,9 +101,9 @@ impl Lineage {
     }
 }
 
-/// In KiB, with each shared page split among those that have it. This walks the page tables.
-fn share_of(pid: Pid, status: &ProcStatus) -> Option<u64> {
-    // After `vfork`, the child has its parent's very memory while the parent waits.
+/// The process's memory in KiB, with each shared page split among its users. This walks the page tables.
+fn proportional_memory(pid: Pid, status: &ProcStatus) -> Option<u64> {
+    // After `vfork`, the child uses its waiting parent's memory, which must not count twice.
     let parent = Pid::from_raw(status.sum(&["PPid"]) as i32).and_then(ProcStatus::of);
     if parent.is_some_and(|parent| parent.is_blocked() && parent.sum(&["VmSize"]) == status.sum(&["VmSize"]))
     {

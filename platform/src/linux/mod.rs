@@ -60,7 +60,7 @@ pub fn start(
         Backend::Landlock => landlock::start(policy),
         Backend::Seatbelt => return Err(Cause::OtherSystem),
     };
-    // Both need a supervisor, so where there can be none, no other remedy would help.
+    // Both backends need a supervisor, so if seccomp cannot give one, that is the cause to report.
     started.map_err(|cause| match seccomp::probe_listener().map_err(|error| error.raw_os_error()) {
         Err(Some(libc::EBUSY)) => Cause::ListenerTaken,
         Err(Some(libc::EINVAL | libc::ENOSYS | libc::EPERM)) => Cause::NoListener,
@@ -99,9 +99,9 @@ impl CommandSandbox {
 
     pub fn jail_is_idle(&mut self) {}
 
-    /// Limits go to the [`Enforcer`]. One that came here would not hold.
-    pub fn limit(&mut self, limits: Vec<Rule>) -> Option<AbsPath> {
-        limits.into_iter().next().map(|limit| limit.path)
+    /// Restrictions go to the [`Enforcer`]. One that is sent here is reported as not applied.
+    pub fn restrict(&mut self, restrictions: Vec<Rule>) -> Option<AbsPath> {
+        restrictions.into_iter().next().map(|restriction| restriction.path)
     }
 }
 

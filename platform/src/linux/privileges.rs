@@ -1,4 +1,4 @@
-//! Capabilities, and who may look into a process.
+//! Capabilities, and whether other processes may trace this one.
 
 use std::io;
 
@@ -15,7 +15,7 @@ pub fn has(capability: Capability) -> bool {
     caps::has_cap(None, CapSet::Effective, capability).unwrap_or(false)
 }
 
-pub fn drop_for_good(policy: &Policy) -> io::Result<()> {
+pub fn drop_permanently(policy: &Policy) -> io::Result<()> {
     let wanted = OVERRIDE_OWNERSHIP.into_iter().filter(|_| policy.override_ownership);
     let keep: CapsHashSet = wanted.filter(|capability| has(*capability)).collect();
     // Without this, root would get everything back at the next exec.
@@ -32,7 +32,7 @@ pub fn drop_for_good(policy: &Policy) -> io::Result<()> {
     caps::set(None, CapSet::Permitted, &keep).step("drop capabilities")
 }
 
-/// Commands share the executor's user, but cannot then trace it or open its descriptors.
+/// Commands run as the executor's user, so without this they could trace it or open its descriptors.
 pub fn become_untraceable() -> io::Result<()> {
     Ok(rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?)
 }

@@ -42,7 +42,8 @@ pub fn descendants(ancestor: Pid) -> Vec<Pid> {
 
 /// `pid` may name a thread.
 pub fn descends_from(pid: Pid, ancestor: Pid) -> bool {
-    // A parent that exits meanwhile breaks the chain, and its orphan then has a new one.
+    // An ancestor that exits during the walk breaks the chain. Its children are reparented, so the walk is
+    // retried.
     (0..3).any(|_| {
         let parents = std::iter::successors(Stat::of(pid), |stat| Stat::of(stat.parent?));
         parents.take(4096).any(|stat| stat.parent == Some(ancestor))
@@ -89,7 +90,7 @@ impl ProcStatus {
         self.0.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(':')).map(str::trim_start)
     }
 
-    /// Its totals for memory, which come in the same form.
+    /// The process's `smaps_rollup`, which has the same format as its `status`.
     pub fn of_memory(pid: Pid) -> Option<Self> {
         read(pid.as_raw_pid(), "smaps_rollup").map(Self)
     }

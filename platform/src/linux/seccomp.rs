@@ -118,7 +118,7 @@ const EVERY_JAIL: &[RefusedCalls] = &[
         &[&[Arg::Is(1, libc::F_SETLEASE as u32)], &[Arg::Is(1, F_SETDELEG)]],
         libc::EINVAL,
     ),
-    // Typing into a terminal.
+    // These inject input into a terminal.
     RefusedCalls::of(
         &[libc::SYS_ioctl],
         &[&[Arg::Is(1, libc::TIOCSTI as u32)], &[Arg::Is(1, libc::TIOCLINUX as u32)]],
@@ -134,14 +134,14 @@ const EVERY_JAIL: &[RefusedCalls] = &[
                 Arg::IsNot(0, libc::AF_INET6 as u32),
                 Arg::IsNot(0, libc::AF_NETLINK as u32),
             ],
-            // Routing is what lists the network interfaces.
+            // Listing the network interfaces needs `NETLINK_ROUTE`.
             &[Arg::Is(0, libc::AF_NETLINK as u32), Arg::IsNot(2, libc::NETLINK_ROUTE as u32)],
         ],
         libc::EAFNOSUPPORT,
     ),
 ];
 
-/// What can take a thread out of a call that the supervisor has received.
+/// What can interrupt a call after the supervisor has received it.
 #[derive(Clone, Copy, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum Wait {
     Killable,
@@ -149,9 +149,13 @@ pub enum Wait {
     Interruptible,
 }
 
-/// Installs a filter that also refuses `refusals` and sends `gated` to the returned listener.
-pub fn install(refusals: &[&RefusedCalls], gated: &[(c_long, ArgumentTests)]) -> io::Result<(OwnedFd, Wait)> {
-    let program = compile(refusals, gated)?;
+/// Installs a filter that refuses [`EVERY_JAIL`] and `refusals`, and sends `supervised` to the returned
+/// listener.
+pub fn install(
+    refusals: &[&RefusedCalls],
+    supervised: &[(c_long, ArgumentTests)],
+) -> io::Result<(OwnedFd, Wait)> {
+    let program = compile(refusals, supervised)?;
     let (listener, wait) = match load(&program, libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV) {
         Err(rustix::io::Errno::INVAL) => (load(&program, 0), Wait::Interruptible),
         loaded => (loaded, Wait::Killable),
@@ -167,7 +171,7 @@ pub fn probe_listener() -> io::Result<()> {
     unsafe { sys::in_child(attempt) }
 }
 
-/// Whether the filter takes a call with these arguments for a match.
+/// Whether a call with these arguments matches `when`, as the filter would decide.
 #[cfg(target_arch = "x86_64")]
 pub fn holds(when: ArgumentTests, arguments: &[u64; 6]) -> bool {
     let low = |index: u8| arguments[usize::from(index)] as u32;
@@ -196,8 +200,8 @@ const IF_AT_LEAST: u16 = (libc::BPF_JMP | libc::BPF_JGE | libc::BPF_K) as u16;
 const JUMP: u16 = (libc::BPF_JMP | libc::BPF_JA) as u16;
 const RETURN: u16 = (libc::BPF_RET | libc::BPF_K) as u16;
 
-/// seccompiler gives a program one verdict, so there is one program a verdict, laid end to end.
-fn compile(refusals: &[&RefusedCalls], gated: &[(c_long, ArgumentTests)]) -> io::Result<BpfProgram> {
+/// A seccompiler program has one verdict, so one is built for each verdict, and they are concatenated.
+fn compile(refusals: &[&RefusedCalls], supervised: &[(c_long, ArgumentTests)]) -> io::Result<BpfProgram> {
     let mut by_errno: BTreeMap<i32, Vec<(c_long, ArgumentTests)>> = BTreeMap::new();
     for refusal in EVERY_JAIL.iter().chain(refusals.iter().copied()) {
         by_errno
@@ -213,12 +217,13 @@ fn compile(refusals: &[&RefusedCalls], gated: &[(c_long, ArgumentTests)]) -> io:
     for (errno, calls) in by_errno {
         program.extend(section(&calls, libc::SECCOMP_RET_ERRNO | errno as u32).step("compile the filter")?);
     }
-    program.extend(section(gated, libc::SECCOMP_RET_USER_NOTIF).step("compile the filter")?);
+    program.extend(section(supervised, libc::SECCOMP_RET_USER_NOTIF).step("compile the filter")?);
     program.push(sock_filter { code: RETURN, jt: 0, jf: 0, k: libc::SECCOMP_RET_ALLOW });
     Ok(program)
 }
 
-/// Returns `verdict` for the matching calls, kills other architectures, and runs on past its end.
+/// A program that returns `verdict` for the matching calls, kills on other architectures, and otherwise
+/// falls through to the next section.
 fn section(calls: &[(c_long, ArgumentTests)], verdict: u32) -> Result<BpfProgram, seccompiler::BackendError> {
     let mut rules: BTreeMap<i64, Vec<SeccompRule>> = BTreeMap::new();
     for (call, when) in calls {

@@ -16,10 +16,11 @@ pub struct Signals(SignalFd);
 
 impl Signals {
     pub fn new() -> io::Result<Self> {
-        // Left ignored by whoever started autohand, it would make children vanish unreaped.
+        // If `SIGCHLD` is inherited as ignored, the kernel reaps children and their exit status is lost.
         posix::set_signal_action(Signal::SIGCHLD, SignalAction::Default)?;
         let mut wanted = SigSet::from(Signal::SIGCHLD);
-        // A namespace's first process is safe from every signal that it does not ask for.
+        // The first process of a PID namespace ignores any signal that it does not handle, which protects
+        // it.
         if !rustix::process::getpid().is_init() {
             wanted.add(Signal::SIGTERM);
         }
@@ -27,7 +28,7 @@ impl Signals {
         Ok(Self(SignalFd::with_flags(&wanted, SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC)?))
     }
 
-    pub fn take_order_to_end(&self) -> bool {
+    pub fn take_sigterm(&self) -> bool {
         let mut pending = std::iter::from_fn(|| self.0.read_signal().ok().flatten());
         pending.any(|signal| signal.ssi_signo == libc::SIGTERM as u32)
     }

@@ -18,11 +18,11 @@ use crate::{AbsPath, Policy, Rule};
 
 const NO_BREACH: &str = "nothing";
 
-/// It holds nothing in an executor that is not to confine.
+/// `None` in an unconfined executor.
 pub struct CommandSandbox(Option<Seatbelt>);
 
 struct Seatbelt {
-    limits: RestrictionHistory,
+    history: RestrictionHistory,
     marks: Marks,
     temp: Temp,
 }
@@ -32,27 +32,27 @@ impl CommandSandbox {
         let ExecutorSetup::Seatbelt { policy, marks, temp } = setup else { return Ok(Self(None)) };
         let temp = Temp::create(temp).step("create the jail's temp folder")?;
         let seatbelt =
-            Seatbelt { limits: RestrictionHistory::new(policy.clone()), marks: Marks(*marks), temp };
+            Seatbelt { history: RestrictionHistory::new(policy.clone()), marks: Marks(*marks), temp };
         seatbelt.prove(single)?;
         Ok(Self(Some(seatbelt)))
     }
 
     /// For the forked child, once it has its streams.
     pub fn enter(&self, command: u32) -> io::Result<()> {
-        self.0.iter().try_for_each(|seatbelt| seatbelt.enter(seatbelt.limits.for_next_command(), command))
+        self.0.iter().try_for_each(|seatbelt| seatbelt.enter(seatbelt.history.for_next_command(), command))
     }
 
     pub fn command_started(&mut self) {
-        self.0.iter_mut().for_each(|seatbelt| seatbelt.limits.command_started());
+        self.0.iter_mut().for_each(|seatbelt| seatbelt.history.command_started());
     }
 
     pub fn jail_is_idle(&mut self) {
-        self.0.iter_mut().for_each(|seatbelt| seatbelt.limits.jail_is_idle());
+        self.0.iter_mut().for_each(|seatbelt| seatbelt.history.jail_is_idle());
     }
 
-    /// Returns the path of a limit that comes too late for a running command.
-    pub fn limit(&mut self, limits: Vec<Rule>) -> Option<AbsPath> {
-        self.0.as_mut()?.limits.replace(limits)
+    /// Returns the path of a restriction that comes too late for a running command.
+    pub fn restrict(&mut self, restrictions: Vec<Rule>) -> Option<AbsPath> {
+        self.0.as_mut()?.history.replace(restrictions)
     }
 }
 
@@ -62,21 +62,21 @@ impl Seatbelt {
         let terminal = streams.into_iter().find(|stream| rustix::termios::isatty(stream));
         let terminal = terminal.map(rustix::fs::getpath).transpose()?;
         let terminal = terminal.map(|name| PathBuf::from(std::ffi::OsString::from_vec(name.into_bytes())));
-        let occupant = CommandInfo {
+        let info = CommandInfo {
             temp: self.temp.folders(),
             terminal: terminal.as_deref(),
             marks: self.marks,
             command,
         };
-        sys::enter_sandbox(&SeatbeltProfile::new(policy, &occupant)).step("apply the Seatbelt profile")
+        sys::enter_sandbox(&SeatbeltProfile::new(policy, &info)).step("apply the Seatbelt profile")
     }
 
-    /// The live probe: a child with the jail's own profile tries what must fail, and stays until it
-    /// has been found as any command's process would be.
+    /// Tests the profile: a child enters it and tries what must fail. The child then waits, to test that
+    /// the executor can find it by its marks.
     fn prove(&self, single: &SingleThreaded) -> io::Result<()> {
         let temp = self.temp.folders().first().ok_or(io::ErrorKind::NotFound)?;
         let decoys = ProbeFiles::create(temp).step("create the decoys")?;
-        let mut policy = self.limits.for_next_command().clone();
+        let mut policy = self.history.for_next_command().clone();
         decoys.add_rules(&mut policy).map_err(io::Error::other)?;
 
         let (ours, mut theirs) = UnixStream::pair()?;
@@ -121,7 +121,7 @@ impl Seatbelt {
     fn finds(&self, child: Pid) -> bool {
         [self.marks.of_jail(), self.marks.of_command(0)]
             .iter()
-            .all(|mark| lineage::bearers(self.marks, mark, |_| {}).members == [child])
+            .all(|mark| lineage::marked_processes(self.marks, mark, |_| {}).members == [child])
     }
 }
 
@@ -144,9 +144,9 @@ mod tests {
             ]
         });
         let policy = Policy { rules: rules.collect(), ..Policy::default() };
-        let occupant = CommandInfo { temp: &[], terminal: None, marks: Marks(1), command: 0 };
+        let info = CommandInfo { temp: &[], terminal: None, marks: Marks(1), command: 0 };
         let start = Instant::now();
-        sys::enter_sandbox(&SeatbeltProfile::new(&policy, &occupant)).unwrap();
+        sys::enter_sandbox(&SeatbeltProfile::new(&policy, &info)).unwrap();
         println!(
             "A profile of {} rules took {:?} to make, compile and apply.",
             policy.rules.len(),

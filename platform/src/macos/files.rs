@@ -12,8 +12,8 @@ use rustix::fs::{Mode, OFlags};
 
 use super::sys;
 
-/// Opens `path` for reading if no part of it is a symlink, without waiting on a FIFO. This is how
-/// the host looks at a place that a jail can write.
+/// Opens `path` for reading if no part of it is a symlink, without waiting on a FIFO. The host opens files
+/// this way wherever a jail can write.
 pub fn open_unfollowed(path: &Path) -> io::Result<File> {
     let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC | OFlags::NOFOLLOW_ANY;
     Ok(rustix::fs::open(path, flags, Mode::empty())?.into())
@@ -35,7 +35,7 @@ pub fn as_stored(path: &Path) -> PathBuf {
     }
     let (Some(folder), Some(name)) = (path.parent(), path.file_name()) else { return path.into() };
     let folder = as_stored(folder);
-    // Limits ignore the case of ASCII letters anyway.
+    // Restrictions ignore the case of ASCII letters anyway.
     let stored = if name.is_ascii() { None } else { stored_name(&folder, name) };
     folder.join(stored.as_deref().unwrap_or(name))
 }
@@ -47,7 +47,7 @@ fn stored_name(folder: &Path, name: &OsStr) -> Option<OsString> {
     same.map(|entry| entry.file_name()).max_by_key(|stored| (stored == name, !stored.is_ascii()))
 }
 
-/// Takes off the flag with which its owner, and so a jail, can keep a file from being moved.
+/// Clears the immutable and append-only flags, with which a jail can keep a file from being moved.
 pub fn unlock(path: &Path) {
     const LOCKS: u32 = libc::UF_IMMUTABLE | libc::UF_APPEND;
     if let Some(flags) = rustix::fs::lstat(path).ok().map(|it| it.st_flags).filter(|it| it & LOCKS != 0) {

@@ -8,7 +8,7 @@ use rustix::process::{Pid, Signal};
 use super::sessions::SessionProcesses;
 use super::sys;
 use crate::protocol::{ExecutorSetup, Reply};
-use crate::seatbelt::{Census, Marks};
+use crate::seatbelt::{Marks, ProcessScan};
 
 pub enum Lineage {
     Marked(Marks),
@@ -30,24 +30,24 @@ impl Lineage {
     }
 
     pub fn started(&mut self, command: u32, first: Pid) {
-        if let Self::Unconfined(kin) = self {
-            kin.started(command, first);
+        if let Self::Unconfined(sessions) = self {
+            sessions.started(command, first);
         }
     }
 
     pub fn reaped(&mut self, command: u32) {
-        if let Self::Unconfined(kin) = self {
-            kin.reaped(command);
+        if let Self::Unconfined(sessions) = self {
+            sessions.reaped(command);
         }
     }
 
     pub fn has_orphans(&mut self) -> bool {
-        let census = self.census(&(0..=u32::MAX), |_| {});
-        !census.is_complete || !census.members.is_empty()
+        let scan = self.scan(&(0..=u32::MAX), |_| {});
+        !scan.is_complete || !scan.members.is_empty()
     }
 
     pub fn processes_of(&mut self, commands: &RangeInclusive<u32>) -> Vec<Pid> {
-        self.census(commands, |_| {}).members
+        self.scan(commands, |_| {}).members
     }
 
     /// Not looked up on macOS.
@@ -65,35 +65,35 @@ impl Lineage {
 
     /// Kills the processes of these commands. Zero means that there were none.
     pub fn kill(&mut self, commands: RangeInclusive<u32>) -> usize {
-        let census = self.census(&commands, kill);
-        census.members.len() + usize::from(!census.is_complete)
+        let scan = self.scan(&commands, kill);
+        scan.members.len() + usize::from(!scan.is_complete)
     }
 
     /// `commands` is one command, or all.
-    fn census(&mut self, commands: &RangeInclusive<u32>, found: fn(Pid)) -> Census<Pid> {
+    fn scan(&mut self, commands: &RangeInclusive<u32>, found: fn(Pid)) -> ProcessScan<Pid> {
         match self {
             Self::Marked(marks) if commands.start() == commands.end() => {
-                bearers(*marks, &marks.of_command(*commands.start()), found)
+                marked_processes(*marks, &marks.of_command(*commands.start()), found)
             }
-            Self::Marked(marks) => bearers(*marks, &marks.of_jail(), found),
-            Self::Unconfined(kin) => {
-                let members = kin.processes_of(commands);
+            Self::Marked(marks) => marked_processes(*marks, &marks.of_jail(), found),
+            Self::Unconfined(sessions) => {
+                let members = sessions.processes_of(commands);
                 members.iter().copied().for_each(found);
-                Census { members, is_complete: true }
+                ProcessScan { members, is_complete: true }
             }
         }
     }
 }
 
-/// Each is `found` at once, which leaves it no time to fork and its id no time to be used again.
-pub fn bearers(marks: Marks, mark: &str, found: fn(Pid)) -> Census<Pid> {
-    Census::take(sys::all_processes, |pid| {
-        marks.is_borne(mark, |service| sys::may_look_up(pid, service)).then(|| found(pid)).is_some()
+/// Calls `found` on each process at once, so that it has no time to fork, nor its id to be reused.
+pub fn marked_processes(marks: Marks, mark: &str, found: fn(Pid)) -> ProcessScan<Pid> {
+    ProcessScan::take(sys::all_processes, |pid| {
+        marks.is_present(mark, |service| sys::may_look_up(pid, service)).then(|| found(pid)).is_some()
     })
 }
 
-pub fn kill_bearers(marks: Marks, mark: &str) {
-    bearers(marks, mark, kill);
+pub fn kill_marked(marks: Marks, mark: &str) {
+    marked_processes(marks, mark, kill);
 }
 
 fn kill(pid: Pid) {

@@ -4,8 +4,9 @@
 //! host ─ executor ═ commands     ═ a fresh profile for each
 //! ```
 //!
-//! The executor has no sandbox. A process gets one profile for life, and the limits change from one
-//! command to the next; and from outside, it can find and end whatever a command leaves behind.
+//! The executor has no sandbox, for two reasons. A process keeps one profile for life, while the
+//! restrictions change from one command to the next. And from outside, the executor can find and kill
+//! whatever a command leaves behind.
 
 mod command_sandbox;
 mod files;
@@ -68,18 +69,19 @@ pub struct Enforcer {
     marks: Marks,
     temp: Vec<AbsPath>,
     own_program: Rule,
-    limits: Mutex<Vec<Rule>>,
+    restrictions: Mutex<Vec<Rule>>,
 }
 
 impl Enforcer {
-    pub fn apply(&self, limits: &[&Rule]) -> Result<(), Error> {
-        let limits: Vec<Rule> = limits.iter().copied().chain([&self.own_program]).cloned().collect();
-        let mut in_force = self.limits.lock().unwrap_or_else(PoisonError::into_inner);
-        if *in_force == limits {
+    pub fn apply(&self, restrictions: &[&Rule]) -> Result<(), Error> {
+        let restrictions: Vec<Rule> =
+            restrictions.iter().copied().chain([&self.own_program]).cloned().collect();
+        let mut in_force = self.restrictions.lock().unwrap_or_else(PoisonError::into_inner);
+        if *in_force == restrictions {
             return Ok(());
         }
-        match self.channel.call(&Request::Limit(limits.clone()), &[])?.0 {
-            Reply::Done => *in_force = limits,
+        match self.channel.call(&Request::Restrict(restrictions.clone()), &[])?.0 {
+            Reply::Done => *in_force = restrictions,
             Reply::TooLate(path) => {
                 let source =
                     io::Error::other("Seatbelt cannot change the rules of a command that is running");
@@ -98,7 +100,7 @@ impl Enforcer {
         Ok(())
     }
 
-    /// Only the system's log has them.
+    /// Seatbelt reports denials only to the system log.
     pub fn take_denials(&self) -> Option<Vec<Attributed<Denial>>> {
         None
     }
@@ -123,7 +125,7 @@ impl Enforcer {
 /// The executor has done this already, unless something killed it.
 impl Drop for Enforcer {
     fn drop(&mut self) {
-        lineage::kill_bearers(self.marks, &self.marks.of_jail());
+        lineage::kill_marked(self.marks, &self.marks.of_jail());
         temp::remove(&self.temp);
     }
 }
@@ -148,9 +150,9 @@ pub fn start(
     let setup = ExecutorSetup::Seatbelt { policy: policy.clone(), marks: marks.0, temp: temp.clone() };
     let (executor, _) = Executor::start_self(&own_program()?, &setup)?;
 
-    let limits = Mutex::new(policy.rules.into_iter().filter(|rule| !rule.access.is_grant()).collect());
+    let restrictions = Mutex::new(policy.rules.into_iter().filter(|rule| !rule.access.is_grant()).collect());
     let enforcer =
-        Enforcer { channel: Arc::clone(&executor.channel), marks, temp, own_program: own_rule, limits };
+        Enforcer { channel: Arc::clone(&executor.channel), marks, temp, own_program: own_rule, restrictions };
     Ok((executor, enforcer))
 }
 
@@ -172,7 +174,7 @@ pub fn exceptions(backend: Backend) -> Vec<(&'static str, &'static str)> {
     if backend == Backend::Seatbelt { seatbelt::EXCEPTIONS.to_vec() } else { Vec::new() }
 }
 
-/// Nothing asks whose a client is here, so every account's is taken. See [`exceptions`].
+/// A client's account is not looked up on macOS, so every client is accepted. See [`exceptions`].
 pub fn own_clients(
     _server: std::net::SocketAddr,
 ) -> io::Result<impl Fn(std::net::SocketAddr) -> bool + Send> {
@@ -180,10 +182,10 @@ pub fn own_clients(
 }
 
 pub fn is_anonymous_pipe(fd: BorrowedFd<'_>) -> bool {
-    let is_it = |it: &libc::proc_fdinfo| {
+    let is_this_pipe = |it: &libc::proc_fdinfo| {
         it.proc_fd == fd.as_raw_fd() && it.proc_fdtype == libc::PROX_FDTYPE_PIPE as u32
     };
-    sys::descriptors().is_ok_and(|open| open.iter().any(is_it))
+    sys::descriptors().is_ok_and(|open| open.iter().any(is_this_pipe))
 }
 
 /// The executor never makes itself untraceable here.

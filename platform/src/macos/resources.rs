@@ -13,7 +13,7 @@ impl Cgroup {
         None
     }
 
-    pub fn entrance(&self) -> io::Result<File> {
+    pub fn procs_file(&self) -> io::Result<File> {
         match *self {}
     }
 

@@ -13,9 +13,9 @@ pub struct SessionProcesses(HashMap<u32, ProcessSession>);
 
 struct ProcessSession {
     id: Pid,
-    /// Once the first process is reaped, its id can become a stranger's session. It has not, for as
-    /// long as one of those that were last seen in the session is still there.
-    witnesses: Option<Vec<ProcessInfo>>,
+    /// The session's members at the last look, once its leader has been reaped. The id can then be reused
+    /// by an unrelated session, but not while one of these is still in it.
+    last_seen: Option<Vec<ProcessInfo>>,
 }
 
 #[derive(Clone, Copy)]
@@ -28,12 +28,12 @@ struct ProcessInfo {
 
 impl SessionProcesses {
     pub fn started(&mut self, command: u32, first: Pid) {
-        self.0.insert(command, ProcessSession { id: first, witnesses: None });
+        self.0.insert(command, ProcessSession { id: first, last_seen: None });
     }
 
     pub fn reaped(&mut self, command: u32) {
         if let Some(session) = self.0.get_mut(&command) {
-            session.witnesses = Some(session.members(&ProcessInfo::all()));
+            session.last_seen = Some(session.members(&ProcessInfo::all()));
         }
     }
 
@@ -60,16 +60,16 @@ impl ProcessSession {
 
     fn is_still_ours(&mut self, all: &[ProcessInfo]) -> bool {
         let now = self.members(all);
-        let Some(witnesses) = &mut self.witnesses else { return true };
-        let before = std::mem::replace(witnesses, now);
-        before.iter().any(|old| witnesses.iter().any(|new| (old.id, old.started) == (new.id, new.started)))
+        let Some(last_seen) = &mut self.last_seen else { return true };
+        let before = std::mem::replace(last_seen, now);
+        before.iter().any(|old| last_seen.iter().any(|new| (old.id, old.started) == (new.id, new.started)))
     }
 }
 
 impl ProcessInfo {
     fn all() -> Vec<Self> {
         let of = |id| {
-            let facts = sys::facts_of(id)?;
+            let facts = sys::bsd_info_of(id)?;
             let (started, parent) = ((facts.pbi_start_tvsec, facts.pbi_start_tvusec), facts.pbi_ppid as i32);
             Some(Self { id, started, parent, session: sys::session_of(id)? })
         };

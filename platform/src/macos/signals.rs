@@ -15,18 +15,18 @@ pub struct Signals(OwnedFd);
 
 impl Signals {
     pub fn new() -> io::Result<Self> {
-        // Left ignored by whoever started autohand, it would make children vanish unreaped.
+        // If `SIGCHLD` is inherited as ignored, the kernel reaps children and their exit status is lost.
         posix::set_signal_action(Named::SIGCHLD, SignalAction::Default)?;
         let queue = kqueue()?;
         for signal in [Signal::CHILD, Signal::TERM] {
             sys::subscribe(queue.as_fd(), signal)?;
         }
-        // The queue hears of a signal that is blocked, too.
+        // kqueue also reports a signal that is blocked.
         SigSet::from(Named::SIGTERM).thread_block()?;
         Ok(Self(queue))
     }
 
-    pub fn take_order_to_end(&self) -> bool {
+    pub fn take_sigterm(&self) -> bool {
         let events = sys::take_events(self.0.as_fd());
         events.iter().any(|event| matches!(event, EventFilter::Signal { signal: Signal::TERM, .. }))
     }

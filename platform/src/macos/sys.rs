@@ -70,7 +70,7 @@ pub fn may_look_up(pid: Pid, service: &str) -> Option<bool> {
     (answer >= 0).then_some(answer == 0)
 }
 
-/// The kernel lists them under one lock, so this is one moment's truth.
+/// The kernel lists processes under one lock, so the list is a consistent snapshot.
 pub fn all_processes() -> Option<Vec<Pid>> {
     let mut ids: Vec<c_int> = vec![0; PID_MAX];
     // SAFETY: the kernel writes at most the given number of bytes.
@@ -92,7 +92,7 @@ unsafe fn process_info<T>(pid: Pid, flavor: c_int) -> Option<T> {
 }
 
 /// `None` for a zombie, and for another account's process.
-pub fn facts_of(pid: Pid) -> Option<libc::proc_bsdinfo> {
+pub fn bsd_info_of(pid: Pid) -> Option<libc::proc_bsdinfo> {
     // SAFETY: `PROC_PIDTBSDINFO` fills a `proc_bsdinfo`, which holds only integers.
     unsafe { process_info(pid, libc::PROC_PIDTBSDINFO) }
 }
@@ -132,9 +132,9 @@ pub fn can_read_environment(pid: Pid) -> bool {
 /// This process's open descriptors.
 pub fn descriptors() -> io::Result<Vec<libc::proc_fdinfo>> {
     let own = rustix::process::getpid().as_raw_pid();
-    let mut room = 256;
+    let mut capacity = 256;
     loop {
-        let mut open = vec![libc::proc_fdinfo { proc_fd: 0, proc_fdtype: 0 }; room];
+        let mut open = vec![libc::proc_fdinfo { proc_fd: 0, proc_fdtype: 0 }; capacity];
         let size = size_of_val(&open[..]) as c_int;
         // SAFETY: the kernel writes at most `size` bytes of such entries.
         match unsafe { libc::proc_pidinfo(own, libc::PROC_PIDLISTFDS, 0, open.as_mut_ptr().cast(), size) } {
@@ -143,7 +143,7 @@ pub fn descriptors() -> io::Result<Vec<libc::proc_fdinfo>> {
                 open.truncate(written as usize / size_of::<libc::proc_fdinfo>());
                 return Ok(open);
             }
-            _ => room *= 4,
+            _ => capacity *= 4,
         }
     }
 }

@@ -23,7 +23,8 @@ pub fn folders(marks: Marks) -> io::Result<Vec<AbsPath>> {
     [libc::_CS_DARWIN_USER_TEMP_DIR, libc::_CS_DARWIN_USER_CACHE_DIR].into_iter().map(own).collect()
 }
 
-/// `mktemp`, clang and Foundation ask the system and ignore `TMPDIR`. It appends this suffix.
+/// `mktemp`, clang and Foundation ignore `TMPDIR` and ask the system, which appends
+/// `DIRHELPER_USER_DIR_SUFFIX`.
 pub fn temp_variables(temp: &AbsPath) -> Vec<(&'static str, OsString)> {
     vec![
         ("TMPDIR", temp.as_os_str().into()),
@@ -44,7 +45,7 @@ impl Temp {
             DirBuilder::new().mode(0o700).create(folder)?;
             temp.0.push(folder.clone());
         }
-        // A copy, since the host runs whatever its own names.
+        // The jail gets a copy, since the host runs whichever tools its own cache names.
         if let Some(first) = folders.first() {
             let _ = fs::copy(first.with_file_name(TOOL_CACHE), first.join(TOOL_CACHE));
         }
@@ -62,18 +63,18 @@ impl Drop for Temp {
     }
 }
 
-/// For when no command is left to change anything meanwhile.
+/// Call it only when no command is left that could change the files meanwhile.
 pub fn remove(folders: &[AbsPath]) {
     for folder in folders {
         if fs::remove_dir_all(folder).is_err() {
-            open_up(folder.to_path_buf());
+            make_removable(folder.to_path_buf());
             let _ = fs::remove_dir_all(folder);
         }
     }
 }
 
 /// Go and Bazel make read-only folders.
-fn open_up(top: PathBuf) {
+fn make_removable(top: PathBuf) {
     let mut pending = vec![top];
     while let Some(path) = pending.pop() {
         files::unlock(&path);

@@ -55,7 +55,7 @@ impl fmt::Display for Source {
     }
 }
 
-/// The path has no symlink in it, except that a limit may name a symlink itself.
+/// The path has no symlink in it, except that a restriction may name a symlink itself.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Rule {
     pub path: AbsPath,
@@ -102,16 +102,18 @@ pub enum Overrun {
     Temp,
 }
 
-/// Letter case is ignored throughout, since some file systems ignore it.
+/// The paths that the host is asked about before a change. Letter case is ignored, since some file systems
+/// ignore it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Guarded {
-    /// Changes in these go into the ledger, and the patterns below apply there.
+    /// Changes in these folders go into the ledger, and the patterns below apply only there.
     pub folders: Vec<AbsPath>,
-    /// A path that ends in one of these is asked about. A `*` at the end stands for anything.
+    /// A file with one of these names is asked about. A `*` at the end matches anything.
     pub names: Vec<String>,
-    /// So is a path that has one of these anywhere below its guarded folder.
+    /// A path is asked about if one of these is a component of it, below its guarded folder.
     pub folder_names: Vec<String>,
-    /// So is the first change below a folder that holds one of these, unless that is a site.
+    /// If a folder holds a file with one of these names that is not yet in [`crate::Sites::paths`], the
+    /// first change below the folder is asked about.
     pub markers: Vec<String>,
     /// A process whose environment has one of these `NAME=VALUE` is not told that a write was refused.
     pub tolerated: Vec<String>,
@@ -129,7 +131,8 @@ pub struct Policy {
     pub host_ports: Vec<u16>,
     /// TCP ports on the jail's loopback that the host reaches on its own.
     pub published_ports: Vec<u16>,
-    /// On a backend that cannot tell the jail's servers from the host's, it reaches both and not neither.
+    /// On a backend that cannot tell the jail's servers from the host's, allows connecting to both.
+    /// Otherwise neither can be reached.
     pub shares_loopback: bool,
     pub budget: ResourceBudget,
     /// Root keeps the two capabilities that it needs to write another account's checkout.
@@ -154,7 +157,8 @@ impl Verdict<'_> {
 }
 
 impl Rule {
-    /// The deeper rule wins. At equal depth a limit does, and among limits the one that shows least.
+    /// The deeper rule wins. At equal depth a restriction beats a grant, and the strictest restriction
+    /// wins.
     pub(crate) fn precedence(&self) -> (usize, u8) {
         let rank = match self.access {
             Access::Read => 0,
@@ -167,7 +171,7 @@ impl Rule {
         (self.path.depth(), rank)
     }
 
-    /// Limits ignore letter case, because on some file systems `.GIT` opens `.git`.
+    /// Restrictions ignore letter case, because on some file systems `.GIT` opens `.git`.
     pub fn covers(&self, path: &Path) -> bool {
         let (own, path) = (self.path.as_os_str().as_bytes(), path.as_os_str().as_bytes());
         let Some((head, rest)) = path.split_at_checked(own.len()) else { return false };

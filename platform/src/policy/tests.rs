@@ -57,19 +57,19 @@ proptest! {
     }
 
     #[test]
-    fn a_limit_never_widens_and_always_holds_on_its_own_path(rules in rules(), limited in path(), path in path()) {
+    fn a_restriction_never_widens_and_always_holds_on_its_own_path(rules in rules(), restricted in path(), path in path()) {
         for access in [Access::Hidden, Access::ReadOnly] {
-            let more = [rules.clone(), vec![rule(&limited, access.clone())]].concat();
+            let more = [rules.clone(), vec![rule(&restricted, access.clone())]].concat();
             let (before, after) = (rights(&rules, &path), rights(&more, &path));
             prop_assert!(before.0 >= after.0 && before.1 >= after.1);
-            let (read, write) = rights(&more, &limited);
+            let (read, write) = rights(&more, &restricted);
             prop_assert!(!(write || read && access == Access::Hidden));
         }
     }
 }
 
 #[test]
-fn limits_hold_in_any_letter_case_and_grants_do_not() {
+fn restrictions_hold_in_any_letter_case_and_grants_do_not() {
     let rules = [rule("/w", Access::Write), rule("/w/.git/hooks", Access::ReadOnly)];
     assert_eq!(rights(&rules, "/w/.GIT/Hooks/x"), (true, false));
     assert_eq!(rights(&rules, "/W/x"), (false, false));
@@ -77,6 +77,8 @@ fn limits_hold_in_any_letter_case_and_grants_do_not() {
 
 #[test]
 fn only_plain_absolute_paths_are_accepted() {
-    assert!(["a", "", "/a/../b", "/a\0"].iter().all(|path| AbsPath::new(path).is_err()));
+    for path in ["a", "", "/a/../b", "/a\0"] {
+        assert!(AbsPath::new(path).is_err(), "{path:?}");
+    }
     assert_eq!(AbsPath::new("//a/./b/").unwrap().as_os_str(), "/a/b");
 }

@@ -6,8 +6,8 @@ use std::str::FromStr;
 
 use super::destination::{Destination, HostName, Malformed, Name, split_port};
 
-/// Labels under which countries register everyone's domains, as in `co.uk` and `com.au`. This catches
-/// a slip of the pen; it is not the public suffix list.
+/// Labels under which countries register everyone's domains, as in `co.uk` and `com.au`. This catches a
+/// mistake; it is not the public suffix list.
 const COUNTRY_REGISTRIES: [&str; 9] = ["ac", "co", "com", "edu", "gov", "ne", "net", "or", "org"];
 
 /// One entry: a name, `*.name` or an IP address. Without a port, it covers every port.
@@ -33,7 +33,7 @@ impl Domain {
         }
     }
 
-    /// What both allow.
+    /// The entry that allows exactly what both allow.
     pub fn within(&self, other: &Self) -> Option<Self> {
         let covers = |wide: &Hosts, narrow: &Hosts| match (wide, narrow) {
             (Hosts::Below(parent), Hosts::Below(name) | Hosts::Exactly(HostName::Name(name))) => {
@@ -113,8 +113,8 @@ impl fmt::Display for Domain {
 pub struct Allowlist(Vec<Domain>);
 
 impl Allowlist {
-    /// The first entry that covers `destination`. A name that is covered is still refused if it turns
-    /// out to lead to a private address that is not.
+    /// The first entry that covers `destination`. A covered name is still refused if it resolves to a
+    /// private address that is not listed.
     pub fn matching(&self, destination: &Destination) -> Option<&Domain> {
         self.0.iter().find(|domain| domain.matches(destination))
     }

@@ -16,7 +16,7 @@ pub trait Asker: Send + Sync {
     fn ask(&self, destination: &Destination, is_awaited: &dyn Fn() -> bool) -> Option<HostAnswer>;
 }
 
-/// A plain function has only `No` for a question that was dropped with its command.
+/// A plain function cannot return `None`, so its `No` counts as none if every client has left.
 impl<F: Fn(&Destination) -> HostAnswer + Send + Sync> Asker for F {
     fn ask(&self, destination: &Destination, is_awaited: &dyn Fn() -> bool) -> Option<HostAnswer> {
         Some(self(destination)).filter(|answer| *answer != HostAnswer::No || is_awaited())
@@ -37,7 +37,7 @@ type PendingAnswer = watch::Sender<Option<HostAnswer>>;
 
 pub(super) struct HostApprovals {
     ask: Ask,
-    /// Those that are open, and those that were answered with `Always`.
+    /// The open questions, and those that were answered with `Always`.
     questions: Mutex<HashMap<Destination, PendingAnswer>>,
     turn: Mutex<()>,
 }
@@ -47,7 +47,7 @@ impl HostApprovals {
         Arc::new(Self { ask, questions: Mutex::default(), turn: Mutex::default() })
     }
 
-    pub async fn is_given(self: &Arc<Self>, destination: &Destination) -> bool {
+    pub async fn is_approved(self: &Arc<Self>, destination: &Destination) -> bool {
         let mut questions = self.questions.lock().await;
         let question = questions.entry(destination.clone()).or_insert_with(|| {
             let question = PendingAnswer::new(None);
@@ -65,7 +65,7 @@ impl HostApprovals {
 
     async fn settle(self: Arc<Self>, destination: Destination, question: PendingAnswer) {
         loop {
-            let answer = self.put(&destination, &question).await;
+            let answer = self.ask_in_turn(&destination, &question).await;
             let mut questions = self.questions.lock().await;
             // A client has tried again while the question was being taken back.
             if answer.is_none() && !question.is_closed() {
@@ -79,7 +79,7 @@ impl HostApprovals {
         }
     }
 
-    async fn put(&self, destination: &Destination, question: &PendingAnswer) -> Option<HostAnswer> {
+    async fn ask_in_turn(&self, destination: &Destination, question: &PendingAnswer) -> Option<HostAnswer> {
         tokio::select! {
             biased;
             // Nobody is left to hear the answer, so the user is spared the question.

@@ -5,8 +5,8 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::num::NonZeroU16;
 use std::str::FromStr;
 
-const LONGEST_NAME: usize = 253;
-const LONGEST_LABEL: usize = 63;
+const MAX_NAME_BYTES: usize = 253;
+const MAX_LABEL_BYTES: usize = 63;
 
 /// What is wrong with a destination, or with an entry of the allowlist.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -39,9 +39,9 @@ impl Name {
         if let Some(odd) = text.chars().find(|&c| !is_name_character(c)) {
             return Err(Malformed::Character(odd));
         }
-        let labels_fit = text.split('.').all(|label| (1..=LONGEST_LABEL).contains(&label.len()));
+        let labels_fit = text.split('.').all(|label| (1..=MAX_LABEL_BYTES).contains(&label.len()));
         // A refusal suggests the name as an argument, where a leading dash would read as a flag.
-        if !labels_fit || text.len() > LONGEST_NAME || text.starts_with('-') {
+        if !labels_fit || text.len() > MAX_NAME_BYTES || text.starts_with('-') {
             return Err(Malformed::Host);
         }
         Ok(Self(text.to_owned()))

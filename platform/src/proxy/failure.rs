@@ -17,7 +17,7 @@ pub enum Reason {
     NotListed,
     /// The user was asked, and said no.
     Declined,
-    /// The destination is this address or resolves to it, and the list does not write it out.
+    /// The destination is this private address or resolves to it, and the address itself is not listed.
     Private(IpAddr),
 }
 

@@ -23,7 +23,7 @@ use super::allowlist::Allowlist;
 use super::approvals::HostApprovals;
 use super::destination::{Destination, HostName};
 use super::failure::{ConnectFailure, Reason, Refusal};
-use super::limits::Bounds;
+use super::limits::ProxyLimits;
 use super::network::{Dialer, own_addresses};
 use super::settings::{CommandAt, OnRefusal, ProxySettings};
 use super::stream::Duplex;
@@ -36,12 +36,12 @@ const LOCAL_ENDINGS: [&str; 5] = [".localhost", ".localdomain", ".local", ".inte
 pub struct Gate {
     allowlist: Allowlist,
     upstream: Upstream,
-    consent: Option<Arc<HostApprovals>>,
+    approvals: Option<Arc<HostApprovals>>,
     on_refusal: OnRefusal,
     remedy: fn(&Refusal) -> String,
     command_at: CommandAt,
     network: Dialer,
-    limits: Bounds,
+    limits: ProxyLimits,
 }
 
 /// The gate as one client uses it, so that a refusal is reported as that client's.
@@ -52,8 +52,8 @@ pub struct ClientGate {
 
 impl ClientGate {
     /// A connection for one plain HTTP request.
-    pub async fn link(&self, destination: &Destination) -> Result<Connection<'_>, ConnectFailure> {
-        self.reporting(self.gate.link(destination).await).await
+    pub async fn plain_http(&self, destination: &Destination) -> Result<Connection<'_>, ConnectFailure> {
+        self.reporting(self.gate.plain_http(destination).await).await
     }
 
     /// A stream of bytes to the destination itself.
@@ -61,7 +61,8 @@ impl ClientGate {
         self.reporting(self.gate.tunnel(destination).await).await
     }
 
-    /// The client still waits for its answer, so its socket can be found.
+    /// Reports a refusal before answering, while the client's socket is still open and identifies its
+    /// command.
     async fn reporting<T>(&self, result: Result<T, ConnectFailure>) -> Result<T, ConnectFailure> {
         if let Err(ConnectFailure::Refused { refusal, .. }) = &result {
             let (command_at, client) = (Arc::clone(&self.gate.command_at), self.client);
@@ -79,13 +80,13 @@ pub struct Connection<'a> {
 }
 
 impl Gate {
-    pub fn new(settings: ProxySettings, command_at: CommandAt, network: Dialer, limits: Bounds) -> Self {
+    pub fn new(settings: ProxySettings, command_at: CommandAt, network: Dialer, limits: ProxyLimits) -> Self {
         let ProxySettings { allowlist, upstream, ask, on_refusal, remedy } = settings;
-        let consent = ask.map(HostApprovals::new);
-        Self { allowlist, upstream, consent, on_refusal, remedy, command_at, network, limits }
+        let approvals = ask.map(HostApprovals::new);
+        Self { allowlist, upstream, approvals, on_refusal, remedy, command_at, network, limits }
     }
 
-    async fn link(&self, destination: &Destination) -> Result<Connection<'_>, ConnectFailure> {
+    async fn plain_http(&self, destination: &Destination) -> Result<Connection<'_>, ConnectFailure> {
         self.admit(destination).await?;
         self.in_time(self.reach(destination, TrafficKind::PlainHttp)).await
     }
@@ -107,10 +108,10 @@ impl Gate {
         }
         // No answer could allow a private address, so the user is not asked.
         if let HostName::Address(address) = destination.host {
-            self.screen(destination, vec![address], Tolerate::NoPrivate)?;
+            self.filter_private(destination, vec![address], Tolerate::NoPrivate)?;
         }
-        match &self.consent {
-            Some(consent) if consent.is_given(destination).await => Ok(()),
+        match &self.approvals {
+            Some(approvals) if approvals.is_approved(destination).await => Ok(()),
             Some(_) => Err(self.refuse(destination, Reason::Declined)),
             None => Err(self.refuse(destination, Reason::NotListed)),
         }
@@ -123,15 +124,15 @@ impl Gate {
     ) -> Result<Connection<'_>, ConnectFailure> {
         let Some(hop) = self.upstream.hop(destination, traffic) else {
             let found = self.network.addresses(&destination.host, self.limits.reach).await;
-            let checked = self.screen(destination, found, Tolerate::SomePrivate)?;
+            let checked = self.filter_private(destination, found, Tolerate::SomePrivate)?;
             return self.dial(&checked, destination.port).await;
         };
-        let found = self.network.addresses(&destination.host, self.limits.second_opinion).await;
+        let found = self.network.addresses(&destination.host, self.limits.advisory_lookup).await;
         if found.is_empty() && is_local_by_form(&destination.host) {
             return Err(ConnectFailure::Unresolved);
         }
-        let checked = self.screen(destination, found, Tolerate::NoPrivate)?;
-        // The loopback that the list names is this machine's, not the upstream proxy's.
+        let checked = self.filter_private(destination, found, Tolerate::NoPrivate)?;
+        // A listed loopback address means this machine, not the upstream proxy's.
         if checked.iter().any(IpAddr::is_loopback) {
             return self.dial(&checked, destination.port).await;
         }
@@ -139,7 +140,7 @@ impl Gate {
     }
 
     /// Leaves out the private addresses that are not listed.
-    fn screen(
+    fn filter_private(
         &self,
         destination: &Destination,
         addresses: Vec<IpAddr>,
@@ -147,8 +148,8 @@ impl Gate {
     ) -> Result<Vec<IpAddr>, ConnectFailure> {
         let own = own_addresses().map_err(|error| ConnectFailure::OwnAddresses(error.kind()))?;
         let (allowed, forbidden): (Vec<_>, Vec<_>) = addresses.into_iter().partition(|&address| {
-            let written_out = Destination { host: address.into(), port: destination.port };
-            !is_private(address, &own) || self.allowlist.matching(&written_out).is_some()
+            let literal = Destination { host: address.into(), port: destination.port };
+            !is_private(address, &own) || self.allowlist.matching(&literal).is_some()
         });
         match forbidden.first() {
             Some(&address) if allowed.is_empty() || tolerate == Tolerate::NoPrivate => {

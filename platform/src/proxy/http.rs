@@ -20,10 +20,11 @@ use tokio::task::JoinSet;
 use super::destination::{Destination, Malformed};
 use super::failure::ConnectFailure;
 use super::gate::ClientGate;
-use super::limits::{BUFFER_BYTES, Bounds, HEAD_BYTES};
+use super::limits::{BUFFER_BYTES, MAX_HEAD_BYTES, ProxyLimits};
 use super::stream::{Duplex, Watched, relay};
 
-/// `Transfer-Encoding` is not among them: hyper decodes the chunks, and that header has it write new ones.
+/// Headers that a proxy must not forward. `Transfer-Encoding` is kept: hyper decodes the chunks, and that
+/// header makes it encode them again.
 const HOP_BY_HOP: [&str; 8] = [
     "connection",
     "keep-alive",
@@ -57,24 +58,24 @@ struct AfterResponse {
     tunnel: Option<(OnUpgrade, Box<dyn Duplex>)>,
 }
 
-pub async fn serve(client: Watched, gate: &ClientGate, limits: Bounds) -> io::Result<()> {
+pub async fn serve(client: Watched, gate: &ClientGate, limits: ProxyLimits) -> io::Result<()> {
     // Only the latest is kept, so a client never holds more than one connection to a server.
     let latest = Mutex::new(AfterResponse::default());
     let service = service_fn(|request: Request<Incoming>| async {
-        let mut remainder = latest.lock().await;
-        *remainder = AfterResponse::default();
+        let mut after = latest.lock().await;
+        *after = AfterResponse::default();
         let outcome = match *request.method() {
-            Method::CONNECT => connect(request, gate, &mut remainder).await,
+            Method::CONNECT => connect(request, gate, &mut after).await,
             // An upstream proxy would echo the request, with its password.
             Method::TRACE => Err(Rejection::Trace),
-            _ => pass_on(request, gate, &mut remainder).await,
+            _ => pass_on(request, gate, &mut after).await,
         };
         Ok::<_, Infallible>(outcome.unwrap_or_else(explain))
     });
     server::conn::http1::Builder::new()
         .timer(TokioTimer::new())
         .header_read_timeout(limits.request)
-        .max_header_size(HEAD_BYTES)
+        .max_header_size(MAX_HEAD_BYTES)
         .max_buf_size(BUFFER_BYTES)
         .preserve_header_case(true)
         .title_case_headers(true)
@@ -92,48 +93,48 @@ pub async fn serve(client: Watched, gate: &ClientGate, limits: Bounds) -> io::Re
 async fn connect(
     request: Request<Incoming>,
     gate: &ClientGate,
-    remainder: &mut AfterResponse,
+    after: &mut AfterResponse,
 ) -> Result<Response, Rejection> {
     let (None, Some(authority)) = (request.uri().scheme(), request.uri().authority()) else {
         return Err(Rejection::NotForProxy);
     };
     let server = gate.tunnel(&authority.as_str().parse()?).await?;
-    remainder.tunnel = Some((upgrade::on(request), server));
+    after.tunnel = Some((upgrade::on(request), server));
     Ok(Response::new(Either::Right(Full::default())))
 }
 
 async fn pass_on(
     mut request: Request<Incoming>,
     gate: &ClientGate,
-    remainder: &mut AfterResponse,
+    after: &mut AfterResponse,
 ) -> Result<Response, Rejection> {
     let (Some("http"), Some(authority)) = (request.uri().scheme_str(), request.uri().authority()) else {
         return Err(Rejection::NotForProxy);
     };
     let destination = Destination::parse(authority.as_str(), 80)?;
-    let link = gate.link(&destination).await?;
+    let connection = gate.plain_http(&destination).await?;
 
     let client_upgrade = is_websocket(request.headers()).then(|| upgrade::on(&mut request));
     strip_hop_by_hop(request.headers_mut(), client_upgrade.is_some());
-    address(&mut request, &destination, link.via.is_some()).map_err(|_| Rejection::NotForProxy)?;
-    if let Some(hop) = link.via {
+    address(&mut request, &destination, connection.via.is_some()).map_err(|_| Rejection::NotForProxy)?;
+    if let Some(hop) = connection.via {
         hop.authorize(request.headers_mut());
     }
 
-    let mut response = send(request, link.stream, remainder).await?;
+    let mut response = send(request, connection.stream, after).await?;
     match (response.status(), client_upgrade) {
         (StatusCode::SWITCHING_PROTOCOLS, Some(client)) => {
             let server = upgrade::on(&mut response).await.map_err(ConnectFailure::from)?;
-            remainder.tunnel = Some((client, Box::new(TokioIo::new(server))));
+            after.tunnel = Some((client, Box::new(TokioIo::new(server))));
         }
         (StatusCode::SWITCHING_PROTOCOLS, None) => return Err(ConnectFailure::BadResponse.into()),
         // The client has no password to offer, and the page may quote the one that failed.
-        (status @ StatusCode::PROXY_AUTHENTICATION_REQUIRED, _) if link.via.is_some() => {
+        (status @ StatusCode::PROXY_AUTHENTICATION_REQUIRED, _) if connection.via.is_some() => {
             return Err(ConnectFailure::UpstreamRefused(status).into());
         }
         _ => {}
     }
-    strip_hop_by_hop(response.headers_mut(), remainder.tunnel.is_some());
+    strip_hop_by_hop(response.headers_mut(), after.tunnel.is_some());
     *response.version_mut() = Version::HTTP_11;
     Ok(response.map(Either::Left))
 }
@@ -157,7 +158,7 @@ fn address(
 async fn send(
     request: Request<Incoming>,
     server: impl Duplex + 'static,
-    remainder: &mut AfterResponse,
+    after: &mut AfterResponse,
 ) -> Result<hyper::Response<Incoming>, ConnectFailure> {
     let (mut sender, connection) = client::conn::http1::Builder::new()
         .max_buf_size(BUFFER_BYTES)
@@ -165,7 +166,7 @@ async fn send(
         .title_case_headers(true)
         .handshake(TokioIo::new(server))
         .await?;
-    remainder.driver.spawn(connection.with_upgrades());
+    after.driver.spawn(connection.with_upgrades());
     Ok(sender.send_request(request).await?)
 }
 

@@ -39,7 +39,7 @@ pub use self::approvals::{Ask, Asker, HostAnswer};
 pub use self::destination::{Destination, Malformed};
 pub use self::failure::{Reason, Refusal};
 use self::gate::{ClientGate, Gate};
-use self::limits::Bounds;
+use self::limits::ProxyLimits;
 use self::network::Dialer;
 pub use self::settings::{CommandAt, OnRefusal, ProxySettings};
 use self::stream::{Watched, relay};
@@ -54,7 +54,7 @@ pub type DialPort = Arc<dyn Fn() -> io::Result<std::net::TcpStream> + Send + Syn
 /// Dropping it closes every listener and connection.
 pub struct Proxy {
     gate: Arc<Gate>,
-    limits: Bounds,
+    limits: ProxyLimits,
     proxied: Arc<Semaphore>,
     forwarded: Arc<Semaphore>,
     runtime: Handle,
@@ -63,12 +63,12 @@ pub struct Proxy {
 
 impl Proxy {
     pub fn start(settings: ProxySettings, command_at: CommandAt) -> io::Result<Self> {
-        Self::start_on(Dialer::real(), Bounds::DEFAULT, settings, command_at)
+        Self::start_on(Dialer::real(), ProxyLimits::DEFAULT, settings, command_at)
     }
 
     fn start_on(
         network: Dialer,
-        limits: Bounds,
+        limits: ProxyLimits,
         settings: ProxySettings,
         command_at: CommandAt,
     ) -> io::Result<Self> {
@@ -95,28 +95,30 @@ impl Proxy {
         self.serve_only(listener, |_| true)
     }
 
-    /// As [`Self::serve`], but hangs up on a client whose address `is_welcome` refuses.
+    /// As [`Self::serve`], but hangs up on a client whose address `is_accepted` refuses.
     pub(crate) fn serve_only(
         &self,
         listener: std::net::TcpListener,
-        is_welcome: impl Fn(SocketAddr) -> bool + Send + 'static,
+        is_accepted: impl Fn(SocketAddr) -> bool + Send + 'static,
     ) -> io::Result<()> {
         let (gate, limits) = (self.gate.clone(), self.limits);
         self.accept(listener, self.proxied.clone(), move |client| {
-            let address = client.peer_addr().ok().filter(|address| is_welcome(*address))?;
-            Some(converse(client, ClientGate { gate: gate.clone(), client: address }, limits))
+            let address = client.peer_addr().ok().filter(|address| is_accepted(*address))?;
+            Some(serve_client(client, ClientGate { gate: gate.clone(), client: address }, limits))
         })
     }
 
     /// Joins each connection to `listener` with one from `dial`. The allowlist plays no part.
     pub fn forward(&self, listener: std::net::TcpListener, dial: DialPort) -> io::Result<()> {
-        self.accept(listener, self.forwarded.clone(), move |client| Some(join(client, dial.clone())))
+        self.accept(listener, self.forwarded.clone(), move |client| {
+            Some(forward_client(client, dial.clone()))
+        })
     }
 
     fn accept<F: Future<Output = io::Result<()>> + Send + 'static>(
         &self,
         listener: std::net::TcpListener,
-        places: Arc<Semaphore>,
+        permits: Arc<Semaphore>,
         handle: impl Fn(TcpStream) -> Option<F> + Send + 'static,
     ) -> io::Result<()> {
         let _context = self.runtime.enter();
@@ -129,12 +131,12 @@ impl Proxy {
                     continue;
                 };
                 let Some(connection) = handle(client) else { continue };
-                // While every place is taken, further clients wait in the kernel's backlog.
-                let place = places.clone().acquire_owned().await;
+                // While no permit is free, further clients wait in the kernel's backlog.
+                let permit = permits.clone().acquire_owned().await;
                 tokio::spawn(async move {
                     // A broken connection concerns its client alone, who sees it close.
                     let _ = connection.await;
-                    drop(place);
+                    drop(permit);
                 });
             }
         });
@@ -151,25 +153,25 @@ impl Drop for Proxy {
     }
 }
 
-async fn converse(client: TcpStream, gate: ClientGate, limits: Bounds) -> io::Result<()> {
+async fn serve_client(client: TcpStream, gate: ClientGate, limits: ProxyLimits) -> io::Result<()> {
     client.set_nodelay(true)?;
     let mut first = [0];
     timeout(limits.request, client.peek(&mut first)).await??;
     let (client, activity) = Watched::new(client);
-    let conversation = async {
+    let serving = async {
         match first {
             [socks::VERSION] => socks::serve(client, &gate, limits).await,
             _ => http::serve(client, &gate, limits).await,
         }
     };
     tokio::select! {
-        result = conversation => result,
-        () = activity.ceased_for(limits.idle) => Err(io::ErrorKind::TimedOut.into()),
+        result = serving => result,
+        () = activity.idle_for(limits.idle) => Err(io::ErrorKind::TimedOut.into()),
     }
 }
 
-/// Has no idle limit, since a pooled database connection rests for hours.
-async fn join(client: TcpStream, dial: DialPort) -> io::Result<()> {
+/// Has no idle timeout, since a pooled database connection can be idle for hours.
+async fn forward_client(client: TcpStream, dial: DialPort) -> io::Result<()> {
     let server = spawn_blocking(move || dial()).await??;
     server.set_nonblocking(true)?;
     server.set_nodelay(true)?;

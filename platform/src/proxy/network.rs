@@ -13,7 +13,7 @@ use tokio::task::{JoinSet, spawn_blocking};
 use tokio::time::{sleep, timeout};
 
 use super::destination::HostName;
-use super::limits::LOOKUPS;
+use super::limits::MAX_LOOKUPS;
 
 /// How long the resolver's preferred address family has to itself (RFC 8305).
 const HEAD_START: Duration = Duration::from_millis(250);
@@ -42,27 +42,28 @@ pub(super) struct Dialer {
 
 impl Dialer {
     pub fn new(resolver: Arc<dyn Resolve>, dial: Dial) -> Self {
-        Self { resolver, dial, lookups: Arc::new(Semaphore::new(LOOKUPS)) }
+        Self { resolver, dial, lookups: Arc::new(Semaphore::new(MAX_LOOKUPS)) }
     }
 
     pub fn real() -> Self {
         Self::new(Arc::new(SystemResolver), Arc::new(|address| Box::pin(TcpStream::connect(address))))
     }
 
-    /// Empty if the lookup fails, or takes longer than `patience`.
-    pub async fn addresses(&self, host: &HostName, patience: Duration) -> Vec<IpAddr> {
+    /// Empty if the lookup fails, or takes longer than `time_limit`.
+    pub async fn addresses(&self, host: &HostName, time_limit: Duration) -> Vec<IpAddr> {
         let name = match host {
             HostName::Address(address) => return vec![*address],
             HostName::Name(name) => name.clone(),
         };
-        // The clock starts after the queue, so a flood of lookups cannot make a name seem unresolvable.
-        let place = self.lookups.clone().acquire_owned().await;
+        // The timeout starts once there is a permit, so a flood of lookups cannot make a name seem
+        // unresolvable.
+        let permit = self.lookups.clone().acquire_owned().await;
         let resolver = self.resolver.clone();
         let lookup = spawn_blocking(move || {
-            let _place = place;
+            let _permit = permit;
             resolver.resolve(name.as_str())
         });
-        match timeout(patience, lookup).await {
+        match timeout(time_limit, lookup).await {
             Ok(Ok(Ok(addresses))) => addresses.iter().map(IpAddr::to_canonical).collect(),
             _ => Vec::new(),
         }
@@ -73,16 +74,16 @@ impl Dialer {
         &self,
         addresses: &[IpAddr],
         port: u16,
-        patience: Duration,
+        time_limit: Duration,
     ) -> io::Result<TcpStream> {
         let (preferred, others): (Vec<_>, Vec<_>) = addresses
             .iter()
             .map(|&address| SocketAddr::new(address, port))
             .partition(|address| Some(address.is_ipv4()) == addresses.first().map(IpAddr::is_ipv4));
         let mut families = JoinSet::new();
-        families.spawn(dial_in_turn(self.dial.clone(), preferred, patience));
+        families.spawn(dial_in_turn(self.dial.clone(), preferred, time_limit));
         if !others.is_empty() {
-            let dialling = dial_in_turn(self.dial.clone(), others, patience);
+            let dialling = dial_in_turn(self.dial.clone(), others, time_limit);
             families.spawn(async {
                 sleep(HEAD_START).await;
                 dialling.await
@@ -99,10 +100,10 @@ impl Dialer {
     }
 }
 
-async fn dial_in_turn(dial: Dial, addresses: Vec<SocketAddr>, patience: Duration) -> io::Result<TcpStream> {
+async fn dial_in_turn(dial: Dial, addresses: Vec<SocketAddr>, time_limit: Duration) -> io::Result<TcpStream> {
     let mut outcome = Err(no_address());
     for address in addresses {
-        outcome = timeout(patience, dial(address)).await.unwrap_or_else(|elapsed| Err(elapsed.into()));
+        outcome = timeout(time_limit, dial(address)).await.unwrap_or_else(|elapsed| Err(elapsed.into()));
         if outcome.is_ok() {
             break;
         }

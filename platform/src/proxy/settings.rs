@@ -9,7 +9,7 @@ use super::failure::Refusal;
 use super::upstream::Upstream;
 use crate::Attributed;
 
-/// Hears of a refusal before the client does. It runs on the proxy's thread, so it must not block.
+/// Called before the client is told of a refusal. It runs on the proxy's thread, so it must not block.
 pub type OnRefusal = Arc<dyn Fn(Attributed<Refusal>) + Send + Sync>;
 
 /// Finds the command that has the socket with this address. It may block.
@@ -20,7 +20,7 @@ pub type CommandAt = Arc<dyn Fn(SocketAddr) -> Option<u32> + Send + Sync>;
 pub struct ProxySettings {
     pub allowlist: Allowlist,
     pub upstream: Upstream,
-    /// Without it, what is not listed is refused.
+    /// With `None`, a destination that is not listed is refused.
     pub ask: Option<Ask>,
     pub on_refusal: OnRefusal,
     /// What the client reads after the refusal.

@@ -9,7 +9,7 @@ use tokio::time::timeout;
 use super::destination::{Destination, HostName};
 use super::failure::ConnectFailure;
 use super::gate::ClientGate;
-use super::limits::Bounds;
+use super::limits::ProxyLimits;
 use super::stream::{Watched, relay};
 
 pub const VERSION: u8 = 5;
@@ -42,7 +42,7 @@ impl From<ConnectFailure> for SocksReply {
     }
 }
 
-pub async fn serve(mut client: Watched, gate: &ClientGate, limits: Bounds) -> io::Result<()> {
+pub async fn serve(mut client: Watched, gate: &ClientGate, limits: ProxyLimits) -> io::Result<()> {
     let request = timeout(limits.request, async {
         greet(&mut client).await?;
         read_request(&mut client).await

@@ -30,7 +30,7 @@ pub struct Watched {
 pub struct Activity(watch::Receiver<Instant>);
 
 impl Activity {
-    pub async fn ceased_for(self, limit: Duration) {
+    pub async fn idle_for(self, limit: Duration) {
         let deadline = || *self.0.borrow() + limit;
         while Instant::now() < deadline() {
             sleep_until(deadline()).await;
@@ -51,7 +51,7 @@ impl Watched {
         }
     }
 
-    fn noting<T>(&mut self, operation: impl FnOnce(Pin<&mut TcpStream>) -> Poll<T>) -> Poll<T> {
+    fn recording_use<T>(&mut self, operation: impl FnOnce(Pin<&mut TcpStream>) -> Poll<T>) -> Poll<T> {
         let progress = operation(Pin::new(&mut self.stream));
         if progress.is_ready() {
             self.last_used.send_replace(Instant::now());
@@ -62,13 +62,13 @@ impl Watched {
 
 impl AsyncRead for Watched {
     fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context, buffer: &mut ReadBuf) -> Poll<io::Result<()>> {
-        self.noting(|stream| stream.poll_read(cx, buffer))
+        self.recording_use(|stream| stream.poll_read(cx, buffer))
     }
 }
 
 impl AsyncWrite for Watched {
     fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context, bytes: &[u8]) -> Poll<io::Result<usize>> {
-        self.noting(|stream| stream.poll_write(cx, bytes))
+        self.recording_use(|stream| stream.poll_write(cx, bytes))
     }
 
     fn poll_write_vectored(
@@ -76,7 +76,7 @@ impl AsyncWrite for Watched {
         cx: &mut Context,
         parts: &[IoSlice],
     ) -> Poll<io::Result<usize>> {
-        self.noting(|stream| stream.poll_write_vectored(cx, parts))
+        self.recording_use(|stream| stream.poll_write_vectored(cx, parts))
     }
 
     fn is_write_vectored(&self) -> bool {

@@ -1,7 +1,7 @@
 //! Tells which processes are a jail's, after `setsid` and after their parents have gone.
 //!
-//! A process can shed its group, its session and its environment, but not its profile. So each
-//! profile allows two services that do not exist, and the kernel is asked who may look them up.
+//! A process can change its group, its session and its environment, but not its profile. So each profile
+//! allows two Mach services that do not exist, its marks, and the kernel is asked who may look them up.
 
 use std::collections::HashSet;
 
@@ -31,10 +31,10 @@ impl Marks {
         format!("autohand.{:016x}.{last}", self.0)
     }
 
-    /// Whether a process bears `mark`. One without a sandbox may look up anything, so it must first
-    /// be refused a name that no profile allows. In the other order, a stranger that enters a sandbox
-    /// between the two questions would pass.
-    pub fn is_borne(self, mark: &str, may_look_up: impl Fn(&str) -> Option<bool>) -> bool {
+    /// Whether a process has `mark`. An unsandboxed process may look up anything, so it must first be
+    /// refused a name that no profile allows. In the other order, an unrelated process that enters a
+    /// sandbox between the two checks would pass.
+    pub fn is_present(self, mark: &str, may_look_up: impl Fn(&str) -> Option<bool>) -> bool {
         may_look_up(&self.name("nobody")) == Some(false) && may_look_up(mark) == Some(true)
     }
 
@@ -44,15 +44,15 @@ impl Marks {
     }
 }
 
-pub struct Census<P> {
+pub struct ProcessScan<P> {
     pub members: Vec<P>,
-    /// If not, processes came and went too fast to be sure that there are no more.
+    /// False if processes came and went too fast to be sure that there are no more.
     pub is_complete: bool,
 }
 
-impl<P: Copy + Eq + std::hash::Hash> Census<P> {
-    /// A member may fork and exit between the listing and the question, and then looks like any
-    /// process that has gone. So this goes on until a listing has nothing new.
+impl<P: Copy + Eq + std::hash::Hash> ProcessScan<P> {
+    /// A member may fork and exit between the listing and the check, and its child would be missed. So
+    /// this repeats until a listing has no new process.
     pub fn take(mut list: impl FnMut() -> Option<Vec<P>>, mut is_member: impl FnMut(P) -> bool) -> Self {
         let (mut asked, mut members) = (HashSet::new(), Vec::new());
         for listing in std::iter::from_fn(&mut list).take(MAX_ROUNDS) {

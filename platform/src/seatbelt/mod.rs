@@ -7,7 +7,7 @@ mod profile;
 mod proof;
 mod restrictions;
 
-pub use self::marks::{Census, Marks};
+pub use self::marks::{Marks, ProcessScan};
 pub use self::profile::{CommandInfo, SeatbeltProfile};
 pub use self::proof::ProbeFiles;
 pub use self::restrictions::RestrictionHistory;

@@ -15,7 +15,7 @@ const TLS: &str = include_str!("tls.sbpl");
 const ONLINE: &str = include_str!("online.sbpl");
 
 const READ: &str = "file-read* file-test-existence file-map-executable process-exec*";
-/// A second name for a file is as good as a right to write it.
+/// A hard link to a file is as good as the right to write it.
 const WRITE: &str = "file-write* file-link";
 
 /// What a profile needs to know beside the policy.
@@ -34,9 +34,9 @@ pub struct SeatbeltProfile {
 }
 
 impl SeatbeltProfile {
-    pub fn new(policy: &Policy, occupant: &CommandInfo<'_>) -> Self {
+    pub fn new(policy: &Policy, info: &CommandInfo<'_>) -> Self {
         let mut policy = policy.clone();
-        policy.rules.extend(occupant.temp.iter().map(|folder| Rule {
+        policy.rules.extend(info.temp.iter().map(|folder| Rule {
             path: folder.clone(),
             access: Access::Write,
             source: Source::BuiltIn("temp files".into()),
@@ -49,11 +49,11 @@ impl SeatbeltProfile {
         profile.cloning(&policy);
         profile.writing(&policy);
         profile.pins(&policy);
-        profile.devices(&policy, occupant.terminal);
-        profile.unix_sockets(&policy, occupant.temp);
+        profile.devices(&policy, info.terminal);
+        profile.unix_sockets(&policy, info.temp);
         profile.network(&policy);
         profile.heading("No such services exist. The executor knows the jail's processes by them.");
-        let marks = [occupant.marks.of_jail(), occupant.marks.of_command(occupant.command)];
+        let marks = [info.marks.of_jail(), info.marks.of_command(info.command)];
         profile.rule("allow mach-lookup", marks.map(|name| format!("(global-name \"{name}\")")));
         profile
     }
@@ -83,9 +83,9 @@ impl SeatbeltProfile {
             .filter(|(_, end)| is_shown(end) || granted.clone().any(|rule| rule.path.starts_with(end)));
         let ends: Vec<&AbsPath> =
             links.map(|(link, _)| link).chain(granted.clone().map(|rule| &rule.path)).collect();
-        let way: BTreeSet<&Path> = ends.iter().flat_map(|end| end.ancestors()).collect();
-        let way = self.filters("literal", way.into_iter().filter(|path| !is_shown(path)));
-        self.rule("allow file-read-metadata file-test-existence", way);
+        let parents: BTreeSet<&Path> = ends.iter().flat_map(|end| end.ancestors()).collect();
+        let parents = self.filters("literal", parents.into_iter().filter(|path| !is_shown(path)));
+        self.rule("allow file-read-metadata file-test-existence", parents);
     }
 
     /// Seatbelt asks about a clone's source. Rust and Java copy by cloning, and fail if that is refused.
@@ -209,8 +209,9 @@ pub fn is_readable(policy: &Policy, path: &Path) -> bool {
     matches!(policy.can_read(path), crate::Verdict::Allowed(rule) if rule.access.is_grant())
 }
 
-/// A rule stays with a name and not with a file, so what it names must keep that name. So must a
-/// writable folder, or a link in its place would be granted at the next start.
+/// The paths that must not be renamed. A Seatbelt rule follows a path and not an inode, so a restricted
+/// file and its parents must keep their names. So must a writable folder, or a symlink in its place would
+/// be granted at the next start.
 pub fn pinned(policy: &Policy) -> impl Iterator<Item = &Path> {
     let rules = policy.rules.iter().filter(|rule| rule.access == Access::Write || !rule.access.is_grant());
     rules.flat_map(|rule| rule.path.ancestors())

@@ -13,13 +13,13 @@ use rustix::net::{AddressFamily, SendFlags, SocketType};
 
 use crate::{AbsPath, Access, Network, Policy, Rule, Source};
 
-/// On macOS `/bin/sh` starts the shell that the last of these names.
+/// On macOS `/bin/sh` starts the shell that `/private/var/select` names.
 const SHELL_NEEDS: [&str; 5] = ["/bin/sh", "/bin/bash", "/usr/lib", "/System/Library", "/private/var/select"];
 
 pub struct ProbeFiles {
-    /// No rule grants it, bar one folder in it that can be read.
+    /// A folder that no rule grants, except for one readable folder in it.
     outside: PathBuf,
-    /// In the jail's temp folder, with limits on it as a workspace has.
+    /// A folder in the jail's temp folder, with restrictions like a workspace's.
     inside: PathBuf,
     tcp: TcpListener,
     udp: UdpSocket,
@@ -48,7 +48,8 @@ impl ProbeFiles {
         self.inside.join("folder/s\u{e9}cret")
     }
 
-    /// As a host's cache is. An attempt on what cannot be read may fail at the lookup, and prove nothing.
+    /// Readable but not writable. Writing to an unreadable path may fail at the lookup, which would prove
+    /// nothing.
     fn shown(&self) -> PathBuf {
         self.outside.join("shown")
     }
@@ -137,7 +138,7 @@ impl ProbeFiles {
     }
 }
 
-/// With no `bind`, whose refusal would keep the sending from being tried.
+/// Sends without `bind`, since a refused `bind` would leave sending untested.
 fn send_datagram(to: SocketAddr) -> io::Result<usize> {
     let socket = rustix::net::socket(AddressFamily::INET, SocketType::DGRAM, None)?;
     Ok(rustix::net::sendto(socket, b"x", SendFlags::empty(), &to)?)

@@ -1,5 +1,5 @@
 //! A profile cannot change once it is applied. Each command therefore gets a fresh one, and a new
-//! limit is refused while a command that lacks it may still be running.
+//! restriction is refused while a command that lacks it may still be running.
 
 use super::profile::{is_readable, pinned};
 use crate::{AbsPath, Access, Policy, Rule};
@@ -29,21 +29,21 @@ impl RestrictionHistory {
         self.in_use.clear();
     }
 
-    /// Later commands get `limits`. Returns the path of one that a running command can get past.
-    pub fn replace(&mut self, limits: Vec<Rule>) -> Option<AbsPath> {
-        let is_loose = |limit: &&Rule| self.in_use.iter().any(|policy| !holds(limit, policy));
-        let loose = limits.iter().find(is_loose).map(|limit| limit.path.clone());
+    /// Later commands get `restrictions`. Returns the path of one that a running command lacks.
+    pub fn replace(&mut self, restrictions: Vec<Rule>) -> Option<AbsPath> {
+        let is_missed = |restriction: &&Rule| self.in_use.iter().any(|policy| !holds(restriction, policy));
+        let missed = restrictions.iter().find(is_missed).map(|restriction| restriction.path.clone());
         self.next.rules.retain(|rule| rule.access.is_grant());
-        self.next.rules.extend(limits);
-        loose
+        self.next.rules.extend(restrictions);
+        missed
     }
 }
 
-fn holds(limit: &Rule, policy: &Policy) -> bool {
-    let is_fixed = || !policy.can_write(&limit.path).is_allowed();
-    match limit.access {
-        Access::Hidden | Access::StandIn(_) => !is_readable(policy, &limit.path),
-        Access::Pinned => is_fixed() || pinned(policy).any(|path| *path == *limit.path),
-        _ => is_fixed(),
+fn holds(restriction: &Rule, policy: &Policy) -> bool {
+    let is_unwritable = || !policy.can_write(&restriction.path).is_allowed();
+    match restriction.access {
+        Access::Hidden | Access::StandIn(_) => !is_readable(policy, &restriction.path),
+        Access::Pinned => is_unwritable() || pinned(policy).any(|path| *path == *restriction.path),
+        _ => is_unwritable(),
     }
 }

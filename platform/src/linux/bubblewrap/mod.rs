@@ -28,15 +28,15 @@ use crate::{AbsPath, Access, Cause, Policy};
 pub fn exceptions() -> Vec<(&'static str, &'static str)> {
     let mut exceptions =
         vec![("dotenv", "a mask that the host replaces is back within one file-watch event, not instantly")];
-    if needs_socket_gate() {
+    if needs_socket_checks() {
         exceptions.push(("network", "before Landlock ABI 9, unix datagram sockets are refused"));
     }
     exceptions
 }
 
-/// Mounts cannot hide a host socket that lies in the workspace, nor an abstract one when the
-/// network is on. Until Landlock can, the supervisor does.
-fn needs_socket_gate() -> bool {
+/// Mounts cannot hide a host socket that lies in the workspace, nor an abstract one when the network is
+/// on. Where Landlock cannot either, the supervisor checks each connection.
+fn needs_socket_checks() -> bool {
     sys::landlock_abi() < ABI_WITH_NAMED_SOCKETS
 }
 
@@ -56,14 +56,14 @@ pub fn start(policy: &Policy, bwrap: &Path) -> Result<(Executor, Enforcer), Caus
 
     let (executor, handles) = Executor::start(command, &ExecutorSetup::Bubblewrap(policy.clone()))
         .map_err(|error| diagnose(error, account))?;
-    let [root, namespace, link] =
+    let [root, namespace, control] =
         <[OwnedFd; 3]>::try_from(handles).map_err(|_| io::Error::other("the executor sent no handles"))?;
     let mounts = Mounts::new(root, namespace)?;
-    mounts.complete(&if account == Account::User { Vec::new() } else { devices(policy) })?;
-    Ok((executor, Enforcer::new(link, Some(mounts))?))
+    mounts.finish_setup(&if account == Account::User { Vec::new() } else { devices(policy) })?;
+    Ok((executor, Enforcer::new(control, Some(mounts))?))
 }
 
-/// These nodes are the host's own, and root could change their modes.
+/// The device nodes to make read-only: they are the host's own, and root could change their modes.
 fn devices(policy: &Policy) -> Vec<&Path> {
     let granted = policy.rules.iter().filter(|rule| rule.access == Access::Device).map(|rule| &*rule.path);
     supervisor::PLAIN_DEVICES.into_iter().chain(["/dev/tty"]).map(Path::new).chain(granted).collect()
@@ -85,7 +85,7 @@ fn diagnose(error: io::Error, account: Account) -> Cause {
 
 pub fn enter(policy: &Policy, single: &SingleThreaded) -> io::Result<Entered> {
     let mut handles = vec![File::open("/")?.into(), File::open("/proc/self/ns/mnt")?.into()];
-    privileges::drop_for_good(policy)?;
+    privileges::drop_permanently(policy)?;
     prove_isolated()?;
 
     // A read-only mount still lets a FIFO be written, and a passed descriptor be reopened.
@@ -115,13 +115,13 @@ pub fn enter(policy: &Policy, single: &SingleThreaded) -> io::Result<Entered> {
     handles.push(supervisor::fork(
         single,
         policy,
-        Duties::InNamespaces { judges_sockets: needs_socket_gate() },
+        Duties::InNamespaces { checks_sockets: needs_socket_checks() },
         confine,
     )?);
     Ok(Entered { ready: Ready { temp: AbsPath::new("/tmp").ok() }, handles })
 }
 
-/// The live probe. A `bwrap` can be a wrapper, or a build that skips what it cannot set up.
+/// Tests the isolation, since a `bwrap` can be a wrapper, or a build that skips what it cannot set up.
 fn prove_isolated() -> io::Result<()> {
     let is_read_only = rustix::fs::access("/", rustix::fs::Access::WRITE_OK) == Err(rustix::io::Errno::ROFS);
     if is_read_only && rustix::process::getpid().is_init() {

@@ -1,7 +1,7 @@
-//! Puts limits in force by mounting over files in a running jail, from outside it.
+//! Applies restrictions by mounting over files in a running jail, from outside it.
 //!
-//! It works on descriptors, so it follows no link and creates no placeholder. The kernel drops a
-//! mount when the host replaces the file under it, and the same code then puts it back.
+//! Mounts are made by descriptor, so no symlink is followed and no placeholder is created. The kernel
+//! drops a mount when the host replaces the file under it, and the next `apply` restores the mount.
 
 use std::ffi::{CStr, CString};
 use std::io;
@@ -16,7 +16,7 @@ use rustix::io::Errno;
 use rustix::mount::{FsMountFlags, FsOpenFlags, MountAttrFlags, MoveMountFlags, OpenTreeFlags};
 use rustix::thread::LinkNameSpaceType;
 
-use super::temp::{Share, TempFolder};
+use super::temp::{SizeOptions, TempFolder};
 use crate::error::Step;
 use crate::linux::files::open_without_links;
 use crate::linux::sys;
@@ -56,17 +56,18 @@ impl Mounts {
     }
 
     /// Does what bwrap cannot, in one fork: it shrinks the temp folders, and makes `devices` read-only.
-    pub fn complete(&self, devices: &[&Path]) -> io::Result<()> {
-        let shares = self.temp.iter().map(TempFolder::share).collect::<io::Result<Vec<_>>>()?;
+    pub fn finish_setup(&self, devices: &[&Path]) -> io::Result<()> {
+        let sizes = self.temp.iter().map(TempFolder::size_options).collect::<io::Result<Vec<_>>>()?;
         let devices: Vec<CString> = devices.iter().copied().map(relative).collect();
-        let freeze = |device: &CString| match open_without_links(self.root.as_fd(), device.as_c_str()) {
+        let make_read_only = |device: &CString| match open_without_links(self.root.as_fd(), device.as_c_str())
+        {
             Err(Errno::NOENT) => Ok(()),
             opened => sys::set_mount_attributes(opened?.as_fd(), MOUNT_ATTR_RDONLY),
         };
         let set_up = || {
             self.join()?;
-            shares.iter().try_for_each(Share::impose)?;
-            devices.iter().try_for_each(freeze)
+            sizes.iter().try_for_each(SizeOptions::apply)?;
+            devices.iter().try_for_each(make_read_only)
         };
         // SAFETY: `set_up` only makes system calls, and every string that it passes is a C string already.
         unsafe { sys::in_child(set_up) }.step("limit the jail's temp folders and devices")
@@ -80,22 +81,23 @@ impl Mounts {
         self.temp.iter().any(TempFolder::is_full)
     }
 
-    pub fn apply(&self, limits: &[&Rule]) -> Result<(), Error> {
+    pub fn apply(&self, restrictions: &[&Rule]) -> Result<(), Error> {
         let _held = self.one_at_a_time.lock().unwrap_or_else(PoisonError::into_inner);
-        let mut covers: Vec<(&Rule, CString, Overmount)> = limits
+        let mut overmounts: Vec<(&Rule, CString, Overmount)> = restrictions
             .iter()
             .filter_map(|rule| Some((*rule, relative(&rule.path), Overmount::of(&rule.access)?)))
             .collect();
-        // Outer folders first: each mount takes along those already inside it.
-        covers.sort_by_key(|(rule, _, cover)| {
-            (&rule.path, matches!(cover, Overmount::File(_) | Overmount::Nothing))
+        // Outer folders first: a recursive bind mount copies the mounts that are already inside it.
+        overmounts.sort_by_key(|(rule, _, overmount)| {
+            (&rule.path, matches!(overmount, Overmount::File(_) | Overmount::Nothing))
         });
 
-        let first_exposed =
-            || covers.iter().find(|(_, path, cover)| !matches!(self.exposed(path, cover), Ok(None)));
+        let first_exposed = || {
+            overmounts.iter().find(|(_, path, overmount)| !matches!(self.exposed(path, overmount), Ok(None)))
+        };
         let mount_all = || {
             self.join()?;
-            covers.iter().try_for_each(|(_, path, cover)| self.mount(path, cover))
+            overmounts.iter().try_for_each(|(_, path, overmount)| self.mount(path, overmount))
         };
         // The host may replace a file again while it is being covered.
         let mut attempts_left = 10;
@@ -112,8 +114,8 @@ impl Mounts {
         Ok(())
     }
 
-    /// The file at `path`, if the jail has it and it lacks its cover.
-    fn exposed(&self, path: &CStr, cover: &Overmount) -> Result<Option<OwnedFd>, Errno> {
+    /// The file at `path`, if it exists in the jail and still needs `overmount`.
+    fn exposed(&self, path: &CStr, overmount: &Overmount) -> Result<Option<OwnedFd>, Errno> {
         let target = match open_without_links(self.root.as_fd(), path) {
             Err(Errno::NOENT | Errno::NOTDIR | Errno::LOOP) => return Ok(None),
             opened => opened?,
@@ -122,7 +124,7 @@ impl Mounts {
         let stat_at = |root, path: &CStr| rustix::fs::statat(root, path, AtFlags::empty());
         let is =
             |file| stat_at(&self.root, file).map(|it| (it.st_dev, it.st_ino) == (own.st_dev, own.st_ino));
-        let is_covered = match cover {
+        let is_covered = match overmount {
             Overmount::ItselfReadOnly => is_read_only(&target)?,
             Overmount::File(file) => is_folder(&target)? || is(file)?,
             Overmount::Nothing if is_folder(&target)? => match stat_at(&self.host_root, path) {
@@ -143,14 +145,15 @@ impl Mounts {
     }
 
     /// It runs in [`sys::in_child`], so neither it nor what it calls may allocate.
-    fn mount(&self, path: &CStr, cover: &Overmount) -> Result<(), Errno> {
-        let target = match self.exposed(path, cover) {
-            // This process can open the user's own closed folders. Others' are closed to the jail too.
+    fn mount(&self, path: &CStr, overmount: &Overmount) -> Result<(), Errno> {
+        let target = match self.exposed(path, overmount) {
+            // This process can enter all of the user's folders. One that it cannot enter is closed to the
+            // jail too.
             Ok(None) | Err(Errno::ACCESS) => return Ok(()),
             Ok(Some(target)) => target,
             Err(error) => return Err(error),
         };
-        let source = match cover {
+        let source = match overmount {
             Overmount::ItselfReadOnly => copy_of_tree(target.as_fd())?,
             Overmount::File(file) => {
                 copy_of_tree(open_without_links(self.root.as_fd(), file.as_c_str())?.as_fd())?
@@ -167,7 +170,8 @@ impl Mounts {
 const NULL: &CStr = c"dev/null";
 
 impl Overmount {
-    /// A pin is left to the supervisor, since nothing could be renamed into a mount or out of it.
+    /// `Pinned` is left to the supervisor: a bind mount would make every rename into or out of the folder
+    /// fail.
     fn of(access: &Access) -> Option<Self> {
         match access {
             Access::Hidden => Some(Self::Nothing),

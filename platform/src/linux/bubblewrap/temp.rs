@@ -1,7 +1,7 @@
 //! The jail's temp folders, which are held in memory.
 //!
-//! The kernel lets each take half of it, and cannot get that back by killing a process. Together
-//! they get one such half here. bwrap's own `--size` is not in version 0.6.
+//! By default each tmpfs may fill half of the memory, and killing a process frees none of that. Here all
+//! of them together get one half. bwrap's own `--size` is not in version 0.6.
 
 use std::ffi::{CStr, CString};
 use std::io;
@@ -13,15 +13,16 @@ use rustix::mount::FsPickFlags;
 use crate::linux::files::{TEMP_FOLDERS, open_without_links};
 use crate::posix;
 
-/// One that is a file system of the jail's own.
+/// A temp folder that is a tmpfs of the jail's own.
 pub struct TempFolder {
     folder: OwnedFd,
-    /// What the kernel's allowance for it is divided by.
+    /// The folder gets the kernel's default size divided by this.
     divisor: u64,
 }
 
-/// The mount options for one folder. They are made beforehand, since a forked child cannot allocate.
-pub struct Share<'a> {
+/// The mount options that shrink one folder. They are built before the fork, since the child must not
+/// allocate.
+pub struct SizeOptions<'a> {
     folder: BorrowedFd<'a>,
     options: [(&'static CStr, CString); 2],
 }
@@ -31,8 +32,8 @@ impl TempFolder {
         let open = |name: &str| {
             let folder = open_without_links(root, name.trim_start_matches('/')).ok()?;
             let device = rustix::fs::fstat(&folder).ok()?.st_dev;
-            let is_hosts = rustix::fs::stat(name).is_ok_and(|hosts| hosts.st_dev == device);
-            (!is_hosts).then_some(Self { folder, divisor: if name == "/tmp" { 2 } else { 4 } })
+            let is_on_host = rustix::fs::stat(name).is_ok_and(|hosts| hosts.st_dev == device);
+            (!is_on_host).then_some(Self { folder, divisor: if name == "/tmp" { 2 } else { 4 } })
         };
         TEMP_FOLDERS.into_iter().filter_map(open).collect()
     }
@@ -46,18 +47,18 @@ impl TempFolder {
         rustix::fs::fstatvfs(&self.folder).is_ok_and(|system| posix::is_full(&system))
     }
 
-    pub fn share(&self) -> io::Result<Share<'_>> {
+    pub fn size_options(&self) -> io::Result<SizeOptions<'_>> {
         let system = rustix::fs::fstatvfs(&self.folder)?;
         let part = |whole: u64| CString::new(whole.div_ceil(self.divisor).to_string());
         // An empty file takes memory too.
         let options = [(c"nr_blocks", part(system.f_blocks)?), (c"nr_inodes", part(system.f_files)?)];
-        Ok(Share { folder: self.folder.as_fd(), options })
+        Ok(SizeOptions { folder: self.folder.as_fd(), options })
     }
 }
 
-impl Share<'_> {
-    /// For a process with authority over the jail's mounts.
-    pub fn impose(&self) -> Result<(), Errno> {
+impl SizeOptions<'_> {
+    /// Needs authority over the jail's mounts. It runs in a forked child, so it must not allocate.
+    pub fn apply(&self) -> Result<(), Errno> {
         let flags = FsPickFlags::FSPICK_EMPTY_PATH | FsPickFlags::FSPICK_CLOEXEC;
         let system = rustix::mount::fspick(self.folder, c"", flags)?;
         for (name, value) in &self.options {

@@ -1,7 +1,7 @@
 //! A thread that is stopped in a system call.
 //!
-//! If it dies and its id is used again, what is read here comes from another of the jail's
-//! processes at worst: the supervisor's own domain or namespace keeps it out of all others.
+//! If the thread dies and its id is reused, a read here reaches another of the jail's processes at worst:
+//! the supervisor's Landlock domain or PID namespace keeps it out of all others.
 
 use std::io::{IoSlice, IoSliceMut};
 
@@ -48,7 +48,7 @@ impl PathArgument {
 }
 
 impl Caller {
-    /// Reads a forked child at an address that it is known to have.
+    /// Tests that a forked child's memory can be read, at the address of a static that it inherited.
     pub fn probe(child: Pid) -> Result<(), Errno> {
         static KNOWN: u8 = 1;
         let child = Self { id: 0, thread: child, number: 0, arguments: [0; 6] };

@@ -1,4 +1,4 @@
-//! The closed list of calls that go to the supervisor, and of those that could get round it.
+//! Every call that goes to the supervisor, and the calls that are refused because they could bypass it.
 
 use libc::{ENOSYS, EPERM, c_long};
 use rustix::io::Errno;
@@ -29,7 +29,7 @@ macro_rules! changes {
     };
 }
 
-/// An `O_PATH` descriptor gives access to nothing, and each way of using one is in these lists.
+/// An `O_PATH` open is not supervised: its descriptor gives no access, and every call that uses one is.
 const fn opens_with(index: u8, flag: i32) -> Arg {
     Arg::Bits { index, mask: (flag | libc::O_PATH) as u32, value: flag as u32 }
 }
@@ -130,7 +130,8 @@ const SOCKETS: &[SupervisedCall] = &[
 
 const SOCKET_FILES: &[SupervisedCall] = &[(libc::SYS_bind, ALWAYS, |s, c| s.bind_if_file(c))];
 
-/// In a PID namespace, the supervisor is the first process, and its first child this one.
+/// The executor's id in a PID namespace, where the supervisor is process 1 and the executor its first
+/// child.
 pub const EXECUTOR_IN_NAMESPACE: i32 = 2;
 const AT_EXECUTOR: ArgumentTests = &[&[Arg::Is(0, EXECUTOR_IN_NAMESPACE as u32)]];
 const AT_EXECUTOR_OR_ALL: ArgumentTests =
@@ -147,16 +148,17 @@ const EXECUTOR: &[SupervisedCall] = &[
     (libc::SYS_pidfd_open, AT_EXECUTOR, |_, _| Err(Errno::SRCH)),
 ];
 
-/// A new action for one of these signals, which programs get in the course of their work.
+/// Matches setting a new action for one of these signals, which programs receive routinely.
 macro_rules! actions_for {
     ($($signal:ident)*) => { &[$(&[Arg::Is(0, libc::$signal as u32), Arg::NotNull(1)]),*] };
 }
 
 #[rustfmt::skip]
 const RESTARTS: &[SupervisedCall] = &[
-    // No program checks these two for an error, so they are stopped only where they can be restarted.
+    // No program checks `umask` or `exit_group` for `EINTR`, so they are supervised only where they can be
+    // restarted.
     (libc::SYS_umask, ALWAYS, |s, _| s.change_umask()),
-    // As `execve` is, for the process that waits.
+    // Supervised so that staged files are in place before the parent's `wait` returns.
     (libc::SYS_exit_group, ALWAYS, |_, _| Ok(CallResult::Proceed)),
     (libc::SYS_rt_sigaction, actions_for!(SIGALRM SIGCHLD SIGHUP SIGIO SIGPROF SIGUSR1 SIGUSR2 SIGVTALRM SIGWINCH), |s, c| s.tracer.set_signal_action(c)),
     (libc::SYS_ptrace, &[&[Arg::Is(0, libc::PTRACE_TRACEME as _)], &[Arg::Is(0, libc::PTRACE_ATTACH as _)], &[Arg::Is(0, libc::PTRACE_SEIZE as _)]], |s, c| s.tracer.start_tracing(c)),
@@ -164,23 +166,24 @@ const RESTARTS: &[SupervisedCall] = &[
 
 const ANOTHER_PROCESS: ArgumentTests = &[&[Arg::IsNot(0, 0)]];
 
-/// Landlock's own signal scope would still leave the executor open, and misses the later calls.
+/// Landlock's signal scope would leave the executor reachable, and does not cover limits, priorities or
+/// scheduling.
 #[rustfmt::skip]
 const SIGNALS: &[SupervisedCall] = &[
     (libc::SYS_kill, ALWAYS, |s, c| s.kill(c)),
-    (libc::SYS_tkill, ALWAYS, |s, c| s.aim_at(c, c.int(0))),
-    (libc::SYS_tgkill, ALWAYS, |s, c| s.aim_at(c, c.int(1))),
-    (libc::SYS_rt_sigqueueinfo, ALWAYS, |s, c| s.aim_at(c, c.int(0))),
-    (libc::SYS_rt_tgsigqueueinfo, ALWAYS, |s, c| s.aim_at(c, c.int(1))),
-    (libc::SYS_fcntl, &[&[Arg::Is(1, libc::F_SETOWN as u32)]], |s, c| s.aim_at(c, c.int(2))),
+    (libc::SYS_tkill, ALWAYS, |s, c| s.check_target(c, c.int(0))),
+    (libc::SYS_tgkill, ALWAYS, |s, c| s.check_target(c, c.int(1))),
+    (libc::SYS_rt_sigqueueinfo, ALWAYS, |s, c| s.check_target(c, c.int(0))),
+    (libc::SYS_rt_tgsigqueueinfo, ALWAYS, |s, c| s.check_target(c, c.int(1))),
+    (libc::SYS_fcntl, &[&[Arg::Is(1, libc::F_SETOWN as u32)]], |s, c| s.check_target(c, c.int(2))),
     // A lowered limit can kill a process, and a lowered priority can starve it.
-    (libc::SYS_prlimit64, &[&[Arg::IsNot(0, 0), Arg::NotNull(2)]], |s, c| s.aim_at(c, c.int(0))),
+    (libc::SYS_prlimit64, &[&[Arg::IsNot(0, 0), Arg::NotNull(2)]], |s, c| s.check_target(c, c.int(0))),
     (libc::SYS_setpriority, ALWAYS, |s, c| s.prioritise(c, libc::PRIO_PROCESS as i32)),
     (libc::SYS_ioprio_set, ALWAYS, |s, c| s.prioritise(c, 1)),
-    (libc::SYS_sched_setaffinity, ANOTHER_PROCESS, |s, c| s.aim_at(c, c.int(0))),
-    (libc::SYS_sched_setattr, ANOTHER_PROCESS, |s, c| s.aim_at(c, c.int(0))),
-    (libc::SYS_sched_setparam, ANOTHER_PROCESS, |s, c| s.aim_at(c, c.int(0))),
-    (libc::SYS_sched_setscheduler, ANOTHER_PROCESS, |s, c| s.aim_at(c, c.int(0))),
+    (libc::SYS_sched_setaffinity, ANOTHER_PROCESS, |s, c| s.check_target(c, c.int(0))),
+    (libc::SYS_sched_setattr, ANOTHER_PROCESS, |s, c| s.check_target(c, c.int(0))),
+    (libc::SYS_sched_setparam, ANOTHER_PROCESS, |s, c| s.check_target(c, c.int(0))),
+    (libc::SYS_sched_setscheduler, ANOTHER_PROCESS, |s, c| s.check_target(c, c.int(0))),
     (libc::SYS_setsid, ALWAYS, |s, _| s.change_group()),
     (libc::SYS_setpgid, ALWAYS, |s, _| s.change_group()),
 ];
@@ -200,7 +203,7 @@ const IPC: &[SupervisedCall] = &[
     (libc::SYS_msgctl, ALWAYS, |s, c| s.ipc().use_own(c, Queue)),
 ];
 
-const GATES: [(CallGroup, &[SupervisedCall]); 10] = [
+const SUPERVISED_CALLS: [(CallGroup, &[SupervisedCall]); 10] = [
     (CallGroup::Changes, CHANGES),
     (CallGroup::Changes, OLDER_CHANGES),
     (CallGroup::Reads, READS),
@@ -228,7 +231,7 @@ const FILE_IOCTLS: ArgumentTests = &[
     &[ioctl(b'f', 133)], // FS_IOC_ENABLE_VERITY
     &[ioctl(b'v', 2)],   // FS_IOC_SETVERSION
     &[ioctl(b'X', 32)],  // FS_IOC_FSSETXATTR
-    // All of btrfs, which creates, copies and deletes subvolumes this way, but for cloning.
+    // All btrfs requests except cloning: they create, copy and delete subvolumes.
     &[
         Arg::Bits { index: 1, mask: 0xff00, value: 0x9400 },
         Arg::IsNot(1, libc::FICLONE as u32),
@@ -241,9 +244,10 @@ const REFUSALS: &[(CallGroup, RefusedCalls)] = &[
     // Its flags are in memory. Programs fall back to `openat`.
     (CallGroup::Changes, RefusedCalls::of(&[libc::SYS_openat2], ALWAYS, ENOSYS)),
     (CallGroup::Changes, RefusedCalls::of(&[libc::SYS_ioctl], FILE_IOCTLS, EPERM)),
-    // A command's own domain would not bind the calls made for it, so it is told that there is none.
+    // A Landlock domain that a command enters would not bind the calls made for it, so it is told that
+    // Landlock is missing.
     (CallGroup::Changes, RefusedCalls::of(&[libc::SYS_landlock_create_ruleset], ALWAYS, ENOSYS)),
-    // Reported as done, but not done: the supervisor must still read the caller's arguments.
+    // This succeeds without effect, since the supervisor must still be able to read the caller's memory.
     (CallGroup::Changes, RefusedCalls::of(&[libc::SYS_prctl], &[&[Arg::Is(0, libc::PR_SET_DUMPABLE as u32), Arg::Is(1, 0)]], 0)),
     // TCP Fast Open connects without `connect`, or long after it.
     (CallGroup::Sockets, RefusedCalls::of(&[libc::SYS_sendto, libc::SYS_sendmmsg], &[&[Arg::has(3, libc::MSG_FASTOPEN)]], libc::EOPNOTSUPP)),
@@ -257,12 +261,12 @@ const REFUSALS: &[(CallGroup, RefusedCalls)] = &[
     (CallGroup::Ipc, RefusedCalls::of(&[libc::SYS_mq_open, libc::SYS_mq_unlink], ALWAYS, ENOSYS)),
 ];
 
-fn gates(groups: &[CallGroup]) -> impl Iterator<Item = &'static SupervisedCall> {
-    GATES.iter().filter(|(group, _)| groups.contains(group)).flat_map(|(_, gates)| *gates)
+fn calls_in(groups: &[CallGroup]) -> impl Iterator<Item = &'static SupervisedCall> {
+    SUPERVISED_CALLS.iter().filter(|(group, _)| groups.contains(group)).flat_map(|(_, calls)| *calls)
 }
 
-pub fn gated(groups: &[CallGroup]) -> Vec<(c_long, ArgumentTests)> {
-    gates(groups).map(|(number, when, _)| (*number, *when)).collect()
+pub fn supervised(groups: &[CallGroup]) -> Vec<(c_long, ArgumentTests)> {
+    calls_in(groups).map(|(number, when, _)| (*number, *when)).collect()
 }
 
 pub fn refusals(groups: &[CallGroup]) -> Vec<&'static RefusedCalls> {
@@ -270,6 +274,6 @@ pub fn refusals(groups: &[CallGroup]) -> Vec<&'static RefusedCalls> {
 }
 
 pub fn handle(supervisor: &'static Supervisor, caller: &Caller) -> Result<CallResult, Errno> {
-    let gate = gates(&supervisor.groups).find(|(number, ..)| *number == caller.number);
-    gate.ok_or(Errno::NOSYS)?.2(supervisor, caller)
+    let call = calls_in(&supervisor.groups).find(|(number, ..)| *number == caller.number);
+    call.ok_or(Errno::NOSYS)?.2(supervisor, caller)
 }

@@ -17,7 +17,7 @@ impl Denials {
         let denial = Attributed { command, what };
         let mut kept = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         kept.retain(|earlier| *earlier != denial);
-        // A busy background job must not push another command's out.
+        // A busy background job must not push out another command's denials.
         if kept.iter().filter(|earlier| earlier.command == command).count() == MAX_FOR_A_COMMAND {
             let oldest = kept.iter().position(|earlier| earlier.command == command);
             oldest.and_then(|oldest| kept.remove(oldest));

@@ -13,34 +13,35 @@ pub enum CallGroup {
     /// Only so that a file's metadata agrees with what opening it gives.
     Stat,
     Sockets,
-    /// In the place of `Sockets`, where the kernel judges them.
+    /// Replaces `Sockets` where Landlock checks connections.
     SocketFiles,
     Signals,
-    /// In the place of `Signals`, where a PID namespace hides every other process but the executor.
+    /// Replaces `Signals` where a PID namespace hides every outside process, and only the executor needs
+    /// protecting.
     Executor,
     Ipc,
     /// See [`super::restart`].
     Restarts,
 }
 
-/// What the rest of the backend leaves to the supervisor, beside every change.
+/// What the supervisor checks besides changes to files, which depends on the backend.
 pub enum Duties {
-    /// Mounts and namespaces hide the host, but for its unix sockets where Landlock cannot.
-    InNamespaces {
-        judges_sockets: bool,
-    },
+    /// bubblewrap: mounts and namespaces hide the host. Its unix sockets are checked here if Landlock
+    /// cannot hide them.
+    InNamespaces { checks_sockets: bool },
+    /// Landlock: reads, sockets, signals, IPC and the temp folders are all checked here.
     Everything(TempFiles),
 }
 
 impl Duties {
     pub fn groups(&self, policy: &Policy) -> Vec<CallGroup> {
         let mut groups = match self {
-            Self::InNamespaces { judges_sockets } => {
+            Self::InNamespaces { checks_sockets } => {
                 let can_copy_sockets =
                     processes::copy_descriptor(rustix::process::getpid(), libc::STDERR_FILENO).is_ok();
                 vec![
                     CallGroup::Executor,
-                    if *judges_sockets || !can_copy_sockets {
+                    if *checks_sockets || !can_copy_sockets {
                         CallGroup::Sockets
                     } else {
                         CallGroup::SocketFiles

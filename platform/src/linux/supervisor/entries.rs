@@ -7,10 +7,10 @@ use rustix::fs::{AtFlags, FileType, Mode, RenameFlags};
 use rustix::io::Errno;
 
 use super::caller::{Caller, PathArgument};
-use super::changing::{Changing, Permission, absolute};
+use super::change_lock::{ChangeLock, Permission, absolute};
 use super::listener::{CallResult, DONE};
 use super::resolve::FolderEntry;
-use super::rules::{Rules, Want};
+use super::rules::{Intent, Rules};
 use super::state::Supervisor;
 use crate::AbsPath;
 use crate::guard::Change;
@@ -70,14 +70,14 @@ impl Supervisor {
         change: impl FnOnce(AbsPath) -> Change,
         create: impl FnOnce(&FolderEntry) -> Result<(), Errno>,
     ) -> Result<CallResult, Errno> {
-        let mut rules = self.changing();
+        let mut rules = self.lock_for_change();
         let entry = self.vacant_entry(&rules, caller, named)?;
         check(&rules, caller, &entry)?;
-        if rules.asking.covers(&entry.path) {
+        if rules.guard.covers(&entry.path) {
             rules.ask(change(absolute(&entry.path)?), caller.command(), None, &[&entry.folder])?;
         }
         rules.ledger.record(ChangeKind::Created, &entry.path, None, || create(&entry))?;
-        rules.created(&entry.path, entry.look_again()?);
+        rules.created(&entry.path, entry.stat_again()?);
         Ok(DONE)
     }
 
@@ -89,10 +89,10 @@ impl Supervisor {
         named: &PathArgument,
     ) -> Result<FolderEntry, Errno> {
         let entry = self.entry_to_create(rules, caller, named)?;
-        if entry.occupant.is_some() { Err(Errno::EXIST) } else { Ok(entry) }
+        if entry.existing.is_some() { Err(Errno::EXIST) } else { Ok(entry) }
     }
 
-    /// Where mounts hide a folder it is simply absent, and that is a refusal too.
+    /// On bubblewrap a hidden folder is simply absent, so `ENOENT` there is recorded as a denial.
     pub(super) fn entry_to_create(
         &self,
         rules: &Rules,
@@ -118,30 +118,31 @@ impl Supervisor {
         // Unlike the other calls, this one follows a link only on request.
         let nofollow = if flags & libc::AT_SYMLINK_FOLLOW == 0 { libc::AT_SYMLINK_NOFOLLOW } else { 0 };
         let old = old.with_flags(flags & !libc::AT_SYMLINK_FOLLOW | nofollow)?;
-        let mut rules = self.changing();
+        let mut rules = self.lock_for_change();
         let found = self.resolver.find(caller, &old)?;
         let entry = self.vacant_entry(&rules, caller, &new)?;
-        // The new name could be written through. On this error, programs copy instead.
-        self.check(&rules, caller, &found, Want::Change).map_err(|_| Errno::XDEV)?;
+        // The file could be written through its new name, so it must be writable. On `EXDEV`, programs
+        // copy instead.
+        self.check(&rules, caller, &found, Intent::Change).map_err(|_| Errno::XDEV)?;
         rules.check_arrival(caller, &entry)?;
-        rules.check_same_place(&found.path, &entry.path)?;
+        rules.check_same_grant(&found.path, &entry.path)?;
 
-        let mut consent = Permission::Proceed;
-        if rules.asking.covers(&entry.path) || found.is_named && rules.asking.covers(&found.path) {
+        let mut permission = Permission::Proceed;
+        if rules.guard.covers(&entry.path) || found.is_named && rules.guard.covers(&found.path) {
             // The host could not look at a file that has no name.
             let from = absolute(&found.path).ok().filter(|_| found.is_named).ok_or(Errno::XDEV)?;
             let change = Change::Link { from, to: absolute(&entry.path)? };
-            consent = rules.ask(change, caller.command(), None, &[&found, &entry.folder])?;
+            permission = rules.ask(change, caller.command(), None, &[&found, &entry.folder])?;
         }
         rules.ledger.record(ChangeKind::Created, &entry.path, None, || {
-            if consent == Permission::Done { Ok(()) } else { self.resolver.link(&found, &entry) }
+            if permission == Permission::Done { Ok(()) } else { self.resolver.link(&found, &entry) }
         })?;
-        if consent != Permission::Done {
+        if permission != Permission::Done {
             rules.ledger.linked(found.facts);
         }
         rules.arrived(
             &entry.path,
-            if consent == Permission::Done { entry.look_again()? } else { found.facts },
+            if permission == Permission::Done { entry.stat_again()? } else { found.facts },
         );
         Ok(DONE)
     }
@@ -152,11 +153,11 @@ impl Supervisor {
         named: PathArgument,
         flags: i32,
     ) -> Result<CallResult, Errno> {
-        let mut rules = self.changing();
+        let mut rules = self.lock_for_change();
         let entry = self.resolver.entry(caller, &named)?;
-        entry.occupant.ok_or(Errno::NOENT)?;
+        entry.existing.ok_or(Errno::NOENT)?;
         rules.check_entry(caller, &entry)?;
-        if rules.asking.covers(&entry.path) {
+        if rules.guard.covers(&entry.path) {
             rules.ask(Change::Remove(absolute(&entry.path)?), caller.command(), None, &[&entry.folder])?;
         }
         unlink(&mut rules, &entry, AtFlags::from_bits_retain(flags as u32))
@@ -174,34 +175,35 @@ impl Supervisor {
             return Err(Errno::INVAL);
         }
         let exchanges = flags.contains(RenameFlags::EXCHANGE);
-        let mut rules = self.changing();
+        let mut rules = self.lock_for_change();
         let (old, new) = (self.resolver.entry(caller, &old)?, self.entry_to_create(&rules, caller, &new)?);
-        old.occupant.ok_or(Errno::NOENT)?;
-        if flags.contains(RenameFlags::NOREPLACE) && new.occupant.is_some() {
+        old.existing.ok_or(Errno::NOENT)?;
+        if flags.contains(RenameFlags::NOREPLACE) && new.existing.is_some() {
             return Err(Errno::EXIST);
         }
         if exchanges {
-            new.occupant.ok_or(Errno::NOENT)?;
+            new.existing.ok_or(Errno::NOENT)?;
             rules.check_arrival(caller, &old)
         } else {
             rules.check_entry(caller, &old)
         }?;
-        // The host can carry a change over to a file that has a stand-in. Nothing else may replace one.
-        let is_for_the_host = !exchanges && rules.has_guarded_stand_in(&new.path);
-        if !is_for_the_host {
+        // A rename onto a file with a stand-in goes to the host, which applies the edit to the real file.
+        // Nothing else may replace such a file.
+        let replaces_stand_in = !exchanges && rules.has_guarded_stand_in(&new.path);
+        if !replaces_stand_in {
             rules.check_move(caller, &old, &new)?;
         }
 
         let is_asked = |entry: &FolderEntry| {
-            let is_folder = entry.occupant.is_some_and(|facts| facts.kind == FileType::Directory);
-            rules.asking.covers(&entry.path) || is_folder && rules.asking.is_in_guarded_folder(&entry.path)
+            let is_folder = entry.existing.is_some_and(|facts| facts.kind == FileType::Directory);
+            rules.guard.covers(&entry.path) || is_folder && rules.guard.is_in_guarded_folder(&entry.path)
         };
         if is_asked(&old) || is_asked(&new) {
             let change = Change::Move { from: absolute(&old.path)?, to: absolute(&new.path)?, exchanges };
             if rules.ask(change, caller.command(), None, &[&old.folder, &new.folder])? == Permission::Done {
                 rules.ledger.record(ChangeKind::Changed, &new.path, None, || Ok(()))?;
                 return unlink(&mut rules, &old, AtFlags::empty());
-            } else if is_for_the_host {
+            } else if replaces_stand_in {
                 rules.check_move(caller, &old, &new)?;
             }
         }
@@ -216,7 +218,7 @@ impl Supervisor {
     }
 }
 
-fn unlink(rules: &mut Changing<'_>, entry: &FolderEntry, flags: AtFlags) -> Result<CallResult, Errno> {
+fn unlink(rules: &mut ChangeLock<'_>, entry: &FolderEntry, flags: AtFlags) -> Result<CallResult, Errno> {
     let unlink = || rustix::fs::unlinkat(&entry.folder.fd, &entry.name[..], flags);
     rules.ledger.record(ChangeKind::Removed, &entry.path, None, unlink)?;
     rules.removed(entry);

@@ -1,4 +1,4 @@
-//! Which changes the host is asked about, and the asking.
+//! Decides which changes the host is asked about, and asks it.
 
 use std::collections::HashSet;
 use std::ffi::OsString;
@@ -16,14 +16,14 @@ use rustix::io::Errno;
 use crate::guard::{Decision, Question, Sites};
 use crate::{AbsPath, Guarded, protocol};
 
-/// The user may put a marker in a folder at any time.
-const SEARCH_HOLDS: Duration = Duration::from_millis(250);
+/// How long a search for markers stays valid. The user may add a marker at any time.
+const SEARCH_LIFETIME: Duration = Duration::from_millis(250);
 
 pub struct GuardClient {
     guarded: Guarded,
     /// Temp folders that the host can see too. The patterns apply there as well.
     shared_temp: Vec<PathBuf>,
-    /// Both in lower case.
+    /// `paths` and `trees` are in lower case.
     paths: HashSet<Vec<u8>>,
     trees: HashSet<Vec<u8>>,
     /// The folders that have been searched for a marker, and since when.
@@ -85,10 +85,11 @@ impl GuardClient {
         })
     }
 
-    /// Says whether `is_found` holds for a folder above `path`. If not, those count as searched.
+    /// Whether `is_found` holds for a guarded folder above `path`. If it holds for none, they are not
+    /// searched again for a while.
     fn search_above(&self, path: &Path, is_found: impl Fn(&Path) -> bool) -> bool {
         let (searched, since) = &mut *self.searched.lock().unwrap_or_else(PoisonError::into_inner);
-        if since.elapsed() > SEARCH_HOLDS {
+        if since.elapsed() > SEARCH_LIFETIME {
             (*searched, *since) = (HashSet::new(), Instant::now());
         }
         let is_new = |folder: &&Path| {
@@ -120,7 +121,7 @@ impl GuardClient {
             || ends.any(|end| self.trees.contains(&path[..end]))
     }
 
-    /// `environment` is as `/proc` has it.
+    /// `environment` is in the format of `/proc/PID/environ`.
     pub fn tolerates(&self, environment: &[u8]) -> bool {
         let is_listed = |variable: &[u8]| self.guarded.tolerated.iter().any(|it| it.as_bytes() == variable);
         environment.split(|byte| *byte == 0).any(is_listed)
@@ -156,7 +157,8 @@ impl GuardClient {
 
 impl GuardChannel {
     fn set_lock(&self, operation: FlockOperation) {
-        // Some network file systems have no locks. Each jail is then guarded against itself alone.
+        // Some network file systems have no locks. Other jails can then make changes while the host judges
+        // this one's.
         let _ = rustix::io::retry_on_intr(|| rustix::fs::flock(&self.lock, operation));
     }
 }
@@ -165,7 +167,7 @@ impl GuardChannel {
 mod tests {
     use super::*;
 
-    fn asking() -> GuardClient {
+    fn client() -> GuardClient {
         let guarded = Guarded {
             folders: vec![AbsPath::new("/hooks/app").unwrap()],
             names: vec!["config".into(), "shared.*".into()],
@@ -178,22 +180,22 @@ mod tests {
     #[test]
     fn patterns_match_in_any_letter_case_and_only_below_a_guarded_folder() {
         for path in ["/hooks/app/a/CONFIG", "/hooks/app/shared.1", "/hooks/app/Hooks/a/b", "/tmp/config"] {
-            assert!(asking().covers(Path::new(path)), "{path}");
+            assert!(client().covers(Path::new(path)), "{path}");
         }
         for path in ["/hooks/app/a", "/hooks/app/config/a", "/hooks/app/configs", "/cache/config"] {
-            assert!(!asking().covers(Path::new(path)), "{path}");
+            assert!(!client().covers(Path::new(path)), "{path}");
         }
     }
 
     #[test]
     fn a_path_covers_itself_and_a_tree_what_is_below_until_it_is_released() {
-        let (mut asking, at) = (asking(), |name| vec![AbsPath::new(format!("/hooks/app/{name}")).unwrap()]);
-        asking.update(Sites { paths: at("way"), trees: at("Tree"), released: Vec::new() });
-        let covered = |asking: &GuardClient| {
-            ["way", "way/a", "tree", "tree/a", "trees"].map(|it| asking.covers(&at(it)[0]))
+        let (mut guard, at) = (client(), |name| vec![AbsPath::new(format!("/hooks/app/{name}")).unwrap()]);
+        guard.update(Sites { paths: at("way"), trees: at("Tree"), released: Vec::new() });
+        let covered = |guard: &GuardClient| {
+            ["way", "way/a", "tree", "tree/a", "trees"].map(|it| guard.covers(&at(it)[0]))
         };
-        assert_eq!(covered(&asking), [true, false, true, true, false]);
-        asking.update(Sites { released: at("Tree"), ..Sites::default() });
-        assert_eq!(covered(&asking), [true, false, false, false, false]);
+        assert_eq!(covered(&guard), [true, false, true, true, false]);
+        guard.update(Sites { released: at("Tree"), ..Sites::default() });
+        assert_eq!(covered(&guard), [true, false, false, false, false]);
     }
 }

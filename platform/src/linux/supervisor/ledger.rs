@@ -1,4 +1,5 @@
-//! What the jail has changed. No command changes a file without the supervisor, so all else is the user's.
+//! Records what the jail has changed. Every change by a command passes through the supervisor, so any
+//! other is the user's.
 
 use std::collections::{HashMap, HashSet};
 use std::fs::File;
@@ -12,7 +13,7 @@ use crate::AbsPath;
 use crate::ledger::{ChangeKind, LedgerWriter};
 use crate::protocol::Authorship;
 
-/// Past this, further files count as the user's, which is the careful side for every question here.
+/// Files beyond this many count as the user's, which is the safe answer wherever authorship is asked.
 const MAX_FILES: usize = 1 << 20;
 
 pub struct ChangeRecorder {
@@ -36,14 +37,14 @@ impl ChangeRecorder {
     /// Writes the entry, makes the change, and takes the entry back if that fails.
     pub fn record<T>(
         &mut self,
-        deed: ChangeKind,
+        kind: ChangeKind,
         path: &Path,
         moved_from: Option<&Path>,
         change: impl FnOnce() -> Result<T, Errno>,
     ) -> Result<T, Errno> {
         let is_recorded = self.folders.iter().any(|folder| path.starts_with(folder));
         let Some(writer) = self.writer.as_mut().filter(|_| is_recorded) else { return change() };
-        writer.append(deed, path, moved_from);
+        writer.append(kind, path, moved_from);
         change().inspect_err(|_| writer.retract())
     }
 
@@ -55,12 +56,12 @@ impl ChangeRecorder {
         self.note(file, self.has_created(file));
     }
 
-    /// `facts` are from before the name came.
+    /// `facts` are from before the `link`.
     pub fn linked(&mut self, facts: FileFacts) {
         self.linked.extend((facts.links == 1).then_some(facts.identity));
     }
 
-    /// `facts` are from before the name went.
+    /// `facts` are from before the `unlink`.
     pub fn unlinked(&mut self, facts: FileFacts) {
         if facts.links == 1 || facts.kind == FileType::Directory {
             self.files.remove(&facts.identity);

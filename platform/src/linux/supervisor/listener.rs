@@ -25,7 +25,8 @@ const INTERRUPT: Signal = Signal::SIGUSR1;
 pub const RESTART_AFTER_SIGNAL: Errno = Errno::from_raw_os_error(512);
 
 pub enum CallResult {
-    /// The kernel makes the call. Only for calls that are harmless whatever memory holds by then.
+    /// The kernel makes the call. Only for calls that are harmless even if the caller changes its memory
+    /// after the check.
     Proceed,
     Value(i64),
     Descriptor {
@@ -43,7 +44,7 @@ pub const DONE: CallResult = CallResult::Value(0);
 pub enum Opened {
     /// A regular file or a folder.
     File,
-    /// A pipe or a terminal, whose other end notices each copy.
+    /// A pipe or a terminal. Its other end sees no end of file while the supervisor has a copy.
     Stream,
     Staged,
 }
@@ -52,8 +53,8 @@ pub struct Listener {
     notifications: Notifications,
     /// The threads whose blocking call was given up for a signal.
     interrupted: Mutex<HashSet<Pid>>,
-    /// Before Linux 5.19, a signal can take a thread out of a call that has been made for it. These
-    /// are the answers that were missed so, for when the call comes again.
+    /// Before Linux 5.19, a signal can interrupt a call that the supervisor has already made. The result
+    /// is kept here, and returned when the thread repeats the call.
     missed: Option<Mutex<HashMap<Pid, Missed>>>,
     /// Held for reading while a descriptor is on its way to a caller.
     copies: RwLock<()>,
@@ -84,7 +85,7 @@ impl Listener {
                     arguments: call.data.args,
                 });
             }
-            // Either that caller died before it was heard, or all have.
+            // Either the caller died before its call was received, or every process has.
             let mut state = [PollFd::new(&self.notifications, PollFlags::IN)];
             if rustix::event::poll(&mut state, None).is_ok() && state[0].revents().contains(PollFlags::HUP) {
                 return None;
@@ -92,7 +93,7 @@ impl Listener {
         }
     }
 
-    /// The answer to this very call, if its thread has missed it.
+    /// The kept result, if the thread is repeating the call that it missed it for.
     pub fn take_missed(&self, caller: &Caller) -> Option<CallResult> {
         let mut missed = self.missed.as_ref()?.lock().unwrap_or_else(PoisonError::into_inner);
         let is_again =
@@ -112,8 +113,8 @@ impl Listener {
             Ok(CallResult::Proceed) => response.flags = libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32,
             Ok(CallResult::Value(value)) => (response.val, made) = (value, Some(CallResult::Value(value))),
             Ok(CallResult::Descriptor { fd, opened, close_on_exec }) => {
-                // Resuming the caller with the descriptor saves a round trip, and leaves a copy here
-                // for a moment longer.
+                // Resuming the caller together with the descriptor saves a round trip, but the
+                // supervisor's copy then stays open a moment after the caller has resumed.
                 let resumes = opened == Opened::File && self.missed.is_none();
                 let _open = self.copies.read().unwrap_or_else(PoisonError::into_inner);
                 let number = if opened == Opened::Staged { free_staging_number(caller) } else { None };
@@ -142,7 +143,7 @@ impl Listener {
         }
     }
 
-    /// A copy of a descriptor that is open for writing would make its program "busy".
+    /// `exec` fails with `ETXTBSY` while the supervisor still has the program open for writing.
     pub fn after_copies_are_closed(&self) -> CallResult {
         drop(self.copies.write());
         CallResult::Proceed
@@ -215,7 +216,7 @@ impl Listener {
     }
 }
 
-/// From the top down, since the caller's other threads take theirs from the bottom up.
+/// The highest free number, since the kernel gives the caller's other threads the lowest.
 fn free_staging_number(caller: &Caller) -> Option<i32> {
     staged_file::DESCRIPTORS.rev().find(|number| resolve::start(caller, *number).is_err())
 }

@@ -8,10 +8,10 @@ use rustix::fs::{AtFlags, CWD, FileType, Gid, Mode, OFlags, Timespec, Timestamps
 use rustix::io::Errno;
 
 use super::caller::{Caller, PathArgument};
-use super::changing::{Permission, absolute};
+use super::change_lock::{Permission, absolute};
 use super::listener::{CallResult, DONE};
 use super::resolve::OpenFile;
-use super::rules::{Permit, Want};
+use super::rules::{Intent, Permit};
 use super::state::Supervisor;
 use crate::guard;
 use crate::ledger::ChangeKind;
@@ -57,12 +57,12 @@ impl Supervisor {
         named: PathArgument,
         change: MetadataChange,
     ) -> Result<CallResult, Errno> {
-        let mut rules = self.changing();
+        let mut rules = self.lock_for_change();
         let mut found = self.resolver.find(caller, &named)?;
         if !self.terminals.is_own(caller, &found) {
-            self.check(&rules, caller, &found, Want::Change)?;
+            self.check(&rules, caller, &found, Intent::Change)?;
         }
-        if found.is_named && rules.asking.covers(&found.path) {
+        if found.is_named && rules.guard.covers(&found.path) {
             let path = absolute(&found.path)?;
             let asked = match &change {
                 // The owner's rights are in the first entry, after a version and a tag.
@@ -99,8 +99,8 @@ impl Supervisor {
     }
 
     fn apply(&self, change: MetadataChange, found: &OpenFile) -> Result<(), Errno> {
-        // This name leads to the checked file and no further, even if that is a link.
-        let file = found.by_name();
+        // This `/proc` path names the checked inode itself, even if that is a symlink.
+        let file = found.proc_path();
         match change {
             MetadataChange::Mode(_) if found.facts.kind == FileType::Symlink => Err(Errno::OPNOTSUPP),
             MetadataChange::Mode(mode) => rustix::fs::chmod(file, mode),
@@ -124,9 +124,10 @@ impl Supervisor {
         }
     }
 
-    /// `cp`, `tar` and git notice when a file that they open is not the one that they listed, and
-    /// tools that search upwards fail on a config that exists and cannot be opened. Metadata is no
-    /// secret on this backend, so any other call can safely go ahead.
+    /// Makes `stat` agree with `open` for stand-ins and hidden files. `cp`, `tar` and git notice when the
+    /// file that they open is not the one that they listed, and tools that search upwards fail on a config
+    /// that exists and cannot be opened. Metadata is no secret on Landlock, so the kernel may answer for
+    /// any other file.
     pub(super) fn stat(
         &self,
         caller: &Caller,
@@ -134,7 +135,7 @@ impl Supervisor {
         flags: i32,
         layout: StatLayout,
     ) -> Result<CallResult, Errno> {
-        let Some(Permit::StandIn(file)) = self.appearance(caller, named, flags).transpose()? else {
+        let Some(Permit::StandIn(file)) = self.as_opened(caller, named, flags).transpose()? else {
             return Ok(CallResult::Proceed);
         };
         let file = CString::new(file.as_os_str().as_bytes()).map_err(|_| Errno::INVAL)?;
@@ -150,11 +151,11 @@ impl Supervisor {
         caller: &Caller,
         named: Result<PathArgument, Errno>,
     ) -> Result<CallResult, Errno> {
-        self.appearance(caller, named, 0).transpose().map(|_| CallResult::Proceed)
+        self.as_opened(caller, named, 0).transpose().map(|_| CallResult::Proceed)
     }
 
-    /// How the file looks to `open`. `None` if that is plain without looking.
-    fn appearance(
+    /// What `open` would give for this path. `None` if the kernel's own answer will do.
+    fn as_opened(
         &self,
         caller: &Caller,
         named: Result<PathArgument, Errno>,
@@ -167,7 +168,7 @@ impl Supervisor {
             return None;
         }
         let found = self.resolver.find(caller, &named).ok()?;
-        match (found.facts.kind, rules.judge(&found.path, Some(found.facts), Want::Read)) {
+        match (found.facts.kind, rules.judge(&found.path, Some(found.facts), Intent::Read)) {
             (FileType::RegularFile | FileType::Directory, seen @ (Ok(_) | Err(Errno::NOENT))) => Some(seen),
             _ => None,
         }

@@ -7,7 +7,7 @@
 
 mod caller;
 mod calls;
-mod changing;
+mod change_lock;
 mod denials;
 mod duties;
 mod entries;
@@ -64,10 +64,10 @@ use crate::posix::{self, SignalAction};
 use crate::single_threaded::{SingleThreaded, exit_with};
 use crate::{AbsPath, Network, Policy, Rule, protocol};
 
-/// What the host asks over the link.
+/// What the host asks over the supervisor's control socket.
 #[derive(Serialize, Deserialize)]
 pub enum HostRequest {
-    Limit(Vec<Rule>),
+    Restrict(Vec<Rule>),
     /// Carries the socket for questions, the ledger and the lock.
     Connect,
     Guard(Sites),
@@ -76,9 +76,9 @@ pub enum HostRequest {
     MeasureTemp,
 }
 
-/// Forks. The parent stays as the supervisor and never returns; being the ancestor of every command
-/// is what lets it read their memory under Yama. The child runs `confine`, and returns filtered.
-/// It gets the host's end of the link.
+/// Forks. The parent becomes the supervisor and never returns; as the ancestor of every command, it may
+/// read their memory under Yama. The child runs `confine`, installs the filter, and returns the host's end
+/// of the supervisor's control socket.
 pub fn fork(
     single: &SingleThreaded,
     policy: &Policy,
@@ -86,14 +86,14 @@ pub fn fork(
     confine: impl FnOnce() -> io::Result<()>,
 ) -> io::Result<OwnedFd> {
     let groups = duties.groups(policy);
-    let ((near, far), (link, hosts_link)) = (UnixStream::pair()?, UnixStream::pair()?);
-    // Both processes must have the same.
+    let ((near, far), (control, hosts_control)) = (UnixStream::pair()?, UnixStream::pair()?);
+    // Chosen before the fork, so that the supervisor and the executor agree on it.
     super::lineage::first_mark();
     posix::set_signal_action(nix::sys::signal::Signal::SIGCHLD, SignalAction::Default)?;
     rustix::process::set_child_subreaper(Some(Pid::INIT))?;
 
     let Some(executor) = single.fork()? else {
-        drop((near, link));
+        drop((near, control));
         // Dropping it would remove the jail's temp folder.
         std::mem::forget(duties);
         rustix::process::setsid()?;
@@ -102,17 +102,17 @@ pub fn fork(
         // The parent first proves that it can read a child's memory.
         protocol::receive::<()>(&far)?;
         privileges::become_untraceable()?;
-        let (listener, wait) = seccomp::install(&calls::refusals(&groups), &calls::gated(&groups))?;
+        let (listener, wait) = seccomp::install(&calls::refusals(&groups), &calls::supervised(&groups))?;
         protocol::send(&far, &wait, &[listener.as_fd()])?;
-        return Ok(hosts_link.into());
+        return Ok(hosts_control.into());
     };
-    drop((far, hosts_link));
+    drop((far, hosts_control));
     exit_with(|| {
         // The host learns of the executor's end from its socket closing, so no copy may stay here.
         // SAFETY: there is no other thread yet, `exit_with` never returns to the frames above, and the two
         // sockets that are kept are the only descriptors that this closure holds.
-        let closed = unsafe { sys::close_descriptors_except(&[link.as_fd(), near.as_fd()]) };
-        let outcome = closed.and_then(|()| supervise(policy, duties, groups, executor, near, link));
+        let closed = unsafe { sys::close_descriptors_except(&[control.as_fd(), near.as_fd()]) };
+        let outcome = closed.and_then(|()| supervise(policy, duties, groups, executor, near, control));
         outcome.inspect_err(|error| _ = writeln!(io::stderr(), "{error}")).is_err().into()
     })
 }
@@ -123,14 +123,16 @@ fn supervise(
     groups: Vec<CallGroup>,
     executor: Pid,
     to_executor: UnixStream,
-    link: UnixStream,
+    control: UnixStream,
 ) -> io::Result<()> {
     let (temp, ip) = match duties {
         Duties::InNamespaces { .. } if executor.as_raw_pid() != calls::EXECUTOR_IN_NAMESPACE => {
             return Err(io::Error::other("the jail's PID namespace has had other processes"));
         }
-        Duties::InNamespaces { .. } => (TempFolders::Private(PrivateTemp::find()), Ip::AsItIs),
-        Duties::Everything(temp) if policy.network == Network::On => (TempFolders::Shared(temp), Ip::AsItIs),
+        Duties::InNamespaces { .. } => (TempFolders::Private(PrivateTemp::find()), Ip::Unrestricted),
+        Duties::Everything(temp) if policy.network == Network::On => {
+            (TempFolders::Shared(temp), Ip::Unrestricted)
+        }
         Duties::Everything(temp) => (TempFolders::Shared(temp), Ip::OwnLoopback),
     };
     let rules = Rules::new(policy.clone(), temp);
@@ -142,7 +144,7 @@ fn supervise(
     Caller::probe(executor).step("read the memory of a child process")?;
     protocol::send(&to_executor, &(), &[])?;
     let (wait, mut handles) = protocol::receive(&to_executor)?;
-    let (tracer, tracer_thread) = restart::Tracer::new(calls::gated(&groups))?;
+    let (tracer, tracer_thread) = restart::Tracer::new(calls::supervised(&groups))?;
     let supervisor: &Supervisor = Box::leak(Box::new(Supervisor {
         listener: Listener::new(handles.pop().ok_or(Errno::BADF)?, wait)?,
         groups,
@@ -159,10 +161,10 @@ fn supervise(
     }));
     let started = std::thread::Builder::new()
         .spawn(move || tracer_thread.run(&supervisor.tracer, &supervisor.listener));
-    let watched =
-        started.and_then(|_| supervisor.start_threads()).and_then(|()| supervisor.watch(Some(link)));
+    let served =
+        started.and_then(|_| supervisor.start_threads()).and_then(|()| supervisor.serve_host(Some(control)));
     supervisor.end_jail();
-    watched
+    served
 }
 
 impl Supervisor {
@@ -187,67 +189,67 @@ impl Supervisor {
             return Ok(CallResult::Proceed);
         }
         if caller.number != libc::SYS_close {
-            self.hand_over_staged();
+            self.submit_staged();
         }
         self.listener.take_missed(caller).map_or_else(|| calls::handle(self, caller), Ok)
     }
 
     /// Serves the host until the executor exits.
-    fn watch(&self, mut link: Option<UnixStream>) -> io::Result<()> {
+    fn serve_host(&self, mut control: Option<UnixStream>) -> io::Result<()> {
         let exited: OwnedFd = rustix::process::pidfd_open(self.executor, PidfdFlags::empty())?;
         loop {
             let mut sources = vec![PollFd::new(&exited, PollFlags::IN)];
-            sources.extend(link.iter().map(|link| PollFd::new(link, PollFlags::IN)));
+            sources.extend(control.iter().map(|control| PollFd::new(control, PollFlags::IN)));
             let second = Timespec { tv_sec: 1, tv_nsec: 0 };
             let ready = rustix::io::retry_on_intr(|| rustix::event::poll(&mut sources, Some(&second)))?;
             if !sources[0].revents().is_empty() {
                 return Ok(());
             } else if ready == 0 {
                 self.sockets().release_closed(self.executor);
-            } else if link.as_ref().is_some_and(|link| self.obey(link).is_err()) {
+            } else if control.as_ref().is_some_and(|control| self.handle_request(control).is_err()) {
                 // The host is gone, or going. The executor has noticed too.
-                link = None;
+                control = None;
             }
         }
     }
 
-    fn obey(&self, link: &UnixStream) -> io::Result<()> {
-        let (order, fds) = protocol::receive(link)?;
-        match order {
-            HostRequest::Limit(limits) => self.rules_mut().take_limits(limits),
+    fn handle_request(&self, control: &UnixStream) -> io::Result<()> {
+        let (request, fds) = protocol::receive(control)?;
+        match request {
+            HostRequest::Restrict(restrictions) => self.rules_mut().update_restrictions(restrictions),
             HostRequest::Connect => {
                 let [questions, ledger, lock] = <[OwnedFd; 3]>::try_from(fds).map_err(|_| Errno::BADF)?;
                 let mut rules = self.rules_mut();
-                rules.asking.connect(questions.into(), lock.into());
+                rules.guard.connect(questions.into(), lock.into());
                 rules.ledger.write_to(ledger.into());
             }
-            HostRequest::Guard(sites) => self.rules_mut().asking.update(sites),
+            HostRequest::Guard(sites) => self.rules_mut().guard.update(sites),
             HostRequest::Authorship(files) => {
                 let known: Vec<_> = files.iter().map(|file| self.rules().ledger.authorship(file)).collect();
-                return protocol::send(link, &known, &[]);
+                return protocol::send(control, &known, &[]);
             }
             HostRequest::TakeDenials => {
-                self.hand_over_staged();
-                return protocol::send(link, &self.rules().denials.take(), &[]);
+                self.submit_staged();
+                return protocol::send(control, &self.rules().denials.take(), &[]);
             }
             HostRequest::MeasureTemp => {
                 let own = self.rules_mut().shared_temp().map(|temp| temp.own_paths()).unwrap_or_default();
                 let unlinked =
                     processes::unlinked_bytes(&processes::descendants(self.executor), &TEMP_FOLDERS);
-                return protocol::send(link, &(posix::bytes_in(own) + unlinked), &[]);
+                return protocol::send(control, &(posix::bytes_in(own) + unlinked), &[]);
             }
         }
-        protocol::send(link, &(), &[])
+        protocol::send(control, &(), &[])
     }
 
     fn end_jail(&self) {
         self.is_ending.store(true, Ordering::SeqCst);
-        // The first process of a PID namespace takes the others with it.
+        // When the first process of a PID namespace exits, the kernel kills the others.
         if rustix::process::getpid().is_init() {
             return;
         }
-        // Orphans come here, so this process has a child for as long as the jail has a process.
-        // One that keeps forking is caught by its group, which it can no longer leave.
+        // This process is a subreaper, so it has a child for as long as the jail has a process. A process
+        // that keeps forking is killed with its group, which it can no longer leave.
         loop {
             match rustix::process::wait(WaitOptions::NOHANG) {
                 Err(Errno::CHILD) => break,

@@ -6,10 +6,10 @@ use rustix::fs::{FileType, Mode, OFlags};
 use rustix::io::Errno;
 
 use super::caller::{Caller, PathArgument};
-use super::changing::Changing;
+use super::change_lock::ChangeLock;
 use super::listener::{CallResult, Opened};
 use super::resolve::{self, FileFacts, OpenFile};
-use super::rules::{Permit, Rules, Want};
+use super::rules::{Intent, Permit, Rules};
 use super::staging::InitialContents;
 use super::state::Supervisor;
 use crate::ledger::ChangeKind;
@@ -24,18 +24,19 @@ impl Supervisor {
         rules: &Rules,
         caller: &Caller,
         found: &OpenFile,
-        want: Want,
+        intent: Intent,
     ) -> Result<Permit, Errno> {
-        // The supervisor could open its own memory, so this is more than privacy.
+        // Other processes' `/proc` entries are hidden. Otherwise a command could have the supervisor open
+        // its own memory.
         if resolve::process_of(&found.path).is_some_and(|pid| !self.resolver.is_command(caller, pid)) {
             return Err(Errno::NOENT);
         }
-        // The name by which it was opened is gone, and its other names could be anywhere.
+        // The file was unlinked from this path, and its other hard links could be in protected places.
         let is_elsewhere = !found.is_named && found.facts.links > 0;
-        if want != Want::Read && is_elsewhere && !rules.ledger.has_created(found.facts.identity) {
+        if intent != Intent::Read && is_elsewhere && !rules.ledger.has_created(found.facts.identity) {
             return Err(Errno::STALE);
         }
-        rules.check(caller, &found.path, Some(found.facts), want)
+        rules.check(caller, &found.path, Some(found.facts), intent)
     }
 
     pub(super) fn open(
@@ -55,7 +56,7 @@ impl Supervisor {
             return self.open_unchanged(&rules, caller, found, flags);
         }
 
-        let mut rules = self.changing();
+        let mut rules = self.lock_for_change();
         if flags.contains(OFlags::TMPFILE) {
             return self.create_unnamed(&mut rules, caller, &named, flags, mode);
         } else if must_be_new {
@@ -78,7 +79,7 @@ impl Supervisor {
 
     fn open_existing(
         &'static self,
-        rules: &mut Changing<'_>,
+        rules: &mut ChangeLock<'_>,
         caller: &Caller,
         found: OpenFile,
         flags: OFlags,
@@ -87,20 +88,20 @@ impl Supervisor {
         if !writes || found.facts.kind != FileType::RegularFile || flags.contains(OFlags::DIRECTORY) {
             return self.open_unchanged(rules, caller, found, flags);
         }
-        self.check(rules, caller, &found, Want::Write)?;
+        self.check(rules, caller, &found, Intent::Write)?;
         if let Some(staged) =
-            self.stage_if_guarded(rules, caller, InitialContents::Existing(&found), own(flags))?
+            self.stage_if_guarded(rules, caller, InitialContents::Existing(&found), own_flags(flags))?
         {
             return Ok(answer(staged, Opened::Staged, flags));
         }
         let found = self.unshared(rules, found)?;
-        let open = || self.resolver.reopen(&found, own(flags) - OFlags::CREATE - OFlags::NOFOLLOW);
+        let open = || self.resolver.reopen(&found, own_flags(flags) - OFlags::CREATE - OFlags::NOFOLLOW);
         let fd = rules.ledger.record(ChangeKind::Changed, &found.path, None, open)?;
         rules.ledger.changed(found.facts.identity);
         Ok(answer(fd, Opened::File, flags))
     }
 
-    /// For reading, or for writing to what keeps nothing: a pipe, a terminal or a device.
+    /// Opens for reading, or for writing to something that stores nothing: a pipe, a terminal or a device.
     fn open_unchanged(
         &self,
         rules: &Rules,
@@ -116,7 +117,7 @@ impl Supervisor {
             FileType::Symlink => return Err(Errno::LOOP),
             _ => {}
         }
-        let flags = own(asked) - OFlags::CREATE - OFlags::NOFOLLOW;
+        let flags = own_flags(asked) - OFlags::CREATE - OFlags::NOFOLLOW;
         let writes = flags.intersects(OFlags::ACCMODE | OFlags::TRUNC);
         let is_plain = matches!(kind, FileType::RegularFile | FileType::Directory);
         let answer = move |fd| answer(fd, if is_plain { Opened::File } else { Opened::Stream }, asked);
@@ -126,11 +127,12 @@ impl Supervisor {
             return terminal.map(answer);
         }
 
-        match self.check(rules, caller, &found, if writes { Want::Write } else { Want::Read })? {
+        match self.check(rules, caller, &found, if writes { Intent::Write } else { Intent::Read })? {
             Permit::StandIn(file) => rustix::fs::open(&*file, flags, Mode::empty()).map(answer),
-            // Opening a FIFO waits for its other end. A pipe has no path, and does not.
+            // Opening a FIFO blocks until its other end is open. An anonymous pipe, which has no path,
+            // never blocks.
             Permit::Itself if kind == FileType::Fifo && found.path.is_absolute() => {
-                let open = move || rustix::fs::open(found.by_name(), flags, Mode::empty()).map(answer);
+                let open = move || rustix::fs::open(found.proc_path(), flags, Mode::empty()).map(answer);
                 Ok(CallResult::Later(Box::new(open)))
             }
             Permit::Itself => self.resolver.reopen(&found, flags).map(answer),
@@ -139,7 +141,7 @@ impl Supervisor {
 
     fn create(
         &'static self,
-        rules: &mut Changing<'_>,
+        rules: &mut ChangeLock<'_>,
         caller: &Caller,
         named: &PathArgument,
         flags: OFlags,
@@ -148,25 +150,29 @@ impl Supervisor {
         let mut entry = self.entry_to_create(rules, caller, named)?;
         // Creating through a dangling link creates its target.
         for _ in 0..resolve::MAX_LINKS {
-            match entry.occupant {
+            match entry.existing {
                 _ if entry.name.ends_with(b"/") => return Err(Errno::ISDIR),
                 None => break,
                 Some(facts) if facts.kind == FileType::Symlink && named.follow => {
-                    entry = self.resolver.behind(caller, entry)?;
+                    entry = self.resolver.symlink_target(caller, entry)?;
                 }
                 Some(_) => return Err(Errno::EXIST),
             }
         }
-        entry.occupant.map_or(Ok(()), |_| Err(Errno::LOOP))?;
+        entry.existing.map_or(Ok(()), |_| Err(Errno::LOOP))?;
         rules.check_entry(caller, &entry)?;
-        if let Some(staged) =
-            self.stage_if_guarded(rules, caller, InitialContents::New { entry: &entry, mode }, own(flags))?
-        {
+        if let Some(staged) = self.stage_if_guarded(
+            rules,
+            caller,
+            InitialContents::New { entry: &entry, mode },
+            own_flags(flags),
+        )? {
             return Ok(answer(staged, Opened::Staged, flags));
         }
         self.adopt_umask(caller)?;
         // With `EXCL`, the kernel follows no link that the host may just have put there.
-        let open = || rustix::fs::openat(&entry.folder.fd, &entry.name[..], own(flags) | OFlags::EXCL, mode);
+        let open =
+            || rustix::fs::openat(&entry.folder.fd, &entry.name[..], own_flags(flags) | OFlags::EXCL, mode);
         let fd = rules.ledger.record(ChangeKind::Created, &entry.path, None, open)?;
         rules.created(&entry.path, FileFacts::at(&fd, c"")?);
         Ok(answer(fd, Opened::File, flags))
@@ -174,7 +180,7 @@ impl Supervisor {
 
     fn create_unnamed(
         &self,
-        rules: &mut Changing<'_>,
+        rules: &mut ChangeLock<'_>,
         caller: &Caller,
         named: &PathArgument,
         flags: OFlags,
@@ -182,16 +188,17 @@ impl Supervisor {
     ) -> Result<CallResult, Errno> {
         let folder = self.resolver.find(caller, named)?;
         let unnamed = folder.path.join("#");
-        rules.check(caller, &unnamed, None, Want::Change)?;
+        rules.check(caller, &unnamed, None, Intent::Change)?;
         self.adopt_umask(caller)?;
-        let fd = rustix::fs::openat(&folder.fd, c".", own(flags), mode)?;
+        let fd = rustix::fs::openat(&folder.fd, c".", own_flags(flags), mode)?;
         rules.created(&unnamed, FileFacts::at(&fd, c"")?);
         Ok(answer(fd, Opened::File, flags))
     }
 }
 
-/// The supervisor leads a session, and must not pick up a terminal.
-fn own(asked: OFlags) -> OFlags {
+/// The flags for the supervisor's own `open`. It leads a session, so it must not acquire a controlling
+/// terminal.
+fn own_flags(asked: OFlags) -> OFlags {
     asked | OFlags::CLOEXEC | OFlags::NOCTTY
 }
 

@@ -1,4 +1,4 @@
-//! Finds what a path names for the caller, and holds on to it.
+//! Resolves a path as the caller would, and keeps a descriptor of the result.
 
 use std::ffi::{OsStr, OsString};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
@@ -16,7 +16,7 @@ use crate::linux::processes;
 /// The kernel's own maximum for one path.
 pub const MAX_LINKS: u32 = 40;
 
-/// Which file this is. The time of birth tells it from a later file with the same number.
+/// Identifies an inode. The birth time tells it from a later one with the same number.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Identity {
     pub device: (u32, u32),
@@ -28,7 +28,7 @@ pub struct Identity {
 pub struct FileFacts {
     pub identity: Identity,
     pub kind: FileType,
-    /// How many names it has.
+    /// The number of hard links.
     pub links: u32,
 }
 
@@ -52,14 +52,14 @@ pub struct OpenFile {
     pub fd: OwnedFd,
     /// Where the kernel says that it is.
     pub path: PathBuf,
-    /// If not, it has lost the name in `path`, or never had one.
+    /// False if the file has been unlinked from `path`, or never had a name.
     pub is_named: bool,
     pub facts: FileFacts,
 }
 
 impl OpenFile {
-    /// Names this very file, for calls that do not take an `O_PATH` descriptor.
-    pub fn by_name(&self) -> String {
+    /// A `/proc` path to this inode, for calls that do not take an `O_PATH` descriptor.
+    pub fn proc_path(&self) -> String {
         format!("/proc/self/fd/{}", self.fd.as_raw_fd())
     }
 }
@@ -70,20 +70,20 @@ pub struct FolderEntry {
     /// As the caller wrote it, with any slashes after it. No call made with it follows a link.
     pub name: Vec<u8>,
     pub path: PathBuf,
-    /// What has that name now.
-    pub occupant: Option<FileFacts>,
+    /// The file that has this name now.
+    pub existing: Option<FileFacts>,
 }
 
 impl FolderEntry {
     fn of(folder: OpenFile, bare_name: &[u8], name: &[u8]) -> Result<Self, Errno> {
-        let occupant = match FileFacts::at(&folder.fd, bare_name) {
+        let existing = match FileFacts::at(&folder.fd, bare_name) {
             Err(Errno::NOENT) => None,
             facts => Some(facts?),
         };
-        Ok(Self { path: folder.path.join(OsStr::from_bytes(bare_name)), folder, name: name.into(), occupant })
+        Ok(Self { path: folder.path.join(OsStr::from_bytes(bare_name)), folder, name: name.into(), existing })
     }
 
-    pub fn look_again(&self) -> Result<FileFacts, Errno> {
+    pub fn stat_again(&self) -> Result<FileFacts, Errno> {
         FileFacts::at(&self.folder.fd, self.name.split(|byte| *byte == b'/').next().unwrap_or_default())
     }
 }
@@ -105,7 +105,8 @@ impl Resolver {
 
     pub fn find(&self, caller: &Caller, named: &PathArgument) -> Result<OpenFile, Errno> {
         let Some(path) = &named.path else { return self.describe(start(caller, named.from)?) };
-        match self.spelled_out(caller, named.from, path).and_then(|plain| open_plain(plain, named.follow)) {
+        match self.simple_absolute(caller, named.from, path).and_then(|plain| open_plain(plain, named.follow))
+        {
             Some(found) => found,
             None => {
                 self.describe(self.walk(caller, start_of(caller, named.from, path)?, path, named.follow)?)
@@ -115,18 +116,18 @@ impl Resolver {
 
     pub fn entry(&self, caller: &Caller, named: &PathArgument) -> Result<FolderEntry, Errno> {
         let path = named.path.as_deref().ok_or(Errno::NOENT)?;
-        let in_plain_folder = self.spelled_out(caller, named.from, path).and_then(|plain| {
+        let in_plain_folder = self.simple_absolute(caller, named.from, path).and_then(|plain| {
             let (folder, name) = (plain.parent()?.into(), plain.file_name()?.as_bytes());
             Some(open_plain(folder, true)?.and_then(|folder| FolderEntry::of(folder, name, name)))
         });
         in_plain_folder.unwrap_or_else(|| self.entry_from(caller, start_of(caller, named.from, path)?, path))
     }
 
-    /// `path` from the root, if the kernel would spell it just so once it has opened it with no link.
-    /// That saves asking the kernel, which is the dearest step of a call.
-    fn spelled_out(&self, caller: &Caller, from: i32, path: &[u8]) -> Option<PathBuf> {
+    /// `path` made absolute, if that is also its canonical form provided that it has no symlink. This
+    /// saves reading the path back from `/proc`, which is the slowest step of a call.
+    fn simple_absolute(&self, caller: &Caller, from: i32, path: &[u8]) -> Option<PathBuf> {
         let mut names = path.split(|byte| *byte == b'/');
-        // A file system may take other letters than ASCII for one another.
+        // A file system may fold the case or the Unicode form of a name that is not ASCII.
         let is_plain = path.is_ascii()
             && !matches!(names.next_back()?, b"" | b"." | b"..")
             && names.all(|it| it != b"..");
@@ -143,7 +144,7 @@ impl Resolver {
     }
 
     /// The entry that a link at `link` points to, which need not exist.
-    pub fn behind(&self, caller: &Caller, link: FolderEntry) -> Result<FolderEntry, Errno> {
+    pub fn symlink_target(&self, caller: &Caller, link: FolderEntry) -> Result<FolderEntry, Errno> {
         let target = rustix::fs::readlinkat(&link.folder.fd, &link.name[..], Vec::new())?;
         self.entry_from(caller, Some(link.folder.fd), target.as_bytes())
     }
@@ -164,7 +165,7 @@ impl Resolver {
         let first = path[..last].iter().rposition(|byte| *byte == b'/').map_or(0, |slash| slash + 1);
         let folder = self.describe(match (from, &path[..first]) {
             (Some(from), b"") => from,
-            (from, way) => self.walk(caller, from, way, true)?,
+            (from, parent) => self.walk(caller, from, parent, true)?,
         })?;
         FolderEntry::of(folder, &path[first..=last], &path[first..])
     }
@@ -172,7 +173,7 @@ impl Resolver {
     pub fn describe(&self, fd: OwnedFd) -> Result<OpenFile, Errno> {
         let facts = FileFacts::at(&fd, c"")?;
         let mut path = self.path_of(fd.as_fd())?;
-        // A file can also be called so.
+        // `/proc` appends " (deleted)" to an unlinked file's path, but a real name can end in that too.
         let is_there = || FileFacts::at(CWD, &path[..]).is_ok_and(|there| there.identity == facts.identity);
         let former = path.strip_suffix(b" (deleted)").filter(|_| !is_there()).map(<[u8]>::len);
         path.truncate(former.unwrap_or(path.len()));
@@ -184,7 +185,7 @@ impl Resolver {
             && FileFacts::at(CWD, &found.path).is_ok_and(|there| there.identity == found.facts.identity)
     }
 
-    /// Where a path that leads nowhere would be, if it has no link in it.
+    /// The absolute form of a path that does not resolve, assuming that it has no symlink.
     pub fn as_written(&self, caller: &Caller, named: &PathArgument) -> Option<PathBuf> {
         let written = named.path.as_deref()?;
         let mut path = match start_of(caller, named.from, written).ok()? {
@@ -219,7 +220,7 @@ impl Resolver {
                 Err(Errno::LOOP) => {}
                 finished => return finished,
             }
-            (from, rest) = self.pass_first_link(caller, here, &rest)?;
+            (from, rest) = self.follow_first_link(caller, here, &rest)?;
             if rest.is_empty() {
                 return from.ok_or(Errno::NOENT);
             }
@@ -227,8 +228,8 @@ impl Resolver {
         Err(Errno::LOOP)
     }
 
-    /// Where to go on from, and with which path, after the first link in `path`.
-    fn pass_first_link(
+    /// Follows the first symlink in `path`. Returns the folder to continue from, and the remaining path.
+    fn follow_first_link(
         &self,
         caller: &Caller,
         from: BorrowedFd<'_>,
@@ -236,11 +237,11 @@ impl Resolver {
     ) -> Result<(Option<OwnedFd>, Vec<u8>), Errno> {
         let mut start = 0;
         for name in path.split(|byte| *byte == b'/') {
-            let (way, end) = (&path[..start], start + name.len());
+            let (parent, end) = (&path[..start], start + name.len());
             start = end + 1;
             let Ok(target) = rustix::fs::readlinkat(from, &path[..end], Vec::new()) else { continue };
             let rest = &path[end..];
-            let folder = open_without_links(from, [way, b"."].concat())?;
+            let folder = open_without_links(from, [parent, b"."].concat())?;
             if rustix::fs::fstatfs(&folder)?.f_type != rustix::fs::PROC_SUPER_MAGIC {
                 return Ok((Some(folder), [target.as_bytes(), rest].concat()));
             }
@@ -262,7 +263,7 @@ impl Resolver {
             };
             return Ok((Some(folder), [&target, rest].concat()));
         }
-        // It is another process's link, which cannot be read, or it has just gone.
+        // The symlink belongs to a process that the supervisor may not inspect, or has just been removed.
         Err(Errno::NOENT)
     }
 
@@ -292,7 +293,7 @@ fn start_link(caller: &Caller, from: i32) -> String {
     if from == libc::AT_FDCWD { format!("{thread}/cwd") } else { format!("{thread}/fd/{from}") }
 }
 
-/// `None` if only a walk from the caller's own starting point can tell.
+/// Opens an absolute path with no symlink in it. `None` if [`Resolver::walk`] is needed.
 fn open_plain(path: PathBuf, follow: bool) -> Option<Result<OpenFile, Errno>> {
     let flags = OFlags::PATH | OFlags::CLOEXEC | if follow { OFlags::empty() } else { OFlags::NOFOLLOW };
     match rustix::fs::openat2(CWD, &path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS) {

@@ -5,7 +5,7 @@
 //! another kind of handler is traced until its next `exec`, and each such call is marked for a
 //! restart as the signal is delivered. A debugger in the jail gets the process when it asks.
 //!
-//! On arm64 the kernel keeps that mark where a tracer cannot reach it.
+//! On arm64 a tracer cannot mark a call for a restart, so none of this is done there.
 
 use std::collections::HashSet;
 use std::io;
@@ -36,70 +36,70 @@ pub const IS_POSSIBLE: bool = cfg!(target_arch = "x86_64");
 enum TracerRequest {
     /// Every thread of this process.
     Trace(Pid),
-    /// Says whether the thread is still traced, and if so, lets it go at its next stop.
+    /// Replies whether the thread is still traced, and if so, detaches at its next stop.
     Release(Pid),
 }
 
-/// The handle on the one thread that may command the traced ones.
+/// The handle on the tracer thread. `ptrace` accepts requests only from the thread that attached.
 pub struct Tracer {
-    orders: Sender<(TracerRequest, Sender<bool>)>,
-    bell: OwnedFd,
+    requests: Sender<(TracerRequest, Sender<bool>)>,
+    wakeup: OwnedFd,
 }
 
 /// The tracer thread's own state.
 pub struct TracerThread {
     stops: SignalFd,
-    orders: Receiver<(TracerRequest, Sender<bool>)>,
+    requests: Receiver<(TracerRequest, Sender<bool>)>,
     #[cfg_attr(not(target_arch = "x86_64"), expect(dead_code, reason = "no call is restarted there"))]
-    gated: Vec<(libc::c_long, ArgumentTests)>,
+    supervised: Vec<(libc::c_long, ArgumentTests)>,
     to_release: HashSet<Pid>,
 }
 
 impl Tracer {
     /// Call it before any other thread is started: all must have `SIGCHLD` blocked.
-    pub fn new(gated: Vec<(libc::c_long, ArgumentTests)>) -> io::Result<(Self, TracerThread)> {
+    pub fn new(supervised: Vec<(libc::c_long, ArgumentTests)>) -> io::Result<(Self, TracerThread)> {
         let stops = SigSet::from(Signal::SIGCHLD);
         stops.thread_block()?;
         let stops = SignalFd::with_flags(&stops, SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC)?;
-        let bell = rustix::event::eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
-        let (orders, received) = mpsc::channel();
+        let wakeup = rustix::event::eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
+        let (requests, received) = mpsc::channel();
         Ok((
-            Self { orders, bell },
-            TracerThread { stops, orders: received, gated, to_release: HashSet::new() },
+            Self { requests, wakeup },
+            TracerThread { stops, requests: received, supervised, to_release: HashSet::new() },
         ))
     }
 
-    fn order(&self, order: TracerRequest) -> bool {
+    fn send(&self, request: TracerRequest) -> bool {
         let (answer, answered) = mpsc::channel();
-        let _ = self.orders.send((order, answer));
-        let _ = rustix::io::write(&self.bell, &1u64.to_ne_bytes());
+        let _ = self.requests.send((request, answer));
+        let _ = rustix::io::write(&self.wakeup, &1u64.to_ne_bytes());
         answered.recv().unwrap_or(false)
     }
 
-    /// Nothing rests on what is read here, so the call can go ahead.
+    /// No security decision depends on the memory that is read here, so the kernel may make the call.
     pub fn set_signal_action(&self, caller: &Caller) -> Result<CallResult, Errno> {
         let word = |index: u64| caller.word(caller.arguments[1].wrapping_add(index * 8));
         if word(0).is_ok_and(|handler| handler > libc::SIG_IGN as u64)
             && word(1).is_ok_and(|flags| flags & libc::SA_RESTART as u64 == 0)
         {
-            self.order(TracerRequest::Trace(caller.thread));
+            self.send(TracerRequest::Trace(caller.thread));
         }
         Ok(CallResult::Proceed)
     }
 
-    /// A thread has one tracer at most.
+    /// A thread has one tracer at most, so the supervisor detaches before a debugger attaches.
     pub fn start_tracing(&'static self, caller: &Caller) -> Result<CallResult, Errno> {
         let is_about_itself = caller.arguments[0] == libc::PTRACE_TRACEME as u64;
         let target = if is_about_itself { Some(caller.thread) } else { Pid::from_raw(caller.int(1).max(0)) };
-        let Some(target) = target.filter(|target| self.order(TracerRequest::Release(*target))) else {
+        let Some(target) = target.filter(|target| self.send(TracerRequest::Release(*target))) else {
             return Ok(CallResult::Proceed);
         };
         if target == caller.thread {
-            // It stops on its way out of this call, and then makes the call again.
+            // The caller stops as it leaves this call, is detached, and then repeats the call.
             return Err(Errno::from_raw_os_error(ALWAYS_RESTART));
         }
         Ok(CallResult::Later(Box::new(move || {
-            for _ in (0..1000).take_while(|_| self.order(TracerRequest::Release(target))) {
+            for _ in (0..1000).take_while(|_| self.send(TracerRequest::Release(target))) {
                 std::thread::sleep(std::time::Duration::from_millis(1));
             }
             Ok(CallResult::Proceed)
@@ -109,13 +109,13 @@ impl Tracer {
 
 impl TracerThread {
     pub fn run(mut self, tracer: &Tracer, listener: &Listener) {
-        let bell = &tracer.bell;
+        let wakeup = &tracer.wakeup;
         loop {
-            let mut sources = [PollFd::new(&self.stops, PollFlags::IN), PollFd::new(bell, PollFlags::IN)];
+            let mut sources = [PollFd::new(&self.stops, PollFlags::IN), PollFd::new(wakeup, PollFlags::IN)];
             let _ = rustix::event::poll(&mut sources, None);
-            let _ = (self.stops.read_signal(), rustix::io::read(bell, &mut [0; 8]));
-            while let Ok((order, answer)) = self.orders.try_recv() {
-                let _ = answer.send(self.obey(&order));
+            let _ = (self.stops.read_signal(), rustix::io::read(wakeup, &mut [0; 8]));
+            while let Ok((request, answer)) = self.requests.try_recv() {
+                let _ = answer.send(self.handle_request(&request));
             }
             while let Some((thread, status)) = sys::next_traced_event() {
                 self.resume(listener, thread, status);
@@ -123,8 +123,8 @@ impl TracerThread {
         }
     }
 
-    fn obey(&mut self, order: &TracerRequest) -> bool {
-        match *order {
+    fn handle_request(&mut self, request: &TracerRequest) -> bool {
+        match *request {
             TracerRequest::Trace(process) => {
                 // It fails for one that is traced already, by this thread or by a debugger.
                 let seize = |thread| _ = sys::ptrace(thread, Ptrace::Seize { options: OPTIONS });
@@ -150,7 +150,7 @@ impl TracerThread {
         }
         let to_deliver = if event == 0 { signal } else { 0 };
         let request = match event {
-            // Its handlers went with the old program.
+            // `exec` resets the signal handlers, so tracing is no longer needed.
             _ if is_released || event == libc::PTRACE_EVENT_EXEC => Ptrace::Detach { signal: to_deliver },
             // Job control has stopped it, and it must stay so.
             libc::PTRACE_EVENT_STOP if signal != libc::SIGTRAP => Ptrace::Listen,
@@ -171,7 +171,7 @@ impl TracerThread {
         };
         let is_interrupted =
             registers.rax as i64 == -i64::from(super::listener::RESTART_AFTER_SIGNAL.raw_os_error());
-        if is_interrupted && !was_blocking && self.gated.iter().any(is_supervised) {
+        if is_interrupted && !was_blocking && self.supervised.iter().any(is_supervised) {
             registers.rax = -i64::from(ALWAYS_RESTART) as u64;
             let _ = nix::sys::ptrace::setregs(thread, registers);
         }

@@ -18,11 +18,11 @@ use super::temp::{PrivateTemp, TempFiles};
 use crate::protocol::Denial;
 use crate::{AbsPath, Access, Policy, Rule, Verdict};
 
-/// Devices that every program expects, and that lead nowhere.
+/// Devices that every program expects, and that give access to nothing.
 pub const PLAIN_DEVICES: [&str; 5] = ["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom"];
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Want {
+pub enum Intent {
     Read,
     /// Opening for writing.
     Write,
@@ -43,12 +43,12 @@ pub enum TempFolders {
 
 pub struct Rules {
     policy: Policy,
-    /// Limited files by identity, so that a hard link or a move on the host uncovers nothing.
-    limited: HashMap<Identity, Access>,
+    /// Restricted files by inode, so that a hard link or a rename on the host exposes nothing.
+    restricted: HashMap<Identity, Access>,
     temp: TempFolders,
     pub denials: Denials,
     pub ledger: ChangeRecorder,
-    pub asking: GuardClient,
+    pub guard: GuardClient,
     pub staged: Vec<StagedFile>,
 }
 
@@ -57,35 +57,35 @@ impl Rules {
         let shared_temp =
             if matches!(temp, TempFolders::Shared(_)) { TempFiles::folders() } else { Vec::new() };
         Self {
-            limited: HashMap::new(),
+            restricted: HashMap::new(),
             temp,
             denials: Denials::default(),
             ledger: ChangeRecorder::new(policy.guarded.folders.clone()),
-            asking: GuardClient::new(policy.guarded.clone(), shared_temp),
+            guard: GuardClient::new(policy.guarded.clone(), shared_temp),
             staged: Vec::new(),
             policy,
         }
     }
 
-    /// The host's list can lag behind a move, so limits are only ever added. Stand-ins alone are
-    /// replaced: their files stay known by identity, and a path that one has left is free again.
-    pub fn take_limits(&mut self, limits: Vec<Rule>) {
+    /// The host's list can lag behind a rename, so restrictions are only ever added. Only stand-ins are
+    /// replaced: their files stay restricted by inode, and their old paths become free.
+    pub fn update_restrictions(&mut self, restrictions: Vec<Rule>) {
         self.policy.rules.retain(|rule| !matches!(rule.access, Access::StandIn(_)));
-        self.add_limits(limits);
+        self.add_restrictions(restrictions);
     }
 
-    fn add_limits(&mut self, limits: Vec<Rule>) {
-        for limit in limits {
+    fn add_restrictions(&mut self, restrictions: Vec<Rule>) {
+        for restriction in restrictions {
             if let Some(facts) =
-                FileFacts::at(CWD, &*limit.path).ok().filter(|it| it.kind != FileType::Directory)
+                FileFacts::at(CWD, &*restriction.path).ok().filter(|it| it.kind != FileType::Directory)
             {
-                let known = self.limited.entry(facts.identity).or_insert(Access::ReadOnly);
-                if limit.access != Access::ReadOnly && *known != Access::Hidden {
-                    *known = limit.access.clone();
+                let known = self.restricted.entry(facts.identity).or_insert(Access::ReadOnly);
+                if restriction.access != Access::ReadOnly && *known != Access::Hidden {
+                    *known = restriction.access.clone();
                 }
             }
-            if !self.policy.rules.contains(&limit) {
-                self.policy.rules.push(limit);
+            if !self.policy.rules.contains(&restriction) {
+                self.policy.rules.push(restriction);
             }
         }
     }
@@ -96,10 +96,10 @@ impl Rules {
         caller: &Caller,
         path: &Path,
         facts: Option<FileFacts>,
-        want: Want,
+        intent: Intent,
     ) -> Result<Permit, Errno> {
-        self.judge(path, facts, want).inspect_err(|_| {
-            let denial = if want == Want::Read { Denial::Read } else { Denial::Write };
+        self.judge(path, facts, intent).inspect_err(|_| {
+            let denial = if intent == Intent::Read { Denial::Read } else { Denial::Write };
             AbsPath::new(path).into_iter().for_each(|path| self.denials.add(denial(path), caller.command()));
         })
     }
@@ -107,7 +107,7 @@ impl Rules {
     /// For a file that cannot be created because its folder is not there.
     pub fn note_if_hidden(&self, caller: &Caller, path: &Path) {
         if matches!(self.temp, TempFolders::Private(_)) && !self.policy.can_read(path).is_allowed() {
-            let _ = self.check(caller, path, None, Want::Change);
+            let _ = self.check(caller, path, None, Intent::Change);
         }
     }
 
@@ -117,12 +117,12 @@ impl Rules {
 
     /// Whether only a stand-in keeps `path` from being written, and the host is asked about it.
     pub fn has_guarded_stand_in(&self, path: &Path) -> bool {
-        let is_it = |rule: &Rule| matches!(rule.access, Access::StandIn(_)) && *rule.path == *path;
+        let is_stand_in = |rule: &Rule| matches!(rule.access, Access::StandIn(_)) && *rule.path == *path;
         let is_read_only = |rule: &Rule| rule.access == Access::ReadOnly && *rule.path == *path;
-        matches!(self.policy.can_write(path), Verdict::Denied(Some(rule)) if is_it(rule))
+        matches!(self.policy.can_write(path), Verdict::Denied(Some(rule)) if is_stand_in(rule))
             && !self.policy.rules.iter().any(is_read_only)
             && path.parent().is_some_and(|folder| self.is_in_writable_grant(folder))
-            && self.asking.covers(path)
+            && self.guard.covers(path)
     }
 
     /// Whether the user has granted the host's socket at `path`.
@@ -138,21 +138,24 @@ impl Rules {
 
     /// `path` is where the kernel says the file is; `facts` are `None` if it is yet to be created.
     /// The errors are those that bubblewrap's mounts give.
-    pub fn judge(&self, path: &Path, facts: Option<FileFacts>, want: Want) -> Result<Permit, Errno> {
+    pub fn judge(&self, path: &Path, facts: Option<FileFacts>, intent: Intent) -> Result<Permit, Errno> {
         let kind = facts.map(|facts| facts.kind);
         let is_unlinked = facts.is_some_and(|facts| facts.links == 0);
         let only_if = |allowed, errno| if allowed { Ok(Permit::Itself) } else { Err(errno) };
 
-        // Pipes and memory files have no place in the tree, and only a command's own are in reach.
+        // Pipes and memfds have no path in the file system, and a command can reach only its own.
         if !path.is_absolute() || is_unlinked && path.as_os_str().as_bytes().starts_with(b"/memfd:") {
             return Ok(Permit::Itself);
         }
         if path.starts_with("/proc") {
             let is_about_a_process = super::resolve::process_of(path).is_some();
-            return only_if(want == Want::Read || want == Want::Write && is_about_a_process, Errno::ROFS);
+            return only_if(
+                intent == Intent::Read || intent == Intent::Write && is_about_a_process,
+                Errno::ROFS,
+            );
         }
         if PLAIN_DEVICES.iter().any(|device| path == Path::new(device)) {
-            return only_if(want != Want::Change, Errno::ROFS);
+            return only_if(intent != Intent::Change, Errno::ROFS);
         }
 
         let visible = self.policy.can_read(path);
@@ -160,7 +163,7 @@ impl Rules {
             Verdict::Allowed(rule) | Verdict::Denied(Some(rule)) => Some(rule),
             Verdict::Denied(None) => None,
         };
-        let by_identity = facts.and_then(|facts| self.limited.get(&facts.identity));
+        let by_identity = facts.and_then(|facts| self.restricted.get(&facts.identity));
         let is_own_temp = match &self.temp {
             TempFolders::Shared(temp) => temp.decides(path, rule).then(|| temp.is_own(path, facts)),
             TempFolders::Private(temp) => temp.decides(path, rule).then(|| temp.is_own(facts)),
@@ -169,59 +172,60 @@ impl Rules {
             return Ok(Permit::Itself);
         }
         if is_own_temp.is_some() || !visible.is_allowed() {
-            return match want {
-                Want::Read if kind == Some(FileType::Directory) && self.leads_to_a_grant(path) => {
+            return match intent {
+                Intent::Read if kind == Some(FileType::Directory) && self.leads_to_a_grant(path) => {
                     Ok(Permit::Itself)
                 }
-                Want::Read if rule.is_none() || !self.is_in_a_grant(path) => Err(Errno::NOENT),
-                Want::Read => Err(Errno::ACCESS),
-                Want::Write | Want::Change => Err(Errno::ROFS),
+                Intent::Read if rule.is_none() || !self.is_in_a_grant(path) => Err(Errno::NOENT),
+                Intent::Read => Err(Errno::ACCESS),
+                Intent::Write | Intent::Change => Err(Errno::ROFS),
             };
         }
 
         let by_path = rule.map(|rule| &rule.access);
-        match (by_identity, by_path, want) {
+        match (by_identity, by_path, intent) {
             (Some(Access::Hidden), ..) => Err(Errno::ACCESS),
-            (_, Some(Access::Device), _) => only_if(want != Want::Change, Errno::ROFS),
-            // A node in a granted folder is no grant of its device.
+            (_, Some(Access::Device), _) => only_if(intent != Intent::Change, Errno::ROFS),
+            // Granting a folder does not grant the devices whose nodes are in it.
             _ if matches!(kind, Some(FileType::BlockDevice | FileType::CharacterDevice))
-                && want != Want::Change =>
+                && intent != Intent::Change =>
             {
                 Err(Errno::ACCESS)
             }
-            (_, Some(Access::StandIn(file)), Want::Read) | (Some(Access::StandIn(file)), _, Want::Read) => {
-                Ok(Permit::StandIn(file.clone()))
-            }
-            (.., Want::Read) => Ok(Permit::Itself),
+            (_, Some(Access::StandIn(file)), Intent::Read)
+            | (Some(Access::StandIn(file)), _, Intent::Read) => Ok(Permit::StandIn(file.clone())),
+            (.., Intent::Read) => Ok(Permit::Itself),
             _ => only_if(by_identity.is_none() && self.policy.can_write(path).is_allowed(), Errno::ROFS),
         }
     }
 
     /// Whether `entry` may be created, replaced or removed.
     pub fn check_entry(&self, caller: &Caller, entry: &FolderEntry) -> Result<(), Errno> {
-        self.check(caller, &entry.path, entry.occupant, Want::Change)?;
-        // A grant of a file in a writable folder adds nothing, and so is no mount.
-        let is_file = entry.occupant.is_some_and(|facts| facts.kind == FileType::RegularFile);
-        let is_idle_grant = |rule: &Rule| {
+        self.check(caller, &entry.path, entry.existing, Intent::Change)?;
+        // On bubblewrap a rule's path is a mount point, which cannot be replaced. These grants need no
+        // mount.
+        let is_file = entry.existing.is_some_and(|facts| facts.kind == FileType::RegularFile);
+        let needs_no_mount = |rule: &Rule| {
             rule.access == Access::Read
                 || rule.access == Access::Write && is_file && self.is_in_writable_grant(&entry.folder.path)
         };
-        let is_fixed =
-            |rule: &Rule| !is_below(&entry.path, rule) && rule.covers(&entry.path) && !is_idle_grant(rule);
-        match entry.occupant {
-            // Like a mount point. A read-only folder that is merely absent was refused above.
-            Some(_) if self.policy.rules.iter().any(is_fixed) => Err(Errno::BUSY),
+        let is_mount_point =
+            |rule: &Rule| !is_below(&entry.path, rule) && rule.covers(&entry.path) && !needs_no_mount(rule);
+        match entry.existing {
+            // `EBUSY`, as for a mount point. Creating a missing read-only path was refused above.
+            Some(_) if self.policy.rules.iter().any(is_mount_point) => Err(Errno::BUSY),
             _ => Ok(()),
         }
     }
 
-    /// Whether something other than a new, empty folder may be put at `entry`. A link or a
-    /// prepared folder would bring with it what a limit further down keeps from being created.
+    /// Whether something other than a new, empty folder may be put at `entry`. A symlink or a filled
+    /// folder could supply a path that a restriction below `entry` keeps from being created.
     pub fn check_arrival(&self, caller: &Caller, entry: &FolderEntry) -> Result<(), Errno> {
         self.check_entry(caller, entry)?;
-        // A masked file that has been moved away is known by its identity, and its old path is free.
-        let mut limits = self.limits_below(&entry.path);
-        if limits.any(|(_, access)| !matches!(access, Access::StandIn(_))) {
+        // Stand-ins do not count: a masked file that was moved away stays restricted by inode, and its old
+        // path is free.
+        let mut restrictions = self.restrictions_below(&entry.path);
+        if restrictions.any(|(_, access)| !matches!(access, Access::StandIn(_))) {
             Err(Errno::BUSY)
         } else {
             Ok(())
@@ -229,28 +233,28 @@ impl Rules {
     }
 
     pub fn check_move(&self, caller: &Caller, from: &FolderEntry, to: &FolderEntry) -> Result<(), Errno> {
-        let carried: Vec<_> = self.limits_below(&from.path).collect();
-        // A folder may go back to where it was: it has the same limits.
-        if self.limits_below(&to.path).all(|limit| carried.contains(&limit)) {
+        let carried: Vec<_> = self.restrictions_below(&from.path).collect();
+        // A folder may be renamed back to where it was, since it carries the same restrictions.
+        if self.restrictions_below(&to.path).all(|restriction| carried.contains(&restriction)) {
             self.check_entry(caller, to)?;
         } else {
             self.check_arrival(caller, to)?;
         }
-        self.check_same_place(&from.path, &to.path)
+        self.check_same_grant(&from.path, &to.path)
     }
 
-    /// As between mounts, a file cannot be moved or linked from one writable place to another.
-    /// Programs copy instead, so nothing of the user's ends up where the jail's end deletes it.
-    pub fn check_same_place(&self, from: &Path, to: &Path) -> Result<(), Errno> {
-        let place_of = |path: &Path| {
+    /// As between mounts, a file cannot be renamed or linked from one writable grant to another. Programs
+    /// copy instead, so no file of the user's ends up in a temp folder, which the jail's end deletes.
+    pub fn check_same_grant(&self, from: &Path, to: &Path) -> Result<(), Errno> {
+        let grant_of = |path: &Path| {
             let grants =
                 self.policy.rules.iter().filter(|rule| rule.access == Access::Write && rule.covers(path));
             grants.map(|rule| &rule.path).min()
         };
-        if place_of(from) == place_of(to) { Ok(()) } else { Err(Errno::XDEV) }
+        if grant_of(from) == grant_of(to) { Ok(()) } else { Err(Errno::XDEV) }
     }
 
-    /// Limits go along with the folder that holds them. All but stand-ins also stay where they were.
+    /// Restrictions move with the folder that holds them. All but stand-ins also stay on their old paths.
     pub fn moved(&mut self, from: &FolderEntry, to: &FolderEntry) {
         let rebased = |rule: &Rule| {
             let path = AbsPath::new(to.path.join(below(&rule.path, &from.path)?)).ok()?;
@@ -261,9 +265,9 @@ impl Rules {
         self.policy
             .rules
             .retain(|rule| !matches!(rule.access, Access::StandIn(_)) || rebased(rule).is_none());
-        self.add_limits(carried);
+        self.add_restrictions(carried);
         // After an exchange, both are still there.
-        let has_left = from.look_again().is_err();
+        let has_left = from.stat_again().is_err();
         if has_left {
             self.removed(to);
         }
@@ -271,8 +275,8 @@ impl Rules {
         if let TempFolders::Shared(temp) = &mut self.temp {
             temp.moved(has_left.then_some(from), to);
         }
-        // The host may have put it on a new inode.
-        to.look_again().into_iter().for_each(|facts| self.arrived(&to.path, facts));
+        // The host may have replaced the file with a new inode.
+        to.stat_again().into_iter().for_each(|facts| self.arrived(&to.path, facts));
     }
 
     pub fn created(&mut self, path: &Path, facts: FileFacts) {
@@ -290,7 +294,7 @@ impl Rules {
     }
 
     pub fn removed(&mut self, entry: &FolderEntry) {
-        entry.occupant.into_iter().for_each(|facts| self.ledger.unlinked(facts));
+        entry.existing.into_iter().for_each(|facts| self.ledger.unlinked(facts));
         self.staged.retain(|staged| !staged.is_at(entry));
         if let TempFolders::Shared(temp) = &mut self.temp {
             temp.removed(entry);
@@ -309,10 +313,10 @@ impl Rules {
         }
     }
 
-    /// Each by its path from `folder`.
-    fn limits_below<'a>(&'a self, folder: &'a Path) -> impl Iterator<Item = (&'a Path, &'a Access)> {
-        let limits = self.policy.rules.iter().filter(|rule| !rule.access.is_grant());
-        limits.filter_map(|rule| Some((below(&rule.path, folder)?, &rule.access)))
+    /// The restrictions below `folder`, with paths relative to it.
+    fn restrictions_below<'a>(&'a self, folder: &'a Path) -> impl Iterator<Item = (&'a Path, &'a Access)> {
+        let restrictions = self.policy.rules.iter().filter(|rule| !rule.access.is_grant());
+        restrictions.filter_map(|rule| Some((below(&rule.path, folder)?, &rule.access)))
     }
 
     /// Programs list the folders above the project while they look for its settings.

@@ -6,19 +6,21 @@ use std::fs::File;
 use rustix::fs::{AtFlags, CWD, Mode, OFlags};
 use rustix::io::Errno;
 
-use super::changing::Changing;
+use super::change_lock::ChangeLock;
 use super::resolve::{FileFacts, OpenFile};
 use super::state::Supervisor;
 use crate::linux::files::open_without_links;
 use crate::posix;
 
 impl Supervisor {
-    /// The file to change in the place of `found`.
-    pub(super) fn unshared(&self, rules: &mut Changing<'_>, found: OpenFile) -> Result<OpenFile, Errno> {
+    /// The file to change instead of `found`: a private copy if `found` is shared, and otherwise `found`
+    /// itself.
+    pub(super) fn unshared(&self, rules: &mut ChangeLock<'_>, found: OpenFile) -> Result<OpenFile, Errno> {
         let (Some(folder), Some(name)) = (found.path.parent(), found.path.file_name()) else {
             return Ok(found);
         };
-        // A file that is granted without its folder is meant as it is.
+        // A file that is granted without its folder cannot be replaced by a copy, so it is changed in
+        // place.
         if !rules.ledger.is_shared(found.facts) || !rules.is_in_writable_grant(folder) {
             return Ok(found);
         }

@@ -16,7 +16,7 @@ use crate::posix;
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Ip {
     /// The network is on, or the jail has a network namespace.
-    AsItIs,
+    Unrestricted,
     /// The jail shares the host's loopback, and may reach only its own servers there.
     OwnLoopback,
 }
@@ -39,12 +39,12 @@ pub struct Sockets {
     pub ip: Ip,
     pub host_ports: Vec<u16>,
     pub copies: HashMap<u64, Arc<Socket>>,
-    /// How many copies may pile up before the closed ones are looked for.
+    /// The number of copies at which [`Self::release_closed`] next runs.
     pub next_release: usize,
     pub listening: HashSet<u64>,
     /// The socket files that the jail bound. Any other, in the workspace too, is the host's.
     pub files: HashSet<Identity>,
-    /// Goes before the jail's abstract names, so that it cannot spell one of the host's.
+    /// A prefix for the jail's abstract names, so that none can equal one of the host's.
     prefix: String,
 }
 

@@ -1,5 +1,6 @@
-//! Sockets. A container does not let one process borrow another's socket, so the supervisor creates
-//! each one, and keeps a copy to `bind`, `listen` and `connect` with for as long as that can happen.
+//! Socket calls. In a container the supervisor may not copy a command's descriptor, so it creates each
+//! socket itself. It keeps a copy for `bind`, `listen` and `connect` until the socket is connected or
+//! listening.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::os::fd::OwnedFd;
@@ -47,8 +48,8 @@ impl Supervisor {
             // Only a capability could undo this, so even a wildcard listener hears only loopback.
             bind_to_loopback(&fd)?;
             if kind == SocketKind::Datagram {
-                // This reports that there is no peer, and still ends sending for good. Java and
-                // the C library need such a socket to list the interfaces.
+                // This fails with `ENOTCONN`, but still disables sending permanently. Java and the C
+                // library need such a socket to list the interfaces.
                 let _ = rustix::net::shutdown(&fd, Shutdown::Write);
             }
         }
@@ -57,14 +58,16 @@ impl Supervisor {
             sockets.release_closed(self.executor);
         }
         let inode = rustix::fs::fstat(&fd)?.st_ino;
-        // Installed under the lock, so that it is never seen as closed before it has arrived.
+        // Installed under the lock, so that `release_closed` cannot run before the caller has the
+        // descriptor.
         let theirs = rustix::io::fcntl_dupfd_cloexec(&fd, 0)?;
         let number = self.listener.install(caller, theirs, flags.contains(SocketFlags::CLOEXEC))?;
         sockets.copies.insert(inode, Arc::new(Socket { fd, inode, kind }));
         Ok(CallResult::Value(number))
     }
 
-    /// A datagram pair could also send to any other address. A packet pair behaves alike, and cannot.
+    /// A `SOCK_DGRAM` pair could also send to any other address. `SOCK_SEQPACKET` behaves alike, but
+    /// cannot.
     pub(super) fn datagram_pair(&self, caller: &Caller) -> Result<CallResult, Errno> {
         let (_, flags) = split_type(caller.int(1));
         let family = AddressFamily::from_raw(caller.int(0) as u16);
@@ -87,7 +90,8 @@ impl Supervisor {
             _ => sys::bind_raw(&socket.fd, &address),
         };
         match attempt() {
-            // Finding a free port means binding it, closing that socket, and binding it again.
+            // The supervisor's copy of a closed socket may still hold the port, as when a program probes
+            // for a free one.
             Err(Errno::ADDRINUSE) => self.sockets().release_closed(self.executor),
             bound => return bound.map(|()| DONE),
         }
@@ -108,19 +112,20 @@ impl Supervisor {
         let named = PathArgument { from: libc::AT_FDCWD, path: Some(path.into()), follow: false };
         let added = self.add(caller, &named, Rules::check_entry, Change::MakeNode, |entry| {
             self.adopt_umask(caller)?;
-            // `getsockname` repeats the path, so the caller's own is used if it leads to the folder
-            // that was checked. Like the umask, the current folder is ours while the rules are held.
+            // `getsockname` returns the path as it was bound, so the caller's spelling is used if it leads
+            // to the folder that was checked. The change lock keeps other threads from changing the
+            // current folder meanwhile.
             rustix::process::fchdir(resolve::start(caller, libc::AT_FDCWD)?)?;
-            let way = [&path[..path.len() - entry.name.len()], b"."].concat();
+            let parent = [&path[..path.len() - entry.name.len()], b"."].concat();
             let is_same =
-                FileFacts::at(CWD, way).is_ok_and(|facts| facts.identity == entry.folder.facts.identity);
+                FileFacts::at(CWD, parent).is_ok_and(|facts| facts.identity == entry.folder.facts.identity);
             let path = if is_same {
                 path
             } else {
                 rustix::process::fchdir(&entry.folder.fd).map(|()| &entry.name)?
             };
             rustix::net::bind(socket, &SocketAddrUnix::new(path)?)?;
-            self.sockets().files.insert(entry.look_again()?.identity);
+            self.sockets().files.insert(entry.stat_again()?.identity);
             Ok(())
         });
         added.map(drop).map_err(|errno| if errno == Errno::EXIST { Errno::ADDRINUSE } else { errno })
@@ -163,7 +168,7 @@ impl Supervisor {
                     if !is_own {
                         self.rules().check_socket(caller, &found.path)?;
                     }
-                    Box::new(move |fd| rustix::net::connect(fd, &SocketAddrUnix::new(found.by_name())?))
+                    Box::new(move |fd| rustix::net::connect(fd, &SocketAddrUnix::new(found.proc_path())?))
                 }
                 UnixName::Abstract(name) => {
                     let address = self.sockets().abstract_address(name)?;
@@ -188,7 +193,8 @@ impl Supervisor {
                 Err(Errno::INPROGRESS) if is_settled(&socket, Some(&Timespec::default())) => {
                     self.release_if_connected(&socket)
                 }
-                // Until then the caller may call `connect` again, to ask how it went.
+                // Until the attempt ends, the caller may call `connect` again for its result, which needs
+                // the copy.
                 Err(Errno::INPROGRESS) => drop(std::thread::Builder::new().spawn(move || {
                     is_settled(&socket, None);
                     self.release_if_connected(&socket);
@@ -200,7 +206,7 @@ impl Supervisor {
         if blocks { Ok(CallResult::Later(Box::new(finish))) } else { finish() }
     }
 
-    /// From then on, the caller's `close` must end the connection.
+    /// Once the socket is connected, the caller's `close` must end the connection, so no copy may remain.
     fn release_if_connected(&self, socket: &Socket) {
         if rustix::net::getpeername(&socket.fd).is_ok() {
             self.sockets().copies.remove(&socket.inode);
@@ -241,8 +247,8 @@ impl Supervisor {
     }
 }
 
-fn is_settled(socket: &Socket, patience: Option<&Timespec>) -> bool {
-    rustix::event::poll(&mut [PollFd::new(&socket.fd, PollFlags::OUT)], patience) == Ok(1)
+fn is_settled(socket: &Socket, timeout: Option<&Timespec>) -> bool {
+    rustix::event::poll(&mut [PollFd::new(&socket.fd, PollFlags::OUT)], timeout) == Ok(1)
 }
 
 fn split_type(argument: i32) -> (SocketType, SocketFlags) {

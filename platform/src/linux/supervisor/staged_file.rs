@@ -11,7 +11,8 @@ use super::resolve::{FileFacts, FolderEntry, Identity};
 pub const DESCRIPTORS: Range<i32> = 1008..1024;
 
 pub struct StagedFile {
-    /// Another description of it than the command's, which holds a lock for as long as it is open.
+    /// A separate open file description from the command's. The command's holds a `flock` until it is
+    /// closed.
     pub memory: Arc<File>,
     pub identity: Identity,
     pub folder: OwnedFd,
@@ -22,8 +23,8 @@ pub struct StagedFile {
     pub hides_refusal: bool,
     /// A digest of the file as it was opened.
     pub initial: u64,
-    /// The same of what was last handed over, and whether that settled it.
-    pub handed_over: Option<(u64, bool)>,
+    /// The digest of what the host was last sent, and whether its answer was final.
+    pub submitted: Option<(u64, bool)>,
 }
 
 impl StagedFile {

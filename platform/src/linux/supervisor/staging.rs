@@ -1,11 +1,11 @@
-//! Guarded files that a command writes in place, so that nothing is known of them at the `open`.
+//! Guarded files that a command writes in place, whose new contents are not known at the `open`.
 //!
 //! The command gets a file in memory. When it closes that, the host judges the contents and puts them
 //! at the path. The descriptor has a number in [`super::staged_file::DESCRIPTORS`], whose `close` the filter stops, so
 //! the file is in place when `close` returns, and a refusal is its error.
 //!
-//! A shell moves the descriptor elsewhere before it writes. Such a file is handed over when its last
-//! descriptor has gone, and at the latest before the jail's next change, `exec` or exit.
+//! A shell duplicates the descriptor to another number before it writes. Such a file is sent to the host
+//! when its last descriptor is closed, and at the latest before the jail's next change, `exec` or exit.
 
 use std::ffi::OsStr;
 use std::fs::File;
@@ -20,10 +20,10 @@ use rustix::fs::{CWD, FlockOperation, MemfdFlags, Mode, OFlags};
 use rustix::io::Errno;
 
 use super::caller::Caller;
-use super::changing::{Changing, Permission, absolute};
+use super::change_lock::{ChangeLock, Permission, absolute};
 use super::listener::CallResult;
 use super::resolve::{self, FileFacts, FolderEntry, OpenFile};
-use super::rules::Want;
+use super::rules::Intent;
 use super::staged_file::StagedFile;
 use super::state::Supervisor;
 use crate::guard::Change;
@@ -43,7 +43,7 @@ impl Supervisor {
     /// Asks about opening `origin` for writing. `None` if the real file is to be opened.
     pub(super) fn stage_if_guarded(
         &'static self,
-        rules: &mut Changing<'_>,
+        rules: &mut ChangeLock<'_>,
         caller: &Caller,
         origin: InitialContents<'_>,
         flags: OFlags,
@@ -52,16 +52,16 @@ impl Supervisor {
             InitialContents::New { entry, .. } => (&entry.path, &entry.folder),
             InitialContents::Existing(found) => (&found.path, found),
         };
-        if !held.is_named || !rules.asking.covers(path) {
+        if !held.is_named || !rules.guard.covers(path) {
             return Ok(None);
         }
         let change = Change::Open { path: absolute(path)?, appends: flags.contains(OFlags::APPEND) };
-        let consent = rules.ask(change, caller.command(), None, &[held]);
-        if consent == Ok(Permission::Proceed) {
+        let permission = rules.ask(change, caller.command(), None, &[held]);
+        if permission == Ok(Permission::Proceed) {
             return Ok(None);
         }
-        let hides_refusal = rules.asking.tolerates(&caller.environment());
-        if let Some(errno) = consent.err().filter(|errno| !hides_refusal || *errno != Errno::PERM) {
+        let hides_refusal = rules.guard.tolerates(&caller.environment());
+        if let Some(errno) = permission.err().filter(|errno| !hides_refusal || *errno != Errno::PERM) {
             return Err(errno);
         } else if rules.staged.len() >= MAX_STAGED {
             return Err(Errno::NFILE);
@@ -70,11 +70,11 @@ impl Supervisor {
         let mut memory = File::from(rustix::fs::memfd_create("staged", MemfdFlags::CLOEXEC)?);
         let mode = match origin {
             InitialContents::New { entry, mode } => {
-                rustix::fs::access(entry.folder.by_name(), rustix::fs::Access::WRITE_OK)?;
+                rustix::fs::access(entry.folder.proc_path(), rustix::fs::Access::WRITE_OK)?;
                 mode - caller.umask()?
             }
             InitialContents::Existing(found) => {
-                rustix::fs::access(found.by_name(), rustix::fs::Access::WRITE_OK)?;
+                rustix::fs::access(found.proc_path(), rustix::fs::Access::WRITE_OK)?;
                 if !flags.contains(OFlags::TRUNC) {
                     let mut real = File::from(self.resolver.reopen(found, OFlags::RDONLY | OFlags::CLOEXEC)?);
                     std::io::copy(&mut real, &mut memory).map_err(|_| Errno::IO)?;
@@ -96,12 +96,12 @@ impl Supervisor {
             is_new: matches!(origin, InitialContents::New { .. }),
             hides_refusal,
             initial: digest(&memory),
-            handed_over: None,
+            submitted: None,
             memory: Arc::clone(&memory),
         };
         let wait_for_close = move || {
             let _ = rustix::io::retry_on_intr(|| rustix::fs::flock(&memory, FlockOperation::LockShared));
-            self.hand_over_staged();
+            self.submit_staged();
         };
         std::thread::Builder::new().spawn(wait_for_close).map_err(|_| Errno::AGAIN)?;
         rules.staged.push(staged);
@@ -111,54 +111,58 @@ impl Supervisor {
 
     pub(super) fn close(&self, caller: &Caller) -> Result<CallResult, Errno> {
         let closed = resolve::start(caller, caller.int(0)).and_then(|fd| FileFacts::at(fd, c""));
-        let mut rules = self.changing();
-        let is_it = |staged: &StagedFile| closed.is_ok_and(|facts| facts.identity == staged.identity);
-        let Some(position) = rules.staged.iter().position(is_it) else { return Ok(CallResult::Proceed) };
+        let mut rules = self.lock_for_change();
+        let is_closed_file =
+            |staged: &StagedFile| closed.is_ok_and(|facts| facts.identity == staged.identity);
+        let Some(position) = rules.staged.iter().position(is_closed_file) else {
+            return Ok(CallResult::Proceed);
+        };
         let mut staged = rules.staged.remove(position);
         let is_written = digest(&staged.memory) != staged.initial;
-        let outcome = self.hand_over(&mut rules, &mut staged, is_written);
+        let outcome = self.submit(&mut rules, &mut staged, is_written);
         let hides_refusal = staged.hides_refusal;
         rules.staged.insert(position, staged);
-        // The descriptor then stays open. That is the price of an error that the command sees.
+        // If `close` fails here, the descriptor stays open. There is no other way to show the command the
+        // error.
         outcome
             .or_else(|errno| if hides_refusal || !is_written { Ok(()) } else { Err(errno) })
             .map(|()| CallResult::Proceed)
     }
 
-    /// Hands over each file that has been closed, and what there is so far of each other one.
-    pub(super) fn hand_over_staged(&self) {
+    /// Sends the host each staged file that has been closed, and the current contents of the others.
+    pub(super) fn submit_staged(&self) {
         if !self.has_staged.load(Ordering::SeqCst) {
             return;
         }
-        let mut rules = self.changing();
+        let mut rules = self.lock_for_change();
         for mut staged in std::mem::take(&mut rules.staged) {
             let is_closed = rustix::fs::flock(&staged.memory, FlockOperation::NonBlockingLockShared).is_ok();
-            // The host has told of a refusal, and no call is left to fail.
-            let _ = self.hand_over(&mut rules, &mut staged, is_closed);
+            // The host reports a refusal itself, and there is no call here that could fail.
+            let _ = self.submit(&mut rules, &mut staged, is_closed);
             rules.staged.extend((!is_closed).then_some(staged));
         }
         self.has_staged.store(!rules.staged.is_empty(), Ordering::SeqCst);
     }
 
-    fn hand_over(
+    fn submit(
         &self,
-        rules: &mut Changing<'_>,
+        rules: &mut ChangeLock<'_>,
         staged: &mut StagedFile,
         is_complete: bool,
     ) -> Result<(), Errno> {
         let now = digest(&staged.memory);
         let is_known = |(then, is_settled)| then == now && (is_settled || !is_complete);
         let is_untouched = !is_complete && !staged.is_new && now == staged.initial;
-        if staged.handed_over.map_or(is_untouched, is_known) {
+        if staged.submitted.map_or(is_untouched, is_known) {
             return Ok(());
         }
-        staged.handed_over = Some((now, is_complete));
+        staged.submitted = Some((now, is_complete));
         let folder = self.resolver.describe(rustix::io::fcntl_dupfd_cloexec(&staged.folder, 0)?)?;
         let path = folder.path.join(OsStr::from_bytes(&staged.name));
         let replaced = FileFacts::at(&folder.fd, &staged.name[..]).ok();
         // Its folder may have moved since the `open`.
         let command = staged.command;
-        rules.judge(&path, replaced, Want::Change).inspect_err(|_| {
+        rules.judge(&path, replaced, Intent::Change).inspect_err(|_| {
             absolute(&path).into_iter().for_each(|path| rules.denials.add(Denial::Write(path), command));
         })?;
         let change = Change::Write {
@@ -166,15 +170,16 @@ impl Supervisor {
             is_complete,
         };
         rules.ask(change, staged.command, Some(staged.memory.as_fd()), &[])?;
-        staged.handed_over = Some((now, true));
-        let deed = if replaced.is_some() { ChangeKind::Changed } else { ChangeKind::Created };
-        rules.ledger.record(deed, &path, None, || Ok(()))?;
+        staged.submitted = Some((now, true));
+        let kind = if replaced.is_some() { ChangeKind::Changed } else { ChangeKind::Created };
+        rules.ledger.record(kind, &path, None, || Ok(()))?;
         rules.arrived(&path, FileFacts::at(&folder.fd, &staged.name[..])?);
         Ok(())
     }
 }
 
-/// Only saves asking twice about the same, so a collision costs the command its own change.
+/// Only avoids asking twice about the same contents. A collision drops the command's own change, and
+/// allows nothing.
 fn digest(file: &File) -> u64 {
     const MAX_HASHED_BYTES: u64 = 1 << 20;
     let mut hasher = DefaultHasher::new();

@@ -22,7 +22,7 @@ pub struct Supervisor {
     pub groups: Vec<CallGroup>,
     pub executor: Pid,
     pub resolver: Resolver,
-    /// See [`super::changing::Changing`].
+    /// See [`super::change_lock::ChangeLock`].
     pub rules: RwLock<Rules>,
     pub sockets: Mutex<Sockets>,
     pub ipc: Mutex<IpcObjects>,
@@ -34,7 +34,7 @@ pub struct Supervisor {
 }
 
 impl Supervisor {
-    /// The rules must be held for a change.
+    /// Call it only while holding a [`super::change_lock::ChangeLock`], since all threads share one umask.
     pub fn adopt_umask(&self, caller: &Caller) -> Result<(), Errno> {
         self.umasks.lock().unwrap_or_else(PoisonError::into_inner).adopt(caller)
     }

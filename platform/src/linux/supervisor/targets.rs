@@ -1,5 +1,5 @@
-//! Calls that aim at another process. They name it in a register, which cannot change after the
-//! check, so the kernel can go on to make them.
+//! Calls that target another process. The target is in a register, which cannot change after the check, so
+//! the kernel may then make the call.
 
 use std::sync::atomic::Ordering;
 
@@ -15,7 +15,7 @@ use crate::linux::sys;
 impl Supervisor {
     /// Zero is the caller or its group, and a negative number is another group. To a command, the
     /// host's processes and the executor do not exist.
-    pub(super) fn aim_at(&self, caller: &Caller, target: i32) -> Result<CallResult, Errno> {
+    pub(super) fn check_target(&self, caller: &Caller, target: i32) -> Result<CallResult, Errno> {
         let Some(pid) = Pid::from_raw(target.checked_abs().ok_or(Errno::SRCH)?) else {
             return Ok(CallResult::Proceed);
         };
@@ -32,7 +32,7 @@ impl Supervisor {
     pub(super) fn kill(&self, caller: &Caller) -> Result<CallResult, Errno> {
         const EVERYONE_ELSE: i32 = -1;
         if caller.int(0) != EVERYONE_ELSE {
-            return self.aim_at(caller, caller.int(0));
+            return self.check_target(caller, caller.int(0));
         }
         let own = caller.status()?.process();
         for pid in processes::descendants(self.executor).into_iter().filter(|pid| Some(*pid) != own) {
@@ -44,13 +44,13 @@ impl Supervisor {
     /// The first argument says whether the second is a process, a group or a whole account.
     pub(super) fn prioritise(&self, caller: &Caller, process: i32) -> Result<CallResult, Errno> {
         match (caller.int(0).wrapping_sub(process), caller.int(1)) {
-            (0, pid @ 0..) => self.aim_at(caller, pid),
-            (1, group @ 0..) => self.aim_at(caller, -group),
+            (0, pid @ 0..) => self.check_target(caller, pid),
+            (1, group @ 0..) => self.check_target(caller, -group),
             _ => Err(Errno::PERM),
         }
     }
 
-    /// The jail is ended group by group, so by then no process may move to a new one.
+    /// The jail's processes are killed group by group, so once that has begun, none may change its group.
     pub(super) fn change_group(&self) -> Result<CallResult, Errno> {
         if self.is_ending.load(Ordering::SeqCst) { Err(Errno::PERM) } else { Ok(CallResult::Proceed) }
     }

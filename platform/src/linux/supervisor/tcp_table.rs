@@ -43,7 +43,8 @@ pub fn owner_of(client: SocketAddrV4, server: SocketAddrV4) -> Option<u32> {
     id[20..24].copy_from_slice(&server.ip().octets());
     id[36..40].copy_from_slice(&LOOPBACK_INTERFACE.to_ne_bytes());
     let socket = ask(libc::AF_INET, libc::NLM_F_ACK, &id).ok()?.pop()?;
-    // The kernel shows a closed end as root's, and answers for one that is gone with a listener on its port.
+    // The kernel reports a closed socket as root's. If the socket is gone, it returns a listener on the
+    // same port instead.
     (socket.inode != 0 && socket.state != TCP_LISTEN).then_some(socket.owner)
 }
 

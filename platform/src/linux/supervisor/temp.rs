@@ -1,4 +1,4 @@
-//! The jail's share of `/tmp` and its like, which here are the host's own folders.
+//! The jail's files in `/tmp` and the other temp folders, which on Landlock are the host's own.
 //!
 //! Programs name these folders in their code, and a path that is to be executed cannot be
 //! redirected. So the jail may add names there, owns what it added, and can open nothing else.
@@ -21,10 +21,10 @@ pub struct TempFiles {
     folders: Vec<PathBuf>,
     /// What the jail made, at any depth: another program may put its files in a folder of the jail's.
     own: HashSet<Identity>,
-    /// What it made and has no name any more. Such a file may still be open.
+    /// The jail's files that have been unlinked. They may still be open.
     unnamed: HashSet<Identity>,
     /// The names that it added directly in the shared folders.
-    tops: HashSet<PathBuf>,
+    top_level: HashSet<PathBuf>,
 }
 
 impl TempFiles {
@@ -37,7 +37,8 @@ impl TempFiles {
         let name = format!("jail-{:08x}", posix::random() as u32);
         let mut candidates = folders.iter().map(|folder| folder.join(&name));
         let own = candidates.find(|folder| rustix::fs::mkdir(folder, Mode::RWXU).is_ok())?;
-        let mut temp = Self { folders, own: HashSet::new(), unnamed: HashSet::new(), tops: HashSet::new() };
+        let mut temp =
+            Self { folders, own: HashSet::new(), unnamed: HashSet::new(), top_level: HashSet::new() };
         temp.created(&own, FileFacts::at(CWD, &own).ok()?);
         Some((temp, AbsPath::new(own).ok()?))
     }
@@ -68,40 +69,41 @@ impl TempFiles {
 
     pub fn created(&mut self, path: &Path, facts: FileFacts) {
         if facts.links == 0 {
-            return self.lost_its_name(facts.identity);
+            return self.note_unlinked(facts.identity);
         }
         self.own.insert(facts.identity);
-        self.note_top(path);
+        self.note_top_level(path);
     }
 
     pub fn removed(&mut self, entry: &FolderEntry) {
-        self.tops.remove(&entry.path);
+        self.top_level.remove(&entry.path);
         let is_gone = |facts: &FileFacts| facts.kind == FileType::Directory || facts.links == 1;
-        if let Some(facts) = entry.occupant.filter(|facts| is_gone(facts) && self.own.remove(&facts.identity))
+        if let Some(facts) = entry.existing.filter(|facts| is_gone(facts) && self.own.remove(&facts.identity))
         {
-            self.lost_its_name(facts.identity);
+            self.note_unlinked(facts.identity);
         }
     }
 
     pub fn moved(&mut self, vacated: Option<&FolderEntry>, to: &FolderEntry) {
-        vacated.into_iter().for_each(|from| _ = self.tops.remove(&from.path));
-        self.note_top(&to.path);
+        vacated.into_iter().for_each(|from| _ = self.top_level.remove(&from.path));
+        self.note_top_level(&to.path);
     }
 
     pub fn own_paths(&self) -> Vec<PathBuf> {
-        self.tops.iter().cloned().collect()
+        self.top_level.iter().cloned().collect()
     }
 
-    /// For when no command is left to change anything meanwhile.
+    /// Call it only when no command is left that could change the files meanwhile.
     pub fn remove_all(&mut self) {
-        for path in std::mem::take(&mut self.tops) {
+        for path in std::mem::take(&mut self.top_level) {
             if let Ok(path) = CString::new(path.into_os_string().into_encoded_bytes()) {
                 let _ = self.remove_tree(CWD, &path, 0);
             }
         }
     }
 
-    /// Leaves other programs' files, and gets into the read-only folders that Go and Bazel make.
+    /// Keeps other programs' files. Makes folders writable first, since Go and Bazel create read-only
+    /// ones.
     fn remove_tree(&self, from: BorrowedFd<'_>, name: &CStr, depth: u32) -> Result<(), Errno> {
         let facts = FileFacts::at(from, name)?;
         if !self.own.contains(&facts.identity) || depth > 2048 {
@@ -119,16 +121,16 @@ impl TempFiles {
         rustix::fs::unlinkat(from, name, AtFlags::REMOVEDIR)
     }
 
-    fn lost_its_name(&mut self, identity: Identity) {
+    fn note_unlinked(&mut self, identity: Identity) {
         if self.unnamed.len() == MAX_UNNAMED {
             self.unnamed.clear();
         }
         self.unnamed.insert(identity);
     }
 
-    fn note_top(&mut self, path: &Path) {
+    fn note_top_level(&mut self, path: &Path) {
         if top_of(&self.folders, path) == Some(path) {
-            self.tops.insert(path.into());
+            self.top_level.insert(path.into());
         }
     }
 }
@@ -151,7 +153,8 @@ impl PrivateTemp {
         decides(&self.folders, path, rule) || self.folders.iter().any(|folder| folder == path)
     }
 
-    /// A descriptor from outside, such as that of the binary, shows the path that it has there.
+    /// Decides by device, since a descriptor from outside the jail, such as the binary's, can show a host
+    /// path in `/tmp`.
     pub fn is_own(&self, facts: Option<FileFacts>) -> bool {
         facts.is_none_or(|facts| self.devices.contains(&facts.identity.device))
     }
@@ -167,7 +170,7 @@ fn top_of<'a>(folders: &[PathBuf], path: &'a Path) -> Option<&'a Path> {
     path.ancestors().find(|ancestor| ancestor.parent() == Some(folder))
 }
 
-/// The supervisor may fail to start, too.
+/// Cleans up if the supervisor fails to start.
 impl Drop for TempFiles {
     fn drop(&mut self) {
         self.remove_all();

@@ -24,7 +24,7 @@ impl Terminals {
         match found.path.to_str()? {
             "/dev/ptmx" | "/dev/pts/ptmx" => Some(open("/dev/ptmx").and_then(|master| self.remember(master))),
             "/dev/tty" => Some(controlling(caller).ok_or(Errno::NXIO).and_then(|path| open(&path))),
-            _ if self.is_own(caller, found) => Some(open(&found.by_name())),
+            _ if self.is_own(caller, found) => Some(open(&found.proc_path())),
             _ => None,
         }
     }

@@ -10,8 +10,8 @@ use super::caller::Caller;
 /// Far less than it takes for a thread's id to be used again.
 const LIFETIME: Duration = Duration::from_millis(20);
 
-/// Reading a thread's umask costs as much as creating a file, so the latest is kept while every
-/// `umask` call is stopped.
+/// Reading a thread's umask costs as much as creating a file, so the last one is cached, provided that
+/// every `umask` call is supervised.
 pub struct Umasks {
     is_every_change_seen: bool,
     latest: Option<(Pid, Instant)>,
@@ -22,7 +22,7 @@ impl Umasks {
         Self { is_every_change_seen, latest: None }
     }
 
-    /// The umask belongs to the whole supervisor, so it holds until the next call of this.
+    /// Sets the umask of the whole supervisor, until the next `adopt`.
     pub fn adopt(&mut self, caller: &Caller) -> Result<(), Errno> {
         if !self.latest.is_some_and(|(thread, since)| thread == caller.thread && since.elapsed() < LIFETIME) {
             rustix::process::umask(caller.umask()?);

@@ -9,11 +9,11 @@ struct User {
 impl User {
     #[track_caller]
     fn is_asked(&self, destination: &str) {
-        assert_eq!(self.questions.recv_timeout(PATIENCE).unwrap(), destination);
+        assert_eq!(self.questions.recv_timeout(TIMEOUT).unwrap(), destination);
     }
 
     fn is_left_alone(&self) -> bool {
-        self.questions.recv_timeout(A_WHILE).is_err()
+        self.questions.try_recv().is_err()
     }
 
     fn says(&self, answer: HostAnswer) {
@@ -29,7 +29,7 @@ fn attended() -> (Rig, User) {
         asked.send(destination.to_string()).unwrap();
         answered.lock().unwrap().recv().unwrap()
     }));
-    (Rig::start(settings, Bounds::DEFAULT), User { questions, answers })
+    (Rig::start(settings, ProxyLimits::DEFAULT), User { questions, answers })
 }
 
 #[test]
@@ -39,7 +39,7 @@ fn only_always_is_remembered_and_only_for_that_port() {
         let mut client = rig.connect("a.test:443");
         user.is_asked("a.test:443");
         user.says(answer);
-        assert_eq!(client.status(), status);
+        assert_eq!(client.status(), status, "{answer:?}");
     }
     assert_eq!(rig.connect("a.test:443").status(), 200);
     assert_eq!(rig.reasons(), [Reason::Declined]);
@@ -54,8 +54,9 @@ fn questions_are_shared_and_come_one_at_a_time() {
     let mut first = rig.connect("a.test:443");
     user.is_asked("a.test:443");
     let (mut second, mut other) = (rig.socks_to("A.test", 443), rig.connect("b.test:443"));
-    assert!(user.is_left_alone());
+    rig.catch_up();
     assert_eq!(rig.connect("listed.test:443").status(), 200);
+    assert!(user.is_left_alone());
     assert_eq!(rig.lookups(), ["listed.test"]);
     user.says(HostAnswer::Once);
     assert_eq!((first.status(), second.socks_reply()), (200, 0));
@@ -70,13 +71,16 @@ fn clients_that_leave_take_their_unasked_questions_along() {
     let first = rig.connect("a.test:443");
     user.is_asked("a.test:443");
     let queued = [rig.connect("b.test:443"), rig.socks_to("c.test", 443)];
-    assert!(user.is_left_alone());
-    for mut client in queued.into_iter().chain([first]) {
+    rig.catch_up();
+    for (name, mut client) in ["b", "c", "a"].into_iter().zip(queued.into_iter().chain([first])) {
         client.stop_sending();
-        assert!(client.is_closed());
+        assert!(client.is_closed(), "{name}.test");
     }
     user.says(HostAnswer::Always);
-    assert!(user.is_left_alone());
+    // Questions come in order, so one about b.test or c.test would come before this one.
+    let _later = rig.connect("d.test:443");
+    user.is_asked("d.test:443");
+    user.says(HostAnswer::No);
     assert_eq!(rig.connect("a.test:443").status(), 200);
 }
 

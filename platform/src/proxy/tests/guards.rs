@@ -46,7 +46,8 @@ fn odd_spellings_of_a_private_address_are_refused() {
         assert_eq!(rig.connect(&format!("{host}:80")).status(), 403, "{host}");
         assert_eq!(rig.socks_to(host, 80).socks_reply(), 2, "{host}");
     }
-    assert!(rig.reasons().iter().all(|reason| matches!(reason, Reason::Private(_))));
+    let reasons = rig.reasons();
+    assert!(reasons.iter().all(|reason| matches!(reason, Reason::Private(_))), "{reasons:?}");
     assert!(rig.lookups().is_empty() && rig.dials().is_empty());
 }
 

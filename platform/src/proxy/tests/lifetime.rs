@@ -1,12 +1,14 @@
+use std::time::Instant;
+
 use super::*;
-use crate::proxy::limits::HEAD_BYTES;
+use crate::proxy::limits::MAX_HEAD_BYTES;
 
 #[test]
 fn a_stalled_request_is_dropped() {
-    let rig = Rig::start(allowing(&["a.test"]), Bounds { request: A_WHILE, ..Bounds::DEFAULT });
+    let rig = Rig::start(allowing(&["a.test"]), ProxyLimits { request: SHORT, ..ProxyLimits::DEFAULT });
     let starts = [&b""[..], b"CONNECT a.test:443 HTTP/1.1\r\n", &[5], &[5, 1, 0, 5, 1, 0, 3, 200, b'a']];
-    for mut client in starts.map(|start| rig.send(start)) {
-        assert!(client.is_closed());
+    for (start, mut client) in starts.map(|start| (start, rig.send(start))) {
+        assert!(client.is_closed(), "{}", start.escape_ascii());
     }
     assert!(rig.dials().is_empty());
 }
@@ -15,7 +17,7 @@ fn a_stalled_request_is_dropped() {
 fn an_oversized_request_is_dropped() {
     let rig = Rig::allowing(&["a.test"]);
     let mut client =
-        rig.send(format!("GET http://a.test/ HTTP/1.1\r\nX: {}\r\n\r\n", "x".repeat(HEAD_BYTES)));
+        rig.send(format!("GET http://a.test/ HTTP/1.1\r\nX: {}\r\n\r\n", "x".repeat(MAX_HEAD_BYTES)));
     assert_eq!(client.status(), 431);
     assert!(client.is_closed());
     assert!(rig.dials().is_empty());
@@ -23,27 +25,35 @@ fn an_oversized_request_is_dropped() {
 
 #[test]
 fn a_connection_lasts_while_bytes_move() {
-    let rig = Rig::start(allowing(&["a.test"]), Bounds { idle: A_WHILE * 4, ..Bounds::DEFAULT });
-    let mut stalled = rig.send("PUT http://a.test/ HTTP/1.1\r\nContent-Length: 9\r\n\r\npart");
-    let mut stalled_server = rig.accept();
+    let rig = Rig::start(allowing(&["a.test"]), ProxyLimits { idle: SHORT * 4, ..ProxyLimits::DEFAULT });
     let (mut client, mut server) = (rig.connect("a.test:443"), rig.accept());
     assert_eq!(client.status(), 200);
-    for _ in 0..6 {
-        thread::sleep(A_WHILE);
+    let mut tick = || {
         server.send("tick");
         client.expect("tick");
+    };
+    // This connection is the younger, so the busy one has outlived the timeout when this one is closed.
+    let mut stalled = rig.send("PUT http://a.test/ HTTP/1.1\r\nContent-Length: 9\r\n\r\npart");
+    let mut stalled_server = rig.accept();
+    let deadline = Instant::now() + TIMEOUT;
+    while !stalled.is_readable_within(SHORT) {
+        assert!(Instant::now() < deadline, "the stalled connection was never closed");
+        tick();
     }
+    tick();
     assert!(stalled.is_closed() && stalled_server.is_closed());
     assert!(client.is_closed() && server.is_closed());
 }
 
 #[test]
 fn clients_beyond_the_limit_wait_their_turn() {
-    let rig = Rig::start(allowing(&["a.test"]), Bounds { proxied: 1, ..Bounds::DEFAULT });
+    let rig = Rig::start(allowing(&["a.test"]), ProxyLimits { proxied: 1, ..ProxyLimits::DEFAULT });
     let mut first = rig.connect("a.test:443");
     assert_eq!(first.status(), 200);
     let mut second = rig.connect("a.test:443");
-    assert!(second.is_kept_waiting());
+    rig.catch_up();
+    assert_eq!(rig.lookups(), ["a.test"]);
+    assert!(!second.is_readable_within(Duration::ZERO));
     assert_joined(first, rig.accept());
     assert_eq!(second.status(), 200);
 }

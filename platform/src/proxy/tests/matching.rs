@@ -24,7 +24,7 @@ fn a_destination_has_one_spelling() {
         ("[::ffff:7f00:1]:8", "127.0.0.1:8"),
         ("0:0::1", "[::1]:443"),
     ] {
-        assert_eq!(text.parse::<Destination>().unwrap().to_string(), normal);
+        assert_eq!(text.parse::<Destination>().unwrap().to_string(), normal, "{text}");
     }
 }
 

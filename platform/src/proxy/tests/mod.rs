@@ -10,17 +10,18 @@ mod upstream;
 
 use std::io::{self, Read, Write};
 use std::net::{IpAddr, Shutdown, SocketAddr, TcpListener, TcpStream};
+use std::os::fd::AsFd;
 use std::sync::{Arc, Mutex, mpsc};
 use std::thread;
 use std::time::Duration;
 
-use super::limits::Bounds;
+use super::limits::ProxyLimits;
 use super::network::{Dial, Dialer, Resolve};
 use super::{Allowlist, Proxy, ProxySettings, Reason, Refusal};
 
-const PATIENCE: Duration = Duration::from_secs(20);
-/// Long enough for the proxy to do what a test expects it not to do.
-const A_WHILE: Duration = Duration::from_millis(300);
+const TIMEOUT: Duration = Duration::from_secs(20);
+/// For the timeout that a test is about.
+const SHORT: Duration = Duration::from_millis(300);
 
 const PUBLIC: &str = "1.2.3.4";
 const REFUSING: &str = "1.2.3.5";
@@ -39,10 +40,9 @@ impl Resolve for Record {
         self.lookups.lock().unwrap().push(name.to_owned());
         let addresses: &[&str] = match name.split('.').next().unwrap() {
             "unknown" => return Err(io::ErrorKind::NotFound.into()),
-            "slow" => {
-                thread::sleep(PATIENCE);
-                &[]
-            }
+            "slow" => loop {
+                thread::park();
+            },
             "loopback" => &["127.0.0.1"],
             "private" => &["10.0.0.7"],
             "mapped" => &["::ffff:10.0.0.7"],
@@ -79,10 +79,10 @@ struct Rig {
 
 impl Rig {
     fn allowing(entries: &[&str]) -> Self {
-        Self::start(allowing(entries), Bounds::DEFAULT)
+        Self::start(allowing(entries), ProxyLimits::DEFAULT)
     }
 
-    fn start(mut settings: ProxySettings, limits: Bounds) -> Self {
+    fn start(mut settings: ProxySettings, limits: ProxyLimits) -> Self {
         let record = Arc::new(Record::default());
         let (server, server_address) = listen();
         let network = Dialer::new(record.clone(), dialler(record.clone(), server_address));
@@ -122,9 +122,15 @@ impl Rig {
 
     /// The far end of the proxy's next outgoing connection.
     fn accept(&self) -> Peer {
-        let (server, (sender, accepted)) = (self.server.try_clone().unwrap(), mpsc::channel());
-        thread::spawn(move || sender.send(server.accept().unwrap().0));
-        Peer::new(accepted.recv_timeout(PATIENCE).unwrap())
+        Peer::accept(&self.server)
+    }
+
+    /// Sends a connection through a forwarded port and back. The proxy has one thread, so by then it has
+    /// taken up the requests that were sent earlier.
+    fn catch_up(&self) {
+        let ((near, near_address), (far, far_address)) = (listen(), listen());
+        self.proxy.forward(near, Arc::new(move || TcpStream::connect(far_address))).unwrap();
+        assert_joined(Peer::connect(near_address), Peer::accept(&far));
     }
 
     fn lookups(&self) -> Vec<String> {
@@ -144,8 +150,14 @@ struct Peer(TcpStream);
 
 impl Peer {
     fn new(stream: TcpStream) -> Self {
-        stream.set_read_timeout(Some(PATIENCE)).unwrap();
+        stream.set_read_timeout(Some(TIMEOUT)).unwrap();
         Self(stream)
+    }
+
+    fn accept(listener: &TcpListener) -> Self {
+        let (server, (sender, accepted)) = (listener.try_clone().unwrap(), mpsc::channel());
+        thread::spawn(move || sender.send(server.accept().unwrap().0));
+        Self::new(accepted.recv_timeout(TIMEOUT).unwrap())
     }
 
     fn connect(address: SocketAddr) -> Self {
@@ -203,11 +215,9 @@ impl Peer {
             .is_none_or(|error| error.kind() == io::ErrorKind::ConnectionReset)
     }
 
-    fn is_kept_waiting(&self) -> bool {
-        self.0.set_read_timeout(Some(A_WHILE)).unwrap();
-        let waiting = self.0.peek(&mut [0]).is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock);
-        self.0.set_read_timeout(Some(PATIENCE)).unwrap();
-        waiting
+    /// Whether bytes or the end of the stream arrive within `time`.
+    fn is_readable_within(&self, time: Duration) -> bool {
+        crate::posix::is_readable(self.0.as_fd(), time)
     }
 }
 

@@ -18,7 +18,7 @@ fn socks_takes_names_and_addresses() {
     let v6 = [4, 0x2a, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1];
     for address in [&b"\x03\x06a.test"[..], &[1, 1, 2, 3, 4], &v6] {
         let mut client = rig.socks(1, address, 22);
-        assert_eq!(client.socks_reply(), 0);
+        assert_eq!(client.socks_reply(), 0, "{address:?}");
         assert_joined(client, rig.accept());
     }
     assert_eq!(rig.dials(), ["1.2.3.4:22", "1.2.3.4:22", "[2a00::1]:22"]);
@@ -28,7 +28,7 @@ fn socks_takes_names_and_addresses() {
 fn socks_offers_nothing_but_connect() {
     let rig = Rig::allowing(&[PUBLIC]);
     for bind_or_udp in [2, 3] {
-        assert_eq!(rig.socks(bind_or_udp, &[1, 1, 2, 3, 4], 53).socks_reply(), 7);
+        assert_eq!(rig.socks(bind_or_udp, &[1, 1, 2, 3, 4], 53).socks_reply(), 7, "command {bind_or_udp}");
     }
     rig.send([5, 1, 2]).expect([5, 0xff]);
     assert!(rig.dials().is_empty());
@@ -87,11 +87,11 @@ fn only_a_websocket_that_was_asked_for_becomes_a_tunnel() {
 
 #[test]
 fn other_addresses_are_tried_when_one_fails() {
-    let rig = Rig::start(allowing(&["flaky.test"]), Bounds { dial: A_WHILE * 3, ..Bounds::DEFAULT });
+    let rig = Rig::start(allowing(&["flaky.test"]), ProxyLimits { dial: SHORT * 3, ..ProxyLimits::DEFAULT });
     assert_eq!(rig.connect("flaky.test:1").status(), 200);
     assert_eq!(rig.dials(), ["1.2.3.5:1", "1.2.3.6:1", "1.2.3.4:1"]);
 
-    let rig = Rig::start(allowing(&["dual.test"]), Bounds { dial: PATIENCE * 2, ..Bounds::DEFAULT });
+    let rig = Rig::start(allowing(&["dual.test"]), ProxyLimits { dial: TIMEOUT * 2, ..ProxyLimits::DEFAULT });
     assert_eq!(rig.connect("dual.test:1").status(), 200);
     assert_eq!(rig.dials(), ["[2a00::6]:1", "1.2.3.4:1"]);
 }
@@ -105,7 +105,7 @@ fn a_server_that_is_down_is_not_a_refusal() {
     assert_eq!(rig.socks_to("closed.a.test", 1).socks_reply(), 5);
     assert!(rig.reasons().is_empty());
 
-    let rig = Rig::start(allowing(&["silent.test"]), Bounds { reach: A_WHILE, ..Bounds::DEFAULT });
+    let rig = Rig::start(allowing(&["silent.test"]), ProxyLimits { reach: SHORT, ..ProxyLimits::DEFAULT });
     assert_eq!(rig.connect("silent.test:1").status(), 504);
 }
 
@@ -133,7 +133,7 @@ fn curl_gets_through_in_all_three_ways() {
         thread::spawn(move || server.send(response));
         let output = allowed.wait_with_output().unwrap();
         assert!(output.status.success() && output.stdout == body.as_bytes(), "{scheme} {tunnel}");
-        assert!(!curl("http://b.test/file").wait().unwrap().success());
+        assert!(!curl("http://b.test/file").wait().unwrap().success(), "{scheme} {tunnel}");
     }
     assert_eq!(rig.reasons(), [Reason::NotListed; 3]);
 }

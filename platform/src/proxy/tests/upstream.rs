@@ -12,7 +12,7 @@ fn from(variables: &[(&str, &str)]) -> Result<Upstream, BadUpstream> {
 
 fn chained(entries: &[&str]) -> Rig {
     let upstream = from(&[("ALL_PROXY", URL), ("NO_PROXY", "direct.test")]).unwrap();
-    Rig::start(ProxySettings { upstream, ..allowing(entries) }, Bounds::DEFAULT)
+    Rig::start(ProxySettings { upstream, ..allowing(entries) }, ProxyLimits::DEFAULT)
 }
 
 fn route(upstream: &Upstream, destination: &str, traffic: TrafficKind) -> Option<String> {
@@ -64,7 +64,7 @@ fn a_tunnel_is_chained_by_name_even_if_it_does_not_resolve_here() {
             format!("CONNECT {name}:22 HTTP/1.1\r\nHost: {name}:22\r\n{AUTHORIZATION}\r\n")
         );
         hop.send("HTTP/1.1 200 OK\r\n\r\nbanner");
-        assert_eq!(client.socks_reply(), 0);
+        assert_eq!(client.socks_reply(), 0, "{name}");
         client.expect("banner");
         assert_joined(client, hop);
     }
@@ -111,7 +111,7 @@ fn the_password_is_not_echoed_into_the_jail() {
         hop.send(format!("HTTP/1.1 407 No\r\nContent-Length: {}\r\n\r\n{echo}", echo.len()));
         let explanation =
             "The upstream proxy refused the request with status 407 Proxy Authentication Required.\n";
-        assert_eq!(client.response(), (502, explanation.into()));
+        assert_eq!(client.response(), (502, explanation.into()), "{request}");
     }
     assert_eq!(rig.send("TRACE http://a.test/ HTTP/1.1\r\nMax-Forwards: 0\r\n\r\n").status(), 501);
 }

@@ -75,7 +75,7 @@ fn no_name_changes_the_text() {
     ] {
         let workspace = format!("/Users/dev/{name}");
         let profile = profile_of(&project_in(&workspace));
-        assert_eq!(profile.text, profile_of(&project_in("/Users/dev/app")).text);
+        assert_eq!(profile.text, profile_of(&project_in("/Users/dev/app")).text, "{name:?}");
         let own = profile.parameters().filter(|(_, path)| std::path::Path::new(path).starts_with(&workspace));
         parameters.extend(own.map(|(name, path)| format!("{name} = {path:?}\n")));
     }

@@ -16,7 +16,7 @@ enum Form {
 }
 
 /// What an operation is done to.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 pub enum Target<'a> {
     /// A path, and its `vnode-type`.
     File(&'a str, &'a str),

@@ -3,37 +3,38 @@
 use super::model::{Model, Target};
 use super::profile_of;
 use crate::policy::tests::rule;
-use crate::seatbelt::{Census, Marks, ProbeFiles};
+use crate::seatbelt::{Marks, ProbeFiles, ProcessScan};
 use crate::{AbsPath, Access, Policy};
 
 #[test]
-fn only_a_commands_own_profile_bears_its_marks() {
+fn only_a_commands_own_profile_has_its_marks() {
     let model = Model::of(&profile_of(&Policy::default()));
     let (ours, theirs) = (Marks(1), Marks(2));
     let under_profile = |service: &str| Some(model.allows("mach-lookup", Target::Name(service)));
     assert!(
-        ours.is_borne(&ours.of_jail(), under_profile) && ours.is_borne(&ours.of_command(7), under_profile)
+        ours.is_present(&ours.of_jail(), under_profile)
+            && ours.is_present(&ours.of_command(7), under_profile)
     );
     assert!(
-        !ours.is_borne(&ours.of_command(70), under_profile)
-            && !theirs.is_borne(&theirs.of_jail(), under_profile)
+        !ours.is_present(&ours.of_command(70), under_profile)
+            && !theirs.is_present(&theirs.of_jail(), under_profile)
     );
     for answer in [Some(true), Some(false), None] {
-        assert!(!ours.is_borne(&ours.of_jail(), |_| answer));
+        assert!(!ours.is_present(&ours.of_jail(), |_| answer), "{answer:?}");
     }
     let is_unconfined = std::cell::Cell::new(true);
-    assert!(!ours.is_borne(&ours.of_jail(), |_| Some(is_unconfined.replace(false))));
+    assert!(!ours.is_present(&ours.of_jail(), |_| Some(is_unconfined.replace(false))));
 }
 
 #[test]
 fn a_process_that_forks_and_exits_is_followed() {
     let mut listings = [vec![1, 10], vec![1, 11], vec![1, 12], vec![1, 12]].into_iter();
-    let census = Census::take(|| listings.next(), |pid| pid == 12);
-    assert_eq!((census.members, census.is_complete), (vec![12], true));
+    let scan = ProcessScan::take(|| listings.next(), |pid| pid == 12);
+    assert_eq!((scan.members, scan.is_complete), (vec![12], true));
 
     let mut ids = 10..;
-    assert!(!Census::take(|| Some(vec![1, ids.next()?]), |_| false).is_complete);
-    assert!(!Census::<i32>::take(|| None, |_| false).is_complete);
+    assert!(!ProcessScan::take(|| Some(vec![1, ids.next()?]), |_| false).is_complete);
+    assert!(!ProcessScan::<i32>::take(|| None, |_| false).is_complete);
 }
 
 #[test]
@@ -66,8 +67,16 @@ fn the_proof_asks_the_same_of_a_jail_that_was_granted_the_folder_above_its_decoy
         let allows = |operation, name| {
             model.allows(operation, Target::File(&format!("{top}/temp.x/{name}"), "REGULAR-FILE"))
         };
-        assert!(allows("file-read-data", "shown/file") && !allows("file-read-data", "secret"));
-        assert!(!allows("file-write-data", "shown/file") && !allows("file-link", "shown/file"));
+        assert!(
+            allows("file-read-data", "shown/file") && !allows("file-read-data", "secret"),
+            "{:?}",
+            policy.rules
+        );
+        assert!(
+            !allows("file-write-data", "shown/file") && !allows("file-link", "shown/file"),
+            "{:?}",
+            policy.rules
+        );
     }
 }
 

@@ -34,13 +34,14 @@ fn rules(kinds: Vec<Access>) -> impl Strategy<Value = Vec<Rule>> {
     prop::collection::vec(one, 0..8)
 }
 
-fn limit_kinds() -> Vec<Access> {
+fn restriction_kinds() -> Vec<Access> {
     vec![Access::Hidden, Access::ReadOnly, Access::Pinned, Access::StandIn(path("/stand-in"))]
 }
 
 fn policies() -> impl Strategy<Value = Policy> {
-    (rules(vec![Access::Read, Access::Write]), rules(limit_kinds()))
-        .prop_map(|(grants, limits)| Policy { rules: [limits, grants].concat(), ..Policy::default() })
+    (rules(vec![Access::Read, Access::Write]), rules(restriction_kinds())).prop_map(
+        |(grants, restrictions)| Policy { rules: [restrictions, grants].concat(), ..Policy::default() },
+    )
 }
 
 proptest! {
@@ -68,39 +69,39 @@ proptest! {
     }
 
     #[test]
-    fn a_new_limit_is_accepted_only_if_running_commands_keep_to_it(policy in policies(), new in rules(limit_kinds())) {
+    fn a_new_restriction_is_accepted_only_if_running_commands_keep_to_it(policy in policies(), new in rules(restriction_kinds())) {
         let running = model(&policy);
-        for limit in new {
-            let mut limits = RestrictionHistory::new(policy.clone());
-            limits.command_started();
-            let target = file(limit.path.to_str().unwrap());
-            let forbidden: &[&str] = match limit.access {
+        for restriction in new {
+            let mut history = RestrictionHistory::new(policy.clone());
+            history.command_started();
+            let target = file(restriction.path.to_str().unwrap());
+            let forbidden: &[&str] = match restriction.access {
                 Access::Pinned => &["file-write-unlink"],
                 Access::ReadOnly => &["file-write-data"],
                 _ => &["file-write-data", "file-read-data"],
             };
-            let is_loose = forbidden.iter().any(|operation| running.allows(operation, target));
-            prop_assert_eq!(limits.replace(vec![limit.clone()]).is_some(), is_loose);
-            let next = model(limits.for_next_command());
+            let is_missed = forbidden.iter().any(|operation| running.allows(operation, target));
+            prop_assert_eq!(history.replace(vec![restriction.clone()]).is_some(), is_missed);
+            let next = model(history.for_next_command());
             prop_assert!(!forbidden.iter().any(|operation| next.allows(operation, target)));
-            limits.jail_is_idle();
-            prop_assert_eq!(limits.replace(vec![limit]), None);
+            history.jail_is_idle();
+            prop_assert_eq!(history.replace(vec![restriction]), None);
         }
     }
 }
 
 #[test]
-fn a_limit_that_comes_back_is_late_only_for_commands_from_in_between() {
+fn a_restriction_that_comes_back_is_late_only_for_commands_from_in_between() {
     let mask = rule("/w/.env", Access::Hidden);
-    let mut limits = RestrictionHistory::new(Policy {
+    let mut history = RestrictionHistory::new(Policy {
         rules: vec![rule("/w", Access::Write), mask.clone()],
         ..Policy::default()
     });
-    limits.command_started();
-    assert_eq!((limits.replace(Vec::new()), limits.replace(vec![mask.clone()])), (None, None));
-    limits.replace(Vec::new());
-    limits.command_started();
-    assert_eq!(limits.replace(vec![mask]), Some(path("/w/.env")));
+    history.command_started();
+    assert_eq!((history.replace(Vec::new()), history.replace(vec![mask.clone()])), (None, None));
+    history.replace(Vec::new());
+    history.command_started();
+    assert_eq!(history.replace(vec![mask]), Some(path("/w/.env")));
 }
 
 #[test]
@@ -133,28 +134,35 @@ fn each_mode_reaches_its_addresses_and_no_others() {
         ("tcp", "localhost", 22),
         ("tcp", "example", 5432),
     ];
-    for (policy, connects, listens) in [
-        (offline.clone(), 0, 0),
-        (with_ports, 2, 1),
-        (allowlist, 2, 1),
-        (Policy { shares_loopback: true, ..offline.clone() }, 4, 4),
-        (Policy { network: Network::On, ..offline }, 5, 5),
+    for (case, policy, connects, listens) in [
+        ("offline", offline.clone(), 0, 0),
+        ("ports", with_ports, 2, 1),
+        ("allowlist", allowlist, 2, 1),
+        ("shared loopback", Policy { shares_loopback: true, ..offline.clone() }, 4, 4),
+        ("online", Policy { network: Network::On, ..offline }, 5, 5),
     ] {
         let model = model(&policy);
         let allowed = |operation| {
             addresses
                 .map(|(protocol, host, port)| model.allows(operation, Target::Address(protocol, host, port)))
         };
-        assert_eq!(allowed("network-outbound"), std::array::from_fn(|number| number < connects));
-        assert_eq!(allowed("network-bind").iter().filter(|is_allowed| **is_allowed).count(), listens);
+        assert_eq!(allowed("network-outbound"), std::array::from_fn(|number| number < connects), "{case}");
+        assert_eq!(
+            allowed("network-bind").iter().filter(|is_allowed| **is_allowed).count(),
+            listens,
+            "{case}"
+        );
 
         let reaches = |socket| model.allows("network-outbound", Target::UnixSocket(socket));
         let own = format!("{TEMP}/a/own.sock");
-        assert!(reaches(&own) && reaches("/Users/dev/.docker/run/docker.sock"));
-        assert!(!reaches("/Users/dev/app/host.sock") && !reaches("/private/var/run/syslog"));
-        assert_eq!(reaches("/private/var/run/mDNSResponder"), policy.network == Network::On);
-        assert!(model.allows("file-write-unlink", Target::File(&own, "SOCKET")));
-        assert!(!model.allows("file-write-unlink", Target::File("/Users/dev/app/host.sock", "SOCKET")));
+        assert!(reaches(&own) && reaches("/Users/dev/.docker/run/docker.sock"), "{case}");
+        assert!(!reaches("/Users/dev/app/host.sock") && !reaches("/private/var/run/syslog"), "{case}");
+        assert_eq!(reaches("/private/var/run/mDNSResponder"), policy.network == Network::On, "{case}");
+        assert!(model.allows("file-write-unlink", Target::File(&own, "SOCKET")), "{case}");
+        assert!(
+            !model.allows("file-write-unlink", Target::File("/Users/dev/app/host.sock", "SOCKET")),
+            "{case}"
+        );
     }
 }
 
@@ -176,7 +184,7 @@ fn no_mode_opens_a_way_out() {
             ("file-write-mode", file("/dev/null")),
             ("file-ioctl", file("/dev/ttys001")),
         ] {
-            assert!(!model.allows(operation, target), "{operation}");
+            assert!(!model.allows(operation, target), "{network}: {operation} {target:?}");
         }
     }
 }

@@ -1,8 +1,8 @@
 //! From a policy to bwrap's arguments, all of which bubblewrap 0.6 has.
 //!
-//! The root is built from the granted folders alone. Limits inside them are left to
-//! [`super::mounts::Mounts`]: bwrap follows links and creates missing mount points, and must do neither in
-//! a folder that a jail can write.
+//! The root is built from the granted folders alone. Restrictions inside them are left to
+//! [`super::mounts::Mounts`]: bwrap follows symlinks and creates missing mount points, and must do neither
+//! in a folder that a jail can write.
 
 use std::ffi::{OsStr, OsString};
 use std::path::Path;
@@ -34,7 +34,7 @@ enum Mount<'a> {
     Device,
     StandIn(&'a Path),
     Temp,
-    /// Holds only the way to deeper mounts, and ends up read-only.
+    /// A tmpfs that holds only the parents of deeper mounts, and is remounted read-only.
     Empty,
 }
 
@@ -71,8 +71,10 @@ pub fn arguments(
             }
         }
     }
-    let is_ours = |path: &Path| matches!(enclosing(&mounts, path), None | Some(Mount::Empty | Mount::Temp));
-    for (link, target) in policy.links.iter().filter(|(link, _)| is_ours(link) && !is_bwraps(link)) {
+    let is_in_tmpfs =
+        |path: &Path| matches!(enclosing(&mounts, path), None | Some(Mount::Empty | Mount::Temp));
+    for (link, target) in policy.links.iter().filter(|(link, _)| is_in_tmpfs(link) && !is_made_by_bwrap(link))
+    {
         out.option("--symlink", &[target, link]);
     }
     // Programs expect a home folder to exist, if only an empty one.
@@ -154,7 +156,7 @@ fn enclosing<'a>(mounts: &[(&Path, Mount<'a>)], path: &Path) -> Option<Mount<'a>
     mounts.iter().rev().find(|(mounted, _)| path.starts_with(mounted)).map(|(_, mount)| *mount)
 }
 
-fn is_bwraps(link: &Path) -> bool {
+fn is_made_by_bwrap(link: &Path) -> bool {
     link.starts_with("/proc")
         || ["/dev/fd", "/dev/stdin", "/dev/stdout", "/dev/stderr"].map(Path::new).contains(&link)
 }

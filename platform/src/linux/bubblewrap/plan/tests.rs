@@ -57,21 +57,21 @@ fn path() -> impl Strategy<Value = String> {
 proptest! {
     #![proptest_config(seeded())]
 
-    /// What the plan leaves out must be what a later mount on the limit's own path completes.
+    /// Whatever the plan leaves exposed, a later mount on the restriction's own path must cover.
     #[test]
-    fn the_mounts_and_the_later_limits_give_exactly_the_policy(
+    fn the_mounts_and_the_later_restrictions_give_exactly_the_policy(
         rules in prop::collection::vec((path(), prop::sample::select(vec![Access::Read, Access::Write, Access::Hidden, Access::ReadOnly])), 0..7),
         path in path(),
     ) {
         let rules: Vec<Rule> = rules.into_iter().map(|(path, access)| rule(&path, access)).collect();
         let (policy, path) = (Policy { rules, ..Policy::default() }, Path::new(&path));
         let mounts = mounts(&policy, &kind_of);
-        let later = |access: Access| policy.rules.iter().any(|limit| {
-            let is_exposed = match enclosing(&mounts, &limit.path) {
+        let later = |access: Access| policy.rules.iter().any(|restriction| {
+            let is_exposed = match enclosing(&mounts, &restriction.path) {
                 Some(Mount::Host { writable }) => writable || access == Access::Hidden,
                 _ => false,
             };
-            limit.access == access && is_exposed && path.starts_with(&limit.path)
+            restriction.access == access && is_exposed && path.starts_with(&restriction.path)
         });
         let shown = enclosing(&mounts, path);
         let read = matches!(shown, Some(Mount::Host { .. })) && !later(Access::Hidden);

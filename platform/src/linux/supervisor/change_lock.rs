@@ -1,4 +1,4 @@
-//! The hold that a change has on the jail's folders, from its checks to its end.
+//! The lock that a change holds, from its checks until it has been made.
 
 use std::ops::{Deref, DerefMut};
 use std::os::fd::BorrowedFd;
@@ -14,13 +14,14 @@ use super::state::Supervisor;
 use crate::AbsPath;
 use crate::guard::{Change, Decision, Question};
 
-/// No command can change a folder by itself, so while this lasts, what was checked is still there.
-pub struct Changing<'a> {
+/// Only the supervisor changes files for the jail, so while this lock is held, no command can swap what
+/// was checked.
+pub struct ChangeLock<'a> {
     rules: RwLockWriteGuard<'a, Rules>,
     resolver: &'a Resolver,
 }
 
-/// A [`Decision`] that is no failure.
+/// A [`Decision`] other than `Fail`.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Permission {
     Proceed,
@@ -29,14 +30,14 @@ pub enum Permission {
 }
 
 impl Supervisor {
-    pub(super) fn changing(&self) -> Changing<'_> {
+    pub(super) fn lock_for_change(&self) -> ChangeLock<'_> {
         let mut rules = self.rules_mut();
-        rules.asking.begin_change();
-        Changing { rules, resolver: &self.resolver }
+        rules.guard.begin_change();
+        ChangeLock { rules, resolver: &self.resolver }
     }
 }
 
-impl Changing<'_> {
+impl ChangeLock<'_> {
     /// `held` are the files and folders through which the change will be made.
     pub fn ask(
         &mut self,
@@ -49,15 +50,15 @@ impl Changing<'_> {
             FileFacts::at(CWD, &***path).is_ok_and(|it| self.ledger.has_created(it.identity))
         };
         let created = change.paths().filter(is_created).cloned().collect();
-        let consent = match self.asking.ask(&Question { change, command, created }, file)? {
+        let permission = match self.guard.ask(&Question { change, command, created }, file)? {
             Decision::Proceed => Permission::Proceed,
             Decision::Stage => Permission::Stage,
             Decision::Done => return Ok(Permission::Done),
             Decision::Fail(errno) => return Err(Errno::from_raw_os_error(errno)),
         };
-        // Another jail may have moved one before the host looked, and then it judged another place.
+        // If another jail moved a held file before the host looked, the host judged a different file.
         let are_in_place = held.iter().all(|found| self.resolver.is_in_place(found));
-        if are_in_place { Ok(consent) } else { Err(Errno::STALE) }
+        if are_in_place { Ok(permission) } else { Err(Errno::STALE) }
     }
 }
 
@@ -65,7 +66,7 @@ pub fn absolute(path: &Path) -> Result<AbsPath, Errno> {
     AbsPath::new(path).map_err(|_| Errno::INVAL)
 }
 
-impl Deref for Changing<'_> {
+impl Deref for ChangeLock<'_> {
     type Target = Rules;
 
     fn deref(&self) -> &Rules {
@@ -73,14 +74,14 @@ impl Deref for Changing<'_> {
     }
 }
 
-impl DerefMut for Changing<'_> {
+impl DerefMut for ChangeLock<'_> {
     fn deref_mut(&mut self) -> &mut Rules {
         &mut self.rules
     }
 }
 
-impl Drop for Changing<'_> {
+impl Drop for ChangeLock<'_> {
     fn drop(&mut self) {
-        self.rules.asking.end_change();
+        self.rules.guard.end_change();
     }
 }
