@@ -3,7 +3,6 @@
 mod child;
 
 use std::collections::HashMap;
-use std::ffi::OsString;
 use std::io::{self, Write};
 use std::net::TcpListener;
 use std::os::fd::{AsFd, OwnedFd};
@@ -14,44 +13,47 @@ use rustix::io::Errno;
 use rustix::net::{AddressFamily, SocketType};
 use rustix::process::{Pid, Signal, WaitOptions};
 
-use crate::os::{self, CommandSandbox, Confinement, Lineage, Signals};
-use crate::posix;
+pub use self::child::Builtin;
+use self::child::CommandLimits;
+use crate::launch::MARKER;
+use crate::os::{self, CommandSandbox, Lineage, Signals};
 use crate::protocol::{self, Exit, Reply, Request, Spawn};
-
-pub(crate) const MARKER: &str = "--internal-executor";
-
-/// A function that the jail can run in place of a program. It returns the exit status.
-pub type Builtin = fn(&[OsString]) -> u8;
+use crate::single_threaded::{SingleThreaded, exit_with};
 
 /// Becomes the executor, and never returns, if this process was started as one.
-/// Call it first in `main`, before any thread is started or any descriptor is opened.
+///
+/// Call it first in `main`. The executor refuses to run beside another thread, and closes every
+/// descriptor but the standard streams, so a builtin must not use one that was opened before this.
 pub fn serve_if_inside(builtins: &[(&str, Builtin)]) {
     if std::env::args_os().nth(1).is_none_or(|argument| argument != MARKER) {
         return;
     }
-    if let Err(error) = enter_and_serve(builtins) {
-        let _ = writeln!(io::stderr(), "{error}");
-        std::process::exit(1);
-    }
-    std::process::exit(0);
+    exit_with(|| {
+        let served = SingleThreaded::check().and_then(|single| {
+            // SAFETY: there is no other thread, and `exit_with` never returns to the frames above.
+            unsafe { os::close_other_descriptors() }?;
+            enter_and_serve(&single, builtins)
+        });
+        served.inspect_err(|error| _ = writeln!(io::stderr(), "{error}")).is_err().into()
+    })
 }
 
-fn enter_and_serve(builtins: &[(&str, Builtin)]) -> io::Result<()> {
-    os::close_other_descriptors()?;
+fn enter_and_serve(single: &SingleThreaded, builtins: &[(&str, Builtin)]) -> io::Result<()> {
     let host = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
     let null = std::fs::File::options().read(true).write(true).open("/dev/null")?;
     rustix::stdio::dup2_stdin(&null)?;
     rustix::stdio::dup2_stdout(&null)?;
 
     let (setup, _) = protocol::receive(&host)?;
-    let entered = os::enter(&setup)?;
+    let entered = os::enter(&setup, single)?;
     let mut executor = Server {
+        single,
         builtins,
         null: null.into(),
         signals: Signals::new()?,
         lineage: Lineage::new(&setup)?,
-        cell: CommandSandbox::new(&setup)?,
-        confinement: Confinement::default(),
+        sandbox: CommandSandbox::new(&setup, single)?,
+        limits: CommandLimits::default(),
         running: HashMap::new(),
         commands_started: 0,
     };
@@ -64,13 +66,14 @@ fn enter_and_serve(builtins: &[(&str, Builtin)]) -> io::Result<()> {
 }
 
 struct Server<'a> {
+    single: &'a SingleThreaded,
     builtins: &'a [(&'a str, Builtin)],
     null: OwnedFd,
     signals: Signals,
     lineage: Lineage,
-    cell: CommandSandbox,
-    confinement: Confinement,
-    /// First processes that have not been reaped, so their ids cannot be anyone else's.
+    sandbox: CommandSandbox,
+    limits: CommandLimits,
+    /// Each command's first process until it is reaped, so that its id cannot have been reused.
     running: HashMap<u32, RunningChild>,
     commands_started: u32,
 }
@@ -87,7 +90,7 @@ impl Server<'_> {
             rustix::io::retry_on_intr(|| rustix::event::poll(&mut sources, None))?;
             let [from_host, signalled] = sources.map(|source| !source.revents().is_empty());
             if signalled {
-                if self.signals.take_order_to_end() {
+                if self.signals.take_sigterm() {
                     return Ok(());
                 }
                 self.reap();
@@ -106,9 +109,9 @@ impl Server<'_> {
         match request {
             Request::Spawn(spawn) => return self.spawn(&spawn, fds),
             Request::IsIdle => return Ok((Reply::Idle(self.is_idle()), None)),
-            Request::Limit(limits) => {
+            Request::Restrict(restrictions) => {
                 self.is_idle();
-                return Ok((self.cell.limit(limits).map_or(Reply::Done, Reply::TooLate), None));
+                return Ok((self.sandbox.restrict(restrictions).map_or(Reply::Done, Reply::TooLate), None));
             }
             Request::Listen(address) => return Ok((Reply::Done, Some(TcpListener::bind(address)?.into()))),
             Request::SocketFor(address) => {
@@ -121,7 +124,9 @@ impl Server<'_> {
             Request::Measure { is_quick } => {
                 return Ok((self.lineage.measure(1..=self.commands_started, is_quick), None));
             }
-            Request::Confine { processes } => self.confinement = Confinement { cgroup: fds.pop(), processes },
+            Request::LimitResources { processes } => {
+                self.limits = CommandLimits { cgroup: fds.pop(), processes }
+            }
             Request::Signal { command, signal } => {
                 self.signal(command, signal, rustix::process::kill_process)
             }
@@ -140,15 +145,15 @@ impl Server<'_> {
         let streams = child::ChildStreams::open(spawn.streams, fds, &self.null)?;
         self.commands_started += 1;
         let command = self.commands_started;
-        let Some(pid) = posix::fork_single_threaded()? else {
-            child::become_command(spawn, &streams, self.builtins, || {
+        let Some(pid) = self.single.fork()? else {
+            child::become_command(self.single, spawn, &streams, self.builtins, || {
                 self.lineage.mark_self(command)?;
-                self.confinement.enter()?;
-                self.cell.enter(command)
+                self.limits.enter()?;
+                self.sandbox.enter(command)
             })
         };
         self.lineage.started(command, pid);
-        self.cell.command_started();
+        self.sandbox.command_started();
         self.running.insert(command, RunningChild { pid, status });
         Ok((Reply::Started { command }, streams.master))
     }
@@ -166,7 +171,7 @@ impl Server<'_> {
     }
 
     fn kill_all(&mut self) {
-        // A killed process takes a moment to go, and one that is not ours to kill never does.
+        // A killed process takes a moment to exit, and one that the executor may not signal never does.
         for _ in 0..500 {
             if self.is_idle() {
                 return;
@@ -186,7 +191,7 @@ impl Server<'_> {
     fn is_idle(&mut self) -> bool {
         let is_idle = self.reap() && !self.lineage.has_orphans();
         if is_idle {
-            self.cell.jail_is_idle();
+            self.sandbox.jail_is_idle();
         }
         is_idle
     }
@@ -204,7 +209,7 @@ impl Server<'_> {
             };
             for (command, running) in self.running.extract_if(|_, running| running.pid == pid) {
                 self.lineage.reaped(command);
-                // The host may have lost interest.
+                // The host may have dropped its `Process`.
                 let _ = protocol::send(&running.status, &exit, &[]);
             }
         }

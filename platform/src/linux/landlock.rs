@@ -8,11 +8,14 @@ use std::io;
 use std::path::Path;
 
 use super::domain::{self, ABI_WITH_RENAMES, Right, SocketScope};
+use super::enforcer::Enforcer;
+use super::files::{OWN_PROGRAM, TEMP_FOLDERS};
 use super::supervisor::{self, Duties, TempFiles};
-use super::{Enforcer, Entered, privileges, sys};
-use crate::jail::Executor;
-use crate::protocol::{ExecutorSetup, Ready};
-use crate::{Access, Cause, Policy, TEMP_FOLDERS};
+use super::{privileges, sys};
+use crate::launch::Executor;
+use crate::protocol::{Entered, ExecutorSetup, Ready};
+use crate::single_threaded::SingleThreaded;
+use crate::{Access, Cause, Policy};
 
 pub const EXCEPTIONS: &[(&str, &str)] = &[
     ("writes", "a name in /tmp that another program has cannot be used"),
@@ -31,14 +34,15 @@ pub fn start(policy: &Policy) -> Result<(Executor, Enforcer), Cause> {
     if abi < ABI_WITH_RENAMES {
         return Err(Cause::NoLandlock(abi));
     }
-    let (executor, mut handles) = Executor::start_self(&ExecutorSetup::Landlock(policy.clone()))?;
-    let link = handles.pop().ok_or(io::Error::other("the supervisor sent no link"))?;
-    Ok((executor, Enforcer::new(link, None)?))
+    let (executor, mut handles) =
+        Executor::start_self(OWN_PROGRAM.as_ref(), &ExecutorSetup::Landlock(policy.clone()))?;
+    let control = handles.pop().ok_or(io::Error::other("the supervisor sent no link"))?;
+    Ok((executor, Enforcer::new(control, None)?))
 }
 
-pub fn enter(policy: &Policy) -> io::Result<Entered> {
+pub fn enter(policy: &Policy, single: &SingleThreaded) -> io::Result<Entered> {
     rustix::process::setsid()?;
-    privileges::drop_for_good(policy)?;
+    privileges::drop_permanently(policy)?;
     let temp_folders = TempFiles::folders();
     // `/dev/ptmx` is a link in some containers, and then `/dev/pts` covers its target.
     let terminals = TERMINALS.map(Path::new).into_iter().filter(|path| !path.is_symlink());
@@ -63,13 +67,13 @@ pub fn enter(policy: &Policy) -> io::Result<Entered> {
     domain::enter(outer.iter().chain(&terminals).copied(), SocketScope::OwnOnly)?;
     let (temp, own_temp) = TempFiles::create(temp_folders.clone())
         .ok_or_else(|| io::Error::other(format!("none of {} is writable", TEMP_FOLDERS.join(", "))))?;
-    let link = supervisor::fork(policy, Duties::Everything(temp), || {
+    let control = supervisor::fork(single, policy, Duties::Everything(temp), || {
         domain::enter(inner.iter().chain(&terminals).copied(), SocketScope::Unchanged)?;
-        // The live probe: only the outer domain may list the root.
+        // Tests that the domain is enforced: only the outer domain may list the root.
         match std::fs::File::open("/") {
             Ok(_) => Err(io::Error::other("the kernel does not enforce the Landlock domain")),
             Err(_) => Ok(()),
         }
     })?;
-    Ok(Entered { ready: Ready { temp: Some(own_temp) }, handles: vec![link] })
+    Ok(Entered { ready: Ready { temp: Some(own_temp) }, handles: vec![control] })
 }

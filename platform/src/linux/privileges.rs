@@ -1,12 +1,10 @@
-//! Capabilities, and who may look into a process.
+//! Capabilities, and whether other processes may trace this one.
 
-use std::ffi::OsString;
 use std::io;
 
 use caps::{CapSet, Capability, CapsHashSet};
 use rustix::process::DumpableBehavior;
 
-use super::sys;
 use crate::Policy;
 use crate::error::Step;
 
@@ -17,7 +15,7 @@ pub fn has(capability: Capability) -> bool {
     caps::has_cap(None, CapSet::Effective, capability).unwrap_or(false)
 }
 
-pub fn drop_for_good(policy: &Policy) -> io::Result<()> {
+pub fn drop_permanently(policy: &Policy) -> io::Result<()> {
     let wanted = OVERRIDE_OWNERSHIP.into_iter().filter(|_| policy.override_ownership);
     let keep: CapsHashSet = wanted.filter(|capability| has(*capability)).collect();
     // Without this, root would get everything back at the next exec.
@@ -34,14 +32,12 @@ pub fn drop_for_good(policy: &Policy) -> io::Result<()> {
     caps::set(None, CapSet::Permitted, &keep).step("drop capabilities")
 }
 
-/// Commands share the executor's user, but cannot then trace it or open its descriptors.
+/// Commands run as the executor's user, so without this they could trace it or open its descriptors.
 pub fn become_untraceable() -> io::Result<()> {
     Ok(rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?)
 }
 
-/// Makes a forked child of the executor what an exec would have made it.
-pub fn become_ordinary(env: &[(OsString, OsString)]) -> io::Result<()> {
-    sys::set_environment(env);
-    // The supervisor must read the paths that it passes.
+/// For a builtin, which has no exec to do this. The supervisor must read the paths that it passes.
+pub fn become_traceable() -> io::Result<()> {
     Ok(rustix::process::set_dumpable_behavior(DumpableBehavior::Dumpable)?)
 }

@@ -2,60 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::ops::Deref;
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Component, Path, PathBuf};
+use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, Guarded};
-
-/// An absolute path with no `..` in it, so that comparing components compares places.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-#[serde(try_from = "std::ffi::OsString", into = "std::ffi::OsString")]
-pub struct AbsPath(PathBuf);
-
-impl AbsPath {
-    pub fn new(path: impl AsRef<Path>) -> Result<Self, Error> {
-        let path = path.as_ref();
-        let plain = path.is_absolute()
-            && !path.components().any(|part| part == Component::ParentDir)
-            && !path.as_os_str().as_bytes().contains(&0);
-        if plain { Ok(Self(path.components().collect())) } else { Err(Error::NotAbsolute(path.into())) }
-    }
-
-    pub(crate) fn depth(&self) -> usize {
-        self.0.components().count()
-    }
-}
-
-impl Deref for AbsPath {
-    type Target = Path;
-
-    fn deref(&self) -> &Path {
-        &self.0
-    }
-}
-
-impl AsRef<Path> for AbsPath {
-    fn as_ref(&self) -> &Path {
-        &self.0
-    }
-}
-
-impl TryFrom<std::ffi::OsString> for AbsPath {
-    type Error = Error;
-
-    fn try_from(path: std::ffi::OsString) -> Result<Self, Error> {
-        Self::new(path)
-    }
-}
-
-impl From<AbsPath> for std::ffi::OsString {
-    fn from(path: AbsPath) -> Self {
-        path.0.into()
-    }
-}
+use crate::AbsPath;
 
 /// What a rule says of its path and everything below it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -103,7 +55,7 @@ impl fmt::Display for Source {
     }
 }
 
-/// The path has no symlink in it, except that a limit may name a symlink itself.
+/// The path has no symlink in it, except that a restriction may name a symlink itself.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Rule {
     pub path: AbsPath,
@@ -142,6 +94,31 @@ pub struct ResourceBudget {
     pub temp_bytes: Option<u64>,
 }
 
+/// The part of a [`ResourceBudget`] that was exceeded.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Overrun {
+    Memory,
+    Processes,
+    Temp,
+}
+
+/// The paths that the host is asked about before a change. Letter case is ignored, since some file systems
+/// ignore it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Guarded {
+    /// Changes in these folders go into the ledger, and the patterns below apply only there.
+    pub folders: Vec<AbsPath>,
+    /// A file with one of these names is asked about. A `*` at the end matches anything.
+    pub names: Vec<String>,
+    /// A path is asked about if one of these is a component of it, below its guarded folder.
+    pub folder_names: Vec<String>,
+    /// If a folder holds a file with one of these names that is not yet in [`crate::Sites::paths`], the
+    /// first change below the folder is asked about.
+    pub markers: Vec<String>,
+    /// A process whose environment has one of these `NAME=VALUE` is not told that a write was refused.
+    pub tolerated: Vec<String>,
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Policy {
     /// What no rule grants is hidden. The order does not matter.
@@ -154,7 +131,8 @@ pub struct Policy {
     pub host_ports: Vec<u16>,
     /// TCP ports on the jail's loopback that the host reaches on its own.
     pub published_ports: Vec<u16>,
-    /// On a backend that cannot tell the jail's servers from the host's, it reaches both and not neither.
+    /// On a backend that cannot tell the jail's servers from the host's, allows connecting to both.
+    /// Otherwise neither can be reached.
     pub shares_loopback: bool,
     pub budget: ResourceBudget,
     /// Root keeps the two capabilities that it needs to write another account's checkout.
@@ -179,7 +157,8 @@ impl Verdict<'_> {
 }
 
 impl Rule {
-    /// The deeper rule wins. At equal depth a limit does, and among limits the one that shows least.
+    /// The deeper rule wins. At equal depth a restriction beats a grant, and the strictest restriction
+    /// wins.
     pub(crate) fn precedence(&self) -> (usize, u8) {
         let rank = match self.access {
             Access::Read => 0,
@@ -192,7 +171,7 @@ impl Rule {
         (self.path.depth(), rank)
     }
 
-    /// Limits ignore letter case, because on some file systems `.GIT` opens `.git`.
+    /// Restrictions ignore letter case, because on some file systems `.GIT` opens `.git`.
     pub fn covers(&self, path: &Path) -> bool {
         let (own, path) = (self.path.as_os_str().as_bytes(), path.as_os_str().as_bytes());
         let Some((head, rest)) = path.split_at_checked(own.len()) else { return false };

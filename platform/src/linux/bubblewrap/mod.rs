@@ -1,6 +1,6 @@
 //! The bubblewrap backend: namespaces and mounts, then Landlock and a supervisor that makes every change.
 
-mod mounts;
+pub mod mounts;
 mod plan;
 mod temp;
 
@@ -13,27 +13,30 @@ use std::process::Command;
 
 use caps::Capability;
 
-pub use self::mounts::Mounts;
+use self::mounts::Mounts;
 use self::plan::{Account, MountPointKind};
 use super::domain::{self, ABI_WITH_NAMED_SOCKETS, ABI_WITH_RENAMES, Right, SocketScope};
+use super::enforcer::Enforcer;
+use super::files::{OWN_PROGRAM, TEMP_FOLDERS};
 use super::supervisor::{self, Duties};
-use super::{Enforcer, Entered, OWN_PROGRAM, privileges, sys};
-use crate::jail::Executor;
-use crate::protocol::{ExecutorSetup, Ready};
-use crate::{AbsPath, Access, Cause, Policy, TEMP_FOLDERS, executor};
+use super::{privileges, sys};
+use crate::launch::{Executor, MARKER};
+use crate::protocol::{Entered, ExecutorSetup, Ready};
+use crate::single_threaded::SingleThreaded;
+use crate::{AbsPath, Access, Cause, Policy};
 
 pub fn exceptions() -> Vec<(&'static str, &'static str)> {
     let mut exceptions =
         vec![("dotenv", "a mask that the host replaces is back within one file-watch event, not instantly")];
-    if needs_socket_gate() {
+    if needs_socket_checks() {
         exceptions.push(("network", "before Landlock ABI 9, unix datagram sockets are refused"));
     }
     exceptions
 }
 
-/// Mounts cannot hide a host socket that lies in the workspace, nor an abstract one when the
-/// network is on. Until Landlock can, the supervisor does.
-fn needs_socket_gate() -> bool {
+/// Mounts cannot hide a host socket that lies in the workspace, nor an abstract one when the network is
+/// on. Where Landlock cannot either, the supervisor checks each connection.
+fn needs_socket_checks() -> bool {
     sys::landlock_abi() < ABI_WITH_NAMED_SOCKETS
 }
 
@@ -47,20 +50,20 @@ pub fn start(policy: &Policy, bwrap: &Path) -> Result<(Executor, Enforcer), Caus
     let mut command = Command::new(bwrap);
     command.args(plan::arguments(policy, account, &kind_of));
     // The binary goes in as stdout, so that it need not be visible in the jail.
-    command.args(["--", "/proc/self/fd/1", executor::MARKER]).stdout(File::open(OWN_PROGRAM)?);
+    command.args(["--", "/proc/self/fd/1", MARKER]).stdout(File::open(OWN_PROGRAM)?);
     // Ctrl-C is for the host to pass on. It would kill bwrap, and the jail with it.
     command.process_group(0);
 
     let (executor, handles) = Executor::start(command, &ExecutorSetup::Bubblewrap(policy.clone()))
         .map_err(|error| diagnose(error, account))?;
-    let [root, namespace, link] =
+    let [root, namespace, control] =
         <[OwnedFd; 3]>::try_from(handles).map_err(|_| io::Error::other("the executor sent no handles"))?;
     let mounts = Mounts::new(root, namespace)?;
-    mounts.complete(&if account == Account::User { Vec::new() } else { devices(policy) })?;
-    Ok((executor, Enforcer::new(link, Some(mounts))?))
+    mounts.finish_setup(&if account == Account::User { Vec::new() } else { devices(policy) })?;
+    Ok((executor, Enforcer::new(control, Some(mounts))?))
 }
 
-/// These nodes are the host's own, and root could change their modes.
+/// The device nodes to make read-only: they are the host's own, and root could change their modes.
 fn devices(policy: &Policy) -> Vec<&Path> {
     let granted = policy.rules.iter().filter(|rule| rule.access == Access::Device).map(|rule| &*rule.path);
     supervisor::PLAIN_DEVICES.into_iter().chain(["/dev/tty"]).map(Path::new).chain(granted).collect()
@@ -74,16 +77,15 @@ fn kind_of(path: &Path) -> Option<MountPointKind> {
 /// Tries the first thing that bwrap does, rather than reading its message.
 fn diagnose(error: io::Error, account: Account) -> Cause {
     let user = if account == Account::Root { 0 } else { libc::CLONE_NEWUSER };
-    let flags = (user | libc::CLONE_NEWNS) as u64;
-    match sys::in_child(|| sys::call_with_numbers(libc::SYS_unshare, [flags, 0, 0]).map(drop)) {
+    match sys::try_unshare(user | libc::CLONE_NEWNS) {
         Ok(()) => error.into(),
         Err(refusal) => Cause::NoNamespaces(refusal.to_string()),
     }
 }
 
-pub fn enter(policy: &Policy) -> io::Result<Entered> {
+pub fn enter(policy: &Policy, single: &SingleThreaded) -> io::Result<Entered> {
     let mut handles = vec![File::open("/")?.into(), File::open("/proc/self/ns/mnt")?.into()];
-    privileges::drop_for_good(policy)?;
+    privileges::drop_permanently(policy)?;
     prove_isolated()?;
 
     // A read-only mount still lets a FIFO be written, and a passed descriptor be reopened.
@@ -111,14 +113,15 @@ pub fn enter(policy: &Policy) -> io::Result<Entered> {
         if has_landlock { domain::enter(grants, SocketScope::Unchanged) } else { Ok(()) }
     };
     handles.push(supervisor::fork(
+        single,
         policy,
-        Duties::InNamespaces { judges_sockets: needs_socket_gate() },
+        Duties::InNamespaces { checks_sockets: needs_socket_checks() },
         confine,
     )?);
     Ok(Entered { ready: Ready { temp: AbsPath::new("/tmp").ok() }, handles })
 }
 
-/// The live probe. A `bwrap` can be a wrapper, or a build that skips what it cannot set up.
+/// Tests the isolation, since a `bwrap` can be a wrapper, or a build that skips what it cannot set up.
 fn prove_isolated() -> io::Result<()> {
     let is_read_only = rustix::fs::access("/", rustix::fs::Access::WRITE_OK) == Err(rustix::io::Errno::ROFS);
     if is_read_only && rustix::process::getpid().is_init() {

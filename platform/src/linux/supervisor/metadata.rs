@@ -7,15 +7,16 @@ use std::path::Path;
 use rustix::fs::{AtFlags, CWD, FileType, Gid, Mode, OFlags, Timespec, Timestamps, Uid, XattrFlags};
 use rustix::io::Errno;
 
-use super::Supervisor;
 use super::caller::{Caller, PathArgument};
-use super::changing::{Permission, absolute};
+use super::change_lock::{Permission, absolute};
 use super::listener::{CallResult, DONE};
 use super::resolve::OpenFile;
-use super::rules::{Permit, Want};
+use super::rules::{Intent, Permit};
+use super::state::Supervisor;
 use crate::guard;
 use crate::ledger::ChangeKind;
 use crate::linux::sys;
+use crate::posix::MAX_ATTRIBUTE_BYTES;
 
 pub enum MetadataChange {
     Mode(Mode),
@@ -56,12 +57,12 @@ impl Supervisor {
         named: PathArgument,
         change: MetadataChange,
     ) -> Result<CallResult, Errno> {
-        let mut rules = self.changing();
+        let mut rules = self.lock_for_change();
         let mut found = self.resolver.find(caller, &named)?;
         if !self.terminals.is_own(caller, &found) {
-            self.check(&rules, caller, &found, Want::Change)?;
+            self.check(&rules, caller, &found, Intent::Change)?;
         }
-        if found.is_named && rules.asking.covers(&found.path) {
+        if found.is_named && rules.guard.covers(&found.path) {
             let path = absolute(&found.path)?;
             let asked = match &change {
                 // The owner's rights are in the first entry, after a version and a tag.
@@ -98,8 +99,8 @@ impl Supervisor {
     }
 
     fn apply(&self, change: MetadataChange, found: &OpenFile) -> Result<(), Errno> {
-        // This name leads to the checked file and no further, even if that is a link.
-        let file = found.by_name();
+        // This `/proc` path names the checked inode itself, even if that is a symlink.
+        let file = found.proc_path();
         match change {
             MetadataChange::Mode(_) if found.facts.kind == FileType::Symlink => Err(Errno::OPNOTSUPP),
             MetadataChange::Mode(mode) => rustix::fs::chmod(file, mode),
@@ -123,9 +124,10 @@ impl Supervisor {
         }
     }
 
-    /// `cp`, `tar` and git notice when a file that they open is not the one that they listed, and
-    /// tools that search upwards fail on a config that exists and cannot be opened. Metadata is no
-    /// secret on this backend, so any other call can safely go ahead.
+    /// Makes `stat` agree with `open` for stand-ins and hidden files. `cp`, `tar` and git notice when the
+    /// file that they open is not the one that they listed, and tools that search upwards fail on a config
+    /// that exists and cannot be opened. Metadata is no secret on Landlock, so the kernel may answer for
+    /// any other file.
     pub(super) fn stat(
         &self,
         caller: &Caller,
@@ -133,26 +135,15 @@ impl Supervisor {
         flags: i32,
         layout: StatLayout,
     ) -> Result<CallResult, Errno> {
-        let Some(Permit::StandIn(file)) = self.appearance(caller, named, flags).transpose()? else {
+        let Some(Permit::StandIn(file)) = self.as_opened(caller, named, flags).transpose()? else {
             return Ok(CallResult::Proceed);
         };
         let file = CString::new(file.as_os_str().as_bytes()).map_err(|_| Errno::INVAL)?;
-        let mut buffer = [0u8; 256];
-        let (path, into) = (file.as_ptr(), buffer.as_mut_ptr());
-        let (index, size) = match layout {
-            StatLayout::Stat(index) => (index, size_of::<libc::stat>()),
-            StatLayout::Statx(index) => (index, buffer.len()),
+        let (index, stat) = match layout {
+            StatLayout::Stat(index) => (index, sys::stat_raw(&file)?),
+            StatLayout::Statx(index) => (index, sys::statx_raw(&file, caller.int(3))?),
         };
-        // SAFETY: `file` ends in a NUL, and neither structure is larger than `buffer`.
-        sys::checked(unsafe {
-            match layout {
-                StatLayout::Stat(_) => libc::syscall(libc::SYS_newfstatat, libc::AT_FDCWD, path, into, 0),
-                StatLayout::Statx(_) => {
-                    libc::syscall(libc::SYS_statx, libc::AT_FDCWD, path, 0, caller.int(3), into)
-                }
-            }
-        })?;
-        caller.write(caller.arguments[index], &buffer[..size]).map(|()| DONE)
+        caller.write(caller.arguments[index], &stat).map(|()| DONE)
     }
 
     pub(super) fn access(
@@ -160,11 +151,11 @@ impl Supervisor {
         caller: &Caller,
         named: Result<PathArgument, Errno>,
     ) -> Result<CallResult, Errno> {
-        self.appearance(caller, named, 0).transpose().map(|_| CallResult::Proceed)
+        self.as_opened(caller, named, 0).transpose().map(|_| CallResult::Proceed)
     }
 
-    /// How the file looks to `open`. `None` if that is plain without looking.
-    fn appearance(
+    /// What `open` would give for this path. `None` if the kernel's own answer will do.
+    fn as_opened(
         &self,
         caller: &Caller,
         named: Result<PathArgument, Errno>,
@@ -177,7 +168,7 @@ impl Supervisor {
             return None;
         }
         let found = self.resolver.find(caller, &named).ok()?;
-        match (found.facts.kind, rules.judge(&found.path, Some(found.facts), Want::Read)) {
+        match (found.facts.kind, rules.judge(&found.path, Some(found.facts), Intent::Read)) {
             (FileType::RegularFile | FileType::Directory, seen @ (Ok(_) | Err(Errno::NOENT))) => Some(seen),
             _ => None,
         }
@@ -209,9 +200,8 @@ impl Caller {
 
     /// The arguments of the `setxattr` calls.
     pub fn attribute(&self) -> Result<Attribute, Errno> {
-        const MAX_VALUE_BYTES: u64 = 1 << 16;
-        let value = match self.arguments[3] {
-            length @ ..=MAX_VALUE_BYTES => self.read(self.arguments[2], length as usize)?,
+        let value = match self.arguments[3] as usize {
+            length @ ..=MAX_ATTRIBUTE_BYTES => self.read(self.arguments[2], length)?,
             _ => return Err(Errno::TOOBIG),
         };
         Ok(Attribute {

@@ -5,34 +5,39 @@
 //! the supervisor copies the arguments, checks the object that it has really opened, makes the call
 //! itself and hands back the result.
 
-mod asking;
 mod caller;
 mod calls;
-mod changing;
+mod change_lock;
 mod denials;
+mod duties;
 mod entries;
+mod guard_client;
 mod ipc;
 mod ledger;
 mod listener;
 mod metadata;
+mod notifications;
 mod open;
 mod resolve;
 mod restart;
 mod rules;
 mod shared_files;
+mod socket_table;
 mod sockets;
+mod staged_file;
 mod staging;
+mod state;
 mod targets;
 pub mod tcp_table;
 mod temp;
 mod terminals;
 mod umask;
 
-use std::io;
+use std::io::{self, Write};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Mutex, MutexGuard, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
+use std::sync::{Mutex, RwLock};
 use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec};
@@ -41,32 +46,28 @@ use rustix::process::{Pid, PidfdFlags, Resource, Rlimit, Signal, WaitOptions};
 use serde::{Deserialize, Serialize};
 
 use self::caller::Caller;
-use self::calls::CallGroup;
+use self::duties::CallGroup;
+pub use self::duties::Duties;
 use self::listener::{CallResult, Listener};
 pub use self::rules::PLAIN_DEVICES;
 use self::rules::{Rules, TempFolders};
-use self::sockets::{Ip, Sockets};
+use self::socket_table::{Ip, Sockets};
+use self::state::Supervisor;
 use self::temp::PrivateTemp;
 pub use self::temp::TempFiles;
+use super::files::TEMP_FOLDERS;
 use super::signals::PARENT_DIED;
 use super::{privileges, processes, seccomp, sys};
 use crate::error::Step;
 use crate::guard::Sites;
+use crate::posix::{self, SignalAction};
+use crate::single_threaded::{SingleThreaded, exit_with};
 use crate::{AbsPath, Network, Policy, Rule, protocol};
 
-/// What the rest of the backend leaves to the supervisor, beside every change.
-pub enum Duties {
-    /// Mounts and namespaces hide the host, but for its unix sockets where Landlock cannot.
-    InNamespaces {
-        judges_sockets: bool,
-    },
-    Everything(TempFiles),
-}
-
-/// What the host asks over the link.
+/// What the host asks over the supervisor's control socket.
 #[derive(Serialize, Deserialize)]
 pub enum HostRequest {
-    Limit(Vec<Rule>),
+    Restrict(Vec<Rule>),
     /// Carries the socket for questions, the ledger and the lock.
     Connect,
     Guard(Sites),
@@ -75,47 +76,24 @@ pub enum HostRequest {
     MeasureTemp,
 }
 
-impl Duties {
-    fn groups(&self, policy: &Policy) -> Vec<CallGroup> {
-        let mut groups = match self {
-            Self::InNamespaces { judges_sockets } => {
-                let can_borrow = sockets::borrow(rustix::process::getpid(), libc::STDERR_FILENO).is_ok();
-                vec![
-                    CallGroup::Executor,
-                    if *judges_sockets || !can_borrow { CallGroup::Sockets } else { CallGroup::SocketFiles },
-                ]
-            }
-            Self::Everything(_) => {
-                let stat = policy.exact_metadata.then_some(CallGroup::Stat);
-                [CallGroup::Reads, CallGroup::Sockets, CallGroup::Signals, CallGroup::Ipc]
-                    .into_iter()
-                    .chain(stat)
-                    .collect()
-            }
-        };
-        groups.push(CallGroup::Changes);
-        groups.extend(restart::IS_POSSIBLE.then_some(CallGroup::Restarts));
-        groups
-    }
-}
-
-/// Forks. The parent stays as the supervisor and never returns; being the ancestor of every command
-/// is what lets it read their memory under Yama. The child runs `confine`, and returns filtered.
-/// It gets the host's end of the link.
+/// Forks. The parent becomes the supervisor and never returns; as the ancestor of every command, it may
+/// read their memory under Yama. The child runs `confine`, installs the filter, and returns the host's end
+/// of the supervisor's control socket.
 pub fn fork(
+    single: &SingleThreaded,
     policy: &Policy,
     duties: Duties,
     confine: impl FnOnce() -> io::Result<()>,
 ) -> io::Result<OwnedFd> {
     let groups = duties.groups(policy);
-    let ((near, far), (link, hosts_link)) = (UnixStream::pair()?, UnixStream::pair()?);
-    // Both processes must have the same.
+    let ((near, far), (control, hosts_control)) = (UnixStream::pair()?, UnixStream::pair()?);
+    // Chosen before the fork, so that the supervisor and the executor agree on it.
     super::lineage::first_mark();
-    sys::set_signal_action(nix::sys::signal::Signal::SIGCHLD, false)?;
+    posix::set_signal_action(nix::sys::signal::Signal::SIGCHLD, SignalAction::Default)?;
     rustix::process::set_child_subreaper(Some(Pid::INIT))?;
 
-    let Some(executor) = sys::fork_single_threaded()? else {
-        drop((near, link));
+    let Some(executor) = single.fork()? else {
+        drop((near, control));
         // Dropping it would remove the jail's temp folder.
         std::mem::forget(duties);
         rustix::process::setsid()?;
@@ -124,34 +102,19 @@ pub fn fork(
         // The parent first proves that it can read a child's memory.
         protocol::receive::<()>(&far)?;
         privileges::become_untraceable()?;
-        let (listener, wait) = seccomp::install(&calls::refusals(&groups), &calls::gated(&groups))?;
+        let (listener, wait) = seccomp::install(&calls::refusals(&groups), &calls::supervised(&groups))?;
         protocol::send(&far, &wait, &[listener.as_fd()])?;
-        return Ok(hosts_link.into());
+        return Ok(hosts_control.into());
     };
-    drop((far, hosts_link));
-    let outcome = supervise(policy, duties, groups, executor, near, link);
-    if let Err(error) = &outcome {
-        let _ = io::Write::write_all(&mut io::stderr(), format!("{error}\n").as_bytes());
-    }
-    std::process::exit(outcome.is_err().into())
-}
-
-struct Supervisor {
-    listener: Listener,
-    groups: Vec<CallGroup>,
-    #[cfg(target_arch = "x86_64")]
-    gated: Vec<(libc::c_long, seccomp::ArgumentTests)>,
-    executor: Pid,
-    resolver: resolve::Resolver,
-    /// See [`changing::Changing`].
-    rules: RwLock<Rules>,
-    sockets: Mutex<Sockets>,
-    ipc: Mutex<ipc::IpcObjects>,
-    terminals: terminals::Terminals,
-    umasks: Mutex<umask::Umasks>,
-    tracer: restart::Tracer,
-    has_staged: AtomicBool,
-    is_ending: AtomicBool,
+    drop((far, hosts_control));
+    exit_with(|| {
+        // The host learns of the executor's end from its socket closing, so no copy may stay here.
+        // SAFETY: there is no other thread yet, `exit_with` never returns to the frames above, and the two
+        // sockets that are kept are the only descriptors that this closure holds.
+        let closed = unsafe { sys::close_descriptors_except(&[control.as_fd(), near.as_fd()]) };
+        let outcome = closed.and_then(|()| supervise(policy, duties, groups, executor, near, control));
+        outcome.inspect_err(|error| _ = writeln!(io::stderr(), "{error}")).is_err().into()
+    })
 }
 
 fn supervise(
@@ -160,19 +123,19 @@ fn supervise(
     groups: Vec<CallGroup>,
     executor: Pid,
     to_executor: UnixStream,
-    link: UnixStream,
+    control: UnixStream,
 ) -> io::Result<()> {
     let (temp, ip) = match duties {
         Duties::InNamespaces { .. } if executor.as_raw_pid() != calls::EXECUTOR_IN_NAMESPACE => {
             return Err(io::Error::other("the jail's PID namespace has had other processes"));
         }
-        Duties::InNamespaces { .. } => (TempFolders::Private(PrivateTemp::find()), Ip::AsItIs),
-        Duties::Everything(temp) if policy.network == Network::On => (TempFolders::Shared(temp), Ip::AsItIs),
+        Duties::InNamespaces { .. } => (TempFolders::Private(PrivateTemp::find()), Ip::Unrestricted),
+        Duties::Everything(temp) if policy.network == Network::On => {
+            (TempFolders::Shared(temp), Ip::Unrestricted)
+        }
         Duties::Everything(temp) => (TempFolders::Shared(temp), Ip::OwnLoopback),
     };
     let rules = Rules::new(policy.clone(), temp);
-    // The host learns of the executor's end from its socket closing, so no copy may stay here.
-    sys::close_descriptors_except(&[link.as_fd(), to_executor.as_fd()])?;
     privileges::become_untraceable()?;
     let descriptors = rustix::process::getrlimit(Resource::Nofile).maximum;
     let _ =
@@ -181,11 +144,9 @@ fn supervise(
     Caller::probe(executor).step("read the memory of a child process")?;
     protocol::send(&to_executor, &(), &[])?;
     let (wait, mut handles) = protocol::receive(&to_executor)?;
-    let (tracer, trace) = restart::Tracer::new()?;
+    let (tracer, tracer_thread) = restart::Tracer::new(calls::supervised(&groups))?;
     let supervisor: &Supervisor = Box::leak(Box::new(Supervisor {
         listener: Listener::new(handles.pop().ok_or(Errno::BADF)?, wait)?,
-        #[cfg(target_arch = "x86_64")]
-        gated: calls::gated(&groups),
         groups,
         executor,
         resolver: resolve::Resolver::new(executor)?,
@@ -198,11 +159,12 @@ fn supervise(
         has_staged: AtomicBool::new(false),
         is_ending: AtomicBool::new(false),
     }));
-    let started = std::thread::Builder::new().spawn(move || trace(supervisor));
-    let watched =
-        started.and_then(|_| supervisor.start_threads()).and_then(|()| supervisor.watch(Some(link)));
+    let started = std::thread::Builder::new()
+        .spawn(move || tracer_thread.run(&supervisor.tracer, &supervisor.listener));
+    let served =
+        started.and_then(|_| supervisor.start_threads()).and_then(|()| supervisor.serve_host(Some(control)));
     supervisor.end_jail();
-    watched
+    served
 }
 
 impl Supervisor {
@@ -227,77 +189,67 @@ impl Supervisor {
             return Ok(CallResult::Proceed);
         }
         if caller.number != libc::SYS_close {
-            self.hand_over_staged();
+            self.submit_staged();
         }
         self.listener.take_missed(caller).map_or_else(|| calls::handle(self, caller), Ok)
     }
 
-    /// The rules must be held for a change.
-    fn adopt_umask(&self, caller: &Caller) -> Result<(), Errno> {
-        self.umasks.lock().unwrap_or_else(PoisonError::into_inner).adopt(caller)
-    }
-
-    fn change_umask(&self) -> Result<CallResult, Errno> {
-        self.umasks.lock().unwrap_or_else(PoisonError::into_inner).forget();
-        Ok(CallResult::Proceed)
-    }
-
     /// Serves the host until the executor exits.
-    fn watch(&self, mut link: Option<UnixStream>) -> io::Result<()> {
+    fn serve_host(&self, mut control: Option<UnixStream>) -> io::Result<()> {
         let exited: OwnedFd = rustix::process::pidfd_open(self.executor, PidfdFlags::empty())?;
         loop {
             let mut sources = vec![PollFd::new(&exited, PollFlags::IN)];
-            sources.extend(link.iter().map(|link| PollFd::new(link, PollFlags::IN)));
+            sources.extend(control.iter().map(|control| PollFd::new(control, PollFlags::IN)));
             let second = Timespec { tv_sec: 1, tv_nsec: 0 };
             let ready = rustix::io::retry_on_intr(|| rustix::event::poll(&mut sources, Some(&second)))?;
             if !sources[0].revents().is_empty() {
                 return Ok(());
             } else if ready == 0 {
                 self.sockets().release_closed(self.executor);
-            } else if link.as_ref().is_some_and(|link| self.obey(link).is_err()) {
+            } else if control.as_ref().is_some_and(|control| self.handle_request(control).is_err()) {
                 // The host is gone, or going. The executor has noticed too.
-                link = None;
+                control = None;
             }
         }
     }
 
-    fn obey(&self, link: &UnixStream) -> io::Result<()> {
-        let (order, fds) = protocol::receive(link)?;
-        match order {
-            HostRequest::Limit(limits) => self.rules_mut().take_limits(limits),
+    fn handle_request(&self, control: &UnixStream) -> io::Result<()> {
+        let (request, fds) = protocol::receive(control)?;
+        match request {
+            HostRequest::Restrict(restrictions) => self.rules_mut().update_restrictions(restrictions),
             HostRequest::Connect => {
                 let [questions, ledger, lock] = <[OwnedFd; 3]>::try_from(fds).map_err(|_| Errno::BADF)?;
                 let mut rules = self.rules_mut();
-                rules.asking.connect(questions.into(), lock.into());
+                rules.guard.connect(questions.into(), lock.into());
                 rules.ledger.write_to(ledger.into());
             }
-            HostRequest::Guard(sites) => self.rules_mut().asking.update(sites),
+            HostRequest::Guard(sites) => self.rules_mut().guard.update(sites),
             HostRequest::Authorship(files) => {
                 let known: Vec<_> = files.iter().map(|file| self.rules().ledger.authorship(file)).collect();
-                return protocol::send(link, &known, &[]);
+                return protocol::send(control, &known, &[]);
             }
             HostRequest::TakeDenials => {
-                self.hand_over_staged();
-                return protocol::send(link, &self.rules().denials.take(), &[]);
+                self.submit_staged();
+                return protocol::send(control, &self.rules().denials.take(), &[]);
             }
             HostRequest::MeasureTemp => {
                 let own = self.rules_mut().shared_temp().map(|temp| temp.own_paths()).unwrap_or_default();
                 let unlinked =
-                    processes::unlinked_bytes(&processes::descendants(self.executor), &crate::TEMP_FOLDERS);
-                return protocol::send(link, &(crate::posix::bytes_in(own) + unlinked), &[]);
+                    processes::unlinked_bytes(&processes::descendants(self.executor), &TEMP_FOLDERS);
+                return protocol::send(control, &(posix::bytes_in(own) + unlinked), &[]);
             }
         }
-        protocol::send(link, &(), &[])
+        protocol::send(control, &(), &[])
     }
 
     fn end_jail(&self) {
         self.is_ending.store(true, Ordering::SeqCst);
-        // The first process of a PID namespace takes the others with it.
+        // When the first process of a PID namespace exits, the kernel kills the others.
         if rustix::process::getpid().is_init() {
             return;
         }
-        // Orphans come here, so this process has a child for as long as the jail has a process.
-        // One that keeps forking is caught by its group, which it can no longer leave.
+        // This process is a subreaper, so it has a child for as long as the jail has a process. A process
+        // that keeps forking is killed with its group, which it can no longer leave.
         loop {
             match rustix::process::wait(WaitOptions::NOHANG) {
                 Err(Errno::CHILD) => break,
@@ -315,21 +267,5 @@ impl Supervisor {
         }
         self.ipc().remove_all();
         self.rules_mut().shared_temp().into_iter().for_each(TempFiles::remove_all);
-    }
-
-    fn rules(&self) -> RwLockReadGuard<'_, Rules> {
-        self.rules.read().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    fn rules_mut(&self) -> RwLockWriteGuard<'_, Rules> {
-        self.rules.write().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    fn sockets(&self) -> MutexGuard<'_, Sockets> {
-        self.sockets.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    fn ipc(&self) -> MutexGuard<'_, ipc::IpcObjects> {
-        self.ipc.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -1,14 +1,15 @@
 //! From a policy to bwrap's arguments, all of which bubblewrap 0.6 has.
 //!
-//! The root is built from the granted folders alone. Limits inside them are left to
-//! [`super::Mounts`]: bwrap follows links and creates missing mount points, and must do neither in
-//! a folder that a jail can write.
+//! The root is built from the granted folders alone. Restrictions inside them are left to
+//! [`super::mounts::Mounts`]: bwrap follows symlinks and creates missing mount points, and must do neither
+//! in a folder that a jail can write.
 
 use std::ffi::{OsStr, OsString};
 use std::path::Path;
 
+use crate::linux::files::TEMP_FOLDERS;
 use crate::linux::privileges::OVERRIDE_OWNERSHIP;
-use crate::{Access, Network, Policy, Rule, TEMP_FOLDERS, Verdict};
+use crate::{Access, Network, Policy, Rule, Verdict};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Account {
@@ -33,7 +34,7 @@ enum Mount<'a> {
     Device,
     StandIn(&'a Path),
     Temp,
-    /// Holds only the way to deeper mounts, and ends up read-only.
+    /// A tmpfs that holds only the parents of deeper mounts, and is remounted read-only.
     Empty,
 }
 
@@ -70,8 +71,10 @@ pub fn arguments(
             }
         }
     }
-    let is_ours = |path: &Path| matches!(enclosing(&mounts, path), None | Some(Mount::Empty | Mount::Temp));
-    for (link, target) in policy.links.iter().filter(|(link, _)| is_ours(link) && !is_bwraps(link)) {
+    let is_in_tmpfs =
+        |path: &Path| matches!(enclosing(&mounts, path), None | Some(Mount::Empty | Mount::Temp));
+    for (link, target) in policy.links.iter().filter(|(link, _)| is_in_tmpfs(link) && !is_made_by_bwrap(link))
+    {
         out.option("--symlink", &[target, link]);
     }
     // Programs expect a home folder to exist, if only an empty one.
@@ -153,7 +156,7 @@ fn enclosing<'a>(mounts: &[(&Path, Mount<'a>)], path: &Path) -> Option<Mount<'a>
     mounts.iter().rev().find(|(mounted, _)| path.starts_with(mounted)).map(|(_, mount)| *mount)
 }
 
-fn is_bwraps(link: &Path) -> bool {
+fn is_made_by_bwrap(link: &Path) -> bool {
     link.starts_with("/proc")
         || ["/dev/fd", "/dev/stdin", "/dev/stdout", "/dev/stderr"].map(Path::new).contains(&link)
 }

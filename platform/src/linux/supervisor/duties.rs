@@ -1,0 +1,63 @@
+//! Which groups of calls a jail sends to its supervisor.
+
+use super::restart;
+use super::temp::TempFiles;
+use crate::Policy;
+use crate::linux::processes;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum CallGroup {
+    /// Every call that changes a file.
+    Changes,
+    Reads,
+    /// Only so that a file's metadata agrees with what opening it gives.
+    Stat,
+    Sockets,
+    /// Replaces `Sockets` where Landlock checks connections.
+    SocketFiles,
+    Signals,
+    /// Replaces `Signals` where a PID namespace hides every outside process, and only the executor needs
+    /// protecting.
+    Executor,
+    Ipc,
+    /// See [`super::restart`].
+    Restarts,
+}
+
+/// What the supervisor checks besides changes to files, which depends on the backend.
+pub enum Duties {
+    /// bubblewrap: mounts and namespaces hide the host. Its unix sockets are checked here if Landlock
+    /// cannot hide them.
+    InNamespaces { checks_sockets: bool },
+    /// Landlock: reads, sockets, signals, IPC and the temp folders are all checked here.
+    Everything(TempFiles),
+}
+
+impl Duties {
+    pub fn groups(&self, policy: &Policy) -> Vec<CallGroup> {
+        let mut groups = match self {
+            Self::InNamespaces { checks_sockets } => {
+                let can_copy_sockets =
+                    processes::copy_descriptor(rustix::process::getpid(), libc::STDERR_FILENO).is_ok();
+                vec![
+                    CallGroup::Executor,
+                    if *checks_sockets || !can_copy_sockets {
+                        CallGroup::Sockets
+                    } else {
+                        CallGroup::SocketFiles
+                    },
+                ]
+            }
+            Self::Everything(_) => {
+                let stat = policy.exact_metadata.then_some(CallGroup::Stat);
+                [CallGroup::Reads, CallGroup::Sockets, CallGroup::Signals, CallGroup::Ipc]
+                    .into_iter()
+                    .chain(stat)
+                    .collect()
+            }
+        };
+        groups.push(CallGroup::Changes);
+        groups.extend(restart::IS_POSSIBLE.then_some(CallGroup::Restarts));
+        groups
+    }
+}
