@@ -18,7 +18,7 @@ pub enum Error {
     #[error("cannot open the jail's ports")]
     Ports(#[source] io::Error),
     #[error("cannot protect {path:?} in the running jail")]
-    Uncovered { path: PathBuf, source: io::Error },
+    Unprotected { path: PathBuf, source: io::Error },
 }
 
 /// Why a backend cannot be used.

@@ -17,7 +17,7 @@ use crate::protocol::{
     self, Attributed, Authorship, Denial, ExecutorSetup, Exit, Program, Reply, Request, Spawn, StreamKind,
     Terminal,
 };
-use crate::{AbsPath, Backend, Error, Gateway, Overrun, Policy, PortForwards, Rule, os, posix};
+use crate::{AbsPath, Backend, Error, Overrun, Policy, PortForwards, ProxyPort, Rule, os, posix};
 
 pub struct Command {
     pub program: Program,
@@ -115,9 +115,13 @@ impl Jail {
     }
 
     /// Opens the ports that `policy` names. They are ready when this returns.
-    pub fn forward_ports(&self, policy: &Policy, gateway: Option<&Gateway>) -> Result<PortForwards, Error> {
+    pub fn forward_ports(
+        &self,
+        policy: &Policy,
+        proxy_port: Option<&ProxyPort>,
+    ) -> Result<PortForwards, Error> {
         let has_namespaces = self.enforcer.as_ref().is_some_and(os::Enforcer::has_namespaces);
-        PortForwards::open(policy, gateway, &self.executor.channel, has_namespaces).map_err(Error::Ports)
+        PortForwards::open(policy, proxy_port, &self.executor.channel, has_namespaces).map_err(Error::Ports)
     }
 
     pub fn spawn(&self, command: Command) -> Result<Process, Error> {

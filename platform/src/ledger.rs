@@ -30,7 +30,7 @@ pub enum ChangeKind {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct LedgerEntry {
-    pub deed: ChangeKind,
+    pub kind: ChangeKind,
     pub path: PathBuf,
     pub moved_from: Option<PathBuf>,
 }
@@ -64,7 +64,7 @@ impl Ledger {
             let kinds = [ChangeKind::Created, ChangeKind::Changed, ChangeKind::Removed, ChangeKind::Moved];
             let kind = kinds.into_iter().find(|kind| *kind as u8 == *letter)?;
             let moved_from = if kind == ChangeKind::Moved { Some(path(fields.next()?)) } else { None };
-            Some(LedgerEntry { deed: kind, path: path(target), moved_from })
+            Some(LedgerEntry { kind, path: path(target), moved_from })
         };
         Ok(Self { entries: std::iter::from_fn(next).collect(), is_complete: state == COMPLETE })
     }
@@ -140,8 +140,8 @@ mod tests {
             writer.append(ChangeKind::Created, Path::new("/w/b"), None);
         });
         let moved =
-            LedgerEntry { deed: ChangeKind::Moved, path: odd.into(), moved_from: Some("/w/a".into()) };
-        let created = LedgerEntry { deed: ChangeKind::Created, path: "/w/b".into(), moved_from: None };
+            LedgerEntry { kind: ChangeKind::Moved, path: odd.into(), moved_from: Some("/w/a".into()) };
+        let created = LedgerEntry { kind: ChangeKind::Created, path: "/w/b".into(), moved_from: None };
         assert_eq!(parse(&bytes).unwrap().entries, [moved.clone(), created]);
         assert_eq!(parse(&bytes[..bytes.len() - 2]).unwrap().entries, [moved]);
     }

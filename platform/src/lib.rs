@@ -27,7 +27,10 @@ mod seatbelt;
 mod single_threaded;
 pub mod watch;
 
-pub use os::{TEMP_FOLDERS, as_stored, exceptions, forbidden_powers, open_unfollowed, unix_address, unlock};
+pub use os::{
+    TEMP_FOLDERS, as_stored, clear_immutable, exceptions, forbidden_privileges, open_without_symlinks,
+    unix_address,
+};
 
 pub use crate::backend::Backend;
 pub use crate::error::{Cause, Error};
@@ -37,7 +40,7 @@ pub use crate::jail::{Command, Jail, Process, Stream, Streams};
 pub use crate::meter::has_cgroup;
 pub use crate::path::AbsPath;
 pub use crate::policy::{Access, Guarded, Network, Overrun, Policy, ResourceBudget, Rule, Source, Verdict};
-pub use crate::ports::{Gateway, PortForwards};
+pub use crate::ports::{PortForwards, ProxyPort};
 pub use crate::posix::{copy_attributes, is_hang_up_ignored};
 pub use crate::protocol::{Attributed, Authorship, Denial, Exit, Program, Terminal};
 

@@ -18,7 +18,7 @@ const LOOPBACKS: [IpAddr; 2] = [IpAddr::V4(Ipv4Addr::LOCALHOST), IpAddr::V6(Ipv6
 
 /// The port and settings of the allowlist's proxy, which outlast any one jail. The port is bound from the
 /// start, so that commands can be told of it, and belongs in [`Policy::host_ports`].
-pub struct Gateway {
+pub struct ProxyPort {
     listener: TcpListener,
     /// Granting the port also opens it on `::1`, so no other program may listen there.
     _ipv6: Option<TcpListener>,
@@ -26,7 +26,7 @@ pub struct Gateway {
     settings: ProxySettings,
 }
 
-impl Gateway {
+impl ProxyPort {
     /// It refuses everything until it is [configured](Self::configure).
     pub fn reserve() -> io::Result<Self> {
         loop {
@@ -58,17 +58,18 @@ pub struct PortForwards {
 impl PortForwards {
     pub(crate) fn open(
         policy: &Policy,
-        gateway: Option<&Gateway>,
+        proxy_port: Option<&ProxyPort>,
         executor: &Arc<Channel>,
         has_own_loopback: bool,
     ) -> io::Result<Self> {
         let has_ports = !policy.host_ports.is_empty() || !policy.published_ports.is_empty();
         let namespace =
             Some(executor).filter(|_| has_own_loopback && has_ports && policy.network != Network::On);
-        if gateway.is_none() && namespace.is_none() {
+        if proxy_port.is_none() && namespace.is_none() {
             return Ok(Self { _proxy: None, unpublished: Vec::new() });
         }
-        let (settings, executor) = (gateway.map(|gateway| gateway.settings.clone()), Arc::clone(executor));
+        let (settings, executor) =
+            (proxy_port.map(|proxy_port| proxy_port.settings.clone()), Arc::clone(executor));
         let command_at =
             move |client: SocketAddr| match executor.call(&Request::CommandAtPort(client.port()), &[]) {
                 Ok((Reply::Command(command), _)) => command,
@@ -81,8 +82,8 @@ impl PortForwards {
                 let listen =
                     |address| ask_for_socket(channel, &Request::Listen(address)).map(TcpListener::from);
                 for listener in listeners(port, listen)? {
-                    match gateway {
-                        Some(gateway) if gateway.port == port => proxy.serve(listener)?,
+                    match proxy_port {
+                        Some(proxy_port) if proxy_port.port == port => proxy.serve(listener)?,
                         _ => proxy.forward(listener, Arc::new(move || dial(port, TcpStream::connect)))?,
                     }
                 }
@@ -90,11 +91,11 @@ impl PortForwards {
             for &port in &policy.published_ports {
                 unpublished.extend(publish(port, &proxy, channel).err().map(|error| (port, error)));
             }
-        } else if let Some(gateway) = gateway {
+        } else if let Some(proxy_port) = proxy_port {
             // Other accounts share this loopback, and must not borrow the user's upstream proxy.
             proxy.serve_only(
-                gateway.listener.try_clone()?,
-                os::own_clients(gateway.listener.local_addr()?)?,
+                proxy_port.listener.try_clone()?,
+                os::own_clients(proxy_port.listener.local_addr()?)?,
             )?;
         }
         Ok(Self { _proxy: Some(proxy), unpublished })

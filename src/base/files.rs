@@ -18,7 +18,7 @@ pub fn read(path: &Path) -> io::Result<Vec<u8>> {
 }
 
 pub fn read_up_to(path: &Path, max_bytes: u64) -> io::Result<Vec<u8>> {
-    contents(autohand_sandbox::open_unfollowed(path)?, max_bytes)
+    contents(autohand_sandbox::open_without_symlinks(path)?, max_bytes)
 }
 
 /// Refuses a symlink only as the last component. For callers to whom a symlink in a parent folder is no

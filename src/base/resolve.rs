@@ -98,7 +98,7 @@ mod tests {
                 let Ok(real) = path.canonicalize() else { continue };
                 let resolved = ResolvedPath::to(&path).unwrap();
                 prop_assert_eq!(&resolved.end, &real);
-                prop_assert_eq!(resolved.links.is_empty(), autohand_sandbox::open_unfollowed(&path).is_ok());
+                prop_assert_eq!(resolved.links.is_empty(), autohand_sandbox::open_without_symlinks(&path).is_ok());
                 for (link, end) in &resolved.links {
                     prop_assert_eq!(&link.canonicalize().unwrap(), end);
                 }

@@ -11,7 +11,7 @@ use anyhow::{Context, Result, ensure};
 use autohand_sandbox::proxy::Ask;
 use autohand_sandbox::watch::Watch;
 use autohand_sandbox::{
-    Backend, Gateway, GuardFiles, Jail, Overrun, PortForwards, Process, Program, Questions, ResourceBudget,
+    Backend, GuardFiles, Jail, Overrun, PortForwards, Process, Program, ProxyPort, Questions, ResourceBudget,
     Sites, TEMP_FOLDERS,
 };
 use rustix::event::{PollFd, PollFlags, Timespec};
@@ -59,7 +59,7 @@ struct Shared {
 struct State {
     launcher: Launcher,
     protection: Protection,
-    gateway: Option<Gateway>,
+    proxy_port: Option<ProxyPort>,
     jail: Option<Jail>,
     ports: Option<PortForwards>,
     /// Wakes the watching thread when a decision of the guard has made the restrictions out of date.
@@ -76,12 +76,12 @@ struct State {
 impl GuardedJail {
     /// `asker` is asked about a host that the allowlist lacks.
     pub fn start(spec: &JailSpec, asker: Option<Ask>) -> Result<Self> {
-        let gateway = (spec.network().mode == NetworkMode::Allowlist).then(Gateway::reserve).transpose();
-        let (mut gateway, proxy_log) =
-            (gateway.context("cannot open a port for the allowlist's proxy")?, ProxyLog::default());
-        gateway.iter_mut().try_for_each(|gateway| proxy_log.attach(gateway, spec, asker.clone()))?;
+        let proxy_port = (spec.network().mode == NetworkMode::Allowlist).then(ProxyPort::reserve).transpose();
+        let (mut proxy_port, proxy_log) =
+            (proxy_port.context("cannot open a port for the allowlist's proxy")?, ProxyLog::default());
+        proxy_port.iter_mut().try_for_each(|proxy_port| proxy_log.attach(proxy_port, spec, asker.clone()))?;
         let Survey { plan, protection, explaining } =
-            Survey::for_proxy_at(gateway.as_ref().map_or(0, Gateway::port), spec)?;
+            Survey::for_proxy_at(proxy_port.as_ref().map_or(0, ProxyPort::port), spec)?;
         let Plan { mut launcher, seeds, notices, guarded_area, .. } = plan;
         let programs = launcher.programs.clone();
         let writable = if spec.is_read_only() { Vec::new() } else { guarded_area.folders };
@@ -92,7 +92,7 @@ impl GuardedJail {
         let mut state = State {
             launcher,
             protection,
-            gateway,
+            proxy_port,
             jail: None,
             ports: None,
             wake: Arc::new(wake),
@@ -285,7 +285,7 @@ impl State {
     fn adopt(&mut self, jail: Jail) -> Result<()> {
         // The last jail's published ports must be free again.
         self.ports = None;
-        let ports = jail.forward_ports(&self.launcher.policy, self.gateway.as_ref())?;
+        let ports = jail.forward_ports(&self.launcher.policy, self.proxy_port.as_ref())?;
         for (port, error) in &ports.unpublished {
             self.notices.push(format!("port {port} of {PUBLISH_PORTS_KEY} is not published: {error}"));
         }

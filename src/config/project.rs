@@ -64,7 +64,7 @@ impl<'a> LocalFile<'a> {
     pub fn open(workspace: &'a Path) -> Result<Self> {
         let path = workspace.join(NAMES[1]);
         let open = || {
-            let root = autohand_sandbox::open_unfollowed(workspace)?;
+            let root = autohand_sandbox::open_without_symlinks(workspace)?;
             _ = rustix::fs::mkdirat(&root, ".autohand", Mode::from_raw_mode(0o777));
             let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
             let folder = rustix::fs::openat(&root, ".autohand", flags, Mode::empty());
@@ -101,7 +101,7 @@ fn read(path: &Path) -> Result<String> {
     if path.symlink_metadata().is_err_and(|error| is_absent(error.kind())) {
         return Ok(String::new());
     }
-    match autohand_sandbox::open_unfollowed(path) {
+    match autohand_sandbox::open_without_symlinks(path) {
         Err(error) if Errno::from_io_error(&error) == Some(Errno::LOOP) => {
             bail!("it or its folder is a symlink, which is not followed; put the file itself there")
         }

@@ -24,7 +24,7 @@ pub fn open_without_links(from: BorrowedFd<'_>, path: impl rustix::path::Arg) ->
 
 /// Opens `path` for reading if no part of it is a symlink, without waiting on a FIFO. The host opens files
 /// this way wherever a jail can write.
-pub fn open_unfollowed(path: &Path) -> io::Result<std::fs::File> {
+pub fn open_without_symlinks(path: &Path) -> io::Result<std::fs::File> {
     let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
     Ok(rustix::fs::openat2(rustix::fs::CWD, path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS)?.into())
 }
@@ -35,4 +35,4 @@ pub fn as_stored(path: &Path) -> PathBuf {
 }
 
 /// Nothing to do on Linux: making a file immutable takes a capability that no jail has.
-pub fn unlock(_path: &Path) {}
+pub fn clear_immutable(_path: &Path) {}

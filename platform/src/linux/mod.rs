@@ -28,10 +28,10 @@ use rustix::process::Pid;
 
 pub use self::cgroup::{Cgroup, tasks_on_this_machine};
 pub use self::enforcer::Enforcer;
-pub use self::files::{TEMP_FOLDERS, as_stored, is_anonymous_pipe, open_unfollowed, unlock};
+pub use self::files::{TEMP_FOLDERS, as_stored, clear_immutable, is_anonymous_pipe, open_without_symlinks};
 pub use self::lineage::Lineage;
 pub use self::privileges::become_traceable;
-pub use self::self_test::{forbidden_powers, unix_address};
+pub use self::self_test::{forbidden_privileges, unix_address};
 pub use self::signals::Signals;
 use self::supervisor::tcp_table;
 pub use self::sys::close_other_descriptors;

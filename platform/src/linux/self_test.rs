@@ -12,7 +12,7 @@ use super::sys;
 use crate::posix::checked;
 
 /// The privileges and interfaces that this process has, and a jailed one must not.
-pub fn forbidden_powers() -> Vec<&'static str> {
+pub fn forbidden_privileges() -> Vec<&'static str> {
     let [io_uring, bpf, keyrings, mounts] = calls_that_reach_the_kernel();
     let capabilities = caps::read(None, CapSet::Permitted).unwrap_or_else(|_| caps::all());
     [

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 
 use rustix::process::{Pid, Signal, WaitOptions};
 
-use super::self_test::forbidden_powers;
+use super::self_test::forbidden_privileges;
 use super::temp::Temp;
 use super::{lineage, sys};
 use crate::error::Step;
@@ -111,7 +111,7 @@ impl Seatbelt {
         self.enter(policy, 0)?;
         let breaches = decoys.breaches(policy, sys::clones).step("work in the jail's own folder")?;
         decoys.run_shell(policy).step("run /bin/sh in the jail")?;
-        Ok(match (&breaches[..], &forbidden_powers()[..]) {
+        Ok(match (&breaches[..], &forbidden_privileges()[..]) {
             ([], []) => NO_BREACH.into(),
             ([], powers) => format!("on this Mac a jail has {}", powers.join(", ")),
             (breaches, _) => format!("on this Mac a jail can {}", breaches.join(", ")),

@@ -14,7 +14,7 @@ use super::sys;
 
 /// Opens `path` for reading if no part of it is a symlink, without waiting on a FIFO. The host opens files
 /// this way wherever a jail can write.
-pub fn open_unfollowed(path: &Path) -> io::Result<File> {
+pub fn open_without_symlinks(path: &Path) -> io::Result<File> {
     let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC | OFlags::NOFOLLOW_ANY;
     Ok(rustix::fs::open(path, flags, Mode::empty())?.into())
 }
@@ -48,7 +48,7 @@ fn stored_name(folder: &Path, name: &OsStr) -> Option<OsString> {
 }
 
 /// Clears the immutable and append-only flags, with which a jail can keep a file from being moved.
-pub fn unlock(path: &Path) {
+pub fn clear_immutable(path: &Path) {
     const LOCKS: u32 = libc::UF_IMMUTABLE | libc::UF_APPEND;
     if let Some(flags) = rustix::fs::lstat(path).ok().map(|it| it.st_flags).filter(|it| it & LOCKS != 0) {
         let _ = sys::set_flags(path, flags & !LOCKS);

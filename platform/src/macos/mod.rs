@@ -25,10 +25,10 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 pub use self::command_sandbox::CommandSandbox;
-pub use self::files::{as_stored, open_unfollowed, unlock};
+pub use self::files::{as_stored, clear_immutable, open_without_symlinks};
 pub use self::lineage::Lineage;
 pub use self::resources::{Cgroup, tasks_on_this_machine};
-pub use self::self_test::{forbidden_powers, unix_address};
+pub use self::self_test::{forbidden_privileges, unix_address};
 pub use self::signals::Signals;
 pub use self::sys::close_other_descriptors;
 pub use self::temp::temp_variables;
@@ -85,7 +85,7 @@ impl Enforcer {
             Reply::TooLate(path) => {
                 let source =
                     io::Error::other("Seatbelt cannot change the rules of a command that is running");
-                return Err(Error::Uncovered { path: path.to_path_buf(), source });
+                return Err(Error::Unprotected { path: path.to_path_buf(), source });
             }
             other => return Err(Error::Ended(io::Error::other(format!("unexpected reply {other:?}")))),
         }

@@ -6,7 +6,7 @@ use std::os::unix::net::SocketAddr;
 use super::sys;
 
 /// What this process can do to its parent and the system, and a jailed one must not.
-pub fn forbidden_powers() -> Vec<&'static str> {
+pub fn forbidden_privileges() -> Vec<&'static str> {
     let parent = rustix::process::getppid();
     let may_look_up = |service| sys::may_look_up(rustix::process::getpid(), service) == Some(true);
     [

@@ -143,7 +143,7 @@ pub fn put(path: &Path, contents: &Contents, modified: Option<SystemTime>) -> io
 
 fn folder_and_name(path: &Path) -> io::Result<(File, &std::ffi::OsStr)> {
     let (folder, name) = path.parent().zip(path.file_name()).ok_or(io::ErrorKind::IsADirectory)?;
-    Ok((autohand_sandbox::open_unfollowed(folder)?, name))
+    Ok((autohand_sandbox::open_without_symlinks(folder)?, name))
 }
 
 fn quoted(path: &Path) -> String {
@@ -155,7 +155,7 @@ pub fn restore_access(path: &Path, tops: &[PathBuf]) {
     for step in Vec::from_iter(path.ancestors().filter(|it| files::is_within_any(it, tops))).into_iter().rev()
     {
         let Some(metadata) = step.symlink_metadata().ok().filter(|it| !it.is_symlink()) else { return };
-        autohand_sandbox::unlock(step);
+        autohand_sandbox::clear_immutable(step);
         let needed = if metadata.is_dir() { 0o700 } else { 0o400 };
         if metadata.mode() & needed != needed {
             let _ = fs::set_permissions(step, Permissions::from_mode(metadata.mode() | needed));

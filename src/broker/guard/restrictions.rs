@@ -95,7 +95,7 @@ impl Guard {
 
     /// Overwrites the real config in place. The command's git holds the config's lock meanwhile.
     pub(super) fn rewrite_beside_stand_in(&mut self, config: &Path, bytes: &[u8]) -> io::Result<()> {
-        let folder = autohand_sandbox::open_unfollowed(config.parent().unwrap_or(config))?;
+        let folder = autohand_sandbox::open_without_symlinks(config.parent().unwrap_or(config))?;
         let flags = OFlags::WRONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
         let file = std::fs::File::from(rustix::fs::openat(
             folder,

@@ -37,7 +37,7 @@ pub enum Contents {
 impl Contents {
     /// Follows no link, in any part of `path`.
     pub fn of(path: &Path) -> io::Result<Self> {
-        autohand_sandbox::open_unfollowed(path.parent().unwrap_or(path))?;
+        autohand_sandbox::open_without_symlinks(path.parent().unwrap_or(path))?;
         let metadata = path.symlink_metadata()?;
         Ok(match FileKind::from(metadata.file_type()) {
             FileKind::File => {

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use anyhow::Result;
 use autohand_sandbox::proxy::{self, Ask, Asker, Destination, HostAnswer, Refusal, Upstream};
-use autohand_sandbox::{Attributed, Gateway};
+use autohand_sandbox::{Attributed, ProxyPort};
 
 use crate::broker::JailSpec;
 use crate::broker::settings::keys::DOMAINS_KEY;
@@ -25,10 +25,10 @@ struct Seen {
 }
 
 impl ProxyLog {
-    /// Makes `gateway` enforce `spec`, and report here.
-    pub fn attach(&self, gateway: &mut Gateway, spec: &JailSpec, asker: Option<Ask>) -> Result<()> {
+    /// Makes `proxy_port` enforce `spec`, and report here.
+    pub fn attach(&self, proxy_port: &mut ProxyPort, spec: &JailSpec, asker: Option<Ask>) -> Result<()> {
         let log = self.clone();
-        gateway.configure(proxy::ProxySettings {
+        proxy_port.configure(proxy::ProxySettings {
             allowlist: spec.network().domains.iter().map(|(domain, _)| domain.clone()).collect(),
             upstream: Upstream::from_variables(&|name| spec.host().var(name)?.to_str().map(String::from))?,
             ask: asker.map(|user| Arc::new(CachingAsker { user, log: self.clone() }) as Ask),

@@ -27,7 +27,7 @@ pub struct OpenFolder {
 
 impl OpenFolder {
     pub fn open(path: &Path) -> io::Result<Self> {
-        Ok(Self { handle: autohand_sandbox::open_unfollowed(path)?.into(), mode_to_leave: None })
+        Ok(Self { handle: autohand_sandbox::open_without_symlinks(path)?.into(), mode_to_leave: None })
     }
 
     /// The folder that holds `path`, and its name there.

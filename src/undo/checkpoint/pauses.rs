@@ -110,5 +110,5 @@ fn keeps_our_time(root: &Path) -> bool {
         let stamp = Duration::new(stamped.ctime().try_into().unwrap_or(0), stamped.ctime_nsec() as u32);
         Ok((start - MAX_SKEW..end + MAX_SKEW).contains(&(SystemTime::UNIX_EPOCH + stamp)))
     };
-    autohand_sandbox::open_unfollowed(root).and_then(check).unwrap_or(false)
+    autohand_sandbox::open_without_symlinks(root).and_then(check).unwrap_or(false)
 }

@@ -106,7 +106,7 @@ impl Mounts {
             match unsafe { sys::in_child(mount_all) } {
                 Ok(()) => break,
                 Err(source) if attempts_left == 0 => {
-                    return Err(Error::Uncovered { path: rule.path.to_path_buf(), source });
+                    return Err(Error::Unprotected { path: rule.path.to_path_buf(), source });
                 }
                 Err(_) => attempts_left -= 1,
             }

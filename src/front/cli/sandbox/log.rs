@@ -40,7 +40,7 @@ pub fn list_changes(spec: &JailSpec, json: bool, last: Option<usize>) -> Result<
     let mut report = String::new();
     for JailLedger { run, started, ledger } in ledgers {
         let changes = ledger.entries.iter().map(|entry| {
-            let kind = match entry.deed {
+            let kind = match entry.kind {
                 ChangeKind::Created => "created",
                 ChangeKind::Changed => "changed",
                 ChangeKind::Removed => "removed",

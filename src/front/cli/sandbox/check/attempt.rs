@@ -22,7 +22,7 @@ pub fn make_attempt(arguments: &[OsString]) -> u8 {
         ["copy", from, to] => std::fs::copy(from, to).map(drop),
         ["own-unix-server", socket] => own_unix_server(socket.as_ref()),
         ["own-unix-server"] => own_unix_server(&std::env::temp_dir().join("own.sock")),
-        ["powers"] => return report(&autohand_sandbox::forbidden_powers().join(", ")),
+        ["powers"] => return report(&autohand_sandbox::forbidden_privileges().join(", ")),
         _ => return 2,
     };
     report(&achieved.map_or_else(|error| error.to_string(), |()| "reached".into()))
