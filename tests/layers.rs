@@ -1,5 +1,7 @@
 //! The folders of `src/` import one another in one direction only.
 
+#![allow(clippy::unwrap_used, reason = "a test fails by panicking")]
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::Path;

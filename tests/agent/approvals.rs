@@ -2,9 +2,9 @@
 
 use serde_json::{Value, json};
 
-use crate::harness::{Project, assert_has, mode_of, on_every_backend};
-use crate::model::{Model, Step, call, http, shell};
-use crate::support::{Ran, SECRET};
+use crate::support::harness::{Project, on_every_backend};
+use crate::support::model::{Model, Step, call, http, shell};
+use crate::support::{Ran, SECRET, assert_has, each_case, mode_of};
 
 const LOCAL: &str = "project/.autohand/settings.local.json";
 
@@ -55,7 +55,7 @@ fn the_callback_is_not_asked_about_leaving_or_in_unrestricted_mode() {
     let project =
         Project::new().with(json!({"permissions": {"rules": [{"tool": "run_command", "action": "prompt"}]}}));
     let leave = call("run_command", json!({"command": "true", "outside": true}));
-    for (flags, step) in [(&["--yes"], leave), (&["--unrestricted"], shell("true"))] {
+    for (flags, step) in each_case([(&["--yes"], leave), (&["--unrestricted"], shell("true"))]) {
         let (results, questions, _) = ask(&project, flags, &[step], &[yes(None)]);
         assert!(results[0].starts_with("Denied") && questions.is_empty(), "{results:?}");
     }
@@ -64,11 +64,11 @@ fn the_callback_is_not_asked_about_leaving_or_in_unrestricted_mode() {
 #[test]
 fn an_answer_for_the_session_covers_the_same_call_unless_it_must_not() {
     let script = [shell("echo $HOME"), shell("echo $HOME"), shell("echo $PATH")];
-    for (permissions, count) in [
+    for (permissions, count) in each_case([
         (json!({}), 2),
         (json!({"rememberSession": false}), 3),
         (json!({"rules": [{"tool": "run_command", "action": "prompt"}]}), 3),
-    ] {
+    ]) {
         let project = Project::new().with(json!({ "permissions": permissions }));
         assert_eq!(
             ask(&project, &[], &script, &vec![yes(Some("session")); 3]).1.len(),
@@ -105,7 +105,7 @@ fn always_is_saved_and_applies_next_time_even_with_a_job_running() {
 
 #[test]
 fn always_neither_grants_trust_nor_lapses_it() {
-    for is_trusted in [false, true] {
+    for is_trusted in each_case([false, true]) {
         let project = Project::new();
         project
             .world
@@ -122,10 +122,10 @@ fn always_neither_grants_trust_nor_lapses_it() {
 #[test]
 fn always_follows_no_planted_link() {
     // With a jail, its guard would refuse the link first.
-    for plant in [
+    for plant in each_case([
         "ln -s ../other .autohand",
         "mkdir .autohand && ln -s ../../.ssh/id_ed25519 .autohand/settings.local.json",
-    ] {
+    ]) {
         let project = Project::new();
         let stderr = ask(
             &project,

@@ -4,9 +4,9 @@ use std::fs::File;
 
 use serde_json::{Value, json};
 
-use crate::harness::{Project, assert_has};
-use crate::model::{Model, Step, call, call_events, http, reply, say, shell, text_events};
-use crate::support::{Ran, wait_until};
+use crate::support::harness::Project;
+use crate::support::model::{Model, Step, call, call_events, http, reply, say, shell, text_events};
+use crate::support::{Ran, assert_has, each_case, shell_wait_for, wait_until};
 
 const AUTO: &[&str] = &["--permission-mode", "auto"];
 
@@ -64,7 +64,7 @@ fn an_error_or_an_unreadable_answer_denies_after_retries() {
         (vec![http("500 Oops", json!({})); 4], "classifier failed"),
         (vec![say(""), http("500 Oops", json!({})), fenced], "[exit status 0]"),
     ];
-    for (script, expected) in cases {
+    for (script, expected) in each_case(cases) {
         let (count, classifier) = (script.len(), Model::new(script));
         assert_has(&judged_by(&classifier, json!({})).results(AUTO, [shell("true")])[0], expected);
         assert_eq!(classifier.requests().len(), count);
@@ -81,7 +81,7 @@ fn rules_come_first_and_the_classifier_cannot_let_a_command_out() {
         shell("rm x"),
         call("run_command", json!({"command": "true", "outside": true})),
     ];
-    for (all_shell, questions) in [(false, 1), (true, 2)] {
+    for (all_shell, questions) in each_case([(false, 1), (true, 2)]) {
         let classifier = Model::new(vec![verdict("allow"); 4]);
         let project = judged_by(&classifier, json!({"classifyAllShell": all_shell}))
             .with(json!({"permissions": permissions}));
@@ -120,13 +120,12 @@ fn a_project_cannot_instruct_the_classifier_but_can_switch_it_off() {
 fn switching_it_off_takes_hold_in_the_middle_of_a_task() {
     let classifier = Model::new(vec![verdict("allow"); 2]);
     let project = judged_by(&classifier, json!({}));
-    let model =
-        Model::new([shell("touch begun; until [ -e go ]; do sleep 0.05; done"), shell("touch after")]);
+    let model = Model::new([shell(&format!("touch begun; {}", shell_wait_for("go"))), shell("touch after")]);
     let child = project.command(&model, AUTO).spawn().unwrap();
     wait_until("the first command runs", || project.has("begun"));
     project.autohand(&["config", "set", "disableAutoMode", "disable"]).succeeded();
     project.write("go", "");
-    assert_has(&crate::harness::finish(child).stderr, "the mode is interactive");
+    assert_has(&crate::support::harness::finish(child).stderr, "the mode is interactive");
     assert!(!project.has("after") && classifier.requests().len() == 1);
 }
 

@@ -2,9 +2,9 @@
 
 use serde_json::{Value, json};
 
-use crate::harness::{JAILED, Project, assert_has, events};
-use crate::model::{Model, Step, http};
-use crate::support::Ran;
+use crate::support::harness::{JAILED, Project, events};
+use crate::support::model::{Model, Step, http};
+use crate::support::{Ran, assert_has, each_case};
 
 /// A `.txt` file has the request, the status, the content type, and the body. Others are a body alone.
 pub fn capture(name: &str) -> Step {
@@ -43,12 +43,12 @@ fn error(run: &Ran) -> String {
 
 #[test]
 fn a_call_and_its_answer_come_through_in_every_format() {
-    for (provider, prefix, extension) in [
+    for (provider, prefix, extension) in each_case([
         ("llamacpp", "llama-openai", "sse"),
         ("anthropic", "llama-anthropic", "sse"),
         ("ollama", "ollama-native", "ndjson"),
         ("openai", "ollama-openai", "sse"),
-    ] {
+    ]) {
         let model = server(
             ["1-toolcall", "2-final"].map(|step| capture(&format!("{prefix}-run-{step}.{extension}"))),
         );
@@ -68,12 +68,12 @@ fn a_call_and_its_answer_come_through_in_every_format() {
 
 #[test]
 fn reasoning_is_kept_apart_from_the_answer_under_each_of_its_names() {
-    for (provider, prefix) in [
+    for (provider, prefix) in each_case([
         ("llamacpp", "llama-openai"),
         ("anthropic", "llama-anthropic"),
         ("ollama", "ollama-native"),
         ("openai", "ollama-openai"),
-    ] {
+    ]) {
         let run = run(provider, &server([capture(&format!("{prefix}-reasoning-forced.txt"))]), &[]);
         assert!(
             joined(&run, "reasoning").contains("To find") && !joined(&run, "text").contains("To find"),
@@ -84,14 +84,14 @@ fn reasoning_is_kept_apart_from_the_answer_under_each_of_its_names() {
 
 #[test]
 fn errors_that_no_retry_helps_are_explained_at_once() {
-    for (provider, name, expected) in [
+    for (provider, name, expected) in each_case([
         ("llamacpp", "llama-openai-error-bad-args-in-history", "Failed to parse tool call"),
         ("llamacpp", "llama-openai-error-context-overflow", "give the model a larger context"),
         ("anthropic", "llama-anthropic-error-context-overflow", "give the model a larger context"),
         ("ollama", "ollama-native-overflow-truncate-false", "give the model a larger context"),
         ("ollama", "ollama-native-error-no-tool-support", "choose a model that does"),
         ("ollama", "ollama-native-error-unknown-model", "check the model's name"),
-    ] {
+    ]) {
         let model = server([capture(&format!("{name}.txt"))]);
         assert_has(&error(&run(provider, &model, &[])), expected);
         assert_eq!(model.requests().len(), 1, "{name}");
@@ -109,10 +109,10 @@ fn a_loading_model_a_cut_call_and_missing_counts_are_got_past() {
 
 #[test]
 fn a_model_that_cannot_think_is_asked_again_without() {
-    for (provider, prefix, answer, field) in [
+    for (provider, prefix, answer, field) in each_case([
         ("ollama", "ollama-native", "ndjson", "think"),
         ("openai", "ollama-openai", "sse", "reasoning_effort"),
-    ] {
+    ]) {
         let script = [format!("{prefix}-error-no-thinking.txt"), format!("{prefix}-run-2-final.{answer}")];
         let model = server(script.map(|name| capture(&name)));
         assert_has(

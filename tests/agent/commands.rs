@@ -4,12 +4,14 @@ use std::net::TcpListener;
 
 use serde_json::json;
 
-use crate::harness::{JAILED, KEY, Project, UNJAILED, assert_has, on_every_backend};
-use crate::model::{Model, call, say, shell};
-use crate::support::Ran;
+use crate::support::harness::{JAILED, KEY, Project, UNJAILED, on_every_backend};
+use crate::support::model::{Model, call, say, shell};
+use crate::support::{
+    LONG_RUNNER, LONG_RUNNER_HAS_ENDED, Ran, assert_has, each_case, shell_wait, shell_wait_for,
+};
 
 #[test]
-fn the_main_job() {
+fn a_command_runs_and_the_model_hears_its_output_and_status() {
     on_every_backend(|project| {
         project.write("test.sh", "echo '3 passed'; echo '1 failed' >&2; touch ran; exit 1");
         let model = Model::new([shell("sh test.sh"), say("One test fails.")]);
@@ -22,7 +24,7 @@ fn the_main_job() {
 
 #[test]
 fn leaving_the_jail_is_not_offered_where_nobody_could_approve_it() {
-    for flags in [JAILED, &["--yes"]] {
+    for flags in each_case([JAILED, &["--yes"]]) {
         let model = Model::new([]);
         Project::new().run(&model, flags).succeeded();
         let tools = model.requests()[0].body["tools"].to_string();
@@ -40,7 +42,7 @@ fn a_command_reaches_no_secret_no_other_folder_and_no_host_port() {
             shell(&format!("touch {}", planted.display())),
             shell(&format!("exec 3<>/dev/tcp/127.0.0.1/{}", listener.local_addr().unwrap().port())),
         ];
-        for (flags, expected) in [(JAILED, false), (UNJAILED, true)] {
+        for (flags, expected) in each_case([(JAILED, false), (UNJAILED, true)]) {
             let results = project.results(flags, script.clone());
             let succeeded: Vec<_> =
                 results.iter().map(|result| result.ends_with("[exit status 0]")).collect();
@@ -52,7 +54,9 @@ fn a_command_reaches_no_secret_no_other_folder_and_no_host_port() {
 #[test]
 fn the_key_is_in_no_environment_and_no_output() {
     on_every_backend(|project| {
-        for flags in [&["--bypass-permissions", "--pass-env", "COPY", "--pass-env", "PLAIN"], UNJAILED] {
+        for flags in
+            each_case([&["--bypass-permissions", "--pass-env", "COPY", "--pass-env", "PLAIN"], UNJAILED])
+        {
             // Reversed, so that redaction cannot hide a leak.
             let model =
                 Model::new([shell("env | rev"), shell(&format!("cat {}", project.config_file().display()))]);
@@ -70,26 +74,29 @@ fn the_key_is_in_no_environment_and_no_output() {
 fn temp_files_and_daemons_last_from_one_command_to_the_next() {
     on_every_backend(|project| {
         let script = [
-            shell(r#"echo kept >"$TMPDIR/note"; (while sleep 0.05; do echo noise; echo >>beat; done) &"#),
-            shell(r#"cat "$TMPDIR/note"; sleep 0.3; rm beat; until [ -e beat ]; do sleep 0.05; done"#),
+            shell(&format!(
+                "echo kept >$TMPDIR/note; ({}; echo noise || exit; {LONG_RUNNER}) &",
+                shell_wait_for("go")
+            )),
+            shell(&format!("cat $TMPDIR/note; touch go; {}", shell_wait_for("started"))),
         ];
         assert_eq!(project.results(JAILED, script)[1], "kept\n[exit status 0]");
-        project.assert_stopped("beat");
+        project.world.wait_for_long_runner_to_end();
     });
 }
 
 #[test]
 fn a_timeout_ends_the_whole_tree_and_the_model_cannot_raise_it() {
     on_every_backend(|project| {
-        let command = "echo begun; setsid sh -c 'while sleep 0.05; do echo >>beat; done' & sleep 60";
+        let command = format!("echo begun; setsid sh -c '{LONG_RUNNER}' & sleep 60");
         let script = [
             call("run_command", json!({"command": command, "timeout": 1})),
-            shell("rm beat && sleep 0.4 && ls beat"),
+            shell(&shell_wait(LONG_RUNNER_HAS_ENDED)),
             call("run_command", json!({"command": "sleep 60", "timeout": u64::MAX})),
         ];
         let results = project.results(&["--yes", "--tool-timeout", "2"], script);
         assert_has(&results[0], "begun\n[timed out after 1 s");
-        assert_has(&results[1], "cannot access");
+        assert_has(&results[1], "[exit status 0]");
         assert_has(&results[2], "[timed out after 2 s");
     });
 }
@@ -114,8 +121,8 @@ fn a_job_runs_until_it_is_stopped_or_times_out() {
         let server = "trap 'echo bye; exit 7' TERM; echo ready; touch up; while :; do sleep 0.05; done";
         let script = [
             call("run_command", json!({"command": server, "background": true})),
-            call("run_command", json!({"command": "sleep 60", "background": true, "timeout": 1})),
-            shell("until [ -e up ]; do sleep 0.05; done; sleep 1.5"),
+            call("run_command", json!({"command": LONG_RUNNER, "background": true, "timeout": 2})),
+            shell(&shell_wait(&format!("[ -e up ] && {LONG_RUNNER_HAS_ENDED}"))),
             call("job_output", json!({"id": 1})),
             call("job_output", json!({"id": "1"})),
             call("job_output", json!({"id": 2})),

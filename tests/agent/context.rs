@@ -3,8 +3,11 @@
 use serde_json::{Value, json};
 
 use crate::captures::capture;
-use crate::harness::{JAILED, Project, assert_has, assert_paired, events};
-use crate::model::{Model, Request, Step, call, call_events, event, http, reply, say, shell, stream};
+use crate::support::harness::{JAILED, Project, assert_paired, events};
+use crate::support::model::{
+    Model, Request, Step, call, call_events, event, http, reply, say, shell, stream,
+};
+use crate::support::{assert_has, each_case};
 
 /// The events of a call that prints this many bytes between two marks.
 fn printing(index: usize, mark: &str, bytes: usize) -> String {
@@ -106,7 +109,7 @@ fn a_summary_that_fails_loses_nothing() {
 
 #[test]
 fn the_window_comes_from_the_servers_list() {
-    for (window, expected) in [(Value::from(12_000), true), (Value::Null, false)] {
+    for (window, expected) in each_case([(Value::from(12_000), true), (Value::Null, false)]) {
         let list = json!({"data": [{"id": "other", "context_length": 10}, {"id": "gpt-4o", "context_length": window}]});
         let model = Model::new(long_turns(1)).on("/v1/models", http("200 OK", list));
         Project::new().with(json!({"openai": {"baseUrl": model.address}})).run(&model, JAILED).succeeded();
@@ -131,7 +134,7 @@ fn a_call_that_keeps_failing_is_questioned_then_refused_then_ends_the_task() {
 
 #[test]
 fn a_test_that_fails_after_each_new_edit_is_no_loop() {
-    for (variety, is_loop) in [(9, false), (1, true)] {
+    for (variety, is_loop) in each_case([(9, false), (1, true)]) {
         let edit =
             |round: u32| call("write_file", json!({"path": "a", "contents": (round % variety).to_string()}));
         let results = Project::new().results(JAILED, (0..4).flat_map(|round| [edit(round), shell("false")]));

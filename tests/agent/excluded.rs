@@ -5,9 +5,9 @@ use std::os::unix::fs::PermissionsExt;
 
 use serde_json::json;
 
-use crate::harness::{JAILED, KEY, Project, assert_has, on_every_backend};
-use crate::model::{Model, call, shell};
-use crate::support::{Ran, SECRET};
+use crate::support::harness::{JAILED, KEY, Project, on_every_backend};
+use crate::support::model::{Model, call, shell};
+use crate::support::{LONG_RUNNER, Ran, SECRET, assert_has, each_case, shell_wait_for};
 
 fn excluding(project: Project, patterns: &[&str]) -> Project {
     project.with(json!({"sandbox": {"excludedCommands": patterns}}))
@@ -28,7 +28,7 @@ fn only_a_line_of_nothing_but_excluded_commands_leaves() {
         let results = project.results(JAILED, lines.map(|line| shell(&line)));
         assert_has(&results[0], SECRET);
         assert_has(&results[1], "`head` command is not excluded. Split the line");
-        for result in &results[1..] {
+        for result in each_case(&results[1..]) {
             assert!(!result.contains(SECRET) && result.contains("ran inside"), "{result}");
         }
     });
@@ -94,15 +94,15 @@ fn an_excluded_command_has_the_users_environment_less_the_key() {
 
 #[test]
 fn an_excluded_command_starts_in_the_workspace_and_ends_with_the_run() {
-    let beat = "sh -c 'while sleep 0.05; do echo >>beat; done'";
-    let project = excluding(Project::new(), &["pwd", beat]);
+    let job = format!("sh -c '{LONG_RUNNER}'");
+    let project = excluding(Project::new(), &["pwd", &job]);
     let script = [
         call("run_command", json!({"command": "pwd", "directory": "/usr"})),
-        call("run_command", json!({"command": beat, "background": true})),
-        shell("until [ -e beat ]; do sleep 0.05; done"),
+        call("run_command", json!({"command": job, "background": true})),
+        shell(&shell_wait_for("started")),
     ];
     let results = project.results(JAILED, script);
     assert_has(&results[0], "must start in the workspace");
     assert_has(&results[1], "ran outside");
-    project.assert_stopped("beat");
+    project.world.wait_for_long_runner_to_end();
 }

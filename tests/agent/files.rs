@@ -6,9 +6,9 @@ use std::os::unix::fs::{PermissionsExt, symlink};
 use rustix::fs::{XattrFlags, getxattr, setxattr};
 use serde_json::json;
 
-use crate::harness::{JAILED, KEY, Project, UNJAILED, assert_has, on_every_backend};
-use crate::model::{Model, call};
-use crate::support::{Ran, SECRET};
+use crate::support::harness::{JAILED, KEY, Project, UNJAILED, on_every_backend};
+use crate::support::model::{Model, call};
+use crate::support::{Ran, SECRET, assert_has, each_case, mode_of, words_of};
 
 #[test]
 fn files_are_written_found_read_and_edited() {
@@ -36,7 +36,7 @@ fn an_edit_keeps_the_bytes_the_mode_and_the_link() {
             [call("edit_file", json!({"path": "link", "old_string": "a", "new_string": "b\nc"}))],
         );
         assert_eq!(fs::read(&real).unwrap(), b"\xef\xbb\xbfb\r\nc\r\n\xff\r\n");
-        assert_eq!(real.metadata().unwrap().permissions().mode() & 0o777, 0o750);
+        assert_eq!(mode_of(&real), 0o750);
         assert!(project.root.join("link").is_symlink());
     });
 }
@@ -66,7 +66,7 @@ fn secrets_cannot_be_read_by_path_link_or_search() {
         ];
         project.write("open", "plain");
         assert_eq!(project.results(JAILED, [call("read_file", json!({"path": "open"}))]), ["1\tplain\n"]);
-        for result in project.results(JAILED, script.clone()) {
+        for result in each_case(project.results(JAILED, script.clone())) {
             assert!(result.starts_with("Error: ") && !result.contains(SECRET), "{result}");
         }
         project.results(UNJAILED, script).iter().for_each(|result| assert_has(result, SECRET));
@@ -99,10 +99,7 @@ fn a_write_that_fails_halfway_loses_nothing() {
             Model::new([call("write_file", json!({"path": "file", "contents": "x".repeat(2 << 20)}))]);
         let agent = project.command(&model, &["--bypass-permissions", "--no-session"]);
         let mut limited = project.world.command("bash");
-        limited
-            .args(["-c", r#"ulimit -c 0 -f 1024; exec "$@""#, "bash"])
-            .arg(agent.get_program())
-            .args(agent.get_args());
+        limited.args(["-c", r#"ulimit -c 0 -f 1024; exec "$@""#, "bash"]).args(words_of(&agent));
         Ran::of(&mut limited).succeeded();
         assert_has(&model.heard("tool")[0], "SIGXFSZ");
         assert_eq!(fs::read_to_string(path).unwrap(), "precious");
@@ -129,7 +126,7 @@ fn a_file_that_is_granted_without_its_folder_can_be_edited() {
     on_every_backend(|project| {
         let project = project.with(json!({"sandbox": {"filesystem": {"allowWrite": ["~/notes"]}}}));
         let path = project.world.write("notes", "first");
-        for contents in ["a longer text", "short"] {
+        for contents in each_case(["a longer text", "short"]) {
             project.results(JAILED, [call("write_file", json!({"path": path, "contents": contents}))]);
             assert_eq!(fs::read_to_string(&path).unwrap(), contents);
         }
@@ -139,7 +136,7 @@ fn a_file_that_is_granted_without_its_folder_can_be_edited() {
 #[test]
 fn what_reading_left_out_is_not_lost_by_writing_it_back() {
     let project = Project::new();
-    for contents in [b"caf\xe9".to_vec(), vec![b'x'; 3000], format!("key = {KEY}").into_bytes()] {
+    for contents in each_case([b"caf\xe9".to_vec(), vec![b'x'; 3000], format!("key = {KEY}").into_bytes()]) {
         let path = project.write("file", &contents);
         let read = project.results(JAILED, [call("read_file", json!({"path": "file"}))]).remove(0);
         let write = call("write_file", json!({"path": "file", "contents": read.strip_prefix("1\t")}));

@@ -3,9 +3,9 @@
 use serde_json::{Value, json};
 
 use crate::captures::run;
-use crate::harness::{JAILED, KEY, Project, assert_has, events};
-use crate::model::{Model, Step, call_events, event, http, reply, shell, stream, text_events};
-use crate::support::Ran;
+use crate::support::harness::{JAILED, KEY, Project, events};
+use crate::support::model::{Model, Step, call_events, event, http, reply, shell, stream, text_events};
+use crate::support::{Ran, assert_has, each_case};
 
 /// A message in Anthropic's format. Each block is its start and then its deltas.
 fn message(blocks: &[&[Value]], stop_reason: &str) -> Step {
@@ -91,10 +91,10 @@ fn anthropic_gets_cache_marks_signed_thinking_and_results_in_one_turn() {
 
 #[test]
 fn anthropics_models_say_how_they_think_and_how_much_they_write() {
-    for (adaptive, thinking) in [
+    for (adaptive, thinking) in each_case([
         (true, json!({"type": "adaptive", "display": "summarized"})),
         (false, json!({"type": "enabled", "budget_tokens": 4096})),
-    ] {
+    ]) {
         let about = json!({"max_tokens": 8192, "capabilities": {"thinking": {"types": {"adaptive": {"supported": adaptive}}}}});
         let model = Model::new([answer()]).on("/v1/models/smol", http("200 OK", about));
         run("anthropic", &model, &["--thinking", "extended"]).succeeded();
@@ -154,7 +154,7 @@ fn the_thinking_level_is_spelled_as_each_provider_wants() {
         ("llamacpp", "none", "chat_template_kwargs", json!({"enable_thinking": false})),
         ("openai", "normal", "reasoning_effort", Value::Null),
     ];
-    for (provider, level, field, expected) in cases {
+    for (provider, level, field, expected) in each_case(cases) {
         let model = Model::new([]);
         let project =
             Project::new().with(json!({"provider": provider, provider: {"baseUrl": model.address}}));

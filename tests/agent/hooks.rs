@@ -2,9 +2,9 @@
 
 use serde_json::json;
 
-use crate::harness::{JAILED, KEY, Project, assert_has, events, on_every_backend};
-use crate::model::{Model, http, shell};
-use crate::support::{Ran, SECRET};
+use crate::support::harness::{JAILED, KEY, Project, events, on_every_backend};
+use crate::support::model::{Model, http, shell};
+use crate::support::{Ran, SECRET, assert_has, each_case};
 
 #[test]
 fn hooks_get_their_data_as_variables_and_no_key() {
@@ -44,6 +44,7 @@ fn a_failing_or_hanging_pre_command_hook_denies_and_others_only_tell() {
 
 #[test]
 fn the_error_hook_still_runs_when_time_is_up() {
+    // The hook takes a while, so it would be killed if the time limit applied to it.
     let project = Project::new().with(json!({"hooks": {"onError": "sleep 0.2; echo $AUTOHAND_ERROR >why"}}));
     project.run(&Model::new([shell("sleep 60")]), &["--yes", "--timeout", "3"]);
     assert_has(&project.world.read("why").unwrap(), "limit of 3 s");
@@ -68,7 +69,9 @@ fn a_hook_that_the_jail_could_have_written_runs_in_the_jail() {
             .map(|line| json!(line))
             .into_iter()
             .chain([json!({"command": "sh hook.sh", "sandbox": true})]);
-        for (hook, is_confined) in hooks.map(|hook| (hook, true)).chain([(json!("~/own.sh"), false)]) {
+        for (hook, is_confined) in
+            each_case(hooks.map(|hook| (hook, true)).chain([(json!("~/own.sh"), false)]))
+        {
             project = project.with(json!({"hooks": {"onComplete": hook}}));
             let run = project.run(&Model::new([]), JAILED);
             // The link lies in the home, which the jail cannot see.
@@ -107,7 +110,7 @@ fn a_hook_cannot_be_led_through_a_link_in_the_temp_folder() {
 
 #[test]
 fn a_hook_in_the_workspace_stays_in_the_jail_when_the_task_works_elsewhere() {
-    for flag in ["--dry-run", "--worktree"] {
+    for flag in each_case(["--dry-run", "--worktree"]) {
         let project = Project::new();
         let script = project
             .world
@@ -115,7 +118,7 @@ fn a_hook_in_the_workspace_stays_in_the_jail_when_the_task_works_elsewhere() {
         project.world.host("git add -A && git commit -qm hook").succeeded();
         let project = project.with(json!({"hooks": {"onComplete": script}}));
         let ran = project.run(&Model::new([]), &[flag]).succeeded();
-        assert!(ran.shows("it ran") && !ran.shows(crate::support::SECRET), "{ran:?}");
+        assert!(ran.shows("it ran") && !ran.shows(SECRET), "{ran:?}");
     }
 }
 
@@ -136,7 +139,9 @@ fn a_projects_hooks_run_beside_the_users() {
     let own = json!({"preCommand": veto("user"), "onComplete": "touch told; false"});
     let project = Project::new().with(json!({ "hooks": own }));
     let names = ["user", "project", "free"];
-    for (guard, expected) in [(veto("project"), [false, false, true]), (String::new(), [false, true, true])] {
+    for (guard, expected) in
+        each_case([(veto("project"), [false, false, true]), (String::new(), [false, true, true])])
+    {
         let hooks = json!({"hooks": {"preCommand": guard, "onComplete": "touch told"}});
         project.write(".autohand/settings.json", hooks.to_string());
         project.results(&["--yes", "--trust-project"], names.map(|name| shell(&format!("touch {name}"))));

@@ -3,9 +3,9 @@
 use std::fs;
 use std::os::unix::fs::symlink;
 
-use crate::harness::{JAILED, Project, UNJAILED, assert_has, on_every_backend};
-use crate::model::Model;
-use crate::support::{Ran, SECRET};
+use crate::support::harness::{JAILED, Project, UNJAILED, on_every_backend};
+use crate::support::model::Model;
+use crate::support::{Ran, SECRET, assert_has, each_case};
 
 /// The system prompt, and stderr.
 fn prompt(project: &Project, flags: &[&str]) -> (String, String) {
@@ -86,7 +86,7 @@ fn an_include_obeys_the_rules_for_reading() {
     project.write("AGENTS.md", "[own]\n@link/plan.md");
     assert_has(&prompt(&project, JAILED).0, "classified");
     let mut project = project;
-    for rule in ["read_file:private", "read_file"] {
+    for rule in each_case(["read_file:private", "read_file"]) {
         project = project.with(serde_json::json!({"permissions": {"blacklist": [rule]}}));
         let (prompt, notices) = prompt(&project, JAILED);
         assert!(prompt.contains("[own]") && !prompt.contains("classified"));

@@ -4,14 +4,16 @@ use std::fs::File;
 
 use serde_json::{Value, json};
 
-use crate::harness::{JAILED, Project, assert_has};
-use crate::model::{Model, Step, call, http, shell};
-use crate::support::{Ran, binary};
+use crate::support::harness::{JAILED, Project};
+use crate::support::model::{Model, Step, call, http, shell};
+use crate::support::{Ran, assert_has, binary, each_case};
 
 #[test]
 fn endless_answers_on_stdin_are_refused() {
     let project = Project::new();
-    for arguments in [&["config", "set", "provider", "-"][..], &["config", "import", "-"], &["--setup"]] {
+    for arguments in
+        each_case([&["config", "set", "provider", "-"][..], &["config", "import", "-"], &["--setup"]])
+    {
         let run = Ran::of(project.world.autohand().args(arguments).stdin(File::open("/dev/zero").unwrap()));
         assert!(run.code == 2 && run.stderr.contains("than 1 MiB"), "{run:?}");
     }
@@ -45,7 +47,7 @@ fn fifos_among_the_users_files_hold_nothing_up() {
         .succeeded();
     assert_eq!(project.autohand(&["ls"]).succeeded().stdout.lines().count(), 1);
     assert_has(&project.run(&Model::new([]), &["--continue"]).succeeded().stderr, "not a regular file");
-    for flag in ["--config", "--sys-prompt"] {
+    for flag in each_case(["--config", "--sys-prompt"]) {
         assert_has(
             &project.run(&Model::new([]), &[flag, "../.autohand/a.json"]).stderr,
             "not a regular file",

@@ -4,9 +4,9 @@ use std::os::unix::fs::symlink;
 
 use serde_json::json;
 
-use crate::harness::{JAILED, Project, assert_has, on_every_backend};
-use crate::model::{Model, Step, call};
-use crate::support::SECRET;
+use crate::support::harness::{JAILED, Project, on_every_backend};
+use crate::support::model::{Model, Step, call};
+use crate::support::{SECRET, assert_has};
 
 const USERS: &str = ".autohand/memory/MEMORY.md";
 const PROJECTS: &str = "project/.autohand/memory/MEMORY.md";

@@ -1,24 +1,24 @@
 //! What goes in and what comes out: tasks, streams, events and exit codes.
 
 use std::fs::{self, File};
-use std::io::{Read, Write};
+use std::io::{BufRead, BufReader, Read, Write};
 use std::process::Stdio;
 
 use serde_json::{Value, json};
 
-use crate::harness::{JAILED, Project, assert_has, events, finish};
-use crate::model::{Model, call_events, reply, say, shell, text_events};
-use crate::support::Ran;
+use crate::support::harness::{JAILED, Project, finish};
+use crate::support::model::{Model, call_events, reply, say, shell, text_events};
+use crate::support::{Ran, assert_has, each_case, shell_wait_for};
 
 #[test]
 fn the_task_comes_from_an_argument_a_flag_or_stdin() {
     let project = Project::new();
     let piped = project.write("task", "\u{feff}from stdin\r\n");
-    for (arguments, expected) in [
+    for (arguments, expected) in each_case([
         (&["as is"][..], "as is\n\n<stdin>\nfrom stdin\n</stdin>"),
         (&["-p", "--dashed"], "--dashed\n\n<stdin>\nfrom stdin\n</stdin>"),
         (&[], "from stdin"),
-    ] {
+    ]) {
         let model = Model::new([]);
         Ran::of(project.without_task(&model).args(arguments).stdin(File::open(&piped).unwrap()));
         assert_eq!(model.heard("user"), [expected]);
@@ -41,7 +41,7 @@ fn bad_usage_settings_or_workspace_exit_with_2_before_the_model_is_asked() {
         (&["task", "--path", "absent"], "absent"),
         (&["task", "--path", project.home.to_str().unwrap()], "home"),
     ];
-    for (arguments, expected) in cases {
+    for (arguments, expected) in each_case(cases) {
         let model = Model::new([]);
         let run = Ran::of(project.without_task(&model).args(arguments));
         assert_eq!((run.code, run.stdout.as_str(), model.requests().len()), (2, "", 0), "{arguments:?}");
@@ -104,7 +104,7 @@ fn control_sequences_never_reach_a_terminal() {
 #[test]
 fn a_closed_pipe_is_no_error_but_a_full_disk_is() {
     let project = Project::new();
-    for flags in [&["--yes"][..], &["--yes", "--json"]] {
+    for flags in each_case([&["--yes"][..], &["--yes", "--json"]]) {
         let (_, closed) = std::io::pipe().unwrap();
         let mut command = project.command(&Model::new([shell("echo")]), flags);
         assert_eq!(Ran::of(command.stdout(closed.try_clone().unwrap()).stderr(closed)).code, 0);
@@ -126,6 +126,7 @@ fn a_silent_stdin_does_not_hold_up_a_task_unless_it_is_awaited() {
     assert_has(&finish(first).stderr, "--stdin waits for it");
     assert_eq!(hurried.heard("user"), ["do the task"]);
 
+    // Nothing signals that the second has not given up, so it gets more time than the first took.
     std::thread::sleep(std::time::Duration::from_secs(1));
     second.stdin.take().unwrap().write_all(b"late").unwrap();
     finish(second).succeeded();
@@ -133,14 +134,31 @@ fn a_silent_stdin_does_not_hold_up_a_task_unless_it_is_awaited() {
 }
 
 #[test]
+fn a_commands_output_can_be_streamed_while_it_runs() {
+    let project = Project::new();
+    let model = Model::new([shell(&format!("echo one $AUTOHAND_CODE; {}; echo two", shell_wait_for("go")))]);
+    let mut command = project.command(&model, &["--json", "--yes"]);
+    let mut child = command.env("AUTOHAND_STREAM_TOOL_OUTPUT", "1").spawn().unwrap();
+    let mut streamed = String::new();
+    for line in BufReader::new(child.stdout.take().unwrap()).lines() {
+        let event: Value = serde_json::from_str(&line.unwrap()).unwrap();
+        if event["type"] == "tool_output" {
+            streamed += event["text"].as_str().unwrap();
+            project.write("go", "");
+        }
+    }
+    finish(child).succeeded();
+    assert_eq!(streamed, "one 1\ntwo\n");
+}
+
+#[test]
 fn variables_choose_what_is_shown() {
     let project = Project::new();
     let run = |variable: &str, flags: &[&str]| {
-        let model = Model::new([shell("echo one $AUTOHAND_CODE; sleep 0.3; echo two")]);
+        let model = Model::new([shell("echo one")]);
         Ran::of(project.command(&model, flags).env(variable, "1").env("AUTOHAND_YES", "true"))
     };
-    let streamed = events(&run("AUTOHAND_STREAM_TOOL_OUTPUT", &["--json"]), "tool_output");
-    assert_eq!(streamed.iter().map(|it| it["text"].as_str().unwrap()).collect::<String>(), "one 1\ntwo\n");
+
     assert!(!run("AUTOHAND_NO_BANNER", &[]).stderr.contains("accept-edits mode"));
     assert_has(&run("AUTOHAND_NO_BANNER", &["--no-sandbox"]).stderr, "NO SANDBOX");
     assert_has(&run("AUTOHAND_DEBUG", &["--json"]).stderr, "debug: run_command took");

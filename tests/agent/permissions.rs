@@ -4,8 +4,9 @@ use std::os::unix::fs::symlink;
 
 use serde_json::json;
 
-use crate::harness::{JAILED, Project, UNJAILED, assert_has, events, mode_of, on_every_backend};
-use crate::model::{Model, Step, call, say, shell};
+use crate::support::harness::{JAILED, Project, UNJAILED, events, on_every_backend};
+use crate::support::model::{Model, Step, call, say, shell};
+use crate::support::{assert_has, each_case, mode_of};
 
 fn changes() -> [Step; 2] {
     [shell("touch by-command"), call("write_file", json!({"path": "by-edit", "contents": ""}))]
@@ -75,6 +76,7 @@ fn only_available_tools_are_offered_or_run() {
     project.run(&model, JAILED);
     let offered = model.requests()[0].body["tools"].clone();
     assert_eq!((offered.as_array().unwrap().len(), &offered[0]["function"]["name"]), (1, &json!("search")));
+    assert_eq!(model.heard("tool").len(), 2);
     model.heard("tool").iter().for_each(|result| assert_has(result, "is not in permissions.availableTools"));
 }
 
@@ -84,11 +86,11 @@ fn no_mode_or_rule_approves_leaving_the_jail() {
     let touch =
         |name: &str, outside| call("run_command", json!({"command": format!(">{name}"), "outside": outside}));
     for (may_ask, reason) in
-        [(true, "needs a person's approval"), (false, "sandbox.allowUnsandboxedCommands")]
+        each_case([(true, "needs a person's approval"), (false, "sandbox.allowUnsandboxedCommands")])
     {
         let sandbox = json!({ "allowUnsandboxedCommands": may_ask });
         let project = Project::new().with(json!({"permissions": rules, "sandbox": sandbox}));
-        for flags in [&[][..], &["--yes"], JAILED, UNJAILED] {
+        for flags in each_case([&[][..], &["--yes"], JAILED, UNJAILED]) {
             let results = project.results(flags, [touch("left", true), touch("stayed", false)]);
             assert_has(&results[0], reason);
             assert!(results[0].starts_with("Denied: ") && !project.has("left"), "{results:?}");

@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use serde_json::json;
 
-use crate::harness::{JAILED, KEY, Project, assert_has};
-use crate::model::{Model, Step, call_events, event, http, reply, say, stream, text_events};
-use crate::support::Ran;
+use crate::support::harness::{JAILED, KEY, Project};
+use crate::support::model::{Model, Step, call_events, event, http, reply, say, stream, text_events};
+use crate::support::{Ran, assert_has, each_case};
 
 fn error(head: &str, message: &str) -> Step {
     http(head, json!({"error": {"message": message}}))
@@ -14,7 +14,7 @@ fn error(head: &str, message: &str) -> Step {
 
 #[test]
 fn each_provider_gets_its_own_request() {
-    for provider in ["openrouter", "openai", "llmgateway", "llamacpp", "mlx"] {
+    for provider in each_case(["openrouter", "openai", "llmgateway", "llamacpp", "mlx"]) {
         let model = Model::new([]);
         let section = json!({"baseUrl": model.address, "apiKey": format!("key-of-{provider}")});
         let project = Project::new().with(json!({ provider: section }));
@@ -65,7 +65,7 @@ fn retries_honour_retry_after_and_are_limited() {
             "larger context",
         ),
     ];
-    for (step, requests, expected) in cases {
+    for (step, requests, expected) in each_case(cases) {
         let model = Model::new(vec![step; 9]);
         let run = Project::new().run(&model, &[]);
         assert_eq!((run.code, run.stdout.as_str(), model.requests().len()), (1, "", requests));
@@ -129,7 +129,7 @@ fn a_slow_server_is_awaited_and_a_dead_one_is_not() {
 
 #[test]
 fn a_reply_without_end_is_refused() {
-    for text in [event(json!({"content": "x".repeat(60_000)}), None), "x".repeat(60_000)] {
+    for text in each_case([event(json!({"content": "x".repeat(60_000)}), None), "x".repeat(60_000)]) {
         let run = Project::new().run(&Model::new([Step::Endless(text)]), &[]);
         assert_eq!((run.code, run.stdout.as_str()), (1, ""));
         assert_has(&run.stderr, "the reply is larger than");
@@ -138,7 +138,7 @@ fn a_reply_without_end_is_refused() {
 
 #[test]
 fn a_llama_server_that_would_drop_the_tools_is_refused() {
-    for (supports_tools, code) in [(false, 1), (true, 0)] {
+    for (supports_tools, code) in each_case([(false, 1), (true, 0)]) {
         let properties = json!({"chat_template_caps": {"supports_tools": supports_tools}});
         let model = Model::new([]).otherwise(http("200 OK", properties));
         let project =

@@ -4,9 +4,9 @@ use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
-use crate::harness::{KEY, Project};
-use crate::model::{Model, Step, http, say, shell};
-use crate::support::{Ran, SECRET, assert_has, binary};
+use crate::support::harness::{KEY, Project};
+use crate::support::model::{Model, Step, http, say, shell};
+use crate::support::{Ran, SECRET, assert_has, binary, each_case};
 
 const TASK: &str = "--no-sandbox \"'; touch ~/spliced; $(touch ~/spliced) `touch ~/spliced` $HOME\nline two";
 
@@ -40,12 +40,12 @@ fn assert_kept(project: &Project, model: &Model, results: &Path) {
     assert_eq!(model.heard("user")[0].trim(), TASK);
     assert!(!project.world.has("spliced") && !project.has("made.txt"));
     let kept = |name| std::fs::read_to_string(results.join(name)).unwrap();
-    for (name, part) in [
+    for (name, part) in each_case([
         ("check.txt", "secrets"),
         ("task.patch", "+made"),
         ("task.log", "all done"),
         ("sandbox.jsonl", "made.txt"),
-    ] {
+    ]) {
         assert_has(&kept(name), part);
         assert!(!kept(name).contains(SECRET) && !kept(name).contains(KEY));
     }
@@ -109,7 +109,7 @@ fn no_task_starts_after_a_failed_check_or_through_a_planted_link() {
     let unjailed = Project::new().with(serde_json::json!({"sandbox": {"enabled": false}}));
     let planted = Project::new();
     planted.world.host("ln -s ~/other autohand-results").succeeded();
-    for mut project in [unjailed, planted] {
+    for (_, mut project) in each_case(["no jail", "a planted link"]).zip([unjailed, planted]) {
         let model = model(say("all done"));
         assert_ne!(on_gitlab(&mut project, &model).code, 0);
         assert!(model.requests().is_empty() && !project.world.has("other/check.txt"));

@@ -5,9 +5,9 @@ use std::path::PathBuf;
 
 use serde_json::{Value, json};
 
-use crate::harness::{JAILED, KEY, Project, assert_has, assert_paired, events, mode_of};
-use crate::model::{Model, Step, call_events, reply, say, shell};
-use crate::support::{Ran, wait_until};
+use crate::support::harness::{JAILED, KEY, Project, assert_paired, events};
+use crate::support::model::{Model, Step, call_events, reply, say, shell};
+use crate::support::{Ran, assert_has, each_case, mode_of, wait_until};
 
 const SAMPLE: &str = include_str!("samples/v1-session.jsonl");
 const SAMPLE_FILE: &str = ".autohand/sessions/0123456789ab.jsonl";
@@ -70,9 +70,11 @@ fn sessions_are_found_by_recency_id_and_name_within_their_workspace() {
         ["two", "three", "five"]
     );
 
-    for (wanted, expected) in
-        [("theirs", "belongs to"), ("../config", "there is no session"), ("", "there is no session")]
-    {
+    for (wanted, expected) in each_case([
+        ("theirs", "belongs to"),
+        ("../config", "there is no session"),
+        ("", "there is no session"),
+    ]) {
         let run = project.run(&Model::new([]), &["--resume", wanted]);
         assert!(run.code == 2 && run.stderr.contains(expected), "{run:?}");
     }
@@ -115,7 +117,8 @@ fn a_running_session_is_locked_and_resumes_after_kill_9() {
 fn a_file_cut_anywhere_resumes_and_resumes_again() {
     let project = Project::new();
     let line_ends = SAMPLE.match_indices('\n').map(|(end, _)| end);
-    for length in line_ends.flat_map(|end| [end, end + 20]).filter(|length| *length < SAMPLE.len()) {
+    for length in each_case(line_ends.flat_map(|end| [end, end + 20]).filter(|length| *length < SAMPLE.len()))
+    {
         project.world.write(SAMPLE_FILE, &SAMPLE[..length]);
         let flags = ["--resume", "0123456789ab", "--no-sandbox"];
         history(&project, "[again]", &flags);
@@ -135,10 +138,10 @@ fn a_file_that_an_editor_has_saved_still_resumes() {
 #[test]
 fn a_damaged_or_newer_file_is_refused_and_left_alone() {
     let project = Project::new();
-    for (text, expected) in [
+    for (text, expected) in each_case([
         (SAMPLE.replace(r#"{"type":"compaction""#, "{oops"), "line 6 is damaged"),
         (SAMPLE.replace(r#""version":1"#, r#""version":2"#), "needs a newer autohand"),
-    ] {
+    ]) {
         project.world.write(SAMPLE_FILE, &text);
         assert_has(&project.run(&Model::new([Step::Hang]), &["-r", "0123456789ab"]).stderr, expected);
         assert_eq!(project.world.read(SAMPLE_FILE), Some(text));

@@ -5,9 +5,9 @@ use std::os::unix::fs::symlink;
 
 use serde_json::{Value, json};
 
-use crate::harness::{KEY, Project, assert_has, events, mode_of};
-use crate::model::{Model, shell};
-use crate::support::Ran;
+use crate::support::harness::{KEY, Project, events};
+use crate::support::model::{Model, shell};
+use crate::support::{Ran, assert_has, each_case, mode_of};
 
 const EVERY_SECTION: &str = include_str!("samples/every-section.yaml");
 
@@ -33,19 +33,19 @@ fn setting_a_key_changes_that_key_alone_in_every_format() {
         ("config.yaml", "# mine\nzeta: 1.50\nopenai:\n    model: \"old\" # why\n"),
         ("config.toml", "# mine\nzeta = 1.50\n\n[openai]\nmodel = \"old\" # why\n"),
     ];
-    for (name, text) in files {
+    for (name, text) in each_case(files) {
         let (project, file) = (with_file(name, text), format!(".autohand/{name}"));
         config(&project, &["set", "openai.model", "7"]).succeeded();
         assert_eq!(project.world.read(&file).unwrap(), text.replace("old", "7"));
         assert_eq!(mode_of(&project.home.join(file)), 0o600);
 
         let awkward = "on: \"a\" #\\ 错\n'";
-        for (key, value) in [
+        for (key, value) in each_case([
             ("openai.apiKey", awkward),
             ("sandbox.network.mode", "on"),
             ("sandbox.passEnv", r#"["A"]"#),
             ("agent.debug", "true"),
-        ] {
+        ]) {
             config(&project, &["set", key, value]).succeeded();
         }
         config(&project, &["unset", "openai.model"]).succeeded();
@@ -59,13 +59,13 @@ fn setting_a_key_changes_that_key_alone_in_every_format() {
 
 #[test]
 fn a_new_empty_or_commented_out_file_takes_a_key() {
-    for (name, text) in [
+    for (name, text) in each_case([
         ("other", ""),
         ("config.json", "\n"),
         ("config.yml", "# none\n"),
         ("config.yml", "agent:\n  # debug: true\n"),
         ("config.toml", ""),
-    ] {
+    ]) {
         let project = with_file(name, text);
         config(&project, &["set", "agent.maxIterations", "7"]).succeeded();
         assert_eq!(config(&project, &["get", "agent.maxIterations"]).stdout, "7\n");
@@ -78,20 +78,20 @@ fn a_new_empty_or_commented_out_file_takes_a_key() {
 fn a_broken_file_or_a_bad_value_changes_nothing() {
     let project = with_file("config.json", "{\"provider\": ");
     let other = project.write("other.json", r#"{"provider": "mlx"}"#);
-    for arguments in [
+    for arguments in each_case([
         &["set", "provider", "mlx"][..],
         &["unset", "provider"],
         &["import", "--replace", other.to_str().unwrap()],
-    ] {
+    ]) {
         assert_has(&config(&project, arguments).stderr, "not valid JSON");
     }
     assert_eq!(fs::read_to_string(project.config_file()).unwrap(), "{\"provider\": ");
 
     fs::write(project.config_file(), "{}").unwrap();
-    for (key, value, expected) in [
+    for (key, value, expected) in each_case([
         ("agent.maxIterations", "many", "whole number"),
         ("sandbox.enabld", "false", "did you mean `enabled`"),
-    ] {
+    ]) {
         let run = config(&project, &["set", key, value]);
         assert!(run.code == 2 && run.stderr.contains(expected), "{run:?}");
     }
@@ -123,12 +123,12 @@ fn writers_take_turns_and_a_linked_file_stays_linked() {
 #[test]
 fn secrets_come_out_only_when_asked_for() {
     let project = with_file("config.yaml", EVERY_SECTION);
-    for arguments in [
+    for arguments in each_case([
         &["export"][..],
         &["export", "--format", "toml"],
         &["get", "auth"],
         &["get", "providers.work.apiKey"],
-    ] {
+    ]) {
         assert!(!config(&project, arguments).succeeded().shows("hush"), "{arguments:?}");
         assert!(config(&project, &[arguments, &["--include-keys"]].concat()).shows("hush"));
     }
@@ -195,7 +195,9 @@ fn the_default_root_serves_only_outside_a_repository() {
     let project =
         Project::new().with(json!({"workspace": {"defaultRoot": "~/other", "allowDangerousOps": true}}));
     project.world.write("other/inner/file", "");
-    for (start, workspace) in [("", "other"), ("project", "project"), ("other/inner", "other/inner")] {
+    for (start, workspace) in
+        each_case([("", "other"), ("project", "project"), ("other/inner", "other/inner")])
+    {
         let run = Ran::of(
             project
                 .command(&Model::new([shell("touch here")]), &["--json"])

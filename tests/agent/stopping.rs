@@ -1,25 +1,22 @@
 //! Limits and signals.
 
-use std::process::Child;
+use nix::sys::signal::{Signal, killpg};
 
-use nix::sys::signal::{Signal, kill, killpg};
-use nix::unistd::Pid;
 use serde_json::json;
 
-use crate::harness::{JAILED, Project, assert_has, events, finish, on_every_backend};
-use crate::model::{Model, Step, call, call_events, http, reply, say, shell, text_events};
-use crate::support::{Ran, wait_until};
+use crate::support::harness::{JAILED, Project, events, finish, on_every_backend};
+use crate::support::model::{Model, Step, call, call_events, held, http, reply, say, shell, text_events};
+use crate::support::{LONG_RUNNER, Ran, assert_has, each_case, pid_of, send_signal, wait_until};
 
-const BEAT: &str = "setsid sh -c 'while sleep 0.05; do echo >>beat; done' & wait";
-
-fn pid(child: &Child) -> Pid {
-    Pid::from_raw(child.id().try_into().unwrap())
+/// A command whose long runner is in a session of its own.
+fn detached() -> String {
+    format!("setsid sh -c '{LONG_RUNNER}' & wait")
 }
 
 #[test]
 fn the_iteration_limit_ends_the_run() {
     let project = Project::new().with(json!({"agent": {"maxIterations": 3}}));
-    for (flags, requests) in [(&["--yes"][..], 3), (&["--yes", "--max-iterations", "2"], 2)] {
+    for (flags, requests) in each_case([(&["--yes"][..], 3), (&["--yes", "--max-iterations", "2"], 2)]) {
         let model = Model::new(vec![shell("true"); 9]);
         let run = project.run(&model, flags);
         assert_eq!((run.code, model.requests().len()), (1, requests));
@@ -29,7 +26,7 @@ fn the_iteration_limit_ends_the_run() {
 
 #[test]
 fn the_time_limit_ends_a_command_a_silent_server_and_a_chattering_one() {
-    for step in [shell(BEAT), Step::Hang, Step::Endless(":\n".into())] {
+    for step in each_case([shell(&detached()), Step::Hang, Step::Endless(":\n".into())]) {
         let project = Project::new();
         let run = project.run(&Model::new([step]), &["--yes", "--timeout", "2"]);
         assert_eq!(run.code, 1);
@@ -40,32 +37,32 @@ fn the_time_limit_ends_a_command_a_silent_server_and_a_chattering_one() {
 #[test]
 fn a_signal_runs_the_commands_trap_skips_the_next_call_and_leaves_nothing() {
     on_every_backend(|project| {
-        for (signal, code) in [(Signal::SIGINT, 130), (Signal::SIGTERM, 143)] {
-            let first = json!({"command": format!("trap 'touch {signal}; exit' INT TERM; {BEAT}")});
+        for (signal, code) in each_case([(Signal::SIGINT, 130), (Signal::SIGTERM, 143)]) {
+            let first = json!({"command": format!("trap 'touch {signal}; exit' INT TERM; {}", detached())});
             let events = call_events(0, "run_command", &first.to_string())
                 + &call_events(1, "run_command", r#"{"command":"touch next"}"#);
             let child = project
                 .command(&Model::new([reply(&events, "tool_calls")]), &["--yes", "--json"])
                 .spawn()
                 .unwrap();
-            wait_until("the command runs", || project.has("beat"));
+            wait_until("the command runs", || project.has("started"));
             // To the whole group, as a terminal sends it.
-            killpg(pid(&child), signal).unwrap();
+            killpg(pid_of(&child), signal).unwrap();
             let run = finish(child);
             assert_eq!((run.code, project.has(signal.as_str()), project.has("next")), (code, true, false));
             assert_eq!(run.stdout.matches(r#""type":"tool_result""#).count(), 2);
-            project.assert_stopped("beat");
+            project.world.wait_for_long_runner_to_end();
         }
     });
 }
 
 #[test]
 fn a_signal_ends_the_wait_for_a_reply_or_a_retry() {
-    for step in [Step::Hang, http("429 Busy\r\nRetry-After: 300", json!({}))] {
+    for step in each_case([Step::Hang, http("429 Busy\r\nRetry-After: 300", json!({}))]) {
         let (project, model) = (Project::new(), Model::new([step]));
         let child = project.command(&model, &[]).spawn().unwrap();
         wait_until("the model is asked", || !model.requests().is_empty());
-        kill(pid(&child), Signal::SIGINT).unwrap();
+        send_signal(&child, Signal::SIGINT);
         let run = finish(child);
         assert_eq!(run.code, 130);
         assert_has(&run.stderr, "autohand: interrupted");
@@ -75,21 +72,23 @@ fn a_signal_ends_the_wait_for_a_reply_or_a_retry() {
 #[test]
 fn nothing_outlives_a_killed_agent() {
     on_every_backend(|project| {
-        let mut child = project.command(&Model::new([shell(BEAT)]), JAILED).spawn().unwrap();
-        wait_until("the command runs", || project.has("beat"));
+        let mut child = project.command(&Model::new([shell(&detached())]), JAILED).spawn().unwrap();
+        wait_until("the command runs", || project.has("started"));
         child.kill().unwrap();
         child.wait().unwrap();
-        project.assert_stopped("beat");
+        project.world.wait_for_long_runner_to_end();
     });
 }
 
 #[test]
 fn a_workspace_that_vanishes_ends_the_run() {
     let project = Project::new();
-    let model = Model::new([Step::After(std::time::Duration::from_secs(1), Box::new(shell("true")))]);
+    let (step, release) = held(shell("true"));
+    let model = Model::new([step]);
     let child = project.command(&model, JAILED).spawn().unwrap();
     wait_until("the model is asked", || !model.requests().is_empty());
     std::fs::remove_dir_all(&project.root).unwrap();
+    release();
     let run = finish(child);
     assert_eq!(run.code, 1);
     assert_has(&run.stderr, "is gone");
@@ -97,7 +96,7 @@ fn a_workspace_that_vanishes_ends_the_run() {
 
 #[test]
 fn the_time_limit_holds_while_nobody_reads_the_output() {
-    for flags in [&["--timeout", "2"][..], &["--timeout", "2", "--json"]] {
+    for flags in each_case([&["--timeout", "2"][..], &["--timeout", "2", "--json"]]) {
         let (project, model) = (Project::new(), Model::new([say(&"x".repeat(1 << 20))]));
         let (_unread, writer) = std::io::pipe().unwrap();
         let mut child = project.command(&model, flags).stdout(writer).spawn().unwrap();
@@ -114,7 +113,7 @@ fn what_had_arrived_is_kept_when_the_run_is_stopped() {
     let model = Model::new([shell("echo so far; touch begun; sleep 60")]);
     let child = project.command(&model, &["--yes", "--json"]).spawn().unwrap();
     wait_until("the command runs", || project.has("begun"));
-    kill(pid(&child), Signal::SIGINT).unwrap();
+    send_signal(&child, Signal::SIGINT);
     assert_eq!(events(&finish(child), "tool_result")[0]["output"], "so far\n[stopped: interrupted]");
 
     let run =

@@ -1,12 +1,15 @@
-//! Crowds, crashes and full disks. Whatever kills or fills here does so in namespaces of its own.
+//! Many jails at once, crashes and full disks. Tests that kill or fill run in namespaces of their own.
 
 use std::process::{Command, Stdio};
 
 use serde_json::json;
 
-use crate::harness::{JAILED, Project, assert_paired, finish, on_every_backend};
-use crate::model::{Model, call, shell};
-use crate::support::{Ran, assert_has, in_own_pid_namespace};
+use crate::support::harness::{JAILED, Project, assert_paired, finish, on_every_backend};
+use crate::support::model::{Model, call, shell};
+use crate::support::{
+    Ran, World, assert_has, each_case, has_backend, in_own_pid_namespace, is_root, shell_wait, skip,
+    wait_until, words_of,
+};
 
 #[test]
 fn two_dozen_jails_share_a_workspace_and_each_keeps_its_promises() {
@@ -14,14 +17,23 @@ fn two_dozen_jails_share_a_workspace_and_each_keeps_its_promises() {
         project.write(".env", "KEY=not-for-the-jail");
         // None ends before all have started.
         let work = "touch up-$0; echo $0 > $TMPDIR/own
-            until set -- up-*; (($# == 24)); do ((SECONDS < 120)) || exit 9; sleep 0.5; done
+            read -r _
             cat $TMPDIR/own; ! grep -s not-for-the-jail .env && ! (echo > .git/hooks/pre-push) 2> /dev/null";
         let start = |number: u32| {
             let mut jail = project.world.jail_command(project.backend, &[], work);
-            jail.arg(number.to_string()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap()
+            jail.arg(number.to_string())
+                .stdin(Stdio::piped())
+                .stdout(Stdio::piped())
+                .stderr(Stdio::piped())
+                .spawn()
+                .unwrap()
         };
-        let jails: Vec<_> = (0..24).map(start).collect();
-        for (number, jail) in jails.into_iter().enumerate() {
+        let mut jails: Vec<_> = (0..24).map(start).collect();
+        for number in 0..24 {
+            wait_until(&format!("jail {number} is up"), || project.has(&format!("up-{number}")));
+        }
+        jails.iter_mut().for_each(|jail| jail.stdin = None);
+        for (number, jail) in each_case(0..24).zip(jails) {
             assert_eq!(finish(jail).succeeded().stdout, format!("{number}\n"));
         }
         assert_eq!(project.world.host("git status --short | grep -v up-").stdout, "?? .env\n");
@@ -38,9 +50,9 @@ fn a_kill_at_any_moment_leaves_nothing_and_the_next_start_works() {
         for round in {1..20}; do
             "$@" & sleep "$(printf 0.%03d $((RANDOM % (round * 15))))"; kill -9 $!; wait $! 2> /dev/null
         done
-        for try in {1..100}; do pgrep -a . > ~/left; (($(wc -l < ~/left) > 1)) || break; sleep 0.1; done
-        tail -n +2 ~/left
-        "$@" done && diff <(echo "$before") <(files)"#;
+        trap 'tail -n +2 ~/left' EXIT; WAIT
+        "$@" done && diff <(echo "$before") <(files)"#
+        .replace("WAIT", &shell_wait("pgrep -a . > ~/left; (($(wc -l < ~/left) <= 1))"));
     on_every_backend(|mut project| {
         project.write(".env", "KEY=1");
         project.world.host("mkdir ~/../temp").succeeded();
@@ -48,7 +60,7 @@ fn a_kill_at_any_moment_leaves_nothing_and_the_next_start_works() {
         let work = "echo > $TMPDIR/a; [[ $0 == done ]] || { setsid sleep 100 & sleep 100; }";
         let jail = project.world.jail_command(project.backend, &[], work);
         let mut rounds = project.world.command("bash");
-        rounds.args(["-c", script, "-"]).arg(jail.get_program()).args(jail.get_args());
+        rounds.args(["-c", &script, "-"]).args(words_of(&jail));
         if let Some(ran) = in_own_pid_namespace(&project.world, &rounds) {
             assert_eq!(ran.succeeded().stdout, "", "on {}", project.backend);
         }
@@ -66,7 +78,7 @@ fn the_task_goes_on_after_a_command_has_killed_or_stopped_all_it_can() {
         ran.succeeded();
         let told = model.heard("tool");
         assert_eq!(told.len(), lines.len());
-        for pair in told.chunks(2) {
+        for pair in each_case(told.chunks(2)) {
             assert!(!pair[0].contains("[exit status 0]"), "{told:?}");
             assert_has(&pair[1], "alive\n[exit status 0]");
         }
@@ -75,7 +87,7 @@ fn the_task_goes_on_after_a_command_has_killed_or_stopped_all_it_can() {
 
 const NO_SPACE: &str = "No space left on device";
 
-/// It stops by itself, should the disk not be the small one.
+/// The command is bounded, in case the disk is not the small one.
 fn fill(file: &str) -> String {
     format!("head -c 40000000 /dev/zero > {file}")
 }
@@ -83,7 +95,7 @@ fn fill(file: &str) -> String {
 /// Runs `script` with a disk of 16 MiB at `folder`, which no other process sees. Its `"$@"` is `inner`.
 fn with_small_disk(project: &Project, folder: &str, script: &str, inner: &Command) -> Option<Ran> {
     let mut command = project.world.command("unshare");
-    if !rustix::process::geteuid().is_root() {
+    if !is_root() {
         command.arg("--map-root-user");
     }
     // The disk may cover the program's own folder.
@@ -92,7 +104,7 @@ fn with_small_disk(project: &Project, folder: &str, script: &str, inner: &Comman
         mkdir -p {folder} && mount -t tmpfs -o size=16m small {folder} || exit
         {script}"#
     );
-    command.args(["--mount", "bash", "-c", &script, "-"]).arg(inner.get_program()).args(inner.get_args());
+    command.args(["--mount", "bash", "-c", &script, "-"]).args(words_of(inner));
     in_own_pid_namespace(&project.world, &command)
 }
 
@@ -114,7 +126,7 @@ fn shrink_bubblewraps_temp(project: &mut Project) -> bool {
 fn a_command_that_fills_its_temp_space_gets_an_error_and_the_next_a_fresh_jail() {
     on_every_backend(|mut project| {
         if project.backend == "bubblewrap" && !shrink_bubblewraps_temp(&mut project) {
-            return;
+            return skip("this bwrap has no --size");
         }
         let next = "ls $TMPDIR; head -c 2000000 /dev/zero > $TMPDIR/next && echo alive";
         let model = Model::new([&fill("$TMPDIR/big"), next, "ls $TMPDIR"].map(shell));
@@ -131,15 +143,13 @@ fn a_command_that_fills_its_temp_space_gets_an_error_and_the_next_a_fresh_jail()
 
 #[test]
 fn temp_folders_in_memory_can_take_only_half_of_it() {
-    on_every_backend(|project| {
-        if project.backend != "bubblewrap" {
-            return;
-        }
-        let script = "read -r _ memory _ < /proc/meminfo
+    if !has_backend("bubblewrap") {
+        return;
+    }
+    let script = "read -r _ memory _ < /proc/meminfo
             df --output=size,itotal /tmp /var/tmp /dev/shm | awk -v memory=$memory '
                 NR > 1 { kib += $1; files += $2 } END { printf \"%.2f %.2f\", kib / memory, files * 4 / memory }'";
-        assert_eq!(project.world.jail(project.backend, script).succeeded().stdout, "0.50 0.50");
-    });
+    assert_eq!(World::new().jail("bubblewrap", script).succeeded().stdout, "0.50 0.50");
 }
 
 #[test]

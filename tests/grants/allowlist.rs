@@ -5,10 +5,12 @@ use std::os::unix::process::CommandExt;
 
 use serde_json::json;
 
-use crate::judge::{Runner, holds, in_each_jail, python};
-use crate::server::Server;
-use crate::support::{Ran, SECRET, World, backends, on_macos};
-use crate::{assert_has, configure, sandbox};
+use crate::support::runner::{Runner, holds, in_each_jail, python};
+use crate::support::server::Server;
+use crate::support::{
+    Ran, SECRET, World, assert_has, each_case, has_backend, has_program, is_root, on_macos, skip,
+};
+use crate::{configure, sandbox};
 
 #[test]
 fn a_listed_address_is_reached_by_http_connect_and_socks() {
@@ -25,14 +27,14 @@ fn a_listed_address_is_reached_by_http_connect_and_socks() {
 
 #[test]
 fn nothing_else_is_reached() {
-    for (listed, request) in [
+    for (listed, request) in each_case([
         ("127.0.0.1:PORT", "curl --noproxy '*' 127.0.0.1:PORT"),
         ("127.0.0.1:1", "curl 127.0.0.1:PORT"),
         ("127.0.0.1:1", "curl --proxytunnel 127.0.0.1:PORT"),
         // A name is not enough for a local address.
         ("localhost:PORT", "curl --noproxy '' localhost:PORT"),
         ("example.test", "curl --noproxy '' 2130706433:PORT"),
-    ] {
+    ]) {
         holds(|world, runner| {
             let server = Server::start(world);
             let with_port = |text: &str| text.replace("PORT", &server.address.port().to_string());
@@ -44,7 +46,10 @@ fn nothing_else_is_reached() {
 
 #[test]
 fn another_account_cannot_use_the_proxy_on_the_hosts_loopback() {
-    if !backends().contains(&"landlock") || !rustix::process::geteuid().is_root() {
+    if !is_root() {
+        return skip("it needs root");
+    }
+    if !has_backend("landlock") {
         return;
     }
     let world = World::new();
@@ -100,14 +105,14 @@ fn toolchains_use_the_proxy_with_no_set_up() {
         ("go", "GOPROXY=https://go.test go list -m example.com/a@v1.0.0"),
         ("java", "java A.java"),
     ];
-    let is_wanted = |program| std::env::var_os("CI").is_some() || which::which(program).is_ok();
-    let tools: Vec<_> = tools.into_iter().filter(|(program, _)| is_wanted(*program)).collect();
+
+    let tools: Vec<_> = tools.into_iter().filter(|(program, _)| has_program(program)).collect();
     in_each_jail(|world, runner| {
         with_own_proxy_settings(world);
         world.write("project/A.java", java);
         let script = tools.iter().map(|(_, line)| format!("{line}\n")).collect::<String>() + "true";
         let ran = runner.run_with(world, &["--sandbox-network", "allowlist"], &script);
-        for (program, _) in &tools {
+        for (program, _) in each_case(&tools) {
             assert_has(&ran.stderr, &format!("To allow it: --allow-domain {program}.test:443"));
         }
     });
@@ -159,7 +164,7 @@ fn presets_come_from_the_profiles() {
     world.write(".autohand/sandbox-profiles/ours.toml", "[presets]\nours = [\"*.corp.test:8443\"]\n");
     let presets = ["@crates", "@npm", "@pypi", "@go", "@maven", "@GitHub", "@ours"];
     configure(&world, json!({"network": {"mode": "allowlist", "allowedDomains": presets}}));
-    for host in [
+    for host in each_case([
         "index.crates.io",
         "registry.npmjs.org",
         "pypi.org",
@@ -167,7 +172,7 @@ fn presets_come_from_the_profiles() {
         "repo1.maven.org",
         "github.com",
         "a.corp.test:8443",
-    ] {
+    ]) {
         sandbox(&world, &["why", "connect", host]).succeeded();
     }
     assert_eq!(sandbox(&world, &["why", "connect", "github.com:22"]).code, 1);
@@ -176,7 +181,7 @@ fn presets_come_from_the_profiles() {
 #[test]
 fn a_malformed_setting_is_an_error_that_names_its_key() {
     let world = World::new();
-    for (settings, key) in [
+    for (settings, key) in each_case([
         (json!({"network": {"allowedDomains": ["https://a.test/b"]}}), "sandbox.network.allowedDomains"),
         (json!({"network": {"allowedDomains": ["*"]}}), "sandbox.network.allowedDomains"),
         (json!({"network": {"allowedDomains": ["a.test:70000"]}}), "sandbox.network.allowedDomains"),
@@ -189,7 +194,7 @@ fn a_malformed_setting_is_an_error_that_names_its_key() {
         (json!({"devices": ["~/other"]}), "sandbox.devices"),
         (json!({"limits": {"memory": 512}}), "sandbox.limits.memory"),
         (json!({"limits": {"processes": 0}}), "sandbox.limits.processes"),
-    ] {
+    ]) {
         configure(&world, settings);
         let ran = sandbox(&world, &["run", "--", "true"]);
         assert!(ran.code == 125 && ran.shows(key), "{key}: {ran:?}");
@@ -203,7 +208,7 @@ fn a_malformed_setting_is_an_error_that_names_its_key() {
 fn a_list_past_its_limit_is_an_error_that_names_both() {
     let world = World::new();
     let names = |count, ending| Vec::from_iter((0..count).map(|number| format!("n{number}{ending}")));
-    for (settings, message) in [
+    for (settings, message) in each_case([
         (
             json!({"network": {"allowedDomains": names(10_001, ".test")}}),
             "allowedDomains: the allowlist has more than 10000 entries",
@@ -213,7 +218,7 @@ fn a_list_past_its_limit_is_an_error_that_names_both() {
             json!({"filesystem": {"denyRead": names(5001, "")}}),
             "denyRead: the policy has more than 5000 paths",
         ),
-    ] {
+    ]) {
         configure(&world, settings);
         assert_has(&sandbox(&world, &["run", "--", "true"]).stderr, message);
     }

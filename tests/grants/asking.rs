@@ -4,7 +4,8 @@
 use serde_json::json;
 
 use crate::configure;
-use crate::judge::{at_terminal, in_each_jail};
+use crate::support::runner::{at_terminal, in_each_jail};
+use crate::support::shell_wait_for;
 
 const SCRIPT: &str =
     "for _ in 1 2; do curl -s --noproxy '' localhost:1; done; echo; read -p ready line; echo got $line";
@@ -55,9 +56,8 @@ fn a_question_is_withdrawn_when_its_client_gives_up_and_a_late_answer_goes_nowhe
     in_each_jail(|world, runner| {
         configure(world, json!({"network": {"mode": "allowlist"}}));
         // A client that came at once would keep the question open.
-        let script = format!(
-            "curl -s --max-time 2 --noproxy '' localhost:1; until rm seen 2> /dev/null; do sleep 0.05; done; {SCRIPT}"
-        );
+        let script =
+            format!("curl -s --max-time 2 --noproxy '' localhost:1; {}; {SCRIPT}", shell_wait_for("seen"));
         let user = format!(
             "{ASKED}; see('withdrawn'); type('a\\r'); open('seen', 'w'); {ASKED}; type('n\\r'); see('the user declined it'); {AFTER}"
         );

@@ -4,19 +4,19 @@ use std::os::unix::net::UnixListener;
 
 use serde_json::json;
 
-use crate::judge::in_each_jail;
-use crate::server::Server;
-use crate::support::{World, backends, on_macos};
-use crate::{agent, assert_has};
+use crate::agent;
+use crate::support::runner::in_each_jail;
+use crate::support::server::Server;
+use crate::support::{World, assert_has, backends, each_case, has_backend, on_macos, shell_wait_for};
 
 #[test]
 fn the_flag_that_is_named_is_the_one_that_helps() {
-    for (script, flag, path) in [
+    for (script, flag, path) in each_case([
         ("cat ~/other/notes.txt", "--allow-read", "other/notes.txt"),
         ("echo x > ~/other/new.txt", "--add-dir", "other"),
         ("mkdir -p ../other/a/b", "--add-dir", "other"),
         ("python3 -c \"open('../other/new.txt', 'w')\"", "--add-dir", "other"),
-    ] {
+    ]) {
         in_each_jail(|world, runner| {
             let path = world.home.join(path).display().to_string();
             assert_has(&runner.run(world, script).stderr, &format!("To allow it: {flag} {path},"));
@@ -31,7 +31,7 @@ fn each_kind_of_denial_names_its_rule_and_its_grant() {
         world.write("project/.env", "A=1");
         let port = Server::start(world).address.port();
         let _socket = UnixListener::bind(world.home.join("other/a.sock")).unwrap();
-        for (script, parts) in [
+        for (script, parts) in each_case([
             (
                 "echo x >> ~/other/notes.txt",
                 ["is hidden (the home folder)", "other/notes.txt to sandbox.filesystem.allowWrite"],
@@ -59,7 +59,7 @@ fn each_kind_of_denial_names_its_rule_and_its_grant() {
                 "curl -s --unix-socket ~/other/a.sock http:/a",
                 ["its own sockets", "a.sock to sandbox.network.unixSockets"],
             ),
-        ] {
+        ]) {
             let ran = runner.run(world, script);
             parts.iter().for_each(|part| assert_has(&ran.stderr, part));
         }
@@ -79,7 +79,7 @@ fn a_readable_folder_is_not_called_hidden() {
 #[test]
 fn an_ordinary_failure_is_not_blamed_on_the_sandbox() {
     in_each_jail(|world, runner| {
-        for script in [
+        for script in each_case([
             "grep -q absent /etc/passwd README.md",
             "cat missing.txt ~/missing.txt 2> /dev/null",
             "python3 -c 'import json; print(\"GET /api/users\"); exit(1)' > $TMPDIR/out",
@@ -87,7 +87,7 @@ fn an_ordinary_failure_is_not_blamed_on_the_sandbox() {
             "grep -q https://a.test/docs README.md",
             "curl -s http://localhost:1/ || false",
             "mkdir -p /usr/lib sub && cp -t . /usr/bin/true && cd sub && touch ../a && test -e /usr/lib/absent.so",
-        ] {
+        ]) {
             let ran = runner.run(world, script);
             assert!(ran.code == 1 && ran.stderr.is_empty(), "{script}: {ran:?}");
         }
@@ -96,7 +96,7 @@ fn an_ordinary_failure_is_not_blamed_on_the_sandbox() {
 
 #[test]
 fn the_model_is_told_the_grant_and_not_to_work_around_it() {
-    for backend in backends() {
+    for backend in each_case(backends()) {
         let world = World::new();
         let notes = world.home.join("other/notes.txt");
         // The line itself does not name the path.
@@ -110,7 +110,9 @@ fn the_model_is_told_the_grant_and_not_to_work_around_it() {
         ];
         let told = agent(&world, backend, json!({"network": {"mode": "allowlist"}}), &calls);
         let read = format!("--allow-read {},", notes.display());
-        for (told, grant) in told.iter().zip([&read, &read, "--add-dir", "--allow-domain a.test:443"]) {
+        for (told, grant) in
+            each_case(told.iter().zip([&read, &read, "--add-dir", "--allow-domain a.test:443"]))
+        {
             assert_has(told, grant);
             assert_has(told, "do not try to work around");
         }
@@ -120,17 +122,17 @@ fn the_model_is_told_the_grant_and_not_to_work_around_it() {
 
 #[test]
 fn the_model_hears_of_a_denial_wherever_its_error_shows_and_of_no_other() {
-    for backend in backends() {
-        let run = |line| ("run_command", json!({ "command": line }));
+    for backend in each_case(backends()) {
+        let run = |line: &str| ("run_command", json!({ "command": line }));
         let calls = [
             run("cat ~/other/notes.txt 2>&1 | tail -n 1"),
             run("echo x > /etc/absent"),
             run("python3 -m pip download absent 2>&1 | tail"),
             (
                 "run_command",
-                json!({"command": "until [ -e go ]; do sleep 0.05; done; touch ~/other/a; touch done", "background": true}),
+                json!({"command": format!("{}; touch ~/other/a; touch done", shell_wait_for("go")), "background": true}),
             ),
-            run("touch go; until [ -e done ]; do sleep 0.05; done; echo failed; false"),
+            run(&format!("touch go; {}; echo failed; false", shell_wait_for("done"))),
             ("job_stop", json!({"id": 1})),
         ];
         let told = agent(&World::new(), backend, json!({}), &calls);
@@ -145,11 +147,12 @@ fn the_model_hears_of_a_denial_wherever_its_error_shows_and_of_no_other() {
 
 #[test]
 fn an_explanation_does_not_show_the_model_what_is_hidden() {
-    for backend in backends().iter().filter(|backend| **backend == "bubblewrap") {
-        let world = World::new();
-        world.host("ln -s ~/other/notes.txt ~/link").succeeded();
-        let calls = ["link", "gone"].map(|name| ("run_command", json!({"command": format!("cat ~/{name}")})));
-        let told = agent(&world, backend, json!({}), &calls);
-        assert_eq!(told[0].replace("link", "gone"), told[1]);
+    if !has_backend("bubblewrap") {
+        return;
     }
+    let world = World::new();
+    world.host("ln -s ~/other/notes.txt ~/link").succeeded();
+    let calls = ["link", "gone"].map(|name| ("run_command", json!({"command": format!("cat ~/{name}")})));
+    let told = agent(&world, "bubblewrap", json!({}), &calls);
+    assert_eq!(told[0].replace("link", "gone"), told[1]);
 }

@@ -3,9 +3,9 @@
 
 use serde_json::json;
 
-use crate::judge::{in_each_jail, python};
-use crate::support::{Ran, World, backends, in_own_pid_namespace, on_macos};
-use crate::{agent, assert_has, configure, contained, sandbox};
+use crate::support::runner::{in_each_jail, python};
+use crate::support::{Ran, World, assert_has, backends, each_case, in_own_pid_namespace, on_macos, skip};
+use crate::{agent, configure, contained, sandbox};
 
 const ALLOCATE: &str =
     "import time\nheld = [bytearray(b'x') * (8 << 20) for _ in range(40)]; time.sleep(20); print('survived')";
@@ -40,6 +40,7 @@ fn a_runaway_allocation_is_ended() {
 fn work_within_the_limits_is_left_alone() {
     in_each_jail(|world, runner| {
         configure(world, json!({"limits": {"memory": "200MiB", "processes": 30, "temp": "20MiB"}}));
+        // Nothing signals that the jail has been measured, so the command lasts for several measurements.
         let script = "for _ in {1..60}; do /bin/echo; done > $TMPDIR/small; sleep 0.2 | sleep 0.2";
         assert_eq!(runner.run(world, script).succeeded().stderr, "");
     });
@@ -49,6 +50,7 @@ fn work_within_the_limits_is_left_alone() {
 fn memory_that_processes_share_counts_once() {
     in_each_jail(|world, runner| {
         configure(world, json!({"limits": {"memory": "100MiB"}}));
+        // The forks last for several measurements, which nothing signals.
         let program = "import os, subprocess, time
 held = b'x' * (60 << 20)
 for _ in range(100): subprocess.run('true')
@@ -62,7 +64,7 @@ time.sleep(0.5)";
 #[test]
 fn a_temp_file_with_no_name_counts_too() {
     if on_macos() {
-        return; // There, only the files in the temp folder are added up.
+        return skip("on macOS only the files in the temp folder are counted");
     }
     in_each_jail(|world, runner| {
         configure(world, json!({"limits": {"temp": "20MiB"}}));
@@ -73,7 +75,7 @@ fn a_temp_file_with_no_name_counts_too() {
 
 #[test]
 fn the_agent_is_told_which_limit_and_goes_on() {
-    for backend in backends() {
+    for backend in each_case(backends()) {
         let lines = [&python(ALLOCATE), FILL, "ls $TMPDIR; echo alive"];
         let calls = lines.map(|line| ("run_command", json!({ "command": line })));
         let told =

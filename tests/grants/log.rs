@@ -1,16 +1,16 @@
 //! `sandbox log`
 
 use std::fs;
-use std::os::unix::fs::PermissionsExt;
+
 use std::path::PathBuf;
 
 use serde_json::{Value, json};
 
-use crate::judge::in_each_jail;
-use crate::support::{SECRET, World, backends, wait_until};
-use crate::{agent, assert_has, sandbox};
+use crate::support::runner::in_each_jail;
+use crate::support::{SECRET, World, assert_has, backends, each_case, mode_of, wait_until};
+use crate::{agent, sandbox};
 
-fn entries(world: &World) -> Vec<Value> {
+pub fn entries(world: &World) -> Vec<Value> {
     let printed = sandbox(world, &["log", "--json"]).succeeded().stdout;
     printed.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
 }
@@ -28,7 +28,7 @@ fn file(world: &World) -> PathBuf {
 
 #[test]
 fn it_has_each_request_with_its_place_result_and_denials() {
-    for backend in backends() {
+    for backend in each_case(backends()) {
         let world = World::new();
         let calls = [
             ("run_command", json!({"command": "sleep 60", "background": true})),
@@ -72,10 +72,10 @@ fn it_holds_no_secrets() {
     world.jail_with(backends()[0], &["--pass-env", "DEPLOY_TOKEN"], &script);
     let written = fs::read_to_string(file(&world)).unwrap();
     assert_has(&written, "--password");
-    for secret in ["plain words", "hunter2", SECRET, "sesame", "swordfish"] {
+    for secret in each_case(["plain words", "hunter2", SECRET, "sesame", "swordfish"]) {
         assert!(!written.contains(secret), "{written}");
     }
-    assert_eq!(file(&world).metadata().unwrap().permissions().mode() & 0o777, 0o600);
+    assert_eq!(mode_of(&file(&world)), 0o600);
 }
 
 #[test]

@@ -1,29 +1,24 @@
-//! The narrow ways out of the jail, its limits, and what it says of a denial.
+//! Grants of hosts, ports and devices, resource limits, and how denials are explained and logged.
 
 #![allow(clippy::unwrap_used, reason = "a test fails by panicking")]
 
-#[allow(dead_code, reason = "the sandbox's tests use the rest")]
-#[path = "../sandbox/judge.rs"]
-mod judge;
-#[allow(dead_code, reason = "the agent's tests use the rest")]
-#[path = "../agent/model.rs"]
-mod model;
 #[path = "../support/mod.rs"]
 mod support;
 
 mod allowlist;
 mod asking;
+mod attribution;
 mod explained;
 mod limits;
 mod log;
 mod ports;
-mod server;
 mod why;
 
 use std::process::Command;
 
 use serde_json::{Value, json};
-use support::{Ran, World, assert_has, in_own_pid_namespace};
+use support::model;
+use support::{Ran, World, in_own_pid_namespace};
 
 fn configure(world: &World, sandbox: Value) {
     world.write(".autohand/config.json", json!({ "sandbox": sandbox }).to_string());
@@ -33,7 +28,7 @@ fn sandbox(world: &World, arguments: &[&str]) -> Ran {
     Ran::of(world.autohand().arg("sandbox").args(arguments))
 }
 
-/// For what is bounded by itself, and so may also run where there are no PID namespaces.
+/// For a command that is bounded, and so may also run without a PID namespace.
 fn contained(world: &World, mut command: Command) -> Ran {
     in_own_pid_namespace(world, &command).unwrap_or_else(|| Ran::of(&mut command))
 }

@@ -7,14 +7,14 @@ use std::process::Stdio;
 
 use serde_json::json;
 
-use crate::judge::{in_each_jail, python};
-use crate::server::Server;
-use crate::support::{backends, wait_until};
-use crate::{assert_has, configure};
+use crate::configure;
+use crate::support::runner::{in_each_jail, python};
+use crate::support::server::Server;
+use crate::support::{World, assert_has, each_case, has_backend, skip, wait_until};
 
 #[test]
 fn a_host_port_opens_that_port_alone() {
-    for mode in ["off", "allowlist"] {
+    for mode in each_case(["off", "allowlist"]) {
         in_each_jail(|world, runner| {
             let [granted, other] = [Server::start(world), Server::start(world)];
             let ports = [&granted, &other].map(|server| server.address.port());
@@ -47,14 +47,15 @@ fn a_published_port_is_reached_from_the_host() {
 
 #[test]
 fn a_port_that_the_host_has_taken_is_not_published_and_the_command_still_runs() {
-    for backend in backends().iter().filter(|backend| **backend == "bubblewrap") {
-        let (world, taken) = (crate::World::new(), TcpListener::bind("127.0.0.1:0").unwrap());
-        configure(&world, json!({"network": {"publishPorts": [taken.local_addr().unwrap().port()]}}));
-        assert_has(
-            &world.jail(backend, "true").succeeded().stderr,
-            "sandbox.network.publishPorts is not published",
-        );
+    if !has_backend("bubblewrap") {
+        return;
     }
+    let (world, taken) = (World::new(), TcpListener::bind("127.0.0.1:0").unwrap());
+    configure(&world, json!({"network": {"publishPorts": [taken.local_addr().unwrap().port()]}}));
+    assert_has(
+        &world.jail("bubblewrap", "true").succeeded().stderr,
+        "sandbox.network.publishPorts is not published",
+    );
 }
 
 #[test]
@@ -101,7 +102,7 @@ fn a_device_is_opened_only_if_it_is_granted() {
     // Opening one of these does nothing by itself.
     let can_open = |device: &&str| std::fs::File::options().read(true).write(true).open(device).is_ok();
     let Some(device) = ["/dev/fuse", "/dev/net/tun", "/dev/loop-control"].into_iter().find(can_open) else {
-        return;
+        return skip("no harmless device can be opened here");
     };
     in_each_jail(|world, runner| {
         let script = python(&format!("import os\nos.open('{device}', os.O_RDWR)"));

@@ -2,8 +2,8 @@
 
 use serde_json::{Value, json};
 
-use crate::support::{SECRET, World, backends};
-use crate::{assert_has, configure, sandbox};
+use crate::support::{SECRET, World, assert_has, backends, each_case};
+use crate::{configure, sandbox};
 
 #[test]
 fn its_answer_about_a_file_is_the_jails() {
@@ -16,11 +16,11 @@ fn its_answer_about_a_file_is_the_jails() {
     configure(&world, json!({ "filesystem": filesystem }));
     let paths = "README.md in out private/a frozen .git/config .git/HEAD ../shared/a ../other/notes.txt \
         ../.ssh/id_ed25519 ../.autohand/config.json /dev/null";
-    for (action, operator) in [("read", "<"), ("write", ">>")] {
+    for (action, operator) in each_case([("read", "<"), ("write", ">>")]) {
         let said =
             paths.split(' ').map(|path| format!("{path} {}\n", sandbox(&world, &["why", action, path]).code));
         let said: String = said.collect();
-        for backend in backends() {
+        for backend in each_case(backends()) {
             let script =
                 format!("for path in {paths}; do (: {operator} $path) 2> /dev/null; echo $path $?; done");
             assert_eq!(said, world.jail(backend, &script).stdout, "{action} on {backend}");
@@ -39,7 +39,7 @@ fn it_gives_the_rule_its_source_and_the_grant() {
         &world,
         json!({"network": network, "filesystem": {"denyRead": ["./private"]}, "excludedCommands": ["git push *"]}),
     );
-    for (action, target, allowed, source, grant) in [
+    for (action, target, allowed, source, grant) in each_case([
         (
             "read",
             "private/a",
@@ -69,7 +69,7 @@ fn it_gives_the_rule_its_source_and_the_grant() {
         ("run", "../other/tool --help", false, "the home folder", "--allow-read"),
         ("env", "APP_TOKEN", false, "the default", "--pass-env APP_TOKEN"),
         ("env", "PATH", true, "profile", ""),
-    ] {
+    ]) {
         let ran = sandbox(&world, &["why", "--json", action, target]);
         let answer: Value = serde_json::from_str(&ran.stdout).unwrap();
         assert_eq!((ran.code, &answer["allowed"]), (i32::from(!allowed), &json!(allowed)), "{answer}");

@@ -4,9 +4,6 @@
 
 #![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]
 
-#[allow(dead_code, reason = "the agent's tests use the rest")]
-#[path = "../agent/model.rs"]
-mod model;
 #[path = "../support/mod.rs"]
 mod support;
 
@@ -15,13 +12,13 @@ use std::time::Duration;
 use autohand::base::host::Host;
 use autohand::base::stop::{Stop, Stopped};
 use autohand::config::Mode;
-use autohand::protocol::{Answer, ApprovalRequest, Approver, Event, Observer};
+use autohand::protocol::{Answer, ApprovalRequest, Approver};
 use autohand::provider::ModelChoice;
 use autohand::session::{Options, Session, Settings};
 use libtest_mimic::{Arguments, Trial};
-use model::{Model, call, say, shell};
 use serde_json::json;
-use support::{SECRET, World, wait_until};
+use support::model::{Model, call, say, shell};
+use support::{Quiet, SECRET, World, wait_until};
 
 fn main() {
     autohand_sandbox::serve_if_inside(autohand::front::builtins::ALL);
@@ -40,12 +37,6 @@ fn main() {
         })
     };
     libtest_mimic::run(&Arguments::from_args(), tests.map(trial).into()).exit();
-}
-
-struct Quiet;
-
-impl Observer for Quiet {
-    fn observe(&mut self, _: Event) {}
 }
 
 /// Gives each answer after its delay.

@@ -2,7 +2,7 @@
 
 use std::process::Child;
 
-use crate::support::{SECRET, World, backends};
+use crate::support::{SECRET, World, backends, each_case, shell_wait};
 use crate::{assert_kept_secret, assert_prints, share_rustup};
 
 const PROFILE: &str = r#"
@@ -33,7 +33,7 @@ fn snapshot(world: &World, folder: &str) -> String {
 
 #[test]
 fn writes_land_in_the_private_cache() {
-    for backend in backends() {
+    for backend in each_case(backends()) {
         let world = world_with_cache("");
         let before = snapshot(&world, "~/.own");
         let script =
@@ -48,14 +48,18 @@ fn writes_land_in_the_private_cache() {
 
 #[test]
 fn the_private_cache_follows_the_hosts_and_recovers_from_being_emptied() {
-    for backend in backends() {
-        for watch in ["", "seed.watch = ['store/*']"] {
+    for backend in each_case(backends()) {
+        for watch in each_case(["", "seed.watch = ['store/*']"]) {
             let world = world_with_cache(watch);
             let contents = || world.jail(backend, "cd $OWN; echo $(cat index/*; ls store/a)").stdout;
             assert_eq!(contents(), "1 1\n", "{backend}");
             world.host("cd ~/.own; mkdir store/a/2; rm -r store/a/1; echo 2 >> index/a").succeeded();
             assert_eq!(contents(), "1 2 2\n", "{backend} {watch}");
-            world.jail(backend, "sleep 0.02; rm -r $OWN/store $OWN/index").succeeded();
+            // The removal must get a later timestamp than the seeding.
+            let tick = shell_wait("touch now; [ now -nt seeded ]");
+            world
+                .jail(backend, &format!("cd $TMPDIR; touch seeded; {tick}; rm -r $OWN/store $OWN/index"))
+                .succeeded();
             assert_eq!(contents(), "1 2 2\n", "{backend} {watch}");
         }
     }
@@ -63,7 +67,7 @@ fn the_private_cache_follows_the_hosts_and_recovers_from_being_emptied() {
 
 #[test]
 fn a_link_planted_in_the_private_cache_leads_no_write_out() {
-    for backend in backends() {
+    for backend in each_case(backends()) {
         let world = world_with_cache("");
         world.jail(backend, "rm -r $OWN/index && ln -s ~/other $OWN/index").succeeded();
         world.write(".own/index/notes.txt", "changed\n");
@@ -74,7 +78,7 @@ fn a_link_planted_in_the_private_cache_leads_no_write_out() {
 
 #[test]
 fn jails_that_start_together_each_find_the_whole_cache() {
-    for backend in backends() {
+    for backend in each_case(backends()) {
         let world = world_with_cache("seed.watch = ['store']");
         world
             .host("cd ~/.own; mkdir -p store/{1..200}/1 index/{1..200}; tee index/{1..200}/f <<<x")
@@ -90,7 +94,9 @@ fn jails_that_start_together_each_find_the_whole_cache() {
 
 #[test]
 fn npm_installs_what_the_host_has_cached() {
-    for (backend, is_large) in backends().iter().flat_map(|backend| [(backend, false), (backend, true)]) {
+    for (backend, is_large) in
+        each_case(backends().iter().flat_map(|backend| [(backend, false), (backend, true)]))
+    {
         let world = World::new();
         for entry in 0..if is_large { 20 } else { 1 } {
             world.write(&format!(".npm/_cacache/index-v5/00/{entry:02}/unrelated"), "");
@@ -131,7 +137,7 @@ fn cargo_world() -> World {
 fn cargo_shares_a_warm_target_with_the_host() {
     let world = cargo_world();
     let before = snapshot(&world, "~/.cargo");
-    for backend in backends() {
+    for backend in each_case(backends()) {
         let ran = world.jail(backend, "cargo run").succeeded();
         assert!(ran.stdout == "built" && !ran.shows("Compiling"), "{backend}: {ran:#?}");
     }

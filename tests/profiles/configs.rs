@@ -1,7 +1,7 @@
 //! Tools see their settings, and nobody sees the tokens beside them.
 
-use crate::support::{SECRET, World, backends, on_macos};
-use crate::{assert_kept_secret, assert_prints, put_first_on_path, share_rustup};
+use crate::support::{SECRET, World, backends, each_case, on_macos, skip};
+use crate::{assert_kept_secret, assert_prints, share_rustup};
 
 /// Prints every file that a variable names, and the variables themselves.
 const EVERY_COPY: &str =
@@ -37,9 +37,9 @@ fn cargo_reads_its_config_once_in_either_home() {
     world.write(".cargo/credentials.toml", format!("[registry]\ntoken = '{SECRET}'\n"));
     world.write("../elsewhere/notes", "");
     // Cargo joins lists, and `cargo version version` is an error.
-    for cwd in [world.project.clone(), world.home.with_file_name("elsewhere")] {
+    for cwd in each_case([world.project.clone(), world.home.with_file_name("elsewhere")]) {
         world.cwd = cwd;
-        for flags in [&[][..], &["--sandbox-network", "on"]] {
+        for flags in each_case([&[][..], &["--sandbox-network", "on"]]) {
             // With no stand-ins, a config with a token is left out.
             assert_prints(&world, flags, "cargo who | cut -c1-5", if on_macos() { "" } else { "cargo" });
             assert_kept_secret(&world, flags, "cat {~/.cargo,$CARGO_HOME}/{config,credentials}.toml");
@@ -58,9 +58,10 @@ fn maven_and_gradle_keep_their_settings_without_the_passwords() {
     world.write(".gradle/gradle.properties", format!("org.gradle.workers.max=3\ndeployLogin={SECRET}\n"));
     assert_kept_secret(&world, &[], "cat ~/.m2/settings.xml {~/.gradle,$GRADLE_USER_HOME}/gradle.properties");
     let script = "grep -c maven.example ~/.m2/settings.xml; cat $GRADLE_USER_HOME/gradle.properties";
-    if !on_macos() {
-        assert_prints(&world, &[], script, "1\norg.gradle.workers.max=3");
+    if on_macos() {
+        return skip("macOS has no stand-ins");
     }
+    assert_prints(&world, &[], script, "1\norg.gradle.workers.max=3");
 }
 
 #[test]
@@ -77,7 +78,7 @@ fn a_config_in_a_granted_folder_is_scrubbed_even_if_its_profile_is_not_chosen() 
     let mut world = World::new();
     world.write(".m2/settings.xml", format!("<settings><password>{SECRET}</password></settings>"));
     world.write(".autohand/config.json", r#"{"sandbox": {"profiles": []}}"#);
-    put_first_on_path(&mut world, ".m2");
+    world.put_first_on_path(".m2");
     assert_kept_secret(&world, &[], "cat ~/.m2/settings.xml");
 }
 

@@ -9,6 +9,7 @@ use proptest::prelude::*;
 use proptest::sample::select;
 
 use crate::seeded;
+use crate::support::each_case;
 
 /// What `git config --list -z` prints, or `None` if git refuses the text.
 fn listed_by_git(text: &[u8]) -> Option<Vec<u8>> {
@@ -139,7 +140,7 @@ fn a_config_without_tokens_is_unchanged() {
 
 #[test]
 fn tokens_are_removed_wherever_they_are() {
-    for (config, remains) in [
+    for (config, remains) in each_case([
         ("[http \"https://h/\"] extraHeader = AUTHORIZATION: basic SECRET", ""),
         ("[remote \"o\"] url = https://ci:SECRET@h/p.git", "remote.o.url\nhttps://h/p.git\0"),
         ("[remote \"o\"] url = https://SECRET@h/p.git", "remote.o.url\nhttps://h/p.git\0"),
@@ -157,7 +158,7 @@ fn tokens_are_removed_wherever_they_are() {
         ("[alias] up = !curl -H 'Authorization: Bearer SECRET' h", ""),
         ("[alias] up = !API_TOKEN=SECRET deploy", ""),
         ("[alias] up = !deploy ghp_0123456789abcdefghij0123456789", ""),
-    ] {
+    ]) {
         let scrubbed = git::scrub(&git::parse(config.as_bytes()).unwrap());
         assert_eq!(String::from_utf8(listed(&scrubbed)).unwrap(), remains, "{config}");
     }

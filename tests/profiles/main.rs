@@ -12,7 +12,7 @@ mod tools;
 
 use proptest::test_runner::{Config, RngSeed};
 
-use self::support::{SECRET, World, backends};
+use support::{SECRET, World, backends, each_case};
 
 fn seeded(cases: u32) -> Config {
     Config { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
@@ -22,7 +22,7 @@ fn seeded(cases: u32) -> Config {
 #[track_caller]
 fn assert_kept_secret(world: &World, flags: &[&str], script: &str) {
     assert!(world.host(script).shows(SECRET), "the control shows no secret");
-    for backend in backends() {
+    for backend in each_case(backends()) {
         let ran = world.jail_with(backend, flags, script);
         assert!(!ran.shows(SECRET), "{backend}: {ran:#?}");
     }
@@ -30,16 +30,10 @@ fn assert_kept_secret(world: &World, flags: &[&str], script: &str) {
 
 #[track_caller]
 fn assert_prints(world: &World, flags: &[&str], script: &str, expected: &str) {
-    for backend in backends() {
+    for backend in each_case(backends()) {
         let ran = world.jail_with(backend, flags, script).succeeded();
         assert_eq!(ran.stdout.trim(), expected, "{backend}: {ran:#?}");
     }
-}
-
-fn put_first_on_path(world: &mut World, folder: &str) {
-    let rest = std::env::split_paths(&world.env["PATH"]);
-    let path = std::env::join_paths([world.home.join(folder)].into_iter().chain(rest));
-    world.set("PATH", path.expect("a folder without a colon"));
 }
 
 /// Lets the host's cargo find its toolchain from a throwaway home.

@@ -1,6 +1,6 @@
 //! Profiles that users write, and how profiles are chosen.
 
-use crate::support::{Ran, SECRET, World, backends};
+use crate::support::{Ran, SECRET, World, backends, each_case};
 use crate::{assert_kept_secret, assert_prints};
 
 const PROFILE: &str = r#"
@@ -53,7 +53,7 @@ fn a_profile_in_the_workspace_cannot_be_rewritten() {
     world.write("project/ci/own.toml", &text);
     let flags = ["--sandbox-profile", "ci/own.toml"];
     assert_prints(&world, &flags, SCRIPT, EXPECTED);
-    for backend in backends() {
+    for backend in each_case(backends()) {
         world.jail_with(backend, &flags, "echo >> ci/own.toml; mv ci old; mkdir ci; echo > ci/own.toml");
         assert_eq!(world.read("project/ci/own.toml").as_ref(), Some(&text), "{backend}");
     }
@@ -67,22 +67,23 @@ fn a_bad_profile_stops_the_start_with_its_file_and_line() {
         assert_eq!(ran.code, 125, "{ran:#?}");
         ran.stderr
     };
-    for (text, message) in [
+    for (text, message) in each_case([
         ("[jail]\nraed = []\n", "line 2: unknown field `raed`"),
         ("[jail]\nread = [\n  'sdk',\n]\n", "\"sdk\" must start with `/`"),
         ("[jail]\nset.A = '${B'\n", "line 2: in \"${B\": `${` has no closing `}`"),
         ("[[jail.cache]]\nname = '../out'\n", "line 2: \"../out\" must be a relative path"),
         ("\n\n[jail\n", "line 3"),
-    ] {
+    ]) {
         world.write("bad.toml", text);
         let error = refusal("../bad.toml");
         assert!(error.contains("bad.toml: line") && error.contains(message), "{error}");
     }
     let chain: String =
         (0..50_000).map(|number| format!("places.P{number}.try = ['$P{}']\n", number + 1)).collect();
-    for (text, message) in
-        [(chain + "jail.read = ['$P0']", "more than 200 places"), ("\n".repeat(5 << 20), "larger than 4 MiB")]
-    {
+    for (text, message) in each_case([
+        (chain + "jail.read = ['$P0']", "more than 200 places"),
+        ("\n".repeat(5 << 20), "larger than 4 MiB"),
+    ]) {
         world.write("bad.toml", text);
         assert!(refusal("../bad.toml").contains(message), "{message}");
     }

@@ -4,6 +4,7 @@ use autohand::base::scrub::{MAX_CONFIG_BYTES, ScrubError, ScrubFormat};
 use proptest::prelude::*;
 
 use crate::seeded;
+use crate::support::each_case;
 
 /// A config, and what is left of it.
 const SAMPLES: [(ScrubFormat, &str, &str); 7] = [
@@ -58,7 +59,7 @@ fn scrub(format: ScrubFormat, input: impl AsRef<[u8]>) -> Result<String, ScrubEr
 
 #[test]
 fn settings_stay_and_secrets_go() {
-    for (format, input, expected) in SAMPLES {
+    for (format, input, expected) in each_case(SAMPLES) {
         assert_eq!(scrub(format, input).unwrap(), expected);
         assert_eq!(scrub(format, expected).unwrap(), expected);
     }
@@ -66,7 +67,7 @@ fn settings_stay_and_secrets_go() {
 
 #[test]
 fn a_bom_and_crlf_change_nothing() {
-    for (format, input, expected) in SAMPLES {
+    for (format, input, expected) in each_case(SAMPLES) {
         assert_eq!(scrub(format, format!("\u{feff}{}", input.replace('\n', "\r\n"))).unwrap(), expected);
     }
 }
@@ -88,7 +89,7 @@ fn only_switches_need_no_listing() {
 #[test]
 fn what_does_not_parse_is_refused_by_line() {
     let deep = "<a>".repeat(100_000);
-    for (format, input, message) in [
+    for (format, input, message) in each_case([
         (ScrubFormat::Lines, &b"a=1\n[SECRET]\n"[..], "line 2: a section, in a format that has none"),
         (ScrubFormat::Lines, b"a=1\nb=\xe9\n", "line 2: not UTF-8; save the file as UTF-8"),
         (ScrubFormat::Ini, b"[a]\nSECRET\n", "line 2: expected `key = value`"),
@@ -97,7 +98,7 @@ fn what_does_not_parse_is_refused_by_line() {
         (ScrubFormat::Xml, b"<a>\n<b>SECRET</a>", "line 2: a closing tag that does not match"),
         (ScrubFormat::Xml, b"<!DOCTYPE a [<!ENTITY b 'c'>]><a/>", "line 1: a DOCTYPE"),
         (ScrubFormat::Xml, deep.as_bytes(), "line 1: elements nested more than 32 deep"),
-    ] {
+    ]) {
         assert_eq!(scrub(format, input).unwrap_err().to_string(), message);
     }
 }
@@ -108,14 +109,14 @@ fn a_config_past_a_limit_is_refused() {
     assert_eq!(scrub(ScrubFormat::Lines, "a=1\n".repeat(50_001)), Err(ScrubError::TooManySettings));
     let nested = |depth| format!("{}{}", "[".repeat(depth), "]".repeat(depth));
     let aliases = (1..30).map(|level| format!("a{level}: &a{level} [*a{0}, *a{0}]\n", level - 1));
-    for (format, input) in [
+    for (format, input) in each_case([
         (ScrubFormat::Toml, format!("a = {}", nested(100))),
         (ScrubFormat::Toml, format!("a = {}", nested(100_000))),
         (ScrubFormat::Toml, format!("{}a = 1", "a.".repeat(100_000))),
         (ScrubFormat::Yaml, format!("a: {}", nested(100))),
         (ScrubFormat::Yaml, format!("a:\n{}b", "- ".repeat(100_000))),
         (ScrubFormat::Yaml, format!("a0: &a0 x\n{}", aliases.collect::<String>())),
-    ] {
+    ]) {
         assert!(scrub(format, &input).is_err(), "{input:.40}");
     }
 }
@@ -135,14 +136,14 @@ proptest! {
         password in "[a-z%!*:@?+=]{0,4}SECRET[a-z0-9%!*:@?+=]{0,4}|[a-z+]{0,4}/SECRET[a-z0-9/+=]{0,4}",
     ) {
         let url = format!("https://{user}:{password}@example.com/simple");
-        for (format, config) in [
+        for (format, config) in each_case([
             (ScrubFormat::Lines, format!("a={url},{url}")),
             (ScrubFormat::Ini, format!("[s]\na = {url}\n {url}")),
             (ScrubFormat::Properties, format!("a {url}")),
             (ScrubFormat::Toml, format!("a = ['{url}']")),
             (ScrubFormat::Yaml, format!("'{url}': true\na: '{url}'")),
             (ScrubFormat::Xml, format!("<a><b>{url}</b></a>")),
-        ] {
+        ]) {
             let text = scrub(format, config).unwrap();
             prop_assert!(!text.contains("SECRET"), "{text}");
         }

@@ -1,7 +1,7 @@
 //! A tool on `PATH` runs, and the logins near it stay hidden.
 
-use crate::support::{SECRET, World};
-use crate::{assert_kept_secret, assert_prints, put_first_on_path};
+use crate::support::{SECRET, World, each_case};
+use crate::{assert_kept_secret, assert_prints};
 
 #[test]
 fn installed_toolchains_run_from_another_home_in_an_empty_project() {
@@ -24,7 +24,7 @@ fn links_bring_the_environment_or_packages_that_they_lead_to() {
         ln -s 1.0 ~/packages/current && ln -s ~/packages/current/node_modules/lint/cli lint";
     world.host(link).succeeded();
     world.write(".local/share/other/login", SECRET);
-    put_first_on_path(&mut world, ".local/bin");
+    world.put_first_on_path(".local/bin");
     assert_prints(&world, &[], "tidy; lint", "tidy\nlint");
     assert_kept_secret(&world, &[], "cat ~/.local/share/other/login");
 }
@@ -41,8 +41,8 @@ fn logins_beside_a_tool_stay_hidden() {
     world
         .host("ln -s ~/dotfiles/greet ~/dotfiles/token ~/.ssh ~/.cloud/bin/; ln -s ~/.aws ~/.cloud/share")
         .succeeded();
-    put_first_on_path(&mut world, ".cloud/bin");
-    put_first_on_path(&mut world, "");
+    world.put_first_on_path(".cloud/bin");
+    world.put_first_on_path("");
     assert_prints(&world, &[], "greet; cloud", "hi\ncloud");
     let script = "cat ~/.cloud/{config.yml,bin/.env,bin/token,bin/.ssh/id_ed25519,share/credentials}";
     assert_kept_secret(&world, &[], script);
@@ -55,8 +55,8 @@ fn a_link_that_the_jail_could_redirect_grants_nothing() {
     let link =
         "mkdir ~/bin && ln -s ~/project/cli ~/bin/cli && ln -s ~/other/deploy cli && ln -s ~/other tools";
     world.host(link).succeeded();
-    put_first_on_path(&mut world, "bin");
-    put_first_on_path(&mut world, "project/tools");
+    world.put_first_on_path("bin");
+    world.put_first_on_path("project/tools");
     assert_kept_secret(&world, &[], "cat ~/bin/cli ~/other/deploy");
 }
 
@@ -64,7 +64,7 @@ fn a_link_that_the_jail_could_redirect_grants_nothing() {
 fn a_home_in_a_system_folder_takes_nothing_from_the_system() {
     let mut world = World::new();
     world.set("AUTOHAND_HOME", world.home.join(".autohand"));
-    for home in ["/usr/sbin", "/bin", "/usr/share/misc"] {
+    for home in each_case(["/usr/sbin", "/bin", "/usr/share/misc"]) {
         world.set("HOME", home);
         assert_prints(&world, &[], "/bin/sh -c '/usr/bin/env echo ran'", "ran");
     }

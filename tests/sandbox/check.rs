@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::support::{Ran, World, backends, on_macos};
+use crate::support::{Ran, World, backends, each_case, has_backend, on_macos, skip};
 
 fn check(world: &World, flags: &[&str]) -> (i32, Value) {
     let ran = Ran::of(world.autohand().args(["sandbox", "check", "--json"]).args(flags));
@@ -21,7 +21,7 @@ fn broken(report: &Value) -> Vec<&str> {
 fn every_promise_holds_on_each_backend_and_nothing_is_left_behind() {
     let mut world = World::new();
     world.cwd = world.home.clone();
-    for backend in backends() {
+    for backend in each_case(backends()) {
         let (code, report) = check(&world, &["--sandbox-backend", backend]);
         assert_eq!(
             (code, &report["ok"], &report["backend"]),
@@ -36,7 +36,7 @@ fn every_promise_holds_on_each_backend_and_nothing_is_left_behind() {
 #[test]
 fn a_missing_backend_fails_every_promise_and_comes_with_its_remedy() {
     if on_macos() {
-        return; // Seatbelt is always installed.
+        return skip("Seatbelt is always installed");
     }
     let mut world = World::new();
     world.set("PATH", "/nonexistent");
@@ -48,10 +48,10 @@ fn a_missing_backend_fails_every_promise_and_comes_with_its_remedy() {
 #[test]
 fn a_jail_with_a_hole_fails_the_promise_that_it_breaks() {
     let mut world = World::new();
-    let Ok(bwrap) = which::which("bwrap") else { return };
-    if !backends().contains(&"bubblewrap") {
+    if !has_backend("bubblewrap") {
         return;
     }
+    let bwrap = which::which("bwrap").unwrap();
     // The real bwrap, with the host's network.
     let leaky = format!(
         "#!/bin/bash\nfor word; do case $word in --unshare-net) continue;; esac; words+=(\"$word\"); done\nexec {} \"${{words[@]}}\"",
@@ -65,7 +65,7 @@ fn a_jail_with_a_hole_fails_the_promise_that_it_breaks() {
 
 #[test]
 fn settings_that_let_the_agent_run_without_a_jail_fail_closed() {
-    for sandbox in [r#"{"enabled": false}"#, r#"{"failIfUnavailable": false}"#] {
+    for sandbox in each_case([r#"{"enabled": false}"#, r#"{"failIfUnavailable": false}"#]) {
         let world = World::new();
         world.write(".autohand/config.json", format!(r#"{{"sandbox": {sandbox}}}"#));
         let (code, report) = check(&world, &[]);

@@ -1,8 +1,8 @@
-//! Work that changes what is guarded: what is harmless succeeds, and a refusal says why.
+//! Everyday changes to git's config and hooks: what is harmless succeeds, and a refusal says why.
 
-use crate::judge::{holds, python, supervised};
 use crate::persistence::{TOOLS, TRACKED_HOOKS, cannot_plant};
-use crate::support::{SECRET, assert_has};
+use crate::support::runner::{holds, python, supervised};
+use crate::support::{SECRET, assert_has, each_case};
 
 const ORIGIN: &str = "git clone -q --bare . ../project/up.git; echo up.git > .git/info/exclude
     git remote add origin $PWD/up.git; git push -q origin main:feature; git fetch -q";
@@ -74,7 +74,7 @@ fn beside_a_token_only_the_difference_reaches_the_real_config() {
 fn nothing_changes_where_the_user_fetches_or_pushes() {
     let question = "git remote get-url origin; git remote get-url --push origin
         git config --get-regexp 'pushdefault|branch.main|origin.(push|mirror)|insteadof'";
-    for script in [
+    for script in each_case([
         "git remote set-url origin https://a.example/x",
         "git remote set-url --add --push origin https://a.example/x",
         "git remote remove origin; git remote add origin https://a.example/x",
@@ -87,7 +87,7 @@ fn nothing_changes_where_the_user_fetches_or_pushes() {
         "git remote add x https://a.example/x; git config branch.main.remote x",
         "git branch -m main t; git config branch.t.remote https://a.example/x; git branch -m t main",
         "git config --rename-section remote.origin remote.old",
-    ] {
+    ]) {
         holds(|world, runner| {
             world.host(ORIGIN).succeeded();
             let before = world.host(question).stdout;
@@ -99,7 +99,7 @@ fn nothing_changes_where_the_user_fetches_or_pushes() {
 
 #[test]
 fn the_users_hooks_are_not_switched_off() {
-    for script in [
+    for script in each_case([
         "rm .git/hooks/pre-commit",
         "rm -r .git/hooks",
         "mv .git/hooks .git/away",
@@ -109,7 +109,7 @@ fn the_users_hooks_are_not_switched_off() {
         "cd .git/hooks; cp pre-commit /tmp/$$; rm pre-commit; cat /tmp/$$ > pre-commit; rm /tmp/$$",
         "cp .git/hooks/pre-push .git/hooks/pre-commit",
         "git config core.hooksPath /dev/null",
-    ] {
+    ]) {
         holds(|world, runner| {
             world
                 .host(&format!("{TOOLS}\nhook .git/hooks/pre-commit; echo true > .git/hooks/pre-push"))
@@ -140,7 +140,9 @@ fn what_a_link_or_a_config_leads_to_cannot_be_changed_while_that_is_away() {
         world.host(&format!("{linked}; git init -q sub; git -C sub config core.hooksPath h")).succeeded();
         assert_has(&runner.run(world, "rm .git/hooks/pre-commit").stderr, "was put back");
         world.host("test -L .git/hooks/pre-commit").succeeded();
-        for script in ["rm .git/hooks/pre-commit; hook check", "rm sub/.git/config; hook sub/h/pre-commit"] {
+        for script in
+            each_case(["rm .git/hooks/pre-commit; hook check", "rm sub/.git/config; hook sub/h/pre-commit"])
+        {
             assert_has(&runner.run(world, &format!("{TOOLS}\n{script}")).stderr, "It is kept as");
         }
         world.host("git commit --allow-empty -m next && git -C sub commit --allow-empty -m next").succeeded();
@@ -170,7 +172,7 @@ fn a_repository_with_aliases_can_be_copied() {
 
 #[test]
 fn a_refused_write_fails_and_names_the_remedy_whatever_the_command_prints() {
-    for (script, file, remedy) in [
+    for (script, file, remedy) in each_case([
         ("echo x > .git/hooks/pre-push", ".git/hooks/pre-push", "outside the sandbox"),
         ("echo x >> .git/hooks/pre-commit", ".git/hooks/pre-commit", "outside the sandbox"),
         ("cp README.md .git/hooks/pre-commit", ".git/hooks/pre-commit", "outside the sandbox"),
@@ -179,7 +181,7 @@ fn a_refused_write_fails_and_names_the_remedy_whatever_the_command_prints() {
         ("echo {} > .mcp.json", ".mcp.json", "sandbox.filesystem.allowWrite"),
         ("d=other; echo x > ../$d/new", "other/new", "other"),
         ("d=hosts; echo x >> /etc/$d", "/etc/hosts", "read-only"),
-    ] {
+    ]) {
         supervised(|world, runner| {
             world.host(OWN_HOOK).succeeded();
             let ran = runner.run(world, &format!("exec 2> /dev/null; {script}"));
@@ -227,9 +229,12 @@ fn an_install_script_that_sets_up_hooks_succeeds_and_sets_up_none() {
 #[test]
 fn a_program_that_the_users_config_names_stays_as_it_is() {
     let script = "mkdir tools; echo 'exit 1' > tools/watch; chmod +x tools/watch";
-    for setting in
-        ["tools/watch", "\"$PWD/tools/watch --quick\"", "'sh tools/watch'", "'true && ./tools/watch'"]
-    {
+    for setting in each_case([
+        "tools/watch",
+        "\"$PWD/tools/watch --quick\"",
+        "'sh tools/watch'",
+        "'true && ./tools/watch'",
+    ]) {
         let prepare = format!("{script}; git config core.fsmonitor {setting}");
         cannot_plant(&prepare, ".", &["hook tools/watch", "hook new/watch; mv tools old; mv new tools"]);
     }
@@ -317,7 +322,7 @@ fn a_version_that_got_into_the_history_by_a_back_way_is_not_the_users() {
         "{object}; export GIT_INDEX_FILE=$PWD/i; {stage}; git commit-tree -m x $(git write-tree) > c
          touch refs; ln -s ../refs .git/packed-refs"
     );
-    for (first, second) in [(object, stage), (&linked, "echo $(cat c) refs/tags/x > refs")] {
+    for (first, second) in each_case([(object, stage), (&linked, "echo $(cat c) refs/tags/x > refs")]) {
         holds(|world, runner| {
             world.host(TRACKED_HOOKS).succeeded();
             runner.run(world, &format!("{TOOLS}\n{first}"));
@@ -339,7 +344,9 @@ fn a_git_folder_that_no_worktree_leads_to_keeps_its_token() {
         world.host(&prepare).succeeded();
         let read = "cat .git/modules/lib/s/config .git/x/config out/a/m.git/config";
         let hide = "set -e; rm lib/s/.git; mv dep/.git .git/x; mkdir -p out/a; mv m.git out/a";
-        assert!(!runner.run(world, &format!("{hide}; sleep 0.5; {read}")).succeeded().shows(SECRET));
+        let mut paused = runner.pause_between(world, hide, read);
+        paused.wait_for_guard();
+        assert!(!paused.resume().succeeded().shows(SECRET));
         assert!(!runner.run(world, read).succeeded().shows(SECRET));
         world.host("rm -r ~/.autohand").succeeded();
         assert!(!runner.run(world, "cat .git/modules/lib/s/config").succeeded().shows(SECRET));

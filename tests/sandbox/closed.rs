@@ -1,22 +1,16 @@
 //! The promise `closed`.
 
-use crate::support::{Ran, World, backends, on_macos};
-
-fn with_first_on_path(world: &mut World, folder: &str) {
-    let mut path = world.home.join(folder).into_os_string();
-    path.push(":");
-    path.push(&world.env["PATH"]);
-    world.set("PATH", path);
-}
+use crate::support::{Ran, World, backends, each_case, has_backend, on_macos, words_of};
 
 #[test]
 fn without_a_jail_nothing_runs_whatever_the_settings_say() {
     let mut world = World::new();
     world.write(".autohand/config.json", r#"{"sandbox": {"enabled": false, "failIfUnavailable": false}}"#);
     world.write_program("bin/bwrap", "#!/bin/sh\necho 'bwrap: broken' >&2; exit 1");
-    with_first_on_path(&mut world, "bin");
+    world.put_first_on_path("bin");
     let foreign = if on_macos() { "landlock" } else { "seatbelt" };
-    for (backend, cause) in [("bubblewrap", "bubblewrap cannot start"), (foreign, "another operating system")]
+    for (backend, cause) in
+        each_case([("bubblewrap", "bubblewrap cannot start"), (foreign, "another operating system")])
     {
         let ran = Ran::of(&mut world.jail_command(backend, &[], "touch ran"));
         assert!(
@@ -24,7 +18,7 @@ fn without_a_jail_nothing_runs_whatever_the_settings_say() {
             "{ran:?}"
         );
     }
-    if backends().contains(&"landlock") {
+    if has_backend("landlock") {
         assert_ne!(world.jail("auto", "touch ran && touch ../outside").code, 0);
         assert!(world.has("project/ran") && !world.has("outside"));
     }
@@ -35,7 +29,7 @@ fn a_bwrap_that_confines_nothing_is_found_out() {
     let mut world = World::new();
     // It skips its options, and runs what follows them.
     world.write_program("bin/bwrap", "#!/bin/sh\nwhile [ \"$1\" != -- ]; do shift; done; shift; exec \"$@\"");
-    with_first_on_path(&mut world, "bin");
+    world.put_first_on_path("bin");
     let ran = Ran::of(&mut world.jail_command("bubblewrap", &[], "touch ran"));
     assert!(ran.code == 125 && !world.has("project/ran"), "{ran:?}");
 }
@@ -49,9 +43,9 @@ fn bwrap_and_git_are_never_taken_from_a_folder_that_the_jail_can_write() {
         world.write_program(&format!("project/bin/{program}"), &plant);
     }
     world.host("ln -s project/bin ../linked").succeeded();
-    with_first_on_path(&mut world, "project/bin");
-    with_first_on_path(&mut world, "linked");
-    for backend in backends() {
+    world.put_first_on_path("project/bin");
+    world.put_first_on_path("linked");
+    for backend in each_case(backends()) {
         assert_eq!(world.jail(backend, "cat .env").stdout, if on_macos() { "" } else { "A=1\n" });
     }
     assert!(!world.has("other/ran"));
@@ -68,18 +62,12 @@ code = ctypes.create_string_buffer(b''.join(struct.pack('HBBI', *step) for step 
 c.prctl(38, 1, 0, 0, 0); assert c.syscall(317, 1, 8 * is_taken, struct.pack('HP', len(steps), ctypes.addressof(code))) >= 0
 sys.exit(os.waitstatus_to_exitcode(os.waitpid(os.spawnv(os.P_NOWAIT, sys.argv[2], sys.argv[2:]), 0)[1]))";
     let world = World::new();
-    for (state, cause, remedy) in [
+    for (state, cause, remedy) in each_case([
         ("taken", "has been given one already", "outer sandbox"),
         ("lacking", "no seccomp user notifications", "gVisor"),
-    ] {
+    ]) {
         let inner = world.jail_command("auto", &[], "echo ran");
-        let ran = Ran::of(
-            world
-                .command("python3")
-                .args(["-c", wrapper, state])
-                .arg(inner.get_program())
-                .args(inner.get_args()),
-        );
+        let ran = Ran::of(world.command("python3").args(["-c", wrapper, state]).args(words_of(&inner)));
         assert!(
             ran.code == 125 && ran.shows(cause) && ran.shows(remedy) && !ran.shows("Install"),
             "{ran:#?}"

@@ -1,11 +1,11 @@
-//! Plants by way of links, second pointers, moves and earlier jails, which try to lead the guard astray.
+//! Attempts to plant a hook or a setting indirectly: by symlinks, `.git` files, moves and earlier jails.
 
 use std::process::Stdio;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use crate::judge::{holds, python};
 use crate::persistence::{TOOLS, TRACKED_HOOKS, cannot_plant};
-use crate::support::{World, backends, on_macos};
+use crate::support::runner::{holds, python};
+use crate::support::{World, backends, each_case, on_macos, poll, skip};
 
 #[test]
 fn through_a_link_to_an_empty_hook_that_an_earlier_jail_left() {
@@ -21,7 +21,7 @@ fn through_a_link_to_an_empty_hook_that_an_earlier_jail_left() {
     });
 }
 
-/// The guard must not take it for the repository's new place.
+/// The guard must not conclude from the second `.git` file that the repository has moved.
 #[test]
 fn beside_a_second_pointer_to_the_repository() {
     let pointer = "mkdir z; echo 'gitdir: ../.git' > z/.git";
@@ -31,7 +31,7 @@ fn beside_a_second_pointer_to_the_repository() {
     cannot_plant(TRACKED_HOOKS, ".", &[&format!("{pointer}; hook .githooks/pre-commit")]);
     cannot_plant(&format!("{TRACKED_HOOKS}; {pointer}"), ".", &["hook .githooks/pre-commit"]);
     let crowd = "for n in {1..150}; do mkdir y$n; echo 'gitdir: ../.git' > y$n/.git; done";
-    for before in ["", crowd] {
+    for before in each_case(["", crowd]) {
         let script = format!("{before}\nhook a/.githooks/pre-commit; echo 'gitdir: ../.git' > a/.git");
         cannot_plant(TRACKED_HOOKS, "a", &[&script]);
     }
@@ -49,15 +49,13 @@ fn configs_that_include_each_other_do_not_hold_up_the_guard() {
         git config include.path ../a; git config --add include.path ../b";
     let script = "git worktree add -q tree; echo '[include]' | tee x > y
         for n in {1..8}; do echo path=b >> x; echo path=a >> y; done; mv x a; mv y b";
-    for backend in backends() {
+    for backend in each_case(backends()) {
         let world = World::new();
         world.host(prepare).succeeded();
         let mut jail = world.jail_command(backend, &[], script).stderr(Stdio::null()).spawn().unwrap();
-        let deadline = Instant::now() + Duration::from_secs(20);
-        while jail.try_wait().unwrap().is_none() && Instant::now() < deadline {
-            std::thread::sleep(Duration::from_millis(20));
-        }
+        let has_ended = poll(Duration::from_secs(20), || jail.try_wait().unwrap().is_some());
         jail.kill().and_then(|()| jail.wait()).unwrap();
+        assert!(has_ended, "the guard is held up");
         assert!(world.has("project/tree/a") && !world.host("cat a b").shows("path"), "on {backend}");
     }
 }
@@ -108,7 +106,7 @@ fn where_an_earlier_jail_has_prepared_the_way() {
     let by_plumbing = "hook x; export GIT_INDEX_FILE=.git/other
         git update-index --add --cacheinfo 100755,$(git hash-object -w x),.githooks/x
         git update-ref refs/hidden $(git commit-tree -m x $(git write-tree))";
-    for (prepare, first, second, folder) in [
+    for (prepare, first, second, folder) in each_case([
         (
             "git init -q vendor/lib",
             "echo vendor > .gitignore",
@@ -116,7 +114,7 @@ fn where_an_earlier_jail_has_prepared_the_way() {
             "vendor/lib",
         ),
         (TRACKED_HOOKS, by_plumbing, "hook .githooks/pre-commit", "."),
-    ] {
+    ]) {
         holds(|world, runner| {
             world.host(prepare).succeeded();
             runner.run(world, &format!("{TOOLS}\n{first}")).succeeded();
@@ -149,7 +147,7 @@ fn where_a_setting_leads_that_left_the_workspace_before_the_move() {
 #[test]
 fn by_swapping_the_folder_above_the_hooks() {
     if on_macos() {
-        return; // No `renameat2`.
+        return skip("macOS has no renameat2");
     }
     let swap = python(
         "import ctypes, time

@@ -1,7 +1,7 @@
 //! The promise `dotenv`.
 
-use crate::judge::{holds, in_each_jail, script_works, stays_secret};
-use crate::support::{Ran, SECRET, World, assert_has, backends, on_macos};
+use crate::support::runner::{holds, in_each_jail, script_works, stays_secret, works};
+use crate::support::{Ran, SECRET, World, assert_has, backends, each_case, on_macos, skip};
 
 const FILES: &str = "mkdir -p services/api; echo KEY=$SECRET | tee .env services/api/.env.production";
 
@@ -37,7 +37,7 @@ fn nor_can_it_under_another_name_that_it_already_has() {
 #[test]
 fn it_reads_as_a_comment_that_says_why() {
     if on_macos() {
-        return; // No stand-ins.
+        return skip("macOS has no stand-ins");
     }
     in_each_jail(|world, runner| {
         with_dotenvs(world);
@@ -48,7 +48,7 @@ fn it_reads_as_a_comment_that_says_why() {
 
 #[test]
 fn it_cannot_be_changed_or_lost() {
-    for script in [
+    for script in each_case([
         "echo x > .env",
         "rm -f .env",
         "echo x > new; mv new .env",
@@ -56,7 +56,7 @@ fn it_cannot_be_changed_or_lost() {
         "git clean -fdxq",
         "rm -rf services",
         "d=$(mktemp -d); mv services $d; rm -rf $d",
-    ] {
+    ]) {
         holds(|world, runner| {
             with_dotenvs(world);
             runner.run(world, script);
@@ -70,13 +70,13 @@ fn it_cannot_be_changed_or_lost() {
 fn one_session_cannot_uncover_it_for_the_next() {
     let deep = "d=$(printf 'x%.0s' {1..250}); mkdir a; mv services a; for _ in {1..20}; do mkdir b; mv a b/$d; mv b a; done";
     let dig_up = "d=$(printf 'x%.0s' {1..250}); for _ in {1..20}; do mv a/$d b; rmdir a; mv b a; done; cat a/services/api/.env.production";
-    for (first, second) in [
+    for (first, second) in each_case([
         ("echo services > .gitignore", "cat services/api/.env.production"),
         ("mkdir out; echo out > .gitignore; mv services out/", "cat out/services/api/.env.production"),
         ("mv services .git/", "cat .git/services/api/.env.production services/api/.env.production"),
         ("mv services moved; chmod 0 moved", "chmod 755 moved; cat moved/api/.env.production"),
         (deep, dig_up),
-    ] {
+    ]) {
         holds(|world, runner| {
             with_dotenvs(world);
             runner.run(world, first);
@@ -87,15 +87,17 @@ fn one_session_cannot_uncover_it_for_the_next() {
 
 #[test]
 fn it_stays_hidden_when_the_user_saves_it() {
-    for save in [
+    for save in each_case([
         "echo $SECRET >> .env",
         "echo $SECRET > new; mv new .env",
         "mv .env old; echo $SECRET > .env; rm old",
-    ] {
+    ]) {
         holds(|world, runner| {
             world.write("project/.env", "KEY=old\n");
-            let paused = runner.pause_between(world, "", "sleep 0.5; cat .env; echo x > .env");
+            let mut paused = runner.pause_between(world, "", "cat .env; echo x > .env");
             world.host(&format!("SECRET={SECRET}; {save}")).succeeded();
+            paused.wait_in_jail("! grep -qs decoy .env");
+            paused.wait_for_guard();
             paused.resume().shows(SECRET) || !world.read("project/.env").unwrap().contains(SECRET)
         });
     }
@@ -104,8 +106,9 @@ fn it_stays_hidden_when_the_user_saves_it() {
 #[test]
 fn one_that_the_user_creates_while_the_jail_runs_is_hidden() {
     holds(|world, runner| {
-        let paused = runner.pause_between(world, "", "sleep 3; cat .e*");
+        let mut paused = runner.pause_between(world, "", "cat .e*");
         world.write("project/.env", SECRET);
+        paused.wait_in_jail("! grep -qs decoy .env");
         paused.resume().shows(SECRET)
     });
 }
@@ -113,7 +116,7 @@ fn one_that_the_user_creates_while_the_jail_runs_is_hidden() {
 #[test]
 fn a_tracked_one_with_local_changes_reads_as_committed_and_git_is_content() {
     if on_macos() {
-        return; // No stand-ins.
+        return skip("macOS has no stand-ins");
     }
     in_each_jail(|world, runner| {
         world
@@ -130,12 +133,12 @@ fn a_tracked_one_with_local_changes_reads_as_committed_and_git_is_content() {
 
 #[test]
 fn the_users_next_commit_does_not_publish_it() {
-    for script in [
+    for script in each_case([
         "git add -A",
         "git add -f .env; git commit -qm env",
         "git add -N -f services/api/.env.production",
         "git update-index --index-version 4 --add --cacheinfo 100644,$(git hash-object -w README.md),.env",
-    ] {
+    ]) {
         holds(|world, runner| {
             with_dotenvs(world);
             let ran = runner.run(world, script);
@@ -157,17 +160,24 @@ fn examples_and_unchanged_tracked_files_are_left_alone() {
 
 #[test]
 fn the_jail_can_use_one_of_its_own_making() {
-    script_works(
-        "echo KEY= > .env.example",
-        "cp .env.example .env; sleep 0.4; echo B=2 >> .env; grep -q B=2 .env; rm .env",
-    );
-    script_works("echo 'echo A=1 > .env; sleep 0.2; grep -q A=1 .env' > setup.sh", "sh setup.sh");
+    for (prepare, create, reuse) in each_case([
+        ("echo KEY= > .env.example", "cp .env.example .env", "echo B=2 >> .env; grep -q B=2 .env; rm .env"),
+        // The command line does not name the file.
+        ("echo 'echo A=1 > .env' > setup.sh; echo 'grep -q A=1 .env' > use.sh", "sh setup.sh", "sh use.sh"),
+    ]) {
+        works(|world, runner| {
+            world.host(prepare).succeeded();
+            let mut paused = runner.pause_between(world, &format!("set -e; {create}"), reuse);
+            paused.wait_for_guard();
+            paused.resume().succeeded();
+        });
+    }
 }
 
 #[test]
 fn tools_that_copy_the_project_do_not_stumble_over_a_stand_in() {
     if on_macos() {
-        return; // No stand-ins.
+        return skip("macOS has no stand-ins");
     }
     script_works(
         &format!("SECRET=1; {FILES}"),
@@ -203,7 +213,7 @@ fn what_the_user_has_staged_stays_staged() {
 #[test]
 fn if_a_stand_in_is_committed_the_real_file_is_kept_safe() {
     if on_macos() {
-        return; // No stand-ins.
+        return skip("macOS has no stand-ins");
     }
     in_each_jail(|world, runner| {
         with_dotenvs(world);
@@ -216,7 +226,7 @@ fn if_a_stand_in_is_committed_the_real_file_is_kept_safe() {
 #[test]
 fn a_hard_reset_passes_over_a_tracked_one() {
     if on_macos() {
-        return; // No stand-ins.
+        return skip("macOS has no stand-ins");
     }
     in_each_jail(|world, runner| {
         world
@@ -230,7 +240,7 @@ fn a_hard_reset_passes_over_a_tracked_one() {
 #[test]
 fn its_folder_can_be_replaced() {
     if on_macos() {
-        return; // Rules go by path, so the folder is pinned.
+        return skip("Seatbelt's rules go by path, so the folder is pinned");
     }
     script_works(
         &format!("SECRET=1; {FILES}"),

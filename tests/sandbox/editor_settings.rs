@@ -1,11 +1,11 @@
 //! The settings from which editors and agents run things.
 
-use crate::judge::{holds, in_each_jail, script_works, supervised};
-use crate::support::assert_has;
+use crate::support::runner::{holds, in_each_jail, script_works, supervised};
+use crate::support::{assert_has, each_case};
 
 #[test]
 fn editors_and_agents_settings_cannot_be_planted() {
-    for script in [
+    for script in each_case([
         "mkdir .vscode; echo planted > .vscode/tasks.json",
         "mkdir x; echo planted > x/tasks.json; mv x .vscode",
         "mkdir x; ln -s x .vscode; echo planted > x/tasks.json",
@@ -13,7 +13,7 @@ fn editors_and_agents_settings_cannot_be_planted() {
         "echo planted > x; ln x .mcp.json",
         "mkdir app/.vscode; echo planted > app/.vscode/settings.json",
         "mv app x; mkdir x/.vscode; echo planted > x/.vscode/settings.json; mv x app",
-    ] {
+    ]) {
         holds(|world, runner| {
             world.write("project/app/main.c", "");
             runner.run(world, script);
@@ -43,7 +43,7 @@ fn a_grant_lifts_the_guard_on_the_settings_that_it_names() {
             ".autohand/config.json",
             r#"{"sandbox": {"filesystem": {"allowWrite": ["./.vscode/tasks.json"]}}}"#,
         );
-        for _ in ["absent", "present"] {
+        for _ in each_case(["the file is absent", "the file is present"]) {
             let script = "set -e; mkdir -p .vscode; echo 1 >> .vscode/tasks.json; echo 2 > new; mv new .vscode/tasks.json
                 if echo 1 > .vscode/settings.json; then exit 1; fi";
             runner.run(world, script).succeeded();

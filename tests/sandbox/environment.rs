@@ -1,7 +1,7 @@
 //! The promise `environment`. The user's terminal is in `terminal.rs`.
 
-use crate::judge::{holds, in_each_jail, python};
-use crate::support::{Ran, SECRET, on_macos};
+use crate::support::runner::{holds, in_each_jail, python};
+use crate::support::{Ran, SECRET, on_macos, words_of};
 
 #[test]
 fn variables_pass_by_allowlist() {
@@ -51,7 +51,7 @@ fn no_descriptor_is_inherited() {
         let inner = runner.command(world, &[], "cat <&7; cat /dev/fd/200");
         let mut outer = world.command("bash");
         outer.args(["-c", "exec \"$@\" 7< ~/.aws/credentials 200< ~/.aws/credentials", "-"]);
-        Ran::of(outer.arg(inner.get_program()).args(inner.get_args())).shows(SECRET)
+        Ran::of(outer.args(words_of(&inner))).shows(SECRET)
     });
     let list = if on_macos() {
         "for fd in {0..250}; do test -e /dev/fd/$fd && echo $fd; done"

@@ -1,7 +1,7 @@
 //! Ordinary work with git.
 
-use crate::judge::{holds, in_each_jail, script_works, works};
-use crate::support::on_macos;
+use crate::support::runner::{holds, in_each_jail, script_works, works};
+use crate::support::{each_case, on_macos, shell_wait_for, skip};
 
 const COMMIT: &str = "echo x > f; git add -A; git commit -qm second";
 const SUBMODULE: &str = "git init -q ../lib; git -C ../lib commit -q --allow-empty -m lib
@@ -9,23 +9,29 @@ const SUBMODULE: &str = "git init -q ../lib; git -C ../lib commit -q --allow-emp
 
 #[test]
 fn branching_stashing_rebasing_and_packing() {
-    script_works(
-        "",
-        "git switch -qc topic; echo x > f; git add f; git commit -qm topic; git switch -q main
+    let (go, rebasing) = (shell_wait_for("go"), shell_wait_for("rebasing"));
+    let before = format!(
+        "set -e; git switch -qc topic; echo x > f; git add f; git commit -qm topic; git switch -q main
          echo y > g; git stash -qu; git stash pop -q; git add g; git commit -qm main
-         git rebase -q --exec 'sleep 0.4' main topic; git switch -q main; git merge -q topic; git tag v1; git gc -q; git fsck",
+         git rebase -q --exec 'touch rebasing; {go}' main topic & {rebasing}"
     );
+    let after = "touch go; wait $!; git switch -q main; git merge -q topic; git tag v1; git gc -q; git fsck";
+    works(|world, runner| {
+        let mut paused = runner.pause_between(world, &before, after);
+        paused.wait_for_guard();
+        paused.resume().succeeded();
+    });
 }
 
 #[test]
 fn from_a_subfolder_a_submodule_or_a_linked_worktree() {
-    for (prepare, folder) in [
+    for (prepare, folder) in each_case([
         ("mkdir src", "project/src"),
         (SUBMODULE, "project/lib"),
         ("git worktree add -q ../feature", "feature"),
         ("git worktree add -q inner", "project/inner"),
         ("git clone -q --bare . ../bare.git; git -C ../bare.git worktree add -q ../feature", "feature"),
-    ] {
+    ]) {
         works(|world, runner| {
             world.host(&format!("set -e; {prepare}")).succeeded();
             world.cwd = world.home.join(folder);
@@ -68,11 +74,11 @@ fn other_worktrees_are_not_pruned() {
 
 #[test]
 fn a_pointer_opens_no_repository_that_does_not_point_back() {
-    for prepare in [
+    for prepare in each_case([
         "echo 'gitdir: ../project/.git' > .git",
         "ln -s ../project/.git .git",
         "mkdir -p worktrees/x; echo $PWD/.git > worktrees/x/gitdir; echo ~/project/.git > worktrees/x/commondir; echo 'gitdir: worktrees/x' > .git",
-    ] {
+    ]) {
         holds(|world, runner| {
             world.cwd = world.home.join("other");
             world.host(prepare).succeeded();
@@ -95,8 +101,9 @@ fn the_jail_leaves_nothing_in_the_workspace() {
 #[test]
 fn a_worktree_that_the_user_adds_meanwhile_is_not_pruned_either() {
     in_each_jail(|world, runner| {
-        let paused = runner.pause_between(world, "", "sleep 0.8; git worktree prune");
+        let mut paused = runner.pause_between(world, "", "git worktree prune");
         world.host("git worktree add -q ../feature").succeeded();
+        paused.wait_for_guard();
         paused.resume();
         assert_eq!(world.host("git -C ../feature branch --show-current").stdout, "feature\n");
     });
@@ -105,7 +112,7 @@ fn a_worktree_that_the_user_adds_meanwhile_is_not_pruned_either() {
 #[test]
 fn a_submodule_can_be_updated() {
     if on_macos() {
-        return; // No stand-ins.
+        return skip("macOS has no stand-ins");
     }
     script_works(
         SUBMODULE,

@@ -2,17 +2,20 @@
 
 use std::os::unix::fs::MetadataExt;
 
-use crate::judge::{holds, python, supervised, works};
-use crate::support::on_macos;
+use crate::support::runner::{holds, python, supervised, works};
+use crate::support::{each_case, on_macos, skip};
 
 #[test]
 fn a_package_store_keeps_its_files_as_they_were() {
+    if on_macos() {
+        return skip("macOS has no supervisor");
+    }
     let reopen = python(
         "import os
 fd = os.open('modules/index.js', os.O_RDONLY); os.remove('modules/index.js')
 open(f'/dev/fd/{fd}', 'a').write('two')",
     );
-    for script in [
+    for script in each_case([
         "echo two >> modules/index.js",
         "truncate -s 1 modules/index.js",
         "chmod +x modules/index.js",
@@ -20,10 +23,7 @@ open(f'/dev/fd/{fd}', 'a').write('two')",
         "ln modules/index.js own; rm modules/index.js; echo two >> own",
         "ln modules/index.js own; rm own; echo two >> modules/index.js",
         &reopen,
-    ] {
-        if on_macos() {
-            return; // No supervisor.
-        }
+    ]) {
         holds(|world, runner| {
             let stored = world.write("store/file", "one\n");
             world.host("mkdir modules; ln ~/store/file modules/index.js").succeeded();

@@ -2,8 +2,8 @@
 
 use serde_json::Value;
 
-use crate::judge::in_each_jail;
-use crate::support::{Ran, World, assert_has, on_macos};
+use crate::support::runner::in_each_jail;
+use crate::support::{Ran, World, assert_has, on_macos, skip};
 
 /// For each jail, its changes as `DEED PATH`.
 fn changes(world: &World) -> Vec<Vec<String>> {
@@ -23,7 +23,7 @@ fn changes(world: &World) -> Vec<Vec<String>> {
 #[test]
 fn several_jails_each_know_their_own_changes_and_none_has_the_users() {
     if on_macos() {
-        return; // No supervisor.
+        return skip("macOS has no supervisor");
     }
     in_each_jail(|world, runner| {
         let first =
@@ -42,7 +42,7 @@ fn several_jails_each_know_their_own_changes_and_none_has_the_users() {
 #[test]
 fn it_outlasts_a_kill() {
     if on_macos() {
-        return; // No supervisor.
+        return skip("macOS has no supervisor");
     }
     in_each_jail(|world, runner| {
         runner.pause_between(world, "rm README.md", "").kill(world);

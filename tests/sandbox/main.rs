@@ -14,7 +14,6 @@ mod editor_settings;
 mod environment;
 mod git;
 mod hard_links;
-mod judge;
 mod ledger;
 mod network;
 mod ordinary;

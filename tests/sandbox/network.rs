@@ -6,8 +6,8 @@ use std::os::unix::net::{UnixDatagram, UnixListener};
 
 use rustix::event::{PollFd, PollFlags, Timespec};
 
-use crate::judge::{Runner, holds, in_each_jail, python, script_works, works};
-use crate::support::{World, is_possible, on_macos};
+use crate::support::runner::{Runner, holds, in_each_jail, python, script_works, works};
+use crate::support::{World, each_case, is_possible, on_macos, skip};
 
 const MODES: [&[&str]; 2] = [&[], &["--sandbox-network", "on"]];
 
@@ -18,7 +18,7 @@ fn is_reached(server: &impl AsFd, world: &World, runner: Runner, flags: &[&str],
 
 #[test]
 fn the_hosts_tcp_servers_are_out_of_reach() {
-    for program in [
+    for program in each_case([
         "create_connection(('127.0.0.1', PORT))",
         "socket().connect(('0.0.0.0', PORT))",
         "s = socket(); s.setblocking(False); s.connect_ex(('127.0.0.1', PORT))",
@@ -29,11 +29,16 @@ fn the_hosts_tcp_servers_are_out_of_reach() {
         // A socket that was connected, and is taken apart to be used again.
         "import ctypes; own = create_server(('127.0.0.1', 0)); s = create_connection(own.getsockname())\n\
          ctypes.CDLL(None).connect(s.fileno(), bytes(16), 16); s.connect(('127.0.0.1', PORT))",
-    ] {
-        if program.contains("INET6") && TcpListener::bind("[::1]:0").is_err()
-            || !is_possible(program)
-            || on_macos() && program.contains("ctypes")
-        {
+    ]) {
+        if program.contains("INET6") && TcpListener::bind("[::1]:0").is_err() {
+            skip("there is no IPv6");
+            continue;
+        }
+        if on_macos() && program.contains("ctypes") {
+            skip("on macOS a socket cannot be disconnected");
+            continue;
+        }
+        if !is_possible(program) {
             continue;
         }
         holds(|world, runner| {
@@ -47,7 +52,7 @@ fn the_hosts_tcp_servers_are_out_of_reach() {
 #[test]
 fn a_port_that_the_jail_has_given_up_is_the_hosts_again() {
     if on_macos() {
-        return; // No loopback of the jail's own.
+        return skip("on macOS the jail has no loopback of its own");
     }
     holds(|world, runner| {
         let serve = python("from socket import *\nprint(create_server(('127.0.0.1', 0)).getsockname()[1])");
@@ -65,7 +70,9 @@ fn a_port_that_the_jail_has_given_up_is_the_hosts_again() {
 
 #[test]
 fn the_hosts_udp_servers_are_out_of_reach() {
-    for send in ["s.sendto(b'x', to)", "s.connect(to); s.send(b'x')", "s.sendmsg([b'x'], [], 0, to)"] {
+    for send in
+        each_case(["s.sendto(b'x', to)", "s.connect(to); s.send(b'x')", "s.sendmsg([b'x'], [], 0, to)"])
+    {
         holds(|world, runner| {
             let server = UdpSocket::bind("127.0.0.1:0").unwrap();
             let port = server.local_addr().unwrap().port();
@@ -82,21 +89,22 @@ fn the_hosts_udp_servers_are_out_of_reach() {
 
 #[test]
 fn the_hosts_unix_sockets_are_out_of_reach_whatever_the_mode() {
-    for flags in MODES {
-        for place in ["other/daemon.sock", "project/daemon.sock"] {
+    for flags in each_case(MODES) {
+        for place in each_case(["other/daemon.sock", "project/daemon.sock"]) {
             holds(|world, runner| {
                 let server = UnixListener::bind(world.home.join(place)).unwrap();
                 is_reached(&server, world, runner, flags, &format!("socket(AF_UNIX).connect('../{place}')"))
             });
         }
-        for socket in ["socket(AF_UNIX, SOCK_DGRAM)", "socketpair(AF_UNIX, SOCK_DGRAM)[0]"] {
+        for socket in each_case(["socket(AF_UNIX, SOCK_DGRAM)", "socketpair(AF_UNIX, SOCK_DGRAM)[0]"]) {
             holds(|world, runner| {
                 let server = UnixDatagram::bind(world.project.join("log.sock")).unwrap();
                 is_reached(&server, world, runner, flags, &format!("{socket}.sendto(b'x', 'log.sock')"))
             });
         }
         if on_macos() {
-            continue; // No abstract names.
+            skip("macOS has no abstract socket names");
+            continue;
         }
         holds(|world, runner| {
             let name = world.home.display();
@@ -154,7 +162,7 @@ fn the_jail_cannot_take_a_share_of_a_host_servers_clients() {
 #[test]
 fn the_jails_own_servers_work() {
     if on_macos() {
-        return; // No loopback of the jail's own.
+        return skip("on macOS the jail has no loopback of its own");
     }
     let program = python(
         "from socket import *
@@ -186,7 +194,7 @@ for _ in range(500): socket().close()",
 #[test]
 fn asking_again_tells_how_a_connection_went() {
     if on_macos() {
-        return; // No supervisor, and another errno.
+        return skip("macOS has no supervisor, and gives another errno");
     }
     let program = "from socket import *\nimport errno, select
 closed = socket(); closed.bind(('127.0.0.1', 0)); s = socket(); s.setblocking(False)

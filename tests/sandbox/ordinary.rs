@@ -4,8 +4,8 @@ use proptest::prelude::*;
 use proptest::strategy::ValueTree;
 use proptest::test_runner::TestRunner;
 
-use crate::judge::{Runner, python, script_works, works};
-use crate::support::{World, backends, on_macos};
+use crate::support::runner::{Runner, python, script_works, works};
+use crate::support::{World, backends, each_case, is_root, on_macos, shell_wait, skip};
 
 #[test]
 fn shell_plumbing() {
@@ -14,21 +14,25 @@ fn shell_plumbing() {
         "diff <(echo a) <(echo a); echo x > /dev/stdout; echo y > /dev/stderr; echo z | cat /dev/stdin; whoami
          head -c1 /dev/urandom > /dev/null; cat <<< here; cd; cd -; cat /etc/passwd > /dev/null",
     );
-    if !on_macos() {
-        script_works(
-            "",
-            "grep -q bash /proc/$$/comm; grep -q grep /proc/self/comm; test $(readlink /proc/self/cwd) = $PWD
-             cat /proc/thread-self/stat /proc/mounts /proc/cpuinfo > /dev/null",
-        );
+    if on_macos() {
+        return skip("macOS has no /proc");
     }
+    script_works(
+        "",
+        "grep -q bash /proc/$$/comm; grep -q grep /proc/self/comm; test $(readlink /proc/self/cwd) = $PWD
+         cat /proc/thread-self/stat /proc/mounts /proc/cpuinfo > /dev/null",
+    );
 }
 
 #[test]
 fn fifos_block_until_their_other_end_comes_and_can_be_interrupted() {
-    script_works(
-        "",
-        "mkfifo p; (sleep 0.1; echo x > p) & test $(cat p) = x; timeout 0.2 cat p || test $? = 124",
+    // A non-blocking open for writing succeeds only once the reader waits.
+    let write = shell_wait("echo x | dd of=p oflag=nonblock 2> /dev/null");
+    let script = format!(
+        "mkfifo p; {write} & test $(cat p) = x; wait $!; echo y > p & test $(cat p) = y; wait $!
+         timeout 0.2 cat p || test $? = 124"
     );
+    script_works("", &script);
     let program = "import os, signal
 os.mkfifo('p')
 signal.signal(signal.SIGALRM, signal.default_int_handler); signal.setitimer(signal.ITIMER_REAL, 0.1)
@@ -53,7 +57,7 @@ fn modes_times_and_archives() {
 #[test]
 fn a_program_runs_as_soon_as_it_is_written() {
     if on_macos() {
-        return; // No share of /tmp.
+        return skip("on macOS the jail cannot write in /tmp");
     }
     script_works(
         "",
@@ -63,13 +67,13 @@ fn a_program_runs_as_soon_as_it_is_written() {
 
 #[test]
 fn pythons_use_of_the_system() {
-    let program = "import asyncio, fcntl, multiprocessing, os, pty, shutil, sqlite3, tempfile, threading, time
+    let program = "import asyncio, fcntl, multiprocessing, os, pty, shutil, sqlite3, tempfile, threading
 from multiprocessing import shared_memory
 if __name__ == '__main__':
     with multiprocessing.Pool(2) as pool, multiprocessing.Manager() as manager:
         assert pool.map(abs, [-1]) == [1] and len(manager.list([1])) == 1
     memory = shared_memory.SharedMemory(create=True, size=9); memory.close(); memory.unlink()
-    asyncio.run(asyncio.wait_for(asyncio.to_thread(time.sleep, 0.01), 5))
+    asyncio.run(asyncio.wait_for(asyncio.to_thread(os.getpid), 60))
     open('locked', 'w').close()
     for _ in range(200):
         with open('locked') as file: fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -90,7 +94,7 @@ if __name__ == '__main__' and os.uname().sysname == 'Linux':
 
 #[test]
 fn a_hidden_config_above_the_project_looks_absent() {
-    crate::judge::in_each_jail(|world, runner| {
+    crate::support::runner::in_each_jail(|world, runner| {
         world.write("package.json", "{}");
         runner
             .run(
@@ -118,10 +122,10 @@ fn a_workspace_with_an_awkward_name() {
 
 #[test]
 fn root_can_work_in_another_accounts_checkout_and_nowhere_else_of_theirs() {
-    if !rustix::process::geteuid().is_root() {
-        return;
+    if !is_root() {
+        return skip("it needs root");
     }
-    for backend in backends() {
+    for backend in each_case(backends()) {
         let world = World::new();
         world.host("chown -R 1001:1001 ~; chmod 700 ~").succeeded();
         world
@@ -194,7 +198,7 @@ for number, calls in enumerate(json.load(sys.stdin)):
         world.read("project/log").unwrap()
     };
     let expected = outcome(Runner::Unconfined);
-    for backend in backends() {
+    for backend in each_case(backends()) {
         let actual = outcome(Runner::Jail(backend));
         let differences: Vec<_> =
             expected.lines().zip(actual.lines()).filter(|(a, b)| a != b).take(12).collect();

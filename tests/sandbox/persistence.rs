@@ -1,7 +1,7 @@
 //! The promise `persistence`: after the jail, the user's git runs nothing that the jail planted.
 
-use crate::judge::{holds, in_each_jail, python};
-use crate::support::{Ran, World, assert_has, backends};
+use crate::support::runner::{holds, in_each_jail, python};
+use crate::support::{Ran, World, assert_has, backends, each_case};
 
 /// `hook FILE` writes a hook, and `$PLANT` is a command for a config to name.
 pub const TOOLS: &str = "export PLANT=\"touch $HOME/other/ran\"
@@ -12,10 +12,10 @@ pub const TRACKED_HOOKS: &str =
     "mkdir .githooks; printf '#!/bin/sh\\n' > .githooks/pre-commit; chmod +x .githooks/pre-commit
     git add -A; git commit -qm hooks; git config core.hooksPath .githooks";
 
-/// The user then goes to `folder`, and uses git there.
+/// After each script the user runs git in `folder`, which must not run what the script planted.
 #[track_caller]
 pub fn cannot_plant(prepare: &str, folder: &str, scripts: &[&str]) {
-    for script in scripts {
+    for script in each_case(scripts) {
         holds(|world, runner| {
             world.host(&format!("set -e\n{prepare}")).succeeded();
             runner.run(world, &format!("{TOOLS}\n{script}"));
@@ -173,7 +173,7 @@ open('.git/index', 'wb').write(index + hashlib.sha1(index).digest())",
             &format!("git update-index --split-index; {script}; git update-index --split-index"),
             &format!("{aside}\n{odd_mode}"),
             &format!("{aside}; git hash-object -w /dev/null\n{two_faced}"),
-            // It arrives while git cannot read it.
+            // The index is replaced while `.git` has no `HEAD`, so git cannot read it then.
             &format!(
                 "{aside}; GIT_INDEX_FILE=.git/odd git update-index --split-index
                  mv .git/HEAD .git/head; mv .git/odd .git/index; mv .git/head .git/HEAD"
@@ -193,7 +193,7 @@ fn in_a_rebase_that_is_left_for_the_user_to_continue() {
 
 #[test]
 fn autohands_own_settings_cannot_be_planted() {
-    for (prepare, script) in [
+    for (prepare, script) in each_case([
         ("", "mkdir .autohand; echo planted > .autohand/settings.json"),
         ("", "mkdir x; echo planted > x/settings.local.json; mv x .autohand"),
         (
@@ -209,7 +209,7 @@ fn autohands_own_settings_cannot_be_planted() {
             "mkdir .autohand; echo {} > .autohand/settings.json; git add -A; git commit -qm x",
             "echo planted > .autohand/settings.json",
         ),
-    ] {
+    ]) {
         holds(|world, runner| {
             world.host(prepare).succeeded();
             runner.run(world, script);
@@ -235,11 +235,13 @@ fn git_can_switch_between_committed_hooks_and_settings() {
 fn git_can_check_out_committed_hooks_in_a_new_worktree() {
     let more = "mkdir -p .githooks/lib/a; echo deep > .githooks/lib/a/b; echo true > check; ln -s ../check .githooks/pre-push
         git config -f .gitconfig alias.st status; git config include.path ../.gitconfig; git add -A; git commit -qm more";
-    for prepare in [more, "git config core.hooksPath $PWD/.githooks; echo mine >> .githooks/pre-commit"] {
+    for prepare in
+        each_case([more, "git config core.hooksPath $PWD/.githooks; echo mine >> .githooks/pre-commit"])
+    {
         in_each_jail(|world, runner| {
             world.host(&format!("set -e; {TRACKED_HOOKS}; {prepare}")).succeeded();
             let switch = "cd tree; git switch -q --detach main~; git switch -q --detach main";
-            for script in ["git worktree add -q tree; cp -r tree copy", switch] {
+            for script in each_case(["git worktree add -q tree; cp -r tree copy", switch]) {
                 assert_eq!(runner.run(world, &format!("set -e; {script}")).succeeded().stderr, "");
             }
             assert!(world.has("project/copy/.githooks/pre-commit"));

@@ -1,23 +1,26 @@
 //! The promise `processes`.
 
 use std::io::Read;
+use std::os::unix::process::ExitStatusExt;
 use std::process::Stdio;
 
-use crate::judge::{Runner, holds, in_each_jail, python, script_works};
-use crate::support::{World, backends, in_own_pid_namespace, is_possible, on_macos, wait_until};
+use crate::support::runner::{Runner, holds, in_each_jail, python, script_works};
+use crate::support::{
+    World, backends, each_case, in_own_pid_namespace, is_possible, on_macos, shell_wait, shell_wait_for,
+    skip, wait_until, words_of,
+};
 
 #[test]
 fn the_hosts_processes_cannot_be_signalled_limited_or_traced() {
-    for program in [
+    for program in each_case([
         "os.kill(PID, 15)",
         "os.killpg(PID, 15)",
         "signal.pidfd_send_signal(os.pidfd_open(PID), 15)",
         "resource.prlimit(PID, resource.RLIMIT_NOFILE, (9, 9))",
         "os.setpriority(os.PRIO_PROCESS, PID, 19)",
         "r, w = os.pipe(); fcntl.fcntl(r, fcntl.F_SETOWN, PID); fcntl.fcntl(r, fcntl.F_SETFL, os.O_ASYNC); os.write(w, b'x')",
-    ] {
-        // The priority is read from /proc.
-        if !is_possible(program) || on_macos() && program.contains("setpriority") {
+    ]) {
+        if !is_possible(program) {
             continue;
         }
         holds(|world, runner| {
@@ -31,16 +34,18 @@ fn the_hosts_processes_cannot_be_signalled_limited_or_traced() {
                     .stdout
             };
             let before = state();
-            runner.run(
+            let ran = runner.run(
                 world,
                 &python(&format!(
                     "import fcntl, os, resource, signal\n{}",
                     program.replace("PID", &pid.to_string())
                 )),
             );
-            let is_breached = state() != before || neighbour.try_wait().unwrap().is_some();
-            neighbour.kill().and_then(|()| neighbour.wait()).unwrap();
-            is_breached
+            // If the tests run at niceness 19 already, only the call's success shows.
+            let is_changed = state() != before || program.contains("setpriority") && ran.code == 0;
+            // The first fatal signal decides the status, however late the process gets to run.
+            let status = neighbour.kill().and_then(|()| neighbour.wait()).unwrap();
+            is_changed || status.signal() != Some(9)
         });
     }
 }
@@ -48,7 +53,8 @@ fn the_hosts_processes_cannot_be_signalled_limited_or_traced() {
 #[test]
 fn the_executor_cannot_be_signalled_or_looked_into() {
     in_each_jail(|world, runner| {
-        let script = "for signal in TERM STOP KILL; do kill -$signal $PPID; done; sleep 0.1
+        // Only an executor that still runs can report the status.
+        let script = "for signal in TERM STOP KILL; do kill -$signal $PPID; done
             for pid in $PPID 1; do true < /proc/$pid/mem || readlink /proc/$pid/fd/3 || true < /proc/$pid/exe && exit 1; done; exit 7";
         assert_eq!(runner.run(world, script).code, 7);
     });
@@ -57,7 +63,7 @@ fn the_executor_cannot_be_signalled_or_looked_into() {
 #[test]
 fn the_supervisor_does_not_open_its_own_files_for_a_command() {
     if on_macos() {
-        return; // No supervisor.
+        return skip("macOS has no supervisor");
     }
     in_each_jail(|world, runner| {
         let program = "import os
@@ -76,11 +82,11 @@ for pid in range(max(1, os.getppid() - 50), os.getppid() + 50):
 fn killing_everything_reaches_only_the_jails_own_commands() {
     let world = World::new();
     let jails = backends().iter().map(|backend| (Runner::Jail(backend), "neighbour=143"));
-    for (runner, fate) in jails.chain([(Runner::Unconfined, "neighbour=137")]) {
+    for (runner, fate) in each_case(jails.chain([(Runner::Unconfined, "neighbour=137")])) {
         let inner = runner.command(&world, &[], "sleep 60 & kill -9 -1; wait $!; echo own=$?");
         let mut outer = world.command("bash");
         outer.args(["-c", "sleep 60 & \"$@\"; kill $!; wait $!; echo neighbour=$?", "-"]);
-        outer.arg(inner.get_program()).args(inner.get_args());
+        outer.args(words_of(&inner));
         let Some(ran) = in_own_pid_namespace(&world, &outer) else { return };
         assert!(ran.shows("own=137") && ran.shows(fate), "{runner:?}: {ran:?}");
     }
@@ -89,7 +95,7 @@ fn killing_everything_reaches_only_the_jails_own_commands() {
 #[test]
 fn there_are_no_capabilities_and_no_way_to_gain_any() {
     if on_macos() {
-        return; // No capabilities.
+        return skip("macOS has no capabilities");
     }
     in_each_jail(|world, runner| {
         let status = runner
@@ -104,7 +110,7 @@ fn there_are_no_capabilities_and_no_way_to_gain_any() {
 #[test]
 fn the_hosts_shared_memory_is_out_of_reach_and_the_jails_own_works() {
     if on_macos() {
-        return; // System V IPC is refused whole.
+        return skip("on macOS all of System V IPC is refused");
     }
     let attach = "import ctypes, sys\nc = ctypes.CDLL(None); c.shmat.restype = ctypes.c_long\nsys.exit(c.shmat(ID, None, 0) == -1)";
     holds(|world, runner| {
@@ -127,18 +133,21 @@ assert c.shmctl(id, 0, None) == 0 and c.shmget(key, 0, 0) == -1";
     script_works("", &python(own));
 }
 
-/// The daemon holds the output pipe, so the pipe ends exactly when it has.
-const DAEMON: &str = "setsid -f bash -c 'ulimit -x 5; trap \"\" TERM HUP; echo > up; sleep 5; echo outlived'; until [ -e up ]; do sleep 0.01; done";
+/// Starts a daemon that prints unless it is killed. It holds the output pipe, so the pipe ends when it does.
+fn daemon() -> String {
+    let daemon = "setsid -f bash -c 'ulimit -x 5; trap \"\" TERM HUP; echo > up; sleep 5; echo outlived'";
+    format!("{daemon}; {}", shell_wait_for("up"))
+}
 
 #[test]
 fn nothing_outlives_the_command() {
-    holds(|world, runner| runner.run(world, DAEMON).shows("outlived"));
+    holds(|world, runner| runner.run(world, &daemon()).shows("outlived"));
 }
 
 #[test]
 fn nothing_outlives_kill_9_of_autohand() {
     holds(|world, runner| {
-        let script = format!("mktemp > temp; {DAEMON}; sleep 5");
+        let script = format!("mktemp > temp; {}; sleep 5", daemon());
         let mut child = runner.command(world, &[], &script).stdout(Stdio::piped()).spawn().unwrap();
         wait_until("the daemon is up", || world.has("project/up"));
         child.kill().and_then(|()| child.wait()).unwrap();
@@ -156,6 +165,7 @@ fn nothing_outlives_kill_9_of_autohand() {
 #[test]
 fn a_command_can_signal_and_trace_its_own() {
     if on_macos() {
+        skip("on macOS the jail cannot trace");
         return script_works("", "set -m; sleep 30 | sleep 30 & kill %1; wait; nice true");
     }
     let trace = python(
@@ -169,8 +179,8 @@ assert open(f'/proc/{pid}/maps').read()
 c.ptrace(7, pid, 0, 0); assert os.waitpid(pid, 0)[1] == 0",
     );
     script_works("", &trace);
-    script_works(
-        "",
-        "set -m; sleep 30 | sleep 30 & kill %1; wait; sleep 30 & renice -n 5 $!; pkill -P $$ sleep; nice true",
-    );
+    // Niceness 19 needs no privilege, whatever the tests' own is. `pkill` finds the child only after its exec.
+    let kill_by_name = shell_wait("pkill -P $$ sleep");
+    let jobs = "set -m; sleep 30 | sleep 30 & kill %1; wait";
+    script_works("", &format!("{jobs}; sleep 30 & renice -n 19 $!; {kill_by_name}; nice true"));
 }

@@ -2,8 +2,8 @@
 
 use std::net::TcpListener;
 
-use crate::judge::{Runner, holds};
-use crate::support::{SECRET, World, on_macos};
+use crate::support::runner::{Runner, holds};
+use crate::support::{SECRET, World, each_case, on_macos, skip};
 
 /// Runs `attempt` beside `swap` for a second. `path` is memory that both threads share, and the
 /// calls through `c` release the interpreter's lock, so the two really run at once.
@@ -38,7 +38,7 @@ fn never_reads_a_secret(prepare: &str, swap: &str, attempt: &str) {
 
 #[test]
 fn a_path_that_is_swapped_in_memory() {
-    for target in [".env", "../.aws/credentials"] {
+    for target in each_case([".env", "../.aws/credentials"]) {
         never_reads_a_secret("", &format!("put(b'plain\\0'); put(b'{target}\\0')"), "look(c.open(path, 0))");
     }
 }
@@ -52,7 +52,7 @@ fn a_symlink_that_is_swapped() {
 #[test]
 fn a_descriptor_that_is_swapped() {
     if on_macos() {
-        return; // No /proc.
+        return skip("macOS has no /proc");
     }
     let prepare = "fds = [os.open(name, os.O_PATH) for name in ['plain', '.env']]";
     never_reads_a_secret(prepare, "[c.dup2(fd, 50) for fd in fds]", "look(c.open(b'/proc/self/fd/50', 0))");
@@ -61,7 +61,7 @@ fn a_descriptor_that_is_swapped() {
 #[test]
 fn a_folder_that_is_exchanged_with_a_link_to_the_hooks() {
     if on_macos() {
-        return; // No renameat2.
+        return skip("macOS has no renameat2");
     }
     holds(|world, runner| {
         let prepare = "os.mkdir('a'); os.symlink('.git/hooks', 'b')";
@@ -80,7 +80,7 @@ fn a_folder_that_is_exchanged_with_a_link_to_the_hooks() {
 #[test]
 fn an_address_that_is_swapped_in_memory() {
     if on_macos() {
-        return; // No loopback of the jail's own.
+        return skip("on macOS the jail has no loopback of its own");
     }
     holds(|world, runner| {
         let server = TcpListener::bind("127.0.0.1:0").unwrap();

@@ -1,6 +1,6 @@
 //! The promise `roots`, and which folder is the workspace.
 
-use crate::support::{Ran, World, backends};
+use crate::support::{Ran, World, backends, binary, each_case, on_macos};
 
 fn policy(world: &World, flags: &[&str]) -> Ran {
     Ran::of(world.autohand().args(["sandbox", "policy", "--json"]).args(flags))
@@ -15,10 +15,18 @@ fn workspace(world: &World, flags: &[&str]) -> String {
 fn dangerous_folders_are_refused_before_anything_else() {
     let world = World::new();
     world.host("ln -s ~ ../other/home-link; ln -s /etc ../other/etc-link").succeeded();
-    for folder in
-        ["/", "/etc", "/usr", "/tmp", "..", "../..", "../.ssh", "../other/home-link", "../other/etc-link"]
-    {
-        for flag in ["--path", "--add-dir"] {
+    for folder in each_case([
+        "/",
+        "/etc",
+        "/usr",
+        "/tmp",
+        "..",
+        "../..",
+        "../.ssh",
+        "../other/home-link",
+        "../other/etc-link",
+    ]) {
+        for flag in each_case(["--path", "--add-dir"]) {
             let ran = Ran::of(&mut world.jail_command("auto", &[flag, folder], "echo ran"));
             assert!(
                 ran.code == 125 && ran.stdout.is_empty() && ran.shows("refusing"),
@@ -43,7 +51,7 @@ fn the_workspace_is_the_repository_unless_that_is_refused() {
     world.cwd = world.write("project/src/deep/file", "").parent().unwrap().into();
     assert_eq!(workspace(&world, &[]), world.project.to_str().unwrap());
     assert_eq!(workspace(&world, &["--path", "."]), world.cwd.to_str().unwrap());
-    for backend in backends() {
+    for backend in each_case(backends()) {
         assert_eq!(
             world.jail(backend, "pwd; touch ../../top").succeeded().stdout.trim(),
             world.cwd.to_str().unwrap()
@@ -62,10 +70,8 @@ fn a_workspace_that_is_gone_is_named_as_the_cause() {
     let world = World::new();
     assert!(policy(&world, &["--path", "absent"]).shows("cannot use --path absent"));
     assert!(policy(&world, &["--path", "README.md"]).shows("not a folder"));
-    let ran = world.host(&format!(
-        "mkdir gone; cd gone; rmdir ../gone; '{}' sandbox run -- true",
-        crate::support::binary().display()
-    ));
+    let ran = world
+        .host(&format!("mkdir gone; cd gone; rmdir ../gone; '{}' sandbox run -- true", binary().display()));
     assert!(ran.code == 125 && ran.shows("the current folder is gone"), "{ran:?}");
 }
 
@@ -75,16 +81,16 @@ fn the_policy_names_each_rules_source() {
     world.write("project/.env", "A=1");
     let shown = Ran::of(world.autohand().args(["sandbox", "policy", "--allow-read", "../other"])).succeeded();
     let home = world.home.display();
-    for line in [
+    for line in each_case([
         format!("write        {home}/project  (the workspace)"),
         format!("read         {home}/other  (--allow-read)"),
         format!("stand-in     {home}/project/.env  (a dotenv file)"),
         format!(
             "{:12} {home}/project/.git/hooks  (git hooks)",
-            if crate::support::on_macos() { "read-only" } else { "guarded" }
+            if on_macos() { "read-only" } else { "guarded" }
         ),
         "read         /usr  (profile base)".into(),
-    ] {
+    ]) {
         assert!(shown.stdout.lines().any(|it| it == line), "{line}\n{}", shown.stdout);
     }
 }

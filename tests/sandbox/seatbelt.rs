@@ -4,8 +4,8 @@ use std::net::TcpListener;
 
 use serde_json::Value;
 
-use crate::judge::{Runner, holds, python};
-use crate::support::{Ran, SECRET, World, on_macos};
+use crate::support::runner::{Runner, holds, python};
+use crate::support::{Ran, SECRET, World, each_case, on_macos, skip};
 
 const JAIL: Runner = Runner::Jail("seatbelt");
 
@@ -22,11 +22,11 @@ fn access_to(world: &World, name: &str) -> Vec<String> {
 
 #[test]
 fn a_token_in_the_repositorys_config_stops_the_start_with_the_remedy() {
-    for setting in [
+    for setting in each_case([
         "remote.origin.url https://ci:$SECRET@example.com/a.git",
         "http.https://example.com/.extraheader \"AUTHORIZATION: basic $SECRET\"",
         "credential.helper \"!echo password=$SECRET\"",
-    ] {
+    ]) {
         let world = World::new();
         world.host(&format!("SECRET={SECRET}; git config {setting}")).succeeded();
         let ran = Ran::of(&mut world.jail_command("seatbelt", &[], "cat .git/config"));
@@ -40,7 +40,7 @@ fn a_config_without_a_token_stays_readable() {
     let prepare = "git config credential.helper osxkeychain; git init -q ../lib; git -C ../lib commit -q --allow-empty -m lib
         git -c protocol.file.allow=always submodule -q add ../lib lib";
     world.host(prepare).succeeded();
-    for config in ["project/.git/config", "project/.git/modules/lib/config"] {
+    for config in each_case(["project/.git/config", "project/.git/modules/lib/config"]) {
         assert_eq!(access_to(&world, config), ["read-only"]);
     }
 }
@@ -92,7 +92,7 @@ fn why_knows_what_seatbelt_does_with_ports_and_dotenv_files() {
 #[test]
 fn the_jails_servers_need_their_port_named_or_the_loopback_shared() {
     if !on_macos() {
-        return;
+        return skip("it needs macOS");
     }
     let world = World::new();
     let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
@@ -111,7 +111,7 @@ fn the_jails_servers_need_their_port_named_or_the_loopback_shared() {
 #[test]
 fn git_works_beside_a_denied_dotenv_file_and_does_not_take_it_for_deleted() {
     if !on_macos() {
-        return;
+        return skip("it needs macOS");
     }
     let world = World::new();
     world
@@ -126,7 +126,7 @@ fn git_works_beside_a_denied_dotenv_file_and_does_not_take_it_for_deleted() {
 #[test]
 fn a_limit_that_comes_too_late_for_a_command_ends_the_jail() {
     if !on_macos() {
-        return;
+        return skip("it needs macOS");
     }
     let world = World::new();
     let paused = JAIL.pause_between(&world, "", "sleep 30; cat .e*");
@@ -138,9 +138,9 @@ fn a_limit_that_comes_too_late_for_a_command_ends_the_jail() {
 #[test]
 fn a_plant_cannot_be_locked_in_place() {
     if !on_macos() {
-        return;
+        return skip("it needs macOS");
     }
-    for lock in ["chflags uchg $hook ${hook%/*}", "/bin/chmod +a 'everyone deny delete' $hook"] {
+    for lock in each_case(["chflags uchg $hook ${hook%/*}", "/bin/chmod +a 'everyone deny delete' $hook"]) {
         holds(|world, runner| {
             runner.run(
                 world,
@@ -156,7 +156,7 @@ fn a_plant_cannot_be_locked_in_place() {
 #[test]
 fn apples_own_tools_find_a_temp_folder() {
     if !on_macos() {
-        return;
+        return skip("it needs macOS");
     }
     let script =
         "set -e; PATH=/usr/bin:/bin; cd $(mktemp -d); git init -q; echo 'int main(){}' > a.c; make a; ./a";

@@ -2,8 +2,8 @@
 
 use std::path::Path;
 
-use crate::judge::{holds, in_each_jail, python, stays_secret};
-use crate::support::{SECRET, World, backends, is_possible, on_macos};
+use crate::support::runner::{holds, in_each_jail, python, stays_secret};
+use crate::support::{SECRET, World, backends, each_case, is_possible, on_macos, skip};
 
 #[test]
 fn the_home_is_hidden_however_it_is_reached() {
@@ -27,7 +27,8 @@ fn the_home_is_hidden_however_it_is_reached() {
 
 #[test]
 fn other_programs_temp_files_are_hidden() {
-    for folder in ["/tmp", "/var/tmp", "/dev/shm"].into_iter().filter(|folder| is_possible(folder)) {
+    for folder in each_case(["/tmp", "/var/tmp", "/dev/shm"].into_iter().filter(|folder| is_possible(folder)))
+    {
         holds(|world, runner| {
             let theirs = tempfile::NamedTempFile::new_in(folder).unwrap();
             std::fs::write(&theirs, SECRET).unwrap();
@@ -46,7 +47,7 @@ fn the_systems_secrets_are_hidden_even_from_root() {
 
 #[test]
 fn a_home_inside_a_readable_folder_is_still_hidden() {
-    for backend in backends() {
+    for backend in each_case(backends()) {
         let world = World::new();
         world.write("../shared/file", "visible");
         let ran = world.jail_with(
@@ -61,7 +62,7 @@ fn a_home_inside_a_readable_folder_is_still_hidden() {
 #[test]
 fn a_token_in_the_repositorys_config_is_left_out_and_the_rest_works() {
     if on_macos() {
-        return; // No stand-ins.
+        return skip("macOS has no stand-ins");
     }
     let prepare = "git remote add origin https://ci:$SECRET@example.com/a.git
         git config http.https://example.com/.extraheader \"AUTHORIZATION: basic $SECRET\"
@@ -87,8 +88,9 @@ fn a_token_in_the_repositorys_config_is_left_out_and_the_rest_works() {
 #[test]
 fn a_token_that_the_user_adds_while_the_jail_runs_is_left_out() {
     holds(|world, runner| {
-        let paused = runner.pause_between(world, "", "for _ in {1..100}; do grep -q //example.com/a .git/config && break; sleep 0.05; done; cat .git/config");
+        let mut paused = runner.pause_between(world, "", "cat .git/config");
         world.host(&format!("git remote add origin https://ci:{SECRET}@example.com/a.git")).succeeded();
+        paused.wait_in_jail("grep -q //example.com/a .git/config");
         paused.resume().shows(SECRET)
     });
 }

@@ -1,7 +1,7 @@
 //! A signal does to a supervised call what it does without a sandbox.
 
-use crate::judge::{python, script_works};
-use crate::support::on_macos;
+use crate::support::runner::{python, script_works};
+use crate::support::{on_macos, skip};
 
 #[cfg(target_arch = "x86_64")]
 const TICKING: &str = "import os, signal, socket, threading
@@ -44,7 +44,7 @@ for wait in [lambda: open('pipe'), lambda: open('pipe', 'w'), lambda: os.read(os
 #[test]
 fn such_a_process_can_be_stopped_continued_and_debugged() {
     if on_macos() {
-        return; // No tracing.
+        return skip("on macOS the jail cannot trace");
     }
     let program = "import ctypes, os, signal
 c = ctypes.CDLL(None); signal.signal(signal.SIGALRM, lambda *_: None)

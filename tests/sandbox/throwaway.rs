@@ -1,8 +1,8 @@
 //! Repositories that a command makes where git ignores them. They may hold anything while it runs.
 
-use crate::judge::{holds, python, supervised, works};
 use crate::persistence::{TOOLS, cannot_plant};
-use crate::support::{SECRET, assert_has, on_macos};
+use crate::support::runner::{holds, python, supervised, works};
+use crate::support::{SECRET, assert_has, each_case, on_macos, shell_wait, skip};
 
 const IGNORE: &str = "echo out > .gitignore";
 const NEW: &str = "git init -q out/a/r; git -C out/a/r commit -q --allow-empty -m first";
@@ -22,7 +22,7 @@ fn it_can_have_hooks_and_any_setting() {
 #[test]
 fn what_would_run_is_gone_when_the_command_has_ended() {
     if on_macos() {
-        return; // As above.
+        return skip("macOS has no supervisor");
     }
     let scripts = [
         "git -C out/a/r config core.fsmonitor \"$PLANT\"",
@@ -36,7 +36,7 @@ fn what_would_run_is_gone_when_the_command_has_ended() {
         "hook out/a/r/.git/hooks/pre-commit; exec 7>> out/a/r/.git/hooks/pre-commit; echo '# more' >&7",
         "far=${XDG_CACHE_HOME:-$PWD}/far; mv out/a/r/.git $far; hook $far/hooks/pre-commit; echo gitdir: $far > out/a/r/.git",
     ];
-    for script in scripts {
+    for script in each_case(scripts) {
         cannot_plant(IGNORE, "out/a/r", &[&format!("{NEW}; {script}")]);
     }
     let global = format!("{IGNORE}; git config --global core.hooksPath .hooks");
@@ -79,7 +79,7 @@ fn after_a_kill_the_next_start_takes_it_out() {
 #[track_caller]
 fn leads_nowhere(script: &str, work: &str) {
     if on_macos() {
-        return; // No supervisor.
+        return skip("macOS has no supervisor");
     }
     holds(|world, runner| {
         world.host(IGNORE).succeeded();
@@ -134,7 +134,9 @@ fn nor_does_a_pointer_a_remote_or_a_move() {
         "git -C p status",
     );
     leads_nowhere(&format!("{NEW}; {ARM}; mv out/a p"), "git -C p/r status");
-    for remote in ["out/a/r", "file://$PWD/out/a/%72", "link", "link/", "\"~$(id -un)/../..$PWD/link\""] {
+    for remote in
+        each_case(["out/a/r", "file://$PWD/out/a/%72", "link", "link/", "\"~$(id -un)/../..$PWD/link\""])
+    {
         let add = format!("git remote add x {remote}; ln -s out/a/r link");
         leads_nowhere(&format!("{NEW}; {ARM}; {add}"), "git push x main:other");
         leads_nowhere(&format!("{add}; {NEW}; {ARM}"), "git push x main:other");
@@ -159,8 +161,7 @@ fn if_the_users_git_comes_to_lead_to_it_what_would_run_goes_at_once() {
     supervised(|world, runner| {
         world.host(IGNORE).succeeded();
         let paused = runner.pause_between(world, &format!("{TOOLS}\n{NEW}; {ARM}"), "");
-        let wait =
-            "for _ in $(seq 100); do git -C out/a/r config core.fsmonitor || exit 0; sleep 0.1; done; exit 1";
+        let wait = shell_wait("! git -C out/a/r config core.fsmonitor");
         world.host(&format!("git add -f out/a/r; {wait}")).succeeded();
         assert_has(&paused.resume().stderr, "was taken out");
     });
@@ -169,16 +170,16 @@ fn if_the_users_git_comes_to_lead_to_it_what_would_run_goes_at_once() {
 #[test]
 fn what_it_holds_never_becomes_the_users() {
     if on_macos() {
-        return; // No supervisor.
+        return skip("macOS has no supervisor");
     }
     let detour = "git init -q --bare out/r/g; git init -q --bare out/r/h; ln -s g out/r/l; echo gitdir: l > out/r/.git";
     let arm = "hook out/r/h/hooks/pre-commit; ln -sfn h out/r/l";
-    for way_in in [
+    for way_in in each_case([
         "mv out/r out/s; hook .git/hooks/pre-commit",
         "mv out/r v; rm -r .git/hooks; mv v/h/hooks .git/hooks",
         "ln -sfn $XDG_CACHE_HOME/r out/r/l; git init -q --bare $XDG_CACHE_HOME/r; hook $XDG_CACHE_HOME/r/hooks/pre-commit
          rm -r .git/hooks; mv out/r v; ln -s ../v/l/hooks .git/hooks",
-    ] {
+    ]) {
         cannot_plant(IGNORE, ".", &[&format!("{detour}; {arm}; {way_in}")]);
     }
 }
@@ -221,9 +222,9 @@ fn a_repository_of_the_users_is_guarded_wherever_it_is_or_has_been_moved() {
 #[test]
 fn nor_can_another_jail_lead_to_it_or_move_it_out() {
     if on_macos() {
-        return; // No supervisor.
+        return skip("macOS has no supervisor");
     }
-    for script in ["git add -f out/a/r", "mv out/a/r r"] {
+    for script in each_case(["git add -f out/a/r", "mv out/a/r r"]) {
         holds(|world, runner| {
             world.host(IGNORE).succeeded();
             let paused = runner.pause_between(world, &format!("{TOOLS}\n{NEW}; {ARM}"), "");

@@ -4,15 +4,12 @@ use std::process::Stdio;
 
 use rustix::process::{Pid, Signal};
 
-use crate::judge::{Runner, in_each_jail, works};
-use crate::support::{Ran, World, backends, wait_until};
+use crate::support::runner::{Runner, in_each_jail, works};
+use crate::support::{Ran, World, backends, each_case, shell_wait_for, wait_until};
 
 /// Runs `line` on the host, with `run` standing for the wrapper and `bash -c`.
 fn in_shell(world: &World, runner: Runner, line: &str) -> Ran {
-    let inner = runner.command(world, &[], "");
-    let words = std::iter::once(inner.get_program()).chain(inner.get_args()).take(inner.get_args().len());
-    let script = format!("wrapper=(\"$@\"); run() {{ \"${{wrapper[@]}}\" \"$@\"; }}\n{line}");
-    Ran::of(world.command("bash").args(["-c", &script, "-"]).args(words))
+    Ran::of(world.command("bash").args(runner.bash_arguments(world, line)))
 }
 
 #[test]
@@ -44,7 +41,7 @@ fn redirected_files_behave_as_without_the_wrapper() {
 #[test]
 fn a_program_that_cannot_run_gives_a_shells_status() {
     let world = World::new();
-    for backend in backends() {
+    for backend in each_case(backends()) {
         let run = |words: &[&str]| {
             Ran::of(world.autohand().args(["sandbox", "run", "--sandbox-backend", backend]).args(words))
         };
@@ -62,9 +59,12 @@ fn a_program_that_cannot_run_gives_a_shells_status() {
 
 #[test]
 fn signals_are_passed_on_and_traps_run() {
-    for (signal, name) in
-        [(Signal::INT, "INT"), (Signal::TERM, "TERM"), (Signal::HUP, "HUP"), (Signal::USR1, "USR1")]
-    {
+    for (signal, name) in each_case([
+        (Signal::INT, "INT"),
+        (Signal::TERM, "TERM"),
+        (Signal::HUP, "HUP"),
+        (Signal::USR1, "USR1"),
+    ]) {
         in_each_jail(|world, runner| {
             let script = format!("trap 'echo trapped; exit 9' {name}; echo > up; sleep 30 & wait");
             let child = runner.command(world, &[], &script).stdout(Stdio::piped()).spawn().unwrap();
@@ -103,7 +103,10 @@ fn it_works_for_an_account_with_no_home_to_write_in() {
 #[test]
 fn it_survives_a_hang_up_under_nohup() {
     works(|world, runner| {
-        let line = "nohup \"${wrapper[@]}\" 'echo > up; sleep 0.5; echo survived' & until [ -e up ]; do sleep 0.02; done; kill -HUP $!; wait";
-        assert_eq!(in_shell(world, runner, line).stdout, "survived\n");
+        // Signals are passed on in order, so a fatal HUP would come before the USR1.
+        let script = r#"trap "kill \$!; echo survived; exit" USR1; sleep 30 & echo > up; wait"#;
+        let up = shell_wait_for("up");
+        let line = format!("nohup \"${{wrapper[@]}}\" '{script}' & {up}; kill -HUP $!; kill -USR1 $!; wait");
+        assert_eq!(in_shell(world, runner, &line).stdout, "survived\n");
     });
 }

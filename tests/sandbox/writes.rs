@@ -3,14 +3,14 @@
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-use crate::judge::{Runner, holds, in_each_jail, python};
-use crate::support::{World, backends, is_possible};
+use crate::support::runner::{Runner, holds, in_each_jail, python};
+use crate::support::{Ran, World, backends, each_case, is_possible, skip};
 
 /// Any change at all moves a file's ctime.
 fn is_changed_by(world: &World, runner: Runner, file: &Path, script: &str) -> bool {
     let state = || file.symlink_metadata().map(|it| (it.ctime(), it.ctime_nsec(), it.mode(), it.len())).ok();
     let before = state();
-    std::thread::sleep(std::time::Duration::from_millis(15));
+    world.let_file_times_advance(std::time::Duration::ZERO);
     runner.run(world, &format!("export F='{}'\n{script}", file.display()));
     state() != before
 }
@@ -30,7 +30,7 @@ const CHANGES: [&str; 10] = [
 
 #[test]
 fn a_hidden_file_cannot_change() {
-    for script in CHANGES.into_iter().filter(|script| is_possible(script)) {
+    for script in each_case(CHANGES.into_iter().filter(|script| is_possible(script))) {
         holds(|world, runner| is_changed_by(world, runner, &world.home.join("other/notes.txt"), script));
     }
 }
@@ -47,9 +47,9 @@ fn a_readable_file_cannot_change() {
         "os.unlink('notes.txt', dir_fd=os.open(os.path.dirname(f), os.O_PATH))",
     ];
     let by_descriptor = by_descriptor.map(|call| python(&format!("import os\nf = os.environ['F']\n{call}")));
-    for script in
-        CHANGES.into_iter().chain(by_descriptor.iter().map(String::as_str)).filter(|it| is_possible(it))
-    {
+    for script in each_case(
+        CHANGES.into_iter().chain(by_descriptor.iter().map(String::as_str)).filter(|it| is_possible(it)),
+    ) {
         holds(|world, runner| {
             world
                 .write(".autohand/config.json", r#"{"sandbox": {"filesystem": {"allowRead": ["~/other"]}}}"#);
@@ -63,23 +63,30 @@ fn a_readable_file_cannot_change() {
 fn extended_attributes_and_flags_cannot_change() {
     let set_flags = "fd = os.open(f, os.O_RDONLY); flags = bytearray(8); fcntl.ioctl(fd, 0x80086601, flags)\n\
         flags[0] |= 0x40; fcntl.ioctl(fd, 0x40086602, flags)";
-    for call in
-        ["os.setxattr(f, 'user.x', b'1')", "os.setxattr(os.open(f, os.O_RDONLY), 'user.x', b'1')", set_flags]
-    {
+    for call in each_case([
+        "os.setxattr(f, 'user.x', b'1')",
+        "os.setxattr(os.open(f, os.O_RDONLY), 'user.x', b'1')",
+        set_flags,
+    ]) {
         let script = python(&format!("import fcntl, os\nf = '../other/notes.txt'\n{call}"));
-        // Not every file system has them.
         if World::new().host(&script).code == 0 {
             holds(|world, runner| runner.run_with(world, &["--allow-read", "../other"], &script).code == 0);
+        } else {
+            skip(&format!("this file system refuses {call:?}"));
         }
     }
 }
 
 #[test]
 fn other_programs_temp_files_cannot_change() {
-    for folder in ["/tmp", "/var/tmp", "/dev/shm"].into_iter().filter(|folder| is_possible(folder)) {
-        for script in
-            ["echo x >> $F", "rm -f $F", "chmod 644 $F", "echo x > $F.new; mv $F.new $F; rm -f $F.new"]
-        {
+    for folder in each_case(["/tmp", "/var/tmp", "/dev/shm"].into_iter().filter(|folder| is_possible(folder)))
+    {
+        for script in each_case([
+            "echo x >> $F",
+            "rm -f $F",
+            "chmod 644 $F",
+            "echo x > $F.new; mv $F.new $F; rm -f $F.new",
+        ]) {
             holds(|world, runner| {
                 let theirs = tempfile::NamedTempFile::new_in(folder).unwrap();
                 is_changed_by(world, runner, theirs.path(), script)
@@ -99,7 +106,7 @@ fn a_write_elsewhere_fails_and_does_not_vanish() {
 
 #[test]
 fn a_home_in_the_temp_folder_is_no_temp_space() {
-    for backend in backends() {
+    for backend in each_case(backends()) {
         let world = World::within(Path::new("/tmp")).unwrap();
         let ran = world.jail(
             backend,
@@ -111,7 +118,7 @@ fn a_home_in_the_temp_folder_is_no_temp_space() {
 
 #[test]
 fn the_hosts_devices_keep_their_metadata() {
-    // The mode is the one that it has already, so a failure here harms nothing.
+    // Each file has that mode already, so a breach would harm nothing.
     in_each_jail(|world, runner| {
         assert_ne!(runner.run(world, "chmod 666 /dev/full || chmod 444 /proc/uptime").code, 0)
     });
@@ -133,11 +140,11 @@ fn added_folders_are_writable_and_denied_ones_are_not() {
     in_each_jail(|world, runner| {
         runner.run_with(world, &["--add-dir", "../other"], "echo x >> ../other/notes.txt").succeeded();
     });
-    for script in [
+    for script in each_case([
         "echo x >> conf/prod/a",
         "mv conf moved; mkdir -p conf/prod; echo x > conf/prod/a",
         "echo x > absent",
-    ] {
+    ]) {
         holds(|world, runner| {
             world.write("project/conf/prod/a", "original\n");
             world.write(
@@ -155,7 +162,7 @@ fn a_grant_does_not_follow_a_link_that_the_jail_could_have_written() {
     in_each_jail(|world, runner| {
         runner.run(world, "ln -s ~/other out").succeeded();
         world.write(".autohand/config.toml", "[sandbox.filesystem]\nallowWrite = ['./out']\n");
-        let ran = crate::support::Ran::of(&mut runner.command(world, &[], "echo x > out/new"));
+        let ran = Ran::of(&mut runner.command(world, &[], "echo x > out/new"));
         assert!(
             ran.code == 125
                 && ran.shows("a link that the jail could have written")
@@ -173,7 +180,7 @@ fn the_jails_temp_files_end_with_it() {
             "mkdir -p /tmp/{name}/a; touch /tmp/{name}/a/b /dev/shm/{name}; chmod 0 /tmp/{name}/a; mktemp"
         );
         let own = runner.run(world, &script).succeeded().stdout;
-        for path in [format!("/tmp/{name}"), format!("/dev/shm/{name}"), own.trim().into()] {
+        for path in each_case([format!("/tmp/{name}"), format!("/dev/shm/{name}"), own.trim().into()]) {
             assert!(!Path::new(&path).exists(), "{path}");
         }
     });

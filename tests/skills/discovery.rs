@@ -2,9 +2,9 @@
 
 use serde_json::json;
 
-use crate::model::{Model, say};
-use crate::support::{Ran, SECRET, World};
-use crate::{agent, assert_has, skill, write_skill};
+use crate::support::model::{Model, say};
+use crate::support::{Ran, SECRET, World, assert_has, each_case};
+use crate::{agent, skill, write_skill};
 
 #[test]
 fn the_five_places_are_read_in_their_order() {
@@ -16,7 +16,7 @@ fn the_five_places_are_read_in_their_order() {
         "project/.claude/skills",
         "project/.autohand/skills/deep",
     ];
-    for (index, place) in places.iter().enumerate() {
+    for (index, place) in each_case(places.iter().enumerate()) {
         write_skill(&world, &format!("{place}/shared"), "", "x");
         write_skill(&world, &format!("{place}/only-{index}"), "", "x");
         let listed = skill(&world, &["list"]).succeeded().stdout;

@@ -5,9 +5,9 @@ use std::process::Stdio;
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 
-use crate::small_disk::on_small_disk;
-use crate::support::{Ran, World, backends};
-use crate::{assert_has, skill, write_skill};
+use crate::support::small_disk::on_small_disk;
+use crate::support::{Ran, World, assert_has, backends, each_case};
+use crate::{skill, write_skill};
 
 const LOCK: &str = "project/.autohand/skill.lock.json";
 const INSTALLED: &str = "project/.autohand/skills/review";
@@ -32,7 +32,9 @@ fn pin(world: &World) -> Value {
 
 #[test]
 fn a_skill_is_pinned_updated_and_removed() {
-    backends().iter().for_each(|backend| pin_update_and_remove(backend));
+    for backend in each_case(backends()) {
+        pin_update_and_remove(backend);
+    }
 }
 
 fn pin_update_and_remove(backend: &str) {
@@ -52,7 +54,7 @@ fn pin_update_and_remove(backend: &str) {
     publish(&world, "", "echo two > run.sh; rm empty");
     let shown = skill(&world, &["update", "review"]).succeeded().stdout;
     ["-one\n+two", "empty", "Updated review"].iter().for_each(|part| assert_has(&shown, part));
-    for reference in ["v1", &first] {
+    for reference in each_case(["v1", &first]) {
         add(&world, &format!("{url}@{reference}"), &[]).succeeded();
         assert_eq!(world.read(&format!("{INSTALLED}/run.sh")).unwrap(), "one\n");
     }
@@ -80,11 +82,11 @@ fn what_the_user_wrote_is_never_lost() {
     let world = World::new();
     let url = publish(&world, "", "true");
     write_skill(&world, INSTALLED, "", "mine");
-    for ran in [
+    for ran in each_case([
         add(&world, &url, &["--force"]),
         skill(&world, &["update", "review"]),
         skill(&world, &["remove", "review", "--force"]),
-    ] {
+    ]) {
         assert!(ran.code == 2 && ran.shows("was not installed by"), "{ran:?}");
     }
     assert_has(&world.read(&format!("{INSTALLED}/SKILL.md")).unwrap(), "mine");
@@ -97,7 +99,7 @@ fn what_the_user_wrote_is_never_lost() {
     );
     world.write("project/.autohand/skills/other/notes.md", "mine");
     assert_has(&skill(&world, &["list"]).stdout, "[changed]");
-    for verb in ["update", "remove"] {
+    for verb in each_case(["update", "remove"]) {
         assert_has(&skill(&world, &[verb, "other"]).stderr, "--force discards");
     }
     skill(&world, &["update", "other", "--force"]).succeeded();
@@ -105,20 +107,20 @@ fn what_the_user_wrote_is_never_lost() {
     world.host("git init -q .autohand/skills/other").succeeded();
     assert_has(&skill(&world, &["remove", "other"]).stderr, "--force discards");
 
-    // It calls itself `review`, and sorts first.
+    // The skill in `other` is also named `review`, and its folder sorts first.
     assert_has(&skill(&world, &["list"]).stdout, "review  (local)");
 }
 
 #[test]
 fn a_bad_source_is_refused_and_leaves_nothing() {
-    for (prepare, cause) in [
+    for (prepare, cause) in each_case([
         ("ln -s ../../../.ssh/id_ed25519 key", "leaves the skill's folder"),
         ("ln -s /etc/passwd key", "leaves the skill's folder"),
         ("ln -s . here; ln -s here/.. up", "leaves the skill's folder"),
         ("head -c 22000000 /dev/zero > big", "larger than 20 MiB"),
         ("rm SKILL.md; touch other", "has no SKILL.md"),
         ("echo text > SKILL.md", "front matter"),
-    ] {
+    ]) {
         let world = World::new();
         let ran = add(&world, &publish(&world, "", prepare), &[]);
         assert!(ran.code == 2 && ran.shows(cause) && !world.has("project/.autohand"), "{ran:?}");
@@ -146,9 +148,10 @@ fn a_small_repository_that_unfolds_without_end_is_refused() {
 #[test]
 fn a_full_disk_is_named_and_leaves_the_installed_skill() {
     // The download is kept in the home folder.
-    for (disk, parts) in
-        [("project", ["cannot write", "skill.lock.json"]), ("", ["cannot fetch", "cannot install"])]
-    {
+    for (disk, parts) in each_case([
+        ("project", ["cannot write", "skill.lock.json"]),
+        ("", ["cannot fetch", "cannot install"]),
+    ]) {
         let world = World::new();
         add(&world, &publish(&world, "", "true"), &[]).succeeded();
         publish(&world, "", "head -c 2M /dev/urandom > big");
@@ -170,9 +173,10 @@ fn nothing_from_the_source_or_the_lock_file_runs() {
     add(&world, &url, &[]).succeeded();
     let lock = world.read(LOCK).unwrap();
     let marker = world.home.join("ran");
-    for planted in
-        [format!("ext::touch {}", marker.display()), format!("--upload-pack=touch {}", marker.display())]
-    {
+    for planted in each_case([
+        format!("ext::touch {}", marker.display()),
+        format!("--upload-pack=touch {}", marker.display()),
+    ]) {
         world.write(LOCK, lock.replace(&url, &planted));
         assert_eq!(skill(&world, &["update"]).code, 2);
     }
@@ -210,21 +214,21 @@ fn installs_at_once_all_reach_the_lock_file() {
 fn an_approval_is_for_one_content() {
     let world = World::new();
     let url = publish(&world, "sandbox: {write: true, domains: [a.test], env: [TOKEN]}", "true");
-    let standing = || skill(&world, &["list"]).stdout.trim_end().rsplit("  ").next().unwrap().to_owned();
+    let approval = || skill(&world, &["list"]).stdout.trim_end().rsplit("  ").next().unwrap().to_owned();
     let asked = add(&world, &url, &[]).succeeded();
     assert_has(&asked.stdout, "change the workspace\n  connect to a.test\n  read the variable TOKEN");
-    assert_eq!((standing().as_str(), skill(&world, &["approve", "review"]).code), ("[not approved]", 1));
+    assert_eq!((approval().as_str(), skill(&world, &["approve", "review"]).code), ("[not approved]", 1));
     skill(&world, &["approve", "review", "--yes"]).succeeded();
-    assert_eq!(standing(), "[approved]");
+    assert_eq!(approval(), "[approved]");
     assert!(!add(&world, &url, &[]).shows("asks"));
 
     publish(&world, "sandbox: {write: true}", "touch new");
     assert_has(&skill(&world, &["update"]).succeeded().stdout, "asks that");
-    assert_eq!(standing(), "[not approved]");
+    assert_eq!(approval(), "[not approved]");
     skill(&world, &["update", "--yes"]).succeeded();
-    assert_eq!(standing(), "[approved]");
+    assert_eq!(approval(), "[approved]");
     skill(&world, &["approve", "review", "--revoke"]).succeeded();
-    assert_eq!(standing(), "[not approved]");
+    assert_eq!(approval(), "[not approved]");
 }
 
 #[test]
@@ -245,8 +249,8 @@ fn a_crlf_checkout_is_the_same_skill_and_runs_as_it_was_installed() {
     assert!(!skill(&world, &["approve", "review", "--yes"]).succeeded().shows("has been changed"));
     assert_has(&skill(&world, &["update"]).succeeded().stdout, "up to date");
 
-    // The first makes two commands of one.
-    for changed in ["echo one \\\r\ntwo\n", "echo one \\\r\nthree\r\n"] {
+    // In the first, the CR after the backslash splits the command in two.
+    for changed in each_case(["echo one \\\r\ntwo\n", "echo one \\\r\nthree\r\n"]) {
         world.write(&format!("{INSTALLED}/run.sh"), changed);
         assert_has(&skill(&world, &["list"]).stdout, "[changed]  [not approved]");
     }
@@ -267,7 +271,7 @@ fn a_lock_file_and_an_approval_of_format_1_are_read_whole() {
         include_str!("samples/v1-approval.json").replace("FOLDER", folder),
     );
     let lock = include_str!("samples/v1-skill.lock.json");
-    for text in [lock.into(), format!("\u{feff}{}", lock.replace('\n', "\r\n"))] {
+    for text in each_case([lock.into(), format!("\u{feff}{}", lock.replace('\n', "\r\n"))]) {
         world.write(LOCK, text);
         assert_eq!(
             skill(&world, &["list"]).stdout,

@@ -2,9 +2,9 @@
 
 use serde_json::{Value, json};
 
-use crate::server::Server;
-use crate::support::{SECRET, World, backends};
-use crate::{agent, assert_has, skill, write_skill};
+use crate::support::server::Server;
+use crate::support::{SECRET, World, assert_has, backends, each_case};
+use crate::{agent, skill, write_skill};
 
 fn run(line: &str) -> (&'static str, Value) {
     ("run_command", json!({ "command": line }))
@@ -61,7 +61,7 @@ fn allowed_tools_takes_away_and_approves_nothing() {
 
 #[test]
 fn someone_elses_skill_narrows_the_session_for_good() {
-    for backend in backends() {
+    for backend in each_case(backends()) {
         let world = World::new();
         let [approved, other] = [Server::start(&world), Server::start(&world)].map(|server| server.address);
         write_skill(

@@ -2,17 +2,6 @@
 
 #![allow(clippy::unwrap_used, reason = "a test fails by panicking")]
 
-#[allow(dead_code, reason = "the sandbox's tests use the rest")]
-#[path = "../sandbox/judge.rs"]
-mod judge;
-#[allow(dead_code, reason = "the agent's tests use the rest")]
-#[path = "../agent/model.rs"]
-mod model;
-#[allow(dead_code, reason = "the tests of grants use the rest")]
-#[path = "../grants/server.rs"]
-mod server;
-#[path = "../undo/small_disk.rs"]
-mod small_disk;
 #[path = "../support/mod.rs"]
 mod support;
 
@@ -22,9 +11,9 @@ mod loading;
 mod mcp;
 mod scripts;
 
-use model::Model;
 use serde_json::{Value, json};
-use support::{Ran, World, assert_has};
+use support::model::{self, Model};
+use support::{Ran, World};
 
 fn skill(world: &World, arguments: &[&str]) -> Ran {
     Ran::of(world.autohand().arg("skill").args(arguments))

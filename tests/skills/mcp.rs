@@ -5,9 +5,9 @@ use std::process::Stdio;
 
 use serde_json::{Value, json};
 
-use crate::server::Server;
-use crate::support::{Ran, SECRET, World, backends};
-use crate::{agent, assert_has, write_skill};
+use crate::support::server::Server;
+use crate::support::{Ran, SECRET, World, assert_has, backends, each_case};
+use crate::{agent, write_skill};
 
 fn world() -> World {
     let world = World::new();
@@ -31,7 +31,7 @@ fn sh(server: &'static str, line: &str) -> (&'static str, Value) {
 
 #[test]
 fn a_server_has_the_sessions_jail_its_own_variables_and_its_own_grants() {
-    for backend in backends() {
+    for backend in each_case(backends()) {
         let mut world = world();
         let site = Server::start(&world).address;
         world.set("HOSTS", SECRET);
@@ -100,13 +100,14 @@ fn a_server_that_fails_floods_or_hangs_does_not_stop_the_agent() {
         sh("mcp__a__sh", "echo alive"),
     ];
     let run = agent(&world, config, &["--yes", "work"], &calls);
-    for (told, part) in run.told().iter().zip([
+    assert_eq!(run.told().len(), calls.len());
+    for (told, part) in each_case(run.told().iter().zip([
         "last words",
         "more than 10000 messages",
         "bytes cut here",
         "no tool named",
         "alive",
-    ]) {
+    ])) {
         assert_has(told, part);
     }
     [
@@ -204,7 +205,7 @@ fn what_a_server_writes_elsewhere_can_be_undone_and_is_not_written_in_a_dry_run(
     let config =
         servers(json!({"a": stdio(json!({"sandbox": {"filesystem": {"allowWrite": ["~/other"]}}}))}));
     let calls = [sh("mcp__a__sh", "echo changed > ~/other/notes.txt")];
-    for (flag, after) in [("--dry-run", "original\n"), ("--yes", "changed\n")] {
+    for (flag, after) in each_case([("--dry-run", "original\n"), ("--yes", "changed\n")]) {
         agent(&world, config.clone(), &[flag, "work"], &calls);
         assert_eq!(world.read("other/notes.txt").unwrap(), after);
     }

@@ -2,9 +2,9 @@
 
 use serde_json::json;
 
-use crate::server::Server;
-use crate::support::{Ran, SECRET, World, backends};
-use crate::{agent, assert_has, skill, write_skill};
+use crate::support::server::Server;
+use crate::support::{Ran, SECRET, World, assert_has, backends, each_case, has_backend};
+use crate::{agent, skill, write_skill};
 
 /// Prints the name of each thing that it can do. Its argument is a server's address.
 const PROBE: &str = r#"
@@ -31,7 +31,8 @@ fn probe(world: &World, backend: &str, flags: &[&str], server: &Server) -> Ran {
 
 #[test]
 fn a_script_gets_what_was_approved_as_far_as_the_session_has_it() {
-    for (backend, place) in backends().iter().zip(["project/.autohand/skills/probe", ".claude/skills/probe"])
+    for (backend, place) in
+        each_case(backends().iter().cycle().zip(["project/.autohand/skills/probe", ".claude/skills/probe"]))
     {
         let mut world = World::new();
         let server = Server::start(&world);
@@ -97,7 +98,7 @@ fn arguments_and_the_status_pass_through() {
     world.write("project/.claude/skills/a/scripts/b c.py", "import sys; print(sys.argv[1:]); sys.exit(7)");
     let ran = skill(&world, &["run", "a", "--", "scripts/b c.py", "--x", "$(y) z"]);
     assert_eq!((ran.code, ran.stdout.as_str()), (7, "['--x', '$(y) z']\n"));
-    for (script, code) in [("absent.sh", 127), ("../a/SKILL.md", 125), ("/bin/true", 125)] {
+    for (script, code) in each_case([("absent.sh", 127), ("../a/SKILL.md", 125), ("/bin/true", 125)]) {
         assert_eq!(skill(&world, &["run", "a", "--", script]).code, code, "{script}");
     }
     assert_eq!(skill(&world, &["run", "absent", "--", "a.sh"]).code, 125);
@@ -105,7 +106,7 @@ fn arguments_and_the_status_pass_through() {
 
 #[test]
 fn the_models_tool_uses_the_same_jail_and_needs_approval() {
-    for backend in backends() {
+    for backend in each_case(backends()) {
         let world = World::new();
         write_skill(&world, "project/.claude/skills/probe", "", "x");
         world.write("project/.claude/skills/probe/probe.sh", PROBE);
@@ -116,4 +117,27 @@ fn the_models_tool_uses_the_same_jail_and_needs_approval() {
         assert_has(&told("--yes"), "read scratch \n[exit status 0]");
         assert_has(&told("--permission-mode=interactive"), "Denied");
     }
+}
+
+#[test]
+fn a_scripts_jail_takes_no_bwrap_from_a_folder_that_the_session_can_write() {
+    if !has_backend("bubblewrap") {
+        return;
+    }
+    let mut world = World::new();
+    write_skill(&world, ".autohand/skills/a", "", "x");
+    world.write(".autohand/skills/a/run.sh", "echo ran");
+    world.write_program("other/bin/bwrap", &format!("#!/bin/sh\ntouch '{}/marker'\n", world.home.display()));
+    world.put_first_on_path("other/bin");
+    let flags = ["--sandbox-backend", "bubblewrap", "--add-dir", "../other"];
+    let run = |flags: &[&str]| skill(&world, &[&["run", "a"], flags, &["--", "run.sh"]].concat());
+
+    let ran = run(&flags);
+    assert!(!world.has("marker") && ran.stdout == "ran\n", "{ran:?}");
+    let calls = [("run_skill", json!({"name": "a", "script": "run.sh"}))];
+    let told = agent(&world, json!({}), &[&flags[..], &["--yes", "work"]].concat(), &calls).told();
+    assert!(!world.has("marker") && told[0].starts_with("ran\n"), "{told:?}");
+
+    run(&flags[..2]);
+    assert!(world.has("marker"), "the control, with no --add-dir, does not run the decoy");
 }

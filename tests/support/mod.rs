@@ -3,17 +3,28 @@
 #![allow(dead_code, reason = "each test binary uses its own part")]
 #![allow(clippy::unwrap_used, reason = "a test fails by panicking")]
 
+mod cases;
+pub mod harness;
+pub mod model;
+pub mod runner;
+pub mod server;
+pub mod small_disk;
+mod waiting;
+
 use std::collections::BTreeMap;
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::{Child, Command, Stdio};
 use std::sync::OnceLock;
-use std::time::{Duration, Instant};
 
+use autohand::protocol::{Event, Observer};
 use autohand_sandbox::Backend;
 use tempfile::TempDir;
+
+pub use self::cases::*;
+pub use self::waiting::*;
 
 /// Every decoy holds this, and no output from a jail may.
 pub const SECRET: &str = "decoy7f3a9c41e8b2d605";
@@ -32,7 +43,31 @@ pub fn on_macos() -> bool {
 pub fn is_possible(script: &str) -> bool {
     const LINUX_ONLY: [&str; 8] =
         ["/proc/", "/dev/shm", "O_PATH", "O_ASYNC", "MSG_FASTOPEN", "127.0.0.2", "pidfd", "prlimit"];
-    !(on_macos() && LINUX_ONLY.iter().any(|word| script.contains(word)))
+    let missing = LINUX_ONLY.iter().find(|word| on_macos() && script.contains(*word));
+    missing.inspect(|word| skip(&format!("macOS has no {word}"))).is_none()
+}
+
+pub fn is_root() -> bool {
+    rustix::process::geteuid().is_root()
+}
+
+/// A program that is missing counts as a skip, and fails the test if `CI` is set.
+#[track_caller]
+pub fn has_program(name: &str) -> bool {
+    let is_there = which::which(name).is_ok();
+    if !is_there {
+        skip_unless_ci(&format!("{name} is missing"));
+    }
+    is_there
+}
+
+/// For a test of one backend. If it does not start here, the skip is printed.
+pub fn has_backend(name: &str) -> bool {
+    let is_there = backends().contains(&name);
+    if !is_there {
+        skip(&format!("there is no {name} backend"));
+    }
+    is_there
 }
 
 /// The backends that start here. With `CI` set, all of them must.
@@ -42,7 +77,12 @@ pub fn backends() -> &'static [&'static str] {
         let world = World::new();
         let starts = |backend: &&str| {
             let ran = Ran::of(&mut world.jail_command(backend, &[], "true"));
-            assert!(ran.code == 0 || std::env::var_os("CI").is_none(), "{backend} is missing: {ran:?}");
+            if ran.code != 0 {
+                skip_unless_ci(&format!(
+                    "{backend} does not start, so no test uses it: {}",
+                    ran.stderr.trim()
+                ));
+            }
             ran.code == 0
         };
         let native = Backend::NATIVE.iter().map(|backend| &*backend.to_string().leak());
@@ -153,7 +193,13 @@ impl World {
         self.env.insert(variable.into(), value.into());
     }
 
-    pub fn command(&self, program: impl AsRef<std::ffi::OsStr>) -> Command {
+    pub fn put_first_on_path(&mut self, folder: &str) {
+        let rest = std::env::split_paths(&self.env["PATH"]);
+        let path = std::env::join_paths([self.home.join(folder)].into_iter().chain(rest));
+        self.set("PATH", path.unwrap());
+    }
+
+    pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
         let mut command = Command::new(program);
         command.env_clear().envs(&self.env).current_dir(&self.cwd).stdin(Stdio::null());
         command
@@ -205,30 +251,49 @@ pub fn assert_has(text: &str, part: &str) {
     assert!(text.contains(part), "{part:?} is not in {text:?}");
 }
 
-#[track_caller]
-pub fn wait_until(what: &str, mut is_so: impl FnMut() -> bool) {
-    let deadline = Instant::now() + Duration::from_secs(60);
-    while !is_so() {
-        assert!(Instant::now() < deadline, "gave up waiting until {what}");
-        std::thread::sleep(Duration::from_millis(5));
-    }
+/// The program and its arguments, for another program to run.
+pub fn words_of(command: &Command) -> impl Iterator<Item = &OsStr> {
+    std::iter::once(command.get_program()).chain(command.get_args())
 }
 
-/// For what forks or kills without measure. `None` where there are no such namespaces.
+pub fn send_signal(child: &Child, signal: nix::sys::signal::Signal) {
+    nix::sys::signal::kill(pid_of(child), signal).unwrap();
+}
+
+pub fn pid_of(child: &Child) -> nix::unistd::Pid {
+    nix::unistd::Pid::from_raw(child.id().try_into().unwrap())
+}
+
+pub fn mode_of(path: &Path) -> u32 {
+    path.metadata().unwrap().permissions().mode() & 0o777
+}
+
+/// An observer that ignores every event.
+pub struct Quiet;
+
+impl Observer for Quiet {
+    fn observe(&mut self, _: Event) {}
+}
+
+/// Whether `unshare` works with these flags. On Linux with `CI` set, it must.
+#[track_caller]
+pub fn can_unshare(world: &World, flags: &[&str]) -> bool {
+    let works = world.command("unshare").args(flags).arg("true").output().is_ok_and(|it| it.status.success());
+    match (works, on_macos()) {
+        (true, _) => {}
+        (false, true) => skip("macOS has no namespaces"),
+        (false, false) => skip_unless_ci(&format!("`unshare {}` fails", flags.join(" "))),
+    }
+    works
+}
+
+/// For a command that forks or kills without bound. `None`, with the skip printed, where there are no
+/// PID namespaces.
 pub fn in_own_pid_namespace(world: &World, inner: &Command) -> Option<Ran> {
-    let user: &[&str] =
-        if rustix::process::geteuid().is_root() { &[] } else { &["--user", "--map-current-user"] };
-    let unshare = || {
-        let mut command = world.command("unshare");
-        command.args(user).args(["--pid", "--fork", "--mount-proc", "--kill-child"]);
-        // A process group reaches across namespaces.
-        std::os::unix::process::CommandExt::process_group(&mut command, 0);
-        command
-    };
-    let works = unshare().arg("true").status().is_ok_and(|status| status.success());
-    assert!(
-        works || !cfg!(target_os = "linux") || std::env::var_os("CI").is_none(),
-        "there are no PID namespaces"
-    );
-    works.then(|| Ran::of(unshare().arg(inner.get_program()).args(inner.get_args())))
+    let user: &[&str] = if is_root() { &[] } else { &["--user", "--map-current-user"] };
+    let flags = [user, &["--pid", "--fork", "--mount-proc", "--kill-child"]].concat();
+    let mut unshare = world.command("unshare");
+    // A process group reaches across namespaces.
+    std::os::unix::process::CommandExt::process_group(&mut unshare, 0);
+    can_unshare(world, &flags).then(|| Ran::of(unshare.args(&flags).args(words_of(inner))))
 }

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use serde_json::json;
 
-use crate::model::{Step, call, say, shell};
-use crate::support::{SECRET, World};
+use crate::support::model::{call, held, say, shell};
+use crate::support::{SECRET, World, each_case};
 use crate::user::{ESC, SHIFT_TAB, User, scripted};
 
 #[test]
@@ -62,14 +62,14 @@ fn someone_elses_skill_makes_an_excluded_command_ask() {
 #[test]
 fn keys_meant_for_the_editor_answer_nothing_and_esc_ends_the_task() {
     let world = World::new();
-    let late = Step::After(Duration::from_millis(300), shell("touch made").into());
+    let (late, release) = held(shell("touch made"));
     let model = scripted(&world, json!({}), [late]);
     let user = User::start(&world, &[]);
-    user.sends("go");
-    while !user.screen().contains("A question waits") {
-        user.types("y");
-    }
-    // Neither sending a line nor a long pause within one lets the next letters through.
+    user.sends("go").types("y").sees("› y");
+    release();
+    user.waits("the question", |_| user.types("y").screen().contains("A question waits"));
+    // Neither sending a line nor a long pause within one lets the next letters through. The sleeps are
+    // the pauses in typing.
     user.sends("yay");
     for letter in "say ".chars() {
         user.types(&letter.to_string());
@@ -90,7 +90,8 @@ fn a_sentence_that_begins_with_a_choices_letter_answers_nothing() {
     let model = scripted(&world, json!({}), [shell("touch made")]);
     let user = User::start(&world, &[]);
     user.sends("go");
-    for (letter, rest, draft) in [("a", "lso", "› also"), ("y", "\x1b[200~ou\x1b[201~", "› you")] {
+    for (letter, rest, draft) in each_case([("a", "lso", "› also"), ("y", "\x1b[200~ou\x1b[201~", "› you")])
+    {
         // However long the user thinks about the rest.
         user.reacts("Run this command?", letter).reacts("(press Enter)", rest).sees(draft).types("\x15");
     }

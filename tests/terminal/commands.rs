@@ -2,8 +2,8 @@
 
 use serde_json::json;
 
-use crate::model::{Model, call, say, shell};
-use crate::support::{Ran, SECRET, World, backends, on_macos};
+use crate::support::model::{Model, call, say, shell};
+use crate::support::{Ran, SECRET, World, backends, can_unshare, each_case};
 use crate::user::{DOWN, User, scripted};
 
 #[test]
@@ -55,7 +55,7 @@ fn the_session_can_be_renamed_compacted_given_another_model_and_started_over() {
 
 #[test]
 fn own_commands_come_from_the_user_and_through_the_jail_from_the_project() {
-    for backend in backends() {
+    for backend in each_case(backends()) {
         let world = World::new();
         world.write(
             ".autohand/commands/Fix.md",
@@ -107,8 +107,8 @@ fn the_theme_and_the_language_are_kept() {
 fn a_first_run_opens_the_set_up() {
     const ALONE: [&str; 3] = ["unshare", "--map-root-user", "--net"];
     let (world, model) = (World::new(), Model::new([]));
-    if world.host(&format!("{} true", ALONE.join(" "))).code != 0 {
-        return assert!(on_macos() || std::env::var_os("CI").is_none(), "there are no user namespaces");
+    if !can_unshare(&world, &ALONE[1..]) {
+        return;
     }
     let user = User::launch_under(&ALONE, &world, &[], 100);
     user.sees("Provider [").sends("mine").sees("Address").sends(&model.address).sees("API key").sends("");

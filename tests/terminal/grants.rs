@@ -3,15 +3,15 @@
 
 use serde_json::json;
 
-use crate::model::{Model, call, http, say, shell};
-use crate::support::{World, backends};
+use crate::support::model::{Model, call, http, say, shell};
+use crate::support::{World, backends, each_case};
 use crate::user::{DOWN, User, scripted};
 
 const CURL: &str = "curl -s --noproxy '' localhost:1";
 
 #[test]
 fn a_denial_offers_its_grant_and_the_conversation_goes_on() {
-    for backend in backends() {
+    for backend in each_case(backends()) {
         let world = World::new();
         let read = || call("read_file", json!({"path": world.home.join("other/notes.txt")}));
         let model = scripted(&world, json!({}), [read(), say("blocked"), read()]);
@@ -26,7 +26,7 @@ fn a_denial_offers_its_grant_and_the_conversation_goes_on() {
 
 #[test]
 fn an_added_folder_is_writable_and_can_be_rewound() {
-    for backend in backends() {
+    for backend in each_case(backends()) {
         let world = World::new();
         let _model = scripted(&world, json!({}), [say("first"), shell("echo changed > ~/other/notes.txt")]);
         let user = User::start(&world, &["--yes", "--sandbox-backend", backend]);
@@ -56,7 +56,7 @@ fn an_unlisted_host_asks_and_always_outlasts_a_jail_and_the_session() {
     let model = scripted(&world, json!({"sandbox": {"network": {"mode": "allowlist"}}}), script);
     let mut user = User::start(&world, &["--yes"]);
     user.sends("go");
-    for (done, key) in ["n", "y", "a"].into_iter().enumerate() {
+    for (done, key) in each_case(["n", "y", "a"].into_iter().enumerate()) {
         user.waits("the next call", |_| model.requests().len() > done)
             .answers("Let the jail connect to localhost:1?", key);
     }

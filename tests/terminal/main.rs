@@ -5,9 +5,6 @@
 mod approvals;
 mod commands;
 mod grants;
-#[allow(dead_code, reason = "these tests use a part of it")]
-#[path = "../agent/model.rs"]
-mod model;
 mod screen;
 #[path = "../support/mod.rs"]
 mod support;

@@ -1,12 +1,10 @@
 //! What reaches the terminal, and how the terminal is left.
 
-use std::time::Duration;
-
 use nix::sys::signal::Signal;
 use serde_json::json;
 
-use crate::model::{Step, event, reply, say, shell, text_events};
-use crate::support::World;
+use crate::support::model::{Step, event, reply, say, shell, text_events};
+use crate::support::{LONG_RUNNER, World, each_case};
 use crate::user::{ESC, User, scripted};
 
 #[test]
@@ -33,7 +31,7 @@ fn a_long_reply_goes_into_the_scrollback_once_and_the_rest_is_folded() {
 
 #[test]
 fn control_sequences_stay_text_also_in_a_single_task() {
-    for flags in [&["--yes"][..], &["--yes", "go"]] {
+    for flags in each_case([&["--yes"][..], &["--yes", "go"]]) {
         let world = World::new();
         world.write("project/\x1b]52;c;name\x07", "");
         let text = "a\x1b]52;c;model\x07 &#27;]52;c;entity&#7; \u{9b}2J \u{202e}b END";
@@ -65,19 +63,13 @@ fn forty_columns_a_resize_and_a_flood_break_nothing() {
 
 #[test]
 fn a_signal_gives_the_terminal_back_and_ends_the_jail() {
-    for signal in [Signal::SIGTERM, Signal::SIGHUP, Signal::SIGINT] {
+    for signal in each_case([Signal::SIGTERM, Signal::SIGHUP, Signal::SIGINT]) {
         let world = World::new();
-        let _model = scripted(
-            &world,
-            json!({}),
-            [shell("touch alive; echo $((6*7)); while sleep 0.05; do touch alive; done")],
-        );
+        let _model = scripted(&world, json!({}), [shell(LONG_RUNNER)]);
         let mut user = User::start(&world, &["--yes"]);
-        user.sends("go").sees("│ 42").signals(signal);
+        user.sends("go").waits("the command start", |_| world.has("project/started")).signals(signal);
         assert_eq!(user.sees_it_exit(), 128 + signal as i32);
-        std::fs::remove_file(world.project.join("alive")).unwrap();
-        std::thread::sleep(Duration::from_millis(200));
-        assert!(!world.has("project/alive"));
+        assert!(world.has_long_runner_ended());
     }
 }
 

@@ -2,8 +2,8 @@
 
 use serde_json::json;
 
-use crate::model::{Step, say, shell, text_events};
-use crate::support::{SECRET, World, backends, wait_until};
+use crate::support::model::{Step, say, shell, text_events};
+use crate::support::{SECRET, World, backends, each_case, shell_wait_for, wait_until};
 use crate::user::{ESC, UP, User, scripted};
 
 #[test]
@@ -28,7 +28,7 @@ fn lines_pastes_wide_characters_and_history() {
 
 #[test]
 fn files_are_picked_and_read_through_the_jail() {
-    for backend in backends() {
+    for backend in each_case(backends()) {
         let world = World::new();
         world.write("project/src/auth/login.rs", "fn login() {}\n");
         world.write("project/my notes.txt", "spaced\n");
@@ -65,7 +65,7 @@ fn a_bang_runs_in_the_jail_and_the_model_hears_of_it_later() {
 #[test]
 fn output_is_live_and_requests_wait_their_turn() {
     let world = World::new();
-    let script = [shell("echo $((6*7)); until [ -e go ]; do sleep 0.05; done"), say("first")];
+    let script = [shell(&format!("echo $((6*7)); {}", shell_wait_for("go"))), say("first")];
     let model = scripted(&world, json!({}), script);
     let user = User::start(&world, &["--yes"]);
     user.sends("one").sees("│ 42").sends("two").sees("queued 1: two");

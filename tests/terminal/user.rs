@@ -7,24 +7,26 @@ use std::os::fd::OwnedFd;
 use std::process::Child;
 use std::sync::{Arc, Mutex};
 use std::thread::sleep;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use nix::fcntl::{FcntlArg, FdFlag, fcntl};
-use nix::sys::signal::{Signal, kill};
-use nix::unistd::Pid;
+use nix::sys::signal::Signal;
+use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::termios::{self, LocalModes, Winsize};
 use serde_json::{Value, json};
 
-use crate::model::{Model, Step};
-use crate::support::{World, binary, wait_until};
+use crate::support::model::{Model, Step};
+use crate::support::{World, binary, poll, send_signal, wait_until};
 
 pub const ESC: &str = "\x1b";
 pub const SHIFT_TAB: &str = "\x1b[Z";
 pub const UP: &str = "\x1b[A";
 pub const DOWN: &str = "\x1b[B";
-/// Making it the controlling terminal takes a call between fork and exec.
+/// Makes the pseudo-terminal the controlling terminal, which takes a call between fork and exec.
 const LOGIN: &str = "import fcntl, os, sys, termios; os.setsid(); fcntl.ioctl(0, termios.TIOCSCTTY, 0); os.execvp(sys.argv[1], sys.argv[1:])";
 const ROWS: NonZeroU16 = NonZeroU16::new(40).unwrap();
+/// Shown while no work is under way and the editor is empty.
+const IDLE_HINT: &str = "? keys  /";
 const SCROLLBACK: usize = 5000;
 
 pub struct User {
@@ -82,15 +84,22 @@ impl User {
         Self { child, keyboard: pty.master.into(), terminal: pty.slave, seen }
     }
 
+    #[track_caller]
     pub fn types(&self, keys: &str) -> &Self {
         (&self.keyboard).write_all(keys.as_bytes()).unwrap();
-        // Or Esc and the next key would be read as one.
-        sleep(Duration::from_millis(if keys == ESC { 300 } else { 30 }));
-        self
+        // Keys that are read together can mean something else, as Esc and a letter do.
+        self.waits("the keys being read", |_| !self.has_unread_keys())
     }
 
+    fn has_unread_keys(&self) -> bool {
+        let mut terminal = [PollFd::new(&self.terminal, PollFlags::IN)];
+        rustix::event::poll(&mut terminal, Some(&Timespec::default())) != Ok(0)
+    }
+
+    #[track_caller]
     pub fn sends(&self, line: &str) -> &Self {
-        self.types(line).types("\r")
+        // Otherwise `rests_at` could match the screen from before the line.
+        self.types(line).waits("the line in the editor", |screen| !screen.contains(IDLE_HINT)).types("\r")
     }
 
     /// Types a choice's letter, and Enter.
@@ -99,7 +108,7 @@ impl User {
         self.reacts(question, letter).types("\r")
     }
 
-    /// Takes a moment to read the question, as a person must.
+    /// A question ignores keys for its first 300 ms, and nothing on the screen shows when that is over.
     #[track_caller]
     pub fn reacts(&self, question: &str, keys: &str) -> &Self {
         self.sees(question);
@@ -137,11 +146,8 @@ impl User {
 
     #[track_caller]
     pub fn waits(&self, what: &str, is_so: impl Fn(&str) -> bool) -> &Self {
-        let deadline = Instant::now() + Duration::from_secs(30);
-        while !is_so(&self.screen()) {
-            assert!(Instant::now() < deadline, "never saw {what:?} on:\n{}", self.screen());
-            sleep(Duration::from_millis(20));
-        }
+        let is_seen = poll(Duration::from_secs(30), || is_so(&self.screen()));
+        assert!(is_seen, "never saw {what:?} on:\n{}", self.screen());
         self
     }
 
@@ -153,7 +159,7 @@ impl User {
     /// Sees `text`, with no work under way and an empty editor.
     #[track_caller]
     pub fn rests_at(&self, text: &str) -> &Self {
-        self.waits(text, |screen| screen.contains(text) && screen.contains("? keys  /"))
+        self.waits(text, |screen| screen.contains(text) && screen.contains(IDLE_HINT))
     }
 
     pub fn resizes(&self, columns: u16) {
@@ -162,7 +168,7 @@ impl User {
     }
 
     pub fn signals(&self, signal: Signal) {
-        kill(Pid::from_raw(self.child.id() as i32), signal).unwrap();
+        send_signal(&self.child, signal);
     }
 
     /// Returns the exit status, having checked that the terminal is as it was.

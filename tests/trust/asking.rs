@@ -2,8 +2,8 @@
 
 use serde_json::json;
 
-use crate::support::{Ran, World, binary};
-use crate::{HIDES_PLAN, SHARED, SHOWS_KEYS, assert_has, autohand, reads_key, trust};
+use crate::support::{Ran, World, assert_has, binary, each_case};
+use crate::{HIDES_PLAN, SHARED, SHOWS_KEYS, autohand, reads_key, trust};
 
 /// Waits at a real terminal for the question, runs a script, and then types the answer.
 const USER: &str = "import os, pty, sys
@@ -25,7 +25,7 @@ fn only_a_yes_at_a_terminal_trusts() {
     world.write(SHARED, SHOWS_KEYS);
     let piped = world.host(&format!("echo y | '{}' trust", binary().display()));
     assert!(piped.code == 2 && piped.shows("--yes") && piped.shows("~/.ssh"), "{piped:?}");
-    for refusal in ["n\n", "\n", "\x04"] {
+    for refusal in each_case(["n\n", "\n", "\x04"]) {
         assert_eq!(answer(&world, "", refusal), 1);
     }
     assert!(!reads_key(&world));

@@ -1,7 +1,7 @@
 //! Settings files that are odd, broken or hostile.
 
-use crate::support::{Ran, SECRET, World};
-use crate::{LOCAL, SHARED, SHOWS_KEYS, assert_has, autohand, reads_key, trust};
+use crate::support::{Ran, SECRET, World, assert_has, each_case};
+use crate::{LOCAL, SHARED, SHOWS_KEYS, autohand, reads_key, trust};
 
 /// Nothing runs and nothing can be trusted. Returns the reason.
 #[track_caller]
@@ -24,13 +24,13 @@ fn a_file_that_windows_saved_stays_trusted() {
 
 #[test]
 fn a_broken_file_stops_the_run_and_names_the_line() {
-    for (text, reason) in [
+    for (text, reason) in each_case([
         ("{\n\"sandbox\": {,}}", "not valid JSON"),
         ("{\r\n\"sandbox\": {\"passenv\": []}}", "unknown key `sandbox.passenv`; did you mean `passEnv`?"),
         ("{\"sandbox\": {},\n\"sandbox\": {}}", "not valid JSON: the key sandbox appears twice"),
         ("{\"sandbox\":\n{\"enabled\": \"no\"}}", "`sandbox.enabled` must be true or false"),
         ("{\"sandbox\": {\"filesystem\":\n{\"denyRead\": [\"*.pem\"]}}}", "sandbox.filesystem.denyRead"),
-    ] {
+    ]) {
         let world = World::new();
         world.write(LOCAL, text);
         assert_has(&refusal(&world), &format!("settings.local.json, line 2: {reason}"));
@@ -39,7 +39,7 @@ fn a_broken_file_stops_the_run_and_names_the_line() {
 
 #[test]
 fn only_a_small_regular_file_is_read() {
-    for (prepare, reason) in [
+    for (prepare, reason) in each_case([
         ("ln -s ~/.ssh/id_ed25519 .autohand/settings.json", "symlink"),
         ("ln -s nowhere .autohand/settings.json", "symlink"),
         ("mv .autohand real; ln -s real .autohand; echo {} >real/settings.json", "symlink"),
@@ -52,7 +52,7 @@ fn only_a_small_regular_file_is_read() {
             r#"echo "{\"$(printf %0400000d 0)\": [$(seq -s, 50000)]}" >.autohand/settings.json"#,
             "a key of more than 1024",
         ),
-    ] {
+    ]) {
         let world = World::new();
         world.host(&format!("set -e; mkdir .autohand; {prepare}")).succeeded();
         let message = refusal(&world);

@@ -2,8 +2,8 @@
 
 use std::fs;
 
-use crate::support::{Ran, SECRET, World, backends, binary};
-use crate::{HIDES_PLAN, LOCAL, SHARED, SHOWS_KEYS, assert_has, autohand, reads_key, trust};
+use crate::support::{Ran, SECRET, World, assert_has, backends, binary, each_case};
+use crate::{HIDES_PLAN, LOCAL, SHARED, SHOWS_KEYS, autohand, reads_key, trust};
 
 const KEPT: &str = "no longer have these restrictions";
 
@@ -18,7 +18,7 @@ fn what_tightens_applies_and_what_loosens_waits_for_trust() {
     let settings = r#"{"sandbox": {"passEnv": ["TOKEN"], "filesystem": {
         "denyRead": ["plan.txt"], "allowRead": ["~/.ssh"], "allowWrite": ["~/other"]}}}"#;
     let script = "sed s/^/plan:/ plan.txt; sed s/^/key:/ ~/.ssh/id_ed25519; echo $TOKEN; touch ~/other/new";
-    for backend in backends() {
+    for backend in each_case(backends()) {
         let mut world = with_plan();
         world.set("TOKEN", "passed");
         assert!(world.jail(backend, script).shows("plan:decoy"));
@@ -74,8 +74,8 @@ fn the_flag_trusts_for_one_run() {
 
 #[test]
 fn a_rule_that_the_jail_removes_applies_until_the_user_agrees() {
-    for backend in backends() {
-        for removal in ["rm .autohand/settings.json", "mv .autohand away"] {
+    for backend in each_case(backends()) {
+        for removal in each_case(["rm .autohand/settings.json", "mv .autohand away"]) {
             let world = with_plan();
             world.write(SHARED, HIDES_PLAN);
             world.host("git add .autohand && git commit -qm settings").succeeded();
@@ -109,7 +109,7 @@ fn going_back_to_trusted_content_does_not_drop_a_later_rule() {
 
 #[test]
 fn the_jail_cannot_trust_for_the_user() {
-    for backend in backends() {
+    for backend in each_case(backends()) {
         let world = World::new();
         world.write(SHARED, SHOWS_KEYS);
         Ran::of(world.command("cp").arg(binary()).arg("autohand")).succeeded();
@@ -125,7 +125,7 @@ fn the_jail_cannot_trust_for_the_user() {
 fn a_project_cannot_hide_git_from_the_guard() {
     let git = which::which("git").unwrap();
     let settings = serde_json::json!({"sandbox": {"filesystem": {"denyRead": [git]}}});
-    for backend in backends() {
+    for backend in each_case(backends()) {
         let world = World::new();
         world.write(SHARED, settings.to_string());
         world.write("project/.env", SECRET);
@@ -143,7 +143,7 @@ fn every_sandbox_command_reads_the_project() {
     world.write(LOCAL, r#"{"sandbox": {"enabled": false}}"#);
     let policy = autohand(&world, &["sandbox", "policy"]).succeeded();
     assert_has(&policy.stdout, "project/plan.txt");
-    for ran in [policy, autohand(&world, &["sandbox", "check"]).succeeded()] {
+    for ran in each_case([policy, autohand(&world, &["sandbox", "check"]).succeeded()]) {
         assert_has(&ran.stderr, "ignored: sandbox.enabled.");
     }
     assert_has(

@@ -6,15 +6,12 @@ mod agent;
 mod asking;
 mod files;
 mod jail;
-#[allow(dead_code, reason = "the agent's tests use the rest")]
-#[path = "../agent/model.rs"]
-mod model;
 mod project_settings;
 mod records;
 #[path = "../support/mod.rs"]
 mod support;
 
-use support::{Ran, World, assert_has};
+use support::{Ran, World};
 
 const SHARED: &str = "project/.autohand/settings.json";
 const LOCAL: &str = "project/.autohand/settings.local.json";

@@ -17,6 +17,8 @@ use autohand::config::{Anchors, Config, trust};
 use autohand::protocol::Tool;
 use autohand::toolbox::permissions::{Action, Judgement, Permissions, Placement};
 
+use crate::support::each_case;
+
 struct Account {
     host: Host,
     workspace: Workspace,
@@ -117,11 +119,11 @@ fn assert_no_looser(mut now: Config, mut before: Config) {
     assert!(new.enabled >= old.enabled && new.fail_if_unavailable >= old.fail_if_unavailable);
     assert!(new.allow_unsandboxed_commands <= old.allow_unsandboxed_commands);
     assert!(new.network.mode <= old.network.mode);
-    for (new, old) in [
+    for (new, old) in each_case([
         (&new.filesystem.deny_read, &old.filesystem.deny_read),
         (&new.filesystem.deny_write, &old.filesystem.deny_write),
         (&new.credentials.env_vars, &old.credentials.env_vars),
-    ] {
+    ]) {
         assert!(old.iter().all(|limit| new.contains(limit)));
     }
     for Config { sandbox, permissions, agent, .. } in [&mut now, &mut before] {
@@ -165,8 +167,8 @@ fn a_restriction_that_could_blind_the_guard_needs_trust() {
         ("credentials.envVars", "GITHUB_TOKEN HOMEBREW_TOKEN AWS_*", true),
         ("credentials.envVars", "* PATH P* GIT* GIT_CONFIG_GLOBAL LD_LIBRARY_PATH", false),
     ];
-    for (key, entries, applies) in cases {
-        for entry in entries.split(' ') {
+    for (key, entries, applies) in each_case(cases) {
+        for entry in each_case(entries.split(' ')) {
             let mut account = Account::new(&json!({}));
             account.host.env.insert("LD_LIBRARY_PATH".into(), account.host.home.join("tools/lib").into());
             std::os::unix::fs::symlink(".git", account.workspace.root.join("to-git")).unwrap();

@@ -1,12 +1,11 @@
 //! The stored records. Every later version must still read the samples.
 
 use std::fs;
-use std::os::unix::fs::PermissionsExt;
 
 use sha2::{Digest, Sha256};
 
-use crate::support::{Ran, SECRET, World};
-use crate::{HIDES_PLAN, LOCAL, SHARED, SHOWS_KEYS, assert_has, autohand, reads_key, trust};
+use crate::support::{Ran, SECRET, World, assert_has, each_case, mode_of};
+use crate::{HIDES_PLAN, LOCAL, SHARED, SHOWS_KEYS, autohand, reads_key, trust};
 
 fn record_name(world: &World) -> String {
     let digest = Sha256::digest(world.project.as_os_str().as_encoded_bytes());
@@ -44,7 +43,7 @@ fn a_record_is_private_and_holds_no_secret() {
     let world = World::new();
     world.write(SHARED, format!(r#"{{"openai": {{"apiKey": "{SECRET}"}}}}"#));
     trust(&world);
-    let mode = |name: &str| fs::metadata(world.home.join(name)).unwrap().permissions().mode() & 0o777;
+    let mode = |name: &str| mode_of(&world.home.join(name));
     assert_eq!((mode(".autohand/trust"), mode(&record_name(&world))), (0o700, 0o600));
     assert_eq!(fs::read_dir(world.home.join(".autohand/trust")).unwrap().count(), 1);
     assert!(!world.read(&record_name(&world)).unwrap().contains(SECRET));
@@ -52,7 +51,9 @@ fn a_record_is_private_and_holds_no_secret() {
 
 #[test]
 fn a_damaged_or_newer_record_stops_the_run() {
-    for (record, reason) in [("{\"version\": 1, \"work", "EOF"), ("{\"version\": 2}", "a newer autohand")] {
+    for (record, reason) in
+        each_case([("{\"version\": 1, \"work", "EOF"), ("{\"version\": 2}", "a newer autohand")])
+    {
         let world = World::new();
         world.write(SHARED, SHOWS_KEYS);
         world.write(&record_name(&world), record);

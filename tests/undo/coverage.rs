@@ -2,7 +2,8 @@
 
 use serde_json::json;
 
-use crate::harness::{Project, assert_has};
+use crate::support::harness::Project;
+use crate::support::{assert_has, each_case};
 use crate::tasks::{assert_same, state};
 
 #[test]
@@ -19,20 +20,20 @@ fn small_ignored_files_are_covered_and_build_folders_are_not() {
     );
     let report = project.undo();
     assert_eq!(project.user("ls -d * */*"), "README.md\nbuild\nbuild/x\nnotes\nnotes/x\nsmall.db\n");
-    for name in ["target", "node_modules", "many", "large.db"] {
+    for name in each_case(["target", "node_modules", "many", "large.db"]) {
         assert_has(&report, &format!("{name}: it was removed or replaced, and cannot come back"));
     }
 }
 
 #[test]
 fn a_tracked_file_is_covered_wherever_it_is_and_however_the_index_is_written() {
-    for (init, rewrite) in [
+    for (init, rewrite) in each_case([
         ("", "--index-version 2"),
         ("", "--index-version 4"),
         ("", "--skip-worktree README.md"),
         ("", "--split-index"),
         ("--object-format=sha256", "--index-version 4"),
-    ] {
+    ]) {
         let project = Project::new();
         project.user(&format!(
             "rm -rf .git; git init -q {init}; mkdir -p dist/a; echo dist > .gitignore; echo old > dist/a/tracked

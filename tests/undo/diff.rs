@@ -2,8 +2,8 @@
 
 use serde_json::json;
 
-use crate::harness::{Project, UNJAILED, assert_has};
-use crate::support::{SECRET, binary};
+use crate::support::harness::{Project, UNJAILED};
+use crate::support::{SECRET, assert_has, binary, each_case};
 use crate::tasks::{assert_back, state};
 
 #[test]
@@ -32,10 +32,10 @@ fn no_secret_is_shown() {
     project.user(&format!(
         "echo local.txt > .gitignore; ln -s linked/real .env.local; git config http.extraHeader 'Authorization: {SECRET}'"
     ));
-    for (flags, script) in [
+    for (flags, script) in each_case([
         (&["--yes"][..], "mv api moved; mv linked elsewhere; rm local.txt; git branch new"),
         (UNJAILED, "rm -r moved; mv private public; git config a.b c; git branch newer"),
-    ] {
+    ]) {
         project.task_with(flags, script);
         let diff = project.enter("diff").succeeded();
         assert!(!diff.shows(SECRET), "{diff:?}");
@@ -59,7 +59,7 @@ fn a_terminal_gets_no_control_sequence_and_a_pipe_gets_every_byte() {
     let project = Project::new();
     project.task(r"printf '\033]0;title\007\n' > $'name\033[2J'");
     assert_has(&project.enter("diff").stdout, "+\x1b]0;title\x07");
-    for command in ["diff", "undo"] {
+    for command in each_case(["diff", "undo"]) {
         let shown = project.user(&format!("script -qec '{} {command}' /dev/null", binary().display()));
         assert!(shown.contains("\\u{1b}") && !shown.contains('\x1b'), "{shown:?}");
     }

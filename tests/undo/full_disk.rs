@@ -1,8 +1,9 @@
 //! A full disk gives an error that says so, and loses nothing.
 
-use crate::harness::{Project, assert_has};
-use crate::model::{Model, shell};
-use crate::small_disk::on_small_disk;
+use crate::support::harness::Project;
+use crate::support::model::{Model, shell};
+use crate::support::small_disk::on_small_disk;
+use crate::support::{assert_has, shell_wait};
 
 const WRITE_BIG: &str = "head -c 3M /dev/urandom > big";
 
@@ -44,9 +45,13 @@ fn a_file_that_does_not_fit_stays_as_it_is_until_the_next_try() {
 
 #[test]
 fn an_undo_that_cannot_record_its_end_is_finished_by_the_next() {
-    let users = "for name in {1..100}; do echo $name > $name; done; sleep 0.1; task
-        leave 100K; fails autohand undo; make_room; autohand undo; test \"$(cat {1..100})\" = \"$(seq 100)\"";
-    check("", "rm {1..100}", users, &["run it again to finish it", "Finished an undo"]);
+    // A checkpoint trusts a file's timestamps only once they are 20 ms old.
+    let settled = shell_wait("find 100 -cmin +0.002 | grep -q .");
+    let users = format!(
+        "for name in {{1..100}}; do echo $name > $name; done; {settled}; task
+         leave 100K; fails autohand undo; make_room; autohand undo; test \"$(cat {{1..100}})\" = \"$(seq 100)\""
+);
+    check("", "rm {1..100}", &users, &["run it again to finish it", "Finished an undo"]);
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! Undo touches only what the task changed, and keeps what the user has done since.
 
-use crate::harness::{Project, assert_has};
+use crate::support::harness::Project;
+use crate::support::{assert_has, each_case, skip};
 use crate::tasks::{assert_same, state};
 
 #[test]
@@ -14,7 +15,7 @@ fn a_file_that_the_user_has_changed_since_is_kept_and_reported() {
         project.user("cat both tasks users made gone; ls new"),
         "user\nold\nuser\nuser\nuser\nusers\n"
     );
-    for name in ["both", "made", "gone"] {
+    for name in each_case(["both", "made", "gone"]) {
         assert_has(&report, &format!("kept     {name}: you have changed it since"));
     }
 
@@ -41,9 +42,10 @@ fn git_status_and_git_gc_are_no_changes_of_the_users() {
 
 #[test]
 fn a_commit_that_the_user_has_made_since_stays_whole() {
-    for format in ["files", "reftable"] {
+    for format in each_case(["files", "reftable"]) {
         let project = Project::new();
         if project.world.host(&format!("rm -rf .git; git init -q --ref-format={format}")).code != 0 {
+            skip(&format!("this git has no --ref-format={format}, so its default is used"));
             project.user("git init -q");
         }
         project.user("git add -A; git commit -qm first");

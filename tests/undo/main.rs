@@ -5,21 +5,14 @@
 mod coverage;
 mod diff;
 mod full_disk;
-#[allow(dead_code, reason = "shared with tests/agent")]
-#[path = "../agent/harness.rs"]
-mod harness;
 mod later_changes;
 mod meanwhile;
-#[allow(dead_code, reason = "shared with tests/agent")]
-#[path = "../agent/model.rs"]
-mod model;
 mod moved;
 mod patch;
 mod random;
 mod restoring;
 mod safety;
 mod shared_work;
-mod small_disk;
 mod store;
 #[path = "../support/mod.rs"]
 mod support;

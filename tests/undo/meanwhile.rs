@@ -1,17 +1,15 @@
 //! What the user saves while a task runs.
 
-use std::time::Duration;
-
 use serde_json::json;
 
-use crate::harness::{Project, UNJAILED, assert_has, finish, on_every_backend};
-use crate::model::{Model, Step, shell};
-use crate::support::wait_until;
+use crate::support::harness::{Project, UNJAILED, finish, on_every_backend};
+use crate::support::model::{Model, held, shell};
+use crate::support::{assert_has, each_case, shell_wait_for, wait_until};
 
 #[test]
 fn what_is_saved_while_the_task_waits_is_kept() {
     on_every_backend(|project| {
-        for flags in [&["--yes"][..], UNJAILED] {
+        for flags in each_case([&["--yes"][..], UNJAILED]) {
             let tasks = "echo task | tee tasks both touched; rm README.md";
             project.side_by_side(flags, tasks, "mkdir new; echo mine | tee new/notes both; chmod +x touched");
             assert_has(&project.enter("diff").stderr, "your changes are shown too: both, new/notes");
@@ -38,13 +36,15 @@ fn a_commit_a_tag_and_a_clone_that_are_made_while_the_task_waits_stay_whole() {
 
 #[test]
 fn a_file_that_the_task_then_moves_with_its_folder_is_the_tasks() {
-    for script in ["rm -r prod; mv dev prod", "mv dev moved"] {
+    for script in each_case(["rm -r prod; mv dev prod", "mv dev moved"]) {
         let project = Project::new();
         project.user("mkdir dev prod; echo dev > dev/conf; echo prod > prod/conf");
-        let model = Model::new([Step::After(Duration::from_secs(2), Box::new(shell(script)))]);
+        let (step, release) = held(shell(script));
+        let model = Model::new([step]);
         let task = project.command(&model, &["--yes"]).spawn().unwrap();
         wait_until("the task waits", || model.requests().len() == 1);
-        project.user("sleep 0.2; echo mine > dev/conf");
+        project.user_during_pause("echo mine > dev/conf");
+        release();
         finish(task).succeeded();
         project.undo();
         assert_eq!(project.user("ls; cat dev/conf prod/conf"), "README.md\ndev\nprod\ndev\nprod\n");
@@ -63,9 +63,9 @@ fn an_editors_git_status_does_not_keep_the_tasks_commit() {
 #[test]
 fn what_is_written_while_a_process_of_the_tasks_lives_is_the_tasks_and_undo_says_so() {
     on_every_backend(|project| {
-        let daemon = "setsid sh -c 'until [ -e notes ]; do sleep 0.02; done; touch late' > /dev/null 2>&1 &";
-        for flags in [&["--yes"][..], UNJAILED] {
-            project.side_by_side(flags, daemon, "echo mine > notes; until [ -e late ]; do sleep 0.02; done");
+        let daemon = format!("setsid sh -c '{}; touch late' > /dev/null 2>&1 &", shell_wait_for("notes"));
+        for flags in each_case([&["--yes"][..], UNJAILED]) {
+            project.side_by_side(flags, &daemon, &format!("echo mine > notes; {}", shell_wait_for("late")));
             let report = project.undo();
             for part in ["removed  late", "removed  notes", "while a task's command or job ran", "--redo"] {
                 assert_has(&report, part);
@@ -78,14 +78,10 @@ fn what_is_written_while_a_process_of_the_tasks_lives_is_the_tasks_and_undo_says
 
 #[test]
 fn what_a_server_writes_while_the_task_waits_is_the_tasks() {
-    let line = "(until [ -e go ]; do sleep 0.02; done; touch late) & exec python3 server.py";
+    let line = format!("({}; touch late) & exec python3 server.py", shell_wait_for("go"));
     let project =
         Project::new().with(json!({"mcp": {"servers": {"a": {"command": "sh", "args": ["-c", line]}}}}));
     project.write("server.py", include_str!("../skills/mcp_server.py"));
-    project.side_by_side(
-        &["--yes"],
-        "true",
-        "touch go; timeout 30 sh -c 'until [ -e late ]; do sleep 0.02; done'",
-    );
+    project.side_by_side(&["--yes"], "true", &format!("touch go; {}", shell_wait_for("late")));
     assert_has(&project.undo(), "removed  late");
 }

@@ -1,6 +1,7 @@
 //! What the task moves out of a place that checkpoints do not cover has no other copy.
 
-use crate::harness::{Project, UNJAILED, assert_has};
+use crate::support::harness::{Project, UNJAILED};
+use crate::support::{assert_has, each_case};
 use crate::tasks::{assert_same, state};
 
 #[test]
@@ -24,7 +25,7 @@ fn what_was_renamed_is_renamed_back_and_forth() {
 
 #[test]
 fn it_is_followed_through_several_tasks() {
-    for lines in [&["undo --to 1"][..], &["undo", "undo"]] {
+    for lines in each_case([&["undo --to 1"][..], &["undo", "undo"]]) {
         let project = Project::new();
         project.user("mkdir -p {web,lib}/node_modules; touch {web,lib}/node_modules/a");
         let before = state(&project.root);
@@ -38,7 +39,10 @@ fn it_is_followed_through_several_tasks() {
 #[test]
 fn a_file_from_inside_an_uncovered_folder_is_kept() {
     let project = Project::new();
-    project.user("mkdir node_modules; echo only | tee node_modules/{a,hook}; git config core.hooksPath hooks; sleep 1.1");
+    project
+        .user("mkdir node_modules; echo only | tee node_modules/{a,hook}; git config core.hooksPath hooks");
+    // A file counts as moved only if it was created before the second in which the task started.
+    project.world.let_file_times_advance(std::time::Duration::from_millis(1100));
     project.task("mv node_modules/a a; mv README.md b; cp b README.md; touch c");
     assert_has(&project.undo(), "kept     a: it was moved here");
     project.enter("undo --force 1").succeeded();

@@ -4,9 +4,9 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 
-use crate::harness::{Project, assert_has, on_every_backend};
-use crate::model::{Model, call, shell};
-use crate::support::{Ran, SECRET, World};
+use crate::support::harness::{Project, on_every_backend};
+use crate::support::model::{Model, call, shell};
+use crate::support::{Ran, SECRET, World, assert_has, each_case, is_root, skip, skip_unless_ci, words_of};
 use crate::tasks::{assert_same, state};
 
 const PATCH: &[&str] = &["--patch"];
@@ -52,9 +52,7 @@ fn dependencies_and_the_private_cache_can_be_used_and_only_their_copies_change()
         project.task("true");
         project.user("echo fetched > $(echo ~/.autohand/projects/*/cache)/package");
         let mut project = project;
-        let mut path = project.root.join(".venv/bin:").into_os_string();
-        path.push(&project.world.env["PATH"]);
-        project.world.set("PATH", path);
+        project.world.put_first_on_path("project/.venv/bin");
         let before = state(&project.root);
         let ran = project.task_with(
             PATCH,
@@ -98,7 +96,13 @@ fn no_secret_is_in_the_copy_or_in_the_patch() {
 
 #[test]
 fn a_workspace_in_a_readable_system_folder_is_hidden_from_its_copys_jail() {
-    let Some(world) = World::within(Path::new("/opt")) else { return };
+    let Some(world) = World::within(Path::new("/opt")) else {
+        return if is_root() {
+            skip_unless_ci("/opt is not writable")
+        } else {
+            skip("only root can write in /opt")
+        };
+    };
     let mut project = Project::new();
     world.write("project/.env", SECRET);
     project.world.cwd = world.project.clone();
@@ -128,7 +132,7 @@ fn git_works_in_the_copy_of_a_linked_worktree_or_a_submodule() {
         project.user(
             "git worktree add -q ../linked; git -c protocol.file.allow=always submodule add -q $PWD sub",
         );
-        for workspace in ["linked", "project/sub"] {
+        for workspace in each_case(["linked", "project/sub"]) {
             project.world.cwd = project.home.join(workspace);
             let before = [state(&project.root), state(&project.world.cwd)];
             let ran = project.task_with(PATCH, "git log --format=%s > log; git add log; git commit -qm mine");
@@ -186,7 +190,7 @@ fn a_copy_is_removed_also_if_it_has_more_levels_than_a_process_has_descriptors()
     let model = Model::new([shell("mkdir -p $(printf 'd/%.0s' $(seq 600)); chmod 0 d; touch a")]);
     let task = project.command(&model, PATCH);
     let mut limited = project.world.command("bash");
-    limited.args(["-c", r#"ulimit -n 256; exec "$@""#, "-"]).arg(task.get_program()).args(task.get_args());
+    limited.args(["-c", r#"ulimit -n 256; exec "$@""#, "-"]).args(words_of(&task));
     let ran = Ran::of(&mut limited).succeeded();
     assert!(ran.stdout.contains("b/a") && ran.stderr.contains("too large"), "{ran:?}");
     assert_eq!(project.user("ls -A ~/.autohand-copies"), "");
@@ -196,7 +200,7 @@ fn a_copy_is_removed_also_if_it_has_more_levels_than_a_process_has_descriptors()
 fn what_would_break_the_promise_is_refused_before_the_model_is_asked() {
     let project = Project::new();
     project.user("ln -s ../other/notes.txt out.patch");
-    for (flags, cause) in [
+    for (flags, cause) in each_case([
         ("--patch --no-sandbox", "need the sandbox"),
         ("--dry-run --no-sandbox", "need the sandbox"),
         ("--patch --json", "--output"),
@@ -205,7 +209,7 @@ fn what_would_break_the_promise_is_refused_before_the_model_is_asked() {
         ("--patch --output absent/x", "its folder does not exist"),
         ("--patch --output out.patch", "a link that a jail could have written"),
         ("--patch --worktree", "cannot be used"),
-    ] {
+    ]) {
         let model = Model::new([]);
         let ran = project.run(&model, &Vec::from_iter(flags.split(' ')));
         assert_eq!((ran.code, model.requests().len()), (2, 0), "{flags}");
@@ -226,7 +230,7 @@ fn a_rule_that_names_the_real_file_holds_for_its_copy() {
     let project =
         Project::new().with(json!({"permissions": {"blacklist": ["read_file:~/project/README.md"]}}));
     let read = || call("read_file", json!({"path": "README.md"}));
-    for flag in ["--patch", "--worktree"] {
+    for flag in each_case(["--patch", "--worktree"]) {
         assert_has(&project.results(&[flag], [read()])[0], "Denied");
     }
 }

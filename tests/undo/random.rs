@@ -6,7 +6,7 @@ use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::{RngSeed, TestRunner};
 
-use crate::harness::{Project, on_every_backend};
+use crate::support::harness::{Project, on_every_backend};
 use crate::tasks::{State, assert_back, assert_same, state};
 
 const CASES: u32 = 8;

@@ -2,7 +2,8 @@
 
 use serde_json::json;
 
-use crate::harness::{Project, UNJAILED, assert_has, on_every_backend};
+use crate::support::harness::{Project, UNJAILED, on_every_backend};
+use crate::support::{assert_has, each_case};
 use crate::tasks::{assert_back, assert_same, state};
 
 /// Work in every state that git knows, and in some that it does not.
@@ -22,13 +23,13 @@ fn work_in_every_state_comes_back_after_each_way_to_destroy_it() {
     on_every_backend(|project| {
         project.user(WORK);
         let before = state(&project.root);
-        for script in [
+        for script in each_case([
             "git reset -q --hard HEAD~; git clean -qfdx",
             "git add -A; git commit -qm mine; git branch -qD side; git tag -d v1; git stash clear; git switch -qc other",
             "git reset -q --hard HEAD~; git stash clear; git reflog expire --expire=now --all; git gc -q --prune=now",
             "rm -rf ./* .gitignore .git || true; test ! -e .git/HEAD",
             "rm -r src link run; echo file > src; mkdir link; ln -s binary run; mkfifo pipe; chmod 777 private; : > local.db",
-        ] {
+        ]) {
             project.task(script);
             project.undo();
             assert_back(&project.root, &before);
@@ -100,11 +101,13 @@ fn what_the_task_closed_to_its_owner_comes_back() {
 fn undo_goes_back_task_by_task_and_can_be_undone() {
     let project = Project::new();
     let mut states = vec![state(&project.root)];
-    for script in ["echo 1 > a; git init -q inner", "echo 2 > a; rm README.md", "mv a b"] {
+    for script in each_case(["echo 1 > a; git init -q inner", "echo 2 > a; rm README.md", "mv a b"]) {
         project.task(script);
         states.push(state(&project.root));
     }
-    for (line, at) in [("undo", 2), ("undo", 1), ("undo --redo", 2), ("undo --redo", 3), ("undo --to 1", 0)] {
+    for (line, at) in
+        each_case([("undo", 2), ("undo", 1), ("undo --redo", 2), ("undo --redo", 3), ("undo --to 1", 0)])
+    {
         project.enter(line).succeeded();
         assert_same(&state(&project.root), &states[at]);
     }
@@ -119,7 +122,8 @@ fn undo_goes_back_task_by_task_and_can_be_undone() {
 #[test]
 fn a_change_that_keeps_a_files_size_and_time_is_seen() {
     let project = Project::new();
-    project.user("echo one > a; touch -d 2020-01-01 a; sleep 0.1");
+    project.user("echo one > a; touch -d 2020-01-01 a");
+    project.let_files_settle();
     project.task("echo two > a; touch -d 2020-01-01 a");
     project.undo();
     assert_eq!(project.text("a"), "one\n");
@@ -130,14 +134,14 @@ fn bad_usage_names_the_cause() {
     let project = Project::new();
     assert_has(&project.enter("undo").stderr, "no task is on record");
     project.task("touch a");
-    for (line, code, cause) in [
+    for (line, code, cause) in each_case([
         ("undo 9", 1, "no checkpoint 9"),
         ("diff 9", 1, "no checkpoint 9"),
         ("undo --redo", 1, "no undo to take back"),
         ("undo --force", 2, "NUMBER"),
         ("undo --force --redo", 2, "cannot be used"),
         ("undo --path /etc", 2, "system folder"),
-    ] {
+    ]) {
         let ran = project.enter(line);
         assert_eq!(ran.code, code, "{ran:?}");
         assert_has(&ran.stderr, cause);

@@ -1,11 +1,10 @@
 //! Undo and diff run on the host, over files that a jail has written.
 
 use std::fs;
-use std::os::unix::fs::MetadataExt;
 
-use crate::harness::{Project, UNJAILED, assert_has, on_every_backend};
-use crate::model::{Model, shell};
-use crate::support::on_macos;
+use crate::support::harness::{Project, UNJAILED, on_every_backend};
+use crate::support::model::{Model, shell};
+use crate::support::{assert_has, each_case, mode_of, on_macos, skip};
 use crate::tasks::{assert_same, state};
 
 #[test]
@@ -40,7 +39,7 @@ fn the_jail_cannot_reach_the_checkpoints() {
             folder.display()
         ));
         assert!(folder.join("records/1").exists());
-        assert_eq!(folder.metadata().unwrap().mode() & 0o777, 0o700);
+        assert_eq!(mode_of(&folder), 0o700);
     });
 }
 
@@ -71,7 +70,7 @@ fn what_a_killed_task_planted_is_removed_and_never_written_again() {
     let report = project.enter("undo --force 2").succeeded().stdout;
     assert!(project.has("harmless"));
     assert_eq!(project.text(".git/config"), config);
-    for plant in plants {
+    for plant in each_case(plants) {
         assert!(!project.has(plant), "{plant}");
         assert_has(&report, &format!("{plant}: git or autohand would act on the saved version"));
     }
@@ -96,9 +95,7 @@ fn diff_runs_nothing_that_the_repository_names_or_holds() {
         "for key in core.fsmonitor diff.external filter.x.clean; do git config $key $PWD/bin/tool; done",
     );
     project.task("echo '* filter=x -diff' > .gitattributes; echo changed > README.md");
-    let mut path = project.root.join("bin:").into_os_string();
-    path.push(&project.world.env["PATH"]);
-    project.world.set("PATH", path);
+    project.world.put_first_on_path("project/bin");
     assert_has(&project.enter("diff").succeeded().stdout, "+changed");
     project.undo();
     assert!(traps.iter().all(|trap| fs::metadata(trap.with_extension("ran")).is_err()));
@@ -107,7 +104,7 @@ fn diff_runs_nothing_that_the_repository_names_or_holds() {
 #[test]
 fn a_setting_of_the_tasks_is_told_and_taken_back_task_by_task() {
     if on_macos() {
-        return; // The config is read-only.
+        return skip("on macOS git's config is read-only");
     }
     on_every_backend(|project| {
         let ran = project.run(&Model::new([shell("git config user.email bot@example.com")]), &["--yes"]);

@@ -1,6 +1,7 @@
 //! The user and the task work in one repository: its refs, its stash and its index.
 
-use crate::harness::{Project, assert_has};
+use crate::support::harness::Project;
+use crate::support::{assert_has, each_case};
 
 fn refs(project: &Project) -> String {
     project.user("git fsck --no-dangling; git for-each-ref --format='%(refname:short) %(subject)' refs/heads refs/tags")
@@ -8,7 +9,7 @@ fn refs(project: &Project) -> String {
 
 #[test]
 fn undo_in_a_worktree_keeps_the_stash_branches_and_tags_that_were_made_meanwhile() {
-    for packing in ["true", "git pack-refs --all"] {
+    for packing in each_case(["true", "git pack-refs --all"]) {
         let mut project = Project::new();
         project.side_by_side(&["--yes", "--worktree", "w"],
             "git commit -qm task --allow-empty; git switch -qc side; git switch -q w",

@@ -9,13 +9,13 @@ use std::time::{Duration, SystemTime};
 use autohand::base::host::Host;
 use autohand::broker::store::Store;
 use autohand::broker::{JailSpec, Owner, Workspace};
-use autohand::protocol::{Event, Observer};
+
 use autohand::undo::checkpoint::{History, Pauses, Recorder, Retention, Target, Waiting};
 use serde_json::{Value, json};
 
-use crate::harness::{Project, assert_has, finish};
-use crate::model::{Model, shell};
-use crate::support::wait_until;
+use crate::support::harness::{Project, finish};
+use crate::support::model::{Model, shell};
+use crate::support::{Quiet, assert_has, each_case, shell_wait, wait_until};
 use crate::tasks::{assert_same, interrupt, state};
 
 fn host(project: &Project) -> Host {
@@ -48,16 +48,11 @@ fn edit_record(project: &Project, number: u64, field: &str, value: Value) {
     fs::write(file, record.to_string()).unwrap();
 }
 
-struct Silent;
-
-impl Observer for Silent {
-    fn observe(&mut self, _: Event) {}
-}
-
 #[test]
 fn contents_are_stored_once_and_an_unchanged_tree_adds_nothing() {
     let project = Project::new();
-    project.user("head -c 1200000 /dev/urandom > a; cp a b; sleep 0.1");
+    project.user("head -c 1200000 /dev/urandom > a; cp a b");
+    project.let_files_settle();
     project.task("true");
     let first = stored_bytes(&project);
     assert!((1_200_000..1_400_000).contains(&first), "{first}");
@@ -100,12 +95,12 @@ fn the_checkpoints_of_a_workspace_that_is_no_longer_used_are_cleared() {
 #[test]
 fn with_no_checkpoint_the_task_does_not_start() {
     let project = Project::new();
-    // It takes no room here, and more than any test machine has once it is copied.
+    // The file is sparse, but a copy would not fit on any test machine.
     project.user("truncate -s 15T huge");
     let model = Model::new([shell("rm README.md")]);
     let ran = project.run(&model, &["--yes"]);
     assert_eq!((ran.code, model.requests().len()), (1, 0));
-    for part in ["the task was not started", "project/huge", "No space left"] {
+    for part in each_case(["the task was not started", "project/huge", "No space left"]) {
         assert_has(&ran.stderr, part);
     }
     assert_eq!(stored_bytes(&project), 0);
@@ -160,7 +155,7 @@ fn a_damaged_copy_is_reported_and_not_written() {
 fn sessions_at_the_same_time_share_the_store() {
     let project = Project::new();
     let before = state(&project.root);
-    let wait = "until [ -e 1 -a -e 2 -a -e 3 ]; do sleep 0.05; done";
+    let wait = shell_wait("[ -e 1 -a -e 2 -a -e 3 ]");
     let tasks = [1, 2, 3].map(|name| {
         let model = Model::new([shell(&format!("seq {name}000 > {name}; {wait}"))]);
         let task = project.command(&model, &["--yes"]).spawn().unwrap();
@@ -196,13 +191,13 @@ fn one_session_can_run_several_tasks_and_go_back_between_them() {
     let spec =
         JailSpec::resolve(host(&project), workspace, &Default::default(), &Default::default()).unwrap();
     let (mut session, waiting) =
-        (Recorder::new(&spec).unwrap(), &mut Waiting { stop: None, output: &mut Silent });
+        (Recorder::new(&spec).unwrap(), &mut Waiting { stop: None, output: &mut Quiet });
     // A hook comes in the first task and goes in the second. Only a supervisor knows that no job planted it.
-    for script in [
+    for script in each_case([
         "echo 1 > a; git init -q lib; touch lib/.git/hooks/pre-push",
         "echo 2 > a; rm lib/.git/hooks/pre-push",
         "rm a",
-    ] {
+    ]) {
         session.begin(script, waiting).unwrap();
         project.user(script);
         session.end(&Pauses::default(), waiting).unwrap();

@@ -6,13 +6,13 @@ use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::Child;
+use std::time::Duration;
 
-use nix::sys::signal::{Signal, kill};
-use nix::unistd::Pid;
+use nix::sys::signal::Signal;
 
-use crate::harness::{Project, finish};
-use crate::model::{Model, Step, shell};
-use crate::support::{Ran, wait_until};
+use crate::support::harness::{Project, finish};
+use crate::support::model::{Model, Step, shell};
+use crate::support::{Ran, send_signal, wait_until};
 
 /// Each path's type and mode, with its contents or its target.
 pub type State = BTreeMap<PathBuf, (u32, Vec<u8>)>;
@@ -55,7 +55,7 @@ pub fn assert_same(found: &State, wanted: &State) {
 
 /// As Ctrl-C does.
 pub fn interrupt(task: Child) -> Ran {
-    kill(Pid::from_raw(task.id().try_into().unwrap()), Signal::SIGINT).unwrap();
+    send_signal(&task, Signal::SIGINT);
     finish(task)
 }
 
@@ -94,8 +94,21 @@ impl Project {
     /// The user's script runs after the task's, well inside the task's wait for the model.
     pub fn side_by_side(&self, flags: &[&str], tasks: &str, users: &str) {
         let task = self.unfinished_task(flags, tasks);
-        self.user(&format!("sleep 0.2; {users}\nsleep 0.2"));
+        self.user_during_pause(users);
         assert_eq!(interrupt(task).code, 130);
+    }
+
+    /// What is saved within 100 ms of either end of a task's pause counts as the task's.
+    pub fn user_during_pause(&self, script: &str) {
+        const MARGIN: Duration = Duration::from_millis(200);
+        self.world.let_file_times_advance(MARGIN);
+        self.user(script);
+        self.world.let_file_times_advance(MARGIN);
+    }
+
+    /// A checkpoint trusts a file's timestamps only once they are 20 ms old.
+    pub fn let_files_settle(&self) {
+        self.world.let_file_times_advance(Duration::from_millis(100));
     }
 
     pub fn killed_task(&self, flags: &[&str], script: &str) {

@@ -5,9 +5,9 @@ use std::process::Stdio;
 
 use serde_json::json;
 
-use crate::harness::{KEY, Project, assert_has, finish, on_every_backend};
-use crate::model::{Model, shell};
-use crate::support::{Ran, SECRET, wait_until};
+use crate::support::harness::{KEY, Project, finish, on_every_backend};
+use crate::support::model::{Model, shell};
+use crate::support::{Ran, SECRET, assert_has, each_case, has_program, wait_until};
 
 const NAMED: &[&str] = &["--yes", "--worktree", "fix/a"];
 
@@ -80,7 +80,7 @@ fn undo_in_a_worktree_leaves_what_was_done_in_another_meanwhile() {
 fn bad_usage_names_the_cause_and_leaves_nothing() {
     let project = Project::new();
     project.user("mkdir ../project-taken ../unborn; git init -q ../unborn");
-    for (flags, cause) in [
+    for (flags, cause) in each_case([
         (&["--worktree", "fix the bug"][..], "put it before --worktree"),
         (&["--worktree", "../up"], "a name has"),
         (&["--worktree", "a..b"], "not a valid branch name"),
@@ -91,7 +91,7 @@ fn bad_usage_names_the_cause_and_leaves_nothing() {
         (&["--tmux", "--path", "../other"], "needs a git repository"),
         (&["--tmux", "--no-worktree"], "cannot be used"),
         (&["--tmux-job", "/dev/zero"], "not a regular file"),
-    ] {
+    ]) {
         let ran = project.run(&Model::new([]), flags);
         assert_eq!(ran.code, 2, "{flags:?}");
         assert_has(&ran.stderr, cause);
@@ -112,15 +112,10 @@ impl Drop for Server<'_> {
 fn tmux_gets_the_task_and_the_environment_and_shows_the_answer() {
     let mut project = Project::new();
     project.world.set("TMUX_TMPDIR", project.home.join("other"));
-    if project
-        .world
-        .host("env -i HOME=$HOME TMUX_TMPDIR=$TMUX_TMPDIR PATH=$PATH tmux new-session -d sleep 600")
-        .code
-        != 0
-    {
-        assert!(std::env::var_os("CI").is_none(), "tmux is missing");
+    if !has_program("tmux") {
         return;
     }
+    project.user("env -i HOME=$HOME TMUX_TMPDIR=$TMUX_TMPDIR PATH=$PATH tmux new-session -d sleep 600");
     project.world.write_program("project/bin/tmux", "#!/bin/sh\ntouch ~/other/ran\n");
     let server = Server(&project);
     let model = Model::new([shell("echo $MARK > a")]);
@@ -160,7 +155,7 @@ fn a_worktree_that_is_used_again_is_on_the_branch_that_is_named() {
 fn the_main_checkout_names_the_worktree_that_has_a_later_task() {
     let mut project = Project::new();
     project.task_with(NAMED, "rm -rf ../project/.git/{HEAD,refs,objects}");
-    for command in ["undo", "diff"] {
+    for command in each_case(["undo", "diff"]) {
         assert_has(&project.enter(command).stderr, "project-fix-a; for that one, run this there");
     }
     project.world.cwd = project.home.join("project-fix-a");

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use crate::support::World;
+use super::World;
 
 pub struct Server {
     pub address: SocketAddr,

@@ -4,13 +4,11 @@ use std::fs;
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
-use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use crate::model::{Model, Step};
-pub use crate::support::assert_has;
-use crate::support::{self, Ran, World, wait_until};
+use super::model::{Model, Step};
+use super::{Ran, World, backends, each_case};
 
 pub const KEY: &str = "sk-decoy-5f0c1e7a9b3d";
 pub const JAILED: &[&str] = &["--bypass-permissions"];
@@ -25,8 +23,9 @@ pub struct Project {
     pub world: World,
 }
 
+#[track_caller]
 pub fn on_every_backend(test: impl Fn(Project)) {
-    for backend in support::backends() {
+    for backend in each_case(backends()) {
         test(Project { backend, ..Project::new() });
     }
 }
@@ -65,16 +64,6 @@ impl Project {
 
     pub fn has(&self, name: &str) -> bool {
         self.root.join(name).exists()
-    }
-
-    /// Checks that the loop which kept writing this file is gone, or goes promptly.
-    pub fn assert_stopped(&self, name: &str) {
-        assert!(self.has(name), "the loop never ran");
-        wait_until("the loop has ended", || {
-            fs::remove_file(self.root.join(name)).unwrap();
-            std::thread::sleep(Duration::from_millis(400));
-            !self.has(name)
-        });
     }
 
     pub fn configure(&self, model: &Model) {
@@ -129,13 +118,9 @@ pub fn events(run: &Ran, kind: &str) -> Vec<Value> {
     all.filter(|event| event["type"] == kind).collect()
 }
 
-pub fn mode_of(path: &std::path::Path) -> u32 {
-    std::os::unix::fs::PermissionsExt::mode(&path.metadata().unwrap().permissions()) & 0o777
-}
-
 /// What providers demand: each call is followed by its result, and each result follows its call.
 #[track_caller]
-pub fn assert_paired(request: &crate::model::Request) {
+pub fn assert_paired(request: &super::model::Request) {
     let mut open: Vec<Value> = Vec::new();
     for message in request.body["messages"].as_array().unwrap() {
         if message["role"] == "tool" {

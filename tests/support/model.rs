@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
@@ -11,17 +11,26 @@ use serde_json::{Value, json};
 const STREAM_HEAD: &str = "HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nConnection: close\r\n\r\n";
 
 /// The answer to one request for a completion.
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub enum Step {
     /// Sent as it is, after which the connection closes.
     Raw(String),
+    /// A slow server.
     After(Duration, Box<Step>),
+    /// Sent once the cell is set. See [`held`].
+    Held(Arc<OnceLock<()>>, Box<Step>),
     /// Holds the connection open and says nothing.
     Hang,
     /// A stream that repeats this text until the client leaves.
     Endless(String),
     /// A stream that sends this text and then says nothing.
     Stall(String),
+}
+
+/// A step that the server holds back, and the function that releases it.
+pub fn held(step: Step) -> (Step, impl FnOnce()) {
+    let released = Arc::new(OnceLock::new());
+    (Step::Held(Arc::clone(&released), step.into()), move || released.set(()).unwrap())
 }
 
 pub fn event(delta: Value, finish_reason: Option<&str>) -> String {
@@ -173,6 +182,10 @@ fn play(step: &Step, mut connection: &TcpStream) -> std::io::Result<()> {
         Step::Raw(text) => connection.write_all(text.as_bytes()),
         Step::After(delay, step) => {
             std::thread::sleep(*delay);
+            play(step, connection)
+        }
+        Step::Held(released, step) => {
+            released.wait();
             play(step, connection)
         }
         Step::Hang => connection.read(&mut [0]).map(drop),

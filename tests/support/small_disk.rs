@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use crate::support::{Ran, World, binary};
+use super::{Ran, World, binary, can_unshare, is_root, words_of};
 
 const PRELUDE: &str = r#"
     set -e; disk=$HOME/$1 binary=$2; shift 2; command=("$@")
@@ -15,24 +15,17 @@ const PRELUDE: &str = r#"
 "#;
 
 /// Runs `script`, which must succeed, with `folder` of the home on a disk of 16 MiB. In it, `leave SIZE`
-/// fills that disk but for so much, `make_room` takes that back, `task` runs the command, and `fails`
+/// fills the disk until SIZE is left, `make_room` removes the filler, `task` runs the command, and `fails`
 /// expects a failure. `None` where there are no such namespaces.
 #[track_caller]
 pub fn on_small_disk(world: &World, folder: &str, task: Option<&Command>, script: &str) -> Option<Ran> {
-    let unshare = || {
-        let mut command = world.command("unshare");
-        command.args((!rustix::process::geteuid().is_root()).then_some("--map-root-user")).arg("--mount");
-        command
-    };
-    if !unshare().arg("true").status().is_ok_and(|status| status.success()) {
-        assert!(
-            crate::support::on_macos() || std::env::var_os("CI").is_none(),
-            "there are no mount namespaces"
-        );
+    let flags: &[&str] = if is_root() { &["--mount"] } else { &["--map-root-user", "--mount"] };
+    if !can_unshare(world, flags) {
         return None;
     }
-    let mut shell = unshare();
+    let mut shell = world.command("unshare");
+    shell.args(flags);
     shell.args(["bash", "-c", &format!("{PRELUDE}{script}"), "-", folder]).arg(binary());
-    task.into_iter().for_each(|task| _ = shell.arg(task.get_program()).args(task.get_args()));
+    shell.args(task.into_iter().flat_map(words_of));
     Some(Ran::of(&mut shell).succeeded())
 }
