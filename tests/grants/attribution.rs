@@ -4,6 +4,7 @@ use serde_json::{Value, json};
 
 use crate::agent;
 use crate::log::entries;
+use crate::support::model::command_call;
 use crate::support::{World, backends, each_case, on_macos, shell_wait_for, skip};
 
 const BY_EARLIER_COMMAND: &str = "made by the earlier command";
@@ -47,10 +48,6 @@ fn for_each_denial(test: impl Fn(&str, Denied)) {
     }
 }
 
-fn run(line: String) -> (&'static str, Value) {
-    ("run_command", json!({ "command": line }))
-}
-
 fn allowlist() -> Value {
     json!({"network": {"mode": "allowlist"}})
 }
@@ -83,8 +80,8 @@ fn a_jobs_denial_is_not_that_of_a_command_that_runs_meanwhile() {
         let two_rounds = format!("for _ in 1 2; do rm -f round; {}; done", shell_wait_for("round"));
         let calls = [
             ("run_command", json!({"command": job, "background": true})),
-            run(format!("{two_rounds}; echo its own reason; exit 3")),
-            run(format!("{two_rounds}; {}", denied.command(LATER))),
+            command_call(&format!("{two_rounds}; echo its own reason; exit 3")),
+            command_call(&format!("{two_rounds}; {}", denied.command(LATER))),
             ("job_stop", json!({"id": 1})),
         ];
         let told = agent(&world, backend, allowlist(), &calls);
@@ -103,8 +100,8 @@ fn the_denial_of_a_process_that_was_left_behind_goes_to_the_command_that_started
         let world = World::new();
         let (go, attempt) = (shell_wait_for("go"), denied.command(EARLIER));
         let calls = [
-            run(format!("({go}; {attempt}; echo > tried) > /dev/null 2>&1 &")),
-            run(format!("echo > go; {}; echo its own reason; exit 3", shell_wait_for("tried"))),
+            command_call(&format!("({go}; {attempt}; echo > tried) > /dev/null 2>&1 &")),
+            command_call(&format!("echo > go; {}; echo its own reason; exit 3", shell_wait_for("tried"))),
         ];
         let told = agent(&world, backend, allowlist(), &calls);
         assert_logged(&world, &[&[EARLIER], &[]]);

@@ -5,6 +5,7 @@ use std::os::unix::net::UnixListener;
 use serde_json::json;
 
 use crate::agent;
+use crate::support::model::command_call;
 use crate::support::runner::in_each_jail;
 use crate::support::server::Server;
 use crate::support::{World, assert_has, backends, each_case, has_backend, on_macos, shell_wait_for};
@@ -123,16 +124,15 @@ fn the_model_is_told_the_grant_and_not_to_work_around_it() {
 #[test]
 fn the_model_hears_of_a_denial_wherever_its_error_shows_and_of_no_other() {
     for backend in each_case(backends()) {
-        let run = |line: &str| ("run_command", json!({ "command": line }));
         let calls = [
-            run("cat ~/other/notes.txt 2>&1 | tail -n 1"),
-            run("echo x > /etc/absent"),
-            run("python3 -m pip download absent 2>&1 | tail"),
+            command_call("cat ~/other/notes.txt 2>&1 | tail -n 1"),
+            command_call("echo x > /etc/absent"),
+            command_call("python3 -m pip download absent 2>&1 | tail"),
             (
                 "run_command",
                 json!({"command": format!("{}; touch ~/other/a; touch done", shell_wait_for("go")), "background": true}),
             ),
-            run(&format!("touch go; {}; echo failed; false", shell_wait_for("done"))),
+            command_call(&format!("touch go; {}; echo failed; false", shell_wait_for("done"))),
             ("job_stop", json!({"id": 1})),
         ];
         let told = agent(&World::new(), backend, json!({}), &calls);

@@ -17,7 +17,7 @@ mod why;
 use std::process::Command;
 
 use serde_json::{Value, json};
-use support::model;
+use support::model::Model;
 use support::{Ran, World, in_own_pid_namespace};
 
 fn configure(world: &World, sandbox: Value) {
@@ -35,10 +35,8 @@ fn contained(world: &World, mut command: Command) -> Ran {
 
 /// What the model is told of each of its calls.
 fn agent(world: &World, backend: &str, settings: Value, calls: &[(&str, Value)]) -> Vec<String> {
-    let steps = calls.iter().map(|(name, arguments)| model::call(name, arguments.clone()));
-    let model = model::Model::new(steps.chain([model::say("done")]));
-    let config = json!({"provider": "llamacpp", "llamacpp": {"baseUrl": model.address}, "sandbox": settings});
-    world.write(".autohand/config.json", config.to_string());
+    let model = Model::calling(calls);
+    model.configure(world, json!({ "sandbox": settings }));
     let mut task = world.autohand();
     task.args(["--bypass-permissions", "--sandbox-backend", backend, "work"]);
     contained(world, task).succeeded();

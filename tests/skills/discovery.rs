@@ -65,10 +65,7 @@ fn drafts_are_saved_as_instructions_alone_and_replace_nothing() {
         {"name": "taken", "description": "b", "instructions": "theirs"},
     ]);
     let model = Model::new([say(&format!("Here [as asked]:\n```json\n{drafts}\n```"))]);
-    world.write(
-        ".autohand/config.json",
-        json!({"provider": "llamacpp", "llamacpp": {"baseUrl": model.address}}).to_string(),
-    );
+    model.configure(&world, json!({}));
     let ran = Ran::of(world.autohand().arg("--auto-skill")).succeeded();
     assert_eq!(ran.stdout, format!("{}/.autohand/skills/run-tests\n", world.project.display()));
     assert_has(&world.read("project/.autohand/skills/taken/SKILL.md").unwrap(), "mine");

@@ -2,13 +2,10 @@
 
 use serde_json::{Value, json};
 
+use crate::support::model::command_call;
 use crate::support::server::Server;
 use crate::support::{SECRET, World, assert_has, backends, each_case};
 use crate::{agent, skill, write_skill};
-
-fn run(line: &str) -> (&'static str, Value) {
-    ("run_command", json!({ "command": line }))
-}
 
 fn load(name: &str) -> (&'static str, Value) {
     ("load_skill", json!({ "name": name }))
@@ -46,8 +43,8 @@ fn allowed_tools_takes_away_and_approves_nothing() {
     write_skill(&world, ".autohand/skills/a", "allowed-tools: [Read, 'Bash(echo:*)']", "x");
     let calls = [
         load("a"),
-        run("echo one"),
-        run("echo two; touch made"),
+        command_call("echo one"),
+        command_call("echo two; touch made"),
         ("write_file", json!({"path": "made", "contents": ""})),
     ];
     let told = agent(&world, json!({}), &["--yes", "work"], &calls).told();
@@ -73,11 +70,11 @@ fn someone_elses_skill_narrows_the_session_for_good() {
         write_skill(&world, ".autohand/skills/mine", "", "x");
         skill(&world, &["approve", "theirs", "--yes"]).succeeded();
         let config = json!({"sandbox": {"network": {"mode": "on"}, "excludedCommands": ["uname *"]}});
-        let fetch = run(&format!(
+        let fetch = command_call(&format!(
             "curl -fs {approved}/hello && echo ' approved'; curl -fs {other}/hello && echo ' other'; true"
         ));
         let tries = |first: &[(&str, Value)], arguments: &[&str]| {
-            let calls = [first, &[fetch.clone(), run("uname -s")]].concat();
+            let calls = [first, &[fetch.clone(), command_call("uname -s")]].concat();
             let arguments = [arguments, &["--bypass-permissions", "--sandbox-backend", backend]].concat();
             let told = agent(&world, config.clone(), &arguments, &calls).told();
             let [.., fetched, excluded] = &told[..] else { panic!("{told:?}") };

@@ -11,8 +11,8 @@ mod loading;
 mod mcp;
 mod scripts;
 
-use serde_json::{Value, json};
-use support::model::{self, Model};
+use serde_json::Value;
+use support::model::Model;
 use support::{Ran, World};
 
 fn skill(world: &World, arguments: &[&str]) -> Ran {
@@ -40,9 +40,8 @@ impl Run {
 }
 
 /// Runs the agent with these sections in its config, against a model that makes these calls.
-fn agent(world: &World, mut config: Value, arguments: &[&str], calls: &[(&str, Value)]) -> Run {
-    let model = Model::new(calls.iter().map(|(name, arguments)| model::call(name, arguments.clone())));
-    (config["provider"], config["llamacpp"]) = ("llamacpp".into(), json!({"baseUrl": model.address}));
-    world.write(".autohand/config.json", config.to_string());
+fn agent(world: &World, config: Value, arguments: &[&str], calls: &[(&str, Value)]) -> Run {
+    let model = Model::calling(calls);
+    model.configure(world, config);
     Run { ran: Ran::of(world.autohand().args(arguments)).succeeded(), model }
 }

@@ -77,6 +77,11 @@ pub fn shell(command: &str) -> Step {
     call("run_command", json!({ "command": command }))
 }
 
+/// A shell command as one of the calls for [`Model::calling`].
+pub fn command_call(line: &str) -> (&'static str, Value) {
+    ("run_command", json!({ "command": line }))
+}
+
 /// `head` is the status, and any header lines after it.
 pub fn http(head: &str, body: Value) -> Step {
     let body = body.to_string();
@@ -127,6 +132,17 @@ impl Model {
             }
         });
         Self { address, state }
+    }
+
+    /// A model that calls each of these tools in turn.
+    pub fn calling(calls: &[(&str, Value)]) -> Self {
+        Self::new(calls.iter().map(|(name, arguments)| call(name, arguments.clone())))
+    }
+
+    /// Writes the user's config: these sections, and this model as the provider.
+    pub fn configure(&self, world: &super::World, mut config: Value) {
+        (config["provider"], config["llamacpp"]) = ("llamacpp".into(), json!({"baseUrl": self.address}));
+        world.write(".autohand/config.json", config.to_string());
     }
 
     /// Sets the answer to every GET.
