@@ -6,15 +6,14 @@
 mod support;
 
 mod check;
-mod chores;
 mod closed;
-mod detours;
 mod dotenv;
 mod editor_settings;
 mod environment;
 mod git;
+mod git_changes;
 mod hard_links;
-mod judge;
+mod indirect_plants;
 mod ledger;
 mod network;
 mod ordinary;

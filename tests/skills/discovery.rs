@@ -2,9 +2,9 @@
 
 use serde_json::json;
 
-use crate::model::{Model, say};
-use crate::support::{Ran, SECRET, World};
-use crate::{agent, assert_has, skill, write_skill};
+use crate::support::model::{Model, say};
+use crate::support::{Ran, SECRET, World, assert_has, each_case};
+use crate::{agent, skill, write_skill};
 
 #[test]
 fn the_five_places_are_read_in_their_order() {
@@ -16,7 +16,7 @@ fn the_five_places_are_read_in_their_order() {
         "project/.claude/skills",
         "project/.autohand/skills/deep",
     ];
-    for (index, place) in places.iter().enumerate() {
+    for (index, place) in each_case(places.iter().enumerate()) {
         write_skill(&world, &format!("{place}/shared"), "", "x");
         write_skill(&world, &format!("{place}/only-{index}"), "", "x");
         let listed = skill(&world, &["list"]).succeeded().stdout;
@@ -65,10 +65,7 @@ fn drafts_are_saved_as_instructions_alone_and_replace_nothing() {
         {"name": "taken", "description": "b", "instructions": "theirs"},
     ]);
     let model = Model::new([say(&format!("Here [as asked]:\n```json\n{drafts}\n```"))]);
-    world.write(
-        ".autohand/config.json",
-        json!({"provider": "llamacpp", "llamacpp": {"baseUrl": model.address}}).to_string(),
-    );
+    model.configure(&world, json!({}));
     let ran = Ran::of(world.autohand().arg("--auto-skill")).succeeded();
     assert_eq!(ran.stdout, format!("{}/.autohand/skills/run-tests\n", world.project.display()));
     assert_has(&world.read("project/.autohand/skills/taken/SKILL.md").unwrap(), "mine");

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
@@ -11,17 +11,26 @@ use serde_json::{Value, json};
 const STREAM_HEAD: &str = "HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nConnection: close\r\n\r\n";
 
 /// The answer to one request for a completion.
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub enum Step {
     /// Sent as it is, after which the connection closes.
     Raw(String),
+    /// A slow server.
     After(Duration, Box<Step>),
+    /// Sent once the cell is set. See [`held`].
+    Held(Arc<OnceLock<()>>, Box<Step>),
     /// Holds the connection open and says nothing.
     Hang,
     /// A stream that repeats this text until the client leaves.
     Endless(String),
     /// A stream that sends this text and then says nothing.
     Stall(String),
+}
+
+/// A step that the server holds back, and the function that releases it.
+pub fn held(step: Step) -> (Step, impl FnOnce()) {
+    let released = Arc::new(OnceLock::new());
+    (Step::Held(Arc::clone(&released), step.into()), move || released.set(()).unwrap())
 }
 
 pub fn event(delta: Value, finish_reason: Option<&str>) -> String {
@@ -66,6 +75,11 @@ pub fn call(name: &str, arguments: Value) -> Step {
 
 pub fn shell(command: &str) -> Step {
     call("run_command", json!({ "command": command }))
+}
+
+/// A shell command as one of the calls for [`Model::calling`].
+pub fn command_call(line: &str) -> (&'static str, Value) {
+    ("run_command", json!({ "command": line }))
 }
 
 /// `head` is the status, and any header lines after it.
@@ -118,6 +132,17 @@ impl Model {
             }
         });
         Self { address, state }
+    }
+
+    /// A model that calls each of these tools in turn.
+    pub fn calling(calls: &[(&str, Value)]) -> Self {
+        Self::new(calls.iter().map(|(name, arguments)| call(name, arguments.clone())))
+    }
+
+    /// Writes the user's config: these sections, and this model as the provider.
+    pub fn configure(&self, world: &super::World, mut config: Value) {
+        (config["provider"], config["llamacpp"]) = ("llamacpp".into(), json!({"baseUrl": self.address}));
+        world.write(".autohand/config.json", config.to_string());
     }
 
     /// Sets the answer to every GET.
@@ -173,6 +198,10 @@ fn play(step: &Step, mut connection: &TcpStream) -> std::io::Result<()> {
         Step::Raw(text) => connection.write_all(text.as_bytes()),
         Step::After(delay, step) => {
             std::thread::sleep(*delay);
+            play(step, connection)
+        }
+        Step::Held(released, step) => {
+            released.wait();
             play(step, connection)
         }
         Step::Hang => connection.read(&mut [0]).map(drop),
