@@ -1,6 +1,6 @@
 //! The record of what one jail changed in its guarded folders.
 //!
-//! The file starts with [`HEADER`] and a letter that says whether it is complete. Each entry is the letter
+//! The file starts with `HEADER` and a letter that says whether it is complete. Each entry is the letter
 //! of a [`ChangeKind`] and a path; a move has a second path. Every path ends in a NUL. An entry is written
 //! before its change is made, so a kill can leave one too many. A guarded file is the exception: the host
 //! writes the file, and the entry follows.
