@@ -8,7 +8,7 @@ use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 use crate::Error;
-use crate::protocol::{self, Reply, Request};
+use crate::protocol::{self, ExecutorReply, ExecutorRequest};
 
 /// The executor and the supervisor answer at once, so one that is silent this long is gone.
 pub const REPLY_TIMEOUT: Duration = Duration::from_secs(30);
@@ -24,7 +24,11 @@ impl Channel {
         let _ = self.0.lock().unwrap_or_else(PoisonError::into_inner).shutdown(Shutdown::Both);
     }
 
-    pub fn call(&self, request: &Request, fds: &[BorrowedFd<'_>]) -> Result<(Reply, Vec<OwnedFd>), Error> {
+    pub fn call(
+        &self,
+        request: &ExecutorRequest,
+        fds: &[BorrowedFd<'_>],
+    ) -> Result<(ExecutorReply, Vec<OwnedFd>), Error> {
         let socket = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         let reply = match protocol::send(&socket, request, fds) {
             Err(error) if error.kind() == io::ErrorKind::InvalidInput => {

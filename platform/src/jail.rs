@@ -14,8 +14,8 @@ use crate::guard::{GuardFiles, Questions, Sites};
 use crate::launch::Executor;
 use crate::meter::Meter;
 use crate::protocol::{
-    self, Attributed, Authorship, Denial, ExecutorSetup, Exit, Program, Reply, Request, Spawn, StreamKind,
-    Terminal,
+    self, Attributed, Authorship, Denial, ExecutorReply, ExecutorRequest, ExecutorSetup, Exit, Program,
+    Spawn, StreamKind, Terminal,
 };
 use crate::{AbsPath, Backend, Error, Overrun, Policy, PortForwards, ProxyPort, Rule, os, posix};
 
@@ -146,18 +146,21 @@ impl Jail {
 
         let spawn = Spawn { program, directory: directory.into(), env: env.into_iter().collect(), streams };
         let channel = Arc::clone(&self.executor.channel);
-        match channel.call(&Request::Spawn(spawn), &fds)? {
-            (Reply::Started { command }, mut fds) => {
+        match channel.call(&ExecutorRequest::Spawn(spawn), &fds)? {
+            (ExecutorReply::Started { command }, mut fds) => {
                 Ok(Process { command, channel, status, exit: OnceLock::new(), terminal: fds.pop() })
             }
-            (Reply::Failed(reason), _) => Err(Error::Spawn(reason)),
+            (ExecutorReply::Failed(reason), _) => Err(Error::Spawn(reason)),
             (other, _) => Err(Error::Ended(io::Error::other(format!("unexpected reply {other:?}")))),
         }
     }
 
     /// True if no process that a command started is still there.
     pub fn is_idle(&self) -> Result<bool, Error> {
-        Ok(matches!(self.executor.channel.call(&Request::IsIdle, &[])?, (Reply::Idle(true), _)))
+        Ok(matches!(
+            self.executor.channel.call(&ExecutorRequest::IsIdle, &[])?,
+            (ExecutorReply::Idle(true), _)
+        ))
     }
 
     /// Which part of the budget the commands have gone past. Ask often while any are running.
@@ -188,7 +191,7 @@ impl Jail {
 
     /// Ends every command. The jail and its temp files stay.
     pub fn kill_all(&self) -> Result<(), Error> {
-        self.executor.channel.call(&Request::KillAll, &[]).map(drop)
+        self.executor.channel.call(&ExecutorRequest::KillAll, &[]).map(drop)
     }
 }
 
@@ -222,21 +225,21 @@ impl Process {
     }
 
     pub fn signal(&self, signal: i32) {
-        self.send(&Request::Signal { command: self.command, signal });
+        self.send(&ExecutorRequest::Signal { command: self.command, signal });
     }
 
     /// Signals the command's process group, as a terminal does for Ctrl-C.
     pub fn signal_group(&self, signal: i32) {
-        self.send(&Request::SignalGroup { command: self.command, signal });
+        self.send(&ExecutorRequest::SignalGroup { command: self.command, signal });
     }
 
     /// Kills the command and its descendants, even those that left its session.
     pub fn kill_tree(&self) {
-        self.send(&Request::KillTree { command: self.command });
+        self.send(&ExecutorRequest::KillTree { command: self.command });
     }
 
     /// A failure means that the jail has ended, and the command with it; `wait` reports that.
-    fn send(&self, request: &Request) {
+    fn send(&self, request: &ExecutorRequest) {
         let _ = self.channel.call(request, &[]);
     }
 }

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use crate::channel::Channel;
 use crate::os::{self, Cgroup, Enforcer};
-use crate::protocol::{Reply, Request};
+use crate::protocol::{ExecutorReply, ExecutorRequest};
 use crate::{Error, Overrun, ResourceBudget};
 
 /// Measuring temp files can take a directory walk. Pausing nine times as long keeps that to a tenth of the
@@ -39,7 +39,7 @@ impl Meter {
                 .zip(others)
                 .map(|(own, others)| own.saturating_mul(2).saturating_add(others));
             channel.call(
-                &Request::LimitResources { processes },
+                &ExecutorRequest::LimitResources { processes },
                 procs_file.as_ref().map(AsFd::as_fd).as_slice(),
             )?;
         }
@@ -59,11 +59,11 @@ impl Meter {
             }
         } else if memory_bytes.or(processes).is_some() {
             let measure = |is_quick| {
-                Ok::<_, Error>(match channel.call(&Request::Measure { is_quick }, &[])?.0 {
-                    Reply::Usage { processes: used, .. } if exceeds(used, processes) => {
+                Ok::<_, Error>(match channel.call(&ExecutorRequest::Measure { is_quick }, &[])?.0 {
+                    ExecutorReply::Usage { processes: used, .. } if exceeds(used, processes) => {
                         Some(Overrun::Processes)
                     }
-                    Reply::Usage { memory_bytes: used, .. } if exceeds(used, memory_bytes) => {
+                    ExecutorReply::Usage { memory_bytes: used, .. } if exceeds(used, memory_bytes) => {
                         Some(Overrun::Memory)
                     }
                     _ => None,

@@ -9,7 +9,7 @@ use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
 use crate::channel::Channel;
-use crate::protocol::{Reply, Request};
+use crate::protocol::{ExecutorReply, ExecutorRequest};
 use crate::proxy::{Proxy, ProxySettings};
 use crate::{Network, Policy, os};
 
@@ -70,17 +70,19 @@ impl PortForwards {
         }
         let (settings, executor) =
             (proxy_port.map(|proxy_port| proxy_port.settings.clone()), Arc::clone(executor));
-        let command_at =
-            move |client: SocketAddr| match executor.call(&Request::CommandAtPort(client.port()), &[]) {
-                Ok((Reply::Command(command), _)) => command,
-                _ => None,
-            };
+        let command_at = move |client: SocketAddr| match executor
+            .call(&ExecutorRequest::CommandAtPort(client.port()), &[])
+        {
+            Ok((ExecutorReply::Command(command), _)) => command,
+            _ => None,
+        };
         let proxy = Proxy::start(settings.unwrap_or_default(), Arc::new(command_at))?;
         let mut unpublished = Vec::new();
         if let Some(channel) = namespace {
             for &port in &policy.host_ports {
-                let listen =
-                    |address| ask_for_socket(channel, &Request::Listen(address)).map(TcpListener::from);
+                let listen = |address| {
+                    ask_for_socket(channel, &ExecutorRequest::Listen(address)).map(TcpListener::from)
+                };
                 for listener in listeners(port, listen)? {
                     match proxy_port {
                         Some(proxy_port) if proxy_port.port == port => proxy.serve(listener)?,
@@ -106,7 +108,7 @@ fn publish(port: u16, proxy: &Proxy, channel: &Arc<Channel>) -> io::Result<()> {
     for listener in listeners(port, TcpListener::bind)? {
         let channel = Arc::clone(channel);
         let connect_inside = move |address| {
-            let socket = ask_for_socket(&channel, &Request::SocketFor(address))?;
+            let socket = ask_for_socket(&channel, &ExecutorRequest::SocketFor(address))?;
             rustix::net::connect(&socket, &address)?;
             Ok(socket.into())
         };
@@ -129,9 +131,9 @@ fn dial(port: u16, connect: impl Fn(SocketAddr) -> io::Result<TcpStream>) -> io:
     connect(first).or_else(|_| connect(second))
 }
 
-fn ask_for_socket(channel: &Channel, request: &Request) -> io::Result<OwnedFd> {
+fn ask_for_socket(channel: &Channel, request: &ExecutorRequest) -> io::Result<OwnedFd> {
     match channel.call(request, &[]).map_err(io::Error::other)? {
-        (Reply::Failed(reason), _) => Err(io::Error::other(reason)),
+        (ExecutorReply::Failed(reason), _) => Err(io::Error::other(reason)),
         (_, mut fds) => fds.pop().ok_or_else(|| io::Error::other("the executor sent no socket")),
     }
 }

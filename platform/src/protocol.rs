@@ -81,7 +81,7 @@ pub struct Spawn {
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub enum Request {
+pub enum ExecutorRequest {
     /// The first descriptor is the socket on which the [`Exit`] is reported.
     Spawn(Spawn),
     /// Signals the command's first process.
@@ -118,7 +118,7 @@ pub enum Request {
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub enum Reply {
+pub enum ExecutorReply {
     /// Carries the terminal's master, if one was asked for.
     Started {
         command: u32,
@@ -256,6 +256,6 @@ mod tests {
     fn refuses_an_oversized_message_without_waiting_for_it() {
         let (mut near, far) = UnixStream::pair().unwrap();
         near.write_all(&u32::MAX.to_le_bytes()).unwrap();
-        assert!(receive::<Reply>(&far).unwrap_err().to_string().contains("past the limit"));
+        assert!(receive::<ExecutorReply>(&far).unwrap_err().to_string().contains("past the limit"));
     }
 }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 
 use super::entry::{SessionEntry, Task};
-use super::session_file::{Header, SessionFile};
+use super::session_file::{SessionFile, SessionHeader};
 use crate::config::Secrets;
 use crate::provider::{Message, ToolResult};
 use crate::toolbox::skills::SkillRestriction;
@@ -31,7 +31,7 @@ impl Conversation {
         Self { session_file, ..Self::default() }
     }
 
-    pub fn resume(path: PathBuf, secrets: &Secrets) -> Result<(Self, Header)> {
+    pub fn resume(path: PathBuf, secrets: &Secrets) -> Result<(Self, SessionHeader)> {
         let mut conversation = Self::default();
         let (session_file, header) = SessionFile::resume(path, secrets, |entry| conversation.apply(entry))?;
         conversation.close_calls();

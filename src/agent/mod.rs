@@ -22,7 +22,7 @@ pub use self::instructions::gather_instructions;
 use self::output_budget::OutputBudget;
 pub use self::prompt::system_prompt;
 use self::repeats::Repeats;
-pub use self::session_file::{Header, SessionFile};
+pub use self::session_file::{SessionFile, SessionHeader};
 use crate::base::stop::{Stop, Stopped};
 use crate::config::Secrets;
 use crate::protocol::{Event, Observer, Outcome, Status, ToolError, ToolSpec};

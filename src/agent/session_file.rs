@@ -17,7 +17,7 @@ const VERSION: u32 = 1;
 /// The first line.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(tag = "type", rename = "session")]
-pub struct Header {
+pub struct SessionHeader {
     version: u32,
     pub workspace: String,
     pub created: Timestamp,
@@ -26,7 +26,7 @@ pub struct Header {
     client: Option<String>,
 }
 
-impl Header {
+impl SessionHeader {
     pub fn new(workspace: &Path, client: Option<String>) -> Self {
         Self {
             version: VERSION,
@@ -59,7 +59,7 @@ pub struct SessionFile {
 }
 
 impl SessionFile {
-    pub fn create(path: PathBuf, header: &Header, secrets: &Secrets) -> Result<Self> {
+    pub fn create(path: PathBuf, header: &SessionHeader, secrets: &Secrets) -> Result<Self> {
         let file = File::options().append(true).create_new(true).mode(0o600).open(&path)?;
         let mut session_file = Self::locked(file, path, secrets, false)?;
         session_file.write_line(header).map(|()| session_file)
@@ -71,12 +71,12 @@ impl SessionFile {
         path: PathBuf,
         secrets: &Secrets,
         mut replay: impl FnMut(SessionEntry),
-    ) -> Result<(Self, Header)> {
+    ) -> Result<(Self, SessionHeader)> {
         let file = File::options().read(true).append(true).open(&path)?;
         let mut session_file = Self::locked(file, path, secrets, true)?;
         let (mut reader, mut line) = (BufReader::new(session_file.file.try_clone()?), Vec::new());
         ensure!(reader.read_until(b'\n', &mut line)? > 0, "it is empty");
-        let header = Header::parse(&line)?;
+        let header = SessionHeader::parse(&line)?;
         for number in 2_u64.. {
             session_file.length += line.len() as u64;
             if !line.ends_with(b"\n") {

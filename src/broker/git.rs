@@ -21,7 +21,7 @@ const TIMEOUT: Duration = Duration::from_secs(60);
 const MAX_VERSIONS: usize = 5000;
 
 #[derive(Clone, Copy)]
-pub enum Among {
+pub enum VersionSource {
     Commits,
     CommitsAndIndex,
 }
@@ -115,14 +115,19 @@ impl JailedGit {
     }
 
     /// The contents of every file at or below `places`, on each branch and in the latest commits.
-    pub fn versions(&self, worktree: &Path, places: &[PathBuf], among: Among) -> Result<Vec<Vec<u8>>> {
+    pub fn versions(
+        &self,
+        worktree: &Path,
+        places: &[PathBuf],
+        among: VersionSource,
+    ) -> Result<Vec<Vec<u8>>> {
         let names = Vec::from_iter(
             places.iter().filter_map(|it| it.strip_prefix(worktree).ok().map(Path::as_os_str)),
         );
         let mut listed = Vec::new();
         let tips = match among {
-            Among::Commits => "--no-walk --branches --remotes --tags",
-            Among::CommitsAndIndex => "--no-walk --branches --remotes --tags --indexed-objects",
+            VersionSource::Commits => "--no-walk --branches --remotes --tags",
+            VersionSource::CommitsAndIndex => "--no-walk --branches --remotes --tags --indexed-objects",
         };
         for commits in [tips, "--all --max-count=1000"] {
             let question = format!("rev-list --objects --sparse --full-history {commits} --");

@@ -51,12 +51,12 @@ pub struct GuardedJail {
 }
 
 struct Shared {
-    state: Mutex<State>,
+    state: Mutex<JailState>,
     explaining: ExplainContext,
     limits: ResourceLimits,
 }
 
-struct State {
+struct JailState {
     launcher: Launcher,
     protection: Protection,
     proxy_port: Option<ProxyPort>,
@@ -89,7 +89,7 @@ impl GuardedJail {
         launcher.backends = backend.alone();
         let ((woken, wake), (stopped, _stop)) = (std::io::pipe()?, std::io::pipe()?);
         rustix::io::ioctl_fionbio(&wake, true)?;
-        let mut state = State {
+        let mut state = JailState {
             launcher,
             protection,
             proxy_port,
@@ -164,7 +164,7 @@ impl GuardedJail {
         (state.take_notices(), refused)
     }
 
-    fn refused(&self, state: &State, audience: Audience) -> Refusals<'_> {
+    fn refused(&self, state: &JailState, audience: Audience) -> Refusals<'_> {
         // This comes first, since it has the supervisor hand over the files that were just closed.
         let denials = state.jail.as_ref().and_then(Jail::take_denials).unwrap_or_default();
         let explainer = self.shared.explaining.explainer(&state.protection, audience);
@@ -211,7 +211,7 @@ impl GuardedJail {
 }
 
 impl Shared {
-    fn lock(&self) -> MutexGuard<'_, State> {
+    fn lock(&self) -> MutexGuard<'_, JailState> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
@@ -256,7 +256,7 @@ impl Shared {
         }
     }
 
-    fn enforce_resource_limits(&self, state: &mut State) {
+    fn enforce_resource_limits(&self, state: &mut JailState) {
         let limits = &self.limits;
         let Some(jail) = state.jail.as_mut().filter(|_| state.was_active) else { return };
         let overrun = match jail.overrun() {
@@ -281,7 +281,7 @@ impl Shared {
     }
 }
 
-impl State {
+impl JailState {
     fn adopt(&mut self, jail: Jail) -> Result<()> {
         // The last jail's published ports must be free again.
         self.ports = None;

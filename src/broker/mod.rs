@@ -207,7 +207,16 @@ impl Broker {
         self.report(Some((request, output)))
     }
 
-    /// The same after work that made no request, or whose output says nothing about this jail.
+    /// The denials of `request` alone, for one that the model hears nothing of. The rest waits for the next
+    /// report.
+    pub fn settle_own(&self, request: RequestId, output: &str) -> Vec<String> {
+        let JailReport { notices, denials } = self.settle(request, output);
+        let (denials, own): (_, Vec<_>) = denials.into_iter().partition(|it| it.earlier_command.is_some());
+        self.requests.defer(JailReport { notices, denials });
+        own.iter().map(ToString::to_string).collect()
+    }
+
+    /// As [`Self::settle`], after work that made no request, or whose output says nothing about this jail.
     pub fn settle_others(&self) -> JailReport {
         self.report(None)
     }

@@ -76,6 +76,7 @@ impl Plan {
             scratch_dir: &own.scratch(),
             configured: spec.profiles(),
             extra: &spec.grants().extra_profiles,
+            withdrawn: &spec.restrictions().withdrawn_profiles,
             git_excludes: &own.git_excludes(),
         })?;
 
@@ -234,7 +235,7 @@ fn has_foreign_owner(folders: &[PathBuf]) -> bool {
 /// for making hidden files look absent as well.
 fn has_hidden_config_above(workspace: &Path, policy: &Policy) -> bool {
     const STARTS: &str = "package.json node_modules tsconfig pnpm-workspace .prettier .eslint .babel .browserslist \
-        .nvmrc .node-version Cargo.toml rust-toolchain rustfmt .rustfmt clippy .clippy pyproject spec.cfg tox.ini \
+        .nvmrc .node-version Cargo.toml rust-toolchain rustfmt .rustfmt clippy .clippy pyproject setup.cfg tox.ini \
         pytest.ini conftest ruff .ruff uv.toml .python-version .tool-versions mise .mise go.work go.mod \
         settings.gradle pom.xml Gemfile .ruby-version .rubocop .clang- .env";
     let is_config = |name: &[u8]| STARTS.split_whitespace().any(|start| name.starts_with(start.as_bytes()));

@@ -16,6 +16,8 @@ const MAX_DENIALS: usize = 64;
 /// A request that has ended is remembered for a while: what it started may run on, and its output may yet be read.
 const MAX_ENDED: usize = 64;
 const MAX_QUOTED_CHARS: usize = 80;
+/// Stands for the command line of a request that is no longer remembered.
+const FORGOTTEN: &str = "(a process left behind by a much earlier command)";
 
 /// What the user and the model must hear when a request has ended.
 #[derive(Debug, Default)]
@@ -49,6 +51,10 @@ struct Requests {
     /// Oldest first.
     known: Vec<KnownRequest>,
     started: u64,
+    /// The highest number in the jail of a request that was dropped from `known`.
+    last_forgotten: u32,
+    /// What a report for the user alone has left for the next one.
+    deferred: JailReport,
     /// Why the log cannot be written, which is said once.
     fault: Option<String>,
     is_fault_told: bool,
@@ -95,19 +101,8 @@ impl RequestLog {
         let process = spawn(request).inspect_err(|error| {
             self.lock().note(self.file.result(id, None, &[], &[format!("{error:#}")]));
         })?;
-        self.lock().known.push(KnownRequest {
-            id,
-            purpose,
-            directory,
-            place,
-            command: process.id(),
-            progress: RequestState::Running(Arc::clone(&process)),
-            denials: Vec::new(),
-            notices: Vec::new(),
-            untold: Vec::new(),
-            is_job: false,
-            is_logged: false,
-        });
+        let progress = RequestState::Running(Arc::clone(&process));
+        self.lock().known.push(KnownRequest::new(id, purpose, directory, place, process.id(), progress));
         Ok(Spawned { id, process })
     }
 
@@ -132,6 +127,9 @@ impl RequestLog {
         let Some(Refusals { explainer, always_told, by_supervisor }) = &refusals else {
             return self.log_ended(&mut requests, subject.map(|(index, _)| index), report);
         };
+        for command in by_supervisor.iter().chain(always_told).filter_map(|denial| denial.command) {
+            self.reopen_if_forgotten(&mut requests, command);
+        }
         for Attributed { command, what } in by_supervisor {
             if let Some(index) = requests.cause_of(*command) {
                 requests.known[index].add(self.worded(what));
@@ -160,6 +158,23 @@ impl RequestLog {
             }
         }
         self.log_ended(&mut requests, subject.map(|(index, _)| index), report)
+    }
+
+    /// Has the next report start with `report`.
+    pub fn defer(&self, report: JailReport) {
+        self.lock().deferred = report;
+    }
+
+    /// A process can outlive the memory of its request. Its denials then get a log entry of their own.
+    fn reopen_if_forgotten(&self, requests: &mut Requests, command: u32) {
+        if command > requests.last_forgotten || requests.cause_of(Some(command)).is_some() {
+            return;
+        }
+        let (id, purpose, directory) =
+            (requests.next_id(), Purpose::Command(FORGOTTEN.into()), PathBuf::new());
+        requests.note(self.file.request(id, &purpose, &directory, "jail".into()));
+        let ended = RequestState::Ended(None);
+        requests.known.push(KnownRequest::new(id, purpose, directory, Place::Jail, command, ended));
     }
 
     /// No flag of the session's widens a skill's or a server's jail alone.
@@ -196,6 +211,9 @@ impl RequestLog {
         }
         requests.note(written);
         requests.forget_oldest();
+        let deferred = std::mem::take(&mut requests.deferred);
+        report.notices.splice(..0, deferred.notices);
+        deferred.denials.into_iter().for_each(|ruling| _ = add_new(&mut report.denials, ruling));
         if requests.fault.is_some() && !std::mem::replace(&mut requests.is_fault_told, true) {
             report.notices.extend(requests.fault.clone());
         }
@@ -229,6 +247,9 @@ impl Requests {
         self.known.retain(|it| {
             let goes = it.is_logged && excess > 0;
             excess -= usize::from(goes);
+            if goes && it.place == Place::Jail {
+                self.last_forgotten = self.last_forgotten.max(it.command);
+            }
             !goes
         });
     }
@@ -239,6 +260,18 @@ impl Requests {
 }
 
 impl KnownRequest {
+    fn new(
+        id: RequestId,
+        purpose: Purpose,
+        directory: PathBuf,
+        place: Place,
+        command: u32,
+        progress: RequestState,
+    ) -> Self {
+        let (denials, notices, untold, is_job, is_logged) = Default::default();
+        Self { id, purpose, directory, place, command, progress, denials, notices, untold, is_job, is_logged }
+    }
+
     /// `None` while it runs.
     fn ending(&mut self) -> Option<Option<Exit>> {
         let exit = match &self.progress {

@@ -1,6 +1,6 @@
 //! Why a request failed, and whether another try could help.
 
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use reqwest::header::{HeaderMap, RETRY_AFTER};
 use serde_json::Value;
@@ -159,7 +159,8 @@ fn requested_wait(headers: &HeaderMap) -> Option<Duration> {
     match value.parse() {
         Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
         Err(_) => {
-            Some(httpdate::parse_http_date(value).ok()?.duration_since(SystemTime::now()).unwrap_or_default())
+            let time = jiff::fmt::rfc2822::parse(value).ok()?.timestamp();
+            Some(jiff::Timestamp::now().duration_until(time).try_into().unwrap_or_default())
         }
     }
 }
@@ -220,8 +221,8 @@ mod tests {
         let wait =
             |value: &str| requested_wait(&HeaderMap::from_iter([(RETRY_AFTER, value.parse().unwrap())]));
         assert_eq!(wait("7"), Some(Duration::from_secs(7)));
-        let in_a_minute =
-            wait(&httpdate::fmt_http_date(SystemTime::now() + Duration::from_secs(60))).unwrap();
+        let date = (jiff::Timestamp::now() + Duration::from_secs(60)).strftime("%a, %d %b %Y %H:%M:%S GMT");
+        let in_a_minute = wait(&date.to_string()).unwrap();
         assert!((50..=60).contains(&in_a_minute.as_secs()));
         assert_eq!([wait("-1"), wait("NaN"), wait("soon")], [None; 3]);
     }

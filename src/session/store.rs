@@ -11,7 +11,7 @@ use jiff::{Timestamp, ZonedDateTime};
 use serde::{Deserialize, Serialize};
 
 use super::{ConversationChoice, Options};
-use crate::agent::{Conversation, Header, SessionEntry, SessionFile};
+use crate::agent::{Conversation, SessionEntry, SessionFile, SessionHeader};
 use crate::base::host::Host;
 use crate::config::Secrets;
 use crate::protocol::Observer;
@@ -67,7 +67,7 @@ pub fn list<'a>(
 fn read_summary(path: &Path, updated: Timestamp, wanted: Option<&Path>) -> Result<Option<SessionSummary>> {
     let mut lines = BufReader::new(File::open(path)?).split(b'\n');
     let Some(first) = lines.next() else { return Ok(None) };
-    let Header { workspace, created, .. } = Header::parse(&first?)?;
+    let SessionHeader { workspace, created, .. } = SessionHeader::parse(&first?)?;
     if wanted.is_some_and(|wanted| wanted.to_string_lossy() != workspace) {
         return Ok(None);
     }
@@ -105,7 +105,7 @@ pub fn open(
     let id = match &options.history {
         ConversationChoice::Unsaved => return Ok((new_id(), Conversation::default())),
         ConversationChoice::New => {
-            let (id, header) = (new_id(), Header::new(workspace, client(host)));
+            let (id, header) = (new_id(), SessionHeader::new(workspace, client(host)));
             let folder = host.private_folder(SESSIONS).map_err(anyhow::Error::from);
             // Containers often run under an account that has no home to write in.
             let session_file = folder

@@ -150,7 +150,7 @@ impl Hooks {
         let request = running.request;
         let outcome =
             running.finish(ToolContext { time_limit: self.timeout, ..context }, None, &mut |_| {})?;
-        context.broker.settle(request, &outcome.output).lines().iter().for_each(|line| observer.notice(line));
+        context.broker.settle_own(request, &outcome.output).iter().for_each(|line| observer.notice(line));
         match outcome {
             Outcome { ending: Some(error), .. } => Err(ToolError::Fatal(error)),
             Outcome { status: Status::Ok, .. } => Ok(()),

@@ -4,8 +4,8 @@ use serde_json::{Value, json};
 
 use crate::agent;
 use crate::log::entries;
-use crate::support::model::command_call;
-use crate::support::{World, backends, each_case, on_macos, shell_wait_for, skip};
+use crate::support::model::{Model, command_call};
+use crate::support::{Ran, World, backends, each_case, on_macos, shell_wait_for, skip};
 
 const BY_EARLIER_COMMAND: &str = "made by the earlier command";
 
@@ -109,4 +109,50 @@ fn the_denial_of_a_process_that_was_left_behind_goes_to_the_command_that_started
         assert!(told[1].starts_with("its own reason\n[exit status 3]"), "{told:#?}");
         assert_not_told_as_its_own(&told[1], denied);
     });
+}
+
+#[test]
+fn a_hook_leaves_a_jobs_denial_for_the_model() {
+    if on_macos() {
+        return skip("macOS has no supervisor");
+    }
+    for backend in each_case(backends()) {
+        let world = World::new();
+        let job = format!(
+            "{}; {}; echo > tried; sleep 60",
+            shell_wait_for("go"),
+            Denied::WriteToHook.command(EARLIER)
+        );
+        // It waits for the job's attempt, before the second command alone.
+        let hook =
+            format!("if [ -e hooked ]; then echo > go; {}; fi; echo > hooked", shell_wait_for("tried"));
+        let model = Model::calling(&[
+            ("run_command", json!({"command": job, "background": true})),
+            command_call("true"),
+        ]);
+        world.write("project/hook.sh", hook);
+        model.configure(
+            &world,
+            json!({"hooks": {"preCommand": format!("sh {}/hook.sh", world.project.display())}}),
+        );
+        Ran::of(world.autohand().args(["--bypass-permissions", "--sandbox-backend", backend, "work"]))
+            .succeeded();
+        assert_not_told_as_its_own(&model.heard("tool")[1], Denied::WriteToHook);
+    }
+}
+
+#[test]
+fn a_process_that_outlives_many_requests_still_has_its_own_denial() {
+    if on_macos() {
+        return skip("macOS has no supervisor");
+    }
+    for backend in each_case(backends()) {
+        let world = World::new();
+        let (go, attempt) = (shell_wait_for("go"), Denied::WriteToHook.command(EARLIER));
+        let mut calls = vec![command_call(&format!("({go}; {attempt}; echo > tried) > /dev/null 2>&1 &"))];
+        calls.extend((0..70).map(|number| command_call(&format!("echo {number}"))));
+        calls.push(command_call(&format!("echo > go; {}", shell_wait_for("tried"))));
+        let told = agent(&world, backend, json!({}), &calls);
+        assert_not_told_as_its_own(told.last().unwrap(), Denied::WriteToHook);
+    }
 }

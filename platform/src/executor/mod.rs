@@ -17,7 +17,7 @@ pub use self::child::Builtin;
 use self::child::CommandLimits;
 use crate::launch::MARKER;
 use crate::os::{self, CommandSandbox, Lineage, Signals};
-use crate::protocol::{self, Exit, Reply, Request, Spawn};
+use crate::protocol::{self, ExecutorReply, ExecutorRequest, Exit, Spawn};
 use crate::single_threaded::{SingleThreaded, exit_with};
 
 /// Becomes the executor, and never returns, if this process was started as one.
@@ -46,7 +46,7 @@ fn enter_and_serve(single: &SingleThreaded, builtins: &[(&str, Builtin)]) -> io:
 
     let (setup, _) = protocol::receive(&host)?;
     let entered = os::enter(&setup, single)?;
-    let mut executor = Server {
+    let mut executor = ExecutorLoop {
         single,
         builtins,
         null: null.into(),
@@ -65,7 +65,7 @@ fn enter_and_serve(single: &SingleThreaded, builtins: &[(&str, Builtin)]) -> io:
     served
 }
 
-struct Server<'a> {
+struct ExecutorLoop<'a> {
     single: &'a SingleThreaded,
     builtins: &'a [(&'a str, Builtin)],
     null: OwnedFd,
@@ -83,7 +83,7 @@ struct RunningChild {
     status: UnixStream,
 }
 
-impl Server<'_> {
+impl ExecutorLoop<'_> {
     fn serve(&mut self, host: &UnixStream) -> io::Result<()> {
         loop {
             let mut sources = [PollFd::new(host, PollFlags::IN), PollFd::new(&self.signals, PollFlags::IN)];
@@ -99,47 +99,59 @@ impl Server<'_> {
                 let Ok((request, fds)) = protocol::receive(host) else { return Ok(()) };
                 let (reply, fd) = self
                     .handle(request, fds)
-                    .unwrap_or_else(|error| (Reply::Failed(error.to_string()), None));
+                    .unwrap_or_else(|error| (ExecutorReply::Failed(error.to_string()), None));
                 protocol::send(host, &reply, fd.as_ref().map(AsFd::as_fd).as_slice())?;
             }
         }
     }
 
-    fn handle(&mut self, request: Request, mut fds: Vec<OwnedFd>) -> io::Result<(Reply, Option<OwnedFd>)> {
+    fn handle(
+        &mut self,
+        request: ExecutorRequest,
+        mut fds: Vec<OwnedFd>,
+    ) -> io::Result<(ExecutorReply, Option<OwnedFd>)> {
         match request {
-            Request::Spawn(spawn) => return self.spawn(&spawn, fds),
-            Request::IsIdle => return Ok((Reply::Idle(self.is_idle()), None)),
-            Request::Restrict(restrictions) => {
+            ExecutorRequest::Spawn(spawn) => return self.spawn(&spawn, fds),
+            ExecutorRequest::IsIdle => return Ok((ExecutorReply::Idle(self.is_idle()), None)),
+            ExecutorRequest::Restrict(restrictions) => {
                 self.is_idle();
-                return Ok((self.sandbox.restrict(restrictions).map_or(Reply::Done, Reply::TooLate), None));
+                return Ok((
+                    self.sandbox.restrict(restrictions).map_or(ExecutorReply::Done, ExecutorReply::TooLate),
+                    None,
+                ));
             }
-            Request::Listen(address) => return Ok((Reply::Done, Some(TcpListener::bind(address)?.into()))),
-            Request::SocketFor(address) => {
+            ExecutorRequest::Listen(address) => {
+                return Ok((ExecutorReply::Done, Some(TcpListener::bind(address)?.into())));
+            }
+            ExecutorRequest::SocketFor(address) => {
                 let family = if address.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };
-                return Ok((Reply::Done, Some(rustix::net::socket(family, SocketType::STREAM, None)?)));
+                return Ok((
+                    ExecutorReply::Done,
+                    Some(rustix::net::socket(family, SocketType::STREAM, None)?),
+                ));
             }
-            Request::CommandAtPort(port) => {
-                return Ok((Reply::Command(self.lineage.command_at_port(port)), None));
+            ExecutorRequest::CommandAtPort(port) => {
+                return Ok((ExecutorReply::Command(self.lineage.command_at_port(port)), None));
             }
-            Request::Measure { is_quick } => {
+            ExecutorRequest::Measure { is_quick } => {
                 return Ok((self.lineage.measure(1..=self.commands_started, is_quick), None));
             }
-            Request::LimitResources { processes } => {
+            ExecutorRequest::LimitResources { processes } => {
                 self.limits = CommandLimits { cgroup: fds.pop(), processes }
             }
-            Request::Signal { command, signal } => {
+            ExecutorRequest::Signal { command, signal } => {
                 self.signal(command, signal, rustix::process::kill_process)
             }
-            Request::SignalGroup { command, signal } => {
+            ExecutorRequest::SignalGroup { command, signal } => {
                 self.signal(command, signal, rustix::process::kill_process_group);
             }
-            Request::KillTree { command } => self.kill_tree(command),
-            Request::KillAll => self.kill_all(),
+            ExecutorRequest::KillTree { command } => self.kill_tree(command),
+            ExecutorRequest::KillAll => self.kill_all(),
         }
-        Ok((Reply::Done, None))
+        Ok((ExecutorReply::Done, None))
     }
 
-    fn spawn(&mut self, spawn: &Spawn, fds: Vec<OwnedFd>) -> io::Result<(Reply, Option<OwnedFd>)> {
+    fn spawn(&mut self, spawn: &Spawn, fds: Vec<OwnedFd>) -> io::Result<(ExecutorReply, Option<OwnedFd>)> {
         let mut fds = fds.into_iter();
         let status = fds.next().ok_or(Errno::BADF)?.into();
         let streams = child::ChildStreams::open(spawn.streams, fds, &self.null)?;
@@ -155,7 +167,7 @@ impl Server<'_> {
         self.lineage.started(command, pid);
         self.sandbox.command_started();
         self.running.insert(command, RunningChild { pid, status });
-        Ok((Reply::Started { command }, streams.master))
+        Ok((ExecutorReply::Started { command }, streams.master))
     }
 
     fn signal(&self, command: u32, signal: i32, send: fn(Pid, Signal) -> rustix::io::Result<()>) {

@@ -13,7 +13,7 @@ use rustix::process::{Pid, Resource, Rlimit, Signal};
 use super::processes::{self, ProcStatus, Processes};
 use super::sys;
 use crate::posix;
-use crate::protocol::{ExecutorSetup, Reply};
+use crate::protocol::{ExecutorReply, ExecutorSetup};
 
 pub struct Lineage {
     /// Opened early: if the supervisor dies, the executor can open nothing more.
@@ -70,7 +70,7 @@ impl Lineage {
         Some(command)
     }
 
-    pub fn measure(&mut self, commands: RangeInclusive<u32>, is_quick: bool) -> Reply {
+    pub fn measure(&mut self, commands: RangeInclusive<u32>, is_quick: bool) -> ExecutorReply {
         let (mut processes, mut memory_bytes) = (0, 0);
         for (pid, status) in
             self.processes_of(&commands).into_iter().filter_map(|pid| Some((pid, ProcStatus::of(pid)?)))
@@ -79,7 +79,7 @@ impl Lineage {
             let share = if is_quick { None } else { proportional_memory(pid, &status) };
             memory_bytes += share.unwrap_or_else(|| status.sum(&["RssAnon", "RssShmem", "VmSwap"])) << 10;
         }
-        Reply::Usage { processes, memory_bytes }
+        ExecutorReply::Usage { processes, memory_bytes }
     }
 
     /// Kills the processes of these commands, and says how many there were.

@@ -7,7 +7,7 @@ use rustix::process::{Pid, Signal};
 
 use super::sessions::SessionProcesses;
 use super::sys;
-use crate::protocol::{ExecutorSetup, Reply};
+use crate::protocol::{ExecutorReply, ExecutorSetup};
 use crate::seatbelt::{Marks, ProcessScan};
 
 pub enum Lineage {
@@ -55,9 +55,9 @@ impl Lineage {
         None
     }
 
-    pub fn measure(&mut self, commands: RangeInclusive<u32>, _is_quick: bool) -> Reply {
+    pub fn measure(&mut self, commands: RangeInclusive<u32>, _is_quick: bool) -> ExecutorReply {
         let members = self.processes_of(&commands);
-        Reply::Usage {
+        ExecutorReply::Usage {
             processes: members.iter().filter_map(|pid| sys::threads_of(*pid)).sum(),
             memory_bytes: members.iter().filter_map(|pid| sys::memory_of(*pid)).sum(),
         }

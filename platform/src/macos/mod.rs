@@ -35,7 +35,9 @@ pub use self::temp::temp_variables;
 use crate::channel::Channel;
 use crate::guard::{GuardFiles, Questions, Sites};
 use crate::launch::Executor;
-use crate::protocol::{Attributed, Authorship, Denial, Entered, ExecutorSetup, Ready, Reply, Request};
+use crate::protocol::{
+    Attributed, Authorship, Denial, Entered, ExecutorReply, ExecutorRequest, ExecutorSetup, Ready,
+};
 use crate::seatbelt::{self, Marks};
 use crate::single_threaded::SingleThreaded;
 use crate::{AbsPath, Access, Backend, Cause, Error, Policy, Rule, Source, posix};
@@ -80,9 +82,9 @@ impl Enforcer {
         if *in_force == restrictions {
             return Ok(());
         }
-        match self.channel.call(&Request::Restrict(restrictions.clone()), &[])?.0 {
-            Reply::Done => *in_force = restrictions,
-            Reply::TooLate(path) => {
+        match self.channel.call(&ExecutorRequest::Restrict(restrictions.clone()), &[])?.0 {
+            ExecutorReply::Done => *in_force = restrictions,
+            ExecutorReply::TooLate(path) => {
                 let source =
                     io::Error::other("Seatbelt cannot change the rules of a command that is running");
                 return Err(Error::Unprotected { path: path.to_path_buf(), source });

@@ -9,7 +9,7 @@ pub enum Interest {
 }
 
 #[derive(Debug, PartialEq, Eq)]
-pub enum Event {
+pub enum WatchEvent {
     At {
         path: PathBuf,
         is_folder: bool,

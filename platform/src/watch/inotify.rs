@@ -11,7 +11,7 @@ use std::sync::{Mutex, PoisonError};
 
 use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 
-use super::event::{Event, Interest};
+use super::event::{Interest, WatchEvent};
 
 /// Readable when there are changes to take.
 pub struct Watch {
@@ -38,7 +38,7 @@ impl Watch {
     }
 
     /// All that happened before this call and has not been taken yet, oldest first.
-    pub fn take(&self) -> Vec<Event> {
+    pub fn take(&self) -> Vec<WatchEvent> {
         const MAX_CHANGES: usize = 1 << 16;
         let mut folders = self.folders.lock().unwrap_or_else(PoisonError::into_inner);
         let mut buffer = [MaybeUninit::uninit(); 8192];
@@ -46,7 +46,7 @@ impl Watch {
         let mut changes = Vec::new();
         while let Ok(event) = reader.next() {
             if event.events().contains(ReadFlags::QUEUE_OVERFLOW) || changes.len() > MAX_CHANGES {
-                changes.push(Event::Overflow);
+                changes.push(WatchEvent::Overflow);
                 break;
             }
             if event.events().contains(ReadFlags::IGNORED) {
@@ -54,7 +54,7 @@ impl Watch {
             }
             let (Some(folder), Some(name)) = (folders.get(&event.wd()), event.file_name()) else { continue };
             let path = folder.join(OsStr::from_bytes(name.to_bytes()));
-            changes.push(Event::At { path, is_folder: event.events().contains(ReadFlags::ISDIR) });
+            changes.push(WatchEvent::At { path, is_folder: event.events().contains(ReadFlags::ISDIR) });
         }
         changes
     }

@@ -6,7 +6,7 @@ mod inotify;
 #[cfg(not(target_os = "linux"))]
 mod unsupported;
 
-pub use self::event::{Event, Interest};
+pub use self::event::{Interest, WatchEvent};
 #[cfg(target_os = "linux")]
 pub use self::inotify::Watch;
 #[cfg(not(target_os = "linux"))]

@@ -1,4 +1,4 @@
-use super::event::{Event, Interest};
+use super::event::{Interest, WatchEvent};
 
 pub enum Watch {}
 
@@ -11,7 +11,7 @@ impl Watch {
         match *self {}
     }
 
-    pub fn take(&self) -> Vec<Event> {
+    pub fn take(&self) -> Vec<WatchEvent> {
         match *self {}
     }
 }

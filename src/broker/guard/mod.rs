@@ -30,7 +30,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::Result;
-use autohand_sandbox::watch::{Event, Interest, Watch};
+use autohand_sandbox::watch::{Interest, Watch, WatchEvent};
 use autohand_sandbox::{AbsPath, Attributed, Change, Sites};
 
 pub use self::area::GuardedArea;
@@ -39,7 +39,9 @@ use self::exposure::Root;
 use self::known::{AffectedRoot, KnownRoot, LastPass, Ownership};
 use self::pending::Pending;
 pub use self::refusal::{GuardRefusal, reason_for};
-pub use self::rules::{GuardedKind, NamedFile, RUN_NOTHING, files_named_by, files_that_run};
+pub use self::rules::{
+    COMMON_FOLDER, GuardedKind, NamedFile, RUN_NOTHING, files_named_by, files_that_run, paths_of,
+};
 pub use self::shared::SharedGuard;
 use self::versions::Versions;
 use self::view::{Contents, is_repository};
@@ -238,7 +240,7 @@ impl Guard {
         let Some(watch) = self.watch.clone() else { return };
         let mut roots = BTreeSet::new();
         for event in watch.take() {
-            let Event::At { path, is_folder } = event else {
+            let WatchEvent::At { path, is_folder } = event else {
                 self.tree.refresh(Some(&watch));
                 return self.rescan_all();
             };

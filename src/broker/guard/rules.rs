@@ -2,7 +2,7 @@
 //!
 //! For settings this is an allowlist: git, and the tools built on it, keep adding ones that run programs.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use Subject::{Common, Own, Setting};
 use serde::{Deserialize, Serialize};
@@ -21,7 +21,7 @@ pub enum GuardedKind {
     Pointer,
     /// `git status` enters the repositories that it lists.
     Index,
-    /// What an unfinished rebase or cherry-pick goes on with.
+    /// The remaining steps and options of an unfinished rebase or cherry-pick.
     Steps,
     /// Of an editor or an agent. Profiles list them.
     Settings,
@@ -168,6 +168,16 @@ pub fn value_of(entry: &ConfigEntry) -> SettingKind {
         None if name == "extensions.refstorage" => harmless_if(matches!(text, b"files" | b"reftable")),
         None => harmless_if(is_switch || text.iter().all(u8::is_ascii_digit)),
     }
+}
+
+/// The paths of `kind` in a repository whose git folder is `own`, and whose worktrees share `common`.
+pub fn paths_of(kind: GuardedKind, own: &Path, common: &Path) -> Vec<PathBuf> {
+    let rows = RULES.iter().filter_map(move |(subject, names)| match subject {
+        Own(it) if *it == kind => Some((own, names)),
+        Common(it) if *it == kind => Some((common, names)),
+        _ => None,
+    });
+    rows.flat_map(|(folder, names)| names.split_whitespace().map(|name| folder.join(name))).collect()
 }
 
 /// Something that a setting has git read or run. A relative path starts where git is, and an include's at its config.

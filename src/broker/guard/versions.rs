@@ -1,8 +1,8 @@
 //! The contents that are the user's for a guarded file: what it has held, and what they have committed.
 //!
-//! A jail can commit too. So the committed versions are read before its first change to the
-//! repository, and those that have come by its end are noted as the jail's, each as an empty file
-//! named by its digest, until the user has checked them out.
+//! A jail can commit too, so the committed versions are read before it first changes the repository.
+//! A version that appears while it runs is the jail's. It is marked by an empty file that is named after
+//! its digest, and the mark is removed once the user has checked that version out.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
@@ -10,12 +10,12 @@ use std::sync::Arc;
 use std::{fs, io};
 
 use crate::base::{digest, files};
-use crate::broker::git::{Among, JailedGit};
+use crate::broker::git::{JailedGit, VersionSource};
 use crate::broker::remembered::RememberedFile;
 use crate::broker::store::Store;
 use crate::broker::workspace;
 
-/// Where a version counts: in this file or folder, or with `None` as any hook that git checks out.
+/// The file or folder for which a version is valid. `None` stands for all tracked hooks.
 pub type VersionScope = Option<PathBuf>;
 /// The tracked places of one worktree.
 pub type TrackedPlaces = BTreeMap<VersionScope, Vec<PathBuf>>;
@@ -116,7 +116,7 @@ impl Versions {
             );
             let mut has_gained = false;
             for (scope, places) in places {
-                for blob in self.git.versions(worktree, places, Among::CommitsAndIndex)? {
+                for blob in self.git.versions(worktree, places, VersionSource::CommitsAndIndex)? {
                     let version = (scope.clone(), digest::of_blob(&blob));
                     if !committed.contains(&version) && !self.users.contains(&version) && !present(&blob) {
                         self.note(&version.1)?;
@@ -135,8 +135,9 @@ impl Versions {
     }
 
     fn committed(&self, worktree: &Path, places: &TrackedPlaces) -> BTreeSet<(VersionScope, String)> {
-        let blobs =
-            |places: &[PathBuf]| self.git.versions(worktree, places, Among::Commits).unwrap_or_default();
+        let blobs = |places: &[PathBuf]| {
+            self.git.versions(worktree, places, VersionSource::Commits).unwrap_or_default()
+        };
         places
             .iter()
             .flat_map(|(scope, it)| blobs(it).into_iter().map(|blob| (scope.clone(), digest::of_blob(&blob))))

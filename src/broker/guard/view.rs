@@ -26,7 +26,7 @@ pub enum FileKind {
     Other,
 }
 
-/// What something that is no folder holds.
+/// The contents of a file, a link or a special file.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Contents {
     File { bytes: Vec<u8>, mode: u32 },
@@ -68,14 +68,14 @@ enum Replacement {
 
 #[derive(Default)]
 pub struct View {
-    /// What is to be at these paths. The first that holds a path decides.
+    /// The paths that the change replaces. For a path below several, the first entry decides.
     edits: Vec<(PathBuf, Replacement)>,
     /// By present path. A command may hold a file open, so each is read once and judged as it was then.
     read: RefCell<HashMap<PathBuf, Rc<Contents>>>,
 }
 
 impl View {
-    /// `written` takes the place of what the change brings.
+    /// If `written` is given, it is the contents that the change's target will have.
     pub fn after(change: &Change, written: Option<Contents>) -> Self {
         let new = |contents| Replacement::New(Rc::new(contents));
         let arriving = written.map(new).unwrap_or_else(|| match change {
@@ -106,7 +106,7 @@ impl View {
         }
     }
 
-    /// Where that is now which is to be at `path`. `None` if it is new.
+    /// The present path of the file that will be at `path` after the change. `None` if the change creates it.
     pub fn present_path(&self, path: &Path) -> Option<PathBuf> {
         if let Replacement::At(path) = self.source(path) { Some(path) } else { None }
     }
@@ -151,7 +151,7 @@ impl View {
         }
     }
 
-    /// Some of the names may be about to go.
+    /// Includes the names that the change removes.
     pub fn names(&self, folder: &Path) -> io::Result<BTreeSet<OsString>> {
         let listed = self.present_path(folder).map(|folder| unless_absent(folder.read_dir())).transpose()?;
         let present = listed.flatten().into_iter().flatten().map(|entry| Ok(entry?.file_name()));
@@ -188,14 +188,14 @@ impl View {
     }
 }
 
-/// Two spellings are one place where the file system says so, or has neither.
+/// Paths that differ only in letter case are the same if they lead to one inode, or if neither exists.
 pub fn is_same_place(one: &Path, other: &Path) -> bool {
     let is_plain = || one.symlink_metadata().map_or(true, |it| it.is_dir() || it.nlink() == 1);
     one == other
         || one.as_os_str().eq_ignore_ascii_case(other) && FileId::of(one) == FileId::of(other) && is_plain()
 }
 
-/// As things are. What cannot be looked at does not count.
+/// Whether `path` is a repository now. An unreadable path is not.
 pub fn is_repository(path: &Path) -> bool {
     View::default().is_repository(path).unwrap_or(false)
 }

@@ -39,7 +39,7 @@ pub struct Masks {
     folders: Vec<PathBuf>,
     git: Arc<JailedGit>,
     store: Arc<Store>,
-    files: BTreeMap<PathBuf, State>,
+    files: BTreeMap<PathBuf, MaskState>,
     /// Masked files that the tree does not find by their names.
     elsewhere: BTreeSet<PathBuf>,
     links: Vec<PathBuf>,
@@ -49,7 +49,7 @@ pub struct Masks {
 }
 
 #[derive(Clone)]
-enum State {
+enum MaskState {
     /// Committed as it is, or made by the jail, for as long as nobody else changes it.
     Open {
         stamp: FileStamp,
@@ -64,9 +64,9 @@ enum State {
 
 #[derive(Clone, PartialEq, Eq)]
 enum InGit {
-    /// Its stand-in is the committed version, which git may do with as it likes.
+    /// The stand-in is the committed version, so staging it changes nothing.
     Committed,
-    /// The index is to hold what the user has staged, if anything.
+    /// Not in `HEAD`. `staged` is the user's index entry, which the jail must not change.
     New { staged: Option<String> },
 }
 
@@ -121,7 +121,7 @@ impl Masks {
         phase: Phase,
         notices: &mut Vec<String>,
     ) -> Result<bool> {
-        let is_edited = |(path, state): (&PathBuf, &State)| matches!(state, State::Open { stamp, .. } if FileStamp::of(path) != Some(*stamp));
+        let is_edited = |(path, state): (&PathBuf, &MaskState)| matches!(state, MaskState::Open { stamp, .. } if FileStamp::of(path) != Some(*stamp));
         if news.is_none() && !self.files.iter().any(is_edited) {
             return Ok(false);
         }
@@ -154,7 +154,7 @@ impl Masks {
             }
         }
         for (path, state) in self.decide(undecided, guard)? {
-            if phase != Phase::BeforeAnyCommand && matches!(state, State::Masked { .. }) {
+            if phase != Phase::BeforeAnyCommand && matches!(state, MaskState::Masked { .. }) {
                 notices.push(format!(
                     "{} appeared or changed, and is now hidden from the jail (promise `dotenv`)",
                     path.display()
@@ -196,8 +196,10 @@ impl Masks {
         real.filter(|path| files::is_within_any(path, &self.folders)).filter_map(with_stamp).collect()
     }
 
-    fn state_of(&self, file: FileId) -> Option<&State> {
-        self.files.values().find(|state| matches!(state, State::Masked { identity, .. } if *identity == file))
+    fn state_of(&self, file: FileId) -> Option<&MaskState> {
+        self.files
+            .values()
+            .find(|state| matches!(state, MaskState::Masked { identity, .. } if *identity == file))
     }
 
     /// `None` if git must be asked.
@@ -207,18 +209,18 @@ impl Masks {
         now: FileStamp,
         by_jail: Option<Authorship>,
         phase: Phase,
-    ) -> Option<State> {
+    ) -> Option<MaskState> {
         let latest = by_jail.map(|it| it.last_change);
         match self.state_of(now.identity).or(self.files.get(path)).cloned() {
-            Some(State::Masked { stand_in, in_git, .. }) => {
-                Some(State::Masked { identity: now.identity, stand_in, in_git })
+            Some(MaskState::Masked { stand_in, in_git, .. }) => {
+                Some(MaskState::Masked { identity: now.identity, stand_in, in_git })
             }
-            Some(open @ State::Open { stamp, .. }) if stamp == now => Some(open),
-            Some(State::Open { last_change, .. }) if latest.is_none() || latest == last_change => None,
+            Some(open @ MaskState::Open { stamp, .. }) if stamp == now => Some(open),
+            Some(MaskState::Open { last_change, .. }) if latest.is_none() || latest == last_change => None,
             None if !by_jail.is_some_and(|it| it.is_created) => None,
             // A command may still be writing the file, so the last change is recorded only when the request
             // has ended.
-            _ => Some(State::Open { stamp: now, last_change: latest.filter(|_| phase != Phase::During) }),
+            _ => Some(MaskState::Open { stamp: now, last_change: latest.filter(|_| phase != Phase::During) }),
         }
     }
 
@@ -227,14 +229,14 @@ impl Masks {
         &mut self,
         found: BTreeMap<PathBuf, FileStamp>,
         guard: &SharedGuard,
-    ) -> Result<Vec<(PathBuf, State)>> {
+    ) -> Result<Vec<(PathBuf, MaskState)>> {
         let mut staged = self.git.staged(&found.keys().map(PathBuf::as_path).collect::<Vec<_>>());
         let committed = self.git.contents("HEAD", &staged.keys().map(PathBuf::as_path).collect::<Vec<_>>());
         let mut decided = Vec::new();
         for (path, stamp) in found {
             let committed = committed.get(&path).map(Vec::as_slice);
             if committed.is_some_and(|committed| is_real(committed, &path)) {
-                decided.push((path, State::Open { stamp, last_change: None }));
+                decided.push((path, MaskState::Open { stamp, last_change: None }));
                 continue;
             }
             let stand_in = AbsPath::new(self.store.stand_in(&path, committed.unwrap_or(STAND_IN))?)?;
@@ -243,7 +245,7 @@ impl Masks {
             } else {
                 InGit::New { staged: staged.remove(&path) }
             };
-            let masked = State::Masked { identity: stamp.identity, stand_in, in_git };
+            let masked = MaskState::Masked { identity: stamp.identity, stand_in, in_git };
             if path.symlink_metadata().is_ok_and(|metadata| metadata.nlink() > 1) {
                 let mut names =
                     guard.lock().tree.search_everywhere(&BTreeSet::from([stamp.identity.inode]), false);
@@ -257,16 +259,16 @@ impl Masks {
     }
 
     fn records(&self) -> BTreeSet<(PathBuf, u64)> {
-        let record = |(path, state): (&PathBuf, &State)| match state {
-            State::Masked { identity, .. } => Some((path.clone(), identity.inode)),
-            State::Open { .. } => None,
+        let record = |(path, state): (&PathBuf, &MaskState)| match state {
+            MaskState::Masked { identity, .. } => Some((path.clone(), identity.inode)),
+            MaskState::Open { .. } => None,
         };
         self.files.iter().filter_map(record).collect()
     }
 
     pub fn add_restrictions(&self, restrictions: &mut RestrictionList, asked: &Policy) -> Result<()> {
         for (path, state) in &self.files {
-            let State::Masked { stand_in, .. } = state else { continue };
+            let MaskState::Masked { stand_in, .. } = state else { continue };
             // Naming the very file is how the user lets the jail read it.
             let is_named = |rule: &Rule| {
                 *rule.path == **path && matches!(rule.source, Source::Flag(_) | Source::Setting(_))
@@ -276,7 +278,7 @@ impl Masks {
             restrictions.add(path, access, DOTENV_RULE)?;
         }
         let is_open = |link: &Path| {
-            link.canonicalize().is_ok_and(|it| matches!(self.files.get(&it), Some(State::Open { .. })))
+            link.canonicalize().is_ok_and(|it| matches!(self.files.get(&it), Some(MaskState::Open { .. })))
         };
         let mut links = self.links.iter().filter(|link| !is_open(link));
         links.try_for_each(|link| restrictions.add(link, Access::ReadOnly, DOTENV_RULE))

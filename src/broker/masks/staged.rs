@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use autohand_sandbox::{Policy, Program};
 
-use super::{InGit, Masks, Phase, State, is_real};
+use super::{InGit, MaskState, Masks, Phase, is_real};
 use crate::base::files;
 
 impl Masks {
@@ -18,8 +18,9 @@ impl Masks {
     pub fn index_refreshes(&self, asked: &Policy) -> Vec<(Program, PathBuf)> {
         let is_writable =
             self.folders.first().is_some_and(|workspace| asked.can_write(workspace).is_allowed());
-        let is_due =
-            |state: &State| is_writable && matches!(state, State::Masked { in_git: InGit::Committed, .. });
+        let is_due = |state: &MaskState| {
+            is_writable && matches!(state, MaskState::Masked { in_git: InGit::Committed, .. })
+        };
         self.files
             .iter()
             .filter(|(_, state)| is_due(state))
@@ -28,7 +29,8 @@ impl Masks {
     }
 
     fn untracked(&self) -> impl Iterator<Item = &PathBuf> {
-        let is_untracked = |state: &State| matches!(state, State::Masked { in_git: InGit::New { .. }, .. });
+        let is_untracked =
+            |state: &MaskState| matches!(state, MaskState::Masked { in_git: InGit::New { .. }, .. });
         self.files.iter().filter(move |(_, state)| is_untracked(state)).map(|(path, _)| path)
     }
 
@@ -51,7 +53,7 @@ impl Masks {
     }
 
     /// Once a file is in the index, the user's next `git commit -a` publishes its real contents.
-    /// `version` grows whenever the jail writes an index, on a backend that knows.
+    /// `version` counts the jail's writes to an index. It is `None` without a supervisor.
     pub fn keep_out_of_index(&mut self, version: Option<u64>, phase: Phase, notices: &mut Vec<String>) {
         if phase == Phase::BeforeAnyCommand || version == Some(self.index_version) {
             return;
@@ -59,7 +61,7 @@ impl Masks {
         let mut now = self.git.staged(&self.untracked().map(PathBuf::as_path).collect::<Vec<_>>());
         let (mut is_settled, mut taken_out) = (true, Vec::new());
         for (path, state) in &mut self.files {
-            let State::Masked { in_git: InGit::New { staged }, .. } = state else { continue };
+            let MaskState::Masked { in_git: InGit::New { staged }, .. } = state else { continue };
             let found = now.remove(path);
             // Only the user can have added the real contents, and taking an entry out harms nothing.
             let is_users = || self.git.contents("", &[path]).values().any(|contents| is_real(contents, path));

@@ -43,8 +43,7 @@ pub enum Selection {
 pub fn choose(inputs: &ProfileInputs, search_path: &SearchPath) -> Result<Vec<KnownProfile>> {
     let writable = [inputs.writable, &[inputs.cache_dir.into()]].concat();
     let mut all = catalog(inputs.host, &writable)?;
-    let (files, mut names): (Vec<&String>, Vec<&String>) =
-        inputs.extra.iter().partition(|given| names_a_file(given));
+    let mut names = Vec::from_iter(inputs.extra.iter().filter(|given| !names_a_file(given)));
     names.extend(inputs.configured.unwrap_or_default());
     if let Some(name) = names.iter().find(|&&name| !all.iter().any(|known| known.name == *name)) {
         bail!(unknown(name, &all));
@@ -65,8 +64,11 @@ pub fn choose(inputs: &ProfileInputs, search_path: &SearchPath) -> Result<Vec<Kn
         }
     }
     all.sort_by_key(|listed| (listed.file.is_some(), !listed.profile.when.always));
-    for file in files {
-        all.push(KnownProfile { selection: Selection::InUse, ..load(file.into(), &writable)? });
+    for file in inputs.withdrawn {
+        all.push(load(file.clone(), &writable)?);
+    }
+    for file in files_among(inputs.extra) {
+        all.push(KnownProfile { selection: Selection::InUse, ..load(file, &writable)? });
     }
     Ok(all)
 }
@@ -80,18 +82,28 @@ fn names_a_file(given: &str) -> bool {
     given.contains('/') || given.ends_with(".toml")
 }
 
+pub fn files_among(given: &[String]) -> impl Iterator<Item = PathBuf> {
+    given.iter().filter(|given| names_a_file(given)).map(PathBuf::from)
+}
+
 /// The domain presets of every profile, chosen or not. `extra` is as in [`ProfileInputs`].
 pub fn presets(host: &Host, extra: &[String], writable: &[PathBuf]) -> Result<Presets> {
     let mut all = catalog(host, writable)?;
-    for file in extra.iter().filter(|given| names_a_file(given)) {
-        all.push(load(file.into(), writable)?);
+    for file in files_among(extra) {
+        all.push(load(file, writable)?);
     }
     Ok(presets_of(&all))
 }
 
 /// The guarded settings of the built-in profiles.
-pub fn guarded_settings() -> Result<GuardedSettings> {
+pub fn built_in_guarded() -> Result<GuardedSettings> {
     Ok(guarded_by(&built_in()?))
+}
+
+/// The guarded settings that the user's own profiles add. `extra` is as in [`ProfileInputs`].
+pub fn own_guarded(host: &Host, extra: &[String], writable: &[PathBuf]) -> Result<GuardedSettings> {
+    let own = own_files(host).chain(files_among(extra)).map(|file| load(file, writable));
+    Ok(guarded_by(&own.collect::<Result<Vec<_>>>()?))
 }
 
 pub fn guarded_by(profiles: &[KnownProfile]) -> GuardedSettings {
@@ -117,13 +129,17 @@ fn built_in() -> Result<Vec<KnownProfile>> {
     BUILT_IN.iter().map(parse).collect()
 }
 
+fn own_files(host: &Host) -> impl Iterator<Item = PathBuf> {
+    // Editors and macOS leave hidden files beside the real ones.
+    let is_hidden = |file: &PathBuf| file.file_name().is_some_and(|name| wildcard::matches_name(".*", name));
+    wildcard::expand(&host.autohand_home, "sandbox-profiles/*.toml")
+        .into_iter()
+        .filter(move |it| !is_hidden(it))
+}
+
 fn catalog(host: &Host, writable: &[PathBuf]) -> Result<Vec<KnownProfile>> {
     let mut all = built_in()?;
-    for file in wildcard::expand(&host.autohand_home, "sandbox-profiles/*.toml") {
-        // Editors and macOS leave hidden files beside the real ones.
-        if file.file_name().is_some_and(|name| wildcard::matches_name(".*", name)) {
-            continue;
-        }
+    for file in own_files(host) {
         let own = load(file.clone(), writable)?;
         ensure!(
             !all.iter().any(|known| known.name == own.name && known.profile.when.always),

@@ -16,6 +16,7 @@ use super::inputs::ProfileInputs;
 use super::provision::Provision;
 use super::search_path::SearchPath;
 use super::{configs, files, signing};
+use crate::base::host::Host;
 use crate::base::scrub::git::{self, ConfigEntry};
 use crate::base::scrub::secret;
 
@@ -52,12 +53,11 @@ fn source() -> Source {
 
 pub fn provide(inputs: &ProfileInputs, search_path: &SearchPath, provision: &mut Provision) {
     let host = inputs.host;
-    let xdg =
-        host.var("XDG_CONFIG_HOME").map_or_else(|| host.home.join(".config"), PathBuf::from).join("git");
+    let xdg = xdg_folder(host);
     let mut reader = ConfigReader { inputs, provision, certain: Vec::new(), possible: Vec::new(), files: 0 };
     let mut shown = Vec::new();
-    for file in config_files(inputs, search_path, &xdg) {
-        shown.extend(reader.follow(&file, Applies::Yes, 0));
+    for file in config_files(host, search_path.folder_of("git")) {
+        shown.extend(reader.follow(&inputs.cwd.join(file), Applies::Yes, 0));
     }
     let from_environment = environment_entries(inputs);
     shown.extend(scrubbed(&from_environment));
@@ -101,9 +101,13 @@ pub fn provide(inputs: &ProfileInputs, search_path: &SearchPath, provision: &mut
     provision.user_git_config = user;
 }
 
-fn config_files(inputs: &ProfileInputs, search_path: &SearchPath, xdg: &Path) -> Vec<PathBuf> {
-    let host = inputs.host;
-    let beside_git = search_path.folder_of("git").and_then(Path::parent).map(|it| it.join("etc/gitconfig"));
+fn xdg_folder(host: &Host) -> PathBuf {
+    host.var("XDG_CONFIG_HOME").map_or_else(|| host.home.join(".config"), PathBuf::from).join("git")
+}
+
+/// The configs that git reads before a repository's own. `git_bin` is the folder of the git program.
+pub fn config_files(host: &Host, git_bin: Option<&Path>) -> Vec<PathBuf> {
+    let beside_git = git_bin.and_then(Path::parent).map(|it| it.join("etc/gitconfig"));
     let system = host.var("GIT_CONFIG_SYSTEM").map(PathBuf::from).or(beside_git.filter(|it| it.exists()));
     let is_off =
         |value: &OsStr| ["0", "false", "no", "off"].iter().any(|off| value.eq_ignore_ascii_case(off));
@@ -113,9 +117,9 @@ fn config_files(inputs: &ProfileInputs, search_path: &SearchPath, xdg: &Path) ->
     }
     match host.var("GIT_CONFIG_GLOBAL") {
         Some(global) => files.push(global.into()),
-        None => files.extend([xdg.join("config"), host.home.join(".gitconfig")]),
+        None => files.extend([xdg_folder(host).join("config"), host.home.join(".gitconfig")]),
     }
-    files.into_iter().map(|file| inputs.cwd.join(file)).collect()
+    files
 }
 
 /// These entries are written first, so that any identity of the user's overrides them.

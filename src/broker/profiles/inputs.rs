@@ -33,6 +33,8 @@ pub struct ProfileInputs<'a> {
     pub configured: Option<&'a [String]>,
     /// Further profiles: names, and the absolute paths of files.
     pub extra: &'a [String],
+    /// Files of profiles that only hide and guard.
+    pub withdrawn: &'a [PathBuf],
     /// The file that the jail's git takes as `core.excludesFile`.
     pub git_excludes: &'a Path,
 }

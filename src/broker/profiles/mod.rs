@@ -25,8 +25,9 @@ mod template;
 use nix::unistd::geteuid;
 
 use self::catalog::{KnownProfile, Selection};
-pub use self::catalog::{absolute_if_file, guarded_settings, presets};
+pub use self::catalog::{absolute_if_file, built_in_guarded, files_among, own_guarded, presets};
 use self::expander::{Expander, FETCH_PROXY};
+pub use self::git::config_files as user_git_configs;
 pub use self::guarded::GuardedSettings;
 pub use self::inputs::ProfileInputs;
 pub use self::provision::{Hints, Provision};
@@ -53,7 +54,8 @@ pub fn provide(inputs: &ProfileInputs) -> anyhow::Result<Provision> {
             provision.protect(inputs, file, expander.source());
         }
         if *selection == Selection::Unused {
-            secrets.extend(expander.sourced_paths(&profile.jail.hide));
+            let rules = rules_in_force(profile, Selection::InUse, inputs);
+            secrets.extend(rules.flat_map(|rules| expander.sourced_paths(&rules.hide)));
             unused.push((profile, expander));
             continue;
         }

@@ -117,6 +117,8 @@ pub struct Restrictions {
     /// Values that no command's environment may hold.
     pub secrets: Vec<String>,
     pub resources: ResourceLimits,
+    /// Profile files that no longer grant anything. What they hide and guard still holds.
+    pub withdrawn_profiles: Vec<PathBuf>,
 }
 
 impl JailSpec {

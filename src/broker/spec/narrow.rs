@@ -8,8 +8,9 @@ use anyhow::Result;
 use autohand_sandbox::proxy::Domain;
 use autohand_sandbox::{Access, Source};
 
-use super::{Enforcement, Grants, JailSpec, NetworkGrants, Owner, PathRule};
+use super::{Enforcement, JailSpec, NetworkGrants, Owner, PathRule};
 use crate::base::programs::TrustedPrograms;
+use crate::broker::profiles;
 use crate::broker::settings::NetworkMode;
 
 #[derive(Clone, Debug)]
@@ -18,7 +19,7 @@ pub enum Narrowing {
     Enforced,
     /// The workspace and the added folders can only be read.
     ReadOnly,
-    /// Takes away every [`Grants`] field, also one that is added later.
+    /// Takes away every [`super::Grants`] field, also one that is added later.
     NoGrants,
     /// Takes away the granted paths of this kind.
     Without(Access),
@@ -58,7 +59,8 @@ impl JailSpec {
             }
             Narrowing::NoGrants => {
                 self.remember_writable()?;
-                self.grants = Grants::default();
+                let withdrawn = std::mem::take(&mut self.grants).extra_profiles;
+                self.restrictions.withdrawn_profiles.extend(profiles::files_among(&withdrawn));
             }
             Narrowing::Without(access) => {
                 self.remember_writable()?;

@@ -46,16 +46,37 @@ impl Machine {
             fs::create_dir_all(&folder).unwrap();
             ["file", ".env"].iter().for_each(|name| fs::write(folder.join(name), "A=1").unwrap());
         }
-        let env = VARIABLES.iter().map(|name| (name.into(), format!("value of {name}").into())).collect();
+        let mut env = BTreeMap::from(VARIABLES.map(|name| (name.into(), format!("value of {name}").into())));
+        let programs = ["home/lib", "shared/kit", "home/app/a"].map(|folder| top.join(folder));
+        env.insert("PATH".into(), std::env::join_paths(programs).unwrap());
+        let profile = |read: &str, hidden: &str| {
+            let [read, hidden] = [read, hidden].map(|path| top.join(path));
+            format!("guarded = [{hidden:?}]\n[jail]\nread = [{read:?}]\nhide = [{hidden:?}]\n").replacen(
+                &format!("{}/", top.display()),
+                "",
+                1,
+            )
+        };
+        fs::create_dir_all(top.join("home/.autohand/sandbox-profiles")).unwrap();
+        fs::write(
+            top.join("home/.autohand/sandbox-profiles/own.toml"),
+            profile("home/lib", "home/app/a/file"),
+        )
+        .unwrap();
+        fs::write(top.join("home/app/given.toml"), profile("shared", "home/app/a/b/file")).unwrap();
         let host = Host { env, home: top.join("home"), autohand_home: top.join("home/.autohand") };
         Self { top, host, _folder: folder }
     }
 
     fn spec(&self, settings: &serde_json::Value) -> JailSpec {
+        self.spec_with(&SandboxFlags::default(), settings)
+    }
+
+    fn spec_with(&self, flags: &SandboxFlags, settings: &serde_json::Value) -> JailSpec {
         let root = self.top.join("home/app");
         let (workspace, settings) =
             (Workspace { cwd: root.clone(), root }, serde_json::from_value(settings.clone()));
-        JailSpec::resolve(self.host.clone(), workspace, &SandboxFlags::default(), &settings.unwrap()).unwrap()
+        JailSpec::resolve(self.host.clone(), workspace, flags, &settings.unwrap()).unwrap()
     }
 
     /// All that the jail may do, as its resolved policy says and not as the spec does.
@@ -70,6 +91,10 @@ impl Machine {
             note(is_real(policy.can_read(&path)), format!("read {name}"));
             note(policy.can_write(&path).is_allowed(), format!("write {name}"));
             note(!plan.launcher.programs.jail_can_change(&path), format!("have the host run {name}"));
+        }
+        note(policy.can_write(&self.top.join("home/app/given.toml")).is_allowed(), "write a profile".into());
+        for name in ["home/app/a/file", "home/app/a/b/file"] {
+            note(!plan.guarded_area.settings.holds(name.as_ref()), format!("leave {name} unguarded"));
         }
         for text in DESTINATIONS {
             let destination: Destination = text.parse().unwrap();
@@ -163,9 +188,19 @@ proptest! {
     #![proptest_config(ProptestConfig { cases: 200, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
 
     #[test]
-    fn narrowing_never_grants_more(settings in any_settings(), steps in prop::collection::vec(any_narrowing(), 1..4)) {
+    fn narrowing_never_grants_more(
+        settings in any_settings(),
+        profiles in some_of(&["own", "./given.toml"]),
+        added in some_of(&["home/lib", "shared/kit"]),
+        steps in prop::collection::vec(any_narrowing(), 1..4),
+    ) {
         let machine = Machine::new();
-        let mut spec = machine.spec(&settings);
+        let flags = SandboxFlags {
+            sandbox_profile: profiles.into_iter().map(String::from).collect(),
+            add_dir: added.iter().map(|folder| machine.top.join(folder)).collect(),
+            ..SandboxFlags::default()
+        };
+        let mut spec = machine.spec_with(&flags, &settings);
         let mut before = machine.abilities(&spec);
         for step in steps {
             spec = spec.narrow([machine.placed(step.clone())]).unwrap();
@@ -189,10 +224,7 @@ fn each_step_changes_what_it_names() {
         let after = machine.abilities(&other.unwrap());
         Vec::from_iter(after.symmetric_difference(&before).cloned())
     };
-    assert_eq!(
-        change(spec.narrow([Narrowing::Without(Access::Write)])),
-        ["read home/lib/file", "write home/lib/file"]
-    );
+    assert_eq!(change(spec.narrow([Narrowing::Without(Access::Write)])), ["write home/lib/file"]);
     assert_eq!(change(spec.narrow([Narrowing::NoWayOut])), ["ask to leave"]);
     assert_eq!(change(spec.widen([Widening::PassVariable("FIRST_*".into())])), ["see FIRST_DECOY"]);
     assert_eq!(

@@ -11,7 +11,7 @@ use autohand_sandbox::Network;
 use super::appearance::{Appearance, BOLD};
 use super::call::CallView;
 use super::completion::{Completion, Completions};
-use super::denials::Denials;
+use super::denials::ShownDenials;
 use super::dialog::DialogFor;
 use super::editor::Editor;
 use super::modes::Modes;
@@ -56,7 +56,7 @@ pub struct App {
     pub dialogs: VecDeque<Dialog>,
     pub queue: VecDeque<Work>,
     pub modes: Modes,
-    pub denials: Denials,
+    pub denials: ShownDenials,
     /// The hosts that the user has allowed always. They are kept here because a new jail has a new proxy,
     /// which asks again.
     pub allowed_hosts: BTreeSet<String>,
@@ -95,7 +95,7 @@ impl App {
             dialogs: VecDeque::new(),
             queue: VecDeque::new(),
             modes: Modes::of(session),
-            denials: Denials::default(),
+            denials: ShownDenials::default(),
             allowed_hosts: BTreeSet::new(),
             hosts_to_save: (status.jail.network != Network::Off).then(BTreeSet::new),
             status,

@@ -16,7 +16,7 @@ pub enum Denied {
 }
 
 #[derive(Default)]
-pub struct Denials {
+pub struct ShownDenials {
     /// The latest first.
     pub recent: VecDeque<Denied>,
     /// The sandbox's denials during the current work.
@@ -27,7 +27,7 @@ pub struct Denials {
     pub offered: Vec<SessionGrant>,
 }
 
-impl Denials {
+impl ShownDenials {
     pub fn add_ruling(&mut self, ruling: Ruling) {
         self.recent.retain(|old| !matches!(old, Denied::BySandbox(old) if old.attempt == ruling.attempt));
         self.fresh.push(ruling.clone());

@@ -8,7 +8,7 @@ use reqwest::Url;
 use reqwest::header::HeaderValue;
 
 use super::jail::{expanded, jail_of};
-use super::wire::{Connection, Endpoints};
+use super::wire::{Endpoints, McpConnection};
 use crate::broker::{
     Broker, JailReport, JailSpec, Place, Program, Purpose, Request, RequestId, Spawned, Streams,
 };
@@ -24,7 +24,7 @@ const MAX_STDERR_BYTES: usize = 1500;
 pub struct Server {
     pub name: String,
     pub settings: ServerSettings,
-    pub connection: Option<Connection>,
+    pub connection: Option<McpConnection>,
     pub restarts: u32,
     /// Kept after a failure, since the call that restarts the server is approved before the restart.
     pub confinement: Confinement,
@@ -55,7 +55,7 @@ impl Server {
             (None, Some(url)) => self.http_endpoints(url, session, timeout)?,
             _ => bail!("it needs either a `command` or a `url`"),
         };
-        let opened = tokio::time::timeout(timeout, Connection::open(endpoints)).await;
+        let opened = tokio::time::timeout(timeout, McpConnection::open(endpoints)).await;
         let (connection, tools) =
             opened.map_err(|_| anyhow!("it did not answer within {} s", timeout.as_secs()))??;
         self.connection = Some(connection);

@@ -27,7 +27,7 @@ pub enum Endpoints {
     Http { client: reqwest::Client, url: String, headers: HashMap<HeaderName, HeaderValue> },
 }
 
-pub struct Connection {
+pub struct McpConnection {
     service: RunningService<RoleClient, ClientConfig>,
     received: Arc<AtomicUsize>,
 }
@@ -38,7 +38,7 @@ pub enum CallError {
     Broken(anyhow::Error),
 }
 
-impl Connection {
+impl McpConnection {
     /// Also gives the server's tools, under its own names for them.
     pub async fn open(endpoints: Endpoints) -> Result<(Self, Vec<ToolSpec>)> {
         let received = Arc::new(AtomicUsize::new(0));

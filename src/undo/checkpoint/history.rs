@@ -16,7 +16,7 @@ use super::names::listed;
 use super::patch::{self, PatchWriter, Style};
 use super::progress::Waiting;
 use super::prune::{self, Retention};
-use super::scan::{self, Earlier, ScanRequest};
+use super::scan::{self, EarlierSnapshot, ScanRequest};
 use super::scope::Scope;
 use super::tree::{self, Tree};
 use crate::base::host::Host;
@@ -271,7 +271,7 @@ impl History {
             workspace: &self.workspace,
             skipped,
             unseen_name,
-            earlier: Earlier::Pattern(pattern),
+            earlier: EarlierSnapshot::Pattern(pattern),
         };
         let scanning = |progress: &_| scan::scan(&request, &self.journal.objects, progress);
         Ok(waiting.for_work("saving what has changed", scanning)?.snapshot)

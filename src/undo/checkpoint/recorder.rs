@@ -11,11 +11,12 @@ use super::names::listed;
 use super::pauses::Pauses;
 use super::progress::Waiting;
 use super::prune::{self, Retention};
-use super::scan::{self, Earlier, ScanRequest};
+use super::scan::{self, EarlierSnapshot, ScanRequest};
 use super::scope::{Scope, outermost};
 use super::tree::Tree;
 use crate::base::resolve::ResolvedPath;
 use crate::base::stop::Stopped;
+use crate::broker::guard::{self, GuardedKind};
 use crate::broker::ledgers::LedgerPosition;
 use crate::broker::store::Store;
 use crate::broker::{Enforcement, JailSpec};
@@ -104,8 +105,13 @@ impl Recorder {
         let latest = |root| records.iter().rev().find_map(|record| record.after.get(root)).cloned();
         let cache: Tree = scope.roots.iter().filter_map(latest).collect();
         let Scope { roots, skipped, .. } = &scope;
-        let request =
-            ScanRequest { roots, workspace, skipped, unseen_name: None, earlier: Earlier::Cache(&cache) };
+        let request = ScanRequest {
+            roots,
+            workspace,
+            skipped,
+            unseen_name: None,
+            earlier: EarlierSnapshot::Cache(&cache),
+        };
         let what = if records.is_empty() { "taking the first checkpoint" } else { "taking a checkpoint" };
         let scanned = waiting.for_work(what, |progress| scan::scan(&request, &journal.objects, progress))?;
         if !scanned.unprotected.is_empty() {
@@ -139,7 +145,9 @@ impl Recorder {
             let _lock = journal.share(waiting)?;
             self.history.snapshot_end(&mut record, waiting)?;
             // The user's own changes to git's config stay, unless the task has changed it too.
-            let configs = Vec::from_iter(record.scope.git_folders.iter().map(|folder| folder.join("config")));
+            let configs = Vec::from_iter(
+                record.scope.git_folders.iter().flat_map(|it| guard::paths_of(GuardedKind::Config, it, it)),
+            );
             record.scope.unwritable.retain(|path| !configs.contains(path) || !mark.has_changed(path));
             record.saved_meanwhile = pauses.saved_in(&record, &journal.objects)?;
             record.overlapped |= journal.records()?.iter().any(|other| other.number > record.number);

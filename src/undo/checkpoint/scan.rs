@@ -25,7 +25,7 @@ const MAX_LATE_FILE_BYTES: u64 = 1 << 30;
 
 /// What an earlier snapshot is to this one.
 #[derive(Clone, Copy)]
-pub enum Earlier<'a> {
+pub enum EarlierSnapshot<'a> {
     /// It only lets the scan skip files that have not changed.
     Cache(&'a Tree),
     /// The two will be compared, so this one saves and leaves out the same paths, whatever has
@@ -40,7 +40,7 @@ pub struct ScanRequest<'a> {
     pub skipped: &'a [PathBuf],
     /// Files of this name are passed over as if they were not there.
     pub unseen_name: Option<&'a OsStr>,
-    pub earlier: Earlier<'a>,
+    pub earlier: EarlierSnapshot<'a>,
 }
 
 pub struct Scanned {
@@ -68,13 +68,13 @@ struct ScanPosition<'a> {
 }
 
 pub fn scan(request: &ScanRequest<'_>, objects: &Objects, progress: &WorkProgress) -> Result<Scanned> {
-    let (Earlier::Cache(earlier) | Earlier::Pattern(earlier)) = request.earlier;
+    let (EarlierSnapshot::Cache(earlier) | EarlierSnapshot::Pattern(earlier)) = request.earlier;
     let threads = std::thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS);
     let scan = Scan {
         request,
         objects,
         progress,
-        follows_pattern: matches!(request.earlier, Earlier::Pattern(_)),
+        follows_pattern: matches!(request.earlier, EarlierSnapshot::Pattern(_)),
         started: SystemTime::UNIX_EPOCH.elapsed()?.as_nanos().try_into()?,
         spare_threads: AtomicUsize::new(threads - 1),
         unprotected: Mutex::default(),

@@ -9,8 +9,9 @@ use serde::{Deserialize, Serialize};
 use super::stored_path;
 use crate::base::files;
 use crate::base::resolve::ResolvedPath;
+use crate::broker::guard::{self, GuardedKind};
 use crate::broker::store::Store;
-use crate::broker::{Enforcement, JailSpec};
+use crate::broker::{Enforcement, JailSpec, profiles};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -30,6 +31,9 @@ pub struct Scope {
     /// The workspace's own git folder, and then the one that it shares with other worktrees.
     #[serde(with = "stored_path::list")]
     pub git_folders: Vec<PathBuf>,
+    /// The guarded settings of the user's own profiles.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub guarded: Vec<String>,
 }
 
 impl Scope {
@@ -46,12 +50,15 @@ impl Scope {
         skipped.retain(|path| files::is_within_any(path, &roots));
 
         let mut unwritable = spec.real_paths(Access::ReadOnly)?;
-        unwritable.extend(git.iter().flat_map(|git| ["config", "hooks"].map(|it| git.common.join(it))));
+        for (git, kind) in git.iter().flat_map(|git| [(git, GuardedKind::Config), (git, GuardedKind::Hook)]) {
+            unwritable.extend(guard::paths_of(kind, &git.own, &git.common));
+        }
         // A restriction holds only on a path that exists and is no symlink.
         let is_there = |path: &PathBuf| path.symlink_metadata().is_ok_and(|it| !it.is_symlink());
         unwritable.retain(|path| spec.enforcement() != Enforcement::Off && is_closed(path) && is_there(path));
         let git_folders = git.into_iter().flat_map(|git| [git.own, git.common]).collect();
-        Ok(Self { roots, skipped, secret, unwritable, git_folders })
+        let guarded = profiles::own_guarded(spec.host(), &spec.grants().extra_profiles, &writable)?.0;
+        Ok(Self { roots, skipped, secret, unwritable, git_folders, guarded })
     }
 
     /// The files here that the guard has masked, among the links in `masked`.

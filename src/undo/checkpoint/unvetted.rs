@@ -11,8 +11,10 @@ use super::objects::Objects;
 use super::repository::GitFolder;
 use super::tree::{Entry, EntryKind, Tree, is_alike};
 use crate::base::files;
+use crate::base::host::Host;
+use crate::base::programs::TrustedPrograms;
 use crate::base::scrub::git;
-use crate::broker::guard::{self, NamedFile};
+use crate::broker::guard::{self, GuardedKind, NamedFile};
 use crate::broker::profiles::{self, GuardedSettings};
 
 const MAX_CONFIGS: usize = 100;
@@ -21,13 +23,20 @@ pub struct UnvettedFiles<'a> {
     record: &'a Record,
     objects: &'a Objects,
     settings: GuardedSettings,
+    home: PathBuf,
+    user_configs: Vec<PathBuf>,
     /// The programs, hooks folders and included configs that the repositories name, and what their hooks link to.
     named: Vec<PathBuf>,
 }
 
 impl<'a> UnvettedFiles<'a> {
     pub fn new(record: &'a Record, objects: &'a Objects) -> anyhow::Result<Self> {
-        Ok(Self { record, objects, settings: profiles::guarded_settings()?, named: Vec::new() })
+        let mut settings = profiles::built_in_guarded()?;
+        settings.0.extend_from_slice(&record.scope.guarded);
+        let host = Host::current()?;
+        let git = TrustedPrograms::new(&host, record.scope.roots.clone()).find("git");
+        let user_configs = profiles::user_git_configs(&host, git.as_deref().and_then(Path::parent));
+        Ok(Self { record, objects, settings, home: host.home, user_configs, named: Vec::new() })
     }
 
     /// `tree` is what `folder` held before the record.
@@ -38,11 +47,10 @@ impl<'a> UnvettedFiles<'a> {
             let pointer = self.objects.read(dot_git.id)?;
             git_folder = folder.join(files::path_from(pointer.strip_prefix(b"gitdir: ").unwrap_or_default()));
         }
-        let common = git_folder.join(files::path_from(&self.read(&git_folder.join("commondir"))?));
-        let mut configs = vec![common.join("config"), git_folder.join("config.worktree")];
-        let home = std::env::home_dir().unwrap_or_default();
-        configs.extend([".gitconfig", ".config/git/config"].map(|name| home.join(name)));
-        let mut hooks = vec![common.join("hooks")];
+        let common = git_folder.join(files::path_from(&self.read(&git_folder.join(guard::COMMON_FOLDER))?));
+        let of_kind = |kind| guard::paths_of(kind, &git_folder, &common);
+        let (mut configs, mut hooks) = (of_kind(GuardedKind::Config), of_kind(GuardedKind::Hook));
+        configs.extend(self.user_configs.iter().map(|config| folder.join(config)));
         for _ in 0..MAX_CONFIGS {
             let Some(config) = configs.pop() else { break };
             for named in
@@ -50,10 +58,10 @@ impl<'a> UnvettedFiles<'a> {
             {
                 match named {
                     NamedFile::Config(path) => {
-                        configs.push(files::anchored(&path, &config.with_file_name(""), &home))
+                        configs.push(files::anchored(&path, &config.with_file_name(""), &self.home))
                     }
                     NamedFile::HooksFolder(path) | NamedFile::Program(path) => {
-                        hooks.push(files::anchored(&path, folder, &home));
+                        hooks.push(files::anchored(&path, folder, &self.home));
                     }
                 }
             }

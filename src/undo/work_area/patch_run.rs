@@ -24,7 +24,7 @@ use crate::undo::checkpoint::folder::MAX_DEPTH;
 use crate::undo::checkpoint::names::listed;
 use crate::undo::checkpoint::objects::Objects;
 use crate::undo::checkpoint::patch::{PatchWriter, find_git, passed_over, start_of_paths};
-use crate::undo::checkpoint::scan::{Earlier, ScanRequest, scan};
+use crate::undo::checkpoint::scan::{EarlierSnapshot, ScanRequest, scan};
 use crate::undo::checkpoint::scope::outermost;
 use crate::undo::checkpoint::tree::{self, Tree};
 use crate::undo::checkpoint::{Style, Waiting, stored_path};
@@ -219,7 +219,7 @@ impl WorkspaceCopy {
                 "the copy lacks what cannot be read, or lies more than {MAX_DEPTH} folders deep: {names}"
             ));
         }
-        self.start.snapshot = self.snapshot(Earlier::Cache(&Tree::default()), waiting)?;
+        self.start.snapshot = self.snapshot(EarlierSnapshot::Cache(&Tree::default()), waiting)?;
         let file = self.copy_dir.start_file();
         fs::write(&file, serde_json::to_vec(&self.start)?)
             .with_context(|| format!("cannot write {}", file.display()))
@@ -234,7 +234,7 @@ impl WorkspaceCopy {
         config.write_all(&[&b"\n"[..], &git::write(&[entry])].concat())
     }
 
-    fn snapshot(&self, earlier: Earlier<'_>, waiting: &mut Waiting<'_>) -> Result<Tree> {
+    fn snapshot(&self, earlier: EarlierSnapshot<'_>, waiting: &mut Waiting<'_>) -> Result<Tree> {
         let (root, objects) = (self.root(), self.objects());
         let skipped = &[root.join(".git")];
         let request = ScanRequest {
@@ -251,7 +251,7 @@ impl WorkspaceCopy {
     fn patch(&self, style: Style, waiting: &mut Waiting<'_>) -> Result<(File, Option<String>)> {
         let (CopyRecord { snapshot, secret, .. }, root, objects) =
             (&self.start, self.root(), &self.objects());
-        let end = self.snapshot(Earlier::Pattern(snapshot), waiting)?;
+        let end = self.snapshot(EarlierSnapshot::Pattern(snapshot), waiting)?;
         let changes = tree::changes(Path::new(""), snapshot, &end, objects)?;
         let difference =
             Difference::sort(changes, std::slice::from_ref(&root), |it| files::is_within_any(it, secret));

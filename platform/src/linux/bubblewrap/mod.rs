@@ -18,7 +18,7 @@ use self::plan::{Account, MountPointKind};
 use super::domain::{self, ABI_WITH_NAMED_SOCKETS, ABI_WITH_RENAMES, Right, SocketScope};
 use super::enforcer::Enforcer;
 use super::files::{OWN_PROGRAM, TEMP_FOLDERS};
-use super::supervisor::{self, Duties};
+use super::supervisor::{self, SupervisedCalls};
 use super::{privileges, sys};
 use crate::launch::{Executor, MARKER};
 use crate::protocol::{Entered, ExecutorSetup, Ready};
@@ -115,7 +115,7 @@ pub fn enter(policy: &Policy, single: &SingleThreaded) -> io::Result<Entered> {
     handles.push(supervisor::fork(
         single,
         policy,
-        Duties::InNamespaces { checks_sockets: needs_socket_checks() },
+        SupervisedCalls::InNamespaces { checks_sockets: needs_socket_checks() },
         confine,
     )?);
     Ok(Entered { ready: Ready { temp: AbsPath::new("/tmp").ok() }, handles })

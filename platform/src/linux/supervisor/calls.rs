@@ -3,8 +3,8 @@
 use libc::{ENOSYS, EPERM, c_long};
 use rustix::io::Errno;
 
+use super::call_groups::CallGroup;
 use super::caller::Caller;
-use super::duties::CallGroup;
 use super::ipc::IpcKind::{Memory, Queue, Semaphores};
 use super::listener::CallResult;
 use super::metadata::MetadataChange::{Attribute, Length, Mode, NoAttribute, Owner, Times};

@@ -5,11 +5,11 @@
 //! the supervisor copies the arguments, checks the object that it has really opened, makes the call
 //! itself and hands back the result.
 
+mod call_groups;
 mod caller;
 mod calls;
 mod change_lock;
 mod denials;
-mod duties;
 mod entries;
 mod guard_client;
 mod ipc;
@@ -45,9 +45,9 @@ use rustix::io::Errno;
 use rustix::process::{Pid, PidfdFlags, Resource, Rlimit, Signal, WaitOptions};
 use serde::{Deserialize, Serialize};
 
+use self::call_groups::CallGroup;
+pub use self::call_groups::SupervisedCalls;
 use self::caller::Caller;
-use self::duties::CallGroup;
-pub use self::duties::Duties;
 use self::listener::{CallResult, Listener};
 pub use self::rules::PLAIN_DEVICES;
 use self::rules::{Rules, TempFolders};
@@ -82,10 +82,10 @@ pub enum HostRequest {
 pub fn fork(
     single: &SingleThreaded,
     policy: &Policy,
-    duties: Duties,
+    supervised: SupervisedCalls,
     confine: impl FnOnce() -> io::Result<()>,
 ) -> io::Result<OwnedFd> {
-    let groups = duties.groups(policy);
+    let groups = supervised.groups(policy);
     let ((near, far), (control, hosts_control)) = (UnixStream::pair()?, UnixStream::pair()?);
     // Chosen before the fork, so that the supervisor and the executor agree on it.
     super::lineage::first_mark();
@@ -95,7 +95,7 @@ pub fn fork(
     let Some(executor) = single.fork()? else {
         drop((near, control));
         // Dropping it would remove the jail's temp folder.
-        std::mem::forget(duties);
+        std::mem::forget(supervised);
         rustix::process::setsid()?;
         rustix::process::set_parent_process_death_signal(Some(PARENT_DIED))?;
         confine()?;
@@ -112,28 +112,28 @@ pub fn fork(
         // SAFETY: there is no other thread yet, `exit_with` never returns to the frames above, and the two
         // sockets that are kept are the only descriptors that this closure holds.
         let closed = unsafe { sys::close_descriptors_except(&[control.as_fd(), near.as_fd()]) };
-        let outcome = closed.and_then(|()| supervise(policy, duties, groups, executor, near, control));
+        let outcome = closed.and_then(|()| supervise(policy, supervised, groups, executor, near, control));
         outcome.inspect_err(|error| _ = writeln!(io::stderr(), "{error}")).is_err().into()
     })
 }
 
 fn supervise(
     policy: &Policy,
-    duties: Duties,
+    supervised: SupervisedCalls,
     groups: Vec<CallGroup>,
     executor: Pid,
     to_executor: UnixStream,
     control: UnixStream,
 ) -> io::Result<()> {
-    let (temp, ip) = match duties {
-        Duties::InNamespaces { .. } if executor.as_raw_pid() != calls::EXECUTOR_IN_NAMESPACE => {
+    let (temp, ip) = match supervised {
+        SupervisedCalls::InNamespaces { .. } if executor.as_raw_pid() != calls::EXECUTOR_IN_NAMESPACE => {
             return Err(io::Error::other("the jail's PID namespace has had other processes"));
         }
-        Duties::InNamespaces { .. } => (TempFolders::Private(PrivateTemp::find()), Ip::Unrestricted),
-        Duties::Everything(temp) if policy.network == Network::On => {
+        SupervisedCalls::InNamespaces { .. } => (TempFolders::Private(PrivateTemp::find()), Ip::Unrestricted),
+        SupervisedCalls::Everything(temp) if policy.network == Network::On => {
             (TempFolders::Shared(temp), Ip::Unrestricted)
         }
-        Duties::Everything(temp) => (TempFolders::Shared(temp), Ip::OwnLoopback),
+        SupervisedCalls::Everything(temp) => (TempFolders::Shared(temp), Ip::OwnLoopback),
     };
     let rules = Rules::new(policy.clone(), temp);
     privileges::become_untraceable()?;

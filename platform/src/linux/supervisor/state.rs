@@ -6,8 +6,8 @@ use std::sync::{Mutex, MutexGuard, PoisonError, RwLock, RwLockReadGuard, RwLockW
 use rustix::io::Errno;
 use rustix::process::Pid;
 
+use super::call_groups::CallGroup;
 use super::caller::Caller;
-use super::duties::CallGroup;
 use super::ipc::IpcObjects;
 use super::listener::{CallResult, Listener};
 use super::resolve::Resolver;

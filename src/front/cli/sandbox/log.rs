@@ -59,7 +59,7 @@ pub fn list_changes(spec: &JailSpec, json: bool, last: Option<usize>) -> Result<
             continue;
         }
         let gap = if ledger.is_complete { "" } else { ", which changed more than there was room to record" };
-        writeln!(report, "{}  jail {run}{gap}", httpdate::fmt_http_date(started))?;
+        writeln!(report, "{}  jail {run}{gap}", date(started))?;
         for (kind, path, from) in changes {
             let from = from.map(|from| format!("{from} to ")).unwrap_or_default();
             writeln!(report, "    {kind:7}  {}", one_line(&format!("{from}{path}")))?;
@@ -70,7 +70,7 @@ pub fn list_changes(spec: &JailSpec, json: bool, last: Option<usize>) -> Result<
 }
 
 fn describe(LoggedRequest { start, end, .. }: &LoggedRequest, report: &mut String) -> std::fmt::Result {
-    let time = httpdate::fmt_http_date(SystemTime::UNIX_EPOCH + Duration::from_secs(start.time));
+    let time = date(SystemTime::UNIX_EPOCH + Duration::from_secs(start.time));
     let status = end.status.map_or("no exit".into(), |status| format!("exit {status}"));
     writeln!(report, "{time}  {:10}  {status:8}  {} {}", start.place, start.action, one_line(&start.target))?;
     for LoggedDenial { action, target, rule, source, grant, seen } in &end.denials {
@@ -79,4 +79,8 @@ fn describe(LoggedRequest { start, end, .. }: &LoggedRequest, report: &mut Strin
         writeln!(report, "    {}", one_line(&format!("{how}: {action} {target}: {rule} ({source}){grant}")))?;
     }
     end.notices.iter().try_for_each(|notice| writeln!(report, "    {}", one_line(notice)))
+}
+
+fn date(time: SystemTime) -> impl std::fmt::Display {
+    jiff::Timestamp::try_from(time).unwrap_or_default().strftime("%a, %d %b %Y %H:%M:%S GMT")
 }

@@ -25,7 +25,7 @@ pub enum CallGroup {
 }
 
 /// What the supervisor checks besides changes to files, which depends on the backend.
-pub enum Duties {
+pub enum SupervisedCalls {
     /// bubblewrap: mounts and namespaces hide the host. Its unix sockets are checked here if Landlock
     /// cannot hide them.
     InNamespaces { checks_sockets: bool },
@@ -33,7 +33,7 @@ pub enum Duties {
     Everything(TempFiles),
 }
 
-impl Duties {
+impl SupervisedCalls {
     pub fn groups(&self, policy: &Policy) -> Vec<CallGroup> {
         let mut groups = match self {
             Self::InNamespaces { checks_sockets } => {
