@@ -8,7 +8,7 @@ use std::fmt::Debug;
 use std::io::Write;
 use std::os::unix::net::UnixStream;
 
-use autohand_sandbox::protocol::{self, Exit, Ready, Reply, Request, ExecutorSetup};
+use autohand_sandbox::protocol::{self, ExecutorReply, ExecutorRequest, ExecutorSetup, Exit, Ready};
 use rustix::process::{Resource, Rlimit, setrlimit};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -24,8 +24,8 @@ libfuzzer_sys::fuzz_target!(init: limit_memory(), |input: &[u8]| {
     for bytes in [input, &[&(input.len() as u32).to_le_bytes(), input].concat()] {
         check::<ExecutorSetup>(bytes);
         check::<Ready>(bytes);
-        check::<Request>(bytes);
-        check::<Reply>(bytes);
+        check::<ExecutorRequest>(bytes);
+        check::<ExecutorReply>(bytes);
         check::<Exit>(bytes);
     }
 });
