@@ -77,7 +77,7 @@ pub fn remove(folders: &[AbsPath]) {
 fn make_removable(top: PathBuf) {
     let mut pending = vec![top];
     while let Some(path) = pending.pop() {
-        files::unlock(&path);
+        files::clear_immutable(&path);
         if path.symlink_metadata().is_ok_and(|metadata| metadata.is_dir()) {
             let _ = fs::set_permissions(&path, Permissions::from_mode(0o700));
             pending.extend(path.read_dir().into_iter().flatten().flatten().map(|entry| entry.path()));
