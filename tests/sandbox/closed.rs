@@ -1,6 +1,6 @@
 //! The promise `closed`.
 
-use crate::support::{Ran, World, backends, each_case, has_backend, on_macos, words_of};
+use crate::support::{Ran, World, backends, each_case, has_backend, on_macos};
 
 #[test]
 fn without_a_jail_nothing_runs_whatever_the_settings_say() {
@@ -67,7 +67,9 @@ sys.exit(os.waitstatus_to_exitcode(os.waitpid(os.spawnv(os.P_NOWAIT, sys.argv[2]
         ("lacking", "no seccomp user notifications", "gVisor"),
     ]) {
         let inner = world.jail_command("auto", &[], "echo ran");
-        let ran = Ran::of(world.command("python3").args(["-c", wrapper, state]).args(words_of(&inner)));
+        let ran = Ran::of(
+            world.command("python3").args(["-c", wrapper, state]).args(crate::support::words_of(&inner)),
+        );
         assert!(
             ran.code == 125 && ran.shows(cause) && ran.shows(remedy) && !ran.shows("Install"),
             "{ran:#?}"
