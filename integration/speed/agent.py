@@ -103,7 +103,8 @@ def large_command(bench: Bench) -> Iterator[Figure]:
 def search(bench: Bench) -> Iterator[Figure]:
     project, query = bench.source_tree(LARGE * bench.scale), rf"{NEEDLE}_\w*7"
     ripgrep = ["rg", "--hidden", "--glob", "!.git", "--line-number", query, "."]
-    return against(bench, "search", project, [("search", {"query": query})], NEEDLE, ripgrep)
+    with bench.dotenv_in(project):
+        yield from against(bench, "search", project, [("search", {"query": query})], NEEDLE, ripgrep)
 
 
 def checkpoint(bench: Bench) -> Iterator[Figure]:

@@ -5,7 +5,8 @@ import random
 import shutil
 import subprocess
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 REPOSITORY = Path(__file__).resolve().parents[2]
@@ -46,6 +47,15 @@ class Bench:
 
     def source_tree(self, files: int) -> Path:
         return self.project(f"files-{files}", lambda project: write_sources(project, files))
+
+    @contextmanager
+    def dotenv_in(self, project: Path) -> Iterator[None]:
+        """While this lasts, the project has a file to mask."""
+        (project / ".env").write_text("KEY=decoy\n")
+        try:
+            yield
+        finally:
+            (project / ".env").unlink()
 
     def shell(self, script: str, cwd: Path) -> float:
         return self.time(["bash", "-c", script], cwd)

@@ -7,11 +7,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
-from speed.bench import BACKENDS, LARGE, REPOSITORY, SMALL, Bench, write_sources
+from speed.bench import BACKENDS, LARGE, NEEDLE, REPOSITORY, SMALL, Bench, write_sources
 from speed.figures import Figure, Race
 
 PLAIN = "plain bubblewrap"
 BARE = "no sandbox"
+BUILD = ["bash", "-c", "rm -rf target && cargo test --offline"]
 UNWRAPPED: dict[str, list[str]] = {BARE: []}
 
 
@@ -62,8 +63,8 @@ def large_start(bench: Bench) -> Iterator[Figure]:
         yield starts.figure(backend, "git status", 1, less=starts.median(f"{backend}, small"))
 
 
-def build(bench: Bench) -> Iterator[Figure]:
-    """Builds and tests a crate from clean, with real dependencies."""
+def crate(bench: Bench) -> Path:
+    """A crate with real dependencies."""
     crates = "serde_json regex-lite" + ("" if bench.scale == 1 else " regex clap url toml rayon jiff tempfile")
 
     def copy(project: Path) -> None:
@@ -74,10 +75,31 @@ def build(bench: Bench) -> Iterator[Figure]:
 
     bench.env |= {"CARGO_HOME": str(Path.home() / ".cargo"), "RUSTUP_HOME": str(Path.home() / ".rustup")}
     bench.env |= {name: value for name, value in os.environ.items() if name in ["CARGO_HOME", "RUSTUP_HOME"]}
-    project = bench.project(f"crate-{bench.scale}", copy)
-    command = ["bash", "-c", "rm -rf target && cargo test --offline"]
-    builds = race(bench, "build", UNWRAPPED | ours(bench), command, project)
+    return bench.project(f"crate-{bench.scale}", copy)
+
+
+def build(bench: Bench) -> Iterator[Figure]:
+    builds = race(bench, "build", UNWRAPPED | ours(bench), BUILD, crate(bench))
     return builds.figures(BARE, dict.fromkeys(BACKENDS, 1.05))
+
+
+def beside_dotenv(bench: Bench, measure: str, command: list[str], project: Path, limit: float) -> Iterator[Figure]:
+    with bench.dotenv_in(project):
+        runs = race(bench, measure, UNWRAPPED | ours(bench), command, project)
+    return runs.figures(BARE, dict.fromkeys(BACKENDS, limit))
+
+
+def dotenv_build(bench: Bench) -> Iterator[Figure]:
+    return beside_dotenv(bench, "dotenv-build", BUILD, crate(bench), 1.07)
+
+
+def dotenv_grep(bench: Bench) -> Iterator[Figure]:
+    grep = ["grep", "-r", "--exclude-dir=.git", NEEDLE, "."]
+    return beside_dotenv(bench, "dotenv-grep", grep, bench.source_tree(LARGE * bench.scale), 3)
+
+
+def dotenv_status(bench: Bench) -> Iterator[Figure]:
+    return beside_dotenv(bench, "dotenv-status", ["git", "status"], bench.source_tree(LARGE * bench.scale), 2)
 
 
 def churn(bench: Bench) -> Iterator[Figure]:

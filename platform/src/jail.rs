@@ -14,9 +14,10 @@ use crate::guard::{GuardFiles, Questions, Sites};
 use crate::launch::Executor;
 use crate::meter::Meter;
 use crate::protocol::{
-    self, Attributed, Authorship, Denial, ExecutorReply, ExecutorRequest, ExecutorSetup, Exit, Program,
-    Spawn, StreamKind, Terminal,
+    self, Attributed, Denial, ExecutorReply, ExecutorRequest, ExecutorSetup, Exit, Program, Reads, Spawn,
+    StreamKind, Terminal,
 };
+use crate::secrets::{Authorship, SecretFiles};
 use crate::{AbsPath, Backend, Error, Overrun, Policy, PortForwards, ProxyPort, Rule, os, posix};
 
 pub struct Command {
@@ -25,6 +26,7 @@ pub struct Command {
     /// The whole environment. `TMPDIR` is added unless it is set here.
     pub env: BTreeMap<OsString, OsString>,
     pub streams: Streams,
+    pub reads: Reads,
 }
 
 #[derive(Default)]
@@ -125,7 +127,15 @@ impl Jail {
     }
 
     pub fn spawn(&self, command: Command) -> Result<Process, Error> {
-        let Command { program, directory, mut env, streams } = command;
+        let Command { mut program, directory, mut env, streams, reads } = command;
+        if reads == Reads::Checked {
+            let Program::Builtin(_, arguments) = &mut program else {
+                return Err(Error::Spawn("only a builtin can check its own reads".into()));
+            };
+            let reader = self.enforcer.as_ref().map(os::Enforcer::checked_reader).transpose()?.flatten();
+            let text = reader.map(|reader| serde_json::to_string(&reader)).transpose();
+            arguments.extend(text.map_err(|error| Error::Spawn(error.to_string()))?.map(OsString::from));
+        }
         for (name, value) in self.executor.temp.iter().flat_map(os::temp_variables) {
             env.entry(name.into()).or_insert(value);
         }
@@ -144,7 +154,8 @@ impl Jail {
             return Err(Error::Spawn("only pipes may be passed into the jail".into()));
         }
 
-        let spawn = Spawn { program, directory: directory.into(), env: env.into_iter().collect(), streams };
+        let spawn =
+            Spawn { program, directory: directory.into(), env: env.into_iter().collect(), streams, reads };
         let channel = Arc::clone(&self.executor.channel);
         match channel.call(&ExecutorRequest::Spawn(spawn), &fds)? {
             (ExecutorReply::Started { command }, mut fds) => {
@@ -177,10 +188,15 @@ impl Jail {
         both.is_some_and(|(enforcer, folder)| enforcer.has_filled_temp(folder))
     }
 
-    /// For each file, `None` if the jail has not written it, or the backend cannot know.
-    pub fn authorship(&self, files: Vec<AbsPath>) -> Result<Vec<Option<Authorship>>, Error> {
-        let unknown = vec![None; files.len()];
-        self.enforcer.as_ref().map_or(Ok(unknown), |enforcer| enforcer.authorship(files))
+    /// Replaces [`Policy::secrets`].
+    pub fn update_secrets(&self, secrets: SecretFiles) -> Result<(), Error> {
+        self.enforcer.as_ref().map_or(Ok(()), |enforcer| enforcer.update_secrets(secrets))
+    }
+
+    /// Who wrote each of these files with a secret name, or `None` for one that has gone. The whole answer
+    /// is `None` on a backend that cannot know.
+    pub fn authorship(&self, files: Vec<AbsPath>) -> Result<Option<Vec<Option<Authorship>>>, Error> {
+        self.enforcer.as_ref().map_or(Ok(None), |enforcer| enforcer.authorship(files))
     }
 
     /// What was refused since the last call, on a backend that knows. Every file that a command has

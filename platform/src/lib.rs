@@ -24,8 +24,10 @@ pub mod protocol;
 pub mod proxy;
 #[cfg(any(target_os = "macos", test))]
 mod seatbelt;
+pub mod secrets;
 mod single_threaded;
 pub mod watch;
+pub mod wildcard;
 
 pub use os::{
     TEMP_FOLDERS, as_stored, clear_immutable, exceptions, forbidden_privileges, open_without_symlinks,
@@ -42,7 +44,7 @@ pub use crate::path::AbsPath;
 pub use crate::policy::{Access, Guarded, Network, Overrun, Policy, ResourceBudget, Rule, Source, Verdict};
 pub use crate::ports::{PortForwards, ProxyPort};
 pub use crate::posix::{copy_attributes, is_hang_up_ignored};
-pub use crate::protocol::{Attributed, Authorship, Denial, Exit, Program, Terminal};
+pub use crate::protocol::{Attributed, Denial, Exit, Program, Reads, Terminal};
 
 #[cfg(target_os = "linux")]
 use linux as os;

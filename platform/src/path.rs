@@ -21,6 +21,17 @@ impl AbsPath {
         if plain { Ok(Self(path.components().collect())) } else { Err(Error::NotAbsolute(path.into())) }
     }
 
+    /// Whether `path` is this path or lies below it. On some file systems `.GIT` opens `.git`.
+    pub(crate) fn holds_in_any_case(&self, path: &Path) -> bool {
+        self.holds(path, <[u8]>::eq_ignore_ascii_case)
+    }
+
+    pub(crate) fn holds(&self, path: &Path, is_same: impl Fn(&[u8], &[u8]) -> bool) -> bool {
+        let (own, path) = (self.0.as_os_str().as_bytes(), path.as_os_str().as_bytes());
+        let Some((head, rest)) = path.split_at_checked(own.len()) else { return false };
+        (own == b"/" || matches!(rest.first(), None | Some(b'/'))) && is_same(head, own)
+    }
+
     pub(crate) fn depth(&self) -> usize {
         self.0.components().count()
     }
@@ -30,6 +41,12 @@ impl Deref for AbsPath {
     type Target = Path;
 
     fn deref(&self) -> &Path {
+        &self.0
+    }
+}
+
+impl std::borrow::Borrow<Path> for AbsPath {
+    fn borrow(&self) -> &Path {
         &self.0
     }
 }

@@ -43,10 +43,12 @@ pub struct Ready {
     pub temp: Option<AbsPath>,
 }
 
-/// What an executor sends to the host once it is confined.
+/// What an executor has once it is confined. It sends `ready` and `handles` to the host.
 pub(crate) struct Entered {
     pub ready: Ready,
     pub handles: Vec<OwnedFd>,
+    /// Stays with the executor.
+    pub sandbox: crate::os::CommandSandbox,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -78,6 +80,19 @@ pub struct Spawn {
     pub directory: OsString,
     pub env: Vec<(OsString, OsString)>,
     pub streams: [StreamKind; 3],
+    pub reads: Reads,
+}
+
+/// Who decides what a command may read. It makes no difference on a backend without a supervisor.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Reads {
+    /// The supervisor opens each file, so [`Policy::secrets`] and [`Policy::patterns`] hold.
+    Supervised,
+    /// Mounts decide, which is faster. A backend without mounts supervises the reads.
+    Native,
+    /// Only for a builtin that changes nothing, and opens each file that it shows through the
+    /// [`crate::secrets::CheckedReader`] in its last argument. No other process can trace it.
+    Checked,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -133,14 +148,6 @@ pub enum ExecutorReply {
     Idle(bool),
     Command(Option<u32>),
     Done,
-}
-
-/// What a jail has done to a file that it created, or opened for writing.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Authorship {
-    pub is_created: bool,
-    /// Differs each time that the jail opens the file for writing.
-    pub last_change: u64,
 }
 
 /// Something that a command tried, and a supervisor refused.

@@ -9,7 +9,7 @@ use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use autohand_sandbox::{Access, Jail, Network, Policy, Program, ResourceBudget};
+use autohand_sandbox::{Access, Jail, Network, Policy, Program, Reads, ResourceBudget};
 
 use super::guard::RUN_NOTHING;
 use super::launcher::{HelperCommand, Launcher};
@@ -19,6 +19,8 @@ use crate::base::{files, scrub};
 
 const TIMEOUT: Duration = Duration::from_secs(60);
 const MAX_VERSIONS: usize = 5000;
+/// The attributes with which a blob is not the text of its file.
+const CONVERSIONS: [&str; 3] = ["filter", "ident", "working-tree-encoding"];
 
 #[derive(Clone, Copy)]
 pub enum VersionSource {
@@ -43,7 +45,7 @@ impl JailedGit {
     }
 
     /// The nearest folder above `path` that has a `.git`.
-    fn worktree_of<'a>(&self, path: &'a Path) -> Option<&'a Path> {
+    pub fn worktree_of<'a>(&self, path: &'a Path) -> Option<&'a Path> {
         let mut folders =
             path.ancestors().skip(1).take_while(|folder| files::is_within_any(folder, &self.changeable));
         folders.find(|folder| folder.join(".git").symlink_metadata().is_ok())
@@ -86,11 +88,39 @@ impl JailedGit {
         names
     }
 
-    /// A command, and its folder, that notes in the index that `file` is unchanged.
-    pub fn refresh(&self, file: &Path) -> Option<(Program, PathBuf)> {
+    /// A command, and its folder, that notes in the index that `file` is unchanged. With `is_filtered`,
+    /// it also notes a new size, which a mere refresh takes for a change.
+    pub fn refresh(&self, file: &Path, is_filtered: bool) -> Option<(Program, PathBuf)> {
         let worktree = self.worktree_of(file)?;
-        let command = self.command(worktree, "add --refresh --", &[file.as_os_str()], &[]).ok()?;
+        let command = self
+            .command(
+                worktree,
+                if is_filtered { "update-index --" } else { "add --refresh --" },
+                &[file.as_os_str()],
+                &[],
+            )
+            .ok()?;
         Some((command.program, worktree.into()))
+    }
+
+    /// Whether git converts `file` on its way to the index by more than its line endings.
+    pub fn converts(&self, file: &Path) -> bool {
+        let question = format!("check-attr -z {} --", CONVERSIONS.join(" "));
+        let answer =
+            self.worktree_of(file).and_then(|it| self.ask(it, &question, &[file.as_os_str()], &[]).ok());
+        // Each answer is a path, an attribute and its value.
+        answer.is_none_or(|it| {
+            it.split(|byte| *byte == 0).skip(2).step_by(3).any(|value| value != b"unspecified")
+        })
+    }
+
+    pub fn can_change(&self, path: &Path) -> bool {
+        files::is_within_any(path, &self.changeable)
+    }
+
+    /// The git folder of the repository that `file` is in.
+    pub fn git_folder_for(&self, file: &Path) -> Option<PathBuf> {
+        git_folder_of(self.worktree_of(file)?)
     }
 
     pub fn branches(&self, worktree: &Path) -> Option<Vec<Vec<u8>>> {
@@ -199,13 +229,14 @@ impl JailedGit {
         env.insert("GIT_ALLOW_PROTOCOL".into(), "none".into());
         // Commands can write the jail's global config, so it is not used.
         env.insert("GIT_CONFIG_GLOBAL".into(), "/dev/null".into());
-        Ok(HelperCommand { program, directory, env, input, timeout: TIMEOUT })
+        Ok(HelperCommand { program, directory, env, input, timeout: TIMEOUT, reads: Reads::Native })
     }
 
     fn read_only_policy(&self) -> Policy {
         let mut policy = Policy {
             network: Network::Off,
             host_ports: Vec::new(),
+            patterns: Vec::new(),
             budget: ResourceBudget::default(),
             ..self.launcher.policy.clone()
         };

@@ -11,8 +11,8 @@ use anyhow::{Context, Result, ensure};
 use autohand_sandbox::proxy::Ask;
 use autohand_sandbox::watch::Watch;
 use autohand_sandbox::{
-    Backend, GuardFiles, Jail, Overrun, PortForwards, Process, Program, ProxyPort, Questions, ResourceBudget,
-    Sites, TEMP_FOLDERS,
+    Backend, GuardFiles, Jail, Overrun, PortForwards, Process, Program, ProxyPort, Questions, Reads,
+    ResourceBudget, Sites, TEMP_FOLDERS,
 };
 use rustix::event::{PollFd, PollFlags, Timespec};
 
@@ -33,7 +33,7 @@ use crate::base::programs::TrustedPrograms;
 
 /// Closing a file watch takes the kernel 10 ms, so a command that is over by now does without.
 const WATCH_AFTER: Duration = Duration::from_millis(20);
-/// How often to check whether a job has ended, or an unmasked dotenv file was edited.
+/// How often to check whether a job has ended, or a readable file with a secret name was edited.
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
 /// How often a jail's use is compared with its resource limits.
 const METER_INTERVAL: Duration = Duration::from_millis(25);
@@ -85,7 +85,7 @@ impl GuardedJail {
         let Plan { mut launcher, seeds, notices, guarded_area, .. } = plan;
         let programs = launcher.programs.clone();
         let writable = if spec.is_read_only() { Vec::new() } else { guarded_area.folders };
-        let (backend, jail) = launcher.start(&protection.policy())?;
+        let (backend, jail) = launcher.start(&protection.policy_for_new_jail())?;
         launcher.backends = backend.alone();
         let ((woken, wake), (stopped, _stop)) = (std::io::pipe()?, std::io::pipe()?);
         rustix::io::ioctl_fionbio(&wake, true)?;
@@ -103,7 +103,7 @@ impl GuardedJail {
             notices,
         };
         state.adopt(jail)?;
-        state.prepare(seeds);
+        state.seed(seeds);
         let shared =
             Arc::new(Shared { state: Mutex::new(state), explaining, limits: spec.restrictions().resources });
         let watcher = Arc::clone(&shared);
@@ -121,6 +121,10 @@ impl GuardedJail {
         format!("{} jail, network {}, writable: {writable}", self.backend, self.network())
     }
 
+    pub fn masks_notice(&self) -> Option<String> {
+        self.shared.lock().protection.masks.notice()
+    }
+
     pub fn network(&self) -> &NetworkAccess {
         &self.shared.explaining.network
     }
@@ -129,7 +133,7 @@ impl GuardedJail {
         self.shared.lock().launcher.env.get(name).cloned()
     }
 
-    pub fn spawn(&self, request: Request) -> Result<Arc<Process>> {
+    pub fn spawn(&self, mut request: Request) -> Result<Arc<Process>> {
         let mut state = self.shared.lock();
         ensure!(!state.is_closed, "the jail has been closed");
         // The first command follows the survey at once, so it needs no file watch yet.
@@ -139,12 +143,21 @@ impl GuardedJail {
         let updated = state.update(Phase::BetweenRequests);
         if state.jail.is_none() {
             updated.context("no jail is started while the workspace cannot be guarded")?;
-            let (_, fresh) =
-                state.launcher.start(&state.protection.policy()).context("cannot start a fresh jail")?;
+            let (_, fresh) = state
+                .launcher
+                .start(&state.protection.policy_for_new_jail())
+                .context("cannot start a fresh jail")?;
             state.adopt(fresh)?;
             state
                 .notices
                 .push("a fresh jail was started: earlier temp files and background jobs are gone".into());
+        }
+        state.refresh_index();
+        if request.reads == Reads::Native
+            && self.backend == Backend::Bubblewrap
+            && state.protection.needs_supervised_reads()
+        {
+            request.reads = Reads::Supervised;
         }
         let jail = state.jail.as_ref().context("there is no jail")?;
         let process = Arc::new(jail.spawn(request.into_command(&state.launcher.env))?);
@@ -305,24 +318,31 @@ impl JailState {
         Ok(())
     }
 
-    fn prepare(&mut self, seeds: Vec<Vec<OsString>>) {
-        let seeds =
-            seeds.into_iter().map(|arguments| (Program::Builtin("seed".into(), arguments), "/".into()));
-        let can_refresh = self.launcher.backends.iter().all(|backend| backend.has_stand_ins());
-        let refreshes =
-            self.protection.masks.index_refreshes(&self.launcher.policy).into_iter().filter(|_| can_refresh);
-        for ((program, directory), jail) in seeds.chain(refreshes).zip(self.jail.iter().cycle()) {
-            let command = HelperCommand {
-                program,
-                directory: &directory,
-                env: self.launcher.env.clone(),
-                input: &[],
-                timeout: PREPARE_TIMEOUT,
-            };
-            if let Err(error) = command.run_in(jail) {
+    fn seed(&mut self, seeds: Vec<Vec<OsString>>) {
+        for arguments in seeds {
+            if let Err(error) =
+                self.run_helper(Program::Builtin("seed".into(), arguments), Path::new("/"), Reads::Native)
+            {
                 self.notices.push(format!("a step in preparing the jail failed: {error}"));
             }
         }
+    }
+
+    /// After a failure, as when a job holds the index's lock, `git status` has the same effect.
+    fn refresh_index(&mut self) {
+        let has_stand_ins = self.launcher.backends.iter().all(|backend| backend.has_stand_ins());
+        if std::mem::take(&mut self.protection.is_refresh_due) && has_stand_ins {
+            for (program, directory) in self.protection.masks.index_refreshes(&self.launcher.policy) {
+                let _ = self.run_helper(program, &directory, Reads::Supervised);
+            }
+            self.protection.masks.note_indexes();
+        }
+    }
+
+    fn run_helper(&self, program: Program, directory: &Path, reads: Reads) -> Result<Vec<u8>> {
+        let env = self.launcher.env.clone();
+        let command = HelperCommand { program, directory, env, input: &[], timeout: PREPARE_TIMEOUT, reads };
+        command.run_in(self.jail.as_ref().context("there is no jail")?)
     }
 
     /// Brings the guard and the restrictions up to date. After any error the jail is ended, so that it never
@@ -353,7 +373,11 @@ impl JailState {
             }
             guard.take_sites()
         };
-        let must_restrict = self.protection.update(self.jail.as_ref(), phase, &mut self.notices)?;
+        // With no process, the masks can wait for the next request. By then the user's git has finished, and a
+        // file that it has just checked out is seen to be committed.
+        let can_wait = phase == Phase::During && !was_active;
+        let must_restrict =
+            !can_wait && self.protection.update(self.jail.as_ref(), phase, &mut self.notices)?;
         let Some(jail) = self.jail.as_ref().filter(|_| phase != Phase::AfterTheLast) else { return Ok(()) };
         if must_restrict {
             jail.restrict(self.protection.restrictions())?;
@@ -365,6 +389,7 @@ impl JailState {
     }
 
     fn take_notices(&mut self) -> Vec<String> {
+        self.notices.extend(self.protection.masks.take_notice());
         self.notices.extend(self.protection.guard.lock().take_notices());
         std::mem::take(&mut self.notices)
     }

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
-use autohand_sandbox::{Backend, Command, Exit, Jail, Policy, Program, Streams};
+use autohand_sandbox::{Backend, Command, Exit, Jail, Policy, Program, Reads, Streams};
 
 use super::environment::Variables;
 use super::remedy;
@@ -54,6 +54,7 @@ pub struct HelperCommand<'a> {
     pub env: Variables,
     pub input: &'a [u8],
     pub timeout: Duration,
+    pub reads: Reads,
 }
 
 const MAX_OUTPUT_BYTES: u64 = 512 << 20;
@@ -63,8 +64,8 @@ impl HelperCommand<'_> {
     pub fn run_in(self, jail: &Jail) -> Result<Vec<u8>> {
         let ((stdin, mut feed), (output, stdout), (errors, stderr)) = (pipe()?, pipe()?, pipe()?);
         let streams = Streams { stdin: stdin.into(), stdout: stdout.into(), stderr: stderr.into() };
-        let Self { program, directory, env, input, timeout } = self;
-        let process = jail.spawn(Command { program, directory: directory.into(), env, streams })?;
+        let Self { program, directory, env, input, timeout, reads } = self;
+        let process = jail.spawn(Command { program, directory: directory.into(), env, streams, reads })?;
         std::thread::scope(|threads| {
             threads.spawn(move || feed.write_all(input));
             let readers = [output, errors].map(|pipe| {

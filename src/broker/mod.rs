@@ -33,7 +33,7 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use anyhow::Result;
 use autohand_sandbox::proxy::{Ask, Domain};
 use autohand_sandbox::{Access, Backend, Jail, Network};
-pub use autohand_sandbox::{Exit, Process, Program, Stream, Streams};
+pub use autohand_sandbox::{Exit, Process, Program, Reads, Stream, Streams};
 
 use self::environment::Variables;
 pub use self::environment::{Withheld, withheld};
@@ -180,6 +180,11 @@ impl Broker {
 
     pub fn summary(&self) -> String {
         self.summary.clone()
+    }
+
+    /// One line that says which files are masked, if any are.
+    pub fn masks_notice(&self) -> Option<String> {
+        self.jail.as_ref()?.masks_notice()
     }
 
     pub fn spawn(&self, request: Request) -> Result<Spawned> {

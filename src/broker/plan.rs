@@ -11,7 +11,7 @@ use super::guard::GuardedArea;
 use super::launcher::Launcher;
 use super::network::{Loopback, NetworkAccess};
 use super::path_rules::PolicyBuilder;
-use super::profiles::{self, Hints, ProfileInputs, Provision};
+use super::profiles::{self, Hints, ProfileInputs, Provision, SecretKinds};
 use super::settings::keys::SOCKETS_KEY;
 use super::spec::{JailSpec, OWN_SETTINGS, Owner, PathRule, SSH_AGENT};
 use super::store::JailFolders;
@@ -30,6 +30,7 @@ pub struct Plan {
     pub(super) guarded_area: GuardedArea,
     /// The folders that are searched for secrets.
     pub(super) searched: Vec<PathBuf>,
+    pub(super) secrets: SecretKinds,
     pub(super) hints: Hints,
     /// Scrubbed copies and stand-ins, to be written before a jail starts.
     pub(super) files: Vec<(PathBuf, Vec<u8>)>,
@@ -88,6 +89,8 @@ impl Plan {
         let files = add_profiles(&mut builder, &mut provision, own)?;
         let network = NetworkAccess::resolve(spec, provision.presets)?;
         let mut policy = Policy {
+            patterns: spec.patterns()?,
+            unmatched_name: ".git".into(),
             network: mode,
             host_ports: network.host_ports.iter().copied().chain(proxy_port).collect(),
             published_ports: network.published_ports.clone(),
@@ -101,6 +104,7 @@ impl Plan {
         let (mut notices, mut env) = (provision.notices, provision.env);
         let absent = sockets.iter().filter(|socket| !socket.path.exists());
         notices.extend(absent.map(|socket| format!("{SOCKETS_KEY}: there is no {}", socket.path.display())));
+        notices.extend(spec.unmatched_notice());
         notices.extend(workspace.why_git_fails(git.as_ref(), &policy));
         env.extend(proxy_port.into_iter().flat_map(|port| network.proxy_variables(port)));
 
@@ -131,6 +135,7 @@ impl Plan {
             notices,
             guarded_area,
             searched,
+            secrets: provision.secrets,
             hints: provision.hints,
             files,
             seeds: provision.seeds,

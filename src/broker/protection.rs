@@ -3,11 +3,12 @@
 use std::sync::Arc;
 
 use anyhow::Result;
+use autohand_sandbox::secrets::SecretFiles;
 use autohand_sandbox::{Access, Jail, Policy, Rule};
 
 use super::git::JailedGit;
 use super::guard::{Guard, GuardedArea, SharedGuard};
-use super::masks::{Masks, Phase};
+use super::masks::{Masks, Phase, Reflogs};
 use super::path_rules::RestrictionList;
 use super::plan::Plan;
 use super::store::Store;
@@ -16,11 +17,7 @@ use crate::base::files::{self, FileId};
 
 /// Where this falls short of the promises on every backend, by the promise's name.
 pub const EXCEPTIONS: &[(&str, &str)] = &[
-    ("dotenv", "in a folder that git ignores, only the first 200 names are searched"),
-    (
-        "dotenv",
-        "a dotenv file, or a token in .git/config, that you add while a command runs is masked within one file-watch event, or on Seatbelt when the command ends",
-    ),
+    ("secrets", "the first token that you add to .git/config while a command runs is not masked instantly"),
     (
         "secrets",
         "a token in the config of a repository deep in an ignored folder is masked only after the first change there",
@@ -39,40 +36,71 @@ pub const EXCEPTIONS: &[(&str, &str)] = &[
 pub struct Protection {
     pub guard: SharedGuard,
     pub masks: Masks,
+    pub reflogs: Reflogs,
     pub store: Arc<Store>,
+    /// Whether git in the jail must be shown again that the stand-ins of tracked files are unchanged.
+    pub is_refresh_due: bool,
     git: Arc<JailedGit>,
     area: GuardedArea,
     is_supervised: bool,
     restrictions: Vec<Rule>,
+    /// As the supervisor was last told.
+    secrets: Option<SecretFiles>,
+    /// How many unsearched folders the tree had then.
+    unsearched: usize,
+    /// Whether a file that the user may save at any moment is masked or hidden, or will be once it is saved.
+    hides_a_file: bool,
 }
 
 impl Protection {
     pub fn survey(plan: &Plan, store: Arc<Store>) -> Result<Self> {
         let (area, launcher) = (plan.guarded_area.clone(), plan.launcher.clone());
-        let user_excludes = plan.user_git_excludes.clone();
         let is_supervised = launcher.backends.iter().all(|backend| backend.has_supervisor());
         let own_excludes = area.git_folder.as_ref().and_then(|it| files::read(&it.join("info/exclude")).ok());
-        let excludes = [&user_excludes[..], &own_excludes.unwrap_or_default()].join(&b'\n');
-        let mut tree =
-            WorkspaceTree::survey(&plan.searched, &area.asked, Guard::notable_names(&area), excludes);
-        let git = Arc::new(JailedGit::new(launcher, area.changeable.clone()));
-        let masks = Masks::recall(
-            &mut tree,
-            plan.searched.clone(),
-            user_excludes,
-            Arc::clone(&git),
-            Arc::clone(&store),
+        let excludes = [&plan.user_git_excludes[..], &own_excludes.unwrap_or_default()].join(&b'\n');
+        let mut tree = WorkspaceTree::survey(
+            &plan.searched,
+            &area.asked,
+            Guard::notable_names(&area),
+            plan.secrets.names.clone(),
+            excludes,
         );
+        let git = Arc::new(JailedGit::new(launcher, area.changeable.clone()));
+        let masks = Masks::recall(&mut tree, plan, Arc::clone(&git), Arc::clone(&store))?;
         let guard = Guard::survey(area.clone(), tree, Arc::clone(&git), Arc::clone(&store), is_supervised);
         let guard = SharedGuard::new(guard);
         guard.lock().pass(None)?;
-        let mut protection = Self { guard, masks, store, git, area, is_supervised, restrictions: Vec::new() };
+        let (reflogs, restrictions, secrets, unsearched, hides_a_file) = Default::default();
+        let mut protection = Self {
+            guard,
+            masks,
+            reflogs,
+            store,
+            is_refresh_due: true,
+            git,
+            area,
+            is_supervised,
+            restrictions,
+            secrets,
+            unsearched,
+            hides_a_file,
+        };
         protection.update(None, Phase::BeforeAnyCommand, &mut Vec::new())?;
+        protection.masks.take_notice();
         Ok(protection)
     }
 
     pub fn is_supervised(&self) -> bool {
         self.is_supervised
+    }
+
+    /// Whether mounts are not enough for a command's reads: a mount is lost when the user replaces its file.
+    pub fn needs_supervised_reads(&mut self) -> bool {
+        self.hides_a_file || self.reflogs.with_login().is_some()
+    }
+
+    pub fn policy_for_new_jail(&self) -> Policy {
+        Policy { secrets: self.secrets.clone(), ..self.policy() }
     }
 
     pub fn policy(&self) -> Policy {
@@ -81,7 +109,7 @@ impl Protection {
         policy.rules.extend_from_slice(&self.restrictions);
         let is_changeable = |rule: &Rule| files::is_within_any(&rule.path, &self.area.changeable);
         policy.override_ownership |= self.guard.lock().tree.has_foreign_folder();
-        policy.exact_metadata |= !self.masks.is_empty()
+        policy.exact_metadata |= self.masks.has_readable_dotenv()
             || policy
                 .rules
                 .iter()
@@ -105,18 +133,18 @@ impl Protection {
                 guard.index_version,
             )
         };
-        let updated = self.masks.update(
-            &self.guard,
-            are_restrictions_stale.then_some(&moves[..]),
-            jail,
-            phase,
-            notices,
-        );
+        let updated = self.masks.update(&self.guard, are_restrictions_stale.then_some(&moves[..]), jail);
+        let mut has_commits = false;
         // A running command may hold the index's lock.
         if phase != Phase::During {
             self.masks.keep_out_of_index(self.is_supervised.then_some(index_version), phase, notices);
+            has_commits = phase == Phase::BetweenRequests
+                && self.masks.note_indexes()
+                && self.masks.follow_commits()?;
         }
-        if !updated? && !are_restrictions_stale {
+        self.is_refresh_due |= has_commits;
+        let has_unsearched = self.guard.lock().tree.unsearched().len() != self.unsearched;
+        if !updated? && !are_restrictions_stale && !has_commits && !has_unsearched {
             return Ok(false);
         }
         let asked = &self.area.asked;
@@ -129,7 +157,22 @@ impl Protection {
         guard.masked = files.clone().filter_map(|rule| FileId::of(&rule.path)).collect();
         let is_shown = |rule: &&Rule| rule.path.parent().is_some_and(|it| asked.can_read(it).is_allowed());
         guard.watch_restricted(files.filter(is_shown).map(|rule| rule.path.to_path_buf()).collect());
+
+        let hides = |rule: &Rule| matches!(rule.access, Access::Hidden | Access::StandIn(_));
+        let is_saved =
+            |rule: &&Rule| files::is_within_any(&rule.path, &self.area.changeable) && !rule.path.is_dir();
+        self.hides_a_file = self.masks.has_readable_dotenv()
+            || restrictions.0.iter().filter(is_saved).chain(&asked.patterns).any(hides);
         self.restrictions = restrictions.0;
+        self.reflogs.cover(guard.git_folders());
+        let secrets = self.masks.for_supervisor(&guard.tree, &self.reflogs)?;
+        self.unsearched = guard.tree.unsearched().len();
+        // The supervisor may be waiting for the guard.
+        drop(guard);
+        if self.secrets.as_ref() != Some(&secrets) {
+            jail.map(|jail| jail.update_secrets(secrets.clone())).transpose()?;
+            self.secrets = Some(secrets);
+        }
         Ok(true)
     }
 

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use autohand_sandbox::{Command, Process, Program, Streams};
+use autohand_sandbox::{Command, Process, Program, Reads, Streams};
 
 use super::environment::Variables;
 
@@ -19,6 +19,8 @@ pub struct Request {
     pub place: Place,
     pub streams: Streams,
     pub about: Purpose,
+    /// The broker supervises native reads too while anything is masked.
+    pub reads: Reads,
 }
 
 /// What a request is for, as it is logged and explained.
@@ -33,7 +35,13 @@ impl Request {
     pub(super) fn into_command(self, env: &Variables) -> Command {
         let mut env = env.clone();
         env.insert("PWD".into(), self.directory.clone().into());
-        Command { program: self.program, directory: self.directory, env, streams: self.streams }
+        Command {
+            program: self.program,
+            directory: self.directory,
+            env,
+            streams: self.streams,
+            reads: self.reads,
+        }
     }
 }
 

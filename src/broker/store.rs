@@ -9,6 +9,7 @@
 //! projects/NAME-HASH/pending/RUN/  what is to be taken back when a command ends
 //! projects/NAME-HASH/changes.lock
 //! projects/NAME-HASH/made/         a symlink to each repository that a jail made
+//! projects/NAME-HASH/readable/     a symlink to each file with a secret name that may be read as it is
 //! projects/NAME-HASH/worktrees/    a symlink to each of the user's repositories in the workspace
 //! projects/NAME-HASH/hook-versions/ the digests of hooks that were committed while a jail ran
 //! masked/                          a symlink to each file that has been masked
@@ -69,6 +70,7 @@ pub struct Store {
     /// The project whose jails share a lock and their pending notes with this one's.
     repository: PathBuf,
     pub(super) made: PathBuf,
+    pub(super) readable: PathBuf,
     pub worktrees: PathBuf,
     pub hook_versions: PathBuf,
     pub masked: PathBuf,
@@ -114,14 +116,16 @@ impl Store {
             });
             create_private(&cache)?;
             create_private(&session.path().join(SCRATCH))?;
-            let [ledgers, quarantine, made, worktrees, hook_versions] =
-                [LEDGERS, "quarantine", "made", "worktrees", "hook-versions"].map(|name| project.join(name));
+            let [ledgers, quarantine, made, readable, worktrees, hook_versions] =
+                [LEDGERS, "quarantine", "made", "readable", "worktrees", "hook-versions"]
+                    .map(|name| project.join(name));
             Ok(Self {
                 ledgers,
                 repository: project,
                 own_ledgers: Mutex::default(),
                 quarantine,
                 made,
+                readable,
                 worktrees,
                 hook_versions,
                 masked: home.join("masked"),
@@ -177,7 +181,9 @@ impl Store {
 
     /// For a workspace that is gone for good. What was quarantined stays.
     pub fn remove_records(&self) {
-        for folder in [&self.ledgers, &self.made, &self.worktrees, &self.hook_versions, &self.pending()] {
+        for folder in
+            [&self.ledgers, &self.made, &self.readable, &self.worktrees, &self.hook_versions, &self.pending()]
+        {
             let _ = fs::remove_dir_all(folder);
         }
         let _ = (fs::remove_file(self.repository.join(CHANGE_LOCK)), fs::remove_dir(&self.repository));

@@ -28,15 +28,17 @@ impl Survey {
         let store = Store::for_jail(spec)?;
         let plan = Plan::resolve(spec, &store.folders, port)?;
         plan.files.iter().try_for_each(|(file, contents)| store.write(file, contents))?;
-        let protection = Protection::survey(&plan, Arc::new(store))?;
+        let mut protection = Protection::survey(&plan, Arc::new(store))?;
         let has_stand_ins = spec.backends().iter().all(|backend| backend.has_stand_ins());
         if let Some(git_folder) = plan.guarded_area.git_folder.as_ref().filter(|_| !has_stand_ins) {
             protection.guard.lock().refuse_token_in(git_folder)?;
+            protection.reflogs.refuse_login()?;
         }
         let explaining = ExplainContext {
             network: plan.network.clone(),
             host: spec.host().clone(),
             hints: plan.hints.clone(),
+            secrets: plan.secrets.clone(),
             read_only: if spec.is_read_only() { plan.guarded_area.changeable.clone() } else { Vec::new() },
             has_stand_ins,
         };

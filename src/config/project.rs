@@ -16,7 +16,7 @@ use super::parse::{LABELS, parse};
 use super::read::text_of_file;
 use super::root::Config;
 use super::setting::Setting;
-use crate::broker::settings::path_from_setting;
+use crate::broker::settings::pattern_from_setting;
 
 /// The later one wins.
 const NAMES: [&str; 2] = [".autohand/settings.json", ".autohand/settings.local.json"];
@@ -125,7 +125,7 @@ fn check_denied_paths(text: &str, config: &Config) -> Result<(), ParseError> {
         ("sandbox.credentials.files", &config.sandbox.credentials.files),
     ] {
         for (index, path) in paths.iter().enumerate() {
-            path_from_setting(path, key, Path::new("/"), Path::new("/")).map_err(|error| {
+            pattern_from_setting(path, key, Path::new("/"), Path::new("/")).map_err(|error| {
                 let steps: Vec<_> = key.split('.').map(String::from).chain([index.to_string()]).collect();
                 ParseError { line: Format::Json.line_of(text, &steps), message: error.to_string() }
             })?;

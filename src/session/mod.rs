@@ -141,7 +141,8 @@ impl Session {
             is_jailed: self.jail.broker.backend().is_some(),
             session: self.id.clone(),
         });
-        self.jail.broker.take_notices().iter().for_each(|notice| observer.notice(notice));
+        let broker = &self.jail.broker;
+        broker.take_notices().iter().chain(&broker.masks_notice()).for_each(|notice| observer.notice(notice));
     }
 
     fn count_usage(&mut self) {

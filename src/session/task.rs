@@ -107,8 +107,10 @@ impl Session {
                 appended.as_ref().map(|text| format!("\n\n{text}")).unwrap_or_default()
             }
         };
+        let broker = &self.jail.broker;
+        let masked = broker.masks_notice().map(|notice| format!("\nSecret files are {notice}"));
         let (sandbox, excluded) =
-            (self.jail.broker.summary(), self.jail.broker.spec().grants().excluded.patterns());
+            (broker.summary() + &masked.unwrap_or_default(), broker.spec().grants().excluded.patterns());
         let own = agent::system_prompt(&self.jail.workspace, self.mode(), &sandbox, excluded);
         let permissions = self.toolbox.authorizer.permissions();
         let instructions =

@@ -257,11 +257,14 @@ impl Toolbox {
         self.hooks.check_command(line, context, call.observer)?;
 
         let timeout = run.timeout.map(|seconds| Duration::from_secs(seconds.get()));
-        let start = || RunningCommand::start(context.broker, text, directory, place);
         let mut outcome = if run.background {
-            self.jobs.add(start, timeout)?
+            self.jobs.add(|| RunningCommand::start_job(context.broker, text, directory, place), timeout)?
         } else {
-            start()?.finish(context, timeout, &mut |lines| self.show(lines, call))?
+            RunningCommand::start(context.broker, text, directory, place)?.finish(
+                context,
+                timeout,
+                &mut |lines| self.show(lines, call),
+            )?
         };
         outcome.notices.extend(notice.map(|place| format!("this line ran {place}")));
         Ok(outcome)

@@ -11,7 +11,7 @@ use super::capture::Capture;
 use super::context::ToolContext;
 use crate::base::stop::{Stop, Stopped, TICK};
 use crate::broker::{
-    Broker, Exit, Place, Process, Program, Purpose, Request, RequestId, Spawned, Stream, Streams,
+    Broker, Exit, Place, Process, Program, Purpose, Reads, Request, RequestId, Spawned, Stream, Streams,
 };
 use crate::protocol::{Outcome, Status, ToolError};
 
@@ -34,6 +34,17 @@ impl RunningCommand {
         Self::start_with(broker, &[], line, directory, place)
     }
 
+    /// A job may still run when the user creates a secret file, so its reads are supervised.
+    pub fn start_job(
+        broker: &Broker,
+        line: &str,
+        directory: PathBuf,
+        place: Place,
+    ) -> Result<Self, ToolError> {
+        let words = [broker.shell(), vec![line.into()]].concat();
+        Self::exec(broker, words, line, directory, place, Reads::Supervised)
+    }
+
     /// The shell finds `variables` in its environment, so they are never read as code.
     pub fn start_with(
         broker: &Broker,
@@ -45,7 +56,7 @@ impl RunningCommand {
         let setter = variables.first().map(|_| "/usr/bin/env".into());
         let variables = variables.iter().map(|(name, value)| format!("{name}={value}").into());
         let words = setter.into_iter().chain(variables).chain(broker.shell()).chain([line.into()]);
-        Self::exec(broker, words.collect(), line, directory, place)
+        Self::exec(broker, words.collect(), line, directory, place, Reads::Native)
     }
 
     /// `line` describes the command in the log.
@@ -55,6 +66,7 @@ impl RunningCommand {
         line: &str,
         directory: PathBuf,
         place: Place,
+        reads: Reads,
     ) -> Result<Self, ToolError> {
         let (output, writer) = Capture::start(MAX_OUTPUT_BYTES)?;
         let streams =
@@ -66,6 +78,7 @@ impl RunningCommand {
             place,
             streams,
             about: Purpose::Command(line.into()),
+            reads,
         })?;
         Ok(Self { request: id, process, line: line.into(), output })
     }

@@ -9,7 +9,7 @@ use super::command::{GRACE, describe, wait};
 use super::context::ToolContext;
 use super::worker::{self, Operation};
 use crate::base::files::normalised;
-use crate::broker::{Place, Program, Purpose, Request, Spawned, Stream, Streams};
+use crate::broker::{Place, Program, Purpose, Reads, Request, Spawned, Stream, Streams};
 use crate::config::PathPattern;
 use crate::protocol::{Outcome, Status, ToolError};
 
@@ -69,14 +69,34 @@ impl Files<'_> {
         withheld: Vec<PathPattern>,
         written: Option<&Path>,
     ) -> Result<Outcome, ToolError> {
-        let ToolContext { broker, workspace, stop, time_limit } = self.0;
         if path.as_os_str().len() > MAX_PATH_BYTES {
             return Err(ToolError::Failed(format!("the path is longer than {MAX_PATH_BYTES} bytes")));
         }
         let path = if path.as_os_str().is_empty() { Path::new(".") } else { path };
         let request = worker::FileRequest { path: path.into(), operation, withheld };
-        let request = serde_json::to_vec(&request).map_err(io::Error::from)?;
+        // A search opens too many files to be stopped at each.
+        if matches!(request.operation, Operation::Search { .. }) && self.is_in_worktree(path) {
+            match self.send(&request, None, Reads::Checked) {
+                Err(ToolError::FileRequest(_, reason)) if reason.ends_with(worker::CANNOT_CHECK) => {}
+                answer => return answer,
+            }
+        }
+        self.send(&request, written, Reads::Native)
+    }
 
+    fn is_in_worktree(self, path: &Path) -> bool {
+        let path = normalised(&self.0.workspace.cwd.join(path));
+        path.strip_prefix(&self.0.workspace.root).is_ok_and(|inner| !inner.iter().any(|name| name == ".git"))
+    }
+
+    fn send(
+        self,
+        request: &worker::FileRequest,
+        written: Option<&Path>,
+        reads: Reads,
+    ) -> Result<Outcome, ToolError> {
+        let ToolContext { broker, workspace, stop, time_limit } = self.0;
+        let (path, request) = (&request.path, serde_json::to_vec(request).map_err(io::Error::from)?);
         let (stdin, mut feed) = io::pipe()?;
         let (answer, stdout) = Capture::start(MAX_ANSWER_BYTES)?;
         // On a thread, since a worker that never reads must not hold up the clock.
@@ -87,6 +107,7 @@ impl Files<'_> {
             place: Place::Jail,
             streams: Streams { stdin: stdin.into(), stdout: stdout.into(), stderr: Stream::Null },
             about: written.map_or_else(|| Purpose::Read(path.into()), |path| Purpose::Write(path.into())),
+            reads,
         })?;
 
         let exit = wait(&process, stop, time_limit, &mut || {}).inspect_err(|_| {

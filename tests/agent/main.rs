@@ -13,6 +13,7 @@ mod formats;
 mod hooks;
 mod instructions;
 mod limits;
+mod masks;
 mod memory;
 mod output;
 mod permissions;

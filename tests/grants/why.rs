@@ -47,7 +47,7 @@ fn it_gives_the_rule_its_source_and_the_grant() {
             "setting sandbox.filesystem.denyRead",
             "out of sandbox.filesystem.denyRead",
         ),
-        ("read", ".env", false, "dotenv", "--allow-read"),
+        ("read", ".env", false, "secret file", "--allow-read"),
         ("read", "~/.aws/credentials", false, "the home folder", "--allow-read"),
         ("read", "/usr/bin/env", true, "profile base", ""),
         ("write", "/etc/hosts", false, "profile base", ""),

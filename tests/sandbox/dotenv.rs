@@ -1,7 +1,11 @@
 //! The promise `dotenv`.
 
-use crate::support::runner::{holds, in_each_jail, script_works, stays_secret, works};
-use crate::support::{Ran, SECRET, World, assert_has, backends, each_case, on_macos, skip};
+use std::process::Stdio;
+
+use crate::support::runner::{
+    Runner, holds, in_each_jail, python, script_works, stays_secret, supervised, works,
+};
+use crate::support::{Ran, SECRET, World, assert_has, backends, each_case, on_macos, skip, wait_until};
 
 const FILES: &str = "mkdir -p services/api; echo KEY=$SECRET | tee .env services/api/.env.production";
 
@@ -35,14 +39,31 @@ fn nor_can_it_under_another_name_that_it_already_has() {
 }
 
 #[test]
-fn it_reads_as_a_comment_that_says_why() {
-    if on_macos() {
-        return skip("macOS has no stand-ins");
-    }
-    in_each_jail(|world, runner| {
+fn its_stand_in_loads_cleanly_and_says_why() {
+    supervised(|world, runner| {
         with_dotenvs(world);
-        let ran = runner.run(world, "set -e; source .env; cat .env").succeeded();
-        assert!(ran.stdout.starts_with("# ") && ran.shows("sandbox hides this file"));
+        for load in each_case(["set -a; . ./.env; env", "export $(xargs < .env); env", "env $(cat .env) env"])
+        {
+            assert_has(
+                &runner.run(world, &format!("set -e; {load}")).succeeded().stdout,
+                "MASKED=the-sandbox-hides",
+            );
+        }
+    });
+}
+
+#[test]
+fn one_notice_names_the_masked_files_and_the_remedy() {
+    in_each_jail(|world, runner| {
+        assert_eq!(runner.run(world, "true").stderr, "");
+        with_dotenvs(world);
+        world.host("touch .env.{1..30}").succeeded();
+        let told = runner.run(world, "true").stderr;
+        assert!(told.lines().count() == 1 && told.len() < 300, "{told}");
+        assert!(
+            told.contains(": .env, ") && told.contains("more") && told.contains("--allow-read"),
+            "{told}"
+        );
     });
 }
 
@@ -265,11 +286,147 @@ fn naming_the_file_lets_the_jail_read_it_and_no_more() {
 fn too_many_to_mask_are_refused_and_keep_no_stand_in_in_the_index() {
     let world = World::new();
     with_dotenvs(&world);
-    let script = "git add -f .env; mkdir many && touch many/.env.{0..5000}";
-    assert_has(&world.jail(backends()[0], script).stderr, "more than 5000 dotenv files");
+    let paused = Runner::Jail(backends()[0]).pause_between(&world, "git add -f .env", "");
+    world.host("mkdir ../many && touch ../many/.env.{0..5000} && mv ../many .").succeeded();
+    assert_has(&Ran::from(paused.child.wait_with_output().unwrap()).stderr, "more than 5000 secret files");
     assert_eq!(world.host("git ls-files").stdout, "README.md\n");
 
     let refused = Ran::of(&mut world.jail_command(backends()[0], &[], "true"));
     assert_eq!(refused.code, 125);
-    assert_has(&refused.stderr, "more than 5000 dotenv files");
+    assert_has(&refused.stderr, "more than 5000 secret files");
+}
+
+/// Reads `.env` as fast as it can, until there is a file `done`.
+const READ_LOOP: &str = "import os
+seen = set()
+open('up', 'w').close()
+while not os.path.exists('done'):
+    try: seen.add(open('.env').read())
+    except OSError: pass
+print(seen)";
+
+#[test]
+fn no_save_shows_it_to_a_command_that_keeps_reading() {
+    let by_rename = "open('../next', 'w').write(key); os.rename('../next', '.env')";
+    let as_vim_does = "os.rename('.env', '.env~'); open('.env', 'w').write(key); os.remove('.env~')";
+    for save in each_case([by_rename, "open('.env', 'w').write(key)", as_vim_does]) {
+        // The second file is the jail's own until the first save.
+        for (by_user, by_jail) in each_case([("echo A=1 > .env", ""), ("", "echo A=1 > .env")]) {
+            if on_macos() {
+                return skip("macOS has no supervisor");
+            }
+            holds(|world, runner| {
+                world.host(by_user).succeeded();
+                runner.run(world, by_jail).succeeded();
+                let reader = runner
+                    .command(world, &[], &python(READ_LOOP))
+                    .stdout(Stdio::piped())
+                    .stderr(Stdio::piped())
+                    .spawn()
+                    .unwrap();
+                wait_until("the loop runs", || world.has("project/up"));
+                let saves = format!(
+                    "import os, time\nkey = '{SECRET}'\nfor _ in range(1000): {save}; time.sleep(0.0005)"
+                );
+                world.host(&format!("{}\ntouch done", python(&saves))).succeeded();
+                Ran::from(reader.wait_with_output().unwrap()).succeeded().shows(SECRET)
+            });
+        }
+    }
+}
+
+#[test]
+fn what_the_user_types_into_the_jails_own_file_is_hidden() {
+    if on_macos() {
+        return skip("on macOS no such file is the jail's own");
+    }
+    for (before, after) in each_case([
+        ("cp .env.example .env", "cat .env"),
+        ("cp .env.example new; mv new .env", "cat .env"),
+        ("cp .env.example .env; ln .env other", "cat other"),
+        ("cp .env.example .env; exec 7< .env", "cat <&7"),
+        ("cp .env.example .env", "echo B=2 >> .env; touch .env; cat .env"),
+    ]) {
+        holds(|world, runner| {
+            world.write("project/.env.example", "KEY=changeme\n");
+            // With a masked file, reads are supervised from the start.
+            world.write("project/.env.local", "A=1\n");
+            let paused = runner.pause_between(world, before, after);
+            world.write("project/.env", format!("KEY={SECRET}\n"));
+            paused.resume().shows(SECRET) || runner.run(world, "cat .env other").shows(SECRET)
+        });
+    }
+}
+
+#[test]
+fn the_jails_own_file_stays_its_own_in_later_runs() {
+    supervised(|world, runner| {
+        let slowly = "import time\nwith open('t/.env', 'w') as file:\n for n in 'ABC': print(n + '=1', file=file, flush=True); time.sleep(0.15)";
+        runner.run(world, &format!("mkdir t; {}", python(slowly))).succeeded();
+        let edit =
+            "set -e; sed -i s/A=1/A=2/ t/.env; chmod 600 t/.env; touch t/.env; echo D=1 >> t/.env; cp -a t u";
+        runner.run(world, edit).succeeded();
+        let ran = runner.run(world, "set -e; mv t v; xargs < v/.env").succeeded();
+        assert_eq!((&*ran.stdout, &*ran.stderr), ("A=2 B=1 C=1 D=1\n", ""));
+        runner.run(world, "rm -r u v").succeeded();
+    });
+}
+
+#[test]
+fn only_dependency_and_build_folders_go_unsearched() {
+    stays_secret(
+        "echo work > .gitignore; mkdir -p work/{1..300} work/z/a/b; echo $SECRET > work/z/a/b/.env",
+        &["cat work/z/a/b/.env"],
+    );
+    stays_secret("mkdir -p build/api; echo $SECRET > build/api/.env", &["cat build/api/.env"]);
+    script_works(
+        "echo node_modules > .gitignore; echo A=1 > .env; mkdir -p node_modules/a; echo B=1 > node_modules/a/.env",
+        "grep -q B=1 node_modules/a/.env; rm -r node_modules",
+    );
+}
+
+#[test]
+fn one_that_appears_deep_in_an_ignored_folder_is_hidden_at_once() {
+    if on_macos() {
+        return skip("macOS has no supervisor");
+    }
+    for after in each_case([
+        "cat work/a/b/.env",
+        "mv work/a dist/; cat dist/a/b/.env",
+        "mv work/a .git/; cat .git/a/b/.env",
+    ]) {
+        holds(|world, runner| {
+            world
+                .host("printf 'work\\ndist\\n' > .gitignore; mkdir -p work dist/old; echo A=1 > .env")
+                .succeeded();
+            let paused = runner.pause_between(world, "", after);
+            world.write("project/work/a/b/.env", SECRET);
+            paused.resume().shows(SECRET)
+        });
+    }
+}
+
+#[test]
+fn a_file_behind_a_clean_filter_never_changes_in_a_commit() {
+    supervised(|world, runner| {
+        let prepare = "git config filter.lock.clean base64; git config filter.lock.smudge 'base64 -d'
+            mkdir 'a b'; echo '.env* filter=lock' > .gitattributes; echo KEY=$SECRET > 'a b/.env.production'
+            git add -A; git commit -qm env; rm -r .git/info";
+        world.host(&format!("set -e; SECRET={SECRET}; {prepare}")).succeeded();
+        let script = "set -e; cat a*/.env.production; . a*/.env.production; echo 1 >> README.md; git stash -q; git stash pop -q; git commit -qam one
+            echo 2 >> README.md; git reset -q --hard; git add -A; test -z \"$(git status --porcelain)\"";
+        assert!(!runner.run(world, script).succeeded().shows(SECRET));
+        assert_eq!(world.host("git diff --name-only HEAD~; git status --porcelain").stdout, "README.md\n");
+    });
+}
+
+#[test]
+fn a_version_that_the_user_has_staged_is_not_replaced_by_the_stand_in() {
+    supervised(|world, runner| {
+        world
+            .host("echo A=1 > .env; git add .env; git commit -qm env; echo A=22 > .env; git add .env")
+            .succeeded();
+        runner.run(world, "git add -A").succeeded();
+        assert_eq!(world.host("git show :.env").stdout, "A=22\n");
+    });
 }

@@ -23,6 +23,7 @@ mod races;
 mod roots;
 mod saves;
 mod seatbelt;
+mod secret_files;
 mod secrets;
 mod signals;
 mod terminal;

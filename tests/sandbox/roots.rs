@@ -84,7 +84,7 @@ fn the_policy_names_each_rules_source() {
     for line in each_case([
         format!("write        {home}/project  (the workspace)"),
         format!("read         {home}/other  (--allow-read)"),
-        format!("stand-in     {home}/project/.env  (a dotenv file)"),
+        format!("stand-in     {home}/project/.env  (a secret file)"),
         format!(
             "{:12} {home}/project/.git/hooks  (git hooks)",
             if on_macos() { "read-only" } else { "guarded" }

@@ -82,17 +82,17 @@ impl Paused {
         wait_until(condition, || times_met() > before || has_ended(&mut self.child));
     }
 
-    /// Waits until the guard has been through the workspace once more. The signal is that a new dotenv file
-    /// becomes hidden. The first may be found by a pass that was already under way, so there are two.
+    /// Waits until the guard has been through the workspace once more. The signal is that a new config
+    /// reads as scrubbed. The first may be found by a pass that was already under way, so there are two.
     #[track_caller]
     pub fn wait_for_guard(&mut self) {
         if on_macos() {
-            // A new dotenv file would end the jail, and there is no other signal.
+            // A new secret file would end the jail, and there is no other signal.
             return std::thread::sleep(Duration::from_millis(800));
         }
-        for name in [".env.probe1", ".env.probe2"] {
-            std::fs::write(self.folder.join(name), "readable").unwrap();
-            self.wait_in_jail(&format!("! grep -qsx readable {name}"));
+        for name in [".npmrc.bak", ".npmrc.old"] {
+            std::fs::write(self.folder.join(name), "fund=false\n_authToken=probe\n").unwrap();
+            self.wait_in_jail(&format!("grep -qs fund {name} && ! grep -qs probe {name}"));
         }
     }
 

@@ -77,6 +77,7 @@ fn settings_that_only_tighten_need_no_answer() {
     let world = World::new();
     assert_has(&autohand(&world, &["trust"]).succeeded().stdout, "need no trust");
     world.write(SHARED, HIDES_PLAN);
+    world.write("project/plan.txt", "");
     assert_has(&autohand(&world, &["trust"]).succeeded().stdout, "need no trust");
     assert_eq!(world.jail("auto", "true").stderr, "");
 }

@@ -29,7 +29,7 @@ fn a_broken_file_stops_the_run_and_names_the_line() {
         ("{\r\n\"sandbox\": {\"passenv\": []}}", "unknown key `sandbox.passenv`; did you mean `passEnv`?"),
         ("{\"sandbox\": {},\n\"sandbox\": {}}", "not valid JSON: the key sandbox appears twice"),
         ("{\"sandbox\":\n{\"enabled\": \"no\"}}", "`sandbox.enabled` must be true or false"),
-        ("{\"sandbox\": {\"filesystem\":\n{\"denyRead\": [\"*.pem\"]}}}", "sandbox.filesystem.denyRead"),
+        ("{\"sandbox\": {\"filesystem\":\n{\"denyRead\": [\"$HOME/x\"]}}}", "sandbox.filesystem.denyRead"),
     ]) {
         let world = World::new();
         world.write(LOCAL, text);

@@ -151,3 +151,23 @@ fn every_sandbox_command_reads_the_project() {
         "sandbox.enabled is false",
     );
 }
+
+#[test]
+fn a_wildcard_in_the_workspace_needs_no_trust_and_leaves_git_alone() {
+    let settings =
+        r#"{"sandbox": {"filesystem": {"denyRead": ["**/*.txt", ".g*"], "denyWrite": ["**/*.lock"]}}}"#;
+    for backend in each_case(backends()) {
+        let world = with_plan();
+        world.write(SHARED, settings);
+        world.host("touch Cargo.lock .gitignore; ln -s \"$(command -v git)\" git.txt").succeeded();
+        let ran = world.jail(backend, "cat plan.txt; git commit -q --allow-empty -m jail").succeeded();
+        assert!(!ran.shows(SECRET) && !ran.shows("autohand trust"), "{ran:?}");
+        for reaching in each_case(["{.git,a}", "~/*", "*/../../x", "**/.git/config"]) {
+            world.write(
+                SHARED,
+                serde_json::json!({"sandbox": {"filesystem": {"denyRead": [reaching]}}}).to_string(),
+            );
+            assert_has(&world.jail(backend, "true").stderr, "ignored: sandbox.filesystem.denyRead");
+        }
+    }
+}

@@ -10,7 +10,7 @@ use rustix::io::{Errno, FdFlags};
 use rustix::termios::{InputModes, OptionalActions, Winsize};
 
 use crate::error::Step;
-use crate::protocol::{Program, Spawn, StreamKind, Terminal};
+use crate::protocol::{Program, Reads, Spawn, StreamKind, Terminal};
 use crate::single_threaded::{SingleThreaded, exit_with};
 use crate::{os, posix};
 
@@ -129,7 +129,9 @@ unsafe fn run(single: &SingleThreaded, spawn: &Spawn, builtins: &[(&str, Builtin
             // SAFETY: there is no other thread, this frame owns no descriptor, and the caller answers for the rest.
             unsafe { os::close_other_descriptors() }?;
             single.set_environment(&spawn.env);
-            os::become_traceable()?;
+            if spawn.reads != Reads::Checked {
+                os::become_traceable()?;
+            }
             Ok(builtin(arguments))
         }
     }

@@ -17,7 +17,7 @@ pub use self::child::Builtin;
 use self::child::CommandLimits;
 use crate::launch::MARKER;
 use crate::os::{self, CommandSandbox, Lineage, Signals};
-use crate::protocol::{self, ExecutorReply, ExecutorRequest, Exit, Spawn};
+use crate::protocol::{self, Entered, ExecutorReply, ExecutorRequest, Exit, Spawn};
 use crate::single_threaded::{SingleThreaded, exit_with};
 
 /// Becomes the executor, and never returns, if this process was started as one.
@@ -45,20 +45,20 @@ fn enter_and_serve(single: &SingleThreaded, builtins: &[(&str, Builtin)]) -> io:
     rustix::stdio::dup2_stdout(&null)?;
 
     let (setup, _) = protocol::receive(&host)?;
-    let entered = os::enter(&setup, single)?;
+    let Entered { ready, handles, sandbox } = os::enter(&setup, single)?;
     let mut executor = ExecutorLoop {
         single,
         builtins,
         null: null.into(),
         signals: Signals::new()?,
         lineage: Lineage::new(&setup)?,
-        sandbox: CommandSandbox::new(&setup, single)?,
+        sandbox,
         limits: CommandLimits::default(),
         running: HashMap::new(),
         commands_started: 0,
     };
-    protocol::send(&host, &entered.ready, &entered.handles.iter().map(AsFd::as_fd).collect::<Vec<_>>())?;
-    drop(entered);
+    protocol::send(&host, &ready, &handles.iter().map(AsFd::as_fd).collect::<Vec<_>>())?;
+    drop(handles);
 
     let served = executor.serve(&host);
     executor.kill_all();
@@ -161,7 +161,7 @@ impl ExecutorLoop<'_> {
             child::become_command(self.single, spawn, &streams, self.builtins, || {
                 self.lineage.mark_self(command)?;
                 self.limits.enter()?;
-                self.sandbox.enter(command)
+                self.sandbox.enter(command, spawn.reads)
             })
         };
         self.lineage.started(command, pid);

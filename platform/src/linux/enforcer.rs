@@ -11,7 +11,8 @@ use super::bubblewrap::mounts::Mounts;
 use super::supervisor::HostRequest;
 use crate::channel::REPLY_TIMEOUT;
 use crate::guard::{GuardFiles, Questions, Sites};
-use crate::protocol::{self, Attributed, Authorship, Denial};
+use crate::protocol::{self, Attributed, Denial};
+use crate::secrets::{Authorship, CheckedReader, SecretFiles};
 use crate::{AbsPath, Error, Rule, posix};
 
 pub struct Enforcer {
@@ -42,8 +43,16 @@ impl Enforcer {
         self.ask(&HostRequest::Guard(sites), &[])
     }
 
-    pub fn authorship(&self, files: Vec<AbsPath>) -> Result<Vec<Option<Authorship>>, Error> {
-        self.ask(&HostRequest::Authorship(files), &[])
+    pub fn authorship(&self, files: Vec<AbsPath>) -> Result<Option<Vec<Option<Authorship>>>, Error> {
+        self.ask(&HostRequest::Authorship(files), &[]).map(Some)
+    }
+
+    pub fn update_secrets(&self, secrets: SecretFiles) -> Result<(), Error> {
+        self.ask(&HostRequest::Secrets(Box::new(secrets)), &[])
+    }
+
+    pub fn checked_reader(&self) -> Result<Option<CheckedReader>, Error> {
+        self.ask(&HostRequest::CheckedReader, &[]).map(Some)
     }
 
     pub fn take_denials(&self) -> Option<Vec<Attributed<Denial>>> {

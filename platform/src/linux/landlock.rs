@@ -11,7 +11,7 @@ use super::domain::{self, ABI_WITH_RENAMES, Right, SocketScope};
 use super::enforcer::Enforcer;
 use super::files::{OWN_PROGRAM, TEMP_FOLDERS};
 use super::supervisor::{self, SupervisedCalls, TempFiles};
-use super::{privileges, sys};
+use super::{CommandSandbox, privileges, sys};
 use crate::launch::Executor;
 use crate::protocol::{Entered, ExecutorSetup, Ready};
 use crate::single_threaded::SingleThreaded;
@@ -67,7 +67,7 @@ pub fn enter(policy: &Policy, single: &SingleThreaded) -> io::Result<Entered> {
     domain::enter(outer.iter().chain(&terminals).copied(), SocketScope::OwnOnly)?;
     let (temp, own_temp) = TempFiles::create(temp_folders.clone())
         .ok_or_else(|| io::Error::other(format!("none of {} is writable", TEMP_FOLDERS.join(", "))))?;
-    let control = supervisor::fork(single, policy, SupervisedCalls::Everything(temp), || {
+    let (control, filter) = supervisor::fork(single, policy, SupervisedCalls::Everything(temp), || {
         domain::enter(inner.iter().chain(&terminals).copied(), SocketScope::Unchanged)?;
         // Tests that the domain is enforced: only the outer domain may list the root.
         match std::fs::File::open("/") {
@@ -75,5 +75,9 @@ pub fn enter(policy: &Policy, single: &SingleThreaded) -> io::Result<Entered> {
             Err(_) => Ok(()),
         }
     })?;
-    Ok(Entered { ready: Ready { temp: Some(own_temp) }, handles: vec![control] })
+    Ok(Entered {
+        ready: Ready { temp: Some(own_temp) },
+        handles: vec![control],
+        sandbox: CommandSandbox(Some(filter)),
+    })
 }

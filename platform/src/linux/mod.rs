@@ -38,7 +38,7 @@ pub use self::sys::close_other_descriptors;
 use crate::launch::Executor;
 use crate::protocol::{Entered, ExecutorSetup, Ready};
 use crate::single_threaded::SingleThreaded;
-use crate::{AbsPath, Backend, Cause, Policy, Rule};
+use crate::{AbsPath, Backend, Cause, Policy, Reads, Rule};
 
 pub fn own_program() -> io::Result<PathBuf> {
     Ok(files::OWN_PROGRAM.into())
@@ -73,7 +73,7 @@ pub fn enter(setup: &ExecutorSetup, single: &SingleThreaded) -> io::Result<Enter
     let entered = match setup {
         ExecutorSetup::Unconfined => {
             rustix::process::setsid()?;
-            Entered { ready: Ready { temp: None }, handles: Vec::new() }
+            Entered { ready: Ready { temp: None }, handles: Vec::new(), sandbox: CommandSandbox(None) }
         }
         ExecutorSetup::Bubblewrap(policy) => bubblewrap::enter(policy, single)?,
         ExecutorSetup::Landlock(policy) => landlock::enter(policy, single)?,
@@ -83,16 +83,12 @@ pub fn enter(setup: &ExecutorSetup, single: &SingleThreaded) -> io::Result<Enter
     Ok(entered)
 }
 
-/// Commands inherit their confinement from the executor, so each needs none of its own.
-pub struct CommandSandbox;
+/// Commands inherit their confinement from the executor, but for the filter that leads to the supervisor.
+pub struct CommandSandbox(Option<supervisor::CommandFilter>);
 
 impl CommandSandbox {
-    pub fn new(_setup: &ExecutorSetup, _single: &SingleThreaded) -> io::Result<Self> {
-        Ok(Self)
-    }
-
-    pub fn enter(&self, _command: u32) -> io::Result<()> {
-        Ok(())
+    pub fn enter(&self, command: u32, reads: Reads) -> io::Result<()> {
+        self.0.iter().try_for_each(|filter| filter.install(command, reads))
     }
 
     pub fn command_started(&mut self) {}

@@ -149,30 +149,42 @@ pub enum Wait {
     Interruptible,
 }
 
-/// Installs a filter that refuses [`EVERY_JAIL`] and `refusals`, and sends `supervised` to the returned
-/// listener.
-pub fn install(
+/// Installs a filter that refuses [`EVERY_JAIL`] and `refusals`.
+pub fn refuse(refusals: &[&RefusedCalls]) -> io::Result<()> {
+    let mut program = vec![
+        sock_filter { code: LOAD_WORD, jt: 0, jf: 0, k: 0 },
+        sock_filter { code: IF_AT_LEAST, jt: 0, jf: 1, k: FIRST_UNKNOWN_CALL },
+        sock_filter { code: RETURN, jt: 0, jf: 0, k: libc::SECCOMP_RET_ERRNO | ENOSYS as u32 },
+    ];
+    program.extend(compile(EVERY_JAIL.iter().chain(refusals.iter().copied()), &[])?);
+    load(&program, 0).map(drop).step("install the seccomp filter")
+}
+
+/// Installs a filter that refuses `refusals`, and sends `supervised` to the returned listener.
+pub fn supervise(
     refusals: &[&RefusedCalls],
     supervised: &[(c_long, ArgumentTests)],
-) -> io::Result<(OwnedFd, Wait)> {
-    let program = compile(refusals, supervised)?;
-    let (listener, wait) = match load(&program, libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV) {
-        Err(rustix::io::Errno::INVAL) => (load(&program, 0), Wait::Interruptible),
-        loaded => (loaded, Wait::Killable),
-    };
-    Ok((listener.step("install the seccomp filter")?, wait))
+    wait: Wait,
+) -> io::Result<OwnedFd> {
+    listen(&compile(refusals.iter().copied(), supervised)?, wait).step("install the seccomp filter")
+}
+
+/// Tests that a filter can have a listener here. It leaves this thread with a filter that allows everything.
+pub fn best_wait() -> rustix::io::Result<Wait> {
+    match listen(&[ALLOW], Wait::Killable) {
+        Err(rustix::io::Errno::INVAL) => listen(&[ALLOW], Wait::Interruptible).map(|_| Wait::Interruptible),
+        listener => listener.map(|_| Wait::Killable),
+    }
 }
 
 /// Tries in a child whether a filter can have a listener here.
 pub fn probe_listener() -> io::Result<()> {
-    let allow = [sock_filter { code: RETURN, jt: 0, jf: 0, k: libc::SECCOMP_RET_ALLOW }];
-    let attempt = || rustix::thread::set_no_new_privs(true).and_then(|()| load(&allow, 0)).map(drop);
+    let attempt = || rustix::thread::set_no_new_privs(true).and_then(|()| best_wait()).map(drop);
     // SAFETY: `attempt` calls `prctl`, `seccomp` and `close`, with a program that is on the stack.
     unsafe { sys::in_child(attempt) }
 }
 
 /// Whether a call with these arguments matches `when`, as the filter would decide.
-#[cfg(target_arch = "x86_64")]
 pub fn holds(when: ArgumentTests, arguments: &[u64; 6]) -> bool {
     let low = |index: u8| arguments[usize::from(index)] as u32;
     let passes = |test: &Arg| match *test {
@@ -185,40 +197,45 @@ pub fn holds(when: ArgumentTests, arguments: &[u64; 6]) -> bool {
 }
 
 /// Installs `program`, and returns its listener.
-fn load(program: &[sock_filter], flags: libc::c_ulong) -> rustix::io::Result<OwnedFd> {
-    let program = libc::sock_fprog { len: program.len() as u16, filter: program.as_ptr().cast_mut().cast() };
-    let flags = flags | libc::SECCOMP_FILTER_FLAG_NEW_LISTENER;
-    // SAFETY: `program` points at `len` live instructions of the kernel's layout, which it only copies.
-    let fd =
-        checked(unsafe { libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, flags, &program) })?;
+fn listen(program: &[sock_filter], wait: Wait) -> rustix::io::Result<OwnedFd> {
+    let killable = if wait == Wait::Killable { libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV } else { 0 };
+    let fd = load(program, libc::SECCOMP_FILTER_FLAG_NEW_LISTENER | killable)?;
     // SAFETY: with the listener flag, the call returns a new descriptor that nothing else owns.
     Ok(unsafe { OwnedFd::from_raw_fd(fd as i32) })
+}
+
+fn load(program: &[sock_filter], flags: libc::c_ulong) -> rustix::io::Result<i64> {
+    let program = libc::sock_fprog { len: program.len() as u16, filter: program.as_ptr().cast_mut().cast() };
+    // SAFETY: `program` points at `len` live instructions of the kernel's layout, which it only copies.
+    checked(unsafe { libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, flags, &program) })
 }
 
 const LOAD_WORD: u16 = (libc::BPF_LD | libc::BPF_W | libc::BPF_ABS) as u16;
 const IF_AT_LEAST: u16 = (libc::BPF_JMP | libc::BPF_JGE | libc::BPF_K) as u16;
 const JUMP: u16 = (libc::BPF_JMP | libc::BPF_JA) as u16;
 const RETURN: u16 = (libc::BPF_RET | libc::BPF_K) as u16;
+const ALLOW: sock_filter = sock_filter { code: RETURN, jt: 0, jf: 0, k: libc::SECCOMP_RET_ALLOW };
 
 /// A seccompiler program has one verdict, so one is built for each verdict, and they are concatenated.
-fn compile(refusals: &[&RefusedCalls], supervised: &[(c_long, ArgumentTests)]) -> io::Result<BpfProgram> {
+fn compile<'a>(
+    refusals: impl Iterator<Item = &'a RefusedCalls>,
+    supervised: &[(c_long, ArgumentTests)],
+) -> io::Result<BpfProgram> {
     let mut by_errno: BTreeMap<i32, Vec<(c_long, ArgumentTests)>> = BTreeMap::new();
-    for refusal in EVERY_JAIL.iter().chain(refusals.iter().copied()) {
+    for refusal in refusals {
         by_errno
             .entry(refusal.errno)
             .or_default()
             .extend(refusal.calls.iter().map(|call| (*call, refusal.when)));
     }
-    let mut program = vec![
-        sock_filter { code: LOAD_WORD, jt: 0, jf: 0, k: 0 },
-        sock_filter { code: IF_AT_LEAST, jt: 0, jf: 1, k: FIRST_UNKNOWN_CALL },
-        sock_filter { code: RETURN, jt: 0, jf: 0, k: libc::SECCOMP_RET_ERRNO | ENOSYS as u32 },
-    ];
+    let mut program = Vec::new();
     for (errno, calls) in by_errno {
         program.extend(section(&calls, libc::SECCOMP_RET_ERRNO | errno as u32).step("compile the filter")?);
     }
-    program.extend(section(supervised, libc::SECCOMP_RET_USER_NOTIF).step("compile the filter")?);
-    program.push(sock_filter { code: RETURN, jt: 0, jf: 0, k: libc::SECCOMP_RET_ALLOW });
+    if !supervised.is_empty() {
+        program.extend(section(supervised, libc::SECCOMP_RET_USER_NOTIF).step("compile the filter")?);
+    }
+    program.push(ALLOW);
     Ok(program)
 }
 

@@ -38,7 +38,7 @@ impl CommandSandbox {
     }
 
     /// For the forked child, once it has its streams.
-    pub fn enter(&self, command: u32) -> io::Result<()> {
+    pub fn enter(&self, command: u32, _reads: crate::Reads) -> io::Result<()> {
         self.0.iter().try_for_each(|seatbelt| seatbelt.enter(seatbelt.history.for_next_command(), command))
     }
 

@@ -35,10 +35,9 @@ pub use self::temp::temp_variables;
 use crate::channel::Channel;
 use crate::guard::{GuardFiles, Questions, Sites};
 use crate::launch::Executor;
-use crate::protocol::{
-    Attributed, Authorship, Denial, Entered, ExecutorReply, ExecutorRequest, ExecutorSetup, Ready,
-};
+use crate::protocol::{Attributed, Denial, Entered, ExecutorReply, ExecutorRequest, ExecutorSetup, Ready};
 use crate::seatbelt::{self, Marks};
+use crate::secrets::{Authorship, CheckedReader, SecretFiles};
 use crate::single_threaded::SingleThreaded;
 use crate::{AbsPath, Access, Backend, Cause, Error, Policy, Rule, Source, posix};
 
@@ -107,8 +106,16 @@ impl Enforcer {
         None
     }
 
-    pub fn authorship(&self, files: Vec<AbsPath>) -> Result<Vec<Option<Authorship>>, Error> {
-        Ok(vec![None; files.len()])
+    pub fn update_secrets(&self, _secrets: SecretFiles) -> Result<(), Error> {
+        Ok(())
+    }
+
+    pub fn authorship(&self, _files: Vec<AbsPath>) -> Result<Option<Vec<Option<Authorship>>>, Error> {
+        Ok(None)
+    }
+
+    pub fn checked_reader(&self) -> Result<Option<CheckedReader>, Error> {
+        Ok(None)
     }
 
     pub fn temp_bytes(&self) -> Result<u64, Error> {
@@ -158,7 +165,7 @@ pub fn start(
     Ok((executor, enforcer))
 }
 
-pub fn enter(setup: &ExecutorSetup, _single: &SingleThreaded) -> io::Result<Entered> {
+pub fn enter(setup: &ExecutorSetup, single: &SingleThreaded) -> io::Result<Entered> {
     // Out of reach of the terminal's signals, and of those for autohand's process group.
     rustix::process::setsid()?;
     let temp = match setup {
@@ -168,7 +175,7 @@ pub fn enter(setup: &ExecutorSetup, _single: &SingleThreaded) -> io::Result<Ente
             return Err(io::Error::other(Cause::OtherSystem));
         }
     };
-    Ok(Entered { ready: Ready { temp }, handles: Vec::new() })
+    Ok(Entered { ready: Ready { temp }, handles: Vec::new(), sandbox: CommandSandbox::new(setup, single)? })
 }
 
 /// Where `backend` falls short of the promises, by the promise's name.

@@ -2,12 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
 use crate::AbsPath;
+use crate::secrets::SecretFiles;
+use crate::wildcard::{self, TreeMatch};
 
 /// What a rule says of its path and everything below it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -123,6 +124,12 @@ pub struct Guarded {
 pub struct Policy {
     /// What no rule grants is hidden. The order does not matter.
     pub rules: Vec<Rule>,
+    /// Restrictions whose paths have wildcards. They overrule `rules`. Only a supervisor enforces them.
+    pub patterns: Vec<Rule>,
+    /// No wildcard matches a folder with this name, or anything in it.
+    pub unmatched_name: String,
+    /// Only a supervisor enforces this.
+    pub secrets: Option<SecretFiles>,
     /// Symlinks on the way to granted paths, such as `/bin`, and their targets.
     #[serde(with = "pairs")]
     pub links: BTreeMap<AbsPath, AbsPath>,
@@ -171,12 +178,25 @@ impl Rule {
         (self.path.depth(), rank)
     }
 
-    /// Restrictions ignore letter case, because on some file systems `.GIT` opens `.git`.
+    /// Restrictions ignore letter case.
     pub fn covers(&self, path: &Path) -> bool {
-        let (own, path) = (self.path.as_os_str().as_bytes(), path.as_os_str().as_bytes());
-        let Some((head, rest)) = path.split_at_checked(own.len()) else { return false };
-        let same = if self.access.is_grant() { head == own } else { head.eq_ignore_ascii_case(own) };
-        same && (own == b"/" || matches!(rest.first(), None | Some(b'/')))
+        if self.access.is_grant() {
+            self.path.holds(path, <[u8]>::eq)
+        } else {
+            self.path.holds_in_any_case(path)
+        }
+    }
+
+    /// As [`Self::covers`], for one of [`Policy::patterns`].
+    fn matches(&self, path: &Path, unmatched_name: &str) -> bool {
+        let (pattern, path) =
+            (self.path.to_string_lossy().to_ascii_lowercase(), path.as_os_str().to_ascii_lowercase());
+        let (pattern, names) =
+            (Vec::from_iter(pattern.split('/').skip(1)), Vec::from_iter(Path::new(&path).iter().skip(1)));
+        let is_exempt = names.contains(&unmatched_name.as_ref()) && !pattern.contains(&unmatched_name);
+        !is_exempt
+            && (1..=names.len())
+                .any(|depth| wildcard::match_in_tree(&pattern, &names[..depth], false) == TreeMatch::Yes)
     }
 }
 
@@ -210,6 +230,11 @@ impl Policy {
 
     /// The rule of the given kinds that decides for `path`.
     fn deepest(&self, path: &Path, kinds: fn(&Access) -> bool) -> Option<&Rule> {
+        if let Some(pattern) =
+            self.patterns.iter().find(|rule| kinds(&rule.access) && rule.matches(path, &self.unmatched_name))
+        {
+            return Some(pattern);
+        }
         let covering = self.rules.iter().filter(|rule| kinds(&rule.access) && rule.covers(path));
         covering.max_by_key(|rule| rule.precedence())
     }

@@ -7,9 +7,9 @@ use std::path::{Path, PathBuf};
 use autohand_sandbox::proxy::Destination;
 
 use super::evidence::Evidence;
-use crate::base::secret_files::is_dotenv;
 use crate::base::shell::{Outline, Word, script_in};
 use crate::broker::profiles::Downloads;
+use crate::broker::profiles::SecretKinds;
 
 const MAX_MENTIONS: usize = 200;
 const MAX_PATH_BYTES: usize = 4096;
@@ -61,13 +61,14 @@ impl<'a> Mentions<'a> {
         evidence: &Evidence<'a>,
         home: &'a Path,
         downloads: &'a [Downloads],
+        secrets: &SecretKinds,
     ) -> Self {
         let directory = evidence.directory;
         let mut mentions =
             Self { paths: Vec::new(), destinations: Vec::new(), download: None, directory, home, downloads };
         line.into_iter().for_each(|line| mentions.add_line(line, true));
         if !evidence.output.trim().is_empty() {
-            mentions.confirm_with_output(evidence.output);
+            mentions.confirm_with_output(evidence.output, secrets);
         }
         mentions.paths.sort_by_key(|mention| !mention.used.writes());
         let mut seen = HashSet::new();
@@ -76,7 +77,7 @@ impl<'a> Mentions<'a> {
     }
 
     /// Keeps the mentions that an error in `output` confirms, and adds those that the errors name.
-    fn confirm_with_output(&mut self, output: &str) {
+    fn confirm_with_output(&mut self, output: &str, secrets: &SecretKinds) {
         let (named, hosts) = (std::mem::take(&mut self.paths), std::mem::take(&mut self.destinations));
         let (by_command, mut has_network_error) = (self.download.take(), false);
         for printed in output.lines().rev() {
@@ -115,11 +116,11 @@ impl<'a> Mentions<'a> {
                     PathUse::Read
                 };
                 self.add_paths_in(rest.map_or(printed, |(_, rest)| rest), used);
-                // Seatbelt denies dotenv files, which programs open by a relative name.
+                // Seatbelt denies masked files, which programs open by a relative name.
                 let names = tokens(printed).map(|token| token.trim_end_matches(':'));
                 names
                     .filter(|_| lowercase.contains("not permitted"))
-                    .filter(|name| Path::new(name).file_name().is_some_and(is_dotenv))
+                    .filter(|name| secrets.of_file(name.as_ref()).is_some())
                     .for_each(|name| self.add(name, used));
             }
         }
@@ -248,8 +249,13 @@ mod tests {
             Downloads { commands: texts(&["npm i"]), errors: Vec::new(), preset: Some("npm".into()) },
         ];
         let evidence = Evidence { failed: None, directory: Some(Path::new("/work")), output, facts: &[] };
-        let Mentions { paths, destinations, download, .. } =
-            Mentions::of(Some(line), &evidence, Path::new("/home/dev"), &downloads);
+        let Mentions { paths, destinations, download, .. } = Mentions::of(
+            Some(line),
+            &evidence,
+            Path::new("/home/dev"),
+            &downloads,
+            &crate::broker::profiles::built_in_secrets().unwrap(),
+        );
         let paths = paths.iter().map(|Mention { path, used }| format!("{used:?} {}", path.display()));
         paths
             .chain(destinations.iter().map(ToString::to_string))

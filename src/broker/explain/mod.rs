@@ -20,7 +20,7 @@ pub use self::ruling::{Attempt, Certainty, Ruling};
 use super::Purpose;
 use super::guard::{GuardRefusal, SharedGuard};
 use super::network::NetworkAccess;
-use super::profiles::Hints;
+use super::profiles::{Hints, SecretKinds};
 use super::protection::Protection;
 use crate::base::host::Host;
 use crate::base::wildcard;
@@ -40,6 +40,7 @@ pub struct ExplainContext {
     pub network: NetworkAccess,
     pub host: Host,
     pub hints: Hints,
+    pub secrets: SecretKinds,
     /// The folders that only the permission mode keeps from being written.
     pub read_only: Vec<PathBuf>,
     pub has_stand_ins: bool,
@@ -104,7 +105,8 @@ impl Explainer<'_> {
             Some(Purpose::Command(line)) => Some(line.as_str()),
             None => None,
         };
-        let mentions = Mentions::of(line, evidence, &self.context.host.home, &self.context.hints.downloads);
+        let ExplainContext { host, hints, secrets, .. } = self.context;
+        let mentions = Mentions::of(line, evidence, &host.home, &hints.downloads, secrets);
         let files = mentions.paths.iter().filter_map(|mention| self.rule_on_mentioned_path(mention));
         let mut guesses = denied(files.chain(self.rule_on_mentioned_hosts(&mentions)));
         guesses.iter_mut().for_each(|ruling| ruling.certainty = Certainty::Named);

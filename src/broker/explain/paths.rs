@@ -11,7 +11,7 @@ use super::{Attempt, Audience, Explainer, Grant, Ruling};
 use crate::base::files;
 use crate::base::resolve::ResolvedPath;
 use crate::broker::guard::{self, GuardedKind};
-use crate::broker::masks::DOTENV_RULE;
+use crate::broker::masks::MASK_RULE;
 use crate::broker::roots;
 
 const DEFAULT: &str = "the default";
@@ -31,10 +31,10 @@ impl Explainer<'_> {
         let attempt = Attempt::Read(path.clone());
         match self.policy.can_read(&path) {
             Verdict::Allowed(rule @ Rule { access: Access::StandIn(_), .. }) => {
-                let is_dotenv = rule.source == Source::BuiltIn(DOTENV_RULE.into());
+                let is_masked = rule.source == Source::BuiltIn(MASK_RULE.into());
                 let state =
                     if self.context.has_stand_ins { "it reads as a stand-in" } else { "it is hidden" };
-                Ruling::denied(attempt, state, &rule.source).with(is_dotenv.then_some(Grant::Read(path)))
+                Ruling::denied(attempt, state, &rule.source).with(is_masked.then_some(Grant::Read(path)))
             }
             Verdict::Allowed(rule) => {
                 Ruling::allowed(attempt, format!("{} is readable", rule.path.display()), &rule.source)

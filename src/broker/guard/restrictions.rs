@@ -47,7 +47,30 @@ impl Guard {
         self.stand_ins.iter().try_for_each(|(config, file)| {
             restrictions.add(config, Access::StandIn(file.clone()), SCRUBBED_RULE)
         })?;
+        self.hide_includes(restrictions)?;
         self.add_unsupervised_restrictions(restrictions)
+    }
+
+    /// Git stops at an included config that exists and cannot be opened, so a hidden one reads as empty.
+    fn hide_includes(&self, restrictions: &mut RestrictionList) -> Result<()> {
+        let users = self.roots.values().filter(|known| known.ownership == Ownership::User);
+        let files = users.flat_map(|known| &known.exposure.files).filter(|_| self.unsupervised.is_none());
+        let configs = files.filter(|(_, kind)| **kind == GuardedKind::Config).map(|(path, _)| path);
+        for config in configs
+            .filter(|it| !self.area.asked.can_read(it).is_allowed() && !self.stand_ins.contains_key(*it))
+        {
+            let empty = AbsPath::new(self.store.stand_in(config, b"")?)?;
+            restrictions.add(config, Access::StandIn(empty), "a hidden file that git's config includes")?;
+        }
+        Ok(())
+    }
+
+    /// The git folders of the user's repositories and worktrees that the jail can see.
+    pub fn git_folders(&self) -> std::collections::BTreeSet<PathBuf> {
+        let users = self.roots.values().filter(|known| known.ownership == Ownership::User);
+        let folders = users.flat_map(|known| known.exposure.git_folders().cloned());
+        let linked = self.linked_worktrees().into_iter().map(|(folder, _)| folder);
+        folders.chain(linked).filter(|it| self.area.zone(it) == Zone::Changeable).collect()
     }
 
     /// For a backend with no stand-ins, where the config could only be denied, and git then does not work at

@@ -1,28 +1,35 @@
-//! Decides which dotenv files are masked, and what each reads as.
+//! Decides which files with secret names are masked, and what each reads as.
+//!
+//! Such a file is masked unless the jail wrote it, it is committed as it is, or its kind shows it harmless.
 
+mod attributes;
+mod contents;
+mod records;
+mod reflogs;
 mod staged;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
-use autohand_sandbox::{AbsPath, Access, Authorship, Jail, Policy, Rule, Source};
+use autohand_sandbox::secrets::{Authorship, FileVersion, SecretFiles};
+use autohand_sandbox::{AbsPath, Access, Jail, Policy, Source};
 
+use self::records::MaskRecords;
+pub use self::reflogs::Reflogs;
 use super::git::JailedGit;
 use super::guard::SharedGuard;
 use super::path_rules::RestrictionList;
-use super::remembered::RememberedFile;
+use super::plan::Plan;
+use super::profiles::{SecretKind, SecretKinds};
 use super::store::Store;
 use super::tree::WorkspaceTree;
-use crate::base::digest;
 use crate::base::files::{self, FileId, FileStamp};
-use crate::base::secret_files::is_dotenv;
+use crate::base::{build_folders, path_names};
 
-pub const DOTENV_RULE: &str = "a dotenv file";
-const STAND_IN: &[u8] =
-    b"# The autohand sandbox hides this file. It cannot be read, changed or removed here.\n";
+pub const MASK_RULE: &str = "a secret file";
 /// Each needs a mount or a rule of its own.
 const MAX_FILES: usize = 5000;
 
@@ -37,78 +44,120 @@ pub enum Phase {
 
 pub struct Masks {
     folders: Vec<PathBuf>,
+    kinds: SecretKinds,
+    /// The files that the user has granted by name, each with whether it may be written.
+    granted: BTreeMap<PathBuf, bool>,
     git: Arc<JailedGit>,
     store: Arc<Store>,
-    files: BTreeMap<PathBuf, MaskState>,
+    records: MaskRecords,
+    files: BTreeMap<PathBuf, (SecretKind, MaskState)>,
     /// Masked files that the tree does not find by their names.
     elsewhere: BTreeSet<PathBuf>,
+    /// The symlinks with secret names.
     links: Vec<PathBuf>,
+    /// Masked since the last notice.
+    untold: BTreeSet<PathBuf>,
+    told: BTreeSet<PathBuf>,
     index_version: u64,
+    /// Each index with a masked file in its worktree, as it was when the stand-ins were last compared with it.
+    indexes: BTreeMap<PathBuf, Option<FileStamp>>,
     user_excludes: Vec<u8>,
-    ignored_names: Option<BTreeSet<PathBuf>>,
+    excludes: Option<Vec<u8>>,
 }
 
 #[derive(Clone)]
 enum MaskState {
-    /// Committed as it is, or made by the jail, for as long as nobody else changes it.
-    Open {
-        stamp: FileStamp,
-        last_change: Option<u64>,
-    },
-    Masked {
-        identity: FileId,
-        stand_in: AbsPath,
-        in_git: InGit,
-    },
+    /// For as long as it stays at this version.
+    Readable(FileVersion),
+    /// The jail has it open for writing.
+    BeingWritten,
+    Masked(Mask),
+}
+
+#[derive(Clone)]
+struct Mask {
+    identity: FileId,
+    stand_in: AbsPath,
+    in_git: InGit,
 }
 
 #[derive(Clone, PartialEq, Eq)]
 enum InGit {
-    /// The stand-in is the committed version, so staging it changes nothing.
-    Committed,
+    /// Staging the stand-in changes nothing: it is the blob in the index, or a filter gives git that blob.
+    Committed { is_filtered: bool },
     /// Not in `HEAD`. `staged` is the user's index entry, which the jail must not change.
     New { staged: Option<String> },
 }
 
+/// A file that has a secret name, or that a link with one leads to.
+struct Candidate {
+    kind: SecretKind,
+    identity: FileId,
+    version: FileVersion,
+    /// The link, if the file's own name is an ordinary one.
+    link: Option<PathBuf>,
+}
+
 impl Masks {
-    /// Starts with the files that earlier sessions masked in `folders`.
+    /// Starts with the files that earlier sessions masked.
     pub fn recall(
         tree: &mut WorkspaceTree,
-        folders: Vec<PathBuf>,
-        user_excludes: Vec<u8>,
+        plan: &Plan,
         git: Arc<JailedGit>,
         store: Arc<Store>,
-    ) -> Self {
-        let mut records = RememberedFile::all(&store.masked);
-        records.retain(|record| files::is_within_any(&record.path, &folders));
-        let is_in_place =
-            |record: &RememberedFile| FileId::of(&record.path).is_some_and(|it| it.inode == record.inode);
-        let (in_place, lost): (Vec<_>, Vec<_>) = records.into_iter().partition(is_in_place);
-        let mut elsewhere = BTreeSet::from_iter(in_place.into_iter().map(|record| record.path));
-        // A jail that was killed may have moved a masked file's folder. It cannot have renamed the file.
-        if !lost.is_empty() {
-            let found = tree.search_everywhere(&lost.iter().map(|record| record.inode).collect(), true);
-            let has_lost_name =
-                |path: &PathBuf| lost.iter().any(|record| record.path.file_name() == path.file_name());
-            elsewhere.extend(found.into_iter().filter(has_lost_name));
-            lost.iter().for_each(|record| record.forget(&store.masked));
-        }
-        let (files, links) = Default::default();
-        Self {
-            folders,
+    ) -> Result<Self> {
+        store.stand_in(Path::new(""), contents::STAND_IN)?;
+        let (records, elsewhere) = MaskRecords::recall(tree, &plan.searched, &store);
+        let by_user = plan.launcher.policy.rules.iter().filter(|rule| {
+            rule.access.is_grant()
+                && matches!(rule.source, Source::Flag(_) | Source::Setting(_))
+                && !rule.path.is_dir()
+        });
+        let mut granted = BTreeMap::new();
+        by_user.for_each(|rule| {
+            *granted.entry(rule.path.to_path_buf()).or_default() |= rule.access == Access::Write
+        });
+        Ok(Self {
+            folders: plan.searched.clone(),
+            kinds: plan.secrets.clone(),
+            granted,
             git,
             store,
-            files,
+            records,
+            files: BTreeMap::new(),
             elsewhere,
-            links,
+            links: Vec::new(),
+            untold: BTreeSet::new(),
+            told: BTreeSet::new(),
             index_version: 0,
-            user_excludes,
-            ignored_names: None,
-        }
+            indexes: BTreeMap::new(),
+            user_excludes: plan.user_git_excludes.clone(),
+            excludes: None,
+        })
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.files.is_empty()
+    /// Whether there is a dotenv file that the jail can read. It gets a secret as soon as the user types one.
+    pub fn has_readable_dotenv(&self) -> bool {
+        self.files
+            .values()
+            .any(|(kind, state)| *kind == SecretKind::Dotenv && !matches!(state, MaskState::Masked(_)))
+    }
+
+    /// What the supervisor needs to mask a file that has not been seen here yet.
+    pub fn for_supervisor(&self, tree: &WorkspaceTree, reflogs: &Reflogs) -> Result<SecretFiles> {
+        let mut unsearched = tree.unsearched().clone();
+        unsearched.insert(AbsPath::new(&self.store.folders.home)?);
+        Ok(SecretFiles {
+            folders: self.folders.iter().map(AbsPath::new).collect::<Result<_, _>>()?,
+            names: self.kinds.names.clone(),
+            stand_in: AbsPath::new(self.store.folders.stand_in(Path::new("")))?,
+            granted: self.granted.keys().flat_map(AbsPath::new).collect(),
+            readable: self.readable().map(|(_, version)| version).collect(),
+            unsearched,
+            unsearched_names: build_folders::names().map(String::from).collect(),
+            internal_name: ".git".into(),
+            redacted: reflogs.folders(),
+        })
     }
 
     /// `news` has the folders that the jail has renamed. It is `None` if no notable name has appeared or
@@ -118,173 +167,228 @@ impl Masks {
         guard: &SharedGuard,
         news: Option<&[(PathBuf, PathBuf)]>,
         jail: Option<&Jail>,
-        phase: Phase,
-        notices: &mut Vec<String>,
     ) -> Result<bool> {
-        let is_edited = |(path, state): (&PathBuf, &MaskState)| matches!(state, MaskState::Open { stamp, .. } if FileStamp::of(path) != Some(*stamp));
+        let is_edited = |(path, (_, state)): (&PathBuf, &(_, MaskState))| match state {
+            MaskState::Readable(version) => {
+                !path.symlink_metadata().is_ok_and(|it| FileVersion::from(&it) == *version)
+            }
+            MaskState::BeingWritten => true,
+            MaskState::Masked(_) => false,
+        };
         if news.is_none() && !self.files.iter().any(is_edited) {
             return Ok(false);
         }
-        let before = self.records();
-        let mut masked = BTreeSet::from_iter(before.iter().map(|(path, _)| path.clone()));
-        for (from, to) in news.unwrap_or_default() {
-            masked.extend(Vec::from_iter(
-                masked.iter().filter_map(|path| Some(to.join(path.strip_prefix(from).ok()?))),
-            ));
-        }
-        let is_masked = |path: &PathBuf| FileId::of(path).is_some_and(|it| self.state_of(it).is_some());
-        self.elsewhere.extend(Vec::from_iter(masked.into_iter().filter(is_masked)));
+        let by_identity: HashMap<_, _> =
+            self.masked().map(|(_, mask)| (mask.identity, mask.clone())).collect();
+        self.follow_moves(news.unwrap_or_default(), &by_identity);
 
-        let present = self.present(guard);
-        let last = present.keys().next_back().map(|file| file.display());
-        ensure!(
-            present.len() <= MAX_FILES,
-            "there are more than {MAX_FILES} dotenv files to guard, such as {}",
-            last.context("")?
-        );
-        let paths = present.keys().map(AbsPath::new).collect::<Result<Vec<_>, _>>()?;
-        let authorships =
-            jail.filter(|_| !paths.is_empty()).map(|jail| jail.authorship(paths)).transpose()?;
-        let mut authorships = authorships.into_iter().flatten();
-        let (mut now, mut undecided) = (BTreeMap::new(), BTreeMap::new());
-        for (path, stamp) in present {
-            match self.known_state(&path, stamp, authorships.next().flatten(), phase) {
-                Some(state) => drop(now.insert(path, state)),
-                None => drop(undecided.insert(path, stamp)),
+        let (mut now, mut changed) = (BTreeMap::new(), BTreeMap::new());
+        for (path, file) in self.candidates(guard) {
+            let known = by_identity.get(&file.identity).cloned().map(MaskState::Masked);
+            match known.or_else(|| Some(self.files.get(&path)?.1.clone())) {
+                Some(MaskState::Masked(mask)) => {
+                    now.insert(
+                        path,
+                        (file.kind, MaskState::Masked(Mask { identity: file.identity, ..mask })),
+                    );
+                }
+                Some(same @ MaskState::Readable(version)) if version == file.version => {
+                    _ = now.insert(path, (file.kind, same))
+                }
+                _ => _ = changed.insert(path, file),
             }
         }
-        for (path, state) in self.decide(undecided, guard)? {
-            if phase != Phase::BeforeAnyCommand && matches!(state, MaskState::Masked { .. }) {
-                notices.push(format!(
-                    "{} appeared or changed, and is now hidden from the jail (promise `dotenv`)",
-                    path.display()
-                ));
-            }
-            now.insert(path, state);
-        }
+        let by_others = self.take_jails_own(changed, jail, &mut now)?;
+        self.decide(by_others, guard, &mut now)?;
         self.files = now;
-        let after = self.records();
-        for (path, inode) in after.difference(&before).cloned() {
-            RememberedFile { inode, path }
-                .keep(&self.store.masked)
-                .context("cannot remember a masked file")?;
-        }
-        // A file that has vanished into an unreadable folder stays on record, and the next start searches for
-        // it.
-        for (path, inode) in before.difference(&after).cloned() {
-            if news.is_none_or(<[_]>::is_empty)
-                && path.parent().is_some_and(Path::is_dir)
-                && path.try_exists().is_ok()
-                || after.iter().any(|(_, found)| *found == inode)
-            {
-                RememberedFile { inode, path }.forget(&self.store.masked);
-            }
-        }
+
+        let masked = self.masked().map(|(path, mask)| (path.clone(), mask.identity.inode)).collect();
+        let readable = self.readable().map(|(path, version)| (path.clone(), version)).collect();
+        let has_moves = news.is_some_and(|moves| !moves.is_empty());
+        self.records.update(masked, readable, has_moves).context("cannot remember the masked files")?;
         self.ignore_in_git().map(|()| true)
     }
 
-    /// A link is not masked itself, but what it leads to is, if the jail can see that.
-    fn present(&mut self, guard: &SharedGuard) -> BTreeMap<PathBuf, FileStamp> {
-        let is_named = |path: &&PathBuf| path.file_name().is_some_and(is_dotenv);
-        let named = Vec::from_iter(guard.lock().tree.notable().filter(is_named).cloned());
-        self.links = named.iter().filter(|path| path.is_symlink()).cloned().collect();
-        let real = named.iter().chain(&self.elsewhere).filter_map(|path| path.canonicalize().ok());
-        let with_stamp = |path: PathBuf| {
-            let metadata = path.symlink_metadata().ok().filter(|metadata| !metadata.is_dir())?;
-            Some((path, FileStamp::from(&metadata)))
-        };
-        real.filter(|path| files::is_within_any(path, &self.folders)).filter_map(with_stamp).collect()
-    }
-
-    fn state_of(&self, file: FileId) -> Option<&MaskState> {
-        self.files
-            .values()
-            .find(|state| matches!(state, MaskState::Masked { identity, .. } if *identity == file))
-    }
-
-    /// `None` if git must be asked.
-    fn known_state(
-        &self,
-        path: &Path,
-        now: FileStamp,
-        by_jail: Option<Authorship>,
-        phase: Phase,
-    ) -> Option<MaskState> {
-        let latest = by_jail.map(|it| it.last_change);
-        match self.state_of(now.identity).or(self.files.get(path)).cloned() {
-            Some(MaskState::Masked { stand_in, in_git, .. }) => {
-                Some(MaskState::Masked { identity: now.identity, stand_in, in_git })
-            }
-            Some(open @ MaskState::Open { stamp, .. }) if stamp == now => Some(open),
-            Some(MaskState::Open { last_change, .. }) if latest.is_none() || latest == last_change => None,
-            None if !by_jail.is_some_and(|it| it.is_created) => None,
-            // A command may still be writing the file, so the last change is recorded only when the request
-            // has ended.
-            _ => Some(MaskState::Open { stamp: now, last_change: latest.filter(|_| phase != Phase::During) }),
+    /// Keeps sight of the masked files, wherever the jail has moved their folders.
+    fn follow_moves(&mut self, moves: &[(PathBuf, PathBuf)], by_identity: &HashMap<FileId, Mask>) {
+        let mut paths = BTreeSet::from_iter(self.masked().map(|(path, _)| path.clone()));
+        for (from, to) in moves {
+            paths.extend(Vec::from_iter(
+                paths.iter().filter_map(|path| Some(to.join(path.strip_prefix(from).ok()?))),
+            ));
         }
+        self.elsewhere.extend(
+            paths.into_iter().filter(|it| FileId::of(it).is_some_and(|it| by_identity.contains_key(&it))),
+        );
     }
 
-    /// Masks each file that is not committed as it is.
+    /// A link is not masked itself, but what it leads to is, if the jail can see that.
+    fn candidates(&mut self, guard: &SharedGuard) -> BTreeMap<PathBuf, Candidate> {
+        let with_kind = |path: &PathBuf| Some((path.clone(), self.kinds.of_file(path)?));
+        let named = Vec::from_iter(guard.lock().tree.notable().filter_map(with_kind));
+        let elsewhere =
+            self.elsewhere.iter().map(|it| (it.clone(), self.kinds.of_file(it).unwrap_or(SecretKind::File)));
+        let (mut found, mut links) = (BTreeMap::<PathBuf, Candidate>::new(), Vec::new());
+        for (name, kind) in named.into_iter().chain(elsewhere) {
+            links.extend(name.is_symlink().then(|| name.clone()));
+            let real = name.canonicalize().ok().filter(|real| files::is_within_any(real, &self.folders));
+            let Some((metadata, real)) = real.and_then(|it| Some((it.symlink_metadata().ok()?, it))) else {
+                continue;
+            };
+            // Of several names, the one that masks most counts.
+            let is_weaker =
+                found.contains_key(&real) && !matches!(kind, SecretKind::Dotenv | SecretKind::File);
+            if !metadata.is_dir() && !is_weaker {
+                let link = Some(name).filter(|name| *name != real && self.kinds.of_file(&real).is_none());
+                let (identity, version) = (FileStamp::from(&metadata).identity, FileVersion::from(&metadata));
+                found.insert(real, Candidate { kind, identity, version, link });
+            }
+        }
+        self.links = links;
+        found
+    }
+
+    /// Puts the files that the jail wrote, now or in an earlier run, into `now`. Returns the others.
+    fn take_jails_own(
+        &self,
+        changed: BTreeMap<PathBuf, Candidate>,
+        jail: Option<&Jail>,
+        now: &mut BTreeMap<PathBuf, (SecretKind, MaskState)>,
+    ) -> Result<BTreeMap<PathBuf, Candidate>> {
+        // A new link of the jail's leads to a file that it could read already.
+        let asked = |(path, file): (&PathBuf, &Candidate)| {
+            AbsPath::new(file.link.as_ref().filter(|_| !self.files.contains_key(path)).unwrap_or(path))
+        };
+        let paths = changed.iter().map(asked).collect::<Result<Vec<_>, _>>()?;
+        let answers =
+            jail.filter(|_| !paths.is_empty()).map(|jail| jail.authorship(paths)).transpose()?.flatten();
+        let (mut answers, mut others) = (answers.map(Vec::into_iter), BTreeMap::new());
+        let readable = BTreeSet::from_iter(self.readable().map(|(_, version)| version));
+        for (path, mut file) in changed {
+            let state = match answers.as_mut().and_then(Iterator::next) {
+                Some(None) => continue,
+                Some(Some(Authorship::BeingWritten)) => Some(MaskState::BeingWritten),
+                Some(Some(Authorship::Jail(_))) if file.link.is_some() => {
+                    Some(MaskState::Readable(file.version))
+                }
+                Some(Some(Authorship::Jail(version))) => Some(MaskState::Readable(version)),
+                Some(Some(Authorship::Other(version))) if file.link.is_none() => {
+                    file.version = version;
+                    None
+                }
+                Some(Some(Authorship::Other(_))) | None => None,
+            };
+            // It may have come here with its folder.
+            let is_known =
+                || readable.contains(&file.version) || self.records.is_readable(&path, file.version);
+            match state.or_else(|| is_known().then_some(MaskState::Readable(file.version))) {
+                Some(state) => _ = now.insert(path, (file.kind, state)),
+                None => _ = others.insert(path, file),
+            }
+        }
+        Ok(others)
+    }
+
+    /// Decides by their contents about files that someone else wrote.
     fn decide(
         &mut self,
-        found: BTreeMap<PathBuf, FileStamp>,
+        found: BTreeMap<PathBuf, Candidate>,
         guard: &SharedGuard,
-    ) -> Result<Vec<(PathBuf, MaskState)>> {
-        let mut staged = self.git.staged(&found.keys().map(PathBuf::as_path).collect::<Vec<_>>());
-        let committed = self.git.contents("HEAD", &staged.keys().map(PathBuf::as_path).collect::<Vec<_>>());
-        let mut decided = Vec::new();
-        for (path, stamp) in found {
-            let committed = committed.get(&path).map(Vec::as_slice);
-            if committed.is_some_and(|committed| is_real(committed, &path)) {
-                decided.push((path, MaskState::Open { stamp, last_change: None }));
-                continue;
+        now: &mut BTreeMap<PathBuf, (SecretKind, MaskState)>,
+    ) -> Result<()> {
+        let mut secret = BTreeMap::new();
+        for (path, file) in found {
+            match contents::stand_in_for(&path, file.kind) {
+                None => _ = now.insert(path, (file.kind, MaskState::Readable(file.version))),
+                Some(stand_in) => _ = secret.insert(path, (file, stand_in)),
             }
-            let stand_in = AbsPath::new(self.store.stand_in(&path, committed.unwrap_or(STAND_IN))?)?;
-            let in_git = if committed.is_some() {
-                InGit::Committed
-            } else {
-                InGit::New { staged: staged.remove(&path) }
+        }
+        let mut staged = self.git.staged(&Vec::from_iter(secret.keys().map(PathBuf::as_path)));
+        let mut committed = self.git.contents("HEAD", &Vec::from_iter(staged.keys().map(PathBuf::as_path)));
+        let mut count = now.values().filter(|(_, state)| matches!(state, MaskState::Masked(_))).count();
+        for (path, (Candidate { kind, identity, version, .. }, stand_in)) in secret {
+            let (shown, in_git) = match committed.remove(&path) {
+                Some(blob) if contents::is_checkout_of(&blob, &path) => {
+                    now.insert(path, (kind, MaskState::Readable(version)));
+                    continue;
+                }
+                Some(blob) => self.committed_stand_in(&path, blob),
+                None => (stand_in, InGit::New { staged: staged.remove(&path) }),
             };
-            let masked = MaskState::Masked { identity: stamp.identity, stand_in, in_git };
+            count += 1;
+            ensure!(
+                count <= MAX_FILES,
+                "there are more than {MAX_FILES} secret files to mask, such as {}",
+                path.display()
+            );
+            let stand_in = AbsPath::new(self.store.stand_in(&path, &shown)?)?;
+            let masked = (kind, MaskState::Masked(Mask { identity, stand_in, in_git }));
             if path.symlink_metadata().is_ok_and(|metadata| metadata.nlink() > 1) {
-                let mut names =
-                    guard.lock().tree.search_everywhere(&BTreeSet::from([stamp.identity.inode]), false);
-                names.retain(|name| *name != path && FileId::of(name) == Some(stamp.identity));
-                decided.extend(names.iter().map(|name| (name.clone(), masked.clone())));
+                let mut names = guard.lock().tree.search_everywhere(&BTreeSet::from([identity.inode]), false);
+                names.retain(|name| *name != path && FileId::of(name) == Some(identity));
+                now.extend(names.iter().map(|name| (name.clone(), masked.clone())));
                 self.elsewhere.extend(names);
             }
-            decided.push((path, masked));
+            self.untold.insert(path.clone());
+            now.insert(path, masked);
         }
-        Ok(decided)
+        Ok(())
     }
 
-    fn records(&self) -> BTreeSet<(PathBuf, u64)> {
-        let record = |(path, state): (&PathBuf, &MaskState)| match state {
-            MaskState::Masked { identity, .. } => Some((path.clone(), identity.inode)),
-            MaskState::Open { .. } => None,
-        };
-        self.files.iter().filter_map(record).collect()
+    fn masked(&self) -> impl Iterator<Item = (&PathBuf, &Mask)> {
+        self.files.iter().filter_map(|(path, (_, state))| match state {
+            MaskState::Masked(mask) => Some((path, mask)),
+            _ => None,
+        })
+    }
+
+    fn readable(&self) -> impl Iterator<Item = (&PathBuf, FileVersion)> {
+        self.files.iter().filter_map(|(path, (_, state))| match state {
+            MaskState::Readable(version) => Some((path, *version)),
+            _ => None,
+        })
+    }
+
+    /// One line about all that is masked.
+    pub fn notice(&self) -> Option<String> {
+        self.notice_of(self.masked().map(|(path, _)| path.clone()).collect(), "masked")
+    }
+
+    /// One line about what has been masked since the last call.
+    pub fn take_notice(&mut self) -> Option<String> {
+        let is_new = |path: &PathBuf| self.files.contains_key(path) && self.told.insert(path.clone());
+        let untold = std::mem::take(&mut self.untold).into_iter().filter(is_new).collect();
+        self.notice_of(untold, "now masked")
+    }
+
+    fn notice_of(&self, mut files: Vec<PathBuf>, state: &str) -> Option<String> {
+        files.retain(|file| !self.granted.contains_key(file));
+        files.sort_by_key(|file| file.iter().count());
+        let names = path_names::listed(Some(&files).filter(|it| !it.is_empty())?, self.folders.first()?);
+        Some(format!(
+            "{state}, so commands do not get the real contents: {names}. To show one: --allow-read FILE"
+        ))
     }
 
     pub fn add_restrictions(&self, restrictions: &mut RestrictionList, asked: &Policy) -> Result<()> {
-        for (path, state) in &self.files {
-            let MaskState::Masked { stand_in, .. } = state else { continue };
-            // Naming the very file is how the user lets the jail read it.
-            let is_named = |rule: &Rule| {
-                *rule.path == **path && matches!(rule.source, Source::Flag(_) | Source::Setting(_))
-            };
-            let is_granted = asked.rules.iter().any(|rule| rule.access.is_grant() && is_named(rule));
-            let access = if is_granted { Access::ReadOnly } else { Access::StandIn(stand_in.clone()) };
-            restrictions.add(path, access, DOTENV_RULE)?;
+        for (path, mask) in self.masked() {
+            match self.granted.get(path) {
+                Some(true) => {}
+                Some(false) => restrictions.add(path, Access::ReadOnly, MASK_RULE)?,
+                None if !asked.can_read(path).is_allowed() => {}
+                None => restrictions.add(path, Access::StandIn(mask.stand_in.clone()), MASK_RULE)?,
+            }
         }
-        let is_open = |link: &Path| {
-            link.canonicalize().is_ok_and(|it| matches!(self.files.get(&it), Some(MaskState::Open { .. })))
-        };
-        let mut links = self.links.iter().filter(|link| !is_open(link));
-        links.try_for_each(|link| restrictions.add(link, Access::ReadOnly, DOTENV_RULE))
+        // Otherwise the jail could remove the link, and the next start would not find its target.
+        let is_needed =
+            |link: &&PathBuf| match link.canonicalize().ok().and_then(|real| self.files.get(&real)) {
+                Some((_, state)) => matches!(state, MaskState::Masked(_)),
+                None => self.kinds.of_file(link) == Some(SecretKind::Dotenv),
+            };
+        self.links
+            .iter()
+            .filter(is_needed)
+            .try_for_each(|link| restrictions.add(link, Access::ReadOnly, MASK_RULE))?;
+        self.assign_filter(restrictions)
     }
-}
-
-fn is_real(contents: &[u8], file: &Path) -> bool {
-    files::read(file).is_ok_and(|real| digest::of_blob(contents) == digest::of_blob(&real))
 }

@@ -1,55 +1,82 @@
 //! Keeps git in the jail from taking a stand-in for the real file.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::Write;
-use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use autohand_sandbox::{Policy, Program};
 
-use super::{InGit, MaskState, Masks, Phase, is_real};
-use crate::base::files;
+use super::contents::is_checkout_of;
+use super::{InGit, Mask, MaskState, Masks, Phase};
+use crate::base::files::{self, FileStamp};
+use crate::broker::profiles::SecretKind;
 
 impl Masks {
-    /// Commands to run in a new jail, each with its folder, so that git takes the stand-ins of
-    /// tracked files as unchanged. Otherwise `git reset --hard` would try to write them.
+    /// Commands to run in the jail, each with its folder, so that git takes the stand-ins of tracked files as
+    /// unchanged. Otherwise `git reset --hard` would try to write them.
     pub fn index_refreshes(&self, asked: &Policy) -> Vec<(Program, PathBuf)> {
         let is_writable =
             self.folders.first().is_some_and(|workspace| asked.can_write(workspace).is_allowed());
-        let is_due = |state: &MaskState| {
-            is_writable && matches!(state, MaskState::Masked { in_git: InGit::Committed, .. })
+        let refresh = |(file, mask): (&PathBuf, &Mask)| match mask.in_git {
+            InGit::Committed { is_filtered } if is_writable && !self.granted.contains_key(file) => {
+                self.git.refresh(file, is_filtered)
+            }
+            _ => None,
         };
-        self.files
-            .iter()
-            .filter(|(_, state)| is_due(state))
-            .filter_map(|(file, _)| self.git.refresh(file))
-            .collect()
+        self.masked().filter_map(refresh).collect()
+    }
+
+    /// Takes the indexes as they are now. Returns whether one has changed since the last call.
+    pub fn note_indexes(&mut self) -> bool {
+        let now = self.indexes.keys().map(|index| (index.clone(), FileStamp::of(index))).collect();
+        std::mem::replace(&mut self.indexes, now) != self.indexes
+    }
+
+    /// If the user has committed a masked file, its stand-in follows, or the jail's next commit would take
+    /// that change back. Returns whether any masked file is committed.
+    pub fn follow_commits(&mut self) -> Result<bool> {
+        let staged = self.git.staged(&Vec::from_iter(self.masked().map(|(path, _)| path.as_path())));
+        let committed = self.git.contents("HEAD", &Vec::from_iter(staged.keys().map(PathBuf::as_path)));
+        let is_any = !committed.is_empty();
+        for (path, blob) in committed {
+            let (shown, in_git) = self.committed_stand_in(&path, blob);
+            if let Some((_, MaskState::Masked(mask))) = self.files.get_mut(&path) {
+                mask.in_git = in_git;
+                self.store.write(&mask.stand_in, &shown)?;
+            }
+        }
+        Ok(is_any)
     }
 
     fn untracked(&self) -> impl Iterator<Item = &PathBuf> {
-        let is_untracked =
-            |state: &MaskState| matches!(state, MaskState::Masked { in_git: InGit::New { .. }, .. });
-        self.files.iter().filter(move |(_, state)| is_untracked(state)).map(|(path, _)| path)
+        self.masked().filter(|(_, mask)| matches!(mask.in_git, InGit::New { .. })).map(|(path, _)| path)
     }
 
     /// Has the jail's git ignore the untracked masked files, so that `git add -A`, `git clean` and `git stash
     /// -u` skip them.
     pub(super) fn ignore_in_git(&mut self) -> Result<()> {
-        let names: BTreeSet<PathBuf> =
-            self.untracked().filter_map(|path| path.file_name()).map(PathBuf::from).collect();
-        if self.ignored_names.as_ref() == Some(&names) {
-            return Ok(());
+        let indexes =
+            self.masked().filter_map(|(path, _)| Some(self.git.git_folder_for(path)?.join("index")));
+        let stamp =
+            |index: &PathBuf| self.indexes.get(index).copied().unwrap_or_else(|| FileStamp::of(index));
+        self.indexes = BTreeMap::from_iter(indexes.map(|index| (stamp(&index), index)).map(|(a, b)| (b, a)));
+
+        // A dotenv file is ignored by its name, which still holds just after its folder has moved. That would
+        // be too wide for a name such as `.npmrc`.
+        let pattern = |path: &PathBuf| match self.kinds.of_file(path) {
+            Some(SecretKind::Dotenv) => Some(pattern_for(path.file_name()?.as_ref())),
+            _ => {
+                Some([&b"/"[..], &pattern_for(path.strip_prefix(self.git.worktree_of(path)?).ok()?)].concat())
+            }
+        };
+        let patterns = BTreeSet::from_iter(self.untracked().filter_map(pattern));
+        let text = Vec::from_iter([self.user_excludes.clone()].into_iter().chain(patterns)).join(&b'\n');
+        if self.excludes.as_ref() != Some(&text) {
+            self.store.write(&self.store.folders.git_excludes(), self.excludes.insert(text))?;
         }
-        let mut patterns = self.user_excludes.clone();
-        for name in names.iter().map(|name| name.as_os_str().as_bytes()).filter(|name| !name.contains(&b'\n'))
-        {
-            patterns.push(b'\n');
-            patterns.extend(name.iter().flat_map(|byte| [b'\\', *byte]));
-        }
-        self.ignored_names = Some(names);
-        self.store.write(&self.store.folders.git_excludes(), &patterns)
+        Ok(())
     }
 
     /// Once a file is in the index, the user's next `git commit -a` publishes its real contents.
@@ -60,11 +87,12 @@ impl Masks {
         }
         let mut now = self.git.staged(&self.untracked().map(PathBuf::as_path).collect::<Vec<_>>());
         let (mut is_settled, mut taken_out) = (true, Vec::new());
-        for (path, state) in &mut self.files {
-            let MaskState::Masked { in_git: InGit::New { staged }, .. } = state else { continue };
+        for (path, (_, state)) in &mut self.files {
+            let MaskState::Masked(Mask { in_git: InGit::New { staged }, .. }) = state else { continue };
             let found = now.remove(path);
             // Only the user can have added the real contents, and taking an entry out harms nothing.
-            let is_users = || self.git.contents("", &[path]).values().any(|contents| is_real(contents, path));
+            let is_users =
+                || self.git.contents("", &[path]).values().any(|contents| is_checkout_of(contents, path));
             if found.is_none() || found == *staged || is_users() {
                 *staged = found;
                 continue;
@@ -103,4 +131,14 @@ impl Masks {
         let mut copy = std::fs::File::options().write(true).create_new(true).mode(0o600).open(&kept)?;
         copy.write_all(&files::read(file)?).map(|()| kept)
     }
+}
+
+/// A pattern for git's ignore and attribute files that matches `path`.
+pub(super) fn pattern_for(path: &Path) -> Vec<u8> {
+    let escaped = |byte: &u8| match byte {
+        _ if byte.is_ascii_whitespace() || *byte == b'"' => vec![b'?'],
+        b'*' | b'?' | b'[' | b'\\' | b'#' | b'!' => vec![b'\\', *byte],
+        _ => vec![*byte],
+    };
+    path.as_os_str().as_encoded_bytes().iter().flat_map(escaped).collect()
 }

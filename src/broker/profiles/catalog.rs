@@ -10,6 +10,7 @@ use super::inputs::ProfileInputs;
 use super::project::ProjectNames;
 use super::schema::Profile;
 use super::search_path::SearchPath;
+use super::secrets::SecretKinds;
 use crate::base::host::Host;
 use crate::base::text::line_number;
 use crate::base::{self, wildcard};
@@ -98,6 +99,14 @@ pub fn presets(host: &Host, extra: &[String], writable: &[PathBuf]) -> Result<Pr
 /// The guarded settings of the built-in profiles.
 pub fn built_in_guarded() -> Result<GuardedSettings> {
     Ok(guarded_by(&built_in()?))
+}
+
+pub fn built_in_secrets() -> Result<SecretKinds> {
+    Ok(secrets_of(&built_in()?))
+}
+
+pub fn secrets_of(profiles: &[KnownProfile]) -> SecretKinds {
+    SecretKinds::of(profiles.iter().map(|known| &known.profile.secrets))
 }
 
 /// The guarded settings that the user's own profiles add. `extra` is as in [`ProfileInputs`].

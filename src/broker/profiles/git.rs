@@ -38,6 +38,11 @@ const OVERRIDES: [(&str, &str, &str); 6] = [
     ("safe", "directory", "*"),
 ];
 
+/// The filter for masked files. Whatever such a file reads as, git stores what its index has already.
+pub const MASK_FILTER: &str = "autohand-masked";
+const MASK_FILTER_SETTINGS: [(&str, &str); 3] =
+    [("clean", "git cat-file blob :0:%f"), ("smudge", "cat"), ("required", "true")];
+
 /// Settings that name something that git must be able to read.
 const PATH_SETTINGS: [(&str, &str); 5] = [
     ("core", "hookspath"),
@@ -81,11 +86,17 @@ pub fn provide(inputs: &ProfileInputs, search_path: &SearchPath, provision: &mut
         inputs.proxy_port.map(|port| ConfigEntry::new("http", "proxy", format!("http://127.0.0.1:{port}"))),
     );
     overrides.push(ConfigEntry::new("core", "excludesfile", inputs.git_excludes.as_os_str().as_bytes()));
+    overrides.extend(MASK_FILTER_SETTINGS.map(|(key, value)| ConfigEntry {
+        subsection: Some(MASK_FILTER.into()),
+        ..ConfigEntry::new("filter", key, value)
+    }));
     export(&overrides, provision);
     // `git config --global` refuses to set a key that has two values.
     let mut identity = fallback_identity(inputs);
     identity.retain(|own| !shown.iter().any(|entry| entry.is(&own.section, &own.key)));
-    shown.retain(|entry| !overrides.iter().any(|own| entry.is(&own.section, &own.key)));
+    shown.retain(|entry| {
+        !overrides.iter().any(|own| own.subsection.is_none() && entry.is(&own.section, &own.key))
+    });
     let text = git::write(&[identity, shown, overrides].concat());
     // libgit2, JGit and older gits ignore `GIT_CONFIG_GLOBAL`.
     for file in [host.home.join(".gitconfig"), xdg.join("config")] {
@@ -149,9 +160,13 @@ fn environment_entries(inputs: &ProfileInputs) -> Vec<ConfigEntry> {
 
 fn export(entries: &[ConfigEntry], provision: &mut Provision) {
     provision.env.insert("GIT_CONFIG_COUNT".into(), entries.len().to_string().into());
-    for (index, ConfigEntry { section, key, value, .. }) in entries.iter().enumerate() {
+    for (index, ConfigEntry { section, subsection, key, value }) in entries.iter().enumerate() {
+        let middle =
+            subsection.as_ref().map(|it| format!("{}.", String::from_utf8_lossy(it))).unwrap_or_default();
         let value = OsStr::from_bytes(value.as_deref().unwrap_or_default());
-        provision.env.insert(format!("GIT_CONFIG_KEY_{index}").into(), format!("{section}.{key}").into());
+        provision
+            .env
+            .insert(format!("GIT_CONFIG_KEY_{index}").into(), format!("{section}.{middle}{key}").into());
         provision.env.insert(format!("GIT_CONFIG_VALUE_{index}").into(), value.into());
     }
 }

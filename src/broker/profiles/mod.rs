@@ -18,6 +18,7 @@ mod project;
 mod provision;
 mod schema;
 mod search_path;
+mod secrets;
 pub mod seed;
 mod signing;
 mod template;
@@ -25,15 +26,18 @@ mod template;
 use nix::unistd::geteuid;
 
 use self::catalog::{KnownProfile, Selection};
-pub use self::catalog::{absolute_if_file, built_in_guarded, files_among, own_guarded, presets};
+pub use self::catalog::{
+    absolute_if_file, built_in_guarded, built_in_secrets, files_among, own_guarded, presets,
+};
 use self::expander::{Expander, FETCH_PROXY};
-pub use self::git::config_files as user_git_configs;
+pub use self::git::{MASK_FILTER, config_files as user_git_configs};
 pub use self::guarded::GuardedSettings;
 pub use self::inputs::ProfileInputs;
 pub use self::provision::{Hints, Provision};
 pub use self::schema::Downloads;
 use self::schema::{Profile, ProfileRules};
 use self::search_path::SearchPath;
+pub use self::secrets::{SecretKind, SecretKinds};
 
 pub fn provide(inputs: &ProfileInputs) -> anyhow::Result<Provision> {
     let search_path = SearchPath::scan(inputs);
@@ -43,6 +47,7 @@ pub fn provide(inputs: &ProfileInputs) -> anyhow::Result<Provision> {
         home,
         presets: catalog::presets_of(&catalog),
         guarded: catalog::guarded_by(&catalog),
+        secrets: catalog::secrets_of(&catalog),
         ..Provision::default()
     };
     let mut secrets = Vec::new();

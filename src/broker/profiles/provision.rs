@@ -11,6 +11,7 @@ use super::files;
 use super::guarded::GuardedSettings;
 use super::inputs::ProfileInputs;
 use super::schema::Downloads;
+use super::secrets::SecretKinds;
 use crate::base::scrub;
 use crate::broker::settings::Presets;
 
@@ -32,6 +33,7 @@ pub struct Provision {
     pub presets: Presets,
     pub hints: Hints,
     pub guarded: GuardedSettings,
+    pub secrets: SecretKinds,
     pub read: Vec<(PathBuf, Source)>,
     pub devices: Vec<(PathBuf, Source)>,
     pub hide: Vec<(PathBuf, Source)>,

@@ -23,6 +23,8 @@ pub struct Profile {
     /// What an editor or an agent runs by itself, from the folder that it is started in. It applies
     /// whether or not the profile is chosen. One that starts with `!` is an exception to the others.
     pub guarded: Vec<Relative>,
+    /// It applies whether or not the profile is chosen.
+    pub secrets: SecretLists,
     pub jail: ProfileRules,
     pub online: ProfileRules,
     pub offline: ProfileRules,
@@ -32,6 +34,34 @@ pub struct Profile {
     pub macos: ProfileRules,
     /// The project has the toolchain's files, or the user named the profile.
     pub in_use: ProfileRules,
+}
+
+/// The names of files that hold secrets. [`super::SecretKind`] says what each list means.
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct SecretLists {
+    pub dotenv: Vec<NamePattern>,
+    pub files: Vec<NamePattern>,
+    pub keys: Vec<NamePattern>,
+    pub scrubbed: BTreeMap<NamePattern, ScrubFormat>,
+    pub except: Vec<NamePattern>,
+    pub copy_endings: Vec<NamePattern>,
+}
+
+/// A file's name in lower case, with `*` for any run of characters.
+#[derive(PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[serde(try_from = "String")]
+pub struct NamePattern(pub String);
+
+impl TryFrom<String> for NamePattern {
+    type Error = String;
+
+    fn try_from(name: String) -> Result<Self, String> {
+        if name.is_empty() || name.contains('/') {
+            return Err(format!("{name:?} must be a file's name, with no folder"));
+        }
+        Ok(Self(name.to_ascii_lowercase()))
+    }
 }
 
 /// How to tell that a tool failed for want of the network. Offline, many do not even try it.

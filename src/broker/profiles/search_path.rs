@@ -11,8 +11,8 @@ use autohand_sandbox::Source;
 use super::files;
 use super::inputs::ProfileInputs;
 use super::provision::Provision;
+use super::secrets::SecretKind;
 use crate::base::files::is_executable;
-use crate::base::secret_files::may_hold_secret;
 
 /// Too large to list at every start, and a distribution's own links stay within the system.
 const SYSTEM_FOLDERS: [&str; 4] = ["/usr/bin", "/usr/sbin", "/bin", "/sbin"];
@@ -93,7 +93,10 @@ impl<'a> SearchPath<'a> {
             for name in links {
                 grants.add_linked_tool(&folder.real.join(name));
             }
-            let is_secret = |name: &&OsString| may_hold_secret(name);
+            let is_secret = |name: &&OsString| {
+                *name == ".git"
+                    || grants.provision.secrets.of_name(name).is_some_and(|it| it != SecretKind::Key)
+            };
             secrets.extend(names.iter().filter(is_secret).map(|name| (folder.real.join(name), source())));
         }
     }

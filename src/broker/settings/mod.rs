@@ -13,7 +13,7 @@ use autohand_sandbox::{Backend, Network, ResourceBudget};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-pub use self::paths::path_from_setting;
+pub use self::paths::{alternatives, before_wildcard, has_wildcard, path_from_setting, pattern_from_setting};
 pub use self::values::{DomainEntry, Presets, Size};
 
 #[derive(Clone, Debug, Deserialize, JsonSchema)]

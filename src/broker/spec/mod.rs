@@ -3,6 +3,7 @@
 //! The fields are private. Every other jail comes from [`JailSpec::narrow`], which never grants more, or
 //! from [`JailSpec::widen`], so a search for `widen` finds every place that does.
 
+mod denied;
 mod narrow;
 #[cfg(test)]
 mod tests;
@@ -112,6 +113,10 @@ pub struct NetworkGrants {
 #[derive(Clone, Default)]
 pub struct Restrictions {
     paths: Vec<PathRule>,
+    /// With wildcards in their paths.
+    patterns: Vec<PathRule>,
+    /// The entries of the settings that named no file.
+    unmatched: Vec<String>,
     /// As [`Grants::passed_variables`].
     pub hidden_variables: Vec<String>,
     /// Values that no command's environment may hold.
@@ -178,12 +183,9 @@ impl JailSpec {
             spec.paths_of_setting(&network.unix_sockets, SOCKETS_KEY, Access::Socket)?,
         ]
         .concat();
-        spec.restrictions.paths = [
-            spec.paths_of_setting(&filesystem.deny_read, "sandbox.filesystem.denyRead", Access::Hidden)?,
-            spec.paths_of_setting(&credentials.files, "sandbox.credentials.files", Access::Hidden)?,
-            spec.paths_of_setting(&filesystem.deny_write, "sandbox.filesystem.denyWrite", Access::ReadOnly)?,
-        ]
-        .concat();
+        spec.deny(&filesystem.deny_read, "sandbox.filesystem.denyRead", &Access::Hidden)?;
+        spec.deny(&credentials.files, "sandbox.credentials.files", &Access::Hidden)?;
+        spec.deny(&filesystem.deny_write, "sandbox.filesystem.denyWrite", &Access::ReadOnly)?;
         spec.list_domains(&flags.allow_domain, &Source::Flag("--allow-domain".into()))?;
         spec.list_domains(&network.allowed_domains, &Source::Setting(DOMAINS_KEY.into()))?;
         Ok(spec)

@@ -81,7 +81,11 @@ impl JailSpec {
                     *path = join_paths(split_paths(path).filter(|folder| !programs.jail_can_change(folder)))?;
                 }
             }
-            Narrowing::For(owner) => (self.owner, self.grants.published_ports) = (owner, Vec::new()),
+            Narrowing::For(owner) => {
+                (self.owner, self.grants.published_ports) = (owner, Vec::new());
+                // The session's jail has said so.
+                self.restrictions.unmatched.clear();
+            }
         }
         Ok(())
     }

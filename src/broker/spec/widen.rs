@@ -93,6 +93,7 @@ impl JailSpec {
             }
             Widening::IgnoreSettings => {
                 self.restrictions.paths.retain(|rule| !matches!(rule.source, Source::Setting(_)));
+                (self.restrictions.patterns, self.restrictions.unmatched) = Default::default();
                 self.restrictions.hidden_variables.clear();
                 self.restrictions.resources = ResourceLimits::default();
             }
@@ -103,13 +104,13 @@ impl JailSpec {
 
     fn relocate(&mut self, relocation: &Relocation) -> Result<()> {
         self.remember_writable()?;
-        let mut in_both_places = Vec::new();
-        for rule in &self.restrictions.paths {
-            let real = ResolvedPath::to(&self.workspace.root.join(&rule.path))?.end;
-            let paths = relocation.counterpart(&real).into_iter().chain([real]);
-            in_both_places.extend(paths.map(|path| PathRule { path, ..rule.clone() }));
+        for rules in [&mut self.restrictions.paths, &mut self.restrictions.patterns] {
+            for rule in std::mem::take(rules) {
+                let real = ResolvedPath::to(&self.workspace.root.join(&rule.path))?.end;
+                let in_both_places = relocation.counterpart(&real).into_iter().chain([real]);
+                rules.extend(in_both_places.map(|path| PathRule { path, ..rule.clone() }));
+            }
         }
-        self.restrictions.paths = in_both_places;
         for value in self.host.env.values_mut() {
             *value = relocation.in_path_list(value);
         }

@@ -1,9 +1,9 @@
-//! Where the dotenv files, repositories, editors' settings and sockets are. The folders are walked
+//! Where the secret files, repositories, editors' settings and sockets are. The folders are walked
 //! once. After that, a file watch says which to read again.
 
 mod ignored;
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::ffi::{OsStr, OsString};
 use std::fs::{DirEntry, Metadata};
 use std::io::ErrorKind;
@@ -11,20 +11,18 @@ use std::os::unix::fs::{DirEntryExt, FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, LazyLock};
 
-use autohand_sandbox::Policy;
+use autohand_sandbox::secrets::SecretNames;
 use autohand_sandbox::watch::{Interest, Watch};
+use autohand_sandbox::{AbsPath, Policy};
 use rayon::prelude::*;
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
 use self::ignored::Ignore;
+use crate::base::build_folders;
 use crate::base::files::{self, FileStamp};
-use crate::base::secret_files::{USUAL_DOTENV_NAMES, is_dotenv};
 
 /// The kernel takes no path much longer than this: on macOS, one more name must fit in 1024 bytes.
 const MAX_PATH_BYTES: usize = if nix::libc::PATH_MAX < 4096 { 750 } else { 3500 };
-/// People also ignore a folder because it holds secrets. Such a folder is small, so at the start
-/// this many names of each are looked at.
-const LISTED_IN_IGNORED: usize = 200;
 /// With fewer folders, the work is done before a second thread has started.
 const WORTH_THREADS: usize = 128;
 const MAX_THREADS: usize = 8;
@@ -32,8 +30,11 @@ const MAX_THREADS: usize = 8;
 pub struct WorkspaceTree {
     tops: Vec<PathBuf>,
     policy: Policy,
-    /// Notable in any letter case, as dotenv files are.
+    /// Notable in any letter case, but not deep in an ignored folder.
     names: Vec<String>,
+    secrets: SecretNames,
+    /// The folders of dependencies and build output whose subfolders are not walked.
+    unsearched: BTreeSet<AbsPath>,
     /// By their paths as bytes, which compare several times faster.
     folders: BTreeMap<OsString, KnownFolder>,
     notable: BTreeSet<PathBuf>,
@@ -55,13 +56,23 @@ pub struct WorkspaceTree {
 struct KnownFolder {
     /// `None` if the folder had changed too recently for its times to show a later change.
     stamp: Option<FileStamp>,
-    is_ignored: bool,
+    kind: FolderKind,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum FolderKind {
+    Ordinary,
+    /// Git ignores it, and not its parent.
+    Ignored,
+    /// Only secrets are looked for here.
+    InIgnored,
+    /// An ignored folder of dependencies or build output. Its subfolders are not walked.
+    Built,
 }
 
 #[derive(Default)]
 struct FolderListing {
-    /// Each with whether it is ignored.
-    subfolders: Vec<(PathBuf, bool)>,
+    subfolders: Vec<PathBuf>,
     notable: Vec<PathBuf>,
     sockets: Vec<PathBuf>,
     ignore: Option<Arc<Ignore>>,
@@ -76,11 +87,19 @@ struct FolderScan {
 
 impl WorkspaceTree {
     /// The first of `tops` is the workspace, and `excludes` are its patterns beside `.gitignore`.
-    pub fn survey(tops: &[PathBuf], policy: &Policy, names: Vec<String>, excludes: Vec<u8>) -> Self {
+    pub fn survey(
+        tops: &[PathBuf],
+        policy: &Policy,
+        names: Vec<String>,
+        secrets: SecretNames,
+        excludes: Vec<u8>,
+    ) -> Self {
         let mut tree = Self {
             tops: tops.to_vec(),
             policy: policy.clone(),
             names,
+            secrets,
+            unsearched: BTreeSet::new(),
             folders: BTreeMap::new(),
             notable: BTreeSet::new(),
             ignores: HashMap::new(),
@@ -91,8 +110,8 @@ impl WorkspaceTree {
             has_foreign_folder: false,
             is_watched_whole: true,
         };
-        tree.walk(tops.iter().map(|top| (top.clone(), false)).collect(), None);
-        let read = tree.folders.iter().filter(|(_, folder)| !folder.is_ignored);
+        tree.walk(tops.iter().map(|top| (top.clone(), FolderKind::Ordinary)).collect(), None);
+        let read = tree.folders.iter().filter(|(_, folder)| folder.kind == FolderKind::Ordinary);
         tree.first = Some(read.map(|(path, _)| path.clone()).collect());
         tree
     }
@@ -113,7 +132,7 @@ impl WorkspaceTree {
         let is_same =
             in_parallel(&known, |(path, it)| it.stamp.is_some() && it.stamp == FileStamp::of(path.as_ref()));
         let changed = known.iter().zip(is_same).filter(|(_, is_same)| !is_same);
-        let changed = Vec::from_iter(changed.map(|((path, it), _)| (PathBuf::from(path), it.is_ignored)));
+        let changed = Vec::from_iter(changed.map(|((path, it), _)| (PathBuf::from(path), it.kind)));
         changed.iter().for_each(|(path, _)| _ = self.folders.remove(path.as_os_str()));
         self.notable.retain(|path| path.symlink_metadata().is_ok());
         self.walk(changed, watch);
@@ -124,7 +143,7 @@ impl WorkspaceTree {
         let Some(outer) = path.parent().and_then(|it| self.folders.get(it.as_os_str())).copied() else {
             return Vec::new();
         };
-        let is_notable = path.file_name().is_some_and(|name| self.is_notable(name));
+        let is_notable = path.file_name().is_some_and(|name| self.is_notable(name, outer.kind));
         if !is_notable && !is_folder {
             return Vec::new();
         }
@@ -136,111 +155,102 @@ impl WorkspaceTree {
             self.notable.extend(path.symlink_metadata().ok().map(|_| path.into()));
             touched.push(path.into());
         }
-        if is_folder && !outer.is_ignored && self.is_walked(path) {
+        if is_folder && outer.kind == FolderKind::Built {
+            self.unsearched.extend(path.parent().and_then(|it| AbsPath::new(it).ok()));
+        } else if is_folder && self.is_walked(path) {
             let below = path.join("").into_os_string();
             let inner = self.folders.range(below.clone()..).map(|(it, _)| it);
             let inner = inner.take_while(|it| it.as_encoded_bytes().starts_with(below.as_encoded_bytes()));
             for gone in Vec::from_iter(inner.cloned().chain([path.into()])) {
                 self.folders.remove(&gone);
             }
-            let is_ignored = self.ignore_above(path).is_some_and(|it| it.ignores(path));
-            touched.extend(self.walk(vec![(path.into(), is_ignored)], Some(watch)));
+            touched.extend(self.walk(vec![(path.into(), self.kind_of(path, outer.kind))], Some(watch)));
         }
-        // The walk does not enter ignored folders, so what was known in them is kept if it still exists.
+        // The walk does not enter every folder, so what was known in them is kept if it still exists.
         self.notable.extend(touched.iter().filter(|it| it.symlink_metadata().is_ok()).cloned());
         touched
     }
 
     /// Reads the folders that are not known, one level at a time, so that a wide one can be shared
     /// among threads. Returns the notable paths in them.
-    fn walk(&mut self, mut level: Vec<(PathBuf, bool)>, watch: Option<&Watch>) -> Vec<PathBuf> {
+    fn walk(&mut self, mut level: Vec<(PathBuf, FolderKind)>, watch: Option<&Watch>) -> Vec<PathBuf> {
         let mut found = Vec::new();
         while !level.is_empty() {
             // One top may lie in another.
             level.retain(|(path, _)| !self.folders.contains_key(path.as_os_str()));
-            let scans = in_parallel(&level, |(path, is_ignored)| self.scan(path, *is_ignored, watch));
-            for ((path, is_ignored), scan) in std::mem::take(&mut level).into_iter().zip(scans) {
+            let scans = in_parallel(&level, |(path, kind)| self.scan(path, *kind, watch));
+            for ((path, kind), scan) in std::mem::take(&mut level).into_iter().zip(scans) {
                 let Some(FolderScan { metadata, stamp, is_watched, listing }) = scan else { continue };
                 self.is_watched_whole &= is_watched;
                 if self.first.is_none() {
-                    self.has_foreign_folder |= metadata.uid() != 0;
-                    is_ignored.then(|| self.scan_ignored(&path));
+                    self.has_foreign_folder |= metadata.uid() != 0 && kind != FolderKind::InIgnored;
                     listing
                         .as_ref()
                         .err()
                         .into_iter()
-                        .for_each(|kind| self.cannot_read(&path, &metadata, *kind));
+                        .for_each(|error| self.cannot_read(&path, &metadata, *error));
                 }
                 let FolderListing { subfolders, notable, sockets, ignore } = listing.unwrap_or_default();
-                level.extend(subfolders);
                 found.extend(notable);
                 self.sockets.extend(sockets);
                 self.ignores.extend(ignore.map(|ignore| (path.clone(), ignore)));
-                self.folders.insert(path.into(), KnownFolder { stamp, is_ignored });
+                if kind != FolderKind::Built {
+                    level.extend(
+                        subfolders.into_iter().map(|it| (self.kind_of(&it, kind), it)).map(|(a, b)| (b, a)),
+                    );
+                } else if !subfolders.is_empty() {
+                    self.unsearched.extend(AbsPath::new(&path));
+                }
+                self.folders.insert(path.into(), KnownFolder { stamp, kind });
             }
         }
         self.notable.extend(found.iter().cloned());
         found
     }
 
-    fn scan(&self, path: &Path, is_ignored: bool, watch: Option<&Watch>) -> Option<FolderScan> {
+    fn scan(&self, path: &Path, kind: FolderKind, watch: Option<&Watch>) -> Option<FolderScan> {
         // The watch comes first, so that no change falls between the two.
         let is_watched = watch.is_none_or(|watch| add_watch(watch, path));
         let metadata = path.symlink_metadata().ok().filter(Metadata::is_dir)?;
         // Taken before the folder is read, or a change during the read could go unnoticed.
         let stamp = FileStamp::from(&metadata).if_settled();
-        // An ignored folder is not walked, but these names are tried at its top.
-        let tried = USUAL_DOTENV_NAMES
-            .into_iter()
-            .chain([".git"])
-            .map(|name| path.join(name))
-            .filter(|it| it.symlink_metadata().is_ok());
-        let listing = if is_ignored {
-            Ok(FolderListing { notable: tried.collect(), ..FolderListing::default() })
-        } else {
-            self.read(path)
-        };
-        Some(FolderScan { metadata, stamp, is_watched, listing })
+        Some(FolderScan { metadata, stamp, is_watched, listing: self.read(path, kind) })
     }
 
-    fn scan_ignored(&mut self, ignored: &Path) {
-        let (mut pending, mut budget) = (VecDeque::from([ignored.to_path_buf()]), LISTED_IN_IGNORED);
-        while let Some(folder) = pending.pop_front().filter(|_| budget > 0) {
-            for entry in folder.read_dir().into_iter().flatten().flatten().take(budget) {
-                budget -= 1;
-                self.sockets.extend(socket_at(&entry));
-                if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
-                    pending.push_back(entry.path());
-                } else if is_dotenv(&entry.file_name()) {
-                    self.notable.insert(entry.path());
-                }
-            }
-        }
-    }
-
-    fn read(&self, path: &Path) -> Result<FolderListing, ErrorKind> {
-        let (mut listing, mut subfolders) = (FolderListing::default(), Vec::new());
+    fn read(&self, path: &Path, kind: FolderKind) -> Result<FolderListing, ErrorKind> {
+        let mut listing = FolderListing::default();
         for entry in list(path)? {
             listing.sockets.extend(socket_at(&entry));
             let name = entry.file_name();
-            listing.notable.extend(self.is_notable(&name).then(|| entry.path()));
-            subfolders.extend(entry.file_type().is_ok_and(|kind| kind.is_dir()).then(|| entry.path()));
-            if name == ".gitignore" && self.first.is_none() {
+            listing.notable.extend(self.is_notable(&name, kind).then(|| entry.path()));
+            listing.subfolders.extend(entry.file_type().is_ok_and(|it| it.is_dir()).then(|| entry.path()));
+            if name == ".gitignore" && self.first.is_none() && kind == FolderKind::Ordinary {
                 let text = files::read(&entry.path()).unwrap_or_default();
                 listing.ignore = Some(Arc::new(Ignore::new(path, text, self.ignore_above(path).cloned())));
             }
         }
-        let ignore = listing.ignore.as_ref().or(self.ignores.get(path)).or_else(|| self.ignore_above(path));
-        let subfolders = subfolders.into_iter().filter(|it| self.is_walked(it));
-        listing.subfolders = subfolders
-            .map(|it| (ignore.is_some_and(|ignore| ignore.ignores(&it)), it))
-            .map(|(a, b)| (b, a))
-            .collect();
+        listing.subfolders.retain(|it| kind == FolderKind::Built || self.is_walked(it));
         Ok(listing)
     }
 
-    fn is_notable(&self, name: &OsStr) -> bool {
-        is_dotenv(name) || self.names.iter().any(|it| name.eq_ignore_ascii_case(it))
+    /// `outer` is the kind of the folder above.
+    fn kind_of(&self, folder: &Path, outer: FolderKind) -> FolderKind {
+        let is_ordinary = || !self.ignore_above(folder).is_some_and(|it| it.ignores(folder));
+        match outer {
+            FolderKind::Ordinary if is_ordinary() => FolderKind::Ordinary,
+            _ if build_folders::names().any(|name| folder.ends_with(name)) => FolderKind::Built,
+            FolderKind::Ordinary => FolderKind::Ignored,
+            _ => FolderKind::InIgnored,
+        }
+    }
+
+    fn is_notable(&self, name: &OsStr, folder: FolderKind) -> bool {
+        self.secrets.find(name).is_some()
+            || match folder {
+                FolderKind::Ordinary => self.names.iter().any(|it| name.eq_ignore_ascii_case(it)),
+                FolderKind::Ignored | FolderKind::Built => name.eq_ignore_ascii_case(".git"),
+                FolderKind::InIgnored => false,
+            }
     }
 
     fn is_walked(&self, folder: &Path) -> bool {
@@ -286,6 +296,11 @@ impl WorkspaceTree {
     /// Some may no longer exist.
     pub fn notable(&self) -> impl Iterator<Item = &PathBuf> {
         self.notable.iter()
+    }
+
+    /// It only grows.
+    pub fn unsearched(&self) -> &BTreeSet<AbsPath> {
+        &self.unsearched
     }
 
     pub fn was_there_at_start(&self, folder: &Path) -> bool {

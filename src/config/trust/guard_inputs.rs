@@ -8,25 +8,32 @@ use std::path::{Path, PathBuf};
 use crate::base::host::Host;
 use crate::base::resolve::ResolvedPath;
 use crate::broker::Workspace;
-use crate::broker::settings::path_from_setting;
+use crate::broker::settings::{alternatives, before_wildcard, has_wildcard, pattern_from_setting};
 use crate::config::Setting;
 
 /// How the variables that git depends on start, when written `NAME=`.
 const NEEDED_VARIABLES: [&str; 5] = ["PATH=", "HOME=", "GIT_", "LD_", "DYLD_"];
 
 pub fn may_break_the_guard(setting: &Setting, host: &Host, workspace: &Workspace) -> bool {
-    let inputs = || GuardInputs::new(host, workspace);
-    let path = || {
-        let [text]: [&str; 1] = setting.value().ok()?;
-        normal_form(&path_from_setting(text, "", &host.home, &workspace.root).ok()?)
+    let allows = |test: fn(&GuardInputs, &Path) -> bool| {
+        let (inputs, [text]): (_, [&str; 1]) = (GuardInputs::new(host, workspace)?, setting.value().ok()?);
+        let is_allowed = |text: &String| {
+            let path = pattern_from_setting(text, "", &host.home, &workspace.root).ok()?;
+            // A wildcard's matches stay in the folder before it, and out of `.git` unless that is named.
+            let is_inside =
+                || normal_form(before_wildcard(&path)).is_some_and(|it| it.starts_with(&inputs.workspace));
+            Some(
+                (!has_wildcard(text) || is_inside() && !text.contains(".."))
+                    && test(&inputs, &normal_form(&path)?),
+            )
+        };
+        Some(alternatives(text).ok()?.iter().all(|text| is_allowed(text) == Some(true)))
     };
     let is_harmless = match setting.key()[..] {
         ["sandbox", "filesystem", "denyRead"] | ["sandbox", "credentials", "files"] => {
-            inputs().zip(path()).is_some_and(|(inputs, path)| inputs.can_hide(&path))
+            allows(GuardInputs::can_hide) == Some(true)
         }
-        ["sandbox", "filesystem", "denyWrite"] => {
-            inputs().zip(path()).is_some_and(|(inputs, path)| inputs.can_make_read_only(&path))
-        }
+        ["sandbox", "filesystem", "denyWrite"] => allows(GuardInputs::can_make_read_only) == Some(true),
         ["sandbox", "credentials", "envVars"] => {
             setting.value().is_ok_and(|[pattern]: [&str; 1]| can_unset(pattern))
         }

@@ -10,7 +10,7 @@ use reqwest::header::HeaderValue;
 use super::jail::{expanded, jail_of};
 use super::wire::{Endpoints, McpConnection};
 use crate::broker::{
-    Broker, JailReport, JailSpec, Place, Program, Purpose, Request, RequestId, Spawned, Streams,
+    Broker, JailReport, JailSpec, Place, Program, Purpose, Reads, Request, RequestId, Spawned, Streams,
 };
 use crate::config::mcp::ServerSettings;
 use crate::protocol::ToolSpec;
@@ -89,6 +89,7 @@ impl Server {
         let ((stdin, to), (from, stdout), (stderr, stderr_writer)) =
             (pipe()?, pipe()?, Capture::start(MAX_STDERR_BYTES)?);
         let Spawned { id: request, .. } = broker.spawn(Request {
+            reads: Reads::Supervised,
             program: Program::Exec(command),
             directory: session.workspace().root.join(self.settings.cwd.as_deref().unwrap_or(".")),
             place: Place::Jail,

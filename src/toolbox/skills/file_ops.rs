@@ -16,7 +16,7 @@ use super::manifest;
 use super::skill_dir::{Pin, STAGING, SkillDir};
 use crate::base::files;
 use crate::base::resolve::ResolvedPath;
-use crate::broker::{Broker, Place, Program, Purpose, Request, Spawned, Stream, Streams};
+use crate::broker::{Broker, Place, Program, Purpose, Reads, Request, Spawned, Stream, Streams};
 use crate::tools::Capture;
 
 pub const BUILTIN: &str = "skills";
@@ -117,6 +117,7 @@ impl SkillFileOp {
         let (answer, stdout) = Capture::start(MAX_ANSWER_BYTES)?;
         std::thread::Builder::new().spawn(move || feed.write_all(&input))?;
         let Spawned { process, .. } = broker.spawn(Request {
+            reads: Reads::Native,
             program: Program::Builtin(BUILTIN.into(), Vec::new()),
             directory: "/".into(),
             place: Place::Jail,

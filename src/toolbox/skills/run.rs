@@ -4,7 +4,7 @@ use std::ffi::OsString;
 
 use super::catalog::Skill;
 use super::script::Script;
-use crate::broker::{Broker, Place};
+use crate::broker::{Broker, Place, Reads};
 use crate::protocol::{Outcome, ToolError};
 use crate::tools::{RunSkill, RunningCommand, ToolContext};
 
@@ -23,6 +23,7 @@ pub fn run_script(
         &script.line,
         context.workspace.cwd.clone(),
         Place::Jail,
+        Reads::Native,
     )?;
     let request = running.request;
     let outcome = running.finish(context, None, show)?;

@@ -18,6 +18,7 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 
 use anyhow::{Context, ensure};
+use autohand_sandbox::secrets::CheckedReader;
 
 pub(super) use self::notes::add_note;
 pub use self::notes::list_notes;
@@ -28,10 +29,15 @@ pub(super) use self::request::{FileAnswer, FileRequest};
 /// The builtin's name.
 pub const NAME: &str = "files";
 
-/// Reads one request from stdin and writes its answer to stdout.
-pub fn serve(_arguments: &[OsString]) -> u8 {
+/// The worker was to check its own reads, and its rules do not cover the path.
+pub const CANNOT_CHECK: &str = "it leads out of the workspace's files";
+
+/// Reads one request from stdin and writes its answer to stdout. An argument is the [`CheckedReader`] for a
+/// search whose reads are not supervised.
+pub fn serve(arguments: &[OsString]) -> u8 {
     let exchange = || -> io::Result<bool> {
-        let answer = answer(serde_json::from_reader(io::stdin().lock())?);
+        let reader = arguments.first().map(|it| serde_json::from_slice(it.as_encoded_bytes())).transpose()?;
+        let answer = answer(serde_json::from_reader(io::stdin().lock())?, reader.as_ref());
         let mut stdout = io::stdout().lock();
         stdout.write_all(&serde_json::to_vec(&answer)?)?;
         stdout.flush().map(|()| answer.is_ok())
@@ -39,12 +45,19 @@ pub fn serve(_arguments: &[OsString]) -> u8 {
     u8::from(!exchange().unwrap_or(false))
 }
 
-fn answer(request: FileRequest) -> FileAnswer {
+fn answer(request: FileRequest, reader: Option<&CheckedReader>) -> FileAnswer {
     let path = request.path.clone();
-    perform(request).map_err(|error| format!("{}: {error:#}", path.display()))
+    perform(request, reader).map_err(|error| format!("{}: {error:#}", path.display()))
 }
 
-fn perform(FileRequest { path, operation, withheld }: FileRequest) -> anyhow::Result<String> {
+fn perform(
+    FileRequest { path, operation, withheld }: FileRequest,
+    reader: Option<&CheckedReader>,
+) -> anyhow::Result<String> {
+    ensure!(
+        reader.is_none_or(|reader| path.canonicalize().is_ok_and(|real| reader.applies_to(&real))),
+        CANNOT_CHECK
+    );
     let as_text =
         |path: PathBuf| path.into_os_string().into_string().ok().context("its real name is not UTF-8");
     match operation {
@@ -56,7 +69,7 @@ fn perform(FileRequest { path, operation, withheld }: FileRequest) -> anyhow::Re
         }
         Operation::ApplyPatch { patch } => patch::apply(&path, &patch),
         Operation::Search { query, glob } => {
-            search::search(&walk::Walk::new(&path, glob.as_deref(), withheld)?, &query)
+            search::search(&walk::Walk::new(&path, glob.as_deref(), withheld)?, &query, reader)
         }
         Operation::ListTree { depth, glob } => walk::Walk::new(&path, glob.as_deref(), withheld)?.list(depth),
         Operation::AddNote { line } => add_note(&path, &line),

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use anyhow::{Context, Result, ensure};
+use autohand_sandbox::secrets::CheckedReader;
 use grep_matcher::LineTerminator;
 use grep_regex::{RegexMatcher, RegexMatcherBuilder};
 use grep_searcher::{BinaryDetection, Searcher, SearcherBuilder, sinks};
@@ -18,10 +19,10 @@ const MAX_MATCHES: usize = 200;
 /// A file with a longer line than this counts as unreadable.
 const MAX_BUFFER_BYTES: usize = 16 << 20;
 
-pub fn search(walk: &Walk, query: &str) -> Result<String> {
+pub fn search(walk: &Walk, query: &str, reader: Option<&CheckedReader>) -> Result<String> {
     let matcher = RegexMatcherBuilder::new().multi_line(true).crlf(true).build(query);
     let matcher = matcher.context("the query is not a valid regular expression")?;
-    let search = &Search { walk, findings: Mutex::default() };
+    let search = &Search { walk, reader, findings: Mutex::default() };
     walk.walker().build_parallel().run(|| {
         let matcher = matcher.clone();
         let mut searcher = SearcherBuilder::new()
@@ -48,6 +49,8 @@ pub fn search(walk: &Walk, query: &str) -> Result<String> {
 
 struct Search<'a> {
     walk: &'a Walk,
+    /// `None` if the jail decides what can be opened.
+    reader: Option<&'a CheckedReader>,
     findings: Mutex<Findings>,
 }
 
@@ -66,7 +69,11 @@ impl Search<'_> {
             findings.add(entry.path(), number, line);
             Ok(!findings.ends_before(entry.path(), number + 1))
         });
-        Ok(searcher.search_file(matcher, &file::open_listed(entry.path())?, sink)?)
+        let contents = match self.reader {
+            Some(reader) => reader.open(entry.path())?,
+            None => Box::new(file::open_listed(entry.path())?),
+        };
+        Ok(searcher.search_reader(matcher, contents, sink)?)
     }
 
     fn findings(&self) -> MutexGuard<'_, Findings> {

@@ -9,7 +9,7 @@ use crate::config::{Anchors, PathPattern};
 
 fn run(path: &Path, tool: &str, arguments: Value) -> FileAnswer {
     let operation = serde_json::from_value(json!({ tool: arguments })).unwrap();
-    answer(FileRequest { path: path.into(), operation, withheld: Vec::new() })
+    answer(FileRequest { path: path.into(), operation, withheld: Vec::new() }, None)
 }
 
 /// The file's bytes afterwards. A refusal must leave them, and the folder, as they were.
@@ -186,6 +186,6 @@ fn walks_skip_what_is_ignored_binary_or_withheld() {
         &Anchors { workspace: root.clone(), original: root.clone(), home: root.clone() },
     )];
     let operation = Operation::Search { query: "hit".into(), glob: None };
-    let found = relative(answer(FileRequest { path: root.clone(), operation, withheld }).unwrap());
+    let found = relative(answer(FileRequest { path: root.clone(), operation, withheld }, None).unwrap());
     assert_eq!(found, "a/b.rs:2:hit\n[1 skipped as unreadable or denied by a rule]\n");
 }

@@ -9,28 +9,14 @@ use ignore::gitignore::{Gitignore, GitignoreBuilder, gitconfig_excludes_path};
 
 use super::folder::OpenFolder;
 use super::tree::Entry;
-use crate::base::files;
 use crate::base::git_index::{self, Index};
+use crate::base::{build_folders, files};
 
 const MAX_IGNORED_FILE_BYTES: u64 = 32 << 20;
 const MAX_IGNORED_FOLDER_BYTES: u64 = 128 << 20;
 const MAX_IGNORED_FOLDER_NAMES: u64 = 2000;
 
-/// Nobody keeps their own work under these names.
-const BUILT_NAMES: [&str; 8] = [
-    "node_modules",
-    "__pycache__",
-    ".mypy_cache",
-    ".pytest_cache",
-    ".ruff_cache",
-    ".tox",
-    ".gradle",
-    ".parcel-cache",
-];
-/// People also keep results under these names, so such a folder counts as build output only if it holds one
-/// of [`MARKERS`].
-const OFTEN_BUILT_NAMES: &str = "target build _build .build dist out obj vendor deps Pods .venv venv \
-    .next .nuxt .svelte-kit .turbo .cache coverage .dart_tool .zig-cache";
+/// A folder with one of the [`build_folders::OFTEN`] names counts as build output only if it holds one of these.
 const MARKERS: [&str; 3] = ["CACHEDIR.TAG", "pyvenv.cfg", "CMakeCache.txt"];
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -115,7 +101,7 @@ impl Coverage {
         }
         let is_matched = self.matches(path, true);
         let name = path.file_name().unwrap_or_default();
-        let is_built = BUILT_NAMES.iter().any(|it| name == *it)
+        let is_built = build_folders::ALWAYS.iter().any(|it| name == *it)
             || MARKERS.into_iter().any(has) && (is_matched || is_often_built(name));
         let left_out = if is_built || self.kind == CoverageKind::TrackedOnly {
             Some(LeftOut::Built)
@@ -193,7 +179,7 @@ pub fn is_git_folder(has: impl Fn(&str) -> bool) -> bool {
 }
 
 fn is_often_built(name: &OsStr) -> bool {
-    OFTEN_BUILT_NAMES.split_ascii_whitespace().any(|known| name == known)
+    build_folders::OFTEN.iter().any(|known| name == *known)
 }
 
 fn tracked_names(git_folder: &Path) -> Vec<Vec<u8>> {
@@ -220,7 +206,7 @@ fn is_small(folder: &OpenFolder) -> bool {
                 *bytes =
                     bytes.checked_sub(if entry.size > MAX_IGNORED_FILE_BYTES { 0 } else { entry.size })?;
             } else if let Ok(inner) = folder.enter(&entry.name)
-                && !BUILT_NAMES.iter().any(|it| entry.name == *it)
+                && !build_folders::ALWAYS.iter().any(|it| entry.name == *it)
             {
                 spend(&inner, names, bytes)?;
             }

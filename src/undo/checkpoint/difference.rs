@@ -3,9 +3,9 @@
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
-use super::names::listed;
 use super::objects::ObjectId;
 use super::tree::{Entry, EntryKind, TreeChange};
+use crate::base::path_names::listed;
 
 /// Changes, sorted into those that a patch can show and those that it must not or cannot.
 #[derive(Default)]

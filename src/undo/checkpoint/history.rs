@@ -12,7 +12,6 @@ use super::difference::Difference;
 use super::index;
 use super::journal::{self, Journal, Lock, Record, RecordKind, RecordState};
 use super::moves::Moves;
-use super::names::listed;
 use super::patch::{self, PatchWriter, Style};
 use super::progress::Waiting;
 use super::prune::{self, Retention};
@@ -20,9 +19,10 @@ use super::scan::{self, EarlierSnapshot, ScanRequest};
 use super::scope::Scope;
 use super::tree::{self, Tree};
 use crate::base::host::Host;
+use crate::base::path_names::listed;
 use crate::base::programs::TrustedPrograms;
-use crate::base::secret_files::is_dotenv;
 use crate::base::{digest, files};
+use crate::broker::profiles::{self, SecretKind};
 use crate::broker::store::Store;
 
 pub struct History {
@@ -120,8 +120,10 @@ impl History {
             ));
         }
         let Scope { roots, secret, git_folders, .. } = &record.scope;
-        let is_secret =
-            |path: &Path| files::is_within_any(path, secret) || path.file_name().is_some_and(is_dotenv);
+        let secrets = profiles::built_in_secrets()?;
+        let is_secret = |path: &Path| {
+            files::is_within_any(path, secret) || secrets.of_file(path) == Some(SecretKind::Dotenv)
+        };
         let mut changes = tree::changes(Path::new(""), &record.before, &record.after, &self.journal.objects)?;
         // A git folder that is not called `.git`, and has lost its `HEAD`, looks like any other.
         changes.retain(|it| {

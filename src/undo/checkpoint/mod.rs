@@ -11,7 +11,6 @@ mod index;
 mod journal;
 mod kept;
 mod moves;
-pub(super) mod names;
 pub(super) mod objects;
 pub(super) mod patch;
 mod pauses;

@@ -9,10 +9,10 @@ use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
 
-use super::names::listed;
 use super::objects::Objects;
 use super::tree::{Entry, EntryKind, TreeChange};
 use crate::base::files;
+use crate::base::path_names::listed;
 use crate::base::programs::TrustedPrograms;
 
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -7,13 +7,13 @@ use autohand_sandbox::Backend;
 
 use super::history::History;
 use super::journal::{Lock, Record, RecordKind, RecordState};
-use super::names::listed;
 use super::pauses::Pauses;
 use super::progress::Waiting;
 use super::prune::{self, Retention};
 use super::scan::{self, EarlierSnapshot, ScanRequest};
 use super::scope::{Scope, outermost};
 use super::tree::Tree;
+use crate::base::path_names::listed;
 use crate::base::resolve::ResolvedPath;
 use crate::base::stop::Stopped;
 use crate::broker::guard::{self, GuardedKind};

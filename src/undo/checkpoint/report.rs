@@ -7,12 +7,12 @@ use std::path::{Path, PathBuf};
 
 use super::kept::KeptBecause;
 use super::moves::Renamed;
-use super::names::{listed, named};
 use super::objects::Objects;
 use super::repository::refs::{self, STASH, STASH_LOG};
 use super::restore::Restored;
 use super::scope::outermost;
 use super::tree::{Entry, Tree, TreeChange};
+use crate::base::path_names::{listed, named};
 
 const MAX_LINES_OF_A_KIND: usize = 50;
 

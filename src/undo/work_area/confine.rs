@@ -7,10 +7,10 @@ use autohand_sandbox::{Access, Source};
 
 use super::copy_dir::CopyDir;
 use crate::base::files;
+use crate::base::path_names::listed;
 use crate::base::resolve::ResolvedPath;
 use crate::broker::{JailSpec, Narrowing, PathRule, Relocation, Widening};
 use crate::undo::checkpoint::Waiting;
-use crate::undo::checkpoint::names::listed;
 use crate::undo::checkpoint::scope::outermost;
 
 /// Why the jail of a task that works elsewhere cannot read the real folders.

@@ -16,8 +16,8 @@ use crate::base::files;
 use crate::base::stop::TICK;
 use crate::broker::guard::RUN_NOTHING;
 use crate::broker::{
-    Broker, Exit, JailSpec, Narrowing, PathRule, Place, Program, Purpose, Relocation, Request, Spawned,
-    Streams, Widening, Workspace,
+    Broker, Exit, JailSpec, Narrowing, PathRule, Place, Program, Purpose, Reads, Relocation, Request,
+    Spawned, Streams, Widening, Workspace,
 };
 use crate::undo::checkpoint::Waiting;
 
@@ -152,6 +152,7 @@ impl WorktreeGit {
         let words = [&[self.program.as_os_str()][..], &options, arguments].concat();
         let ((stdin, _), (mut error_output, stderr)) = (io::pipe()?, io::pipe()?);
         let Spawned { id, process } = self.broker.spawn(Request {
+            reads: Reads::Native,
             program: Program::Exec(words.into_iter().map(OsString::from).collect()),
             directory: self.directory.clone(),
             place: Place::Jail,

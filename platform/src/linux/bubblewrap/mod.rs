@@ -19,15 +19,17 @@ use super::domain::{self, ABI_WITH_NAMED_SOCKETS, ABI_WITH_RENAMES, Right, Socke
 use super::enforcer::Enforcer;
 use super::files::{OWN_PROGRAM, TEMP_FOLDERS};
 use super::supervisor::{self, SupervisedCalls};
-use super::{privileges, sys};
+use super::{CommandSandbox, privileges, sys};
 use crate::launch::{Executor, MARKER};
 use crate::protocol::{Entered, ExecutorSetup, Ready};
 use crate::single_threaded::SingleThreaded;
 use crate::{AbsPath, Access, Cause, Policy};
 
 pub fn exceptions() -> Vec<(&'static str, &'static str)> {
-    let mut exceptions =
-        vec![("dotenv", "a mask that the host replaces is back within one file-watch event, not instantly")];
+    let mut exceptions = vec![(
+        "dotenv",
+        "a foreground command that started with nothing to mask reads directly, and can see the first secret file that you create while it runs",
+    )];
     if needs_socket_checks() {
         exceptions.push(("network", "before Landlock ABI 9, unix datagram sockets are refused"));
     }
@@ -112,13 +114,14 @@ pub fn enter(policy: &Policy, single: &SingleThreaded) -> io::Result<Entered> {
         let grants = [(Path::new("/"), Right::Read), (Path::new("/dev/pts"), Right::Use)];
         if has_landlock { domain::enter(grants, SocketScope::Unchanged) } else { Ok(()) }
     };
-    handles.push(supervisor::fork(
-        single,
-        policy,
-        SupervisedCalls::InNamespaces { checks_sockets: needs_socket_checks() },
-        confine,
-    )?);
-    Ok(Entered { ready: Ready { temp: AbsPath::new("/tmp").ok() }, handles })
+    let supervised = SupervisedCalls::InNamespaces { checks_sockets: needs_socket_checks() };
+    let (control, filter) = supervisor::fork(single, policy, supervised, confine)?;
+    handles.push(control);
+    Ok(Entered {
+        ready: Ready { temp: AbsPath::new("/tmp").ok() },
+        handles,
+        sandbox: CommandSandbox(Some(filter)),
+    })
 }
 
 /// Tests the isolation, since a `bwrap` can be a wrapper, or a build that skips what it cannot set up.

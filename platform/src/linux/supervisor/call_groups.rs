@@ -2,8 +2,8 @@
 
 use super::restart;
 use super::temp::TempFiles;
-use crate::Policy;
 use crate::linux::processes;
+use crate::{Policy, Reads};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum CallGroup {
@@ -60,4 +60,15 @@ impl SupervisedCalls {
         groups.extend(restart::IS_POSSIBLE.then_some(CallGroup::Restarts));
         groups
     }
+}
+
+/// The groups for one command of a jail that has `groups`.
+pub fn for_command(groups: &[CallGroup], reads: Reads) -> Vec<CallGroup> {
+    let mut groups = groups.to_vec();
+    match reads {
+        Reads::Supervised if !groups.contains(&CallGroup::Reads) => groups.push(CallGroup::Reads),
+        Reads::Supervised | Reads::Native => {}
+        Reads::Checked => groups.retain(|group| !matches!(group, CallGroup::Reads | CallGroup::Stat)),
+    }
+    groups
 }

@@ -4,12 +4,14 @@
 //! the supervisor's Landlock domain or PID namespace keeps it out of all others.
 
 use std::io::{IoSlice, IoSliceMut};
+use std::sync::Arc;
 
 use nix::sys::uio::{RemoteIoVec, process_vm_readv, process_vm_writev};
 use rustix::fs::Mode;
 use rustix::io::Errno;
 use rustix::process::Pid;
 
+use super::notifications::Notifications;
 use crate::linux::lineage;
 use crate::linux::processes::ProcStatus;
 
@@ -17,6 +19,7 @@ const PATH_MAX: usize = libc::PATH_MAX as usize;
 
 #[derive(Clone)]
 pub struct Caller {
+    pub notifications: Arc<Notifications>,
     pub id: u64,
     pub thread: Pid,
     pub number: libc::c_long,
@@ -51,8 +54,7 @@ impl Caller {
     /// Tests that a forked child's memory can be read, at the address of a static that it inherited.
     pub fn probe(child: Pid) -> Result<(), Errno> {
         static KNOWN: u8 = 1;
-        let child = Self { id: 0, thread: child, number: 0, arguments: [0; 6] };
-        child.read(&raw const KNOWN as u64, 1).map(drop)
+        read_memory(child, &raw const KNOWN as u64, 1).map(drop)
     }
 
     pub fn int(&self, index: usize) -> i32 {
@@ -99,15 +101,12 @@ impl Caller {
     }
 
     pub fn read(&self, address: u64, length: usize) -> Result<Vec<u8>, Errno> {
-        let mut bytes = vec![0; length];
-        let remote = [RemoteIoVec { base: address as usize, len: length }];
-        whole(process_vm_readv(self.nix_pid(), &mut [IoSliceMut::new(&mut bytes)], &remote), length)?;
-        Ok(bytes)
+        read_memory(self.thread, address, length)
     }
 
     pub fn write(&self, address: u64, bytes: &[u8]) -> Result<(), Errno> {
         let remote = [RemoteIoVec { base: address as usize, len: bytes.len() }];
-        whole(process_vm_writev(self.nix_pid(), &[IoSlice::new(bytes)], &remote), bytes.len())
+        whole(process_vm_writev(nix_pid(self.thread), &[IoSlice::new(bytes)], &remote), bytes.len())
     }
 
     pub fn status(&self) -> Result<ProcStatus, Errno> {
@@ -137,10 +136,17 @@ impl Caller {
         let shared = if status.process() == Some(self.thread) { mask("ShdPnd") } else { 0 };
         (mask("SigPnd") | shared) & !mask("SigBlk") != 0
     }
+}
 
-    fn nix_pid(&self) -> nix::unistd::Pid {
-        nix::unistd::Pid::from_raw(self.thread.as_raw_pid())
-    }
+fn read_memory(thread: Pid, address: u64, length: usize) -> Result<Vec<u8>, Errno> {
+    let mut bytes = vec![0; length];
+    let remote = [RemoteIoVec { base: address as usize, len: length }];
+    whole(process_vm_readv(nix_pid(thread), &mut [IoSliceMut::new(&mut bytes)], &remote), length)?;
+    Ok(bytes)
+}
+
+fn nix_pid(thread: Pid) -> nix::unistd::Pid {
+    nix::unistd::Pid::from_raw(thread.as_raw_pid())
 }
 
 fn whole(moved: nix::Result<usize>, length: usize) -> Result<(), Errno> {

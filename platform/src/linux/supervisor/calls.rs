@@ -12,7 +12,7 @@ use super::metadata::{StatLayout, TimeLayout};
 use super::open::CHANGING_FLAGS;
 use super::staged_file::DESCRIPTORS;
 use super::state::Supervisor;
-use crate::linux::seccomp::{ALWAYS, Arg, ArgumentTests, RefusedCalls};
+use crate::linux::seccomp::{ALWAYS, Arg, ArgumentTests, RefusedCalls, holds};
 
 type SupervisedCall = (c_long, ArgumentTests, fn(&'static Supervisor, &Caller) -> Result<CallResult, Errno>);
 
@@ -39,9 +39,13 @@ const READS: &[SupervisedCall] = &[
     (libc::SYS_openat, &[&[Arg::lacks(2, libc::O_PATH)]], |s, c| s.open(c, c.path_at(0)?, c.int(2), c.mode(3))),
     #[cfg(target_arch = "x86_64")]
     (libc::SYS_open, &[&[Arg::lacks(1, libc::O_PATH)]], |s, c| s.open(c, c.path(0)?, c.int(1), c.mode(2))),
+    (libc::SYS_fstat, &[&[IN_MEMORY]], |s, c| s.stat_snapshot(c, StatLayout::Stat(1))),
+    (libc::SYS_newfstatat, &[&[IN_MEMORY, Arg::has(3, libc::AT_EMPTY_PATH)]], |s, c| s.stat_snapshot(c, StatLayout::Stat(2))),
+    (libc::SYS_statx, &[&[IN_MEMORY, Arg::has(2, libc::AT_EMPTY_PATH)]], |s, c| s.stat_snapshot(c, StatLayout::Statx(4))),
 ];
 
-const STAGED_DESCRIPTOR: Arg = Arg::Bits {
+/// The first argument may be the descriptor of a staged file or a snapshot.
+const IN_MEMORY: Arg = Arg::Bits {
     index: 0,
     mask: !(DESCRIPTORS.end - DESCRIPTORS.start - 1) as u32,
     value: DESCRIPTORS.start as u32,
@@ -49,7 +53,7 @@ const STAGED_DESCRIPTOR: Arg = Arg::Bits {
 
 #[rustfmt::skip]
 const CHANGES: &[SupervisedCall] = &[
-    (libc::SYS_close, &[&[STAGED_DESCRIPTOR]], |s, c| s.close(c)),
+    (libc::SYS_close, &[&[IN_MEMORY]], |s, c| s.close(c)),
     // Only so that a file which was just written is in place, and not busy, for the next program.
     (libc::SYS_execve, ALWAYS, |s, _| Ok(s.listener.after_copies_are_closed())),
     (libc::SYS_openat, changes!(2), |s, c| s.open(c, c.path_at(0)?, c.int(2), c.mode(3))),
@@ -239,10 +243,11 @@ const FILE_IOCTLS: ArgumentTests = &[
     ],
 ];
 
+/// Its flags are in memory. Programs fall back to `openat`.
+pub const OPENAT2: RefusedCalls = RefusedCalls::of(&[libc::SYS_openat2], ALWAYS, ENOSYS);
+
 #[rustfmt::skip]
 const REFUSALS: &[(CallGroup, RefusedCalls)] = &[
-    // Its flags are in memory. Programs fall back to `openat`.
-    (CallGroup::Changes, RefusedCalls::of(&[libc::SYS_openat2], ALWAYS, ENOSYS)),
     (CallGroup::Changes, RefusedCalls::of(&[libc::SYS_ioctl], FILE_IOCTLS, EPERM)),
     // A Landlock domain that a command enters would not bind the calls made for it, so it is told that
     // Landlock is missing.
@@ -274,6 +279,7 @@ pub fn refusals(groups: &[CallGroup]) -> Vec<&'static RefusedCalls> {
 }
 
 pub fn handle(supervisor: &'static Supervisor, caller: &Caller) -> Result<CallResult, Errno> {
-    let call = calls_in(&supervisor.groups).find(|(number, ..)| *number == caller.number);
+    let mut calls = calls_in(&supervisor.groups).chain(READS);
+    let call = calls.find(|(number, when, _)| *number == caller.number && holds(when, &caller.arguments));
     call.ok_or(Errno::NOSYS)?.2(supervisor, caller)
 }

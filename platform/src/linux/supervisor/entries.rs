@@ -126,6 +126,7 @@ impl Supervisor {
         self.check(&rules, caller, &found, Intent::Change).map_err(|_| Errno::XDEV)?;
         rules.check_arrival(caller, &entry)?;
         rules.check_same_grant(&found.path, &entry.path)?;
+        rules.check_stays_covered(&found.path, found.facts, &entry)?;
 
         let mut permission = Permission::Proceed;
         if rules.guard.covers(&entry.path) || found.is_named && rules.guard.covers(&found.path) {
@@ -139,6 +140,7 @@ impl Supervisor {
         })?;
         if permission != Permission::Done {
             rules.ledger.linked(found.facts);
+            [&found.path, &entry.path].iter().for_each(|name| rules.secrets.written(name, found.facts));
         }
         rules.arrived(
             &entry.path,
@@ -182,7 +184,7 @@ impl Supervisor {
             return Err(Errno::EXIST);
         }
         if exchanges {
-            new.existing.ok_or(Errno::NOENT)?;
+            rules.check_stays_covered(&new.path, new.existing.ok_or(Errno::NOENT)?, &old)?;
             rules.check_arrival(caller, &old)
         } else {
             rules.check_entry(caller, &old)

@@ -1,17 +1,16 @@
 //! Records what the jail has changed. Every change by a command passes through the supervisor, so any
 //! other is the user's.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::fs::File;
 use std::path::Path;
 
-use rustix::fs::{CWD, FileType};
+use rustix::fs::FileType;
 use rustix::io::Errno;
 
 use super::resolve::{FileFacts, Identity};
 use crate::AbsPath;
 use crate::ledger::{ChangeKind, LedgerWriter};
-use crate::protocol::Authorship;
 
 /// Files beyond this many count as the user's, which is the safe answer wherever authorship is asked.
 const MAX_FILES: usize = 1 << 20;
@@ -19,15 +18,14 @@ const MAX_FILES: usize = 1 << 20;
 pub struct ChangeRecorder {
     folders: Vec<AbsPath>,
     writer: Option<LedgerWriter>,
-    files: HashMap<Identity, Authorship>,
+    created: HashSet<Identity>,
     /// The files that had one name until the jail added others.
     linked: HashSet<Identity>,
-    changes: u64,
 }
 
 impl ChangeRecorder {
     pub fn new(folders: Vec<AbsPath>) -> Self {
-        Self { folders, writer: None, files: HashMap::new(), linked: HashSet::new(), changes: 0 }
+        Self { folders, writer: None, created: HashSet::new(), linked: HashSet::new() }
     }
 
     pub fn write_to(&mut self, file: File) {
@@ -49,11 +47,7 @@ impl ChangeRecorder {
     }
 
     pub fn created(&mut self, file: Identity) {
-        self.note(file, true);
-    }
-
-    pub fn changed(&mut self, file: Identity) {
-        self.note(file, self.has_created(file));
+        self.created.extend((self.created.len() < MAX_FILES).then_some(file));
     }
 
     /// `facts` are from before the `link`.
@@ -64,7 +58,7 @@ impl ChangeRecorder {
     /// `facts` are from before the `unlink`.
     pub fn unlinked(&mut self, facts: FileFacts) {
         if facts.links == 1 || facts.kind == FileType::Directory {
-            self.files.remove(&facts.identity);
+            self.created.remove(&facts.identity);
         }
         if facts.links <= 2 {
             self.linked.remove(&facts.identity);
@@ -72,22 +66,11 @@ impl ChangeRecorder {
     }
 
     pub fn has_created(&self, file: Identity) -> bool {
-        self.files.get(&file).is_some_and(|known| known.is_created)
+        self.created.contains(&file)
     }
 
     /// Whether the file has another name that the jail did not make, and so may be in a package store.
     pub fn is_shared(&self, facts: FileFacts) -> bool {
         facts.kind == FileType::RegularFile && facts.links > 1 && !self.linked.contains(&facts.identity)
-    }
-
-    pub fn authorship(&self, path: &Path) -> Option<Authorship> {
-        self.files.get(&FileFacts::at(CWD, path).ok()?.identity).copied()
-    }
-
-    fn note(&mut self, file: Identity, is_created: bool) {
-        self.changes += 1;
-        if self.files.len() < MAX_FILES || self.files.contains_key(&file) {
-            self.files.insert(file, Authorship { is_created, last_change: self.changes });
-        }
     }
 }

@@ -5,11 +5,11 @@ use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::thread::JoinHandleExt;
 use std::sync::mpsc::{self, RecvTimeoutError};
-use std::sync::{Mutex, PoisonError, RwLock};
+use std::sync::{Arc, Mutex, PoisonError, RwLock};
+use std::thread::JoinHandle;
 use std::time::Duration;
 
 use nix::sys::signal::Signal;
-use rustix::event::{PollFd, PollFlags};
 use rustix::io::Errno;
 use rustix::process::Pid;
 
@@ -19,7 +19,6 @@ use super::{resolve, staged_file};
 use crate::linux::seccomp::Wait;
 use crate::posix::{self, SignalAction};
 
-/// Breaks a thread out of a blocking call.
 const INTERRUPT: Signal = Signal::SIGUSR1;
 /// The kernel's own errno for "run the handler, then restart the call or fail it with `EINTR`".
 pub const RESTART_AFTER_SIGNAL: Errno = Errno::from_raw_os_error(512);
@@ -46,11 +45,11 @@ pub enum Opened {
     File,
     /// A pipe or a terminal. Its other end sees no end of file while the supervisor has a copy.
     Stream,
-    Staged,
+    /// A staged file or a snapshot. It gets one of [`staged_file::DESCRIPTORS`], whose calls are stopped.
+    InMemory,
 }
 
 pub struct Listener {
-    notifications: Notifications,
     /// The threads whose blocking call was given up for a signal.
     interrupted: Mutex<HashSet<Pid>>,
     /// Before Linux 5.19, a signal can interrupt a call that the supervisor has already made. The result
@@ -58,39 +57,47 @@ pub struct Listener {
     missed: Option<Mutex<HashMap<Pid, Missed>>>,
     /// Held for reading while a descriptor is on its way to a caller.
     copies: RwLock<()>,
+    /// Held from finding a free descriptor number until it is taken.
+    numbering: Mutex<()>,
+}
+
+/// The next stopped call, or `None` once no process is left to make one.
+pub fn receive(notifications: &Arc<Notifications>) -> Option<Caller> {
+    loop {
+        match notifications.receive() {
+            Ok(libc::seccomp_notif { id, pid, data, .. }) => {
+                let (thread, notifications) = (Pid::from_raw(pid as i32)?, Arc::clone(notifications));
+                return Some(Caller {
+                    notifications,
+                    id,
+                    thread,
+                    number: data.nr.into(),
+                    arguments: data.args,
+                });
+            }
+            Err(_) if notifications.has_no_process() => return None,
+            // The caller died before its call was received.
+            Err(_) => {}
+        }
+    }
+}
+
+/// Breaks `thread` out of a blocking call.
+pub fn interrupt(thread: &JoinHandle<()>) {
+    let _ = nix::sys::pthread::pthread_kill(thread.as_pthread_t() as _, INTERRUPT);
 }
 
 type Missed = (Caller, CallResult);
 
 impl Listener {
-    pub fn new(fd: OwnedFd, wait: Wait) -> io::Result<Self> {
+    pub fn new(wait: Wait) -> io::Result<Self> {
         posix::set_signal_action(INTERRUPT, SignalAction::Interrupt)?;
         Ok(Self {
-            notifications: Notifications::new(fd),
+            numbering: Mutex::default(),
             copies: RwLock::default(),
             interrupted: Mutex::default(),
             missed: (wait == Wait::Interruptible).then(Mutex::default),
         })
-    }
-
-    /// `None` once no process is left to make a call.
-    pub fn receive(&self) -> Option<Caller> {
-        loop {
-            if let Ok(call) = self.notifications.receive() {
-                let thread = Pid::from_raw(call.pid as i32)?;
-                return Some(Caller {
-                    id: call.id,
-                    thread,
-                    number: call.data.nr.into(),
-                    arguments: call.data.args,
-                });
-            }
-            // Either the caller died before its call was received, or every process has.
-            let mut state = [PollFd::new(&self.notifications, PollFlags::IN)];
-            if rustix::event::poll(&mut state, None).is_ok() && state[0].revents().contains(PollFlags::HUP) {
-                return None;
-            }
-        }
     }
 
     /// The kept result, if the thread is repeating the call that it missed it for.
@@ -117,7 +124,8 @@ impl Listener {
                 // supervisor's copy then stays open a moment after the caller has resumed.
                 let resumes = opened == Opened::File && self.missed.is_none();
                 let _open = self.copies.read().unwrap_or_else(PoisonError::into_inner);
-                let number = if opened == Opened::Staged { free_staging_number(caller) } else { None };
+                let numbering = (opened == Opened::InMemory).then(|| self.numbering.lock());
+                let number = numbering.as_ref().and_then(|_| free_staging_number(caller));
                 match self.add_descriptor(caller, &fd, number, close_on_exec, resumes) {
                     Ok(_) if resumes => return drop(fd),
                     Ok(value) => (response.val, made) = (value, Some(CallResult::Value(value))),
@@ -138,7 +146,7 @@ impl Listener {
             }
             Err(errno) => response.error = -errno.raw_os_error(),
         }
-        if let (Err(_), Some(made)) = (self.notifications.respond(&response), made) {
+        if let (Err(_), Some(made)) = (caller.notifications.respond(&response), made) {
             self.note_missed(caller, made);
         }
     }
@@ -180,7 +188,7 @@ impl Listener {
             newfd: number.unwrap_or(0) as u32,
             newfd_flags: if close_on_exec { libc::O_CLOEXEC as u32 } else { 0 },
         };
-        match self.notifications.add_descriptor(&request) {
+        match caller.notifications.add_descriptor(&request) {
             // The caller's limit on descriptors is lower.
             Err(Errno::BADF) if number.is_some() => {
                 self.add_descriptor(caller, fd, None, close_on_exec, resumes)
@@ -207,8 +215,8 @@ impl Listener {
                 Ok(answer) => return answer,
                 Err(RecvTimeoutError::Disconnected) => return Err(Errno::IO),
                 Err(RecvTimeoutError::Timeout) => {
-                    if !self.notifications.is_waiting(caller.id) || caller.has_signal_to_handle() {
-                        let _ = nix::sys::pthread::pthread_kill(blocked.as_pthread_t() as _, INTERRUPT);
+                    if !caller.notifications.is_waiting(caller.id) || caller.has_signal_to_handle() {
+                        interrupt(&blocked);
                     }
                 }
             }

@@ -1,6 +1,6 @@
 //! Calls that change a file without opening it, none of which Landlock covers; and `stat`.
 
-use std::ffi::{CString, OsStr};
+use std::ffi::{CStr, CString, OsStr};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
@@ -10,7 +10,7 @@ use rustix::io::Errno;
 use super::caller::{Caller, PathArgument};
 use super::change_lock::{Permission, absolute};
 use super::listener::{CallResult, DONE};
-use super::resolve::OpenFile;
+use super::resolve::{FileFacts, OpenFile};
 use super::rules::{Intent, Permit};
 use super::state::Supervisor;
 use crate::guard;
@@ -90,11 +90,8 @@ impl Supervisor {
             }
             found = self.unshared(&mut rules, found)?;
         }
-        let changes_contents = matches!(change, MetadataChange::Length(_));
         rules.ledger.record(ChangeKind::Changed, &found.path, None, || self.apply(change, &found))?;
-        if changes_contents {
-            rules.ledger.changed(found.facts.identity);
-        }
+        rules.secrets.written(&found.path, FileFacts::at(&found.fd, c"")?);
         Ok(DONE)
     }
 
@@ -138,12 +135,7 @@ impl Supervisor {
         let Some(Permit::StandIn(file)) = self.as_opened(caller, named, flags).transpose()? else {
             return Ok(CallResult::Proceed);
         };
-        let file = CString::new(file.as_os_str().as_bytes()).map_err(|_| Errno::INVAL)?;
-        let (index, stat) = match layout {
-            StatLayout::Stat(index) => (index, sys::stat_raw(&file)?),
-            StatLayout::Statx(index) => (index, sys::statx_raw(&file, caller.int(3))?),
-        };
-        caller.write(caller.arguments[index], &stat).map(|()| DONE)
+        answer_stat(caller, &CString::new(file.as_os_str().as_bytes()).map_err(|_| Errno::INVAL)?, layout)
     }
 
     pub(super) fn access(
@@ -173,6 +165,15 @@ impl Supervisor {
             _ => None,
         }
     }
+}
+
+/// Answers the caller's `stat` with the metadata of `file`.
+pub fn answer_stat(caller: &Caller, file: &CStr, layout: StatLayout) -> Result<CallResult, Errno> {
+    let (index, stat) = match layout {
+        StatLayout::Stat(index) => (index, sys::stat_raw(file)?),
+        StatLayout::Statx(index) => (index, sys::statx_raw(file, caller.int(3))?),
+    };
+    caller.write(caller.arguments[index], &stat).map(|()| DONE)
 }
 
 impl Caller {

@@ -9,6 +9,7 @@ mod call_groups;
 mod caller;
 mod calls;
 mod change_lock;
+mod command_filter;
 mod denials;
 mod entries;
 mod guard_client;
@@ -21,7 +22,10 @@ mod open;
 mod resolve;
 mod restart;
 mod rules;
+mod secret_files;
+mod secret_moves;
 mod shared_files;
+mod snapshots;
 mod socket_table;
 mod sockets;
 mod staged_file;
@@ -48,6 +52,7 @@ use serde::{Deserialize, Serialize};
 use self::call_groups::CallGroup;
 pub use self::call_groups::SupervisedCalls;
 use self::caller::Caller;
+pub use self::command_filter::CommandFilter;
 use self::listener::{CallResult, Listener};
 pub use self::rules::PLAIN_DEVICES;
 use self::rules::{Rules, TempFolders};
@@ -61,6 +66,7 @@ use super::{privileges, processes, seccomp, sys};
 use crate::error::Step;
 use crate::guard::Sites;
 use crate::posix::{self, SignalAction};
+use crate::secrets::SecretFiles;
 use crate::single_threaded::{SingleThreaded, exit_with};
 use crate::{AbsPath, Network, Policy, Rule, protocol};
 
@@ -71,20 +77,22 @@ pub enum HostRequest {
     /// Carries the socket for questions, the ledger and the lock.
     Connect,
     Guard(Sites),
+    Secrets(Box<SecretFiles>),
     Authorship(Vec<AbsPath>),
+    CheckedReader,
     TakeDenials,
     MeasureTemp,
 }
 
 /// Forks. The parent becomes the supervisor and never returns; as the ancestor of every command, it may
-/// read their memory under Yama. The child runs `confine`, installs the filter, and returns the host's end
-/// of the supervisor's control socket.
+/// read their memory under Yama. The child runs `confine` and installs the refusals. It returns the host's
+/// end of the supervisor's control socket, and the filter for its commands.
 pub fn fork(
     single: &SingleThreaded,
     policy: &Policy,
     supervised: SupervisedCalls,
     confine: impl FnOnce() -> io::Result<()>,
-) -> io::Result<OwnedFd> {
+) -> io::Result<(OwnedFd, CommandFilter)> {
     let groups = supervised.groups(policy);
     let ((near, far), (control, hosts_control)) = (UnixStream::pair()?, UnixStream::pair()?);
     // Chosen before the fork, so that the supervisor and the executor agree on it.
@@ -100,11 +108,10 @@ pub fn fork(
         rustix::process::set_parent_process_death_signal(Some(PARENT_DIED))?;
         confine()?;
         // The parent first proves that it can read a child's memory.
-        protocol::receive::<()>(&far)?;
+        let (wait, _) = protocol::receive(&far)?;
         privileges::become_untraceable()?;
-        let (listener, wait) = seccomp::install(&calls::refusals(&groups), &calls::supervised(&groups))?;
-        protocol::send(&far, &wait, &[listener.as_fd()])?;
-        return Ok(hosts_control.into());
+        seccomp::refuse(&calls::refusals(&groups))?;
+        return Ok((hosts_control.into(), CommandFilter { to_supervisor: far, groups, wait }));
     };
     drop((far, hosts_control));
     exit_with(|| {
@@ -142,11 +149,13 @@ fn supervise(
         rustix::process::setrlimit(Resource::Nofile, Rlimit { current: descriptors, maximum: descriptors });
 
     Caller::probe(executor).step("read the memory of a child process")?;
-    protocol::send(&to_executor, &(), &[])?;
-    let (wait, mut handles) = protocol::receive(&to_executor)?;
-    let (tracer, tracer_thread) = restart::Tracer::new(calls::supervised(&groups))?;
+    let wait = seccomp::best_wait().step("install a seccomp filter with a listener")?;
+    protocol::send(&to_executor, &wait, &[])?;
+    let (tracer, tracer_thread) = restart::Tracer::new()?;
     let supervisor: &Supervisor = Box::leak(Box::new(Supervisor {
-        listener: Listener::new(handles.pop().ok_or(Errno::BADF)?, wait)?,
+        listener: Listener::new(wait)?,
+        commands: Default::default(),
+        snapshots: Default::default(),
         groups,
         executor,
         resolver: resolve::Resolver::new(executor)?,
@@ -159,35 +168,17 @@ fn supervise(
         has_staged: AtomicBool::new(false),
         is_ending: AtomicBool::new(false),
     }));
-    let started = std::thread::Builder::new()
-        .spawn(move || tracer_thread.run(&supervisor.tracer, &supervisor.listener));
-    let served =
-        started.and_then(|_| supervisor.start_threads()).and_then(|()| supervisor.serve_host(Some(control)));
+    let served = std::thread::Builder::new()
+        .spawn(move || tracer_thread.run(supervisor))
+        .and_then(|_| std::thread::Builder::new().spawn(move || supervisor.accept_commands(&to_executor)))
+        .and_then(|_| supervisor.serve_host(Some(control)));
     supervisor.end_jail();
     served
 }
 
 impl Supervisor {
-    fn start_threads(&'static self) -> io::Result<()> {
-        // The kernel wakes every idle thread for each call, so more threads are not always faster.
-        let cores = rustix::thread::sched_getaffinity(None).map_or(1, |cores| cores.count());
-        for _ in 0..(cores / 4).clamp(1, 8) {
-            std::thread::Builder::new().spawn(|| {
-                while let Some(caller) = self.listener.receive() {
-                    // An unanswered command would hang, so even a bug here must give an answer.
-                    let decide = std::panic::AssertUnwindSafe(|| self.decide(&caller));
-                    self.listener.answer(&caller, std::panic::catch_unwind(decide).unwrap_or(Err(Errno::IO)));
-                }
-            })?;
-        }
-        Ok(())
-    }
-
     fn decide(&'static self, caller: &Caller) -> Result<CallResult, Errno> {
-        // The executor has one thread and takes no path from a request. Its domain still binds it.
-        if caller.thread == self.executor {
-            return Ok(CallResult::Proceed);
-        }
+        self.rules().secrets.note_closed();
         if caller.number != libc::SYS_close {
             self.submit_staged();
         }
@@ -224,9 +215,14 @@ impl Supervisor {
                 rules.ledger.write_to(ledger.into());
             }
             HostRequest::Guard(sites) => self.rules_mut().guard.update(sites),
+            HostRequest::Secrets(secrets) => self.rules_mut().secrets.replace(*secrets),
             HostRequest::Authorship(files) => {
-                let known: Vec<_> = files.iter().map(|file| self.rules().ledger.authorship(file)).collect();
+                let known = self.rules().secrets.authorship(&files);
                 return protocol::send(control, &known, &[]);
+            }
+            HostRequest::CheckedReader => {
+                let reader = self.rules().checked_reader();
+                return protocol::send(control, &reader, &[]);
             }
             HostRequest::TakeDenials => {
                 self.submit_staged();

@@ -1,7 +1,8 @@
 //! The ioctls on a seccomp listener, each with its own argument type.
 
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsRawFd, OwnedFd};
 
+use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::io::Errno;
 
 use crate::posix::checked;
@@ -38,15 +39,16 @@ impl Notifications {
         checked(unsafe { libc::ioctl(self.0.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_ADDFD, request) })
     }
 
+    /// Whether every process with this filter has ended.
+    pub fn has_no_process(&self) -> bool {
+        let mut state = [PollFd::new(&self.0, PollFlags::empty())];
+        rustix::event::poll(&mut state, Some(&Timespec::default())).is_ok()
+            && state[0].revents().contains(PollFlags::HUP)
+    }
+
     /// Whether the call with this id still waits for its answer.
     pub fn is_waiting(&self, id: u64) -> bool {
         // SAFETY: the kernel only reads one `u64`.
         unsafe { libc::ioctl(self.0.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_ID_VALID, &id) == 0 }
-    }
-}
-
-impl AsFd for Notifications {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.0.as_fd()
     }
 }

@@ -10,9 +10,11 @@ use super::change_lock::ChangeLock;
 use super::listener::{CallResult, Opened};
 use super::resolve::{self, FileFacts, OpenFile};
 use super::rules::{Intent, Permit, Rules};
+use super::snapshots::Readable;
 use super::staging::InitialContents;
 use super::state::Supervisor;
 use crate::ledger::ChangeKind;
+use crate::secrets::has_login;
 
 /// An open that has none of these only reads.
 pub const CHANGING_FLAGS: [i32; 5] =
@@ -89,15 +91,21 @@ impl Supervisor {
             return self.open_unchanged(rules, caller, found, flags);
         }
         self.check(rules, caller, &found, Intent::Write)?;
+        if flags & OFlags::ACCMODE != OFlags::WRONLY
+            && rules.is_redacted(&found.path)
+            && has_login(&found.path)
+        {
+            return Err(Errno::ACCESS);
+        }
         if let Some(staged) =
             self.stage_if_guarded(rules, caller, InitialContents::Existing(&found), own_flags(flags))?
         {
-            return Ok(answer(staged, Opened::Staged, flags));
+            return Ok(answer(staged, Opened::InMemory, flags));
         }
         let found = self.unshared(rules, found)?;
         let open = || self.resolver.reopen(&found, own_flags(flags) - OFlags::CREATE - OFlags::NOFOLLOW);
         let fd = rules.ledger.record(ChangeKind::Changed, &found.path, None, open)?;
-        rules.ledger.changed(found.facts.identity);
+        rules.secrets.opened(&found.path, found.facts, &fd);
         Ok(answer(fd, Opened::File, flags))
     }
 
@@ -120,6 +128,7 @@ impl Supervisor {
         let flags = own_flags(asked) - OFlags::CREATE - OFlags::NOFOLLOW;
         let writes = flags.intersects(OFlags::ACCMODE | OFlags::TRUNC);
         let is_plain = matches!(kind, FileType::RegularFile | FileType::Directory);
+        let snapshot = |fd| answer(fd, Opened::InMemory, asked);
         let answer = move |fd| answer(fd, if is_plain { Opened::File } else { Opened::Stream }, asked);
         if kind == FileType::CharacterDevice
             && let Some(terminal) = self.terminals.open(caller, &found, flags)
@@ -135,6 +144,11 @@ impl Supervisor {
                 let open = move || rustix::fs::open(found.proc_path(), flags, Mode::empty()).map(answer);
                 Ok(CallResult::Later(Box::new(open)))
             }
+            Permit::Itself if kind == FileType::RegularFile => match self.for_reading(rules, found)? {
+                Readable::Itself(found) => self.resolver.reopen(&found, flags).map(answer),
+                Readable::Snapshot(copy) => Ok(snapshot(copy)),
+                Readable::Changed => rustix::fs::open(&**rules.stand_in()?, flags, Mode::empty()).map(answer),
+            },
             Permit::Itself => self.resolver.reopen(&found, flags).map(answer),
         }
     }
@@ -167,14 +181,16 @@ impl Supervisor {
             InitialContents::New { entry: &entry, mode },
             own_flags(flags),
         )? {
-            return Ok(answer(staged, Opened::Staged, flags));
+            return Ok(answer(staged, Opened::InMemory, flags));
         }
         self.adopt_umask(caller)?;
         // With `EXCL`, the kernel follows no link that the host may just have put there.
         let open =
             || rustix::fs::openat(&entry.folder.fd, &entry.name[..], own_flags(flags) | OFlags::EXCL, mode);
         let fd = rules.ledger.record(ChangeKind::Created, &entry.path, None, open)?;
-        rules.created(&entry.path, FileFacts::at(&fd, c"")?);
+        let facts = FileFacts::at(&fd, c"")?;
+        rules.created(&entry.path, facts);
+        rules.secrets.opened(&entry.path, facts, &fd);
         Ok(answer(fd, Opened::File, flags))
     }
 

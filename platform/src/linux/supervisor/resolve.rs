@@ -12,6 +12,7 @@ use rustix::process::Pid;
 use super::caller::{Caller, PathArgument};
 use crate::linux::files::open_without_links;
 use crate::linux::processes;
+use crate::secrets::FileVersion;
 
 /// The kernel's own maximum for one path.
 pub const MAX_LINKS: u32 = 40;
@@ -20,7 +21,7 @@ pub const MAX_LINKS: u32 = 40;
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Identity {
     pub device: (u32, u32),
-    inode: u64,
+    pub inode: u64,
     born: (i64, u32),
 }
 
@@ -30,19 +31,33 @@ pub struct FileFacts {
     pub kind: FileType,
     /// The number of hard links.
     pub links: u32,
+    pub version: FileVersion,
 }
 
 impl FileFacts {
     /// An empty `name` means `from` itself. A link is not followed.
     pub fn at(from: impl AsFd, name: impl rustix::path::Arg) -> Result<Self, Errno> {
-        let wanted = StatxFlags::TYPE | StatxFlags::INO | StatxFlags::NLINK | StatxFlags::BTIME;
+        let wanted = StatxFlags::TYPE
+            | StatxFlags::INO
+            | StatxFlags::NLINK
+            | StatxFlags::BTIME
+            | StatxFlags::MTIME
+            | StatxFlags::SIZE;
         let stat = rustix::fs::statx(from, name, AtFlags::EMPTY_PATH | AtFlags::SYMLINK_NOFOLLOW, wanted)?;
         let identity = Identity {
             device: (stat.stx_dev_major, stat.stx_dev_minor),
             inode: stat.stx_ino,
             born: (stat.stx_btime.tv_sec, stat.stx_btime.tv_nsec),
         };
-        Ok(Self { identity, kind: FileType::from_raw_mode(stat.stx_mode.into()), links: stat.stx_nlink })
+        let modified = (stat.stx_mtime.tv_sec, stat.stx_mtime.tv_nsec);
+        let version =
+            FileVersion { inode: identity.inode, born: identity.born, modified, length: stat.stx_size };
+        Ok(Self {
+            identity,
+            kind: FileType::from_raw_mode(stat.stx_mode.into()),
+            links: stat.stx_nlink,
+            version,
+        })
     }
 }
 

@@ -19,9 +19,9 @@ use rustix::io::Errno;
 use rustix::process::Pid;
 
 use super::caller::Caller;
-use super::listener::{CallResult, Listener};
+use super::listener::CallResult;
+use super::state::Supervisor;
 use crate::linux::processes;
-use crate::linux::seccomp::ArgumentTests;
 use crate::linux::sys::{self, Ptrace};
 
 /// The kernel's own errno for "restart the call, whatever the handler's flags".
@@ -50,14 +50,12 @@ pub struct Tracer {
 pub struct TracerThread {
     stops: SignalFd,
     requests: Receiver<(TracerRequest, Sender<bool>)>,
-    #[cfg_attr(not(target_arch = "x86_64"), expect(dead_code, reason = "no call is restarted there"))]
-    supervised: Vec<(libc::c_long, ArgumentTests)>,
     to_release: HashSet<Pid>,
 }
 
 impl Tracer {
     /// Call it before any other thread is started: all must have `SIGCHLD` blocked.
-    pub fn new(supervised: Vec<(libc::c_long, ArgumentTests)>) -> io::Result<(Self, TracerThread)> {
+    pub fn new() -> io::Result<(Self, TracerThread)> {
         let stops = SigSet::from(Signal::SIGCHLD);
         stops.thread_block()?;
         let stops = SignalFd::with_flags(&stops, SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC)?;
@@ -65,7 +63,7 @@ impl Tracer {
         let (requests, received) = mpsc::channel();
         Ok((
             Self { requests, wakeup },
-            TracerThread { stops, requests: received, supervised, to_release: HashSet::new() },
+            TracerThread { stops, requests: received, to_release: HashSet::new() },
         ))
     }
 
@@ -108,8 +106,8 @@ impl Tracer {
 }
 
 impl TracerThread {
-    pub fn run(mut self, tracer: &Tracer, listener: &Listener) {
-        let wakeup = &tracer.wakeup;
+    pub fn run(mut self, supervisor: &Supervisor) {
+        let wakeup = &supervisor.tracer.wakeup;
         loop {
             let mut sources = [PollFd::new(&self.stops, PollFlags::IN), PollFd::new(wakeup, PollFlags::IN)];
             let _ = rustix::event::poll(&mut sources, None);
@@ -118,7 +116,7 @@ impl TracerThread {
                 let _ = answer.send(self.handle_request(&request));
             }
             while let Some((thread, status)) = sys::next_traced_event() {
-                self.resume(listener, thread, status);
+                self.resume(supervisor, thread, status);
             }
         }
     }
@@ -139,14 +137,14 @@ impl TracerThread {
         }
     }
 
-    fn resume(&mut self, listener: &Listener, thread: Pid, status: i32) {
+    fn resume(&mut self, supervisor: &Supervisor, thread: Pid, status: i32) {
         let is_released = self.to_release.remove(&thread);
         if !libc::WIFSTOPPED(status) {
             return;
         }
         let (event, signal) = (status >> 16, libc::WSTOPSIG(status));
         if event == 0 {
-            self.restart_stopped_call(listener, thread);
+            self.restart_stopped_call(supervisor, thread);
         }
         let to_deliver = if event == 0 { signal } else { 0 };
         let request = match event {
@@ -160,23 +158,20 @@ impl TracerThread {
     }
 
     #[cfg(target_arch = "x86_64")]
-    fn restart_stopped_call(&self, listener: &Listener, thread: Pid) {
-        let was_blocking = listener.take_interrupted(thread);
-        let thread = nix::unistd::Pid::from_raw(thread.as_raw_pid());
-        let Ok(mut registers) = nix::sys::ptrace::getregs(thread) else { return };
+    fn restart_stopped_call(&self, supervisor: &Supervisor, thread: Pid) {
+        let was_blocking = supervisor.listener.take_interrupted(thread);
+        let traced = nix::unistd::Pid::from_raw(thread.as_raw_pid());
+        let Ok(mut registers) = nix::sys::ptrace::getregs(traced) else { return };
         let arguments =
             [registers.rdi, registers.rsi, registers.rdx, registers.r10, registers.r8, registers.r9];
-        let is_supervised = |(number, when): &(libc::c_long, ArgumentTests)| {
-            *number as u64 == registers.orig_rax && crate::linux::seccomp::holds(when, &arguments)
-        };
         let is_interrupted =
             registers.rax as i64 == -i64::from(super::listener::RESTART_AFTER_SIGNAL.raw_os_error());
-        if is_interrupted && !was_blocking && self.supervised.iter().any(is_supervised) {
+        if is_interrupted && !was_blocking && supervisor.stops(thread, registers.orig_rax as _, &arguments) {
             registers.rax = -i64::from(ALWAYS_RESTART) as u64;
-            let _ = nix::sys::ptrace::setregs(thread, registers);
+            let _ = nix::sys::ptrace::setregs(traced, registers);
         }
     }
 
     #[cfg(not(target_arch = "x86_64"))]
-    fn restart_stopped_call(&self, _listener: &Listener, _thread: Pid) {}
+    fn restart_stopped_call(&self, _supervisor: &Supervisor, _thread: Pid) {}
 }

@@ -13,9 +13,11 @@ use super::denials::Denials;
 use super::guard_client::GuardClient;
 use super::ledger::ChangeRecorder;
 use super::resolve::{FileFacts, FolderEntry, Identity};
+use super::secret_files::{Secrecy, SecretVersions};
 use super::staged_file::StagedFile;
 use super::temp::{PrivateTemp, TempFiles};
 use crate::protocol::Denial;
+use crate::secrets::CheckedReader;
 use crate::{AbsPath, Access, Policy, Rule, Verdict};
 
 /// Devices that every program expects, and that give access to nothing.
@@ -50,10 +52,11 @@ pub struct Rules {
     pub ledger: ChangeRecorder,
     pub guard: GuardClient,
     pub staged: Vec<StagedFile>,
+    pub secrets: SecretVersions,
 }
 
 impl Rules {
-    pub fn new(policy: Policy, temp: TempFolders) -> Self {
+    pub fn new(mut policy: Policy, temp: TempFolders) -> Self {
         let shared_temp =
             if matches!(temp, TempFolders::Shared(_)) { TempFiles::folders() } else { Vec::new() };
         Self {
@@ -63,6 +66,7 @@ impl Rules {
             ledger: ChangeRecorder::new(policy.guarded.folders.clone()),
             guard: GuardClient::new(policy.guarded.clone(), shared_temp),
             staged: Vec::new(),
+            secrets: SecretVersions::new(policy.secrets.take()),
             policy,
         }
     }
@@ -173,7 +177,7 @@ impl Rules {
         }
         if is_own_temp.is_some() || !visible.is_allowed() {
             return match intent {
-                Intent::Read if kind == Some(FileType::Directory) && self.leads_to_a_grant(path) => {
+                Intent::Read if kind == Some(FileType::Directory) && self.is_listable(path, rule) => {
                     Ok(Permit::Itself)
                 }
                 Intent::Read if rule.is_none() || !self.is_in_a_grant(path) => Err(Errno::NOENT),
@@ -194,9 +198,32 @@ impl Rules {
             }
             (_, Some(Access::StandIn(file)), Intent::Read)
             | (Some(Access::StandIn(file)), _, Intent::Read) => Ok(Permit::StandIn(file.clone())),
+            _ if facts.is_some_and(|facts| self.secrets.secrecy(path, facts) == Secrecy::Masked) => {
+                if intent == Intent::Read {
+                    self.stand_in().cloned().map(Permit::StandIn)
+                } else {
+                    Err(Errno::ROFS)
+                }
+            }
             (.., Intent::Read) => Ok(Permit::Itself),
             _ => only_if(by_identity.is_none() && self.policy.can_write(path).is_allowed(), Errno::ROFS),
         }
+    }
+
+    /// What a file with a secret name reads as until the host has looked at it.
+    pub fn stand_in(&self) -> Result<&AbsPath, Errno> {
+        self.secrets.policy().map(|policy| &policy.stand_in).ok_or(Errno::ACCESS)
+    }
+
+    pub fn is_restricted(&self, path: &Path, file: Identity) -> bool {
+        self.restricted.get(&file).is_some_and(|access| *access != Access::ReadOnly)
+            || !matches!(self.policy.can_read(path), Verdict::Allowed(rule) if rule.access.is_grant())
+    }
+
+    pub fn checked_reader(&self) -> CheckedReader {
+        let withheld = self.restricted.iter().filter(|(_, access)| **access != Access::ReadOnly);
+        let policy = Policy { secrets: self.secrets.policy_with_own(), ..self.policy.clone() };
+        CheckedReader::new(policy, withheld.map(|(file, _)| file.inode).collect())
     }
 
     /// Whether `entry` may be created, replaced or removed.
@@ -240,7 +267,8 @@ impl Rules {
         } else {
             self.check_arrival(caller, to)?;
         }
-        self.check_same_grant(&from.path, &to.path)
+        self.check_same_grant(&from.path, &to.path)?;
+        from.existing.map_or(Ok(()), |facts| self.check_stays_covered(&from.path, facts, to))
     }
 
     /// As between mounts, a file cannot be renamed or linked from one writable grant to another. Programs
@@ -271,6 +299,11 @@ impl Rules {
         if has_left {
             self.removed(to);
         }
+        from.existing.into_iter().for_each(|facts| self.secrets.written(&to.path, facts));
+        to.existing
+            .into_iter()
+            .filter(|_| !has_left)
+            .for_each(|facts| self.secrets.written(&from.path, facts));
         self.staged.iter_mut().filter(|staged| staged.is_at(from)).for_each(|staged| staged.move_to(to));
         if let TempFolders::Shared(temp) = &mut self.temp {
             temp.moved(has_left.then_some(from), to);
@@ -281,6 +314,7 @@ impl Rules {
 
     pub fn created(&mut self, path: &Path, facts: FileFacts) {
         self.ledger.created(facts.identity);
+        self.secrets.written(path, facts);
         self.arrived(path, facts);
     }
 
@@ -294,7 +328,10 @@ impl Rules {
     }
 
     pub fn removed(&mut self, entry: &FolderEntry) {
-        entry.existing.into_iter().for_each(|facts| self.ledger.unlinked(facts));
+        if let Some(facts) = entry.existing {
+            self.ledger.unlinked(facts);
+            self.secrets.unlinked(facts);
+        }
         self.staged.retain(|staged| !staged.is_at(entry));
         if let TempFolders::Shared(temp) = &mut self.temp {
             temp.removed(entry);
@@ -317,6 +354,12 @@ impl Rules {
     fn restrictions_below<'a>(&'a self, folder: &'a Path) -> impl Iterator<Item = (&'a Path, &'a Access)> {
         let restrictions = self.policy.rules.iter().filter(|rule| !rule.access.is_grant());
         restrictions.filter_map(|rule| Some((below(&rule.path, folder)?, &rule.access)))
+    }
+
+    /// Whether a folder that is not granted can be opened. On bubblewrap the mounts have emptied it.
+    fn is_listable(&self, folder: &Path, rule: Option<&Rule>) -> bool {
+        let is_by_pattern = rule.is_some_and(|rule| self.policy.patterns.contains(rule));
+        matches!(self.temp, TempFolders::Private(_)) && !is_by_pattern || self.leads_to_a_grant(folder)
     }
 
     /// Programs list the folders above the project while they look for its settings.

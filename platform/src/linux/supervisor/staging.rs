@@ -173,7 +173,9 @@ impl Supervisor {
         staged.submitted = Some((now, true));
         let kind = if replaced.is_some() { ChangeKind::Changed } else { ChangeKind::Created };
         rules.ledger.record(kind, &path, None, || Ok(()))?;
-        rules.arrived(&path, FileFacts::at(&folder.fd, &staged.name[..])?);
+        let facts = FileFacts::at(&folder.fd, &staged.name[..])?;
+        rules.secrets.written(&path, facts);
+        rules.arrived(&path, facts);
         Ok(())
     }
 }

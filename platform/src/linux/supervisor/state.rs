@@ -8,11 +8,13 @@ use rustix::process::Pid;
 
 use super::call_groups::CallGroup;
 use super::caller::Caller;
+use super::command_filter::Commands;
 use super::ipc::IpcObjects;
 use super::listener::{CallResult, Listener};
 use super::resolve::Resolver;
 use super::restart::Tracer;
 use super::rules::Rules;
+use super::snapshots::Snapshots;
 use super::socket_table::Sockets;
 use super::terminals::Terminals;
 use super::umask::Umasks;
@@ -20,6 +22,8 @@ use super::umask::Umasks;
 pub struct Supervisor {
     pub listener: Listener,
     pub groups: Vec<CallGroup>,
+    pub commands: Commands,
+    pub snapshots: Snapshots,
     pub executor: Pid,
     pub resolver: Resolver,
     /// See [`super::change_lock::ChangeLock`].

@@ -14,7 +14,7 @@ use tempfile::TempDir;
 use crate::base::host::Host;
 use crate::broker::settings::{SandboxFlags, SandboxSettings};
 use crate::broker::{
-    Broker, JailSpec, Place, Program, Purpose, Request, Spawned, Stream, Streams, Workspace,
+    Broker, JailSpec, Place, Program, Purpose, Reads, Request, Spawned, Stream, Streams, Workspace,
 };
 
 pub struct Decoys {
@@ -117,8 +117,14 @@ pub fn run(broker: &Broker, decoys: &Decoys, program: Program) -> Result<PipeRea
     let (output, writer) = std::io::pipe()?;
     let streams = Streams { stdin: Stream::Null, stdout: writer.try_clone()?.into(), stderr: writer.into() };
     let (directory, about) = (decoys.project.clone(), Purpose::Command(String::new()));
-    let Spawned { id, process } =
-        broker.spawn(Request { program, directory, place: Place::Jail, streams, about })?;
+    let Spawned { id, process } = broker.spawn(Request {
+        program,
+        directory,
+        place: Place::Jail,
+        streams,
+        about,
+        reads: Reads::Native,
+    })?;
     ensure!(process.wait(Duration::from_secs(60))?.is_some(), "a command in the jail did not end");
     broker.settle(id, "");
     Ok(output)

@@ -16,7 +16,9 @@ use signal_hook::iterator::Signals;
 use self::host_prompt::HostPrompt;
 use self::relay::Relays;
 use self::terminal::Connected;
-use crate::broker::{Broker, Exit, JailSpec, Place, Process, Program, Purpose, Request, Spawned};
+use crate::broker::{
+    Broker, Exit, JailSpec, Owner, Place, Process, Program, Purpose, Reads, Request, Spawned,
+};
 use crate::front::cli::stdio::tell;
 
 pub fn run(spec: JailSpec, command: Vec<OsString>) -> Result<u8> {
@@ -30,16 +32,22 @@ pub fn wrap(spec: JailSpec, command: Vec<OsString>, line: String) -> Result<u8> 
     let directory = spec.workspace().cwd.clone();
     let host_prompt = HostPrompt::default();
     let broker = Broker::start_asking(spec, host_prompt.asker())?;
-    broker.take_notices().iter().for_each(|notice| tell(notice));
+    // No flag widens a skill's jail.
+    let masked = broker.masks_notice().filter(|_| *broker.spec().owner() == Owner::Session);
+    broker.take_notices().iter().chain(&masked).for_each(|notice| tell(notice));
     let hang_up = Some(SIGHUP).filter(|_| !autohand_sandbox::is_hang_up_ignored());
     let signals =
         Signals::new([SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGWINCH].into_iter().chain(hang_up))?;
     let was_interrupted = Arc::new(AtomicBool::new(false));
     signal_hook::flag::register(SIGINT, Arc::clone(&was_interrupted))?;
 
-    let (streams, relays) = Relays::start(terminal::counterpart())?;
+    let terminal = terminal::counterpart();
+    // A person at a terminal may start a server, and create its `.env` afterwards.
+    let reads = if terminal.is_some() { Reads::Supervised } else { Reads::Native };
+    let (streams, relays) = Relays::start(terminal)?;
     let about = Purpose::Command(line);
-    let request = Request { program: Program::Exec(command), directory, place: Place::Jail, streams, about };
+    let request =
+        Request { program: Program::Exec(command), directory, place: Place::Jail, streams, about, reads };
     let Spawned { id, process } = broker.spawn(request)?;
     let connected = process.terminal().map(Connected::to).transpose()?;
     connected.iter().for_each(|connected| host_prompt.ask_on(connected.console()));
