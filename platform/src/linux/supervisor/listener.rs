@@ -15,6 +15,7 @@ use rustix::process::Pid;
 
 use super::caller::Caller;
 use super::notifications::Notifications;
+use super::same_core::SameCore;
 use super::{resolve, staged_file};
 use crate::linux::seccomp::Wait;
 use crate::posix::{self, SignalAction};
@@ -122,7 +123,8 @@ impl Listener {
             Ok(CallResult::Descriptor { fd, opened, close_on_exec }) => {
                 // Resuming the caller together with the descriptor saves a round trip, but the
                 // supervisor's copy then stays open a moment after the caller has resumed.
-                let resumes = opened == Opened::File && self.missed.is_none();
+                let same_core = self.missed.is_none().then(|| SameCore::with(caller.thread)).flatten();
+                let resumes = opened == Opened::File && self.missed.is_none() && same_core.is_none();
                 let _open = self.copies.read().unwrap_or_else(PoisonError::into_inner);
                 let numbering = (opened == Opened::InMemory).then(|| self.numbering.lock());
                 let number = numbering.as_ref().and_then(|_| free_staging_number(caller));

@@ -22,6 +22,7 @@ mod open;
 mod resolve;
 mod restart;
 mod rules;
+mod same_core;
 mod secret_files;
 mod secret_moves;
 mod shared_files;
