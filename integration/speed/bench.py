@@ -51,7 +51,7 @@ class Bench:
     @contextmanager
     def dotenv_in(self, project: Path) -> Iterator[None]:
         """While this lasts, the project has a file to mask."""
-        (project / ".env").write_text("KEY=decoy\n")
+        (project / ".env").write_text("".join(f"KEY_{number}=decoy\n" for number in range(10)))
         try:
             yield
         finally:

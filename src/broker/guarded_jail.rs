@@ -153,12 +153,7 @@ impl GuardedJail {
                 .push("a fresh jail was started: earlier temp files and background jobs are gone".into());
         }
         state.refresh_index();
-        if request.reads == Reads::Native
-            && self.backend == Backend::Bubblewrap
-            && state.protection.needs_supervised_reads()
-        {
-            request.reads = Reads::Supervised;
-        }
+        request.reads = state.protection.reads_for(request.reads, self.backend);
         let jail = state.jail.as_ref().context("there is no jail")?;
         let process = Arc::new(jail.spawn(request.into_command(&state.launcher.env))?);
         state.was_active = true;
@@ -333,7 +328,7 @@ impl JailState {
         let has_stand_ins = self.launcher.backends.iter().all(|backend| backend.has_stand_ins());
         if std::mem::take(&mut self.protection.is_refresh_due) && has_stand_ins {
             for (program, directory) in self.protection.masks.index_refreshes(&self.launcher.policy) {
-                let _ = self.run_helper(program, &directory, Reads::Supervised);
+                let _ = self.run_helper(program, &directory, Reads::Exact);
             }
             self.protection.masks.note_indexes();
         }

@@ -31,6 +31,7 @@ pub struct Plan {
     /// The folders that are searched for secrets.
     pub(super) searched: Vec<PathBuf>,
     pub(super) secrets: SecretKinds,
+    pub(super) hides_config_above: bool,
     pub(super) hints: Hints,
     /// Scrubbed copies and stand-ins, to be written before a jail starts.
     pub(super) files: Vec<(PathBuf, Vec<u8>)>,
@@ -88,7 +89,7 @@ impl Plan {
         add_own_folders(&mut builder, spec, own)?;
         let files = add_profiles(&mut builder, &mut provision, own)?;
         let network = NetworkAccess::resolve(spec, provision.presets)?;
-        let mut policy = Policy {
+        let policy = Policy {
             patterns: spec.patterns()?,
             unmatched_name: ".git".into(),
             network: mode,
@@ -99,7 +100,7 @@ impl Plan {
             override_ownership: has_foreign_owner(&changeable),
             ..builder.finish()
         };
-        policy.exact_metadata = has_hidden_config_above(&workspace.root, &policy);
+        let hides_config_above = has_hidden_config_above(&workspace.root, &policy);
 
         let (mut notices, mut env) = (provision.notices, provision.env);
         let absent = sockets.iter().filter(|socket| !socket.path.exists());
@@ -136,6 +137,7 @@ impl Plan {
             guarded_area,
             searched,
             secrets: provision.secrets,
+            hides_config_above,
             hints: provision.hints,
             files,
             seeds: provision.seeds,

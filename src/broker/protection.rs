@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use autohand_sandbox::secrets::SecretFiles;
-use autohand_sandbox::{Access, Jail, Policy, Rule};
+use autohand_sandbox::{Access, Backend, Jail, Policy, Reads, Rule};
 
 use super::git::JailedGit;
 use super::guard::{Guard, GuardedArea, SharedGuard};
@@ -50,6 +50,9 @@ pub struct Protection {
     unsearched: usize,
     /// Whether a file that the user may save at any moment is masked or hidden, or will be once it is saved.
     hides_a_file: bool,
+    hides_config_above: bool,
+    /// Whether a program would notice that `stat` describes a file and `open` gives its stand-in.
+    has_unpadded_stand_in: bool,
 }
 
 impl Protection {
@@ -84,6 +87,8 @@ impl Protection {
             secrets,
             unsearched,
             hides_a_file,
+            hides_config_above: plan.hides_config_above,
+            has_unpadded_stand_in: false,
         };
         protection.update(None, Phase::BeforeAnyCommand, &mut Vec::new())?;
         protection.masks.take_notice();
@@ -94,9 +99,22 @@ impl Protection {
         self.is_supervised
     }
 
-    /// Whether mounts are not enough for a command's reads: a mount is lost when the user replaces its file.
-    pub fn needs_supervised_reads(&mut self) -> bool {
-        self.hides_a_file || self.reflogs.with_login().is_some()
+    /// How a command that asks for `wanted` must read, given what the workspace holds.
+    pub fn reads_for(&mut self, wanted: Reads, backend: Backend) -> Reads {
+        match (wanted, backend) {
+            // A mount is lost when the user replaces its file.
+            (Reads::Native, Backend::Bubblewrap)
+                if self.hides_a_file || self.reflogs.with_login().is_some() =>
+            {
+                Reads::Supervised
+            }
+            (Reads::Native | Reads::Supervised, Backend::Landlock)
+                if self.hides_config_above || self.has_unpadded_stand_in =>
+            {
+                Reads::Exact
+            }
+            _ => wanted,
+        }
     }
 
     pub fn policy_for_new_jail(&self) -> Policy {
@@ -107,13 +125,7 @@ impl Protection {
         let mut policy = self.area.asked.clone();
         policy.rules.retain(|rule| rule.access.is_grant());
         policy.rules.extend_from_slice(&self.restrictions);
-        let is_changeable = |rule: &Rule| files::is_within_any(&rule.path, &self.area.changeable);
         policy.override_ownership |= self.guard.lock().tree.has_foreign_folder();
-        policy.exact_metadata |= self.masks.has_readable_dotenv()
-            || policy
-                .rules
-                .iter()
-                .any(|rule| matches!(rule.access, Access::StandIn(_)) && is_changeable(rule));
         policy.guarded = self.area.patterns();
         policy
     }
@@ -163,6 +175,9 @@ impl Protection {
             |rule: &&Rule| files::is_within_any(&rule.path, &self.area.changeable) && !rule.path.is_dir();
         self.hides_a_file = self.masks.has_readable_dotenv()
             || restrictions.0.iter().filter(is_saved).chain(&asked.patterns).any(hides);
+        let is_unpadded =
+            |rule: &Rule| matches!(rule.access, Access::StandIn(_)) && !self.masks.can_pad(&rule.path);
+        self.has_unpadded_stand_in = restrictions.0.iter().filter(is_saved).any(is_unpadded);
         self.restrictions = restrictions.0;
         self.reflogs.cover(guard.git_folders());
         let secrets = self.masks.for_supervisor(&guard.tree, &self.reflogs)?;

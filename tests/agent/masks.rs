@@ -92,3 +92,17 @@ fn a_commit_does_not_take_back_the_users_commit_of_a_masked_file() {
         );
     });
 }
+
+#[test]
+fn a_tracked_file_that_the_user_edits_in_mid_session_stays_out_of_the_next_commit() {
+    if on_macos() {
+        return skip("macOS has no stand-ins");
+    }
+    on_every_backend(|project| {
+        project.world.host("echo 'use nix' > .envrc; git add .envrc; git commit -qm env").succeeded();
+        let commit = shell("echo x >> README.md; git commit -qam docs; cat .envrc");
+        let told = around(&project, shell("true"), "echo export KEY=$SECRET >> .envrc", vec![commit]);
+        assert!(told[1].starts_with("use nix\n") && !told[1].contains(SECRET), "{told:?}");
+        assert_eq!(project.world.host("git diff --name-only HEAD~ HEAD").stdout, "README.md\n");
+    });
+}

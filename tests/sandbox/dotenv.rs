@@ -200,10 +200,14 @@ fn tools_that_copy_the_project_do_not_stumble_over_a_stand_in() {
     if on_macos() {
         return skip("macOS has no stand-ins");
     }
-    script_works(
-        &format!("SECRET=1; {FILES}"),
-        "d=$(mktemp -d); cp -a . $d/copy; tar -cf $d/all.tar .; git stash -uq; git clean -fdq; rm -r $d",
-    );
+    // Shorter than the stand-in, and longer.
+    for value in each_case(["1", "$(seq -s_ 100)"]) {
+        script_works(
+            &format!("SECRET={value}; {FILES}"),
+            "d=$(mktemp -d); cp -a . $d/copy; tar -cf $d/all.tar .; python3 -m tarfile -c $d/py.tar .; . ./.env
+            git stash -uq; git clean -fdq; rm -r $d",
+        );
+    }
 }
 
 #[test]

@@ -47,7 +47,7 @@ fn a_config_keeps_its_settings_and_loses_its_token() {
         );
         world.write("project/.npmrc", text);
         let shown = runner.run(world, "cat .npmrc").succeeded().stdout;
-        assert_eq!(shown, "registry=https://npm.test/\nnode-linker=hoisted\n");
+        assert_eq!(shown.trim_end(), "registry=https://npm.test/\nnode-linker=hoisted");
     });
 }
 

@@ -144,9 +144,6 @@ pub struct Policy {
     pub budget: ResourceBudget,
     /// Root keeps the two capabilities that it needs to write another account's checkout.
     pub override_ownership: bool,
-    /// Whether `stat` must agree with `open` about stand-ins and hidden files. That has a price on
-    /// some backends, so it is asked for only where a program would notice.
-    pub exact_metadata: bool,
     pub guarded: Guarded,
 }
 

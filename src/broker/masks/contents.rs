@@ -37,7 +37,7 @@ pub fn stand_in_of_length(length: u64) -> Vec<u8> {
     let length = length.min(MAX_BYTES) as usize;
     let fitting = [STAND_IN, b"AUTOHAND_MASKED=1\n"].into_iter().find(|text| text.len() <= length);
     let mut text = fitting.unwrap_or_default().to_vec();
-    text.resize(length, b'\n');
+    autohand_sandbox::secrets::pad(&mut text, length);
     text
 }
 

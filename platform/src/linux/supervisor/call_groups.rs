@@ -2,8 +2,8 @@
 
 use super::restart;
 use super::temp::TempFiles;
+use crate::Reads;
 use crate::linux::processes;
-use crate::{Policy, Reads};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum CallGroup {
@@ -34,7 +34,7 @@ pub enum SupervisedCalls {
 }
 
 impl SupervisedCalls {
-    pub fn groups(&self, policy: &Policy) -> Vec<CallGroup> {
+    pub fn groups(&self) -> Vec<CallGroup> {
         let mut groups = match self {
             Self::InNamespaces { checks_sockets } => {
                 let can_copy_sockets =
@@ -49,11 +49,7 @@ impl SupervisedCalls {
                 ]
             }
             Self::Everything(_) => {
-                let stat = policy.exact_metadata.then_some(CallGroup::Stat);
-                [CallGroup::Reads, CallGroup::Sockets, CallGroup::Signals, CallGroup::Ipc]
-                    .into_iter()
-                    .chain(stat)
-                    .collect()
+                vec![CallGroup::Reads, CallGroup::Sockets, CallGroup::Signals, CallGroup::Ipc]
             }
         };
         groups.push(CallGroup::Changes);
@@ -65,10 +61,12 @@ impl SupervisedCalls {
 /// The groups for one command of a jail that has `groups`.
 pub fn for_command(groups: &[CallGroup], reads: Reads) -> Vec<CallGroup> {
     let mut groups = groups.to_vec();
+    let has_mounts = !groups.contains(&CallGroup::Reads);
     match reads {
-        Reads::Supervised if !groups.contains(&CallGroup::Reads) => groups.push(CallGroup::Reads),
+        Reads::Supervised | Reads::Exact if has_mounts => groups.push(CallGroup::Reads),
+        Reads::Exact => groups.push(CallGroup::Stat),
         Reads::Supervised | Reads::Native => {}
-        Reads::Checked => groups.retain(|group| !matches!(group, CallGroup::Reads | CallGroup::Stat)),
+        Reads::Checked => groups.retain(|group| *group != CallGroup::Reads),
     }
     groups
 }

@@ -279,7 +279,7 @@ pub fn refusals(groups: &[CallGroup]) -> Vec<&'static RefusedCalls> {
 }
 
 pub fn handle(supervisor: &'static Supervisor, caller: &Caller) -> Result<CallResult, Errno> {
-    let mut calls = calls_in(&supervisor.groups).chain(READS);
+    let mut calls = calls_in(&supervisor.groups).chain(READS).chain(STAT);
     let call = calls.find(|(number, when, _)| *number == caller.number && holds(when, &caller.arguments));
     call.ok_or(Errno::NOSYS)?.2(supervisor, caller)
 }

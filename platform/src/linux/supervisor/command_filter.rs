@@ -8,11 +8,13 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread::JoinHandle;
 
 use rustix::io::Errno;
+use rustix::process::Pid;
 
 use super::call_groups::{self, CallGroup};
 use super::notifications::Notifications;
 use super::state::Supervisor;
 use super::{calls, listener};
+use crate::linux::lineage;
 use crate::linux::seccomp::{self, Wait};
 use crate::{Reads, protocol};
 
@@ -39,18 +41,14 @@ impl CommandFilter {
 pub struct Commands(Mutex<HashMap<u32, ServedCommand>>);
 
 struct ServedCommand {
-    #[cfg_attr(not(target_arch = "x86_64"), expect(dead_code, reason = "no call is restarted there"))]
     reads: Reads,
     notifications: Arc<Notifications>,
     threads: Vec<JoinHandle<()>>,
 }
 
 impl Commands {
-    #[cfg(target_arch = "x86_64")]
-    fn reads_of(&self, thread: rustix::process::Pid) -> Reads {
-        crate::linux::lineage::command_of(thread)
-            .and_then(|it| Some(self.lock().get(&it)?.reads))
-            .unwrap_or(Reads::Native)
+    pub fn reads_of(&self, thread: Pid) -> Reads {
+        lineage::command_of(thread).and_then(|it| Some(self.lock().get(&it)?.reads)).unwrap_or(Reads::Native)
     }
 
     /// Before Linux 6.11, a thread goes on waiting for a call after the last process has ended.
@@ -97,12 +95,7 @@ impl Supervisor {
 
     /// Whether the filter of `thread` sends this call here.
     #[cfg(target_arch = "x86_64")]
-    pub(super) fn stops(
-        &self,
-        thread: rustix::process::Pid,
-        number: libc::c_long,
-        arguments: &[u64; 6],
-    ) -> bool {
+    pub(super) fn stops(&self, thread: Pid, number: libc::c_long, arguments: &[u64; 6]) -> bool {
         let groups = call_groups::for_command(&self.groups, self.commands.reads_of(thread));
         calls::supervised(&groups)
             .iter()

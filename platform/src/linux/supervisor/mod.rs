@@ -94,7 +94,7 @@ pub fn fork(
     supervised: SupervisedCalls,
     confine: impl FnOnce() -> io::Result<()>,
 ) -> io::Result<(OwnedFd, CommandFilter)> {
-    let groups = supervised.groups(policy);
+    let groups = supervised.groups();
     let ((near, far), (control, hosts_control)) = (UnixStream::pair()?, UnixStream::pair()?);
     // Chosen before the fork, so that the supervisor and the executor agree on it.
     super::lineage::first_mark();

@@ -137,7 +137,10 @@ impl Supervisor {
         }
 
         match self.check(rules, caller, &found, if writes { Intent::Write } else { Intent::Read })? {
-            Permit::StandIn(file) => rustix::fs::open(&*file, flags, Mode::empty()).map(answer),
+            Permit::StandIn(file) => match self.padded(caller, found, &file) {
+                Some(copy) => Ok(snapshot(copy)),
+                None => rustix::fs::open(&*file, flags, Mode::empty()).map(answer),
+            },
             // Opening a FIFO blocks until its other end is open. An anonymous pipe, which has no path,
             // never blocks.
             Permit::Itself if kind == FileType::Fifo && found.path.is_absolute() => {

@@ -8,11 +8,13 @@ use std::ffi::CString;
 use std::fs::File;
 use std::io::Write;
 use std::os::fd::{AsRawFd, OwnedFd};
+use std::path::Path;
 use std::sync::{Mutex, PoisonError};
 
 use rustix::fs::{MemfdFlags, Mode, OFlags};
 use rustix::io::Errno;
 
+use super::call_groups::CallGroup;
 use super::caller::Caller;
 use super::listener::CallResult;
 use super::metadata::{StatLayout, answer_stat};
@@ -20,6 +22,7 @@ use super::resolve::{self, FileFacts, Identity, OpenFile};
 use super::rules::Rules;
 use super::secret_files::Secrecy;
 use super::state::Supervisor;
+use crate::Reads;
 use crate::secrets::{self, blank_logins};
 
 /// `fstat` of an older copy describes the copy.
@@ -51,13 +54,29 @@ impl Supervisor {
             let Some(contents) = contents else { return Ok(Readable::Changed) };
             contents
         };
+        self.snapshot(found, &contents).map(Readable::Snapshot)
+    }
+
+    /// With no mount and no supervised `stat`, a stand-in must have the length that `stat` shows. `None` if it
+    /// need not, or cannot.
+    pub(super) fn padded(&self, caller: &Caller, found: OpenFile, stand_in: &Path) -> Option<OwnedFd> {
+        let sees_real_stat =
+            self.groups.contains(&CallGroup::Reads) && self.commands.reads_of(caller.thread) != Reads::Exact;
+        let mut contents = std::fs::read(Some(stand_in).filter(|_| sees_real_stat)?).ok()?;
+        let length =
+            Some(found.facts.version.length).filter(|it| secrets::can_pad(contents.len() as u64, *it))?;
+        secrets::pad(&mut contents, length as usize);
+        self.snapshot(found, &contents).ok()
+    }
+
+    fn snapshot(&self, found: OpenFile, contents: &[u8]) -> Result<OwnedFd, Errno> {
         let mut copy = File::from(rustix::fs::memfd_create("snapshot", MemfdFlags::CLOEXEC)?);
-        copy.write_all(&contents).map_err(errno)?;
+        copy.write_all(contents).map_err(errno)?;
         let mut latest = self.snapshots.0.lock().unwrap_or_else(PoisonError::into_inner);
         latest.truncate(MAX_REMEMBERED - 1);
         latest.push_front((FileFacts::at(&copy, c"")?.identity, found));
         let path = format!("/proc/self/fd/{}", copy.as_raw_fd());
-        rustix::fs::open(path, OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty()).map(Readable::Snapshot)
+        rustix::fs::open(path, OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty())
     }
 
     pub(super) fn stat_snapshot(&self, caller: &Caller, layout: StatLayout) -> Result<CallResult, Errno> {
