@@ -17,7 +17,7 @@ use crate::protocol::{
     self, Attributed, Denial, ExecutorReply, ExecutorRequest, ExecutorSetup, Exit, Program, Reads, Spawn,
     StreamKind, Terminal,
 };
-use crate::secrets::{Authorship, SecretFiles};
+use crate::secrets::{Authorship, FileVersion, SecretFiles};
 use crate::{AbsPath, Backend, Error, Overrun, Policy, PortForwards, ProxyPort, Rule, os, posix};
 
 pub struct Command {
@@ -197,6 +197,11 @@ impl Jail {
     /// is `None` on a backend that cannot know.
     pub fn authorship(&self, files: Vec<AbsPath>) -> Result<Option<Vec<Option<Authorship>>>, Error> {
         self.enforcer.as_ref().map_or(Ok(None), |enforcer| enforcer.authorship(files))
+    }
+
+    /// The files with secret names that the jail has written, each as it left it.
+    pub fn own_versions(&self) -> Result<Vec<FileVersion>, Error> {
+        self.enforcer.as_ref().map_or(Ok(Vec::new()), os::Enforcer::own_versions)
     }
 
     /// What was refused since the last call, on a backend that knows. Every file that a command has

@@ -92,6 +92,7 @@ impl Protection {
         };
         protection.update(None, Phase::BeforeAnyCommand, &mut Vec::new())?;
         protection.masks.take_notice();
+        protection.masks.readable.forget_unseen();
         Ok(protection)
     }
 
@@ -146,6 +147,10 @@ impl Protection {
             )
         };
         let updated = self.masks.update(&self.guard, are_restrictions_stale.then_some(&moves[..]), jail);
+        // A short command ends before the file watch has started.
+        if let Some(jail) = jail.filter(|_| phase == Phase::AfterTheLast) {
+            jail.own_versions()?.into_iter().try_for_each(|version| self.masks.readable.add(version))?;
+        }
         let mut has_commits = false;
         // A running command may hold the index's lock.
         if phase != Phase::During {

@@ -9,7 +9,7 @@
 //! projects/NAME-HASH/pending/RUN/  what is to be taken back when a command ends
 //! projects/NAME-HASH/changes.lock
 //! projects/NAME-HASH/made/         a symlink to each repository that a jail made
-//! projects/NAME-HASH/readable/     a symlink to each file with a secret name that may be read as it is
+//! projects/NAME-HASH/readable/     the versions of files with secret names that may be read
 //! projects/NAME-HASH/worktrees/    a symlink to each of the user's repositories in the workspace
 //! projects/NAME-HASH/hook-versions/ the digests of hooks that were committed while a jail ran
 //! masked/                          a symlink to each file that has been masked

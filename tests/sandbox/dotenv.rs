@@ -367,8 +367,8 @@ fn the_jails_own_file_stays_its_own_in_later_runs() {
     supervised(|world, runner| {
         let slowly = "import time\nwith open('t/.env', 'w') as file:\n for n in 'ABC': print(n + '=1', file=file, flush=True); time.sleep(0.15)";
         runner.run(world, &format!("mkdir t; {}", python(slowly))).succeeded();
-        let edit =
-            "set -e; sed -i s/A=1/A=2/ t/.env; chmod 600 t/.env; touch t/.env; echo D=1 >> t/.env; cp -a t u";
+        let edit = "set -e; sed -i s/A=1/A=2/ t/.env; chmod 600 t/.env; touch t/.env; echo D=1 >> t/.env
+            ln -s gone t/.env.a; echo A=1 > t/plain; ln -s plain t/.env.b; cp -a t u";
         runner.run(world, edit).succeeded();
         let ran = runner.run(world, "set -e; mv t v; xargs < v/.env").succeeded();
         assert_eq!((&*ran.stdout, &*ran.stderr), ("A=2 B=1 C=1 D=1\n", ""));

@@ -12,7 +12,7 @@ use super::supervisor::HostRequest;
 use crate::channel::REPLY_TIMEOUT;
 use crate::guard::{GuardFiles, Questions, Sites};
 use crate::protocol::{self, Attributed, Denial};
-use crate::secrets::{Authorship, CheckedReader, SecretFiles};
+use crate::secrets::{Authorship, CheckedReader, FileVersion, SecretFiles};
 use crate::{AbsPath, Error, Rule, posix};
 
 pub struct Enforcer {
@@ -49,6 +49,10 @@ impl Enforcer {
 
     pub fn update_secrets(&self, secrets: SecretFiles) -> Result<(), Error> {
         self.ask(&HostRequest::Secrets(Box::new(secrets)), &[])
+    }
+
+    pub fn own_versions(&self) -> Result<Vec<FileVersion>, Error> {
+        self.ask(&HostRequest::OwnVersions, &[])
     }
 
     pub fn checked_reader(&self) -> Result<Option<CheckedReader>, Error> {

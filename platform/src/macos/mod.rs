@@ -37,7 +37,7 @@ use crate::guard::{GuardFiles, Questions, Sites};
 use crate::launch::Executor;
 use crate::protocol::{Attributed, Denial, Entered, ExecutorReply, ExecutorRequest, ExecutorSetup, Ready};
 use crate::seatbelt::{self, Marks};
-use crate::secrets::{Authorship, CheckedReader, SecretFiles};
+use crate::secrets::{Authorship, CheckedReader, FileVersion, SecretFiles};
 use crate::single_threaded::SingleThreaded;
 use crate::{AbsPath, Access, Backend, Cause, Error, Policy, Rule, Source, posix};
 
@@ -112,6 +112,10 @@ impl Enforcer {
 
     pub fn authorship(&self, _files: Vec<AbsPath>) -> Result<Option<Vec<Option<Authorship>>>, Error> {
         Ok(None)
+    }
+
+    pub fn own_versions(&self) -> Result<Vec<FileVersion>, Error> {
+        Ok(Vec::new())
     }
 
     pub fn checked_reader(&self) -> Result<Option<CheckedReader>, Error> {

@@ -4,6 +4,7 @@
 
 mod attributes;
 mod contents;
+mod readable;
 mod records;
 mod reflogs;
 mod staged;
@@ -17,6 +18,7 @@ use anyhow::Result;
 use autohand_sandbox::secrets::{FileVersion, SecretFiles};
 use autohand_sandbox::{AbsPath, Access, Policy, Source};
 
+use self::readable::ReadableVersions;
 use self::records::MaskRecords;
 pub use self::reflogs::Reflogs;
 use super::git::JailedGit;
@@ -47,6 +49,8 @@ pub struct Masks {
     git: Arc<JailedGit>,
     store: Arc<Store>,
     records: MaskRecords,
+    pub readable: ReadableVersions,
+    /// Of the links, only the jail's own are here.
     files: BTreeMap<PathBuf, (SecretKind, MaskState)>,
     /// Masked files that the tree does not find by their names.
     elsewhere: BTreeSet<PathBuf>,
@@ -109,6 +113,7 @@ impl Masks {
             folders: plan.searched.clone(),
             kinds: plan.secrets.clone(),
             granted,
+            readable: ReadableVersions::new(store.readable.clone()),
             git,
             store,
             records,
@@ -151,7 +156,7 @@ impl Masks {
             names: self.kinds.names.clone(),
             stand_in: AbsPath::new(self.store.folders.stand_in(Path::new("")))?,
             granted: self.granted.keys().flat_map(AbsPath::new).collect(),
-            readable: self.readable().map(|(_, version)| version).collect(),
+            readable: self.readable.seen(),
             unsearched,
             unsearched_names: build_folders::names().map(String::from).collect(),
             internal_name: ".git".into(),
@@ -162,13 +167,6 @@ impl Masks {
     fn masked(&self) -> impl Iterator<Item = (&PathBuf, &Mask)> {
         self.files.iter().filter_map(|(path, (_, state))| match state {
             MaskState::Masked(mask) => Some((path, mask)),
-            _ => None,
-        })
-    }
-
-    fn readable(&self) -> impl Iterator<Item = (&PathBuf, FileVersion)> {
-        self.files.iter().filter_map(|(path, (_, state))| match state {
-            MaskState::Readable(version) => Some((path, *version)),
             _ => None,
         })
     }
@@ -203,7 +201,7 @@ impl Masks {
                 None => restrictions.add(path, Access::StandIn(mask.stand_in.clone()), MASK_RULE)?,
             }
         }
-        // Otherwise the jail could remove the link, and the next start would not find its target.
+        // Otherwise the jail could remove a link of the user's, and the next start would not find its target.
         let is_needed =
             |link: &&PathBuf| match link.canonicalize().ok().and_then(|real| self.files.get(&real)) {
                 Some((_, state)) => matches!(state, MaskState::Masked(_)),
@@ -211,6 +209,7 @@ impl Masks {
             };
         self.links
             .iter()
+            .filter(|link| !self.files.contains_key(*link))
             .filter(is_needed)
             .try_for_each(|link| restrictions.add(link, Access::ReadOnly, MASK_RULE))?;
         self.assign_filter(restrictions)

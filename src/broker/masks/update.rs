@@ -1,6 +1,7 @@
 //! Looks again at the files with secret names, when one has appeared or changed.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::fs::Metadata;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
@@ -23,6 +24,17 @@ struct Candidate {
     version: FileVersion,
     /// The link, if the file's own name is an ordinary one.
     link: Option<PathBuf>,
+}
+
+impl Candidate {
+    fn new(kind: SecretKind, metadata: &Metadata, link: Option<PathBuf>) -> Self {
+        Self {
+            kind,
+            identity: FileStamp::from(metadata).identity,
+            version: FileVersion::from(metadata),
+            link,
+        }
+    }
 }
 
 impl Masks {
@@ -64,14 +76,19 @@ impl Masks {
                 _ => _ = changed.insert(path, file),
             }
         }
-        let by_others = self.take_jails_own(changed, jail, &mut now)?;
+        let mut by_others = self.take_jails_own(changed, jail, &mut now)?;
+        self.links.iter().for_each(|link| _ = by_others.remove(link));
         self.decide(by_others, guard, &mut now)?;
         self.files = now;
 
         let masked = self.masked().map(|(path, mask)| (path.clone(), mask.identity.inode)).collect();
-        let readable = self.readable().map(|(path, version)| (path.clone(), version)).collect();
+        for (_, state) in self.files.values() {
+            if let MaskState::Readable(version) = state {
+                self.readable.add(*version).context("cannot remember a readable file")?;
+            }
+        }
         let has_moves = news.is_some_and(|moves| !moves.is_empty());
-        self.records.update(masked, readable, has_moves).context("cannot remember the masked files")?;
+        self.records.update(masked, has_moves).context("cannot remember the masked files")?;
         self.ignore_in_git().map(|()| true)
     }
 
@@ -88,7 +105,7 @@ impl Masks {
         );
     }
 
-    /// A link is not masked itself, but what it leads to is, if the jail can see that.
+    /// A link is among them, to learn who made it. So is what it leads to, if the jail can see that.
     fn candidates(&mut self, guard: &SharedGuard) -> BTreeMap<PathBuf, Candidate> {
         let with_kind = |path: &PathBuf| Some((path.clone(), self.kinds.of_file(path)?));
         let named = Vec::from_iter(guard.lock().tree.notable().filter_map(with_kind));
@@ -96,7 +113,10 @@ impl Masks {
             self.elsewhere.iter().map(|it| (it.clone(), self.kinds.of_file(it).unwrap_or(SecretKind::File)));
         let (mut found, mut links) = (BTreeMap::<PathBuf, Candidate>::new(), Vec::new());
         for (name, kind) in named.into_iter().chain(elsewhere) {
-            links.extend(name.is_symlink().then(|| name.clone()));
+            if let Some(metadata) = name.symlink_metadata().ok().filter(Metadata::is_symlink) {
+                found.insert(name.clone(), Candidate::new(kind, &metadata, None));
+                links.push(name.clone());
+            }
             let real = name.canonicalize().ok().filter(|real| files::is_within_any(real, &self.folders));
             let Some((metadata, real)) = real.and_then(|it| Some((it.symlink_metadata().ok()?, it))) else {
                 continue;
@@ -106,8 +126,7 @@ impl Masks {
                 found.contains_key(&real) && !matches!(kind, SecretKind::Dotenv | SecretKind::File);
             if !metadata.is_dir() && !is_weaker {
                 let link = Some(name).filter(|name| *name != real && self.kinds.of_file(&real).is_none());
-                let (identity, version) = (FileStamp::from(&metadata).identity, FileVersion::from(&metadata));
-                found.insert(real, Candidate { kind, identity, version, link });
+                found.insert(real, Candidate::new(kind, &metadata, link));
             }
         }
         self.links = links;
@@ -129,7 +148,6 @@ impl Masks {
         let answers =
             jail.filter(|_| !paths.is_empty()).map(|jail| jail.authorship(paths)).transpose()?.flatten();
         let (mut answers, mut others) = (answers.map(Vec::into_iter), BTreeMap::new());
-        let readable = BTreeSet::from_iter(self.readable().map(|(_, version)| version));
         for (path, mut file) in changed {
             let state = match answers.as_mut().and_then(Iterator::next) {
                 Some(None) => continue,
@@ -144,10 +162,9 @@ impl Masks {
                 }
                 Some(Some(Authorship::Other(_))) | None => None,
             };
-            // It may have come here with its folder.
-            let is_known =
-                || readable.contains(&file.version) || self.records.is_readable(&path, file.version);
-            match state.or_else(|| is_known().then_some(MaskState::Readable(file.version))) {
+            match state
+                .or_else(|| self.readable.has(file.version).then_some(MaskState::Readable(file.version)))
+            {
                 Some(state) => _ = now.insert(path, (file.kind, state)),
                 None => _ = others.insert(path, file),
             }

@@ -80,6 +80,7 @@ pub enum HostRequest {
     Guard(Sites),
     Secrets(Box<SecretFiles>),
     Authorship(Vec<AbsPath>),
+    OwnVersions,
     CheckedReader,
     TakeDenials,
     MeasureTemp,
@@ -220,6 +221,10 @@ impl Supervisor {
             HostRequest::Authorship(files) => {
                 let known = self.rules().secrets.authorship(&files);
                 return protocol::send(control, &known, &[]);
+            }
+            HostRequest::OwnVersions => {
+                let versions = self.rules().secrets.own_versions();
+                return protocol::send(control, &versions, &[]);
             }
             HostRequest::CheckedReader => {
                 let reader = self.rules().checked_reader();

@@ -56,10 +56,14 @@ impl SecretVersions {
 
     /// The policy, with the jail's own files among the readable ones.
     pub fn policy_with_own(&self) -> Option<SecretFiles> {
-        self.note_closed();
         let mut policy = self.policy.clone()?;
-        policy.readable.extend(lock(&self.own).written.values());
+        policy.readable.extend(self.own_versions());
         Some(policy)
+    }
+
+    pub fn own_versions(&self) -> Vec<FileVersion> {
+        self.note_closed();
+        lock(&self.own).written.values().copied().collect()
     }
 
     pub fn secrecy(&self, path: &Path, facts: FileFacts) -> Secrecy {
