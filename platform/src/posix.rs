@@ -39,11 +39,15 @@ pub enum SignalAction {
     /// A handler that does nothing, so that the signal only interrupts a blocking call.
     #[cfg(target_os = "linux")]
     Interrupt,
+    #[cfg(target_os = "linux")]
+    Ignore,
 }
 
 pub fn set_signal_action(signal: Signal, action: SignalAction) -> io::Result<()> {
     let handler = match action {
         SignalAction::Default => SigHandler::SigDfl,
+        #[cfg(target_os = "linux")]
+        SignalAction::Ignore => SigHandler::SigIgn,
         #[cfg(target_os = "linux")]
         SignalAction::Interrupt => {
             extern "C" fn nothing(_: i32) {}

@@ -88,14 +88,14 @@ impl JailedGit {
         names
     }
 
-    /// A command, and its folder, that notes in the index that `file` is unchanged. With `is_filtered`,
+    /// A command, and its folder, that notes in the index that `file` is unchanged. With `is_fitted`,
     /// it also notes a new size, which a mere refresh takes for a change.
-    pub fn refresh(&self, file: &Path, is_filtered: bool) -> Option<(Program, PathBuf)> {
+    pub fn refresh(&self, file: &Path, is_fitted: bool) -> Option<(Program, PathBuf)> {
         let worktree = self.worktree_of(file)?;
         let command = self
             .command(
                 worktree,
-                if is_filtered { "update-index --" } else { "add --refresh --" },
+                if is_fitted { "update-index --" } else { "add --refresh --" },
                 &[file.as_os_str()],
                 &[],
             )
@@ -103,15 +103,17 @@ impl JailedGit {
         Some((command.program, worktree.into()))
     }
 
-    /// Whether git converts `file` on its way to the index by more than its line endings.
-    pub fn converts(&self, file: &Path) -> bool {
+    /// If git converts `file` by more than its line endings: the name of its filter, which may be empty.
+    pub fn conversion(&self, file: &Path) -> Option<String> {
         let question = format!("check-attr -z {} --", CONVERSIONS.join(" "));
         let answer =
             self.worktree_of(file).and_then(|it| self.ask(it, &question, &[file.as_os_str()], &[]).ok());
+        let Some(answer) = answer else { return Some(String::new()) };
         // Each answer is a path, an attribute and its value.
-        answer.is_none_or(|it| {
-            it.split(|byte| *byte == 0).skip(2).step_by(3).any(|value| value != b"unspecified")
-        })
+        let mut values = answer.split(|byte| *byte == 0).skip(2).step_by(3).peekable();
+        let is_name = |value: &&&[u8]| value.iter().all(u8::is_ascii_graphic);
+        let filter = values.peek().filter(is_name).map(|name| String::from_utf8_lossy(name).into_owned());
+        values.any(|value| value != b"unspecified").then(|| filter.unwrap_or_default())
     }
 
     pub fn can_change(&self, path: &Path) -> bool {

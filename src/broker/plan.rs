@@ -38,6 +38,7 @@ pub struct Plan {
     /// The arguments of each cache's seeding, to be run in the new jail.
     pub(super) seeds: Vec<Vec<OsString>>,
     pub(super) user_git_excludes: Vec<u8>,
+    pub(super) user_git_attributes: Vec<u8>,
 }
 
 /// The folders that the jail can write, unless it is read-only.
@@ -80,6 +81,7 @@ impl Plan {
             extra: &spec.grants().extra_profiles,
             withdrawn: &spec.restrictions().withdrawn_profiles,
             git_excludes: &own.git_excludes(),
+            git_attributes: &own.git_attributes(),
         })?;
 
         let mut builder = PolicyBuilder::new([&changeable[..], std::slice::from_ref(&own.cache)].concat());
@@ -142,6 +144,7 @@ impl Plan {
             files,
             seeds: provision.seeds,
             user_git_excludes: provision.user_git_excludes,
+            user_git_attributes: provision.user_git_attributes,
         })
     }
 }

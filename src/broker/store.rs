@@ -57,6 +57,11 @@ impl JailFolders {
         self.run.join("gitignore")
     }
 
+    /// The same for its global attributes.
+    pub fn git_attributes(&self) -> PathBuf {
+        self.run.join("gitattributes")
+    }
+
     /// The file that holds what `hidden` reads as.
     pub fn stand_in(&self, hidden: &Path) -> PathBuf {
         self.run.join(digest::of_path(hidden))

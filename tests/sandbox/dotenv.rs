@@ -9,7 +9,9 @@ use crate::support::{Ran, SECRET, World, assert_has, backends, each_case, on_mac
 
 const FILES: &str = "mkdir -p services/api; echo KEY=$SECRET | tee .env services/api/.env.production";
 
-fn with_dotenvs(world: &World) {
+pub const ADD_UNFILTERED: &str = "git -c core.attributesFile=/dev/null add -f .env";
+
+pub fn with_dotenvs(world: &World) {
     world.host(&format!("SECRET={SECRET}; {FILES}")).succeeded();
 }
 
@@ -135,42 +137,6 @@ fn one_that_the_user_creates_while_the_jail_runs_is_hidden() {
 }
 
 #[test]
-fn a_tracked_one_with_local_changes_reads_as_committed_and_git_is_content() {
-    if on_macos() {
-        return skip("macOS has no stand-ins");
-    }
-    in_each_jail(|world, runner| {
-        world
-            .host(&format!(
-                "echo KEY=committed > .env; git add .env; git commit -qm env; echo KEY={SECRET} > .env"
-            ))
-            .succeeded();
-        let script = "set -e; cat .env; git status --porcelain; echo x > f; git add -A; git commit -qm f; echo y > f; git stash -q; git stash pop -q";
-        assert_eq!(runner.run(world, script).succeeded().stdout, "KEY=committed\n");
-        assert_eq!(world.host("git status --porcelain").stdout, " M .env\n M f\n");
-        assert_eq!(world.read("project/.env").unwrap(), format!("KEY={SECRET}\n"));
-    });
-}
-
-#[test]
-fn the_users_next_commit_does_not_publish_it() {
-    for script in each_case([
-        "git add -A",
-        "git add -f .env; git commit -qm env",
-        "git add -N -f services/api/.env.production",
-        "git update-index --index-version 4 --add --cacheinfo 100644,$(git hash-object -w README.md),.env",
-    ]) {
-        holds(|world, runner| {
-            with_dotenvs(world);
-            let ran = runner.run(world, script);
-            // With no stand-in, git may have nothing to add.
-            assert!(ran.code == 0 || on_macos());
-            world.host("git commit -qa --allow-empty -m next; git log -p").succeeded().shows(SECRET)
-        });
-    }
-}
-
-#[test]
 fn examples_and_unchanged_tracked_files_are_left_alone() {
     script_works(
         "printf 'MODE=test\\n' > .env.test; git add -A; git commit -qm env; git branch other
@@ -227,42 +193,6 @@ fn nor_a_pipe_an_editors_copy_or_one_in_a_small_ignored_folder() {
 }
 
 #[test]
-fn what_the_user_has_staged_stays_staged() {
-    in_each_jail(|world, runner| {
-        world.host(&format!("echo {SECRET} > .env; git add .env")).succeeded();
-        runner.run(world, "git add -A").succeeded();
-        assert!(world.host("git show :.env").shows(SECRET));
-    });
-}
-
-#[test]
-fn if_a_stand_in_is_committed_the_real_file_is_kept_safe() {
-    if on_macos() {
-        return skip("macOS has no stand-ins");
-    }
-    in_each_jail(|world, runner| {
-        with_dotenvs(world);
-        let notice = runner.run(world, "git add -f .env; git commit -qm all").stderr;
-        let copy = notice.lines().find_map(|line| line.split_once("A copy of the real file is ")).unwrap().1;
-        assert!(std::fs::read_to_string(copy).unwrap().contains(SECRET));
-    });
-}
-
-#[test]
-fn a_hard_reset_passes_over_a_tracked_one() {
-    if on_macos() {
-        return skip("macOS has no stand-ins");
-    }
-    in_each_jail(|world, runner| {
-        world
-            .host(&format!("echo A=1 > .env; git add .env; git commit -qm env; echo {SECRET} >> .env"))
-            .succeeded();
-        runner.run(world, "git reset -q --hard").succeeded();
-        assert!(world.read("project/.env").unwrap().contains(SECRET));
-    });
-}
-
-#[test]
 fn its_folder_can_be_replaced() {
     if on_macos() {
         return skip("Seatbelt's rules go by path, so the folder is pinned");
@@ -290,7 +220,7 @@ fn naming_the_file_lets_the_jail_read_it_and_no_more() {
 fn too_many_to_mask_are_refused_and_keep_no_stand_in_in_the_index() {
     let world = World::new();
     with_dotenvs(&world);
-    let paused = Runner::Jail(backends()[0]).pause_between(&world, "git add -f .env", "");
+    let paused = Runner::Jail(backends()[0]).pause_between(&world, ADD_UNFILTERED, "");
     world.host("mkdir ../many && touch ../many/.env.{0..5000} && mv ../many .").succeeded();
     assert_has(&Ran::from(paused.child.wait_with_output().unwrap()).stderr, "more than 5000 secret files");
     assert_eq!(world.host("git ls-files").stdout, "README.md\n");
@@ -382,6 +312,10 @@ fn only_dependency_and_build_folders_go_unsearched() {
         "echo work > .gitignore; mkdir -p work/{1..300} work/z/a/b; echo $SECRET > work/z/a/b/.env",
         &["cat work/z/a/b/.env"],
     );
+    stays_secret(
+        "echo .w > .gitignore; git worktree add -q .w/build; mkdir .w/build/api; echo $SECRET > .w/build/api/.env",
+        &["cat .w/build/api/.env"],
+    );
     stays_secret("mkdir -p build/api; echo $SECRET > build/api/.env", &["cat build/api/.env"]);
     script_works(
         "echo node_modules > .gitignore; echo A=1 > .env; mkdir -p node_modules/a; echo B=1 > node_modules/a/.env",
@@ -411,26 +345,15 @@ fn one_that_appears_deep_in_an_ignored_folder_is_hidden_at_once() {
 }
 
 #[test]
-fn a_file_behind_a_clean_filter_never_changes_in_a_commit() {
-    supervised(|world, runner| {
-        let prepare = "git config filter.lock.clean base64; git config filter.lock.smudge 'base64 -d'
-            mkdir 'a b'; echo '.env* filter=lock' > .gitattributes; echo KEY=$SECRET > 'a b/.env.production'
-            git add -A; git commit -qm env; rm -r .git/info";
-        world.host(&format!("set -e; SECRET={SECRET}; {prepare}")).succeeded();
-        let script = "set -e; cat a*/.env.production; . a*/.env.production; echo 1 >> README.md; git stash -q; git stash pop -q; git commit -qam one
-            echo 2 >> README.md; git reset -q --hard; git add -A; test -z \"$(git status --porcelain)\"";
-        assert!(!runner.run(world, script).succeeded().shows(SECRET));
-        assert_eq!(world.host("git diff --name-only HEAD~; git status --porcelain").stdout, "README.md\n");
-    });
-}
-
-#[test]
-fn a_version_that_the_user_has_staged_is_not_replaced_by_the_stand_in() {
-    supervised(|world, runner| {
-        world
-            .host("echo A=1 > .env; git add .env; git commit -qm env; echo A=22 > .env; git add .env")
-            .succeeded();
-        runner.run(world, "git add -A").succeeded();
-        assert_eq!(world.host("git show :.env").stdout, "A=22\n");
-    });
+fn a_file_is_the_jails_own_however_it_was_written() {
+    let locked = "import fcntl\nwith open('.env', 'w') as f: fcntl.flock(f, fcntl.LOCK_EX); f.write('A=1'); fcntl.flock(f, fcntl.LOCK_UN)";
+    let renamed = "import os\nwith open('new', 'w') as f: f.write('A=1'); os.replace('new', '.env')";
+    for script in
+        each_case([python(locked), python(renamed), "exec 3> .env; flock -n .env echo A=1 >&3".into()])
+    {
+        supervised(|world, runner| {
+            runner.run(world, &script).succeeded();
+            runner.run(world, "grep -q A=1 .env && rm .env").succeeded();
+        });
+    }
 }

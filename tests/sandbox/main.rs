@@ -15,6 +15,7 @@ mod git_changes;
 mod hard_links;
 mod indirect_plants;
 mod ledger;
+mod masks_in_git;
 mod network;
 mod ordinary;
 mod persistence;

@@ -130,7 +130,7 @@ fn a_project_cannot_hide_git_from_the_guard() {
         world.write(SHARED, settings.to_string());
         world.write("project/.env", SECRET);
         world.host("cp \"$(command -v git)\" git").succeeded();
-        let ran = world.jail(backend, "./git add -f .env").succeeded();
+        let ran = world.jail(backend, "./git -c core.attributesFile=/dev/null add -f .env").succeeded();
         assert!(ran.shows("ignored: sandbox.filesystem.denyRead") && ran.shows("It was taken out again"));
         assert!(!world.host("git ls-files").shows(".env"));
     }

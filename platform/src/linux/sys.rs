@@ -143,6 +143,12 @@ pub fn statx_raw(path: &CStr, mask: i32) -> Result<Vec<u8>, Errno> {
     Ok(stat)
 }
 
+/// Takes or gives up a lease: `kind` is `F_RDLCK` or `F_UNLCK`. Another's `open` then sends this process `SIGIO`.
+pub fn set_lease(file: BorrowedFd<'_>, kind: i32) -> Result<(), Errno> {
+    // SAFETY: this request takes its argument by value, so the kernel touches no memory.
+    checked(unsafe { libc::fcntl(file.as_raw_fd(), libc::F_SETLEASE, kind) }).map(drop)
+}
+
 /// The `ptrace` requests that take no address. nix lacks `PTRACE_LISTEN` and real-time signals.
 pub enum Ptrace {
     Seize { options: i32 },

@@ -54,15 +54,16 @@ pub enum Authorship {
 }
 
 impl SecretFiles {
+    /// A granted file does not count, so that changing it never makes it the jail's own.
     pub fn has_secret_name(&self, path: &Path) -> bool {
-        path.file_name().is_some_and(|name| self.names.find(name).is_some()) && self.inner(path).is_some()
+        path.file_name().is_some_and(|name| self.names.find(name).is_some())
+            && self.inner(path).is_some()
+            && !self.granted.iter().any(|file| **file == *path)
     }
 
     /// Whether the file at `path` is masked unless its version is known.
     pub fn covers(&self, path: &Path) -> bool {
-        self.has_secret_name(path)
-            && path.parent().is_some_and(|folder| self.is_searched(folder))
-            && !self.granted.iter().any(|file| **file == *path)
+        self.has_secret_name(path) && path.parent().is_some_and(|folder| self.is_searched(folder))
     }
 
     /// Whether the names count for the files directly in `folder`.

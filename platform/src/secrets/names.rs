@@ -19,7 +19,7 @@ pub struct SecretNames {
 impl SecretNames {
     /// The index of the first pattern that matches `name`, or the file that `name` is a copy of.
     pub fn find(&self, name: &OsStr) -> Option<usize> {
-        let name = name.as_encoded_bytes().to_ascii_lowercase();
+        let name = without_time(name.as_encoded_bytes().to_ascii_lowercase());
         let mut original = &name[..];
         while let Some(rest) = self.copy_endings.iter().find_map(|ending| without_ending(original, ending)) {
             original = rest;
@@ -43,6 +43,15 @@ impl SecretNames {
                 && wildcard::matches(pattern, name)
         })
     }
+}
+
+/// An editor's history has `prod_20260101120000.tfvars` for `prod.tfvars`.
+fn without_time(mut name: Vec<u8>) -> Vec<u8> {
+    if let Some(start) = memchr::memrchr(b'_', &name) {
+        let digits = name[start + 1..].iter().take_while(|byte| byte.is_ascii_digit()).count();
+        name.drain(start..start + if digits >= 8 { digits + 1 } else { 0 });
+    }
+    name
 }
 
 fn without_ending<'a>(name: &'a [u8], ending: &str) -> Option<&'a [u8]> {

@@ -12,14 +12,23 @@ use crate::broker::profiles::SecretKind;
 pub const STAND_IN: &[u8] = b"AUTOHAND_MASKED=the-sandbox-hides-this-file.--allow-read-shows-it\n";
 
 /// As in PEM, OpenSSH's and OpenPGP's armour, PuTTY, age and OpenVPN.
-const KEY_MARKERS: [&str; 4] =
-    ["PRIVATE KEY", "PuTTY-User-Key-File", "AGE-SECRET-KEY-", "OpenVPN Static key"];
+const KEY_MARKERS: [&str; 6] = [
+    "PRIVATE KEY-",
+    "PRIVATE KEY -",
+    "PRIVATE KEY BLOCK-",
+    "PuTTY-User-Key-File-",
+    "AGE-SECRET-KEY-1",
+    "OpenVPN Static key V",
+];
+const MAX_BYTES: u64 = 64 << 20;
 
 /// What `file` is to read as, or `None` if it holds no secret. One that cannot be read counts as secret.
 pub fn stand_in_for(file: &Path, kind: SecretKind) -> Option<Vec<u8>> {
     match kind {
         SecretKind::Dotenv | SecretKind::File => Some(STAND_IN.into()),
-        SecretKind::Key => files::read(file).map_or(true, has_private_key).then(|| STAND_IN.into()),
+        SecretKind::Key => {
+            files::read_up_to(file, MAX_BYTES).map_or(true, has_private_key).then(|| STAND_IN.into())
+        }
         SecretKind::Scrubbed(format) => {
             let bytes = files::read(file).ok();
             match bytes.as_ref().and_then(|bytes| Some((bytes, format.scrub(bytes, &|_| true).ok()?))) {
@@ -31,10 +40,10 @@ pub fn stand_in_for(file: &Path, kind: SecretKind) -> Option<Vec<u8>> {
     }
 }
 
-/// A stand-in that still loads cleanly.
-pub fn stand_in_of_length(length: u64) -> Vec<u8> {
-    const MAX_BYTES: u64 = 64 << 20;
-    let length = length.min(MAX_BYTES) as usize;
+/// A stand-in of the length of `file`. The index records a length, and the user's git takes any other as a
+/// change.
+pub fn fitted_stand_in(file: &Path) -> Vec<u8> {
+    let length = file.symlink_metadata().map_or(0, |it| it.len()).min(MAX_BYTES) as usize;
     let fitting = [STAND_IN, b"AUTOHAND_MASKED=1\n"].into_iter().find(|text| text.len() <= length);
     let mut text = fitting.unwrap_or_default().to_vec();
     autohand_sandbox::secrets::pad(&mut text, length);
@@ -49,7 +58,7 @@ fn has_private_key(mut bytes: Vec<u8>) -> bool {
 
 /// Whether `file` holds `blob`, or what `blob` points to in Git LFS.
 pub fn is_checkout_of(blob: &[u8], file: &Path) -> bool {
-    files::read(file).is_ok_and(|real| {
+    files::read_up_to(file, MAX_BYTES).is_ok_and(|real| {
         let pointer = || format!("\noid sha256:{}\n", hex::encode(Sha256::digest(&real)));
         digest::of_blob(blob) == digest::of_blob(&real)
             || blob.starts_with(b"version https://git-lfs")

@@ -63,7 +63,9 @@ pub struct Masks {
     /// Each index with a masked file in its worktree, as it was when the stand-ins were last compared with it.
     indexes: BTreeMap<PathBuf, Option<FileStamp>>,
     user_excludes: Vec<u8>,
-    excludes: Option<Vec<u8>>,
+    user_attributes: Vec<u8>,
+    /// What the files for the jail's git hold.
+    git_files: BTreeMap<PathBuf, Vec<u8>>,
 }
 
 #[derive(Clone)]
@@ -84,8 +86,11 @@ struct Mask {
 
 #[derive(Clone, PartialEq, Eq)]
 enum InGit {
-    /// Staging the stand-in changes nothing: it is the blob in the index, or a filter gives git that blob.
-    Committed { is_filtered: bool },
+    /// The stand-in is the blob in `HEAD` and in the index.
+    Committed,
+    /// The blob will not do, since git converts the file or the user has staged another version. The stand-in
+    /// only has the file's length. `filter` is the repository's own.
+    Fitted { filter: String },
     /// Not in `HEAD`. `staged` is the user's index entry, which the jail must not change.
     New { staged: Option<String> },
 }
@@ -125,7 +130,8 @@ impl Masks {
             index_version: 0,
             indexes: BTreeMap::new(),
             user_excludes: plan.user_git_excludes.clone(),
-            excludes: None,
+            user_attributes: plan.user_git_attributes.clone(),
+            git_files: BTreeMap::new(),
         })
     }
 
@@ -212,6 +218,6 @@ impl Masks {
             .filter(|link| !self.files.contains_key(*link))
             .filter(is_needed)
             .try_for_each(|link| restrictions.add(link, Access::ReadOnly, MASK_RULE))?;
-        self.assign_filter(restrictions)
+        self.outrank_filters(restrictions)
     }
 }

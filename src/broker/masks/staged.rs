@@ -1,6 +1,6 @@
-//! Keeps git in the jail from taking a stand-in for the real file.
+//! Keeps the stand-ins and git's index in step.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::io::Write;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
@@ -11,7 +11,6 @@ use autohand_sandbox::{Policy, Program};
 use super::contents::is_checkout_of;
 use super::{InGit, Mask, MaskState, Masks, Phase};
 use crate::base::files::{self, FileStamp};
-use crate::broker::profiles::SecretKind;
 
 impl Masks {
     /// Commands to run in the jail, each with its folder, so that git takes the stand-ins of tracked files as
@@ -20,10 +19,10 @@ impl Masks {
         let is_writable =
             self.folders.first().is_some_and(|workspace| asked.can_write(workspace).is_allowed());
         let refresh = |(file, mask): (&PathBuf, &Mask)| match mask.in_git {
-            InGit::Committed { is_filtered } if is_writable && !self.granted.contains_key(file) => {
-                self.git.refresh(file, is_filtered)
-            }
-            _ => None,
+            _ if !is_writable || self.granted.contains_key(file) => None,
+            InGit::Committed => self.git.refresh(file, false),
+            InGit::Fitted { .. } => self.git.refresh(file, true),
+            InGit::New { .. } => None,
         };
         self.masked().filter_map(refresh).collect()
     }
@@ -34,8 +33,8 @@ impl Masks {
         std::mem::replace(&mut self.indexes, now) != self.indexes
     }
 
-    /// If the user has committed a masked file, its stand-in follows, or the jail's next commit would take
-    /// that change back. Returns whether any masked file is committed.
+    /// If the user has committed a masked file, its stand-in follows.
+    /// Returns whether any masked file is committed.
     pub fn follow_commits(&mut self) -> Result<bool> {
         let staged = self.git.staged(&Vec::from_iter(self.masked().map(|(path, _)| path.as_path())));
         let committed = self.git.contents("HEAD", &Vec::from_iter(staged.keys().map(PathBuf::as_path)));
@@ -54,32 +53,15 @@ impl Masks {
         self.masked().filter(|(_, mask)| matches!(mask.in_git, InGit::New { .. })).map(|(path, _)| path)
     }
 
-    /// Has the jail's git ignore the untracked masked files, so that `git add -A`, `git clean` and `git stash
-    /// -u` skip them.
-    pub(super) fn ignore_in_git(&mut self) -> Result<()> {
+    pub(super) fn find_indexes(&mut self) {
         let indexes =
             self.masked().filter_map(|(path, _)| Some(self.git.git_folder_for(path)?.join("index")));
         let stamp =
             |index: &PathBuf| self.indexes.get(index).copied().unwrap_or_else(|| FileStamp::of(index));
         self.indexes = BTreeMap::from_iter(indexes.map(|index| (stamp(&index), index)).map(|(a, b)| (b, a)));
-
-        // A dotenv file is ignored by its name, which still holds just after its folder has moved. That would
-        // be too wide for a name such as `.npmrc`.
-        let pattern = |path: &PathBuf| match self.kinds.of_file(path) {
-            Some(SecretKind::Dotenv) => Some(pattern_for(path.file_name()?.as_ref())),
-            _ => {
-                Some([&b"/"[..], &pattern_for(path.strip_prefix(self.git.worktree_of(path)?).ok()?)].concat())
-            }
-        };
-        let patterns = BTreeSet::from_iter(self.untracked().filter_map(pattern));
-        let text = Vec::from_iter([self.user_excludes.clone()].into_iter().chain(patterns)).join(&b'\n');
-        if self.excludes.as_ref() != Some(&text) {
-            self.store.write(&self.store.folders.git_excludes(), self.excludes.insert(text))?;
-        }
-        Ok(())
     }
 
-    /// Once a file is in the index, the user's next `git commit -a` publishes its real contents.
+    /// For what gets past the filter. Once a file is in the index, the user's next `git commit -a` publishes its real contents.
     /// `version` counts the jail's writes to an index. It is `None` without a supervisor.
     pub fn keep_out_of_index(&mut self, version: Option<u64>, phase: Phase, notices: &mut Vec<String>) {
         if phase == Phase::BeforeAnyCommand || version == Some(self.index_version) {
@@ -131,14 +113,4 @@ impl Masks {
         let mut copy = std::fs::File::options().write(true).create_new(true).mode(0o600).open(&kept)?;
         copy.write_all(&files::read(file)?).map(|()| kept)
     }
-}
-
-/// A pattern for git's ignore and attribute files that matches `path`.
-pub(super) fn pattern_for(path: &Path) -> Vec<u8> {
-    let escaped = |byte: &u8| match byte {
-        _ if byte.is_ascii_whitespace() || *byte == b'"' => vec![b'?'],
-        b'*' | b'?' | b'[' | b'\\' | b'#' | b'!' => vec![b'\\', *byte],
-        _ => vec![*byte],
-    };
-    path.as_os_str().as_encoded_bytes().iter().flat_map(escaped).collect()
 }

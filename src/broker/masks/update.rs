@@ -89,7 +89,8 @@ impl Masks {
         }
         let has_moves = news.is_some_and(|moves| !moves.is_empty());
         self.records.update(masked, has_moves).context("cannot remember the masked files")?;
-        self.ignore_in_git().map(|()| true)
+        self.find_indexes();
+        self.write_git_files().map(|()| true)
     }
 
     /// Keeps sight of the masked files, wherever the jail has moved their folders.
@@ -196,7 +197,13 @@ impl Masks {
                     continue;
                 }
                 Some(blob) => self.committed_stand_in(&path, blob),
-                None => (stand_in, InGit::New { staged: staged.remove(&path) }),
+                None => {
+                    let staged = staged.remove(&path);
+                    (
+                        if staged.is_some() { contents::fitted_stand_in(&path) } else { stand_in },
+                        InGit::New { staged },
+                    )
+                }
             };
             count += 1;
             ensure!(

@@ -15,7 +15,7 @@ use globset::GlobBuilder;
 use super::inputs::ProfileInputs;
 use super::provision::Provision;
 use super::search_path::SearchPath;
-use super::{configs, files, signing};
+use super::{configs, files, mask_filter, signing};
 use crate::base::host::Host;
 use crate::base::scrub::git::{self, ConfigEntry};
 use crate::base::scrub::secret;
@@ -37,11 +37,6 @@ const OVERRIDES: [(&str, &str, &str); 6] = [
     // Whatever another owner's config makes git run, runs in the jail.
     ("safe", "directory", "*"),
 ];
-
-/// The filter for masked files. Whatever such a file reads as, git stores what its index has already.
-pub const MASK_FILTER: &str = "autohand-masked";
-const MASK_FILTER_SETTINGS: [(&str, &str); 3] =
-    [("clean", "git cat-file blob :0:%f"), ("smudge", "cat"), ("required", "true")];
 
 /// Settings that name something that git must be able to read.
 const PATH_SETTINGS: [(&str, &str); 5] = [
@@ -77,8 +72,12 @@ pub fn provide(inputs: &ProfileInputs, search_path: &SearchPath, provision: &mut
     for path in paths.chain([xdg.join("attributes")]).filter(|path| path.is_absolute() && path.exists()) {
         provision.grant(inputs, path, source());
     }
-    let excludes = named("core", "excludesfile").next_back().unwrap_or_else(|| xdg.join("ignore"));
-    provision.user_git_excludes = files::read(inputs, &inputs.workspace.join(excludes)).unwrap_or_default();
+    let contents = |key, default| {
+        let file = named("core", key).next_back().unwrap_or_else(|| xdg.join(default));
+        files::read(inputs, &inputs.workspace.join(file)).unwrap_or_default()
+    };
+    provision.user_git_excludes = contents("excludesfile", "ignore");
+    provision.user_git_attributes = contents("attributesfile", "attributes");
 
     let mut overrides = OVERRIDES.map(|(section, key, value)| ConfigEntry::new(section, key, value)).to_vec();
     overrides.extend(signing::settings(inputs, &user, source(), provision));
@@ -86,11 +85,10 @@ pub fn provide(inputs: &ProfileInputs, search_path: &SearchPath, provision: &mut
         inputs.proxy_port.map(|port| ConfigEntry::new("http", "proxy", format!("http://127.0.0.1:{port}"))),
     );
     overrides.push(ConfigEntry::new("core", "excludesfile", inputs.git_excludes.as_os_str().as_bytes()));
-    overrides.extend(MASK_FILTER_SETTINGS.map(|(key, value)| ConfigEntry {
-        subsection: Some(MASK_FILTER.into()),
-        ..ConfigEntry::new("filter", key, value)
-    }));
+    overrides.extend(mask_filter::settings(inputs, provision));
     export(&overrides, provision);
+    // It is not exported, so a repository's own setting still wins.
+    overrides.push(ConfigEntry::new("core", "attributesfile", inputs.git_attributes.as_os_str().as_bytes()));
     // `git config --global` refuses to set a key that has two values.
     let mut identity = fallback_identity(inputs);
     identity.retain(|own| !shown.iter().any(|entry| entry.is(&own.section, &own.key)));

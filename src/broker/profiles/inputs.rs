@@ -37,6 +37,8 @@ pub struct ProfileInputs<'a> {
     pub withdrawn: &'a [PathBuf],
     /// The file that the jail's git takes as `core.excludesFile`.
     pub git_excludes: &'a Path,
+    /// And as `core.attributesFile`.
+    pub git_attributes: &'a Path,
 }
 
 impl ProfileInputs<'_> {

@@ -13,6 +13,7 @@ mod files;
 mod git;
 mod guarded;
 mod inputs;
+pub mod mask_filter;
 mod npm;
 mod project;
 mod provision;
@@ -30,7 +31,7 @@ pub use self::catalog::{
     absolute_if_file, built_in_guarded, built_in_secrets, files_among, own_guarded, presets,
 };
 use self::expander::{Expander, FETCH_PROXY};
-pub use self::git::{MASK_FILTER, config_files as user_git_configs};
+pub use self::git::config_files as user_git_configs;
 pub use self::guarded::GuardedSettings;
 pub use self::inputs::ProfileInputs;
 pub use self::provision::{Hints, Provision};

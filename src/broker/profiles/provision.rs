@@ -53,6 +53,7 @@ pub struct Provision {
     pub user_git_config: Vec<scrub::git::ConfigEntry>,
     /// The user's global ignore patterns.
     pub user_git_excludes: Vec<u8>,
+    pub user_git_attributes: Vec<u8>,
     /// Each path in `read`, and its real path.
     pub(super) readable: Vec<PathBuf>,
     /// The real path of the home folder, which is never granted whole.

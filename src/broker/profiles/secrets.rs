@@ -63,8 +63,11 @@ mod tests {
                 ".env .ENV .env.local .env.example.local .env.bak .env~ #.env# .env.swp .env_20260101",
                 Some(Dotenv),
             ),
-            ("prod.env .prod.env.swp .dev.vars .env___jb_tmp___", Some(Dotenv)),
-            (".envrc terraform.tfstate.backup prod.auto.tfvars master.key gha-creds-1a.json", Some(File)),
+            ("prod.env .prod.env.swp .dev.vars .dev_20260101120000.vars .env___jb_tmp___", Some(Dotenv)),
+            (
+                ".envrc terraform.tfstate.backup prod.auto.tfvars master.key example.com.key gha-creds-1a.json",
+                Some(File),
+            ),
             ("id_rsa id_ed25519_work key.PEM deploy_key", Some(Key)),
             (
                 ".env.example .env.Sample .env.local.template .env.test-example .env.example~ example.env",

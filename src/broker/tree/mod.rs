@@ -155,7 +155,12 @@ impl WorkspaceTree {
             self.notable.extend(path.symlink_metadata().ok().map(|_| path.into()));
             touched.push(path.into());
         }
-        if is_folder && outer.kind == FolderKind::Built {
+        if let Some(worktree) =
+            path.parent().filter(|_| outer.kind == FolderKind::Built && path.ends_with(".git"))
+        {
+            self.folders.remove(worktree.as_os_str());
+            touched.extend(self.walk(vec![(worktree.into(), outer.kind)], Some(watch)));
+        } else if is_folder && outer.kind == FolderKind::Built {
             self.unsearched.extend(path.parent().and_then(|it| AbsPath::new(it).ok()));
         } else if is_folder && self.is_walked(path) {
             let below = path.join("").into_os_string();
@@ -191,10 +196,17 @@ impl WorkspaceTree {
                         .for_each(|error| self.cannot_read(&path, &metadata, *error));
                 }
                 let FolderListing { subfolders, notable, sockets, ignore } = listing.unwrap_or_default();
+                // A worktree can have any name.
+                let kind = if kind == FolderKind::Built && notable.iter().any(|it| it.ends_with(".git")) {
+                    FolderKind::Ignored
+                } else {
+                    kind
+                };
                 found.extend(notable);
                 self.sockets.extend(sockets);
                 self.ignores.extend(ignore.map(|ignore| (path.clone(), ignore)));
                 if kind != FolderKind::Built {
+                    self.unsearched.remove(&*path);
                     level.extend(
                         subfolders.into_iter().map(|it| (self.kind_of(&it, kind), it)).map(|(a, b)| (b, a)),
                     );
@@ -229,7 +241,7 @@ impl WorkspaceTree {
                 listing.ignore = Some(Arc::new(Ignore::new(path, text, self.ignore_above(path).cloned())));
             }
         }
-        listing.subfolders.retain(|it| kind == FolderKind::Built || self.is_walked(it));
+        listing.subfolders.retain(|it| self.is_walked(it));
         Ok(listing)
     }
 
@@ -298,7 +310,6 @@ impl WorkspaceTree {
         self.notable.iter()
     }
 
-    /// It only grows.
     pub fn unsearched(&self) -> &BTreeSet<AbsPath> {
         &self.unsearched
     }

@@ -28,7 +28,7 @@ use crate::{AbsPath, Access, Cause, Policy};
 pub fn exceptions() -> Vec<(&'static str, &'static str)> {
     let mut exceptions = vec![(
         "dotenv",
-        "a foreground command that started with nothing to mask reads directly, and can see the first secret file that you create while it runs",
+        "a foreground command that started with nothing to mask reads directly, and can see the first secret that you save while it runs",
     )];
     if needs_socket_checks() {
         exceptions.push(("network", "before Landlock ABI 9, unix datagram sockets are refused"));

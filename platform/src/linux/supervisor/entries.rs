@@ -166,7 +166,7 @@ impl Supervisor {
     }
 
     pub(super) fn rename(
-        &self,
+        &'static self,
         caller: &Caller,
         old: PathArgument,
         new: PathArgument,
@@ -216,6 +216,7 @@ impl Supervisor {
             rules.ledger.record(ChangeKind::Moved, &old.path, Some(&new.path), || Ok(()))?;
         }
         rules.moved(&old, &new);
+        old.existing.into_iter().for_each(|facts| self.follow_writer(&rules, caller, &new.path, facts));
         Ok(DONE)
     }
 }

@@ -153,6 +153,8 @@ fn supervise(
     Caller::probe(executor).step("read the memory of a child process")?;
     let wait = seccomp::best_wait().step("install a seccomp filter with a listener")?;
     protocol::send(&to_executor, &wait, &[])?;
+    // See `sys::set_lease`.
+    posix::set_signal_action(nix::sys::signal::Signal::SIGIO, SignalAction::Ignore)?;
     let (tracer, tracer_thread) = restart::Tracer::new()?;
     let supervisor: &Supervisor = Box::leak(Box::new(Supervisor {
         listener: Listener::new(wait)?,

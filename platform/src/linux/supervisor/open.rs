@@ -105,7 +105,7 @@ impl Supervisor {
         let found = self.unshared(rules, found)?;
         let open = || self.resolver.reopen(&found, own_flags(flags) - OFlags::CREATE - OFlags::NOFOLLOW);
         let fd = rules.ledger.record(ChangeKind::Changed, &found.path, None, open)?;
-        rules.secrets.opened(&found.path, found.facts, &fd);
+        self.follow_writer(rules, caller, &found.path, found.facts);
         Ok(answer(fd, Opened::File, flags))
     }
 
@@ -193,7 +193,7 @@ impl Supervisor {
         let fd = rules.ledger.record(ChangeKind::Created, &entry.path, None, open)?;
         let facts = FileFacts::at(&fd, c"")?;
         rules.created(&entry.path, facts);
-        rules.secrets.opened(&entry.path, facts, &fd);
+        self.follow_writer(rules, caller, &entry.path, facts);
         Ok(answer(fd, Opened::File, flags))
     }
 

@@ -1,19 +1,24 @@
 //! Knows which versions of the files with secret names the jail has written itself.
 //!
 //! A file is the jail's own at the version that it has when the jail's last descriptor for writing is
-//! closed. Each such descriptor holds a shared `flock`, so an exclusive one is granted at that moment.
+//! closed. The kernel grants a read lease only on a file that nobody has open for writing, which tells when.
 
 use std::collections::HashMap;
-use std::fs::File;
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use rustix::fs::{CWD, FileType, FlockOperation, flock};
+use rustix::fs::{CWD, FileType};
+use rustix::io::Errno;
+use rustix::process::Pid;
 
+use super::caller::Caller;
 use super::resolve::{FileFacts, Identity};
+use super::rules::Rules;
+use super::state::Supervisor;
 use crate::AbsPath;
+use crate::linux::sys;
 use crate::secrets::{Authorship, FileVersion, SecretFiles};
 
 /// Files beyond these many are masked once they have been written.
@@ -22,14 +27,15 @@ const MAX_OPEN: usize = 256;
 
 pub struct SecretVersions {
     policy: Option<SecretFiles>,
-    own: Arc<Mutex<OwnFiles>>,
+    own: Mutex<OwnFiles>,
 }
 
 #[derive(Default)]
 struct OwnFiles {
     written: HashMap<Identity, FileVersion>,
-    /// Each with a descriptor of the supervisor's, on which to try the lock.
-    open: HashMap<Identity, Arc<File>>,
+    /// Each with a descriptor of the supervisor's on which to try the lease, and the process that writes it.
+    open: HashMap<Identity, (OwnedFd, Pid)>,
+    is_polled: bool,
 }
 
 /// How a file may be read.
@@ -43,7 +49,7 @@ pub enum Secrecy {
 
 impl SecretVersions {
     pub fn new(policy: Option<SecretFiles>) -> Self {
-        Self { policy, own: Arc::default() }
+        Self { policy, own: Mutex::default() }
     }
 
     pub fn replace(&mut self, policy: SecretFiles) {
@@ -115,30 +121,6 @@ impl SecretVersions {
         }
     }
 
-    /// `theirs` is about to go to the jail, for writing.
-    pub fn opened(&self, path: &Path, facts: FileFacts, theirs: &OwnedFd) {
-        if !self.is_tracked(path, facts) {
-            return;
-        }
-        let mut own = lock(&self.own);
-        // If no lock can be had, only this version is the jail's, and what it then writes is masked.
-        FileFacts::at(theirs, c"").into_iter().for_each(|facts| own.note_written(facts));
-        if own.open.len() >= MAX_OPEN || !lock_shared(theirs) {
-            return;
-        }
-        let Ok(ours) = File::open(format!("/proc/self/fd/{}", theirs.as_raw_fd())).map(Arc::new) else {
-            return;
-        };
-        own.open.insert(facts.identity, Arc::clone(&ours));
-        let all = Arc::clone(&self.own);
-        // Without this thread, the close is still noticed at the jail's next stopped call.
-        let _ = std::thread::Builder::new().spawn(move || {
-            let _ = rustix::io::retry_on_intr(|| flock(&ours, FlockOperation::LockExclusive));
-            let _ = flock(&ours, FlockOperation::Unlock);
-            lock(&all).note_closed();
-        });
-    }
-
     pub fn note_closed(&self) {
         lock(&self.own).note_closed();
     }
@@ -159,28 +141,65 @@ impl OwnFiles {
     }
 
     fn note_closed(&mut self) {
-        let is_closed = |_: &Identity, ours: &mut Arc<File>| {
-            flock(ours, FlockOperation::NonBlockingLockExclusive).is_ok()
-        };
-        for (_, ours) in Vec::from_iter(self.open.extract_if(is_closed)) {
-            let _ = flock(&ours, FlockOperation::Unlock);
-            FileFacts::at(&ours, c"")
-                .into_iter()
-                .filter(|it| it.links > 0)
-                .for_each(|it| self.note_written(it));
-        }
+        let mut closed = Vec::new();
+        self.open.retain(|_, (ours, writer)| {
+            let lease = sys::set_lease(ours.as_fd(), libc::F_RDLCK);
+            let is_open = match lease {
+                Ok(()) => false,
+                Err(Errno::AGAIN) => true,
+                // There are no leases on another account's file, nor on some file systems.
+                Err(_) => rustix::process::test_kill_process(*writer).is_ok(),
+            };
+            closed.extend((!is_open).then(|| FileFacts::at(&*ours, c"")).and_then(Result::ok));
+            let _ = lease.and_then(|()| sys::set_lease(ours.as_fd(), libc::F_UNLCK));
+            is_open
+        });
+        closed.into_iter().filter(|facts| facts.links > 0).for_each(|facts| self.note_written(facts));
     }
 }
 
-/// The thread that waited for the last writer may hold the exclusive lock for a moment.
-fn lock_shared(file: &OwnedFd) -> bool {
-    for _ in 0..200 {
-        match flock(file, FlockOperation::NonBlockingLockShared) {
-            Err(rustix::io::Errno::WOULDBLOCK) => std::thread::sleep(Duration::from_micros(500)),
-            locked => return locked.is_ok(),
+impl Supervisor {
+    /// The caller may be writing the file at `path`: it has just opened it so, or given it that name.
+    pub(super) fn follow_writer(
+        &'static self,
+        rules: &Rules,
+        caller: &Caller,
+        path: &Path,
+        facts: FileFacts,
+    ) {
+        if facts.kind != FileType::RegularFile || !rules.secrets.is_tracked(path, facts) {
+            return;
+        }
+        let ours = crate::open_without_symlinks(path).map(OwnedFd::from).ok();
+        let now = ours
+            .as_ref()
+            .and_then(|it| FileFacts::at(it, c"").ok())
+            .filter(|it| it.identity == facts.identity);
+        let writer = caller.status().ok().and_then(|status| status.process());
+        // Otherwise what the caller goes on to write is masked.
+        let Some(((ours, now), writer)) = ours.zip(now).zip(writer) else { return };
+        let mut own = lock(&rules.secrets.own);
+        own.note_written(now);
+        if own.open.len() < MAX_OPEN {
+            own.open.insert(facts.identity, (ours, writer));
+        }
+        // The close is also noticed at the jail's next stopped call, which may be long in coming.
+        own.is_polled = own.is_polled || std::thread::Builder::new().spawn(|| self.poll_writers()).is_ok();
+    }
+
+    fn poll_writers(&self) {
+        for milliseconds in 1.. {
+            std::thread::sleep(Duration::from_millis(milliseconds.min(20)));
+            // With the rules locked, no open for the jail runs into the lease.
+            let rules = self.rules();
+            let mut own = lock(&rules.secrets.own);
+            own.note_closed();
+            if own.open.is_empty() {
+                own.is_polled = false;
+                return;
+            }
         }
     }
-    false
 }
 
 fn lock(own: &Mutex<OwnFiles>) -> MutexGuard<'_, OwnFiles> {

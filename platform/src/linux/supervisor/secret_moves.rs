@@ -29,9 +29,10 @@ impl Rules {
             }
             None => Vec::new(),
         };
-        // On `EXDEV` programs copy, and so get what the jail may read.
+        // On `EXDEV` programs copy, and so get what the jail may read. A whole repository must not be copied
+        // so, since its masked files would be left behind.
         if leaving.into_iter().any(|top| any_file(top, &|_| true, &|file, _| has_login(file))) {
-            return Err(Errno::XDEV);
+            return Err(if self.is_redacted(from) { Errno::XDEV } else { Errno::BUSY });
         }
         // The host has yet to see such a file, and would never look for it in the new place.
         let is_unseen = |file: &Path, facts| {
