@@ -106,3 +106,17 @@ fn a_tracked_file_that_the_user_edits_in_mid_session_stays_out_of_the_next_commi
         assert_eq!(project.world.host("git diff --name-only HEAD~ HEAD").stdout, "README.md\n");
     });
 }
+
+#[test]
+fn undo_keeps_a_key_that_was_typed_in_beside_a_job() {
+    on_every_backend(|project| {
+        let job = call(
+            "run_command",
+            json!({"command": "echo KEY= > .env; touch made; sleep 60", "background": true}),
+        );
+        let typing = "until [ -e made ]; do sleep 0.01; done; echo KEY=$SECRET > .env";
+        around(&project, job, typing, vec![shell("true")]);
+        project.autohand(&["undo"]).succeeded();
+        assert!(!project.has("made") && project.world.host("cat .env").shows(SECRET));
+    });
+}

@@ -142,3 +142,24 @@ fn another_worktree_keeps_the_repositorys_filter_and_its_own_edits() {
         assert_eq!(world.host("git cat-file --filters a:.env").stdout, "A=1\nB=2\n");
     });
 }
+
+#[test]
+fn a_switch_that_could_not_write_it_is_told() {
+    supervised(|world, runner| {
+        let prepare = "echo A=1 > .env; git add .env; git commit -qm one; git branch old
+            echo A=2 > .env; git commit -qam two; echo A=3 > .env";
+        world.host(prepare).succeeded();
+        assert!(!runner.run(world, "echo x >> README.md; git commit -qam docs").shows("index entry"));
+        assert_has(&runner.run(world, "git switch -q old").stderr, "index entry for");
+        assert_eq!(world.read("project/.env").unwrap(), "A=3\n");
+    });
+}
+
+#[test]
+fn the_jails_own_files_are_added_as_they_are() {
+    supervised(|world, runner| {
+        with_dotenvs(world);
+        let script = "set -e; cp .env .env.test; mkdir t; echo A=1 > t/.env; git add -A; git ls-files";
+        assert_eq!(runner.run(world, script).succeeded().stdout, ".env.test\nREADME.md\nt/.env\n");
+    });
+}

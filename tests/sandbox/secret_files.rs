@@ -171,3 +171,19 @@ fn an_entry_that_matches_nothing_says_so() {
         );
     });
 }
+
+#[test]
+fn in_another_accounts_checkout_a_later_edit_is_still_the_users() {
+    if !nix::unistd::geteuid().is_root() {
+        return skip("only root can work in another account's checkout");
+    }
+    supervised(|world, runner| {
+        world.host("echo fund=false > .npmrc; echo A=1 > .env; chown -R 1001:1001 .").succeeded();
+        let paused =
+            runner.pause_between(world, "(sleep 0.1; echo audit=false) >> .npmrc; cat .npmrc", "cat .npmrc");
+        world.host(&format!("echo //npm.test/:_authToken={SECRET} >> .npmrc")).succeeded();
+        let ran = paused.resume();
+        assert!(ran.stdout.starts_with("fund=false\naudit=false\n") && !ran.shows(SECRET), "{ran:?}");
+        assert!(!runner.run(world, "cat .npmrc").shows(SECRET));
+    });
+}

@@ -125,6 +125,15 @@ pub fn threads_of(process: Pid) -> Vec<Pid> {
     threads.filter_map(|thread| parse_pid(thread.file_name().as_encoded_bytes())).collect()
 }
 
+/// Whether `process` has a descriptor for writing to the file with this device and inode.
+pub fn writes_to(process: Pid, file: (u64, u64)) -> bool {
+    // The link's own mode shows how the file was opened.
+    let is_for_writing = |link: &PathBuf| link.symlink_metadata().is_ok_and(|it| it.mode() & 0o200 != 0);
+    descriptor_links(process)
+        .filter(is_for_writing)
+        .any(|link| link.metadata().is_ok_and(|it| (it.dev(), it.ino()) == file))
+}
+
 /// The symlinks in `/proc/PID/fd`.
 pub fn descriptor_links(pid: Pid) -> impl Iterator<Item = PathBuf> {
     let entries = fs::read_dir(format!("/proc/{}/fd", pid.as_raw_pid())).into_iter().flatten().flatten();

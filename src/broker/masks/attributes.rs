@@ -12,7 +12,6 @@ use super::{InGit, Masks, contents};
 use crate::base::files;
 use crate::base::text::split_bom;
 use crate::broker::path_rules::RestrictionList;
-use crate::broker::profiles::SecretKind;
 use crate::broker::profiles::mask_filter::{CHAINING_MASK_FILTER, MASK_FILTER, MASKED_LIST, OWN_FILTER};
 use crate::broker::workspace;
 
@@ -31,13 +30,10 @@ impl Masks {
     pub(super) fn write_git_files(&mut self) -> Result<()> {
         let masked = || self.masked().map(|(path, _)| path);
         let by_name = |path: &PathBuf| Some(pattern_for(path.file_name()?.as_ref()));
-        // A dotenv file is ignored by its name, which still holds just after its folder has moved. That would
-        // be too wide for a name such as `.npmrc`.
-        let ignored = masked().filter_map(|path| match self.kinds.of_file(path) {
-            Some(SecretKind::Dotenv) => by_name(path),
-            _ => {
-                Some([&b"/"[..], &pattern_for(path.strip_prefix(self.git.worktree_of(path)?).ok()?)].concat())
-            }
+        // With no repository yet, one may be made in any folder.
+        let ignored = masked().filter_map(|path| match self.git.worktree_of(path) {
+            Some(worktree) => Some([&b"/"[..], &pattern_for(path.strip_prefix(worktree).ok()?)].concat()),
+            None => by_name(path),
         });
         let filtered = self
             .files

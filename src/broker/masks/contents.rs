@@ -9,7 +9,10 @@ use crate::base::{digest, files};
 use crate::broker::profiles::SecretKind;
 
 /// One word, and no comment, so that it loads with `source`, `xargs` and every dotenv library.
-pub const STAND_IN: &[u8] = b"AUTOHAND_MASKED=the-sandbox-hides-this-file.--allow-read-shows-it\n";
+const STAND_IN: &[u8] = b"AUTOHAND_MASKED=the-sandbox-hides-this-file.--allow-read-shows-it\n";
+
+/// For a file that the host has yet to look at. The git filter knows it by this line.
+pub const EARLY_STAND_IN: &[u8] = b"AUTOHAND_MASKED=just-saved\n";
 
 /// As in PEM, OpenSSH's and OpenPGP's armour, PuTTY, age and OpenVPN.
 const KEY_MARKERS: [&str; 6] = [

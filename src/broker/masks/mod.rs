@@ -82,6 +82,8 @@ struct Mask {
     identity: FileId,
     stand_in: AbsPath,
     in_git: InGit,
+    /// Its index entry, as the user left it.
+    staged: Option<String>,
 }
 
 #[derive(Clone, PartialEq, Eq)]
@@ -91,8 +93,8 @@ enum InGit {
     /// The blob will not do, since git converts the file or the user has staged another version. The stand-in
     /// only has the file's length. `filter` is the repository's own.
     Fitted { filter: String },
-    /// Not in `HEAD`. `staged` is the user's index entry, which the jail must not change.
-    New { staged: Option<String> },
+    /// Not in `HEAD`.
+    New,
 }
 
 impl Masks {
@@ -103,7 +105,7 @@ impl Masks {
         git: Arc<JailedGit>,
         store: Arc<Store>,
     ) -> Result<Self> {
-        store.stand_in(Path::new(""), contents::STAND_IN)?;
+        store.stand_in(Path::new(""), contents::EARLY_STAND_IN)?;
         let (records, elsewhere) = MaskRecords::recall(tree, &plan.searched, &store);
         let by_user = plan.launcher.policy.rules.iter().filter(|rule| {
             rule.access.is_grant()
@@ -144,8 +146,7 @@ impl Masks {
 
     /// Whether a blank line after the stand-in of `file` would do no harm. Git would see it as a change.
     pub fn can_pad(&self, file: &Path) -> bool {
-        let Some((_, MaskState::Masked(Mask { stand_in, in_git: InGit::New { .. }, .. }))) =
-            self.files.get(file)
+        let Some((_, MaskState::Masked(Mask { stand_in, in_git: InGit::New, .. }))) = self.files.get(file)
         else {
             return false;
         };

@@ -22,7 +22,7 @@ impl Masks {
             _ if !is_writable || self.granted.contains_key(file) => None,
             InGit::Committed => self.git.refresh(file, false),
             InGit::Fitted { .. } => self.git.refresh(file, true),
-            InGit::New { .. } => None,
+            InGit::New => None,
         };
         self.masked().filter_map(refresh).collect()
     }
@@ -36,21 +36,17 @@ impl Masks {
     /// If the user has committed a masked file, its stand-in follows.
     /// Returns whether any masked file is committed.
     pub fn follow_commits(&mut self) -> Result<bool> {
-        let staged = self.git.staged(&Vec::from_iter(self.masked().map(|(path, _)| path.as_path())));
+        let mut staged = self.git.staged(&Vec::from_iter(self.masked().map(|(path, _)| path.as_path())));
         let committed = self.git.contents("HEAD", &Vec::from_iter(staged.keys().map(PathBuf::as_path)));
         let is_any = !committed.is_empty();
         for (path, blob) in committed {
             let (shown, in_git) = self.committed_stand_in(&path, blob);
             if let Some((_, MaskState::Masked(mask))) = self.files.get_mut(&path) {
-                mask.in_git = in_git;
+                (mask.in_git, mask.staged) = (in_git, staged.remove(&path));
                 self.store.write(&mask.stand_in, &shown)?;
             }
         }
         Ok(is_any)
-    }
-
-    fn untracked(&self) -> impl Iterator<Item = &PathBuf> {
-        self.masked().filter(|(_, mask)| matches!(mask.in_git, InGit::New { .. })).map(|(path, _)| path)
     }
 
     pub(super) fn find_indexes(&mut self) {
@@ -67,14 +63,26 @@ impl Masks {
         if phase == Phase::BeforeAnyCommand || version == Some(self.index_version) {
             return;
         }
-        let mut now = self.git.staged(&self.untracked().map(PathBuf::as_path).collect::<Vec<_>>());
+        let mut now = self.git.staged(&Vec::from_iter(self.masked().map(|(path, _)| path.as_path())));
         let (mut is_settled, mut taken_out) = (true, Vec::new());
         for (path, (_, state)) in &mut self.files {
-            let MaskState::Masked(Mask { in_git: InGit::New { staged }, .. }) = state else { continue };
+            let MaskState::Masked(Mask { in_git, staged, .. }) = state else { continue };
             let found = now.remove(path);
-            // Only the user can have added the real contents, and taking an entry out harms nothing.
+            // Only the user can have added the real contents.
             let is_users =
                 || self.git.contents("", &[path]).values().any(|contents| is_checkout_of(contents, path));
+            // A checkout goes on when it cannot write the file. Only the user knows which version is wanted.
+            if *in_git != InGit::New {
+                let has_changed = std::mem::replace(staged, found.clone()) != found;
+                notices.extend((has_changed && !self.granted.contains_key(path) && !is_users()).then(|| {
+                    format!(
+                        "git's index entry for {} has changed, and the masked file itself has not. Look at \
+                         `git status` and `git diff` before your next commit",
+                        path.display()
+                    )
+                }));
+                continue;
+            }
             if found.is_none() || found == *staged || is_users() {
                 *staged = found;
                 continue;

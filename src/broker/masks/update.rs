@@ -197,13 +197,8 @@ impl Masks {
                     continue;
                 }
                 Some(blob) => self.committed_stand_in(&path, blob),
-                None => {
-                    let staged = staged.remove(&path);
-                    (
-                        if staged.is_some() { contents::fitted_stand_in(&path) } else { stand_in },
-                        InGit::New { staged },
-                    )
-                }
+                None if staged.contains_key(&path) => (contents::fitted_stand_in(&path), InGit::New),
+                None => (stand_in, InGit::New),
             };
             count += 1;
             ensure!(
@@ -212,7 +207,8 @@ impl Masks {
                 path.display()
             );
             let stand_in = AbsPath::new(self.store.stand_in(&path, &shown)?)?;
-            let masked = (kind, MaskState::Masked(Mask { identity, stand_in, in_git }));
+            let masked =
+                (kind, MaskState::Masked(Mask { identity, stand_in, in_git, staged: staged.remove(&path) }));
             if path.symlink_metadata().is_ok_and(|metadata| metadata.nlink() > 1) {
                 let mut names = guard.lock().tree.search_everywhere(&BTreeSet::from([identity.inode]), false);
                 names.retain(|name| *name != path && FileId::of(name) == Some(identity));

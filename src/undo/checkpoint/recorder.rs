@@ -149,6 +149,16 @@ impl Recorder {
                 record.scope.git_folders.iter().flat_map(|it| guard::paths_of(GuardedKind::Config, it, it)),
             );
             record.scope.unwritable.retain(|path| !configs.contains(path) || !mark.has_changed(path));
+            // A file becomes masked when the user saves it. One that only came with its folder is the task's.
+            let (was_unwritable, mut masked) =
+                (&record.scope.unwritable, record.scope.masked(&self.history.masked));
+            let gone = Vec::from_iter(
+                was_unwritable.iter().filter(|it| !masked.contains(it)).map(|it| it.file_name()),
+            );
+            masked.retain(|it| {
+                self.is_jailed && !was_unwritable.contains(it) && !gone.contains(&it.file_name())
+            });
+            record.scope.unwritable.extend(masked);
             record.saved_meanwhile = pauses.saved_in(&record, &journal.objects)?;
             record.overlapped |= journal.records()?.iter().any(|other| other.number > record.number);
             record.state = RecordState::Ended;

@@ -18,12 +18,12 @@ use super::resolve::{FileFacts, Identity};
 use super::rules::Rules;
 use super::state::Supervisor;
 use crate::AbsPath;
-use crate::linux::sys;
+use crate::linux::{processes, sys};
 use crate::secrets::{Authorship, FileVersion, SecretFiles};
 
 /// Files beyond these many are masked once they have been written.
 const MAX_WRITTEN: usize = 1 << 17;
-const MAX_OPEN: usize = 256;
+const MAX_OPEN: usize = 2048;
 
 pub struct SecretVersions {
     policy: Option<SecretFiles>,
@@ -148,7 +148,7 @@ impl OwnFiles {
                 Ok(()) => false,
                 Err(Errno::AGAIN) => true,
                 // There are no leases on another account's file, nor on some file systems.
-                Err(_) => rustix::process::test_kill_process(*writer).is_ok(),
+                Err(_) => is_held_by(*writer, ours),
             };
             closed.extend((!is_open).then(|| FileFacts::at(&*ours, c"")).and_then(Result::ok));
             let _ = lease.and_then(|()| sys::set_lease(ours.as_fd(), libc::F_UNLCK));
@@ -200,6 +200,15 @@ impl Supervisor {
             }
         }
     }
+}
+
+/// Whether `writer` or a descendant has `file` open for writing, or is about to be given it by the supervisor.
+fn is_held_by(writer: Pid, file: &OwnedFd) -> bool {
+    let Ok(file) = rustix::fs::fstat(file) else { return false };
+    let holds = |process| processes::writes_to(process, (file.st_dev, file.st_ino));
+    // A shell may be moving the descriptor to a number that the first look has passed.
+    [rustix::process::getpid(), writer, writer].into_iter().any(holds)
+        || processes::descendants(writer).into_iter().any(holds)
 }
 
 fn lock(own: &Mutex<OwnFiles>) -> MutexGuard<'_, OwnFiles> {
