@@ -57,6 +57,8 @@ fn forty_columns_a_resize_and_a_flood_break_nothing() {
     user.resizes(70);
     user.sees(&"─".repeat(69));
     user.resizes(30);
+    // Until it is drawn again, the wider rule fills all 30 columns.
+    user.waits("the narrower rule", |it| it.contains(&"─".repeat(29)) && !it.contains(&"─".repeat(30)));
     user.waits("one status line", |it| it.contains("network off") && it.matches("accept-edits").count() == 1);
     user.sends("more").sees("on and on").types(ESC).sees("Interrupted");
 }
