@@ -17,6 +17,7 @@ use crate::protocol::{
     self, Attributed, Denial, ExecutorReply, ExecutorRequest, ExecutorSetup, Exit, Program, Reads, Spawn,
     StreamKind, Terminal,
 };
+use crate::saving::SaveRequests;
 use crate::secrets::{Authorship, FileVersion, SecretFiles};
 use crate::{AbsPath, Backend, Error, Overrun, Policy, PortForwards, ProxyPort, Rule, os, posix};
 
@@ -114,6 +115,18 @@ impl Jail {
     /// open.
     pub fn guard(&self, sites: Sites) -> Result<(), Error> {
         self.enforcer.as_ref().map_or(Ok(()), |enforcer| enforcer.guard(sites))
+    }
+
+    /// From now on, the ledger says which versions of files the jail finds and leaves, and the host is asked to
+    /// save each one that the jail has not made since this call. It is also asked to save a file that is renamed
+    /// to a path with one of `names` in it. `None` on a backend that has no supervisor.
+    pub fn track_versions(&self, names: Vec<String>) -> Result<Option<SaveRequests>, Error> {
+        self.enforcer.as_ref().map_or(Ok(None), |enforcer| enforcer.track_versions(names))
+    }
+
+    /// The ledger has every version that the jail has made when this returns.
+    pub fn stop_tracking(&self) -> Result<(), Error> {
+        self.enforcer.as_ref().map_or(Ok(()), os::Enforcer::stop_tracking)
     }
 
     /// Opens the ports that `policy` names. They are ready when this returns.

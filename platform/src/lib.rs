@@ -22,6 +22,7 @@ mod ports;
 mod posix;
 pub mod protocol;
 pub mod proxy;
+mod saving;
 #[cfg(any(target_os = "macos", test))]
 mod seatbelt;
 pub mod secrets;
@@ -45,6 +46,7 @@ pub use crate::policy::{Access, Guarded, Network, Overrun, Policy, ResourceBudge
 pub use crate::ports::{PortForwards, ProxyPort};
 pub use crate::posix::{copy_attributes, is_hang_up_ignored};
 pub use crate::protocol::{Attributed, Denial, Exit, Program, Reads, Terminal};
+pub use crate::saving::{SaveReason, SaveReply, SaveRequest, SaveRequests};
 
 #[cfg(target_os = "linux")]
 use linux as os;

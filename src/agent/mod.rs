@@ -42,19 +42,18 @@ pub struct Agent {
 }
 
 impl Agent {
-    /// Works on the conversation's last task until the model answers without calling a tool.
+    /// Works on the conversation's last task until the model answers without calling a tool. No tool runs
+    /// before `get_ready` has succeeded.
     pub fn run(
         &mut self,
         toolbox: &mut Toolbox,
         jail: &mut SessionJail,
+        get_ready: &mut dyn FnMut(&mut dyn Observer) -> Result<()>,
         observer: &mut dyn Observer,
     ) -> Result<String> {
         let mut repeats = Repeats::default();
         for _ in 0..self.max_iterations {
-            toolbox.begin_pause(&jail.broker);
-            let reply = self.next_reply(&toolbox.specs(), &jail.stop, observer);
-            toolbox.pauses.end();
-            let reply = reply?;
+            let reply = self.next_reply(&toolbox.specs(), &jail.stop, observer)?;
             observer.observe(Event::Reply {
                 text: reply.text.clone(),
                 tool_calls: reply.calls.len(),
@@ -62,6 +61,9 @@ impl Agent {
             });
             if reply.ending == Ending::Filtered {
                 bail!("the provider's content filter stopped the reply");
+            }
+            if !reply.calls.is_empty() {
+                get_ready(observer)?;
             }
             // Saved before any call runs, so that a resumed session knows of whatever may have happened.
             self.conversation.record(SessionEntry::Reply(reply.clone()))?;

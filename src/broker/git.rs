@@ -20,7 +20,7 @@ use crate::base::{files, scrub};
 const TIMEOUT: Duration = Duration::from_secs(60);
 const MAX_VERSIONS: usize = 5000;
 /// The attributes with which a blob is not the text of its file.
-const CONVERSIONS: [&str; 3] = ["filter", "ident", "working-tree-encoding"];
+pub const CONVERSIONS: [&str; 3] = ["filter", "ident", "working-tree-encoding"];
 
 #[derive(Clone, Copy)]
 pub enum VersionSource {

@@ -25,6 +25,7 @@ use super::network::{NetworkAccess, ProxyLog};
 use super::plan::Plan;
 use super::protection::Protection;
 use super::request_log::Refusals;
+use super::session_jails::{self, ChangeLog, SessionJails, Tracked};
 use super::settings::keys::PUBLISH_PORTS_KEY;
 use super::settings::{NetworkMode, ResourceLimits};
 use super::spec::JailSpec;
@@ -61,6 +62,9 @@ struct JailState {
     protection: Protection,
     proxy_port: Option<ProxyPort>,
     jail: Option<Jail>,
+    /// The file that `jail` writes its ledger to.
+    ledger: PathBuf,
+    session: SessionJails,
     ports: Option<PortForwards>,
     /// Wakes the watching thread when a decision of the guard has made the restrictions out of date.
     wake: Arc<PipeWriter>,
@@ -75,7 +79,7 @@ struct JailState {
 
 impl GuardedJail {
     /// `asker` is asked about a host that the allowlist lacks.
-    pub fn start(spec: &JailSpec, asker: Option<Ask>) -> Result<Self> {
+    pub fn start(spec: &JailSpec, asker: Option<Ask>, session: &SessionJails) -> Result<Self> {
         let proxy_port = (spec.network().mode == NetworkMode::Allowlist).then(ProxyPort::reserve).transpose();
         let (mut proxy_port, proxy_log) =
             (proxy_port.context("cannot open a port for the allowlist's proxy")?, ProxyLog::default());
@@ -94,6 +98,8 @@ impl GuardedJail {
             protection,
             proxy_port,
             jail: None,
+            ledger: PathBuf::new(),
+            session: session.clone(),
             ports: None,
             wake: Arc::new(wake),
             running: Vec::new(),
@@ -106,6 +112,7 @@ impl GuardedJail {
         state.seed(seeds);
         let shared =
             Arc::new(Shared { state: Mutex::new(state), explaining, limits: spec.restrictions().resources });
+        session.add(&shared);
         let watcher = Arc::clone(&shared);
         std::thread::Builder::new().spawn(move || watcher.watch_until_stopped(&stopped, &woken))?;
         Ok(Self { shared, backend, programs, writable, proxy_log, _stop })
@@ -193,12 +200,6 @@ impl GuardedJail {
     /// Call it before a command runs outside, where git would run what a jailed command has just left.
     pub fn update_now(&self) {
         let _ = self.shared.lock().update(Phase::BetweenRequests);
-    }
-
-    /// Whether the jail has no process. Once it has been seen empty, it need not be asked.
-    pub fn is_idle(&self) -> bool {
-        let state = self.shared.lock();
-        !state.was_active || state.jail.as_ref().is_none_or(|jail| matches!(jail.is_idle(), Ok(true)))
     }
 
     pub fn take_notices(&self) -> Vec<String> {
@@ -289,6 +290,18 @@ impl Shared {
     }
 }
 
+impl Tracked for Shared {
+    fn start_tracking(&self, log: &Arc<dyn ChangeLog>) {
+        let state = self.lock();
+        state.jail.iter().for_each(|jail| session_jails::track(jail, &state.ledger, log));
+    }
+
+    fn stop_tracking(&self) {
+        // A jail that does not answer has ended.
+        let _ = self.lock().jail.as_ref().map(Jail::stop_tracking);
+    }
+}
+
 impl JailState {
     fn adopt(&mut self, jail: Jail) -> Result<()> {
         // The last jail's published ports must be free again.
@@ -301,14 +314,15 @@ impl JailState {
         let temp = TEMP_FOLDERS.iter().filter_map(|folder| Path::new(folder).canonicalize().ok());
         let shares_temp = self.launcher.backends != [Backend::Bubblewrap];
         guard.lock().start(temp.filter(|_| shares_temp).collect::<Vec<PathBuf>>())?;
-        if let Some(questions) =
-            jail.connect_guard(&GuardFiles { ledger: store.new_ledger()?, lock: store.change_lock()? })?
-        {
+        let ledger;
+        (self.ledger, ledger) = store.new_ledger()?;
+        if let Some(questions) = jail.connect_guard(&GuardFiles { ledger, lock: store.change_lock()? })? {
             let (guard, wake) = (guard.clone(), Arc::clone(&self.wake));
             std::thread::Builder::new().spawn(move || answer(&questions, &guard, &wake))?;
         }
         let sites = guard.lock().take_sites();
         jail.guard(sites)?;
+        self.session.log().inspect(|log| session_jails::track(&jail, &self.ledger, log));
         (self.jail, self.ports, self.running) = (Some(jail), Some(ports), Vec::new());
         Ok(())
     }
@@ -363,6 +377,8 @@ impl JailState {
             guard.pass(in_force.as_ref())?;
             guard.lock_shared().map(|_held| guard.catch_up())?;
             guard.settle(&|command| self.running.iter().any(|process| process.id() == command))?;
+            let rewritten = std::mem::take(&mut guard.rewritten);
+            self.session.log().inspect(|log| rewritten.into_iter().for_each(|it| log.add_rewrite(it)));
             if self.running.is_empty() {
                 guard.forget_removed();
             }

@@ -1,6 +1,5 @@
 //! The [ledgers](autohand_sandbox::ledger) of a project's jails: `ledgers/MILLISECONDS-RUN`.
 
-use std::collections::HashMap;
 use std::fs::{self, File};
 use std::io;
 use std::os::unix::fs::OpenOptionsExt;
@@ -19,34 +18,6 @@ pub struct JailLedger {
     pub run: String,
     pub started: SystemTime,
     pub ledger: Ledger,
-}
-
-/// How far a project's ledgers had got at one moment.
-pub struct LedgerPosition {
-    folder: PathBuf,
-    lengths: HashMap<PathBuf, u64>,
-}
-
-impl LedgerPosition {
-    pub fn now(folder: &Path) -> Self {
-        let lengths =
-            listed(folder).into_iter().filter_map(|(file, ..)| Some((file.metadata().ok()?.len(), file)));
-        Self { folder: folder.into(), lengths: lengths.map(|(length, file)| (file, length)).collect() }
-    }
-
-    /// Whether a jail is known to have changed `path` since.
-    pub fn has_changed(&self, path: &Path) -> bool {
-        let grown = Self::now(&self.folder)
-            .lengths
-            .into_iter()
-            .filter(|(file, length)| self.lengths.get(file) != Some(length));
-        let read = |file: PathBuf| {
-            Ledger::read(&File::open(&file).ok()?, self.lengths.get(&file).map_or(0, |it| *it)).ok()
-        };
-        grown
-            .filter_map(|(file, _)| read(file))
-            .any(|ledger| ledger.entries.iter().any(|entry| entry.path == path))
-    }
 }
 
 pub fn create(folder: &Path, run: &str) -> io::Result<(PathBuf, File)> {
@@ -73,17 +44,17 @@ pub fn tidy(folder: &Path, own: &[PathBuf], is_running: impl Fn(&str) -> bool) {
 
 /// Oldest first.
 pub fn read(folder: &Path, last: usize) -> Result<Vec<JailLedger>> {
-    let mut files = listed(folder);
-    files.retain(|(file, ..)| file.metadata().is_ok_and(|it| it.len() > 0));
     let read = |(file, started, run): (PathBuf, SystemTime, String)| {
-        let ledger = File::open(&file).and_then(|file| Ledger::read(&file, 0));
+        let ledger = File::open(&file).and_then(|file| Ledger::read(&file));
         Ok(JailLedger {
             run,
             started,
             ledger: ledger.with_context(|| format!("cannot read {}", file.display()))?,
         })
     };
-    files.drain(files.len().saturating_sub(last)..).map(read).collect()
+    let is_empty = |it: &JailLedger| it.ledger.entries.is_empty() && it.ledger.is_complete;
+    let latest = listed(folder).into_iter().rev().map(read).filter(|it| !it.as_ref().is_ok_and(is_empty));
+    latest.take(last).collect::<Result<Vec<_>>>().map(|latest| latest.into_iter().rev().collect())
 }
 
 fn listed(folder: &Path) -> Vec<(PathBuf, SystemTime, String)> {

@@ -19,6 +19,7 @@ mod remembered;
 mod request;
 mod request_log;
 mod roots;
+mod session_jails;
 pub mod settings;
 mod spec;
 pub mod store;
@@ -38,6 +39,7 @@ pub use autohand_sandbox::{Exit, Process, Program, Reads, Stream, Streams};
 use self::environment::Variables;
 pub use self::environment::{Withheld, withheld};
 use self::explain::Audience;
+pub use self::git::CONVERSIONS;
 use self::guarded_jail::GuardedJail;
 pub use self::launcher::NoJail;
 use self::log::LogFile;
@@ -48,6 +50,7 @@ pub use self::request::{Place, Purpose, Request, RequestId, Spawned};
 pub use self::request_log::JailReport;
 use self::request_log::RequestLog;
 pub use self::roots::refuse_if_dangerous;
+pub use self::session_jails::{ChangeLog, SessionJails};
 pub use self::settings::keys::SOCKETS_KEY;
 pub use self::settings::path_from_setting;
 use self::settings::{DomainEntry, Presets};
@@ -65,7 +68,8 @@ pub struct Broker {
     /// `None` if there is no sandbox.
     jail: Option<GuardedJail>,
     /// Started when the first request needs it.
-    outside: Mutex<Option<Jail>>,
+    outside: Arc<Mutex<Option<Jail>>>,
+    session: SessionJails,
     outside_env: Variables,
     programs: TrustedPrograms,
     shell: OnceLock<PathBuf>,
@@ -89,10 +93,20 @@ impl Broker {
     }
 
     pub fn start_asking(spec: JailSpec, asker: Option<Ask>) -> Result<Self> {
+        Self::start_in(SessionJails::default(), spec, asker)
+    }
+
+    /// Another jail of the same session, whose changes count as the running task's.
+    pub fn start_beside(&self, spec: JailSpec) -> Result<Self> {
+        Self::start_in(self.session.clone(), spec, None)
+    }
+
+    fn start_in(session: SessionJails, spec: JailSpec, asker: Option<Ask>) -> Result<Self> {
+        let start_jail = || GuardedJail::start(&spec, asker.clone(), &session);
         let jail = match spec.enforcement() {
             Enforcement::Off => Err("switched off"),
-            Enforcement::Required => Ok(GuardedJail::start(&spec, asker.clone())?),
-            Enforcement::IfAvailable => match GuardedJail::start(&spec, asker.clone()) {
+            Enforcement::Required => Ok(start_jail()?),
+            Enforcement::IfAvailable => match start_jail() {
                 Err(error) if error.is::<NoJail>() => {
                     Err("no backend works, and sandbox.failIfUnavailable is false")
                 }
@@ -110,10 +124,13 @@ impl Broker {
                 format!("NO SANDBOX ({why}): commands run with all your rights, files and network"),
             ),
         };
+        let outside = Arc::new(Mutex::new(None));
+        session.add(&outside);
         Ok(Self {
             requests: RequestLog::new(LogFile::of(&spec)?, spec.owner().clone()),
             jail: jail.ok(),
-            outside: Mutex::default(),
+            outside,
+            session,
             shell: OnceLock::new(),
             spec,
             asker,
@@ -127,12 +144,16 @@ impl Broker {
         &self.spec
     }
 
+    pub fn session(&self) -> &SessionJails {
+        &self.session
+    }
+
     /// Call [`Self::close`] first, for its notices. After an error nothing runs in a jail.
     pub fn restart(&mut self, spec: &JailSpec) -> Result<()> {
         self.close();
         // The approvals so far were given for a jail, so the session must not fall back to none.
         self.spec = spec.narrow([Narrowing::Enforced])?;
-        *self = Self::start_asking(self.spec.clone(), self.asker.clone())?;
+        *self = Self::start_in(self.session.clone(), self.spec.clone(), self.asker.clone())?;
         Ok(())
     }
 
@@ -198,6 +219,7 @@ impl Broker {
 
     fn spawn_outside(&self, request: Request) -> Result<Arc<Process>> {
         self.jail.iter().for_each(GuardedJail::update_now);
+        self.session.log().inspect(|log| log.note_unsupervised());
         let mut outside = self.outside.lock().unwrap_or_else(PoisonError::into_inner);
         // An unconfined command can kill its executor.
         let executor = match outside.take().filter(|executor| executor.is_idle().is_ok()) {
@@ -229,13 +251,6 @@ impl Broker {
     fn report(&self, subject: Option<(RequestId, &str)>) -> JailReport {
         let (notices, refusals) = self.jail.as_ref().map(|jail| jail.settle(Audience::Model)).unzip();
         self.requests.settle(subject, notices.unwrap_or_default(), refusals)
-    }
-
-    /// Whether every process that was started has ended, in the jail and outside.
-    pub fn is_idle(&self) -> bool {
-        let outside = self.outside.lock().unwrap_or_else(PoisonError::into_inner);
-        outside.as_ref().is_none_or(|executor| matches!(executor.is_idle(), Ok(true)))
-            && self.jail.as_ref().is_none_or(GuardedJail::is_idle)
     }
 
     /// Logs a command that wanted to leave the jail, and was not allowed to.

@@ -169,10 +169,10 @@ impl Store {
         Ok(tempfile::Builder::new().prefix("").tempdir_in(&self.quarantine)?.keep())
     }
 
-    pub fn new_ledger(&self) -> io::Result<File> {
+    pub fn new_ledger(&self) -> io::Result<(PathBuf, File)> {
         let (path, file) = ledgers::create(&self.ledgers, self.run())?;
-        self.own_ledgers.lock().unwrap_or_else(PoisonError::into_inner).push(path);
-        Ok(file)
+        self.own_ledgers.lock().unwrap_or_else(PoisonError::into_inner).push(path.clone());
+        Ok((path, file))
     }
 
     /// Tells this run from all others.

@@ -64,12 +64,8 @@ impl Session {
 
     fn end(mut self, succeeded: bool, observer: &mut dyn Observer) -> Result<()> {
         self.end_jail(observer);
-        let recorded = self.record_task_end(observer);
+        let recorded = self.work_area.end_task(observer);
         self.work_area.finish(succeeded, observer).and(recorded)
-    }
-
-    fn record_task_end(&mut self, observer: &mut dyn Observer) -> Result<()> {
-        self.work_area.end_task(&std::mem::take(&mut self.toolbox.pauses), observer)
     }
 
     pub fn id(&self) -> &str {

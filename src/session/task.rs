@@ -18,7 +18,7 @@ impl Session {
     pub fn run(&mut self, task: Task, observer: &mut dyn Observer) -> Result<String> {
         let answer = self.work_on(task, observer);
         self.after_task(&answer, observer);
-        let recorded = self.record_task_end(observer);
+        let recorded = self.work_area.end_task(observer);
         answer.and_then(|answer| recorded.map(|()| answer))
     }
 
@@ -31,15 +31,19 @@ impl Session {
         (answer.and_then(|answer| closed.map(|()| answer)), used)
     }
 
-    fn work_on(&mut self, mut task: Task, observer: &mut dyn Observer) -> Result<String> {
+    fn work_on(&mut self, task: Task, observer: &mut dyn Observer) -> Result<String> {
         self.require_jail()?;
         if !self.mode().is_read_only() {
-            self.work_area.begin_task(
-                &self.settings.secrets.redact(&task.text),
-                &self.jail.stop,
-                observer,
-            )?;
+            let title = self.settings.secrets.redact(&task.text);
+            self.work_area.begin_task(&title, &self.jail.broker, &self.jail.stop, observer)?;
         }
+        let answer = self.converse(task, observer);
+        // The hooks that follow may change files too.
+        let checkpoint = self.work_area.await_checkpoint(&self.jail.stop, observer);
+        answer.and_then(|answer| checkpoint.map(|()| answer))
+    }
+
+    fn converse(&mut self, mut task: Task, observer: &mut dyn Observer) -> Result<String> {
         self.prepare_tools(&mut task, observer)?;
         self.agent.conversation.record(SessionEntry::Task { at: Timestamp::now(), task })?;
         if self.prompt_is_stale {
@@ -47,7 +51,9 @@ impl Session {
             self.prompt_is_stale = false;
             self.agent.trace(observer, || format!("the system prompt is:\n{}", self.agent.system));
         }
-        let answer = self.agent.run(&mut self.toolbox, &mut self.jail, observer)?;
+        let stop = self.jail.stop.clone();
+        let get_ready = &mut |observer: &mut dyn Observer| self.work_area.await_checkpoint(&stop, observer);
+        let answer = self.agent.run(&mut self.toolbox, &mut self.jail, get_ready, observer)?;
         if answer.trim().is_empty() {
             observer.notice("the model finished without an answer");
         } else if self.mode() == Mode::Plan {

@@ -12,14 +12,13 @@ use super::permissions::{Action, Authorizer, Confinement, Placement, Proposal};
 use super::skills::{Skills, run_script};
 use crate::base::files::normalised;
 use crate::base::shell::{MAX_LINE_BYTES, Route};
-use crate::broker::{Broker, Place};
+use crate::broker::Place;
 use crate::config::{HookEvent, Secrets};
 use crate::protocol::{Detail, Event, Observer, Outcome, Status, Tool, ToolCall, ToolError, ToolSpec};
 use crate::tools::{
     Call, Files, Jobs, LoadSkill, Operation, RunCommand, RunSkill, RunningCommand, ToolContext, fields_of,
     memory,
 };
-use crate::undo::checkpoint::Pauses;
 
 pub struct Toolbox {
     pub authorizer: Authorizer,
@@ -27,7 +26,6 @@ pub struct Toolbox {
     pub skills: Skills,
     pub servers: Servers,
     pub jobs: Jobs,
-    pub pauses: Pauses,
     reporting: Reporting,
     secrets: Secrets,
 }
@@ -70,7 +68,6 @@ impl Toolbox {
             reporting,
             secrets,
             jobs: Jobs::default(),
-            pauses: Pauses::default(),
         }
     }
 
@@ -82,14 +79,6 @@ impl Toolbox {
             .map(|tool| tool.spec(self.authorizer.can_approve_leaving()));
         let all = own.chain(self.servers.specs().filter(|spec| permissions.is_available(&spec.name)));
         all.filter(|spec| self.skills.forbidding(&spec.name, None).is_none()).collect()
-    }
-
-    /// Marks the start of a wait for the model or the user, if no process can write meanwhile. Undo treats
-    /// files saved before `pauses.end()` as the user's.
-    pub fn begin_pause(&mut self, broker: &Broker) {
-        if !self.servers.has_processes() && broker.is_idle() {
-            self.pauses.begin();
-        }
     }
 
     pub fn call(&mut self, mut call: CallContext<'_>) -> Outcome {
@@ -150,10 +139,7 @@ impl Toolbox {
 
     fn approve(&mut self, action: Action<'_>, call: &mut CallContext<'_>) -> Result<(), ToolError> {
         let proposal = Proposal { action, arguments: call.arguments, requests: call.requests };
-        self.begin_pause(call.context.broker);
-        let approved = self.authorizer.approve(proposal, call.context.stop, call.observer);
-        self.pauses.end();
-        approved
+        self.authorizer.approve(proposal, call.context.stop, call.observer)
     }
 
     fn load_skill(&mut self, load: &LoadSkill, call: &mut CallContext<'_>) -> Result<Outcome, ToolError> {

@@ -300,6 +300,7 @@ fn the_jails_own_file_stays_its_own_in_later_runs() {
         let edit = "set -e; sed -i s/A=1/A=2/ t/.env; chmod 600 t/.env; touch t/.env; echo D=1 >> t/.env
             ln -s gone t/.env.a; echo A=1 > t/plain; ln -s plain t/.env.b; cp -a t u";
         runner.run(world, edit).succeeded();
+        runner.run(world, "set -e; echo B=1 >> t/plain; echo B=1 >> u/plain").succeeded();
         let ran = runner.run(world, "set -e; mv t v; xargs < v/.env").succeeded();
         assert_eq!((&*ran.stdout, &*ran.stderr), ("A=2 B=1 C=1 D=1\n", ""));
         runner.run(world, "rm -r u v").succeeded();

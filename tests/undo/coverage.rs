@@ -1,27 +1,73 @@
 //! Which files a checkpoint saves.
 
+use std::path::Path;
+
 use serde_json::json;
 
-use crate::support::harness::Project;
+use crate::meanwhile::with_a_ledger;
+use crate::support::harness::{Project, UNJAILED};
 use crate::support::{assert_has, each_case};
 use crate::tasks::{assert_same, state};
 
+const IGNORED: &str = r"printf '\357\273\277notes/\r\n*.db\r\ntarget/\r\nmany/\r\nsome/\r\n' > .gitignore
+    mkdir -p notes target node_modules/a build {many,some}/{empty,sub,target}; touch {notes,target,node_modules/a,build}/x
+    touch small.db {.,many}/target/CACHEDIR.TAG some/.gitkeep; git add -f some/.gitkeep; chmod 750 many many/sub
+    head -c 33M /dev/urandom > large.db; ln -s 1 many/link; for name in {1..2001}; do echo $name | tee {many,some}/$name; done
+    echo inner | tee {many,some}/sub/x";
+
 #[test]
-fn small_ignored_files_are_covered_and_build_folders_are_not() {
-    let project = Project::new();
-    project.write(".gitignore", "\u{feff}notes/\r\n*.db\r\ntarget/\r\nmany/\r\n");
-    project.user(
-        "mkdir -p notes target node_modules/a many build; touch {notes,target,node_modules/a,build}/x small.db target/CACHEDIR.TAG
-         truncate -s 33M large.db; cd many; touch $(seq 2001)",
-    );
-    assert_has(
-        &project.task("rm -r ./*").stderr,
-        "undo does not cover what is ignored and large, or unreadable: large.db, many",
-    );
-    let report = project.undo();
-    assert_eq!(project.user("ls -d * */*"), "README.md\nbuild\nbuild/x\nnotes\nnotes/x\nsmall.db\n");
-    for name in each_case(["target", "node_modules", "many", "large.db"]) {
-        assert_has(&report, &format!("{name}: it was removed or replaced, and cannot come back"));
+fn whatever_is_ignored_comes_back_at_any_size_except_build_folders() {
+    with_a_ledger(|project| {
+        project.user(IGNORED);
+        let mut before = state(&project.root);
+        assert!(!project.task("git clean -fdxq").stderr.contains("does not cover"));
+        let report = project.undo();
+        before.retain(|path, _| {
+            !["target", "node_modules", "many/target/CACHEDIR.TAG"].iter().any(|it| path.starts_with(it))
+        });
+        before.remove(Path::new("many/target"));
+        assert_same(&state(&project.root), &before);
+        for name in each_case(["target", "node_modules"]) {
+            assert_has(&report, &format!("gone     {name}: checkpoints do not cover build output"));
+        }
+    });
+}
+
+#[test]
+fn of_a_large_ignored_folder_only_what_the_task_touches_is_saved_and_shown() {
+    for script in each_case([
+        "echo task > many/7; rm many/8; echo task > many/sub/new; mv many/9 nine; echo task >> some/7",
+        "mv many moved; echo task > moved/7; rm moved/sub/x",
+        "ln many/7 seven; echo task >> seven; echo task >> large.db",
+        "mv many/sub sub; chmod 700 many; mv large.db README.md; echo task > sub/x",
+    ]) {
+        with_a_ledger(|project| {
+            project.user(&format!("{IGNORED}; rm -r many/target; echo untouched > many/1"));
+            let before = state(&project.root);
+            project.task(script);
+            let after = state(&project.root);
+            assert_has(&project.enter("diff").stdout, "+task");
+            let is_saved = project.world.host("grep -rq untouched ~/.autohand/checkpoints").code == 0;
+            assert_eq!(is_saved, script.contains("moved"));
+            project.undo();
+            assert_same(&state(&project.root), &before);
+            project.enter("undo --redo").succeeded();
+            assert_same(&state(&project.root), &after);
+        });
+    }
+}
+
+#[test]
+fn what_is_lost_with_no_supervisor_fails_the_undo() {
+    for script in each_case(["rm -r many", "echo > large.db"]) {
+        let project = Project::new();
+        project.user(IGNORED);
+        assert_has(
+            &project.task_with(UNJAILED, script).stderr,
+            "ignored and large, or unreadable: large.db, many",
+        );
+        let ran = project.enter("undo --yes");
+        assert!(ran.code == 1 && ran.stdout.contains("LOST     "), "{ran:?}");
     }
 }
 
@@ -101,4 +147,15 @@ fn a_small_ignored_folder_is_covered_under_any_name_and_what_is_not_is_named() {
     project.task("touch node_modules/x");
     assert_has(&project.enter("diff").stderr, "changed no covered file; not covered: node_modules");
     assert_has(&project.undo(), "no covered file was changed; not covered: node_modules");
+}
+
+#[test]
+fn changes_under_dependency_folders_are_named() {
+    with_a_ledger(|project| {
+        project.user("mkdir -p node_modules/a; touch node_modules/a/{index.js,other.js}");
+        project.task("echo planted >> node_modules/a/index.js; touch node_modules/{temp,a/new.js} b; rm node_modules/temp");
+        let note = "also changed node_modules, which checkpoints do not cover: a/index.js, a/new.js";
+        assert_has(&project.enter("diff").stderr, &format!("{note}\n"));
+        assert_has(&project.undo(), note);
+    });
 }

@@ -10,7 +10,9 @@ const WRITE_BIG: &str = "head -c 3M /dev/urandom > big";
 /// The task runs `tasks`. The user's script must print `parts`, and that there is no space.
 #[track_caller]
 fn check(folder: &str, tasks: &str, users: &str, parts: &[&str]) {
-    let (project, model) = (Project::new(), Model::new([shell(tasks)]));
+    // A try that fails for want of a checkpoint has used up a reply.
+    let tries = 1 + usize::from(users.contains("fails task; test -e README.md"));
+    let (project, model) = (Project::new(), Model::new(vec![shell(tasks); tries]));
     let task = project.command(&model, &["--yes"]);
     let Some(ran) = on_small_disk(&project.world, folder, Some(&task), users) else { return };
     let printed = ran.stdout + &ran.stderr;

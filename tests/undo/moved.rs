@@ -41,15 +41,13 @@ fn a_file_from_inside_an_uncovered_folder_is_kept() {
     let project = Project::new();
     project
         .user("mkdir node_modules; echo only | tee node_modules/{a,hook}; git config core.hooksPath hooks");
-    // A file counts as moved only if it was created before the second in which the task started.
-    project.world.let_file_times_advance(std::time::Duration::from_millis(1100));
     project.task("mv node_modules/a a; mv README.md b; cp b README.md; touch c");
     assert_has(&project.undo(), "kept     a: it was moved here");
     project.enter("undo --force 1").succeeded();
     assert_eq!(project.user("ls; cat a"), "README.md\na\nnode_modules\nonly\n");
 
     project.task_with(UNJAILED, "mkdir -p hooks; mv node_modules/hook hooks/pre-commit");
-    project.undo();
+    project.enter("undo --yes").succeeded();
     assert!(!project.has("hooks/pre-commit"));
 }
 
@@ -58,7 +56,7 @@ fn a_new_folder_is_not_taken_for_a_removed_one_whose_inode_it_has() {
     let project = Project::new();
     project.user("mkdir node_modules");
     project.task("rmdir node_modules; mkdir new");
-    assert_has(&project.undo(), "lost     node_modules");
+    assert_has(&project.undo(), "gone     node_modules");
     assert_eq!(project.user("ls"), "README.md\n");
 }
 
@@ -67,17 +65,23 @@ fn nothing_is_renamed_to_where_git_would_run_it() {
     let project = Project::new();
     project.user("mkdir -p node_modules/hooks; git config core.hooksPath node_modules/hooks");
     project.task_with(UNJAILED, "mv node_modules away; touch away/hooks/pre-commit");
-    assert_has(&project.undo(), "kept     away: it is the only copy of what was node_modules");
+    assert_has(
+        &project.enter("undo --yes").stdout,
+        "kept     away: it is the only copy of what was node_modules",
+    );
     assert!(!project.has("node_modules") && project.has("away/hooks/pre-commit"));
 }
 
 #[test]
-fn what_has_replaced_a_saved_file_stays_until_the_user_has_moved_it() {
+fn with_no_ledger_what_has_replaced_a_saved_file_stays_until_the_user_has_moved_it() {
     let project = Project::new();
     project.user("echo big > .gitignore; truncate -s 33M big");
-    project.task("mv big README.md");
-    assert_has(&project.undo(), "kept     README.md: it is the only copy of what was big");
+    project.task_with(UNJAILED, "mv big README.md");
+    assert_has(
+        &project.enter("undo --yes").stdout,
+        "kept     README.md: it is the only copy of what was big",
+    );
     project.user("mv README.md big");
-    project.enter("undo --force 1").succeeded();
+    project.enter("undo --force 1");
     assert_eq!(project.user("cat README.md; stat -c %s big"), "# project\n34603008\n");
 }

@@ -273,3 +273,34 @@ fn a_run_that_fails_says_that_the_output_file_is_not_its_own() {
     assert_has(&ran.stderr, "out.patch was not written");
     assert_eq!(project.text("out.patch"), "earlier\n");
 }
+
+#[test]
+fn files_that_git_converts_are_patched_as_git_apply_reads_them() {
+    on_every_backend(|project| {
+        project.user(
+            r"git config filter.nb.clean 'grep -v ^output'; git lfs install --skip-repo
+              printf '*.nb filter=nb\n*.bin filter=lfs\n*.c ident\n*.rc working-tree-encoding=UTF-16LE\n' > .gitattributes
+              printf 'a\noutput\n' > a.nb; echo output > b.nb; echo '$Id$' > a.c; printf 'a\0\n\0' > a.rc
+              head -c 2M /dev/urandom | tee {a,gone,run}.bin > /dev/null; git add -A; git commit -qm all; rm a.c; git checkout -q a.c",
+        );
+        let script = r"echo b | tee -a {a,b}.nb a.c a.bin new.bin; printf 'b\0\n\0' >> a.rc; rm gone.bin; chmod +x run.bin";
+        project.apply(project.task_with(&["--patch"], script).stdout);
+        let found = "cat {a,b}.nb new.bin; tail -1 a.c; iconv -f UTF-16LE a.rc; stat -c '%n %s' *.bin; test -x run.bin";
+        assert_eq!(project.user(found), "a\nb\nb\nb\nb\na\nb\na.bin 2097154\nnew.bin 2\nrun.bin 2097152\n");
+    });
+}
+
+#[test]
+fn a_filter_that_cannot_run_in_the_jail_fails_the_run_and_the_work_is_kept() {
+    let project = Project::new();
+    project.world.write_program("other/clean", "#!/bin/sh\ntr a-z A-Z\n");
+    project.user("git config filter.own.clean ~/other/clean; echo '*.md filter=own' > .gitattributes");
+    let ran = project.run(&Model::new([shell("echo more >> README.md")]), &["--patch"]);
+    assert_eq!((ran.code, &*ran.stdout), (1, ""));
+    ["git cannot convert README.md", "is kept as a patch"]
+        .iter()
+        .for_each(|part| assert_has(&ran.stderr, part));
+    let flags = ["--patch", "--allow-read", "../other"];
+    project.apply(project.task_with(&flags, "echo more >> README.md").stdout);
+    assert_eq!(project.text("README.md"), "# PROJECT\nMORE\n");
+}

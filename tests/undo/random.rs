@@ -7,6 +7,7 @@ use proptest::sample::select;
 use proptest::test_runner::{RngSeed, TestRunner};
 
 use crate::support::harness::{Project, on_every_backend};
+use crate::support::{on_macos, skip};
 use crate::tasks::{State, assert_back, assert_same, state};
 
 const CASES: u32 = 8;
@@ -87,6 +88,28 @@ fn undo_gives_back_the_same_tree_and_redo_the_changed_one() {
     });
 }
 
+#[test]
+fn undo_gives_back_what_the_user_made_during_the_task_even_in_a_large_ignored_folder() {
+    if on_macos() {
+        return skip("Seatbelt keeps no ledger");
+    }
+    check(3, OPERATIONS.into(), |project, script| {
+        project.user(
+            "echo /b >> .git/info/exclude; test -d b -a ! -L b || rm -f b; mkdir -p b; cd b; touch {1..2001}",
+        );
+        // The task's lines in another order are as good as any for the user.
+        let (head, rest) = script.split_once("{ ").unwrap();
+        let (lines, tail) = rest.rsplit_once("; }").unwrap();
+        let users = format!("{head}{{ {}; }}{tail}", Vec::from_iter(lines.lines().rev().take(8)).join("\n"));
+        project.by_turns(&["--yes"], &[("true", &format!("{users}; cp -a . ../expected")), (script, "true")]);
+        let after = state(&project.root);
+        project.undo();
+        assert_same(&state(&project.root), &state(&project.home.join("expected")));
+        project.enter("undo --redo").succeeded();
+        assert_same(&state(&project.root), &after);
+    });
+}
+
 /// What a patch can say: no folders, and of a mode only whether the owner may run the file.
 fn as_git_sees(project: &Project, folder: &str) -> State {
     let mut state = state(&project.home.join(folder));
@@ -98,16 +121,34 @@ fn as_git_sees(project: &Project, folder: &str) -> State {
     state
 }
 
+fn assert_patch_gives_the_changed_tree(project: &Project, script: &str) {
+    // A copy has no hard links, and git cannot know of empty folders.
+    project.user("find . -name .git -prune -o -type d -empty -print0 | xargs -0r rmdir -p --ignore-fail-on-non-empty || true");
+    project.user(&format!("cp -a --no-preserve=links . ../expected; cd ../expected; {script}"));
+    let before = state(&project.root);
+    project.task_with(&["--patch", "--output", "../changes.patch"], script);
+    assert_same(&state(&project.root), &before);
+    project.user("test ! -s ../changes.patch || git apply --whitespace=nowarn ../changes.patch");
+    assert_same(&as_git_sees(project, "project"), &as_git_sees(project, "expected"));
+}
+
 #[test]
 fn the_patch_applied_to_the_original_gives_the_changed_tree() {
-    check(2, OPERATIONS.into(), |project, script| {
-        // A copy has no hard links, and git cannot know of empty folders.
-        project.user("find . -name .git -prune -o -type d -empty -print0 | xargs -0r rmdir -p --ignore-fail-on-non-empty || true");
-        project.user(&format!("cp -a --no-preserve=links . ../expected; cd ../expected; {script}"));
-        let before = state(&project.root);
-        project.task_with(&["--patch", "--output", "../changes.patch"], script);
-        assert_same(&state(&project.root), &before);
-        project.user("test ! -s ../changes.patch || git apply --whitespace=nowarn ../changes.patch");
-        assert_same(&as_git_sees(project, "project"), &as_git_sees(project, "expected"));
+    check(2, OPERATIONS.into(), assert_patch_gives_the_changed_tree);
+}
+
+#[test]
+fn the_patch_applies_whatever_git_converts() {
+    const FILTER: &str =
+        "git config filter.shift.clean 'tr 0-9 1-90'; git config filter.shift.smudge 'tr 1-90 0-9'";
+    let operations = OPERATIONS.iter().filter(|it| !it.contains("printf") && !it.starts_with("ln -f"));
+    check(4, operations.copied().collect(), |project, script| {
+        // Each of these gives back the same bytes.
+        let attributes =
+            "a filter=shift\\nb filter=lfs\\nc?d working-tree-encoding=IBM037\\nn?l ident filter=unknown\\n";
+        project.user(&format!(
+            "{FILTER}; git lfs install --skip-repo; printf '{attributes}' > .gitattributes; git add -A; git commit -qm all"
+        ));
+        assert_patch_gives_the_changed_tree(project, script);
     });
 }

@@ -44,7 +44,7 @@ fn with_no_jail_even_the_whole_git_folder_comes_back() {
     project.user(WORK);
     let before = state(&project.root);
     project.task_with(UNJAILED, "find . -mindepth 1 -delete");
-    project.undo();
+    project.enter("undo --yes").succeeded();
     assert_same(&state(&project.root), &before);
 }
 

@@ -60,7 +60,7 @@ fn what_a_killed_task_planted_is_removed_and_never_written_again() {
     let project = Project::new();
     project.user("git config core.hooksPath tools/hooks; git config include.path ../shared.inc");
     let config = project.text(".git/config");
-    project.killed_task(&["--yes"], "touch harmless");
+    project.killed_task(UNJAILED, "touch harmless");
     // As if the jail had got these in just before the kill, on a backend that cannot refuse them.
     let plants =
         ["tools/hooks/pre-commit", "shared.inc", ".autohand/settings.local.json", "lib/.git/hooks/pre-push"];
@@ -82,7 +82,7 @@ fn the_users_own_hooks_do_come_back() {
     project.world.write_program("project/.git/hooks/pre-commit", "#!/bin/sh\n");
     let before = state(&project.root);
     project.task_with(UNJAILED, "rm .git/hooks/pre-commit; git config core.pager cat");
-    project.undo();
+    project.enter("undo --yes").succeeded();
     assert_same(&state(&project.root), &before);
 }
 

@@ -1,6 +1,6 @@
 //! The user and the task work in one repository: its refs, its stash and its index.
 
-use crate::support::harness::Project;
+use crate::support::harness::{Project, UNJAILED};
 use crate::support::{assert_has, each_case};
 
 fn refs(project: &Project) -> String {
@@ -9,9 +9,12 @@ fn refs(project: &Project) -> String {
 
 #[test]
 fn undo_in_a_worktree_keeps_the_stash_branches_and_tags_that_were_made_meanwhile() {
-    for packing in each_case(["true", "git pack-refs --all"]) {
+    let flags = [&["--yes", "--worktree", "w"][..], &[UNJAILED, &["--worktree", "w"]].concat()];
+    for (packing, flags) in
+        each_case(["true", "git pack-refs --all"].into_iter().flat_map(|it| flags.map(|flags| (it, flags))))
+    {
         let mut project = Project::new();
-        project.side_by_side(&["--yes", "--worktree", "w"],
+        project.side_by_side(flags,
             "git commit -qm task --allow-empty; git switch -qc side; git switch -q w",
             &format!(
                 "echo edit >> README.md; git stash -qm mine; git switch -qc feat; git commit -qm user --allow-empty
@@ -19,23 +22,21 @@ fn undo_in_a_worktree_keeps_the_stash_branches_and_tags_that_were_made_meanwhile
             ),
         );
         project.world.cwd = project.home.join("project-w");
-        let report = project.undo();
+        let report = project.enter("undo --yes").succeeded().stdout;
         assert_eq!(refs(&project), "feat user\nmain first\nw first\nv1 user\n", "{report}");
         assert_has(&project.user("git stash list; git -C ../project rev-parse MERGE_HEAD"), "mine");
-        for part in
-            ["refs/tags/v1: all worktrees share it", "refs/heads/side, which was at", "refs/heads/w, which"]
-        {
+        for part in ["refs/heads/side, which was at", "refs/heads/w, which"] {
             assert_has(&report, part);
         }
     }
 }
 
 #[test]
-fn a_tag_leaves_no_trace_of_its_worktree_and_goes_only_by_force() {
+fn with_no_ledger_a_tag_leaves_no_trace_of_its_worktree_and_goes_only_by_force() {
     let mut project = Project::new();
-    project.side_by_side(&["--yes", "--worktree", "w"], "touch x", "git tag v1");
+    project.side_by_side(&[UNJAILED, &["--worktree", "w"]].concat(), "touch x", "git tag v1");
     project.world.cwd = project.home.join("project-w");
-    project.undo();
+    assert_has(&project.enter("undo --yes").stdout, "refs/tags/v1: all worktrees share it");
     assert_has(&refs(&project), "v1");
     assert_has(&project.enter("undo --force 1").succeeded().stdout, "refs/tags/v1, which was at");
     assert_eq!(refs(&project), "main first\nw first\n");
@@ -64,4 +65,18 @@ fn the_tasks_work_that_stays_staged_is_named_with_a_command_that_unstages_it() {
     let command = report.split('`').find(|part| part.starts_with("git reset")).expect(&report);
     project.user(command);
     assert_eq!(project.user("git status -s"), "A  u\n");
+}
+
+#[test]
+fn a_push_stands_and_undo_says_so() {
+    let excluded = serde_json::json!({"sandbox": {"excludedCommands": ["git push origin main"]}});
+    for is_known in each_case([true, false]) {
+        let project = Project::new().with(excluded.clone());
+        project.user("git init -q --bare ../remote.git; git remote add origin ../remote.git");
+        project.user(if is_known { "git push -q origin main" } else { "true" });
+        let turns = [("touch a; git add a; git commit -qm task", "true"), ("git push origin main", "true")];
+        project.by_turns(&["--unrestricted"], &turns);
+        assert_has(&project.undo(), "origin/main was pushed during task 1, and the push stands");
+        assert_eq!(project.user("git log --format=%s; git log -1 --format=%s origin/main"), "first\ntask\n");
+    }
 }

@@ -7,15 +7,14 @@ use std::process::Stdio;
 use std::time::{Duration, SystemTime};
 
 use autohand::base::host::Host;
+use autohand::broker::Owner;
 use autohand::broker::store::Store;
-use autohand::broker::{JailSpec, Owner, Workspace};
-
-use autohand::undo::checkpoint::{History, Pauses, Recorder, Retention, Target, Waiting};
+use autohand::undo::checkpoint::{History, Retention};
 use serde_json::{Value, json};
 
 use crate::support::harness::{Project, finish};
 use crate::support::model::{Model, shell};
-use crate::support::{Quiet, assert_has, each_case, shell_wait, wait_until};
+use crate::support::{assert_has, each_case, on_macos, shell_wait, wait_until};
 use crate::tasks::{assert_same, interrupt, state};
 
 fn host(project: &Project) -> Host {
@@ -67,6 +66,7 @@ fn old_checkpoints_go_by_age_and_by_size_and_the_rest_still_work() {
         project.task("head -c 300000 /dev/urandom > a");
     }
     edit_record(&project, 1, "started", json!(1));
+    project.user("touch -d '25 hours ago' ~/.autohand/checkpoints/*/pruned");
     project.task("echo last > a");
     assert_eq!(numbers(&project), [2, 3, 4, 5]);
 
@@ -82,24 +82,65 @@ fn old_checkpoints_go_by_age_and_by_size_and_the_rest_still_work() {
 }
 
 #[test]
-fn the_checkpoints_of_a_workspace_that_is_no_longer_used_are_cleared() {
-    let mut project = Project::new();
-    project.task("true");
-    let record = fs::File::open(project.checkpoints().join("records/1")).unwrap();
-    record.set_modified(SystemTime::UNIX_EPOCH).unwrap();
-    project.world.cwd = project.home.join("other");
-    project.task("true");
-    assert!(!project.checkpoints().join("objects").exists());
+fn the_last_task_that_changed_something_is_never_pruned() {
+    let project = Project::new();
+    for script in ["touch a", "rm README.md", "true", "true"] {
+        project.task(script);
+    }
+    prune(&project, Retention { bytes: 0, age: Duration::ZERO, records: 0 });
+    assert_eq!(numbers(&project), [2, 4]);
+    assert_has(&project.undo(), "restored README.md");
+    for (line, message) in
+        each_case([("undo", "before number 2 have been pruned"), ("undo 1", "1 has been pruned")])
+    {
+        let ran = project.enter(line);
+        assert!(ran.code == 1 && ran.stderr.contains(message), "{ran:?}");
+    }
 }
 
 #[test]
-fn with_no_checkpoint_the_task_does_not_start() {
+fn the_checkpoints_of_a_workspace_are_cleared_once_it_has_long_been_gone() {
+    for (is_gone, records) in each_case([(false, 1), (true, 0)]) {
+        let mut project = Project::new();
+        project.task("touch a");
+        edit_record(&project, 1, "started", json!(1));
+        for name in ["records/1", "pruned"] {
+            fs::File::open(project.checkpoints().join(name))
+                .unwrap()
+                .set_modified(SystemTime::UNIX_EPOCH)
+                .unwrap();
+        }
+        project.world.cwd = project.home.join("other");
+        project.user(if is_gone { "rm -rf ../project" } else { "true" });
+        project.task("true");
+        assert_eq!(project.checkpoints().join("records").read_dir().unwrap().count(), records);
+        assert_eq!(stored_bytes(&project) == 0, is_gone);
+    }
+}
+
+#[test]
+fn worktrees_share_their_repositorys_objects_and_pruning_spares_each_others() {
+    let mut project = Project::new();
+    project.user("head -c 900000 /dev/urandom > a; git add a; git commit -qm a");
+    project.task("true");
+    let first = stored_bytes(&project);
+    project.task_with(&["--yes", "--worktree", "w"], "echo only-here > b");
+    project.world.cwd = project.home.join("project-w");
+    project.task("rm a b");
+    assert!((first..first + 100_000).contains(&stored_bytes(&project)));
+    prune(&project, Retention { bytes: 0, age: Duration::ZERO, records: 0 });
+    project.undo();
+    assert_eq!(project.user("cat b; git status -s"), "only-here\n?? b\n");
+}
+
+#[test]
+fn with_no_checkpoint_no_tool_runs() {
     let project = Project::new();
     // The file is sparse, but a copy would not fit on any test machine.
     project.user("truncate -s 15T huge");
     let model = Model::new([shell("rm README.md")]);
     let ran = project.run(&model, &["--yes"]);
-    assert_eq!((ran.code, model.requests().len()), (1, 0));
+    assert!(ran.code == 1 && project.has("README.md"));
     for part in each_case(["the task was not started", "project/huge", "No space left"]) {
         assert_has(&ran.stderr, part);
     }
@@ -109,14 +150,14 @@ fn with_no_checkpoint_the_task_does_not_start() {
 }
 
 #[test]
-fn a_long_checkpoint_shows_progress_and_can_be_interrupted() {
+fn a_long_checkpoint_runs_beside_the_first_request_shows_progress_and_can_be_interrupted() {
     let project = Project::new();
     project.user("truncate -s 20M $(seq 5000)");
-    let model = Model::new([]);
+    let model = Model::new([shell("rm README.md")]);
     let mut task = project.command(&model, &["--yes"]).spawn().unwrap();
     let mut lines = BufReader::new(task.stderr.take().unwrap()).lines();
     assert!(lines.any(|line| line.unwrap().contains("taking the first checkpoint: ")));
-    assert_eq!((interrupt(task).code, model.requests().len()), (130, 0));
+    assert_eq!((interrupt(task).code, model.requests().len(), project.has("README.md")), (130, 1, true));
 }
 
 #[test]
@@ -144,7 +185,7 @@ fn a_damaged_copy_is_reported_and_not_written() {
     let project = Project::new();
     project.write("a", "precious\n");
     project.task("echo changed > a; rm README.md");
-    project.user("echo precioux > $(grep -rlx precious ~/.autohand/checkpoints)");
+    project.user("perl -pi -e s/precious/precioux/ ~/.autohand/checkpoints/*/objects/pack");
     let undo = project.enter("undo");
     assert_eq!(undo.code, 1);
     assert_has(&undo.stdout, "FAILED   a: the saved copy");
@@ -165,7 +206,9 @@ fn sessions_at_the_same_time_share_the_store() {
         task
     });
     tasks.into_iter().for_each(|task| drop(finish(task).succeeded()));
-    assert_has(&project.enter("undo --to 1").succeeded().stdout, "another task ran here at the same time");
+    project.undo();
+    assert_eq!(project.user("ls").lines().count(), if on_macos() { 1 } else { 3 });
+    project.enter("undo --yes --to 1");
     assert_same(&state(&project.root), &before);
 }
 
@@ -184,33 +227,6 @@ fn an_account_with_no_home_to_write_in_has_undo_and_patches_too() {
     );
 }
 
-#[test]
-fn one_session_can_run_several_tasks_and_go_back_between_them() {
-    let project = Project::new();
-    let workspace = Workspace { root: project.root.clone(), cwd: project.root.clone() };
-    let spec =
-        JailSpec::resolve(host(&project), workspace, &Default::default(), &Default::default()).unwrap();
-    let (mut session, waiting) =
-        (Recorder::new(&spec).unwrap(), &mut Waiting { stop: None, output: &mut Quiet });
-    // A hook comes in the first task and goes in the second. Only a supervisor knows that no job planted it.
-    for script in each_case([
-        "echo 1 > a; git init -q lib; touch lib/.git/hooks/pre-push",
-        "echo 2 > a; rm lib/.git/hooks/pre-push",
-        "rm a",
-    ]) {
-        session.begin(script, waiting).unwrap();
-        project.user(script);
-        session.end(&Pauses::default(), waiting).unwrap();
-    }
-    assert_eq!(session.history().list(waiting).unwrap().len(), 3);
-    assert_eq!(session.history().undo(Target::BackTo(2), waiting).unwrap().numbers, [3, 2]);
-    assert_eq!(
-        (project.text("a").as_str(), project.has("lib/.git/hooks/pre-push")),
-        ("1\n", cfg!(target_os = "linux"))
-    );
-    session.close(waiting).unwrap();
-}
-
 /// The sample's task turned `old` into `new` in `notes`, and removed `bin/run` and `link`.
 #[test]
 fn a_checkpoint_in_the_first_format_is_still_undone() {
@@ -226,6 +242,6 @@ fn a_checkpoint_in_the_first_format_is_still_undone() {
     project.undo();
     assert_eq!(project.user("cat link; stat -c %a bin/run"), "old\n755\n");
 
-    edit_record(&project, 1, "format", json!(2));
+    edit_record(&project, 1, "format", json!(3));
     assert_has(&project.enter("undo --redo").stderr, "needs a later autohand");
 }

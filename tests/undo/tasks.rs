@@ -11,8 +11,8 @@ use std::time::Duration;
 use nix::sys::signal::Signal;
 
 use crate::support::harness::{Project, finish};
-use crate::support::model::{Model, Step, shell};
-use crate::support::{Ran, send_signal, wait_until};
+use crate::support::model::{Model, Step, held, say, shell};
+use crate::support::{Ran, on_macos, send_signal, wait_until};
 
 /// Each path's type and mode, with its contents or its target.
 pub type State = BTreeMap<PathBuf, (u32, Vec<u8>)>;
@@ -91,19 +91,25 @@ impl Project {
         child
     }
 
-    /// The user's script runs after the task's, well inside the task's wait for the model.
+    /// The user's script runs after the task's, while the task waits for the model.
     pub fn side_by_side(&self, flags: &[&str], tasks: &str, users: &str) {
-        let task = self.unfinished_task(flags, tasks);
-        self.user_during_pause(users);
-        assert_eq!(interrupt(task).code, 130);
+        self.by_turns(flags, &[(tasks, users)]);
     }
 
-    /// What is saved within 100 ms of either end of a task's pause counts as the task's.
-    pub fn user_during_pause(&self, script: &str) {
-        const MARGIN: Duration = Duration::from_millis(200);
-        self.world.let_file_times_advance(MARGIN);
-        self.user(script);
-        self.world.let_file_times_advance(MARGIN);
+    /// One task, in which each script of the task's is followed by one of the user's.
+    pub fn by_turns(&self, flags: &[&str], turns: &[(&str, &str)]) {
+        let later = turns.iter().skip(1).map(|(tasks, _)| shell(tasks)).chain([say("done")]);
+        let (steps, releases): (Vec<_>, Vec<_>) = later.map(held).unzip();
+        let model = Model::new([shell(turns[0].0)].into_iter().chain(steps));
+        let task = self.command(&model, flags).spawn().unwrap();
+        for (turn, ((_, users), release)) in turns.iter().zip(releases).enumerate() {
+            wait_until("the task waits", || model.requests().len() == turn + 2);
+            // Older kernels give two writes in one tick the same time.
+            self.world.let_file_times_advance(Duration::from_millis(10));
+            self.user(users);
+            release();
+        }
+        finish(task).succeeded();
     }
 
     /// A checkpoint trusts a file's timestamps only once they are 20 ms old.
@@ -123,7 +129,8 @@ impl Project {
 
     #[track_caller]
     pub fn undo(&self) -> String {
-        self.enter("undo").succeeded().stdout
+        // Seatbelt keeps no ledger.
+        self.enter(if on_macos() { "undo --yes" } else { "undo" }).succeeded().stdout
     }
 
     pub fn text(&self, name: &str) -> String {

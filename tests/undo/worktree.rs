@@ -7,7 +7,7 @@ use serde_json::json;
 
 use crate::support::harness::{KEY, Project, finish, on_every_backend};
 use crate::support::model::{Model, shell};
-use crate::support::{Ran, SECRET, assert_has, each_case, has_program, wait_until};
+use crate::support::{Ran, SECRET, assert_has, each_case, has_program, on_macos, wait_until};
 
 const NAMED: &[&str] = &["--yes", "--worktree", "fix/a"];
 
@@ -70,9 +70,12 @@ fn undo_in_a_worktree_leaves_what_was_done_in_another_meanwhile() {
         "touch b; git add b; git commit -qm user; git worktree add -q ../third",
     );
     project.world.cwd = project.home.join("project-fix-a");
-    assert_has(&project.undo(), "it is in use in another worktree");
+    project.undo();
     let branches = project.user("git fsck --no-dangling; git branch --format='%(refname:short) %(subject)'");
-    assert_eq!(branches, "extra task\nfix/a first\nmain user\nthird user\n");
+    assert_eq!(
+        branches.trim_start_matches(if on_macos() { "extra task\n" } else { "" }),
+        "fix/a first\nmain user\nthird user\n"
+    );
     assert_eq!(project.user("git -C ../project status -s; git -C ../third status -s"), "");
 }
 
@@ -163,4 +166,41 @@ fn the_main_checkout_names_the_worktree_that_has_a_later_task() {
     project.world.cwd = project.root.clone();
     project.user("git fsck; git log main fix/a");
     assert!(!project.enter("undo").stderr.contains("worktree"));
+}
+
+#[test]
+fn a_checkout_that_fails_or_is_killed_leaves_nothing_in_the_way() {
+    let project = Project::new();
+    project.user("echo 'README.md filter=x' > .gitattributes; git add -A; git commit -qm x; git config filter.x.required true");
+    project.user("git config filter.x.clean cat; git config filter.x.smudge 'echo no key >&2; false'");
+    let ran = project.run(&Model::new([]), NAMED);
+    assert!(ran.code == 2 && ran.stderr.contains("no key"), "{ran:?}");
+    let left = "ls -A .. | grep project; git branch; git worktree list | wc -l";
+    assert_eq!(project.user(left).replace(' ', ""), "project\n*main\n1\n");
+
+    project.user("git config filter.x.smudge 'touch started; sleep 600'");
+    let model = Model::new([]);
+    let mut task = project.command(&model, NAMED).spawn().unwrap();
+    wait_until("the checkout has started", || {
+        project.world.has(".project-fix-a.draft/project-fix-a/started")
+    });
+    task.kill().unwrap();
+    task.wait().unwrap();
+    project.user("git config filter.x.smudge cat; git config worktree.useRelativePaths true");
+    project.task_with(NAMED, "test -z \"$(git status -s)\"");
+    assert_eq!(project.user(left).replace(' ', ""), "project\nproject-fix-a\n+fix/a\n*main\n2\n");
+    project.user("git worktree remove ../project-fix-a");
+}
+
+#[test]
+fn the_denial_for_the_main_checkout_says_why() {
+    on_every_backend(|project| {
+        let model = Model::new([shell("cat ../project/README.md; touch ../project/x")]);
+        project.run(&model, NAMED).succeeded();
+        let heard = &model.heard("tool")[0];
+        assert!(
+            heard.contains("the task works in a copy or a worktree") && !heard.contains("denyRead"),
+            "{heard}"
+        );
+    });
 }

@@ -3,7 +3,8 @@
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
-use std::sync::{Mutex, PoisonError};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use serde::de::DeserializeOwned;
 
@@ -12,11 +13,14 @@ use super::supervisor::HostRequest;
 use crate::channel::REPLY_TIMEOUT;
 use crate::guard::{GuardFiles, Questions, Sites};
 use crate::protocol::{self, Attributed, Denial};
+use crate::saving::SaveRequests;
 use crate::secrets::{Authorship, CheckedReader, FileVersion, SecretFiles};
 use crate::{AbsPath, Error, Rule, posix};
 
 pub struct Enforcer {
     supervisor: Mutex<UnixStream>,
+    /// See [`SaveRequests`].
+    save_activity: Arc<AtomicU64>,
     mounts: Option<Mounts>,
 }
 
@@ -24,7 +28,7 @@ impl Enforcer {
     pub(super) fn new(control: OwnedFd, mounts: Option<Mounts>) -> io::Result<Self> {
         let control = UnixStream::from(control);
         control.set_read_timeout(Some(REPLY_TIMEOUT))?;
-        Ok(Self { supervisor: Mutex::new(control), mounts })
+        Ok(Self { supervisor: Mutex::new(control), save_activity: Arc::default(), mounts })
     }
 
     pub fn apply(&self, restrictions: &[&Rule]) -> Result<(), Error> {
@@ -41,6 +45,16 @@ impl Enforcer {
 
     pub fn guard(&self, sites: Sites) -> Result<(), Error> {
         self.ask(&HostRequest::Guard(sites), &[])
+    }
+
+    pub fn track_versions(&self, names: Vec<String>) -> Result<Option<SaveRequests>, Error> {
+        let (socket, far) = UnixStream::pair().map_err(Error::Ended)?;
+        let ledger_start = self.ask(&HostRequest::TrackVersions(names), &[far.as_fd()])?;
+        Ok(Some(SaveRequests { ledger_start, socket, activity: Arc::clone(&self.save_activity) }))
+    }
+
+    pub fn stop_tracking(&self) -> Result<(), Error> {
+        self.ask(&HostRequest::StopTracking, &[])
     }
 
     pub fn authorship(&self, files: Vec<AbsPath>) -> Result<Option<Vec<Option<Authorship>>>, Error> {
@@ -83,7 +97,17 @@ impl Enforcer {
 
     fn ask<T: DeserializeOwned>(&self, request: &HostRequest, fds: &[BorrowedFd<'_>]) -> Result<T, Error> {
         let socket = self.supervisor.lock().unwrap_or_else(PoisonError::into_inner);
-        let answer = protocol::send(&socket, request, fds).and_then(|()| protocol::receive(&socket));
+        let answer = protocol::send(&socket, request, fds).and_then(|()| {
+            loop {
+                // The supervisor waits for as long as the host saves a large file.
+                let before = self.save_activity.load(Ordering::SeqCst);
+                let has_saved = || before % 2 == 1 || before != self.save_activity.load(Ordering::SeqCst);
+                match protocol::receive(&socket) {
+                    Err(error) if error.kind() == io::ErrorKind::WouldBlock && has_saved() => {}
+                    answer => break answer,
+                }
+            }
+        });
         answer.map(|(answer, _)| answer).map_err(|error| {
             // A late reply must not be mistaken for the reply to the next request.
             let _ = socket.shutdown(std::net::Shutdown::Both);

@@ -36,6 +36,7 @@ use crate::channel::Channel;
 use crate::guard::{GuardFiles, Questions, Sites};
 use crate::launch::Executor;
 use crate::protocol::{Attributed, Denial, Entered, ExecutorReply, ExecutorRequest, ExecutorSetup, Ready};
+use crate::saving::SaveRequests;
 use crate::seatbelt::{self, Marks};
 use crate::secrets::{Authorship, CheckedReader, FileVersion, SecretFiles};
 use crate::single_threaded::SingleThreaded;
@@ -98,6 +99,14 @@ impl Enforcer {
     }
 
     pub fn guard(&self, _sites: Sites) -> Result<(), Error> {
+        Ok(())
+    }
+
+    pub fn track_versions(&self, _names: Vec<String>) -> Result<Option<SaveRequests>, Error> {
+        Ok(None)
+    }
+
+    pub fn stop_tracking(&self) -> Result<(), Error> {
         Ok(())
     }
 

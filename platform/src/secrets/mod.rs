@@ -30,6 +30,8 @@ pub struct SecretFiles {
     pub stand_in: AbsPath,
     /// Files that the user has granted by name.
     pub granted: Vec<AbsPath>,
+    /// The readable files that a symlink with a secret name leads to. They count as having that name.
+    pub link_targets: BTreeSet<AbsPath>,
     /// The versions that the host has found harmless.
     pub readable: BTreeSet<FileVersion>,
     /// The names do not count in the subfolders of these.
@@ -64,6 +66,7 @@ impl SecretFiles {
     /// Whether the file at `path` is masked unless its version is known.
     pub fn covers(&self, path: &Path) -> bool {
         self.has_secret_name(path) && path.parent().is_some_and(|folder| self.is_searched(folder))
+            || self.link_targets.contains(path)
     }
 
     /// Whether the names count for the files directly in `folder`.

@@ -9,7 +9,7 @@ use super::area::Zone;
 use super::pending::PendingNote;
 use super::rules::{GuardedKind, QUARANTINED};
 use super::view::{Contents, View};
-use super::{Guard, quarantine};
+use super::{Guard, Rewrite, quarantine};
 
 impl Guard {
     /// Applies the pending notes of commands that have ended. Notes about temp folders are left, since those
@@ -49,6 +49,7 @@ impl Guard {
             let put_back = self.put_back(path, note.kind, was);
             outcome = outcome.and(put_back.with_context(|| format!("cannot put {} back", path.display())));
         }
+        self.rewritten.extend(notes.iter().filter_map(|note| Rewrite::at(note.path.as_ref(), None)));
         outcome
     }
 

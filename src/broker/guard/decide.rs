@@ -14,6 +14,7 @@ use autohand_sandbox::{Attributed, Change, Decision, Question};
 use super::area::Zone;
 use super::known::{AffectedRoot, Ownership};
 use super::refusal::{GuardRefusal, refusal};
+use super::rewrite::Rewrite;
 use super::rules::GuardedKind;
 use super::view::{Contents, FileKind, MAX_BYTES, View, is_same_place};
 use super::{Guard, quarantine, users_config};
@@ -192,7 +193,7 @@ impl Guard {
     /// Gives each newly guarded file a new inode, since a command may still hold the old one open or have a
     /// hard link to it.
     fn renew_inodes(
-        &self,
+        &mut self,
         affected: &[AffectedRoot],
         mut guarded: HashSet<PathBuf>,
         after: &View,
@@ -208,7 +209,9 @@ impl Guard {
             };
             if self.area.zone(&present) != Zone::Outside && !self.is_restricted(&present) {
                 // Git compares its index's time with those of the files.
-                quarantine::put(&present, &*after.contents(file)?, present.metadata()?.modified().ok())?;
+                let old = present.metadata()?;
+                quarantine::put(&present, &*after.contents(file)?, old.modified().ok())?;
+                self.rewritten.extend(Rewrite::at(&present, Some((&old).into())));
             }
         }
         Ok(())

@@ -16,6 +16,7 @@ mod pending;
 mod quarantine;
 mod refusal;
 mod restrictions;
+mod rewrite;
 mod roots;
 mod rules;
 mod shared;
@@ -39,6 +40,7 @@ use self::exposure::Root;
 use self::known::{AffectedRoot, KnownRoot, LastPass, Ownership};
 use self::pending::Pending;
 pub use self::refusal::{GuardRefusal, reason_for};
+pub use self::rewrite::Rewrite;
 pub use self::rules::{
     COMMON_FOLDER, GuardedKind, NamedFile, RUN_NOTHING, files_named_by, files_that_run, paths_of,
 };
@@ -81,6 +83,8 @@ pub struct Guard {
     untold_settings: BTreeMap<PathBuf, Vec<String>>,
     /// The folders that the jail has renamed since the masks were last updated.
     pub moves: Vec<(PathBuf, PathBuf)>,
+    /// Since they were last taken.
+    pub rewritten: Vec<Rewrite>,
     /// How often the jail has written an index.
     pub index_version: u64,
     refusals: Vec<Attributed<GuardRefusal>>,
@@ -119,6 +123,7 @@ impl Guard {
             added_settings: BTreeMap::new(),
             untold_settings: BTreeMap::new(),
             moves: Vec::new(),
+            rewritten: Vec::new(),
             index_version: 0,
             refusals: Vec::new(),
             notices: Vec::new(),

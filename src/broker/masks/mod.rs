@@ -158,7 +158,16 @@ impl Masks {
     pub fn for_supervisor(&self, tree: &WorkspaceTree, reflogs: &Reflogs) -> Result<SecretFiles> {
         let mut unsearched = tree.unsearched().clone();
         unsearched.insert(AbsPath::new(&self.store.folders.home)?);
+        let is_link_target = |(path, (_, state)): &(&PathBuf, &(_, MaskState))| {
+            !matches!(state, MaskState::Masked(_)) && self.kinds.of_file(path).is_none()
+        };
         Ok(SecretFiles {
+            link_targets: self
+                .files
+                .iter()
+                .filter(is_link_target)
+                .flat_map(|(path, _)| AbsPath::new(path))
+                .collect(),
             folders: self.folders.iter().map(AbsPath::new).collect::<Result<_, _>>()?,
             names: self.kinds.names.clone(),
             stand_in: AbsPath::new(self.store.folders.stand_in(Path::new("")))?,

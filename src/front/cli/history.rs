@@ -7,14 +7,15 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 
 use super::exit_code::FAILED;
-use super::stdio::{NoticePrinter, show, tell};
+use super::stdio::{NoticePrinter, can_ask, confirm, show, tell};
 use crate::base::host::Host;
+use crate::base::path_names::named;
 use crate::broker::settings::SandboxFlags;
 use crate::broker::store::Store;
 use crate::broker::{Owner, Workspace};
 use crate::front::output::print_patch;
 use crate::undo::checkpoint::{
-    CheckpointStatus, History, ListedCheckpoint, RecordKind, Style, Target, Waiting,
+    CheckpointStatus, History, ListedCheckpoint, RecordKind, Style, Target, Unsure, Waiting,
 };
 
 #[derive(clap::Subcommand)]
@@ -56,6 +57,9 @@ pub struct UndoArgs {
     /// Also where you have changed something since
     #[arg(long, requires = "number", conflicts_with_all = ["to", "redo", "list"])]
     force: bool,
+    /// Also the changes that may be yours, without asking
+    #[arg(long, conflicts_with_all = ["redo", "list"])]
+    yes: bool,
     #[command(flatten)]
     path_flag: PathFlag,
 }
@@ -84,7 +88,7 @@ impl HistoryCommand {
                 Err(anyhow::anyhow!("no task is on record in {}", history.workspace().display()))
             }
             Self::Diff(args) => diff(args, &history, &host, waiting),
-            Self::Undo(args) => undo(args, &history, waiting),
+            Self::Undo(args) => undo(args, &history, &host, waiting),
         };
         Ok(outcome.unwrap_or_else(|error| {
             tell(&format!("{error:#}"));
@@ -139,7 +143,7 @@ fn diff(args: &DiffArgs, history: &History, host: &Host, waiting: &mut Waiting<'
     Ok(0)
 }
 
-fn undo(args: &UndoArgs, history: &History, waiting: &mut Waiting<'_>) -> Result<u8> {
+fn undo(args: &UndoArgs, history: &History, host: &Host, waiting: &mut Waiting<'_>) -> Result<u8> {
     if args.list {
         show(&history.list(waiting)?.iter().map(row).collect::<String>())?;
         return Ok(0);
@@ -150,12 +154,27 @@ fn undo(args: &UndoArgs, history: &History, waiting: &mut Waiting<'_>) -> Result
         _ if args.redo => Target::LastUndo,
         _ => Target::LastTask,
     };
-    let undone = history.undo(target, waiting)?;
+    let unsure = match args.yes {
+        true => Unsure::TakeBack,
+        false if can_ask(host) => ask_about(&history.unsure_paths(target, waiting)?, history)?,
+        false => Unsure::Undecided,
+    };
+    let undone = history.undo(target, unsure, waiting)?;
     show(&undone.report())?;
     if matches!(target, Target::LastTask | Target::BackTo(_)) {
         show("`autohand undo --redo` takes this undo back.\n")?;
     }
     Ok(if undone.is_whole() { 0 } else { FAILED })
+}
+
+fn ask_about(paths: &[PathBuf], history: &History) -> Result<Unsure> {
+    if paths.is_empty() {
+        return Ok(Unsure::Undecided);
+    }
+    let lines: String =
+        paths.iter().map(|path| format!("  {}\n", named(path, history.workspace()))).collect();
+    show(&format!("It is not known whether the task or you changed these:\n{lines}"))?;
+    Ok(if confirm("Take them back too?")? { Unsure::TakeBack } else { Unsure::Keep })
 }
 
 fn row(ListedCheckpoint { number, action, status, age }: &ListedCheckpoint) -> String {

@@ -8,8 +8,11 @@ use super::app::Dialog;
 use super::call::diff_paras;
 use super::text::{Para, exact_name};
 use super::worker::{RETRY_CALL, RETRY_WIDENED, Worker};
+use crate::base::path_names::named;
 use crate::protocol::Observer;
-use crate::undo::checkpoint::{CheckpointStatus, ListedCheckpoint, RecordKind, Style, Target, Waiting};
+use crate::undo::checkpoint::{
+    CheckpointStatus, ListedCheckpoint, RecordKind, Style, Target, Unsure, Waiting,
+};
 
 const MAX_DIFF_BYTES: u64 = 512 << 10;
 const MAX_OFFERED: usize = 30;
@@ -80,7 +83,7 @@ impl Worker {
             menu.offer(None, app.appearance.say("None", "不回退"), |_| {});
             for (number, title) in tasks {
                 menu.offer(None, format!("{number}  {}", exact_name(&title)), move |app| {
-                    app.do_next(move |worker| worker.rewind(number))
+                    app.do_next(move |worker| worker.ask_before_rewind(number))
                 });
             }
             app.dialogs.push_front(menu);
@@ -88,9 +91,36 @@ impl Worker {
         Ok(())
     }
 
-    fn rewind(&mut self, number: u64) -> Result<()> {
+    fn ask_before_rewind(&mut self, number: u64) -> Result<()> {
         let waiting = &mut Waiting { stop: None, output: &mut self.relay };
-        let undone = self.session.with_history(|history| history.undo(Target::BackTo(number), waiting))?;
+        let unsure =
+            self.session.with_history(|history| history.unsure_paths(Target::BackTo(number), waiting))?;
+        if unsure.is_empty() {
+            return self.rewind(number, Unsure::Undecided);
+        }
+        let names = Vec::from_iter(unsure.iter().map(|path| named(path, &self.session.workspace().root)));
+        self.relay.tell(move |app| {
+            let mut menu = Dialog::menu(app.appearance.say(
+                "It is not known whether the task or you changed these. Take them back too?",
+                "无法确定这些改动出自任务还是你。也要撤销吗？",
+            ));
+            menu.details
+                .extend(names.iter().map(|name| Para::styled("  ", exact_name(name), app.appearance.faint)));
+            for (key, label, unsure) in [
+                ('n', app.appearance.say("No, keep them", "不，保留"), Unsure::Keep),
+                ('y', app.appearance.say("Yes", "是"), Unsure::TakeBack),
+            ] {
+                menu.offer(key, label, move |app| app.do_next(move |worker| worker.rewind(number, unsure)));
+            }
+            app.dialogs.push_front(menu);
+        });
+        Ok(())
+    }
+
+    fn rewind(&mut self, number: u64, unsure: Unsure) -> Result<()> {
+        let waiting = &mut Waiting { stop: None, output: &mut self.relay };
+        let undone =
+            self.session.with_history(|history| history.undo(Target::BackTo(number), unsure, waiting))?;
         let report = undone.report();
         self.relay.tell(move |app| {
             app.note(report.trim_end());

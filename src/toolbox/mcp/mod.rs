@@ -74,7 +74,7 @@ impl Servers {
             return Ok(Vec::new());
         }
         let (runtime, mut notices) = (NetworkRuntime::new()?, Vec::new());
-        let starting = join_all(self.servers.iter_mut().map(|server| server.start(context.broker.spec())));
+        let starting = join_all(self.servers.iter_mut().map(|server| server.start(context.broker)));
         for (index, started) in runtime.run(context.stop, starting)?.into_iter().enumerate() {
             match started {
                 Ok(tools) => notices.extend(self.offer(index, tools)),
@@ -93,11 +93,6 @@ impl Servers {
         self.runtime.take().iter().for_each(NetworkRuntime::run_briefly);
         self.tools.clear();
         notices
-    }
-
-    /// Whether a server runs as a local process, which could write files at any time.
-    pub fn has_processes(&self) -> bool {
-        self.servers.iter().any(Server::has_process)
     }
 
     pub fn specs(&self) -> impl Iterator<Item = ToolSpec> {
@@ -127,7 +122,7 @@ impl Servers {
         if server.connection.is_none() && server.restarts < MAX_RESTARTS {
             server.restarts += 1;
             runtime
-                .run(context.stop, server.start(context.broker.spec()))?
+                .run(context.stop, server.start(context.broker))?
                 .map_err(|error| broken(server, error))?;
         }
         let gone = || {

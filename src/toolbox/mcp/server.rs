@@ -48,11 +48,11 @@ impl Server {
     }
 
     /// Returns the server's tools. After an error, [`Self::stop`] returns its stderr.
-    pub async fn start(&mut self, session: &JailSpec) -> Result<Vec<ToolSpec>> {
+    pub async fn start(&mut self, session: &Broker) -> Result<Vec<ToolSpec>> {
         let timeout = self.timeout().unwrap_or(TIME_TO_START);
         let endpoints = match (self.settings.command.clone(), &self.settings.url) {
             (Some(program), None) => self.launch(&program, session)?,
-            (None, Some(url)) => self.http_endpoints(url, session, timeout)?,
+            (None, Some(url)) => self.http_endpoints(url, session.spec(), timeout)?,
             _ => bail!("it needs either a `command` or a `url`"),
         };
         let opened = tokio::time::timeout(timeout, McpConnection::open(endpoints)).await;
@@ -60,10 +60,6 @@ impl Server {
             opened.map_err(|_| anyhow!("it did not answer within {} s", timeout.as_secs()))??;
         self.connection = Some(connection);
         Ok(tools)
-    }
-
-    pub fn has_process(&self) -> bool {
-        self.jail.is_some()
     }
 
     pub fn settle(&self, output: &str) -> JailReport {
@@ -82,10 +78,11 @@ impl Server {
         (printed + &stderr.take(), notices)
     }
 
-    fn launch(&mut self, program: &str, session: &JailSpec) -> Result<Endpoints> {
+    fn launch(&mut self, program: &str, sessions_broker: &Broker) -> Result<Endpoints> {
+        let session = sessions_broker.spec();
         let words = [program].into_iter().chain(self.settings.args.iter().map(String::as_str));
         let command = words.clone().map(|word| Ok(expanded(word, session)?.into())).collect::<Result<_>>()?;
-        let broker = Broker::start(jail_of(&self.settings, &self.name, session)?)?;
+        let broker = sessions_broker.start_beside(jail_of(&self.settings, &self.name, session)?)?;
         let ((stdin, to), (from, stdout), (stderr, stderr_writer)) =
             (pipe()?, pipe()?, Capture::start(MAX_STDERR_BYTES)?);
         let Spawned { id: request, .. } = broker.spawn(Request {

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 
 use super::catalog::Skill;
 use super::script::Script;
-use crate::broker::{Broker, Place, Reads};
+use crate::broker::{Place, Reads};
 use crate::protocol::{Outcome, ToolError};
 use crate::tools::{RunSkill, RunningCommand, ToolContext};
 
@@ -16,7 +16,7 @@ pub fn run_script(
 ) -> Result<Outcome, ToolError> {
     let words: Vec<OsString> = [&call.script].into_iter().chain(&call.args).map(Into::into).collect();
     let script = Script::prepare(skill, &words, context.broker).map_err(ToolError::failed)?;
-    let broker = Broker::start(script.spec.clone()).map_err(ToolError::failed)?;
+    let broker = context.broker.start_beside(script.spec.clone()).map_err(ToolError::failed)?;
     let running = RunningCommand::exec(
         &broker,
         script.command.clone(),

@@ -1,6 +1,6 @@
 //! Which files a checkpoint saves. `docs/undo.md` states the rule.
 
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
@@ -8,7 +8,7 @@ use std::sync::{Arc, OnceLock};
 use ignore::gitignore::{Gitignore, GitignoreBuilder, gitconfig_excludes_path};
 
 use super::folder::OpenFolder;
-use super::tree::Entry;
+use super::tree::{Entry, LeftOut};
 use crate::base::git_index::{self, Index};
 use crate::base::{build_folders, files};
 
@@ -20,18 +20,12 @@ const MAX_IGNORED_FOLDER_NAMES: u64 = 2000;
 const MARKERS: [&str; 3] = ["CACHEDIR.TAG", "pyvenv.cfg", "CMakeCache.txt"];
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum LeftOut {
-    Built,
-    Large,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
 enum CoverageKind {
     Listed,
     /// In a small ignored folder.
     Ignored,
     /// In a folder that would be left out, but for the files in it that git tracks.
-    TrackedOnly,
+    TrackedOnly(LeftOut),
     Git,
 }
 
@@ -76,7 +70,7 @@ impl Coverage {
     pub fn of_file(&self, file: &Entry) -> Result<(), LeftOut> {
         match self.kind {
             _ if !file.ignored => Ok(()),
-            CoverageKind::TrackedOnly => Err(LeftOut::Built),
+            CoverageKind::TrackedOnly(why) => Err(why),
             CoverageKind::Listed | CoverageKind::Ignored if file.size > MAX_IGNORED_FILE_BYTES => {
                 Err(LeftOut::Large)
             }
@@ -84,34 +78,26 @@ impl Coverage {
         }
     }
 
-    /// The coverage inside `folder`, which holds `names`. A `wanted` folder is never left out.
-    pub fn inside(
-        &self,
-        path: &Path,
-        folder: &OpenFolder,
-        names: &[OsString],
-        wanted: bool,
-    ) -> Result<Self, LeftOut> {
+    /// The coverage inside `folder`, which holds `names`, and why it is to be left out, if it is.
+    pub fn inside(&self, path: &Path, folder: &OpenFolder, names: &[OsString]) -> (Self, Option<LeftOut>) {
         let has = |name: &str| names.iter().any(|it| it == name);
         if path.ends_with(".git") {
-            return Ok(Self { kind: CoverageKind::Git, tracked: None, ..self.clone() });
+            return (Self { kind: CoverageKind::Git, tracked: None, ..self.clone() }, None);
         }
         if self.kind == CoverageKind::Git || is_git_folder(has) && !self.matches(path, true) {
-            return Ok(Self { kind: CoverageKind::Git, ..self.clone() });
+            return (Self { kind: CoverageKind::Git, ..self.clone() }, None);
         }
         let is_matched = self.matches(path, true);
-        let name = path.file_name().unwrap_or_default();
-        let is_built = build_folders::ALWAYS.iter().any(|it| name == *it)
-            || MARKERS.into_iter().any(has) && (is_matched || is_often_built(name));
-        let left_out = if is_built || self.kind == CoverageKind::TrackedOnly {
-            Some(LeftOut::Built)
-        } else {
-            (is_matched && self.kind == CoverageKind::Listed && !is_small(folder)).then_some(LeftOut::Large)
+        let left_out = match self.kind {
+            _ if is_built(path, has, is_matched) => Some(LeftOut::Built),
+            CoverageKind::TrackedOnly(why) => Some(why),
+            CoverageKind::Listed if is_matched && !is_small(folder) => Some(LeftOut::Large),
+            _ => None,
         };
+        let is_tracked = (is_matched || left_out.is_some()) && self.tracks(path);
         let kind = match left_out {
-            _ if is_matched && has(".git") && self.tracks(path) => CoverageKind::Listed,
-            Some(_) if self.tracks(path) && is_matched => CoverageKind::TrackedOnly,
-            Some(why) if !wanted && !self.tracks(path) => return Err(why),
+            _ if is_matched && has(".git") && is_tracked => CoverageKind::Listed,
+            Some(why) if is_tracked && is_matched => CoverageKind::TrackedOnly(why),
             _ if is_matched => CoverageKind::Ignored,
             _ => CoverageKind::Listed,
         };
@@ -124,7 +110,7 @@ impl Coverage {
                 inner.add_patterns(path, &files::read(&path.join(".gitignore")).unwrap_or_default());
             }
         }
-        Ok(inner)
+        (inner, left_out.filter(|_| !is_tracked))
     }
 
     fn enter_repository(&mut self, worktree: &Path) {
@@ -178,8 +164,11 @@ pub fn is_git_folder(has: impl Fn(&str) -> bool) -> bool {
     has("HEAD") && (has("objects") && has("refs") || has("commondir")) && !has(".git")
 }
 
-fn is_often_built(name: &OsStr) -> bool {
-    build_folders::OFTEN.iter().any(|known| name == *known)
+/// Whether `folder`, which `has` these names, holds dependencies or build output.
+pub fn is_built(folder: &Path, has: impl Fn(&str) -> bool, is_ignored: bool) -> bool {
+    let is_among = |names: &[&str]| names.iter().any(|name| folder.ends_with(name));
+    is_among(build_folders::ALWAYS)
+        || (is_ignored || is_among(build_folders::OFTEN)) && MARKERS.into_iter().any(has)
 }
 
 fn tracked_names(git_folder: &Path) -> Vec<Vec<u8>> {

@@ -3,9 +3,18 @@
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
-use super::objects::ObjectId;
+use super::object_id::ObjectId;
 use super::tree::{Entry, EntryKind, TreeChange};
 use crate::base::path_names::listed;
+
+/// A larger one is data that nobody reads, and would make the patch as large.
+const MAX_SHOWN_IGNORED_BYTES: u64 = 4 << 20;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum IgnoredFiles {
+    Shown,
+    LeftOut,
+}
 
 /// Changes, sorted into those that a patch can show and those that it must not or cannot.
 #[derive(Default)]
@@ -18,10 +27,15 @@ pub struct Difference {
 }
 
 impl Difference {
-    pub fn sort(changes: Vec<TreeChange>, roots: &[PathBuf], is_secret: impl Fn(&Path) -> bool) -> Self {
+    pub fn sort(
+        changes: Vec<TreeChange>,
+        roots: &[PathBuf],
+        ignored: IgnoredFiles,
+        is_secret: impl Fn(&TreeChange) -> bool,
+    ) -> Self {
         let mut sorted = Self::default();
         // A secret stays one under a new name.
-        let secrets = changes.iter().filter(|it| is_secret(&it.path)).filter_map(|it| it.old.as_ref());
+        let secrets = changes.iter().filter(|it| is_secret(it)).filter_map(|it| it.old.as_ref());
         let secrets: HashSet<ObjectId> =
             secrets.filter(|it| it.kind == EntryKind::File && it.size > 0).map(|it| it.id).collect();
         for change in changes.into_iter().filter(|change| !change.sides().all(Entry::is_folder)) {
@@ -31,13 +45,19 @@ impl Difference {
             // `git~1` is the Windows short name of `.git`, and `git apply` refuses both.
             let is_git =
                 |name: &std::ffi::OsStr| [".git", "git~1"].iter().any(|it| name.eq_ignore_ascii_case(it));
+            let is_ignored = change.sides().all(|side| side.ignored);
+            let is_left_out = |side: &Entry| {
+                side.kind.is_unsaved()
+                    || side.kind == EntryKind::Special
+                    || is_ignored && side.size > MAX_SHOWN_IGNORED_BYTES
+            };
             let list = if inner.is_ok_and(|inner| inner.iter().any(is_git)) {
                 &mut sorted.in_git
-            } else if is_secret(&change.path) || change.sides().any(|side| secrets.contains(&side.id)) {
+            } else if is_secret(&change) || change.sides().any(|side| secrets.contains(&side.id)) {
                 &mut sorted.secret
-            } else if change.sides().all(|side| side.ignored) {
+            } else if is_ignored && ignored == IgnoredFiles::LeftOut {
                 &mut sorted.ignored
-            } else if change.sides().any(|side| side.kind.is_unsaved() || side.kind == EntryKind::Special) {
+            } else if change.sides().any(is_left_out) {
                 &mut sorted.unsaved
             } else {
                 sorted.shown.push(change);

@@ -12,7 +12,7 @@ use nix::sys::stat::{FchmodatFlags, fchmodat};
 use rustix::fs::{self, AtFlags, Dir, FileType, Mode, OFlags};
 use rustix::io::Errno;
 
-use super::objects::ObjectId;
+use super::object_id::ObjectId;
 use super::tree::{Entry, EntryKind, Stamp};
 
 /// Each level of a walk holds a descriptor and a piece of the stack.
@@ -71,6 +71,7 @@ impl OpenFolder {
                 _ => EntryKind::Special,
             },
             ignored: false,
+            left_out: None,
             mode: stat.st_mode as u32 & 0o7777,
             user: stat.st_uid,
             group: stat.st_gid,
@@ -127,6 +128,11 @@ impl OpenFolder {
 
     pub fn create_link(&self, name: &OsStr, target: &OsStr) -> io::Result<()> {
         Ok(fs::symlinkat(target, &self.handle, name)?)
+    }
+
+    /// Gives the file `name` the further name `path`.
+    pub fn hard_link(&self, name: &OsStr, path: &Path) -> io::Result<()> {
+        Ok(fs::linkat(&self.handle, name, fs::CWD, path, AtFlags::empty())?)
     }
 
     pub fn create_folder(&self, name: &OsStr) -> io::Result<Self> {

@@ -1,28 +1,23 @@
-//! One workspace's checkpoints: where they are, what they hold, and what a task changed.
+//! One workspace's checkpoints: where they are, and what they hold.
 
-use std::collections::HashSet;
-use std::ffi::OsStr;
-use std::fs::File;
+use std::io;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail, ensure};
 
-use super::difference::Difference;
-use super::index;
-use super::journal::{self, Journal, Lock, Record, RecordKind, RecordState};
-use super::moves::Moves;
-use super::patch::{self, PatchWriter, Style};
+use super::authorship::{self, TaskLog};
+use super::journal::Journal;
+use super::objects::Objects;
 use super::progress::Waiting;
 use super::prune::{self, Retention};
+use super::record::{self, Record, RecordKind, RecordState, tasks_in_effect};
 use super::scan::{self, EarlierSnapshot, ScanRequest};
 use super::scope::Scope;
-use super::tree::{self, Tree};
-use crate::base::host::Host;
+use super::selection::Selection;
+use super::tree::Tree;
+use crate::base::digest;
 use crate::base::path_names::listed;
-use crate::base::programs::TrustedPrograms;
-use crate::base::{digest, files};
-use crate::broker::profiles::{self, SecretKind};
 use crate::broker::store::Store;
 
 pub struct History {
@@ -30,7 +25,7 @@ pub struct History {
     pub(super) journal: Journal,
     /// Where the guard notes the files that it has masked.
     pub(super) masked: PathBuf,
-    home: PathBuf,
+    pub(super) home: PathBuf,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -48,18 +43,6 @@ pub struct ListedCheckpoint {
     pub age: Duration,
 }
 
-/// What one record changed.
-pub struct Changes<'a> {
-    /// The folders in which there is something to show.
-    pub folders: Vec<PathBuf>,
-    /// What the user should know beside the patch.
-    pub notes: Vec<String>,
-    history: &'a History,
-    roots: Vec<PathBuf>,
-    difference: Difference,
-    _lock: Lock,
-}
-
 impl History {
     pub fn of(store: &Store, workspace: &Path) -> Self {
         let journal = Journal::at(store.folders.home.join("checkpoints").join(digest::of_path(workspace)));
@@ -69,6 +52,14 @@ impl History {
             masked: store.masked.clone(),
             home: store.folders.home.clone(),
         }
+    }
+
+    /// Has a linked worktree use the objects of its repository, whose git folder is `common`.
+    pub(super) fn share_store_of(&self, common: Option<&PathBuf>) -> io::Result<()> {
+        let main = common.map(|it| it.parent().filter(|_| it.ends_with(".git")).unwrap_or(it));
+        let Some(main) = main.filter(|main| *main != self.workspace) else { return Ok(()) };
+        let owner = Journal::at(self.journal.folder.with_file_name(digest::of_path(main))).owner_of_objects();
+        if owner == self.journal.folder { Ok(()) } else { self.journal.share_objects_of(&Journal::at(owner)) }
     }
 
     pub fn workspace(&self) -> &Path {
@@ -84,7 +75,7 @@ impl History {
     pub fn list(&self, waiting: &Waiting<'_>) -> Result<Vec<ListedCheckpoint>> {
         let _lock = self.journal.share(waiting)?;
         let records = self.journal.records()?;
-        let undone = journal::undone(&records);
+        let undone = record::undone(&records);
         let listed = records.into_iter().map(|record| ListedCheckpoint {
             number: record.number,
             status: match record.state {
@@ -93,62 +84,10 @@ impl History {
                 RecordState::Open | RecordState::EndedLate => CheckpointStatus::Killed,
                 RecordState::Ended => CheckpointStatus::Ended,
             },
-            age: Duration::from_secs(journal::now().saturating_sub(record.started)),
+            age: Duration::from_secs(record::now().saturating_sub(record.started)),
             action: record.action,
         });
         Ok(listed.collect())
-    }
-
-    /// By default, of the latest task that changed something and has not been undone. A task that is
-    /// running is shown as far as it has got.
-    pub fn changes(&self, number: Option<u64>, waiting: &mut Waiting<'_>) -> Result<Changes<'_>> {
-        let lock = self.journal.share(waiting)?;
-        let records = self.records_with_ends(waiting)?;
-        let (record, mut notes) = match number {
-            Some(number) => (numbered(&records, number)?, Vec::new()),
-            None => self.last_task(&records)?,
-        };
-        let mut record = record.clone();
-        if record.is_task() && record.state == RecordState::Open {
-            self.snapshot_end(&mut record, waiting)?;
-        }
-        if record.is_task() && self.changed_nothing(&record)? {
-            notes.push(format!(
-                "task {} changed no covered file{}",
-                record.number,
-                self.uncovered(&record.after)?
-            ));
-        }
-        let Scope { roots, secret, git_folders, .. } = &record.scope;
-        let secrets = profiles::built_in_secrets()?;
-        let is_secret = |path: &Path| {
-            files::is_within_any(path, secret) || secrets.of_file(path) == Some(SecretKind::Dotenv)
-        };
-        let mut changes = tree::changes(Path::new(""), &record.before, &record.after, &self.journal.objects)?;
-        // A git folder that is not called `.git`, and has lost its `HEAD`, looks like any other.
-        changes.retain(|it| {
-            it.path.iter().any(|name| name == ".git") || !files::is_within_any(&it.path, git_folders)
-        });
-        let difference = Difference::sort(changes, roots, is_secret);
-        let saved: HashSet<&PathBuf> = record.saved_meanwhile.iter().collect();
-        let shown = difference.shown.iter().map(|change| &change.path);
-        let users = Vec::from_iter(shown.filter(|path| saved.contains(path)).cloned());
-        if !users.is_empty() {
-            let names = listed(&users, &self.workspace);
-            notes.push(format!(
-                "you saved these while the task was waiting, so your changes are shown too: {names}"
-            ));
-        }
-        let has_changes =
-            |folder: &&PathBuf| difference.shown.iter().any(|change| change.path.starts_with(folder));
-        Ok(Changes {
-            folders: roots.iter().filter(has_changes).cloned().collect(),
-            notes: [notes, caveats(&record), difference.notes(&self.workspace)].concat(),
-            history: self,
-            roots: roots.clone(),
-            difference,
-            _lock: lock,
-        })
     }
 
     /// The linked worktrees of this repository that have a later task than any record here.
@@ -161,40 +100,32 @@ impl History {
                 |root: &&PathBuf| journal.folder.ends_with(digest::of_path(root)) && root.is_dir();
             roots.iter().find(is_its_own).filter(|_| git_folders.last() == Some(&git_folder)).cloned()
         };
-        let all = self.home.join("checkpoints").read_dir().into_iter().flatten().flatten();
-        let others = all.map(|it| Journal::at(it.path())).filter(|it| it.folder != self.journal.folder);
+        let others = self.journal.all().filter(|it| it.folder != self.journal.folder);
         others.filter(|other| other.last_used() > since).filter_map(workspace_of).collect()
     }
 
     /// The latest task that changed something, since the user does not mean a task that only answered a
     /// question. With a note if a later task was skipped.
     pub(super) fn last_task<'r>(&self, records: &'r [Record]) -> Result<(&'r Record, Vec<String>)> {
-        let latest = tasks_in_effect(records).next().context("every task here has been undone")?;
-        for task in tasks_in_effect(records) {
-            if task.state != RecordState::Open && self.changed_nothing(task)? {
-                continue;
-            }
-            if task.number == latest.number {
-                break;
-            }
-            let (number, uncovered) = (task.number, self.uncovered(&latest.after)?);
-            return Ok((
-                task,
-                vec![format!("this is task {number}, as no later one changed a covered file{uncovered}")],
-            ));
+        let (mut tasks, mut changing) = (tasks_in_effect(records).peekable(), None);
+        let latest = tasks.peek().copied();
+        while let (None, Some(task)) = (changing, tasks.next()) {
+            let has_changed =
+                task.state == RecordState::Open || !task.changed_nothing(&self.journal.objects)?;
+            changing = Some(task).filter(|_| has_changed);
         }
-        Ok((latest, Vec::new()))
-    }
-
-    /// Whether the record changed nothing, apart from the index times that `git status` rewrites.
-    fn changed_nothing(&self, record: &Record) -> Result<bool> {
-        let objects = &self.journal.objects;
-        for change in tree::changes(Path::new(""), &record.before, &record.after, objects)? {
-            if !index::is_only_refreshed(&change.path, change.old.as_ref(), change.new.as_ref(), objects)? {
-                return Ok(false);
-            }
-        }
-        Ok(true)
+        let first = records.first().map_or(1, |first| first.number);
+        ensure!(
+            changing.is_some() || first == 1,
+            "no task on record here has changed anything that is not undone, and the checkpoints before number \
+             {first} have been pruned"
+        );
+        let latest = latest.context("every task here has been undone")?;
+        let Some(task) = changing.filter(|task| task.number != latest.number) else {
+            return Ok((latest, Vec::new()));
+        };
+        let (number, uncovered) = (task.number, self.uncovered(&latest.after)?);
+        Ok((task, vec![format!("this is task {number}, as no later one changed a covered file{uncovered}")]))
     }
 
     /// The suffix for a "nothing changed" message, which lists the paths that `snapshot` does not cover.
@@ -211,19 +142,16 @@ impl History {
         })
     }
 
-    /// Prunes these checkpoints to `retention`, and clears those of workspaces that are no longer used.
+    /// Prunes these checkpoints to `retention`, and those of workspaces that are no longer used.
     pub fn prune(&self, retention: Retention) -> Result<()> {
-        for other in
-            self.home.join("checkpoints").read_dir()?.flatten().filter(|it| it.path() != self.journal.folder)
-        {
+        for other in self.journal.all().filter(|other| prune::is_abandoned(other, retention)) {
             // A failure in another workspace's checkpoints must not fail this one.
-            let _ = prune::clear_if_abandoned(&Journal::at(other.path()), retention);
+            let _ = prune::prune(&other, retention);
         }
         prune::prune(&self.journal, retention)
     }
 
-    /// The records, after taking an end snapshot for each task that was killed, so that later changes do
-    /// not count as that task's.
+    /// The records, after completing those of the tasks that were killed.
     pub(super) fn records_with_ends(&self, waiting: &mut Waiting<'_>) -> Result<Vec<Record>> {
         let mut records = self.journal.records()?;
         for record in
@@ -235,98 +163,53 @@ impl History {
             // It may have ended in good order since it was read.
             *record = self.journal.read(record.number)?;
             if record.state == RecordState::Open {
-                self.snapshot_end(record, waiting)?;
-                record.state = RecordState::EndedLate;
-                self.journal.write(record)?;
+                self.complete(record, waiting)?;
+                self.journal.write_ended(record, RecordState::EndedLate)?;
             }
         }
         Ok(records)
     }
 
-    pub(super) fn snapshot_end(&self, record: &mut Record, waiting: &mut Waiting<'_>) -> Result<()> {
-        record.after = self.snapshot_like(&record.before, &record.scope, waiting)?;
-        record.moves = Moves::find(&record.before, &record.after, record.started, &self.journal.objects)?;
-        record.scope.keep_secret(record.scope.masked(&self.masked));
+    /// Gives an open task's record the changes that it has made so far.
+    pub(super) fn complete(&self, record: &mut Record, waiting: &mut Waiting<'_>) -> Result<()> {
+        let (log, scope) = (self.journal.log_of(record).as_ref().map(TaskLog::read), record.scope.clone());
+        let mut snapshot = |earlier: EarlierSnapshot<'_>, selection: &Selection, left_out: Vec<PathBuf>| {
+            let skipped = &[&scope.skipped[..], &left_out].concat();
+            self.snapshot(&ScanRequest { skipped, ..self.request(&scope, earlier, selection) }, waiting)
+        };
+        authorship::attribute(record, &log.unwrap_or_default(), &self.journal.objects, &mut snapshot)?;
+        record.scope.keep_secret(scope.masked(&self.masked));
         Ok(())
     }
 
-    pub(super) fn snapshot_like(
-        &self,
-        pattern: &Tree,
-        scope: &Scope,
-        waiting: &mut Waiting<'_>,
-    ) -> Result<Tree> {
-        self.snapshot_without(None, pattern, scope, waiting)
+    /// The paths at which one of `records` has changed something saved.
+    pub(super) fn changed_paths(records: &[&Record], objects: &Objects) -> io::Result<Selection> {
+        let changes = records.iter().map(|record| record.changes(objects)).collect::<io::Result<Vec<_>>>()?;
+        let saved = changes.iter().flatten().filter(|it| it.sides().any(|side| !side.kind.is_unsaved()));
+        Ok(saved.map(|change| &change.path).collect())
     }
 
-    /// As [`Self::snapshot_like`], but leaves out every file called `unseen_name`.
-    pub(super) fn snapshot_without(
-        &self,
-        unseen_name: Option<&OsStr>,
-        pattern: &Tree,
-        scope: &Scope,
-        waiting: &mut Waiting<'_>,
-    ) -> Result<Tree> {
-        let Scope { roots, skipped, .. } = scope;
-        let request = ScanRequest {
-            roots,
-            workspace: &self.workspace,
-            skipped,
-            unseen_name,
-            earlier: EarlierSnapshot::Pattern(pattern),
-        };
-        let scanning = |progress: &_| scan::scan(&request, &self.journal.objects, progress);
+    pub(super) fn request<'a>(
+        &'a self,
+        Scope { roots, skipped, .. }: &'a Scope,
+        earlier: EarlierSnapshot<'a>,
+        selection: &'a Selection,
+    ) -> ScanRequest<'a> {
+        ScanRequest { roots, workspace: &self.workspace, skipped, selection, unseen_name: None, earlier }
+    }
+
+    pub(super) fn snapshot(&self, request: &ScanRequest<'_>, waiting: &mut Waiting<'_>) -> Result<Tree> {
+        let scanning = |progress: &_| scan::scan(request, &self.journal.objects, progress);
         Ok(waiting.for_work("saving what has changed", scanning)?.snapshot)
     }
 }
 
-impl Changes<'_> {
-    /// A warning, if `git apply` in the current folder would pass over some of the changes in `folder`.
-    pub fn passed_over(&self, folder: &Path) -> Option<String> {
-        let paths = self.difference.shown.iter().map(|change| change.path.clone());
-        patch::passed_over(paths.filter(|path| path.starts_with(folder)), patch::start_of_paths(folder))
-    }
-
-    /// The changes in `folder`.
-    pub fn write(&self, host: &Host, folder: &Path, style: Style) -> Result<File> {
-        let History { journal, home, .. } = self.history;
-        let git = patch::find_git(&TrustedPrograms::new(
-            host,
-            [&self.roots[..], std::slice::from_ref(home)].concat(),
-        ))?;
-        let writer =
-            PatchWriter { git: &git, objects: &journal.objects, scratch: &journal.folder, mirror: None };
-        let patch = writer.write(&self.difference.shown, folder, patch::start_of_paths(folder), style);
-        patch.with_context(|| format!("cannot make the patch in {}", journal.folder.display()))
-    }
-}
-
 pub(super) fn numbered(records: &[Record], number: u64) -> Result<&Record> {
-    let found = records.iter().find(|record| record.number == number);
-    found.with_context(|| {
-        format!("there is no checkpoint {number}; `autohand undo --list` shows those that there are")
-    })
-}
-
-/// Latest first.
-pub(super) fn tasks_in_effect(records: &[Record]) -> impl Iterator<Item = &Record> {
-    let undone = journal::undone(records);
-    records.iter().rev().filter(move |record| record.is_task() && !undone.contains(&record.number))
-}
-
-/// Why the record may hold more than its own changes.
-pub(super) fn caveats(record: &Record) -> Vec<String> {
-    let number = record.number;
-    let killed = (record.state == RecordState::EndedLate).then(|| {
-        format!(
-            "task {number} was killed, or its end could not be recorded, so what you changed between then and the next \
-             autohand command cannot be told apart from its changes"
-        )
-    });
-    let overlapped = record.overlapped.then(|| {
-        format!(
-            "another task ran here at the same time as task {number}, and their changes cannot be told apart"
-        )
-    });
-    killed.into_iter().chain(overlapped).collect()
+    match records.iter().find(|record| record.number == number) {
+        Some(record) => Ok(record),
+        None if number > 0 && records.last().is_some_and(|last| last.number > number) => {
+            bail!("checkpoint {number} has been pruned; `autohand undo --list` shows those that are left")
+        }
+        None => bail!("there is no checkpoint {number}; `autohand undo --list` shows those that there are"),
+    }
 }

@@ -10,21 +10,19 @@ use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
+use super::edits::{self, Edit};
 use super::folder::OpenFolder;
 use super::kept::KeptBecause;
 use super::objects::Objects;
 use super::stored_path;
-use super::tree::{self, Entry, EntryKind, Stamp, Tree};
+use super::tree::{Entry, EntryKind, Stamp, Tree, TreeChange};
 use crate::base::files;
-
-/// A file's times come from a clock that lags.
-const CLOCK_LAG_NANOSECONDS: i64 = 50_000_000;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Moves {
     pub renamed: Vec<Renamed>,
-    /// Files that are older than the task, and had no name in its checkpoint.
+    /// What came from inside a build or dependency folder.
     #[serde(with = "stored_path::list")]
     pub brought_in: Vec<PathBuf>,
 }
@@ -50,42 +48,22 @@ fn birth(found: &Metadata) -> Option<i64> {
 }
 
 impl Moves {
-    /// The files must still be as `after` has them. `started` is the task's start, in seconds since 1970.
-    pub fn find(before: &Tree, after: &Tree, started: u64, objects: &Objects) -> io::Result<Self> {
-        let changes = tree::changes(Path::new(""), before, after, objects)?;
+    /// Finds the renames. The files must still be as `after` has them.
+    pub fn find(changes: &[TreeChange], brought_in: Vec<PathBuf>) -> Self {
         let old = changes.iter().filter_map(|it| Some((&it.path, it.old.as_ref()?)));
         let unsaved: HashMap<_, _> = old
             .filter(|(_, entry)| entry.kind.is_unsaved())
             .map(|(path, it)| ((it.stamp.inode, it.stamp.changed, it.kind == EntryKind::UnsavedFolder), path))
             .collect();
-        let start = started.cast_signed().saturating_mul(1_000_000_000) - CLOCK_LAG_NANOSECONDS;
-
-        let (mut moves, mut older) = (Self::default(), HashMap::new());
-        for (path, new) in changes.iter().filter_map(|it| Some((&it.path, it.new.as_ref()?))) {
+        let mut renamed = Vec::<Renamed>::new();
+        for path in changes.iter().filter(|it| it.new.is_some() && !unsaved.is_empty()).map(|it| &it.path) {
             let Ok(found) = path.symlink_metadata() else { continue };
-            let born = birth(&found);
-            if moves.renamed.last().is_some_and(|outer| path.starts_with(&outer.to)) {
-                continue;
-            }
-            if let Some(&from) = unsaved.get(&(found.ino(), born.unwrap_or(0), found.is_dir())) {
-                moves
-                    .renamed
-                    .extend((from != path).then(|| Renamed { from: from.clone(), to: path.clone() }));
-            } else if new.kind == EntryKind::File
-                && found.nlink() == 1
-                && born.is_some_and(|born| (1..start).contains(&born))
-            {
-                older.insert(found.ino(), path.clone());
-            }
+            let from = unsaved.get(&(found.ino(), birth(&found).unwrap_or(0), found.is_dir()));
+            let is_carried = renamed.last().is_some_and(|outer| path.starts_with(&outer.to));
+            let from = from.filter(|from| **from != path && !is_carried);
+            renamed.extend(from.map(|from| Renamed { from: from.to_path_buf(), to: path.clone() }));
         }
-        if !older.is_empty() {
-            before.walk(Path::new(""), objects, &mut |_, saved| {
-                older.remove(&saved.stamp.inode);
-                Ok(())
-            })?;
-        }
-        moves.brought_in = older.into_values().collect();
-        Ok(moves)
+        Self { renamed, brought_in }
     }
 
     pub fn held(&self) -> HashMap<&Path, KeptBecause> {
@@ -124,7 +102,9 @@ impl PendingRename {
             return Ok(false);
         }
         kept.retain(|path, _| !files::is_within_any(path, &[from.clone(), to.clone()]));
-        *snapshot = snapshot.with(from, None, objects)?.with(to, self.before.find(to, objects)?, objects)?;
+        let back = self.before.find(to, objects)?.map_or(Edit::Remove, Edit::Put);
+        *snapshot =
+            edits::apply(snapshot, &[(from.clone(), Edit::Remove), (to.clone(), back)].into(), objects)?;
         for outer in from.ancestors().skip(1) {
             let is_folder =
                 |tree: &Tree| tree.find(outer, objects).map(|it| it.as_ref().is_some_and(Entry::is_folder));
@@ -133,7 +113,7 @@ impl PendingRename {
             if is_folder(&self.before)? || !is_folder(snapshot)? || remove().is_err() {
                 break;
             }
-            *snapshot = snapshot.with(outer, None, objects)?;
+            *snapshot = edits::apply(snapshot, &[(outer.into(), Edit::Remove)].into(), objects)?;
         }
         Ok(true)
     }

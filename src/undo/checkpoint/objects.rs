@@ -1,67 +1,49 @@
-//! Contents, stored once each under their SHA-256.
+//! Contents, stored once each under their SHA-256: small ones in the [`Pack`], the others in a file each.
 
-use std::fmt;
 use std::fs::{self, File};
 use std::io::{self, Read, Seek, Write};
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use tempfile::NamedTempFile;
 
+use super::object_id::ObjectId;
+use super::pack::Pack;
 use crate::base::files::create_private;
 
+const PACK: &str = "pack";
 const CHUNK_BYTES: u64 = 1 << 20;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(try_from = "String", into = "String")]
-pub struct ObjectId(pub [u8; 32]);
+/// Says whether long work is to stop.
+pub type IsCancelled<'a> = &'a dyn Fn() -> bool;
 
-impl ObjectId {
-    fn of(contents: &[u8]) -> Self {
-        Self(Sha256::digest(contents).into())
-    }
-}
-
-impl fmt::Display for ObjectId {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        out.write_str(&hex::encode(self.0))
-    }
-}
-
-impl From<ObjectId> for String {
-    fn from(id: ObjectId) -> Self {
-        id.to_string()
-    }
-}
-
-impl TryFrom<String> for ObjectId {
-    type Error = &'static str;
-
-    fn try_from(text: String) -> Result<Self, Self::Error> {
-        hex::FromHex::from_hex(text).map(Self).or(Err("not a SHA-256"))
-    }
-}
-
-/// An object appears by a rename, whole or not at all, so writers need no lock against each other.
+/// An object appears whole or not at all, so several processes can add them at once.
 pub struct Objects {
+    /// It must exist.
     folder: PathBuf,
+    pack: Mutex<Pack>,
     added_bytes: AtomicU64,
 }
 
 impl Objects {
     pub fn new(folder: PathBuf) -> Self {
-        Self { folder, added_bytes: AtomicU64::new(0) }
+        Self { pack: Mutex::new(Pack::at(folder.join(PACK))), folder, added_bytes: AtomicU64::new(0) }
     }
 
     pub fn folder(&self) -> &Path {
         &self.folder
     }
 
-    pub fn path(&self, id: ObjectId) -> PathBuf {
-        let name = id.to_string();
-        self.folder.join(&name[..2]).join(&name[2..])
+    /// Call it when another process may have pruned the objects.
+    pub fn reopen(&self) {
+        *self.pack() = Pack::at(self.folder.join(PACK));
+    }
+
+    /// Call it before anything on disk names the new objects.
+    pub fn flush(&self) -> io::Result<()> {
+        self.pack().flush()
     }
 
     /// How much has been stored since the last call.
@@ -70,11 +52,9 @@ impl Objects {
     }
 
     pub fn put(&self, contents: &[u8]) -> io::Result<ObjectId> {
-        let (id, size) = (ObjectId::of(contents), contents.len() as u64);
-        if !self.has(id, size) {
-            let mut new = self.new_file(id)?;
-            new.as_file_mut().write_all(contents)?;
-            self.keep(new, id, size)?;
+        let id = ObjectId::of(contents);
+        if self.pack().add(id, contents)? {
+            self.added_bytes.fetch_add(contents.len() as u64, Ordering::Relaxed);
         }
         Ok(id)
     }
@@ -84,75 +64,140 @@ impl Objects {
         &self,
         mut file: &File,
         size: u64,
-        cancelled: &AtomicBool,
+        is_cancelled: IsCancelled<'_>,
     ) -> io::Result<(ObjectId, u64)> {
         if size <= CHUNK_BYTES {
             let mut contents = Vec::with_capacity(size as usize);
             file.take(size).read_to_end(&mut contents)?;
             return Ok((self.put(&contents)?, contents.len() as u64));
         }
-        create_private(&self.folder)?;
         let disk = rustix::fs::statvfs(&self.folder)?;
         if disk.f_blocks > 0 && disk.f_bavail.saturating_mul(disk.f_frsize) < size {
             return Err(rustix::io::Errno::NOSPC.into());
         }
-        let (id, size) = copy_and_hash(file.take(size), &mut io::sink(), cancelled)?;
-        if self.has(id, size) {
+        let (id, size) = copy_and_hash(file.take(size), &mut |_| Ok(()), is_cancelled)?;
+        if self.has_file(id, size) {
             return Ok((id, size));
         }
         // It may have changed since, so it is named after what was really written.
-        let mut new = self.new_file(id)?;
+        let new = NamedTempFile::new_in(&self.folder)?;
         file.rewind()?;
-        let (id, size) = copy_and_hash(file.take(size), new.as_file_mut(), cancelled)?;
-        create_private(&self.path(id).with_file_name(""))?;
-        self.keep(new, id, size).map(|()| (id, size))
+        let (id, size) =
+            copy_and_hash(file.take(size), &mut |it| write_sparsely(new.as_file(), it), is_cancelled)?;
+        new.as_file().set_len(size)?;
+        self.add_file(id, size, |path| Ok(new.persist(path).map(drop)?)).map(|()| (id, size))
+    }
+
+    /// Stores `file` itself, which takes no room. `link` must give it the name that it is passed. Nobody may write
+    /// the file after that.
+    pub fn put_by_link(
+        &self,
+        mut file: &File,
+        link: impl FnOnce(&Path) -> io::Result<()>,
+        is_cancelled: IsCancelled<'_>,
+    ) -> io::Result<(ObjectId, u64)> {
+        file.rewind()?;
+        let (id, size) = copy_and_hash(file, &mut |_| Ok(()), is_cancelled)?;
+        if !self.has_file(id, size) {
+            self.add_file(id, size, link)?;
+        }
+        Ok((id, size))
     }
 
     pub fn read(&self, id: ObjectId) -> io::Result<Vec<u8>> {
-        let contents = fs::read(self.path(id)).map_err(|_| self.damaged(id))?;
-        if ObjectId::of(&contents) == id { Ok(contents) } else { Err(self.damaged(id)) }
+        let packed = self.pack().get(id)?;
+        let contents = packed.or_else(|| fs::read(self.path(id)).ok());
+        contents.filter(|contents| ObjectId::of(contents) == id).ok_or_else(|| self.damaged(id))
     }
 
     /// What has been written is to be thrown away if this fails.
     pub fn copy(&self, id: ObjectId, to: &mut dyn Write) -> io::Result<()> {
-        let file = File::open(self.path(id)).map_err(|_| self.damaged(id))?;
-        if copy_and_hash(file, to, &AtomicBool::new(false))?.0 == id { Ok(()) } else { Err(self.damaged(id)) }
+        let Ok(file) = File::open(self.path(id)) else { return to.write_all(&self.read(id)?) };
+        let (copied, _) = copy_and_hash(file, &mut |chunk| to.write_all(chunk), &|| false)?;
+        if copied == id { Ok(()) } else { Err(self.damaged(id)) }
+    }
+
+    /// A file with these contents, for the user to read.
+    pub fn as_file(&self, id: ObjectId) -> io::Result<PathBuf> {
+        if !self.path(id).exists() {
+            let contents = self.read(id)?;
+            self.add_file(id, 0, |path| fs::write(path, contents))?;
+        }
+        Ok(self.path(id))
+    }
+
+    /// Removes the other objects. Nobody else may be using any.
+    pub fn retain(&self, is_needed: impl Fn(ObjectId) -> bool) -> io::Result<()> {
+        for group in self.folder.read_dir()?.flatten().filter(|it| it.file_name() != PACK) {
+            if !group.file_type()?.is_dir() {
+                fs::remove_file(group.path())?;
+                continue;
+            }
+            for file in group.path().read_dir()?.flatten() {
+                let name =
+                    [group.file_name(), file.file_name()].map(|part| part.to_string_lossy().into_owned());
+                if !ObjectId::try_from(name.concat()).is_ok_and(&is_needed) {
+                    fs::remove_file(file.path())?;
+                }
+            }
+        }
+        self.pack().retain(is_needed)
+    }
+
+    fn pack(&self) -> MutexGuard<'_, Pack> {
+        self.pack.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn path(&self, id: ObjectId) -> PathBuf {
+        let name = id.to_string();
+        self.folder.join(&name[..2]).join(&name[2..])
     }
 
     /// A power cut can leave a new file empty.
-    fn has(&self, id: ObjectId, size: u64) -> bool {
+    fn has_file(&self, id: ObjectId, size: u64) -> bool {
         self.path(id).metadata().is_ok_and(|metadata| metadata.len() == size)
     }
 
-    fn new_file(&self, id: ObjectId) -> io::Result<NamedTempFile> {
-        let folder = self.path(id).with_file_name("");
-        NamedTempFile::new_in(&folder)
-            .or_else(|_| create_private(&folder).and_then(|()| NamedTempFile::new_in(&folder)))
-    }
-
-    fn keep(&self, new: NamedTempFile, id: ObjectId, size: u64) -> io::Result<()> {
-        new.persist(self.path(id))?;
+    fn add_file(
+        &self,
+        id: ObjectId,
+        size: u64,
+        create: impl FnOnce(&Path) -> io::Result<()>,
+    ) -> io::Result<()> {
+        create_private(&self.path(id).with_file_name(""))?;
+        create(&self.path(id))?;
         self.added_bytes.fetch_add(size, Ordering::Relaxed);
         Ok(())
     }
 
     fn damaged(&self, id: ObjectId) -> io::Error {
-        io::Error::other(format!("the saved copy {} is missing or damaged", self.path(id).display()))
+        let message = format!("the saved copy {id} in {} is missing or damaged", self.folder.display());
+        io::Error::new(io::ErrorKind::InvalidData, message)
+    }
+}
+
+/// The file's length must be set at the end.
+fn write_sparsely(mut file: &File, chunk: &[u8]) -> io::Result<()> {
+    static ZEROS: [u8; 4096] = [0; 4096];
+    if chunk.chunks(ZEROS.len()).all(|part| part == ZEROS) {
+        file.seek_relative(chunk.len() as i64)
+    } else {
+        file.write_all(chunk)
     }
 }
 
 fn copy_and_hash(
     mut from: impl Read,
-    to: &mut dyn Write,
-    cancelled: &AtomicBool,
+    write: &mut dyn FnMut(&[u8]) -> io::Result<()>,
+    is_cancelled: IsCancelled<'_>,
 ) -> io::Result<(ObjectId, u64)> {
     let (mut hash, mut size, mut chunk) = (Sha256::new(), 0, Vec::new());
     while from.by_ref().take(CHUNK_BYTES).read_to_end(&mut chunk)? > 0 {
-        if cancelled.load(Ordering::Relaxed) {
-            return Err(io::Error::other("cancelled"));
+        if is_cancelled() {
+            return Err(io::ErrorKind::Interrupted.into());
         }
         hash.update(&chunk);
-        to.write_all(&chunk)?;
+        write(&chunk)?;
         size += chunk.len() as u64;
         chunk.clear();
     }

@@ -1,7 +1,7 @@
 //! Runs long work on files so that it shows its progress and can be stopped.
 
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::sync::mpsc::{self, RecvTimeoutError};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
@@ -21,7 +21,7 @@ pub struct Waiting<'a> {
 
 #[derive(Default)]
 pub struct WorkProgress {
-    pub cancelled: AtomicBool,
+    cancelled: AtomicBool,
     files: AtomicU64,
     bytes: AtomicU64,
 }
@@ -51,21 +51,31 @@ impl Waiting<'_> {
         work: impl FnOnce(&WorkProgress) -> Result<T> + Send,
     ) -> Result<T> {
         let (progress, (done, result)) = (&WorkProgress::default(), mpsc::channel());
-        let mut next_notice = Instant::now() + FIRST_NOTICE_AFTER;
         std::thread::scope(|threads| {
             std::thread::Builder::new().spawn_scoped(threads, move || drop(done.send(work(progress))))?;
-            loop {
-                match result.recv_timeout(TICK) {
-                    Err(RecvTimeoutError::Timeout) => {}
-                    result => return result?,
-                }
-                self.check().inspect_err(|_| progress.cancelled.store(true, Ordering::Relaxed))?;
-                let [files, bytes] = [&progress.files, &progress.bytes].map(|it| it.load(Ordering::Relaxed));
-                if Instant::now() >= next_notice && files > 0 {
-                    self.output.notice(&format!("{what}: {files} files, {} MiB so far", bytes >> 20));
-                    next_notice = Instant::now() + NOTICE_INTERVAL;
-                }
-            }
+            self.for_result(what, progress, &result)
         })
+    }
+
+    /// For work that runs on a thread of its own. If this is stopped, it cancels the work.
+    pub fn for_result<T>(
+        &mut self,
+        what: &str,
+        progress: &WorkProgress,
+        result: &Receiver<Result<T>>,
+    ) -> Result<T> {
+        let mut next_notice = Instant::now() + FIRST_NOTICE_AFTER;
+        loop {
+            match result.recv_timeout(TICK) {
+                Err(RecvTimeoutError::Timeout) => {}
+                result => return result?,
+            }
+            self.check().inspect_err(|_| progress.cancelled.store(true, Ordering::Relaxed))?;
+            let [files, bytes] = [&progress.files, &progress.bytes].map(|it| it.load(Ordering::Relaxed));
+            if Instant::now() >= next_notice && files > 0 {
+                self.output.notice(&format!("{what}: {files} files, {} MiB so far", bytes >> 20));
+                next_notice = Instant::now() + NOTICE_INTERVAL;
+            }
+        }
     }
 }

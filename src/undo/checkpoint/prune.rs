@@ -6,17 +6,23 @@ use std::{fs, io};
 
 use anyhow::Result;
 
-use super::journal::{self, Journal};
-use super::objects::{ObjectId, Objects};
+use super::authorship::TaskLog;
+use super::journal::Journal;
+use super::object_id::ObjectId;
+use super::objects::Objects;
+use super::record::{self, Record, RecordState};
 use super::tree::Tree;
+use crate::base::digest;
 
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
+/// Has the number of the last record that pruning has seen.
+const NOTE: &str = "pruned";
 
 #[derive(Clone, Copy)]
 pub struct Retention {
     pub age: Duration,
     pub records: usize,
-    /// Beyond what the latest task needs.
+    /// Beyond what the last task that changed something needs.
     pub bytes: u64,
 }
 
@@ -28,67 +34,84 @@ impl Default for Retention {
 
 /// Pruning reads every snapshot, so it waits until it is likely to find something.
 pub fn is_due(journal: &Journal, retention: Retention) -> Result<bool> {
-    let note = journal.folder.join("pruned");
-    let is_recent =
-        note.metadata().and_then(|it| it.modified()).is_ok_and(|it| it.elapsed().is_ok_and(|it| it < DAY));
-    let last_seen: u64 = fs::read_to_string(note).ok().and_then(|text| text.parse().ok()).unwrap_or(0);
+    let last_seen = fs::read_to_string(journal.folder.join(NOTE)).ok().and_then(|text| text.parse().ok());
     let records = journal.records()?;
-    let added: u64 = records.iter().filter(|it| it.number > last_seen).map(|it| it.added_bytes).sum();
-    Ok(!is_recent
-        || added > retention.bytes / 8
-        || records.len() > retention.records + retention.records / 8
-        || records
-            .first()
-            .is_some_and(|oldest| oldest.started + (retention.age + DAY).as_secs() < journal::now()))
+    let new = || records.iter().filter(|it| it.number > last_seen.unwrap_or(0));
+    Ok(!was_pruned_within(journal, DAY)
+        || new().map(|it| it.added_bytes).sum::<u64>() > retention.bytes / 8
+        || new().count() > retention.records / 8)
 }
 
-/// Drops the oldest records, and then every object that no record needs. Does nothing while another
-/// session uses the objects.
+/// Whether nothing has run in the journal's workspace for so long that it may be gone.
+pub fn is_abandoned(journal: &Journal, retention: Retention) -> bool {
+    journal.last_used().is_some_and(|it| it.elapsed().is_ok_and(|age| age > retention.age))
+        && !was_pruned_within(journal, retention.age)
+}
+
+fn was_pruned_within(journal: &Journal, time: Duration) -> bool {
+    let pruned = journal.folder.join(NOTE).metadata().and_then(|it| it.modified());
+    pruned.is_ok_and(|it| it.elapsed().is_ok_and(|age| age < time))
+}
+
+/// Drops the oldest records of the journals that share this one's objects, and then every object that no record
+/// needs. Does nothing while a session uses the objects.
 pub fn prune(journal: &Journal, retention: Retention) -> Result<()> {
-    let Some(_lock) = journal.exclude_if_idle() else { return Ok(()) };
-    let records = journal.records()?;
-    let latest_task = records.iter().rfind(|record| record.is_task()).map_or(0, |task| task.number);
-    let (mut needed, mut bytes, mut is_full) = (HashSet::new(), 0, false);
-    for (position, record) in records.iter().rev().enumerate() {
-        let is_running = journal.is_running(record);
-        let is_latest = record.number >= latest_task;
-        is_full |= record.started + retention.age.as_secs() < journal::now() || position >= retention.records;
-        let mut more = HashSet::new();
-        if is_running || is_latest || !is_full {
-            let mut snapshots = [&record.before, &record.after].into_iter().chain(&record.vetted);
-            let size = snapshots.try_fold(0, |size, snapshot| {
-                io::Result::Ok(size + mark(snapshot, &needed, &mut more, &journal.objects)?)
-            })?;
-            bytes += if is_latest { 0 } else { size };
-            is_full |= bytes > retention.bytes;
-        }
-        if is_running || is_latest || !is_full {
-            needed.extend(more);
-        } else {
-            journal.remove(record.number)?;
-        }
+    let Some(_lock) = journal.exclude_from_objects() else { return Ok(()) };
+    let (owner, mut needed) = (journal.owner_of_objects(), HashSet::new());
+    for sharer in journal.all().filter(|other| other.owner_of_objects() == owner) {
+        drop_records(&sharer, retention, &mut needed, &journal.objects)?;
     }
-    sweep(&journal.objects, &needed)?;
-    Ok(fs::write(journal.folder.join("pruned"), records.last().map_or(0, |it| it.number).to_string())?)
-}
-
-/// Empties the checkpoints of a workspace in which nothing has run for too long, as it may be gone.
-pub fn clear_if_abandoned(journal: &Journal, retention: Retention) -> Result<()> {
-    let is_abandoned =
-        || journal.last_used().is_some_and(|it| it.elapsed().is_ok_and(|age| age > retention.age));
-    if is_abandoned()
-        && let Some(_lock) = journal.exclude_if_idle().filter(|_| is_abandoned())
-        && let records = journal.records()?
-        && !records.iter().any(|record| journal.is_running(record))
-    {
-        records.iter().try_for_each(|record| journal.remove(record.number))?;
-        fs::remove_dir_all(journal.objects.folder())?;
-    }
-    Ok(())
+    Ok(journal.objects.retain(|id| needed.contains(&(id, true)) || needed.contains(&(id, false)))?)
 }
 
 /// An object, and whether it was met as a folder's list: a file can have the same bytes as one.
 type ObjectUse = (ObjectId, bool);
+
+/// Adds to `needed` what the remaining records need.
+fn drop_records(
+    journal: &Journal,
+    retention: Retention,
+    needed: &mut HashSet<ObjectUse>,
+    objects: &Objects,
+) -> Result<()> {
+    let records = journal.records()?;
+    let is_gone = |record: &Record| {
+        let mut roots =
+            record.scope.roots.iter().filter(|root| journal.folder.ends_with(digest::of_path(root)));
+        record.started + retention.age.as_secs() < record::now() && roots.any(|root| !root.exists())
+    };
+    let is_workspace_gone = records.last().is_some_and(is_gone);
+    // A task that cannot be read may have changed something.
+    let has_changed =
+        |it: &Record| it.state == RecordState::Open || !it.changed_nothing(objects).unwrap_or(false);
+    let last_change =
+        record::tasks_in_effect(&records).find(|task| has_changed(task)).map(|task| task.number);
+    let last_task = records.iter().rfind(|record| record.is_task()).map_or(0, |task| task.number);
+    let is_protected = |it: &&Record| {
+        let is_later = it.number >= last_change.unwrap_or(last_task);
+        !is_workspace_gone && is_later && (it.number == last_task || !it.is_task() || has_changed(it))
+    };
+    let (protected, others): (Vec<_>, Vec<_>) = records.iter().rev().partition(is_protected);
+
+    let (mut bytes, mut is_full) = (0, is_workspace_gone);
+    for (position, record) in protected.iter().chain(&others).enumerate() {
+        let is_protected = position < protected.len();
+        is_full |= !is_protected
+            && (record.started + retention.age.as_secs() < record::now() || position >= retention.records);
+        let mut more = HashSet::new();
+        if !is_full {
+            let saved =
+                Tree::from_iter(journal.log_of(record).iter().map(TaskLog::read).flat_map(|log| log.saved));
+            for snapshot in [&record.before, &record.after, &saved].into_iter().chain(&record.vetted) {
+                bytes += mark(snapshot, needed, &mut more, objects)? * u64::from(!is_protected);
+            }
+            is_full = bytes > retention.bytes;
+        }
+        if is_full { journal.remove(record.number)? } else { needed.extend(more) }
+    }
+    journal.retain_logs(&journal.records()?);
+    Ok(fs::write(journal.folder.join(NOTE), records.last().map_or(0, |it| it.number).to_string())?)
+}
 
 /// Adds to `more` what `tree` needs beyond `known`, and returns its size.
 fn mark(
@@ -101,26 +124,13 @@ fn mark(
     for entry in tree.entries() {
         let used = (entry.id, entry.is_folder());
         if !known.contains(&used) && more.insert(used) {
-            bytes += entry.size;
-            // A missing folder object must not keep everything else from being pruned.
-            if entry.is_folder() && objects.path(entry.id).try_exists()? {
-                bytes += objects.path(entry.id).metadata()?.len();
-                bytes += mark(&Tree::within(Some(entry), objects)?, known, more, objects)?;
-            }
+            let inner = match Tree::within(Some(entry), objects) {
+                // A missing list must not keep everything else from being pruned.
+                Err(error) if error.kind() == io::ErrorKind::InvalidData => continue,
+                inner => inner?,
+            };
+            bytes += entry.size + mark(&inner, known, more, objects)?;
         }
     }
     Ok(bytes)
-}
-
-fn sweep(objects: &Objects, needed: &HashSet<ObjectUse>) -> io::Result<()> {
-    for group in objects.folder().read_dir().into_iter().flatten().flatten() {
-        for file in group.path().read_dir()?.flatten() {
-            let name = [group.file_name(), file.file_name()].map(|part| part.to_string_lossy().into_owned());
-            let is_needed = |id| needed.contains(&(id, true)) || needed.contains(&(id, false));
-            if !ObjectId::try_from(name.concat()).is_ok_and(is_needed) {
-                fs::remove_file(file.path())?;
-            }
-        }
-    }
-    Ok(())
 }

@@ -21,7 +21,8 @@ pub struct Undone {
     pub numbers: Vec<u64>,
     pub(super) kept: BTreeMap<PathBuf, KeptBecause>,
     pub(super) headings: Vec<String>,
-    pub(super) caveats: Vec<String>,
+    pub(super) notes: Vec<String>,
+    pub(super) is_undecided: bool,
     pub(super) changes: Vec<TreeChange>,
     pub(super) refs: Vec<String>,
     pub(super) renamed: Vec<Renamed>,
@@ -32,8 +33,16 @@ pub struct Undone {
 }
 
 impl Undone {
+    /// Whether nothing has failed, is lost, or waits for the user's answer.
     pub fn is_whole(&self) -> bool {
-        self.restored.failed.is_empty()
+        let is_lost =
+            |(path, why): (&PathBuf, &KeptBecause)| *why == KeptBecause::Lost && !self.is_elsewhere(path);
+        self.restored.failed.is_empty() && !self.is_undecided && !self.kept.iter().any(is_lost)
+    }
+
+    /// Whether what was at `path` is kept under another name.
+    fn is_elsewhere(&self, path: &Path) -> bool {
+        self.kept.values().any(|why| matches!(why, KeptBecause::OnlyCopy(Some(it)) if it == path))
     }
 
     /// For the user. It holds names that a command chose, so it must be made inert.
@@ -59,20 +68,29 @@ impl Undone {
         ));
         let changed_nothing = self.changes.is_empty() && self.renamed.is_empty();
         lines.extend(changed_nothing.then(|| format!("  no covered file was changed{}", self.uncovered)));
-        let is_elsewhere = |path: &PathBuf| {
-            self.kept.values().any(|why| matches!(why, KeptBecause::OnlyCopy(Some(it)) if it == path))
-        };
         let is_log_of_ref =
             |path: &Path| git_folder(path).is_some_and(|git| path.starts_with(git.join("logs/refs")));
         let kept = self.kept.iter().filter(|(path, why)| match why {
-            KeptBecause::NotSaved => !is_elsewhere(path),
+            KeptBecause::Lost | KeptBecause::NotRebuilt => !self.is_elsewhere(path),
             _ => !is_log_of_ref(path),
         });
-        let (many, few): (Vec<_>, Vec<_>) = kept.partition(|(_, why)| {
-            matches!(why, KeptBecause::OnlyCopy(None) | KeptBecause::SharedRef | KeptBecause::SavedMeanwhile)
+        let (mut many, few): (Vec<_>, Vec<_>) = kept.partition(|(_, why)| {
+            matches!(
+                why,
+                KeptBecause::OnlyCopy(None)
+                    | KeptBecause::SharedRef
+                    | KeptBecause::Shared
+                    | KeptBecause::Unsure
+                    | KeptBecause::Lost
+            )
         });
+        many.sort_by_key(|(_, why)| **why != KeptBecause::Lost);
         let kept_line = |(path, why): (&PathBuf, &KeptBecause)| {
-            let verb = if *why == KeptBecause::NotSaved { "lost" } else { "kept" };
+            let verb = match why {
+                KeptBecause::Lost => "LOST",
+                KeptBecause::NotRebuilt => "gone",
+                _ => "kept",
+            };
             format!("  {verb}     {}: {}", name(path), why.explain(&self.workspace))
         };
         lines.extend(few.into_iter().map(kept_line));
@@ -84,9 +102,12 @@ impl Undone {
         lines.extend(first_few(
             self.restored.failed.iter().map(|(path, error)| format!("  FAILED   {}: {error}", name(path))),
         ));
-        lines.extend(self.caveats.iter().map(|caveat| format!("Note: {caveat}.")));
-        for number in &self.numbers {
-            if !self.is_whole() {
+        lines.extend(self.notes.iter().map(|note| format!("Note: {note}.")));
+        if self.is_undecided {
+            lines.push("To take back what may be yours too, run the same command with `--yes`.".into());
+        }
+        for number in self.numbers.iter().filter(|_| !self.is_undecided) {
+            if !self.restored.failed.is_empty() {
                 lines.push(format!("`autohand undo {number}` tries again."));
             } else if self.kept.values().any(KeptBecause::yields_to_force) {
                 lines.push(format!("`autohand undo --force {number}` takes back what was kept, too."));
@@ -100,7 +121,8 @@ impl KeptBecause {
     fn explain(&self, workspace: &Path) -> String {
         match self {
             Self::ChangedSince => "you have changed it since".into(),
-            Self::SavedMeanwhile => "you saved it while the task was waiting".into(),
+            Self::Shared => "you or another program changed it after the task had".into(),
+            Self::Unsure => "it is not known whether the task or you changed it".into(),
             Self::NotTheTasks => "the jail cannot write it, so the change is yours".into(),
             Self::RepositoryMovedOn => "you have committed or switched branches since".into(),
             Self::OtherWorktree => "it is in use in another worktree".into(),
@@ -109,9 +131,8 @@ impl KeptBecause {
             Self::OnlyCopy(Some(old)) => format!("it is the only copy of what was {}", named(old, workspace)),
             Self::OnlyCopy(None) => "it was moved here from a place that checkpoints do not cover".into(),
             Self::NotCovered => "it is new, and checkpoints do not cover it".into(),
-            Self::NotSaved => {
-                "it was removed or replaced, and cannot come back: checkpoints do not cover it".into()
-            }
+            Self::Lost => "it was removed or changed, and there is no saved copy".into(),
+            Self::NotRebuilt => "checkpoints do not cover build output and dependencies".into(),
             Self::Occupied => "it is a folder now, and not all in it can be taken back".into(),
             Self::Unvetted(saved) => format!(
                 "git or autohand would act on the saved version, and a jail may have written that. Read it first: {}",
@@ -121,7 +142,10 @@ impl KeptBecause {
     }
 
     fn yields_to_force(&self) -> bool {
-        !matches!(self, Self::NotCovered | Self::NotSaved | Self::Unvetted(_) | Self::OnlyCopy(_))
+        !matches!(
+            self,
+            Self::NotCovered | Self::Lost | Self::NotRebuilt | Self::Unvetted(_) | Self::OnlyCopy(_)
+        )
     }
 }
 

@@ -9,11 +9,11 @@ use std::path::{Path, PathBuf};
 
 use super::coverage::is_git_folder;
 use super::index;
-use super::journal::Record;
 use super::kept::{KeptBecause, RevertMode};
 use super::moves::{PendingRename, Renamed};
 use super::objects::Objects;
-use super::repository::{GitFolder, Repositories};
+use super::record::Record;
+use super::repository::{GitFolder, Repositories, ref_and_log, refs};
 use super::sides::Sides;
 use super::tree::{self, Entry, EntryKind, Tree, is_alike, is_same};
 use super::unvetted::UnvettedFiles;
@@ -27,7 +27,10 @@ struct Revert<'a> {
     /// The inodes of the files that are at a new path after the record.
     moved_inodes: HashSet<u64>,
     only_copies: HashMap<&'a Path, KeptBecause>,
-    saved_meanwhile: HashSet<&'a Path>,
+    shared: HashSet<&'a Path>,
+    unsure: HashSet<&'a Path>,
+    /// The refs that tell of a push, and their logs. They stay, as the push does.
+    pushed: &'a [PathBuf],
     /// The paths to which a pending rename will move something back.
     rename_targets: HashSet<&'a Path>,
     kept: &'a mut BTreeMap<PathBuf, KeptBecause>,
@@ -48,7 +51,7 @@ pub fn revert(
     Remainder { kept, pending_renames }: &mut Remainder,
 ) -> io::Result<Tree> {
     let snapshots = Sides { before: &record.before, after: &record.after, now };
-    let changes = tree::changes(Path::new(""), &record.before, &record.after, objects)?;
+    let changes = record.changes(objects)?;
     let new = changes.iter().filter(|it| it.old.is_none()).filter_map(|it| it.new.as_ref());
     let mut renamed = Vec::new();
     for it in &record.moves.renamed {
@@ -56,15 +59,23 @@ pub fn revert(
         let is_pending = pending_renames.iter().any(|pending| pending.rename.to == it.to);
         renamed.extend((is_pending || now.find(&it.to, objects)?.is_some()).then_some(it));
     }
+    let pushed = refs::pushed(record, objects)?;
+    let pushed = &Vec::from_iter(pushed.iter().flat_map(|(git_folder, name)| ref_and_log(git_folder, name)));
+    let unsure = record.unsure.iter().filter(|_| mode == RevertMode::Careful).map(PathBuf::as_path);
+    let shared = record.shared.iter().map(PathBuf::as_path);
+    let others =
+        shared.clone().chain(unsure.clone()).filter(|path| !pushed.iter().any(|it| it.starts_with(path)));
     let mut revert = Revert {
         record,
         objects,
         mode,
-        repositories: Repositories::new(snapshots, record, objects),
+        repositories: Repositories::new(snapshots, record, others.collect(), pushed, objects),
         unvetted: UnvettedFiles::new(record, objects).map_err(io::Error::other)?,
         moved_inodes: new.filter(|entry| !entry.is_folder()).map(|entry| entry.stamp.inode).collect(),
         only_copies: record.moves.held(),
-        saved_meanwhile: record.saved_meanwhile.iter().map(PathBuf::as_path).collect(),
+        shared: shared.collect(),
+        unsure: unsure.collect(),
+        pushed,
         rename_targets: renamed.iter().map(|it| it.from.as_path()).collect(),
         kept,
     };
@@ -99,12 +110,15 @@ impl Revert<'_> {
         git: Option<&GitFolder>,
     ) -> io::Result<Option<Entry>> {
         let Sides { before, after, now } = sides;
-        if let Some(settled) = self.repositories.settled(path).filter(|_| self.mode == RevertMode::Careful) {
+        if let Some(settled) = self.repositories.settled(path).filter(|_| self.mode.keeps_users_changes()) {
             return Ok(settled.clone());
         }
         // The refs that come back need their objects, whoever has removed those since.
         let must_restore = git.is_some_and(|git| git.must_restore(path));
-        if is_same(before, now) || is_same(before, after) && !must_restore {
+        if is_same(before, now)
+            || is_same(before, after) && !must_restore && !git.is_some_and(|git| git.must_check(path))
+            || self.pushed.iter().any(|it| it == path)
+        {
             return Ok(now.cloned());
         }
         if now.is_none() && self.rename_targets.contains(path) {
@@ -156,7 +170,7 @@ impl Revert<'_> {
         let folder = match chosen {
             Some(chosen) if chosen.is_folder() => chosen,
             _ if inner.entries().is_empty() => return Ok(chosen.cloned()),
-            Some(_) if self.mode != RevertMode::Careful => return Ok(chosen.cloned()),
+            Some(_) if !self.mode.keeps_users_changes() => return Ok(chosen.cloned()),
             _ => {
                 self.kept.extend(chosen.map(|_| (path.into(), KeptBecause::Occupied)));
                 let folders = [now, before].into_iter().flatten().find(|entry| entry.is_folder());
@@ -191,13 +205,16 @@ impl Revert<'_> {
         let is_as_left = self.repositories.is_as_left(path, after, now, git)?;
         let why = match (kinds.before, kinds.now) {
             (Some(EntryKind::UnsavedFile | EntryKind::UnsavedFolder | EntryKind::Special), _) => {
-                self.kept.extend(
-                    (kinds.before != Some(EntryKind::Special)).then(|| (path.into(), KeptBecause::NotSaved)),
-                );
+                let why = if before.is_some_and(Entry::is_built) {
+                    KeptBecause::NotRebuilt
+                } else {
+                    KeptBecause::Lost
+                };
+                self.kept.extend((kinds.before != Some(EntryKind::Special)).then(|| (path.into(), why)));
                 return Ok(now.filter(|_| !(is_as_left && kinds.now == Some(EntryKind::Link))));
             }
             (None, Some(kind)) if kind.is_unsaved() => KeptBecause::NotCovered,
-            _ if !is_as_left && self.mode == RevertMode::Careful => {
+            _ if !is_as_left && self.mode.keeps_users_changes() => {
                 if index::is_only_refreshed(path, before, after, self.objects)? {
                     return Ok(now);
                 }
@@ -208,7 +225,7 @@ impl Revert<'_> {
             }
             _ => match before {
                 Some(entry) if self.unvetted.is_unvetted(path, entry, git) => {
-                    KeptBecause::Unvetted(self.objects.path(entry.id))
+                    KeptBecause::Unvetted(self.objects.as_file(entry.id)?)
                 }
                 _ => return Ok(before),
             },
@@ -224,19 +241,23 @@ impl Revert<'_> {
         Sides { before, after, .. }: Sides<Option<&Entry>>,
         git: Option<&GitFolder>,
     ) -> Option<KeptBecause> {
-        if self.mode != RevertMode::Careful {
+        if !self.mode.keeps_users_changes() {
             return None;
         }
         // The jail can move a masked file's folder away, and put a file of its own under the old name.
         let was_moved =
             before.is_some_and(|it| !it.is_folder() && self.moved_inodes.contains(&it.stamp.inode));
         let is_unwritable = self.record.scope.unwritable.iter().any(|it| it == path);
-        if is_unwritable && after.is_some() && !was_moved {
-            Some(KeptBecause::NotTheTasks)
-        } else if git.is_none() && self.saved_meanwhile.contains(path) {
-            Some(KeptBecause::SavedMeanwhile)
-        } else {
-            self.repositories.hold(path)
+        // Git objects are only ever added, so it does not matter whose they are.
+        let is_object = git.is_some_and(|git| git.holds_objects(path));
+        let is_unsure = path.ancestors().any(|it| self.unsure.contains(it))
+            && !self.pushed.iter().any(|it| it.starts_with(path));
+        match self.repositories.hold(path) {
+            _ if is_unwritable && after.is_some() && !was_moved => Some(KeptBecause::NotTheTasks),
+            why @ Some(KeptBecause::OtherWorktree | KeptBecause::SharedRef) => why,
+            _ if !is_object && self.shared.contains(path) => Some(KeptBecause::Shared),
+            _ if !is_object && is_unsure => Some(KeptBecause::Unsure),
+            why => why,
         }
     }
 

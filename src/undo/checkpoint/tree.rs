@@ -6,9 +6,11 @@ use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+use autohand_sandbox::ledger::FileState;
 use serde::{Deserialize, Serialize};
 
-use super::objects::{ObjectId, Objects};
+use super::object_id::ObjectId;
+use super::objects::Objects;
 use super::stored_path;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -38,6 +40,18 @@ impl EntryKind {
     }
 }
 
+/// Why a snapshot lacks the contents of a file or folder.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+#[repr(u8)]
+pub enum LeftOut {
+    /// A tool can make it again, or the jail cannot change it.
+    Built = 1,
+    /// It is saved only when the jail is about to destroy it.
+    Large = 2,
+    Unreadable = 3,
+}
+
 /// While this stays the same, a file need not be read again. The times are in nanoseconds, and a
 /// saved folder has none.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -56,12 +70,15 @@ pub struct Entry {
     pub kind: EntryKind,
     /// Git would not list it: it is ignored and untracked, or part of a git folder.
     pub ignored: bool,
+    /// On a saved folder it is `Large`, and means that the list has only the names that a task touched.
+    #[serde(default, rename = "leftOut", skip_serializing_if = "Option::is_none")]
+    pub left_out: Option<LeftOut>,
     pub mode: u32,
     pub user: u32,
     pub group: u32,
     pub size: u64,
     pub stamp: Stamp,
-    /// The contents, the link's target or the folder's list.
+    /// The contents, the link's target or the folder's list. For a large unsaved file, its size and time.
     pub id: ObjectId,
 }
 
@@ -70,8 +87,23 @@ impl Entry {
         self.kind == EntryKind::Folder
     }
 
-    fn encode(&self, out: &mut Vec<u8>) {
-        out.extend([self.kind as u8, self.ignored.into()]);
+    pub fn is_built(&self) -> bool {
+        self.left_out == Some(LeftOut::Built)
+    }
+
+    pub fn is_large(&self) -> bool {
+        self.left_out == Some(LeftOut::Large)
+    }
+
+    /// The version of a file or symlink, as a ledger notes it.
+    pub fn state(&self) -> FileState {
+        let kind = if self.kind == EntryKind::Link { 0o120_000 } else { 0o100_000 };
+        let Stamp { inode, modified, .. } = self.stamp;
+        FileState { inode, length: self.size, modified, mode: kind | self.mode }
+    }
+
+    pub fn encode(&self, out: &mut Vec<u8>) {
+        out.extend([self.kind as u8, u8::from(self.ignored) | self.left_out.map_or(0, |why| why as u8) << 1]);
         out.extend([self.mode, self.user, self.group].map(u32::to_le_bytes).as_flattened());
         out.extend([self.size, self.stamp.inode].map(u64::to_le_bytes).as_flattened());
         out.extend([self.stamp.modified, self.stamp.changed].map(i64::to_le_bytes).as_flattened());
@@ -80,14 +112,17 @@ impl Entry {
         out.push(0);
     }
 
-    fn decode(input: &mut &[u8]) -> Option<Self> {
+    pub fn decode(input: &mut &[u8]) -> Option<Self> {
         fn take<const N: usize>(input: &mut &[u8]) -> Option<[u8; N]> {
             input.split_off(..N)?.try_into().ok()
         }
-        let [kind, ignored] = take(input)?;
+        let [kind, flags] = take(input)?;
         Some(Self {
             kind: EntryKind::ALL.into_iter().find(|known| *known as u8 == kind)?,
-            ignored: ignored != 0,
+            ignored: flags & 1 != 0,
+            left_out: [LeftOut::Built, LeftOut::Large, LeftOut::Unreadable]
+                .into_iter()
+                .find(|it| *it as u8 == flags >> 1),
             mode: u32::from_le_bytes(take(input)?),
             user: u32::from_le_bytes(take(input)?),
             group: u32::from_le_bytes(take(input)?),
@@ -107,11 +142,9 @@ impl Entry {
 pub fn is_alike(one: Option<&Entry>, other: Option<&Entry>) -> bool {
     let key = |entry: &Entry| match entry.kind {
         EntryKind::File => (entry.kind, entry.mode, entry.id),
-        EntryKind::Link => (entry.kind, 0, entry.id),
+        EntryKind::Link | EntryKind::UnsavedFile => (entry.kind, 0, entry.id),
         EntryKind::Folder => (entry.kind, entry.mode, ObjectId::default()),
-        EntryKind::Special | EntryKind::UnsavedFile | EntryKind::UnsavedFolder => {
-            (entry.kind, 0, ObjectId::default())
-        }
+        EntryKind::Special | EntryKind::UnsavedFolder => (entry.kind, 0, ObjectId::default()),
     };
     one.map(key) == other.map(key)
 }
@@ -178,18 +211,6 @@ impl Tree {
     pub fn read_file(&self, path: &Path, objects: &Objects) -> io::Result<Option<Vec<u8>>> {
         let file = self.find(path, objects)?.filter(|entry| entry.kind == EntryKind::File);
         file.map(|file| objects.read(file.id)).transpose()
-    }
-
-    /// A copy of this tree with `entry` at `path`, provided that the parent folder is there.
-    pub fn with(&self, path: &Path, entry: Option<Entry>, objects: &Objects) -> io::Result<Self> {
-        let mut entries = Vec::from_iter(self.0.iter().filter(|it| it.name != path).cloned());
-        if let Some(outer) = entries.iter_mut().find(|it| it.is_folder() && path.starts_with(&it.name)) {
-            let rest = path.strip_prefix(&outer.name).unwrap_or(path);
-            outer.id = Self::within(Some(outer), objects)?.with(rest, entry, objects)?.save(objects)?;
-        } else if path.iter().count() == 1 {
-            entries.extend(entry.map(|entry| Entry { name: path.into(), ..entry }));
-        }
-        Ok(entries.into_iter().collect())
     }
 
     /// Visits all that is below `folder` and is no saved folder.

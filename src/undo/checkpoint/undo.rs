@@ -7,15 +7,17 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::history::{History, caveats, numbered, tasks_in_effect};
-use super::journal::{self, Record, RecordKind, RecordState};
-use super::kept::RevertMode;
+use super::history::{History, numbered};
+use super::kept::{KeptBecause, RevertMode};
 use super::progress::Waiting;
+use super::record::{self, Record, RecordKind, RecordState, tasks_in_effect};
 use super::report::{Undone, ref_lines};
 use super::restore::restore;
 use super::revert::{Remainder, revert};
+use super::scan::{EarlierSnapshot, ScanRequest};
 use super::scope::{Scope, outermost};
 use super::tree::{self, Tree};
+use crate::base::path_names::listed;
 
 const NOT_STARTED: &str = "nothing was taken back, because the present state cannot be saved first";
 
@@ -31,8 +33,45 @@ pub enum Target {
     BackTo(u64),
 }
 
+impl Target {
+    fn mode(self, unsure: Unsure) -> RevertMode {
+        match (self, unsure) {
+            (Self::One { force: true, .. }, _) => RevertMode::Forced,
+            (_, Unsure::TakeBack) => RevertMode::Confirmed,
+            _ => RevertMode::Careful,
+        }
+    }
+}
+
+/// What to do with the changes of which it is not known whether they are the task's or the user's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Unsure {
+    TakeBack,
+    Keep,
+    /// They are kept, and the task does not count as undone.
+    Undecided,
+}
+
 impl History {
-    pub fn undo(&self, target: Target, waiting: &mut Waiting<'_>) -> Result<Undone> {
+    /// The paths that the user must be asked about before `target` is undone. It changes nothing.
+    pub fn unsure_paths(&self, target: Target, waiting: &mut Waiting<'_>) -> Result<Vec<PathBuf>> {
+        let _lock = self.journal.share(waiting)?;
+        let records = self.records_with_ends(waiting).context(NOT_STARTED)?;
+        let is_settled = records.iter().all(|record| record.state != RecordState::Open);
+        let chosen = if is_settled { self.choose(target, &records)?.0 } else { Vec::new() };
+        if chosen.iter().all(|record| record.unsure.is_empty()) {
+            return Ok(Vec::new());
+        }
+        let (_, remainder) = self.plan(&chosen, target.mode(Unsure::Keep), waiting)?;
+        Ok(remainder
+            .kept
+            .into_iter()
+            .filter(|(_, why)| *why == KeptBecause::Unsure)
+            .map(|(path, _)| path)
+            .collect())
+    }
+
+    pub fn undo(&self, target: Target, unsure: Unsure, waiting: &mut Waiting<'_>) -> Result<Undone> {
         let _lock = self.journal.exclude(waiting)?;
         if let Some(running) = self.journal.records()?.iter().find(|record| self.journal.is_running(record)) {
             bail!("task {} is still running in {}; stop it first", running.number, self.workspace.display());
@@ -51,45 +90,57 @@ impl History {
         }
 
         let (chosen, mut notes) = self.choose(target, &records)?;
-        let mode = if matches!(target, Target::One { force: true, .. }) {
-            RevertMode::Forced
-        } else {
-            RevertMode::Careful
-        };
-        let scope = joined(&chosen);
+        let (mut record, remainder) = self.plan(&chosen, target.mode(unsure), waiting)?;
+        record.is_undecided =
+            unsure == Unsure::Undecided && remainder.kept.values().any(|why| *why == KeptBecause::Unsure);
+        let _running = self.journal.add(&mut record).context(NOT_STARTED)?;
+        let undone = self.carry_out(record.clone(), &record.before, &record.after, remainder)?;
+        for task in &chosen {
+            notes.extend(self.lasting_effects(task)?);
+            notes.extend((!task.interleaved.is_empty()).then(|| {
+                format!(
+                    "you changed these between two changes of task {}, so they went back only to your version: {}",
+                    task.number,
+                    listed(&task.interleaved, &self.workspace)
+                )
+            }));
+        }
+        Ok(Undone { headings: chosen.iter().map(|record| heading(record)).collect(), notes, ..undone })
+    }
+
+    /// The record of the undo that takes `chosen` back. It changes nothing in the workspace.
+    fn plan(
+        &self,
+        chosen: &[&Record],
+        mode: RevertMode,
+        waiting: &mut Waiting<'_>,
+    ) -> Result<(Record, Remainder)> {
+        let (scope, objects) = (joined(chosen), &self.journal.objects);
         let has_same_roots =
             chosen.iter().flat_map(|it| &it.scope.roots).all(|root| scope.roots.contains(root));
         ensure!(has_same_roots, "these tasks had folders that lie in each other; take them back one by one");
         let pattern = scope.roots.iter().filter_map(|root| chosen.iter().find_map(|it| it.after.get(root)));
         let pattern: Tree = pattern.cloned().collect();
         let mut plan = || {
-            let now = self.snapshot_like(&pattern, &scope, waiting)?;
+            let changed = Self::changed_paths(chosen, objects)?;
+            let now =
+                self.snapshot(&self.request(&scope, EarlierSnapshot::Pattern(&pattern), &changed), waiting)?;
             let (mut wanted, mut remainder) = (now.clone(), Remainder::default());
-            for record in &chosen {
-                wanted = revert(record, &wanted, mode, &self.journal.objects, &mut remainder)?;
+            for record in chosen {
+                wanted = revert(record, &wanted, mode, objects, &mut remainder)?;
             }
             let action = RecordKind::Undo(chosen.iter().map(|record| record.number).collect());
             let vetted = chosen.iter().flat_map(|record| record.vetted.clone()).collect();
-            let mut record = Record::new(action, scope.clone(), now, wanted, vetted);
-            let running = self.journal.add(&mut record)?;
-            anyhow::Ok((record, remainder, running))
+            anyhow::Ok((Record::new(action, scope.clone(), now, wanted, vetted), remainder))
         };
-        let (record, remainder, _running) = plan().context(NOT_STARTED)?;
-        let undone = self.carry_out(record.clone(), &record.before, &record.after, remainder)?;
-        notes.extend(chosen.iter().flat_map(|record| caveats(record)));
-        if !undone.changes.is_empty() && chosen.iter().any(|record| record.is_task()) {
-            notes.push("what you saved here while a task's command or job ran counts as that task's".into());
-        }
-        Ok(Undone {
-            headings: chosen.iter().map(|record| heading(record)).collect(),
-            caveats: notes,
-            ..undone
-        })
+        plan().context(NOT_STARTED)
     }
 
     fn finish(&self, record: Record, waiting: &mut Waiting<'_>) -> Result<Undone> {
         let (objects, draft_name) = (&self.journal.objects, draft_name(&record));
-        let now = self.snapshot_without(Some(&draft_name), &record.before, &record.scope, waiting)?;
+        let changed = Self::changed_paths(&[&record], objects)?;
+        let request = self.request(&record.scope, EarlierSnapshot::Pattern(&record.before), &changed);
+        let now = self.snapshot(&ScanRequest { unseen_name: Some(&draft_name), ..request }, waiting)?;
         let turned = Record { before: record.after.clone(), after: record.before.clone(), ..record.clone() };
         let mut remainder = Remainder::default();
         let wanted = revert(&turned, &now, RevertMode::Resumed, objects, &mut remainder)?;
@@ -124,7 +175,8 @@ impl History {
             numbers,
             kept,
             headings: Vec::new(),
-            caveats: Vec::new(),
+            notes: Vec::new(),
+            is_undecided: record.is_undecided,
             refs: ref_lines(&changes, [now, wanted], &self.workspace, objects)?,
             renamed: record.moves.renamed,
             uncovered: if changes.is_empty() { self.uncovered(now)? } else { String::new() },
@@ -139,7 +191,7 @@ impl History {
         let chosen = match target {
             Target::LastTask => return self.last_task(records).map(|(task, notes)| (vec![task], notes)),
             Target::LastUndo => {
-                let undone = journal::undone(records);
+                let undone = record::undone(records);
                 let is_task = |number: &u64| numbered(records, *number).map_or(true, Record::is_task);
                 let is_undo_of_tasks = |record: &&Record| matches!(&record.action, RecordKind::Undo(it) if it.iter().all(is_task));
                 let mut undos = records.iter().rev().filter(is_undo_of_tasks);

@@ -6,8 +6,8 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
-use super::journal::Record;
 use super::objects::Objects;
+use super::record::Record;
 use super::repository::GitFolder;
 use super::tree::{Entry, EntryKind, Tree, is_alike};
 use crate::base::files;

@@ -1,11 +1,14 @@
 //! Where a task works, and what is kept so that it can be taken back.
 
 mod confine;
+mod conversions;
 mod copy;
 mod copy_dir;
+mod git_jail;
 mod patch_output;
 mod patch_run;
 pub mod worktree;
+mod worktree_draft;
 
 use std::path::Path;
 
@@ -13,9 +16,9 @@ use anyhow::{Result, bail};
 
 pub use self::patch_output::PatchOutput;
 use self::patch_run::PatchRun;
-use super::checkpoint::{History, Pauses, Recorder, Waiting};
+use super::checkpoint::{History, Recorder, Waiting};
 use crate::base::stop::Stop;
-use crate::broker::{JailSpec, PathRule, Widening};
+use crate::broker::{Broker, JailSpec, PathRule, Widening};
 use crate::protocol::Observer;
 
 /// Where the user wants the task to work.
@@ -60,16 +63,28 @@ impl WorkArea {
         Ok((Self(Location::Workspace(recorder.into())), spec))
     }
 
-    /// Call it once the jail has started. After an error the task must not start.
-    pub fn begin_task(&mut self, task: &str, stop: &Stop, output: &mut dyn Observer) -> Result<()> {
+    /// Starts the task's checkpoint. After an error the task must not start.
+    pub fn begin_task(
+        &mut self,
+        task: &str,
+        broker: &Broker,
+        stop: &Stop,
+        output: &mut dyn Observer,
+    ) -> Result<()> {
         let Location::Workspace(recorder) = &mut self.0 else { return Ok(()) };
-        recorder.begin(task, &mut Waiting { stop: Some(stop), output })
+        recorder.begin(task, broker, &mut Waiting { stop: Some(stop), output })
+    }
+
+    /// Call it before the task's first tool. After an error none may run.
+    pub fn await_checkpoint(&mut self, stop: &Stop, output: &mut dyn Observer) -> Result<()> {
+        let Location::Workspace(recorder) = &mut self.0 else { return Ok(()) };
+        recorder.await_checkpoint(&mut Waiting { stop: Some(stop), output })
     }
 
     /// Call it when the task has ended, for whatever reason. In a one-shot run the jail has ended by then.
-    pub fn end_task(&mut self, pauses: &Pauses, output: &mut dyn Observer) -> Result<()> {
+    pub fn end_task(&mut self, output: &mut dyn Observer) -> Result<()> {
         let Location::Workspace(recorder) = &mut self.0 else { return Ok(()) };
-        recorder.end(pauses, &mut Waiting { stop: None, output })
+        recorder.end(&mut Waiting { stop: None, output })
     }
 
     /// Adds to the checkpoints a path that the new jail may write, and the previous jail could not.

@@ -9,6 +9,7 @@ use autohand_sandbox::{Access, Policy};
 use serde::{Deserialize, Serialize};
 
 use super::confine::confine;
+use super::conversions;
 use super::copy::Copier;
 use super::copy_dir::{self, CopyDir};
 use super::patch_output::{PatchOutput, checked_output, deliver};
@@ -20,12 +21,13 @@ use crate::base::scrub::git;
 use crate::base::stop::Stopped;
 use crate::broker::store::Store;
 use crate::broker::{Enforcement, JailSpec, Owner, Survey};
-use crate::undo::checkpoint::difference::Difference;
+use crate::undo::checkpoint::difference::{Difference, IgnoredFiles};
 use crate::undo::checkpoint::folder::MAX_DEPTH;
 use crate::undo::checkpoint::objects::Objects;
 use crate::undo::checkpoint::patch::{PatchWriter, find_git, passed_over, start_of_paths};
 use crate::undo::checkpoint::scan::{EarlierSnapshot, ScanRequest, scan};
 use crate::undo::checkpoint::scope::outermost;
+use crate::undo::checkpoint::selection::Selection;
 use crate::undo::checkpoint::tree::{self, Tree};
 use crate::undo::checkpoint::{Style, Waiting, stored_path};
 
@@ -35,6 +37,8 @@ const UNFINISHED: &str = "unfinished-";
 pub struct PatchRun {
     patch_output: PatchOutput,
     copy: WorkspaceCopy,
+    /// The jail of the real workspace.
+    real: JailSpec,
 }
 
 struct WorkspaceCopy {
@@ -57,6 +61,14 @@ struct CopyRecord {
     #[serde(with = "stored_path::list")]
     secret: Vec<PathBuf>,
     snapshot: Tree,
+}
+
+struct Patch {
+    file: File,
+    /// A warning, if `git apply` in the current folder would take only a part of it.
+    passed_over: Option<String>,
+    /// Why some files are not in the form that `git apply` expects.
+    unconverted: Option<anyhow::Error>,
 }
 
 impl PatchRun {
@@ -111,7 +123,7 @@ impl PatchRun {
             copy.set_core_worktree(&git.own).context("cannot set up git in the copy")?;
         }
         let confined = confine(spec, &copy.copy_dir, &originals, &hidden, waiting)?;
-        Ok((Self { patch_output, copy }, confined))
+        Ok((Self { patch_output, copy, real: spec.clone() }, confined))
     }
 
     pub fn finish(mut self, succeeded: bool, waiting: &mut Waiting<'_>) -> Result<()> {
@@ -120,7 +132,10 @@ impl PatchRun {
         copy.copy_dir.is_kept = true;
         let context = || format!("cannot make the patch; the task's work is in {}", copy.root().display());
         let style = if is_summary && succeeded { Style::Summary } else { Style::Patch };
-        let (mut patch, warning) = copy.patch(style, waiting).with_context(context)?;
+        let Patch { file: mut patch, passed_over: warning, unconverted } =
+            copy.patch(style, &self.real, waiting).with_context(context)?;
+        // A patch that `git apply` would refuse is still the work, and is kept as such.
+        let succeeded = succeeded && unconverted.is_none();
         let is_empty = patch.metadata()?.len() == 0;
         // Half a change must not reach a `git apply` that waits at the other end of a pipe.
         let delivered = if succeeded { deliver(&self.patch_output, &mut patch, waiting) } else { Ok(()) };
@@ -144,7 +159,7 @@ impl PatchRun {
             }
         }
         copy.copy_dir.is_kept = false;
-        delivered
+        unconverted.map_or(delivered, Err)
     }
 }
 
@@ -164,7 +179,7 @@ pub fn recover_abandoned(spec: &JailSpec, waiting: &mut Waiting<'_>) -> Result<(
             [&writable[..], &[home.clone(), start.workspace.clone(), copy_dir.folder.clone()]].concat();
         let Ok(git) = find_git(&TrustedPrograms::new(host, untrusted_folders)) else { continue };
         let mut copy = WorkspaceCopy { copy_dir, start, host: host.clone(), git, home: home.clone() };
-        let recovered = copy.patch(Style::Patch, waiting).and_then(|(patch, _)| {
+        let recovered = copy.patch(Style::Patch, spec, waiting).and_then(|Patch { file: patch, .. }| {
             let is_empty = patch.metadata()?.len() == 0;
             (!is_empty).then(|| copy.keep(patch, UNFINISHED)).transpose()
         });
@@ -241,21 +256,30 @@ impl WorkspaceCopy {
             roots: std::slice::from_ref(&root),
             workspace: &root,
             skipped,
+            selection: &Selection::default(),
             unseen_name: None,
             earlier,
         };
-        Ok(waiting.for_work("reading the copy", |progress| scan(&request, &objects, progress))?.snapshot)
+        create_private(objects.folder())?;
+        let scanned = waiting.for_work("reading the copy", |progress| scan(&request, &objects, progress))?;
+        objects.flush()?;
+        Ok(scanned.snapshot)
     }
 
-    /// With a warning, if `git apply` in the current folder would take only a part of it.
-    fn patch(&self, style: Style, waiting: &mut Waiting<'_>) -> Result<(File, Option<String>)> {
+    /// The repository's filters are applied if `real` is the jail of this copy's workspace.
+    fn patch(&self, style: Style, real: &JailSpec, waiting: &mut Waiting<'_>) -> Result<Patch> {
         let (CopyRecord { snapshot, secret, .. }, root, objects) =
             (&self.start, self.root(), &self.objects());
         let end = self.snapshot(EarlierSnapshot::Pattern(snapshot), waiting)?;
         let changes = tree::changes(Path::new(""), snapshot, &end, objects)?;
-        let difference =
-            Difference::sort(changes, std::slice::from_ref(&root), |it| files::is_within_any(it, secret));
+        let mut difference =
+            Difference::sort(changes, std::slice::from_ref(&root), IgnoredFiles::LeftOut, |it| {
+                files::is_within_any(&it.path, secret)
+            });
         difference.notes(&root).iter().for_each(|note| waiting.output.notice(note));
+        let must_convert = style == Style::Patch && real.workspace().root == self.start.workspace;
+        let convert = || conversions::convert(&mut difference.shown, &root, real, objects, waiting);
+        let unconverted = must_convert.then(convert).and_then(Result::err);
         let writer = PatchWriter {
             git: &self.git,
             objects,
@@ -263,12 +287,10 @@ impl WorkspaceCopy {
             mirror: Some(&self.copy_dir.mirror()),
         };
         let (workspace, start) = (&self.start.workspace, start_of_paths(&self.start.workspace));
-        let real =
+        let paths =
             difference.shown.iter().filter_map(|it| Some(workspace.join(it.path.strip_prefix(&root).ok()?)));
-        Ok((
-            writer.write(&difference.shown, &root, &self.copy_dir.copy_of(start), style)?,
-            passed_over(real, start),
-        ))
+        let file = writer.write(&difference.shown, &root, &self.copy_dir.copy_of(start), style)?;
+        Ok(Patch { file, passed_over: passed_over(paths, start), unconverted })
     }
 
     fn keep(&self, mut patch: File, prefix: &str) -> Result<PathBuf> {

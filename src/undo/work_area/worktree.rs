@@ -2,27 +2,21 @@
 //!
 //! Earlier jails have written that repository, so the git that makes the worktree runs in a jail too.
 
-use std::ffi::{OsStr, OsString};
-use std::fs;
+use std::ffi::OsStr;
 use std::hash::{BuildHasher, RandomState};
-use std::io::{self, Read};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 use autohand_sandbox::{Access, Source};
 
 use super::confine::REAL_WORKSPACE;
+use super::git_jail::GitJail;
+use super::worktree_draft::Draft;
 use crate::base::files;
-use crate::base::stop::TICK;
-use crate::broker::guard::RUN_NOTHING;
-use crate::broker::{
-    Broker, Exit, JailSpec, Narrowing, PathRule, Place, Program, Purpose, Reads, Relocation, Request,
-    Spawned, Streams, Widening, Workspace,
-};
+use crate::broker::{JailSpec, Narrowing, PathRule, Relocation, Widening, Workspace};
 use crate::undo::checkpoint::Waiting;
 
 const MAX_NAME_BYTES: usize = 100;
-const MAX_STDERR_BYTES: u64 = 2000;
 
 /// Git has more rules for a branch's name, and applies them itself.
 pub fn parse_name(name: &str) -> Result<String, &'static str> {
@@ -53,29 +47,18 @@ pub fn enter(name: &str, spec: &JailSpec, waiting: &mut Waiting<'_>) -> Result<J
             .with_context(|| format!("{} exists, and is no worktree of this repository", folder.display()))
     };
 
-    let moves = vec![(original.clone(), folder.clone())];
-    let relocation =
-        Widening::Relocate(Relocation { moves, except: Some(repository.common.clone()), is_copy: false });
-
-    let is_new = match fs::create_dir(&folder) {
-        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => false,
-        created => created.map(|()| true).with_context(|| format!("cannot create {}", folder.display()))?,
-    };
+    let is_new = folder.symlink_metadata().is_err();
     if is_new {
-        add(name, &folder, spec, waiting).inspect_err(|_| drop(fs::remove_dir(&folder)))?;
+        let draft = Draft::start(&folder, &repository.common)?;
+        let made =
+            add(name, &draft.folder, &repository.common, spec, waiting).and_then(|()| Ok(draft.finish()?));
+        waiting.check().and_then(|()| made.context("cannot make the worktree"))?;
     }
-    // The checkout runs in a separate jail, so that the task's guard sees the worktree's tracked hooks as
-    // the user's.
-    if !git_folder()?.join("index").exists() {
-        let is_empty = folder.read_dir()?.count() == 1;
-        ensure!(
-            is_empty,
-            "the worktree {} has files and no index; run `git reset` there, or remove it",
-            folder.display()
-        );
-        WorktreeGit::start(spec, relocation.clone())?
-            .run(&["reset", "--quiet", "--hard"].map(OsStr::new), waiting)?;
-    }
+    ensure!(
+        git_folder()?.join("index").exists(),
+        "the worktree {} has no index; run `git reset` there, or remove it",
+        folder.display()
+    );
     let state = if is_new {
         format!("a new worktree on the branch {name}")
     } else {
@@ -86,6 +69,7 @@ pub fn enter(name: &str, spec: &JailSpec, waiting: &mut Waiting<'_>) -> Result<J
         .notice(&format!("working in {}, {state}. It stays until `git worktree remove`", folder.display()));
 
     let granted = [spec.real_paths(Access::Write)?, spec.real_paths(Access::Read)?].concat();
+    let relocation = relocation(spec, &folder, &repository.common);
     let hidden =
         (!files::is_within_any(&original, &granted)).then_some(Narrowing::Hide(original, REAL_WORKSPACE));
     spec.widen([relocation])?.narrow(hidden.into_iter().chain([Narrowing::TrustedPath]))
@@ -109,80 +93,41 @@ fn present_branch(name: &str, git_folder: &Path, folder: &Path) -> Result<String
     })
 }
 
-fn add(name: &str, folder: &Path, spec: &JailSpec, waiting: &mut Waiting<'_>) -> Result<()> {
+fn relocation(spec: &JailSpec, worktree: &Path, common: &Path) -> Widening {
+    let moves = vec![(spec.workspace().root.clone(), worktree.into())];
+    Widening::Relocate(Relocation { moves, except: Some(common.into()), is_copy: false })
+}
+
+fn add(name: &str, folder: &Path, common: &Path, spec: &JailSpec, waiting: &mut Waiting<'_>) -> Result<()> {
     let source = Source::BuiltIn("the new worktree".into());
-    let git = WorktreeGit::start(
-        spec,
-        Widening::Path(PathRule { path: folder.into(), access: Access::Write, source }),
-    )?;
+    let jail =
+        start_git(spec, Widening::Path(PathRule { path: folder.into(), access: Access::Write, source }))?;
+    jail.git(&["check-ref-format", "--branch", name].map(OsStr::new), waiting)?;
     let mut names =
-        |revision: &str| git.run(&["rev-parse", "--verify", revision].map(OsStr::new), waiting).is_ok();
+        |revision: &str| jail.git(&["rev-parse", "--verify", revision].map(OsStr::new), waiting).is_ok();
     let (has_branch, has_commit) = (names(&format!("refs/heads/{name}")), names("HEAD^{commit}"));
-    waiting.check()?;
-    ensure!(has_branch || has_commit, "--worktree needs a commit to start from, and git finds none");
-    let (name, folder) = (OsStr::new(name), folder.as_os_str());
-    let place =
-        if has_branch { vec![folder, name] } else { vec!["-b".as_ref(), name, folder, "HEAD".as_ref()] };
-    git.run(&[&["worktree", "add", "--quiet", "--no-checkout"].map(OsStr::new)[..], &place].concat(), waiting)
+    ensure!(has_branch || has_commit, "it needs a commit to start from, and git finds none");
+    // Relative paths would not survive the draft's rename, and need a setting that the guard refuses.
+    let add = ["-c", "worktree.useRelativePaths=false", "worktree", "add", "--quiet", "--no-checkout"]
+        .map(OsStr::new);
+    let start = if has_branch { vec![name.as_ref()] } else { vec!["--detach".as_ref(), "HEAD".as_ref()] };
+    jail.git(&[&add[..], &[folder.as_os_str()], &start].concat(), waiting)?;
+    drop(jail);
+
+    // The checkout runs in a separate jail, so that the task's guard sees the worktree's tracked hooks as
+    // the user's.
+    let jail = start_git(spec, relocation(spec, folder, common))?;
+    jail.git(&["reset", "--quiet", "--hard"].map(OsStr::new), waiting)?;
+    // The branch comes last, so that a failure leaves none.
+    if has_branch { Ok(()) } else { jail.git(&["checkout", "--quiet", "-b", name].map(OsStr::new), waiting) }
 }
 
-struct WorktreeGit {
-    broker: Broker,
-    program: PathBuf,
-    directory: PathBuf,
-}
-
-impl WorktreeGit {
-    /// `worktree` lets it write there. The user's restrictions are for the task: a checkout has to write
-    /// every tracked file.
-    fn start(task: &JailSpec, worktree: Widening) -> Result<Self> {
-        let bare = [Narrowing::NoGrants, Narrowing::NoProfiles, Narrowing::OnlyDomains(Vec::new())];
-        // The repository may borrow its objects from a folder that the user has granted.
-        let readable = task.paths(Access::Read).into_iter().map(Widening::Path);
-        let spec = task.narrow(bare.into_iter().chain([Narrowing::TrustedPath]))?;
-        let spec = spec.widen(readable.chain([Widening::Writable, Widening::IgnoreSettings, worktree]))?;
-        let (directory, broker) = (spec.workspace().root.clone(), Broker::start(spec)?);
-        let program =
-            broker.trusted_program("git").context("--worktree needs git, and there is none on PATH")?;
-        Ok(Self { broker, program, directory })
-    }
-
-    fn run(&self, arguments: &[&OsStr], waiting: &mut Waiting<'_>) -> Result<()> {
-        let options = RUN_NOTHING.map(OsStr::new);
-        let words = [&[self.program.as_os_str()][..], &options, arguments].concat();
-        let ((stdin, _), (mut error_output, stderr)) = (io::pipe()?, io::pipe()?);
-        let Spawned { id, process } = self.broker.spawn(Request {
-            reads: Reads::Native,
-            program: Program::Exec(words.into_iter().map(OsString::from).collect()),
-            directory: self.directory.clone(),
-            place: Place::Jail,
-            streams: Streams {
-                stdin: stdin.into(),
-                stdout: stderr.try_clone()?.into(),
-                stderr: stderr.into(),
-            },
-            about: Purpose::Command("git worktree add".into()),
-        })?;
-        let reader = std::thread::spawn(move || {
-            let mut start = Vec::new();
-            let _ = error_output.by_ref().take(MAX_STDERR_BYTES).read_to_end(&mut start);
-            let _ = io::copy(&mut error_output, &mut io::sink());
-            start
-        });
-        let exit = loop {
-            waiting.check()?;
-            if let Some(exit) = process.wait(TICK)? {
-                break exit;
-            }
-        };
-        process.kill_tree();
-        self.broker.settle(id, "").notices.iter().for_each(|notice| waiting.output.notice(notice));
-        if exit != Exit::Code(0) {
-            bail!(
-                "cannot make the worktree: {}",
-                String::from_utf8_lossy(&reader.join().unwrap_or_default()).trim()
-            );
-        }
-        Ok(())
-    }
+/// `worktree` lets it write there. The user's restrictions are for the task: a checkout has to write every
+/// tracked file.
+fn start_git(task: &JailSpec, worktree: Widening) -> Result<GitJail> {
+    // The repository may borrow its objects from a folder that the user has granted.
+    let readable = task.paths(Access::Read).into_iter().map(Widening::Path);
+    let spec = task.narrow([Narrowing::NoGrants, Narrowing::NoProfiles])?;
+    let spec = spec.widen(readable.chain([Widening::Writable, Widening::IgnoreSettings, worktree]))?;
+    GitJail::start(&spec, "git worktree add")
 }

@@ -8,11 +8,13 @@ use std::sync::RwLockWriteGuard;
 use rustix::fs::CWD;
 use rustix::io::Errno;
 
-use super::resolve::{FileFacts, OpenFile, Resolver};
+use super::ledger::Found;
+use super::resolve::{FileFacts, FolderEntry, OpenFile, Resolver};
 use super::rules::Rules;
 use super::state::Supervisor;
 use crate::AbsPath;
 use crate::guard::{Change, Decision, Question};
+use crate::saving::SaveReason;
 
 /// Only the supervisor changes files for the jail, so while this lock is held, no command can swap what
 /// was checked.
@@ -38,6 +40,16 @@ impl Supervisor {
 }
 
 impl ChangeLock<'_> {
+    /// Call it before `file` is changed in place.
+    pub fn save(&mut self, file: &OpenFile) -> Result<Found, Errno> {
+        self.ledger.save(&file.path, file.is_named.then_some(file.facts), SaveReason::Write)
+    }
+
+    /// Call it before `entry` is removed or replaced.
+    pub fn save_entry(&mut self, entry: &FolderEntry) -> Result<Found, Errno> {
+        self.ledger.save(&entry.path, entry.existing, SaveReason::Unlink)
+    }
+
     /// `held` are the files and folders through which the change will be made.
     pub fn ask(
         &mut self,

@@ -8,6 +8,7 @@ use rustix::io::Errno;
 
 use super::caller::{Caller, PathArgument};
 use super::change_lock::{ChangeLock, Permission, absolute};
+use super::ledger::Found;
 use super::listener::{CallResult, DONE};
 use super::resolve::FolderEntry;
 use super::rules::{Intent, Rules};
@@ -76,8 +77,13 @@ impl Supervisor {
         if rules.guard.covers(&entry.path) {
             rules.ask(change(absolute(&entry.path)?), caller.command(), None, &[&entry.folder])?;
         }
-        rules.ledger.record(ChangeKind::Created, &entry.path, None, || create(&entry))?;
-        rules.created(&entry.path, entry.stat_again()?);
+        rules.ledger.record(ChangeKind::Created, (&entry.path, None), Found::NOTHING, || create(&entry))?;
+        let facts = entry.stat_again()?;
+        if facts.kind == FileType::Symlink {
+            let target = rustix::fs::readlinkat(&entry.folder.fd, &entry.name[..], Vec::new())?;
+            rules.secrets.linked(&entry.path, OsStr::from_bytes(target.as_bytes()).as_ref());
+        }
+        rules.created(&entry.path, facts);
         Ok(DONE)
     }
 
@@ -109,7 +115,7 @@ impl Supervisor {
     }
 
     pub(super) fn link(
-        &self,
+        &'static self,
         caller: &Caller,
         old: PathArgument,
         new: PathArgument,
@@ -135,17 +141,24 @@ impl Supervisor {
             let change = Change::Link { from, to: absolute(&entry.path)? };
             permission = rules.ask(change, caller.command(), None, &[&found, &entry.folder])?;
         }
-        rules.ledger.record(ChangeKind::Created, &entry.path, None, || {
-            if permission == Permission::Done { Ok(()) } else { self.resolver.link(&found, &entry) }
-        })?;
-        if permission != Permission::Done {
-            rules.ledger.linked(found.facts);
-            [&found.path, &entry.path].iter().for_each(|name| rules.secrets.written(name, found.facts));
+        if permission == Permission::Done {
+            rules.ledger.record(ChangeKind::Created, (&entry.path, None), Found::NOTHING, || Ok(()))?;
+            let copy = entry.stat_again()?;
+            rules.ledger.left(&entry.path, copy);
+            rules.arrived(&entry.path, copy);
+            return Ok(DONE);
         }
-        rules.arrived(
-            &entry.path,
-            if permission == Permission::Done { entry.stat_again()? } else { found.facts },
-        );
+        let link = || self.resolver.link(&found, &entry);
+        if found.is_named {
+            let linked = rules.ledger.find(&found.path, found.facts);
+            rules.ledger.record(ChangeKind::Linked, (&entry.path, Some(&found.path)), linked, link)?;
+        } else {
+            rules.ledger.record(ChangeKind::Created, (&entry.path, None), Found::NOTHING, link)?;
+            self.follow_writer(&mut rules, caller, &entry.path, found.facts);
+        }
+        rules.ledger.linked(found.facts);
+        [&found.path, &entry.path].iter().for_each(|name| rules.secrets.written(name, found.facts));
+        rules.arrived(&entry.path, found.facts);
         Ok(DONE)
     }
 
@@ -159,10 +172,17 @@ impl Supervisor {
         let entry = self.resolver.entry(caller, &named)?;
         entry.existing.ok_or(Errno::NOENT)?;
         rules.check_entry(caller, &entry)?;
+        // The kernel would refuse to remove a file as a folder, so nothing is lost then.
+        let flags = AtFlags::from_bits_retain(flags as u32);
+        let removed = if flags.contains(AtFlags::REMOVEDIR) && !entry.is_folder() {
+            Found::NOTHING
+        } else {
+            rules.save_entry(&entry)?
+        };
         if rules.guard.covers(&entry.path) {
             rules.ask(Change::Remove(absolute(&entry.path)?), caller.command(), None, &[&entry.folder])?;
         }
-        unlink(&mut rules, &entry, AtFlags::from_bits_retain(flags as u32))
+        unlink(&mut rules, &entry, flags, removed)
     }
 
     pub(super) fn rename(
@@ -196,34 +216,53 @@ impl Supervisor {
             rules.check_move(caller, &old, &new)?;
         }
 
+        let replaced = if exchanges { Found::NOTHING } else { rules.save_entry(&new)? };
         let is_asked = |entry: &FolderEntry| {
-            let is_folder = entry.existing.is_some_and(|facts| facts.kind == FileType::Directory);
-            rules.guard.covers(&entry.path) || is_folder && rules.guard.is_in_guarded_folder(&entry.path)
+            rules.guard.covers(&entry.path)
+                || entry.is_folder() && rules.guard.is_in_guarded_folder(&entry.path)
         };
-        if is_asked(&old) || is_asked(&new) {
+        let was_asked = is_asked(&old) || is_asked(&new);
+        if was_asked {
             let change = Change::Move { from: absolute(&old.path)?, to: absolute(&new.path)?, exchanges };
             if rules.ask(change, caller.command(), None, &[&old.folder, &new.folder])? == Permission::Done {
-                rules.ledger.record(ChangeKind::Changed, &new.path, None, || Ok(()))?;
-                return unlink(&mut rules, &old, AtFlags::empty());
+                let kind = if new.existing.is_some() { ChangeKind::Changed } else { ChangeKind::Created };
+                rules.ledger.record(kind, (&new.path, None), replaced, || Ok(()))?;
+                rules.ledger.left(&new.path, new.stat_again()?);
+                let source = rules.save_entry(&old)?;
+                return unlink(&mut rules, &old, AtFlags::empty(), source);
             } else if replaces_stand_in {
                 rules.check_move(caller, &old, &new)?;
             }
         }
-        rules.ledger.record(ChangeKind::Moved, &new.path, Some(&old.path), || {
-            rustix::fs::renameat_with(&old.folder.fd, &old.name[..], &new.folder.fd, &new.name[..], flags)
-        })?;
-        if exchanges {
-            rules.ledger.record(ChangeKind::Moved, &old.path, Some(&new.path), || Ok(()))?;
+        let kind = if exchanges { ChangeKind::Exchanged } else { ChangeKind::Moved };
+        let rename =
+            || rustix::fs::renameat_with(&old.folder.fd, &old.name[..], &new.folder.fd, &new.name[..], flags);
+        // A rename between two names of one file does nothing.
+        if old.existing.zip(new.existing).is_some_and(|(old, new)| old.identity == new.identity) {
+            return rename().map(|()| DONE);
         }
+        rules.ledger.record(kind, (&new.path, Some(&old.path)), replaced, rename)?;
         rules.moved(&old, &new);
-        old.existing.into_iter().for_each(|facts| self.follow_writer(&rules, caller, &new.path, facts));
+        if let Some((moved, facts)) = old.existing.zip(new.stat_again().ok()) {
+            // The host puts a guarded file on a new inode before it lets the rename go on.
+            if was_asked && facts.identity != moved.identity {
+                rules.ledger.left(&new.path, facts);
+            }
+            rules.ledger.renamed(&new.path, facts);
+            self.follow_secret_writer(&mut rules, caller, &new.path, moved);
+        }
         Ok(DONE)
     }
 }
 
-fn unlink(rules: &mut ChangeLock<'_>, entry: &FolderEntry, flags: AtFlags) -> Result<CallResult, Errno> {
+fn unlink(
+    rules: &mut ChangeLock<'_>,
+    entry: &FolderEntry,
+    flags: AtFlags,
+    removed: Found,
+) -> Result<CallResult, Errno> {
     let unlink = || rustix::fs::unlinkat(&entry.folder.fd, &entry.name[..], flags);
-    rules.ledger.record(ChangeKind::Removed, &entry.path, None, unlink)?;
+    rules.ledger.record(ChangeKind::Removed, (&entry.path, None), removed, unlink)?;
     rules.removed(entry);
     Ok(DONE)
 }

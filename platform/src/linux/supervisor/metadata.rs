@@ -58,7 +58,7 @@ impl Supervisor {
         change: MetadataChange,
     ) -> Result<CallResult, Errno> {
         let mut rules = self.lock_for_change();
-        let mut found = self.resolver.find(caller, &named)?;
+        let found = self.resolver.find(caller, &named)?;
         if !self.terminals.is_own(caller, &found) {
             self.check(&rules, caller, &found, Intent::Change)?;
         }
@@ -82,16 +82,24 @@ impl Supervisor {
                 return Err(Errno::PERM);
             }
         }
-        if rules.ledger.is_shared(found.facts) {
-            // Installers set the mode that a file has already.
-            let mode = Mode::from_raw_mode(rustix::fs::fstat(&found.fd)?.st_mode);
-            if matches!(change, MetadataChange::Mode(wanted) if wanted == mode) {
-                return Ok(DONE);
-            }
-            found = self.unshared(&mut rules, found)?;
+        // Installers set the mode that a file has already.
+        let mode = Mode::from_raw_mode(found.facts.state().mode);
+        if rules.ledger.is_shared(found.facts)
+            && matches!(change, MetadataChange::Mode(wanted) if wanted == mode)
+        {
+            return Ok(DONE);
         }
-        rules.ledger.record(ChangeKind::Changed, &found.path, None, || self.apply(change, &found))?;
-        rules.secrets.written(&found.path, FileFacts::at(&found.fd, c"")?);
+        let earlier = rules.save(&found)?;
+        let found = self.unshared(&mut rules, found)?;
+        let apply = || self.apply(change, &found);
+        if found.is_named {
+            rules.ledger.record(ChangeKind::Changed, (&found.path, None), earlier, apply)?;
+        } else {
+            apply()?;
+        }
+        let now = FileFacts::at(&found.fd, c"")?;
+        rules.secrets.written(&found.path, now);
+        rules.ledger.left(&found.path, now);
         Ok(DONE)
     }
 

@@ -9,6 +9,7 @@ mod call_groups;
 mod caller;
 mod calls;
 mod change_lock;
+mod closed_files;
 mod command_filter;
 mod denials;
 mod entries;
@@ -19,6 +20,7 @@ mod listener;
 mod metadata;
 mod notifications;
 mod open;
+mod open_writers;
 mod resolve;
 mod restart;
 mod rules;
@@ -37,6 +39,7 @@ pub mod tcp_table;
 mod temp;
 mod terminals;
 mod umask;
+mod versions;
 
 use std::io::{self, Write};
 use std::os::fd::{AsFd, OwnedFd};
@@ -61,6 +64,7 @@ use self::socket_table::{Ip, Sockets};
 use self::state::Supervisor;
 use self::temp::PrivateTemp;
 pub use self::temp::TempFiles;
+use self::versions::VersionTracker;
 use super::files::TEMP_FOLDERS;
 use super::signals::PARENT_DIED;
 use super::{privileges, processes, seccomp, sys};
@@ -78,6 +82,9 @@ pub enum HostRequest {
     /// Carries the socket for questions, the ledger and the lock.
     Connect,
     Guard(Sites),
+    /// Carries the socket for save requests.
+    TrackVersions(Vec<String>),
+    StopTracking,
     Secrets(Box<SecretFiles>),
     Authorship(Vec<AbsPath>),
     OwnVersions,
@@ -219,6 +226,12 @@ impl Supervisor {
                 rules.ledger.write_to(ledger.into());
             }
             HostRequest::Guard(sites) => self.rules_mut().guard.update(sites),
+            HostRequest::TrackVersions(names) => {
+                let [host] = <[OwnedFd; 1]>::try_from(fds).map_err(|_| Errno::BADF)?;
+                let start = self.rules_mut().ledger.track_versions(VersionTracker::new(host.into(), names));
+                return protocol::send(control, &start, &[]);
+            }
+            HostRequest::StopTracking => self.rules_mut().ledger.stop_tracking(),
             HostRequest::Secrets(secrets) => self.rules_mut().secrets.replace(*secrets),
             HostRequest::Authorship(files) => {
                 let known = self.rules().secrets.authorship(&files);
@@ -234,6 +247,7 @@ impl Supervisor {
             }
             HostRequest::TakeDenials => {
                 self.submit_staged();
+                self.rules_mut().ledger.note_open_files();
                 return protocol::send(control, &self.rules().denials.take(), &[]);
             }
             HostRequest::MeasureTemp => {
@@ -248,6 +262,8 @@ impl Supervisor {
 
     fn end_jail(&self) {
         self.is_ending.store(true, Ordering::SeqCst);
+        // The end must not wait for a change that waits for the host.
+        self.rules.try_write().into_iter().for_each(|mut rules| rules.ledger.note_open_files());
         // When the first process of a PID namespace exits, the kernel kills the others.
         if rustix::process::getpid().is_init() {
             return;

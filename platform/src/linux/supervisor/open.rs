@@ -7,6 +7,7 @@ use rustix::io::Errno;
 
 use super::caller::{Caller, PathArgument};
 use super::change_lock::ChangeLock;
+use super::ledger::Found;
 use super::listener::{CallResult, Opened};
 use super::resolve::{self, FileFacts, OpenFile};
 use super::rules::{Intent, Permit, Rules};
@@ -102,9 +103,10 @@ impl Supervisor {
         {
             return Ok(answer(staged, Opened::InMemory, flags));
         }
+        let earlier = rules.save(&found)?;
         let found = self.unshared(rules, found)?;
         let open = || self.resolver.reopen(&found, own_flags(flags) - OFlags::CREATE - OFlags::NOFOLLOW);
-        let fd = rules.ledger.record(ChangeKind::Changed, &found.path, None, open)?;
+        let fd = rules.ledger.record(ChangeKind::Changed, (&found.path, None), earlier, open)?;
         self.follow_writer(rules, caller, &found.path, found.facts);
         Ok(answer(fd, Opened::File, flags))
     }
@@ -190,7 +192,7 @@ impl Supervisor {
         // With `EXCL`, the kernel follows no link that the host may just have put there.
         let open =
             || rustix::fs::openat(&entry.folder.fd, &entry.name[..], own_flags(flags) | OFlags::EXCL, mode);
-        let fd = rules.ledger.record(ChangeKind::Created, &entry.path, None, open)?;
+        let fd = rules.ledger.record(ChangeKind::Created, (&entry.path, None), Found::NOTHING, open)?;
         let facts = FileFacts::at(&fd, c"")?;
         rules.created(&entry.path, facts);
         self.follow_writer(rules, caller, &entry.path, facts);

@@ -10,6 +10,7 @@ use rustix::io::Errno;
 use rustix::process::Pid;
 
 use super::caller::{Caller, PathArgument};
+use crate::ledger::FileState;
 use crate::linux::files::open_without_links;
 use crate::linux::processes;
 use crate::secrets::FileVersion;
@@ -32,12 +33,14 @@ pub struct FileFacts {
     /// The number of hard links.
     pub links: u32,
     pub version: FileVersion,
+    mode: u32,
 }
 
 impl FileFacts {
     /// An empty `name` means `from` itself. A link is not followed.
     pub fn at(from: impl AsFd, name: impl rustix::path::Arg) -> Result<Self, Errno> {
         let wanted = StatxFlags::TYPE
+            | StatxFlags::MODE
             | StatxFlags::INO
             | StatxFlags::NLINK
             | StatxFlags::BTIME
@@ -57,7 +60,14 @@ impl FileFacts {
             kind: FileType::from_raw_mode(stat.stx_mode.into()),
             links: stat.stx_nlink,
             version,
+            mode: stat.stx_mode.into(),
         })
+    }
+
+    pub fn state(self) -> FileState {
+        let FileVersion { inode, length, modified: (seconds, rest), .. } = self.version;
+        let modified = seconds.wrapping_mul(1_000_000_000).wrapping_add(rest.into());
+        FileState { inode, length, modified, mode: self.mode }
     }
 }
 
@@ -90,6 +100,10 @@ pub struct FolderEntry {
 }
 
 impl FolderEntry {
+    pub fn is_folder(&self) -> bool {
+        self.existing.is_some_and(|facts| facts.kind == FileType::Directory)
+    }
+
     fn of(folder: OpenFile, bare_name: &[u8], name: &[u8]) -> Result<Self, Errno> {
         let existing = match FileFacts::at(&folder.fd, bare_name) {
             Err(Errno::NOENT) => None,

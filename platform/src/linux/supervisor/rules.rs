@@ -53,6 +53,8 @@ pub struct Rules {
     pub guard: GuardClient,
     pub staged: Vec<StagedFile>,
     pub secrets: SecretVersions,
+    /// Whether a thread waits for open files to be closed.
+    pub is_polled: bool,
 }
 
 impl Rules {
@@ -67,6 +69,7 @@ impl Rules {
             guard: GuardClient::new(policy.guarded.clone(), shared_temp),
             staged: Vec::new(),
             secrets: SecretVersions::new(policy.secrets.take()),
+            is_polled: false,
             policy,
         }
     }
@@ -314,6 +317,7 @@ impl Rules {
 
     pub fn created(&mut self, path: &Path, facts: FileFacts) {
         self.ledger.created(facts.identity);
+        self.ledger.left(path, facts);
         self.secrets.written(path, facts);
         self.arrived(path, facts);
     }

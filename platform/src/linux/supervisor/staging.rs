@@ -30,6 +30,7 @@ use crate::guard::Change;
 use crate::ledger::ChangeKind;
 use crate::linux::files::open_without_links;
 use crate::protocol::Denial;
+use crate::saving::SaveReason;
 
 const MAX_STAGED: usize = 256;
 
@@ -169,12 +170,14 @@ impl Supervisor {
             path: absolute(&path).ok().filter(|_| folder.is_named).ok_or(Errno::NOENT)?,
             is_complete,
         };
+        let earlier = rules.ledger.save(&path, replaced, SaveReason::Write)?;
         rules.ask(change, staged.command, Some(staged.memory.as_fd()), &[])?;
         staged.submitted = Some((now, true));
         let kind = if replaced.is_some() { ChangeKind::Changed } else { ChangeKind::Created };
-        rules.ledger.record(kind, &path, None, || Ok(()))?;
+        rules.ledger.record(kind, (&path, None), earlier, || Ok(()))?;
         let facts = FileFacts::at(&folder.fd, &staged.name[..])?;
         rules.secrets.written(&path, facts);
+        rules.ledger.left(&path, facts);
         rules.arrived(&path, facts);
         Ok(())
     }

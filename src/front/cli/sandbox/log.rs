@@ -45,8 +45,10 @@ pub fn list_changes(spec: &JailSpec, json: bool, last: Option<usize>) -> Result<
                 ChangeKind::Changed => "changed",
                 ChangeKind::Removed => "removed",
                 ChangeKind::Moved => "moved",
+                ChangeKind::Exchanged => "swapped",
+                ChangeKind::Linked => "linked",
             };
-            (kind, entry.path.to_string_lossy(), entry.moved_from.as_ref().map(|it| it.to_string_lossy()))
+            (kind, entry.path.to_string_lossy(), entry.source.as_ref().map(|it| it.to_string_lossy()))
         });
         if json {
             let changes = Vec::from_iter(

@@ -9,9 +9,9 @@ use std::path::{Component, Path, PathBuf};
 
 use self::refs::{STASH, STASH_LOG};
 use super::index;
-use super::journal::Record;
 use super::kept::{KeptBecause, RevertMode};
 use super::objects::Objects;
+use super::record::{Authors, Record};
 use super::scope::Scope;
 use super::sides::Sides;
 use super::tree::{self, Entry, EntryKind, Tree, is_alike};
@@ -52,11 +52,16 @@ impl GitFolder {
         self.was_changed && self.holds_objects(path) && !self.never_writes(path)
     }
 
+    /// Git may since have packed a ref that the record made.
+    pub fn must_check(&self, path: &Path) -> bool {
+        self.was_changed && self.inner(path) == Path::new("packed-refs")
+    }
+
     fn tips_of(&self, name: &Path) -> [Option<&Vec<u8>>; 2] {
         self.tips.each_ref().map(|tips| tips.get(name))
     }
 
-    fn holds_objects(&self, path: &Path) -> bool {
+    pub fn holds_objects(&self, path: &Path) -> bool {
         let inner = self.inner(path);
         // These only describe the objects, and have to match them.
         let is_summary = inner.starts_with("objects/info") || inner.ends_with("multi-pack-index");
@@ -67,16 +72,25 @@ impl GitFolder {
 pub struct Repositories<'a> {
     snapshots: Sides<&'a Tree>,
     scope: &'a Scope,
-    saved_meanwhile: &'a [PathBuf],
+    authors: Authors,
+    /// What somebody else has changed during the record, or may have.
+    others: Vec<&'a Path>,
     objects: &'a Objects,
     held: BTreeMap<PathBuf, KeptBecause>,
     settled: BTreeMap<PathBuf, Option<Entry>>,
 }
 
 impl<'a> Repositories<'a> {
-    pub fn new(snapshots: Sides<&'a Tree>, record: &'a Record, objects: &'a Objects) -> Self {
-        let Record { scope, saved_meanwhile, .. } = record;
-        Self { snapshots, scope, saved_meanwhile, objects, held: BTreeMap::new(), settled: BTreeMap::new() }
+    pub fn new(
+        snapshots: Sides<&'a Tree>,
+        record: &'a Record,
+        others: Vec<&'a Path>,
+        pushed: &[PathBuf],
+        objects: &'a Objects,
+    ) -> Self {
+        let (scope, authors) = (&record.scope, record.authors);
+        let held = pushed.iter().map(|path| (path.clone(), KeptBecause::ChangedSince)).collect();
+        Self { snapshots, scope, authors, others, objects, held, settled: BTreeMap::new() }
     }
 
     pub fn hold(&self, path: &Path) -> Option<KeptBecause> {
@@ -115,23 +129,24 @@ impl<'a> Repositories<'a> {
         let linked = Tree::within(linked.as_ref(), self.objects)?;
         let linked = linked.entries().iter().map(|entry| path.join("worktrees").join(&entry.name));
         let checkouts = Vec::from_iter(linked.chain([path.into()]));
-        self.hold_shared_refs(path, &checkouts)?;
+        if self.authors != Authors::Known {
+            self.hold_shared_refs(path, &checkouts)?;
+        }
         for checkout in &checkouts {
             self.hold_if_in_use(&git, checkout)?;
         }
         for name in self.refs_set_meanwhile(path).filter(|name| name.starts_with("refs")) {
             for file in ref_and_log(path, name) {
-                self.held.entry(file).or_insert(KeptBecause::SavedMeanwhile);
+                self.held.entry(file).or_insert(KeptBecause::Shared);
             }
         }
         self.return_dropped_stashes(path)?;
         Ok(git)
     }
 
-    /// The refs that the user set while the task was waiting. The index does not count: an editor's `git
-    /// status` rewrites it.
+    /// The refs that the user set during the record.
     fn refs_set_meanwhile<'p>(&self, common: &'p Path) -> impl Iterator<Item = &'a Path> + use<'a, 'p> {
-        let names = self.saved_meanwhile.iter().filter_map(move |path| path.strip_prefix(common).ok());
+        let names = self.others.clone().into_iter().filter_map(move |path| path.strip_prefix(common).ok());
         names.filter(|name| {
             name.starts_with("refs")
                 || name.starts_with("reftable")
@@ -139,7 +154,7 @@ impl<'a> Repositories<'a> {
         })
     }
 
-    /// Whether the user committed or switched in `checkout` while the task was waiting.
+    /// Whether the user committed or switched in `checkout` during the record.
     fn has_moved_meanwhile(&self, common: &Path, checkout: &Path) -> io::Result<bool> {
         let visited = refs::visited([self.snapshots.before, self.snapshots.after], checkout, self.objects)?;
         let is_its_own = |name: &Path| {
@@ -147,7 +162,8 @@ impl<'a> Repositories<'a> {
                 || name.starts_with("reftable")
                 || common.join(name) == checkout.join("HEAD")
         };
-        Ok(self.refs_set_meanwhile(common).any(is_its_own))
+        Ok(self.refs_set_meanwhile(common).any(is_its_own)
+            || self.others.contains(&&*checkout.join("logs/HEAD")))
     }
 
     /// Git does not record in which worktree a tag, a stash or a fetch was made. So of the refs that
@@ -219,7 +235,9 @@ impl<'a> Repositories<'a> {
         if is_used_elsewhere {
             self.hold_checkout(common, checkout)?;
         }
-        let why = if heads.after.is_some() && (heads.after != heads.now || left != present) {
+        let why = if heads.after.is_none() && checkout != common {
+            KeptBecause::OtherWorktree
+        } else if heads.after.is_some() && (heads.after != heads.now || left != present) {
             KeptBecause::RepositoryMovedOn
         } else if is_used_elsewhere {
             KeptBecause::OtherWorktree
@@ -255,7 +273,8 @@ impl<'a> Repositories<'a> {
         let named = self.read(self.snapshots.now, &checkout.join("gitdir"))?;
         let dot_git =
             named.map_or(common.into(), |it| files::normalised(&checkout.join(files::path_from(&it))));
-        if shared != common
+        if self.authors == Authors::Known
+            || shared != common
             || own == checkout
             || files::is_within_any(&dot_git.with_file_name(""), &self.scope.roots)
         {
@@ -310,14 +329,25 @@ impl<'a> Repositories<'a> {
             }
             let why =
                 self.hold(&path).or((after.get(name) != now.get(name)).then_some(KeptBecause::ChangedSince));
-            match (why.filter(|_| mode == RevertMode::Careful), wanted) {
+            match (why.filter(|_| mode.keeps_users_changes()), wanted) {
                 (Some(why), _) => drop(kept.insert(path, why)),
                 (None, Some(lines)) => drop(merged.insert(name, lines.clone())),
                 (None, None) => drop(merged.remove(name)),
             }
         }
+        let earlier = refs::all(self.snapshots.before, &git.path, self.objects)?;
+        merged.retain(|name, _| {
+            let name = files::path_from(name);
+            let [left, present] = git.tips_of(&name);
+            earlier.contains_key(&name)
+                || left.is_none()
+                || left != present
+                || self.hold(&git.path.join(name)).is_some()
+        });
         if merged == before && is_alike(sides.after, sides.now) {
             return Ok(None);
+        } else if merged == now {
+            return Ok(Some(file.clone()));
         }
         // Without a header, git assumes nothing of the lines.
         let text = Vec::from_iter(merged.into_values()).concat();
@@ -344,6 +374,6 @@ impl<'a> Repositories<'a> {
     }
 }
 
-fn ref_and_log(common: &Path, name: &Path) -> [PathBuf; 2] {
+pub fn ref_and_log(common: &Path, name: &Path) -> [PathBuf; 2] {
     [common.join(name), common.join("logs").join(name)]
 }

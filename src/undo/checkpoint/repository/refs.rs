@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use crate::base::files;
 use crate::undo::checkpoint::objects::Objects;
+use crate::undo::checkpoint::record::Record;
 use crate::undo::checkpoint::tree::{EntryKind, Tree};
 
 pub const STASH: &str = "refs/stash";
@@ -60,6 +61,24 @@ pub fn visited(snapshots: [&Tree; 2], checkout: &Path, objects: &Objects) -> io:
             .extend(names.into_iter().flat_map(<[_; 2]>::from).map(|it| Path::new("refs/heads").join(it)));
     }
     Ok(branches)
+}
+
+/// The remote-tracking refs that a push has set during the record, each after its git folder.
+pub fn pushed(record: &Record, objects: &Objects) -> io::Result<Vec<(PathBuf, PathBuf)>> {
+    let mut pushed = Vec::new();
+    for change in record.changes(objects)?.into_iter().filter(|_| record.is_task()) {
+        let Some(remotes) = change.path.ancestors().find(|it| it.ends_with("logs/refs/remotes")) else {
+            continue;
+        };
+        let text = |snapshot: &Tree| snapshot.read_file(&change.path, objects).map(Option::unwrap_or_default);
+        let (old, new) = (text(&record.before)?, text(&record.after)?);
+        let added = new.strip_prefix(&old[..]).unwrap_or_default();
+        if memchr::memmem::find(added, b"\tupdate by push\n").is_some() {
+            let name = Path::new("refs/remotes").join(change.path.strip_prefix(remotes).unwrap_or(remotes));
+            pushed.extend(remotes.ancestors().nth(3).map(|git_folder| (git_folder.into(), name)));
+        }
+    }
+    Ok(pushed)
 }
 
 /// A stash's commit, and the rest of its line in the log.
