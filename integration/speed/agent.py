@@ -22,9 +22,9 @@ COMMANDS_A_REPLY = 100
 class Task:
     """`autohand TASK`, in a mode that asks nothing."""
 
-    def __init__(self, bench: Bench, backend: str, project: Path) -> None:
+    def __init__(self, bench: Bench, backend: str, project: Path, *flags: str) -> None:
         self.bench, self.project = bench, project
-        self.flags = ["--sandbox-backend", backend, "--bypass-permissions", "--max-iterations", "100000"]
+        self.flags = ["--sandbox-backend", backend, "--bypass-permissions", "--max-iterations", "100000", *flags]
         self.pid = 0
         # When the jail was ready, and the checkpoint began.
         self.started = 0.0
@@ -107,23 +107,61 @@ def search(bench: Bench) -> Iterator[Figure]:
         yield from against(bench, "search", project, [("search", {"query": query})], NEEDLE, ripgrep)
 
 
+def timed_task(bench: Bench, project: Path, *flags: str) -> tuple[float, float]:
+    """A task that appends to one file, with a model that answers at once.
+
+    Returns the time from its `start` event until that is done, and from the last request until it has exited.
+    """
+    task, times = Task(bench, "auto", project, *flags), []
+
+    def script() -> Script:
+        results = yield [("run_command", {"command": "echo >> package0/module0/part0/file1.c"})]
+        times.append(time.perf_counter())
+        expect(results, ["[exit status 0]"])
+
+    task.run(script())
+    ended = time.perf_counter()
+    return times[0] - task.started, ended - times[0]
+
+
 def checkpoint(bench: Bench) -> Iterator[Figure]:
-    """The time from a task's `start` event to its first request."""
-    project = bench.source_tree(LARGE * bench.scale)
+    small, project = bench.source_tree(SMALL), bench.source_tree(LARGE * bench.scale)
+    race, ends = Race("checkpoint", bench.seconds), Race("task-end", bench.seconds)
+    checkpoints = bench.home / ".autohand/checkpoints"
 
-    def take() -> float:
-        task, asked = Task(bench, "auto", project), []
+    def take(is_first: bool) -> float:
+        if is_first:
+            shutil.rmtree(checkpoints, ignore_errors=True)
+        start, end = timed_task(bench, project)
+        if not is_first:
+            ends.note("large", end)
+            ends.note("small", timed_task(bench, small)[1])
+        return start
 
-        def script() -> Script:
-            asked.append(time.perf_counter())
-            yield []
+    status = partial(bench.time, ["git", "status"], project)
+    race.run({"git status": status, "the first": partial(take, True), "a later one": partial(take, False)})
+    yield from race.figures("git status", {"the first": 4, "a later one": 2})
+    yield from ends.figures("small", {"large": 1.5})
+    take(True)
+    stored, contents = (sum(it.stat().st_size for it in top.rglob("*") if it.is_file()) for top in [checkpoints, project])
+    yield Figure("checkpoint-size", "the first", 1, f"{stored / 1e6:.0f} MB", stored / contents)
 
-        task.run(script())
-        return asked[0] - task.started
 
-    shutil.rmtree(bench.home / ".autohand", ignore_errors=True)
-    race = Race("checkpoint", bench.seconds / 2)
-    race.note("the first", take())
-    bench.shell("sync", project)
-    race.run({"git status": partial(bench.time, ["git", "status"], project), "no changes": take})
-    return race.figures("git status", {"no changes": 2})
+def patch(bench: Bench) -> Iterator[Figure]:
+    project, copy = bench.source_tree(LARGE * bench.scale), bench.home / "copy"
+    race, copies = Race("patch", bench.seconds), bench.home / ".autohand-copies"
+
+    def run() -> float:
+        start = time.perf_counter()
+        race.note("after the last reply", timed_task(bench, project, "--patch", "--output", "../task.patch")[1])
+        seconds = time.perf_counter() - start
+        while any(copies.iterdir()):
+            time.sleep(0.1)
+        return seconds
+
+    def plain_copy() -> float:
+        seconds = bench.time(["cp", "-a", str(project), str(copy)], project)
+        shutil.rmtree(copy)
+        return seconds
+
+    return race.run({"cp -a": plain_copy, "the whole run": run}).figures("cp -a", {"the whole run": 1})

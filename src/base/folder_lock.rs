@@ -11,7 +11,7 @@ use super::files::FileStamp;
 const TIME_TO_CLAIM: Duration = Duration::from_secs(10);
 
 pub struct FolderLock {
-    _lock: File,
+    lock: File,
 }
 
 impl FolderLock {
@@ -19,7 +19,12 @@ impl FolderLock {
         let lock = File::open(folder)?;
         // Without locks, as on some network file systems, no folder is ever taken for abandoned.
         let _ = lock.try_lock();
-        Ok(Self { _lock: lock })
+        Ok(Self { lock })
+    }
+
+    /// The lock lasts while this is open too, in any process.
+    pub fn shared(&self) -> io::Result<File> {
+        self.lock.try_clone()
     }
 
     pub fn may_be_held(folder: &Path) -> bool {
@@ -35,7 +40,7 @@ impl FolderLock {
         let claim = move |folder: PathBuf| {
             let is_due = FileStamp::of(&folder)?.age() > TIME_TO_CLAIM || was_claimed(&folder);
             let lock = File::open(&folder).ok().filter(|lock| is_due && lock.try_lock().is_ok())?;
-            Some((folder, Self { _lock: lock }))
+            Some((folder, Self { lock }))
         };
         parent.read_dir().into_iter().flatten().flatten().map(|entry| entry.path()).filter_map(claim)
     }

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGXFSZ};
 use signal_hook::flag;
 
 /// How long any wait may go without checking the `Stop`.
@@ -45,6 +45,8 @@ impl Stop {
             flag::register(number, Arc::clone(&self.signalled))?;
             flag::register_usize(number, Arc::clone(&self.signal), number as usize)?;
         }
+        // So a write past `ulimit -f` is an error with a message, and no sudden end.
+        flag::register(SIGXFSZ, Arc::default())?;
         Ok(())
     }
 

@@ -96,10 +96,10 @@ fn a_write_that_fails_halfway_loses_nothing() {
     on_every_backend(|project| {
         let path = project.write("file", "precious");
         let model =
-            Model::new([call("write_file", json!({"path": "file", "contents": "x".repeat(2 << 20)}))]);
+            Model::new([call("write_file", json!({"path": "file", "contents": "x".repeat(3 << 20)}))]);
         let agent = project.command(&model, &["--bypass-permissions", "--no-session"]);
         let mut limited = project.world.command("bash");
-        limited.args(["-c", r#"ulimit -c 0 -f 1024; exec "$@""#, "bash"]).args(words_of(&agent));
+        limited.args(["-c", r#"ulimit -c 0 -f 2048; exec "$@""#, "bash"]).args(words_of(&agent));
         Ran::of(&mut limited).succeeded();
         assert_has(&model.heard("tool")[0], "SIGXFSZ");
         assert_eq!(fs::read_to_string(path).unwrap(), "precious");

@@ -33,6 +33,33 @@ fn a_rewind_keeps_what_was_saved_while_a_question_was_open() {
 }
 
 #[test]
+fn a_rewind_asks_about_what_may_be_the_users() {
+    for (answer, stays) in each_case([("n", true), ("y", false)]) {
+        let world = World::new();
+        let _model = scripted(&world, json!({}), [shell("touch unsure")]);
+        let user = User::start(&world, &["--no-sandbox"]);
+        user.sends("go").answers("OUTSIDE THE SANDBOX", "y").rests_at("· done");
+        user.sends("/rewind").reacts("❯ None", DOWN).types("\r");
+        user.answers("Take them back too?", answer).sees("back there too");
+        assert_eq!(world.has("project/unsure"), stays);
+    }
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_later_task_of_the_session_saves_what_an_earlier_one_wrote() {
+    let world = World::new();
+    let first = "echo big > .gitignore; truncate -s 40M big; git init -q lib; echo > a; ln a b";
+    let script = [shell(first), say("first"), shell("echo > big; echo b > b; rm -r lib"), say("second")];
+    let _model = scripted(&world, json!({}), script);
+    let user = User::start(&world, &["--unrestricted"]);
+    user.sends("one").rests_at("· first").sends("two").rests_at("· second");
+    user.sends("/rewind").reacts("❯ None", DOWN).types("\r").sees("back there too");
+    let found = world.host("stat -c %s big a b; git -C lib rev-parse --git-dir").stdout;
+    assert_eq!(found, "41943040\n1\n1\n.git\n");
+}
+
+#[test]
 fn the_session_can_be_renamed_compacted_given_another_model_and_started_over() {
     let world = World::new();
     let other = Model::new([say("from the other")]);

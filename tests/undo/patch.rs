@@ -6,7 +6,9 @@ use serde_json::{Value, json};
 
 use crate::support::harness::{Project, on_every_backend};
 use crate::support::model::{Model, call, shell};
-use crate::support::{Ran, SECRET, World, assert_has, each_case, is_root, skip, skip_unless_ci, words_of};
+use crate::support::{
+    Ran, SECRET, World, assert_has, each_case, is_root, skip, skip_unless_ci, wait_until, words_of,
+};
 use crate::tasks::{assert_same, state};
 
 const PATCH: &[&str] = &["--patch"];
@@ -303,4 +305,13 @@ fn a_filter_that_cannot_run_in_the_jail_fails_the_run_and_the_work_is_kept() {
     let flags = ["--patch", "--allow-read", "../other"];
     project.apply(project.task_with(&flags, "echo more >> README.md").stdout);
     assert_eq!(project.text("README.md"), "# PROJECT\nMORE\n");
+}
+
+#[test]
+fn a_large_copy_is_removed_after_the_run_has_ended() {
+    let project = Project::new();
+    project.user("mkdir many; cd many; touch {1..5001}");
+    project.apply(project.task_with(&["--patch"], "rm many/7").stdout);
+    assert!(!project.has("many/7"));
+    wait_until("the copy is gone", || project.user("ls -A ~/.autohand-copies").is_empty());
 }

@@ -17,6 +17,7 @@ mod moves;
 mod object_id;
 pub(super) mod objects;
 mod pack;
+pub(super) mod parallel;
 pub(super) mod patch;
 pub(super) mod progress;
 mod prune;

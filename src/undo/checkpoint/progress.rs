@@ -34,6 +34,10 @@ impl WorkProgress {
         self.check()
     }
 
+    pub fn files(&self) -> u64 {
+        self.files.load(Ordering::Relaxed)
+    }
+
     pub fn check(&self) -> Result<()> {
         ensure!(!self.cancelled.load(Ordering::Relaxed), "cancelled");
         Ok(())

@@ -5,7 +5,6 @@ use std::ffi::OsStr;
 use std::io::{self, ErrorKind};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Mutex, PoisonError};
 use std::time::SystemTime;
 
@@ -13,16 +12,13 @@ use anyhow::{Context, Result};
 
 use super::coverage::Coverage;
 use super::folder::{MAX_DEPTH, OpenFolder, has_vanished};
-use super::moves;
 use super::object_id::ObjectId;
 use super::objects::Objects;
 use super::progress::WorkProgress;
 use super::selection::{Reach, Selection};
 use super::tree::{Entry, EntryKind, LeftOut, Stamp, Tree};
+use super::{moves, parallel};
 
-const MAX_THREADS: usize = 8;
-/// Deeper folders are mostly too small to be worth a thread.
-const MAX_DEPTH_TO_SHARE: usize = 3;
 /// One command can make a sparse file of any size, and that must not keep undo from working.
 const MAX_LATE_FILE_BYTES: u64 = 1 << 30;
 
@@ -62,7 +58,6 @@ struct Scan<'a> {
     progress: &'a WorkProgress,
     follows_pattern: bool,
     started: i64,
-    spare_threads: AtomicUsize,
     skipped: BTreeSet<&'a OsStr>,
     unprotected: Mutex<Vec<(PathBuf, LeftOut)>>,
 }
@@ -96,7 +91,6 @@ pub fn scan(request: &ScanRequest<'_>, objects: &Objects, progress: &WorkProgres
     | EarlierSnapshot::Base(earlier)) = request.earlier;
     let listing =
         if matches!(request.earlier, EarlierSnapshot::Base(_)) { Listing::Selected } else { Listing::All };
-    let threads = std::thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS);
     let scan = Scan {
         request,
         objects,
@@ -104,7 +98,6 @@ pub fn scan(request: &ScanRequest<'_>, objects: &Objects, progress: &WorkProgres
         follows_pattern: !matches!(request.earlier, EarlierSnapshot::Cache(_)),
         skipped: request.skipped.iter().map(|path| path.as_os_str()).collect(),
         started: SystemTime::UNIX_EPOCH.elapsed()?.as_nanos().try_into()?,
-        spare_threads: AtomicUsize::new(threads - 1),
         unprotected: Mutex::default(),
     };
     let (coverage, mut roots) = (Coverage::new(), Vec::new());
@@ -117,7 +110,7 @@ pub fn scan(request: &ScanRequest<'_>, objects: &Objects, progress: &WorkProgres
         let Some(found) = folder.stat(name).with_context(context)? else { continue };
         let position =
             ScanPosition { folder: &folder, coverage: &coverage, depth: 0, listing, is_partial: false };
-        let entry = scan.entry(position, root, found, earlier.get(root))?;
+        let entry = parallel::with_threads(|| scan.entry(position, root, found, earlier.get(root)))?;
         roots.extend(entry.map(|entry| Entry { name: root.into(), ..entry }));
     }
     let mut unprotected = scan.unprotected.into_inner().unwrap_or_else(PoisonError::into_inner);
@@ -234,10 +227,7 @@ impl Scan<'_> {
         }
         // Where letter case is ignored, `stat` would find a file under another spelling too.
         let present = names.iter().filter(|name| wanted.contains(name.as_os_str()));
-        let mut found = Vec::with_capacity(wanted.len());
-        for name in present.filter(|name| Some(name.as_os_str()) != self.request.unseen_name) {
-            found.extend(folder.stat(name).map_err(Unreadable)?);
-        }
+        let present = present.filter(|name| Some(name.as_os_str()) != self.request.unseen_name);
         let position = ScanPosition {
             folder: &folder,
             coverage: &coverage,
@@ -245,10 +235,13 @@ impl Scan<'_> {
             listing,
             is_partial,
         };
+        let entries = parallel::map(present.collect(), position.depth, |name| {
+            let Some(found) = folder.stat(name).map_err(Unreadable)? else { return Ok(None) };
+            self.entry(position, &path.join(name), found, list.get(name))
+        })?;
         let others =
             list.entries().iter().filter(|it| listing == Listing::Selected && !wanted.contains(&*it.name));
-        let tree =
-            Tree::from_iter(self.entries(position, path, found, list)?.into_iter().chain(others.cloned()));
+        let tree = Tree::from_iter(entries.into_iter().chain(others.cloned()));
         entry.left_out = is_partial.then_some(LeftOut::Large);
         entry.id = match earlier {
             Some(earlier) if known.as_ref() == Some(&tree) => earlier.id,
@@ -286,45 +279,6 @@ impl Scan<'_> {
         } else {
             Err(LeftOut::Large)
         }
-    }
-
-    /// Shares the subfolders with any thread that is to spare.
-    fn entries(
-        &self,
-        position: ScanPosition<'_>,
-        path: &Path,
-        found: Vec<Entry>,
-        known: &Tree,
-    ) -> Result<Vec<Entry>> {
-        let visit = |found: Entry| {
-            let (path, earlier) = (path.join(&found.name), known.get(&found.name));
-            self.entry(position, &path, found, earlier).transpose()
-        };
-        let (folders, files): (Vec<_>, Vec<_>) = found.into_iter().partition(Entry::is_folder);
-        let helpers_wanted =
-            if position.depth <= MAX_DEPTH_TO_SHARE { folders.len().saturating_sub(1) } else { 0 };
-        let queue = Mutex::new(folders);
-        let next = || queue.lock().unwrap_or_else(PoisonError::into_inner).pop();
-        let work = || std::iter::from_fn(next).filter_map(visit).collect::<Result<Vec<_>>>();
-        let help = || {
-            let done = work();
-            self.spare_threads.fetch_add(1, Ordering::Relaxed);
-            done
-        };
-        let take_thread =
-            || self.spare_threads.fetch_update(Ordering::Relaxed, Ordering::Relaxed, |it| it.checked_sub(1));
-        std::thread::scope(|threads| {
-            let helpers: Vec<_> = (0..helpers_wanted)
-                .map_while(|_| take_thread().ok())
-                .filter_map(|_| std::thread::Builder::new().spawn_scoped(threads, help).ok())
-                .collect();
-            let mut entries = files.into_iter().filter_map(visit).collect::<Result<Vec<_>>>()?;
-            entries.extend(work()?);
-            for helper in helpers {
-                entries.extend(helper.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?);
-            }
-            Ok(entries)
-        })
     }
 
     /// File times are coarse, so a file that has just changed can change again and keep its stamp. Such a

@@ -13,11 +13,13 @@ use autohand_sandbox::{Access, Policy, Rule, Verdict};
 
 use crate::base::files;
 use crate::undo::checkpoint::folder::{MAX_DEPTH, OpenFolder, has_vanished};
+use crate::undo::checkpoint::parallel;
 use crate::undo::checkpoint::progress::WorkProgress;
 use crate::undo::checkpoint::tree::{Entry, EntryKind};
 
 const MAX_BYTES_TO_REWRITE: u64 = 4 << 20;
 
+#[derive(Clone, Copy)]
 pub struct Copier<'a> {
     /// What it hides is left out, and what has a stand-in is copied as that.
     pub policy: &'a Policy,
@@ -26,7 +28,6 @@ pub struct Copier<'a> {
     /// The copy of `/a/b` is `MIRROR/a/b`.
     pub mirror: &'a Path,
     pub progress: &'a WorkProgress,
-    pub unreadable: Vec<PathBuf>,
 }
 
 /// Folders that tools fill with absolute paths.
@@ -39,20 +40,20 @@ enum FolderKind {
 }
 
 impl Copier<'_> {
-    /// Copies what is in `from` into the empty folder `to`.
-    pub fn copy(&mut self, from: &Path, to: &Path) -> Result<()> {
+    /// Copies what is in `from` into the empty folder `to`. Returns what could not be read.
+    pub fn copy(&self, from: &Path, to: &Path) -> Result<Vec<PathBuf>> {
         let open = |path| OpenFolder::open(path).with_context(|| format!("cannot open {}", path.display()));
-        self.contents(&open(from)?, &open(to)?, from, FolderKind::Project, 0)
+        parallel::with_threads(|| self.contents(&open(from)?, &open(to)?, from, FolderKind::Project, 0))
     }
 
     fn contents(
-        &mut self,
+        &self,
         from: &OpenFolder,
         to: &OpenFolder,
         path: &Path,
         outer: FolderKind,
         depth: usize,
-    ) -> Result<()> {
+    ) -> Result<Vec<PathBuf>> {
         let names = from.names().with_context(|| format!("cannot list {}", path.display()))?;
         let has = |name: &str| names.iter().any(|it| it == name);
         let within = match outer {
@@ -61,46 +62,48 @@ impl Copier<'_> {
             _ if depth > 0 && has("CMakeCache.txt") && !has("CMakeLists.txt") => FolderKind::CmakeBuild,
             outer => outer,
         };
-        for name in &names {
-            let path = path.join(name);
-            let Err(error) = self.entry(from, to, name, &path, within, depth) else { continue };
-            match error.downcast_ref::<io::Error>().filter(|_| error.chain().len() == 1) {
-                Some(cause) if has_vanished(cause) => {}
-                Some(cause) if cause.kind() == ErrorKind::PermissionDenied => self.unreadable.push(path),
-                Some(_) => return Err(error.context(format!("cannot copy {}", path.display()))),
-                None => return Err(error),
-            }
-        }
-        Ok(())
+        let unreadable = parallel::map(names, depth, |name| {
+            let path = path.join(&name);
+            self.entry(from, to, &name, &path, within, depth).map(Some).or_else(|error| {
+                match error.downcast_ref::<io::Error>().filter(|_| error.chain().len() == 1) {
+                    Some(cause) if has_vanished(cause) => Ok(None),
+                    Some(cause) if cause.kind() == ErrorKind::PermissionDenied => Ok(Some(vec![path])),
+                    Some(_) => Err(error.context(format!("cannot copy {}", path.display()))),
+                    None => Err(error),
+                }
+            })
+        })?;
+        Ok(unreadable.concat())
     }
 
     fn entry(
-        &mut self,
+        &self,
         from: &OpenFolder,
         to: &OpenFolder,
         name: &OsStr,
         path: &Path,
         within: FolderKind,
         depth: usize,
-    ) -> Result<()> {
-        let Some(entry) = from.stat(name)? else { return Ok(()) };
+    ) -> Result<Vec<PathBuf>> {
+        let Some(entry) = from.stat(name)? else { return Ok(Vec::new()) };
         let leads_to_grant = |rule: &Rule| rule.access.is_grant() && rule.path.starts_with(path);
         let stand_in = match self.policy.can_read(path) {
             Verdict::Allowed(Rule { access: Access::StandIn(file), .. }) => Some(file),
             Verdict::Denied(Some(_))
                 if !(entry.is_folder() && self.policy.rules.iter().any(leads_to_grant)) =>
             {
-                return Ok(());
+                return Ok(Vec::new());
             }
             _ => None,
         };
         self.progress.count(entry.size)?;
         match (entry.kind, stand_in) {
-            (EntryKind::Folder, _) if depth >= MAX_DEPTH => self.unreadable.push(path.into()),
+            (EntryKind::Folder, _) if depth >= MAX_DEPTH => return Ok(vec![path.into()]),
             (EntryKind::Folder, _) => {
                 let (from, mut to) = (from.enter(name)?, to.create_folder(name)?);
-                self.contents(&from, &to, path, within, depth + 1)?;
+                let unreadable = self.contents(&from, &to, path, within, depth + 1)?;
                 to.leave_with_mode(entry.mode)?;
+                return Ok(unreadable);
             }
             (EntryKind::Link, _) => to.create_link(name, &self.link_target(from.read_link(name)?))?,
             (EntryKind::File, Some(stand_in)) => {
@@ -111,7 +114,7 @@ impl Copier<'_> {
             }
             _ => {}
         }
-        Ok(())
+        Ok(Vec::new())
     }
 
     /// The time is kept, so that builds stay warm.

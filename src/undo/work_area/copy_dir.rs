@@ -6,7 +6,9 @@
 //! start.json   written once the copy is whole
 //! ```
 
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
 use std::{fs, io};
 
 use anyhow::{Context, Result};
@@ -21,7 +23,9 @@ pub struct CopyDir {
     pub folder: PathBuf,
     /// If set, the folder is not removed on drop, because it holds the only copy of a task's work.
     pub is_kept: bool,
-    _claim: FolderLock,
+    /// If set, nobody waits for the folder's removal.
+    pub is_large: bool,
+    claim: FolderLock,
 }
 
 impl CopyDir {
@@ -32,7 +36,7 @@ impl CopyDir {
         let parent =
             parents.next().context("there is no private folder for a copy of the workspace; set TMPDIR")?;
         let folder = tempfile::Builder::new().prefix("").tempdir_in(parent)?.keep();
-        Ok(Self { _claim: FolderLock::on_new(&folder)?, folder, is_kept: false })
+        Ok(Self { claim: FolderLock::on_new(&folder)?, folder, is_kept: false, is_large: false })
     }
 
     /// The copies left by runs that were killed.
@@ -40,7 +44,7 @@ impl CopyDir {
         let parents = parents(home, writable).filter(|parent| is_private(parent));
         let claimed =
             parents.flat_map(|parent| FolderLock::on_abandoned(&parent, |it| it.join(START_FILE).exists()));
-        claimed.map(|(folder, _claim)| Self { folder, is_kept: true, _claim }).collect()
+        claimed.map(|(folder, claim)| Self { folder, is_kept: true, is_large: false, claim }).collect()
     }
 
     pub fn mirror(&self) -> PathBuf {
@@ -54,6 +58,13 @@ impl CopyDir {
     pub fn start_file(&self) -> PathBuf {
         self.folder.join(START_FILE)
     }
+
+    /// `rm` holds the folder's lock. What it leaves counts as abandoned, and a later run removes it.
+    fn remove_in_background(&self) -> io::Result<()> {
+        let mut rm = Command::new("/bin/rm");
+        rm.arg("-rf").arg(&self.folder).env_clear().current_dir("/").process_group(0);
+        rm.stdin(self.claim.shared()?).stdout(Stdio::null()).stderr(Stdio::null()).spawn().map(drop)
+    }
 }
 
 impl Drop for CopyDir {
@@ -61,7 +72,9 @@ impl Drop for CopyDir {
         if !self.is_kept {
             // The start file goes first, or a half-removed copy would look like a task's work.
             let _ = fs::remove_file(self.start_file());
-            let _ = remove(&self.folder);
+            if !self.is_large || self.remove_in_background().is_err() {
+                let _ = remove(&self.folder);
+            }
         }
     }
 }

@@ -32,6 +32,8 @@ use crate::undo::checkpoint::tree::{self, Tree};
 use crate::undo::checkpoint::{Style, Waiting, stored_path};
 
 const FORMAT: u32 = 1;
+/// A larger copy is removed in the background.
+const MAX_FILES_TO_WAIT_FOR: u64 = 5000;
 const UNFINISHED: &str = "unfinished-";
 
 pub struct PatchRun {
@@ -217,17 +219,17 @@ impl WorkspaceCopy {
         // The broker finds a project's private cache by the workspace's path.
         let (copy_dir, cache_of_copy) =
             (&self.copy_dir, Store::open(&self.host, &self.root(), &Owner::Session)?.folders.cache);
-        let unreadable = waiting.for_work("copying the workspace", |progress| {
-            let mut copier =
-                Copier { policy, originals, mirror: &copy_dir.mirror(), progress, unreadable: Vec::new() };
+        let (unreadable, files) = waiting.for_work("copying the workspace", |progress| {
+            let (copier, mut unreadable) =
+                (Copier { policy, originals, mirror: &copy_dir.mirror(), progress }, Vec::new());
             for original in originals {
                 create_private(&copy_dir.copy_of(original))?;
-                copier.copy(original, &copy_dir.copy_of(original))?;
+                unreadable.extend(copier.copy(original, &copy_dir.copy_of(original))?);
             }
-            let unreadable = std::mem::take(&mut copier.unreadable);
             Copier { policy: &Policy::default(), ..copier }.copy(cache, &cache_of_copy)?;
-            Ok(unreadable)
+            Ok((unreadable, progress.files()))
         })?;
+        self.copy_dir.is_large = files > MAX_FILES_TO_WAIT_FOR;
         if !unreadable.is_empty() {
             let names = listed(&unreadable, &self.start.workspace);
             waiting.output.notice(&format!(
