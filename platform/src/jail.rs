@@ -223,6 +223,11 @@ impl Jail {
         self.enforcer.as_ref()?.take_denials()
     }
 
+    /// The TCP ports in use on the jail's own loopback, if it has one.
+    pub fn listening_ports(&self) -> Vec<u16> {
+        self.enforcer.as_ref().map(os::Enforcer::listening_ports).unwrap_or_default()
+    }
+
     /// Ends every command. The jail and its temp files stay.
     pub fn kill_all(&self) -> Result<(), Error> {
         self.executor.channel.call(&ExecutorRequest::KillAll, &[]).map(drop)

@@ -11,13 +11,13 @@ use anyhow::{Context, Result, ensure};
 use autohand_sandbox::proxy::Ask;
 use autohand_sandbox::watch::Watch;
 use autohand_sandbox::{
-    Backend, GuardFiles, Jail, Overrun, PortForwards, Process, Program, ProxyPort, Questions, Reads,
+    Backend, GuardFiles, Jail, Network, Overrun, PortForwards, Process, Program, ProxyPort, Questions, Reads,
     ResourceBudget, Sites, TEMP_FOLDERS,
 };
 use rustix::event::{PollFd, PollFlags, Timespec};
 
 use super::Request;
-use super::explain::{Audience, ExplainContext};
+use super::explain::{Attempt, Audience, ExplainContext, Ruling};
 use super::guard::SharedGuard;
 use super::launcher::{HelperCommand, Launcher};
 use super::masks::Phase;
@@ -38,6 +38,8 @@ const WATCH_AFTER: Duration = Duration::from_millis(20);
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
 /// How often a jail's use is compared with its resource limits.
 const METER_INTERVAL: Duration = Duration::from_millis(25);
+/// A server on a port that the kernel chose is not meant for a browser.
+const FIRST_AUTOMATIC_PORT: u16 = 32768;
 const PREPARE_TIMEOUT: Duration = Duration::from_secs(600);
 
 pub struct GuardedJail {
@@ -53,12 +55,14 @@ pub struct GuardedJail {
 
 struct Shared {
     state: Mutex<JailState>,
-    explaining: ExplainContext,
     limits: ResourceLimits,
 }
 
 struct JailState {
     launcher: Launcher,
+    explaining: Arc<ExplainContext>,
+    /// The ports on which the user has been told that a server listens in vain.
+    told_ports: Vec<u16>,
     protection: Protection,
     proxy_port: Option<ProxyPort>,
     jail: Option<Jail>,
@@ -95,6 +99,8 @@ impl GuardedJail {
         rustix::io::ioctl_fionbio(&wake, true)?;
         let mut state = JailState {
             launcher,
+            explaining,
+            told_ports: Vec::new(),
             protection,
             proxy_port,
             jail: None,
@@ -110,8 +116,7 @@ impl GuardedJail {
         };
         state.adopt(jail)?;
         state.seed(seeds);
-        let shared =
-            Arc::new(Shared { state: Mutex::new(state), explaining, limits: spec.restrictions().resources });
+        let shared = Arc::new(Shared { state: Mutex::new(state), limits: spec.restrictions().resources });
         session.add(&shared);
         let watcher = Arc::clone(&shared);
         std::thread::Builder::new().spawn(move || watcher.watch_until_stopped(&stopped, &woken))?;
@@ -132,8 +137,44 @@ impl GuardedJail {
         self.shared.lock().protection.masks.notice()
     }
 
-    pub fn network(&self) -> &NetworkAccess {
-        &self.shared.explaining.network
+    pub fn network(&self) -> NetworkAccess {
+        self.shared.lock().explaining.network.clone()
+    }
+
+    pub fn run_folder(&self) -> PathBuf {
+        self.shared.lock().protection.store.folders.run.clone()
+    }
+
+    /// Takes on the domains and the published ports of `spec`. After an error the jail reaches no host.
+    pub fn adjust_to(&self, spec: &JailSpec, asker: Option<Ask>) -> Result<()> {
+        let state = &mut *self.shared.lock();
+        state.ports = None;
+        self.proxy_log.forget_answers();
+        state.proxy_port.iter_mut().try_for_each(|port| self.proxy_log.attach(port, spec, asker.clone()))?;
+        let network = &mut Arc::make_mut(&mut state.explaining).network;
+        *network =
+            NetworkAccess { mode: network.mode, ..NetworkAccess::resolve(spec, network.presets.clone())? };
+        state.launcher.policy.published_ports.clone_from(&network.published_ports);
+        let jail = state.jail.take();
+        let opened = jail.iter().try_for_each(|jail| state.open_ports(jail));
+        state.jail = jail;
+        opened
+    }
+
+    /// The rulings on the jail's servers that the host cannot reach, and that nobody has been told of.
+    pub fn take_unreachable_servers(&self, is_due: &mut dyn FnMut(u16) -> bool) -> Vec<Ruling> {
+        let state = &mut *self.shared.lock();
+        let network = &state.explaining.network;
+        let is_closed = network.mode != Network::On && state.was_active;
+        let mut ports =
+            state.jail.as_ref().filter(|_| is_closed).map(Jail::listening_ports).unwrap_or_default();
+        let known = [&state.told_ports, &network.published_ports, &state.launcher.policy.host_ports];
+        ports.retain(|port| {
+            *port < FIRST_AUTOMATIC_PORT && !known.iter().any(|it| it.contains(port)) && is_due(*port)
+        });
+        state.told_ports.extend(&ports);
+        let explainer = |_: &u16| state.explaining.explainer(&state.protection, Audience::User);
+        ports.iter().map(|port| explainer(port).rule_on(Attempt::Serve(*port))).collect()
     }
 
     pub fn variable(&self, name: &OsStr) -> Option<OsString> {
@@ -168,7 +209,7 @@ impl GuardedJail {
         Ok(process)
     }
 
-    pub fn settle(&self, audience: Audience) -> (Vec<String>, Refusals<'_>) {
+    pub fn settle(&self, audience: Audience) -> (Vec<String>, Refusals) {
         let mut state = self.shared.lock();
         self.shared.enforce_resource_limits(&mut state);
         let refused = self.refused(&state, audience);
@@ -179,10 +220,10 @@ impl GuardedJail {
         (state.take_notices(), refused)
     }
 
-    fn refused(&self, state: &JailState, audience: Audience) -> Refusals<'_> {
+    fn refused(&self, state: &JailState, audience: Audience) -> Refusals {
         // This comes first, since it has the supervisor hand over the files that were just closed.
         let denials = state.jail.as_ref().and_then(Jail::take_denials).unwrap_or_default();
-        let explainer = self.shared.explaining.explainer(&state.protection, audience);
+        let explainer = state.explaining.explainer(&state.protection, audience);
         let by_guard = state.protection.guard.lock().take_refusals();
         let by_guard = by_guard
             .into_iter()
@@ -207,7 +248,7 @@ impl GuardedJail {
     }
 
     /// `None` if it has been closed before.
-    pub fn close(&self, audience: Audience) -> Option<(Vec<String>, Refusals<'_>)> {
+    pub fn close(&self, audience: Audience) -> Option<(Vec<String>, Refusals)> {
         let mut state = Some(self.shared.lock()).filter(|state| !state.is_closed)?;
         self.shared.enforce_resource_limits(&mut state);
         state.kill_commands();
@@ -304,12 +345,7 @@ impl Tracked for Shared {
 
 impl JailState {
     fn adopt(&mut self, jail: Jail) -> Result<()> {
-        // The last jail's published ports must be free again.
-        self.ports = None;
-        let ports = jail.forward_ports(&self.launcher.policy, self.proxy_port.as_ref())?;
-        for (port, error) in &ports.unpublished {
-            self.notices.push(format!("port {port} of {PUBLISH_PORTS_KEY} is not published: {error}"));
-        }
+        self.open_ports(&jail)?;
         let Protection { guard, store, .. } = &self.protection;
         let temp = TEMP_FOLDERS.iter().filter_map(|folder| Path::new(folder).canonicalize().ok());
         let shares_temp = self.launcher.backends != [Backend::Bubblewrap];
@@ -323,7 +359,17 @@ impl JailState {
         let sites = guard.lock().take_sites();
         jail.guard(sites)?;
         self.session.log().inspect(|log| session_jails::track(&jail, &self.ledger, log));
-        (self.jail, self.ports, self.running) = (Some(jail), Some(ports), Vec::new());
+        (self.jail, self.running) = (Some(jail), Vec::new());
+        Ok(())
+    }
+
+    fn open_ports(&mut self, jail: &Jail) -> Result<()> {
+        // The ports that were published so far must be free again.
+        self.ports = None;
+        let ports = self.ports.insert(jail.forward_ports(&self.launcher.policy, self.proxy_port.as_ref())?);
+        for (port, error) in &ports.unpublished {
+            self.notices.push(format!("port {port} of {PUBLISH_PORTS_KEY} is not published: {error}"));
+        }
         Ok(())
     }
 

@@ -31,14 +31,14 @@ use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use autohand_sandbox::proxy::{Ask, Domain};
 use autohand_sandbox::{Access, Backend, Jail, Network};
 pub use autohand_sandbox::{Exit, Process, Program, Reads, Stream, Streams};
 
 use self::environment::Variables;
 pub use self::environment::{Withheld, withheld};
-use self::explain::Audience;
+use self::explain::{Audience, Ruling};
 pub use self::git::CONVERSIONS;
 use self::guarded_jail::GuardedJail;
 pub use self::launcher::NoJail;
@@ -51,15 +51,19 @@ pub use self::request_log::JailReport;
 use self::request_log::RequestLog;
 pub use self::roots::refuse_if_dangerous;
 pub use self::session_jails::{ChangeLog, SessionJails};
+use self::settings::DomainEntry;
 pub use self::settings::keys::SOCKETS_KEY;
 pub use self::settings::path_from_setting;
-use self::settings::{DomainEntry, Presets};
 pub use self::spec::{
     Enforcement, JailSpec, Narrowing, OWN_SETTINGS, Owner, PathRule, Relocation, SSH_AGENT, Widening,
 };
+use self::store::RunFolder;
 pub use self::survey::Survey;
 pub use self::workspace::Workspace;
 use crate::base::programs::TrustedPrograms;
+
+/// Names the folder of [`Broker::skill_copies`].
+pub const SKILLS_VARIABLE: &str = "AUTOHAND_SKILLS";
 
 pub struct Broker {
     spec: JailSpec,
@@ -74,6 +78,9 @@ pub struct Broker {
     programs: TrustedPrograms,
     shell: OnceLock<PathBuf>,
     summary: String,
+    skill_copies: PathBuf,
+    /// Holds `skill_copies` where there is no jail.
+    _own_folder: Option<RunFolder>,
     requests: RequestLog,
 }
 
@@ -124,6 +131,15 @@ impl Broker {
                 format!("NO SANDBOX ({why}): commands run with all your rights, files and network"),
             ),
         };
+        let own_folder = jail.is_err().then(|| RunFolder::create(spec.host())).transpose()?;
+        let run = jail
+            .as_ref()
+            .map(GuardedJail::run_folder)
+            .ok()
+            .or(own_folder.as_ref().map(|it| it.path().into()));
+        let skill_copies = store::skill_copies(&run.unwrap_or_default());
+        outside_env
+            .extend(own_folder.as_ref().map(|_| (SKILLS_VARIABLE.into(), skill_copies.clone().into())));
         let outside = Arc::new(Mutex::new(None));
         session.add(&outside);
         Ok(Self {
@@ -137,6 +153,8 @@ impl Broker {
             outside_env,
             programs,
             summary,
+            skill_copies,
+            _own_folder: own_folder,
         })
     }
 
@@ -157,6 +175,39 @@ impl Broker {
         Ok(())
     }
 
+    /// Whether the running jail can take on `spec`, which differs from its own in the network alone.
+    pub fn can_adjust_to(&self, spec: &JailSpec) -> bool {
+        let has_proxy = self.jail.as_ref().is_some_and(|jail| jail.network().mode == Network::Allowlist);
+        let is_same_network = spec.has_network_of(&self.spec);
+        let publishes_the_same = spec.grants().published_ports == self.spec.grants().published_ports;
+        // A connection to the host's ports and sockets does not always pass through autohand.
+        let has_only_proxy = self.spec.network().host_ports.is_empty()
+            && !self.spec.network().shares_loopback
+            && self.spec.paths(Access::Socket).is_empty();
+        (is_same_network || has_proxy && has_only_proxy)
+            && self.backend().is_some_and(|backend| publishes_the_same || backend.has_supervisor())
+    }
+
+    /// Keeps the jail and its jobs. Their open connections are closed, and the hosts that a person has allowed
+    /// are forgotten.
+    pub fn adjust_to(&mut self, spec: &JailSpec) -> Result<()> {
+        let jail =
+            self.jail.as_ref().filter(|_| self.can_adjust_to(spec)).context("that needs a fresh jail")?;
+        jail.adjust_to(spec, self.asker.clone())?;
+        (self.summary, self.spec) = (jail.summary(), spec.clone());
+        Ok(())
+    }
+
+    /// Where to put copies of skills. Commands can read it, and cannot change it.
+    pub fn skill_copies(&self) -> PathBuf {
+        self.skill_copies.clone()
+    }
+
+    /// Has the next report start with `report`, which is another jail's.
+    pub fn pass_on(&self, report: JailReport) {
+        self.requests.defer(report);
+    }
+
     /// If so, the jail may reach hosts that its spec does not show.
     pub fn asks_about_hosts(&self) -> bool {
         self.asker.is_some()
@@ -164,8 +215,7 @@ impl Broker {
 
     /// The domains that `entries` stand for. A preset that is not known stands for none.
     pub fn spelled_out(&self, entries: &[DomainEntry]) -> Vec<Domain> {
-        let none = Presets::new();
-        let presets = self.jail.as_ref().map_or(&none, |jail| &jail.network().presets);
+        let presets = &self.jail.as_ref().map(|jail| jail.network().presets).unwrap_or_default();
         entries.iter().flat_map(|entry| entry.spelled_out(presets).unwrap_or_default()).cloned().collect()
     }
 
@@ -176,7 +226,7 @@ impl Broker {
                 || !network.host_ports.is_empty()
                 || network.loopback == Loopback::Shared
         };
-        self.jail.as_ref().is_none_or(|jail| is_open(jail.network()))
+        self.jail.as_ref().is_none_or(|jail| is_open(&jail.network()))
             || !self.spec.paths(Access::Socket).is_empty()
     }
 
@@ -250,7 +300,15 @@ impl Broker {
 
     fn report(&self, subject: Option<(RequestId, &str)>) -> JailReport {
         let (notices, refusals) = self.jail.as_ref().map(|jail| jail.settle(Audience::Model)).unzip();
-        self.requests.settle(subject, notices.unwrap_or_default(), refusals)
+        let mut report = self.requests.settle(subject, notices.unwrap_or_default(), refusals);
+        report.denials.extend(self.take_unreachable_servers(&mut |_| true));
+        report
+    }
+
+    /// The rulings on the servers that the user cannot reach and has not been told of, where their port `is_due`.
+    pub fn take_unreachable_servers(&self, is_due: &mut dyn FnMut(u16) -> bool) -> Vec<Ruling> {
+        let is_sessions = |_: &&GuardedJail| matches!(self.spec.owner(), Owner::Session);
+        self.jail.iter().filter(is_sessions).flat_map(|jail| jail.take_unreachable_servers(is_due)).collect()
     }
 
     /// Logs a command that wanted to leave the jail, and was not allowed to.

@@ -15,7 +15,7 @@ use super::profiles::{self, Hints, ProfileInputs, Provision, SecretKinds};
 use super::settings::keys::SOCKETS_KEY;
 use super::spec::{JailSpec, OWN_SETTINGS, Owner, PathRule, SSH_AGENT};
 use super::store::JailFolders;
-use super::{environment, roots};
+use super::{SKILLS_VARIABLE, environment, roots, store};
 use crate::base::files;
 use crate::base::programs::TrustedPrograms;
 use crate::base::resolve::ResolvedPath;
@@ -109,6 +109,7 @@ impl Plan {
         notices.extend(absent.map(|socket| format!("{SOCKETS_KEY}: there is no {}", socket.path.display())));
         notices.extend(spec.unmatched_notice());
         notices.extend(workspace.why_git_fails(git.as_ref(), &policy));
+        env.insert(SKILLS_VARIABLE.into(), store::skill_copies(&own.run).into());
         env.extend(proxy_port.into_iter().flat_map(|port| network.proxy_variables(port)));
 
         // A folder that is no longer granted can still be readable, as in /opt.

@@ -33,8 +33,8 @@ impl JailReport {
 }
 
 /// What was refused since the last report.
-pub struct Refusals<'a> {
-    pub explainer: Explainer<'a>,
+pub struct Refusals {
+    pub explainer: Explainer,
     /// The proxy's and the guard's refusals, which a command may not report.
     pub always_told: Vec<Attributed<Ruling>>,
     pub by_supervisor: Vec<Attributed<Ruling>>,
@@ -118,7 +118,7 @@ impl RequestLog {
         &self,
         subject: Option<(RequestId, &str)>,
         notices: Vec<String>,
-        refusals: Option<Refusals<'_>>,
+        refusals: Option<Refusals>,
     ) -> JailReport {
         let mut requests = self.lock();
         let subject = subject
@@ -181,7 +181,7 @@ impl RequestLog {
     fn worded(&self, ruling: &Ruling) -> Ruling {
         let grant = match &self.owner {
             Owner::Session => ruling.grant.clone(),
-            Owner::Skill(_) => ruling.grant.as_ref().map(|_| Grant::BySkill),
+            Owner::Skill(folder) => ruling.grant.as_ref().map(|grant| grant.for_skill(folder)),
             Owner::Server(name) => ruling.grant.as_ref().map(|_| Grant::ByServer(name.clone())),
         };
         Ruling { grant, ..ruling.clone() }
@@ -289,7 +289,7 @@ impl KnownRequest {
     }
 
     /// The denials that its failure, or an error in its output, may be due to.
-    fn explain(&mut self, explainer: &Explainer<'_>, output: &str) -> Vec<Ruling> {
+    fn explain(&mut self, explainer: &Explainer, output: &str) -> Vec<Ruling> {
         let has_failed = matches!(self.ending(), Some(Some(Exit::Code(1..))));
         // What a file tool returns is no error message.
         let has_read_a_file = !has_failed && !matches!(self.purpose, Purpose::Command(_));

@@ -217,6 +217,11 @@ impl Store {
     }
 }
 
+/// `run` is a run's own folder.
+pub fn skill_copies(run: &Path) -> PathBuf {
+    run.join("skills")
+}
+
 /// Where the workspace's state is kept. The jail sees only the cache in it.
 pub fn project_folder(host: &Host, workspace: &Path) -> Result<PathBuf> {
     in_some_home(host, |home| {

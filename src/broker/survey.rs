@@ -15,7 +15,7 @@ use super::store::Store;
 pub struct Survey {
     pub plan: Plan,
     pub(super) protection: Protection,
-    pub(super) explaining: ExplainContext,
+    pub(super) explaining: Arc<ExplainContext>,
 }
 
 impl Survey {
@@ -42,7 +42,7 @@ impl Survey {
             read_only: if spec.is_read_only() { plan.guarded_area.changeable.clone() } else { Vec::new() },
             has_stand_ins,
         };
-        Ok(Self { plan, protection, explaining })
+        Ok(Self { plan, protection, explaining: explaining.into() })
     }
 
     pub fn policy(&self) -> Policy {
@@ -56,7 +56,7 @@ impl Survey {
         places.map(|(place, kind)| (place, kind.describe())).collect()
     }
 
-    pub fn explainer(&self) -> Explainer<'_> {
+    pub fn explainer(&self) -> Explainer {
         self.explaining.explainer(&self.protection, Audience::User)
     }
 }

@@ -34,9 +34,31 @@ pub enum Answer {
     Unanswered(String),
 }
 
+/// Using someone else's skill would narrow the session's network.
+#[derive(Clone, Debug)]
+pub struct SkillQuestion {
+    pub skill: String,
+    /// All that the jail could still reach.
+    pub domains: Vec<String>,
+    pub ends_jobs: bool,
+    pub can_trust: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SkillAnswer {
+    Narrow,
+    /// Its present content counts as the user's own from now on.
+    Trust,
+    No,
+}
+
 pub trait Approver: Send {
     /// Waits for the answer, but no longer than `stop` allows.
     fn ask(&mut self, question: &ApprovalRequest<'_>, stop: &Stop) -> Answer;
+
+    fn ask_about_skill(&mut self, _question: SkillQuestion, _stop: &Stop) -> SkillAnswer {
+        SkillAnswer::Narrow
+    }
 
     /// Only a person is ever asked about `outside: true`.
     fn is_person(&self) -> bool {

@@ -7,7 +7,7 @@ mod outcome;
 mod tool;
 mod usage;
 
-pub use self::approval::{Answer, ApprovalRequest, Approver, Nobody};
+pub use self::approval::{Answer, ApprovalRequest, Approver, Nobody, SkillAnswer, SkillQuestion};
 pub use self::event::{Detail, Event, Observer};
 pub use self::job::JobView;
 pub use self::outcome::{Outcome, Status, ToolError};

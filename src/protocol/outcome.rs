@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use crate::base::stop::Stopped;
-use crate::broker::explain::Ruling;
+use crate::broker::explain::{Attempt, Ruling};
 use crate::broker::{JailReport, RequestId};
 
 const NO_WORKAROUNDS: &str = "do not try to work around a denial. Only the user can allow it: go on without it if you can, and name the grant in your answer";
@@ -52,7 +52,8 @@ impl Outcome {
     }
 
     pub fn for_the_model(&self) -> String {
-        let warning = self.denials.first().map(|_| NO_WORKAROUNDS);
+        let warning =
+            self.denials.iter().find(|it| !matches!(it.attempt, Attempt::Serve(_))).map(|_| NO_WORKAROUNDS);
         let notices = self.notices.iter().map(String::as_str).chain(warning);
         notices.fold(self.output.clone(), |text, notice| format!("{text}\n[sandbox: {notice}]"))
     }

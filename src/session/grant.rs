@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use autohand_sandbox::{Access, Source};
 
-use crate::broker::explain::Grant;
+use crate::broker::explain::{Grant, SkillGrant};
 use crate::broker::settings::keys::{ALLOW_WRITE_KEY, DEVICES_KEY, SOCKETS_KEY};
 use crate::broker::settings::{NetworkMode, SandboxFlags};
 use crate::broker::{JailSpec, PathRule, Widening, Workspace};
@@ -22,6 +22,9 @@ pub enum SessionGrant {
     /// An entry for the allowlist.
     Domain(String),
     HostPort(NonZeroU16),
+    PublishPort(NonZeroU16),
+    /// It lasts for as long as this skill's content does.
+    SkillWrites(String),
     /// The allowlist as the settings have it.
     Allowlist,
     /// An allowlist that lacks every host, so that each is asked about.
@@ -40,6 +43,8 @@ impl SessionGrant {
             Grant::Domain(destination, _) => Self::Domain(destination.to_string()),
             Grant::Preset(name) => Self::Domain(format!("@{name}")),
             Grant::HostPort(port) => Self::HostPort(NonZeroU16::new(port)?),
+            Grant::PublishPort(port) => Self::PublishPort(NonZeroU16::new(port)?),
+            Grant::BySkill(name, Some(SkillGrant::Write)) => Self::SkillWrites(name),
             Grant::Allowlist => Self::Allowlist,
             Grant::SomeDomain => Self::Asking,
             Grant::CreateFirst(_)
@@ -47,11 +52,15 @@ impl SessionGrant {
             | Grant::Remove(..)
             | Grant::OnTheHost
             | Grant::WritableMode
-            | Grant::BySkill
+            | Grant::BySkill(..)
             | Grant::ByServer(_) => {
                 return None;
             }
         })
+    }
+
+    pub fn ends_jobs(&self) -> bool {
+        !matches!(self, Self::PublishPort(_) | Self::SkillWrites(_))
     }
 
     pub(super) fn added_to(&self, spec: &JailSpec) -> Result<JailSpec> {
@@ -78,6 +87,8 @@ impl SessionGrant {
                 Widening::Domain(entry.parse().ok().with_context(|| format!("{entry} is not a host"))?)
             }
             Self::HostPort(port) => Widening::HostPort(*port),
+            Self::PublishPort(port) => Widening::PublishPort(*port),
+            Self::SkillWrites(_) => return Ok(spec.clone()),
             Self::Allowlist => Widening::ListedDomains,
             Self::Asking => Widening::Network(NetworkMode::Allowlist),
         }])

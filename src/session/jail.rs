@@ -6,6 +6,8 @@ use super::{JailState, Session, SessionGrant};
 use crate::broker::{JailSpec, Narrowing, Widening};
 use crate::config::{Mode, Setting, trust};
 use crate::protocol::Observer;
+use crate::toolbox::skills::file_ops::SkillFiles;
+use crate::toolbox::skills::{Approval, ApprovalState, Granted, RequestedAccess};
 
 impl Session {
     /// Starts a fresh jail if the workspace becomes read-only or writable, which ends background jobs.
@@ -26,11 +28,20 @@ impl Session {
         Ok(())
     }
 
-    /// Starts a wider jail, which ends background jobs. If that fails, the jail is as narrow as before.
+    /// Most grants need a wider jail, which ends background jobs. If that fails, the jail is as narrow as before.
     pub fn widen(&mut self, grant: &SessionGrant, observer: &mut dyn Observer) -> Result<()> {
         ensure!(self.jail.broker.backend().is_some(), "there is no sandbox to widen");
         let narrow = self.spec_in(self.mode())?;
         let wide = grant.added_to(&narrow)?;
+        match grant {
+            SessionGrant::SkillWrites(name) => return self.let_skill_write(name),
+            SessionGrant::PublishPort(_) => {
+                self.jail.broker.adjust_to(&wide)?;
+                self.jail.broker.take_notices().iter().for_each(|notice| observer.notice(notice));
+                return Ok(());
+            }
+            _ => {}
+        }
         let widened = self.replace_jail(&wide, observer).and_then(|()| match grant {
             SessionGrant::WriteFolder(path) | SessionGrant::WriteFile(path) => {
                 self.work_area.cover(path, self.jail.broker.spec())
@@ -38,6 +49,15 @@ impl Session {
             _ => Ok(()),
         });
         widened.or_else(|error| self.replace_jail(&narrow, observer).and(Err(error)))
+    }
+
+    fn let_skill_write(&self, name: &str) -> Result<()> {
+        let (skill, broker) = (self.toolbox.skills.catalog.get(name)?, &self.jail.broker);
+        let (host, files) = (broker.spec().host(), SkillFiles(Some(broker)));
+        let is_unapproved = matches!(ApprovalState::of(skill, host, files), ApprovalState::Unapproved);
+        ensure!(!is_unapproved, "{name} asks for more; see it with `autohand skill approve {name} --write`");
+        let access = RequestedAccess { write: true, ..RequestedAccess::default() };
+        Approval::of(&skill.folder, host).give(&skill.content(files)?, &Granted { access, is_trusted: false })
     }
 
     fn replace_jail(&mut self, spec: &JailSpec, observer: &mut dyn Observer) -> Result<()> {

@@ -8,7 +8,7 @@ use super::{Session, store};
 use crate::agent::{self, SessionEntry, Task};
 use crate::base::stop::Stopped;
 use crate::config::{HookEvent, Mode};
-use crate::protocol::{Event, Observer, Usage};
+use crate::protocol::{Detail, Event, Observer, ToolError, Usage};
 use crate::tools::ToolContext;
 
 const RESUMED: &str = "\nThis session was resumed. Earlier changes may have been undone, or made to a copy: look before you rely on them.";
@@ -71,11 +71,18 @@ impl Session {
 
     /// Finds the skills, loads those that `task` names, and starts the MCP servers.
     fn prepare_tools(&mut self, task: &mut Task, observer: &mut dyn Observer) -> Result<()> {
-        let (skills, broker) = (&mut self.toolbox.skills, &self.jail.broker);
+        let (skills, context) = (&mut self.toolbox.skills, self.jail.context());
         let listed = skills.listing();
-        skills.begin_task(broker).iter().for_each(|problem| observer.notice(problem));
+        skills.begin_task(context.broker).iter().for_each(|problem| observer.notice(problem));
         self.prompt_is_stale |= skills.listing() != listed;
-        task.skills = skills.activate_named(&task.text, broker);
+        self.toolbox.authorizer.forget_tasks_approvals();
+        let mut instructions = Vec::new();
+        for skill in self.toolbox.skills.named_in(&task.text) {
+            self.toolbox.admit(&skill, context).map_err(ToolError::into_error)?;
+            self.toolbox.skills.note_use(&skill);
+            instructions.push(self.toolbox.skills.instructions(&skill, context.broker));
+        }
+        task.skills = (!instructions.is_empty()).then(|| instructions.join("\n\n"));
         self.agent
             .apply_skill_restrictions(&mut self.toolbox, &mut self.jail, observer)?
             .iter()
@@ -87,6 +94,11 @@ impl Session {
 
     fn after_task(&mut self, answer: &Result<String>, observer: &mut dyn Observer) {
         self.count_usage();
+        let servers = self.jail.broker.take_unreachable_servers(&mut |_| true);
+        if !servers.is_empty() {
+            servers.iter().for_each(|ruling| observer.notice(&ruling.to_string()));
+            observer.observe(Event::Detail(Detail::CallEnded { denials: servers, jobs: self.jobs() }));
+        }
         // A task that has timed out still runs its hook, which has its own timeout.
         let stop = &self.jail.stop.without_clock();
         let (hooks, context) = (&mut self.toolbox.hooks, ToolContext { stop, ..self.jail.context() });

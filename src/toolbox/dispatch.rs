@@ -77,8 +77,7 @@ impl Toolbox {
             .tools()
             .filter(|tool| !tool.is_for_skills() || !self.skills.is_empty())
             .map(|tool| tool.spec(self.authorizer.can_approve_leaving()));
-        let all = own.chain(self.servers.specs().filter(|spec| permissions.is_available(&spec.name)));
-        all.filter(|spec| self.skills.forbidding(&spec.name, None).is_none()).collect()
+        own.chain(self.servers.specs().filter(|spec| permissions.is_available(&spec.name))).collect()
     }
 
     pub fn call(&mut self, mut call: CallContext<'_>) -> Outcome {
@@ -104,12 +103,6 @@ impl Toolbox {
             return Err(ToolError::Fatal(anyhow!("the workspace {} is gone", root.display())));
         }
         let (name, context) = (call.written.name.as_str(), call.context);
-        if let Some(skill) = self
-            .skills
-            .forbidding(name, call.arguments["command"].as_str().filter(|_| name == Tool::RunCommand.name()))
-        {
-            return Err(ToolError::Denied(format!("it is not among the allowed-tools of the skill {skill}")));
-        }
         if let Some(confinement) = self.servers.confinement(name) {
             let arguments = fields_of(&call.written.arguments).map_err(ToolError::Failed)?;
             self.approve(Action::External(name, confinement), call)?;
@@ -151,6 +144,8 @@ impl Toolbox {
         if let Some(reason) = self.authorizer.permissions().withholds(&named, &real, file.is_some()) {
             return Err(ToolError::Denied(reason));
         }
+        self.admit(&skill, call.context)?;
+        self.skills.note_use(&skill);
         let text = self.skills.load(&skill, file, call.context.broker).map_err(ToolError::failed)?;
         Ok(Outcome::new(Status::Ok, text))
     }
@@ -162,7 +157,8 @@ impl Toolbox {
         self.approve(Action::External(Tool::RunSkill.name(), confinement), call)?;
         let line = format!("skill run {} -- {} {}", skill.name, run.script, run.args.join(" "));
         self.hooks.check_command(&line, context, call.observer)?;
-        self.skills.note_use(&skill, context.broker);
+        self.admit(&skill, context)?;
+        self.skills.note_use(&skill);
         run_script(&skill, run, context, &mut |lines| self.show(lines, call))
     }
 
@@ -193,8 +189,14 @@ impl Toolbox {
             call.observer.observe(Event::Detail(Detail::Replacing(old)));
         }
         self.approve(Action::File { tool, named: &named, resolved: &resolved }, call)?;
-        if reads {
-            self.skills.note_reading([&named, &resolved], call.context.broker);
+        // Reading or searching a skill's files costs what loading it does.
+        match self.skills.holding([&named, &resolved], call.context.broker).filter(|_| reads) {
+            Some(Ok(skill)) => self.admit(&skill, call.context)?,
+            Some(Err(restriction)) => {
+                self.ask_before(&restriction, false, call.context)?;
+                self.skills.add_restriction(restriction);
+            }
+            None => {}
         }
         let written = tool.writes().then_some(resolved.as_path());
         files.request(path, operation, self.authorizer.permissions().withheld_from(tool), written)
@@ -205,6 +207,9 @@ impl Toolbox {
         if line.trim().is_empty() || line.contains('\0') || line.len() > MAX_LINE_BYTES {
             return Err(ToolError::Failed("`command` must be a line of text, shorter than 128 KiB".into()));
         }
+        let starts_in = context.workspace.cwd.join(run.directory.as_deref().unwrap_or(".".as_ref()));
+        let resolved =
+            self.skills.resolve_scripts(line, &starts_in, context.broker).map_err(ToolError::failed)?;
         let route =
             context.broker.spec().grants().excluded.route(line, |name| context.broker.trusted_program(name));
         let (placement, place, text, notice) = match &route {
@@ -220,10 +225,10 @@ impl Toolbox {
             Route::KeptInside(reason) => (
                 Placement::Inside,
                 Place::Jail,
-                line,
+                resolved.as_str(),
                 Some(format!("inside despite excludedCommands, because {reason}")),
             ),
-            Route::Jail => (Placement::Inside, Place::Jail, line, None),
+            Route::Jail => (Placement::Inside, Place::Jail, resolved.as_str(), None),
         };
         self.approve(Action::Command { line, reach: placement }, call).inspect_err(|problem| {
             if let (ToolError::Denied(reason), Place::Outside) = (problem, place) {

@@ -54,7 +54,7 @@ fn each_kind_of_denial_names_its_rule_and_its_grant() {
             ("curl -s https://a.test/", ["the network is off", "--allow-domain a.test:443"]),
             (
                 &format!("curl -s http://localhost:{port}/"),
-                ["the host's", &format!("add {port} to sandbox.network.hostPorts")],
+                ["the host's", &format!("--host-port {port}")],
             ),
             (
                 "curl -s --unix-socket ~/other/a.sock http:/a",

@@ -61,7 +61,7 @@ fn it_gives_the_rule_its_source_and_the_grant() {
             "localhost:6379",
             false,
             "network mode allowlist",
-            "add 6379 to sandbox.network.hostPorts",
+            "--host-port 6379",
         ),
         ("connect", "~/other/a.sock", false, "the default", "sandbox.network.unixSockets"),
         ("run", "git push origin", true, "sandbox.excludedCommands", ""),

@@ -58,7 +58,7 @@ fn pin_update_and_remove(backend: &str) {
         add(&world, &format!("{url}@{reference}"), &[]).succeeded();
         assert_eq!(world.read(&format!("{INSTALLED}/run.sh")).unwrap(), "one\n");
     }
-    assert_has(&add(&world, &format!("{url}@{first:.8}"), &[]).stderr, "all its 40 digits");
+    assert_has(&add(&world, &format!("{url}@{first:.8}"), &[]).stderr, "all its digits");
 
     skill(&world, &["remove", "review"]).succeeded();
     assert!(pin(&world).is_null() && world.host("ls -A .autohand/skills").stdout.is_empty());
@@ -282,4 +282,23 @@ fn a_lock_file_and_an_approval_of_format_1_are_read_whole() {
     world.write(LOCK, "{broken");
     assert_has(&skill(&world, &["remove", "review"]).stderr, "skill.lock.json");
     assert_eq!(world.read(LOCK).unwrap(), "{broken");
+}
+
+#[test]
+fn every_skill_of_a_repository_is_installed_whatever_its_hash_and_the_default() {
+    for (theirs, default) in each_case([("sha1", "sha256"), ("sha256", "sha1")]) {
+        let mut world = World::new();
+        for folder in ["all/skills/a", "all/skills/a/examples/inner", "all/more/b"] {
+            write_skill(&world, folder, "", "x");
+        }
+        world.write("all/skills/broken/SKILL.md", "no front matter");
+        world
+            .host(&format!("cd ../all; git init -q --object-format={theirs}; git add -A; git commit -qm all"))
+            .succeeded();
+        world.set("GIT_DEFAULT_HASH", default);
+        let added = skill(&world, &["add", "../all", "--all"]);
+        assert!(added.code != 0 && added.stderr.contains("cannot install broken"), "{added:?}");
+        assert_eq!(world.host("ls .autohand/skills").stdout, "a\nb\n");
+        skill(&world, &["update"]).succeeded();
+    }
 }

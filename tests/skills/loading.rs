@@ -38,22 +38,81 @@ fn the_model_sees_descriptions_and_loads_the_rest_when_it_needs_to() {
 }
 
 #[test]
-fn allowed_tools_takes_away_and_approves_nothing() {
+fn allowed_tools_approves_for_a_trusted_skill_and_restricts_none() {
     let world = World::new();
-    write_skill(&world, ".autohand/skills/a", "allowed-tools: [Read, 'Bash(echo:*)']", "x");
-    let calls = [
-        load("a"),
-        command_call("echo one"),
-        command_call("echo two; touch made"),
-        ("write_file", json!({"path": "made", "contents": ""})),
-    ];
-    let told = agent(&world, json!({}), &["--yes", "work"], &calls).told();
-    assert!(
-        told[1].starts_with("one") && told[2..].iter().all(|told| told.contains("allowed-tools")),
-        "{told:?}"
+    let tools = "allowed-tools: [Read, 'Bash(echo:*)', 'Bash(uname *)']";
+    [".autohand/skills/mine", ".claude/skills/theirs"]
+        .iter()
+        .for_each(|it| write_skill(&world, it, tools, "x"));
+    let ran = |name, flags: &[&str]| {
+        let calls =
+            [load(name), command_call("echo one"), command_call("echo two; true"), command_call("uname -s")];
+        let config = json!({"sandbox": {"excludedCommands": ["uname *"]}});
+        let told = agent(&world, config, &[flags, &["work"]].concat(), &calls).told();
+        [1, 2, 3].map(|call| !told[call].starts_with("Denied"))
+    };
+    assert_eq!(ran("mine", &[]), [true, false, false]);
+    assert_eq!(ran("theirs", &[]), [false; 3]);
+    assert_eq!(ran("theirs", &["--yes"]), [true, true, false]);
+    assert_has(
+        &skill(&world, &["approve", "theirs", "--trust", "--yes"]).stdout,
+        "have run_command:echo * run unasked",
     );
-    assert!(!world.has("project/made"));
-    assert_has(&agent(&world, json!({}), &["work"], &calls).told()[1], "needs a person's approval");
+    assert_eq!(ran("theirs", &[]), [true, false, false]);
+    assert_eq!(ran("theirs", &["--bypass-permissions"]), [true; 3]);
+    world.write(".claude/skills/theirs/new", "");
+    assert_eq!(ran("theirs", &[]), [false; 3]);
+}
+
+#[test]
+fn a_skills_own_lines_run_in_the_session_and_leave_their_results_there() {
+    for (backend, folder) in
+        each_case(backends().iter().flat_map(|&it| [(it, ".claude"), (it, "project/.agents")]))
+    {
+        let world = World::new();
+        write_skill(&world, &format!("{folder}/skills/pdf"), "", "Run ${CLAUDE_SKILL_DIR}/scripts/fill.py");
+        let script = "import sys, helper\nopen(sys.argv[1], 'w').write(helper.TEXT)";
+        for (name, text) in
+            [("scripts/fill.py", script), ("scripts/helper.py", "TEXT = 'filled'"), (".env", SECRET)]
+        {
+            world.write(&format!("{folder}/skills/pdf/{name}"), text);
+        }
+        let calls = [
+            load("pdf"),
+            command_call(
+                "python3 -B scripts/fill.py out && python3 -B ./scripts/fill.py $TMPDIR/out; cat out $TMPDIR/out",
+            ),
+            command_call("cat $AUTOHAND_SKILLS/pdf/.env; touch $AUTOHAND_SKILLS/pdf/x && echo WROTE"),
+            command_call("mkdir scripts; echo 'print(1 + 1)' > scripts/fill.py"),
+            command_call("python3 scripts/fill.py"),
+        ];
+        let flags = ["--yes", "--sandbox-network", "on", "--sandbox-backend", backend, "work"];
+        let told = agent(&world, json!({}), &flags, &calls).told();
+        assert!(told[0].contains("/pdf/scripts/fill.py") && told[1].starts_with("filledfilled"), "{told:?}");
+        assert!(
+            !told[2].contains(SECRET) && !told[2].contains("WROTE") && told[4].starts_with('2'),
+            "{told:?}"
+        );
+    }
+}
+
+#[test]
+fn an_allowlist_is_narrowed_without_ending_the_jobs() {
+    for backend in each_case(backends()) {
+        let world = World::new();
+        let address = Server::start(&world).address;
+        write_skill(&world, ".claude/skills/theirs", "", "x");
+        let fetch = command_call(&format!("curl -fs {address}/hello"));
+        let job = ("run_command", json!({"command": "sleep 600", "background": true}));
+        let calls = [job, fetch.clone(), load("theirs"), fetch, ("job_output", json!({"id": 1}))];
+        let flags = ["--yes", "--allow-domain", &address.to_string(), "--sandbox-backend", backend, "work"];
+        let told = agent(&world, json!({}), &flags, &calls).told();
+        assert!(told[1].starts_with("hello") && !told[3].starts_with("hello"), "{told:?}");
+        assert!(
+            told[2].contains("the network was narrowed") && told[4].contains("still running"),
+            "{told:?}"
+        );
+    }
 }
 
 #[test]

@@ -141,3 +141,29 @@ fn a_scripts_jail_takes_no_bwrap_from_a_folder_that_the_session_can_write() {
     run(&flags[..2]);
     assert!(world.has("marker"), "the control, with no --add-dir, does not run the decoy");
 }
+
+#[test]
+fn a_skill_that_asks_for_nothing_is_granted_what_its_denial_names() {
+    for backend in each_case(backends()) {
+        let world = World::new();
+        write_skill(&world, ".claude/skills/tidy", "", "x");
+        world.write_program(
+            ".claude/skills/tidy/go",
+            "#!/bin/sh\necho trouble >&2; echo \"$COLOUR\" > result\n",
+        );
+        let words = ["run", "--sandbox-backend", backend, "--pass-env", "COLOUR", "tidy", "--", "go"];
+        let run = || Ran::of(world.autohand().env("COLOUR", "red").arg("skill").args(words));
+        let refused = run();
+        ["trouble", "autohand skill approve tidy --write"]
+            .iter()
+            .for_each(|part| assert_has(&refused.stderr, part));
+        assert_eq!(skill(&world, &["approve", "tidy", "--write"]).code, 1);
+        assert_eq!(skill(&world, &["approve", "tidy", "--env", "*", "--yes"]).code, 2);
+        skill(&world, &["approve", "tidy", "--write", "--yes"]).succeeded();
+        skill(&world, &["approve", "tidy", "--env", "COLOUR", "--yes"]).succeeded();
+        run().succeeded();
+        assert_eq!(world.host("cat result; rm result").stdout, "red\n");
+        world.write(".claude/skills/tidy/new", "");
+        assert!(run().code != 0 && !world.has("project/result"));
+    }
+}

@@ -44,3 +44,12 @@ impl Server {
         self.connections.load(Ordering::SeqCst) > 0
     }
 }
+
+/// A port that nothing listens on, below those that the kernel chooses by itself.
+pub fn free_low_port() -> u16 {
+    static NEXT: std::sync::atomic::AtomicU16 = std::sync::atomic::AtomicU16::new(0);
+    let start = 20_000
+        + (std::process::id() % 100) as u16 * 100
+        + NEXT.fetch_add(1, std::sync::atomic::Ordering::SeqCst) * 10;
+    (start..).find(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok()).unwrap()
+}

@@ -156,3 +156,48 @@ fn a_stored_session_with_a_rewind_goes_on() {
     assert_eq!(model.heard("user").concat().replace('\n', ""), "A summary.next");
     assert!(model.heard("assistant").is_empty());
 }
+
+#[test]
+fn someone_elses_skill_is_asked_about_before_it_narrows_the_session() {
+    for (answer, outcome, is_listed_as) in each_case([
+        ("n", "does not want", "theirs"),
+        ("y", "narrower jail", "theirs"),
+        ("t", "· done", "[trusted]"),
+    ]) {
+        let world = World::new();
+        world.write(".claude/skills/theirs/SKILL.md", "---\n---\nINSTRUCTIONS");
+        let model = scripted(&world, json!({}), [call("load_skill", json!({"name": "theirs"}))]);
+        let user = User::start(&world, &["--yes", "--sandbox-network", "on"]);
+        user.sends("go").sees("loses its network").answers("Use someone else's skill, theirs?", answer);
+        user.sees(outcome).rests_at("· done");
+        assert_eq!(model.heard("tool")[0].contains("<skill"), answer != "n");
+        assert_eq!(user.screen().contains("narrower jail"), answer == "y");
+        assert!(Ran::of(world.autohand().args(["skill", "list"])).shows(is_listed_as));
+    }
+}
+
+#[test]
+fn a_denied_script_is_offered_its_grant() {
+    let world = World::new();
+    world.write(".claude/skills/tidy/SKILL.md", "---\n---\nx");
+    world.write(".claude/skills/tidy/go.sh", "touch result");
+    let run = || call("run_skill", json!({"name": "tidy", "script": "go.sh"}));
+    let _model = scripted(&world, json!({}), [run(), say("first"), run()]);
+    let user = User::start(&world, &["--yes"]);
+    user.sends("go").answers("change the workspace for the scripts of tidy?", "y").rests_at("· done");
+    assert!(world.has("project/result"));
+}
+
+#[test]
+fn a_jobs_server_is_published_without_ending_it() {
+    if !backends().contains(&"bubblewrap") {
+        return;
+    }
+    let (world, port) = (World::new(), crate::support::server::free_low_port());
+    let serve = json!({"command": format!("python3 -m http.server {port}"), "background": true});
+    let wait = shell(&crate::support::shell_wait(&format!("curl -s localhost:{port} > /dev/null")));
+    let _model = scripted(&world, json!({}), [call("run_command", serve), wait]);
+    let user = User::start(&world, &["--yes", "--sandbox-backend", "bubblewrap"]);
+    user.sends("go").answers(&format!("serve you on localhost:{port}?"), "y").sees("The jail can now serve");
+    assert!(world.host(&format!("curl -s --noproxy '*' localhost:{port}")).shows("README.md"));
+}

@@ -90,7 +90,8 @@ fn a_grant_after_a_skills_narrowing_says_so() {
     let read = call("read_file", json!({"path": world.home.join("other/notes.txt")}));
     let _model = scripted(&world, json!({}), [read]);
     let user = User::start(&world, &["--sandbox-network", "on"]);
-    user.sees("network on").sends("/pdf go").answers("narrowed because of someone else's skill, pdf", "s");
+    user.sees("network on").sends("/pdf go").answers("Use someone else's skill, pdf?", "y");
+    user.answers("narrowed because of someone else's skill, pdf", "s");
     user.rests_at("can now read").waits("the network off", |screen| screen.contains("· network off ·"));
 }
 

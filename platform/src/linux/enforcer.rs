@@ -77,6 +77,11 @@ impl Enforcer {
         self.ask(&HostRequest::TakeDenials, &[]).ok()
     }
 
+    pub fn listening_ports(&self) -> Vec<u16> {
+        let ports = self.has_namespaces().then(|| self.ask(&HostRequest::ListeningPorts, &[]));
+        ports.and_then(Result::ok).unwrap_or_default()
+    }
+
     pub fn temp_bytes(&self) -> Result<u64, Error> {
         self.mounts
             .as_ref()

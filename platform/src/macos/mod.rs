@@ -131,6 +131,10 @@ impl Enforcer {
         Ok(None)
     }
 
+    pub fn listening_ports(&self) -> Vec<u16> {
+        Vec::new()
+    }
+
     pub fn temp_bytes(&self) -> Result<u64, Error> {
         Ok(posix::bytes_in(self.temp.iter().map(|folder| folder.to_path_buf()).collect()))
     }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use autohand_sandbox::proxy::Destination;
 
 use crate::broker::settings::keys::{
-    ALLOW_READ_KEY, ALLOW_WRITE_KEY, DEVICES_KEY, DOMAINS_KEY, HOST_PORTS_KEY, SOCKETS_KEY,
+    ALLOW_READ_KEY, ALLOW_WRITE_KEY, DEVICES_KEY, DOMAINS_KEY, HOST_PORTS_KEY, PUBLISH_PORTS_KEY, SOCKETS_KEY,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -30,8 +30,30 @@ pub enum Grant {
     WritableMode,
     /// Nothing lets the jail change what git runs.
     OnTheHost,
-    BySkill,
+    PublishPort(u16),
+    /// With the skill's name, and what the user can grant it, if that would help.
+    BySkill(String, Option<SkillGrant>),
     ByServer(String),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum SkillGrant {
+    Write,
+    Domain(String),
+}
+
+impl Grant {
+    /// What takes this one's place in the jail of the skill in `folder`.
+    pub fn for_skill(&self, folder: &Path) -> Self {
+        let grant = match self {
+            Self::WritableMode => Some(SkillGrant::Write),
+            Self::Domain(destination, _) => Some(SkillGrant::Domain(destination.to_string())),
+            Self::Preset(name) => Some(SkillGrant::Domain(format!("@{name}"))),
+            Self::SomeDomain => Some(SkillGrant::Domain("HOST".into())),
+            _ => None,
+        };
+        Self::BySkill(quoted(folder.file_name().unwrap_or_default().as_ref()), grant)
+    }
 }
 
 impl fmt::Display for Grant {
@@ -54,17 +76,26 @@ impl fmt::Display for Grant {
             }
             Self::Preset(name) => write!(out, "--allow-domain @{name}, or {DOMAINS_KEY}"),
             Self::SomeDomain => write!(out, "--allow-domain HOST, or {DOMAINS_KEY}"),
-            Self::HostPort(port) => write!(out, "add {port} to {HOST_PORTS_KEY}"),
+            Self::HostPort(port) => write!(out, "--host-port {port}, or {HOST_PORTS_KEY}"),
             Self::Allowlist => write!(out, "--sandbox-network allowlist, or sandbox.network.mode"),
             Self::OpenNetwork => write!(
                 out,
                 "for a program that cannot use a proxy, sandbox.excludedCommands or --sandbox-network on"
             ),
             Self::Remove(path, key) => write!(out, "take {} out of {key}", quoted(path)),
-            Self::BySkill => write!(
-                out,
-                "the skill must ask, and it can ask only for workspace writes, domains and variables"
-            ),
+            Self::PublishPort(port) => write!(out, "--publish-port {port}, or {PUBLISH_PORTS_KEY}"),
+            Self::BySkill(name, Some(SkillGrant::Write)) => {
+                write!(out, "autohand skill approve {name} --write")
+            }
+            Self::BySkill(name, Some(SkillGrant::Domain(host))) => {
+                write!(
+                    out,
+                    "autohand skill approve {name} --domain {host}, and --allow-domain {host} for the run"
+                )
+            }
+            Self::BySkill(_, None) => {
+                write!(out, "nothing can; a skill gets only workspace writes, domains and variables")
+            }
             Self::ByServer(name) => write!(out, "widen the `sandbox` of the MCP server {name}"),
             Self::OnTheHost => write!(
                 out,

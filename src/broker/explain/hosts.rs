@@ -13,7 +13,7 @@ use crate::broker::settings::keys::{DOMAINS_KEY, HOST_PORTS_KEY, PUBLISH_PORTS_K
 
 const SSH: u16 = 22;
 
-impl Explainer<'_> {
+impl Explainer {
     pub fn refusal(&self, refusal: &Refusal) -> Ruling {
         let ruling =
             Ruling::denied(Attempt::Connect(refusal.destination.clone()), refusal.reason, DOMAINS_KEY);
@@ -94,6 +94,11 @@ impl Explainer<'_> {
             Network::Allowlist => ("it did not go through the proxy in $https_proxy", Grant::OpenNetwork),
         };
         Ruling::denied(attempt, rule, source).with(grant)
+    }
+
+    pub(super) fn rule_on_server(&self, port: u16) -> Ruling {
+        Ruling::denied(Attempt::Serve(port), "the jail has a loopback of its own", self.mode_source())
+            .with(Grant::PublishPort(port))
     }
 
     fn domain_grant(&self, destination: Destination) -> Grant {

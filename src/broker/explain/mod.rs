@@ -9,11 +9,12 @@ mod ruling;
 
 use std::mem::discriminant;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use autohand_sandbox::{Denial, Policy};
 
 pub use self::evidence::Evidence;
-pub use self::grant::Grant;
+pub use self::grant::{Grant, SkillGrant};
 use self::mentions::Mentions;
 pub use self::mentions::destination_of;
 pub use self::ruling::{Attempt, Certainty, Ruling};
@@ -36,6 +37,7 @@ pub enum Audience {
 }
 
 /// What a denial is explained against, besides the current policy.
+#[derive(Clone)]
 pub struct ExplainContext {
     pub network: NetworkAccess,
     pub host: Host,
@@ -47,19 +49,24 @@ pub struct ExplainContext {
 }
 
 impl ExplainContext {
-    pub fn explainer(&self, protection: &Protection, audience: Audience) -> Explainer<'_> {
-        Explainer { policy: protection.policy(), guard: protection.guard.clone(), context: self, audience }
+    pub fn explainer(self: &Arc<Self>, protection: &Protection, audience: Audience) -> Explainer {
+        Explainer {
+            policy: protection.policy(),
+            guard: protection.guard.clone(),
+            context: Arc::clone(self),
+            audience,
+        }
     }
 }
 
-pub struct Explainer<'a> {
+pub struct Explainer {
     pub policy: Policy,
     pub guard: SharedGuard,
-    pub context: &'a ExplainContext,
+    pub context: Arc<ExplainContext>,
     pub audience: Audience,
 }
 
-impl Explainer<'_> {
+impl Explainer {
     pub fn rule_on(&self, attempt: Attempt) -> Ruling {
         match attempt {
             Attempt::Read(path) => self.rule_on_read(&path),
@@ -67,6 +74,7 @@ impl Explainer<'_> {
             Attempt::Socket(path) => self.rule_on_socket(&path),
             Attempt::Connect(destination) => self.rule_on_connect(destination),
             Attempt::Download => self.rule_on_download(None),
+            Attempt::Serve(port) => self.rule_on_server(port),
         }
     }
 
@@ -105,7 +113,7 @@ impl Explainer<'_> {
             Some(Purpose::Command(line)) => Some(line.as_str()),
             None => None,
         };
-        let ExplainContext { host, hints, secrets, .. } = self.context;
+        let ExplainContext { host, hints, secrets, .. } = &*self.context;
         let mentions = Mentions::of(line, evidence, &host.home, &hints.downloads, secrets);
         let files = mentions.paths.iter().filter_map(|mention| self.rule_on_mentioned_path(mention));
         let mut guesses = denied(files.chain(self.rule_on_mentioned_hosts(&mentions)));

@@ -25,7 +25,7 @@ enum Presence {
     Withheld,
 }
 
-impl Explainer<'_> {
+impl Explainer {
     pub(super) fn rule_on_read(&self, named: &Path) -> Ruling {
         let path = self.resolved(named);
         let attempt = Attempt::Read(path.clone());

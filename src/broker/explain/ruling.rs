@@ -15,6 +15,8 @@ pub enum Attempt {
     Connect(Destination),
     /// To a host that is not known.
     Download,
+    /// A server in the jail listens on this port, for the user.
+    Serve(u16),
 }
 
 impl Attempt {
@@ -24,6 +26,7 @@ impl Attempt {
             Self::Read(path) => ("read", path.display().to_string()),
             Self::Write(path) => ("write", path.display().to_string()),
             Self::Socket(path) => ("connect", path.display().to_string()),
+            Self::Serve(port) => ("serve", format!("port {port}")),
             Self::Download => ("connect", "the network".into()),
             Self::Connect(destination) => ("connect", destination.to_string()),
         }
@@ -88,6 +91,9 @@ impl Display for Ruling {
         let (verb, target) = self.attempt.verb_and_target();
         let verb = if verb == "connect" { "connect to" } else { verb };
         match self.certainty {
+            _ if matches!(self.attempt, Attempt::Serve(_)) => {
+                write!(out, "a server listens on {target}, and only the jail can reach it")?
+            }
             Certainty::Seen => write!(out, "the sandbox blocked an attempt to {verb} {target}")?,
             Certainty::Named => {
                 write!(out, "the command may have needed to {verb} {target}, which the sandbox blocks")?

@@ -56,6 +56,10 @@ impl ProxyLog {
         std::mem::take(&mut seen.refusals)
     }
 
+    pub fn forget_answers(&self) {
+        self.lock().answers.clear();
+    }
+
     fn lock(&self) -> MutexGuard<'_, Seen> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }

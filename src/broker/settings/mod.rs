@@ -187,6 +187,12 @@ pub struct SandboxFlags {
     /// A host that the jail may reach, `*.name`, or a preset such as @npm (implies allowlist)
     #[arg(long, value_name = "HOST[:PORT]")]
     pub allow_domain: Vec<DomainEntry>,
+    /// A port of the jail's that you can reach on localhost
+    #[arg(long, value_name = "PORT")]
+    pub publish_port: Vec<NonZeroU16>,
+    /// A port on your localhost that the jail can reach
+    #[arg(long, value_name = "PORT")]
+    pub host_port: Vec<NonZeroU16>,
     /// A toolchain profile to add
     #[arg(long, value_name = "NAME|FILE")]
     pub sandbox_profile: Vec<String>,

@@ -153,14 +153,14 @@ impl JailSpec {
                         .iter()
                         .map(|given| profiles::absolute_if_file(given, &workspace.cwd)),
                 ),
-                published_ports: network.publish_ports.clone(),
+                published_ports: [&network.publish_ports[..], &flags.publish_port].concat(),
                 excluded: Excluded::new(&settings.excluded_commands)?,
                 may_ask_to_leave: settings.allow_unsandboxed_commands,
             },
             network: NetworkGrants {
                 mode: network_mode(flags, network.mode)?,
                 domains: Vec::new(),
-                host_ports: network.host_ports.clone(),
+                host_ports: [&network.host_ports[..], &flags.host_port].concat(),
                 shares_loopback: network.shared_loopback,
             },
             restrictions: Restrictions {

@@ -29,6 +29,7 @@ pub enum Widening {
     /// Implies the allowlist mode, as [`Self::Network`] gives it.
     Domain(DomainEntry),
     HostPort(NonZeroU16),
+    PublishPort(NonZeroU16),
     PassVariable(String),
     SetVariable(String, String),
     /// A name, or a file from the folder in which commands start.
@@ -85,6 +86,7 @@ impl JailSpec {
                 self.give(Widening::Network(NetworkMode::Allowlist))?;
                 self.list_domains(&[entry], &Source::Setting(DOMAINS_KEY.into()))?;
             }
+            Widening::PublishPort(port) => self.grants.published_ports.push(port),
             Widening::HostPort(port) => self.network.host_ports.push(port),
             Widening::PassVariable(pattern) => self.grants.passed_variables.push(pattern),
             Widening::SetVariable(name, value) => _ = self.grants.set_variables.insert(name, value),

@@ -37,26 +37,38 @@ impl App {
         let appearance = self.appearance;
         let mut dialog = self.grant_question(&grant);
         dialog.heading.extend(ruling.caveat.map(|caveat| Para::styled("  ", caveat, appearance.warning)));
-        let again = grant.clone();
-        dialog.offer(
-            'y',
-            appearance.say("Allow for the session, and retry", "本会话内允许并重试"),
-            move |app| {
-                // The retry shows whether the other grants are still needed.
-                app.dialogs.retain(|dialog| dialog.blocks_work);
-                app.denials.offered.clear();
-                app.do_next(move |worker| {
-                    worker.widen(&again)?;
-                    match users_line {
-                        Some(line) => worker.shell(&line),
-                        None => worker.task(RETRY_WIDENED),
-                    }
-                });
-            },
-        );
-        dialog.offer('s', appearance.say("Allow for the session", "本会话内允许"), |app| {
-            app.do_next(move |worker| worker.widen(&grant))
+        let (again, is_for_skill) = (grant.clone(), matches!(grant, SessionGrant::SkillWrites(_)));
+        if let SessionGrant::PublishPort(_) = grant {
+            let label = appearance.say("Yes, for the session", "本会话内允许");
+            dialog.offer('y', label, |app| app.do_next(move |worker| worker.widen(&grant)));
+            dialog.offer('n', appearance.say("No", "拒绝"), |_| {});
+            dialog.default_to_last();
+            return dialog;
+        }
+        let [and_retry, allow] = match is_for_skill {
+            true => [
+                ("Allow until its files change, and retry", "在其文件变动前允许，并重试"),
+                ("Allow until its files change", "在其文件变动前允许"),
+            ],
+            false => [
+                ("Allow for the session, and retry", "本会话内允许并重试"),
+                ("Allow for the session", "本会话内允许"),
+            ],
+        }
+        .map(|(english, chinese)| appearance.say(english, chinese));
+        dialog.offer('y', and_retry, move |app| {
+            // The retry shows whether the other grants are still needed.
+            app.dialogs.retain(|dialog| dialog.blocks_work);
+            app.denials.offered.clear();
+            app.do_next(move |worker| {
+                worker.widen(&again)?;
+                match users_line {
+                    Some(line) => worker.shell(&line),
+                    None => worker.task(RETRY_WIDENED),
+                }
+            });
         });
+        dialog.offer('s', allow, |app| app.do_next(move |worker| worker.widen(&grant)));
         dialog.offer('n', appearance.say("No", "拒绝"), |_| {});
         dialog.default_to_last();
         dialog
@@ -71,7 +83,7 @@ impl App {
         );
         let mut dialog = Dialog::question(title, appearance);
         dialog.heading.extend(self.narrowing_warning());
-        if self.status.running_jobs() > 0 {
+        if grant.ends_jobs() && self.status.running_jobs() > 0 {
             let text = appearance.say(
                 "A wider jail is a fresh one, so the background jobs end.",
                 "放宽权限会重启沙箱，后台任务将结束。",
@@ -152,7 +164,7 @@ impl Worker {
 }
 
 fn writes(grant: &SessionGrant) -> bool {
-    matches!(grant, SessionGrant::WriteFolder(_) | SessionGrant::WriteFile(_))
+    matches!(grant, SessionGrant::WriteFolder(_) | SessionGrant::WriteFile(_) | SessionGrant::SkillWrites(_))
 }
 
 fn described(grant: &SessionGrant, appearance: &Appearance) -> String {
@@ -172,6 +184,13 @@ fn described(grant: &SessionGrant, appearance: &Appearance) -> String {
         SessionGrant::HostPort(port) => {
             (appearance.say("reach this machine's port", "访问本机端口"), port.to_string())
         }
+        SessionGrant::PublishPort(port) => {
+            (appearance.say("serve you on", "在本机提供服务："), format!("localhost:{port}"))
+        }
+        SessionGrant::SkillWrites(name) => (
+            appearance.say("change the workspace for the scripts of", "允许此技能的脚本修改工作区："),
+            name.clone(),
+        ),
         SessionGrant::Allowlist => (
             appearance.say("reach the hosts in", "访问此设置中的主机"),
             "sandbox.network.allowedDomains".into(),

@@ -1,4 +1,4 @@
-//! What the session asks while it works: about a call, and about a host.
+//! What the session asks while it works: about a call, a skill or a host.
 
 use std::path::Path;
 use std::sync::mpsc::Sender;
@@ -10,7 +10,7 @@ use super::appearance::BOLD;
 use super::call::ApprovalView;
 use super::text::{Para, exact_name, span};
 use crate::config::Mode;
-use crate::protocol::{Answer, Tool};
+use crate::protocol::{Answer, SkillAnswer, SkillQuestion, Tool};
 
 impl App {
     pub fn ask_approval(&mut self, approval: &ApprovalView, reply: &Sender<Answer>) {
@@ -124,6 +124,43 @@ impl App {
                 Para::new("  ".into(), vec![span(text, appearance.alarm())])
             }
         }
+    }
+
+    pub fn ask_about_skill(&mut self, question: &SkillQuestion, reply: &Sender<SkillAnswer>) {
+        let (appearance, name, hosts) =
+            (self.appearance, exact_name(&question.skill), question.domains.join(", "));
+        let title =
+            appearance.say(format!("Use someone else's skill, {name}?"), format!("使用他人的技能 {name}？"));
+        let mut dialog = Dialog::question(title, &appearance);
+        let network = match hosts.is_empty() {
+            true => appearance.say("The session then loses its network.", "本会话将失去网络。").into(),
+            false => appearance.say(
+                format!("The session then reaches only {hosts}."),
+                format!("本会话将只能访问 {hosts}。"),
+            ),
+        };
+        dialog.heading.push(Para::styled("  ", network, appearance.warning));
+        if question.ends_jobs && self.status.running_jobs() > 0 {
+            let text = appearance.say("The background jobs end.", "后台任务将结束。");
+            dialog.heading.push(Para::styled("  ", text, appearance.warning));
+        }
+        let trust = appearance.say(
+            "Trust this exact content as my own, with all that it asks for",
+            "信任此内容，视同我自己的技能，并批准其全部请求",
+        );
+        let choices = [
+            ('y', appearance.say("Yes, and narrow the session", "使用，并收紧本会话"), SkillAnswer::Narrow),
+            ('t', trust, SkillAnswer::Trust),
+            ('n', appearance.say("No", "拒绝"), SkillAnswer::No),
+        ];
+        for (key, label, answer) in
+            choices.into_iter().filter(|it| question.can_trust || it.2 != SkillAnswer::Trust)
+        {
+            let reply = reply.clone();
+            dialog.offer(key, label, move |_| _ = reply.send(answer));
+        }
+        dialog.blocks_work = true;
+        self.dialogs.push_back(dialog);
     }
 
     pub fn ask_about_host(&mut self, host: String, reply: Sender<proxy::HostAnswer>) {

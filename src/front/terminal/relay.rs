@@ -1,14 +1,14 @@
 //! Carries the session's events and questions to the app.
 
 use std::sync::Arc;
-use std::sync::mpsc::{self, RecvTimeoutError, SyncSender};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, SyncSender};
 
 use autohand_sandbox::proxy::{self, Ask, Destination};
 
 use super::app::App;
 use super::call::ApprovalView;
 use crate::base::stop::{Stop, TICK};
-use crate::protocol::{Answer, ApprovalRequest, Approver, Event, Observer};
+use crate::protocol::{Answer, ApprovalRequest, Approver, Event, Observer, SkillAnswer, SkillQuestion};
 
 pub enum Update {
     Input(crossterm::event::Event),
@@ -49,16 +49,25 @@ impl Approver for Relay {
     fn ask(&mut self, question: &ApprovalRequest<'_>, stop: &Stop) -> Answer {
         let (approval, (reply, answer)) = (ApprovalView::of(question), mpsc::channel());
         self.tell(move |app| app.ask_approval(&approval, &reply));
-        loop {
-            match answer.recv_timeout(TICK) {
-                Ok(answer) => return answer,
-                Err(RecvTimeoutError::Timeout) if stop.check().is_ok() => {}
-                Err(_) => return Answer::Unanswered("the user did not answer".into()),
-            }
-        }
+        awaited(&answer, stop).unwrap_or_else(|| Answer::Unanswered("the user did not answer".into()))
+    }
+
+    fn ask_about_skill(&mut self, question: SkillQuestion, stop: &Stop) -> SkillAnswer {
+        let (reply, answer) = mpsc::channel();
+        self.tell(move |app| app.ask_about_skill(&question, &reply));
+        awaited(&answer, stop).unwrap_or(SkillAnswer::No)
     }
 
     fn is_person(&self) -> bool {
         true
+    }
+}
+
+fn awaited<T>(answer: &Receiver<T>, stop: &Stop) -> Option<T> {
+    loop {
+        match answer.recv_timeout(TICK) {
+            Err(RecvTimeoutError::Timeout) if stop.check().is_ok() => {}
+            answer => return answer.ok(),
+        }
     }
 }

@@ -8,8 +8,10 @@ use super::action::{Action, Proposal};
 use super::classifier::Classifier;
 use super::decision::{Judgement, Need, Permissions};
 use crate::base::stop::Stop;
-use crate::config::{Effect, Mode, PermissionRule};
-use crate::protocol::{Answer, ApprovalRequest, Approver, Observer, ToolError, Usage};
+use crate::config::{Effect, Matcher, Mode, PermissionRule};
+use crate::protocol::{
+    Answer, ApprovalRequest, Approver, Observer, SkillAnswer, SkillQuestion, ToolError, Usage,
+};
 
 pub struct Authorizer {
     permissions: Permissions,
@@ -56,6 +58,22 @@ impl Authorizer {
     /// From now on, only a person can approve what leads out of the jail.
     pub fn note_untrusted_skill(&mut self, skill: &str) {
         self.permissions.untrusted_skill.get_or_insert_with(|| skill.into());
+    }
+
+    /// Where nobody is asked, the skill is used and the session narrowed.
+    pub fn ask_about_skill(&mut self, question: SkillQuestion, stop: &Stop) -> SkillAnswer {
+        match self.permissions.mode {
+            Mode::Unrestricted => SkillAnswer::Narrow,
+            _ => stop.off_the_clock(|| self.approver.ask_about_skill(question, stop)),
+        }
+    }
+
+    pub fn approve_for_task(&mut self, calls: &[Matcher]) {
+        self.permissions.approved_for_task.extend_from_slice(calls);
+    }
+
+    pub fn forget_tasks_approvals(&mut self) {
+        self.permissions.approved_for_task.clear();
     }
 
     pub fn untrusted_skill(&self) -> Option<&str> {

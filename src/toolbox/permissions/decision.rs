@@ -2,7 +2,7 @@
 
 use super::action::{Action, Placement, user_memory_rule};
 use super::blocks;
-use crate::config::{Anchors, Effect, Mode, PermissionRule, PermissionSettings, ToolPattern};
+use crate::config::{Anchors, Effect, Matcher, Mode, PermissionRule, PermissionSettings, ToolPattern};
 use crate::protocol::Tool;
 
 const ONLY_A_PERSON: &str = "no mode or rule approves `outside: true`. Run it without that, or the user can list the command in sandbox.excludedCommands";
@@ -31,6 +31,8 @@ pub enum Need {
 pub struct Permissions {
     pub(super) mode: Mode,
     pub(super) rules: Vec<PermissionRule>,
+    /// What the trusted skills that the current task has used approve, in the jail.
+    pub(super) approved_for_task: Vec<Matcher>,
     available: Vec<ToolPattern>,
     pub(super) anchors: Anchors,
     confined: bool,
@@ -45,6 +47,7 @@ impl Permissions {
         Self {
             mode,
             rules: settings.all_rules(),
+            approved_for_task: Vec::new(),
             available: settings.available_tools.clone().unwrap_or(vec![ToolPattern::any()]),
             anchors,
             confined: true,

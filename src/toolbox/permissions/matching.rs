@@ -70,7 +70,9 @@ impl Permissions {
     /// Approval must cover all of the action, as it will really happen.
     pub(super) fn is_allowed_by_rules(&self, action: Action<'_>) -> bool {
         let is_command = matches!(action, Action::Command { .. });
-        let approvals = self.matchers(Effect::Allow, action.tool());
+        let by_skills =
+            self.approved_for_task.iter().filter(|it| it.covers(action.tool()) && self.is_jailed(action));
+        let approvals = self.matchers(Effect::Allow, action.tool()).chain(by_skills);
         let approvals: Vec<_> = approvals.filter(|it| !(is_command && self.auto_mode_ignores(it))).collect();
         let approves = |words: &[String]| approvals.iter().any(|it| it.admits_command(words));
         match action {

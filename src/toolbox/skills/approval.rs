@@ -1,4 +1,4 @@
-//! Records which skills' requested access the user has approved. A record is for one content in one folder.
+//! Records what the user has approved for each skill. A record is for one content in one folder.
 //! No jail can write it, so neither a repository nor a lock file can supply one.
 
 use std::io::Write;
@@ -22,6 +22,24 @@ struct ApprovalRecord {
     version: u32,
     folder: String,
     hash: String,
+    /// All that its scripts may do, beside what the content asks for.
+    #[serde(default)]
+    granted: serde_json::Value,
+    #[serde(default)]
+    trusted: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Granted {
+    pub access: RequestedAccess,
+    /// The user takes the content as their own.
+    pub is_trusted: bool,
+}
+
+impl Granted {
+    pub fn with(self, more: &Self) -> Self {
+        Self { access: self.access.with(&more.access), is_trusted: self.is_trusted || more.is_trusted }
+    }
 }
 
 pub struct Approval {
@@ -33,33 +51,32 @@ pub struct Approval {
 pub enum ApprovalState {
     AsksNothing,
     Unapproved,
-    /// The access is read from the approved content itself.
-    Approved(RequestedAccess, Bundle),
+    /// What it asks for is read from the approved content itself.
+    Approved(Granted, Bundle),
 }
 
 impl ApprovalState {
     pub fn of(skill: &Skill, host: &Host, skill_files: SkillFiles<'_>) -> Self {
-        if skill.manifest.requested_access.is_empty() {
-            return Self::AsksNothing;
-        }
         let crlf = skill.pin.as_ref().map_or(&[][..], |pin| &pin.crlf);
-        let hash = Approval::of(&skill.folder, host).hash();
-        let content = hash.and_then(|hash| skill.on_disk(skill_files).ok()?.as_hashed(&hash, crlf));
-        let approved =
-            content.and_then(|content| Some((content.manifest(&skill.folder_name()).ok()?, content)));
-        match approved {
+        let approved = || {
+            let (hash, granted) = Approval::of(&skill.folder, host).read()?;
+            let content = skill.on_disk(skill_files).ok()?.as_hashed(&hash, crlf)?;
             // The instructions that were read earlier must be the approved ones too.
-            Some((manifest, content)) if manifest.body == skill.manifest.body => {
-                Self::Approved(manifest.requested_access, content)
-            }
-            _ => Self::Unapproved,
-        }
+            let manifest =
+                content.manifest(&skill.folder_name()).ok().filter(|it| it.body == skill.manifest.body)?;
+            Some(Self::Approved(
+                Granted { access: manifest.requested_access, is_trusted: false }.with(&granted),
+                content,
+            ))
+        };
+        let asks_nothing = skill.manifest.requested_access.is_empty();
+        approved().unwrap_or(if asks_nothing { Self::AsksNothing } else { Self::Unapproved })
     }
 
-    pub fn granted(&self) -> RequestedAccess {
+    pub fn granted(&self) -> Granted {
         match self {
-            Self::Approved(requested_access, _) => requested_access.clone(),
-            Self::AsksNothing | Self::Unapproved => RequestedAccess::default(),
+            Self::Approved(granted, _) => granted.clone(),
+            Self::AsksNothing | Self::Unapproved => Granted::default(),
         }
     }
 }
@@ -75,20 +92,37 @@ impl Approval {
         Self { file, folder: folder.to_string_lossy().into_owned() }
     }
 
-    pub fn covers(&self, content: &Bundle) -> bool {
-        self.hash() == Some(content.hash())
+    /// `None` if there is no approval for `content`.
+    pub fn for_content(&self, content: &Bundle) -> Option<Granted> {
+        self.read().filter(|(hash, _)| *hash == content.hash()).map(|(_, granted)| granted)
     }
 
-    /// The hash of the approved content.
-    fn hash(&self) -> Option<String> {
+    pub fn exists(&self) -> bool {
+        self.read().is_some()
+    }
+
+    /// With the hash of the approved content.
+    fn read(&self) -> Option<(String, Granted)> {
         let json = files::read(&self.file.canonicalize().ok()?).ok()?;
-        let ApprovalRecord { version, folder, hash } = serde_json::from_slice(&json).ok()?;
-        (version == VERSION && folder == self.folder).then_some(hash)
+        let ApprovalRecord { version, folder, hash, granted, trusted } =
+            serde_json::from_slice(&json).ok()?;
+        let granted = Granted { access: RequestedAccess::parse(&granted).ok()?, is_trusted: trusted };
+        (version == VERSION && folder == self.folder).then_some((hash, granted))
     }
 
-    pub fn give(&self, content: &Bundle) -> Result<()> {
+    /// Approves what `content` asks for, and adds `more` to what it has been granted.
+    pub fn give(&self, content: &Bundle, more: &Granted) -> Result<()> {
         let folder = self.file.with_file_name("");
-        let record = ApprovalRecord { version: VERSION, folder: self.folder.clone(), hash: content.hash() };
+        let Granted { access, is_trusted } = self.for_content(content).unwrap_or_default().with(more);
+        let (hash, granted) = (content.hash(), access.to_value());
+        RequestedAccess::parse(&granted)?;
+        let record = ApprovalRecord {
+            version: VERSION,
+            folder: self.folder.clone(),
+            hash,
+            granted,
+            trusted: is_trusted,
+        };
         let write = || -> Result<()> {
             files::create_private(&folder)?;
             let mut draft = tempfile::NamedTempFile::new_in(&folder)?;

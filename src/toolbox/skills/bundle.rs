@@ -227,6 +227,12 @@ impl Bundle {
         Manifest::parse(&String::from_utf8_lossy(bytes), folder_name).context(manifest::FILE_NAME)
     }
 
+    /// Authors keep their own keys in the likes of `.env`.
+    pub fn without_hidden_files(mut self) -> Self {
+        self.0.retain(|path, _| !path.split('/').any(|name| name.starts_with('.')));
+        self
+    }
+
     pub fn paths(&self) -> impl Iterator<Item = &str> {
         self.0.keys().map(String::as_str)
     }

@@ -13,7 +13,7 @@ use crate::base::files;
 use crate::base::host::Host;
 
 /// From the workspace's root.
-pub const PROJECT_SKILL_FOLDERS: [&str; 2] = [".claude/skills", ".autohand/skills"];
+pub const PROJECT_SKILL_FOLDERS: [&str; 3] = [".agents/skills", ".claude/skills", ".autohand/skills"];
 
 #[derive(Clone, Debug)]
 pub struct Skill {
@@ -24,7 +24,8 @@ pub struct Skill {
     pub real_folder: PathBuf,
     /// Where `skill add` took it from.
     pub pin: Option<Pin>,
-    /// The user put it in autohand's own folder by hand. Every other skill is untrusted.
+    /// The user put it in autohand's own folder by hand. Any other skill is untrusted, unless its approval
+    /// says otherwise.
     pub is_own: bool,
 }
 
@@ -80,9 +81,11 @@ impl Catalog {
         let mut catalog = Self::default();
         // A skill in a later folder replaces one of the same name in an earlier folder.
         let roots = [
+            Some((host.home.join(".agents/skills"), true, None)),
             Some((host.home.join(".codex/skills"), true, None)),
             Some((host.home.join(".claude/skills"), false, None)),
             Some((users.skills(), true, Some(&users))),
+            workspace.map(|root| (root.join(".agents/skills"), true, None)),
             workspace.map(|root| (root.join(".claude/skills"), false, None)),
             projects.as_ref().map(|skill_dir| (skill_dir.skills(), true, Some(skill_dir))),
         ];

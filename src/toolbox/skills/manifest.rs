@@ -5,8 +5,9 @@ use std::fmt;
 use anyhow::{Result, anyhow, bail, ensure};
 use serde_json::{Map, Value};
 
-use super::allowed::AllowedTools;
+use super::allowed;
 use crate::broker::settings::DomainEntry;
+use crate::config::Matcher;
 
 pub const FILE_NAME: &str = "SKILL.md";
 pub const MAX_BYTES: u64 = 256 << 10;
@@ -20,7 +21,7 @@ const KEYS: [&str; 5] = ["name", "description", "allowedtools", "disablemodelinv
 pub struct Manifest {
     pub name: String,
     pub description: String,
-    pub allowed_tools: Option<AllowedTools>,
+    pub allowed_tools: Vec<Matcher>,
     /// Only the user may activate it.
     pub is_manual: bool,
     pub requested_access: RequestedAccess,
@@ -55,10 +56,9 @@ impl Manifest {
         Ok(Self {
             name,
             description,
-            allowed_tools: fields
-                .get("allowedtools")
-                .filter(|value| !value.is_null())
-                .map(|value| AllowedTools::parse(&list(value).join(","))),
+            allowed_tools: allowed::parse(
+                &fields.get("allowedtools").map(list).unwrap_or_default().join(","),
+            ),
             is_manual: fields.get("disablemodelinvocation").is_some_and(is_yes),
             requested_access: fields
                 .get("sandbox")
@@ -164,7 +164,7 @@ pub fn plain_name(name: &str) -> String {
 
 impl RequestedAccess {
     /// Another agent may mean something else by the key, so what is unknown asks for nothing.
-    fn parse(value: &Value) -> Result<Self> {
+    pub fn parse(value: &Value) -> Result<Self> {
         let table = value.as_object().map(with_plain_keys).unwrap_or_default();
         let words = |key| -> Result<Vec<String>> {
             let entries = table.get(key).map(list).unwrap_or_default();
@@ -187,6 +187,20 @@ impl RequestedAccess {
         }
         let domains = words("domains")?.iter().map(domain).collect::<Result<_>>()?;
         Ok(Self { write: table.get("write").is_some_and(is_yes), domains, env })
+    }
+
+    /// In the form that [`Self::parse`] takes.
+    pub fn to_value(&self) -> Value {
+        let domains = Vec::from_iter(self.domains.iter().map(ToString::to_string));
+        serde_json::json!({"write": self.write, "domains": domains, "env": self.env})
+    }
+
+    pub fn with(mut self, more: &Self) -> Self {
+        self.write |= more.write;
+        self.domains
+            .extend(Vec::from_iter(more.domains.iter().filter(|it| !self.domains.contains(it)).cloned()));
+        self.env.extend(Vec::from_iter(more.env.iter().filter(|it| !self.env.contains(it)).cloned()));
+        self
     }
 
     pub fn is_empty(&self) -> bool {
@@ -225,13 +239,13 @@ mod tests {
                 [&manifest.name, &manifest.description, &manifest.body],
                 ["pdf-tools", "Use when: a b", "Body"]
             );
-            assert!(manifest.requested_access.is_empty() && manifest.allowed_tools.is_none());
+            assert!(manifest.requested_access.is_empty() && manifest.allowed_tools.is_empty());
         }
         let odd = parse(
             "---\nauthor: @me\nglobs: **/*.ts\nallowedTools: *\ndescription: a\n<example>b: c</example>\n---\nx",
         );
-        assert!(odd.allowed_tools.unwrap().has("search") && odd.description == "a <example>b: c</example>");
-        assert!(!parse("---\nallowed-tools: []\n---\nx").allowed_tools.unwrap().has("search"));
+        assert!(odd.allowed_tools[0].covers("search") && odd.description == "a <example>b: c</example>");
+        assert!(parse("---\nallowed-tools: []\n---\nx").allowed_tools.is_empty());
         let bare = parse("---\n---\n# Title\ntext");
         assert_eq!([bare.name, bare.description], ["folder", "Title"]);
         assert_eq!(parse(&format!("---\ndescription: {}\n---\n", "x".repeat(3000))).description.len(), 3000);

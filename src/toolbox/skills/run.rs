@@ -27,7 +27,8 @@ pub fn run_script(
     )?;
     let request = running.request;
     let outcome = running.finish(context, None, show)?;
-    let notices = [script.notices, broker.settle(request, &outcome.output).lines(), broker.close()].concat();
+    context.broker.pass_on(broker.settle(request, &outcome.output));
+    let notices = [script.notices, broker.close()].concat();
     // The request belongs to the script's broker, so the session's broker must not settle it.
     Ok(Outcome { notices, request: None, ..outcome })
 }

@@ -19,10 +19,10 @@ use crate::broker::{Broker, JailSpec, Narrowing, Owner, PathRule, Widening};
 /// Few published scripts are marked executable. The script and its arguments are never part of this text.
 const LAUNCHER: &str = r#"
 [ -f "$0" ] || { echo "the skill has no script ${0#"$AUTOHAND_SKILL_DIR"/}" >&2; exit 127; }
-case $(head -n 1 "$0") in
+case $(head -n 1 "$0" | tr -d '\0') in
   *"$(printf '\r')") ;;
   '#!'*) [ -x "$0" ] && exec "$0" "$@" ;;
-esac 2> /dev/null
+esac
 case $0 in
   *.py) exec python3 "$0" "$@" ;;
   *.js | *.mjs | *.cjs) exec node "$0" "$@" ;;
@@ -55,7 +55,7 @@ impl Script {
 
         let (outer, skill_files) = (session.spec(), SkillFiles(Some(session)));
         let approval_state = ApprovalState::of(skill, outer.host(), skill_files);
-        let (mut notices, granted) = (Vec::new(), approval_state.granted());
+        let (mut notices, granted) = (Vec::new(), approval_state.granted().access);
         if matches!(approval_state, ApprovalState::Unapproved) {
             notices.push(format!(
                 "what {0} asks for is not approved for this content; see `autohand skill approve {0}`",

@@ -12,6 +12,7 @@ use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::bundle::{self, Bundle, BundleEntry, SizeCounter};
+use super::manifest;
 use crate::base::host::Host;
 use crate::base::scrub::secret;
 use crate::broker::guard::RUN_NOTHING;
@@ -19,6 +20,7 @@ use crate::broker::store::RunFolder;
 use crate::tools::Capture;
 
 const DEFAULT_REF: &str = "main";
+const MAX_SKILLS: usize = 500;
 const MAX_DOWNLOAD_BYTES: u64 = 500 << 20;
 /// For one run of git. A small download can expand into a listing of any length.
 const MAX_OUTPUT_BYTES: u64 = 64 << 20;
@@ -61,7 +63,7 @@ impl SkillSource {
         let local =
             Path::new(url).canonicalize().ok().and_then(|path| path.into_os_string().into_string().ok());
         let names: Vec<&str> = path.trim().split('/').filter(|name| !matches!(*name, "" | ".")).collect();
-        let names = names.strip_suffix(&[super::manifest::FILE_NAME]).unwrap_or(&names);
+        let names = names.strip_suffix(&[manifest::FILE_NAME]).unwrap_or(&names);
         Ok(Self { url: local.unwrap_or_else(|| url.into()), reference, path: names.join("/") })
     }
 
@@ -88,15 +90,66 @@ pub struct Fetcher<'a> {
     scratch: RunFolder,
 }
 
+/// One commit of a repository.
+pub struct Fetched<'a> {
+    pub git: Fetcher<'a>,
+    pub commit: String,
+}
+
+impl Fetched<'_> {
+    pub fn skill(&self, source: &SkillSource) -> Result<Bundle> {
+        self.git.read_tree(&self.list(source, "-l")?)
+    }
+
+    /// Each folder at or below that of `source` which has a `SKILL.md`, and lies in no other such folder.
+    pub fn skills_in(&self, source: &SkillSource) -> Result<Vec<SkillSource>> {
+        let listing = self.list(source, "--name-only")?;
+        let files =
+            listing.split(|byte| *byte == 0).filter_map(|name| str::from_utf8(name).ok()).map(Path::new);
+        let manifests =
+            files.filter(|it| it.file_name().is_some_and(|it| it.eq_ignore_ascii_case(manifest::FILE_NAME)));
+        let mut folders = Vec::from_iter(manifests.filter_map(Path::parent));
+        folders.sort();
+        folders.dedup_by(|inner, outer| inner.starts_with(outer));
+        ensure!(
+            folders.len() <= MAX_SKILLS,
+            "it has more than {MAX_SKILLS} skills; name a folder with --path"
+        );
+        let path = |folder: &Path| format!("{}/{}", source.path, folder.display()).trim_matches('/').into();
+        Ok(folders.into_iter().map(|folder| SkillSource { path: path(folder), ..source.clone() }).collect())
+    }
+
+    fn list(&self, source: &SkillSource, option: &str) -> Result<Vec<u8>> {
+        let listing =
+            self.git.run(&["ls-tree", "-r", option, "-z", &format!("{}:{}", self.commit, source.path)], b"");
+        listing.with_context(|| format!("cannot list the folder {:?} of {}", source.path, source.url))
+    }
+}
+
 impl<'a> Fetcher<'a> {
-    pub fn new(program: PathBuf, host: &'a Host) -> Result<Self> {
-        let git = Self { program, host, scratch: RunFolder::create(host)? };
-        git.run(&["init", "--quiet", "--bare", "--template=", "."], b"")?;
+    /// Fetches the commit that the source names now.
+    pub fn fetch(program: &Path, host: &'a Host, source: &SkillSource) -> Result<Fetched<'a>> {
+        let git = Self::new(program, host, "sha1")?;
+        let error = match git.fetch_commit(source) {
+            Ok(commit) => return Ok(Fetched { git, commit }),
+            Err(error) => error,
+        };
+        // A repository takes only objects of its own hash, and a remote shows its hash in its ids.
+        let refs = git.run(&["ls-remote", "--", &source.url, "HEAD", DEFAULT_REF], b"").unwrap_or_default();
+        if refs.iter().position(|byte| *byte == b'\t') != Some(64) {
+            return Err(error);
+        }
+        let git = Self::new(program, host, "sha256")?;
+        Ok(Fetched { commit: git.fetch_commit(source)?, git })
+    }
+
+    fn new(program: &Path, host: &'a Host, hash: &str) -> Result<Self> {
+        let git = Self { program: program.into(), host, scratch: RunFolder::create(host)? };
+        git.run(&["init", "--quiet", "--bare", "--template=", "--object-format", hash, "."], b"")?;
         Ok(git)
     }
 
-    /// The commit that the source names now, and the skill in it.
-    pub fn fetch(&self, source: &SkillSource) -> Result<(String, Bundle)> {
+    fn fetch_commit(&self, source: &SkillSource) -> Result<String> {
         let wanted = source.reference.as_deref().unwrap_or(DEFAULT_REF);
         let is_name =
             !wanted.is_empty() && !wanted.starts_with(['-', '+', '^']) && !wanted.contains([':', '*']);
@@ -119,17 +172,12 @@ impl<'a> Fetcher<'a> {
         };
         let is_short_id = (4..40).contains(&wanted.len()) && wanted.chars().all(|it| it.is_ascii_hexdigit());
         match fetch(wanted) {
-            Err(error) if is_short_id => Err(error.context("a commit must be given with all its 40 digits")),
+            Err(error) if is_short_id => Err(error.context("a commit must be given with all its digits")),
             Err(error) if source.reference.is_none() => fetch("HEAD").map_err(|_| error),
             fetched => fetched,
         }
         .with_context(|| format!("cannot fetch {wanted} from {}", source.url))?;
-        let commit =
-            String::from_utf8(self.run(&["rev-parse", "FETCH_HEAD^{commit}"], b"")?)?.trim().to_owned();
-        let listing = self.run(&["ls-tree", "-r", "-l", "-z", &format!("{commit}:{}", source.path)], b"");
-        let listing =
-            listing.with_context(|| format!("cannot list the folder {:?} of {}", source.path, source.url))?;
-        Ok((commit, self.read_tree(&listing)?))
+        Ok(String::from_utf8(self.run(&["rev-parse", "FETCH_HEAD^{commit}"], b"")?)?.trim().into())
     }
 
     fn read_tree(&self, listing: &[u8]) -> Result<Bundle> {

@@ -91,6 +91,7 @@ pub enum HostRequest {
     CheckedReader,
     TakeDenials,
     MeasureTemp,
+    ListeningPorts,
 }
 
 /// Forks. The parent becomes the supervisor and never returns; as the ancestor of every command, it may
@@ -249,6 +250,9 @@ impl Supervisor {
                 self.submit_staged();
                 self.rules_mut().ledger.note_open_files();
                 return protocol::send(control, &self.rules().denials.take(), &[]);
+            }
+            HostRequest::ListeningPorts => {
+                return protocol::send(control, &tcp_table::listening_ports(), &[]);
             }
             HostRequest::MeasureTemp => {
                 let own = self.rules_mut().shared_temp().map(|temp| temp.own_paths()).unwrap_or_default();

@@ -1,5 +1,6 @@
 //! Asks the kernel about TCP sockets. `/proc/net/tcp` takes milliseconds to say the same.
 
+use std::collections::BTreeSet;
 use std::net::{IpAddr, Ipv6Addr, SocketAddr, SocketAddrV4};
 
 use rustix::io::Errno;
@@ -16,6 +17,7 @@ type SocketId = [u8; 48];
 struct TcpEntry {
     state: u8,
     ip: IpAddr,
+    port: u16,
     owner: u32,
     /// Zero once it is closed.
     inode: u64,
@@ -31,6 +33,14 @@ pub fn serving(address: SocketAddr) -> Result<Vec<u64>, Errno> {
     listeners.extend(ask(libc::AF_INET6, libc::NLM_F_DUMP, &id)?);
     listeners.retain(|TcpEntry { ip, .. }| ip.is_unspecified() || wanted.is_unspecified() || *ip == wanted);
     Ok(listeners.iter().map(|listener| listener.inode).collect())
+}
+
+/// Every port that something in this network namespace listens on, lowest first.
+pub fn listening_ports() -> Vec<u16> {
+    let listeners = [libc::AF_INET, libc::AF_INET6].map(|family| ask(family, libc::NLM_F_DUMP, &[0; _]));
+    let ports: BTreeSet<u16> =
+        listeners.into_iter().flatten().flatten().map(|listener| listener.port).collect();
+    ports.into_iter().collect()
 }
 
 /// The account that made the `client` end of a connection over loopback, while that end is open.
@@ -91,7 +101,13 @@ fn socket(message: &[u8], family: i32) -> Result<TcpEntry, Errno> {
         _ => Ipv6Addr::from(field::<16>(message, 8)?).to_canonical(),
     };
     let ([state], number) = (field(message, 1)?, |offset| field(message, offset).map(u32::from_ne_bytes));
-    Ok(TcpEntry { state, ip, owner: number(64)?, inode: number(68)?.into() })
+    Ok(TcpEntry {
+        state,
+        ip,
+        port: u16::from_be_bytes(field(message, 4)?),
+        owner: number(64)?,
+        inode: number(68)?.into(),
+    })
 }
 
 pub fn field<const N: usize>(bytes: &[u8], offset: usize) -> Result<[u8; N], Errno> {

@@ -1,18 +1,17 @@
-//! `autohand skill add`, `update`, `remove` and `approve`.
-
-use std::path::Path;
+//! `autohand skill add`, `update` and `remove`.
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::workspace::{discover, workspace_jail};
+use super::approve;
+use super::workspace::workspace_jail;
 use crate::base::host::Host;
 use crate::base::programs::TrustedPrograms;
 use crate::broker::settings::SandboxFlags;
 use crate::broker::{Broker, Workspace};
-use crate::front::cli::stdio::{can_ask, confirm, show, tell};
+use crate::front::cli::stdio::{show, tell};
 use crate::toolbox::skills::file_ops::{SkillFileOp, SkillFiles};
 use crate::toolbox::skills::{
-    Approval, ApprovalState, Bundle, Fetcher, Installed, Pin, Pins, SkillDir, SkillSource, check_name,
+    Approval, Bundle, Fetched, Fetcher, Installed, Pin, Pins, SkillDir, SkillSource, check_name,
     project_skill_dir, user_skill_dir,
 };
 
@@ -29,6 +28,9 @@ pub struct AddArgs {
     /// The name to install it under [default: that of the folder, or of the repository]
     #[arg(long)]
     name: Option<String>,
+    /// Every skill of the repository, or of the folder that --path names
+    #[arg(long, conflicts_with = "name")]
+    all: bool,
     #[command(flatten)]
     flags: InstallFlags,
 }
@@ -112,15 +114,24 @@ impl<'a> Installer<'a> {
         SkillFileOp::Pins(self.skill_dir.clone()).run(self.skill_files())
     }
 
-    fn install(&self, name: &str, source: SkillSource) -> Result<()> {
-        check_name(name).context("choose a name with --name")?;
+    fn fetch(&self, source: &SkillSource) -> Result<Fetched<'a>> {
         let here = Workspace::resolve(&SandboxFlags::default(), self.host).map(|workspace| workspace.root);
         let git = TrustedPrograms::new(self.host, here.into_iter().collect())
             .find("git")
             .context("there is no git on PATH")?;
-        let refused = || format!("cannot install {name}");
-        let git = Fetcher::new(git, self.host).with_context(refused)?;
-        let (commit, bundle) = git.fetch(&source).with_context(refused)?;
+        Fetcher::fetch(&git, self.host, source)
+    }
+
+    fn fetch_and_install(&self, name: &str, source: SkillSource) -> Result<()> {
+        check_name(name).context("choose a name with --name")?;
+        let fetched = self.fetch(&source).with_context(|| format!("cannot install {name}"))?;
+        self.install(name, source, &fetched)
+    }
+
+    fn install(&self, name: &str, source: SkillSource, fetched: &Fetched<'_>) -> Result<()> {
+        let (refused, Fetched { git, commit }) = (|| format!("cannot install {name}"), fetched);
+        check_name(name).with_context(refused)?;
+        let (commit, bundle) = (commit.clone(), fetched.skill(&source).with_context(refused)?);
         bundle.manifest(name).with_context(refused)?;
 
         let folder = self.skill_dir.skills().join(name);
@@ -151,7 +162,7 @@ impl<'a> Installer<'a> {
                 show(&format!("{}Updated {name} to {origin}\n", shortened(&changes)))?;
             }
         }
-        seek_approval(self.host, name, &folder, &bundle, self.flags.yes).map(drop)
+        approve::after_install(self.host, name, &folder, &bundle, self.flags.yes)
     }
 }
 
@@ -164,43 +175,39 @@ fn shortened(changes: &str) -> String {
     }
 }
 
-/// Says whether the skill now has all that it asks for.
-fn seek_approval(host: &Host, name: &str, folder: &Path, content: &Bundle, yes: bool) -> Result<bool> {
-    let (requested_access, approval) = (content.manifest(name)?.requested_access, Approval::of(folder, host));
-    if requested_access.is_empty() || approval.covers(content) {
-        return Ok(true);
+pub fn add(host: &Host, AddArgs { url, path, name, all, flags }: &AddArgs) -> Result<()> {
+    let (source, installer) = (SkillSource::parse(url, path)?, Installer::new(host, flags)?);
+    if !all {
+        return installer.fetch_and_install(name.as_deref().unwrap_or(source.name()), source.clone());
     }
-    show(&format!("{name} asks that its scripts may\n{requested_access}"))?;
-    if !(yes || can_ask(host) && confirm("Approve that, for this content?")?) {
-        tell(&format!(
-            "nothing is approved, so {name} runs without it; `autohand skill approve {name}` asks again"
-        ));
-        return Ok(false);
-    }
-    approval.give(content)?;
-    show("Approved, until its files change.\n")?;
-    Ok(true)
+    let fetched = installer.fetch(&source)?;
+    let sources = fetched.skills_in(&source)?;
+    ensure!(!sources.is_empty(), "there is no SKILL.md in {}", source.url);
+    let outcomes = sources.iter().map(|source| installer.install(source.name(), source.clone(), &fetched));
+    tell_failures(outcomes, "installed")
 }
 
-pub fn add(host: &Host, AddArgs { url, path, name, flags }: &AddArgs) -> Result<()> {
-    let source = SkillSource::parse(url, path)?;
-    Installer::new(host, flags)?.install(name.as_deref().unwrap_or(source.name()), source.clone())
+/// One failure does not keep the other skills from being `done`.
+fn tell_failures(outcomes: impl Iterator<Item = Result<()>>, done: &str) -> Result<()> {
+    let failed = outcomes.filter_map(Result::err).inspect(|error| tell(&format!("{error:#}"))).count();
+    ensure!(failed == 0, "{failed} could not be {done}");
+    Ok(())
 }
 
 pub fn update(host: &Host, UpdateArgs { name, flags }: &UpdateArgs) -> Result<()> {
     if let Some(name) = name {
         let (installer, pin) = Installer::holding(host, flags, name)?;
-        return installer.install(name, pin.source);
+        return installer.fetch_and_install(name, pin.source);
     }
     let installer = Installer::new(host, flags)?;
     let pins = installer.pins()?;
     if pins.is_empty() {
         tell(&format!("no skill was installed in {}", installer.skill_dir.skills().display()));
     }
-    let failures = pins.into_iter().filter_map(|(name, pin)| installer.install(&name, pin.source).err());
-    let failed = failures.inspect(|error| tell(&format!("{error:#}"))).count();
-    ensure!(failed == 0, "{failed} could not be updated");
-    Ok(())
+    tell_failures(
+        pins.into_iter().map(|(name, pin)| installer.fetch_and_install(&name, pin.source)),
+        "updated",
+    )
 }
 
 pub fn remove(host: &Host, RemoveArgs { name, flags }: &RemoveArgs) -> Result<()> {
@@ -210,26 +217,4 @@ pub fn remove(host: &Host, RemoveArgs { name, flags }: &RemoveArgs) -> Result<()
     let folder = installer.skill_dir.skills().join(name);
     Approval::of(&folder, host).revoke()?;
     Ok(show(&format!("Removed {}\n", folder.display()))?)
-}
-
-/// Exits with 1 if the user declines.
-pub fn approve(host: &Host, name: &str, yes: bool, revoke: bool) -> Result<u8> {
-    let jail = workspace_jail(host, SandboxFlags::default())?;
-    let skill_files = SkillFiles(jail.as_ref());
-    let catalog = discover(host, skill_files);
-    let skill = catalog.get(name)?;
-    if revoke {
-        Approval::of(&skill.folder, host).revoke()?;
-        show(&format!("{name} has no approval now.\n"))?;
-        return Ok(0);
-    }
-    if skill.is_changed(skill_files) {
-        tell(&format!("{} has been changed since it was installed", skill.folder.display()));
-    }
-    if !matches!(ApprovalState::of(skill, host, skill_files), ApprovalState::Unapproved) {
-        show(&format!("{name} has all that it asks for.\n"))?;
-        return Ok(0);
-    }
-    let content = skill.content(skill_files)?;
-    Ok((!seek_approval(host, name, &skill.folder, &content, yes)?).into())
 }

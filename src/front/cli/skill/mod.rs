@@ -1,5 +1,6 @@
 //! `autohand skill ...`
 
+mod approve;
 pub mod draft;
 mod install;
 mod workspace;
@@ -29,16 +30,8 @@ pub enum SkillCommand {
     Update(UpdateArgs),
     /// Remove a skill that `add` installed
     Remove(RemoveArgs),
-    /// Show what a skill asks for, and approve that for its present content
-    Approve {
-        name: String,
-        /// Do not ask
-        #[arg(short, long)]
-        yes: bool,
-        /// Take the approval back
-        #[arg(long)]
-        revoke: bool,
-    },
+    /// Approve what a skill asks for, and whatever else you name, for its present content
+    Approve(approve::ApproveArgs),
     /// Run a skill's script in a jail of its own. Exits with its status, or 125 if no jail was started
     Run {
         #[command(flatten)]
@@ -58,7 +51,7 @@ impl SkillCommand {
             Self::Update(update) => install::update(&host, &update)?,
             Self::Remove(named) => install::remove(&host, &named)?,
             Self::List => list(&host)?,
-            Self::Approve { name, yes, revoke } => return install::approve(&host, &name, yes, revoke),
+            Self::Approve(arguments) => return approve::run(&host, &arguments),
             Self::Run { flags, name, script } => return run_script(host, flags, &name, &script),
         }
         Ok(0)
@@ -88,6 +81,7 @@ fn describe(skill: &Skill, host: &Host, skill_files: SkillFiles<'_>) -> String {
     let approval_state = match ApprovalState::of(skill, host, skill_files) {
         ApprovalState::AsksNothing => "",
         ApprovalState::Unapproved => "  [not approved]",
+        ApprovalState::Approved(granted, _) if granted.is_trusted => "  [trusted]",
         ApprovalState::Approved(..) => "  [approved]",
     };
     format!("{source}  {}{change}{approval_state}", skill.folder.display())

@@ -5,6 +5,7 @@ mod relay;
 mod terminal;
 
 use std::ffi::OsString;
+use std::io::Write;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -20,6 +21,8 @@ use crate::broker::{
     Broker, Exit, JailSpec, Owner, Place, Process, Program, Purpose, Reads, Request, Spawned,
 };
 use crate::front::cli::stdio::tell;
+
+const SERVER_INTERVAL: Duration = Duration::from_millis(750);
 
 pub fn run(spec: JailSpec, command: Vec<OsString>) -> Result<u8> {
     let words: Vec<_> = command.iter().map(|word| word.to_string_lossy()).collect();
@@ -54,7 +57,7 @@ pub fn wrap(spec: JailSpec, command: Vec<OsString>, line: String) -> Result<u8> 
     let target = Arc::clone(&process);
     std::thread::spawn(move || pass_on(signals, &target));
 
-    let exit = process.wait(Duration::MAX);
+    let exit = wait_and_name_servers(&process, &broker);
     // Once every process is gone, the streams end and the relays with them.
     let notices = broker.close_after(Some(id));
     let has_swallowed_ctrl_c = connected.is_some_and(|connected| connected.has_swallowed_ctrl_c());
@@ -83,6 +86,30 @@ pub fn wrap(spec: JailSpec, command: Vec<OsString>, line: String) -> Result<u8> 
         return Ok(status.max(1) as u8);
     }
     Ok(status as u8)
+}
+
+/// Tells of each server that the user cannot reach, unless it is as brief as a test's.
+fn wait_and_name_servers(
+    process: &Process,
+    broker: &Broker,
+) -> Result<Option<Exit>, autohand_sandbox::Error> {
+    let mut seen = Vec::new();
+    loop {
+        if let Some(exit) = process.wait(SERVER_INTERVAL)? {
+            return Ok(Some(exit));
+        }
+        let earlier = std::mem::take(&mut seen);
+        let mut is_lasting = |port| {
+            seen.push(port);
+            earlier.contains(&port)
+        };
+        // The terminal may be in raw mode.
+        let end = if process.terminal().is_some() { "\r" } else { "" };
+        for ruling in broker.take_unreachable_servers(&mut is_lasting) {
+            tell(&ruling.to_string());
+            let _ = write!(std::io::stderr(), "{end}");
+        }
+    }
 }
 
 fn pass_on(mut signals: Signals, process: &Process) {
