@@ -24,6 +24,7 @@ const MAX_BYTES: u64 = 64 << 20;
 
 /// The letters of the notes for [`LedgerEntry::found`], [`Ledger::left`] and [`Ledger::held_open`].
 const FOUND: u8 = b'f';
+const FOUND_OWN: u8 = b'o';
 const LEFT: u8 = b'l';
 const HELD_OPEN: u8 = b'h';
 /// This note has no state.
@@ -86,14 +87,22 @@ impl FileState {
     }
 }
 
+/// A file or folder as a change found it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct FoundVersion {
+    pub state: FileState,
+    /// The jail had made this version, though somebody else may have moved it since.
+    pub is_own: bool,
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct LedgerEntry {
     pub kind: ChangeKind,
     pub path: PathBuf,
     /// The old path of a move or a link, or the other one of an exchange.
     pub source: Option<PathBuf>,
-    /// The folder, or the version that the jail had not made, that this changed, replaced, removed or linked.
-    pub found: Option<FileState>,
+    /// What this changed, replaced, removed or linked.
+    pub found: Option<FoundVersion>,
 }
 
 #[derive(Debug, Default, PartialEq, Eq)]
@@ -135,7 +144,10 @@ impl Ledger {
         let (mut ledger, mut found) = (Self { is_complete: state == COMPLETE, ..Self::default() }, None);
         let mut read_next = || {
             match fields.next()?.split_first()? {
-                (&FOUND, text) => found = Some(FileState::parse(text)?),
+                (letter @ (&FOUND | &FOUND_OWN), text) => {
+                    found =
+                        Some(FoundVersion { state: FileState::parse(text)?, is_own: *letter == FOUND_OWN })
+                }
                 (&LEFT, text) => ledger.left.push(FileState::parse(text)?),
                 (&HELD_OPEN, text) => ledger.held_open.push(FileState::parse(text)?),
                 (&TRACKING_ENDED, _) => return start.is_none().then_some(()),
@@ -174,8 +186,15 @@ impl LedgerWriter {
         Self { file, length: 0, last: 0, is_complete: true }
     }
 
-    pub fn append(&mut self, kind: ChangeKind, path: &Path, source: Option<&Path>, found: Option<FileState>) {
-        let mut entry = found.map(|found| found.note(FOUND)).unwrap_or_default().into_bytes();
+    pub fn append(
+        &mut self,
+        kind: ChangeKind,
+        path: &Path,
+        source: Option<&Path>,
+        found: Option<FoundVersion>,
+    ) {
+        let note = found.map(|found| found.state.note(if found.is_own { FOUND_OWN } else { FOUND }));
+        let mut entry = note.unwrap_or_default().into_bytes();
         entry.push(kind as u8);
         for path in [path].into_iter().chain(source) {
             entry.extend(path.as_os_str().as_bytes());
@@ -244,15 +263,16 @@ mod tests {
     fn any_path_comes_back_and_a_failed_change_does_not() {
         let odd = Path::new(OsStr::from_bytes(b"/w/\xff\n m"));
         let state = FileState { inode: u64::MAX, length: 0, modified: -1, mode: 0o100644 };
+        let found = Some(FoundVersion { state, is_own: true });
         let bytes = written(|writer| {
-            writer.append(ChangeKind::Moved, odd, Some(Path::new("/w/a")), Some(state));
-            writer.append(ChangeKind::Removed, Path::new("/w/failed"), None, Some(state));
+            writer.append(ChangeKind::Moved, odd, Some(Path::new("/w/a")), found);
+            writer.append(ChangeKind::Removed, Path::new("/w/failed"), None, found);
             writer.retract();
             writer.note_held_open(state);
             writer.append(ChangeKind::Created, Path::new("/w/b"), None, None);
         });
         let source = Some("/w/a".into());
-        let moved = LedgerEntry { kind: ChangeKind::Moved, path: odd.into(), source, found: Some(state) };
+        let moved = LedgerEntry { kind: ChangeKind::Moved, path: odd.into(), source, found };
         let created =
             LedgerEntry { kind: ChangeKind::Created, path: "/w/b".into(), source: None, found: None };
         assert_eq!(parse(&bytes).map(|it| (it.left, it.held_open)).unwrap(), (vec![state], vec![state]));

@@ -12,12 +12,14 @@ use crate::{AbsPath, protocol};
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct SaveRequest {
     pub path: AbsPath,
+    /// Where it was before the jail moved it. It is given only if `path` lies in a tree to skip.
+    pub origin: Option<AbsPath>,
     pub reason: SaveReason,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum SaveReason {
-    /// A version that the jail did not make is about to be changed in place.
+    /// A version that the jail did not make, or not at this path, is about to be changed in place.
     Write,
     /// Such a version is about to lose this name.
     Unlink,

@@ -52,10 +52,7 @@ fn each_kind_of_denial_names_its_rule_and_its_grant() {
             ("cat ~/.ssh/id_ed25519", ["--allow-read", "take care"]),
             ("npm install absent", ["the network is off", "--allow-domain @npm"]),
             ("curl -s https://a.test/", ["the network is off", "--allow-domain a.test:443"]),
-            (
-                &format!("curl -s http://localhost:{port}/"),
-                ["the host's", &format!("--host-port {port}")],
-            ),
+            (&format!("curl -s http://localhost:{port}/"), ["the host's", &format!("--host-port {port}")]),
             (
                 "curl -s --unix-socket ~/other/a.sock http:/a",
                 ["its own sockets", "a.sock to sandbox.network.unixSockets"],

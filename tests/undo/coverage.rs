@@ -58,6 +58,17 @@ fn of_a_large_ignored_folder_only_what_the_task_touches_is_saved_and_shown() {
 }
 
 #[test]
+fn what_is_moved_into_a_build_folder_and_deleted_there_comes_back() {
+    with_a_ledger(|project| {
+        project.user(&format!("{IGNORED}; rm -r many/target"));
+        let before = state(&project.root);
+        project.task("touch target/a; rm target/a; mkdir d; mv many large.db d; mv d target; rm -r target/d");
+        project.undo();
+        assert_same(&state(&project.root), &before);
+    });
+}
+
+#[test]
 fn what_is_lost_with_no_supervisor_fails_the_undo() {
     for script in each_case(["rm -r many", "echo > large.db"]) {
         let project = Project::new();

@@ -45,6 +45,16 @@ fn no_secret_is_shown() {
 }
 
 #[test]
+fn an_ignored_file_that_the_task_only_deleted_is_named_and_not_shown() {
+    let project = Project::new();
+    project.user("echo notes > .gitignore; echo private > notes");
+    project.task("rm notes");
+    let ran = project.enter("diff");
+    assert_eq!(ran.stdout, "");
+    assert_has(&ran.stderr, "because git ignores them: notes");
+}
+
+#[test]
 fn an_added_folder_has_a_patch_of_its_own() {
     let project = Project::new();
     project.task_with(&["--yes", "--add-dir", "../other"], "echo changed > ../other/notes.txt");

@@ -40,7 +40,7 @@ fn a_file_that_does_not_fit_stays_as_it_is_until_the_next_try() {
     let users = format!(
         "{WRITE_BIG}; sum=$(cksum big); task; leave 1M; fails autohand undo
          test \"$(cat big; ls -A | wc -l)\" = $'small\\n3'
-         make_room; autohand undo 1; test \"$(cksum big)\" = \"$sum\""
+         make_room; autohand undo; test \"$(cksum big)\" = \"$sum\""
     );
     check("", "echo small > big", &users, &["FAILED   big", "`autohand undo 1` tries again"]);
 }

@@ -85,6 +85,17 @@ fn a_file_that_both_changed_keeps_the_users_last_version() {
             &[("sed -i s/old/a/ dev/conf", "echo b >> dev/conf"), ("echo c > dev/conf", "true")],
             " M dev/conf\na\nb\n",
         ),
+        (
+            &[("mkdir -p d/e", "echo mine > d/e/conf; cp d/e/conf d"), ("git clean -fdq", "true")],
+            "?? d/\nmine\nold\n",
+        ),
+        (
+            &[("echo a > dev/conf", "git mv dev prod"), ("echo b > prod/conf", "true")],
+            "RM dev/conf -> prod/conf\na\n",
+        ),
+        (&[("mkdir d; echo a > d/conf", "mv d e"), ("mv e f; echo b > f/conf", "true")], "?? e/\nold\na\n"),
+        (&[("mkdir d; echo a > d/conf; mv d e; echo b > e/conf", "true")], "old\n"),
+        (&[("echo a > README.md", "rm README.md"), ("echo b > README.md", "true")], " D README.md\nold\n"),
     ]) {
         with_a_ledger(|project| {
             project.user("mkdir dev; echo old > dev/conf; git add dev; git commit -qm dev");
@@ -123,6 +134,51 @@ fn commits_switches_and_staging_stay_with_their_author() {
             );
         });
     }
+}
+
+#[test]
+fn the_users_commits_and_branches_stay_whole_whatever_the_task_does_around_them() {
+    const ADD: &str = "git commit -q --allow-empty -m";
+    const PRUNE: &str =
+        "git reset -q --hard @~2; git reflog expire --expire=now --all; git gc -q --prune=now";
+    let (tasks, users) = (&*format!("{ADD} task"), &*format!("{ADD} user"));
+    let (new, more) = (&*format!("git init -q r; cd r; {tasks}"), &*format!("cd r; {tasks}"));
+    for (turns, check, wanted) in each_case([
+        (
+            [("git branch feat/x", "git branch feat/mine"), ("git gc -q", "true")],
+            "git branch -l '*/*'",
+            "  feat/mine\n",
+        ),
+        ([(tasks, users), (PRUNE, "true")], LOG_AND_STATUS, "user\ntask\nfirst\n"),
+        (
+            [(new, &format!("cd r; {users}")), (more, "true")],
+            &format!("cd r; {LOG_AND_STATUS}"),
+            "task\nuser\ntask\n",
+        ),
+    ]) {
+        with_a_ledger(|project| {
+            project.by_turns(YES, &turns);
+            let report = project.undo();
+            assert_eq!(project.user(check), wanted, "{report}");
+        });
+    }
+}
+
+#[test]
+fn what_the_user_writes_into_a_file_that_a_command_has_open_is_kept() {
+    with_a_ledger(|project| {
+        let script = format!(
+            "exec 3>> README.md 4> log; echo task >&3; sleep 0.5; touch started; {}",
+            shell_wait_for("go")
+        );
+        let model = Model::new([shell(&format!("{script}; sleep 0.2; echo task >&4"))]);
+        let task = project.command(&model, YES).spawn().unwrap();
+        wait_until("the command has started", || project.has("started"));
+        project.user("echo mine >> README.md; touch go");
+        finish(task).succeeded();
+        assert_has(&project.undo(), "kept     README.md: you or another program changed it");
+        assert_eq!(project.user("ls; tail -1 README.md"), "README.md\ngo\nmine\n");
+    });
 }
 
 #[test]

@@ -293,6 +293,17 @@ fn files_that_git_converts_are_patched_as_git_apply_reads_them() {
 }
 
 #[test]
+fn attributes_hold_for_binary_files_and_in_a_workspace_below_the_repositorys_top() {
+    let project = Project::new();
+    project.user(
+        r"mkdir -p w/d; printf '*.c ident\n*.dat text\n' > w/d/.gitattributes; echo '$Id$' > w/d/a.c
+          printf '\0\r\n' > w/d/a.dat; git add -A; git commit -qm all; rm w/d/a.c; git checkout -q w/d/a.c",
+    );
+    project.apply(project.task_with(&["--patch", "--path", "w"], "echo b | tee -a d/a.c d/a.dat").stdout);
+    assert_eq!(project.user("tail -qn1 w/d/a.c w/d/a.dat"), "b\nb\n");
+}
+
+#[test]
 fn a_filter_that_cannot_run_in_the_jail_fails_the_run_and_the_work_is_kept() {
     let project = Project::new();
     project.world.write_program("other/clean", "#!/bin/sh\ntr a-z A-Z\n");

@@ -55,7 +55,7 @@ impl Difference {
                 &mut sorted.in_git
             } else if is_secret(&change) || change.sides().any(|side| secrets.contains(&side.id)) {
                 &mut sorted.secret
-            } else if is_ignored && ignored == IgnoredFiles::LeftOut {
+            } else if is_ignored && (ignored == IgnoredFiles::LeftOut || change.new.is_none()) {
                 &mut sorted.ignored
             } else if change.sides().any(is_left_out) {
                 &mut sorted.unsaved

@@ -102,9 +102,9 @@ pub struct Record {
     pub interleaved: Vec<PathBuf>,
     #[serde(default)]
     pub build_changes: Vec<BuildChanges>,
-    /// An undo that left the unsure paths for want of an answer. Its tasks do not count as undone.
+    /// An undo that could not write a file, or lacked an answer. Its tasks do not count as undone.
     #[serde(default)]
-    pub is_undecided: bool,
+    pub is_partial: bool,
 }
 
 impl Record {
@@ -128,7 +128,7 @@ impl Record {
             unsure: Vec::new(),
             interleaved: Vec::new(),
             build_changes: Vec::new(),
-            is_undecided: false,
+            is_partial: false,
         }
     }
 
@@ -160,7 +160,7 @@ pub fn undone(records: &[Record]) -> BTreeSet<u64> {
     let mut undone = BTreeSet::new();
     for record in records.iter().rev() {
         if let (RecordKind::Undo(numbers), false) =
-            (&record.action, record.is_undecided || undone.contains(&record.number))
+            (&record.action, record.is_partial || undone.contains(&record.number))
         {
             undone.extend(numbers);
         }

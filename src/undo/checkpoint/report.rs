@@ -74,6 +74,7 @@ impl Undone {
             KeptBecause::Lost | KeptBecause::NotRebuilt => !self.is_elsewhere(path),
             _ => !is_log_of_ref(path),
         });
+        let can_be_forced = kept.clone().any(|(_, why)| why.yields_to_force());
         let (mut many, few): (Vec<_>, Vec<_>) = kept.partition(|(_, why)| {
             matches!(
                 why,
@@ -109,7 +110,7 @@ impl Undone {
         for number in self.numbers.iter().filter(|_| !self.is_undecided) {
             if !self.restored.failed.is_empty() {
                 lines.push(format!("`autohand undo {number}` tries again."));
-            } else if self.kept.values().any(KeptBecause::yields_to_force) {
+            } else if can_be_forced {
                 lines.push(format!("`autohand undo --force {number}` takes back what was kept, too."));
             }
         }

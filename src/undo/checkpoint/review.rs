@@ -95,7 +95,7 @@ impl History {
         let pushed = refs::pushed(record, &self.journal.objects)?.into_iter().map(|(_, name)| {
             let name = named(&name, Path::new("refs/remotes"));
             format!(
-                "{name} was pushed during task {number}, and the push stands: undo does not change a remote"
+                "{name} was pushed during task {number}, and the push stands: undo reaches no remote outside the folders that it covers"
             )
         });
         Ok(record.build_changes.iter().map(in_build_folder).chain(pushed).collect())

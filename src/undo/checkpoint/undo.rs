@@ -91,7 +91,7 @@ impl History {
 
         let (chosen, mut notes) = self.choose(target, &records)?;
         let (mut record, remainder) = self.plan(&chosen, target.mode(unsure), waiting)?;
-        record.is_undecided =
+        record.is_partial =
             unsure == Unsure::Undecided && remainder.kept.values().any(|why| *why == KeptBecause::Unsure);
         let _running = self.journal.add(&mut record).context(NOT_STARTED)?;
         let undone = self.carry_out(record.clone(), &record.before, &record.after, remainder)?;
@@ -165,7 +165,8 @@ impl History {
                 record.moves.renamed.push(pending.rename);
             }
         }
-        record.state = RecordState::Ended;
+        let is_undecided = record.is_partial;
+        (record.state, record.is_partial) = (RecordState::Ended, is_undecided || !failed.is_empty());
         self.journal.write(&mut record).context("the undo was cut short; run it again to finish it")?;
         let numbers = match record.action {
             RecordKind::Undo(numbers) => numbers,
@@ -176,7 +177,7 @@ impl History {
             kept,
             headings: Vec::new(),
             notes: Vec::new(),
-            is_undecided: record.is_undecided,
+            is_undecided,
             refs: ref_lines(&changes, [now, wanted], &self.workspace, objects)?,
             renamed: record.moves.renamed,
             uncovered: if changes.is_empty() { self.uncovered(now)? } else { String::new() },

@@ -17,6 +17,9 @@ use crate::undo::checkpoint::objects::Objects;
 use crate::undo::checkpoint::patch::start_of_paths;
 use crate::undo::checkpoint::tree::{Entry, EntryKind, TreeChange};
 
+/// `git apply` matches a text patch with either line end, but a binary patch only with the converted file.
+const LINE_ENDS: [&str; 2] = ["text", "eol"];
+
 /// Prints its input as git would store it at the path `$1`, whose filter is `$2`. Git goes on without a filter
 /// that fails, unless it is required.
 const CLEAN: &str = r#"path=$1 filter=$2; shift 2
@@ -44,8 +47,7 @@ pub fn convert(
     let mut files =
         Vec::from_iter(changes.iter_mut().filter(|it| it.sides().any(|it| it.kind == EntryKind::File)));
     let (workspace, top) = (&real.workspace().root, start_of_paths(&real.workspace().root));
-    let has_attributes = || workspace.ancestors().chain([root]).any(|it| it.join(".gitattributes").exists());
-    if files.is_empty() || !top.join(".git").exists() || top != workspace && !has_attributes() {
+    if files.is_empty() || !top.join(".git").exists() {
         return Ok(());
     }
     let source = Source::BuiltIn("the repository around the workspace".into());
@@ -58,8 +60,11 @@ pub fn convert(
     let attributes = converter.attributes(files.iter().map(|change| name(change)), waiting)?;
     // Each answer is a path, an attribute and its value.
     let values = Vec::from_iter(attributes.split(|byte| *byte == 0).skip(2).step_by(3));
-    for (change, values) in files.iter_mut().zip(values.chunks(CONVERSIONS.len())) {
-        if values.iter().any(|value| !matches!(*value, b"unspecified" | b"unset")) {
+    for (change, values) in files.iter_mut().zip(values.chunks(CONVERSIONS.len() + LINE_ENDS.len())) {
+        let is_set = |value: &&[u8]| !matches!(*value, b"unspecified" | b"unset");
+        let Some((conversions, [text, eol])) = values.split_last_chunk() else { continue };
+        let is_always_text = *text == b"set" || *text == b"unspecified" && is_set(eol);
+        if conversions.iter().any(is_set) || is_always_text && is_binary(change, objects)? {
             let name = name(change);
             let converted = converter.convert(change, &name, OsStr::from_bytes(values[0]), waiting);
             converted
@@ -69,9 +74,20 @@ pub fn convert(
     Ok(())
 }
 
+/// As `git diff` judges it.
+fn is_binary(change: &TreeChange, objects: &Objects) -> Result<bool> {
+    for side in change.sides().filter(|it| it.kind == EntryKind::File) {
+        if objects.read(side.id)?.iter().take(8000).any(|byte| *byte == 0) {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
 impl Converter<'_> {
     fn attributes(&self, names: impl Iterator<Item = PathBuf>, waiting: &mut Waiting<'_>) -> Result<Vec<u8>> {
-        let script = format!(r#""$@" check-attr -z --stdin {}"#, CONVERSIONS.join(" "));
+        let script =
+            format!(r#""$@" check-attr -z --stdin {} {}"#, CONVERSIONS.join(" "), LINE_ENDS.join(" "));
         let names = Vec::from_iter(names.flat_map(|name| [name.as_os_str().as_bytes(), b"\0"].concat()));
         let (mut input, mut answers) = (tempfile::tempfile_in(self.objects.folder())?, Vec::new());
         input.write_all(&names)?;

@@ -248,7 +248,7 @@ impl Supervisor {
             if was_asked && facts.identity != moved.identity {
                 rules.ledger.left(&new.path, facts);
             }
-            rules.ledger.renamed(&new.path, facts);
+            rules.ledger.renamed(&old.path, &new.path, facts);
             self.follow_secret_writer(&mut rules, caller, &new.path, moved);
         }
         Ok(DONE)

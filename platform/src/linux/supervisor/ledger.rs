@@ -12,7 +12,7 @@ use super::caller::Caller;
 use super::resolve::{FileFacts, Identity};
 use super::versions::VersionTracker;
 use crate::AbsPath;
-use crate::ledger::{ChangeKind, FileState, LedgerWriter};
+use crate::ledger::{ChangeKind, FoundVersion, LedgerWriter};
 use crate::saving::SaveReason;
 
 /// Files beyond this many count as the user's, which is the safe answer wherever authorship is asked.
@@ -29,7 +29,7 @@ pub struct ChangeRecorder {
 
 /// What a change is about to alter, for [`crate::ledger::LedgerEntry::found`]. The host has saved it.
 #[derive(Clone, Copy)]
-pub struct Found(Option<FileState>);
+pub struct Found(Option<FoundVersion>);
 
 impl Found {
     pub const NOTHING: Self = Self(None);
@@ -74,17 +74,16 @@ impl ChangeRecorder {
         existing: Option<FileFacts>,
         reason: SaveReason,
     ) -> Result<Found, Errno> {
-        match self.tracker_of(path).zip(existing).filter(|(versions, facts)| !versions.is_own(*facts)) {
-            Some((versions, facts)) => {
-                versions.have_saved(path, facts, reason).map(|()| Found(Some(facts.state())))
-            }
-            None => Ok(Found::NOTHING),
+        let Some((versions, facts)) = self.tracker_of(path).zip(existing) else { return Ok(Found::NOTHING) };
+        if !versions.is_own_at(path, facts) {
+            versions.have_saved(path, facts, reason)?;
         }
+        Ok(Found(Some(FoundVersion { state: facts.state(), is_own: versions.is_own(facts) })))
     }
 
     /// As [`Self::save`], for the source of a link, which loses nothing.
     pub fn find(&mut self, path: &Path, facts: FileFacts) -> Found {
-        Found(self.tracker_of(path).map(|_| facts.state()))
+        Found(self.tracker_of(path).map(|it| FoundVersion { state: facts.state(), is_own: it.is_own(facts) }))
     }
 
     /// Writes the entry, makes the change, and takes the entry back if that fails.
@@ -104,12 +103,12 @@ impl ChangeRecorder {
     /// The jail has made this version of the file at `path`.
     pub fn left(&mut self, path: &Path, facts: FileFacts) {
         if facts.kind != FileType::Directory && self.tracker_of(path).is_some() {
-            self.note_left(facts);
+            self.note_left(Some(path), facts);
         }
     }
 
-    fn note_left(&mut self, facts: FileFacts) {
-        if self.versions.as_mut().is_some_and(|versions| versions.add_own(facts)) {
+    fn note_left(&mut self, path: Option<&Path>, facts: FileFacts) {
+        if self.versions.as_mut().is_some_and(|versions| versions.add_own(path, facts)) {
             self.writer.iter_mut().for_each(|writer| writer.note_left(facts.state()));
         }
     }
@@ -117,15 +116,15 @@ impl ChangeRecorder {
     /// The caller has just opened the file at `path` for writing, or may have it open so.
     pub fn follow_writer(&mut self, caller: &Caller, path: &Path, facts: FileFacts) {
         let now = self.tracker_of(path).and_then(|it| it.open.follow(caller, path, facts.identity));
-        now.into_iter().for_each(|now| self.note_left(now));
+        now.into_iter().for_each(|now| self.note_left(Some(path), now));
     }
 
-    /// The jail has renamed a file to `path`.
-    pub fn renamed(&mut self, path: &Path, facts: FileFacts) {
-        if let Some(versions) = self.tracker_of(path).filter(|it| it.is_saved_on_arrival(path)) {
-            // The rename has been made, so there is nothing left to refuse.
-            let _ = versions.have_saved(path, facts, SaveReason::Arrival);
-        }
+    pub fn renamed(&mut self, from: &Path, to: &Path, facts: FileFacts) {
+        let is_recorded = self.is_recorded(to);
+        self.versions
+            .iter_mut()
+            .filter(|_| is_recorded)
+            .for_each(|versions| versions.renamed(from, to, facts));
     }
 
     pub fn has_open_files(&self) -> bool {
@@ -134,7 +133,7 @@ impl ChangeRecorder {
 
     pub fn note_closed(&mut self) {
         let closed = self.versions.as_mut().map(|versions| versions.open.take_closed());
-        closed.into_iter().flatten().for_each(|facts| self.note_left(facts));
+        closed.into_iter().flatten().for_each(|facts| self.note_left(None, facts));
     }
 
     /// Notes the present version of every file that the jail has written, closed or not.

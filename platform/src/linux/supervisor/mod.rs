@@ -18,6 +18,7 @@ mod ipc;
 mod ledger;
 mod listener;
 mod metadata;
+mod moved_paths;
 mod notifications;
 mod open;
 mod open_writers;

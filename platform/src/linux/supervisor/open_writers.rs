@@ -1,12 +1,16 @@
 //! Tells when the jail's last descriptor for writing to a file has been closed.
 //!
-//! The kernel grants a read lease only on a file that nobody has open for writing.
+//! The kernel grants a read lease only on a file that nobody has open for writing. A file that stays open is
+//! also watched: if it is closed more often than the jail has opened it, somebody else has written it.
 
 use std::collections::HashMap;
-use std::os::fd::{AsFd, OwnedFd};
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::path::Path;
+use std::time::{Duration, Instant};
 
 use rustix::fs::CWD;
+use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 use rustix::io::Errno;
 use rustix::process::Pid;
 
@@ -16,15 +20,24 @@ use crate::linux::files::open_without_links;
 use crate::linux::{processes, sys};
 
 const MAX_OPEN: usize = 4096;
+/// Most files are closed sooner, and an inotify instance takes milliseconds to end.
+const WATCHED_AFTER: Duration = Duration::from_millis(100);
 
 #[derive(Default)]
-pub struct OpenWriters(HashMap<Identity, OpenWriter>);
+pub struct OpenWriters {
+    files: HashMap<Identity, OpenWriter>,
+    inotify: Option<OwnedFd>,
+}
 
 struct OpenWriter {
     /// The supervisor's own descriptor, on which to try the lease.
     ours: OwnedFd,
     /// The process that writes, where there are no leases: on another account's file, and on some file systems.
     writer: Option<Pid>,
+    since: Instant,
+    watch: Option<i32>,
+    /// The jail's opens, less the closes that the watch has seen.
+    opens: i64,
 }
 
 impl OpenWriters {
@@ -38,30 +51,74 @@ impl OpenWriters {
             Ok(true) => None,
             Err(_) => Some(caller.status().ok()?.process()?),
         };
-        self.0.extend((self.0.len() < MAX_OPEN).then_some((file, OpenWriter { ours, writer })));
+        if let Some(open) = self.files.get_mut(&file) {
+            (open.writer, open.opens) = (writer, open.opens + 1);
+        } else if self.files.len() < MAX_OPEN {
+            self.files
+                .insert(file, OpenWriter { ours, writer, since: Instant::now(), watch: None, opens: 1 });
+        }
         Some(now)
     }
 
     pub fn contains(&self, file: Identity) -> bool {
-        self.0.contains_key(&file)
+        self.files.contains_key(&file)
     }
 
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.files.is_empty()
     }
 
     pub fn facts(&self) -> impl Iterator<Item = FileFacts> {
-        self.0.values().filter_map(|open| FileFacts::at(&open.ours, c"").ok())
+        self.files.values().filter_map(|open| FileFacts::at(&open.ours, c"").ok())
     }
 
-    /// Forgets the files that have been closed, and returns them. No open for
-    /// the jail may be under way, or it could run into the lease.
+    /// Forgets the files that have been closed, and returns those that only the jail has written. No open for the
+    /// jail may be under way, or it could run into the lease.
     pub fn take_closed(&mut self) -> Vec<FileFacts> {
-        let closed = self.0.extract_if(|_, OpenWriter { ours, writer }| match writer {
+        let closed = self.files.extract_if(|_, OpenWriter { ours, writer, .. }| match writer {
             Some(writer) => !is_held_by(*writer, ours),
             None => has_writer(ours) != Ok(true),
         });
-        closed.filter_map(|(_, open)| FileFacts::at(&open.ours, c"").ok()).collect()
+        let mut closed = Vec::from_iter(closed.map(|(_, open)| open));
+        for watch in self.take_closes() {
+            let files = self.files.values_mut().chain(&mut closed);
+            files.filter(|open| open.watch == Some(watch)).for_each(|open| open.opens -= 1);
+        }
+        closed.extend(self.files.extract_if(|_, open| open.opens < 0).map(|(_, open)| open));
+        for (inotify, watch) in closed.iter().filter_map(|open| self.inotify.as_ref().zip(open.watch)) {
+            let _ = inotify::remove_watch(inotify, watch);
+        }
+        self.watch_lasting();
+        closed
+            .iter()
+            .filter(|open| open.opens >= 0)
+            .filter_map(|open| FileFacts::at(&open.ours, c"").ok())
+            .collect()
+    }
+
+    /// The watch of each close.
+    fn take_closes(&self) -> Vec<i32> {
+        let Some(inotify) = &self.inotify else { return Vec::new() };
+        let (mut buffer, mut closes) = ([MaybeUninit::uninit(); 4096], Vec::new());
+        let mut reader = inotify::Reader::new(inotify, &mut buffer);
+        while let Ok(event) = reader.next() {
+            closes.extend(event.events().contains(ReadFlags::CLOSE_WRITE).then(|| event.wd()));
+        }
+        closes
+    }
+
+    fn watch_lasting(&mut self) {
+        for open in
+            self.files.values_mut().filter(|it| it.watch.is_none() && it.since.elapsed() > WATCHED_AFTER)
+        {
+            let start = || inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK).ok();
+            self.inotify = self.inotify.take().or_else(start);
+            let path = format!("/proc/self/fd/{}", open.ours.as_raw_fd());
+            open.watch = self
+                .inotify
+                .as_ref()
+                .and_then(|it| inotify::add_watch(it, path, WatchFlags::CLOSE_WRITE).ok());
+        }
     }
 }
 

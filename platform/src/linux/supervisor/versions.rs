@@ -2,6 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 use std::ffi::OsString;
+use std::hash::{BuildHasher, RandomState};
 use std::os::unix::net::UnixStream;
 use std::path::Path;
 
@@ -9,6 +10,7 @@ use rustix::fs::FileType;
 use rustix::io::Errno;
 
 use super::change_lock::absolute;
+use super::moved_paths::MovedPaths;
 use super::open_writers::OpenWriters;
 use super::resolve::{FileFacts, Identity};
 use crate::ledger::FileState;
@@ -24,34 +26,72 @@ pub struct VersionTracker {
     saved_names: Vec<String>,
     /// The trees that the host has no use for.
     skipped: HashSet<OsString>,
-    own: HashMap<Identity, FileState>,
+    moved: MovedPaths,
+    own: HashMap<Identity, OwnVersion>,
+    path_hasher: RandomState,
     pub open: OpenWriters,
+}
+
+struct OwnVersion {
+    state: FileState,
+    /// Of the path at which the jail last had the file.
+    path_hash: u64,
 }
 
 impl VersionTracker {
     pub fn new(host: UnixStream, saved_names: Vec<String>) -> Self {
-        Self { host, saved_names, skipped: HashSet::new(), own: HashMap::new(), open: OpenWriters::default() }
+        let (skipped, moved, own, path_hasher, open) = Default::default();
+        Self { host, saved_names, skipped, moved, own, path_hasher, open }
     }
 
+    /// Moving something into a skipped tree does not make it dispensable.
     pub fn covers(&self, path: &Path) -> bool {
-        self.skipped.is_empty() || !path.ancestors().any(|it| self.skipped.contains(it.as_os_str()))
+        !self.is_skipped(path) || self.moved.origin_of(path).is_some_and(|origin| !self.is_skipped(&origin))
+    }
+
+    fn is_skipped(&self, path: &Path) -> bool {
+        !self.skipped.is_empty() && path.ancestors().any(|it| self.skipped.contains(it.as_os_str()))
     }
 
     pub fn is_own(&self, facts: FileFacts) -> bool {
-        self.open.contains(facts.identity) || self.own.get(&facts.identity) == Some(&facts.state())
+        self.open.contains(facts.identity)
+            || self.own.get(&facts.identity).is_some_and(|it| it.state == facts.state())
     }
 
-    /// Returns whether this version is a new one.
-    pub fn add_own(&mut self, facts: FileFacts) -> bool {
-        self.own.len() >= MAX_OWN || self.own.insert(facts.identity, facts.state()) != Some(facts.state())
+    /// Whether the jail has made this version, under this very path. Under any other, the user may have moved it.
+    pub fn is_own_at(&self, path: &Path, facts: FileFacts) -> bool {
+        let is_there = |own: &OwnVersion| own.path_hash == self.path_hasher.hash_one(path);
+        self.is_own(facts) && self.own.get(&facts.identity).is_some_and(is_there)
+    }
+
+    /// Returns whether this version is a new one. With no `path`, the file stays where it was.
+    pub fn add_own(&mut self, path: Option<&Path>, facts: FileFacts) -> bool {
+        let earlier = self.own.remove(&facts.identity);
+        let path_hash =
+            path.map(|it| self.path_hasher.hash_one(it)).or(earlier.as_ref().map(|it| it.path_hash));
+        if let Some(path_hash) = path_hash.filter(|_| self.own.len() < MAX_OWN) {
+            self.own.insert(facts.identity, OwnVersion { state: facts.state(), path_hash });
+        }
+        earlier.is_none_or(|it| it.state != facts.state())
     }
 
     pub fn forget(&mut self, file: Identity) {
         self.own.remove(&file);
     }
 
-    pub fn is_saved_on_arrival(&self, path: &Path) -> bool {
-        self.saved_names.iter().any(|name| path.iter().any(|part| part == name.as_str()))
+    /// The jail has renamed `from` to `to`.
+    pub fn renamed(&mut self, from: &Path, to: &Path, facts: FileFacts) {
+        if self.is_own_at(from, facts) {
+            let path_hash = self.path_hasher.hash_one(to);
+            self.own.entry(facts.identity).and_modify(|own| own.path_hash = path_hash);
+        } else if self.covers(from) {
+            self.moved.add(from, to);
+        }
+        if self.covers(to) && self.saved_names.iter().any(|name| to.iter().any(|part| part == name.as_str()))
+        {
+            // The rename has been made, so there is nothing left to refuse.
+            let _ = self.have_saved(to, facts, SaveReason::Arrival);
+        }
     }
 
     /// With no host to ask, the change fails.
@@ -59,8 +99,19 @@ impl VersionTracker {
         if !matches!(facts.kind, FileType::RegularFile | FileType::Symlink) {
             return Ok(());
         }
-        let request = SaveRequest { path: absolute(path)?, reason };
-        match protocol::send(&self.host, &request, &[]).and_then(|()| protocol::receive(&self.host)) {
+        if !self.is_skipped(path) {
+            self.ask(&SaveRequest { path: absolute(path)?, origin: None, reason })?;
+        }
+        match self.moved.origin_of(path).filter(|origin| self.is_skipped(path) && !self.is_skipped(origin)) {
+            Some(origin) => {
+                self.ask(&SaveRequest { path: absolute(path)?, origin: Some(absolute(&origin)?), reason })
+            }
+            None => Ok(()),
+        }
+    }
+
+    fn ask(&mut self, request: &SaveRequest) -> Result<(), Errno> {
+        match protocol::send(&self.host, request, &[]).and_then(|()| protocol::receive(&self.host)) {
             Ok((SaveReply::Proceed, _)) => {}
             Ok((SaveReply::Skip(tree), _)) => drop(self.skipped.insert(tree.as_os_str().into())),
             Ok((SaveReply::Refuse, _)) | Err(_) => return Err(Errno::CANCELED),

@@ -11,6 +11,7 @@ use autohand_sandbox::ledger::{ChangeKind, FileState, Ledger};
 use super::footprint::{Deed, Footprint, Found, Touched, is_folder};
 use super::task_log::LoggedTask;
 use crate::base::files;
+use crate::undo::checkpoint::coverage::is_git_folder;
 use crate::undo::checkpoint::edits::{self, Edit, Edits};
 use crate::undo::checkpoint::folder::MAX_DEPTH;
 use crate::undo::checkpoint::index;
@@ -52,13 +53,15 @@ pub fn attribute(
     snapshot: TakeSnapshot<'_>,
 ) -> Result<()> {
     let own = own_versions(log, objects)?;
-    let mut footprint = Footprint::of(log.ledgers.iter().flat_map(|ledger| &ledger.entries), &own);
+    let mut footprint = Footprint::of(&log.ledgers, &own);
     let is_covered = |path: &Path| {
         let mut roots = record.scope.roots.iter();
         roots.any(|root| path.strip_prefix(root).is_ok_and(|rest| rest.iter().count() <= MAX_DEPTH))
     };
     footprint.touched.retain(|path, _| is_covered(path));
     footprint.found.retain(|path, _| is_covered(path));
+    let shared = new_repositories_in_use(&footprint);
+    footprint.found.retain(|path, _| !path.ancestors().skip(1).any(|it| shared.contains(it)));
     let mut work = Attribution {
         log,
         footprint: &footprint,
@@ -68,12 +71,13 @@ pub fn attribute(
         last_saved: log.saved.iter().map(|entry| (&*entry.name, entry)).collect(),
         checkpoint: Lookup::new(record.before.clone()),
         found: Edits::new(),
-        shared: BTreeSet::new(),
+        shared,
         unsure: BTreeSet::new(),
         brought_in: Vec::new(),
     };
 
     let unsaved = work.put_found_versions()?;
+    work.put_pruned_objects()?;
     let pattern = edits::apply(&record.before, &work.found, objects)?;
     let earlier =
         if log.is_complete { EarlierSnapshot::Base(&pattern) } else { EarlierSnapshot::Pattern(&pattern) };
@@ -107,7 +111,8 @@ fn own_versions(log: &LoggedTask, objects: &Objects) -> io::Result<HashSet<FileS
     let mut own = HashSet::new();
     for Ledger { entries, left, .. } in &log.ledgers {
         let changes = entries.iter().filter(|entry| entry.kind != ChangeKind::Linked);
-        let found: HashSet<FileState> = changes.filter_map(|entry| entry.found).collect();
+        let found: HashSet<FileState> =
+            changes.filter_map(|entry| entry.found).filter(|it| !it.is_own).map(|it| it.state).collect();
         own.extend(left.iter().filter(|state| !found.contains(state)));
     }
     for rewrite in &log.rewrites {
@@ -123,6 +128,14 @@ fn own_versions(log: &LoggedTask, objects: &Objects) -> io::Result<HashSet<FileS
         }
     }
     Ok(own)
+}
+
+/// The git folders that the task made and the user then worked in. They cannot be taken back in part.
+fn new_repositories_in_use(footprint: &Footprint) -> BTreeSet<PathBuf> {
+    let is_made = |path: &Path| footprint.touched.get(path).is_some_and(|it| it.deed == Deed::Made);
+    let folders = footprint.touched.keys().filter(|it| it.ends_with("objects")).filter_map(|it| it.parent());
+    let new = folders.filter(|folder| is_made(folder) && is_git_folder(|name| is_made(&folder.join(name))));
+    new.filter(|folder| footprint.has_found_file_in(folder)).map(PathBuf::from).collect()
 }
 
 /// Each `HEAD` that the task left alone while it committed there. It names the branch that the task was on, since
@@ -179,6 +192,26 @@ impl<'a> Attribution<'a> {
             }
         }
         Ok(unsaved)
+    }
+
+    /// A commit that the user made meanwhile can need objects that the task added and then pruned. They were saved,
+    /// since git writes an object under one name and links it to another.
+    fn put_pruned_objects(&mut self) -> io::Result<()> {
+        let (own, users): (Vec<_>, Vec<_>) =
+            self.log.saved.iter().partition(|it| self.own.contains(&it.state()));
+        let refs =
+            users.iter().flat_map(|it| Path::new(&it.name).ancestors()).filter(|it| it.ends_with("refs"));
+        let stores = BTreeSet::from_iter(refs.map(|it| it.with_file_name("objects")));
+        for entry in own {
+            let path = Path::new(&entry.name);
+            if let Some(store) = path.ancestors().nth(2).filter(|it| stores.contains(*it))
+                && !self.footprint.touched.contains_key(path)
+                && self.checkpoint.find(store, self.objects)?.is_some()
+            {
+                self.found.insert(path.into(), Edit::Put(entry.clone()));
+            }
+        }
+        Ok(())
     }
 
     /// Makes `edit` what the task found at `path`. Where that differs from the checkpoint and a process had no

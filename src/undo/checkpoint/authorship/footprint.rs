@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::ops::Bound;
 use std::path::{Path, PathBuf};
 
-use autohand_sandbox::ledger::{ChangeKind, FileState, LedgerEntry};
+use autohand_sandbox::ledger::{ChangeKind, FileState, FoundVersion, Ledger, LedgerEntry};
 
 /// What the task last did at a path.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -42,6 +42,8 @@ pub struct Footprint {
     pub found: BTreeMap<PathBuf, Found>,
     /// The paths of `found` that the user wrote between two changes of the task's.
     pub interleaved: BTreeSet<PathBuf>,
+    /// Whether the entries come in the order in which they happened, as those of one jail do.
+    is_in_order: bool,
 }
 
 pub fn is_folder(state: FileState) -> bool {
@@ -50,9 +52,10 @@ pub fn is_folder(state: FileState) -> bool {
 
 impl Footprint {
     /// `own` are the versions that the task has made.
-    pub fn of<'a>(entries: impl Iterator<Item = &'a LedgerEntry>, own: &HashSet<FileState>) -> Self {
-        let mut footprint = Self::default();
-        entries.for_each(|entry| footprint.replay(entry, own));
+    pub fn of(ledgers: &[Ledger], own: &HashSet<FileState>) -> Self {
+        let is_in_order = ledgers.iter().filter(|ledger| !ledger.entries.is_empty()).count() < 2;
+        let mut footprint = Self { is_in_order, ..Self::default() };
+        ledgers.iter().flat_map(|ledger| &ledger.entries).for_each(|entry| footprint.replay(entry, own));
         footprint
     }
 
@@ -69,6 +72,13 @@ impl Footprint {
     pub fn within<'a>(&'a self, top: &'a Path) -> impl Iterator<Item = &'a PathBuf> {
         let later = self.touched.range::<Path, _>((Bound::Included(top), Bound::Unbounded));
         later.map(|(path, _)| path).take_while(move |path| path.starts_with(top))
+    }
+
+    /// Whether the task has found a file of somebody else's at or below `origin`.
+    pub fn has_found_file_in(&self, origin: &Path) -> bool {
+        let later = self.found.range::<Path, _>((Bound::Included(origin), Bound::Unbounded));
+        let mut inner = later.take_while(|(path, _)| path.starts_with(origin));
+        inner.any(|(_, found)| matches!(found, Found::Version(state) if !is_folder(*state)))
     }
 
     fn replay(&mut self, LedgerEntry { kind, path, source, found }: &LedgerEntry, own: &HashSet<FileState>) {
@@ -97,8 +107,9 @@ impl Footprint {
             }
             (ChangeKind::Linked, Some(source)) => {
                 find(source, Found::Unknown);
-                self.touch(source).linked = *found;
-                self.make(path, *found, own);
+                let linked = found.map(|it| it.state);
+                self.touch(source).linked = linked;
+                self.make(path, linked, own);
             }
             _ => self.make(path, None, own),
         }
@@ -107,18 +118,31 @@ impl Footprint {
     fn note_found(
         &mut self,
         path: &Path,
-        found: Option<FileState>,
+        found: Option<FoundVersion>,
         otherwise: Found,
         own: &HashSet<FileState>,
     ) {
         let (touched, origin) = (self.touched.get(path), self.origin_of(path));
         let is_first = touched.is_none_or(|it| it.deed == Deed::Moved);
+        // A version of the task's is the user's too, if the user has moved it here.
+        let is_tasks = |FoundVersion { state, is_own }| {
+            touched.is_some_and(|it| it.linked == Some(state))
+                || if is_own { !is_first } else { own.contains(&state) }
+        };
+        let was_removed_by_user = self.is_in_order
+            && otherwise == Found::Nothing
+            && touched.is_some_and(|it| it.deed == Deed::Changed || it.deed == Deed::Made);
         let first = match found {
-            Some(state) if is_folder(state) => Found::Version(state),
-            Some(state) if own.contains(&state) || touched.is_some_and(|it| it.linked == found) => return,
-            Some(state) => {
+            Some(found) if is_folder(found.state) => Found::Version(found.state),
+            Some(found) if is_tasks(found) => return,
+            Some(found) => {
                 self.interleaved.extend((!is_first).then(|| origin.clone()));
-                self.found.insert(origin, Found::Version(state));
+                self.found.insert(origin, Found::Version(found.state));
+                return;
+            }
+            None if was_removed_by_user && self.has_found_file_in(&origin) => {
+                self.interleaved.insert(origin.clone());
+                self.found.insert(origin, Found::Nothing);
                 return;
             }
             None => otherwise,
@@ -166,7 +190,9 @@ impl Footprint {
 
     /// A temporary file leaves no trace.
     fn vacate(&mut self, path: &Path) {
-        if !self.is_in_new_folder(path) && self.found.get(&self.origin_of(path)) != Some(&Found::Nothing) {
+        let origin = self.origin_of(path);
+        let is_temporary = self.is_in_new_folder(path) || self.found.get(&origin) == Some(&Found::Nothing);
+        if !is_temporary || self.has_found_file_in(&origin) {
             self.touch(path).deed = Deed::Removed;
         }
     }

@@ -40,7 +40,7 @@ impl Saver {
         self.checkpoint.get_or_init(|| snapshot.map(|snapshot| Mutex::new(Lookup::new(snapshot))));
     }
 
-    /// Returns the folder that the request's path lies in, if nothing in it is saved.
+    /// Returns the folder that the request's path or origin lies in, if nothing in it is saved.
     fn try_to_save<'p>(
         &self,
         request: &'p SaveRequest,
@@ -52,11 +52,15 @@ impl Saver {
         {
             return Ok(None);
         }
-        let Some((at, known)) = checkpoint.nearest(path, &self.objects)? else { return Ok(Some(path)) };
+        let origin: &Path = request.origin.as_ref().unwrap_or(&request.path);
+        let Some((at, known)) = checkpoint.nearest(origin, &self.objects)? else { return Ok(Some(origin)) };
         if known.is_built() {
             return Ok(Some(at));
+        } else if origin != path && origin != at && !known.is_large() {
+            return Ok(Some(origin));
         }
-        let unknown = path.ancestors().skip(1).take_while(|folder| *folder != at && at != path);
+        let unknown =
+            path.ancestors().skip(1).take_while(|folder| *folder != at && at != path && origin == path);
         let is_build_folder = |it: &&Path| is_built(it, |name| it.join(name).exists(), known.ignored);
         if let Some(folder) = unknown.filter(is_build_folder).last() {
             let entry =
@@ -66,7 +70,7 @@ impl Saver {
 
         let (folder, mut file) = stat(path)?;
         let is_known =
-            at == path && known.kind == file.kind && (known.stamp, known.size) == (file.stamp, file.size);
+            at == origin && known.kind == file.kind && (known.stamp, known.size) == (file.stamp, file.size);
         if is_known || !file.kind.has_contents() {
             return Ok(None);
         }
