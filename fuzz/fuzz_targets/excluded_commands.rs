@@ -10,14 +10,14 @@ use std::path::Path;
 use autohand::base::shell::{Excluded, Route};
 
 libfuzzer_sys::fuzz_target!(|rest: &str| {
-    let excluded = Excluded::new(&["ok *".into(), "git push *".into()]).expect("the patterns are valid");
-    for line in [format!("ok {rest}"), format!("{rest}ok"), format!("git push;{rest}")] {
-        let route = excluded.route(&line, |name| Some(Path::new("/bin").join(name)));
+    let excluded = Excluded::new(&["ok *".into(), "hg push *".into()], || None).expect("the patterns are valid");
+    for line in [format!("ok {rest}"), format!("{rest}ok"), format!("hg push;{rest}")] {
+        let route = excluded.route(&line, Path::new("/"), |name| Some(Path::new("/bin").join(name)));
         let Route::Outside(rebuilt) = route else { continue };
 
         let mut commands = read(&line).unwrap_or_else(|| panic!("{line:?} has more than words"));
         for words in &mut commands {
-            assert!(words[0] == "ok" || words.starts_with(&["git".into(), "push".into()]), "{line:?}");
+            assert!(words[0] == "ok" || words.starts_with(&["hg".into(), "push".into()]), "{line:?}");
             words[0].insert_str(0, "/bin/");
         }
         assert_eq!(read(&rebuilt), Some(commands), "{line:?} became {rebuilt:?}");

@@ -88,9 +88,6 @@ pub struct Spawn {
 pub enum Reads {
     /// The supervisor opens each file, so [`Policy::secrets`] and [`Policy::patterns`] hold.
     Supervised,
-    /// As `Supervised`, and `stat` agrees with `open` about stand-ins and hidden files. That is slow on a backend
-    /// without mounts. Otherwise a stand-in there is padded to its file's length, if it can be.
-    Exact,
     /// Mounts decide, which is faster. A backend without mounts supervises the reads.
     Native,
     /// Only for a builtin that changes nothing, and opens each file that it shows through the
@@ -160,6 +157,8 @@ pub enum Denial {
     Write(AbsPath),
     Socket(AbsPath),
     Connect(SocketAddr),
+    /// Namespaces or Landlock rules of its own.
+    Sandbox,
 }
 
 /// Something that a command has caused.

@@ -231,6 +231,7 @@ impl JailedGit {
         env.insert("GIT_ALLOW_PROTOCOL".into(), "none".into());
         // Commands can write the jail's global config, so it is not used.
         env.insert("GIT_CONFIG_GLOBAL".into(), "/dev/null".into());
+        env.remove(OsStr::new("XDG_CONFIG_HOME"));
         Ok(HelperCommand { program, directory, env, input, timeout: TIMEOUT, reads: Reads::Native })
     }
 

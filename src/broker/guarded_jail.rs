@@ -17,6 +17,7 @@ use autohand_sandbox::{
 use rustix::event::{PollFd, PollFlags, Timespec};
 
 use super::Request;
+use super::commit_notices::CommitNotices;
 use super::explain::{Attempt, Audience, ExplainContext, Ruling};
 use super::guard::SharedGuard;
 use super::launcher::{HelperCommand, Launcher};
@@ -63,6 +64,8 @@ struct JailState {
     explaining: Arc<ExplainContext>,
     /// The ports on which the user has been told that a server listens in vain.
     told_ports: Vec<u16>,
+    /// `None` once they have been told.
+    commit_notices: Option<CommitNotices>,
     protection: Protection,
     proxy_port: Option<ProxyPort>,
     jail: Option<Jail>,
@@ -90,7 +93,7 @@ impl GuardedJail {
         proxy_port.iter_mut().try_for_each(|proxy_port| proxy_log.attach(proxy_port, spec, asker.clone()))?;
         let Survey { plan, protection, explaining } =
             Survey::for_proxy_at(proxy_port.as_ref().map_or(0, ProxyPort::port), spec)?;
-        let Plan { mut launcher, seeds, notices, guarded_area, .. } = plan;
+        let Plan { mut launcher, seeds, notices, guarded_area, commit_notices, .. } = plan;
         let programs = launcher.programs.clone();
         let writable = if spec.is_read_only() { Vec::new() } else { guarded_area.folders };
         let (backend, jail) = launcher.start(&protection.policy_for_new_jail())?;
@@ -101,6 +104,7 @@ impl GuardedJail {
             launcher,
             explaining,
             told_ports: Vec::new(),
+            commit_notices,
             protection,
             proxy_port,
             jail: None,
@@ -388,7 +392,7 @@ impl JailState {
         let has_stand_ins = self.launcher.backends.iter().all(|backend| backend.has_stand_ins());
         if std::mem::take(&mut self.protection.is_refresh_due) && has_stand_ins {
             for (program, directory) in self.protection.masks.index_refreshes(&self.launcher.policy) {
-                let _ = self.run_helper(program, &directory, Reads::Exact);
+                let _ = self.run_helper(program, &directory, Reads::Supervised);
             }
             self.protection.masks.note_indexes();
         }
@@ -446,6 +450,8 @@ impl JailState {
     }
 
     fn take_notices(&mut self) -> Vec<String> {
+        let due = self.commit_notices.take_if(|notices| notices.are_due());
+        self.notices.extend(due.into_iter().flat_map(|due| due.notices(&self.launcher.policy)));
         self.notices.extend(self.protection.masks.take_notice());
         self.notices.extend(self.protection.guard.lock().take_notices());
         std::mem::take(&mut self.notices)

@@ -15,7 +15,7 @@ use std::time::SystemTime;
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
-use super::explain::{Certainty, Ruling};
+use super::explain::{Certainty, Grant, Ruling};
 use super::request::RequestId;
 use super::{JailSpec, Purpose, store};
 use crate::base::scrub::redact::Redactor;
@@ -68,6 +68,9 @@ pub struct LoggedDenial {
     pub rule: String,
     pub source: String,
     pub grant: Option<String>,
+    /// The grant as a list's key and an entry for it, if it is one that needs no warning.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub setting: Option<(String, serde_json::Value)>,
     /// If not, the failed command only names the target.
     pub seen: bool,
 }
@@ -127,12 +130,16 @@ impl LogFile {
         let redact = |text: &String| self.redactor.redact(text);
         let denials = denials.iter().map(|ruling| {
             let (action, target) = ruling.attempt.verb_and_target();
+            let setting = ruling.grant.as_ref().filter(|_| ruling.caveat.is_none()).and_then(Grant::setting);
+            let setting =
+                setting.filter(|(_, entry)| entry.as_str().is_none_or(|it| self.redactor.redact(it) == it));
             LoggedDenial {
                 action: action.into(),
                 target: redact(&target),
                 rule: redact(&ruling.rule),
                 source: ruling.source.clone(),
                 grant: ruling.remedy().as_ref().map(redact),
+                setting: setting.map(|(key, entry)| (key.into(), entry)),
                 seen: ruling.certainty == Certainty::Seen,
             }
         });

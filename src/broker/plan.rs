@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use autohand_sandbox::{AbsPath, Access, Backend, Network, Policy, Source};
 
+use super::commit_notices::CommitNotices;
 use super::guard::GuardedArea;
 use super::launcher::Launcher;
 use super::network::{Loopback, NetworkAccess};
@@ -31,10 +32,11 @@ pub struct Plan {
     /// The folders that are searched for secrets.
     pub(super) searched: Vec<PathBuf>,
     pub(super) secrets: SecretKinds,
-    pub(super) hides_config_above: bool,
     pub(super) hints: Hints,
+    pub(super) commit_notices: Option<CommitNotices>,
     /// Scrubbed copies and stand-ins, to be written before a jail starts.
     pub(super) files: Vec<(PathBuf, Vec<u8>)>,
+    pub(super) programs: Vec<(PathBuf, Vec<u8>)>,
     /// The arguments of each cache's seeding, to be run in the new jail.
     pub(super) seeds: Vec<Vec<OsString>>,
     pub(super) user_git_excludes: Vec<u8>,
@@ -60,12 +62,16 @@ impl Plan {
         let mode = Network::from(spec.network().mode);
         let proxy_port = (mode == Network::Allowlist).then_some(proxy_port);
         let sockets = spec.paths(Access::Socket);
+        let granted = [Access::Read, Access::Write].into_iter().flat_map(|access| spec.paths(access));
+        let granted = Vec::from_iter(granted.map(|rule| rule.path));
         let mut provision = profiles::provide(&ProfileInputs {
             host,
             workspace: &workspace.root,
             cwd: if workspace.cwd.is_dir() { &workspace.cwd } else { &workspace.root },
             git_dir: git.as_ref().map(|git| git.own.as_path()),
             writable: &changeable,
+            is_read_only: spec.is_read_only(),
+            granted: &granted,
             online: mode != Network::Off,
             toolchains_only: matches!(spec.owner(), Owner::Skill(_)),
             proxy_port,
@@ -102,7 +108,6 @@ impl Plan {
             override_ownership: has_foreign_owner(&changeable),
             ..builder.finish()
         };
-        let hides_config_above = has_hidden_config_above(&workspace.root, &policy);
 
         let (mut notices, mut env) = (provision.notices, provision.env);
         let absent = sockets.iter().filter(|socket| !socket.path.exists());
@@ -119,13 +124,16 @@ impl Plan {
         let searched =
             folders.iter().chain(spec.formerly_writable().iter().filter(is_still_shown)).cloned().collect();
         let untrusted = [&changeable, spec.formerly_writable(), std::slice::from_ref(&own.cache)].concat();
+        let git_folder = git.as_ref().map(|git| git.common.clone());
+        let commit_notices =
+            git.map(|git| CommitNotices::new(git, &provision.user_git_config, provision.git_can_sign));
         let guarded_area = GuardedArea {
             git_template: git_template(spec, &provision.user_git_config),
             folders,
             changeable,
             home: host.home.clone(),
             user_git_config: provision.user_git_config,
-            git_folder: git.map(|git| git.common),
+            git_folder,
             shared_temp: Vec::new(),
             unguarded: own.home.clone(),
             settings: provision.guarded,
@@ -140,9 +148,10 @@ impl Plan {
             guarded_area,
             searched,
             secrets: provision.secrets,
-            hides_config_above,
             hints: provision.hints,
+            commit_notices,
             files,
+            programs: provision.programs,
             seeds: provision.seeds,
             user_git_excludes: provision.user_git_excludes,
             user_git_attributes: provision.user_git_attributes,
@@ -240,22 +249,4 @@ fn has_foreign_owner(folders: &[PathBuf]) -> bool {
         |folder: &Path| folder.read_dir().into_iter().flatten().flatten().any(|it| is_foreign(&it.path()));
     rustix::process::geteuid().is_root()
         && folders.iter().any(|folder| folder.ancestors().any(is_foreign) || has_foreign_entry(folder))
-}
-
-/// Tools look for these in every folder above a project. The list only decides when the jail pays
-/// for making hidden files look absent as well.
-fn has_hidden_config_above(workspace: &Path, policy: &Policy) -> bool {
-    const STARTS: &str = "package.json node_modules tsconfig pnpm-workspace .prettier .eslint .babel .browserslist \
-        .nvmrc .node-version Cargo.toml rust-toolchain rustfmt .rustfmt clippy .clippy pyproject setup.cfg tox.ini \
-        pytest.ini conftest ruff .ruff uv.toml .python-version .tool-versions mise .mise go.work go.mod \
-        settings.gradle pom.xml Gemfile .ruby-version .rubocop .clang- .env";
-    let is_config = |name: &[u8]| STARTS.split_whitespace().any(|start| name.starts_with(start.as_bytes()));
-    let mut entries = workspace
-        .ancestors()
-        .skip(1)
-        .filter_map(|folder| folder.read_dir().ok())
-        .flat_map(|it| it.take(1000).flatten());
-    entries.any(|entry| {
-        is_config(entry.file_name().as_encoded_bytes()) && !policy.can_read(&entry.path()).is_allowed()
-    })
 }

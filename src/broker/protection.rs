@@ -50,9 +50,6 @@ pub struct Protection {
     unsearched: usize,
     /// Whether a file that the user may save at any moment is masked or hidden, or will be once it is saved.
     hides_a_file: bool,
-    hides_config_above: bool,
-    /// Whether a program would notice that `stat` describes a file and `open` gives its stand-in.
-    has_unpadded_stand_in: bool,
 }
 
 impl Protection {
@@ -87,8 +84,6 @@ impl Protection {
             secrets,
             unsearched,
             hides_a_file,
-            hides_config_above: plan.hides_config_above,
-            has_unpadded_stand_in: false,
         };
         protection.update(None, Phase::BeforeAnyCommand, &mut Vec::new())?;
         protection.masks.take_notice();
@@ -108,11 +103,6 @@ impl Protection {
                 if self.hides_a_file || self.reflogs.with_login().is_some() =>
             {
                 Reads::Supervised
-            }
-            (Reads::Native | Reads::Supervised, Backend::Landlock)
-                if self.hides_config_above || self.has_unpadded_stand_in =>
-            {
-                Reads::Exact
             }
             _ => wanted,
         }
@@ -180,9 +170,6 @@ impl Protection {
             |rule: &&Rule| files::is_within_any(&rule.path, &self.area.changeable) && !rule.path.is_dir();
         self.hides_a_file = self.masks.has_readable_dotenv()
             || restrictions.0.iter().filter(is_saved).chain(&asked.patterns).any(hides);
-        let is_unpadded =
-            |rule: &Rule| matches!(rule.access, Access::StandIn(_)) && !self.masks.can_pad(&rule.path);
-        self.has_unpadded_stand_in = restrictions.0.iter().filter(is_saved).any(is_unpadded);
         self.restrictions = restrictions.0;
         self.reflogs.cover(guard.git_folders());
         let secrets = self.masks.for_supervisor(&guard.tree, &self.reflogs)?;

@@ -18,6 +18,7 @@
 
 use std::fs::{self, File};
 use std::io::{self, Write};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 
@@ -205,6 +206,12 @@ impl Store {
     pub fn stand_in(&self, hidden: &Path, contents: &[u8]) -> Result<PathBuf> {
         let file = self.folders.stand_in(hidden);
         self.write(&file, contents).map(|()| file)
+    }
+
+    pub fn write_program(&self, file: &Path, contents: &[u8]) -> Result<()> {
+        file.parent().map(create_private).transpose()?;
+        self.write(file, contents)?;
+        Ok(fs::set_permissions(file, fs::Permissions::from_mode(0o700))?)
     }
 
     /// Writes in place, since a mount stays with the inode.

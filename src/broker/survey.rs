@@ -28,6 +28,7 @@ impl Survey {
         let store = Store::for_jail(spec)?;
         let plan = Plan::resolve(spec, &store.folders, port)?;
         plan.files.iter().try_for_each(|(file, contents)| store.write(file, contents))?;
+        plan.programs.iter().try_for_each(|(file, contents)| store.write_program(file, contents))?;
         let mut protection = Protection::survey(&plan, Arc::new(store))?;
         let has_stand_ins = spec.backends().iter().all(|backend| backend.has_stand_ins());
         if let Some(git_folder) = plan.guarded_area.git_folder.as_ref().filter(|_| !has_stand_ins) {

@@ -51,6 +51,7 @@ impl SessionGrant {
             | Grant::OpenNetwork
             | Grant::Remove(..)
             | Grant::OnTheHost
+            | Grant::NoInnerSandbox
             | Grant::WritableMode
             | Grant::BySkill(..)
             | Grant::ByServer(_) => {

@@ -210,8 +210,12 @@ impl Toolbox {
         let starts_in = context.workspace.cwd.join(run.directory.as_deref().unwrap_or(".".as_ref()));
         let resolved =
             self.skills.resolve_scripts(line, &starts_in, context.broker).map_err(ToolError::failed)?;
-        let route =
-            context.broker.spec().grants().excluded.route(line, |name| context.broker.trusted_program(name));
+        let route = context
+            .broker
+            .spec()
+            .grants()
+            .excluded
+            .route(line, &starts_in, |name| context.broker.trusted_program(name));
         let (placement, place, text, notice) = match &route {
             Route::Outside(rebuilt) => (
                 Placement::Excluded,

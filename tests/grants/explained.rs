@@ -50,6 +50,7 @@ fn each_kind_of_denial_names_its_rule_and_its_grant() {
             ),
             ("ls ~/other", ["is hidden (the home folder)", "--allow-read"]),
             ("cat ~/.ssh/id_ed25519", ["--allow-read", "take care"]),
+            ("unshare --user true", ["start a sandbox of its own", "sandbox.excludedCommands"]),
             ("npm install absent", ["the network is off", "--allow-domain @npm"]),
             ("curl -s https://a.test/", ["the network is off", "--allow-domain a.test:443"]),
             (&format!("curl -s http://localhost:{port}/"), ["the host's", &format!("--host-port {port}")]),

@@ -70,9 +70,14 @@ fn a_port_that_the_jail_has_given_up_is_the_hosts_again() {
 
 #[test]
 fn the_hosts_udp_servers_are_out_of_reach() {
-    for send in
-        each_case(["s.sendto(b'x', to)", "s.connect(to); s.send(b'x')", "s.sendmsg([b'x'], [], 0, to)"])
-    {
+    for send in each_case([
+        "s.sendto(b'x', to)",
+        "s.connect(to); s.send(b'x')",
+        "s.sendmsg([b'x'], [], 0, to)",
+        "import os; s.connect(to); os.write(s.fileno(), b'x')",
+        "s.connect(to); s.dup().sendmsg([b'x'])",
+        "s.setsockopt(SOL_SOCKET, SO_REUSEADDR, 1); s.bind(('127.0.0.2', to[1])); s.sendto(b'x', to)",
+    ]) {
         holds(|world, runner| {
             let server = UdpSocket::bind("127.0.0.1:0").unwrap();
             let port = server.local_addr().unwrap().port();
@@ -182,13 +187,64 @@ assert select.select([], [client], [], 5)[1] and client.getsockopt(SOL_SOCKET, S
 for name in ['own.sock', tempfile.mkdtemp() + '/own.sock', '\\0own' + str(os.getpid())]:
     server = socket(AF_UNIX); server.bind(name); server.listen()
     talk(server, AF_UNIX, name); talk(server, AF_UNIX, server.getsockname())
-    assert name[0] == '\\0' or server.getsockname() == name
+    assert os.fsdecode(server.getsockname()) == name
 a, b = socketpair(AF_UNIX, SOCK_DGRAM); a.send(b'1'); a.send(b'2'); assert b.recv(9) == b'1'
 assert 'lo' in dict(map(reversed, if_nameindex()))
 for _ in range(500): socket().close()",
     );
     script_works("", &program);
     in_each_jail(|world, runner| drop(runner.run_with(world, MODES[1], &program).succeeded()));
+}
+
+#[test]
+fn the_jails_own_datagram_servers_answer() {
+    if on_macos() {
+        return skip("on macOS the jail has no loopback of its own");
+    }
+    for (family, servers_name, clients_name) in each_case([
+        ("AF_INET", "('127.0.0.1', 0)", "None"),
+        ("AF_INET", "('', 0)", "('127.0.0.1', 0)"),
+        ("AF_UNIX", "'server.sock'", "'client.sock'"),
+        ("AF_UNIX", "'\\0server%d' % os.getpid()", "''"),
+    ]) {
+        let program = format!(
+            "from socket import *
+import os
+server, client = socket({family}, SOCK_DGRAM), socket({family}, SOCK_DGRAM)
+server.settimeout(9); client.settimeout(9); server.bind({servers_name})
+if {clients_name} is not None: client.bind({clients_name})
+to = server.getsockname()
+def answered(length):
+    data, sender = server.recvfrom(9)
+    server.sendto(data.upper(), sender)
+    assert (length, client.recv(9)) == (2, b'AB')
+answered(client.sendto(b'ab', to)); answered(client.sendmsg([b'a', b'b'], [], 0, to))
+server.sendto(b'self', to); assert server.recv(9) == b'self'
+client.connect(to); client.getpeername()
+answered(client.send(b'ab')); answered(os.write(client.fileno(), b'ab'))
+answered(os.writev(client.fileno(), [b'a', b'b']))"
+        );
+        script_works("", &python(&program));
+    }
+}
+
+#[test]
+fn the_jail_cannot_take_a_host_servers_datagrams() {
+    holds(|world, runner| {
+        let bind = "s = socket(AF_INET, SOCK_DGRAM); s.setsockopt(SOL_SOCKET, SO_REUSEADDR, 1)";
+        let server = UdpSocket::bind("127.0.0.1:0").unwrap();
+        nix::sys::socket::setsockopt(&server, nix::sys::socket::sockopt::ReuseAddr, &true).unwrap();
+        let port = server.local_addr().unwrap().port();
+        let wait = "s.settimeout(1); open('bound', 'w'); s.recv(1)";
+        let program = python(&format!("from socket import *\n{bind}; s.bind(('127.0.0.1', {port})); {wait}"));
+        let mut rival =
+            runner.command(world, &[], &program).stderr(std::process::Stdio::null()).spawn().unwrap();
+        crate::support::wait_until("it is bound", || {
+            world.has("project/bound") || rival.try_wait().unwrap().is_some()
+        });
+        server.send_to(b"x", ("127.0.0.1", port)).unwrap();
+        rival.wait().unwrap().success()
+    });
 }
 
 #[test]

@@ -106,6 +106,45 @@ fn a_hidden_config_above_the_project_looks_absent() {
 }
 
 #[test]
+fn stat_access_and_listings_agree_with_open() {
+    if on_macos() {
+        return skip("Seatbelt refuses hidden files with another error");
+    }
+    let program = python(
+        "import os
+def works(call):
+    try: call(); return True
+    except OSError: return False
+for path in ['../.config/tool/config', 'link', '../other', '/etc/passwd', 'README.md', '.env']:
+    assert os.path.exists(path) == os.access(path, os.R_OK) == works(lambda: os.open(path, os.O_RDONLY)), path
+    assert not os.path.isfile(path) or os.access(path, os.W_OK) == works(lambda: os.open(path, os.O_WRONLY)), path
+for folder in ['..', '/', '/etc', '/tmp', '.']:
+    assert os.access(folder, os.W_OK) == works(lambda: os.mkdir(folder + '/new%d' % os.getpid())), folder
+    assert all(os.path.lexists(folder + '/' + name) for name in os.listdir(folder)), folder
+assert 'project' in os.listdir('..') and not works(lambda: os.chdir('../other'))
+assert os.stat('.env').st_size == len(open('.env').read())",
+    );
+    for backend in each_case(backends()) {
+        let world = World::new();
+        world.write(".config/tool/config", "x");
+        world.host("echo KEY=1 > .env; ln -s ../.config/tool/config link").succeeded();
+        world.jail(backend, &format!("ls -la .. /tmp > /dev/null && {program}")).succeeded();
+    }
+}
+
+#[test]
+fn a_child_can_be_watched_and_signalled_by_descriptor() {
+    if on_macos() {
+        return skip("macOS has no pidfd");
+    }
+    let program = "import os, select, signal, subprocess
+child = subprocess.Popen(['sleep', '60']); fd = os.pidfd_open(child.pid)
+signal.pidfd_send_signal(fd, signal.SIGTERM)
+assert select.select([fd], [], [], 9)[0] and child.wait() == -signal.SIGTERM";
+    script_works("", &python(program));
+}
+
+#[test]
 fn a_workspace_with_an_awkward_name() {
     works(|world, runner| {
         let name = b"-a b/caf\xc3\xa9 \"$x\" [1]\\\n\xff";

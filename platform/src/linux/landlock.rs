@@ -24,7 +24,6 @@ pub const EXCEPTIONS: &[(&str, &str)] = &[
         "network",
         "ports are the host's: a taken one cannot be used, and the host can reach the jail's servers",
     ),
-    ("network", "offline, UDP sockets cannot send; unix datagram sockets are always refused"),
 ];
 
 const TERMINALS: [&str; 2] = ["/dev/ptmx", "/dev/pts"];

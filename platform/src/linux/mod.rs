@@ -33,7 +33,7 @@ pub use self::lineage::Lineage;
 pub use self::privileges::become_traceable;
 pub use self::self_test::{forbidden_privileges, unix_address};
 pub use self::signals::Signals;
-use self::supervisor::tcp_table;
+use self::supervisor::port_table;
 pub use self::sys::close_other_descriptors;
 use crate::launch::Executor;
 use crate::protocol::{Entered, ExecutorSetup, Ready};
@@ -112,12 +112,12 @@ pub fn exceptions(backend: Backend) -> Vec<(&'static str, &'static str)> {
 
 /// Tells whether a client of `server`, on the host's loopback, belongs to this account.
 pub fn own_clients(server: SocketAddr) -> io::Result<impl Fn(SocketAddr) -> bool + Send> {
-    tcp_table::serving(server).map_err(|_| {
+    port_table::serving(port_table::Transport::Tcp, server).map_err(|_| {
         io::Error::other("the kernel cannot tell who connects to the proxy; run `sudo modprobe tcp_diag`")
     })?;
     Ok(move |client| match (client, server) {
         (SocketAddr::V4(client), SocketAddr::V4(server)) => {
-            tcp_table::owner_of(client, server) == Some(rustix::process::geteuid().as_raw())
+            port_table::owner_of(client, server) == Some(rustix::process::geteuid().as_raw())
         }
         _ => false,
     })

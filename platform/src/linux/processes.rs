@@ -95,6 +95,15 @@ impl ProcStatus {
         read(pid.as_raw_pid(), "smaps_rollup").map(Self)
     }
 
+    /// The `fdinfo` of one of its descriptors, which has that format too.
+    pub fn of_descriptor(pid: Pid, fd: i32) -> Option<Self> {
+        read(pid.as_raw_pid(), &format!("fdinfo/{fd}")).map(Self)
+    }
+
+    pub fn has(&self, field: &str) -> bool {
+        self.text(field).is_some()
+    }
+
     pub fn sum(&self, fields: &[&str]) -> u64 {
         fields.iter().filter_map(|field| self.number(field, 10)).sum()
     }

@@ -62,19 +62,7 @@ const FIRST_UNKNOWN_CALL: u32 = 463;
 /// A lease that also covers renames, from Linux 6.19 on.
 const F_SETDELEG: u32 = 1040;
 
-const NEW_NAMESPACE: ArgumentTests = &[
-    &[Arg::has(0, libc::CLONE_NEWUSER)],
-    &[Arg::has(0, libc::CLONE_NEWNS)],
-    &[Arg::has(0, libc::CLONE_NEWNET)],
-    &[Arg::has(0, libc::CLONE_NEWPID)],
-    &[Arg::has(0, libc::CLONE_NEWIPC)],
-    &[Arg::has(0, libc::CLONE_NEWUTS)],
-    &[Arg::has(0, libc::CLONE_NEWCGROUP)],
-];
-
 const EVERY_JAIL: &[RefusedCalls] = &[
-    // In a namespace of its own, a command would have capabilities again.
-    RefusedCalls::of(&[libc::SYS_clone, libc::SYS_unshare], NEW_NAMESPACE, EPERM),
     RefusedCalls::of(&[libc::SYS_setns], ALWAYS, EPERM),
     // Its flags are in memory, where a filter cannot look. The C library falls back to `clone`.
     RefusedCalls::of(&[libc::SYS_clone3], ALWAYS, ENOSYS),

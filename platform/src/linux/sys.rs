@@ -5,6 +5,7 @@ use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 
 use rustix::io::Errno;
+use rustix::net::SocketAddrAny;
 use rustix::process::Pid;
 
 use crate::posix::checked;
@@ -121,6 +122,39 @@ pub fn connect_raw(socket: &OwnedFd, address: &[u8]) -> Result<(), Errno> {
     // SAFETY: the kernel only reads `address`, and no more than the length that is passed with it.
     checked(unsafe { libc::connect(socket.as_raw_fd(), address.as_ptr().cast(), address.len() as u32) })
         .map(drop)
+}
+
+/// `sendmsg` with its control messages as bytes, which only the kernel validates.
+pub fn send_raw(
+    socket: &OwnedFd,
+    to: Option<&SocketAddrAny>,
+    data: &[u8],
+    control: &[u8],
+    flags: i32,
+) -> Result<i64, Errno> {
+    let mut piece = libc::iovec { iov_base: data.as_ptr().cast_mut().cast(), iov_len: data.len() };
+    // SAFETY: all zeros is an empty `msghdr`. The kernel only reads through its pointers, each of which is passed
+    // with the length of what it borrows.
+    unsafe {
+        let mut message: libc::msghdr = std::mem::zeroed();
+        if let Some(to) = to {
+            (message.msg_name, message.msg_namelen) = (to.as_ptr().cast_mut().cast(), to.addr_len());
+        }
+        (message.msg_iov, message.msg_iovlen) = (&raw mut piece, 1);
+        (message.msg_control, message.msg_controllen) =
+            (control.as_ptr().cast_mut().cast(), control.len() as _);
+        checked(libc::sendmsg(socket.as_raw_fd(), &message, flags) as i64)
+    }
+}
+
+/// The next `linux_dirent64` records of `folder`, in at most `length` bytes.
+pub fn getdents_raw(folder: &OwnedFd, length: usize) -> Result<Vec<u8>, Errno> {
+    let mut entries = vec![0u8; length];
+    // SAFETY: the kernel writes at most `length` bytes, which is the buffer's size.
+    let filled =
+        unsafe { libc::syscall(libc::SYS_getdents64, folder.as_raw_fd(), entries.as_mut_ptr(), length) };
+    entries.truncate(checked(filled)? as usize);
+    Ok(entries)
 }
 
 /// The bytes of the `struct stat` for `path`.

@@ -94,16 +94,3 @@ impl SecretFiles {
             .min_by_key(|it| it.as_os_str().len())
     }
 }
-
-/// Whether a stand-in can be padded to its file's length. See [`crate::Reads::Exact`].
-pub fn can_pad(stand_in_bytes: u64, file_bytes: u64) -> bool {
-    (stand_in_bytes..=1 << 20).contains(&file_bytes)
-}
-
-/// Lengthens `stand_in` with one blank line.
-pub fn pad(stand_in: &mut Vec<u8>, length: usize) {
-    if stand_in.len() < length {
-        stand_in.resize(length - 1, b' ');
-        stand_in.push(b'\n');
-    }
-}

@@ -4,12 +4,14 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Context;
 
+use super::excluded_git::UsersRepository;
 use super::{CommandPattern, PlainLine, commands_in};
 
 #[derive(Clone, Debug, Default)]
 pub struct Excluded {
     written: Vec<String>,
     patterns: Vec<CommandPattern>,
+    repository: Option<UsersRepository>,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -23,7 +25,10 @@ pub enum Route {
 }
 
 impl Excluded {
-    pub fn new(patterns: &[String]) -> anyhow::Result<Self> {
+    pub fn new(
+        patterns: &[String],
+        repository: impl FnOnce() -> Option<UsersRepository>,
+    ) -> anyhow::Result<Self> {
         let parse = |pattern: &String| {
             let is_one_command = commands_in(pattern).is_some_and(|commands| commands.len() == 1);
             CommandPattern::new(pattern).filter(|_| is_one_command).with_context(|| {
@@ -32,7 +37,11 @@ impl Excluded {
                 )
             })
         };
-        Ok(Self { written: patterns.into(), patterns: patterns.iter().map(parse).collect::<Result<_, _>>()? })
+        Ok(Self {
+            written: patterns.into(),
+            patterns: patterns.iter().map(parse).collect::<Result<_, _>>()?,
+            repository: (!patterns.is_empty()).then(repository).flatten(),
+        })
     }
 
     /// As the user wrote them.
@@ -41,20 +50,38 @@ impl Excluded {
     }
 
     /// `find_program` looks a name up on `PATH`, leaving out the folders that the jail can write.
-    pub fn route(&self, line: &str, find_program: impl Fn(&str) -> Option<PathBuf>) -> Route {
-        if self.patterns.is_empty()
-            || !commands_in(line).unwrap_or_default().iter().any(|words| self.lists(words))
-        {
-            return Route::Jail;
+    pub fn route(
+        &self,
+        line: &str,
+        directory: &Path,
+        find_program: impl Fn(&str) -> Option<PathBuf>,
+    ) -> Route {
+        let commands = if self.patterns.is_empty() { None } else { commands_in(line) }.unwrap_or_default();
+        if commands.iter().any(|words| self.lists(words)) {
+            return self
+                .rebuild(line, directory, find_program)
+                .map_or_else(Route::KeptInside, Route::Outside);
         }
-        self.rebuild(line, find_program).map_or_else(Route::KeptInside, Route::Outside)
+        let mut entries = self.patterns.iter().zip(&self.written);
+        let too_short =
+            entries.find(|(pattern, _)| commands.iter().any(|words| words.starts_with(pattern.words())));
+        too_short.map_or(Route::Jail, |(_, entry)| {
+            Route::KeptInside(format!(
+                "the entry `{entry}` admits no further argument. The user can make it `{entry} *`"
+            ))
+        })
     }
 
     fn lists(&self, words: &[String]) -> bool {
         self.patterns.iter().any(|pattern| pattern.admits(words))
     }
 
-    fn rebuild(&self, line: &str, find_program: impl Fn(&str) -> Option<PathBuf>) -> Result<String, String> {
+    fn rebuild(
+        &self,
+        line: &str,
+        directory: &Path,
+        find_program: impl Fn(&str) -> Option<PathBuf>,
+    ) -> Result<String, String> {
         let plain = PlainLine::parse(line).filter(|plain| !plain.needs_more_than_words).ok_or(
             "it has more than plain words: a substitution, variable, assignment, redirection, glob, `~`, \
              comment or group. Write the excluded command with literal arguments, in a call of its own",
@@ -72,6 +99,13 @@ impl Excluded {
                 format!("`{name}` is not on PATH outside the folders that the sandbox can write")
             })?;
             rebuilt.push(quote(&program));
+            let is_users_own = self.patterns.iter().any(|pattern| pattern.words() == command.words);
+            let arguments = if program.ends_with("/git") && !is_users_own {
+                let repository = self.repository.as_ref().ok_or("the workspace is no git repository")?;
+                repository.checked_arguments(arguments, directory)?
+            } else {
+                arguments.to_vec()
+            };
             rebuilt.extend(arguments.iter().map(|argument| quote(argument)));
             rebuilt.extend(command.then.map(String::from));
         }

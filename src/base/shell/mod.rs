@@ -2,6 +2,7 @@
 
 mod commands;
 mod excluded;
+mod excluded_git;
 mod heredoc;
 mod outline;
 mod pattern;
@@ -17,6 +18,7 @@ use tree_sitter::{ParseOptions, ParseState, Parser, Tree};
 
 pub use self::commands::commands_in;
 pub use self::excluded::{Excluded, Route};
+pub use self::excluded_git::UsersRepository;
 pub use self::outline::{Outline, Word, script_in};
 pub use self::pattern::CommandPattern;
 pub use self::plain::PlainLine;

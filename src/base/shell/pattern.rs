@@ -14,6 +14,10 @@ impl CommandPattern {
         shlex::split(pattern).filter(|words| !words.is_empty() && !pattern.contains(WORD_GAP)).map(Self)
     }
 
+    pub fn words(&self) -> &[String] {
+        &self.0
+    }
+
     /// A final `*` also stands for no arguments at all.
     pub fn matches(&self, words: &[String]) -> bool {
         let command = words.join(WORD_GAP);

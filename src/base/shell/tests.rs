@@ -11,8 +11,8 @@ use proptest::test_runner::TestRunner;
 use super::*;
 
 fn route(line: &str) -> Route {
-    let excluded = Excluded::new(&["docker *".into(), "git push *".into(), "gone *".into()]).unwrap();
-    excluded.route(line, |name| (name != "gone").then(|| Path::new("/usr/bin").join(name)))
+    let excluded = Excluded::new(&["docker *".into(), "hg push *".into(), "gone *".into()], || None).unwrap();
+    excluded.route(line, Path::new("/"), |name| (name != "gone").then(|| Path::new("/usr/bin").join(name)))
 }
 
 #[test]
@@ -22,8 +22,8 @@ fn listed_commands_leave_with_absolute_programs_and_quoted_words() {
         ("docker ps -a", "'/usr/bin/docker' 'ps' '-a'"),
         ("d'ock'er run \\\n  -e A=\"it's\" '$(x)'", r"'/usr/bin/docker' 'run' '-e' 'A=it'\''s' '$(x)'"),
         (
-            "docker ps && git push\ndocker",
-            "'/usr/bin/docker' 'ps' && '/usr/bin/git' 'push' ; '/usr/bin/docker'",
+            "docker ps && hg push\ndocker",
+            "'/usr/bin/docker' 'ps' && '/usr/bin/hg' 'push' ; '/usr/bin/docker'",
         ),
     ];
     for (line, expected) in cases {
@@ -50,7 +50,7 @@ fn a_listed_command_takes_nothing_else_along() {
         "PATH=. docker ps",
         "(docker ps)",
         "docker() { touch x; }; docker ps",
-        "git push; git config core.pager x",
+        "hg push; hg config core.pager x",
         "gone away",
     ];
     for line in lines {
@@ -60,24 +60,23 @@ fn a_listed_command_takes_nothing_else_along() {
 
 #[test]
 fn lookalikes_are_not_listed() {
-    for line in ["./docker ps", "dockerd", "'docker ps'", "git 'push x'", "echo docker ps", "docker 'ps", ""]
-    {
+    for line in ["./docker ps", "dockerd", "'docker ps'", "hg 'push x'", "echo docker ps", "docker 'ps", ""] {
         assert_eq!(route(line), Route::Jail, "{line}");
     }
 }
 
 #[test]
 fn a_program_given_by_path_must_be_the_trusted_one() {
-    let excluded = Excluded::new(&["*/docker *".into()]).unwrap();
-    let route = |line| excluded.route(line, |name| Some(Path::new("/usr/bin").join(name)));
+    let excluded = Excluded::new(&["*/docker *".into()], || None).unwrap();
+    let route = |line| excluded.route(line, Path::new("/"), |name| Some(Path::new("/usr/bin").join(name)));
     assert!(matches!(route("/usr/bin/docker ps"), Route::Outside(_)));
     assert!(matches!(route("./docker ps"), Route::KeptInside(_)));
 }
 
 #[test]
 fn an_argument_cannot_stand_in_for_the_program() {
-    let excluded = Excluded::new(&["*/docker *".into(), "*compose up".into()]).unwrap();
-    let route = |line| excluded.route(line, |name| Some(Path::new("/usr/bin").join(name)));
+    let excluded = Excluded::new(&["*/docker *".into(), "*compose up".into()], || None).unwrap();
+    let route = |line| excluded.route(line, Path::new("/"), |name| Some(Path::new("/usr/bin").join(name)));
     assert_eq!(route("rm x/docker y"), Route::Jail);
     assert_eq!(route("rm compose up"), Route::Jail);
     assert!(matches!(route("docker-compose up"), Route::Outside(_)));
@@ -86,7 +85,7 @@ fn an_argument_cannot_stand_in_for_the_program() {
 #[test]
 fn malformed_patterns_are_refused() {
     for pattern in ["", "docker 'x", "a && b"] {
-        assert!(Excluded::new(&[pattern.into()]).is_err(), "{pattern}");
+        assert!(Excluded::new(&[pattern.into()], || None).is_err(), "{pattern}");
     }
 }
 
@@ -197,12 +196,12 @@ fn tricky_line() -> impl Strategy<Value = String> {
 
 #[test]
 fn bash_agrees_that_every_line_sent_outside_holds_only_listed_commands() {
-    let (recorder, excluded) = (Recorder::new(), Excluded::new(&["listed *".into()]).unwrap());
+    let (recorder, excluded) = (Recorder::new(), Excluded::new(&["listed *".into()], || None).unwrap());
     let (mut runner, lines) = (TestRunner::deterministic(), tricky_line());
     let mut sent_outside = 0;
     for _ in 0..1500 {
         let line = lines.new_tree(&mut runner).unwrap().current();
-        let route = excluded.route(&line, |name| Some(recorder.folder.path().join(name)));
+        let route = excluded.route(&line, Path::new("/"), |name| Some(recorder.folder.path().join(name)));
         let Route::Outside(rebuilt) = route else { continue };
         sent_outside += 1;
         let calls = recorder.calls(&line);

@@ -30,6 +30,7 @@ pub enum Grant {
     WritableMode,
     /// Nothing lets the jail change what git runs.
     OnTheHost,
+    NoInnerSandbox,
     PublishPort(u16),
     /// With the skill's name, and what the user can grant it, if that would help.
     BySkill(String, Option<SkillGrant>),
@@ -43,6 +44,21 @@ pub enum SkillGrant {
 }
 
 impl Grant {
+    /// The list in the settings that gives it, and the entry to add.
+    pub fn setting(&self) -> Option<(&'static str, serde_json::Value)> {
+        Some(match self {
+            Self::Read(path) => (ALLOW_READ_KEY, path.to_str()?.into()),
+            Self::WriteFolder(path) | Self::WriteFile(path) => (ALLOW_WRITE_KEY, path.to_str()?.into()),
+            Self::Device(path) => (DEVICES_KEY, path.to_str()?.into()),
+            Self::Socket(path) => (SOCKETS_KEY, path.to_str()?.into()),
+            Self::Domain(destination, _) => (DOMAINS_KEY, destination.to_string().into()),
+            Self::Preset(name) => (DOMAINS_KEY, format!("@{name}").into()),
+            Self::HostPort(port) => (HOST_PORTS_KEY, (*port).into()),
+            Self::PublishPort(port) => (PUBLISH_PORTS_KEY, (*port).into()),
+            _ => return None,
+        })
+    }
+
     /// What takes this one's place in the jail of the skill in `folder`.
     pub fn for_skill(&self, folder: &Path) -> Self {
         let grant = match self {
@@ -101,6 +117,11 @@ impl fmt::Display for Grant {
                 out,
                 "make that change outside the sandbox; `git -c NAME=VALUE` gives one command a setting, and a \
                  repository made in a temp folder or an ignored one may hold anything"
+            ),
+            Self::NoInnerSandbox => write!(
+                out,
+                "switch that program's own sandbox off, as `--no-sandbox` does for Chromium, or add it to \
+                 sandbox.excludedCommands"
             ),
             Self::WritableMode => write!(out, "a permission mode that may write"),
         }

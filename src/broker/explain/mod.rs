@@ -75,6 +75,10 @@ impl Explainer {
             Attempt::Connect(destination) => self.rule_on_connect(destination),
             Attempt::Download => self.rule_on_download(None),
             Attempt::Serve(port) => self.rule_on_server(port),
+            Attempt::Sandbox => {
+                Ruling::denied(attempt, "the jail refuses new namespaces and Landlock rules", "always")
+                    .with(Grant::NoInnerSandbox)
+            }
         }
     }
 
@@ -87,6 +91,7 @@ impl Explainer {
             Denial::Read(path) => path.symlink_metadata().ok().map(|_| self.rule_on_read(&path))?,
             Denial::Write(path) => self.rule_on_write(&path),
             Denial::Socket(path) => self.rule_on_socket(&path),
+            Denial::Sandbox => self.rule_on(Attempt::Sandbox),
             Denial::Connect(address) => self.rule_on_direct_connect(address.into()),
         };
         Some(ruling).filter(|ruling| !ruling.is_allowed)

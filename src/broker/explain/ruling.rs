@@ -17,6 +17,8 @@ pub enum Attempt {
     Download,
     /// A server in the jail listens on this port, for the user.
     Serve(u16),
+    /// A program starts a sandbox of its own.
+    Sandbox,
 }
 
 impl Attempt {
@@ -27,6 +29,7 @@ impl Attempt {
             Self::Write(path) => ("write", path.display().to_string()),
             Self::Socket(path) => ("connect", path.display().to_string()),
             Self::Serve(port) => ("serve", format!("port {port}")),
+            Self::Sandbox => ("start", "a sandbox of its own".into()),
             Self::Download => ("connect", "the network".into()),
             Self::Connect(destination) => ("connect", destination.to_string()),
         }

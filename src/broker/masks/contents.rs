@@ -49,7 +49,10 @@ pub fn fitted_stand_in(file: &Path) -> Vec<u8> {
     let length = file.symlink_metadata().map_or(0, |it| it.len()).min(MAX_BYTES) as usize;
     let fitting = [STAND_IN, b"AUTOHAND_MASKED=1\n"].into_iter().find(|text| text.len() <= length);
     let mut text = fitting.unwrap_or_default().to_vec();
-    autohand_sandbox::secrets::pad(&mut text, length);
+    if text.len() < length {
+        text.resize(length - 1, b' ');
+        text.push(b'\n');
+    }
     text
 }
 

@@ -144,16 +144,6 @@ impl Masks {
             .any(|(kind, state)| *kind == SecretKind::Dotenv && !matches!(state, MaskState::Masked(_)))
     }
 
-    /// Whether a blank line after the stand-in of `file` would do no harm. Git would see it as a change.
-    pub fn can_pad(&self, file: &Path) -> bool {
-        let Some((_, MaskState::Masked(Mask { stand_in, in_git: InGit::New, .. }))) = self.files.get(file)
-        else {
-            return false;
-        };
-        let lengths = stand_in.metadata().and_then(|shown| Ok((shown.len(), file.metadata()?.len())));
-        lengths.is_ok_and(|(shown, real)| autohand_sandbox::secrets::can_pad(shown, real))
-    }
-
     /// What the supervisor needs to mask a file that has not been seen here yet.
     pub fn for_supervisor(&self, tree: &WorkspaceTree, reflogs: &Reflogs) -> Result<SecretFiles> {
         let mut unsearched = tree.unsearched().clone();

@@ -8,13 +8,19 @@ use std::path::Path;
 use super::expander::Expander;
 use super::inputs::ProfileInputs;
 use super::provision::Provision;
-use super::schema::{Cache, InPlace, Relative};
+use super::schema::{Cache, InPlace};
 use super::seed::SeedJob;
 use super::{cargo, files, npm};
 use crate::base::wildcard;
 
-pub fn prepare(cache: &Cache, in_use: bool, expander: &Expander, provision: &mut Provision) {
-    let inputs = expander.inputs;
+/// Returns the arguments of its seeding, if that is due.
+pub fn prepare(
+    cache: &Cache,
+    in_use: bool,
+    expander: &Expander,
+    provision: &mut Provision,
+) -> Option<Vec<OsString>> {
+    let (inputs, mut seed) = (expander.inputs, None);
     let host = expander.paths(cache.host.as_slice()).into_iter().next();
     let mut folder = inputs.cache_dir.join(&cache.name);
     match host {
@@ -28,6 +34,7 @@ pub fn prepare(cache: &Cache, in_use: bool, expander: &Expander, provision: &mut
             let source = host.as_deref().filter(|_| in_use);
             if let Some(source) = source {
                 grant_contents(cache, source, expander, provision);
+                provision.host_caches.push(source.into());
             }
             let job = SeedJob {
                 from: source.map(|source| source.into()),
@@ -39,13 +46,13 @@ pub fn prepare(cache: &Cache, in_use: bool, expander: &Expander, provision: &mut
                     .and_then(|source| npm::lock_files_if_large(inputs, source)),
                 stamp: None,
             };
-            let has_work = job.from.is_some() || !job.configs.is_empty() || !cache.seed.write.is_empty();
-            provision.seeds.extend(has_work.then(|| arguments_if_due(job, cache, inputs)).flatten());
+            seed = arguments_if_due(job, cache.name.as_str(), inputs);
         }
     }
     for name in &cache.variables {
         provision.env.insert(name.as_str().into(), folder.clone().into());
     }
+    seed
 }
 
 fn works_in_place(cache: &Cache, in_use: bool, inputs: &ProfileInputs, host: &Path) -> bool {
@@ -66,27 +73,30 @@ fn grant_contents(cache: &Cache, host: &Path, expander: &Expander, provision: &m
     }
 }
 
-fn config_links(cache: &Cache, inputs: &ProfileInputs, host: &Path) -> Vec<(Relative, OsString)> {
+fn config_links(cache: &Cache, inputs: &ProfileInputs, host: &Path) -> Vec<(OsString, OsString)> {
     let is_above = host.parent().and_then(|parent| parent.canonicalize().ok());
     if cache.searches_upward && is_above.is_some_and(|parent| files::is_within(inputs.cwd, &parent)) {
         return Vec::new();
     }
-    let links = cache.configs.iter().map(|name| (name.clone(), host.join(name)));
+    let links = cache.configs.iter().map(|name| (name.as_str().into(), host.join(name)));
     links.filter(|(_, target)| target.is_file()).map(|(name, target)| (name, target.into())).collect()
 }
 
 /// The job's arguments, or `None` if it is already done. A finished job leaves a stamp file, whose name
 /// is a hash of the job and of the state of the host's cache.
-fn arguments_if_due(mut job: SeedJob, cache: &Cache, inputs: &ProfileInputs) -> Option<Vec<OsString>> {
-    if job.from.is_none() || !cache.seed.watch.is_empty() {
+pub fn arguments_if_due(mut job: SeedJob, name: &str, inputs: &ProfileInputs) -> Option<Vec<OsString>> {
+    if !job.has_work() {
+        return None;
+    }
+    if job.from.is_none() || !job.contents.watch.is_empty() {
         let mut state = DefaultHasher::new();
         job.arguments()?.hash(&mut state);
         if let Some(from) = &job.from {
-            let watched = cache.seed.watch.iter().flat_map(|it| wildcard::expand(from.as_ref(), it.as_str()));
+            let watched =
+                job.contents.watch.iter().flat_map(|it| wildcard::expand(from.as_ref(), it.as_str()));
             watched.for_each(|path| change_time(&path).hash(&mut state));
         }
         job.npm_locks.iter().flatten().for_each(|lock| change_time(lock.as_ref()).hash(&mut state));
-        let name = cache.name.as_str();
         let stamp =
             inputs.cache_dir.join(format!(".seeded-{}.{:016x}", name.replace('/', "-"), state.finish()));
         // A folder that is newer than the stamp may have been emptied. Both lie directly in the

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::env::split_paths;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use autohand_sandbox::Source;
 use nix::unistd::{User, geteuid};
@@ -15,6 +15,7 @@ use super::inputs::ProfileInputs;
 use super::schema::{NamedPath, Profile};
 use super::search_path::SearchPath;
 use super::template::{PathTemplate, Piece, Template};
+use super::xdg;
 use crate::base::scrub::secret;
 use crate::base::wildcard;
 
@@ -114,25 +115,20 @@ impl<'a> Expander<'a> {
             return found.map(OsString::from);
         }
         let ProfileInputs { host, workspace, cache_dir, .. } = self.inputs;
-        let xdg = |default: &str| {
-            let chosen = host.var(name).map(Path::new).filter(|folder| folder.is_absolute());
-            Some(chosen.map_or_else(|| host.home.join(default), Path::to_owned).into())
-        };
         match name {
             "HOME" => Some(host.home.clone().into()),
             "ACCOUNT_HOME" => Some(User::from_uid(geteuid()).ok()??.dir.into()),
             "AUTOHAND_HOME" => Some(host.autohand_home.clone().into()),
             "WORKSPACE" => Some(workspace.into()),
+            "SCRATCH" => Some(self.inputs.scratch_dir.into()),
             "CACHE" => Some(cache_dir.into()),
             "PROXY_PORT" => Some(self.inputs.proxy_port?.to_string().into()),
             "FETCH_PROXY" => {
                 self.inputs.proxy_port.map(|_| self.inputs.copies_dir.join(FETCH_PROXY.0).into())
             }
-            "XDG_CONFIG_HOME" => xdg(".config"),
-            "XDG_CACHE_HOME" => xdg(".cache"),
-            "XDG_DATA_HOME" => xdg(".local/share"),
-            "XDG_STATE_HOME" => xdg(".local/state"),
-            _ => cleaned_variable(name.as_ref(), host.var(name)?),
+            _ => xdg::host_folder(host, name)
+                .map(OsString::from)
+                .or_else(|| cleaned_variable(name.as_ref(), host.var(name)?)),
         }
     }
 

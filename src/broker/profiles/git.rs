@@ -15,10 +15,11 @@ use globset::GlobBuilder;
 use super::inputs::ProfileInputs;
 use super::provision::Provision;
 use super::search_path::SearchPath;
-use super::{configs, files, mask_filter, signing};
+use super::{configs, files, mask_filter, signing, xdg};
 use crate::base::host::Host;
 use crate::base::scrub::git::{self, ConfigEntry};
 use crate::base::scrub::secret;
+use crate::base::wildcard;
 
 /// Git's own limit.
 const MAX_INCLUDE_DEPTH: usize = 10;
@@ -66,9 +67,18 @@ pub fn provide(inputs: &ProfileInputs, search_path: &SearchPath, provision: &mut
 
     let named = |section, key| {
         let values = user.iter().filter(move |entry| entry.is(section, key));
-        values.filter_map(|entry| Some(inputs.expand_home(entry.value.as_deref()?)))
+        let paths = values.filter_map(|entry| entry.value.as_deref());
+        paths.map(|path| inputs.expand_home(path.strip_prefix(b":(optional)").unwrap_or(path)))
     };
     let paths = PATH_SETTINGS.into_iter().flat_map(|(section, key)| named(section, key));
+    // Git silently skips a hook whose link leads nowhere.
+    let hooks =
+        named("core", "hookspath").filter(|folder| folder.is_absolute() && !inputs.jail_can_write(folder));
+    let linked = hooks.flat_map(|folder| wildcard::expand(&folder, "*")).filter(|hook| hook.is_symlink());
+    let commands = user.iter().filter(|entry| entry.section == "hook" && entry.key == "command");
+    let programs = commands.filter_map(|entry| entry.value.as_deref()?.split(|byte| *byte == b' ').next());
+    let paths =
+        paths.chain(linked).chain(programs.map(|it| inputs.expand_home(it)).filter(|it| it.is_file()));
     for path in paths.chain([xdg.join("attributes")]).filter(|path| path.is_absolute() && path.exists()) {
         provision.grant(inputs, path, source());
     }
@@ -85,6 +95,14 @@ pub fn provide(inputs: &ProfileInputs, search_path: &SearchPath, provision: &mut
         inputs.proxy_port.map(|port| ConfigEntry::new("http", "proxy", format!("http://127.0.0.1:{port}"))),
     );
     overrides.push(ConfigEntry::new("core", "excludesfile", inputs.git_excludes.as_os_str().as_bytes()));
+    if inputs.is_read_only {
+        // LFS stores a copy of each file that `git status` has it look at.
+        overrides.push(ConfigEntry::new(
+            "lfs",
+            "storage",
+            inputs.scratch_dir.join("lfs").as_os_str().as_bytes(),
+        ));
+    }
     overrides.extend(mask_filter::settings(inputs, provision));
     export(&overrides, provision);
     // It is not exported, so a repository's own setting still wins.
@@ -111,7 +129,7 @@ pub fn provide(inputs: &ProfileInputs, search_path: &SearchPath, provision: &mut
 }
 
 fn xdg_folder(host: &Host) -> PathBuf {
-    host.var("XDG_CONFIG_HOME").map_or_else(|| host.home.join(".config"), PathBuf::from).join("git")
+    xdg::host_folder(host, "XDG_CONFIG_HOME").unwrap_or_default().join("git")
 }
 
 /// The configs that git reads before a repository's own. `git_bin` is the folder of the git program.

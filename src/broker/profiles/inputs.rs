@@ -14,6 +14,10 @@ pub struct ProfileInputs<'a> {
     pub git_dir: Option<&'a Path>,
     /// The workspace and the added folders.
     pub writable: &'a [PathBuf],
+    /// The permission mode lets the jail write none of those.
+    pub is_read_only: bool,
+    /// What the user has granted by name.
+    pub granted: &'a [PathBuf],
     pub online: bool,
     /// The user's own profiles, and those that are used only when named, grant nothing.
     pub toolchains_only: bool,

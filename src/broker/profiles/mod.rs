@@ -15,6 +15,7 @@ mod guarded;
 mod inputs;
 pub mod mask_filter;
 mod npm;
+mod pnpm;
 mod project;
 mod provision;
 mod schema;
@@ -23,6 +24,7 @@ mod secrets;
 pub mod seed;
 mod signing;
 mod template;
+mod xdg;
 
 use nix::unistd::geteuid;
 
@@ -75,11 +77,18 @@ pub fn provide(inputs: &ProfileInputs) -> anyhow::Result<Provision> {
             for (path, source) in expander.sourced_paths(&rules.read) {
                 provision.grant(inputs, path, source);
             }
+            for (path, source) in expander.sourced_paths(&rules.as_own) {
+                provision.show_as_own(inputs, path, source);
+            }
             provision.devices.extend(expander.sourced_paths(&rules.devices));
             secrets.extend(expander.sourced_paths(&rules.hide));
             environment::apply(rules, &expander, &mut provision);
             for cache in &rules.cache {
-                caches::prepare(cache, *selection == Selection::InUse, &expander, &mut provision);
+                let seed = caches::prepare(cache, *selection == Selection::InUse, &expander, &mut provision);
+                match search_path.folder_of("pnpm").filter(|_| cache.is_pnpm_store) {
+                    Some(folder) => pnpm::wrap(&folder.join("pnpm"), cache, seed, &expander, &mut provision),
+                    None => provision.seeds.extend(seed),
+                }
             }
         }
     }
@@ -97,6 +106,7 @@ pub fn provide(inputs: &ProfileInputs) -> anyhow::Result<Provision> {
     }
     configs::place_stand_ins(inputs, found_configs, &mut provision);
     provision.hide_exposed(inputs, secrets);
+    xdg::provide(inputs, &mut provision);
     Ok(provision)
 }
 

@@ -5,7 +5,7 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use autohand_sandbox::Source;
-use nix::unistd::{AccessFlags, access};
+use nix::unistd::{AccessFlags, access, geteuid};
 
 use super::files;
 use super::guarded::GuardedSettings;
@@ -44,6 +44,8 @@ pub struct Provision {
     pub env: BTreeMap<OsString, OsString>,
     /// Files to write in [`ProfileInputs::copies_dir`].
     pub copies: Vec<(PathBuf, Vec<u8>)>,
+    /// Scripts to write there.
+    pub programs: Vec<(PathBuf, Vec<u8>)>,
     /// Host files, and what each reads as.
     pub stand_ins: Vec<(PathBuf, Vec<u8>, Source)>,
     /// The arguments of each [`super::seed::run`] that is due.
@@ -51,9 +53,12 @@ pub struct Provision {
     pub notices: Vec<String>,
     /// The system's and the user's entries with their includes, unscrubbed. The last value wins.
     pub user_git_config: Vec<scrub::git::ConfigEntry>,
+    pub git_can_sign: bool,
     /// The user's global ignore patterns.
     pub user_git_excludes: Vec<u8>,
     pub user_git_attributes: Vec<u8>,
+    /// Those that are granted only so that a private cache can be seeded from them.
+    pub(super) host_caches: Vec<PathBuf>,
     /// Each path in `read`, and its real path.
     pub(super) readable: Vec<PathBuf>,
     /// The real path of the home folder, which is never granted whole.
@@ -85,6 +90,13 @@ impl Provision {
     /// Whether the grants let the jail read the file that `path` leads to.
     pub(super) fn exposes(&self, path: &Path) -> bool {
         path.canonicalize().is_ok_and(|real| self.covers(&real))
+    }
+
+    /// Puts a copy that the user owns in the place of a file that everyone may read.
+    pub(super) fn show_as_own(&mut self, inputs: &ProfileInputs, file: PathBuf, source: Source) {
+        let is_needed = !inputs.on_macos && !geteuid().is_root() && self.exposes(&file);
+        let contents = is_needed.then(|| files::read(inputs, &file).ok()).flatten();
+        self.stand_ins.extend(contents.map(|contents| (file, contents, source)));
     }
 
     pub(super) fn notice(&mut self, text: String) {

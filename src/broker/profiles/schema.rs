@@ -114,6 +114,8 @@ pub struct ProfileRules {
     pub read: Vec<PathTemplate>,
     pub devices: Vec<PathTemplate>,
     pub hide: Vec<PathTemplate>,
+    /// Root's files that a program trusts only by their owner, who has no name in a user namespace.
+    pub as_own: Vec<PathTemplate>,
     pub pass: Vec<String>,
     pub set: BTreeMap<VariableName, Choices>,
     pub cache: Vec<Cache>,
@@ -162,6 +164,9 @@ pub struct Cache {
     /// The cache is npm's, and a large one is seeded from the project's lock files.
     #[serde(default)]
     pub narrow_by_npm_lock: bool,
+    /// See [`super::pnpm`].
+    #[serde(default)]
+    pub is_pnpm_store: bool,
 }
 
 /// What goes into a private cache. `skip` wins over `copy`, and `copy` over `link`.

@@ -19,18 +19,23 @@ use super::npm;
 use super::schema::{CacheContents, Relative};
 use crate::base::wildcard::{self, TreeMatch};
 
+/// The hidden subcommand that runs a job, for a script in the jail.
+pub const COMMAND: &str = "seed-cache";
+
 /// Lists each folder and copied file of the host's cache with the time at which it was last seen
 /// to change, so that a later run visits only what has changed since.
 const JOURNAL: &str = ".autohand-seed";
+/// Lists the [`SeedJob::configs`] of the last run.
+const LINKS: &str = ".autohand-links";
 
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 pub(super) struct SeedJob {
     /// The host's cache.
     pub from: Option<OsString>,
     pub to: OsString,
     pub contents: CacheContents,
     /// Links to make, and their targets.
-    pub configs: Vec<(Relative, OsString)>,
+    pub configs: Vec<(OsString, OsString)>,
     /// If set, only what these files name is seeded.
     pub npm_locks: Option<Vec<OsString>>,
     /// A file to create on success, in place of those that differ only in their extension.
@@ -42,15 +47,45 @@ impl SeedJob {
         Some(vec![serde_json::to_string(self).ok()?.into()])
     }
 
+    pub fn has_work(&self) -> bool {
+        let had_links = || Path::new(&self.to).join(LINKS).symlink_metadata().is_ok();
+        self.from.is_some() || !self.configs.is_empty() || !self.contents.write.is_empty() || had_links()
+    }
+
+    /// A link that is no longer wanted would keep the tool from making a file of its own there. And what the tool
+    /// made before the link was wanted must give way to it.
+    fn update_links(&self, to: &Path) -> Result<()> {
+        let earlier = fs::read(to.join(LINKS)).unwrap_or_default();
+        let earlier: Vec<(OsString, OsString)> = serde_json::from_slice(&earlier).unwrap_or_default();
+        let is_link =
+            |(name, target): &(OsString, OsString)| to.join(name).read_link().is_ok_and(|it| it == *target);
+        for (name, _) in earlier.iter().filter(|it| !self.configs.contains(it) && is_link(it)) {
+            ignoring(ErrorKind::NotFound, fs::remove_file(to.join(name)))?;
+        }
+        for config @ (name, target) in &self.configs {
+            let path = to.join(name);
+            if !earlier.contains(config) && !is_link(config) && path.symlink_metadata().is_ok() {
+                let aside = tempfile::Builder::new().prefix(".replaced-").tempdir_in(to)?.keep();
+                ignoring(
+                    ErrorKind::NotFound,
+                    fs::rename(&path, aside.join(path.file_name().unwrap_or_default())),
+                )?;
+            }
+            link(target.as_ref(), &path)?;
+        }
+        if self.configs.is_empty() {
+            return Ok(ignoring(ErrorKind::NotFound, fs::remove_file(to.join(LINKS)))?);
+        }
+        Ok(replace(&to.join(LINKS), serde_json::to_vec(&self.configs)?.as_slice())?)
+    }
+
     fn run(&self) -> Result<()> {
         let to = Path::new(&self.to);
         fs::create_dir_all(to)?;
         for (name, text) in &self.contents.write {
             replace(&to.join(name), text.as_bytes())?;
         }
-        for (name, target) in &self.configs {
-            link(target.as_ref(), &to.join(name))?;
-        }
+        self.update_links(to)?;
         match (self.from.as_deref().map(Path::new), &self.npm_locks) {
             (Some(from), Some(locks)) => {
                 for lock in locks.iter().flat_map(fs::read_to_string) {

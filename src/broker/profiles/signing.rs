@@ -21,6 +21,7 @@ pub fn settings(
     if inputs.ssh_agent.is_none() || value("gpg", "format").is_some_and(|format| format != b"ssh") {
         return SWITCHES.map(|(section, key)| ConfigEntry::new(section, key, "false")).into();
     }
+    provision.git_can_sign = true;
     let Some(key) = value("user", "signingkey").map(|key| inputs.expand_home(key)) else {
         return Vec::new();
     };

@@ -27,7 +27,7 @@ use super::settings::{
 use super::workspace::Workspace;
 use crate::base::host::Host;
 use crate::base::resolve::ResolvedPath;
-use crate::base::shell::Excluded;
+use crate::base::shell::{Excluded, UsersRepository};
 
 pub const SSH_AGENT: &str = "SSH_AUTH_SOCK";
 /// Why autohand's home and config file are hidden.
@@ -154,7 +154,11 @@ impl JailSpec {
                         .map(|given| profiles::absolute_if_file(given, &workspace.cwd)),
                 ),
                 published_ports: [&network.publish_ports[..], &flags.publish_port].concat(),
-                excluded: Excluded::new(&settings.excluded_commands)?,
+                excluded: Excluded::new(&settings.excluded_commands, || {
+                    workspace
+                        .git_folders()
+                        .map(|git| UsersRepository::read(&workspace.root, git.own, &git.common))
+                })?,
                 may_ask_to_leave: settings.allow_unsandboxed_commands,
             },
             network: NetworkGrants {

@@ -16,6 +16,7 @@ mod task;
 mod tmux;
 mod trust;
 
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
@@ -25,6 +26,7 @@ use self::exit_code::{BAD_USAGE, NO_JAIL};
 pub use self::sandbox::make_attempt;
 use self::stdio::{can_ask, show, tell};
 use crate::base::host::Host;
+use crate::broker::profiles::seed;
 
 /// A coding agent whose every tool runs in a jail that the kernel enforces.
 #[derive(Parser)]
@@ -70,6 +72,8 @@ enum Subcommand {
     Completion { shell: clap_complete::Shell },
     /// Write the man pages into a folder
     ManPages { folder: PathBuf },
+    #[command(name = seed::COMMAND, hide = true)]
+    SeedCache { job: OsString },
 }
 
 /// Returns the exit status.
@@ -95,6 +99,7 @@ pub fn run() -> u8 {
         Some(Subcommand::AutoMode(args)) => auto_mode::run(args),
         Some(Subcommand::Completion { shell }) => completion(shell),
         Some(Subcommand::ManPages { folder }) => man_pages(&folder),
+        Some(Subcommand::SeedCache { job }) => Ok(seed::run(&[job])),
         None if cli.setup => setup::run(cli.task.sandbox.config.as_deref()),
         None if cli.auto_skill => skill::draft::run(&cli.task),
         None if cli.permissions => overview::permissions(&cli.task),

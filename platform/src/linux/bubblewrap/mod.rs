@@ -26,14 +26,10 @@ use crate::single_threaded::SingleThreaded;
 use crate::{AbsPath, Access, Cause, Policy};
 
 pub fn exceptions() -> Vec<(&'static str, &'static str)> {
-    let mut exceptions = vec![(
+    vec![(
         "dotenv",
         "a foreground command that started with nothing to mask reads directly, and can see the first secret that you save while it runs",
-    )];
-    if needs_socket_checks() {
-        exceptions.push(("network", "before Landlock ABI 9, unix datagram sockets are refused"));
-    }
-    exceptions
+    )]
 }
 
 /// Mounts cannot hide a host socket that lies in the workspace, nor an abstract one when the network is

@@ -10,8 +10,8 @@ pub enum CallGroup {
     /// Every call that changes a file.
     Changes,
     Reads,
-    /// Only so that a file's metadata agrees with what opening it gives.
-    Stat,
+    /// See [`super::visibility`].
+    Visibility,
     Sockets,
     /// Replaces `Sockets` where Landlock checks connections.
     SocketFiles,
@@ -49,7 +49,13 @@ impl SupervisedCalls {
                 ]
             }
             Self::Everything(_) => {
-                vec![CallGroup::Reads, CallGroup::Sockets, CallGroup::Signals, CallGroup::Ipc]
+                vec![
+                    CallGroup::Reads,
+                    CallGroup::Visibility,
+                    CallGroup::Sockets,
+                    CallGroup::Signals,
+                    CallGroup::Ipc,
+                ]
             }
         };
         groups.push(CallGroup::Changes);
@@ -63,10 +69,9 @@ pub fn for_command(groups: &[CallGroup], reads: Reads) -> Vec<CallGroup> {
     let mut groups = groups.to_vec();
     let has_mounts = !groups.contains(&CallGroup::Reads);
     match reads {
-        Reads::Supervised | Reads::Exact if has_mounts => groups.push(CallGroup::Reads),
-        Reads::Exact => groups.push(CallGroup::Stat),
+        Reads::Supervised if has_mounts => groups.push(CallGroup::Reads),
         Reads::Supervised | Reads::Native => {}
-        Reads::Checked => groups.retain(|group| *group != CallGroup::Reads),
+        Reads::Checked => groups.retain(|group| !matches!(group, CallGroup::Reads | CallGroup::Visibility)),
     }
     groups
 }

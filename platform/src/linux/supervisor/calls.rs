@@ -1,17 +1,22 @@
 //! Every call that goes to the supervisor, and the calls that are refused because they could bypass it.
 
+use std::ops::Range;
+
 use libc::{ENOSYS, EPERM, c_long};
 use rustix::io::Errno;
 
 use super::call_groups::CallGroup;
 use super::caller::Caller;
+use super::datagrams;
 use super::ipc::IpcKind::{Memory, Queue, Semaphores};
 use super::listener::CallResult;
 use super::metadata::MetadataChange::{Attribute, Length, Mode, NoAttribute, Owner, Times};
-use super::metadata::{StatLayout, TimeLayout};
+use super::metadata::TimeLayout;
 use super::open::CHANGING_FLAGS;
+use super::socket_table::End;
 use super::staged_file::DESCRIPTORS;
 use super::state::Supervisor;
+use super::visibility::StatLayout;
 use crate::linux::seccomp::{ALWAYS, Arg, ArgumentTests, RefusedCalls, holds};
 
 type SupervisedCall = (c_long, ArgumentTests, fn(&'static Supervisor, &Caller) -> Result<CallResult, Errno>);
@@ -44,12 +49,14 @@ const READS: &[SupervisedCall] = &[
     (libc::SYS_statx, &[&[IN_MEMORY, Arg::has(2, libc::AT_EMPTY_PATH)]], |s, c| s.stat_snapshot(c, StatLayout::Statx(4))),
 ];
 
-/// The first argument may be the descriptor of a staged file or a snapshot.
-const IN_MEMORY: Arg = Arg::Bits {
-    index: 0,
-    mask: !(DESCRIPTORS.end - DESCRIPTORS.start - 1) as u32,
-    value: DESCRIPTORS.start as u32,
-};
+/// The first argument is one of `numbers`, which are an aligned power of two.
+const fn descriptor_among(numbers: Range<i32>) -> Arg {
+    Arg::Bits { index: 0, mask: !(numbers.end - numbers.start - 1) as u32, value: numbers.start as u32 }
+}
+
+/// It may be a staged file, a snapshot or a listing.
+const IN_MEMORY: Arg = descriptor_among(DESCRIPTORS);
+const ON_DATAGRAM_SOCKET: ArgumentTests = &[&[descriptor_among(datagrams::DESCRIPTORS)]];
 
 #[rustfmt::skip]
 const CHANGES: &[SupervisedCall] = &[
@@ -106,13 +113,15 @@ const OLDER_CHANGES: &[SupervisedCall] = &[
 const OLDER_CHANGES: &[SupervisedCall] = &[];
 
 #[rustfmt::skip]
-const STAT: &[SupervisedCall] = &[
+const VISIBILITY: &[SupervisedCall] = &[
     (libc::SYS_newfstatat, &[&[Arg::lacks(3, libc::AT_EMPTY_PATH)]], |s, c| s.stat(c, c.path_at(0), c.int(3), StatLayout::Stat(2))),
     (libc::SYS_statx, &[&[Arg::lacks(2, libc::AT_EMPTY_PATH)]], |s, c| s.stat(c, c.path_at(0), c.int(2), StatLayout::Statx(4))),
-    (libc::SYS_faccessat, ALWAYS, |s, c| s.access(c, c.path_at(0))),
-    (libc::SYS_faccessat2, ALWAYS, |s, c| s.access(c, c.path_at(0))),
+    (libc::SYS_faccessat, ALWAYS, |s, c| s.access(c, c.path_at(0), c.int(2), 0)),
+    (libc::SYS_faccessat2, ALWAYS, |s, c| s.access(c, c.path_at(0), c.int(2), c.int(3))),
+    (libc::SYS_chdir, ALWAYS, |s, c| s.access(c, c.path(0), libc::F_OK, 0)),
+    (libc::SYS_getdents64, &[&[IN_MEMORY]], |s, c| s.list(c)),
     #[cfg(target_arch = "x86_64")]
-    (libc::SYS_access, ALWAYS, |s, c| s.access(c, c.path(0))),
+    (libc::SYS_access, ALWAYS, |s, c| s.access(c, c.path(0), c.int(1), 0)),
     #[cfg(target_arch = "x86_64")]
     (libc::SYS_stat, ALWAYS, |s, c| s.stat(c, c.path(0), 0, StatLayout::Stat(1))),
     #[cfg(target_arch = "x86_64")]
@@ -130,6 +139,13 @@ const SOCKETS: &[SupervisedCall] = &[
     (libc::SYS_bind, ALWAYS, |s, c| s.bind(c)),
     (libc::SYS_listen, ALWAYS, |s, c| s.listen(c)),
     (libc::SYS_connect, ALWAYS, |s, c| s.connect(c)),
+    (libc::SYS_getsockname, ALWAYS, |s, c| s.name_as_given(c, End::Own)),
+    (libc::SYS_getpeername, ALWAYS, |s, c| s.name_as_given(c, End::Peer)),
+    (libc::SYS_sendto, &[ON_DATAGRAM_SOCKET[0], &[Arg::NotNull(4)]], |s, c| s.send(c, Caller::sent_to)),
+    (libc::SYS_write, ON_DATAGRAM_SOCKET, |s, c| s.send(c, Caller::written)),
+    (libc::SYS_writev, ON_DATAGRAM_SOCKET, |s, c| s.send(c, Caller::written_in_pieces)),
+    (libc::SYS_sendmsg, ON_DATAGRAM_SOCKET, |s, c| s.send(c, |c| c.message_at(c.arguments[1], c.int(2)))),
+    (libc::SYS_sendmmsg, ON_DATAGRAM_SOCKET, |s, c| s.send_several(c)),
 ];
 
 const SOCKET_FILES: &[SupervisedCall] = &[(libc::SYS_bind, ALWAYS, |s, c| s.bind_if_file(c))];
@@ -179,6 +195,8 @@ const SIGNALS: &[SupervisedCall] = &[
     (libc::SYS_tgkill, ALWAYS, |s, c| s.check_target(c, c.int(1))),
     (libc::SYS_rt_sigqueueinfo, ALWAYS, |s, c| s.check_target(c, c.int(0))),
     (libc::SYS_rt_tgsigqueueinfo, ALWAYS, |s, c| s.check_target(c, c.int(1))),
+    (libc::SYS_pidfd_open, ALWAYS, |s, c| s.check_target(c, c.int(0).max(0))),
+    (libc::SYS_pidfd_send_signal, ALWAYS, |s, c| s.signal_by_descriptor(c)),
     (libc::SYS_fcntl, &[&[Arg::Is(1, libc::F_SETOWN as u32)]], |s, c| s.check_target(c, c.int(2))),
     // A lowered limit can kill a process, and a lowered priority can starve it.
     (libc::SYS_prlimit64, &[&[Arg::IsNot(0, 0), Arg::NotNull(2)]], |s, c| s.check_target(c, c.int(0))),
@@ -207,11 +225,30 @@ const IPC: &[SupervisedCall] = &[
     (libc::SYS_msgctl, ALWAYS, |s, c| s.ipc().use_own(c, Queue)),
 ];
 
-const SUPERVISED_CALLS: [(CallGroup, &[SupervisedCall]); 10] = [
+/// Matches a call that asks for one of these namespaces.
+macro_rules! any_of {
+    ($($flag:ident)*) => { &[$(&[Arg::has(0, libc::$flag)]),*] };
+}
+
+const NEW_NAMESPACE: ArgumentTests =
+    any_of!(CLONE_NEWUSER CLONE_NEWNS CLONE_NEWNET CLONE_NEWPID CLONE_NEWIPC CLONE_NEWUTS CLONE_NEWCGROUP);
+
+/// These always fail. They come here so that the user can be told why.
+#[rustfmt::skip]
+const NESTED_SANDBOXES: &[SupervisedCall] = &[
+    // In a namespace of its own, a command would have capabilities again.
+    (libc::SYS_clone, NEW_NAMESPACE, |s, c| s.refuse_sandbox(c, Errno::PERM)),
+    (libc::SYS_unshare, NEW_NAMESPACE, |s, c| s.refuse_sandbox(c, Errno::PERM)),
+    // A Landlock domain that a command enters would not bind the calls made for it.
+    (libc::SYS_landlock_create_ruleset, ALWAYS, |s, c| s.refuse_sandbox(c, Errno::NOSYS)),
+];
+
+const SUPERVISED_CALLS: [(CallGroup, &[SupervisedCall]); 11] = [
+    (CallGroup::Changes, NESTED_SANDBOXES),
     (CallGroup::Changes, CHANGES),
     (CallGroup::Changes, OLDER_CHANGES),
     (CallGroup::Reads, READS),
-    (CallGroup::Stat, STAT),
+    (CallGroup::Visibility, VISIBILITY),
     (CallGroup::Sockets, SOCKETS),
     (CallGroup::SocketFiles, SOCKET_FILES),
     (CallGroup::Signals, SIGNALS),
@@ -249,17 +286,13 @@ pub const OPENAT2: RefusedCalls = RefusedCalls::of(&[libc::SYS_openat2], ALWAYS,
 #[rustfmt::skip]
 const REFUSALS: &[(CallGroup, RefusedCalls)] = &[
     (CallGroup::Changes, RefusedCalls::of(&[libc::SYS_ioctl], FILE_IOCTLS, EPERM)),
-    // A Landlock domain that a command enters would not bind the calls made for it, so it is told that
-    // Landlock is missing.
-    (CallGroup::Changes, RefusedCalls::of(&[libc::SYS_landlock_create_ruleset], ALWAYS, ENOSYS)),
     // This succeeds without effect, since the supervisor must still be able to read the caller's memory.
     (CallGroup::Changes, RefusedCalls::of(&[libc::SYS_prctl], &[&[Arg::Is(0, libc::PR_SET_DUMPABLE as u32), Arg::Is(1, 0)]], 0)),
     // TCP Fast Open connects without `connect`, or long after it.
     (CallGroup::Sockets, RefusedCalls::of(&[libc::SYS_sendto, libc::SYS_sendmmsg], &[&[Arg::has(3, libc::MSG_FASTOPEN)]], libc::EOPNOTSUPP)),
     (CallGroup::Sockets, RefusedCalls::of(&[libc::SYS_sendmsg], &[&[Arg::has(2, libc::MSG_FASTOPEN)]], libc::EOPNOTSUPP)),
     (CallGroup::Sockets, RefusedCalls::of(&[libc::SYS_setsockopt], &[&[Arg::Is(1, libc::IPPROTO_TCP as u32), Arg::Is(2, libc::TCP_FASTOPEN_CONNECT as u32)]], libc::EOPNOTSUPP)),
-    // These name their target in memory, or by a descriptor that can be swapped after a check.
-    (CallGroup::Signals, RefusedCalls::of(&[libc::SYS_pidfd_open, libc::SYS_pidfd_send_signal], ALWAYS, ENOSYS)),
+    // These name their target in memory.
     (CallGroup::Signals, RefusedCalls::of(&[libc::SYS_fcntl], &[&[Arg::Is(1, 15)]], EPERM)), // F_SETOWN_EX
     (CallGroup::Signals, RefusedCalls::of(&[libc::SYS_ioctl], &[&[Arg::Is(1, 0x8901)], &[Arg::Is(1, 0x8902)]], EPERM)), // FIOSETOWN, SIOCSPGRP
     // POSIX queues are shared with the host.
@@ -279,7 +312,7 @@ pub fn refusals(groups: &[CallGroup]) -> Vec<&'static RefusedCalls> {
 }
 
 pub fn handle(supervisor: &'static Supervisor, caller: &Caller) -> Result<CallResult, Errno> {
-    let mut calls = calls_in(&supervisor.groups).chain(READS).chain(STAT);
+    let mut calls = calls_in(&supervisor.groups).chain(READS);
     let call = calls.find(|(number, when, _)| *number == caller.number && holds(when, &caller.arguments));
     call.ok_or(Errno::NOSYS)?.2(supervisor, caller)
 }

@@ -2,6 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 use std::io;
+use std::ops::Range;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::thread::JoinHandleExt;
 use std::sync::mpsc::{self, RecvTimeoutError};
@@ -127,7 +128,7 @@ impl Listener {
                 let resumes = opened == Opened::File && self.missed.is_none() && same_core.is_none();
                 let _open = self.copies.read().unwrap_or_else(PoisonError::into_inner);
                 let numbering = (opened == Opened::InMemory).then(|| self.numbering.lock());
-                let number = numbering.as_ref().and_then(|_| free_staging_number(caller));
+                let number = numbering.as_ref().and_then(|_| free_number(caller, staged_file::DESCRIPTORS));
                 match self.add_descriptor(caller, &fd, number, close_on_exec, resumes) {
                     Ok(_) if resumes => return drop(fd),
                     Ok(value) => (response.val, made) = (value, Some(CallResult::Value(value))),
@@ -168,9 +169,16 @@ impl Listener {
         }
     }
 
-    /// Moves `fd` into the caller, and returns its number there.
-    pub fn install(&self, caller: &Caller, fd: OwnedFd, close_on_exec: bool) -> Result<i64, Errno> {
-        self.add_descriptor(caller, &fd, None, close_on_exec, false)
+    /// Copies `fd` into the caller under one of `numbers`, or under any other if none is free.
+    pub fn install_among(
+        &self,
+        caller: &Caller,
+        fd: &OwnedFd,
+        numbers: Range<i32>,
+        close_on_exec: bool,
+    ) -> Result<i64, Errno> {
+        let _numbering = self.numbering.lock();
+        self.add_descriptor(caller, fd, free_number(caller, numbers), close_on_exec, false)
     }
 
     fn add_descriptor(
@@ -227,6 +235,6 @@ impl Listener {
 }
 
 /// The highest free number, since the kernel gives the caller's other threads the lowest.
-fn free_staging_number(caller: &Caller) -> Option<i32> {
-    staged_file::DESCRIPTORS.rev().find(|number| resolve::start(caller, *number).is_err())
+fn free_number(caller: &Caller, numbers: Range<i32>) -> Option<i32> {
+    numbers.rev().find(|number| resolve::start(caller, *number).is_err())
 }

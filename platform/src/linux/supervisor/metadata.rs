@@ -1,8 +1,4 @@
-//! Calls that change a file without opening it, none of which Landlock covers; and `stat`.
-
-use std::ffi::{CStr, CString, OsStr};
-use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+//! Calls that change a file without opening it, none of which Landlock covers.
 
 use rustix::fs::{AtFlags, CWD, FileType, Gid, Mode, OFlags, Timespec, Timestamps, Uid, XattrFlags};
 use rustix::io::Errno;
@@ -11,11 +7,10 @@ use super::caller::{Caller, PathArgument};
 use super::change_lock::{Permission, absolute};
 use super::listener::{CallResult, DONE};
 use super::resolve::{FileFacts, OpenFile};
-use super::rules::{Intent, Permit};
+use super::rules::Intent;
 use super::state::Supervisor;
 use crate::guard;
 use crate::ledger::ChangeKind;
-use crate::linux::sys;
 use crate::posix::MAX_ATTRIBUTE_BYTES;
 
 pub enum MetadataChange {
@@ -41,13 +36,6 @@ pub enum TimeLayout {
     #[cfg(target_arch = "x86_64")]
     Micro,
     Nano,
-}
-
-/// Which structure the call fills, and which argument points to it.
-#[derive(Clone, Copy)]
-pub enum StatLayout {
-    Stat(usize),
-    Statx(usize),
 }
 
 impl Supervisor {
@@ -128,60 +116,6 @@ impl Supervisor {
             MetadataChange::NoAttribute(name) => rustix::fs::removexattr(file, name),
         }
     }
-
-    /// Makes `stat` agree with `open` for stand-ins and hidden files. `cp`, `tar` and git notice when the
-    /// file that they open is not the one that they listed, and tools that search upwards fail on a config
-    /// that exists and cannot be opened. Metadata is no secret on Landlock, so the kernel may answer for
-    /// any other file.
-    pub(super) fn stat(
-        &self,
-        caller: &Caller,
-        named: Result<PathArgument, Errno>,
-        flags: i32,
-        layout: StatLayout,
-    ) -> Result<CallResult, Errno> {
-        let Some(Permit::StandIn(file)) = self.as_opened(caller, named, flags).transpose()? else {
-            return Ok(CallResult::Proceed);
-        };
-        answer_stat(caller, &CString::new(file.as_os_str().as_bytes()).map_err(|_| Errno::INVAL)?, layout)
-    }
-
-    pub(super) fn access(
-        &self,
-        caller: &Caller,
-        named: Result<PathArgument, Errno>,
-    ) -> Result<CallResult, Errno> {
-        self.as_opened(caller, named, 0).transpose().map(|_| CallResult::Proceed)
-    }
-
-    /// What `open` would give for this path. `None` if the kernel's own answer will do.
-    fn as_opened(
-        &self,
-        caller: &Caller,
-        named: Result<PathArgument, Errno>,
-        flags: i32,
-    ) -> Option<Result<Permit, Errno>> {
-        let named = PathArgument { follow: flags & libc::AT_SYMLINK_NOFOLLOW == 0, ..named.ok()? };
-        let path = Path::new(OsStr::from_bytes(named.path.as_ref()?));
-        let rules = self.rules();
-        if path.is_relative() && !path.starts_with("..") && !rules.has_stand_in_named(path.file_name()?) {
-            return None;
-        }
-        let found = self.resolver.find(caller, &named).ok()?;
-        match (found.facts.kind, rules.judge(&found.path, Some(found.facts), Intent::Read)) {
-            (FileType::RegularFile | FileType::Directory, seen @ (Ok(_) | Err(Errno::NOENT))) => Some(seen),
-            _ => None,
-        }
-    }
-}
-
-/// Answers the caller's `stat` with the metadata of `file`.
-pub fn answer_stat(caller: &Caller, file: &CStr, layout: StatLayout) -> Result<CallResult, Errno> {
-    let (index, stat) = match layout {
-        StatLayout::Stat(index) => (index, sys::stat_raw(file)?),
-        StatLayout::Statx(index) => (index, sys::statx_raw(file, caller.int(3))?),
-    };
-    caller.write(caller.arguments[index], &stat).map(|()| DONE)
 }
 
 impl Caller {

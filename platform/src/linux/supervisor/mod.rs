@@ -11,17 +11,20 @@ mod calls;
 mod change_lock;
 mod closed_files;
 mod command_filter;
+mod datagrams;
 mod denials;
 mod entries;
 mod guard_client;
 mod ipc;
 mod ledger;
 mod listener;
+mod messages;
 mod metadata;
 mod moved_paths;
 mod notifications;
 mod open;
 mod open_writers;
+pub mod port_table;
 mod resolve;
 mod restart;
 mod rules;
@@ -30,17 +33,18 @@ mod secret_files;
 mod secret_moves;
 mod shared_files;
 mod snapshots;
+mod socket_address;
 mod socket_table;
 mod sockets;
 mod staged_file;
 mod staging;
 mod state;
 mod targets;
-pub mod tcp_table;
 mod temp;
 mod terminals;
 mod umask;
 mod versions;
+mod visibility;
 
 use std::io::{self, Write};
 use std::os::fd::{AsFd, OwnedFd};
@@ -169,6 +173,7 @@ fn supervise(
         listener: Listener::new(wait)?,
         commands: Default::default(),
         snapshots: Default::default(),
+        listings: Default::default(),
         groups,
         executor,
         resolver: resolve::Resolver::new(executor)?,
@@ -253,7 +258,7 @@ impl Supervisor {
                 return protocol::send(control, &self.rules().denials.take(), &[]);
             }
             HostRequest::ListeningPorts => {
-                return protocol::send(control, &tcp_table::listening_ports(), &[]);
+                return protocol::send(control, &port_table::listening_ports(), &[]);
             }
             HostRequest::MeasureTemp => {
                 let own = self.rules_mut().shared_temp().map(|temp| temp.own_paths()).unwrap_or_default();

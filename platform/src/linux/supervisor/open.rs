@@ -1,6 +1,7 @@
 //! `open`, and the check that every call on an existing file goes through.
 
 use std::os::fd::OwnedFd;
+use std::path::Path;
 
 use rustix::fs::{FileType, Mode, OFlags};
 use rustix::io::Errno;
@@ -29,17 +30,20 @@ impl Supervisor {
         found: &OpenFile,
         intent: Intent,
     ) -> Result<Permit, Errno> {
-        // Other processes' `/proc` entries are hidden. Otherwise a command could have the supervisor open
-        // its own memory.
-        if resolve::process_of(&found.path).is_some_and(|pid| !self.resolver.is_command(caller, pid)) {
-            return Err(Errno::NOENT);
-        }
+        self.check_process(caller, &found.path)?;
         // The file was unlinked from this path, and its other hard links could be in protected places.
         let is_elsewhere = !found.is_named && found.facts.links > 0;
         if intent != Intent::Read && is_elsewhere && !rules.ledger.has_created(found.facts.identity) {
             return Err(Errno::STALE);
         }
         rules.check(caller, &found.path, Some(found.facts), intent)
+    }
+
+    /// Other processes' `/proc` entries are hidden. Otherwise a command could have the supervisor open its own
+    /// memory.
+    pub(super) fn check_process(&self, caller: &Caller, path: &Path) -> Result<(), Errno> {
+        let is_hidden = resolve::process_of(path).is_some_and(|pid| !self.resolver.is_command(caller, pid));
+        if is_hidden { Err(Errno::NOENT) } else { Ok(()) }
     }
 
     pub(super) fn open(
@@ -139,10 +143,11 @@ impl Supervisor {
         }
 
         match self.check(rules, caller, &found, if writes { Intent::Write } else { Intent::Read })? {
-            Permit::StandIn(file) => match self.padded(caller, found, &file) {
-                Some(copy) => Ok(snapshot(copy)),
-                None => rustix::fs::open(&*file, flags, Mode::empty()).map(answer),
-            },
+            Permit::StandIn(file) => rustix::fs::open(&*file, flags, Mode::empty()).map(answer),
+            Permit::Itself if kind == FileType::Directory && rules.hides_names_in(&found.path) => {
+                let fd = self.resolver.reopen(&found, flags)?;
+                self.open_listing(caller, fd, found, asked.contains(OFlags::CLOEXEC))
+            }
             // Opening a FIFO blocks until its other end is open. An anonymous pipe, which has no path,
             // never blocks.
             Permit::Itself if kind == FileType::Fifo && found.path.is_absolute() => {

@@ -342,9 +342,10 @@ impl Rules {
         }
     }
 
-    pub fn has_stand_in_named(&self, name: &OsStr) -> bool {
-        let mut stand_ins = self.policy.rules.iter().filter(|rule| matches!(rule.access, Access::StandIn(_)));
-        stand_ins.any(|rule| rule.path.file_name() == Some(name))
+    /// Whether `folder` can be listed, though `open` finds only some of what is in it.
+    pub fn hides_names_in(&self, folder: &Path) -> bool {
+        matches!(&self.temp, TempFolders::Shared(temp) if temp.is_shared_folder(folder)
+            || !self.policy.can_read(folder).is_allowed() && !folder.starts_with("/proc") && self.leads_to_a_grant(folder))
     }
 
     pub fn shared_temp(&mut self) -> Option<&mut TempFiles> {

@@ -8,21 +8,18 @@ use std::ffi::CString;
 use std::fs::File;
 use std::io::Write;
 use std::os::fd::{AsRawFd, OwnedFd};
-use std::path::Path;
 use std::sync::{Mutex, PoisonError};
 
 use rustix::fs::{MemfdFlags, Mode, OFlags};
 use rustix::io::Errno;
 
-use super::call_groups::CallGroup;
 use super::caller::Caller;
 use super::listener::CallResult;
-use super::metadata::{StatLayout, answer_stat};
 use super::resolve::{self, FileFacts, Identity, OpenFile};
 use super::rules::Rules;
 use super::secret_files::Secrecy;
 use super::state::Supervisor;
-use crate::Reads;
+use super::visibility::{StatLayout, answer_stat};
 use crate::secrets::{self, blank_logins};
 
 /// `fstat` of an older copy describes the copy.
@@ -55,18 +52,6 @@ impl Supervisor {
             contents
         };
         self.snapshot(found, &contents).map(Readable::Snapshot)
-    }
-
-    /// With no mount and no supervised `stat`, a stand-in must have the length that `stat` shows. `None` if it
-    /// need not, or cannot.
-    pub(super) fn padded(&self, caller: &Caller, found: OpenFile, stand_in: &Path) -> Option<OwnedFd> {
-        let sees_real_stat =
-            self.groups.contains(&CallGroup::Reads) && self.commands.reads_of(caller.thread) != Reads::Exact;
-        let mut contents = std::fs::read(Some(stand_in).filter(|_| sees_real_stat)?).ok()?;
-        let length =
-            Some(found.facts.version.length).filter(|it| secrets::can_pad(contents.len() as u64, *it))?;
-        secrets::pad(&mut contents, length as usize);
-        self.snapshot(found, &contents).ok()
     }
 
     fn snapshot(&self, found: OpenFile, contents: &[u8]) -> Result<OwnedFd, Errno> {

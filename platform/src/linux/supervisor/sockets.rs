@@ -14,17 +14,31 @@ use rustix::io::Errno;
 use rustix::net::{AddressFamily, Protocol, Shutdown, SocketAddrUnix, SocketFlags, SocketType};
 
 use super::caller::{Caller, PathArgument};
+use super::datagrams;
 use super::listener::{CallResult, DONE};
-use super::resolve::{self, FileFacts};
+use super::port_table::{self, Transport};
+use super::resolve::{self, FileFacts, OpenFile};
 use super::rules::Rules;
-use super::socket_table::{Ip, Socket, SocketKind, socket_inode};
+use super::socket_address::{UnixName, ip_address, on_loopback, unix_name};
+use super::socket_table::{End, Ip, Socket, SocketKind, socket_inode};
 use super::state::Supervisor;
-use super::tcp_table;
 use crate::guard::Change;
 use crate::linux::{processes, sys};
 use crate::protocol::Denial;
 
 type Connect = Box<dyn Fn(&OwnedFd) -> Result<(), Errno> + Send>;
+
+pub struct UnixServer {
+    pub address: SocketAddrUnix,
+    /// The address names this descriptor.
+    _file: Option<OpenFile>,
+}
+
+impl UnixServer {
+    fn connect(&self, socket: &OwnedFd) -> Result<(), Errno> {
+        rustix::net::connect(socket, &self.address)
+    }
+}
 
 impl Supervisor {
     pub(super) fn socket(&self, caller: &Caller) -> Result<CallResult, Errno> {
@@ -32,26 +46,28 @@ impl Supervisor {
         let (style, flags) = split_type(caller.int(1));
         let mut sockets = self.sockets();
         let is_offline = sockets.ip == Ip::OwnLoopback && matches!(family, libc::AF_INET | libc::AF_INET6);
+        let protocol_asked = std::num::NonZero::new(protocol as u32).map(Protocol::from_raw);
+        let create = |flags: SocketFlags| {
+            let family = AddressFamily::from_raw(family as u16);
+            rustix::net::socket_with(family, style, flags | SocketFlags::CLOEXEC, protocol_asked)
+        };
         let kind = match (family, style, protocol) {
             (libc::AF_UNIX, SocketType::STREAM | SocketType::SEQPACKET, _) => SocketKind::Unix,
-            // A datagram carries its own address, and never passes through `connect`.
-            (libc::AF_UNIX, ..) => return Err(Errno::ACCESS),
-            (libc::AF_NETLINK, ..) | (_, SocketType::DGRAM, 0 | libc::IPPROTO_UDP) => SocketKind::Datagram,
-            (_, SocketType::DGRAM, _) if !is_offline => SocketKind::Datagram,
+            (libc::AF_UNIX, ..) => SocketKind::UnixDatagram { sender: create(SocketFlags::empty())? },
+            (_, SocketType::DGRAM, 0 | libc::IPPROTO_UDP) if is_offline => SocketKind::OfflineUdp,
+            (libc::AF_NETLINK, ..) => SocketKind::Unchecked,
+            (_, SocketType::DGRAM, _) if !is_offline => SocketKind::Unchecked,
             (_, SocketType::STREAM, 0 | libc::IPPROTO_TCP) => SocketKind::Tcp,
             _ => return Err(Errno::PROTONOSUPPORT),
         };
-        let protocol = std::num::NonZero::new(protocol as u32).map(Protocol::from_raw);
-        let family = AddressFamily::from_raw(family as u16);
-        let fd = rustix::net::socket_with(family, style, flags | SocketFlags::CLOEXEC, protocol)?;
+        let fd = create(flags)?;
         if is_offline {
             // Only a capability could undo this, so even a wildcard listener hears only loopback.
             bind_to_loopback(&fd)?;
-            if kind == SocketKind::Datagram {
-                // This fails with `ENOTCONN`, but still disables sending permanently. Java and the C
-                // library need such a socket to list the interfaces.
-                let _ = rustix::net::shutdown(&fd, Shutdown::Write);
-            }
+        }
+        if kind.is_relayed() {
+            // For UDP this fails with `ENOTCONN`, but still disables sending permanently.
+            let _ = rustix::net::shutdown(&fd, Shutdown::Write);
         }
 
         if sockets.copies.len() >= sockets.next_release {
@@ -60,8 +76,9 @@ impl Supervisor {
         let inode = rustix::fs::fstat(&fd)?.st_ino;
         // Installed under the lock, so that `release_closed` cannot run before the caller has the
         // descriptor.
-        let theirs = rustix::io::fcntl_dupfd_cloexec(&fd, 0)?;
-        let number = self.listener.install(caller, theirs, flags.contains(SocketFlags::CLOEXEC))?;
+        let numbers = if kind.is_relayed() { datagrams::DESCRIPTORS } else { 0..0 };
+        let number =
+            self.listener.install_among(caller, &fd, numbers, flags.contains(SocketFlags::CLOEXEC))?;
         sockets.copies.insert(inode, Arc::new(Socket { fd, inode, kind }));
         Ok(CallResult::Value(number))
     }
@@ -72,22 +89,20 @@ impl Supervisor {
         let (_, flags) = split_type(caller.int(1));
         let family = AddressFamily::from_raw(caller.int(0) as u16);
         let (first, second) = rustix::net::socketpair(family, SocketType::SEQPACKET, flags, None)?;
-        let install = |fd| self.listener.install(caller, fd, flags.contains(SocketFlags::CLOEXEC));
+        let install =
+            |fd| self.listener.install_among(caller, &fd, 0..0, flags.contains(SocketFlags::CLOEXEC));
         let numbers = [install(first)?, install(second)?].map(|number| (number as i32).to_ne_bytes());
         caller.write(caller.arguments[3], numbers.as_flattened()).map(|()| DONE)
     }
 
     pub(super) fn bind(&self, caller: &Caller) -> Result<CallResult, Errno> {
         let socket = self.copy_of(caller)?.ok_or(Errno::INVAL)?;
-        let address = address_of(caller)?;
-        let attempt = || match (socket.kind, unix_name(&address)) {
-            (SocketKind::Unix, Ok(UnixName::File(path))) => self.bind_file(caller, &socket.fd, path),
-            (SocketKind::Unix, name) => {
-                let automatic = socket.inode.to_string();
-                let name = if let UnixName::Abstract(name) = name? { name } else { automatic.as_bytes() };
-                rustix::net::bind(&socket.fd, &self.sockets().abstract_address(name)?)
-            }
-            _ => sys::bind_raw(&socket.fd, &address),
+        let address = caller.socket_address(caller.arguments[1], caller.int(2))?;
+        let attempt = || match &socket.kind {
+            SocketKind::Unix => self.bind_unix(caller, &socket, None, &address),
+            SocketKind::UnixDatagram { sender } => self.bind_unix(caller, &socket, Some(sender), &address),
+            SocketKind::OfflineUdp => self.bind_udp(&socket, &address),
+            SocketKind::Tcp | SocketKind::Unchecked => sys::bind_raw(&socket.fd, &address),
         };
         match attempt() {
             // The supervisor's copy of a closed socket may still hold the port, as when a program probes
@@ -98,17 +113,57 @@ impl Supervisor {
         attempt().map(|()| DONE)
     }
 
+    /// A datagram socket's `sender` gets a name that leads to `socket`, so that replies arrive there.
+    fn bind_unix(
+        &self,
+        caller: &Caller,
+        socket: &Socket,
+        sender: Option<&OwnedFd>,
+        address: &[u8],
+    ) -> Result<(), Errno> {
+        // As the kernel's own, an automatic name has five digits.
+        let automatic = format!("{:05x}", socket.inode & 0xfffff);
+        let name = match unix_name(address)? {
+            UnixName::File(path) => return self.bind_file(caller, &socket.fd, sender, path),
+            UnixName::Abstract(name) => name,
+            UnixName::None => automatic.as_bytes(),
+        };
+        let mut sockets = self.sockets();
+        rustix::net::bind(&socket.fd, &sockets.abstract_address(name)?)?;
+        let given = [&(libc::AF_UNIX as u16).to_ne_bytes()[..], b"\0", name].concat();
+        sockets.given_names.insert((socket.inode, End::Own), given);
+        sender.map_or(Ok(()), |sender| rustix::net::bind(sender, &sockets.senders_address(name)?))
+    }
+
+    /// `getsockname` and `getpeername`, where the kernel has another name than the command gave.
+    pub(super) fn name_as_given(&self, caller: &Caller, end: End) -> Result<CallResult, Errno> {
+        let sockets = self.sockets();
+        let inode = (!sockets.given_names.is_empty()).then(|| inode_of(caller).ok()).flatten();
+        let Some(name) = inode.and_then(|inode| sockets.given_names.get(&(inode, end))) else {
+            return Ok(CallResult::Proceed);
+        };
+        let room = u32::from_ne_bytes(port_table::field(&caller.read(caller.arguments[2], 4)?, 0)?);
+        caller.write(caller.arguments[1], &name[..name.len().min(room as usize)])?;
+        caller.write(caller.arguments[2], &(name.len() as u32).to_ne_bytes()).map(|()| DONE)
+    }
+
     /// Where the kernel judges sockets, only their files need the supervisor. The commands' domain
     /// cannot make one, so any other address can go ahead.
     pub(super) fn bind_if_file(&self, caller: &Caller) -> Result<CallResult, Errno> {
-        let address = address_of(caller)?;
+        let address = caller.socket_address(caller.arguments[1], caller.int(2))?;
         let Ok(UnixName::File(path)) = unix_name(&address) else { return Ok(CallResult::Proceed) };
         let socket =
             processes::copy_descriptor(caller.status()?.process().ok_or(Errno::SRCH)?, caller.int(0))?;
-        self.bind_file(caller, &socket, path).map(|()| DONE)
+        self.bind_file(caller, &socket, None, path).map(|()| DONE)
     }
 
-    fn bind_file(&self, caller: &Caller, socket: &OwnedFd, path: &[u8]) -> Result<(), Errno> {
+    fn bind_file(
+        &self,
+        caller: &Caller,
+        socket: &OwnedFd,
+        sender: Option<&OwnedFd>,
+        path: &[u8],
+    ) -> Result<(), Errno> {
         let named = PathArgument { from: libc::AT_FDCWD, path: Some(path.into()), follow: false };
         let added = self.add(caller, &named, Rules::check_entry, Change::MakeNode, |entry| {
             self.adopt_umask(caller)?;
@@ -124,7 +179,13 @@ impl Supervisor {
             } else {
                 rustix::process::fchdir(&entry.folder.fd).map(|()| &entry.name)?
             };
-            rustix::net::bind(socket, &SocketAddrUnix::new(path)?)?;
+            let address = SocketAddrUnix::new(path)?;
+            if let Some(sender) = sender {
+                // A socket keeps its name when its file has gone.
+                rustix::net::bind(sender, &address)?;
+                rustix::fs::unlinkat(&entry.folder.fd, &entry.name[..], AtFlags::empty())?;
+            }
+            rustix::net::bind(socket, &address)?;
             self.sockets().files.insert(entry.stat_again()?.identity);
             Ok(())
         });
@@ -137,11 +198,13 @@ impl Supervisor {
             return if is_listening { Ok(DONE) } else { Err(Errno::INVAL) };
         };
         let mut sockets = self.sockets();
-        if socket.kind == SocketKind::Tcp && sockets.ip == Ip::OwnLoopback {
+        if matches!(socket.kind, SocketKind::Tcp) && sockets.ip == Ip::OwnLoopback {
             // With `SO_REUSEPORT`, the jail could otherwise take a share of a host server's clients.
             let address = SocketAddr::try_from(rustix::net::getsockname(&socket.fd)?)?;
             if address.port() != 0
-                && !tcp_table::serving(address)?.iter().all(|it| sockets.listening.contains(it))
+                && !port_table::serving(Transport::Tcp, address)?
+                    .iter()
+                    .all(|it| sockets.listening.contains(it))
             {
                 return Err(Errno::ADDRINUSE);
             }
@@ -157,38 +220,36 @@ impl Supervisor {
 
     pub(super) fn connect(&'static self, caller: &Caller) -> Result<CallResult, Errno> {
         let socket = self.copy_of(caller)?.ok_or(Errno::ISCONN)?;
-        let address = address_of(caller)?;
+        let address = caller.socket_address(caller.arguments[1], caller.int(2))?;
         let is_offline = self.sockets().ip == Ip::OwnLoopback;
-        let dial: Connect = match socket.kind {
-            SocketKind::Unix => match unix_name(&address)? {
-                UnixName::File(path) => {
-                    let named = PathArgument { from: libc::AT_FDCWD, path: Some(path.into()), follow: true };
-                    let found = self.resolver.find(caller, &named)?;
-                    let is_own = self.sockets().files.contains(&found.facts.identity);
-                    if !is_own {
-                        self.rules().check_socket(caller, &found.path)?;
-                    }
-                    Box::new(move |fd| rustix::net::connect(fd, &SocketAddrUnix::new(found.proc_path())?))
+        let dial: Connect = match &socket.kind {
+            SocketKind::Unix => {
+                let server = self.unix_server(caller, &address)?;
+                if let UnixName::Abstract(_) = unix_name(&address)? {
+                    self.sockets().given_names.insert((socket.inode, End::Peer), address);
                 }
-                UnixName::Abstract(name) => {
-                    let address = self.sockets().abstract_address(name)?;
-                    Box::new(move |fd| rustix::net::connect(fd, &address))
-                }
-                UnixName::None => return Err(Errno::INVAL),
-            },
+                Box::new(move |fd| server.connect(fd))
+            }
+            SocketKind::UnixDatagram { sender } => {
+                self.unix_server(caller, &address)?.connect(sender)?;
+                self.sockets().given_names.insert((socket.inode, End::Peer), address);
+                return Ok(DONE);
+            }
             SocketKind::Tcp if is_offline => {
                 let address = self.own_server(caller, &address)?;
                 Box::new(move |fd| rustix::net::connect(fd, &address))
             }
-            SocketKind::Tcp | SocketKind::Datagram => Box::new(move |fd| sys::connect_raw(fd, &address)),
+            SocketKind::Tcp => Box::new(move |fd| sys::connect_raw(fd, &address)),
+            // Nothing is sent, and they can be connected again and again.
+            SocketKind::OfflineUdp | SocketKind::Unchecked => {
+                return sys::connect_raw(&socket.fd, &address).map(|()| DONE);
+            }
         };
 
-        let blocks = socket.kind != SocketKind::Datagram
-            && !rustix::fs::fcntl_getfl(&socket.fd)?.contains(OFlags::NONBLOCK);
+        let blocks = !rustix::fs::fcntl_getfl(&socket.fd)?.contains(OFlags::NONBLOCK);
         let finish = move || {
             let outcome = dial(&socket.fd);
             match outcome {
-                _ if socket.kind == SocketKind::Datagram => {}
                 Ok(()) => self.release_if_connected(&socket),
                 Err(Errno::INPROGRESS) if is_settled(&socket, Some(&Timespec::default())) => {
                     self.release_if_connected(&socket)
@@ -206,6 +267,25 @@ impl Supervisor {
         if blocks { Ok(CallResult::Later(Box::new(finish))) } else { finish() }
     }
 
+    /// The socket that `address` names, if it is the jail's or a granted one.
+    pub(super) fn unix_server(&self, caller: &Caller, address: &[u8]) -> Result<UnixServer, Errno> {
+        match unix_name(address)? {
+            UnixName::File(path) => {
+                let named = PathArgument { from: libc::AT_FDCWD, path: Some(path.into()), follow: true };
+                let found = self.resolver.find(caller, &named)?;
+                let is_own = self.sockets().files.contains(&found.facts.identity);
+                if !is_own {
+                    self.rules().check_socket(caller, &found.path)?;
+                }
+                Ok(UnixServer { address: SocketAddrUnix::new(found.proc_path())?, _file: Some(found) })
+            }
+            UnixName::Abstract(name) => {
+                Ok(UnixServer { address: self.sockets().abstract_address(name)?, _file: None })
+            }
+            UnixName::None => Err(Errno::INVAL),
+        }
+    }
+
     /// Once the socket is connected, the caller's `close` must end the connection, so no copy may remain.
     fn release_if_connected(&self, socket: &Socket) {
         if rustix::net::getpeername(&socket.fd).is_ok() {
@@ -215,23 +295,19 @@ impl Supervisor {
 
     /// The address to dial, if it is a granted port or every listener that could answer is the jail's.
     fn own_server(&self, caller: &Caller, address: &[u8]) -> Result<SocketAddr, Errno> {
-        let mut address = ip_address(address)?;
+        let address = ip_address(address)?;
         let refuse = |address, errno| {
             self.rules().denials.add(Denial::Connect(address), caller.command());
             Err(errno)
         };
-        match address.ip() {
-            IpAddr::V4(Ipv4Addr::UNSPECIFIED) => address.set_ip(Ipv4Addr::LOCALHOST.into()),
-            IpAddr::V6(Ipv6Addr::UNSPECIFIED) => address.set_ip(Ipv6Addr::LOCALHOST.into()),
-            ip if ip.to_canonical().is_loopback() => {}
-            _ => return refuse(address, Errno::NETUNREACH),
-        }
+        let Some(address) = on_loopback(address) else { return refuse(address, Errno::NETUNREACH) };
         let is_localhost = [Ipv4Addr::LOCALHOST.into(), IpAddr::from(Ipv6Addr::LOCALHOST)]
             .contains(&address.ip().to_canonical());
         if is_localhost && self.sockets().host_ports.contains(&address.port()) {
             return Ok(address);
         }
-        let serving = if address.port() == 0 { Vec::new() } else { tcp_table::serving(address)? };
+        let serving =
+            if address.port() == 0 { Vec::new() } else { port_table::serving(Transport::Tcp, address)? };
         let is_own = serving.iter().all(|inode| self.sockets().listening.contains(inode));
         match is_own {
             _ if serving.is_empty() => Err(Errno::CONNREFUSED),
@@ -241,7 +317,7 @@ impl Supervisor {
     }
 
     /// `None` if the caller's socket is already connected or listening.
-    fn copy_of(&self, caller: &Caller) -> Result<Option<Arc<Socket>>, Errno> {
+    pub(super) fn copy_of(&self, caller: &Caller) -> Result<Option<Arc<Socket>>, Errno> {
         let inode = inode_of(caller)?;
         Ok(self.sockets().copies.get(&inode).cloned())
     }
@@ -259,36 +335,6 @@ fn inode_of(caller: &Caller) -> Result<u64, Errno> {
     let link = format!("/proc/{}/fd/{}", caller.thread.as_raw_pid(), caller.int(0));
     let exists = || rustix::fs::statat(CWD, &link, AtFlags::SYMLINK_NOFOLLOW).is_ok();
     socket_inode(&link).ok_or_else(|| if exists() { Errno::NOTSOCK } else { Errno::BADF })
-}
-
-fn address_of(caller: &Caller) -> Result<Vec<u8>, Errno> {
-    let length =
-        usize::try_from(caller.int(2)).ok().filter(|length| *length <= size_of::<libc::sockaddr_storage>());
-    caller.read(caller.arguments[1], length.ok_or(Errno::INVAL)?)
-}
-
-enum UnixName<'a> {
-    None,
-    File(&'a [u8]),
-    Abstract(&'a [u8]),
-}
-
-fn unix_name(address: &[u8]) -> Result<UnixName<'_>, Errno> {
-    Ok(match address.strip_prefix(&(libc::AF_UNIX as u16).to_ne_bytes()).ok_or(Errno::INVAL)? {
-        [] => UnixName::None,
-        [0, name @ ..] => UnixName::Abstract(name),
-        path => UnixName::File(path.split(|byte| *byte == 0).next().unwrap_or(path)),
-    })
-}
-
-fn ip_address(address: &[u8]) -> Result<SocketAddr, Errno> {
-    use tcp_table::field;
-    let ip: IpAddr = match i32::from(u16::from_ne_bytes(field(address, 0)?)) {
-        libc::AF_INET => field::<4>(address, 4)?.into(),
-        libc::AF_INET6 => field::<16>(address, 8)?.into(),
-        _ => return Err(Errno::AFNOSUPPORT),
-    };
-    Ok(SocketAddr::new(ip, u16::from_be_bytes(field(address, 2)?)))
 }
 
 fn bind_to_loopback(socket: &OwnedFd) -> Result<(), Errno> {

@@ -18,12 +18,15 @@ use super::snapshots::Snapshots;
 use super::socket_table::Sockets;
 use super::terminals::Terminals;
 use super::umask::Umasks;
+use super::visibility::Listings;
+use crate::protocol::Denial;
 
 pub struct Supervisor {
     pub listener: Listener,
     pub groups: Vec<CallGroup>,
     pub commands: Commands,
     pub snapshots: Snapshots,
+    pub listings: Listings,
     pub executor: Pid,
     pub resolver: Resolver,
     /// See [`super::change_lock::ChangeLock`].
@@ -46,6 +49,11 @@ impl Supervisor {
     pub fn change_umask(&self) -> Result<CallResult, Errno> {
         self.umasks.lock().unwrap_or_else(PoisonError::into_inner).forget();
         Ok(CallResult::Proceed)
+    }
+
+    pub fn refuse_sandbox(&self, caller: &Caller, errno: Errno) -> Result<CallResult, Errno> {
+        self.rules().denials.add(Denial::Sandbox, caller.command());
+        Err(errno)
     }
 
     pub fn rules(&self) -> RwLockReadGuard<'_, Rules> {

@@ -8,8 +8,9 @@ use rustix::process::Pid;
 
 use super::caller::Caller;
 use super::listener::{CallResult, DONE};
+use super::resolve;
 use super::state::Supervisor;
-use crate::linux::processes::{self, Stat};
+use crate::linux::processes::{self, ProcStatus, Stat};
 use crate::linux::sys;
 
 impl Supervisor {
@@ -39,6 +40,21 @@ impl Supervisor {
             let _ = sys::kill(pid, caller.int(1));
         }
         Ok(DONE)
+    }
+
+    /// The descriptor could be swapped after a check, so the signal is sent from here.
+    pub(super) fn signal_by_descriptor(&self, caller: &Caller) -> Result<CallResult, Errno> {
+        if caller.arguments[2] != 0 || caller.int(3) != 0 {
+            return Err(Errno::INVAL);
+        }
+        let folder =
+            || resolve::process_of(&self.resolver.find(caller, &caller.descriptor(0).ok()?).ok()?.path);
+        let target = match ProcStatus::of_descriptor(caller.thread, caller.int(0)).ok_or(Errno::BADF)? {
+            info if info.has("Pid") => info.number("Pid", 10).and_then(|pid| Pid::from_raw(pid as i32)),
+            _ => Some(folder().ok_or(Errno::BADF)?),
+        };
+        let target = target.filter(|pid| self.resolver.is_command(caller, *pid)).ok_or(Errno::SRCH)?;
+        sys::kill(target, caller.int(1)).map(|()| DONE)
     }
 
     /// The first argument says whether the second is a process, a group or a whole account.

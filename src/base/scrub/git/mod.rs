@@ -41,7 +41,7 @@ impl ConfigEntry {
 
 const OWN_SECTIONS: &str = "add advice alias am apply attr author bisect blame branch checkout clean clone \
     color column commit commitgraph committer core diff difftool extensions feature fetch filter format fsck \
-    gc gpg grep help http i18n include includeif index init interactive lfs log mailmap maintenance merge \
+    gc gpg grep help hook http i18n include includeif index init interactive lfs log mailmap maintenance merge \
     mergetool notes pack pager pretty protocol pull push rebase receive remote remotes repack rerere revert \
     safe sequence sparse splitindex ssh stash status submodule tag trailer transfer uploadpack url user \
     versionsort worktree";

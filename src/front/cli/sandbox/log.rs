@@ -75,7 +75,7 @@ fn describe(LoggedRequest { start, end, .. }: &LoggedRequest, report: &mut Strin
     let time = date(SystemTime::UNIX_EPOCH + Duration::from_secs(start.time));
     let status = end.status.map_or("no exit".into(), |status| format!("exit {status}"));
     writeln!(report, "{time}  {:10}  {status:8}  {} {}", start.place, start.action, one_line(&start.target))?;
-    for LoggedDenial { action, target, rule, source, grant, seen } in &end.denials {
+    for LoggedDenial { action, target, rule, source, grant, seen, .. } in &end.denials {
         let how = if *seen { "denied" } else { "named, and denied by the policy" };
         let grant = grant.as_ref().map(|grant| format!(". To allow it: {grant}")).unwrap_or_default();
         writeln!(report, "    {}", one_line(&format!("{how}: {action} {target}: {rule} ({source}){grant}")))?;

@@ -4,6 +4,7 @@ mod check;
 mod log;
 mod policy;
 mod run;
+mod suggest;
 mod why;
 
 use std::ffi::OsString;
@@ -76,6 +77,17 @@ pub enum SandboxCommand {
         #[arg(short = 'n', long, value_name = "COUNT")]
         last: Option<usize>,
     },
+    /// Show the settings that would allow what was denied here lately. It changes nothing
+    Suggest {
+        #[command(flatten)]
+        flags: SandboxFlags,
+        /// Print only the settings
+        #[arg(long)]
+        json: bool,
+        /// How far back to look
+        #[arg(long, default_value_t = 7)]
+        days: u32,
+    },
 }
 
 impl SandboxCommand {
@@ -89,6 +101,7 @@ impl SandboxCommand {
             Self::Why { flags, json, action, target } => {
                 why::run(&jail_for(host, &flags)?, action, &target, json)
             }
+            Self::Suggest { flags, json, days } => suggest::run(&jail_for(host, &flags)?, json, days),
             Self::Log { flags, json, changes: true, last, .. } => {
                 log::list_changes(&jail_for(host, &flags)?, json, last)
             }

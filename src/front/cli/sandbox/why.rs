@@ -91,7 +91,10 @@ fn running(line: String, spec: &JailSpec, survey: &Survey) -> Result<Explanation
         source: source.into(),
         grant: None,
     };
-    let route = spec.grants().excluded.route(&line, |name| survey.plan.launcher.programs.find(name));
+    let route = spec
+        .grants()
+        .excluded
+        .route(&line, &spec.workspace().cwd, |name| survey.plan.launcher.programs.find(name));
     if let Route::Outside(_) = route {
         return Ok(allowed(
             "if its permissions approve, the agent runs it outside the jail, with all your rights".into(),

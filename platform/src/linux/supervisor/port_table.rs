@@ -1,4 +1,4 @@
-//! Asks the kernel about TCP sockets. `/proc/net/tcp` takes milliseconds to say the same.
+//! Asks the kernel about TCP and UDP sockets. `/proc/net/tcp` takes milliseconds to say the same.
 
 use std::collections::BTreeSet;
 use std::net::{IpAddr, Ipv6Addr, SocketAddr, SocketAddrV4};
@@ -14,7 +14,13 @@ const HEADER_BYTES: usize = 16;
 /// An `inet_diag_sockid`: two ports, two addresses, an interface and a cookie.
 type SocketId = [u8; 48];
 
-struct TcpEntry {
+#[derive(Clone, Copy)]
+pub enum Transport {
+    Tcp,
+    Udp,
+}
+
+struct PortEntry {
     state: u8,
     ip: IpAddr,
     port: u16,
@@ -23,21 +29,22 @@ struct TcpEntry {
     inode: u64,
 }
 
-/// The inode of every listener that could get a connection to `address`. A wildcard on either
-/// side matches, across both families.
-pub fn serving(address: SocketAddr) -> Result<Vec<u64>, Errno> {
+/// The inode of every socket that could get a connection or a datagram for `address`. A wildcard on
+/// either side matches, across both families.
+pub fn serving(transport: Transport, address: SocketAddr) -> Result<Vec<u64>, Errno> {
     let wanted = address.ip().to_canonical();
     let mut id: SocketId = [0; _];
     id[0..2].copy_from_slice(&address.port().to_be_bytes());
-    let mut listeners = ask(libc::AF_INET, libc::NLM_F_DUMP, &id)?;
-    listeners.extend(ask(libc::AF_INET6, libc::NLM_F_DUMP, &id)?);
-    listeners.retain(|TcpEntry { ip, .. }| ip.is_unspecified() || wanted.is_unspecified() || *ip == wanted);
+    let mut listeners = ask(libc::AF_INET, transport, libc::NLM_F_DUMP, &id)?;
+    listeners.extend(ask(libc::AF_INET6, transport, libc::NLM_F_DUMP, &id)?);
+    listeners.retain(|PortEntry { ip, .. }| ip.is_unspecified() || wanted.is_unspecified() || *ip == wanted);
     Ok(listeners.iter().map(|listener| listener.inode).collect())
 }
 
 /// Every port that something in this network namespace listens on, lowest first.
 pub fn listening_ports() -> Vec<u16> {
-    let listeners = [libc::AF_INET, libc::AF_INET6].map(|family| ask(family, libc::NLM_F_DUMP, &[0; _]));
+    let listeners =
+        [libc::AF_INET, libc::AF_INET6].map(|family| ask(family, Transport::Tcp, libc::NLM_F_DUMP, &[0; _]));
     let ports: BTreeSet<u16> =
         listeners.into_iter().flatten().flatten().map(|listener| listener.port).collect();
     ports.into_iter().collect()
@@ -52,21 +59,25 @@ pub fn owner_of(client: SocketAddrV4, server: SocketAddrV4) -> Option<u32> {
     id[4..8].copy_from_slice(&client.ip().octets());
     id[20..24].copy_from_slice(&server.ip().octets());
     id[36..40].copy_from_slice(&LOOPBACK_INTERFACE.to_ne_bytes());
-    let socket = ask(libc::AF_INET, libc::NLM_F_ACK, &id).ok()?.pop()?;
+    let socket = ask(libc::AF_INET, Transport::Tcp, libc::NLM_F_ACK, &id).ok()?.pop()?;
     // The kernel reports a closed socket as root's. If the socket is gone, it returns a listener on the
     // same port instead.
     (socket.inode != 0 && socket.state != TCP_LISTEN).then_some(socket.owner)
 }
 
 /// With `NLM_F_DUMP`, the listeners on the port of `id`. With `NLM_F_ACK`, the one socket that it names.
-fn ask(family: i32, flag: i32, id: &SocketId) -> Result<Vec<TcpEntry>, Errno> {
+fn ask(family: i32, transport: Transport, flag: i32, id: &SocketId) -> Result<Vec<PortEntry>, Errno> {
+    let (protocol, states) = match transport {
+        Transport::Tcp => (libc::IPPROTO_TCP, 1u32 << TCP_LISTEN),
+        Transport::Udp => (libc::IPPROTO_UDP, u32::MAX),
+    };
     // A `nlmsghdr`, then an `inet_diag_req_v2`.
     let mut request = [0; HEADER_BYTES + 56];
     request[0..4].copy_from_slice(&(HEADER_BYTES as u32 + 56).to_ne_bytes());
     request[4..6].copy_from_slice(&SOCK_DIAG_BY_FAMILY.to_ne_bytes());
     request[6..8].copy_from_slice(&((libc::NLM_F_REQUEST | flag) as u16).to_ne_bytes());
-    request[16..18].copy_from_slice(&[family as u8, libc::IPPROTO_TCP as u8]);
-    request[20..24].copy_from_slice(&(1u32 << TCP_LISTEN).to_ne_bytes());
+    request[16..18].copy_from_slice(&[family as u8, protocol as u8]);
+    request[20..24].copy_from_slice(&states.to_ne_bytes());
     request[24..].copy_from_slice(id);
     let kernel = rustix::net::socket_with(
         AddressFamily::NETLINK,
@@ -85,7 +96,7 @@ fn ask(family: i32, flag: i32, id: &SocketId) -> Result<Vec<TcpEntry>, Errno> {
             let length = (u32::from_ne_bytes(field(rest, 0)?) as usize).max(HEADER_BYTES);
             match u16::from_ne_bytes(field(rest, 4)?) {
                 SOCK_DIAG_BY_FAMILY => sockets.push(socket(&rest[HEADER_BYTES..], family)?),
-                // The list ends with a status, which is an error if the kernel lacks `tcp_diag`.
+                // The list ends with a status, which is an error if the kernel lacks `tcp_diag` or `udp_diag`.
                 _ if i32::from_ne_bytes(field(rest, HEADER_BYTES)?) == 0 => return Ok(sockets),
                 _ => return Err(Errno::NETUNREACH),
             }
@@ -95,13 +106,13 @@ fn ask(family: i32, flag: i32, id: &SocketId) -> Result<Vec<TcpEntry>, Errno> {
 }
 
 /// Reads an `inet_diag_msg`.
-fn socket(message: &[u8], family: i32) -> Result<TcpEntry, Errno> {
+fn socket(message: &[u8], family: i32) -> Result<PortEntry, Errno> {
     let ip = match family {
         libc::AF_INET => IpAddr::from(field::<4>(message, 8)?),
         _ => Ipv6Addr::from(field::<16>(message, 8)?).to_canonical(),
     };
     let ([state], number) = (field(message, 1)?, |offset| field(message, offset).map(u32::from_ne_bytes));
-    Ok(TcpEntry {
+    Ok(PortEntry {
         state,
         ip,
         port: u16::from_be_bytes(field(message, 4)?),
@@ -124,7 +135,8 @@ mod tests {
     fn finds_a_listener_only_at_its_address_and_while_it_listens() {
         let listener = TcpListener::bind("127.0.0.2:0").unwrap();
         let (address, inode) = (listener.local_addr().unwrap(), rustix::fs::fstat(&listener).unwrap().st_ino);
-        let at = |ip: &str| serving(SocketAddr::new(ip.parse().unwrap(), address.port())).unwrap();
+        let at =
+            |ip: &str| serving(Transport::Tcp, SocketAddr::new(ip.parse().unwrap(), address.port())).unwrap();
 
         for ip in ["127.0.0.2", "::ffff:127.0.0.2", "0.0.0.0", "::"] {
             assert!(at(ip).contains(&inode), "{ip}");
