@@ -35,6 +35,42 @@ fn only_a_line_of_nothing_but_excluded_commands_leaves() {
 }
 
 #[test]
+fn an_entry_that_lacks_its_star_is_named() {
+    let results = excluding(Project::new(), &["cat"]).results(JAILED, [shell("cat README.md")]);
+    assert_has(&results[0], "the entry `cat` admits no further argument. The user can make it `cat *`");
+}
+
+#[test]
+fn an_excluded_git_runs_no_program_and_reaches_no_remote_that_the_model_names() {
+    let project = excluding(Project::new(), &["git *", "git -c a.b=c status"]);
+    let setup =
+        "for name in up other; do git init -q --bare ~/$name.git; done; git remote add origin ~/up.git";
+    project.world.host(setup).succeeded();
+    let [other, ran] = ["other.git", "ran"].map(|name| project.world.home.join(name).display().to_string());
+    let kept_inside = [
+        format!("git push '--receive-pack=touch {ran}; git-receive-pack' origin HEAD"),
+        format!("git push --rec 'touch {ran}; git-receive-pack' origin HEAD"),
+        format!("git pull -- origin '--upload-pack=touch {ran}; git-upload-pack'"),
+        format!("git -c 'alias.x=!touch {ran}' x"),
+        format!("git push -o origin {other} HEAD"),
+        format!("git push --repo={other}"),
+        format!("git remote add new {other}"),
+        "git push new HEAD".into(),
+        "git fetch".into(),
+    ];
+    let leaving = ["git push -u origin HEAD", "git commit --allow-empty -m --x", "git -c a.b=c status"];
+    let lines = kept_inside.iter().map(String::as_str).chain(leaving);
+    let results = project.results(JAILED, lines.clone().map(shell));
+    for (line, result) in each_case(lines.zip(&results)) {
+        assert_has(result, if leaving.contains(&line) { "ran outside" } else { "ran inside despite" });
+    }
+    let pushed = project
+        .world
+        .host("ls ~/ran; for name in up other; do git -C ~/$name.git log --all --format=tformat:$name; done");
+    assert_eq!(pushed.stdout, "up\n");
+}
+
+#[test]
 fn leaving_needs_unrestricted_mode_or_a_rule() {
     let project = excluding(Project::new(), &["cat *"]);
     let script = [shell(&format!("cat {}", project.decoy().display()))];

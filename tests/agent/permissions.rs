@@ -137,3 +137,14 @@ fn the_rules_in_effect_can_be_shown() {
         assert_has(&shown, part);
     }
 }
+
+#[test]
+fn git_status_works_beside_lfs_in_a_read_only_mode() {
+    on_every_backend(|project| {
+        let setup = "git lfs install --skip-repo; git lfs track '*.bin'; echo a > a.bin; git add -A; git commit -qm lfs
+            echo b > a.bin";
+        project.world.host(setup).succeeded();
+        let results = project.results(&["--permission-mode", "plan"], [shell("git status -s")]);
+        assert_has(&results[0], " M a.bin");
+    });
+}

@@ -63,6 +63,31 @@ fn it_has_the_commands_that_were_not_let_out() {
 }
 
 #[test]
+fn suggested_settings_allow_what_was_denied_and_nothing_risky() {
+    for backend in each_case(backends()) {
+        let world = World::new();
+        let notes = world.write("other/notes", "notes\n");
+        for script in
+            ["cat ~/other/notes", "cat ~/other/notes", "cat ~/.ssh/id_ed25519", "curl -s https://a.test/"]
+        {
+            world.jail(backend, script);
+        }
+        let suggest = || sandbox(&world, &["suggest", "--json"]).succeeded().stdout;
+        let network = json!({"mode": "allowlist", "allowedDomains": ["a.test:443"]});
+        let wanted = json!({"sandbox": {"filesystem": {"allowRead": [notes]}, "network": network}});
+        assert_eq!(serde_json::from_str::<Value>(&suggest()).unwrap(), wanted);
+        assert_has(
+            &sandbox(&world, &["suggest"]).stdout,
+            "id_ed25519, or sandbox.filesystem.allowRead (take care",
+        );
+        assert_ne!(world.jail(backend, "cat ~/other/notes").code, 0);
+        world.write(".autohand/config.json", suggest());
+        assert_eq!(world.jail(backend, "cat ~/other/notes").stdout, "notes\n");
+        assert_eq!(suggest(), "{}\n");
+    }
+}
+
+#[test]
 fn it_holds_no_secrets() {
     let mut world = World::new();
     world.set("DEPLOY_TOKEN", "plain words");

@@ -1,6 +1,6 @@
 //! The jail's git commits as the user would, with no set-up.
 
-use crate::support::{SECRET, World};
+use crate::support::{SECRET, World, assert_has, backends, each_case};
 use crate::{assert_kept_secret, assert_prints};
 
 const COMMIT: &str = "git commit -q --allow-empty -m next && git log -1 --format='%an %ae'";
@@ -57,6 +57,38 @@ fn global_hooks_attributes_and_ignores_apply() {
     world.write(".config/git/ignore", "*.log\n");
     let script = "rm -f hook.log; git commit -q --allow-empty -m next; cat hook.log; git status -s; git check-attr -a README.md";
     assert_prints(&world, &[], script, "checked\nREADME.md: marked: set");
+}
+
+#[test]
+fn a_global_hook_that_is_a_link_runs() {
+    let world = World::new();
+    world.write_program("dotfiles/check", "#!/bin/sh\necho checked > hook.log\n");
+    world.host("mkdir ~/hooks; ln -s ../dotfiles/check ~/hooks/pre-commit; git config --global core.hooksPath '~/hooks'").succeeded();
+    assert_prints(
+        &world,
+        &[],
+        "rm -f hook.log; git commit -q --allow-empty -m next; cat hook.log",
+        "checked",
+    );
+}
+
+#[test]
+fn what_a_commit_goes_without_is_told() {
+    for (setup, told) in each_case([
+        ("git config --global commit.gpgSign true", "are not signed"),
+        ("git config commit.gpgSign yes", "are not signed"),
+        (
+            "touch ~/check; ln -s ~/check .git/hooks/pre-commit",
+            "pre-commit in the sandbox, since it leads to a hidden file",
+        ),
+    ]) {
+        for backend in each_case(backends()) {
+            let world = World::new();
+            world.host(setup).succeeded();
+            assert_eq!(world.jail(backend, "git log -1 > /dev/null").stderr, "");
+            assert_has(&world.jail(backend, COMMIT).succeeded().stderr, told);
+        }
+    }
 }
 
 #[test]

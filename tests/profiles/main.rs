@@ -6,6 +6,7 @@ mod git;
 mod git_syntax;
 mod own_profiles;
 mod scrubbers;
+mod state;
 #[path = "../support/mod.rs"]
 mod support;
 mod tools;
