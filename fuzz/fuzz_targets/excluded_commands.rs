@@ -10,7 +10,8 @@ use std::path::Path;
 use autohand::base::shell::{Excluded, Route};
 
 libfuzzer_sys::fuzz_target!(|rest: &str| {
-    let excluded = Excluded::new(&["ok *".into(), "hg push *".into()], || None).expect("the patterns are valid");
+    let excluded =
+        Excluded::new(&["ok *".into(), "hg push *".into()], || None).expect("the patterns are valid");
     for line in [format!("ok {rest}"), format!("{rest}ok"), format!("hg push;{rest}")] {
         let route = excluded.route(&line, Path::new("/"), |name| Some(Path::new("/bin").join(name)));
         let Route::Outside(rebuilt) = route else { continue };
