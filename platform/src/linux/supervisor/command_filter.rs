@@ -47,7 +47,8 @@ struct ServedCommand {
 }
 
 impl Commands {
-    pub fn reads_of(&self, thread: Pid) -> Reads {
+    #[cfg_attr(not(target_arch = "x86_64"), expect(dead_code))]
+    fn reads_of(&self, thread: Pid) -> Reads {
         lineage::command_of(thread).and_then(|it| Some(self.lock().get(&it)?.reads)).unwrap_or(Reads::Native)
     }
 
