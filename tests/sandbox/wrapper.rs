@@ -34,6 +34,12 @@ fn redirected_files_behave_as_without_the_wrapper() {
         );
         assert_eq!(ran.stdout, "1\n2\n");
         assert_eq!(in_shell(world, runner, "run yes | head -1; echo ${PIPESTATUS[0]}").stdout, "y\n141\n");
+        let (started, go) = (shell_wait_for("started"), shell_wait_for("go"));
+        let shared = format!(
+            "jail=$(cat <<'E'\ntouch started; {go}; echo jail\nE\n); {{ run \"$jail\" & {started}; echo host-first; touch go; wait; }} > ../log"
+        );
+        in_shell(world, runner, &shared).succeeded();
+        assert_eq!(world.read("log").unwrap(), "host-first\njail\n");
         assert_ne!(in_shell(world, runner, "run 'echo x' > /dev/full").code, 0);
     });
 }

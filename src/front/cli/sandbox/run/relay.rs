@@ -49,8 +49,12 @@ impl Relays {
     fn copy_to(&mut self, mut file: File) -> io::Result<Stream> {
         let (mut reader, writer) = io::pipe()?;
         // If the reader has left, the command gets EPIPE from its own pipe.
-        self.outputs
-            .push(thread::spawn(move || ignore_closed_pipe(io::copy(&mut reader, &mut file).map(drop))));
+        self.outputs.push(thread::spawn(move || {
+            // Given a pipe, `copy` would splice. That writes at the offset which the file had when the wait began,
+            // over what others have written since.
+            let reader: &mut dyn Read = &mut reader;
+            ignore_closed_pipe(io::copy(reader, &mut file).map(drop))
+        }));
         Ok(writer.into())
     }
 
