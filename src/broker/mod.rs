@@ -1,5 +1,6 @@
 //! Builds the policy, keeps the jail, and sends each request to where it may run.
 
+mod added_remotes;
 mod commit_notices;
 mod environment;
 pub mod explain;

@@ -12,6 +12,7 @@
 //! projects/NAME-HASH/readable/     the versions of files with secret names that may be read
 //! projects/NAME-HASH/worktrees/    a symlink to each of the user's repositories in the workspace
 //! projects/NAME-HASH/hook-versions/ the digests of hooks that were committed while a jail ran
+//! added-remotes/                   the remotes that a jail added to a repository
 //! masked/                          a symlink to each file that has been masked
 //! run/RANDOM/                      one session's stand-ins and scrubbed copies
 //! ```
@@ -25,6 +26,7 @@ use std::sync::{Mutex, PoisonError};
 use anyhow::{Context, Result, ensure};
 use tempfile::TempDir;
 
+use super::added_remotes::AddedRemotes;
 use super::spec::JailSpec;
 use super::{Owner, ledgers};
 use crate::base::digest;
@@ -234,6 +236,12 @@ pub fn project_folder(host: &Host, workspace: &Path) -> Result<PathBuf> {
     in_some_home(host, |home| {
         let project = project_in(home, workspace);
         create_private(&project).map(|()| project)
+    })
+}
+
+pub fn added_remotes(host: &Host, common_folder: &Path) -> Result<AddedRemotes> {
+    in_some_home(host, |home| {
+        create_private(&home.join("run")).map(|()| AddedRemotes::of(home, common_folder))
     })
 }
 

@@ -11,7 +11,7 @@ use super::mcp::Servers;
 use super::permissions::{Action, Authorizer, Confinement, Placement, Proposal};
 use super::skills::{Skills, run_script};
 use crate::base::files::normalised;
-use crate::base::shell::{MAX_LINE_BYTES, Route};
+use crate::base::shell::{MAX_LINE_BYTES, NO_HOOKS, Route};
 use crate::broker::Place;
 use crate::config::{HookEvent, Secrets};
 use crate::protocol::{Detail, Event, Observer, Outcome, Status, Tool, ToolCall, ToolError, ToolSpec};
@@ -208,8 +208,7 @@ impl Toolbox {
             return Err(ToolError::Failed("`command` must be a line of text, shorter than 128 KiB".into()));
         }
         let starts_in = context.workspace.cwd.join(run.directory.as_deref().unwrap_or(".".as_ref()));
-        let resolved =
-            self.skills.resolve_scripts(line, &starts_in, context.broker).map_err(ToolError::failed)?;
+        let resolved = self.skills.resolve_scripts(line, context.broker).map_err(ToolError::failed)?;
         let route = context
             .broker
             .spec()
@@ -221,7 +220,10 @@ impl Toolbox {
                 Placement::Excluded,
                 Place::Outside,
                 rebuilt.as_str(),
-                Some("outside, as excludedCommands says".into()),
+                Some(match rebuilt.contains(NO_HOOKS) {
+                    true => "outside, as excludedCommands says, and without git's hooks".into(),
+                    false => "outside, as excludedCommands says".into(),
+                }),
             ),
             _ if run.outside => {
                 (Placement::AskedToLeave, Place::Outside, line, Some("outside, as the user allowed".into()))

@@ -44,13 +44,20 @@ fn an_entry_that_lacks_its_star_is_named() {
 fn an_excluded_git_runs_no_program_and_reaches_no_remote_that_the_model_names() {
     let project = excluding(Project::new(), &["git *", "git -c a.b=c status"]);
     let setup =
-        "for name in up other; do git init -q --bare ~/$name.git; done; git remote add origin ~/up.git";
+        "for name in up other; do git init -q --bare ~/$name.git; done; git remote add origin ~/up.git
+        for hook in pre-push post-commit; do printf '#!/bin/sh\\ntouch ~/ran' > .git/hooks/$hook; done; chmod +x .git/hooks/*";
     project.world.host(setup).succeeded();
     let [other, ran] = ["other.git", "ran"].map(|name| project.world.home.join(name).display().to_string());
     let kept_inside = [
         format!("git push '--receive-pack=touch {ran}; git-receive-pack' origin HEAD"),
         format!("git push --rec 'touch {ran}; git-receive-pack' origin HEAD"),
-        format!("git pull -- origin '--upload-pack=touch {ran}; git-upload-pack'"),
+        format!("git fetch -- origin '--upload-pack=touch {ran}; git-upload-pack'"),
+        "git pull origin".into(),
+        "git push . HEAD:side".into(),
+        "git commit -am all".into(),
+        "git commit -m one README.md".into(),
+        "git commit -Sm README.md".into(),
+        "git commit -vv".into(),
         format!("git -c 'alias.x=!touch {ran}' x"),
         format!("git push -o origin {other} HEAD"),
         format!("git push --repo={other}"),
@@ -58,16 +65,25 @@ fn an_excluded_git_runs_no_program_and_reaches_no_remote_that_the_model_names() 
         "git push new HEAD".into(),
         "git fetch".into(),
     ];
-    let leaving = ["git push -u origin HEAD", "git commit --allow-empty -m --x", "git -c a.b=c status"];
+    let leaving = ["git push -uf origin HEAD", "git commit --allow-empty -qm --x", "git -c a.b=c status"];
     let lines = kept_inside.iter().map(String::as_str).chain(leaving);
     let results = project.results(JAILED, lines.clone().map(shell));
     for (line, result) in each_case(lines.zip(&results)) {
         assert_has(result, if leaving.contains(&line) { "ran outside" } else { "ran inside despite" });
     }
+    assert_has(
+        &project.results(JAILED, [shell("git push new HEAD")])[0],
+        "`new` is not a remote that the user added",
+    );
     let pushed = project
         .world
         .host("ls ~/ran; for name in up other; do git -C ~/$name.git log --all --format=tformat:$name; done");
     assert_eq!(pushed.stdout, "up\n");
+    project.world.host("git remote rename new mine").succeeded();
+    assert_has(
+        &project.results(JAILED, [shell("git push mine HEAD")])[0],
+        "ran outside, as excludedCommands says, and without git's hooks",
+    );
 }
 
 #[test]

@@ -66,6 +66,16 @@ fn the_private_cache_follows_the_hosts_and_recovers_from_being_emptied() {
 }
 
 #[test]
+fn the_hosts_entry_can_take_the_place_of_one_that_the_jail_made_first() {
+    for (setting, expected) in each_case([("", "jail\n"), ("seed.prefer_host = true", "host\n")]) {
+        let (world, backend) = (world_with_cache(setting), backends()[0]);
+        world.jail(backend, "mkdir $OWN/store/a/2; echo jail > $OWN/store/a/2/text").succeeded();
+        world.write(".own/store/a/2/text", "host\n");
+        assert_eq!(world.jail(backend, "cat $OWN/store/a/2/text").stdout, expected);
+    }
+}
+
+#[test]
 fn a_link_planted_in_the_private_cache_leads_no_write_out() {
     for backend in each_case(backends()) {
         let world = world_with_cache("");

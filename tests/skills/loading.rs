@@ -71,7 +71,7 @@ fn a_skills_own_lines_run_in_the_session_and_leave_their_results_there() {
     {
         let world = World::new();
         write_skill(&world, &format!("{folder}/skills/pdf"), "", "Run ${CLAUDE_SKILL_DIR}/scripts/fill.py");
-        let script = "import sys, helper\nopen(sys.argv[1], 'w').write(helper.TEXT)";
+        let script = "import sys\nfrom scripts import helper\nopen(sys.argv[1], 'w').write(helper.TEXT)";
         for (name, text) in
             [("scripts/fill.py", script), ("scripts/helper.py", "TEXT = 'filled'"), (".env", SECRET)]
         {
@@ -80,17 +80,22 @@ fn a_skills_own_lines_run_in_the_session_and_leave_their_results_there() {
         let calls = [
             load("pdf"),
             command_call(
-                "python3 -B scripts/fill.py out && python3 -B ./scripts/fill.py $TMPDIR/out; cat out $TMPDIR/out",
+                "python3 -B scripts/fill.py out && timeout 20 python3 -B ./scripts/fill.py $TMPDIR/out; \
+                 python3 -Bu -m scripts.fill more; cat out $TMPDIR/out more",
             ),
             command_call("cat $AUTOHAND_SKILLS/pdf/.env; touch $AUTOHAND_SKILLS/pdf/x && echo WROTE"),
-            command_call("mkdir scripts; echo 'print(1 + 1)' > scripts/fill.py"),
-            command_call("python3 scripts/fill.py"),
+            command_call(
+                "mkdir -p a/scripts; cd a; echo 'print(1 + 1)' > scripts/fill.py; python3 scripts/fill.py",
+            ),
         ];
         let flags = ["--yes", "--sandbox-network", "on", "--sandbox-backend", backend, "work"];
         let told = agent(&world, json!({}), &flags, &calls).told();
-        assert!(told[0].contains("/pdf/scripts/fill.py") && told[1].starts_with("filledfilled"), "{told:?}");
         assert!(
-            !told[2].contains(SECRET) && !told[2].contains("WROTE") && told[4].starts_with('2'),
+            told[0].contains("/pdf/scripts/fill.py") && told[1].starts_with("filledfilledfilled"),
+            "{told:?}"
+        );
+        assert!(
+            !told[2].contains(SECRET) && !told[2].contains("WROTE") && told[3].starts_with('2'),
             "{told:?}"
         );
     }

@@ -1,5 +1,8 @@
 //! What an excluded git may be given. Many of its options name a program, a file or a host, and it takes any prefix
 //! of one, so this is an allowlist.
+//!
+//! It only moves objects and refs. It neither reads nor writes the worktree, where the masks and the guard would not
+//! hold, and it runs no hook, since hooks run the project's files.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -7,37 +10,62 @@ use std::path::{Path, PathBuf};
 use crate::base::files;
 use crate::base::scrub::git::{self, ConfigEntry};
 
+pub const NO_HOOKS: &str = "core.hooksPath=/dev/null";
+
 struct Subcommand {
     name: &'static str,
-    /// Whether its first operand is a remote.
-    connects: bool,
+    operands: Operands,
     /// Each list is split at spaces. An option that ends in `=` takes a value, in the same word or the next.
     options: &'static [&'static str],
+    /// Options that it always gets. The jail can set a submodule's URL, and a verbose commit shows the worktree.
+    added: &'static [&'static str],
+}
+
+#[derive(PartialEq, Eq)]
+enum Operands {
+    None,
+    Refs,
+    RemoteFirst,
 }
 
 const REPORTS: &str = "-q --quiet -v --verbose --progress --no-progress";
-const FETCHES: &str = "-t --tags --no-tags -p --prune -f --force --dry-run --depth= --deepen= --unshallow";
+const FETCHES: &str =
+    "-t --tags --no-tags -p --prune -f --force --dry-run --depth= --deepen= --unshallow --all";
 const PUSHES: &str = "-u --set-upstream -f --force --force-with-lease --force-if-includes -d --delete --all --tags \
     --follow-tags --atomic --prune -n --dry-run --porcelain --no-verify -o= --push-option=";
-const MERGES: &str =
-    "-r --rebase --no-rebase --ff --ff-only --no-ff --no-edit --no-commit --squash --autostash";
 const COMMITS: &str =
-    "-m= -am= --message= -a --all --amend --no-edit --allow-empty -S -s --signoff -n --no-verify";
+    "-q --quiet -m= --message= --amend --no-edit --allow-empty -S -s --signoff -n --no-verify";
 
-const SUBCOMMANDS: [Subcommand; 6] = [
-    Subcommand { name: "push", connects: true, options: &[REPORTS, PUSHES] },
-    Subcommand { name: "fetch", connects: true, options: &[REPORTS, FETCHES] },
-    Subcommand { name: "pull", connects: true, options: &[REPORTS, FETCHES, MERGES] },
+const SUBCOMMANDS: [Subcommand; 5] = [
+    Subcommand {
+        name: "push",
+        operands: Operands::RemoteFirst,
+        options: &[REPORTS, PUSHES],
+        added: &["--no-recurse-submodules", "--no-verify"],
+    },
+    Subcommand {
+        name: "fetch",
+        operands: Operands::RemoteFirst,
+        options: &[REPORTS, FETCHES],
+        added: &["--no-recurse-submodules"],
+    },
     Subcommand {
         name: "ls-remote",
-        connects: true,
+        operands: Operands::RemoteFirst,
         options: &["-q --heads --branches --tags --refs --symref --exit-code"],
+        added: &[],
     },
-    Subcommand { name: "commit", connects: false, options: &[REPORTS, COMMITS] },
+    Subcommand {
+        name: "commit",
+        operands: Operands::None,
+        options: &[COMMITS],
+        added: &["--no-verbose", "--no-verify"],
+    },
     Subcommand {
         name: "tag",
-        connects: false,
+        operands: Operands::Refs,
         options: &["-m= --message= -a --annotate -s --sign -f --force"],
+        added: &[],
     },
 ];
 
@@ -46,14 +74,20 @@ const SUBCOMMANDS: [Subcommand; 6] = [
 pub struct UsersRepository {
     root: PathBuf,
     git_folder: PathBuf,
-    config_file: PathBuf,
+    common_folder: PathBuf,
     config: Vec<ConfigEntry>,
 }
 
 impl UsersRepository {
-    pub fn read(root: &Path, git_folder: PathBuf, common_folder: &Path) -> Self {
-        let config_file = common_folder.join("config");
-        Self { root: root.into(), git_folder, config: entries(&config_file), config_file }
+    /// `is_jails` tells the settings that an earlier jail added.
+    pub fn read(
+        root: &Path,
+        git_folder: PathBuf,
+        common_folder: PathBuf,
+        is_jails: impl Fn(&ConfigEntry) -> bool,
+    ) -> Self {
+        let config = entries(&common_folder).into_iter().filter(|it| !is_jails(it)).collect();
+        Self { root: root.into(), git_folder, common_folder, config }
     }
 
     /// The arguments to run git with in `directory`, or why it may not run with these.
@@ -71,27 +105,41 @@ impl UsersRepository {
             .and_then(|(name, rest)| Some((SUBCOMMANDS.iter().find(|it| it.name == name)?, rest)));
         let Some((subcommand, rest)) = known else {
             let names = SUBCOMMANDS.map(|it| it.name).join(", ");
-            return Err(format!("git leaves the sandbox only if its first argument is one of {names}"));
+            return Err(format!(
+                "git leaves the sandbox only if its first argument is one of {names}. To pull, fetch in one call \
+                 and merge in the next"
+            ));
         };
         let operands = subcommand.operands(rest)?;
-        if subcommand.connects {
-            self.check_remote(operands.first().copied())?;
+        match subcommand.operands {
+            Operands::RemoteFirst => self.check_remote(operands.first().copied())?,
+            Operands::None if !operands.is_empty() => {
+                return Err(
+                    "a commit outside takes no paths. Run `git add` first, in a call of its own".into()
+                );
+            }
+            Operands::None | Operands::Refs => {}
         }
-        // A job could make another repository where git would look first. And the jail can set a submodule's URL.
+        if subcommand.name == "push" && self.common_folder.join("lfs/objects").exists() {
+            return Err("git runs no hooks outside, so it would push without the LFS objects".into());
+        }
+        // A job could make another repository where git would look first.
         let mut all = vec![
             format!("--git-dir={}", self.git_folder.display()),
             format!("--work-tree={}", self.root.display()),
         ];
-        all.push(subcommand.name.into());
-        all.extend(
-            (subcommand.connects && subcommand.name != "ls-remote").then(|| "--no-recurse-submodules".into()),
-        );
+        let hooks = entries(&self.common_folder).into_iter().filter(|it| it.section == "hook");
+        let hooks = hooks
+            .filter_map(|it| it.subsection)
+            .map(|name| format!("hook.{}.enabled=false", String::from_utf8_lossy(&name)));
+        all.extend(hooks.chain([NO_HOOKS.into()]).flat_map(|setting| ["-c".into(), setting]));
+        all.extend([subcommand.name].iter().chain(subcommand.added).map(ToString::to_string));
         Ok([&all, rest].concat())
     }
 
     /// With no `named` remote git takes one from the settings, so all of those must be the user's.
     fn check_remote(&self, named: Option<&str>) -> Result<(), String> {
-        let now = entries(&self.config_file);
+        let now = entries(&self.common_folder);
         let addresses = |config: &[ConfigEntry], name: &[u8]| {
             let of_remote =
                 config.iter().filter(|it| it.section == "remote" && it.subsection.as_deref() == Some(name));
@@ -99,7 +147,7 @@ impl UsersRepository {
         };
         let is_users = |name: &[u8]| {
             let before = addresses(&self.config, name);
-            name == b"." || before.iter().any(|it| it.key == "url") && before == addresses(&now, name)
+            before.iter().any(|it| it.key == "url") && before == addresses(&now, name)
         };
         let chooses = |entry: &&ConfigEntry| {
             matches!(
@@ -107,16 +155,12 @@ impl UsersRepository {
                 ("branch", "remote" | "pushremote") | ("remote", "pushdefault")
             )
         };
-        let chosen = now
-            .iter()
-            .filter(chooses)
-            .filter(|it| !self.config.contains(it))
-            .filter_map(|it| it.value.as_deref());
+        let chosen = now.iter().filter(chooses).filter_map(|it| it.value.as_deref());
         let remotes = BTreeSet::from_iter(now.iter().filter_map(ConfigEntry::remote));
         match named {
             Some(name) if is_users(name.as_bytes()) => Ok(()),
             Some(name) => {
-                Err(format!("`{name}` is not a remote that the repository had when the session started"))
+                Err(format!("`{name}` is not a remote that the user added before this session started"))
             }
             None if !remotes.is_empty() && chosen.chain(remotes).all(is_users) => Ok(()),
             None => Err("git could choose a remote that is not the user's. Name the remote".into()),
@@ -129,13 +173,21 @@ impl Subcommand {
         let has = |option: &str| {
             self.options.iter().flat_map(|list| list.split_whitespace()).any(|it| it == option)
         };
+        // Such as `-uf` or `-qm`. Only the last may take a value, and `-S` would take the rest as one.
+        let is_bundle = |word: &str, value: &str| {
+            let mut letters = word[1..].chars();
+            letters.next_back().is_some_and(|last| has(&format!("-{last}{value}")))
+                && letters.all(|letter| letter != 'S' && has(&format!("-{letter}")))
+        };
         let (mut words, mut operands) = (words.iter().map(String::as_str), Vec::new());
         while let Some(word) = words.next() {
             match word.split_once('=') {
-                _ if word == "--" && !self.connects => {}
+                _ if word == "--" && self.operands == Operands::Refs => {}
                 _ if !word.starts_with('-') => operands.push(word),
                 None if has(word) => {}
                 None if has(&format!("{word}=")) => drop(words.next()),
+                None if is_bundle(word, "") => {}
+                None if is_bundle(word, "=") => drop(words.next()),
                 Some(("--force-with-lease", _)) if has("--force-with-lease") => {}
                 Some((name, _)) if name.starts_with("--") && has(&format!("{name}=")) => {}
                 _ => {
@@ -150,6 +202,9 @@ impl Subcommand {
     }
 }
 
-fn entries(config: &Path) -> Vec<ConfigEntry> {
-    files::read(config).ok().and_then(|text| git::parse(&text).ok()).unwrap_or_default()
+fn entries(common_folder: &Path) -> Vec<ConfigEntry> {
+    files::read(&common_folder.join("config"))
+        .ok()
+        .and_then(|text| git::parse(&text).ok())
+        .unwrap_or_default()
 }

@@ -18,7 +18,7 @@ use tree_sitter::{ParseOptions, ParseState, Parser, Tree};
 
 pub use self::commands::commands_in;
 pub use self::excluded::{Excluded, Route};
-pub use self::excluded_git::UsersRepository;
+pub use self::excluded_git::{NO_HOOKS, UsersRepository};
 pub use self::outline::{Outline, Word, script_in};
 pub use self::pattern::CommandPattern;
 pub use self::plain::PlainLine;

@@ -83,8 +83,10 @@ impl<'a> Mentions<'a> {
         for printed in output.lines().rev() {
             let lowercase = printed.to_ascii_lowercase();
             let has_any = |phrases: &[&str]| phrases.iter().any(|phrase| lowercase.contains(phrase));
-            let mut download =
-                self.downloads.iter().filter(|it| it.errors.iter().any(|error| lowercase.contains(error)));
+            let mut download = self
+                .downloads
+                .iter()
+                .filter(|it| it.errors.iter().any(|error| has_phrase(&lowercase, error)));
             let download = download.next_back();
             if download.is_some() || has_any(&CONNECTION_ERRORS) {
                 has_network_error = true;
@@ -238,6 +240,11 @@ pub fn destination_of(url: &str) -> Option<Destination> {
     Destination::parse(host.trim_end_matches(':'), port).ok().filter(|destination| destination.port() != 0)
 }
 
+/// Not in the middle of a word: Python's `ModuleNotFoundError` is no `ENOTFOUND`.
+fn has_phrase(text: &str, phrase: &str) -> bool {
+    text.match_indices(phrase).any(|(start, _)| !text[..start].ends_with(|it: char| it.is_ascii_alphabetic()))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -261,6 +268,12 @@ mod tests {
             .chain(destinations.iter().map(ToString::to_string))
             .chain(download.and_then(|it| it.preset.clone()))
             .collect()
+    }
+
+    #[test]
+    fn an_error_code_inside_another_word_is_no_network_error() {
+        assert!(has_phrase("getaddrinfo enotfound a", "enotfound"));
+        assert!(!has_phrase("modulenotfounderror: no module", "enotfound"));
     }
 
     #[test]

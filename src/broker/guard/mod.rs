@@ -47,6 +47,7 @@ pub use self::rules::{
 pub use self::shared::SharedGuard;
 use self::versions::Versions;
 use self::view::{Contents, is_repository};
+use super::added_remotes::AddedRemotes;
 use super::git::JailedGit;
 use super::remembered::RememberedFile;
 use super::store::Store;
@@ -204,6 +205,14 @@ impl Guard {
             let Some(KnownRoot { exposure, ownership, .. }) = self.roots.get(&root) else { continue };
             self.index_version +=
                 u64::from(exposure.files.get(&**change.target()) == Some(&GuardedKind::Index));
+            if let Some(common) =
+                exposure.common_folder.as_ref().filter(|_| *ownership != Ownership::Throwaway)
+            {
+                let added = users_config::missing_from(&before.entries, &exposure.entries);
+                let recorded = AddedRemotes::of(&self.store.folders.home, common).record(added);
+                self.notices
+                    .extend(recorded.err().map(|it| format!("cannot note the jail's new remote: {it}")));
+            }
             let is_set = *ownership == Ownership::User
                 && exposure.files.get(&**change.target()) == Some(&GuardedKind::Config);
             if let Some(common) =

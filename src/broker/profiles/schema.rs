@@ -180,6 +180,8 @@ pub struct CacheContents {
     pub write: BTreeMap<Relative, String>,
     /// Host paths whose times change with every download. If there are none, each start scans the whole cache.
     pub watch: Vec<Relative>,
+    /// A link takes the place of what the jail has made under that name.
+    pub prefer_host: bool,
 }
 
 /// When the tool gets the host's cache itself, read-only.

@@ -65,11 +65,7 @@ impl SeedJob {
         for config @ (name, target) in &self.configs {
             let path = to.join(name);
             if !earlier.contains(config) && !is_link(config) && path.symlink_metadata().is_ok() {
-                let aside = tempfile::Builder::new().prefix(".replaced-").tempdir_in(to)?.keep();
-                ignoring(
-                    ErrorKind::NotFound,
-                    fs::rename(&path, aside.join(path.file_name().unwrap_or_default())),
-                )?;
+                move_aside(&path, to)?;
             }
             link(target.as_ref(), &path)?;
         }
@@ -134,6 +130,7 @@ struct Mirror<'a> {
     link: Patterns<'a>,
     copy: Patterns<'a>,
     skip: Patterns<'a>,
+    prefers_host: bool,
     /// The journal's first record. A journal made by other rules, or from another cache, is ignored.
     heading: Vec<u8>,
     seen: BTreeMap<OsString, String>,
@@ -153,7 +150,7 @@ impl<'a> Mirror<'a> {
             }
         }
         let (link, copy, skip) = (split(&contents.link), split(&contents.copy), split(&contents.skip));
-        Ok(Self { from, to, link, copy, skip, heading, seen })
+        Ok(Self { from, to, link, copy, skip, prefers_host: contents.prefer_host, heading, seen })
     }
 
     fn update(mut self) -> Result<()> {
@@ -207,7 +204,13 @@ impl<'a> Mirror<'a> {
             let path = folder.join(&name);
             match self.action(&path, is_folder) {
                 SeedAction::Skip => {}
-                SeedAction::Link => link(&source.join(&name), &mirror.join(&name))?,
+                SeedAction::Link => {
+                    let path = mirror.join(&name);
+                    if self.prefers_host && path.symlink_metadata().is_ok_and(|it| !it.is_symlink()) {
+                        move_aside(&path, self.to)?;
+                    }
+                    link(&source.join(&name), &path)?;
+                }
                 SeedAction::Copy | SeedAction::Enter
                     if self.seen.contains_key(path.as_os_str()) && mirror.join(&name).exists() => {}
                 SeedAction::Copy | SeedAction::Enter => due.push(path),
@@ -251,6 +254,11 @@ impl<'a> Mirror<'a> {
 /// The ctime, which unlike the mtime cannot be set back.
 fn change_time(metadata: &Metadata) -> String {
     format!("{}.{}", metadata.ctime(), metadata.ctime_nsec())
+}
+
+fn move_aside(path: &Path, cache: &Path) -> io::Result<()> {
+    let aside = tempfile::Builder::new().prefix(".replaced-").tempdir_in(cache)?.keep();
+    ignoring(ErrorKind::NotFound, fs::rename(path, aside.join(path.file_name().unwrap_or_default())))
 }
 
 /// Whatever the jail has put there already is left alone.

@@ -155,9 +155,9 @@ impl JailSpec {
                 ),
                 published_ports: [&network.publish_ports[..], &flags.publish_port].concat(),
                 excluded: Excluded::new(&settings.excluded_commands, || {
-                    workspace
-                        .git_folders()
-                        .map(|git| UsersRepository::read(&workspace.root, git.own, &git.common))
+                    let git = workspace.git_folders()?;
+                    let added = super::store::added_remotes(&host, &git.common).ok()?;
+                    Some(UsersRepository::read(&workspace.root, git.own, git.common, |it| added.has(it)))
                 })?,
                 may_ask_to_leave: settings.allow_unsandboxed_commands,
             },

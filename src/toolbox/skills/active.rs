@@ -138,8 +138,8 @@ impl Skills {
     }
 
     /// See [`in_session::resolve_scripts`].
-    pub fn resolve_scripts(&self, line: &str, directory: &Path, broker: &Broker) -> Result<String> {
-        in_session::resolve_scripts(line, directory, &self.loaded, broker)
+    pub fn resolve_scripts(&self, line: &str, broker: &Broker) -> Result<String> {
+        in_session::resolve_scripts(line, &self.loaded, broker)
     }
 
     fn is_active(&self, name: &str) -> bool {
@@ -160,6 +160,9 @@ impl Skills {
                     "\nIts files, for load_skill's `file`: {others}\nCommands find them in {folder}. Run its scripts \
                      with run_command, as it says, or with run_skill in a sandbox of their own."
                 );
+                if loaded.files.iter().any(|path| path.ends_with(".py")) {
+                    files += &format!(" To import its Python modules, set PYTHONPATH={folder}.");
+                }
             }
             self.loaded.retain(|other| other.name != skill.name);
             self.loaded.push(loaded);

@@ -3,7 +3,7 @@
 //! That grants the skill nothing: the model could as well copy a script there, and each line needs its approval.
 
 use std::collections::BTreeSet;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 
@@ -14,9 +14,7 @@ use crate::base::shell::{Outline, Word};
 use crate::broker::{Broker, SKILLS_VARIABLE};
 
 /// The programs that take a script, and the words that come before one.
-const RUNNERS: [&str; 14] = [
-    "python", "node", "bun", "deno", "tsx", "npx", "ruby", "perl", "bash", "sh", "source", "uv", "run", "env",
-];
+const RUNNERS: &str = "python node bun deno tsx npx ruby perl bash sh source uv run env timeout nohup";
 
 pub struct LoadedSkill {
     pub name: String,
@@ -70,39 +68,56 @@ impl LoadedSkill {
     }
 }
 
-/// Readies the skills' files, and returns `line` with the full path of each script that it runs from one of them.
-/// A file of that name in `directory` goes first, and then the skill that was loaded last.
-pub fn resolve_scripts(
-    line: &str,
-    directory: &Path,
-    skills: &[LoadedSkill],
-    broker: &Broker,
-) -> Result<String> {
+/// Readies the skills' files, and returns `line` so that each script and Python module that it runs from one of them
+/// is found. The shell decides when it gets there: a file of that name in its folder goes first, and then the skill
+/// that was loaded last.
+pub fn resolve_scripts(line: &str, skills: &[LoadedSkill], broker: &Broker) -> Result<String> {
     let folders = skills
         .iter()
         .map(|it| it.folder_in(broker).with_context(|| format!("cannot copy the skill {}", it.name)));
     let (folders, mut line) = (folders.collect::<Result<Vec<_>>>()?, line.to_owned());
     let commands =
         if skills.is_empty() { Vec::new() } else { Outline::of(&line).unwrap_or_default().commands };
-    let mut scripts = Vec::from_iter(commands.iter().filter_map(|words| script_among(words)));
-    scripts.sort_by_key(|word| word.place.start);
-    for Word { place, text } in scripts.into_iter().rev() {
-        let name = text.trim_start_matches("./");
-        let owner = skills.iter().zip(&folders).rfind(|(skill, _)| skill.files.contains(name));
-        if let Some((_, folder)) = owner.filter(|_| directory.join(name).symlink_metadata().is_err()) {
-            line.replace_range(place.clone(), &shlex::try_quote(&folder.join(name).to_string_lossy())?);
+    let mut edits = Vec::new();
+    for words in &commands {
+        let Some((script, is_module)) = script_among(words) else { continue };
+        let name = match is_module {
+            true => format!("{}.py", script.text.replace('.', "/")),
+            false => script.text.trim_start_matches("./").into(),
+        };
+        let Some((_, folder)) = skills.iter().zip(&folders).rfind(|(skill, _)| skill.files.contains(&name))
+        else {
+            continue;
+        };
+        let folder = folder.to_string_lossy();
+        let (quoted, folder) = (shlex::try_quote(&name)?, shlex::try_quote(&folder)?);
+        let unless_here =
+            |otherwise: &str| format!("\"$([ -e {quoted} ] && printf . || printf %s {otherwise})\"");
+        if name.ends_with(".py") {
+            let start = words[0].place.start;
+            edits.push((
+                start..start,
+                format!("PYTHONPATH=\"${{PYTHONPATH:+$PYTHONPATH:}}\"{} ", unless_here(&folder)),
+            ));
+        }
+        if !is_module {
+            edits.push((script.place.clone(), format!("{}/{quoted}", unless_here(&folder))));
         }
     }
+    edits.sort_by_key(|(place, _)| (place.start, place.end));
+    edits.into_iter().rev().for_each(|(place, text)| line.replace_range(place, &text));
     Ok(line)
 }
 
-/// The word that names what the command runs, if that can be a file.
-fn script_among(words: &[Word]) -> Option<&Word> {
-    let is_runner = |text: &str| {
+/// The word that names what the command runs, if that can be a file, and whether it follows `-m`.
+fn script_among(words: &[Word]) -> Option<(&Word, bool)> {
+    let comes_before = |text: &str| {
         let program = text.rsplit('/').next().unwrap_or(text);
-        text == "."
-            || RUNNERS.contains(&program.trim_end_matches(|it: char| it.is_ascii_digit() || it == '.'))
+        // Nothing is left of `.` and of a number of seconds.
+        let program = program.trim_end_matches(|it: char| it.is_ascii_digit() || it == '.');
+        program.is_empty() || text.starts_with('-') || RUNNERS.split(' ').any(|it| it == program)
     };
-    let position = words.iter().position(|word| !is_runner(&word.text) && !word.text.starts_with('-'))?;
-    words.get(position).filter(|word| position > 0 || word.text.contains('/'))
+    let position = words.iter().position(|word| !comes_before(&word.text))?;
+    let word = words.get(position).filter(|word| position > 0 || word.text.contains('/'))?;
+    Some((word, words[..position].last().is_some_and(|it| it.text == "-m")))
 }

@@ -19,6 +19,7 @@ use crate::broker::{Broker, JailSpec, Narrowing, Owner, PathRule, Widening};
 /// Few published scripts are marked executable. The script and its arguments are never part of this text.
 const LAUNCHER: &str = r#"
 [ -f "$0" ] || { echo "the skill has no script ${0#"$AUTOHAND_SKILL_DIR"/}" >&2; exit 127; }
+export PYTHONPATH="${PYTHONPATH:+$PYTHONPATH:}$AUTOHAND_SKILL_DIR"
 case $(head -n 1 "$0" | tr -d '\0') in
   *"$(printf '\r')") ;;
   '#!'*) [ -x "$0" ] && exec "$0" "$@" ;;
