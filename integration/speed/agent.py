@@ -34,7 +34,7 @@ class Task:
         with server_for(script) as model:
             threading.Thread(target=model.serve_forever, args=[0.01], daemon=True).start()
             provider = {"baseUrl": f"http://127.0.0.1:{model.server_port}", "apiKey": "none"}
-            config.write_text(json.dumps({"provider": "openai", "openai": provider}))
+            config.write_text(json.dumps({"provider": "openrouter", "openrouter": provider}))
             command = [self.bench.autohand, "--json", "--config", str(config), *self.flags, "work"]
             with subprocess.Popen(
                 command, cwd=self.project, env=self.bench.env, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE

@@ -42,14 +42,18 @@ impl Agent {
         let (window, messages) = (self.client.window(), self.conversation.messages());
         let (older, recent) = messages.split_at(match keep {
             Keep::Recent => start_of_recent(messages, window / 4),
-            Keep::Nothing => messages.len() - usize::from(messages.last().is_some_and(is_from_user)),
+            Keep::Nothing => {
+                let last = messages.iter().rposition(|it| !matches!(it, Message::Image(_)));
+                last.filter(|at| matches!(messages[*at], Message::User(_))).unwrap_or(messages.len())
+            }
         });
-        let is_only_the_task = matches!(older, [Message::User(_)]) && !recent.iter().any(is_from_user);
+        let keeps_task = self.conversation.has_request_in_last(recent.len());
+        let is_only_the_task = matches!(older, [Message::User(_)]) && !keeps_task;
         if is_only_the_task || older.iter().map(tokens_in).sum::<u64>() <= min_gain {
             return Ok(false);
         }
         // The task at hand must not be paraphrased, if there is room for it.
-        let task = self.conversation.requests().last().filter(|_| !recent.iter().any(is_from_user));
+        let task = self.conversation.requests().last().filter(|_| !keeps_task);
         let task = task.filter(|task| task.len() as u64 <= window);
         let task =
             task.map(|task| format!("\n\n[The user's latest request, in full:]\n{task}")).unwrap_or_default();
@@ -106,7 +110,7 @@ impl Agent {
         tools: &[ToolSpec],
         stop: &Stop,
         observer: &mut dyn Observer,
-    ) -> Result<Reply> {
+    ) -> Result<(Reply, String)> {
         let tokens = self.tokens(tools);
         let window = self.client.window_for(tokens, stop)?;
         self.trace(observer, || {
@@ -144,10 +148,6 @@ impl Agent {
     }
 }
 
-fn is_from_user(message: &Message) -> bool {
-    matches!(message, Message::User(_))
-}
-
 /// Where the last turn begins, or the earliest turn that fits in `max_tokens`. It is never between a call
 /// and its result.
 fn start_of_recent(messages: &[Message], max_tokens: u64) -> usize {
@@ -156,7 +156,7 @@ fn start_of_recent(messages: &[Message], max_tokens: u64) -> usize {
         tokens += tokens_in(message);
         match message {
             _ if tokens > max_tokens && start.is_some() => break,
-            Message::ToolResult(_) => {}
+            Message::ToolResult(_) | Message::Image(_) => {}
             Message::User(_) | Message::Assistant(_) => start = Some(index),
         }
     }
@@ -166,6 +166,7 @@ fn start_of_recent(messages: &[Message], max_tokens: u64) -> usize {
 fn as_text(message: &Message) -> String {
     match message {
         Message::User(text) => format!("[user]\n{text}\n"),
+        Message::Image(image) => image.caption() + "\n",
         Message::ToolResult(result) => format!("[tool output]\n{}\n", result.output),
         Message::Assistant(reply) => {
             let calls = reply.calls.iter().map(|call| format!("[call] {} {}\n", call.name, call.arguments));

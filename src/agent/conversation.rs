@@ -7,6 +7,7 @@ use anyhow::Result;
 use super::entry::{SessionEntry, Task};
 use super::session_file::{SessionFile, SessionHeader};
 use crate::config::Secrets;
+use crate::protocol::SessionGrant;
 use crate::provider::{Message, ToolResult};
 use crate::toolbox::skills::SkillRestriction;
 
@@ -21,6 +22,7 @@ pub struct Conversation {
     /// Where each request is among the messages, unless a summary has replaced it.
     starts: Vec<Option<usize>>,
     restrictions: Vec<SkillRestriction>,
+    grants: Vec<SessionGrant>,
     /// The last reply's calls that have no result yet.
     open_calls: Vec<String>,
     session_file: Option<SessionFile>,
@@ -46,8 +48,17 @@ impl Conversation {
         &self.restrictions
     }
 
+    pub fn grants(&self) -> &[SessionGrant] {
+        &self.grants
+    }
+
     pub fn requests(&self) -> &[String] {
         &self.requests
+    }
+
+    /// Whether the latest request is among the last `count` messages.
+    pub fn has_request_in_last(&self, count: usize) -> bool {
+        self.starts.last().copied().flatten().is_some_and(|start| start + count >= self.messages.len())
     }
 
     pub fn can_rewind_to(&self, task: usize) -> bool {
@@ -68,11 +79,15 @@ impl Conversation {
         match entry {
             SessionEntry::Name { .. } => {}
             SessionEntry::Skill(restriction) => self.restrictions.push(restriction),
-            SessionEntry::Task { task: Task { text, input, skills }, .. } => {
+            SessionEntry::Grant { grant } => self.grants.push(grant),
+            SessionEntry::Image(image) => self.messages.push(Message::Image(image)),
+            SessionEntry::Note { text } => self.messages.push(Message::User(format!("[autohand: {text}]"))),
+            SessionEntry::Task { task: Task { text, input, skills, images }, .. } => {
                 let skills = skills.map(|skills| format!("\n\n{skills}")).unwrap_or_default();
                 let input = input.map(|input| format!("\n\n<stdin>\n{input}\n</stdin>")).unwrap_or_default();
                 self.starts.push(Some(self.messages.len()));
                 self.messages.push(Message::User(format!("{text}{skills}{input}")));
+                self.messages.extend(images.into_iter().map(Message::Image));
                 self.requests.push(text);
             }
             SessionEntry::Rewind { task } => {

@@ -3,6 +3,7 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use crate::protocol::{Image, SessionGrant};
 use crate::provider::{Reply, ToolResult};
 use crate::toolbox::skills::SkillRestriction;
 
@@ -20,6 +21,16 @@ pub enum SessionEntry {
     },
     Reply(Reply),
     Result(ToolResult),
+    /// It follows all the results of the reply that asked for it.
+    Image(Image),
+    /// Autohand's own words to the model.
+    Note {
+        text: String,
+    },
+    /// A resumed session has it again.
+    Grant {
+        grant: SessionGrant,
+    },
     /// Recorded before the skill's text, so that a resumed session never has the text without the
     /// restriction.
     Skill(SkillRestriction),
@@ -44,10 +55,12 @@ pub struct Task {
     /// The instructions of the skills that `text` names. The session fills this in.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub skills: Option<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub images: Vec<Image>,
 }
 
 impl From<&str> for Task {
     fn from(text: &str) -> Self {
-        Self { text: text.into(), input: None, skills: None }
+        Self { text: text.into(), input: None, skills: None, images: Vec::new() }
     }
 }

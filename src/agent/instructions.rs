@@ -1,4 +1,4 @@
-//! Gathers `AGENTS.md` files and what they include, and the notes in memory.
+//! Gathers `AGENTS.md` and `CLAUDE.md` files and what they include, and the notes in memory.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -11,6 +11,7 @@ use crate::toolbox::permissions::Permissions;
 use crate::tools::{Files, ToolContext, memory, worker};
 
 const FILE_NAME: &str = "AGENTS.md";
+const PROJECT_FILES: [&str; 4] = [FILE_NAME, "CLAUDE.md", ".claude/CLAUDE.md", "CLAUDE.local.md"];
 const MAX_DEPTH: usize = 5;
 const MAX_LOOKUPS: usize = 100;
 const MAX_TOTAL_BYTES: usize = 128 << 10;
@@ -51,7 +52,12 @@ pub fn gather_instructions(
     let workspace = context.workspace;
     let inner = workspace.cwd.ancestors().take_while(|folder| folder.starts_with(&workspace.root));
     for folder in inner.collect::<Vec<_>>().into_iter().rev() {
-        gatherer.add(&folder.join(FILE_NAME), Author::Repository, 0)?;
+        // Each question to the jail takes a process, and most of these files are absent.
+        for path in
+            PROJECT_FILES.map(|name| folder.join(name)).iter().filter(|it| it.symlink_metadata().is_ok())
+        {
+            gatherer.add(path, Author::Repository, 0)?;
+        }
     }
 
     gatherer.kind = NoteKind::Memory;
@@ -133,6 +139,11 @@ impl Gatherer<'_> {
             Author::User => worker::read_whole(&real).map_err(|error| refusal(format!("{error:#}")))?,
             Author::Repository => files.read_whole(&real)?,
         };
+        // Many projects keep the same text under two names.
+        let text = text.trim().replace("\r\n", "\n");
+        if self.kind == NoteKind::Instructions && depth == 0 && self.text.ends_with(&format!("\n\n{text}")) {
+            return Ok(true);
+        }
         if self.text.len() + text.len() > MAX_TOTAL_BYTES {
             return Err(refusal(format!("all files together may have {} KiB", MAX_TOTAL_BYTES >> 10)));
         }
@@ -141,7 +152,7 @@ impl Gatherer<'_> {
         } else {
             "Instructions from"
         };
-        self.text.push_str(&format!("\n\n# {heading} {}\n\n{}", real.display(), text.trim()));
+        self.text.push_str(&format!("\n\n# {heading} {}\n\n{}", real.display(), text));
         if self.kind == NoteKind::Memory {
             return Ok(true);
         }

@@ -5,6 +5,7 @@ mod conversation;
 mod entry;
 mod includes;
 mod instructions;
+mod non_answer;
 mod output_budget;
 mod prompt;
 mod repeats;
@@ -12,18 +13,20 @@ mod session_file;
 
 use std::time::Instant;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use serde_json::Value;
 
 pub use self::conversation::Conversation;
 pub use self::entry::{SessionEntry, Task};
 pub use self::includes::includes_in;
 pub use self::instructions::gather_instructions;
+use self::non_answer::NonAnswer;
 use self::output_budget::OutputBudget;
-pub use self::prompt::system_prompt;
+pub use self::prompt::{Situation, system_prompt};
 use self::repeats::Repeats;
 pub use self::session_file::{SessionFile, SessionHeader};
 use crate::base::stop::{Stop, Stopped};
+use crate::broker::explain::Ruling;
 use crate::config::Secrets;
 use crate::protocol::{Event, Observer, Outcome, Status, ToolError, ToolSpec};
 use crate::provider::{self, Client, Ending, Progress, Prompt, Reply, ToolResult};
@@ -31,6 +34,9 @@ use crate::toolbox::{CallContext, Toolbox};
 use crate::tools::SessionJail;
 
 const CUT_OFF: &str = "your reply hit the token limit, so none of its calls were run. Send less at a time.";
+const OVERTAKEN: &str = "not run, because the user has written something meanwhile. Read that first.";
+const MODE_CHANGES: &str = "not run, because the mode is changing. Call it again.";
+const MAX_REMINDERS: u32 = 2;
 
 pub struct Agent {
     pub client: Client,
@@ -41,42 +47,62 @@ pub struct Agent {
     pub debug: bool,
 }
 
+/// What one task's replies have in common.
+#[derive(Default)]
+pub struct TaskState {
+    repeats: Repeats,
+    /// In a row.
+    reminders: u32,
+}
+
+pub enum Step {
+    Answered(String),
+    /// The model is to be asked again. With what the sandbox has denied its calls.
+    Unfinished(Vec<Ruling>),
+}
+
 impl Agent {
-    /// Works on the conversation's last task until the model answers without calling a tool. No tool runs
-    /// before `get_ready` has succeeded.
-    pub fn run(
+    /// Asks the model once, and runs what it calls. No tool runs before `get_ready` has succeeded.
+    pub fn step(
         &mut self,
+        state: &mut TaskState,
         toolbox: &mut Toolbox,
         jail: &mut SessionJail,
         get_ready: &mut dyn FnMut(&mut dyn Observer) -> Result<()>,
         observer: &mut dyn Observer,
-    ) -> Result<String> {
-        let mut repeats = Repeats::default();
-        for _ in 0..self.max_iterations {
-            let reply = self.next_reply(&toolbox.specs(), &jail.stop, observer)?;
-            observer.observe(Event::Reply {
-                text: reply.text.clone(),
-                tool_calls: reply.calls.len(),
-                usage: reply.usage,
-            });
-            if reply.ending == Ending::Filtered {
-                bail!("the provider's content filter stopped the reply");
-            }
-            if !reply.calls.is_empty() {
-                get_ready(observer)?;
-            }
-            // Saved before any call runs, so that a resumed session knows of whatever may have happened.
-            self.conversation.record(SessionEntry::Reply(reply.clone()))?;
-            match (reply.ending, reply.calls.is_empty()) {
-                (Ending::OutOfTokens, true) => bail!("the model's token limit cut its answer short"),
-                (_, true) => return Ok(reply.text),
-                (_, false) => self.answer_calls(&reply, toolbox, jail, &mut repeats, observer)?,
+    ) -> Result<Step> {
+        let tools = toolbox.specs();
+        let (reply, reasoning) = self.next_reply(&tools, &jail.stop, observer)?;
+        let is_last = reply.calls.is_empty() && reply.ending == Ending::Finished;
+        if let Some(fault) = is_last.then(|| NonAnswer::of(&reply.text, &reasoning, &tools)).flatten() {
+            state.reminders += 1;
+            ensure!(state.reminders <= MAX_REMINDERS, "{fault}, also after {MAX_REMINDERS} reminders");
+            observer.observe(Event::Retry { cause: fault.to_string(), delay_ms: 0 });
+            self.conversation.record(SessionEntry::Reply(reply))?;
+            self.conversation.record(SessionEntry::Note { text: fault.reminder().into() })?;
+            return Ok(Step::Unfinished(Vec::new()));
+        }
+        state.reminders = 0;
+        observer.observe(Event::Reply {
+            text: reply.text.clone(),
+            tool_calls: reply.calls.len(),
+            usage: reply.usage,
+        });
+        if reply.ending == Ending::Filtered {
+            bail!("the provider's content filter stopped the reply");
+        }
+        if !reply.calls.is_empty() {
+            get_ready(observer)?;
+        }
+        // Saved before any call runs, so that a resumed session knows of whatever may have happened.
+        self.conversation.record(SessionEntry::Reply(reply.clone()))?;
+        match (reply.ending, reply.calls.is_empty()) {
+            (Ending::OutOfTokens, true) => bail!("the model's token limit cut its answer short"),
+            (_, true) => Ok(Step::Answered(reply.text)),
+            (_, false) => {
+                self.answer_calls(&reply, toolbox, jail, &mut state.repeats, observer).map(Step::Unfinished)
             }
         }
-        bail!(
-            "the model was not done after {} replies, which is the limit (--max-iterations, agent.maxIterations)",
-            self.max_iterations
-        )
     }
 
     /// An estimate of the next prompt's size.
@@ -88,16 +114,25 @@ impl Agent {
         })
     }
 
-    fn ask(&mut self, tools: &[ToolSpec], stop: &Stop, observer: &mut dyn Observer) -> Result<Reply> {
-        let mut so_far = String::new();
+    /// Returns the reply, and the reasoning that was shown.
+    fn ask(
+        &mut self,
+        tools: &[ToolSpec],
+        stop: &Stop,
+        observer: &mut dyn Observer,
+    ) -> Result<(Reply, String)> {
+        let (mut so_far, mut reasoning) = (String::new(), String::new());
         let mut progress = |progress: Progress<'_>| match progress {
             Progress::Text(text) => {
                 so_far.push_str(text);
                 observer.observe(Event::Text { text: text.into() });
             }
-            Progress::Reasoning(text) => observer.observe(Event::Reasoning { text: text.into() }),
+            Progress::Reasoning(text) => {
+                reasoning.push_str(text);
+                observer.observe(Event::Reasoning { text: text.into() });
+            }
             Progress::Retry { cause, delay } => {
-                so_far.clear();
+                (so_far, reasoning) = Default::default();
                 observer
                     .observe(Event::Retry { cause: self.secrets.redact(cause), delay_ms: delay.as_millis() });
             }
@@ -111,7 +146,7 @@ impl Agent {
                 ..Reply::default()
             }))?;
         }
-        reply
+        Ok((reply?, reasoning))
     }
 
     /// Gives every call a result, even when the task must end: providers refuse a conversation that has a
@@ -123,10 +158,12 @@ impl Agent {
         jail: &mut SessionJail,
         repeats: &mut Repeats,
         observer: &mut dyn Observer,
-    ) -> Result<()> {
+    ) -> Result<Vec<Ruling>> {
         let (mut ending, mut budget) = (None, OutputBudget::default());
+        let (mut images, mut denials) = (Vec::new(), Vec::new());
+        toolbox.forget_reads();
         let mut skip_reason = (reply.ending == Ending::OutOfTokens).then(|| CUT_OFF.to_owned());
-        for call in &reply.calls {
+        for (index, call) in reply.calls.iter().enumerate() {
             let (id, name, start) = (&call.id, &call.name, Instant::now());
             let arguments =
                 &serde_json::from_str(&call.arguments).unwrap_or_else(|_| Value::from(&*call.arguments));
@@ -135,11 +172,15 @@ impl Agent {
                 name: name.clone(),
                 arguments: arguments.clone(),
             });
-            skip_reason = skip_reason.or_else(|| leave_removed_folder(jail, observer));
+            skip_reason = skip_reason
+                .or_else(|| toolbox.authorizer.has_messages().then(|| OVERTAKEN.into()))
+                .or_else(|| toolbox.wanted_mode.map(|_| MODE_CHANGES.into()))
+                .or_else(|| leave_removed_folder(jail, observer));
             let mut outcome: Outcome = match &skip_reason {
                 Some(skip_reason) => ToolError::Failed(skip_reason.clone()).into(),
                 None => repeats.watch(name, arguments, || {
                     let (requests, context) = (self.conversation.requests(), jail.context());
+                    toolbox.read_ahead(&reply.calls[index..], context);
                     toolbox.call(CallContext { written: call, arguments, requests, context, observer })
                 }),
             };
@@ -147,7 +188,10 @@ impl Agent {
                 Ok(notices) => outcome.notices.extend(notices),
                 Err(error) => outcome = ToolError::Fatal(error).into(),
             }
-            budget.fit(&mut outcome.output, &mut self.client, &jail.stop);
+            budget.fit(&mut outcome, &mut self.client, &jail.stop);
+            toolbox.keep_uncut(&mut outcome, jail.context());
+            images.extend(outcome.image.take());
+            denials.extend(outcome.denials.iter().cloned());
             let result = ToolResult {
                 call_id: id.clone(),
                 output: outcome.for_the_model(),
@@ -167,7 +211,9 @@ impl Agent {
                 skip_reason = Some("not run, because the run is ending".into());
             }
         }
-        ending.map_or(Ok(()), Err)
+        ending.map_or(Ok(()), Err)?;
+        images.into_iter().try_for_each(|image| self.conversation.record(SessionEntry::Image(image)))?;
+        Ok(denials)
     }
 
     /// Narrows the session for the skills that have just been used. After an error, their text must not

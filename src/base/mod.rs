@@ -6,6 +6,7 @@ pub mod files;
 pub mod folder_lock;
 pub mod git_index;
 pub mod host;
+pub mod http;
 pub mod path_names;
 pub mod programs;
 pub mod resolve;

@@ -31,8 +31,47 @@ pub fn inert(text: &str) -> Cow<'_, str> {
     text.replace("\r\n", "\n").chars().map(shown).collect()
 }
 
+/// Drops colours, which some programs print even into a pipe.
+pub fn without_colours(text: &str) -> String {
+    without_sequences(text, |last| matches!(last, 'm' | 'K'))
+}
+
+/// What a program has written to a terminal, without its ways of driving one.
+pub fn from_terminal(text: &str) -> String {
+    let mut pieces = text.split("\x1b]");
+    let first = pieces.next().unwrap_or_default().to_owned();
+    let untitled = pieces.fold(first, |text, piece| {
+        text + piece.split_once('\x07').or(piece.split_once("\x1b\\")).map_or(piece, |(_, rest)| rest)
+    });
+    let plain = without_sequences(&untitled, |_| true).replace("\x1b=", "").replace("\x1b>", "");
+    // A progress bar writes over its line.
+    let last_state =
+        |line: &str| line.trim_end_matches('\r').rsplit('\r').next().unwrap_or_default().to_owned();
+    Vec::from_iter(plain.split('\n').map(last_state)).join("\n")
+}
+
+/// `is_dropped` gets the last letter of each control sequence, which says what it does.
+fn without_sequences(text: &str, is_dropped: fn(char) -> bool) -> String {
+    let mut pieces = text.split("\x1b[");
+    let first = pieces.next().unwrap_or_default().to_owned();
+    pieces.fold(first, |text, piece| {
+        let rest = piece.trim_start_matches(|letter| matches!(letter, ' '..='?'));
+        match rest.strip_prefix(|last| matches!(last, '@'..='~') && is_dropped(last)) {
+            Some(rest) => text + rest,
+            None => text + "\x1b[" + piece,
+        }
+    })
+}
+
 #[cfg(test)]
 mod tests {
+    #[test]
+    fn a_terminals_output_becomes_plain_text() {
+        let written = "\x1b]0;title\x07\x1b[?2004h\x1b[1;31mred\x1b[m\r\n10%\r100%\r\n> ";
+        assert_eq!(super::from_terminal(written), "red\n100%\n> ");
+        assert_eq!(super::without_colours("\x1b[01;31m\x1b[Ka\x1b[2J"), "a\x1b[2J");
+    }
+
     #[test]
     fn control_sequences_become_text() {
         let shown = super::inert("é\tok\r\n\x1b]52;c;x\x07\u{9b}2J\rb\u{202e}");

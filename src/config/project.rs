@@ -1,12 +1,14 @@
 //! A project's own settings files. The repository or the jail may have written them.
 
 use std::fs::File;
-use std::io::ErrorKind;
+use std::io::{ErrorKind, Write};
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow, bail};
 use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
+use serde_json::json;
 use sha2::{Digest, Sha256};
 
 use super::edit::ConfigEdit;
@@ -20,8 +22,11 @@ use crate::broker::settings::pattern_from_setting;
 
 /// The later one wins.
 const NAMES: [&str; 2] = [".autohand/settings.json", ".autohand/settings.local.json"];
+const LOCAL_NAME: &str = "settings.local.json";
+/// Other agents' list of MCP servers. The settings win over it.
+const SERVERS_FILE: &str = ".mcp.json";
 
-/// What both files held at one reading.
+/// What the files held at one reading.
 pub struct ProjectFiles {
     pub settings: Vec<Setting>,
     /// Covers the exact text, except a BOM and the kind of line ending. An absent file counts as empty.
@@ -47,6 +52,16 @@ impl ProjectFiles {
             settings.extend(own);
             notices.extend(config.unused_keys_notice(path));
         }
+        // It is not autohand's own file, so a fault in it does not stop the run.
+        match read_named(workspace, SERVERS_FILE).and_then(|text| servers_in(&text, workspace)) {
+            Ok(servers) => {
+                if !servers.is_empty() {
+                    digest.update(Sha256::digest(serde_json::to_vec(&servers)?));
+                }
+                settings.splice(..0, servers);
+            }
+            Err(error) => notices.push(format!("{SERVERS_FILE} is left out: {error:#}")),
+        }
         let has_auto_mode = settings.extract_if(.., |setting| setting.key()[0] == "autoMode").count() > 0;
         Ok(Self { settings, digest: digest.finalize().into(), notices, has_auto_mode })
     }
@@ -69,6 +84,7 @@ impl<'a> LocalFile<'a> {
             let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
             let folder = rustix::fs::openat(&root, ".autohand", flags, Mode::empty());
             let folder = File::from(folder.context("its folder cannot be made, or is a symlink")?);
+            keep_out_of_git(&folder);
             ConfigEditor::in_folder(folder, path.file_name().unwrap_or_default(), &path)
         };
         let editor = open().with_context(|| format!("cannot change {}", path.display()))?;
@@ -88,6 +104,24 @@ impl<'a> LocalFile<'a> {
 
     pub fn save(self) -> Result<()> {
         self.editor.save().map(drop)
+    }
+}
+
+/// Adds the local settings to the `.gitignore` in `folder`. One that is made here lists itself too.
+fn keep_out_of_git(folder: &File) {
+    let open = |flags| {
+        let flags =
+            flags | OFlags::RDWR | OFlags::APPEND | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
+        rustix::fs::openat(folder, ".gitignore", flags, Mode::from_raw_mode(0o666)).map(File::from)
+    };
+    if let Ok(mut new) = open(OFlags::CREATE | OFlags::EXCL) {
+        let _ = write!(new, ".gitignore\n{LOCAL_NAME}\n");
+    } else if let Ok(mut old) = open(OFlags::empty())
+        && old.metadata().is_ok_and(|it| it.nlink() == 1)
+        && let Ok(Ok(text)) = old.try_clone().map(text_of_file)
+        && !text.lines().any(|line| line.trim() == LOCAL_NAME)
+    {
+        let _ = writeln!(old, "\n{LOCAL_NAME}");
     }
 }
 
@@ -115,6 +149,14 @@ fn settings_in(text: &str) -> Result<(Vec<Setting>, Config), ParseError> {
     let settings = Setting::all_in(&table).map_err(|message| ParseError { line: None, message })?;
     check_denied_paths(text, &config)?;
     Ok((settings, config))
+}
+
+fn servers_in(text: &str, workspace: &Path) -> Result<Vec<Setting>> {
+    let path = workspace.join(SERVERS_FILE);
+    let file = Format::Json.tree(text).map_err(|error| error.in_file(&path))?;
+    let Some(servers) = file.get("mcpServers") else { return Ok(Vec::new()) };
+    let as_settings = json!({"mcp": {"servers": servers}}).to_string();
+    Ok(settings_in(&as_settings).map_err(|error| anyhow!(error.message))?.0)
 }
 
 /// Denied paths go into the trust record and outlast the file, so a malformed one is refused first.

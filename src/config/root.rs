@@ -11,7 +11,7 @@ use super::hooks::HookSettings;
 use super::mcp::McpSettings;
 use super::messages;
 use super::permissions::PermissionSettings;
-use super::provider_kind::ProviderKind;
+use super::provider_kind::{ANTHROPIC_TOKEN, ProviderKind};
 use super::secret::{Secret, Secrets};
 use super::sections::{
     AgentSettings, ProviderSettings, RequestSettings, UiSettings, Unused, WorkspaceSettings,
@@ -35,6 +35,11 @@ pub struct Config {
     anthropic: Option<ProviderSettings>,
     deepseek: Option<ProviderSettings>,
     ollama: Option<ProviderSettings>,
+    gemini: Option<ProviderSettings>,
+    kimi: Option<ProviderSettings>,
+    glm: Option<ProviderSettings>,
+    groq: Option<ProviderSettings>,
+    mistral: Option<ProviderSettings>,
     /// More servers, each under a name of your choice.
     pub providers: BTreeMap<String, ProviderSettings>,
     pub workspace: WorkspaceSettings,
@@ -82,14 +87,18 @@ impl Config {
             ProviderKind::Anthropic => self.anthropic.as_ref(),
             ProviderKind::DeepSeek => self.deepseek.as_ref(),
             ProviderKind::Ollama => self.ollama.as_ref(),
+            ProviderKind::Gemini => self.gemini.as_ref(),
+            ProviderKind::Kimi => self.kimi.as_ref(),
+            ProviderKind::Glm => self.glm.as_ref(),
+            ProviderKind::Groq => self.groq.as_ref(),
+            ProviderKind::Mistral => self.mistral.as_ref(),
             ProviderKind::Compatible => None,
         }
     }
 
     /// Each provider's section, with its key in the file.
     pub(super) fn provider_sections(&self) -> impl Iterator<Item = (String, &ProviderSettings)> {
-        let built_in =
-            ProviderKind::ALL.into_iter().filter_map(|kind| Some((kind.to_string(), self.section(kind)?)));
+        let built_in = ProviderKind::all().filter_map(|kind| Some((kind.to_string(), self.section(kind)?)));
         built_in
             .chain(self.providers.iter().map(|(name, it)| (format!("providers.{}", messages::key(name)), it)))
     }
@@ -98,7 +107,7 @@ impl Config {
     pub fn secrets(&self, host: &Host) -> Secrets {
         let sections = || self.provider_sections().map(|(_, section)| section);
         let named = sections().filter_map(|section| section.api_key_env.as_deref());
-        let variables = ProviderKind::ALL.into_iter().filter_map(|kind| kind.key_variable());
+        let variables = ProviderKind::all().filter_map(|kind| kind.key_variable()).chain([ANTHROPIC_TOKEN]);
         let in_environment = named.filter_map(|name| Secret::from_variable(host, name));
         let usual = variables.filter_map(|name| Secret::from_variable(host, name));
         in_environment.chain(usual).chain(sections().filter_map(|section| section.api_key.clone())).collect()

@@ -23,7 +23,7 @@ pub struct ProviderSettings {
     pub base_url: Option<String>,
     pub port: Option<NonZeroU16>,
     pub model: Option<String>,
-    /// Under `providers`: the format that the server speaks.
+    /// The format that the server speaks.
     pub api: Option<Api>,
     /// The model's context, in tokens.
     pub context_window: Option<NonZeroU32>,
@@ -35,11 +35,14 @@ pub struct ProviderSettings {
     pub(super) unused: Unused,
 }
 
-#[derive(Clone, Copy, Debug, Default, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Api {
+    /// Chat Completions.
     #[default]
-    OpenAi,
+    #[serde(rename = "openai")]
+    Chat,
+    Responses,
     Anthropic,
     Ollama,
 }
@@ -47,7 +50,7 @@ pub enum Api {
 impl From<Api> for ProviderKind {
     fn from(api: Api) -> Self {
         match api {
-            Api::OpenAi => Self::Compatible,
+            Api::Chat | Api::Responses => Self::Compatible,
             Api::Anthropic => Self::Anthropic,
             Api::Ollama => Self::Ollama,
         }

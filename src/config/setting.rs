@@ -7,6 +7,7 @@ use serde_json::Value;
 
 use super::format::Table;
 use super::messages;
+use crate::broker::settings::keys::DOMAINS_KEY;
 
 /// A project's value replaces these lists. It is appended to every other list.
 const REPLACED_LISTS: [[&str; 2]; 2] = [["permissions", "availableTools"], ["sandbox", "profiles"]];
@@ -55,13 +56,17 @@ impl Setting {
         Ok(())
     }
 
-    /// An entry of `permissions.whitelist`.
+    /// An entry of the list at the dotted `key`.
+    pub fn entry(key: &str, entry: impl Into<Value>) -> Self {
+        Self { key: key.split('.').map(String::from).collect(), value: [entry.into()].into() }
+    }
+
     pub fn approval(rule: &str) -> Self {
-        Self { key: vec!["permissions".into(), "whitelist".into()], value: [rule].into() }
+        Self::entry("permissions.whitelist", rule)
     }
 
     pub fn allowed_domain(entry: &str) -> Self {
-        Self { key: ["sandbox", "network", "allowedDomains"].map(String::from).into(), value: [entry].into() }
+        Self::entry(DOMAINS_KEY, entry)
     }
 
     pub fn key(&self) -> Vec<&str> {
@@ -103,7 +108,7 @@ impl fmt::Display for Setting {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         let key = self.key.iter().map(|step| step.escape_default().to_string()).collect::<Vec<_>>().join(".");
         let text = match (&self.key()[..], self.value.as_array().map(Vec::as_slice)) {
-            ([.., "apiKey"], _) => format!("{key} = (not shown)"),
+            ([.., "apiKey"], _) if self.value.is_string() => format!("{key} = (not shown)"),
             (_, Some([entry])) if is_appended(&self.key) => format!("{key} += {entry}"),
             _ => format!("{key} = {}", self.value),
         };

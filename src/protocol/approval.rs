@@ -1,8 +1,9 @@
-//! The one way in which anybody is asked about a call.
+//! The one way in which anybody is asked during a task, or has a say in it.
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::grant::SessionGrant;
 use crate::base::stop::Stop;
 
 #[derive(Debug, Serialize)]
@@ -41,7 +42,8 @@ pub struct SkillQuestion {
     /// All that the jail could still reach.
     pub domains: Vec<String>,
     pub ends_jobs: bool,
-    pub can_trust: bool,
+    /// What it asks for, a line each. `None` if it cannot be trusted.
+    pub trust_gives: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -52,12 +54,85 @@ pub enum SkillAnswer {
     No,
 }
 
+/// What a user has typed and pasted.
+#[derive(Clone, Debug, Default)]
+pub struct Draft {
+    pub text: String,
+    /// Each with its name, and not decoded yet.
+    pub images: Vec<(String, Vec<u8>)>,
+}
+
+impl From<&str> for Draft {
+    fn from(text: &str) -> Self {
+        Self { text: text.into(), images: Vec::new() }
+    }
+}
+
+/// The arguments of `ask_user`.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct UserQuestion {
+    pub question: String,
+    #[serde(default)]
+    pub options: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum PlanAnswer {
+    /// Carry it out, with all that the jail confines allowed.
+    AllInJail,
+    /// Carry it out, and ask about each step.
+    StepByStep,
+    /// With what the user wants changed, which may be empty.
+    No(String),
+}
+
+/// The sandbox has denied something that this grant would allow.
+#[derive(Clone, Debug)]
+pub struct GrantQuestion {
+    pub grant: SessionGrant,
+    pub caveat: Option<&'static str>,
+    /// Whether [`GrantAnswer::Always`] can be saved.
+    pub can_save: bool,
+    pub ends_jobs: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum GrantAnswer {
+    Session,
+    Always,
+    No,
+}
+
 pub trait Approver: Send {
     /// Waits for the answer, but no longer than `stop` allows.
     fn ask(&mut self, question: &ApprovalRequest<'_>, stop: &Stop) -> Answer;
 
     fn ask_about_skill(&mut self, _question: SkillQuestion, _stop: &Stop) -> SkillAnswer {
         SkillAnswer::Narrow
+    }
+
+    /// `None` if there is no answer.
+    fn ask_user(&mut self, _question: UserQuestion, _stop: &Stop) -> Option<String> {
+        None
+    }
+
+    fn ask_about_plan(&mut self, _plan: &str, _stop: &Stop) -> PlanAnswer {
+        PlanAnswer::No(String::new())
+    }
+
+    /// A grant that has been declined before is declined without a question.
+    fn ask_about_grant(&mut self, _question: GrantQuestion, _stop: &Stop) -> GrantAnswer {
+        GrantAnswer::No
+    }
+
+    /// Whether the user has written something since the task began, that has not been taken.
+    fn has_messages(&self) -> bool {
+        false
+    }
+
+    fn take_messages(&mut self) -> Vec<Draft> {
+        Vec::new()
     }
 
     /// Only a person is ever asked about `outside: true`.

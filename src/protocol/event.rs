@@ -2,6 +2,7 @@
 
 use serde::Serialize;
 
+use super::grant::SessionGrant;
 use super::job::JobView;
 use super::outcome::Status;
 use super::usage::Usage;
@@ -91,9 +92,23 @@ pub enum Detail {
     /// The text that the current call would replace, or why it cannot be shown.
     Replacing(Result<String, String>),
     /// A call has ended. A person could lift these denials, and stop these jobs.
-    CallEnded { denials: Vec<Ruling>, jobs: Vec<JobView> },
+    CallEnded {
+        denials: Vec<Ruling>,
+        jobs: Vec<JobView>,
+    },
+    /// The mode or the jail has changed during a task.
+    Changed {
+        mode: String,
+        jail: JailStatus,
+    },
+    Granted(SessionGrant),
+    /// This file goes along with the request.
+    Attached(String),
     /// Someone else's skill has been used, and this is the jail from now on.
-    Narrowed { skill: String, jail: JailStatus },
+    Narrowed {
+        skill: String,
+        jail: JailStatus,
+    },
 }
 
 pub trait Observer {

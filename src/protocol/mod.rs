@@ -2,14 +2,21 @@
 
 mod approval;
 mod event;
+mod grant;
+mod image;
 mod job;
 mod outcome;
 mod tool;
 mod usage;
 
-pub use self::approval::{Answer, ApprovalRequest, Approver, Nobody, SkillAnswer, SkillQuestion};
+pub use self::approval::{
+    Answer, ApprovalRequest, Approver, Draft, GrantAnswer, GrantQuestion, Nobody, PlanAnswer, SkillAnswer,
+    SkillQuestion, UserQuestion,
+};
 pub use self::event::{Detail, Event, Observer};
+pub use self::grant::SessionGrant;
+pub use self::image::{Image, ImageFormat};
 pub use self::job::JobView;
 pub use self::outcome::{Outcome, Status, ToolError};
-pub use self::tool::{Tool, ToolCall, ToolSpec};
+pub use self::tool::{Tool, ToolCall, ToolSpec, subject_of};
 pub use self::usage::Usage;

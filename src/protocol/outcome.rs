@@ -2,6 +2,7 @@
 
 use serde::Serialize;
 
+use super::image::Image;
 use crate::base::stop::Stopped;
 use crate::broker::explain::{Attempt, Ruling};
 use crate::broker::{JailReport, RequestId};
@@ -21,6 +22,9 @@ pub enum Status {
 pub struct Outcome {
     pub status: Status,
     pub output: String,
+    /// More of the output, if `output` is only its head and tail.
+    pub uncut: Option<String>,
+    pub image: Option<Image>,
     /// The sandbox's notices about the call, for the user and the model.
     pub notices: Vec<String>,
     /// The denials among the notices.
@@ -38,6 +42,8 @@ impl Outcome {
         Self {
             status,
             output: output.into(),
+            uncut: None,
+            image: None,
             notices: Vec::new(),
             denials: Vec::new(),
             exit_code: None,

@@ -19,10 +19,16 @@ pub enum Tool {
     SaveMemory,
     LoadSkill,
     RunSkill,
+    JobInput,
+    WebFetch,
+    UpdatePlan,
+    AskUser,
+    EnterPlanMode,
+    ExitPlanMode,
 }
 
 impl Tool {
-    pub const ALL: [Self; 12] = [
+    pub const ALL: [Self; 18] = [
         Self::RunCommand,
         Self::JobOutput,
         Self::JobStop,
@@ -35,6 +41,12 @@ impl Tool {
         Self::SaveMemory,
         Self::LoadSkill,
         Self::RunSkill,
+        Self::JobInput,
+        Self::WebFetch,
+        Self::UpdatePlan,
+        Self::AskUser,
+        Self::EnterPlanMode,
+        Self::ExitPlanMode,
     ];
 
     pub fn named(name: &str) -> Option<Self> {
@@ -55,11 +67,18 @@ impl Tool {
             Self::SaveMemory => "save_memory",
             Self::LoadSkill => "load_skill",
             Self::RunSkill => "run_skill",
+            Self::JobInput => "job_input",
+            Self::WebFetch => "web_fetch",
+            Self::UpdatePlan => "update_plan",
+            Self::AskUser => "ask_user",
+            Self::EnterPlanMode => "enter_plan_mode",
+            Self::ExitPlanMode => "exit_plan_mode",
         }
     }
 
-    pub fn is_for_skills(self) -> bool {
-        matches!(self, Self::LoadSkill | Self::RunSkill)
+    /// Whether its result is for the model, and of little interest to the user.
+    pub fn only_reads(self) -> bool {
+        matches!(self, Self::ReadFile | Self::Search | Self::ListTree | Self::LoadSkill | Self::WebFetch)
     }
 
     pub fn writes(self) -> bool {
@@ -71,6 +90,14 @@ impl fmt::Display for Tool {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         out.write_str(self.name())
     }
+}
+
+/// What a call is about, for a heading.
+pub fn subject_of(arguments: &Value) -> String {
+    let fields =
+        ["command", "query", "path", "glob", "url", "id", "text", "name", "script", "fact", "question"];
+    let given = fields.iter().map(|name| &arguments[name]).filter(|it| !it.is_null());
+    Vec::from_iter(given.map(|it| it.as_str().map_or_else(|| it.to_string(), String::from))).join(" ")
 }
 
 #[derive(Clone, Debug, Serialize)]

@@ -1,5 +1,6 @@
 //! Asks for one reply, and tries again where that can help.
 
+use std::borrow::Cow;
 use std::hash::{BuildHasher, RandomState};
 use std::time::{Duration, Instant};
 
@@ -12,13 +13,14 @@ use super::facts::{self, ModelFacts};
 use super::failure::{FailureKind, RequestFailure};
 use super::lines::Lines;
 use super::progress::{OnProgress, Progress};
+use super::refusals::{RefusedImages, give_up_option};
 use super::request::{Prompt, Tuning};
 use super::transport::Transport;
-use super::{anthropic, chat, history, ollama};
+use super::{anthropic, chat, history, ollama, responses};
 use crate::base::host::Host;
 use crate::base::runtime::NetworkRuntime;
 use crate::base::stop::Stop;
-use crate::config::{Config, LOCAL_SERVER, ProviderKind, Thinking};
+use crate::config::{Api, Config, LOCAL_SERVER, ProviderKind};
 use crate::protocol::Usage;
 
 const LONGEST_BACKOFF: Duration = Duration::from_secs(60);
@@ -26,6 +28,7 @@ const LONGEST_BACKOFF: Duration = Duration::from_secs(60);
 const LONGEST_WAIT: Duration = Duration::from_secs(600);
 /// Every model takes this many tokens, so a shorter prompt needs no request for the list of models.
 const SMALLEST_WINDOW: u64 = 3000;
+const MAX_MODELS_NAMED: usize = 30;
 const MIN_OLLAMA_WINDOW: u64 = 4096;
 
 /// The prompt does not fit the model's context.
@@ -40,6 +43,8 @@ pub struct Client {
 
 struct ModelServer {
     transport: Transport,
+    api: Api,
+    refused_images: RefusedImages,
     tuning: Tuning,
     max_retries: u32,
     retry_delay: Duration,
@@ -65,6 +70,8 @@ impl Client {
         let choosing = choose(host, config, choice, [LOCAL_SERVER, ProviderKind::Ollama.default_address()]);
         let ChosenModel { endpoint, tuning, window, notices } = runtime.run(stop, choosing)??;
         let server = ModelServer {
+            api: endpoint.first_api(),
+            refused_images: RefusedImages::default(),
             transport: Transport::new(endpoint, config.network.timeout())?,
             tuning,
             max_retries: config.network.max_retries(),
@@ -91,6 +98,11 @@ impl Client {
     pub fn window_for(&mut self, tokens: u64, stop: &Stop) -> Result<u64> {
         self.runtime.run(stop, self.server.look_up_window(tokens))?;
         Ok(self.window())
+    }
+
+    /// The models that the provider offers. Empty if it does not say.
+    pub fn models(&self, stop: &Stop) -> Result<Vec<String>> {
+        Ok(self.runtime.run(stop, facts::listed_models(&self.server.transport))?)
     }
 
     /// The tokens used since the last call.
@@ -138,20 +150,20 @@ impl ModelServer {
         let endpoint = self.transport.endpoint();
         let (author, opening) =
             (format!("{}/{}", endpoint.name, endpoint.model), history::opening_digest(prompt));
-        let (endpoint, mut messages) =
-            (endpoint.to_string(), history::fitted(prompt.messages, &author, &opening));
-        let start = Instant::now();
-        let (mut attempts, mut retries) = (0, 0);
+        let (endpoint, start) = (endpoint.to_string(), Instant::now());
+        let (mut attempts, mut retries, mut whole) = (0, 0, Cow::from(prompt.messages));
         loop {
+            whole = self.refused_images.left_out_of(&whole).map_or(whole, Cow::from);
+            let messages = history::fitted(&whole, &author, &opening);
             let prompt = Prompt { messages: &messages, ..prompt };
             let mut failure = match self.attempt(prompt, progress).await {
                 Ok(reply) => return Ok(Reply { author, opening, ..reply }),
                 Err(failure) => failure,
             };
-            let is_invalid = matches!(failure.kind, FailureKind::Invalid);
-            let dropped = is_invalid.then(|| self.drop_refused_option(&failure.message)).flatten();
-            failure.message.extend(dropped.map(|option| format!("; going on without the {option}")));
+            let change = self.adapt(&failure, &messages);
+            failure.message.extend(change.map(|change| format!("; going on {change}")));
             let delay = match failure.kind {
+                _ if change.is_some() => Duration::ZERO,
                 FailureKind::Overflow(stated) => {
                     // Ollama reloads the model for each new window, so its window is left as it is.
                     if self.transport.endpoint().kind != ProviderKind::Ollama {
@@ -160,13 +172,11 @@ impl ModelServer {
                     }
                     bail!(Overflow(format!("{endpoint}: {failure}")))
                 }
-                FailureKind::Invalid if dropped.is_some() => Duration::ZERO,
                 // The same prompt would often get the same reply.
                 FailureKind::Discarded if retries < self.max_retries => {
                     retries += 1;
                     let hint = Message::User(ollama::hint_after_discard(prompt.tools));
-                    let hinted = [&messages[..], &[hint]].concat();
-                    messages = history::fitted(&hinted, &author, &opening).into_owned().into();
+                    whole.to_mut().push(hint);
                     Duration::ZERO
                 }
                 FailureKind::Loading if start.elapsed() < LONGEST_WAIT => {
@@ -184,8 +194,14 @@ impl ModelServer {
                     retries += 1;
                     self.backoff(retries - 1).max(asked)
                 }
-                _ if attempts == 0 => bail!("{endpoint}: {failure}"),
-                _ => bail!("{endpoint}: {failure} (tried {} times)", attempts + 1),
+                _ => {
+                    let tries = if attempts == 0 {
+                        String::new()
+                    } else {
+                        format!(" (tried {} times)", attempts + 1)
+                    };
+                    bail!("{endpoint}: {failure}{tries}{}", self.about_a_missing_model(&failure).await)
+                }
             };
             attempts += 1;
             progress(Progress::Retry { cause: &failure.message, delay });
@@ -193,16 +209,37 @@ impl ModelServer {
         }
     }
 
-    /// Which models take a temperature or a thinking level changes with each release, so an option
-    /// is dropped when the server's error names it.
-    fn drop_refused_option(&mut self, refusal: &str) -> Option<&'static str> {
-        let refusal = refusal.to_lowercase();
-        if refusal.contains("temperature") && self.tuning.temperature.take().is_some() {
-            return Some("temperature");
+    /// Changes what the server has refused, if another try can do without it. Returns how that try differs.
+    fn adapt(&mut self, failure: &RequestFailure, messages: &[Message]) -> Option<&'static str> {
+        let lacks_path =
+            failure.kind == FailureKind::Absent && self.transport.endpoint().may_lack_responses();
+        if lacks_path && self.api == Api::Responses {
+            self.api = Api::Chat;
+            return Some("with Chat Completions, as `\"api\": \"openai\"` would from the start");
         }
-        let is_about_thinking = ["think", "reasoning", "effort"].iter().any(|word| refusal.contains(word));
-        (is_about_thinking && std::mem::take(&mut self.tuning.thinking) != Thinking::Normal)
-            .then_some("thinking level")
+        let forms = self.facts.as_mut().map(|facts| &mut facts.thinking);
+        let option = (failure.kind == FailureKind::Invalid)
+            .then(|| give_up_option(&failure.message, &mut self.tuning, forms));
+        option
+            .flatten()
+            .or_else(|| self.refused_images.blame(failure, messages).then_some("without the images"))
+    }
+
+    /// What to add to an error that may mean that the model has gone.
+    async fn about_a_missing_model(&self, failure: &RequestFailure) -> String {
+        let model = &self.transport.endpoint().model;
+        let may_be_gone = failure.kind == FailureKind::Absent
+            || failure.kind == FailureKind::Invalid && failure.message.contains(model);
+        let listed = if may_be_gone { facts::listed_models(&self.transport).await } else { Vec::new() };
+        if listed.is_empty() || listed.contains(model) {
+            return String::new();
+        }
+        let (first, more) = listed.split_at(listed.len().min(MAX_MODELS_NAMED));
+        let more = if more.is_empty() { String::new() } else { format!(", and {} more", more.len()) };
+        format!(
+            ". It does not offer the model {model}. Choose one with --model or /model: {}{more}",
+            first.join(", ")
+        )
     }
 
     async fn attempt(
@@ -222,16 +259,20 @@ impl ModelServer {
         }
         let (transport, endpoint, mut is_ollama) = (&self.transport, self.transport.endpoint(), false);
         let send = async |path, body| Lines::new(transport, transport.post(path, &body).await?);
-        let reply = match endpoint.kind {
-            ProviderKind::Anthropic => {
+        let reply = match self.api {
+            Api::Responses => {
+                let body = responses::request(&endpoint.model, self.tuning, prompt);
+                responses::receive(send(responses::PATH, body).await?, progress).await?
+            }
+            Api::Anthropic => {
                 let body = anthropic::request(&endpoint.model, self.tuning, facts, prompt);
                 anthropic::receive(send(anthropic::PATH, body).await?, progress).await?
             }
-            ProviderKind::Ollama => {
+            Api::Ollama => {
                 let body = ollama::request(&endpoint.model, self.tuning, self.window(), prompt);
                 ollama::receive(send(ollama::PATH, body).await?, progress).await?
             }
-            _ => {
+            Api::Chat => {
                 let body = chat::request(endpoint, self.tuning, prompt);
                 chat::receive(send(chat::PATH, body).await?, progress, &mut is_ollama).await?
             }

@@ -3,16 +3,20 @@
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use crate::protocol::{ToolCall, Usage};
+use crate::protocol::{Image, ToolCall, Usage};
 
 /// The field of [`Reply::echo`] for Anthropic's content blocks, which must go back in order if any is signed.
 pub const ANTHROPIC_BLOCKS: &str = "blocks";
+/// The field for the output items of the Responses format, which go back as they came.
+pub const RESPONSE_ITEMS: &str = "items";
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Message {
     User(String),
     Assistant(Reply),
     ToolResult(ToolResult),
+    /// It follows the request, or all the results, that it belongs to.
+    Image(Image),
 }
 
 /// Sessions store this type and those in it, so their fields are a file format.

@@ -5,12 +5,14 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use super::failure::{FailureKind, RequestFailure};
-use super::http::read_body;
 use super::transport::Transport;
+use crate::base::http::read_body;
 use crate::config::ProviderKind;
 
 /// OpenRouter's list of models takes a few MiB.
 const MAX_BYTES: usize = 16 << 20;
+const NOT_FOR_CHAT: [&str; 8] =
+    ["embed", "whisper", "tts", "dall-e", "moderation", "realtime", "transcribe", "gpt-image"];
 const TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -20,8 +22,18 @@ pub struct ModelFacts {
     /// llama-server silently drops the tools if its template has no place for them, and the model
     /// then makes up their results.
     pub drops_tools: bool,
-    /// Anthropic's earlier models take a budget for thinking, and its later ones refuse that.
-    pub takes_thinking_budget: bool,
+    pub thinking: ThinkingForms,
+}
+
+/// Anthropic's later models refuse the forms that its earlier ones take.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct ThinkingForms {
+    /// As opposed to a budget.
+    pub is_adaptive: bool,
+    /// How it is switched off, as opposed to `disabled`.
+    pub is_between_tools: bool,
+    /// The server has not said, so the earlier forms are tried if these are refused.
+    pub is_guessed: bool,
 }
 
 /// What has to be known before the first request.
@@ -38,11 +50,16 @@ pub async fn before_first_request(transport: &Transport) -> Result<ModelFacts, R
         }
         ProviderKind::Anthropic => {
             let model = ask(transport, &format!("models/{}", endpoint.model), None).await?;
+            let forms = &model["capabilities"]["thinking"]["types"];
+            let is_guessed = forms.is_null();
             ModelFacts {
                 window: count(&model["max_input_tokens"]),
                 max_output: count(&model["max_tokens"]),
-                takes_thinking_budget: model["capabilities"]["thinking"]["types"]["adaptive"]["supported"]
-                    != true,
+                thinking: ThinkingForms {
+                    is_adaptive: is_guessed || forms["adaptive"]["supported"] == true,
+                    is_between_tools: is_guessed || forms["between_tools"]["supported"] == true,
+                    is_guessed,
+                },
                 ..ModelFacts::default()
             }
         }
@@ -72,6 +89,20 @@ pub async fn listed_window(transport: &Transport) -> Option<u64> {
         list["data"].as_array()?.iter().find(|model| model["id"] == transport.endpoint().model.as_str())?;
     let places = ["/context_length", "/max_model_len", "/context_window", "/meta/n_ctx"];
     places.iter().find_map(|place| count(model.pointer(place)?))
+}
+
+/// The models that the server offers, the latest first if it dates them. Empty if it does not say.
+pub async fn listed_models(transport: &Transport) -> Vec<String> {
+    let (path, list, field) = match transport.endpoint().kind {
+        ProviderKind::Ollama => ("tags", "models", "name"),
+        _ => ("models", "data", "id"),
+    };
+    let answer = ask(transport, path, None).await.unwrap_or_default();
+    let mut models = Vec::from_iter(answer[list].as_array().into_iter().flatten());
+    models.sort_by_key(|model| std::cmp::Reverse(model["created"].as_u64()));
+    // Gemini lists a model under a longer name than it is asked by.
+    let names = models.iter().filter_map(|model| Some(model[field].as_str()?.trim_start_matches("models/")));
+    names.filter(|name| !NOT_FOR_CHAT.iter().any(|word| name.contains(word))).map(String::from).collect()
 }
 
 /// For an Ollama that is spoken to in OpenAI's format, which has no way to choose the window.

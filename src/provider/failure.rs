@@ -40,6 +40,8 @@ pub enum FailureKind {
     Overflow(Option<u64>),
     /// The server refuses something in the request.
     Invalid,
+    /// It has no such path, or no such model.
+    Absent,
     /// The model wrote something that the server did not pass on.
     Discarded,
 }
@@ -107,6 +109,9 @@ impl RequestFailure {
             400 if detail.ends_with("does not support tools") => {
                 (FailureKind::Permanent, "; choose a model that does")
             }
+            _ if is("model_not_found") || is("model_decommissioned") || is("invalid_model") => {
+                (FailureKind::Absent, "")
+            }
             400 | 422 => (FailureKind::Invalid, ""),
             402 => (FailureKind::Permanent, "; check the account's balance"),
             _ if is("insufficient_quota") => (FailureKind::Permanent, ""),
@@ -114,7 +119,7 @@ impl RequestFailure {
                 (FailureKind::Permanent, "; redirects are not followed, so put the final address in baseUrl")
             }
             401 => (FailureKind::Permanent, "; check the API key"),
-            404 => (FailureKind::Permanent, "; check the model's name and baseUrl"),
+            404 | 405 | 501 => (FailureKind::Absent, "; check the model's name and baseUrl"),
             // This is how llama-server says that the request itself is at fault.
             500 if detail.contains("[json.exception.") => (FailureKind::Permanent, ""),
             503 if detail == "Loading model" => (FailureKind::Loading, ""),
@@ -135,7 +140,9 @@ impl RequestFailure {
 
 fn error_in(body: &str) -> Value {
     let parsed = serde_json::from_str(body).unwrap_or_else(|_| Value::from(body));
-    parsed.get("error").filter(|error| !error.is_boolean()).unwrap_or(&parsed).clone()
+    // Gemini wraps it in a list.
+    let parsed = parsed.get(0).unwrap_or(&parsed);
+    parsed.get("error").filter(|error| !error.is_boolean()).unwrap_or(parsed).clone()
 }
 
 /// On one line, though a proxy may have sent a whole web page.
@@ -211,6 +218,7 @@ mod tests {
         let relayed =
             r#"{"error":{"message":"Failed","metadata":{"raw":"{\"error\":{\"message\":\"why\"}}"}}}"#;
         assert_eq!(shown(relayed), "HTTP 400: Failed: why");
+        assert_eq!(shown(r#"[{"error":{"code":400,"message":"why"}}]"#), "HTTP 400: why");
         assert_eq!(shown("<p>\r\n  Bad\n</p>\n"), "HTTP 400: <p> Bad </p>");
         let unspaced = "错".repeat(MAX_DETAIL_CHARS - 5);
         assert_eq!(shown(&format!("{unspaced}sk-decoy-key")), format!("HTTP 400: {unspaced}..."));

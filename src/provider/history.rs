@@ -2,13 +2,23 @@
 
 use std::borrow::Cow;
 
+use serde_json::Value;
 use sha2::{Digest, Sha256};
 
 use super::conversation::{ANTHROPIC_BLOCKS, Message, Reply};
 use super::request::Prompt;
 
-/// The fields of an echo that carry a signature.
-const SIGNED: [&str; 2] = [ANTHROPIC_BLOCKS, "reasoning_details"];
+/// About what the providers count for the largest image that is sent.
+const TOKENS_OF_AN_IMAGE: u64 = 2500;
+
+/// Whether a field of an echo holds a signature of Anthropic's, which covers all that came before it. Gemini's
+/// does not, and Gemini refuses a call that comes back without it.
+fn is_bound_to_the_start(field: &str, value: &Value) -> bool {
+    let is_anthropics =
+        |detail: &Value| detail["format"].as_str().is_none_or(|it| it.starts_with("anthropic"));
+    field == ANTHROPIC_BLOCKS
+        || field == "reasoning_details" && value.as_array().is_some_and(|it| it.iter().any(is_anthropics))
+}
 
 /// A digest of how the conversation begins. It changes when the system prompt or the tools do,
 /// and at each compaction.
@@ -46,7 +56,7 @@ pub fn fitted<'a>(messages: &'a [Message], author: &str, opening: &str) -> Cow<'
     for message in fitted.iter_mut().rev() {
         let Message::Assistant(reply) = message else { continue };
         is_unbroken &= reply.author == author && reply.opening == opening;
-        reply.echo.retain(|field, _| is_unbroken || !SIGNED.contains(&field.as_str()));
+        reply.echo.retain(|field, value| is_unbroken || !is_bound_to_the_start(field, value));
         if reply.author != author {
             reply.echo.clear();
             reply.calls.iter_mut().for_each(|call| call.echo.clear());
@@ -62,6 +72,7 @@ pub fn tokens_in(message: &Message) -> u64 {
     let bytes = match message {
         Message::User(text) => text.len(),
         Message::ToolResult(result) => result.output.len(),
+        Message::Image(_) => return TOKENS_OF_AN_IMAGE,
         Message::Assistant(reply) => {
             reply.text.len() + reply.calls.iter().map(|call| call.arguments.len() + 40).sum::<usize>()
         }
@@ -94,7 +105,10 @@ mod tests {
     fn reasoning_goes_back_only_where_it_is_still_valid() {
         let reply = |(author, opening): (&str, &str)| {
             let echo =
-                json!({"reasoning_content": "why", "reasoning_details": []}).as_object().unwrap().clone();
+                json!({"reasoning_content": "why", "reasoning_details": [{"format": "anthropic-claude-v1"}]})
+                    .as_object()
+                    .unwrap()
+                    .clone();
             let (author, opening) = (author.into(), opening.into());
             Message::Assistant(Reply { text: "so".into(), echo, author, opening, ..Reply::default() })
         };
@@ -104,5 +118,6 @@ mod tests {
             _ => unreachable!(),
         };
         assert_eq!(fitted(&messages, "me", "now").iter().map(fields).collect::<Vec<_>>(), [0, 1, 1, 2]);
+        assert!(!is_bound_to_the_start("reasoning_details", &json!([{"format": "google-gemini-v1"}])));
     }
 }

@@ -21,6 +21,7 @@ pub fn request(model: &str, tuning: Tuning, window: u64, prompt: Prompt<'_>) -> 
     for message in prompt.messages {
         messages.push(match message {
             Message::User(text) => json!({ "role": "user", "content": text }),
+            Message::Image(image) => json!({ "role": "user", "content": image.caption(), "images": [image.base64] }),
             Message::Assistant(reply) => {
                 calls = &reply.calls;
                 past_reply(reply)
@@ -48,7 +49,12 @@ pub fn request(model: &str, tuning: Tuning, window: u64, prompt: Prompt<'_>) -> 
         body["options"]["num_predict"] = limit.into();
     }
     if tuning.thinking != Thinking::Normal {
-        body["think"] = (tuning.thinking == Thinking::Extended).into();
+        // gpt-oss ignores a switch, and cannot stop thinking altogether.
+        body["think"] = match (model.contains("gpt-oss"), tuning.thinking == Thinking::Extended) {
+            (true, true) => "high".into(),
+            (true, false) => "low".into(),
+            (false, is_wanted) => is_wanted.into(),
+        };
     }
     body
 }

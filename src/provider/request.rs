@@ -19,6 +19,8 @@ pub struct Tuning {
     pub temperature: Option<f64>,
     pub thinking: Thinking,
     pub max_tokens: Option<u64>,
+    /// A model that does not reason refuses to be asked for it.
+    pub refuses_encrypted_reasoning: bool,
 }
 
 impl ToolCall {

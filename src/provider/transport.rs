@@ -8,7 +8,7 @@ use reqwest::{RequestBuilder, Response};
 
 use super::endpoint::Endpoint;
 use super::failure::RequestFailure;
-use super::http::{http_client, read_body};
+use crate::base::http::{http_client, read_body};
 use crate::config::ProviderKind;
 
 /// Reasoning models can think for minutes without sending a byte.
@@ -26,12 +26,14 @@ pub struct Transport {
 impl Transport {
     pub fn new(endpoint: Endpoint, timeout: Duration) -> anyhow::Result<Self> {
         let mut credentials = HeaderMap::new();
-        let (name, scheme) = match endpoint.kind {
-            ProviderKind::Anthropic => {
-                credentials.insert("anthropic-version", HeaderValue::from_static(ANTHROPIC_VERSION));
-                ("x-api-key", "")
-            }
-            _ => ("authorization", "Bearer "),
+        let is_anthropic = endpoint.kind == ProviderKind::Anthropic;
+        if is_anthropic {
+            credentials.insert("anthropic-version", HeaderValue::from_static(ANTHROPIC_VERSION));
+        }
+        let (name, scheme) = if is_anthropic && !endpoint.is_bearer {
+            ("x-api-key", "")
+        } else {
+            ("authorization", "Bearer ")
         };
         if let Some(key) = &endpoint.key {
             let header = HeaderValue::from_str(&format!("{scheme}{}", key.expose()));

@@ -8,7 +8,6 @@ use crate::protocol::Observer;
 use crate::tools::{Files, worker};
 
 const MAX_COMMANDS: usize = 100;
-const PLACEHOLDER: &str = "$ARGUMENTS";
 
 /// A Markdown file in a `commands/` folder.
 #[derive(Clone, Debug)]
@@ -31,10 +30,22 @@ impl CustomCommand {
     }
 
     pub fn request(&self, arguments: &str) -> String {
-        match self.body.contains(PLACEHOLDER) {
-            true => self.body.replace(PLACEHOLDER, arguments),
-            false => format!("{}\n\n{arguments}", self.body).trim_end().into(),
+        let words = shlex::split(arguments)
+            .unwrap_or_else(|| arguments.split_whitespace().map(String::from).collect());
+        let (mut pieces, mut is_filled) = (self.body.split('$'), false);
+        let mut request = pieces.next().unwrap_or_default().to_owned();
+        for piece in pieces {
+            // `$1` is a placeholder only if there is such a word, since a script in the text has its own.
+            let numbered = || {
+                let (digit, rest) =
+                    piece.split_at_checked(1).filter(|it| !it.1.starts_with(char::is_numeric))?;
+                Some((words.get(digit.parse::<usize>().ok()?.checked_sub(1)?)?.as_str(), rest))
+            };
+            let filled = piece.strip_prefix("ARGUMENTS").map(|rest| (arguments, rest)).or_else(numbered);
+            is_filled |= filled.is_some();
+            request.extend(<[&str; 2]>::from(filled.unwrap_or(("$", piece))));
         }
+        if is_filled { request } else { format!("{request}\n\n{arguments}").trim_end().into() }
     }
 }
 
@@ -42,14 +53,15 @@ impl Session {
     /// The user's come first, so that a repository cannot take one of their names.
     pub fn custom_commands(&self, observer: &mut dyn Observer) -> Vec<CustomCommand> {
         let users = self.settings.options.host.autohand_home.join("commands");
-        let projects = self.jail.workspace.root.join(".autohand/commands");
+        let claudes = self.settings.options.host.home.join(".claude/commands");
+        let projects = [".autohand/commands", ".claude/commands"].map(|it| self.jail.workspace.root.join(it));
         let (mut commands, jail_can_change) =
             (Vec::new(), |path: &Path| self.jail.broker.jail_can_change(path));
-        for folder in [users, projects.clone()] {
-            let is_from_repository = folder == projects || jail_can_change(&folder);
+        for folder in [users, claudes].iter().chain(&projects).filter(|it| it.symlink_metadata().is_ok()) {
+            let is_from_repository = projects.contains(folder) || jail_can_change(folder);
             let names = match is_from_repository {
-                true => Files(self.jail.context()).list_notes(&folder).unwrap_or_default(),
-                false => worker::list_notes(&folder),
+                true => Files(self.jail.context()).list_notes(folder).unwrap_or_default(),
+                false => worker::list_notes(folder),
             };
             if names.len() > MAX_COMMANDS {
                 observer

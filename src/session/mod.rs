@@ -4,25 +4,27 @@
 //! current task from any thread, and `Stop::reset` readies it for the next task.
 
 mod commands;
-mod grant;
+mod grants;
 mod jail;
 mod mentions;
 mod open;
 mod options;
+mod prompt;
 mod steering;
 mod store;
 mod task;
 
+use std::sync::OnceLock;
+
 use anyhow::Result;
 
-pub use self::grant::SessionGrant;
 pub use self::options::{
     ConversationChoice, Options, Settings, SystemPrompt, with_environment, workspace_for,
 };
 pub use self::store::{SessionSummary, list};
 use crate::agent::Agent;
 use crate::broker::{Broker, Workspace};
-use crate::config::{Mode, PermissionRule};
+use crate::config::{Mode, PermissionRule, Setting};
 use crate::protocol::{Event, JobView, Observer, Usage};
 use crate::provider::{Endpoint, Message};
 use crate::toolbox::Toolbox;
@@ -37,8 +39,12 @@ pub struct Session {
     toolbox: Toolbox,
     agent: Agent,
     jail_state: JailState,
-    /// Whether the system prompt has yet to be written for this mode and jail.
-    prompt_is_stale: bool,
+    /// The mode that the system prompt describes. `None` if it has yet to be written for this jail.
+    prompt_is_for: Option<Mode>,
+    /// The date and git's state, as the model is told them.
+    start: OnceLock<String>,
+    /// What was granted for always. It is saved when no jail runs.
+    unsaved_grants: Vec<Setting>,
     used: Usage,
 }
 
@@ -78,6 +84,11 @@ impl Session {
 
     pub fn endpoint(&self) -> &Endpoint {
         self.agent.client.endpoint()
+    }
+
+    /// Those that the provider lists.
+    pub fn models(&self) -> Result<Vec<String>> {
+        self.agent.client.models(&self.jail.stop)
     }
 
     pub fn workspace(&self) -> &Workspace {

@@ -1,9 +1,11 @@
 //! Opens a session.
 
+use std::sync::OnceLock;
+
 use anyhow::Result;
 
 use super::options::Settings;
-use super::{JailState, Session, store};
+use super::{JailState, Session, grants, store};
 use crate::agent::Agent;
 use crate::base::stop::Stop;
 use crate::broker::Broker;
@@ -35,8 +37,9 @@ impl Session {
         let classifier = settings.classifier(mode, client.endpoint(), &stop)?;
 
         let by_servers = written_by_servers(&config.mcp, &spec);
-        let (work_area, spec) = WorkArea::prepare(&options.work_area, spec, by_servers, &stop, observer)?;
+        let (mut work_area, spec) = WorkArea::prepare(&options.work_area, spec, by_servers, &stop, observer)?;
         let (id, mut conversation) = store::open(options, spec.lasting_root(), secrets, observer)?;
+        let spec = grants::with_earlier(spec, conversation.grants(), &settings, &mut work_area, observer);
         let workspace = spec.workspace().clone();
         let broker = Broker::start_asking(spec, options.ask_about_hosts.clone());
         // Ctrl-C also reaches a jail that is still starting, and is then the real cause of its failure.
@@ -70,7 +73,9 @@ impl Session {
             toolbox,
             agent,
             jail_state: JailState::running_in(mode),
-            prompt_is_stale: true,
+            prompt_is_for: None,
+            start: OnceLock::new(),
+            unsaved_grants: Vec::new(),
             used: Usage::default(),
         };
         for restriction in session.agent.conversation.restrictions().to_vec() {

@@ -63,7 +63,7 @@ impl Session {
         (self.id, self.agent.conversation) = store::open(options, &workspace.root, secrets, observer)?;
         self.toolbox.hooks.session.clone_from(&self.id);
         self.toolbox.authorizer.forget_approvals();
-        self.prompt_is_stale = true;
+        (self.prompt_is_for, self.start) = Default::default();
         Ok(())
     }
 

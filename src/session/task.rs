@@ -1,17 +1,14 @@
 //! Runs one task: its checkpoint, its skills and MCP servers, the agent loop, and its hooks.
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use jiff::Timestamp;
 
-use super::options::{ConversationChoice, Settings, SystemPrompt};
 use super::{Session, store};
-use crate::agent::{self, SessionEntry, Task};
+use crate::agent::{SessionEntry, Step, Task, TaskState};
 use crate::base::stop::Stopped;
 use crate::config::{HookEvent, Mode};
 use crate::protocol::{Detail, Event, Observer, ToolError, Usage};
 use crate::tools::ToolContext;
-
-const RESUMED: &str = "\nThis session was resumed. Earlier changes may have been undone, or made to a copy: look before you rely on them.";
 
 impl Session {
     /// Runs one task and its hooks. After an error the session can go on.
@@ -33,40 +30,64 @@ impl Session {
 
     fn work_on(&mut self, task: Task, observer: &mut dyn Observer) -> Result<String> {
         self.require_jail()?;
-        if !self.mode().is_read_only() {
-            let title = self.settings.secrets.redact(&task.text);
-            self.work_area.begin_task(&title, &self.jail.broker, &self.jail.stop, observer)?;
-        }
+        self.toolbox.authorizer.forget_tasks_approvals();
+        self.begin_checkpoint(&task.text, observer)?;
         let answer = self.converse(task, observer);
         // The hooks that follow may change files too.
         let checkpoint = self.work_area.await_checkpoint(&self.jail.stop, observer);
         answer.and_then(|answer| checkpoint.map(|()| answer))
     }
 
-    fn converse(&mut self, mut task: Task, observer: &mut dyn Observer) -> Result<String> {
-        self.prepare_tools(&mut task, observer)?;
-        self.agent.conversation.record(SessionEntry::Task { at: Timestamp::now(), task })?;
-        if self.prompt_is_stale {
-            self.agent.system = self.settings.secrets.redact(&self.system_prompt(observer)?);
-            self.prompt_is_stale = false;
-            self.agent.trace(observer, || format!("the system prompt is:\n{}", self.agent.system));
+    /// Ends the checkpoint that is running, if one is.
+    pub(super) fn begin_checkpoint(&mut self, title: &str, observer: &mut dyn Observer) -> Result<()> {
+        if self.mode().is_read_only() {
+            return Ok(());
         }
-        let stop = self.jail.stop.clone();
-        let get_ready = &mut |observer: &mut dyn Observer| self.work_area.await_checkpoint(&stop, observer);
-        let answer = self.agent.run(&mut self.toolbox, &mut self.jail, get_ready, observer)?;
-        if answer.trim().is_empty() {
-            observer.notice("the model finished without an answer");
-        } else if self.mode() == Mode::Plan {
-            match store::save_plan(
-                &self.settings.options.host,
-                &self.id,
-                &self.settings.secrets.redact(&answer),
-            ) {
-                Ok(path) => observer.observe(Event::Plan { path: path.to_string_lossy().into() }),
-                Err(error) => observer.notice(&format!("the plan could not be saved: {error}")),
+        let title = self.settings.secrets.redact(title);
+        self.work_area.begin_task(&title, &self.jail.broker, &self.jail.stop, observer)
+    }
+
+    /// Goes on until the model answers without calling a tool.
+    fn converse(&mut self, task: Task, observer: &mut dyn Observer) -> Result<String> {
+        let (title, stop, mut state) = (task.text.clone(), self.jail.stop.clone(), TaskState::default());
+        self.add_request(task, observer)?;
+        for _ in 0..self.agent.max_iterations {
+            for draft in self.toolbox.authorizer.consult(&stop, |person| person.take_messages()) {
+                let task = self.task_from(draft, observer)?;
+                self.add_request(task, observer)?;
+            }
+            self.refresh_prompt(observer)?;
+            let get_ready =
+                &mut |observer: &mut dyn Observer| self.work_area.await_checkpoint(&stop, observer);
+            let step = self.agent.step(&mut state, &mut self.toolbox, &mut self.jail, get_ready, observer);
+            let (wanted_mode, plan) = (self.toolbox.wanted_mode.take(), self.toolbox.approved_plan.take());
+            plan.iter().for_each(|plan| self.save_plan(plan, observer));
+            match step? {
+                Step::Answered(answer) => {
+                    if self.mode() == Mode::Plan && !self.toolbox.authorizer.has_person() {
+                        self.save_plan(&answer, observer);
+                    }
+                    return Ok(answer);
+                }
+                Step::Unfinished(denials) => self.adjust_jail(wanted_mode, &denials, &title, observer)?,
             }
         }
-        Ok(answer)
+        bail!(
+            "the model was not done after {} replies, which is the limit (--max-iterations, agent.maxIterations)",
+            self.agent.max_iterations
+        )
+    }
+
+    fn add_request(&mut self, mut task: Task, observer: &mut dyn Observer) -> Result<()> {
+        self.prepare_tools(&mut task, observer)?;
+        self.agent.conversation.record(SessionEntry::Task { at: Timestamp::now(), task })
+    }
+
+    fn save_plan(&self, plan: &str, observer: &mut dyn Observer) {
+        match store::save_plan(&self.settings.options.host, &self.id, &self.settings.secrets.redact(plan)) {
+            Ok(path) => observer.observe(Event::Plan { path: path.to_string_lossy().into() }),
+            Err(error) => observer.notice(&format!("the plan could not be saved: {error}")),
+        }
     }
 
     /// Finds the skills, loads those that `task` names, and starts the MCP servers.
@@ -74,8 +95,7 @@ impl Session {
         let (skills, context) = (&mut self.toolbox.skills, self.jail.context());
         let listed = skills.listing();
         skills.begin_task(context.broker).iter().for_each(|problem| observer.notice(problem));
-        self.prompt_is_stale |= skills.listing() != listed;
-        self.toolbox.authorizer.forget_tasks_approvals();
+        self.prompt_is_for.take_if(|_| skills.listing() != listed);
         let mut instructions = Vec::new();
         for skill in self.toolbox.skills.named_in(&task.text) {
             self.toolbox.admit(&skill, context).map_err(ToolError::into_error)?;
@@ -87,7 +107,13 @@ impl Session {
             .apply_skill_restrictions(&mut self.toolbox, &mut self.jail, observer)?
             .iter()
             .for_each(|notice| observer.notice(notice));
-        let notices = self.toolbox.servers.start(self.jail.context())?;
+        self.start_servers(observer)
+    }
+
+    pub(super) fn start_servers(&mut self, observer: &mut dyn Observer) -> Result<()> {
+        let permissions = self.toolbox.authorizer.permissions();
+        let notices =
+            self.toolbox.servers.start(self.jail.context(), &|name| permissions.is_available(name))?;
         notices.iter().for_each(|notice| observer.notice(notice));
         Ok(())
     }
@@ -97,7 +123,13 @@ impl Session {
         let servers = self.jail.broker.take_unreachable_servers(&mut |_| true);
         if !servers.is_empty() {
             servers.iter().for_each(|ruling| observer.notice(&ruling.to_string()));
-            observer.observe(Event::Detail(Detail::CallEnded { denials: servers, jobs: self.jobs() }));
+            observer
+                .observe(Event::Detail(Detail::CallEnded { denials: servers.clone(), jobs: self.jobs() }));
+            if answer.is_ok()
+                && let Err(error) = self.offer_grants(&servers, observer)
+            {
+                observer.notice(&format!("{error:#}"));
+            }
         }
         // A task that has timed out still runs its hook, which has its own timeout.
         let stop = &self.jail.stop.without_clock();
@@ -115,28 +147,5 @@ impl Session {
                 );
             }
         }
-    }
-
-    fn system_prompt(&self, observer: &mut dyn Observer) -> Result<String> {
-        let Settings { options, .. } = &self.settings;
-        let appended = match &options.prompt {
-            SystemPrompt::Replace(prompt) => return Ok(prompt.clone()),
-            SystemPrompt::Default(appended) => {
-                appended.as_ref().map(|text| format!("\n\n{text}")).unwrap_or_default()
-            }
-        };
-        let broker = &self.jail.broker;
-        let masked = broker.masks_notice().map(|notice| format!("\nSecret files are {notice}"));
-        let (sandbox, excluded) =
-            (broker.summary() + &masked.unwrap_or_default(), broker.spec().grants().excluded.patterns());
-        let own = agent::system_prompt(&self.jail.workspace, self.mode(), &sandbox, excluded);
-        let permissions = self.toolbox.authorizer.permissions();
-        let instructions =
-            agent::gather_instructions(&options.host, permissions, self.jail.context(), observer)?;
-        let resumed = match options.history {
-            ConversationChoice::Latest | ConversationChoice::Named(_) => RESUMED,
-            ConversationChoice::New | ConversationChoice::Unsaved => "",
-        };
-        Ok([own, resumed.into(), instructions, self.toolbox.skills.listing(), appended].concat())
     }
 }

@@ -1,6 +1,7 @@
 //! Parses, approves, routes and runs each tool call, in that order.
 
-use std::path::Path;
+use std::collections::{BTreeSet, HashMap};
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::anyhow;
@@ -13,7 +14,7 @@ use super::skills::{Skills, run_script};
 use crate::base::files::normalised;
 use crate::base::shell::{MAX_LINE_BYTES, NO_HOOKS, Route};
 use crate::broker::Place;
-use crate::config::{HookEvent, Secrets};
+use crate::config::{HookEvent, Mode, Secrets};
 use crate::protocol::{Detail, Event, Observer, Outcome, Status, Tool, ToolCall, ToolError, ToolSpec};
 use crate::tools::{
     Call, Files, Jobs, LoadSkill, Operation, RunCommand, RunSkill, RunningCommand, ToolContext, fields_of,
@@ -26,6 +27,11 @@ pub struct Toolbox {
     pub skills: Skills,
     pub servers: Servers,
     pub jobs: Jobs,
+    /// The mode that the model has asked for and may have. The session sets it before the next reply.
+    pub wanted_mode: Option<Mode>,
+    /// The plan that the user has just approved, for the session to save.
+    pub approved_plan: Option<String>,
+    pub(super) read_ahead: HashMap<String, Result<Outcome, ToolError>>,
     reporting: Reporting,
     secrets: Secrets,
 }
@@ -68,6 +74,9 @@ impl Toolbox {
             reporting,
             secrets,
             jobs: Jobs::default(),
+            wanted_mode: None,
+            approved_plan: None,
+            read_ahead: HashMap::new(),
         }
     }
 
@@ -75,9 +84,30 @@ impl Toolbox {
         let permissions = self.authorizer.permissions();
         let own = permissions
             .tools()
-            .filter(|tool| !tool.is_for_skills() || !self.skills.is_empty())
+            .filter(|tool| self.offers(*tool))
             .map(|tool| tool.spec(self.authorizer.can_approve_leaving()));
         own.chain(self.servers.specs().filter(|spec| permissions.is_available(&spec.name))).collect()
+    }
+
+    pub(super) fn offers(&self, tool: Tool) -> bool {
+        let (permissions, has_person) = (self.authorizer.permissions(), self.authorizer.has_person());
+        match tool {
+            Tool::LoadSkill | Tool::RunSkill => !self.skills.is_empty(),
+            Tool::AskUser => has_person,
+            Tool::EnterPlanMode => {
+                has_person && !permissions.mode().is_read_only() && permissions.is_confined()
+            }
+            Tool::ExitPlanMode => has_person && permissions.mode() == Mode::Plan,
+            _ => true,
+        }
+    }
+
+    /// Saves the rest of an output that was cut where the model can read it, and says where.
+    pub fn keep_uncut(&self, outcome: &mut Outcome, context: ToolContext<'_>) {
+        let kept = outcome.uncut.take().map(|text| Files(context).keep(self.secrets.redact(&text)));
+        if let Some(Ok(path)) = kept {
+            outcome.output.push_str(&format!("\n[what was cut is in {path}]"));
+        }
     }
 
     pub fn call(&mut self, mut call: CallContext<'_>) -> Outcome {
@@ -113,7 +143,33 @@ impl Toolbox {
             Call::Run(run) => self.run_command(&run, call),
             Call::JobOutput(job) => {
                 self.approve(Action::Plain(Tool::JobOutput), call)?;
-                self.jobs.output(job.id)
+                self.jobs.output(job.id, Duration::from_secs(job.wait).min(context.time_limit), context.stop)
+            }
+            Call::JobInput(input) => {
+                self.approve(self.in_own_jail(Tool::JobInput), call)?;
+                self.jobs.type_in(input.id, &input.text, context.stop)
+            }
+            Call::WebFetch(fetch) => {
+                self.approve(self.in_own_jail(Tool::WebFetch), call)?;
+                self.read_ahead.remove(&call.written.id).unwrap_or_else(|| Files(context).fetch(&fetch.url))
+            }
+            Call::UpdatePlan(checklist) => {
+                self.approve(Action::Plain(Tool::UpdatePlan), call)?;
+                Ok(Outcome::new(Status::Ok, checklist.to_string()))
+            }
+            Call::AskUser(question) => self.ask_user(question, call),
+            Call::EnterPlanMode => self.enter_plan_mode(call),
+            Call::ExitPlanMode(proposed) => self.exit_plan_mode(proposed.plan, call),
+            Call::Patch(patch) => {
+                let paths = BTreeSet::from_iter(patch.paths());
+                let real = paths.iter().map(|path| self.approve_file(Tool::ApplyPatch, path, call));
+                let first = real.collect::<Result<Vec<_>, _>>()?.into_iter().next();
+                Files(context).request(
+                    Path::new(""),
+                    Operation::ApplyPatch(patch),
+                    Vec::new(),
+                    first.as_deref(),
+                )
             }
             Call::JobStop(job) => {
                 self.approve(Action::Plain(Tool::JobStop), call)?;
@@ -130,7 +186,17 @@ impl Toolbox {
         }
     }
 
-    fn approve(&mut self, action: Action<'_>, call: &mut CallContext<'_>) -> Result<(), ToolError> {
+    /// For a tool that acts in the session's jail, and needs approval as a command does.
+    pub(super) fn in_own_jail(&self, tool: Tool) -> Action<'static> {
+        let is_jailed = self.authorizer.permissions().is_confined();
+        Action::External(tool.name(), Confinement { is_jailed, is_connected_outward: !is_jailed })
+    }
+
+    pub(super) fn approve(
+        &mut self,
+        action: Action<'_>,
+        call: &mut CallContext<'_>,
+    ) -> Result<(), ToolError> {
         let proposal = Proposal { action, arguments: call.arguments, requests: call.requests };
         self.authorizer.approve(proposal, call.context.stop, call.observer)
     }
@@ -169,6 +235,21 @@ impl Toolbox {
         operation: Operation,
         call: &mut CallContext<'_>,
     ) -> Result<Outcome, ToolError> {
+        let resolved = self.approve_file(tool, path, call)?;
+        let (withheld, written) =
+            (self.authorizer.permissions().withheld_from(tool), tool.writes().then_some(&*resolved));
+        self.read_ahead
+            .remove(&call.written.id)
+            .unwrap_or_else(|| Files(call.context).request(path, operation, withheld, written))
+    }
+
+    /// Returns where `path` leads, as far as that matters.
+    fn approve_file(
+        &mut self,
+        tool: Tool,
+        path: &Path,
+        call: &mut CallContext<'_>,
+    ) -> Result<PathBuf, ToolError> {
         let files = Files(call.context);
         let named = normalised(&call.context.workspace.cwd.join(path));
         let reads = matches!(tool, Tool::ReadFile | Tool::Search);
@@ -193,13 +274,12 @@ impl Toolbox {
         match self.skills.holding([&named, &resolved], call.context.broker).filter(|_| reads) {
             Some(Ok(skill)) => self.admit(&skill, call.context)?,
             Some(Err(restriction)) => {
-                self.ask_before(&restriction, false, call.context)?;
+                self.ask_before(&restriction, None, call.context)?;
                 self.skills.add_restriction(restriction);
             }
             None => {}
         }
-        let written = tool.writes().then_some(resolved.as_path());
-        files.request(path, operation, self.authorizer.permissions().withheld_from(tool), written)
+        Ok(resolved)
     }
 
     fn run_command(&mut self, run: &RunCommand, call: &mut CallContext<'_>) -> Result<Outcome, ToolError> {
@@ -236,6 +316,9 @@ impl Toolbox {
             ),
             Route::Jail => (Placement::Inside, Place::Jail, resolved.as_str(), None),
         };
+        if run.terminal && place == Place::Outside {
+            return Err(ToolError::Failed("a command outside the sandbox gets no terminal".into()));
+        }
         self.approve(Action::Command { line, reach: placement }, call).inspect_err(|problem| {
             if let (ToolError::Denied(reason), Place::Outside) = (problem, place) {
                 context.broker.log_refusal(line, &context.workspace.cwd, reason);
@@ -254,7 +337,9 @@ impl Toolbox {
         self.hooks.check_command(line, context, call.observer)?;
 
         let timeout = run.timeout.map(|seconds| Duration::from_secs(seconds.get()));
-        let mut outcome = if run.background {
+        let mut outcome = if run.terminal {
+            self.jobs.add(|| RunningCommand::start_on_terminal(context.broker, text, directory), timeout)?
+        } else if run.background {
             self.jobs.add(|| RunningCommand::start_job(context.broker, text, directory, place), timeout)?
         } else {
             RunningCommand::start(context.broker, text, directory, place)?.finish(

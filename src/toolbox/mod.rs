@@ -4,6 +4,8 @@ mod dispatch;
 pub mod hooks;
 pub mod mcp;
 pub mod permissions;
+mod person;
+mod read_ahead;
 mod skill_restriction;
 pub mod skills;
 

@@ -14,8 +14,13 @@ impl Toolbox {
     /// Call it before any of the skill reaches the model, or runs.
     pub fn admit(&mut self, skill: &Skill, context: ToolContext<'_>) -> Result<(), ToolError> {
         let (broker, mut restriction) = (context.broker, Skills::restriction_of(skill, context.broker));
+        let asked_for = || {
+            let calls =
+                skill.manifest.allowed_tools.iter().map(|call| format!("  have {call} run unasked\n"));
+            calls.fold(skill.manifest.requested_access.to_string(), |all, line| all + &line)
+        };
         if let Some(unasked) = &restriction
-            && self.ask_before(unasked, true, context)? == SkillAnswer::Trust
+            && self.ask_before(unasked, Some(asked_for()), context)? == SkillAnswer::Trust
         {
             let (content, trust) =
                 (skill.content(SkillFiles(Some(broker))), Granted { is_trusted: true, ..Granted::default() });
@@ -34,7 +39,7 @@ impl Toolbox {
     pub(super) fn ask_before(
         &mut self,
         restriction: &SkillRestriction,
-        can_trust: bool,
+        trust_gives: Option<String>,
         context: ToolContext<'_>,
     ) -> Result<SkillAnswer, ToolError> {
         let broker = context.broker;
@@ -45,7 +50,7 @@ impl Toolbox {
             skill: restriction.skill.clone(),
             domains: narrow.network().domains.iter().map(|(domain, _)| domain.to_string()).collect(),
             ends_jobs: !broker.can_adjust_to(&narrow),
-            can_trust,
+            trust_gives,
         };
         match self.authorizer.ask_about_skill(question, context.stop) {
             SkillAnswer::No => {

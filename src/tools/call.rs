@@ -7,15 +7,23 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
+use super::checklist::Checklist;
 use super::memory;
-use super::worker::Operation;
-use crate::protocol::Tool;
+use super::worker::{Operation, Patch};
+use crate::protocol::{Tool, UserQuestion};
 
 pub enum Call {
     Run(RunCommand),
-    JobOutput(JobId),
+    JobOutput(JobOutput),
+    JobInput(JobInput),
     JobStop(JobId),
     File { tool: Tool, path: PathBuf, operation: Operation },
+    Patch(Patch),
+    WebFetch(WebFetch),
+    UpdatePlan(Checklist),
+    AskUser(UserQuestion),
+    EnterPlanMode,
+    ExitPlanMode(ProposedPlan),
     UserMemory(String),
     LoadSkill(LoadSkill),
     RunSkill(RunSkill),
@@ -57,6 +65,8 @@ pub struct RunCommand {
     #[serde(default)]
     pub background: bool,
     #[serde(default)]
+    pub terminal: bool,
+    #[serde(default)]
     pub outside: bool,
 }
 
@@ -64,6 +74,42 @@ pub struct RunCommand {
 #[serde(deny_unknown_fields)]
 pub struct JobId {
     pub id: u32,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct JobOutput {
+    pub id: u32,
+    /// In seconds.
+    #[serde(default)]
+    pub wait: u64,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct JobInput {
+    pub id: u32,
+    pub text: String,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct WebFetch {
+    pub url: String,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ProposedPlan {
+    pub plan: String,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct ApplyPatch {
+    #[serde(alias = "input")]
+    patch: String,
+    path: Option<PathBuf>,
 }
 
 #[derive(Deserialize)]
@@ -95,11 +141,27 @@ impl Call {
             Tool::RunCommand => typed(fields.into()).map(Self::Run),
             Tool::LoadSkill => typed(fields.into()).map(Self::LoadSkill),
             Tool::RunSkill => typed(fields.into()).map(Self::RunSkill),
-            Tool::JobOutput | Tool::JobStop => {
+            Tool::WebFetch => typed(fields.into()).map(Self::WebFetch),
+            Tool::UpdatePlan => typed(fields.into()).map(Self::UpdatePlan),
+            Tool::AskUser => typed(fields.into()).map(Self::AskUser),
+            Tool::EnterPlanMode => Ok(Self::EnterPlanMode),
+            Tool::ExitPlanMode => typed(fields.into()).map(Self::ExitPlanMode),
+            Tool::ApplyPatch => {
+                let ApplyPatch { patch, path } = typed(fields.into())?;
+                let patch =
+                    Patch::parse(&patch, path).map_err(|error| format!("nothing was changed: {error:#}"))?;
+                patch.paths().try_for_each(refuse_tilde)?;
+                Ok(Self::Patch(patch))
+            }
+            Tool::JobOutput | Tool::JobInput | Tool::JobStop => {
                 // To a model an id is often text, whatever the schema says.
                 let number = fields.get("id").and_then(Value::as_str).and_then(|id| id.parse::<u32>().ok());
                 fields.extend(number.map(|id| ("id".to_owned(), id.into())));
-                typed(fields.into()).map(if tool == Tool::JobStop { Self::JobStop } else { Self::JobOutput })
+                match tool {
+                    Tool::JobOutput => typed(fields.into()).map(Self::JobOutput),
+                    Tool::JobInput => typed(fields.into()).map(Self::JobInput),
+                    _ => typed(fields.into()).map(Self::JobStop),
+                }
             }
             Tool::SaveMemory => {
                 let SaveMemory { fact, scope } = typed(fields.into())?;
@@ -114,11 +176,7 @@ impl Call {
             }
             _ => {
                 let path = match fields.remove("path") {
-                    // Taken literally it would make a folder named `~`, which invites `rm -r ~`.
-                    Some(Value::String(path)) if path.split('/').next() == Some("~") => {
-                        return Err("`~` is not expanded in `path`; give an absolute path".into());
-                    }
-                    Some(Value::String(path)) => path.into(),
+                    Some(Value::String(path)) => refuse_tilde(path.as_ref()).map(|()| path.into())?,
                     None if matches!(tool, Tool::Search | Tool::ListTree) => ".".into(),
                     _ => return Err("wrong arguments: `path` must be given, as a string".into()),
                 };
@@ -126,6 +184,15 @@ impl Call {
                 Ok(Self::File { tool, path, operation })
             }
         }
+    }
+}
+
+/// Taken literally it would make a folder named `~`, which invites `rm -r ~`.
+fn refuse_tilde(path: &Path) -> Result<(), String> {
+    if path.starts_with("~") {
+        Err("`~` is not expanded in `path`; give an absolute path".into())
+    } else {
+        Ok(())
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 use std::io::{self, PipeReader, PipeWriter, Read};
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
@@ -12,6 +12,9 @@ const READ_BYTES: usize = 64 << 10;
 /// Enough to empty the largest pipe that Linux hands out by default.
 const READS_TO_DRAIN: usize = 16;
 
+/// How much of a text is kept whole, besides its end.
+const MAX_UNCUT_BYTES: usize = 4 << 20;
+
 /// The start and the end of a text of any length.
 #[derive(Debug)]
 pub struct Clipped {
@@ -19,13 +22,22 @@ pub struct Clipped {
     head: Vec<u8>,
     tail: VecDeque<u8>,
     cut: u64,
+    /// The start of what was cut.
+    middle: Vec<u8>,
     /// What has not been shown live. Once this is full, new output is not added to it.
     unshown: Vec<u8>,
 }
 
 impl Clipped {
     pub fn new(max_bytes: usize) -> Self {
-        Self { max_bytes, head: Vec::new(), tail: VecDeque::new(), cut: 0, unshown: Vec::new() }
+        Self {
+            max_bytes,
+            head: Vec::new(),
+            tail: VecDeque::new(),
+            cut: 0,
+            middle: Vec::new(),
+            unshown: Vec::new(),
+        }
     }
 
     pub fn push(&mut self, bytes: &[u8]) {
@@ -38,16 +50,24 @@ impl Clipped {
         self.head.extend_from_slice(start);
         self.tail.extend(rest);
         let excess = self.tail.len().saturating_sub(self.max_bytes - head_limit);
-        self.tail.drain(..excess);
+        self.middle.extend(self.tail.drain(..excess).take(MAX_UNCUT_BYTES - self.middle.len()));
         self.cut += excess as u64;
     }
 
-    pub fn into_text(mut self) -> String {
-        if self.cut > 0 {
-            self.head.extend_from_slice(format!("\n[... {} bytes cut here ...]\n", self.cut).as_bytes());
-        }
-        self.head.extend(self.tail);
-        String::from_utf8_lossy(&self.head).into_owned()
+    pub fn into_text(self) -> String {
+        self.joined(&[])
+    }
+
+    /// As much as was kept. `None` if [`Self::into_text`] has it all.
+    pub fn uncut(&self) -> Option<String> {
+        (self.cut > 0).then(|| self.joined(&self.middle))
+    }
+
+    fn joined(&self, middle: &[u8]) -> String {
+        let cut = self.cut - middle.len() as u64;
+        let gap = if cut > 0 { format!("\n[... {cut} bytes cut here ...]\n") } else { String::new() };
+        let (tail, end) = self.tail.as_slices();
+        String::from_utf8_lossy(&[&self.head, middle, gap.as_bytes(), tail, end].concat()).into_owned()
     }
 }
 
@@ -63,6 +83,12 @@ struct CapturedPipe {
 impl Capture {
     pub fn start(max_bytes: usize) -> io::Result<(Self, PipeWriter)> {
         let (pipe, writer) = io::pipe()?;
+        Ok((Self::of(pipe.into(), max_bytes)?, writer))
+    }
+
+    /// `source` is the end of a pipe, or the master side of a terminal.
+    pub fn of(source: OwnedFd, max_bytes: usize) -> io::Result<Self> {
+        let pipe = PipeReader::from(source);
         fcntl(&pipe, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
         let shared = Arc::new(CapturedPipe { pipe, output: Mutex::new(Clipped::new(max_bytes)) });
         let pump = Arc::clone(&shared);
@@ -74,7 +100,7 @@ impl Capture {
                 }
             }
         })?;
-        Ok((Self(shared), writer))
+        Ok(Self(shared))
     }
 
     /// The whole lines that have arrived since the last call. `take` still returns them.
@@ -88,9 +114,19 @@ impl Capture {
 
     /// All that was written since the last call. It does not wait for the pipe to close.
     pub fn take(&self) -> String {
+        self.take_clipped().into_text()
+    }
+
+    pub fn take_clipped(&self) -> Clipped {
         let mut output = self.drained();
         let fresh = Clipped::new(output.max_bytes);
-        std::mem::replace(&mut *output, fresh).into_text()
+        std::mem::replace(&mut *output, fresh)
+    }
+
+    /// How many bytes `take` would account for.
+    pub fn length(&self) -> u64 {
+        let output = self.drained();
+        (output.head.len() + output.tail.len()) as u64 + output.cut
     }
 
     /// The thread may not yet have read what a command wrote just before it ended.

@@ -1,15 +1,18 @@
 //! A shell line, from its start to its end.
 
 use std::ffi::OsString;
+use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use autohand_sandbox::Terminal;
 use nix::sys::signal::Signal;
 
 use super::capture::Capture;
 use super::context::ToolContext;
 use crate::base::stop::{Stop, Stopped, TICK};
+use crate::base::text::{from_terminal, without_colours};
 use crate::broker::{
     Broker, Exit, Place, Process, Program, Purpose, Reads, Request, RequestId, Spawned, Stream, Streams,
 };
@@ -20,6 +23,11 @@ const MAX_OUTPUT_BYTES: usize = 30_000;
 const TIMED_OUT: i32 = 124;
 /// For traps to run after a signal, and for a killed tree to be gone.
 pub const GRACE: Duration = Duration::from_secs(2);
+
+const TRAP_TIME: Duration = Duration::from_millis(300);
+/// A job that prints nothing for this long has answered what was typed.
+const SILENCE: Duration = Duration::from_millis(500);
+const MAX_ANSWER_TIME: Duration = Duration::from_secs(5);
 
 pub struct RunningCommand {
     pub request: RequestId,
@@ -42,7 +50,48 @@ impl RunningCommand {
         place: Place,
     ) -> Result<Self, ToolError> {
         let words = [broker.shell(), vec![line.into()]].concat();
-        Self::exec(broker, words, line, directory, place, Reads::Supervised)
+        Self::exec(broker, words, Purpose::Command(line.into()), directory, place, Reads::Supervised)
+    }
+
+    /// A job in the jail whose three streams are one terminal.
+    pub fn start_on_terminal(broker: &Broker, line: &str, directory: PathBuf) -> Result<Self, ToolError> {
+        let terminal = || Stream::Terminal(Terminal { rows: 40, columns: 120 });
+        let Spawned { id, process } = broker.spawn(Request {
+            program: Program::Exec([broker.shell(), vec![line.into()]].concat()),
+            directory,
+            place: Place::Jail,
+            streams: Streams { stdin: terminal(), stdout: terminal(), stderr: terminal() },
+            about: Purpose::Command(line.into()),
+            reads: Reads::Supervised,
+        })?;
+        let master =
+            process.terminal().ok_or(io::ErrorKind::NotFound.into()).and_then(|it| it.try_clone_to_owned());
+        let output =
+            master.and_then(|it| Capture::of(it, MAX_OUTPUT_BYTES)).inspect_err(|_| process.kill_tree())?;
+        Ok(Self { request: id, process, line: line.into(), output })
+    }
+
+    /// Returns when the job has answered and fallen silent, or has not answered in time.
+    pub fn type_in(&self, text: &str, stop: &Stop) -> Result<(), ToolError> {
+        let fail = |reason: &str| ToolError::Failed(reason.into());
+        let terminal = self
+            .process
+            .terminal()
+            .ok_or_else(|| fail("that job has no terminal; start it with `terminal`"))?;
+        let (start, mut rest) = (Instant::now(), text.as_bytes());
+        let (mut length, mut changed) = (self.output.length(), start);
+        while start.elapsed() < MAX_ANSWER_TIME && (!rest.is_empty() || changed.elapsed() < SILENCE) {
+            rest = &rest[rustix::io::write(terminal, rest).unwrap_or(0)..];
+            if self.process.wait(TICK)?.is_some() {
+                break;
+            }
+            stop.check()?;
+            let now = self.output.length();
+            if std::mem::replace(&mut length, now) != now {
+                changed = Instant::now();
+            }
+        }
+        if rest.is_empty() { Ok(()) } else { Err(fail("the job has not read all of that, or has ended")) }
     }
 
     /// The shell finds `variables` in its environment, so they are never read as code.
@@ -56,14 +105,13 @@ impl RunningCommand {
         let setter = variables.first().map(|_| "/usr/bin/env".into());
         let variables = variables.iter().map(|(name, value)| format!("{name}={value}").into());
         let words = setter.into_iter().chain(variables).chain(broker.shell()).chain([line.into()]);
-        Self::exec(broker, words.collect(), line, directory, place, Reads::Native)
+        Self::exec(broker, words.collect(), Purpose::Command(line.into()), directory, place, Reads::Native)
     }
 
-    /// `line` describes the command in the log.
     pub fn exec(
         broker: &Broker,
         words: Vec<OsString>,
-        line: &str,
+        about: Purpose,
         directory: PathBuf,
         place: Place,
         reads: Reads,
@@ -71,16 +119,13 @@ impl RunningCommand {
         let (output, writer) = Capture::start(MAX_OUTPUT_BYTES)?;
         let streams =
             Streams { stdin: Stream::Null, stdout: writer.try_clone()?.into(), stderr: writer.into() };
-        let program = Program::Exec(words);
-        let Spawned { id, process } = broker.spawn(Request {
-            program,
-            directory,
-            place,
-            streams,
-            about: Purpose::Command(line.into()),
-            reads,
-        })?;
-        Ok(Self { request: id, process, line: line.into(), output })
+        let (program, line) = (
+            Program::Exec(words),
+            if let Purpose::Command(line) = &about { line.clone() } else { String::new() },
+        );
+        let Spawned { id, process } =
+            broker.spawn(Request { program, directory, place, streams, about, reads })?;
+        Ok(Self { request: id, process, line, output })
     }
 
     /// The model can shorten the user's limit, but not lengthen it. `show` gets lines as they come.
@@ -122,10 +167,13 @@ impl RunningCommand {
 
     /// With the output that has not been reported yet, and then `state`.
     pub fn outcome(&self, status: Status, state: &str) -> Outcome {
-        let output = self.output.take();
+        let plain = if self.process.terminal().is_some() { from_terminal } else { without_colours };
+        let clipped = self.output.take_clipped();
+        let (uncut, output) = (clipped.uncut().map(|it| plain(&it)), plain(&clipped.into_text()));
         let separator = if output.is_empty() || output.ends_with('\n') { "" } else { "\n" };
         Outcome {
             request: Some(self.request),
+            uncut,
             ..Outcome::new(status, format!("{output}{separator}[{state}]"))
         }
     }
@@ -147,6 +195,10 @@ pub fn wait(
         }
         stop.check()?;
     }
+    // So that traps run. The shell may end before its children have run theirs.
+    process.signal_group(Signal::SIGTERM as i32);
+    process.wait(GRACE)?;
+    std::thread::sleep(TRAP_TIME);
     process.kill_tree();
     process.wait(GRACE)?;
     Ok(None)

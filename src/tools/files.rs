@@ -3,6 +3,9 @@
 
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
 
 use super::capture::Capture;
 use super::command::{GRACE, describe, wait};
@@ -11,10 +14,12 @@ use super::worker::{self, Operation};
 use crate::base::files::normalised;
 use crate::broker::{Place, Program, Purpose, Reads, Request, Spawned, Stream, Streams};
 use crate::config::PathPattern;
-use crate::protocol::{Outcome, Status, ToolError};
+use crate::protocol::{Outcome, Status, Tool, ToolError};
 
-/// Enough for the worker's largest answer with every byte escaped.
-const MAX_ANSWER_BYTES: usize = 512 << 10;
+/// Enough for the worker's largest answer, which is an image.
+const MAX_ANSWER_BYTES: usize = 4 << 20;
+/// The worker gives up on a download sooner. This also covers turning the page into text.
+const MAX_FETCH_TIME: Duration = Duration::from_secs(45);
 const MAX_PATH_BYTES: usize = 4096;
 
 #[derive(Clone, Copy)]
@@ -45,8 +50,27 @@ impl Files<'_> {
     }
 
     /// The start of a file, as `read_file` shows it.
-    pub fn read_start(self, path: &Path) -> Result<String, ToolError> {
-        self.ask(path, Operation::ReadFile { offset: None, limit: None })
+    pub fn read_start(self, path: &Path) -> Result<Outcome, ToolError> {
+        self.request(path, Operation::ReadFile { offset: None, limit: None }, Vec::new(), None)
+    }
+
+    pub fn show_image(self, name: &str, bytes: &[u8]) -> Result<Outcome, ToolError> {
+        self.request(
+            name.as_ref(),
+            Operation::ShowImage { base64: BASE64_STANDARD.encode(bytes) },
+            Vec::new(),
+            None,
+        )
+    }
+
+    pub fn fetch(self, url: &str) -> Result<Outcome, ToolError> {
+        let context = ToolContext { time_limit: self.0.time_limit.min(MAX_FETCH_TIME), ..self.0 };
+        Files(context).request(url.trim().as_ref(), Operation::WebFetch, Vec::new(), None)
+    }
+
+    /// Saves `text` in the jail's temp folder, and returns the file's path there.
+    pub fn keep(self, text: String) -> Result<String, ToolError> {
+        self.ask(Path::new(""), Operation::KeepOutput { text })
     }
 
     pub fn resolve(self, path: &Path) -> Result<PathBuf, ToolError> {
@@ -96,7 +120,16 @@ impl Files<'_> {
         reads: Reads,
     ) -> Result<Outcome, ToolError> {
         let ToolContext { broker, workspace, stop, time_limit } = self.0;
-        let (path, request) = (&request.path, serde_json::to_vec(request).map_err(io::Error::from)?);
+        let about = match (written, &request.operation) {
+            (Some(path), _) => Purpose::Write(path.into()),
+            (None, Operation::WebFetch) => Purpose::Command(format!(
+                "{} {}",
+                Tool::WebFetch,
+                shlex::try_quote(&request.path.to_string_lossy()).unwrap_or_default()
+            )),
+            (None, _) => Purpose::Read(request.path.clone()),
+        };
+        let request = serde_json::to_vec(request).map_err(io::Error::from)?;
         let (stdin, mut feed) = io::pipe()?;
         let (answer, stdout) = Capture::start(MAX_ANSWER_BYTES)?;
         // On a thread, since a worker that never reads must not hold up the clock.
@@ -106,7 +139,7 @@ impl Files<'_> {
             directory: workspace.cwd.clone(),
             place: Place::Jail,
             streams: Streams { stdin: stdin.into(), stdout: stdout.into(), stderr: Stream::Null },
-            about: written.map_or_else(|| Purpose::Read(path.into()), |path| Purpose::Write(path.into())),
+            about,
             reads,
         })?;
 
@@ -120,7 +153,9 @@ impl Files<'_> {
         let exit =
             exit.ok_or_else(|| ToolError::Failed(format!("timed out after {} s", time_limit.as_secs())))?;
         match serde_json::from_str::<worker::FileAnswer>(&answer.take()) {
-            Ok(Ok(answer)) => Ok(Outcome { request: Some(id), ..Outcome::new(Status::Ok, answer) }),
+            Ok(Ok(worker::Shown { text, image })) => {
+                Ok(Outcome { request: Some(id), image, ..Outcome::new(Status::Ok, text) })
+            }
             Ok(Err(reason)) => Err(ToolError::FileRequest(id, reason)),
             Err(_) => Err(ToolError::Failed(format!("the file tool gave no answer ({})", describe(exit)))),
         }

@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, RecvTimeoutError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::command::{GRACE, RunningCommand, describe};
+use crate::base::stop::{Stop, TICK};
 use crate::broker::Exit;
 use crate::protocol::{JobView, Outcome, Status, ToolError};
 
@@ -74,8 +75,17 @@ impl Jobs {
         self.jobs.iter().map(view).collect()
     }
 
-    pub fn output(&self, id: u32) -> Result<Outcome, ToolError> {
-        let job = self.jobs.get(&id).ok_or_else(|| unknown(id))?;
+    pub fn type_in(&self, id: u32, text: &str, stop: &Stop) -> Result<Outcome, ToolError> {
+        self.jobs.get(&id).ok_or_else(|| unknown(id))?.running.type_in(text, stop)?;
+        self.output(id, Duration::ZERO, stop)
+    }
+
+    /// First gives the job `patience` to end.
+    pub fn output(&self, id: u32, patience: Duration, stop: &Stop) -> Result<Outcome, ToolError> {
+        let (job, start) = (self.jobs.get(&id).ok_or_else(|| unknown(id))?, Instant::now());
+        while start.elapsed() < patience && job.running.process.wait(TICK)?.is_none() {
+            stop.check()?;
+        }
         let exit = job.running.process.wait(Duration::ZERO)?;
         let state = exit.map_or_else(|| "still running".into(), |exit| job.describe(exit));
         Ok(job.running.outcome(Status::Ok, &state))

@@ -2,6 +2,7 @@
 
 mod call;
 mod capture;
+mod checklist;
 mod command;
 mod context;
 mod files;
@@ -16,4 +17,4 @@ pub use self::command::RunningCommand;
 pub use self::context::{SessionJail, ToolContext};
 pub use self::files::Files;
 pub use self::jobs::Jobs;
-pub use self::worker::Operation;
+pub use self::worker::{Operation, Patch};

@@ -12,6 +12,7 @@ const FOLDER: Parameter = ("path", "string", "Where to look; the current folder 
 const GLOB: Parameter = ("glob", "string", "Only files that match, such as *.rs, src/**/*.ts or !*.md");
 const SKILL: Parameter = ("name", "string", "The skill's name");
 const OUTSIDE: Parameter = ("outside", "boolean", "Leave the sandbox; needs a person's approval");
+const STEPS: Parameter = ("steps", "array", "In order");
 const JOB: Parameter = ("id", "integer", "The job's number");
 
 impl Tool {
@@ -19,12 +20,17 @@ impl Tool {
     pub fn spec(self, can_leave: bool) -> ToolSpec {
         let (description, required, optional): (&str, &[Parameter], &[Parameter]) = match self {
             Self::RunCommand => (
-                "Run a shell command in the sandbox. Returns its output and exit status.",
+                "Run a command in a new bash shell in the sandbox, with no input. Returns its output and exit status.",
                 &[("command", "string", "The command line")],
                 &[
                     ("directory", "string", "Folder to run in"),
                     ("timeout", "integer", "Seconds"),
                     ("background", "boolean", "Return a job number at once; for servers"),
+                    (
+                        "terminal",
+                        "boolean",
+                        "Run it as a job on a terminal, for a program that needs job_input",
+                    ),
                     OUTSIDE,
                 ],
             ),
@@ -38,12 +44,51 @@ impl Tool {
                 &[SKILL, ("script", "string", "Relative to the skill's folder")],
                 &[("args", "array", "Its arguments")],
             ),
-            Self::JobOutput => {
-                ("Get a background job's state, and its output since the last look.", &[JOB], &[])
-            }
+            Self::JobOutput => (
+                "Get a background job's state, and its output since the last look.",
+                &[JOB],
+                &[("wait", "integer", "First wait up to this many seconds for it to end")],
+            ),
+            Self::JobInput => (
+                "Type into a job that has a terminal. Returns what it then prints.",
+                &[
+                    JOB,
+                    (
+                        "text",
+                        "string",
+                        "End a line with a newline; \\u0003 is Ctrl-C, and \\u0004 ends the input",
+                    ),
+                ],
+                &[],
+            ),
+            Self::WebFetch => (
+                "Get a web page as Markdown, or another text or image by its URL, if the sandbox's network allows it.",
+                &[("url", "string", "Starts with https:// or http://")],
+                &[],
+            ),
+            Self::UpdatePlan => (
+                "Show the user your checklist for a task of several steps. Send it whole whenever it changes.",
+                &[STEPS],
+                &[],
+            ),
+            Self::AskUser => (
+                "Ask the user something that you cannot find out, and that changes what you do.",
+                &[("question", "string", "One question")],
+                &[("options", "array", "Likely answers, the best first")],
+            ),
+            Self::EnterPlanMode => (
+                "Make the workspace read-only, to agree on a plan before a large or risky change. Ends all jobs.",
+                &[],
+                &[],
+            ),
+            Self::ExitPlanMode => (
+                "Give the user your plan. If they approve it, you can change files.",
+                &[("plan", "string", "In Markdown")],
+                &[],
+            ),
             Self::JobStop => ("End a background job and all that it started.", &[JOB], &[]),
             Self::ReadFile => (
-                "Read a text file. Each line comes after its number and a tab, which are not in the file.",
+                "Read a text file, or look at an image. Each line comes after its number and a tab, which are not in the file.",
                 &[PATH],
                 &[("offset", "integer", "First line, from 1"), ("limit", "integer", "How many lines")],
             ),
@@ -62,14 +107,18 @@ impl Tool {
                 &[("replace_all", "boolean", "Replace every match")],
             ),
             Self::ApplyPatch => (
-                "Apply a unified diff to one file. Either every hunk applies or nothing changes.",
-                &[PATH, ("patch", "string", "Hunks that start with @@, with a few lines of context")],
-                &[],
+                "Change, add, move or delete files with one patch. Either all of it applies or nothing changes.",
+                &[(
+                    "patch",
+                    "string",
+                    "A unified diff, or the `*** Begin Patch` form, with a few lines of context",
+                )],
+                &[("path", "string", "The file, if the patch names none")],
             ),
             Self::Search => (
                 "Find lines by regular expression. Skips binary files and what git ignores.",
                 &[("query", "string", "A regular expression; start it with (?i) to ignore case")],
-                &[FOLDER, GLOB],
+                &[FOLDER, GLOB, ("context", "integer", "Lines to show around each match")],
             ),
             Self::ListTree => (
                 "List files and folders. Skips what git ignores.",
@@ -82,9 +131,14 @@ impl Tool {
                 &[("scope", "string", "project (the default), or user for every project")],
             ),
         };
-        let property = |(name, kind, about): &Parameter| {
+        let property = |parameter @ (name, kind, about): &Parameter| {
             let mut schema = json!({"type": kind, "description": about});
-            if *kind == "array" {
+            if *parameter == STEPS {
+                let status = json!({"type": "string", "enum": ["pending", "in_progress", "completed"]});
+                let fields = json!({"step": {"type": "string"}, "status": status});
+                schema["items"] =
+                    json!({"type": "object", "properties": fields, "required": ["step", "status"]});
+            } else if *kind == "array" {
                 schema["items"] = json!({"type": "string"});
             }
             ((*name).to_owned(), schema)

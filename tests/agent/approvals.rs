@@ -84,7 +84,7 @@ fn always_is_saved_and_applies_next_time_even_with_a_job_running() {
     on_every_backend(|project| {
         let job = call("run_command", json!({"command": "while sleep 0.01; do :; done", "background": true}));
         let edit = call("write_file", json!({"path": "src/a b.rs", "contents": ""}));
-        let script = [job, shell("echo 'a b'"), shell("echo  \"a b\""), edit.clone()];
+        let script = [job, shell("touch 'a b'"), shell("touch  \"a b\""), edit.clone()];
         assert_eq!(
             ask(&project, &[], &script, &[yes(None), yes(Some("always")), yes(Some("always"))]).1.len(),
             3
@@ -92,10 +92,11 @@ fn always_is_saved_and_applies_next_time_even_with_a_job_running() {
         let saved: Value = serde_json::from_str(&project.world.read(LOCAL).unwrap()).unwrap();
         assert_eq!(
             saved,
-            json!({"permissions": {"whitelist": ["run_command:echo 'a b'", "write_file:./src/a b.rs"]}})
+            json!({"permissions": {"whitelist": ["run_command:touch 'a b'", "write_file:./src/a b.rs"]}})
         );
         assert_eq!(mode_of(&project.home.join(LOCAL)), 0o600);
-        assert!(runs_unasked(&project, "echo 'a b'") && !runs_unasked(&project, "echo a b"));
+        assert!(runs_unasked(&project, "touch 'a b'") && !runs_unasked(&project, "touch a b"));
+        assert_eq!(project.world.host("git status --short -uall .autohand").stdout, "");
         assert_has(&project.results(&[], [edit])[0], "Replaced");
 
         project.autohand(&["trust", "--revoke"]).succeeded();

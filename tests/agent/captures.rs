@@ -27,7 +27,8 @@ pub fn server(script: impl IntoIterator<Item = Step>) -> Model {
 }
 
 pub fn run(provider: &str, model: &Model, flags: &[&str]) -> Ran {
-    let section = json!({"baseUrl": model.address, "model": "smol"});
+    let section =
+        json!({"baseUrl": model.address, "model": "smol", "api": (provider == "openai").then_some("openai")});
     let project = Project::new().with(json!({"provider": provider, provider: section}));
     project.write("version.txt", "7.3.1\n");
     project.run(model, &[JAILED, &["--json"], flags].concat())
@@ -158,7 +159,11 @@ fn a_prompt_that_ollamas_other_api_has_silently_cut_is_not_taken_as_answered() {
 fn a_call_that_ollama_discards_is_asked_for_again_and_never_passes_for_an_answer() {
     let empty =
         |tokens: u32| http("200 OK", json!({"message": {"content": ""}, "done": true, "eval_count": tokens}));
-    let model = server([empty(24), capture("ollama-native-run-1-toolcall.ndjson"), empty(1)]);
+    let model = server([
+        empty(24),
+        capture("ollama-native-run-1-toolcall.ndjson"),
+        capture("ollama-native-run-2-final.ndjson"),
+    ]);
     run("ollama", &model, &[]).succeeded();
     assert_has(&model.requests()[1].body.to_string(), "The only tools are: run_command");
     assert_eq!((model.heard("user"), model.heard("tool").len()), (vec!["do the task".into()], 1));

@@ -109,7 +109,10 @@ fn endless_output_keeps_its_head_and_tail() {
             call("run_command", json!({"command": "yes", "timeout": 1})),
         ];
         let results = project.results(JAILED, script);
-        assert!(results[0].starts_with("first\nxxx") && results[0].ends_with("xxxlast\n[exit status 0]"));
+        assert!(
+            results[0].starts_with("first\nxxx")
+                && results[0].contains("xxxlast\n[exit status 0]\n[what was cut is in ")
+        );
         assert_has(&results[0], "[... 49970011 bytes cut here ...]");
         assert!(results.iter().all(|result| result.len() < 31_000));
     });
@@ -162,4 +165,40 @@ fn bad_calls_are_explained_and_the_loop_goes_on() {
     let results = project.results(JAILED, cases.clone().map(|(step, _)| step));
     assert_eq!(results.len(), cases.len());
     results.iter().zip(cases).for_each(|(result, (_, expected))| assert_has(result, expected));
+}
+
+#[test]
+fn a_job_on_a_terminal_takes_input_and_can_be_waited_for() {
+    on_every_backend(|project| {
+        let line = "[ -t 0 ] && read -p 'name? ' name; sleep 1; echo \"hello $name\"";
+        let script = [
+            call("run_command", json!({"command": line, "terminal": true})),
+            call("job_input", json!({"id": 1, "text": "you\n"})),
+            call("job_output", json!({"id": 1, "wait": 60})),
+        ];
+        let results = project.results(JAILED, script).concat();
+        assert!(results.contains("hello you\n") && results.contains("exit status 0"), "{results}");
+    });
+}
+
+#[test]
+fn what_is_cut_can_be_read_and_colours_do_not_reach_the_model() {
+    on_every_backend(|project| {
+        let script =
+            [shell("seq 100000"), shell("grep -rhx 50000 $TMPDIR"), shell(r"printf '\033[31mred\033[0m'")];
+        let results = project.results(JAILED, script);
+        assert!(!results[0].contains("\n50000\n") && results[1].starts_with("50000\n"), "{}", results[1]);
+        assert_eq!(results[2], "red\n[exit status 0]");
+    });
+}
+
+#[test]
+fn a_command_that_times_out_can_clean_up() {
+    let project = Project::new();
+    let line = "sh -c 'trap \"touch cleaned\" TERM; sleep 60'; true";
+    assert_has(
+        &project.results(JAILED, [call("run_command", json!({"command": line, "timeout": 1}))])[0],
+        "timed out",
+    );
+    assert!(project.has("cleaned"));
 }

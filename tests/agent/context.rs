@@ -28,7 +28,8 @@ fn long_turns(last_calls: usize) -> [Step; 2] {
 }
 
 fn with_window(model: &Model, tokens: u32) -> Project {
-    Project::new().with(json!({"openai": {"baseUrl": model.address, "contextWindow": tokens}}))
+    Project::new()
+        .with(json!({"openai": {"api": "openai", "baseUrl": model.address, "contextWindow": tokens}}))
 }
 
 fn is_summary(request: &Request) -> bool {
@@ -77,7 +78,10 @@ fn an_overflow_compacts_and_all_of_the_text_reaches_the_summary_in_parts_that_fi
 fn one_result_never_fills_the_window_and_the_model_is_told_of_the_cut() {
     let list = json!({"data": [{"id": "gpt-4o", "context_length": 12_000}]});
     let model = Model::new([prints("big", 29_000)]).on("/v1/models", http("200 OK", list));
-    Project::new().with(json!({"openai": {"baseUrl": model.address}})).run(&model, JAILED).succeeded();
+    Project::new()
+        .with(json!({"openai": {"api": "openai", "baseUrl": model.address, "model": "gpt-4o"}}))
+        .run(&model, JAILED)
+        .succeeded();
     let result = &model.heard("tool")[0];
     assert!(result.len() < 8000 && shape(&model) == "rr", "{result}");
     for part in ["big-1st", "big-2nd", "Ask for less at a time"] {
@@ -112,7 +116,10 @@ fn the_window_comes_from_the_servers_list() {
     for (window, expected) in each_case([(Value::from(12_000), true), (Value::Null, false)]) {
         let list = json!({"data": [{"id": "other", "context_length": 10}, {"id": "gpt-4o", "context_length": window}]});
         let model = Model::new(long_turns(1)).on("/v1/models", http("200 OK", list));
-        Project::new().with(json!({"openai": {"baseUrl": model.address}})).run(&model, JAILED).succeeded();
+        Project::new()
+            .with(json!({"openai": {"api": "openai", "baseUrl": model.address, "model": "gpt-4o"}}))
+            .run(&model, JAILED)
+            .succeeded();
         assert_eq!(shape(&model).contains('s'), expected);
     }
 }

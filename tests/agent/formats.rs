@@ -157,7 +157,7 @@ fn the_thinking_level_is_spelled_as_each_provider_wants() {
     for (provider, level, field, expected) in each_case(cases) {
         let model = Model::new([]);
         let project =
-            Project::new().with(json!({"provider": provider, provider: {"baseUrl": model.address}}));
+            Project::new().with(json!({"provider": provider, provider: {"baseUrl": model.address, "api": (provider == "openai").then_some("openai")}}));
         Ran::of(project.command(&model, &[]).env("AUTOHAND_THINKING_LEVEL", level)).succeeded();
         assert_eq!(model.requests()[0].body[field], expected);
     }

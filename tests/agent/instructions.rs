@@ -93,3 +93,29 @@ fn an_include_obeys_the_rules_for_reading() {
         assert_has(&notices, &format!("it matches the rule `{rule}`"));
     }
 }
+
+#[test]
+fn claudes_file_is_read_unless_it_repeats_agents_md() {
+    let project = Project::new();
+    project.write("AGENTS.md", "Use tabs.\n");
+    for (text, expected) in
+        crate::support::each_case([("Use tabs.\r\n", 1), ("@AGENTS.md", 1), ("Use tabs. Always.", 2)])
+    {
+        let model = Model::new([]);
+        project.write("CLAUDE.md", text);
+        project.run(&model, &[]).succeeded();
+        assert_eq!(model.heard("system")[0].matches("Use tabs.").count(), expected);
+    }
+}
+
+#[test]
+fn the_prompt_has_the_date_and_gits_state_and_stays_as_it_is() {
+    let (project, model) = (Project::new(), Model::new([crate::support::model::shell("touch later")]));
+    project.write("untracked.txt", "");
+    project.run(&model, &["--yes"]).succeeded();
+    let [first, second] = [0, 1].map(|at| model.requests()[at].body["messages"][0]["content"].to_string());
+    for part in ["Date: 20", "?? untracked.txt", "Mode: accept-edits"] {
+        assert!(first.contains(part), "{part}: {first}");
+    }
+    assert_eq!(first, second);
+}

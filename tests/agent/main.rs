@@ -11,15 +11,19 @@ mod excluded;
 mod files;
 mod formats;
 mod hooks;
+mod images;
 mod instructions;
 mod limits;
 mod masks;
 mod memory;
+mod non_answers;
 mod output;
+mod patches;
 mod permissions;
 mod providers;
 #[cfg(target_os = "linux")]
 mod recipes;
+mod responses;
 mod sessions;
 mod settings;
 mod stopping;
@@ -27,3 +31,4 @@ mod stopping;
 mod sturdiness;
 #[path = "../support/mod.rs"]
 mod support;
+mod web;

@@ -14,7 +14,9 @@ fn error(head: &str, message: &str) -> Step {
 
 #[test]
 fn each_provider_gets_its_own_request() {
-    for provider in each_case(["openrouter", "openai", "llmgateway", "llamacpp", "mlx"]) {
+    for provider in
+        each_case(["openrouter", "llmgateway", "llamacpp", "mlx", "gemini", "kimi", "glm", "groq", "mistral"])
+    {
         let model = Model::new([]);
         let section = json!({"baseUrl": model.address, "apiKey": format!("key-of-{provider}")});
         let project = Project::new().with(json!({ provider: section }));

@@ -39,7 +39,7 @@ fn a_session_of_version_1_keeps_its_meaning() {
         &project.autohand(&["ls", "--all"]).stdout,
         "2 tasks  /home/dev/gone  [flaky test] find the flaky test",
     );
-    project.run(&model, &["--resume", "flaky test"]).succeeded();
+    project.run(&model, &["--resume", "flaky test", "--model", "gpt-4o"]).succeeded();
     assert_paired(&model.requests()[0]);
     assert_eq!(
         model.heard("user"),

@@ -55,7 +55,10 @@ impl Approver for Person {
 }
 
 fn open(world: &World, model: &Model, person: Person, stop: &Stop) -> Session {
-    world.write(".autohand/config.json", json!({"openai": {"baseUrl": model.address}}).to_string());
+    world.write(
+        ".autohand/config.json",
+        json!({"openai": {"api": "openai", "baseUrl": model.address}}).to_string(),
+    );
     let env = world.env.iter().map(|(name, value)| (name.into(), value.clone())).collect();
     let mut options =
         Options::new(Host { env, home: world.home.clone(), autohand_home: world.home.join(".autohand") });

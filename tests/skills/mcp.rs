@@ -212,3 +212,18 @@ fn what_a_server_writes_elsewhere_can_be_undone_and_is_not_written_in_a_dry_run(
     Ran::of(world.autohand().arg("undo")).succeeded();
     assert_eq!(world.read("other/notes.txt").unwrap(), "original\n");
 }
+
+#[test]
+fn a_projects_mcp_json_counts_once_it_is_trusted() {
+    let world = world();
+    let tell = |text: String| {
+        world.write("project/.mcp.json", text);
+        agent(&world, json!({}), &["--yes", "work"], &[sh("mcp__local__sh", "echo ran")])
+    };
+    let listed = json!({"mcpServers": {"local": stdio(json!({}))}}).to_string();
+    assert!(tell(listed.clone()).ran.shows("are ignored: mcp.servers.local"));
+    crate::support::Ran::of(world.autohand().args(["trust", "--yes"])).succeeded();
+    assert_eq!(tell(format!("\u{feff}{listed}\r\n")).told(), ["ran\n"]);
+    assert_ne!(tell(listed.replace("server.py", "./server.py")).told(), ["ran\n"]);
+    assert_eq!(tell("{ broken".into()).ran.code, 0);
+}

@@ -69,7 +69,7 @@ impl Project {
     pub fn configure(&self, model: &Model) {
         let mut config = json!({
             "provider": "openai",
-            "openai": {"baseUrl": model.address, "apiKey": KEY, "contextWindow": 100_000_000},
+            "openai": {"baseUrl": model.address, "api": "openai", "apiKey": KEY, "contextWindow": 100_000_000},
             "network": {"retryDelay": 10},
         });
         config.as_object_mut().unwrap().extend(self.settings.as_object().unwrap().clone());

@@ -123,12 +123,17 @@ fn a_change_of_line_ends_is_shown() {
 #[test]
 fn plan_mode_is_read_only_until_its_plan_is_approved() {
     let world = World::new();
-    let script = [shell("touch early"), say("1. Make it."), shell("touch late")];
+    let propose = || call("exit_plan_mode", json!({"plan": "1. Make it."}));
+    let script = [say("It is small."), shell("touch early"), propose(), propose(), shell("touch late")];
     let model = scripted(&world, json!({}), script);
     let user = User::start(&world, &[]);
     user.types(SHIFT_TAB).sees("accept-edits").types(SHIFT_TAB).types(SHIFT_TAB).rests_at("▌Plan");
-    user.sends("plan it").answers("Approve this plan?", "n").rests_at("▌Plan");
-    user.types(SHIFT_TAB).answers("Approve this plan?", "y").rests_at("· done").sees("accept-edits");
+    user.sends("how large is it?").rests_at("It is small.");
+    user.sends("plan it").sees("Make it.").answers("Approve this plan?", "r").types("be brief\r");
+    user.waits("the second plan", |_| model.requests().len() == 4).answers("Approve this plan?", "y");
+    user.rests_at("· done").sees("accept-edits").sends("/diff").rests_at("late");
+    assert_eq!(model.heard("tool")[1], "The user wants the plan changed: be brief");
+    assert!(model.heard("system")[0].contains("Mode: accept-edits"));
     assert!(!world.has("project/early") && world.has("project/late"));
     assert!(model.heard("tool")[0].contains("a permission mode that may write"), "{:?}", model.heard("tool"));
 }

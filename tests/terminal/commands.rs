@@ -182,7 +182,7 @@ fn a_denied_script_is_offered_its_grant() {
     world.write(".claude/skills/tidy/SKILL.md", "---\n---\nx");
     world.write(".claude/skills/tidy/go.sh", "touch result");
     let run = || call("run_skill", json!({"name": "tidy", "script": "go.sh"}));
-    let _model = scripted(&world, json!({}), [run(), say("first"), run()]);
+    let _model = scripted(&world, json!({}), [run(), run()]);
     let user = User::start(&world, &["--yes"]);
     user.sends("go").answers("change the workspace for the scripts of tidy?", "y").rests_at("· done");
     assert!(world.has("project/result"));
@@ -200,4 +200,29 @@ fn a_jobs_server_is_published_without_ending_it() {
     let user = User::start(&world, &["--yes", "--sandbox-backend", "bubblewrap"]);
     user.sends("go").answers(&format!("serve you on localhost:{port}?"), "y").sees("The jail can now serve");
     assert!(world.host(&format!("curl -s --noproxy '*' localhost:{port}")).shows("README.md"));
+}
+
+#[test]
+fn the_model_can_ask_a_question_and_ask_to_plan() {
+    let world = World::new();
+    let ask = call("ask_user", json!({"question": "Which colour?", "options": ["red", "blue"]}));
+    let model = scripted(&world, json!({}), [ask, call("enter_plan_mode", json!({})), shell("touch made")]);
+    let user = User::start(&world, &["--yes"]);
+    user.sends("go").sees("Which colour?").answers("The model asks", "2").rests_at("· done").sees("▌Plan");
+    assert!(model.heard("tool")[0].ends_with("blue") && !world.has("project/made"));
+    assert!(model.heard("system")[0].contains("The user is there"));
+    user.sends("/cost").rests_at("120 tokens in");
+}
+
+#[test]
+fn a_model_is_picked_from_the_providers_list_and_claudes_commands_are_read() {
+    let world = World::new();
+    world.write("project/.claude/commands/fix.md", "Fix $2 in $1, for $5.");
+    let list = crate::support::model::http("200 OK", json!({"data": [{"id": "larger"}]}));
+    let model = scripted(&world, json!({}), []).on("/v1/models", list);
+    let user = User::start(&world, &[]);
+    user.sends("/model").reacts("larger", crate::user::UP).types("\r").rests_at("larger · openai");
+    user.sends("/fix a.rs 'the loop'").rests_at("· done");
+    assert_eq!(model.requests()[0].body["model"], "larger");
+    assert_eq!(model.heard("user"), ["Fix the loop in a.rs, for $5."]);
 }

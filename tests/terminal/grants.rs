@@ -14,13 +14,31 @@ fn a_denial_offers_its_grant_and_the_conversation_goes_on() {
     for backend in each_case(backends()) {
         let world = World::new();
         let read = || call("read_file", json!({"path": world.home.join("other/notes.txt")}));
-        let model = scripted(&world, json!({}), [read(), say("blocked"), read()]);
+        let model = scripted(&world, json!({}), [read(), read()]);
         let user = User::start(&world, &["--sandbox-backend", backend]);
         user.sees(&format!("{backend} jail")).sends("read my notes");
         user.answers("Let the jail read", "y").rests_at("· done");
         let told = model.heard("tool");
         assert!(!told[0].contains("original") && told[1].contains("original"), "{told:?}");
-        assert_eq!(model.heard("user")[0], "read my notes");
+        assert!(model.heard("user")[1].contains("the user lets the sandbox read"));
+    }
+}
+
+#[test]
+fn a_grant_lasts_for_the_resumed_session_or_for_always() {
+    for (key, flags, lasts) in
+        each_case([("y", &[][..], false), ("y", &["--continue"], true), ("a", &[], true)])
+    {
+        let world = World::new();
+        let write = |text: &str| shell(&format!("echo {text} > ~/other/notes.txt"));
+        let _model =
+            scripted(&world, json!({}), [write("first"), write("first"), say("over"), write("second")]);
+        let mut user = User::start(&world, &["--yes"]);
+        user.sends("go").answers("Let the jail write", key).rests_at("· over");
+        user.sends("/diff").rests_at("+first");
+        user.quits();
+        crate::support::Ran::of(world.autohand().args(["--yes", "again"]).args(flags)).succeeded();
+        assert_eq!(world.read("other/notes.txt").unwrap(), if lasts { "second\n" } else { "first\n" });
     }
 }
 
@@ -59,8 +77,11 @@ fn an_unlisted_host_asks_and_always_outlasts_a_jail_and_the_session() {
     for (done, key) in each_case(["n", "y", "a"].into_iter().enumerate()) {
         user.waits("the next call", |_| model.requests().len() > done)
             .answers("Let the jail connect to localhost:1?", key);
+        if key == "y" {
+            user.answers("connect to 127.0.0.1:1?", "n");
+        }
     }
-    user.sees("· first").answers("❯ n  No", "n");
+    user.rests_at("· first");
     user.sends("/add-dir ~/other").rests_at("can now write").sends("again").rests_at("· done");
     user.quits();
     let told = model.heard("tool");
@@ -77,8 +98,8 @@ fn always_is_not_promised_where_the_settings_have_the_network_off() {
     let _model = scripted(&world, json!({}), [shell(CURL)]);
     let mut user = User::start(&world, &["--yes"]);
     user.sends("!echo 'curl: (6) Could not resolve host: a.invalid'; false");
-    user.answers("Let the jail", "s").rests_at("can now");
-    user.sends("go").answers("Yes, until you exit", "a").sees("· done").answers("❯ n  No", "n");
+    user.answers("Let the jail", "y").rests_at("can now");
+    user.sends("go").answers("Yes, until you exit", "a").answers("127.0.0.1:1?", "n").rests_at("· done");
     user.quits();
     assert!(!world.has("project/.autohand/settings.local.json"));
 }
@@ -91,7 +112,7 @@ fn a_grant_after_a_skills_narrowing_says_so() {
     let _model = scripted(&world, json!({}), [read]);
     let user = User::start(&world, &["--sandbox-network", "on"]);
     user.sees("network on").sends("/pdf go").answers("Use someone else's skill, pdf?", "y");
-    user.answers("narrowed because of someone else's skill, pdf", "s");
+    user.answers("narrowed because of someone else's skill, pdf", "y");
     user.rests_at("can now read").waits("the network off", |screen| screen.contains("· network off ·"));
 }
 
@@ -101,7 +122,7 @@ fn a_port_and_a_declined_host_can_be_granted_afterwards() {
     let server = Model::new([]).otherwise(http("200 OK", json!("served")));
     let fetch = |flags: &str| shell(&format!("curl -sS {flags} {}/", server.address));
 
-    let model = scripted(&world, json!({}), [fetch(""), say("first"), fetch("")]);
+    let model = scripted(&world, json!({}), [fetch(""), fetch("")]);
     let mut user = User::start(&world, &["--yes"]);
     user.sends("go").answers("reach this machine's port", "y").rests_at("· done");
     user.quits();
@@ -112,6 +133,6 @@ fn a_port_and_a_declined_host_can_be_granted_afterwards() {
     let user = User::start(&world, &["--yes", "--sandbox-network", "allowlist"]);
     user.sends("go").answers("Let the jail connect", "n").rests_at("· first");
     user.sends("/permissions").answers("Recently denied", "d").reacts("❯ connect", "\r");
-    user.answers("and retry", "y").rests_at("· done");
+    user.answers("Yes, for the session", "y").rests_at("can now").sends("again").rests_at("· done");
     assert_eq!(Vec::from_iter(model.heard("tool").iter().map(|it| it.contains("served"))), [false, true]);
 }

@@ -6,6 +6,7 @@ mod approvals;
 mod commands;
 mod grants;
 mod screen;
+mod single_task;
 #[path = "../support/mod.rs"]
 mod support;
 mod typing;

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::support::model::{Step, say, shell, text_events};
+use crate::support::model::{Step, held, say, shell, text_events};
 use crate::support::{SECRET, World, backends, each_case, shell_wait_for, wait_until};
 use crate::user::{ESC, UP, User, scripted};
 
@@ -63,15 +63,80 @@ fn a_bang_runs_in_the_jail_and_the_model_hears_of_it_later() {
 }
 
 #[test]
-fn output_is_live_and_requests_wait_their_turn() {
+fn output_is_live_and_a_message_reaches_the_model_before_its_next_reply() {
     let world = World::new();
-    let script = [shell(&format!("echo $((6*7)); {}", shell_wait_for("go"))), say("first")];
+    let script = [shell(&format!("echo $((6*7)); {}", shell_wait_for("go")))];
     let model = scripted(&world, json!({}), script);
     let user = User::start(&world, &["--yes"]);
     user.sends("one").sees("│ 42").sends("two").sees("queued 1: two");
     world.write("project/go", "");
     user.rests_at("· done");
+    assert_eq!((model.heard("user"), model.requests().len()), (vec!["one".into(), "two".into()], 2));
+}
+
+#[test]
+fn a_message_overtakes_the_calls_that_the_model_was_writing() {
+    let world = World::new();
+    let (write, release) = held(shell("touch b.txt"));
+    let model = scripted(&world, json!({}), [write]);
+    let user = User::start(&world, &["--yes"]);
+    user.sends("go")
+        .waits("the request", |_| !model.requests().is_empty())
+        .sends("STOP: do not touch b.txt")
+        .sees("queued");
+    release();
+    user.rests_at("· done");
+    assert!(!world.has("project/b.txt") && model.heard("tool")[0].contains("the user has written"));
+    assert_eq!(model.heard("user"), ["go", "STOP: do not touch b.txt"]);
+}
+
+#[test]
+fn a_message_that_comes_with_the_answer_is_the_next_task() {
+    let world = World::new();
+    let (answer, release) = held(say("first"));
+    let model = scripted(&world, json!({}), [answer]);
+    let user = User::start(&world, &[]);
+    user.sends("one").waits("the request", |_| !model.requests().is_empty()).sends("two").sees("queued");
+    release();
+    user.rests_at("· done");
     assert_eq!(model.heard("user"), ["one", "two"]);
+}
+
+#[test]
+fn earlier_sessions_lines_come_back_and_a_session_can_be_picked() {
+    let world = World::new();
+    let model = scripted(&world, json!({}), []);
+    for task in ["the older task", "the newer task"] {
+        let mut user = User::start(&world, &[]);
+        user.sends(task).rests_at("· done");
+        user.quits();
+    }
+    User::start(&world, &[]).types(UP).types(UP).sees("› the newer task");
+    let user = User::launch(&world, &["--resume"], 100);
+    user.sees("Which one?")
+        .types("2\r")
+        .rests_at("%")
+        .sends("more")
+        .waits("it", |_| model.requests().len() == 3);
+    assert_eq!(model.heard("user"), ["the older task", "more"]);
+}
+
+#[test]
+fn an_image_is_attached_by_mention_by_its_dropped_path_and_from_the_clipboard() {
+    let mut world = World::new();
+    let picture = world.home.join("other/a shot.png");
+    image::RgbImage::new(3, 2).save(&picture).unwrap();
+    std::fs::copy(&picture, world.project.join("logo.png")).unwrap();
+    world.write_program("bin/wl-paste", &format!("#!/bin/sh\ncat '{}'", picture.display()));
+    world.put_first_on_path("bin");
+    let model = scripted(&world, json!({}), []);
+    let user = User::start(&world, &[]);
+    user.types(&format!("\x1b[200~'{}'\x1b[201~", picture.display()))
+        .sees("[image 1]")
+        .types("\x16")
+        .sees("[image 2]");
+    user.sends("like @logo.png please").rests_at("· done");
+    assert_eq!(model.requests()[0].body.to_string().matches("data:image/png;base64,").count(), 3);
 }
 
 #[test]

@@ -40,7 +40,8 @@ pub struct User {
 pub fn scripted(world: &World, mut config: Value, script: impl IntoIterator<Item = Step>) -> Model {
     let model = Model::new(script);
     config["provider"] = "openai".into();
-    config["openai"] = json!({"baseUrl": model.address, "model": "scripted", "contextWindow": 100_000});
+    config["openai"] =
+        json!({"baseUrl": model.address, "api": "openai", "model": "scripted", "contextWindow": 100_000});
     world.write(".autohand/config.json", config.to_string());
     model
 }

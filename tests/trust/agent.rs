@@ -8,7 +8,7 @@ use crate::support::{SECRET, World, assert_has, each_case};
 use crate::{LOCAL, SHARED, autohand, trust};
 
 fn use_model(world: &World, model: &Model) {
-    let config = json!({"openai": {"baseUrl": model.address, "apiKey": KEY}});
+    let config = json!({"openai": {"api": "openai", "baseUrl": model.address, "apiKey": KEY}});
     world.write(".autohand/config.json", config.to_string());
 }
 

@@ -120,5 +120,11 @@ fn rules_in_force<'a>(
     let proxied = inputs.proxy_port.map(|_| &profile.proxied);
     let as_root = geteuid().is_root().then_some(&profile.as_root);
     let in_use = (selection == Selection::InUse).then_some(&profile.in_use);
-    [&profile.jail, network].into_iter().chain(proxied).chain(macos).chain(as_root).chain(in_use)
+    [&profile.jail, network]
+        .into_iter()
+        .chain(proxied)
+        .chain(macos)
+        .chain(as_root)
+        .chain(in_use)
+        .chain(inputs.is_read_only.then_some(&profile.read_only))
 }

@@ -30,6 +30,8 @@ pub struct Profile {
     pub offline: ProfileRules,
     /// The network is an allowlist. These apply on top of `online`.
     pub proxied: ProfileRules,
+    /// The workspace cannot be written, as in plan mode.
+    pub read_only: ProfileRules,
     pub as_root: ProfileRules,
     pub macos: ProfileRules,
     /// The project has the toolchain's files, or the user named the profile.

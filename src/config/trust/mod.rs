@@ -5,6 +5,7 @@ mod record;
 mod restrictions;
 
 use std::collections::BTreeSet;
+use std::num::NonZeroU16;
 use std::path::Path;
 
 use anyhow::{Context, Result};
@@ -17,7 +18,7 @@ use super::rule::Matcher;
 use super::{Config, Setting, UserFile};
 use crate::base::host::Host;
 use crate::broker::Workspace;
-use crate::broker::settings::SandboxFlags;
+use crate::broker::settings::{SandboxFlags, SandboxSettings};
 
 const MAX_NAMES_IN_NOTICE: usize = 12;
 
@@ -164,9 +165,17 @@ impl<'a> Project<'a> {
 
     fn apply_untrusted(&self, config: &mut Config, setting: &Setting) -> Result<Tightening> {
         if self.record.is_approval(setting) {
+            let Config { sandbox: SandboxSettings { filesystem, network, devices, .. }, permissions, .. } =
+                config;
             match setting.key()[..] {
-                ["sandbox", ..] => config.sandbox.network.allowed_domains.extend(setting.value::<Vec<_>>()?),
-                _ => config.permissions.whitelist.extend(setting.value::<[Matcher; 1]>()?),
+                [.., "allowRead"] => filesystem.allow_read.extend(setting.value::<Vec<_>>()?),
+                [.., "allowWrite"] => filesystem.allow_write.extend(setting.value::<Vec<_>>()?),
+                [.., "devices"] => devices.extend(setting.value::<Vec<_>>()?),
+                [.., "unixSockets"] => network.unix_sockets.extend(setting.value::<Vec<_>>()?),
+                [.., "allowedDomains"] => network.allowed_domains.extend(setting.value::<Vec<_>>()?),
+                [.., "hostPorts"] => network.host_ports.extend(setting.value::<Vec<NonZeroU16>>()?),
+                [.., "publishPorts"] => network.publish_ports.extend(setting.value::<Vec<NonZeroU16>>()?),
+                _ => permissions.whitelist.extend(setting.value::<[Matcher; 1]>()?),
             }
             return Ok(Tightening { tightened: false, loosens: false });
         }

@@ -24,7 +24,7 @@ pub struct TrustRecord {
     /// The digests of that content after the user's own approvals were added to it.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     extended: Vec<String>,
-    /// Allow rules that the user has given in answer to a question. Each applies while the files have it.
+    /// Allow rules and grants that the user has given in answer to a question. Each applies while the files have it.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     approvals: Vec<Setting>,
     /// Every restriction that has applied since the user last trusted the project, oldest first.

@@ -1,15 +1,17 @@
-//! `autohand ls`
+//! `autohand ls`, and the list that `--resume` offers.
 
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Context, Result, ensure};
 use jiff::tz::TimeZone;
 
-use super::stdio::{show, tell};
+use super::stdio::{ask, can_ask, show, tell};
 use crate::base::host::Host;
 use crate::broker::settings::SandboxFlags;
 use crate::front::output::json_line;
 use crate::session::{self, SessionSummary};
+
+const MAX_OFFERED: usize = 20;
 
 #[derive(clap::Args)]
 pub struct LsArgs {
@@ -50,6 +52,21 @@ pub fn run(args: LsArgs) -> Result<u8> {
         });
     }
     Ok(0)
+}
+
+/// The id of the session that the user chooses.
+pub fn pick(host: &Host, flags: &SandboxFlags) -> Result<String> {
+    ensure!(can_ask(host), "--resume needs a session's id or name here; `autohand ls` lists them");
+    let root = session::workspace_for(host, flags)?.root;
+    let latest = Vec::from_iter(session::list(host, Some(&root)).flatten().take(MAX_OFFERED));
+    ensure!(!latest.is_empty(), "there is no session to resume in {}", root.display());
+    for (number, listing) in (1..).zip(&latest) {
+        show(&format!("{number:>2}  {}", row(listing, false)))?;
+    }
+    let typed = ask("Which one? [1] ")?.context("no session was chosen")?;
+    let number = if typed.is_empty() { Some(1) } else { typed.parse::<usize>().ok() };
+    let numbered = number.and_then(|number| latest.get(number.checked_sub(1)?));
+    Ok(numbered.map_or(typed, |listing| listing.id.clone()))
 }
 
 fn row(listing: &SessionSummary, with_workspace: bool) -> String {

@@ -2,18 +2,22 @@
 
 use std::io;
 use std::path::Path;
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use rustix::termios::{self, LocalModes, OptionalActions};
 use serde_json::Value;
 
-use super::stdio::{self, show};
+use super::stdio::{self, one_line, show};
 use crate::base::host::Host;
+use crate::base::stop::Stop;
 use crate::config::{ConfigEdit, ConfigEditor, ProviderKind, UserFile};
-use crate::provider::check_address;
+use crate::provider::{Client, ModelChoice, check_address};
 
 /// Input that never ends must not keep a question coming back.
 const MAX_TRIES: usize = 10;
+const MAX_MODELS_SHOWN: usize = 40;
+const MAX_LISTING_TIME: Duration = Duration::from_secs(5);
 
 pub fn run(config_file: Option<&Path>) -> Result<u8> {
     let host = Host::current()?;
@@ -25,7 +29,7 @@ pub fn run(config_file: Option<&Path>) -> Result<u8> {
     // The lock is not held while a person thinks.
     let old = Value::from(ConfigEditor::open(&path)?.table()?);
 
-    let names = ProviderKind::ALL.map(ProviderKind::name).join(", ");
+    let names = Vec::from_iter(ProviderKind::all().map(ProviderKind::name)).join(", ");
     show(&format!(
         "Providers: {names}.\nAny other name makes a profile for an OpenAI-compatible server.\n\n"
     ))?;
@@ -56,14 +60,33 @@ pub fn run(config_file: Option<&Path>) -> Result<u8> {
             changes.extend([ConfigEdit::remove(&key("apiKeyEnv")), ConfigEdit::set(&key("apiKey"), secret)]);
         }
     }
-    changes.push(ConfigEdit::set(
-        &key("model"),
-        ask("Model", known["model"].as_str().or(kind.default_model()))?,
-    ));
+    let listed = listed_models(&host, &path, &changes).unwrap_or_default();
+    for (number, name) in (1..).zip(listed.iter().take(MAX_MODELS_SHOWN)) {
+        show(&format!("{number:>3}  {}\n", one_line(name)))?;
+    }
+    if listed.len() > MAX_MODELS_SHOWN {
+        show(&format!("and {} more, which you can give by name\n", listed.len() - MAX_MODELS_SHOWN))?;
+    }
+    let mut defaults = known["model"].as_str().into_iter().chain(kind.default_model());
+    let typed = ask("Model", defaults.find(|it| listed.is_empty() || listed.iter().any(|name| name == it)))?;
+    let numbered = typed.parse::<usize>().ok().and_then(|number| listed.get(number.checked_sub(1)?));
+    changes.push(ConfigEdit::set(&key("model"), numbered.unwrap_or(&typed).as_str()));
 
     super::config::change(&path, &changes)?;
     show(&format!("\nSaved in {}. Try: autohand \"what does this project do?\"\n", path.display()))?;
     Ok(0)
+}
+
+/// What the provider offers, with the answers so far.
+fn listed_models(host: &Host, path: &Path, changes: &[ConfigEdit]) -> Result<Vec<String>> {
+    let mut unsaved = ConfigEditor::open(path)?;
+    unsaved.apply(changes)?;
+    let config = serde_json::from_value(unsaved.table()?.into())?;
+    drop(unsaved);
+    let (stop, choice) =
+        (Stop::default(), ModelChoice { model: Some("any".into()), ..ModelChoice::default() });
+    stop.start_clock(MAX_LISTING_TIME);
+    Client::connect(host, &config, &choice, &stop)?.0.models(&stop)
 }
 
 fn ask(label: &str, default: Option<&str>) -> Result<String> {

@@ -8,7 +8,7 @@ use super::Output;
 use super::stream::OutputStream;
 use crate::base::stop::Stop;
 use crate::base::text::inert;
-use crate::protocol::{Event, Observer, Status, Tool, Usage};
+use crate::protocol::{Event, Observer, Status, Tool, Usage, subject_of};
 
 const PREVIEW_LINES: usize = 6;
 const PREVIEW_WIDTH: usize = 300;
@@ -77,9 +77,7 @@ impl Observer for Plain {
                 self.progress(&preview(output.lines().last().unwrap_or_default()));
             }
             Event::ToolResult { name, status, output, .. } => {
-                let only_read =
-                    [Tool::ReadFile, Tool::Search, Tool::ListTree].iter().any(|it| it.name() == name);
-                if !(only_read && *status == Status::Ok) {
+                if !(Tool::named(name).is_some_and(Tool::only_reads) && *status == Status::Ok) {
                     self.progress(&preview(output));
                 }
             }
@@ -143,15 +141,7 @@ impl Plain {
 
 /// A command is shown in full: its end matters as much as its start.
 fn heading(name: &str, arguments: &Value) -> String {
-    let subject = |field: &str| match &arguments[field] {
-        Value::Null => None,
-        Value::String(text) => Some(text.clone()),
-        other => Some(other.to_string()),
-    };
-    let words = [name.to_owned()]
-        .into_iter()
-        .chain(["command", "query", "path", "glob", "id", "fact"].into_iter().filter_map(subject));
-    format!("> {}", words.collect::<Vec<_>>().join(" ").replace('\n', "\n>   "))
+    format!("> {name} {}", subject_of(arguments)).trim_end().replace('\n', "\n>   ")
 }
 
 /// The last few lines.

@@ -14,7 +14,10 @@ use super::completion::{Completion, Completions};
 use super::denials::ShownDenials;
 use super::dialog::DialogFor;
 use super::editor::Editor;
+use super::images::Clipboard;
+use super::input_history::InputHistory;
 use super::modes::Modes;
+use super::relay::Relay;
 use super::status::SessionStatus;
 use super::text::{Para, span, start_of};
 use super::transcript::Transcript;
@@ -51,6 +54,12 @@ pub struct App {
     pub transcript: Transcript,
     pub call: Option<CallView>,
     pub editor: Editor,
+    pub input_history: InputHistory,
+    /// Those of the request that is being typed, each with the name that stands for it in the text.
+    pub images: Vec<(String, Vec<u8>)>,
+    pub images_pasted: usize,
+    pub clipboard: Clipboard,
+    pub relay: Relay,
     pub index: Completions,
     pub completion: Option<Completion>,
     pub dialogs: VecDeque<Dialog>,
@@ -77,10 +86,12 @@ pub struct App {
 }
 
 impl App {
-    pub fn new(session: &Session, worker_messages: Sender<WorkerMessage>, stop: Stop) -> Self {
+    pub fn new(session: &Session, worker_messages: Sender<WorkerMessage>, relay: Relay, stop: Stop) -> Self {
         let settings = session.settings();
         let (appearance, notices) = Appearance::new(&settings.config.ui, &settings.options.host);
-        let status = SessionStatus::of(session);
+        let (status, input_history) = (SessionStatus::of(session), InputHistory::of(settings));
+        let mut lines = input_history.read();
+        lines.retain(|line| !session.requests().contains(line));
         let mut app = Self {
             host: settings.options.host.clone(),
             config_file: settings.options.sandbox.config.clone(),
@@ -89,7 +100,12 @@ impl App {
             appearance,
             transcript: Transcript::default(),
             call: None,
-            editor: Editor::with_history(session.requests().to_vec()),
+            editor: Editor::with_history([&lines, session.requests()].concat()),
+            input_history,
+            images: Vec::new(),
+            images_pasted: 0,
+            clipboard: Clipboard::find(session.broker()),
+            relay,
             index: Completions::default(),
             completion: None,
             dialogs: VecDeque::new(),
@@ -159,7 +175,7 @@ impl App {
                         self.transcript.add(call.heading(span("• ", self.appearance.faint)));
                     }
                 }
-                Message::ToolResult(_) => {}
+                Message::ToolResult(_) | Message::Image(_) => {}
             }
         }
     }
@@ -233,8 +249,9 @@ impl App {
         self.transcript.end_reply(&self.appearance);
         self.dialogs.retain(|dialog| !dialog.blocks_work);
         (self.status, self.call) = (status, None);
+        self.requeue_messages();
         match ending {
-            JobEnding::Done => self.offer_grants(),
+            JobEnding::Done => {}
             JobEnding::Interrupted => self.warn(self.appearance.say("Interrupted.", "已中断。")),
             JobEnding::Failed(error) => {
                 self.fail(&error);
@@ -242,13 +259,17 @@ impl App {
                 self.unqueue();
             }
         }
-        (self.denials.fresh, self.denials.users_line) = Default::default();
-        self.modes.settle(self.status.mode, has_answered);
-        if has_answered && self.modes.has_plan && self.queue.is_empty() {
-            self.ask_about_plan(None);
-        }
+        self.modes.coming = None;
         if (has_answered || took > Some(ALERT_AFTER)) && self.queue.is_empty() && self.dialogs.is_empty() {
             self.alert = Some(self.appearance.say("finished", "已完成"));
+        }
+    }
+
+    /// What came too late for the work that has ended is a task of its own.
+    fn requeue_messages(&mut self) {
+        for draft in self.relay.inbox.take().into_iter().rev() {
+            let typed = Some(draft.text.clone());
+            self.queue.push_front(Work { typed, job: Box::new(|worker| worker.task(draft)) });
         }
     }
 
@@ -275,6 +296,7 @@ impl App {
     /// Puts the queued requests back into the editor. `!` and `/` lines are left out, since the lines after
     /// one would become its argument.
     fn unqueue(&mut self) {
+        self.requeue_messages();
         let (commands, mut texts): (Vec<_>, Vec<_>) = self
             .queue
             .drain(..)

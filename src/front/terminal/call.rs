@@ -9,7 +9,8 @@ use super::appearance::{Appearance, BOLD, PLAIN};
 use super::highlight;
 use super::text::{GUTTER, Para, exact, exact_name, span, start_of};
 use super::transcript::Transcript;
-use crate::protocol::{ApprovalRequest, Status, Tool};
+use crate::base::text::without_colours;
+use crate::protocol::{ApprovalRequest, Status, Tool, subject_of};
 
 const OUTPUT_LINES: usize = 5;
 const FAILURE_LINES: usize = 12;
@@ -45,8 +46,9 @@ impl CallView {
 
     pub fn add_output(&mut self, lines: &str) {
         let last: Vec<&str> = lines.lines().rev().take(OUTPUT_LINES).collect();
-        self.tail
-            .extend(last.into_iter().rev().map(|line| start_of(&readable(line), LINE_LETTERS).to_owned()));
+        self.tail.extend(
+            last.into_iter().rev().map(|line| start_of(&without_colours(line), LINE_LETTERS).to_owned()),
+        );
         self.tail.drain(..self.tail.len().saturating_sub(OUTPUT_LINES));
     }
 
@@ -54,18 +56,8 @@ impl CallView {
         self.arguments[name].as_str().unwrap_or_default()
     }
 
-    fn subject(&self) -> String {
-        let fields = ["command", "query", "path", "glob", "id", "name", "script", "fact"]
-            .map(|name| &self.arguments[name]);
-        let words = fields
-            .into_iter()
-            .filter(|it| !it.is_null())
-            .map(|it| it.as_str().map_or_else(|| it.to_string(), String::from));
-        words.collect::<Vec<_>>().join(" ")
-    }
-
     pub fn title(&self) -> String {
-        format!("{} {}", self.verb(), shortened(&self.subject()))
+        format!("{} {}", self.verb(), shortened(&subject_of(&self.arguments)))
     }
 
     fn verb(&self) -> &str {
@@ -81,7 +73,7 @@ impl CallView {
             mark,
             vec![
                 span(exact_name(self.verb()), BOLD),
-                span(format!(" {}", shortened(&self.subject())), PLAIN),
+                span(format!(" {}", shortened(&subject_of(&self.arguments))), PLAIN),
             ],
         )
     }
@@ -115,15 +107,18 @@ impl CallView {
             }
             return paras;
         }
-        let text = match Tool::named(&self.name) {
-            Some(Tool::RunCommand) => self.field("command").into(),
-            _ => format!("{:#}", self.arguments),
-        };
         // No highlighter: one that took a line for a comment would dim what runs.
-        exact(&text)
+        exact(&self.command_or_arguments())
             .split('\n')
             .map(|line| Para::new(span(GUTTER, appearance.faint), vec![span(line, BOLD)]))
             .collect()
+    }
+
+    fn command_or_arguments(&self) -> String {
+        match Tool::named(&self.name) {
+            Some(Tool::RunCommand) => self.field("command").into(),
+            _ => format!("{:#}", self.arguments),
+        }
     }
 
     pub fn record(
@@ -161,20 +156,17 @@ impl CallView {
             }
             return transcript.fold(self.title(), whole);
         }
-        let output = readable(output.strip_suffix("[exit status 0]").unwrap_or(output));
+        let output = without_colours(output.strip_suffix("[exit status 0]").unwrap_or(output));
         let lines: Vec<&str> = output.lines().collect();
-        if is_ok
-            && matches!(
-                Tool::named(&self.name),
-                Some(Tool::ReadFile | Tool::Search | Tool::ListTree | Tool::LoadSkill)
-            )
-        {
+        let tool = Tool::named(&self.name);
+        if is_ok && tool.is_some_and(Tool::only_reads) {
             let start: Vec<&str> =
                 start_of(&output, read_limit).lines().take(read_limit.div_ceil(100)).collect();
             transcript.add_all(start.iter().map(|line| quoted(line)).chain(more(lines.len() - start.len())));
         } else {
             let max_lines = match (self.is_users, is_ok) {
                 (true, _) => USERS_OUTPUT_LINES,
+                _ if tool == Some(Tool::UpdatePlan) => USERS_OUTPUT_LINES,
                 (false, true) => OUTPUT_LINES,
                 (false, false) => FAILURE_LINES,
             };
@@ -210,21 +202,6 @@ fn shortened(subject: &str) -> String {
     exact_name(&cut(subject))
 }
 
-/// Drops the colours that some programs print even into a pipe. Any other sequence is spelled out later.
-fn readable(output: &str) -> String {
-    let mut pieces = output.split("\x1b[");
-    let first = pieces.next().unwrap_or_default().to_owned();
-    pieces.fold(first, |text, piece| {
-        match piece
-            .trim_start_matches(|letter: char| letter.is_ascii_digit() || letter == ';')
-            .strip_prefix('m')
-        {
-            Some(rest) => text + rest,
-            None => text + "\x1b[" + piece,
-        }
-    })
-}
-
 /// An owned copy of an [`ApprovalRequest`], which can go to the thread that draws.
 pub struct ApprovalView {
     pub(super) call: CallView,
@@ -232,7 +209,7 @@ pub struct ApprovalView {
     pub(super) path: Option<String>,
     pub(super) sandboxed: bool,
     pub(super) can_remember: bool,
-    pub(super) has_rule: bool,
+    pub(super) rule: Option<String>,
 }
 
 impl ApprovalView {
@@ -243,7 +220,13 @@ impl ApprovalView {
             path: question.path.map(String::from),
             sandboxed: question.sandboxed,
             can_remember: question.can_remember,
-            has_rule: question.rule.is_some(),
+            rule: question.rule.map(String::from),
         }
     }
+}
+
+/// All of what a call would do, with nothing invisible, for a plain terminal.
+pub fn call_as_text(name: &str, arguments: &Value) -> String {
+    let call = CallView::new(name, arguments.clone());
+    exact(&call.diff().unwrap_or_else(|| call.command_or_arguments()))
 }

@@ -3,7 +3,6 @@
 use std::time::Instant;
 
 use anyhow::{Context, Result};
-use clap::ValueEnum;
 
 use self::Handler::{AtOnce, Queued};
 use super::app::{App, Dialog};
@@ -11,9 +10,12 @@ use super::appearance::{Locale, THEMES};
 use super::completion::Completion;
 use super::text::exact_name;
 use super::worker::Worker;
-use crate::config::{ConfigEdit, ConfigEditor, ProviderKind, Thinking, UserFile};
-use crate::provider::ModelChoice;
-use crate::session::SessionGrant;
+use crate::config::{ConfigEdit, ConfigEditor, UserFile};
+use crate::protocol::{Draft, SessionGrant};
+
+const INIT: &str = "Study this project, and write AGENTS.md at its root, or improve the one that is there. Say in at \
+    most 60 lines what a newcomer would get wrong: how to build, lint and run one test, how the code is laid out, and \
+    the conventions that no tool enforces. Take over what other agents' instruction files say. Try each command first.";
 
 pub struct SlashCommand {
     pub name: &'static str,
@@ -75,6 +77,13 @@ pub const COMMANDS: &[SlashCommand] = &[
         "回退到某个任务之前",
         Queued(|worker, _| worker.offer_rewind()),
     ),
+    command(
+        "init",
+        "have the model write AGENTS.md",
+        "让模型编写 AGENTS.md",
+        Queued(|worker, _| worker.task(INIT)),
+    ),
+    command("cost", "the tokens used so far", "已用的 token", Queued(|worker, _| worker.cost())),
     command("compact", "summarise the conversation", "压缩对话", Queued(|worker, _| worker.compact())),
     command("quit", "exit", "退出", AtOnce(|app, _| app.is_quitting = true)),
     command("exit", "the same as /quit", "同 /quit", AtOnce(|app, _| app.is_quitting = true)),
@@ -98,6 +107,7 @@ impl App {
             return self.fail(&format!("{first} {refusal}"));
         }
         self.editor.take();
+        self.input_history.add(&typed);
         (self.completion, self.typed_at) = (None, Some(Instant::now()));
         let (text, rest) = (typed.clone(), rest.trim().to_owned());
         match (built_in.map(|command| &command.run), name, typed.strip_prefix('!')) {
@@ -108,7 +118,14 @@ impl App {
             (Some(Queued(run)), ..) => self.enqueue(&typed, move |worker| run(worker, &rest)),
             (None, Some(name), _) => self.enqueue(&typed, move |worker| worker.custom_command(&name, &rest)),
             (None, None, Some(_)) => self.enqueue(&typed, move |worker| worker.shell(text[1..].trim())),
-            (None, None, None) => self.enqueue(&typed, move |worker| worker.task(&text)),
+            (None, None, None) => {
+                let images = self.images.drain(..).filter(|(name, _)| text.contains(name)).collect();
+                let draft = Draft { text, images };
+                match self.busy_since {
+                    Some(_) => self.relay.inbox.add(draft),
+                    None => self.enqueue(&typed, |worker| worker.task(draft)),
+                }
+            }
         }
     }
 
@@ -178,7 +195,8 @@ impl App {
             self.status.cwd.join(self.host.expand(written.trim_matches(['"', '\'']))),
         );
         let mut dialog = self.grant_question(&grant).requested();
-        let add = |app: &mut App| app.do_next(move |worker| worker.widen(&grant));
+        let add =
+            |app: &mut App| app.do_next(move |worker| worker.session.widen(&grant, false, &mut worker.relay));
         // The user has asked for this, so they are asked again only if there is a warning to show.
         if dialog.heading.len() == 1 {
             return add(self);
@@ -224,7 +242,6 @@ impl Worker {
         self.session.start_over(&mut self.relay)?;
         self.request_of_checkpoint.clear();
         self.user_actions.clear();
-        self.relay.tell(|app| app.modes.has_plan = false);
         self.say("A new conversation, in the same jail.", "已开始新会话，沙箱不变。");
         Ok(())
     }
@@ -240,65 +257,6 @@ impl Worker {
         if !self.session.compact(&mut self.relay)? {
             self.say("There is nothing to summarise.", "没有可压缩的内容。");
         }
-        Ok(())
-    }
-
-    fn switch(&mut self, choice: ModelChoice) -> Result<()> {
-        self.session.set_model(choice, &mut self.relay)?;
-        let endpoint = self.session.endpoint();
-        let now = format!("{} · {endpoint}", endpoint.model);
-        self.relay.tell(move |app| app.note(&now));
-        Ok(())
-    }
-
-    fn model(&mut self, name: &str) -> Result<()> {
-        if !name.is_empty() {
-            return self.switch(ModelChoice { model: Some(name.into()), ..ModelChoice::default() });
-        }
-        self.relay.tell(|app| {
-            let (appearance, status) = (app.appearance, &app.status);
-            let mut menu = Dialog::menu(format!("{} · {}", status.model, status.provider));
-            menu.offer_with_text(
-                'm',
-                appearance.say("Another model, by name", "按名称切换模型"),
-                |app, name| {
-                    app.do_next(move |worker| worker.model(name.trim()));
-                },
-            );
-            for (key, level) in ('1'..).zip(Thinking::value_variants().iter().copied()) {
-                let name = level.to_possible_value().map(|it| it.get_name().to_owned()).unwrap_or_default();
-                menu.offer(
-                    key,
-                    format!("{} {name}", appearance.say("Thinking:", "思考档位：")),
-                    move |app| {
-                        app.do_next(move |worker| {
-                            worker.switch(ModelChoice { thinking: Some(level), ..ModelChoice::default() })
-                        });
-                    },
-                );
-            }
-            app.dialogs.push_front(menu);
-        });
-        Ok(())
-    }
-
-    fn provider(&mut self, name: &str) -> Result<()> {
-        if !name.is_empty() {
-            return self.switch(ModelChoice { provider: Some(name.into()), ..ModelChoice::default() });
-        }
-        let profiles = self.session.settings().config.providers.keys().cloned();
-        let names: Vec<String> = profiles.chain(ProviderKind::ALL.map(|kind| kind.name().into())).collect();
-        self.relay.tell(|app| {
-            let mut menu = Dialog::menu(app.appearance.say("Provider", "服务商"));
-            for name in names {
-                let is_current = name == app.status.provider;
-                menu.offer(None, name.clone(), |app| app.do_next(move |worker| worker.provider(&name)));
-                if is_current {
-                    menu.default_to_last();
-                }
-            }
-            app.dialogs.push_front(menu);
-        });
         Ok(())
     }
 }

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use super::call::CallView;
 use crate::broker::explain::Ruling;
-use crate::session::SessionGrant;
+use crate::protocol::SessionGrant;
 
 const MAX_RECENT: usize = 20;
 
@@ -19,10 +19,6 @@ pub enum Denied {
 pub struct ShownDenials {
     /// The latest first.
     pub recent: VecDeque<Denied>,
-    /// The sandbox's denials during the current work.
-    pub fresh: Vec<Ruling>,
-    /// The line to run again, if that work is the user's own command.
-    pub users_line: Option<String>,
     /// Grants that have been offered, and are not offered again.
     pub offered: Vec<SessionGrant>,
 }
@@ -30,11 +26,10 @@ pub struct ShownDenials {
 impl ShownDenials {
     pub fn add_ruling(&mut self, ruling: Ruling) {
         self.recent.retain(|old| !matches!(old, Denied::BySandbox(old) if old.attempt == ruling.attempt));
-        self.fresh.push(ruling.clone());
         self.add(Denied::BySandbox(ruling));
     }
 
-    /// Whatever the answer, the host is not offered again when the work ends.
+    /// Whatever the answer, the host is not offered again as a grant.
     pub fn note_asked(&mut self, host: &str) {
         self.offered.push(SessionGrant::Domain(host.into()));
     }

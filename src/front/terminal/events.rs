@@ -1,7 +1,10 @@
 //! Shows the session's events.
 
+use clap::ValueEnum;
+
 use super::app::App;
 use super::call::CallView;
+use crate::config::Mode;
 use crate::protocol::{Detail, Event};
 
 impl App {
@@ -44,6 +47,14 @@ impl App {
                 self.status.untrusted_skill.get_or_insert(skill);
                 self.status.jail = jail;
             }
+            Event::Detail(Detail::Changed { mode, jail }) => {
+                self.status.mode = Mode::from_str(&mode, true).unwrap_or(self.status.mode);
+                self.status.jail = jail;
+            }
+            Event::Detail(Detail::Attached(name)) => {
+                self.note(&format!("{} {name}", appearance.say("attached", "已附加")))
+            }
+            Event::Detail(Detail::Granted(grant)) => self.note_grant(&grant),
             Event::Start { .. } | Event::Reasoning { .. } | Event::Finish { .. } => {}
         }
     }

@@ -1,77 +1,46 @@
 //! Offers to allow what was denied.
 
+use std::sync::mpsc::Sender;
+
 use anyhow::Result;
 
 use super::app::{App, Dialog};
 use super::appearance::Appearance;
 use super::denials::Denied;
 use super::text::{Para, exact_name};
-use super::worker::{RETRY_WIDENED, Worker};
+use super::worker::Worker;
 use crate::broker::explain::Ruling;
-use crate::config::Mode;
-use crate::session::SessionGrant;
-
-const MAX_OFFERED: usize = 3;
+use crate::protocol::{GrantAnswer, GrantQuestion, SessionGrant};
 
 impl App {
-    /// Call it when work has ended, since widening restarts the jail.
-    pub fn offer_grants(&mut self) {
-        if self.status.mode == Mode::Unrestricted {
+    /// Dropping `reply` answers no, as for a grant that has been offered before.
+    pub fn ask_about_grant(&mut self, question: &GrantQuestion, reply: &Sender<GrantAnswer>) {
+        let (appearance, grant) = (self.appearance, &question.grant);
+        if self.denials.offered.contains(grant) {
             return;
         }
-        let mut offers = Vec::new();
-        for ruling in std::mem::take(&mut self.denials.fresh) {
-            let is_futile = |it: &SessionGrant| self.status.mode.is_read_only() && writes(it);
-            let grant = ruling.grant.as_ref().and_then(SessionGrant::of).filter(|it| !is_futile(it));
-            if let Some(grant) =
-                grant.filter(|it| offers.len() < MAX_OFFERED && !self.denials.offered.contains(it))
-            {
-                self.denials.offered.push(grant.clone());
-                offers.push(self.grant_dialog(&ruling, grant, self.denials.users_line.clone()));
+        self.denials.offered.push(grant.clone());
+        let mut dialog = self.grant_question(grant);
+        dialog.heading.extend(question.caveat.map(|caveat| Para::styled("  ", caveat, appearance.warning)));
+        let lasting = match grant {
+            SessionGrant::SkillWrites(_) => {
+                appearance.say("Yes, until its files change", "在其文件变动前允许")
+            }
+            _ => appearance.say("Yes, for the session", "本会话内允许"),
+        };
+        for (key, label, answer) in [
+            ('y', lasting, GrantAnswer::Session),
+            ('a', appearance.say("Yes, always in this project", "在此项目中始终允许"), GrantAnswer::Always),
+            ('n', appearance.say("No", "拒绝"), GrantAnswer::No),
+        ] {
+            let reply = reply.clone();
+            if question.can_save || answer != GrantAnswer::Always {
+                dialog.offer(key, label, move |_| _ = reply.send(answer));
             }
         }
-        self.dialogs.extend(offers);
-    }
-
-    fn grant_dialog(&self, ruling: &Ruling, grant: SessionGrant, users_line: Option<String>) -> Dialog {
-        let appearance = self.appearance;
-        let mut dialog = self.grant_question(&grant);
-        dialog.heading.extend(ruling.caveat.map(|caveat| Para::styled("  ", caveat, appearance.warning)));
-        let (again, is_for_skill) = (grant.clone(), matches!(grant, SessionGrant::SkillWrites(_)));
-        if let SessionGrant::PublishPort(_) = grant {
-            let label = appearance.say("Yes, for the session", "本会话内允许");
-            dialog.offer('y', label, |app| app.do_next(move |worker| worker.widen(&grant)));
-            dialog.offer('n', appearance.say("No", "拒绝"), |_| {});
-            dialog.default_to_last();
-            return dialog;
-        }
-        let [and_retry, allow] = match is_for_skill {
-            true => [
-                ("Allow until its files change, and retry", "在其文件变动前允许，并重试"),
-                ("Allow until its files change", "在其文件变动前允许"),
-            ],
-            false => [
-                ("Allow for the session, and retry", "本会话内允许并重试"),
-                ("Allow for the session", "本会话内允许"),
-            ],
-        }
-        .map(|(english, chinese)| appearance.say(english, chinese));
-        dialog.offer('y', and_retry, move |app| {
-            // The retry shows whether the other grants are still needed.
-            app.dialogs.retain(|dialog| dialog.blocks_work);
-            app.denials.offered.clear();
-            app.do_next(move |worker| {
-                worker.widen(&again)?;
-                match users_line {
-                    Some(line) => worker.shell(&line),
-                    None => worker.task(RETRY_WIDENED),
-                }
-            });
-        });
-        dialog.offer('s', allow, |app| app.do_next(move |worker| worker.widen(&grant)));
-        dialog.offer('n', appearance.say("No", "拒绝"), |_| {});
         dialog.default_to_last();
-        dialog
+        dialog.blocks_work = true;
+        self.dialogs.push_back(dialog);
     }
 
     /// The question about a grant, with its warnings and no choices yet.
@@ -116,8 +85,9 @@ impl App {
         let dialog = match denied {
             Denied::BySandbox(ruling) => {
                 self.warn(&ruling.to_string());
-                let Some(grant) = ruling.grant.as_ref().and_then(SessionGrant::of) else { return };
-                self.grant_dialog(&ruling, grant, None)
+                let grant = ruling.grant.as_ref().and_then(SessionGrant::of);
+                self.denials.offered.retain(|it| Some(it) != grant.as_ref());
+                return self.do_next(|worker| worker.offer_grants(&[ruling]).map(drop));
             }
             Denied::Call(call, reason) => {
                 let mut dialog = Dialog::question(
@@ -142,62 +112,44 @@ impl App {
         };
         self.dialogs.push_front(dialog.requested());
     }
-}
 
-impl Worker {
-    pub fn widen(&mut self, grant: &SessionGrant) -> Result<()> {
-        self.session.widen(grant, &mut self.relay)?;
-        let grant = grant.clone();
-        self.relay.tell(move |app| {
-            let what = described(&grant, &app.appearance);
-            app.note(&if app.status.mode.is_read_only() && writes(&grant) {
-                app.appearance.say(
-                    format!("Once you leave this mode, the jail can {what}."),
-                    format!("退出此模式后，沙箱可以{what}。"),
-                )
-            } else {
-                app.appearance.say(format!("The jail can now {what}."), format!("沙箱现在可以{what}。"))
-            });
+    pub fn note_grant(&mut self, grant: &SessionGrant) {
+        let (appearance, what) = (self.appearance, described(grant, &self.appearance));
+        self.note(&if self.status.mode.is_read_only() && grant.writes() {
+            appearance.say(
+                format!("Once you leave this mode, the jail can {what}."),
+                format!("退出此模式后，沙箱可以{what}。"),
+            )
+        } else {
+            appearance.say(format!("The jail can now {what}."), format!("沙箱现在可以{what}。"))
         });
-        Ok(())
     }
 }
 
-fn writes(grant: &SessionGrant) -> bool {
-    matches!(grant, SessionGrant::WriteFolder(_) | SessionGrant::WriteFile(_) | SessionGrant::SkillWrites(_))
+impl Worker {
+    /// For denials outside a task. Says whether a grant was given.
+    pub fn offer_grants(&mut self, denials: &[Ruling]) -> Result<bool> {
+        let given = self.session.offer_grants(denials, &mut self.relay)?;
+        given
+            .iter()
+            .for_each(|grant| self.note_user_action(format!("The user has let the sandbox {grant}.")));
+        Ok(!given.is_empty())
+    }
 }
 
 fn described(grant: &SessionGrant, appearance: &Appearance) -> String {
-    let (verb, target) = match grant {
-        SessionGrant::Read(path) => (appearance.say("read", "读取"), path.display().to_string()),
-        SessionGrant::WriteFolder(path) => {
-            (appearance.say("write all in", "写入整个目录"), path.display().to_string())
-        }
-        SessionGrant::WriteFile(path) => (appearance.say("write", "写入"), path.display().to_string()),
-        SessionGrant::Device(path) => {
-            (appearance.say("use the device", "使用设备"), path.display().to_string())
-        }
-        SessionGrant::Socket(path) => {
-            (appearance.say("use the socket", "使用套接字"), path.display().to_string())
-        }
-        SessionGrant::Domain(entry) => (appearance.say("connect to", "连接"), entry.clone()),
-        SessionGrant::HostPort(port) => {
-            (appearance.say("reach this machine's port", "访问本机端口"), port.to_string())
-        }
-        SessionGrant::PublishPort(port) => {
-            (appearance.say("serve you on", "在本机提供服务："), format!("localhost:{port}"))
-        }
-        SessionGrant::SkillWrites(name) => (
-            appearance.say("change the workspace for the scripts of", "允许此技能的脚本修改工作区："),
-            name.clone(),
-        ),
-        SessionGrant::Allowlist => (
-            appearance.say("reach the hosts in", "访问此设置中的主机"),
-            "sandbox.network.allowedDomains".into(),
-        ),
-        SessionGrant::Asking => {
-            return appearance.say("ask you about each host that it wants", "就每个主机向你询问").into();
-        }
+    let chinese = match grant {
+        SessionGrant::Read(path) => format!("读取 {}", path.display()),
+        SessionGrant::WriteFolder(path) => format!("写入整个目录 {}", path.display()),
+        SessionGrant::WriteFile(path) => format!("写入 {}", path.display()),
+        SessionGrant::Device(path) => format!("使用设备 {}", path.display()),
+        SessionGrant::Socket(path) => format!("使用套接字 {}", path.display()),
+        SessionGrant::Domain(entry) => format!("连接 {entry}"),
+        SessionGrant::HostPort(port) => format!("访问本机端口 {port}"),
+        SessionGrant::PublishPort(port) => format!("在本机提供服务： localhost:{port}"),
+        SessionGrant::SkillWrites(name) => format!("允许此技能的脚本修改工作区： {name}"),
+        SessionGrant::Allowlist => "访问此设置中的主机 sandbox.network.allowedDomains".into(),
+        SessionGrant::Asking => "就每个主机向你询问".into(),
     };
-    format!("{verb} {}", exact_name(&target))
+    exact_name(&appearance.say(grant.to_string(), chinese))
 }

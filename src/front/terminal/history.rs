@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use super::app::Dialog;
 use super::call::diff_paras;
 use super::text::{Para, exact_name};
-use super::worker::{RETRY_CALL, RETRY_WIDENED, Worker};
+use super::worker::{RETRY_CALL, Worker};
 use crate::base::path_names::named;
 use crate::protocol::Observer;
 use crate::undo::checkpoint::{
@@ -18,7 +18,7 @@ const MAX_DIFF_BYTES: u64 = 512 << 10;
 const MAX_OFFERED: usize = 30;
 
 impl Worker {
-    fn checkpoints(&mut self) -> Result<Vec<ListedCheckpoint>> {
+    pub fn checkpoints(&mut self) -> Result<Vec<ListedCheckpoint>> {
         let waiting = Waiting { stop: None, output: &mut self.relay };
         self.session.with_history(|history| {
             if history.last_used().is_some() { history.list(&waiting) } else { Ok(Vec::new()) }
@@ -133,7 +133,7 @@ impl Worker {
 
         let first = self.request_of_checkpoint.split_off(&number).remove(&number);
         let request = first.and_then(|first| self.session.requests().get(first).cloned());
-        let request = request.filter(|request| ![RETRY_CALL, RETRY_WIDENED].contains(&request.as_str()));
+        let request = request.filter(|request| request != RETRY_CALL);
         if first.map(|first| self.session.rewind_to(first)).transpose()? == Some(true) {
             self.relay.tell(|app| {
                 app.note(app.appearance.say("The conversation is back there too.", "对话也已回退。"));

@@ -11,8 +11,8 @@ use super::dialog::letter_of;
 /// How long the first press of a double one counts.
 pub const SECOND_PRESS: Duration = Duration::from_secs(2);
 
-pub const KEYS: [(&str, &str, &str); 12] = [
-    ("Enter", "send; while the agent works, queue", "发送；工作中则排队"),
+pub const KEYS: [(&str, &str, &str); 13] = [
+    ("Enter", "send, also while the agent works", "发送；工作中也可发送"),
     (
         "Ctrl+J",
         "new line; also Alt+Enter, Shift+Enter, \\ Enter",
@@ -25,6 +25,7 @@ pub const KEYS: [(&str, &str, &str); 12] = [
     ("Shift+Tab", "next permission mode", "切换权限模式"),
     ("Esc", "interrupt; twice, clear the line", "中断；按两次清空输入"),
     ("Ctrl+W U K", "delete a word, to the start, to the end", "删除单词、至行首、至行尾"),
+    ("Ctrl+V", "paste an image", "粘贴图片"),
     ("Ctrl+G", "next theme", "切换主题"),
     ("Ctrl+C", "interrupt; twice, exit", "中断；按两次退出"),
     ("?", "these keys", "显示快捷键"),
@@ -102,7 +103,10 @@ impl App {
             return text_input.insert(text);
         }
         let begun: String = self.dialogs.iter_mut().map(Dialog::suspend).collect();
-        self.editor.insert(&(begun + text));
+        self.editor.insert(&begun);
+        if !self.paste_image_file(text) {
+            self.editor.insert(text);
+        }
         (self.typed_at, self.completion) = (Some(Instant::now()), None);
     }
 
@@ -122,6 +126,7 @@ impl App {
             (KeyCode::Char('d'), KeyModifiers::CONTROL) if is_empty && self.busy_since.is_none() => {
                 self.is_quitting = true
             }
+            (KeyCode::Char('v'), KeyModifiers::CONTROL) => return self.paste_clipboard(),
             (KeyCode::Char('g'), KeyModifiers::CONTROL) => {
                 let at = THEMES.iter().position(|theme| *theme == self.appearance.theme).unwrap_or(0);
                 return self.set_theme(THEMES[(at + 1) % THEMES.len()]);

@@ -16,9 +16,14 @@ mod events;
 mod grants;
 mod highlight;
 mod history;
+mod images;
+mod inbox;
+mod input_history;
 mod keys;
 mod markdown;
 mod mode_switch;
+mod model_commands;
+mod model_questions;
 mod modes;
 mod questions;
 mod relay;
@@ -42,6 +47,7 @@ use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 use signal_hook::flag;
 
 use self::app::App;
+pub use self::call::call_as_text;
 use self::relay::{Relay, Update};
 use self::screen::{Live, Screen};
 use self::worker::Worker;
@@ -65,7 +71,7 @@ impl TerminalUi {
     /// Starts the jail, and does not touch the terminal yet.
     pub fn open(mut settings: Settings, observer: &mut dyn Observer) -> Result<Self> {
         let (sender, updates) = mpsc::sync_channel(BACKLOG);
-        let (relay, stop) = (Relay(sender), Stop::default());
+        let (relay, stop) = (Relay::new(sender), Stop::default());
         settings.options.ask_about_hosts = Some(relay.host_asker());
         settings.options.reporting = Reporting::LiveOutputAndPreviews;
         let session = Session::open(settings, Box::new(relay.clone()), stop.clone(), observer)?;
@@ -83,7 +89,7 @@ impl TerminalUi {
         }
         let mut screen = Screen::take().context("cannot use the terminal")?;
         let (jobs, inbox) = mpsc::channel();
-        let mut app = App::new(&session, jobs, stop.clone());
+        let mut app = App::new(&session, jobs, relay.clone(), stop.clone());
         let keyboard = relay.clone();
         let worker = thread::Builder::new().spawn(move || Worker::new(session, relay).serve(&inbox))?;
         thread::Builder::new().spawn(move || {

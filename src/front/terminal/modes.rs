@@ -3,7 +3,6 @@
 use std::time::Instant;
 
 use crate::config::Mode;
-use crate::provider::Message;
 use crate::session::Session;
 
 pub struct Modes {
@@ -12,7 +11,6 @@ pub struct Modes {
     pub wanted: Option<(Mode, Instant)>,
     /// The mode that the worker is applying now.
     pub coming: Option<Mode>,
-    pub has_plan: bool,
 }
 
 impl Modes {
@@ -24,13 +22,6 @@ impl Modes {
         cycle.extend(has_auto.then_some(Mode::Auto));
         cycle.extend(session.broker().backend().map(|_| Mode::Plan));
         cycle.extend(Some(mode).filter(|mode| !cycle.contains(mode)));
-        let has_plan = mode == Mode::Plan && matches!(session.messages().last(), Some(Message::Assistant(_)));
-        Self { cycle, wanted: None, coming: None, has_plan }
-    }
-
-    /// Call it when work has ended.
-    pub fn settle(&mut self, mode: Mode, has_answered: bool) {
-        self.coming = None;
-        self.has_plan = mode == Mode::Plan && (self.has_plan || has_answered);
+        Self { cycle, wanted: None, coming: None }
     }
 }

@@ -76,12 +76,11 @@ impl App {
             };
             dialog.offer('s', label, answering(Answer::Session));
         }
-        if approval.has_rule {
-            dialog.offer(
-                'a',
-                appearance.say("Yes, always in this project", "在此项目中始终允许"),
-                answering(Answer::Always),
-            );
+        if let Some(rule) = &approval.rule {
+            let rule = exact_name(rule.split_once(':').map_or(rule, |(_, pattern)| pattern));
+            let label = appearance
+                .say(format!("Yes, always in this project: {rule}"), format!("在此项目中始终允许：{rule}"));
+            dialog.offer('a', label, answering(Answer::Always));
         }
         if approval.sandboxed && self.status.mode == Mode::Interactive {
             let answer = answering(Answer::AllInJail);
@@ -144,6 +143,16 @@ impl App {
             let text = appearance.say("The background jobs end.", "后台任务将结束。");
             dialog.heading.push(Para::styled("  ", text, appearance.warning));
         }
+        if let Some(asked) = question.trust_gives.as_ref().filter(|it| !it.is_empty()) {
+            dialog.details.push(Para::styled(
+                "  ",
+                appearance.say("If you trust it, it may", "若信任它，它将可以"),
+                BOLD,
+            ));
+            dialog
+                .details
+                .extend(asked.lines().map(|line| Para::styled("  ", exact_name(line), appearance.warning)));
+        }
         let trust = appearance.say(
             "Trust this exact content as my own, with all that it asks for",
             "信任此内容，视同我自己的技能，并批准其全部请求",
@@ -154,7 +163,7 @@ impl App {
             ('n', appearance.say("No", "拒绝"), SkillAnswer::No),
         ];
         for (key, label, answer) in
-            choices.into_iter().filter(|it| question.can_trust || it.2 != SkillAnswer::Trust)
+            choices.into_iter().filter(|it| question.trust_gives.is_some() || it.2 != SkillAnswer::Trust)
         {
             let reply = reply.clone();
             dialog.offer(key, label, move |_| _ = reply.send(answer));

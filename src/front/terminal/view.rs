@@ -81,7 +81,9 @@ fn activity(app: &App, width: usize) -> Vec<Row> {
             appearance.say("To see the question, send or clear your line.", "发送或清空输入后即可看到问题。");
         rows.push(Para::styled("? ", hint, appearance.warning).clip(width));
     }
-    let queued: Vec<&String> = app.queue.iter().filter_map(|work| work.typed.as_ref()).collect();
+    let messages = app.relay.inbox.texts();
+    let queued =
+        Vec::from_iter(messages.iter().chain(app.queue.iter().filter_map(|work| work.typed.as_ref())));
     for (index, text) in queued.iter().enumerate().skip(queued.len().saturating_sub(QUEUE_ROWS)) {
         let lead = format!("  {} {}: ", appearance.say("queued", "排队"), index + 1);
         rows.push(Para::styled(&lead, start_of(text, width), appearance.faint).clip(width));

@@ -1,7 +1,6 @@
 //! The thread that owns the session.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fmt::Write as _;
 use std::sync::mpsc::Receiver;
 
 use anyhow::{Result, bail};
@@ -14,13 +13,12 @@ use super::status::SessionStatus;
 use crate::agent::Task;
 use crate::base::stop::Stopped;
 use crate::config::{Setting, trust};
-use crate::protocol::{Event, Observer, Tool};
+use crate::protocol::{Draft, Event, Observer, Tool};
 use crate::session::{ConversationChoice, Session};
 
-/// The requests that are sent in the user's name when they choose to retry.
+/// The request that is sent in the user's name when they choose to retry.
 pub const RETRY_CALL: &str =
     "I approve the denied call that follows, once. Make it again with the same arguments, and go on.";
-pub const RETRY_WIDENED: &str = "I have widened the sandbox. Try again what it blocked, and go on.";
 const MAX_USER_ACTIONS: usize = 8;
 
 pub type WorkerJob = Box<dyn FnOnce(&mut Worker) -> Result<()> + Send>;
@@ -118,8 +116,10 @@ impl Worker {
         self.relay.tell(|app| app.set_index(index));
     }
 
-    pub fn task(&mut self, text: &str) -> Result<()> {
-        let task = self.prepare(text)?;
+    pub fn task(&mut self, draft: impl Into<Draft>) -> Result<()> {
+        let mut task = self.session.task_from(draft.into(), &mut self.relay)?;
+        let inputs = Vec::from_iter(task.input.into_iter().chain(self.user_actions.drain(..)));
+        task.input = (!inputs.is_empty()).then(|| inputs.join("\n"));
         self.recording(|session, relay| session.run(task, relay))
     }
 
@@ -134,27 +134,17 @@ impl Worker {
         })
     }
 
-    /// Runs a task, records its checkpoint's number, and tells the app if it gave an answer.
+    /// Runs a task, records its first checkpoint's number, and tells the app if it gave an answer.
     fn recording(&mut self, run: impl FnOnce(&mut Session, &mut Relay) -> Result<String>) -> Result<()> {
         let (request, earlier) = (self.session.requests().len(), self.latest_checkpoint());
         let answer = run(&mut self.session, &mut self.relay);
-        let checkpoint = self.latest_checkpoint().filter(|latest| Some(*latest) > earlier);
+        let numbers = self.checkpoints().unwrap_or_default().into_iter().map(|listed| listed.number);
+        let checkpoint = numbers.filter(|number| Some(*number) > earlier).min();
         self.request_of_checkpoint.extend(checkpoint.map(|number| (number, request)));
         if !answer?.trim().is_empty() {
             self.relay.tell(|app| app.note_answer());
         }
         Ok(())
-    }
-
-    fn prepare(&mut self, text: &str) -> Result<Task> {
-        let mut input = String::new();
-        for (name, contents) in self.session.mentioned_files(text, &mut self.relay)? {
-            let _ = writeln!(input, "<file path={name:?}>\n{}\n</file>", contents.trim_end());
-            self.relay
-                .tell(move |app| app.note(&format!("{} {name}", app.appearance.say("attached", "已附加"))));
-        }
-        input.extend(self.user_actions.drain(..).map(|action| action + "\n"));
-        Ok(Task { input: Some(input.trim_end().to_owned()).filter(|it| !it.is_empty()), ..Task::from(text) })
     }
 
     /// `/name`, where that is no built-in command.
@@ -164,7 +154,7 @@ impl Worker {
             let request = command.request(arguments);
             let shown = request.clone();
             self.relay.tell(move |app| app.note(&shown));
-            return self.task(&request);
+            return self.task(&*request);
         }
         match self.session.skills().find(name) {
             Some(skill) => self.task(format!("${} {arguments}", skill.name).trim_end()),
@@ -176,14 +166,14 @@ impl Worker {
     pub fn shell(&mut self, line: &str) -> Result<()> {
         let mut call = CallView::new(Tool::RunCommand.name(), json!({ "command": line }));
         call.is_users = true;
-        let typed = line.to_owned();
-        self.relay.tell(|app| (app.call, app.denials.users_line) = (Some(call), Some(typed)));
+        self.relay.tell(|app| app.call = Some(call));
         let outcome = self.session.run_line(line, &mut self.relay)?;
         self.note_user_action(format!("<user_ran command={line:?}>\n{}\n</user_ran>", outcome.output));
         let (status, output) = (outcome.status, outcome.output);
         self.relay.tell(move |app| app.end_call(status, &output));
         outcome.notices.iter().for_each(|notice| self.relay.notice(notice));
-        outcome.ending.map_or(Ok(()), Err)
+        outcome.ending.map_or(Ok(()), Err)?;
+        if self.offer_grants(&outcome.denials)? { self.shell(line) } else { Ok(()) }
     }
 
     pub fn note_user_action(&mut self, text: String) {

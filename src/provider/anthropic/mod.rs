@@ -43,8 +43,11 @@ pub fn request(model: &str, tuning: Tuning, facts: ModelFacts, prompt: Prompt<'_
     }
     match tuning.thinking {
         Thinking::Normal => {}
+        Thinking::None if facts.thinking.is_between_tools => {
+            body["thinking"] = json!({ "type": "between_tools" })
+        }
         Thinking::None => body["thinking"] = json!({ "type": "disabled" }),
-        Thinking::Extended if facts.takes_thinking_budget => {
+        Thinking::Extended if !facts.thinking.is_adaptive => {
             body["thinking"] =
                 json!({ "type": "enabled", "budget_tokens": MIN_THINKING_BUDGET.max(max_tokens / 2) });
         }
@@ -67,6 +70,16 @@ fn turns(messages: &[Message]) -> Vec<Value> {
     for message in messages {
         let (role, blocks) = match message {
             Message::User(text) => ("user", vec![json!({ "type": "text", "text": text })]),
+            Message::Image(image) => {
+                let source = json!({ "type": "base64", "media_type": image.format, "data": image.base64 });
+                (
+                    "user",
+                    vec![
+                        json!({ "type": "text", "text": image.caption() }),
+                        json!({ "type": "image", "source": source }),
+                    ],
+                )
+            }
             Message::Assistant(reply) => ("assistant", past_blocks(reply, &mut ids)),
             Message::ToolResult(result) => {
                 let id = ids.latest.get(&result.call_id);

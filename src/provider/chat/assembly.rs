@@ -28,7 +28,8 @@ struct ChunkChoice {
 
 #[derive(Default, Deserialize)]
 struct Delta {
-    content: Option<String>,
+    /// Text by the specification, but Mistral and Gemini also send a list of parts.
+    content: Option<Value>,
     refusal: Option<String>,
     reasoning: Option<String>,
     reasoning_content: Option<String>,
@@ -70,7 +71,10 @@ impl ChatStream {
     pub fn add(&mut self, chunk: &str, progress: &mut OnProgress<'_>) -> Result<(), RequestFailure> {
         check_size(self.bytes + chunk.len(), self.calls.len())?;
         let chunk: Chunk = serde_json::from_str(chunk).map_err(|_| {
-            RequestFailure::transient("part of the reply is not in the Chat Completions format")
+            match serde_json::from_str::<Value>(chunk).ok().as_ref().and_then(|it| it.pointer("/0/error")) {
+                Some(error) => RequestFailure::of_stream(error),
+                None => RequestFailure::transient("part of the reply is not in the Chat Completions format"),
+            }
         })?;
         if let Some(error) = &chunk.error {
             return Err(RequestFailure::of_stream(error));
@@ -119,7 +123,16 @@ impl ChatStream {
         for detail in delta.reasoning_details.into_iter().flatten() {
             self.add_detail(detail);
         }
-        for text in [delta.content, delta.refusal].into_iter().flatten().filter(|text| !text.is_empty()) {
+        let parts = delta.content.as_ref().and_then(Value::as_array).into_iter().flatten();
+        for thought in parts.map(|part| text_of(&part["thinking"])).filter(|it| !it.is_empty()) {
+            self.bytes += thought.len();
+            progress(Progress::Reasoning(&thought));
+        }
+        for text in [delta.content.as_ref().map(text_of), delta.refusal]
+            .into_iter()
+            .flatten()
+            .filter(|text| !text.is_empty())
+        {
             progress(Progress::Text(&text));
             self.bytes += text.len();
             self.text.push_str(&text);
@@ -206,5 +219,14 @@ impl ChatStream {
             echo.insert("reasoning_details".into(), self.reasoning_details.into());
         }
         Ok(Reply { text: self.text, calls, ending, usage: self.usage, echo, ..Reply::default() })
+    }
+}
+
+fn text_of(content: &Value) -> String {
+    match content {
+        Value::Array(parts) => {
+            parts.iter().filter_map(|part| part["text"].as_str().or(part.as_str())).collect()
+        }
+        other => other.as_str().unwrap_or_default().into(),
     }
 }

@@ -29,7 +29,7 @@ pub fn parse(kind: ProviderKind, written: &str) -> Result<Url> {
                 path.trim_end_matches("/chat").trim_end_matches("/api").trim_end_matches("/v1")
             )
         }
-        _ => match path.trim_end_matches("/chat/completions") {
+        _ => match path.trim_end_matches("/chat/completions").trim_end_matches("/responses") {
             "" => "/v1/".into(),
             path => format!("{path}/"),
         },

@@ -8,8 +8,8 @@ use reqwest::{Response, Url};
 use serde_json::Value;
 
 use super::address;
+use crate::base::http::{http_client, read_body};
 use crate::config::ProviderKind;
-use crate::provider::http::{http_client, read_body};
 
 const TIMEOUT: Duration = Duration::from_secs(2);
 const MAX_LIST_BYTES: usize = 4 << 20;

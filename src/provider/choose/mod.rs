@@ -10,10 +10,10 @@ use reqwest::Url;
 
 pub use self::address::check_address;
 use super::endpoint::Endpoint;
-use super::http::is_loopback;
 use super::request::Tuning;
 use crate::base::host::Host;
-use crate::config::{Config, ProviderKind, ProviderSettings, Secret, Thinking};
+use crate::base::http::is_loopback;
+use crate::config::{ANTHROPIC_TOKEN, Config, ProviderKind, ProviderSettings, Secret, Thinking};
 
 /// What flags and variables ask for. It wins over the settings.
 #[derive(Clone, Debug, Default)]
@@ -70,8 +70,7 @@ pub async fn choose(
             (kind, name, custom, address::configured(kind, &label, custom)?, own_key(host, &label, custom)?)
         }
         (None, None) => {
-            let names = ProviderKind::ALL
-                .into_iter()
+            let names = ProviderKind::all()
                 .map(|kind| kind.name().to_owned())
                 .chain(config.providers.keys().cloned());
             bail!(
@@ -95,9 +94,14 @@ pub async fn choose(
         temperature: choice.temperature.or(settings.temperature.map(f64::from)),
         thinking: choice.thinking.unwrap_or(config.agent.thinking_level),
         max_tokens: settings.max_tokens.map(|count| count.get().into()),
+        ..Tuning::default()
     };
     let window = settings.context_window.map(|count| count.get().into());
-    Ok(ChosenModel { endpoint: Endpoint { kind, name, model, base, key }, tuning, window, notices })
+    let is_bearer = key
+        .as_ref()
+        .is_some_and(|key| host.text(ANTHROPIC_TOKEN).is_some_and(|it| it.trim() == key.expose()));
+    let endpoint = Endpoint { kind, name, model, base, key, is_bearer, api: settings.api };
+    Ok(ChosenModel { endpoint, tuning, window, notices })
 }
 
 fn built_in(
@@ -128,15 +132,19 @@ fn built_in(
 }
 
 fn from_settings(host: &Host, config: &Config) -> Option<(String, String)> {
-    let configured =
-        ProviderKind::ALL.into_iter().find(|kind| config.section(*kind).is_some()).map(ProviderKind::name);
+    let configured = ProviderKind::all().find(|kind| config.section(*kind).is_some()).map(ProviderKind::name);
     let configured = configured.or(config.providers.keys().next().map(String::as_str));
     let has_key = |kind: ProviderKind| {
-        let variable = kind.key_variable().filter(|name| Secret::from_variable(host, name).is_some())?;
+        let variable = key_variable(host, kind).filter(|name| Secret::from_variable(host, name).is_some())?;
         Some((kind.name().into(), format!("{variable} is set")))
     };
     let configured = configured.map(|name| (name.into(), "the config file has a section for it".into()));
-    configured.or_else(|| ProviderKind::ALL.into_iter().find_map(has_key))
+    configured.or_else(|| ProviderKind::all().find_map(has_key))
+}
+
+fn key_variable(host: &Host, kind: ProviderKind) -> Option<&'static str> {
+    let has_token = kind == ProviderKind::Anthropic && Secret::from_variable(host, ANTHROPIC_TOKEN).is_some();
+    if has_token { Some(ANTHROPIC_TOKEN) } else { kind.key_variable() }
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -144,7 +152,7 @@ fn from_settings(host: &Host, config: &Config) -> Option<(String, String)> {
 pub struct NoProvider;
 
 fn how_to_set_up() -> String {
-    let variables: Vec<_> = ProviderKind::ALL.into_iter().filter_map(ProviderKind::key_variable).collect();
+    let variables: Vec<_> = ProviderKind::all().filter_map(ProviderKind::key_variable).collect();
     format!(
         "no model provider was found. Do one of these:\n  \
          - run autohand --setup\n  \
@@ -173,7 +181,7 @@ fn key_from_environment(
     its_address: &Url,
     notices: &mut Vec<String>,
 ) -> Result<Option<Secret>> {
-    let Some(variable) = kind.key_variable() else { return Ok(None) };
+    let Some(variable) = key_variable(host, kind) else { return Ok(None) };
     match Secret::from_variable(host, variable) {
         Some(key) if base.origin() == its_address.origin() => return Ok(Some(key)),
         Some(_) => notices.push(format!(

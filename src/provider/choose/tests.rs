@@ -77,7 +77,7 @@ async fn a_key_goes_only_to_the_address_that_it_is_for() {
 #[tokio::test]
 async fn unusable_settings_are_explained() {
     let cases = [
-        (json!({"provider": "other", "providers": {"mine": {}}}), "deepseek, ollama, mine"),
+        (json!({"provider": "other", "providers": {"mine": {}}}), "groq, mistral, mine"),
         (json!({"providers": {"mine": {}}}), "providers.mine needs a baseUrl"),
         (json!({"providers": {"mine": {"baseUrl": "https://a.test"}}}), "names no model"),
         (json!({"providers": {"openai": {}}}), "the name of a built-in provider"),

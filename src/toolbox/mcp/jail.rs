@@ -10,7 +10,16 @@ use crate::broker::{JailSpec, Narrowing, Owner, PathRule, Widening, refuse_if_da
 use crate::config::mcp::{McpSettings, ServerSandbox, ServerSettings};
 
 /// Launchers that find a server in a package cache, each with the profile that provides that cache.
-const LAUNCHERS: [(&str, &str); 4] = [("npx", "node"), ("pnpm", "pnpm"), ("bunx", "bun"), ("uvx", "uv")];
+const LAUNCHERS: [(&str, &str); 8] = [
+    ("npx", "node"),
+    ("npm", "node"),
+    ("pnpm", "pnpm"),
+    ("pnpx", "pnpm"),
+    ("bunx", "bun"),
+    ("bun", "bun"),
+    ("uvx", "uv"),
+    ("uv", "uv"),
+];
 
 /// Replaces each `${NAME}` with that variable of the user's, so that a token need not be in a file.
 pub fn expanded(mut text: &str, session: &JailSpec) -> Result<String> {
@@ -63,7 +72,8 @@ pub fn jail_of(server: &ServerSettings, name: &str, session: &JailSpec) -> Resul
     ] {
         steps.extend(session.paths_of_setting(&texts, key, access)?.into_iter().map(Widening::Path));
     }
-    let launcher = LAUNCHERS.iter().find(|(program, _)| server.command.as_deref() == Some(program));
+    let program = server.command.as_deref().and_then(|command| command.rsplit('/').next());
+    let launcher = LAUNCHERS.iter().find(|(name, _)| program == Some(name));
     steps.extend(profiles.into_iter().chain(launcher.map(|(_, it)| it.to_string())).map(Widening::Profile));
     steps.push(Widening::Network(network.mode));
     steps.extend(network.allowed_domains.into_iter().map(Widening::Domain));

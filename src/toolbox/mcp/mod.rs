@@ -4,6 +4,7 @@
 //! and waits.
 
 mod jail;
+mod schema;
 mod server;
 mod wire;
 
@@ -22,10 +23,11 @@ use crate::base::digest;
 use crate::base::runtime::NetworkRuntime;
 use crate::base::scrub::redact::Redactor;
 use crate::config::mcp::McpSettings;
-use crate::protocol::{Outcome, Status, ToolError, ToolSpec};
+use crate::protocol::{Outcome, Status, Tool, ToolError, ToolSpec};
 use crate::tools::{Clipped, ToolContext};
 
-const MAX_TOOLS: usize = 200;
+/// Of all servers together. With autohand's own, that stays within the 128 of the strictest provider.
+const MAX_TOOLS: usize = 128 - Tool::ALL.len();
 /// The maximum of the strictest provider.
 const MAX_NAME_BYTES: usize = 64;
 const MAX_DESCRIPTION_CHARS: usize = 2000;
@@ -69,7 +71,11 @@ impl Servers {
     }
 
     /// Starts the servers concurrently, unless they are running. Returns notices for the user.
-    pub fn start(&mut self, context: ToolContext<'_>) -> Result<Vec<String>> {
+    pub fn start(
+        &mut self,
+        context: ToolContext<'_>,
+        is_available: &dyn Fn(&str) -> bool,
+    ) -> Result<Vec<String>> {
         if self.runtime.is_some() || self.servers.is_empty() {
             return Ok(Vec::new());
         }
@@ -77,7 +83,7 @@ impl Servers {
         let starting = join_all(self.servers.iter_mut().map(|server| server.start(context.broker)));
         for (index, started) in runtime.run(context.stop, starting)?.into_iter().enumerate() {
             match started {
-                Ok(tools) => notices.extend(self.offer(index, tools)),
+                Ok(tools) => notices.extend(self.offer(index, tools, is_available)),
                 Err(error) => {
                     notices.extend(stop_and_explain(&mut self.servers[index], "is left out", &error, context))
                 }
@@ -147,17 +153,26 @@ impl Servers {
             }
         };
         let mut output = Clipped::new(MAX_RESULT_BYTES);
-        output.push(text.as_bytes());
+        // Anthropic refuses an error that says nothing.
+        output.push(if text.trim().is_empty() { b"[the tool gave no output]" } else { text.as_bytes() });
+        let uncut = output.uncut();
         let outcome = Outcome::new(if succeeded { Status::Ok } else { Status::Failed }, output.into_text());
-        Ok(Outcome { notices: server.settle(&outcome.output).lines(), ..outcome })
+        Ok(Outcome { uncut, notices: server.settle(&outcome.output).lines(), ..outcome })
     }
 
-    fn offer(&mut self, server: usize, tools: Vec<ToolSpec>) -> Option<String> {
+    fn offer(
+        &mut self,
+        server: usize,
+        mut tools: Vec<ToolSpec>,
+        is_available: &dyn Fn(&str) -> bool,
+    ) -> Option<String> {
         let (owner, listed) = (&self.servers[server].name, tools.len());
+        let full_name = |spec: &ToolSpec| format!("mcp__{owner}__{}", sanitised(&spec.name));
+        tools.sort_by_cached_key(|spec| !is_available(&full_name(spec)));
         let fitting = tools.into_iter().filter(|tool| tool.parameters.to_string().len() <= MAX_SCHEMA_BYTES);
         let mut taken = 0;
-        for mut spec in fitting.take(MAX_TOOLS) {
-            let mut name = format!("mcp__{owner}__{}", sanitised(&spec.name));
+        for mut spec in fitting.take(MAX_TOOLS - self.tools.len()) {
+            let mut name = full_name(&spec);
             if name.len() > MAX_NAME_BYTES || self.tools.contains_key(&name) {
                 name = format!(
                     "{name:.55}_{:.8}",
@@ -165,16 +180,12 @@ impl Servers {
                 );
             }
             spec.description = spec.description.chars().take(MAX_DESCRIPTION_CHARS).collect();
-            // Providers refuse the whole request over one schema that lacks these.
-            spec.parameters["type"] = "object".into();
-            if !spec.parameters["properties"].is_object() {
-                spec.parameters["properties"] = Map::new().into();
-            }
+            spec.parameters = schema::portable(spec.parameters);
             self.tools.insert(name, OfferedTool { server, spec });
             taken += 1;
         }
         (taken < listed).then(|| {
-            format!("{} tools of the MCP server {owner} are left out: the limits are {MAX_TOOLS} tools and 32 KiB of schema", listed - taken)
+            format!("{} tools of the MCP server {owner} are left out: the limits are {MAX_TOOLS} tools in all, and 32 KiB of schema. permissions.availableTools can choose among them", listed - taken)
         })
     }
 }

@@ -8,13 +8,13 @@ use reqwest::Url;
 use reqwest::header::HeaderValue;
 
 use super::jail::{expanded, jail_of};
-use super::wire::{Endpoints, McpConnection};
+use super::wire::{Endpoints, Handshake, McpConnection};
+use crate::base::http::http_client;
 use crate::broker::{
     Broker, JailReport, JailSpec, Place, Program, Purpose, Reads, Request, RequestId, Spawned, Streams,
 };
 use crate::config::mcp::ServerSettings;
 use crate::protocol::ToolSpec;
-use crate::provider::http_client;
 use crate::toolbox::permissions::Confinement;
 use crate::tools::Capture;
 
@@ -50,14 +50,32 @@ impl Server {
     /// Returns the server's tools. After an error, [`Self::stop`] returns its stderr.
     pub async fn start(&mut self, session: &Broker) -> Result<Vec<ToolSpec>> {
         let timeout = self.timeout().unwrap_or(TIME_TO_START);
+        let starting = async {
+            match self.connect(session, Handshake::Either, timeout).await {
+                // Some older servers exit or fail if anything comes before `initialize`.
+                Err(_) if self.jail.is_some() || self.settings.url.is_some() => {
+                    self.stop();
+                    self.connect(session, Handshake::Initialize, timeout).await
+                }
+                connected => connected,
+            }
+        };
+        let started = tokio::time::timeout(timeout, starting).await;
+        started.map_err(|_| anyhow!("it did not answer within {} s", timeout.as_secs()))?
+    }
+
+    async fn connect(
+        &mut self,
+        session: &Broker,
+        handshake: Handshake,
+        timeout: Duration,
+    ) -> Result<Vec<ToolSpec>> {
         let endpoints = match (self.settings.command.clone(), &self.settings.url) {
             (Some(program), None) => self.launch(&program, session)?,
             (None, Some(url)) => self.http_endpoints(url, session.spec(), timeout)?,
             _ => bail!("it needs either a `command` or a `url`"),
         };
-        let opened = tokio::time::timeout(timeout, McpConnection::open(endpoints)).await;
-        let (connection, tools) =
-            opened.map_err(|_| anyhow!("it did not answer within {} s", timeout.as_secs()))??;
+        let (connection, tools) = McpConnection::open(endpoints, handshake).await?;
         self.connection = Some(connection);
         Ok(tools)
     }

@@ -8,8 +8,10 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use anyhow::{Result, bail};
 use reqwest::header::{HeaderName, HeaderValue};
 use rmcp::RoleClient;
-use rmcp::model::{CallToolRequestParams, ClientCapabilities, ClientConfig, Implementation};
-use rmcp::service::{RunningService, RxJsonRpcMessage, ServiceError, TxJsonRpcMessage, serve_client};
+use rmcp::model::{CallToolRequestParams, ClientCapabilities, ClientConfig, Implementation, ProtocolVersion};
+use rmcp::service::{
+    ClientLifecycleMode, ClientServiceExt, RunningService, RxJsonRpcMessage, ServiceError, TxJsonRpcMessage,
+};
 use rmcp::transport::async_rw::AsyncRwTransport;
 use rmcp::transport::streamable_http_client::StreamableHttpClientTransportConfig;
 use rmcp::transport::{StreamableHttpClientTransport, Transport};
@@ -27,6 +29,13 @@ pub enum Endpoints {
     Http { client: reqwest::Client, url: String, headers: HashMap<HeaderName, HeaderValue> },
 }
 
+#[derive(Clone, Copy)]
+pub enum Handshake {
+    /// Asks what the server speaks, as the latest revision does, and falls back on `initialize`.
+    Either,
+    Initialize,
+}
+
 pub struct McpConnection {
     service: RunningService<RoleClient, ClientConfig>,
     received: Arc<AtomicUsize>,
@@ -40,31 +49,38 @@ pub enum CallError {
 
 impl McpConnection {
     /// Also gives the server's tools, under its own names for them.
-    pub async fn open(endpoints: Endpoints) -> Result<(Self, Vec<ToolSpec>)> {
+    pub async fn open(endpoints: Endpoints, handshake: Handshake) -> Result<(Self, Vec<ToolSpec>)> {
         let received = Arc::new(AtomicUsize::new(0));
         let client_config = ClientConfig::new(
             ClientCapabilities::default(),
             Implementation::new("autohand", env!("CARGO_PKG_VERSION")),
         );
+        let lifecycle = match handshake {
+            Handshake::Either => ClientLifecycleMode::Auto {
+                preferred_versions: vec![ProtocolVersion::LATEST],
+                legacy_version: Some(ProtocolVersion::LATEST_WITH_INITIALIZE),
+            },
+            Handshake::Initialize => ClientLifecycleMode::Initialize,
+        };
         let service = match endpoints {
             Endpoints::Pipes(from, to) => {
                 let (from, to) =
                     (pipe::Receiver::from_owned_fd(from.into())?, pipe::Sender::from_owned_fd(to.into())?);
-                serve_client(client_config, Metered(AsyncRwTransport::new(from, to), Arc::clone(&received)))
+                client_config
+                    .serve_with_lifecycle(
+                        Metered(AsyncRwTransport::new(from, to), Arc::clone(&received)),
+                        lifecycle,
+                    )
                     .await
                     .map_err(readable_error)?
             }
             Endpoints::Http { client, url, headers } => {
                 let config = StreamableHttpClientTransportConfig::with_uri(url).custom_headers(headers);
-                serve_client(
-                    client_config,
-                    Metered(
-                        StreamableHttpClientTransport::with_client(client, config),
-                        Arc::clone(&received),
-                    ),
-                )
-                .await
-                .map_err(readable_error)?
+                let transport = StreamableHttpClientTransport::with_client(client, config);
+                client_config
+                    .serve_with_lifecycle(Metered(transport, Arc::clone(&received)), lifecycle)
+                    .await
+                    .map_err(readable_error)?
             }
         };
         if service.peer_info().is_some_and(|server| server.capabilities.tools.is_none()) {

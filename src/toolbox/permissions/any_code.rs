@@ -1,4 +1,4 @@
-//! Recognises the allow rules that let any code run, which auto mode ignores.
+//! Recognises the allow rules that let any code run, which auto mode ignores, and finds those that do not.
 
 use crate::base::shell::is_wrapper;
 use crate::base::wildcard;
@@ -33,6 +33,33 @@ const RUN_SUBCOMMANDS: [&str; 4] = ["run", "exec", "dlx", "x"];
 /// Programs that cannot run another, whatever their arguments. Most can, as `git -c` and `sed` do.
 const READ_ONLY_PROGRAMS: &str =
     "ls cat head tail wc grep diff stat file du df pwd echo which tree cut uniq jq";
+
+/// Commands that mean much the same whatever follows them, and lose none of the user's work.
+const EVERYDAY: [(&str, &str); 9] = [
+    ("git", "status diff log show blame add commit ls-files rev-parse"),
+    ("cargo", "build check test clippy fmt doc bench tree nextest"),
+    ("go", "build test vet fmt list doc"),
+    ("npm pnpm yarn bun", "test build lint typecheck ls list"),
+    ("dotnet", "build test format"),
+    ("mvn gradle ./mvnw ./gradlew", "test compile verify build check"),
+    ("ruff", "check format"),
+    ("pytest mypy tsc eslint jest vitest", ""),
+    (READ_ONLY_PROGRAMS, ""),
+];
+
+/// The start of a command line that a user who approves it would approve with any ending.
+pub fn sensible_prefix(words: &[String]) -> Option<String> {
+    let is_among = |word: &String, list: &str| list.split(' ').any(|it| it == word);
+    let (_, subcommands) =
+        EVERYDAY.iter().find(|(programs, _)| words.first().is_some_and(|it| is_among(it, programs)))?;
+    match words {
+        [program, ..] if subcommands.is_empty() => Some(program.clone()),
+        [program, subcommand, ..] if is_among(subcommand, subcommands) => {
+            Some(format!("{program} {subcommand}"))
+        }
+        _ => None,
+    }
+}
 
 /// Whether an allow rule amounts to allowing everything, and so would bypass the classifier.
 pub fn runs_any_code(approval: &Matcher) -> bool {

@@ -45,6 +45,19 @@ impl Authorizer {
         &self.permissions
     }
 
+    pub fn has_person(&self) -> bool {
+        self.approver.is_person()
+    }
+
+    pub fn has_messages(&self) -> bool {
+        self.approver.has_messages()
+    }
+
+    /// For what only a person answers. The wait does not count toward the run's time limit.
+    pub fn consult<T>(&mut self, stop: &Stop, ask: impl FnOnce(&mut dyn Approver) -> T) -> T {
+        stop.off_the_clock(|| ask(self.approver.as_mut()))
+    }
+
     pub fn can_approve_leaving(&self) -> bool {
         self.permissions.may_ask_to_leave
             && self.permissions.mode != Mode::Unrestricted
@@ -150,8 +163,10 @@ impl Authorizer {
             return unanswered("this run cannot ask one");
         }
 
-        let matcher =
-            self.permissions.exact_rule(action).filter(|_| is_ordinary && arguments["directory"].is_null());
+        let matcher = self
+            .permissions
+            .rule_for_always(action)
+            .filter(|_| is_ordinary && arguments["directory"].is_null());
         let rule = matcher.as_ref().map(ToString::to_string);
         let question = ApprovalRequest {
             tool: action.tool(),

@@ -8,10 +8,11 @@ use serde::Deserialize;
 use serde_json::json;
 
 use crate::base::host::Host;
+use crate::base::http::{http_client, read_body};
 use crate::base::runtime::NetworkRuntime;
 use crate::base::stop::Stop;
 use crate::protocol::{Answer, ApprovalRequest, Approver};
-use crate::provider::{check_address, http_client, read_body};
+use crate::provider::check_address;
 
 const ADDRESS: &str = "AUTOHAND_PERMISSION_CALLBACK_URL";
 const TIMEOUT: &str = "AUTOHAND_PERMISSION_CALLBACK_TIMEOUT";

@@ -77,6 +77,10 @@ impl Permissions {
         self.mode
     }
 
+    pub fn is_confined(&self) -> bool {
+        self.confined
+    }
+
     pub fn rules(&self) -> &[PermissionRule] {
         &self.rules
     }

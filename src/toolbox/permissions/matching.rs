@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::action::{Action, USER_MEMORY, user_memory_rule};
-use super::any_code::runs_any_code;
+use super::any_code::{runs_any_code, sensible_prefix};
 use super::decision::Permissions;
 use crate::base::scrub::secret;
 use crate::base::shell::{PlainLine, all_that_runs};
@@ -97,8 +97,16 @@ impl Permissions {
         matcher.pattern().is_none_or(|pattern| PathPattern::new(pattern, &self.anchors).matches(path))
     }
 
-    /// An allow rule for this call and no other, if one can be written.
-    pub(super) fn exact_rule(&self, action: Action<'_>) -> Option<Matcher> {
+    /// The allow rule that "always" saves, if one can be written.
+    pub(super) fn rule_for_always(&self, action: Action<'_>) -> Option<Matcher> {
+        let exact = self.exact_rule(action)?;
+        let words = shlex::split(exact.pattern().unwrap_or_default()).unwrap_or_default();
+        let may_widen = matches!(action, Action::Command { .. }) && self.is_jailed(action);
+        let wider = sensible_prefix(&words).filter(|_| may_widen);
+        wider.and_then(|prefix| format!("{}:{prefix} *", action.tool()).try_into().ok()).or(Some(exact))
+    }
+
+    fn exact_rule(&self, action: Action<'_>) -> Option<Matcher> {
         let rule = match action {
             // A rule is about one command, and the parts of a longer line may do something else alone.
             Action::Command { line, .. } => match &PlainLine::parse(line)?.commands[..] {

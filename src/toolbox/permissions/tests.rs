@@ -270,7 +270,8 @@ fn rules_can_name_an_mcp_tool_or_a_whole_server() {
 
 #[test]
 fn a_saved_approval_covers_its_call_and_no_wider_one() {
-    let rule = |action| permissions(Mode::Interactive, json!({})).exact_rule(action).map(|it| it.to_string());
+    let rule =
+        |action| permissions(Mode::Interactive, json!({})).rule_for_always(action).map(|it| it.to_string());
     for action in
         [command("git commit -m 'a b'"), command("make X=1 2>&1"), file(Tool::EditFile, "/home/me/app/~/a")]
     {
@@ -282,4 +283,16 @@ fn a_saved_approval_covers_its_call_and_no_wider_one() {
     {
         assert_eq!(rule(action), None, "{action:?}");
     }
+}
+
+#[test]
+fn always_covers_an_everyday_commands_other_arguments_only_inside_the_jail() {
+    let rule =
+        |action| permissions(Mode::Interactive, json!({})).rule_for_always(action).unwrap().to_string();
+    assert_eq!(rule(command("git status --short")), "run_command:git status *");
+    assert_eq!(rule(command("rm -r build")), "run_command:rm -r build");
+    assert_eq!(
+        rule(Action::Command { line: "git status -s", reach: Placement::Excluded }),
+        "run_command:git status -s"
+    );
 }

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 
 use super::catalog::Skill;
 use super::script::Script;
-use crate::broker::{Place, Reads};
+use crate::broker::{Place, Purpose, Reads};
 use crate::protocol::{Outcome, ToolError};
 use crate::tools::{RunSkill, RunningCommand, ToolContext};
 
@@ -20,7 +20,7 @@ pub fn run_script(
     let running = RunningCommand::exec(
         &broker,
         script.command.clone(),
-        &script.line,
+        Purpose::Command(script.line.clone()),
         context.workspace.cwd.clone(),
         Place::Jail,
         Reads::Native,

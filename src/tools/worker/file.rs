@@ -44,10 +44,14 @@ fn require_regular(kind: &fs::Metadata) -> anyhow::Result<()> {
 
 /// A text file's bytes.
 pub fn load(path: &Path, max_bytes: u64) -> anyhow::Result<Vec<u8>> {
+    let bytes = load_any(path, max_bytes)?;
+    require_text(&bytes).map(|()| bytes)
+}
+
+pub fn load_any(path: &Path, max_bytes: u64) -> anyhow::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     open(path)?.take(max_bytes + 1).read_to_end(&mut bytes)?;
     ensure!(bytes.len() as u64 <= max_bytes, "it is larger than {} KiB", max_bytes >> 10);
-    require_text(&bytes)?;
     Ok(bytes)
 }
 

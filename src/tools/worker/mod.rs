@@ -1,7 +1,9 @@
 //! The worker that performs the file tools. It runs inside the jail, so the kernel decides what it can open.
 
 mod edit;
+mod fetch;
 mod file;
+mod image;
 mod notes;
 mod output;
 mod patch;
@@ -19,12 +21,15 @@ use std::path::PathBuf;
 
 use anyhow::{Context, ensure};
 use autohand_sandbox::secrets::CheckedReader;
+use base64::prelude::{BASE64_STANDARD, Engine};
 
+pub use self::image::MAX_FILE_BYTES as MAX_IMAGE_BYTES;
 pub(super) use self::notes::add_note;
 pub use self::notes::list_notes;
+pub use self::patch::Patch;
 pub use self::read::read_whole;
 pub use self::request::Operation;
-pub(super) use self::request::{FileAnswer, FileRequest};
+pub(super) use self::request::{FileAnswer, FileRequest, Shown};
 
 /// The builtin's name.
 pub const NAME: &str = "files";
@@ -46,30 +51,41 @@ pub fn serve(arguments: &[OsString]) -> u8 {
 }
 
 fn answer(request: FileRequest, reader: Option<&CheckedReader>) -> FileAnswer {
-    let path = request.path.clone();
-    perform(request, reader).map_err(|error| format!("{}: {error:#}", path.display()))
+    // A patch's errors name its files themselves.
+    let about = if let Operation::ApplyPatch(_) = request.operation {
+        "nothing was changed".into()
+    } else {
+        request.path.display().to_string()
+    };
+    perform(request, reader).map_err(|error| format!("{about}: {error:#}"))
 }
 
 fn perform(
     FileRequest { path, operation, withheld }: FileRequest,
     reader: Option<&CheckedReader>,
-) -> anyhow::Result<String> {
+) -> anyhow::Result<Shown> {
     ensure!(
         reader.is_none_or(|reader| path.canonicalize().is_ok_and(|real| reader.applies_to(&real))),
         CANNOT_CHECK
     );
     let as_text =
         |path: PathBuf| path.into_os_string().into_string().ok().context("its real name is not UTF-8");
-    match operation {
+    let text = match operation {
+        Operation::ReadFile { .. } if image::is_image(&path) => return image::read(&path),
+        Operation::ShowImage { base64 } => {
+            return image::shown(&path.to_string_lossy(), &BASE64_STANDARD.decode(base64)?);
+        }
+        Operation::WebFetch => return fetch::fetch(&path.to_string_lossy()),
+        Operation::KeepOutput { text } => output::keep(&text),
         Operation::ReadFile { offset, limit } => read::numbered(&path, offset, limit),
         Operation::ReadWhole => read_whole(&path),
         Operation::WriteFile { contents } => edit::write(&path, &contents),
         Operation::EditFile { old_string, new_string, replace_all } => {
             edit::replace(&path, &old_string, &new_string, replace_all)
         }
-        Operation::ApplyPatch { patch } => patch::apply(&path, &patch),
-        Operation::Search { query, glob } => {
-            search::search(&walk::Walk::new(&path, glob.as_deref(), withheld)?, &query, reader)
+        Operation::ApplyPatch(patch) => patch.apply(),
+        Operation::Search { query, context, glob } => {
+            search::search(&walk::Walk::new(&path, glob.as_deref(), withheld)?, &query, context, reader)
         }
         Operation::ListTree { depth, glob } => walk::Walk::new(&path, glob.as_deref(), withheld)?.list(depth),
         Operation::AddNote { line } => add_note(&path, &line),
@@ -84,5 +100,6 @@ fn perform(
             Ok(_) => as_text(file::resolve(&path)?),
             Err(_) => Ok(String::new()),
         },
-    }
+    };
+    text.map(Shown::from)
 }

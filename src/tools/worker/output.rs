@@ -1,5 +1,7 @@
 //! Keeps the worker's answers short enough for the model.
 
+use std::io::Write;
+
 use super::file;
 
 /// An answer stops at the first line that ends past this.
@@ -16,6 +18,13 @@ pub fn shown_line(line: &[u8]) -> String {
         }
         _ => String::from_utf8_lossy(line).into_owned(),
     }
+}
+
+/// Saves what is too long for an answer in the jail's temp folder. Returns the file's path.
+pub fn keep(text: &str) -> anyhow::Result<String> {
+    let mut file = tempfile::Builder::new().prefix("autohand-output-").suffix(".txt").tempfile()?;
+    file.write_all(text.as_bytes())?;
+    Ok(file.keep()?.1.display().to_string())
 }
 
 pub struct WalkOutput {

@@ -5,7 +5,9 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
+use super::patch::Patch;
 use crate::config::PathPattern;
+use crate::protocol::Image;
 
 /// What the worker in the jail does with a path. The variants for tools bear the tools' names.
 #[derive(Debug, Serialize, Deserialize)]
@@ -24,11 +26,21 @@ pub enum Operation {
         #[serde(default)]
         replace_all: bool,
     },
-    ApplyPatch {
-        patch: String,
+    ApplyPatch(Patch),
+    /// The path is a URL.
+    WebFetch,
+    /// Decodes and shrinks these bytes. The path only names them.
+    ShowImage {
+        base64: String,
+    },
+    /// Saves a text in the temp folder, and answers with its path.
+    KeepOutput {
+        text: String,
     },
     Search {
         query: String,
+        #[serde(default)]
+        context: usize,
         glob: Option<String>,
     },
     ListTree {
@@ -62,4 +74,16 @@ pub struct FileRequest {
     pub withheld: Vec<PathPattern>,
 }
 
-pub type FileAnswer = Result<String, String>;
+pub type FileAnswer = Result<Shown, String>;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Shown {
+    pub text: String,
+    pub image: Option<Image>,
+}
+
+impl From<String> for Shown {
+    fn from(text: String) -> Self {
+        Self { text, image: None }
+    }
+}

@@ -1,6 +1,7 @@
 //! `search`. Threads take the files in any order, and the answer is the first matches by path.
 
 use std::collections::BTreeMap;
+use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
@@ -8,18 +9,20 @@ use anyhow::{Context, Result, ensure};
 use autohand_sandbox::secrets::CheckedReader;
 use grep_matcher::LineTerminator;
 use grep_regex::{RegexMatcher, RegexMatcherBuilder};
-use grep_searcher::{BinaryDetection, Searcher, SearcherBuilder, sinks};
+use grep_searcher::{BinaryDetection, Searcher, SearcherBuilder, Sink, SinkContext, SinkMatch};
 use ignore::{DirEntry, WalkState};
 
 use super::file;
 use super::output::{WalkOutput, shown_line};
 use super::walk::Walk;
 
+/// Lines of context count too.
 const MAX_MATCHES: usize = 200;
+const MAX_CONTEXT: usize = 50;
 /// A file with a longer line than this counts as unreadable.
 const MAX_BUFFER_BYTES: usize = 16 << 20;
 
-pub fn search(walk: &Walk, query: &str, reader: Option<&CheckedReader>) -> Result<String> {
+pub fn search(walk: &Walk, query: &str, context: usize, reader: Option<&CheckedReader>) -> Result<String> {
     let matcher = RegexMatcherBuilder::new().multi_line(true).crlf(true).build(query);
     let matcher = matcher.context("the query is not a valid regular expression")?;
     let search = &Search { walk, reader, findings: Mutex::default() };
@@ -28,6 +31,8 @@ pub fn search(walk: &Walk, query: &str, reader: Option<&CheckedReader>) -> Resul
         let mut searcher = SearcherBuilder::new()
             .line_terminator(LineTerminator::crlf())
             .binary_detection(BinaryDetection::quit(0))
+            .before_context(context.min(MAX_CONTEXT))
+            .after_context(context.min(MAX_CONTEXT))
             .heap_limit(Some(MAX_BUFFER_BYTES))
             .build();
         Box::new(move |entry| {
@@ -63,21 +68,47 @@ impl Search<'_> {
         if !entry.file_type().is_some_and(|kind| kind.is_file()) {
             return Ok(());
         }
-        let sink = sinks::Bytes(|number, line| {
-            let line = format!("{}:{number}:{}", self.walk.shown(entry).display(), shown_line(line));
-            let mut findings = self.findings();
-            findings.add(entry.path(), number, line);
-            Ok(!findings.ends_before(entry.path(), number + 1))
-        });
         let contents = match self.reader {
             Some(reader) => reader.open(entry.path())?,
             None => Box::new(file::open_listed(entry.path())?),
         };
-        Ok(searcher.search_reader(matcher, contents, sink)?)
+        Ok(searcher.search_reader(matcher, contents, FileSink { search: self, entry })?)
     }
 
     fn findings(&self) -> MutexGuard<'_, Findings> {
         self.findings.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+struct FileSink<'a> {
+    search: &'a Search<'a>,
+    entry: &'a DirEntry,
+}
+
+impl FileSink<'_> {
+    /// `mark` tells a match from its context, as grep's does. Returns whether to read on.
+    fn add(&self, number: Option<u64>, mark: char, line: &[u8]) -> io::Result<bool> {
+        let (path, number) = (self.entry.path(), number.unwrap_or_default());
+        let line = format!(
+            "{}{mark}{number}{mark}{}",
+            self.search.walk.shown(self.entry).display(),
+            shown_line(line)
+        );
+        let mut findings = self.search.findings();
+        findings.add(path, number, line);
+        Ok(!findings.ends_before(path, number + 1))
+    }
+}
+
+impl Sink for FileSink<'_> {
+    type Error = io::Error;
+
+    fn matched(&mut self, _: &Searcher, found: &SinkMatch<'_>) -> io::Result<bool> {
+        self.add(found.line_number(), ':', found.bytes())
+    }
+
+    fn context(&mut self, _: &Searcher, around: &SinkContext<'_>) -> io::Result<bool> {
+        self.add(around.line_number(), '-', around.bytes())
     }
 }
 

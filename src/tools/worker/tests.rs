@@ -6,10 +6,16 @@ use serde_json::{Value, json};
 
 use super::*;
 use crate::config::{Anchors, PathPattern};
+use crate::tools::Call;
 
-fn run(path: &Path, tool: &str, arguments: Value) -> FileAnswer {
-    let operation = serde_json::from_value(json!({ tool: arguments })).unwrap();
-    answer(FileRequest { path: path.into(), operation, withheld: Vec::new() }, None)
+fn run(path: &Path, tool: &str, mut arguments: Value) -> Result<String, String> {
+    arguments["path"] = json!(path);
+    let (path, operation) = match Call::parse(tool, &arguments.to_string(), path)? {
+        Call::File { path, operation, .. } => (path, operation),
+        Call::Patch(patch) => (path.into(), Operation::ApplyPatch(patch)),
+        _ => panic!("{tool} is no file tool"),
+    };
+    answer(FileRequest { path, operation, withheld: Vec::new() }, None).map(|shown| shown.text)
 }
 
 /// The file's bytes afterwards. A refusal must leave them, and the folder, as they were.
@@ -77,10 +83,10 @@ fn a_patch_applies_whole_or_not_at_all() {
     let cases = [
         ("@@\n-a\n+A\n@@\n-nowhere\n+B\n", "hunk 2"),
         ("@@ -9 +9 @@\n-x\n+y\n", "fits in 2 places"),
-        ("@@\n-a\n+A\n--- a/g\n+++ b/g\n@@\n-x\n", "several files"),
+        ("@@\n-a\n+A\n--- a/g\n+++ b/g\n@@\n-x\n", "names no file"),
         ("@@\n-a\né\n", "line 3 of the patch"),
         ("--- /dev/null\n+++ b/f\n@@ -0,0 +1 @@\n+a\n", "but it exists"),
-        ("--- a/f\n+++ b/f\n-a\n+A\n@@ -3 +3 @@\n-x\n+y\n", "line 3 of the patch is a change"),
+        ("--- a/f\n+++ b/f\n-a\n+A\n@@ -3 +3 @@\n-x\n+y\n", "line 3 of the patch: it is a change"),
         ("just words", "no hunk"),
     ];
     for (text, expected) in cases {
@@ -185,7 +191,7 @@ fn walks_skip_what_is_ignored_binary_or_withheld() {
         "*.md",
         &Anchors { workspace: root.clone(), original: root.clone(), home: root.clone() },
     )];
-    let operation = Operation::Search { query: "hit".into(), glob: None };
-    let found = relative(answer(FileRequest { path: root.clone(), operation, withheld }, None).unwrap());
+    let operation = Operation::Search { query: "hit".into(), context: 0, glob: None };
+    let found = relative(answer(FileRequest { path: root.clone(), operation, withheld }, None).unwrap().text);
     assert_eq!(found, "a/b.rs:2:hit\n[1 skipped as unreadable or denied by a rule]\n");
 }

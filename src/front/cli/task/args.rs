@@ -9,6 +9,7 @@ use super::work_area_flags::WorkAreaFlags;
 use crate::base::host::Host;
 use crate::broker::settings::SandboxFlags;
 use crate::config::{Mode, Thinking};
+use crate::front::cli::sessions;
 use crate::provider::ModelChoice;
 use crate::session::{ConversationChoice, Options, SystemPrompt};
 use crate::tools::worker;
@@ -34,9 +35,9 @@ pub struct TaskArgs {
     /// Go on with this workspace's latest session
     #[arg(short, long, group = "history", help_heading = "Session")]
     r#continue: bool,
-    /// Go on with the session that has this id or name
+    /// Go on with the session that has this id or name; with none, choose from a list
     #[arg(short, long, value_name = "ID", group = "history", help_heading = "Session")]
-    resume: Option<String>,
+    resume: Option<Option<String>>,
     /// Name the session
     #[arg(long, conflicts_with = "no_session", help_heading = "Session")]
     name: Option<String>,
@@ -44,7 +45,7 @@ pub struct TaskArgs {
     #[arg(long, group = "history", help_heading = "Session")]
     no_session: bool,
 
-    /// openrouter, openai, anthropic, deepseek, llmgateway, ollama, llamacpp, mlx, or a profile
+    /// openrouter, openai, anthropic, gemini, ollama or another that --setup names, or a profile
     #[arg(long, value_name = "NAME", help_heading = "Model")]
     provider: Option<String>,
     /// The model's name at that provider
@@ -129,7 +130,8 @@ impl TaskArgs {
             tool_timeout: self.tool_timeout,
             run_timeout: self.timeout,
             history: match &self.resume {
-                Some(wanted) => ConversationChoice::Named(wanted.clone()),
+                Some(Some(wanted)) => ConversationChoice::Named(wanted.clone()),
+                Some(None) => ConversationChoice::Named(sessions::pick(host, &self.sandbox)?),
                 None if self.r#continue => ConversationChoice::Latest,
                 None if self.no_session => ConversationChoice::Unsaved,
                 None => ConversationChoice::New,

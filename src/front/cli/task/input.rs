@@ -25,11 +25,7 @@ pub fn read_task(argument: Option<&str>, waits: bool, observer: &mut dyn Observe
     let piped = piped.trim_start_matches('\u{feff}').trim_end();
     let text = argument.unwrap_or(piped).trim_start_matches('\u{feff}').trim();
     ensure!(!text.is_empty(), "no task was given; try: autohand --yes \"run the tests\", or autohand --help");
-    Ok(Task {
-        skills: None,
-        text: text.into(),
-        input: (argument.is_some() && !piped.is_empty()).then(|| piped.into()),
-    })
+    Ok(Task { input: (argument.is_some() && !piped.is_empty()).then(|| piped.into()), ..Task::from(text) })
 }
 
 fn stdin_has_input() -> bool {

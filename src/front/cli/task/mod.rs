@@ -1,6 +1,7 @@
-//! `autohand TASK`: a session of one task, with no person to ask.
+//! `autohand TASK`: a session of one task.
 
 mod args;
+mod console;
 mod input;
 mod work_area_flags;
 
@@ -9,12 +10,13 @@ use std::io;
 use anyhow::Result;
 
 pub use self::args::TaskArgs;
+use self::console::Console;
 use super::exit_code::{BAD_USAGE, FAILED};
 use crate::agent::Task;
 use crate::base::host::Host;
 use crate::base::stop::{Stop, Stopped};
 use crate::broker::NoJail;
-use crate::config::Secrets;
+use crate::config::{Mode, Secrets};
 use crate::front::output::{JsonLines, Output, OutputStream, Plain};
 use crate::protocol::{Approver, Event, Nobody, Observer, Usage};
 use crate::session::{Session, Settings};
@@ -68,9 +70,14 @@ fn prepare(
 ) -> Result<(Session, Task)> {
     let settings = Settings::load(args.options(host)?, output)?;
     secrets.clone_from(&settings.secrets);
-    let approver: Box<dyn Approver> = match Callback::from_environment(host)? {
-        Some(callback) => Box::new(callback),
-        None => Box::new(Nobody),
+    // In the other modes the user has said that they want no questions.
+    let asks =
+        matches!(settings.mode(), Mode::Interactive | Mode::Auto | Mode::Plan) && !args.json && !args.stdin;
+    let console = Console::if_attended(host).filter(|_| asks);
+    let approver: Box<dyn Approver> = match (Callback::from_environment(host)?, console) {
+        (Some(callback), _) => Box::new(callback),
+        (None, Some(console)) => Box::new(console),
+        (None, None) => Box::new(Nobody),
     };
     // Until here Ctrl-C simply ends the process, also while it waits for stdin.
     let task = input::read_task(args.task(), args.stdin, output)?;

@@ -283,6 +283,8 @@ impl<'a> Attribution<'a> {
             (deed, Some(now)) if touched.origin.is_some() && (deed == Deed::Moved || now.is_folder()) => {
                 return self.put_moved(path, now);
             }
+            // A kill can come between making a file and noting its version. Nobody's work is in it yet.
+            (Deed::Made, Some(now)) if now.size == 0 => true,
             (deed, Some(now)) => {
                 !now.kind.has_contents() || is_tasks(now) || deed == Deed::Moved && touched.linked.is_none()
             }

@@ -165,7 +165,7 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 
 /// A background job that touched the terminal would be stopped.
 fn is_in_front(device: &File) -> bool {
-    !termios::tcgetpgrp(device).is_ok_and(|group| group != rustix::process::getpgrp())
+    !nix::unistd::tcgetpgrp(device).is_ok_and(|group| group != nix::unistd::getpgrp())
 }
 
 fn pass_keys(keyboard: &Mutex<Keyboard>, mut device: &File) -> io::Result<()> {

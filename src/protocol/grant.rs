@@ -1,18 +1,24 @@
 //! Turns a grant that a denial has named into a wider jail.
 
+use std::fmt;
 use std::num::NonZeroU16;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use autohand_sandbox::{Access, Source};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use crate::broker::explain::{Grant, SkillGrant};
-use crate::broker::settings::keys::{ALLOW_WRITE_KEY, DEVICES_KEY, SOCKETS_KEY};
+use crate::broker::settings::keys::{
+    ALLOW_READ_KEY, ALLOW_WRITE_KEY, DEVICES_KEY, DOMAINS_KEY, HOST_PORTS_KEY, PUBLISH_PORTS_KEY, SOCKETS_KEY,
+};
 use crate::broker::settings::{NetworkMode, SandboxFlags};
 use crate::broker::{JailSpec, PathRule, Widening, Workspace};
 
-/// A grant that a running session can take on.
-#[derive(Clone, Debug, PartialEq, Eq)]
+/// A grant that a running session can take on. Sessions store this type.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum SessionGrant {
     Read(PathBuf),
     WriteFolder(PathBuf),
@@ -60,11 +66,40 @@ impl SessionGrant {
         })
     }
 
+    pub fn writes(&self) -> bool {
+        matches!(self, Self::WriteFolder(_) | Self::WriteFile(_) | Self::SkillWrites(_))
+    }
+
+    pub fn written_path(&self) -> Option<&Path> {
+        if let Self::WriteFolder(path) | Self::WriteFile(path) = self { Some(path) } else { None }
+    }
+
+    /// The list in the settings, and the entry in it, that grant the same.
+    pub fn as_setting(&self) -> Option<(&'static str, Value)> {
+        // A setting would take these letters for a pattern.
+        let text =
+            |path: &Path| path.to_str().filter(|it| !it.contains(['*', '?', '[', '{', '$'])).map(Value::from);
+        Some(match self {
+            Self::Read(path) => (ALLOW_READ_KEY, text(path)?),
+            Self::WriteFolder(path) | Self::WriteFile(path) => (ALLOW_WRITE_KEY, text(path)?),
+            Self::Device(path) => (DEVICES_KEY, text(path)?),
+            Self::Socket(path) => (SOCKETS_KEY, text(path)?),
+            Self::Domain(entry) => (DOMAINS_KEY, entry.as_str().into()),
+            Self::HostPort(port) => (HOST_PORTS_KEY, port.get().into()),
+            Self::PublishPort(port) => (PUBLISH_PORTS_KEY, port.get().into()),
+            Self::SkillWrites(_) | Self::Allowlist | Self::Asking => return None,
+        })
+    }
+
+    pub fn opens_network(&self) -> bool {
+        matches!(self, Self::Domain(_) | Self::HostPort(_) | Self::Allowlist | Self::Asking)
+    }
+
     pub fn ends_jobs(&self) -> bool {
         !matches!(self, Self::PublishPort(_) | Self::SkillWrites(_))
     }
 
-    pub(super) fn added_to(&self, spec: &JailSpec) -> Result<JailSpec> {
+    pub fn added_to(&self, spec: &JailSpec) -> Result<JailSpec> {
         let by_flag = |flag: &str| Source::Flag(flag.into());
         let by_setting = |key: &str| Source::Setting(key.into());
         let rule =
@@ -93,5 +128,24 @@ impl SessionGrant {
             Self::Allowlist => Widening::ListedDomains,
             Self::Asking => Widening::Network(NetworkMode::Allowlist),
         }])
+    }
+}
+
+/// What the jail may then do.
+impl fmt::Display for SessionGrant {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Read(path) => write!(out, "read {}", path.display()),
+            Self::WriteFolder(path) => write!(out, "write all in {}", path.display()),
+            Self::WriteFile(path) => write!(out, "write {}", path.display()),
+            Self::Device(path) => write!(out, "use the device {}", path.display()),
+            Self::Socket(path) => write!(out, "use the socket {}", path.display()),
+            Self::Domain(entry) => write!(out, "connect to {entry}"),
+            Self::HostPort(port) => write!(out, "reach this machine's port {port}"),
+            Self::PublishPort(port) => write!(out, "serve you on localhost:{port}"),
+            Self::SkillWrites(name) => write!(out, "change the workspace for the scripts of {name}"),
+            Self::Allowlist => write!(out, "reach the hosts in sandbox.network.allowedDomains"),
+            Self::Asking => write!(out, "ask you about each host that it wants"),
+        }
     }
 }

@@ -1,11 +1,11 @@
-//! An HTTP client that follows no redirect, and a bounded read of a body.
+//! HTTP clients, and a bounded read of a body.
 
 use std::time::Duration;
 
 use anyhow::Context;
 use reqwest::{Response, Url};
 
-pub fn http_client(address: &Url, connect_timeout: Duration) -> anyhow::Result<reqwest::Client> {
+pub fn client_builder() -> reqwest::ClientBuilder {
     #[allow(
         deprecated,
         reason = "ring lacks post-quantum key exchange, but its successor is a far heavier build"
@@ -13,8 +13,11 @@ pub fn http_client(address: &Url, connect_timeout: Duration) -> anyhow::Result<r
     let cryptography = rustls::crypto::ring::default_provider();
     // This fails only if it has been done already.
     _ = cryptography.install_default();
-    let mut builder = reqwest::Client::builder()
-        .user_agent(concat!("autohand/", env!("CARGO_PKG_VERSION")))
+    reqwest::Client::builder().user_agent(concat!("autohand/", env!("CARGO_PKG_VERSION")))
+}
+
+pub fn http_client(address: &Url, connect_timeout: Duration) -> anyhow::Result<reqwest::Client> {
+    let mut builder = client_builder()
         .connect_timeout(connect_timeout)
         // A redirect would carry the conversation, and perhaps the key, somewhere the user never named.
         .redirect(reqwest::redirect::Policy::none());
