@@ -4,10 +4,9 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
-use super::entry::{SessionEntry, Task};
+use super::entry::{GivenGrant, SessionEntry, Task};
 use super::session_file::{SessionFile, SessionHeader};
 use crate::config::Secrets;
-use crate::protocol::SessionGrant;
 use crate::provider::{Message, ToolResult};
 use crate::toolbox::skills::SkillRestriction;
 
@@ -22,7 +21,9 @@ pub struct Conversation {
     /// Where each request is among the messages, unless a summary has replaced it.
     starts: Vec<Option<usize>>,
     restrictions: Vec<SkillRestriction>,
-    grants: Vec<SessionGrant>,
+    grants: Vec<GivenGrant>,
+    /// How many of the grants came before the last restriction.
+    narrowed_grants: usize,
     /// The last reply's calls that have no result yet.
     open_calls: Vec<String>,
     session_file: Option<SessionFile>,
@@ -48,8 +49,21 @@ impl Conversation {
         &self.restrictions
     }
 
-    pub fn grants(&self) -> &[SessionGrant] {
-        &self.grants
+    /// Those from before the last restriction, and those from after it.
+    pub fn grants(&self) -> (&[GivenGrant], &[GivenGrant]) {
+        self.grants.split_at(if self.restrictions.is_empty() {
+            self.grants.len()
+        } else {
+            self.narrowed_grants
+        })
+    }
+
+    /// Takes over what `earlier` has done to the jail, which outlasts it.
+    pub fn inherit(&mut self, earlier: &Self) -> Result<()> {
+        let (before, after) = earlier.grants();
+        let [before, after] = [before, after].map(|grants| grants.iter().cloned().map(SessionEntry::Grant));
+        let restrictions = earlier.restrictions.iter().cloned().map(SessionEntry::Skill);
+        before.chain(restrictions).chain(after).try_for_each(|entry| self.record(entry))
     }
 
     pub fn requests(&self) -> &[String] {
@@ -78,8 +92,11 @@ impl Conversation {
         }
         match entry {
             SessionEntry::Name { .. } => {}
-            SessionEntry::Skill(restriction) => self.restrictions.push(restriction),
-            SessionEntry::Grant { grant } => self.grants.push(grant),
+            SessionEntry::Skill(restriction) => {
+                self.restrictions.push(restriction);
+                self.narrowed_grants = self.grants.len();
+            }
+            SessionEntry::Grant(grant) => self.grants.push(grant),
             SessionEntry::Image(image) => self.messages.push(Message::Image(image)),
             SessionEntry::Note { text } => self.messages.push(Message::User(format!("[autohand: {text}]"))),
             SessionEntry::Task { task: Task { text, input, skills, images }, .. } => {

@@ -1,5 +1,7 @@
 //! The entries that make up a conversation, as a session file stores them.
 
+use std::path::PathBuf;
+
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
@@ -28,9 +30,7 @@ pub enum SessionEntry {
         text: String,
     },
     /// A resumed session has it again.
-    Grant {
-        grant: SessionGrant,
-    },
+    Grant(GivenGrant),
     /// Recorded before the skill's text, so that a resumed session never has the text without the
     /// restriction.
     Skill(SkillRestriction),
@@ -43,6 +43,13 @@ pub enum SessionEntry {
     Rewind {
         task: usize,
     },
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct GivenGrant {
+    pub grant: SessionGrant,
+    /// Where its path led then. Another jail may have put a link there since.
+    pub leads_to: Option<PathBuf>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

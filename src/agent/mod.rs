@@ -17,7 +17,7 @@ use anyhow::{Result, bail, ensure};
 use serde_json::Value;
 
 pub use self::conversation::Conversation;
-pub use self::entry::{SessionEntry, Task};
+pub use self::entry::{GivenGrant, SessionEntry, Task};
 pub use self::includes::includes_in;
 pub use self::instructions::gather_instructions;
 use self::non_answer::NonAnswer;

@@ -8,6 +8,10 @@ use crate::protocol::ToolSpec;
 const CALL_MARKS: [&str; 6] =
     ["<tool_call>", "<function=", "<invoke name=", "[TOOL_CALLS]", "<|tool_call", "<|python_tag|>"];
 
+const MAX_LINES: usize = 200;
+/// The tool's name is among the first words of a marked call.
+const MAX_WORDS_TO_NAME: usize = 5;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum NonAnswer {
     #[error("the model's reply was empty")]
@@ -41,19 +45,33 @@ impl NonAnswer {
 /// An answer may well quote a call, and then goes on after it.
 fn ends_in_call(text: &str, tools: &[ToolSpec]) -> bool {
     let text = text.trim().trim_end_matches('`').trim_end();
-    let names_tool = |text: &str| tools.iter().any(|tool| text.contains(&tool.name));
+    let starts = text.rmatch_indices(['<', '{', '[']).map(|(at, _)| at);
     let starts_line =
         |at: &usize| text[..*at].trim_end_matches(' ').chars().last().is_none_or(|it| it == '\n');
-    let mark = CALL_MARKS.iter().filter_map(|mark| text.find(mark)).min();
-    let is_marked = mark.is_some_and(|at| names_tool(&text[at..])) && text.ends_with(['>', '}', ']']);
-    let is_call = |value: Value| {
-        let call = value.get(0).unwrap_or(&value);
-        let call = call.get("function").unwrap_or(call);
-        let has_arguments = ["arguments", "parameters"].iter().any(|key| call.get(key).is_some());
-        has_arguments && tools.iter().any(|tool| call["name"] == tool.name)
+    let mut endings = starts.filter(starts_line).take(MAX_LINES).map(|at| &text[at..]);
+    endings.any(|ending| {
+        is_marked_call(ending, tools) || serde_json::from_str(ending).is_ok_and(|it| is_json_call(&it, tools))
+    })
+}
+
+fn is_marked_call(text: &str, tools: &[ToolSpec]) -> bool {
+    let words =
+        text.split(|it: char| !it.is_alphanumeric() && it != '_' && it != '-').filter(|it| !it.is_empty());
+    CALL_MARKS.iter().any(|mark| text.starts_with(mark))
+        && text.ends_with(['>', '}', ']'])
+        && words.take(MAX_WORDS_TO_NAME).any(|word| tools.iter().any(|tool| tool.name == word))
+}
+
+/// Other programs have tools with the same names, so the arguments must be ours too.
+fn is_json_call(value: &Value, tools: &[ToolSpec]) -> bool {
+    let call = value.get(0).unwrap_or(value);
+    let call = call.get("function").unwrap_or(call);
+    let Some(arguments) = call["arguments"].as_object().or(call["parameters"].as_object()) else {
+        return false;
     };
-    let starts = text.rmatch_indices(['{', '[']).map(|(at, _)| at).filter(starts_line);
-    is_marked || starts.take(50).any(|at| serde_json::from_str(&text[at..]).is_ok_and(is_call))
+    let takes_them =
+        |tool: &ToolSpec| arguments.keys().all(|key| tool.parameters["properties"].get(key).is_some());
+    tools.iter().any(|tool| call["name"] == tool.name && takes_them(tool))
 }
 
 #[cfg(test)]
@@ -81,6 +99,8 @@ mod tests {
     fn an_answer_may_hold_json_and_speak_of_calls() {
         for text in [
             "{\"name\": \"app\", \"arguments\": []}",
+            "It wraps read_file in <tool_call>; see <https://example.com/read_file>",
+            "{\"name\": \"read_file\", \"parameters\": {\"type\": \"object\"}}",
             "The parser looks for <tool_call> before read_file is called.",
             "{\"name\": \"read_file\", \"arguments\": {}}\nis what such a call looks like.",
         ] {

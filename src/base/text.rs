@@ -43,7 +43,10 @@ pub fn from_terminal(text: &str) -> String {
     let untitled = pieces.fold(first, |text, piece| {
         text + piece.split_once('\x07').or(piece.split_once("\x1b\\")).map_or(piece, |(_, rest)| rest)
     });
-    let plain = without_sequences(&untitled, |_| true).replace("\x1b=", "").replace("\x1b>", "");
+    let plain = without_sequences(&untitled, |_| true);
+    let plain = ["\x1b=", "\x1b>", "\x1bc", "\x1b7", "\x1b8", "\x1b(B"]
+        .iter()
+        .fold(plain, |text, it| text.replace(it, ""));
     // A progress bar writes over its line.
     let last_state =
         |line: &str| line.trim_end_matches('\r').rsplit('\r').next().unwrap_or_default().to_owned();

@@ -94,6 +94,8 @@ pub struct GrantQuestion {
     pub caveat: Option<&'static str>,
     /// Whether [`GrantAnswer::Always`] can be saved.
     pub can_save: bool,
+    /// Someone else's skill, whose instructions would get the grant too.
+    pub untrusted_skill: Option<String>,
     pub ends_jobs: bool,
 }
 

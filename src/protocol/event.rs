@@ -67,9 +67,11 @@ pub enum Event {
         tokens_before: u64,
         tokens_after: u64,
     },
-    /// The answer was a plan, and is saved here.
+    /// A plan is saved here.
     Plan {
         path: String,
+        #[serde(skip)]
+        is_approved: bool,
     },
     /// Only with `--debug`.
     Debug {

@@ -70,8 +70,19 @@ impl SessionGrant {
         matches!(self, Self::WriteFolder(_) | Self::WriteFile(_) | Self::SkillWrites(_))
     }
 
+    pub fn path(&self) -> Option<&Path> {
+        match self {
+            Self::Read(path)
+            | Self::WriteFolder(path)
+            | Self::WriteFile(path)
+            | Self::Device(path)
+            | Self::Socket(path) => Some(path),
+            _ => None,
+        }
+    }
+
     pub fn written_path(&self) -> Option<&Path> {
-        if let Self::WriteFolder(path) | Self::WriteFile(path) = self { Some(path) } else { None }
+        self.path().filter(|_| self.writes())
     }
 
     /// The list in the settings, and the entry in it, that grant the same.

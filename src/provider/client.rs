@@ -13,7 +13,7 @@ use super::facts::{self, ModelFacts};
 use super::failure::{FailureKind, RequestFailure};
 use super::lines::Lines;
 use super::progress::{OnProgress, Progress};
-use super::refusals::{RefusedImages, give_up_option};
+use super::refusals::{RefusedImages, give_up_option, without_reasoning};
 use super::request::{Prompt, Tuning};
 use super::transport::Transport;
 use super::{anthropic, chat, history, ollama, responses};
@@ -160,7 +160,11 @@ impl ModelServer {
                 Ok(reply) => return Ok(Reply { author, opening, ..reply }),
                 Err(failure) => failure,
             };
-            let change = self.adapt(&failure, &messages);
+            let plain = without_reasoning(&failure, &whole);
+            let change = plain
+                .as_ref()
+                .map(|_| "without the earlier reasoning")
+                .or_else(|| self.adapt(&failure, &messages));
             failure.message.extend(change.map(|change| format!("; going on {change}")));
             let delay = match failure.kind {
                 _ if change.is_some() => Duration::ZERO,
@@ -203,6 +207,7 @@ impl ModelServer {
                     bail!("{endpoint}: {failure}{tries}{}", self.about_a_missing_model(&failure).await)
                 }
             };
+            whole = plain.map_or(whole, Cow::from);
             attempts += 1;
             progress(Progress::Retry { cause: &failure.message, delay });
             tokio::time::sleep(delay).await;
@@ -211,8 +216,9 @@ impl ModelServer {
 
     /// Changes what the server has refused, if another try can do without it. Returns how that try differs.
     fn adapt(&mut self, failure: &RequestFailure, messages: &[Message]) -> Option<&'static str> {
-        let lacks_path =
-            failure.kind == FailureKind::Absent && self.transport.endpoint().may_lack_responses();
+        let endpoint = self.transport.endpoint();
+        let lacks_model = failure.message.contains(&format!("`{}`", endpoint.model));
+        let lacks_path = failure.kind == FailureKind::Absent && !lacks_model && endpoint.may_lack_responses();
         if lacks_path && self.api == Api::Responses {
             self.api = Api::Chat;
             return Some("with Chat Completions, as `\"api\": \"openai\"` would from the start");

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use super::conversation::Message;
+use super::conversation::{Message, RESPONSE_ITEMS};
 use super::facts::ThinkingForms;
 use super::failure::{FailureKind, RequestFailure};
 use super::request::Tuning;
@@ -34,6 +34,20 @@ pub fn give_up_option(
     }
     tuning.thinking = Thinking::Normal;
     Some("without the thinking level")
+}
+
+/// Encrypted reasoning can be read only where it was written, and a key or an address may have changed since.
+pub fn without_reasoning(failure: &RequestFailure, messages: &[Message]) -> Option<Vec<Message>> {
+    if failure.kind != FailureKind::Invalid || !failure.message.to_lowercase().contains("encrypted") {
+        return None;
+    }
+    let (mut plain, mut had_some) = (messages.to_vec(), false);
+    for message in &mut plain {
+        if let Message::Assistant(reply) = message {
+            had_some |= reply.echo.remove(RESPONSE_ITEMS).is_some();
+        }
+    }
+    had_some.then_some(plain)
 }
 
 /// An image stays in the conversation, so one that the server refuses would fail every later request.

@@ -153,16 +153,26 @@ fn finish(mut response: Value, done: Vec<Value>) -> Result<Reply, RequestFailure
     for (item, call) in items.iter_mut().filter(|item| is_call(item)).zip(&calls) {
         *item = call_item(item.take(), call);
     }
-    let parts =
-        items.iter().filter(|item| item["type"] == "message").filter_map(|item| item["content"].as_array());
-    let said = parts.flatten().map(|part| text(&part["text"]) + &text(&part["refusal"])).collect();
+    let text_of = |message: &Value| -> String {
+        let parts = message["content"].as_array().into_iter().flatten();
+        parts.map(|part| text(&part["text"]) + &text(&part["refusal"])).collect()
+    };
+    let said = items.iter().filter(|item| item["type"] == "message").map(text_of).collect();
     // Reasoning with no payload is only a reference to what the provider was told not to keep. The ids of the items
     // beside it would be refused without it.
     let is_reference = |item: &mut Value| {
         item["type"] == "reasoning" && item["encrypted_content"].is_null() && item["content"].get(0).is_none()
     };
     if items.extract_if(.., is_reference).count() > 0 {
-        items.iter_mut().filter_map(Value::as_object_mut).for_each(|item| drop(item.remove("id")));
+        for item in &mut items {
+            if item["type"] == "message" {
+                let phase = item["phase"].take();
+                *item = json!({ "role": "assistant", "content": text_of(item), "phase": phase });
+            }
+            item.as_object_mut()
+                .into_iter()
+                .for_each(|it| it.retain(|key, value| key != "id" && !value.is_null()));
+        }
     }
     let count = |place: &str| response["usage"].pointer(place).and_then(Value::as_u64).unwrap_or_default();
     let usage = response["usage"].is_object().then(|| Usage {

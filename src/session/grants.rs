@@ -1,9 +1,11 @@
 //! Widens the session's jail when a person says so, and again when the session is resumed.
 
+use std::path::PathBuf;
+
 use anyhow::{Result, ensure};
 
 use super::{Session, Settings};
-use crate::agent::SessionEntry;
+use crate::agent::{GivenGrant, SessionEntry};
 use crate::broker::JailSpec;
 use crate::broker::explain::Ruling;
 use crate::broker::settings::NetworkMode;
@@ -81,7 +83,13 @@ impl Session {
             if !is_futile && questions.iter().all(|asked| asked.grant != grant) {
                 let (can_save, ends_jobs) =
                     (self.setting_for(&grant).is_some(), grant.ends_jobs() && self.has_running_jobs());
-                questions.push(GrantQuestion { grant, caveat: ruling.caveat, can_save, ends_jobs });
+                questions.push(GrantQuestion {
+                    grant,
+                    caveat: ruling.caveat,
+                    can_save,
+                    ends_jobs,
+                    untrusted_skill: self.untrusted_skill().map(String::from),
+                });
             }
         }
         questions.truncate(MAX_QUESTIONS_AT_ONCE);
@@ -125,7 +133,9 @@ impl Session {
         }
         observer.observe(Event::Detail(Detail::Granted(grant.clone())));
         self.unsaved_grants.extend(self.setting_for(grant).filter(|_| for_always));
-        self.agent.conversation.record(SessionEntry::Grant { grant: grant.clone() })
+        self.agent
+            .conversation
+            .record(SessionEntry::Grant(GivenGrant { grant: grant.clone(), leads_to: leads_to(grant) }))
     }
 
     fn let_skill_write(&self, name: &str) -> Result<()> {
@@ -141,27 +151,34 @@ impl Session {
 /// `spec` with the grants that a resumed session had. One that no longer fits is left out, with a notice.
 pub(super) fn with_earlier(
     mut spec: JailSpec,
-    grants: &[SessionGrant],
+    grants: &[GivenGrant],
     settings: &Settings,
     work_area: &mut WorkArea,
     observer: &mut dyn Observer,
 ) -> JailSpec {
     let is_kept_offline = settings.options.sandbox.sandbox_network == Some(NetworkMode::Off);
-    for grant in grants {
+    for GivenGrant { grant, leads_to: led_to } in grants {
         let mut widen = || {
             ensure!(!(is_kept_offline && grant.opens_network()), "--sandbox-network is off");
+            ensure!(leads_to(grant) == *led_to, "the path leads somewhere else now");
             let wide = grant.added_to(&spec)?;
             cover(work_area, grant, &wide).map(|()| wide)
         };
         match widen() {
             Ok(wide) => {
-                observer.notice(&format!("as you allowed earlier in this session, the jail can {grant}"));
+                if !(spec.is_read_only() && grant.writes()) {
+                    observer.notice(&format!("as you allowed earlier in this session, the jail can {grant}"));
+                }
                 spec = wide;
             }
             Err(error) => observer.notice(&format!("the jail can no longer {grant}: {error:#}")),
         }
     }
     spec
+}
+
+fn leads_to(grant: &SessionGrant) -> Option<PathBuf> {
+    grant.path()?.canonicalize().ok()
 }
 
 fn cover(work_area: &mut WorkArea, grant: &SessionGrant, wide: &JailSpec) -> Result<()> {

@@ -39,7 +39,7 @@ impl Session {
         let by_servers = written_by_servers(&config.mcp, &spec);
         let (mut work_area, spec) = WorkArea::prepare(&options.work_area, spec, by_servers, &stop, observer)?;
         let (id, mut conversation) = store::open(options, spec.lasting_root(), secrets, observer)?;
-        let spec = grants::with_earlier(spec, conversation.grants(), &settings, &mut work_area, observer);
+        let spec = grants::with_earlier(spec, conversation.grants().0, &settings, &mut work_area, observer);
         let workspace = spec.workspace().clone();
         let broker = Broker::start_asking(spec, options.ask_about_hosts.clone());
         // Ctrl-C also reaches a jail that is still starting, and is then the real cause of its failure.
@@ -84,7 +84,15 @@ impl Session {
                 .restrict(&restriction, &mut session.jail, observer)?
                 .inspect(|notice| observer.notice(notice));
         }
-        session.announce(observer);
+        let later = session.agent.conversation.grants().1;
+        if later.is_empty() {
+            session.announce(observer);
+        } else {
+            let narrow = session.jail.broker.spec().clone();
+            let wide =
+                grants::with_earlier(narrow, later, &session.settings, &mut session.work_area, observer);
+            session.replace_jail(&wide, observer)?;
+        }
         Ok(session)
     }
 }

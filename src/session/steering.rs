@@ -60,7 +60,9 @@ impl Session {
             options.history = ConversationChoice::New;
         }
         options.name = None;
-        (self.id, self.agent.conversation) = store::open(options, &workspace.root, secrets, observer)?;
+        let (id, mut conversation) = store::open(options, &workspace.root, secrets, observer)?;
+        conversation.inherit(&self.agent.conversation)?;
+        (self.id, self.agent.conversation) = (id, conversation);
         self.toolbox.hooks.session.clone_from(&self.id);
         self.toolbox.authorizer.forget_approvals();
         (self.prompt_is_for, self.start) = Default::default();

@@ -85,7 +85,10 @@ impl Session {
 
     fn save_plan(&self, plan: &str, observer: &mut dyn Observer) {
         match store::save_plan(&self.settings.options.host, &self.id, &self.settings.secrets.redact(plan)) {
-            Ok(path) => observer.observe(Event::Plan { path: path.to_string_lossy().into() }),
+            Ok(path) => observer.observe(Event::Plan {
+                path: path.to_string_lossy().into(),
+                is_approved: self.toolbox.authorizer.has_person(),
+            }),
             Err(error) => observer.notice(&format!("the plan could not be saved: {error}")),
         }
     }

@@ -106,7 +106,7 @@ impl Toolbox {
     pub fn keep_uncut(&self, outcome: &mut Outcome, context: ToolContext<'_>) {
         let kept = outcome.uncut.take().map(|text| Files(context).keep(self.secrets.redact(&text)));
         if let Some(Ok(path)) = kept {
-            outcome.output.push_str(&format!("\n[what was cut is in {path}]"));
+            outcome.output.push_str(&format!("\n[the longer output is in {path}]"));
         }
     }
 

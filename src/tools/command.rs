@@ -165,6 +165,10 @@ impl RunningCommand {
         Ok(Outcome { ending: Some(error), ..outcome })
     }
 
+    pub fn unread_bytes(&self) -> u64 {
+        self.output.length()
+    }
+
     /// With the output that has not been reported yet, and then `state`.
     pub fn outcome(&self, status: Status, state: &str) -> Outcome {
         let plain = if self.process.terminal().is_some() { from_terminal } else { without_colours };

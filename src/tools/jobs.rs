@@ -12,6 +12,8 @@ use crate::broker::Exit;
 use crate::protocol::{JobView, Outcome, Status, ToolError};
 
 /// Each job holds a pipe, a thread and a buffer.
+/// A server or a watcher that has printed, and then not for this long, is waiting itself.
+const SILENCE: Duration = Duration::from_secs(3);
 const MAX_JOBS: usize = 32;
 
 #[derive(Default)]
@@ -80,11 +82,17 @@ impl Jobs {
         self.output(id, Duration::ZERO, stop)
     }
 
-    /// First gives the job `patience` to end.
+    /// First gives the job `patience` to end, or to print something and fall silent.
     pub fn output(&self, id: u32, patience: Duration, stop: &Stop) -> Result<Outcome, ToolError> {
         let (job, start) = (self.jobs.get(&id).ok_or_else(|| unknown(id))?, Instant::now());
+        let (mut length, mut printed_at) = (0, start);
         while start.elapsed() < patience && job.running.process.wait(TICK)?.is_none() {
             stop.check()?;
+            if std::mem::replace(&mut length, job.running.unread_bytes()) != length {
+                printed_at = Instant::now();
+            } else if length > 0 && printed_at.elapsed() > SILENCE {
+                break;
+            }
         }
         let exit = job.running.process.wait(Duration::ZERO)?;
         let state = exit.map_or_else(|| "still running".into(), |exit| job.describe(exit));

@@ -47,7 +47,11 @@ impl Tool {
             Self::JobOutput => (
                 "Get a background job's state, and its output since the last look.",
                 &[JOB],
-                &[("wait", "integer", "First wait up to this many seconds for it to end")],
+                &[(
+                    "wait",
+                    "integer",
+                    "First wait up to this many seconds for it to end, or to print and fall silent",
+                )],
             ),
             Self::JobInput => (
                 "Type into a job that has a terminal. Returns what it then prints.",

@@ -111,7 +111,7 @@ fn endless_output_keeps_its_head_and_tail() {
         let results = project.results(JAILED, script);
         assert!(
             results[0].starts_with("first\nxxx")
-                && results[0].contains("xxxlast\n[exit status 0]\n[what was cut is in ")
+                && results[0].contains("xxxlast\n[exit status 0]\n[the longer output is in ")
         );
         assert_has(&results[0], "[... 49970011 bytes cut here ...]");
         assert!(results.iter().all(|result| result.len() < 31_000));

@@ -26,7 +26,13 @@ fn with_files(project: Project) -> Project {
 
 #[test]
 fn both_forms_change_add_and_delete() {
-    for patch in each_case([UNIFIED.into(), ENVELOPE.into(), ENVELOPE.replace('\n', "\r\n")]) {
+    for patch in each_case([
+        UNIFIED.into(),
+        ENVELOPE.into(),
+        ENVELOPE.replace('\n', "\r\n"),
+        ENVELOPE.replace("*** Del", "*** End Patch\n*** Begin Patch\n*** Del"),
+        UNIFIED.replace("b/new/c", "\"b/new/\\143\""),
+    ]) {
         let project = with_files(Project::new());
         project.results(JAILED, [apply(&patch)]);
         assert!(files(&project).starts_with("a:ONE\nnew/c:three\n"), "{}", files(&project));
@@ -59,7 +65,7 @@ fn if_one_file_fails_none_changes() {
         ]) {
             let patch = ENVELOPE.replace("*** End Patch", &format!("{last}\n*** End Patch"));
             assert_has(&project.results(JAILED, [apply(&patch)])[0], "nothing was changed");
-            assert_eq!(files(&project), before);
+            assert_eq!((files(&project), project.has("new")), (before.clone(), false));
         }
     });
 }

@@ -74,3 +74,15 @@ fn a_model_that_is_gone_is_named_with_those_that_exist() {
     let run = on_openai(&model).run(&model, &["--model", "old"]);
     assert_has(&run.stderr, "It does not offer the model old. Choose one with --model or /model: new");
 }
+
+#[test]
+fn reasoning_that_the_provider_cannot_read_is_left_out() {
+    let reasoning = json!({"type": "reasoning", "id": "rs_1", "summary": [], "encrypted_content": "sealed"});
+    let refusal = http(
+        "400 Bad Request",
+        json!({"error": {"message": "The encrypted content could not be verified."}}),
+    );
+    let model = Model::new([response(&[reasoning, function_call()]), refusal, response(&[message("over")])]);
+    on_openai(&model).run(&model, JAILED).succeeded();
+    assert!(!model.requests()[2].body["input"].to_string().contains("sealed"));
+}

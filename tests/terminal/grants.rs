@@ -136,3 +136,26 @@ fn a_port_and_a_declined_host_can_be_granted_afterwards() {
     user.answers("Yes, for the session", "y").rests_at("can now").sends("again").rests_at("· done");
     assert_eq!(Vec::from_iter(model.heard("tool").iter().map(|it| it.contains("served"))), [false, true]);
 }
+
+#[test]
+fn a_resumed_grant_follows_no_new_link_and_outlasts_a_new_conversation() {
+    let world = World::new();
+    world.write("private/notes.txt", "private");
+    let read = || call("read_file", json!({"path": world.home.join("other/notes.txt")}));
+    let model =
+        scripted(&world, json!({}), [read(), say("first"), say("second"), read(), say("third"), read()]);
+    let mut user = User::start(&world, &[]);
+    user.sends("go")
+        .answers("Let the jail read", "y")
+        .rests_at("· first")
+        .sends("/new")
+        .rests_at("A new conv");
+    user.sends("more").rests_at("· second");
+    user.quits();
+    let resume = || crate::support::Ran::of(world.autohand().args(["--continue", "again"])).succeeded();
+    resume();
+    world.host("rm -r ~/other; ln -s private ~/other").succeeded();
+    assert!(resume().shows("leads somewhere else now"));
+    let told = model.heard("tool");
+    assert!(told[0].contains("original") && told[1].starts_with("Error"), "{told:?}");
+}

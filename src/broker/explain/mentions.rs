@@ -163,6 +163,10 @@ impl<'a> Mentions<'a> {
             }
             _ => {}
         }
+        // A virtual environment's program is often a link to one that is hidden.
+        if program.contains('/') {
+            self.add(program, PathUse::Read);
+        }
         // These print their arguments, and do nothing with them.
         for word in words.iter().filter(|_| !is_one_of("echo printf")) {
             if is_path(word) {
@@ -184,7 +188,10 @@ impl<'a> Mentions<'a> {
     fn add_paths_in(&mut self, text: &str, used: PathUse) {
         let tokens =
             tokens(text).map(|token| token.trim_start_matches("unix://").trim_end_matches([':', '.']));
-        tokens.filter(|token| is_path(token)).for_each(|path| self.add(path, used));
+        // `FILE:LINE` says where an error was raised.
+        let is_source =
+            |token: &str| token.rsplit_once(':').is_some_and(|(_, line)| line.parse::<u32>().is_ok());
+        tokens.filter(|token| is_path(token) && !is_source(token)).for_each(|path| self.add(path, used));
     }
 
     fn add(&mut self, text: &str, used: PathUse) {

@@ -46,7 +46,8 @@ impl Observer for Plain {
             Event::Compacted { tokens_before, tokens_after } => {
                 self.progress(&format!("autohand: compacted from about {tokens_before} to {tokens_after} tokens"));
             }
-            Event::Plan { path } => self.progress(&format!(
+            Event::Plan { path, is_approved: true } => self.progress(&format!("autohand: the plan is saved in {path}")),
+            Event::Plan { path, .. } => self.progress(&format!(
                 "autohand: the plan is saved in {path}; to approve it: autohand --continue --yes \"carry out the plan\""
             )),
             Event::Finish { error, usage, .. } => self.finish(error.as_deref(), *usage),

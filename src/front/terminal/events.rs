@@ -32,7 +32,7 @@ impl App {
                 format!("Compacted from about {before} to {after} tokens."),
                 format!("已从约 {before} 个 token 压缩到 {after} 个。"),
             )),
-            Event::Plan { path } => {
+            Event::Plan { path, .. } => {
                 self.note(&format!("{} {path}", appearance.say("The plan is saved in", "计划已保存到")))
             }
             Event::Detail(Detail::Replacing(old)) => {

@@ -51,14 +51,15 @@ impl Server {
     pub async fn start(&mut self, session: &Broker) -> Result<Vec<ToolSpec>> {
         let timeout = self.timeout().unwrap_or(TIME_TO_START);
         let starting = async {
-            match self.connect(session, Handshake::Either, timeout).await {
+            let connection = match self.connect(session, Handshake::Either, timeout).await {
                 // Some older servers exit or fail if anything comes before `initialize`.
                 Err(_) if self.jail.is_some() || self.settings.url.is_some() => {
                     self.stop();
                     self.connect(session, Handshake::Initialize, timeout).await
                 }
                 connected => connected,
-            }
+            };
+            self.connection.insert(connection?).tools().await
         };
         let started = tokio::time::timeout(timeout, starting).await;
         started.map_err(|_| anyhow!("it did not answer within {} s", timeout.as_secs()))?
@@ -69,15 +70,13 @@ impl Server {
         session: &Broker,
         handshake: Handshake,
         timeout: Duration,
-    ) -> Result<Vec<ToolSpec>> {
+    ) -> Result<McpConnection> {
         let endpoints = match (self.settings.command.clone(), &self.settings.url) {
             (Some(program), None) => self.launch(&program, session)?,
             (None, Some(url)) => self.http_endpoints(url, session.spec(), timeout)?,
             _ => bail!("it needs either a `command` or a `url`"),
         };
-        let (connection, tools) = McpConnection::open(endpoints, handshake).await?;
-        self.connection = Some(connection);
-        Ok(tools)
+        McpConnection::open(endpoints, handshake).await
     }
 
     pub fn settle(&self, output: &str) -> JailReport {

@@ -48,10 +48,9 @@ pub enum CallError {
 }
 
 impl McpConnection {
-    /// Also gives the server's tools, under its own names for them.
-    pub async fn open(endpoints: Endpoints, handshake: Handshake) -> Result<(Self, Vec<ToolSpec>)> {
+    pub async fn open(endpoints: Endpoints, handshake: Handshake) -> Result<Self> {
         let received = Arc::new(AtomicUsize::new(0));
-        let client_config = ClientConfig::new(
+        let mut client_config = ClientConfig::new(
             ClientCapabilities::default(),
             Implementation::new("autohand", env!("CARGO_PKG_VERSION")),
         );
@@ -60,7 +59,10 @@ impl McpConnection {
                 preferred_versions: vec![ProtocolVersion::LATEST],
                 legacy_version: Some(ProtocolVersion::LATEST_WITH_INITIALIZE),
             },
-            Handshake::Initialize => ClientLifecycleMode::Initialize,
+            Handshake::Initialize => {
+                client_config = client_config.with_protocol_version(ProtocolVersion::LATEST_WITH_INITIALIZE);
+                ClientLifecycleMode::Initialize
+            }
         };
         let service = match endpoints {
             Endpoints::Pipes(from, to) => {
@@ -83,6 +85,12 @@ impl McpConnection {
                     .map_err(readable_error)?
             }
         };
+        Ok(Self { service, received })
+    }
+
+    /// Under the server's own names for them.
+    pub async fn tools(&self) -> Result<Vec<ToolSpec>> {
+        let service = &self.service;
         if service.peer_info().is_some_and(|server| server.capabilities.tools.is_none()) {
             bail!("it offers no tools");
         }
@@ -92,18 +100,21 @@ impl McpConnection {
                 description: tool.description.unwrap_or_default().into(),
                 parameters: Map::clone(&tool.input_schema).into(),
             });
-        Ok((Self { service, received }, tools.collect()))
+        Ok(tools.collect())
     }
 
     /// The result as text, and whether the tool succeeded. Dropping the future cancels the call.
     pub async fn call(&self, tool: &str, arguments: Map<String, Value>) -> Result<(String, bool), CallError> {
         self.received.store(0, Ordering::Relaxed);
         let request = CallToolRequestParams::new(tool.to_owned()).with_arguments(arguments);
-        let result = self.service.peer().call_tool(request).await.map_err(|error| match error {
+        let result = self.service.call_tool(request).await.map_err(|error| match error {
             ServiceError::McpError(refusal) => CallError::Refused(refusal.message.into()),
             _ if self.received.load(Ordering::Relaxed) > MAX_MESSAGES => CallError::Broken(anyhow::anyhow!(
                 "it sent more than {MAX_MESSAGES} messages during one call"
             )),
+            ServiceError::InputRequiredRoundsExceeded { .. } | ServiceError::UnexpectedResponse => {
+                CallError::Refused("the tool wants input that autohand cannot give".into())
+            }
             other => CallError::Broken(readable_error(other)),
         })?;
         let result = serde_json::to_value(result).map_err(|error| CallError::Broken(error.into()))?;

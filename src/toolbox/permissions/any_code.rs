@@ -34,7 +34,7 @@ const RUN_SUBCOMMANDS: [&str; 4] = ["run", "exec", "dlx", "x"];
 const READ_ONLY_PROGRAMS: &str =
     "ls cat head tail wc grep diff stat file du df pwd echo which tree cut uniq jq";
 
-/// Commands that mean much the same whatever follows them, and lose none of the user's work.
+/// Commands that mean much the same whatever follows them, and that are not meant to overwrite files.
 const EVERYDAY: [(&str, &str); 9] = [
     ("git", "status diff log show blame add commit ls-files rev-parse"),
     ("cargo", "build check test clippy fmt doc bench tree nextest"),
@@ -44,7 +44,7 @@ const EVERYDAY: [(&str, &str); 9] = [
     ("mvn gradle ./mvnw ./gradlew", "test compile verify build check"),
     ("ruff", "check format"),
     ("pytest mypy tsc eslint jest vitest", ""),
-    (READ_ONLY_PROGRAMS, ""),
+    ("ls cat head tail wc grep diff stat du df pwd echo which cut jq", ""),
 ];
 
 /// The start of a command line that a user who approves it would approve with any ending.

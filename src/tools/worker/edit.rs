@@ -10,9 +10,10 @@ use memchr::memmem;
 use super::file::{self, MAX_EDIT_BYTES};
 use super::output::LINE_IS_CUT;
 use super::save::save;
-use crate::base::text::split_bom;
+use crate::base::text::{line_number, split_bom};
 use crate::config::HIDDEN_KEY;
 
+const MAX_LINES_NAMED: usize = 20;
 /// What the model is shown in place of a file's real bytes. Writing one back would destroy those bytes.
 const PLACEHOLDERS: [&str; 3] = ["\u{fffd}", LINE_IS_CUT, HIDDEN_KEY];
 
@@ -56,11 +57,22 @@ pub fn replace(path: &Path, old: &str, new: &str, replace_all: bool) -> anyhow::
             !old.contains('\u{fffd}'),
             "old_string has \u{fffd} for bytes that are not UTF-8; leave those out"
         );
-        bail!("old_string is not in the file; read it again, and mind the white space");
+        let lines = || view.text.split(|byte| *byte == b'\n');
+        let lacking = old
+            .lines()
+            .take(MAX_LINES_NAMED)
+            .find(|line| memmem::find(&view.text, line.as_bytes()).is_none());
+        let similar =
+            lacking.map(|line| file::about_a_similar_line(lines(), line.as_bytes())).unwrap_or_default();
+        bail!("old_string is not in the file; read it again, and mind the white space{similar}");
     };
     // Searching on from the next byte also finds a second match that overlaps the first.
     if !replace_all && memmem::find(&view.text[first + 1..], old.as_bytes()).is_some() {
-        bail!("old_string is in the file more than once; add surrounding lines, or set replace_all");
+        let numbers =
+            Vec::from_iter(starts.iter().take(MAX_LINES_NAMED).map(|start| line_number(&view.text, *start)));
+        bail!(
+            "old_string is in the file more than once, at lines {numbers:?}; add surrounding lines, or set replace_all"
+        );
     }
 
     let mut edited = Vec::new();

@@ -17,6 +17,7 @@ use crate::base::stop::Stop;
 
 const TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_BYTES: usize = 10 << 20;
+const STACK_BYTES: usize = 256 << 20;
 const MAX_REDIRECTS: usize = 10;
 const NOT_CONTENT: [&str; 9] =
     ["script", "style", "noscript", "template", "svg", "iframe", "nav", "footer", "img"];
@@ -94,6 +95,12 @@ impl Page {
         if !self.content_type.contains("html") {
             return Ok(text.into());
         }
-        Ok(HtmlToMarkdown::builder().skip_tags(NOT_CONTENT.into()).build().convert(&text)?)
+        // The converter recurses once for each level of nesting.
+        let convert = || HtmlToMarkdown::builder().skip_tags(NOT_CONTENT.into()).build().convert(&text);
+        std::thread::scope(|threads| {
+            let converting =
+                std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(threads, convert)?;
+            Ok(converting.join().map_err(|_| anyhow!("its HTML cannot be read"))??)
+        })
     }
 }

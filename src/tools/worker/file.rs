@@ -90,3 +90,11 @@ pub fn ending_near(bytes: &[u8], position: usize) -> &'static str {
         _ => "\n",
     }
 }
+
+/// What to add to an error, if one of `lines` differs from `wanted` only in its white space.
+pub fn about_a_similar_line<'a>(lines: impl Iterator<Item = &'a [u8]>, wanted: &[u8]) -> String {
+    let dense = |line: &[u8]| Vec::from_iter(line.iter().copied().filter(|it| !it.is_ascii_whitespace()));
+    let similar = (1..).zip(lines).find(|(_, line)| *line != wanted && dense(line) == dense(wanted));
+    let told = |(number, line)| format!("; line {number} is {:?}", super::output::shown_line(line));
+    similar.filter(|_| !dense(wanted).is_empty()).map(told).unwrap_or_default()
+}

@@ -22,12 +22,14 @@ const MAX_PNG_BYTES: usize = 1 << 20;
 /// By its contents, whatever its name.
 pub fn is_image(path: &Path) -> bool {
     let mut start = Vec::new();
-    file::open(path).is_ok_and(|file| file.take(16).read_to_end(&mut start).is_ok())
+    file::open(path).is_ok_and(|file| file.take(512).read_to_end(&mut start).is_ok())
         && starts_as_image(&start)
 }
 
 pub fn starts_as_image(bytes: &[u8]) -> bool {
-    image::guess_format(bytes).is_ok_and(|format| format.reading_enabled())
+    // Some formats begin with plain letters, as a text may.
+    let is_text = bytes.iter().take(512).all(|byte| byte.is_ascii_graphic() || byte.is_ascii_whitespace());
+    !is_text && image::guess_format(bytes).is_ok_and(|format| format.reading_enabled())
 }
 
 pub fn read(path: &Path) -> Result<Shown> {

@@ -5,7 +5,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, anyhow, ensure};
 use autohand_sandbox::secrets::CheckedReader;
 use grep_matcher::LineTerminator;
 use grep_regex::{RegexMatcher, RegexMatcherBuilder};
@@ -24,7 +24,10 @@ const MAX_BUFFER_BYTES: usize = 16 << 20;
 
 pub fn search(walk: &Walk, query: &str, context: usize, reader: Option<&CheckedReader>) -> Result<String> {
     let matcher = RegexMatcherBuilder::new().multi_line(true).crlf(true).build(query);
-    let matcher = matcher.context("the query is not a valid regular expression")?;
+    let matcher = matcher.map_err(|error| {
+        let cause = error.to_string().lines().last().unwrap_or_default().to_owned();
+        anyhow!("the query is not a valid regular expression ({cause}); put a backslash before a literal ( [ {{ * + or ?")
+    })?;
     let search = &Search { walk, reader, findings: Mutex::default() };
     walk.walker().build_parallel().run(|| {
         let matcher = matcher.clone();
@@ -89,11 +92,13 @@ impl FileSink<'_> {
     /// `mark` tells a match from its context, as grep's does. Returns whether to read on.
     fn add(&self, number: Option<u64>, mark: char, line: &[u8]) -> io::Result<bool> {
         let (path, number) = (self.entry.path(), number.unwrap_or_default());
-        let line = format!(
-            "{}{mark}{number}{mark}{}",
-            self.search.walk.shown(self.entry).display(),
-            shown_line(line)
-        );
+        // The match beside it names the file.
+        let file = if mark == ':' {
+            format!("{}:", self.search.walk.shown(self.entry).display())
+        } else {
+            "  ".into()
+        };
+        let line = format!("{file}{number}{mark}{}", shown_line(line));
         let mut findings = self.search.findings();
         findings.add(path, number, line);
         Ok(!findings.ends_before(path, number + 1))

@@ -64,7 +64,13 @@ fn an_edit_must_be_unambiguous() {
 
 #[test]
 fn patches_apply_despite_wrong_counts_and_positions() {
-    let cases: [(&[u8], &str, &[u8]); 7] = [
+    let cases: [(&[u8], &str, &[u8]); 9] = [
+        (b"a\n\nb\n", "@@ -2,1 +2,2 @@\n+new\n \n", b"a\nnew\n\nb\n"),
+        (
+            b"def gets():\n x\ndef get():\n x\n",
+            "*** Update File: f\n@@ def get\n- x\n+ y",
+            b"def gets():\n x\ndef get():\n y\n",
+        ),
         (b"a\n\nb\nc\n", "--- a/f\n+++ b/f\n@@ -9,9 +9,9 @@\n a\n\n-b\n+B\n@@\n c\n+d\n", b"a\n\nB\nc\nd\n"),
         (b"x\nx\nx\n", "@@ -2 +2 @@\n-x\n+y\n", b"x\ny\nx\n"),
         (b"a\nb\n", "@@ -1,0 +2 @@\n+new\n", b"a\nnew\nb\n"),
@@ -87,6 +93,10 @@ fn a_patch_applies_whole_or_not_at_all() {
         ("@@\n-a\né\n", "line 3 of the patch"),
         ("--- /dev/null\n+++ b/f\n@@ -0,0 +1 @@\n+a\n", "but it exists"),
         ("--- a/f\n+++ b/f\n-a\n+A\n@@ -3 +3 @@\n-x\n+y\n", "line 3 of the patch: it is a change"),
+        ("@@\n-  a\n+b\n", "line 1 is \"a\""),
+        ("--- a/file\n+++ /dev/null\n@@ -1 +0,0 @@\n-a\n", "not all of its lines"),
+        ("*** Delete File: other", "which is not `path`"),
+        ("*** Begin Patch\n*** Update File: f\n-a\n+def f(", "cut short"),
         ("just words", "no hunk"),
     ];
     for (text, expected) in cases {

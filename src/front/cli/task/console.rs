@@ -11,7 +11,8 @@ use crate::base::text::inert;
 use crate::front::cli::stdin;
 use crate::front::terminal::call_as_text;
 use crate::protocol::{
-    Answer, ApprovalRequest, Approver, GrantAnswer, GrantQuestion, PlanAnswer, SessionGrant, UserQuestion,
+    Answer, ApprovalRequest, Approver, GrantAnswer, GrantQuestion, PlanAnswer, SessionGrant, SkillAnswer,
+    SkillQuestion, UserQuestion,
 };
 
 #[derive(Default)]
@@ -74,6 +75,17 @@ impl Approver for Console {
             .unwrap_or_else(Answer::No)
     }
 
+    fn ask_about_skill(
+        &mut self,
+        SkillQuestion { skill, domains, .. }: SkillQuestion,
+        stop: &Stop,
+    ) -> SkillAnswer {
+        let left = if domains.is_empty() { "no host".into() } else { domains.join(", ") };
+        let question =
+            format!("autohand: use someone else's skill, {skill:?}? The session then reaches {left}.");
+        choose(&question, vec![("yes", "yes".into(), SkillAnswer::Narrow)], stop).unwrap_or(SkillAnswer::No)
+    }
+
     fn ask_user(&mut self, UserQuestion { question, options }: UserQuestion, stop: &Stop) -> Option<String> {
         let listed: String =
             (1..).zip(&options).map(|(number, option)| format!("\n{number}  {option}")).collect();
@@ -92,11 +104,15 @@ impl Approver for Console {
     }
 
     fn ask_about_grant(&mut self, question: GrantQuestion, stop: &Stop) -> GrantAnswer {
-        let GrantQuestion { grant, caveat, can_save, ends_jobs } = question;
+        let GrantQuestion { grant, caveat, can_save, ends_jobs, untrusted_skill } = question;
         if self.offered.contains(&grant) {
             return GrantAnswer::No;
         }
-        let warnings = caveat.into_iter().chain(ends_jobs.then_some("The background jobs end."));
+        let for_skill = untrusted_skill.map(|it| format!("Someone else's skill, {it:?}, gets that too."));
+        let warnings = caveat
+            .into_iter()
+            .chain(for_skill.as_deref())
+            .chain(ends_jobs.then_some("The background jobs end."));
         let warnings: String = warnings.map(|warning| format!(" {warning}")).collect();
         let question =
             format!("autohand: let the jail {}?{warnings}", grant.to_string().replace('\n', "\\n"));

@@ -75,8 +75,14 @@ impl Hunk {
         let (wanted, mut from, mut after_anchor) = (self.old_lines(), from, None);
         for anchor in &self.anchors {
             // An earlier hunk may have passed the anchor that both share.
-            let is_it = |index: &usize| lines[*index].0.trim_ascii().starts_with(anchor.as_bytes());
-            let found = (from..lines.len()).find(is_it).or((0..from).rfind(is_it));
+            let rest_of = |index: usize| lines[index].0.trim_ascii().strip_prefix(anchor.as_bytes());
+            let is_in_word = |byte: &u8| byte.is_ascii_alphanumeric() || *byte == b'_';
+            let splits_word = |rest: &[u8]| {
+                rest.first().is_some_and(is_in_word) && anchor.as_bytes().last().is_some_and(is_in_word)
+            };
+            let is_it = |index: &usize| rest_of(*index).is_some_and(|rest| !splits_word(rest));
+            let whole = (from..lines.len()).find(|index| rest_of(*index) == Some(&[]));
+            let found = whole.or((from..lines.len()).find(is_it)).or((0..from).rfind(is_it));
             let found = found.with_context(|| format!("the file has no line that starts with `{anchor}`"))?;
             (from, after_anchor) = (from.max(found), Some(from.max(found + 1)));
         }
@@ -107,8 +113,9 @@ impl Hunk {
                 .find(|text| lines.iter().all(|(line, _)| line.trim_ascii_end() != text.trim_ascii_end()))
             {
                 Some(text) => bail!(
-                    "its old lines are not in the file, which lacks {:?}",
-                    String::from_utf8_lossy(text)
+                    "its old lines are not in the file, which lacks {:?}{}",
+                    String::from_utf8_lossy(text),
+                    file::about_a_similar_line(lines.iter().map(|(line, _)| *line), text)
                 ),
                 None => bail!(
                     "its old lines are not in the file in that order, or come before the previous hunk's"
@@ -116,7 +123,11 @@ impl Hunk {
             },
             (None, [first, others @ ..]) if others.is_empty() || after_anchor.is_some() => Ok(*first),
             (None, _) => {
-                bail!("it fits in {} places; give more context or the exact line number", places.len())
+                let first = Vec::from_iter(places.iter().take(10).map(|index| index + 1));
+                bail!(
+                    "it fits in {} places, at lines {first:?}; give more context or the exact line number",
+                    places.len()
+                )
             }
         }
     }

@@ -3,7 +3,7 @@
 mod hunk;
 mod parse;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
@@ -46,15 +46,24 @@ impl Patch {
     pub fn parse(text: &str, path: Option<PathBuf>) -> Result<Self> {
         let mut files = parse::file_changes(text)?;
         if let (Some(path), [only]) = (path, &mut files[..]) {
+            ensure!(
+                !only.is_deleted || path.ends_with(&only.path),
+                "the patch deletes {}, which is not `path`",
+                only.path.display()
+            );
             only.path = path;
         }
         // A blank line often parts one file from the next.
         for hunk in files.iter_mut().filter_map(|file| file.hunks.last_mut()) {
-            while hunk
-                .changes
-                .pop_if(|last| matches!(last, LineChange::Keep(text) if text.is_empty()))
-                .is_some()
-            {}
+            let is_blank = |change: &LineChange| matches!(change, LineChange::Keep(text) if text.is_empty());
+            let end = hunk.changes.iter().rposition(|it| !is_blank(it)).map_or(0, |last| last + 1);
+            // Without other old lines, the blank one is what tells the place.
+            if hunk.line.is_none()
+                || hunk.changes[..end].iter().any(|it| !matches!(it, LineChange::Add(_)))
+                || hunk.line == Some(0)
+            {
+                hunk.changes.truncate(end);
+            }
         }
         let changes_something = |file: &FileChange| {
             let mut changes = file.hunks.iter().flat_map(|hunk| &hunk.changes);
@@ -89,6 +98,8 @@ impl Patch {
         // Files go last, so that a kill leaves the contents of a moved one somewhere.
         let mut steps = Vec::from_iter(plan.iter().filter(|(_, [old, new])| old != new));
         steps.sort_by_key(|(_, [_, new])| new.is_none());
+        let folders = steps.iter().flat_map(|(path, _)| path.ancestors().skip(1));
+        let new_folders = BTreeSet::from_iter(folders.filter(|folder| !folder.exists()));
         for (done, (path, [_, new])) in steps.iter().enumerate() {
             let failure = match write(path, new.as_ref()) {
                 Ok(remark) => {
@@ -99,9 +110,11 @@ impl Patch {
             };
             let stuck =
                 steps[..done].iter().rev().filter(|(path, [old, _])| write(path, old.as_ref()).is_err());
-            return Err(stuck.fold(failure, |failure, (path, _)| {
+            let failure = stuck.fold(failure, |failure, (path, _)| {
                 anyhow!("{failure:#}; except for {}, which could not be put back", path.display())
-            }));
+            });
+            new_folders.iter().rev().for_each(|folder| _ = fs::remove_dir(folder));
+            return Err(failure);
         }
         Ok(report.join("\n"))
     }
@@ -134,7 +147,13 @@ impl FileChange {
         let (new, name) =
             (Contents { bytes: [bom, &patched(body, &self.hunks)?].concat(), mode }, self.path.display());
         match &self.moved_to {
-            _ if self.is_deleted => Ok(format!("Deleted {name}")),
+            _ if self.is_deleted => {
+                ensure!(
+                    self.hunks.is_empty() || new.bytes == bom,
+                    "the patch deletes it, but not all of its lines"
+                );
+                Ok(format!("Deleted {name}"))
+            }
             Some(to) => {
                 ensure!(wanted(plan, to)?.replace(new).is_none(), "{} exists already", to.display());
                 Ok(format!("Moved {name} to {}", to.display()))

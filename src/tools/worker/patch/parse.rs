@@ -7,6 +7,8 @@ use anyhow::{Context, Result, bail, ensure};
 use super::FileChange;
 use super::hunk::{Hunk, LineChange};
 
+const BEGIN: &str = "*** Begin Patch";
+const END: &str = "*** End Patch";
 const NO_FILE: &str = "/dev/null";
 
 pub fn file_changes(patch: &str) -> Result<Vec<FileChange>> {
@@ -15,14 +17,24 @@ pub fn file_changes(patch: &str) -> Result<Vec<FileChange>> {
         ["Add", "Update", "Delete"].iter().any(|it| line.starts_with(&format!("*** {it} File:")))
     };
     let (mut files, is_unified) = (Vec::new(), !lines.iter().any(starts_file));
+    let (mut has_begun, mut has_ended) = (false, false);
     for (index, line) in lines.iter().enumerate() {
         let read = match is_unified {
             true => read_unified(&lines[index..], &mut files),
-            false if line.trim_end() == "*** End Patch" => break,
-            false => read_marked(line, &mut files),
+            false if matches!(line.trim_end(), BEGIN | END) => {
+                (has_begun, has_ended) = (true, line.trim_end() == END);
+                continue;
+            }
+            // Such as the end of a here-document.
+            false if has_ended && !starts_file(line) => continue,
+            false => {
+                has_ended = false;
+                read_marked(line, &mut files)
+            }
         };
         read.with_context(|| format!("line {} of the patch", index + 1))?;
     }
+    ensure!(has_ended || !has_begun, "the patch is cut short: it lacks `{END}`");
     Ok(files)
 }
 
@@ -34,7 +46,7 @@ fn read_marked(line: &str, files: &mut Vec<FileChange>) -> Result<()> {
         (Some("Update File"), _) => files.push(existing),
         (Some("Add File"), _) => files.push(FileChange { is_new: true, ..existing }),
         (Some("Delete File"), _) => files.push(FileChange { is_deleted: true, ..existing }),
-        // Such as `*** Begin Patch`, or the start of a here-document.
+        // Such as the start of a here-document.
         (_, None) => {}
         (Some("Move to"), Some(file)) => file.moved_to = Some(named),
         (Some("End of File"), Some(file)) => {
@@ -87,7 +99,10 @@ fn read_unified(rest: &[&str], files: &mut Vec<FileChange>) -> Result<()> {
 }
 
 fn read_header(line: &str, next: &str, file: &mut FileChange) -> Result<()> {
-    let name = |text: &str| text.split('\t').next().unwrap_or(text).trim().trim_matches('"').to_owned();
+    fn without_date(text: &str) -> &str {
+        text.split('\t').next().unwrap_or(text).trim()
+    }
+    let name = |text: &str| unquoted(without_date(text));
     let (word, rest) = line.split_once(' ').unwrap_or((line, ""));
     match (word, rest.rsplit_once(' ')) {
         ("diff", _) => file.path = rest.rsplit_once(" b/").map(|(_, path)| path.into()).unwrap_or_default(),
@@ -120,6 +135,21 @@ fn read_header(line: &str, next: &str, file: &mut FileChange) -> Result<()> {
         _ => ensure!(!line.starts_with(['-', '+']), "it is a change, but no `@@` line comes before it"),
     }
     Ok(())
+}
+
+/// Git quotes an unusual name as C would.
+fn unquoted(name: &str) -> String {
+    let Some(mut rest) = name.strip_prefix('"').and_then(|it| it.strip_suffix('"')) else {
+        return name.into();
+    };
+    let mut bytes = Vec::new();
+    while let Some((plain, escape)) = rest.split_once('\\') {
+        let octal = escape.get(..3).and_then(|digits| u8::from_str_radix(digits, 8).ok());
+        let letter = escape.bytes().next().map(|it| if it == b't' { b'\t' } else { it });
+        bytes.extend(plain.bytes().chain(octal.or(letter)));
+        rest = escape.get(if octal.is_some() { 3 } else { 1 }..).unwrap_or_default();
+    }
+    String::from_utf8_lossy(&[&bytes, rest.as_bytes()].concat()).into()
 }
 
 fn line_of(header: &str) -> Option<usize> {
