@@ -4,15 +4,19 @@ use std::time::Duration;
 
 use anyhow::Context;
 use reqwest::{Response, Url};
+use rustls::crypto::CryptoProvider;
 
-pub fn client_builder() -> reqwest::ClientBuilder {
+pub fn cryptography() -> CryptoProvider {
     #[allow(
         deprecated,
         reason = "ring lacks post-quantum key exchange, but its successor is a far heavier build"
     )]
-    let cryptography = rustls::crypto::ring::default_provider();
+    rustls::crypto::ring::default_provider()
+}
+
+pub fn client_builder() -> reqwest::ClientBuilder {
     // This fails only if it has been done already.
-    _ = cryptography.install_default();
+    _ = cryptography().install_default();
     reqwest::Client::builder().user_agent(concat!("autohand/", env!("CARGO_PKG_VERSION")))
 }
 

@@ -24,18 +24,22 @@ impl AddedRemotes {
 
     /// Takes note of the remotes among `added`.
     pub fn record<'a>(&self, added: impl Iterator<Item = &'a ConfigEntry>) -> io::Result<()> {
-        added.filter(|entry| entry.remote().is_some()).try_for_each(|entry| {
+        added.filter(|entry| is_address(entry)).try_for_each(|entry| {
             files::create_private(&self.folder)?;
             File::create(self.file(entry)).map(drop)
         })
     }
 
     pub fn has(&self, entry: &ConfigEntry) -> bool {
-        entry.remote().is_some() && self.file(entry).exists()
+        is_address(entry) && self.file(entry).exists()
     }
 
     fn file(&self, entry: &ConfigEntry) -> PathBuf {
         let written = git::write(std::slice::from_ref(entry));
         self.folder.join(format!("{}-{}", self.repository, digest::of_blob(&written)))
     }
+}
+
+fn is_address(entry: &ConfigEntry) -> bool {
+    entry.remote().is_some() || entry.section == "submodule" && entry.key == "url"
 }

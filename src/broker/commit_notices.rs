@@ -38,7 +38,7 @@ impl CommitNotices {
         let signs = config.iter().rfind(|entry| entry.is("commit", "gpgsign"));
         let unsigned = signs.filter(|entry| !entry.value.as_deref().is_some_and(is_off)).map(|_| {
             "commits made in the sandbox are not signed, since it has no key. Sign them with `git commit --amend \
-             --no-edit` or `git rebase --force-rebase`, or grant an ssh-agent: see sandbox.network.unixSockets"
+             --no-edit` or `git rebase --force-rebase`, or set sandbox.git.sign"
                 .to_owned()
         });
         let hidden = wildcard::expand(&self.git.common, "hooks/*").into_iter().filter_map(|hook| {

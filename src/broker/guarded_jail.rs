@@ -8,7 +8,6 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use autohand_sandbox::proxy::Ask;
 use autohand_sandbox::watch::Watch;
 use autohand_sandbox::{
     Backend, GuardFiles, Jail, Network, Overrun, PortForwards, Process, Program, ProxyPort, Questions, Reads,
@@ -20,9 +19,10 @@ use super::Request;
 use super::commit_notices::CommitNotices;
 use super::explain::{Attempt, Audience, ExplainContext, Ruling};
 use super::guard::SharedGuard;
+use super::host_services::HostServices;
 use super::launcher::{HelperCommand, Launcher};
 use super::masks::Phase;
-use super::network::{NetworkAccess, ProxyLog};
+use super::network::{Askers, HostReports, NetworkAccess};
 use super::plan::Plan;
 use super::protection::Protection;
 use super::request_log::Refusals;
@@ -49,7 +49,7 @@ pub struct GuardedJail {
     pub programs: TrustedPrograms,
     /// The workspace and the added folders, unless the jail is read-only.
     writable: Vec<PathBuf>,
-    proxy_log: ProxyLog,
+    pub services: HostServices,
     /// Dropping it ends the watching thread.
     _stop: PipeWriter,
 }
@@ -81,18 +81,18 @@ struct JailState {
     was_active: bool,
     has_run: bool,
     is_closed: bool,
+    reports: HostReports,
     notices: Vec<String>,
 }
 
 impl GuardedJail {
-    /// `asker` is asked about a host that the allowlist lacks.
-    pub fn start(spec: &JailSpec, asker: Option<Ask>, session: &SessionJails) -> Result<Self> {
+    pub fn start(spec: &JailSpec, askers: Askers, session: &SessionJails) -> Result<Self> {
         let proxy_port = (spec.network().mode == NetworkMode::Allowlist).then(ProxyPort::reserve).transpose();
-        let (mut proxy_port, proxy_log) =
-            (proxy_port.context("cannot open a port for the allowlist's proxy")?, ProxyLog::default());
-        proxy_port.iter_mut().try_for_each(|proxy_port| proxy_log.attach(proxy_port, spec, asker.clone()))?;
-        let Survey { plan, protection, explaining } =
-            Survey::for_proxy_at(proxy_port.as_ref().map_or(0, ProxyPort::port), spec)?;
+        let mut proxy_port = proxy_port.context("cannot open a port for the allowlist's proxy")?;
+        let mut survey = Survey::for_proxy_at(proxy_port.as_ref().map_or(0, ProxyPort::port), spec)?;
+        let services = HostServices::start(spec, &mut survey, askers)?;
+        let Survey { plan, protection, explaining, .. } = survey;
+        proxy_port.iter_mut().try_for_each(|port| services.configure(port, spec, &plan.network))?;
         let Plan { mut launcher, seeds, notices, guarded_area, commit_notices, .. } = plan;
         let programs = launcher.programs.clone();
         let writable = if spec.is_read_only() { Vec::new() } else { guarded_area.folders };
@@ -116,6 +116,7 @@ impl GuardedJail {
             was_active: false,
             has_run: false,
             is_closed: false,
+            reports: services.reports.clone(),
             notices,
         };
         state.adopt(jail)?;
@@ -124,7 +125,7 @@ impl GuardedJail {
         session.add(&shared);
         let watcher = Arc::clone(&shared);
         std::thread::Builder::new().spawn(move || watcher.watch_until_stopped(&stopped, &woken))?;
-        Ok(Self { shared, backend, programs, writable, proxy_log, _stop })
+        Ok(Self { shared, backend, programs, writable, services, _stop })
     }
 
     pub fn backend(&self) -> Backend {
@@ -150,14 +151,15 @@ impl GuardedJail {
     }
 
     /// Takes on the domains and the published ports of `spec`. After an error the jail reaches no host.
-    pub fn adjust_to(&self, spec: &JailSpec, asker: Option<Ask>) -> Result<()> {
+    pub fn adjust_to(&self, spec: &JailSpec) -> Result<()> {
         let state = &mut *self.shared.lock();
         state.ports = None;
-        self.proxy_log.forget_answers();
-        state.proxy_port.iter_mut().try_for_each(|port| self.proxy_log.attach(port, spec, asker.clone()))?;
+        self.services.forget_answers();
+        state.proxy_port.iter_mut().for_each(|port| port.configure(Default::default()));
         let network = &mut Arc::make_mut(&mut state.explaining).network;
-        *network =
-            NetworkAccess { mode: network.mode, ..NetworkAccess::resolve(spec, network.presets.clone())? };
+        let adjusted = NetworkAccess::resolve(spec, network.presets.clone(), network.mirrors.clone())?;
+        *network = NetworkAccess { mode: network.mode, ..adjusted };
+        state.proxy_port.iter_mut().try_for_each(|port| self.services.configure(port, spec, network))?;
         state.launcher.policy.published_ports.clone_from(&network.published_ports);
         let jail = state.jail.take();
         let opened = jail.iter().try_for_each(|jail| state.open_ports(jail));
@@ -232,9 +234,9 @@ impl GuardedJail {
         let by_guard = by_guard
             .into_iter()
             .filter_map(|refusal| refusal.try_map(|it| explainer.rule_on_guard_refusal(&it)));
-        let by_proxy = self.proxy_log.take_refusals().into_iter();
+        let by_proxy = self.services.proxy_log.take_refusals().into_iter();
         let by_proxy = by_proxy.filter_map(|refusal| refusal.try_map(|it| Some(explainer.refusal(&it))));
-        let always_told = by_proxy.chain(by_guard).collect();
+        let always_told = by_proxy.chain(state.reports.take_refusals()).chain(by_guard).collect();
         let by_supervisor = denials
             .into_iter()
             .filter_map(|denial| denial.try_map(|it| explainer.rule_on_denial(it)))
@@ -452,6 +454,7 @@ impl JailState {
     fn take_notices(&mut self) -> Vec<String> {
         let due = self.commit_notices.take_if(|notices| notices.are_due());
         self.notices.extend(due.into_iter().flat_map(|due| due.notices(&self.launcher.policy)));
+        self.notices.extend(self.reports.take_notices());
         self.notices.extend(self.protection.masks.take_notice());
         self.notices.extend(self.protection.guard.lock().take_notices());
         std::mem::take(&mut self.notices)

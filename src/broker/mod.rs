@@ -7,6 +7,8 @@ pub mod explain;
 mod git;
 pub mod guard;
 mod guarded_jail;
+pub mod host_git;
+mod host_services;
 mod launcher;
 pub mod ledgers;
 pub mod log;
@@ -21,6 +23,7 @@ mod remembered;
 mod request;
 mod request_log;
 mod roots;
+pub mod routes;
 mod session_jails;
 pub mod settings;
 mod spec;
@@ -34,8 +37,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use anyhow::{Context, Result};
-use autohand_sandbox::proxy::{Ask, Domain};
-use autohand_sandbox::{Access, Backend, Jail, Network};
+use autohand_sandbox::{Access, Backend, Jail, Network, Source};
 pub use autohand_sandbox::{Exit, Process, Program, Reads, Stream, Streams};
 
 use self::environment::Variables;
@@ -45,6 +47,7 @@ pub use self::git::CONVERSIONS;
 use self::guarded_jail::GuardedJail;
 pub use self::launcher::NoJail;
 use self::log::LogFile;
+pub use self::network::Askers;
 use self::network::{Loopback, NetworkAccess};
 pub use self::plan::Plan;
 pub use self::protection::EXCEPTIONS as GUARD_EXCEPTIONS;
@@ -53,9 +56,9 @@ pub use self::request_log::JailReport;
 use self::request_log::RequestLog;
 pub use self::roots::refuse_if_dangerous;
 pub use self::session_jails::{ChangeLog, SessionJails};
-use self::settings::DomainEntry;
 pub use self::settings::keys::SOCKETS_KEY;
 pub use self::settings::path_from_setting;
+use self::settings::{DomainEntry, GitSettings, ListedDomain};
 pub use self::spec::{
     Enforcement, JailSpec, Narrowing, OWN_SETTINGS, Owner, PathRule, Relocation, SSH_AGENT, Widening,
 };
@@ -69,8 +72,7 @@ pub const SKILLS_VARIABLE: &str = "AUTOHAND_SKILLS";
 
 pub struct Broker {
     spec: JailSpec,
-    /// Who is asked about a host that the allowlist lacks.
-    asker: Option<Ask>,
+    askers: Askers,
     /// `None` if there is no sandbox.
     jail: Option<GuardedJail>,
     /// Started when the first request needs it.
@@ -98,20 +100,20 @@ pub struct JailStatus {
 impl Broker {
     /// For a jail that nobody is asked about.
     pub fn start(spec: JailSpec) -> Result<Self> {
-        Self::start_asking(spec, None)
+        Self::start_asking(spec, Askers::default())
     }
 
-    pub fn start_asking(spec: JailSpec, asker: Option<Ask>) -> Result<Self> {
-        Self::start_in(SessionJails::default(), spec, asker)
+    pub fn start_asking(spec: JailSpec, askers: Askers) -> Result<Self> {
+        Self::start_in(SessionJails::default(), spec, askers)
     }
 
     /// Another jail of the same session, whose changes count as the running task's.
     pub fn start_beside(&self, spec: JailSpec) -> Result<Self> {
-        Self::start_in(self.session.clone(), spec, None)
+        Self::start_in(self.session.clone(), spec, Askers::default())
     }
 
-    fn start_in(session: SessionJails, spec: JailSpec, asker: Option<Ask>) -> Result<Self> {
-        let start_jail = || GuardedJail::start(&spec, asker.clone(), &session);
+    fn start_in(session: SessionJails, spec: JailSpec, askers: Askers) -> Result<Self> {
+        let start_jail = || GuardedJail::start(&spec, askers.clone(), &session);
         let jail = match spec.enforcement() {
             Enforcement::Off => Err("switched off"),
             Enforcement::Required => Ok(start_jail()?),
@@ -151,7 +153,7 @@ impl Broker {
             session,
             shell: OnceLock::new(),
             spec,
-            asker,
+            askers,
             outside_env,
             programs,
             summary,
@@ -173,7 +175,7 @@ impl Broker {
         self.close();
         // The approvals so far were given for a jail, so the session must not fall back to none.
         self.spec = spec.narrow([Narrowing::Enforced])?;
-        *self = Self::start_in(self.session.clone(), self.spec.clone(), self.asker.clone())?;
+        *self = Self::start_in(self.session.clone(), self.spec.clone(), self.askers.clone())?;
         Ok(())
     }
 
@@ -186,7 +188,10 @@ impl Broker {
         let has_only_proxy = self.spec.network().host_ports.is_empty()
             && !self.spec.network().shares_loopback
             && self.spec.paths(Access::Socket).is_empty();
-        (is_same_network || has_proxy && has_only_proxy)
+        // Git's settings and the session's certificate are put in place when a jail starts.
+        let (now, wanted) = (self.spec.network(), spec.network());
+        let is_prepared = now.git == wanted.git && (now.has_routes() || !wanted.has_routes());
+        (is_same_network || has_proxy && has_only_proxy && is_prepared)
             && self.backend().is_some_and(|backend| publishes_the_same || backend.has_supervisor())
     }
 
@@ -195,7 +200,7 @@ impl Broker {
     pub fn adjust_to(&mut self, spec: &JailSpec) -> Result<()> {
         let jail =
             self.jail.as_ref().filter(|_| self.can_adjust_to(spec)).context("that needs a fresh jail")?;
-        jail.adjust_to(spec, self.asker.clone())?;
+        jail.adjust_to(spec)?;
         (self.summary, self.spec) = (jail.summary(), spec.clone());
         Ok(())
     }
@@ -212,13 +217,14 @@ impl Broker {
 
     /// If so, the jail may reach hosts that its spec does not show.
     pub fn asks_about_hosts(&self) -> bool {
-        self.asker.is_some()
+        self.askers.hosts.is_some() || self.jail.as_ref().is_some_and(|jail| jail.services.has_git_answers())
     }
 
     /// The domains that `entries` stand for. A preset that is not known stands for none.
-    pub fn spelled_out(&self, entries: &[DomainEntry]) -> Vec<Domain> {
+    pub fn spelled_out(&self, entries: &[DomainEntry]) -> Vec<ListedDomain> {
         let presets = &self.jail.as_ref().map(|jail| jail.network().presets).unwrap_or_default();
-        entries.iter().flat_map(|entry| entry.spelled_out(presets).unwrap_or_default()).cloned().collect()
+        let source = Source::BuiltIn("what you approved".into());
+        entries.iter().flat_map(|entry| entry.spelled_out(presets, &source).unwrap_or_default()).collect()
     }
 
     /// Whether commands can reach anything outside the jail.
@@ -227,8 +233,9 @@ impl Broker {
             network.mode != Network::Off
                 || !network.host_ports.is_empty()
                 || network.loopback == Loopback::Shared
+                || network.git != GitSettings::default()
         };
-        self.jail.as_ref().is_none_or(|jail| is_open(&jail.network()))
+        self.jail.as_ref().is_none_or(|jail| is_open(&jail.network()) || jail.services.has_git_answers())
             || !self.spec.paths(Access::Socket).is_empty()
     }
 

@@ -3,17 +3,20 @@
 use std::ffi::OsString;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use autohand_sandbox::{AbsPath, Access, Backend, Network, Policy, Source};
+use autohand_sandbox::{AbsPath, Access, Backend, Network, Policy, Rule, Source};
 
 use super::commit_notices::CommitNotices;
 use super::guard::GuardedArea;
+use super::host_git::{JailConfig, Remotes, SOCKET, Signer};
 use super::launcher::Launcher;
 use super::network::{Loopback, NetworkAccess};
 use super::path_rules::PolicyBuilder;
 use super::profiles::{self, Hints, ProfileInputs, Provision, SecretKinds};
-use super::settings::keys::SOCKETS_KEY;
+use super::routes::{Authority, BUNDLE, KEYSTORE};
+use super::settings::keys::{ROUTES_KEY, SOCKETS_KEY};
 use super::spec::{JailSpec, OWN_SETTINGS, Owner, PathRule, SSH_AGENT};
 use super::store::JailFolders;
 use super::{SKILLS_VARIABLE, environment, roots, store};
@@ -28,6 +31,14 @@ pub struct Plan {
     pub profiles: Vec<String>,
     pub network: NetworkAccess,
     pub notices: Vec<String>,
+    /// `None` outside a repository, and in a jail that is not the session's.
+    pub remotes: Option<Remotes>,
+    /// `None` unless the host signs.
+    pub signer: Option<Signer>,
+    /// Whether the jail's git is led to the host.
+    pub(super) needs_git_service: bool,
+    /// `None` if no host has its TLS opened.
+    pub(super) authority: Option<Arc<Authority>>,
     pub(super) guarded_area: GuardedArea,
     /// The folders that are searched for secrets.
     pub(super) searched: Vec<PathBuf>,
@@ -64,6 +75,10 @@ impl Plan {
         let sockets = spec.paths(Access::Socket);
         let granted = [Access::Read, Access::Write].into_iter().flat_map(|access| spec.paths(access));
         let granted = Vec::from_iter(granted.map(|rule| rule.path));
+        let remotes = git.as_ref().filter(|_| *spec.owner() == Owner::Session);
+        let remotes = remotes.map(|git| Remotes::read(spec, git, &own.home, &granted, &changeable));
+        let host_git = remotes.as_ref().map(|remotes| JailConfig::new(remotes, &own.run)).unwrap_or_default();
+        let has_routes = spec.network().has_routes();
         let mut provision = profiles::provide(&ProfileInputs {
             host,
             workspace: &workspace.root,
@@ -75,6 +90,9 @@ impl Plan {
             online: mode != Network::Off,
             toolchains_only: matches!(spec.owner(), Owner::Skill(_)),
             proxy_port,
+            registries: &spec.network().registries,
+            has_routes,
+            host_git: &host_git,
             ssh_agent: host
                 .var(SSH_AGENT)
                 .map(Path::new)
@@ -95,9 +113,16 @@ impl Plan {
         let others = others.into_iter().flat_map(|access| spec.paths(access));
         rules.into_iter().chain(others).try_for_each(|rule| builder.add_rule(rule))?;
         add_own_folders(&mut builder, spec, own)?;
-        let files = add_profiles(&mut builder, &mut provision, own)?;
-        let network = NetworkAccess::resolve(spec, provision.presets)?;
-        let policy = Policy {
+        let mut files = add_profiles(&mut builder, &mut provision, own)?;
+        let network = NetworkAccess::resolve(spec, provision.presets, provision.mirrors)?;
+        let authority =
+            has_routes.then(|| Authority::new(&provision.certificates).map(Arc::new)).transpose()?;
+        files.extend(
+            authority.iter().flat_map(|it| {
+                [(own.run.join(BUNDLE), it.bundle()), (own.run.join(KEYSTORE), it.keystore())]
+            }),
+        );
+        let mut policy = Policy {
             patterns: spec.patterns()?,
             unmatched_name: ".git".into(),
             network: mode,
@@ -109,10 +134,21 @@ impl Plan {
             ..builder.finish()
         };
 
+        if host_git.needs_service {
+            let (path, source) =
+                (AbsPath::new(own.run.join(SOCKET))?, Source::BuiltIn("git through the host".into()));
+            policy.rules.push(Rule { path, access: Access::Socket, source });
+        }
+
         let (mut notices, mut env) = (provision.notices, provision.env);
         let absent = sockets.iter().filter(|socket| !socket.path.exists());
         notices.extend(absent.map(|socket| format!("{SOCKETS_KEY}: there is no {}", socket.path.display())));
         notices.extend(spec.unmatched_notice());
+        if mode == Network::On && !spec.network().routes.is_empty() {
+            notices.push(format!(
+                "{ROUTES_KEY} has no effect while the network is on; it needs the allowlist mode"
+            ));
+        }
         notices.extend(workspace.why_git_fails(git.as_ref(), &policy));
         env.insert(SKILLS_VARIABLE.into(), store::skill_copies(&own.run).into());
         env.extend(proxy_port.into_iter().flat_map(|port| network.proxy_variables(port)));
@@ -127,6 +163,10 @@ impl Plan {
         let git_folder = git.as_ref().map(|git| git.common.clone());
         let commit_notices =
             git.map(|git| CommitNotices::new(git, &provision.user_git_config, provision.git_can_sign));
+        let signer = remotes
+            .as_ref()
+            .filter(|_| host_git.signer.is_some())
+            .map(|it| Signer::new(&provision.user_git_config, it));
         let guarded_area = GuardedArea {
             git_template: git_template(spec, &provision.user_git_config),
             folders,
@@ -139,12 +179,17 @@ impl Plan {
             settings: provision.guarded,
             asked: policy.clone(),
         };
-        let (programs, env) = (TrustedPrograms::new(host, untrusted), environment::inside(spec, env)?);
+        let (programs, mut env) = (TrustedPrograms::new(host, untrusted), environment::inside(spec, env)?);
+        env.extend(network.placeholders(&provision.placeholders));
         Ok(Self {
             launcher: Launcher { backends: spec.backends(), programs, policy, env },
             profiles: provision.names,
             network,
             notices,
+            remotes,
+            signer,
+            needs_git_service: host_git.needs_service,
+            authority,
             guarded_area,
             searched,
             secrets: provision.secrets,

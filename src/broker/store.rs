@@ -8,6 +8,7 @@
 //! projects/NAME-HASH/quarantine/
 //! projects/NAME-HASH/pending/RUN/  what is to be taken back when a command ends
 //! projects/NAME-HASH/changes.lock
+//! projects/NAME-HASH/mirrors/      a bare repository for each remote that git has reached through the host
 //! projects/NAME-HASH/made/         a symlink to each repository that a jail made
 //! projects/NAME-HASH/readable/     the versions of files with secret names that may be read
 //! projects/NAME-HASH/worktrees/    a symlink to each of the user's repositories in the workspace
@@ -156,6 +157,10 @@ impl Store {
         let repository = project_in(&self.folders.home, main);
         create_private(&repository)?;
         Ok(Self { hook_versions: repository.join("hook-versions"), repository, ..self })
+    }
+
+    pub fn git_mirrors(&self) -> PathBuf {
+        self.repository.join("mirrors")
     }
 
     pub fn pending(&self) -> PathBuf {

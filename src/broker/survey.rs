@@ -1,5 +1,6 @@
 //! A plan, with the rules that the workspace's contents add to it.
 
+use std::os::unix::net::UnixListener;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -7,6 +8,7 @@ use anyhow::Result;
 use autohand_sandbox::Policy;
 
 use super::explain::{Audience, ExplainContext, Explainer};
+use super::host_git;
 use super::plan::Plan;
 use super::protection::Protection;
 use super::spec::JailSpec;
@@ -16,6 +18,7 @@ pub struct Survey {
     pub plan: Plan,
     pub(super) protection: Protection,
     pub(super) explaining: Arc<ExplainContext>,
+    pub(super) git_socket: Option<UnixListener>,
 }
 
 impl Survey {
@@ -29,6 +32,7 @@ impl Survey {
         let plan = Plan::resolve(spec, &store.folders, port)?;
         plan.files.iter().try_for_each(|(file, contents)| store.write(file, contents))?;
         plan.programs.iter().try_for_each(|(file, contents)| store.write_program(file, contents))?;
+        let git_socket = plan.needs_git_service.then(|| host_git::listen(&store.folders.run)).transpose()?;
         let mut protection = Protection::survey(&plan, Arc::new(store))?;
         let has_stand_ins = spec.backends().iter().all(|backend| backend.has_stand_ins());
         if let Some(git_folder) = plan.guarded_area.git_folder.as_ref().filter(|_| !has_stand_ins) {
@@ -42,8 +46,9 @@ impl Survey {
             secrets: plan.secrets.clone(),
             read_only: if spec.is_read_only() { plan.guarded_area.changeable.clone() } else { Vec::new() },
             has_stand_ins,
+            can_push: spec.can_push(),
         };
-        Ok(Self { plan, protection, explaining: explaining.into() })
+        Ok(Self { plan, protection, explaining: explaining.into(), git_socket })
     }
 
     pub fn policy(&self) -> Policy {

@@ -55,6 +55,11 @@ impl SessionGrant {
             Grant::SomeDomain => Self::Asking,
             Grant::CreateFirst(_)
             | Grant::OpenNetwork
+            | Grant::WholeHost(_)
+            | Grant::Request(_)
+            | Grant::Fetch
+            | Grant::Push(_)
+            | Grant::PushInPerson
             | Grant::Remove(..)
             | Grant::OnTheHost
             | Grant::NoInnerSandbox

@@ -41,7 +41,7 @@ impl Session {
         let (id, mut conversation) = store::open(options, spec.lasting_root(), secrets, observer)?;
         let spec = grants::with_earlier(spec, conversation.grants().0, &settings, &mut work_area, observer);
         let workspace = spec.workspace().clone();
-        let broker = Broker::start_asking(spec, options.ask_about_hosts.clone());
+        let broker = Broker::start_asking(spec, options.askers.clone());
         // Ctrl-C also reaches a jail that is still starting, and is then the real cause of its failure.
         stop.check()?;
         let jail = SessionJail { broker: broker?, workspace, stop, time_limit: settings.tool_timeout() };

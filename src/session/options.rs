@@ -4,13 +4,12 @@ use std::num::NonZeroU32;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use autohand_sandbox::proxy::Ask;
 use clap::ValueEnum;
 
 use crate::base::host::Host;
 use crate::base::stop::Stop;
 use crate::broker::settings::SandboxFlags;
-use crate::broker::{JailSpec, Narrowing, Widening, Workspace};
+use crate::broker::{Askers, JailSpec, Narrowing, Widening, Workspace};
 use crate::config::{self, Anchors, Config, Mode, Secrets, Thinking, trust};
 use crate::protocol::Observer;
 use crate::provider::{Endpoint, ModelChoice};
@@ -24,8 +23,7 @@ pub struct Options {
     pub sandbox: SandboxFlags,
     pub no_sandbox: bool,
     pub work_area: WorkAreaChoice,
-    /// Who is asked about a host that the allowlist lacks.
-    pub ask_about_hosts: Option<Ask>,
+    pub askers: Askers,
     pub mode: Option<Mode>,
     pub model: ModelChoice,
     pub prompt: SystemPrompt,
@@ -53,7 +51,7 @@ impl Options {
             sandbox: SandboxFlags::default(),
             no_sandbox: false,
             work_area: WorkAreaChoice::Workspace,
-            ask_about_hosts: None,
+            askers: Askers::default(),
             mode: None,
             model: ModelChoice::default(),
             prompt: SystemPrompt::Default(None),

@@ -48,7 +48,7 @@ impl Toolbox {
         };
         let question = SkillQuestion {
             skill: restriction.skill.clone(),
-            domains: narrow.network().domains.iter().map(|(domain, _)| domain.to_string()).collect(),
+            domains: narrow.network().domains.iter().map(|it| it.domain.to_string()).collect(),
             ends_jobs: !broker.can_adjust_to(&narrow),
             trust_gives,
         };

@@ -51,6 +51,18 @@ pub fn is_private(address: IpAddr, own: &[IpAddr]) -> bool {
     reserved || own.contains(&address) || own.contains(&target)
 }
 
+/// With the other addresses at which clouds serve a machine's credentials.
+pub fn is_link_local(address: IpAddr) -> bool {
+    match unwrapped(address) {
+        IpAddr::V4(v4) => {
+            v4.is_link_local() || matches!(v4.octets(), [168, 63, 129, 16] | [100, 100, 100, 200])
+        }
+        IpAddr::V6(v6) => {
+            v6.is_unicast_link_local() || matches!(v6.segments(), [0xfd00, 0xec2, ..] | [0xfd20, 0xce, ..])
+        }
+    }
+}
+
 /// The IPv4 address that a mapped, NAT64 or 6to4 address leads to; any other as it is.
 fn unwrapped(address: IpAddr) -> IpAddr {
     let IpAddr::V6(v6) = address else { return address };

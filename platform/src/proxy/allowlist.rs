@@ -57,6 +57,12 @@ impl Domain {
     }
 }
 
+impl From<Destination> for Domain {
+    fn from(Destination { host, port }: Destination) -> Self {
+        Self { hosts: Hosts::Exactly(host), port: Some(port) }
+    }
+}
+
 impl FromStr for Domain {
     type Err = Malformed;
 

@@ -136,6 +136,11 @@ impl Destination {
         }
     }
 
+    /// Without brackets, as a certificate has it.
+    pub fn host(&self) -> String {
+        self.address().map_or_else(|| self.host.to_string(), |address| address.to_string())
+    }
+
     pub fn port(&self) -> u16 {
         self.port
     }

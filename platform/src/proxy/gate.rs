@@ -2,7 +2,8 @@
 //!
 //! 1. The destination must be listed, or approved by the user. Only then is its name looked up, since
 //!    a lookup carries data to whoever runs the name's DNS server.
-//! 2. A private address must itself be listed, whichever name led to it.
+//! 2. A private address must itself be listed, unless the interceptor vouches for the name. Even then it
+//!    cannot be a cloud's metadata service.
 //! 3. The addresses that were checked are dialled, with no second lookup.
 //!
 //! An upstream proxy gets the name instead, because it filters by name and may know names that this
@@ -18,14 +19,14 @@ use tokio::net::TcpStream;
 use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 
-use super::address::is_private;
+use super::address::{is_link_local, is_private};
 use super::allowlist::Allowlist;
 use super::approvals::HostApprovals;
 use super::destination::{Destination, HostName};
 use super::failure::{ConnectFailure, Reason, Refusal};
 use super::limits::ProxyLimits;
 use super::network::{Dialer, own_addresses};
-use super::settings::{CommandAt, OnRefusal, ProxySettings};
+use super::settings::{CommandAt, Interceptor, OnRefusal, ProxySettings};
 use super::stream::Duplex;
 use super::upstream::{Hop, TrafficKind, Upstream};
 use crate::Attributed;
@@ -37,6 +38,7 @@ pub struct Gate {
     allowlist: Allowlist,
     upstream: Upstream,
     approvals: Option<Arc<HostApprovals>>,
+    interceptor: Option<Arc<dyn Interceptor>>,
     on_refusal: OnRefusal,
     remedy: fn(&Refusal) -> String,
     command_at: CommandAt,
@@ -52,13 +54,23 @@ pub struct ClientGate {
 
 impl ClientGate {
     /// A connection for one plain HTTP request.
-    pub async fn plain_http(&self, destination: &Destination) -> Result<Connection<'_>, ConnectFailure> {
-        self.reporting(self.gate.plain_http(destination).await).await
+    pub async fn plain_http(
+        &self,
+        destination: &Destination,
+    ) -> Result<Connection<'_, Box<dyn Duplex>>, ConnectFailure> {
+        let Connection { stream, via } = self.reporting(self.gate.plain_http(destination).await).await?;
+        Ok(Connection { stream: self.intercepted(destination, Box::new(stream)), via })
     }
 
     /// A stream of bytes to the destination itself.
     pub async fn tunnel(&self, destination: &Destination) -> Result<Box<dyn Duplex>, ConnectFailure> {
-        self.reporting(self.gate.tunnel(destination).await).await
+        Ok(self.intercepted(destination, self.reporting(self.gate.tunnel(destination).await).await?))
+    }
+
+    fn intercepted(&self, destination: &Destination, server: Box<dyn Duplex>) -> Box<dyn Duplex> {
+        let Some(interceptor) = &self.gate.interceptor else { return server };
+        let (command_at, client) = (Arc::clone(&self.gate.command_at), self.client);
+        interceptor.intercept(destination, server, Arc::new(move || command_at(client)))
     }
 
     /// Reports a refusal before answering, while the client's socket is still open and identifies its
@@ -74,16 +86,16 @@ impl ClientGate {
 }
 
 /// A connection to the destination, or to the upstream proxy that leads there.
-pub struct Connection<'a> {
-    pub stream: TcpStream,
+pub struct Connection<'a, Stream = TcpStream> {
+    pub stream: Stream,
     pub via: Option<&'a Hop>,
 }
 
 impl Gate {
     pub fn new(settings: ProxySettings, command_at: CommandAt, network: Dialer, limits: ProxyLimits) -> Self {
-        let ProxySettings { allowlist, upstream, ask, on_refusal, remedy } = settings;
+        let ProxySettings { allowlist, upstream, ask, interceptor, on_refusal, remedy } = settings;
         let approvals = ask.map(HostApprovals::new);
-        Self { allowlist, upstream, approvals, on_refusal, remedy, command_at, network, limits }
+        Self { allowlist, upstream, approvals, interceptor, on_refusal, remedy, command_at, network, limits }
     }
 
     async fn plain_http(&self, destination: &Destination) -> Result<Connection<'_>, ConnectFailure> {
@@ -147,9 +159,12 @@ impl Gate {
         tolerate: Tolerate,
     ) -> Result<Vec<IpAddr>, ConnectFailure> {
         let own = own_addresses().map_err(|error| ConnectFailure::OwnAddresses(error.kind()))?;
+        let is_vouched_for = self.interceptor.as_ref().is_some_and(|it| it.may_be_private(destination));
         let (allowed, forbidden): (Vec<_>, Vec<_>) = addresses.into_iter().partition(|&address| {
             let literal = Destination { host: address.into(), port: destination.port };
-            !is_private(address, &own) || self.allowlist.matching(&literal).is_some()
+            !is_private(address, &own)
+                || is_vouched_for && !is_link_local(address)
+                || self.allowlist.matching(&literal).is_some()
         });
         match forbidden.first() {
             Some(&address) if allowed.is_empty() || tolerate == Tolerate::NoPrivate => {

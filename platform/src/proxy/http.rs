@@ -177,7 +177,7 @@ fn is_websocket(headers: &HeaderMap) -> bool {
         .is_some_and(|protocol| protocol.as_bytes().eq_ignore_ascii_case(b"websocket"))
 }
 
-fn strip_hop_by_hop(headers: &mut HeaderMap, upgrading: bool) {
+pub fn strip_hop_by_hop(headers: &mut HeaderMap, upgrading: bool) {
     let named_by_sender: Vec<HeaderName> = headers
         .get_all(header::CONNECTION)
         .iter()

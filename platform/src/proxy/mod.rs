@@ -3,8 +3,8 @@
 //! The kernel blocks the jail's direct traffic. This proxy runs in the host process and speaks plain
 //! HTTP, CONNECT and SOCKS5 on one port. All three go through `gate`, which alone decides and dials.
 //!
-//! It judges where a connection goes, not what it carries: TLS is not opened, so a server that hosts
-//! many sites can be asked for any of them.
+//! It judges where a connection goes, not what it carries: TLS is not opened here, so a server that hosts
+//! many sites can be asked for any of them. An [`Interceptor`] can look further.
 
 mod address;
 mod allowlist;
@@ -39,9 +39,11 @@ pub use self::approvals::{Ask, Asker, HostAnswer};
 pub use self::destination::{Destination, Malformed};
 pub use self::failure::{Reason, Refusal};
 use self::gate::{ClientGate, Gate};
+pub use self::http::strip_hop_by_hop;
 use self::limits::ProxyLimits;
 use self::network::Dialer;
-pub use self::settings::{CommandAt, OnRefusal, ProxySettings};
+pub use self::settings::{CommandAt, FindCommand, Interceptor, OnRefusal, ProxySettings};
+pub use self::stream::Duplex;
 use self::stream::{Watched, relay};
 pub use self::upstream::{BadUpstream, Upstream};
 

@@ -10,17 +10,26 @@ pub struct Filter<'a> {
     is_listed: &'a dyn Fn(&str) -> bool,
     settings: Vec<(String, String)>,
     withheld: bool,
+    /// Every setting as it is written, if they are wanted.
+    pub unscrubbed: Option<Vec<(String, String)>>,
 }
 
 impl<'a> Filter<'a> {
     pub fn new(is_listed: &'a dyn Fn(&str) -> bool) -> Self {
-        Self { is_listed, settings: Vec::new(), withheld: false }
+        Self { is_listed, settings: Vec::new(), withheld: false, unscrubbed: None }
     }
 
     /// `path` is the setting's key, after those of the sections around it.
     pub fn admit(&mut self, path: &[&str], value: &str) -> Option<String> {
         if self.settings.len() > MAX_SETTINGS {
             return None;
+        }
+        if let Some(all) = self.unscrubbed.as_mut().filter(|all| all.len() < MAX_SETTINGS) {
+            all.extend(
+                (path.iter().map(|part| part.len()).sum::<usize>() <= MAX_NAME_BYTES)
+                    .then(|| (path.join("."), value.into())),
+            );
+            return Some(String::new());
         }
         let kept = self.cleaned_setting(path, value);
         self.withheld |= kept.as_ref().is_none_or(|(_, shown)| shown != value);

@@ -36,20 +36,31 @@ pub enum ScrubFormat {
 impl ScrubFormat {
     /// Keeps the booleans, and the settings whose name `is_listed` accepts and that hold no secret.
     pub fn scrub(self, input: &[u8], is_listed: &dyn Fn(&str) -> bool) -> Result<Scrubbed, ScrubError> {
+        let mut filter = Filter::new(is_listed);
+        let text = self.rewrite(input, &mut filter)?;
+        filter.finish(text)
+    }
+
+    /// Every setting, secrets included, in the file's order. They are for the host alone.
+    pub fn settings(self, input: &[u8]) -> Result<Vec<(String, String)>, ScrubError> {
+        let mut filter = Filter::new(&|_| false);
+        filter.unscrubbed = Some(Vec::new());
+        self.rewrite(input, &mut filter).map(|_| filter.unscrubbed.unwrap_or_default())
+    }
+
+    fn rewrite(self, input: &[u8], filter: &mut Filter) -> Result<String, ScrubError> {
         let input = body(input)?;
         let text = str::from_utf8(input).map_err(|error| {
             ScrubError::at(input, error.valid_up_to(), "not UTF-8; save the file as UTF-8")
         })?;
-        let mut filter = Filter::new(is_listed);
-        let text = match self {
-            Self::Lines => lines::scrub_plain(text, &mut filter),
-            Self::Ini => lines::scrub_ini(text, &mut filter),
-            Self::Properties => lines::scrub_properties(text, &mut filter),
-            Self::Toml => tree::scrub_toml(text, &mut filter),
-            Self::Yaml => tree::scrub_yaml(text, &mut filter),
-            Self::Xml => xml::scrub(text, &mut filter),
-        }?;
-        filter.finish(text)
+        match self {
+            Self::Lines => lines::scrub_plain(text, filter),
+            Self::Ini => lines::scrub_ini(text, filter),
+            Self::Properties => lines::scrub_properties(text, filter),
+            Self::Toml => tree::scrub_toml(text, filter),
+            Self::Yaml => tree::scrub_yaml(text, filter),
+            Self::Xml => xml::scrub(text, filter),
+        }
     }
 
     /// A file with no settings that the tool still accepts.

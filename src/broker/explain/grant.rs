@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 use autohand_sandbox::proxy::Destination;
 
 use crate::broker::settings::keys::{
-    ALLOW_READ_KEY, ALLOW_WRITE_KEY, DEVICES_KEY, DOMAINS_KEY, HOST_PORTS_KEY, PUBLISH_PORTS_KEY, SOCKETS_KEY,
+    ALLOW_READ_KEY, ALLOW_WRITE_KEY, DEVICES_KEY, DOMAINS_KEY, FETCH_KEY, HOST_PORTS_KEY, PUBLISH_PORTS_KEY,
+    PUSH_KEY, ROUTES_KEY, SOCKETS_KEY,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -23,6 +24,13 @@ pub enum Grant {
     Preset(String),
     SomeDomain,
     HostPort(u16),
+    /// A host that a preset limits to downloads.
+    WholeHost(Destination),
+    /// A method and a path, for a route.
+    Request(String),
+    Fetch,
+    Push(String),
+    PushInPerson,
     Allowlist,
     OpenNetwork,
     /// The user's own setting of this key denies the path.
@@ -44,7 +52,7 @@ pub enum SkillGrant {
 }
 
 impl Grant {
-    /// The list in the settings that gives it, and the entry to add.
+    /// The key in the settings that gives it, and its value or the entry to add to its list.
     pub fn setting(&self) -> Option<(&'static str, serde_json::Value)> {
         Some(match self {
             Self::Read(path) => (ALLOW_READ_KEY, path.to_str()?.into()),
@@ -55,6 +63,8 @@ impl Grant {
             Self::Preset(name) => (DOMAINS_KEY, format!("@{name}").into()),
             Self::HostPort(port) => (HOST_PORTS_KEY, (*port).into()),
             Self::PublishPort(port) => (PUBLISH_PORTS_KEY, (*port).into()),
+            Self::Fetch => (FETCH_KEY, true.into()),
+            Self::Push(branch) => (PUSH_KEY, branch.as_str().into()),
             _ => return None,
         })
     }
@@ -93,6 +103,15 @@ impl fmt::Display for Grant {
             Self::Preset(name) => write!(out, "--allow-domain @{name}, or {DOMAINS_KEY}"),
             Self::SomeDomain => write!(out, "--allow-domain HOST, or {DOMAINS_KEY}"),
             Self::HostPort(port) => write!(out, "--host-port {port}, or {HOST_PORTS_KEY}"),
+            Self::WholeHost(destination) => {
+                write!(out, "--allow-domain {destination}, which allows every request")
+            }
+            Self::Request(request) => write!(out, "add {request:?} to this host's route in {ROUTES_KEY}"),
+            Self::Fetch => write!(out, "--allow-fetch, or {FETCH_KEY}"),
+            Self::Push(branch) => write!(out, "--allow-push {}, or {PUSH_KEY}", quoted(branch.as_ref())),
+            Self::PushInPerson => {
+                write!(out, "a person's yes at the terminal, or a push from outside the sandbox")
+            }
             Self::Allowlist => write!(out, "--sandbox-network allowlist, or sandbox.network.mode"),
             Self::OpenNetwork => write!(
                 out,

@@ -9,6 +9,7 @@ use autohand_sandbox::proxy::{Destination, Reason, Refusal};
 use super::mentions::Mentions;
 use super::{Attempt, Explainer, Grant, Ruling};
 use crate::broker::network::Loopback;
+use crate::broker::settings::ListedDomain;
 use crate::broker::settings::keys::{DOMAINS_KEY, HOST_PORTS_KEY, PUBLISH_PORTS_KEY, SHARED_LOOPBACK_KEY};
 
 const SSH: u16 = 22;
@@ -45,14 +46,23 @@ impl Explainer {
     }
 
     pub(super) fn rule_on_connect(&self, destination: Destination) -> Ruling {
-        let listed = self.context.network.domains.iter().find(|(domain, _)| domain.matches(&destination));
+        let network = &self.context.network;
+        if let Some(route) =
+            network.routes.limit_of(&destination).filter(|_| network.mode == Network::Allowlist)
+        {
+            let rule = route.preset().map_or("only for the requests that its routes allow".into(), |it| {
+                format!("it is in @{it}, for downloads only")
+            });
+            return Ruling::allowed(Attempt::Connect(destination), rule, &route.source);
+        }
+        let listed = network.domains.iter().find(|it| it.domain.matches(&destination));
         let is_proxied = self.context.network.mode == Network::Allowlist
             && (!destination.is_localhost() || listed.is_some() && destination.address().is_some());
         if !is_proxied {
             return self.rule_on_direct_connect(destination);
         }
         match listed {
-            Some((domain, source)) => {
+            Some(ListedDomain { domain, source, .. }) => {
                 let proviso =
                     destination.address().map_or(", unless it resolves to a private address", |_| "");
                 Ruling::allowed(
@@ -68,7 +78,7 @@ impl Explainer {
     pub(super) fn rule_on_direct_connect(&self, destination: Destination) -> Ruling {
         let (attempt, port, source) =
             (Attempt::Connect(destination.clone()), destination.port(), self.mode_source());
-        let is_listed = self.context.network.domains.iter().any(|(domain, _)| domain.matches(&destination));
+        let is_listed = self.context.network.hosts().any(|domain| domain.matches(&destination));
         let (rule, grant) = match self.context.network.mode {
             Network::On => return Ruling::allowed(attempt, "the network is on", source),
             _ if destination.is_localhost() && self.context.network.host_ports.contains(&port) => {
@@ -103,7 +113,8 @@ impl Explainer {
 
     fn domain_grant(&self, destination: Destination) -> Grant {
         let mut presets = self.context.network.presets.iter();
-        let preset = presets.find(|(_, domains)| domains.iter().any(|domain| domain.matches(&destination)));
+        let preset =
+            presets.find(|(_, preset)| preset.domains.iter().any(|domain| domain.matches(&destination)));
         Grant::Domain(destination, preset.map(|(name, _)| name.clone()))
     }
 

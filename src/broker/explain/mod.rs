@@ -1,10 +1,12 @@
 //! Says what the sandbox denies, by which rule, and the narrowest way to allow it.
 
 mod evidence;
+mod git;
 mod grant;
 mod hosts;
 mod mentions;
 mod paths;
+mod requests;
 mod ruling;
 
 use std::mem::discriminant;
@@ -46,6 +48,7 @@ pub struct ExplainContext {
     /// The folders that only the permission mode keeps from being written.
     pub read_only: Vec<PathBuf>,
     pub has_stand_ins: bool,
+    pub can_push: bool,
 }
 
 impl ExplainContext {
@@ -75,6 +78,10 @@ impl Explainer {
             Attempt::Connect(destination) => self.rule_on_connect(destination),
             Attempt::Download => self.rule_on_download(None),
             Attempt::Serve(port) => self.rule_on_server(port),
+            Attempt::Fetch(remote) if self.context.network.git.fetches() => Ruling::on_granted_fetch(remote),
+            Attempt::Fetch(remote) => Ruling::on_refused_fetch(remote, false),
+            Attempt::Push { branch, remote } => self.rule_on_push(&branch, &remote),
+            Attempt::Request(request) => self.rule_on_request(request),
             Attempt::Sandbox => {
                 Ruling::denied(attempt, "the jail refuses new namespaces and Landlock rules", "always")
                     .with(Grant::NoInnerSandbox)

@@ -17,6 +17,14 @@ pub enum Attempt {
     Download,
     /// A server in the jail listens on this port, for the user.
     Serve(u16),
+    /// From this remote, through the host.
+    Fetch(String),
+    Push {
+        branch: String,
+        remote: String,
+    },
+    /// A method and a URL, for a host that has routes.
+    Request(String),
     /// A program starts a sandbox of its own.
     Sandbox,
 }
@@ -29,6 +37,9 @@ impl Attempt {
             Self::Write(path) => ("write", path.display().to_string()),
             Self::Socket(path) => ("connect", path.display().to_string()),
             Self::Serve(port) => ("serve", format!("port {port}")),
+            Self::Fetch(remote) => ("fetch", remote.clone()),
+            Self::Push { branch, remote } => ("push", format!("{branch} to {remote}")),
+            Self::Request(request) => ("request", request.clone()),
             Self::Sandbox => ("start", "a sandbox of its own".into()),
             Self::Download => ("connect", "the network".into()),
             Self::Connect(destination) => ("connect", destination.to_string()),
@@ -60,7 +71,7 @@ pub struct Ruling {
 }
 
 impl Ruling {
-    pub(super) fn allowed(attempt: Attempt, rule: impl Display, source: impl Display) -> Self {
+    pub fn allowed(attempt: Attempt, rule: impl Display, source: impl Display) -> Self {
         Self { is_allowed: true, ..Self::denied(attempt, rule, source) }
     }
 

@@ -4,10 +4,11 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use anyhow::Result;
-use autohand_sandbox::proxy::{self, Ask, Asker, Destination, HostAnswer, Refusal, Upstream};
+use autohand_sandbox::proxy::{self, Ask, Asker, Destination, HostAnswer, Interceptor, Refusal, Upstream};
 use autohand_sandbox::{Attributed, ProxyPort};
 
-use crate::broker::JailSpec;
+use super::NetworkAccess;
+use crate::base::host::Host;
 use crate::broker::settings::keys::DOMAINS_KEY;
 
 /// For each command.
@@ -25,12 +26,20 @@ struct Seen {
 }
 
 impl ProxyLog {
-    /// Makes `proxy_port` enforce `spec`, and report here.
-    pub fn attach(&self, proxy_port: &mut ProxyPort, spec: &JailSpec, asker: Option<Ask>) -> Result<()> {
+    /// Makes `proxy_port` enforce `network`, and report here.
+    pub fn attach(
+        &self,
+        proxy_port: &mut ProxyPort,
+        network: &NetworkAccess,
+        host: &Host,
+        asker: Option<Ask>,
+        interceptor: Arc<dyn Interceptor>,
+    ) -> Result<()> {
         let log = self.clone();
         proxy_port.configure(proxy::ProxySettings {
-            allowlist: spec.network().domains.iter().map(|(domain, _)| domain.clone()).collect(),
-            upstream: Upstream::from_variables(&|name| spec.host().var(name)?.to_str().map(String::from))?,
+            allowlist: network.hosts().cloned().collect(),
+            interceptor: Some(interceptor),
+            upstream: Upstream::from_variables(&|name| host.var(name)?.to_str().map(String::from))?,
             ask: asker.map(|user| Arc::new(CachingAsker { user, log: self.clone() }) as Ask),
             remedy: |refusal| {
                 format!(

@@ -124,7 +124,17 @@ pub fn guarded_by(profiles: &[KnownProfile]) -> GuardedSettings {
 pub fn presets_of(profiles: &[KnownProfile]) -> Presets {
     let mut presets = Presets::new();
     for (name, domains) in profiles.iter().flat_map(|known| &known.profile.presets) {
-        presets.entry(name.to_ascii_lowercase()).or_default().extend(domains.iter().map(|it| it.0.clone()));
+        presets
+            .entry(name.to_ascii_lowercase())
+            .or_default()
+            .domains
+            .extend(domains.iter().map(|it| it.0.clone()));
+    }
+    for (name, registry) in profiles.iter().flat_map(|known| &known.profile.registries) {
+        let preset = presets
+            .get_mut(&name.to_ascii_lowercase())
+            .filter(|_| !(registry.open_on_macos && cfg!(target_os = "macos")));
+        preset.into_iter().for_each(|preset| preset.requests.extend_from_slice(&registry.allow));
     }
     presets
 }

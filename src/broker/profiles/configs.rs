@@ -113,7 +113,7 @@ fn scrub_file(config: &ToolConfig, path: &Path, inputs: &ProfileInputs) -> anyho
 }
 
 /// Tools accept several spellings of one name.
-fn normal_name(name: &str) -> String {
+pub fn normal_name(name: &str) -> String {
     name.to_ascii_lowercase().replace('_', "-")
 }
 

@@ -18,6 +18,7 @@ use super::template::{PathTemplate, Piece, Template};
 use super::xdg;
 use crate::base::scrub::secret;
 use crate::base::wildcard;
+use crate::broker::routes::{BUNDLE, KEYSTORE};
 
 /// What makes `fetch` use a proxy in the Node.js versions that have no switch for it.
 pub const FETCH_PROXY: (&str, &str) =
@@ -101,6 +102,7 @@ impl<'a> Expander<'a> {
                 let program = self.search_path.folder_of(command)?.join(command);
                 Some(files::resolve(self.inputs, &program).ok()?.parent()?.into())
             }
+            Piece::IfSetting(key) => self.settings.iter().any(|(name, _)| name == key).then(OsString::new),
             Piece::Setting(key) => {
                 let (_, value) = self.settings.iter().find(|(name, _)| name == key)?;
                 Some(self.inputs.expand_home(value.trim_matches('"').as_bytes()).into())
@@ -123,6 +125,8 @@ impl<'a> Expander<'a> {
             "SCRATCH" => Some(self.inputs.scratch_dir.into()),
             "CACHE" => Some(cache_dir.into()),
             "PROXY_PORT" => Some(self.inputs.proxy_port?.to_string().into()),
+            "CA_BUNDLE" => self.inputs.has_routes.then(|| self.inputs.copies_dir.join(BUNDLE).into()),
+            "CA_KEYSTORE" => self.inputs.has_routes.then(|| self.inputs.copies_dir.join(KEYSTORE).into()),
             "FETCH_PROXY" => {
                 self.inputs.proxy_port.map(|_| self.inputs.copies_dir.join(FETCH_PROXY.0).into())
             }

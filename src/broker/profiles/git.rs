@@ -104,7 +104,8 @@ pub fn provide(inputs: &ProfileInputs, search_path: &SearchPath, provision: &mut
         ));
     }
     overrides.extend(mask_filter::settings(inputs, provision));
-    export(&overrides, provision);
+    provision.env.remove(OsStr::new("GIT_CONFIG_COUNT"));
+    git::add_to_variables(&overrides, &mut provision.env);
     // It is not exported, so a repository's own setting still wins.
     overrides.push(ConfigEntry::new("core", "attributesfile", inputs.git_attributes.as_os_str().as_bytes()));
     // `git config --global` refuses to set a key that has two values.
@@ -113,7 +114,14 @@ pub fn provide(inputs: &ProfileInputs, search_path: &SearchPath, provision: &mut
     shown.retain(|entry| {
         !overrides.iter().any(|own| own.subsection.is_none() && entry.is(&own.section, &own.key))
     });
-    let text = git::write(&[identity, shown, overrides].concat());
+    // So that only the workspace's repository has its commits signed by default.
+    shown.retain(|entry| inputs.host_git.signer.is_none() || !entry.is("commit", "gpgsign"));
+    let text = git::write(&[identity, shown, overrides, inputs.host_git.entries.clone()].concat());
+    provision.copies.extend_from_slice(&inputs.host_git.files);
+    provision.add_programs(inputs, &inputs.host_git.programs);
+    if inputs.host_git.needs_service {
+        provision.grant(inputs, std::env::current_exe().unwrap_or_default(), source());
+    }
     // libgit2, JGit and older gits ignore `GIT_CONFIG_GLOBAL`.
     for file in [host.home.join(".gitconfig"), xdg.join("config")] {
         let is_hidden = |real: PathBuf| !inputs.jail_can_write(&real) && !provision.covers(&real);
@@ -162,29 +170,11 @@ fn environment_entries(inputs: &ProfileInputs) -> Vec<ConfigEntry> {
     let entry = |index| {
         let name = host.var(&format!("GIT_CONFIG_KEY_{index}"))?.to_str()?;
         let value = host.var(&format!("GIT_CONFIG_VALUE_{index}")).unwrap_or_default();
-        let (header, key) = name.rsplit_once('.')?;
-        let (section, subsection) =
-            header.split_once('.').map_or((header, None), |(a, b)| (a, Some(b.into())));
-        let plain =
-            ConfigEntry::new(&section.to_ascii_lowercase(), &key.to_ascii_lowercase(), value.as_bytes());
         // A name that does not survive being written and read back is one that git refuses.
-        let entry = [ConfigEntry { subsection, ..plain }];
+        let entry = [ConfigEntry::named(name, value.as_bytes())?];
         git::parse(&git::write(&entry)).ok().filter(|parsed| *parsed == entry)
     };
     (0..count).map_while(entry).flatten().collect()
-}
-
-fn export(entries: &[ConfigEntry], provision: &mut Provision) {
-    provision.env.insert("GIT_CONFIG_COUNT".into(), entries.len().to_string().into());
-    for (index, ConfigEntry { section, subsection, key, value }) in entries.iter().enumerate() {
-        let middle =
-            subsection.as_ref().map(|it| format!("{}.", String::from_utf8_lossy(it))).unwrap_or_default();
-        let value = OsStr::from_bytes(value.as_deref().unwrap_or_default());
-        provision
-            .env
-            .insert(format!("GIT_CONFIG_KEY_{index}").into(), format!("{section}.{middle}{key}").into());
-        provision.env.insert(format!("GIT_CONFIG_VALUE_{index}").into(), value.into());
-    }
 }
 
 fn is_include(entry: &ConfigEntry) -> bool {
@@ -303,12 +293,7 @@ impl ConfigReader<'_> {
             };
             let Ok(folder) = folder else { continue };
             let folder: PathBuf = folder.components().collect();
-            let escaped = folder
-                .as_os_str()
-                .as_bytes()
-                .iter()
-                .flat_map(|&byte| b"*?[\\".contains(&byte).then_some(b'\\').into_iter().chain([byte]));
-            return [kind, &escaped.collect::<Vec<u8>>(), b"/", rest].concat();
+            return [kind, &git::literal_pattern(&folder), b"/", rest].concat();
         }
         condition.into()
     }

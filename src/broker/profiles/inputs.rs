@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use crate::base::files::is_within_any;
 use crate::base::host::Host;
+use crate::broker::host_git::JailConfig;
 
 pub struct ProfileInputs<'a> {
     pub host: &'a Host,
@@ -23,6 +24,11 @@ pub struct ProfileInputs<'a> {
     pub toolchains_only: bool,
     /// Where the allowlist's proxy listens on loopback.
     pub proxy_port: Option<u16>,
+    /// The presets whose registries the jail may download from.
+    pub registries: &'a [String],
+    /// Whether the proxy opens the TLS of some hosts.
+    pub has_routes: bool,
+    pub host_git: &'a JailConfig,
     /// The user's ssh-agent, if the jail may connect to it.
     pub ssh_agent: Option<&'a Path>,
     /// macOS cannot mount a scrubbed copy over a config, so a config is shown as it is, or not at all.

@@ -14,6 +14,7 @@ mod git;
 mod guarded;
 mod inputs;
 pub mod mask_filter;
+mod mirrors;
 mod npm;
 mod pnpm;
 mod project;
@@ -36,7 +37,8 @@ use self::expander::{Expander, FETCH_PROXY};
 pub use self::git::config_files as user_git_configs;
 pub use self::guarded::GuardedSettings;
 pub use self::inputs::ProfileInputs;
-pub use self::provision::{Hints, Provision};
+pub use self::mirrors::Mirror;
+pub use self::provision::{CertificateFile, Hints, Provision};
 pub use self::schema::Downloads;
 use self::schema::{Profile, ProfileRules};
 use self::search_path::SearchPath;
@@ -73,7 +75,19 @@ pub fn provide(inputs: &ProfileInputs) -> anyhow::Result<Provision> {
         for config in &profile.config {
             found_configs.extend(configs::show(config, &mut expander, &mut provision));
         }
+        provision.mirrors.extend(mirrors::find(profile, &expander));
+        for (host, names) in &profile.placeholders {
+            provision
+                .placeholders
+                .extend(names.iter().map(|name| (host.to_ascii_lowercase(), name.as_str().into())));
+        }
         for rules in rules_in_force(profile, *selection, inputs) {
+            if inputs.has_routes {
+                expander
+                    .paths(&rules.certificates)
+                    .iter()
+                    .for_each(|file| provision.add_certificates(inputs, file));
+            }
             for (path, source) in expander.sourced_paths(&rules.read) {
                 provision.grant(inputs, path, source);
             }

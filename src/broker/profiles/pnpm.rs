@@ -50,8 +50,5 @@ pub fn wrap(
         script.extend([name.as_bytes(), b"=", &quoted, b"\n"].concat());
     }
     script.extend(SCRIPT.as_bytes());
-    let folder = inputs.copies_dir.join("bin");
-    provision.programs.push((folder.join("pnpm"), script));
-    let path = provision.env.entry("PATH".into()).or_default();
-    *path = [folder.as_os_str(), path].join(OsStr::new(":"));
+    provision.add_programs(inputs, &[(inputs.copies_dir.join("bin/pnpm"), script)]);
 }

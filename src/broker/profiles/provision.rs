@@ -10,6 +10,7 @@ use nix::unistd::{AccessFlags, access, geteuid};
 use super::files;
 use super::guarded::GuardedSettings;
 use super::inputs::ProfileInputs;
+use super::mirrors::Mirror;
 use super::schema::Downloads;
 use super::secrets::SecretKinds;
 use crate::base::scrub;
@@ -25,13 +26,25 @@ pub struct Hints {
     pub routine: Vec<String>,
 }
 
+pub struct CertificateFile {
+    real: PathBuf,
+    pub contents: Vec<u8>,
+    pub jail_can_write: bool,
+}
+
 /// Paths are absolute, but may hold symlinks.
-#[derive(Debug, Default)]
+#[derive(Default)]
 pub struct Provision {
     pub names: Vec<String>,
     /// The domain presets of every profile, chosen or not.
     pub presets: Presets,
     pub hints: Hints,
+    /// The user's own registries for the presets that are listed.
+    pub mirrors: Vec<Mirror>,
+    /// The files with the certificates that the user's tools trust.
+    pub certificates: Vec<CertificateFile>,
+    /// A host's name, and a variable without which a tool sends it nothing.
+    pub placeholders: Vec<(String, String)>,
     pub guarded: GuardedSettings,
     pub secrets: SecretKinds,
     pub read: Vec<(PathBuf, Source)>,
@@ -97,6 +110,26 @@ impl Provision {
         let is_needed = !inputs.on_macos && !geteuid().is_root() && self.exposes(&file);
         let contents = is_needed.then(|| files::read(inputs, &file).ok()).flatten();
         self.stand_ins.extend(contents.map(|contents| (file, contents, source)));
+    }
+
+    pub(super) fn add_certificates(&mut self, inputs: &ProfileInputs, file: &Path) {
+        const MAX_BYTES: u64 = 8 << 20;
+        let real = files::resolve(inputs, file)
+            .ok()
+            .filter(|real| self.certificates.iter().all(|it| it.real != *real));
+        self.certificates.extend(real.and_then(|real| {
+            let contents = crate::base::files::read_up_to(&real, MAX_BYTES).ok()?;
+            Some(CertificateFile { jail_can_write: inputs.jail_can_write(&real), real, contents })
+        }));
+    }
+
+    /// They lie in one folder, which goes first on `PATH`.
+    pub(super) fn add_programs(&mut self, inputs: &ProfileInputs, programs: &[(PathBuf, Vec<u8>)]) {
+        if self.programs.is_empty() && !programs.is_empty() {
+            let path = self.env.entry("PATH".into()).or_default();
+            *path = [inputs.copies_dir.join("bin").as_os_str(), path].join(":".as_ref());
+        }
+        self.programs.extend_from_slice(programs);
     }
 
     pub(super) fn notice(&mut self, text: String) {

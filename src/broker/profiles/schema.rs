@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::template::{Choices, PathTemplate};
 use crate::base::scrub::ScrubFormat;
+use crate::broker::settings::RequestPattern;
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -17,6 +18,10 @@ pub struct Profile {
     pub config: Vec<ToolConfig>,
     /// What `@NAME` stands for among the allowed domains.
     pub presets: BTreeMap<String, Vec<PresetDomain>>,
+    /// The presets that are package registries, and so allow only downloads.
+    pub registries: BTreeMap<String, Registry>,
+    /// By a host's name: the variables without which a tool sends it nothing, though a route has its credential.
+    pub placeholders: BTreeMap<String, Vec<VariableName>>,
     pub downloads: Vec<Downloads>,
     /// Paths that the tools try and can do without, so that their denial explains nothing.
     pub routine: Vec<String>,
@@ -64,6 +69,29 @@ impl TryFrom<String> for NamePattern {
         }
         Ok(Self(name.to_ascii_lowercase()))
     }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Registry {
+    pub allow: Vec<RequestPattern>,
+    /// There the tool would not trust the session's certificate.
+    pub open_on_macos: bool,
+    /// The user's variables and the settings in this profile's configs that name a mirror. `*` is any text.
+    pub mirrors: Vec<String>,
+    /// How the tool stores logins, beside those in a URL. The default is `.netrc`.
+    pub logins: Option<LoginFormat>,
+    /// Further files with settings, in the format of this profile's first config.
+    pub login_files: Vec<PathTemplate>,
+}
+
+#[derive(Clone, Copy, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum LoginFormat {
+    Npm,
+    Cargo,
+    Maven,
+    Uv,
 }
 
 /// How to tell that a tool failed for want of the network. Offline, many do not even try it.
@@ -118,6 +146,8 @@ pub struct ProfileRules {
     pub hide: Vec<PathTemplate>,
     /// Root's files that a program trusts only by their owner, who has no name in a user namespace.
     pub as_own: Vec<PathTemplate>,
+    /// Files with the authorities that the tools trust. They go into `$CA_BUNDLE`.
+    pub certificates: Vec<PathTemplate>,
     pub pass: Vec<String>,
     pub set: BTreeMap<VariableName, Choices>,
     pub cache: Vec<Cache>,

@@ -1,4 +1,4 @@
-//! Whether the jail's git signs. Private keys are never readable there, so only an ssh-agent can sign.
+//! Whether the jail's git signs. Private keys are never readable there, so only the host or an ssh-agent can sign.
 
 use autohand_sandbox::Source;
 
@@ -18,6 +18,11 @@ pub fn settings(
 ) -> Vec<ConfigEntry> {
     let value = |section, key| user.iter().rfind(|entry| entry.is(section, key))?.value.as_deref();
     provision.env.extend(inputs.ssh_agent.map(|agent| ("SSH_AUTH_SOCK".into(), agent.into())));
+    if let Some(program) = &inputs.host_git.signer {
+        provision.git_can_sign = true;
+        let program = ConfigEntry::named("gpg.openpgp.program", program.as_os_str().as_encoded_bytes());
+        return program.into_iter().chain([ConfigEntry::new("gpg", "format", "openpgp")]).collect();
+    }
     if inputs.ssh_agent.is_none() || value("gpg", "format").is_some_and(|format| format != b"ssh") {
         return SWITCHES.map(|(section, key)| ConfigEntry::new(section, key, "false")).into();
     }

@@ -15,6 +15,8 @@ pub enum Piece {
     Real(String),
     /// `${config:KEY}`: a setting that was kept in one of this profile's configs.
     Setting(String),
+    /// `${if-config:KEY}`: nothing, and it has no value unless there is that setting.
+    IfSetting(String),
 }
 
 #[derive(Debug, serde::Deserialize)]
@@ -62,8 +64,13 @@ fn reference(text: &str) -> Result<(Piece, &str), &'static str> {
         Some(("bin", command)) => Piece::Bin(command.into()),
         Some(("real", command)) => Piece::Real(command.into()),
         Some(("config", key)) => Piece::Setting(key.into()),
+        Some(("if-config", key)) => Piece::IfSetting(key.into()),
         None if !inner.is_empty() && inner.chars().all(is_name_char) => Piece::Variable(inner.into()),
-        _ => return Err("expected $NAME, ${bin:COMMAND}, ${real:COMMAND}, ${config:KEY} or $$"),
+        _ => {
+            return Err(
+                "expected $NAME, ${bin:COMMAND}, ${real:COMMAND}, ${config:KEY}, ${if-config:KEY} or $$",
+            );
+        }
     };
     Ok((piece, rest))
 }

@@ -1,7 +1,9 @@
 //! What the user asked of the sandbox: the `sandbox` settings and the flags that go with them.
 
+mod git;
 pub mod keys;
 mod paths;
+mod routes;
 mod values;
 
 use std::collections::BTreeMap;
@@ -13,8 +15,10 @@ use autohand_sandbox::{Backend, Network, ResourceBudget};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+pub use self::git::{BranchPattern, GitSettings, PushKind};
 pub use self::paths::{alternatives, before_wildcard, has_wildcard, path_from_setting, pattern_from_setting};
-pub use self::values::{DomainEntry, Presets, Size};
+pub use self::routes::{CredentialSource, HeaderForm, RequestPath, RequestPattern, RouteSettings};
+pub use self::values::{DomainEntry, ListedDomain, Preset, Presets, Size};
 
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
@@ -29,6 +33,7 @@ pub struct SandboxSettings {
     pub env: BTreeMap<String, String>,
     pub pass_env: Vec<String>,
     pub network: NetworkSettings,
+    pub git: GitSettings,
     pub devices: Vec<String>,
     pub limits: ResourceLimits,
     pub excluded_commands: Vec<String>,
@@ -47,6 +52,7 @@ impl Default for SandboxSettings {
             env: BTreeMap::new(),
             pass_env: Vec::new(),
             network: NetworkSettings::default(),
+            git: GitSettings::default(),
             devices: Vec::new(),
             limits: ResourceLimits::default(),
             excluded_commands: Vec::new(),
@@ -76,6 +82,7 @@ pub struct Credentials {
 pub struct NetworkSettings {
     pub mode: NetworkMode,
     pub allowed_domains: Vec<DomainEntry>,
+    pub routes: Vec<RouteSettings>,
     pub host_ports: Vec<NonZeroU16>,
     pub publish_ports: Vec<NonZeroU16>,
     pub unix_sockets: Vec<String>,
@@ -187,6 +194,12 @@ pub struct SandboxFlags {
     /// A host that the jail may reach, `*.name`, or a preset such as @npm (implies allowlist)
     #[arg(long, value_name = "HOST[:PORT]")]
     pub allow_domain: Vec<DomainEntry>,
+    /// Let git fetch from the repository's remotes through the host, with your login
+    #[arg(long)]
+    pub allow_fetch: bool,
+    /// Let git push to these branches too, such as 'agent/*'
+    #[arg(long, value_name = "PATTERN")]
+    pub allow_push: Vec<BranchPattern>,
     /// A port of the jail's that you can reach on localhost
     #[arg(long, value_name = "PORT")]
     pub publish_port: Vec<NonZeroU16>,

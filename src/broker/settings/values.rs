@@ -5,9 +5,12 @@ use std::fmt;
 use std::str::FromStr;
 
 use anyhow::Context;
+use autohand_sandbox::Source;
 use autohand_sandbox::proxy::Domain;
 use schemars::JsonSchema;
 use serde::Deserialize;
+
+use super::RequestPattern;
 
 /// An entry of `allowedDomains`.
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
@@ -19,18 +22,43 @@ pub enum DomainEntry {
     Preset(String),
 }
 
-/// The domains of each preset, by its name.
-pub type Presets = BTreeMap<String, Vec<Domain>>;
+/// By name.
+pub type Presets = BTreeMap<String, Preset>;
+
+#[derive(Clone, Debug, Default)]
+pub struct Preset {
+    pub domains: Vec<Domain>,
+    /// The only requests that a package registry gets. Empty for any other preset.
+    pub requests: Vec<RequestPattern>,
+}
+
+/// An entry of the allowlist, with its preset spelled out.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ListedDomain {
+    pub domain: Domain,
+    pub source: Source,
+    /// The preset that limits it to downloads.
+    pub registry: Option<String>,
+}
 
 impl DomainEntry {
-    pub fn spelled_out<'a>(&'a self, presets: &'a Presets) -> anyhow::Result<&'a [Domain]> {
-        match self {
-            Self::Domain(domain) => Ok(std::slice::from_ref(domain)),
-            Self::Preset(name) => presets.get(name).map(Vec::as_slice).with_context(|| {
-                let known: Vec<_> = presets.keys().map(|name| format!("@{name}")).collect();
-                format!("there is no preset @{name}; the presets are {}", known.join(", "))
-            }),
-        }
+    pub fn spelled_out(&self, presets: &Presets, source: &Source) -> anyhow::Result<Vec<ListedDomain>> {
+        let (domains, registry) = match self {
+            Self::Domain(domain) => (std::slice::from_ref(domain), None),
+            Self::Preset(name) => {
+                let preset = presets.get(name).with_context(|| {
+                    let known: Vec<_> = presets.keys().map(|name| format!("@{name}")).collect();
+                    format!("there is no preset @{name}; the presets are {}", known.join(", "))
+                })?;
+                (&preset.domains[..], (!preset.requests.is_empty()).then_some(name))
+            }
+        };
+        let listed = |domain: &Domain| ListedDomain {
+            domain: domain.clone(),
+            source: source.clone(),
+            registry: registry.cloned(),
+        };
+        Ok(domains.iter().map(listed).collect())
     }
 }
 

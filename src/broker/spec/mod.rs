@@ -13,16 +13,18 @@ use std::collections::BTreeMap;
 use std::num::NonZeroU16;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail};
-use autohand_sandbox::proxy::Domain;
+use anyhow::{Context, Result, bail, ensure};
 use autohand_sandbox::{Access, Backend, Network, Source};
 
 pub use self::narrow::Narrowing;
 pub use self::widen::{Relocation, Widening};
 use super::profiles;
-use super::settings::keys::{ALLOW_READ_KEY, ALLOW_WRITE_KEY, DEVICES_KEY, DOMAINS_KEY, SOCKETS_KEY};
+use super::settings::keys::{
+    ALLOW_READ_KEY, ALLOW_WRITE_KEY, DEVICES_KEY, DOMAINS_KEY, ROUTES_KEY, SOCKETS_KEY,
+};
 use super::settings::{
-    DomainEntry, NetworkMode, Presets, ResourceLimits, SandboxFlags, SandboxSettings, path_from_setting,
+    CredentialSource, DomainEntry, GitSettings, ListedDomain, NetworkMode, Presets, ResourceLimits,
+    RouteSettings, SandboxFlags, SandboxSettings, path_from_setting,
 };
 use super::workspace::Workspace;
 use crate::base::host::Host;
@@ -105,7 +107,14 @@ pub struct Grants {
 pub struct NetworkGrants {
     pub mode: NetworkMode,
     /// With the presets spelled out. They apply only in the allowlist mode.
-    pub domains: Vec<(Domain, Source)>,
+    pub domains: Vec<ListedDomain>,
+    /// These too apply only in that mode.
+    pub routes: Vec<RouteSettings>,
+    /// The presets that also lead to the user's own mirrors.
+    pub registries: Vec<String>,
+    /// If so, those mirrors do not get the user's logins.
+    pub withholds_logins: bool,
+    pub git: GitSettings,
     pub host_ports: Vec<NonZeroU16>,
     pub shares_loopback: bool,
 }
@@ -163,9 +172,15 @@ impl JailSpec {
             },
             network: NetworkGrants {
                 mode: network_mode(flags, network.mode)?,
-                domains: Vec::new(),
+                routes: network.routes.clone(),
+                git: GitSettings {
+                    fetch: settings.git.fetch || flags.allow_fetch,
+                    push: [&flags.allow_push[..], &settings.git.push].concat(),
+                    sign: settings.git.sign,
+                },
                 host_ports: [&network.host_ports[..], &flags.host_port].concat(),
                 shares_loopback: network.shared_loopback,
+                ..NetworkGrants::default()
             },
             restrictions: Restrictions {
                 hidden_variables: credentials.env_vars.clone(),
@@ -190,6 +205,7 @@ impl JailSpec {
         spec.deny(&filesystem.deny_read, "sandbox.filesystem.denyRead", &Access::Hidden)?;
         spec.deny(&credentials.files, "sandbox.credentials.files", &Access::Hidden)?;
         spec.deny(&filesystem.deny_write, "sandbox.filesystem.denyWrite", &Access::ReadOnly)?;
+        spec.hide_route_credentials()?;
         spec.list_domains(&flags.allow_domain, &Source::Flag("--allow-domain".into()))?;
         spec.list_domains(&network.allowed_domains, &Source::Setting(DOMAINS_KEY.into()))?;
         Ok(spec)
@@ -208,14 +224,43 @@ impl JailSpec {
         texts.iter().filter_map(path).map(|path| path.map(rule)).collect()
     }
 
+    /// They stay hidden in a jail that has lost the route.
+    fn hide_route_credentials(&mut self) -> Result<()> {
+        const MAX_ROUTES: usize = 1000;
+        ensure!(self.network.routes.len() <= MAX_ROUTES, "{ROUTES_KEY} has more than {MAX_ROUTES} routes");
+        for (index, route) in self.network.routes.clone().into_iter().enumerate() {
+            let key = format!("{ROUTES_KEY}[{index}]");
+            ensure!(!route.allow.is_empty(), "{key}.allow is empty; list the requests, as in \"GET /**\"");
+            match route.credential {
+                Some(CredentialSource::Env(name)) => {
+                    let is_name =
+                        !name.is_empty() && name.bytes().all(|it| it.is_ascii_alphanumeric() || it == b'_');
+                    ensure!(is_name, "{key}.credential.env must be the name of a variable");
+                    self.restrictions.hidden_variables.push(name);
+                }
+                Some(CredentialSource::File(file)) => {
+                    let rules =
+                        self.paths_of_setting(&[file], &format!("{key}.credential.file"), Access::Hidden)?;
+                    self.restrictions.paths.extend(rules);
+                }
+                Some(CredentialSource::Command(words)) => {
+                    ensure!(!words.is_empty(), "{key}.credential.command is empty")
+                }
+                None => {}
+            }
+        }
+        Ok(())
+    }
+
     fn list_domains(&mut self, entries: &[DomainEntry], source: &Source) -> Result<()> {
         let mut presets = Presets::new();
         if entries.iter().any(|entry| matches!(entry, DomainEntry::Preset(_))) {
             presets = profiles::presets(&self.host, &self.grants.extra_profiles, &self.writable()?)?;
         }
         for entry in entries {
-            let domains = entry.spelled_out(&presets).with_context(|| source.to_string())?;
-            self.network.domains.extend(domains.iter().map(|domain| (domain.clone(), source.clone())));
+            let domains = entry.spelled_out(&presets, source).with_context(|| source.to_string())?;
+            self.network.registries.extend(domains.first().and_then(|it| it.registry.clone()));
+            self.network.domains.extend(domains);
             // Each connection is held against them all.
             const MAX_DOMAINS: usize = 10_000;
             if self.network.domains.len() > MAX_DOMAINS {
@@ -302,7 +347,16 @@ impl JailSpec {
     /// Whether both can connect to the same hosts, ports and sockets.
     pub fn has_network_of(&self, other: &Self) -> bool {
         let sockets = |spec: &Self| spec.paths(Access::Socket).len();
-        self.network == other.network && sockets(self) == sockets(other)
+        let network = |Self { network, .. }: &Self| NetworkGrants {
+            withholds_logins: network.withholds_logins && !network.registries.is_empty(),
+            ..network.clone()
+        };
+        network(self) == network(other) && sockets(self) == sockets(other)
+    }
+
+    /// A read-only jail changes nothing, and a task on a copy changes nothing but the copy.
+    pub fn can_push(&self) -> bool {
+        !self.is_read_only && !self.origin().is_some_and(|origin| origin.is_copied)
     }
 
     /// The workspace whose log and sessions this run belongs to. A copy does not last.

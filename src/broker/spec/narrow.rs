@@ -5,13 +5,12 @@ use std::ffi::OsStr;
 use std::path::PathBuf;
 
 use anyhow::Result;
-use autohand_sandbox::proxy::Domain;
 use autohand_sandbox::{Access, Source};
 
 use super::{Enforcement, JailSpec, NetworkGrants, Owner, PathRule};
 use crate::base::programs::TrustedPrograms;
 use crate::broker::profiles;
-use crate::broker::settings::NetworkMode;
+use crate::broker::settings::{GitSettings, ListedDomain, NetworkMode};
 
 #[derive(Clone, Debug)]
 pub enum Narrowing {
@@ -27,8 +26,8 @@ pub enum Narrowing {
     NoWayOut,
     /// No toolchain is granted.
     NoProfiles,
-    /// Of all that the jail can connect to, only these domains stay.
-    OnlyDomains(Vec<Domain>),
+    /// Of all that the jail can connect to, only these domains stay, and with no credential of the user's.
+    OnlyDomains(Vec<ListedDomain>),
     /// With the reason that a denial gives.
     Hide(PathBuf, &'static str),
     DenyWrite(PathBuf, &'static str),
@@ -36,7 +35,7 @@ pub enum Narrowing {
     Withhold(Vec<String>),
     /// `PATH` loses the folders that the jails before this one could write.
     TrustedPath,
-    /// Gives the jail caches of its own. Only a session's jail publishes ports.
+    /// Gives the jail caches of its own. Only a session's jail publishes ports, or uses the user's credentials.
     For(Owner),
 }
 
@@ -83,6 +82,7 @@ impl JailSpec {
             }
             Narrowing::For(owner) => {
                 (self.owner, self.grants.published_ports) = (owner, Vec::new());
+                self.network.withhold_credentials();
                 // The session's jail has said so.
                 self.restrictions.unmatched.clear();
             }
@@ -104,24 +104,50 @@ impl JailSpec {
 }
 
 impl NetworkGrants {
+    /// Whether the proxy reads the requests to some host.
+    pub fn has_routes(&self) -> bool {
+        self.mode == NetworkMode::Allowlist
+            && (!self.routes.is_empty() || self.domains.iter().any(|it| it.registry.is_some()))
+    }
+
     /// The part of `wanted` that this allows, and nothing else.
-    pub fn limited_to(&self, wanted: &[Domain]) -> Self {
-        let mut domains = Vec::new();
-        for domain in wanted {
+    pub fn limited_to(&self, wanted: &[ListedDomain]) -> Self {
+        let mut narrow = Self::default();
+        for entry in wanted {
             let shared = match self.mode {
-                NetworkMode::Off => Vec::new(),
-                NetworkMode::Allowlist => Vec::from_iter(
-                    self.domains
-                        .iter()
-                        .filter_map(|(own, source)| Some((domain.within(own)?, source.clone()))),
-                ),
-                NetworkMode::On => vec![(domain.clone(), Source::BuiltIn("what you approved".into()))],
+                NetworkMode::Off => continue,
+                NetworkMode::Allowlist => Vec::from_iter(self.domains.iter().filter_map(|own| {
+                    let registry = own.registry.clone().or(entry.registry.clone());
+                    Some(ListedDomain {
+                        domain: entry.domain.within(&own.domain)?,
+                        source: own.source.clone(),
+                        registry,
+                    })
+                })),
+                NetworkMode::On => vec![entry.clone()],
             };
             for entry in shared {
-                domains.extend(Some(entry).filter(|entry| !domains.contains(entry)));
+                narrow.domains.extend(Some(entry).filter(|entry| !narrow.domains.contains(entry)));
             }
+            let is_followed = |name: &String| self.mode == NetworkMode::On || self.registries.contains(name);
+            narrow.registries.extend(
+                entry.registry.clone().filter(|it| is_followed(it) && !narrow.registries.contains(it)),
+            );
         }
-        let mode = if domains.is_empty() { NetworkMode::Off } else { NetworkMode::Allowlist };
-        Self { mode, domains, ..Self::default() }
+        // A route also limits its host, so it stays for as long as that host does.
+        let routes = self.routes.iter().filter(|_| self.mode == NetworkMode::Allowlist);
+        narrow
+            .routes
+            .extend(routes.filter(|route| wanted.iter().any(|it| it.domain.matches(&route.host.0))).cloned());
+        if !narrow.domains.is_empty() || !narrow.routes.is_empty() {
+            narrow.mode = NetworkMode::Allowlist;
+        }
+        narrow.withhold_credentials();
+        narrow
+    }
+
+    fn withhold_credentials(&mut self) {
+        (self.git, self.withholds_logins) = (GitSettings::default(), true);
+        self.routes.iter_mut().for_each(|route| route.credential = None);
     }
 }

@@ -98,14 +98,21 @@ impl Machine {
         }
         for text in DESTINATIONS {
             let destination: Destination = text.parse().unwrap();
-            let is_listed = plan.network.domains.iter().any(|(domain, _)| domain.matches(&destination));
+            let is_listed = plan.network.hosts().any(|domain| domain.matches(&destination));
             let is_open = policy.network == Network::On || policy.network == Network::Allowlist && is_listed;
             note(is_open, format!("connect to {text}"));
+            let is_limited =
+                policy.network == Network::Allowlist && plan.network.routes.limit_of(&destination).is_some();
+            note(is_open && !is_limited, format!("send anything to {text}"));
         }
         note(
             policy.network == Network::On || policy.host_ports.contains(&5432),
             "connect to port 5432".into(),
         );
+        for route in plan.network.routes.named().filter(|_| policy.network == Network::Allowlist) {
+            note(route.credential.is_some(), format!("use the credential for {}", route.host));
+        }
+        note(plan.network.git.fetches(), "fetch".into());
         note(!policy.published_ports.is_empty(), "publish a port".into());
         for name in VARIABLES {
             let value = OsString::from(format!("value of {name}"));
@@ -140,16 +147,18 @@ fn any_settings() -> impl Strategy<Value = serde_json::Value> {
         (some_of(&GRANTABLE), some_of(&GRANTABLE), some_of(&RESTRICTABLE[1..]), some_of(&RESTRICTABLE[1..]));
     let network =
         (select(&["off", "allowlist", "on"][..]), some_of(&["@npm", "a.test", "*.a.test", "b.test:443"]));
-    (paths, network, some_of(&VARIABLES), any::<[bool; 6]>()).prop_map(|(paths, network, passed, has)| {
+    (paths, network, some_of(&VARIABLES), any::<[bool; 8]>()).prop_map(|(paths, network, passed, has)| {
         let ports = |is_so: bool, port: u16| Vec::from_iter(is_so.then_some(port));
         json!({
             "filesystem": {"allowWrite": paths.0, "allowRead": paths.1, "denyRead": paths.2, "denyWrite": paths.3},
             "network": {
                 "mode": network.0,
                 "allowedDomains": network.1,
+                "routes": Vec::from_iter(has[6].then(|| json!({"host": "a.test", "allow": ["GET /a"], "credential": {"env": "TOKEN"}}))),
                 "hostPorts": ports(has[0], 5432),
                 "publishPorts": ports(has[1], 3000),
             },
+            "git": {"fetch": has[7]},
             "passEnv": passed,
             "limits": {"processes": has[2].then_some(100)},
             "excludedCommands": Vec::from_iter(has[3].then_some("docker *")),
@@ -159,9 +168,12 @@ fn any_settings() -> impl Strategy<Value = serde_json::Value> {
     })
 }
 
+fn listed(text: &str) -> ListedDomain {
+    ListedDomain { domain: text.parse().unwrap(), source: Source::BuiltIn("a test".into()), registry: None }
+}
+
 fn any_narrowing() -> impl Strategy<Value = Narrowing> {
-    let domains =
-        |texts: Vec<&str>| Narrowing::OnlyDomains(texts.iter().map(|it| it.parse().unwrap()).collect());
+    let domains = |texts: Vec<&str>| Narrowing::OnlyDomains(texts.into_iter().map(listed).collect());
     let plain = vec![
         Narrowing::Enforced,
         Narrowing::ReadOnly,
@@ -229,7 +241,7 @@ fn each_step_changes_what_it_names() {
     assert_eq!(change(spec.widen([Widening::PassVariable("FIRST_*".into())])), ["see FIRST_DECOY"]);
     assert_eq!(
         change(spec.widen([Widening::Domain("b.test:443".parse().unwrap())])),
-        ["connect to b.test:443"]
+        ["connect to b.test:443", "send anything to b.test:443"]
     );
     assert!(change(spec.widen([Widening::ListedDomains])).contains(&"connect to a.test:443".into()));
     assert!(change(spec.narrow([Narrowing::ReadOnly]).unwrap().widen([Widening::Writable])).is_empty());

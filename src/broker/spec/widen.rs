@@ -78,7 +78,9 @@ impl JailSpec {
             Widening::Writable => self.is_read_only = false,
             Widening::Path(rule) => self.grants.paths.push(rule),
             Widening::Network(mode) => {
-                self.network.domains.retain(|_| self.network.mode != NetworkMode::Off);
+                if self.network.mode == NetworkMode::Off {
+                    (self.network.domains, self.network.routes, self.network.registries) = Default::default();
+                }
                 self.network.mode = self.network.mode.max(mode);
             }
             Widening::ListedDomains => self.network.mode = self.network.mode.max(NetworkMode::Allowlist),

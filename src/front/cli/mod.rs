@@ -26,6 +26,7 @@ use self::exit_code::{BAD_USAGE, NO_JAIL};
 pub use self::sandbox::make_attempt;
 use self::stdio::{can_ask, show, tell};
 use crate::base::host::Host;
+use crate::broker::host_git::helper;
 use crate::broker::profiles::seed;
 
 /// A coding agent whose every tool runs in a jail that the kernel enforces.
@@ -78,6 +79,10 @@ enum Subcommand {
 
 /// Returns the exit status.
 pub fn run() -> u8 {
+    // Its arguments are git's, and it runs several times for each push.
+    if std::env::args_os().nth(1).is_some_and(|it| it == helper::COMMAND) {
+        return helper::run(&Vec::from_iter(std::env::args_os().skip(2)));
+    }
     // For `sandbox run` and `skill run`, every other exit code is the command's own.
     let is_wrapper =
         ["sandbox", "skill"].iter().any(|it| std::env::args_os().skip(1).take(2).eq([it, "run"]));

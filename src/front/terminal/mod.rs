@@ -72,7 +72,7 @@ impl TerminalUi {
     pub fn open(mut settings: Settings, observer: &mut dyn Observer) -> Result<Self> {
         let (sender, updates) = mpsc::sync_channel(BACKLOG);
         let (relay, stop) = (Relay::new(sender), Stop::default());
-        settings.options.ask_about_hosts = Some(relay.host_asker());
+        settings.options.askers = relay.askers();
         settings.options.reporting = Reporting::LiveOutputAndPreviews;
         let session = Session::open(settings, Box::new(relay.clone()), stop.clone(), observer)?;
 

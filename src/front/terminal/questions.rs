@@ -1,14 +1,16 @@
-//! What the session asks while it works: about a call, a skill or a host.
+//! What the session asks while it works: about a call, a skill, a host or a push.
 
 use std::path::Path;
 use std::sync::mpsc::Sender;
 
 use autohand_sandbox::proxy;
+use ratatui_core::style::Style;
 
 use super::app::{App, Dialog};
 use super::appearance::BOLD;
 use super::call::ApprovalView;
 use super::text::{Para, exact_name, span};
+use crate::broker::host_git::{GitAnswer, GitQuestion};
 use crate::config::Mode;
 use crate::protocol::{Answer, SkillAnswer, SkillQuestion, Tool};
 
@@ -206,6 +208,52 @@ impl App {
             },
         );
         dialog.offer('n', appearance.say("No", "拒绝"), |_| {});
+        dialog.default_to_last();
+        dialog.blocks_work = true;
+        self.dialogs.push_back(dialog);
+    }
+
+    pub fn ask_about_git(&mut self, question: &GitQuestion, reply: &Sender<GitAnswer>) {
+        if self.status.mode == Mode::Unrestricted {
+            let _ = reply.send(GitAnswer::NotAsked);
+            return;
+        }
+        let (appearance, remote) = (self.appearance, exact_name(&question.remote));
+        let title = match question.is_push() {
+            true => appearance.say(
+                format!("Push to {remote}, with your login?"),
+                format!("用你的登录凭据推送到 {remote}？"),
+            ),
+            false => appearance.say(
+                format!("Fetch from {remote}, with your login?"),
+                format!("用你的登录凭据从 {remote} 获取？"),
+            ),
+        };
+        let mut dialog = Dialog::question(title, &appearance);
+        dialog.heading.extend(self.narrowing_warning());
+        dialog
+            .details
+            .extend(question.details.iter().map(|line| Para::styled("  ", exact_name(line), Style::new())));
+        let lasting = question.lasting.as_deref().map(exact_name);
+        let choices = [
+            (
+                'y',
+                question.is_push().then(|| appearance.say("Yes, once", "允许一次").into()),
+                GitAnswer::Once,
+            ),
+            (
+                if question.is_push() { 's' } else { 'y' },
+                lasting.map(|it| {
+                    appearance.say(format!("Yes, for the session: {it}"), format!("本会话内允许：{it}"))
+                }),
+                GitAnswer::Session,
+            ),
+            ('n', Some(appearance.say("No", "拒绝").into()), GitAnswer::No),
+        ];
+        for (key, label, answer) in choices {
+            let (Some::<String>(label), reply) = (label, reply.clone()) else { continue };
+            dialog.offer(key, label, move |_| _ = reply.send(answer));
+        }
         dialog.default_to_last();
         dialog.blocks_work = true;
         self.dialogs.push_back(dialog);

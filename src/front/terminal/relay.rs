@@ -3,12 +3,14 @@
 use std::sync::Arc;
 use std::sync::mpsc::{self, RecvTimeoutError, Sender, SyncSender};
 
-use autohand_sandbox::proxy::{self, Ask, Destination};
+use autohand_sandbox::proxy::{self, Destination};
 
 use super::app::App;
 use super::call::ApprovalView;
 use super::inbox::Inbox;
 use crate::base::stop::{Stop, TICK};
+use crate::broker::Askers;
+use crate::broker::host_git::{GitAnswer, GitQuestion};
 use crate::protocol::{
     Answer, ApprovalRequest, Approver, Draft, Event, GrantAnswer, GrantQuestion, Observer, PlanAnswer,
     SkillAnswer, SkillQuestion, UserQuestion,
@@ -46,23 +48,37 @@ impl Relay {
         stop: &Stop,
         put: impl FnOnce(&mut App, Sender<T>) + Send + 'static,
     ) -> Option<T> {
+        self.question_while(&|| stop.check().is_ok(), put)
+    }
+
+    fn question_while<T: Send + 'static>(
+        &self,
+        is_awaited: &dyn Fn() -> bool,
+        put: impl FnOnce(&mut App, Sender<T>) + Send + 'static,
+    ) -> Option<T> {
         let (reply, answer) = mpsc::channel();
         self.tell(|app| put(app, reply));
         loop {
             match answer.recv_timeout(TICK) {
-                Err(RecvTimeoutError::Timeout) if stop.check().is_ok() => {}
+                Err(RecvTimeoutError::Timeout) if is_awaited() => {}
                 answer => return answer.ok(),
             }
         }
     }
 
-    pub fn host_asker(&self) -> Ask {
-        let relay = self.clone();
-        Arc::new(move |destination: &Destination| {
+    pub fn askers(&self) -> Askers {
+        let (relay, for_git) = (self.clone(), self.clone());
+        let hosts = move |destination: &Destination| {
             let (host, (reply, answer)) = (destination.to_string(), mpsc::channel());
             relay.tell(move |app| app.ask_about_host(host, reply));
             answer.recv().unwrap_or(proxy::HostAnswer::No)
-        })
+        };
+        let git = move |question: GitQuestion, is_awaited: &dyn Fn() -> bool| {
+            for_git
+                .question_while(is_awaited, move |app, reply| app.ask_about_git(&question, &reply))
+                .unwrap_or(GitAnswer::No)
+        };
+        Askers { hosts: Some(Arc::new(hosts)), git: Some(Arc::new(git)) }
     }
 }
 

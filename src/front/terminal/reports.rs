@@ -122,7 +122,7 @@ impl Worker {
                 ("Also readable", "额外可读", paths(Access::Read)),
                 ("Hidden", "隐藏", paths(Access::Hidden)),
                 ("Not writable", "不可写", paths(Access::ReadOnly)),
-                ("Hosts", "主机", joined(network.domains.iter().map(|(domain, _)| domain))),
+                ("Hosts", "主机", joined(network.domains.iter().map(|it| &it.domain))),
                 ("Host ports", "本机端口", joined(&network.host_ports)),
                 ("Sockets", "套接字", paths(Access::Socket)),
                 ("Devices", "设备", paths(Access::Device)),

@@ -12,7 +12,7 @@ use super::catalog::{PROJECT_SKILL_FOLDERS, Skill};
 use super::file_ops::SkillFiles;
 use super::manifest::RequestedAccess;
 use super::skill_dir::LOCK_FILE;
-use crate::broker::settings::DomainEntry;
+use crate::broker::settings::{DomainEntry, NetworkMode};
 use crate::broker::store::RunFolder;
 use crate::broker::{Broker, JailSpec, Narrowing, Owner, PathRule, Widening};
 
@@ -84,11 +84,8 @@ impl Script {
         );
         let is_unreachable = |entry: &&DomainEntry| {
             session.backend().is_some()
-                && outer
-                    .network()
-                    .limited_to(&session.spelled_out(std::slice::from_ref(entry)))
-                    .domains
-                    .is_empty()
+                && outer.network().limited_to(&session.spelled_out(std::slice::from_ref(entry))).mode
+                    == NetworkMode::Off
         };
         lacking
             .extend(granted.domains.iter().filter(is_unreachable).map(|it| format!("--allow-domain {it}")));

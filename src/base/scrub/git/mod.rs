@@ -2,6 +2,11 @@
 
 mod syntax;
 
+use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
 pub use syntax::{parse, retain, write};
 
 use super::secret;
@@ -23,6 +28,17 @@ impl ConfigEntry {
         Self { section: section.into(), subsection: None, key: key.into(), value: Some(value.into()) }
     }
 
+    /// `name` is as `git config` takes it.
+    pub fn named(name: &str, value: impl Into<Vec<u8>>) -> Option<Self> {
+        let (header, key) = name.rsplit_once('.')?;
+        let (section, subsection) =
+            header.split_once('.').map_or((header, None), |(a, b)| (a, Some(b.into())));
+        Some(Self {
+            subsection,
+            ..Self::new(&section.to_ascii_lowercase(), &key.to_ascii_lowercase(), value)
+        })
+    }
+
     /// Whether this is `section.key`, with no subsection.
     pub fn is(&self, section: &str, key: &str) -> bool {
         self.section == section && self.subsection.is_none() && self.key == key
@@ -37,6 +53,29 @@ impl ConfigEntry {
     pub fn is_understood(&self) -> bool {
         OWN_SECTIONS.split_ascii_whitespace().any(|section| section == self.section)
     }
+}
+
+/// Adds `entries` to those that `GIT_CONFIG_COUNT` gives git.
+pub fn add_to_variables(entries: &[ConfigEntry], env: &mut BTreeMap<OsString, OsString>) {
+    const COUNT: &str = "GIT_CONFIG_COUNT";
+    let earlier =
+        env.get(OsStr::new(COUNT)).and_then(|count| count.to_str()?.parse().ok()).unwrap_or(0_usize);
+    env.insert(COUNT.into(), (earlier + entries.len()).to_string().into());
+    for (index, ConfigEntry { section, subsection, key, value }) in (earlier..).zip(entries) {
+        let middle =
+            subsection.as_ref().map(|it| format!("{}.", String::from_utf8_lossy(it))).unwrap_or_default();
+        env.insert(format!("GIT_CONFIG_KEY_{index}").into(), format!("{section}.{middle}{key}").into());
+        env.insert(
+            format!("GIT_CONFIG_VALUE_{index}").into(),
+            OsStr::from_bytes(value.as_deref().unwrap_or_default()).into(),
+        );
+    }
+}
+
+/// The pattern for `includeIf` that matches only `folder`.
+pub fn literal_pattern(folder: &Path) -> Vec<u8> {
+    let escaped = |&byte: &u8| b"*?[\\".contains(&byte).then_some(b'\\').into_iter().chain([byte]);
+    folder.as_os_str().as_bytes().iter().flat_map(escaped).collect()
 }
 
 const OWN_SECTIONS: &str = "add advice alias am apply attr author bisect blame branch checkout clean clone \

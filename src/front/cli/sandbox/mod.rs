@@ -56,8 +56,8 @@ pub enum SandboxCommand {
         json: bool,
         #[arg(ignore_case = true)]
         action: why::Verb,
-        /// A path; HOST[:PORT], a URL or a socket's path; a command line, in quotes or after `--`; or a variable's name
-        #[arg(required = true)]
+        /// A path; HOST[:PORT], a URL or a socket's path; a command line, in quotes or after `--`; a variable's name;
+        /// [REMOTE]; [REMOTE] BRANCH; or METHOD URL
         target: Vec<String>,
     },
     /// Show what ran in this workspace, where, and what was denied

@@ -1,5 +1,6 @@
 //! `autohand sandbox policy`
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::fmt::Write;
 
@@ -7,6 +8,8 @@ use anyhow::Result;
 use autohand_sandbox::{Access, Rule};
 use serde_json::json;
 
+use crate::broker::host_git::Remotes;
+use crate::broker::settings::{GitSettings, ListedDomain};
 use crate::broker::{JailSpec, Plan, Survey};
 use crate::front::cli::stdio::{show, tell};
 use crate::front::output::json_line;
@@ -27,16 +30,24 @@ pub fn run(spec: &JailSpec, json: bool) -> Result<u8> {
     let variables: Vec<_> = plan.launcher.env.keys().map(|name| name.to_string_lossy()).collect();
     let workspace = spec.workspace().root.to_string_lossy();
 
-    let network = &plan.network;
+    let (network, git) = (&plan.network, &plan.network.git);
+    let remotes = BTreeMap::from_iter(plan.remotes.iter().flat_map(Remotes::through_host));
     let limits = spec.restrictions().resources;
 
     let mut report = String::new();
     if json {
         let rules = rules.map(|(access, path, source)| json!({"access": access, "path": path.to_string_lossy(), "source": source}));
+        let routes = network.routes.named().map(|route| {
+            let (allow, credential) = (Vec::from_iter(route.allow.iter().map(ToString::to_string)), route.credential.as_ref().map(ToString::to_string));
+            json!({"host": route.host.to_string(), "allow": allow, "credential": credential, "source": route.source.to_string()})
+        });
         let whole = json!({
             "workspace": workspace,
             "network": policy.network,
-            "allowedDomains": network.domains.iter().map(|(domain, _)| domain.to_string()).collect::<Vec<_>>(),
+            "allowedDomains": network.domains.iter().map(|it| it.domain.to_string()).collect::<Vec<_>>(),
+            "downloadOnly": network.domains.iter().filter(|it| it.registry.is_some()).map(|it| it.domain.to_string()).collect::<Vec<_>>(),
+            "routes": routes.collect::<Vec<_>>(),
+            "git": {"fetch": git.fetches(), "push": Vec::from_iter(git.push.iter().map(|it| it.as_str())), "sign": git.sign, "remotes": remotes},
             "hostPorts": network.host_ports,
             "publishPorts": network.published_ports,
             "limits": {"memory": policy.budget.memory_bytes, "processes": policy.budget.processes, "temp": policy.budget.temp_bytes},
@@ -50,8 +61,19 @@ pub fn run(spec: &JailSpec, json: bool) -> Result<u8> {
     } else {
         writeln!(report, "workspace    {workspace}")?;
         writeln!(report, "network      {}", policy.network)?;
-        for (domain, source) in &network.domains {
-            writeln!(report, "domain       {domain}  ({source})")?;
+        for ListedDomain { domain, source, registry } in &network.domains {
+            let limit = if registry.is_some() { " for downloads" } else { "" };
+            writeln!(report, "domain       {domain}{limit}  ({source})")?;
+        }
+        network
+            .routes
+            .named()
+            .try_for_each(|route| writeln!(report, "route        {route}  ({})", route.source))?;
+        remotes
+            .iter()
+            .try_for_each(|(name, url)| writeln!(report, "remote       {name}, through the host: {url}"))?;
+        if *git != GitSettings::default() {
+            writeln!(report, "git          {git}")?;
         }
         network.host_ports.iter().try_for_each(|port| writeln!(report, "host port    {port}"))?;
         network.published_ports.iter().try_for_each(|port| writeln!(report, "published    {port}"))?;

@@ -67,6 +67,9 @@ pub fn run(spec: &JailSpec, json: bool, days: u32) -> Result<u8> {
 /// Says whether the entry is a new one.
 fn add(settings: &mut Value, key: &str, entry: &Value) -> bool {
     let list = key.split('.').fold(settings, |table, name| &mut table[name]);
+    if entry.is_boolean() {
+        return std::mem::replace(list, entry.clone()) != *entry;
+    }
     let mut entries = list.as_array().cloned().unwrap_or_default();
     let is_new = !entries.contains(entry);
     entries.extend(is_new.then(|| entry.clone()));
@@ -82,11 +85,17 @@ fn is_allowed_now(denial: &LoggedDenial, spec: &JailSpec, survey: &Survey) -> bo
     ) {
         ("read", _) => Attempt::Read(target.into()),
         ("write", _) => Attempt::Write(target.into()),
+        ("fetch", _) => Attempt::Fetch(target.into()),
+        ("request", _) => Attempt::Request(target.into()),
+        ("push", _) if denial.setting.is_some() => {
+            let (branch, remote) = target.split_once(" to ").unwrap_or_default();
+            Attempt::Push { branch: branch.into(), remote: remote.into() }
+        }
         ("connect", _) if target.starts_with('/') => Attempt::Socket(target.into()),
         ("connect", Some(destination)) => Attempt::Connect(destination),
         _ => {
             let is_listed =
-                |entry: &Value| spec.network().domains.iter().any(|(domain, _)| *entry == domain.to_string());
+                |entry: &Value| spec.network().domains.iter().any(|it| *entry == it.domain.to_string());
             let is_published =
                 |entry: &Value| survey.plan.network.published_ports.iter().any(|port| *entry == *port);
             return denial.setting.as_ref().is_some_and(|(key, entry)| {

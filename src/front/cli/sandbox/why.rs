@@ -9,6 +9,8 @@ use serde::Serialize;
 use crate::base::files;
 use crate::base::shell::{Route, commands_in};
 use crate::broker::explain::{Attempt, Ruling, destination_of};
+use crate::broker::settings::keys::ROUTES_KEY;
+use crate::broker::settings::{CredentialSource, RouteSettings};
 use crate::broker::{JailSpec, SOCKETS_KEY, SSH_AGENT, Survey, Withheld, withheld};
 use crate::front::cli::stdio::show;
 use crate::front::output::json_line;
@@ -21,6 +23,9 @@ pub enum Verb {
     Connect,
     Run,
     Env,
+    Fetch,
+    Push,
+    Request,
 }
 
 #[derive(Serialize)]
@@ -43,6 +48,7 @@ pub fn run(spec: &JailSpec, action: Verb, words: &[String], json: bool) -> Resul
     let target = match (words, action) {
         ([only], _) => only.clone(),
         (_, Verb::Run) => shlex::try_join(words.iter().map(String::as_str))?,
+        ([] | [_, _], Verb::Fetch | Verb::Push | Verb::Request) => words.join(" "),
         _ => bail!("one target is expected, not {}", words.len()),
     };
     let survey = Survey::of(spec)?;
@@ -53,6 +59,17 @@ pub fn run(spec: &JailSpec, action: Verb, words: &[String], json: bool) -> Resul
         Verb::Connect => rule_on(connection(&target, spec)?),
         Verb::Run => running(target, spec, &survey)?,
         Verb::Env => variable(target, spec, &survey),
+        Verb::Fetch => through_git(Some(&*target).filter(|it| !it.is_empty()), Attempt::Fetch, &survey)?,
+        Verb::Push => {
+            let (remote, branch) =
+                target.split_once(' ').map_or((None, &*target), |(remote, branch)| (Some(remote), branch));
+            ensure!(!branch.is_empty(), "a branch is expected");
+            through_git(remote, |remote| Attempt::Push { branch: branch.into(), remote }, &survey)?
+        }
+        Verb::Request => {
+            let (method, url) = target.split_once(' ').context("a method and a URL are expected")?;
+            rule_on(Attempt::Request(format!("{} {}", method.to_ascii_uppercase(), url.trim())))
+        }
     };
 
     let Explanation { allowed, target, rule, source, grant } = &answer;
@@ -80,6 +97,31 @@ fn connection(target: &str, spec: &JailSpec) -> Result<Attempt> {
         None if target.starts_with(['/', '.', '~']) => Attempt::Socket(path(target, spec)?),
         None => Attempt::Connect(target.parse().with_context(unclear)?),
     })
+}
+
+/// With no `remote`, it is `origin` or the only one.
+fn through_git(
+    remote: Option<&str>,
+    attempt: impl FnOnce(String) -> Attempt,
+    survey: &Survey,
+) -> Result<Explanation> {
+    let remotes = survey.plan.remotes.as_ref().context("the workspace is not a git repository")?;
+    let first = remotes.all().min_by_key(|(name, _)| *name != "origin").map_or("origin", |(name, _)| name);
+    let remote = remote.unwrap_or(first);
+    let mut answer = Explanation::from(survey.explainer().rule_on(attempt(remote.into())));
+    match remotes.all().find(|(name, _)| *name == remote) {
+        None => {
+            (answer.allowed, answer.rule) = (false, format!("{remote} is not a remote that you have added"));
+            answer.grant = Some("add it with `git remote add`, outside the sandbox".into());
+        }
+        Some((_, url)) if !remotes.is_through_host(url) => {
+            (answer.allowed, answer.rule) =
+                (true, "the jail's git reaches that remote by itself, with no login of yours".into());
+            (answer.source, answer.grant) = ("the jail's network and paths".into(), None);
+        }
+        Some(_) => {}
+    }
+    Ok(answer)
 }
 
 fn running(line: String, spec: &JailSpec, survey: &Survey) -> Result<Explanation> {
@@ -123,6 +165,18 @@ fn running(line: String, spec: &JailSpec, survey: &Survey) -> Result<Explanation
 }
 
 fn variable(name: String, spec: &JailSpec, survey: &Survey) -> Explanation {
+    let holds_credential =
+        |route: &RouteSettings| route.credential == Some(CredentialSource::Env(name.clone()));
+    if spec.network().routes.iter().any(holds_credential) {
+        let rule = "it holds a route's credential, so the jail has a placeholder at most".into();
+        return Explanation {
+            allowed: false,
+            target: name,
+            rule,
+            source: format!("setting {ROUTES_KEY}"),
+            grant: None,
+        };
+    }
     let (rule, source, grant) =
         match (survey.plan.launcher.env.contains_key(OsStr::new(&name)), withheld(spec, name.as_ref())) {
             (true, _) => ("the jail has it", "a profile, a flag or a setting", None),

@@ -35,7 +35,7 @@ pub enum SkillCommand {
     /// Run a skill's script in a jail of its own. Exits with its status, or 125 if no jail was started
     Run {
         #[command(flatten)]
-        flags: SandboxFlags,
+        flags: Box<SandboxFlags>,
         name: String,
         /// The script, relative to the skill's folder, and its arguments
         #[arg(required = true, trailing_var_arg = true, allow_hyphen_values = true)]
@@ -52,7 +52,7 @@ impl SkillCommand {
             Self::Remove(named) => install::remove(&host, &named)?,
             Self::List => list(&host)?,
             Self::Approve(arguments) => return approve::run(&host, &arguments),
-            Self::Run { flags, name, script } => return run_script(host, flags, &name, &script),
+            Self::Run { flags, name, script } => return run_script(host, *flags, &name, &script),
         }
         Ok(0)
     }

@@ -1,6 +1,7 @@
 //! Asks the person who has started a single task from a terminal.
 
 use std::io::{self, IsTerminal, Write};
+use std::sync::{Arc, Mutex};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::termios::{self, QueueSelector};
@@ -8,6 +9,8 @@ use rustix::termios::{self, QueueSelector};
 use crate::base::host::Host;
 use crate::base::stop::{Stop, TICK};
 use crate::base::text::inert;
+use crate::broker::Askers;
+use crate::broker::host_git::GitQuestion;
 use crate::front::cli::stdin;
 use crate::front::terminal::call_as_text;
 use crate::protocol::{
@@ -27,16 +30,30 @@ impl Console {
         (is_in_front && io::stderr().is_terminal() && !host.is_on("AUTOHAND_NON_INTERACTIVE"))
             .then(Self::default)
     }
+
+    pub fn askers(&self) -> Askers {
+        let git = |question: GitQuestion, is_awaited: &dyn Fn() -> bool| {
+            question.answer_in(&line_while(&question.as_text(), is_awaited).unwrap_or_default())
+        };
+        Askers { hosts: None, git: Some(Arc::new(git)) }
+    }
 }
 
 /// `None` at the end of the input, or if the task is stopped.
 fn line(question: &str, stop: &Stop) -> Option<String> {
+    line_while(question, &|| stop.check().is_ok())
+}
+
+fn line_while(question: &str, is_awaited: &dyn Fn() -> bool) -> Option<String> {
+    // Git asks from a thread of its own.
+    static TURN: Mutex<()> = Mutex::new(());
+    let _turn = TURN.lock();
     // What was typed before the question is no answer to it.
     termios::tcflush(io::stdin(), QueueSelector::IFlush).ok()?;
     write!(io::stderr(), "{}", inert(question)).ok()?;
     let tick = Timespec::try_from(TICK).ok()?;
     while poll(&mut [PollFd::new(&io::stdin(), PollFlags::IN)], Some(&tick)) != Ok(1) {
-        stop.check().ok()?;
+        is_awaited().then_some(())?;
     }
     stdin::read_line().ok().filter(|line| !line.is_empty()).map(|line| line.trim().into())
 }

@@ -68,12 +68,13 @@ fn prepare(
     secrets: &mut Secrets,
     output: &mut dyn Observer,
 ) -> Result<(Session, Task)> {
-    let settings = Settings::load(args.options(host)?, output)?;
+    let mut settings = Settings::load(args.options(host)?, output)?;
     secrets.clone_from(&settings.secrets);
     // In the other modes the user has said that they want no questions.
     let asks =
         matches!(settings.mode(), Mode::Interactive | Mode::Auto | Mode::Plan) && !args.json && !args.stdin;
     let console = Console::if_attended(host).filter(|_| asks);
+    settings.options.askers = console.as_ref().map(Console::askers).unwrap_or_default();
     let approver: Box<dyn Approver> = match (Callback::from_environment(host)?, console) {
         (Some(callback), _) => Box::new(callback),
         (None, Some(console)) => Box::new(console),

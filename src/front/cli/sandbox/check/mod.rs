@@ -1,6 +1,7 @@
 //! `autohand sandbox check`
 
 mod attempt;
+mod credentials;
 mod decoys;
 mod promises;
 
@@ -35,6 +36,7 @@ struct CheckReport {
     ok: bool,
     promises: Vec<PromiseResult>,
     backends: Vec<PromiseResult>,
+    credentials: Vec<PromiseResult>,
     exceptions: Vec<String>,
     limits: LimitMechanism,
 }
@@ -48,9 +50,12 @@ struct PromiseResult {
 
 pub fn run(host: &Host, flags: &SandboxFlags, json: bool) -> Result<u8> {
     // The check has decoys of its own, so it also runs where there can be no workspace.
-    let settings = match Workspace::resolve(flags, host) {
-        Ok(workspace) => project_settings(host, &workspace, flags)?.sandbox,
-        Err(_) => config::load(host, flags.config.as_deref())?.sandbox,
+    let (settings, credentials) = match Workspace::resolve(flags, host) {
+        Ok(workspace) => {
+            let config = project_settings(host, &workspace, flags)?;
+            (config.sandbox.clone(), credentials::check(config.jail(host.clone(), workspace, flags)))
+        }
+        Err(_) => (config::load(host, flags.config.as_deref())?.sandbox, Vec::new()),
     };
     let wanted = flags.sandbox_backend.unwrap_or(settings.backend).candidates();
     let mut listed = Backend::NATIVE.to_vec();
@@ -90,6 +95,7 @@ pub fn run(host: &Host, flags: &SandboxFlags, json: bool) -> Result<u8> {
         limits: if autohand_sandbox::has_cgroup() { LimitMechanism::Cgroup } else { LimitMechanism::Rlimits },
         promises,
         backends,
+        credentials,
     };
     show(&if json { json_line(&report)? } else { report.as_text()? })?;
     Ok((!report.ok).into())
@@ -106,6 +112,10 @@ impl CheckReport {
         write_rows(&mut text, &self.backends, "no")?;
         writeln!(text, "\nPromises (backend: {})", self.backend)?;
         write_rows(&mut text, &self.promises, "FAIL")?;
+        if !self.credentials.is_empty() {
+            writeln!(text, "\nCredentials that stay on the host")?;
+            write_rows(&mut text, &self.credentials, "no")?;
+        }
         let how = match self.limits {
             LimitMechanism::Cgroup => "a delegated cgroup enforces sandbox.limits",
             LimitMechanism::Rlimits => {

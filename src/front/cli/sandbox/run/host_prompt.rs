@@ -1,12 +1,13 @@
-//! Asks the user at the terminal about a host that the allowlist lacks.
+//! Asks the user at the terminal about a host that the allowlist lacks, and about a fetch or a push.
 
 use std::io::{self, IsTerminal};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
-use autohand_sandbox::proxy::{Ask, Asker, Destination, HostAnswer};
+use autohand_sandbox::proxy::{Asker, Destination, HostAnswer};
 
 use super::terminal::Console;
-use crate::broker::JailSpec;
+use crate::broker::host_git::GitQuestion;
+use crate::broker::{Askers, JailSpec};
 use crate::config::{Setting, trust};
 use crate::front::cli::stdio::tell;
 
@@ -18,10 +19,15 @@ pub struct HostPrompt {
 }
 
 impl HostPrompt {
-    /// `None` if nobody is there.
-    pub fn asker(&self) -> Option<Ask> {
-        let is_attended = io::stdin().is_terminal() && io::stderr().is_terminal();
-        is_attended.then(|| Arc::new(self.clone()) as Ask)
+    pub fn askers(&self) -> Askers {
+        if !io::stdin().is_terminal() || !io::stderr().is_terminal() {
+            return Askers::default();
+        }
+        let console = Arc::clone(&self.console);
+        let git = move |question: GitQuestion, is_awaited: &dyn Fn() -> bool| {
+            question.answer_in(&console.wait().ask(&question.as_text(), is_awaited).unwrap_or_default())
+        };
+        Askers { hosts: Some(Arc::new(self.clone())), git: Some(Arc::new(git)) }
     }
 
     pub fn ask_on(&self, console: Arc<Console>) {

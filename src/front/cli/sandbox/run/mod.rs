@@ -34,7 +34,7 @@ pub fn run(spec: JailSpec, command: Vec<OsString>) -> Result<u8> {
 pub fn wrap(spec: JailSpec, command: Vec<OsString>, line: String) -> Result<u8> {
     let directory = spec.workspace().cwd.clone();
     let host_prompt = HostPrompt::default();
-    let broker = Broker::start_asking(spec, host_prompt.asker())?;
+    let broker = Broker::start_asking(spec, host_prompt.askers())?;
     // No flag widens a skill's jail.
     let masked = broker.masks_notice().filter(|_| *broker.spec().owner() == Owner::Session);
     broker.take_notices().iter().chain(&masked).for_each(|notice| tell(notice));
