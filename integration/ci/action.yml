@@ -1,10 +1,19 @@
 name: autohand
-description: Runs a coding task in a jail with no network, and keeps its patch and its log.
+description: Runs a coding task in a jail with no network, checks it, and keeps its patch and its receipt.
 
 inputs:
   task:
     description: What to do.
     required: true
+  verify:
+    description: A command that must pass on the patched code.
+    default: ""
+  token-budget:
+    description: The most tokens to use.
+    default: ""
+  branch:
+    description: Push the result to this new branch, if the task succeeds.
+    default: ""
   artifact:
     description: The name of the artifact that holds the results.
     default: autohand
@@ -30,18 +39,21 @@ runs:
       shell: bash
       env:
         TASK: ${{ inputs.task }}
+        AUTOHAND_VERIFY: ${{ inputs.verify }}
+        AUTOHAND_TOKEN_BUDGET: ${{ inputs.token-budget }}
+        AUTOHAND_BRANCH: ${{ inputs.branch }}
       run: |
         results=$(mktemp -d -p "$RUNNER_TEMP")/results
         echo "results=$results" >> "$GITHUB_OUTPUT"
         # The runner obeys lines of output that look like its commands, and the model writes these.
         resume=$(od -An -N16 -tx8 /dev/urandom | tr -d ' ')
         echo "::stop-commands::$resume"
-        trap 'printf "\n::%s::\n" "$resume"' EXIT
+        trap 'cat "$results/summary.md" >> "$GITHUB_STEP_SUMMARY" || true; printf "\n::%s::\n" "$resume"' EXIT
         printenv TASK | PATH=$RUNNER_TEMP/autohand/bin:$PATH "$GITHUB_ACTION_PATH/autohand-task" "$results"
 
     - name: Keep the results
       if: always() && steps.task.outputs.results != ''
-      uses: actions/upload-artifact@v4
+      uses: actions/upload-artifact@v7
       with:
         name: ${{ inputs.artifact }}
         path: ${{ steps.task.outputs.results }}

@@ -30,11 +30,16 @@ spec:
             - |
               git clone --quiet --depth 1 -- "$REPOSITORY" project
               cd project
+              export AUTOHAND_BRANCH=${BRANCHES:+$BRANCHES/$JOB_COMPLETION_INDEX}
               exec autohand-task "$RESULTS/$HOSTNAME-$EPOCHSECONDS" < "$TASKS/$JOB_COMPLETION_INDEX"
           env:
             - { name: REPOSITORY, value: "https://git.example.com/project.git" }
             - { name: TASKS, value: /tasks }
             - { name: RESULTS, value: /results }
+            - { name: AUTOHAND_VERIFY, value: "" }
+            - { name: AUTOHAND_TOKEN_BUDGET, value: "2000000" }
+            # With a name, each task that succeeds is pushed to NAME/INDEX. REPOSITORY then needs a login.
+            - { name: BRANCHES, value: "" }
           envFrom:
             - secretRef: { name: autohand-key }
           securityContext:

@@ -1,8 +1,8 @@
-//! What ends a task from outside: a signal, another thread, or the clock.
+//! What ends a task from outside: a signal, another thread, the clock, or the budget of tokens.
 
 use std::io::{self, IsTerminal};
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
 
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGXFSZ};
@@ -17,6 +17,8 @@ pub enum Stopped {
     Signal(i32),
     #[error("the run reached its limit of {} s (--timeout, agent.runTimeout)", .0.as_secs())]
     OutOfTime(Duration),
+    #[error("the run has used {used} tokens, and its budget is {budget} (--token-budget)")]
+    OutOfTokens { used: u64, budget: u64 },
 }
 
 /// Clones share one state. The default has no time limit and catches no signal.
@@ -25,6 +27,8 @@ pub struct Stop {
     signal: Arc<AtomicUsize>,
     signalled: Arc<AtomicBool>,
     clock: Arc<Mutex<Option<Clock>>>,
+    tokens_used: Arc<AtomicU64>,
+    token_budget: Arc<OnceLock<u64>>,
 }
 
 #[derive(Clone, Copy)]
@@ -52,6 +56,29 @@ impl Stop {
 
     pub fn start_clock(&self, limit: Duration) {
         *self.clock() = Some(Clock { start: Instant::now(), limit });
+    }
+
+    pub fn set_token_budget(&self, budget: u64) {
+        let _ = self.token_budget.set(budget);
+    }
+
+    pub fn count_tokens(&self, tokens: u64) {
+        let _ = self
+            .tokens_used
+            .fetch_update(Ordering::SeqCst, Ordering::SeqCst, |used| Some(used.saturating_add(tokens)));
+    }
+
+    /// With estimates for what no provider has counted.
+    pub fn tokens_used(&self) -> u64 {
+        self.tokens_used.load(Ordering::SeqCst)
+    }
+
+    /// Call it before each request to a model. What has been paid for may still be used.
+    pub fn check_budget(&self) -> Result<(), Stopped> {
+        let (used, budget) = (self.tokens_used(), self.token_budget.get());
+        budget
+            .filter(|budget| used >= **budget)
+            .map_or(Ok(()), |&budget| Err(Stopped::OutOfTokens { used, budget }))
     }
 
     /// Does what Ctrl-C does.

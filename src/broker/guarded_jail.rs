@@ -5,13 +5,13 @@ use std::ffi::{OsStr, OsString};
 use std::io::{PipeReader, PipeWriter, Read, Write};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use autohand_sandbox::watch::Watch;
 use autohand_sandbox::{
     Backend, GuardFiles, Jail, Network, Overrun, PortForwards, Process, Program, ProxyPort, Questions, Reads,
-    ResourceBudget, Sites, TEMP_FOLDERS,
+    Sites, TEMP_FOLDERS,
 };
 use rustix::event::{PollFd, PollFlags, Timespec};
 
@@ -80,6 +80,10 @@ struct JailState {
     /// Whether the jail has had a process since it was last seen empty.
     was_active: bool,
     has_run: bool,
+    /// Since the watching thread last looked.
+    has_spawned: bool,
+    /// It waits with no timeout, since the jail has no process.
+    is_watcher_asleep: bool,
     is_closed: bool,
     reports: HostReports,
     notices: Vec<String>,
@@ -90,7 +94,7 @@ impl GuardedJail {
         let proxy_port = (spec.network().mode == NetworkMode::Allowlist).then(ProxyPort::reserve).transpose();
         let mut proxy_port = proxy_port.context("cannot open a port for the allowlist's proxy")?;
         let mut survey = Survey::for_proxy_at(proxy_port.as_ref().map_or(0, ProxyPort::port), spec)?;
-        let services = HostServices::start(spec, &mut survey, askers)?;
+        let services = HostServices::start(spec, &mut survey, askers, session.record.clone())?;
         let Survey { plan, protection, explaining, .. } = survey;
         proxy_port.iter_mut().try_for_each(|port| services.configure(port, spec, &plan.network))?;
         let Plan { mut launcher, seeds, notices, guarded_area, commit_notices, .. } = plan;
@@ -115,13 +119,18 @@ impl GuardedJail {
             running: Vec::new(),
             was_active: false,
             has_run: false,
+            has_spawned: false,
+            is_watcher_asleep: false,
             is_closed: false,
             reports: services.reports.clone(),
             notices,
         };
         state.adopt(jail)?;
         state.seed(seeds);
-        let shared = Arc::new(Shared { state: Mutex::new(state), limits: spec.restrictions().resources });
+        let shared = Arc::new(Shared {
+            state: Mutex::new(state),
+            limits: spec.restrictions().resources.with_defaults(),
+        });
         session.add(&shared);
         let watcher = Arc::clone(&shared);
         std::thread::Builder::new().spawn(move || watcher.watch_until_stopped(&stopped, &woken))?;
@@ -210,7 +219,10 @@ impl GuardedJail {
         request.reads = state.protection.reads_for(request.reads, self.backend);
         let jail = state.jail.as_ref().context("there is no jail")?;
         let process = Arc::new(jail.spawn(request.into_command(&state.launcher.env))?);
-        state.was_active = true;
+        (state.was_active, state.has_spawned) = (true, true);
+        if std::mem::take(&mut state.is_watcher_asleep) {
+            let _ = (&*state.wake).write(b"!");
+        }
         state.running.push(Arc::clone(&process));
         Ok(process)
     }
@@ -262,6 +274,7 @@ impl GuardedJail {
         let _ = state.update(Phase::AfterTheLast);
         (state.ports, state.jail, state.is_closed) = (None, None, true);
         state.protection.close();
+        state.notices.extend(self.services.closing_notice());
         Some((state.take_notices(), refused))
     }
 }
@@ -272,43 +285,48 @@ impl Shared {
     }
 
     fn watch_until_stopped(&self, stopped: &PipeReader, mut woken: &PipeReader) {
-        let mut is_stopped_after = |pause: Duration, watch: Option<&Watch>| {
+        // Says whether something has happened, or `None` if the thread is to end.
+        let mut wait = |pause: Option<Duration>, watch: Option<&Watch>| {
             let mut sources = vec![PollFd::new(stopped, PollFlags::IN), PollFd::new(woken, PollFlags::IN)];
             sources.extend(watch.map(|watch| PollFd::new(watch, PollFlags::IN)));
-            let _ = rustix::event::poll(&mut sources, Timespec::try_from(pause).ok().as_ref());
-            let [is_stopped, was_woken] = [0, 1].map(|source| !sources[source].revents().is_empty());
-            let _ = was_woken.then(|| woken.read(&mut [0; 512]));
-            is_stopped
+            let _ =
+                rustix::event::poll(&mut sources, pause.and_then(|it| Timespec::try_from(it).ok()).as_ref());
+            let ready = Vec::from_iter(sources.iter().map(|source| !source.revents().is_empty()));
+            let _ = ready[1].then(|| woken.read(&mut [0; 512]));
+            (!ready[0]).then_some(ready.contains(&true))
         };
         std::thread::sleep(WATCH_AFTER);
-        let pause = if ResourceBudget::from(self.limits) == ResourceBudget::default() {
-            POLL_INTERVAL
-        } else {
-            METER_INTERVAL
-        };
-        let mut watch = None;
-        let mut next_try = std::time::Instant::now();
+        let (mut watch, mut has_news) = (None, true);
+        let (mut next_try, mut next_update) = (Instant::now(), Instant::now());
         loop {
             let mut state = self.lock();
             if state.is_closed {
                 return;
             }
-            // Without a file watch each try scans everything, so the tries get a tenth of the time at most.
-            let started = std::time::Instant::now();
-            if started >= next_try && (watch.is_none() || state.was_active) {
-                watch = state.protection.guard.lock().start_watch();
-                next_try = started + POLL_INTERVAL.max(started.elapsed() * 10);
-            }
             self.enforce_resource_limits(&mut state);
-            if state.protection.is_supervised() {
-                let _ = state.update(Phase::During);
+            let started = Instant::now();
+            if has_news || started >= next_update {
+                // Without a file watch each try scans everything, so the tries get a tenth of the time at most.
+                if started >= next_try && (watch.is_none() || state.was_active) {
+                    watch = state.protection.guard.lock().start_watch();
+                    next_try = started + POLL_INTERVAL.max(started.elapsed() * 10);
+                }
+                let is_idle = !state.was_active
+                    || state.jail.as_ref().is_none_or(|jail| matches!(jail.is_idle(), Ok(true)));
+                if state.protection.is_supervised() {
+                    let _ = state.update(Phase::During);
+                }
+                // Waking for each of many short commands would cost more than one more round.
+                state.is_watcher_asleep =
+                    is_idle && started >= next_update && !std::mem::take(&mut state.has_spawned);
+                next_update = if started >= next_update { started + POLL_INTERVAL } else { next_update };
             }
+            let pause = (!state.is_watcher_asleep).then_some(METER_INTERVAL);
             drop(state);
             // Lets a burst of changes gather.
             std::thread::sleep(Duration::from_micros(500));
-            if is_stopped_after(pause, watch.as_deref()) {
-                return;
-            }
+            let Some(news) = wait(pause, watch.as_deref()) else { return };
+            has_news = news;
         }
     }
 

@@ -4,11 +4,12 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use autohand_sandbox::ProxyPort;
+use autohand_sandbox::proxy::{Ask, Asker, Destination, HostAnswer};
 
 use super::host_git::{HostGit, Serving};
 use super::network::{Askers, HostReports, NetworkAccess, ProxyLog};
 use super::routes::{Authority, CredentialReader, RouteInterceptor};
-use super::{JailSpec, Survey, environment};
+use super::{JailSpec, RunRecord, Survey, environment};
 use crate::base::programs::TrustedPrograms;
 
 pub struct HostServices {
@@ -21,8 +22,8 @@ pub struct HostServices {
 }
 
 impl HostServices {
-    pub fn start(spec: &JailSpec, survey: &mut Survey, askers: Askers) -> Result<Self> {
-        let (Survey { plan, protection, git_socket, .. }, reports) = (survey, HostReports::default());
+    pub fn start(spec: &JailSpec, survey: &mut Survey, askers: Askers, record: RunRecord) -> Result<Self> {
+        let (Survey { plan, protection, git_socket, .. }, reports) = (survey, HostReports::new(record));
         let git = git_socket.take().zip(plan.remotes.take()).map(|(socket, remotes)| {
             let (mirrors, run) = (protection.store.git_mirrors(), protection.store.folders.run.clone());
             let (signer, launcher, env) =
@@ -52,7 +53,12 @@ impl HostServices {
             credentials,
             self.reports.clone(),
         );
-        self.proxy_log.attach(port, network, spec.host(), self.askers.hosts.clone(), Arc::new(interceptor))
+        let asker = self
+            .askers
+            .hosts
+            .clone()
+            .map(|person| Arc::new(WithinCeiling { person, spec: spec.clone() }) as Ask);
+        self.proxy_log.attach(port, network, spec.host(), asker, Arc::new(interceptor))
     }
 
     /// Whether a person has let git reach a remote for the session.
@@ -60,8 +66,27 @@ impl HostServices {
         self.git.as_ref().is_some_and(Serving::has_answers)
     }
 
+    pub fn closing_notice(&self) -> Option<String> {
+        self.git.as_ref()?.unsent_notice()
+    }
+
     pub fn forget_answers(&self) {
         self.proxy_log.forget_answers();
         self.git.iter().for_each(Serving::forget_answers);
+    }
+}
+
+/// Asks about no host that the managed policy forbids.
+struct WithinCeiling {
+    person: Ask,
+    spec: JailSpec,
+}
+
+impl Asker for WithinCeiling {
+    fn ask(&self, destination: &Destination, is_awaited: &dyn Fn() -> bool) -> Option<HostAnswer> {
+        match self.spec.is_permitted(|policy| policy.allows_host(destination, false)) {
+            true => self.person.ask(destination, is_awaited),
+            false => Some(HostAnswer::No),
+        }
     }
 }

@@ -61,7 +61,7 @@ pub struct RequestEnd {
     pub notices: Vec<String>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct LoggedDenial {
     pub action: String,
     pub target: String,
@@ -127,24 +127,29 @@ impl LogFile {
         denials: &[Ruling],
         notices: &[String],
     ) -> Result<()> {
-        let redact = |text: &String| self.redactor.redact(text);
-        let denials = denials.iter().map(|ruling| {
-            let (action, target) = ruling.attempt.verb_and_target();
-            let setting = ruling.grant.as_ref().filter(|_| ruling.caveat.is_none()).and_then(Grant::setting);
-            let setting =
-                setting.filter(|(_, entry)| entry.as_str().is_none_or(|it| self.redactor.redact(it) == it));
-            LoggedDenial {
-                action: action.into(),
-                target: redact(&target),
-                rule: redact(&ruling.rule),
-                source: ruling.source.clone(),
-                grant: ruling.remedy().as_ref().map(redact),
-                setting: setting.map(|(key, entry)| (key.into(), entry)),
-                seen: ruling.certainty == Certainty::Seen,
-            }
-        });
-        let notices = notices.iter().take(20).map(redact).collect();
-        self.append(id, LogEvent::Result(RequestEnd { status, denials: denials.collect(), notices }))
+        let denials = denials.iter().map(|ruling| self.denial(ruling)).collect();
+        let notices = notices.iter().take(20).map(|notice| self.redactor.redact(notice)).collect();
+        self.append(id, LogEvent::Result(RequestEnd { status, denials, notices }))
+    }
+
+    pub fn redacted(&self, line: &str) -> String {
+        self.redactor.redact_line(line)
+    }
+
+    pub fn denial(&self, ruling: &Ruling) -> LoggedDenial {
+        let redact = |text: &str| self.redactor.redact(text);
+        let (action, target) = ruling.attempt.verb_and_target();
+        let setting = ruling.grant.as_ref().filter(|_| ruling.caveat.is_none()).and_then(Grant::setting);
+        let setting = setting.filter(|(_, entry)| entry.as_str().is_none_or(|it| redact(it) == it));
+        LoggedDenial {
+            action: action.into(),
+            target: redact(&target),
+            rule: redact(&ruling.rule),
+            source: ruling.source.clone(),
+            grant: ruling.remedy().as_deref().map(redact),
+            setting: setting.map(|(key, entry)| (key.into(), entry)),
+            seen: ruling.certainty == Certainty::Seen,
+        }
     }
 
     fn append(&self, id: RequestId, event: LogEvent) -> Result<()> {

@@ -24,6 +24,7 @@ mod request;
 mod request_log;
 mod roots;
 pub mod routes;
+mod run_record;
 mod session_jails;
 pub mod settings;
 mod spec;
@@ -46,7 +47,6 @@ use self::explain::{Audience, Ruling};
 pub use self::git::CONVERSIONS;
 use self::guarded_jail::GuardedJail;
 pub use self::launcher::NoJail;
-use self::log::LogFile;
 pub use self::network::Askers;
 use self::network::{Loopback, NetworkAccess};
 pub use self::plan::Plan;
@@ -55,12 +55,14 @@ pub use self::request::{Place, Purpose, Request, RequestId, Spawned};
 pub use self::request_log::JailReport;
 use self::request_log::RequestLog;
 pub use self::roots::refuse_if_dangerous;
+pub use self::run_record::{Pushed, Recorded, RunRecord};
 pub use self::session_jails::{ChangeLog, SessionJails};
 pub use self::settings::keys::SOCKETS_KEY;
 pub use self::settings::path_from_setting;
-use self::settings::{DomainEntry, GitSettings, ListedDomain};
+use self::settings::{DomainEntry, GitSettings, ListedDomain, NetworkMode};
 pub use self::spec::{
-    Enforcement, JailSpec, Narrowing, OWN_SETTINGS, Owner, PathRule, Relocation, SSH_AGENT, Widening,
+    Enforcement, JailSpec, MANAGED_FILE, ManagedPolicy, Narrowing, OWN_SETTINGS, Owner, PathRule, Relocation,
+    SSH_AGENT, Widening, managed_source,
 };
 use self::store::RunFolder;
 pub use self::survey::Survey;
@@ -146,8 +148,16 @@ impl Broker {
             .extend(own_folder.as_ref().map(|_| (SKILLS_VARIABLE.into(), skill_copies.clone().into())));
         let outside = Arc::new(Mutex::new(None));
         session.add(&outside);
+        let network = spec.network();
+        if jail.is_err()
+            || network.mode == NetworkMode::On
+            || !network.host_ports.is_empty()
+            || network.shares_loopback
+        {
+            session.record.note_unseen_connections();
+        }
         Ok(Self {
-            requests: RequestLog::new(LogFile::of(&spec)?, spec.owner().clone()),
+            requests: RequestLog::new(&spec, session.record.clone())?,
             jail: jail.ok(),
             outside,
             session,
@@ -208,6 +218,11 @@ impl Broker {
     /// Where to put copies of skills. Commands can read it, and cannot change it.
     pub fn skill_copies(&self) -> PathBuf {
         self.skill_copies.clone()
+    }
+
+    /// `None` if there is no sandbox.
+    pub fn run_folder(&self) -> Option<PathBuf> {
+        self.jail.as_ref().map(GuardedJail::run_folder)
     }
 
     /// Has the next report start with `report`, which is another jail's.

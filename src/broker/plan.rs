@@ -17,7 +17,7 @@ use super::path_rules::PolicyBuilder;
 use super::profiles::{self, Hints, ProfileInputs, Provision, SecretKinds};
 use super::routes::{Authority, BUNDLE, KEYSTORE};
 use super::settings::keys::{ROUTES_KEY, SOCKETS_KEY};
-use super::spec::{JailSpec, OWN_SETTINGS, Owner, PathRule, SSH_AGENT};
+use super::spec::{JailSpec, OWN_SETTINGS, Owner, PathRule, SSH_AGENT, managed_source};
 use super::store::JailFolders;
 use super::{SKILLS_VARIABLE, environment, roots, store};
 use crate::base::files;
@@ -113,7 +113,7 @@ impl Plan {
         let others = others.into_iter().flat_map(|access| spec.paths(access));
         rules.into_iter().chain(others).try_for_each(|rule| builder.add_rule(rule))?;
         add_own_folders(&mut builder, spec, own)?;
-        let mut files = add_profiles(&mut builder, &mut provision, own)?;
+        let mut files = add_profiles(&mut builder, &mut provision, spec, own)?;
         let network = NetworkAccess::resolve(spec, provision.presets, provision.mirrors)?;
         let authority =
             has_routes.then(|| Authority::new(&provision.certificates).map(Arc::new)).transpose()?;
@@ -144,6 +144,10 @@ impl Plan {
         let absent = sockets.iter().filter(|socket| !socket.path.exists());
         notices.extend(absent.map(|socket| format!("{SOCKETS_KEY}: there is no {}", socket.path.display())));
         notices.extend(spec.unmatched_notice());
+        notices.extend(
+            (!spec.withheld().is_empty())
+                .then(|| format!("{} does not allow {}", managed_source(), spec.withheld().join(", "))),
+        );
         if mode == Network::On && !spec.network().routes.is_empty() {
             notices.push(format!(
                 "{ROUTES_KEY} has no effect while the network is on; it needs the allowlist mode"
@@ -252,11 +256,16 @@ fn add_own_folders(builder: &mut PolicyBuilder, spec: &JailSpec, own: &JailFolde
 fn add_profiles(
     builder: &mut PolicyBuilder,
     provision: &mut Provision,
+    spec: &JailSpec,
     own: &JailFolders,
 ) -> Result<Vec<(PathBuf, Vec<u8>)>> {
     for (paths, access) in [(&provision.read, Access::Read), (&provision.devices, Access::Device)] {
         for (path, source) in paths {
-            if !builder.spec_hides(path) {
+            // The jail's git starts autohand as its helper.
+            let is_permitted = spec.is_permitted(|it| {
+                it.allows_toolchain(path, &access) || std::env::current_exe().is_ok_and(|it| it == *path)
+            });
+            if is_permitted && !builder.spec_hides(path) {
                 // A profile lists what may be there. What cannot be granted is simply not seen.
                 let _ = builder.grant(path, access.clone(), source.clone());
             }

@@ -10,7 +10,8 @@ use autohand_sandbox::{Attributed, Exit, Process};
 use super::explain::{Evidence, Explainer, Grant, Ruling};
 use super::log::LogFile;
 use super::request::{Place, Purpose, Request, RequestId, Spawned};
-use super::spec::Owner;
+use super::run_record::RunRecord;
+use super::spec::{JailSpec, ManagedPolicy, Owner};
 
 const MAX_DENIALS: usize = 64;
 /// A request that has ended is remembered for a while: what it started may run on, and its output may yet be read.
@@ -43,6 +44,8 @@ pub struct Refusals {
 pub struct RequestLog {
     file: LogFile,
     owner: Owner,
+    managed: Option<Arc<ManagedPolicy>>,
+    record: RunRecord,
     requests: Mutex<Requests>,
 }
 
@@ -84,8 +87,9 @@ enum RequestState {
 }
 
 impl RequestLog {
-    pub fn new(file: LogFile, owner: Owner) -> Self {
-        Self { file, owner, requests: Mutex::default() }
+    pub fn new(spec: &JailSpec, record: RunRecord) -> Result<Self> {
+        let (owner, managed) = (spec.owner().clone(), spec.managed().cloned());
+        Ok(Self { file: LogFile::of(spec)?, owner, managed, record, requests: Mutex::default() })
     }
 
     /// `place_name` is where `spawn` will run the request.
@@ -97,6 +101,9 @@ impl RequestLog {
     ) -> Result<Spawned> {
         let id = self.lock().next_id();
         self.lock().note(self.file.request(id, &request.about, &request.directory, place_name));
+        if let (Purpose::Command(line), Place::Outside) = (&request.about, request.place) {
+            self.record.add_outside(self.file.redacted(line));
+        }
         let (purpose, directory, place) = (request.about.clone(), request.directory.clone(), request.place);
         let process = spawn(request).inspect_err(|error| {
             self.lock().note(self.file.result(id, None, &[], &[format!("{error:#}")]));
@@ -179,12 +186,14 @@ impl RequestLog {
 
     /// No flag of the session's widens a skill's or a server's jail alone.
     fn worded(&self, ruling: &Ruling) -> Ruling {
+        let ruling = ruling.clone().under(self.managed.as_deref());
         let grant = match &self.owner {
-            Owner::Session => ruling.grant.clone(),
+            _ if ruling.grant == Some(Grant::Managed) => Some(Grant::Managed),
+            Owner::Session | Owner::Check => ruling.grant.clone(),
             Owner::Skill(folder) => ruling.grant.as_ref().map(|grant| grant.for_skill(folder)),
             Owner::Server(name) => ruling.grant.as_ref().map(|_| Grant::ByServer(name.clone())),
         };
-        Ruling { grant, ..ruling.clone() }
+        Ruling { grant, ..ruling }
     }
 
     fn log_ended(
@@ -205,6 +214,7 @@ impl RequestLog {
                 Some(exit) => {
                     let KnownRequest { id, denials, notices, .. } = request;
                     written = written.and(self.file.result(*id, exit.map(Exit::code), denials, notices));
+                    self.record.add_denials(denials.iter().map(|ruling| self.file.denial(ruling)));
                     request.is_logged = true;
                 }
             }

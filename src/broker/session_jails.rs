@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use autohand_sandbox::{Jail, SaveReply, SaveRequest};
 
 use super::guard::Rewrite;
+use super::run_record::RunRecord;
 
 /// One task's record of who changed what.
 pub trait ChangeLog: Send + Sync {
@@ -33,7 +34,10 @@ pub(super) trait Tracked: Send + Sync {
 
 /// Clones share one list.
 #[derive(Clone, Default)]
-pub struct SessionJails(Arc<Mutex<Members>>);
+pub struct SessionJails {
+    members: Arc<Mutex<Members>>,
+    pub record: RunRecord,
+}
 
 #[derive(Default)]
 struct Members {
@@ -69,7 +73,7 @@ impl SessionJails {
     }
 
     fn lock(&self) -> MutexGuard<'_, Members> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.members.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

@@ -72,6 +72,11 @@ impl JailFolders {
     }
 }
 
+/// The cache of a check's jail, whose own folder is `run`.
+pub fn check_cache(run: &Path) -> PathBuf {
+    run.join("cache")
+}
+
 pub struct Store {
     pub folders: JailFolders,
     pub ledgers: PathBuf,
@@ -118,11 +123,13 @@ impl Store {
         in_some_home(host, |home| {
             let (session, home) = (RunFolder::create_in(home)?, home.canonicalize()?);
             let project = project_in(&home, workspace);
-            let cache = project.join(match owner {
-                Owner::Session => "cache".into(),
-                Owner::Skill(folder) => format!("cache-skill-{}", digest::of_path(folder)),
-                Owner::Server(name) => format!("cache-mcp-{}", digest::of_path(name.as_ref())),
-            });
+            let cache = match owner {
+                Owner::Session => project.join("cache"),
+                Owner::Skill(folder) => project.join(format!("cache-skill-{}", digest::of_path(folder))),
+                Owner::Server(name) => project.join(format!("cache-mcp-{}", digest::of_path(name.as_ref()))),
+                Owner::Check => check_cache(session.path()),
+            };
+            create_private(&project)?;
             create_private(&cache)?;
             create_private(&session.path().join(SCRATCH))?;
             let [ledgers, quarantine, made, readable, worktrees, hook_versions] =

@@ -47,6 +47,7 @@ impl Survey {
             read_only: if spec.is_read_only() { plan.guarded_area.changeable.clone() } else { Vec::new() },
             has_stand_ins,
             can_push: spec.can_push(),
+            managed: spec.managed().cloned(),
         };
         Ok(Self { plan, protection, explaining: explaining.into(), git_socket })
     }

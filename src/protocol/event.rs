@@ -73,6 +73,7 @@ pub enum Event {
         #[serde(skip)]
         is_approved: bool,
     },
+    Check(CheckRun),
     /// Only with `--debug`.
     Debug {
         message: String,
@@ -80,6 +81,7 @@ pub enum Event {
     /// Always the last event.
     Finish {
         exit_code: u8,
+        reason: FinishReason,
         answer: Option<String>,
         error: Option<String>,
         usage: Usage,
@@ -87,6 +89,29 @@ pub enum Event {
     /// For a front end that a person steers. It is no part of `--json`.
     #[serde(skip)]
     Detail(Detail),
+}
+
+/// One run of the `--verify` command.
+#[derive(Clone, Serialize)]
+pub struct CheckRun {
+    pub command: String,
+    /// From 1.
+    pub attempt: u32,
+    pub passed: bool,
+    pub exit_code: Option<i32>,
+    pub output: String,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum FinishReason {
+    Done,
+    Unverified,
+    Budget,
+    Iterations,
+    Timeout,
+    Interrupted,
+    Error,
 }
 
 #[derive(Clone)]

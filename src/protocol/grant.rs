@@ -4,7 +4,7 @@ use std::fmt;
 use std::num::NonZeroU16;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use autohand_sandbox::{Access, Source};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -14,7 +14,7 @@ use crate::broker::settings::keys::{
     ALLOW_READ_KEY, ALLOW_WRITE_KEY, DEVICES_KEY, DOMAINS_KEY, HOST_PORTS_KEY, PUBLISH_PORTS_KEY, SOCKETS_KEY,
 };
 use crate::broker::settings::{NetworkMode, SandboxFlags};
-use crate::broker::{JailSpec, PathRule, Widening, Workspace};
+use crate::broker::{JailSpec, PathRule, Widening, Workspace, managed_source};
 
 /// A grant that a running session can take on. Sessions store this type.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -57,7 +57,9 @@ impl SessionGrant {
             | Grant::OpenNetwork
             | Grant::WholeHost(_)
             | Grant::Request(_)
+            | Grant::NoGraphQl
             | Grant::Fetch
+            | Grant::Managed
             | Grant::Push(_)
             | Grant::PushInPerson
             | Grant::Remove(..)
@@ -120,7 +122,7 @@ impl SessionGrant {
         let by_setting = |key: &str| Source::Setting(key.into());
         let rule =
             |path: &PathBuf, access, source| Widening::Path(PathRule { path: path.clone(), access, source });
-        spec.widen([match self {
+        let wide = spec.widen([match self {
             Self::Read(path) => rule(path, Access::Read, by_flag("--allow-read")),
             Self::WriteFolder(path) => {
                 // A refused folder must fail here, before the running jail is ended.
@@ -143,7 +145,9 @@ impl SessionGrant {
             Self::SkillWrites(_) => return Ok(spec.clone()),
             Self::Allowlist => Widening::ListedDomains,
             Self::Asking => Widening::Network(NetworkMode::Allowlist),
-        }])
+        }])?;
+        ensure!(wide.withheld().len() == spec.withheld().len(), "{} does not allow it", managed_source());
+        Ok(wide)
     }
 }
 

@@ -111,7 +111,7 @@ impl Client {
     }
 
     pub fn reply(&mut self, prompt: Prompt<'_>, stop: &Stop, progress: &mut OnProgress<'_>) -> Result<Reply> {
-        self.runtime.run(stop, self.server.reply(prompt, progress))?
+        self.runtime.run(stop, self.server.reply(prompt, stop, progress))?
     }
 
     /// One question, with no tools and nothing shown on the way.
@@ -146,7 +146,12 @@ impl ModelServer {
         }
     }
 
-    async fn reply(&mut self, prompt: Prompt<'_>, progress: &mut OnProgress<'_>) -> Result<Reply> {
+    async fn reply(
+        &mut self,
+        prompt: Prompt<'_>,
+        stop: &Stop,
+        progress: &mut OnProgress<'_>,
+    ) -> Result<Reply> {
         let endpoint = self.transport.endpoint();
         let (author, opening) =
             (format!("{}/{}", endpoint.name, endpoint.model), history::opening_digest(prompt));
@@ -156,7 +161,7 @@ impl ModelServer {
             whole = self.refused_images.left_out_of(&whole).map_or(whole, Cow::from);
             let messages = history::fitted(&whole, &author, &opening);
             let prompt = Prompt { messages: &messages, ..prompt };
-            let mut failure = match self.attempt(prompt, progress).await {
+            let mut failure = match self.counted_attempt(prompt, stop, progress).await? {
                 Ok(reply) => return Ok(Reply { author, opening, ..reply }),
                 Err(failure) => failure,
             };
@@ -246,6 +251,33 @@ impl ModelServer {
             ". It does not offer the model {model}. Choose one with --model or /model: {}{more}",
             first.join(", ")
         )
+    }
+
+    /// A reply that breaks off, or comes with no count, is paid for too.
+    async fn counted_attempt(
+        &mut self,
+        prompt: Prompt<'_>,
+        stop: &Stop,
+        progress: &mut OnProgress<'_>,
+    ) -> Result<Result<Reply, RequestFailure>> {
+        stop.check_budget()?;
+        let (before, mut streamed) = (self.used.total(), 0);
+        let mut counting = |piece: Progress<'_>| {
+            if let Progress::Text(text) | Progress::Reasoning(text) = piece {
+                streamed += text.len();
+            }
+            progress(piece);
+        };
+        let reply = self.attempt(prompt, &mut counting).await;
+        let written = streamed
+            + reply.iter().flat_map(|reply| &reply.calls).map(|call| call.arguments.len()).sum::<usize>();
+        stop.count_tokens(match self.used.total() - before {
+            0 if reply.is_ok() || written > 0 => {
+                history::estimate_tokens(prompt) + written as u64 / history::BYTES_PER_TOKEN
+            }
+            counted => counted,
+        });
+        Ok(reply)
     }
 
     async fn attempt(

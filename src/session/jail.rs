@@ -13,6 +13,7 @@ impl Session {
         if self.jail.broker.backend().is_none() {
             mode.refuse_without_jail()?;
         }
+        super::options::refuse_if_forbidden(mode, self.jail.broker.spec())?;
         let classifier = self.settings.classifier(mode, self.endpoint(), &self.jail.stop)?;
         if self.jail_state != JailState::running_in(mode) {
             self.end_jail(observer);
@@ -27,10 +28,15 @@ impl Session {
 
     pub(super) fn replace_jail(&mut self, spec: &JailSpec, observer: &mut dyn Observer) -> Result<()> {
         self.end_jail(observer);
-        self.jail.restart(spec, observer)?;
-        self.jail_state = JailState::running_in(self.mode());
+        self.restart_jail(spec, observer)?;
         self.prompt_is_for = None;
         self.announce(observer);
+        Ok(())
+    }
+
+    pub(super) fn restart_jail(&mut self, spec: &JailSpec, observer: &mut dyn Observer) -> Result<()> {
+        self.jail.restart(spec, observer)?;
+        self.jail_state = JailState::running_in(self.mode());
         Ok(())
     }
 

@@ -3,6 +3,7 @@
 //! A session owns all that it needs and can move to another thread. A clone of its `Stop` interrupts the
 //! current task from any thread, and `Stop::reset` readies it for the next task.
 
+mod check;
 mod commands;
 mod grants;
 mod jail;
@@ -18,10 +19,12 @@ use std::sync::OnceLock;
 
 use anyhow::Result;
 
+pub use self::check::{Check, Unverified};
 pub use self::options::{
     ConversationChoice, Options, Settings, SystemPrompt, with_environment, workspace_for,
 };
 pub use self::store::{SessionSummary, list};
+pub use self::task::{Ended, OutOfIterations};
 use crate::agent::Agent;
 use crate::broker::{Broker, Workspace};
 use crate::config::{Mode, PermissionRule, Setting};
@@ -29,6 +32,7 @@ use crate::protocol::{Event, JobView, Observer, Usage};
 use crate::provider::{Endpoint, Message};
 use crate::toolbox::Toolbox;
 use crate::tools::SessionJail;
+use crate::undo::checkpoint::ChangeList;
 use crate::undo::work_area::WorkArea;
 
 pub struct Session {
@@ -65,13 +69,18 @@ impl JailState {
 impl Session {
     /// Ends the jail, and saves what was approved for always.
     pub fn close(self, observer: &mut dyn Observer) -> Result<()> {
-        self.end(true, observer)
+        self.end(true, None, observer)
     }
 
-    fn end(mut self, succeeded: bool, observer: &mut dyn Observer) -> Result<()> {
+    fn end(
+        mut self,
+        succeeded: bool,
+        changes: Option<&mut Option<ChangeList>>,
+        observer: &mut dyn Observer,
+    ) -> Result<()> {
         self.end_jail(observer);
         let recorded = self.work_area.end_task(observer);
-        self.work_area.finish(succeeded, observer).and(recorded)
+        self.work_area.finish(succeeded, changes, observer).and(recorded)
     }
 
     pub fn id(&self) -> &str {

@@ -30,6 +30,7 @@ impl Session {
         let Settings { options, config, secrets, .. } = &settings;
         let (host, mode) = (&options.host, settings.mode());
         stop.start_clock(settings.run_timeout());
+        options.token_budget.iter().for_each(|budget| stop.set_token_budget(budget.get()));
         let spec = settings.jail()?;
         let name = options.name.as_deref().map(store::name_entry).transpose()?;
         let (client, notices) = Client::connect(host, config, &options.model, &stop)?;
@@ -53,8 +54,9 @@ impl Session {
             Authorizer::new(permissions, approver, config.permissions.remember_session.unwrap_or(true));
         authorizer.set_mode(mode, classifier);
         let hooks = Hooks::new(config, host, &id, jail.context(), observer);
-        let toolbox =
+        let mut toolbox =
             Toolbox::new(authorizer, hooks, Servers::new(&config.mcp), secrets.clone(), options.reporting);
+        toolbox.answer_schema.clone_from(&options.answer_schema);
         name.into_iter().try_for_each(|name| conversation.record(name))?;
         let agent = Agent {
             client,

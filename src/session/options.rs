@@ -1,20 +1,22 @@
 //! What a session is opened with, and the settings that follow from it.
 
-use std::num::NonZeroU32;
+use std::num::{NonZeroU32, NonZeroU64};
+use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
 
+use super::check::Check;
 use crate::base::host::Host;
 use crate::base::stop::Stop;
 use crate::broker::settings::SandboxFlags;
-use crate::broker::{Askers, JailSpec, Narrowing, Widening, Workspace};
+use crate::broker::{Askers, JailSpec, ManagedPolicy, Narrowing, Widening, Workspace, managed_source};
 use crate::config::{self, Anchors, Config, Mode, Secrets, Thinking, trust};
 use crate::protocol::Observer;
 use crate::provider::{Endpoint, ModelChoice};
-use crate::toolbox::Reporting;
 use crate::toolbox::permissions::{Classifier, Permissions};
+use crate::toolbox::{AnswerSchema, Reporting};
 use crate::undo::work_area::WorkAreaChoice;
 
 /// What is set here wins over the environment, which wins over the files.
@@ -32,6 +34,11 @@ pub struct Options {
     pub tool_timeout: Option<NonZeroU32>,
     /// In seconds.
     pub run_timeout: Option<NonZeroU32>,
+    pub token_budget: Option<NonZeroU64>,
+    pub check: Option<Check>,
+    pub answer_schema: Option<AnswerSchema>,
+    /// Files that autohand will write about the run. No jail may write them.
+    pub results: Vec<PathBuf>,
     pub history: ConversationChoice,
     pub name: Option<String>,
     pub debug: bool,
@@ -58,6 +65,10 @@ impl Options {
             max_iterations: None,
             tool_timeout: None,
             run_timeout: None,
+            token_budget: None,
+            check: None,
+            answer_schema: None,
+            results: Vec::new(),
             history: ConversationChoice::New,
             name: None,
         }
@@ -132,10 +143,13 @@ impl Settings {
     pub fn jail(&self) -> Result<JailSpec> {
         let Self { options, config, workspace, secrets } = self;
         let read_only = self.mode().is_read_only().then_some(Narrowing::ReadOnly);
-        config
+        let results =
+            options.results.iter().map(|file| Narrowing::DenyWrite(file.clone(), "a result of the run"));
+        let spec = config
             .jail(options.host.clone(), workspace.clone(), &options.sandbox)?
             .widen(options.no_sandbox.then_some(Widening::Unconfined))?
-            .narrow(read_only.into_iter().chain([Narrowing::Withhold(secrets.values())]))
+            .narrow(read_only.into_iter().chain(results).chain([Narrowing::Withhold(secrets.values())]))?;
+        refuse_if_forbidden(self.mode(), &spec).map(|()| spec)
     }
 
     pub fn permissions(&self, jail: &JailSpec) -> Permissions {
@@ -167,6 +181,16 @@ impl Settings {
             || Classifier::new(&options.host, config, options.sandbox.config.as_deref(), &agent, stop);
         (mode == Mode::Auto).then(start).transpose()
     }
+}
+
+pub(super) fn refuse_if_forbidden(mode: Mode, spec: &JailSpec) -> Result<()> {
+    let is_allowed = mode != Mode::Unrestricted || spec.is_permitted(ManagedPolicy::allows_bypass);
+    ensure!(
+        is_allowed,
+        "{} does not allow --bypass-permissions; --yes runs all that the sandbox confines",
+        managed_source()
+    );
+    Ok(())
 }
 
 /// Uses `workspace.defaultRoot` if the current folder is neither in a repository nor below that root.

@@ -1,14 +1,35 @@
 //! Runs one task: its checkpoint, its skills and MCP servers, the agent loop, and its hooks.
 
-use anyhow::{Result, bail};
+use anyhow::Result;
+use autohand_sandbox::Backend;
 use jiff::Timestamp;
 
 use super::{Session, store};
 use crate::agent::{SessionEntry, Step, Task, TaskState};
 use crate::base::stop::Stopped;
+use crate::broker::{JailSpec, Recorded};
 use crate::config::{HookEvent, Mode};
 use crate::protocol::{Detail, Event, Observer, ToolError, Usage};
 use crate::tools::ToolContext;
+use crate::undo::checkpoint::ChangeList;
+
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "the model was not done after {0} replies, which is the limit (--max-iterations, agent.maxIterations)"
+)]
+pub struct OutOfIterations(u32);
+
+/// How a session of one task has ended.
+pub struct Ended {
+    pub answer: Result<String>,
+    pub usage: Usage,
+    /// The last jail's.
+    pub spec: JailSpec,
+    pub backend: Option<Backend>,
+    pub recorded: Recorded,
+    /// `None` unless [`super::Options::results`] has a file, or if they could not be listed.
+    pub changes: Option<ChangeList>,
+}
 
 impl Session {
     /// Runs one task and its hooks. After an error the session can go on.
@@ -21,11 +42,23 @@ impl Session {
 
     /// As [`Self::run`] and [`Self::close`], but the checkpoint also covers what background jobs write
     /// until the jail ends.
-    pub fn run_and_close(mut self, task: Task, observer: &mut dyn Observer) -> (Result<String>, Usage) {
+    pub fn run_and_close(mut self, task: Task, observer: &mut dyn Observer) -> Ended {
         let answer = self.work_on(task, observer);
         self.after_task(&answer, observer);
-        let (used, closed) = (self.used, self.end(answer.is_ok(), observer));
-        (answer.and_then(|answer| closed.map(|()| answer)), used)
+        let (broker, usage) = (&self.jail.broker, self.used);
+        let (spec, backend, record) =
+            (broker.spec().clone(), broker.backend(), broker.session().record.clone());
+        let mut changes = None;
+        let wanted = (!self.settings.options.results.is_empty()).then_some(&mut changes);
+        let closed = self.end(answer.is_ok(), wanted, observer);
+        Ended {
+            answer: answer.and_then(|answer| closed.map(|()| answer)),
+            usage,
+            spec,
+            backend,
+            recorded: record.so_far(),
+            changes,
+        }
     }
 
     fn work_on(&mut self, task: Task, observer: &mut dyn Observer) -> Result<String> {
@@ -51,6 +84,8 @@ impl Session {
     fn converse(&mut self, task: Task, observer: &mut dyn Observer) -> Result<String> {
         let (title, stop, mut state) = (task.text.clone(), self.jail.stop.clone(), TaskState::default());
         self.add_request(task, observer)?;
+        self.tell_of_check()?;
+        let mut checks = 0;
         for _ in 0..self.agent.max_iterations {
             for draft in self.toolbox.authorizer.consult(&stop, |person| person.take_messages()) {
                 let task = self.task_from(draft, observer)?;
@@ -62,20 +97,31 @@ impl Session {
             let step = self.agent.step(&mut state, &mut self.toolbox, &mut self.jail, get_ready, observer);
             let (wanted_mode, plan) = (self.toolbox.wanted_mode.take(), self.toolbox.approved_plan.take());
             plan.iter().for_each(|plan| self.save_plan(plan, observer));
-            match step? {
-                Step::Answered(answer) => {
-                    if self.mode() == Mode::Plan && !self.toolbox.authorizer.has_person() {
-                        self.save_plan(&answer, observer);
-                    }
-                    return Ok(answer);
+            let text = match step? {
+                Step::Answered(text) => Some(text),
+                Step::Unfinished(denials) => {
+                    self.adjust_jail(wanted_mode, &denials, &title, observer).map(|()| None)?
                 }
-                Step::Unfinished(denials) => self.adjust_jail(wanted_mode, &denials, &title, observer)?,
+            };
+            let Some(answer) = self.final_answer(text)? else { continue };
+            checks += 1;
+            if self.passes_check(checks, observer)? {
+                if self.mode() == Mode::Plan && !self.toolbox.authorizer.has_person() {
+                    self.save_plan(&answer, observer);
+                }
+                return Ok(answer);
             }
         }
-        bail!(
-            "the model was not done after {} replies, which is the limit (--max-iterations, agent.maxIterations)",
-            self.agent.max_iterations
-        )
+        Err(OutOfIterations(self.agent.max_iterations).into())
+    }
+
+    /// `text` is that of a reply with no calls. With a schema, only what fits it is an answer.
+    fn final_answer(&mut self, text: Option<String>) -> Result<Option<String>> {
+        let Some(schema) = &mut self.toolbox.answer_schema else { return Ok(text) };
+        if let Some(text) = text.map(|text| schema.submit_text(&text)).transpose()?.flatten() {
+            self.agent.conversation.record(SessionEntry::Note { text })?;
+        }
+        Ok(schema.take_answer())
     }
 
     fn add_request(&mut self, mut task: Task, observer: &mut dyn Observer) -> Result<()> {
@@ -141,10 +187,11 @@ impl Session {
             Ok(_) => hooks.notify(HookEvent::OnComplete, &[], context, observer),
             Err(error) if matches!(error.downcast_ref(), Some(Stopped::Signal(_))) => {}
             Err(error) => {
+                let code = if error.is::<super::Unverified>() { "3" } else { "1" };
                 let error = self.settings.secrets.redact(&format!("{error:#}")).replace('\0', " ");
                 hooks.notify(
                     HookEvent::OnError,
-                    &[("AUTOHAND_EXIT_CODE", "1"), ("AUTOHAND_ERROR", &error)],
+                    &[("AUTOHAND_EXIT_CODE", code), ("AUTOHAND_ERROR", &error)],
                     context,
                     observer,
                 );

@@ -7,6 +7,7 @@ use std::time::Duration;
 use anyhow::anyhow;
 use serde_json::Value;
 
+use super::answer_schema::{AnswerSchema, SUBMIT};
 use super::hooks::Hooks;
 use super::mcp::Servers;
 use super::permissions::{Action, Authorizer, Confinement, Placement, Proposal};
@@ -31,6 +32,7 @@ pub struct Toolbox {
     pub wanted_mode: Option<Mode>,
     /// The plan that the user has just approved, for the session to save.
     pub approved_plan: Option<String>,
+    pub answer_schema: Option<AnswerSchema>,
     pub(super) read_ahead: HashMap<String, Result<Outcome, ToolError>>,
     reporting: Reporting,
     secrets: Secrets,
@@ -76,6 +78,7 @@ impl Toolbox {
             jobs: Jobs::default(),
             wanted_mode: None,
             approved_plan: None,
+            answer_schema: None,
             read_ahead: HashMap::new(),
         }
     }
@@ -86,7 +89,9 @@ impl Toolbox {
             .tools()
             .filter(|tool| self.offers(*tool))
             .map(|tool| tool.spec(self.authorizer.can_approve_leaving()));
-        own.chain(self.servers.specs().filter(|spec| permissions.is_available(&spec.name))).collect()
+        own.chain(self.answer_schema.as_ref().map(AnswerSchema::spec))
+            .chain(self.servers.specs().filter(|spec| permissions.is_available(&spec.name)))
+            .collect()
     }
 
     pub(super) fn offers(&self, tool: Tool) -> bool {
@@ -133,6 +138,9 @@ impl Toolbox {
             return Err(ToolError::Fatal(anyhow!("the workspace {} is gone", root.display())));
         }
         let (name, context) = (call.written.name.as_str(), call.context);
+        if let Some(schema) = self.answer_schema.as_mut().filter(|_| name == SUBMIT) {
+            return schema.submit(call.arguments);
+        }
         if let Some(confinement) = self.servers.confinement(name) {
             let arguments = fields_of(&call.written.arguments).map_err(ToolError::Failed)?;
             self.approve(Action::External(name, confinement), call)?;

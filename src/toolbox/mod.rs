@@ -1,5 +1,6 @@
 //! Approves, routes and runs one tool call. It knows no conversation.
 
+mod answer_schema;
 mod dispatch;
 pub mod hooks;
 pub mod mcp;
@@ -9,4 +10,5 @@ mod read_ahead;
 mod skill_restriction;
 pub mod skills;
 
+pub use self::answer_schema::AnswerSchema;
 pub use self::dispatch::{CallContext, Reporting, Toolbox};

@@ -24,6 +24,7 @@ mod providers;
 #[cfg(target_os = "linux")]
 mod recipes;
 mod responses;
+mod results;
 mod sessions;
 mod settings;
 mod stopping;
@@ -31,4 +32,5 @@ mod stopping;
 mod sturdiness;
 #[path = "../support/mod.rs"]
 mod support;
+mod verify;
 mod web;

@@ -15,13 +15,18 @@ fn recipes() -> PathBuf {
 }
 
 fn step(file: &str, pointer: &str) -> String {
-    let recipe: Value =
-        serde_saphyr::from_str(&std::fs::read_to_string(recipes().join(file)).unwrap()).unwrap();
+    let text = std::fs::read_to_string(recipes().join(file)).unwrap();
+    let recipe: Value = serde_saphyr::from_str(text.rsplit("\n---\n").next().unwrap()).unwrap();
     recipe.pointer(pointer).and_then(Value::as_str).unwrap().into()
 }
 
 fn model(ending: Step) -> Model {
-    Model::new([shell("echo made > made.txt; cat ~/.ssh/id_ed25519"), ending])
+    Model::new([
+        shell(
+            "echo made > made.txt; cat ~/.ssh/id_ed25519 .git/config ~/runner/git-* ~/project.tmp/.git*; git config --list",
+        ),
+        ending,
+    ])
 }
 
 fn run(project: &mut Project, model: &Model, script: &str) -> Ran {
@@ -35,9 +40,20 @@ fn run(project: &mut Project, model: &Model, script: &str) -> Ran {
     project.world.host(&format!("set -eo pipefail\n{script}"))
 }
 
+/// One commit, on no branch.
+fn check_out_as_runners_do(project: &Project, afterwards: &str) {
+    let script = "set -e; git commit -qm second --allow-empty; git clone -q --bare . ~/origin.git; rm -rf .git *; git init -q
+        git remote add origin file://$HOME/origin.git; git fetch -q --depth 1 origin main; git checkout -q --detach FETCH_HEAD; rm ~/.gitconfig";
+    project.world.host(&format!("{script}\n{afterwards}")).succeeded();
+}
+
+fn pushed(project: &Project) -> String {
+    project.world.host("git -C ~/origin.git show agent/a:made.txt").stdout
+}
+
 #[track_caller]
 fn assert_kept(project: &Project, model: &Model, results: &Path) {
-    assert_eq!(model.heard("user")[0].trim(), TASK);
+    assert!(model.heard("user")[0].starts_with(TASK));
     assert!(!project.world.has("spliced") && !project.has("made.txt"));
     let kept = |name| std::fs::read_to_string(results.join(name)).unwrap();
     for (name, part) in each_case([
@@ -45,6 +61,8 @@ fn assert_kept(project: &Project, model: &Model, results: &Path) {
         ("task.patch", "+made"),
         ("task.log", "all done"),
         ("sandbox.jsonl", "made.txt"),
+        ("receipt.json", "made.txt"),
+        ("summary.md", "made.txt"),
     ]) {
         assert_has(&kept(name), part);
         assert!(!kept(name).contains(SECRET) && !kept(name).contains(KEY));
@@ -60,10 +78,24 @@ fn the_github_action_keeps_the_model_from_commanding_the_runner() {
     project.world.set("GITHUB_OUTPUT", outputs);
     project.world.set("GITHUB_ACTION_PATH", recipes());
     project.world.set("TASK", TASK);
+    project.world.set("GITHUB_STEP_SUMMARY", project.world.write("runner/summary", ""));
+    project.world.set("AUTOHAND_VERIFY", "grep made made.txt");
+    project.world.set("AUTOHAND_BRANCH", "agent/a");
+    // The checkout action keeps its token in a file that the repository's config includes.
+    let login = project.world.write(
+        "runner/git-credentials.config",
+        format!("[http]\nextraheader = AUTHORIZATION: basic {SECRET}\n"),
+    );
+    check_out_as_runners_do(
+        &project,
+        &format!("git config includeIf.gitdir:$PWD/.git.path {}", login.display()),
+    );
     let ran = run(&mut project, &model, &step("action.yml", "/runs/steps/1/run")).succeeded();
 
     let outputs = project.world.read("runner/outputs").unwrap();
     assert_kept(&project, &model, Path::new(outputs.trim().strip_prefix("results=").unwrap()));
+    assert!(project.world.read("runner/summary").unwrap().starts_with("## autohand: verified"));
+    assert_eq!(pushed(&project), "made\n");
     let token = ran.stdout.lines().next().unwrap().strip_prefix("::stop-commands::").unwrap();
     assert_eq!((token.len(), ran.stdout.lines().last().unwrap()), (32, &*format!("::{token}::")));
 }
@@ -90,10 +122,28 @@ fn on_gitlab(project: &mut Project, model: &Model) -> Ran {
 }
 
 #[test]
-fn the_gitlab_job_keeps_its_results_in_the_checkout() {
-    let (mut project, model) = (Project::new(), model(say("all done")));
-    on_gitlab(&mut project, &model).succeeded();
-    assert_kept(&project, &model, &project.root.join("autohand-results"));
+fn the_gitlab_job_pushes_only_what_has_passed_within_its_budget() {
+    for (check, budget, code) in
+        each_case([("cat made.txt", "1000", 0), ("false", "1000", 3), ("true", "10", 1)])
+    {
+        let (mut project, model) = (Project::new(), model(say("all done")));
+        let login = project.world.write(
+            "project.tmp/.gitlab-runner.ext.conf",
+            format!("[url \"https://gitlab-ci-token:{SECRET}@a.test\"]\ninsteadOf = https://a.test\n"),
+        );
+        check_out_as_runners_do(&project, &format!("git config include.path {}", login.display()));
+        project.world.set("CI_PROJECT_DIR", project.root.clone());
+        for (name, value) in
+            [("AUTOHAND_VERIFY", check), ("AUTOHAND_TOKEN_BUDGET", budget), ("AUTOHAND_BRANCH", "agent/a")]
+        {
+            project.world.set(name, value);
+            assert_has(&step("gitlab-ci.yml", &format!("/autohand/variables/{name}/value")), "$[[ inputs.");
+        }
+        assert_eq!((on_gitlab(&mut project, &model).code, pushed(&project).is_empty()), (code, code != 0));
+        if code == 0 {
+            assert_kept(&project, &model, &project.root.join("autohand-results"));
+        }
+    }
 }
 
 #[test]

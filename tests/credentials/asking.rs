@@ -28,3 +28,14 @@ fn one_yes_allows_fetching() {
         .succeeded();
     });
 }
+
+#[test]
+fn a_person_can_allow_a_lease_and_a_deletion_with_no_grant() {
+    with_forge(&[Transport::Path], |world, runner, _| {
+        world.host("git push -q origin main:a main:b main:c; cd ~/theirs; git commit -qm theirs --allow-empty; git push -q origin main:c").succeeded();
+        let script = "git commit -q --amend -m new; git push --force-with-lease origin main:a; git push origin :b; git push --force-with-lease origin main:c";
+        let user = "see('a: FORCED'); type('y\\r'); see('b: DELETED'); type('y\\r'); see('stale info'); assert status() == 1";
+        at_terminal(world, runner, script, user).succeeded();
+        assert_eq!(remote_refs(world), "a new\nc theirs\nmain first\n");
+    });
+}

@@ -136,3 +136,28 @@ fn the_model_is_told_its_branches_and_never_sees_the_token() {
         assert_eq!(world.host(&format!("grep -rl {SECRET} ~/.autohand")).stdout, "");
     });
 }
+
+#[test]
+fn a_worktree_made_in_the_jail_leaves_the_remotes_the_users() {
+    with_forge(&[Transport::Path], |world, runner, _| {
+        run(world, runner, &[], "git worktree add -q other -b agent/a").succeeded();
+        run(world, runner, &PUSH, "git fetch; git -C other push -q origin agent/a").succeeded();
+    });
+}
+
+#[test]
+fn a_partial_clone_pushes_without_its_old_files() {
+    with_forge(&[Transport::Https], |world, runner, forge| {
+        let prepare = format!(
+            "set -e; git -C ~/server/git/app.git config uploadpack.allowFilter true
+             for n in 1 2; do echo $n > README.md; git commit -qam $n; done; git push -q; git clone -q --filter=blob:none {}/app.git ~/part",
+            forge.url
+        );
+        world.host(&prepare).succeeded();
+        world.cwd = world.home.join("part");
+        let script = "git push -q origin HEAD:refs/heads/agent/a; for n in 3 4; do echo $n > README.md; git commit -qam $n; git push -q origin HEAD:agent/a; done
+            git rev-list --objects --missing=print HEAD | grep -c '^?'; git show HEAD~3:README.md";
+        assert_eq!(run(world, runner, &PUSH, script).succeeded().stdout, "2\n1\n");
+        assert_has(&remote_refs(world), "agent/a 4");
+    });
+}

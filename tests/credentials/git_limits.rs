@@ -151,3 +151,15 @@ fn why_policy_and_check_know_the_grants() {
         assert_has(&sandbox(world, &["check", PUSH[0], PUSH[1]]).stdout, "agent/*, with origin");
     });
 }
+
+#[test]
+fn a_remote_in_the_workspace_cannot_be_led_elsewhere() {
+    with_forge(&[Transport::Path], |world, runner, _| {
+        world.host("mkdir build; git remote add backup '~/project/build/backup.git'").succeeded();
+        let script = "ln -s ~/server/git/app.git build/backup.git; git push backup main:agent/a";
+        for script in each_case([script, "git push backup main:agent/a"]) {
+            assert_ne!(run(world, runner, &PUSH, script).code, 0);
+        }
+        assert_eq!(remote_refs(world), "main first\n");
+    });
+}

@@ -26,7 +26,7 @@ const NPM: &str = r#"mkdir @acme package; echo '{"name": "@acme/lib", "version":
     echo '{"name": "@acme/lib", "dist-tags": {"latest": "1.0.0"}, "versions": {"1.0.0":
       {"name": "@acme/lib", "version": "1.0.0", "dist": {"tarball": "'$URL'/lib.tgz"}}}}' > @acme/lib
     echo '{"name": "@acme/app", "version": "1.0.0"}' > ~/project/package.json
-    printf '%s\r\n' "@acme:registry=$URL/" "//$HOST/packages/:_authToken=\${NPM_TOKEN}" audit=false "cafile=$HOME/company.pem" > ~/.npmrc"#;
+    printf '%s\r\n' "@acme:registry=$URL/" "//$HOST/:_authToken=\${NPM_TOKEN}" audit=false "cafile=$HOME/company.pem" > ~/.npmrc"#;
 
 #[test]
 fn a_private_npm_package_installs_with_one_flag_and_nothing_can_be_published() {
@@ -56,6 +56,9 @@ fn a_private_npm_package_installs_with_one_flag_and_nothing_can_be_published() {
                 .lines()
                 .all(|line| line.starts_with("GET /packages/") && line.ends_with("Bearer TOKEN"))
         );
+
+        let zipped = format!("curl -s --compressed https://{}/packages/zipped", server.host());
+        assert_has(&run(world, runner, &flags, &zipped).stdout, "compressed its reply");
 
         let host = server.host();
         let outright = [flags, ["--allow-domain", &host]].concat();
@@ -137,7 +140,9 @@ fn the_logins_of_other_tools_are_found() {
         <mirrors><mirror><url>$URL</url><id>work</id></mirror></mirrors></settings>\" > ~/.m2/settings.xml; touch ~/project/pom.xml";
     let uv = "mkdir -p ~/.config/uv; printf '[[index]]\\nname = \"a\"\\nurl = \"https://a.test\"\\n[[index]]\\nname = \"work\"\\nurl = \"%s/simple\"' $URL > ~/.config/uv/uv.toml; touch ~/project/uv.lock";
     let go = "mkdir -p ~/.config/go; echo GOPROXY=https://dev:$SECRET@$HOST/packages,direct > ~/.config/go/env; touch ~/project/go.mod";
-    for (preset, prepare) in each_case([("@maven", maven), ("@pypi", uv), ("@go", go)]) {
+    for (preset, prepare) in
+        each_case([("@maven", maven), ("@go", &go.replace("dev:", "")), ("@pypi", uv), ("@go", go)])
+    {
         with_registry("curl", prepare, |world, runner, server| {
             world.set("UV_INDEX_WORK_USERNAME", "dev");
             world.set("UV_INDEX_WORK_PASSWORD", SECRET);
@@ -147,7 +152,7 @@ fn the_logins_of_other_tools_are_found() {
                 &["--allow-domain", preset],
                 &format!("curl -s https://{}/packages/a", server.host()),
             );
-            assert_eq!(server.requests(), "GET /packages/a dev:TOKEN\n");
+            assert!(server.requests().starts_with("GET /packages/a ") && server.requests().contains("TOKEN"));
         });
     }
 }

@@ -56,6 +56,8 @@ class Handler(BaseHTTPRequestHandler):
         body, login = self.body(), self.headers["Authorization"] or self.headers["X-Api-Key"] or ""
         if login.startswith("Basic "):
             login = base64.b64decode(login[6:]).decode()
+        if b"__type" in body:
+            return self.reply({"data": {}})
         with open(FOLDER / "requests", "a") as log:
             log.write(f"{self.command} {self.path} {login.replace(TOKEN, 'TOKEN')}\n")
         path, _, query = unquote(self.path).partition("?")

@@ -1,9 +1,14 @@
 //! `sandbox.limits`. Every runaway here stops by itself soon after the limit, and runs in a PID
 //! namespace of its own where the system has them.
 
+use std::time::Duration;
+
 use serde_json::json;
 
+use crate::support::harness::{Project, finish};
+use crate::support::model::{Model, held, say, shell};
 use crate::support::runner::{in_each_jail, python};
+use crate::support::wait_until;
 use crate::support::{Ran, World, assert_has, backends, each_case, in_own_pid_namespace, on_macos, skip};
 use crate::{agent, configure, contained, sandbox};
 
@@ -100,4 +105,55 @@ fn check_says_what_enforces_them() {
     let report: serde_json::Value =
         serde_json::from_str(&sandbox(&World::new(), &["check", "--json"]).stdout).unwrap();
     assert_eq!(report["limits"], if autohand_sandbox::has_cgroup() { "cgroup" } else { "rlimits" });
+}
+
+/// With no setting, on a machine that `ulimit` has made small.
+fn on_small_machine(world: &World, ulimit: &str, inner: &std::process::Command) -> Option<Ran> {
+    let mut outer = world.command("bash");
+    outer
+        .args(["-c", &format!("ulimit {ulimit}; exec \"$@\""), "bash"])
+        .args(crate::support::words_of(inner));
+    in_own_pid_namespace(world, &outer)
+}
+
+#[test]
+fn by_default_a_runaway_is_ended_before_the_machine_is_full() {
+    in_each_jail(|world, runner| {
+        let forks = "split() { (($1 > 0)) && { split $(($1 - 1)) & split $(($1 - 1)) & }; sleep 20; }; split 9; echo survived";
+        for (ulimit, script, key) in each_case([
+            ("-u 800", forks, "400 processes"),
+            ("-m 400000", &python(ALLOCATE), "sandbox.limits.memory"),
+        ]) {
+            on_small_machine(world, ulimit, &runner.command(world, &[], script))
+                .inspect(|ran| assert_killed(ran, key));
+        }
+        let build = "seq 400 | xargs -P 200 -I{} sleep 0.2; cat /proc/self/oom_score_adj";
+        if let Some(ran) = in_own_pid_namespace(world, &runner.command(world, &[], build)) {
+            assert_eq!(ran.succeeded().stdout, "1000\n");
+        }
+    });
+}
+
+#[test]
+fn an_idle_jail_is_not_polled() {
+    if on_macos() {
+        return skip("macOS has no /proc");
+    }
+    let (project, (answer, release)) = (Project::new(), held(say("done")));
+    let model = Model::new([shell("true"), answer]);
+    let child = project.command(&model, &["--yes"]).spawn().unwrap();
+    // The main thread waits for the model, and looks for Ctrl-C meanwhile.
+    let wakes = || {
+        let script = format!(
+            "ls -d /proc/{0}/task/* | grep -v task/{0} | sed 's,$,/status,' | xargs grep -h ^voluntary_ctxt",
+            child.id()
+        );
+        project.world.host(&script).stdout
+    };
+    wait_until("the model is asked again", || model.requests().len() == 2);
+    wait_until("no other thread wakes for a second", || {
+        (wakes(), std::thread::sleep(Duration::from_secs(1))).0 == wakes()
+    });
+    release();
+    finish(child).succeeded();
 }

@@ -11,6 +11,7 @@ mod attribution;
 mod explained;
 mod limits;
 mod log;
+mod managed;
 mod ports;
 mod why;
 

@@ -96,11 +96,6 @@ impl Drop for Cgroup {
     }
 }
 
-/// No account has more than this many processes and threads.
-pub fn tasks_on_this_machine() -> Option<u64> {
-    fs::read_to_string("/proc/loadavg").ok()?.split([' ', '/']).nth(4)?.parse().ok()
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -6,6 +6,7 @@
 //! ```
 
 mod bubblewrap;
+mod capacity;
 mod cgroup;
 mod domain;
 mod enforcer;
@@ -26,7 +27,8 @@ use std::path::PathBuf;
 
 use rustix::process::Pid;
 
-pub use self::cgroup::{Cgroup, tasks_on_this_machine};
+pub use self::capacity::{capacity, memory_in_use, tasks_on_this_machine};
+pub use self::cgroup::Cgroup;
 pub use self::enforcer::Enforcer;
 pub use self::files::{TEMP_FOLDERS, as_stored, clear_immutable, is_anonymous_pipe, open_without_symlinks};
 pub use self::lineage::Lineage;
@@ -70,6 +72,9 @@ pub fn start(
 
 /// Confines this process. In a jail this forks off the supervisor, and returns only in the child.
 pub fn enter(setup: &ExecutorSetup, single: &SingleThreaded) -> io::Result<Entered> {
+    if matches!(setup, ExecutorSetup::Landlock(_)) {
+        capacity::volunteer_for_oom_kill();
+    }
     let entered = match setup {
         ExecutorSetup::Unconfined => {
             rustix::process::setsid()?;

@@ -27,7 +27,7 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 pub use self::command_sandbox::CommandSandbox;
 pub use self::files::{as_stored, clear_immutable, open_without_symlinks};
 pub use self::lineage::Lineage;
-pub use self::resources::{Cgroup, tasks_on_this_machine};
+pub use self::resources::{Cgroup, capacity, memory_in_use, tasks_on_this_machine};
 pub use self::self_test::{forbidden_privileges, unix_address};
 pub use self::signals::Signals;
 pub use self::sys::close_other_descriptors;

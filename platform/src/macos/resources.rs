@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io;
 
 use super::sys;
+use crate::meter::Amounts;
 use crate::{Overrun, ResourceBudget};
 
 pub enum Cgroup {}
@@ -25,4 +26,13 @@ impl Cgroup {
 /// No account has more than this many processes. The rlimit does not count threads here.
 pub fn tasks_on_this_machine() -> Option<u64> {
     sys::all_processes().map(|all| all.len() as u64)
+}
+
+/// The system's own limit is on processes, and says nothing of how many threads are too many.
+pub fn capacity() -> Amounts {
+    Amounts { memory_bytes: sys::physical_memory(), processes: None }
+}
+
+pub fn memory_in_use() -> Option<u64> {
+    None
 }

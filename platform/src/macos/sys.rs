@@ -103,6 +103,12 @@ pub fn threads_of(pid: Pid) -> Option<u64> {
     task.pti_threadnum.try_into().ok()
 }
 
+pub fn physical_memory() -> Option<u64> {
+    // SAFETY: `sysconf` takes and returns only numbers.
+    let [pages, size] = [libc::_SC_PHYS_PAGES, libc::_SC_PAGESIZE].map(|name| unsafe { libc::sysconf(name) });
+    u64::try_from(pages).ok()?.checked_mul(size.try_into().ok()?)
+}
+
 /// What Activity Monitor shows: a process's own pages, the compressed ones too.
 pub fn memory_of(pid: Pid) -> Option<u64> {
     let mut usage = MaybeUninit::<libc::rusage_info_v0>::zeroed();

@@ -43,7 +43,7 @@ impl Redactor {
         self.redact(&without_secret_words(&self.without_known(line), MAX_NESTED_SHELLS))
     }
 
-    fn without_known(&self, text: &str) -> String {
+    pub fn without_known(&self, text: &str) -> String {
         self.known.iter().fold(text.to_owned(), |text, value| text.replace(value, HIDDEN))
     }
 

@@ -44,6 +44,13 @@ impl Excluded {
         })
     }
 
+    /// Returns the patterns that it has dropped.
+    pub fn retain(&mut self, is_kept: impl Fn(&str) -> bool) -> Vec<String> {
+        let mut written = self.written.iter();
+        self.patterns.retain(|_| written.next().is_some_and(|pattern| is_kept(pattern)));
+        self.written.extract_if(.., |pattern| !is_kept(pattern)).collect()
+    }
+
     /// As the user wrote them.
     pub fn patterns(&self) -> &[String] {
         &self.written

@@ -23,6 +23,7 @@ impl Ruling {
             PushKind::Deletion => ("no grant covers a deletion", Grant::PushInPerson),
             PushKind::Tag => ("no grant covers a tag, or any ref that is no branch", Grant::PushInPerson),
             PushKind::Submodule => ("no grant covers a push from a submodule", Grant::PushInPerson),
+            PushKind::Managed => ("the managed policy does not allow it", Grant::Managed),
             PushKind::FromHere => {
                 ("nothing is pushed from a read-only jail, or from a copy", Grant::WritableMode)
             }
@@ -43,6 +44,11 @@ impl Explainer {
             _ if branch.starts_with("refs/") => PushKind::Tag,
             Some('+') => PushKind::Forced,
             _ => PushKind::Branch,
+        };
+        let kind = if self.context.managed.as_ref().is_none_or(|it| it.allows_push(branch, kind)) {
+            kind
+        } else {
+            PushKind::Managed
         };
         if !self.context.network.git.covers(branch, kind) {
             return Ruling::on_refused_push(branch, remote, kind, false);

@@ -9,6 +9,7 @@ use crate::broker::settings::keys::{
     ALLOW_READ_KEY, ALLOW_WRITE_KEY, DEVICES_KEY, DOMAINS_KEY, FETCH_KEY, HOST_PORTS_KEY, PUBLISH_PORTS_KEY,
     PUSH_KEY, ROUTES_KEY, SOCKETS_KEY,
 };
+use crate::broker::spec::managed_source;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Grant {
@@ -28,6 +29,7 @@ pub enum Grant {
     WholeHost(Destination),
     /// A method and a path, for a route.
     Request(String),
+    NoGraphQl,
     Fetch,
     Push(String),
     PushInPerson,
@@ -43,6 +45,8 @@ pub enum Grant {
     /// With the skill's name, and what the user can grant it, if that would help.
     BySkill(String, Option<SkillGrant>),
     ByServer(String),
+    /// The managed policy forbids what would help.
+    Managed,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -107,6 +111,10 @@ impl fmt::Display for Grant {
                 write!(out, "--allow-domain {destination}, which allows every request")
             }
             Self::Request(request) => write!(out, "add {request:?} to this host's route in {ROUTES_KEY}"),
+            Self::NoGraphQl => write!(
+                out,
+                "use the REST path, as with `gh api`; a route for this one would allow all that the token can do"
+            ),
             Self::Fetch => write!(out, "--allow-fetch, or {FETCH_KEY}"),
             Self::Push(branch) => write!(out, "--allow-push {}, or {PUSH_KEY}", quoted(branch.as_ref())),
             Self::PushInPerson => {
@@ -131,6 +139,7 @@ impl fmt::Display for Grant {
             Self::BySkill(_, None) => {
                 write!(out, "nothing can; a skill gets only workspace writes, domains and variables")
             }
+            Self::Managed => write!(out, "only an administrator can, in {}", managed_source()),
             Self::ByServer(name) => write!(out, "widen the `sandbox` of the MCP server {name}"),
             Self::OnTheHost => write!(
                 out,

@@ -25,6 +25,7 @@ use super::guard::{GuardRefusal, SharedGuard};
 use super::network::NetworkAccess;
 use super::profiles::{Hints, SecretKinds};
 use super::protection::Protection;
+use super::spec::ManagedPolicy;
 use crate::base::host::Host;
 use crate::base::wildcard;
 
@@ -49,6 +50,7 @@ pub struct ExplainContext {
     pub read_only: Vec<PathBuf>,
     pub has_stand_ins: bool,
     pub can_push: bool,
+    pub managed: Option<Arc<ManagedPolicy>>,
 }
 
 impl ExplainContext {
@@ -71,7 +73,7 @@ pub struct Explainer {
 
 impl Explainer {
     pub fn rule_on(&self, attempt: Attempt) -> Ruling {
-        match attempt {
+        let ruling = match attempt {
             Attempt::Read(path) => self.rule_on_read(&path),
             Attempt::Write(path) => self.rule_on_write(&path),
             Attempt::Socket(path) => self.rule_on_socket(&path),
@@ -86,7 +88,8 @@ impl Explainer {
                 Ruling::denied(attempt, "the jail refuses new namespaces and Landlock rules", "always")
                     .with(Grant::NoInnerSandbox)
             }
-        }
+        };
+        ruling.under(self.context.managed.as_deref())
     }
 
     /// The ruling on what a supervisor refused. `None` for paths that programs routinely try and do not need.

@@ -24,6 +24,9 @@ impl Ruling {
         match limit.preset() {
             Some(preset) => Self::denied(attempt, format!("@{preset} allows only downloads"), &limit.source)
                 .with(Grant::WholeHost(destination.clone())),
+            None if path.ends_with("/graphql") => {
+                Self::denied(attempt, "no route of this host allows it", ROUTES_KEY).with(Grant::NoGraphQl)
+            }
             None => Self::denied(attempt, "no route of this host allows it", ROUTES_KEY)
                 .with(Grant::Request(format!("{method} {path:.300}"))),
         }

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use autohand_sandbox::proxy::Destination;
 
 use super::Grant;
+use crate::broker::spec::{ManagedPolicy, managed_source};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Attempt {
@@ -92,6 +93,14 @@ impl Ruling {
     pub fn remedy(&self) -> Option<String> {
         let caveat = self.caveat.map(|caveat| format!(" ({caveat})")).unwrap_or_default();
         self.grant.as_ref().map(|grant| format!("{grant}{caveat}"))
+    }
+
+    /// Gives no advice that the managed policy would keep from working.
+    pub fn under(self, policy: Option<&ManagedPolicy>) -> Self {
+        let is_forbidden =
+            self.grant.as_ref().zip(policy).is_some_and(|(grant, policy)| !policy.allows(grant));
+        let is_its_rule = !self.is_allowed && self.source == managed_source().to_string();
+        if is_forbidden || is_its_rule { Self { caveat: None, ..self.with(Grant::Managed) } } else { self }
     }
 
     pub(super) fn with(self, grant: impl Into<Option<Grant>>) -> Self {

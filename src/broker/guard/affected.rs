@@ -17,6 +17,7 @@ use super::known::{AffectedRoot, Ownership};
 use super::rules::{COMMON_FOLDER, GIT_FOLDER_SIGNS, GuardedKind};
 use super::versions::VersionScope;
 use super::view::{Contents, FileKind, View, is_dot_git};
+use crate::broker::added_remotes::AddedRemotes;
 
 impl Guard {
     /// Fills `affected`, and returns the files that are guarded before the change. The file at `trusted`
@@ -237,5 +238,28 @@ impl Present<'_> {
         let is_same_file = hazard.part.is_some() || after.present_path(&hazard.path).as_ref() == Some(&path);
         let is_strict = self.accepted.get(&Hazard { path, ..hazard.clone() });
         is_same_file && is_strict.is_some_and(|is_strict| *is_strict || ownership == Ownership::Throwaway)
+    }
+}
+
+impl Guard {
+    /// A new worktree has the remotes that its repository had, so those are not added.
+    pub(super) fn record_added_remotes(&mut self, affected: &[AffectedRoot]) {
+        for AffectedRoot { root, .. } in affected {
+            let known = self.roots.get(root).filter(|known| known.ownership != Ownership::Throwaway);
+            let Some((now, common)) =
+                known.and_then(|it| Some((&it.exposure, it.exposure.common_folder.as_ref()?)))
+            else {
+                continue;
+            };
+            let untouched = self.roots.iter().filter(|(root, _)| affected.iter().all(|it| it.root != **root));
+            let earlier =
+                affected.iter().map(|it| &it.before).chain(untouched.map(|(_, known)| &known.exposure));
+            let earlier = Vec::from_iter(
+                earlier.filter(|it| it.common_folder.as_ref() == Some(common)).flat_map(|it| &it.entries),
+            );
+            let recorded = AddedRemotes::of(&self.store.folders.home, common)
+                .record(now.entries.iter().filter(|it| !earlier.contains(it)));
+            self.notices.extend(recorded.err().map(|it| format!("cannot note the jail's new remote: {it}")));
+        }
     }
 }

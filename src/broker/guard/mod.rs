@@ -47,7 +47,6 @@ pub use self::rules::{
 pub use self::shared::SharedGuard;
 use self::versions::Versions;
 use self::view::{Contents, is_repository};
-use super::added_remotes::AddedRemotes;
 use super::git::JailedGit;
 use super::remembered::RememberedFile;
 use super::store::Store;
@@ -200,19 +199,12 @@ impl Guard {
             self.note_made(affected_root.root.path());
         }
         self.rescan(affected.iter().filter(|it| it.may_differ).map(|it| it.root.clone()).collect(), false);
+        self.record_added_remotes(&affected);
         let mut told = BTreeSet::new();
         for AffectedRoot { root, before, .. } in affected {
             let Some(KnownRoot { exposure, ownership, .. }) = self.roots.get(&root) else { continue };
             self.index_version +=
                 u64::from(exposure.files.get(&**change.target()) == Some(&GuardedKind::Index));
-            if let Some(common) =
-                exposure.common_folder.as_ref().filter(|_| *ownership != Ownership::Throwaway)
-            {
-                let added = users_config::missing_from(&before.entries, &exposure.entries);
-                let recorded = AddedRemotes::of(&self.store.folders.home, common).record(added);
-                self.notices
-                    .extend(recorded.err().map(|it| format!("cannot note the jail's new remote: {it}")));
-            }
             let is_set = *ownership == Ownership::User
                 && exposure.files.get(&**change.target()) == Some(&GuardedKind::Config);
             if let Some(common) =

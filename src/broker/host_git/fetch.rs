@@ -1,5 +1,7 @@
 //! Fetches: from the remote into its mirror, and from there to the jail.
 
+use std::sync::Arc;
+
 use anyhow::{Result, bail};
 
 use super::Call;
@@ -9,6 +11,7 @@ use super::question::{GitAnswer, GitQuestion};
 use super::remotes::{self, Remote, RemoteKind, local_path, without_login};
 use super::users_git::REMOTE;
 use super::wire::{NamedRemote, ObjectFormat, RefName, Reply};
+use crate::broker::ManagedPolicy;
 use crate::broker::explain::Ruling;
 
 /// How many repositories are searched for the one that names a submodule.
@@ -80,11 +83,13 @@ impl Call<'_> {
         }
         let question =
             GitQuestion { remote: described(remote), details: Vec::new(), lasting: Some("fetching".into()) };
-        let answer = self.ask(question, || !self.may_fetch(), || self.service.memory().granted.fetch = true);
+        let managed = self.service.git.remotes.spec.managed().map(Arc::as_ref);
+        let ask = || self.ask(question, || !self.may_fetch(), || self.service.memory().granted.fetch = true);
+        let answer = managed.is_none_or(ManagedPolicy::allows_fetching).then(ask).flatten();
         if answer.is_some() && self.may_fetch() {
             return Ok(());
         }
-        let ruling = Ruling::on_refused_fetch(remote.shown(), answer == Some(GitAnswer::No));
+        let ruling = Ruling::on_refused_fetch(remote.shown(), answer == Some(GitAnswer::No)).under(managed);
         self.service.reports.refuse(ruling.clone(), None);
         bail!("{ruling}")
     }

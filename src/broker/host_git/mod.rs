@@ -72,6 +72,16 @@ impl Serving {
         self.service.memory().granted.fetches()
     }
 
+    /// For the jail's end.
+    pub fn unsent_notice(&self) -> Option<String> {
+        let count: usize = self.service.memory().lfs_objects.values().map(BTreeSet::len).sum();
+        (count > 0).then(|| {
+            format!(
+                "{count} LFS objects were not uploaded: they go only along with a `git push` that is allowed"
+            )
+        })
+    }
+
     pub fn forget_answers(&self) {
         self.service.memory().granted = GitSettings::default();
     }

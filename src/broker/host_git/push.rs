@@ -4,6 +4,7 @@
 //! what the remote has at that moment.
 
 use std::collections::BTreeMap;
+use std::io::{self, Read, Seek};
 
 use anyhow::{Result, ensure};
 
@@ -16,11 +17,11 @@ use super::remotes::Remote;
 use super::users_git::REMOTE;
 use super::wire::{ObjectFormat, Push, Reply, Update};
 use crate::broker::explain::Ruling;
-use crate::broker::network::Pushed;
+use crate::broker::run_record::Pushed;
 use crate::broker::settings::{BranchPattern, PushKind};
 
 const MAX_UPDATES: usize = 100;
-const MAX_PACK: &str = "--max-input-size=8589934592";
+const MAX_PACK_BYTES: u64 = 8 << 30;
 const MAX_COMMITS_SHOWN: usize = 20;
 
 struct Judged<'a> {
@@ -46,7 +47,7 @@ impl Call<'_> {
         is_shallow: bool,
     ) -> Result<Reply> {
         self.service.memory().listed.remove(&remote.url);
-        let refs = if self.may_fetch() { self.refs_of(remote)? } else { BTreeMap::new() };
+        let refs = self.may_fetch().then(|| self.refs_of(remote)).transpose()?;
         let may_push = self.may_fetch() || self.service.person.is_some();
         let mirrored =
             may_push.then(|| self.mirror_of(remote, format, is_shallow)).transpose()?.map(|it| it.kept());
@@ -79,7 +80,7 @@ impl Call<'_> {
         }));
         let can_ask = self.service.person.is_some() && self.service.git.remotes.spec.can_push();
         let mut messages = String::new();
-        if can_ask || all.iter().any(|it| self.is_granted(remote, it)) {
+        if all.iter().any(|it| self.is_permitted(it) && (can_ask || self.is_granted(remote, it))) {
             messages = self.receive_and_push(remote, push, &mut all)?;
         } else {
             all.iter_mut().for_each(|it| self.refuse(remote, it, false));
@@ -90,20 +91,24 @@ impl Call<'_> {
 
     /// Returns what the remote has printed.
     fn receive_and_push(&mut self, remote: &Remote, push: &Push, all: &mut [Judged<'_>]) -> Result<String> {
-        let (mirror, pack) =
-            (self.mirror_of(remote, push.format, !push.shallow.is_empty())?, Box::new(self.body()?));
+        // A partial clone fetches while it packs, so the mirror must not be locked until the pack is whole.
+        let mut pack = Box::new(tempfile::tempfile_in(&self.service.git.run)?);
+        let size = io::copy(&mut self.body()?.take(MAX_PACK_BYTES + 1), &mut pack)?;
+        ensure!(size <= MAX_PACK_BYTES, "a push may have {} GiB at most", MAX_PACK_BYTES >> 30);
+        pack.rewind()?;
+        let mirror = self.mirror_of(remote, push.format, !push.shallow.is_empty())?;
         if !push.shallow.is_empty() {
             mirror.add_shallow(&push.shallow)?;
         }
         let (jail, refs, turn) = (self.jail_for(&mirror)?, self.refs_of(remote)?, mirror.lock()?);
         // This works out each object's id from its contents, so the history cannot be forged.
-        jail.git(&["index-pack", "--stdin", "--fix-thin", MAX_PACK], pack, None)?.output()?;
+        jail.git(&["index-pack", "--stdin", "--fix-thin"], pack, None)?.output()?;
         let tips: String =
             push.updates.iter().flat_map(|it| &it.new).map(|it| format!("{}\n", it.as_str())).collect();
         jail.git(&["rev-list", "--objects", "--quiet", "--stdin", "--not", "--all"], input(tips), None)?
             .output()?;
         for judged in all.iter_mut() {
-            let Update { name, new, may_force } = judged.update;
+            let Update { name, new, may_force, lease } = judged.update;
             new.iter().try_for_each(|new| mirror.keep(&format!("pushed {}", name.as_str()), new))?;
             judged.old = refs.get(name.as_str()).cloned();
             if let Some((old, new)) =
@@ -112,6 +117,12 @@ impl Call<'_> {
             {
                 judged.kind = PushKind::Forced;
                 judged.refusal = (!may_force).then(|| "non-fast forward".into());
+            }
+            if lease.as_ref().is_some_and(|lease| {
+                lease.trim_start_matches('0')
+                    != judged.old.as_deref().unwrap_or_default().trim_start_matches('0')
+            }) {
+                judged.refusal = Some("stale info".into());
             }
         }
         drop(turn);
@@ -181,6 +192,10 @@ impl Call<'_> {
         Ok(pushed.errors.lines().filter(is_news).map(|line| format!("{line}\n")).collect())
     }
 
+    fn is_permitted(&self, judged: &Judged<'_>) -> bool {
+        self.service.git.remotes.spec.is_permitted(|policy| policy.allows_push(judged.name(), judged.kind))
+    }
+
     fn is_granted(&self, remote: &Remote, judged: &Judged<'_>) -> bool {
         let git = &self.service.git;
         let covers = git.grants().covers(judged.name(), judged.kind)
@@ -196,6 +211,9 @@ impl Call<'_> {
         jail: &MirrorJail<'_>,
         refs: &BTreeMap<String, String>,
     ) -> Result<()> {
+        for judged in all.iter_mut().filter(|it| it.refusal.is_none() && !self.is_permitted(it)) {
+            self.refuse(remote, judged, false);
+        }
         let mut open =
             Vec::from_iter(all.iter_mut().filter(|it| it.refusal.is_none() && !self.is_granted(remote, it)));
         let mut answer = None;
@@ -225,6 +243,7 @@ impl Call<'_> {
 
     fn refuse(&self, remote: &Remote, judged: &mut Judged<'_>, was_declined: bool) {
         let kind = match () {
+            () if !self.is_permitted(judged) => PushKind::Managed,
             () if !self.service.git.remotes.spec.can_push() => PushKind::FromHere,
             () if !remote.is_own() => PushKind::Submodule,
             () => judged.kind,

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use autohand_sandbox::proxy::Destination;
 
 use crate::base::files;
+use crate::base::resolve::ResolvedPath;
 use crate::base::scrub::git::{self, ConfigEntry};
 use crate::base::scrub::secret;
 use crate::broker::added_remotes::AddedRemotes;
@@ -89,8 +90,10 @@ impl Remotes {
         let remote = |entry: &ConfigEntry| {
             let kind = if entry.key == "pushurl" { RemoteKind::Push } else { RemoteKind::Fetch };
             let (name, url) = (str::from_utf8(entry.remote()?).ok()?.into(), text_of(entry)?);
-            let is_relative = local_path(url).is_some_and(|it| it.is_relative() && !url.starts_with('~'));
-            let url = if is_relative { root.join(url).to_str()?.into() } else { url.into() };
+            let url = match local_path(url).filter(|path| path.is_relative()) {
+                Some(path) => files::anchored(path, root, &spec.host().home).to_str()?.into(),
+                None => url.into(),
+            };
             Some(Remote { name, url, kind })
         };
         let is_url = |entry: &&ConfigEntry| {
@@ -128,10 +131,18 @@ impl Remotes {
         let is_granted = network.git.fetches();
         if let Some(path) = local_path(url) {
             // The user's git would run the hooks of a repository there.
-            let path = files::normalised(path);
+            let path = files::normalised(&files::anchored(
+                path,
+                &self.spec.workspace().root,
+                &self.spec.host().home,
+            ));
             let real = path.canonicalize().unwrap_or_else(|_| path.clone());
             let is_in = |folders| [&path, &real].iter().any(|it| files::is_within_any(it, folders));
-            return !is_in(&self.writable) && (is_granted || !is_in(&self.readable));
+            // Only git knows where `~NAME` is.
+            let is_unclear = url.starts_with('~') && !url.starts_with("~/");
+            let is_writable = is_in(&self.writable)
+                || ResolvedPath::to(&path).is_ok_and(|it| it.link_within(&self.writable).is_some());
+            return !is_unclear && !is_writable && (is_granted || !is_in(&self.readable));
         }
         let is_listed = |destination: Destination| {
             let is_granted_port = network.host_ports.iter().any(|port| port.get() == destination.port());

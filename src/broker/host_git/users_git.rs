@@ -109,6 +109,9 @@ impl Call<'_> {
                     .then(|| ("GIT_PROTOCOL_FROM_USER".into(), "0".into())),
             );
         }
+        let server = crate::broker::explain::destination_of(&remote.url)
+            .filter(|_| arguments.first() != Some(&"repack"));
+        server.iter().for_each(|server| self.service.reports.note_connection(server));
         let redactor = Redactor::new(&secrets, &env);
         let finished = self.run_git(&mirror.folder, env, arguments, input, output)?;
         Ok(Finished { errors: redactor.redact(&finished.errors), ..finished })

@@ -77,6 +77,8 @@ pub struct Update {
     /// `None` deletes it.
     pub new: Option<ObjectId>,
     pub may_force: bool,
+    /// What `--force-with-lease` expects the remote to have.
+    pub lease: Option<String>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -86,8 +88,8 @@ pub enum Reply {
     /// As `git ls-remote --symref` prints them.
     Refs(String),
     ForPush {
-        /// Empty where the jail may not read the remote.
-        refs: BTreeMap<String, String>,
+        /// `None` where the jail may not read the remote.
+        refs: Option<BTreeMap<String, String>>,
         /// The commits that the mirror has, with all that they lead to.
         mirrored: Vec<String>,
     },

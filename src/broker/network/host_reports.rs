@@ -1,41 +1,34 @@
 //! What the host has done, or refused to do, on a jail's behalf.
 
-use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use autohand_sandbox::Attributed;
 use autohand_sandbox::proxy::Destination;
-use serde::Serialize;
 
 use crate::broker::explain::Ruling;
+use crate::broker::run_record::{Pushed, RunRecord};
 
 /// Until they are taken. A command can ask without end.
 const MAX_UNTOLD: usize = 16;
-const MAX_REMEMBERED: usize = 10_000;
 
-#[derive(Clone, Serialize)]
-pub struct Pushed {
-    pub remote: String,
-    /// The ref's full name.
-    pub name: String,
-    pub old: Option<String>,
-    /// `None` if it was deleted.
-    pub new: Option<String>,
+/// Clones share what is yet to be told.
+#[derive(Clone)]
+pub struct HostReports {
+    untold: Arc<Mutex<Untold>>,
+    record: RunRecord,
 }
 
-/// Clones share one record.
-#[derive(Clone, Default)]
-pub struct HostReports(Arc<Mutex<Record>>);
-
 #[derive(Default)]
-struct Record {
+struct Untold {
     refusals: Vec<Attributed<Ruling>>,
     notices: Vec<String>,
-    pushes: Vec<Pushed>,
-    hosts: BTreeSet<String>,
 }
 
 impl HostReports {
+    pub fn new(record: RunRecord) -> Self {
+        Self { untold: Arc::default(), record }
+    }
+
     pub fn refuse(&self, ruling: Ruling, command: Option<u32>) {
         let refusals = &mut self.lock().refusals;
         if refusals.len() < MAX_UNTOLD
@@ -58,16 +51,12 @@ impl HostReports {
             Some(new) => format!("the host has pushed {new:.12} to {name} of {remote}"),
             None => format!("the host has deleted {name} of {remote}"),
         };
-        let mut record = self.lock();
-        record.notices.push(notice);
-        record.pushes.push(pushed);
+        self.lock().notices.push(notice);
+        self.record.add_push(pushed);
     }
 
     pub fn note_connection(&self, destination: &Destination) {
-        let hosts = &mut self.lock().hosts;
-        if hosts.len() < MAX_REMEMBERED {
-            hosts.insert(destination.to_string());
-        }
+        self.record.add_host(destination.to_string());
     }
 
     pub fn take_refusals(&self) -> Vec<Attributed<Ruling>> {
@@ -78,7 +67,7 @@ impl HostReports {
         std::mem::take(&mut self.lock().notices)
     }
 
-    fn lock(&self) -> MutexGuard<'_, Record> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    fn lock(&self) -> MutexGuard<'_, Untold> {
+        self.untold.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -12,7 +12,7 @@ use anyhow::{Result, bail, ensure};
 use autohand_sandbox::proxy::{Ask, Domain};
 use autohand_sandbox::{Backend, Network};
 
-pub use self::host_reports::{HostReports, Pushed};
+pub use self::host_reports::HostReports;
 pub use self::proxy_log::ProxyLog;
 use super::JailSpec;
 use super::environment::Variables;
@@ -56,7 +56,9 @@ pub enum Loopback {
 }
 
 impl NetworkAccess {
-    pub fn resolve(spec: &JailSpec, presets: Presets, mirrors: Vec<Mirror>) -> Result<Self> {
+    pub fn resolve(spec: &JailSpec, mut presets: Presets, mut mirrors: Vec<Mirror>) -> Result<Self> {
+        presets.extend(spec.managed().into_iter().flat_map(|policy| policy.presets.clone()));
+        mirrors.retain(|mirror| spec.is_permitted(|policy| policy.allows_host(&mirror.host, true)));
         let network = spec.network();
         let host_ports = distinct(&network.host_ports, HOST_PORTS_KEY)?;
         let published_ports = distinct(&spec.grants().published_ports, PUBLISH_PORTS_KEY)?;

@@ -101,6 +101,10 @@ pub fn built_in_guarded() -> Result<GuardedSettings> {
     Ok(guarded_by(&built_in()?))
 }
 
+pub fn built_in_presets() -> Result<Presets> {
+    Ok(presets_of(&built_in()?))
+}
+
 pub fn built_in_secrets() -> Result<SecretKinds> {
     Ok(secrets_of(&built_in()?))
 }

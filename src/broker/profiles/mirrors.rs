@@ -50,14 +50,25 @@ pub fn find(profile: &Profile, expander: &Expander) -> Vec<Mirror> {
             registry.mirrors.iter().any(|it| wildcard::matches(&normal_name(it), normal_name(name)))
         };
         let named = settings.all.iter().enumerate().filter(|(_, (name, _))| names_mirror(name));
+        let named = Vec::from_iter(
+            named.flat_map(|(position, (name, value))| urls_in(name, value).map(move |url| (position, url))),
+        );
+        // A login for a whole host is meant for the registries there, if any is named.
+        let is_login = |position: usize| settings.all[position].0.starts_with("//");
+        let holds_registry = |login: &Url| {
+            named.iter().any(|(at, url)| {
+                !is_login(*at)
+                    && url.authority() == login.authority()
+                    && url.path().starts_with(login.path().trim_end_matches('/'))
+            })
+        };
         for (position, url) in
-            named.flat_map(|(position, (name, value))| urls_in(name, value).map(move |url| (position, url)))
+            named.iter().filter(|(at, url)| !is_login(*at) || !holds_registry(url)).cloned()
         {
             let stored = registry.logins.and_then(|format| settings.stored_login(format, position, &url));
             let placeholder = stored.as_ref().and_then(|(_, placeholder)| placeholder.clone());
-            let login = login_in(&url)
-                .or(stored.map(|(login, _)| login))
-                .or_else(|| settings.netrc_login(registry, &url));
+            let elsewhere = stored.map(|(login, _)| login).or_else(|| settings.netrc_login(registry, &url));
+            let login = if url.password().is_some() { login_in(&url) } else { elsewhere.or(login_in(&url)) };
             let path = url.path().trim_end_matches('/');
             let path =
                 INDEX_FOLDERS.iter().find_map(|folder| path.strip_suffix(folder)).unwrap_or(path).to_owned();
@@ -105,7 +116,8 @@ fn basic(name: &str, password: &str) -> Credential {
 fn login_in(url: &Url) -> Option<Credential> {
     let [name, password] = [url.username(), url.password().unwrap_or_default()]
         .map(|it| percent_decode_str(it).decode_utf8_lossy());
-    url.password().map(|_| basic(&name, &password))
+    // A name alone is a token.
+    (!name.is_empty() || !password.is_empty()).then(|| basic(&name, &password))
 }
 
 impl<'a> Settings<'a> {

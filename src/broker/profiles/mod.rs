@@ -31,7 +31,7 @@ use nix::unistd::geteuid;
 
 use self::catalog::{KnownProfile, Selection};
 pub use self::catalog::{
-    absolute_if_file, built_in_guarded, built_in_secrets, files_among, own_guarded, presets,
+    absolute_if_file, built_in_guarded, built_in_presets, built_in_secrets, files_among, own_guarded, presets,
 };
 use self::expander::{Expander, FETCH_PROXY};
 pub use self::git::config_files as user_git_configs;

@@ -25,10 +25,27 @@ pub fn rest_root(path: &str) -> Option<&'static str> {
 }
 
 pub struct Operation {
-    /// `OWNER/NAME`.
-    pub repository: String,
+    /// `OWNER/NAME`. `None` if it only asks which fields the server has.
+    pub repository: Option<String>,
     /// Written anew from what was checked.
     pub body: String,
+}
+
+/// gh asks an Enterprise server so. `dense` has no spaces or commas.
+fn is_introspection(dense: &str) -> bool {
+    let is_name =
+        |text: &str| !text.is_empty() && text.bytes().all(|it| it.is_ascii_alphanumeric() || it == b'_');
+    let is_one_type = |part: &str| {
+        part.split_once(":__type(name:\"").is_some_and(|(alias, name)| is_name(alias) && is_name(name))
+    };
+    let Some((title, types)) = dense.split_once('{').filter(|_| dense.starts_with("query")) else {
+        return false;
+    };
+    let parts = Vec::from_iter(types.split("\"){fields(includeDeprecated:true){name}}"));
+    is_name(title)
+        && parts
+            .split_last()
+            .is_some_and(|(last, types)| *last == "}" && types.iter().all(|it| is_one_type(it)))
 }
 
 /// The ids that GitHub has given for repositories.
@@ -49,6 +66,9 @@ impl Repositories {
         let is_made_of =
             |known: &str| words.iter().all(|word| known.split_whitespace().any(|it| it == *word));
         let dense = query.replace(|it: char| it.is_ascii_whitespace() || it == ',', "");
+        if is_introspection(&dense) {
+            return Some(Operation { repository: None, body: json!({ "query": query }).to_string() });
+        }
         // Outside of arguments, a colon gives a field another's name.
         if dense.split(')').any(|part| part.split('(').next().is_some_and(|it| it.contains(':'))) {
             return None;
@@ -75,7 +95,10 @@ impl Repositories {
         } else {
             return None;
         };
-        Some(Operation { repository, body: json!({"query": query, "variables": variables}).to_string() })
+        Some(Operation {
+            repository: Some(repository),
+            body: json!({"query": query, "variables": variables}).to_string(),
+        })
     }
 
     pub fn learn(&self, repository: &str, reply: &[u8]) {
@@ -97,7 +120,7 @@ mod tests {
         known.learn("acme/app", br#"{"data": {"repository": {"id": "R_1"}}}"#);
         known
             .operation_in(json!({"query": query, "variables": variables}).to_string().as_bytes())
-            .map(|it| it.repository)
+            .map(|it| it.repository.unwrap_or_default())
     }
 
     #[test]
@@ -121,6 +144,19 @@ mod tests {
         ] {
             assert_eq!(lookup(body), None, "{body}");
         }
+    }
+
+    #[test]
+    fn the_schema_can_be_asked_for_and_nothing_beside_it() {
+        let query = |more: &str| {
+            format!(
+                "query Issue_fields{{Issue: __type(name: \"Issue\"){{fields(includeDeprecated: true){{name}}}}{more}}}"
+            )
+        };
+        assert_eq!(
+            ["", " viewer{login}"].map(|more| repository_of(&query(more), &json!({}))),
+            [Some(String::new()), None]
+        );
     }
 
     #[test]

@@ -31,7 +31,7 @@ use super::{Authority, CredentialReader, HostRoute, Judgement, RouteKind, Routes
 use crate::base::scrub::secret;
 use crate::broker::explain::Ruling;
 use crate::broker::network::HostReports;
-use crate::broker::settings::RequestPath;
+use crate::broker::settings::{RequestPath, RequestPattern};
 
 const BUFFER_BYTES: usize = 256 << 10;
 const TLS_HANDSHAKE: u8 = 0x16;
@@ -46,6 +46,8 @@ const OVERRIDES: [&str; 7] = [
     "x-forwarded-host",
     "forwarded",
 ];
+
+const ARCHIVES: [&str; 6] = [".tgz", ".tar.gz", ".whl", ".zip", ".jar", ".crate"];
 
 type Body = BoxBody<Bytes, hyper::Error>;
 
@@ -172,13 +174,22 @@ impl Relay {
             && let Some(operation) =
                 self.shared.repositories.operation_in(&whole(std::mem::take(&mut body)).await?)
         {
-            let pulls = RequestPath::of(&format!("{root}/repos/{}/pulls", operation.repository));
-            judgement = routes.judge(&self.destination, "POST", pulls.as_ref());
+            judgement = match &operation.repository {
+                Some(name) => routes.judge(
+                    &self.destination,
+                    "POST",
+                    RequestPath::of(&format!("{root}/repos/{name}/pulls")).as_ref(),
+                ),
+                None => routes
+                    .of_host(&self.destination)
+                    .find(|route| route.allow.iter().any(RequestPattern::is_for_pull_requests))
+                    .map_or(judgement, Judgement::Allowed),
+            };
             head.headers.remove(header::TRANSFER_ENCODING);
             head.headers.remove(header::CONTENT_ENCODING);
             head.headers.insert(header::CONTENT_LENGTH, operation.body.len().into());
             head.headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
-            (body, repository) = (full(operation.body), Some(operation.repository));
+            (body, repository) = (full(operation.body), operation.repository);
         }
         strip_hop_by_hop_for(&mut head);
         let route = match judgement {
@@ -242,11 +253,13 @@ impl Relay {
                 spawn_blocking(move || shared.credentials.read(&credential)).await??
             }
         };
-        let is_registry = route.preset().is_some();
+        // A registry may store an archive compressed, and installers read parts of one.
+        let is_archive =
+            route.preset().is_some() && ARCHIVES.iter().any(|ending| head.uri.path().ends_with(ending));
         replace_credentials(&mut head.headers, &added);
         // A token would not be found in a reply that is compressed, or cut into ranges.
         head.headers.insert(header::ACCEPT_ENCODING, HeaderValue::from_static("identity"));
-        if !is_registry {
+        if !is_archive {
             head.headers.remove(header::RANGE);
         }
 
@@ -254,8 +267,7 @@ impl Relay {
         if head.status == StatusCode::UNAUTHORIZED {
             credential.expire();
         }
-        // Registries store some files compressed.
-        if !is_registry && head.headers.get(header::CONTENT_ENCODING).is_some_and(|it| it != "identity") {
+        if !is_archive && head.headers.get(header::CONTENT_ENCODING).is_some_and(|it| it != "identity") {
             bail!("the server has compressed its reply unasked, so it cannot be searched for the credential");
         }
         head.headers.remove(header::SET_COOKIE);

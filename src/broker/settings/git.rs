@@ -90,6 +90,8 @@ pub enum PushKind {
     Submodule,
     /// From a read-only jail, or a copy of the workspace.
     FromHere,
+    /// One that the managed policy forbids.
+    Managed,
 }
 
 impl PushKind {

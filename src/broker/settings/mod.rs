@@ -98,6 +98,15 @@ pub struct ResourceLimits {
     pub temp: Option<Size>,
 }
 
+impl ResourceLimits {
+    /// As a jail on this machine has them.
+    pub fn with_defaults(self) -> Self {
+        let ResourceBudget { memory_bytes, processes, .. } = ResourceBudget::from(self).with_defaults();
+        let processes = processes.and_then(|count| NonZeroU32::new(count.try_into().ok()?));
+        Self { memory: memory_bytes.map(Size::of_bytes), processes, ..self }
+    }
+}
+
 impl fmt::Display for ResourceLimits {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         let shown = |limit: Option<String>| limit.unwrap_or_else(|| "unlimited".into());

@@ -111,6 +111,10 @@ impl RequestPattern {
         format!("{} {}{}", self.method, folder.trim_end_matches('/'), self.path.text).try_into().ok()
     }
 
+    pub fn is_for_pull_requests(&self) -> bool {
+        self.method == "POST" && self.path.text.ends_with("/pulls")
+    }
+
     pub fn matches(&self, method: &str, path: &RequestPath) -> bool {
         let (pattern, segments) = (&self.path.segments[..], &path.segments[..]);
         let (pattern, segments) = match pattern {
@@ -120,9 +124,13 @@ impl RequestPattern {
         let is_method = self.method == method
             || self.method == "GET" && method == "HEAD"
             || self.method == "*" && METHODS.contains(&method);
+        // A server behind another might end the path at a decoded `?` or `#`.
         is_method
             && pattern.len() == segments.len()
-            && pattern.iter().zip(segments).all(|(it, segment)| wildcard::matches(it, segment))
+            && pattern
+                .iter()
+                .zip(segments)
+                .all(|(it, segment)| wildcard::matches(it, segment) && !segment.contains(['?', '#']))
     }
 }
 
@@ -170,8 +178,11 @@ impl RequestPath {
         let decoded = percent_decode_str(&text).decode_utf8().ok()?;
         let segments = Vec::from_iter(decoded.split('/').filter(|it| !it.is_empty()).map(String::from));
         let is_unclear = |segment: &String| {
-            let name = segment.split(';').next().unwrap_or_default().trim();
-            matches!(name, "." | "..") || segment.contains(|it: char| it.is_control() || "\\%?#".contains(it))
+            let name = segment.split([';', '?', '#']).next().unwrap_or_default().trim();
+            let is_encoded_twice = percent_decode_str(segment).ne(segment.bytes());
+            matches!(name, "." | "..")
+                || is_encoded_twice
+                || segment.contains(|it: char| it.is_control() || it == '\\')
         };
         (!segments.iter().any(is_unclear)).then_some(Self { text, segments })
     }
@@ -189,9 +200,13 @@ mod tests {
 
     #[test]
     fn a_pattern_covers_its_method_and_its_segments() {
-        for request in
-            ["GET /repos/acme", "HEAD /repos/acme/a/b", "GET /repos/acme%2fapp", "GET /x/../repos/acme/a"]
-        {
+        for request in [
+            "GET /repos/acme",
+            "HEAD /repos/acme/a/b",
+            "GET /repos/acme%2fapp",
+            "GET /repos/acme/C%23/100%25.md",
+            "GET /x/../repos/acme/a",
+        ] {
             assert!(allows(" get  /repos/acme/** ", request), "{request}");
         }
         assert!(
@@ -210,6 +225,7 @@ mod tests {
             "/repos/acme/%2e%2e/b",
             "/repos/acme/..%2fb",
             "/repos/acme/..;/b",
+            "/repos/acme/..%23",
             "/repos/acme/%252e%252e/b",
             "/repos/acme/..%5cb",
             "/repos/acme\\..\\b",

@@ -101,6 +101,10 @@ const UNITS: [&str; 5] = ["B", "KiB", "MiB", "GiB", "TiB"];
 const SMALLEST: f64 = 1e6;
 
 impl Size {
+    pub fn of_bytes(bytes: u64) -> Self {
+        Self(bytes.max(1))
+    }
+
     pub fn bytes(self) -> u64 {
         self.0
     }

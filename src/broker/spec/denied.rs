@@ -16,8 +16,9 @@ const MAX_DOUBLE_STARS: usize = 3;
 
 impl JailSpec {
     /// Adds a rule for each path that `texts` name now. A supervisor also applies the patterns to later files.
-    pub(super) fn deny(&mut self, texts: &[String], key: &str, access: &Access) -> Result<()> {
-        let rule = |path| PathRule { path, access: access.clone(), source: Source::Setting(key.into()) };
+    pub(super) fn deny(&mut self, texts: &[String], source: &Source, access: &Access) -> Result<()> {
+        let (Source::Setting(key) | Source::BuiltIn(key) | Source::Flag(key) | Source::Profile(key)) = source;
+        let rule = |path| PathRule { path, access: access.clone(), source: source.clone() };
         for text in texts {
             let (mut has_match, context) = (false, || format!("{key}: cannot use {text:?}"));
             for alternative in alternatives(text).with_context(context)? {

@@ -1,9 +1,12 @@
 //! What a jail is to be: flags and settings, resolved once.
 //!
 //! The fields are private. Every other jail comes from [`JailSpec::narrow`], which never grants more, or
-//! from [`JailSpec::widen`], so a search for `widen` finds every place that does.
+//! from [`JailSpec::widen`], so a search for `widen` finds every place that does. Neither passes the
+//! managed policy.
 
+mod ceiling;
 mod denied;
+mod managed;
 mod narrow;
 #[cfg(test)]
 mod tests;
@@ -12,10 +15,12 @@ mod widen;
 use std::collections::BTreeMap;
 use std::num::NonZeroU16;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
 use autohand_sandbox::{Access, Backend, Network, Source};
 
+pub use self::managed::{MANAGED_FILE, ManagedPolicy, managed_source};
 pub use self::narrow::Narrowing;
 pub use self::widen::{Relocation, Widening};
 use super::profiles;
@@ -51,6 +56,8 @@ pub struct JailSpec {
     origin: Option<Origin>,
     /// The jails that this one was derived from could write these, so nothing in them is trusted.
     formerly_writable: Vec<PathBuf>,
+    managed: Option<Arc<ManagedPolicy>>,
+    withheld: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -69,6 +76,8 @@ pub enum Owner {
     /// By its folder.
     Skill(PathBuf),
     Server(String),
+    /// For `--verify`. Its caches last only as long as it does.
+    Check,
 }
 
 /// The user's own workspace, while a task works in a copy or a worktree of it.
@@ -142,6 +151,20 @@ impl JailSpec {
         flags: &SandboxFlags,
         settings: &SandboxSettings,
     ) -> Result<Self> {
+        let (managed, mut spec) =
+            (ManagedPolicy::load()?, Self::for_decoys(host, workspace, flags, settings)?);
+        managed.iter().try_for_each(|policy| spec.add_managed_restrictions(policy))?;
+        spec.managed = managed.map(Arc::new);
+        spec.apply_ceiling().map(|()| spec)
+    }
+
+    /// With no managed policy, which would not allow their folder. Only autohand's own attempts may run in it.
+    pub fn for_decoys(
+        host: Host,
+        workspace: Workspace,
+        flags: &SandboxFlags,
+        settings: &SandboxSettings,
+    ) -> Result<Self> {
         let SandboxSettings { filesystem, credentials, network, .. } = settings;
         let mut spec = Self {
             backends: flags.sandbox_backend.unwrap_or(settings.backend).candidates(),
@@ -190,6 +213,8 @@ impl JailSpec {
             owner: Owner::Session,
             origin: None,
             formerly_writable: Vec::new(),
+            managed: None,
+            withheld: Vec::new(),
             host,
             workspace,
         };
@@ -202,9 +227,17 @@ impl JailSpec {
             spec.paths_of_setting(&network.unix_sockets, SOCKETS_KEY, Access::Socket)?,
         ]
         .concat();
-        spec.deny(&filesystem.deny_read, "sandbox.filesystem.denyRead", &Access::Hidden)?;
-        spec.deny(&credentials.files, "sandbox.credentials.files", &Access::Hidden)?;
-        spec.deny(&filesystem.deny_write, "sandbox.filesystem.denyWrite", &Access::ReadOnly)?;
+        spec.deny(
+            &filesystem.deny_read,
+            &Source::Setting("sandbox.filesystem.denyRead".into()),
+            &Access::Hidden,
+        )?;
+        spec.deny(&credentials.files, &Source::Setting("sandbox.credentials.files".into()), &Access::Hidden)?;
+        spec.deny(
+            &filesystem.deny_write,
+            &Source::Setting("sandbox.filesystem.denyWrite".into()),
+            &Access::ReadOnly,
+        )?;
         spec.hide_route_credentials()?;
         spec.list_domains(&flags.allow_domain, &Source::Flag("--allow-domain".into()))?;
         spec.list_domains(&network.allowed_domains, &Source::Setting(DOMAINS_KEY.into()))?;
@@ -314,6 +347,20 @@ impl JailSpec {
 
     pub fn origin(&self) -> Option<&Origin> {
         self.origin.as_ref()
+    }
+
+    pub fn managed(&self) -> Option<&Arc<ManagedPolicy>> {
+        self.managed.as_ref()
+    }
+
+    /// What was asked for, and the managed policy does not allow.
+    pub fn withheld(&self) -> &[String] {
+        &self.withheld
+    }
+
+    /// Whether the managed policy has nothing against it, as `is_allowed` judges.
+    pub fn is_permitted(&self, is_allowed: impl FnOnce(&ManagedPolicy) -> bool) -> bool {
+        self.managed.as_deref().is_none_or(is_allowed)
     }
 
     pub fn formerly_writable(&self) -> &[PathBuf] {

@@ -35,7 +35,8 @@ pub enum Narrowing {
     Withhold(Vec<String>),
     /// `PATH` loses the folders that the jails before this one could write.
     TrustedPath,
-    /// Gives the jail caches of its own. Only a session's jail publishes ports, or uses the user's credentials.
+    /// Gives the jail caches of its own. Only a session's jail publishes ports, and no stranger's code uses the user's
+    /// credentials.
     For(Owner),
 }
 
@@ -81,10 +82,14 @@ impl JailSpec {
                 }
             }
             Narrowing::For(owner) => {
+                match owner {
+                    // It runs the session's own code, and may have to install what that needs.
+                    Owner::Check => self.network.git = GitSettings::default(),
+                    _ => self.network.withhold_credentials(),
+                }
                 (self.owner, self.grants.published_ports) = (owner, Vec::new());
-                self.network.withhold_credentials();
                 // The session's jail has said so.
-                self.restrictions.unmatched.clear();
+                (self.restrictions.unmatched, self.withheld) = Default::default();
             }
         }
         Ok(())

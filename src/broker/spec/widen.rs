@@ -69,7 +69,8 @@ impl Relocation {
 impl JailSpec {
     pub fn widen(&self, steps: impl IntoIterator<Item = Widening>) -> Result<Self> {
         let mut spec = self.clone();
-        steps.into_iter().try_for_each(|step| spec.give(step)).map(|()| spec)
+        steps.into_iter().try_for_each(|step| spec.give(step))?;
+        spec.apply_ceiling().map(|()| spec)
     }
 
     fn give(&mut self, step: Widening) -> Result<()> {

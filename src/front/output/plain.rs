@@ -26,6 +26,8 @@ pub struct Plain {
     has_streamed: bool,
     has_banner: bool,
     answers_on_stderr: bool,
+    /// An answer may yet be sent back, so stdout gets only the one that stands.
+    answers_at_finish: bool,
 }
 
 impl Observer for Plain {
@@ -50,7 +52,16 @@ impl Observer for Plain {
             Event::Plan { path, .. } => self.progress(&format!(
                 "autohand: the plan is saved in {path}; to approve it: autohand --continue --yes \"carry out the plan\""
             )),
-            Event::Finish { error, usage, .. } => self.finish(error.as_deref(), *usage),
+            Event::Check(run) => {
+                let verdict = if run.passed { "has passed".into() } else { format!("has failed\n{}", preview(&run.output)) };
+                self.progress(&format!("autohand: the check {verdict}"));
+            }
+            Event::Finish { answer, error, usage, .. } => {
+                self.finish(error.as_deref(), *usage);
+                if let Some(answer) = answer.as_ref().filter(|_| self.answers_at_finish) {
+                    self.print_answer(answer);
+                }
+            }
             Event::Retry { cause, delay_ms } => {
                 self.progress(&format!(
                     "autohand: {cause}; trying again in {:.1} s",
@@ -64,10 +75,7 @@ impl Observer for Plain {
             Event::Text { text } => self.unshown.push_str(text),
             Event::Reply { .. } if self.live => self.close_line(),
             Event::Reply { text, .. } if text.trim().is_empty() => {}
-            Event::Reply { text, tool_calls: 0, .. } if !self.answers_on_stderr => {
-                let text = if io::stdout().is_terminal() { inert(text) } else { text.into() };
-                self.stdout.write(&format!("{}\n", text.trim_end_matches('\n')));
-            }
+            Event::Reply { text, tool_calls: 0, .. } if !self.answers_on_stderr => self.print_answer(text),
             Event::Reply { text, .. } => self.progress(text.trim()),
             Event::ToolCall { name, arguments, .. } => self.progress(&heading(name, arguments)),
             Event::ToolOutput { text, .. } => {
@@ -104,12 +112,22 @@ impl Plain {
             has_streamed: false,
             has_banner,
             answers_on_stderr: false,
+            answers_at_finish: false,
         }
     }
 
     /// For a run whose stdout holds something else than the answer.
     pub fn on_stderr(self) -> Self {
         Self { live: false, answers_on_stderr: true, ..self }
+    }
+
+    pub fn answering_at_finish(self) -> Self {
+        Self { answers_at_finish: true, ..self.on_stderr() }
+    }
+
+    fn print_answer(&mut self, text: &str) {
+        let text = if io::stdout().is_terminal() { inert(text) } else { text.into() };
+        self.stdout.write(&format!("{}\n", text.trim_end_matches('\n')));
     }
 
     fn finish(&mut self, error: Option<&str>, usage: Usage) {

@@ -32,6 +32,16 @@ impl App {
                 format!("Compacted from about {before} to {after} tokens."),
                 format!("已从约 {before} 个 token 压缩到 {after} 个。"),
             )),
+            Event::Check(run) if run.passed => {
+                self.note(appearance.say("The check has passed.", "检查已通过。"))
+            }
+            Event::Check(run) => {
+                let last = Vec::from_iter(run.output.lines().rev().take(6)).into_iter().rev();
+                self.warn(&last.fold(
+                    appearance.say("The check has failed:", "检查未通过：").into(),
+                    |all: String, line| all + "\n" + line,
+                ));
+            }
             Event::Plan { path, .. } => {
                 self.note(&format!("{} {path}", appearance.say("The plan is saved in", "计划已保存到")))
             }

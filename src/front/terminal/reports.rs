@@ -127,7 +127,7 @@ impl Worker {
                 ("Sockets", "套接字", paths(Access::Socket)),
                 ("Devices", "设备", paths(Access::Device)),
                 ("Run outside", "沙箱外运行", joined(spec.grants().excluded.patterns())),
-                ("Limits", "限额", spec.restrictions().resources.to_string()),
+                ("Limits", "限额", spec.restrictions().resources.with_defaults().to_string()),
                 ("Narrowed by", "收紧来源", joined(self.session.untrusted_skill())),
             ]
             .into_iter()

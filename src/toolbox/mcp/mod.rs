@@ -16,6 +16,7 @@ use futures_util::future::join_all;
 use serde_json::{Map, Value};
 
 pub use self::jail::written_by_servers;
+pub use self::schema::portable;
 use self::server::Server;
 use self::wire::CallError;
 use super::permissions::Confinement;
@@ -26,8 +27,8 @@ use crate::config::mcp::McpSettings;
 use crate::protocol::{Outcome, Status, Tool, ToolError, ToolSpec};
 use crate::tools::{Clipped, ToolContext};
 
-/// Of all servers together. With autohand's own, that stays within the 128 of the strictest provider.
-const MAX_TOOLS: usize = 128 - Tool::ALL.len();
+/// Of all servers together. With autohand's own and `submit`, that stays within the 128 of the strictest provider.
+const MAX_TOOLS: usize = 128 - Tool::ALL.len() - 1;
 /// The maximum of the strictest provider.
 const MAX_NAME_BYTES: usize = 64;
 const MAX_DESCRIPTION_CHARS: usize = 2000;

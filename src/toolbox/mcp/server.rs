@@ -3,15 +3,17 @@
 use std::io::pipe;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use reqwest::Url;
 use reqwest::header::HeaderValue;
 
 use super::jail::{expanded, jail_of};
 use super::wire::{Endpoints, Handshake, McpConnection};
 use crate::base::http::http_client;
+use crate::broker::explain::destination_of;
 use crate::broker::{
     Broker, JailReport, JailSpec, Place, Program, Purpose, Reads, Request, RequestId, Spawned, Streams,
+    managed_source,
 };
 use crate::config::mcp::ServerSettings;
 use crate::protocol::ToolSpec;
@@ -49,6 +51,7 @@ impl Server {
 
     /// Returns the server's tools. After an error, [`Self::stop`] returns its stderr.
     pub async fn start(&mut self, session: &Broker) -> Result<Vec<ToolSpec>> {
+        self.refuse_if_forbidden(session.spec())?;
         let timeout = self.timeout().unwrap_or(TIME_TO_START);
         let starting = async {
             let connection = match self.connect(session, Handshake::Either, timeout).await {
@@ -63,6 +66,25 @@ impl Server {
         };
         let started = tokio::time::timeout(timeout, starting).await;
         started.map_err(|_| anyhow!("it did not answer within {} s", timeout.as_secs()))?
+    }
+
+    fn refuse_if_forbidden(&self, session: &JailSpec) -> Result<()> {
+        let Some(policy) = session.managed() else { return Ok(()) };
+        let ServerSettings { command, args, url, .. } = &self.settings;
+        let words = command
+            .iter()
+            .chain(args)
+            .chain(url)
+            .map(|word| expanded(word, session))
+            .collect::<Result<Vec<_>>>()?;
+        let (line, address) = (
+            words.join(" "),
+            url.as_ref()
+                .map(|_| destination_of(&words.concat()).context("its `url` names no host"))
+                .transpose()?,
+        );
+        ensure!(policy.allows_server(&line, address.as_ref()), "{} does not allow it", managed_source());
+        Ok(())
     }
 
     async fn connect(

@@ -11,6 +11,7 @@ use super::manifest::{self, Manifest, plain_name};
 use super::skill_dir::{Pin, Pins, SkillDir};
 use crate::base::files;
 use crate::base::host::Host;
+use crate::broker::managed_source;
 
 /// From the workspace's root.
 pub const PROJECT_SKILL_FOLDERS: [&str; 3] = [".agents/skills", ".claude/skills", ".autohand/skills"];
@@ -137,6 +138,16 @@ impl Catalog {
                 }
             }
             catalog.skills.extend(here);
+        }
+        let is_allowed = |skill: &Skill| {
+            skill_files.0.is_none_or(|it| it.spec().is_permitted(|policy| policy.allows_skill(&skill.folder)))
+        };
+        for (_, skill) in catalog.skills.extract_if(.., |_, skill| !is_allowed(skill)) {
+            catalog.problems.push(format!(
+                "the skill {} is left out: {} does not allow it",
+                skill.folder.display(),
+                managed_source()
+            ));
         }
         let alias = |skill: &Skill| (plain_name(&skill.folder_name()), skill.name.clone());
         catalog.aliases = catalog.skills.values().rev().map(alias).collect();

@@ -4,6 +4,7 @@
 //! they changed and takes them back, in that process or in any later one.
 
 mod authorship;
+mod change_list;
 mod coverage;
 pub(super) mod difference;
 mod edits;
@@ -37,6 +38,7 @@ pub(super) mod tree;
 mod undo;
 mod unvetted;
 
+pub use self::change_list::{ChangeKind, ChangeList, ChangedFile};
 pub use self::history::{CheckpointStatus, History, ListedCheckpoint};
 pub use self::patch::Style;
 pub use self::progress::Waiting;

@@ -8,6 +8,7 @@ use anyhow::{Context, Result};
 use autohand_sandbox::Backend;
 
 use super::authorship::Saver;
+use super::change_list::ChangeList;
 use super::history::History;
 use super::journal::Lock;
 use super::progress::{Waiting, WorkProgress};
@@ -36,6 +37,8 @@ pub struct Recorder {
     running: Option<RunningTask>,
     /// The tasks that have ended, and changed something.
     ended: Vec<u64>,
+    /// Those, and the tasks that changed only build folders.
+    recorded: Vec<u64>,
 }
 
 struct RunningTask {
@@ -84,6 +87,7 @@ impl Recorder {
             vetted: None,
             running: None,
             ended: Vec::new(),
+            recorded: Vec::new(),
         })
     }
 
@@ -210,8 +214,23 @@ impl Recorder {
             journal.write_ended(record, RecordState::Ended)
         };
         record_end().context("cannot record the task's end; the checkpoint from before it is kept")?;
+        self.recorded.extend(
+            (record.before != record.after || !record.build_changes.is_empty()).then_some(record.number),
+        );
         self.ended.extend((record.before != record.after).then_some(record.number));
         Ok(())
+    }
+
+    /// Of all the tasks that have ended.
+    pub fn list_changes(&self, waiting: &mut Waiting<'_>) -> Result<ChangeList> {
+        let mut list = ChangeList::default();
+        for number in &self.recorded {
+            let changes =
+                self.history.changes(Some(*number), waiting).context("cannot list the changed files")?;
+            list.add(&changes.difference.shown, &self.history.workspace);
+            list.notes.extend(changes.notes);
+        }
+        Ok(list)
     }
 
     /// Call it after the jail has closed. The hooks and configs that are there now have passed the guard.

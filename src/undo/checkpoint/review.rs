@@ -27,7 +27,7 @@ pub struct Changes<'a> {
     pub notes: Vec<String>,
     history: &'a History,
     roots: Vec<PathBuf>,
-    difference: Difference,
+    pub(super) difference: Difference,
     _lock: Lock,
 }
 

@@ -6,7 +6,6 @@ use anyhow::Result;
 use autohand_sandbox::{Access, Source};
 
 use super::copy_dir::CopyDir;
-use crate::base::files;
 use crate::base::path_names::listed;
 use crate::base::resolve::ResolvedPath;
 use crate::broker::{JailSpec, Narrowing, PathRule, Relocation, Widening};
@@ -15,6 +14,10 @@ use crate::undo::checkpoint::scope::outermost;
 
 /// Why the jail of a task that works elsewhere cannot read the real folders.
 pub const REAL_WORKSPACE: &str = "the task works in a copy or a worktree of this";
+
+pub fn link_source() -> Source {
+    Source::BuiltIn("a link from the copy to a granted folder".into())
+}
 
 /// Leaves the jail nothing to write but the copy, and no way out. `hidden` is what the real jail would hide.
 pub fn confine(
@@ -43,11 +46,8 @@ pub fn confine(
     }
     // So that `../library` leads from the copy to where it leads from the workspace.
     for path in outermost(outside) {
-        let link = copy.copy_of(&path);
-        files::create_private(&link.with_file_name(""))?;
-        if std::os::unix::fs::symlink(&path, &link).is_ok() {
-            let source = Source::BuiltIn("a link from the copy to a granted folder".into());
-            grants.push(PathRule { path: link, access: Access::Read, source });
+        if let Ok(link) = copy.link_to(&path) {
+            grants.push(PathRule { path: link, access: Access::Read, source: link_source() });
         }
     }
     if !made_read_only.is_empty() {

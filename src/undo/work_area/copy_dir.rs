@@ -2,6 +2,7 @@
 //!
 //! ```text
 //! at/PATH      the copy of /PATH; the jail can write only these
+//! aside/       what was in at/, while a check has that place
 //! objects/     the files as they were at the start
 //! start.json   written once the copy is whole
 //! ```
@@ -17,6 +18,7 @@ use crate::base::files::{self, create_private, is_private};
 use crate::base::folder_lock::FolderLock;
 use crate::undo::checkpoint::folder::OpenFolder;
 
+const ASIDE: &str = "aside";
 const START_FILE: &str = "start.json";
 
 pub struct CopyDir {
@@ -53,6 +55,28 @@ impl CopyDir {
 
     pub fn copy_of(&self, real: &Path) -> PathBuf {
         self.mirror().join(real.strip_prefix("/").unwrap_or(real))
+    }
+
+    /// Puts a link to `real` where its copy would be.
+    pub fn link_to(&self, real: &Path) -> io::Result<PathBuf> {
+        let link = self.copy_of(real);
+        create_private(&link.with_file_name(""))?;
+        std::os::unix::fs::symlink(real, &link).map(|()| link)
+    }
+
+    pub fn set_aside(&self) -> io::Result<()> {
+        fs::rename(self.mirror(), self.folder.join(ASIDE))
+    }
+
+    /// Does nothing if nothing has been set aside.
+    pub fn put_back(&self) -> io::Result<()> {
+        let aside = self.folder.join(ASIDE);
+        if !aside.exists() {
+            return Ok(());
+        } else if self.mirror().exists() {
+            remove(&self.mirror())?;
+        }
+        fs::rename(aside, self.mirror())
     }
 
     pub fn start_file(&self) -> PathBuf {

@@ -14,9 +14,10 @@ use std::path::Path;
 
 use anyhow::{Result, bail};
 
-pub use self::patch_output::PatchOutput;
+pub use self::copy_dir::remove as remove_tree;
+pub use self::patch_output::{PatchOutput, checked_output, save};
 use self::patch_run::PatchRun;
-use super::checkpoint::{History, Recorder, Waiting};
+use super::checkpoint::{ChangeList, History, Recorder, Waiting};
 use crate::base::stop::Stop;
 use crate::broker::{Broker, JailSpec, PathRule, Widening};
 use crate::protocol::Observer;
@@ -101,18 +102,42 @@ impl WorkArea {
         Some(work(recorder.history()))
     }
 
-    /// Call it once the jail has ended.
-    pub fn finish(self, succeeded: bool, output: &mut dyn Observer) -> Result<()> {
+    /// Does `work` while the workspace of `jail` is as the user would get it: on a copy, the original with the patch
+    /// applied. No other jail may be running.
+    pub fn with_result<T>(
+        &self,
+        jail: &JailSpec,
+        stop: &Stop,
+        output: &mut dyn Observer,
+        work: impl FnOnce() -> Result<T>,
+    ) -> Result<T> {
+        match &self.0 {
+            Location::Workspace(_) => work(),
+            Location::Copy(run) => {
+                run.with_patched_original(jail, &mut Waiting { stop: Some(stop), output }, work)
+            }
+        }
+    }
+
+    /// Call it once the jail has ended. It also lists the changes, if they are wanted.
+    pub fn finish(
+        self,
+        succeeded: bool,
+        changes: Option<&mut Option<ChangeList>>,
+        output: &mut dyn Observer,
+    ) -> Result<()> {
         let waiting = &mut Waiting { stop: None, output };
         match self.0 {
             Location::Workspace(recorder) => {
+                let listed =
+                    changes.map(|changes| recorder.list_changes(waiting).map(|list| *changes = Some(list)));
                 // The tasks are on record by now, so this is no failure of the run.
                 if let Err(error) = recorder.close(waiting) {
                     waiting.output.notice(&format!("cannot tidy the checkpoints: {error:#}"));
                 }
-                Ok(())
+                listed.unwrap_or(Ok(()))
             }
-            Location::Copy(run) => run.finish(succeeded, waiting),
+            Location::Copy(run) => run.finish(succeeded, changes, waiting),
         }
     }
 }

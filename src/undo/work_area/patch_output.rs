@@ -21,9 +21,9 @@ pub enum PatchOutput {
     SummaryAsNotice,
 }
 
-/// Checks the `--output` file before the task runs.
-pub fn checked_output(file: &Path, writable: &[PathBuf]) -> Result<PathBuf> {
-    let context = || format!("cannot use --output {}", file.display());
+/// Checks the file that `flag` names, before the task runs.
+pub fn checked_output(flag: &str, file: &Path, writable: &[PathBuf]) -> Result<PathBuf> {
+    let context = || format!("cannot use {flag} {}", file.display());
     let file = std::path::absolute(file).with_context(context)?;
     let route = ResolvedPath::to(&file).with_context(context)?;
     if let Some(link) = route.link_within(writable) {
@@ -53,7 +53,7 @@ pub fn deliver(patch_output: &PatchOutput, patch: &mut File, waiting: &mut Waiti
 }
 
 /// By a rename where that can be done, so that a full disk leaves an earlier file whole.
-fn save(patch: &mut File, file: &Path) -> io::Result<()> {
+pub fn save(patch: &mut (impl io::Read + Seek), file: &Path) -> io::Result<()> {
     let old = file.symlink_metadata().ok();
     let mode = old.as_ref().map_or(Permissions::from_mode(0o666), |old| old.permissions());
     let replace = || {

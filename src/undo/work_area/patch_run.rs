@@ -8,10 +8,11 @@ use anyhow::{Context, Result, ensure};
 use autohand_sandbox::{Access, Policy};
 use serde::{Deserialize, Serialize};
 
-use super::confine::confine;
+use super::confine::{confine, link_source};
 use super::conversions;
 use super::copy::Copier;
 use super::copy_dir::{self, CopyDir};
+use super::git_jail::GitJail;
 use super::patch_output::{PatchOutput, checked_output, deliver};
 use crate::base::files::{self, create_private};
 use crate::base::host::Host;
@@ -25,11 +26,12 @@ use crate::undo::checkpoint::difference::{Difference, IgnoredFiles};
 use crate::undo::checkpoint::folder::MAX_DEPTH;
 use crate::undo::checkpoint::objects::Objects;
 use crate::undo::checkpoint::patch::{PatchWriter, find_git, passed_over, start_of_paths};
+use crate::undo::checkpoint::progress::WorkProgress;
 use crate::undo::checkpoint::scan::{EarlierSnapshot, ScanRequest, scan};
 use crate::undo::checkpoint::scope::outermost;
 use crate::undo::checkpoint::selection::Selection;
 use crate::undo::checkpoint::tree::{self, Tree};
-use crate::undo::checkpoint::{Style, Waiting, stored_path};
+use crate::undo::checkpoint::{ChangeList, Style, Waiting, stored_path};
 
 const FORMAT: u32 = 1;
 /// A larger copy is removed in the background.
@@ -41,6 +43,8 @@ pub struct PatchRun {
     copy: WorkspaceCopy,
     /// The jail of the real workspace.
     real: JailSpec,
+    /// The folders that were copied.
+    originals: Vec<PathBuf>,
 }
 
 struct WorkspaceCopy {
@@ -71,6 +75,7 @@ struct Patch {
     passed_over: Option<String>,
     /// Why some files are not in the form that `git apply` expects.
     unconverted: Option<anyhow::Error>,
+    changes: ChangeList,
 }
 
 impl PatchRun {
@@ -86,7 +91,7 @@ impl PatchRun {
         );
         let writable = spec.writable()?;
         let patch_output = match patch_output {
-            PatchOutput::PatchIn(file) => PatchOutput::PatchIn(checked_output(&file, &writable)?),
+            PatchOutput::PatchIn(file) => PatchOutput::PatchIn(checked_output("--output", &file, &writable)?),
             patch_output => patch_output,
         };
         let workspace = spec.workspace().root.clone();
@@ -95,15 +100,10 @@ impl PatchRun {
             spec.host(),
             [&writable[..], std::slice::from_ref(&store.folders.home)].concat(),
         ))?;
-        let git_folders = spec.workspace().git_folders();
-        let git_folder = git_folders.as_ref().map(|git| git.common.clone());
+        let git_folder = spec.workspace().git_folders().map(|git| git.common);
         let originals = outermost([workspace.clone()].into_iter().chain(git_folder).collect());
 
-        // The stand-ins last as long as the survey.
-        let survey = Survey::of(spec)?;
-        let mut policy = survey.policy();
-        policy.rules.retain(|rule| files::is_within_any(&rule.path, &writable));
-        policy.rules.retain(|rule| !(rule.access.is_grant() && rule.path.starts_with(&store.folders.home)));
+        let (policy, _stand_ins) = policy_for_copying(spec, &store.folders.home)?;
         let hidden =
             policy.rules.iter().filter(|rule| matches!(rule.access, Access::Hidden | Access::StandIn(_)));
         let hidden: Vec<PathBuf> = hidden.map(|rule| rule.path.to_path_buf()).collect();
@@ -119,23 +119,69 @@ impl PatchRun {
             home: store.folders.home.clone(),
         };
         copy.fill(&originals, &policy, &store.folders.cache, waiting)?;
-        if let Some(git) =
-            git_folders.filter(|git| git.own == git.common && !git.own.starts_with(&copy.start.workspace))
-        {
-            copy.set_core_worktree(&git.own).context("cannot set up git in the copy")?;
-        }
+        copy.set_core_worktree(spec)?;
         let confined = confine(spec, &copy.copy_dir, &originals, &hidden, waiting)?;
-        Ok((Self { patch_output, copy, real: spec.clone() }, confined))
+        Ok((Self { patch_output, copy, real: spec.clone(), originals }, confined))
     }
 
-    pub fn finish(mut self, succeeded: bool, waiting: &mut Waiting<'_>) -> Result<()> {
+    /// The task's copy steps aside, so that `jail` finds the other at the same paths.
+    pub fn with_patched_original<T>(
+        &self,
+        jail: &JailSpec,
+        waiting: &mut Waiting<'_>,
+        work: impl FnOnce() -> Result<T>,
+    ) -> Result<T> {
+        let copy_dir = &self.copy.copy_dir;
+        let patch = self.copy.patch(Style::Patch, &self.real, waiting)?;
+        patch.unconverted.map_or(Ok(()), Err)?;
+        copy_dir.set_aside()?;
+        let result = self
+            .apply_to_original(patch.file, jail, waiting)
+            .context("cannot apply the patch for the check")
+            .and_then(|()| work());
+        copy_dir.put_back().context("cannot put the task's copy back")?;
+        result
+    }
+
+    fn apply_to_original(&self, patch: File, jail: &JailSpec, waiting: &mut Waiting<'_>) -> Result<()> {
+        let (copy, (policy, _stand_ins)) = (&self.copy, policy_for_copying(&self.real, &self.copy.home)?);
+        waiting.for_work("copying the workspace", |progress| {
+            copy.copy_originals(&self.originals, &policy, progress)
+        })?;
+        copy.set_core_worktree(&self.real)?;
+        for rule in jail.paths(Access::Read).iter().filter(|rule| rule.source == link_source()) {
+            copy.copy_dir.link_to(&Path::new("/").join(rule.path.strip_prefix(copy.copy_dir.mirror())?))?;
+        }
+        if patch.metadata()?.len() == 0 {
+            return Ok(());
+        }
+        let files = (patch, File::options().write(true).open("/dev/null")?);
+        // The copy of a repository's subfolder is no repository, and the paths start above it.
+        let workspace = &copy.start.workspace;
+        let depth = workspace.strip_prefix(start_of_paths(workspace))?.components().count();
+        let script = format!(r#""$@" apply --whitespace=nowarn -p{}"#, depth + 1);
+        GitJail::start(jail, "git apply, for the check")?.script(&script, &[], files, waiting)
+    }
+
+    pub fn finish(
+        mut self,
+        succeeded: bool,
+        wanted: Option<&mut Option<ChangeList>>,
+        waiting: &mut Waiting<'_>,
+    ) -> Result<()> {
         let copy = &mut self.copy;
         let is_summary = matches!(self.patch_output, PatchOutput::Summary(_) | PatchOutput::SummaryAsNotice);
         copy.copy_dir.is_kept = true;
         let context = || format!("cannot make the patch; the task's work is in {}", copy.root().display());
         let style = if is_summary && succeeded { Style::Summary } else { Style::Patch };
-        let Patch { file: mut patch, passed_over: warning, unconverted } =
-            copy.patch(style, &self.real, waiting).with_context(context)?;
+        let Patch { file: mut patch, passed_over: warning, unconverted, changes } = copy
+            .copy_dir
+            .put_back()
+            .map_err(Into::into)
+            .and_then(|()| copy.patch(style, &self.real, waiting))
+            .with_context(context)?;
+        changes.notes.iter().for_each(|note| waiting.output.notice(note));
+        wanted.into_iter().for_each(|wanted| *wanted = Some(changes.clone()));
         // A patch that `git apply` would refuse is still the work, and is kept as such.
         let succeeded = succeeded && unconverted.is_none();
         let is_empty = patch.metadata()?.len() == 0;
@@ -165,6 +211,15 @@ impl PatchRun {
     }
 }
 
+/// What the real jail would see of its writable folders. The stand-ins last as long as the survey.
+fn policy_for_copying(real: &JailSpec, home: &Path) -> Result<(Policy, Survey)> {
+    let (survey, writable) = (Survey::of(real)?, real.writable()?);
+    let mut policy = survey.policy();
+    policy.rules.retain(|rule| files::is_within_any(&rule.path, &writable));
+    policy.rules.retain(|rule| !(rule.access.is_grant() && rule.path.starts_with(home)));
+    Ok((policy, survey))
+}
+
 /// Makes the patches that earlier runs could not, because they were killed or the disk was full.
 pub fn recover_abandoned(spec: &JailSpec, waiting: &mut Waiting<'_>) -> Result<()> {
     let (host, home) = (spec.host(), Store::for_jail(spec)?.folders.home);
@@ -181,7 +236,9 @@ pub fn recover_abandoned(spec: &JailSpec, waiting: &mut Waiting<'_>) -> Result<(
             [&writable[..], &[home.clone(), start.workspace.clone(), copy_dir.folder.clone()]].concat();
         let Ok(git) = find_git(&TrustedPrograms::new(host, untrusted_folders)) else { continue };
         let mut copy = WorkspaceCopy { copy_dir, start, host: host.clone(), git, home: home.clone() };
-        let recovered = copy.patch(Style::Patch, spec, waiting).and_then(|Patch { file: patch, .. }| {
+        let recovered = copy.copy_dir.put_back().map_err(Into::into).and_then(|()| {
+            let Patch { file: patch, changes, .. } = copy.patch(Style::Patch, spec, waiting)?;
+            changes.notes.iter().for_each(|note| waiting.output.notice(note));
             let is_empty = patch.metadata()?.len() == 0;
             (!is_empty).then(|| copy.keep(patch, UNFINISHED)).transpose()
         });
@@ -217,16 +274,11 @@ impl WorkspaceCopy {
         waiting: &mut Waiting<'_>,
     ) -> Result<()> {
         // The broker finds a project's private cache by the workspace's path.
-        let (copy_dir, cache_of_copy) =
-            (&self.copy_dir, Store::open(&self.host, &self.root(), &Owner::Session)?.folders.cache);
+        let cache_of_copy = Store::open(&self.host, &self.root(), &Owner::Session)?.folders.cache;
         let (unreadable, files) = waiting.for_work("copying the workspace", |progress| {
-            let (copier, mut unreadable) =
-                (Copier { policy, originals, mirror: &copy_dir.mirror(), progress }, Vec::new());
-            for original in originals {
-                create_private(&copy_dir.copy_of(original))?;
-                unreadable.extend(copier.copy(original, &copy_dir.copy_of(original))?);
-            }
-            Copier { policy: &Policy::default(), ..copier }.copy(cache, &cache_of_copy)?;
+            let unreadable = self.copy_originals(originals, policy, progress)?;
+            Copier { policy: &Policy::default(), originals, mirror: &self.copy_dir.mirror(), progress }
+                .copy(cache, &cache_of_copy)?;
             Ok((unreadable, progress.files()))
         })?;
         self.copy_dir.is_large = files > MAX_FILES_TO_WAIT_FOR;
@@ -242,13 +294,36 @@ impl WorkspaceCopy {
             .with_context(|| format!("cannot write {}", file.display()))
     }
 
+    /// Returns what could not be read.
+    fn copy_originals(
+        &self,
+        originals: &[PathBuf],
+        policy: &Policy,
+        progress: &WorkProgress,
+    ) -> Result<Vec<PathBuf>> {
+        let (copier, mut unreadable) =
+            (Copier { policy, originals, mirror: &self.copy_dir.mirror(), progress }, Vec::new());
+        for original in originals {
+            create_private(&self.copy_dir.copy_of(original))?;
+            unreadable.extend(copier.copy(original, &self.copy_dir.copy_of(original))?);
+        }
+        Ok(unreadable)
+    }
+
     /// A submodule's git folder works only if `core.worktree` is set, and the stand-in for its config lacks
     /// that key.
-    fn set_core_worktree(&self, git_folder: &Path) -> io::Result<()> {
+    fn set_core_worktree(&self, real: &JailSpec) -> Result<()> {
+        let git = real.workspace().git_folders();
+        let Some(git) =
+            git.filter(|git| git.own == git.common && !git.own.starts_with(&self.start.workspace))
+        else {
+            return Ok(());
+        };
         let entry = git::ConfigEntry::new("core", "worktree", self.root().as_os_str().as_encoded_bytes());
-        let mut config =
-            File::options().append(true).open(self.copy_dir.copy_of(git_folder).join("config"))?;
-        config.write_all(&[&b"\n"[..], &git::write(&[entry])].concat())
+        let config = File::options().append(true).open(self.copy_dir.copy_of(&git.own).join("config"));
+        config
+            .and_then(|mut config| config.write_all(&[&b"\n"[..], &git::write(&[entry])].concat()))
+            .context("cannot set up git in the copy")
     }
 
     fn snapshot(&self, earlier: EarlierSnapshot<'_>, waiting: &mut Waiting<'_>) -> Result<Tree> {
@@ -278,7 +353,8 @@ impl WorkspaceCopy {
             Difference::sort(changes, std::slice::from_ref(&root), IgnoredFiles::LeftOut, |it| {
                 files::is_within_any(&it.path, secret)
             });
-        difference.notes(&root).iter().for_each(|note| waiting.output.notice(note));
+        let mut changes = ChangeList { notes: difference.notes(&root), ..ChangeList::default() };
+        changes.add(&difference.shown, &root);
         let must_convert = style == Style::Patch && real.workspace().root == self.start.workspace;
         let convert = || conversions::convert(&mut difference.shown, &root, real, objects, waiting);
         let unconverted = must_convert.then(convert).and_then(Result::err);
@@ -292,7 +368,7 @@ impl WorkspaceCopy {
         let paths =
             difference.shown.iter().filter_map(|it| Some(workspace.join(it.path.strip_prefix(&root).ok()?)));
         let file = writer.write(&difference.shown, &root, &self.copy_dir.copy_of(start), style)?;
-        Ok(Patch { file, passed_over: passed_over(paths, start), unconverted })
+        Ok(Patch { file, passed_over: passed_over(paths, start), unconverted, changes })
     }
 
     fn keep(&self, mut patch: File, prefix: &str) -> Result<PathBuf> {

@@ -51,6 +51,7 @@ pub fn start(policy: &Policy, bwrap: &Path) -> Result<(Executor, Enforcer), Caus
     command.args(["--", "/proc/self/fd/1", MARKER]).stdout(File::open(OWN_PROGRAM)?);
     // Ctrl-C is for the host to pass on. It would kill bwrap, and the jail with it.
     command.process_group(0);
+    super::capacity::volunteer_before_exec(&mut command);
 
     let (executor, handles) = Executor::start(command, &ExecutorSetup::Bubblewrap(policy.clone()))
         .map_err(|error| diagnose(error, account))?;

@@ -16,7 +16,8 @@ use super::{HostSocket, UPLOAD, git, named_remote, reply_on, spawn_git};
 /// Tells [`upload_pack`] what to ask for.
 const REQUEST_VARIABLE: &str = "AUTOHAND_GIT_REQUEST";
 /// Git's options for a helper, and what `git fetch-pack` calls each.
-const FETCH_OPTIONS: [(&str, &str); 7] = [
+const FETCH_OPTIONS: [(&str, &str); 8] = [
+    ("deepen-not", "--shallow-exclude="),
     ("depth", "--depth="),
     ("deepen-since", "--shallow-since="),
     ("filter", "--filter="),
@@ -32,6 +33,9 @@ struct Helper<'a> {
     host: &'a HostSocket,
     remote: NamedRemote,
     options: Vec<(String, String)>,
+    /// These three are known once git has listed the refs for a push.
+    history: Option<History>,
+    refs: BTreeMap<String, String>,
     mirrored: Vec<String>,
 }
 
@@ -46,7 +50,14 @@ pub fn serve(host: &HostSocket, name: &str, url: &str) -> Result<()> {
             _ => {}
         }
     }
-    let mut helper = Helper { host, remote, options: Vec::new(), mirrored: Vec::new() };
+    let mut helper = Helper {
+        host,
+        remote,
+        options: Vec::new(),
+        history: None,
+        refs: BTreeMap::new(),
+        mirrored: Vec::new(),
+    };
     let mut lines = io::stdin().lines().map_while(Result::ok);
     while let Some(line) = lines.next().filter(|line| !line.is_empty()) {
         let mut batch = |word: &str| {
@@ -178,14 +189,42 @@ impl Helper<'_> {
     }
 
     fn list_for_push(&mut self) -> Result<String> {
-        let (format, shallow) = own_history()?;
-        let listed = self
-            .host
-            .ask(&self.remote, Operation::ListForPush { format, is_shallow: !shallow.is_empty() })?;
+        let history = self.history.insert(History::read()?);
+        let (format, is_shallow) = (history.format, history.is_partial || !history.shallow.is_empty());
+        let listed = self.host.ask(&self.remote, Operation::ListForPush { format, is_shallow })?;
         let Reply::ForPush { refs, mirrored } = listed else { bail!("the host gave no refs") };
+        self.refs = refs.map_or_else(|| self.last_known_refs(), Ok)?;
         self.mirrored = mirrored;
         Ok(self.format_line(format)
-            + &refs.iter().map(|(name, id)| format!("{id} {name}\n")).collect::<String>())
+            + &self.refs.iter().map(|(name, id)| format!("{id} {name}\n")).collect::<String>())
+    }
+
+    /// Without them git would not even ask for a deletion. The host goes by what the remote really has.
+    fn last_known_refs(&self) -> Result<BTreeMap<String, String>> {
+        let folder = format!("refs/remotes/{}/", self.remote.name);
+        let listed = git(&["for-each-ref", "--format=%(refname) %(objectname)", "--", &folder], "")?;
+        let branches = listed
+            .lines()
+            .filter_map(|line| line.strip_prefix(&folder)?.split_once(' '))
+            .filter(|(name, _)| *name != "HEAD");
+        Ok(branches.map(|(name, id)| (format!("refs/heads/{name}"), id.into())).collect())
+    }
+
+    /// A partial clone lacks its old files, so it sends its history only as far back as the remote has it.
+    fn boundary_of(&self, updates: &[Update]) -> Result<Vec<String>> {
+        let mut boundary = Vec::new();
+        for (update, new) in updates.iter().filter_map(|it| Some((it, it.new.as_ref()?.as_str()))) {
+            let known = self.refs.get(update.name.as_str()).map_or("--remotes", String::as_str);
+            let listed = git(&["rev-list", "--boundary", "--ignore-missing", new, "--not", known], "")?;
+            boundary.extend(
+                listed
+                    .lines()
+                    .filter_map(|line| line.strip_prefix('-'))
+                    .chain(listed.is_empty().then_some(new))
+                    .map(String::from),
+            );
+        }
+        Ok(boundary)
     }
 
     fn push(&self, refspecs: &[String]) -> Result<String> {
@@ -203,20 +242,29 @@ impl Helper<'_> {
                 name: to.to_owned().try_into()?,
                 new: new.map(TryInto::try_into).transpose()?,
                 may_force,
+                lease: leases.get(to).map(|it| (*it).into()),
             })
         };
         let updates = refspecs.iter().map(update).collect::<Result<Vec<_>>>()?;
         let names = Vec::from_iter(updates.iter().map(|it| it.name.as_str().to_owned()));
 
-        let known = git(&["cat-file", "--batch-check=^%(objectname)"], &self.mirrored.join("\n"))?;
+        let History { format, mut shallow, is_partial } =
+            self.history.clone().context("git has listed nothing")?;
+        let boundary = if is_partial { self.boundary_of(&updates)? } else { Vec::new() };
+        let mirrored = self.mirrored.iter().filter(|_| !is_partial);
+        let known = git(
+            &["cat-file", "--batch-check=^%(objectname)"],
+            &String::from_iter(mirrored.flat_map(|it| [it, "\n"])),
+        )?;
+        let mut revisions = String::from_iter(boundary.iter().map(|id| format!("--shallow {id}\n")));
         let wanted = updates.iter().flat_map(|it| &it.new).map(|it| it.as_str());
-        let revisions =
-            wanted.chain(known.lines().filter(|it| it.starts_with('^'))).flat_map(|it| [it, "\n"]).collect();
+        revisions
+            .extend(wanted.chain(known.lines().filter(|it| it.starts_with('^'))).flat_map(|it| [it, "\n"]));
+        shallow.extend(boundary);
         let mut command = Command::new("git");
         command.args(["pack-objects", "--stdout", "--revs", "--thin", "--delta-base-offset", "-q"]);
         let mut packer = spawn_git(command.stdout(Stdio::piped()), revisions)?;
-        let (format, shallow) = own_history()?;
-        let shallow = shallow.lines().map(|id| id.to_owned().try_into()).collect::<Result<_, _>>()?;
+        let shallow = shallow.into_iter().map(TryInto::try_into).collect::<Result<_, _>>()?;
         let [is_dry_run, is_atomic] = ["dry-run", "atomic"].map(|name| self.option(name).is_some());
         let request = Request::ForRemote(
             self.remote.clone(),
@@ -238,11 +286,32 @@ impl Helper<'_> {
     }
 }
 
-/// The repository's format, and its list of shallow commits.
-fn own_history() -> Result<(ObjectFormat, String)> {
-    let facts = git(&["rev-parse", "--show-object-format", "--git-path", "shallow"], "")?;
-    let (format, shallow) = facts.split_once('\n').context("git did not describe the repository")?;
-    let format =
-        if format == ObjectFormat::Sha256.name() { ObjectFormat::Sha256 } else { ObjectFormat::Sha1 };
-    Ok((format, std::fs::read_to_string(shallow).unwrap_or_default()))
+#[derive(Clone)]
+struct History {
+    format: ObjectFormat,
+    /// The commits whose parents the repository lacks.
+    shallow: Vec<String>,
+    is_partial: bool,
+}
+
+impl History {
+    fn read() -> Result<Self> {
+        let facts = git(
+            &["rev-parse", "--show-object-format", "--git-path", "shallow", "--git-path", "objects/pack"],
+            "",
+        )?;
+        let [format, shallow, packs] = Vec::from_iter(facts.lines())[..] else {
+            bail!("git did not describe the repository")
+        };
+        let mut packs = std::fs::read_dir(packs).into_iter().flatten().flatten();
+        Ok(Self {
+            format: if format == ObjectFormat::Sha256.name() {
+                ObjectFormat::Sha256
+            } else {
+                ObjectFormat::Sha1
+            },
+            shallow: std::fs::read_to_string(shallow).unwrap_or_default().lines().map(String::from).collect(),
+            is_partial: packs.any(|file| file.path().extension() == Some("promisor".as_ref())),
+        })
+    }
 }

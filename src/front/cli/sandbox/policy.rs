@@ -10,7 +10,7 @@ use serde_json::json;
 
 use crate::broker::host_git::Remotes;
 use crate::broker::settings::{GitSettings, ListedDomain};
-use crate::broker::{JailSpec, Plan, Survey};
+use crate::broker::{JailSpec, MANAGED_FILE, Plan, Survey};
 use crate::front::cli::stdio::{show, tell};
 use crate::front::output::json_line;
 
@@ -32,7 +32,8 @@ pub fn run(spec: &JailSpec, json: bool) -> Result<u8> {
 
     let (network, git) = (&plan.network, &plan.network.git);
     let remotes = BTreeMap::from_iter(plan.remotes.iter().flat_map(Remotes::through_host));
-    let limits = spec.restrictions().resources;
+    let limits = spec.restrictions().resources.with_defaults();
+    let (budget, managed) = (policy.budget.with_defaults(), spec.managed().map(|_| MANAGED_FILE));
 
     let mut report = String::new();
     if json {
@@ -50,7 +51,8 @@ pub fn run(spec: &JailSpec, json: bool) -> Result<u8> {
             "git": {"fetch": git.fetches(), "push": Vec::from_iter(git.push.iter().map(|it| it.as_str())), "sign": git.sign, "remotes": remotes},
             "hostPorts": network.host_ports,
             "publishPorts": network.published_ports,
-            "limits": {"memory": policy.budget.memory_bytes, "processes": policy.budget.processes, "temp": policy.budget.temp_bytes},
+            "limits": {"memory": budget.memory_bytes, "processes": budget.processes, "temp": budget.temp_bytes},
+            "managed": managed,
             "profiles": plan.profiles,
             "rules": rules.collect::<Vec<_>>(),
             "environment": variables,
@@ -60,6 +62,7 @@ pub fn run(spec: &JailSpec, json: bool) -> Result<u8> {
         report = json_line(&whole)?;
     } else {
         writeln!(report, "workspace    {workspace}")?;
+        managed.iter().try_for_each(|file| writeln!(report, "managed      {file}"))?;
         writeln!(report, "network      {}", policy.network)?;
         for ListedDomain { domain, source, registry } in &network.domains {
             let limit = if registry.is_some() { " for downloads" } else { "" };

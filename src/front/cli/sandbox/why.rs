@@ -112,7 +112,7 @@ fn through_git(
     match remotes.all().find(|(name, _)| *name == remote) {
         None => {
             (answer.allowed, answer.rule) = (false, format!("{remote} is not a remote that you have added"));
-            answer.grant = Some("add it with `git remote add`, outside the sandbox".into());
+            answer.grant = Some("add it outside the sandbox; if a jail has added it, rename it there".into());
         }
         Some((_, url)) if !remotes.is_through_host(url) => {
             (answer.allowed, answer.rule) =

@@ -1,7 +1,7 @@
 //! The agent's flags, and the text that they stand for.
 
-use std::num::NonZeroU32;
-use std::path::Path;
+use std::num::{NonZeroU32, NonZeroU64};
+use std::path::{Path, PathBuf};
 
 use anyhow::Context;
 
@@ -11,7 +11,8 @@ use crate::broker::settings::SandboxFlags;
 use crate::config::{Mode, Thinking};
 use crate::front::cli::sessions;
 use crate::provider::ModelChoice;
-use crate::session::{ConversationChoice, Options, SystemPrompt};
+use crate::session::{Check, ConversationChoice, Options, SystemPrompt};
+use crate::toolbox::AnswerSchema;
 use crate::tools::worker;
 
 #[derive(Debug, clap::Args)]
@@ -87,6 +88,26 @@ pub struct TaskArgs {
     #[arg(long, value_name = "SECONDS", help_heading = "Limits")]
     timeout: Option<NonZeroU32>,
 
+    /// Stop when the run has used this many tokens, in and out
+    #[arg(long, value_name = "COUNT", help_heading = "Limits")]
+    token_budget: Option<NonZeroU64>,
+
+    /// The task has succeeded only if this passes in a fresh jail. Exits with 3 if it never does
+    #[arg(long, value_name = "COMMAND", value_parser = command_line, help_heading = "The result")]
+    verify: Option<String>,
+    /// How often a failed check goes back to the model
+    #[arg(long, value_name = "COUNT", default_value_t = 3, requires = "verify", help_heading = "The result")]
+    verify_retries: u32,
+    /// The answer is one JSON value that fits this schema
+    #[arg(long, value_name = "FILE", help_heading = "The result")]
+    output_schema: Option<PathBuf>,
+    /// Write a JSON record of the run
+    #[arg(long, value_name = "FILE", help_heading = "The result")]
+    pub(super) receipt: Option<PathBuf>,
+    /// Write that record as Markdown, for a CI job's page
+    #[arg(long, value_name = "FILE", help_heading = "The result")]
+    pub(super) summary: Option<PathBuf>,
+
     /// Run the tools with no jail, able to do all that you can
     #[arg(long, help_heading = "Sandbox")]
     no_sandbox: bool,
@@ -109,7 +130,13 @@ impl TaskArgs {
 
     /// Whether nothing here asks for a single task.
     pub fn is_interactive(&self) -> bool {
-        self.task().is_none() && !self.json && !self.stdin && !self.work_area.takes_stdout()
+        let wants_result = self.output_schema.is_some() || self.receipt.is_some() || self.summary.is_some();
+        self.task().is_none() && !wants_result && !self.json && !self.stdin && !self.work_area.takes_stdout()
+    }
+
+    /// Whether what the model answers may be sent back to it.
+    pub(super) fn checks_answer(&self) -> bool {
+        self.verify.is_some() || self.output_schema.is_some()
     }
 
     pub(super) fn task(&self) -> Option<&str> {
@@ -129,6 +156,9 @@ impl TaskArgs {
             max_iterations: self.max_iterations,
             tool_timeout: self.tool_timeout,
             run_timeout: self.timeout,
+            token_budget: self.token_budget,
+            check: self.verify.clone().map(|command| Check { command, retries: self.verify_retries }),
+            answer_schema: self.output_schema.as_deref().map(|file| self.read_schema(file)).transpose()?,
             history: match &self.resume {
                 Some(Some(wanted)) => ConversationChoice::Named(wanted.clone()),
                 Some(None) => ConversationChoice::Named(sessions::pick(host, &self.sandbox)?),
@@ -142,6 +172,16 @@ impl TaskArgs {
         })
     }
 
+    fn read_schema(&self, file: &Path) -> anyhow::Result<AnswerSchema> {
+        anyhow::ensure!(
+            !self.work_area.takes_stdout(),
+            "--output-schema needs stdout for the answer; with --patch, add --output FILE"
+        );
+        worker::read_whole(file)
+            .and_then(|text| AnswerSchema::parse(&text))
+            .with_context(|| format!("cannot use --output-schema {}", file.display()))
+    }
+
     fn read_system_prompt(&self, host: &Host) -> anyhow::Result<SystemPrompt> {
         let read =
             |value: &Option<String>| value.as_deref().map(|value| text_or_file(value, host)).transpose();
@@ -150,6 +190,11 @@ impl TaskArgs {
             None => SystemPrompt::Default(read(&self.append_sys_prompt)?),
         })
     }
+}
+
+/// An empty one, as from a variable that is not set, would pass.
+fn command_line(text: &str) -> Result<String, &'static str> {
+    (!text.trim().is_empty()).then(|| text.into()).ok_or("expected a command")
 }
 
 fn temperature(text: &str) -> Result<f64, &'static str> {

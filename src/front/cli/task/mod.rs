@@ -3,6 +3,7 @@
 mod args;
 mod console;
 mod input;
+mod receipt;
 mod work_area_flags;
 
 use std::io;
@@ -11,45 +12,45 @@ use anyhow::Result;
 
 pub use self::args::TaskArgs;
 use self::console::Console;
-use super::exit_code::{BAD_USAGE, FAILED};
+use self::receipt::{Ending, Receipt};
+use super::exit_code::{BAD_USAGE, FAILED, UNVERIFIED};
 use crate::agent::Task;
 use crate::base::host::Host;
+use crate::base::scrub::redact::Redactor;
 use crate::base::stop::{Stop, Stopped};
 use crate::broker::NoJail;
 use crate::config::{Mode, Secrets};
 use crate::front::output::{JsonLines, Output, OutputStream, Plain};
-use crate::protocol::{Approver, Event, Nobody, Observer, Usage};
-use crate::session::{Session, Settings};
+use crate::protocol::{Approver, FinishReason, Nobody};
+use crate::session::{Options, OutOfIterations, Session, Settings, Unverified};
 use crate::toolbox::permissions::Callback;
 
 /// Returns the exit code.
 pub fn run(args: &TaskArgs, host: &Host) -> u8 {
     let stop = Stop::default();
-    let mut output: Box<dyn Output> = match args.json {
-        true => Box::new(JsonLines::new(&stop)),
-        false => {
-            let plain = Plain::new(&stop, !host.is_on("AUTOHAND_NO_BANNER"));
-            Box::new(if args.work_area.takes_stdout() { plain.on_stderr() } else { plain })
-        }
+    let output: Box<dyn Output> = match Plain::new(&stop, !host.is_on("AUTOHAND_NO_BANNER")) {
+        _ if args.json => Box::new(JsonLines::new(&stop)),
+        plain if args.work_area.takes_stdout() => Box::new(plain.on_stderr()),
+        plain if args.checks_answer() => Box::new(plain.answering_at_finish()),
+        plain => Box::new(plain),
     };
-    let mut secrets = Secrets::default();
-    let (result, failure_code, usage) = match prepare(args, host, &stop, &mut secrets, output.as_mut()) {
+    let (mut secrets, mut receipt) = (Secrets::default(), Receipt::new(output));
+    let (result, failure_code) = match prepare(args, host, &stop, &mut secrets, &mut receipt) {
         Ok((session, task)) => {
-            let (answer, usage) = session.run_and_close(task, output.as_mut());
-            (answer, FAILED, usage)
+            let ended = session.run_and_close(task, &mut receipt);
+            (receipt.take_in(ended, stop.tokens_used()), FAILED)
         }
-        Err(error) if error.is::<NoJail>() => (Err(error), FAILED, Usage::default()),
-        Err(error) => (Err(error), BAD_USAGE, Usage::default()),
+        Err(error) if error.is::<NoJail>() => (Err(error), FAILED),
+        Err(error) => (Err(error), BAD_USAGE),
     };
 
-    let exit_code = match result.as_ref().map_err(anyhow::Error::downcast_ref) {
-        Ok(_) => 0,
-        Err(Some(Stopped::Signal(number))) => 128 + *number as u8,
-        Err(Some(Stopped::OutOfTime(_))) => FAILED,
-        Err(None) => failure_code,
-    };
+    let (reason, exit_code) =
+        result.as_ref().map_or_else(|error| ending_of(error, failure_code), |_| (FinishReason::Done, 0));
     let error = result.as_ref().err().map(|error| secrets.redact(&format!("{error:#}")));
-    output.observe(Event::Finish { exit_code, answer: result.ok(), error, usage });
+    let (output, exit_code) = receipt.finish(
+        Ending { reason, exit_code, answer: result.ok(), error },
+        &Redactor::new(&secrets.values(), &host.env),
+    );
     match output.failure() {
         Some(error) => {
             OutputStream::new(io::stderr(), &stop)
@@ -60,15 +61,27 @@ pub fn run(args: &TaskArgs, host: &Host) -> u8 {
     }
 }
 
+fn ending_of(error: &anyhow::Error, failure_code: u8) -> (FinishReason, u8) {
+    match error.downcast_ref() {
+        Some(Stopped::Signal(number)) => (FinishReason::Interrupted, 128 + *number as u8),
+        Some(Stopped::OutOfTime(_)) => (FinishReason::Timeout, FAILED),
+        Some(Stopped::OutOfTokens { .. }) => (FinishReason::Budget, FAILED),
+        None if error.is::<Unverified>() => (FinishReason::Unverified, UNVERIFIED),
+        None if error.is::<OutOfIterations>() => (FinishReason::Iterations, FAILED),
+        None => (FinishReason::Error, failure_code),
+    }
+}
+
 /// `secrets` is filled as soon as they are known, so that an error from here can be redacted.
 fn prepare(
     args: &TaskArgs,
     host: &Host,
     stop: &Stop,
     secrets: &mut Secrets,
-    output: &mut dyn Observer,
+    output: &mut Receipt,
 ) -> Result<(Session, Task)> {
-    let mut settings = Settings::load(args.options(host)?, output)?;
+    let results = output.claim_files(args, host)?;
+    let mut settings = Settings::load(Options { results, ..args.options(host)? }, output)?;
     secrets.clone_from(&settings.secrets);
     // In the other modes the user has said that they want no questions.
     let asks =

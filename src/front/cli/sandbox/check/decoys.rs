@@ -66,7 +66,7 @@ impl Decoys {
     pub fn jail(&self, backend: Backend, settings: &SandboxSettings) -> Result<JailSpec> {
         let workspace = Workspace { root: self.project.clone(), cwd: self.project.clone() };
         let flags = SandboxFlags { sandbox_backend: Some(backend.into()), ..SandboxFlags::default() };
-        JailSpec::resolve(self.host.clone(), workspace, &flags, settings)
+        JailSpec::for_decoys(self.host.clone(), workspace, &flags, settings)
     }
 
     /// What the host sees in a file of the home folder.

@@ -15,7 +15,7 @@ pub use self::attempt::make_attempt;
 use self::decoys::{DecoyJail, Decoys};
 use crate::base::host::Host;
 use crate::broker::settings::SandboxFlags;
-use crate::broker::{GUARD_EXCEPTIONS, NoJail, Workspace};
+use crate::broker::{GUARD_EXCEPTIONS, MANAGED_FILE, ManagedPolicy, NoJail, Workspace};
 use crate::config;
 use crate::front::cli::stdio::show;
 use crate::front::cli::trust::project_settings;
@@ -37,6 +37,8 @@ struct CheckReport {
     promises: Vec<PromiseResult>,
     backends: Vec<PromiseResult>,
     credentials: Vec<PromiseResult>,
+    /// The managed policy's file, if there is one.
+    managed: Option<&'static str>,
     exceptions: Vec<String>,
     limits: LimitMechanism,
 }
@@ -49,6 +51,7 @@ struct PromiseResult {
 }
 
 pub fn run(host: &Host, flags: &SandboxFlags, json: bool) -> Result<u8> {
+    let managed = ManagedPolicy::load()?.map(|_| MANAGED_FILE);
     // The check has decoys of its own, so it also runs where there can be no workspace.
     let (settings, credentials) = match Workspace::resolve(flags, host) {
         Ok(workspace) => {
@@ -96,6 +99,7 @@ pub fn run(host: &Host, flags: &SandboxFlags, json: bool) -> Result<u8> {
         promises,
         backends,
         credentials,
+        managed,
     };
     show(&if json { json_line(&report)? } else { report.as_text()? })?;
     Ok((!report.ok).into())
@@ -116,6 +120,9 @@ impl CheckReport {
             writeln!(text, "\nCredentials that stay on the host")?;
             write_rows(&mut text, &self.credentials, "no")?;
         }
+        self.managed.iter().try_for_each(|file| {
+            writeln!(text, "\nManaged policy\n  {file} is root's, and is a ceiling on every jail")
+        })?;
         let how = match self.limits {
             LimitMechanism::Cgroup => "a delegated cgroup enforces sandbox.limits",
             LimitMechanism::Rlimits => {
