@@ -2,6 +2,7 @@
 
 mod compaction;
 mod conversation;
+mod delegation;
 mod entry;
 mod includes;
 mod instructions;
@@ -10,13 +11,15 @@ mod output_budget;
 mod prompt;
 mod repeats;
 mod session_file;
+mod shared_restrictions;
 
+use std::collections::VecDeque;
 use std::time::Instant;
 
 use anyhow::{Result, bail, ensure};
-use serde_json::Value;
 
 pub use self::conversation::Conversation;
+pub use self::delegation::Assignment;
 pub use self::entry::{GivenGrant, SessionEntry, Task};
 pub use self::includes::includes_in;
 pub use self::instructions::gather_instructions;
@@ -28,7 +31,7 @@ pub use self::session_file::{SessionFile, SessionHeader};
 use crate::base::stop::{Stop, Stopped};
 use crate::broker::explain::Ruling;
 use crate::config::Secrets;
-use crate::protocol::{Event, Observer, Outcome, Status, ToolError, ToolSpec};
+use crate::protocol::{Event, Observer, Outcome, Status, ToolCall, ToolError, ToolSpec};
 use crate::provider::{self, Client, Ending, Progress, Prompt, Reply, ToolResult};
 use crate::toolbox::{CallContext, Toolbox};
 use crate::tools::SessionJail;
@@ -42,6 +45,8 @@ pub struct Agent {
     pub client: Client,
     pub conversation: Conversation,
     pub system: String,
+    /// The part of `system` that a subagent gets too.
+    pub project_notes: String,
     pub secrets: Secrets,
     pub max_iterations: u32,
     pub debug: bool,
@@ -53,6 +58,14 @@ pub struct TaskState {
     repeats: Repeats,
     /// In a row.
     reminders: u32,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum CutShort {
+    #[error("the provider's content filter stopped the reply")]
+    ByFilter,
+    #[error("the model's token limit cut its answer short")]
+    ByTokenLimit,
 }
 
 pub enum Step {
@@ -89,7 +102,7 @@ impl Agent {
             usage: reply.usage,
         });
         if reply.ending == Ending::Filtered {
-            bail!("the provider's content filter stopped the reply");
+            bail!(CutShort::ByFilter);
         }
         if !reply.calls.is_empty() {
             get_ready(observer)?;
@@ -97,7 +110,7 @@ impl Agent {
         // Saved before any call runs, so that a resumed session knows of whatever may have happened.
         self.conversation.record(SessionEntry::Reply(reply.clone()))?;
         match (reply.ending, reply.calls.is_empty()) {
-            (Ending::OutOfTokens, true) => bail!("the model's token limit cut its answer short"),
+            (Ending::OutOfTokens, true) => bail!(CutShort::ByTokenLimit),
             (_, true) => Ok(Step::Answered(reply.text)),
             (_, false) => {
                 self.answer_calls(&reply, toolbox, jail, &mut state.repeats, observer).map(Step::Unfinished)
@@ -162,23 +175,31 @@ impl Agent {
         let (mut ending, mut budget) = (None, OutputBudget::default());
         let (mut images, mut denials) = (Vec::new(), Vec::new());
         toolbox.forget_reads();
+        // Of the subagents that ran together with an earlier call's.
+        let mut reports = VecDeque::new();
         let mut skip_reason = (reply.ending == Ending::OutOfTokens).then(|| CUT_OFF.to_owned());
         for (index, call) in reply.calls.iter().enumerate() {
             let (id, name, start) = (&call.id, &call.name, Instant::now());
-            let arguments =
-                &serde_json::from_str(&call.arguments).unwrap_or_else(|_| Value::from(&*call.arguments));
-            observer.observe(Event::ToolCall {
-                id: id.clone(),
-                name: name.clone(),
-                arguments: arguments.clone(),
-            });
+            let arguments = &call.parsed_arguments();
+            if reports.is_empty() {
+                announce(call, observer);
+            }
             skip_reason = skip_reason
                 .or_else(|| toolbox.authorizer.has_messages().then(|| OVERTAKEN.into()))
                 .or_else(|| toolbox.wanted_mode.map(|_| MODE_CHANGES.into()))
                 .or_else(|| leave_removed_folder(jail, observer));
-            let mut outcome: Outcome = match &skip_reason {
-                Some(skip_reason) => ToolError::Failed(skip_reason.clone()).into(),
-                None => repeats.watch(name, arguments, || {
+            if let together @ [_, others @ ..] = delegation::delegations(&reply.calls[index..])
+                && reports.is_empty()
+                && skip_reason.is_none()
+                && !toolbox.is_subagents()
+            {
+                others.iter().for_each(|other| announce(other, observer));
+                reports.extend(self.answer_delegations(together, toolbox, jail, observer));
+            }
+            let mut outcome: Outcome = match (reports.pop_front(), &skip_reason) {
+                (Some(report), _) => report,
+                (None, Some(skip_reason)) => ToolError::Failed(skip_reason.clone()).into(),
+                (None, None) => repeats.watch(name, arguments, || {
                     let (requests, context) = (self.conversation.requests(), jail.context());
                     toolbox.read_ahead(&reply.calls[index..], context);
                     toolbox.call(CallContext { written: call, arguments, requests, context, observer })
@@ -239,6 +260,14 @@ impl Agent {
             observer.observe(Event::Debug { message: self.secrets.redact(&message()) });
         }
     }
+}
+
+fn announce(call: &ToolCall, observer: &mut dyn Observer) {
+    observer.observe(Event::ToolCall {
+        id: call.id.clone(),
+        name: call.name.clone(),
+        arguments: call.parsed_arguments(),
+    });
 }
 
 /// If the current folder is gone, moves to the workspace's root. Returns why the reply's remaining calls

@@ -2,6 +2,8 @@
 
 use crate::broker::Workspace;
 use crate::config::Mode;
+use crate::toolbox::subagents::Subagent;
+use crate::tools::SessionJail;
 
 const GUIDANCE: &str = "\
 You are Autohand, a coding agent. Carry out the user's task with your tools, then answer briefly \
@@ -27,6 +29,11 @@ const ALONE: &str = " Do what can be done without it, and say in your answer wha
 
 Nobody can answer a question during this task. Decide by yourself, and say what you assumed.";
 
+const SUBAGENT: &str = " Do what can be done without it, and say in your answer what was denied.
+
+You are a subagent: another agent has given you the task, and gets only your last reply. Make that a report which \
+stands by itself. Others may work in the same files meanwhile. Your jobs and your $TMPDIR end with you.";
+
 const PLAN: &str = "the approach, the steps with the files that each changes, how to check the result, and any \
 open question";
 
@@ -38,12 +45,10 @@ pub struct Situation<'a> {
     pub sandbox: &'a str,
     /// The commands that run outside it.
     pub excluded: &'a [String],
-    /// The date and git's state, from when the conversation began.
-    pub start: &'a str,
 }
 
 pub fn system_prompt(situation: &Situation<'_>) -> String {
-    let Situation { workspace, mode, has_person, sandbox, excluded, start } = *situation;
+    let Situation { workspace, mode, has_person, sandbox, excluded } = *situation;
     let meaning = match mode {
         Mode::Interactive if has_person => {
             "The user approves each command and edit that no rule covers.".into()
@@ -75,11 +80,28 @@ pub fn system_prompt(situation: &Situation<'_>) -> String {
         ),
     };
     format!(
-        "{GUIDANCE}{}\n\nSystem: {}\nWorkspace: {}\nCurrent folder, where every command starts: {}\n\
-         Sandbox: {sandbox}{outside}\nMode: {mode}. {meaning}\n{start}",
+        "{GUIDANCE}{}\n\n{}\nSandbox: {sandbox}{outside}\nMode: {mode}. {meaning}\n",
         if has_person { WITH_PERSON } else { ALONE },
-        std::env::consts::OS,
-        workspace.root.display(),
-        workspace.cwd.display(),
+        place(workspace),
     )
+}
+
+pub fn for_subagent(
+    subagent: &Subagent,
+    SessionJail { broker, workspace, .. }: &SessionJail,
+    notes: &str,
+) -> String {
+    let read_only = if broker.spec().is_read_only() { "\nThe workspace is read-only." } else { "" };
+    format!(
+        "{GUIDANCE}{SUBAGENT}\n\n{}\nSandbox: {}{read_only}\n{notes}\n\n# Your role: {}\n\n{}",
+        place(workspace),
+        broker.summary(),
+        subagent.name,
+        subagent.instructions
+    )
+}
+
+fn place(Workspace { root, cwd }: &Workspace) -> String {
+    let (system, root, cwd) = (std::env::consts::OS, root.display(), cwd.display());
+    format!("System: {system}\nWorkspace: {root}\nCurrent folder, where every command starts: {cwd}")
 }

@@ -35,6 +35,8 @@ pub struct Stop {
 struct Clock {
     start: Instant,
     limit: Duration,
+    /// How many threads wait for a person, and since when one does.
+    paused: Option<(u32, Instant)>,
 }
 
 impl Stop {
@@ -55,7 +57,7 @@ impl Stop {
     }
 
     pub fn start_clock(&self, limit: Duration) {
-        *self.clock() = Some(Clock { start: Instant::now(), limit });
+        *self.clock() = Some(Clock { start: Instant::now(), limit, paused: None });
     }
 
     pub fn set_token_budget(&self, budget: u64) {
@@ -100,15 +102,24 @@ impl Stop {
 
     /// Pauses the clock during `wait`, since waiting for a person does not count toward the time limit.
     pub fn off_the_clock<T>(&self, wait: impl FnOnce() -> T) -> T {
-        let (paused, since) = (self.clock().take(), Instant::now());
+        for Clock { paused, .. } in self.clock().iter_mut() {
+            paused.get_or_insert((0, Instant::now())).0 += 1;
+        }
         let result = wait();
-        *self.clock() = paused.map(|clock| Clock { start: clock.start + since.elapsed(), ..clock });
+        for Clock { start, paused, .. } in self.clock().iter_mut() {
+            match paused.take() {
+                Some((1, since)) => *start += since.elapsed(),
+                other => *paused = other.map(|(waiting, since)| (waiting - 1, since)),
+            }
+        }
         result
     }
 
     pub fn check(&self) -> Result<(), Stopped> {
         match (self.signal.load(Ordering::SeqCst), *self.clock()) {
-            (0, Some(Clock { start, limit })) if start.elapsed() >= limit => Err(Stopped::OutOfTime(limit)),
+            (0, Some(Clock { start, limit, paused: None })) if start.elapsed() >= limit => {
+                Err(Stopped::OutOfTime(limit))
+            }
             (0, _) => Ok(()),
             (number, _) => Err(Stopped::Signal(number as i32)),
         }
@@ -116,5 +127,21 @@ impl Stop {
 
     fn clock(&self) -> MutexGuard<'_, Option<Clock>> {
         self.clock.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_clock_stands_until_the_last_wait_has_ended() {
+        let stop = Stop::default();
+        stop.start_clock(Duration::ZERO);
+        stop.off_the_clock(|| {
+            stop.off_the_clock(|| ());
+            assert_eq!(stop.check(), Ok(()));
+        });
+        assert_eq!(stop.check(), Err(Stopped::OutOfTime(Duration::ZERO)));
     }
 }

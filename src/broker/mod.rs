@@ -114,6 +114,15 @@ impl Broker {
         Self::start_in(self.session.clone(), spec, Askers::default())
     }
 
+    /// Starts this jail, narrowed, when it is called. The same person is asked about it.
+    pub fn narrower(&self, steps: Vec<Narrowing>) -> Result<impl FnOnce() -> Result<Self> + Send + use<>> {
+        let enforced = self.backend().map(|_| Narrowing::Enforced);
+        let spec =
+            self.spec.narrow(steps.into_iter().chain(enforced).chain([Narrowing::NoPublishedPorts]))?;
+        let (session, askers) = (self.session.clone(), self.askers.clone());
+        Ok(move || Self::start_in(session, spec, askers))
+    }
+
     fn start_in(session: SessionJails, spec: JailSpec, askers: Askers) -> Result<Self> {
         let start_jail = || GuardedJail::start(&spec, askers.clone(), &session);
         let jail = match spec.enforcement() {
@@ -184,7 +193,7 @@ impl Broker {
     pub fn restart(&mut self, spec: &JailSpec) -> Result<()> {
         self.close();
         // The approvals so far were given for a jail, so the session must not fall back to none.
-        self.spec = spec.narrow([Narrowing::Enforced])?;
+        self.spec = spec.narrow(self.backend().map(|_| Narrowing::Enforced))?;
         *self = Self::start_in(self.session.clone(), self.spec.clone(), self.askers.clone())?;
         Ok(())
     }
@@ -284,10 +293,8 @@ impl Broker {
 
     pub fn spawn(&self, request: Request) -> Result<Spawned> {
         match self.jail.as_ref().filter(|_| request.place == Place::Jail) {
-            Some(jail) => {
-                self.requests.open(request, jail.backend().to_string(), |request| jail.spawn(request))
-            }
-            None => self.requests.open(request, "outside".into(), |request| self.spawn_outside(request)),
+            Some(jail) => self.requests.open(request, Some(jail.backend()), |request| jail.spawn(request)),
+            None => self.requests.open(request, None, |request| self.spawn_outside(request)),
         }
     }
 

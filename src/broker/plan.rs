@@ -89,6 +89,7 @@ impl Plan {
             granted: &granted,
             online: mode != Network::Off,
             toolchains_only: matches!(spec.owner(), Owner::Skill(_)),
+            limits_reading: spec.managed().is_some_and(|policy| policy.limits_reading()),
             proxy_port,
             registries: &spec.network().registries,
             has_routes,

@@ -92,16 +92,16 @@ impl RequestLog {
         Ok(Self { file: LogFile::of(spec)?, owner, managed, record, requests: Mutex::default() })
     }
 
-    /// `place_name` is where `spawn` will run the request.
+    /// `backend` is what will confine the request, if anything does.
     pub fn open(
         &self,
         request: Request,
-        place_name: String,
+        backend: Option<autohand_sandbox::Backend>,
         spawn: impl FnOnce(Request) -> Result<Arc<Process>>,
     ) -> Result<Spawned> {
-        let id = self.lock().next_id();
+        let (id, place_name) = (self.lock().next_id(), backend.map_or("outside".into(), |it| it.to_string()));
         self.lock().note(self.file.request(id, &request.about, &request.directory, place_name));
-        if let (Purpose::Command(line), Place::Outside) = (&request.about, request.place) {
+        if let (Purpose::Command(line), None) = (&request.about, backend) {
             self.record.add_outside(self.file.redacted(line));
         }
         let (purpose, directory, place) = (request.about.clone(), request.directory.clone(), request.place);

@@ -14,7 +14,7 @@ use super::permissions::PermissionSettings;
 use super::provider_kind::{ANTHROPIC_TOKEN, ProviderKind};
 use super::secret::{Secret, Secrets};
 use super::sections::{
-    AgentSettings, ProviderSettings, RequestSettings, UiSettings, Unused, WorkspaceSettings,
+    AgentSettings, ExternalAgents, ProviderSettings, RequestSettings, UiSettings, Unused, WorkspaceSettings,
 };
 use crate::base::host::Host;
 use crate::broker::settings::{SandboxFlags, SandboxSettings};
@@ -44,6 +44,7 @@ pub struct Config {
     pub providers: BTreeMap<String, ProviderSettings>,
     pub workspace: WorkspaceSettings,
     pub agent: AgentSettings,
+    pub external_agents: ExternalAgents,
     pub ui: UiSettings,
     pub network: RequestSettings,
     pub permissions: PermissionSettings,

@@ -108,7 +108,7 @@ impl Matcher {
             "run_command" if pattern.contains('\u{a0}') => {
                 Err("this rule holds a no-break space; type it again".into())
             }
-            tool @ ("job_output" | "job_stop" | "load_skill" | "run_skill") => {
+            tool @ ("job_output" | "job_stop" | "load_skill" | "run_skill" | "delegate") => {
                 Err(format!("a rule for {tool} takes no pattern"))
             }
             tool if tool.starts_with(MCP_PREFIX) => Err("a rule for an MCP tool takes no pattern".into()),

@@ -125,6 +125,20 @@ impl Default for AgentSettings {
     }
 }
 
+/// More folders with definitions of subagents.
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(default, expecting = "a table")]
+pub struct ExternalAgents {
+    pub enabled: bool,
+    pub paths: Vec<String>,
+}
+
+impl Default for ExternalAgents {
+    fn default() -> Self {
+        Self { enabled: true, paths: Vec::new() }
+    }
+}
+
 /// The interactive terminal.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase", expecting = "a table")]

@@ -60,11 +60,13 @@ pub struct Draft {
     pub text: String,
     /// Each with its name, and not decoded yet.
     pub images: Vec<(String, Vec<u8>)>,
+    /// Paths that go along as if the text named them with `@`.
+    pub files: Vec<String>,
 }
 
 impl From<&str> for Draft {
     fn from(text: &str) -> Self {
-        Self { text: text.into(), images: Vec::new() }
+        Self { text: text.into(), ..Self::default() }
     }
 }
 

@@ -62,6 +62,12 @@ pub enum Event {
         status: Status,
         output: String,
     },
+    /// One of a subagent's own. `id` is that of the `delegate` call.
+    Subagent {
+        id: String,
+        agent: String,
+        event: Box<Event>,
+    },
     /// Earlier turns have been replaced by a summary. The counts are estimates.
     Compacted {
         tokens_before: u64,

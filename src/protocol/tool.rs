@@ -25,10 +25,11 @@ pub enum Tool {
     AskUser,
     EnterPlanMode,
     ExitPlanMode,
+    Delegate,
 }
 
 impl Tool {
-    pub const ALL: [Self; 18] = [
+    pub const ALL: [Self; 19] = [
         Self::RunCommand,
         Self::JobOutput,
         Self::JobStop,
@@ -47,6 +48,7 @@ impl Tool {
         Self::AskUser,
         Self::EnterPlanMode,
         Self::ExitPlanMode,
+        Self::Delegate,
     ];
 
     pub fn named(name: &str) -> Option<Self> {
@@ -73,6 +75,7 @@ impl Tool {
             Self::AskUser => "ask_user",
             Self::EnterPlanMode => "enter_plan_mode",
             Self::ExitPlanMode => "exit_plan_mode",
+            Self::Delegate => "delegate",
         }
     }
 
@@ -94,8 +97,10 @@ impl fmt::Display for Tool {
 
 /// What a call is about, for a heading.
 pub fn subject_of(arguments: &Value) -> String {
-    let fields =
-        ["command", "query", "path", "glob", "url", "id", "text", "name", "script", "fact", "question"];
+    let fields = [
+        "command", "query", "path", "glob", "url", "id", "text", "name", "script", "fact", "question",
+        "agent", "task",
+    ];
     let given = fields.iter().map(|name| &arguments[name]).filter(|it| !it.is_null());
     Vec::from_iter(given.map(|it| it.as_str().map_or_else(|| it.to_string(), String::from))).join(" ")
 }
@@ -117,4 +122,11 @@ pub struct ToolCall {
     /// Fields that the provider needs back with this call, such as a signature.
     #[serde(default, skip_serializing_if = "Map::is_empty")]
     pub echo: Map<String, Value>,
+}
+
+impl ToolCall {
+    /// The model's own text, where that is not JSON.
+    pub fn parsed_arguments(&self) -> Value {
+        serde_json::from_str(&self.arguments).unwrap_or_else(|_| Value::from(&*self.arguments))
+    }
 }

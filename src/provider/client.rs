@@ -85,6 +85,21 @@ impl Client {
         Ok((Self { runtime, server }, notices))
     }
 
+    /// For another conversation with the same model.
+    pub fn another(&self) -> Result<Self> {
+        let (transport, refused_images, used) =
+            (self.server.transport.another()?, RefusedImages::default(), Usage::default());
+        Ok(Self {
+            runtime: NetworkRuntime::new()?,
+            server: ModelServer { transport, refused_images, used, ..self.server },
+        })
+    }
+
+    /// Counts what [`Self::another`] has used as this one's.
+    pub fn add_usage(&mut self, usage: Usage) {
+        self.server.used += usage;
+    }
+
     pub fn endpoint(&self) -> &Endpoint {
         self.server.transport.endpoint()
     }
@@ -261,20 +276,11 @@ impl ModelServer {
         progress: &mut OnProgress<'_>,
     ) -> Result<Result<Reply, RequestFailure>> {
         stop.check_budget()?;
-        let (before, mut streamed) = (self.used.total(), 0);
-        let mut counting = |piece: Progress<'_>| {
-            if let Progress::Text(text) | Progress::Reasoning(text) = piece {
-                streamed += text.len();
-            }
-            progress(piece);
-        };
-        let reply = self.attempt(prompt, &mut counting).await;
-        let written = streamed
-            + reply.iter().flat_map(|reply| &reply.calls).map(|call| call.arguments.len()).sum::<usize>();
+        let before = self.used.total();
+        let reply = self.attempt(prompt, progress).await;
+        let streamed = std::mem::take(self.transport.streamed_tokens.get_mut());
         stop.count_tokens(match self.used.total() - before {
-            0 if reply.is_ok() || written > 0 => {
-                history::estimate_tokens(prompt) + written as u64 / history::BYTES_PER_TOKEN
-            }
+            0 if reply.is_ok() || streamed > 0 => history::estimate_tokens(prompt) + streamed,
             counted => counted,
         });
         Ok(reply)

@@ -7,7 +7,7 @@ use reqwest::Url;
 use crate::base::http::is_loopback;
 use crate::config::{Api, ProviderKind, Secret};
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Endpoint {
     pub kind: ProviderKind,
     /// The built-in provider's name, or the name under `providers`.

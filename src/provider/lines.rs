@@ -1,12 +1,17 @@
 //! A streamed body as lines, or as server-sent events.
 
+use std::sync::atomic::Ordering;
+
 use reqwest::Response;
 use reqwest::header::CONTENT_TYPE;
 
 use super::failure::RequestFailure;
+use super::history::BYTES_PER_TOKEN;
 use super::transport::Transport;
 
-/// Each token comes wrapped in some 300 bytes, so this allows 200,000 tokens.
+/// About how much of a line is not the model's.
+const WRAPPING_BYTES: usize = 300;
+/// With one token a line, this allows 200,000 tokens.
 const MAX_WIRE_BYTES: usize = 64 << 20;
 
 pub struct Lines<'a> {
@@ -55,6 +60,9 @@ impl<'a> Lines<'a> {
         };
         let line = String::from_utf8_lossy(&self.buffer[self.start..][..length]);
         self.start += length;
+        let tokens =
+            u64::from(line.contains('{')) + length.saturating_sub(WRAPPING_BYTES) as u64 / BYTES_PER_TOKEN;
+        self.transport.streamed_tokens.fetch_add(tokens, Ordering::Relaxed);
         Ok((length > 0)
             .then(|| line.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']).to_owned()))
     }

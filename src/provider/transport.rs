@@ -1,5 +1,6 @@
 //! HTTP to one endpoint: the only place where a key is put on the wire.
 
+use std::sync::atomic::AtomicU64;
 use std::time::{Duration, Instant};
 
 use anyhow::Context;
@@ -21,6 +22,8 @@ pub struct Transport {
     endpoint: Endpoint,
     credentials: HeaderMap,
     timeout: Duration,
+    /// An estimate of the tokens that have arrived, whether or not they made a reply.
+    pub streamed_tokens: AtomicU64,
 }
 
 impl Transport {
@@ -41,7 +44,18 @@ impl Transport {
             header.set_sensitive(true);
             credentials.insert(name, header);
         }
-        Ok(Self { http: http_client(&endpoint.base, timeout)?, endpoint, credentials, timeout })
+        Ok(Self {
+            http: http_client(&endpoint.base, timeout)?,
+            endpoint,
+            credentials,
+            timeout,
+            streamed_tokens: 0.into(),
+        })
+    }
+
+    /// A connection belongs to the runtime that has made it, so none is shared.
+    pub fn another(&self) -> anyhow::Result<Self> {
+        Self::new(self.endpoint.clone(), self.timeout)
     }
 
     pub fn endpoint(&self) -> &Endpoint {

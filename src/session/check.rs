@@ -5,6 +5,7 @@ use anyhow::Result;
 use super::Session;
 use crate::agent::SessionEntry;
 use crate::broker::{Narrowing, Owner, Place, store};
+use crate::config::HookEvent;
 use crate::protocol::{CheckRun, Event, Observer, Outcome, Status, ToolError};
 use crate::tools::{RunningCommand, ToolContext};
 use crate::undo::work_area::remove_tree;
@@ -64,6 +65,15 @@ impl Session {
             "the check has failed, so the task is not done. Mend the cause.{seen}\n$ {command}\n{output}"
         );
         self.agent.conversation.record(SessionEntry::Note { text }).map(|()| false)
+    }
+
+    /// A hook may run the model's scripts, which must not change what has passed.
+    pub(super) fn keep_as_checked(&mut self, observer: &mut dyn Observer) -> Result<()> {
+        let is_checked = self.settings.options.check.is_some() && self.jail.broker.backend().is_some();
+        if is_checked && self.toolbox.hooks.has_jailed(HookEvent::OnComplete) {
+            self.jail.restart(&self.jail.broker.spec().narrow([Narrowing::ReadOnly])?, observer)?;
+        }
+        Ok(())
     }
 
     fn run_check(&mut self, command: &str, observer: &mut dyn Observer) -> Result<Outcome> {

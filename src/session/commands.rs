@@ -4,10 +4,8 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use super::Session;
-use crate::protocol::Observer;
-use crate::tools::{Files, worker};
-
-const MAX_COMMANDS: usize = 100;
+use crate::protocol::{Observer, Tool};
+use crate::tools::definitions_in;
 
 /// A Markdown file in a `commands/` folder.
 #[derive(Clone, Debug)]
@@ -18,18 +16,18 @@ pub struct CustomCommand {
 }
 
 impl CustomCommand {
-    fn parse(file_name: &str, text: &str) -> Self {
+    fn parse(file: &Path, text: &str) -> Self {
         let text = text.replace("\r\n", "\n");
         let front = text.strip_prefix("---\n").and_then(|rest| rest.split_once("\n---\n"));
         let (front, body) = front.map_or(("", text.trim()), |(front, body)| (front, body.trim()));
         let described = front.lines().find_map(|line| line.strip_prefix("description:"));
         let description =
             described.or(body.lines().next()).unwrap_or_default().trim().trim_matches(['"', '\'']);
-        let name = Path::new(file_name).with_extension("").to_string_lossy().to_lowercase();
+        let name = file.file_stem().unwrap_or_default().to_string_lossy().to_lowercase();
         Self { name, description: description.into(), body: body.into() }
     }
 
-    pub fn request(&self, arguments: &str) -> String {
+    fn request(&self, arguments: &str) -> String {
         let words = shlex::split(arguments)
             .unwrap_or_else(|| arguments.split_whitespace().map(String::from).collect());
         let (mut pieces, mut is_filled) = (self.body.split('$'), false);
@@ -55,28 +53,14 @@ impl Session {
         let users = self.settings.options.host.autohand_home.join("commands");
         let claudes = self.settings.options.host.home.join(".claude/commands");
         let projects = [".autohand/commands", ".claude/commands"].map(|it| self.jail.workspace.root.join(it));
-        let (mut commands, jail_can_change) =
-            (Vec::new(), |path: &Path| self.jail.broker.jail_can_change(path));
-        for folder in [users, claudes].iter().chain(&projects).filter(|it| it.symlink_metadata().is_ok()) {
-            let is_from_repository = projects.contains(folder) || jail_can_change(folder);
-            let names = match is_from_repository {
-                true => Files(self.jail.context()).list_notes(folder).unwrap_or_default(),
-                false => worker::list_notes(folder),
-            };
-            if names.len() > MAX_COMMANDS {
-                observer
-                    .notice(&format!("only the first {MAX_COMMANDS} files in {} are read", folder.display()));
-            }
-            for name in names.iter().take(MAX_COMMANDS) {
-                let path = folder.join(name);
-                let text = match is_from_repository || jail_can_change(&path) {
-                    true => self.read_jailed(&path, |files| files.read_whole(&path)),
-                    false => worker::read_whole(&path).map(Some),
-                };
+        let withheld = self.toolbox.authorizer.permissions().withheld_from(Tool::ReadFile);
+        let mut commands = Vec::new();
+        for folder in [users, claudes].iter().chain(&projects) {
+            for (path, text) in definitions_in(folder, &["md"], &withheld, self.jail.context()) {
                 match text {
-                    Ok(text) => commands.extend(text.map(|text| CustomCommand::parse(name, &text))),
-                    Err(error) => {
-                        observer.notice(&format!("the command {} is left out: {error:#}", path.display()))
+                    Ok(text) => commands.push(CustomCommand::parse(&path, &text)),
+                    Err(cause) => {
+                        observer.notice(&format!("the command {} is left out: {cause}", path.display()))
                     }
                 }
             }
@@ -84,5 +68,12 @@ impl Session {
         let mut seen = BTreeSet::new();
         commands.retain(|command| seen.insert(command.name.clone()));
         commands
+    }
+
+    /// The request that `/name arguments` stands for, if that is a custom command or a skill.
+    pub fn request_for(&self, name: &str, arguments: &str, observer: &mut dyn Observer) -> Option<String> {
+        let custom = self.custom_commands(observer).into_iter().find(|command| command.name == name);
+        let skill = || Some(format!("${} {arguments}", self.skills().find(name)?.name).trim_end().into());
+        custom.map(|command| command.request(arguments)).or_else(skill)
     }
 }

@@ -26,6 +26,17 @@ impl Session {
         Ok(())
     }
 
+    /// What a person can switch to. `restricted` and `unrestricted` are among them only if that is the mode now.
+    pub fn offered_modes(&self) -> Vec<Mode> {
+        let config = &self.settings.config;
+        let has_auto = config.disable_auto_mode.is_none() && !config.project_disables_auto_mode;
+        let mut modes = vec![Mode::Interactive, Mode::AcceptEdits];
+        modes.extend(has_auto.then_some(Mode::Auto));
+        modes.extend(self.jail.broker.backend().map(|_| Mode::Plan));
+        modes.extend(Some(self.mode()).filter(|mode| !modes.contains(mode)));
+        modes
+    }
+
     pub(super) fn replace_jail(&mut self, spec: &JailSpec, observer: &mut dyn Observer) -> Result<()> {
         self.end_jail(observer);
         self.restart_jail(spec, observer)?;

@@ -33,7 +33,7 @@ impl Session {
     /// The request, with its pasted images and what it names with `@`.
     pub fn task_from(&self, draft: Draft, observer: &mut dyn Observer) -> Result<Task> {
         let (mut task, mut inputs) = (Task::from(&*draft.text), Vec::new());
-        let mut attached = self.mentioned_files(&draft.text, observer)?;
+        let mut attached = self.mentioned_files(&draft, observer)?;
         for (name, bytes) in draft.images {
             match Files(self.jail.context()).show_image(&name, &bytes).map_err(ToolError::into_error) {
                 Ok(shown) => attached.push((name, shown)),
@@ -54,12 +54,13 @@ impl Session {
         Ok(Task { input: (!inputs.is_empty()).then(|| inputs.join("\n")), ..task })
     }
 
-    /// Each file or folder that `text` names with `@path` or `@"a path"`, and what it holds.
-    fn mentioned_files(&self, text: &str, observer: &mut dyn Observer) -> Result<Vec<(String, Outcome)>> {
+    /// Each file or folder that the draft names with `@path` or `@"a path"`, and what it holds.
+    fn mentioned_files(&self, draft: &Draft, observer: &mut dyn Observer) -> Result<Vec<(String, Outcome)>> {
+        let (text, listed) = (&*draft.text, draft.files.iter().map(String::as_str));
         let quoted = text.split("@\"").skip(1).filter_map(|rest| Some(rest.split_once('"')?.0));
         let bare = includes_in(text).into_iter().map(|it| it.path).filter(|path| !path.starts_with('"'));
         let mut seen = BTreeSet::new();
-        let names: Vec<&str> = bare.chain(quoted).filter(|name| seen.insert(*name)).collect();
+        let names: Vec<&str> = listed.chain(bare).chain(quoted).filter(|name| seen.insert(*name)).collect();
         if names.len() > MAX_MENTIONS {
             observer.notice(&format!("only the first {MAX_MENTIONS} `@` references are followed"));
         }
@@ -87,7 +88,7 @@ impl Session {
     }
 
     /// `None` if the jail sees nothing at `path`.
-    pub(super) fn read_jailed<T>(
+    fn read_jailed<T>(
         &self,
         path: &Path,
         read: impl FnOnce(Files<'_>) -> Result<T, ToolError>,

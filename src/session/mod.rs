@@ -113,6 +113,11 @@ impl Session {
         self.used
     }
 
+    /// The user's own words in `message`, without what went along. `None` for a note of autohand's.
+    pub fn request_in(&self, message: &str) -> Option<&String> {
+        self.requests().iter().filter(|it| message.starts_with(*it)).max_by_key(|it| it.len())
+    }
+
     /// About how many tokens the conversation takes, and how many the model has room for.
     pub fn context_use(&self) -> (u64, u64) {
         (self.agent.tokens(&self.toolbox.specs()), self.agent.client.window())

@@ -62,6 +62,7 @@ impl Session {
             client,
             conversation,
             system: String::new(),
+            project_notes: String::new(),
             secrets: secrets.clone(),
             max_iterations: options.max_iterations.unwrap_or(config.agent.max_iterations).get(),
             debug: options.debug || config.agent.debug,

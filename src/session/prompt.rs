@@ -26,18 +26,19 @@ impl Session {
     /// Writes the system prompt, unless the one that is there still holds.
     pub(super) fn refresh_prompt(&mut self, observer: &mut dyn Observer) -> Result<()> {
         if self.prompt_is_for != Some(self.mode()) {
-            let prompt = self.system_prompt(observer)?;
-            (self.agent.system, self.prompt_is_for) =
-                (self.settings.secrets.redact(&prompt), Some(self.mode()));
+            let (own, notes) = self.system_prompt(observer)?;
+            self.agent.system = self.settings.secrets.redact(&(own + &notes));
+            (self.agent.project_notes, self.prompt_is_for) = (notes, Some(self.mode()));
             self.agent.trace(observer, || format!("the system prompt is:\n{}", self.agent.system));
         }
         Ok(())
     }
 
-    fn system_prompt(&self, observer: &mut dyn Observer) -> Result<String> {
+    /// Its start, and the rest that holds for a subagent too.
+    fn system_prompt(&self, observer: &mut dyn Observer) -> Result<(String, String)> {
         let options = &self.settings.options;
         let appended = match &options.prompt {
-            SystemPrompt::Replace(prompt) => return Ok(prompt.clone()),
+            SystemPrompt::Replace(prompt) => return Ok((prompt.clone(), String::new())),
             SystemPrompt::Default(appended) => {
                 appended.as_ref().map(|text| format!("\n\n{text}")).unwrap_or_default()
             }
@@ -50,9 +51,9 @@ impl Session {
             has_person: authorizer.has_person(),
             sandbox: &(broker.summary() + &masked.unwrap_or_default()),
             excluded: broker.spec().grants().excluded.patterns(),
-            start: self.start.get_or_init(|| {
-                format!("Date: {}{}", ZonedDateTime::now().date(), self.git_state().unwrap_or_default())
-            }),
+        });
+        let start = self.start.get_or_init(|| {
+            format!("Date: {}{}", ZonedDateTime::now().date(), self.git_state().unwrap_or_default())
         });
         let instructions = agent::gather_instructions(
             &options.host,
@@ -64,7 +65,7 @@ impl Session {
             ConversationChoice::Latest | ConversationChoice::Named(_) => RESUMED,
             ConversationChoice::New | ConversationChoice::Unsaved => "",
         };
-        Ok([own, resumed.into(), instructions, self.toolbox.skills.listing(), appended].concat())
+        Ok((own, [start, resumed, &instructions, &self.toolbox.skills.listing(), &appended].concat()))
     }
 
     /// Nobody has approved this run of git, so it needs a jail.

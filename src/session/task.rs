@@ -1,5 +1,8 @@
 //! Runs one task: its checkpoint, its skills and MCP servers, the agent loop, and its hooks.
 
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+
 use anyhow::Result;
 use autohand_sandbox::Backend;
 use jiff::Timestamp;
@@ -44,10 +47,11 @@ impl Session {
     /// until the jail ends.
     pub fn run_and_close(mut self, task: Task, observer: &mut dyn Observer) -> Ended {
         let answer = self.work_on(task, observer);
+        let spec = self.jail.broker.spec().clone();
+        let answer = answer.and_then(|answer| self.keep_as_checked(observer).map(|()| answer));
         self.after_task(&answer, observer);
         let (broker, usage) = (&self.jail.broker, self.used);
-        let (spec, backend, record) =
-            (broker.spec().clone(), broker.backend(), broker.session().record.clone());
+        let (backend, record) = (broker.backend(), broker.session().record.clone());
         let mut changes = None;
         let wanted = (!self.settings.options.results.is_empty()).then_some(&mut changes);
         let closed = self.end(answer.is_ok(), wanted, observer);
@@ -139,8 +143,10 @@ impl Session {
         }
     }
 
-    /// Finds the skills, loads those that `task` names, and starts the MCP servers.
+    /// Finds the subagents and the skills, loads those that `task` names, and starts the MCP servers.
     fn prepare_tools(&mut self, task: &mut Task, observer: &mut dyn Observer) -> Result<()> {
+        let problems = self.toolbox.find_subagents(&self.subagent_folders(), self.jail.context());
+        problems.iter().for_each(|problem| observer.notice(problem));
         let (skills, context) = (&mut self.toolbox.skills, self.jail.context());
         let listed = skills.listing();
         skills.begin_task(context.broker).iter().for_each(|problem| observer.notice(problem));
@@ -157,6 +163,18 @@ impl Session {
             .iter()
             .for_each(|notice| observer.notice(notice));
         self.start_servers(observer)
+    }
+
+    /// The user's come first, so that a repository cannot take one of their names.
+    fn subagent_folders(&self) -> Vec<PathBuf> {
+        let (host, external) = (&self.settings.options.host, &self.settings.config.external_agents);
+        let named = external.paths.iter().filter(|_| external.enabled).map(|path| host.expand(path));
+        let folders = [host.autohand_home.join("agents"), host.home.join(".claude/agents")]
+            .into_iter()
+            .chain(named)
+            .chain([".autohand/agents".into(), ".claude/agents".into()]);
+        let mut seen = BTreeSet::new();
+        folders.map(|it| self.jail.workspace.root.join(it)).filter(|it| seen.insert(it.clone())).collect()
     }
 
     pub(super) fn start_servers(&mut self, observer: &mut dyn Observer) -> Result<()> {

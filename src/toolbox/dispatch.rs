@@ -10,8 +10,9 @@ use serde_json::Value;
 use super::answer_schema::{AnswerSchema, SUBMIT};
 use super::hooks::Hooks;
 use super::mcp::Servers;
-use super::permissions::{Action, Authorizer, Confinement, Placement, Proposal};
+use super::permissions::{Action, Authorizer, Confinement, Judgement, Placement, Proposal};
 use super::skills::{Skills, run_script};
+use super::subagents::{Parent, Subagents};
 use crate::base::files::normalised;
 use crate::base::shell::{MAX_LINE_BYTES, NO_HOOKS, Route};
 use crate::broker::Place;
@@ -28,14 +29,17 @@ pub struct Toolbox {
     pub skills: Skills,
     pub servers: Servers,
     pub jobs: Jobs,
+    pub subagents: Subagents,
+    /// For a subagent: its parent, and the MCP tools that it calls through that.
+    pub(super) parent: Option<(Parent, Vec<ToolSpec>)>,
     /// The mode that the model has asked for and may have. The session sets it before the next reply.
     pub wanted_mode: Option<Mode>,
     /// The plan that the user has just approved, for the session to save.
     pub approved_plan: Option<String>,
     pub answer_schema: Option<AnswerSchema>,
     pub(super) read_ahead: HashMap<String, Result<Outcome, ToolError>>,
-    reporting: Reporting,
-    secrets: Secrets,
+    pub(super) reporting: Reporting,
+    pub(super) secrets: Secrets,
 }
 
 /// How much of a call the observer gets as events.
@@ -76,6 +80,8 @@ impl Toolbox {
             reporting,
             secrets,
             jobs: Jobs::default(),
+            subagents: Subagents::default(),
+            parent: None,
             wanted_mode: None,
             approved_plan: None,
             answer_schema: None,
@@ -85,18 +91,21 @@ impl Toolbox {
 
     pub fn specs(&self) -> Vec<ToolSpec> {
         let permissions = self.authorizer.permissions();
-        let own = permissions
-            .tools()
-            .filter(|tool| self.offers(*tool))
-            .map(|tool| tool.spec(self.authorizer.can_approve_leaving()));
+        let own = permissions.tools().filter(|tool| self.offers(*tool)).map(|tool| {
+            let mut spec = tool.spec(self.authorizer.can_approve_leaving());
+            spec.description.extend((tool == Tool::Delegate).then(|| self.subagents.listing()));
+            spec
+        });
+        let by_servers = self.servers.specs().chain(self.parent.iter().flat_map(|(_, specs)| specs.clone()));
         own.chain(self.answer_schema.as_ref().map(AnswerSchema::spec))
-            .chain(self.servers.specs().filter(|spec| permissions.is_available(&spec.name)))
+            .chain(by_servers.filter(|spec| permissions.is_available(&spec.name)))
             .collect()
     }
 
     pub(super) fn offers(&self, tool: Tool) -> bool {
         let (permissions, has_person) = (self.authorizer.permissions(), self.authorizer.has_person());
         match tool {
+            Tool::Delegate | Tool::EnterPlanMode | Tool::ExitPlanMode if self.is_subagents() => false,
             Tool::LoadSkill | Tool::RunSkill => !self.skills.is_empty(),
             Tool::AskUser => has_person,
             Tool::EnterPlanMode => {
@@ -146,6 +155,11 @@ impl Toolbox {
             self.approve(Action::External(name, confinement), call)?;
             return self.servers.call(name, arguments, context);
         }
+        if let Some((parent, specs)) = &self.parent
+            && specs.iter().any(|spec| spec.name == name && self.authorizer.permissions().is_available(name))
+        {
+            return parent.call(call.written);
+        }
 
         match Call::parse(&call.written.name, &call.written.arguments, root).map_err(ToolError::Failed)? {
             Call::Run(run) => self.run_command(&run, call),
@@ -166,6 +180,8 @@ impl Toolbox {
                 Ok(Outcome::new(Status::Ok, checklist.to_string()))
             }
             Call::AskUser(question) => self.ask_user(question, call),
+            // The agent runs those itself, unless it is a subagent.
+            Call::Delegate(_) => Err(ToolError::Failed("a subagent cannot delegate".into())),
             Call::EnterPlanMode => self.enter_plan_mode(call),
             Call::ExitPlanMode(proposed) => self.exit_plan_mode(proposed.plan, call),
             Call::Patch(patch) => {
@@ -205,6 +221,11 @@ impl Toolbox {
         action: Action<'_>,
         call: &mut CallContext<'_>,
     ) -> Result<(), ToolError> {
+        if let Some((parent, _)) = &self.parent
+            && matches!(self.authorizer.permissions().decide(action), Judgement::Ask(_) | Judgement::Classify)
+        {
+            return parent.approve(action, call.arguments);
+        }
         let proposal = Proposal { action, arguments: call.arguments, requests: call.requests };
         self.authorizer.approve(proposal, call.context.stop, call.observer)
     }

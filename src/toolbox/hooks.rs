@@ -15,6 +15,7 @@ use crate::tools::{RunningCommand, ToolContext};
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
 const WORKSPACE: &str = "AUTOHAND_WORKSPACE";
 
+#[derive(Clone)]
 struct Hook {
     event: HookEvent,
     line: String,
@@ -22,6 +23,7 @@ struct Hook {
     place: Place,
 }
 
+#[derive(Clone)]
 pub struct Hooks {
     /// The user's come before the project's.
     hooks: Vec<Hook>,
@@ -107,6 +109,10 @@ impl Hooks {
                 Err(other) => observer.notice(&other.into_error().to_string()),
             }
         }
+    }
+
+    pub fn has_jailed(&self, event: HookEvent) -> bool {
+        self.at(event).any(|hook| hook.place == Place::Jail)
     }
 
     fn at(&self, event: HookEvent) -> impl Iterator<Item = &Hook> {

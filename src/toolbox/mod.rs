@@ -2,6 +2,7 @@
 
 mod answer_schema;
 mod dispatch;
+mod front_matter;
 pub mod hooks;
 pub mod mcp;
 pub mod permissions;
@@ -9,6 +10,8 @@ mod person;
 mod read_ahead;
 mod skill_restriction;
 pub mod skills;
+pub mod subagents;
+mod tool_list;
 
 pub use self::answer_schema::AnswerSchema;
 pub use self::dispatch::{CallContext, Reporting, Toolbox};

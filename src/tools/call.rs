@@ -27,6 +27,14 @@ pub enum Call {
     UserMemory(String),
     LoadSkill(LoadSkill),
     RunSkill(RunSkill),
+    Delegate(Delegate),
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Delegate {
+    pub agent: String,
+    pub task: String,
 }
 
 #[derive(Deserialize)]
@@ -141,6 +149,7 @@ impl Call {
             Tool::RunCommand => typed(fields.into()).map(Self::Run),
             Tool::LoadSkill => typed(fields.into()).map(Self::LoadSkill),
             Tool::RunSkill => typed(fields.into()).map(Self::RunSkill),
+            Tool::Delegate => typed(fields.into()).map(Self::Delegate),
             Tool::WebFetch => typed(fields.into()).map(Self::WebFetch),
             Tool::UpdatePlan => typed(fields.into()).map(Self::UpdatePlan),
             Tool::AskUser => typed(fields.into()).map(Self::AskUser),

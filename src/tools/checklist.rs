@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 #[derive(Deserialize)]
 pub struct Checklist {
@@ -21,9 +21,9 @@ enum Item {
     },
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-enum StepStatus {
+pub enum StepStatus {
     #[default]
     Pending,
     InProgress,
@@ -31,17 +31,24 @@ enum StepStatus {
     Completed,
 }
 
+impl Checklist {
+    pub fn steps(&self) -> impl Iterator<Item = (&str, StepStatus)> {
+        self.steps.iter().map(|item| match item {
+            Item::Bare(step) => (&**step, StepStatus::Pending),
+            Item::WithStatus { step, status } => (&**step, *status),
+        })
+    }
+}
+
 impl fmt::Display for Checklist {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         if self.steps.is_empty() {
             return out.write_str("[the list is empty]");
         }
-        self.steps.iter().try_for_each(|item| match item {
-            Item::Bare(step) | Item::WithStatus { step, status: StepStatus::Pending } => {
-                writeln!(out, "[ ] {step}")
-            }
-            Item::WithStatus { step, status: StepStatus::InProgress } => writeln!(out, "[>] {step}"),
-            Item::WithStatus { step, status: StepStatus::Completed } => writeln!(out, "[x] {step}"),
+        self.steps().try_for_each(|(step, status)| match status {
+            StepStatus::Pending => writeln!(out, "[ ] {step}"),
+            StepStatus::InProgress => writeln!(out, "[>] {step}"),
+            StepStatus::Completed => writeln!(out, "[x] {step}"),
         })
     }
 }

@@ -142,7 +142,7 @@ impl RunningCommand {
         };
         let timed_out = || {
             format!(
-                "timed out after {} s and was killed; use `background` for what takes longer",
+                "timed out after {} s and was killed; use `background` or a longer --tool-timeout",
                 limit.as_secs()
             )
         };

@@ -90,6 +90,15 @@ impl Tool {
                 &[("plan", "string", "In Markdown")],
                 &[],
             ),
+            Self::Delegate => (
+                "Have a subagent do a part of the work in a context of its own, and get its report. Use it where that \
+                 saves you much reading. The calls in one reply run at the same time, so give each other files to change.",
+                &[
+                    ("agent", "string", "One of the listed subagents"),
+                    ("task", "string", "All that it must know: it sees nothing of this conversation"),
+                ],
+                &[],
+            ),
             Self::JobStop => ("End a background job and all that it started.", &[JOB], &[]),
             Self::ReadFile => (
                 "Read a text file, or look at an image. Each line comes after its number and a tab, which are not in the file.",

@@ -2,6 +2,7 @@
 
 #![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]
 
+mod acp;
 mod approvals;
 mod auto_mode;
 mod captures;
@@ -30,6 +31,7 @@ mod settings;
 mod stopping;
 #[cfg(target_os = "linux")]
 mod sturdiness;
+mod subagents;
 #[path = "../support/mod.rs"]
 mod support;
 mod verify;

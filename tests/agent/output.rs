@@ -76,7 +76,7 @@ fn json_is_one_event_a_line() {
         json!({"type": "text", "text": "It\u{9b}s "}),
         json!({"type": "text", "text": "three"}),
         json!({"type": "reply", "text": "It\u{9b}s three", "tool_calls": 0, "usage": usage}),
-        json!({"type": "finish", "exit_code": 0, "answer": "It\u{9b}s three", "error": null, "usage": total}),
+        json!({"type": "finish", "exit_code": 0, "reason": "done", "answer": "It\u{9b}s three", "error": null, "usage": total}),
     ];
     assert_eq!((&events[0]["type"], &events[0]["mode"]), (&json!("start"), &json!("accept-edits")));
     assert_eq!(events[1..], expected);

@@ -165,3 +165,22 @@ fn no_task_starts_after_a_failed_check_or_through_a_planted_link() {
         assert!(model.requests().is_empty() && !project.world.has("other/check.txt"));
     }
 }
+
+#[test]
+fn a_branch_gets_all_that_was_checked_and_is_new() {
+    for (afterwards, branch, is_pushed) in each_case([
+        ("mkdir sub", "agent/a", true),
+        ("mkdir sub; touch sub/stray", "agent/a", false),
+        ("mkdir sub", "main", false),
+    ]) {
+        let (mut project, model) = (Project::new(), Model::new([shell("echo made > ../made.txt")]));
+        check_out_as_runners_do(&project, afterwards);
+        let ran = run(
+            &mut project,
+            &model,
+            &format!("cd sub; AUTOHAND_BRANCH={branch} autohand-task results <<< work"),
+        );
+        let in_branch = project.world.host(&format!("git -C ~/origin.git show {branch}:made.txt")).stdout;
+        assert_eq!((ran.code == 0, in_branch == "made\n"), (is_pushed, is_pushed), "{ran:#?}");
+    }
+}

@@ -152,3 +152,49 @@ fn a_bad_schema_is_refused_and_no_reference_is_fetched() {
         );
     }
 }
+
+#[test]
+fn a_run_with_no_sandbox_says_so_after_its_check_too() {
+    let (project, model) = (Project::new(), Model::new([shell("echo free")]));
+    let flags = ["--bypass-permissions", "--no-sandbox", "--verify", "true", "--receipt", "receipt.json"];
+    project.run(&model, &flags).succeeded();
+    let receipt = receipt(&project);
+    assert_eq!((&receipt["backend"], &receipt["outside"]), (&Value::Null, &json!(["echo free", "true"])));
+}
+
+#[test]
+fn a_secret_of_several_lines_stays_out_and_a_json_answer_stays_json() {
+    let mut project = Project::new();
+    project.world.set("DEPLOY_KEY", "first line\nsecond-decoy-line");
+    let model = Model::new([say(r#"{"a": "token: abcdefgh12345678", "b": 1}"#)]);
+    let flags = ["--yes", "--pass-env", "DEPLOY_KEY", "--verify", "env", "--receipt", "receipt.json"];
+    project.run(&model, &flags).succeeded();
+    let receipt = receipt(&project);
+    assert!(!receipt.to_string().contains("second-decoy-line"));
+    assert_eq!(serde_json::from_str::<Value>(receipt["answer"].as_str().unwrap()).unwrap()["b"], 1);
+}
+
+#[test]
+fn one_file_cannot_take_two_outputs() {
+    for flags in each_case([&["--patch", "--output", "./f"][..], &["--summary", "./f"]]) {
+        let ran = Project::new().run(&Model::new([]), &[flags, &["--receipt", "f"]].concat());
+        assert!(ran.code == 2 && ran.shows("named for two outputs"), "{ran:#?}");
+    }
+}
+
+#[test]
+fn a_call_that_breaks_off_is_paid_for() {
+    let broken = stream(&crate::support::model::call_events(0, "write_file", &"x".repeat(100_000)));
+    let model = Model::new([broken.clone(), broken]);
+    let ran = Project::new().run(&model, &["--token-budget", "10000"]);
+    assert!(ran.shows("--token-budget") && model.requests().len() == 1, "{ran:#?}");
+}
+
+#[test]
+fn a_hook_cannot_change_what_has_passed() {
+    let project =
+        Project::new().with(json!({"hooks": {"onComplete": {"command": "echo 2 > n", "sandbox": true}}}));
+    let ran =
+        project.run(&Model::new([shell("echo 1 > n")]), &["--patch", "--verify", "grep 1 n"]).succeeded();
+    assert!(ran.stdout.ends_with("+1\n") && ran.shows("the onComplete hook failed"), "{ran:#?}");
+}

@@ -202,3 +202,38 @@ fn policy_why_and_check_name_it_and_autohands_own_jails_still_work() {
     .unwrap();
     assert_has(&ran.succeeded().stdout, "+1");
 }
+
+#[test]
+fn no_copy_and_no_inner_workspace_gets_past_a_denial() {
+    let world = World::new();
+    world.write("private/file", "name=decoy-contents\n");
+    world.write("project/closed/file", "decoy-contents\n");
+    let profile = "when.always = true\n[[config]]\nformat = 'lines'\nkeep = ['*']\ncopy = {variable = 'C', of = ['~/private/file']}";
+    world.write(".autohand/sandbox-profiles/mine.toml", profile);
+    for flags in
+        each_case([&["--", "sh", "-c", "cat \"$C\""][..], &["--path", "closed", "--", "cat", "file"]])
+    {
+        for (policy, is_shown) in [("", true), ("denyRead = ['~/private', './closed']", false)] {
+            let Some(ran) = autohand(&world, policy, &[&["sandbox", "run"], flags].concat()) else { return };
+            assert_eq!(ran.shows("decoy-contents"), is_shown, "{ran:#?}");
+        }
+    }
+}
+
+#[test]
+fn a_pattern_admits_no_other_program_or_host_and_git_no_other_remote() {
+    let (world, (other, host)) = (World::new(), server());
+    world.host(&format!("git remote add origin http://{host}/a.git")).succeeded();
+    let servers = json!({
+        "climbs": {"command": "/opt/../usr/bin/touch", "args": ["started"]},
+        "in-path": {"url": format!("http://{host}/.corp.example/mcp")},
+    });
+    let policy = "mcpServers = ['/opt/*', 'http://*.corp.example/*']\nallowedDomains = ['corp.example']\npush = ['agent/*']";
+    let (config, calls) = (json!({"mcp": {"servers": servers}}), [command_call("git ls-remote origin")]);
+    let Some((ran, model)) = task(&world, policy, config, &["--yes", "--allow-push", "*"], &calls) else {
+        return;
+    };
+    assert!(other.requests().is_empty() && !world.has("project/started"));
+    assert_has(&model.heard("tool")[0], "does not allow the host of origin");
+    assert!(ran.shows("push to agent/* ") && ran.shows("pushing to all of *"), "{ran:#?}");
+}

@@ -1,5 +1,7 @@
 //! Profiles that users write, and how profiles are chosen.
 
+use crate::support::model::Model;
+use crate::support::runner::in_each_jail;
 use crate::support::{Ran, SECRET, World, backends, each_case};
 use crate::{assert_kept_secret, assert_prints};
 
@@ -102,4 +104,24 @@ fn the_manuals_example_and_every_built_in_profile_start() {
     }
     let flags: Vec<&str> = flags.iter().map(String::as_str).collect();
     assert_prints(&world, &flags, "echo $ZIG_OFFLINE $UV_OFFLINE", "1 1");
+}
+
+#[test]
+fn a_named_profiles_key_goes_through_its_route_and_its_state_is_a_copy() {
+    in_each_jail(|world, runner| {
+        let provider = Model::new([]);
+        world.set("ANTHROPIC_BASE_URL", format!("{}/gateway", provider.address));
+        world.write(".claude/CLAUDE.md", "my note");
+        world.write(".claude/.credentials.json", SECRET);
+        let flags = ["--sandbox-profile", "claude"];
+        assert!(runner.run_with(world, &flags, "true").shows("is not set"));
+        world.set("ANTHROPIC_API_KEY", SECRET);
+        let script = r#"env; cd "$CLAUDE_CONFIG_DIR"; cat CLAUDE.md ~/.claude/.cred*; echo mine >> .claude.json
+            curl -s -d {} "$ANTHROPIC_BASE_URL/v1/messages" "$ANTHROPIC_BASE_URL/v1/keys"; touch ~/.claude/hook"#;
+        let ran = runner.run_with(world, &flags, script);
+        assert!(ran.shows("my note") && !ran.shows(SECRET) && !world.has(".claude/hook"));
+        let [request] = &provider.requests()[..] else { panic!("only one path is allowed") };
+        assert!(request.head.to_lowercase().contains(&format!("x-api-key: {SECRET}").to_lowercase()));
+        assert!(runner.run_with(world, &flags, "cat $CLAUDE_CONFIG_DIR/.claude.json").shows("mine"));
+    });
 }

@@ -73,6 +73,14 @@ pub fn call(name: &str, arguments: Value) -> Step {
     reply(&call_events(0, name, &arguments.to_string()), "tool_calls")
 }
 
+/// One reply that gives each subagent its task.
+pub fn delegate(tasks: &[(&str, &str)]) -> Step {
+    let events = |(index, (agent, task)): (usize, &(&str, &str))| {
+        call_events(index, "delegate", &json!({"agent": agent, "task": task}).to_string())
+    };
+    reply(&tasks.iter().enumerate().map(events).collect::<String>(), "tool_calls")
+}
+
 pub fn shell(command: &str) -> Step {
     call("run_command", json!({ "command": command }))
 }
@@ -99,8 +107,31 @@ pub struct Request {
     pub at: Instant,
 }
 
+impl Request {
+    pub fn said_by(&self, role: &str) -> Vec<String> {
+        let messages =
+            self.body["messages"].as_array().unwrap().iter().filter(|message| message["role"] == role);
+        messages.map(|message| message["content"].as_str().unwrap().to_owned()).collect()
+    }
+
+    pub fn tools(&self) -> Vec<&str> {
+        self.body["tools"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .filter_map(|it| it["function"]["name"].as_str())
+            .collect()
+    }
+
+    fn task(&self) -> &str {
+        self.body["messages"][1]["content"].as_str().unwrap_or_default()
+    }
+}
+
 struct State {
     script: VecDeque<Step>,
+    /// By the conversation's first request.
+    by_task: Vec<(&'static str, VecDeque<Step>)>,
     requests: Vec<Request>,
     other_paths: Step,
     routes: Vec<(&'static str, Step)>,
@@ -119,6 +150,7 @@ impl Model {
         let other_paths = http("404 Not Found", json!({}));
         let state = State {
             script: script.into_iter().collect(),
+            by_task: Vec::new(),
             requests: Vec::new(),
             other_paths,
             routes: Vec::new(),
@@ -157,6 +189,16 @@ impl Model {
         self
     }
 
+    /// Gives the conversation that starts with `task`, such as a subagent's, a script of its own.
+    pub fn for_task(self, task: &'static str, script: impl IntoIterator<Item = Step>) -> Self {
+        self.state.lock().unwrap().by_task.push((task, script.into_iter().collect()));
+        self
+    }
+
+    pub fn requests_for(&self, task: &str) -> Vec<Request> {
+        self.requests().into_iter().filter(|request| request.task().starts_with(task)).collect()
+    }
+
     /// The requests for a completion.
     pub fn requests(&self) -> Vec<Request> {
         self.state.lock().unwrap().requests.clone()
@@ -164,10 +206,7 @@ impl Model {
 
     /// What the last request's messages of this role say.
     pub fn heard(&self, role: &str) -> Vec<String> {
-        let last = self.requests().pop().expect("the model was never asked");
-        let messages =
-            last.body["messages"].as_array().unwrap().iter().filter(|message| message["role"] == role);
-        messages.map(|message| message["content"].as_str().unwrap().to_owned()).collect()
+        self.requests().pop().expect("the model was never asked").said_by(role)
     }
 }
 
@@ -175,7 +214,8 @@ fn serve(connection: TcpStream, state: &Mutex<State>) -> std::io::Result<()> {
     let mut reader = BufReader::new(&connection);
     let mut head = String::new();
     while !head.ends_with("\r\n\r\n") && reader.read_line(&mut head)? > 0 {}
-    let length = head.lines().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
+    let length =
+        head.lines().find_map(|line| line.to_lowercase().strip_prefix("content-length: ")?.parse().ok());
     let mut body = vec![0; length.unwrap_or(0)];
     reader.read_exact(&mut body)?;
 
@@ -184,8 +224,11 @@ fn serve(connection: TcpStream, state: &Mutex<State>) -> std::io::Result<()> {
     let step = if let Some((_, step)) = route {
         step.clone()
     } else if head.starts_with("POST") {
-        state.requests.push(Request { head, body: serde_json::from_slice(&body)?, at: Instant::now() });
-        state.script.pop_front().unwrap_or_else(|| say("done"))
+        let (request, state) =
+            (Request { head, body: serde_json::from_slice(&body)?, at: Instant::now() }, &mut *state);
+        let own = state.by_task.iter_mut().find(|(task, _)| request.task().starts_with(task));
+        state.requests.push(request);
+        own.map_or(&mut state.script, |(_, script)| script).pop_front().unwrap_or_else(|| say("done"))
     } else {
         state.other_paths.clone()
     };

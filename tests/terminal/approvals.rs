@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde_json::json;
 
-use crate::support::model::{call, held, say, shell};
+use crate::support::model::{call, delegate, held, say, shell};
 use crate::support::{SECRET, World, each_case};
 use crate::user::{ESC, SHIFT_TAB, User, scripted};
 
@@ -148,4 +148,26 @@ fn a_denied_call_can_be_allowed_for_one_retry() {
     user.sends("/permissions").answers("Recently denied", "d").reacts("❯ $ echo x", "\r");
     user.answers("Allow this once", "y").answers("Run this command?", "n").rests_at("· done");
     assert_eq!(world.read("project/made").unwrap(), "x\n");
+}
+
+#[test]
+fn subagents_show_their_progress_and_their_questions_reach_the_user() {
+    let world = World::new();
+    let (report, release) = held(say("found it"));
+    let write = call("write_file", json!({"path": "README.md", "contents": "# renamed\n"}));
+    let question = call("ask_user", json!({"question": "Which one?", "options": ["left"]}));
+    let model =
+        scripted(&world, json!({}), [delegate(&[("general", "mend it"), ("explore", "look around")])])
+            .for_task("mend it", [write, shell("touch unasked"), question])
+            .for_task("look around", [call("list_tree", json!({})), report]);
+    let user = User::start(&world, &[]);
+    user.sends("go").sees("For the subagent general").sees("-# project").answers("+# renamed", "j");
+    user.answers("Which one?", "1")
+        .sees("general: $ touch unasked")
+        .sees("delegate explore look around")
+        .sees("1 calls");
+    release();
+    user.rests_at("· done");
+    assert!(world.has("project/unasked") && model.heard("tool")[1] == "found it");
+    assert_eq!(model.requests_for("mend it").pop().unwrap().said_by("tool")[2], "The user answers: left");
 }

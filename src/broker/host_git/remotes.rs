@@ -47,6 +47,14 @@ impl Remote {
         matches!(self.kind, RemoteKind::Fetch | RemoteKind::Push)
     }
 
+    /// Also of `USER@HOST:PATH`.
+    pub fn destination(&self) -> Option<Destination> {
+        match self.url.split_once(':') {
+            Some((host, path)) if !path.starts_with("//") => destination_of(&format!("ssh://{host}")),
+            _ => destination_of(&self.url),
+        }
+    }
+
     pub fn has_url(&self, url: &str) -> bool {
         let plain = |url: &str| without_login(url.trim_start_matches("file://").trim_end_matches('/'));
         plain(&self.url) == plain(url)

@@ -12,12 +12,13 @@ use super::Call;
 use super::jail_config::of;
 use super::mirror::Mirror;
 use super::process::{Finished, Input, Invocation, input};
-use super::remotes::{Remote, RemoteKind, text_of};
+use super::remotes::{Remote, RemoteKind, local_path, text_of};
 use super::wire::ObjectFormat;
 use crate::base::scrub::git::{self, ConfigEntry};
 use crate::base::scrub::redact::Redactor;
 use crate::base::wildcard;
 use crate::broker::environment::Variables;
+use crate::broker::{ManagedPolicy, managed_source};
 
 /// What the remote is called there.
 pub const REMOTE: &str = "users";
@@ -78,6 +79,13 @@ impl Call<'_> {
         input: Input,
         output: Option<&mut dyn Write>,
     ) -> Result<Finished> {
+        let is_permitted = |policy: &ManagedPolicy| policy.allows_remote(remote.destination().as_ref());
+        anyhow::ensure!(
+            local_path(&remote.url).is_some() || self.service.git.remotes.spec.is_permitted(is_permitted),
+            "{} does not allow the host of {}",
+            managed_source(),
+            remote.shown()
+        );
         let (mut env, mut settings) = (self.users_variables()?, self.settings_for(remote)?);
         let headers = settings.iter().filter(|it| it.key == "extraheader").filter_map(text_of);
         let mut secrets = Vec::from_iter(headers.filter_map(|it| it.rsplit(' ').next()).map(String::from));

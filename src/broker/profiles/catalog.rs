@@ -71,6 +71,8 @@ pub fn choose(inputs: &ProfileInputs, search_path: &SearchPath) -> Result<Vec<Kn
     for file in files_among(inputs.extra) {
         all.push(KnownProfile { selection: Selection::InUse, ..load(file, &writable)? });
     }
+    let own = all.iter_mut().filter(|known| inputs.limits_reading && known.file.is_some());
+    own.for_each(|known| known.profile.drop_copies());
     Ok(all)
 }
 
@@ -94,6 +96,12 @@ pub fn presets(host: &Host, extra: &[String], writable: &[PathBuf]) -> Result<Pr
         all.push(load(file, writable)?);
     }
     Ok(presets_of(&all))
+}
+
+/// `names` is as `extra` in [`ProfileInputs`]. One that is unknown is reported when the profiles are chosen.
+pub fn named(host: &Host, names: &[String], writable: &[PathBuf]) -> Result<Vec<KnownProfile>> {
+    let listed = catalog(host, writable)?.into_iter().filter(|known| names.contains(&known.name));
+    listed.map(Ok).chain(files_among(names).map(|file| load(file, writable))).collect()
 }
 
 /// The guarded settings of the built-in profiles.

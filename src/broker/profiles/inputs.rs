@@ -22,6 +22,8 @@ pub struct ProfileInputs<'a> {
     pub online: bool,
     /// The user's own profiles, and those that are used only when named, grant nothing.
     pub toolchains_only: bool,
+    /// The user's own profiles bring nothing in by a copy, which a ceiling on paths would not see.
+    pub limits_reading: bool,
     /// Where the allowlist's proxy listens on loopback.
     pub proxy_port: Option<u16>,
     /// The presets whose registries the jail may download from.

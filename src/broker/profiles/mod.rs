@@ -19,6 +19,7 @@ mod npm;
 mod pnpm;
 mod project;
 mod provision;
+mod routes;
 mod schema;
 mod search_path;
 mod secrets;
@@ -39,6 +40,7 @@ pub use self::guarded::GuardedSettings;
 pub use self::inputs::ProfileInputs;
 pub use self::mirrors::Mirror;
 pub use self::provision::{CertificateFile, Hints, Provision};
+pub use self::routes::routes_of;
 pub use self::schema::Downloads;
 use self::schema::{Profile, ProfileRules};
 use self::search_path::SearchPath;
@@ -70,6 +72,9 @@ pub fn provide(inputs: &ProfileInputs) -> anyhow::Result<Provision> {
             continue;
         }
         provision.names.push(name.clone());
+        routes::missing_key_notice(name, profile, inputs.host)
+            .into_iter()
+            .for_each(|it| provision.notice(it));
         provision.hints.downloads.extend_from_slice(&profile.downloads);
         provision.hints.routine.extend_from_slice(&profile.routine);
         for config in &profile.config {

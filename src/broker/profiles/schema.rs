@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::template::{Choices, PathTemplate};
 use crate::base::scrub::ScrubFormat;
-use crate::broker::settings::RequestPattern;
+use crate::broker::settings::{HeaderForm, RequestPattern};
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -22,6 +22,8 @@ pub struct Profile {
     pub registries: BTreeMap<String, Registry>,
     /// By a host's name: the variables without which a tool sends it nothing, though a route has its credential.
     pub placeholders: BTreeMap<String, Vec<VariableName>>,
+    /// They apply only if the profile is named on the command line.
+    pub routes: Vec<KeyRoute>,
     pub downloads: Vec<Downloads>,
     /// Paths that the tools try and can do without, so that their denial explains nothing.
     pub routine: Vec<String>,
@@ -41,6 +43,19 @@ pub struct Profile {
     pub macos: ProfileRules,
     /// The project has the toolchain's files, or the user named the profile.
     pub in_use: ProfileRules,
+}
+
+impl Profile {
+    /// Leaves out all by which a file's contents reach the jail without a grant.
+    pub fn drop_copies(&mut self) {
+        let Self { jail, online, offline, proxied, read_only, as_root, macos, in_use, .. } = self;
+        for rules in [jail, online, offline, proxied, read_only, as_root, macos, in_use] {
+            (rules.as_own, rules.certificates) = Default::default();
+            rules.cache.iter_mut().for_each(|cache| cache.host = None);
+        }
+        self.config.clear();
+        self.registries.values_mut().for_each(|registry| registry.login_files.clear());
+    }
 }
 
 /// The names of files that hold secrets. [`super::SecretKind`] says what each list means.
@@ -83,6 +98,20 @@ pub struct Registry {
     pub logins: Option<LoginFormat>,
     /// Further files with settings, in the format of this profile's first config.
     pub login_files: Vec<PathTemplate>,
+}
+
+/// A route to an API, for a user who has its key in a variable.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct KeyRoute {
+    pub url: String,
+    /// The user's variable that names another URL.
+    pub url_variable: Option<VariableName>,
+    /// Below the URL's path.
+    pub allow: Vec<RequestPattern>,
+    pub key: VariableName,
+    #[serde(default)]
+    pub header: HeaderForm,
 }
 
 #[derive(Clone, Copy, Deserialize)]
@@ -210,6 +239,8 @@ pub struct CacheContents {
     pub skip: Vec<Relative>,
     /// Files that are the same for everyone, and their text.
     pub write: BTreeMap<Relative, String>,
+    /// The same, for files that the tool may then change.
+    pub create: BTreeMap<Relative, String>,
     /// Host paths whose times change with every download. If there are none, each start scans the whole cache.
     pub watch: Vec<Relative>,
     /// A link takes the place of what the jail has made under that name.

@@ -49,7 +49,8 @@ impl SeedJob {
 
     pub fn has_work(&self) -> bool {
         let had_links = || Path::new(&self.to).join(LINKS).symlink_metadata().is_ok();
-        self.from.is_some() || !self.configs.is_empty() || !self.contents.write.is_empty() || had_links()
+        let has_texts = !self.contents.write.is_empty() || !self.contents.create.is_empty();
+        self.from.is_some() || !self.configs.is_empty() || has_texts || had_links()
     }
 
     /// A link that is no longer wanted would keep the tool from making a file of its own there. And what the tool
@@ -78,7 +79,9 @@ impl SeedJob {
     fn run(&self) -> Result<()> {
         let to = Path::new(&self.to);
         fs::create_dir_all(to)?;
-        for (name, text) in &self.contents.write {
+        let missing =
+            self.contents.create.iter().filter(|(name, _)| to.join(name).symlink_metadata().is_err());
+        for (name, text) in self.contents.write.iter().chain(missing) {
             replace(&to.join(name), text.as_bytes())?;
         }
         self.update_links(to)?;

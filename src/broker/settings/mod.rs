@@ -17,7 +17,7 @@ use serde::Deserialize;
 
 pub use self::git::{BranchPattern, GitSettings, PushKind};
 pub use self::paths::{alternatives, before_wildcard, has_wildcard, path_from_setting, pattern_from_setting};
-pub use self::routes::{CredentialSource, HeaderForm, RequestPath, RequestPattern, RouteSettings};
+pub use self::routes::{CredentialSource, HeaderForm, RequestPath, RequestPattern, RouteHost, RouteSettings};
 pub use self::values::{DomainEntry, ListedDomain, Preset, Presets, Size};
 
 #[derive(Clone, Debug, Deserialize, JsonSchema)]

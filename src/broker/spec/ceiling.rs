@@ -13,11 +13,18 @@ use crate::broker::settings::{GitSettings, ListedDomain, NetworkMode};
 impl JailSpec {
     pub(super) fn add_managed_restrictions(&mut self, policy: &ManagedPolicy) -> Result<()> {
         // Each entry holds for the account's home, and for the one that `HOME` names.
+        // A relative one also holds from the root of each repository that `--path` has led into.
+        let above = self.workspace.root.ancestors().skip(1).filter(|folder| folder.join(".git").exists());
+        let repositories = Vec::from_iter(above.map(|folder| folder.display().to_string()));
         let in_both = |texts: &[String]| {
             let in_account = texts
                 .iter()
                 .filter_map(|text| Some(format!("{}/{}", policy.home.display(), text.strip_prefix("~/")?)));
-            Vec::from_iter(texts.iter().cloned().chain(in_account))
+            let relative = texts.iter().filter(|text| !text.starts_with(['/', '~', '$']));
+            let in_repositories = relative.flat_map(|text| {
+                repositories.iter().map(|root| format!("{root}/{}", text.trim_start_matches("./")))
+            });
+            Vec::from_iter(texts.iter().cloned().chain(in_account).chain(in_repositories))
         };
         let told = self.restrictions.unmatched.len();
         self.deny(&in_both(&policy.deny_read), &managed_source(), &Access::Hidden)?;
@@ -125,6 +132,13 @@ impl JailSpec {
         if network.git.fetches() && !policy.allows_fetching() {
             withheld.push("fetching and pushing".into());
             network.git = GitSettings { sign: network.git.sign, ..GitSettings::default() };
+        }
+        for wanted in std::mem::take(&mut network.git.push) {
+            let kept = policy.push_within(&wanted);
+            withheld
+                .extend((!kept.contains(&wanted)).then(|| format!("pushing to all of {}", wanted.as_str())));
+            network.git.fetch |= kept.is_empty();
+            network.git.push.extend(kept);
         }
     }
 }

@@ -9,12 +9,13 @@ use anyhow::{Context, Result, anyhow, ensure};
 use autohand_sandbox::proxy::Destination;
 use autohand_sandbox::{Access, Source};
 use nix::unistd::{User, geteuid};
+use reqwest::Url;
 use serde::Deserialize;
 
 use crate::base::resolve::ResolvedPath;
 use crate::base::text::line_number;
 use crate::base::{files, wildcard};
-use crate::broker::explain::Grant;
+use crate::broker::explain::{Grant, destination_of};
 use crate::broker::profiles;
 use crate::broker::settings::{
     BranchPattern, DomainEntry, ListedDomain, NetworkMode, Presets, PushKind, ResourceLimits,
@@ -145,6 +146,10 @@ impl ManagedPolicy {
         }
     }
 
+    pub fn limits_reading(&self) -> bool {
+        self.allow_read.is_some() || !self.deny_read.is_empty()
+    }
+
     /// For what a profile grants.
     pub fn allows_toolchain(&self, path: &Path, access: &Access) -> bool {
         self.allows_path(path, access)
@@ -182,13 +187,47 @@ impl ManagedPolicy {
         self.allows_fetching() && self.push.as_ref().is_none_or(covers)
     }
 
-    /// `line` is the command with its arguments, or the URL. A server's name says nothing, since the user chooses it.
-    pub fn allows_server(&self, line: &str, address: Option<&Destination>) -> bool {
+    /// The part of `wanted` that may be pushed.
+    pub(super) fn push_within(&self, wanted: &BranchPattern) -> Vec<BranchPattern> {
+        match &self.push {
+            Some(most) if !self.allows_push(wanted.as_str(), PushKind::Branch) => Vec::from_iter(
+                most.iter().filter(|it| wildcard::matches(wanted.as_str(), it.as_str())).cloned(),
+            ),
+            _ => vec![wanted.clone()],
+        }
+    }
+
+    /// Whether the host's git may connect there. `None` is a host that cannot be told.
+    pub fn allows_remote(&self, address: Option<&Destination>) -> bool {
+        self.fetch == Some(true)
+            || self.network() == NetworkMode::On
+            || address.is_some_and(|it| self.names_host(it))
+    }
+
+    /// For a connection of autohand's own, about which no jail's allowlist has a say.
+    fn names_host(&self, address: &Destination) -> bool {
+        self.allows_host(address, false) && (self.network() == NetworkMode::On || self.domains.is_some())
+    }
+
+    /// `words` are the command and its arguments. A server's name says nothing, since the user chooses it.
+    pub fn allows_server_command(&self, words: &[String]) -> bool {
+        let climbs = words.iter().any(|word| word.split(['/', '=']).any(|part| part == ".."));
+        let fits =
+            |patterns: &Vec<String>| patterns.iter().any(|it| wildcard::matches(it, &*words.join(" ")));
+        self.mcp_servers.as_ref().is_none_or(|patterns| !climbs && fits(patterns))
+    }
+
+    pub fn allows_server_url(&self, url: &Url) -> bool {
+        // Apart, so that no wildcard for the host matches a part of the path.
+        let fits = |pattern: &String| {
+            let Some((scheme, rest)) = pattern.split_once("://") else { return pattern == "*" };
+            let (host, path) = rest.split_once('/').unwrap_or((rest, ""));
+            wildcard::matches(&format!("{scheme}://{host}"), &*url.origin().ascii_serialization())
+                && wildcard::matches(&format!("/{path}"), url.path())
+        };
         match &self.mcp_servers {
-            Some(patterns) => patterns.iter().any(|pattern| wildcard::matches(pattern, line)),
-            None => address.is_none_or(|it| {
-                self.allows_host(it, false) && (self.network() == NetworkMode::On || self.domains.is_some())
-            }),
+            Some(patterns) => patterns.iter().any(fits),
+            None => destination_of(url.as_str()).is_some_and(|address| self.names_host(&address)),
         }
     }
 

@@ -238,6 +238,7 @@ impl JailSpec {
             &Source::Setting("sandbox.filesystem.denyWrite".into()),
             &Access::ReadOnly,
         )?;
+        spec.add_profiles_routes(flags.sandbox_network)?;
         spec.hide_route_credentials()?;
         spec.list_domains(&flags.allow_domain, &Source::Flag("--allow-domain".into()))?;
         spec.list_domains(&network.allowed_domains, &Source::Setting(DOMAINS_KEY.into()))?;
@@ -255,6 +256,20 @@ impl JailSpec {
         };
         let rule = |path| PathRule { path, access: access.clone(), source: Source::Setting(key.into()) };
         texts.iter().filter_map(path).map(|path| path.map(rule)).collect()
+    }
+
+    /// As `--allow-domain` does, they choose the allowlist mode.
+    fn add_profiles_routes(&mut self, chosen: Option<NetworkMode>) -> Result<()> {
+        let routes = profiles::routes_of(&self.host, &self.grants.extra_profiles, &self.writable()?)?;
+        if !routes.is_empty() {
+            ensure!(
+                chosen != Some(NetworkMode::On),
+                "a profile's key stays out of the jail only in the allowlist mode; add hosts with --allow-domain"
+            );
+            self.network.mode = chosen.unwrap_or(NetworkMode::Allowlist);
+        }
+        self.network.routes.extend(routes);
+        Ok(())
     }
 
     /// They stay hidden in a jail that has lost the route.

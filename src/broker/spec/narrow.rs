@@ -24,6 +24,8 @@ pub enum Narrowing {
     Without(Access),
     /// No command runs outside.
     NoWayOut,
+    /// For a jail that runs beside the one which has them.
+    NoPublishedPorts,
     /// No toolchain is granted.
     NoProfiles,
     /// Of all that the jail can connect to, only these domains stay, and with no credential of the user's.
@@ -67,6 +69,7 @@ impl JailSpec {
                 self.grants.paths.retain(|rule| rule.access != access);
             }
             Narrowing::NoWayOut => (self.grants.excluded, self.grants.may_ask_to_leave) = Default::default(),
+            Narrowing::NoPublishedPorts => self.grants.published_ports.clear(),
             Narrowing::NoProfiles => self.profiles = Some(Vec::new()),
             Narrowing::OnlyDomains(wanted) => {
                 self.network = self.network.limited_to(&wanted);

@@ -1,5 +1,6 @@
 //! The command line.
 
+mod acp;
 mod auto_mode;
 mod config;
 mod exit_code;
@@ -7,6 +8,7 @@ mod history;
 mod interactive;
 mod overview;
 mod sandbox;
+mod session_flags;
 mod sessions;
 mod setup;
 mod skill;
@@ -65,6 +67,8 @@ enum Subcommand {
     Ls(sessions::LsArgs),
     #[command(flatten)]
     History(history::HistoryCommand),
+    /// Serve an editor, over the Agent Client Protocol on stdio
+    Acp(Box<acp::AcpArgs>),
     /// Read and change your settings
     Config(config::ConfigArgs),
     /// Look at the rules of auto mode's classifier
@@ -97,6 +101,7 @@ pub fn run() -> u8 {
     let outcome = match cli.command {
         Some(Subcommand::Sandbox(command)) => command.run(),
         Some(Subcommand::Skill(command)) => command.run(),
+        Some(Subcommand::Acp(args)) => acp::run(&args),
         Some(Subcommand::Trust(args)) => trust::run(args),
         Some(Subcommand::Ls(args)) => sessions::run(args),
         Some(Subcommand::History(command)) => command.run(),

@@ -24,6 +24,7 @@ impl Observer for JsonLines {
         match &event {
             Event::Debug { message } => return self.stderr.write(&format!("debug: {}\n", inert(message))),
             Event::Detail(_) => return,
+            Event::Subagent { event, .. } if matches!(**event, Event::Detail(_)) => return,
             _ => {}
         }
         match json_line(&event) {

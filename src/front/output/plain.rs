@@ -90,6 +90,15 @@ impl Observer for Plain {
                     self.progress(&preview(output));
                 }
             }
+            Event::Subagent { agent, event, .. } => {
+                let text = match &**event {
+                    Event::ToolCall { name, arguments, .. } => heading(name, arguments),
+                    Event::ToolResult { status: Status::Failed | Status::Denied, output, .. } => preview(output),
+                    Event::Notice { message } | Event::Retry { cause: message, .. } => format!("autohand: {message}"),
+                    _ => return,
+                };
+                self.progress(&Vec::from_iter(text.lines().map(|line| format!("  [{agent}] {line}"))).join("\n"));
+            }
             Event::Reasoning { .. } | Event::Detail(_) => {}
         }
     }

@@ -19,6 +19,7 @@ use super::input_history::InputHistory;
 use super::modes::Modes;
 use super::relay::Relay;
 use super::status::SessionStatus;
+use super::subagents::SubagentView;
 use super::text::{Para, span, start_of};
 use super::transcript::Transcript;
 use super::worker::{JobEnding, Worker, WorkerJob, WorkerMessage};
@@ -53,6 +54,7 @@ pub struct App {
     pub status: SessionStatus,
     pub transcript: Transcript,
     pub call: Option<CallView>,
+    pub subagents: Vec<SubagentView>,
     pub editor: Editor,
     pub input_history: InputHistory,
     /// Those of the request that is being typed, each with the name that stands for it in the text.
@@ -100,6 +102,7 @@ impl App {
             appearance,
             transcript: Transcript::default(),
             call: None,
+            subagents: Vec::new(),
             editor: Editor::with_history([&lines, session.requests()].concat()),
             input_history,
             images: Vec::new(),
@@ -157,12 +160,7 @@ impl App {
         for message in &messages[messages.len().saturating_sub(MAX_REPLAYED_MESSAGES)..] {
             match message {
                 Message::User(text) => {
-                    let request = session
-                        .requests()
-                        .iter()
-                        .filter(|it| text.starts_with(*it))
-                        .max_by_key(|it| it.len());
-                    request.into_iter().for_each(|request| self.echo(request));
+                    session.request_in(text).into_iter().for_each(|request| self.echo(request))
                 }
                 Message::Assistant(reply) => {
                     self.transcript.stream(&reply.text, &self.appearance);
@@ -248,7 +246,7 @@ impl App {
         self.stop.reset();
         self.transcript.end_reply(&self.appearance);
         self.dialogs.retain(|dialog| !dialog.blocks_work);
-        (self.status, self.call) = (status, None);
+        (self.status, self.call, self.subagents) = (status, None, Vec::new());
         self.requeue_messages();
         match ending {
             JobEnding::Done => {}

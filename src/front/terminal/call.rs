@@ -30,6 +30,7 @@ pub struct CallView {
     pub was_shown: bool,
     /// It was typed after `!`.
     pub is_users: bool,
+    pub subagent: Option<String>,
 }
 
 impl CallView {
@@ -41,6 +42,7 @@ impl CallView {
             tail: VecDeque::new(),
             was_shown: false,
             is_users: false,
+            subagent: None,
         }
     }
 
@@ -72,6 +74,7 @@ impl CallView {
         Para::new(
             mark,
             vec![
+                span(self.subagent.as_ref().map(|name| format!("{name}: ")).unwrap_or_default(), PLAIN),
                 span(exact_name(self.verb()), BOLD),
                 span(format!(" {}", shortened(&subject_of(&self.arguments))), PLAIN),
             ],

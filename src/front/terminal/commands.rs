@@ -120,7 +120,7 @@ impl App {
             (None, None, Some(_)) => self.enqueue(&typed, move |worker| worker.shell(text[1..].trim())),
             (None, None, None) => {
                 let images = self.images.drain(..).filter(|(name, _)| text.contains(name)).collect();
-                let draft = Draft { text, images };
+                let draft = Draft { text, images, files: Vec::new() };
                 match self.busy_since {
                     Some(_) => self.relay.inbox.add(draft),
                     None => self.enqueue(&typed, |worker| worker.task(draft)),

@@ -4,8 +4,9 @@ use clap::ValueEnum;
 
 use super::app::App;
 use super::call::CallView;
+use super::subagents::SubagentView;
 use crate::config::Mode;
-use crate::protocol::{Detail, Event};
+use crate::protocol::{Detail, Event, Tool};
 
 impl App {
     pub fn show_event(&mut self, event: Event) {
@@ -25,9 +26,17 @@ impl App {
                 self.transcript.end_reply(&appearance);
                 self.status.context.0 = usage.map_or(self.status.context.0, |usage| usage.total());
             }
+            Event::ToolCall { id, name, arguments } if name == Tool::Delegate.name() => {
+                self.subagents.push(SubagentView::new(id, CallView::new(&name, arguments)));
+            }
+            Event::Subagent { id, agent, event } => self.show_subagents_event(&id, &agent, *event),
             Event::ToolCall { name, arguments, .. } => self.call = Some(CallView::new(&name, arguments)),
             Event::ToolOutput { text, .. } => self.call.iter_mut().for_each(|call| call.add_output(&text)),
-            Event::ToolResult { status, output, .. } => self.end_call(status, &output),
+            Event::ToolResult { id, status, output, .. } => {
+                let ended = self.subagents.extract_if(.., |view| view.id == id).next();
+                self.call = ended.map(|view| view.delegation).or(self.call.take());
+                self.end_call(status, &output);
+            }
             Event::Compacted { tokens_before: before, tokens_after: after } => self.note(&appearance.say(
                 format!("Compacted from about {before} to {after} tokens."),
                 format!("已从约 {before} 个 token 压缩到 {after} 个。"),

@@ -30,6 +30,7 @@ mod relay;
 mod reports;
 mod screen;
 mod status;
+mod subagents;
 mod text;
 mod transcript;
 mod view;

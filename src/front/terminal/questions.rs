@@ -17,8 +17,10 @@ use crate::protocol::{Answer, SkillAnswer, SkillQuestion, Tool};
 impl App {
     pub fn ask_approval(&mut self, approval: &ApprovalView, reply: &Sender<Answer>) {
         let (appearance, mut call) = (self.appearance, approval.call.clone());
-        if let Some(running) = &mut self.call {
-            (running.was_shown, call.old) = (true, running.old.clone());
+        let mut by_subagents = self.subagents.iter_mut().filter_map(|view| view.call.as_mut());
+        if let Some(running) = self.call.as_mut().or(by_subagents.find(|it| it.arguments == call.arguments)) {
+            (running.was_shown, call.old, call.subagent) =
+                (true, running.old.clone(), running.subagent.clone());
         }
         let title = match &approval.path {
             _ if approval.is_command => appearance.say("Run this command?", "运行这条命令？").into(),
@@ -56,6 +58,13 @@ impl App {
         };
         dialog.details = vec![Para::styled("  ", exact_name(&format!("{} {subject}", call.name)), BOLD)];
         dialog.details.extend(call.in_full(&appearance));
+        dialog.heading.extend(call.subagent.iter().map(|name| {
+            Para::styled(
+                "  ",
+                appearance.say(format!("For the subagent {name}"), format!("来自子代理 {name}")),
+                BOLD,
+            )
+        }));
         dialog.heading.push(self.confinement_line(approval.sandboxed));
         if !approval.sandboxed
             && let Some(skill) = &self.status.untrusted_skill

@@ -68,6 +68,7 @@ fn activity(app: &App, width: usize) -> Vec<Row> {
             let all = Para::styled("  ", end, appearance.faint.italic()).wrap(width);
             rows.extend_from_slice(&all[all.len().saturating_sub(THOUGHT_ROWS)..]);
         }
+        rows.extend(app.subagents.iter().flat_map(|view| view.rows(appearance, width)));
         if let Some(call) = &app.call {
             rows.extend((!call.is_users).then(|| call.heading(span("• ", appearance.faint)).clip(width)));
             rows.extend(

@@ -149,17 +149,12 @@ impl Worker {
 
     /// `/name`, where that is no built-in command.
     pub fn custom_command(&mut self, name: &str, arguments: &str) -> Result<()> {
-        let commands = self.session.custom_commands(&mut self.relay);
-        if let Some(command) = commands.iter().find(|command| command.name == name) {
-            let request = command.request(arguments);
-            let shown = request.clone();
-            self.relay.tell(move |app| app.note(&shown));
-            return self.task(&*request);
-        }
-        match self.session.skills().find(name) {
-            Some(skill) => self.task(format!("${} {arguments}", skill.name).trim_end()),
-            None => bail!("there is no command /{name}; /help lists those there are"),
-        }
+        let Some(request) = self.session.request_for(name, arguments, &mut self.relay) else {
+            bail!("there is no command /{name}; /help lists those there are");
+        };
+        let shown = request.clone();
+        self.relay.tell(move |app| app.note(&shown));
+        self.task(&*request)
     }
 
     /// `!line`

@@ -10,7 +10,6 @@ use reqwest::header::HeaderValue;
 use super::jail::{expanded, jail_of};
 use super::wire::{Endpoints, Handshake, McpConnection};
 use crate::base::http::http_client;
-use crate::broker::explain::destination_of;
 use crate::broker::{
     Broker, JailReport, JailSpec, Place, Program, Purpose, Reads, Request, RequestId, Spawned, Streams,
     managed_source,
@@ -71,19 +70,12 @@ impl Server {
     fn refuse_if_forbidden(&self, session: &JailSpec) -> Result<()> {
         let Some(policy) = session.managed() else { return Ok(()) };
         let ServerSettings { command, args, url, .. } = &self.settings;
-        let words = command
-            .iter()
-            .chain(args)
-            .chain(url)
-            .map(|word| expanded(word, session))
-            .collect::<Result<Vec<_>>>()?;
-        let (line, address) = (
-            words.join(" "),
-            url.as_ref()
-                .map(|_| destination_of(&words.concat()).context("its `url` names no host"))
-                .transpose()?,
-        );
-        ensure!(policy.allows_server(&line, address.as_ref()), "{} does not allow it", managed_source());
+        let words =
+            command.iter().chain(args).map(|word| expanded(word, session)).collect::<Result<Vec<_>>>()?;
+        let url = url.as_ref().map(|url| expanded(url, session)?.parse().context("its `url` is not valid"));
+        let is_allowed = url.transpose()?.is_none_or(|url| policy.allows_server_url(&url))
+            && (command.is_none() || policy.allows_server_command(&words));
+        ensure!(is_allowed, "{} does not allow it", managed_source());
         Ok(())
     }
 

@@ -1,6 +1,6 @@
 //! A tool call, as the permission rules see it.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
@@ -34,6 +34,37 @@ impl<'a> Action<'a> {
             Self::File { tool, .. } | Self::Plain(tool) => tool.name(),
             Self::UserMemory => Tool::SaveMemory.name(),
             Self::External(name, _) => name,
+        }
+    }
+}
+
+/// An [`Action`] that can go to another thread.
+pub enum OwnedAction {
+    Command(String, Placement),
+    File(Tool, PathBuf, PathBuf),
+    Plain(Tool),
+    UserMemory,
+    External(String, Confinement),
+}
+
+impl OwnedAction {
+    pub fn of(action: Action<'_>) -> Self {
+        match action {
+            Action::Command { line, reach } => Self::Command(line.into(), reach),
+            Action::File { tool, named, resolved } => Self::File(tool, named.into(), resolved.into()),
+            Action::Plain(tool) => Self::Plain(tool),
+            Action::UserMemory => Self::UserMemory,
+            Action::External(name, confinement) => Self::External(name.into(), confinement),
+        }
+    }
+
+    pub fn as_action(&self) -> Action<'_> {
+        match self {
+            Self::Command(line, reach) => Action::Command { line, reach: *reach },
+            Self::File(tool, named, resolved) => Action::File { tool: *tool, named, resolved },
+            Self::Plain(tool) => Action::Plain(*tool),
+            Self::UserMemory => Action::UserMemory,
+            Self::External(name, confinement) => Action::External(name, *confinement),
         }
     }
 }

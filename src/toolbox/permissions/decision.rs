@@ -27,8 +27,18 @@ pub enum Need {
     Person(String),
 }
 
-#[derive(Debug)]
+/// What a subagent's definition takes away. It approves nothing.
+#[derive(Clone, Debug, Default)]
+pub struct ToolLimits {
+    pub is_read_only: bool,
+    /// If there is a list, a call must be covered by it.
+    pub only: Option<Vec<Matcher>>,
+    pub never: Vec<Matcher>,
+}
+
+#[derive(Clone, Debug)]
 pub struct Permissions {
+    pub(super) limits: ToolLimits,
     pub(super) mode: Mode,
     pub(super) rules: Vec<PermissionRule>,
     /// What the trusted skills that the current task has used approve, in the jail.
@@ -45,6 +55,7 @@ pub struct Permissions {
 impl Permissions {
     pub fn new(settings: &PermissionSettings, mode: Mode, anchors: Anchors) -> Self {
         Self {
+            limits: ToolLimits::default(),
             mode,
             rules: settings.all_rules(),
             approved_for_task: Vec::new(),
@@ -73,6 +84,17 @@ impl Permissions {
         Self { classifies_all_shell: true, ..self }
     }
 
+    pub fn limited_to(&self, limits: &ToolLimits) -> Self {
+        let denials =
+            limits.never.iter().cloned().map(|matcher| PermissionRule { matcher, effect: Effect::Deny });
+        Self {
+            limits: limits.clone(),
+            rules: self.rules.iter().cloned().chain(denials).collect(),
+            may_ask_to_leave: self.may_ask_to_leave && !limits.is_read_only,
+            ..self.clone()
+        }
+    }
+
     pub fn mode(&self) -> Mode {
         self.mode
     }
@@ -86,12 +108,24 @@ impl Permissions {
     }
 
     pub fn is_available(&self, name: &str) -> bool {
+        let is_refused = self.limits.never.iter().any(|it| it.covers(name) && it.pattern().is_none());
         self.available.iter().any(|pattern| pattern.matches(name))
+            && !is_refused
+            && self.listed_for(name).is_none_or(|listed| !listed.is_empty())
+    }
+
+    /// The entries of a subagent's list that are about `tool`. `None` if there is no list.
+    fn listed_for(&self, tool: &str) -> Option<Vec<&Matcher>> {
+        Some(self.limits.only.as_ref()?.iter().filter(|it| it.covers(tool)).collect())
+    }
+
+    fn is_read_only(&self) -> bool {
+        self.mode.is_read_only() || self.limits.is_read_only
     }
 
     /// The built-in tools that the model is offered.
     pub fn tools(&self) -> impl Iterator<Item = Tool> {
-        let is_usable = |tool: &Tool| !(self.mode.is_read_only() && tool.writes());
+        let is_usable = |tool: &Tool| !(self.is_read_only() && tool.writes());
         Tool::ALL.into_iter().filter(is_usable).filter(|tool| self.is_available(tool.name()))
     }
 
@@ -101,7 +135,9 @@ impl Permissions {
             (rule.matcher.covers(tool.name()) || tool.writes() && rule.matcher.covers(Tool::ReadFile.name()))
                 && rule.matcher.pattern().is_some()
         };
-        self.rules.iter().any(has_path) || (tool.writes() && !self.mode_allows(self.confined))
+        self.listed_for(tool.name()).into_iter().flatten().any(|it| it.pattern().is_some())
+            || self.rules.iter().any(has_path)
+            || (tool.writes() && !self.mode_allows(self.confined))
     }
 
     pub fn decide(&self, action: Action<'_>) -> Judgement {
@@ -110,12 +146,14 @@ impl Permissions {
             || matches!(action, Action::File { tool, .. } if !tool.writes());
         let is_allowed_read_only =
             is_read || matches!(action, Action::Command { reach: Placement::Inside, .. });
-        if mode.is_read_only() && !is_allowed_read_only && !matches!(action, Action::External(..)) {
-            return Judgement::Deny(format!(
-                "{mode} mode changes no files and runs nothing outside the sandbox"
-            ));
+        if self.is_read_only() && !is_allowed_read_only && !matches!(action, Action::External(..)) {
+            let who = if mode.is_read_only() { format!("{mode} mode") } else { "this subagent".into() };
+            return Judgement::Deny(format!("{who} changes no files and runs nothing outside the sandbox"));
         }
-        if !self.is_available(tool) {
+        if self.listed_for(tool).is_some_and(|listed| !self.covers_whole(&listed, action)) {
+            return Judgement::Deny("the tools in this subagent's definition do not cover it".into());
+        }
+        if !self.available.iter().any(|pattern| pattern.matches(tool)) {
             return Judgement::Deny(format!("{tool} is not in permissions.availableTools"));
         }
         if let Some(reason) =

@@ -74,6 +74,10 @@ impl Permissions {
             self.approved_for_task.iter().filter(|it| it.covers(action.tool()) && self.is_jailed(action));
         let approvals = self.matchers(Effect::Allow, action.tool()).chain(by_skills);
         let approvals: Vec<_> = approvals.filter(|it| !(is_command && self.auto_mode_ignores(it))).collect();
+        self.covers_whole(&approvals, action)
+    }
+
+    pub(super) fn covers_whole(&self, approvals: &[&Matcher], action: Action<'_>) -> bool {
         let approves = |words: &[String]| approvals.iter().any(|it| it.admits_command(words));
         match action {
             Action::UserMemory => approvals.iter().any(|it| it.to_string() == user_memory_rule()),

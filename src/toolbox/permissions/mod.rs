@@ -11,8 +11,8 @@ mod matching;
 #[cfg(test)]
 mod tests;
 
-pub use self::action::{Action, Confinement, Placement, Proposal};
+pub use self::action::{Action, Confinement, OwnedAction, Placement, Proposal};
 pub use self::authorizer::Authorizer;
 pub use self::callback::Callback;
 pub use self::classifier::Classifier;
-pub use self::decision::{Judgement, Permissions};
+pub use self::decision::{Judgement, Permissions, ToolLimits};

@@ -55,6 +55,11 @@ impl Skills {
         self.catalog.problems.iter().filter(|problem| !earlier.problems.contains(problem)).cloned().collect()
     }
 
+    /// A subagent can use the same skills, and has loaded none.
+    pub fn for_subagent(&self) -> Self {
+        Self { catalog: self.catalog.clone(), active: self.active.clone(), ..Self::default() }
+    }
+
     pub fn is_empty(&self) -> bool {
         self.catalog.all().next().is_none()
     }

@@ -58,7 +58,7 @@ impl Skill {
     }
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Catalog {
     skills: BTreeMap<String, Skill>,
     /// The skills' names, by those of their folders.

@@ -3,18 +3,18 @@
 use std::fmt;
 
 use anyhow::{Result, anyhow, bail, ensure};
-use serde_json::{Map, Value};
+use serde_json::Value;
 
-use super::allowed;
 use crate::broker::settings::DomainEntry;
 use crate::config::Matcher;
+use crate::toolbox::front_matter::{self, is_yes, list, plain_text, with_plain_keys};
+use crate::toolbox::tool_list;
 
 pub const FILE_NAME: &str = "SKILL.md";
 pub const MAX_BYTES: u64 = 256 << 10;
 pub const MAX_NAME_CHARS: usize = 64;
 /// The user has to read them all before approving.
 const MAX_REQUESTED_ENTRIES: usize = 32;
-/// As [`plain_key`] spells them.
 const KEYS: [&str; 5] = ["name", "description", "allowedtools", "disablemodelinvocation", "sandbox"];
 
 #[derive(Clone, Debug)]
@@ -39,9 +39,7 @@ pub struct RequestedAccess {
 impl Manifest {
     /// `folder_name` is its name if it gives none.
     pub fn parse(text: &str, folder_name: &str) -> Result<Self> {
-        let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
-        let (front, body) = split(&text)?;
-        let fields = fields(front)?;
+        let (fields, body) = front_matter::parse(text, &KEYS)?;
         let text_of = |key| fields.get(key).filter(|value| !value.is_null()).map(plain_text);
         let name = plain_name(
             &text_of("name").filter(|_| !fields["name"].is_boolean()).unwrap_or_else(|| folder_name.into()),
@@ -56,100 +54,21 @@ impl Manifest {
         Ok(Self {
             name,
             description,
-            allowed_tools: allowed::parse(
+            allowed_tools: tool_list::parse(
                 &fields.get("allowedtools").map(list).unwrap_or_default().join(","),
-            ),
+            )
+            .into_iter()
+            .flatten()
+            .collect(),
             is_manual: fields.get("disablemodelinvocation").is_some_and(is_yes),
             requested_access: fields
                 .get("sandbox")
                 .map(RequestedAccess::parse)
                 .transpose()?
                 .unwrap_or_default(),
-            body: body.trim().into(),
+            body,
         })
     }
-}
-
-fn split(text: &str) -> Result<(&str, &str)> {
-    let (first, rest) = text.trim_start().split_once('\n').unwrap_or_default();
-    ensure!(first.trim_end() == "---", "it does not start with front matter between two `---` lines");
-    let mut length = 0;
-    for line in rest.split_inclusive('\n') {
-        if matches!(line.trim_end(), "---" | "...") {
-            return Ok((&rest[..length], &rest[length + line.len()..]));
-        }
-        length += line.len();
-    }
-    bail!("its front matter has no closing `---`")
-}
-
-/// Other agents take much that is not YAML, such as `description: Use when: ...`. So each key is
-/// parsed by itself, and only those that matter here.
-fn fields(front: &str) -> Result<Map<String, Value>> {
-    let parse = |yaml: &str| serde_saphyr::from_str::<Value>(yaml).ok();
-    if let Some(Value::Object(table)) = parse(front) {
-        return Ok(with_plain_keys(&table));
-    }
-    let is_key = |key: &str| {
-        !key.is_empty() && key.chars().all(|letter| letter.is_ascii_alphanumeric() || "-_".contains(letter))
-    };
-    let mut entries: Vec<(usize, &str, String)> = Vec::new();
-    for (number, line) in (2..).zip(front.lines()) {
-        match (line.split_once(':').filter(|(key, _)| is_key(key)), entries.last_mut()) {
-            (Some((key, value)), _) => entries.push((number, key, value.into())),
-            (None, Some((_, _, value))) => value.extend(["\n", line]),
-            (None, None) => ensure!(
-                line.trim().is_empty() || line.starts_with('#'),
-                "its front matter is not a table of keys"
-            ),
-        }
-    }
-    let mut table = Map::new();
-    for key in KEYS {
-        let Some((number, _, text)) = entries.iter().rfind(|(_, its, _)| plain_key(its) == key) else {
-            continue;
-        };
-        let is_closed = [('[', ']'), ('{', '}')]
-            .iter()
-            .all(|(open, close)| text.matches(*open).count() <= text.matches(*close).count());
-        let value = match (parse(&format!("key:{text}")), key) {
-            (Some(mut parsed), _) if parsed.as_object().is_some_and(|it| it.len() == 1) => {
-                parsed["key"].take()
-            }
-            (_, "description" | "allowedtools") if is_closed => text.as_str().into(),
-            _ => bail!("line {number}: its front matter is not valid YAML, or is nested too deeply"),
-        };
-        table.insert(key.into(), value);
-    }
-    Ok(table)
-}
-
-fn plain_key(key: &str) -> String {
-    key.to_lowercase().replace(['_', '-'], "")
-}
-
-fn with_plain_keys(table: &Map<String, Value>) -> Map<String, Value> {
-    table.iter().map(|(key, value)| (plain_key(key), value.clone())).collect()
-}
-
-fn plain_text(value: &Value) -> String {
-    match value {
-        Value::String(text) => text.clone(),
-        Value::Array(parts) => parts.iter().map(plain_text).collect::<Vec<_>>().join(" "),
-        other => other.to_string(),
-    }
-}
-
-fn list(value: &Value) -> Vec<String> {
-    match value {
-        Value::Null => Vec::new(),
-        Value::Array(entries) => entries.iter().map(plain_text).collect(),
-        single => vec![plain_text(single)],
-    }
-}
-
-fn is_yes(value: &Value) -> bool {
-    ["true", "yes"].contains(&plain_text(value).to_lowercase().as_str())
 }
 
 /// One word that can follow a `$`.

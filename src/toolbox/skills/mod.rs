@@ -1,7 +1,6 @@
 //! Skills: instructions and scripts that may be anyone's, and get nothing that the user did not grant.
 
 mod active;
-mod allowed;
 mod approval;
 mod bundle;
 mod catalog;
@@ -18,7 +17,7 @@ pub use self::active::{SkillRestriction, Skills};
 pub use self::approval::{Approval, ApprovalState, Granted};
 pub use self::bundle::Bundle;
 pub use self::catalog::{Catalog, Skill, project_skill_dir, user_skill_dir};
-pub use self::manifest::RequestedAccess;
+pub use self::manifest::{RequestedAccess, plain_name};
 pub use self::run::run_script;
 pub use self::script::Script;
 pub use self::skill_dir::{Installed, Pin, Pins, SkillDir, check_name};

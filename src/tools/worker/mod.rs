@@ -1,5 +1,6 @@
 //! The worker that performs the file tools. It runs inside the jail, so the kernel decides what it can open.
 
+mod definitions;
 mod edit;
 mod fetch;
 mod file;
@@ -23,6 +24,8 @@ use anyhow::{Context, ensure};
 use autohand_sandbox::secrets::CheckedReader;
 use base64::prelude::{BASE64_STANDARD, Engine};
 
+pub use self::definitions::Definition;
+pub(super) use self::definitions::texts_in;
 pub use self::image::MAX_FILE_BYTES as MAX_IMAGE_BYTES;
 pub(super) use self::notes::add_note;
 pub use self::notes::list_notes;
@@ -90,6 +93,7 @@ fn perform(
         Operation::ListTree { depth, glob } => walk::Walk::new(&path, glob.as_deref(), withheld)?.list(depth),
         Operation::AddNote { line } => add_note(&path, &line),
         Operation::ListNotes => Ok(list_notes(&path).join("\n")),
+        Operation::ReadDefinitions { endings } => definitions::as_json(&path, &endings, &withheld),
         Operation::ListPaths => Ok(walk::Walk::new(&path, None, withheld)?.paths()),
         Operation::Resolve => as_text(file::resolve(&path)?),
         Operation::ResolveFolder => {

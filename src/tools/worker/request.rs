@@ -53,6 +53,10 @@ pub enum Operation {
     },
     /// The names of the notes in a folder, one a line.
     ListNotes,
+    /// The files below a folder that have one of these endings, with their texts, as JSON.
+    ReadDefinitions {
+        endings: Vec<String>,
+    },
     /// The files and folders below a folder that git does not ignore, one a line.
     ListPaths,
     /// The path with its symlinks followed. It need not exist.

@@ -21,6 +21,7 @@ use crate::base::stop::{Stop, Stopped};
 use crate::broker::NoJail;
 use crate::config::{Mode, Secrets};
 use crate::front::output::{JsonLines, Output, OutputStream, Plain};
+use crate::front::questions::Person;
 use crate::protocol::{Approver, FinishReason, Nobody};
 use crate::session::{Options, OutOfIterations, Session, Settings, Unverified};
 use crate::toolbox::permissions::Callback;
@@ -90,7 +91,7 @@ fn prepare(
     settings.options.askers = console.as_ref().map(Console::askers).unwrap_or_default();
     let approver: Box<dyn Approver> = match (Callback::from_environment(host)?, console) {
         (Some(callback), _) => Box::new(callback),
-        (None, Some(console)) => Box::new(console),
+        (None, Some(console)) => Box::new(Person::at(console)),
         (None, None) => Box::new(Nobody),
     };
     // Until here Ctrl-C simply ends the process, also while it waits for stdin.

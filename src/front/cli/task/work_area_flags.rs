@@ -66,6 +66,10 @@ impl WorkAreaFlags {
         name.map(|name| tmux::launch(&name, self.has_task, sandbox, host)).transpose()
     }
 
+    pub fn output_file(&self) -> Option<PathBuf> {
+        if let Some(PatchOutput::PatchIn(file)) = self.patch_output() { Some(file) } else { None }
+    }
+
     fn patch_output(&self) -> Option<PatchOutput> {
         match &self.given {
             WorkAreaArgs { output: Some(file), .. } => Some(PatchOutput::PatchIn(file.clone())),

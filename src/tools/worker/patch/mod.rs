@@ -42,6 +42,22 @@ struct Contents {
 type Plan = BTreeMap<PathBuf, [Option<Contents>; 2]>;
 
 impl Patch {
+    /// For each file, the lines that its hunks have before and after. A new file has no before.
+    pub fn excerpts(&self) -> impl Iterator<Item = (&Path, Option<String>, String)> {
+        self.0.iter().map(|file| {
+            let side = |is_old: bool| -> String {
+                let line = |change: &LineChange| match (change, is_old) {
+                    (LineChange::Keep(text), _)
+                    | (LineChange::Remove(text), true)
+                    | (LineChange::Add(text), false) => Some(format!("{text}\n")),
+                    _ => None,
+                };
+                file.hunks.iter().flat_map(|hunk| &hunk.changes).filter_map(line).collect()
+            };
+            (&**file.moved_to.as_ref().unwrap_or(&file.path), (!file.is_new).then(|| side(true)), side(false))
+        })
+    }
+
     /// `path` names the file of a patch for one.
     pub fn parse(text: &str, path: Option<PathBuf>) -> Result<Self> {
         let mut files = parse::file_changes(text)?;

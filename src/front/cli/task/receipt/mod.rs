@@ -3,17 +3,19 @@
 mod markdown;
 mod marks;
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::{Cursor, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use autohand_sandbox::{Access, Network, ResourceBudget};
 use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::TaskArgs;
 use crate::base::host::Host;
+use crate::base::resolve::ResolvedPath;
 use crate::base::scrub::redact::Redactor;
 use crate::broker::{JailSpec, MANAGED_FILE, Recorded};
 use crate::front::cli::exit_code::FAILED;
@@ -31,8 +33,8 @@ pub struct Receipt {
     output: Box<dyn Output>,
     record: Record,
     started: Instant,
-    /// What the running call is about.
-    subject: String,
+    /// What each running call is about, by the ids of its subagent and itself.
+    subjects: BTreeMap<(String, String), String>,
     json_file: Option<PathBuf>,
     markdown_file: Option<PathBuf>,
 }
@@ -89,13 +91,8 @@ impl Observer for Receipt {
                     [provider, model, mode, session].map(|it| Some(it.clone()));
             }
             Event::Check(run) => record.check = Some(run.clone()),
-            Event::ToolCall { arguments, .. } => self.subject = subject_of(arguments),
-            Event::ToolResult { name, status: Status::Denied, .. }
-                if record.denied_calls.len() < MAX_DENIED_CALLS =>
-            {
-                record.denied_calls.push(format!("{name} {}", self.subject));
-            }
-            _ => {}
+            Event::Subagent { id, event, .. } => self.follow_call(id, event),
+            event => self.follow_call("", event),
         }
         self.output.observe(event);
     }
@@ -108,9 +105,24 @@ impl Receipt {
             output,
             record,
             started: Instant::now(),
-            subject: String::new(),
+            subjects: BTreeMap::new(),
             json_file: None,
             markdown_file: None,
+        }
+    }
+
+    fn follow_call(&mut self, subagent: &str, event: &Event) {
+        match event {
+            Event::ToolCall { id, arguments, .. } => {
+                self.subjects.insert((subagent.into(), id.clone()), subject_of(arguments));
+            }
+            Event::ToolResult { id, name, status, .. } => {
+                let subject = self.subjects.remove(&(subagent.into(), id.clone())).unwrap_or_default();
+                if *status == Status::Denied && self.record.denied_calls.len() < MAX_DENIED_CALLS {
+                    self.record.denied_calls.push(format!("{name} {subject}"));
+                }
+            }
+            _ => {}
         }
     }
 
@@ -123,8 +135,13 @@ impl Receipt {
         let claim = |flag: &str, file: &Option<PathBuf>| {
             file.as_deref().map(|file| checked_output(flag, file, &writable)).transpose()
         };
-        (self.json_file, self.markdown_file) =
-            (claim("--receipt", &args.receipt)?, claim("--summary", &args.summary)?);
+        let claimed = (claim("--receipt", &args.receipt)?, claim("--summary", &args.summary)?);
+        let patch = claim("--output", &args.work_area.output_file())?;
+        let mut seen = BTreeSet::new();
+        for file in [&claimed.0, &claimed.1, &patch].into_iter().flatten() {
+            ensure!(seen.insert(ResolvedPath::to(file)?.end), "{} is named for two outputs", file.display());
+        }
+        (self.json_file, self.markdown_file) = claimed;
         let files = Vec::from_iter(self.json_file.iter().chain(&self.markdown_file).cloned());
         for file in files.iter().filter(|file| file.symlink_metadata().is_ok_and(|it| it.is_file())) {
             let emptied = std::fs::remove_file(file).or_else(|error| {
@@ -179,11 +196,19 @@ impl Receipt {
             return Ok(());
         }
         let (record, by_line) = (&mut self.record, |text: &String| {
-            Vec::from_iter(text.lines().map(|line| redactor.redact(line))).join("\n")
+            Vec::from_iter(redactor.without_known(text).lines().map(|line| redactor.redact(line))).join("\n")
         });
         record.seconds = self.started.elapsed().as_millis() as f64 / 1000.0;
+        // An answer that is JSON must stay so.
+        let in_answer = |answer: &String| match serde_json::from_str(answer) {
+            Ok(mut value @ (Value::Object(_) | Value::Array(_) | Value::String(_))) => {
+                change_texts(&mut value, &by_line);
+                value.to_string()
+            }
+            _ => by_line(answer),
+        };
         record.ending = Some(Ending {
-            answer: ending.answer.as_ref().map(by_line),
+            answer: ending.answer.as_ref().map(in_answer),
             error: ending.error.as_ref().map(by_line),
             ..*ending
         });
@@ -193,7 +218,7 @@ impl Receipt {
         record.denied_calls.iter_mut().for_each(|call| *call = redactor.redact_line(call));
         // Names are the model's too, but one that only looks like a token must stay readable.
         let mut whole = serde_json::to_value(&*record)?;
-        hide_known(&mut whole, redactor);
+        change_texts(&mut whole, &|text| redactor.without_known(text));
         let write = |file: &Path, text: String| {
             save(&mut Cursor::new(text), file).with_context(|| format!("cannot write {}", file.display()))
         };
@@ -202,11 +227,11 @@ impl Receipt {
     }
 }
 
-fn hide_known(value: &mut Value, redactor: &Redactor) {
+fn change_texts(value: &mut Value, change: &dyn Fn(&String) -> String) {
     match value {
-        Value::String(text) => *text = redactor.without_known(text),
-        Value::Array(items) => items.iter_mut().for_each(|item| hide_known(item, redactor)),
-        Value::Object(fields) => fields.values_mut().for_each(|field| hide_known(field, redactor)),
+        Value::String(text) => *text = change(text),
+        Value::Array(items) => items.iter_mut().for_each(|item| change_texts(item, change)),
+        Value::Object(fields) => fields.values_mut().for_each(|field| change_texts(field, change)),
         _ => {}
     }
 }
