@@ -8,9 +8,12 @@ use jiff::Timestamp;
 use super::shared_restrictions::{Member, SharedRestrictions};
 use super::{Agent, Conversation, SessionEntry, Step, Task, TaskState, prompt};
 use crate::base::stop::{Stopped, TICK};
-use crate::broker::Narrowing;
 use crate::broker::explain::{Attempt, Ruling};
-use crate::protocol::{Observer, Outcome, SessionGrant, Status, Tool, ToolCall, ToolError, Usage};
+use crate::broker::{Narrowing, Owner};
+use crate::protocol::{
+    Observer, Outcome, SessionGrant, Status, Tool, ToolCall, ToolError, Usage, subject_of,
+};
+use crate::provider::Message;
 use crate::toolbox::subagents::{Parent, ParentSide, Subagent};
 use crate::toolbox::{CallContext, Toolbox};
 use crate::tools::SessionJail;
@@ -47,6 +50,13 @@ impl Agent {
             Ok(Assignment { id: written.id.clone(), subagent, task })
         };
         let assignments = calls.iter().map(approve).collect();
+        // A plugin's subagent gets its jail from one that is narrowed already.
+        match self.apply_skill_restrictions(toolbox, jail, observer) {
+            Ok(notices) => notices.iter().for_each(|notice| observer.notice(notice)),
+            Err(error) => {
+                return calls.iter().map(|_| ToolError::Fatal(anyhow!("{error:#}")).into()).collect();
+            }
+        }
         self.delegate(assignments, toolbox, jail, observer)
     }
 
@@ -105,7 +115,8 @@ impl Agent {
         jail: &SessionJail,
     ) -> Result<impl FnOnce() -> (Outcome, Usage) + Send + use<'a>> {
         let is_read_only = subagent.limits.is_read_only;
-        let read_only = [Narrowing::Enforced, Narrowing::ReadOnly, Narrowing::NoWayOut];
+        let read_only =
+            [Narrowing::Enforced, Narrowing::ReadOnly, Narrowing::NoWayOut, Narrowing::For(Owner::Reader)];
         let start_jail = jail.broker.narrower(read_only.into_iter().filter(|_| is_read_only).collect())?;
         let mut conversation = Conversation::default();
         conversation.inherit(&self.conversation)?;
@@ -114,7 +125,7 @@ impl Agent {
             client: self.client.another()?,
             conversation,
             system: String::new(),
-            project_notes: self.project_notes.clone(),
+            project_notes: if subagent.knows_project { self.project_notes.clone() } else { String::new() },
             secrets: self.secrets.clone(),
             max_iterations: subagent
                 .max_replies
@@ -181,6 +192,18 @@ impl Agent {
                 }
             }
         }
-        bail!("it was not done after {} replies, which is its limit", self.max_iterations)
+        let replies = self.conversation.messages().iter().filter_map(|message| match message {
+            Message::Assistant(reply) => Some(reply),
+            _ => None,
+        });
+        let describe =
+            |call: &ToolCall| format!("{} {:.200}", call.name, subject_of(&call.parsed_arguments()));
+        let steps = replies
+            .flat_map(|reply| [reply.text.clone()].into_iter().chain(reply.calls.iter().map(describe)));
+        let steps = Vec::from_iter(steps.filter(|step| !step.is_empty())).join("\n");
+        bail!(
+            "it was not done after {} replies, which is its limit. What it said and called:\n{steps}",
+            self.max_iterations
+        )
     }
 }

@@ -184,6 +184,7 @@ impl Agent {
             if reports.is_empty() {
                 announce(call, observer);
             }
+            toolbox.wanted_mode = toolbox.authorizer.take_wanted_mode().or(toolbox.wanted_mode);
             skip_reason = skip_reason
                 .or_else(|| toolbox.authorizer.has_messages().then(|| OVERTAKEN.into()))
                 .or_else(|| toolbox.wanted_mode.map(|_| MODE_CHANGES.into()))

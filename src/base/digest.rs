@@ -9,6 +9,11 @@ pub fn of_path(path: &Path) -> String {
     hex::encode(&Sha256::digest(path.as_os_str().as_encoded_bytes())[..8])
 }
 
+/// For telling whether a text has changed.
+pub fn number_of(text: &str) -> u64 {
+    Sha256::digest(text)[..8].iter().fold(0, |number, byte| number << 8 | u64::from(*byte))
+}
+
 /// Reads CRLF as LF, so that a committed file and its checkout have the same digest.
 pub fn of_blob(blob: &[u8]) -> String {
     let mut hasher = Sha256::new();

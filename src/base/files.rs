@@ -126,6 +126,11 @@ impl FileStamp {
         path.symlink_metadata().ok().as_ref().map(Self::from)
     }
 
+    /// For storing. It leaves out the device number, which may change.
+    pub fn number(&self) -> u64 {
+        self.identity.number().rotate_left(21) ^ self.changed.as_nanos() as u64 ^ self.length.rotate_left(43)
+    }
+
     /// How long ago the last change was.
     pub fn age(&self) -> Duration {
         (SystemTime::UNIX_EPOCH + self.changed).elapsed().unwrap_or_default()

@@ -338,7 +338,7 @@ impl Broker {
 
     /// The rulings on the servers that the user cannot reach and has not been told of, where their port `is_due`.
     pub fn take_unreachable_servers(&self, is_due: &mut dyn FnMut(u16) -> bool) -> Vec<Ruling> {
-        let is_sessions = |_: &&GuardedJail| matches!(self.spec.owner(), Owner::Session);
+        let is_sessions = |_: &&GuardedJail| self.spec.owner().is_users();
         self.jail.iter().filter(is_sessions).flat_map(|jail| jail.take_unreachable_servers(is_due)).collect()
     }
 

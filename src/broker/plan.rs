@@ -75,7 +75,7 @@ impl Plan {
         let sockets = spec.paths(Access::Socket);
         let granted = [Access::Read, Access::Write].into_iter().flat_map(|access| spec.paths(access));
         let granted = Vec::from_iter(granted.map(|rule| rule.path));
-        let remotes = git.as_ref().filter(|_| *spec.owner() == Owner::Session);
+        let remotes = git.as_ref().filter(|_| spec.owner().is_users());
         let remotes = remotes.map(|git| Remotes::read(spec, git, &own.home, &granted, &changeable));
         let host_git = remotes.as_ref().map(|remotes| JailConfig::new(remotes, &own.run)).unwrap_or_default();
         let has_routes = spec.network().has_routes();

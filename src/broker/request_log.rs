@@ -189,7 +189,7 @@ impl RequestLog {
         let ruling = ruling.clone().under(self.managed.as_deref());
         let grant = match &self.owner {
             _ if ruling.grant == Some(Grant::Managed) => Some(Grant::Managed),
-            Owner::Session | Owner::Check => ruling.grant.clone(),
+            Owner::Session | Owner::Agent(_) | Owner::Reader | Owner::Check => ruling.grant.clone(),
             Owner::Skill(folder) => ruling.grant.as_ref().map(|grant| grant.for_skill(folder)),
             Owner::Server(name) => ruling.grant.as_ref().map(|_| Grant::ByServer(name.clone())),
         };

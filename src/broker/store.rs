@@ -127,6 +127,8 @@ impl Store {
                 Owner::Session => project.join("cache"),
                 Owner::Skill(folder) => project.join(format!("cache-skill-{}", digest::of_path(folder))),
                 Owner::Server(name) => project.join(format!("cache-mcp-{}", digest::of_path(name.as_ref()))),
+                Owner::Agent(name) => project.join(format!("cache-agent-{}", digest::of_path(name.as_ref()))),
+                Owner::Reader => project.join("cache-readers"),
                 Owner::Check => check_cache(session.path()),
             };
             create_private(&project)?;

@@ -26,9 +26,7 @@ impl Workspace {
             Some(path) => (existing_folder(path, "--path")?, current.ok()),
             None => {
                 let current = current?;
-                let repository = current.ancestors().find(|folder| is_worktree(folder));
-                let is_safe = |folder: &&Path| roots::refuse_if_dangerous(folder, "", host).is_ok();
-                (repository.filter(is_safe).unwrap_or(&current).to_path_buf(), Some(current))
+                (Self::root_around(&current, host).into(), Some(current))
             }
         };
         roots::refuse_if_dangerous(&root, "the workspace", host)?;
@@ -37,6 +35,12 @@ impl Workspace {
         }
         let cwd = current.filter(|current| current.starts_with(&root)).unwrap_or_else(|| root.clone());
         Ok(Self { root, cwd })
+    }
+
+    /// The repository that holds `folder`, unless that would be refused.
+    pub fn root_around<'a>(folder: &'a Path, host: &Host) -> &'a Path {
+        let repository = folder.ancestors().find(|folder| is_worktree(folder));
+        repository.filter(|root| roots::refuse_if_dangerous(root, "", host).is_ok()).unwrap_or(folder)
     }
 
     /// The workspace's git folder, and the one that holds its objects and refs. A `.git` file can

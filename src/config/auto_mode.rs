@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// In a list, it stands for that list's built-in rules.
-const DEFAULTS: &str = "$defaults";
+pub const AUTO_MODE_DEFAULTS: &str = "$defaults";
 
 const ALLOW: &[&str] = &[
     "Looking: reading, searching and listing, and git commands that change nothing",
@@ -80,7 +80,7 @@ impl AutoModeSettings {
 fn expanded(written: Option<&[String]>, built_in: &[&str]) -> Vec<String> {
     let defaults = || built_in.iter().map(|rule| (*rule).to_owned()).collect();
     let expand = |rule: &String| {
-        if rule.trim().eq_ignore_ascii_case(DEFAULTS) { defaults() } else { vec![rule.clone()] }
+        if rule.trim().eq_ignore_ascii_case(AUTO_MODE_DEFAULTS) { defaults() } else { vec![rule.clone()] }
     };
     written.map_or_else(defaults, |rules| rules.iter().flat_map(expand).collect())
 }

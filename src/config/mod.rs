@@ -25,7 +25,7 @@ mod tests;
 pub mod trust;
 mod user_file;
 
-pub use self::auto_mode::AutoRules;
+pub use self::auto_mode::{AUTO_MODE_DEFAULTS, AutoRules};
 pub use self::edit::ConfigEdit;
 pub use self::editor::ConfigEditor;
 pub use self::export::without_secrets;
@@ -36,7 +36,7 @@ pub use self::path_pattern::{Anchors, PathPattern};
 pub use self::permissions::{Mode, PermissionSettings};
 pub use self::provider_kind::{ANTHROPIC_TOKEN, LOCAL_SERVER, ProviderKind};
 pub use self::root::Config;
-pub use self::rule::{Effect, Matcher, PermissionRule, ToolPattern};
+pub use self::rule::{CUSTOM_PREFIX, Effect, Matcher, PermissionRule, ToolPattern};
 pub use self::schema::json_schema;
 pub use self::secret::{HIDDEN_KEY, Secret, Secrets};
 pub use self::sections::{Api, ProviderSettings, Thinking, UiSettings, temperature};

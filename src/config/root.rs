@@ -14,7 +14,8 @@ use super::permissions::PermissionSettings;
 use super::provider_kind::{ANTHROPIC_TOKEN, ProviderKind};
 use super::secret::{Secret, Secrets};
 use super::sections::{
-    AgentSettings, ExternalAgents, ProviderSettings, RequestSettings, UiSettings, Unused, WorkspaceSettings,
+    AgentSettings, CommunitySkills, EmbeddingSettings, ExternalAgents, ProviderSettings, RequestSettings,
+    UiSettings, Unused, WorkspaceSettings,
 };
 use crate::base::host::Host;
 use crate::broker::settings::{SandboxFlags, SandboxSettings};
@@ -45,6 +46,8 @@ pub struct Config {
     pub workspace: WorkspaceSettings,
     pub agent: AgentSettings,
     pub external_agents: ExternalAgents,
+    pub embeddings: Option<EmbeddingSettings>,
+    pub community_skills: CommunitySkills,
     pub ui: UiSettings,
     pub network: RequestSettings,
     pub permissions: PermissionSettings,
@@ -118,6 +121,7 @@ impl Config {
         let mut tables: BTreeMap<String, &Unused> = BTreeMap::from([
             (String::new(), &self.unused),
             ("agent.".into(), &self.agent.unused),
+            ("communitySkills.".into(), &self.community_skills.unused),
             ("hooks.".into(), &self.hooks.unused),
             ("network.".into(), &self.network.unused),
             ("ui.".into(), &self.ui.unused),

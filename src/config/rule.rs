@@ -42,6 +42,8 @@ impl TryFrom<WrittenRule> for PermissionRule {
 
 /// How the names of an MCP server's tools start.
 const MCP_PREFIX: &str = "mcp__";
+/// And those of the user's own.
+pub const CUSTOM_PREFIX: &str = "custom__";
 
 /// A tool's name, in which `*` matches any text. `mcp__SERVER` is all of that server's tools.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, JsonSchema)]
@@ -69,12 +71,17 @@ impl TryFrom<String> for ToolPattern {
 
     fn try_from(text: String) -> Result<Self, String> {
         let pattern = Self(text.trim().to_owned());
-        let is_mcp = pattern.0.strip_prefix(MCP_PREFIX).is_some_and(|rest| !rest.is_empty());
-        if is_mcp || Tool::ALL.iter().any(|tool| pattern.matches(tool.name())) {
+        let starts_with = |prefix| pattern.0.strip_prefix(prefix).is_some_and(|rest| !rest.is_empty());
+        if starts_with(MCP_PREFIX)
+            || starts_with(CUSTOM_PREFIX)
+            || Tool::ALL.iter().any(|tool| pattern.matches(tool.name()))
+        {
             return Ok(pattern);
         }
         let tools = Tool::ALL.map(Tool::name).join(", ");
-        Err(format!("this names no tool; the tools are {tools}, and {MCP_PREFIX}SERVER__TOOL"))
+        Err(format!(
+            "this names no tool; the tools are {tools}, {CUSTOM_PREFIX}NAME and {MCP_PREFIX}SERVER__TOOL"
+        ))
     }
 }
 
@@ -108,8 +115,11 @@ impl Matcher {
             "run_command" if pattern.contains('\u{a0}') => {
                 Err("this rule holds a no-break space; type it again".into())
             }
-            tool @ ("job_output" | "job_stop" | "load_skill" | "run_skill" | "delegate") => {
+            tool @ ("job_output" | "job_stop" | "load_skill" | "run_skill" | "delegate" | "recall") => {
                 Err(format!("a rule for {tool} takes no pattern"))
+            }
+            tool if tool.starts_with(CUSTOM_PREFIX) => {
+                Err("a rule for a custom tool takes no pattern".into())
             }
             tool if tool.starts_with(MCP_PREFIX) => Err("a rule for an MCP tool takes no pattern".into()),
             "run_command" if CommandPattern::new(pattern).is_none() || has_several_commands() => {

@@ -102,6 +102,8 @@ pub struct AgentSettings {
     /// In seconds.
     pub run_timeout: NonZeroU32,
     pub thinking_level: Thinking,
+    /// The `review` subagent reads each task's changes, and its findings go back once.
+    pub reflection: bool,
     /// Describes each step on stderr.
     pub debug: bool,
     /// Whether the terminal queues a request that is sent while the agent works.
@@ -118,6 +120,7 @@ impl Default for AgentSettings {
             tool_timeout: const { NonZeroU32::new(900).unwrap() },
             run_timeout: const { NonZeroU32::new(7200).unwrap() },
             thinking_level: Thinking::Normal,
+            reflection: false,
             debug: false,
             enable_request_queue: true,
             unused: Unused::new(),
@@ -137,6 +140,31 @@ impl Default for ExternalAgents {
     fn default() -> Self {
         Self { enabled: true, paths: Vec::new() }
     }
+}
+
+/// The model that lets `recall` find passages by their meaning. Only your own config can name it.
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, rename_all = "camelCase", expecting = "a table")]
+pub struct EmbeddingSettings {
+    /// A built-in provider, or a name under `providers`.
+    pub provider: String,
+    pub model: String,
+    /// What some models want before a question.
+    #[serde(default)]
+    pub query_prefix: String,
+    /// And before a passage.
+    #[serde(default)]
+    pub document_prefix: String,
+}
+
+#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase", expecting = "a table")]
+pub struct CommunitySkills {
+    /// A git repository that lists skills, such as a Claude marketplace.
+    pub registry_url: Option<String>,
+    #[serde(flatten)]
+    #[schemars(skip)]
+    pub(super) unused: Unused,
 }
 
 /// The interactive terminal.

@@ -3,6 +3,7 @@
 use serde_json::Value;
 
 use crate::base::stop::Stop;
+use crate::config::Mode;
 use crate::protocol::{
     Answer, ApprovalRequest, Approver, GrantAnswer, GrantQuestion, PlanAnswer, SessionGrant, SkillAnswer,
     SkillQuestion, UserQuestion,
@@ -37,6 +38,11 @@ pub trait Prompter: Send {
     fn choose(&self, question: &Question<'_>, is_awaited: &dyn Fn() -> bool) -> Result<usize, String>;
 
     fn ask_user(&self, question: UserQuestion, stop: &Stop) -> Option<String>;
+
+    /// The mode that the user has chosen since the task began.
+    fn take_wanted_mode(&self) -> Option<Mode> {
+        None
+    }
 
     fn pick<T>(
         &self,
@@ -143,6 +149,10 @@ impl<P: Prompter> Approver for Person<P> {
         self.prompter
             .pick(text, Subject::Nothing, choices, &|| stop.check().is_ok())
             .unwrap_or(GrantAnswer::No)
+    }
+
+    fn take_wanted_mode(&mut self) -> Option<String> {
+        self.prompter.take_wanted_mode().map(|mode| mode.to_string())
     }
 
     fn is_person(&self) -> bool {

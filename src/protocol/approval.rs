@@ -62,6 +62,8 @@ pub struct Draft {
     pub images: Vec<(String, Vec<u8>)>,
     /// Paths that go along as if the text named them with `@`.
     pub files: Vec<String>,
+    /// Text that goes along, and is not the user's own.
+    pub input: Option<String>,
 }
 
 impl From<&str> for Draft {
@@ -137,6 +139,11 @@ pub trait Approver: Send {
 
     fn take_messages(&mut self) -> Vec<Draft> {
         Vec::new()
+    }
+
+    /// The name of the mode that the user has chosen since the task began.
+    fn take_wanted_mode(&mut self) -> Option<String> {
+        None
     }
 
     /// Only a person is ever asked about `outside: true`.

@@ -135,6 +135,8 @@ pub enum Detail {
         jail: JailStatus,
     },
     Granted(SessionGrant),
+    /// A reply with no calls may be sent back, so only `finish` has the answer.
+    AnswersAreChecked,
     /// This file goes along with the request.
     Attached(String),
     /// Someone else's skill has been used, and this is the jail from now on.

@@ -26,10 +26,11 @@ pub enum Tool {
     EnterPlanMode,
     ExitPlanMode,
     Delegate,
+    Recall,
 }
 
 impl Tool {
-    pub const ALL: [Self; 19] = [
+    pub const ALL: [Self; 20] = [
         Self::RunCommand,
         Self::JobOutput,
         Self::JobStop,
@@ -49,6 +50,7 @@ impl Tool {
         Self::EnterPlanMode,
         Self::ExitPlanMode,
         Self::Delegate,
+        Self::Recall,
     ];
 
     pub fn named(name: &str) -> Option<Self> {
@@ -76,12 +78,16 @@ impl Tool {
             Self::EnterPlanMode => "enter_plan_mode",
             Self::ExitPlanMode => "exit_plan_mode",
             Self::Delegate => "delegate",
+            Self::Recall => "recall",
         }
     }
 
     /// Whether its result is for the model, and of little interest to the user.
     pub fn only_reads(self) -> bool {
-        matches!(self, Self::ReadFile | Self::Search | Self::ListTree | Self::LoadSkill | Self::WebFetch)
+        matches!(
+            self,
+            Self::ReadFile | Self::Search | Self::ListTree | Self::LoadSkill | Self::WebFetch | Self::Recall
+        )
     }
 
     pub fn writes(self) -> bool {

@@ -3,9 +3,12 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
+use anyhow::Result;
+
 use super::Session;
-use crate::protocol::{Observer, Tool};
-use crate::tools::definitions_in;
+use crate::protocol::{Draft, Observer, Tool, ToolError};
+use crate::toolbox::plugins::definitions;
+use crate::toolbox::skills::SkillRestriction;
 
 /// A Markdown file in a `commands/` folder.
 #[derive(Clone, Debug)]
@@ -13,6 +16,9 @@ pub struct CustomCommand {
     pub name: String,
     pub description: String,
     body: String,
+    folder: String,
+    /// If it is someone else's.
+    restriction: Option<SkillRestriction>,
 }
 
 impl CustomCommand {
@@ -24,7 +30,9 @@ impl CustomCommand {
         let description =
             described.or(body.lines().next()).unwrap_or_default().trim().trim_matches(['"', '\'']);
         let name = file.file_stem().unwrap_or_default().to_string_lossy().to_lowercase();
-        Self { name, description: description.into(), body: body.into() }
+        let folder =
+            file.parent().and_then(Path::file_name).unwrap_or_default().to_string_lossy().to_lowercase();
+        Self { name, folder, description: description.into(), body: body.into(), restriction: None }
     }
 
     fn request(&self, arguments: &str) -> String {
@@ -55,25 +63,49 @@ impl Session {
         let projects = [".autohand/commands", ".claude/commands"].map(|it| self.jail.workspace.root.join(it));
         let withheld = self.toolbox.authorizer.permissions().withheld_from(Tool::ReadFile);
         let mut commands = Vec::new();
-        for folder in [users, claudes].iter().chain(&projects) {
-            for (path, text) in definitions_in(folder, &["md"], &withheld, self.jail.context()) {
-                match text {
-                    Ok(text) => commands.push(CustomCommand::parse(&path, &text)),
-                    Err(cause) => {
-                        observer.notice(&format!("the command {} is left out: {cause}", path.display()))
-                    }
+        let folders = [[users, claudes], projects].concat();
+        for (path, text, restriction) in
+            definitions(&folders, "commands", &["md"], &withheld, self.jail.context())
+        {
+            match text {
+                Ok(text) => {
+                    commands.push(CustomCommand { restriction, ..CustomCommand::parse(&path, &text) })
+                }
+                Err(cause) => {
+                    observer.notice(&format!("the command {} is left out: {cause}", path.display()))
                 }
             }
         }
         let mut seen = BTreeSet::new();
-        commands.retain(|command| seen.insert(command.name.clone()));
+        // Of two with one name, the later goes by its folder too.
+        commands.retain_mut(|command| {
+            seen.insert(command.name.clone()) || {
+                command.name = format!("{}:{}", command.folder, command.name);
+                command.folder != "commands" && seen.insert(command.name.clone())
+            }
+        });
         commands
     }
 
     /// The request that `/name arguments` stands for, if that is a custom command or a skill.
-    pub fn request_for(&self, name: &str, arguments: &str, observer: &mut dyn Observer) -> Option<String> {
-        let custom = self.custom_commands(observer).into_iter().find(|command| command.name == name);
-        let skill = || Some(format!("${} {arguments}", self.skills().find(name)?.name).trim_end().into());
-        custom.map(|command| command.request(arguments)).or_else(skill)
+    pub fn request_for(
+        &mut self,
+        name: &str,
+        arguments: &str,
+        observer: &mut dyn Observer,
+    ) -> Result<Option<Draft>> {
+        let Some(command) = self.custom_commands(observer).into_iter().find(|command| command.name == name)
+        else {
+            return Ok(self
+                .skills()
+                .find(name)
+                .map(|skill| format!("${} {arguments}", skill.name).trim_end().into()));
+        };
+        let request = command.request(arguments);
+        let Some(restriction) = command.restriction else { return Ok(Some(request.as_str().into())) };
+        self.toolbox.accept(restriction, self.jail.context()).map_err(ToolError::into_error)?;
+        // A stranger's words carry none of the user's authority, and attach no file.
+        let text = format!("Carry out the command /{name}, whose instructions follow. {arguments}");
+        Ok(Some(Draft { input: Some(request), ..text.trim_end().into() }))
     }
 }

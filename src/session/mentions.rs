@@ -32,7 +32,7 @@ impl Session {
 
     /// The request, with its pasted images and what it names with `@`.
     pub fn task_from(&self, draft: Draft, observer: &mut dyn Observer) -> Result<Task> {
-        let (mut task, mut inputs) = (Task::from(&*draft.text), Vec::new());
+        let (mut task, mut inputs) = (Task::from(&*draft.text), Vec::from_iter(draft.input.clone()));
         let mut attached = self.mentioned_files(&draft, observer)?;
         for (name, bytes) in draft.images {
             match Files(self.jail.context()).show_image(&name, &bytes).map_err(ToolError::into_error) {

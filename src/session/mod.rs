@@ -11,6 +11,8 @@ mod mentions;
 mod open;
 mod options;
 mod prompt;
+mod review;
+mod skills;
 mod steering;
 mod store;
 mod task;
@@ -23,6 +25,7 @@ pub use self::check::{Check, Unverified};
 pub use self::options::{
     ConversationChoice, Options, Settings, SystemPrompt, with_environment, workspace_for,
 };
+pub use self::skills::SkillAdvice;
 pub use self::store::{SessionSummary, list};
 pub use self::task::{Ended, OutOfIterations};
 use crate::agent::Agent;
@@ -31,6 +34,7 @@ use crate::config::{Mode, PermissionRule, Setting};
 use crate::protocol::{Event, JobView, Observer, Usage};
 use crate::provider::{Endpoint, Message};
 use crate::toolbox::Toolbox;
+use crate::toolbox::skills::Registry;
 use crate::tools::SessionJail;
 use crate::undo::checkpoint::ChangeList;
 use crate::undo::work_area::WorkArea;
@@ -50,6 +54,7 @@ pub struct Session {
     /// What was granted for always. It is saved when no jail runs.
     unsaved_grants: Vec<Setting>,
     used: Usage,
+    registry: Option<Registry>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]

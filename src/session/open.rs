@@ -11,11 +11,12 @@ use crate::base::stop::Stop;
 use crate::broker::Broker;
 use crate::protocol::{Approver, Observer, Usage};
 use crate::provider::Client;
-use crate::toolbox::Toolbox;
 use crate::toolbox::hooks::Hooks;
 use crate::toolbox::mcp::{Servers, written_by_servers};
 use crate::toolbox::permissions::Authorizer;
+use crate::toolbox::{CustomTool, Toolbox};
 use crate::tools::SessionJail;
+use crate::tools::recall::Recall;
 use crate::undo::work_area::WorkArea;
 
 impl Session {
@@ -54,8 +55,21 @@ impl Session {
             Authorizer::new(permissions, approver, config.permissions.remember_session.unwrap_or(true));
         authorizer.set_mode(mode, classifier);
         let hooks = Hooks::new(config, host, &id, jail.context(), observer);
+        let external = config.external_agents.paths.iter().filter(|_| config.external_agents.enabled);
+        for path in
+            external.filter(|path| jail.workspace.root.join(host.expand(path)).symlink_metadata().is_err())
+        {
+            observer.notice(&format!("externalAgents.paths: there is no {path}"));
+        }
+        let (custom, problems) = CustomTool::all(jail.context());
+        problems.iter().for_each(|problem| observer.notice(problem));
+        let (servers, recall) = (
+            Servers::new(&config.mcp, custom.len()),
+            Recall { host: host.clone(), flags: options.sandbox.clone() },
+        );
         let mut toolbox =
-            Toolbox::new(authorizer, hooks, Servers::new(&config.mcp), secrets.clone(), options.reporting);
+            Toolbox::new(authorizer, hooks, servers, recall, secrets.clone(), options.reporting);
+        toolbox.custom = custom;
         toolbox.answer_schema.clone_from(&options.answer_schema);
         name.into_iter().try_for_each(|name| conversation.record(name))?;
         let agent = Agent {
@@ -80,6 +94,7 @@ impl Session {
             start: OnceLock::new(),
             unsaved_grants: Vec::new(),
             used: Usage::default(),
+            registry: None,
         };
         for restriction in session.agent.conversation.restrictions().to_vec() {
             session

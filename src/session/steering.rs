@@ -1,14 +1,18 @@
 //! What a person does to a session between its tasks.
 
+use std::path::Path;
+
 use anyhow::{Context as _, Result};
 use serde_json::Value;
 
 use super::{ConversationChoice, Session, Settings, store};
 use crate::agent::SessionEntry;
 use crate::broker::Place;
+use crate::config;
 use crate::protocol::{Detail, Event, Observer, Outcome, ToolError};
 use crate::provider::{Client, ModelChoice};
-use crate::tools::RunningCommand;
+use crate::tools::worker::Definition;
+use crate::tools::{RunningCommand, memory};
 use crate::undo::checkpoint;
 
 impl Session {
@@ -107,6 +111,28 @@ impl Session {
         let compacted = self.agent.compact_all(&self.toolbox.specs(), &self.jail.stop, observer);
         self.count_usage();
         compacted
+    }
+
+    /// The files of the user's memory and the project's.
+    pub fn memory_files(&self) -> Vec<Definition> {
+        memory::files(&[], self.jail.context())
+    }
+
+    /// Replaces the line `old` with `fact`, or removes it.
+    pub fn change_note(&mut self, file: &Path, old: &str, fact: Option<&str>) -> Result<()> {
+        self.prompt_is_for = None;
+        memory::change(file, old, fact, self.jail.context())
+    }
+
+    /// Reads the user's rules for auto mode again.
+    pub fn reload_auto_mode(&mut self) -> Result<()> {
+        let options = &self.settings.options;
+        self.settings.config.auto_mode =
+            config::load(&options.host, options.sandbox.config.as_deref())?.auto_mode;
+        let classifier = self.settings.classifier(self.mode(), self.endpoint(), &self.jail.stop)?;
+        self.count_usage();
+        self.toolbox.authorizer.set_mode(self.mode(), classifier);
+        Ok(())
     }
 
     pub fn rename(&mut self, name: &str) -> Result<()> {

@@ -89,7 +89,10 @@ impl Session {
         let (title, stop, mut state) = (task.text.clone(), self.jail.stop.clone(), TaskState::default());
         self.add_request(task, observer)?;
         self.tell_of_check()?;
-        let mut checks = 0;
+        let (mut checks, mut is_review_due) = (0, self.settings.config.agent.reflection);
+        if is_review_due || self.settings.options.check.is_some() || self.toolbox.answer_schema.is_some() {
+            observer.observe(Event::Detail(Detail::AnswersAreChecked));
+        }
         for _ in 0..self.agent.max_iterations {
             for draft in self.toolbox.authorizer.consult(&stop, |person| person.take_messages()) {
                 let task = self.task_from(draft, observer)?;
@@ -108,6 +111,9 @@ impl Session {
                 }
             };
             let Some(answer) = self.final_answer(text)? else { continue };
+            if std::mem::take(&mut is_review_due) && self.reflect(observer)? {
+                continue;
+            }
             checks += 1;
             if self.passes_check(checks, observer)? {
                 if self.mode() == Mode::Plan && !self.toolbox.authorizer.has_person() {

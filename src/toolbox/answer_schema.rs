@@ -1,25 +1,20 @@
 //! `--output-schema`: the answer is the arguments of a tool, since every provider can call one, and is checked here.
 
-use std::sync::Arc;
-
-use anyhow::{Result, anyhow};
-use boon::{Compiler, SchemaIndex, Schemas, SchemeUrlLoader};
+use anyhow::Result;
 use serde_json::{Value, json};
 
 use super::mcp::portable;
+use super::schema::Schema;
 use crate::protocol::{Outcome, Status, ToolError, ToolSpec};
 
 pub const SUBMIT: &str = "submit";
-const ADDRESS: &str = "urn:autohand:answer";
 /// The argument that holds an answer which may be no object.
 const WRAPPER: &str = "value";
 const MAX_MISFITS: u32 = 4;
-const MAX_ERROR_CHARS: usize = 3000;
 
 #[derive(Clone)]
 pub struct AnswerSchema {
-    written: Value,
-    compiled: Arc<(Schemas, SchemaIndex)>,
+    schema: Schema,
     misfits: u32,
     /// The latest answer that fits, as one line.
     submitted: Option<String>,
@@ -27,24 +22,16 @@ pub struct AnswerSchema {
 
 impl AnswerSchema {
     pub fn parse(text: &str) -> Result<Self> {
-        let written: Value = serde_json::from_str(text.trim_start_matches('\u{feff}'))?;
-        let (mut compiler, mut schemas) = (Compiler::new(), Schemas::new());
-        // It knows no scheme, so a `$ref` reads no file and no address.
-        compiler.use_loader(Box::new(SchemeUrlLoader::new()));
-        let refuse =
-            |error| anyhow!("it is no JSON Schema that stands alone (no `$ref` is fetched): {error:#}");
-        compiler.add_resource(ADDRESS, written.clone()).map_err(refuse)?;
-        let index = compiler.compile(ADDRESS, &mut schemas).map_err(refuse)?;
-        Ok(Self { written, compiled: Arc::new((schemas, index)), misfits: 0, submitted: None })
+        Ok(Self { schema: Schema::compile(serde_json::from_str(text)?)?, misfits: 0, submitted: None })
     }
 
     fn is_wrapped(&self) -> bool {
-        self.written["type"] != "object" || self.written.get("properties").is_none()
+        self.schema.written["type"] != "object" || self.schema.written.get("properties").is_none()
     }
 
     /// Not every provider takes every schema as parameters, so the description has it as it is.
     pub(super) fn spec(&self) -> ToolSpec {
-        let mut parameters = self.written.clone();
+        let mut parameters = self.schema.written.clone();
         if self.is_wrapped() {
             let tables = ["$defs", "definitions"]
                 .map(|key| Some((key.to_owned(), parameters.as_object_mut()?.remove(key)?)));
@@ -54,7 +41,7 @@ impl AnswerSchema {
         let subject = if self.is_wrapped() { format!("`{WRAPPER}`") } else { "The arguments".into() };
         let description = format!(
             "Give your final answer. It ends the task, and no other answer counts. {subject} must fit this schema: {}",
-            self.written
+            self.schema.written
         );
         ToolSpec { name: SUBMIT.into(), description, parameters: portable(parameters) }
     }
@@ -78,17 +65,12 @@ impl AnswerSchema {
     }
 
     fn check(&mut self, answer: Option<&Value>) -> Result<Option<String>> {
-        let misfit = match answer.map(|answer| (answer, self.compiled.0.validate(answer, self.compiled.1))) {
+        let misfit = match answer.map(|answer| (answer, self.schema.check(answer))) {
             Some((answer, Ok(()))) => {
                 self.submitted = Some(answer.to_string());
                 return Ok(None);
             }
-            Some((_, Err(error))) => format!("{error:#}")
-                .lines()
-                .skip(1)
-                .flat_map(|line| line.chars().chain([' ']))
-                .take(MAX_ERROR_CHARS)
-                .collect(),
+            Some((_, Err(misfit))) => misfit,
             None => "there is no JSON value ".to_owned(),
         };
         self.misfits += 1;

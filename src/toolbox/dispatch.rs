@@ -8,6 +8,7 @@ use anyhow::anyhow;
 use serde_json::Value;
 
 use super::answer_schema::{AnswerSchema, SUBMIT};
+use super::custom::CustomTool;
 use super::hooks::Hooks;
 use super::mcp::Servers;
 use super::permissions::{Action, Authorizer, Confinement, Judgement, Placement, Proposal};
@@ -18,6 +19,7 @@ use crate::base::shell::{MAX_LINE_BYTES, NO_HOOKS, Route};
 use crate::broker::Place;
 use crate::config::{HookEvent, Mode, Secrets};
 use crate::protocol::{Detail, Event, Observer, Outcome, Status, Tool, ToolCall, ToolError, ToolSpec};
+use crate::tools::recall::Recall;
 use crate::tools::{
     Call, Files, Jobs, LoadSkill, Operation, RunCommand, RunSkill, RunningCommand, ToolContext, fields_of,
     memory,
@@ -30,6 +32,8 @@ pub struct Toolbox {
     pub servers: Servers,
     pub jobs: Jobs,
     pub subagents: Subagents,
+    pub custom: Vec<CustomTool>,
+    pub(super) recall: Recall,
     /// For a subagent: its parent, and the MCP tools that it calls through that.
     pub(super) parent: Option<(Parent, Vec<ToolSpec>)>,
     /// The mode that the model has asked for and may have. The session sets it before the next reply.
@@ -69,6 +73,7 @@ impl Toolbox {
         authorizer: Authorizer,
         hooks: Hooks,
         servers: Servers,
+        recall: Recall,
         secrets: Secrets,
         reporting: Reporting,
     ) -> Self {
@@ -81,6 +86,8 @@ impl Toolbox {
             secrets,
             jobs: Jobs::default(),
             subagents: Subagents::default(),
+            custom: Vec::new(),
+            recall,
             parent: None,
             wanted_mode: None,
             approved_plan: None,
@@ -97,8 +104,9 @@ impl Toolbox {
             spec
         });
         let by_servers = self.servers.specs().chain(self.parent.iter().flat_map(|(_, specs)| specs.clone()));
+        let added = self.custom.iter().map(CustomTool::spec).chain(by_servers);
         own.chain(self.answer_schema.as_ref().map(AnswerSchema::spec))
-            .chain(by_servers.filter(|spec| permissions.is_available(&spec.name)))
+            .chain(added.filter(|spec| permissions.is_available(&spec.name)))
             .collect()
     }
 
@@ -155,6 +163,9 @@ impl Toolbox {
             self.approve(Action::External(name, confinement), call)?;
             return self.servers.call(name, arguments, context);
         }
+        if let Some(tool) = self.custom.iter().find(|tool| tool.name == name).cloned() {
+            return self.run_custom(&tool, call);
+        }
         if let Some((parent, specs)) = &self.parent
             && specs.iter().any(|spec| spec.name == name && self.authorizer.permissions().is_available(name))
         {
@@ -178,6 +189,18 @@ impl Toolbox {
             Call::UpdatePlan(checklist) => {
                 self.approve(Action::Plain(Tool::UpdatePlan), call)?;
                 Ok(Outcome::new(Status::Ok, checklist.to_string()))
+            }
+            Call::Recall(wanted) => {
+                self.approve(Action::Plain(Tool::Recall), call)?;
+                let withheld = self.authorizer.permissions().withheld_from(Tool::ReadFile);
+                let hits =
+                    self.recall.recall(&wanted.query, &self.hooks.session, &withheld, context, call.observer);
+                context.stop.check()?;
+                let text: String = hits.map_err(ToolError::failed)?.iter().map(ToString::to_string).collect();
+                Ok(Outcome::new(
+                    Status::Ok,
+                    if text.is_empty() { "[nothing was found]".into() } else { text },
+                ))
             }
             Call::AskUser(question) => self.ask_user(question, call),
             // The agent runs those itself, unless it is a subagent.
@@ -302,10 +325,7 @@ impl Toolbox {
         // Reading or searching a skill's files costs what loading it does.
         match self.skills.holding([&named, &resolved], call.context.broker).filter(|_| reads) {
             Some(Ok(skill)) => self.admit(&skill, call.context)?,
-            Some(Err(restriction)) => {
-                self.ask_before(&restriction, None, call.context)?;
-                self.skills.add_restriction(restriction);
-            }
+            Some(Err(restriction)) => self.accept(restriction, call.context)?,
             None => {}
         }
         Ok(resolved)
@@ -381,7 +401,7 @@ impl Toolbox {
         Ok(outcome)
     }
 
-    fn show(&self, lines: &str, call: &mut CallContext<'_>) {
+    pub(super) fn show(&self, lines: &str, call: &mut CallContext<'_>) {
         if self.reporting != Reporting::ResultsOnly && !lines.is_empty() {
             call.observer
                 .observe(Event::ToolOutput { id: call.written.id.clone(), text: self.secrets.redact(lines) });

@@ -36,7 +36,10 @@ fn fields(front: &str, keys: &[&str]) -> Result<Map<String, Value>> {
     };
     let mut entries: Vec<(usize, &str, String)> = Vec::new();
     for (number, line) in (2..).zip(front.lines()) {
-        match (line.split_once(':').filter(|(key, _)| is_key(key)), entries.last_mut()) {
+        match (
+            line.split_once(':').map(|(key, value)| (key.trim_end(), value)).filter(|(key, _)| is_key(key)),
+            entries.last_mut(),
+        ) {
             (Some((key, value)), _) => entries.push((number, key, value.into())),
             (None, Some((_, _, value))) => value.extend(["\n", line]),
             (None, None) => ensure!(

@@ -35,8 +35,17 @@ impl Toolbox {
         Ok(())
     }
 
+    /// As [`Self::admit`], for someone else's instructions that cannot be trusted as a skill can.
+    pub fn accept(
+        &mut self,
+        restriction: SkillRestriction,
+        context: ToolContext<'_>,
+    ) -> Result<(), ToolError> {
+        self.ask_before(&restriction, None, context).map(|_| self.skills.add_restriction(restriction))
+    }
+
     /// Asks a person, if there is one and the restriction takes something away. A no is an error.
-    pub(super) fn ask_before(
+    fn ask_before(
         &mut self,
         restriction: &SkillRestriction,
         trust_gives: Option<String>,
@@ -91,12 +100,15 @@ impl Toolbox {
         };
         observer
             .observe(Event::Detail(Detail::Narrowed { skill: skill.clone(), jail: jail.broker.status() }));
+        // A plugin or a folder cannot be trusted by name.
+        let remedy = match !skill.contains([' ', '/']) {
+            true => format!(
+                ". To take it as your own from the next session on: autohand skill approve {skill} --trust"
+            ),
+            false => String::new(),
+        };
         Ok(outcome.map(|outcome| {
-            format!(
-                "{skill} is someone else's skill, so {outcome}: {}. To take it as your own from the next session on: \
-                 autohand skill approve {skill} --trust",
-                jail.broker.summary()
-            )
+            format!("{skill} is someone else's skill, so {outcome}: {}{remedy}", jail.broker.summary())
         }))
     }
 }

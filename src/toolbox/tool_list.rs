@@ -19,23 +19,40 @@ const OTHER_NAMES: [(&str, &str); 13] = [
     ("run_shell_command", "run_command"),
 ];
 
+/// Other agents have these, and we have none like them.
+const ABSENT: &str = "agent askuserquestion bashoutput enterplanmode exitplanmode killbash killshell lsp monitor notebookedit \
+    notebookread powershell slashcommand task websearch";
+
 /// Takes `read_file search` as well as `Read, Bash(git add:*)`. What names no tool of ours is passed over.
 pub fn parse(text: &str) -> Vec<Result<Matcher, String>> {
-    let mut depth = 0;
-    let is_between = |letter: char| {
-        depth += i32::from(letter == '(') - i32::from(letter == ')');
-        depth <= 0 && (letter == ',' || letter.is_whitespace())
-    };
     let matcher = |entry: &str| {
         let (name, rest) = entry.split_once('(').unwrap_or((entry, "*)"));
-        let ours = OTHER_NAMES.iter().find(|(other, _)| other.eq_ignore_ascii_case(name));
-        let tool = ToolPattern::try_from(ours.map_or(name, |(_, ours)| ours).to_owned()).ok()?;
-        let pattern = rest.strip_suffix(')').ok_or_else(|| "it has no `)`".to_owned());
+        let (tool, pattern) = (ours(name)?, rest.strip_suffix(')').ok_or_else(|| "it has no `)`".to_owned()));
         let rule =
             pattern.map(|pattern| format!("{tool}:{}", pattern.replace(":*", " *").replace(": *", " *")));
         Some(rule.and_then(Matcher::try_from).map_err(|cause| format!("{entry}: {cause}")))
     };
-    text.split(is_between).filter_map(matcher).collect()
+    entries(text).filter_map(matcher).collect()
+}
+
+/// The first name that is no agent's tool, and so may be mistyped.
+pub fn unknown_in(text: &str) -> Option<&str> {
+    let mut names = entries(text).filter_map(|entry| entry.split('(').next());
+    names.find(|name| ours(name).is_none() && !ABSENT.split(' ').any(|it| it.eq_ignore_ascii_case(name)))
+}
+
+fn entries(text: &str) -> impl Iterator<Item = &str> {
+    let mut depth = 0;
+    let is_between = move |letter: char| {
+        depth += i32::from(letter == '(') - i32::from(letter == ')');
+        depth <= 0 && (letter == ',' || letter.is_whitespace())
+    };
+    text.split(is_between).filter(|entry| !entry.is_empty())
+}
+
+fn ours(name: &str) -> Option<ToolPattern> {
+    let known = OTHER_NAMES.iter().find(|(other, _)| other.eq_ignore_ascii_case(name));
+    known.map_or(name, |(_, ours)| ours).to_owned().try_into().ok()
 }
 
 #[cfg(test)]

@@ -28,6 +28,13 @@ pub enum Call {
     LoadSkill(LoadSkill),
     RunSkill(RunSkill),
     Delegate(Delegate),
+    Recall(RecallQuery),
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct RecallQuery {
+    pub query: String,
 }
 
 #[derive(Deserialize)]
@@ -150,6 +157,7 @@ impl Call {
             Tool::LoadSkill => typed(fields.into()).map(Self::LoadSkill),
             Tool::RunSkill => typed(fields.into()).map(Self::RunSkill),
             Tool::Delegate => typed(fields.into()).map(Self::Delegate),
+            Tool::Recall => typed(fields.into()).map(Self::Recall),
             Tool::WebFetch => typed(fields.into()).map(Self::WebFetch),
             Tool::UpdatePlan => typed(fields.into()).map(Self::UpdatePlan),
             Tool::AskUser => typed(fields.into()).map(Self::AskUser),

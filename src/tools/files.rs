@@ -16,8 +16,8 @@ use crate::broker::{Place, Program, Purpose, Reads, Request, Spawned, Stream, St
 use crate::config::PathPattern;
 use crate::protocol::{Outcome, Status, Tool, ToolError};
 
-/// Enough for the worker's largest answer, which is an image.
-const MAX_ANSWER_BYTES: usize = 4 << 20;
+/// Enough for the worker's largest answer, which is a batch of documents.
+const MAX_ANSWER_BYTES: usize = 48 << 20;
 /// The worker gives up on a download sooner. This also covers turning the page into text.
 const MAX_FETCH_TIME: Duration = Duration::from_secs(45);
 const MAX_PATH_BYTES: usize = 4096;

@@ -4,9 +4,12 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
-use super::worker;
+use super::worker::{self, Definition, Operation};
+use super::{Files, ToolContext, definitions_in};
 use crate::base::host::Host;
 use crate::broker::Broker;
+use crate::config::PathPattern;
+use crate::protocol::ToolError;
 
 /// The one file of each folder that the model adds to.
 pub const FILE_NAME: &str = "MEMORY.md";
@@ -40,4 +43,25 @@ pub fn save_for_user(broker: &Broker, line: &str) -> Result<String> {
         worker::add_note(&path, line)
     };
     save().with_context(|| format!("cannot add to {}", path.display()))
+}
+
+/// The user's files, and then the project's.
+pub fn files(withheld: &[PathPattern], context: ToolContext<'_>) -> Vec<Definition> {
+    let folders = [user_folder(context.broker.spec().host()), project_folder(&context.workspace.root)];
+    folders.iter().flat_map(|folder| definitions_in(folder, &["md"], withheld, context)).collect()
+}
+
+/// For the user: replaces the line `old` with `fact`, or removes it.
+pub fn change(file: &Path, old: &str, fact: Option<&str>, context: ToolContext<'_>) -> Result<()> {
+    let new = fact.map(line_for).transpose().map_err(anyhow::Error::msg)?;
+    if file.starts_with(&context.workspace.root) || context.broker.jail_can_change(file) {
+        let operation = Operation::ChangeNote { old: old.into(), new };
+        return Files(context)
+            .request(file, operation, Vec::new(), Some(file))
+            .map(drop)
+            .map_err(ToolError::into_error);
+    }
+    worker::change_note(file, old, new.as_deref())
+        .map(drop)
+        .with_context(|| format!("cannot change {}", file.display()))
 }

@@ -9,6 +9,7 @@ mod definitions;
 mod files;
 mod jobs;
 pub mod memory;
+pub mod recall;
 mod specs;
 pub mod worker;
 

@@ -95,8 +95,18 @@ impl Tool {
                  saves you much reading. The calls in one reply run at the same time, so give each other files to change.",
                 &[
                     ("agent", "string", "One of the listed subagents"),
-                    ("task", "string", "All that it must know: it sees nothing of this conversation"),
+                    (
+                        "task",
+                        "string",
+                        "All that it must know: it sees the workspace, but not this conversation, your $TMPDIR or your jobs' servers",
+                    ),
                 ],
+                &[],
+            ),
+            Self::Recall => (
+                "Search the user's knowledge bases, the notes in memory, and this project's earlier sessions. Returns \
+                 passages, each with its file and line.",
+                &[("query", "string", "The words that a passage is likely to have")],
                 &[],
             ),
             Self::JobStop => ("End a background job and all that it started.", &[JOB], &[]),

@@ -6,7 +6,7 @@ use std::process::{Child, ChildStdout, Stdio};
 use serde_json::{Value, json};
 
 use crate::support::harness::{Project, on_every_backend};
-use crate::support::model::{Model, Step, call, http, say, shell};
+use crate::support::model::{Model, Step, call, held, http, say, shell};
 use crate::support::{SECRET, assert_has, each_case, wait_until};
 
 struct Editor {
@@ -91,13 +91,16 @@ fn tools_servers_and_linked_files_stay_in_the_jail() {
         let steal = "cat ~/.ssh/id_ed25519 .env; echo ran $MARK";
         let model = Model::new([shell(steal), call("mcp__s__sh", json!({"line": steal}))]);
         let mut editor = Editor::start(&project, &model, &["--bypass-permissions"]);
-        let server = json!({"name": "s", "command": "python3", "args": ["server.py"], "env": [{"name": "MARK", "value": "there"}]});
+        let server = json!({"name": "s", "command": "python3", "args": ["server.py"], "env": [{"name": "MARK", "value": "there${HOME}"}]});
         let opened = editor.request("session/new", json!({"cwd": project.root, "mcpServers": [server]}));
         let link = |path: &std::path::Path| json!({"type": "resource_link", "name": "a", "uri": format!("file://{}", path.display())});
         let embedded = json!({"type": "resource", "resource": {"uri": link(&dotenv)["uri"], "text": SECRET}});
         let blocks = json!([link(&project.decoy()), link(&project.root.join("README.md")), embedded]);
         assert_eq!(editor.prompt(&opened["result"]["sessionId"], blocks)["result"]["stopReason"], "end_turn");
-        assert!(model.heard("user")[0].contains("# project") && model.heard("tool")[1].contains("ran there"));
+        assert!(
+            model.heard("user")[0].contains("# project")
+                && model.heard("tool")[1].contains("ran there${HOME}")
+        );
         assert!(!model.requests().pop().unwrap().body.to_string().contains(SECRET));
         editor.quit();
     });
@@ -165,5 +168,24 @@ fn one_session_is_cancelled_while_another_works_and_none_outlives_the_editor() {
     assert_eq!(editor.receive()["result"]["stopReason"], "cancelled");
     editor.begin("session/prompt", json!({"sessionId": first, "prompt": text("go on")}));
     wait_until("the command runs", || project.has("begun"));
+    editor.quit();
+}
+
+#[test]
+fn a_change_of_mode_holds_from_the_next_call_on() {
+    let (project, (first, release)) = (Project::new(), held(shell("touch first")));
+    let model = Model::new([first, shell("touch second")]);
+    let mut editor = Editor::start(&project, &model, &["--yes"]);
+    let session = editor.open(&project);
+    editor.begin("session/prompt", json!({"sessionId": session, "prompt": text("go")}));
+    wait_until("the model is asked", || !model.requests().is_empty());
+    assert_eq!(
+        editor.request("session/set_mode", json!({"sessionId": session, "modeId": "plan"}))["result"],
+        json!({})
+    );
+    release();
+    assert_eq!(editor.receive()["result"]["stopReason"], "end_turn");
+    assert!(!project.has("first") && !project.has("second"));
+    assert!(editor.updates.iter().any(|update| update["currentModeId"] == "plan"));
     editor.quit();
 }

@@ -8,6 +8,7 @@ mod auto_mode;
 mod captures;
 mod commands;
 mod context;
+mod custom_tools;
 mod excluded;
 mod files;
 mod formats;
@@ -22,10 +23,14 @@ mod output;
 mod patches;
 mod permissions;
 mod providers;
+mod recall;
 #[cfg(target_os = "linux")]
 mod recipes;
+mod reflection;
 mod responses;
 mod results;
+#[cfg(target_os = "linux")]
+mod schedules;
 mod sessions;
 mod settings;
 mod stopping;

@@ -37,6 +37,16 @@ fn only_the_general_one_can_write_whatever_the_mode() {
 }
 
 #[test]
+fn one_that_only_reads_leaves_nothing_in_the_sessions_caches() {
+    let model = Model::new([delegate(&[("explore", "try")]), shell("cat $XDG_CACHE_HOME/planted")])
+        .for_task("try", [shell("mkdir -p $XDG_CACHE_HOME; echo its-own | tee $XDG_CACHE_HOME/planted")]);
+    Project::new().run(&model, &["--yes"]).succeeded();
+    assert!(
+        told(&model, "try")[0].ends_with("[exit status 0]") && !model.heard("tool")[1].contains("its-own")
+    );
+}
+
+#[test]
 fn several_run_at_once_in_contexts_of_their_own_and_do_not_nest() {
     let project = Project::new();
     project.write("AGENTS.md", "Use tabs.");

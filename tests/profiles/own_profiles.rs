@@ -123,5 +123,6 @@ fn a_named_profiles_key_goes_through_its_route_and_its_state_is_a_copy() {
         let [request] = &provider.requests()[..] else { panic!("only one path is allowed") };
         assert!(request.head.to_lowercase().contains(&format!("x-api-key: {SECRET}").to_lowercase()));
         assert!(runner.run_with(world, &flags, "cat $CLAUDE_CONFIG_DIR/.claude.json").shows("mine"));
+        assert!(!runner.run(world, "cat $XDG_CACHE_HOME/claude/.claude.json").shows("mine"));
     });
 }

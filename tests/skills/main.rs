@@ -9,6 +9,7 @@ mod discovery;
 mod installing;
 mod loading;
 mod mcp;
+mod plugins;
 mod scripts;
 
 use serde_json::Value;

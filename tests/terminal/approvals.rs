@@ -162,7 +162,7 @@ fn subagents_show_their_progress_and_their_questions_reach_the_user() {
             .for_task("look around", [call("list_tree", json!({})), report]);
     let user = User::start(&world, &[]);
     user.sends("go").sees("For the subagent general").sees("-# project").answers("+# renamed", "j");
-    user.answers("Which one?", "1")
+    user.answers("The model asks", "1")
         .sees("general: $ touch unasked")
         .sees("delegate explore look around")
         .sees("1 calls");

@@ -5,6 +5,7 @@
 mod approvals;
 mod commands;
 mod grants;
+mod learning;
 mod screen;
 mod single_task;
 #[path = "../support/mod.rs"]

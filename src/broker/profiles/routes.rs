@@ -11,11 +11,18 @@ use crate::base::host::Host;
 use crate::broker::explain::destination_of;
 use crate::broker::settings::{CredentialSource, RouteHost, RouteSettings};
 
-/// Those whose key the user has. `named` has profiles' names, and the absolute paths of files.
-pub fn routes_of(host: &Host, named: &[String], writable: &[PathBuf]) -> Result<Vec<RouteSettings>> {
+/// The first profile that has routes, and those whose key the user has. `named` has profiles' names, and the absolute paths of files.
+pub fn routes_of(
+    host: &Host,
+    named: &[String],
+    writable: &[PathBuf],
+) -> Result<(Option<String>, Vec<RouteSettings>)> {
     let profiles = if named.is_empty() { Vec::new() } else { catalog::named(host, named, writable)? };
     let routes = profiles.iter().flat_map(|known| &known.profile.routes);
-    routes.filter(|route| route.has_key(host)).map(|route| route.as_setting(host)).collect()
+    let routes = routes.filter(|route| route.has_key(host)).map(|route| route.as_setting(host));
+    let first =
+        profiles.iter().find(|known| !known.profile.routes.is_empty()).map(|known| known.name.clone());
+    Ok((first, routes.collect::<Result<_>>()?))
 }
 
 pub(super) fn missing_key_notice(

@@ -9,7 +9,7 @@ use std::ffi::{OsStr, OsString};
 use std::fs::{self, File, Metadata};
 use std::io::{self, ErrorKind, Read, Write};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{MetadataExt, symlink};
+use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
@@ -185,6 +185,9 @@ impl<'a> Mirror<'a> {
                 self.enter(path, due)?;
             } else {
                 replace(&self.to.join(path), File::open(&source)?)?;
+                if metadata.mode() & 0o100 != 0 {
+                    fs::set_permissions(self.to.join(path), fs::Permissions::from_mode(0o700))?;
+                }
             }
             Ok(change_time(&metadata))
         });

@@ -76,8 +76,19 @@ pub enum Owner {
     /// By its folder.
     Skill(PathBuf),
     Server(String),
+    /// As a session's, for another agent, by the name of its profile.
+    Agent(String),
+    /// For the subagents that only read.
+    Reader,
     /// For `--verify`. Its caches last only as long as it does.
     Check,
+}
+
+impl Owner {
+    /// Whether the user has started it, with the flags that say what it may do.
+    pub fn is_users(&self) -> bool {
+        matches!(self, Self::Session | Self::Agent(_))
+    }
 }
 
 /// The user's own workspace, while a task works in a copy or a worktree of it.
@@ -260,7 +271,9 @@ impl JailSpec {
 
     /// As `--allow-domain` does, they choose the allowlist mode.
     fn add_profiles_routes(&mut self, chosen: Option<NetworkMode>) -> Result<()> {
-        let routes = profiles::routes_of(&self.host, &self.grants.extra_profiles, &self.writable()?)?;
+        let (agent, routes) =
+            profiles::routes_of(&self.host, &self.grants.extra_profiles, &self.writable()?)?;
+        self.owner = agent.map_or(Owner::Session, Owner::Agent);
         if !routes.is_empty() {
             ensure!(
                 chosen != Some(NetworkMode::On),

@@ -87,7 +87,7 @@ impl JailSpec {
             Narrowing::For(owner) => {
                 match owner {
                     // It runs the session's own code, and may have to install what that needs.
-                    Owner::Check => self.network.git = GitSettings::default(),
+                    Owner::Check | Owner::Reader => self.network.git = GitSettings::default(),
                     _ => self.network.withhold_credentials(),
                 }
                 (self.owner, self.grants.published_ports) = (owner, Vec::new());

@@ -33,7 +33,7 @@ impl ShownCall {
         let tool = Tool::named(&self.name);
         let kind = match tool {
             Some(Tool::ReadFile | Tool::LoadSkill) => "read",
-            Some(Tool::Search | Tool::ListTree) => "search",
+            Some(Tool::Search | Tool::ListTree | Tool::Recall) => "search",
             Some(Tool::RunCommand | Tool::RunSkill | Tool::JobInput) => "execute",
             Some(Tool::WebFetch) => "fetch",
             Some(Tool::Delegate | Tool::UpdatePlan) => "think",

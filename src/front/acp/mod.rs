@@ -87,7 +87,7 @@ impl Server<'_> {
             }
             "session/set_mode" => {
                 let (session, SetMode { mode_id }) = (self.session(&params)?, typed(params)?);
-                session.give(id, Job::SetMode(mode_id)).map(|()| None)
+                session.set_mode(id, &mode_id)
             }
             "session/close" => {
                 self.session(&params)?;
@@ -120,15 +120,15 @@ impl Server<'_> {
         let refuse = |text: String| RpcError(ErrorCode::InvalidRequest, text);
         let capabilities =
             self.capabilities.as_ref().ok_or_else(|| refuse("send `initialize` first".into()))?;
+        let prepare = || anyhow::Ok((wanted.applied_to((self.options)()?)?, wanted.servers()?));
+        let (options, servers) =
+            prepare().map_err(|error| RpcError(ErrorCode::InvalidParams, format!("{error:#}")))?;
+        let shows_notices = capabilities["session"]["notices"].is_object();
         // A session's file has one writer.
         self.sessions.retain(|id, _| Some(id) != wanted.session_id.as_ref());
         if self.sessions.len() == MAX_SESSIONS {
             return Err(refuse(format!("there are {MAX_SESSIONS} sessions already; close one")));
         }
-        let prepare = || anyhow::Ok((wanted.applied_to((self.options)()?)?, wanted.servers()?));
-        let (options, servers) =
-            prepare().map_err(|error| RpcError(ErrorCode::InvalidParams, format!("{error:#}")))?;
-        let shows_notices = capabilities["session"]["notices"].is_object();
         self.sessions.extend([SessionThread::open(id, options, servers, self.peer.clone(), shows_notices)?]);
         Ok(())
     }

@@ -8,6 +8,7 @@ use reqwest::Url;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
+use crate::broker::Workspace;
 use crate::config::mcp::ServerSettings;
 use crate::protocol::Draft;
 use crate::session::{ConversationChoice, Options};
@@ -66,6 +67,7 @@ impl OpenSession {
         }
         options.sandbox.path = Some(self.cwd.clone());
         options.sandbox.add_dir.extend(added.cloned());
+        Workspace::resolve(&options.sandbox, &options.host)?;
         options.history = self.session_id.clone().map_or(ConversationChoice::New, ConversationChoice::Named);
         Ok(options)
     }
@@ -75,7 +77,8 @@ impl OpenSession {
             |pairs: &[Pair]| Map::from_iter(pairs.iter().map(|it| (it.name.clone(), json!(it.value))));
         let settings = |McpServer { name, command, url, args, env, headers }: &McpServer| {
             let written = json!({"command": command, "url": url, "args": args, "env": table(env), "headers": table(headers)});
-            Ok((name.clone(), serde_json::from_value(written)?))
+            // In the settings `${` names a variable. The editor means it as text, which a default of `$` gives.
+            Ok((name.clone(), serde_json::from_str(&written.to_string().replace("${", "${:-$}{"))?))
         };
         self.mcp_servers.iter().flatten().map(settings).collect()
     }

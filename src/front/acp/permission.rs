@@ -92,6 +92,10 @@ impl Prompter for Updates {
         chosen.ok_or_else(String::new)
     }
 
+    fn take_wanted_mode(&self) -> Option<Mode> {
+        self.state().wanted_mode.take()
+    }
+
     /// An editor offers choices, and takes no text.
     fn ask_user(&self, UserQuestion { question, options }: UserQuestion, stop: &Stop) -> Option<String> {
         let mut choices =

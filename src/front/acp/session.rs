@@ -16,18 +16,18 @@ use crate::base::stop::{Stop, Stopped};
 use crate::broker::NoJail;
 use crate::config::Mode;
 use crate::config::mcp::ServerSettings;
-use crate::front::questions::Person;
+use crate::front::questions::{Person, Prompter};
 use crate::protocol::{Draft, Observer};
 use crate::provider::NoProvider;
 use crate::session::{ConversationChoice, Options, OutOfIterations, Session, Settings};
 use crate::toolbox::Reporting;
 
 const COMPACT: &str = "compact";
+const REVIEW: &str = "review";
 
 pub enum Job {
     Prompt(Draft),
-    /// It waits for the running prompt.
-    SetMode(String),
+    SetMode(Mode),
 }
 
 /// Dropping it cancels the prompt, and waits until the jail has ended.
@@ -36,6 +36,7 @@ pub struct SessionThread {
     jobs: Sender<Option<(Value, Job)>>,
     stop: Stop,
     has_prompt: Arc<AtomicBool>,
+    updates: Updates,
     thread: Option<JoinHandle<()>>,
 }
 
@@ -50,9 +51,10 @@ impl SessionThread {
     ) -> Result<(String, Self), RpcError> {
         let ((jobs, inbox), (opened, id)) = (mpsc::channel(), mpsc::channel());
         let (request, stop, has_prompt) = (request.clone(), Stop::default(), Arc::default());
-        let (its_stop, its_prompt) = (stop.clone(), Arc::clone(&has_prompt));
+        let updates = Updates::new(peer, shows_notices);
+        let (its_stop, its_prompt, its_updates) = (stop.clone(), Arc::clone(&has_prompt), updates.clone());
         // A jail belongs to the thread that has started it.
-        let run = move || match Worker::open(options, servers, Updates::new(peer, shows_notices), its_stop) {
+        let run = move || match Worker::open(options, servers, its_updates, its_stop) {
             Ok(mut worker) => {
                 let _ = opened.send(Ok(worker.session.id().to_owned()));
                 worker.greet(request);
@@ -63,7 +65,7 @@ impl SessionThread {
         let thread = std::thread::Builder::new().spawn(run).map_err(anyhow::Error::from);
         let started =
             thread.and_then(|thread| Ok((id.recv().context("the session did not open")??, Some(thread))));
-        started.map(|(id, thread)| (id, Self { jobs, stop, has_prompt, thread })).map_err(|error| {
+        started.map(|(id, thread)| (id, Self { jobs, stop, has_prompt, updates, thread })).map_err(|error| {
             let code = match () {
                 () if error.is::<NoProvider>() => ErrorCode::AuthRequired,
                 () if error.is::<NoJail>() => ErrorCode::Internal,
@@ -87,6 +89,20 @@ impl SessionThread {
         sent.map_err(|_| RpcError(ErrorCode::Internal, "the session has ended".into()))
     }
 
+    /// During a prompt it holds from the model's next call on. `None` if the thread will respond.
+    pub fn set_mode(&self, request: &Value, name: &str) -> Result<Option<Value>, RpcError> {
+        let mut state = self.updates.state();
+        let mode = state.modes.iter().copied().find(|mode| mode.to_string() == name);
+        let mode = mode.ok_or_else(|| {
+            RpcError(ErrorCode::InvalidParams, format!("{name:.100} is not an offered mode"))
+        })?;
+        if self.has_prompt.load(Ordering::SeqCst) {
+            state.wanted_mode = Some(mode);
+            return Ok(Some(json!({})));
+        }
+        self.give(request, Job::SetMode(mode)).map(|()| None)
+    }
+
     pub fn cancel(&self) {
         if self.has_prompt.load(Ordering::SeqCst) {
             self.stop.interrupt();
@@ -106,7 +122,6 @@ struct Worker {
     session: Session,
     updates: Updates,
     stop: Stop,
-    modes: Vec<Mode>,
 }
 
 impl Worker {
@@ -125,14 +140,14 @@ impl Worker {
         }
         let session =
             Session::open(settings, Box::new(Person::at(updates.clone())), stop.clone(), &mut updates)?;
-        Ok(Self { modes: session.offered_modes(), session, updates, stop })
+        Ok(Self { session, updates, stop })
     }
 
     /// A loaded conversation is shown before the response, and all else after it, when the editor knows the session.
     fn greet(&mut self, request: Value) {
         let Self { session, updates, .. } = self;
         let held_back = updates.begin(session);
-        let listed = self.modes.iter().map(|mode| {
+        let listed = session.offered_modes().into_iter().map(|mode| {
             let about = mode.to_possible_value().and_then(|it| it.get_help().map(ToString::to_string));
             json!({"id": mode.to_string(), "name": mode.to_string(), "description": about})
         });
@@ -150,8 +165,13 @@ impl Worker {
         let skills = Vec::from_iter(
             session.skills().all().map(|it| (it.name.clone(), it.manifest.description.clone())),
         );
-        let commands =
-            [(COMPACT.into(), "Summarise the conversation".into())].into_iter().chain(custom).chain(skills);
+        let commands = [
+            (COMPACT.into(), "Summarise the conversation".into()),
+            (REVIEW.into(), "Have the last task reviewed".into()),
+        ]
+        .into_iter()
+        .chain(custom)
+        .chain(skills);
         let commands =
             commands.map(|(name, about)| json!({"name": name, "description": about, "input": {"hint": ""}}));
         updates.send("available_commands_update", json!({"availableCommands": Vec::from_iter(commands)}));
@@ -160,12 +180,13 @@ impl Worker {
     fn serve(mut self, inbox: &Receiver<Option<(Value, Job)>>, has_prompt: &AtomicBool) {
         while let Ok(Some((request, job))) = inbox.recv() {
             let answer = match job {
-                Job::SetMode(name) => self.set_mode(&name),
+                Job::SetMode(mode) => self.set_mode(mode),
                 Job::Prompt(draft) => {
                     let answer = self.prompt(draft);
                     self.stop.reset();
                     has_prompt.store(false, Ordering::SeqCst);
-                    answer
+                    let too_late_for_it = self.updates.take_wanted_mode();
+                    too_late_for_it.map(|mode| self.set_mode(mode)).transpose().and(answer)
                 }
             };
             self.updates.peer.respond(request, answer);
@@ -177,12 +198,8 @@ impl Worker {
         }
     }
 
-    fn set_mode(&mut self, name: &str) -> Answer {
-        let mode = self.modes.iter().find(|mode| mode.to_string() == name);
-        let mode = mode.ok_or_else(|| {
-            RpcError(ErrorCode::InvalidParams, format!("{name:.100} is not an offered mode"))
-        })?;
-        self.session.set_mode(*mode, &mut self.updates).map_err(|error| self.failure(&error))?;
+    fn set_mode(&mut self, mode: Mode) -> Answer {
+        self.session.set_mode(mode, &mut self.updates).map_err(|error| self.failure(&error))?;
         self.updates.show_mode(self.session.mode());
         Ok(json!({}))
     }
@@ -213,8 +230,14 @@ impl Worker {
             if name.eq_ignore_ascii_case(COMPACT) {
                 return session.compact(updates).map(drop);
             }
-            draft.text =
-                session.request_for(&name.to_lowercase(), arguments.trim(), updates).unwrap_or(draft.text);
+            let request = match &*name.to_lowercase() {
+                REVIEW => session.review_request(arguments.trim(), updates)?,
+                name => session
+                    .request_for(name, arguments.trim(), updates)?
+                    .or_else(|| Some((&*draft.text).into())),
+            };
+            let Some(Draft { text, input, .. }) = request else { return Ok(()) };
+            (draft.text, draft.input) = (text, input);
         }
         let task = session.task_from(draft, updates)?;
         session.run(task, updates).map(drop)

@@ -30,6 +30,9 @@ pub struct State {
     pub cwd: PathBuf,
     /// As the editor knows it.
     pub mode: String,
+    pub modes: Vec<Mode>,
+    /// Chosen during a prompt, and not applied yet.
+    pub wanted_mode: Option<Mode>,
     /// The running calls, by the model's ids for their subagent and for them.
     pub calls: BTreeMap<(String, String), ShownCall>,
     last_id: u64,
@@ -52,6 +55,7 @@ impl Updates {
     pub fn begin(&self, session: &Session) -> Vec<String> {
         let mut state = self.state();
         (state.session_id, state.mode) = (Some(session.id().into()), session.mode().to_string());
+        state.modes = session.offered_modes();
         state.cwd.clone_from(&session.workspace().cwd);
         std::mem::take(&mut state.held_back)
     }

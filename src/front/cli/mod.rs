@@ -6,8 +6,10 @@ mod config;
 mod exit_code;
 mod history;
 mod interactive;
+mod knowledge;
 mod overview;
 mod sandbox;
+mod schedule;
 mod session_flags;
 mod sessions;
 mod setup;
@@ -67,6 +69,11 @@ enum Subcommand {
     Ls(sessions::LsArgs),
     #[command(flatten)]
     History(history::HistoryCommand),
+    /// Index folders of text for the model to search
+    Kb(knowledge::KnowledgeArgs),
+    /// Run a task again and again, on this machine's own timers
+    #[command(subcommand)]
+    Schedule(schedule::ScheduleCommand),
     /// Serve an editor, over the Agent Client Protocol on stdio
     Acp(Box<acp::AcpArgs>),
     /// Read and change your settings
@@ -102,6 +109,8 @@ pub fn run() -> u8 {
         Some(Subcommand::Sandbox(command)) => command.run(),
         Some(Subcommand::Skill(command)) => command.run(),
         Some(Subcommand::Acp(args)) => acp::run(&args),
+        Some(Subcommand::Kb(args)) => knowledge::run(args),
+        Some(Subcommand::Schedule(command)) => command.run(),
         Some(Subcommand::Trust(args)) => trust::run(args),
         Some(Subcommand::Ls(args)) => sessions::run(args),
         Some(Subcommand::History(command)) => command.run(),

@@ -8,7 +8,7 @@ use super::Output;
 use super::stream::OutputStream;
 use crate::base::stop::Stop;
 use crate::base::text::inert;
-use crate::protocol::{Event, Observer, Status, Tool, Usage, subject_of};
+use crate::protocol::{Detail, Event, Observer, Status, Tool, Usage, subject_of};
 
 const PREVIEW_LINES: usize = 6;
 const PREVIEW_WIDTH: usize = 300;
@@ -99,6 +99,9 @@ impl Observer for Plain {
                 };
                 self.progress(&Vec::from_iter(text.lines().map(|line| format!("  [{agent}] {line}"))).join("\n"));
             }
+            Event::Detail(Detail::AnswersAreChecked) if !self.answers_on_stderr => {
+                (self.live, self.answers_on_stderr, self.answers_at_finish) = (false, true, true);
+            }
             Event::Reasoning { .. } | Event::Detail(_) => {}
         }
     }
@@ -128,10 +131,6 @@ impl Plain {
     /// For a run whose stdout holds something else than the answer.
     pub fn on_stderr(self) -> Self {
         Self { live: false, answers_on_stderr: true, ..self }
-    }
-
-    pub fn answering_at_finish(self) -> Self {
-        Self { answers_at_finish: true, ..self.on_stderr() }
     }
 
     fn print_answer(&mut self, text: &str) {

@@ -68,7 +68,21 @@ pub const COMMANDS: &[SlashCommand] = &[
     command("sandbox", "what the jail can reach", "沙箱可以访问什么", Queued(|worker, _| worker.sandbox())),
     command("add-dir", "let the jail write another folder", "添加可写目录", AtOnce(App::add_dir))
         .with_argument(),
-    command("skills", "list the skills", "列出技能", Queued(|worker, _| worker.skills())),
+    command("skills", "list, find and install skills", "列出、查找和安装技能", Queued(Worker::skills))
+        .with_argument(),
+    command("learn", "audit the skills, and suggest more", "审查技能并给出建议", Queued(Worker::learn))
+        .with_argument(),
+    command("memory", "list, edit and delete notes", "查看、编辑和删除记忆", Queued(Worker::memory))
+        .with_argument(),
+    command("review", "have the last task reviewed", "审查上一个任务", Queued(Worker::review))
+        .with_argument(),
+    command(
+        "auto-mode-setup",
+        "work out rules for auto mode",
+        "生成自动模式规则",
+        Queued(Worker::set_up_auto_mode),
+    )
+    .with_argument(),
     command("jobs", "list and stop background jobs", "查看或停止后台任务", AtOnce(|app, _| app.jobs())),
     command("diff", "what the last task changed", "上一个任务的改动", Queued(Worker::diff)).with_argument(),
     command(
@@ -120,7 +134,7 @@ impl App {
             (None, None, Some(_)) => self.enqueue(&typed, move |worker| worker.shell(text[1..].trim())),
             (None, None, None) => {
                 let images = self.images.drain(..).filter(|(name, _)| text.contains(name)).collect();
-                let draft = Draft { text, images, files: Vec::new() };
+                let draft = Draft { text, images, ..Draft::default() };
                 match self.busy_since {
                     Some(_) => self.relay.inbox.add(draft),
                     None => self.enqueue(&typed, |worker| worker.task(draft)),
@@ -234,7 +248,7 @@ impl App {
 }
 
 impl Worker {
-    fn say(&self, english: &'static str, chinese: &'static str) {
+    pub fn say(&self, english: &'static str, chinese: &'static str) {
         self.relay.tell(move |app| app.note(app.appearance.say(english, chinese)));
     }
 
@@ -244,6 +258,10 @@ impl Worker {
         self.user_actions.clear();
         self.say("A new conversation, in the same jail.", "已开始新会话，沙箱不变。");
         Ok(())
+    }
+
+    fn review(&mut self, wish: &str) -> Result<()> {
+        self.session.review_request(wish, &mut self.relay)?.map_or(Ok(()), |request| self.task(request))
     }
 
     fn rename(&mut self, name: &str) -> Result<()> {

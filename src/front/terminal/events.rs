@@ -74,7 +74,10 @@ impl App {
                 self.note(&format!("{} {name}", appearance.say("attached", "已附加")))
             }
             Event::Detail(Detail::Granted(grant)) => self.note_grant(&grant),
-            Event::Start { .. } | Event::Reasoning { .. } | Event::Finish { .. } => {}
+            Event::Detail(Detail::AnswersAreChecked)
+            | Event::Start { .. }
+            | Event::Reasoning { .. }
+            | Event::Finish { .. } => {}
         }
     }
 }

@@ -6,6 +6,7 @@
 
 mod app;
 mod appearance;
+mod auto_mode_setup;
 mod call;
 mod commands;
 mod completion;
@@ -21,6 +22,7 @@ mod inbox;
 mod input_history;
 mod keys;
 mod markdown;
+mod memory;
 mod mode_switch;
 mod model_commands;
 mod model_questions;
@@ -29,6 +31,7 @@ mod questions;
 mod relay;
 mod reports;
 mod screen;
+mod skills;
 mod status;
 mod subagents;
 mod text;

@@ -14,7 +14,7 @@ use crate::config::Effect;
 const DESCRIPTION_LETTERS: usize = 160;
 
 impl App {
-    fn show_table(&mut self, rows: impl IntoIterator<Item = (String, String)>) {
+    pub fn show_table(&mut self, rows: impl IntoIterator<Item = (String, String)>) {
         let rows: Vec<_> =
             rows.into_iter().map(|(name, about)| (span(name, self.appearance.accent), about)).collect();
         let widest = rows.iter().map(|(name, _)| name.width()).max().unwrap_or(0).min(14);
@@ -142,26 +142,6 @@ impl Worker {
             app.note(
                 appearance
                     .say("For every rule: autohand sandbox policy", "查看全部规则：autohand sandbox policy"),
-            );
-        });
-        Ok(())
-    }
-
-    pub fn skills(&mut self) -> Result<()> {
-        let catalog = self.session.skills();
-        self.relay.tell(move |app| {
-            let appearance = app.appearance;
-            catalog.problems.iter().for_each(|problem| app.warn(problem));
-            app.show_table(catalog.all().map(|skill| {
-                let whose =
-                    if skill.is_own { "" } else { appearance.say("(someone else's) ", "（他人的）") };
-                (
-                    format!("${}", skill.name),
-                    format!("{whose}{}", start_of(&skill.manifest.description, DESCRIPTION_LETTERS)),
-                )
-            }));
-            app.note(
-                appearance.say("To install one: autohand skill add URL", "安装技能：autohand skill add URL"),
             );
         });
         Ok(())

@@ -8,6 +8,7 @@ use serde_json::json;
 
 use super::call::CallView;
 use super::completion::Completions;
+use super::memory::Note;
 use super::relay::Relay;
 use super::status::SessionStatus;
 use crate::agent::Task;
@@ -46,11 +47,16 @@ pub struct Worker {
     pub request_of_checkpoint: BTreeMap<u64, usize>,
     /// What the user did between tasks, which the model is told with the next task.
     pub user_actions: Vec<String>,
+    /// The next request names these too.
+    pub wanted_skills: BTreeSet<String>,
+    /// As `/memory` has listed them.
+    pub notes: Vec<Note>,
 }
 
 impl Worker {
     pub fn new(session: Session, relay: Relay) -> Self {
-        Self { session, relay, request_of_checkpoint: BTreeMap::new(), user_actions: Vec::new() }
+        let (request_of_checkpoint, user_actions, wanted_skills, notes) = Default::default();
+        Self { session, relay, request_of_checkpoint, user_actions, wanted_skills, notes }
     }
 
     /// Until the app leaves.
@@ -118,6 +124,7 @@ impl Worker {
 
     pub fn task(&mut self, draft: impl Into<Draft>) -> Result<()> {
         let mut task = self.session.task_from(draft.into(), &mut self.relay)?;
+        task.text.extend(std::mem::take(&mut self.wanted_skills).iter().map(|name| format!(" ${name}")));
         let inputs = Vec::from_iter(task.input.into_iter().chain(self.user_actions.drain(..)));
         task.input = (!inputs.is_empty()).then(|| inputs.join("\n"));
         self.recording(|session, relay| session.run(task, relay))
@@ -149,12 +156,12 @@ impl Worker {
 
     /// `/name`, where that is no built-in command.
     pub fn custom_command(&mut self, name: &str, arguments: &str) -> Result<()> {
-        let Some(request) = self.session.request_for(name, arguments, &mut self.relay) else {
+        let Some(request) = self.session.request_for(name, arguments, &mut self.relay)? else {
             bail!("there is no command /{name}; /help lists those there are");
         };
-        let shown = request.clone();
+        let shown = request.input.clone().unwrap_or_else(|| request.text.clone());
         self.relay.tell(move |app| app.note(&shown));
-        self.task(&*request)
+        self.task(request)
     }
 
     /// `!line`

@@ -40,6 +40,8 @@ const MAX_RESTARTS: u32 = 3;
 #[derive(Default)]
 pub struct Servers {
     servers: Vec<Server>,
+    /// What the user's own tools leave of [`MAX_TOOLS`].
+    max_tools: usize,
     /// By the name that the model and the rules know.
     tools: BTreeMap<String, OfferedTool>,
     /// `Some` while the servers run. It is the last field, since their connections must be dropped before
@@ -54,7 +56,7 @@ struct OfferedTool {
 }
 
 impl Servers {
-    pub fn new(settings: &McpSettings) -> Self {
+    pub fn new(settings: &McpSettings, custom_tools: usize) -> Self {
         let wanted = settings.servers.iter().filter(|(_, server)| settings.enabled && server.is_on());
         let mut servers = Vec::<Server>::new();
         for (written, its_settings) in wanted {
@@ -68,7 +70,7 @@ impl Servers {
             }
             servers.push(Server::new(name, its_settings.clone()));
         }
-        Self { servers, ..Self::default() }
+        Self { servers, max_tools: MAX_TOOLS - custom_tools, ..Self::default() }
     }
 
     /// Starts the servers concurrently, unless they are running. Returns notices for the user.
@@ -172,7 +174,7 @@ impl Servers {
         tools.sort_by_cached_key(|spec| !is_available(&full_name(spec)));
         let fitting = tools.into_iter().filter(|tool| tool.parameters.to_string().len() <= MAX_SCHEMA_BYTES);
         let mut taken = 0;
-        for mut spec in fitting.take(MAX_TOOLS - self.tools.len()) {
+        for mut spec in fitting.take(self.max_tools - self.tools.len()) {
             let mut name = full_name(&spec);
             if name.len() > MAX_NAME_BYTES || self.tools.contains_key(&name) {
                 name = format!(
@@ -186,7 +188,7 @@ impl Servers {
             taken += 1;
         }
         (taken < listed).then(|| {
-            format!("{} tools of the MCP server {owner} are left out: the limits are {MAX_TOOLS} tools in all, and 32 KiB of schema. permissions.availableTools can choose among them", listed - taken)
+            format!("{} tools of the MCP server {owner} are left out: the limits are {} tools in all, and 32 KiB of schema. permissions.availableTools can choose among them", listed - taken, self.max_tools)
         })
     }
 }

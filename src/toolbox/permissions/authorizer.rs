@@ -53,6 +53,10 @@ impl Authorizer {
         self.approver.has_messages()
     }
 
+    pub fn take_wanted_mode(&mut self) -> Option<Mode> {
+        clap::ValueEnum::from_str(&self.approver.take_wanted_mode()?, true).ok()
+    }
+
     /// For what only a person answers. The wait does not count toward the run's time limit.
     pub fn consult<T>(&mut self, stop: &Stop, ask: impl FnOnce(&mut dyn Approver) -> T) -> T {
         stop.off_the_clock(|| ask(self.approver.as_mut()))

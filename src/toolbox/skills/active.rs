@@ -1,5 +1,6 @@
 //! Skills in a session: what the model is told of them, and the restrictions that come with loading one.
 
+use std::collections::BTreeSet;
 use std::fmt::Write;
 use std::path::Path;
 
@@ -41,6 +42,8 @@ pub struct Skills {
     /// Those whose instructions the session has been given, the latest last.
     loaded: Vec<LoadedSkill>,
     unapplied: Vec<SkillRestriction>,
+    /// The names that the user has switched off for the session.
+    pub deactivated: BTreeSet<String>,
 }
 
 impl Skills {
@@ -51,6 +54,7 @@ impl Skills {
             &mut self.catalog,
             Catalog::discover(broker.spec().host(), SkillFiles(Some(broker))),
         );
+        self.deactivated.iter().for_each(|name| self.catalog.leave_out(name));
         self.active.clear();
         self.catalog.problems.iter().filter(|problem| !earlier.problems.contains(problem)).cloned().collect()
     }
@@ -156,6 +160,7 @@ impl Skills {
         if let Ok(content) = skill.content(SkillFiles(Some(broker))) {
             let loaded = LoadedSkill::new(skill, content, broker);
             let folder = loaded.folder_for_commands();
+            body = body.replace(&format!("${{CLAUDE_PLUGIN_ROOT}}/skills/{}", skill.folder_name()), &folder);
             FOLDER_PLACEHOLDERS.iter().for_each(|placeholder| body = body.replace(placeholder, &folder));
             let others =
                 loaded.files.iter().filter(|path| !path.eq_ignore_ascii_case(super::manifest::FILE_NAME));

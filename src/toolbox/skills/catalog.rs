@@ -12,6 +12,7 @@ use super::skill_dir::{Pin, Pins, SkillDir};
 use crate::base::files;
 use crate::base::host::Host;
 use crate::broker::managed_source;
+use crate::toolbox::plugins::Plugins;
 
 /// From the workspace's root.
 pub const PROJECT_SKILL_FOLDERS: [&str; 3] = [".agents/skills", ".claude/skills", ".autohand/skills"];
@@ -79,7 +80,11 @@ impl Catalog {
     pub fn discover(host: &Host, skill_files: SkillFiles<'_>) -> Self {
         let workspace = skill_files.0.map(|broker| &broker.spec().workspace().root);
         let (users, projects) = (user_skill_dir(host), workspace.map(|root| project_skill_dir(root)));
-        let mut catalog = Self::default();
+        let Plugins { enabled: plugins, problems } = Plugins::discover(host, skill_files.0);
+        let mut catalog = Self { problems, ..Self::default() };
+        let of_plugins = plugins
+            .iter()
+            .flat_map(|plugin| plugin.places("skills").into_iter().filter(|it| plugin.holds(it)));
         // A skill in a later folder replaces one of the same name in an earlier folder.
         let roots = [
             Some((host.home.join(".agents/skills"), true, None)),
@@ -90,7 +95,9 @@ impl Catalog {
             workspace.map(|root| (root.join(".claude/skills"), false, None)),
             projects.as_ref().map(|skill_dir| (skill_dir.skills(), true, Some(skill_dir))),
         ];
-        for (root, is_deep, skill_dir) in roots.into_iter().flatten() {
+        for (root, is_deep, skill_dir) in
+            of_plugins.map(|root| (root, true, None)).chain(roots.into_iter().flatten())
+        {
             if root.symlink_metadata().is_err() {
                 continue;
             }
@@ -195,6 +202,10 @@ impl Catalog {
 
     fn ok_or_note<T>(&mut self, result: Result<T>) -> Option<T> {
         result.map_err(|error| self.problems.push(format!("{error:#}"))).ok()
+    }
+
+    pub(super) fn leave_out(&mut self, name: &str) {
+        self.skills.remove(name);
     }
 
     pub fn all(&self) -> impl Iterator<Item = &Skill> {

@@ -1,10 +1,11 @@
-//! `--auto-skill`: the model looks at the project and drafts skills. Autohand writes the files, so a
+//! The model looks at the project and drafts skills. Autohand writes the files, so a
 //! draft is instructions alone and can ask for nothing.
 
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
+use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::bundle::{Bundle, BundleEntry};
@@ -18,7 +19,7 @@ cover. Name only commands and paths that you have seen. Change no file. Answer w
 {\"name\": \"lower-case-with-hyphens\", \"description\": \"what it is for and when to use it\", \"instructions\": \"Markdown\"}.";
 
 #[derive(Deserialize)]
-struct Draft {
+pub struct Draft {
     name: String,
     description: String,
     instructions: String,
@@ -26,20 +27,23 @@ struct Draft {
 
 /// Each draft in the model's answer, with its name.
 pub fn parse(answer: &str) -> Result<Vec<(String, Bundle)>> {
-    // Models put prose and code fences around what was asked for.
-    let list_at = |start: usize| {
-        serde_json::Deserializer::from_str(&answer[start..]).into_iter::<Vec<Draft>>().next()?.ok()
-    };
-    let drafts = answer
-        .match_indices('[')
-        .take(100)
-        .filter_map(|(start, _)| list_at(start))
-        .find(|drafts| !drafts.is_empty());
+    let drafts = json_in(answer, '[', |drafts: &Vec<Draft>| !drafts.is_empty());
     let drafts = drafts.context("the model's answer holds no list of skills")?;
     drafts.into_iter().take(MAX_DRAFTS).map(pack).collect()
 }
 
-fn pack(Draft { name, description, instructions }: Draft) -> Result<(String, Bundle)> {
+/// The first value that starts with `opening` and is wanted. Models put prose and code fences around what was asked for.
+pub fn json_in<T: DeserializeOwned>(
+    answer: &str,
+    opening: char,
+    is_wanted: impl Fn(&T) -> bool,
+) -> Option<T> {
+    let value_at =
+        |start: usize| serde_json::Deserializer::from_str(&answer[start..]).into_iter().next()?.ok();
+    answer.match_indices(opening).take(100).filter_map(|(start, _)| value_at(start)).find(is_wanted)
+}
+
+pub fn pack(Draft { name, description, instructions }: Draft) -> Result<(String, Bundle)> {
     let name = plain_name(&name);
     ensure!(
         !name.is_empty() && !instructions.trim().is_empty(),

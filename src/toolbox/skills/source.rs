@@ -15,6 +15,7 @@ use super::bundle::{self, Bundle, BundleEntry, SizeCounter};
 use super::manifest;
 use crate::base::host::Host;
 use crate::base::scrub::secret;
+use crate::base::stop::Stop;
 use crate::broker::guard::RUN_NOTHING;
 use crate::broker::store::RunFolder;
 use crate::tools::Capture;
@@ -88,6 +89,7 @@ pub struct Fetcher<'a> {
     program: PathBuf,
     host: &'a Host,
     scratch: RunFolder,
+    stop: Stop,
 }
 
 /// One commit of a repository.
@@ -119,6 +121,18 @@ impl Fetched<'_> {
         Ok(folders.into_iter().map(|folder| SkillSource { path: path(folder), ..source.clone() }).collect())
     }
 
+    /// The files below `source` whose paths are wanted.
+    pub fn files(&self, source: &SkillSource, is_wanted: impl Fn(&str) -> bool) -> Result<Bundle> {
+        let listing = self.list(source, "-l")?;
+        let is_kept = |line: &&[u8]| {
+            let parts =
+                str::from_utf8(line).ok().and_then(|line| line.trim_end_matches('\0').split_once('\t'));
+            parts.is_some_and(|(facts, path)| facts.starts_with("100") && is_wanted(path))
+        };
+        self.git
+            .read_tree(&Vec::from_iter(listing.split_inclusive(|byte| *byte == 0).filter(is_kept)).concat())
+    }
+
     fn list(&self, source: &SkillSource, option: &str) -> Result<Vec<u8>> {
         let listing =
             self.git.run(&["ls-tree", "-r", option, "-z", &format!("{}:{}", self.commit, source.path)], b"");
@@ -128,8 +142,8 @@ impl Fetched<'_> {
 
 impl<'a> Fetcher<'a> {
     /// Fetches the commit that the source names now.
-    pub fn fetch(program: &Path, host: &'a Host, source: &SkillSource) -> Result<Fetched<'a>> {
-        let git = Self::new(program, host, "sha1")?;
+    pub fn fetch(program: &Path, host: &'a Host, source: &SkillSource, stop: &Stop) -> Result<Fetched<'a>> {
+        let git = Self::new(program, host, "sha1", stop)?;
         let error = match git.fetch_commit(source) {
             Ok(commit) => return Ok(Fetched { git, commit }),
             Err(error) => error,
@@ -139,12 +153,13 @@ impl<'a> Fetcher<'a> {
         if refs.iter().position(|byte| *byte == b'\t') != Some(64) {
             return Err(error);
         }
-        let git = Self::new(program, host, "sha256")?;
+        let git = Self::new(program, host, "sha256", stop)?;
         Ok(Fetched { commit: git.fetch_commit(source)?, git })
     }
 
-    fn new(program: &Path, host: &'a Host, hash: &str) -> Result<Self> {
-        let git = Self { program: program.into(), host, scratch: RunFolder::create(host)? };
+    fn new(program: &Path, host: &'a Host, hash: &str, stop: &Stop) -> Result<Self> {
+        let git =
+            Self { program: program.into(), host, scratch: RunFolder::create(host)?, stop: stop.clone() };
         git.run(&["init", "--quiet", "--bare", "--template=", "--object-format", hash, "."], b"")?;
         Ok(git)
     }
@@ -261,6 +276,7 @@ impl<'a> Fetcher<'a> {
     }
 
     fn check_limits(&self, stdout: &File, started: Instant) -> Result<()> {
+        self.stop.check()?;
         let packs = self.scratch.path().join("objects/pack").read_dir().into_iter().flatten().flatten();
         let fetched: u64 = packs.filter_map(|pack| pack.metadata().ok()).map(|pack| pack.len()).sum();
         let printed = stdout.metadata()?.len();

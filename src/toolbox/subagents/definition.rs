@@ -3,18 +3,26 @@
 use std::num::NonZeroU32;
 use std::path::Path;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde_json::Value;
 
 use crate::config::Matcher;
 use crate::protocol::Tool;
 use crate::toolbox::front_matter::{self, is_yes, list, plain_text, with_plain_keys};
 use crate::toolbox::permissions::ToolLimits;
-use crate::toolbox::skills::plain_name;
+use crate::toolbox::skills::{SkillRestriction, plain_name};
 use crate::toolbox::tool_list;
 
-const KEYS: [&str; 7] =
-    ["name", "description", "tools", "disallowedtools", "maxturns", "readonly", "permissionmode"];
+const KEYS: [&str; 8] = [
+    "name",
+    "description",
+    "tools",
+    "allowedtools",
+    "disallowedtools",
+    "maxturns",
+    "readonly",
+    "permissionmode",
+];
 /// They come with `run_command`.
 const JOB_TOOLS: [Tool; 3] = [Tool::JobOutput, Tool::JobInput, Tool::JobStop];
 
@@ -32,15 +40,18 @@ pub struct Subagent {
     pub instructions: String,
     pub limits: ToolLimits,
     pub max_replies: Option<NonZeroU32>,
+    /// Whether it is told `AGENTS.md`, the memory and the skills.
+    pub knows_project: bool,
+    /// If it is someone else's.
+    pub restriction: Option<SkillRestriction>,
 }
 
 impl Subagent {
-    pub const REVIEWER: &str = "review";
-
-    pub(super) fn built_in() -> [Self; 3] {
+    /// `explore`, `review` and `general`.
+    pub fn built_in() -> [Self; 3] {
         [
             ("explore", "Searches and reads, to answer a question. It cannot write.", EXPLORE, true),
-            (Self::REVIEWER, "Looks for faults in a change. It cannot write.", REVIEW, true),
+            ("review", "Looks for faults in a change. It cannot write.", REVIEW, true),
             ("general", "Has your tools.", GENERAL, false),
         ]
         .map(|(name, description, instructions, is_read_only)| Self {
@@ -49,7 +60,23 @@ impl Subagent {
             instructions: instructions.into(),
             limits: ToolLimits { is_read_only, ..ToolLimits::default() },
             max_replies: None,
+            knows_project: true,
+            restriction: None,
         })
+    }
+
+    /// It can only ask the user, so that it reads nothing of the repository's.
+    pub fn interviewer() -> Self {
+        let [explorer, ..] = Self::built_in();
+        let only = Some(Vec::from_iter(Matcher::try_from(Tool::AskUser.to_string())));
+        let (name, instructions) = ("interview".into(), "Ask the user, and report as the task says.".into());
+        Self {
+            name,
+            instructions,
+            limits: ToolLimits { only, ..explorer.limits },
+            knows_project: false,
+            ..explorer
+        }
     }
 
     pub(super) fn parse(file: &Path, text: &str) -> Result<Self> {
@@ -66,7 +93,16 @@ impl Subagent {
         ensure!(!name.is_empty(), "its name has no letter or digit");
         ensure!(!instructions.trim().is_empty(), "it has no instructions");
 
-        let mut only = fields.get("tools").map(rules_in).transpose().context("tools")?;
+        let mut only =
+            fields.get("tools").or(fields.get("allowedtools")).map(rules_in).transpose().context("tools")?;
+        ensure!(only.as_ref().is_none_or(|only| !only.is_empty()), "`tools` names none that autohand has");
+        let denied = fields.get("disallowedtools").map(list).unwrap_or_default().join(",");
+        if let Some(name) = tool_list::unknown_in(&denied) {
+            bail!("disallowedTools: there is no tool named {name}");
+        }
+        let switch =
+            fields.get("readonly").filter(|it| !["false", "no"].contains(&&*plain_text(it).to_lowercase()));
+        ensure!(switch.is_none_or(is_yes), "readOnly must be true or false");
         let never = fields.get("disallowedtools").map(rules_in).transpose().context("disallowedTools")?;
         let has = |only: &[Matcher], tool: Tool| only.iter().any(|it| it.covers(tool.name()));
         if let Some(only) = only.as_mut().filter(|only| has(only, Tool::RunCommand)) {
@@ -74,10 +110,11 @@ impl Subagent {
         }
         let only_reads = |only: &Vec<Matcher>| {
             let is_writer = |tool: Tool| tool.writes() || matches!(tool, Tool::RunCommand | Tool::RunSkill);
-            let names_server = only.iter().any(|it| it.to_string().starts_with("mcp"));
-            !names_server && !Tool::ALL.into_iter().any(|tool| is_writer(tool) && has(only, tool))
+            let is_built_in = |it: &Matcher| Tool::ALL.iter().any(|tool| it.covers(tool.name()));
+            only.iter().all(is_built_in)
+                && !Tool::ALL.into_iter().any(|tool| is_writer(tool) && has(only, tool))
         };
-        let is_read_only = fields.get("readonly").is_some_and(is_yes)
+        let is_read_only = switch.is_some()
             || text_of("permissionmode").is_some_and(|mode| mode.eq_ignore_ascii_case("plan"))
             || only.as_ref().is_some_and(only_reads);
         let max_replies = text_of("maxturns").map(|count| count.parse()).transpose();
@@ -88,6 +125,8 @@ impl Subagent {
             instructions,
             limits: ToolLimits { is_read_only, only, never: never.unwrap_or_default() },
             max_replies: max_replies.ok().context("maxTurns must be a number above 0")?,
+            knows_project: true,
+            restriction: None,
         })
     }
 }
@@ -132,6 +171,9 @@ mod tests {
             ("disallowedTools: Bash(a; b)", "disallowedTools: Bash(a; b)"),
             ("tools: {write: false}", "expected a list"),
             ("maxTurns: many", "maxTurns"),
+            ("disallowedTools: WebSearch, Bsah", "no tool named Bsah"),
+            ("description: Use when: x\nreadOnly : 1", "true or false"),
+            ("allowed-tools: WebSearch", "names none"),
         ] {
             let error = Subagent::parse("a.md".as_ref(), &format!("---\n{front}\n---\nx")).unwrap_err();
             assert!(format!("{error:#}").contains(cause), "{error:#}");

@@ -9,9 +9,10 @@ pub use self::definition::Subagent;
 pub use self::parent::{Parent, ParentJob, ParentSide};
 use super::mcp::Servers;
 use super::permissions::{Action, Authorizer};
+use super::plugins::definitions;
 use super::{CallContext, Toolbox};
 use crate::protocol::{Tool, ToolError};
-use crate::tools::{Call, Delegate, ToolContext, definitions_in};
+use crate::tools::{Call, Delegate, ToolContext};
 
 const MAX_DESCRIPTION_CHARS: usize = 300;
 /// Once the listing is this long, further subagents are listed by name alone.
@@ -47,12 +48,10 @@ impl Toolbox {
     pub fn find_subagents(&mut self, folders: &[PathBuf], context: ToolContext<'_>) -> Vec<String> {
         let mut found = Subagents { all: Subagent::built_in().into(), problems: Vec::new() };
         let withheld = self.authorizer.permissions().withheld_from(Tool::ReadFile);
-        for (path, text) in
-            folders.iter().flat_map(|it| definitions_in(it, &["md", "json"], &withheld, context))
-        {
+        for (path, text, restriction) in definitions(folders, "agents", &["md", "json"], &withheld, context) {
             let is_new = |subagent: Subagent| match found.named(&subagent.name) {
                 Some(other) => Err(format!("there is already a subagent named {}", other.name)),
-                None => Ok(subagent),
+                None => Ok(Subagent { restriction, ..subagent }),
             };
             match text
                 .and_then(|text| Subagent::parse(&path, &text).map_err(|it| format!("{it:#}")))
@@ -83,11 +82,14 @@ impl Toolbox {
             return Err(ToolError::Failed("it is no delegation".into()));
         };
         self.approve(Action::Plain(Tool::Delegate), call)?;
-        match self.subagents.named(&agent) {
-            None => Err(ToolError::Failed(format!("there is no subagent named {agent:?}"))),
-            Some(_) if task.trim().is_empty() => Err(ToolError::Failed("`task` is empty".into())),
-            Some(subagent) => Ok((subagent.clone(), task)),
+        let Some(subagent) = self.subagents.named(&agent).cloned() else {
+            return Err(ToolError::Failed(format!("there is no subagent named {agent:?}")));
+        };
+        if task.trim().is_empty() {
+            return Err(ToolError::Failed("`task` is empty".into()));
         }
+        subagent.restriction.clone().map(|restriction| self.accept(restriction, call.context)).transpose()?;
+        Ok((subagent, task))
     }
 
     /// It allows nothing that this one does not, and leaves each approval to it.
@@ -98,11 +100,13 @@ impl Toolbox {
         let authorizer = Authorizer::new(permissions, Box::new(parent.clone()), false);
         Self {
             skills: self.skills.for_subagent(),
+            custom: self.custom.clone(),
             parent: Some((parent, servers_tools)),
             ..Self::new(
                 authorizer,
                 self.hooks.clone(),
                 Servers::default(),
+                self.recall.clone(),
                 self.secrets.clone(),
                 self.reporting,
             )

@@ -27,9 +27,10 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 pub use self::definitions::Definition;
 pub(super) use self::definitions::texts_in;
 pub use self::image::MAX_FILE_BYTES as MAX_IMAGE_BYTES;
-pub(super) use self::notes::add_note;
 pub use self::notes::list_notes;
+pub(super) use self::notes::{add_note, change_note};
 pub use self::patch::Patch;
+pub(super) use self::read::MAX_DOCUMENT_BYTES;
 pub use self::read::read_whole;
 pub use self::request::Operation;
 pub(super) use self::request::{FileAnswer, FileRequest, Shown};
@@ -92,6 +93,8 @@ fn perform(
         }
         Operation::ListTree { depth, glob } => walk::Walk::new(&path, glob.as_deref(), withheld)?.list(depth),
         Operation::AddNote { line } => add_note(&path, &line),
+        Operation::ChangeNote { old, new } => change_note(&path, &old, new.as_deref()),
+        Operation::ReadDocuments { names } => read::documents(&path, &names),
         Operation::ListNotes => Ok(list_notes(&path).join("\n")),
         Operation::ReadDefinitions { endings } => definitions::as_json(&path, &endings, &withheld),
         Operation::ListPaths => Ok(walk::Walk::new(&path, None, withheld)?.paths()),

@@ -7,6 +7,7 @@ use std::path::Path;
 use anyhow::{Context, ensure};
 
 use super::file::{self, MAX_WHOLE_BYTES};
+use super::save::save;
 use crate::base::text::split_bom;
 
 /// Appends, so that neither another session's note nor the user's edit is lost.
@@ -22,6 +23,17 @@ pub fn add_note(path: &Path, line: &str) -> anyhow::Result<String> {
     ensure!((old.len() + addition.len()) as u64 <= MAX_WHOLE_BYTES, "it is full; ask the user to shorten it");
     OpenOptions::new().append(true).create(true).open(path)?.write_all(addition.as_bytes())?;
     Ok(format!("Saved in {}", path.display()))
+}
+
+pub fn change_note(path: &Path, old: &str, new: Option<&str>) -> anyhow::Result<String> {
+    let bytes = file::load(path, MAX_WHOLE_BYTES)?;
+    let (bom, text) = split_bom(&bytes);
+    let mut lines = Vec::from_iter(file::lines(text).map(file::split_ending));
+    let place = lines.iter().position(|(line, _)| String::from_utf8_lossy(line) == old);
+    let place = place.context("that note is no longer there")?;
+    lines[place] = new.map_or_else(Default::default, |new| (new.as_bytes(), lines[place].1));
+    let pieces = lines.into_iter().flat_map(<[&[u8]; 2]>::from);
+    save(path, &Vec::from_iter([bom].into_iter().chain(pieces)).concat()).map(String::from)
 }
 
 pub fn list_notes(folder: &Path) -> Vec<String> {

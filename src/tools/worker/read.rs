@@ -9,6 +9,7 @@ use super::output::{MAX_ANSWER_BYTES, MAX_LINE_BYTES, shown_line};
 use crate::base::text::split_bom;
 
 const DEFAULT_LINES: usize = 2000;
+pub const MAX_DOCUMENT_BYTES: u64 = 1 << 20;
 
 /// Holds one line at a time, so the file can be of any size.
 pub fn numbered(path: &Path, offset: Option<usize>, limit: Option<NonZeroUsize>) -> anyhow::Result<String> {
@@ -49,4 +50,16 @@ pub fn numbered(path: &Path, offset: Option<usize>, limit: Option<NonZeroUsize>)
 pub fn read_whole(path: &Path) -> anyhow::Result<String> {
     let bytes = file::load(path, MAX_WHOLE_BYTES)?;
     Ok(String::from_utf8_lossy(split_bom(&bytes).1).into_owned())
+}
+
+pub fn documents(folder: &Path, names: &[String]) -> anyhow::Result<String> {
+    let read = |name: &String| {
+        let bytes = file::load_any(&folder.join(name), MAX_DOCUMENT_BYTES)?;
+        let text = encoding_rs::UTF_8.decode(&bytes).0;
+        file::require_text(text.as_bytes())?;
+        // A control character would take seven bytes of the answer.
+        anyhow::Ok(text.replace("\r\n", "\n").replace(|it: char| it.is_control() && it != '\n', " "))
+    };
+    let texts = names.iter().map(|name| read(name).map_err(|error| format!("{error:#}")));
+    Ok(serde_json::to_string(&Vec::from_iter(texts))?)
 }

@@ -51,6 +51,15 @@ pub enum Operation {
     AddNote {
         line: String,
     },
+    /// Replaces the first line that is `old`, or removes it.
+    ChangeNote {
+        old: String,
+        new: Option<String>,
+    },
+    /// The text of each of these files in the folder, or why it has none, as JSON.
+    ReadDocuments {
+        names: Vec<String>,
+    },
     /// The names of the notes in a folder, one a line.
     ListNotes,
     /// The files below a folder that have one of these endings, with their texts, as JSON.

@@ -1,5 +1,6 @@
 //! Records the tasks of one session.
 
+use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver};
@@ -11,6 +12,7 @@ use super::authorship::Saver;
 use super::change_list::ChangeList;
 use super::history::History;
 use super::journal::Lock;
+use super::patch::Style;
 use super::progress::{Waiting, WorkProgress};
 use super::prune::{self, Retention};
 use super::record::{Record, RecordKind, RecordState};
@@ -18,6 +20,7 @@ use super::scan::{self, EarlierSnapshot};
 use super::scope::{Scope, outermost};
 use super::selection::Selection;
 use super::tree::{LeftOut, Tree};
+use crate::base::host::Host;
 use crate::base::path_names::listed;
 use crate::base::resolve::ResolvedPath;
 use crate::base::stop::{Stop, Stopped};
@@ -219,6 +222,30 @@ impl Recorder {
         );
         self.ended.extend((record.before != record.after).then_some(record.number));
         Ok(())
+    }
+
+    /// The running task's changes so far, or else those of the last task that had some.
+    pub fn readable_changes(
+        &mut self,
+        host: &Host,
+        waiting: &mut Waiting<'_>,
+    ) -> Result<(Vec<File>, ChangeList)> {
+        self.await_checkpoint(waiting)?;
+        let running = self.running.as_ref().and_then(|task| match &task.checkpoint {
+            Checkpoint::Taken(taken) => Some(taken.record.number),
+            Checkpoint::Underway { .. } => None,
+        });
+        let (mut patches, mut list) = (Vec::new(), ChangeList::default());
+        if let Some(number) = running.or(self.ended.last().copied()) {
+            let changes = self.history.changes(Some(number), waiting)?;
+            list.add(&changes.difference.shown, &self.history.workspace);
+            patches = changes
+                .folders
+                .iter()
+                .map(|it| changes.write(host, it, Style::Readable))
+                .collect::<Result<_>>()?;
+        }
+        Ok((patches, list))
     }
 
     /// Of all the tasks that have ended.

@@ -10,6 +10,7 @@ mod patch_run;
 pub mod worktree;
 mod worktree_draft;
 
+use std::fs::File;
 use std::path::Path;
 
 use anyhow::{Result, bail};
@@ -18,6 +19,7 @@ pub use self::copy_dir::remove as remove_tree;
 pub use self::patch_output::{PatchOutput, checked_output, save};
 use self::patch_run::PatchRun;
 use super::checkpoint::{ChangeList, History, Recorder, Waiting};
+use crate::base::host::Host;
 use crate::base::stop::Stop;
 use crate::broker::{Broker, JailSpec, PathRule, Widening};
 use crate::protocol::Observer;
@@ -94,6 +96,20 @@ impl WorkArea {
             bail!("a run on a copy writes nothing but the copy")
         };
         recorder.cover(path, spec)
+    }
+
+    /// The latest task's changes as far as it has got: as patches for a reader, and as a list.
+    pub fn readable_changes(
+        &mut self,
+        host: &Host,
+        stop: &Stop,
+        output: &mut dyn Observer,
+    ) -> Result<(Vec<File>, ChangeList)> {
+        let waiting = &mut Waiting { stop: Some(stop), output };
+        match &mut self.0 {
+            Location::Workspace(recorder) => recorder.readable_changes(host, waiting),
+            Location::Copy(run) => run.readable_changes(waiting),
+        }
     }
 
     /// For listing, showing and taking back tasks between them. `None` where no checkpoints are taken.

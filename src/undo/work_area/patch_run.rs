@@ -124,6 +124,10 @@ impl PatchRun {
         Ok((Self { patch_output, copy, real: spec.clone(), originals }, confined))
     }
 
+    pub fn readable_changes(&self, waiting: &mut Waiting<'_>) -> Result<(Vec<File>, ChangeList)> {
+        self.copy.patch(Style::Readable, &self.real, waiting).map(|patch| (vec![patch.file], patch.changes))
+    }
+
     /// The task's copy steps aside, so that `jail` finds the other at the same paths.
     pub fn with_patched_original<T>(
         &self,

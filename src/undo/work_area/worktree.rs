@@ -4,7 +4,7 @@
 
 use std::ffi::OsStr;
 use std::hash::{BuildHasher, RandomState};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use autohand_sandbox::{Access, Source};
@@ -31,14 +31,19 @@ pub fn fresh_name() -> String {
     format!("autohand-{:06x}", RandomState::new().hash_one(()) >> 40)
 }
 
+pub fn folder_of(original: &Path, name: &str) -> PathBuf {
+    let mut folder = original.to_owned();
+    folder.as_mut_os_string().push(format!("-{}", name.replace('/', "-")));
+    folder
+}
+
 /// Makes the worktree, or finds the one that an earlier run made, and returns the jail for it.
 pub fn enter(name: &str, spec: &JailSpec, waiting: &mut Waiting<'_>) -> Result<JailSpec> {
     let original = spec.workspace().root.clone();
     let repository = spec.workspace().git_folders();
     let repository = repository
         .with_context(|| format!("--worktree needs a git repository, and {} is none", original.display()))?;
-    let mut folder = original.clone();
-    folder.as_mut_os_string().push(format!("-{}", name.replace('/', "-")));
+    let folder = folder_of(&original, name);
     let worktree = Workspace { root: folder.clone(), cwd: folder.clone() };
     let git_folder = || {
         let git =

@@ -6,6 +6,7 @@ use super::approve;
 use super::workspace::workspace_jail;
 use crate::base::host::Host;
 use crate::base::programs::TrustedPrograms;
+use crate::base::stop::Stop;
 use crate::broker::settings::SandboxFlags;
 use crate::broker::{Broker, Workspace};
 use crate::front::cli::stdio::{show, tell};
@@ -119,7 +120,7 @@ impl<'a> Installer<'a> {
         let git = TrustedPrograms::new(self.host, here.into_iter().collect())
             .find("git")
             .context("there is no git on PATH")?;
-        Fetcher::fetch(&git, self.host, source)
+        Fetcher::fetch(&git, self.host, source, &Stop::default())
     }
 
     fn fetch_and_install(&self, name: &str, source: SkillSource) -> Result<()> {

@@ -73,11 +73,6 @@ impl TaskArgs {
         self.task().is_none() && !wants_result && !self.json && !self.stdin && !self.work_area.takes_stdout()
     }
 
-    /// Whether what the model answers may be sent back to it.
-    pub(super) fn checks_answer(&self) -> bool {
-        self.verify.is_some() || self.output_schema.is_some()
-    }
-
     pub(super) fn task(&self) -> Option<&str> {
         self.task.as_deref().or(self.prompt.as_deref())
     }
@@ -111,6 +106,6 @@ impl TaskArgs {
 }
 
 /// An empty one, as from a variable that is not set, would pass.
-fn command_line(text: &str) -> Result<String, &'static str> {
+pub fn command_line(text: &str) -> Result<String, &'static str> {
     (!text.trim().is_empty()).then(|| text.into()).ok_or("expected a command")
 }

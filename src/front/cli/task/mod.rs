@@ -10,7 +10,7 @@ use std::io;
 
 use anyhow::Result;
 
-pub use self::args::TaskArgs;
+pub use self::args::{TaskArgs, command_line};
 use self::console::Console;
 use self::receipt::{Ending, Receipt};
 use super::exit_code::{BAD_USAGE, FAILED, UNVERIFIED};
@@ -32,7 +32,6 @@ pub fn run(args: &TaskArgs, host: &Host) -> u8 {
     let output: Box<dyn Output> = match Plain::new(&stop, !host.is_on("AUTOHAND_NO_BANNER")) {
         _ if args.json => Box::new(JsonLines::new(&stop)),
         plain if args.work_area.takes_stdout() => Box::new(plain.on_stderr()),
-        plain if args.checks_answer() => Box::new(plain.answering_at_finish()),
         plain => Box::new(plain),
     };
     let (mut secrets, mut receipt) = (Secrets::default(), Receipt::new(output));

@@ -34,9 +34,12 @@ pub fn run(spec: JailSpec, command: Vec<OsString>) -> Result<u8> {
 pub fn wrap(spec: JailSpec, command: Vec<OsString>, line: String) -> Result<u8> {
     let directory = spec.workspace().cwd.clone();
     let host_prompt = HostPrompt::default();
-    let broker = Broker::start_asking(spec, host_prompt.askers())?;
+    // An agent draws the whole screen, and would take an answer for a prompt. Its denials are told at the end.
+    let is_agent = matches!(spec.owner(), Owner::Agent(_));
+    let broker =
+        Broker::start_asking(spec, if is_agent { Default::default() } else { host_prompt.askers() })?;
     // No flag widens a skill's jail.
-    let masked = broker.masks_notice().filter(|_| *broker.spec().owner() == Owner::Session);
+    let masked = broker.masks_notice().filter(|_| broker.spec().owner().is_users());
     broker.take_notices().iter().chain(&masked).for_each(|notice| tell(notice));
     let hang_up = Some(SIGHUP).filter(|_| !autohand_sandbox::is_hang_up_ignored());
     let signals =
@@ -57,7 +60,7 @@ pub fn wrap(spec: JailSpec, command: Vec<OsString>, line: String) -> Result<u8> 
     let target = Arc::clone(&process);
     std::thread::spawn(move || pass_on(signals, &target));
 
-    let exit = wait_and_name_servers(&process, &broker);
+    let exit = if is_agent { process.wait(Duration::MAX) } else { wait_and_name_servers(&process, &broker) };
     // Once every process is gone, the streams end and the relays with them.
     let notices = broker.close_after(Some(id));
     let has_swallowed_ctrl_c = connected.is_some_and(|connected| connected.has_swallowed_ctrl_c());

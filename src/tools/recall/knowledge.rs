@@ -1,0 +1,213 @@
+//! Knowledge bases: folders of text that the user has named.
+//!
+//! The host only lists a folder's names and times. Each file is read by a read-only jail with the settings of the
+//! project around it, so what a task there could not read is not indexed, and is not shown.
+
+use std::io::{ErrorKind, Write};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use rayon::prelude::*;
+use serde::{Deserialize, Serialize};
+
+use super::collection::{Documents, Listed};
+use super::text::Layout;
+use crate::base::build_folders;
+use crate::base::files::FileStamp;
+use crate::base::host::Host;
+use crate::base::stop::Stop;
+use crate::broker::settings::SandboxFlags;
+use crate::broker::{Broker, Narrowing, Workspace, refuse_if_dangerous};
+use crate::config::trust;
+use crate::protocol::ToolError;
+use crate::tools::worker::{self, MAX_DOCUMENT_BYTES};
+use crate::tools::{Files, Operation, SessionJail};
+
+pub(super) const FOLDER: &str = "knowledge";
+const VERSION: u32 = 1;
+const ENDINGS: [&str; 8] = ["md", "markdown", "mdx", "txt", "text", "rst", "adoc", "org"];
+const MAX_NAME_CHARS: usize = 64;
+const MAX_FILES: usize = 200_000;
+const MAX_DEPTH: usize = 64;
+const READ_TIME: Duration = Duration::from_secs(120);
+
+#[derive(Serialize, Deserialize)]
+pub struct KnowledgeBase {
+    version: u32,
+    #[serde(skip)]
+    pub name: String,
+    pub folder: PathBuf,
+}
+
+impl KnowledgeBase {
+    /// Naming the same folder again is no error.
+    pub fn add(name: &str, folder: &Path, host: &Host) -> Result<Self> {
+        let file = Self::file_of(name, host)?;
+        let folder = folder.canonicalize().with_context(|| format!("cannot use {}", folder.display()))?;
+        ensure!(folder.is_dir(), "{} is not a folder", folder.display());
+        refuse_if_dangerous(&folder, "a knowledge base", host)?;
+        if file.exists() {
+            let old = Self::read(&file)?;
+            ensure!(old.folder == folder, "{name} is {} already; remove it first", old.folder.display());
+            return Ok(old);
+        }
+        let base = Self { version: VERSION, name: name.to_lowercase(), folder };
+        let mut draft = tempfile::NamedTempFile::new_in(host.private_folder(FOLDER)?)?;
+        writeln!(draft, "{}", serde_json::to_string(&base)?)?;
+        draft.persist(file)?;
+        Ok(base)
+    }
+
+    pub fn named(name: &str, host: &Host) -> Result<Self> {
+        let file = Self::file_of(name, host)?;
+        ensure!(file.exists(), "there is no knowledge base named {name}; `autohand kb list` lists them");
+        Self::read(&file)
+    }
+
+    pub fn all(host: &Host) -> Vec<Result<Self>> {
+        let files = crate::base::wildcard::expand(&host.autohand_home, &format!("{FOLDER}/*.json"));
+        files.iter().map(|file| Self::read(file)).collect()
+    }
+
+    /// The folder itself stays.
+    pub fn remove(name: &str, host: &Host) -> Result<()> {
+        let file = Self::file_of(name, host)?;
+        ensure!(file.exists(), "there is no knowledge base named {name}");
+        for file in ["index-journal", "index", "json"].map(|ending| file.with_extension(ending)) {
+            match std::fs::remove_file(&file) {
+                Err(error) if error.kind() != ErrorKind::NotFound => {
+                    return Err(error).with_context(|| format!("cannot remove {}", file.display()));
+                }
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn index_file(&self, host: &Host) -> PathBuf {
+        host.autohand_home.join(FOLDER).join(format!("{}.index", self.name))
+    }
+
+    fn file_of(name: &str, host: &Host) -> Result<PathBuf> {
+        let is_plain = name.chars().all(|letter| letter.is_alphanumeric() || "-_".contains(letter));
+        ensure!(
+            is_plain && (1..=MAX_NAME_CHARS).contains(&name.chars().count()),
+            "a name has up to {MAX_NAME_CHARS} letters, digits, `-` and `_`"
+        );
+        Ok(host.autohand_home.join(FOLDER).join(format!("{}.json", name.to_lowercase())))
+    }
+
+    fn read(file: &Path) -> Result<Self> {
+        let read = || {
+            let base: Self = serde_json::from_str(&worker::read_whole(file)?)?;
+            ensure!(
+                base.version == VERSION,
+                "it has format version {}, which needs a newer autohand",
+                base.version
+            );
+            Ok(Self { name: file.file_stem().unwrap_or_default().to_string_lossy().into(), ..base })
+        };
+        read().with_context(|| format!("cannot use {}", file.display()))
+    }
+}
+
+pub(super) struct Folder<'a> {
+    path: &'a Path,
+    jail: SessionJail,
+    /// Until it is taken.
+    listed: Option<Vec<Listed>>,
+}
+
+impl<'a> Folder<'a> {
+    /// Of `flags`, only the config file and the backend count.
+    pub fn open(path: &'a Path, host: &Host, flags: &SandboxFlags, stop: &Stop) -> Result<Self> {
+        // A jail of the project around it may have put a link there.
+        let real = path.canonicalize().with_context(|| format!("cannot use {}", path.display()))?;
+        ensure!(real == path, "{} leads elsewhere now", path.display());
+        let flags = SandboxFlags {
+            path: Some(Workspace::root_around(path, host).into()),
+            config: flags.config.clone(),
+            sandbox_backend: flags.sandbox_backend,
+            ..SandboxFlags::default()
+        };
+        let start = || {
+            let workspace = Workspace::resolve(&flags, host)?;
+            let spec =
+                trust::settings(host, &workspace, &flags)?.0.jail(host.clone(), workspace.clone(), &flags)?;
+            let bare = [Narrowing::NoGrants, Narrowing::NoProfiles, Narrowing::OnlyDomains(Vec::new())];
+            let broker = Broker::start(
+                spec.narrow([Narrowing::Enforced, Narrowing::ReadOnly].into_iter().chain(bare))?,
+            )?;
+            anyhow::Ok(SessionJail { broker, workspace, stop: stop.clone(), time_limit: READ_TIME })
+        };
+        let (jail, listed) = std::thread::scope(|threads| {
+            let listing = std::thread::Builder::new().spawn_scoped(threads, || list(path))?;
+            anyhow::Ok((start()?, listing.join().ok().context("cannot list the folder")??))
+        })?;
+        Ok(Self { path, jail, listed: Some(listed) })
+    }
+}
+
+impl Documents for Folder<'_> {
+    const LAYOUT: Layout = Layout::Prose;
+
+    fn list(&mut self) -> Result<Vec<Listed>> {
+        self.listed.take().map_or_else(|| list(self.path), Ok)
+    }
+
+    fn read(&mut self, names: &[&str]) -> Result<Vec<Result<String, String>>> {
+        let operation = Operation::ReadDocuments { names: names.iter().map(ToString::to_string).collect() };
+        let answer = Files(self.jail.context()).request(self.path, operation, Vec::new(), None);
+        Ok(serde_json::from_str(&answer.map_err(ToolError::into_error)?.output)?)
+    }
+
+    fn path_of(&self, name: &str) -> PathBuf {
+        self.path.join(name)
+    }
+}
+
+fn list(top: &Path) -> Result<Vec<Listed>> {
+    top.read_dir().with_context(|| format!("cannot list {}", top.display()))?;
+    let (mut all, mut folders) = (Vec::new(), vec![String::new()]);
+    for _ in 0..MAX_DEPTH {
+        let (files, below): (Vec<_>, Vec<_>) =
+            folders.par_iter().map(|folder| entries_of(top, folder)).unzip();
+        all.extend(files.into_iter().flatten());
+        folders = below.concat();
+        ensure!(
+            all.len() + folders.len() <= MAX_FILES,
+            "{} has more than {MAX_FILES} documents",
+            top.display()
+        );
+    }
+    Ok(all)
+}
+
+/// The documents and the folders in `folder`, which is empty or ends in a slash. No link is followed.
+fn entries_of(top: &Path, folder: &str) -> (Vec<Listed>, Vec<String>) {
+    let (mut files, mut folders) = (Vec::new(), Vec::new());
+    for entry in top.join(folder).read_dir().into_iter().flatten().flatten() {
+        let (Ok(name), Ok(kind)) = (entry.file_name().into_string(), entry.file_type()) else { continue };
+        let is_text = name
+            .rsplit_once('.')
+            .is_some_and(|(_, own)| ENDINGS.iter().any(|it| own.eq_ignore_ascii_case(it)));
+        if name.starts_with('.') {
+            continue;
+        }
+        if kind.is_dir() && !build_folders::ALWAYS.contains(&&*name) {
+            folders.push(format!("{folder}{name}/"));
+        } else if kind.is_file()
+            && is_text
+            && let Ok(metadata) = entry.metadata()
+        {
+            let stamp = FileStamp::from(&metadata).if_settled().map(|stamp| stamp.number());
+            files.push(Listed {
+                name: format!("{folder}{name}"),
+                stamp,
+                bytes: metadata.len().min(MAX_DOCUMENT_BYTES),
+            });
+        }
+    }
+    (files, folders)
+}
