@@ -153,3 +153,9 @@ pub trait Observer {
         self.observe(Event::Notice { message: message.into() });
     }
 }
+
+pub struct Discard;
+
+impl Observer for Discard {
+    fn observe(&mut self, _: Event) {}
+}

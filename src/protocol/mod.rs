@@ -13,7 +13,7 @@ pub use self::approval::{
     Answer, ApprovalRequest, Approver, Draft, GrantAnswer, GrantQuestion, Nobody, PlanAnswer, SkillAnswer,
     SkillQuestion, UserQuestion,
 };
-pub use self::event::{CheckRun, Detail, Event, FinishReason, Observer};
+pub use self::event::{CheckRun, Detail, Discard, Event, FinishReason, Observer};
 pub use self::grant::SessionGrant;
 pub use self::image::{Image, ImageFormat};
 pub use self::job::JobView;

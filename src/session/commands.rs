@@ -6,7 +6,7 @@ use std::path::Path;
 use anyhow::Result;
 
 use super::Session;
-use crate::protocol::{Draft, Observer, Tool, ToolError};
+use crate::protocol::{Discard, Draft, Observer, Tool, ToolError};
 use crate::toolbox::plugins::definitions;
 use crate::toolbox::skills::SkillRestriction;
 
@@ -85,6 +85,12 @@ impl Session {
             }
         });
         commands
+    }
+
+    /// Many people have a `/review` or a `/learn` of their own, which then replaces the built-in one.
+    pub fn has_command(&self, name: &str) -> bool {
+        self.custom_commands(&mut Discard).iter().any(|command| command.name == name)
+            || self.skills().find(name).is_some()
     }
 
     /// The request that `/name arguments` stands for, if that is a custom command or a skill.

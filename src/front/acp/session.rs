@@ -231,7 +231,9 @@ impl Worker {
                 return session.compact(updates).map(drop);
             }
             let request = match &*name.to_lowercase() {
-                REVIEW => session.review_request(arguments.trim(), updates)?,
+                REVIEW if !session.has_command(REVIEW) => {
+                    session.review_request(arguments.trim(), updates)?
+                }
                 name => session
                     .request_for(name, arguments.trim(), updates)?
                     .or_else(|| Some((&*draft.text).into())),

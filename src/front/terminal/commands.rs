@@ -261,6 +261,9 @@ impl Worker {
     }
 
     fn review(&mut self, wish: &str) -> Result<()> {
+        if self.session.has_command("review") {
+            return self.custom_command("review", wish);
+        }
         self.session.review_request(wish, &mut self.relay)?.map_or(Ok(()), |request| self.task(request))
     }
 

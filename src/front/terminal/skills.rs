@@ -66,6 +66,7 @@ impl Worker {
 
     pub fn learn(&mut self, how: &str) -> Result<()> {
         match &*how.to_lowercase() {
+            _ if self.session.has_command("learn") => self.custom_command("learn", how),
             "" => self.advise(QUICK),
             "deep" => self.advise(DEEP),
             "update" => self.task(UPDATE),

@@ -14,7 +14,7 @@ use super::status::SessionStatus;
 use crate::agent::Task;
 use crate::base::stop::Stopped;
 use crate::config::{Setting, trust};
-use crate::protocol::{Draft, Event, Observer, Tool};
+use crate::protocol::{Discard, Draft, Observer, Tool};
 use crate::session::{ConversationChoice, Session};
 
 /// The request that is sent in the user's name when they choose to retry.
@@ -103,10 +103,6 @@ impl Worker {
     }
 
     fn index(&mut self, folder: &str) {
-        struct Discard;
-        impl Observer for Discard {
-            fn observe(&mut self, _: Event) {}
-        }
         let (commands, skills) = (self.session.custom_commands(&mut Discard), self.session.skills());
         let mut paths = self.session.paths(".").unwrap_or_default();
         if paths.iter().any(|path| path == folder) {
