@@ -87,13 +87,17 @@ def command(bench: Bench) -> Iterator[Figure]:
     return commands_in(bench, "command", bench.source_tree(SMALL * bench.scale))
 
 
-def submodules_command(bench: Bench) -> Iterator[Figure]:
+def with_submodules(bench: Bench) -> Path:
     def add_submodules(project: Path) -> None:
         library = shlex.quote(str(bench.source_tree(SMALL)))
         add = f"git -c protocol.file.allow=always submodule -q add {library} vendor/$n"
         bench.shell(f"git init -q && for n in $(seq {50 * bench.scale}); do {add}; done", project)
 
-    return commands_in(bench, "submodules-command", bench.project(f"submodules-{bench.scale}", add_submodules))
+    return bench.project(f"submodules-{bench.scale}", add_submodules)
+
+
+def submodules_command(bench: Bench) -> Iterator[Figure]:
+    return commands_in(bench, "submodules-command", with_submodules(bench))
 
 
 def large_command(bench: Bench) -> Iterator[Figure]:

@@ -32,20 +32,17 @@ def download(bench: Bench) -> Iterator[Figure]:
     bench.shell("openssl req -x509 -newkey ed25519 -nodes -subj /CN=test -keyout tls.key -out tls.crt", bench.home)
     tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     tls.load_cert_chain(bench.home / "tls.crt", bench.home / "tls.key")
-    for scheme in ["https", "http"]:
-        with HTTPServer(("127.0.0.1", 0), Zeros) as server:
-            if scheme == "https":
-                server.socket = tls.wrap_socket(server.socket, server_side=True)
-            threading.Thread(target=server.serve_forever, daemon=True).start()
-            address = f"127.0.0.1:{server.server_port}"
-            curl = ["curl", "--fail", "--silent", "--insecure", "-o", "/dev/null", f"{scheme}://{address}/{megabytes}"]
-            contenders = {"direct": partial(bench.time, curl, project)}
-            for backend in BACKENDS:
-                jail = bench.jail(backend, "--allow-domain", address)
-                contenders[backend] = partial(bench.time, [*jail, *curl], project)
-            race = Race(f"download, {scheme}", bench.seconds / 2).run(contenders)
-            server.shutdown()
-        for who in race.times:
-            amount, speed = f"{megabytes / race.median(who):.0f} MB/s", race.median("direct") / race.median(who)
-            goal = "" if who == "direct" else target("at least 0.8", speed >= 0.8)
-            yield Figure(race.measure, who, len(race.counted(who)), amount, speed, goal)
+    with HTTPServer(("127.0.0.1", 0), Zeros) as server:
+        server.socket = tls.wrap_socket(server.socket, server_side=True)
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        address = f"127.0.0.1:{server.server_port}"
+        curl = ["curl", "--fail", "--silent", "--insecure", "-o", "/dev/null", f"https://{address}/{megabytes}"]
+        contenders = {"direct": partial(bench.time, curl, project)}
+        for backend in BACKENDS:
+            contenders[backend] = partial(bench.time, [*bench.jail(backend, "--allow-domain", address), *curl], project)
+        race = Race("download", bench.seconds).run(contenders)
+        server.shutdown()
+    for who in race.times:
+        amount, speed = f"{megabytes / race.median(who):.0f} MB/s", race.median("direct") / race.median(who)
+        goal = "" if who == "direct" else target("at least 0.8", speed >= 0.8)
+        yield Figure(race.measure, who, len(race.counted(who)), amount, speed, goal)

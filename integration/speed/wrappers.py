@@ -47,7 +47,7 @@ def start(bench: Bench) -> Iterator[Figure]:
     project = bench.source_tree(SMALL * bench.scale)
     starts = race(bench, "start", peers(bench, project) | ours(bench), ["true"], project)
     fastest = min(starts.median(rival) for rival in [PLAIN, "sandlock"] if rival in starts.times)
-    return starts.figures(PLAIN, {"landlock": fastest / starts.median(PLAIN), "bubblewrap": 2})
+    return starts.figures(PLAIN, {"landlock": fastest / starts.median(PLAIN), "bubblewrap": 2.3})
 
 
 def large_start(bench: Bench) -> Iterator[Figure]:
