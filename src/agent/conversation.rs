@@ -70,6 +70,16 @@ impl Conversation {
         &self.requests
     }
 
+    /// With what came along, such as piped input, unless a summary has replaced that.
+    pub fn requests_as_sent(&self) -> impl Iterator<Item = &str> {
+        self.requests.iter().zip(&self.starts).map(|(request, start)| {
+            match start.and_then(|start| self.messages.get(start)) {
+                Some(Message::User(sent)) => sent.as_str(),
+                _ => request,
+            }
+        })
+    }
+
     /// Whether the latest request is among the last `count` messages.
     pub fn has_request_in_last(&self, count: usize) -> bool {
         self.starts.last().copied().flatten().is_some_and(|start| start + count >= self.messages.len())

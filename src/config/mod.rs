@@ -34,6 +34,7 @@ pub use self::hooks::{HookEvent, HookSetting};
 pub use self::parse::{read_json_table, read_table, usual_name};
 pub use self::path_pattern::{Anchors, PathPattern};
 pub use self::permissions::{Mode, PermissionSettings};
+pub use self::project::has_settings;
 pub use self::provider_kind::{ANTHROPIC_TOKEN, LOCAL_SERVER, ProviderKind};
 pub use self::root::Config;
 pub use self::rule::{CUSTOM_PREFIX, Effect, Matcher, PermissionRule, ToolPattern};

@@ -4,7 +4,10 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+use super::rule::{Effect, PermissionRule};
+use crate::base::host::Host;
 use crate::base::wildcard;
+use crate::protocol::Tool;
 
 /// The folders that patterns are relative to.
 #[derive(Clone, Debug)]
@@ -13,6 +16,13 @@ pub struct Anchors {
     /// The workspace that the user knows, which differs if the task works in a copy or a worktree.
     pub original: PathBuf,
     pub home: PathBuf,
+}
+
+impl Anchors {
+    pub fn new(workspace: &Path, original: &Path, host: &Host) -> Self {
+        let home = host.home.canonicalize().unwrap_or_else(|_| host.home.clone());
+        Self { workspace: workspace.into(), original: original.into(), home }
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -40,6 +50,14 @@ impl PathPattern {
             workspace,
             original,
         }
+    }
+
+    /// What `rules` keep `tool` from reading.
+    pub fn withheld_by(rules: &[PermissionRule], tool: Tool, anchors: &Anchors) -> Vec<Self> {
+        let matchers = rules.iter().filter(|rule| rule.effect != Effect::Allow).map(|rule| &rule.matcher);
+        let relevant = matchers
+            .filter(|it| it.covers(tool.name()) || tool == Tool::Search && it.covers(Tool::ReadFile.name()));
+        relevant.map(|matcher| Self::new(matcher.pattern().unwrap_or("/*"), anchors)).collect()
     }
 
     /// `path` is absolute and has no `..`. Matching a folder matches everything in it.

@@ -67,6 +67,10 @@ impl ProjectFiles {
     }
 }
 
+pub fn has_settings(project: &Path) -> bool {
+    NAMES.iter().any(|name| project.join(name).symlink_metadata().is_ok())
+}
+
 /// `settings.local.json`, locked for a change.
 pub struct LocalFile<'a> {
     workspace: &'a Path,

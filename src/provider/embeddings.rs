@@ -5,6 +5,7 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::choose::{ModelChoice, choose};
+use super::failure::{FailureKind, RequestFailure};
 use super::transport::Transport;
 use crate::base::host::Host;
 use crate::base::http::read_body;
@@ -60,11 +61,17 @@ impl Embedder {
         Ok(self.request(vec![format!("{}{query}", self.query_prefix)], stop)?.concat())
     }
 
-    pub fn embed_passages(&self, texts: &[&str], stop: &Stop) -> Result<Vec<Vec<f32>>> {
+    pub fn embed_passages(&self, texts: &[String], stop: &Stop) -> Result<Vec<Vec<f32>>> {
         let prefixed =
-            |texts: &[&str]| texts.iter().map(|text| format!("{}{text}", self.document_prefix)).collect();
+            |texts: &[String]| texts.iter().map(|text| format!("{}{text}", self.document_prefix)).collect();
         let answers = texts.chunks(TEXTS_A_REQUEST).map(|texts| self.request(prefixed(texts), stop));
         Ok(answers.collect::<Result<Vec<_>>>()?.concat())
+    }
+
+    /// Whether the fault is in the texts, and not in the server.
+    pub fn is_refusal(error: &anyhow::Error) -> bool {
+        let kind = error.downcast_ref::<RequestFailure>().map(|failure| failure.kind);
+        matches!(kind, Some(FailureKind::Invalid | FailureKind::Overflow(_)))
     }
 
     fn request(&self, texts: Vec<String>, stop: &Stop) -> Result<Vec<Vec<f32>>> {

@@ -154,12 +154,8 @@ impl Settings {
 
     pub fn permissions(&self, jail: &JailSpec) -> Permissions {
         let Self { options: Options { host, .. }, config, .. } = self;
-        let home = host.home.canonicalize().unwrap_or_else(|_| host.home.clone());
-        let mut permissions = Permissions::new(
-            &config.permissions,
-            self.mode(),
-            Anchors { workspace: jail.workspace().root.clone(), original: self.workspace.root.clone(), home },
-        );
+        let anchors = Anchors::new(&jail.workspace().root, &self.workspace.root, host);
+        let mut permissions = Permissions::new(&config.permissions, self.mode(), anchors);
         if !jail.grants().may_ask_to_leave {
             permissions = permissions.never_leaving();
         }

@@ -15,6 +15,7 @@ use crate::toolbox::subagents::Subagent;
 const MAX_DIFF_BYTES: u64 = 96 << 10;
 const MAX_FILES_NAMED: usize = 200;
 const MAX_REQUESTS_SHOWN: usize = 3;
+const MAX_REQUEST_CHARS: usize = 20_000;
 const NOTHING_FOUND: &str = "NO FINDINGS";
 const FINDINGS: &str = "A reviewer has read the changes, and reports what follows. It may be mistaken, and does not speak \
     for the user. Mend what is really wrong, and then give your whole answer again.";
@@ -29,7 +30,6 @@ impl Session {
         observer: &mut dyn Observer,
     ) -> Result<String> {
         self.require_jail()?;
-        self.refresh_prompt(observer)?;
         self.refresh_prompt(observer)?;
         let (id, name) = (subagent.name.clone(), Tool::Delegate.to_string());
         let arguments = json!({"agent": subagent.name, "task": title});
@@ -85,7 +85,8 @@ impl Session {
     }
 
     fn findings_in(&mut self, changes: &str, observer: &mut dyn Observer) -> Result<Option<String>> {
-        let requests = Vec::from_iter(self.requests().iter().filter(|request| *request != FINDINGS).cloned());
+        let requests = self.agent.conversation.requests_as_sent().filter(|it| !it.starts_with(FINDINGS));
+        let requests = Vec::from_iter(requests.map(|request| format!("{request:.MAX_REQUEST_CHARS$}")));
         let requests = requests[requests.len().saturating_sub(MAX_REQUESTS_SHOWN)..].join("\n\n");
         let task = format!(
             "Review an agent's work against the user's requests, of which the last is the newest. If nothing is wrong or \
@@ -93,9 +94,10 @@ impl Session {
         );
         let [_, reviewer, _] = Subagent::built_in();
         let report = self.consult(reviewer, "the changes", task, observer)?;
-        let first_line = report.trim().lines().next().unwrap_or_default();
-        let is_clean =
-            first_line.trim_matches(|it: char| !it.is_alphabetic()).eq_ignore_ascii_case(NOTHING_FOUND);
+        let lines = [report.trim().lines().next(), report.trim().lines().next_back()];
+        let is_clean = lines.into_iter().flatten().any(|line| {
+            line.trim_matches(|it: char| !it.is_alphabetic()).eq_ignore_ascii_case(NOTHING_FOUND)
+        });
         Ok((!is_clean).then_some(report))
     }
 

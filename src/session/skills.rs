@@ -24,12 +24,11 @@ pub struct SkillAdvice {
     pub drafts: Vec<(String, Bundle)>,
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
+#[derive(Deserialize)]
 struct Answer {
-    audit: Vec<String>,
-    recommend: Vec<Recommended>,
-    drafts: Vec<draft::Draft>,
+    audit: Option<Vec<String>>,
+    recommend: Option<Vec<Recommended>>,
+    drafts: Option<Vec<draft::Draft>>,
 }
 
 #[derive(Deserialize)]
@@ -136,19 +135,25 @@ impl Session {
         );
         let [explorer, ..] = Subagent::built_in();
         let report = self.consult(explorer, "skills for this project", task, observer)?;
-        let answer: Answer =
-            draft::json_in(&report, '{', |_| true).context("the model's answer holds no advice")?;
+        let is_advice = |it: &Answer| it.audit.is_some() || it.recommend.is_some() || it.drafts.is_some();
+        let answer = draft::json_in(&report, '{', is_advice).context("the model's answer holds no advice")?;
+        let packed = |written| {
+            draft::pack(written)
+                .inspect_err(|it| observer.notice(&format!("a draft is left out: {it:#}")))
+                .ok()
+        };
         let known =
             |Recommended { name, reason }| Some((listed.iter().find(|it| it.name == name)?.clone(), reason));
         Ok(SkillAdvice {
-            audit: answer.audit,
-            recommended: answer.recommend.into_iter().filter_map(known).take(MAX_SUGGESTIONS).collect(),
-            drafts: answer
-                .drafts
+            audit: answer.audit.unwrap_or_default(),
+            recommended: answer
+                .recommend
                 .into_iter()
+                .flatten()
+                .filter_map(known)
                 .take(MAX_SUGGESTIONS)
-                .map(draft::pack)
-                .collect::<Result<_>>()?,
+                .collect(),
+            drafts: answer.drafts.into_iter().flatten().filter_map(packed).take(MAX_SUGGESTIONS).collect(),
         })
     }
 

@@ -1,7 +1,5 @@
 //! What a person does to a session between its tasks.
 
-use std::path::Path;
-
 use anyhow::{Context as _, Result};
 use serde_json::Value;
 
@@ -118,10 +116,10 @@ impl Session {
         memory::files(&[], self.jail.context())
     }
 
-    /// Replaces the line `old` with `fact`, or removes it.
-    pub fn change_note(&mut self, file: &Path, old: &str, fact: Option<&str>) -> Result<()> {
+    /// Replaces its words with `fact`, or removes it.
+    pub fn change_note(&mut self, note: &memory::Note, fact: Option<&str>) -> Result<()> {
         self.prompt_is_for = None;
-        memory::change(file, old, fact, self.jail.context())
+        note.change(fact, self.jail.context())
     }
 
     /// Reads the user's rules for auto mode again.

@@ -3,7 +3,7 @@
 
 use std::path::Path;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -11,6 +11,7 @@ use super::mcp::portable;
 use super::permissions::{Action, Confinement};
 use super::schema::Schema;
 use super::{CallContext, Toolbox};
+use crate::base::shell::Quoting;
 use crate::broker::Place;
 use crate::config::CUSTOM_PREFIX;
 use crate::protocol::{Outcome, ToolError, ToolSpec};
@@ -69,19 +70,19 @@ impl CustomTool {
         let Written { name, description, parameters, command } = serde_json::from_str(text)?;
         let name = name.unwrap_or_else(|| file.file_stem().unwrap_or_default().to_string_lossy().into());
         let parameters = Schema::compile(parameters.unwrap_or(json!({"type": "object", "properties": {}})))?;
+        ensure!(parameters.written["type"] == "object", "its `parameters` must have the type `object`");
         let names =
             Vec::from_iter(parameters.written["properties"].as_object().into_iter().flat_map(|it| it.keys()));
         for name in names.iter().copied().chain([&name]) {
-            let is_plain = name.bytes().all(|it| it.is_ascii_alphanumeric() || b"-_".contains(&it));
             ensure!(
-                is_plain && (1..=MAX_NAME_BYTES).contains(&name.len()),
+                is_name(name),
                 "{name:?}: a name has up to {MAX_NAME_BYTES} ASCII letters, digits, `-` and `_`"
             );
         }
         ensure!(!command.trim().is_empty(), "its `command` is empty");
         Ok(Self {
             name: format!("{CUSTOM_PREFIX}{name}"),
-            line: with_variables(&command, &names),
+            line: with_variables(&command, &names)?,
             description,
             parameters,
         })
@@ -116,31 +117,40 @@ fn variable_for(name: &str) -> String {
     format!("ARG_{}", name.to_uppercase().replace('-', "_"))
 }
 
-/// Puts a parameter's variable where `{{name}}` stands, quoted to suit the place. Outside quotes, an argument that is
-/// not given leaves no word.
-fn with_variables(mut command: &str, names: &[&String]) -> String {
-    let (mut line, mut quote, mut is_escaped) = (String::new(), None, false);
-    while let Some(letter) = command.chars().next() {
-        let placeholder = command.strip_prefix("{{").and_then(|rest| rest.split_once("}}"));
-        if let Some((name, rest)) = placeholder.filter(|(name, _)| names.iter().any(|it| *it == name.trim()))
-        {
-            let variable = variable_for(name.trim());
-            line.push_str(&match quote {
-                Some('"') => format!("${{{variable}}}"),
-                Some(_) => format!("'\"${variable}\"'"),
-                None => format!("${{{variable}+\"${variable}\"}}"),
-            });
-            command = rest;
-            continue;
-        }
-        if matches!(letter, '"' | '\'') && !is_escaped && quote.is_none_or(|open| open == letter) {
-            quote = quote.xor(Some(letter));
-        }
-        is_escaped = letter == '\\' && !is_escaped && quote != Some('\'');
-        line.push(letter);
-        command = &command[letter.len_utf8()..];
+/// Puts a parameter's variable where `{{name}}` stands. Outside quotes, an argument that is not given leaves no word.
+fn with_variables(command: &str, names: &[&String]) -> Result<String> {
+    let placeholder_at = |(start, _): (usize, &str)| {
+        let inner = command[start + 2..].split_once("}}")?.0;
+        is_name(inner.trim()).then(|| (start..start + inner.len() + 4, inner.trim()))
+    };
+    let placeholders = Vec::from_iter(command.match_indices("{{").filter_map(placeholder_at));
+    // The parser would take the braces for the shell's.
+    let mut as_words = command.to_owned();
+    for (range, _) in &placeholders {
+        as_words.replace_range(range.clone(), &"_".repeat(range.len()));
     }
-    line
+    let mut line = command.to_owned();
+    for (range, name) in placeholders.into_iter().rev() {
+        let quoting = Quoting::at(&as_words, range.start).context("its `command` has a syntax error")?;
+        let variable = variable_for(name);
+        let word = match (names.iter().any(|it| *it == name), quoting) {
+            (true, Quoting::Expands) => format!("${{{variable}+\"${variable}\"}}"),
+            (true, Quoting::Single) => format!("'\"${variable}\"'"),
+            (false, Quoting::Expands) => bail!("it has no parameter for {}", &command[range]),
+            (true, Quoting::OtherLiteral) => {
+                bail!("{} stands where no variable is expanded", &command[range])
+            }
+            // It may belong to a template of the program's own.
+            (false, _) => continue,
+        };
+        line.replace_range(range, &word);
+    }
+    Ok(line)
+}
+
+fn is_name(text: &str) -> bool {
+    text.bytes().all(|it| it.is_ascii_alphanumeric() || b"-_".contains(&it))
+        && (1..=MAX_NAME_BYTES).contains(&text.len())
 }
 
 impl Toolbox {

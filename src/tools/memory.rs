@@ -1,5 +1,6 @@
 //! Notes that outlast a session: Markdown files in the user's `memory/` and the project's.
 
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
@@ -51,17 +52,43 @@ pub fn files(withheld: &[PathPattern], context: ToolContext<'_>) -> Vec<Definiti
     folders.iter().flat_map(|folder| definitions_in(folder, &["md"], withheld, context)).collect()
 }
 
-/// For the user: replaces the line `old` with `fact`, or removes it.
-pub fn change(file: &Path, old: &str, fact: Option<&str>, context: ToolContext<'_>) -> Result<()> {
-    let new = fact.map(line_for).transpose().map_err(anyhow::Error::msg)?;
-    if file.starts_with(&context.workspace.root) || context.broker.jail_can_change(file) {
-        let operation = Operation::ChangeNote { old: old.into(), new };
-        return Files(context)
-            .request(file, operation, Vec::new(), Some(file))
-            .map(drop)
-            .map_err(ToolError::into_error);
+/// A line of a file in memory.
+#[derive(Clone)]
+pub struct Note {
+    pub file: PathBuf,
+    pub line: String,
+    /// How many lines before it are the same.
+    earlier: usize,
+}
+
+impl Note {
+    pub fn all_in(file: &Path, text: &str) -> Vec<Self> {
+        let mut counts = HashMap::<&str, usize>::new();
+        let note = |line| {
+            let earlier = *counts.entry(line).and_modify(|count| *count += 1).or_default();
+            Self { file: file.into(), line: line.into(), earlier }
+        };
+        text.lines().filter(|line| !line.trim().is_empty()).map(note).collect()
     }
-    worker::change_note(file, old, new.as_deref())
-        .map(drop)
-        .with_context(|| format!("cannot change {}", file.display()))
+
+    /// What makes it a list item or a heading, and its words.
+    pub fn parts(&self) -> (&str, &str) {
+        let marks = self.line.len() - self.line.trim_start_matches([' ', '\t', '#', '-', '*']).len();
+        self.line.split_at(self.line[..marks].trim_end_matches(['#', '-', '*']).len())
+    }
+
+    /// For the user: replaces its words with `fact`, or removes it.
+    pub fn change(&self, fact: Option<&str>, context: ToolContext<'_>) -> Result<()> {
+        let Self { file, line, earlier } = self;
+        let new = fact.map(line_for).transpose().map_err(anyhow::Error::msg)?;
+        let new = new.map(|item| item.replacen("- ", self.parts().0, 1));
+        if file.starts_with(&context.workspace.root) || context.broker.jail_can_change(file) {
+            let operation = Operation::ChangeNote { old: line.clone(), earlier: *earlier, new };
+            let answer = Files(context).request(file, operation, Vec::new(), Some(file));
+            return answer.map(drop).map_err(ToolError::into_error);
+        }
+        worker::change_note(file, line, *earlier, new.as_deref())
+            .map(drop)
+            .with_context(|| format!("cannot change {}", file.display()))
+    }
 }

@@ -4,7 +4,7 @@ use serde_json::json;
 
 use crate::support::harness::{Project, on_every_backend};
 use crate::support::model::{Model, call};
-use crate::support::{SECRET, assert_has};
+use crate::support::{SECRET, assert_has, each_case};
 
 fn define(project: &Project) {
     let text = json!({"type": "string"});
@@ -45,5 +45,25 @@ fn it_passes_through_permissions_and_a_broken_one_is_named() {
             "broken.json is left out: missing field `command`",
         );
         assert_eq!(model.heard("tool")[0].starts_with("[a]"), is_run);
+    }
+}
+
+#[test]
+fn a_placeholder_is_one_word_wherever_it_stands_or_the_tool_is_left_out() {
+    for (command, expected) in each_case([
+        (r#"echo "r: $(printf '[%s]' {{f}})""#, "r: [a  *]"),
+        ("# don't fail\nprintf '[%s]' {{f}} '{{end}}'", "[a  *][{{end}}]"),
+        ("cat <<END\n[{{f}}]\nEND", "[a  *]"),
+        ("cat <<'END'\n[{{f}}]\nEND", "where no variable is expanded"),
+        ("echo $'{{f}}'", "where no variable is expanded"),
+        ("echo {{file}}", "no parameter for {{file}}"),
+    ]) {
+        let project = Project::new();
+        let parameters = json!({"type": "object", "properties": {"f": {"type": "string"}}});
+        let tool = json!({"description": "x", "parameters": parameters, "command": command});
+        project.world.write(".autohand/tools/t.json", tool.to_string());
+        let model = Model::new([call("custom__t", json!({"f": "a  *"}))]);
+        let ran = project.run(&model, &["--yes"]).succeeded();
+        assert_has(&(ran.stderr + &model.heard("tool")[0]), expected);
     }
 }

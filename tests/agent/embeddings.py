@@ -8,6 +8,9 @@ import pathlib
 class Handler(http.server.BaseHTTPRequestHandler):
     def do_POST(self):
         texts = json.loads(self.rfile.read(int(self.headers["Content-Length"])))["input"]
+        if any("unembeddable" in text for text in texts):
+            self.send_error(400)
+            return
         topics = [line.split() for line in pathlib.Path("topics").read_text().splitlines()]
         with open("embedded", "a") as log:
             log.writelines(text.replace("\n", " ") + "\n" for text in texts)

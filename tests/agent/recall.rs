@@ -79,8 +79,46 @@ fn nothing_that_a_jail_hides_is_indexed_or_shown() {
             project.with(after).with(json!({"permissions": {"blacklist": ["read_file:~/notes/ruled.md"]}}));
         let shown = recalled(&project, "token");
         assert!(shown.contains("token talk") && !shown.contains(SECRET), "{shown}");
-        assert_eq!(found(&project, "token").len(), 2);
+        assert_eq!(found(&project, "token"), ["open.md:1"]);
     });
+}
+
+#[test]
+fn a_projects_own_rules_hold_for_its_files_and_a_missing_folder_hides_no_other() {
+    let project = Project::new();
+    let rules = json!({"permissions": {"denyList": ["read_file:ruled.md"]}}).to_string();
+    for folder in ["notes", "notes/inner"] {
+        project.world.write(&format!("{folder}/.autohand/settings.json"), &rules);
+        project.world.write(&format!("{folder}/ruled.md"), "token");
+    }
+    project.world.write("notes/open.md", "token");
+    let ran = add(&project);
+    assert!(ran.shows("a rule for read_file") && ran.shows("inner has settings of its own"), "{ran:#?}");
+    project.world.write("gone/a.md", "token");
+    project.autohand(&["kb", "add", "gone", "../gone"]).succeeded();
+    project.world.host("rm -r ~/gone").succeeded();
+    assert_eq!(found(&project, "token"), ["open.md:1"]);
+}
+
+#[test]
+fn what_was_rewound_is_not_recalled() {
+    let project = Project::new();
+    let task = |text: &str| json!({"type": "task", "text": text});
+    let workspace = project.home.join("project").canonicalize().unwrap();
+    let entries = [
+        json!({ "workspace": workspace, "type": "session" }),
+        task("zebra kept"),
+        task("zebra taken back"),
+        json!({"type": "reply", "text": "zebra too"}),
+        json!({"type": "rewind", "task": 1}),
+        task("zebra instead"),
+    ];
+    project.world.write(".autohand/sessions/old.jsonl", entries.map(|it| format!("{it}\n")).concat());
+    let shown = recalled(&project, "zebra");
+    assert!(
+        shown.contains(":2\n") && shown.contains(":6\n") && shown.matches("zebra").count() == 2,
+        "{shown}"
+    );
 }
 
 #[test]
@@ -155,7 +193,8 @@ fn embeddings_add_similarity_and_another_models_are_never_mixed_in() {
     project.configure(&Model::new([]));
     project.world.write("notes/cats.md", "The cat sleeps.");
     project.world.write("notes/cars.md", "The car starts.");
-    add(&project);
+    project.world.write("notes/odd.md", "unembeddable");
+    assert!(add(&project).shows("odd.md is indexed by words alone"));
     let times_embedded = || project.world.read("project/embedded").unwrap().matches("sleeps").count();
     assert!(
         found(&project, "feline")[0] == "cats.md:1"

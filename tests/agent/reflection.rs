@@ -41,9 +41,12 @@ fn the_reviewer_reads_the_request_and_the_diff_and_its_findings_go_back_once() {
 
 #[test]
 fn the_answer_stands_if_nothing_changed_nothing_is_found_or_the_reviewer_fails() {
-    for (line, review, count) in
-        each_case([("true", "", 0), ("touch a", "**No findings.**", 1), ("touch a", "", 1)])
-    {
+    for (line, review, count) in each_case([
+        ("true", "", 0),
+        ("touch a", "**No findings.**", 1),
+        ("touch a", "Fine.\n\nNO FINDINGS", 1),
+        ("touch a", "", 1),
+    ]) {
         let report = if review.is_empty() { http("401 Unauthorized", json!({})) } else { say(review) };
         let model = Model::new([shell(line), say("first")]).for_task(REVIEW, [report]);
         assert_eq!(reflecting().run(&model, &["--yes"]).succeeded().stdout, "first\n");

@@ -94,6 +94,7 @@ fn only_the_user_makes_one_and_only_a_jailed_one() {
         );
     }
     assert_has(&add(&project, &["--no-sandbox"]).stderr, "needs the sandbox");
+    assert_has(&add(&project, &["--trust-project"]).stderr, "autohand trust");
     assert!(
         project.world.read("crontab").unwrap().is_empty()
             && project.autohand(&["schedule", "list"]).stdout.is_empty()
@@ -108,4 +109,15 @@ fn a_crontab_that_cannot_be_read_is_not_replaced() {
         "#!/bin/sh\n[ $1 = - ] && cat > ~/crontab || { echo busy >&2; exit 1; }",
     );
     assert!(add(&project, &[]).shows("busy") && !project.world.has("crontab"));
+    assert!(project.autohand(&["schedule", "list"]).stdout.is_empty());
+}
+
+#[test]
+fn a_mode_in_the_settings_is_not_overridden() {
+    let model = Model::new([shell("touch made")]);
+    let project = project_with(true, &model).with(json!({"permissions": {"mode": "restricted"}}));
+    project.configure(&model);
+    add(&project, &["--no-worktree"]).succeeded();
+    project.autohand(&["schedule", "run", "nightly"]).succeeded();
+    assert!(!project.has("made") && model.requests().len() == 2);
 }

@@ -10,7 +10,7 @@ use crate::user::{User, scripted};
 fn notes_are_listed_edited_and_deleted() {
     let world = World::new();
     world.write(".autohand/memory/MEMORY.md", "\u{feff}- likes tabs\r\n- likes tea\r\n");
-    world.write("project/.autohand/memory/MEMORY.md", "- uses make\n- wrong fact\n");
+    world.write("project/.autohand/memory/MEMORY.md", "- uses make\n- wrong fact\n  - a\n- uses make\n");
     let model = scripted(&world, json!({}), []);
     let user = User::start(&world, &[]);
     user.sends("go").rests_at("· done").sends("/memory").rests_at("4  wrong fact");
@@ -19,12 +19,14 @@ fn notes_are_listed_edited_and_deleted() {
         .sees("/memory edit 1 likes tabs")
         .sends(" a lot")
         .rests_at("1  likes tabs a lot");
+    user.sends("/memory delete 5").rests_at("It was: - uses make");
+    user.sends("/memory edit 4 b").rests_at("- b");
     user.sends("/memory delete 9").rests_at("give a number");
     assert_eq!(
         world.read(".autohand/memory/MEMORY.md").unwrap(),
         "\u{feff}- likes tabs a lot\r\n- likes tea\r\n"
     );
-    assert_eq!(world.read("project/.autohand/memory/MEMORY.md").unwrap(), "- uses make\n");
+    assert_eq!(world.read("project/.autohand/memory/MEMORY.md").unwrap(), "- uses make\n  - b\n");
     user.sends("again").waits("the model is asked", |_| model.requests().len() == 2);
     assert!(
         model.heard("system")[0].contains("tabs a lot") && !model.heard("system")[0].contains("wrong fact")

@@ -7,6 +7,7 @@ mod heredoc;
 mod outline;
 mod pattern;
 mod plain;
+mod quoting;
 #[cfg(test)]
 mod tests;
 mod wrappers;
@@ -22,6 +23,7 @@ pub use self::excluded_git::{NO_HOOKS, UsersRepository};
 pub use self::outline::{Outline, Word, script_in};
 pub use self::pattern::CommandPattern;
 pub use self::plain::PlainLine;
+pub use self::quoting::Quoting;
 pub use self::wrappers::{all_that_runs, is_wrapper};
 
 /// Linux takes no longer argument, so the shell could not be given a longer line anyway.

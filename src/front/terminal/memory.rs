@@ -1,15 +1,11 @@
 //! `/memory`
 
-use std::path::PathBuf;
-
 use anyhow::{Context, Result, bail};
 
 use super::text::exact_name;
 use super::worker::Worker;
 use crate::protocol::Observer;
-
-/// A line of a file in memory.
-pub type Note = (PathBuf, String);
+use crate::tools::memory::Note;
 
 impl Worker {
     /// A number means the note that was last listed under it, whatever has changed since.
@@ -25,19 +21,19 @@ impl Worker {
         match (&*verb, fact) {
             ("" | "list", _) => {}
             ("edit", None) => {
-                let line = format!(
-                    "/memory edit {} {}",
-                    number.unwrap_or_default(),
-                    note()?.1.trim_start_matches("- ")
-                );
+                let line = format!("/memory edit {} {}", number.unwrap_or_default(), note()?.parts().1);
                 self.relay.tell(move |app| app.editor.insert(&line));
                 return Ok(());
             }
             ("edit", Some(_)) | ("delete", None) => {
-                let (file, old) = note()?;
-                self.session.change_note(&file, &old, fact)?;
+                let old = note()?;
+                self.session.change_note(&old, fact)?;
                 self.relay.tell(move |app| {
-                    app.note(&format!("{} {}", app.appearance.say("It was:", "原内容："), exact_name(&old)))
+                    app.note(&format!(
+                        "{} {}",
+                        app.appearance.say("It was:", "原内容："),
+                        exact_name(&old.line)
+                    ))
                 });
             }
             _ => bail!("use /memory, /memory edit NUMBER [TEXT] or /memory delete NUMBER"),
@@ -54,9 +50,12 @@ impl Worker {
                 continue;
             };
             let mut rows = Vec::new();
-            for line in text.lines().filter(|line| !line.trim().is_empty()) {
-                self.notes.push((file.clone(), line.into()));
-                rows.push((self.notes.len().to_string(), exact_name(line.trim_start_matches("- "))));
+            for note in Note::all_in(&file, &text) {
+                rows.push((
+                    (self.notes.len() + 1).to_string(),
+                    exact_name(note.line.trim_start_matches("- ")),
+                ));
+                self.notes.push(note);
             }
             self.relay.tell(move |app| {
                 app.note(&file.display().to_string());

@@ -8,7 +8,6 @@ use serde_json::json;
 
 use super::call::CallView;
 use super::completion::Completions;
-use super::memory::Note;
 use super::relay::Relay;
 use super::status::SessionStatus;
 use crate::agent::Task;
@@ -16,6 +15,7 @@ use crate::base::stop::Stopped;
 use crate::config::{Setting, trust};
 use crate::protocol::{Discard, Draft, Observer, Tool};
 use crate::session::{ConversationChoice, Session};
+use crate::tools::memory::Note;
 
 /// The request that is sent in the user's name when they choose to retry.
 pub const RETRY_CALL: &str =

@@ -188,7 +188,7 @@ fn key_from_environment(
             "{variable} is not sent to the address in {kind}.baseUrl; to send it, set {kind}.apiKeyEnv to its name"
         )),
         None if base.origin() == Url::parse(kind.default_address())?.origin() => {
-            bail!("{kind} needs an API key: set {variable}, or {kind}.apiKey in the config file")
+            bail!("{kind} needs an API key; set {variable}, or {kind}.apiKey in the config file")
         }
         None => {}
     }

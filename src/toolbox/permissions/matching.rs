@@ -13,11 +13,7 @@ use crate::protocol::Tool;
 impl Permissions {
     /// What a search or a listing must pass over, because a rule keeps it from being read.
     pub fn withheld_from(&self, tool: Tool) -> Vec<PathPattern> {
-        let matchers =
-            self.rules.iter().filter(|rule| rule.effect != Effect::Allow).map(|rule| &rule.matcher);
-        let reads = |it: &Matcher| tool == Tool::Search && it.covers(Tool::ReadFile.name());
-        let relevant = matchers.filter(|it| it.covers(tool.name()) || reads(it));
-        relevant.map(|matcher| PathPattern::new(matcher.pattern().unwrap_or("/*"), &self.anchors)).collect()
+        PathPattern::withheld_by(&self.rules, tool, &self.anchors)
     }
 
     /// Why a file must be kept from the model, if a rule for reading matches it. A rule without a pattern

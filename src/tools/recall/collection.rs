@@ -79,7 +79,7 @@ impl<'a> Searcher<'a> {
     ) -> Result<Self> {
         let mut searcher = Self { stop, observer, deadline, model: None, secrets };
         let with_sample = |embedder: Embedder| {
-            let sample = Vector::of(&embedder.embed_passages(&[SAMPLE], stop)?.concat());
+            let sample = Vector::of(&embedder.embed_passages(&[SAMPLE.into()], stop)?.concat());
             Ok((embedder, sample))
         };
         searcher.model = searcher.or_words_alone(embedder.and_then(|it| it.map(with_sample).transpose()))?;
@@ -205,18 +205,33 @@ impl<'a> Searcher<'a> {
                 }
             }
         }
-        let all = Vec::from_iter(
-            added.iter().flat_map(|it| it.passages.iter().map(|range| &it.text[range.clone()])),
-        );
-        let numbers =
-            self.model.as_ref().map(|(embedder, _)| embedder.embed_passages(&all, self.stop)).transpose();
-        if let Some(numbers) = self.or_words_alone(numbers)? {
-            let mut vectors = numbers.iter().map(|numbers| Vector::of(numbers));
-            added
-                .iter_mut()
-                .for_each(|it| it.vectors = Some(vectors.by_ref().take(it.passages.len()).collect()));
-        }
+        let embedded = self.embed(&mut added, documents);
+        self.or_words_alone(embedded.map(Some))?;
         if added.is_empty() && removed.is_empty() { Ok(()) } else { Ok(index.change(&removed, &added)?) }
+    }
+
+    /// A file that the server refuses gets no vectors, and does not keep the others from theirs.
+    fn embed(&mut self, batch: &mut [Document<'_>], documents: &impl Documents) -> Result<()> {
+        let Some((embedder, _)) = &self.model else { return Ok(()) };
+        let texts = batch.iter().flat_map(|it| it.passages.iter().map(|range| &it.text[range.clone()]));
+        let texts = Vec::from_iter(texts.map(|text| self.secrets.redact(text)));
+        match (embedder.embed_passages(&texts, self.stop), batch) {
+            (Ok(numbers), batch) => {
+                let mut vectors = numbers.iter().map(|numbers| Vector::of(numbers));
+                for document in batch {
+                    document.vectors = Some(vectors.by_ref().take(document.passages.len()).collect());
+                }
+            }
+            (Err(error), _) if !Embedder::is_refusal(&error) => return Err(error),
+            (Err(error), [only]) => {
+                let (path, cause) =
+                    (documents.path_of(only.name), self.secrets.redact(&format!("{error:#}")));
+                self.observer.notice(&format!("{} is indexed by words alone: {cause}", path.display()));
+                only.vectors = Some(Vec::new());
+            }
+            (Err(_), batch) => batch.chunks_mut(1).try_for_each(|one| self.embed(one, documents))?,
+        }
+        Ok(())
     }
 }
 

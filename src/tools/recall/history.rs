@@ -26,13 +26,15 @@ struct Entry {
     r#type: String,
     workspace: Option<String>,
     text: Option<String>,
+    /// Where a rewind goes back to.
+    task: Option<usize>,
 }
 
 impl Sessions<'_> {
     /// A line for each of the file's, with what the user and the model said. Tool results may hold what only that
     /// session was granted, and a model that has read someone else's skill may repeat its instructions.
     fn conversation(&self, name: &str) -> std::io::Result<String> {
-        let (mut text, mut has_used_skill) = (String::new(), false);
+        let (mut text, mut task_starts, mut has_used_skill) = (String::new(), Vec::new(), false);
         for (index, line) in BufReader::new(File::open(self.folder.join(name))?).split(b'\n').enumerate() {
             let entry: Entry =
                 serde_json::from_slice(crate::base::text::split_bom(&line?).1).unwrap_or_default();
@@ -40,6 +42,13 @@ impl Sessions<'_> {
                 break;
             }
             has_used_skill |= entry.r#type == "skill";
+            if entry.r#type == "task" {
+                task_starts.push(text.len());
+            } else if let Some(task) = entry.task.filter(|task| *task < task_starts.len()) {
+                let taken_back = text.split_off(task_starts[task]);
+                text.extend(taken_back.matches('\n'));
+                task_starts.truncate(task);
+            }
             let speaker = match &*entry.r#type {
                 "task" => Some("The user"),
                 "reply" => Some("The agent").filter(|_| !has_used_skill),

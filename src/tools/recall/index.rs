@@ -162,9 +162,9 @@ impl Index {
                 let digest = digest::number_of(passage).cast_signed();
                 let id = add_passage.insert(params![name, range.start as i64, range.end as i64, digest])?;
                 add_words.execute(params![id, terms(passage).join(" ")])?;
-                vectors
-                    .iter()
-                    .try_for_each(|all| add_vector.execute(params![id, all[number].0]).map(drop))?;
+                if let Some(vector) = vectors.as_ref().and_then(|all| all.get(number)) {
+                    add_vector.execute(params![id, vector.0])?;
+                }
             }
         }
         drop((find, statements));

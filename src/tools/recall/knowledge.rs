@@ -19,8 +19,8 @@ use crate::base::host::Host;
 use crate::base::stop::Stop;
 use crate::broker::settings::SandboxFlags;
 use crate::broker::{Broker, Narrowing, Workspace, refuse_if_dangerous};
-use crate::config::trust;
-use crate::protocol::ToolError;
+use crate::config::{Anchors, PathPattern, has_settings, trust};
+use crate::protocol::{Tool, ToolError};
 use crate::tools::worker::{self, MAX_DOCUMENT_BYTES};
 use crate::tools::{Files, Operation, SessionJail};
 
@@ -115,6 +115,7 @@ impl KnowledgeBase {
 pub(super) struct Folder<'a> {
     path: &'a Path,
     jail: SessionJail,
+    withheld: Vec<PathPattern>,
     /// Until it is taken.
     listed: Option<Vec<Listed>>,
 }
@@ -133,19 +134,36 @@ impl<'a> Folder<'a> {
         };
         let start = || {
             let workspace = Workspace::resolve(&flags, host)?;
-            let spec =
-                trust::settings(host, &workspace, &flags)?.0.jail(host.clone(), workspace.clone(), &flags)?;
+            let config = trust::settings(host, &workspace, &flags)?.0;
+            let spec = config.jail(host.clone(), workspace.clone(), &flags)?;
+            let anchors = Anchors::new(&workspace.root, &workspace.root, host);
+            let withheld =
+                PathPattern::withheld_by(&config.permissions.all_rules(), Tool::ReadFile, &anchors);
             let bare = [Narrowing::NoGrants, Narrowing::NoProfiles, Narrowing::OnlyDomains(Vec::new())];
             let broker = Broker::start(
                 spec.narrow([Narrowing::Enforced, Narrowing::ReadOnly].into_iter().chain(bare))?,
             )?;
-            anyhow::Ok(SessionJail { broker, workspace, stop: stop.clone(), time_limit: READ_TIME })
+            anyhow::Ok((
+                SessionJail { broker, workspace, stop: stop.clone(), time_limit: READ_TIME },
+                withheld,
+            ))
         };
-        let (jail, listed) = std::thread::scope(|threads| {
+        let ((jail, withheld), listed) = std::thread::scope(|threads| {
             let listing = std::thread::Builder::new().spawn_scoped(threads, || list(path))?;
             anyhow::Ok((start()?, listing.join().ok().context("cannot list the folder")??))
         })?;
-        Ok(Self { path, jail, listed: Some(listed) })
+        Ok(Self { path, jail, withheld, listed: Some(listed) })
+    }
+
+    /// Why the file is not for the model, where the jail cannot know that.
+    fn refusal(&self, name: &str) -> Option<String> {
+        let path = self.path.join(name);
+        if self.withheld.iter().any(|pattern| pattern.matches(&path)) {
+            return Some("a rule for read_file names it".into());
+        }
+        let mut inner = path.ancestors().skip(1).take_while(|it| *it != self.jail.workspace.root);
+        let project = inner.find(|folder| has_settings(folder))?;
+        Some(format!("{} has settings of its own; add it by itself", project.display()))
     }
 }
 
@@ -157,9 +175,13 @@ impl Documents for Folder<'_> {
     }
 
     fn read(&mut self, names: &[&str]) -> Result<Vec<Result<String, String>>> {
-        let operation = Operation::ReadDocuments { names: names.iter().map(ToString::to_string).collect() };
+        let refusals = Vec::from_iter(names.iter().map(|name| self.refusal(name)));
+        let allowed = names.iter().zip(&refusals).filter(|(_, refusal)| refusal.is_none());
+        let operation = Operation::ReadDocuments { names: allowed.map(|(name, _)| (*name).into()).collect() };
         let answer = Files(self.jail.context()).request(self.path, operation, Vec::new(), None);
-        Ok(serde_json::from_str(&answer.map_err(ToolError::into_error)?.output)?)
+        let texts: Vec<_> = serde_json::from_str(&answer.map_err(ToolError::into_error)?.output)?;
+        let mut texts = texts.into_iter();
+        Ok(refusals.into_iter().map_while(|refusal| refusal.map(Err).or_else(|| texts.next())).collect())
     }
 
     fn path_of(&self, name: &str) -> PathBuf {

@@ -59,7 +59,11 @@ impl Recall {
     ) -> Result<Vec<Hit>> {
         let searcher = &mut self.searcher(None, stop, observer)?;
         let query = query(text, searcher, &|_| false)?;
-        Ok(merged(bases.iter().map(|base| self.in_base(base, &query, searcher)).collect::<Result<_>>()?))
+        let mut found = Vec::from_iter(bases.iter().map(|base| self.in_base(base, &query, searcher)));
+        if found.iter().all(Result::is_err) {
+            found.pop().transpose()?;
+        }
+        merged(found, searcher.observer)
     }
 
     /// For the model of `session`. What its jail hides, or a rule has `withheld`, is passed over.
@@ -77,8 +81,13 @@ impl Recall {
         let mut hidden = spec.real_paths(Access::Hidden)?;
         // A task in a copy or a worktree has the real workspace hidden only so that it works in the right place.
         hidden.retain(|path| spec.origin().is_none_or(|origin| origin.root != *path));
-        let is_withheld =
-            |path: &Path| is_within_any(path, &hidden) || withheld.iter().any(|it| it.matches(path));
+        let is_withheld = |path: &Path| {
+            let in_copy =
+                path.strip_prefix(spec.lasting_root()).map(|rest| context.workspace.root.join(rest));
+            let names = [path, in_copy.as_deref().unwrap_or(path)];
+            is_within_any(path, &hidden)
+                || withheld.iter().any(|it| names.iter().any(|name| it.matches(name)))
+        };
         let in_bases = query(text, searcher, &is_withheld)?;
         let in_history = Query { is_withheld: &|_| false, vector: in_bases.vector.clone(), ..in_bases };
 
@@ -98,15 +107,7 @@ impl Recall {
             ..0,
             KnowledgeBase::all(&self.host).into_iter().map(|base| self.in_base(&base?, &in_bases, searcher)),
         );
-        // One that fails does not keep the others from being searched.
-        let told = found.into_iter().map(|hits| match hits {
-            Err(error) if !error.is::<Stopped>() => {
-                searcher.observer.notice(&format!("{error:#}"));
-                Ok(Vec::new())
-            }
-            hits => hits,
-        });
-        Ok(merged(told.collect::<Result<_>>()?))
+        merged(found, searcher.observer)
     }
 
     fn in_base(
@@ -160,11 +161,18 @@ fn hits(
 }
 
 /// The scores of two indexes cannot be compared, so the best of each come first, and then the second best.
-fn merged(lists: Vec<Vec<Hit>>) -> Vec<Hit> {
-    let count = HITS.max(lists.len());
-    let mut ranked = Vec::from_iter(lists.into_iter().flat_map(|hits| hits.into_iter().enumerate()));
+/// One that has failed does not keep the others from being shown.
+fn merged(lists: Vec<Result<Vec<Hit>>>, observer: &mut dyn Observer) -> Result<Vec<Hit>> {
+    let (count, mut ranked) = (HITS.max(lists.len()), Vec::new());
+    for list in lists {
+        match list {
+            Ok(hits) => ranked.extend(hits.into_iter().enumerate()),
+            Err(error) if error.is::<Stopped>() => return Err(error),
+            Err(error) => observer.notice(&format!("{error:#}")),
+        }
+    }
     ranked.sort_by_key(|(rank, _)| *rank);
-    ranked.into_iter().take(count).map(|(_, hit)| hit).collect()
+    Ok(ranked.into_iter().take(count).map(|(_, hit)| hit).collect())
 }
 
 /// The text is indented, so that it cannot pass for a citation.

@@ -46,12 +46,11 @@ pub fn passages(text: &str, layout: Layout) -> Vec<Range<usize>> {
     all
 }
 
-/// The words. Chinese, Japanese and Korean are written with few spaces, so there each letter and each pair of letters
-/// is a term.
+/// The words. In a script that is written with few spaces, each letter and each pair of letters is a term.
 pub fn terms(text: &str) -> Vec<&str> {
     let (mut all, mut word_start, mut last_letter) = (Vec::new(), None, None);
     for (place, letter) in text.char_indices().chain([(text.len(), ' ')]) {
-        let (end, stands_alone) = (place + letter.len_utf8(), is_cjk(letter));
+        let (end, stands_alone) = (place + letter.len_utf8(), lacks_spaces(letter));
         if letter.is_alphanumeric() && !stands_alone {
             word_start.get_or_insert(place);
         } else {
@@ -65,8 +64,18 @@ pub fn terms(text: &str) -> Vec<&str> {
     all
 }
 
-fn is_cjk(letter: char) -> bool {
-    let blocks = [0x3040..=0x30ff, 0x3400..=0x9fff, 0xac00..=0xd7af, 0xf900..=0xfaff, 0x20000..=0x3ffff];
+/// Thai and Lao, Burmese, Khmer, and then Japanese, Chinese and Korean.
+fn lacks_spaces(letter: char) -> bool {
+    let blocks = [
+        0xe00..=0xeff,
+        0x1000..=0x109f,
+        0x1780..=0x17ff,
+        0x3040..=0x30ff,
+        0x3400..=0x9fff,
+        0xac00..=0xd7af,
+        0xf900..=0xfaff,
+        0x20000..=0x3ffff,
+    ];
     !letter.is_ascii()
         && letter.is_alphanumeric()
         && blocks.iter().any(|block| block.contains(&u32::from(letter)))
@@ -79,8 +88,9 @@ mod tests {
     use super::*;
 
     #[test]
-    fn chinese_has_terms_without_spaces() {
+    fn chinese_and_thai_have_terms_without_spaces() {
         assert_eq!(terms("用Rust写沙箱, ok"), ["用", "Rust", "写", "写沙", "沙", "沙箱", "箱", "ok"]);
+        assert!(terms("ภาษาไทย").contains(&"ภา"));
     }
 
     #[test]

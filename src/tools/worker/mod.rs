@@ -93,7 +93,7 @@ fn perform(
         }
         Operation::ListTree { depth, glob } => walk::Walk::new(&path, glob.as_deref(), withheld)?.list(depth),
         Operation::AddNote { line } => add_note(&path, &line),
-        Operation::ChangeNote { old, new } => change_note(&path, &old, new.as_deref()),
+        Operation::ChangeNote { old, earlier, new } => change_note(&path, &old, earlier, new.as_deref()),
         Operation::ReadDocuments { names } => read::documents(&path, &names),
         Operation::ListNotes => Ok(list_notes(&path).join("\n")),
         Operation::ReadDefinitions { endings } => definitions::as_json(&path, &endings, &withheld),

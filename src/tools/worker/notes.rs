@@ -25,12 +25,13 @@ pub fn add_note(path: &Path, line: &str) -> anyhow::Result<String> {
     Ok(format!("Saved in {}", path.display()))
 }
 
-pub fn change_note(path: &Path, old: &str, new: Option<&str>) -> anyhow::Result<String> {
+/// `earlier` lines are the same as `old`, and stay.
+pub fn change_note(path: &Path, old: &str, earlier: usize, new: Option<&str>) -> anyhow::Result<String> {
     let bytes = file::load(path, MAX_WHOLE_BYTES)?;
     let (bom, text) = split_bom(&bytes);
     let mut lines = Vec::from_iter(file::lines(text).map(file::split_ending));
-    let place = lines.iter().position(|(line, _)| String::from_utf8_lossy(line) == old);
-    let place = place.context("that note is no longer there")?;
+    let mut places = (0..lines.len()).filter(|place| String::from_utf8_lossy(lines[*place].0) == old);
+    let place = places.nth(earlier).context("that note is no longer there")?;
     lines[place] = new.map_or_else(Default::default, |new| (new.as_bytes(), lines[place].1));
     let pieces = lines.into_iter().flat_map(<[&[u8]; 2]>::from);
     save(path, &Vec::from_iter([bom].into_iter().chain(pieces)).concat()).map(String::from)

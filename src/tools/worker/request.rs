@@ -51,9 +51,10 @@ pub enum Operation {
     AddNote {
         line: String,
     },
-    /// Replaces the first line that is `old`, or removes it.
+    /// Replaces the line that is `old` after `earlier` such lines, or removes it.
     ChangeNote {
         old: String,
+        earlier: usize,
         new: Option<String>,
     },
     /// The text of each of these files in the folder, or why it has none, as JSON.

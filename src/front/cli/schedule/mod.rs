@@ -18,6 +18,7 @@ use crate::base::programs::TrustedPrograms;
 use crate::base::stop::Stop;
 use crate::broker::settings::SandboxFlags;
 use crate::broker::{Enforcement, Workspace};
+use crate::config::Mode;
 use crate::provider::Client;
 use crate::session::Settings;
 
@@ -27,7 +28,7 @@ const MAX_TASK_BYTES: usize = 1 << 20;
 
 #[derive(clap::Subcommand)]
 pub enum ScheduleCommand {
-    /// Schedule a task in this workspace. It runs with --yes, unless another mode is given
+    /// Schedule a task in this workspace. It runs with --yes, unless a flag or the settings give another mode
     Add(Box<AddArgs>),
     /// List the schedules, each with its last result
     List,
@@ -87,6 +88,8 @@ fn add(args: &AddArgs, host: &Host) -> Result<()> {
         !task.trim().is_empty() && task.len() <= MAX_TASK_BYTES,
         "the task must be text of at most 1 MiB"
     );
+    // It would trust whatever the project's settings become.
+    ensure!(!args.sandbox.trust_project, "--trust-project is for one task; run `autohand trust` instead");
     let settings = Settings::load(args.session.options(host, &args.sandbox)?, &mut NoticePrinter)?;
     let (spec, workspace) = (settings.jail()?, &settings.workspace);
     ensure!(spec.enforcement() == Enforcement::Required, "a scheduled task needs the sandbox");
@@ -112,6 +115,8 @@ fn add(args: &AddArgs, host: &Host) -> Result<()> {
         (programs.search_path().to_string_lossy().into(), Timer { name: &dir.name, host, programs });
     let (scheduler, cwd) = (timer.best_scheduler()?, std::env::current_dir()?);
     let (at, workspace, uses_worktree) = (args.at.trim().into(), workspace.root.clone(), !args.no_worktree);
+    let mut flags = flags_to_pass()?;
+    flags.extend((settings.mode() == Mode::Interactive).then(|| "--yes".into()));
     dir.create(&Schedule {
         version: VERSION,
         at,
@@ -119,7 +124,7 @@ fn add(args: &AddArgs, host: &Host) -> Result<()> {
         workspace,
         cwd,
         path,
-        flags: flags_to_pass()?,
+        flags,
         uses_worktree,
         task,
     })?;
@@ -127,7 +132,9 @@ fn add(args: &AddArgs, host: &Host) -> Result<()> {
         .map(|(name, it)| format!("{name}={}", it.display()));
     let command = [own.display().to_string(), "schedule".into(), "run".into(), dir.name.clone()];
     let words = [&["/usr/bin/env".to_owned()][..], &variables, &command].concat();
-    timer.install(scheduler, &times, &words).inspect_err(|_| _ = remove(&dir, host))?;
+    timer
+        .install(scheduler, &times, &words)
+        .inspect_err(|_| _ = (timer.remove(scheduler), std::fs::remove_file(dir.definition())))?;
     if scheduler == Scheduler::Systemd {
         tell("systemd runs it while you are logged in, and always after `loginctl enable-linger`");
     }
@@ -153,7 +160,6 @@ fn flags_to_pass() -> Result<Vec<String>> {
             name => flags.extend(name.map(|name| format!("--{name}"))),
         }
     }
-    flags.extend(Some("--yes".into()).filter(|yes| !flags.contains(yes)));
     Ok(flags)
 }
 
