@@ -75,5 +75,5 @@ def responses(tool: str | None, arguments: Json) -> Iterator[Json]:
 
 
 def gemini(tool: str | None, arguments: Json) -> Iterator[Json]:
-    part = {"functionCall": {"name": tool, "args": arguments}} if tool else {"text": "done"}
+    part: Json = {"functionCall": {"name": tool, "args": arguments}} if tool else {"text": "done"}
     yield {"candidates": [{"content": {"role": "model", "parts": [part]}, "finishReason": "STOP"}]}

@@ -47,7 +47,8 @@ def push(bench: Bench) -> Iterator[Figure]:
             bench.shell(f"echo {next(numbers)} > pushed.txt; git add pushed.txt; git commit -qm more", project)
             return bench.time([*wrapper, "git", "push", "-q", "origin", "HEAD:refs/heads/agent/a"], project)
 
-        wrappers = {"no sandbox": []} | {it: bench.jail(it, "--allow-push", "agent/*") for it in BACKENDS}
+        wrappers: dict[str, list[str]] = {"no sandbox": []}
+        wrappers |= {it: bench.jail(it, "--allow-push", "agent/*") for it in BACKENDS}
         race = Race("push", bench.seconds).run({who: partial(one_commit, it) for who, it in wrappers.items()})
         bench.shell("git remote remove origin; git config --remove-section http; git config --remove-section credential", project)
     yield from race.figures("no sandbox", dict.fromkeys(BACKENDS, 1.5))
@@ -72,7 +73,8 @@ def install(bench: Bench) -> Iterator[Figure]:
             bench.shell("rm -r build/npm build/node_modules", project)
             return seconds
 
-        wrappers = {"no sandbox": []} | {it: bench.jail(it, "--allow-domain", "@npm") for it in BACKENDS}
+        wrappers: dict[str, list[str]] = {"no sandbox": []}
+        wrappers |= {it: bench.jail(it, "--allow-domain", "@npm") for it in BACKENDS}
         race = Race("install", bench.seconds).run({who: partial(from_nothing, it) for who, it in wrappers.items()})
         (bench.home / ".npmrc").unlink()
     yield from race.figures("no sandbox", dict.fromkeys(BACKENDS, 1.2))

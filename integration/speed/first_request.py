@@ -42,7 +42,8 @@ def first_request(bench: Bench) -> Iterator[Figure]:
 
     def in_editor() -> Process:
         pipe = subprocess.PIPE
-        process = subprocess.Popen([bench.autohand, "acp", *autohand[1:]], env=bench.env, stdin=pipe, stdout=pipe, bufsize=0)
+        words = [bench.autohand, "acp", *autohand[1:]]
+        process = subprocess.Popen(words, env=bench.env, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL, bufsize=0)
         assert process.stdin and process.stdout
         params: dict[str, object] = {"protocolVersion": 1, "cwd": str(small), "prompt": [{"type": "text", "text": "work"}]}
         for method in ["initialize", "session/new", "session/prompt"]:
