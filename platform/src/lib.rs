@@ -31,8 +31,8 @@ pub mod watch;
 pub mod wildcard;
 
 pub use os::{
-    TEMP_FOLDERS, as_stored, clear_immutable, exceptions, forbidden_privileges, open_without_symlinks,
-    unix_address,
+    TEMP_FOLDERS, as_stored, clear_immutable, exceptions, forbidden_privileges, has_no_symlink,
+    open_without_symlinks, unix_address,
 };
 
 pub use crate::backend::Backend;

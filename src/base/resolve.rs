@@ -22,7 +22,9 @@ impl ResolvedPath {
 
     /// A link that is not to be followed counts as a plain name, and stays in `end`.
     pub fn following(path: &Path, follows: &dyn Fn(&Path) -> bool) -> io::Result<Self> {
-        let mut resolved = Self::by(path, &|step| step.read_link().ok().filter(|_| follows(step)))?;
+        let has_no_link = autohand_sandbox::has_no_symlink(path);
+        let read_link = |step: &Path| step.read_link().ok().filter(|_| follows(step));
+        let mut resolved = Self::by(path, if has_no_link { &|_| None } else { &read_link })?;
         if follows(&resolved.end) {
             resolved.end = autohand_sandbox::as_stored(&resolved.end);
         }
@@ -95,6 +97,8 @@ mod tests {
                 std::os::unix::fs::symlink(target, top.join(link)).unwrap();
             }
             for path in paths.iter().map(|path| top.join(path)) {
+                let step_by_step = ResolvedPath::by(&path, &|step| step.read_link().ok());
+                prop_assert_eq!(ResolvedPath::to(&path).ok().map(|it| it.links), step_by_step.ok().map(|it| it.links));
                 let Ok(real) = path.canonicalize() else { continue };
                 let resolved = ResolvedPath::to(&path).unwrap();
                 prop_assert_eq!(&resolved.end, &real);

@@ -162,3 +162,33 @@ fn cargo_unpacks_into_the_private_cache_what_the_host_has_cleaned_up() {
     assert_prints(&world, &[], "cargo run -q", "built");
     assert_eq!(snapshot(&world, "~/.cargo"), before);
 }
+
+#[test]
+fn of_a_large_cargo_home_only_what_the_lock_names_is_seeded_when_online() {
+    let world = cargo_world();
+    let script = "cd ~/.cargo; mkdir -p git/db/other-0 registry/cache/r registry/index/r/.cache/{3/a,un/us}; \
+        touch git/db/other-0/x registry/cache/r/{abc-1.0.0,unused{0..1000}-1.0.0}.crate \
+        registry/index/r/.cache/{3/a/abc,un/us/unused0}";
+    world.host(script).succeeded();
+    world.write("project/inner/Cargo.lock", "name = \"abc\"\nversion = \"1.0.0\"\n");
+    let script =
+        "cargo run -q; echo; cd $CARGO_HOME; find registry git/db/other* ! -type d ! -name *.TAG | sort";
+    let seeded = "built\nregistry/cache/r/abc-1.0.0.crate\nregistry/index/r/.cache/3/a/abc";
+    assert_prints(&world, &["--allow-domain", "example.com"], script, seeded);
+}
+
+#[test]
+fn a_cache_with_nothing_to_watch_is_refreshed_when_its_program_starts() {
+    for backend in each_case(backends()) {
+        let mut world = world_with_cache("refreshed_by = 'own'\n");
+        world.write_program("bin/own", "#!/bin/sh\necho \"$1\" $(ls $OWN/store/a)");
+        world.put_first_on_path("bin");
+        let run = |script| world.jail_with(backend, &["--allow-read", "../bin"], script).succeeded().stdout;
+        assert_eq!(run("ls $OWN/store/a"), "1\n");
+        world.write(".own/store/a/2/text", "");
+        assert_eq!(run("ls $OWN/store/a; own 'a  b'"), "1\na  b 1 2\n");
+        world.write(".own/store/a/3/text", "");
+        world.write("project/ownw", "");
+        assert_eq!(run("ls $OWN/store/a"), "1\n2\n3\n");
+    }
+}

@@ -29,6 +29,16 @@ pub fn open_without_symlinks(path: &Path) -> io::Result<std::fs::File> {
     Ok(rustix::fs::openat2(rustix::fs::CWD, path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS)?.into())
 }
 
+/// Whether one call can show that no part of `path` is a symlink. It need not exist.
+pub fn has_no_symlink(path: &Path) -> bool {
+    path.is_absolute()
+        && match open_without_links(rustix::fs::CWD, path) {
+            // After a missing part, `..` could lead back to parts that the kernel has not looked at.
+            Err(rustix::io::Errno::NOENT) => !path.iter().any(|part| part == ".."),
+            opened => opened.is_ok(),
+        }
+}
+
 /// `path` as the kernel spells it. On Linux that is `path` itself.
 pub fn as_stored(path: &Path) -> PathBuf {
     path.into()

@@ -30,7 +30,9 @@ use rustix::process::Pid;
 pub use self::capacity::{capacity, memory_in_use, tasks_on_this_machine};
 pub use self::cgroup::Cgroup;
 pub use self::enforcer::Enforcer;
-pub use self::files::{TEMP_FOLDERS, as_stored, clear_immutable, is_anonymous_pipe, open_without_symlinks};
+pub use self::files::{
+    TEMP_FOLDERS, as_stored, clear_immutable, has_no_symlink, is_anonymous_pipe, open_without_symlinks,
+};
 pub use self::lineage::Lineage;
 pub use self::privileges::become_traceable;
 pub use self::self_test::{forbidden_privileges, unix_address};

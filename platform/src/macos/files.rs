@@ -19,6 +19,11 @@ pub fn open_without_symlinks(path: &Path) -> io::Result<File> {
     Ok(rustix::fs::open(path, flags, Mode::empty())?.into())
 }
 
+/// Whether one call can show that no part of `path` is a symlink. Here only a folder is safe to open for that.
+pub fn has_no_symlink(path: &Path) -> bool {
+    path.is_absolute() && open_folder(path).is_ok()
+}
+
 /// A handle that does not keep the volume from being ejected.
 pub fn open_folder(path: &Path) -> io::Result<OwnedFd> {
     let for_events = OFlags::from_bits_retain(libc::O_EVTONLY as u32);

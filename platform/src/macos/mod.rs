@@ -25,7 +25,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 pub use self::command_sandbox::CommandSandbox;
-pub use self::files::{as_stored, clear_immutable, open_without_symlinks};
+pub use self::files::{as_stored, clear_immutable, has_no_symlink, open_without_symlinks};
 pub use self::lineage::Lineage;
 pub use self::resources::{Cgroup, capacity, memory_in_use, tasks_on_this_machine};
 pub use self::self_test::{forbidden_privileges, unix_address};

@@ -72,6 +72,8 @@ pub struct View {
     edits: Vec<(PathBuf, Replacement)>,
     /// By present path. A command may hold a file open, so each is read once and judged as it was then.
     read: RefCell<HashMap<PathBuf, Rc<Contents>>>,
+    /// Likewise. The paths of one repository share most of their folders.
+    link_targets: RefCell<HashMap<OsString, Option<PathBuf>>>,
 }
 
 impl View {
@@ -96,7 +98,7 @@ impl View {
                 if *exchanges { Replacement::At(to.to_path_buf()) } else { Replacement::Absent },
             ));
         }
-        Self { edits, read: RefCell::default() }
+        Self { edits, ..Self::default() }
     }
 
     pub fn with_files(files: impl Iterator<Item = (PathBuf, Contents)>) -> Self {
@@ -139,7 +141,10 @@ impl View {
 
     pub fn link_target(&self, path: &Path) -> Option<PathBuf> {
         match self.source(path) {
-            Replacement::At(path) => path.read_link().ok(),
+            Replacement::At(path) => {
+                let mut known = self.link_targets.borrow_mut();
+                known.entry(path.into()).or_insert_with_key(|path| std::fs::read_link(path).ok()).clone()
+            }
             Replacement::New(contents) => {
                 if let Contents::Link(target) = &*contents {
                     Some(target.into())

@@ -1,15 +1,17 @@
 //! Points each tool at a private cache, and decides whether that needs seeding from the host's.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::hash::{DefaultHasher, Hash, Hasher};
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use super::expander::Expander;
 use super::inputs::ProfileInputs;
+use super::project::ProjectNames;
 use super::provision::Provision;
 use super::schema::{Cache, InPlace};
-use super::seed::SeedJob;
+use super::seed::{self, SeedJob};
 use super::{cargo, files, npm};
 use crate::base::wildcard;
 
@@ -44,15 +46,67 @@ pub fn prepare(
                 npm_locks: source
                     .filter(|_| cache.narrow_by_npm_lock)
                     .and_then(|source| npm::lock_files_if_large(inputs, source)),
+                cargo_locks: source
+                    .filter(|_| cache.narrow_by_cargo_lock && inputs.online)
+                    .and_then(|source| cargo::lock_files_if_large(inputs, source)),
                 stamp: None,
             };
-            seed = arguments_if_due(job, cache.name.as_str(), inputs);
+            let is_refreshed = refresh_on_use(cache, &job, expander, provision).is_some();
+            let is_stamped = is_refreshed || job.from.is_none() || !job.contents.watch.is_empty();
+            seed =
+                if is_stamped { arguments_if_due(job, cache.name.as_str(), inputs) } else { job.arguments() };
         }
     }
     for name in &cache.variables {
         provision.env.insert(name.as_str().into(), folder.clone().into());
     }
     seed
+}
+
+/// See [`Cache::refreshed_by`]. `None` if the program is not wrapped.
+fn refresh_on_use(
+    cache: &Cache,
+    job: &SeedJob,
+    expander: &Expander,
+    provision: &mut Provision,
+) -> Option<()> {
+    const SCRIPT: &str =
+        r#"[ -e "$stamp" ] || "$autohand" "$seed_command" "$seed_job"; exec "$program" "$@""#;
+    let name = cache.refreshed_by.as_ref().filter(|_| job.from.is_some())?.as_str();
+    let program = expander.search_path.folder_of(name)?.join(name);
+    if ProjectNames::scan(expander.inputs).has(&format!("{name}w")) {
+        return None;
+    }
+    let stamp = expander.inputs.scratch_dir.join(format!("seeded-{name}.once"));
+    let job = SeedJob { stamp: Some(stamp.clone().into()), ..job.clone() }.arguments();
+    let values = [("program", program.as_os_str()), ("stamp", stamp.as_os_str())];
+    wrap(name, SCRIPT, &values, job, expander, provision);
+    Some(())
+}
+
+/// Puts `script` on the jail's `PATH` as `name`. It gets `values` as variables, and what it needs to run `seed`.
+pub fn wrap(
+    name: &str,
+    script: &str,
+    values: &[(&str, &OsStr)],
+    seed: Option<Vec<OsString>>,
+    expander: &Expander,
+    provision: &mut Provision,
+) {
+    let (inputs, autohand) = (expander.inputs, std::env::current_exe().unwrap_or_default());
+    let job = seed.and_then(|arguments| arguments.into_iter().next()).unwrap_or_default();
+    if !job.is_empty() {
+        provision.grant(inputs, autohand.clone(), expander.source());
+    }
+    let seeding =
+        [("autohand", autohand.as_os_str()), ("seed_command", seed::COMMAND.as_ref()), ("seed_job", &job)];
+    let mut text = b"#!/bin/sh\n".to_vec();
+    for (name, value) in values.iter().chain(&seeding) {
+        let quoted = shlex::bytes::try_quote(value.as_bytes()).unwrap_or_default();
+        text.extend([name.as_bytes(), b"=", &quoted, b"\n"].concat());
+    }
+    text.extend(script.as_bytes());
+    provision.add_programs(inputs, &[(inputs.copies_dir.join("bin").join(name), text)]);
 }
 
 fn works_in_place(cache: &Cache, in_use: bool, inputs: &ProfileInputs, host: &Path) -> bool {
@@ -88,25 +142,22 @@ pub fn arguments_if_due(mut job: SeedJob, name: &str, inputs: &ProfileInputs) ->
     if !job.has_work() {
         return None;
     }
-    if job.from.is_none() || !job.contents.watch.is_empty() {
-        let mut state = DefaultHasher::new();
-        job.arguments()?.hash(&mut state);
-        if let Some(from) = &job.from {
-            let watched =
-                job.contents.watch.iter().flat_map(|it| wildcard::expand(from.as_ref(), it.as_str()));
-            watched.for_each(|path| change_time(&path).hash(&mut state));
-        }
-        job.npm_locks.iter().flatten().for_each(|lock| change_time(lock.as_ref()).hash(&mut state));
-        let stamp =
-            inputs.cache_dir.join(format!(".seeded-{}.{:016x}", name.replace('/', "-"), state.finish()));
-        // A folder that is newer than the stamp may have been emptied. Both lie directly in the
-        // private cache, so looking at them follows no link and opens nothing.
-        let folder = change_time(&inputs.cache_dir.join(name.split('/').next()?));
-        if folder.is_some() && folder <= change_time(&stamp) {
-            return None;
-        }
-        job.stamp = Some(stamp.into());
+    let mut state = DefaultHasher::new();
+    job.arguments()?.hash(&mut state);
+    if let Some(from) = &job.from {
+        let watched = job.contents.watch.iter().flat_map(|it| wildcard::expand(from.as_ref(), it.as_str()));
+        watched.for_each(|path| change_time(&path).hash(&mut state));
     }
+    let locks = job.npm_locks.iter().chain(&job.cargo_locks).flatten();
+    locks.for_each(|lock| change_time(lock.as_ref()).hash(&mut state));
+    let stamp = inputs.cache_dir.join(format!(".seeded-{}.{:016x}", name.replace('/', "-"), state.finish()));
+    // A folder that is newer than the stamp may have been emptied. Both lie directly in the
+    // private cache, so looking at them follows no link and opens nothing.
+    let folder = change_time(&inputs.cache_dir.join(name.split('/').next()?));
+    if folder.is_some() && folder <= change_time(&stamp) {
+        return None;
+    }
+    job.stamp = Some(stamp.into());
     job.arguments()
 }
 

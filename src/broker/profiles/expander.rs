@@ -27,7 +27,7 @@ pub const FETCH_PROXY: (&str, &str) =
 pub struct Expander<'a> {
     pub inputs: &'a ProfileInputs<'a>,
     pub name: &'a str,
-    search_path: &'a SearchPath<'a>,
+    pub search_path: &'a SearchPath<'a>,
     profile: &'a Profile,
     settings: Vec<(String, String)>,
     places: RefCell<BTreeMap<&'a str, Lookup>>,

@@ -1,11 +1,12 @@
 //! What the profiles need to know about the host, the project and the jail.
 
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use crate::base::files::is_within_any;
 use crate::base::host::Host;
+use crate::base::wildcard;
 use crate::broker::host_git::JailConfig;
 
 pub struct ProfileInputs<'a> {
@@ -61,6 +62,14 @@ impl ProfileInputs<'_> {
     /// The current folder and its parents, up to and including the workspace's root.
     pub(super) fn folders_upward(&self) -> impl Iterator<Item = &Path> {
         self.cwd.ancestors().take_while(|folder| folder.starts_with(self.workspace))
+    }
+
+    /// The files with these names in those folders, and one level below the workspace's root.
+    pub(super) fn project_files(&self, names: &[&str]) -> Vec<OsString> {
+        let below = wildcard::expand(self.workspace, "*").into_iter().filter(|path| path.is_dir());
+        let folders = self.folders_upward().map(Path::to_owned).chain(below);
+        let files = folders.flat_map(|folder| names.iter().map(move |name| folder.join(name)));
+        files.filter(|file| file.is_file()).map(OsString::from).collect()
     }
 
     /// A path from a tool's config, with the home folder in place of a leading `~/`.

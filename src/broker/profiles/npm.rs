@@ -10,7 +10,6 @@ use std::path::{Path, PathBuf};
 use base64::prelude::{BASE64_STANDARD, Engine};
 
 use super::inputs::ProfileInputs;
-use crate::base::wildcard;
 
 /// Entries are spread evenly over 256 folders, so this many in one means some 2,000 in all.
 const LARGE_SAMPLE: usize = 8;
@@ -20,11 +19,7 @@ const LOCK_FILES: [&str; 2] = ["package-lock.json", "npm-shrinkwrap.json"];
 /// `None` if the cache is small enough to seed whole.
 pub fn lock_files_if_large(inputs: &ProfileInputs, cache: &Path) -> Option<Vec<OsString>> {
     fs::read_dir(cache.join("_cacache/index-v5/00")).ok()?.nth(LARGE_SAMPLE)?.ok()?;
-    let below = wildcard::expand(inputs.workspace, "*");
-    let folders =
-        inputs.folders_upward().map(Path::to_owned).chain(below.into_iter().filter(|path| path.is_dir()));
-    let files = folders.flat_map(|folder| LOCK_FILES.map(|name| folder.join(name)));
-    Some(files.filter(|file| file.is_file()).map(OsString::from).collect())
+    Some(inputs.project_files(&LOCK_FILES))
 }
 
 /// Where in the cache each package of a lock file is.

@@ -4,14 +4,13 @@
 //! script in pnpm's place, which writes the private store's name there for as long as pnpm runs. The script also
 //! seeds that store, which is slow and which most runs do not need.
 
-use std::ffi::{OsStr, OsString};
-use std::os::unix::ffi::OsStrExt;
+use std::ffi::OsString;
 use std::path::Path;
 
 use super::expander::Expander;
 use super::provision::Provision;
 use super::schema::Cache;
-use super::{seed, xdg};
+use super::{caches, xdg};
 
 const SCRIPT: &str = include_str!("../../../sandbox-profiles/pnpm.sh");
 
@@ -30,25 +29,13 @@ pub fn wrap(
     let hosts = expander.paths(store.host.as_slice()).into_iter().next().unwrap_or(usual);
     let private =
         if inputs.jail_can_write(&hosts) { hosts.clone() } else { inputs.cache_dir.join(&store.name) };
-    let autohand = std::env::current_exe().unwrap_or_default();
-    let job = seed.and_then(|arguments| arguments.into_iter().next()).unwrap_or_default();
-    if !job.is_empty() {
-        provision.grant(inputs, autohand.clone(), expander.source());
-    }
-
-    let values = [
-        ("pnpm", pnpm.as_os_str()),
-        ("hosts_store", hosts.as_os_str()),
-        ("jails_store", private.as_os_str()),
-        ("autohand", autohand.as_os_str()),
-        ("seed_command", OsStr::new(seed::COMMAND)),
-        ("seed_job", &job),
-    ];
-    let mut script = b"#!/bin/sh\n".to_vec();
-    for (name, value) in values {
-        let quoted = shlex::bytes::try_quote(value.as_bytes()).unwrap_or_default();
-        script.extend([name.as_bytes(), b"=", &quoted, b"\n"].concat());
-    }
-    script.extend(SCRIPT.as_bytes());
-    provision.add_programs(inputs, &[(inputs.copies_dir.join("bin/pnpm"), script)]);
+    let values = [("pnpm", pnpm), ("hosts_store", &hosts), ("jails_store", &private)];
+    caches::wrap(
+        "pnpm",
+        SCRIPT,
+        &values.map(|(name, path)| (name, path.as_os_str())),
+        seed,
+        expander,
+        provision,
+    );
 }

@@ -225,6 +225,12 @@ pub struct Cache {
     /// The cache is npm's, and a large one is seeded from the project's lock files.
     #[serde(default)]
     pub narrow_by_npm_lock: bool,
+    /// The same for cargo's, when cargo can download the rest.
+    #[serde(default)]
+    pub narrow_by_cargo_lock: bool,
+    /// For a cache in which nothing can be watched. After its first seeding, it is brought up to date only when this
+    /// program starts. A project's own `PROGRAMw` script would go round that, so there each start does it.
+    pub refreshed_by: Option<Relative>,
     /// See [`super::pnpm`].
     #[serde(default)]
     pub is_pnpm_store: bool,

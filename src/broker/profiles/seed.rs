@@ -15,8 +15,9 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
-use super::npm;
 use super::schema::{CacheContents, Relative};
+use super::{cargo, npm};
+use crate::base::digest;
 use crate::base::wildcard::{self, TreeMatch};
 
 /// The hidden subcommand that runs a job, for a script in the jail.
@@ -28,7 +29,7 @@ const JOURNAL: &str = ".autohand-seed";
 /// Lists the [`SeedJob::configs`] of the last run.
 const LINKS: &str = ".autohand-links";
 
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub(super) struct SeedJob {
     /// The host's cache.
     pub from: Option<OsString>,
@@ -38,6 +39,7 @@ pub(super) struct SeedJob {
     pub configs: Vec<(OsString, OsString)>,
     /// If set, only what these files name is seeded.
     pub npm_locks: Option<Vec<OsString>>,
+    pub cargo_locks: Option<Vec<OsString>>,
     /// A file to create on success, in place of those that differ only in their extension.
     pub stamp: Option<OsString>,
 }
@@ -93,7 +95,13 @@ impl SeedJob {
                     }
                 }
             }
-            (Some(from), None) => Mirror::new(from, to, &self.contents)?.update()?,
+            (Some(from), None) => {
+                let locks = self
+                    .cargo_locks
+                    .as_ref()
+                    .map(|it| String::from_iter(it.iter().flat_map(fs::read_to_string)));
+                Mirror::new(from, to, &self.contents, locks.as_deref())?.update()?;
+            }
             (None, _) => {}
         }
         if let Some(stamp) = self.stamp.as_deref().map(Path::new) {
@@ -134,16 +142,22 @@ struct Mirror<'a> {
     copy: Patterns<'a>,
     skip: Patterns<'a>,
     prefers_host: bool,
+    only: Option<cargo::Locked>,
     /// The journal's first record. A journal made by other rules, or from another cache, is ignored.
     heading: Vec<u8>,
     seen: BTreeMap<OsString, String>,
 }
 
 impl<'a> Mirror<'a> {
-    fn new(from: &'a Path, to: &'a Path, contents: &'a CacheContents) -> Result<Self> {
+    fn new(
+        from: &'a Path,
+        to: &'a Path,
+        contents: &'a CacheContents,
+        cargo_locks: Option<&str>,
+    ) -> Result<Self> {
         let split =
             |patterns: &'a [Relative]| patterns.iter().map(|it| it.as_str().split('/').collect()).collect();
-        let heading = serde_json::to_vec(&(from.as_os_str(), contents))?;
+        let heading = serde_json::to_vec(&(from.as_os_str(), contents, cargo_locks.map(digest::number_of)))?;
         let journal = fs::read(to.join(JOURNAL)).unwrap_or_default();
         let mut fields = journal.split(|&byte| byte == 0);
         let mut seen = BTreeMap::new();
@@ -153,7 +167,8 @@ impl<'a> Mirror<'a> {
             }
         }
         let (link, copy, skip) = (split(&contents.link), split(&contents.copy), split(&contents.skip));
-        Ok(Self { from, to, link, copy, skip, prefers_host: contents.prefer_host, heading, seen })
+        let only = cargo_locks.map(cargo::Locked::by);
+        Ok(Self { from, to, link, copy, skip, prefers_host: contents.prefer_host, only, heading, seen })
     }
 
     fn update(mut self) -> Result<()> {
@@ -183,7 +198,7 @@ impl<'a> Mirror<'a> {
         let visited = fs::metadata(&source).and_then(|metadata| {
             if metadata.is_dir() {
                 self.enter(path, due)?;
-            } else {
+            } else if self.seen.contains_key(path.as_os_str()) || !is_newer(&self.to.join(path), &metadata) {
                 replace(&self.to.join(path), File::open(&source)?)?;
                 if metadata.mode() & 0o100 != 0 {
                     fs::set_permissions(self.to.join(path), fs::Permissions::from_mode(0o700))?;
@@ -243,7 +258,7 @@ impl<'a> Mirror<'a> {
         let any = |patterns: &Patterns, wanted| {
             patterns.iter().any(|it| wildcard::match_in_tree(it, &parts, is_folder) == wanted)
         };
-        if any(&self.skip, TreeMatch::Yes) {
+        if self.only.as_ref().is_some_and(|it| !it.needs(path)) || any(&self.skip, TreeMatch::Yes) {
             SeedAction::Skip
         } else if !is_folder && any(&self.copy, TreeMatch::Yes) {
             SeedAction::Copy
@@ -255,6 +270,12 @@ impl<'a> Mirror<'a> {
             SeedAction::Skip
         }
     }
+}
+
+/// What the jail has downloaded is not replaced by the host's older copy.
+fn is_newer(private: &Path, hosts: &Metadata) -> bool {
+    let time = |metadata: &Metadata| (metadata.ctime(), metadata.ctime_nsec());
+    private.symlink_metadata().is_ok_and(|it| it.is_file() && time(&it) > time(hosts))
 }
 
 /// The ctime, which unlike the mtime cannot be set back.
