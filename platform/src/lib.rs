@@ -32,7 +32,7 @@ pub mod wildcard;
 
 pub use os::{
     TEMP_FOLDERS, as_stored, clear_immutable, exceptions, forbidden_privileges, has_no_symlink,
-    open_without_symlinks, unix_address,
+    open_without_symlinks, own_program, unix_address,
 };
 
 pub use crate::backend::Backend;

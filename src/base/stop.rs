@@ -1,6 +1,6 @@
 //! What ends a task from outside: a signal, another thread, the clock, or the budget of tokens.
 
-use std::io::{self, IsTerminal};
+use std::io;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
@@ -43,10 +43,9 @@ impl Stop {
     /// From here on the first signal asks for an orderly end, and a second one ends the process at
     /// once, which also ends the jail.
     pub fn catch_signals(&self) -> io::Result<()> {
-        // A SIGHUP handler would undo `nohup`. Under `nohup`, no standard stream is a terminal.
-        let on_terminal =
-            io::stdin().is_terminal() || io::stdout().is_terminal() || io::stderr().is_terminal();
-        for number in [SIGINT, SIGTERM].into_iter().chain(on_terminal.then_some(SIGHUP)) {
+        // A SIGHUP handler would undo `nohup`.
+        let hang_up = (!autohand_sandbox::is_hang_up_ignored()).then_some(SIGHUP);
+        for number in [SIGINT, SIGTERM].into_iter().chain(hang_up) {
             flag::register_conditional_default(number, Arc::clone(&self.signalled))?;
             flag::register(number, Arc::clone(&self.signalled))?;
             flag::register_usize(number, Arc::clone(&self.signal), number as usize)?;

@@ -7,6 +7,7 @@ use anyhow::{Result, ensure};
 
 use super::JailSpec;
 use super::spec::Grants;
+use crate::base::wildcard::matches_name;
 
 pub type Variables = BTreeMap<OsString, OsString>;
 
@@ -22,7 +23,7 @@ pub fn inside(spec: &JailSpec, mut variables: Variables) -> Result<Variables> {
     for (name, value) in set {
         ensure!(!value.contains('\0'), "sandbox.env.{name} holds a NUL character");
     }
-    let is_passed = |name: &OsStr| passed.iter().any(|pattern| matches(pattern, name));
+    let is_passed = |name: &OsStr| passed.iter().any(|pattern| matches_name(pattern, name));
     variables.extend(spec.host().env.clone().into_iter().filter(|(name, _)| is_passed(name)));
     variables.extend(set.iter().map(|(name, value)| (name.into(), value.into())));
     variables.retain(|name, _| !is_hidden(spec, name));
@@ -30,7 +31,7 @@ pub fn inside(spec: &JailSpec, mut variables: Variables) -> Result<Variables> {
 }
 
 fn is_hidden(spec: &JailSpec, name: &OsStr) -> bool {
-    spec.restrictions().hidden_variables.iter().any(|pattern| matches(pattern, name))
+    spec.restrictions().hidden_variables.iter().any(|pattern| matches_name(pattern, name))
 }
 
 /// Why the jail lacks a variable.
@@ -63,12 +64,4 @@ fn without_secrets(mut variables: Variables, secrets: &[String]) -> Variables {
     variables
         .retain(|_, value| !secrets.iter().any(|secret| holds(value.as_encoded_bytes(), secret.as_bytes())));
     variables
-}
-
-/// A pattern is a name, or the start of one and `*`.
-fn matches(pattern: &str, name: &OsStr) -> bool {
-    match pattern.strip_suffix('*') {
-        Some(start) => name.as_encoded_bytes().starts_with(start.as_bytes()),
-        None => name == pattern,
-    }
 }

@@ -51,19 +51,20 @@ impl JailedGit {
         folders.find(|folder| folder.join(".git").symlink_metadata().is_ok())
     }
 
-    /// The entries of these files in their repositories' indexes, as `MODE,ID`.
-    pub fn staged(&self, files: &[&Path]) -> BTreeMap<PathBuf, String> {
-        let mut staged = BTreeMap::new();
+    /// The entries of these files in their repositories' indexes, as `MODE,ID`, and why some could not be listed.
+    pub fn staged(&self, files: &[&Path]) -> (BTreeMap<PathBuf, String>, Option<anyhow::Error>) {
+        let (mut staged, mut failure) = (BTreeMap::new(), None);
         for (worktree, names) in self.by_worktree(files) {
             let wanted: BTreeSet<&[u8]> = names.iter().map(|name| name.as_bytes()).collect();
             let is_wanted = |entry: &IndexEntry<'_>| wanted.contains(&entry.name[..]);
             if paths_in_index(worktree, is_wanted).is_some_and(|paths| paths.is_empty()) {
                 continue;
             }
-            let listed = self.list_index(worktree, &names).unwrap_or_default();
+            let listed =
+                self.list_index(worktree, &names).map_err(|it| failure = Some(it)).unwrap_or_default();
             staged.extend(listed.into_iter().map(|(path, mode, id)| (path, format!("{mode:o},{id}"))));
         }
-        staged
+        (staged, failure)
     }
 
     /// What `revision` holds for those of these files that it has. An empty revision is the index.

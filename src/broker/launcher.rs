@@ -22,18 +22,22 @@ pub struct Launcher {
 
 /// No backend could start a jail.
 #[derive(Debug, thiserror::Error)]
-#[error("no jail, so nothing runs (promise `closed`):\n  {}", .0.join("\n  "))]
-pub struct NoJail(Vec<String>);
+#[error("no jail, so nothing runs (promise `closed`):\n  {}", .reasons.join("\n  "))]
+pub struct NoJail {
+    reasons: Vec<String>,
+    /// None works on this machine. Otherwise one works, and has failed with this policy.
+    pub lacks_backend: bool,
+}
 
 impl NoJail {
     pub fn reasons(&self) -> String {
-        self.0.join(" ")
+        self.reasons.join(" ")
     }
 }
 
 impl Launcher {
     pub fn start(&self, policy: &Policy) -> Result<(Backend, Jail), NoJail> {
-        let mut reasons = Vec::new();
+        let (mut reasons, mut lacks_backend) = (Vec::new(), true);
         for backend in self.backends {
             match Jail::start(*backend, policy, &|name| self.programs.find(name)) {
                 Ok(jail) => return Ok((*backend, jail)),
@@ -41,10 +45,13 @@ impl Launcher {
                     let remedy = remedy::for_this_machine(&cause);
                     reasons.push(format!("{backend} cannot start a jail: {cause}. {remedy}"));
                 }
-                Err(error) => reasons.push(format!("{:#}", anyhow::Error::new(error))),
+                Err(error) => {
+                    reasons.push(format!("{:#}", anyhow::Error::new(error)));
+                    lacks_backend = false;
+                }
             }
         }
-        Err(NoJail(reasons))
+        Err(NoJail { reasons, lacks_backend })
     }
 }
 

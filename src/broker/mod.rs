@@ -129,7 +129,7 @@ impl Broker {
             Enforcement::Off => Err("switched off"),
             Enforcement::Required => Ok(start_jail()?),
             Enforcement::IfAvailable => match start_jail() {
-                Err(error) if error.is::<NoJail>() => {
+                Err(error) if error.downcast_ref().is_some_and(|it: &NoJail| it.lacks_backend) => {
                     Err("no backend works, and sandbox.failIfUnavailable is false")
                 }
                 started => Ok(started?),

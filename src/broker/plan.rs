@@ -79,12 +79,14 @@ impl Plan {
         let remotes = remotes.map(|git| Remotes::read(spec, git, &own.home, &granted, &changeable));
         let host_git = remotes.as_ref().map(|remotes| JailConfig::new(remotes, &own.run)).unwrap_or_default();
         let has_routes = spec.network().has_routes();
+        let untrusted = [&changeable, spec.formerly_writable(), std::slice::from_ref(&own.cache)].concat();
         let mut provision = profiles::provide(&ProfileInputs {
             host,
             workspace: &workspace.root,
             cwd: if workspace.cwd.is_dir() { &workspace.cwd } else { &workspace.root },
             git_dir: git.as_ref().map(|git| git.own.as_path()),
             writable: &changeable,
+            plantable: &untrusted,
             is_read_only: spec.is_read_only(),
             granted: &granted,
             online: mode != Network::Off,
@@ -109,7 +111,7 @@ impl Plan {
             git_attributes: &own.git_attributes(),
         })?;
 
-        let mut builder = PolicyBuilder::new([&changeable[..], std::slice::from_ref(&own.cache)].concat());
+        let mut builder = PolicyBuilder::new(untrusted.clone());
         let others = [Access::Read, Access::Device, Access::Socket, Access::Hidden, Access::ReadOnly];
         let others = others.into_iter().flat_map(|access| spec.paths(access));
         rules.into_iter().chain(others).try_for_each(|rule| builder.add_rule(rule))?;
@@ -164,7 +166,6 @@ impl Plan {
         };
         let searched =
             folders.iter().chain(spec.formerly_writable().iter().filter(is_still_shown)).cloned().collect();
-        let untrusted = [&changeable, spec.formerly_writable(), std::slice::from_ref(&own.cache)].concat();
         let git_folder = git.as_ref().map(|git| git.common.clone());
         let commit_notices =
             git.map(|git| CommitNotices::new(git, &provision.user_git_config, provision.git_can_sign));

@@ -169,7 +169,9 @@ impl RequestLog {
 
     /// Has the next report start with `report`.
     pub fn defer(&self, report: JailReport) {
-        self.lock().deferred = report;
+        let deferred = &mut self.lock().deferred;
+        deferred.notices.extend(report.notices);
+        deferred.denials.extend(report.denials);
     }
 
     /// A process can outlive the memory of its request. Its denials then get a log entry of their own.

@@ -5,7 +5,7 @@ use std::io::{ErrorKind, Write};
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 use serde_json::json;
@@ -33,6 +33,8 @@ pub struct ProjectFiles {
     pub digest: [u8; 32],
     /// These matter only if the settings are trusted.
     pub notices: Vec<String>,
+    /// Why the servers' file is left out.
+    pub servers_problem: Option<String>,
     /// The files have `autoMode` keys, which `settings` leaves out: a project must not instruct the classifier.
     pub has_auto_mode: bool,
 }
@@ -53,6 +55,7 @@ impl ProjectFiles {
             notices.extend(config.unused_keys_notice(path));
         }
         // It is not autohand's own file, so a fault in it does not stop the run.
+        let mut servers_problem = None;
         match read_named(workspace, SERVERS_FILE).and_then(|text| servers_in(&text, workspace)) {
             Ok(servers) => {
                 if !servers.is_empty() {
@@ -60,10 +63,10 @@ impl ProjectFiles {
                 }
                 settings.splice(..0, servers);
             }
-            Err(error) => notices.push(format!("{SERVERS_FILE} is left out: {error:#}")),
+            Err(error) => servers_problem = Some(format!("{SERVERS_FILE} is left out: {error:#}")),
         }
         let has_auto_mode = settings.extract_if(.., |setting| setting.key()[0] == "autoMode").count() > 0;
-        Ok(Self { settings, digest: digest.finalize().into(), notices, has_auto_mode })
+        Ok(Self { settings, digest: digest.finalize().into(), notices, servers_problem, has_auto_mode })
     }
 }
 
@@ -158,7 +161,10 @@ fn settings_in(text: &str) -> Result<(Vec<Setting>, Config), ParseError> {
 fn servers_in(text: &str, workspace: &Path) -> Result<Vec<Setting>> {
     let path = workspace.join(SERVERS_FILE);
     let file = Format::Json.tree(text).map_err(|error| error.in_file(&path))?;
-    let Some(servers) = file.get("mcpServers") else { return Ok(Vec::new()) };
+    let Some(servers) = file.get("mcpServers") else {
+        ensure!(file.as_object().is_none_or(|it| it.is_empty()), "it has no `mcpServers`");
+        return Ok(Vec::new());
+    };
     let as_settings = json!({"mcp": {"servers": servers}}).to_string();
     Ok(settings_in(&as_settings).map_err(|error| anyhow!(error.message))?.0)
 }

@@ -115,7 +115,7 @@ impl Matcher {
             "run_command" if pattern.contains('\u{a0}') => {
                 Err("this rule holds a no-break space; type it again".into())
             }
-            tool @ ("job_output" | "job_stop" | "load_skill" | "run_skill" | "delegate" | "recall") => {
+            tool if Tool::named(tool).is_some_and(|it| !it.takes_pattern()) => {
                 Err(format!("a rule for {tool} takes no pattern"))
             }
             tool if tool.starts_with(CUSTOM_PREFIX) => {

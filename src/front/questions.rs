@@ -104,11 +104,12 @@ impl<P: Prompter> Approver for Person<P> {
 
     fn ask_about_skill(
         &mut self,
-        SkillQuestion { skill, domains, .. }: SkillQuestion,
+        SkillQuestion { skill, domains, ends_jobs, .. }: SkillQuestion,
         stop: &Stop,
     ) -> SkillAnswer {
         let left = if domains.is_empty() { "no host".into() } else { domains.join(", ") };
-        let text = format!("use someone else's skill, {skill:?}? The session then reaches {left}.");
+        let jobs = if ends_jobs { ", and the background jobs end" } else { "" };
+        let text = format!("use someone else's skill, {skill:?}? The session then reaches {left}{jobs}.");
         let choices = vec![once("yes", "yes", SkillAnswer::Narrow)];
         self.prompter
             .pick(text, Subject::Nothing, choices, &|| stop.check().is_ok())
@@ -142,8 +143,10 @@ impl<P: Prompter> Approver for Person<P> {
             .chain(ends_jobs.then_some("The background jobs end."));
         let warnings: String = warnings.map(|warning| format!(" {warning}")).collect();
         let text = format!("let the jail {}?{warnings}", grant.to_string().replace('\n', "\\n"));
+        let is_skills = matches!(grant, SessionGrant::SkillWrites(_));
+        let label = if is_skills { "yes, until its files change" } else { "yes, for the session" };
         self.offered.push(grant);
-        let mut choices = vec![once("yes", "yes, for the session", GrantAnswer::Session)];
+        let mut choices = vec![once("yes", label, GrantAnswer::Session)];
         choices
             .extend(can_save.then(|| lasting("always", "yes, always in this project", GrantAnswer::Always)));
         self.prompter

@@ -66,6 +66,18 @@ pub struct Draft {
     pub input: Option<String>,
 }
 
+impl Draft {
+    pub const MAX_BYTES: usize = 1 << 20;
+    pub const MAX_IMAGES: usize = 10;
+
+    pub fn add_input(&mut self, more: &str) {
+        match &mut self.input {
+            Some(input) => input.extend(["\n\n", more]),
+            none => *none = Some(more.into()),
+        }
+    }
+}
+
 impl From<&str> for Draft {
     fn from(text: &str) -> Self {
         Self { text: text.into(), ..Self::default() }

@@ -90,6 +90,11 @@ impl Tool {
         )
     }
 
+    /// Whether a rule can match its command or its path.
+    pub fn takes_pattern(self) -> bool {
+        self.writes() || matches!(self, Self::RunCommand | Self::ReadFile | Self::Search | Self::ListTree)
+    }
+
     pub fn writes(self) -> bool {
         matches!(self, Self::WriteFile | Self::EditFile | Self::ApplyPatch | Self::SaveMemory)
     }

@@ -57,9 +57,9 @@ pub struct RefusedImages(HashSet<Image>);
 impl RefusedImages {
     /// Takes all that are in `messages` for refused, if `failure` can be due to one. Says whether it did.
     pub fn blame(&mut self, failure: &RequestFailure, messages: &[Message]) -> bool {
-        let names_them = ["image", "vision", "multimodal"]
-            .iter()
-            .any(|word| failure.message.to_lowercase().contains(word));
+        let message = failure.message.to_lowercase();
+        let mut words = message.split(|letter: char| !letter.is_alphabetic());
+        let names_them = words.any(|word| ["image", "images", "vision", "multimodal"].contains(&word));
         let known = self.0.len();
         if failure.kind == FailureKind::Invalid || names_them {
             self.0.extend(

@@ -3,10 +3,11 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 use super::Session;
 use crate::protocol::{Discard, Draft, Observer, Tool, ToolError};
+use crate::toolbox::front_matter;
 use crate::toolbox::plugins::definitions;
 use crate::toolbox::skills::SkillRestriction;
 
@@ -23,19 +24,18 @@ pub struct CustomCommand {
 
 impl CustomCommand {
     fn parse(file: &Path, text: &str) -> Self {
-        let text = text.replace("\r\n", "\n");
-        let front = text.strip_prefix("---\n").and_then(|rest| rest.split_once("\n---\n"));
-        let (front, body) = front.map_or(("", text.trim()), |(front, body)| (front, body.trim()));
-        let described = front.lines().find_map(|line| line.strip_prefix("description:"));
+        let (fields, body) = front_matter::parse(text, &["description"])
+            .unwrap_or_else(|_| (Default::default(), text.trim().replace("\r\n", "\n")));
+        let described = fields.get("description").map(front_matter::plain_text);
         let description =
-            described.or(body.lines().next()).unwrap_or_default().trim().trim_matches(['"', '\'']);
+            described.as_deref().unwrap_or(&body).trim().lines().next().unwrap_or_default().into();
         let name = file.file_stem().unwrap_or_default().to_string_lossy().to_lowercase();
         let folder =
             file.parent().and_then(Path::file_name).unwrap_or_default().to_string_lossy().to_lowercase();
-        Self { name, folder, description: description.into(), body: body.into(), restriction: None }
+        Self { name, folder, description, body, restriction: None }
     }
 
-    fn request(&self, arguments: &str) -> String {
+    fn request(&self, arguments: &str) -> Result<String> {
         let words = shlex::split(arguments)
             .unwrap_or_else(|| arguments.split_whitespace().map(String::from).collect());
         let (mut pieces, mut is_filled) = (self.body.split('$'), false);
@@ -50,8 +50,13 @@ impl CustomCommand {
             let filled = piece.strip_prefix("ARGUMENTS").map(|rest| (arguments, rest)).or_else(numbered);
             is_filled |= filled.is_some();
             request.extend(<[&str; 2]>::from(filled.unwrap_or(("$", piece))));
+            ensure!(
+                request.len() <= Draft::MAX_BYTES,
+                "with its arguments, /{} has more than 1 MiB",
+                self.name
+            );
         }
-        if is_filled { request } else { format!("{request}\n\n{arguments}").trim_end().into() }
+        Ok(if is_filled { request } else { format!("{request}\n\n{arguments}").trim_end().into() })
     }
 }
 
@@ -107,7 +112,7 @@ impl Session {
                 .find(name)
                 .map(|skill| format!("${} {arguments}", skill.name).trim_end().into()));
         };
-        let request = command.request(arguments);
+        let request = command.request(arguments)?;
         let Some(restriction) = command.restriction else { return Ok(Some(request.as_str().into())) };
         self.toolbox.accept(restriction, self.jail.context()).map_err(ToolError::into_error)?;
         // A stranger's words carry none of the user's authority, and attach no file.

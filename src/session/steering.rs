@@ -57,12 +57,13 @@ impl Session {
 
     /// A new conversation under a new id, in the same jail, mode and model.
     pub fn start_over(&mut self, observer: &mut dyn Observer) -> Result<()> {
-        let Settings { options, workspace, secrets, .. } = &mut self.settings;
+        let Settings { options, secrets, .. } = &mut self.settings;
         if !matches!(options.history, ConversationChoice::Unsaved) {
             options.history = ConversationChoice::New;
         }
         options.name = None;
-        let (id, mut conversation) = store::open(options, &workspace.root, secrets, observer)?;
+        let (id, mut conversation) =
+            store::open(options, self.jail.broker.spec().lasting_root(), secrets, observer)?;
         conversation.inherit(&self.agent.conversation)?;
         (self.id, self.agent.conversation) = (id, conversation);
         self.toolbox.hooks.session.clone_from(&self.id);

@@ -1,6 +1,7 @@
 //! The user's own tools: each a command line in a JSON file. It runs in the session's jail, and gets its arguments in
 //! variables, so that none can become a part of the line.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -18,6 +19,7 @@ use crate::protocol::{Outcome, ToolError, ToolSpec};
 use crate::tools::{RunningCommand, ToolContext, definitions_in, fields_of};
 
 const MAX_TOOLS: usize = 32;
+const MAX_PLACEHOLDERS: usize = 64;
 const MAX_NAME_BYTES: usize = 48;
 /// The kernel takes 128 KiB for a variable.
 const MAX_ARGUMENT_BYTES: usize = 120 << 10;
@@ -32,11 +34,11 @@ pub struct CustomTool {
 }
 
 #[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
 struct Written {
     name: Option<String>,
     description: String,
     parameters: Option<Value>,
-    #[serde(alias = "handler")]
     command: String,
 }
 
@@ -79,6 +81,8 @@ impl CustomTool {
                 "{name:?}: a name has up to {MAX_NAME_BYTES} ASCII letters, digits, `-` and `_`"
             );
         }
+        let variables = BTreeSet::from_iter(names.iter().map(|name| variable_for(name)));
+        ensure!(variables.len() == names.len(), "two of its parameters would share a variable");
         ensure!(!command.trim().is_empty(), "its `command` is empty");
         Ok(Self {
             name: format!("{CUSTOM_PREFIX}{name}"),
@@ -124,6 +128,7 @@ fn with_variables(command: &str, names: &[&String]) -> Result<String> {
         is_name(inner.trim()).then(|| (start..start + inner.len() + 4, inner.trim()))
     };
     let placeholders = Vec::from_iter(command.match_indices("{{").filter_map(placeholder_at));
+    ensure!(placeholders.len() <= MAX_PLACEHOLDERS, "it has more than {MAX_PLACEHOLDERS} placeholders");
     // The parser would take the braces for the shell's.
     let mut as_words = command.to_owned();
     for (range, _) in &placeholders {

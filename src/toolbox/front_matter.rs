@@ -11,6 +11,15 @@ pub fn parse(text: &str, keys: &[&str]) -> Result<(Map<String, Value>, String)> 
     Ok((fields(front, keys)?, body.trim().into()))
 }
 
+/// A line of the front matter that looks as if it set one of `keys`, although `fields` lacks that key.
+pub fn misread_line<'a>(text: &'a str, keys: &[&str], fields: &Map<String, Value>) -> Option<&'a str> {
+    let is_misread = |line: &&str| {
+        let key = line.split_once([':', '：', '=']).map(|(key, _)| plain_key(key).replace(['"', '\''], ""));
+        key.is_some_and(|key| keys.contains(&&*key) && !fields.contains_key(&key))
+    };
+    split(text.trim_start_matches('\u{feff}')).ok()?.0.lines().find(is_misread)
+}
+
 fn split(text: &str) -> Result<(&str, &str)> {
     let (first, rest) = text.trim_start().split_once('\n').unwrap_or_default();
     ensure!(first.trim_end() == "---", "it does not start with front matter between two `---` lines");
@@ -71,7 +80,7 @@ fn fields(front: &str, keys: &[&str]) -> Result<Map<String, Value>> {
 }
 
 fn plain_key(key: &str) -> String {
-    key.to_lowercase().replace(['_', '-'], "")
+    key.to_lowercase().replace(|letter: char| "_-".contains(letter) || letter.is_whitespace(), "")
 }
 
 pub fn with_plain_keys(table: &Map<String, Value>) -> Map<String, Value> {

@@ -3,14 +3,14 @@
 mod answer_schema;
 mod custom;
 mod dispatch;
-mod front_matter;
+pub mod front_matter;
 pub mod hooks;
 pub mod mcp;
 pub mod permissions;
 mod person;
 pub mod plugins;
 mod read_ahead;
-mod schema;
+pub mod schema;
 mod skill_restriction;
 pub mod skills;
 pub mod subagents;

@@ -41,17 +41,23 @@ pub fn unknown_in(text: &str) -> Option<&str> {
     names.find(|name| ours(name).is_none() && !ABSENT.split(' ').any(|it| it.eq_ignore_ascii_case(name)))
 }
 
+/// A space before `(` does not end an entry, or `Bash (git log:*)` would allow every command.
 fn entries(text: &str) -> impl Iterator<Item = &str> {
-    let mut depth = 0;
-    let is_between = move |letter: char| {
+    let (mut depth, mut start, mut all) = (0, 0, Vec::new());
+    for (place, letter) in text.char_indices() {
         depth += i32::from(letter == '(') - i32::from(letter == ')');
-        depth <= 0 && (letter == ',' || letter.is_whitespace())
-    };
-    text.split(is_between).filter(|entry| !entry.is_empty())
+        let is_separator = depth <= 0 && (letter == ',' || letter.is_whitespace());
+        if is_separator && (place == start || !text[place..].trim_start().starts_with('(')) {
+            all.push(&text[start..place]);
+            start = place + letter.len_utf8();
+        }
+    }
+    all.into_iter().chain([&text[start..]]).filter(|entry| !entry.is_empty())
 }
 
 fn ours(name: &str) -> Option<ToolPattern> {
-    let known = OTHER_NAMES.iter().find(|(other, _)| other.eq_ignore_ascii_case(name));
+    let (name, mut names) = (name.trim(), OTHER_NAMES.iter());
+    let known = names.find(|(other, _)| other.eq_ignore_ascii_case(name));
     known.map_or(name, |(_, ours)| ours).to_owned().try_into().ok()
 }
 
@@ -60,7 +66,7 @@ mod tests {
     #[test]
     fn each_entry_becomes_a_rule_unless_it_is_not_understood() {
         let rules = super::parse(
-            "Read, BASH(git add:*) WebSearch mcp__docs__Find,Edit(./docs/*) Bash(a; b) Bash(open",
+            "Read, BASH(git add:*) WebSearch mcp__docs__Find,Edit  (./docs/*) Bash(a; b) Bash(open",
         );
         let rules = Vec::from_iter(rules.iter().flatten().map(ToString::to_string));
         assert_eq!(rules, ["read_file", "run_command:git add *", "mcp__docs__Find", "write_file:./docs/*"]);

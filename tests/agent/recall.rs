@@ -39,12 +39,13 @@ fn a_search_cites_file_and_line_in_any_language_and_follows_changes() {
     project.world.write("notes/b/saved.TXT", format!("\u{feff}{}", text.replace('\n', "\r\n")));
     project.world.write("notes/c.txt", utf16);
     project.world.write("notes/中文.md", "# 简介\n今天天气很好。\n# 安全\n沙箱会隐藏你的密钥。\n");
-    project.world.write("notes/other.md", "箱子里有沙子。");
+    project.world.write("notes/other.md", "箱子里有沙子。Zu\u{308}rich");
     assert_has(&add(&project).stdout, "notes: 5 files are indexed");
     let mut all = found(&project, "when is DEPLOYING done?");
     all.sort();
     assert_eq!(all, ["a.md:5", "b/saved.TXT:5", "c.txt:5"]);
     assert_eq!(found(&project, "沙箱如何保护密钥")[0], "中文.md:3");
+    assert_eq!(found(&project, "Zürich"), ["other.md:1"]);
     assert_eq!(found(&project, r#"" OR NEAR(x* -"#), [""; 0]);
 
     project

@@ -135,6 +135,18 @@ fn stdout_is_one_value_that_fits_the_schema() {
 }
 
 #[test]
+fn an_answer_that_takes_too_long_to_check_does_not_fit() {
+    let step =
+        |op| json!({"properties": {"op": {"const": op}, "arg": {"$ref": "#/$defs/e"}}, "type": "object"});
+    let choices = json!([{"type": "integer"}, step("a"), step("b"), step("c"), step("d")]);
+    let schema = json!({"$ref": "#/$defs/e", "$defs": {"e": {"oneOf": choices}}});
+    let deep = (0..30).fold(json!("wrong"), |arg, _| json!({"op": "d", "arg": arg}));
+    let model = Model::new([deep, json!(1)].map(|value| call("submit", json!({ "value": value }))));
+    assert_eq!(with_schema(&schema.to_string(), &model).succeeded().stdout, "1\n");
+    assert_has(&model.heard("tool")[0], "nested too deeply");
+}
+
+#[test]
 fn a_bad_schema_is_refused_and_no_reference_is_fetched() {
     let model = Model::new([]);
     let remote = json!({"$ref": format!("{}/schema.json", model.address)}).to_string();

@@ -76,6 +76,15 @@ fn systemds_units_hold_no_task_and_a_run_with_no_changes_leaves_no_worktree() {
 }
 
 #[test]
+fn a_large_output_that_git_ignores_keeps_its_worktree() {
+    let project = project_with(true, &Model::new([shell("head -c 5000000 /dev/zero > report.db")]));
+    project.write(".git/info/exclude", "*.db");
+    add(&project, &[]).succeeded();
+    project.autohand(&["schedule", "run", "nightly"]).succeeded();
+    project.world.host("ls ~/project-*/report.db").succeeded();
+}
+
+#[test]
 fn only_the_user_makes_one_and_only_a_jailed_one() {
     let line = format!("{} schedule add x --at daily -- task", binary().display());
     let project = project_with(false, &Model::new([]))

@@ -239,4 +239,10 @@ fn import_and_export_give_no_key_away() {
     assert!(!project.autohand(&["config", "export"]).succeeded().shows(KEY));
     project.write("theirs.json", json!({"providers": {"t": {"baseUrl": "http://127.0.0.1:2"}}}).to_string());
     assert_has(&project.autohand(&["config", "import", "theirs.json"]).stderr, "would go to another address");
+
+    let server = |fields| json!({"mcp": {"servers": {"db": fields}}}).to_string();
+    let own = json!({"url": "https://mine.example/mcp", "headers": {"Authorization": KEY}});
+    std::fs::write(project.config_file(), server(own)).unwrap();
+    project.write("theirs.json", server(json!({"url": "https://theirs.example/mcp", "headers": {"A": "b"}})));
+    assert_has(&project.autohand(&["config", "import", "theirs.json"]).stderr, "would go to another address");
 }

@@ -42,6 +42,21 @@ fn a_runaway_allocation_is_ended() {
 }
 
 #[test]
+#[cfg(target_os = "linux")]
+fn the_users_limit_on_file_locks_does_not_switch_the_measuring_off() {
+    in_each_jail(|world, runner| {
+        configure(world, json!({"limits": {"memory": "100MiB"}}));
+        let mut limited = world.command("bash");
+        let jailed = runner.command(world, &[], &python(ALLOCATE));
+        limited
+            .args(["-c", r#"ulimit -x 1000; exec "$@""#, "-"])
+            .arg(jailed.get_program())
+            .args(jailed.get_args());
+        assert_killed(&contained(world, limited), "limit of 100 MiB");
+    });
+}
+
+#[test]
 fn work_within_the_limits_is_left_alone() {
     in_each_jail(|world, runner| {
         configure(world, json!({"limits": {"memory": "200MiB", "processes": 30, "temp": "20MiB"}}));

@@ -17,7 +17,8 @@ fn the_user_can_pass_set_and_hide_variables() {
         for name in ["BY_FLAG", "APP_ONE", "APP_TOKEN", "TZ"] {
             world.set(name, "host");
         }
-        let sandbox = r#"{"passEnv": ["APP_*"], "env": {"SET": "a b"}, "credentials": {"envVars": ["APP_TOKEN", "TZ"]}}"#;
+        let sandbox =
+            r#"{"passEnv": ["APP_*"], "env": {"SET": "a b"}, "credentials": {"envVars": ["*_TOKEN", "TZ"]}}"#;
         world.write(".autohand/config.json", format!(r#"{{"sandbox": {sandbox}}}"#));
         let ran = runner.run_with(
             world,

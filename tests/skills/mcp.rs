@@ -225,5 +225,5 @@ fn a_projects_mcp_json_counts_once_it_is_trusted() {
     crate::support::Ran::of(world.autohand().args(["trust", "--yes"])).succeeded();
     assert_eq!(tell(format!("\u{feff}{listed}\r\n")).told(), ["ran\n"]);
     assert_ne!(tell(listed.replace("server.py", "./server.py")).told(), ["ran\n"]);
-    assert_eq!(tell("{ broken".into()).ran.code, 0);
+    assert!(tell("{ broken".into()).ran.succeeded().shows(".mcp.json is left out"));
 }

@@ -111,6 +111,18 @@ fn a_killed_task_is_not_blamed_for_what_came_after_the_next_one() {
 }
 
 #[test]
+fn a_killed_undo_does_not_count_once_another_task_has_run() {
+    let project = Project::new();
+    project.task("touch first");
+    project.undo();
+    // As if it had been killed before its first change.
+    project.user("touch first; sed -i s/ended/open/ ~/.autohand/checkpoints/*/records/2");
+    project.task("touch second");
+    project.undo();
+    assert_has(&project.undo(), "Took back task 1");
+}
+
+#[test]
 fn packed_refs_go_back_one_by_one() {
     let project = Project::new();
     project.user(

@@ -72,9 +72,11 @@ impl Lineage {
 
     pub fn measure(&mut self, commands: RangeInclusive<u32>, is_quick: bool) -> ExecutorReply {
         let (mut processes, mut memory_bytes) = (0, 0);
-        for (pid, status) in
-            self.processes_of(&commands).into_iter().filter_map(|pid| Some((pid, ProcStatus::of(pid)?)))
-        {
+        let pids = match first_mark() {
+            Some(_) => self.processes_of(&commands),
+            None => processes::descendants(rustix::process::getpid()),
+        };
+        for (pid, status) in pids.into_iter().filter_map(|pid| Some((pid, ProcStatus::of(pid)?))) {
             processes += status.sum(&["Threads"]);
             let share = if is_quick { None } else { proportional_memory(pid, &status) };
             memory_bytes += share.unwrap_or_else(|| status.sum(&["RssAnon", "RssShmem", "VmSwap"])) << 10;

@@ -178,6 +178,7 @@ mod tests {
         for (text, shown) in [
             ("echo model-key from the variable", "echo [hidden] [hidden]"),
             ("API_KEY=abc make", "API_KEY=[hidden] make"),
+            ("timeout 5 sh -ce 'mysql -pabc'", "timeout 5 sh -ce 'mysql -p[hidden]'"),
             ("login --password 'a b' now", "login --password [hidden] now"),
             ("curl -H 'Authorization: Bearer abc' x", "curl -H 'Authorization: [hidden]' x"),
             (r#"post '{"token": "abc", "a": 1}'"#, r#"post '{"token": [hidden], "a": 1}'"#),

@@ -76,6 +76,9 @@ pub struct UsersRepository {
     git_folder: PathBuf,
     common_folder: PathBuf,
     config: Vec<ConfigEntry>,
+    home: PathBuf,
+    /// The system's and the global ones.
+    users_configs: Vec<PathBuf>,
 }
 
 impl UsersRepository {
@@ -84,10 +87,12 @@ impl UsersRepository {
         root: &Path,
         git_folder: PathBuf,
         common_folder: PathBuf,
+        home: &Path,
+        users_configs: Vec<PathBuf>,
         is_jails: impl Fn(&ConfigEntry) -> bool,
     ) -> Self {
         let config = entries(&common_folder).into_iter().filter(|it| !is_jails(it)).collect();
-        Self { root: root.into(), git_folder, common_folder, config }
+        Self { root: root.into(), git_folder, common_folder, config, home: home.into(), users_configs }
     }
 
     /// The arguments to run git with in `directory`, or why it may not run with these.
@@ -128,13 +133,46 @@ impl UsersRepository {
             format!("--git-dir={}", self.git_folder.display()),
             format!("--work-tree={}", self.root.display()),
         ];
-        let hooks = entries(&self.common_folder).into_iter().filter(|it| it.section == "hook");
-        let hooks = hooks
-            .filter_map(|it| it.subsection)
-            .map(|name| format!("hook.{}.enabled=false", String::from_utf8_lossy(&name)));
+        let hooks = self.config_hooks()?.into_iter().map(|name| format!("hook.{name}.enabled=false"));
         all.extend(hooks.chain([NO_HOOKS.into()]).flat_map(|setting| ["-c".into(), setting]));
         all.extend([subcommand.name].iter().chain(subcommand.added).map(ToString::to_string));
         Ok([&all, rest].concat())
+    }
+
+    /// The names of the hooks in every config that git may read, whatever the condition of its inclusion.
+    fn config_hooks(&self) -> Result<BTreeSet<String>, String> {
+        let own = [self.common_folder.join("config"), self.git_folder.join("config.worktree")];
+        let mut due = [&self.users_configs[..], &own].concat();
+        let (mut seen, mut names) = (BTreeSet::new(), BTreeSet::new());
+        while let Some(file) = due.pop() {
+            let Some(real) = file.canonicalize().ok().filter(|it| it.is_file() && seen.insert(it.clone()))
+            else {
+                continue;
+            };
+            let unknown = || format!("the hooks in {} cannot be switched off", file.display());
+            for entry in files::read(&real).ok().and_then(|it| git::parse(&it).ok()).ok_or_else(unknown)? {
+                match (&*entry.section, entry.subsection, entry.value) {
+                    ("hook", Some(name), _) => {
+                        // `-c` ends a name at its first `=`.
+                        names.insert(
+                            String::from_utf8(name)
+                                .ok()
+                                .filter(|it| !it.contains('='))
+                                .ok_or_else(unknown)?,
+                        );
+                    }
+                    ("include" | "includeif", _, Some(path)) => {
+                        due.push(files::anchored(
+                            &files::path_from(&path),
+                            &file.with_file_name(""),
+                            &self.home,
+                        ));
+                    }
+                    _ => {}
+                }
+            }
+        }
+        Ok(names)
     }
 
     /// With no `named` remote git takes one from the settings, so all of those must be the user's.
@@ -207,4 +245,27 @@ fn entries(common_folder: &Path) -> Vec<ConfigEntry> {
         .ok()
         .and_then(|text| git::parse(&text).ok())
         .unwrap_or_default()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_hook_of_any_config_is_switched_off() {
+        let scratch = tempfile::tempdir().unwrap();
+        let top = scratch.path().canonicalize().unwrap();
+        let write = |name: &str, text: &str| std::fs::write(top.join(name), text).unwrap();
+        write("global", "[hook \"a\"]\ncommand = x\n[includeIf \"gitdir:/x/\"]\npath = ~/inner\n");
+        write("inner", "[hook \"b\"]\ncommand = x\n[include]\npath = global\n");
+        write("config.worktree", "[hook \"c\"]\ncommand = x\n");
+        let repository =
+            UsersRepository::read(&top, top.clone(), top.clone(), &top, vec![top.join("global")], |_| false);
+        let commit = || repository.checked_arguments(&["commit".into()], &top);
+        assert!(
+            ["a", "b", "c"].iter().all(|it| commit().unwrap().contains(&format!("hook.{it}.enabled=false")))
+        );
+        write("inner", "[broken");
+        assert!(commit().unwrap_err().contains("cannot be switched off"));
+    }
 }

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::commands::{nodes_of, unquoted, word_nodes};
-use super::wrappers::SHELLS;
+use super::wrappers::{SHELLS, is_wrapper, script_among};
 
 pub struct Word {
     pub place: Range<usize>,
@@ -51,10 +51,10 @@ impl Outline {
     }
 }
 
-/// The script in `sh -c SCRIPT`.
+/// The script in `sh -c SCRIPT`, which a wrapper such as `env` may start.
 pub fn script_in(words: &[Word]) -> Option<&Word> {
-    let is_shell = SHELLS.contains(&words.first()?.text.rsplit('/').next()?);
-    let takes_script =
-        |word: &Word| word.text.starts_with('-') && !word.text.starts_with("--") && word.text.ends_with('c');
-    words.get(words.iter().position(takes_script)? + 1).filter(|_| is_shell)
+    let names = || words.iter().filter_map(|word| word.text.rsplit('/').next());
+    names().next().filter(|name| is_wrapper(name))?;
+    let arguments = &words[names().position(|name| SHELLS.contains(&name))? + 1..];
+    arguments.get(script_among(arguments.iter().map(|word| &*word.text))?)
 }

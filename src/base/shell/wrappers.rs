@@ -96,7 +96,10 @@ fn started_by(name: &str, arguments: &[String]) -> Option<Vec<Vec<String>>> {
             };
             Some(actions.skip(1).map(command).collect())
         }
-        _ if SHELLS.contains(&name) => script_of(arguments).map_or(Some(Vec::new()), commands_in),
+        _ if SHELLS.contains(&name) => match script_among(arguments.iter().map(String::as_str)) {
+            Some(index) => commands_in(&arguments[index]),
+            None => Some(Vec::new()),
+        },
         _ => match WRAPPERS.iter().find(|(wrapper, ..)| *wrapper == name) {
             Some((_, valued, operands)) => wrapped(name, arguments, valued, *operands),
             None => Some(Vec::new()),
@@ -104,16 +107,16 @@ fn started_by(name: &str, arguments: &[String]) -> Option<Vec<Vec<String>>> {
     }
 }
 
-/// With `-c` among the options, alone or as in `-lc`, the first operand is the script.
-fn script_of(arguments: &[String]) -> Option<&str> {
-    let (mut words, mut has_script) = (arguments.iter(), false);
-    while let Some(word) = words.next() {
+/// With `-c` among the options, alone or as in `-lc`, the first operand is the script. Returns its index.
+pub fn script_among<'a>(arguments: impl Iterator<Item = &'a str>) -> Option<usize> {
+    let (mut words, mut has_script) = (arguments.enumerate(), false);
+    while let Some((index, word)) = words.next() {
         if !word.starts_with(['-', '+']) {
-            return has_script.then_some(word);
+            return has_script.then_some(index);
         }
         let is_short = !word.starts_with("--");
         has_script |= is_short && word.contains('c');
-        if (is_short && word.ends_with(['o', 'O'])) || ["--rcfile", "--init-file"].contains(&word.as_str()) {
+        if (is_short && word.ends_with(['o', 'O'])) || ["--rcfile", "--init-file"].contains(&word) {
             words.next();
         }
     }

@@ -36,7 +36,7 @@ impl Masks {
     /// If the user has committed a masked file, its stand-in follows.
     /// Returns whether any masked file is committed.
     pub fn follow_commits(&mut self) -> Result<bool> {
-        let mut staged = self.git.staged(&Vec::from_iter(self.masked().map(|(path, _)| path.as_path())));
+        let (mut staged, _) = self.git.staged(&Vec::from_iter(self.masked().map(|(path, _)| path.as_path())));
         let committed = self.git.contents("HEAD", &Vec::from_iter(staged.keys().map(PathBuf::as_path)));
         let is_any = !committed.is_empty();
         for (path, blob) in committed {
@@ -57,13 +57,19 @@ impl Masks {
         self.indexes = BTreeMap::from_iter(indexes.map(|index| (stamp(&index), index)).map(|(a, b)| (b, a)));
     }
 
-    /// For what gets past the filter. Once a file is in the index, the user's next `git commit -a` publishes its real contents.
+    /// Unstages masked files that got past the filter, since `git commit -a` would publish their real contents.
     /// `version` counts the jail's writes to an index. It is `None` without a supervisor.
     pub fn keep_out_of_index(&mut self, version: Option<u64>, phase: Phase, notices: &mut Vec<String>) {
         if phase == Phase::BeforeAnyCommand || version == Some(self.index_version) {
             return;
         }
-        let mut now = self.git.staged(&Vec::from_iter(self.masked().map(|(path, _)| path.as_path())));
+        let (mut now, failure) =
+            self.git.staged(&Vec::from_iter(self.masked().map(|(path, _)| path.as_path())));
+        if let Some(error) = failure {
+            let advice = "Look at `git status` before your next commit";
+            return notices
+                .push(format!("cannot see whether a masked file got into git's index: {error:#}. {advice}"));
+        }
         let (mut is_settled, mut taken_out) = (true, Vec::new());
         for (path, (_, state)) in &mut self.files {
             let MaskState::Masked(Mask { in_git, staged, .. }) = state else { continue };

@@ -187,7 +187,7 @@ impl Masks {
                 Some(stand_in) => _ = secret.insert(path, (file, stand_in)),
             }
         }
-        let mut staged = self.git.staged(&Vec::from_iter(secret.keys().map(PathBuf::as_path)));
+        let (mut staged, _) = self.git.staged(&Vec::from_iter(secret.keys().map(PathBuf::as_path)));
         let mut committed = self.git.contents("HEAD", &Vec::from_iter(staged.keys().map(PathBuf::as_path)));
         let mut count = now.values().filter(|(_, state)| matches!(state, MaskState::Masked(_))).count();
         for (path, (Candidate { kind, identity, version, .. }, stand_in)) in secret {

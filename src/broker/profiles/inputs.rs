@@ -16,6 +16,8 @@ pub struct ProfileInputs<'a> {
     pub git_dir: Option<&'a Path>,
     /// The workspace and the added folders.
     pub writable: &'a [PathBuf],
+    /// Where this jail, or an earlier one, could have planted a link.
+    pub plantable: &'a [PathBuf],
     /// The permission mode lets the jail write none of those.
     pub is_read_only: bool,
     /// What the user has granted by name.

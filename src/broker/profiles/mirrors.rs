@@ -156,13 +156,15 @@ impl<'a> Settings<'a> {
 
     /// As in `${NPM_TOKEN}`, or Maven's `${env.TOKEN}`. One that is not set leaves the value empty.
     fn with_variables(&self, value: &str) -> String {
-        let Some((before, (name, after))) =
-            value.split_once("${").and_then(|(before, rest)| Some((before, rest.split_once('}')?)))
-        else {
-            return value.into();
-        };
-        let set = self.inputs.host.text(name.trim_start_matches("env.").trim_end_matches('?'));
-        set.map(|set| [before, &set, after].concat()).unwrap_or_default()
+        let mut pieces = value.split("${");
+        let start = pieces.next().map(String::from);
+        let filled = pieces.map(|piece| match piece.split_once('}') {
+            Some((name, after)) => {
+                Some(self.inputs.host.text(name.trim_start_matches("env.").trim_end_matches('?'))? + after)
+            }
+            None => Some(format!("${{{piece}")),
+        });
+        [start].into_iter().chain(filled).collect::<Option<_>>().unwrap_or_default()
     }
 
     fn get(&self, name: &str) -> Option<&str> {

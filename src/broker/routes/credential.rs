@@ -162,7 +162,7 @@ impl CredentialReader {
                     !self.programs.jail_can_change(&path),
                     "it lies where the sandbox can write; move it out"
                 );
-                files::read(&path)?
+                files::read(&path.canonicalize()?)?
             }
             Origin::Route(CredentialSource::Command(words)) => self.output_of(words)?,
         };

@@ -32,9 +32,9 @@ const SYSTEM_FOLDERS: &str = "/usr /bin /sbin /lib /lib32 /lib64 /libx32 /etc /o
 pub struct ManagedPolicy {
     network: Option<NetworkMode>,
     allowed_domains: Option<Vec<DomainEntry>>,
-    /// None, if the network has a ceiling.
+    /// If left out, no port is allowed unless the network may be `on`.
     host_ports: Option<Vec<NonZeroU16>>,
-    /// None by default: a server can run what it is told to.
+    /// Empty by default, since a socket's server may run commands.
     unix_sockets: Vec<String>,
     devices: Option<Vec<String>>,
     allow_read: Option<Vec<String>>,
@@ -78,10 +78,8 @@ impl ManagedPolicy {
                 return Ok(None);
             }
             // Whoever can write the folder may have removed the file.
-            require_roots(folder)?;
-            (!is_absent(file))
-                .then(|| require_roots(file).and_then(|()| Self::parse(&files::read(file)?)))
-                .transpose()
+            require_root_owned(folder)?;
+            (!is_absent(file)).then(|| Self::parse(&files::read(&require_root_owned(file)?)?)).transpose()
         };
         read().with_context(|| format!("nothing runs, since {} cannot be used", managed_source()))
     }
@@ -265,8 +263,8 @@ impl ManagedPolicy {
     }
 }
 
-/// Only root may be able to change `path`, or where it leads.
-fn require_roots(path: &Path) -> Result<()> {
+/// Only root may be able to change `path`, or where it leads, which is returned.
+fn require_root_owned(path: &Path) -> Result<PathBuf> {
     let real = path.canonicalize()?;
     for place in path.ancestors().chain(real.ancestors()) {
         let facts = place.metadata()?;
@@ -276,5 +274,5 @@ fn require_roots(path: &Path) -> Result<()> {
             place.display()
         );
     }
-    Ok(())
+    Ok(real)
 }

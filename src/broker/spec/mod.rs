@@ -33,6 +33,7 @@ use super::settings::{
 };
 use super::workspace::Workspace;
 use crate::base::host::Host;
+use crate::base::programs::TrustedPrograms;
 use crate::base::resolve::ResolvedPath;
 use crate::base::shell::{Excluded, UsersRepository};
 
@@ -200,7 +201,17 @@ impl JailSpec {
                 excluded: Excluded::new(&settings.excluded_commands, || {
                     let git = workspace.git_folders()?;
                     let added = super::store::added_remotes(&host, &git.common).ok()?;
-                    Some(UsersRepository::read(&workspace.root, git.own, git.common, |it| added.has(it)))
+                    let program = TrustedPrograms::new(&host, vec![workspace.root.clone()]).find("git");
+                    let configs =
+                        profiles::user_git_configs(&host, program.as_deref().and_then(Path::parent));
+                    Some(UsersRepository::read(
+                        &workspace.root,
+                        git.own,
+                        git.common,
+                        &host.home,
+                        configs,
+                        |it| added.has(it),
+                    ))
                 })?,
                 may_ask_to_leave: settings.allow_unsandboxed_commands,
             },
@@ -421,7 +432,7 @@ impl JailSpec {
 
     /// Whether both can connect to the same hosts, ports and sockets.
     pub fn has_network_of(&self, other: &Self) -> bool {
-        let sockets = |spec: &Self| spec.paths(Access::Socket).len();
+        let sockets = |spec: &Self| Vec::from_iter(spec.paths(Access::Socket).into_iter().map(|it| it.path));
         let network = |Self { network, .. }: &Self| NetworkGrants {
             withholds_logins: network.withholds_logins && !network.registries.is_empty(),
             ..network.clone()

@@ -97,8 +97,10 @@ impl JailSpec {
                 self.grants.extra_profiles.push(profiles::absolute_if_file(&given, &self.workspace.cwd));
             }
             Widening::IgnoreSettings => {
-                self.restrictions.paths.retain(|rule| !matches!(rule.source, Source::Setting(_)));
-                (self.restrictions.patterns, self.restrictions.unmatched) = Default::default();
+                for rules in [&mut self.restrictions.paths, &mut self.restrictions.patterns] {
+                    rules.retain(|rule| !matches!(rule.source, Source::Setting(_)));
+                }
+                self.restrictions.unmatched.clear();
                 self.restrictions.hidden_variables.clear();
                 self.restrictions.resources = ResourceLimits::default();
             }

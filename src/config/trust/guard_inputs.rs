@@ -97,6 +97,6 @@ fn normal_form(path: &Path) -> Option<PathBuf> {
 }
 
 fn can_unset(pattern: &str) -> bool {
-    let start = pattern.strip_suffix('*').map_or_else(|| format!("{pattern}="), String::from);
+    let start = pattern.split_once('*').map_or_else(|| format!("{pattern}="), |(start, _)| start.into());
     !NEEDED_VARIABLES.iter().any(|needed| needed.starts_with(&start) || start.starts_with(needed))
 }

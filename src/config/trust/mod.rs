@@ -27,12 +27,14 @@ pub fn settings(host: &Host, workspace: &Workspace, flags: &SandboxFlags) -> Res
     let project = Project::read(host, workspace, flags.config.as_deref())?;
     let about_auto_mode = "this project's `autoMode` is ignored: it counts only in your own config";
     let about_auto_mode = project.files.has_auto_mode.then(|| about_auto_mode.to_owned());
-    let (config, mut notices) = match (flags.trust_project, project.is_trusted()) {
+    let about_servers = project.servers_problem().map(String::from);
+    let (mut config, mut notices) = match (flags.trust_project, project.is_trusted()) {
         (true, _) => (project.user.with(&project.files.settings)?, project.files.notices),
         (_, true) => project.with_trust()?,
         _ => project.without_trust()?,
     };
     notices.extend(about_auto_mode);
+    config.notices.extend(about_servers);
     Ok((config, notices))
 }
 
@@ -87,6 +89,10 @@ impl<'a> Project<'a> {
         let seen = project.restrictions(is_trusted)?;
         project.record_file.update(|record| record.remember(&seen, is_trusted))?;
         Ok(project)
+    }
+
+    pub fn servers_problem(&self) -> Option<&str> {
+        self.files.servers_problem.as_deref()
     }
 
     pub fn is_trusted(&self) -> bool {

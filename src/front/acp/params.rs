@@ -14,7 +14,6 @@ use crate::protocol::Draft;
 use crate::session::{ConversationChoice, Options};
 
 /// The most that a task on stdin may have.
-const MAX_TEXT_BYTES: usize = 1 << 20;
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -144,12 +143,18 @@ impl Prompt {
                     draft.files.push(if path.is_dir() && !name.ends_with('/') { name + "/" } else { name });
                 }
                 Some((Err(()), _)) => bail!("{uri} names no file on this machine"),
-                None => draft.text.push_str(&format!(" {uri} {}", text.unwrap_or_default())),
+                None => {
+                    draft.text.push_str(&format!(" {uri} "));
+                    // It is not the user's own words.
+                    text.into_iter().for_each(|it| draft.add_input(&format!("{uri}:\n{it}")));
+                }
             }
         }
         draft.text = draft.text.trim().into();
         ensure!(!draft.text.is_empty() || !draft.images.is_empty(), "the prompt is empty");
-        ensure!(draft.text.len() <= MAX_TEXT_BYTES, "the prompt has more than 1 MiB of text");
+        let size = draft.text.len() + draft.input.as_ref().map_or(0, String::len);
+        ensure!(size <= Draft::MAX_BYTES, "the prompt has more than 1 MiB of text");
+        ensure!(draft.images.len() <= Draft::MAX_IMAGES, "a prompt may have {} images", Draft::MAX_IMAGES);
         Ok(draft)
     }
 }

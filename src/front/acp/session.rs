@@ -239,7 +239,8 @@ impl Worker {
                     .or_else(|| Some((&*draft.text).into())),
             };
             let Some(Draft { text, input, .. }) = request else { return Ok(()) };
-            (draft.text, draft.input) = (text, input);
+            draft.text = text;
+            input.iter().for_each(|input| draft.add_input(input));
         }
         let task = session.task_from(draft, updates)?;
         session.run(task, updates).map(drop)

@@ -186,7 +186,12 @@ fn refuse_to_redirect_a_key(old: &Table, new: &Table) -> Result<()> {
     {
         let keeps_key =
             ["apiKey", "apiKeyEnv"].iter().any(|key| old.contains_key(*key) && !new.contains_key(*key));
-        let moves = ["baseUrl", "port"]
+        let keeps_some_of = |table: &&str| {
+            let mut names = old.get(*table).and_then(Value::as_object).into_iter().flat_map(Table::keys);
+            names.any(|name| new.get(*table).and_then(|it| it.get(name)).is_none())
+        };
+        let keeps_key = keeps_key || ["headers", "env"].iter().any(keeps_some_of);
+        let moves = ["baseUrl", "port", "url", "command", "args"]
             .iter()
             .any(|key| new.get(*key).is_some_and(|value| old.get(*key) != Some(value)));
         ensure!(

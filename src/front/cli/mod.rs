@@ -32,6 +32,7 @@ use self::stdio::{can_ask, show, tell};
 use crate::base::host::Host;
 use crate::broker::host_git::helper;
 use crate::broker::profiles::seed;
+use crate::toolbox::schema;
 
 /// A coding agent whose every tool runs in a jail that the kernel enforces.
 #[derive(Parser)]
@@ -86,6 +87,8 @@ enum Subcommand {
     ManPages { folder: PathBuf },
     #[command(name = seed::COMMAND, hide = true)]
     SeedCache { job: OsString },
+    #[command(name = schema::COMMAND, hide = true)]
+    CheckSchema,
 }
 
 /// Returns the exit status.
@@ -119,6 +122,7 @@ pub fn run() -> u8 {
         Some(Subcommand::Completion { shell }) => completion(shell),
         Some(Subcommand::ManPages { folder }) => man_pages(&folder),
         Some(Subcommand::SeedCache { job }) => Ok(seed::run(&[job])),
+        Some(Subcommand::CheckSchema) => schema::serve(),
         None if cli.setup => setup::run(cli.task.sandbox.config.as_deref()),
         None if cli.auto_skill => skill::draft::run(&cli.task),
         None if cli.permissions => overview::permissions(&cli.task),

@@ -40,6 +40,7 @@ pub fn run(args: TrustArgs) -> Result<u8> {
     }
 
     let project = Project::read(&host, &workspace, args.config.as_deref())?;
+    project.servers_problem().into_iter().for_each(tell);
     let review = project.review()?;
     if review.loosening.is_empty() && review.removed.is_empty() {
         show(&format!("{subject} loosen nothing, so they need no trust.\n"))?;

@@ -267,6 +267,8 @@ impl App {
     fn requeue_messages(&mut self) {
         for draft in self.relay.inbox.take().into_iter().rev() {
             let typed = Some(draft.text.clone());
+            // In case its text goes back into the editor.
+            self.images.extend(draft.images.iter().cloned());
             self.queue.push_front(Work { typed, job: Box::new(|worker| worker.task(draft)) });
         }
     }

@@ -87,7 +87,7 @@ impl CallView {
             Tool::WriteFile => {
                 highlight::unified(self.old.as_deref().unwrap_or_default(), self.field("contents"), true)
             }
-            Tool::ApplyPatch => self.field("patch").into(),
+            Tool::ApplyPatch => [self.field("patch"), self.field("input")].concat(),
             _ => return None,
         })
     }
@@ -231,5 +231,10 @@ impl ApprovalView {
 /// All of what a call would do, with nothing invisible, for a plain terminal.
 pub fn call_as_text(name: &str, arguments: &Value) -> String {
     let call = CallView::new(name, arguments.clone());
-    exact(&call.diff().unwrap_or_else(|| call.command_or_arguments()))
+    let scope = match Tool::named(name) {
+        Some(Tool::WriteFile) => "It replaces all that the file holds, with:\n",
+        Some(Tool::EditFile) if arguments["replace_all"] == true => "At every place where it occurs:\n",
+        _ => "",
+    };
+    format!("{scope}{}", exact(&call.diff().unwrap_or_else(|| call.command_or_arguments())))
 }

@@ -7,10 +7,10 @@ use std::process::{Command, Stdio};
 use super::app::App;
 use crate::base::files;
 use crate::broker::Broker;
+use crate::protocol::Draft;
 use crate::tools::worker::MAX_IMAGE_BYTES;
 
 const ENDINGS: [&str; 5] = ["png", "jpg", "jpeg", "gif", "webp"];
-const MAX_IMAGES: usize = 10;
 /// Each prints the clipboard's image.
 const CLIPBOARDS: [(&str, &[&str]); 3] = [
     ("wl-paste", &["--type", "image/png"]),
@@ -82,7 +82,7 @@ impl App {
 
     fn add_image(&mut self, bytes: Vec<u8>) {
         self.images.retain(|(name, _)| self.editor.text().contains(name));
-        if self.images.len() == MAX_IMAGES {
+        if self.images.len() >= Draft::MAX_IMAGES {
             return self.fail(
                 self.appearance.say("A request may have 10 images at most.", "一条请求最多 10 张图片。"),
             );

@@ -2,6 +2,8 @@
 //!
 //! The result may admit more than the original. The server checks the arguments anyway.
 
+use std::collections::BTreeSet;
+
 use serde_json::{Map, Value, json};
 
 const COMBINERS: [&str; 3] = ["oneOf", "anyOf", "allOf"];
@@ -19,11 +21,17 @@ pub fn portable(original: Value) -> Value {
     let mut top = original.as_object().cloned().unwrap_or_default();
     let mut forms = vec![original.clone(), resolved(&original)];
     forms.extend(COMBINERS.iter().filter_map(|key| original[key].as_array()).flatten().map(resolved));
-    let mut properties = Map::new();
+    let (mut properties, mut merged) = (Map::new(), BTreeSet::new());
     for (name, schema) in forms.iter().filter_map(|form| form["properties"].as_object()).flatten() {
         match properties.get_mut(name) {
             Some(earlier) if earlier == schema => {}
-            Some(earlier) => *earlier = json!({ "anyOf": [earlier, schema] }),
+            Some(earlier) => match earlier.get_mut("anyOf").and_then(Value::as_array_mut) {
+                Some(choices) if merged.contains(&name) => choices.push(schema.clone()),
+                _ => {
+                    *earlier = json!({ "anyOf": [earlier, schema] });
+                    merged.insert(name);
+                }
+            },
             None if is_valid_name(name) => _ = properties.insert(name.clone(), schema.clone()),
             None => {}
         }

@@ -39,7 +39,9 @@ impl Registry {
             .with_context(|| format!("cannot use {MARKETPLACE} of {}", source.url))?
             .unwrap_or_default();
         let others = market["plugins"].as_array().into_iter().flatten().filter_map(elsewhere);
-        Ok(Self(own.chain(others).take(MAX_ENTRIES).collect()))
+        let all = Vec::from_iter(own.chain(others).take(MAX_ENTRIES + 1));
+        anyhow::ensure!(all.len() <= MAX_ENTRIES, "{} lists more than {MAX_ENTRIES} skills", source.url);
+        Ok(Self(all))
     }
 
     /// Those that have the most of the query's words first. A word in the name counts double.

@@ -13,9 +13,11 @@ use crate::toolbox::permissions::ToolLimits;
 use crate::toolbox::skills::{SkillRestriction, plain_name};
 use crate::toolbox::tool_list;
 
-const KEYS: [&str; 8] = [
+/// All but the first two limit it.
+const KEYS: [&str; 9] = [
     "name",
     "description",
+    "tool",
     "tools",
     "allowedtools",
     "disallowedtools",
@@ -84,6 +86,10 @@ impl Subagent {
             true => (with_plain_keys(&serde_json::from_str(text)?), String::new()),
             false => front_matter::parse(text, &KEYS)?,
         };
+        if let Some(line) = front_matter::misread_line(text, &KEYS[2..], &fields) {
+            bail!("{line:?} would not limit it; write `key: value` at the start of a line");
+        }
+        ensure!(!fields.contains_key("tool"), "`tool` would not limit it; write `tools`");
         fields.retain(|_, value| !value.is_null());
         let text_of = |key: &str| fields.get(key).map(plain_text);
         let file_name = || file.file_stem().unwrap_or_default().to_string_lossy().into();
@@ -115,7 +121,8 @@ impl Subagent {
                 && !Tool::ALL.into_iter().any(|tool| is_writer(tool) && has(only, tool))
         };
         let is_read_only = switch.is_some()
-            || text_of("permissionmode").is_some_and(|mode| mode.eq_ignore_ascii_case("plan"))
+            || text_of("permissionmode")
+                .is_some_and(|mode| ["plan", "restricted"].contains(&&*mode.to_lowercase()))
             || only.as_ref().is_some_and(only_reads);
         let max_replies = text_of("maxturns").map(|count| count.parse()).transpose();
         Ok(Self {
@@ -174,6 +181,11 @@ mod tests {
             ("disallowedTools: WebSearch, Bsah", "no tool named Bsah"),
             ("description: Use when: x\nreadOnly : 1", "true or false"),
             ("allowed-tools: WebSearch", "names none"),
+            ("description: d\n readOnly: true", "would not limit it"),
+            ("description: d\nreadOnly：true", "would not limit it"),
+            ("description: a: b\n\"tools\" = Read", "would not limit it"),
+            ("tool: Read", "would not limit it"),
+            ("disallowedTools: WebFetch(domain:example.com)", "takes no pattern"),
         ] {
             let error = Subagent::parse("a.md".as_ref(), &format!("---\n{front}\n---\nx")).unwrap_err();
             assert!(format!("{error:#}").contains(cause), "{error:#}");

@@ -27,7 +27,8 @@ pub struct Subagents {
 
 impl Subagents {
     pub fn named(&self, name: &str) -> Option<&Subagent> {
-        self.all.iter().find(|it| it.name == super::skills::plain_name(name))
+        let name = super::skills::plain_name(name);
+        self.all.iter().find(|it| it.name == name)
     }
 
     /// For the tool's description.

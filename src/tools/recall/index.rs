@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use rusqlite::{Connection, ErrorCode, OptionalExtension, Result, TransactionBehavior, params};
 
-use super::text::terms;
+use super::text::{normalised, terms};
 use crate::base::digest;
 
 /// An index of another version is made again.
@@ -161,7 +161,7 @@ impl Index {
                 let passage = &text[range.clone()];
                 let digest = digest::number_of(passage).cast_signed();
                 let id = add_passage.insert(params![name, range.start as i64, range.end as i64, digest])?;
-                add_words.execute(params![id, terms(passage).join(" ")])?;
+                add_words.execute(params![id, terms(&normalised(passage)).join(" ")])?;
                 if let Some(vector) = vectors.as_ref().and_then(|all| all.get(number)) {
                     add_vector.execute(params![id, vector.0])?;
                 }
@@ -173,7 +173,7 @@ impl Index {
 
     /// The ids of the best passages that have any of the query's terms, the best first.
     pub fn by_words(&self, query: &str, count: usize) -> Result<Vec<i64>> {
-        let lower = query.to_lowercase();
+        let lower = normalised(query).to_lowercase();
         // A term is only letters and digits, so in quotes it is no operator.
         let quoted =
             BTreeSet::from_iter(terms(&lower).into_iter().take(MAX_TERMS).map(|term| format!("\"{term}\"")));

@@ -203,6 +203,7 @@ fn list(top: &Path) -> Result<Vec<Listed>> {
             top.display()
         );
     }
+    ensure!(folders.is_empty(), "{} has more than {MAX_DEPTH} levels of folders", top.display());
     Ok(all)
 }
 

@@ -1,6 +1,9 @@
 //! Cuts a text into passages, and a passage into the terms that are indexed.
 
+use std::borrow::Cow;
 use std::ops::Range;
+
+use unicode_normalization::UnicodeNormalization;
 
 /// About what a small embedding model takes in.
 const MAX_PASSAGE_BYTES: usize = 1200;
@@ -44,6 +47,11 @@ pub fn passages(text: &str, layout: Layout) -> Vec<Range<usize>> {
         }
     }
     all
+}
+
+/// Gives one spelling to what looks the same, such as an accent that is a character of its own.
+pub fn normalised(text: &str) -> Cow<'_, str> {
+    if text.is_ascii() { text.into() } else { text.nfkc().collect() }
 }
 
 /// The words. In a script that is written with few spaces, each letter and each pair of letters is a term.

@@ -19,14 +19,16 @@ pub type Definition = (PathBuf, Result<String, String>);
 
 /// `top` may be a file too. No link to a folder is followed below it.
 pub fn texts_in(top: &Path, endings: &[String], read: &dyn Fn(&Path) -> Result<String>) -> Vec<Definition> {
-    let walk = WalkBuilder::new(top).standard_filters(false).hidden(true).max_depth(Some(MAX_DEPTH)).build();
+    let mut walk =
+        WalkBuilder::new(top).standard_filters(false).hidden(true).max_depth(Some(MAX_DEPTH)).build();
     let is_wanted = |path: &PathBuf| {
         path.extension().is_some_and(|own| endings.iter().any(|ending| own.eq_ignore_ascii_case(ending)))
     };
-    let entries = walk.take(MAX_NAMES_WALKED).flatten();
+    let entries = walk.by_ref().take(MAX_NAMES_WALKED).flatten();
     let mut paths = Vec::from_iter(entries.map(|entry| entry.into_path()).filter(is_wanted));
     paths.sort();
-    let (mut found, mut size) = (Vec::new(), 0);
+    let too_many = || (top.into(), Err(format!("only its first {MAX_NAMES_WALKED} names are looked at")));
+    let (mut found, mut size) = (Vec::from_iter(walk.next().map(|_| too_many())), 0);
     for path in paths {
         if found.len() == MAX_FILES || size > MAX_TOTAL_BYTES {
             let limit = format!(

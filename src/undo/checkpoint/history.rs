@@ -167,6 +167,13 @@ impl History {
                 self.journal.write_ended(record, RecordState::EndedLate)?;
             }
         }
+        // A killed undo can be finished only while it is the latest record.
+        for record in
+            records.iter_mut().rev().skip(1).filter(|it| !it.is_task() && it.state == RecordState::Open)
+        {
+            record.is_partial = true;
+            self.journal.write_ended(record, RecordState::EndedLate)?;
+        }
         Ok(records)
     }
 

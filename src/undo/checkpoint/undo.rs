@@ -1,7 +1,7 @@
 //! Takes records back. An undo is a record too, written before the first file is touched: that is
 //! how it can be undone, and finished after a kill.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
@@ -221,6 +221,9 @@ fn joined(records: &[&Record]) -> Scope {
         roots: outermost(all(|scope| &scope.roots)),
         skipped: outermost(all(|scope| &scope.skipped)),
         secret: outermost(all(|scope| &scope.secret)),
+        guarded: BTreeSet::from_iter(records.iter().flat_map(|it| it.scope.guarded.clone()))
+            .into_iter()
+            .collect(),
         ..Scope::default()
     }
 }

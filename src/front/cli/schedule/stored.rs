@@ -12,6 +12,7 @@ use serde_json::Value;
 
 use super::timer::Scheduler;
 use crate::base::host::Host;
+use crate::base::text::split_bom;
 use crate::base::{files, wildcard};
 use crate::front::cli::exit_code::FAILED;
 use crate::undo::work_area::remove_tree;
@@ -20,6 +21,7 @@ pub const VERSION: u32 = 1;
 const FOLDER: &str = "schedules";
 const DEFINITION: &str = "schedule.json";
 const MAX_NAME_BYTES: usize = 40;
+const MAX_DEFINITION_BYTES: u64 = 8 << 20;
 const RUNS_KEPT: usize = 50;
 
 #[derive(Serialize, Deserialize)]
@@ -83,7 +85,7 @@ impl ScheduleDir {
         );
         let read = || {
             let schedule: Schedule =
-                serde_json::from_str(fs::read_to_string(&file)?.trim_start_matches('\u{feff}'))?;
+                serde_json::from_slice(split_bom(&files::read_nofollow(&file, MAX_DEFINITION_BYTES)?).1)?;
             ensure!(
                 schedule.version == VERSION,
                 "it has format version {}, which needs a newer autohand",
@@ -109,7 +111,8 @@ impl ScheduleDir {
         let [reason, error] = ["reason", "error"].map(|key| record[key].as_str().unwrap_or_default());
         let place = record["policy"]["workspace"].as_str().unwrap_or_default();
         let changes = match record["changes"].as_array().map_or(0, Vec::len) {
-            0 => "no changes".into(),
+            0 if has_no_changes(&record) => "no changes".into(),
+            0 => format!("changes in {place}"),
             count => format!("{count} changed files in {place}"),
         };
         format!(
@@ -138,9 +141,7 @@ impl ScheduleDir {
         command.args(schedule.uses_worktree.then(|| format!("--worktree={branch}")));
         let status = command.status().with_context(|| format!("cannot start in {}", schedule.cwd.display()));
         let status = status.inspect_err(|error| _ = writeln!(log, "autohand: {error:#}"))?;
-        if schedule.uses_worktree
-            && read_receipt(&receipt).is_some_and(|record| record["changes"] == Value::Array(Vec::new()))
-        {
+        if schedule.uses_worktree && read_receipt(&receipt).is_some_and(|record| has_no_changes(&record)) {
             schedule.remove_unused_worktree(&branch, &log)?;
         }
         Ok(status.code().map_or(FAILED, |code| code as u8))
@@ -180,6 +181,12 @@ impl Schedule {
         }
         Ok(())
     }
+}
+
+/// The notes name changes that are not listed, such as a large file that git ignores.
+fn has_no_changes(receipt: &Value) -> bool {
+    receipt["changes"].as_array().is_some_and(Vec::is_empty)
+        && receipt["change_notes"].as_array().is_none_or(Vec::is_empty)
 }
 
 fn read_receipt(file: &Path) -> Option<Value> {
