@@ -1,4 +1,4 @@
-//! Has a skill that narrows one of a task's jails narrow all of them.
+//! When a skill narrows the jail of one agent, this narrows the jails of the task's other agents too.
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 

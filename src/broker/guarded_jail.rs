@@ -33,7 +33,7 @@ use super::spec::JailSpec;
 use super::survey::Survey;
 use crate::base::programs::TrustedPrograms;
 
-/// Closing a file watch takes the kernel 10 ms, so a command that is over by now does without.
+/// Delays the file watch, so that a short command avoids the 10 ms that closing inotify takes.
 const WATCH_AFTER: Duration = Duration::from_millis(20);
 /// How often to check whether a job has ended, or a readable file with a secret name was edited.
 const POLL_INTERVAL: Duration = Duration::from_millis(250);

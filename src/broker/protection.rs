@@ -46,7 +46,7 @@ pub struct Protection {
     restrictions: Vec<Rule>,
     /// As the supervisor was last told.
     secrets: Option<SecretFiles>,
-    /// How many unsearched folders the tree had then. When one goes, the restrictions are stale anyway.
+    /// The number of unsearched folders last sent to the supervisor.
     unsearched: usize,
     /// Whether a file that the user may save at any moment is masked or hidden, or will be once it is saved.
     hides_a_file: bool,

@@ -322,7 +322,7 @@ impl Toolbox {
             call.observer.observe(Event::Detail(Detail::Replacing(old)));
         }
         self.approve(Action::File { tool, named: &named, resolved: &resolved }, call)?;
-        // Reading or searching a skill's files costs what loading it does.
+        // Reading or searching a skill's files restricts the session just as loading the skill does.
         match self.skills.holding([&named, &resolved], call.context.broker).filter(|_| reads) {
             Some(Ok(skill)) => self.admit(&skill, call.context)?,
             Some(Err(restriction)) => self.accept(restriction, call.context)?,

@@ -11,9 +11,9 @@ use crate::base::stop::{Stop, TICK};
 use crate::broker::Exit;
 use crate::protocol::{JobView, Outcome, Status, ToolError};
 
-/// Each job holds a pipe, a thread and a buffer.
-/// A server or a watcher that has printed, and then not for this long, is waiting itself.
+/// A job that has printed and then stays silent for this long is taken to be idle, like a server or a watcher.
 const SILENCE: Duration = Duration::from_secs(3);
+/// Each job holds a pipe, a thread and a buffer.
 const MAX_JOBS: usize = 32;
 
 #[derive(Default)]

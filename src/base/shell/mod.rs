@@ -1,4 +1,5 @@
-//! Reading shell lines. This only saves prompts and picks a place to run: the kernel is the boundary.
+//! Reading shell lines. For permission rules this only saves prompts, since the kernel confines the command.
+//! For `excludedCommands` it is a security boundary: a line that matches runs outside the jail.
 
 mod commands;
 mod excluded;

@@ -106,7 +106,7 @@ impl Masks {
         );
     }
 
-    /// A link is among them, to learn who made it. So is what it leads to, if the jail can see that.
+    /// The files with secret names, including symlinks and their targets in the searched folders.
     fn candidates(&mut self, guard: &SharedGuard) -> BTreeMap<PathBuf, Candidate> {
         let with_kind = |path: &PathBuf| Some((path.clone(), self.kinds.of_file(path)?));
         let named = Vec::from_iter(guard.lock().tree.notable().filter_map(with_kind));

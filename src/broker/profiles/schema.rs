@@ -1,4 +1,4 @@
-//! The format of a profile. `docs/profiles.md` describes it for users.
+//! The format of a profile. `docs/profiles.md` describes only the main keys.
 
 use std::collections::BTreeMap;
 use std::path::{Component, Path};
@@ -90,7 +90,7 @@ impl TryFrom<String> for NamePattern {
 #[serde(default, deny_unknown_fields)]
 pub struct Registry {
     pub allow: Vec<RequestPattern>,
-    /// There the tool would not trust the session's certificate.
+    /// On macOS, allow every request: the tool would reject the session's certificate.
     pub open_on_macos: bool,
     /// The user's variables and the settings in this profile's configs that name a mirror. `*` is any text.
     pub mirrors: Vec<String>,

@@ -31,7 +31,8 @@ pub struct Operation {
     pub body: String,
 }
 
-/// gh asks an Enterprise server so. `dense` has no spaces or commas.
+/// Whether the query only asks which fields some types have, as gh does with an Enterprise server.
+/// `dense` is the query without spaces and commas.
 fn is_introspection(dense: &str) -> bool {
     let is_name =
         |text: &str| !text.is_empty() && text.bytes().all(|it| it.is_ascii_alphanumeric() || it == b'_');

@@ -1,7 +1,7 @@
 //! What a jail is to be: flags and settings, resolved once.
 //!
 //! The fields are private. Every other jail comes from [`JailSpec::narrow`], which never grants more, or
-//! from [`JailSpec::widen`], so a search for `widen` finds every place that does. Neither passes the
+//! from [`JailSpec::widen`], so a search for `widen` finds every place that does. Neither can exceed the
 //! managed policy.
 
 mod ceiling;
@@ -112,7 +112,7 @@ pub struct PathRule {
 #[derive(Clone, Default)]
 pub struct Grants {
     paths: Vec<PathRule>,
-    /// Names, or the start of one and `*`.
+    /// Names, in which `*` matches any text.
     pub passed_variables: Vec<String>,
     pub set_variables: BTreeMap<String, String>,
     /// Names, and the absolute paths of files.

@@ -32,7 +32,7 @@ pub fn request(endpoint: &Endpoint, tuning: Tuning, prompt: Prompt<'_>) -> Value
         replies.filter_map(Value::as_object_mut).for_each(|reply| append(reply, "reasoning_content", ""));
     }
     let mut body = json!({ "model": endpoint.model, "stream": true });
-    // Mistral counts unasked, and refuses a field that it does not know.
+    // Mistral reports token usage without `stream_options`, and rejects unknown fields.
     if kind != ProviderKind::Mistral {
         body["stream_options"] = json!({ "include_usage": true });
     }

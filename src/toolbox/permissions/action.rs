@@ -19,11 +19,11 @@ pub enum Action<'a> {
         named: &'a Path,
         resolved: &'a Path,
     },
-    /// It needs no approval, and has nothing for a pattern to match: the job tools and `load_skill`.
+    /// A tool that needs no approval, such as `job_output` or `load_skill`.
     Plain(Tool),
     /// A note for all of the user's projects, which is kept outside the jail.
     UserMemory,
-    /// It runs apart from the session's jail: an MCP tool, or a skill's script.
+    /// A tool that needs approval like a command, and that rules match by name only, such as an MCP tool.
     External(&'a str, Confinement),
 }
 

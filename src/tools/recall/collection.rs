@@ -180,7 +180,7 @@ impl<'a> Searcher<'a> {
         Ok(census)
     }
 
-    /// Each of the `batch` says whether the index has it now.
+    /// The flag beside each file in `batch` is true if the index already has a version of it.
     fn add<D: Documents>(
         &mut self,
         batch: &[(&Listed, bool)],

@@ -17,7 +17,7 @@ use crate::tools::worker::Definition;
 pub(super) struct Sessions<'a> {
     pub folder: PathBuf,
     pub workspace: &'a Path,
-    /// The model has that one before it.
+    /// The current session's id. It is left out, since the model has it in its context.
     pub current: &'a str,
 }
 

@@ -1,9 +1,9 @@
 //! Makes system calls on behalf of the jail's commands: every change, and what else the kernel cannot judge.
 //!
 //! seccomp stops each call in [`calls`] and reports it here. A command can change its memory and
-//! its descriptors at any moment, so a call that takes a path or an address is never let through:
-//! the supervisor copies the arguments, checks the object that it has really opened, makes the call
-//! itself and hands back the result.
+//! its descriptors at any moment, so a call continues in the kernel only if changing its arguments
+//! after the check gains nothing. For all others the supervisor copies the arguments, checks the
+//! object that it has really opened, makes the call itself and hands back the result.
 
 mod call_groups;
 mod caller;

@@ -53,7 +53,7 @@ fn sign(host: &HostSocket) -> Result<()> {
     Ok(io::stdout().write_all(signature.as_bytes())?)
 }
 
-/// The folder that holds it.
+/// The socket of the host's git service, given by the folder that holds it.
 struct HostSocket(PathBuf);
 
 impl HostSocket {

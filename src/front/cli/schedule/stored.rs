@@ -163,7 +163,7 @@ impl Schedule {
         Ok(command)
     }
 
-    /// Or each run would leave a checkout behind. Git runs in a jail, and keeps a branch that has commits of its own.
+    /// Keeps runs from piling up checkouts. Git runs in a jail, and keeps a branch that has commits of its own.
     fn remove_unused_worktree(&self, branch: &str, log: &File) -> Result<()> {
         let worktree = crate::undo::work_area::worktree::folder_of(&self.workspace, branch);
         let jailed = |workspace: &Path, script: &str| {

@@ -105,13 +105,13 @@ impl Patch {
         self.0.iter().flat_map(|file| [Some(&*file.path), file.moved_to.as_deref()]).flatten()
     }
 
-    /// Works out every file first, and puts back what it has written if a later write fails.
+    /// Computes every file's new contents before it writes any, and rolls back if a write fails.
     pub(super) fn apply(&self) -> Result<String> {
         let (mut plan, mut report) = (Plan::new(), Vec::new());
         for file in &self.0 {
             report.push(file.add_to(&mut plan).with_context(|| file.path.display().to_string())?);
         }
-        // Files go last, so that a kill leaves the contents of a moved one somewhere.
+        // Deletions come last, so that a kill in the middle of a move cannot lose the file.
         let mut steps = Vec::from_iter(plan.iter().filter(|(_, [old, new])| old != new));
         steps.sort_by_key(|(_, [_, new])| new.is_none());
         let folders = steps.iter().flat_map(|(path, _)| path.ancestors().skip(1));

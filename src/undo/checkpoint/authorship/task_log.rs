@@ -50,7 +50,8 @@ impl TaskLog {
         self.append(REWRITES, &serde_json::to_vec(&rewrite)?)
     }
 
-    /// A log that has gone says the same, and removing it takes no room on a full disk.
+    /// Marks the log as incomplete. If the marker cannot be written, as on a full disk, it removes the log,
+    /// since a missing log counts as incomplete too.
     pub fn note_unsupervised(&self) {
         let _ = File::create(self.0.join(UNSUPERVISED)).map(drop).or_else(|_| fs::remove_dir_all(&self.0));
     }
