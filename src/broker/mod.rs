@@ -47,7 +47,7 @@ use self::explain::{Audience, Ruling};
 pub use self::git::CONVERSIONS;
 use self::guarded_jail::GuardedJail;
 pub use self::launcher::NoJail;
-pub use self::network::Askers;
+pub use self::network::{Askers, destination_of};
 use self::network::{Loopback, NetworkAccess};
 pub use self::plan::Plan;
 pub use self::protection::EXCEPTIONS as GUARD_EXCEPTIONS;

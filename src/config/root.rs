@@ -10,12 +10,12 @@ use super::auto_mode::{AutoModeSettings, Disable};
 use super::hooks::HookSettings;
 use super::mcp::McpSettings;
 use super::messages;
+use super::model::{EmbeddingSettings, ProviderSettings, RequestSettings};
 use super::permissions::PermissionSettings;
 use super::provider_kind::{ANTHROPIC_TOKEN, ProviderKind};
 use super::secret::{Secret, Secrets};
 use super::sections::{
-    AgentSettings, CommunitySkills, EmbeddingSettings, ExternalAgents, ProviderSettings, RequestSettings,
-    UiSettings, Unused, WorkspaceSettings,
+    AgentSettings, CommunitySkills, ExternalAgents, UiSettings, Unused, WorkspaceSettings,
 };
 use crate::base::host::Host;
 use crate::broker::settings::{SandboxFlags, SandboxSettings};

@@ -1,7 +1,7 @@
 //! Parses, approves, routes and runs each tool call, in that order.
 
 use std::collections::{BTreeSet, HashMap};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::Duration;
 
 use anyhow::anyhow;
@@ -11,19 +11,13 @@ use super::answer_schema::{AnswerSchema, SUBMIT};
 use super::custom::CustomTool;
 use super::hooks::Hooks;
 use super::mcp::Servers;
-use super::permissions::{Action, Authorizer, Confinement, Judgement, Placement, Proposal};
-use super::skills::{Skills, run_script};
+use super::permissions::{Action, Authorizer, Confinement, Judgement, Proposal};
+use super::skills::Skills;
 use super::subagents::{Parent, Subagents};
-use crate::base::files::normalised;
-use crate::base::shell::{MAX_LINE_BYTES, NO_HOOKS, Route};
-use crate::broker::Place;
 use crate::config::{HookEvent, Mode, Secrets};
 use crate::protocol::{Detail, Event, Observer, Outcome, Status, Tool, ToolCall, ToolError, ToolSpec};
 use crate::tools::recall::Recall;
-use crate::tools::{
-    Call, Files, Jobs, LoadSkill, Operation, RunCommand, RunSkill, RunningCommand, ToolContext, fields_of,
-    memory,
-};
+use crate::tools::{Call, Files, Jobs, Operation, ToolContext, fields_of, memory};
 
 pub struct Toolbox {
     pub authorizer: Authorizer,
@@ -251,154 +245,6 @@ impl Toolbox {
         }
         let proposal = Proposal { action, arguments: call.arguments, requests: call.requests };
         self.authorizer.approve(proposal, call.context.stop, call.observer)
-    }
-
-    fn load_skill(&mut self, load: &LoadSkill, call: &mut CallContext<'_>) -> Result<Outcome, ToolError> {
-        self.approve(Action::Plain(Tool::LoadSkill), call)?;
-        let (skill, file) =
-            (self.skills.usable(&load.name).map_err(ToolError::failed)?, load.file.as_deref());
-        let [named, real] =
-            [&skill.folder, &skill.real_folder].map(|it| normalised(&it.join(file.unwrap_or("SKILL.md"))));
-        if let Some(reason) = self.authorizer.permissions().withholds(&named, &real, file.is_some()) {
-            return Err(ToolError::Denied(reason));
-        }
-        self.admit(&skill, call.context)?;
-        self.skills.note_use(&skill);
-        let text = self.skills.load(&skill, file, call.context.broker).map_err(ToolError::failed)?;
-        Ok(Outcome::new(Status::Ok, text))
-    }
-
-    fn run_skill(&mut self, run: &RunSkill, call: &mut CallContext<'_>) -> Result<Outcome, ToolError> {
-        let (skill, context) = (self.skills.usable(&run.name).map_err(ToolError::failed)?, call.context);
-        // The script reaches only the domains that the user has approved for the skill.
-        let confinement = Confinement { is_jailed: true, is_connected_outward: false };
-        self.approve(Action::External(Tool::RunSkill.name(), confinement), call)?;
-        let line = format!("skill run {} -- {} {}", skill.name, run.script, run.args.join(" "));
-        self.hooks.check_command(&line, context, call.observer)?;
-        self.admit(&skill, context)?;
-        self.skills.note_use(&skill);
-        run_script(&skill, run, context, &mut |lines| self.show(lines, call))
-    }
-
-    fn use_file(
-        &mut self,
-        tool: Tool,
-        path: &Path,
-        operation: Operation,
-        call: &mut CallContext<'_>,
-    ) -> Result<Outcome, ToolError> {
-        let resolved = self.approve_file(tool, path, call)?;
-        let (withheld, written) =
-            (self.authorizer.permissions().withheld_from(tool), tool.writes().then_some(&*resolved));
-        self.read_ahead
-            .remove(&call.written.id)
-            .unwrap_or_else(|| Files(call.context).request(path, operation, withheld, written))
-    }
-
-    /// Returns where `path` leads, as far as that matters.
-    fn approve_file(
-        &mut self,
-        tool: Tool,
-        path: &Path,
-        call: &mut CallContext<'_>,
-    ) -> Result<PathBuf, ToolError> {
-        let files = Files(call.context);
-        let named = normalised(&call.context.workspace.cwd.join(path));
-        let reads = matches!(tool, Tool::ReadFile | Tool::Search);
-        let may_be_skill = reads
-            && self.skills.catalog.all().any(|skill| call.context.broker.jail_can_change(&skill.folder));
-        let resolved = if self.authorizer.permissions().needs_real_path(tool) || may_be_skill {
-            files.resolve(path)?
-        } else {
-            named.clone()
-        };
-        if self.reporting == Reporting::LiveOutputAndPreviews && tool == Tool::WriteFile {
-            let old = files.find(path).and_then(|found| found.map(|_| files.read_whole(path)).transpose());
-            let old = match old {
-                Ok(old) => Ok(self.secrets.redact(&old.unwrap_or_default())),
-                Err(fatal @ ToolError::Fatal(_)) => return Err(fatal),
-                Err(other) => Err(other.into_error().to_string()),
-            };
-            call.observer.observe(Event::Detail(Detail::Replacing(old)));
-        }
-        self.approve(Action::File { tool, named: &named, resolved: &resolved }, call)?;
-        // Reading or searching a skill's files restricts the session just as loading the skill does.
-        match self.skills.holding([&named, &resolved], call.context.broker).filter(|_| reads) {
-            Some(Ok(skill)) => self.admit(&skill, call.context)?,
-            Some(Err(restriction)) => self.accept(restriction, call.context)?,
-            None => {}
-        }
-        Ok(resolved)
-    }
-
-    fn run_command(&mut self, run: &RunCommand, call: &mut CallContext<'_>) -> Result<Outcome, ToolError> {
-        let (line, context) = (run.command.as_str(), call.context);
-        if line.trim().is_empty() || line.contains('\0') || line.len() > MAX_LINE_BYTES {
-            return Err(ToolError::Failed("`command` must be a line of text, shorter than 128 KiB".into()));
-        }
-        let starts_in = context.workspace.cwd.join(run.directory.as_deref().unwrap_or(".".as_ref()));
-        let resolved = self.skills.resolve_scripts(line, context.broker).map_err(ToolError::failed)?;
-        let route = context
-            .broker
-            .spec()
-            .grants()
-            .excluded
-            .route(line, &starts_in, |name| context.broker.trusted_program(name));
-        let (placement, place, text, notice) = match &route {
-            Route::Outside(rebuilt) => (
-                Placement::Excluded,
-                Place::Outside,
-                rebuilt.as_str(),
-                Some(match rebuilt.contains(NO_HOOKS) {
-                    true => "outside, as excludedCommands says, and without git's hooks".into(),
-                    false => "outside, as excludedCommands says".into(),
-                }),
-            ),
-            _ if run.outside => {
-                (Placement::AskedToLeave, Place::Outside, line, Some("outside, as the user allowed".into()))
-            }
-            Route::KeptInside(reason) => (
-                Placement::Inside,
-                Place::Jail,
-                resolved.as_str(),
-                Some(format!("inside despite excludedCommands, because {reason}")),
-            ),
-            Route::Jail => (Placement::Inside, Place::Jail, resolved.as_str(), None),
-        };
-        if run.terminal && place == Place::Outside {
-            return Err(ToolError::Failed("a command outside the sandbox gets no terminal".into()));
-        }
-        self.approve(Action::Command { line, reach: placement }, call).inspect_err(|problem| {
-            if let (ToolError::Denied(reason), Place::Outside) = (problem, place) {
-                context.broker.log_refusal(line, &context.workspace.cwd, reason);
-            }
-        })?;
-
-        let directory = match &run.directory {
-            Some(directory) => Files(context).resolve_folder(directory)?,
-            None => context.workspace.cwd.clone(),
-        };
-        if place == Place::Outside && !directory.starts_with(&context.workspace.root) {
-            return Err(ToolError::Denied(
-                "a command outside the sandbox must start in the workspace".into(),
-            ));
-        }
-        self.hooks.check_command(line, context, call.observer)?;
-
-        let timeout = run.timeout.map(|seconds| Duration::from_secs(seconds.get()));
-        let mut outcome = if run.terminal {
-            self.jobs.add(|| RunningCommand::start_on_terminal(context.broker, text, directory), timeout)?
-        } else if run.background {
-            self.jobs.add(|| RunningCommand::start_job(context.broker, text, directory, place), timeout)?
-        } else {
-            RunningCommand::start(context.broker, text, directory, place)?.finish(
-                context,
-                timeout,
-                &mut |lines| self.show(lines, call),
-            )?
-        };
-        outcome.notices.extend(notice.map(|place| format!("this line ran {place}")));
-        Ok(outcome)
     }
 
     pub(super) fn show(&self, lines: &str, call: &mut CallContext<'_>) {

@@ -1,8 +1,10 @@
 //! Approves, routes and runs one tool call. It knows no conversation.
 
 mod answer_schema;
+mod command_calls;
 mod custom;
 mod dispatch;
+mod file_calls;
 pub mod front_matter;
 pub mod hooks;
 pub mod mcp;
@@ -11,6 +13,7 @@ mod person;
 pub mod plugins;
 mod read_ahead;
 pub mod schema;
+mod skill_calls;
 mod skill_restriction;
 pub mod skills;
 pub mod subagents;

@@ -8,6 +8,7 @@ use autohand_sandbox::proxy::Destination;
 
 use super::evidence::Evidence;
 use crate::base::shell::{Outline, Word, script_in};
+use crate::broker::network::destination_of;
 use crate::broker::profiles::Downloads;
 use crate::broker::profiles::SecretKinds;
 
@@ -229,22 +230,6 @@ fn tokens(text: &str) -> impl Iterator<Item = &str> {
 fn is_path(text: &str) -> bool {
     ["/", "~/", "../", "$HOME/", "${HOME}/"].iter().any(|start| text.starts_with(start))
         && !text.starts_with("//")
-}
-
-/// Where a URL leads.
-pub fn destination_of(url: &str) -> Option<Destination> {
-    let (scheme, rest) = url.split_once("://")?;
-    let port = match scheme.rsplit('+').next()?.to_ascii_lowercase().as_str() {
-        "http" | "ws" => 80,
-        "ssh" => 22,
-        "postgres" | "postgresql" => 5432,
-        "redis" => 6379,
-        "https" | "wss" => 443,
-        "mysql" => 3306,
-        _ => 0,
-    };
-    let host = rest.split(['/', '?', '#']).next()?.rsplit('@').next()?;
-    Destination::parse(host.trim_end_matches(':'), port).ok().filter(|destination| destination.port() != 0)
 }
 
 /// Not in the middle of a word: Python's `ModuleNotFoundError` is no `ENOTFOUND`.

@@ -18,7 +18,6 @@ use autohand_sandbox::{Denial, Policy};
 pub use self::evidence::Evidence;
 pub use self::grant::{Grant, SkillGrant};
 use self::mentions::Mentions;
-pub use self::mentions::destination_of;
 pub use self::ruling::{Attempt, Certainty, Ruling};
 use super::Purpose;
 use super::guard::{GuardRefusal, SharedGuard};

@@ -2,7 +2,8 @@
 
 use autohand_sandbox::proxy::Destination;
 
-use super::{Attempt, Explainer, Grant, Ruling, destination_of};
+use super::{Attempt, Explainer, Grant, Ruling};
+use crate::broker::network::destination_of;
 use crate::broker::routes::{HostRoute, Judgement};
 use crate::broker::settings::RequestPath;
 use crate::broker::settings::keys::ROUTES_KEY;

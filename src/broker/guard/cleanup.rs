@@ -9,7 +9,7 @@ use super::area::Zone;
 use super::pending::PendingNote;
 use super::rules::{GuardedKind, QUARANTINED};
 use super::view::{Contents, View};
-use super::{Guard, Rewrite, quarantine};
+use super::{Guard, Rewrite, quarantine, replace};
 
 impl Guard {
     /// Applies the pending notes of commands that have ended. Notes about temp folders are left, since those
@@ -61,7 +61,7 @@ impl Guard {
         let is_safe = self.examine(&change, &View::default(), &after, Some(path), &mut affected).is_ok()
             && affected.iter().flat_map(|it| &it.after.unaccepted).all(|it| it.kind == GuardedKind::Steps);
         let beside = path.with_added_extension(&QUARANTINED[1..]);
-        quarantine::put_with_folders(if is_safe { path } else { &beside }, was)?;
+        replace::put_with_folders(if is_safe { path } else { &beside }, was)?;
         self.rescan(affected.into_iter().map(|it| it.root).collect(), false);
         let outcome = match is_safe {
             true => "was put back as it was".into(),

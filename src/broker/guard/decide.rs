@@ -17,7 +17,7 @@ use super::refusal::{GuardRefusal, refusal};
 use super::rewrite::Rewrite;
 use super::rules::GuardedKind;
 use super::view::{Contents, FileKind, MAX_BYTES, View, is_same_place};
-use super::{Guard, quarantine, users_config};
+use super::{Guard, replace, users_config};
 use crate::base::files::{self, FileId};
 
 /// For each command, until they are taken.
@@ -107,7 +107,7 @@ impl Guard {
             self.rewrite_beside_stand_in(target, after.contents(target)?.blob())?;
         } else if staged.is_some() || is_copied && after.shape(target)? == Some(FileKind::File) {
             let modified = staged.map(|file| file.metadata()?.modified()).transpose()?;
-            quarantine::put(target, &*after.contents(target)?, modified)?;
+            replace::put(target, &*after.contents(target)?, modified)?;
         }
         let is_done = is_carried_over || staged.is_some() || is_copied && target.is_file();
         self.renew_inodes(affected, already_guarded, &after, is_done.then_some(target))?;
@@ -210,7 +210,7 @@ impl Guard {
             if self.area.zone(&present) != Zone::Outside && !self.is_restricted(&present) {
                 // Git compares its index's time with those of the files.
                 let old = present.metadata()?;
-                quarantine::put(&present, &*after.contents(file)?, old.modified().ok())?;
+                replace::put(&present, &*after.contents(file)?, old.modified().ok())?;
                 self.rewritten.extend(Rewrite::at(&present, Some((&old).into())));
             }
         }

@@ -13,7 +13,7 @@ use super::exposure::{Hazard, Root};
 use super::known::{LastPass, Ownership};
 use super::rules::GuardedKind;
 use super::view::{Contents, View};
-use super::{Guard, quarantine};
+use super::{Guard, quarantine, replace};
 use crate::broker::path_rules::RestrictionList;
 
 impl Guard {
@@ -99,6 +99,6 @@ impl Guard {
             queue.extend(exposure.entered_repositories.into_iter().map(Root::Repository));
         }
         self.settle(&|_| false)?;
-        Ok(replaced.into_iter().try_for_each(|(path, was)| quarantine::put(path, was, None))?)
+        Ok(replaced.into_iter().try_for_each(|(path, was)| replace::put(path, was, None))?)
     }
 }

@@ -9,7 +9,7 @@ use crate::base::resolve::ResolvedPath;
 use crate::base::scrub::git::{self, ConfigEntry};
 use crate::base::scrub::secret;
 use crate::broker::added_remotes::AddedRemotes;
-use crate::broker::explain::destination_of;
+use crate::broker::network::destination_of;
 use crate::broker::settings::NetworkMode;
 use crate::broker::spec::JailSpec;
 use crate::broker::workspace::{GitFolders, Workspace};

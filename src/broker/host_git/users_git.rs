@@ -117,7 +117,7 @@ impl Call<'_> {
                     .then(|| ("GIT_PROTOCOL_FROM_USER".into(), "0".into())),
             );
         }
-        let server = crate::broker::explain::destination_of(&remote.url)
+        let server = crate::broker::network::destination_of(&remote.url)
             .filter(|_| arguments.first() != Some(&"repack"));
         server.iter().for_each(|server| self.service.reports.note_connection(server));
         let redactor = Redactor::new(&secrets, &env);

@@ -2,6 +2,7 @@
 
 mod host_reports;
 mod proxy_log;
+mod url;
 
 use std::collections::BTreeSet;
 use std::fmt;
@@ -14,6 +15,7 @@ use autohand_sandbox::{Backend, Network};
 
 pub use self::host_reports::HostReports;
 pub use self::proxy_log::ProxyLog;
+pub use self::url::destination_of;
 use super::JailSpec;
 use super::environment::Variables;
 use super::host_git::AskAboutGit;

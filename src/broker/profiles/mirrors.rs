@@ -16,7 +16,7 @@ use super::inputs::ProfileInputs;
 use super::schema::{LoginFormat, Profile, Registry};
 use crate::base::scrub::secret;
 use crate::base::wildcard;
-use crate::broker::explain::destination_of;
+use crate::broker::network::destination_of;
 use crate::broker::routes::Credential;
 
 /// An index lies beside the files that it lists.

@@ -8,7 +8,7 @@ use reqwest::Url;
 use super::catalog;
 use super::schema::{KeyRoute, Profile};
 use crate::base::host::Host;
-use crate::broker::explain::destination_of;
+use crate::broker::network::destination_of;
 use crate::broker::settings::{CredentialSource, RouteHost, RouteSettings};
 
 /// The first profile that has routes, and those whose key the user has. `named` has profiles' names, and the absolute paths of files.

@@ -15,7 +15,8 @@ use serde::Deserialize;
 use crate::base::resolve::ResolvedPath;
 use crate::base::text::line_number;
 use crate::base::{files, wildcard};
-use crate::broker::explain::{Grant, destination_of};
+use crate::broker::explain::Grant;
+use crate::broker::network::destination_of;
 use crate::broker::profiles;
 use crate::broker::settings::{
     BranchPattern, DomainEntry, ListedDomain, NetworkMode, Presets, PushKind, ResourceLimits,

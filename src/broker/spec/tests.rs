@@ -2,8 +2,8 @@ use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::fs;
 
-use autohand_sandbox::Verdict;
 use autohand_sandbox::proxy::Destination;
+use autohand_sandbox::{Network, Verdict};
 use proptest::prelude::*;
 use proptest::sample::{select, subsequence};
 use proptest::test_runner::RngSeed;
@@ -11,6 +11,7 @@ use serde_json::json;
 
 use super::*;
 use crate::broker::plan::Plan;
+use crate::broker::settings::SandboxFlags;
 use crate::broker::store::JailFolders;
 use crate::broker::survey::Survey;
 

@@ -7,6 +7,7 @@ mod copy_dir;
 mod git_jail;
 mod patch_output;
 mod patch_run;
+mod workspace_copy;
 pub mod worktree;
 mod worktree_draft;
 
@@ -53,7 +54,7 @@ impl WorkArea {
         output: &mut dyn Observer,
     ) -> Result<(Self, JailSpec)> {
         let waiting = &mut Waiting { stop: Some(stop), output };
-        patch_run::recover_abandoned(&spec, waiting)?;
+        workspace_copy::recover_abandoned(&spec, waiting)?;
         let spec = match choice {
             WorkAreaChoice::Copy(output) => {
                 let (run, confined) = PatchRun::prepare(output.clone(), &spec, waiting)?;

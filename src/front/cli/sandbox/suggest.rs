@@ -6,7 +6,8 @@ use std::time::SystemTime;
 use anyhow::Result;
 use serde_json::{Value, json};
 
-use crate::broker::explain::{Attempt, destination_of};
+use crate::broker::destination_of;
+use crate::broker::explain::Attempt;
 use crate::broker::log::{LogFile, LoggedDenial, LoggedRequest};
 use crate::broker::settings::keys::DOMAINS_KEY;
 use crate::broker::{JailSpec, Survey};

@@ -8,7 +8,8 @@ use serde::Serialize;
 
 use crate::base::files;
 use crate::base::shell::{Route, commands_in};
-use crate::broker::explain::{Attempt, Ruling, destination_of};
+use crate::broker::destination_of;
+use crate::broker::explain::{Attempt, Ruling};
 use crate::broker::settings::keys::ROUTES_KEY;
 use crate::broker::settings::{CredentialSource, RouteSettings};
 use crate::broker::{JailSpec, SOCKETS_KEY, SSH_AGENT, Survey, Withheld, withheld};
