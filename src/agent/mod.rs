@@ -192,7 +192,7 @@ impl Agent {
             if let together @ [_, others @ ..] = delegation::delegations(&reply.calls[index..])
                 && reports.is_empty()
                 && skip_reason.is_none()
-                && !toolbox.is_subagents()
+                && !toolbox.has_parent()
             {
                 others.iter().for_each(|other| announce(other, observer));
                 reports.extend(self.answer_delegations(together, toolbox, jail, observer));

@@ -1,7 +1,7 @@
 //! Remembers files from one session to the next, outside the workspace: masked files and the user's
 //! worktrees, which a jail could put out of the next walk's sight, and the repositories that a jail made.
 //!
-//! Each is a symlink named `INODE-DIGEST` to where the file was last seen. Creating one is atomic,
+//! Each is a symlink named `KEY-DIGEST` to where the file was last seen. Creating one is atomic,
 //! so sessions need no lock.
 
 use std::path::{Path, PathBuf};
@@ -11,20 +11,21 @@ use crate::base::digest;
 use crate::base::files::{self, FileId};
 
 pub struct RememberedFile {
-    pub inode: u64,
+    /// [`FileId::number`] if made by [`Self::of`]. Masked files and worktrees store the raw inode number.
+    pub key: u64,
     pub path: PathBuf,
 }
 
 impl RememberedFile {
-    /// Includes the birth time, since a new file at the same path often gets the same inode number.
+    /// The key is the inode number XOR the birth time, since a new file at the same path often gets the same inode number.
     pub fn of(path: &Path) -> Option<Self> {
-        Some(Self { inode: FileId::of(path)?.number(), path: path.into() })
+        Some(Self { key: FileId::of(path)?.number(), path: path.into() })
     }
 
     pub fn all(folder: &Path) -> Vec<Self> {
         let read = |entry: fs::DirEntry| {
-            let inode = entry.file_name().to_str()?.split_once('-')?.0.parse().ok()?;
-            Some(Self { inode, path: entry.path().read_link().ok()? })
+            let key = entry.file_name().to_str()?.split_once('-')?.0.parse().ok()?;
+            Some(Self { key, path: entry.path().read_link().ok()? })
         };
         folder.read_dir().into_iter().flatten().flatten().filter_map(read).collect()
     }
@@ -46,6 +47,6 @@ impl RememberedFile {
     }
 
     fn link_in(&self, folder: &Path) -> PathBuf {
-        folder.join(format!("{}-{}", self.inode, digest::of_path(&self.path)))
+        folder.join(format!("{}-{}", self.key, digest::of_path(&self.path)))
     }
 }

@@ -7,7 +7,7 @@ use anyhow::{Result, bail};
 use crate::base::host::Host;
 
 /// Projects may live below these. A `*` stands for any name, and a `?` for a drive letter.
-const SYSTEM_FOLDERS: &str = "/usr /usr/local /usr/src /usr/local/src /usr/share /usr/local/share /opt \
+const NEVER_WRITABLE: &str = "/usr /usr/local /usr/src /usr/local/src /usr/share /usr/local/share /opt \
     /opt/homebrew /srv /tmp /var /var/tmp /var/lib /var/log /var/cache /var/mail /var/spool /var/opt \
     /var/local /run /run/user /run/user/* /run/media /run/media/* /mnt /media /nix /gnu /snap /dev/shm \
     /Applications /Library /Library/* /Volumes /Network /cores /private /private/tmp /private/var /private/var/tmp \
@@ -44,7 +44,7 @@ pub fn refuse_if_dangerous(folder: &Path, role: &str, host: &Host) -> Result<()>
 
 pub fn is_system_folder(folder: &Path) -> bool {
     folder.parent().is_none()
-        || SYSTEM_FOLDERS.split(' ').any(|pattern| is(folder, pattern))
+        || NEVER_WRITABLE.split(' ').any(|pattern| is(folder, pattern))
         || !folder.starts_with("/dev/shm")
             && SYSTEM_TREES.split(' ').any(|pattern| is_within(folder, pattern))
 }

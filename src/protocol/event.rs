@@ -124,8 +124,8 @@ pub enum FinishReason {
 pub enum Detail {
     /// The text that the current call would replace, or why it cannot be shown.
     Replacing(Result<String, String>),
-    /// A call has ended. A person could lift these denials, and stop these jobs.
-    CallEnded {
+    /// The denials that a person could lift and the jobs that they could stop, as after each call.
+    DenialsAndJobs {
         denials: Vec<Ruling>,
         jobs: Vec<JobView>,
     },

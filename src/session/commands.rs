@@ -114,7 +114,7 @@ impl Session {
         };
         let request = command.request(arguments)?;
         let Some(restriction) = command.restriction else { return Ok(Some(request.as_str().into())) };
-        self.toolbox.accept(restriction, self.jail.context()).map_err(ToolError::into_error)?;
+        self.toolbox.use_untrusted(restriction, self.jail.context()).map_err(ToolError::into_error)?;
         // A stranger's words carry none of the user's authority, and attach no file.
         let text = format!("Carry out the command /{name}, whose instructions follow. {arguments}");
         Ok(Some(Draft { input: Some(request), ..text.trim_end().into() }))

@@ -40,7 +40,8 @@ impl Session {
                 mode: self.mode().to_string(),
                 jail: self.jail.broker.status(),
             }));
-            observer.observe(Event::Detail(Detail::CallEnded { denials: Vec::new(), jobs: self.jobs() }));
+            observer
+                .observe(Event::Detail(Detail::DenialsAndJobs { denials: Vec::new(), jobs: self.jobs() }));
         }
         let granted =
             given.iter().map(|grant| format!("the user lets the sandbox {grant}; try again what it blocked"));

@@ -72,15 +72,15 @@ impl Session {
     }
 
     /// `/review`. Returns the request that hands the findings to the model, if there are some.
-    pub fn review_request(&mut self, wish: &str, observer: &mut dyn Observer) -> Result<Option<Draft>> {
+    pub fn review_request(&mut self, focus: &str, observer: &mut dyn Observer) -> Result<Option<Draft>> {
         let by_git = || "Review what is not committed yet: see `git status` and `git diff HEAD`.".into();
         let changes = self.changes_to_review(observer)?.unwrap_or_else(by_git);
-        let wish = if wish.is_empty() {
+        let focus = if focus.is_empty() {
             String::new()
         } else {
-            format!("\n\nThe user says about the review: {wish}")
+            format!("\n\nThe user says about the review: {focus}")
         };
-        let findings = self.findings_in(&(changes + &wish), observer)?;
+        let findings = self.findings_in(&(changes + &focus), observer)?;
         Ok(findings.map(|findings| Draft { input: Some(findings), ..FINDINGS.into() }))
     }
 

@@ -28,7 +28,7 @@ impl Session {
         let request = running.request;
         let mut outcome = running.finish(context, None, &mut show).map_err(ToolError::into_error)?;
         outcome.add_report(context.broker.settle(request, &outcome.output));
-        observer.observe(Event::Detail(Detail::CallEnded {
+        observer.observe(Event::Detail(Detail::DenialsAndJobs {
             denials: outcome.denials.clone(),
             jobs: self.jobs(),
         }));

@@ -159,7 +159,7 @@ impl Session {
         self.prompt_is_for.take_if(|_| skills.listing() != listed);
         let mut instructions = Vec::new();
         for skill in self.toolbox.skills.named_in(&task.text) {
-            self.toolbox.admit(&skill, context).map_err(ToolError::into_error)?;
+            self.toolbox.use_skill(&skill, context).map_err(ToolError::into_error)?;
             self.toolbox.skills.note_use(&skill);
             instructions.push(self.toolbox.skills.instructions(&skill, context.broker));
         }
@@ -196,8 +196,10 @@ impl Session {
         let servers = self.jail.broker.take_unreachable_servers(&mut |_| true);
         if !servers.is_empty() {
             servers.iter().for_each(|ruling| observer.notice(&ruling.to_string()));
-            observer
-                .observe(Event::Detail(Detail::CallEnded { denials: servers.clone(), jobs: self.jobs() }));
+            observer.observe(Event::Detail(Detail::DenialsAndJobs {
+                denials: servers.clone(),
+                jobs: self.jobs(),
+            }));
             if answer.is_ok()
                 && let Err(error) = self.offer_grants(&servers, observer)
             {

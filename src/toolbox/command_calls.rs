@@ -51,7 +51,7 @@ impl Toolbox {
         if run.terminal && place == Place::Outside {
             return Err(ToolError::Failed("a command outside the sandbox gets no terminal".into()));
         }
-        self.approve(Action::Command { line, reach: placement }, call).inspect_err(|problem| {
+        self.approve(Action::Command { line, placement }, call).inspect_err(|problem| {
             if let (ToolError::Denied(reason), Place::Outside) = (problem, place) {
                 context.broker.log_refusal(line, &context.workspace.cwd, reason);
             }

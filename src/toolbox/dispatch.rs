@@ -107,7 +107,7 @@ impl Toolbox {
     pub(super) fn offers(&self, tool: Tool) -> bool {
         let (permissions, has_person) = (self.authorizer.permissions(), self.authorizer.has_person());
         match tool {
-            Tool::Delegate | Tool::EnterPlanMode | Tool::ExitPlanMode if self.is_subagents() => false,
+            Tool::Delegate | Tool::EnterPlanMode | Tool::ExitPlanMode if self.has_parent() => false,
             Tool::LoadSkill | Tool::RunSkill => !self.skills.is_empty(),
             Tool::AskUser => has_person,
             Tool::EnterPlanMode => {
@@ -131,7 +131,7 @@ impl Toolbox {
         let broker = call.context.broker;
         let report =
             outcome.request.map_or_else(|| broker.settle_others(), |it| broker.settle(it, &outcome.output));
-        let settled = Detail::CallEnded { denials: report.denials.clone(), jobs: self.jobs.views() };
+        let settled = Detail::DenialsAndJobs { denials: report.denials.clone(), jobs: self.jobs.views() };
         call.observer.observe(Event::Detail(settled));
         outcome.add_report(report);
         outcome.output = self.secrets.redact(&outcome.output);

@@ -53,8 +53,8 @@ impl Toolbox {
         self.approve(Action::File { tool, named: &named, resolved: &resolved }, call)?;
         // Reading or searching a skill's files restricts the session just as loading the skill does.
         match self.skills.holding([&named, &resolved], call.context.broker).filter(|_| reads) {
-            Some(Ok(skill)) => self.admit(&skill, call.context)?,
-            Some(Err(restriction)) => self.accept(restriction, call.context)?,
+            Some(Ok(skill)) => self.use_skill(&skill, call.context)?,
+            Some(Err(restriction)) => self.use_untrusted(restriction, call.context)?,
             None => {}
         }
         Ok(resolved)

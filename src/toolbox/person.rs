@@ -50,14 +50,14 @@ impl Toolbox {
         self.wanted_mode = Some(match answer {
             PlanAnswer::AllInJail => Mode::AcceptEdits,
             PlanAnswer::StepByStep => Mode::Interactive,
-            PlanAnswer::No(wish) if wish.trim().is_empty() => {
+            PlanAnswer::No(feedback) if feedback.trim().is_empty() => {
                 return Ok(Outcome::new(
                     Status::Ok,
                     "The user has not approved the plan. Stop, and wait for what they say.",
                 ));
             }
-            PlanAnswer::No(wish) => {
-                return Ok(Outcome::new(Status::Ok, format!("The user wants the plan changed: {wish}")));
+            PlanAnswer::No(feedback) => {
+                return Ok(Outcome::new(Status::Ok, format!("The user wants the plan changed: {feedback}")));
             }
         });
         self.approved_plan = Some(plan);

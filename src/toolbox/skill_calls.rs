@@ -21,7 +21,7 @@ impl Toolbox {
         if let Some(reason) = self.authorizer.permissions().withholds(&named, &real, file.is_some()) {
             return Err(ToolError::Denied(reason));
         }
-        self.admit(&skill, call.context)?;
+        self.use_skill(&skill, call.context)?;
         self.skills.note_use(&skill);
         let text = self.skills.load(&skill, file, call.context.broker).map_err(ToolError::failed)?;
         Ok(Outcome::new(Status::Ok, text))
@@ -38,7 +38,7 @@ impl Toolbox {
         self.approve(Action::External(Tool::RunSkill.name(), confinement), call)?;
         let line = format!("skill run {} -- {} {}", skill.name, run.script, run.args.join(" "));
         self.hooks.check_command(&line, context, call.observer)?;
-        self.admit(&skill, context)?;
+        self.use_skill(&skill, context)?;
         self.skills.note_use(&skill);
         run_script(&skill, run, context, &mut |lines| self.show(lines, call))
     }

@@ -12,7 +12,7 @@ use crate::tools::{SessionJail, ToolContext};
 
 impl Toolbox {
     /// Call it before any of the skill reaches the model, or runs.
-    pub fn admit(&mut self, skill: &Skill, context: ToolContext<'_>) -> Result<(), ToolError> {
+    pub fn use_skill(&mut self, skill: &Skill, context: ToolContext<'_>) -> Result<(), ToolError> {
         let (broker, mut restriction) = (context.broker, Skills::restriction_of(skill, context.broker));
         let asked_for = || {
             let calls =
@@ -35,8 +35,8 @@ impl Toolbox {
         Ok(())
     }
 
-    /// As [`Self::admit`], for someone else's instructions that cannot be trusted as a skill can.
-    pub fn accept(
+    /// As [`Self::use_skill`], for someone else's instructions that cannot be trusted as a skill can.
+    pub fn use_untrusted(
         &mut self,
         restriction: SkillRestriction,
         context: ToolContext<'_>,

@@ -102,7 +102,7 @@ fn freedoms(config: &Config) -> Vec<u8> {
     let (named, resolved) = (Path::new("/app/a"), Path::new("/app/a"));
     let files = [Tool::ReadFile, Tool::WriteFile].map(|tool| Action::File { tool, named, resolved });
     let commands = [Placement::Inside, Placement::Excluded, Placement::AskedToLeave]
-        .map(|reach| Action::Command { line: "make all", reach });
+        .map(|placement| Action::Command { line: "make all", placement });
     let rank = |action| match permissions.decide(action) {
         Judgement::Deny(_) => 0,
         Judgement::Ask(_) | Judgement::Classify => 1,

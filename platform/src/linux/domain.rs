@@ -10,7 +10,7 @@ use landlock::{
 use rustix::fs::FileType;
 use rustix::io::Errno;
 
-use super::files::open_without_links;
+use super::files::path_handle;
 use super::sys;
 use crate::error::Step;
 
@@ -61,7 +61,7 @@ pub fn enter<'a>(
 
     for (path, right) in grants {
         // Policy paths are resolved, so a symlink here has appeared since, and is refused.
-        let fd = match open_without_links(rustix::fs::CWD, path) {
+        let fd = match path_handle(rustix::fs::CWD, path) {
             Err(Errno::NOENT | Errno::ACCESS) => continue,
             opened => opened.step(&format!("grant {path:?}"))?,
         };

@@ -18,7 +18,7 @@ pub fn is_anonymous_pipe(fd: BorrowedFd<'_>) -> bool {
 }
 
 /// An `O_PATH` handle on `path`. Any symlink in it, the last part included, is `ELOOP`.
-pub fn open_without_links(from: BorrowedFd<'_>, path: impl rustix::path::Arg) -> rustix::io::Result<OwnedFd> {
+pub fn path_handle(from: BorrowedFd<'_>, path: impl rustix::path::Arg) -> rustix::io::Result<OwnedFd> {
     rustix::fs::openat2(from, path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty(), ResolveFlags::NO_SYMLINKS)
 }
 
@@ -32,7 +32,7 @@ pub fn open_without_symlinks(path: &Path) -> io::Result<std::fs::File> {
 /// Whether one call can show that no part of `path` is a symlink. It need not exist.
 pub fn has_no_symlink(path: &Path) -> bool {
     path.is_absolute()
-        && match open_without_links(rustix::fs::CWD, path) {
+        && match path_handle(rustix::fs::CWD, path) {
             // After a missing part, `..` could lead back to parts that the kernel has not looked at.
             Err(rustix::io::Errno::NOENT) => !path.iter().any(|part| part == ".."),
             opened => opened.is_ok(),

@@ -52,7 +52,7 @@ pub fn is_private(address: IpAddr, own: &[IpAddr]) -> bool {
 }
 
 /// With the other addresses at which clouds serve a machine's credentials.
-pub fn is_link_local(address: IpAddr) -> bool {
+pub fn is_link_local_or_metadata(address: IpAddr) -> bool {
     match unwrapped(address) {
         IpAddr::V4(v4) => {
             v4.is_link_local() || matches!(v4.octets(), [168, 63, 129, 16] | [100, 100, 100, 200])

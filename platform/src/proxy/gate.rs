@@ -19,7 +19,7 @@ use tokio::net::TcpStream;
 use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 
-use super::address::{is_link_local, is_private};
+use super::address::{is_link_local_or_metadata, is_private};
 use super::allowlist::Allowlist;
 use super::approvals::HostApprovals;
 use super::destination::{Destination, HostName};
@@ -163,7 +163,7 @@ impl Gate {
         let (allowed, forbidden): (Vec<_>, Vec<_>) = addresses.into_iter().partition(|&address| {
             let literal = Destination { host: address.into(), port: destination.port };
             !is_private(address, &own)
-                || is_vouched_for && !is_link_local(address)
+                || is_vouched_for && !is_link_local_or_metadata(address)
                 || self.allowlist.matching(&literal).is_some()
         });
         match forbidden.first() {

@@ -332,7 +332,7 @@ impl Guard {
             )
         }));
         let is_stale = |record: &RememberedFile| {
-            RememberedFile::of(&record.path).is_none_or(|now| now.inode != record.inode)
+            RememberedFile::of(&record.path).is_none_or(|now| now.key != record.key)
         };
         let records = if std::mem::take(&mut self.has_made) {
             RememberedFile::all(&self.store.made)

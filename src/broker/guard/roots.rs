@@ -135,8 +135,8 @@ impl Guard {
                 entered_repositories
                     .extend(former.filter(|it| self.git_folder_of(&root).as_ref() != Some(it)));
                 let entered_repositories = entered_repositories.into_iter().map(Root::Repository);
-                queue.extend(entered_repositories.filter(|enter_repository| {
-                    self.roots.get(enter_repository).is_none_or(|it| it.ownership == Ownership::Throwaway)
+                queue.extend(entered_repositories.filter(|root| {
+                    self.roots.get(root).is_none_or(|it| it.ownership == Ownership::Throwaway)
                 }));
             }
             if is_survey && queue.is_empty() {
@@ -207,9 +207,8 @@ impl Guard {
             && is_nested
             && !self.roots.contains_key(&root)
         {
-            let _ = FileId::of(folder).map(|it| {
-                RememberedFile { inode: it.inode, path: folder.into() }.keep(&self.store.worktrees)
-            });
+            let _ = FileId::of(folder)
+                .map(|it| RememberedFile { key: it.inode, path: folder.into() }.keep(&self.store.worktrees));
         }
         let entered_repositories = if ownership == Ownership::Throwaway {
             BTreeSet::new()

@@ -75,11 +75,11 @@ impl Versions {
         places: TrackedPlaces,
     ) -> io::Result<()> {
         let git_folder =
-            RememberedFile::of(git_folder).unwrap_or(RememberedFile { inode: 0, path: git_folder.into() });
+            RememberedFile::of(git_folder).unwrap_or(RememberedFile { key: 0, path: git_folder.into() });
         let committed = self.committed(worktree, &places);
         let digests: BTreeSet<&str> = committed.iter().map(|(_, digest)| &**digest).collect();
         // A jail that is still running, or was killed, has not noted its commits.
-        let prefix = format!("{}.", git_folder.inode);
+        let prefix = format!("{}.", git_folder.key);
         for other in self.store.hook_versions.read_dir().into_iter().flatten().flatten() {
             let Some(run) =
                 other.file_name().to_str().and_then(|it| it.strip_prefix(&prefix)).map(String::from)
@@ -112,7 +112,7 @@ impl Versions {
         let has_gained = |worktree: &Path, history: &CommittedVersions| -> anyhow::Result<bool> {
             let CommittedVersions { git_folder, places, committed, .. } = history;
             anyhow::ensure!(
-                RememberedFile::of(&git_folder.path).is_some_and(|now| now.inode == git_folder.inode)
+                RememberedFile::of(&git_folder.path).is_some_and(|now| now.key == git_folder.key)
             );
             let mut has_gained = false;
             for (scope, places) in places {
@@ -149,7 +149,7 @@ impl Versions {
     }
 
     fn start_file(&self, git_folder: &RememberedFile) -> PathBuf {
-        self.store.hook_versions.join(format!("{}.{}", git_folder.inode, self.store.run()))
+        self.store.hook_versions.join(format!("{}.{}", git_folder.key, self.store.run()))
     }
 }
 

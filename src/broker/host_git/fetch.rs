@@ -5,7 +5,7 @@ use std::sync::Arc;
 use anyhow::{Result, bail};
 
 use super::Call;
-use super::mirror::Mirror;
+use super::mirror::GitMirror;
 use super::process::input;
 use super::question::{GitAnswer, GitQuestion};
 use super::remotes::{self, Remote, RemoteKind, local_path, without_login};
@@ -38,7 +38,7 @@ impl Call<'_> {
         if !git.remotes.is_through_host(&named.url) {
             return Ok(None);
         }
-        let listed = self.service.memory().submodules.clone();
+        let listed = self.service.state().submodules.clone();
         let mut known = [git.remotes.own.clone(), git.remotes.submodules(), listed].concat();
         for searched in 0..=MAX_PARENTS {
             if let Some(found) = known.iter().find(|it| !it.is_own() && it.has_url(&named.url)) {
@@ -49,7 +49,7 @@ impl Call<'_> {
                 self.require_fetching(&parent)?;
                 let mut more = self.submodules_of(&parent).unwrap_or_default();
                 more.retain(|it| !known.contains(it));
-                self.service.memory().submodules.extend(more.clone());
+                self.service.state().submodules.extend(more.clone());
                 known.extend(more);
             }
         }
@@ -64,7 +64,7 @@ impl Call<'_> {
         let format = ObjectFormat::of(head.split('\t').next().unwrap_or_default());
         self.fetch(parent, &["HEAD".to_owned().try_into()?], format)?;
         let (mirror, file) =
-            (self.mirror_of(parent, format, false)?, format!("{}:.gitmodules", Mirror::ref_for("HEAD")));
+            (self.mirror_of(parent, format, false)?, format!("{}:.gitmodules", GitMirror::ref_for("HEAD")));
         let text = self.jail_for(&mirror)?.git(&["cat-file", "blob", &file], input(""), None)?.output()?;
         // A server must not be able to name the user's other repositories.
         let may_name = |url: &String| local_path(url).is_none() || local_path(&parent.url).is_some();
@@ -74,7 +74,7 @@ impl Call<'_> {
     }
 
     pub(super) fn may_fetch(&self) -> bool {
-        self.service.git.grants().fetches() || self.service.memory().granted.fetches()
+        self.service.git.grants().fetches() || self.service.state().granted.fetches()
     }
 
     pub(super) fn require_fetching(&self, remote: &Remote) -> Result<()> {
@@ -84,7 +84,7 @@ impl Call<'_> {
         let question =
             GitQuestion { remote: described(remote), details: Vec::new(), lasting: Some("fetching".into()) };
         let managed = self.service.git.remotes.spec.managed().map(Arc::as_ref);
-        let ask = || self.ask(question, || !self.may_fetch(), || self.service.memory().granted.fetch = true);
+        let ask = || self.ask(question, || !self.may_fetch(), || self.service.state().granted.fetch = true);
         let answer = managed.is_none_or(ManagedPolicy::allows_fetching).then(ask).flatten();
         if answer.is_some() && self.may_fetch() {
             return Ok(());
@@ -108,7 +108,7 @@ impl Call<'_> {
     pub(super) fn fetch(&self, remote: &Remote, names: &[RefName], format: ObjectFormat) -> Result<Reply> {
         self.require_fetching(remote)?;
         let mirror = self.mirror_of(remote, format, false)?;
-        let refspec = |name: &RefName| format!("+{}:{}\n", name.as_str(), Mirror::ref_for(name.as_str()));
+        let refspec = |name: &RefName| format!("+{}:{}\n", name.as_str(), GitMirror::ref_for(name.as_str()));
         let refspecs = std::collections::BTreeSet::from_iter(names.iter().map(refspec));
         let arguments =
             ["fetch", "--quiet", "--no-tags", "--no-prune", "--no-recurse-submodules", "--stdin", REMOTE];
@@ -134,7 +134,7 @@ impl Call<'_> {
     }
 
     /// Each fetch and push leaves a pack. Call it with the mirror locked.
-    pub(super) fn tidy(&self, remote: &Remote, mirror: &Mirror) -> Result<()> {
+    pub(super) fn tidy(&self, remote: &Remote, mirror: &GitMirror) -> Result<()> {
         const MAX_PACKS: usize = 100;
         if mirror.count_packs() > MAX_PACKS {
             self.users_git((remote, mirror), &["repack", "-adqn"], input(""), None)?;

@@ -30,7 +30,7 @@ impl Call<'_> {
             .output()?;
         let path = self.lfs_file(id.as_str())?;
         let mut file = File::open(&path)?;
-        if !self.service.memory().lfs_objects.values().any(|waiting| waiting.contains(id.as_str())) {
+        if !self.service.state().lfs_objects.values().any(|waiting| waiting.contains(id.as_str())) {
             fs::remove_file(path)?;
         }
         self.start_stream()?;
@@ -54,19 +54,19 @@ impl Call<'_> {
             "the LFS object is damaged, or has more than 16 GiB"
         );
         draft.persist(path)?;
-        self.service.memory().lfs_objects.entry(remote.url.clone()).or_default().insert(id.as_str().into());
+        self.service.state().lfs_objects.entry(remote.url.clone()).or_default().insert(id.as_str().into());
         Ok(Reply::Done)
     }
 
     pub(super) fn push_lfs_objects(&self, remote: &Remote) -> Result<()> {
         let waiting =
-            Vec::from_iter(self.service.memory().lfs_objects.get(&remote.url).cloned().unwrap_or_default());
+            Vec::from_iter(self.service.state().lfs_objects.get(&remote.url).cloned().unwrap_or_default());
         for ids in waiting.chunks(OBJECTS_AT_ONCE) {
             let start = ["-c", "lfs.locksverify=false", "lfs", "push", "--object-id", REMOTE];
             let arguments = Vec::from_iter(start.into_iter().chain(ids.iter().map(String::as_str)));
             self.users_git((remote, &self.empty_mirror()?), &arguments, input(""), None)?.output()?;
-            let mut memory = self.service.memory();
-            memory.lfs_objects.entry(remote.url.clone()).or_default().retain(|id| !ids.contains(id));
+            let mut state = self.service.state();
+            state.lfs_objects.entry(remote.url.clone()).or_default().retain(|id| !ids.contains(id));
         }
         Ok(())
     }

@@ -18,11 +18,11 @@ use crate::broker::environment::Variables;
 /// The refs have digests for names, so that none can be in another's way.
 const KEPT: &str = "refs/kept";
 
-pub struct Mirror {
+pub struct GitMirror {
     pub folder: PathBuf,
 }
 
-impl Mirror {
+impl GitMirror {
     pub fn open(folder: PathBuf, format: ObjectFormat) -> Result<Self> {
         let create = || {
             let parent = folder.with_file_name("");
@@ -87,7 +87,7 @@ impl Mirror {
 pub struct MirrorJail<'a> {
     jail: Jail,
     program: PathBuf,
-    mirror: &'a Mirror,
+    mirror: &'a GitMirror,
     client: &'a UnixStream,
 }
 
@@ -112,13 +112,13 @@ impl<'a> Call<'a> {
         remote: &Remote,
         format: ObjectFormat,
         is_shallow: bool,
-    ) -> Result<Mirror> {
+    ) -> Result<GitMirror> {
         let (git, name) = (&self.service.git, digest::of_path(without_login(&remote.url).as_ref()));
         let parent = if is_shallow { &git.run } else { &git.mirrors };
-        Mirror::open(parent.join(format!("{name}-{}.git", format.name())), format)
+        GitMirror::open(parent.join(format!("{name}-{}.git", format.name())), format)
     }
 
-    pub(super) fn jail_for(&self, mirror: &'a Mirror) -> Result<MirrorJail<'a>> {
+    pub(super) fn jail_for(&self, mirror: &'a GitMirror) -> Result<MirrorJail<'a>> {
         let launcher = &self.service.git.launcher;
         let mut policy =
             autohand_sandbox::Policy { links: launcher.policy.links.clone(), ..Default::default() };

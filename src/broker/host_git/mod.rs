@@ -69,12 +69,12 @@ pub struct Serving {
 impl Serving {
     /// Whether a person has allowed something for the session.
     pub fn has_answers(&self) -> bool {
-        self.service.memory().granted.fetches()
+        self.service.state().granted.fetches()
     }
 
     /// For the jail's end.
     pub fn unsent_notice(&self) -> Option<String> {
-        let count: usize = self.service.memory().lfs_objects.values().map(BTreeSet::len).sum();
+        let count: usize = self.service.state().lfs_objects.values().map(BTreeSet::len).sum();
         (count > 0).then(|| {
             format!(
                 "{count} LFS objects were not uploaded: they go only along with a `git push` that is allowed"
@@ -83,7 +83,7 @@ impl Serving {
     }
 
     pub fn forget_answers(&self) {
-        self.service.memory().granted = GitSettings::default();
+        self.service.state().granted = GitSettings::default();
     }
 }
 
@@ -95,11 +95,11 @@ struct Service {
     repository_settings: OnceLock<Vec<ConfigEntry>>,
     /// Held during a question, so that its answer counts for those that wait.
     asking: Mutex<()>,
-    memory: Mutex<Memory>,
+    state: Mutex<SessionState>,
 }
 
 #[derive(Default)]
-struct Memory {
+struct SessionState {
     /// What a person has allowed for the session.
     granted: GitSettings,
     /// The branches and tags of each URL, as last listed for a push.
@@ -131,8 +131,8 @@ impl HostGit {
         person: Option<AskAboutGit>,
         reports: HostReports,
     ) -> io::Result<Serving> {
-        let (repository_settings, asking, memory) = Default::default();
-        let service = Arc::new(Service { git: self, person, reports, repository_settings, asking, memory });
+        let (repository_settings, asking, state) = Default::default();
+        let service = Arc::new(Service { git: self, person, reports, repository_settings, asking, state });
         let (stopped, _stop) = io::pipe()?;
         let serving = Serving { service: Arc::clone(&service), _stop };
         std::thread::Builder::new().spawn(move || {
@@ -178,8 +178,8 @@ impl Service {
         client.shutdown(std::net::Shutdown::Both)
     }
 
-    fn memory(&self) -> MutexGuard<'_, Memory> {
-        self.memory.lock().unwrap_or_else(PoisonError::into_inner)
+    fn state(&self) -> MutexGuard<'_, SessionState> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

@@ -46,16 +46,18 @@ impl Call<'_> {
         format: ObjectFormat,
         is_shallow: bool,
     ) -> Result<Reply> {
-        self.service.memory().listed.remove(&remote.url);
+        self.service.state().listed.remove(&remote.url);
         let refs = self.may_fetch().then(|| self.refs_of(remote)).transpose()?;
-        let may_push = self.may_fetch() || self.service.person.is_some();
-        let mirrored =
-            may_push.then(|| self.mirror_of(remote, format, is_shallow)).transpose()?.map(|it| it.kept());
+        let may_list_mirror = self.may_fetch() || self.service.person.is_some();
+        let mirrored = may_list_mirror
+            .then(|| self.mirror_of(remote, format, is_shallow))
+            .transpose()?
+            .map(|it| it.kept());
         Ok(Reply::ForPush { refs, mirrored: mirrored.unwrap_or_default() })
     }
 
     fn refs_of(&self, remote: &Remote) -> Result<BTreeMap<String, String>> {
-        if let Some(refs) = self.service.memory().listed.get(&remote.url) {
+        if let Some(refs) = self.service.state().listed.get(&remote.url) {
             return Ok(refs.clone());
         }
         let arguments = ["ls-remote", "--refs", "--heads", "--tags", REMOTE];
@@ -64,7 +66,7 @@ impl Call<'_> {
         let refs = BTreeMap::from_iter(
             listed.lines().filter_map(|it| it.split_once('\t')).map(|(id, name)| (name.into(), id.into())),
         );
-        self.service.memory().listed.insert(remote.url.clone(), refs.clone());
+        self.service.state().listed.insert(remote.url.clone(), refs.clone());
         Ok(refs)
     }
 
@@ -168,7 +170,7 @@ impl Call<'_> {
             format!("{}:{}", it.update.new.as_ref().map_or("", |it| it.as_str()), it.update.name.as_str())
         }));
         let _turn = mirror.lock()?;
-        self.service.memory().listed.remove(&remote.url);
+        self.service.state().listed.remove(&remote.url);
         let pushed = self.users_git(
             (remote, &mirror),
             &Vec::from_iter(arguments.iter().map(String::as_str)),
@@ -199,7 +201,7 @@ impl Call<'_> {
     fn is_granted(&self, remote: &Remote, judged: &Judged<'_>) -> bool {
         let git = &self.service.git;
         let covers = git.grants().covers(judged.name(), judged.kind)
-            || self.service.memory().granted.covers(judged.name(), judged.kind);
+            || self.service.state().granted.covers(judged.name(), judged.kind);
         covers && remote.is_own() && git.remotes.spec.can_push()
     }
 
@@ -223,7 +225,7 @@ impl Call<'_> {
                 details.push(format!("{}: {}", judged.name(), judged.kind.describe(judged.old.is_some())));
                 details.extend(new_commits(judged, jail, refs)?);
             }
-            let waiting = self.service.memory().lfs_objects.get(&remote.url).map_or(0, |it| it.len());
+            let waiting = self.service.state().lfs_objects.get(&remote.url).map_or(0, |it| it.len());
             details.extend((waiting > 0).then(|| format!("and {waiting} LFS objects")));
             let names = Vec::from_iter(open.iter().map(|it| it.name()));
             let can_last = remote.is_own() && open.iter().all(|it| it.kind == PushKind::Branch);
@@ -231,7 +233,7 @@ impl Call<'_> {
             let remember = || {
                 let patterns =
                     names.iter().filter(|_| can_last).flat_map(|name| name.parse::<BranchPattern>());
-                self.service.memory().granted.push.extend(patterns);
+                self.service.state().granted.push.extend(patterns);
             };
             answer = self.ask(GitQuestion { remote: described(remote), details, lasting }, || true, remember);
         }

@@ -10,7 +10,7 @@ use reqwest::Url;
 
 use super::Call;
 use super::jail_config::of;
-use super::mirror::Mirror;
+use super::mirror::GitMirror;
 use super::process::{Finished, Input, Invocation, input};
 use super::remotes::{Remote, RemoteKind, local_path, text_of};
 use super::wire::ObjectFormat;
@@ -30,7 +30,7 @@ const VARIABLES: &str =
     "GIT_SSH* GIT_ASKPASS GIT_SSL_* GIT_HTTP_* GIT_PROXY_* GIT_CONFIG_* GIT_EXEC_PATH GIT_ALLOW_PROTOCOL";
 const PROGRAM_VARIABLES: [&str; 5] =
     ["GIT_SSH", "GIT_SSH_COMMAND", "GIT_ASKPASS", "SSH_ASKPASS", "GIT_PROXY_COMMAND"];
-const RUN_NOTHING: [(&str, &str, &str); 4] = [
+const NO_HOOKS_OR_MAINTENANCE: [(&str, &str, &str); 4] = [
     ("core", "hookspath", "/dev/null"),
     ("gc", "auto", "0"),
     ("maintenance", "auto", "false"),
@@ -74,7 +74,7 @@ impl Call<'_> {
     /// What it prints on stderr has lost the logins that are known here.
     pub(super) fn users_git(
         &self,
-        (remote, mirror): (&Remote, &Mirror),
+        (remote, mirror): (&Remote, &GitMirror),
         arguments: &[&str],
         input: Input,
         output: Option<&mut dyn Write>,
@@ -107,7 +107,9 @@ impl Call<'_> {
         }
         settings.push(of("remote", REMOTE, "url", url));
         settings.push(ConfigEntry::new("remote", "lfsdefault", REMOTE));
-        settings.extend(RUN_NOTHING.map(|(section, key, value)| ConfigEntry::new(section, key, value)));
+        settings.extend(
+            NO_HOOKS_OR_MAINTENANCE.map(|(section, key, value)| ConfigEntry::new(section, key, value)),
+        );
         git::add_to_variables(&settings, &mut env);
         if remote.kind == RemoteKind::Listed {
             // Git's own caution about a URL that a repository names.
@@ -145,8 +147,8 @@ impl Call<'_> {
     }
 
     /// A repository with no commit, so that LFS finds no `.lfsconfig` in it.
-    pub(super) fn empty_mirror(&self) -> Result<Mirror> {
-        Mirror::open(self.service.git.run.join("empty.git"), ObjectFormat::Sha1)
+    pub(super) fn empty_mirror(&self) -> Result<GitMirror> {
+        GitMirror::open(self.service.git.run.join("empty.git"), ObjectFormat::Sha1)
     }
 
     fn settings_for(&self, remote: &Remote) -> Result<Vec<ConfigEntry>> {

@@ -21,12 +21,12 @@ impl MaskRecords {
         let mut records = RememberedFile::all(&store.masked);
         records.retain(|record| files::is_within_any(&record.path, folders));
         let is_in_place =
-            |record: &RememberedFile| FileId::of(&record.path).is_some_and(|it| it.inode == record.inode);
+            |record: &RememberedFile| FileId::of(&record.path).is_some_and(|it| it.inode == record.key);
         let (in_place, lost): (Vec<_>, Vec<_>) = records.into_iter().partition(is_in_place);
         let mut masked = BTreeSet::from_iter(in_place.into_iter().map(|record| record.path));
         // A jail that was killed may have moved a masked file's folder. It cannot have renamed the file.
         if !lost.is_empty() {
-            let found = tree.search_everywhere(&lost.iter().map(|record| record.inode).collect(), true);
+            let found = tree.search_everywhere(&lost.iter().map(|record| record.key).collect(), true);
             let has_lost_name =
                 |path: &PathBuf| lost.iter().any(|record| record.path.file_name() == path.file_name());
             masked.extend(found.into_iter().filter(has_lost_name));
@@ -36,7 +36,7 @@ impl MaskRecords {
     }
 
     pub fn update(&mut self, masked: BTreeSet<(PathBuf, u64)>, has_moves: bool) -> io::Result<()> {
-        let record = |(path, inode): &(PathBuf, u64)| RememberedFile { inode: *inode, path: path.clone() };
+        let record = |(path, inode): &(PathBuf, u64)| RememberedFile { key: *inode, path: path.clone() };
         masked.difference(&self.masked).try_for_each(|it| record(it).keep(&self.folder))?;
         // A file that has vanished into an unreadable folder stays on record, and the next start searches for it.
         for gone @ (path, inode) in self.masked.difference(&masked) {

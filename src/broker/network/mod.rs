@@ -19,7 +19,7 @@ pub use self::url::destination_of;
 use super::JailSpec;
 use super::environment::Variables;
 use super::host_git::AskAboutGit;
-use super::profiles::Mirror;
+use super::profiles::RegistryMirror;
 use super::routes::{PLACEHOLDER, Routes};
 use super::settings::keys::{HOST_PORTS_KEY, PUBLISH_PORTS_KEY, SHARED_LOOPBACK_KEY};
 use super::settings::{GitSettings, ListedDomain, Presets};
@@ -44,7 +44,7 @@ pub struct NetworkAccess {
     pub host_ports: Vec<u16>,
     pub published_ports: Vec<u16>,
     pub presets: Presets,
-    pub mirrors: Vec<Mirror>,
+    pub mirrors: Vec<RegistryMirror>,
     pub loopback: Loopback,
 }
 
@@ -58,7 +58,7 @@ pub enum Loopback {
 }
 
 impl NetworkAccess {
-    pub fn resolve(spec: &JailSpec, mut presets: Presets, mut mirrors: Vec<Mirror>) -> Result<Self> {
+    pub fn resolve(spec: &JailSpec, mut presets: Presets, mut mirrors: Vec<RegistryMirror>) -> Result<Self> {
         presets.extend(spec.managed().into_iter().flat_map(|policy| policy.presets.clone()));
         mirrors.retain(|mirror| spec.is_permitted(|policy| policy.allows_host(&mirror.host, true)));
         let network = spec.network();

@@ -23,7 +23,7 @@ use crate::broker::routes::Credential;
 const INDEX_FOLDERS: [&str; 3] = ["/simple", "/+simple", "/index"];
 
 #[derive(Clone)]
-pub struct Mirror {
+pub struct RegistryMirror {
     pub preset: String,
     pub host: Destination,
     /// Only what is below it is reached, since the login may open far more on that host.
@@ -40,7 +40,7 @@ struct Settings<'a> {
     inputs: &'a ProfileInputs<'a>,
 }
 
-pub fn find(profile: &Profile, expander: &Expander) -> Vec<Mirror> {
+pub fn find(profile: &Profile, expander: &Expander) -> Vec<RegistryMirror> {
     let mut found = Vec::new();
     for (preset, registry) in
         profile.registries.iter().filter(|(name, _)| expander.inputs.registries.contains(name))
@@ -76,14 +76,14 @@ pub fn find(profile: &Profile, expander: &Expander) -> Vec<Mirror> {
             let is_usable = !path.contains('*')
                 && secret::mask_url_paths(url.as_str().as_bytes()) == url.as_str().as_bytes();
             let is_new = |host: &Destination| {
-                !found.iter().any(|it: &Mirror| {
+                !found.iter().any(|it: &RegistryMirror| {
                     (&it.host, &it.path, it.login.is_some()) == (host, &path, login.is_some())
                 })
             };
             if let Some(host) =
                 destination_of(&url.origin().ascii_serialization()).filter(|host| is_usable && is_new(host))
             {
-                found.push(Mirror {
+                found.push(RegistryMirror {
                     preset: preset.clone(),
                     host,
                     path,

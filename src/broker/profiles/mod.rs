@@ -38,7 +38,7 @@ use self::expander::{Expander, FETCH_PROXY};
 pub use self::git::config_files as user_git_configs;
 pub use self::guarded::GuardedSettings;
 pub use self::inputs::ProfileInputs;
-pub use self::mirrors::Mirror;
+pub use self::mirrors::RegistryMirror;
 pub use self::provision::{CertificateFile, Hints, Provision};
 pub use self::routes::routes_of;
 pub use self::schema::Downloads;

@@ -10,7 +10,7 @@ use nix::unistd::{AccessFlags, access, geteuid};
 use super::files;
 use super::guarded::GuardedSettings;
 use super::inputs::ProfileInputs;
-use super::mirrors::Mirror;
+use super::mirrors::RegistryMirror;
 use super::schema::Downloads;
 use super::secrets::SecretKinds;
 use crate::base::scrub;
@@ -40,7 +40,7 @@ pub struct Provision {
     pub presets: Presets,
     pub hints: Hints,
     /// The user's own registries for the presets that are listed.
-    pub mirrors: Vec<Mirror>,
+    pub mirrors: Vec<RegistryMirror>,
     /// The files with the certificates that the user's tools trust.
     pub certificates: Vec<CertificateFile>,
     /// A host's name, and a variable without which a tool sends it nothing.

@@ -15,7 +15,7 @@ use super::secrets::SecretKind;
 use crate::base::files::is_executable;
 
 /// Too large to list at every start, and a distribution's own links stay within the system.
-const SYSTEM_FOLDERS: [&str; 4] = ["/usr/bin", "/usr/sbin", "/bin", "/sbin"];
+const SYSTEM_BIN_FOLDERS: [&str; 4] = ["/usr/bin", "/usr/sbin", "/bin", "/sbin"];
 
 /// Under WSL this drive is on `PATH`, slow to list, and without Linux tools.
 const WINDOWS_DRIVE: &str = "/mnt/c";
@@ -61,7 +61,7 @@ impl<'a> SearchPath<'a> {
             let listing = if real.starts_with(WINDOWS_DRIVE) {
                 Some(ProgramListing::default())
             } else {
-                (!SYSTEM_FOLDERS.iter().any(|system| real == Path::new(system)))
+                (!SYSTEM_BIN_FOLDERS.iter().any(|system| real == Path::new(system)))
                     .then(|| ProgramListing::of(&real))
             };
             folders.push(PathFolder { path, real, listing });

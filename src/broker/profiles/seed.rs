@@ -100,7 +100,7 @@ impl SeedJob {
                     .cargo_locks
                     .as_ref()
                     .map(|it| String::from_iter(it.iter().flat_map(fs::read_to_string)));
-                Mirror::new(from, to, &self.contents, locks.as_deref())?.update()?;
+                CacheSync::new(from, to, &self.contents, locks.as_deref())?.update()?;
             }
             (None, _) => {}
         }
@@ -135,7 +135,7 @@ enum SeedAction {
 
 type Patterns<'a> = Vec<Vec<&'a str>>;
 
-struct Mirror<'a> {
+struct CacheSync<'a> {
     from: &'a Path,
     to: &'a Path,
     link: Patterns<'a>,
@@ -148,7 +148,7 @@ struct Mirror<'a> {
     seen: BTreeMap<OsString, String>,
 }
 
-impl<'a> Mirror<'a> {
+impl<'a> CacheSync<'a> {
     fn new(
         from: &'a Path,
         to: &'a Path,

@@ -20,7 +20,7 @@ use autohand_sandbox::proxy::{Destination, Domain};
 pub use self::certificates::{Authority, BUNDLE, KEYSTORE};
 pub use self::credential::{Credential, CredentialReader, PLACEHOLDER};
 pub use self::relay::RouteInterceptor;
-use super::profiles::Mirror;
+use super::profiles::RegistryMirror;
 use super::settings::keys::ROUTES_KEY;
 use super::settings::{Presets, RequestPath, RequestPattern};
 use super::spec::NetworkGrants;
@@ -80,7 +80,7 @@ pub enum Judgement<'a> {
 }
 
 impl Routes {
-    pub fn of(network: &NetworkGrants, presets: &Presets, mirrors: &[Mirror]) -> Self {
+    pub fn of(network: &NetworkGrants, presets: &Presets, mirrors: &[RegistryMirror]) -> Self {
         let mut all = Vec::from_iter(network.routes.iter().map(|route| HostRoute {
             host: route.host.0.clone().into(),
             allow: route.allow.clone(),
@@ -98,15 +98,15 @@ impl Routes {
             mirrors.iter().filter(|it| network.registries.contains(&it.preset) && !is_direct(&it.host)),
         );
         mirrors.sort_by_key(|mirror| (mirror.login.is_none(), std::cmp::Reverse(mirror.path.len())));
-        all.extend(mirrors.into_iter().map(|Mirror { preset, host, path, is_plain_http, login, .. }| {
-            HostRoute {
+        all.extend(mirrors.into_iter().map(
+            |RegistryMirror { preset, host, path, is_plain_http, login, .. }| HostRoute {
                 host: host.clone().into(),
                 allow: requests_of(preset).iter().filter_map(|request| request.below(path)).collect(),
                 credential: login.clone().filter(|_| !network.withholds_logins),
                 source: Source::BuiltIn(format!("your registry for @{preset}")),
                 kind: RouteKind::Mirror { preset: preset.clone(), is_plain_http: *is_plain_http },
-            }
-        }));
+            },
+        ));
         let mut open = Vec::new();
         for listed in &network.domains {
             let (host, source) = (listed.domain.clone(), listed.source.clone());

@@ -24,7 +24,7 @@ use crate::broker::settings::{
 
 pub const MANAGED_FILE: &str = "/etc/autohand/policy.toml";
 /// What the toolchains are in, where `allowRead` does not say more.
-const SYSTEM_FOLDERS: &str = "/usr /bin /sbin /lib /lib32 /lib64 /libx32 /etc /opt /sys /snap /gnu/store /nix/store /run/systemd/resolve \
+const TOOLCHAIN_FOLDERS: &str = "/usr /bin /sbin /lib /lib32 /lib64 /libx32 /etc /opt /sys /snap /gnu/store /nix/store /run/systemd/resolve \
     /var/lib/ca-certificates /var/lib/dpkg /var/cache/fontconfig /System /Library /Applications /private/etc /private/var/db /private/var/select";
 
 /// A key that is left out sets no ceiling, unless it says otherwise.
@@ -152,7 +152,7 @@ impl ManagedPolicy {
     /// For what a profile grants.
     pub fn allows_toolchain(&self, path: &Path, access: &Access) -> bool {
         self.allows_path(path, access)
-            || self.lists(&Vec::from_iter(SYSTEM_FOLDERS.split_whitespace().map(String::from)), path)
+            || self.lists(&Vec::from_iter(TOOLCHAIN_FOLDERS.split_whitespace().map(String::from)), path)
     }
 
     fn lists(&self, folders: &[String], path: &Path) -> bool {

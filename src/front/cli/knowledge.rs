@@ -11,7 +11,7 @@ use crate::base::host::Host;
 use crate::base::stop::Stop;
 use crate::broker::settings::SandboxFlags;
 use crate::front::output::json_line;
-use crate::tools::recall::{Census, KnowledgeBase, Recall};
+use crate::tools::recall::{IndexReport, KnowledgeBase, Recall};
 
 const MAX_FILES_NAMED: usize = 20;
 
@@ -56,7 +56,7 @@ pub fn run(KnowledgeArgs { command, config }: KnowledgeArgs) -> Result<u8> {
     match command {
         KnowledgeCommand::Add { name, path } => {
             let base = KnowledgeBase::add(&name, &path, host)?;
-            let Census { files, unreadable } = recall.index(&base, stop, &mut NoticePrinter)?;
+            let IndexReport { files, unreadable } = recall.index(&base, stop, &mut NoticePrinter)?;
             unreadable
                 .iter()
                 .take(MAX_FILES_NAMED)

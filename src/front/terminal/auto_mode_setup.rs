@@ -16,9 +16,9 @@ const TASK: &str = r#"In auto mode a classifier approves or denies a coding agen
 type Rules = BTreeMap<String, Vec<String>>;
 
 impl Worker {
-    pub fn set_up_auto_mode(&mut self, wish: &str) -> Result<()> {
+    pub fn set_up_auto_mode(&mut self, focus: &str) -> Result<()> {
         let task = format!(
-            "{TASK}\n\n{}\nThe user says so far: {wish}",
+            "{TASK}\n\n{}\nThe user says so far: {focus}",
             self.session.settings().config.auto_mode.rules()
         );
         let report =

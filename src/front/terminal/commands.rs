@@ -260,11 +260,11 @@ impl Worker {
         Ok(())
     }
 
-    fn review(&mut self, wish: &str) -> Result<()> {
+    fn review(&mut self, focus: &str) -> Result<()> {
         if self.session.has_command("review") {
-            return self.custom_command("review", wish);
+            return self.custom_command("review", focus);
         }
-        self.session.review_request(wish, &mut self.relay)?.map_or(Ok(()), |request| self.task(request))
+        self.session.review_request(focus, &mut self.relay)?.map_or(Ok(()), |request| self.task(request))
     }
 
     fn rename(&mut self, name: &str) -> Result<()> {

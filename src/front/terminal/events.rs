@@ -57,7 +57,7 @@ impl App {
             Event::Detail(Detail::Replacing(old)) => {
                 self.call.iter_mut().for_each(|call| call.old = old.clone())
             }
-            Event::Detail(Detail::CallEnded { denials, jobs }) => {
+            Event::Detail(Detail::DenialsAndJobs { denials, jobs }) => {
                 self.status.jobs = jobs;
                 denials.into_iter().for_each(|ruling| self.denials.add_ruling(ruling));
             }

@@ -50,7 +50,7 @@ impl App {
         }
         dialog.default_to_last();
         let label = appearance.say("No, and say what to change", "否，并说明要改什么");
-        dialog.offer_with_text('r', label, move |_, wish| _ = reply.send(PlanAnswer::No(wish)));
+        dialog.offer_with_text('r', label, move |_, feedback| _ = reply.send(PlanAnswer::No(feedback)));
         dialog.blocks_work = true;
         self.dialogs.push_back(dialog);
     }

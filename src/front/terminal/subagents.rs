@@ -44,7 +44,7 @@ impl App {
                 self.call = view.call.take().filter(|_| !is_read);
                 self.end_call(status, &output);
             }
-            Event::Detail(Detail::CallEnded { denials, .. }) => {
+            Event::Detail(Detail::DenialsAndJobs { denials, .. }) => {
                 denials.into_iter().for_each(|ruling| self.denials.add_ruling(ruling));
             }
             Event::Notice { message } | Event::Retry { cause: message, .. } => {

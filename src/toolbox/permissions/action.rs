@@ -11,7 +11,7 @@ use crate::protocol::Tool;
 pub enum Action<'a> {
     Command {
         line: &'a str,
-        reach: Placement,
+        placement: Placement,
     },
     /// Both paths are absolute. `resolved` is where `named` leads once symlinks are followed.
     File {
@@ -50,7 +50,7 @@ pub enum OwnedAction {
 impl OwnedAction {
     pub fn of(action: Action<'_>) -> Self {
         match action {
-            Action::Command { line, reach } => Self::Command(line.into(), reach),
+            Action::Command { line, placement } => Self::Command(line.into(), placement),
             Action::File { tool, named, resolved } => Self::File(tool, named.into(), resolved.into()),
             Action::Plain(tool) => Self::Plain(tool),
             Action::UserMemory => Self::UserMemory,
@@ -60,7 +60,7 @@ impl OwnedAction {
 
     pub fn as_action(&self) -> Action<'_> {
         match self {
-            Self::Command(line, reach) => Action::Command { line, reach: *reach },
+            Self::Command(line, placement) => Action::Command { line, placement: *placement },
             Self::File(tool, named, resolved) => Action::File { tool: *tool, named, resolved },
             Self::Plain(tool) => Action::Plain(*tool),
             Self::UserMemory => Action::UserMemory,

@@ -208,7 +208,9 @@ impl Authorizer {
 /// What two calls must share for one answer to cover both.
 fn identity(call: Proposal<'_>) -> String {
     match call.action {
-        Action::Command { line, reach } => json!([format!("{reach:?}"), line, call.arguments["directory"]]),
+        Action::Command { line, placement } => {
+            json!([format!("{placement:?}"), line, call.arguments["directory"]])
+        }
         Action::File { resolved, .. } => json!(["edit", resolved.to_string_lossy()]),
         other => json!([other.tool()]),
     }

@@ -145,7 +145,7 @@ impl Permissions {
         let is_read = matches!(action, Action::Plain(_))
             || matches!(action, Action::File { tool, .. } if !tool.writes());
         let is_allowed_read_only =
-            is_read || matches!(action, Action::Command { reach: Placement::Inside, .. });
+            is_read || matches!(action, Action::Command { placement: Placement::Inside, .. });
         if self.is_read_only() && !is_allowed_read_only && !matches!(action, Action::External(..)) {
             let who = if mode.is_read_only() { format!("{mode} mode") } else { "this subagent".into() };
             return Judgement::Deny(format!("{who} changes no files and runs nothing outside the sandbox"));
@@ -161,7 +161,7 @@ impl Permissions {
         {
             return Judgement::Deny(reason);
         }
-        if let Action::Command { reach: Placement::AskedToLeave, .. } = action {
+        if let Action::Command { placement: Placement::AskedToLeave, .. } = action {
             return match self.may_ask_to_leave {
                 true => Judgement::Ask(Need::Person(ONLY_A_PERSON.into())),
                 false => Judgement::Deny(
@@ -171,7 +171,9 @@ impl Permissions {
         }
         let leads_out = match action {
             Action::External(_, confinement) => confinement.is_connected_outward,
-            _ => matches!(action, Action::Command { reach: Placement::Excluded, .. } | Action::UserMemory),
+            _ => {
+                matches!(action, Action::Command { placement: Placement::Excluded, .. } | Action::UserMemory)
+            }
         };
         if let Some(skill) = self.untrusted_skill.as_ref().filter(|_| leads_out) {
             return Judgement::Ask(Need::Person(format!(
@@ -215,7 +217,7 @@ impl Permissions {
         self.confined
             && matches!(
                 action,
-                Action::Command { reach: Placement::Inside, .. } | Action::File { .. } | Action::Plain(_)
+                Action::Command { placement: Placement::Inside, .. } | Action::File { .. } | Action::Plain(_)
             )
     }
 }

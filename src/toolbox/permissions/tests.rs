@@ -26,7 +26,7 @@ fn permissions(mode: Mode, settings: Value) -> Permissions {
 }
 
 fn command(line: &str) -> Action<'_> {
-    Action::Command { line, reach: Placement::Inside }
+    Action::Command { line, placement: Placement::Inside }
 }
 
 fn file(tool: Tool, path: &str) -> Action<'_> {
@@ -48,8 +48,8 @@ fn what_each_mode_allows() {
         (file(Tool::ReadFile, "/home/me/app/a"), "yyyyyy"),
         (file(Tool::EditFile, "/home/me/app/a"), "?ynycn"),
         (command("make"), "?yyycy"),
-        (Action::Command { line: "docker ps", reach: Placement::Excluded }, "??nycn"),
-        (Action::Command { line: "ls", reach: Placement::AskedToLeave }, "??n??n"),
+        (Action::Command { line: "docker ps", placement: Placement::Excluded }, "??nycn"),
+        (Action::Command { line: "ls", placement: Placement::AskedToLeave }, "??n??n"),
         (Action::UserMemory, "??n??n"),
         (Action::External("mcp__db__query", REMOTE), "???yc?"),
     ];
@@ -113,7 +113,7 @@ fn no_rule_approves_leaving_and_a_prompt_rule_holds_in_every_mode() {
     let permissions = permissions(Mode::Unrestricted, json!({"whitelist": ["*"], "rules": rules}));
     assert_eq!(letter(permissions.decide(command("git push"))), '?');
     assert_eq!(
-        letter(permissions.decide(Action::Command { line: "ls", reach: Placement::AskedToLeave })),
+        letter(permissions.decide(Action::Command { line: "ls", placement: Placement::AskedToLeave })),
         '?'
     );
 }
@@ -122,7 +122,7 @@ fn no_rule_approves_leaving_and_a_prompt_rule_holds_in_every_mode() {
 fn leaving_can_be_switched_off_without_touching_excluded_commands() {
     for mode in MODES {
         let permissions = permissions(mode, json!({"whitelist": ["run_command:ls"]})).never_leaving();
-        let decide = |reach| letter(permissions.decide(Action::Command { line: "ls", reach }));
+        let decide = |placement| letter(permissions.decide(Action::Command { line: "ls", placement }));
         assert_eq!(decide(Placement::AskedToLeave), 'n', "{mode}");
         assert_eq!(decide(Placement::Excluded), if mode.is_read_only() { 'n' } else { 'y' }, "{mode}");
     }
@@ -292,7 +292,7 @@ fn always_covers_an_everyday_commands_other_arguments_only_inside_the_jail() {
     assert_eq!(rule(command("git status --short")), "run_command:git status *");
     assert_eq!(rule(command("rm -r build")), "run_command:rm -r build");
     assert_eq!(
-        rule(Action::Command { line: "git status -s", reach: Placement::Excluded }),
+        rule(Action::Command { line: "git status -s", placement: Placement::Excluded }),
         "run_command:git status -s"
     );
 }

@@ -69,7 +69,7 @@ impl Toolbox {
         self.subagents.problems.iter().filter(|problem| !earlier.contains(problem)).cloned().collect()
     }
 
-    pub fn is_subagents(&self) -> bool {
+    pub fn has_parent(&self) -> bool {
         self.parent.is_some()
     }
 
@@ -89,7 +89,11 @@ impl Toolbox {
         if task.trim().is_empty() {
             return Err(ToolError::Failed("`task` is empty".into()));
         }
-        subagent.restriction.clone().map(|restriction| self.accept(restriction, call.context)).transpose()?;
+        subagent
+            .restriction
+            .clone()
+            .map(|restriction| self.use_untrusted(restriction, call.context))
+            .transpose()?;
         Ok((subagent, task))
     }
 

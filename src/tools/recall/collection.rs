@@ -52,7 +52,7 @@ pub struct Hit {
 
 /// What an update has found.
 #[derive(Default)]
-pub struct Census {
+pub struct IndexReport {
     pub files: usize,
     /// Each with its path and the cause.
     pub unreadable: Vec<String>,
@@ -110,13 +110,13 @@ impl<'a> Searcher<'a> {
         &mut self,
         file: &Path,
         documents: &mut D,
-        work: impl Fn(&Index, &mut D, Census) -> Result<T>,
+        work: impl Fn(&Index, &mut D, IndexReport) -> Result<T>,
     ) -> Result<T> {
         let mut attempt = |searcher: &mut Self| {
             file.parent().map(create_private).transpose()?;
             let mut index = Index::open(file)?;
-            let census = searcher.update(&mut index, documents, file)?;
-            work(&index, documents, census)
+            let report = searcher.update(&mut index, documents, file)?;
+            work(&index, documents, report)
         };
         match attempt(self) {
             Err(error) if error.downcast_ref().is_some_and(Index::is_damage) => {
@@ -133,7 +133,12 @@ impl<'a> Searcher<'a> {
         })
     }
 
-    fn update<D: Documents>(&mut self, index: &mut Index, documents: &mut D, file: &Path) -> Result<Census> {
+    fn update<D: Documents>(
+        &mut self,
+        index: &mut Index,
+        documents: &mut D,
+        file: &Path,
+    ) -> Result<IndexReport> {
         if let Some((embedder, sample)) = &self.model
             && index.use_model(embedder.model(), sample)?
         {
@@ -155,8 +160,8 @@ impl<'a> Searcher<'a> {
             index.change(&Vec::from_iter(known.keys().map(String::as_str)), &[])?;
         }
 
-        let (mut census, mut rest, mut told) =
-            (Census { files: listed.len(), ..Census::default() }, &due[..], Instant::now());
+        let (mut report, mut rest, mut told) =
+            (IndexReport { files: listed.len(), ..IndexReport::default() }, &due[..], Instant::now());
         while !rest.is_empty() {
             self.stop.check()?;
             let progress = format!("{} of {} files", due.len() - rest.len(), due.len());
@@ -175,9 +180,9 @@ impl<'a> Searcher<'a> {
             };
             let batch;
             (batch, rest) = rest.split_at(rest.iter().take(BATCH_FILES).take_while(fits).count());
-            self.add(batch, index, documents, &mut census)?;
+            self.add(batch, index, documents, &mut report)?;
         }
-        Ok(census)
+        Ok(report)
     }
 
     /// The flag beside each file in `batch` is true if the index already has a version of it.
@@ -186,7 +191,7 @@ impl<'a> Searcher<'a> {
         batch: &[(&Listed, bool)],
         index: &mut Index,
         documents: &mut D,
-        census: &mut Census,
+        report: &mut IndexReport,
     ) -> Result<()> {
         let texts = documents.read(&Vec::from_iter(batch.iter().map(|(listed, _)| &*listed.name)))?;
         let (mut added, mut removed) = (Vec::new(), Vec::new());
@@ -200,7 +205,7 @@ impl<'a> Searcher<'a> {
                     vectors: None,
                 }),
                 Err(cause) => {
-                    census.unreadable.push(format!("{}: {cause}", documents.path_of(name).display()));
+                    report.unreadable.push(format!("{}: {cause}", documents.path_of(name).display()));
                     removed.extend(is_indexed.then_some(&**name));
                 }
             }

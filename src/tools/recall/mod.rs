@@ -13,8 +13,8 @@ use std::time::Instant;
 use anyhow::{Context, Result, ensure};
 use autohand_sandbox::Access;
 
-pub use self::collection::{Census, Hit};
 use self::collection::{Documents, Query, Searcher};
+pub use self::collection::{Hit, IndexReport};
 use self::history::{Notes, Sessions};
 use self::knowledge::Folder;
 pub use self::knowledge::KnowledgeBase;
@@ -40,12 +40,17 @@ pub struct Recall {
 }
 
 impl Recall {
-    pub fn index(&self, base: &KnowledgeBase, stop: &Stop, observer: &mut dyn Observer) -> Result<Census> {
+    pub fn index(
+        &self,
+        base: &KnowledgeBase,
+        stop: &Stop,
+        observer: &mut dyn Observer,
+    ) -> Result<IndexReport> {
         let folder = &mut Folder::open(&base.folder, &self.host, &self.flags, stop)?;
         self.searcher(None, stop, observer)?.with_index(
             &base.index_file(&self.host),
             folder,
-            |_, _, census| Ok(census),
+            |_, _, report| Ok(report),
         )
     }
 

@@ -18,7 +18,7 @@ use rustix::thread::LinkNameSpaceType;
 
 use super::temp::{SizeOptions, TempFolder};
 use crate::error::Step;
-use crate::linux::files::open_without_links;
+use crate::linux::files::path_handle;
 use crate::linux::sys;
 use crate::{Access, Error, Rule};
 
@@ -44,7 +44,7 @@ impl Mounts {
     pub fn new(root: OwnedFd, namespace: OwnedFd) -> io::Result<Self> {
         let owner = sys::owner_of(namespace.as_fd()).step("find the jail's user namespace")?;
         let is_own = rustix::fs::fstat(&owner)?.st_ino == rustix::fs::stat("/proc/self/ns/user")?.st_ino;
-        let host_root = open_without_links(rustix::fs::CWD, c"/")?;
+        let host_root = path_handle(rustix::fs::CWD, c"/")?;
         Ok(Self {
             temp: TempFolder::all_below(root.as_fd()),
             root,
@@ -59,8 +59,7 @@ impl Mounts {
     pub fn finish_setup(&self, devices: &[&Path]) -> io::Result<()> {
         let sizes = self.temp.iter().map(TempFolder::size_options).collect::<io::Result<Vec<_>>>()?;
         let devices: Vec<CString> = devices.iter().copied().map(relative).collect();
-        let make_read_only = |device: &CString| match open_without_links(self.root.as_fd(), device.as_c_str())
-        {
+        let make_read_only = |device: &CString| match path_handle(self.root.as_fd(), device.as_c_str()) {
             Err(Errno::NOENT) => Ok(()),
             opened => sys::set_mount_attributes(opened?.as_fd(), MOUNT_ATTR_RDONLY),
         };
@@ -116,7 +115,7 @@ impl Mounts {
 
     /// The file at `path`, if it exists in the jail and still needs `overmount`.
     fn exposed(&self, path: &CStr, overmount: &Overmount) -> Result<Option<OwnedFd>, Errno> {
-        let target = match open_without_links(self.root.as_fd(), path) {
+        let target = match path_handle(self.root.as_fd(), path) {
             Err(Errno::NOENT | Errno::NOTDIR | Errno::LOOP) => return Ok(None),
             opened => opened?,
         };
@@ -155,11 +154,9 @@ impl Mounts {
         };
         let source = match overmount {
             Overmount::ItselfReadOnly => copy_of_tree(target.as_fd())?,
-            Overmount::File(file) => {
-                copy_of_tree(open_without_links(self.root.as_fd(), file.as_c_str())?.as_fd())?
-            }
+            Overmount::File(file) => copy_of_tree(path_handle(self.root.as_fd(), file.as_c_str())?.as_fd())?,
             Overmount::Nothing if is_folder(&target)? => empty_folder()?,
-            Overmount::Nothing => copy_of_tree(open_without_links(self.root.as_fd(), NULL)?.as_fd())?,
+            Overmount::Nothing => copy_of_tree(path_handle(self.root.as_fd(), NULL)?.as_fd())?,
         };
         sys::set_mount_attributes(source.as_fd(), MOUNT_ATTR_RDONLY | MOUNT_ATTR_NODEV)?;
         let by_descriptor = MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_EMPTY_PATH;

@@ -10,7 +10,7 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use rustix::io::Errno;
 use rustix::mount::FsPickFlags;
 
-use crate::linux::files::{TEMP_FOLDERS, open_without_links};
+use crate::linux::files::{TEMP_FOLDERS, path_handle};
 use crate::posix;
 
 /// A temp folder that is a tmpfs of the jail's own.
@@ -30,7 +30,7 @@ pub struct SizeOptions<'a> {
 impl TempFolder {
     pub fn all_below(root: BorrowedFd<'_>) -> Vec<Self> {
         let open = |name: &str| {
-            let folder = open_without_links(root, name.trim_start_matches('/')).ok()?;
+            let folder = path_handle(root, name.trim_start_matches('/')).ok()?;
             let device = rustix::fs::fstat(&folder).ok()?.st_dev;
             let is_on_host = rustix::fs::stat(name).is_ok_and(|hosts| hosts.st_dev == device);
             (!is_on_host).then_some(Self { folder, divisor: if name == "/tmp" { 2 } else { 4 } })

@@ -16,7 +16,7 @@ use rustix::process::Pid;
 
 use super::caller::Caller;
 use super::resolve::{FileFacts, Identity};
-use crate::linux::files::open_without_links;
+use crate::linux::files::path_handle;
 use crate::linux::{processes, sys};
 
 const MAX_OPEN: usize = 4096;
@@ -44,7 +44,7 @@ impl OpenWriters {
     /// The caller may be writing `file`, which is at `path`. Returns what it is like now, unless it has gone.
     pub fn follow(&mut self, caller: &Caller, path: &Path, file: Identity) -> Option<FileFacts> {
         let ours = crate::open_without_symlinks(path).map(OwnedFd::from);
-        let ours = ours.or_else(|_| open_without_links(CWD, path)).ok()?;
+        let ours = ours.or_else(|_| path_handle(CWD, path)).ok()?;
         let now = FileFacts::at(&ours, c"").ok().filter(|now| now.identity == file)?;
         let writer = match has_writer(&ours) {
             Ok(false) => return FileFacts::at(&ours, c"").ok(),

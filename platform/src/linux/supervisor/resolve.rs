@@ -11,7 +11,7 @@ use rustix::process::Pid;
 
 use super::caller::{Caller, PathArgument};
 use crate::ledger::FileState;
-use crate::linux::files::open_without_links;
+use crate::linux::files::path_handle;
 use crate::linux::processes;
 use crate::secrets::FileVersion;
 
@@ -210,7 +210,7 @@ impl Resolver {
     }
 
     pub fn is_in_place(&self, found: &OpenFile) -> bool {
-        open_without_links(CWD, found.path.parent().unwrap_or(&found.path)).is_ok()
+        path_handle(CWD, found.path.parent().unwrap_or(&found.path)).is_ok()
             && FileFacts::at(CWD, &found.path).is_ok_and(|there| there.identity == found.facts.identity)
     }
 
@@ -270,7 +270,7 @@ impl Resolver {
             start = end + 1;
             let Ok(target) = rustix::fs::readlinkat(from, &path[..end], Vec::new()) else { continue };
             let rest = &path[end..];
-            let folder = open_without_links(from, [parent, b"."].concat())?;
+            let folder = path_handle(from, [parent, b"."].concat())?;
             if rustix::fs::fstatfs(&folder)?.f_type != rustix::fs::PROC_SUPER_MAGIC {
                 return Ok((Some(folder), [target.as_bytes(), rest].concat()));
             }

@@ -9,7 +9,7 @@ use rustix::io::Errno;
 use super::change_lock::ChangeLock;
 use super::resolve::{FileFacts, OpenFile};
 use super::state::Supervisor;
-use crate::linux::files::open_without_links;
+use crate::linux::files::path_handle;
 use crate::posix;
 
 impl Supervisor {
@@ -24,7 +24,7 @@ impl Supervisor {
         if !rules.ledger.is_shared(found.facts) || !rules.is_in_writable_grant(folder) {
             return Ok(found);
         }
-        let folder = open_without_links(CWD, folder)?;
+        let folder = path_handle(CWD, folder)?;
         if FileFacts::at(&folder, name)?.identity != found.facts.identity {
             return Err(Errno::STALE);
         }
@@ -44,6 +44,6 @@ impl Supervisor {
             .and_then(|()| rustix::fs::renameat(&folder, &draft, &folder, name))
             .inspect_err(|_| _ = rustix::fs::unlinkat(&folder, &draft, AtFlags::empty()))?;
         rules.ledger.unlinked(found.facts);
-        self.resolver.describe(open_without_links(std::os::fd::AsFd::as_fd(&folder), name)?)
+        self.resolver.describe(path_handle(std::os::fd::AsFd::as_fd(&folder), name)?)
     }
 }

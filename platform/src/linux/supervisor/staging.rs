@@ -28,7 +28,7 @@ use super::staged_file::StagedFile;
 use super::state::Supervisor;
 use crate::guard::Change;
 use crate::ledger::ChangeKind;
-use crate::linux::files::open_without_links;
+use crate::linux::files::path_handle;
 use crate::protocol::Denial;
 use crate::saving::SaveReason;
 
@@ -91,7 +91,7 @@ impl Supervisor {
         let memory = Arc::new(memory);
         let staged = StagedFile {
             identity: FileFacts::at(&memory, c"")?.identity,
-            folder: open_without_links(CWD, path.parent().ok_or(Errno::ISDIR)?)?,
+            folder: path_handle(CWD, path.parent().ok_or(Errno::ISDIR)?)?,
             name: path.file_name().ok_or(Errno::ISDIR)?.as_bytes().into(),
             command: caller.command(),
             is_new: matches!(origin, InitialContents::New { .. }),

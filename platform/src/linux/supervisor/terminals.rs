@@ -9,7 +9,7 @@ use rustix::io::Errno;
 
 use super::caller::Caller;
 use super::resolve::{FileFacts, OpenFile};
-use crate::linux::files::open_without_links;
+use crate::linux::files::path_handle;
 use crate::linux::processes::Stat;
 
 /// Handles on the terminals that commands created. Numbers are used again, but when a terminal
@@ -41,7 +41,7 @@ impl Terminals {
     }
 
     fn remember(&self, master: OwnedFd) -> Result<OwnedFd, Errno> {
-        let terminal = open_without_links(CWD, rustix::pty::ptsname(&master, Vec::new())?)?;
+        let terminal = path_handle(CWD, rustix::pty::ptsname(&master, Vec::new())?)?;
         let mut own = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         own.retain(is_open);
         own.push(terminal);

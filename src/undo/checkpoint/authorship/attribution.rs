@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use autohand_sandbox::ledger::{ChangeKind, FileState, Ledger};
 
-use super::footprint::{Deed, Footprint, Found, Touched, is_folder};
+use super::footprint::{Footprint, Found, LastChange, Touched, is_folder};
 use super::task_log::LoggedTask;
 use crate::base::files;
 use crate::undo::checkpoint::coverage::is_git_folder;
@@ -132,7 +132,8 @@ fn own_versions(log: &LoggedTask, objects: &Objects) -> io::Result<HashSet<FileS
 
 /// The git folders that the task made and the user then worked in. They cannot be taken back in part.
 fn new_repositories_in_use(footprint: &Footprint) -> BTreeSet<PathBuf> {
-    let is_made = |path: &Path| footprint.touched.get(path).is_some_and(|it| it.deed == Deed::Made);
+    let is_made =
+        |path: &Path| footprint.touched.get(path).is_some_and(|it| it.last_change == LastChange::Made);
     let folders = footprint.touched.keys().filter(|it| it.ends_with("objects")).filter_map(|it| it.parent());
     let new = folders.filter(|folder| is_made(folder) && is_git_folder(|name| is_made(&folder.join(name))));
     new.filter(|folder| footprint.has_found_file_in(folder)).map(PathBuf::from).collect()
@@ -149,7 +150,7 @@ fn heads(footprint: &Footprint) -> impl Iterator<Item = PathBuf> {
 fn selection(footprint: &Footprint) -> Selection {
     let mut selection = Selection::from_iter(heads(footprint));
     for (path, touched) in &footprint.touched {
-        let unless_moved = if touched.deed == Deed::Made { Reach::New } else { Reach::Itself };
+        let unless_moved = if touched.last_change == LastChange::Made { Reach::New } else { Reach::Itself };
         selection.add(path, if touched.origin.is_some() { Reach::Whole } else { unless_moved });
     }
     selection
@@ -258,7 +259,8 @@ impl<'a> Attribution<'a> {
                 Ok(())
             })?;
             for (path, is_built) in unsaved {
-                let is_the_move = |it: &PathBuf| it == top && self.footprint.touched[it].deed == Deed::Moved;
+                let is_the_move =
+                    |it: &PathBuf| it == top && self.footprint.touched[it].last_change == LastChange::Moved;
                 let is_untouched = self.footprint.within(&path).all(is_the_move);
                 if is_built || is_untouched && self.checkpoint.find(&path, self.objects)?.is_none() {
                     renamed.push(path);
@@ -277,16 +279,20 @@ impl<'a> Attribution<'a> {
         as_left: &mut Edits,
     ) -> io::Result<()> {
         let is_tasks = |it: &Entry| self.left.contains(&it.state()) || touched.linked == Some(it.state());
-        let is_as_left = match (touched.deed, &now) {
-            (Deed::Removed, now) => now.is_none(),
+        let is_as_left = match (touched.last_change, &now) {
+            (LastChange::Removed, now) => now.is_none(),
             (_, None) => false,
-            (deed, Some(now)) if touched.origin.is_some() && (deed == Deed::Moved || now.is_folder()) => {
+            (last_change, Some(now))
+                if touched.origin.is_some() && (last_change == LastChange::Moved || now.is_folder()) =>
+            {
                 return self.put_moved(path, now);
             }
             // A kill can come between making a file and noting its version. Nobody's work is in it yet.
-            (Deed::Made, Some(now)) if now.size == 0 => true,
-            (deed, Some(now)) => {
-                !now.kind.has_contents() || is_tasks(now) || deed == Deed::Moved && touched.linked.is_none()
+            (LastChange::Made, Some(now)) if now.size == 0 => true,
+            (last_change, Some(now)) => {
+                !now.kind.has_contents()
+                    || is_tasks(now)
+                    || last_change == LastChange::Moved && touched.linked.is_none()
             }
         };
         let is_held_open = |state| {
@@ -295,10 +301,10 @@ impl<'a> Attribution<'a> {
         let last_saved = self
             .last_saved
             .get(path.as_os_str())
-            .filter(|it| touched.deed == Deed::Made && self.own.contains(&it.state()));
+            .filter(|it| touched.last_change == LastChange::Made && self.own.contains(&it.state()));
         if is_as_left {
-            let was_held_open =
-                touched.deed == Deed::Changed && now.is_some_and(|it| is_held_open(it.stamp.inode));
+            let was_held_open = touched.last_change == LastChange::Changed
+                && now.is_some_and(|it| is_held_open(it.stamp.inode));
             self.unsure.extend(was_held_open.then(|| path.into()));
         } else if !self.log.is_complete {
             self.unsure.insert(path.into());
@@ -333,8 +339,9 @@ impl<'a> Attribution<'a> {
             (Tree::within(known.as_ref(), self.objects)?, Tree::within(Some(now), self.objects)?);
         for name in Tree::names([&earlier, &inner]) {
             let (path, origin) = (path.join(name), origin.join(name));
-            let stays_in_place =
-                |it: &Touched| it.origin.is_none() && matches!(it.deed, Deed::Changed | Deed::Moved);
+            let stays_in_place = |it: &Touched| {
+                it.origin.is_none() && matches!(it.last_change, LastChange::Changed | LastChange::Moved)
+            };
             match (self.footprint.touched.get(&path), inner.get(name)) {
                 (None, Some(now)) => self.put_moved(&path, now)?,
                 (Some(touched), Some(now)) if now.is_folder() && stays_in_place(touched) => {
@@ -360,8 +367,9 @@ impl<'a> Attribution<'a> {
                 .into_iter()
                 .flat_map(Path::ancestors),
         );
-        let is_tasks =
-            |path: &Path| touched.get(path).is_some_and(|it| it.origin.is_some() || it.deed == Deed::Made);
+        let is_tasks = |path: &Path| {
+            touched.get(path).is_some_and(|it| it.origin.is_some() || it.last_change == LastChange::Made)
+        };
         for folder in
             above.into_iter().filter(|it| !touched.contains_key(*it) && !it.ancestors().any(is_tasks))
         {
@@ -397,7 +405,8 @@ impl<'a> Attribution<'a> {
 
     /// Whether the ledgers account for a change at `path`.
     fn is_explained(&self, path: &Path) -> bool {
-        let takes_contents_along = |it: &Touched| it.origin.is_some() || it.deed == Deed::Removed;
+        let takes_contents_along =
+            |it: &Touched| it.origin.is_some() || it.last_change == LastChange::Removed;
         self.footprint.touched.contains_key(path)
             || self.footprint.found.contains_key(path)
             || path.ancestors().filter_map(|it| self.footprint.touched.get(it)).any(takes_contents_along)

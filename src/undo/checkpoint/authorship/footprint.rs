@@ -8,7 +8,7 @@ use autohand_sandbox::ledger::{ChangeKind, FileState, FoundVersion, Ledger, Ledg
 
 /// What the task last did at a path.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Deed {
+pub enum LastChange {
     Removed,
     Made,
     Changed,
@@ -18,7 +18,7 @@ pub enum Deed {
 
 #[derive(Clone, Debug)]
 pub struct Touched {
-    pub deed: Deed,
+    pub last_change: LastChange,
     /// Where it was before the task, if it was moved itself and not with its folder.
     pub origin: Option<PathBuf>,
     /// The version that the file had when the task linked it.
@@ -87,7 +87,11 @@ impl Footprint {
             (ChangeKind::Changed, _) => {
                 find(path, Found::Unknown);
                 let touched = self.touch(path);
-                touched.deed = if touched.deed == Deed::Made { Deed::Made } else { Deed::Changed };
+                touched.last_change = if touched.last_change == LastChange::Made {
+                    LastChange::Made
+                } else {
+                    LastChange::Changed
+                };
             }
             (ChangeKind::Removed, _) => {
                 find(path, Found::Unknown);
@@ -123,7 +127,7 @@ impl Footprint {
         own: &HashSet<FileState>,
     ) {
         let (touched, origin) = (self.touched.get(path), self.origin_of(path));
-        let is_first = touched.is_none_or(|it| it.deed == Deed::Moved);
+        let is_first = touched.is_none_or(|it| it.last_change == LastChange::Moved);
         // A version of the task's is the user's too, if the user has moved it here.
         let is_tasks = |FoundVersion { state, is_own }| {
             touched.is_some_and(|it| it.linked == Some(state))
@@ -131,7 +135,9 @@ impl Footprint {
         };
         let was_removed_by_user = self.is_in_order
             && otherwise == Found::Nothing
-            && touched.is_some_and(|it| it.deed == Deed::Changed || it.deed == Deed::Made);
+            && touched.is_some_and(|it| {
+                it.last_change == LastChange::Changed || it.last_change == LastChange::Made
+            });
         let first = match found {
             Some(found) if is_folder(found.state) => Found::Version(found.state),
             Some(found) if is_tasks(found) => return,
@@ -154,24 +160,31 @@ impl Footprint {
 
     /// Whether nothing that was there before the task can be at `path`, unless it was moved there itself.
     fn is_in_new_folder(&self, path: &Path) -> bool {
-        let decides = |it: &&Touched| it.origin.is_some() || it.deed == Deed::Made;
+        let decides = |it: &&Touched| it.origin.is_some() || it.last_change == LastChange::Made;
         let nearest = path.ancestors().filter_map(|it| self.touched.get(it)).find(decides);
-        nearest.is_some_and(|it| it.deed == Deed::Made)
+        nearest.is_some_and(|it| it.last_change == LastChange::Made)
     }
 
     fn touch(&mut self, path: &Path) -> &mut Touched {
-        self.touched.entry(path.into()).or_insert(Touched { deed: Deed::Moved, origin: None, linked: None })
+        self.touched.entry(path.into()).or_insert(Touched {
+            last_change: LastChange::Moved,
+            origin: None,
+            linked: None,
+        })
     }
 
     fn make(&mut self, path: &Path, linked: Option<FileState>, own: &HashSet<FileState>) {
         self.note_found(path, None, Found::Nothing, own);
-        self.put(path, vec![(PathBuf::new(), Touched { deed: Deed::Made, origin: None, linked })]);
+        self.put(
+            path,
+            vec![(PathBuf::new(), Touched { last_change: LastChange::Made, origin: None, linked })],
+        );
     }
 
     /// Takes out all that is known at and below `top`, with paths from there.
     fn take(&mut self, top: &Path) -> Vec<(PathBuf, Touched)> {
         let (origin, touched) = (self.origin_of(top), self.touch(top));
-        touched.origin = (touched.deed != Deed::Made).then_some(origin);
+        touched.origin = (touched.last_change != LastChange::Made).then_some(origin);
         let paths = Vec::from_iter(self.within(top).cloned());
         let take = |path: PathBuf| Some((path.strip_prefix(top).ok()?.into(), self.touched.remove(&path)?));
         paths.into_iter().filter_map(take).collect()
@@ -183,7 +196,7 @@ impl Footprint {
         self.touched.extend(taken.into_iter().map(|(rest, it)| (top.iter().chain(&rest).collect(), it)));
         let touched = self.touch(top);
         let is_back = touched.origin.take_if(|origin| unmoved.as_ref() == Some(origin)).is_some();
-        if is_back && touched.deed == Deed::Moved && touched.linked.is_none() {
+        if is_back && touched.last_change == LastChange::Moved && touched.linked.is_none() {
             self.touched.remove(top);
         }
     }
@@ -193,7 +206,7 @@ impl Footprint {
         let origin = self.origin_of(path);
         let is_temporary = self.is_in_new_folder(path) || self.found.get(&origin) == Some(&Found::Nothing);
         if !is_temporary || self.has_found_file_in(&origin) {
-            self.touch(path).deed = Deed::Removed;
+            self.touch(path).last_change = LastChange::Removed;
         }
     }
 }
