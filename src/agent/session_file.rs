@@ -10,6 +10,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::entry::SessionEntry;
+use crate::base::files;
 use crate::config::Secrets;
 
 const VERSION: u32 = 1;
@@ -41,10 +42,7 @@ impl SessionHeader {
         let line = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line);
         let header: serde_json::Value = serde_json::from_slice(line).context("line 1 is damaged")?;
         let version = header["version"].as_u64().context("it is not a session")?;
-        ensure!(
-            version == u64::from(VERSION),
-            "it has format version {version}, which needs a newer autohand"
-        );
+        files::check_format_version(version, VERSION)?;
         serde_json::from_value(header).context("line 1 is damaged")
     }
 }

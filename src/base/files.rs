@@ -1,14 +1,15 @@
-//! Reads and compares files and paths in places that a jail can write.
+//! Reads and compares files and paths in places that a jail can write, and stores autohand's own files.
 
 use std::ffi::OsStr;
 use std::fs::{DirBuilder, File, Metadata};
-use std::io::{self, Read};
+use std::io::{self, Read, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Component, Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use rustix::fs::{Mode, OFlags};
+use tempfile::NamedTempFile;
 
 const MAX_BYTES: u64 = 4 << 20;
 
@@ -56,6 +57,11 @@ pub fn path_from(mut bytes: &[u8]) -> PathBuf {
         bytes = rest;
     }
     OsStr::from_bytes(bytes.split(|byte| *byte == 0).next().unwrap_or(bytes)).into()
+}
+
+/// The path that the contents of a `.git` file name.
+pub fn gitdir_from(pointer: &[u8]) -> Option<PathBuf> {
+    pointer.strip_prefix(b"gitdir: ").map(path_from)
 }
 
 /// `path` joined to `folder`, or to `home` if it starts with `~`.
@@ -155,6 +161,22 @@ impl From<&Metadata> for FileStamp {
 
 pub fn create_private(folder: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(folder)
+}
+
+/// A temp file of mode 0600 that holds `contents`, for the caller to rename into place.
+pub fn draft_in(folder: &Path, contents: &[u8]) -> io::Result<NamedTempFile> {
+    let mut draft = NamedTempFile::new_in(folder)?;
+    draft.write_all(contents).map(|()| draft)
+}
+
+/// Refuses a stored file in another format than the `supported` one.
+pub fn check_format_version(found: impl Into<u64>, supported: u32) -> anyhow::Result<()> {
+    let found = found.into();
+    anyhow::ensure!(
+        found == u64::from(supported),
+        "it has format version {found}, which needs a newer autohand"
+    );
+    Ok(())
 }
 
 pub fn is_executable(path: &Path) -> bool {

@@ -18,3 +18,9 @@ pub fn named(path: &Path, workspace: &Path) -> String {
     let short = path.strip_prefix(workspace).ok().filter(|it| !it.as_os_str().is_empty()).unwrap_or(path);
     short.to_string_lossy().replace('\n', "\\n")
 }
+
+/// Quotes the path, since a command may have chosen it and the user may paste it into a shell.
+pub fn quoted(path: &Path) -> String {
+    let text = path.to_string_lossy();
+    shlex::try_quote(&text).map_or_else(|_| format!("{text:?}"), Into::into)
+}

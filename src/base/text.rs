@@ -2,6 +2,8 @@
 
 use std::borrow::Cow;
 
+use serde::de::DeserializeOwned;
+
 const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
 
 /// The byte order mark, if there is one, and the rest.
@@ -12,6 +14,25 @@ pub fn split_bom(bytes: &[u8]) -> (&[u8], &[u8]) {
 /// The number, from 1, of the line that holds the byte at `offset`.
 pub fn line_number(text: &[u8], offset: usize) -> usize {
     1 + text.iter().take(offset).filter(|byte| **byte == b'\n').count()
+}
+
+/// Parses TOML. An error names the line, and quotes none of the text around it.
+pub fn parse_toml<T: DeserializeOwned>(text: &str) -> anyhow::Result<T> {
+    toml::from_str(text).map_err(|error| {
+        let line = line_number(text.as_bytes(), error.span().map_or(0, |span| span.start));
+        anyhow::anyhow!("line {line}: {}", error.message())
+    })
+}
+
+/// Git's test: a NUL among the first 8,000 bytes.
+pub fn is_binary(bytes: &[u8]) -> bool {
+    bytes.iter().take(8000).any(|byte| *byte == 0)
+}
+
+/// A Markdown code fence that nothing in `text` can close.
+pub fn fence_for(text: &str) -> String {
+    let longest_run = text.split(|letter| letter != '`').map(str::len).max().unwrap_or(0);
+    "`".repeat(longest_run.max(2) + 1)
 }
 
 /// Whether a terminal would obey the character, or reorder the text around it, instead of showing it.

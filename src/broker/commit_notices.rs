@@ -7,7 +7,7 @@ use autohand_sandbox::Policy;
 
 use super::workspace::GitFolders;
 use crate::base::scrub::git::{self, ConfigEntry};
-use crate::base::{files, wildcard};
+use crate::base::wildcard;
 
 /// Each commit writes one of these.
 const SIGNS: [&str; 2] = ["COMMIT_EDITMSG", "logs/HEAD"];
@@ -29,14 +29,11 @@ impl CommitNotices {
     }
 
     pub fn notices(self, policy: &Policy) -> Vec<String> {
-        let own = files::read(&self.git.common.join("config")).ok().and_then(|text| git::parse(&text).ok());
+        let own = git::read(&self.git.common.join("config"));
         let config =
             self.unsigned_config.map(|user| [user, own.unwrap_or_default()].concat()).unwrap_or_default();
-        let is_off = |value: &[u8]| {
-            ["false", "no", "off", "0", ""].iter().any(|it| value.eq_ignore_ascii_case(it.as_bytes()))
-        };
         let signs = config.iter().rfind(|entry| entry.is("commit", "gpgsign"));
-        let unsigned = signs.filter(|entry| !entry.value.as_deref().is_some_and(is_off)).map(|_| {
+        let unsigned = signs.filter(|entry| !entry.value.as_deref().is_some_and(git::is_false)).map(|_| {
             "commits made in the sandbox are not signed, since it has no key. Sign them with `git commit --amend \
              --no-edit` or `git rebase --force-rebase`, or set sandbox.git.sign"
                 .to_owned()

@@ -289,8 +289,7 @@ fn format_config_of(git_folder: &Path) -> PathBuf {
 }
 
 fn is_plainly_sha1(git_folder: &Path) -> bool {
-    let config =
-        files::read(&format_config_of(git_folder)).ok().and_then(|bytes| scrub::git::parse(&bytes).ok());
+    let config = scrub::git::read(&format_config_of(git_folder));
     config.is_some_and(|entries| !entries.iter().any(|entry| entry.is("extensions", "objectformat")))
 }
 

@@ -58,7 +58,7 @@ impl Workspace {
             return (points_back && common.join("HEAD").is_file())
                 .then(|| GitFolders { common: common.into(), own: own.clone() });
         }
-        let config = git::parse(&files::read(&own.join("config")).ok()?).ok()?;
+        let config = git::read(&own.join("config"))?;
         let worktree = config.into_iter().rev().find(|entry| entry.is("core", "worktree"))?.value?;
         leads_to(files::path_from(&worktree), &self.root)
             .then(|| GitFolders { common: own.clone(), own: own.clone() })
@@ -102,7 +102,7 @@ pub fn common_folder_of(git_folder: &Path) -> Option<&Path> {
 
 /// The path that a `.git` file names.
 pub fn read_pointer(file: &Path) -> Option<PathBuf> {
-    Some(files::path_from(files::read(file).ok()?.strip_prefix(b"gitdir: ")?))
+    files::gitdir_from(&files::read(file).ok()?)
 }
 
 fn is_worktree(folder: &Path) -> bool {

@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use super::Session;
 use crate::agent::SessionEntry;
-use crate::broker::{Narrowing, Owner, Place, store};
+use crate::broker::{Narrowing, Owner, store};
 use crate::config::HookEvent;
 use crate::protocol::{CheckRun, Event, Observer, Outcome, Status, ToolError};
 use crate::tools::{RunningCommand, ToolContext};
@@ -81,13 +81,9 @@ impl Session {
         self.work_area.with_result(&spec, &jail.stop, observer, || {
             let broker = jail.broker.start_beside(spec.clone())?;
             let run = || {
-                let running =
-                    RunningCommand::start(&broker, command, spec.workspace().cwd.clone(), Place::Jail)?;
-                let (request, mut outcome) = (
-                    running.request,
-                    running.finish(ToolContext { broker: &broker, ..jail.context() }, None, &mut |_| {})?,
-                );
-                outcome.add_report(broker.settle(request, &outcome.output));
+                let (context, cwd) =
+                    (ToolContext { broker: &broker, ..jail.context() }, spec.workspace().cwd.clone());
+                let mut outcome = RunningCommand::run_and_settle(context, command, cwd, &mut |_| {})?;
                 outcome.ending.take().map_or(Ok(outcome), |error| Err(ToolError::Fatal(error)))
             };
             let (outcome, notices) = (run(), broker.close());

@@ -5,7 +5,6 @@ use serde_json::Value;
 
 use super::{ConversationChoice, Session, Settings, store};
 use crate::agent::SessionEntry;
-use crate::broker::Place;
 use crate::config;
 use crate::protocol::{Detail, Event, Observer, Outcome, ToolError};
 use crate::provider::{Client, ModelChoice};
@@ -23,11 +22,8 @@ impl Session {
                 observer.observe(Event::ToolOutput { id: String::new(), text: secrets.redact(lines) });
             }
         };
-        let running = RunningCommand::start(context.broker, line, context.workspace.cwd.clone(), Place::Jail);
-        let running = running.map_err(ToolError::into_error)?;
-        let request = running.request;
-        let mut outcome = running.finish(context, None, &mut show).map_err(ToolError::into_error)?;
-        outcome.add_report(context.broker.settle(request, &outcome.output));
+        let outcome = RunningCommand::run_and_settle(context, line, context.workspace.cwd.clone(), &mut show)
+            .map_err(ToolError::into_error)?;
         observer.observe(Event::Detail(Detail::DenialsAndJobs {
             denials: outcome.denials.clone(),
             jobs: self.jobs(),

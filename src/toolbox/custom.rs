@@ -9,7 +9,6 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::mcp::portable;
-use super::permissions::{Action, Confinement};
 use super::schema::Schema;
 use super::{CallContext, Toolbox};
 use crate::base::shell::Quoting;
@@ -166,11 +165,7 @@ impl Toolbox {
     ) -> Result<Outcome, ToolError> {
         let (variables, context) =
             (tool.variables(&call.written.arguments).map_err(ToolError::Failed)?, call.context);
-        let is_jailed = self.authorizer.permissions().is_confined();
-        self.approve(
-            Action::External(&tool.name, Confinement { is_jailed, is_connected_outward: !is_jailed }),
-            call,
-        )?;
+        self.approve(self.in_own_jail(&tool.name), call)?;
         let variables = Vec::from_iter(variables.iter().map(|(name, value)| (&**name, &**value)));
         self.hooks.check_command(&tool.line, context, call.observer)?;
         RunningCommand::start_with(

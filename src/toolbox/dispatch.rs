@@ -173,11 +173,11 @@ impl Toolbox {
                 self.jobs.output(job.id, Duration::from_secs(job.wait).min(context.time_limit), context.stop)
             }
             Call::JobInput(input) => {
-                self.approve(self.in_own_jail(Tool::JobInput), call)?;
+                self.approve(self.in_own_jail(Tool::JobInput.name()), call)?;
                 self.jobs.type_in(input.id, &input.text, context.stop)
             }
             Call::WebFetch(fetch) => {
-                self.approve(self.in_own_jail(Tool::WebFetch), call)?;
+                self.approve(self.in_own_jail(Tool::WebFetch.name()), call)?;
                 self.read_ahead.remove(&call.written.id).unwrap_or_else(|| Files(context).fetch(&fetch.url))
             }
             Call::UpdatePlan(checklist) => {
@@ -228,9 +228,9 @@ impl Toolbox {
     }
 
     /// For a tool that acts in the session's jail, and needs approval as a command does.
-    pub(super) fn in_own_jail(&self, tool: Tool) -> Action<'static> {
+    pub(super) fn in_own_jail<'a>(&self, name: &'a str) -> Action<'a> {
         let is_jailed = self.authorizer.permissions().is_confined();
-        Action::External(tool.name(), Confinement { is_jailed, is_connected_outward: !is_jailed })
+        Action::External(name, Confinement { is_jailed, is_connected_outward: !is_jailed })
     }
 
     pub(super) fn approve(

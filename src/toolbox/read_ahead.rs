@@ -38,7 +38,7 @@ impl Toolbox {
         let is_allowed = |action: Action<'_>| permissions.decide(action) == Judgement::Allow;
         Tool::named(&call.name).filter(|tool| tool.only_reads())?;
         match Call::parse(&call.name, &call.arguments, &context.workspace.root).ok()? {
-            Call::WebFetch(fetch) if is_allowed(self.in_own_jail(Tool::WebFetch)) => {
+            Call::WebFetch(fetch) if is_allowed(self.in_own_jail(Tool::WebFetch.name())) => {
                 Some(Box::new(move || Files(context).fetch(&fetch.url)))
             }
             Call::File { tool, path, operation } if !permissions.needs_real_path(tool) => {

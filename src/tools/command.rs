@@ -151,6 +151,20 @@ impl RunningCommand {
         Ok(Outcome { exit_code, ..self.outcome(status, &exit.map_or_else(timed_out, describe)) })
     }
 
+    /// Runs a line in the jail to its end, and adds the broker's report on it to the outcome.
+    pub fn run_and_settle(
+        context: ToolContext<'_>,
+        line: &str,
+        directory: PathBuf,
+        show: &mut dyn FnMut(&str),
+    ) -> Result<Outcome, ToolError> {
+        let running = Self::start(context.broker, line, directory, Place::Jail)?;
+        let request = running.request;
+        let mut outcome = running.finish(context, None, show)?;
+        outcome.add_report(context.broker.settle(request, &outcome.output));
+        Ok(outcome)
+    }
+
     /// Kills the command after an error, and keeps what it had printed.
     fn abandon(self, problem: ToolError) -> Result<Outcome, ToolError> {
         if let ToolError::Fatal(error) = &problem

@@ -150,7 +150,7 @@ impl UsersRepository {
                 continue;
             };
             let unknown = || format!("the hooks in {} cannot be switched off", file.display());
-            for entry in files::read(&real).ok().and_then(|it| git::parse(&it).ok()).ok_or_else(unknown)? {
+            for entry in git::read(&real).ok_or_else(unknown)? {
                 match (&*entry.section, entry.subsection, entry.value) {
                     ("hook", Some(name), _) => {
                         // `-c` ends a name at its first `=`.
@@ -241,10 +241,7 @@ impl Subcommand {
 }
 
 fn entries(common_folder: &Path) -> Vec<ConfigEntry> {
-    files::read(&common_folder.join("config"))
-        .ok()
-        .and_then(|text| git::parse(&text).ok())
-        .unwrap_or_default()
+    git::read(&common_folder.join("config")).unwrap_or_default()
 }
 
 #[cfg(test)]

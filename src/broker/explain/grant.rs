@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use autohand_sandbox::proxy::Destination;
 
+use crate::base::path_names::quoted;
 use crate::broker::settings::keys::{
     ALLOW_READ_KEY, ALLOW_WRITE_KEY, DEVICES_KEY, DOMAINS_KEY, FETCH_KEY, HOST_PORTS_KEY, PUBLISH_PORTS_KEY,
     PUSH_KEY, ROUTES_KEY, SOCKETS_KEY,
@@ -154,10 +155,4 @@ impl fmt::Display for Grant {
             Self::WritableMode => write!(out, "a permission mode that may write"),
         }
     }
-}
-
-/// Quotes the path, since a command chose it and the user may paste it into a shell.
-fn quoted(path: &Path) -> String {
-    let text = path.to_string_lossy();
-    shlex::try_quote(&text).map_or_else(|_| format!("{text:?}"), Into::into)
 }

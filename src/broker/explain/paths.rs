@@ -42,7 +42,8 @@ impl Explainer {
             Verdict::Denied(None) if self.is_the_jails_own(&path) => allowed_as_the_jails_own(attempt),
             Verdict::Denied(rule) => {
                 let wanted = if files::is_among_devices(&path) { Grant::Device } else { Grant::Read };
-                self.denial(attempt, rule, Some(wanted(path)))
+                let ruling = self.by_rule(attempt, rule, Some(wanted(path.clone())));
+                Ruling { caveat: self.caveat(&path, rule), ..ruling }
             }
         }
     }
@@ -68,7 +69,8 @@ impl Explainer {
                     (Some(Rule { access: Access::Hidden, .. }), Verdict::Allowed(readable)) => Some(readable),
                     _ => rule,
                 };
-                self.denial(attempt, rule, self.write_grant(&path, rule))
+                let ruling = self.by_rule(attempt, rule, self.write_grant(&path, rule));
+                Ruling { caveat: self.caveat(&path, rule), ..ruling }
             }
         }
     }
@@ -124,10 +126,8 @@ impl Explainer {
         }
     }
 
-    fn denial(&self, attempt: Attempt, rule: Option<&Rule>, wanted: Option<Grant>) -> Ruling {
-        let (Attempt::Read(path) | Attempt::Write(path)) = &attempt else {
-            return self.by_rule(attempt, rule, wanted);
-        };
+    /// What to know before granting a denied `path`.
+    fn caveat(&self, path: &Path, rule: Option<&Rule>) -> Option<&'static str> {
         let first_in_home =
             path.strip_prefix(self.resolved(&self.context.host.home)).map(|below| below.iter().next());
         let is_private = match first_in_home {
@@ -136,12 +136,11 @@ impl Explainer {
                 rule.access == Access::Hidden && matches!(rule.source, Source::Profile(_))
             }),
         };
-        let caveat = match self.presence(path) {
+        match self.presence(path) {
             _ if is_private => Some("take care: such a place can hold logins, or what runs when you log in"),
             Presence::Withheld => Some("only what exists can be granted"),
             Presence::Is(_) | Presence::Absent => None,
-        };
-        Ruling { caveat, ..self.by_rule(attempt, rule, wanted) }
+        }
     }
 
     fn by_rule(&self, attempt: Attempt, rule: Option<&Rule>, wanted: Option<Grant>) -> Ruling {

@@ -50,7 +50,7 @@ impl<'a, 'b> ExposureSearch<'a, 'b> {
         {
             self.note_file(&resolved.end, GuardedKind::Pointer);
             let contents = self.view.contents(&resolved.end)?;
-            let named = contents.blob().strip_prefix(b"gitdir: ").map(files::path_from);
+            let named = files::gitdir_from(contents.blob());
             let Some(onward) = named.and_then(|named| self.resolve_and_record(&worktree.join(named))) else {
                 return Ok(());
             };

@@ -152,7 +152,7 @@ impl Pending {
 }
 
 /// Settings and steps are taken out one by one. Any other file goes whole.
-pub fn fingerprint(hazard: &Hazard, view: &View) -> io::Result<String> {
+fn fingerprint(hazard: &Hazard, view: &View) -> io::Result<String> {
     match &hazard.part {
         Some(part) if matches!(hazard.kind, GuardedKind::Config | GuardedKind::Steps) => {
             Ok(digest::of_blob(part))

@@ -13,6 +13,7 @@ use super::pending::PendingNote;
 use super::replace::{folder_and_name, put};
 use super::rules::{self, GuardedKind, QUARANTINED};
 use super::view::Contents;
+use crate::base::path_names::quoted;
 use crate::base::scrub::git;
 use crate::base::{digest, files};
 use crate::broker::store::Store;
@@ -110,10 +111,6 @@ fn take_out(
         put(path, &Contents::File { bytes, mode: *mode }, None)?;
     }
     Ok(kept)
-}
-
-fn quoted(path: &Path) -> String {
-    shlex::try_quote(&path.to_string_lossy()).map(String::from).unwrap_or_default()
 }
 
 /// Undoes any `chmod` or immutable flag by which the jail could keep its plant from being removed.

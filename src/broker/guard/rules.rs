@@ -70,7 +70,7 @@ pub enum Subject {
 
 /// The first row that matches decides. A setting that none matches is harmless if it is a switch or a number.
 #[rustfmt::skip]
-pub const RULES: &[(Subject, &str)] = &[
+const RULES: &[(Subject, &str)] = &[
     (Common(GuardedKind::Config), "config"),
     (Own(GuardedKind::Config), "config.worktree"),
     (Common(GuardedKind::Hook), "hooks"),

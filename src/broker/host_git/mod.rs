@@ -191,26 +191,25 @@ impl Call<'_> {
             Request::ForRemote(named, operation) => (named, operation),
         };
         let found = self.find_remote(&named, operation.is_for_push())?;
-        if let Operation::Find = operation {
-            return Ok(Some(Reply::Found(found.is_some())));
-        }
-        let remote = found.with_context(|| {
-            format!(
-                "{:.200} is not a remote of the user's, nor a submodule that one of those names",
-                named.url
-            )
-        })?;
+        let remote = || {
+            found.as_ref().with_context(|| {
+                format!(
+                    "{:.200} is not a remote of the user's, nor a submodule that one of those names",
+                    named.url
+                )
+            })
+        };
         Ok(Some(match operation {
-            Operation::Find => Reply::Found(true),
-            Operation::List => self.list(&remote)?,
-            Operation::Fetch { names, format } => self.fetch(&remote, &names, format)?,
-            Operation::Upload { format } => return self.upload(&remote, format).map(|()| None),
+            Operation::Find => Reply::Found(found.is_some()),
+            Operation::List => self.list(remote()?)?,
+            Operation::Fetch { names, format } => self.fetch(remote()?, &names, format)?,
+            Operation::Upload { format } => return self.upload(remote()?, format).map(|()| None),
             Operation::ListForPush { format, is_shallow } => {
-                self.list_for_push(&remote, format, is_shallow)?
+                self.list_for_push(remote()?, format, is_shallow)?
             }
-            Operation::Push(push) => self.push(&remote, &push)?,
-            Operation::GetLfs { id, size } => return self.get_lfs(&remote, &id, size).map(|()| None),
-            Operation::PutLfs { id } => self.put_lfs(&remote, &id)?,
+            Operation::Push(push) => self.push(remote()?, &push)?,
+            Operation::GetLfs { id, size } => return self.get_lfs(remote()?, &id, size).map(|()| None),
+            Operation::PutLfs { id } => self.put_lfs(remote()?, &id)?,
         }))
     }
 

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context as _, Result, anyhow, bail, ensure};
+use anyhow::{Context as _, Result, bail, ensure};
 
 use super::files;
 use super::guarded::GuardedSettings;
@@ -12,7 +12,7 @@ use super::schema::Profile;
 use super::search_path::SearchPath;
 use super::secrets::SecretKinds;
 use crate::base::host::Host;
-use crate::base::text::line_number;
+use crate::base::text::parse_toml;
 use crate::base::{self, wildcard};
 use crate::broker::settings::Presets;
 
@@ -189,20 +189,13 @@ fn load(file: PathBuf, writable: &[PathBuf]) -> Result<KnownProfile> {
         let bytes = base::files::read(&files::resolve_trusted(&file, &|link| {
             base::files::is_within_any(link, writable)
         })?)?;
-        let profile = parse(str::from_utf8(&bytes).context("it is not UTF-8")?)?;
+        let profile: Profile = parse_toml(str::from_utf8(&bytes).context("it is not UTF-8")?)?;
         ensure!(profile.places.len() <= MAX_PLACES, "it has more than {MAX_PLACES} places");
         Ok(profile)
     };
     let profile = read().with_context(|| format!("cannot use the sandbox profile {}", file.display()))?;
     let name = file.file_stem().unwrap_or_default().to_string_lossy().into_owned();
     Ok(KnownProfile { name, profile, file: Some(file), selection: Selection::Unused })
-}
-
-fn parse(text: &str) -> Result<Profile> {
-    toml::from_str(text).map_err(|error| {
-        let line = line_number(text.as_bytes(), error.span().map_or(0, |span| span.start));
-        anyhow!("line {line}: {}", error.message())
-    })
 }
 
 fn unknown(name: &str, all: &[KnownProfile]) -> String {

@@ -144,10 +144,8 @@ fn xdg_folder(host: &Host) -> PathBuf {
 pub fn config_files(host: &Host, git_bin: Option<&Path>) -> Vec<PathBuf> {
     let beside_git = git_bin.and_then(Path::parent).map(|it| it.join("etc/gitconfig"));
     let system = host.var("GIT_CONFIG_SYSTEM").map(PathBuf::from).or(beside_git.filter(|it| it.exists()));
-    let is_off =
-        |value: &OsStr| ["0", "false", "no", "off"].iter().any(|off| value.eq_ignore_ascii_case(off));
     let mut files = Vec::new();
-    if host.var("GIT_CONFIG_NOSYSTEM").is_none_or(is_off) {
+    if host.var("GIT_CONFIG_NOSYSTEM").is_none_or(|value| git::is_false(value.as_bytes())) {
         files.push(system.unwrap_or_else(|| "/etc/gitconfig".into()));
     }
     match host.var("GIT_CONFIG_GLOBAL") {

@@ -41,6 +41,18 @@ pub struct ListedDomain {
     pub registry: Option<String>,
 }
 
+impl ListedDomain {
+    /// The part of this entry that `limit` allows too. If both are for downloads only, `limit`'s preset holds.
+    pub fn within(&self, limit: &Self, source: &Source) -> Option<Self> {
+        let domain = self.domain.within(&limit.domain)?;
+        Some(Self {
+            domain,
+            source: source.clone(),
+            registry: limit.registry.clone().or(self.registry.clone()),
+        })
+    }
+}
+
 impl DomainEntry {
     pub fn spelled_out(&self, presets: &Presets, source: &Source) -> anyhow::Result<Vec<ListedDomain>> {
         let (domains, registry) = match self {

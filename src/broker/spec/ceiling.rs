@@ -8,7 +8,7 @@ use autohand_sandbox::{Access, Network, Source};
 use super::managed::{MANAGED_FILE, ManagedPolicy, managed_source};
 use super::{Enforcement, JailSpec, PathRule};
 use crate::base::resolve::ResolvedPath;
-use crate::broker::settings::{GitSettings, ListedDomain, NetworkMode};
+use crate::broker::settings::{GitSettings, NetworkMode};
 
 impl JailSpec {
     pub(super) fn add_managed_restrictions(&mut self, policy: &ManagedPolicy) -> Result<()> {
@@ -111,14 +111,7 @@ impl JailSpec {
         }
         if let Some(most) = &policy.domains {
             for own in std::mem::take(&mut network.domains) {
-                let shared = most.iter().filter_map(|it| {
-                    let registry = it.registry.clone().or(own.registry.clone());
-                    Some(ListedDomain {
-                        domain: own.domain.within(&it.domain)?,
-                        source: own.source.clone(),
-                        registry,
-                    })
-                });
+                let shared = most.iter().filter_map(|limit| own.within(limit, &own.source));
                 let before = network.domains.len();
                 network.domains.extend(shared);
                 withheld.extend((network.domains.len() == before).then(|| own.domain.to_string()));

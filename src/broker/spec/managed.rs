@@ -5,7 +5,7 @@ use std::num::NonZeroU16;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, ensure};
 use autohand_sandbox::proxy::Destination;
 use autohand_sandbox::{Access, Source};
 use nix::unistd::{User, geteuid};
@@ -13,7 +13,7 @@ use reqwest::Url;
 use serde::Deserialize;
 
 use crate::base::resolve::ResolvedPath;
-use crate::base::text::line_number;
+use crate::base::text::parse_toml;
 use crate::base::{files, wildcard};
 use crate::broker::explain::Grant;
 use crate::broker::network::destination_of;
@@ -87,13 +87,7 @@ impl ManagedPolicy {
 
     fn parse(bytes: &[u8]) -> Result<Self> {
         let text = str::from_utf8(bytes).context("it is not UTF-8")?;
-        let mut policy: Self = toml::from_str(text).map_err(|error| {
-            anyhow!(
-                "line {}: {}",
-                line_number(bytes, error.span().map_or(0, |span| span.start)),
-                error.message()
-            )
-        })?;
+        let mut policy: Self = parse_toml(text)?;
         policy.home = User::from_uid(geteuid()).ok().flatten().map_or("/nonexistent".into(), |user| user.dir);
         let lists = [&policy.devices, &policy.allow_read, &policy.allow_write, &policy.skills];
         for path in lists.into_iter().flatten().flatten().chain(&policy.unix_sockets) {

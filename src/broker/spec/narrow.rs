@@ -124,14 +124,9 @@ impl NetworkGrants {
         for entry in wanted {
             let shared = match self.mode {
                 NetworkMode::Off => continue,
-                NetworkMode::Allowlist => Vec::from_iter(self.domains.iter().filter_map(|own| {
-                    let registry = own.registry.clone().or(entry.registry.clone());
-                    Some(ListedDomain {
-                        domain: entry.domain.within(&own.domain)?,
-                        source: own.source.clone(),
-                        registry,
-                    })
-                })),
+                NetworkMode::Allowlist => {
+                    Vec::from_iter(self.domains.iter().filter_map(|own| entry.within(own, &own.source)))
+                }
                 NetworkMode::On => vec![entry.clone()],
             };
             for entry in shared {

@@ -1,10 +1,10 @@
 //! What autohand remembers of one workspace's settings, in `trust/` under its home.
 
 use std::fs::{self, File};
-use std::io::{ErrorKind, Write};
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
@@ -146,9 +146,7 @@ impl RecordFile {
         let mut record = self.read()?;
         change(&mut record);
 
-        // `NamedTempFile` creates the file with mode 0600.
-        let mut file = tempfile::NamedTempFile::new_in(&self.folder)?;
-        file.write_all(&serde_json::to_vec_pretty(&record)?)?;
+        let file = files::draft_in(&self.folder, &serde_json::to_vec_pretty(&record)?)?;
         file.as_file().sync_all()?;
         file.persist(&self.path)?;
         Ok(())
@@ -161,6 +159,6 @@ fn parse(bytes: &[u8]) -> Result<TrustRecord> {
         version: u32,
     }
     let Header { version } = serde_json::from_slice(bytes)?;
-    ensure!(version == VERSION, "it has format version {version}, which needs a newer autohand");
+    files::check_format_version(version, VERSION)?;
     Ok(serde_json::from_slice(bytes)?)
 }

@@ -5,7 +5,7 @@ use std::path::Path;
 use serde_json::{Value, json};
 
 use crate::base::files::normalised;
-use crate::base::text::{inert, without_colours};
+use crate::base::text::{fence_for, inert, without_colours};
 use crate::protocol::{Status, Tool, subject_of};
 use crate::tools::{Call, Operation};
 
@@ -119,6 +119,6 @@ pub fn verbatim(text: &str) -> Value {
 
 /// Editors take text for Markdown, and would load the images that it names.
 pub fn fenced(text: &str) -> String {
-    let fence = "`".repeat(text.split(|letter| letter != '`').map(str::len).max().unwrap_or(0).max(2) + 1);
+    let fence = fence_for(text);
     format!("{fence}\n{}\n{fence}", inert(text.trim_end()))
 }

@@ -1,12 +1,12 @@
 //! `autohand config`
 
-use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
 use super::stdio::{ask, show, tell};
+use crate::base::files;
 use crate::base::host::Host;
 use crate::config::{self, ConfigEdit, ConfigEditor, Format, Table, UserFile};
 
@@ -171,9 +171,7 @@ fn shareable(table: Table) -> Table {
 fn export(table: &Table, file: &Path) -> Result<()> {
     let text = Format::of(file)?.render(table)?;
     let write = || {
-        // It is created with mode 0600.
-        let mut draft = tempfile::NamedTempFile::new_in(std::path::absolute(file)?.with_file_name(""))?;
-        draft.write_all(text.as_bytes())?;
+        let draft = files::draft_in(&std::path::absolute(file)?.with_file_name(""), text.as_bytes())?;
         draft.persist_noclobber(file).map(drop).map_err(|failure| failure.error)
     };
     write().with_context(|| format!("cannot create {}", file.display()))

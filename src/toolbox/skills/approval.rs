@@ -1,7 +1,6 @@
 //! Records what the user has approved for each skill. A record is for one content in one folder.
 //! No jail can write it, so neither a repository nor a lock file can supply one.
 
-use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
@@ -125,8 +124,7 @@ impl Approval {
         };
         let write = || -> Result<()> {
             files::create_private(&folder)?;
-            let mut draft = tempfile::NamedTempFile::new_in(&folder)?;
-            draft.write_all(&serde_json::to_vec_pretty(&record)?)?;
+            let draft = files::draft_in(&folder, &serde_json::to_vec_pretty(&record)?)?;
             Ok(draft.persist(&self.file).map(drop)?)
         };
         write().with_context(|| format!("cannot record the approval in {}", self.file.display()))

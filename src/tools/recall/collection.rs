@@ -20,6 +20,7 @@ const BATCH_BYTES: u64 = 4 << 20;
 const BATCH_BYTES_WITH_VECTORS: u64 = 64 << 10;
 const BATCH_FILES: usize = 2000;
 const CANDIDATES: usize = 30;
+pub const HITS: usize = 8;
 /// The usual constant of reciprocal rank fusion.
 const RANK_OFFSET: f32 = 60.0;
 const NOTICE_INTERVAL: Duration = Duration::from_secs(1);
@@ -243,7 +244,6 @@ impl<'a> Searcher<'a> {
 pub struct Query<'a> {
     pub text: &'a str,
     pub vector: Option<Vector>,
-    pub count: usize,
     pub is_withheld: &'a dyn Fn(&Path) -> bool,
 }
 
@@ -263,7 +263,7 @@ impl Query<'_> {
         let places = ranked.into_iter().filter_map(|(id, _)| index.place(id).transpose());
         let mut places = places.collect::<Result<Vec<_>, _>>()?;
         places.retain(|place| !(self.is_withheld)(&documents.path_of(&place.file)));
-        places.truncate(self.count);
+        places.truncate(HITS);
 
         let names = Vec::from_iter(BTreeSet::from_iter(places.iter().map(|place| &*place.file)));
         let texts: HashMap<_, _> =

@@ -3,7 +3,7 @@
 //! The host only lists a folder's names and times. Each file is read by a read-only jail with the settings of the
 //! project around it, so what a task there could not read is not indexed, and is not shown.
 
-use std::io::{ErrorKind, Write};
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use super::collection::{Documents, Listed};
 use super::text::Layout;
 use crate::base::build_folders;
-use crate::base::files::FileStamp;
+use crate::base::files::{self, FileStamp};
 use crate::base::host::Host;
 use crate::base::stop::Stop;
 use crate::broker::settings::SandboxFlags;
@@ -53,9 +53,8 @@ impl KnowledgeBase {
             return Ok(old);
         }
         let base = Self { version: VERSION, name: name.to_lowercase(), folder };
-        let mut draft = tempfile::NamedTempFile::new_in(host.private_folder(FOLDER)?)?;
-        writeln!(draft, "{}", serde_json::to_string(&base)?)?;
-        draft.persist(file)?;
+        let text = serde_json::to_string(&base)? + "\n";
+        files::draft_in(&host.private_folder(FOLDER)?, text.as_bytes())?.persist(file)?;
         Ok(base)
     }
 
@@ -101,12 +100,8 @@ impl KnowledgeBase {
     fn read(file: &Path) -> Result<Self> {
         let read = || {
             let base: Self = serde_json::from_str(&worker::read_whole(file)?)?;
-            ensure!(
-                base.version == VERSION,
-                "it has format version {}, which needs a newer autohand",
-                base.version
-            );
-            Ok(Self { name: file.file_stem().unwrap_or_default().to_string_lossy().into(), ..base })
+            files::check_format_version(base.version, VERSION)?;
+            anyhow::Ok(Self { name: file.file_stem().unwrap_or_default().to_string_lossy().into(), ..base })
         };
         read().with_context(|| format!("cannot use {}", file.display()))
     }

@@ -13,7 +13,7 @@ use std::time::Instant;
 use anyhow::{Context, Result, ensure};
 use autohand_sandbox::Access;
 
-use self::collection::{Documents, Query, Searcher};
+use self::collection::{Documents, HITS, Query, Searcher};
 pub use self::collection::{Hit, IndexReport};
 use self::history::{Notes, Sessions};
 use self::knowledge::Folder;
@@ -30,7 +30,6 @@ use crate::protocol::Observer;
 use crate::provider::Embedder;
 
 const MAX_QUERY_BYTES: usize = 2000;
-const HITS: usize = 8;
 
 #[derive(Clone)]
 pub struct Recall {
@@ -153,7 +152,7 @@ fn query<'a>(
         text.len() <= MAX_QUERY_BYTES && !terms(text).is_empty(),
         "a query has a word, and at most {MAX_QUERY_BYTES} bytes"
     );
-    Ok(Query { text, vector: searcher.embed_query(text)?, count: HITS, is_withheld })
+    Ok(Query { text, vector: searcher.embed_query(text)?, is_withheld })
 }
 
 fn hits(

@@ -9,6 +9,7 @@ use anyhow::{Context, ensure};
 use nix::fcntl::OFlag;
 
 use crate::base::resolve::ResolvedPath;
+use crate::base::text::is_binary;
 
 pub const MAX_EDIT_BYTES: u64 = 16 << 20;
 /// For files that go into a prompt whole, such as instructions and notes.
@@ -55,9 +56,8 @@ pub fn load_any(path: &Path, max_bytes: u64) -> anyhow::Result<Vec<u8>> {
     Ok(bytes)
 }
 
-/// Git's test: a NUL among the first 8,000 bytes.
 pub fn require_text(bytes: &[u8]) -> anyhow::Result<()> {
-    ensure!(!bytes.iter().take(8000).any(|byte| *byte == 0), "it is a binary or UTF-16 file");
+    ensure!(!is_binary(bytes), "it is a binary or UTF-16 file");
     Ok(())
 }
 

@@ -116,9 +116,8 @@ impl Coverage {
     fn enter_repository(&mut self, worktree: &Path) {
         let dot_git = worktree.join(".git");
         let pointer = files::read(&dot_git).unwrap_or_default();
-        let git_folder = pointer
-            .strip_prefix(b"gitdir: ")
-            .map_or(dot_git, |named| files::normalised(&worktree.join(files::path_from(named))));
+        let git_folder =
+            files::gitdir_from(&pointer).map_or(dot_git, |named| files::normalised(&worktree.join(named)));
         let common = files::read_path(&git_folder.join("commondir")).unwrap_or_default();
         let exclude = files::normalised(&git_folder.join(common).join("info/exclude"));
         let patterns = [&self.users_patterns[..], &files::read(&exclude).unwrap_or_default()].join(&b'\n');

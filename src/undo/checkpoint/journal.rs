@@ -11,20 +11,19 @@
 
 use std::collections::BTreeSet;
 use std::fs::{self, File, TryLockError};
-use std::io::{self, Write};
+use std::io::{self};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 use std::time::SystemTime;
 
 use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
-use tempfile::NamedTempFile;
 
 use super::authorship::TaskLog;
 use super::objects::Objects;
 use super::progress::Waiting;
 use super::record::{FORMAT, Record, RecordState};
-use crate::base::files::create_private;
+use crate::base::files::{self, create_private};
 use crate::base::stop::TICK;
 
 const OBJECTS: &str = "objects";
@@ -197,8 +196,7 @@ impl Journal {
         let file = self.file("records", record.number);
         let write = || {
             self.objects.flush()?;
-            let mut new = NamedTempFile::new_in(self.folder.join("records"))?;
-            new.write_all(&serde_json::to_vec(record)?)?;
+            let new = files::draft_in(&self.folder.join("records"), &serde_json::to_vec(record)?)?;
             // A record that a power cut left empty would keep every later task from starting.
             rustix::fs::fsync(new.as_file())?;
             anyhow::Ok(new.persist(&file).map(drop)?)

@@ -45,7 +45,7 @@ impl<'a> UnvettedFiles<'a> {
         let mut git_folder = folder.join(".git");
         if dot_git.kind == EntryKind::File {
             let pointer = self.objects.read(dot_git.id)?;
-            git_folder = folder.join(files::path_from(pointer.strip_prefix(b"gitdir: ").unwrap_or_default()));
+            git_folder = folder.join(files::gitdir_from(&pointer).unwrap_or_default());
         }
         let common = git_folder.join(files::path_from(&self.read(&git_folder.join(guard::COMMON_FOLDER))?));
         let of_kind = |kind| guard::paths_of(kind, &git_folder, &common);

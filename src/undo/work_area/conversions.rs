@@ -11,6 +11,7 @@ use anyhow::{Context, Result};
 use autohand_sandbox::{Access, Source};
 
 use super::git_jail::GitJail;
+use crate::base::text::is_binary;
 use crate::broker::{CONVERSIONS, JailSpec, Narrowing, PathRule, Widening};
 use crate::undo::checkpoint::Waiting;
 use crate::undo::checkpoint::objects::Objects;
@@ -64,7 +65,7 @@ pub fn convert(
         let is_set = |value: &&[u8]| !matches!(*value, b"unspecified" | b"unset");
         let Some((conversions, [text, eol])) = values.split_last_chunk() else { continue };
         let is_always_text = *text == b"set" || *text == b"unspecified" && is_set(eol);
-        if conversions.iter().any(is_set) || is_always_text && is_binary(change, objects)? {
+        if conversions.iter().any(is_set) || is_always_text && has_binary_side(change, objects)? {
             let name = name(change);
             let converted = converter.convert(change, &name, OsStr::from_bytes(values[0]), waiting);
             converted
@@ -74,10 +75,9 @@ pub fn convert(
     Ok(())
 }
 
-/// As `git diff` judges it.
-fn is_binary(change: &TreeChange, objects: &Objects) -> Result<bool> {
+fn has_binary_side(change: &TreeChange, objects: &Objects) -> Result<bool> {
     for side in change.sides().filter(|it| it.kind == EntryKind::File) {
-        if objects.read(side.id)?.iter().take(8000).any(|byte| *byte == 0) {
+        if is_binary(&objects.read(side.id)?) {
             return Ok(true);
         }
     }

@@ -10,6 +10,7 @@ use std::path::Path;
 pub use syntax::{parse, retain, write};
 
 use super::secret;
+use crate::base::files;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct ConfigEntry {
@@ -53,6 +54,16 @@ impl ConfigEntry {
     pub fn is_understood(&self) -> bool {
         OWN_SECTIONS.split_ascii_whitespace().any(|section| section == self.section)
     }
+}
+
+/// Reads a config, following no symlink. `None` if it cannot be read or parsed.
+pub fn read(config: &Path) -> Option<Vec<ConfigEntry>> {
+    parse(&files::read(config).ok()?).ok()
+}
+
+/// Whether git reads the value as false.
+pub fn is_false(value: &[u8]) -> bool {
+    ["false", "no", "off", "0", ""].iter().any(|it| value.eq_ignore_ascii_case(it.as_bytes()))
 }
 
 /// Adds `entries` to those that `GIT_CONFIG_COUNT` gives git.

@@ -71,8 +71,8 @@ impl ScheduleDir {
             self.name
         );
         files::create_private(&self.folder)?;
-        let mut draft = tempfile::NamedTempFile::new_in(&self.folder)?;
-        writeln!(draft, "{}", serde_json::to_string_pretty(schedule)?)?;
+        let text = serde_json::to_string_pretty(schedule)? + "\n";
+        let draft = files::draft_in(&self.folder, text.as_bytes())?;
         Ok(draft.persist_noclobber(self.definition()).map(drop)?)
     }
 
@@ -86,12 +86,8 @@ impl ScheduleDir {
         let read = || {
             let schedule: Schedule =
                 serde_json::from_slice(split_bom(&files::read_nofollow(&file, MAX_DEFINITION_BYTES)?).1)?;
-            ensure!(
-                schedule.version == VERSION,
-                "it has format version {}, which needs a newer autohand",
-                schedule.version
-            );
-            Ok(schedule)
+            files::check_format_version(schedule.version, VERSION)?;
+            anyhow::Ok(schedule)
         };
         read().with_context(|| format!("cannot use {}", file.display()))
     }

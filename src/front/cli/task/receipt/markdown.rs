@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::base::text::inert;
+use crate::base::text::{fence_for, inert};
 
 /// GitHub shows 1 MiB.
 const MAX_LINES: usize = 100;
@@ -107,6 +107,6 @@ fn code_block(lines: &[String]) -> String {
         (lines.len() > MAX_LINES)
             .then(|| format!("and {} more lines, which the receipt has\n", lines.len() - MAX_LINES)),
     );
-    let fence = "`".repeat(body.split(|it| it != '`').map(str::len).max().unwrap_or_default().max(2) + 1);
+    let fence = fence_for(&body);
     format!("{fence}text\n{body}{fence}\n")
 }
