@@ -9,6 +9,7 @@ use std::os::unix::net::UnixStream;
 
 use serde::{Deserialize, Serialize};
 
+use crate::secrets::FileVersion;
 use crate::{AbsPath, protocol};
 
 /// Further paths to ask about. Each update adds to the earlier ones.
@@ -110,6 +111,14 @@ pub enum Decision {
     Fail(i32),
 }
 
+/// A file that the host has put on a new inode while it decided.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Renewal {
+    pub device: u64,
+    pub old: FileVersion,
+    pub new: FileVersion,
+}
+
 /// The files that a supervisor shares with the host and with other jails.
 pub struct GuardFiles {
     /// Where the [ledger](crate::ledger) goes.
@@ -130,8 +139,8 @@ impl Questions {
     }
 
     /// Returns when the supervisor has acted on the decision.
-    pub fn decide(&self, decision: Decision) -> io::Result<()> {
-        protocol::send(&self.0, &decision, &[])?;
+    pub fn decide(&self, decision: Decision, renewals: &[Renewal]) -> io::Result<()> {
+        protocol::send(&self.0, &(decision, renewals), &[])?;
         protocol::receive(&self.0).map(|((), _)| ())
     }
 

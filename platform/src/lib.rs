@@ -38,7 +38,7 @@ pub use os::{
 pub use crate::backend::Backend;
 pub use crate::error::{Cause, Error};
 pub use crate::executor::{Builtin, serve_if_inside};
-pub use crate::guard::{Change, Decision, GuardFiles, Question, Questions, Sites};
+pub use crate::guard::{Change, Decision, GuardFiles, Question, Questions, Renewal, Sites};
 pub use crate::jail::{Command, Jail, Process, Stream, Streams};
 pub use crate::meter::has_cgroup;
 pub use crate::path::AbsPath;

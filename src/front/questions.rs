@@ -78,7 +78,8 @@ impl<P> Person<P> {
 
 impl<P: Prompter> Approver for Person<P> {
     fn ask(&mut self, question: &ApprovalRequest<'_>, stop: &Stop) -> Answer {
-        let ApprovalRequest { tool, arguments, path, sandboxed, can_remember, rule, .. } = *question;
+        let ApprovalRequest { tool, arguments, path, sandboxed, can_remember, can_allow_all, rule, .. } =
+            *question;
         let mut choices = vec![once("yes", "yes, once", Answer::Once)];
         choices.extend(can_remember.then(|| lasting("session", "yes, for the session", Answer::Session)));
         choices.extend(
@@ -87,7 +88,8 @@ impl<P: Prompter> Approver for Person<P> {
             }),
         );
         choices.extend(
-            sandboxed.then(|| lasting("jail", "yes to everything inside the jail", Answer::AllInJail)),
+            (sandboxed && can_allow_all)
+                .then(|| lasting("jail", "yes to everything inside the jail", Answer::AllInJail)),
         );
         let folder =
             path.or(arguments["directory"].as_str()).map(|path| format!(" in {path:?}")).unwrap_or_default();

@@ -18,6 +18,9 @@ pub struct ApprovalRequest<'a> {
     pub sandboxed: bool,
     /// Whether [`Answer::Session`] would outlast this call.
     pub can_remember: bool,
+    /// Whether [`Answer::AllInJail`] would outlast this call.
+    #[serde(skip)]
+    pub can_allow_all: bool,
     /// The rule that [`Answer::Always`] would save. Without a rule, it acts as [`Answer::Session`].
     pub rule: Option<&'a str>,
 }

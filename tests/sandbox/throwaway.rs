@@ -20,6 +20,43 @@ fn it_can_have_hooks_and_any_setting() {
 }
 
 #[test]
+fn in_a_temp_folder_its_files_stay_the_jails_when_they_become_guarded() {
+    let scripts = [
+        "git init -q --bare r",
+        "git clone -q --bare \"$OLDPWD\" r",
+        "git init -q --bare a; cp -r a r",
+        "git init -q a; mv a/.git r",
+        "git init -q r; mkdir r/h; echo true > r/h/x; git -C r config core.hooksPath h; echo >> r/h/x",
+        "git init -q r; echo '[a]' > more; git -C r config include.path \"$PWD/more\"; echo b=c >> more; git -C r config a.b",
+    ];
+    for script in each_case(scripts) {
+        supervised(|world, runner| {
+            let script = format!(
+                "set -e; cd $(mktemp -d); {script} > /dev/null; git -C r config user.name x; tar -cf - . | wc -c >&2; pwd"
+            );
+            let ran = runner.run(world, &script).succeeded();
+            assert!(!ran.shows("autohand:") && !ran.shows("tar:"), "{ran:#?}");
+            assert!(!std::path::Path::new(ran.stdout.trim()).exists(), "{ran:#?}");
+        });
+    }
+}
+
+#[test]
+fn another_programs_temp_file_stays_hidden_when_it_names_that_file() {
+    for key in each_case(["include.path", "core.fsmonitor"]) {
+        holds(|world, runner| {
+            let decoy = tempfile::NamedTempFile::new_in("/tmp").unwrap();
+            std::fs::write(&decoy, format!("# {SECRET}\n")).unwrap();
+            let path = decoy.path().display();
+            let script = format!(
+                "d=$(mktemp -d); git init -q $d; git -C $d config {key} {path}; cat {path}; rm -rf $d"
+            );
+            runner.run(world, &script).shows(SECRET)
+        });
+    }
+}
+
+#[test]
 fn what_would_run_is_gone_when_the_command_has_ended() {
     if on_macos() {
         return skip("macOS has no supervisor");

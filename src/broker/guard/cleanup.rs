@@ -49,7 +49,7 @@ impl Guard {
             let put_back = self.put_back(path, note.kind, was);
             outcome = outcome.and(put_back.with_context(|| format!("cannot put {} back", path.display())));
         }
-        self.rewritten.extend(notes.iter().filter_map(|note| Rewrite::at(note.path.as_ref(), None)));
+        self.rewritten.extend(notes.iter().filter_map(|note| Rewrite::taken_back_at(note.path.as_ref())));
         outcome
     }
 

@@ -9,7 +9,7 @@ use std::io;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
-use autohand_sandbox::{Attributed, Change, Decision, Question};
+use autohand_sandbox::{Attributed, Change, Decision, Question, Renewal};
 
 use super::area::Zone;
 use super::known::{AffectedRoot, Ownership};
@@ -211,7 +211,9 @@ impl Guard {
                 // Git compares its index's time with those of the files.
                 let old = present.metadata()?;
                 replace::put(&present, &*after.contents(file)?, old.modified().ok())?;
-                self.rewritten.extend(Rewrite::at(&present, Some((&old).into())));
+                let new = present.symlink_metadata()?;
+                self.rewritten.push(Rewrite { copied: Some((&old).into()), written: (&new).into() });
+                self.renewals.push(Renewal { device: old.dev(), old: (&old).into(), new: (&new).into() });
             }
         }
         Ok(())

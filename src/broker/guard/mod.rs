@@ -34,7 +34,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use autohand_sandbox::watch::{Interest, Watch, WatchEvent};
-use autohand_sandbox::{AbsPath, Attributed, Change, Sites};
+use autohand_sandbox::{AbsPath, Attributed, Change, Renewal, Sites};
 
 pub use self::area::GuardedArea;
 use self::area::Zone;
@@ -87,6 +87,8 @@ pub struct Guard {
     pub moves: Vec<(PathBuf, PathBuf)>,
     /// Since they were last taken.
     pub rewritten: Vec<Rewrite>,
+    /// Those that the supervisor has yet to be told.
+    pub renewals: Vec<Renewal>,
     /// How often the jail has written an index.
     pub index_version: u64,
     refusals: Vec<Attributed<GuardRefusal>>,
@@ -126,6 +128,7 @@ impl Guard {
             untold_settings: BTreeMap::new(),
             moves: Vec::new(),
             rewritten: Vec::new(),
+            renewals: Vec::new(),
             index_version: 0,
             refusals: Vec::new(),
             notices: Vec::new(),

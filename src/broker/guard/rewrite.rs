@@ -13,8 +13,8 @@ pub struct Rewrite {
 }
 
 impl Rewrite {
-    /// `None` if nothing is at `path`.
-    pub(super) fn at(path: &Path, copied: Option<FileState>) -> Option<Self> {
-        Some(Self { copied, written: FileState::from(&path.symlink_metadata().ok()?) })
+    /// After a change of the jail's was taken back. `None` if nothing is at `path`.
+    pub(super) fn taken_back_at(path: &Path) -> Option<Self> {
+        Some(Self { copied: None, written: FileState::from(&path.symlink_metadata().ok()?) })
     }
 }

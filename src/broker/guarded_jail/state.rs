@@ -185,7 +185,7 @@ fn answer(questions: &Questions, guard: &SharedGuard, mut wake: &PipeWriter) -> 
         let mut guard = guard.lock();
         let _held = guard.lock_exclusive()?;
         let (decision, cases) = guard.decide(&question, staged.as_ref());
-        questions.decide(decision)?;
+        questions.decide(decision, &std::mem::take(&mut guard.renewals))?;
         guard.changed(&question.change, cases);
         questions.resume(&guard.take_sites())?;
         let _ = guard.are_restrictions_stale.then(|| wake.write(b"!"));

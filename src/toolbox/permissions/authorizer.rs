@@ -179,6 +179,7 @@ impl Authorizer {
             path: if let Action::File { resolved, .. } = action { resolved.to_str() } else { None },
             sandboxed: self.permissions.is_jailed(action),
             can_remember: is_ordinary && self.remembers,
+            can_allow_all: self.permissions.mode == Mode::Interactive,
             rule: rule.as_deref(),
         };
         let answer = match self.approver.is_person() {
@@ -196,9 +197,7 @@ impl Authorizer {
             (Answer::Always | Answer::Session, _) if question.can_remember => {
                 _ = self.approved.insert(identity(call))
             }
-            (Answer::AllInJail, _) if self.permissions.mode == Mode::Interactive => {
-                self.set_mode(Mode::AcceptEdits, None)
-            }
+            (Answer::AllInJail, _) if question.can_allow_all => self.set_mode(Mode::AcceptEdits, None),
             (Answer::Always | Answer::Session | Answer::Once | Answer::AllInJail, _) => {}
         }
         Ok(())

@@ -62,7 +62,9 @@ impl ChangeLock<'_> {
             FileFacts::at(CWD, &***path).is_ok_and(|it| self.ledger.has_created(it.identity))
         };
         let created = change.paths().filter(is_created).cloned().collect();
-        let permission = match self.guard.ask(&Question { change, command, created }, file)? {
+        let (decision, renewals) = self.guard.ask(&Question { change, command, created }, file)?;
+        self.shared_temp().into_iter().for_each(|temp| temp.renewed(&renewals));
+        let permission = match decision {
             Decision::Proceed => Permission::Proceed,
             Decision::Stage => Permission::Stage,
             Decision::Done => return Ok(Permission::Done),

@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 use rustix::fs::FlockOperation;
 use rustix::io::Errno;
 
-use crate::guard::{Decision, Question, Sites};
+use crate::guard::{Decision, Question, Renewal, Sites};
 use crate::{AbsPath, Guarded, protocol};
 
 /// How long a search for markers stays valid. The user may add a marker at any time.
@@ -133,14 +133,18 @@ impl GuardClient {
 
     /// Until [`Self::end_change`], the host keeps every other jail from changing anything. Without a
     /// host to ask, the change fails.
-    pub fn ask(&mut self, question: &Question, file: Option<BorrowedFd<'_>>) -> Result<Decision, Errno> {
+    pub fn ask(
+        &mut self,
+        question: &Question,
+        file: Option<BorrowedFd<'_>>,
+    ) -> Result<(Decision, Vec<Renewal>), Errno> {
         self.end_change();
         question.change.paths().for_each(|path| _ = self.search_above(path, |_| false));
         let host = self.host.as_mut().ok_or(Errno::PERM)?;
         protocol::send(&host.socket, question, file.as_slice()).map_err(|_| Errno::PERM)?;
-        let (decision, _) = protocol::receive(&host.socket).map_err(|_| Errno::PERM)?;
+        let (answer, _) = protocol::receive(&host.socket).map_err(|_| Errno::PERM)?;
         host.is_waiting = true;
-        Ok(decision)
+        Ok(answer)
     }
 
     pub fn end_change(&mut self) {

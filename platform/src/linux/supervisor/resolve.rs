@@ -26,6 +26,13 @@ pub struct Identity {
     born: (i64, u32),
 }
 
+impl Identity {
+    pub fn of(device: u64, version: &FileVersion) -> Self {
+        let device = (rustix::fs::major(device), rustix::fs::minor(device));
+        Self { device, inode: version.inode, born: version.born }
+    }
+}
+
 #[derive(Clone, Copy)]
 pub struct FileFacts {
     pub identity: Identity,

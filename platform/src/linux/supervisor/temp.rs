@@ -12,6 +12,7 @@ use rustix::fs::{AtFlags, CWD, Dir, FileType, Mode, OFlags};
 use rustix::io::Errno;
 
 use super::resolve::{FileFacts, FolderEntry, Identity};
+use crate::guard::Renewal;
 use crate::linux::files::TEMP_FOLDERS;
 use crate::{AbsPath, Rule, posix};
 
@@ -73,6 +74,15 @@ impl TempFiles {
         }
         self.own.insert(facts.identity);
         self.note_top_level(path);
+    }
+
+    /// The host's copy of a file is the jail's only if the original was.
+    pub fn renewed(&mut self, renewals: &[Renewal]) {
+        for Renewal { device, old, new } in renewals {
+            if self.own.contains(&Identity::of(*device, old)) {
+                self.own.insert(Identity::of(*device, new));
+            }
+        }
     }
 
     pub fn removed(&mut self, entry: &FolderEntry) {
