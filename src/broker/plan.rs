@@ -108,6 +108,7 @@ impl Plan {
             extra: &spec.grants().extra_profiles,
             withdrawn: &spec.restrictions().withdrawn_profiles,
             git_excludes: &own.git_excludes(),
+            git_mask_config: &own.git_mask_config(),
             git_attributes: &own.git_attributes(),
         })?;
 

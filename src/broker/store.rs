@@ -66,6 +66,11 @@ impl JailFolders {
         self.run.join("gitattributes")
     }
 
+    /// The git config that has each repository ignore its own masked files.
+    pub fn git_mask_config(&self) -> PathBuf {
+        self.run.join("gitconfig-masks")
+    }
+
     /// The file that holds what `hidden` reads as.
     pub fn stand_in(&self, hidden: &Path) -> PathBuf {
         self.run.join(digest::of_path(hidden))

@@ -1,7 +1,7 @@
 //! Ordinary work with git.
 
-use crate::support::runner::{holds, in_each_jail, script_works, works};
-use crate::support::{each_case, on_macos, shell_wait_for, skip};
+use crate::support::runner::{holds, in_each_jail, script_works, supervised, works};
+use crate::support::{SECRET, each_case, on_macos, shell_wait_for, skip};
 
 const COMMIT: &str = "echo x > f; git add -A; git commit -qm second";
 const SUBMODULE: &str = "git init -q ../lib; git -C ../lib commit -q --allow-empty -m lib
@@ -164,4 +164,48 @@ fn borrowed_objects_come_with_the_grant_that_they_need() {
         let lender = notice.lines().find_map(|line| line.split_once("--allow-read ")).unwrap().1;
         assert_eq!(runner.run_with(world, &["--allow-read", lender], "git log").succeeded().stderr, "");
     });
+}
+
+#[test]
+fn a_repositorys_own_ignore_file_counts() {
+    for ignored in each_case(["a.log", "a.log .env"]) {
+        script_works(
+            &format!(
+                "for name in {ignored}; do echo $name >> .git/mine; echo KEY={SECRET} > $name; done; git config core.excludesFile .git/mine"
+            ),
+            "git add -A; test -z \"$(git ls-files a.log .env)\"",
+        );
+    }
+}
+
+#[test]
+fn beside_that_file_a_masked_file_is_still_not_added() {
+    supervised(|world, runner| {
+        world.host(&format!("git config core.excludesFile .git/mine; echo KEY={SECRET} > .env")).succeeded();
+        let ran = runner
+            .run(world, "git add -A; git commit -qm x >&2; git clean -fq; git log --format= --name-only");
+        assert!(ran.shows(".env is masked") && !ran.stdout.contains(".env"), "{ran:#?}");
+        assert!(world.host("cat .env").shows(SECRET));
+    });
+}
+
+#[test]
+fn a_masked_file_is_ignored_in_its_own_repository_alone() {
+    supervised(|world, runner| {
+        world.host(&format!("echo out > .gitignore; echo KEY={SECRET} > .env")).succeeded();
+        let script = "set -e; GIT_CONFIG_GLOBAL=/dev/null git add -A; git ls-files .env
+            for folder in out $(mktemp -d); do git init -q $folder; (cd $folder; echo A=1 > .env; git add -A; git ls-files); done";
+        assert_eq!(runner.run(world, script).succeeded().stdout, ".env\n.env\n");
+    });
+}
+
+#[test]
+fn a_repository_in_a_temp_folder_can_sign_with_its_own_key_and_expire_its_logs() {
+    script_works(
+        "git config commit.gpgsign true",
+        "cd $(mktemp -d); git init -q; ssh-keygen -q -N '' -t ed25519 -f .git/key
+        git config gpg.format ssh; git config user.signingkey .git/key; git config commit.gpgsign true
+        git commit -q --allow-empty -m x; git cat-file commit HEAD | grep -c gpgsig
+        git config gc.reflogExpire now; git gc -q; test -z \"$(git reflog)\"; rm -rf \"$PWD\"",
+    );
 }

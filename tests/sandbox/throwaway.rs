@@ -42,6 +42,16 @@ fn in_a_temp_folder_its_files_stay_the_jails_when_they_become_guarded() {
 }
 
 #[test]
+fn an_unnamed_temp_file_stays_the_jails_when_it_gets_a_name() {
+    let link = python(
+        "import os; file = os.open('.', os.O_TMPFILE | os.O_WRONLY); os.link(f'/proc/self/fd/{file}', 'a', src_dir_fd=file)",
+    );
+    supervised(|world, runner| {
+        runner.run(world, &format!("set -e; cd $(mktemp -d)\n{link}\necho >> a; cat a; rm a")).succeeded();
+    });
+}
+
+#[test]
 fn another_programs_temp_file_stays_hidden_when_it_names_that_file() {
     for key in each_case(["include.path", "core.fsmonitor"]) {
         holds(|world, runner| {

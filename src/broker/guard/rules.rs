@@ -92,7 +92,9 @@ const RULES: &[(Subject, &str)] = &[
         submodule.active submodule.branch submodule.ignore pull.rebase pull.ff push.default merge.ff \
         merge.conflictstyle diff.algorithm diff.renames diff.colormoved log.date log.decorate tag.sort \
         status.showuntrackedfiles commit.cleanup lfs.access receive.denycurrentbranch protocol.version \
-        i18n.commitencoding i18n.logoutputencoding gpg.format maintenance.strategy http.postbuffer"),
+        i18n.commitencoding i18n.logoutputencoding gpg.format maintenance.strategy http.postbuffer \
+        core.filemode core.ignorecase core.bigfilethreshold fetch.prune pack.windowmemory diff.submodule \
+        blame.ignorerevsfile"),
     (Setting(SettingKind::Program), "core.fsmonitor core.askpass core.gitproxy alias.* pager.* filter.clean filter.smudge \
         filter.process diff.external diff.textconv merge.driver credential.helper interactive.difffilter \
         remote.uploadpack remote.receivepack lfs.path *tool.path *command *cmd *program *editor *pager *hook"),

@@ -82,12 +82,8 @@ impl JailConfig {
     /// Each place is a git folder, and a pattern that follows it.
     fn include(&mut self, file: PathBuf, entries: &[ConfigEntry], places: &[(&Path, &str)]) {
         for (folder, pattern) in places.iter().filter(|_| !entries.is_empty()) {
-            let subsection =
-                Some([b"gitdir:", &git::literal_pattern(folder)[..], pattern.as_bytes()].concat());
-            self.entries.push(ConfigEntry {
-                subsection,
-                ..ConfigEntry::new("includeif", "path", file.as_os_str().as_bytes())
-            });
+            let pattern = [&git::literal_pattern(folder), pattern.as_bytes()].concat();
+            self.entries.push(git::include_in_git_folder(&pattern, &file));
         }
         self.files.extend((!entries.is_empty()).then(|| (file, git::write(entries))));
     }

@@ -10,6 +10,7 @@ use rustix::fs::{Mode, OFlags};
 
 use super::{InGit, Masks, contents};
 use crate::base::files;
+use crate::base::scrub::git::{self, ConfigEntry};
 use crate::base::text::split_bom;
 use crate::broker::path_rules::RestrictionList;
 use crate::broker::profiles::mask_filter::{CHAINING_MASK_FILTER, MASK_FILTER, MASKED_LIST, OWN_FILTER};
@@ -25,41 +26,68 @@ impl Masks {
         }
     }
 
-    /// Masked files are ignored, so `git add -A`, `git clean` and `git stash -u` skip those that are untracked.
-    /// A readable one gets the filter too, since the user may save a secret in it at any moment.
+    /// A readable file gets the filter too, since the user may save a secret in it at any moment.
     pub(super) fn write_git_files(&mut self) -> Result<()> {
-        let masked = || self.masked().map(|(path, _)| path);
-        let by_name = |path: &PathBuf| Some(pattern_for(path.file_name()?.as_ref()));
-        // With no repository yet, one may be made in any folder.
-        let ignored = masked().filter_map(|path| match self.git.worktree_of(path) {
-            Some(worktree) => Some([&b"/"[..], &pattern_for(path.strip_prefix(worktree).ok()?)].concat()),
-            None => by_name(path),
-        });
         let filtered = self
             .files
             .keys()
-            .filter_map(by_name)
+            .filter_map(|path| pattern_by_name(path))
             .map(|name| [name, format!(" filter={MASK_FILTER}").into()].concat());
-        let listed = masked()
+        let listed = self
+            .masked()
+            .map(|(path, _)| path)
             .filter(|it| !self.granted.contains_key(*it))
             .map(|it| it.as_os_str().as_encoded_bytes().to_vec());
         let folders = &self.store.folders;
         // The last line that matches decides, and a filter of the user's own must stay in force.
         let texts = [
-            (folders.git_excludes(), [self.user_excludes.clone(), lines(ignored)].join(&b'\n')),
             (
                 folders.git_attributes(),
                 [lines(filtered), split_bom(&self.user_attributes).1.into()].join(&b'\n'),
             ),
             (folders.run.join(MASKED_LIST), lines(listed)),
         ];
-        for (file, text) in texts {
+        for (file, text) in self.ignore_files().into_iter().chain(texts) {
             if self.git_files.get(&file) != Some(&text) {
                 self.store.write(&file, &text)?;
                 self.git_files.insert(file, text);
             }
         }
         Ok(())
+    }
+
+    /// Masked files are ignored, so `git add -A`, `git clean` and `git stash -u` skip those that are untracked.
+    /// Returns the files that say so, each before the one that names it.
+    fn ignore_files(&self) -> Vec<(PathBuf, Vec<u8>)> {
+        let (mut anywhere, mut by_git_folder) = (Vec::new(), BTreeMap::<PathBuf, Vec<_>>::new());
+        for (path, _) in self.masked() {
+            let inner = self.git.worktree_of(path).and_then(|worktree| path.strip_prefix(worktree).ok());
+            match inner.zip(self.git.git_folder_for(path).and_then(|it| it.canonicalize().ok())) {
+                Some((inner, git_folder)) => by_git_folder
+                    .entry(git_folder)
+                    .or_default()
+                    .push([&b"/"[..], &pattern_for(inner)].concat()),
+                // With no repository yet, one may be made in any folder.
+                None => anywhere.extend(pattern_by_name(path)),
+            }
+        }
+        // Git takes only one such file. Beside a repository's own, the filter keeps masked files from being added.
+        by_git_folder.retain(|git_folder, _| !names_own_excludes(git_folder));
+        let naming =
+            |file: &Path| ConfigEntry::new("core", "excludesfile", file.as_os_str().as_encoded_bytes());
+        let folders = &self.store.folders;
+        let mut entries = Vec::from_iter((!anywhere.is_empty()).then(|| naming(&folders.git_excludes())));
+        let shared = [self.user_excludes.clone(), lines(anywhere.into_iter())].join(&b'\n');
+        let mut files = vec![(folders.git_excludes(), shared.clone())];
+        for (git_folder, patterns) in by_git_folder {
+            let [excludes, config] =
+                ["ignore", "config"].map(|it| folders.stand_in(&git_folder).with_extension(it));
+            entries.push(git::include_in_git_folder(&git::literal_pattern(&git_folder), &config));
+            files.push((excludes.clone(), [shared.clone(), lines(patterns.into_iter())].join(&b'\n')));
+            files.push((config, git::write(&[naming(&excludes)])));
+        }
+        files.push((folders.git_mask_config(), git::write(&entries)));
+        files
     }
 
     /// Only `info/attributes` outranks a repository's `.gitattributes`, so that file gets a stand-in.
@@ -94,6 +122,11 @@ impl Masks {
     }
 }
 
+fn names_own_excludes(git_folder: &Path) -> bool {
+    let config = workspace::common_folder_of(git_folder).unwrap_or(git_folder).join("config");
+    git::read(&config).is_some_and(|entries| entries.iter().any(|it| it.is("core", "excludesfile")))
+}
+
 /// A stand-in needs a file to stand in for.
 fn create_if_absent(git_folder: &Path) -> io::Result<()> {
     let _ = rustix::fs::mkdirat(
@@ -111,6 +144,10 @@ fn create_if_absent(git_folder: &Path) -> io::Result<()> {
 
 fn lines(lines: impl Iterator<Item = Vec<u8>>) -> Vec<u8> {
     Vec::from_iter(BTreeSet::from_iter(lines)).join(&b'\n')
+}
+
+fn pattern_by_name(path: &Path) -> Option<Vec<u8>> {
+    Some(pattern_for(path.file_name()?.as_ref()))
 }
 
 /// A pattern for git's ignore and attribute files that matches `path`.

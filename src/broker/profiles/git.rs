@@ -25,8 +25,8 @@ use crate::base::wildcard;
 const MAX_INCLUDE_DEPTH: usize = 10;
 const MAX_FILES: usize = 100;
 
-/// These outrank the repository's config too.
-const OVERRIDES: [(&str, &str, &str); 6] = [
+/// In the writable folders, these outrank a repository's own config too.
+const OVERRIDES: [(&str, &str, &str); 5] = [
     // Other worktrees' logs are read-only, which would fail `git gc`.
     ("gc", "reflogexpire", "never"),
     ("gc", "reflogexpireunreachable", "never"),
@@ -35,8 +35,6 @@ const OVERRIDES: [(&str, &str, &str); 6] = [
     // Detached work would be killed halfway and leave its locks behind.
     ("gc", "autodetach", "false"),
     ("maintenance", "autodetach", "false"),
-    // Whatever another owner's config makes git run, runs in the jail.
-    ("safe", "directory", "*"),
 ];
 
 /// Settings that name something that git must be able to read.
@@ -89,25 +87,12 @@ pub fn provide(inputs: &ProfileInputs, search_path: &SearchPath, provision: &mut
     provision.user_git_excludes = contents("excludesfile", "ignore");
     provision.user_git_attributes = contents("attributesfile", "attributes");
 
-    let mut overrides = OVERRIDES.map(|(section, key, value)| ConfigEntry::new(section, key, value)).to_vec();
-    overrides.extend(signing::settings(inputs, &user, source(), provision));
-    overrides.extend(
-        inputs.proxy_port.map(|port| ConfigEntry::new("http", "proxy", format!("http://127.0.0.1:{port}"))),
-    );
-    overrides.push(ConfigEntry::new("core", "excludesfile", inputs.git_excludes.as_os_str().as_bytes()));
-    if inputs.is_read_only {
-        // LFS stores a copy of each file that `git status` has it look at.
-        overrides.push(ConfigEntry::new(
-            "lfs",
-            "storage",
-            inputs.scratch_dir.join("lfs").as_os_str().as_bytes(),
-        ));
-    }
-    overrides.extend(mask_filter::settings(inputs, provision));
-    provision.env.remove(OsStr::new("GIT_CONFIG_COUNT"));
-    git::add_to_variables(&overrides, &mut provision.env);
-    // It is not exported, so a repository's own setting still wins.
-    overrides.push(ConfigEntry::new("core", "attributesfile", inputs.git_attributes.as_os_str().as_bytes()));
+    // These are not exported, so a repository's own settings still win.
+    let mut overrides = vec![
+        ConfigEntry::new("core", "attributesfile", inputs.git_attributes.as_os_str().as_bytes()),
+        ConfigEntry::new("core", "excludesfile", inputs.git_excludes.as_os_str().as_bytes()),
+    ];
+    overrides.extend(export_overrides(inputs, &user, provision));
     // `git config --global` refuses to set a key that has two values.
     let mut identity = fallback_identity(inputs);
     identity.retain(|own| !shown.iter().any(|entry| entry.is(&own.section, &own.key)));
@@ -134,6 +119,43 @@ pub fn provide(inputs: &ProfileInputs, search_path: &SearchPath, provision: &mut
     provision.env.insert("GIT_CONFIG_GLOBAL".into(), copy.into());
     provision.env.insert("GIT_CONFIG_NOSYSTEM".into(), "1".into());
     provision.user_git_config = user;
+}
+
+/// Puts autohand's own settings in variables, where they outrank every config. Returns them.
+fn export_overrides(
+    inputs: &ProfileInputs,
+    user: &[ConfigEntry],
+    provision: &mut Provision,
+) -> Vec<ConfigEntry> {
+    // Whatever another owner's config makes git run, runs in the jail.
+    let mut everywhere = vec![ConfigEntry::new("safe", "directory", "*")];
+    everywhere.extend(
+        inputs.proxy_port.map(|port| ConfigEntry::new("http", "proxy", format!("http://127.0.0.1:{port}"))),
+    );
+    if inputs.is_read_only {
+        // LFS stores a copy of each file that `git status` has it look at.
+        everywhere.push(ConfigEntry::new(
+            "lfs",
+            "storage",
+            inputs.scratch_dir.join("lfs").as_os_str().as_bytes(),
+        ));
+    }
+    everywhere.extend(mask_filter::settings(inputs, provision));
+    everywhere.push(ConfigEntry::new("include", "path", inputs.git_mask_config.as_os_str().as_bytes()));
+
+    // A test's repository in a temp folder can have other values for these.
+    let mut in_writable =
+        OVERRIDES.map(|(section, key, value)| ConfigEntry::new(section, key, value)).to_vec();
+    in_writable.extend(signing::settings(inputs, user, source(), provision));
+    let file = inputs.copies_dir.join("gitconfig-overrides");
+    let patterns = inputs.writable.iter().map(|folder| git::literal_pattern(folder));
+    let patterns = patterns.flat_map(|pattern| [[&pattern[..], b"/"].concat(), pattern]);
+    let includes = Vec::from_iter(patterns.map(|pattern| git::include_in_git_folder(&pattern, &file)));
+    provision.copies.push((file, git::write(&in_writable)));
+
+    provision.env.remove(OsStr::new("GIT_CONFIG_COUNT"));
+    git::add_to_variables(&[&everywhere[..], &includes].concat(), &mut provision.env);
+    [everywhere, in_writable].concat()
 }
 
 fn xdg_folder(host: &Host) -> PathBuf {

@@ -52,6 +52,8 @@ pub struct ProfileInputs<'a> {
     pub withdrawn: &'a [PathBuf],
     /// The file that the jail's git takes as `core.excludesFile`.
     pub git_excludes: &'a Path,
+    /// The config that gives each repository with masked files another one.
+    pub git_mask_config: &'a Path,
     /// And as `core.attributesFile`.
     pub git_attributes: &'a Path,
 }

@@ -158,7 +158,7 @@ impl Supervisor {
         }
         rules.ledger.linked(found.facts);
         [&found.path, &entry.path].iter().for_each(|name| rules.secrets.written(name, found.facts));
-        rules.arrived(&entry.path, found.facts);
+        rules.arrived(&entry.path, entry.stat_again()?);
         Ok(DONE)
     }
 

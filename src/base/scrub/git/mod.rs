@@ -73,9 +73,9 @@ pub fn add_to_variables(entries: &[ConfigEntry], env: &mut BTreeMap<OsString, Os
         env.get(OsStr::new(COUNT)).and_then(|count| count.to_str()?.parse().ok()).unwrap_or(0_usize);
     env.insert(COUNT.into(), (earlier + entries.len()).to_string().into());
     for (index, ConfigEntry { section, subsection, key, value }) in (earlier..).zip(entries) {
-        let middle =
-            subsection.as_ref().map(|it| format!("{}.", String::from_utf8_lossy(it))).unwrap_or_default();
-        env.insert(format!("GIT_CONFIG_KEY_{index}").into(), format!("{section}.{middle}{key}").into());
+        let parts = [Some(section.as_bytes()), subsection.as_deref(), Some(key.as_bytes())];
+        let name = Vec::from_iter(parts.into_iter().flatten()).join(&b'.');
+        env.insert(format!("GIT_CONFIG_KEY_{index}").into(), OsStr::from_bytes(&name).into());
         env.insert(
             format!("GIT_CONFIG_VALUE_{index}").into(),
             OsStr::from_bytes(value.as_deref().unwrap_or_default()).into(),
@@ -83,10 +83,21 @@ pub fn add_to_variables(entries: &[ConfigEntry], env: &mut BTreeMap<OsString, Os
     }
 }
 
-/// The pattern for `includeIf` that matches only `folder`.
+/// The pattern for `includeIf` that matches `folder`.
 pub fn literal_pattern(folder: &Path) -> Vec<u8> {
-    let escaped = |&byte: &u8| b"*?[\\".contains(&byte).then_some(b'\\').into_iter().chain([byte]);
+    let escaped = |&byte: &u8| match byte {
+        // A section's name cannot hold one.
+        b'\n' => vec![b'?'],
+        b'*' | b'?' | b'[' | b'\\' => vec![b'\\', byte],
+        _ => vec![byte],
+    };
     folder.as_os_str().as_bytes().iter().flat_map(escaped).collect()
+}
+
+/// Includes `config` in the repositories whose git folder matches `pattern`.
+pub fn include_in_git_folder(pattern: &[u8], config: &Path) -> ConfigEntry {
+    let include = ConfigEntry::new("includeif", "path", config.as_os_str().as_bytes());
+    ConfigEntry { subsection: Some([b"gitdir:", pattern].concat()), ..include }
 }
 
 const OWN_SECTIONS: &str = "add advice alias am apply attr author bisect blame branch checkout clean clone \
