@@ -62,9 +62,9 @@ pub fn gather_instructions(
 
     gatherer.kind = NoteKind::Memory;
     let (users, projects) = (memory::user_folder(host), memory::project_folder(&workspace.root));
-    let listed = match Files(context).list_notes(&projects) {
-        Err(ToolError::Fatal(error)) => return Err(error),
-        listed => listed.unwrap_or_default(),
+    let listed = match projects.symlink_metadata().ok().map(|_| Files(context).list_notes(&projects)) {
+        Some(Err(ToolError::Fatal(error))) => return Err(error),
+        listed => listed.and_then(Result::ok).unwrap_or_default(),
     };
     for (folder, names, author) in
         [(&users, worker::list_notes(&users), Author::User), (&projects, listed, Author::Repository)]

@@ -52,9 +52,7 @@ impl Session {
             sandbox: &(broker.summary() + &masked.unwrap_or_default()),
             excluded: broker.spec().grants().excluded.patterns(),
         });
-        let start = self.start.get_or_init(|| {
-            format!("Date: {}{}", ZonedDateTime::now().date(), self.git_state().unwrap_or_default())
-        });
+        let start = self.state_at_start();
         let instructions = agent::gather_instructions(
             &options.host,
             authorizer.permissions(),
@@ -66,6 +64,16 @@ impl Session {
             ConversationChoice::New | ConversationChoice::Unsaved => "",
         };
         Ok((own, [start, resumed, &instructions, &self.toolbox.skills.listing(), &appended].concat()))
+    }
+
+    /// The date and git's state, read by the first call. Empty if the user has replaced the prompt.
+    pub(super) fn state_at_start(&self) -> &str {
+        self.start.get_or_init(|| match self.settings.options.prompt {
+            SystemPrompt::Replace(_) => String::new(),
+            SystemPrompt::Default(_) => {
+                format!("Date: {}{}", ZonedDateTime::now().date(), self.git_state().unwrap_or_default())
+            }
+        })
     }
 
     /// Nobody has approved this run of git, so it needs a jail.

@@ -68,6 +68,8 @@ impl Session {
     fn work_on(&mut self, task: Task, observer: &mut dyn Observer) -> Result<String> {
         self.require_jail()?;
         self.toolbox.authorizer.forget_tasks_approvals();
+        // The first request waits for this, and the checkpoint would take the cores from it.
+        self.state_at_start();
         self.begin_checkpoint(&task.text, observer)?;
         let answer = self.converse(task, observer);
         // The hooks that follow may change files too.
