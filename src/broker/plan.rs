@@ -51,6 +51,7 @@ pub struct Plan {
     /// The arguments of each cache's seeding, to be run in the new jail.
     pub(super) seeds: Vec<Vec<OsString>>,
     pub(super) user_git_excludes: Vec<u8>,
+    pub(super) own_git_excludes: Option<(PathBuf, Vec<u8>)>,
     pub(super) user_git_attributes: Vec<u8>,
 }
 
@@ -206,6 +207,7 @@ impl Plan {
             programs: provision.programs,
             seeds: provision.seeds,
             user_git_excludes: provision.user_git_excludes,
+            own_git_excludes: provision.own_git_excludes,
             user_git_attributes: provision.user_git_attributes,
         })
     }

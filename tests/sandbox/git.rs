@@ -179,12 +179,13 @@ fn a_repositorys_own_ignore_file_counts() {
 }
 
 #[test]
-fn beside_that_file_a_masked_file_is_still_not_added() {
+fn beside_that_file_a_masked_file_is_ignored_too() {
     supervised(|world, runner| {
-        world.host(&format!("git config core.excludesFile .git/mine; echo KEY={SECRET} > .env")).succeeded();
-        let ran = runner
-            .run(world, "git add -A; git commit -qm x >&2; git clean -fq; git log --format= --name-only");
-        assert!(ran.shows(".env is masked") && !ran.stdout.contains(".env"), "{ran:#?}");
+        let prepare = "git config core.excludesFile .git/mine; echo '*.log' > .git/mine; touch a.log
+            echo '* -filter' > .gitattributes";
+        world.host(&format!("{prepare}; echo KEY={SECRET} > .env")).succeeded();
+        let script = "set -e; git add -A; git commit -qm x; git clean -fq; git ls-files .env a.log";
+        assert_eq!(runner.run(world, script).succeeded().stdout, "");
         assert!(world.host("cat .env").shows(SECRET));
     });
 }

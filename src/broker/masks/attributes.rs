@@ -71,23 +71,29 @@ impl Masks {
                 None => anywhere.extend(pattern_by_name(path)),
             }
         }
-        // Git takes only one such file. Beside a repository's own, the filter keeps masked files from being added.
-        by_git_folder.retain(|git_folder, _| !names_own_excludes(git_folder));
         let naming =
             |file: &Path| ConfigEntry::new("core", "excludesfile", file.as_os_str().as_encoded_bytes());
         let folders = &self.store.folders;
         let mut entries = Vec::from_iter((!anywhere.is_empty()).then(|| naming(&folders.git_excludes())));
-        let shared = [self.user_excludes.clone(), lines(anywhere.into_iter())].join(&b'\n');
-        let mut files = vec![(folders.git_excludes(), shared.clone())];
+        let anywhere = lines(anywhere.into_iter());
+        let mut files = vec![(folders.git_excludes(), [&self.user_excludes[..], &anywhere].join(&b'\n'))];
         for (git_folder, patterns) in by_git_folder {
             let [excludes, config] =
                 ["ignore", "config"].map(|it| folders.stand_in(&git_folder).with_extension(it));
             entries.push(git::include_in_git_folder(&git::literal_pattern(&git_folder), &config));
-            files.push((excludes.clone(), [shared.clone(), lines(patterns.into_iter())].join(&b'\n')));
+            let text = [self.excludes_of(&git_folder), &anywhere, &lines(patterns.into_iter())].join(&b'\n');
+            files.push((excludes.clone(), text));
             files.push((config, git::write(&[naming(&excludes)])));
         }
         files.push((folders.git_mask_config(), git::write(&entries)));
         files
+    }
+
+    /// Git takes only one ignore file, so ours must hold the patterns of the one that it replaces.
+    fn excludes_of(&self, git_folder: &Path) -> &[u8] {
+        let common = workspace::common_folder_of(git_folder).unwrap_or(git_folder);
+        let own = self.own_excludes.as_ref().filter(|(folder, _)| folder == common);
+        own.map_or(&self.user_excludes, |(_, patterns)| patterns)
     }
 
     /// Only `info/attributes` outranks a repository's `.gitattributes`, so that file gets a stand-in.
@@ -120,11 +126,6 @@ impl Masks {
         }
         Ok(())
     }
-}
-
-fn names_own_excludes(git_folder: &Path) -> bool {
-    let config = workspace::common_folder_of(git_folder).unwrap_or(git_folder).join("config");
-    git::read(&config).is_some_and(|entries| entries.iter().any(|it| it.is("core", "excludesfile")))
 }
 
 /// A stand-in needs a file to stand in for.

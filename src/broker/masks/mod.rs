@@ -63,6 +63,7 @@ pub struct Masks {
     /// Each index with a masked file in its worktree, as it was when the stand-ins were last compared with it.
     indexes: BTreeMap<PathBuf, Option<FileStamp>>,
     user_excludes: Vec<u8>,
+    own_excludes: Option<(PathBuf, Vec<u8>)>,
     user_attributes: Vec<u8>,
     /// What the files for the jail's git hold.
     git_files: BTreeMap<PathBuf, Vec<u8>>,
@@ -132,6 +133,7 @@ impl Masks {
             index_version: 0,
             indexes: BTreeMap::new(),
             user_excludes: plan.user_git_excludes.clone(),
+            own_excludes: plan.own_git_excludes.clone(),
             user_attributes: plan.user_git_attributes.clone(),
             git_files: BTreeMap::new(),
         })

@@ -20,6 +20,7 @@ use crate::base::host::Host;
 use crate::base::scrub::git::{self, ConfigEntry};
 use crate::base::scrub::secret;
 use crate::base::wildcard;
+use crate::broker::workspace;
 
 /// Git's own limit.
 const MAX_INCLUDE_DEPTH: usize = 10;
@@ -86,6 +87,7 @@ pub fn provide(inputs: &ProfileInputs, search_path: &SearchPath, provision: &mut
     };
     provision.user_git_excludes = contents("excludesfile", "ignore");
     provision.user_git_attributes = contents("attributesfile", "attributes");
+    provision.own_git_excludes = own_excludes(inputs);
 
     // These are not exported, so a repository's own settings still win.
     let mut overrides = vec![
@@ -119,6 +121,18 @@ pub fn provide(inputs: &ProfileInputs, search_path: &SearchPath, provision: &mut
     provision.env.insert("GIT_CONFIG_GLOBAL".into(), copy.into());
     provision.env.insert("GIT_CONFIG_NOSYSTEM".into(), "1".into());
     provision.user_git_config = user;
+}
+
+/// The common folder of the workspace's repository, and the ignore file that its config names. No other
+/// repository's is read, since a jail may have written that config.
+fn own_excludes(inputs: &ProfileInputs) -> Option<(PathBuf, Vec<u8>)> {
+    let own = inputs.git_dir?;
+    let common = workspace::common_folder_of(own).unwrap_or(own);
+    let configs = [common.join("config"), own.join("config.worktree")];
+    let mut entries = configs.iter().flat_map(|config| git::read(config)).flatten();
+    let named = entries.rfind(|entry| entry.is("core", "excludesfile"))?.value?;
+    let file = inputs.workspace.join(inputs.expand_home(&named));
+    Some((common.into(), files::read(inputs, &file).unwrap_or_default()))
 }
 
 /// Puts autohand's own settings in variables, where they outrank every config. Returns them.

@@ -69,6 +69,8 @@ pub struct Provision {
     pub git_can_sign: bool,
     /// The user's global ignore patterns.
     pub user_git_excludes: Vec<u8>,
+    /// The common folder of the workspace's repository, and the patterns that it has in their place.
+    pub own_git_excludes: Option<(PathBuf, Vec<u8>)>,
     pub user_git_attributes: Vec<u8>,
     /// Those that are granted only so that a private cache can be seeded from them.
     pub(super) host_caches: Vec<PathBuf>,
