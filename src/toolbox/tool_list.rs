@@ -56,8 +56,8 @@ fn entries(text: &str) -> impl Iterator<Item = &str> {
 }
 
 fn ours(name: &str) -> Option<ToolPattern> {
-    let (name, mut names) = (name.trim(), OTHER_NAMES.iter());
-    let known = names.find(|(other, _)| other.eq_ignore_ascii_case(name));
+    let name = name.trim();
+    let known = OTHER_NAMES.iter().find(|(other, _)| other.eq_ignore_ascii_case(name));
     known.map_or(name, |(_, ours)| ours).to_owned().try_into().ok()
 }
 

@@ -13,8 +13,6 @@ use crate::config::mcp::ServerSettings;
 use crate::protocol::Draft;
 use crate::session::{ConversationChoice, Options};
 
-/// The most that a task on stdin may have.
-
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Initialize {

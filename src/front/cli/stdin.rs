@@ -4,7 +4,7 @@ use std::io::{self, BufRead, Read};
 
 use anyhow::{Context, Result, ensure};
 
-const MAX_BYTES: u64 = 1 << 20;
+const MAX_BYTES: u64 = crate::protocol::Draft::MAX_BYTES as u64;
 
 pub fn read_all() -> Result<String> {
     read(|input, bytes| input.read_to_end(bytes), "stdin is larger")

@@ -12,7 +12,7 @@ use super::screen::Live;
 use super::text::{Para, TAB, span};
 use crate::base::text::inert;
 
-const MAX_BYTES: usize = 1 << 20;
+const MAX_BYTES: usize = crate::protocol::Draft::MAX_BYTES;
 /// Only this much on either side of the cursor is laid out, so a long paste does not slow typing.
 const WINDOW_BYTES: usize = 4 << 10;
 

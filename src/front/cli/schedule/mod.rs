@@ -24,7 +24,7 @@ use crate::session::Settings;
 
 /// They are the schedule's own, and the rest are passed to each run.
 const OWN_FLAGS: [&str; 3] = ["at", "no-worktree", "path"];
-const MAX_TASK_BYTES: usize = 1 << 20;
+const MAX_TASK_BYTES: usize = crate::protocol::Draft::MAX_BYTES;
 
 #[derive(clap::Subcommand)]
 pub enum ScheduleCommand {
