@@ -82,6 +82,12 @@ impl PolicyBuilder {
         self.add_with_links(resolved, access, source)
     }
 
+    /// Has a hidden name lead to `file`.
+    pub fn redirect(&mut self, name: &Path, file: &Path) -> Result<()> {
+        self.policy.redirects.insert(AbsPath::new(name)?, AbsPath::new(file)?);
+        Ok(())
+    }
+
     /// Adds a rule of the spec's.
     pub fn add_rule(&mut self, PathRule { path, access, source }: PathRule) -> Result<()> {
         if access.is_grant() {

@@ -283,6 +283,7 @@ fn add_profiles(
             }
         }
     }
+    provision.redirects.iter().try_for_each(|(name, copy)| builder.redirect(name, copy))?;
     let mut files = std::mem::take(&mut provision.copies);
     for (path, contents, source) in std::mem::take(&mut provision.stand_ins) {
         if !builder.spec_hides(&path) {

@@ -134,6 +134,23 @@ fn a_new_repository_gets_the_hooks_of_the_users_template() {
 }
 
 #[test]
+fn a_test_with_its_own_home_has_its_own_global_config() {
+    let script = "set -e; export REAL=$HOME HOME=$(mktemp -d); git config --global user.name Test; test -s ~/.gitconfig
+        printf '[alias]\nme = config user.name\n' >> ~/.gitconfig; git me; HOME=$REAL git config user.name
+        HOME=$REAL git config --global user.name Bot; HOME=$REAL git config user.name; git me";
+    let linked =
+        "mkdir ~/dotfiles; mv ~/.gitconfig ~/dotfiles/git; ln -s dotfiles/../dotfiles/git ~/.gitconfig";
+    let in_xdg = "mkdir -p ~/.config/git; mv ~/.gitconfig ~/.config/git/config";
+    for prepare in each_case(["true", linked, in_xdg]) {
+        supervised(|world, runner| {
+            world.host(prepare).succeeded();
+            assert_eq!(runner.run(world, script).succeeded().stdout, "Test\nDev\nBot\nTest\n");
+            assert_eq!(world.host("git config user.name").stdout, "Dev\n");
+        });
+    }
+}
+
+#[test]
 fn the_global_config_can_be_set_for_the_session() {
     in_each_jail(|world, runner| {
         let ran = runner.run(

@@ -182,6 +182,24 @@ fn root_can_work_in_another_accounts_checkout_and_nowhere_else_of_theirs() {
     }
 }
 
+#[test]
+fn root_changes_read_only_files_and_reads_no_other_accounts_private_ones() {
+    if !is_root() || on_macos() {
+        return skip("it needs root, and a supervisor");
+    }
+    for backend in each_case(backends()) {
+        let world = World::new();
+        let prepare =
+            "mkdir -p module/inner; echo x > module/inner/f; chmod -R a-w module; tar cf module.tar module
+            chown 1001 ../other/notes.txt; chmod 600 ../other/notes.txt";
+        world.host(prepare).succeeded();
+        let script = "set -e; echo y >> module/inner/f; rm -r module; tar xf module.tar; cat module/inner/f
+            tar xf module.tar -C $TMPDIR; grep ^Cap /proc/self/status | cut -f2 | sort -u; ! cat ../other/notes.txt";
+        let ran = world.jail_with(backend, &["--allow-read", "../other"], script).succeeded();
+        assert_eq!(ran.stdout, "x\n0000000000000000\n");
+    }
+}
+
 fn file_call() -> impl Strategy<Value = String> {
     let name = || {
         prop::sample::select(

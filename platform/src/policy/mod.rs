@@ -133,6 +133,10 @@ pub struct Policy {
     /// Symlinks on the way to granted paths, such as `/bin`, and their targets.
     #[serde(with = "pairs")]
     pub links: BTreeMap<AbsPath, AbsPath>,
+    /// Hidden names that lead to another file. On bubblewrap they are symlinks, if that file exists. On
+    /// Landlock the supervisor follows them.
+    #[serde(with = "pairs")]
+    pub redirects: BTreeMap<AbsPath, AbsPath>,
     pub network: Network,
     /// TCP ports on the host's loopback that the jail reaches on its own.
     pub host_ports: Vec<u16>,

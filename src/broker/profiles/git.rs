@@ -16,6 +16,7 @@ use super::inputs::ProfileInputs;
 use super::provision::Provision;
 use super::search_path::SearchPath;
 use super::{configs, files, mask_filter, signing, xdg};
+use crate::base::files::is_within_any;
 use crate::base::host::Host;
 use crate::base::scrub::git::{self, ConfigEntry};
 use crate::base::scrub::secret;
@@ -109,18 +110,34 @@ pub fn provide(inputs: &ProfileInputs, search_path: &SearchPath, provision: &mut
     if inputs.host_git.needs_service {
         provision.grant(inputs, std::env::current_exe().unwrap_or_default(), source());
     }
-    // libgit2, JGit and older gits ignore `GIT_CONFIG_GLOBAL`.
-    for file in [host.home.join(".gitconfig"), xdg.join("config")] {
-        let is_hidden = |real: PathBuf| !inputs.jail_can_write(&real) && !provision.covers(&real);
-        if file.is_file() && files::resolve(inputs, &file).is_ok_and(is_hidden) {
-            provision.stand_ins.push((file, text.clone(), source()));
-        }
-    }
-    let copy = inputs.scratch_dir.join("gitconfig");
-    provision.copies.push((copy.clone(), text));
-    provision.env.insert("GIT_CONFIG_GLOBAL".into(), copy.into());
+    show_global_config(inputs, text, provision);
     provision.env.insert("GIT_CONFIG_NOSYSTEM".into(), "1".into());
     provision.user_git_config = user;
+}
+
+/// Puts a copy that the jail can change at `~/.gitconfig`, so that a test with its own `HOME` has its own config.
+fn show_global_config(inputs: &ProfileInputs, text: Vec<u8>, provision: &mut Provision) {
+    let (usual, copy) = (provision.home.join(".gitconfig"), inputs.scratch_dir.join("gitconfig"));
+    let is_hidden = |path: &Path| {
+        !inputs.jail_can_write(path) && !provision.covers(path) && !is_within_any(path, inputs.granted)
+    };
+    let hidden_target = |file: &Path| files::resolve(inputs, file).ok().filter(|real| is_hidden(real));
+    let is_in_hidden_folder = provision.home.is_dir() && provision.home.parent().is_some_and(is_hidden);
+    if !inputs.on_macos && is_in_hidden_folder && is_hidden(&usual) {
+        // Git saves a config through a lock file beside the end of its symlinks.
+        let names = Vec::from_iter(hidden_target(&usual).into_iter().chain([usual]));
+        let lock_of = |file: &Path| file.with_added_extension("lock");
+        let pairs = names.into_iter().map(|name| [(lock_of(&name), lock_of(&copy)), (name, copy.clone())]);
+        provision.redirects.extend(pairs.flatten());
+    } else {
+        // libgit2, JGit and older gits ignore the variable.
+        let files = [inputs.host.home.join(".gitconfig"), xdg_folder(inputs.host).join("config")];
+        let hidden =
+            Vec::from_iter(files.into_iter().filter(|it| it.is_file() && hidden_target(it).is_some()));
+        provision.stand_ins.extend(hidden.into_iter().map(|file| (file, text.clone(), source())));
+        provision.env.insert("GIT_CONFIG_GLOBAL".into(), copy.clone().into());
+    }
+    provision.copies.push((copy, text));
 }
 
 /// The common folder of the workspace's repository, and the ignore file that its config names. No other

@@ -61,6 +61,8 @@ pub struct Provision {
     pub programs: Vec<(PathBuf, Vec<u8>)>,
     /// Host files, and what each reads as.
     pub stand_ins: Vec<(PathBuf, Vec<u8>, Source)>,
+    /// Hidden names, and the copy that each leads to. Their folders' paths have no symlink.
+    pub redirects: Vec<(PathBuf, PathBuf)>,
     /// The arguments of each [`super::seed::run`] that is due.
     pub seeds: Vec<Vec<OsString>>,
     pub notices: Vec<String>,

@@ -69,7 +69,7 @@ impl Supervisor {
         named: &PathArgument,
         check: fn(&Rules, &Caller, &FolderEntry) -> Result<(), Errno>,
         change: impl FnOnce(AbsPath) -> Change,
-        create: impl FnOnce(&FolderEntry) -> Result<(), Errno>,
+        create: impl Fn(&FolderEntry) -> Result<(), Errno>,
     ) -> Result<CallResult, Errno> {
         let mut rules = self.lock_for_change();
         let entry = self.vacant_entry(&rules, caller, named)?;

@@ -13,6 +13,7 @@ use super::resolve::{FileFacts, Identity};
 use super::versions::VersionTracker;
 use crate::AbsPath;
 use crate::ledger::{ChangeKind, FoundVersion, LedgerWriter};
+use crate::linux::privileges;
 use crate::saving::SaveReason;
 
 /// Files beyond this many count as the user's, which is the safe answer wherever authorship is asked.
@@ -92,8 +93,9 @@ impl ChangeRecorder {
         kind: ChangeKind,
         (path, source): (&Path, Option<&Path>),
         Found(found): Found,
-        change: impl FnOnce() -> Result<T, Errno>,
+        change: impl Fn() -> Result<T, Errno>,
     ) -> Result<T, Errno> {
+        let change = || privileges::overriding_modes(&change);
         let is_recorded = self.is_recorded(path);
         let Some(writer) = self.writer.as_mut().filter(|_| is_recorded) else { return change() };
         writer.append(kind, path, source, found);

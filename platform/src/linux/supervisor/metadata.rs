@@ -79,7 +79,7 @@ impl Supervisor {
         }
         let earlier = rules.save(&found)?;
         let found = self.unshared(&mut rules, found)?;
-        let apply = || self.apply(change, &found);
+        let apply = || self.apply(&change, &found);
         if found.is_named {
             rules.ledger.record(ChangeKind::Changed, (&found.path, None), earlier, apply)?;
         } else {
@@ -91,17 +91,17 @@ impl Supervisor {
         Ok(DONE)
     }
 
-    fn apply(&self, change: MetadataChange, found: &OpenFile) -> Result<(), Errno> {
+    fn apply(&self, change: &MetadataChange, found: &OpenFile) -> Result<(), Errno> {
         // This `/proc` path names the checked inode itself, even if that is a symlink.
         let file = found.proc_path();
-        match change {
+        match *change {
             MetadataChange::Mode(_) if found.facts.kind == FileType::Symlink => Err(Errno::OPNOTSUPP),
             MetadataChange::Mode(mode) => rustix::fs::chmod(file, mode),
             MetadataChange::Owner(user, group) => {
                 let given = |id: i32| (id != -1).then_some(id as u32);
                 rustix::fs::chown(file, given(user).map(Uid::from_raw), given(group).map(Gid::from_raw))
             }
-            MetadataChange::Times(times) => rustix::fs::utimensat(CWD, file, &times, AtFlags::empty()),
+            MetadataChange::Times(ref times) => rustix::fs::utimensat(CWD, file, times, AtFlags::empty()),
             MetadataChange::Length(length) => match found.facts.kind {
                 FileType::RegularFile => rustix::fs::ftruncate(
                     self.resolver.reopen(found, OFlags::WRONLY | OFlags::CLOEXEC)?,
@@ -110,10 +110,10 @@ impl Supervisor {
                 FileType::Directory => Err(Errno::ISDIR),
                 _ => Err(Errno::INVAL),
             },
-            MetadataChange::Attribute(Attribute { name, value, flags }) => {
-                rustix::fs::setxattr(file, name, &value, flags)
+            MetadataChange::Attribute(Attribute { ref name, ref value, flags }) => {
+                rustix::fs::setxattr(file, name, value, flags)
             }
-            MetadataChange::NoAttribute(name) => rustix::fs::removexattr(file, name),
+            MetadataChange::NoAttribute(ref name) => rustix::fs::removexattr(file, name),
         }
     }
 }

@@ -121,6 +121,7 @@ pub fn fork(
         std::mem::forget(supervised);
         rustix::process::setsid()?;
         rustix::process::set_parent_process_death_signal(Some(PARENT_DIED))?;
+        privileges::drop_reserve()?;
         confine()?;
         // The parent first proves that it can read a child's memory.
         let (wait, _) = protocol::receive(&far)?;
@@ -176,7 +177,7 @@ fn supervise(
         listings: Default::default(),
         groups,
         executor,
-        resolver: resolve::Resolver::new(executor)?,
+        resolver: resolve::Resolver::new(executor, policy.redirects.clone())?,
         rules: RwLock::new(rules),
         sockets: Mutex::new(Sockets::new(ip, policy.host_ports.clone())),
         ipc: Mutex::default(),

@@ -1,5 +1,6 @@
 //! Resolves a path as the caller would, and keeps a descriptor of the result.
 
+use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
@@ -10,6 +11,7 @@ use rustix::io::Errno;
 use rustix::process::Pid;
 
 use super::caller::{Caller, PathArgument};
+use crate::AbsPath;
 use crate::ledger::FileState;
 use crate::linux::files::path_handle;
 use crate::linux::processes;
@@ -128,19 +130,37 @@ pub struct Resolver {
     processes: OwnedFd,
     own_descriptors: OwnedFd,
     executor: Pid,
+    /// See [`crate::Policy::redirects`].
+    redirects: BTreeMap<AbsPath, AbsPath>,
 }
 
 impl Resolver {
-    pub fn new(executor: Pid) -> Result<Self, Errno> {
+    pub fn new(executor: Pid, redirects: BTreeMap<AbsPath, AbsPath>) -> Result<Self, Errno> {
         Ok(Self {
             processes: handle(CWD, "/proc")?,
             own_descriptors: handle(CWD, "/proc/self/fd")?,
             executor,
+            redirects,
         })
     }
 
+    /// The file that `named` is redirected to, if any.
+    pub fn redirect_of(&self, caller: &Caller, named: &PathArgument) -> Option<&AbsPath> {
+        let path = named.path.as_deref()?;
+        let has_name = |from: &AbsPath| from.file_name().is_some_and(|name| path.ends_with(name.as_bytes()));
+        let entry =
+            self.redirects.keys().any(has_name).then(|| self.entry_at(caller, named.from, path).ok())??;
+        self.redirects.iter().find(|(from, _)| ***from == *entry.path).map(|(_, to)| to)
+    }
+
+    fn redirected<'a>(&'a self, caller: &Caller, named: &'a PathArgument) -> Option<&'a [u8]> {
+        self.redirect_of(caller, named).map(|to| to.as_os_str().as_bytes()).or(named.path.as_deref())
+    }
+
     pub fn find(&self, caller: &Caller, named: &PathArgument) -> Result<OpenFile, Errno> {
-        let Some(path) = &named.path else { return self.describe(start(caller, named.from)?) };
+        let Some(path) = self.redirected(caller, named) else {
+            return self.describe(start(caller, named.from)?);
+        };
         match self.simple_absolute(caller, named.from, path).and_then(|plain| open_plain(plain, named.follow))
         {
             Some(found) => found,
@@ -151,12 +171,15 @@ impl Resolver {
     }
 
     pub fn entry(&self, caller: &Caller, named: &PathArgument) -> Result<FolderEntry, Errno> {
-        let path = named.path.as_deref().ok_or(Errno::NOENT)?;
-        let in_plain_folder = self.simple_absolute(caller, named.from, path).and_then(|plain| {
+        self.entry_at(caller, named.from, self.redirected(caller, named).ok_or(Errno::NOENT)?)
+    }
+
+    fn entry_at(&self, caller: &Caller, from: i32, path: &[u8]) -> Result<FolderEntry, Errno> {
+        let in_plain_folder = self.simple_absolute(caller, from, path).and_then(|plain| {
             let (folder, name) = (plain.parent()?.into(), plain.file_name()?.as_bytes());
             Some(open_plain(folder, true)?.and_then(|folder| FolderEntry::of(folder, name, name)))
         });
-        in_plain_folder.unwrap_or_else(|| self.entry_from(caller, start_of(caller, named.from, path)?, path))
+        in_plain_folder.unwrap_or_else(|| self.entry_from(caller, start_of(caller, from, path)?, path))
     }
 
     /// `path` made absolute, if that is also its canonical form provided that it has no symlink. This

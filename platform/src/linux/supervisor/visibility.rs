@@ -10,7 +10,7 @@ use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::sync::{Mutex, PoisonError};
 
-use rustix::fs::FileType;
+use rustix::fs::{Access, FileType};
 use rustix::io::Errno;
 use rustix::process::Pid;
 
@@ -21,6 +21,7 @@ use super::resolve::{self, FileFacts, OpenFile};
 use super::rules::{Intent, Permit};
 use super::staged_file::DESCRIPTORS;
 use super::state::Supervisor;
+use crate::AbsPath;
 use crate::linux::sys;
 
 /// An older listing is left to the kernel.
@@ -54,12 +55,15 @@ impl Supervisor {
         flags: i32,
         layout: StatLayout,
     ) -> Result<CallResult, Errno> {
+        let answer_for = |file: &AbsPath| {
+            answer_stat(caller, &CString::new(file.as_os_str().as_bytes()).map_err(|_| Errno::INVAL)?, layout)
+        };
+        let Ok(named) = named else { return Ok(CallResult::Proceed) };
+        if let Some(file) = self.resolver.redirect_of(caller, &named) {
+            return answer_for(file);
+        }
         match self.find_plain(caller, named, flags).map(|found| self.judge(caller, &found, Intent::Read)) {
-            Some(Ok(Permit::StandIn(file))) => answer_stat(
-                caller,
-                &CString::new(file.as_os_str().as_bytes()).map_err(|_| Errno::INVAL)?,
-                layout,
-            ),
+            Some(Ok(Permit::StandIn(file))) => answer_for(&file),
             Some(Err(Errno::NOENT)) => Err(Errno::NOENT),
             _ => Ok(CallResult::Proceed),
         }
@@ -72,6 +76,10 @@ impl Supervisor {
         mode: i32,
         flags: i32,
     ) -> Result<CallResult, Errno> {
+        let Ok(named) = named else { return Ok(CallResult::Proceed) };
+        if let Some(file) = self.resolver.redirect_of(caller, &named) {
+            return rustix::fs::access(&**file, Access::from_bits_retain(mode as _)).map(|()| DONE);
+        }
         let Some(found) = self.find_plain(caller, named, flags) else { return Ok(CallResult::Proceed) };
         match self.judge(caller, &found, Intent::Read) {
             Err(errno) if errno == Errno::NOENT || mode != libc::F_OK => return Err(errno),
@@ -85,13 +93,8 @@ impl Supervisor {
     }
 
     /// `None` for anything but a file, a folder or a named pipe.
-    fn find_plain(
-        &self,
-        caller: &Caller,
-        named: Result<PathArgument, Errno>,
-        flags: i32,
-    ) -> Option<OpenFile> {
-        let named = PathArgument { follow: flags & libc::AT_SYMLINK_NOFOLLOW == 0, ..named.ok()? };
+    fn find_plain(&self, caller: &Caller, named: PathArgument, flags: i32) -> Option<OpenFile> {
+        let named = PathArgument { follow: flags & libc::AT_SYMLINK_NOFOLLOW == 0, ..named };
         let found = self.resolver.find(caller, &named).ok()?;
         matches!(found.facts.kind, FileType::RegularFile | FileType::Directory | FileType::Fifo)
             .then_some(found)

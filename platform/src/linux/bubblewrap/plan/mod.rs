@@ -4,8 +4,11 @@
 //! [`super::mounts::Mounts`]: bwrap follows symlinks and creates missing mount points, and must do neither
 //! in a folder that a jail can write.
 
+use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::path::Path;
+
+use caps::Capability;
 
 use crate::linux::files::TEMP_FOLDERS;
 use crate::linux::privileges::OVERRIDE_OWNERSHIP;
@@ -52,8 +55,10 @@ pub fn arguments(
         out.words("--unshare-net");
     }
     out.words("--cap-drop ALL");
-    if policy.override_ownership {
-        OVERRIDE_OWNERSHIP.iter().for_each(|capability| out.words(&format!("--cap-add {capability}")));
+    if account != Account::User {
+        // The executor drops what the policy does not ask for. For the bounding set, that needs `CAP_SETPCAP`.
+        let capabilities = OVERRIDE_OWNERSHIP.into_iter().chain([Capability::CAP_SETPCAP]);
+        capabilities.for_each(|capability| out.words(&format!("--cap-add {capability}")));
     }
     out.words("--proc /proc --dev /dev");
 
@@ -73,8 +78,9 @@ pub fn arguments(
     }
     let is_in_tmpfs =
         |path: &Path| matches!(enclosing(&mounts, path), None | Some(Mount::Empty | Mount::Temp));
-    for (link, target) in policy.links.iter().filter(|(link, _)| is_in_tmpfs(link) && !is_made_by_bwrap(link))
-    {
+    let redirects = policy.redirects.iter().filter(|(_, file)| kind_of(file).is_some());
+    let links = BTreeMap::from_iter(policy.links.iter().chain(redirects));
+    for (link, target) in links.into_iter().filter(|(link, _)| is_in_tmpfs(link) && !is_made_by_bwrap(link)) {
         out.option("--symlink", &[target, link]);
     }
     // Programs expect a home folder to exist, if only an empty one.
