@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use crate::channel::Channel;
 use crate::guard::{GuardFiles, Questions, Sites};
-use crate::launch::Executor;
+use crate::launch::{self, Executor, Launch};
 use crate::meter::Meter;
 use crate::protocol::{
     self, Attributed, Denial, ExecutorReply, ExecutorRequest, ExecutorSetup, Exit, Program, Reads, Spawn,
@@ -75,15 +75,27 @@ pub struct Jail {
 }
 
 impl Jail {
+    /// Begins the slow part of [`Self::start`] in the background, while the restrictions are still being worked
+    /// out. `None` if that fails, which `start` will then explain.
+    pub fn launch(
+        backend: Backend,
+        policy: &Policy,
+        helper: &dyn Fn(&str) -> Option<PathBuf>,
+    ) -> Option<Launch> {
+        os::first_command(backend, policy, helper).ok().and_then(|command| Launch::of(command).ok())
+    }
+
     /// Starting also tests the backend: the executor tries what must fail before it reports ready.
-    /// `helper` finds a program, such as `bwrap`, in a folder that the jail cannot write.
+    /// `helper` finds a program, such as `bwrap`, in a folder that the jail cannot write. `early` is
+    /// dropped if it does not fit `policy`.
     pub fn start(
         backend: Backend,
         policy: &Policy,
         helper: &dyn Fn(&str) -> Option<PathBuf>,
+        early: Option<Launch>,
     ) -> Result<Self, Error> {
-        let (executor, enforcer) =
-            os::start(backend, policy, helper).map_err(|cause| Error::Unavailable { backend, cause })?;
+        let (executor, enforcer) = os::start(backend, policy, helper, early)
+            .map_err(|cause| Error::Unavailable { backend, cause })?;
         let meter = Some(Meter::start(policy.budget, &executor.channel)?);
         let jail = Self { executor, enforcer: Some(enforcer), meter };
         jail.restrict(&policy.rules)?;
@@ -93,8 +105,8 @@ impl Jail {
     /// An executor that enforces nothing. It still times out whole trees and leaves nothing running.
     pub fn unconfined() -> Result<Self, Error> {
         let program = os::own_program().map_err(Error::Executor)?;
-        let (executor, _) =
-            Executor::start_self(&program, &ExecutorSetup::Unconfined).map_err(Error::Executor)?;
+        let (executor, _) = Executor::start(launch::own_command(&program), None, &ExecutorSetup::Unconfined)
+            .map_err(Error::Executor)?;
         Ok(Self { executor, enforcer: None, meter: None })
     }
 

@@ -1,5 +1,6 @@
 //! Starts the executor's process from the host, and ends it.
 
+use std::ffi::OsString;
 use std::io;
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
@@ -25,30 +26,60 @@ pub struct Executor {
     _parent_thread: mpsc::Sender<()>,
 }
 
-impl Executor {
-    pub fn start_self(own_program: &Path, setup: &ExecutorSetup) -> io::Result<(Self, Vec<OwnedFd>)> {
-        let mut command = Command::new(own_program);
-        // Under another name, so that it survives `pkill -9 autohand` and cleans up.
-        command.arg0("jail").arg(MARKER).stdout(Stdio::null());
-        Self::start(command, setup)
-    }
+/// A jail's first process, which waits for its policy. Dropping it ends the process.
+pub struct Launch {
+    words: Vec<OsString>,
+    socket: UnixStream,
+    child: mpsc::Receiver<io::Result<Child>>,
+    parent_thread: mpsc::Sender<()>,
+}
 
-    /// Runs `command` with the control socket as its stdin. A failure carries what it printed.
-    pub fn start(mut command: Command, setup: &ExecutorSetup) -> io::Result<(Self, Vec<OwnedFd>)> {
+impl Launch {
+    /// Runs `command` with the control socket as its stdin, and does not wait for it.
+    pub(crate) fn of(mut command: Command) -> io::Result<Self> {
         let (socket, their_socket) = UnixStream::pair()?;
         socket.set_read_timeout(Some(REPLY_TIMEOUT))?;
         socket.set_write_timeout(Some(REPLY_TIMEOUT))?;
         command.env_clear().current_dir("/").stdin(OwnedFd::from(their_socket)).stderr(Stdio::piped());
 
-        let (spawned, child) = mpsc::channel();
-        let (_parent_thread, until_dropped) = mpsc::channel();
+        let words = words_of(&command);
+        let (spawned, child) = mpsc::sync_channel(0);
+        let (parent_thread, until_dropped) = mpsc::channel();
         std::thread::Builder::new().spawn(move || {
             let child = command.spawn();
             drop(command);
-            let _ = spawned.send(child);
-            let _ = until_dropped.recv();
+            match spawned.send(child) {
+                Err(mpsc::SendError(Ok(mut unwanted))) => wait_or_kill(&mut unwanted, REPLY_TIMEOUT),
+                _ => _ = until_dropped.recv(),
+            }
         })?;
-        let mut child: Child = child.recv().map_err(io::Error::other)??;
+        Ok(Self { words, socket, child, parent_thread })
+    }
+}
+
+fn words_of(command: &Command) -> Vec<OsString> {
+    [command.get_program()].into_iter().chain(command.get_args()).map(OsString::from).collect()
+}
+
+/// Runs this program as the executor.
+pub fn own_command(own_program: &Path) -> Command {
+    let mut command = Command::new(own_program);
+    // Under another name, so that it survives `pkill -9 autohand` and cleans up.
+    command.arg0("jail").arg(MARKER).stdout(Stdio::null());
+    command
+}
+
+impl Executor {
+    /// `early` is used if it runs the same `command`. A failure carries what the process printed.
+    pub fn start(
+        command: Command,
+        early: Option<Launch>,
+        setup: &ExecutorSetup,
+    ) -> io::Result<(Self, Vec<OwnedFd>)> {
+        let launch =
+            early.filter(|it| it.words == words_of(&command)).map_or_else(|| Launch::of(command), Ok);
+        let Launch { socket, child, parent_thread: _parent_thread, .. } = launch?;
+        let mut child = child.recv().map_err(io::Error::other)??;
 
         match protocol::send(&socket, setup, &[]).and_then(|()| protocol::receive(&socket)) {
             Ok((Ready { temp }, fds)) => {

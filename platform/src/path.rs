@@ -1,4 +1,4 @@
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::ops::Deref;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
@@ -33,8 +33,24 @@ impl AbsPath {
     }
 
     pub(crate) fn depth(&self) -> usize {
-        self.0.components().count()
+        self.0.as_os_str().as_bytes()[1..].split(|byte| *byte == b'/').filter(|name| !name.is_empty()).count()
     }
+}
+
+/// `Path::strip_prefix` for paths in normal form, as the kernel gives them, at a fraction of the cost.
+pub fn below(path: &Path, folder: impl AsRef<Path>) -> Option<&Path> {
+    let folder = folder.as_ref().as_os_str().as_bytes();
+    let rest = match path.as_os_str().as_bytes().strip_prefix(folder)? {
+        [b'/', rest @ ..] => rest,
+        rest if rest.is_empty() || folder == b"/" => rest,
+        _ => return None,
+    };
+    Some(Path::new(OsStr::from_bytes(rest)))
+}
+
+/// As [`below`], for `Path::starts_with`.
+pub fn is_within(path: &Path, folder: impl AsRef<Path>) -> bool {
+    below(path, folder).is_some()
 }
 
 impl Deref for AbsPath {

@@ -1,4 +1,4 @@
-//! What the host and the jail say to each other: JSON with a length in front, and descriptors.
+//! What the host and the jail say to each other: postcard messages with a length in front, and descriptors.
 //!
 //! The host treats what it reads here as untrusted input.
 
@@ -192,7 +192,7 @@ impl Exit {
 }
 
 pub fn send(mut socket: &UnixStream, message: &impl Serialize, fds: &[BorrowedFd<'_>]) -> io::Result<()> {
-    let body = serde_json::to_vec(message)?;
+    let body = postcard::to_stdvec(message).map_err(io::Error::other)?;
     let mut frame = checked_length(body.len())?.to_le_bytes().to_vec();
     frame.extend(body);
 
@@ -229,7 +229,7 @@ pub fn receive<T: DeserializeOwned>(mut socket: &UnixStream) -> io::Result<(T, V
 
     let mut body = vec![0; checked_length(u32::from_le_bytes(header) as usize)? as usize];
     socket.read_exact(&mut body)?;
-    Ok((serde_json::from_slice(&body)?, fds))
+    Ok((postcard::from_bytes(&body).map_err(io::Error::other)?, fds))
 }
 
 fn checked_length(bytes: usize) -> io::Result<u32> {

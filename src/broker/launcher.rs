@@ -5,7 +5,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
-use autohand_sandbox::{Backend, Command, Exit, Jail, Policy, Program, Reads, Streams};
+use autohand_sandbox::{Backend, Command, Exit, Jail, Launch, Policy, Program, Reads, Streams};
 
 use super::environment::Variables;
 use super::remedy;
@@ -36,10 +36,19 @@ impl NoJail {
 }
 
 impl Launcher {
+    /// See [`Jail::launch`].
+    pub fn launch(&self) -> Option<Launch> {
+        Jail::launch(*self.backends.first()?, &self.policy, &|name| self.programs.find(name))
+    }
+
     pub fn start(&self, policy: &Policy) -> Result<(Backend, Jail), NoJail> {
+        self.start_from(None, policy)
+    }
+
+    pub fn start_from(&self, mut early: Option<Launch>, policy: &Policy) -> Result<(Backend, Jail), NoJail> {
         let (mut reasons, mut lacks_backend) = (Vec::new(), true);
         for backend in self.backends {
-            match Jail::start(*backend, policy, &|name| self.programs.find(name)) {
+            match Jail::start(*backend, policy, &|name| self.programs.find(name), early.take()) {
                 Ok(jail) => return Ok((*backend, jail)),
                 Err(autohand_sandbox::Error::Unavailable { backend, cause }) => {
                     let remedy = remedy::for_this_machine(&cause);

@@ -24,15 +24,21 @@ pub struct Survey {
 impl Survey {
     /// For looking at the policy. It holds no port, and its stand-ins last as long as it does.
     pub fn of(spec: &JailSpec) -> Result<Self> {
-        Self::for_proxy_at(0, spec)
+        Self::for_proxy_at(0, spec, |_| {})
     }
 
-    pub(super) fn for_proxy_at(port: u16, spec: &JailSpec) -> Result<Self> {
+    /// `before_search` is called when the plan's files are in place.
+    pub(super) fn for_proxy_at(
+        port: u16,
+        spec: &JailSpec,
+        before_search: impl FnOnce(&Plan),
+    ) -> Result<Self> {
         let store = Store::for_jail(spec)?;
         let plan = Plan::resolve(spec, &store.folders, port)?;
         plan.files.iter().try_for_each(|(file, contents)| store.write(file, contents))?;
         plan.programs.iter().try_for_each(|(file, contents)| store.write_program(file, contents))?;
         let git_socket = plan.needs_git_service.then(|| host_git::listen(&store.folders.run)).transpose()?;
+        before_search(&plan);
         let mut protection = Protection::survey(&plan, Arc::new(store))?;
         let has_stand_ins = spec.backends().iter().all(|backend| backend.has_stand_ins());
         if let Some(git_folder) = plan.guarded_area.git_folder.as_ref().filter(|_| !has_stand_ins) {

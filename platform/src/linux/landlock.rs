@@ -6,13 +6,14 @@
 
 use std::io;
 use std::path::Path;
+use std::process::Command;
 
 use super::domain::{self, ABI_WITH_RENAMES, Right, SocketScope};
 use super::enforcer::Enforcer;
 use super::files::{OWN_PROGRAM, TEMP_FOLDERS};
 use super::supervisor::{self, SupervisedCalls, TempFiles};
 use super::{CommandSandbox, privileges, sys};
-use crate::launch::Executor;
+use crate::launch::{self, Executor, Launch};
 use crate::protocol::{Entered, ExecutorSetup, Ready};
 use crate::single_threaded::SingleThreaded;
 use crate::{Access, Cause, Policy};
@@ -28,13 +29,19 @@ pub const EXCEPTIONS: &[(&str, &str)] = &[
 
 const TERMINALS: [&str; 2] = ["/dev/ptmx", "/dev/pts"];
 
-pub fn start(policy: &Policy) -> Result<(Executor, Enforcer), Cause> {
-    let abi = sys::landlock_abi();
-    if abi < ABI_WITH_RENAMES {
-        return Err(Cause::NoLandlock(abi));
+pub fn command() -> Result<Command, Cause> {
+    match sys::landlock_abi() {
+        abi @ ..ABI_WITH_RENAMES => Err(Cause::NoLandlock(abi)),
+        _ => Ok(launch::own_command(OWN_PROGRAM.as_ref())),
     }
-    let (executor, mut handles) =
-        Executor::start_self(OWN_PROGRAM.as_ref(), &ExecutorSetup::Landlock(policy.clone()))?;
+}
+
+pub fn start(
+    policy: &Policy,
+    command: Command,
+    early: Option<Launch>,
+) -> Result<(Executor, Enforcer), Cause> {
+    let (executor, mut handles) = Executor::start(command, early, &ExecutorSetup::Landlock(policy.clone()))?;
     let control = handles.pop().ok_or(io::Error::other("the supervisor sent no link"))?;
     Ok((executor, Enforcer::new(control, None)?))
 }

@@ -24,6 +24,7 @@ mod sys;
 use std::io;
 use std::net::SocketAddr;
 use std::path::PathBuf;
+use std::process::Command;
 
 use rustix::process::Pid;
 
@@ -39,7 +40,7 @@ pub use self::self_test::{forbidden_privileges, unix_address};
 pub use self::signals::Signals;
 use self::supervisor::port_table;
 pub use self::sys::close_other_descriptors;
-use crate::launch::Executor;
+use crate::launch::{Executor, Launch};
 use crate::protocol::{Entered, ExecutorSetup, Ready};
 use crate::single_threaded::SingleThreaded;
 use crate::{AbsPath, Backend, Cause, Policy, Reads, Rule};
@@ -52,18 +53,31 @@ pub fn temp_variables(temp: &AbsPath) -> Vec<(&'static str, std::ffi::OsString)>
     vec![("TMPDIR", temp.as_os_str().into())]
 }
 
+/// What the host runs to start a jail.
+pub fn first_command(
+    backend: Backend,
+    policy: &Policy,
+    helper: &dyn Fn(&str) -> Option<PathBuf>,
+) -> Result<Command, Cause> {
+    match backend {
+        Backend::Bubblewrap => bubblewrap::command(policy, &helper("bwrap").ok_or(Cause::NotInstalled)?),
+        Backend::Landlock => landlock::command(),
+        Backend::Seatbelt => Err(Cause::OtherSystem),
+    }
+}
+
 pub fn start(
     backend: Backend,
     policy: &Policy,
     helper: &dyn Fn(&str) -> Option<PathBuf>,
+    early: Option<Launch>,
 ) -> Result<(Executor, Enforcer), Cause> {
-    let started = match backend {
-        Backend::Bubblewrap => {
-            helper("bwrap").ok_or(Cause::NotInstalled).and_then(|bwrap| bubblewrap::start(policy, &bwrap))
-        }
-        Backend::Landlock => landlock::start(policy),
+    let start = match backend {
+        Backend::Bubblewrap => bubblewrap::start,
+        Backend::Landlock => landlock::start,
         Backend::Seatbelt => return Err(Cause::OtherSystem),
     };
+    let started = first_command(backend, policy, helper).and_then(|command| start(policy, command, early));
     // Both backends need a supervisor, so if seccomp cannot give one, that is the cause to report.
     started.map_err(|cause| match seccomp::probe_listener().map_err(|error| error.raw_os_error()) {
         Err(Some(libc::EBUSY)) => Cause::ListenerTaken,

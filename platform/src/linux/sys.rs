@@ -4,24 +4,32 @@ use std::ffi::CStr;
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 
+use nix::sched::CloneFlags;
+use nix::sys::signal::{SigSet, SigmaskHow};
 use rustix::io::Errno;
 use rustix::net::SocketAddrAny;
 use rustix::process::Pid;
 
 use crate::posix::checked;
 
-/// Runs `calls` in a forked child, and waits for its result. This process may have many threads.
+const CHILD_STACK_BYTES: usize = 256 << 10;
+
+/// Runs `calls` in a child, and waits for its result. This process may have many threads. The child shares its
+/// memory, as for `posix_spawn`, since a fork takes longer the more of it there is.
 ///
 /// # Safety
 ///
 /// `calls` must be async-signal-safe: it may make system calls, but not allocate, lock or panic.
-pub unsafe fn in_child(calls: impl FnOnce() -> Result<(), Errno>) -> io::Result<()> {
-    // SAFETY: the child runs only `calls` and `_exit`, so it needs no lock that another thread held.
-    let Some(child) = Pid::from_raw(checked(unsafe { libc::fork() })? as i32) else {
-        let status = calls().err().map_or(0, Errno::raw_os_error);
-        // SAFETY: `_exit` is async-signal-safe, and runs none of the parent's exit handlers.
-        unsafe { libc::_exit(status) }
-    };
+pub unsafe fn in_child(calls: impl Fn() -> Result<(), Errno>) -> io::Result<()> {
+    let mut stack = vec![0; CHILD_STACK_BYTES];
+    let run = Box::new(|| calls().err().map_or(0, Errno::raw_os_error) as isize);
+    let flags = CloneFlags::CLONE_VM | CloneFlags::CLONE_VFORK;
+    let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK)?;
+    // SAFETY: this thread is stopped until the child has exited, so the child alone uses `stack`, `run` and the
+    // thread's locals. It runs only `calls`, since with every signal blocked no handler can run in it.
+    let child = unsafe { nix::sched::clone(run, &mut stack, flags, Some(libc::SIGCHLD)) };
+    mask.thread_set_mask()?;
+    let child = Pid::from_raw(child?.as_raw()).ok_or(Errno::CHILD)?;
     let wait = || rustix::process::waitpid(Some(child), rustix::process::WaitOptions::empty());
     match rustix::io::retry_on_intr(wait)?.and_then(|(_, status)| status.exit_status()) {
         Some(0) => Ok(()),

@@ -22,6 +22,7 @@ use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 pub use self::command_sandbox::CommandSandbox;
@@ -34,7 +35,7 @@ pub use self::sys::close_other_descriptors;
 pub use self::temp::temp_variables;
 use crate::channel::Channel;
 use crate::guard::{GuardFiles, Questions, Sites};
-use crate::launch::Executor;
+use crate::launch::{self, Executor, Launch};
 use crate::protocol::{Attributed, Denial, Entered, ExecutorReply, ExecutorRequest, ExecutorSetup, Ready};
 use crate::saving::SaveRequests;
 use crate::seatbelt::{self, Marks};
@@ -156,16 +157,26 @@ impl Drop for Enforcer {
     }
 }
 
-pub fn start(
+pub fn first_command(
     backend: Backend,
-    policy: &Policy,
+    _policy: &Policy,
     _helper: &dyn Fn(&str) -> Option<PathBuf>,
-) -> Result<(Executor, Enforcer), Cause> {
+) -> Result<Command, Cause> {
     if backend != Backend::Seatbelt {
         return Err(Cause::OtherSystem);
     } else if sys::is_sandboxed() {
         return Err(Cause::InSandbox);
     }
+    Ok(launch::own_command(&own_program()?))
+}
+
+pub fn start(
+    backend: Backend,
+    policy: &Policy,
+    helper: &dyn Fn(&str) -> Option<PathBuf>,
+    early: Option<Launch>,
+) -> Result<(Executor, Enforcer), Cause> {
+    let command = first_command(backend, policy, helper)?;
     let path = AbsPath::new(own_program()?).map_err(io::Error::other)?;
     let own_rule = Rule { path, access: Access::ReadOnly, source: Source::BuiltIn("autohand itself".into()) };
     let mut policy = policy.clone();
@@ -174,7 +185,7 @@ pub fn start(
     let marks = Marks::random();
     let temp = temp::folders(marks)?;
     let setup = ExecutorSetup::Seatbelt { policy: policy.clone(), marks: marks.0, temp: temp.clone() };
-    let (executor, _) = Executor::start_self(&own_program()?, &setup)?;
+    let (executor, _) = Executor::start(command, early, &setup)?;
 
     let restrictions = Mutex::new(policy.rules.into_iter().filter(|rule| !rule.access.is_grant()).collect());
     let enforcer =

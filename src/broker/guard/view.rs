@@ -73,7 +73,7 @@ pub struct View {
     /// By present path. A command may hold a file open, so each is read once and judged as it was then.
     read: RefCell<HashMap<PathBuf, Rc<Contents>>>,
     /// Likewise. The paths of one repository share most of their folders.
-    link_targets: RefCell<HashMap<OsString, Option<PathBuf>>>,
+    kinds: RefCell<HashMap<OsString, Option<FileKind>>>,
 }
 
 impl View {
@@ -116,7 +116,7 @@ impl View {
     pub fn shape(&self, path: &Path) -> io::Result<Option<FileKind>> {
         Ok(match self.source(path) {
             Replacement::Absent => None,
-            Replacement::At(path) => unless_absent(path.symlink_metadata())?.map(|it| it.file_type().into()),
+            Replacement::At(path) => self.present_kind(&path)?,
             Replacement::EmptyFolder => Some(FileKind::Folder),
             Replacement::New(contents) => Some(match *contents {
                 Contents::File { .. } => FileKind::File,
@@ -142,8 +142,7 @@ impl View {
     pub fn link_target(&self, path: &Path) -> Option<PathBuf> {
         match self.source(path) {
             Replacement::At(path) => {
-                let mut known = self.link_targets.borrow_mut();
-                known.entry(path.into()).or_insert_with_key(|path| std::fs::read_link(path).ok()).clone()
+                matches!(self.present_kind(&path), Ok(Some(FileKind::Link))).then(|| path.read_link().ok())?
             }
             Replacement::New(contents) => {
                 if let Contents::Link(target) = &*contents {
@@ -175,6 +174,18 @@ impl View {
             }
             _ => false,
         })
+    }
+
+    fn present_kind(&self, path: &Path) -> io::Result<Option<FileKind>> {
+        let mut kinds = self.kinds.borrow_mut();
+        if let Some(kind) = kinds.get(path.as_os_str()) {
+            return Ok(*kind);
+        } else if path.parent().is_some_and(|folder| kinds.get(folder.as_os_str()) == Some(&None)) {
+            return Ok(None);
+        }
+        let kind = unless_absent(path.symlink_metadata())?.map(|it| it.file_type().into());
+        kinds.insert(path.into(), kind);
+        Ok(kind)
     }
 
     fn source(&self, path: &Path) -> Replacement {

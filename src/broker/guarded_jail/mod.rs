@@ -49,14 +49,16 @@ impl GuardedJail {
     pub fn start(spec: &JailSpec, askers: Askers, session: &SessionJails) -> Result<Self> {
         let proxy_port = (spec.network().mode == NetworkMode::Allowlist).then(ProxyPort::reserve).transpose();
         let mut proxy_port = proxy_port.context("cannot open a port for the allowlist's proxy")?;
-        let mut survey = Survey::for_proxy_at(proxy_port.as_ref().map_or(0, ProxyPort::port), spec)?;
+        let (port, mut early) = (proxy_port.as_ref().map_or(0, ProxyPort::port), None);
+        let mut survey = Survey::for_proxy_at(port, spec, |plan| early = plan.launcher.launch())?;
         let services = HostServices::start(spec, &mut survey, askers, session.record.clone())?;
         let Survey { plan, protection, explaining, .. } = survey;
         proxy_port.iter_mut().try_for_each(|port| services.configure(port, spec, &plan.network))?;
         let Plan { mut launcher, seeds, notices, guarded_area, commit_notices, .. } = plan;
         let programs = launcher.programs.clone();
         let writable = if spec.is_read_only() { Vec::new() } else { guarded_area.folders };
-        let (backend, jail) = launcher.start(&protection.policy_for_new_jail())?;
+        let limits = spec.restrictions().resources.with_defaults();
+        let (backend, jail) = launcher.start_from(early, &protection.policy_for_new_jail())?;
         launcher.backends = backend.alone();
         let ((woken, wake), (stopped, _stop)) = (std::io::pipe()?, std::io::pipe()?);
         rustix::io::ioctl_fionbio(&wake, true)?;
@@ -83,10 +85,7 @@ impl GuardedJail {
         };
         state.adopt(jail)?;
         state.seed(seeds);
-        let shared = Arc::new(Shared {
-            state: Mutex::new(state),
-            limits: spec.restrictions().resources.with_defaults(),
-        });
+        let shared = Arc::new(Shared { state: Mutex::new(state), limits });
         session.add(&shared);
         let watcher = Arc::clone(&shared);
         std::thread::Builder::new().spawn(move || watcher.watch_until_stopped(&stopped, &woken))?;

@@ -3,8 +3,8 @@
 use std::io::{PipeReader, Read};
 use std::time::{Duration, Instant};
 
-use autohand_sandbox::Overrun;
 use autohand_sandbox::watch::Watch;
+use autohand_sandbox::{Jail, Overrun};
 use rustix::event::{PollFd, PollFlags, Timespec};
 
 use super::Shared;
@@ -32,31 +32,35 @@ impl Shared {
         };
         std::thread::sleep(WATCH_AFTER);
         let (mut watch, mut has_news) = (None, true);
-        let (mut next_try, mut next_update) = (Instant::now(), Instant::now());
+        let [mut next_try, mut next_update, mut next_meter] = [Instant::now(); 3];
         loop {
             let mut state = self.lock();
             if state.is_closed {
                 return;
             }
-            self.enforce_resource_limits(&mut state);
             let started = Instant::now();
+            if started >= next_meter {
+                self.enforce_resource_limits(&mut state);
+                next_meter = started + METER_INTERVAL;
+            }
             if has_news || started >= next_update {
                 // Without a file watch each try scans everything, so the tries get a tenth of the time at most.
                 if started >= next_try && (watch.is_none() || state.was_active) {
                     watch = state.protection.guard.lock().start_watch();
                     next_try = started + POLL_INTERVAL.max(started.elapsed() * 10);
                 }
-                let is_idle = !state.was_active
-                    || state.jail.as_ref().is_none_or(|jail| matches!(jail.is_idle(), Ok(true)));
+                let is_due = started >= next_update;
+                let is_idle = |jail: &Jail| matches!(jail.is_idle(), Ok(true));
+                let may_sleep = is_due && (!state.was_active || state.jail.as_ref().is_none_or(is_idle));
                 if state.protection.is_supervised() {
                     let _ = state.update(Phase::During);
                 }
                 // Waking for each of many short commands would cost more than one more round.
-                state.is_watcher_asleep =
-                    is_idle && started >= next_update && !std::mem::take(&mut state.has_spawned);
-                next_update = if started >= next_update { started + POLL_INTERVAL } else { next_update };
+                state.is_watcher_asleep = may_sleep && !std::mem::take(&mut state.has_spawned);
+                next_update = if is_due { started + POLL_INTERVAL } else { next_update };
             }
-            let pause = (!state.is_watcher_asleep).then_some(METER_INTERVAL);
+            let pause =
+                (!state.is_watcher_asleep).then(|| next_meter.saturating_duration_since(Instant::now()));
             drop(state);
             // Lets a burst of changes gather.
             std::thread::sleep(Duration::from_micros(500));

@@ -12,7 +12,7 @@ use super::project::ProjectNames;
 use super::provision::Provision;
 use super::schema::{Cache, InPlace};
 use super::seed::{self, SeedJob};
-use super::{cargo, files, npm};
+use super::{cargo, npm};
 use crate::base::wildcard;
 
 /// Returns the arguments of its seeding, if that is due.
@@ -129,7 +129,9 @@ fn grant_contents(cache: &Cache, host: &Path, expander: &Expander, provision: &m
 
 fn config_links(cache: &Cache, inputs: &ProfileInputs, host: &Path) -> Vec<(OsString, OsString)> {
     let is_above = host.parent().and_then(|parent| parent.canonicalize().ok());
-    if cache.searches_upward && is_above.is_some_and(|parent| files::is_within(inputs.cwd, &parent)) {
+    if cache.searches_upward
+        && is_above.is_some_and(|parent| autohand_sandbox::is_within(inputs.cwd, &parent))
+    {
         return Vec::new();
     }
     let links = cache.configs.iter().map(|name| (name.as_str().into(), host.join(name)));

@@ -27,9 +27,3 @@ pub fn resolve_trusted(path: &Path, jail_can_write: &dyn Fn(&Path) -> bool) -> i
         None => Ok(resolved.end),
     }
 }
-
-/// `Path::starts_with` for paths in normal form, at a fraction of the cost.
-pub fn is_within(path: &Path, folder: &Path) -> bool {
-    let rest = path.as_os_str().as_encoded_bytes().strip_prefix(folder.as_os_str().as_encoded_bytes());
-    rest.is_some_and(|rest| matches!(rest.first(), None | Some(b'/')))
-}

@@ -104,7 +104,7 @@ pub fn provide(inputs: &ProfileInputs) -> anyhow::Result<Provision> {
             environment::apply(rules, &expander, &mut provision);
             for cache in &rules.cache {
                 let seed = caches::prepare(cache, *selection == Selection::InUse, &expander, &mut provision);
-                match search_path.folder_of("pnpm").filter(|_| cache.is_pnpm_store) {
+                match cache.is_pnpm_store.then(|| search_path.folder_of("pnpm")).flatten() {
                     Some(folder) => pnpm::wrap(&folder.join("pnpm"), cache, seed, &expander, &mut provision),
                     None => provision.seeds.extend(seed),
                 }

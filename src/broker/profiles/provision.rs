@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use autohand_sandbox::Source;
+use autohand_sandbox::{Source, is_within};
 use nix::unistd::{AccessFlags, access, geteuid};
 
 use super::files;
@@ -99,9 +99,9 @@ impl Provision {
 
     /// Whether `path`, as written, is in a granted folder. A grant above the home ends at the home.
     pub(super) fn covers(&self, path: &Path) -> bool {
-        let in_home = files::is_within(path, &self.home);
-        let mut above = self.readable.iter().filter(|folder| files::is_within(path, folder));
-        above.any(|folder| !in_home || files::is_within(folder, &self.home))
+        let in_home = is_within(path, &self.home);
+        let mut above = self.readable.iter().filter(|folder| is_within(path, folder));
+        above.any(|folder| !in_home || is_within(folder, &self.home))
     }
 
     /// Whether the grants let the jail read the file that `path` leads to.

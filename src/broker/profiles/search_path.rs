@@ -6,7 +6,7 @@ use std::ffi::OsString;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use autohand_sandbox::Source;
+use autohand_sandbox::{Source, is_within};
 
 use super::files;
 use super::inputs::ProfileInputs;
@@ -131,7 +131,7 @@ impl ToolGrants<'_> {
     /// The real path, if it is no secret and no symlink on the way is writable by the jail.
     fn safe_real_path(&self, path: &Path) -> Option<PathBuf> {
         let real = files::resolve(self.inputs, path).ok()?;
-        let is_secret = self.secrets.iter().any(|secret| files::is_within(&real, secret));
+        let is_secret = self.secrets.iter().any(|secret| is_within(&real, secret));
         (!is_secret).then_some(real)
     }
 

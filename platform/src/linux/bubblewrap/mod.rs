@@ -20,7 +20,7 @@ use super::enforcer::Enforcer;
 use super::files::{OWN_PROGRAM, TEMP_FOLDERS};
 use super::supervisor::{self, SupervisedCalls};
 use super::{CommandSandbox, privileges, sys};
-use crate::launch::{Executor, MARKER};
+use crate::launch::{Executor, Launch, MARKER};
 use crate::protocol::{Entered, ExecutorSetup, Ready};
 use crate::single_threaded::SingleThreaded;
 use crate::{AbsPath, Access, Cause, Policy};
@@ -38,13 +38,19 @@ fn needs_socket_checks() -> bool {
     sys::landlock_abi() < ABI_WITH_NAMED_SOCKETS
 }
 
-pub fn start(policy: &Policy, bwrap: &Path) -> Result<(Executor, Enforcer), Cause> {
-    let account = match rustix::process::geteuid().is_root() {
+fn account() -> Account {
+    match rustix::process::geteuid().is_root() {
         true if privileges::has(Capability::CAP_SYS_ADMIN) => Account::Root,
-        true if policy.override_ownership => return Err(Cause::ForeignWorkspace),
         true => Account::RootWithoutAdmin,
         false => Account::User,
-    };
+    }
+}
+
+pub fn command(policy: &Policy, bwrap: &Path) -> Result<Command, Cause> {
+    let account = account();
+    if account == Account::RootWithoutAdmin && policy.override_ownership {
+        return Err(Cause::ForeignWorkspace);
+    }
     let mut command = Command::new(bwrap);
     command.args(plan::arguments(policy, account, &kind_of));
     // The binary goes in as stdout, so that it need not be visible in the jail.
@@ -52,8 +58,16 @@ pub fn start(policy: &Policy, bwrap: &Path) -> Result<(Executor, Enforcer), Caus
     // Ctrl-C is for the host to pass on. It would kill bwrap, and the jail with it.
     command.process_group(0);
     super::capacity::volunteer_before_exec(&mut command);
+    Ok(command)
+}
 
-    let (executor, handles) = Executor::start(command, &ExecutorSetup::Bubblewrap(policy.clone()))
+pub fn start(
+    policy: &Policy,
+    command: Command,
+    early: Option<Launch>,
+) -> Result<(Executor, Enforcer), Cause> {
+    let account = account();
+    let (executor, handles) = Executor::start(command, early, &ExecutorSetup::Bubblewrap(policy.clone()))
         .map_err(|error| diagnose(error, account))?;
     let [root, namespace, control] =
         <[OwnedFd; 3]>::try_from(handles).map_err(|_| io::Error::other("the executor sent no handles"))?;

@@ -55,7 +55,7 @@ impl Mounts {
         })
     }
 
-    /// Does what bwrap cannot, in one fork: it shrinks the temp folders, and makes `devices` read-only.
+    /// Does what bwrap cannot, in one child: it shrinks the temp folders, and makes `devices` read-only.
     pub fn finish_setup(&self, devices: &[&Path]) -> io::Result<()> {
         let sizes = self.temp.iter().map(TempFolder::size_options).collect::<io::Result<Vec<_>>>()?;
         let devices: Vec<CString> = devices.iter().copied().map(relative).collect();

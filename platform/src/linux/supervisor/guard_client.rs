@@ -14,7 +14,8 @@ use rustix::fs::FlockOperation;
 use rustix::io::Errno;
 
 use crate::guard::{Decision, Question, Renewal, Sites};
-use crate::{AbsPath, Guarded, protocol};
+use crate::path::below;
+use crate::{AbsPath, Guarded, is_within, protocol};
 
 /// How long a search for markers stays valid. The user may add a marker at any time.
 const SEARCH_LIFETIME: Duration = Duration::from_millis(250);
@@ -61,7 +62,7 @@ impl GuardClient {
     /// The part of `path` below the outermost guarded folder that holds it.
     fn below_guarded<'a>(&self, path: &'a Path) -> Option<&'a [u8]> {
         let outermost = |folders: &mut dyn Iterator<Item = &Path>| {
-            folders.filter_map(|it| path.strip_prefix(it).ok()).max_by_key(|rest| rest.as_os_str().len())
+            folders.filter_map(|it| below(path, it)).max_by_key(|rest| rest.as_os_str().len())
         };
         let rest = outermost(&mut self.guarded.folders.iter().map(|it| &**it))
             .or_else(|| outermost(&mut self.shared_temp.iter().map(|it| &**it)));
@@ -94,7 +95,7 @@ impl GuardClient {
         }
         let is_new = |folder: &&Path| {
             !searched.contains(folder.as_os_str())
-                && self.guarded.folders.iter().any(|top| folder.starts_with(top))
+                && self.guarded.folders.iter().any(|top| is_within(folder, top))
         };
         let folders = Vec::from_iter(path.ancestors().skip(1).take_while(is_new));
         let is_found = folders.iter().any(|folder| is_found(folder));

@@ -11,10 +11,10 @@ use rustix::io::Errno;
 use super::caller::Caller;
 use super::resolve::{FileFacts, Identity};
 use super::versions::VersionTracker;
-use crate::AbsPath;
 use crate::ledger::{ChangeKind, FoundVersion, LedgerWriter};
 use crate::linux::privileges;
 use crate::saving::SaveReason;
+use crate::{AbsPath, is_within};
 
 /// Files beyond this many count as the user's, which is the safe answer wherever authorship is asked.
 const MAX_FILES: usize = 1 << 20;
@@ -60,7 +60,7 @@ impl ChangeRecorder {
     }
 
     fn is_recorded(&self, path: &Path) -> bool {
-        self.folders.iter().any(|folder| path.starts_with(folder))
+        self.folders.iter().any(|folder| is_within(path, folder))
     }
 
     fn tracker_of(&mut self, path: &Path) -> Option<&mut VersionTracker> {

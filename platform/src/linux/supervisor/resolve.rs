@@ -15,6 +15,7 @@ use crate::AbsPath;
 use crate::ledger::FileState;
 use crate::linux::files::path_handle;
 use crate::linux::processes;
+use crate::path::below;
 use crate::secrets::FileVersion;
 
 /// The kernel's own maximum for one path.
@@ -190,7 +191,7 @@ impl Resolver {
         let is_plain = path.is_ascii()
             && !matches!(names.next_back()?, b"" | b"." | b"..")
             && names.all(|it| it != b"..");
-        let start = if !is_plain {
+        let mut absolute = if !is_plain {
             return None;
         } else if path.starts_with(b"/") {
             Vec::new()
@@ -199,7 +200,13 @@ impl Resolver {
             Some(link.into_bytes())
                 .filter(|start| start.starts_with(b"/") && !start.ends_with(b" (deleted)"))?
         };
-        Some(Path::new(OsStr::from_bytes(&start)).join(OsStr::from_bytes(path)).components().collect())
+        absolute.pop_if(|last| *last == b'/');
+        absolute.reserve(path.len() + 1);
+        for name in path.split(|byte| *byte == b'/').filter(|name| !matches!(*name, b"" | b".")) {
+            absolute.push(b'/');
+            absolute.extend(name);
+        }
+        Some(OsString::from_vec(absolute).into())
     }
 
     /// The entry that a link at `link` points to, which need not exist.
@@ -334,7 +341,7 @@ impl Resolver {
 
 /// The process that a path below `/proc` is about.
 pub fn process_of(path: &Path) -> Option<Pid> {
-    processes::parse_pid(path.strip_prefix("/proc").ok()?.iter().next()?.as_bytes())
+    processes::parse_pid(below(path, "/proc")?.iter().next()?.as_bytes())
 }
 
 fn start_of(caller: &Caller, from: i32, path: &[u8]) -> Result<Option<OwnedFd>, Errno> {

@@ -18,7 +18,7 @@ use super::staged_file::StagedFile;
 use super::temp::{PrivateTemp, TempFiles};
 use crate::protocol::Denial;
 use crate::secrets::CheckedReader;
-use crate::{AbsPath, Access, Policy, Rule, Verdict};
+use crate::{AbsPath, Access, Policy, Rule, Verdict, is_within};
 
 /// Devices that every program expects, and that give access to nothing.
 pub const PLAIN_DEVICES: [&str; 5] = ["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom"];
@@ -154,14 +154,14 @@ impl Rules {
         if !path.is_absolute() || is_unlinked && path.as_os_str().as_bytes().starts_with(b"/memfd:") {
             return Ok(Permit::Itself);
         }
-        if path.starts_with("/proc") {
+        if is_within(path, "/proc") {
             let is_about_a_process = super::resolve::process_of(path).is_some();
             return only_if(
                 intent == Intent::Read || intent == Intent::Write && is_about_a_process,
                 Errno::ROFS,
             );
         }
-        if PLAIN_DEVICES.iter().any(|device| path == Path::new(device)) {
+        if PLAIN_DEVICES.iter().any(|device| path.as_os_str() == *device) {
             return only_if(intent != Intent::Change, Errno::ROFS);
         }
 
@@ -288,7 +288,7 @@ impl Rules {
     /// Restrictions move with the folder that holds them. All but stand-ins also stay on their old paths.
     pub fn moved(&mut self, from: &FolderEntry, to: &FolderEntry) {
         let rebased = |rule: &Rule| {
-            let path = AbsPath::new(to.path.join(below(&rule.path, &from.path)?)).ok()?;
+            let path = AbsPath::new(to.path.join(below_in_any_case(&rule.path, &from.path)?)).ok()?;
             Some(Rule { path, ..rule.clone() })
         };
         let carried: Vec<Rule> =
@@ -358,7 +358,7 @@ impl Rules {
     /// The restrictions below `folder`, with paths relative to it.
     fn restrictions_below<'a>(&'a self, folder: &'a Path) -> impl Iterator<Item = (&'a Path, &'a Access)> {
         let restrictions = self.policy.rules.iter().filter(|rule| !rule.access.is_grant());
-        restrictions.filter_map(|rule| Some((below(&rule.path, folder)?, &rule.access)))
+        restrictions.filter_map(|rule| Some((below_in_any_case(&rule.path, folder)?, &rule.access)))
     }
 
     /// Whether a folder that is not granted can be opened. On bubblewrap the mounts have emptied it.
@@ -387,7 +387,7 @@ fn is_below(path: &Path, rule: &Rule) -> bool {
 }
 
 /// The rest of `path`, if it lies inside `folder` in any letter case.
-fn below<'a>(path: &'a Path, folder: &Path) -> Option<&'a Path> {
+fn below_in_any_case<'a>(path: &'a Path, folder: &Path) -> Option<&'a Path> {
     let (head, rest) = path.as_os_str().as_bytes().split_at_checked(folder.as_os_str().len())?;
     let rest =
         rest.strip_prefix(b"/").filter(|_| head.eq_ignore_ascii_case(folder.as_os_str().as_bytes()))?;

@@ -14,7 +14,7 @@ use rustix::io::Errno;
 use super::resolve::{FileFacts, FolderEntry, Identity};
 use crate::guard::Renewal;
 use crate::linux::files::TEMP_FOLDERS;
-use crate::{AbsPath, Rule, posix};
+use crate::{AbsPath, Rule, is_within, posix};
 
 const MAX_UNNAMED: usize = 1 << 16;
 
@@ -45,7 +45,7 @@ impl TempFiles {
     }
 
     pub fn is_shared_folder(&self, path: &Path) -> bool {
-        self.folders.iter().any(|folder| folder == path)
+        self.folders.iter().any(|folder| folder.as_os_str() == path)
     }
 
     /// Whether `path` is in a temp folder, with no `rule` for a place within that folder.
@@ -160,7 +160,7 @@ impl PrivateTemp {
     }
 
     pub fn decides(&self, path: &Path, rule: Option<&Rule>) -> bool {
-        decides(&self.folders, path, rule) || self.folders.iter().any(|folder| folder == path)
+        decides(&self.folders, path, rule) || self.folders.iter().any(|folder| folder.as_os_str() == path)
     }
 
     /// Decides by device, since a descriptor from outside the jail, such as the binary's, can show a host
@@ -176,7 +176,7 @@ fn decides(folders: &[PathBuf], path: &Path, rule: Option<&Rule>) -> bool {
 
 /// The part of `path` that lies directly in one of `folders`.
 fn top_of<'a>(folders: &[PathBuf], path: &'a Path) -> Option<&'a Path> {
-    let folder = folders.iter().find(|folder| path.starts_with(folder))?;
+    let folder = folders.iter().find(|folder| is_within(path, folder))?;
     path.ancestors().find(|ancestor| ancestor.parent() == Some(folder))
 }
 
