@@ -2,6 +2,9 @@
 //!
 //! It is a row of blocks, and only ever appended to or replaced. A block is `MAGIC`, the number of its objects,
 //! each one's id and length, and then their contents. Numbers have four bytes, the lowest first.
+//!
+//! A kill, a full disk or a bad disk can leave bytes that are no block. The blocks after them are found by their
+//! ids, which are digests of their contents.
 
 use std::collections::HashMap;
 use std::fs::File;
@@ -10,6 +13,7 @@ use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 
+use memchr::memmem;
 use tempfile::NamedTempFile;
 
 use super::object_id::ObjectId;
@@ -79,7 +83,7 @@ impl Pack {
         if let Some(place) = self.unwritten.places.get(&id) {
             return Ok(Some(self.unwritten.contents[place.clone()].into()));
         } else if !self.places.contains_key(&id) {
-            self.read_new_blocks()?;
+            self.read_all()?;
         }
         let Some((place, file)) = self.places.get(&id).zip(self.file.as_ref()) else { return Ok(None) };
         let mut contents = vec![0; (place.end - place.start) as usize];
@@ -90,23 +94,21 @@ impl Pack {
         if self.unwritten.places.is_empty() {
             return Ok(());
         }
-        // Closing it unlocks it.
-        let file = File::options().append(true).open(&self.path)?;
-        if file.lock().is_ok() {
-            // A kill, a full disk or a power cut can have left half a block.
-            self.read_new_blocks()?;
+        let (file, is_locked) = self.lock()?;
+        if is_locked {
+            self.read_past_damage()?;
             if file.metadata()?.len() > self.end {
                 file.set_len(self.end)?;
             }
         }
         self.unwritten.write_to(&file).inspect_err(|_| drop(file.set_len(self.end)))?;
-        self.read_new_blocks()
+        self.read_new_blocks().map(drop)
     }
 
     /// Frees the room of the other objects, unless they are a small part. Nobody else may be using the pack.
     pub fn retain(&mut self, is_needed: impl Fn(ObjectId) -> bool) -> io::Result<()> {
         *self = Self::at(self.path.clone());
-        self.read_new_blocks()?;
+        self.read_all()?;
         let mut needed = Vec::from_iter(self.places.iter().filter(|(id, _)| is_needed(**id)));
         needed.sort_by_key(|(_, place)| place.start);
         let bytes: u64 = needed.iter().map(|(_, place)| place.end - place.start + 36).sum();
@@ -127,33 +129,79 @@ impl Pack {
         Ok(new.persist(&self.path).map(drop)?)
     }
 
-    fn read_new_blocks(&mut self) -> io::Result<()> {
+    /// Closing the file unlocks it. Some network file systems have no locks.
+    fn lock(&self) -> io::Result<(File, bool)> {
+        let file = File::options().append(true).open(&self.path)?;
+        let is_locked = file.lock().is_ok();
+        Ok((file, is_locked))
+    }
+
+    fn read_all(&mut self) -> io::Result<()> {
+        if self.read_new_blocks()? { Ok(()) } else { self.lock().and_then(|_held| self.read_past_damage()) }
+    }
+
+    /// Hold the lock, or a block that is being written would be taken for damage.
+    fn read_past_damage(&mut self) -> io::Result<()> {
+        while !self.read_new_blocks()? {
+            let (mut rest, mut file) = (Vec::new(), File::open(&self.path)?);
+            file.seek(SeekFrom::Start(self.end))?;
+            file.read_to_end(&mut rest)?;
+            let intact_at = |start| Some((start, intact_block(&rest[start..])?));
+            let Some((start, objects)) = memmem::find_iter(&rest, &MAGIC).find_map(intact_at) else { break };
+            self.end += start as u64;
+            self.take_block(objects);
+        }
+        Ok(())
+    }
+
+    /// Stops at a block that is not followed by another, or by the file's end. Returns whether it read all.
+    fn read_new_blocks(&mut self) -> io::Result<bool> {
         let file = match &mut self.file {
             Some(file) => file,
             none => none.insert(File::options().read(true).append(true).create(true).open(&self.path)?),
         };
-        let length = file.metadata()?.len();
-        file.seek(SeekFrom::Start(self.end))?;
-        let mut input = BufReader::new(&*file);
+        let (length, file) = (file.metadata()?.len(), file.try_clone()?);
+        let mut input = BufReader::new(&file);
+        input.seek(SeekFrom::Start(self.end))?;
         while self.end < length {
             let objects = match read_header(&mut input) {
                 Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => break,
                 objects => objects?,
             };
-            let mut start = self.end + 8 + 36 * objects.len() as u64;
             let contents: u64 = objects.iter().map(|(_, size)| size).sum();
-            if objects.is_empty() || start + contents > length {
+            let (next, mut magic) = (self.end + header_bytes(objects.len()) + contents, [0; 4]);
+            let is_followed =
+                next == length || file.read_exact_at(&mut magic, next).is_ok() && magic == MAGIC;
+            if objects.is_empty() || !is_followed {
                 break;
             }
-            for (id, size) in objects {
-                self.places.insert(id, start..start + size);
-                start += size;
-            }
-            self.end = start;
+            self.take_block(objects);
             input.seek_relative(contents.cast_signed())?;
         }
-        Ok(())
+        Ok(self.end >= length)
     }
+
+    /// For the block at `self.end`.
+    fn take_block(&mut self, objects: Vec<(ObjectId, u64)>) {
+        self.end += header_bytes(objects.len());
+        for (id, size) in objects {
+            self.places.insert(id, self.end..self.end + size);
+            self.end += size;
+        }
+    }
+}
+
+fn header_bytes(objects: usize) -> u64 {
+    8 + 36 * objects as u64
+}
+
+/// The header of the block that `bytes` start with, if each of its objects has the right contents.
+fn intact_block(mut bytes: &[u8]) -> Option<Vec<(ObjectId, u64)>> {
+    let objects = read_header(&mut bytes).ok().filter(|objects| !objects.is_empty())?;
+    let is_intact = |(id, size): &(ObjectId, u64)| {
+        bytes.split_off(..*size as usize).is_some_and(|it| ObjectId::of(it) == *id)
+    };
+    objects.iter().all(is_intact).then_some(objects)
 }
 
 /// Each object's id and length. Empty if no block starts here.
@@ -195,6 +243,23 @@ mod tests {
                 [true, false, true],
                 "{cut}"
             );
+        }
+    }
+
+    #[test]
+    fn a_damaged_byte_costs_no_other_block() {
+        let folder = tempfile::tempdir().unwrap();
+        let (first, block_bytes) = (8 + 36 + b"first".len(), 8 + 36 + b"damaged".len());
+        for (at, bits) in (first..first + block_bytes).flat_map(|at| [(at, 1), (at, 8), (at, 0xff)]) {
+            let path = folder.path().join(format!("{at}-{bits}"));
+            [&b"first"[..], b"damaged", b"third"].iter().for_each(|it| add(&mut Pack::at(path.clone()), it));
+            let mut bytes = std::fs::read(&path).unwrap();
+            bytes[at] ^= bits;
+            std::fs::write(&path, bytes).unwrap();
+            assert!(has(&path, b"third"), "{at} {bits}");
+            add(&mut Pack::at(path.clone()), b"last");
+            Pack::at(path.clone()).retain(|_| true).unwrap();
+            assert_eq!([&b"first"[..], b"third", b"last"].map(|it| has(&path, it)), [true; 3], "{at} {bits}");
         }
     }
 
