@@ -211,3 +211,11 @@ fn embeddings_add_similarity_and_another_models_are_never_mixed_in() {
     let ran = project.autohand(&["kb", "search", "sleeps"]).succeeded();
     assert!(ran.shows("by words alone") && ran.shows("cats.md:1"));
 }
+
+#[test]
+fn a_folder_that_cannot_be_indexed_is_not_added() {
+    let project = Project::new();
+    project.world.write(&format!("notes/{}a.md", "deep/".repeat(80)), "text");
+    assert_has(&project.autohand(&["kb", "add", "notes", "../notes"]).stderr, "levels of folders");
+    assert_eq!(project.autohand(&["kb", "list"]).succeeded().stdout, "");
+}

@@ -55,8 +55,12 @@ pub fn run(KnowledgeArgs { command, config }: KnowledgeArgs) -> Result<u8> {
     };
     match command {
         KnowledgeCommand::Add { name, path } => {
+            let is_new = KnowledgeBase::named(&name, host).is_err();
             let base = KnowledgeBase::add(&name, &path, host)?;
-            let IndexReport { files, unreadable } = recall.index(&base, stop, &mut NoticePrinter)?;
+            // One that cannot be indexed would trouble every later search.
+            let take_back = |_: &_| drop(is_new.then(|| KnowledgeBase::remove(&name, host)));
+            let IndexReport { files, unreadable } =
+                recall.index(&base, stop, &mut NoticePrinter).inspect_err(take_back)?;
             unreadable
                 .iter()
                 .take(MAX_FILES_NAMED)
