@@ -10,7 +10,7 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use anyhow::{Context, Result, ensure};
-use autohand_sandbox::{Backend, Jail, Network, Process, ProxyPort};
+use autohand_sandbox::{Backend, Jail, Network, Policy, Process, ProxyPort};
 
 use self::state::JailState;
 use super::Request;
@@ -49,8 +49,11 @@ impl GuardedJail {
     pub fn start(spec: &JailSpec, askers: Askers, session: &SessionJails) -> Result<Self> {
         let proxy_port = (spec.network().mode == NetworkMode::Allowlist).then(ProxyPort::reserve).transpose();
         let mut proxy_port = proxy_port.context("cannot open a port for the allowlist's proxy")?;
-        let (port, mut early) = (proxy_port.as_ref().map_or(0, ProxyPort::port), None);
-        let mut survey = Survey::for_proxy_at(port, spec, |plan| early = plan.launcher.launch())?;
+        // The jail's process starts as soon as its command line is known. Only bubblewrap's depends on the plan.
+        let first = spec.backends().first().filter(|backend| **backend != Backend::Bubblewrap);
+        let mut early = first.and_then(|backend| Jail::launch(*backend, &Policy::default(), &|_| None));
+        let launch = |plan: &Plan| early = early.take().or_else(|| plan.launcher.launch());
+        let mut survey = Survey::for_proxy_at(proxy_port.as_ref().map_or(0, ProxyPort::port), spec, launch)?;
         let services = HostServices::start(spec, &mut survey, askers, session.record.clone())?;
         let Survey { plan, protection, explaining, .. } = survey;
         proxy_port.iter_mut().try_for_each(|port| services.configure(port, spec, &plan.network))?;
