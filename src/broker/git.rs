@@ -285,7 +285,7 @@ fn paths_in_index(worktree: &Path, is_wanted: impl Fn(&IndexEntry<'_>) -> bool) 
 
 /// The config that says how `git_folder` stores things.
 fn format_config_of(git_folder: &Path) -> PathBuf {
-    workspace::common_folder_of(git_folder).unwrap_or(git_folder).join("config")
+    workspace::common_folder_of(git_folder).join("config")
 }
 
 fn is_plainly_sha1(git_folder: &Path) -> bool {

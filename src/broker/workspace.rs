@@ -53,7 +53,8 @@ impl Workspace {
         let own = self.root.join(read_pointer(&dot_git)?).canonicalize().ok()?;
         let leads_to =
             |named: PathBuf, wanted: &Path| own.join(named).canonicalize().is_ok_and(|it| it == wanted);
-        if let Some(common) = common_folder_of(&own) {
+        let common = common_folder_of(&own);
+        if common != own {
             let points_back = leads_to(files::read_path(&own.join("gitdir"))?, &dot_git);
             return (points_back && common.join("HEAD").is_file())
                 .then(|| GitFolders { common: common.into(), own: own.clone() });
@@ -94,10 +95,10 @@ pub struct GitFolders {
     pub common: PathBuf,
 }
 
-/// The repository that `git_folder` is a linked worktree of.
-pub fn common_folder_of(git_folder: &Path) -> Option<&Path> {
-    let worktrees = git_folder.parent().filter(|folder| folder.ends_with("worktrees"))?;
-    worktrees.parent().filter(|_| git_folder.join("commondir").symlink_metadata().is_ok())
+/// The repository that `git_folder` is a linked worktree of, or else `git_folder` itself.
+pub fn common_folder_of(git_folder: &Path) -> &Path {
+    let common = git_folder.parent().filter(|folder| folder.ends_with("worktrees")).and_then(Path::parent);
+    common.filter(|_| git_folder.join("commondir").symlink_metadata().is_ok()).unwrap_or(git_folder)
 }
 
 /// The path that a `.git` file names.

@@ -125,7 +125,7 @@ impl Versions {
                 }
             }
             // Otherwise a later jail could change the history with no change to the git folder.
-            if !leads_elsewhere(workspace::common_folder_of(&git_folder.path).unwrap_or(&git_folder.path)) {
+            if !leads_elsewhere(workspace::common_folder_of(&git_folder.path)) {
                 let _ = fs::remove_file(self.start_file(git_folder));
             }
             Ok(has_gained)

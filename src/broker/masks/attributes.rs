@@ -91,7 +91,7 @@ impl Masks {
 
     /// Git takes only one ignore file, so ours must hold the patterns of the one that it replaces.
     fn excludes_of(&self, git_folder: &Path) -> &[u8] {
-        let common = workspace::common_folder_of(git_folder).unwrap_or(git_folder);
+        let common = workspace::common_folder_of(git_folder);
         let own = self.own_excludes.as_ref().filter(|(folder, _)| folder == common);
         own.map_or(&self.user_excludes, |(_, patterns)| patterns)
     }
@@ -104,7 +104,7 @@ impl Masks {
             let Some((worktree, own)) = self.git.worktree_of(file).zip(self.git.git_folder_for(file)) else {
                 continue;
             };
-            let line = lines.entry(workspace::common_folder_of(&own).unwrap_or(&own).into()).or_default();
+            let line = lines.entry(workspace::common_folder_of(&own).into()).or_default();
             line.extend([&b"\n/"[..], &pattern_for(file.strip_prefix(worktree)?)].concat());
             line.extend(
                 format!(

@@ -144,7 +144,7 @@ fn show_global_config(inputs: &ProfileInputs, text: Vec<u8>, provision: &mut Pro
 /// repository's is read, since a jail may have written that config.
 fn own_excludes(inputs: &ProfileInputs) -> Option<(PathBuf, Vec<u8>)> {
     let own = inputs.git_dir?;
-    let common = workspace::common_folder_of(own).unwrap_or(own);
+    let common = workspace::common_folder_of(own);
     let configs = [common.join("config"), own.join("config.worktree")];
     let mut entries = configs.iter().flat_map(|config| git::read(config)).flatten();
     let named = entries.rfind(|entry| entry.is("core", "excludesfile"))?.value?;
