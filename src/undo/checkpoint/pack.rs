@@ -21,6 +21,9 @@ use super::object_id::ObjectId;
 const MAGIC: [u8; 4] = *b"ahp1";
 const BLOCK_BYTES: usize = 2 << 20;
 
+/// Each object's id and length.
+type Header = Vec<(ObjectId, u64)>;
+
 pub struct Pack {
     path: PathBuf,
     /// `None` until it is first needed.
@@ -143,12 +146,10 @@ impl Pack {
     /// Hold the lock, or a block that is being written would be taken for damage.
     fn read_past_damage(&mut self) -> io::Result<()> {
         while !self.read_new_blocks()? {
-            let (mut rest, mut file) = (Vec::new(), File::open(&self.path)?);
-            file.seek(SeekFrom::Start(self.end))?;
-            file.read_to_end(&mut rest)?;
-            let intact_at = |start| Some((start, intact_block(&rest[start..])?));
-            let Some((start, objects)) = memmem::find_iter(&rest, &MAGIC).find_map(intact_at) else { break };
-            self.end += start as u64;
+            let Some((start, objects)) = next_intact_block(&File::open(&self.path)?, self.end)? else {
+                break;
+            };
+            self.end = start;
             self.take_block(objects);
         }
         Ok(())
@@ -182,7 +183,7 @@ impl Pack {
     }
 
     /// For the block at `self.end`.
-    fn take_block(&mut self, objects: Vec<(ObjectId, u64)>) {
+    fn take_block(&mut self, objects: Header) {
         self.end += header_bytes(objects.len());
         for (id, size) in objects {
             self.places.insert(id, self.end..self.end + size);
@@ -195,22 +196,50 @@ fn header_bytes(objects: usize) -> u64 {
     8 + 36 * objects as u64
 }
 
-/// The header of the block that `bytes` start with, if each of its objects has the right contents.
-fn intact_block(mut bytes: &[u8]) -> Option<Vec<(ObjectId, u64)>> {
-    let objects = read_header(&mut bytes).ok().filter(|objects| !objects.is_empty())?;
-    let is_intact = |(id, size): &(ObjectId, u64)| {
-        bytes.split_off(..*size as usize).is_some_and(|it| ObjectId::of(it) == *id)
-    };
-    objects.iter().all(is_intact).then_some(objects)
+/// The start and the header of the first block from `start` on whose objects all have the right contents.
+fn next_intact_block(file: &File, mut start: u64) -> io::Result<Option<(u64, Header)>> {
+    let mut window = vec![0; BLOCK_BYTES];
+    loop {
+        let length = file.read_at(&mut window, start)?;
+        if length < MAGIC.len() {
+            return Ok(None);
+        }
+        for at in memmem::find_iter(&window[..length], &MAGIC).map(|at| start + at as u64) {
+            match intact_block(file, at) {
+                Ok(Some(objects)) => return Ok(Some((at, objects))),
+                Err(error) if error.kind() != io::ErrorKind::UnexpectedEof => return Err(error),
+                _ => {}
+            }
+        }
+        // The window may have cut the magic in two.
+        start += (length + 1 - MAGIC.len()) as u64;
+    }
 }
 
-/// Each object's id and length. Empty if no block starts here.
-fn read_header(input: &mut impl Read) -> io::Result<Vec<(ObjectId, u64)>> {
+fn intact_block(file: &File, start: u64) -> io::Result<Option<Header>> {
+    let mut input = BufReader::new(file);
+    input.seek(SeekFrom::Start(start))?;
+    let objects = read_header(&mut input)?;
+    for (id, size) in &objects {
+        let mut contents = Vec::new();
+        if input.by_ref().take(*size).read_to_end(&mut contents)? as u64 != *size
+            || ObjectId::of(&contents) != *id
+        {
+            return Ok(None);
+        }
+    }
+    Ok(Some(objects).filter(|objects| !objects.is_empty()))
+}
+
+/// Empty if no block starts here.
+fn read_header(input: &mut impl Read) -> io::Result<Header> {
     fn take<const N: usize>(input: &mut impl Read) -> io::Result<[u8; N]> {
         let mut bytes = [0; N];
         input.read_exact(&mut bytes).map(|()| bytes)
     }
     let count = if take(input)? == MAGIC { u32::from_le_bytes(take(input)?) } else { 0 };
+    // A block is written as soon as it is full, so a larger number is damage.
+    let count = if header_bytes(count as usize) > 2 * BLOCK_BYTES as u64 { 0 } else { count };
     (0..count).map(|_| Ok((ObjectId(take(input)?), u32::from_le_bytes(take(input)?).into()))).collect()
 }
 
@@ -260,6 +289,17 @@ mod tests {
             add(&mut Pack::at(path.clone()), b"last");
             Pack::at(path.clone()).retain(|_| true).unwrap();
             assert_eq!([&b"first"[..], b"third", b"last"].map(|it| has(&path, it)), [true; 3], "{at} {bits}");
+        }
+    }
+
+    #[test]
+    fn a_block_is_found_after_damage_of_any_length() {
+        let folder = tempfile::tempdir().unwrap();
+        for length in BLOCK_BYTES - MAGIC.len()..=BLOCK_BYTES {
+            let path = folder.path().join(length.to_string());
+            add(&mut Pack::at(path.clone()), b"kept");
+            std::fs::write(&path, [vec![0; length], std::fs::read(&path).unwrap()].concat()).unwrap();
+            assert!(has(&path, b"kept"), "{length}");
         }
     }
 
