@@ -42,7 +42,7 @@ pub use crate::guard::{Change, Decision, GuardFiles, Question, Questions, Renewa
 pub use crate::jail::{Command, Jail, Process, Stream, Streams};
 pub use crate::launch::Launch;
 pub use crate::meter::has_cgroup;
-pub use crate::path::{AbsPath, is_within};
+pub use crate::path::{AbsPath, below_in_any_case, is_within};
 pub use crate::policy::{Access, Guarded, Network, Overrun, Policy, ResourceBudget, Rule, Source, Verdict};
 pub use crate::ports::{PortForwards, ProxyPort};
 pub use crate::posix::{copy_attributes, is_hang_up_ignored};

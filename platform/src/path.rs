@@ -21,15 +21,8 @@ impl AbsPath {
         if plain { Ok(Self(path.components().collect())) } else { Err(Error::NotAbsolute(path.into())) }
     }
 
-    /// Whether `path` is this path or lies below it. On some file systems `.GIT` opens `.git`.
     pub(crate) fn holds_in_any_case(&self, path: &Path) -> bool {
-        self.holds(path, <[u8]>::eq_ignore_ascii_case)
-    }
-
-    pub(crate) fn holds(&self, path: &Path, is_same: impl Fn(&[u8], &[u8]) -> bool) -> bool {
-        let (own, path) = (self.0.as_os_str().as_bytes(), path.as_os_str().as_bytes());
-        let Some((head, rest)) = path.split_at_checked(own.len()) else { return false };
-        (own == b"/" || matches!(rest.first(), None | Some(b'/'))) && is_same(head, own)
+        below_in_any_case(path, self).is_some()
     }
 
     pub(crate) fn depth(&self) -> usize {
@@ -39,13 +32,23 @@ impl AbsPath {
 
 /// `Path::strip_prefix` for paths in normal form, as the kernel gives them, at a fraction of the cost.
 pub fn below(path: &Path, folder: impl AsRef<Path>) -> Option<&Path> {
-    let folder = folder.as_ref().as_os_str().as_bytes();
-    let rest = match path.as_os_str().as_bytes().strip_prefix(folder)? {
+    rest_after(path, folder.as_ref(), <[u8]>::eq)
+}
+
+/// As [`below`], but ignores letter case. On some file systems `.GIT` opens `.git`.
+pub fn below_in_any_case<'a>(path: &'a Path, folder: &Path) -> Option<&'a Path> {
+    rest_after(path, folder, <[u8]>::eq_ignore_ascii_case)
+}
+
+fn rest_after<'a>(path: &'a Path, folder: &Path, is_same: impl Fn(&[u8], &[u8]) -> bool) -> Option<&'a Path> {
+    let folder = folder.as_os_str().as_bytes();
+    let (head, rest) = path.as_os_str().as_bytes().split_at_checked(folder.len())?;
+    let rest = match rest {
         [b'/', rest @ ..] => rest,
         rest if rest.is_empty() || folder == b"/" => rest,
         _ => return None,
     };
-    Some(Path::new(OsStr::from_bytes(rest)))
+    is_same(head, folder).then(|| Path::new(OsStr::from_bytes(rest)))
 }
 
 /// As [`below`], for `Path::starts_with`.
@@ -84,5 +87,21 @@ impl TryFrom<OsString> for AbsPath {
 impl From<AbsPath> for OsString {
     fn from(path: AbsPath) -> Self {
         path.0.into()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_rest_of_a_path_is_what_strip_prefix_gives() {
+        let paths = ["/", "/a", "/ab", "/a/b", "/a/bc", "/a/b/c", "/b"].map(Path::new);
+        for (path, folder) in paths.into_iter().flat_map(|path| paths.map(|folder| (path, folder))) {
+            let (rest, upper) = (path.strip_prefix(folder).ok(), folder.as_os_str().to_ascii_uppercase());
+            assert_eq!(below(path, folder), rest, "{path:?} in {folder:?}");
+            assert_eq!(below_in_any_case(path, upper.as_ref()), rest, "{path:?} in {upper:?}");
+            assert_eq!(is_within(path, &upper), upper == "/", "{path:?} in {upper:?}");
+        }
     }
 }

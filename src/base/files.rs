@@ -91,13 +91,6 @@ pub fn is_within_any(path: &Path, folders: &[PathBuf]) -> bool {
     folders.iter().any(|folder| path.starts_with(folder))
 }
 
-/// The rest of `path`, if it is `folder` or lies in it, in any letter case.
-pub fn below_in_any_case<'a>(path: &'a Path, folder: &Path) -> Option<&'a Path> {
-    let (head, rest) = path.as_os_str().as_bytes().split_at_checked(folder.as_os_str().len())?;
-    let rest = if rest.is_empty() { rest } else { rest.strip_prefix(b"/")? };
-    head.eq_ignore_ascii_case(folder.as_os_str().as_bytes()).then(|| Path::new(OsStr::from_bytes(rest)))
-}
-
 /// Identifies a file across renames.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct FileId {

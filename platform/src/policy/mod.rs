@@ -182,7 +182,7 @@ impl Rule {
     /// Restrictions ignore letter case.
     pub fn covers(&self, path: &Path) -> bool {
         if self.access.is_grant() {
-            self.path.holds(path, <[u8]>::eq)
+            crate::is_within(path, &self.path)
         } else {
             self.path.holds_in_any_case(path)
         }

@@ -13,7 +13,6 @@ use super::refusal::{reason_for, refusal};
 use super::rules::GuardedKind;
 use super::view::{FileKind, View, is_same_place};
 use super::{Guard, users_config};
-use crate::base::files;
 
 impl Guard {
     /// Refuses the `open` itself if no contents could be accepted. A shell sees a failed `open`, but never a
@@ -181,7 +180,7 @@ impl Guard {
                     .paths()
                     .any(|it| is_it(it) && lock.symlink_metadata().is_ok() && !created.contains(it));
                 let arrives = change.source().is_some()
-                    && files::below_in_any_case(&lock, change.target()).is_some()
+                    && autohand_sandbox::below_in_any_case(&lock, change.target()).is_some()
                     && after.shape(&lock)?.is_some();
                 if is_others || arrives && affected_root.ownership == Ownership::User {
                     return Err(refusal(&lock, kind, "it is the lock of a git outside this jail".into()));

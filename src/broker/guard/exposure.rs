@@ -8,7 +8,6 @@ use super::GuardedArea;
 use super::exposure_search::{Accepts, ExposureSearch};
 use super::rules::GuardedKind;
 use super::view::{View, is_dot_git};
-use crate::base::files;
 use crate::base::scrub::git::ConfigEntry;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -82,7 +81,7 @@ impl Root {
 impl Exposure {
     pub fn is_touched_by(&self, path: &Path) -> bool {
         self.traversed.iter().any(|it| it.as_os_str().eq_ignore_ascii_case(path))
-            || self.places.keys().any(|place| files::below_in_any_case(path, place).is_some())
+            || self.places.keys().any(|place| autohand_sandbox::below_in_any_case(path, place).is_some())
     }
 
     pub fn git_folders(&self) -> impl Iterator<Item = &PathBuf> {

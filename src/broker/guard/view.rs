@@ -190,7 +190,7 @@ impl View {
 
     fn source(&self, path: &Path) -> Replacement {
         for (edited, source) in &self.edits {
-            let Some(rest) = files::below_in_any_case(path, edited) else { continue };
+            let Some(rest) = autohand_sandbox::below_in_any_case(path, edited) else { continue };
             if !path.ancestors().nth(rest.iter().count()).is_some_and(|head| is_same_place(head, edited)) {
                 continue;
             }

@@ -1,7 +1,6 @@
 //! The one place that decides what may be done to a file.
 
 use std::collections::HashMap;
-use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
@@ -288,7 +287,7 @@ impl Rules {
     /// Restrictions move with the folder that holds them. All but stand-ins also stay on their old paths.
     pub fn moved(&mut self, from: &FolderEntry, to: &FolderEntry) {
         let rebased = |rule: &Rule| {
-            let path = AbsPath::new(to.path.join(below_in_any_case(&rule.path, &from.path)?)).ok()?;
+            let path = AbsPath::new(to.path.join(inside(&rule.path, &from.path)?)).ok()?;
             Some(Rule { path, ..rule.clone() })
         };
         let carried: Vec<Rule> =
@@ -358,7 +357,7 @@ impl Rules {
     /// The restrictions below `folder`, with paths relative to it.
     fn restrictions_below<'a>(&'a self, folder: &'a Path) -> impl Iterator<Item = (&'a Path, &'a Access)> {
         let restrictions = self.policy.rules.iter().filter(|rule| !rule.access.is_grant());
-        restrictions.filter_map(|rule| Some((below_in_any_case(&rule.path, folder)?, &rule.access)))
+        restrictions.filter_map(|rule| Some((inside(&rule.path, folder)?, &rule.access)))
     }
 
     /// Whether a folder that is not granted can be opened. On bubblewrap the mounts have emptied it.
@@ -386,10 +385,7 @@ fn is_below(path: &Path, rule: &Rule) -> bool {
     path.as_os_str().len() > rule.path.as_os_str().len()
 }
 
-/// The rest of `path`, if it lies inside `folder` in any letter case.
-fn below_in_any_case<'a>(path: &'a Path, folder: &Path) -> Option<&'a Path> {
-    let (head, rest) = path.as_os_str().as_bytes().split_at_checked(folder.as_os_str().len())?;
-    let rest =
-        rest.strip_prefix(b"/").filter(|_| head.eq_ignore_ascii_case(folder.as_os_str().as_bytes()))?;
-    Some(Path::new(OsStr::from_bytes(rest)))
+/// The rest of `path`, if it lies below `folder` in any letter case and is not `folder` itself.
+fn inside<'a>(path: &'a Path, folder: &Path) -> Option<&'a Path> {
+    crate::below_in_any_case(path, folder).filter(|rest| !rest.as_os_str().is_empty())
 }
