@@ -4,8 +4,8 @@ use proptest::prelude::*;
 use proptest::strategy::ValueTree;
 use proptest::test_runner::TestRunner;
 
-use crate::support::runner::{Runner, python, script_works, works};
-use crate::support::{World, backends, each_case, is_root, on_macos, shell_wait, skip};
+use crate::support::runner::{Runner, python, script_works, supervised, works};
+use crate::support::{SECRET, World, backends, each_case, is_root, on_macos, shell_wait, skip};
 
 #[test]
 fn shell_plumbing() {
@@ -198,6 +198,36 @@ fn root_changes_read_only_files_and_reads_no_other_accounts_private_ones() {
         let ran = world.jail_with(backend, &["--allow-read", "../other"], script).succeeded();
         assert_eq!(ran.stdout, "x\n0000000000000000\n");
     }
+}
+
+#[test]
+fn root_cannot_read_a_private_file_by_opening_it_for_both() {
+    if !is_root() {
+        return skip("it needs root");
+    }
+    supervised(|world, runner| {
+        let prepare = format!(
+            "mkdir build; echo build >> .git/info/exclude; echo {SECRET} > build/f; chown 1001 build/f; chmod 600 build/f"
+        );
+        world.host(&prepare).succeeded();
+        let ran = runner.run(world, "cat <> build/f");
+        assert!(ran.stdout.is_empty() && ran.stderr.contains("Permission denied"), "{}", ran.stderr);
+    });
+}
+
+#[test]
+fn root_changes_a_linked_file_and_makes_an_unnamed_one_in_a_read_only_folder() {
+    if !is_root() {
+        return skip("it needs root");
+    }
+    supervised(|world, runner| {
+        world
+            .host("mkdir module; echo x > ../other/stored; ln ../other/stored module/f; chmod 555 module")
+            .succeeded();
+        let unnamed = "python3 -c 'import os; os.open(\"module\", os.O_TMPFILE | os.O_WRONLY)'";
+        runner.run(world, &format!("echo y >> module/f && {unnamed}")).succeeded();
+        assert_eq!(world.host("cat module/f ../other/stored").stdout, "x\ny\nx\n");
+    });
 }
 
 fn file_call() -> impl Strategy<Value = String> {

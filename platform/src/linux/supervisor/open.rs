@@ -16,6 +16,7 @@ use super::snapshots::Readable;
 use super::staging::InitialContents;
 use super::state::Supervisor;
 use crate::ledger::ChangeKind;
+use crate::linux::privileges::overriding_modes;
 use crate::secrets::has_login;
 
 /// An open that has none of these only reads.
@@ -96,11 +97,12 @@ impl Supervisor {
             return self.open_unchanged(rules, caller, found, flags);
         }
         self.check(rules, caller, &found, Intent::Write)?;
-        if flags & OFlags::ACCMODE != OFlags::WRONLY
-            && rules.is_redacted(&found.path)
-            && has_login(&found.path)
-        {
-            return Err(Errno::ACCESS);
+        if flags & OFlags::ACCMODE != OFlags::WRONLY {
+            if rules.is_redacted(&found.path) && has_login(&found.path) {
+                return Err(Errno::ACCESS);
+            }
+            // The open below may override the file's mode, which is only meant for writing.
+            self.resolver.reopen(&found, own_flags(OFlags::RDONLY))?;
         }
         if let Some(staged) =
             self.stage_if_guarded(rules, caller, InitialContents::Existing(&found), own_flags(flags))?
@@ -216,7 +218,7 @@ impl Supervisor {
         let unnamed = folder.path.join("#");
         rules.check(caller, &unnamed, None, Intent::Change)?;
         self.adopt_umask(caller)?;
-        let fd = rustix::fs::openat(&folder.fd, c".", own_flags(flags), mode)?;
+        let fd = overriding_modes(|| rustix::fs::openat(&folder.fd, c".", own_flags(flags), mode))?;
         rules.created(&unnamed, FileFacts::at(&fd, c"")?);
         Ok(answer(fd, Opened::File, flags))
     }

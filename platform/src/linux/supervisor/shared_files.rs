@@ -10,6 +10,7 @@ use super::change_lock::ChangeLock;
 use super::resolve::{FileFacts, OpenFile};
 use super::state::Supervisor;
 use crate::linux::files::path_handle;
+use crate::linux::privileges::overriding_modes;
 use crate::posix;
 
 impl Supervisor {
@@ -31,7 +32,8 @@ impl Supervisor {
         let mut original = File::from(self.resolver.reopen(&found, OFlags::RDONLY | OFlags::CLOEXEC)?);
         let draft = format!(".copy-{:016x}", posix::random());
         let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
-        let mut copy = File::from(rustix::fs::openat(&folder, &draft, flags, Mode::RUSR | Mode::WUSR)?);
+        let create = || rustix::fs::openat(&folder, &draft, flags, Mode::RUSR | Mode::WUSR);
+        let mut copy = File::from(overriding_modes(create)?);
         let mut fill = || {
             std::io::copy(&mut original, &mut copy)?;
             posix::copy_attributes(&original, &copy);
@@ -41,8 +43,10 @@ impl Supervisor {
         };
         fill()
             .map_err(|error| Errno::from_io_error(&error).unwrap_or(Errno::IO))
-            .and_then(|()| rustix::fs::renameat(&folder, &draft, &folder, name))
-            .inspect_err(|_| _ = rustix::fs::unlinkat(&folder, &draft, AtFlags::empty()))?;
+            .and_then(|()| overriding_modes(|| rustix::fs::renameat(&folder, &draft, &folder, name)))
+            .inspect_err(|_| {
+                _ = overriding_modes(|| rustix::fs::unlinkat(&folder, &draft, AtFlags::empty()))
+            })?;
         rules.ledger.unlinked(found.facts);
         self.resolver.describe(path_handle(std::os::fd::AsFd::as_fd(&folder), name)?)
     }
