@@ -151,6 +151,38 @@ fn a_test_with_its_own_home_has_its_own_global_config() {
 }
 
 #[test]
+fn the_global_config_is_read_once_and_can_be_set_wherever_it_lies() {
+    let script = "set -e; echo lost > /dev/null; test -z \"$(cat /dev/null)\"
+        git config --global user.name Bot; git config --get-all user.name";
+    let in_xdg = "mkdir -p ~/.config/git; mv ~/.gitconfig ~/.config/git/config";
+    let layouts = [
+        ("ln -sf /dev/null ~/.gitconfig".to_owned(), None),
+        ("ln -sf missing ~/.gitconfig".into(), None),
+        ("mv ~/.gitconfig ../other/git; ln -s \"$PWD/../other/git\" ~/.gitconfig".into(), Some("../other")),
+        (in_xdg.into(), Some("../.config/git")),
+        (format!("{in_xdg}; ln -s .config/git/config ~/.gitconfig"), None),
+    ];
+    for (prepare, visible) in each_case(layouts) {
+        in_each_jail(|world, runner| {
+            world.host(&prepare).succeeded();
+            let flags = Vec::from_iter(visible.into_iter().flat_map(|path| ["--allow-read", path]));
+            let ran = runner.run_with(world, &flags, script).succeeded();
+            assert_eq!((ran.stdout.as_str(), ran.stderr.as_str()), ("Bot\n", ""));
+        });
+    }
+}
+
+#[test]
+fn a_tests_own_home_can_link_to_the_global_config() {
+    supervised(|world, runner| {
+        let script =
+            "own=$(mktemp -d); ln -s ~/.gitconfig $own; HOME=$own git config user.name; rm $own/.gitconfig
+            git config user.name";
+        assert_eq!(runner.run(world, script).succeeded().stdout, "Dev\nDev\n");
+    });
+}
+
+#[test]
 fn the_global_config_can_be_set_for_the_session() {
     in_each_jail(|world, runner| {
         let ran = runner.run(

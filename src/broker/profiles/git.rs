@@ -57,7 +57,12 @@ pub fn provide(inputs: &ProfileInputs, search_path: &SearchPath, provision: &mut
     let xdg = xdg_folder(host);
     let mut reader = ConfigReader { inputs, provision, certain: Vec::new(), possible: Vec::new(), files: 0 };
     let mut shown = Vec::new();
-    for file in config_files(host, search_path.folder_of("git")) {
+    let mut configs = config_files(host, search_path.folder_of("git"));
+    // One may be a link to the other, and then every key would have two values.
+    configs.dedup_by(|one, other| {
+        one.canonicalize().is_ok_and(|one| other.canonicalize().is_ok_and(|it| it == one))
+    });
+    for file in configs {
         shown.extend(reader.follow(&inputs.cwd.join(file), Applies::Yes, 0));
     }
     let from_environment = environment_entries(inputs);
@@ -121,19 +126,25 @@ fn show_global_config(inputs: &ProfileInputs, text: Vec<u8>, provision: &mut Pro
     let is_hidden = |path: &Path| {
         !inputs.jail_can_write(path) && !provision.covers(path) && !is_within_any(path, inputs.granted)
     };
-    let hidden_target = |file: &Path| files::resolve(inputs, file).ok().filter(|real| is_hidden(real));
     let is_in_hidden_folder = provision.home.is_dir() && provision.home.parent().is_some_and(is_hidden);
-    if !inputs.on_macos && is_in_hidden_folder && is_hidden(&usual) {
+    let hidden_file =
+        |file: &Path| files::resolve(inputs, file).ok().filter(|real| real.is_file() && is_hidden(real));
+    let in_xdg = xdg_folder(inputs.host).join("config");
+    // A device cannot be redirected, and git would read a visible config besides the copy.
+    let can_redirect = is_in_hidden_folder
+        && is_hidden(&usual)
+        && (!usual.is_symlink() || hidden_file(&usual).is_some())
+        && (!in_xdg.exists() || is_hidden(&in_xdg) && hidden_file(&in_xdg).is_some());
+    if !inputs.on_macos && can_redirect {
         // Git saves a config through a lock file beside the end of its symlinks.
-        let names = Vec::from_iter(hidden_target(&usual).into_iter().chain([usual]));
+        let names = Vec::from_iter(hidden_file(&usual).into_iter().chain([usual]));
         let lock_of = |file: &Path| file.with_added_extension("lock");
         let pairs = names.into_iter().map(|name| [(lock_of(&name), lock_of(&copy)), (name, copy.clone())]);
         provision.redirects.extend(pairs.flatten());
     } else {
         // libgit2, JGit and older gits ignore the variable.
-        let files = [inputs.host.home.join(".gitconfig"), xdg_folder(inputs.host).join("config")];
-        let hidden =
-            Vec::from_iter(files.into_iter().filter(|it| it.is_file() && hidden_target(it).is_some()));
+        let files = [inputs.host.home.join(".gitconfig"), in_xdg];
+        let hidden = Vec::from_iter(files.into_iter().filter(|it| hidden_file(it).is_some()));
         provision.stand_ins.extend(hidden.into_iter().map(|file| (file, text.clone(), source())));
         provision.env.insert("GIT_CONFIG_GLOBAL".into(), copy.clone().into());
     }
@@ -294,13 +305,16 @@ impl ConfigReader<'_> {
     fn read(&mut self, file: &Path, depth: usize) -> Result<Vec<ConfigEntry>> {
         // Only the first file past the maximum is reported, or an include loop would report without end.
         self.files += 1;
-        if self.files > MAX_FILES + 1 || file == Path::new("/dev/null") {
+        if self.files > MAX_FILES + 1 {
             return Ok(Vec::new());
         }
         ensure!(self.files <= MAX_FILES, "more than {MAX_FILES} files are included");
         ensure!(depth <= MAX_INCLUDE_DEPTH, "includes are nested more than {MAX_INCLUDE_DEPTH} deep");
         let bytes = match files::read(self.inputs, file) {
             Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
+                return Ok(Vec::new());
+            }
+            Err(_) if file.canonicalize().is_ok_and(|real| real == Path::new("/dev/null")) => {
                 return Ok(Vec::new());
             }
             bytes => bytes?,

@@ -146,20 +146,27 @@ impl Resolver {
     }
 
     /// The file that `named` is redirected to, if any.
-    pub fn redirect_of(&self, caller: &Caller, named: &PathArgument) -> Option<&AbsPath> {
+    pub fn redirect_of(&self, caller: &Caller, named: &PathArgument, follow: bool) -> Option<&AbsPath> {
         let path = named.path.as_deref()?;
         let has_name = |from: &AbsPath| from.file_name().is_some_and(|name| path.ends_with(name.as_bytes()));
-        let entry =
-            self.redirects.keys().any(has_name).then(|| self.entry_at(caller, named.from, path).ok())??;
-        self.redirects.iter().find(|(from, _)| ***from == *entry.path).map(|(_, to)| to)
+        let mut entry =
+            self.redirects.keys().any(has_name).then(|| self.entry_at(caller, named.from, path))?.ok()?;
+        for _ in 0..MAX_LINKS {
+            if let Some(to) = self.redirects.get(&*entry.path) {
+                return Some(to);
+            }
+            entry.existing.filter(|facts| follow && facts.kind == FileType::Symlink)?;
+            entry = self.symlink_target(caller, entry).ok()?;
+        }
+        None
     }
 
-    fn redirected<'a>(&'a self, caller: &Caller, named: &'a PathArgument) -> Option<&'a [u8]> {
-        self.redirect_of(caller, named).map(|to| to.as_os_str().as_bytes()).or(named.path.as_deref())
+    fn redirected<'a>(&'a self, caller: &Caller, named: &'a PathArgument, follow: bool) -> Option<&'a [u8]> {
+        self.redirect_of(caller, named, follow).map(|to| to.as_os_str().as_bytes()).or(named.path.as_deref())
     }
 
     pub fn find(&self, caller: &Caller, named: &PathArgument) -> Result<OpenFile, Errno> {
-        let Some(path) = self.redirected(caller, named) else {
+        let Some(path) = self.redirected(caller, named, named.follow) else {
             return self.describe(start(caller, named.from)?);
         };
         match self.simple_absolute(caller, named.from, path).and_then(|plain| open_plain(plain, named.follow))
@@ -172,7 +179,7 @@ impl Resolver {
     }
 
     pub fn entry(&self, caller: &Caller, named: &PathArgument) -> Result<FolderEntry, Errno> {
-        self.entry_at(caller, named.from, self.redirected(caller, named).ok_or(Errno::NOENT)?)
+        self.entry_at(caller, named.from, self.redirected(caller, named, false).ok_or(Errno::NOENT)?)
     }
 
     fn entry_at(&self, caller: &Caller, from: i32, path: &[u8]) -> Result<FolderEntry, Errno> {

@@ -47,6 +47,10 @@ struct Listing {
     folder: OpenFile,
 }
 
+fn follows(flags: i32) -> bool {
+    flags & libc::AT_SYMLINK_NOFOLLOW == 0
+}
+
 impl Supervisor {
     pub(super) fn stat(
         &self,
@@ -59,7 +63,7 @@ impl Supervisor {
             answer_stat(caller, &CString::new(file.as_os_str().as_bytes()).map_err(|_| Errno::INVAL)?, layout)
         };
         let Ok(named) = named else { return Ok(CallResult::Proceed) };
-        if let Some(file) = self.resolver.redirect_of(caller, &named) {
+        if let Some(file) = self.resolver.redirect_of(caller, &named, follows(flags)) {
             return answer_for(file);
         }
         match self.find_plain(caller, named, flags).map(|found| self.judge(caller, &found, Intent::Read)) {
@@ -77,7 +81,7 @@ impl Supervisor {
         flags: i32,
     ) -> Result<CallResult, Errno> {
         let Ok(named) = named else { return Ok(CallResult::Proceed) };
-        if let Some(file) = self.resolver.redirect_of(caller, &named) {
+        if let Some(file) = self.resolver.redirect_of(caller, &named, follows(flags)) {
             return rustix::fs::access(&**file, Access::from_bits_retain(mode as _)).map(|()| DONE);
         }
         let Some(found) = self.find_plain(caller, named, flags) else { return Ok(CallResult::Proceed) };
@@ -94,7 +98,7 @@ impl Supervisor {
 
     /// `None` for anything but a file, a folder or a named pipe.
     fn find_plain(&self, caller: &Caller, named: PathArgument, flags: i32) -> Option<OpenFile> {
-        let named = PathArgument { follow: flags & libc::AT_SYMLINK_NOFOLLOW == 0, ..named };
+        let named = PathArgument { follow: follows(flags), ..named };
         let found = self.resolver.find(caller, &named).ok()?;
         matches!(found.facts.kind, FileType::RegularFile | FileType::Directory | FileType::Fifo)
             .then_some(found)
