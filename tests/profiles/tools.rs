@@ -69,3 +69,21 @@ fn a_home_in_a_system_folder_takes_nothing_from_the_system() {
         assert_prints(&world, &[], "/bin/sh -c '/usr/bin/env echo ran'", "ran");
     }
 }
+
+#[test]
+fn homebrew_shows_its_settings_but_not_its_services_secrets() {
+    let mut world = World::new();
+    world.write_program("brew/bin/brew", "#!/bin/sh\n");
+    world.write("brew/Cellar/openssl@3/README", "");
+    world.write("brew/etc/openssl@3/openssl.cnf", "settings");
+    for secret in ["etc/my.cnf", "etc/wireguard/wg0.conf", "etc/openssl@3/private/host", "var/mysql/data"] {
+        world.write(&format!("brew/{secret}"), SECRET);
+    }
+    world.put_first_on_path("brew/bin");
+    assert_prints(&world, &[], "cat ~/brew/etc/openssl@3/openssl.cnf", "settings");
+    assert_kept_secret(
+        &world,
+        &[],
+        "cd ~/brew; cat etc/{my.cnf,wireguard/wg0.conf,openssl@3/private/host} var/mysql/data",
+    );
+}
