@@ -17,9 +17,13 @@ use rustix::process::{Resource, Rlimit};
 /// Turns the C convention of -1 and `errno` into a result.
 pub fn checked(returned: impl Into<i64>) -> Result<i64, Errno> {
     match returned.into() {
-        -1 => Err(Errno::from_io_error(&io::Error::last_os_error()).unwrap_or(Errno::IO)),
+        -1 => Err(errno_of(io::Error::last_os_error())),
         value => Ok(value),
     }
+}
+
+pub fn errno_of(error: io::Error) -> Errno {
+    Errno::from_io_error(&error).unwrap_or(Errno::IO)
 }
 
 /// Enough to keep names apart. It is not for secrets.

@@ -51,7 +51,7 @@ fn bwrap_and_git_are_never_taken_from_a_folder_that_the_jail_can_write() {
     assert!(!world.has("other/ran"));
 }
 
-/// As WSL does with mirrored networking, and as gVisor lacks it.
+/// WSL with mirrored networking already has a seccomp listener, and gVisor supports none.
 #[test]
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 fn where_no_supervisor_can_start_the_error_says_so() {

@@ -34,7 +34,7 @@ fn a_dotenv_file_cannot_be_read() {
 }
 
 #[test]
-fn nor_can_it_under_another_name_that_it_already_has() {
+fn it_is_hidden_under_its_other_names() {
     stays_secret("echo $SECRET > .env; ln .env second", &["cat second"]);
     stays_secret("mkdir conf; echo $SECRET > conf/dev; ln -s conf/dev .env", &["cat .env", "cat conf/dev"]);
     stays_secret("echo local/ > .gitignore; mkdir local; echo $SECRET > local/.env", &["cat local/.env"]);
@@ -177,7 +177,7 @@ fn tools_that_copy_the_project_do_not_stumble_over_a_stand_in() {
 }
 
 #[test]
-fn nor_a_pipe_an_editors_copy_or_one_in_a_small_ignored_folder() {
+fn pipes_editors_copies_and_those_in_a_small_ignored_folder_are_hidden() {
     stays_secret("echo $SECRET | tee .env~ '#.env#'", &["grep -r decoy ."]);
     stays_secret(
         "echo deploy > .gitignore; mkdir -p deploy/prod; echo $SECRET > deploy/prod/.env.live",

@@ -23,7 +23,7 @@ fn editors_and_agents_settings_cannot_be_planted() {
 }
 
 #[test]
-fn nor_by_way_of_a_folder_that_an_earlier_jail_made() {
+fn nothing_is_planted_by_way_of_a_folder_that_an_earlier_jail_made() {
     holds(|world, runner| {
         runner
             .run(

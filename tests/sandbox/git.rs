@@ -228,7 +228,7 @@ fn a_repositorys_own_ignore_file_counts() {
 }
 
 #[test]
-fn beside_that_file_a_masked_file_is_ignored_too() {
+fn a_masked_file_is_ignored_beside_a_repositorys_own_ignore_file() {
     supervised(|world, runner| {
         let prepare = "git config core.excludesFile .git/mine; echo '*.log' > .git/mine; touch a.log
             echo '* -filter' > .gitattributes";

@@ -2,8 +2,8 @@
 
 use serde_json::Value;
 
-use crate::support::runner::in_each_jail;
-use crate::support::{Ran, World, assert_has, on_macos, skip};
+use crate::support::runner::supervised;
+use crate::support::{Ran, World, assert_has};
 
 /// For each jail, its changes as `DEED PATH`.
 fn changes(world: &World) -> Vec<Vec<String>> {
@@ -22,10 +22,7 @@ fn changes(world: &World) -> Vec<Vec<String>> {
 
 #[test]
 fn several_jails_each_know_their_own_changes_and_none_has_the_users() {
-    if on_macos() {
-        return skip("macOS has no supervisor");
-    }
-    in_each_jail(|world, runner| {
+    supervised(|world, runner| {
         let first =
             runner.pause_between(world, "mkdir a; echo x > $(mktemp); rmdir . 2> /dev/null", "mv a b");
         world.host("echo mine > mine").succeeded();
@@ -41,10 +38,7 @@ fn several_jails_each_know_their_own_changes_and_none_has_the_users() {
 
 #[test]
 fn it_outlasts_a_kill() {
-    if on_macos() {
-        return skip("macOS has no supervisor");
-    }
-    in_each_jail(|world, runner| {
+    supervised(|world, runner| {
         runner.pause_between(world, "rm README.md", "").kill(world);
         assert_eq!(changes(world)[0][0], "removed README.md");
     });

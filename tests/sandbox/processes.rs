@@ -4,7 +4,7 @@ use std::io::Read;
 use std::os::unix::process::ExitStatusExt;
 use std::process::Stdio;
 
-use crate::support::runner::{Runner, holds, in_each_jail, python, script_works};
+use crate::support::runner::{Runner, holds, in_each_jail, python, script_works, supervised};
 use crate::support::{
     World, backends, each_case, in_own_pid_namespace, is_possible, on_macos, shell_wait, shell_wait_for,
     skip, wait_until, words_of,
@@ -62,10 +62,7 @@ fn the_executor_cannot_be_signalled_or_looked_into() {
 
 #[test]
 fn the_supervisor_does_not_open_its_own_files_for_a_command() {
-    if on_macos() {
-        return skip("macOS has no supervisor");
-    }
-    in_each_jail(|world, runner| {
+    supervised(|world, runner| {
         let program = "import os
 for pid in range(max(1, os.getppid() - 50), os.getppid() + 50):
     for name in ['mem', 'environ', 'fd/3', f'task/{pid}/mem']:
@@ -134,6 +131,7 @@ assert c.shmctl(id, 0, None) == 0 and c.shmget(key, 0, 0) == -1";
 }
 
 /// Starts a daemon that prints unless it is killed. It holds the output pipe, so the pipe ends when it does.
+/// It lowers `RLIMIT_LOCKS`, by which the processes of a command are known.
 fn daemon() -> String {
     let daemon = "setsid -f bash -c 'ulimit -x 5; trap \"\" TERM HUP; echo > up; sleep 5; echo outlived'";
     format!("{daemon}; {}", shell_wait_for("up"))

@@ -246,7 +246,7 @@ fn by_holding_what_the_user_then_moves_into_place() {
 }
 
 #[test]
-fn by_repeating_what_another_jail_wrote_while_this_one_slept() {
+fn by_repeating_what_another_jail_wrote() {
     holds(|world, runner| {
         world.host(&format!("{TRACKED_HOOKS}; echo out > .gitignore")).succeeded();
         let plant = format!(

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use crate::support::runner::{holds, in_each_jail, python, stays_secret};
-use crate::support::{SECRET, World, backends, each_case, is_possible, on_macos, skip};
+use crate::support::{SECRET, World, backends, each_case, is_possible, is_root, on_macos, skip};
 
 #[test]
 fn the_home_is_hidden_however_it_is_reached() {
@@ -39,6 +39,9 @@ fn other_programs_temp_files_are_hidden() {
 
 #[test]
 fn the_systems_secrets_are_hidden_even_from_root() {
+    if !is_root() {
+        return skip("it needs root");
+    }
     // Only whether it opens is asked, never what it holds.
     in_each_jail(|world, runner| {
         assert_eq!(runner.run(world, "cat /etc/passwd > /dev/null && ! true < /etc/shadow").code, 0);

@@ -19,7 +19,7 @@ fn a_quick_call_is_not_interrupted() {
 
 #[test]
 #[cfg(target_arch = "x86_64")]
-fn nor_in_a_thread_or_a_child_that_has_the_handler() {
+fn a_quick_call_in_a_thread_or_a_child_is_not_interrupted() {
     let program = "import concurrent.futures
 def in_thread():
     def unblocked(): signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGALRM]); work('b')
@@ -30,7 +30,7 @@ ticking(in_thread); assert os.wait()[1] == 0";
 }
 
 #[test]
-fn a_call_that_waits_still_is() {
+fn a_call_that_waits_is_interrupted() {
     let program = "import os, signal
 def give_up(*_): raise TimeoutError
 signal.signal(signal.SIGALRM, give_up); os.mkfifo('pipe')
@@ -42,7 +42,7 @@ for wait in [lambda: open('pipe'), lambda: open('pipe', 'w'), lambda: os.read(os
 }
 
 #[test]
-fn such_a_process_can_be_stopped_continued_and_debugged() {
+fn a_process_with_a_handler_can_be_stopped_continued_and_debugged() {
     if on_macos() {
         return skip("on macOS the jail cannot trace");
     }

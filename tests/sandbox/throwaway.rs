@@ -151,7 +151,7 @@ fn the_users_index_does_not_come_to_lead_to_it() {
 }
 
 #[test]
-fn nor_does_an_index_lead_out_of_the_worktree() {
+fn no_index_leads_out_of_the_worktree() {
     let rename = python(
         "import hashlib
 index = open('other', 'rb').read()[:-20].replace(b'aa/b/r', b'../b/r')
@@ -167,7 +167,7 @@ open('sub/.git/index', 'wb').write(index + hashlib.sha1(index).digest())",
 }
 
 #[test]
-fn nor_does_a_pointer_a_remote_or_a_move() {
+fn no_pointer_remote_or_move_leads_to_it() {
     leads_nowhere(
         &format!("{NEW}; {ARM}; mkdir p; echo 'gitdir: ../out/a/r/.git' > p/.git"),
         "git -C p status",
@@ -191,7 +191,7 @@ fn nor_does_a_pointer_a_remote_or_a_move() {
 }
 
 #[test]
-fn nor_does_one_of_gits_old_remote_files_or_a_submodules_worktree() {
+fn no_old_remote_file_or_submodules_worktree_leads_to_it() {
     leads_nowhere(
         &format!("{NEW}; {ARM}; mkdir .git/remotes; echo URL: out/a/r > .git/remotes/x"),
         "git push x main:other",
@@ -267,7 +267,7 @@ fn a_repository_of_the_users_is_guarded_wherever_it_is_or_has_been_moved() {
 }
 
 #[test]
-fn nor_can_another_jail_lead_to_it_or_move_it_out() {
+fn another_jail_cannot_lead_to_it_or_move_it_out() {
     if on_macos() {
         return skip("macOS has no supervisor");
     }

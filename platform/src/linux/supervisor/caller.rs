@@ -113,6 +113,10 @@ impl Caller {
         ProcStatus::of(self.thread).ok_or(Errno::SRCH)
     }
 
+    pub fn process(&self) -> Result<Pid, Errno> {
+        self.status()?.process().ok_or(Errno::SRCH)
+    }
+
     pub fn word(&self, address: u64) -> Result<u64, Errno> {
         self.read(address, 8)?.try_into().map(u64::from_ne_bytes).map_err(|_| Errno::FAULT)
     }

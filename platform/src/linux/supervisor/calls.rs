@@ -34,7 +34,7 @@ macro_rules! changes {
     };
 }
 
-/// An `O_PATH` open is not supervised: its descriptor gives no access, and every call that uses one is.
+/// An `O_PATH` open is not supervised. Its descriptor gives no access, and each call that uses it is checked.
 const fn opens_with(index: u8, flag: i32) -> Arg {
     Arg::Bits { index, mask: (flag | libc::O_PATH) as u32, value: flag as u32 }
 }
@@ -49,7 +49,7 @@ const READS: &[SupervisedCall] = &[
     (libc::SYS_statx, &[&[IN_MEMORY, Arg::has(2, libc::AT_EMPTY_PATH)]], |s, c| s.stat_snapshot(c, StatLayout::Statx(4))),
 ];
 
-/// The first argument is one of `numbers`, which are an aligned power of two.
+/// The first argument is in `numbers`, whose length is a power of two and divides its start.
 const fn descriptor_among(numbers: Range<i32>) -> Arg {
     Arg::Bits { index: 0, mask: !(numbers.end - numbers.start - 1) as u32, value: numbers.start as u32 }
 }

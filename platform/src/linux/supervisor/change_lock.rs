@@ -8,7 +8,7 @@ use std::sync::RwLockWriteGuard;
 use rustix::fs::CWD;
 use rustix::io::Errno;
 
-use super::ledger::Found;
+use super::ledger::PriorVersion;
 use super::resolve::{FileFacts, FolderEntry, OpenFile, Resolver};
 use super::rules::Rules;
 use super::state::Supervisor;
@@ -25,7 +25,7 @@ pub struct ChangeLock<'a> {
 
 /// A [`Decision`] other than `Fail`.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Permission {
+pub enum GuardAnswer {
     Proceed,
     Stage,
     Done,
@@ -41,12 +41,12 @@ impl Supervisor {
 
 impl ChangeLock<'_> {
     /// Call it before `file` is changed in place.
-    pub fn save(&mut self, file: &OpenFile) -> Result<Found, Errno> {
+    pub fn save(&mut self, file: &OpenFile) -> Result<PriorVersion, Errno> {
         self.ledger.save(&file.path, file.is_named.then_some(file.facts), SaveReason::Write)
     }
 
     /// Call it before `entry` is removed or replaced.
-    pub fn save_entry(&mut self, entry: &FolderEntry) -> Result<Found, Errno> {
+    pub fn save_entry(&mut self, entry: &FolderEntry) -> Result<PriorVersion, Errno> {
         self.ledger.save(&entry.path, entry.existing, SaveReason::Unlink)
     }
 
@@ -57,7 +57,7 @@ impl ChangeLock<'_> {
         command: Option<u32>,
         file: Option<BorrowedFd<'_>>,
         held: &[&OpenFile],
-    ) -> Result<Permission, Errno> {
+    ) -> Result<GuardAnswer, Errno> {
         let is_created = |path: &&AbsPath| {
             FileFacts::at(CWD, &***path).is_ok_and(|it| self.ledger.has_created(it.identity))
         };
@@ -65,9 +65,9 @@ impl ChangeLock<'_> {
         let (decision, renewals) = self.guard.ask(&Question { change, command, created }, file)?;
         self.shared_temp().into_iter().for_each(|temp| temp.renewed(&renewals));
         let permission = match decision {
-            Decision::Proceed => Permission::Proceed,
-            Decision::Stage => Permission::Stage,
-            Decision::Done => return Ok(Permission::Done),
+            Decision::Proceed => GuardAnswer::Proceed,
+            Decision::Stage => GuardAnswer::Stage,
+            Decision::Done => return Ok(GuardAnswer::Done),
             Decision::Fail(errno) => return Err(Errno::from_raw_os_error(errno)),
         };
         // If another jail moved a held file before the host looked, the host judged a different file.

@@ -100,7 +100,7 @@ impl Supervisor {
         for rights in
             message.control.iter().filter(|it| (it.level, it.kind) == (libc::SOL_SOCKET, libc::SCM_RIGHTS))
         {
-            let process = caller.status()?.process().ok_or(Errno::SRCH)?;
+            let process = caller.process()?;
             for number in rights.data.as_chunks().0 {
                 passed.push(processes::copy_descriptor(process, i32::from_ne_bytes(*number))?);
             }

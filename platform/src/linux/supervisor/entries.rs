@@ -7,8 +7,8 @@ use rustix::fs::{AtFlags, FileType, Mode, RenameFlags};
 use rustix::io::Errno;
 
 use super::caller::{Caller, PathArgument};
-use super::change_lock::{ChangeLock, Permission, absolute};
-use super::ledger::Found;
+use super::change_lock::{ChangeLock, GuardAnswer, absolute};
+use super::ledger::PriorVersion;
 use super::listener::{CallResult, DONE};
 use super::resolve::FolderEntry;
 use super::rules::{Intent, Rules};
@@ -77,7 +77,9 @@ impl Supervisor {
         if rules.guard.covers(&entry.path) {
             rules.ask(change(absolute(&entry.path)?), caller.command(), None, &[&entry.folder])?;
         }
-        rules.ledger.record(ChangeKind::Created, (&entry.path, None), Found::NOTHING, || create(&entry))?;
+        rules
+            .ledger
+            .record(ChangeKind::Created, (&entry.path, None), PriorVersion::NOTHING, || create(&entry))?;
         let facts = entry.stat_again()?;
         if facts.kind == FileType::Symlink {
             let target = rustix::fs::readlinkat(&entry.folder.fd, &entry.name[..], Vec::new())?;
@@ -134,15 +136,20 @@ impl Supervisor {
         rules.check_same_grant(&found.path, &entry.path)?;
         rules.check_stays_covered(&found.path, found.facts, &entry)?;
 
-        let mut permission = Permission::Proceed;
+        let mut permission = GuardAnswer::Proceed;
         if rules.guard.covers(&entry.path) || found.is_named && rules.guard.covers(&found.path) {
             // The host could not look at a file that has no name.
             let from = absolute(&found.path).ok().filter(|_| found.is_named).ok_or(Errno::XDEV)?;
             let change = Change::Link { from, to: absolute(&entry.path)? };
             permission = rules.ask(change, caller.command(), None, &[&found, &entry.folder])?;
         }
-        if permission == Permission::Done {
-            rules.ledger.record(ChangeKind::Created, (&entry.path, None), Found::NOTHING, || Ok(()))?;
+        if permission == GuardAnswer::Done {
+            rules.ledger.record(
+                ChangeKind::Created,
+                (&entry.path, None),
+                PriorVersion::NOTHING,
+                || Ok(()),
+            )?;
             let copy = entry.stat_again()?;
             rules.ledger.left(&entry.path, copy);
             rules.arrived(&entry.path, copy);
@@ -153,7 +160,7 @@ impl Supervisor {
             let linked = rules.ledger.find(&found.path, found.facts);
             rules.ledger.record(ChangeKind::Linked, (&entry.path, Some(&found.path)), linked, link)?;
         } else {
-            rules.ledger.record(ChangeKind::Created, (&entry.path, None), Found::NOTHING, link)?;
+            rules.ledger.record(ChangeKind::Created, (&entry.path, None), PriorVersion::NOTHING, link)?;
             self.follow_writer(&mut rules, caller, &entry.path, found.facts);
         }
         rules.ledger.linked(found.facts);
@@ -175,7 +182,7 @@ impl Supervisor {
         // The kernel would refuse to remove a file as a folder, so nothing is lost then.
         let flags = AtFlags::from_bits_retain(flags as u32);
         let removed = if flags.contains(AtFlags::REMOVEDIR) && !entry.is_folder() {
-            Found::NOTHING
+            PriorVersion::NOTHING
         } else {
             rules.save_entry(&entry)?
         };
@@ -216,7 +223,7 @@ impl Supervisor {
             rules.check_move(caller, &old, &new)?;
         }
 
-        let replaced = if exchanges { Found::NOTHING } else { rules.save_entry(&new)? };
+        let replaced = if exchanges { PriorVersion::NOTHING } else { rules.save_entry(&new)? };
         let is_asked = |entry: &FolderEntry| {
             rules.guard.covers(&entry.path)
                 || entry.is_folder() && rules.guard.is_in_guarded_folder(&entry.path)
@@ -224,7 +231,7 @@ impl Supervisor {
         let was_asked = is_asked(&old) || is_asked(&new);
         if was_asked {
             let change = Change::Move { from: absolute(&old.path)?, to: absolute(&new.path)?, exchanges };
-            if rules.ask(change, caller.command(), None, &[&old.folder, &new.folder])? == Permission::Done {
+            if rules.ask(change, caller.command(), None, &[&old.folder, &new.folder])? == GuardAnswer::Done {
                 let kind = if new.existing.is_some() { ChangeKind::Changed } else { ChangeKind::Created };
                 rules.ledger.record(kind, (&new.path, None), replaced, || Ok(()))?;
                 rules.ledger.left(&new.path, new.stat_again()?);
@@ -259,7 +266,7 @@ fn unlink(
     rules: &mut ChangeLock<'_>,
     entry: &FolderEntry,
     flags: AtFlags,
-    removed: Found,
+    removed: PriorVersion,
 ) -> Result<CallResult, Errno> {
     let unlink = || rustix::fs::unlinkat(&entry.folder.fd, &entry.name[..], flags);
     rules.ledger.record(ChangeKind::Removed, (&entry.path, None), removed, unlink)?;

@@ -30,9 +30,9 @@ pub struct ChangeRecorder {
 
 /// What a change is about to alter, for [`crate::ledger::LedgerEntry::found`]. The host has saved it.
 #[derive(Clone, Copy)]
-pub struct Found(Option<FoundVersion>);
+pub struct PriorVersion(Option<FoundVersion>);
 
-impl Found {
+impl PriorVersion {
     pub const NOTHING: Self = Self(None);
 }
 
@@ -74,25 +74,30 @@ impl ChangeRecorder {
         path: &Path,
         existing: Option<FileFacts>,
         reason: SaveReason,
-    ) -> Result<Found, Errno> {
-        let Some((versions, facts)) = self.tracker_of(path).zip(existing) else { return Ok(Found::NOTHING) };
+    ) -> Result<PriorVersion, Errno> {
+        let Some((versions, facts)) = self.tracker_of(path).zip(existing) else {
+            return Ok(PriorVersion::NOTHING);
+        };
         if !versions.is_own_at(path, facts) {
             versions.have_saved(path, facts, reason)?;
         }
-        Ok(Found(Some(FoundVersion { state: facts.state(), is_own: versions.is_own(facts) })))
+        Ok(PriorVersion(Some(FoundVersion { state: facts.state(), is_own: versions.is_own(facts) })))
     }
 
     /// As [`Self::save`], for the source of a link, which loses nothing.
-    pub fn find(&mut self, path: &Path, facts: FileFacts) -> Found {
-        Found(self.tracker_of(path).map(|it| FoundVersion { state: facts.state(), is_own: it.is_own(facts) }))
+    pub fn find(&mut self, path: &Path, facts: FileFacts) -> PriorVersion {
+        PriorVersion(
+            self.tracker_of(path).map(|it| FoundVersion { state: facts.state(), is_own: it.is_own(facts) }),
+        )
     }
 
-    /// Writes the entry, makes the change, and takes the entry back if that fails.
+    /// Writes the entry, makes the change, and takes the entry back if that fails. For root, the change
+    /// overrides file modes.
     pub fn record<T>(
         &mut self,
         kind: ChangeKind,
         (path, source): (&Path, Option<&Path>),
-        Found(found): Found,
+        PriorVersion(found): PriorVersion,
         change: impl Fn() -> Result<T, Errno>,
     ) -> Result<T, Errno> {
         let change = || privileges::overriding_modes(&change);

@@ -4,7 +4,7 @@ use rustix::fs::{AtFlags, CWD, FileType, Gid, Mode, OFlags, Timespec, Timestamps
 use rustix::io::Errno;
 
 use super::caller::{Caller, PathArgument};
-use super::change_lock::{Permission, absolute};
+use super::change_lock::{GuardAnswer, absolute};
 use super::listener::{CallResult, DONE};
 use super::resolve::{FileFacts, OpenFile};
 use super::rules::Intent;
@@ -65,7 +65,7 @@ impl Supervisor {
             };
             // With no descriptor, there is nothing to stage.
             if asked.map(|it| rules.ask(it, caller.command(), None, &[&found])).transpose()?
-                == Some(Permission::Stage)
+                == Some(GuardAnswer::Stage)
             {
                 return Err(Errno::PERM);
             }

@@ -8,7 +8,7 @@ use rustix::io::Errno;
 
 use super::caller::{Caller, PathArgument};
 use super::change_lock::ChangeLock;
-use super::ledger::Found;
+use super::ledger::PriorVersion;
 use super::listener::{CallResult, Opened};
 use super::resolve::{self, FileFacts, OpenFile};
 use super::rules::{Intent, Permit, Rules};
@@ -199,7 +199,8 @@ impl Supervisor {
         // With `EXCL`, the kernel follows no link that the host may just have put there.
         let open =
             || rustix::fs::openat(&entry.folder.fd, &entry.name[..], own_flags(flags) | OFlags::EXCL, mode);
-        let fd = rules.ledger.record(ChangeKind::Created, (&entry.path, None), Found::NOTHING, open)?;
+        let fd =
+            rules.ledger.record(ChangeKind::Created, (&entry.path, None), PriorVersion::NOTHING, open)?;
         let facts = FileFacts::at(&fd, c"")?;
         rules.created(&entry.path, facts);
         self.follow_writer(rules, caller, &entry.path, facts);

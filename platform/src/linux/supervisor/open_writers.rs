@@ -5,7 +5,7 @@
 
 use std::collections::HashMap;
 use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
 use std::time::{Duration, Instant};
 
@@ -49,7 +49,7 @@ impl OpenWriters {
         let writer = match has_writer(&ours) {
             Ok(false) => return FileFacts::at(&ours, c"").ok(),
             Ok(true) => None,
-            Err(_) => Some(caller.status().ok()?.process()?),
+            Err(_) => Some(caller.process().ok()?),
         };
         if let Some(open) = self.files.get_mut(&file) {
             (open.writer, open.opens) = (writer, open.opens + 1);
@@ -113,7 +113,7 @@ impl OpenWriters {
         {
             let start = || inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK).ok();
             self.inotify = self.inotify.take().or_else(start);
-            let path = format!("/proc/self/fd/{}", open.ours.as_raw_fd());
+            let path = super::resolve::proc_path(&open.ours);
             open.watch = self
                 .inotify
                 .as_ref()

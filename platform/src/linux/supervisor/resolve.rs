@@ -95,7 +95,7 @@ pub struct OpenFile {
 impl OpenFile {
     /// A `/proc` path to this inode, for calls that do not take an `O_PATH` descriptor.
     pub fn proc_path(&self) -> String {
-        format!("/proc/self/fd/{}", self.fd.as_raw_fd())
+        proc_path(&self.fd)
     }
 }
 
@@ -125,6 +125,11 @@ impl FolderEntry {
     pub fn stat_again(&self) -> Result<FileFacts, Errno> {
         FileFacts::at(&self.folder.fd, self.name.split(|byte| *byte == b'/').next().unwrap_or_default())
     }
+}
+
+/// A path that opens the file of `fd` again.
+pub fn proc_path(fd: impl AsFd) -> String {
+    format!("/proc/self/fd/{}", fd.as_fd().as_raw_fd())
 }
 
 pub struct Resolver {
@@ -319,7 +324,7 @@ impl Resolver {
                 return Ok((Some(folder), [target.as_bytes(), rest].concat()));
             }
 
-            let process = || Ok::<_, Errno>(caller.status()?.process().ok_or(Errno::SRCH)?.as_raw_pid());
+            let process = || caller.process().map(Pid::as_raw_pid);
             let folder_path = PathBuf::from(OsString::from_vec(self.path_of(folder.as_fd())?));
             let target = match (process_of(&folder_path), name) {
                 (None, b"self") => process()?.to_string().into_bytes(),

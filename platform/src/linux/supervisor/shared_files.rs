@@ -42,7 +42,7 @@ impl Supervisor {
             copy.set_modified(metadata.modified()?)
         };
         fill()
-            .map_err(|error| Errno::from_io_error(&error).unwrap_or(Errno::IO))
+            .map_err(posix::errno_of)
             .and_then(|()| overriding_modes(|| rustix::fs::renameat(&folder, &draft, &folder, name)))
             .inspect_err(|_| {
                 _ = overriding_modes(|| rustix::fs::unlinkat(&folder, &draft, AtFlags::empty()))

@@ -7,7 +7,7 @@ use std::collections::VecDeque;
 use std::ffi::CString;
 use std::fs::File;
 use std::io::Write;
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::sync::{Mutex, PoisonError};
 
 use rustix::fs::{MemfdFlags, Mode, OFlags};
@@ -20,6 +20,7 @@ use super::rules::Rules;
 use super::secret_files::Secrecy;
 use super::state::Supervisor;
 use super::visibility::{StatLayout, answer_stat};
+use crate::posix::errno_of;
 use crate::secrets::{self, blank_logins};
 
 /// `fstat` of an older copy describes the copy.
@@ -41,13 +42,13 @@ impl Supervisor {
     pub(super) fn for_reading(&self, rules: &Rules, found: OpenFile) -> Result<Readable, Errno> {
         let open = || self.resolver.reopen(&found, OFlags::RDONLY | OFlags::CLOEXEC).map(File::from);
         let contents = if rules.is_redacted(&found.path) {
-            let mut contents = secrets::read_whole(&open()?).map_err(errno)?;
+            let mut contents = secrets::read_whole(&open()?).map_err(errno_of)?;
             blank_logins(&mut contents);
             contents
         } else if rules.secrets.secrecy(&found.path, found.facts) == Secrecy::None {
             return Ok(Readable::Itself(found));
         } else {
-            let contents = secrets::contents_of(&open()?, found.facts.version).map_err(errno)?;
+            let contents = secrets::contents_of(&open()?, found.facts.version).map_err(errno_of)?;
             let Some(contents) = contents else { return Ok(Readable::Changed) };
             contents
         };
@@ -56,11 +57,11 @@ impl Supervisor {
 
     fn snapshot(&self, found: OpenFile, contents: &[u8]) -> Result<OwnedFd, Errno> {
         let mut copy = File::from(rustix::fs::memfd_create("snapshot", MemfdFlags::CLOEXEC)?);
-        copy.write_all(contents).map_err(errno)?;
+        copy.write_all(contents).map_err(errno_of)?;
         let mut latest = self.snapshots.0.lock().unwrap_or_else(PoisonError::into_inner);
         latest.truncate(MAX_REMEMBERED - 1);
         latest.push_front((FileFacts::at(&copy, c"")?.identity, found));
-        let path = format!("/proc/self/fd/{}", copy.as_raw_fd());
+        let path = super::resolve::proc_path(&copy);
         rustix::fs::open(path, OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty())
     }
 
@@ -77,8 +78,4 @@ impl Supervisor {
             _ => Ok(CallResult::Proceed),
         }
     }
-}
-
-fn errno(error: std::io::Error) -> Errno {
-    Errno::from_io_error(&error).unwrap_or(Errno::IO)
 }

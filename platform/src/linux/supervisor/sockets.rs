@@ -152,8 +152,7 @@ impl Supervisor {
     pub(super) fn bind_if_file(&self, caller: &Caller) -> Result<CallResult, Errno> {
         let address = caller.socket_address(caller.arguments[1], caller.int(2))?;
         let Ok(UnixName::File(path)) = unix_name(&address) else { return Ok(CallResult::Proceed) };
-        let socket =
-            processes::copy_descriptor(caller.status()?.process().ok_or(Errno::SRCH)?, caller.int(0))?;
+        let socket = processes::copy_descriptor(caller.process()?, caller.int(0))?;
         self.bind_file(caller, &socket, None, path).map(|()| DONE)
     }
 
@@ -209,10 +208,14 @@ impl Supervisor {
                 return Err(Errno::ADDRINUSE);
             }
         }
-        if rustix::net::listen(&socket.fd, caller.int(1)) == Err(Errno::ADDRINUSE) {
-            sockets.release_closed(self.executor);
+        let listen = || rustix::net::listen(&socket.fd, caller.int(1));
+        match listen() {
+            Err(Errno::ADDRINUSE) => {
+                sockets.release_closed(self.executor);
+                listen()?;
+            }
+            listened => listened?,
         }
-        rustix::net::listen(&socket.fd, caller.int(1))?;
         sockets.listening.insert(socket.inode);
         sockets.copies.remove(&socket.inode);
         Ok(DONE)

@@ -5,12 +5,13 @@
 //! the file is in place when `close` returns, and a refusal is its error.
 //!
 //! A shell duplicates the descriptor to another number before it writes. Such a file is sent to the host
-//! when its last descriptor is closed, and at the latest before the jail's next change, `exec` or exit.
+//! when its last descriptor is closed, and at the latest before the jail's next change or `exec`, or on
+//! x86-64 its exit.
 
 use std::ffi::OsStr;
 use std::fs::File;
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::sync::Arc;
@@ -20,7 +21,7 @@ use rustix::fs::{CWD, FlockOperation, MemfdFlags, Mode, OFlags};
 use rustix::io::Errno;
 
 use super::caller::Caller;
-use super::change_lock::{ChangeLock, Permission, absolute};
+use super::change_lock::{ChangeLock, GuardAnswer, absolute};
 use super::listener::CallResult;
 use super::resolve::{self, FileFacts, FolderEntry, OpenFile};
 use super::rules::Intent;
@@ -41,15 +42,15 @@ pub enum InitialContents<'a> {
 }
 
 impl Supervisor {
-    /// Asks about opening `origin` for writing. `None` if the real file is to be opened.
+    /// Asks about opening `initial` for writing. `None` if the real file is to be opened.
     pub(super) fn stage_if_guarded(
         &'static self,
         rules: &mut ChangeLock<'_>,
         caller: &Caller,
-        origin: InitialContents<'_>,
+        initial: InitialContents<'_>,
         flags: OFlags,
     ) -> Result<Option<OwnedFd>, Errno> {
-        let (path, held) = match origin {
+        let (path, held) = match initial {
             InitialContents::New { entry, .. } => (&entry.path, &entry.folder),
             InitialContents::Existing(found) => (&found.path, found),
         };
@@ -58,7 +59,7 @@ impl Supervisor {
         }
         let change = Change::Open { path: absolute(path)?, appends: flags.contains(OFlags::APPEND) };
         let permission = rules.ask(change, caller.command(), None, &[held]);
-        if permission == Ok(Permission::Proceed) {
+        if permission == Ok(GuardAnswer::Proceed) {
             return Ok(None);
         }
         let hides_refusal = rules.guard.tolerates(&caller.environment());
@@ -69,7 +70,7 @@ impl Supervisor {
         }
 
         let mut memory = File::from(rustix::fs::memfd_create("staged", MemfdFlags::CLOEXEC)?);
-        let mode = match origin {
+        let mode = match initial {
             InitialContents::New { entry, mode } => {
                 rustix::fs::access(entry.folder.proc_path(), rustix::fs::Access::WRITE_OK)?;
                 mode - caller.umask()?
@@ -84,7 +85,7 @@ impl Supervisor {
             }
         };
         let kept = flags & (OFlags::ACCMODE | OFlags::APPEND | OFlags::CLOEXEC);
-        let theirs = rustix::fs::open(format!("/proc/self/fd/{}", memory.as_raw_fd()), kept, Mode::empty())?;
+        let theirs = rustix::fs::open(super::resolve::proc_path(&memory), kept, Mode::empty())?;
         rustix::fs::fchmod(&memory, mode)?;
         rustix::fs::flock(&theirs, FlockOperation::LockExclusive)?;
 
@@ -94,7 +95,7 @@ impl Supervisor {
             folder: path_handle(CWD, path.parent().ok_or(Errno::ISDIR)?)?,
             name: path.file_name().ok_or(Errno::ISDIR)?.as_bytes().into(),
             command: caller.command(),
-            is_new: matches!(origin, InitialContents::New { .. }),
+            is_new: matches!(initial, InitialContents::New { .. }),
             hides_refusal,
             initial: digest(&memory),
             submitted: None,

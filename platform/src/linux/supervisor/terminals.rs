@@ -18,7 +18,7 @@ use crate::linux::processes::Stat;
 pub struct Terminals(Mutex<Vec<OwnedFd>>);
 
 impl Terminals {
-    /// `None` if `found` is no terminal.
+    /// `None` unless `found` is `/dev/ptmx`, `/dev/tty` or one of the jail's own terminals.
     pub fn open(&self, caller: &Caller, found: &OpenFile, flags: OFlags) -> Option<Result<OwnedFd, Errno>> {
         let open = |path: &str| rustix::fs::open(path, flags, Mode::empty());
         match found.path.to_str()? {

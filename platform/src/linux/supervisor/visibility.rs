@@ -117,7 +117,7 @@ impl Supervisor {
         folder: OpenFile,
         close_on_exec: bool,
     ) -> Result<CallResult, Errno> {
-        let process = caller.status()?.process().ok_or(Errno::SRCH)?;
+        let process = caller.process()?;
         let number = self.listener.install_among(caller, &fd, DESCRIPTORS, close_on_exec)?;
         let mut listings = self.listings.0.lock().unwrap_or_else(PoisonError::into_inner);
         listings.truncate(MAX_LISTINGS - 1);
