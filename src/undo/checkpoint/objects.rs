@@ -6,15 +6,14 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use sha2::{Digest, Sha256};
 use tempfile::NamedTempFile;
 
-use super::object_id::ObjectId;
+use super::object_id::{ObjectId, copy_and_hash};
 use super::pack::Pack;
 use crate::base::files::create_private;
 
 const PACK: &str = "pack";
-const CHUNK_BYTES: u64 = 1 << 20;
+const MAX_PACKED_BYTES: u64 = 1 << 20;
 
 /// Says whether long work is to stop.
 pub type IsCancelled<'a> = &'a dyn Fn() -> bool;
@@ -66,7 +65,7 @@ impl Objects {
         size: u64,
         is_cancelled: IsCancelled<'_>,
     ) -> io::Result<(ObjectId, u64)> {
-        if size <= CHUNK_BYTES {
+        if size <= MAX_PACKED_BYTES {
             let mut contents = Vec::with_capacity(size as usize);
             file.take(size).read_to_end(&mut contents)?;
             return Ok((self.put(&contents)?, contents.len() as u64));
@@ -184,22 +183,4 @@ fn write_sparsely(mut file: &File, chunk: &[u8]) -> io::Result<()> {
     } else {
         file.write_all(chunk)
     }
-}
-
-fn copy_and_hash(
-    mut from: impl Read,
-    write: &mut dyn FnMut(&[u8]) -> io::Result<()>,
-    is_cancelled: IsCancelled<'_>,
-) -> io::Result<(ObjectId, u64)> {
-    let (mut hash, mut size, mut chunk) = (Sha256::new(), 0, Vec::new());
-    while from.by_ref().take(CHUNK_BYTES).read_to_end(&mut chunk)? > 0 {
-        if is_cancelled() {
-            return Err(io::ErrorKind::Interrupted.into());
-        }
-        hash.update(&chunk);
-        write(&chunk)?;
-        size += chunk.len() as u64;
-        chunk.clear();
-    }
-    Ok((ObjectId(hash.finalize().into()), size))
 }

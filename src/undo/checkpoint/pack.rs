@@ -16,7 +16,7 @@ use std::path::PathBuf;
 use memchr::memmem;
 use tempfile::NamedTempFile;
 
-use super::object_id::ObjectId;
+use super::object_id::{ObjectId, copy_and_hash};
 
 const MAGIC: [u8; 4] = *b"ahp1";
 const BLOCK_BYTES: usize = 2 << 20;
@@ -221,10 +221,7 @@ fn intact_block(file: &File, start: u64) -> io::Result<Option<Header>> {
     input.seek(SeekFrom::Start(start))?;
     let objects = read_header(&mut input)?;
     for (id, size) in &objects {
-        let mut contents = Vec::new();
-        if input.by_ref().take(*size).read_to_end(&mut contents)? as u64 != *size
-            || ObjectId::of(&contents) != *id
-        {
+        if copy_and_hash(input.by_ref().take(*size), &mut |_| Ok(()), &|| false)? != (*id, *size) {
             return Ok(None);
         }
     }
