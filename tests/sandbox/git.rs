@@ -173,6 +173,16 @@ fn the_global_config_is_read_once_and_can_be_set_wherever_it_lies() {
 }
 
 #[test]
+fn a_config_with_two_names_includes_what_lies_beside_either() {
+    in_each_jail(|world, runner| {
+        let prepare = "git config --global include.path local; git config -f ~/local user.name Local
+            mkdir -p ~/.config/git; ln -s ~/.gitconfig ~/.config/git/config";
+        world.host(prepare).succeeded();
+        assert_eq!(runner.run(world, "git config user.name").succeeded().stdout, "Local\n");
+    });
+}
+
+#[test]
 fn a_tests_own_home_can_link_to_the_global_config() {
     supervised(|world, runner| {
         let script =

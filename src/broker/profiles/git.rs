@@ -3,6 +3,7 @@
 //! The system's and the user's configs become one scrubbed copy. A conditional include stays
 //! conditional and names a copy of its own, so that git itself decides where it applies.
 
+use std::collections::HashSet;
 use std::ffi::OsStr;
 use std::io::ErrorKind;
 use std::os::unix::ffi::OsStrExt;
@@ -57,12 +58,7 @@ pub fn provide(inputs: &ProfileInputs, search_path: &SearchPath, provision: &mut
     let xdg = xdg_folder(host);
     let mut reader = ConfigReader { inputs, provision, certain: Vec::new(), possible: Vec::new(), files: 0 };
     let mut shown = Vec::new();
-    let mut configs = config_files(host, search_path.folder_of("git"));
-    // One may be a link to the other, and then every key would have two values.
-    configs.dedup_by(|one, other| {
-        one.canonicalize().is_ok_and(|one| other.canonicalize().is_ok_and(|it| it == one))
-    });
-    for file in configs {
+    for file in config_files(host, search_path.folder_of("git")) {
         shown.extend(reader.follow(&inputs.cwd.join(file), Applies::Yes, 0));
     }
     let from_environment = environment_entries(inputs);
@@ -102,6 +98,7 @@ pub fn provide(inputs: &ProfileInputs, search_path: &SearchPath, provision: &mut
     ];
     overrides.extend(export_overrides(inputs, &user, provision));
     // `git config --global` refuses to set a key that has two values.
+    let mut shown = without_repeats(shown);
     let mut identity = fallback_identity(inputs);
     identity.retain(|own| !shown.iter().any(|entry| entry.is(&own.section, &own.key)));
     shown.retain(|entry| {
@@ -237,6 +234,14 @@ fn environment_entries(inputs: &ProfileInputs) -> Vec<ConfigEntry> {
         git::parse(&git::write(&entry)).ok().filter(|parsed| *parsed == entry)
     };
     (0..count).map_while(entry).flatten().collect()
+}
+
+/// Keeps the last of equal entries. One config may be a link to another, or a copy of it.
+fn without_repeats(entries: Vec<ConfigEntry>) -> Vec<ConfigEntry> {
+    let mut later = HashSet::new();
+    let mut kept = Vec::from_iter(entries.into_iter().rev().filter(|entry| later.insert(entry.clone())));
+    kept.reverse();
+    kept
 }
 
 fn is_include(entry: &ConfigEntry) -> bool {
