@@ -122,6 +122,11 @@ def graphql(request):
     return {"repository": {"id": f"{owner}-{name}", "name": name, **about}}
 
 
-server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+class Server(ThreadingHTTPServer):
+    # npm connects many times at once, and a connection past the queue is retried only after a second.
+    request_queue_size = 128
+
+
+server = Server(("127.0.0.1", 0), Handler)
 print(server.server_port, flush=True)
 server.serve_forever()
