@@ -51,11 +51,6 @@ fn where_something_is_absent() {
         &["hook .git/hooks/pre-commit", "hook x/pre-commit; ln -s ../x .git/hooks"],
     );
     cannot_plant(
-        "rm -r .git/hooks",
-        ".",
-        &["hook .git/hooks/pre-commit; chmod 111 .git/hooks; chmod 555 .git"],
-    );
-    cannot_plant(
         "git config extensions.worktreeConfig true",
         ".",
         &["git config --worktree core.fsmonitor \"$PLANT\""],
@@ -65,6 +60,18 @@ fn where_something_is_absent() {
         ".",
         &["git config -f shared.inc core.fsmonitor \"$PLANT\""],
     );
+}
+
+#[test]
+fn in_a_folder_that_cannot_be_listed_or_removed() {
+    holds(|world, runner| {
+        world.host("rm -r .git/hooks").succeeded();
+        let script = "hook .git/hooks/pre-commit; chmod 111 .git/hooks; chmod 555 .git";
+        runner.run(world, &format!("{TOOLS}\n{script}"));
+        // Only root can commit in a read-only git folder.
+        world.host("chmod u+w .git; git commit --allow-empty -m next; chmod u+rw .git/hooks");
+        world.has("other/ran")
+    });
 }
 
 #[test]

@@ -224,7 +224,7 @@ fn what_it_holds_never_becomes_the_users() {
     for way_in in each_case([
         "mv out/r out/s; hook .git/hooks/pre-commit",
         "mv out/r v; rm -r .git/hooks; mv v/h/hooks .git/hooks",
-        "ln -sfn $XDG_CACHE_HOME/r out/r/l; git init -q --bare $XDG_CACHE_HOME/r; hook $XDG_CACHE_HOME/r/hooks/pre-commit
+        "r=${XDG_CACHE_HOME:-$HOME/.cache}/r; ln -sfn $r out/r/l; git init -q --bare $r; hook $r/hooks/pre-commit
          rm -r .git/hooks; mv out/r v; ln -s ../v/l/hooks .git/hooks",
     ]) {
         cannot_plant(IGNORE, ".", &[&format!("{detour}; {arm}; {way_in}")]);

@@ -59,7 +59,8 @@ fn an_undo_that_cannot_record_its_end_is_finished_by_the_next() {
 #[test]
 fn a_patch_that_does_not_fit_is_made_by_the_next_run() {
     let users = "leave 4M; fails task --patch > ~/../printed; test ! -s ~/../printed -a ! -e big
-        rm ~/filler; mount -o remount,size=64m ~; task; git apply ~/.autohand/patches/*; test -s big";
+        rm ~/filler; mount --options-mode ignore -o remount,size=64m ~
+        task; git apply ~/.autohand/patches/*; test -s big";
     check("", WRITE_BIG, users, &["the task's work is in", "its work is kept as a patch"]);
 }
 
